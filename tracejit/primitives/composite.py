@@ -1,0 +1,72 @@
+"""Named composites: library functions that stay one equation, with an optional derivative of their own."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.primitives.calls import Rule, call, custom_jvp
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import Source, user_source
+from tracejit.trace.program import Program
+from tracejit.trace.tracer import current_trace, stage
+from tracejit.trace.types import ArrayType
+
+Function = Callable[..., Array]
+Params = tuple[tuple[str, Any], ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def _body(function: Function, types: tuple[ArrayType, ...], params: Params, source: Source) -> Program:
+    return stage(lambda *args: [function(*args, **dict(params)).with_weak_type(False)], types, source)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _LibraryRule(Rule):
+    function: Function
+    jvp: Function
+    types: tuple[ArrayType, ...]
+    params: Params
+    source: Source
+
+    def program(self) -> Program:
+        def both(*args: Array) -> list[Array]:
+            primals, given = args[: len(self.types)], iter(args[len(self.types) :])
+            tangents = [next(given) if x.dtype in dtypes.FLOATING else None for x in primals]
+            result = self.function(*primals, **dict(self.params))
+            return [result, self.jvp(primals, result, tangents, **dict(self.params))]
+
+        return stage(both, [*self.types, *(t for t in self.types if t.dtype in dtypes.FLOATING)], self.source)
+
+
+def composite(name: str, jvp: Function | None = None) -> Callable[[Function], Function]:
+    """Decorate `f(*arrays, **hashable_params) -> Array`, which must capture no arrays.
+
+    `jvp(primals, result, tangents, **params)` gives the result's tangent. The tangent of a float
+    operand is always an array, and that of any other is None. The result must then be a float.
+    """
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def apply(*args: Array, **params: Any) -> Array:
+            trace = current_trace.get()
+            if trace is None:
+                result = function(*[x.with_weak_type(False) for x in args], **params)
+            else:
+                types, fixed = tuple(x.type for x in args), tuple(params.items())
+                source = trace.source or user_source()
+                body = _body(function, types, fixed, source)
+                if jvp is None:
+                    (result,) = call(*args, name=name, body=body, compiled=False)
+                else:
+                    rule = _LibraryRule(apply, jvp, types, fixed, source)
+                    (result,) = custom_jvp(*args, name=name, body=body, rule=rule, captured=0)
+            alike = [x.weak_type for x in args if x.dtype == result.dtype]
+            return result.with_weak_type(bool(alike) and all(alike))
+
+        return apply
+
+    return decorate

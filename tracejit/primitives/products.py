@@ -1,0 +1,113 @@
+"""`dot_general`: every matrix, vector and batched product."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.primitives import views
+from tracejit.primitives.elementwise import Operation, add, is_linear, not_linear, require_dtype
+from tracejit.primitives.views import Axes, other_axes, require_axes, shifted
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.types import ArrayType
+
+Pair = tuple[Axes, Axes]
+
+
+def free_axes(x: Any, y: Any, contract: Pair, batch: Pair) -> Pair:
+    """The axes of each operand that appear in the result, after the batch axes."""
+    return other_axes(x.ndim, contract[0] + batch[0]), other_axes(y.ndim, contract[1] + batch[1])
+
+
+def _sizes(x: Any, axes: Axes) -> tuple[int, ...]:
+    return tuple(x.shape[axis] for axis in axes)
+
+
+def _dot_type(x: ArrayType, y: ArrayType, contract: Pair, batch: Pair) -> ArrayType:
+    require_dtype("dot_general", x, dtypes.ORDERED)
+    if x.dtype != y.dtype:
+        raise located(TypeError, f"dot_general: expected operands of one dtype, but got {x} and {y}.")
+    require_axes("dot_general", x, contract[0] + batch[0])
+    require_axes("dot_general", y, contract[1] + batch[1])
+    for role, (left, right) in (("contracted", contract), ("batch", batch)):
+        if _sizes(x, left) != _sizes(y, right):
+            raise located(
+                TypeError,
+                f"dot_general: the {role} axes must have equal sizes, but axes {left} of {x} have "
+                f"{_sizes(x, left)} and axes {right} of {y} have {_sizes(y, right)}.",
+            )
+    rows, columns = free_axes(x, y, contract, batch)
+    return x.with_shape(_sizes(x, batch[0] + rows) + _sizes(y, columns))
+
+
+def _dot_reference(x: np.ndarray, y: np.ndarray, contract: Pair, batch: Pair) -> np.ndarray:
+    def grouped(operand: np.ndarray, *groups: Axes) -> np.ndarray:
+        sizes = [math.prod(_sizes(operand, group)) for group in groups]
+        matrices = operand.transpose(sum(groups, ())).reshape(sizes)
+        return matrices.astype(np.float32) if operand.dtype in dtypes.HALF else matrices
+
+    rows, columns = free_axes(x, y, contract, batch)
+    left, right = grouped(x, batch[0], rows, contract[0]), grouped(y, batch[1], contract[1], columns)
+    product = left * right if left.shape[2] == 1 else left @ right
+    return product.reshape(_sizes(x, batch[0] + rows) + _sizes(y, columns)).astype(x.dtype, copy=False)
+
+
+def _dot_jvp(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array | None], **params: Any
+) -> Array:
+    (x, y), (dx, dy) = primals, tangents
+    terms = [] if dx is None else [dot_general(dx, y, **params)]
+    terms += [] if dy is None else [dot_general(x, dy, **params)]
+    return add(*terms) if len(terms) == 2 else terms[0]
+
+
+def _dot_transpose(cotangent: Array, x: Any, y: Any, contract: Pair, batch: Pair) -> list[Array | None]:
+    if is_linear(x) and is_linear(y):
+        raise not_linear("a product of two inputs")
+    rows, columns = free_axes(x, y, contract, batch)
+    shared = tuple(range(len(batch[0])))
+    result_rows = tuple(range(len(shared), len(shared) + len(rows)))
+    result_columns = other_axes(cotangent.ndim, shared + result_rows)
+
+    def partners(known: int) -> Axes:
+        """The linear operand's contracted axes, in the order in which the known one holds theirs."""
+        return tuple(axis for _, axis in sorted(zip(contract[known], contract[1 - known])))
+
+    if is_linear(x):
+        product = dot_general(cotangent, y, contract=(result_columns, columns), batch=(shared, batch[1]))
+        order = batch[0] + rows + partners(1)
+    else:
+        product = dot_general(x, cotangent, contract=(rows, result_rows), batch=(batch[0], shared))
+        order = batch[1] + partners(0) + columns
+    placed = views.transpose(product, permutation=views.inverse_permutation(order))
+    return [placed, None] if is_linear(x) else [None, placed]
+
+
+def _dot_batch(operands: Sequence[Array], mapped: Sequence[bool], contract: Pair, batch: Pair) -> Array:
+    x, y = operands
+    if all(mapped):
+        contract = (shifted(contract[0]), shifted(contract[1]))
+        return dot_general(x, y, contract=contract, batch=((0, *shifted(batch[0])), (0, *shifted(batch[1]))))
+    # The mapped operand goes first, so that its lanes become rows of one larger product.
+    side = mapped.index(True)
+    lanes, shared = operands[side], operands[1 - side]
+    contract, batch = ((shifted(pair[side]), pair[1 - side]) for pair in (contract, batch))
+    product = dot_general(lanes, shared, contract=contract, batch=batch)
+    first = len(batch[0])
+    own = tuple(range(first + 1, lanes.ndim - len(contract[0])))
+    others = other_axes(product.ndim, (*range(first + 1), *own))
+    return views.transpose(
+        product, permutation=(first, *range(first), *(others + own if side else own + others))
+    )
+
+
+dot_general: Operation = Primitive(
+    "dot_general", _dot_type, _dot_reference, jvp=_dot_jvp, transpose=_dot_transpose, batch=_dot_batch
+)
+"""`contract` and `batch` each pair axes of x with axes of y. The result's axes: batch, x's others, y's others."""

@@ -1,0 +1,1 @@
+"""What a compiled function needs while it runs. Nothing here imports MLIR."""

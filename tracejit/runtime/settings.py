@@ -1,0 +1,114 @@
+"""Settings. Each has `config.update`, a context manager and a `TRACEJIT_*` environment variable."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+MAX_THREADS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    default: Any
+    expected: str
+    parse: Callable[[Any], Any]
+    """Returns the value in its usual form, or None if it is not valid."""
+
+
+def _one_of(*choices: str) -> Setting:
+    def parse(value: Any) -> str | None:
+        name = getattr(value, "__name__", str(value))
+        return name if name in choices else None
+
+    return Setting(choices[0], "one of " + ", ".join(map(repr, choices)), parse)
+
+
+def _switch(default: bool) -> Setting:
+    words = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+    return Setting(default, "True or False (also 1, 0, 'on', 'off')", lambda x: words.get(str(x).lower()))
+
+
+def _thread_count(value: Any) -> int | None:
+    return int(value) if str(value).isdecimal() and 1 <= int(value) <= MAX_THREADS else None
+
+
+def _usable_cpus() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, MAX_THREADS)
+
+
+SETTINGS = {
+    "check_ir": _switch(False),
+    "default_float": _one_of("float32", "float64"),
+    "disable_jit": _switch(False),
+    "num_threads": Setting(_usable_cpus(), f"an integer from 1 to {MAX_THREADS}", _thread_count),
+    "vector_bits": _one_of("native", "128", "256", "512"),
+}
+
+overrides: ContextVar[tuple[tuple[str, Any], ...]] = ContextVar("tracejit_settings", default=())
+
+
+def _setting(name: str, error: type[Exception]) -> Setting:
+    if name not in SETTINGS:
+        raise error(f"config: there is no setting {name!r}. The settings are: {', '.join(SETTINGS)}.")
+    return SETTINGS[name]
+
+
+def _validated(name: str, value: Any, origin: str = "config") -> Any:
+    setting = _setting(name, ValueError)
+    parsed = setting.parse(value)
+    if parsed is None:
+        raise ValueError(f"{origin}: {name} must be {setting.expected}, but got {value!r}.")
+    return parsed
+
+
+class Config:
+    """The settings in force. Read one as an attribute: `config.default_float`."""
+
+    __slots__ = ("base",)
+    base: dict[str, Any]
+    """Replaced by every update and never changed, so that its identity tells whether anything did."""
+
+    def __init__(self) -> None:
+        values = {}
+        for name, setting in SETTINGS.items():
+            variable = f"TRACEJIT_{name.upper()}"
+            text = os.environ.get(variable)
+            values[name] = _validated(name, text, variable) if text else setting.default
+        self.base = values
+
+    def __getattr__(self, name: str) -> Any:
+        _setting(name, AttributeError)
+        for overridden, value in reversed(overrides.get()):
+            if overridden == name:
+                return value
+        return self.base[name]
+
+    def update(self, name: str, value: Any) -> None:
+        """Change a setting for the whole process."""
+        self.base = {**self.base, name: _validated(name, value)}
+
+    @contextlib.contextmanager
+    def override(self, **values: Any) -> Iterator[None]:
+        """Change settings inside a `with` block, for this thread only."""
+        changes = tuple((name, _validated(name, value)) for name, value in values.items())
+        token = overrides.set(overrides.get() + changes)
+        try:
+            yield
+        finally:
+            overrides.reset(token)
+
+    def values(self) -> dict[str, Any]:
+        """Every setting, by name."""
+        return {**self.base, **dict(overrides.get())}
+
+    def __repr__(self) -> str:
+        return f"Config({', '.join(f'{name}={value!r}' for name, value in self.values().items())})"
+
+
+config = Config()

@@ -1,0 +1,219 @@
+"""`Array`, the class of every value that users see, and `Concrete`, an Array that holds data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracejit.runtime.buffers import MemoryView
+from tracejit.trace import dtypes
+from tracejit.trace.errors import located
+from tracejit.trace.types import ArrayType, Shape
+
+
+class Array:
+    """An immutable n-dimensional array, with NumPy's operators and methods.
+
+    Make one with `tracejit.numpy.asarray` or another constructor. Inside a transformed function
+    an Array is a tracer, which stands for a value that will be computed later.
+    """
+
+    __slots__ = ("__weakref__", "type", "weak_type")
+    __array_priority__ = 100
+    __hash__ = None  # type: ignore[assignment]
+
+    type: ArrayType
+    weak_type: bool
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.type.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.type.nbytes
+
+    def to_numpy(self) -> np.ndarray:
+        """The data, for the eager path. Nothing may write to it."""
+        raise TypeError("Array is abstract: make arrays with tracejit.numpy.asarray.")
+
+    def force(self, purpose: str, *, drops_derivative: bool = False) -> np.ndarray:
+        """The value, computed now if it is traced. `purpose` names what needs it, for the error."""
+        return self.to_numpy()
+
+    def with_weak_type(self, weak: bool) -> Array:
+        """The same value, weak or strong. A weak value must be float64 or int64."""
+        raise TypeError("Array is abstract: make arrays with tracejit.numpy.asarray.")
+
+    def block_until_ready(self) -> Array:
+        """Return the array. CPU calls are synchronous, so there is nothing to wait for."""
+        return self
+
+    def _scalar(self, purpose: str, *, drops_derivative: bool = False) -> Any:
+        if self.size != 1:
+            advice = "Use .any() or .all()." if purpose == "bool()" else "Index or reduce it first."
+            kind = ValueError if purpose in ("bool()", "item()") else TypeError
+            raise located(kind, f"{purpose}: expected one element, but got {self.type}. {advice}")
+        return self.force(purpose, drops_derivative=drops_derivative).item()
+
+    def __bool__(self) -> bool:
+        return bool(self._scalar("bool()"))
+
+    def __int__(self) -> int:
+        return int(self._scalar("int()"))
+
+    def __float__(self) -> float:
+        return float(self._scalar("float()", drops_derivative=True))
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar("complex()", drops_derivative=True))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype not in dtypes.INTEGER:
+            raise located(
+                TypeError, f"expected an integer scalar as an index or a size, but got {self.type}."
+            )
+        return int(self._scalar("using it as a Python index or size"))
+
+    def item(self, *position: int) -> Any:
+        """One element, as a Python number."""
+        if position:
+            return self.force("item()", drops_derivative=True).item(*position)
+        return self._scalar("item()", drops_derivative=True)
+
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers."""
+        return self.force("tolist()", drops_derivative=True).tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        view = self.force("numpy.asarray()", drops_derivative=True).view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise located(TypeError, "len(): a scalar has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        if not self.shape:
+            raise located(TypeError, "iter(): cannot iterate over a scalar.")
+        return (self[position] for position in range(self.shape[0]))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise located(TypeError, "arrays are immutable. Instead of x[i] = y, write x = x.at[i].set(y).")
+
+    def __copy__(self) -> Array:
+        return self.with_weak_type(self.weak_type)
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.__copy__()
+
+    if TYPE_CHECKING:
+        # Operators, indexing and methods are written in `tracejit.numpy`, which installs them.
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> Array: ...
+        def _unary(self) -> Array: ...
+        def _binary(self, other: Any) -> Array: ...
+
+        __neg__ = __pos__ = __abs__ = __invert__ = _unary
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _binary
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _binary
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __matmul__ = _binary
+        __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rmatmul__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = _binary
+
+        def __eq__(self, other: Any) -> Array: ...  # type: ignore[override]
+        def __ne__(self, other: Any) -> Array: ...  # type: ignore[override]
+
+
+class Concrete(Array):
+    """An array with data: a NumPy array, or memory that compiled code filled, or both.
+
+    The native call path reads and writes these slots directly. `address` is None until the data
+    is known to be contiguous; `owner` keeps that memory alive. All three are None once donated.
+    """
+
+    __slots__ = ("address", "host", "owner")
+    host: np.ndarray | None
+    address: int | None
+    owner: Any
+
+    def __init__(self, host: np.ndarray, type: ArrayType | None = None, weak: bool = False) -> None:
+        """Wrap a NumPy array without copying it. Nothing may change it afterwards."""
+        self.type = type or ArrayType(host.shape, host.dtype)
+        self.weak_type, self.host, self.address, self.owner = weak, host, None, None
+
+    def to_numpy(self) -> np.ndarray:
+        if self.host is None:
+            if self.address is None:
+                raise located(
+                    RuntimeError,
+                    f"this {self.type} array was donated to a jitted function and no longer holds data. "
+                    "Use that function's result, or remove the argument from donate_argnums.",
+                )
+            raw = np.asarray(MemoryView(self.owner, self.address, self.nbytes))
+            self.host = raw.view(self.dtype).reshape(self.shape)
+        return self.host
+
+    def pin(self) -> Concrete:
+        """Give the array an address, for compiled code. Data that is not contiguous is copied."""
+        if self.address is None:
+            host = self.to_numpy()
+            if not (host.flags.c_contiguous and host.flags.aligned):
+                host = np.array(host, order="C")
+            # The owner is set first: other threads may use the address as soon as it is there.
+            if self.owner is None:
+                self.owner = self.host = host
+            self.address = self.owner.ctypes.data
+        return self
+
+    def is_deleted(self) -> bool:
+        """Whether the array was donated to a jitted function."""
+        return self.host is None and self.address is None
+
+    def delete(self) -> None:
+        """Release the data. Using the array afterwards is an error."""
+        self.host = self.address = self.owner = None
+
+    def with_weak_type(self, weak: bool) -> Concrete:
+        twin = Concrete.__new__(Concrete)
+        twin.type, twin.weak_type = self.type, weak
+        twin.host, twin.address, twin.owner = self.host, self.address, self.owner
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Concrete, (np.array(self.to_numpy()), None, self.weak_type)
+
+    def __str__(self) -> str:
+        return repr(self) if self.dtype == dtypes.KEY else str(self.to_numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec and not self.shape else format(str(self), spec)
+
+    def __repr__(self) -> str:
+        if self.is_deleted():
+            return f"Array(<donated>, {self.type})"
+        values = self.to_numpy()["key"] if self.dtype == dtypes.KEY else self.to_numpy()
+        parts = [np.array2string(values, separator=", ", prefix="Array(")]
+        parts += [f"shape={self.shape}"] if self.size == 0 and self.ndim > 1 else []
+        parts += [f"dtype={dtypes.name(self.dtype)}"] + (["weak_type=True"] if self.weak_type else [])
+        return f"Array({', '.join(parts)})"

@@ -1,0 +1,69 @@
+"""Python numbers and NumPy arrays as Arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracejit.runtime.buffers import aligned_empty
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.errors import located
+from tracejit.trace.tracer import current_trace, full
+
+SCALARS: dict[type, tuple[np.dtype, bool]] = {
+    bool: (dtypes.BOOL, False),
+    int: (dtypes.INT64, True),
+    float: (dtypes.FLOAT64, True),
+    np.int64: (dtypes.INT64, True),
+    np.float64: (dtypes.FLOAT64, True),
+}
+"""The (dtype, weak) of the commonest scalar classes."""
+
+
+def scalar_type(x: Any) -> tuple[np.dtype, bool] | None:
+    """The (dtype, weak) of a Python or NumPy scalar, or None if `x` is not one."""
+    found = SCALARS.get(type(x))
+    if found is not None:
+        return found
+    if isinstance(x, np.generic):
+        return (x.dtype, False) if x.dtype in dtypes.ANY else None
+    return SCALARS[int] if isinstance(x, int) else SCALARS[float] if isinstance(x, float) else None
+
+
+def require_fit(value: int, dtype: np.dtype, operation: str) -> None:
+    low, high = dtypes.extremes(dtype)
+    if not low <= value <= high:
+        raise located(
+            OverflowError,
+            f"{operation}: the integer {value} does not fit in {dtype}. Convert to a wider dtype first.",
+        )
+
+
+def copy_from_numpy(array: np.ndarray) -> Concrete:
+    """An Array with its own aligned, contiguous copy of the data."""
+    host = aligned_empty(array.shape, dtypes.canonical(array.dtype, "asarray"))
+    host[...] = array
+    return Concrete(host)
+
+
+def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
+    """An operand as an Array. Only a caller that keeps no view of it may `borrow` a NumPy array."""
+    if isinstance(x, Array):
+        return x
+    scalar = scalar_type(x)
+    if scalar is not None:
+        if isinstance(x, int) and scalar[1]:
+            require_fit(x, dtypes.INT64, operation)
+        return full(x, (), *scalar)
+    if isinstance(x, np.ndarray) and not hasattr(x, "_mask"):
+        dtype = dtypes.canonical(x.dtype, operation)
+        trace = current_trace.get()
+        if trace is not None:
+            return trace.copy_of(x, copy_from_numpy)
+        return Concrete(np.asarray(x)) if borrow and dtype == x.dtype else copy_from_numpy(x)
+    advice = " Wrap it in tracejit.numpy.asarray." if isinstance(x, list | tuple | range) else ""
+    raise located(
+        TypeError, f"{operation}: expected an array or a number, but got {type(x).__name__}.{advice}"
+    )

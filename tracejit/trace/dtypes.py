@@ -1,0 +1,107 @@
+"""The supported dtypes, and the rules that promote them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tracejit.runtime.settings import config
+from tracejit.trace.errors import located
+
+BOOL = np.dtype(np.bool_)
+INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
+UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
+FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+KEY = np.dtype([("key", np.uint64)])
+"""A random key: 64 opaque bits, which can be moved and bitcast but not computed with."""
+
+SIGNED = frozenset({INT8, INT16, INT32, INT64})
+UNSIGNED = frozenset({UINT8, UINT16, UINT32, UINT64})
+INTEGER = SIGNED | UNSIGNED
+HALF = frozenset({FLOAT16, BFLOAT16})
+FLOATING = HALF | {FLOAT32, FLOAT64}
+NUMBER = INTEGER | FLOATING
+BITWISE = INTEGER | {BOOL}
+ORDERED = NUMBER | {BOOL}
+ANY = ORDERED | {KEY}
+
+_CANONICAL = {dtype: dtype for dtype in ANY}
+_WIDER = {
+    BOOL: (INT8, UINT8),
+    UINT8: (UINT16, INT16),
+    UINT16: (UINT32, INT32),
+    UINT32: (UINT64, INT64),
+    INT8: (INT16,),
+    INT16: (INT32,),
+    INT32: (INT64,),
+    FLOAT16: (FLOAT32,),
+    BFLOAT16: (FLOAT32,),
+    FLOAT32: (FLOAT64,),
+}
+
+
+def name(dtype: np.dtype) -> str:
+    return "key" if dtype == KEY else dtype.name
+
+
+def default_float() -> np.dtype:
+    return FLOAT32 if config.default_float == "float32" else FLOAT64
+
+
+def canonical(dtype: Any, operation: str = "dtype") -> np.dtype:
+    """The supported dtype that a user's `dtype=` argument means. `float` is the default float."""
+    if dtype is float:
+        return default_float()
+    try:
+        given = np.dtype(dtype)
+    except TypeError:
+        raise located(TypeError, f"{operation}: expected a dtype, but got {dtype!r}.") from None
+    found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
+    if found is None:
+        supported = "bool, (u)int8 to (u)int64, float16, bfloat16, float32 and float64"
+        raise located(TypeError, f"{operation}: dtype {given} is not supported. The dtypes are {supported}.")
+    return found
+
+
+def kind(dtype: np.dtype) -> int:
+    """0 for bool, 1 for integers, 2 for floats."""
+    return 2 if dtype in FLOATING else 0 if dtype == BOOL else 1
+
+
+@functools.cache
+def _upper_bounds(dtype: np.dtype) -> frozenset[np.dtype]:
+    return frozenset({dtype}).union(*map(_upper_bounds, _WIDER.get(dtype, ())))
+
+
+@functools.cache
+def _join(first: tuple[np.dtype, bool], second: tuple[np.dtype, bool]) -> tuple[np.dtype, bool]:
+    (x, x_weak), (y, y_weak) = first, second
+    if first == second:
+        return first
+    if KEY in (x, y):
+        raise located(TypeError, "a random key cannot be combined with numbers. Use random.key_data(key).")
+    if kind(x) != kind(y):
+        return first if kind(x) > kind(y) else second
+    if x_weak or y_weak:
+        return second if x_weak else first
+    common = _upper_bounds(x) & _upper_bounds(y)
+    if not common:  # uint64 with a signed integer
+        return FLOAT64, True
+    return max(common, key=lambda dtype: len(_upper_bounds(dtype))), False
+
+
+def promote(operands: Iterable[tuple[np.dtype, bool]]) -> tuple[np.dtype, bool]:
+    """The (dtype, weak) in which operands of these (dtype, weak) meet."""
+    return functools.reduce(_join, operands)
+
+
+def extremes(dtype: np.dtype) -> tuple[Any, Any]:
+    """The least and the greatest value of a dtype; the infinities for a float."""
+    if dtype in FLOATING:
+        return -np.inf, np.inf
+    return (False, True) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

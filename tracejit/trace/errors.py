@@ -1,0 +1,68 @@
+"""The user's source line, and exceptions that carry it."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple, TypeVar
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PASSED_OVER = (_PACKAGE, "<tracejit")
+
+Error = TypeVar("Error", bound=Exception)
+
+
+class Source(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def describe(self) -> str:
+        return f"{self}: {self.text}" if self.text else str(self)
+
+
+UNKNOWN_SOURCE = Source("<unknown>", 0)
+
+
+def user_source() -> Source:
+    """The innermost line on the stack that is not in this package."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(_PASSED_OVER):
+            return Source(file, frame.f_lineno)
+        frame = frame.f_back
+    return UNKNOWN_SOURCE
+
+
+def located(kind: type[Error], message: str, source: Source | None = None) -> Error:
+    """An exception whose message ends with the user's line. Start the message with the operation."""
+    return kind(f"{message}\n  at {(source or user_source()).describe()}")
+
+
+class ConcretizationTypeError(TypeError):
+    """Python asked for the value of an array that has none while it is being traced."""
+
+
+class TracerBoolConversionError(ConcretizationTypeError):
+    """`if`, `while`, `and`, `or` or `not` met an array that has no value while it is being traced."""
+
+
+class TracerArrayConversionError(ConcretizationTypeError):
+    """NumPy asked for the contents of a traced array."""
+
+
+class NonConcreteBooleanIndexError(IndexError):
+    """A traced boolean mask was used as an index, so the result's shape is not known."""
+
+
+class UnexpectedTracerError(RuntimeError):
+    """A traced array was used after the function that made it had returned."""

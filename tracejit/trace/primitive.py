@@ -1,0 +1,81 @@
+"""A primitive operation, and the shapes of its rules."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.tracer import current_trace
+from tracejit.trace.types import ArrayType
+
+Result = TypeVar("Result", Array, list[Array])
+
+_WEAK_DTYPES = (dtypes.FLOAT64, dtypes.INT64)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Primitive(Generic[Result]):
+    """An operation of the IR. Calling it records an equation inside a trace, and runs it outside one.
+
+    Operands are Arrays of exactly the types that `infer` asks for; parameters are hashable keywords.
+    A primitive with `multiple` results returns a list, and so do its `infer` and `reference`.
+    """
+
+    name: str
+    infer: Callable[..., Any]
+    """(*operand types, **params) -> result type. Raises the user's error for bad operands."""
+    reference: Callable[..., Any]
+    """(*ndarrays, **params) -> ndarray. The eager path, and the oracle for compiled code."""
+    jvp: Callable[..., Any] | None = None
+    """(primals, result, tangents, **params) -> tangent. None is zero, and one tangent is not zero."""
+    transpose: Callable[..., Any] | None = None
+    """(cotangent, *operands, **params) -> a cotangent for each operand. A linear one is just its type."""
+    batch: Callable[..., Any] | None = None
+    """(operands, mapped, **params) -> result. Mapped operands, and the result, have a new first axis."""
+    family: str = "other"
+    """"elementwise", "view", "reduction" or "other"."""
+    multiple: bool = False
+    effects: Callable[..., int] | None = None
+    """(**params) -> effect flags."""
+    weak_from: slice | None = dataclasses.field(default_factory=lambda: slice(None))
+    """The operands that must all be weak for the result to be weak. None if it never is."""
+    eager: Callable[..., list[Array]] | None = None
+    """(primitive, operands, params) -> results. Replaces `reference` outside a trace."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def result_types(self, types: Sequence[ArrayType], params: dict[str, Any]) -> list[ArrayType]:
+        inferred = self.infer(*types, **params)
+        return list(inferred) if self.multiple else [inferred]
+
+    def run(self, values: Sequence[np.ndarray], params: dict[str, Any]) -> list[np.ndarray]:
+        """The reference's results. The caller silences NumPy's floating-point warnings."""
+        results = self.reference(*values, **params)
+        return [np.asarray(x) for x in results] if self.multiple else [np.asarray(results)]
+
+    def bind(self, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
+        """Apply the primitive, and return its results as a list."""
+        types = self.result_types([x.type for x in operands], params)
+        trace = current_trace.get()
+        if trace is not None:
+            return trace.record(self, operands, params, types)
+        if self.eager is not None:
+            return self.eager(self, operands, params)
+        with np.errstate(all="ignore"):
+            values = self.run([x.to_numpy() for x in operands], params)
+        return [Concrete(value, type) for value, type in zip(values, types)]
+
+    def __call__(self, *operands: Array, **params: Any) -> Result:
+        results = self.bind(operands, params)
+        if self.multiple:
+            return results  # type: ignore[return-value]
+        (result,) = results
+        if self.weak_from and operands and result.type.dtype in _WEAK_DTYPES:
+            result.weak_type = all([x.weak_type for x in operands[self.weak_from]])
+        return result  # type: ignore[return-value]

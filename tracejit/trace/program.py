@@ -1,0 +1,170 @@
+"""The IR: a Program is a list of equations over typed variables, each assigned once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracejit.trace.errors import Source
+from tracejit.trace.types import ArrayType
+
+if TYPE_CHECKING:
+    from tracejit.trace.primitive import Primitive
+
+# Effects are bit flags. An equation that has one is kept even if its results are unused.
+CHECKS = 1
+"""May raise an index error."""
+CALLS_PYTHON = 2
+"""Prints or calls back, in program order."""
+
+
+class Var:
+    __slots__ = ("type",)
+
+    def __init__(self, type: ArrayType) -> None:
+        self.type = type
+
+
+class Literal:
+    """An array of any shape whose elements all equal `value`, a NumPy scalar."""
+
+    __slots__ = ("_key", "type", "value")
+
+    def __init__(self, value: Any, type: ArrayType) -> None:
+        if value.__class__ is not type.dtype.type:
+            with np.errstate(all="ignore"):
+                value = np.asarray(value, type.dtype)[()]
+        self.value, self.type = value, type
+        self._key = (value.tobytes(), type)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Literal) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def to_numpy(self) -> np.ndarray:
+        return np.ndarray(self.type.shape, self.type.dtype, self._key[0], 0, (0,) * self.type.ndim)
+
+
+Atom = Var | Literal
+
+
+class Equation:
+    __slots__ = ("effects", "inputs", "outputs", "params", "primitive", "source")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Atom],
+        params: dict[str, Any],
+        outputs: Sequence[Var],
+        source: Source,
+    ) -> None:
+        self.primitive, self.params, self.source = primitive, params, source
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self.effects: int = primitive.effects(**params) if primitive.effects else 0
+
+    def programs(self) -> Iterator[Program]:
+        """The Programs that this equation holds."""
+        for value in self.params.values():
+            if isinstance(value, Program):
+                yield value
+            elif isinstance(value, tuple) and value and isinstance(value[0], Program):
+                yield from value
+
+
+def equation(primitive: Primitive, inputs: Sequence[Atom], source: Source, **params: Any) -> Equation:
+    """A new equation, with new variables for its results."""
+    types = primitive.result_types([x.type for x in inputs], params)
+    return Equation(primitive, inputs, params, [Var(type) for type in types], source)
+
+
+class Program:
+    """A closed function. Programs that differ only in the identity of their variables are equal."""
+
+    def __init__(self, inputs: Iterable[Var], equations: Iterable[Equation], outputs: Iterable[Atom]) -> None:
+        self.inputs, self.equations, self.outputs = tuple(inputs), tuple(equations), tuple(outputs)
+
+    @property
+    def input_types(self) -> list[ArrayType]:
+        return [x.type for x in self.inputs]
+
+    @property
+    def output_types(self) -> list[ArrayType]:
+        return [x.type for x in self.outputs]
+
+    @functools.cached_property
+    def effects(self) -> int:
+        effects = 0
+        for step in self.equations:
+            effects |= step.effects
+        return effects
+
+    def all_equations(self) -> Iterator[Equation]:
+        """The equations of this Program and of every Program inside it."""
+        for step in self.equations:
+            yield step
+            for inner in step.programs():
+                yield from inner.all_equations()
+
+    @functools.cached_property
+    def _structure(self) -> tuple[Hashable, ...]:
+        numbers: dict[Atom, Any] = {x: n for n, x in enumerate(self.inputs)}
+        parts: list[Hashable] = [tuple(self.input_types)]
+        for step in self.equations:
+            operands = [numbers.get(x, x) for x in step.inputs]
+            parts.append((step.primitive, step.source, *operands, *step.params.items()))
+            for x in step.outputs:
+                numbers[x] = len(numbers)
+        return (*parts, tuple([numbers.get(x, x) for x in self.outputs]))
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(self._structure)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        return (
+            isinstance(other, Program) and self._hash == other._hash and self._structure == other._structure
+        )
+
+    def __repr__(self) -> str:
+        from tracejit.trace.printer import format_program
+
+        return format_program(self)
+
+
+def check_program(program: Program) -> None:
+    """Raise AssertionError unless every variable is assigned once, before use, at its inferred type."""
+    defined: set[Var] = set()
+
+    def require(condition: bool, problem: str) -> None:
+        if not condition:
+            raise AssertionError(f"malformed Program: {problem}\n{program}")
+
+    def define(variables: Iterable[Var]) -> None:
+        for x in variables:
+            require(x not in defined, f"a {x.type} variable is assigned twice")
+            defined.add(x)
+
+    def use(atoms: Iterable[Atom], where: str) -> None:
+        require(all(isinstance(x, Literal) or x in defined for x in atoms), f"{where} is not defined")
+
+    define(program.inputs)
+    for step in program.equations:
+        use(step.inputs, f"an operand of {step.primitive} at {step.source}")
+        inferred = step.primitive.result_types([x.type for x in step.inputs], step.params)
+        recorded = [x.type for x in step.outputs]
+        require(inferred == recorded, f"{step.primitive} at {step.source} gives {inferred}, not {recorded}")
+        for inner in step.programs():
+            check_program(inner)
+        define(step.outputs)
+    use(program.outputs, "an output")

@@ -1,0 +1,55 @@
+"""Pytrees: nested containers with arrays at their leaves, on optree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import optree
+
+NAMESPACE = "tracejit"
+PyTreeDef = optree.PyTreeSpec
+
+
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], PyTreeDef]:
+    return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+
+
+def unflatten(structure: PyTreeDef, leaves: Iterable[Any]) -> Any:
+    return structure.unflatten(leaves)
+
+
+def leaf_paths(structure: PyTreeDef) -> list[str]:
+    """Where each leaf is, as code to append to the tree's name: `['w'][0]`."""
+    return [accessor.codify("") for accessor in structure.accessors()]
+
+
+def broadcast_prefix(prefix: Any, structure: PyTreeDef) -> list[Any]:
+    """One leaf of `prefix` for each leaf of `structure`. None is a leaf of the prefix.
+
+    Raises ValueError if it is not a prefix.
+    """
+    values, outline = optree.tree_flatten(prefix, lambda x: x is None, namespace=NAMESPACE)
+    subtrees = outline.flatten_up_to(unflatten(structure, range(structure.num_leaves)))
+    return [value for value, subtree in zip(values, subtrees) for _ in flatten(subtree)[0]]
+
+
+def describe_difference(expected: PyTreeDef, got: PyTreeDef, name: str) -> str:
+    """Say where two different structures first differ. `name` is what to call the root."""
+    if expected.one_level() == got.one_level() and not expected.is_leaf():
+        entries = (expected.one_level() or expected).accessors()
+        for entry, first, second in zip(entries, expected.children(), got.children()):
+            if first != second:
+                return describe_difference(first, second, entry.codify(name))
+    return f"{name} should be {_outline(expected)}, but is {_outline(got)}"
+
+
+def _outline(structure: PyTreeDef) -> str:
+    if structure.is_leaf():
+        return "an array"
+    return (
+        repr(structure)
+        .removeprefix("PyTreeSpec(")
+        .removesuffix(")")
+        .removesuffix(f", namespace={NAMESPACE!r}")
+    )

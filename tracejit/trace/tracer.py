@@ -1,0 +1,201 @@
+"""The tracer: while a trace is current, every primitive is recorded into it instead of running."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.errors import Source, UnexpectedTracerError, located, user_source
+from tracejit.trace.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.types import ArrayType, Shape
+
+if TYPE_CHECKING:
+    from tracejit.trace.primitive import Primitive
+
+current_trace: ContextVar[Trace | None] = ContextVar("tracejit_trace", default=None)
+
+
+class Tracer(Array):
+    """An Array that stands for a variable of a Program, or for a literal."""
+
+    __slots__ = ("atom", "trace")
+
+    def __init__(self, trace: Trace, atom: Atom, weak: bool = False) -> None:
+        self.trace, self.atom, self.type, self.weak_type = trace, atom, atom.type, weak
+
+    def with_weak_type(self, weak: bool) -> Tracer:
+        return Tracer(self.trace, self.atom, weak)
+
+    def to_numpy(self) -> np.ndarray:
+        if isinstance(self.atom, Literal):
+            return self.atom.to_numpy()
+        raise self.leak_error()
+
+    def force(self, purpose: str, *, drops_derivative: bool = False) -> np.ndarray:
+        from tracejit.trace.forcing import force
+
+        return force(self, purpose, drops_derivative)
+
+    def leak_error(self) -> UnexpectedTracerError:
+        made = next((e.source for e in self.trace.equations if self.atom in e.outputs), None)
+        origin = f"was made at {made.describe()}\n" if made else "was an argument "
+        return located(
+            UnexpectedTracerError,
+            f"a traced {self.type} array was used outside the function that made it. It {origin}"
+            f"inside {self.trace.name}, and escaped through a global, an attribute or a list. "
+            "Return it from the function instead.",
+        )
+
+    def __repr__(self) -> str:
+        return f"Traced<{self.type}{', weak' if self.weak_type else ''}>"
+
+
+@dataclasses.dataclass
+class Known:
+    """The value behind an input or a capture. It may itself be a tracer of an enclosing trace."""
+
+    value: Array
+    differentiated: bool = False
+
+
+class Trace:
+    """A Program under construction. Use it in a `with` block, which makes it current."""
+
+    def __init__(self, name: str, *, transparent: bool = False) -> None:
+        """A `transparent` trace knows its arguments and runs once, where it was called (as `grad` does)."""
+        self.name = name
+        self.parent = current_trace.get()
+        self.eager: bool = transparent and (self.parent is None or self.parent.eager)
+        self.source: Source | None = self.parent.source if self.parent else None
+        """Set by a rewrite, so that new equations keep the line of the one they replace."""
+        self.inputs: list[Var] = []
+        self.labels: dict[Var, str] = {}
+        self.captures: list[Var] = []
+        self.known: dict[Var, Known] = {}
+        self.equations: list[Equation] = []
+        self.active = False
+        self.forcing: Any = None
+        self._captured: dict[Any, Var] = {}
+        self._copies: dict[int, Concrete] = {}
+
+    def __enter__(self) -> Trace:
+        self._token, self.active = current_trace.set(self), True
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        current_trace.reset(self._token)
+        # A leaked tracer keeps its trace alive, and must not keep the data too.
+        self.active, self.forcing, self.parent = False, None, None
+        self.known, self._captured, self._copies = {}, {}, {}
+
+    def add_input(
+        self, type: ArrayType, weak: bool = False, label: str = "", known: Known | None = None
+    ) -> Tracer:
+        variable = Var(type)
+        self.inputs.append(variable)
+        if label:
+            self.labels[variable] = label
+        if known:
+            self.known[variable] = known
+        return Tracer(self, variable, weak)
+
+    def atom(self, x: Array) -> Atom:
+        """The atom for `x`. Data, or a tracer of an enclosing trace, becomes a hidden input."""
+        key: Any = id(x)
+        if isinstance(x, Tracer):
+            if x.trace is self or isinstance(x.atom, Literal):
+                return x.atom
+            if not x.trace.active:
+                raise x.leak_error()
+            key = (x.trace, x.atom)
+        if key not in self._captured:
+            self._captured[key] = self.capture(Var(x.type), x)
+        return self._captured[key]
+
+    def capture(self, variable: Var, value: Array) -> Var:
+        self.captures.append(variable)
+        self.known[variable] = Known(value)
+        return variable
+
+    def captured_values(self) -> list[Array]:
+        return [self.known[variable].value for variable in self.captures]
+
+    def copy_of(self, array: np.ndarray, copy: Callable[[np.ndarray], Concrete]) -> Concrete:
+        """One copy of a NumPy array, however often it is used, unless it changes between uses."""
+        earlier = self._copies.get(id(array))
+        if earlier is not None:
+            host = earlier.to_numpy()
+            if (host.shape, host.dtype) == (array.shape, array.dtype):
+                bits = f"u{array.itemsize}"
+                if np.array_equal(host.view(bits), array.view(bits)):
+                    return earlier
+        made = self._copies[id(array)] = copy(array)
+        return made
+
+    def record(
+        self,
+        primitive: Primitive,
+        operands: Sequence[Array],
+        params: dict[str, Any],
+        types: Sequence[ArrayType],
+    ) -> list[Array]:
+        outputs = [Var(type) for type in types]
+        inputs = [self.atom(x) for x in operands]
+        self.equations.append(Equation(primitive, inputs, params, outputs, self.source or user_source()))
+        return [Tracer(self, variable) for variable in outputs]
+
+    def finish(self, results: Sequence[Array]) -> tuple[Program, list[Array]]:
+        """The Program, and the captured values that it takes before its other inputs."""
+        outputs = [self.atom(x) for x in results]
+        return Program(self.captures + self.inputs, self.equations, outputs), self.captured_values()
+
+
+def stage(
+    function: Callable[..., Sequence[Array]], types: Sequence[ArrayType], source: Source | None = None
+) -> Program:
+    """Trace a function of flat, strong arguments that captures nothing. Rewrites build Programs so."""
+    with Trace("a rewrite") as trace:
+        trace.source = source or trace.source
+        program, captured = trace.finish(function(*[trace.add_input(type) for type in types]))
+    assert not captured, f"a rewrite captured {captured}"
+    return program
+
+
+@contextlib.contextmanager
+def outside_trace() -> Iterator[None]:
+    """Run primitives at once, even if a trace is current."""
+    token = current_trace.set(None)
+    try:
+        yield
+    finally:
+        current_trace.reset(token)
+
+
+def from_literal(literal: Literal, weak: bool = False) -> Array:
+    trace = current_trace.get()
+    return Concrete(literal.to_numpy(), literal.type, weak) if trace is None else Tracer(trace, literal, weak)
+
+
+def literal_of(x: Array) -> Literal | None:
+    """The literal that `x` stands for, if it is one."""
+    return x.atom if isinstance(x, Tracer) and isinstance(x.atom, Literal) else None
+
+
+def full(value: Any, shape: Shape, dtype: np.dtype, weak: bool = False) -> Array:
+    """An array filled with one number. It takes no memory until something needs it to."""
+    return from_literal(Literal(value, ArrayType(shape, dtype)), weak)
+
+
+def zeros(type: ArrayType) -> Array:
+    return from_literal(Literal(np.zeros((), type.dtype)[()], type))
+
+
+def is_tracer(x: Any) -> bool:
+    """Whether `x` is an array being traced by a transform, rather than one that holds data."""
+    return isinstance(x, Tracer)

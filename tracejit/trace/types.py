@@ -1,0 +1,58 @@
+"""The type of an array in the IR."""
+
+from __future__ import annotations
+
+import math
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tracejit.trace import dtypes
+
+Shape = tuple[int, ...]
+
+_interned: weakref.WeakValueDictionary[tuple[Shape, np.dtype], ArrayType] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+
+
+class ArrayType:
+    """A shape and a dtype. Types are interned: equal types are the same object."""
+
+    __slots__ = ("__weakref__", "dtype", "ndim", "shape", "size")
+    shape: Shape
+    dtype: np.dtype
+    ndim: int
+    size: int
+
+    def __new__(cls, shape: Shape, dtype: np.dtype) -> ArrayType:
+        found = _interned.get((shape, dtype))
+        if found is not None:
+            return found
+        made = super().__new__(cls)
+        made.shape, made.dtype = tuple(map(int, shape)), dtypes.canonical(dtype)
+        made.ndim, made.size = len(shape), math.prod(made.shape)
+        with _interning:
+            return _interned.setdefault((made.shape, made.dtype), made)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayType, (self.shape, self.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def with_shape(self, shape: Iterable[int]) -> ArrayType:
+        return ArrayType(tuple(shape), self.dtype)
+
+    def with_dtype(self, dtype: np.dtype) -> ArrayType:
+        return ArrayType(self.shape, dtype)
+
+    def stacked(self, count: int) -> ArrayType:
+        """The type of `count` of these along a new first axis."""
+        return ArrayType((count, *self.shape), self.dtype)
+
+    def __repr__(self) -> str:
+        return f"{dtypes.name(self.dtype)}[{','.join(map(str, self.shape))}]"
