@@ -25,7 +25,7 @@ _SINGLE = FORMATS[FLOAT32]
 
 
 def convert(x: Expr, dtype: np.dtype) -> Expr:
-    """x as `dtype`. Floats round to even; an integer from a float truncates and saturates, and NaN gives 0."""
+    """x as `dtype`. Floats round to even. To an integer they truncate and saturate, and NaN gives 0."""
     if x.dtype == dtype:
         return x
     if x.dtype == BOOL:

@@ -159,8 +159,11 @@ def _double_turns(whole: Expr, words: list[Expr], parts: int, phase: float) -> t
     turns = fraction(first) + fraction(fma(whole, words[0], -first)) + fraction(second)
     nearest, holder = _nearest_part(turns, parts, phase)
     left, second_low = turns - nearest, fma(whole, words[1], 1 - second)
+    third = whole * words[2]
+    # Each sum's rounding error is recovered exactly, so nothing is lost when nearly all bits cancel.
     partial = left + second_low
-    high = fma(whole, words[2], partial)
-    low = fma(whole, words[3], ((left - partial) + second_low) + fma(whole, words[2], partial - high))
+    high = partial + third
+    lost = ((left - partial) + second_low) + ((partial - high) + third)
+    low = fma(whole, words[3], fma(whole, words[2], -third) + lost)
     tau_high, tau_low = _DOUBLE.split(2 * PI, 2)
     return fma(high, tau_high, fma(high, tau_low, low * tau_high)), holder
