@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import TypeVar
 
 import mpmath as mp
 from mpmath import mpf
@@ -18,9 +19,10 @@ from mpmath import mpf
 OUTPUT = Path(__file__).resolve().parent.parent / "tracejit/lower_mlir/expansions/coefficients.py"
 PRECISION = {32: 24, 64: 53}
 GRID_POINTS = 600
-TURN_BITS = 1200
+FRACTION_BITS = 1200
 
 Function = Callable[[mpf], mpf]
+Number = TypeVar("Number", bound=float)
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def erf_inv_ratio(w: mpf) -> mpf:
 def fits(width: int) -> Iterator[Fit]:
     """The polynomials for floats of this many bits. The intervals leave room for inexact reductions."""
 
-    def pick(single: float, double: float) -> float:
+    def pick(single: Number, double: Number) -> Number:
         return single if width == 32 else double
 
     # fmt: off
@@ -198,10 +200,10 @@ def table_lines(variants: Sequence[tuple[int, Fit]]) -> Iterator[str]:
 
 def constant_lines() -> Iterator[str]:
     yield "# Each is its constant times 2^FRACTION_BITS, rounded down."
-    yield f"FRACTION_BITS = {TURN_BITS}"
-    with mp.workprec(TURN_BITS + 64):
+    yield f"FRACTION_BITS = {FRACTION_BITS}"
+    with mp.workprec(FRACTION_BITS + 64):
         for name, value in (("LN2", mp.ln2), ("PI", mp.pi)):
-            digits = f"{int(mp.ldexp(value, TURN_BITS)):x}"
+            digits = f"{int(mp.ldexp(value, FRACTION_BITS)):x}"
             yield f"{name} = int("
             yield from (f'    "{digits[start : start + 80]}"' for start in range(0, len(digits), 80))
             yield "    , 16)"

@@ -159,8 +159,9 @@ def test_an_extreme_with_a_constant_is_that_with_a_variable(dtype, value):
 def test_elementary_functions_of_every_half(dtype):
     x = np.arange(2**16, dtype=np.uint16).view(dtype)
     names = ["exp", "log", "tanh", "sin", "sqrt", "floor"]
-    for result, name in zip(run(lambda x: [getattr(elementwise, name)(x) for name in names], x), names):
-        info = ml_dtypes.finfo(dtype)
+    results = run(lambda x: [getattr(elementwise, name)(x) for name in names], x)
+    info = ml_dtypes.finfo(dtype)
+    for result, name in zip(results, names):
         with np.errstate(all="ignore"):
             expected = getattr(np, name)(x.astype(np.float64)).astype(dtype).astype(np.float64)
             result = result.astype(np.float64)
@@ -172,9 +173,8 @@ def test_elementary_functions_of_every_half(dtype):
 def test_bool_operations():
     x, y = pairs(np.array([False, True] * 3))
     names = ["add", "mul", "maximum", "minimum", "lt", "le"]
-    for result, name in zip(
-        run(lambda x, y: [getattr(elementwise, name)(x, y) for name in names], x, y), names
-    ):
+    results = run(lambda x, y: [getattr(elementwise, name)(x, y) for name in names], x, y)
+    for result, name in zip(results, names):
         assert_same(result, FLOAT_OPERATIONS[name](x, y), name)
 
 
