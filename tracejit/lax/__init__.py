@@ -1,0 +1,1 @@
+"""Operations close to the primitives, and control flow."""

@@ -1,0 +1,138 @@
+"""The operators and methods of `Array`, which are functions of this library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy import (
+    arithmetic,
+    creation,
+    indexing,
+    joining,
+    logic,
+    matrices,
+    products,
+    reductions,
+    shapes,
+    statistics,
+)
+from tracejit.numpy.arguments import is_sequence
+from tracejit.numpy.updates import Indexer
+from tracejit.trace.array import Array
+
+# Sequences are refused here with advice. Python would otherwise repeat them, or compare identities.
+_OPERANDS = (Array, float, int, np.ndarray, np.generic, list, tuple, complex)
+
+_REFLECTED: dict[str, Callable[[Any, Any], Any]] = {
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "truediv": arithmetic.divide,
+    "floordiv": arithmetic.floor_divide,
+    "mod": arithmetic.remainder,
+    "divmod": arithmetic.divmod,
+    "pow": arithmetic.power,
+    "matmul": products.matmul,
+    "and": logic.bitwise_and,
+    "or": logic.bitwise_or,
+    "xor": logic.bitwise_xor,
+    "lshift": logic.left_shift,
+    "rshift": logic.right_shift,
+}
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "eq": logic.equal,
+    "ne": logic.not_equal,
+    "lt": logic.less,
+    "le": logic.less_equal,
+    "gt": logic.greater,
+    "ge": logic.greater_equal,
+}
+
+
+def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Array, Any], Any]:
+    def forward(self: Array, other: Any) -> Any:
+        return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+
+    def backward(self: Array, other: Any) -> Any:
+        return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+
+    return backward if reflected else forward
+
+
+def _reshape(self: Array, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+    """The same elements in another shape, given as one tuple or as separate sizes."""
+    return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+
+def _transpose(self: Array, *axes: Any) -> Array:
+    """Put the axes in the order given as one tuple or as separate numbers, by default the reverse one."""
+    if len(axes) == 1 and (axes[0] is None or is_sequence(axes[0])):
+        return shapes.transpose(self, axes[0])
+    return shapes.transpose(self, axes or None)
+
+
+def _astype(self: Array, dtype: Any, copy: bool = False) -> Array:
+    """The values in another dtype."""
+    return creation.astype(self, dtype, copy=copy)
+
+
+def _round(self: Array, ndigits: int | None = None) -> Array:
+    rounded = arithmetic.round(self, ndigits or 0)
+    return creation.astype(rounded, int) if ndigits is None else rounded
+
+
+def _contains(self: Array, value: Any) -> bool:
+    return bool(reductions.any(logic.equal(self, value)))
+
+
+_METHODS: dict[str, Any] = {
+    "__abs__": arithmetic.absolute,
+    "__contains__": _contains,
+    "__getitem__": indexing.read,
+    "__invert__": logic.invert,
+    "__neg__": arithmetic.negative,
+    "__pos__": arithmetic.positive,
+    "__round__": _round,
+    "T": property(shapes.transpose),
+    "at": property(Indexer),
+    "mT": property(shapes.matrix_transpose),
+    "astype": _astype,
+    "flatten": shapes.ravel,
+    "reshape": _reshape,
+    "transpose": _transpose,
+}
+_NAMESAKES: list[Callable[..., Any]] = [
+    *(arithmetic.clip, arithmetic.round, creation.copy, joining.repeat, matrices.diagonal, matrices.trace),
+    *(
+        products.dot,
+        shapes.ravel,
+        shapes.squeeze,
+        shapes.swapaxes,
+        statistics.mean,
+        statistics.std,
+        statistics.var,
+    ),
+    *(
+        reductions.all,
+        reductions.any,
+        reductions.argmax,
+        reductions.argmin,
+        reductions.cumprod,
+        reductions.cumsum,
+    ),
+    *(reductions.max, reductions.min, reductions.prod, reductions.ptp, reductions.sum),
+]
+
+
+def install_methods() -> None:
+    """Give `Array` its operators and methods. The package calls this once, when it is imported."""
+    methods = {**_METHODS, **{function.__name__: function for function in _NAMESAKES}}
+    for name, function in (_REFLECTED | _COMPARISONS).items():
+        methods[f"__{name}__"] = _operator(function)
+    for name, function in _REFLECTED.items():
+        methods[f"__r{name}__"] = _operator(function, reflected=True)
+    for name, method in methods.items():
+        setattr(Array, name, method)

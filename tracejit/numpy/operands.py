@@ -1,0 +1,180 @@
+"""Promotion and broadcasting: from what users pass to the equal types that primitives demand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.primitives import elementwise, views
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import require_fit, scalar_type, to_array
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, FLOATING, HALF, INTEGER
+from tracejit.trace.errors import located
+from tracejit.trace.tracer import full, literal_of
+from tracejit.trace.types import Shape
+
+ArrayLike = Array | np.ndarray | np.generic | bool | int | float
+Kind = tuple[np.dtype, bool]
+"""A dtype, and whether it is weak."""
+
+
+def kind_of(name: str, x: Any) -> Kind:
+    if isinstance(x, Array):
+        return x.type.dtype, x.weak_type
+    if isinstance(x, np.ndarray):
+        return dtypes.canonical(x.dtype, name), False
+    return scalar_type(x) or kind_of(name, to_array(x, name))
+
+
+def shape_of(x: Any) -> Shape:
+    return getattr(x, "shape", ())
+
+
+def common_kind(name: str, operands: Iterable[Any], floating: bool = False) -> Kind:
+    """Where the operands meet. If a `floating` result is wanted, integers and bools give a weak float."""
+    dtype, weak = dtypes.promote([kind_of(name, x) for x in operands])
+    return (FLOAT64, True) if floating and dtype in dtypes.BITWISE else (dtype, weak)
+
+
+def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
+    result: Shape = ()
+    for shape in shapes:
+        if not result or shape == result:
+            result = shape
+        elif shape:
+            extra = len(shape) - len(result)
+            pairs = list(zip((1,) * extra + result, (1,) * -extra + shape))
+            if any(first != second and first != 1 and second != 1 for first, second in pairs):
+                raise located(
+                    ValueError,
+                    f"{name}: cannot broadcast the shapes {' and '.join(map(str, shapes))} together. "
+                    "Counted from the last axis, sizes must be equal or 1; add an axis with x[:, None].",
+                )
+            result = tuple([second if first == 1 else first for first, second in pairs])
+    return result
+
+
+def cast(x: Array, dtype: np.dtype, weak: bool = False) -> Array:
+    """`x` in another dtype. Nothing is recorded if it has that dtype already, or is a literal."""
+    if x.type.dtype != dtype:
+        literal = literal_of(x)
+        if literal is not None and x.dtype in dtypes.ORDERED and dtype in dtypes.ORDERED:
+            with np.errstate(all="ignore"):
+                (value,) = elementwise.convert.run([np.asarray(literal.value)], {"dtype": dtype})
+            return full(value[()], x.shape, dtype, weak)
+        x = elementwise.convert(x, dtype=dtype)
+    return x if x.weak_type == weak else x.with_weak_type(weak)
+
+
+def cast_like(x: Array, model: Array) -> Array:
+    return cast(x, model.dtype, model.weak_type)
+
+
+def widened(x: Array) -> Array:
+    """Half precision as float32, for a computation of several steps that should round once."""
+    return cast(x, FLOAT32) if x.type.dtype in HALF else x
+
+
+def place(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
+    """Broadcast `x` to `shape`, with its axes at the increasing `axes`."""
+    if x.type.shape == shape:
+        return x
+    literal = literal_of(x)
+    if literal is not None:
+        return full(literal.value, shape, x.dtype, x.weak_type)
+    return views.broadcast(x, shape=shape, axes=tuple(axes))
+
+
+def stretch(name: str, x: Array, shape: Shape) -> Array:
+    """Broadcast `x` to `shape` by NumPy's rule."""
+    own = x.type.shape
+    if own == shape:
+        return x
+    extra = len(shape) - len(own)
+    if extra < 0 or any(size != 1 and size != wanted for size, wanted in zip(own, shape[extra:])):
+        raise located(
+            ValueError,
+            f"{name}: cannot broadcast the shape {own} to {shape}. "
+            "Counted from the last axis, each size must be the same or 1.",
+        )
+    return place(x, shape, range(extra, len(shape)))
+
+
+def reshaped(x: Array, shape: Iterable[int]) -> Array:
+    shape = tuple(shape)
+    return x if x.type.shape == shape else views.reshape(x, shape=shape)
+
+
+def permuted(x: Array, order: Iterable[int]) -> Array:
+    order = tuple(order)
+    return x if order == tuple(range(x.ndim)) else views.transpose(x, permutation=order)
+
+
+def sliced(x: Array, axis: int, start: int | None, stop: int | None, step: int = 1) -> Array:
+    """`x[start:stop:step]` along one axis, for a positive step."""
+    size = x.shape[axis]
+    start, stop, step = slice(start, stop, step).indices(size)
+    if len(range(start, stop, step)) == size:
+        return x
+    return views.slice_axis(x, axis, start, max(start, stop), step)
+
+
+def constant(value: Any, model: Array) -> Array:
+    """`value` with the shape, the dtype and the weakness of `model`."""
+    return full(value, model.type.shape, model.type.dtype, model.weak_type)
+
+
+def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: bool = False) -> Array:
+    """An operand as an Array of this kind, and of this shape if one is given."""
+    dtype, weak = kind
+    if not isinstance(x, Array):
+        scalar = scalar_type(x)
+        if scalar is not None and scalar[1] and dtype in FLOATING:
+            return full(float(x), shape or (), dtype, weak)
+        if scalar == (dtypes.INT64, True) and dtype in INTEGER:
+            require_fit(int(x), dtype, name)
+            return full(int(x), shape or (), dtype, weak)
+        x = to_array(x, name, borrow=borrow)
+    x = cast(x, dtype, weak)
+    return x if shape is None else stretch(name, x, shape)
+
+
+def promoted(name: str, *operands: Any, floating: bool = False, borrow: bool = False) -> list[Array]:
+    """The operands in one dtype, each with its own shape."""
+    kind = common_kind(name, operands, floating)
+    return [conform(name, x, kind, None, borrow) for x in operands]
+
+
+def unified(name: str, *operands: Any, floating: bool = False, borrow: bool = False) -> list[Array]:
+    """The operands in one dtype and one shape."""
+    kind = common_kind(name, operands, floating)
+    shape = common_shape(name, [shape_of(x) for x in operands])
+    return [conform(name, x, kind, shape, borrow) for x in operands]
+
+
+def pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
+    """`unified` for two operands whose result is fresh memory. The usual cases take a short cut."""
+    if isinstance(x, Array):
+        if isinstance(y, Array):
+            if x.type is y.type and (not floating or x.type.dtype in FLOATING):
+                return x, y
+        elif type(y) in (float, int) and x.type.dtype in FLOATING:
+            return x, constant(float(y), x)
+    elif type(x) in (float, int) and isinstance(y, Array) and y.type.dtype in FLOATING:
+        return constant(float(x), y), y
+    return unified(name, x, y, floating=floating, borrow=True)
+
+
+def as_float(name: str, x: Any, borrow: bool = False) -> Array:
+    """An operand of a function of floats. Integers and bools become weak floats."""
+    if isinstance(x, Array) and x.type.dtype in FLOATING:
+        return x
+    return conform(name, x, common_kind(name, (x,), floating=True), None, borrow)
+
+
+def as_bool(name: str, x: Any) -> Array:
+    """Whether each element is not zero."""
+    return cast(to_array(x, name), dtypes.BOOL)

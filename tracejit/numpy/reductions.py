@@ -1,0 +1,247 @@
+"""Sums, products, extremes and running totals along axes."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+from tracejit.numpy.arguments import Axis, one_axis, refuse_out, several_axes
+from tracejit.numpy.joining import join
+from tracejit.numpy.operands import ArrayLike, as_bool, cast, conform, constant, reshaped, shape_of, stretch
+from tracejit.numpy.shapes import flat_or_along
+from tracejit.primitives import elementwise, reductions
+from tracejit.primitives.elementwise import Operation
+from tracejit.primitives.views import Axes
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+from tracejit.trace.tracer import full
+from tracejit.trace.types import Shape
+
+_PRIMITIVES = {
+    "add": (reductions.reduce_sum, elementwise.add),
+    "mul": (reductions.reduce_prod, elementwise.mul),
+    "max": (reductions.reduce_max, elementwise.maximum),
+    "min": (reductions.reduce_min, elementwise.minimum),
+}
+
+
+def operand_and_axes(name: str, a: Any, axis: Axis, out: Any = None) -> tuple[Array, Axes]:
+    """The operand of a reduction, and its axes in increasing order."""
+    refuse_out(name, out)
+    x = to_array(a, name, borrow=True)
+    axes = tuple(sorted(several_axes(name, axis, x.ndim)))
+    return (x if axes else to_array(a, name)), axes
+
+
+def kept_shape(shape: Shape, axes: Axes) -> Shape:
+    """The shape of a reduction's result with `keepdims`."""
+    return tuple([1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def mask_for(name: str, where: Any, x: Array) -> Array:
+    """A `where=` argument, with the shape of `x`."""
+    mask = to_array(where, name)
+    if mask.dtype != dtypes.BOOL:
+        raise located(TypeError, f"{name}: expected bools as where=, but got {mask.type}. Compare it with 0.")
+    return stretch(name, mask, x.shape)
+
+
+def reduce(
+    name: str,
+    combine: str,
+    x: Array,
+    axes: Axes,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Array:
+    """Combine elements with "add", "mul", "max" or "min", in the dtype of `x`."""
+    reduction, binary = _PRIMITIVES[combine]
+    if where is not None:
+        x = elementwise.select(
+            mask_for(name, where, x), x, constant(reductions.identity(combine, x.dtype), x)
+        )
+    result = reduction(x, axes=axes) if axes else x
+    if initial is not None:
+        if shape_of(initial):
+            raise located(
+                ValueError, f"{name}: expected a scalar as initial=, but got shape {initial.shape}."
+            )
+        result = binary(result, conform(name, initial, (x.dtype, x.weak_type), result.shape))
+    return reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
+
+
+def _accumulated(name: str, x: Array, dtype: Any, promote_integers: bool = True) -> Array:
+    """`x` in the dtype that its sum or product has."""
+    if dtype is not None:
+        return cast(x, dtypes.canonical(dtype, name))
+    if x.dtype == dtypes.BOOL or (promote_integers and x.dtype in dtypes.INTEGER):
+        return cast(x, dtypes.UINT64 if x.dtype in dtypes.UNSIGNED else dtypes.INT64, x.weak_type)
+    return x
+
+
+def sum(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    promote_integers: bool = True,
+) -> Array:
+    """The sum along axes, by default all. Bools and narrow integers are summed in 64 bits."""
+    x, axes = operand_and_axes("sum", a, axis, out)
+    return reduce(
+        "sum", "add", _accumulated("sum", x, dtype, promote_integers), axes, keepdims, initial, where
+    )
+
+
+def prod(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    promote_integers: bool = True,
+) -> Array:
+    """The product along axes, by default all. Its derivative is right where elements are zero."""
+    x, axes = operand_and_axes("prod", a, axis, out)
+    return reduce(
+        "prod", "mul", _accumulated("prod", x, dtype, promote_integers), axes, keepdims, initial, where
+    )
+
+
+def _extreme(name: str, a: Any, axis: Axis, out: Any, keepdims: bool, initial: Any, where: Any) -> Array:
+    x, axes = operand_and_axes(name, a, axis, out)
+    if initial is None and (where is not None or builtins.any(x.shape[n] == 0 for n in axes)):
+        cause = f"axes {axes} of {x.type} hold no element" if where is None else "where= may leave no element"
+        raise located(ValueError, f"{name}: {cause}, so there is no extreme. Pass initial=.")
+    return reduce(name, name, x, axes, keepdims, initial, where)
+
+
+def max(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The greatest element along axes, or NaN if there is one. Ties share the derivative evenly."""
+    return _extreme("max", a, axis, out, keepdims, initial, where)
+
+
+def min(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The least element along axes, or NaN if there is one. Ties share the derivative evenly."""
+    return _extreme("min", a, axis, out, keepdims, initial, where)
+
+
+def ptp(a: ArrayLike, axis: Axis = None, out: None = None, keepdims: bool = False) -> Array:
+    """The greatest element minus the least."""
+    return max(a, axis, out, keepdims) - min(a, axis, out, keepdims)
+
+
+def any(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+) -> Array:
+    """Whether some element along the axes is nonzero."""
+    x, axes = operand_and_axes("any", a, axis, out)
+    return reduce("any", "max", as_bool("any", x), axes, keepdims, None, where)
+
+
+def all(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+) -> Array:
+    """Whether every element along the axes is nonzero."""
+    x, axes = operand_and_axes("all", a, axis, out)
+    return reduce("all", "min", as_bool("all", x), axes, keepdims, None, where)
+
+
+def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The number of nonzero elements along the axes."""
+    return sum(as_bool("count_nonzero", a), axis, keepdims=keepdims)
+
+
+def _position(primitive: Operation, a: Any, axis: int | None, out: Any, keepdims: bool | None) -> Array:
+    refuse_out(primitive.name, out)
+    whole = to_array(a, primitive.name, borrow=True)
+    x, along = flat_or_along(primitive.name, whole, axis)
+    result = primitive(x, axis=along)
+    if keepdims:
+        return reshaped(result, (1,) * whole.ndim if axis is None else kept_shape(x.shape, (along,)))
+    return result
+
+
+def argmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+    """The position of the first greatest element, or of the first NaN. With no axis it is a flat one."""
+    return _position(reductions.argmax, a, axis, out, keepdims)
+
+
+def argmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+    """The position of the first least element, or of the first NaN. With no axis it is a flat one."""
+    return _position(reductions.argmin, a, axis, out, keepdims)
+
+
+def _running(name: str, combine: str, a: Any, axis: int | None, dtype: Any, out: Any = None) -> Array:
+    refuse_out(name, out)
+    x, axis = flat_or_along(name, to_array(a, name, borrow=True), axis)
+    return reductions.cumulative(_accumulated(name, x, dtype), axis=axis, combine=combine, reverse=False)
+
+
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """Running sums along an axis, or over the flattened array. Narrow integers widen as in `sum`."""
+    return _running("cumsum", "add", a, axis, dtype, out)
+
+
+def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """Running products along an axis, or over the flattened array."""
+    return _running("cumprod", "mul", a, axis, dtype, out)
+
+
+def _running_from_identity(
+    name: str, combine: str, x: Any, axis: int | None, dtype: Any, initial: bool
+) -> Array:
+    if axis is None and len(shape_of(x)) > 1:
+        raise located(ValueError, f"{name}: expected an axis for an array of shape {x.shape}, but got None.")
+    result = _running(name, combine, x, axis, dtype)
+    if not initial:
+        return result
+    axis = one_axis(name, axis or 0, result.ndim)
+    first = full(int(combine == "mul"), kept_shape(result.shape, (axis,)), result.dtype, result.weak_type)
+    return join([first, result], axis)
+
+
+def cumulative_sum(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    """Running sums, which start with a 0 if `include_initial`. Only a vector may omit the axis."""
+    return _running_from_identity("cumulative_sum", "add", x, axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    """Running products, which start with a 1 if `include_initial`. Only a vector may omit the axis."""
+    return _running_from_identity("cumulative_prod", "mul", x, axis, dtype, include_initial)

@@ -1,0 +1,199 @@
+"""Means, variances and covariances. Half precision is computed in float32, and integers as weak floats."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tracejit.numpy.arguments import Axis, several_axes
+from tracejit.numpy.arithmetic import clip, maximum
+from tracejit.numpy.joining import vstack
+from tracejit.numpy.matrices import diagonal
+from tracejit.numpy.operands import (
+    ArrayLike,
+    Kind,
+    as_float,
+    cast,
+    cast_like,
+    common_kind,
+    conform,
+    constant,
+    permuted,
+    place,
+    promoted,
+    widened,
+)
+from tracejit.numpy.reductions import mask_for, operand_and_axes, reduce
+from tracejit.numpy.shapes import atleast_2d, squeeze
+from tracejit.primitives import elementwise
+from tracejit.primitives.views import Axes, inverse_permutation
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+
+
+def _working(name: str, x: Array, dtype: Any) -> tuple[Array, Kind]:
+    """`x` in the float dtype to compute in, and the kind of the result."""
+    kind = common_kind(name, (x,), floating=True) if dtype is None else (dtypes.canonical(dtype, name), False)
+    if kind[0] in dtypes.HALF:
+        return cast(x, dtypes.FLOAT32), kind
+    return as_float(name, cast(x, *kind)), kind
+
+
+def _count(name: str, x: Array, axes: Axes, keepdims: bool, where: Any) -> Any:
+    if where is None:
+        return math.prod(x.shape[axis] for axis in axes)
+    return reduce(name, "add", cast_like(mask_for(name, where, x), x), axes, keepdims)
+
+
+def _mean(name: str, x: Array, axes: Axes, keepdims: bool, where: Any) -> Array:
+    return reduce(name, "add", x, axes, keepdims, None, where) / _count(name, x, axes, keepdims, where)
+
+
+def mean(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The mean along axes, by default all. That of no elements is NaN."""
+    x, axes = operand_and_axes("mean", a, axis, out)
+    x, kind = _working("mean", x, dtype)
+    return cast(_mean("mean", x, axes, keepdims, where), *kind)
+
+
+def _variance(
+    name: str,
+    a: Any,
+    axis: Axis,
+    dtype: Any,
+    out: Any,
+    ddof: Any,
+    keepdims: bool,
+    where: Any,
+    centre: Any,
+    correction: Any,
+) -> tuple[Array, Kind]:
+    if correction is not None and not (isinstance(ddof, int) and ddof == 0):
+        raise located(ValueError, f"{name}: expected ddof or correction, which mean the same, but got both.")
+    x, axes = operand_and_axes(name, a, axis, out)
+    x, kind = _working(name, x, dtype)
+    if kind[0] not in dtypes.FLOATING:
+        raise located(TypeError, f"{name}: expected a float as dtype=, but got {kind[0]}.")
+    centre = _mean(name, x, axes, True, where) if centre is None else centre
+    deviation = x - conform(name, centre, (x.dtype, x.weak_type), x.shape)
+    total = reduce(name, "add", deviation * deviation, axes, keepdims, None, where)
+    freedom = _count(name, x, axes, keepdims, where) - (ddof if correction is None else correction)
+    return total / (maximum(freedom, 0) if isinstance(freedom, Array) else max(freedom, 0)), kind
+
+
+def var(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    correction: float | None = None,
+) -> Array:
+    """The sum of squared deviations from the mean, divided by the count less `ddof`."""
+    variance, kind = _variance("var", a, axis, dtype, out, ddof, keepdims, where, mean, correction)
+    return cast(variance, *kind)
+
+
+def std(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    correction: float | None = None,
+) -> Array:
+    """The square root of `var`."""
+    variance, kind = _variance("std", a, axis, dtype, out, ddof, keepdims, where, mean, correction)
+    return cast(elementwise.sqrt(variance), *kind)
+
+
+def average(
+    a: ArrayLike,
+    axis: Axis = None,
+    weights: ArrayLike | None = None,
+    returned: bool = False,
+    keepdims: bool = False,
+) -> Any:
+    """A weighted mean, and the sum of the weights too if `returned`.
+
+    The weights have the shape of `a`, or the sizes of the axes that are averaged.
+    """
+    if weights is None:
+        result = mean(a, axis, keepdims=keepdims)
+        x, axes = operand_and_axes("average", a, axis)
+        return (result, constant(_count("average", x, axes, False, None), result)) if returned else result
+    x, w = promoted("average", a, weights, floating=True)
+    given = several_axes("average", axis, x.ndim)
+    axes = tuple(sorted(given))
+    if w.shape != x.shape:
+        if axis is None or w.shape != tuple(x.shape[n] for n in given):
+            raise located(
+                ValueError,
+                f"average: expected weights with the shape of {x.type}, or of its axes {axis}, but got {w.type}.",
+            )
+        w = place(permuted(w, inverse_permutation(given)), x.shape, axes)
+    total = reduce("average", "add", widened(w), axes, keepdims)
+    result = cast_like(reduce("average", "add", widened(x) * widened(w), axes, keepdims) / total, x)
+    return (result, cast_like(total, x)) if returned else result
+
+
+def _variables(name: str, m: Any, y: Any, rowvar: bool, dtype: Any) -> tuple[Array, Kind]:
+    """One variable to a row."""
+    parts = promoted(name, *([m] if y is None else [m, y]))
+    if any(x.ndim > 2 for x in parts):
+        raise located(ValueError, f"{name}: expected vectors or matrices, but got {[x.type for x in parts]}.")
+    return _working(
+        name, vstack([x.T if x.ndim == 2 and not rowvar else atleast_2d(x) for x in parts]), dtype
+    )
+
+
+def cov(
+    m: ArrayLike,
+    y: ArrayLike | None = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: ArrayLike | None = None,
+    aweights: ArrayLike | None = None,
+    dtype: Any = None,
+) -> Array:
+    """The covariance matrix of variables that are rows, or columns if not `rowvar`.
+
+    `fweights` count repeats of each observation, and `aweights` say how much each is trusted.
+    """
+    x, kind = _variables("cov", m, y, rowvar, dtype)
+    ddof = int(not bias) if ddof is None else ddof
+    repeats, trust = (
+        conform("cov", 1 if w is None else w, (x.dtype, x.weak_type), x.shape[1:])
+        for w in (fweights, aweights)
+    )
+    weights = repeats * trust
+    total = weights.sum()
+    centred = x - (x * weights).sum(1, keepdims=True) / total
+    freedom = maximum(total - ddof * (weights * trust).sum() / total, 0)
+    return cast(squeeze((centred * weights) @ centred.T / freedom), *kind)
+
+
+def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: Any = None) -> Array:
+    """The matrix of Pearson's correlation coefficients. The arguments are those of `cov`."""
+    variables, kind = _variables("corrcoef", x, y, rowvar, dtype)
+    covariance = atleast_2d(cov(variables))
+    spread = elementwise.sqrt(diagonal(covariance))
+    return cast(squeeze(clip(covariance / spread[:, None] / spread, -1, 1)), *kind)

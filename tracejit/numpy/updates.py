@@ -1,0 +1,234 @@
+"""`x.at[index]`: reading with a rule for bad indices, and updates that return a new array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.numpy import arithmetic
+from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.creation import asarray
+from tracejit.numpy.index_parsing import entries_of, is_mask, parse, require_mask_shape
+from tracejit.numpy.indexing import MODES, Windows, read
+from tracejit.numpy.operands import (
+    ArrayLike,
+    cast,
+    cast_like,
+    common_kind,
+    conform,
+    kind_of,
+    place,
+    reshaped,
+    stretch,
+)
+from tracejit.primitives import elementwise
+from tracejit.primitives.indexing import clamp_starts, scatter
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.tracer import full
+
+_COMBINE: dict[str, Callable[[Array, Array], Array]] = {
+    "set": lambda old, new: new,
+    "add": elementwise.add,
+    "mul": elementwise.mul,
+    "max": elementwise.maximum,
+    "min": elementwise.minimum,
+}
+
+
+def _lone_mask(entries: list[Any], x: Array) -> Array | None:
+    """The index as a mask with the shape of `x`, if it is one mask among whole axes."""
+    parts = [entry for entry in entries if entry is not Ellipsis and entry is not None]
+    others = [n for n, entry in enumerate(parts) if not _is_whole(entry)]
+    if len(others) != 1 or not is_mask(parts[others[0]]):
+        return None
+    axis, mask = others[0], to_array(parts[others[0]], "at[]")
+    require_mask_shape(mask, x.shape, axis)
+    return place(mask, x.shape, range(axis, axis + mask.ndim))
+
+
+def _is_whole(entry: Any) -> bool:
+    return isinstance(entry, slice) and entry.start is None and entry.stop is None and entry.step is None
+
+
+def write(
+    name: str,
+    combine: str,
+    x: Array,
+    given: Any,
+    values: Any,
+    unique: bool = False,
+    mode: str | None = None,
+    wrap: bool = True,
+) -> Array:
+    """`x` with `values` combined into `x[given]`. The result has the dtype and the weakness of `x`."""
+    require_choice(name, "mode", mode, MODES)
+    values = (
+        asarray(values, x.dtype if combine == "set" else None) if isinstance(values, list | tuple) else values
+    )
+    if combine != "set" and dtypes.kind(kind_of(name, values)[0]) > dtypes.kind(x.dtype):
+        wide = cast(x, *common_kind(name, (x, values)))
+        return cast_like(write(name, combine, wide, given, values, unique, mode, wrap), x)
+    values, entries = conform(name, values, (x.dtype, x.weak_type)), entries_of(given, x.shape)
+    mask = _lone_mask(entries, x) if values.size == 1 else None
+    if mask is not None:
+        return elementwise.select(mask, _COMBINE[combine](x, stretch(name, reshaped(values, ()), x.shape)), x)
+    index = parse(entries, x.shape)
+    extra = max(values.ndim - len(index.shape), 0)
+    if values.shape[:extra] == (1,) * extra:
+        values = reshaped(values, values.shape[extra:])
+    if values.size != 1 or values.ndim > len(index.shape):
+        values = stretch(name, values, index.shape)
+    if 0 in index.positions:
+        return x
+    windows = Windows(index, mode, wrap)
+    if 0 in index.shape or not x.size:
+        return x
+    target, values = reshaped(x, index.source), windows.disarrange(values)
+    if not windows.axes:
+        return _COMBINE[combine](x, values)
+    starts = windows.starts
+    if mode == "clip" and windows.doubtful:  # which can make distinct indices equal
+        starts, unique = clamp_starts(index.source, starts, windows.axes, windows.sizes), False
+    result = scatter(
+        target, values, *starts, axes=windows.axes, combine=combine, unique=unique or index.unique
+    )
+    return reshaped(result, x.shape)
+
+
+def _update_method(name: str, doc: str, update: Callable[..., Array]) -> Callable[..., Array]:
+    def method(
+        self: Selection,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: str | None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        def put(combine: str, target: Array, updates: Any) -> Array:
+            return write(
+                f"at[].{name}",
+                combine,
+                target,
+                self.index,
+                updates,
+                unique_indices,
+                mode,
+                wrap_negative_indices,
+            )
+
+        return update(put, self.array, values)
+
+    method.__name__, method.__qualname__, method.__doc__ = name, f"Selection.{name}", doc
+    return method
+
+
+def _subtract(put: Callable[..., Array], x: Array, values: Any) -> Array:
+    values = conform("at[].subtract", values, common_kind("at[].subtract", (x, values)))
+    return put("add", x, arithmetic.negative(values))
+
+
+def _factors(put: Callable[..., Array], x: Array, values: Any, floating: bool) -> Array:
+    """For each element, the product of the values that go to it."""
+    dtype, weak = common_kind("at[]", (x, values), floating)
+    if dtypes.kind(dtype) == dtypes.kind(x.dtype):
+        dtype, weak = x.dtype, x.weak_type
+    return put("mul", full(1, x.shape, dtype, weak), values)
+
+
+class Selection:
+    """Some elements of an array, as `x.at[index]` picks them. No method changes `x`.
+
+    With no `mode`, an index out of bounds raises IndexError. "clip" moves it to the nearest
+    element. "fill" and "drop" read `fill_value` and skip the update. Where an index repeats,
+    every update applies, in order. `unique_indices=True` promises that none does, which can be faster.
+    """
+
+    __slots__ = ("array", "index")
+
+    def __init__(self, array: Array, index: Any) -> None:
+        self.array, self.index = array, index
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at[{self.index!r}]"
+
+    def get(
+        self,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: str | None = None,
+        fill_value: ArrayLike | None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """`x[index]`. The default fill is NaN, the least signed or greatest unsigned integer, or True."""
+        if fill_value is not None and mode is None:
+            mode = "fill"
+        return read(self.array, self.index, mode, fill_value, wrap_negative_indices, "at[].get")
+
+    set = _update_method("set", "`x[index] = values`.", lambda put, x, values: put("set", x, values))
+    add = _update_method("add", "`x[index] += values`.", lambda put, x, values: put("add", x, values))
+    subtract = _update_method("subtract", "`x[index] -= values`.", _subtract)
+    multiply = mul = _update_method(
+        "multiply", "`x[index] *= values`.", lambda put, x, values: put("mul", x, values)
+    )
+    divide = _update_method(
+        "divide",
+        "`x[index] /= values`. Integers give floats.",
+        lambda put, x, values: x / _factors(put, x, values, True),
+    )
+    power = _update_method(
+        "power", "`x[index] **= values`.", lambda put, x, values: x ** _factors(put, x, values, False)
+    )
+    min = _update_method(
+        "min", "Keep the lesser of each element and its value.", lambda put, x, values: put("min", x, values)
+    )
+    max = _update_method(
+        "max", "Keep the greater of each element and its value.", lambda put, x, values: put("max", x, values)
+    )
+
+    def apply(
+        self,
+        func: Callable[[Array], ArrayLike],
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: str | None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """Apply an element-wise function to each element, as many times as the index picks it."""
+        x, wrap, kind = self.array, wrap_negative_indices, (self.array.dtype, self.array.weak_type)
+        mask = _lone_mask(entries_of(self.index, x.shape), x)
+        if mask is not None:
+            return elementwise.select(mask, conform("at[].apply", func(x), kind, x.shape), x)
+        picked = read(x, self.index, mode, 0, wrap, "at[].apply")
+        result = conform("at[].apply", func(picked), kind, picked.shape)
+        if not (unique_indices or parse(entries_of(self.index, x.shape), x.shape).unique):
+            from tracejit.lax import fori_loop
+
+            counts = write(
+                "at[].apply", "add", full(0, x.shape, dtypes.INT64), self.index, 1, False, mode, wrap
+            )
+            times = read(counts, self.index, mode, 0, wrap)
+
+            def again(done: Array, values: Array) -> Array:
+                return elementwise.select(
+                    done < times, conform("at[].apply", func(values), kind, values.shape), values
+                )
+
+            result = fori_loop(1, times.max(initial=1), again, result)
+        return write("at[].apply", "set", x, self.index, result, unique_indices, mode, wrap)
+
+
+class Indexer:
+    """`x.at`. Index it, then call a method: `x.at[i].set(y)`."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> Selection:
+        return Selection(self.array, index)
