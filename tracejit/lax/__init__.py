@@ -1,1 +1,72 @@
 """Operations close to the primitives, and control flow."""
+
+from tracejit.lax.arithmetic import (
+    bitcast_convert_type,
+    clamp,
+    convert_element_type,
+    div,
+    dot,
+    dot_general,
+    erf,
+    erf_inv,
+    erfc,
+    integer_pow,
+    logistic,
+    rsqrt,
+    select,
+    select_n,
+    stop_gradient,
+)
+from tracejit.lax.gamma import digamma, lgamma
+from tracejit.lax.layout import (
+    broadcast,
+    broadcast_in_dim,
+    broadcasted_iota,
+    concatenate,
+    dynamic_index_in_dim,
+    dynamic_slice,
+    dynamic_slice_in_dim,
+    dynamic_update_index_in_dim,
+    dynamic_update_slice,
+    dynamic_update_slice_in_dim,
+    full_like,
+    index_in_dim,
+    iota,
+    pad,
+    reshape,
+    rev,
+    slice,
+    slice_in_dim,
+    transpose,
+)
+from tracejit.lax.windows import cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_window
+from tracejit.numpy.arithmetic import absolute as abs
+from tracejit.numpy.arithmetic import (
+    add,
+    sign,
+    square,
+)
+from tracejit.numpy.arithmetic import fmod as rem
+from tracejit.numpy.arithmetic import maximum as max
+from tracejit.numpy.arithmetic import minimum as min
+from tracejit.numpy.arithmetic import multiply as mul
+from tracejit.numpy.arithmetic import negative as neg
+from tracejit.numpy.arithmetic import power as pow
+from tracejit.numpy.arithmetic import subtract as sub
+from tracejit.numpy.creation import full
+from tracejit.numpy.elementary import cos, exp, expm1, log, log1p, sin, sqrt, tanh
+from tracejit.numpy.products import Precision
+from tracejit.numpy.shapes import broadcast_shapes
+
+# fmt: off
+__all__ = [
+    "Precision", "abs", "add", "bitcast_convert_type", "broadcast", "broadcast_in_dim", "broadcast_shapes",
+    "broadcasted_iota", "clamp", "concatenate", "convert_element_type", "cos", "cumlogsumexp", "cummax",
+    "cummin", "cumprod", "cumsum", "digamma", "div", "dot", "dot_general", "dynamic_index_in_dim",
+    "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim", "dynamic_update_slice",
+    "dynamic_update_slice_in_dim", "erf", "erf_inv", "erfc", "exp", "expm1", "full", "full_like",
+    "index_in_dim", "integer_pow", "iota", "lgamma", "log", "log1p", "logistic", "max", "min", "mul", "neg",
+    "pad", "pow", "reduce_window", "rem", "reshape", "rev", "rsqrt", "select", "select_n", "sign", "sin",
+    "slice", "slice_in_dim", "sqrt", "square", "stop_gradient", "sub", "tanh", "transpose",
+]
+# fmt: on

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
-from tracejit.numpy.operands import ArrayLike, as_float, pair
+from tracejit.numpy.exponents import frexp
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, pair, widened
 from tracejit.primitives import elementwise
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import select
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import FLOAT32, FLOAT64
+
+Unary = Callable[[Array], Array]
+LOG_2 = math.log(2)
+_ONE_IS_NEGLIGIBLE = 2.0**28
+"""Beyond this, `x * x + 1` rounds to `x * x`."""
+_LOG10_2_HIGH, _LOG10_2_LOW = 0.30102999566361177, 3.6942390771589303e-13
+"""log10(2) in two parts. The first has 40 bits, so its product with an exponent is exact."""
 
 
-def float_function(name: str, function: Callable[[Array], Array], doc: str) -> Callable[[ArrayLike], Array]:
+def float_function(name: str, function: Unary, doc: str) -> Callable[[ArrayLike], Array]:
     """The public form of a function of one float array, whose result is fresh memory."""
 
     def apply(x: ArrayLike, /) -> Array:
@@ -17,6 +29,28 @@ def float_function(name: str, function: Callable[[Array], Array], doc: str) -> C
 
     apply.__name__, apply.__qualname__, apply.__doc__ = name, name, doc
     return apply
+
+
+def rounded_once(function: Unary) -> Unary:
+    """Compute half precision in float32."""
+    return lambda x: cast_like(function(widened(x)), x)
+
+
+def with_slope(name: str, slope: Callable[[Array, Array], Array]) -> Callable[[Unary], Unary]:
+    """Make a function of one float a composite whose derivative at x, where its value is y, is `slope(x, y)`."""
+
+    def jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+        return tangents[0] * slope(primals[0], result)
+
+    return lambda function: rounded_once(composite(name, jvp)(function))
+
+
+def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    """The polynomial with these coefficients, the constant term first."""
+    result = constant(coefficients[-1], x)
+    for coefficient in coefficients[-2::-1]:
+        result = result * x + coefficient
+    return result
 
 
 sqrt = float_function("sqrt", elementwise.sqrt, "The square root. A negative number gives NaN.")
@@ -36,3 +70,140 @@ tanh = float_function("tanh", elementwise.tanh, "The hyperbolic tangent.")
 def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The angle, from -pi to pi, of the point whose height is `x1` and whose horizontal position is `x2`."""
     return elementwise.atan2(*pair("arctan2", x1, x2, True))
+
+
+@with_slope("arcsin", lambda x, y: elementwise.rsqrt((1 - x) * (1 + x)))
+def _arcsin(x: Array) -> Array:
+    return arctan2(x, sqrt((1 - x) * (1 + x)))
+
+
+@with_slope("arccos", lambda x, y: -elementwise.rsqrt((1 - x) * (1 + x)))
+def _arccos(x: Array) -> Array:
+    return arctan2(sqrt((1 - x) * (1 + x)), x)
+
+
+def _halved_near_overflow(x: Array) -> tuple[Array, Array]:
+    """`exp` overflows a little before `sinh` and `cosh` do. There they square the exponential of half."""
+    size = abs(x)
+    large = size > (88 if x.dtype == FLOAT32 else 709)
+    return select(large, 0.5 * size, size), large
+
+
+@with_slope("sinh", lambda x, y: cosh(x))
+def _sinh(x: Array) -> Array:
+    size, large = _halved_near_overflow(x)
+    grown = expm1(size)
+    return elementwise.copysign(select(large, 0.5 * grown * grown, 0.5 * (grown + grown / (grown + 1))), x)
+
+
+@with_slope("cosh", lambda x, y: sinh(x))
+def _cosh(x: Array) -> Array:
+    size, large = _halved_near_overflow(x)
+    grown = exp(size)
+    return select(large, 0.5 * grown * grown, 0.5 * grown + 0.5 / grown)
+
+
+@with_slope("arcsinh", lambda x, y: 1 / hypot(x, 1))
+def _arcsinh(x: Array) -> Array:
+    size, square = abs(x), x * x
+    large = size > _ONE_IS_NEGLIGIBLE
+    logarithm = log1p(select(large, size - 1, size + square / (1 + sqrt(1 + square))))
+    return elementwise.copysign(select(large, logarithm + LOG_2, logarithm), x)
+
+
+@with_slope("arccosh", lambda x, y: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+def _arccosh(x: Array) -> Array:
+    excess, large = select(x < 1, constant(math.nan, x), x - 1), x > _ONE_IS_NEGLIGIBLE
+    logarithm = log1p(select(large, excess, excess + sqrt(2 * excess + excess * excess)))
+    return select(large, logarithm + LOG_2, logarithm)
+
+
+@with_slope("arctanh", lambda x, y: 1 / ((1 - x) * (1 + x)))
+def _arctanh(x: Array) -> Array:
+    size = abs(x)
+    return elementwise.copysign(0.5 * log1p(2 * size / (1 - size)), x)
+
+
+@with_slope("log10", lambda x, y: (1 / math.log(10)) / x)
+def _log10(x: Array) -> Array:
+    # Powers of ten must give whole numbers, which one rounded product of log(x) does not.
+    if x.dtype == FLOAT32:
+        return cast(log(cast(x, FLOAT64)) * (1 / math.log(10)), FLOAT32)
+    fraction, exponent = frexp(x)
+    low, twos = fraction < math.sqrt(0.5), cast(exponent, FLOAT64)
+    fraction, twos = select(low, 2 * fraction, fraction), select(low, twos - 1, twos)
+    return twos * _LOG10_2_HIGH + (twos * _LOG10_2_LOW + log(fraction) * math.log10(math.e))
+
+
+def _sinc(x: Array) -> Array:
+    # Near 0 the quotient's derivatives cancel badly, and a series takes over.
+    angle = math.pi * x
+    series = polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
+    return select(abs(angle) < 0.25, series, sin(angle) / angle)
+
+
+arcsin = float_function("arcsin", _arcsin, "The inverse sine, from -pi/2 to pi/2.")
+arccos = float_function("arccos", _arccos, "The inverse cosine, from 0 to pi.")
+arctan = float_function("arctan", lambda x: arctan2(x, 1), "The inverse tangent, from -pi/2 to pi/2.")
+sinh = float_function("sinh", _sinh, "The hyperbolic sine.")
+cosh = float_function("cosh", _cosh, "The hyperbolic cosine.")
+arcsinh = float_function("arcsinh", _arcsinh, "The inverse hyperbolic sine.")
+arccosh = float_function("arccosh", _arccosh, "The inverse hyperbolic cosine. Below 1 it is NaN.")
+arctanh = float_function("arctanh", _arctanh, "The inverse hyperbolic tangent.")
+log10 = float_function("log10", _log10, "The logarithm to base 10.")
+sinc = float_function("sinc", rounded_once(_sinc), "`sin(pi x) / (pi x)`, which is 1 at 0.")
+deg2rad = float_function("deg2rad", rounded_once(lambda x: x * (math.pi / 180)), "Degrees as radians.")
+rad2deg = float_function("rad2deg", rounded_once(lambda x: x * (180 / math.pi)), "Radians as degrees.")
+
+
+def _hypot_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    length = select(result == 0, constant(1, result), result)
+    return tangents[0] * (primals[0] / length) + tangents[1] * (primals[1] / length)
+
+
+@composite("hypot", _hypot_tangent)
+def _hypot(x: Array, y: Array) -> Array:
+    # A power of two scales exactly, and keeps the squares from overflowing or vanishing.
+    limit, factor = (2.0**50, 2.0**90) if x.dtype == FLOAT32 else (2.0**500, 2.0**600)
+    size = elementwise.maximum(abs(x), abs(y))
+    scale = select(size < 1 / limit, constant(factor, x), constant(1, x))
+    scale = select(size > limit, constant(1 / factor, x), scale)
+    length = sqrt((x * scale) ** 2 + (y * scale) ** 2) / scale
+    return select((abs(x) == math.inf) | (abs(y) == math.inf), constant(math.inf, x), length)
+
+
+def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`sqrt(x1**2 + x2**2)`, with no overflow on the way. Its derivative at the origin is 0."""
+    x, y = pair("hypot", x1, x2, True)
+    return cast(_hypot(widened(x), widened(y)), x.dtype, x.weak_type and y.weak_type)
+
+
+def _gap(x: Array, y: Array) -> Array:
+    """`x - y`, but 0 between equal infinities."""
+    gap = x - y
+    return select((x == y) & (gap != gap), constant(0, gap), gap)
+
+
+def _log_add_tangent(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], binary: bool
+) -> Array:
+    gap = _gap(*primals) * LOG_2 if binary else _gap(*primals)
+    return tangents[0] * elementwise.logistic(gap) + tangents[1] * elementwise.logistic(-gap)
+
+
+@composite("logaddexp", _log_add_tangent)
+def _log_add(x: Array, y: Array, binary: bool) -> Array:
+    below = -abs(_gap(x, y))
+    return elementwise.maximum(x, y) + (log1p(exp2(below)) / LOG_2 if binary else log1p(exp(below)))
+
+
+def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`log(exp(x1) + exp(x2))`, with no overflow on the way."""
+    x, y = pair("logaddexp", x1, x2, True)
+    return cast(_log_add(widened(x), widened(y), binary=False), x.dtype, x.weak_type and y.weak_type)
+
+
+def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`log2(2**x1 + 2**x2)`, with no overflow on the way."""
+    x, y = pair("logaddexp2", x1, x2, True)
+    return cast(_log_add(widened(x), widened(y), binary=True), x.dtype, x.weak_type and y.weak_type)

@@ -29,6 +29,11 @@ def _source() -> Source:
     return (trace and trace.source) or user_source()
 
 
+def check_bounds(index: Array, size: int, axis: int) -> None:
+    """Raise IndexError, now or when the compiled code runs, unless `-size <= index < size`."""
+    check_index(index, size=size, axis=axis, source=_source())
+
+
 def as_start(index: Array) -> Array:
     """Integers as int64. A uint64 too large for that stays too large for any axis."""
     if index.dtype == dtypes.UINT64:
@@ -57,14 +62,15 @@ def _known_start(pick: Any, size: int, label: int, mode: str | None, wrap: bool)
     return Concrete(np.where(values < 0, values + size, values) if wrap and least < 0 else values), inside
 
 
-def _start(pick: Any, size: int, label: int, mode: str | None, wrap: bool) -> tuple[Array, bool]:
+def bounded_start(pick: Any, size: int, label: int, mode: str | None, wrap: bool) -> tuple[Array, bool]:
+    """An int64 start for `gather` or `scatter`, and whether it certainly lies inside the axis."""
     if not isinstance(pick, Array):
         return _known_start(pick, size, label, mode, wrap)
     literal = literal_of(pick)
     if literal is not None and 0 <= int(literal.value) < size:
         return cast(pick, INT64), True
     if mode is None:
-        check_index(pick, size=size, axis=label, source=_source())
+        check_bounds(pick, size, label)
     return from_front(pick, size) if wrap else as_start(pick), False
 
 
@@ -86,7 +92,7 @@ class Windows:
         sizes: dict[int, int] = {}
         for axis, (pick, size) in enumerate(zip(index.picks, index.source)):
             if not isinstance(pick, range):
-                start, inside = _start(pick, size, index.labels[axis], mode, wrap)
+                start, inside = bounded_start(pick, size, index.labels[axis], mode, wrap)
                 self.doubtful += [] if inside else [(start, size)]
                 start, sizes[axis] = place(start, grid, range(rank - start.ndim, rank)), 1
             elif axis in strided:
@@ -156,7 +162,8 @@ def _is_view(index: Index) -> bool:
     )
 
 
-def _filler(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Array:
+def filler(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Array:
+    """What stands in for the elements of `x` that a bad index asks for."""
     if fill_value is not None:
         return stretch(name, reshaped(conform(name, fill_value, (x.dtype, x.weak_type)), ()), shape)
     if x.dtype == dtypes.KEY:
@@ -192,10 +199,10 @@ def read(
             raise located(
                 IndexError, f'{name}: {x.type} has no element to clamp an index to. Use mode="fill".'
             )
-        return _filler(name, x, fill_value, index.shape) if fills else nothing
+        return filler(name, x, fill_value, index.shape) if fills else nothing
     result = reshaped(x, index.source)
     if windows.axes:
         result = gather(result, *windows.starts, axes=windows.axes, sizes=windows.sizes)
     if fills and windows.doubtful:
-        result = elementwise.select(windows.inside(), result, _filler(name, x, fill_value, result.shape))
+        result = elementwise.select(windows.inside(), result, filler(name, x, fill_value, result.shape))
     return windows.arrange(result)

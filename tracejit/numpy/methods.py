@@ -16,12 +16,18 @@ from tracejit.numpy import (
     matrices,
     products,
     reductions,
+    scalar_types,
+    searching,
+    selection,
     shapes,
     statistics,
 )
 from tracejit.numpy.arguments import is_sequence
+from tracejit.numpy.bits import reinterpreted
 from tracejit.numpy.updates import Indexer
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.errors import located
 
 # Sequences are refused here with advice. Python would otherwise repeat them, or compare identities.
 _OPERANDS = (Array, float, int, np.ndarray, np.generic, list, tuple, complex)
@@ -79,6 +85,25 @@ def _astype(self: Array, dtype: Any, copy: bool = False) -> Array:
     return creation.astype(self, dtype, copy=copy)
 
 
+def _view(self: Array, dtype: Any = None) -> Array:
+    """The same bytes as another dtype. If its width differs, so does the length of the last axis."""
+    target = self.dtype if dtype is None else dtypes.canonical(dtype, "view")
+    x, bits = (
+        creation.astype(self, np.uint8) if self.dtype == bool else self,
+        dtypes.UINT8 if target == bool else target,
+    )
+    if x.itemsize != bits.itemsize and (not x.ndim or x.shape[-1] * x.itemsize % bits.itemsize):
+        raise located(
+            ValueError, f"view: the last axis of {self.type} does not hold a whole number of {target}."
+        )
+    if x.itemsize == bits.itemsize:
+        return creation.astype(reinterpreted("view", x, bits), target)
+    count = x.shape[-1] * x.itemsize // bits.itemsize
+    if x.itemsize < bits.itemsize:
+        x = shapes.reshape(x, (*x.shape[:-1], count, bits.itemsize // x.itemsize))
+    return creation.astype(shapes.reshape(reinterpreted("view", x, bits), (*self.shape[:-1], count)), target)
+
+
 def _round(self: Array, ndigits: int | None = None) -> Array:
     rounded = arithmetic.round(self, ndigits or 0)
     return creation.astype(rounded, int) if ndigits is None else rounded
@@ -99,12 +124,17 @@ _METHODS: dict[str, Any] = {
     "T": property(shapes.transpose),
     "at": property(Indexer),
     "mT": property(shapes.matrix_transpose),
+    "real": property(scalar_types.real),
+    "imag": property(scalar_types.imag),
     "astype": _astype,
+    "conj": scalar_types.conjugate,
+    "view": _view,
     "flatten": shapes.ravel,
     "reshape": _reshape,
     "transpose": _transpose,
 }
 _NAMESAKES: list[Callable[..., Any]] = [
+    *(scalar_types.conjugate, searching.nonzero, searching.searchsorted, selection.choose, selection.take),
     *(arithmetic.clip, arithmetic.round, creation.copy, joining.repeat, matrices.diagonal, matrices.trace),
     *(
         products.dot,

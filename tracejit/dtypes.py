@@ -1,0 +1,21 @@
+"""Questions about dtypes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracejit.numpy import scalar_types
+from tracejit.numpy.scalar_types import canonicalize_dtype, prng_key
+
+__all__ = ["canonicalize_dtype", "issubdtype", "prng_key", "result_type"]
+
+
+def issubdtype(a: Any, b: Any) -> bool:
+    """Whether a dtype is, or belongs to, another or a category such as `floating` or `prng_key`."""
+    return scalar_types.issubdtype(a, b)
+
+
+def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
+    """The dtype in which arrays, numbers and dtypes meet, and on request whether it is weak."""
+    kind = scalar_types.result_kind("result_type", args)
+    return kind if return_weak_type_flag else kind[0]

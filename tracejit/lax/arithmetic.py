@@ -1,0 +1,125 @@
+"""Element-wise operations, conversions and products. Operands are promoted and broadcast as in NumPy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracejit.numpy import arithmetic, logic
+from tracejit.numpy.arguments import static_int, static_ints
+from tracejit.numpy.bits import reinterpreted
+from tracejit.numpy.elementary import float_function
+from tracejit.numpy.operands import ArrayLike, cast, pair, shape_of, unified
+from tracejit.numpy.products import as_preferred, factors
+from tracejit.primitives import elementwise, products
+from tracejit.trace import dtypes, pytree
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+
+rsqrt = float_function("rsqrt", elementwise.rsqrt, "`1 / sqrt(x)`.")
+logistic = float_function("logistic", elementwise.logistic, "`1 / (1 + exp(-x))`.")
+erf = float_function("erf", elementwise.erf, "The error function.")
+erfc = float_function("erfc", elementwise.erfc, "`1 - erf(x)`, accurate for large `x`.")
+erf_inv = float_function("erf_inv", elementwise.erf_inv, "The inverse of `erf`.")
+
+
+def div(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x / y`. Integers stay integers, and round toward zero."""
+    return elementwise.div(*pair("div", x, y))
+
+
+def integer_pow(x: ArrayLike, y: int) -> Array:
+    """`x ** y` by multiplications alone, however large the fixed integer `y` is."""
+    return arithmetic.repeated_product(
+        "integer_pow", to_array(x, "integer_pow"), static_int("integer_pow", y, "y")
+    )
+
+
+def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
+    """`x` limited to the range from `min` to `max`."""
+    return arithmetic.clip(x, min, max)
+
+
+def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
+    """`on_true` where the bool `pred` holds, and `on_false` elsewhere."""
+    mask = to_array(pred, "select")
+    if mask.dtype != dtypes.BOOL:
+        raise located(
+            TypeError, f"select: expected a bool predicate, but got {mask.type}. Compare it with 0."
+        )
+    return logic.where(mask, on_true, on_false)
+
+
+def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
+    """For each element, the case with the number `which`. A number out of range picks the nearest case."""
+    number = to_array(which, "select_n")
+    elementwise.require_dtype("select_n", number.type, dtypes.BITWISE)
+    if not cases or (number.dtype == dtypes.BOOL and len(cases) > 2):
+        raise located(ValueError, f"select_n: cannot choose among {len(cases)} cases with {number.type}.")
+    result, *others = unified("select_n", *cases)
+    for position, case in enumerate(others):
+        result = logic.where(number if number.dtype == dtypes.BOOL else number > position, case, result)
+    return result
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same pytree of values, which differentiation treats as constants."""
+    leaves, structure = pytree.flatten(x)
+    return pytree.unflatten(
+        structure, [elementwise.stop_gradient(v) if isinstance(v, Array) else v for v in leaves]
+    )
+
+
+def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
+    """Convert to a dtype. A float becomes an integer by truncation; it saturates, and NaN is 0."""
+    return cast(
+        to_array(operand, "convert_element_type"), dtypes.canonical(new_dtype, "convert_element_type")
+    )
+
+
+def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
+    """The same bits as another dtype. A narrower one adds a last axis, and a wider one consumes it."""
+    name = "bitcast_convert_type"
+    return reinterpreted(name, to_array(operand, name), dtypes.canonical(new_dtype, name))
+
+
+def dot_general(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    dimension_numbers: Any,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """A general product, by `((lhs_contracted, rhs_contracted), (lhs_batch, rhs_batch))`.
+
+    The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
+    """
+    x, y = factors("dot_general", (lhs, rhs), precision, preferred_element_type)
+    try:
+        (left, right), (left_batch, right_batch) = dimension_numbers
+    except (TypeError, ValueError):
+        raise located(
+            TypeError,
+            f"dot_general: expected ((lhs_contracted, rhs_contracted), (lhs_batch, rhs_batch)), "
+            f"but got {dimension_numbers}.",
+        ) from None
+    axes = [static_ints("dot_general", group, "an axis") for group in (left, right, left_batch, right_batch)]
+    product = products.dot_general(x, y, contract=(axes[0], axes[1]), batch=(axes[2], axes[3]))
+    return as_preferred(product, preferred_element_type)
+
+
+def dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    *,
+    dimension_numbers: Any = None,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The product of vectors or matrices, or `dot_general` if `dimension_numbers` are given."""
+    if dimension_numbers is None:
+        left, right = shape_of(lhs), shape_of(rhs)
+        if not {len(left), len(right)} <= {1, 2}:
+            raise located(TypeError, f"dot: expected vectors or matrices, but got shapes {left} and {right}.")
+        dimension_numbers = ((len(left) - 1,), (0,)), ((), ())
+    return dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)

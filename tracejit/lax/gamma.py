@@ -1,0 +1,99 @@
+"""The logarithm of the gamma function, and its derivative. Both are computed in float64.
+
+An argument below 10 moves by whole steps to within 1/2 of 2, where a Taylor series converges fast.
+Larger ones use Stirling's series, and negative ones the reflection formula.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from tracejit.numpy.elementary import polynomial, with_slope
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import cos, log, round_even, sin
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import FLOAT64
+
+_LARGE = 10
+
+
+@functools.cache
+def _stirling() -> list[float]:
+    """B(2k) / 2k for k from 1, where B are the Bernoulli numbers."""
+    numbers = [Fraction(1)]
+    for m in range(1, 19):
+        numbers.append(-sum((math.comb(m + 1, j) * b for j, b in enumerate(numbers)), Fraction()) / (m + 1))
+    return [float(numbers[n] / n) for n in range(2, 19, 2)]
+
+
+@functools.cache
+def _taylor() -> list[float]:
+    """The coefficients of digamma(2 + z), which hold zeta(s) - 1."""
+
+    def zeta_less_one(s: int, cut: int = 20) -> float:
+        terms = [n**-s for n in range(2, cut)] + [cut ** (1 - s) / (s - 1), cut**-s / 2]
+        for k, b in enumerate(_stirling()):  # the Euler-Maclaurin formula, for the rest of the sum
+            terms.append(b * math.comb(s + 2 * k, 2 * k + 1) * cut ** (-s - 2 * k - 1))
+        return math.fsum(terms)
+
+    return [1 - np.euler_gamma] + [(-1) ** s * zeta_less_one(s) for s in range(2, 30)]
+
+
+def _reduced(x: Array) -> tuple[Array, Array, Array, Array]:
+    """Whether `x` is reflected, the argument after that, its nearest whole number, and the rest."""
+    reflected = x < -0.5
+    argument = where(reflected, -x, x)
+    whole = round_even(argument)
+    return reflected, argument, whole, argument - whole
+
+
+@composite("digamma")
+def _digamma(given: Array) -> Array:
+    reflected, x, whole, rest = _reduced(cast(given, FLOAT64))
+    small = polynomial(rest, _taylor())
+    for step in range(_LARGE):
+        term = 1 / (rest + step) if step else 1 / x
+        small = (
+            where(whole <= step, small - term, small)
+            if step < 2
+            else where(whole > step, small + term, small)
+        )
+    inverse = 1 / x
+    large = log(x) - 0.5 * inverse - inverse * inverse * polynomial(inverse * inverse, _stirling())
+    result = where(x < _LARGE, small, large)
+    mirrored = where(
+        rest == 0, math.nan, result + inverse + math.pi * cos(math.pi * rest) / sin(math.pi * rest)
+    )
+    return cast_like(where(reflected, mirrored, result), given)
+
+
+@with_slope("lgamma", lambda x, y: _digamma(x))
+def _lgamma(given: Array) -> Array:
+    reflected, x, whole, rest = _reduced(cast(given, FLOAT64))
+    product = constant(1, x)
+    for step in range(2, _LARGE):
+        product = where(whole > step, product * (rest + step), product)
+    product = where(whole > 1, product, where(whole == 1, x, abs(x) * (1 + x)))
+    series = rest * polynomial(rest, [c / (k + 1) for k, c in enumerate(_taylor())])
+    small = where(whole > 1, series + log(product), series - log(product))
+    correction = polynomial(1 / (x * x), [b / (2 * k + 1) for k, b in enumerate(_stirling())]) / x
+    large = (x - 0.5) * (log(x) - 1) + ((math.log(2 * math.pi) - 1) / 2 + correction)
+    result = where(x < _LARGE, small, large)
+    mirrored = -log(abs(x * sin(math.pi * rest)) / math.pi) - result
+    return cast_like(where(x == math.inf, math.inf, where(reflected, mirrored, result)), given)
+
+
+def lgamma(x: ArrayLike) -> Array:
+    """The logarithm of the magnitude of the gamma function. It is infinite at 0 and the negative integers."""
+    return _lgamma(as_float("lgamma", x, True))
+
+
+def digamma(x: ArrayLike) -> Array:
+    """The derivative of `lgamma`. Near its zeros the error is small in absolute terms only."""
+    return _digamma(as_float("digamma", x, True))

@@ -1,0 +1,243 @@
+"""Making, rearranging and slicing arrays."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.numpy import creation, joining, shapes
+from tracejit.numpy.arguments import one_axis, several_axes, static_int, static_ints, static_shape
+from tracejit.numpy.indexing import as_start, from_front
+from tracejit.numpy.operands import ArrayLike, cast, permuted, place, promoted, reshaped, shape_of, sliced
+from tracejit.numpy.padding import pad_with
+from tracejit.primitives import views
+from tracejit.primitives.indexing import clamp_starts, gather, scatter
+from tracejit.trace import dtypes, tracer
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+from tracejit.trace.types import Shape
+
+
+def full_like(x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+    """An array filled with `fill_value`, with the shape and the dtype of `x` by default."""
+    return creation.full_like(x, fill_value, dtype, shape)
+
+
+def broadcasted_iota(dtype: Any, shape: Any, dimension: int) -> Array:
+    """An array whose elements are their positions along one axis."""
+    shape = static_shape("broadcasted_iota", shape)
+    counts = views.iota(shape=shape, axis=one_axis("broadcasted_iota", dimension, len(shape)))
+    return cast(counts, dtypes.canonical(dtype, "broadcasted_iota"))
+
+
+def iota(dtype: Any, size: int) -> Array:
+    """The numbers from 0 up to `size`."""
+    return broadcasted_iota(dtype, (size,), 0)
+
+
+def broadcast(operand: ArrayLike, sizes: Sequence[int]) -> Array:
+    """Repeat an array along new leading axes."""
+    return shapes.broadcast_to(operand, static_shape("broadcast", sizes) + shape_of(operand))
+
+
+def broadcast_in_dim(operand: ArrayLike, shape: Any, broadcast_dimensions: Sequence[int]) -> Array:
+    """Broadcast to `shape`. Axis k of the operand becomes axis `broadcast_dimensions[k]`."""
+    x, shape = to_array(operand, "broadcast_in_dim"), static_shape("broadcast_in_dim", shape)
+    axes = several_axes("broadcast_in_dim", broadcast_dimensions, len(shape))
+    if len(axes) == x.ndim:
+        x = permuted(x, views.inverse_permutation(axes))
+    views.broadcast.infer(x.type, shape=shape, axes=tuple(sorted(axes)))
+    return place(x, shape, sorted(axes))
+
+
+def reshape(operand: ArrayLike, new_sizes: Any, dimensions: Sequence[int] | None = None) -> Array:
+    """The same elements in another shape, after putting the axes in the order `dimensions` if given."""
+    x = to_array(operand, "reshape") if dimensions is None else shapes.transpose(operand, dimensions)
+    return reshaped(x, static_shape("reshape", new_sizes))
+
+
+def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
+    """Put the axes in the given order."""
+    return shapes.transpose(operand, permutation)
+
+
+def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Reverse the elements along some axes."""
+    return shapes.flip(operand, dimensions)
+
+
+def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
+    """Join arrays along an axis."""
+    return joining.concatenate(operands, dimension)
+
+
+def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[Sequence[int]]) -> Array:
+    """Add a value (before, after, between neighbours) on each axis. A negative before or after removes."""
+    x, value = promoted("pad", operand, padding_value)
+    config = [static_ints("pad", amounts, "an amount") for amounts in padding_config]
+    if len(config) != x.ndim or any(len(amounts) != 3 or amounts[2] < 0 for amounts in config):
+        raise located(
+            ValueError,
+            f"pad: expected (before, after, between >= 0) for each axis of {x.type}, but got {config}.",
+        )
+    x = pad_with("pad", x, value, tuple((max(low, 0), max(high, 0), gap) for low, high, gap in config))
+    for axis, (low, high, _) in enumerate(config):
+        start, stop = max(-low, 0), x.shape[axis] + min(high, 0)
+        if start > stop:
+            raise located(ValueError, f"pad: {config[axis]} removes more elements than axis {axis} has.")
+        x = sliced(x, axis, start, stop)
+    return x
+
+
+def slice(
+    operand: ArrayLike,
+    start_indices: Sequence[int],
+    limit_indices: Sequence[int],
+    strides: Sequence[int] | None = None,
+) -> Array:
+    """A slice with fixed bounds for every axis. They must lie inside the array."""
+    x = to_array(operand, "slice")
+    given = (start_indices, limit_indices, (1,) * x.ndim if strides is None else strides)
+    bounds = dict(
+        zip(("starts", "stops", "steps"), (static_ints("slice", part, "a bound") for part in given))
+    )
+    return x if views.static_slice.infer(x.type, **bounds) is x.type else views.static_slice(x, **bounds)
+
+
+def _along(usual: Sequence[Any], axis: int, value: Any) -> list[Any]:
+    return [*usual[:axis], value, *usual[axis + 1 :]]
+
+
+def slice_in_dim(
+    operand: ArrayLike, start_index: int | None, limit_index: int | None, stride: int = 1, axis: int = 0
+) -> Array:
+    """A slice with fixed bounds along one axis. Negative bounds count from the end."""
+    x = to_array(operand, "slice_in_dim")
+    axis = one_axis("slice_in_dim", axis, x.ndim)
+    size = x.shape[axis]
+    given = (0 if start_index is None else start_index, size if limit_index is None else limit_index)
+    start, stop = (n + size if n < 0 else n for n in static_ints("slice_in_dim", given, "a bound"))
+    return slice(
+        x, _along([0] * x.ndim, axis, start), _along(x.shape, axis, stop), _along([1] * x.ndim, axis, stride)
+    )
+
+
+def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
+    """The elements at one fixed position along an axis."""
+    x = to_array(operand, "index_in_dim")
+    axis = one_axis("index_in_dim", axis, x.ndim)
+    picked = x[(*[builtins.slice(None)] * axis, static_int("index_in_dim", index, "the index"))]
+    return shapes.expand_dims(picked, axis) if keepdims else picked
+
+
+def _starts(name: str, x: Array, given: Any, sizes: Shape, wrap: bool) -> dict[int, int | Array]:
+    """By axis, the start of a window that is shorter than its axis. Fixed ones are already clamped."""
+    if not (hasattr(given, "__len__") and len(given) == len(sizes) == x.ndim) or any(
+        size > length for size, length in zip(sizes, x.shape)
+    ):
+        raise located(
+            TypeError,
+            f"{name}: expected a start for each axis of {x.type} and a window that fits in it, "
+            f"but got starts {given} and a window of {sizes}.",
+        )
+    starts: dict[int, int | Array] = {}
+    for axis, (start, size, length) in enumerate(zip(given, sizes, x.shape)):
+        if not isinstance(start, Array):
+            start = static_int(name, start, "a start")
+            start = min(max(start + length if wrap and start < 0 else start, 0), length - size)
+        elif start.shape or start.dtype not in dtypes.INTEGER:
+            raise located(TypeError, f"{name}: expected integer scalars as starts, but got {start.type}.")
+        elif size < length:
+            start = from_front(start, length) if wrap else as_start(start)
+        if size < length:
+            starts[axis] = start
+    return starts
+
+
+def _fixed(start: int) -> Array:
+    return tracer.full(start, (), dtypes.INT64)
+
+
+def dynamic_slice(
+    operand: ArrayLike, start_indices: Any, slice_sizes: Sequence[int], *, allow_negative_indices: bool = True
+) -> Array:
+    """A window of fixed size whose starts may be traced. They are clamped so that it fits."""
+    x, sizes = to_array(operand, "dynamic_slice"), static_shape("dynamic_slice", slice_sizes)
+    starts = _starts("dynamic_slice", x, start_indices, sizes, bool(allow_negative_indices))
+    if all(isinstance(start, int) for start in starts.values()):
+        first = [int(starts.get(axis, 0)) for axis in range(x.ndim)]
+        return slice(x, first, [start + size for start, size in zip(first, sizes)])
+    arrays = [_fixed(start) if isinstance(start, int) else start for start in starts.values()]
+    return gather(x, *arrays, axes=tuple(starts), sizes=tuple(sizes[axis] for axis in starts))
+
+
+def dynamic_update_slice(
+    operand: ArrayLike, update: ArrayLike, start_indices: Any, *, allow_negative_indices: bool = True
+) -> Array:
+    """`operand` with a window replaced by `update`. The starts are clamped so that it fits."""
+    x, new = promoted("dynamic_update_slice", operand, update)
+    starts = _starts("dynamic_update_slice", x, start_indices, new.shape, bool(allow_negative_indices))
+    if not starts or not new.size:
+        return x if starts else new
+    arrays = [
+        _fixed(start)
+        if isinstance(start, int)
+        else clamp_starts(x.shape, [start], (axis,), (new.shape[axis],))[0]
+        for axis, start in starts.items()
+    ]
+    return scatter(x, new, *arrays, axes=tuple(starts), combine="set", unique=True)
+
+
+def dynamic_slice_in_dim(
+    operand: ArrayLike,
+    start_index: ArrayLike,
+    slice_size: int,
+    axis: int = 0,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """`dynamic_slice` along one axis."""
+    x = to_array(operand, "dynamic_slice_in_dim")
+    axis = one_axis("dynamic_slice_in_dim", axis, x.ndim)
+    starts, sizes = _along([0] * x.ndim, axis, start_index), _along(x.shape, axis, slice_size)
+    return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
+
+
+def dynamic_index_in_dim(
+    operand: ArrayLike,
+    index: ArrayLike,
+    axis: int = 0,
+    keepdims: bool = True,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """The elements at one position along an axis. It may be traced, and is clamped."""
+    picked = dynamic_slice_in_dim(operand, index, 1, axis, allow_negative_indices=allow_negative_indices)
+    return picked if keepdims else shapes.squeeze(picked, axis)
+
+
+def dynamic_update_slice_in_dim(
+    operand: ArrayLike,
+    update: ArrayLike,
+    start_index: ArrayLike,
+    axis: int,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
+    """`dynamic_update_slice` along one axis."""
+    rank = len(shape_of(operand))
+    starts = _along([0] * rank, one_axis("dynamic_update_slice_in_dim", axis, rank), start_index)
+    return dynamic_update_slice(operand, update, starts, allow_negative_indices=allow_negative_indices)
+
+
+def dynamic_update_index_in_dim(
+    operand: ArrayLike, update: ArrayLike, index: ArrayLike, axis: int, *, allow_negative_indices: bool = True
+) -> Array:
+    """Replace the elements at one position along an axis. `update` may lack that axis."""
+    if len(shape_of(update)) == len(shape_of(operand)) - 1:
+        update = shapes.expand_dims(update, axis)
+    return dynamic_update_slice_in_dim(
+        operand, update, index, axis, allow_negative_indices=allow_negative_indices
+    )

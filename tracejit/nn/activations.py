@@ -1,0 +1,209 @@
+"""Element-wise activation functions, and `one_hot`. Half precision is computed in float32."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec
+
+from tracejit.numpy.arguments import one_axis, static_shape
+from tracejit.numpy.arithmetic import clip, maximum
+from tracejit.numpy.creation import chosen_dtype
+from tracejit.numpy.elementary import LOG_2, with_slope
+from tracejit.numpy.indexing import as_start
+from tracejit.numpy.joining import split
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, place, widened
+from tracejit.numpy.selection import integers
+from tracejit.primitives import views
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import erfc, exp, expm1, log, log1p, logistic, select, sqrt, tanh
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+
+Options = ParamSpec("Options")
+
+# The constants at which SELU keeps a mean of 0 and a variance of 1.
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _activation(function: Callable[Concatenate[Array, Options], Array]) -> Callable[..., Array]:
+    """Let a function of one float32 or float64 Array take any operand."""
+
+    @functools.wraps(function)
+    def apply(x: ArrayLike, *args: Any, **kwargs: Any) -> Array:
+        x = as_float(function.__name__, x, True)
+        result = function(widened(x), *args, **kwargs)
+        return cast_like(result, x) if x.dtype in dtypes.HALF and result.dtype == dtypes.FLOAT32 else result
+
+    return apply
+
+
+def _clipped_tangent(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], top: float | None = None
+) -> Array:
+    # The result serves as well as the operand, and is usually kept anyway.
+    return select(
+        result > 0 if top is None else (result > 0) & (result < top), tangents[0], constant(0, result)
+    )
+
+
+@composite("relu", _clipped_tangent)
+def _relu(x: Array, top: float | None = None) -> Array:
+    return clip(x, 0, top)
+
+
+def relu(x: ArrayLike) -> Array:
+    """`max(x, 0)`. Its slope at 0 is 0."""
+    x = to_array(x, "relu", borrow=True)
+    return _relu(x) if x.dtype in dtypes.FLOATING else maximum(x, 0)
+
+
+def relu6(x: ArrayLike) -> Array:
+    """`x` limited to the range from 0 to 6. Its slope at both ends is 0."""
+    return _relu(as_float("relu6", x, True), top=6)
+
+
+def identity(x: ArrayLike) -> Array:
+    """`x` itself."""
+    return to_array(x, "identity")
+
+
+def sigmoid(x: ArrayLike) -> Array:
+    """`1 / (1 + exp(-x))`."""
+    return logistic(as_float("sigmoid", x, True))
+
+
+@with_slope("softplus", lambda x, y: logistic(x))
+def _softplus(x: Array) -> Array:
+    return maximum(x, 0) + log1p(exp(-abs(x)))
+
+
+def softplus(x: ArrayLike) -> Array:
+    """`log(1 + exp(x))`, with no overflow on the way."""
+    return _softplus(as_float("softplus", x, True))
+
+
+def log_sigmoid(x: ArrayLike) -> Array:
+    """`log(sigmoid(x))`, which stays finite for very negative `x`."""
+    return -_softplus(-as_float("log_sigmoid", x, True))
+
+
+@with_slope("log1mexp", lambda x, y: 1 / expm1(x))
+def _log1mexp(x: Array) -> Array:
+    return select(x < LOG_2, log(-expm1(-x)), log1p(-exp(-x)))
+
+
+def log1mexp(x: ArrayLike) -> Array:
+    """`log(1 - exp(-x))`, accurate for small and for large `x`."""
+    return _log1mexp(as_float("log1mexp", x, True))
+
+
+@_activation
+def gelu(x: Array, approximate: bool = True) -> Array:
+    """`x` times the normal distribution function of `x`, or its usual approximation by `tanh`."""
+    if not approximate:
+        return 0.5 * x * erfc(x * -math.sqrt(0.5))
+    # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel for negative u.
+    slope = 2 * math.sqrt(2 / math.pi)
+    return x * logistic(x * (slope + slope * 0.044715 * (x * x)))
+
+
+@_activation
+def silu(x: Array) -> Array:
+    """`x * sigmoid(x)`, also called swish."""
+    return x * logistic(x)
+
+
+@_activation
+def mish(x: Array) -> Array:
+    """`x * tanh(softplus(x))`."""
+    return x * tanh(_softplus(x))
+
+
+@_activation
+def elu(x: Array, alpha: ArrayLike = 1.0) -> Array:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return where(x > 0, x, alpha * expm1(x))
+
+
+@_activation
+def celu(x: Array, alpha: ArrayLike = 1.0) -> Array:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    return where(x > 0, x, alpha * expm1(x / alpha))
+
+
+@_activation
+def selu(x: Array) -> Array:
+    """The multiple of `elu` that keeps standardized inputs standardized."""
+    return _SELU_SCALE * elu(x, _SELU_ALPHA)
+
+
+@_activation
+def leaky_relu(x: Array, negative_slope: ArrayLike = 0.01) -> Array:
+    """`x` where it is not negative, and `negative_slope * x` elsewhere."""
+    return where(x >= 0, x, negative_slope * x)
+
+
+@_activation
+def hard_tanh(x: Array) -> Array:
+    """`x` limited to the range from -1 to 1. Its slope at both ends is 1."""
+    return where(x > 1, 1, where(x < -1, -1, x))
+
+
+@_activation
+def hard_sigmoid(x: Array) -> Array:
+    """A straight line from 0 at -3 to 1 at 3, and level beyond."""
+    return relu6(x + 3) / 6
+
+
+@_activation
+def hard_silu(x: Array) -> Array:
+    """`x * hard_sigmoid(x)`, also called hard swish."""
+    return x * hard_sigmoid(x)
+
+
+@_activation
+def soft_sign(x: Array) -> Array:
+    """`x / (1 + |x|)`."""
+    return x / (1 + abs(x))
+
+
+@_activation
+def sparse_plus(x: Array) -> Array:
+    """0 up to -1, `x` from 1, and the parabola `(x + 1)**2 / 4` between."""
+    return where(x <= -1, 0, where(x >= 1, x, 0.25 * (x + 1) ** 2))
+
+
+@_activation
+def sparse_sigmoid(x: Array) -> Array:
+    """A straight line from 0 at -1 to 1 at 1, and level beyond."""
+    return 0.5 * clip(x + 1, 0, 2)
+
+
+@_activation
+def squareplus(x: Array, b: ArrayLike = 4) -> Array:
+    """`(x + sqrt(x**2 + b)) / 2`, in a form that does not cancel for negative `x`."""
+    root = sqrt(x * x + b)
+    return 0.5 * where(x < 0, b / (root - x), x + root)
+
+
+@_activation
+def glu(x: Array, axis: int = -1) -> Array:
+    """The first half of an axis times the sigmoid of the second half."""
+    if x.shape[one_axis("glu", axis, x.ndim)] % 2:
+        raise located(ValueError, f"glu: expected an axis of even size, but got axis {axis} of {x.shape}.")
+    value, gate = split(x, 2, axis)
+    return value * logistic(gate)
+
+
+def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
+    """Add an axis of classes, with a 1 at each label. A label outside the classes gives all zeros."""
+    labels = integers("one_hot", x)
+    axis = one_axis("one_hot", axis, labels.ndim + 1)
+    shape = static_shape("one_hot", (*labels.shape[:axis], num_classes, *labels.shape[axis:]))
+    labels = place(as_start(labels), shape, views.other_axes(len(shape), [axis]))
+    return cast(labels == views.iota(shape=shape, axis=axis), chosen_dtype("one_hot", dtype))

@@ -1,0 +1,169 @@
+"""Functions that normalize along axes: softmax and its relatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.numpy import logic, statistics
+from tracejit.numpy.arguments import Axis, require_choice, several_axes
+from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, reshaped, unified, widened
+from tracejit.numpy.reductions import kept_shape, mask_for, reduce
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import exp, log, rsqrt, select, sign, stop_gradient
+from tracejit.primitives.reductions import spread
+from tracejit.primitives.views import Axes
+from tracejit.trace.array import Array
+
+
+def _total(x: Array, axes: Axes) -> Array:
+    return reduce("sum", "add", x, axes)
+
+
+def _peak(x: Array, axes: Axes) -> Array:
+    return reduce("max", "max", stop_gradient(x), axes)
+
+
+def _softmax_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes) -> Array:
+    return result * (tangents[0] - spread(_total(result * tangents[0], axes), result.shape, axes))
+
+
+@composite("softmax", _softmax_tangent)
+def _softmax(x: Array, axes: Axes) -> Array:
+    weights = exp(x - spread(_peak(x, axes), x.shape, axes))
+    return weights / spread(_total(weights, axes), x.shape, axes)
+
+
+def _log_softmax_tangent(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
+) -> Array:
+    return tangents[0] - spread(_total(exp(result) * tangents[0], axes), result.shape, axes)
+
+
+@composite("log_softmax", _log_softmax_tangent)
+def _log_softmax(x: Array, axes: Axes) -> Array:
+    shifted = x - spread(_peak(x, axes), x.shape, axes)
+    return shifted - spread(log(_total(exp(shifted), axes)), x.shape, axes)
+
+
+def _sorted_axes(name: str, axis: Axis, x: Array) -> Axes:
+    return tuple(sorted(several_axes(name, axis, x.ndim)))
+
+
+def _normalized(
+    name: str, function: Callable[..., Array], x: Any, axis: Axis, where: Any, absent: float
+) -> Array:
+    x = as_float(name, x, True)
+    wide, axes = widened(x), _sorted_axes(name, axis, x)
+    if where is None:
+        return cast_like(function(wide, axes=axes), x)
+    mask = mask_for(name, where, x)
+    result = function(select(mask, wide, constant(-math.inf, wide)), axes=axes)
+    return cast_like(select(mask, result, constant(absent, result)), x)
+
+
+def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
+    """`exp(x)` scaled to sum to 1 along axes. Elements outside `where` give 0 and affect nothing."""
+    return _normalized("softmax", _softmax, x, axis, where, 0)
+
+
+def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
+    """The logarithm of `softmax`, which stays finite where that rounds to 0. Outside `where` it is -inf."""
+    return _normalized("log_softmax", _log_softmax, x, axis, where, -math.inf)
+
+
+def _shifted(x: Array, axes: Axes, counted: Array | None = None) -> tuple[Array, Array]:
+    """`x` less its peak, and the peak. An infinite peak counts as 0, so that infinities do not cancel."""
+    peak = _peak(x if counted is None else select(counted, x, constant(-math.inf, x)), axes)
+    peak = select(abs(peak) < math.inf, peak, constant(0, peak))
+    return x - spread(peak, x.shape, axes), peak
+
+
+def _logsumexp_tangent(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
+) -> Array:
+    # Not exp(x - result): the rounding of a large result would spoil the weights.
+    weights = exp(_shifted(primals[0], axes)[0])
+    total = _total(weights, axes)
+    return _total(weights * tangents[0], axes) / select(total == 0, constant(1, total), total)
+
+
+@composite("logsumexp", _logsumexp_tangent)
+def _logsumexp(x: Array, axes: Axes) -> Array:
+    shifted, peak = _shifted(x, axes)
+    return log(_total(exp(shifted), axes)) + peak
+
+
+def _weighted_logsumexp(x: Array, weights: Array, axes: Axes) -> tuple[Array, Array]:
+    """The logarithm of the magnitude of the sum, and its sign."""
+    shifted, peak = _shifted(x, axes, weights != 0)
+    # A term whose weight is 0 must not overflow, but otherwise stays, for the derivative by that weight.
+    shifted = select((weights == 0) & ~(shifted < 80), constant(-math.inf, x), shifted)
+    total = _total(weights * exp(shifted), axes)
+    return log(abs(total)) + peak, sign(total)
+
+
+def logsumexp(
+    a: ArrayLike,
+    axis: Axis = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike | None = None,
+) -> Any:
+    """`log(sum(b * exp(a)))` along axes, with no overflow on the way.
+
+    A negative sum gives NaN. With `return_sign` the result is the logarithm of its magnitude, and its sign.
+    """
+    x, *weights = unified("logsumexp", *([a] if b is None else [a, b]), floating=True, borrow=True)
+    wide, axes = widened(x), _sorted_axes("logsumexp", axis, x)
+    if where is not None:
+        mask = mask_for("logsumexp", where, x)
+        wide, weights = (
+            select(mask, wide, constant(-math.inf, wide)),
+            [logic.where(mask, w, 0) for w in weights],
+        )
+    if weights:
+        result, signs = _weighted_logsumexp(wide, widened(weights[0]), axes)
+        results = [result, signs] if return_sign else [logic.where(signs < 0, math.nan, result)]
+    else:
+        result = _logsumexp(wide, axes=axes)
+        results = [result]
+        if return_sign:
+            results.append(logic.where(result != result, result, cast_like(result > -math.inf, result)))
+    results = [cast_like(reshaped(v, kept_shape(x.shape, axes)) if keepdims else v, x) for v in results]
+    return tuple(results) if return_sign else results[0]
+
+
+def logmeanexp(
+    x: ArrayLike, axis: Axis = None, where: ArrayLike | None = None, keepdims: bool = False
+) -> Array:
+    """`log(mean(exp(x)))` along axes, with no overflow on the way."""
+    x = as_float("logmeanexp", x, True)
+    count = constant(1, widened(x)).sum(axis, keepdims=keepdims, where=where)
+    return cast_like(logsumexp(widened(x), axis, keepdims=keepdims, where=where) - log(count), x)
+
+
+def standardize(
+    x: ArrayLike,
+    axis: Axis = -1,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    epsilon: ArrayLike = 1e-5,
+    where: ArrayLike | None = None,
+    *,
+    algorithm: str = "fast",
+) -> Array:
+    """`(x - mean) / sqrt(variance + epsilon)`, by default with the statistics of `x` along axes.
+
+    Both algorithms take the variance in two passes, so it cannot cancel.
+    """
+    require_choice("standardize", "algorithm", algorithm, ("fast", "stable"))
+    x = as_float("standardize", x, True)
+    wide = widened(x)
+    centred = wide - (statistics.mean(wide, axis, keepdims=True, where=where) if mean is None else mean)
+    if variance is None:
+        variance = statistics.mean(centred * centred, axis, keepdims=True, where=where)
+    result = centred * rsqrt(widened(as_float("standardize", variance)) + epsilon)
+    return cast_like(result, x) if result.dtype == wide.dtype else result

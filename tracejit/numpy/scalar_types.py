@@ -1,0 +1,163 @@
+"""The dtypes by name, and questions about them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tracejit.numpy.creation import asarray, zeros_like
+from tracejit.numpy.operands import ArrayLike, Kind, kind_of, shape_of
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import SCALARS, scalar_type, to_array
+from tracejit.trace.errors import located
+
+
+class ScalarType:
+    """A dtype's name, such as `float32`. It serves as a dtype, and calling it makes an Array."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype, self.__name__ = dtype, dtype.name
+
+    def __call__(self, x: Any) -> Array:
+        return asarray(x, self.dtype)
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, ScalarType):
+            return self.dtype == other.dtype
+        return other is self.dtype.type or (isinstance(other, np.dtype) and other == self.dtype)
+
+    def __hash__(self) -> int:
+        return hash(self.dtype.type)
+
+    def __instancecheck__(self, instance: Any) -> bool:
+        return isinstance(instance, self.dtype.type)
+
+    def __repr__(self) -> str:
+        return f"tracejit.numpy.{self.__name__}"
+
+
+class prng_key(np.generic):
+    """The category of a random key's dtype, for `issubdtype`."""
+
+
+bool_ = ScalarType(dtypes.BOOL)
+int8, int16, int32, int64 = map(ScalarType, (dtypes.INT8, dtypes.INT16, dtypes.INT32, dtypes.INT64))
+uint8, uint16, uint32, uint64 = map(ScalarType, (dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.UINT64))
+float16, float32, float64 = map(ScalarType, (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64))
+bfloat16 = ScalarType(dtypes.BFLOAT16)
+float_ = float
+"""As a dtype, Python's `float` means the default float."""
+
+_CATEGORIES = {
+    "bool": {dtypes.BOOL},
+    "signed integer": dtypes.SIGNED,
+    "unsigned integer": dtypes.UNSIGNED,
+    "integral": dtypes.INTEGER,
+    "real floating": dtypes.FLOATING,
+    "complex floating": set(),
+    "numeric": dtypes.NUMBER,
+}
+
+
+def _dtype_of(name: str, x: Any) -> np.dtype:
+    return dtypes.canonical(x.dtype if isinstance(x, Array | np.ndarray | np.generic) else x, name)
+
+
+def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> np.dtype:
+    """The dtype that a `dtype=` argument means. `float` is the default float, and nothing is narrowed."""
+    found = dtypes.canonical(dtype, "canonicalize_dtype")
+    if found == dtypes.KEY and not allow_extended_dtype:
+        raise located(ValueError, "canonicalize_dtype: got a key's dtype. Pass allow_extended_dtype=True.")
+    return found
+
+
+def finfo(dtype: Any) -> np.finfo:
+    """The limits of a float dtype, bfloat16 included."""
+    return ml_dtypes.finfo(_dtype_of("finfo", dtype))
+
+
+def iinfo(int_type: Any) -> np.iinfo:
+    """The limits of an integer dtype."""
+    return np.iinfo(_dtype_of("iinfo", int_type))
+
+
+def issubdtype(arg1: Any, arg2: Any) -> bool:
+    """Whether a dtype is, or belongs to, another or a category such as `floating`. bfloat16 is a float."""
+    first, second = (
+        x if isinstance(x, type) and issubclass(x, np.generic) else np.dtype(x).type for x in (arg1, arg2)
+    )
+    if first is np.void and np.dtype(arg1) == dtypes.KEY:
+        return second in (prng_key, np.generic, np.void)
+    if first is ml_dtypes.bfloat16 and second in (np.floating, np.inexact, np.number):
+        return True
+    return issubclass(first, second)
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """Whether a dtype is of a kind: a dtype, a name such as "real floating", or a tuple of those."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, one) for one in kind)
+    if isinstance(kind, str) and kind not in _CATEGORIES:
+        raise located(
+            ValueError, f"isdtype: expected a dtype or one of {list(_CATEGORIES)}, but got {kind!r}."
+        )
+    members: Any = _CATEGORIES[kind] if isinstance(kind, str) else {dtypes.canonical(kind, "isdtype")}
+    return dtypes.canonical(dtype, "isdtype") in members
+
+
+def _kind(name: str, x: Any) -> Kind:
+    if x is int or x is float:
+        return SCALARS[x]
+    if isinstance(x, Array | np.ndarray) or scalar_type(x):
+        return kind_of(name, x)
+    return dtypes.canonical(x, name), False
+
+
+def result_kind(name: str, args: tuple[Any, ...]) -> Kind:
+    if not args:
+        raise located(ValueError, f"{name}: expected at least one array or dtype, but got none.")
+    dtype, weak = dtypes.promote([_kind(name, x) for x in args])
+    if weak and any(x is float for x in args) and all(x is float or _kind(name, x)[0] != dtype for x in args):
+        return dtypes.default_float(), False
+    return dtype, weak
+
+
+def result_type(*args: Any) -> np.dtype:
+    """The dtype in which arrays, numbers and dtypes meet. A weak result is float64 or int64.
+
+    The class `float` yields to any other float, and is otherwise the default float.
+    """
+    return result_kind("result_type", args)[0]
+
+
+def promote_types(a: Any, b: Any) -> np.dtype:
+    """The dtype in which two dtypes meet. An integer never widens a float."""
+    return result_kind("promote_types", (a, b))[0]
+
+
+def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    """Whether NumPy's rule of this name allows the conversion."""
+    return np.can_cast(_dtype_of("can_cast", from_), dtypes.canonical(to, "can_cast"), casting)
+
+
+def isscalar(element: Any) -> bool:
+    """Whether this is a number, or an array with no axes."""
+    return np.isscalar(element) or (isinstance(element, Array | np.ndarray) and not shape_of(element))
+
+
+def real(val: ArrayLike, /) -> Array:
+    """The real part. Every dtype is real, so this is the array itself."""
+    return to_array(val, "real")
+
+
+def imag(val: ArrayLike, /) -> Array:
+    """The imaginary part. Every dtype is real, so this is zeros."""
+    return zeros_like(to_array(val, "imag"))
+
+
+def conjugate(x: ArrayLike, /) -> Array:
+    """The complex conjugate. Every dtype is real, so this is the array itself."""
+    return to_array(x, "conjugate")

@@ -1,0 +1,146 @@
+"""Finding and counting elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracejit.numpy import logic
+from tracejit.numpy.arguments import is_sequence, require_choice, require_rank, static_shape
+from tracejit.numpy.creation import asarray, positions
+from tracejit.numpy.joining import stack
+from tracejit.numpy.operands import ArrayLike, as_bool, cast, promoted, shape_of
+from tracejit.numpy.selection import integers, take, unravel_index
+from tracejit.numpy.shapes import atleast_1d, flip, ravel
+from tracejit.numpy.updates import write
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+from tracejit.trace.tracer import full
+
+
+def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
+    """The positions of the nonzero elements: one vector for each axis.
+
+    A traced array needs `size`. The vectors are cut to it, or filled up with `fill_value`, by default 0.
+    """
+    mask = as_bool("nonzero", a)
+    require_rank("nonzero", mask, 1)
+    if size is None:
+        return tuple(map(asarray, mask.force("nonzero() without size=").nonzero()))
+    (size,) = static_shape("nonzero", (size,))
+    fills = fill_value if is_sequence(fill_value) else [0 if fill_value is None else fill_value] * mask.ndim
+    if len(fills) != mask.ndim:
+        raise located(ValueError, f"nonzero: expected 1 or {mask.ndim} fill values, but got {len(fills)}.")
+    slots = logic.where(ravel(mask), mask.cumsum() - 1, size)
+    flat = write(
+        "nonzero", "set", full(-1, (size,), dtypes.INT64), slots, positions(mask.size), True, "drop", False
+    )
+    return tuple(
+        logic.where(flat < 0, fill, found) for fill, found in zip(fills, unravel_index(flat, mask.shape))
+    )
+
+
+def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+    """`nonzero` of the flattened array, as one vector."""
+    return nonzero(ravel(a), size=size, fill_value=fill_value)[0]
+
+
+def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
+    """`nonzero`, with one row for each element found."""
+    return stack(nonzero(atleast_1d(a), size=size, fill_value=fill_value), 1)[:, : len(shape_of(a))]
+
+
+def bincount(
+    x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None
+) -> Array:
+    """How often each integer from 0 occurs, or the sum of its weights.
+
+    A traced `x` needs `length`. Values that are negative, or not below `length`, are dropped.
+    """
+    values = to_array(x, "bincount")
+    values = integers("bincount", cast(values, dtypes.UINT8) if values.dtype == dtypes.BOOL else values)
+    if values.ndim != 1 or (weights is not None and shape_of(weights) != values.shape):
+        raise located(
+            ValueError, f"bincount: expected a vector, and weights of its shape, but got {values.type}."
+        )
+    if length is None:
+        length = max(
+            minlength, int(values.force("bincount() without length=").max()) + 1 if values.size else 0, 0
+        )
+    amounts = asarray(1) if weights is None else to_array(weights, "bincount")
+    amounts = cast(amounts, dtypes.INT64) if amounts.dtype == dtypes.BOOL else amounts
+    totals = full(0, static_shape("bincount", (length,)), amounts.dtype, amounts.weak_type)
+    return write("bincount", "add", totals, values, amounts, False, "drop", False)
+
+
+def searchsorted(
+    a: ArrayLike, v: ArrayLike, side: str = "left", sorter: ArrayLike | None = None, *, method: str = "scan"
+) -> Array:
+    """Where each of `v` would go in the sorted vector `a`: before its equals, or after them if "right".
+
+    NaN counts as greatest. Every `method` is a binary search.
+    """
+    require_choice("searchsorted", "side", side, ("left", "right"))
+    require_choice("searchsorted", "method", method, ("scan", "scan_unrolled", "sort", "compare_all"))
+    table = to_array(a, "searchsorted")
+    if table.ndim != 1:
+        raise located(ValueError, f"searchsorted: expected a sorted vector, but got {table.type}.")
+    table, unordered = table if sorter is None else take(table, sorter), logic.isnan(v)
+    count = full(0, unordered.shape, dtypes.INT64)
+    for level in reversed(range(table.size.bit_length())):
+        more = count + (1 << level)
+        probe = take(table, more - 1, mode="clip")
+        before = (probe < v) | (unordered & (probe == probe)) if side == "left" else (probe <= v) | unordered
+        count = logic.where(before & (more <= table.size), more, count)
+    return count
+
+
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Array:
+    """The number of the bin that each value falls in. The edges rise or fall throughout."""
+    edges, side, method = to_array(bins, "digitize"), "left" if right else "right", method or "scan"
+    rising = searchsorted(edges, x, side, method=method)
+    if edges.size < 2:
+        return rising
+    return logic.where(
+        edges[0] > edges[-1], edges.size - searchsorted(flip(edges), x, side, method=method), rising
+    )
+
+
+def isin(
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    method: str = "auto",
+) -> Array:
+    """Whether each element is among `test_elements`. Every `method` compares all pairs."""
+    require_choice("isin", "method", method, ("auto", "compare_all", "binary_search", "sort"))
+    found = (to_array(element, "isin")[..., None] == ravel(to_array(test_elements, "isin"))).any(-1)
+    return ~found if invert else found
+
+
+def interp(
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: None = None
+) -> Array:
+    """Interpolate linearly between the points (xp, fp), whose xp rise.
+
+    Outside them the result is `left` or `right`: the end value by default, or "extrapolate".
+    """
+    if period is not None:
+        raise located(NotImplementedError, "interp: period= is not supported. Reduce x with % first.")
+    x, xp, fp = promoted("interp", x, xp, fp, floating=True)
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise located(
+            ValueError, f"interp: expected two vectors of one length, but got {xp.type} and {fp.type}."
+        )
+    upper = searchsorted(xp, x, "right").clip(1, xp.size - 1)
+    x0, x1, y0, y1 = (take(table, index, mode="clip") for table in (xp, fp) for index in (upper - 1, upper))
+    result = logic.where(x1 == x0, y1, y0 + (y1 - y0) / (x1 - x0) * (x - x0))
+    for outside, value, end in ((x < xp[0], left, 0), (x > xp[-1], right, -1)):
+        if isinstance(value, str):
+            require_choice("interp", "left and right", value, ("extrapolate",))
+        else:
+            result = logic.where(outside, fp[end] if value is None else value, result)
+    return result

@@ -1,0 +1,5 @@
+"""SciPy's functions on `Array`."""
+
+from tracejit.scipy import special
+
+__all__ = ["special"]
