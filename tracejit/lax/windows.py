@@ -75,7 +75,8 @@ def reduce_window(
 ) -> Array:
     """Combine the elements of each sliding window of one array with an element-wise `computation`.
 
-    `init_value` must be its identity, and fills the padding: "VALID", "SAME", "SAME_LOWER" or a pair for each axis.
+    `init_value` must be its identity, and fills the padding. `padding` is "VALID", "SAME", "SAME_LOWER"
+    or a pair for each axis.
     """
     name, x = "reduce_window", to_array(operand, "reduce_window")
     given = (window_dimensions, window_strides, base_dilation, window_dilation)
@@ -87,7 +88,7 @@ def reduce_window(
     ):
         raise located(
             ValueError,
-            f"{name}: expected a positive size, stride and dilation, and a padding, for each axis of {x.type}, "
+            f"{name}: expected a positive size, stride and dilation, and a padding, per axis of {x.type}, "
             f"but got {settings} and {padding}.",
         )
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations)]

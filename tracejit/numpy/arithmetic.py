@@ -24,7 +24,7 @@ from tracejit.primitives import elementwise
 from tracejit.primitives.elementwise import Operation, require_dtype, select
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.conversion import require_fit, to_array
 from tracejit.trace.dtypes import BOOL, FLOAT32, FLOAT64, FLOATING, INT8, INTEGER
 from tracejit.trace.errors import located
 
@@ -149,7 +149,7 @@ def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     return select((x < y) | (y != y), x, y)
 
 
-def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
+def clip(arr: Any = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit values to the range from `min` to `max`. Either may be None; if they cross, `max` wins."""
     x = to_array(arr, "clip")
     if x.dtype in INTEGER:  # a Python bound beyond the dtype's range limits nothing
@@ -181,6 +181,7 @@ def repeated_product(name: str, x: Array, exponent: int) -> Array:
 
 def _static_power(x: Array, exponent: Any) -> Array:
     if x.dtype not in FLOATING:
+        require_fit(abs(int(exponent)), x.dtype, "power")
         return repeated_product("power", x, int(exponent))
     if exponent == 0.5:
         return elementwise.sqrt(x)

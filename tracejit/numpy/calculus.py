@@ -59,7 +59,7 @@ def _slopes(f: Array, spacing: Any, edge_order: int) -> Array:
     if count <= edge_order or shape_of(spacing) not in ((), (count,)):
         raise located(
             ValueError,
-            f"gradient: expected more than {edge_order} points along an axis, and one step or a coordinate for "
+            f"gradient: expected more than {edge_order} points on an axis, and a step or a coordinate for "
             f"each, but got {count} points and a spacing of shape {shape_of(spacing)}.",
         )
     steps = diff(as_float("gradient", spacing)) if shape_of(spacing) else spacing

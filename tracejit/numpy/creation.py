@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.arguments import one_axis, require_choice, static_shape
+from tracejit.numpy.arithmetic import power
 from tracejit.numpy.operands import (
     ArrayLike,
     Kind,
@@ -312,7 +313,7 @@ def logspace(
     """`base` raised to `num` evenly spaced exponents."""
     start, stop, kind = _ends("logspace", start, stop, dtype)
     start = stretch("logspace", start, common_shape("logspace", [start.shape, shape_of(base)]))
-    return _along("logspace", base ** _spaced("logspace", start, stop, num, endpoint)[0], axis, kind)
+    return _along("logspace", power(base, _spaced("logspace", start, stop, num, endpoint)[0]), axis, kind)
 
 
 def geomspace(

@@ -37,7 +37,7 @@ def rounded_once(function: Unary) -> Unary:
 
 
 def with_slope(name: str, slope: Callable[[Array, Array], Array]) -> Callable[[Unary], Unary]:
-    """Make a function of one float a composite whose derivative at x, where its value is y, is `slope(x, y)`."""
+    """Make a function of one float a composite. Its derivative at x, with value y, is `slope(x, y)`."""
 
     def jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
         return tangents[0] * slope(primals[0], result)
@@ -145,8 +145,8 @@ def _sinc(x: Array) -> Array:
 arcsin = float_function("arcsin", _arcsin, "The inverse sine, from -pi/2 to pi/2.")
 arccos = float_function("arccos", _arccos, "The inverse cosine, from 0 to pi.")
 arctan = float_function("arctan", lambda x: arctan2(x, 1), "The inverse tangent, from -pi/2 to pi/2.")
-sinh = float_function("sinh", _sinh, "The hyperbolic sine.")
-cosh = float_function("cosh", _cosh, "The hyperbolic cosine.")
+sinh: Callable[[ArrayLike], Array] = float_function("sinh", _sinh, "The hyperbolic sine.")
+cosh: Callable[[ArrayLike], Array] = float_function("cosh", _cosh, "The hyperbolic cosine.")
 arcsinh = float_function("arcsinh", _arcsinh, "The inverse hyperbolic sine.")
 arccosh = float_function("arccosh", _arccosh, "The inverse hyperbolic cosine. Below 1 it is NaN.")
 arctanh = float_function("arctanh", _arctanh, "The inverse hyperbolic tangent.")

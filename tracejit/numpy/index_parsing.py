@@ -102,7 +102,7 @@ def _range(bounds: slice, size: int) -> range:
     except ConcretizationTypeError as cause:
         raise located(
             IndexError,
-            f"index: the bounds of a slice fix the result's shape, so they cannot be traced, but got {bounds}. "
+            f"index: a slice's bounds fix the result's shape, so they cannot be traced, but got {bounds}. "
             "For a traced start and a fixed length, use lax.dynamic_slice or lax.dynamic_update_slice.",
         ) from cause
     except (TypeError, ValueError) as error:

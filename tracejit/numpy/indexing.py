@@ -29,11 +29,6 @@ def _source() -> Source:
     return (trace and trace.source) or user_source()
 
 
-def check_bounds(index: Array, size: int, axis: int) -> None:
-    """Raise IndexError, now or when the compiled code runs, unless `-size <= index < size`."""
-    check_index(index, size=size, axis=axis, source=_source())
-
-
 def as_start(index: Array) -> Array:
     """Integers as int64. A uint64 too large for that stays too large for any axis."""
     if index.dtype == dtypes.UINT64:
@@ -70,7 +65,7 @@ def bounded_start(pick: Any, size: int, label: int, mode: str | None, wrap: bool
     if literal is not None and 0 <= int(literal.value) < size:
         return cast(pick, INT64), True
     if mode is None:
-        check_bounds(pick, size, label)
+        check_index(pick, size=size, axis=label, source=_source())
     return from_front(pick, size) if wrap else as_start(pick), False
 
 
@@ -181,7 +176,7 @@ def read(
     wrap: bool = True,
     name: str = "index",
 ) -> Array:
-    """`x[given]`. A bad index raises if `mode` is None, is filled for "fill" and "drop", and is clamped otherwise."""
+    """`x[given]`. A bad index raises if `mode` is None. "fill" and "drop" fill it, and the rest clamp."""
     require_choice(name, "mode", mode, MODES)
     index = parse(entries_of(given, x.shape), x.shape)
     if wrap and _is_view(index):

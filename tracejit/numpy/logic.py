@@ -61,6 +61,8 @@ def _compare_integers(name: str, primitive: Operation, x: Any, y: Any) -> Array:
 
 
 def _compare(name: str, primitive: Operation, x: Any, y: Any) -> Array:
+    if isinstance(x, Array) and (x.type.dtype in FLOATING or (type(y) is int and 0 <= y < 128)):
+        return primitive(*pair(name, x, y))
     if kind_of(name, x)[0] in BITWISE and kind_of(name, y)[0] in BITWISE:
         return _compare_integers(name, primitive, x, y)
     return primitive(*pair(name, x, y))

@@ -170,7 +170,7 @@ def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Arra
 
 
 def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> list[Array]:
-    """Coordinate arrays of the grid that some vectors span. "xy" exchanges the first two axes; "ij" does not."""
+    """The coordinates of the grid that vectors span. "xy" exchanges the first two axes; "ij" does not."""
     require_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     vectors, axes = [ravel(to_array(x, "meshgrid")) for x in xi], list(range(len(xi)))
     if indexing == "xy":

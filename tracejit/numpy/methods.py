@@ -89,8 +89,8 @@ def _view(self: Array, dtype: Any = None) -> Array:
     """The same bytes as another dtype. If its width differs, so does the length of the last axis."""
     target = self.dtype if dtype is None else dtypes.canonical(dtype, "view")
     x, bits = (
-        creation.astype(self, np.uint8) if self.dtype == bool else self,
-        dtypes.UINT8 if target == bool else target,
+        creation.astype(self, np.uint8) if self.dtype == dtypes.BOOL else self,
+        dtypes.UINT8 if target == dtypes.BOOL else target,
     )
     if x.itemsize != bits.itemsize and (not x.ndim or x.shape[-1] * x.itemsize % bits.itemsize):
         raise located(

@@ -44,7 +44,7 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
     for shape in shapes:
         if not result or shape == result:
             result = shape
-        elif shape:
+        elif shape != result[len(result) - len(shape) :]:
             extra = len(shape) - len(result)
             pairs = list(zip((1,) * extra + result, (1,) * -extra + shape))
             if any(first != second and first != 1 and second != 1 for first, second in pairs):
@@ -94,7 +94,7 @@ def stretch(name: str, x: Array, shape: Shape) -> Array:
     if own == shape:
         return x
     extra = len(shape) - len(own)
-    if extra < 0 or any(size != 1 and size != wanted for size, wanted in zip(own, shape[extra:])):
+    if extra < 0 or (own != shape[extra:] and any(size not in (1, n) for size, n in zip(own, shape[extra:]))):
         raise located(
             ValueError,
             f"{name}: cannot broadcast the shape {own} to {shape}. "
@@ -155,16 +155,30 @@ def unified(name: str, *operands: Any, floating: bool = False, borrow: bool = Fa
     return [conform(name, x, kind, shape, borrow) for x in operands]
 
 
+def _beside(number: int | float, x: Array, floating: bool) -> Array | None:
+    """A Python number with the type of `x`, if that is where the two meet and the number is ordinary."""
+    dtype = x.type.dtype
+    if dtype in FLOATING:
+        return constant(dtype.type(number), x) if -60000 < number < 60000 else None
+    if not floating and type(number) is int and 0 <= number < 128 and dtype in INTEGER:
+        return constant(dtype.type(number), x)
+    return None
+
+
 def pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
     """`unified` for two operands whose result is fresh memory. The usual cases take a short cut."""
     if isinstance(x, Array):
         if isinstance(y, Array):
-            if x.type is y.type and (not floating or x.type.dtype in FLOATING):
-                return x, y
-        elif type(y) in (float, int) and x.type.dtype in FLOATING:
-            return x, constant(float(y), x)
-    elif type(x) in (float, int) and isinstance(y, Array) and y.type.dtype in FLOATING:
-        return constant(float(x), y), y
+            first, second = x.type, y.type
+            if first.dtype is second.dtype and (not floating or first.dtype in FLOATING):
+                if first is second:
+                    return x, y
+                shape = common_shape(name, (first.shape, second.shape))
+                return stretch(name, x, shape), stretch(name, y, shape)
+        elif type(y) in (float, int) and (number := _beside(y, x, floating)) is not None:
+            return x, number
+    elif type(x) in (float, int) and isinstance(y, Array) and (number := _beside(x, y, floating)) is not None:
+        return number, y
     return unified(name, x, y, floating=floating, borrow=True)
 
 

@@ -51,7 +51,7 @@ def _pairs(role: str, given: Any, ndim: int) -> list[list[Any]]:
     if ndim and (len(pairs) not in (1, ndim) or any(len(pair) not in (1, 2) for pair in pairs)):
         raise located(
             ValueError,
-            f"pad: expected {role} to be one value, one (before, after), or {ndim} of those, but got {given}.",
+            f"pad: expected {role} to be a value, a (before, after), or {ndim} of those, but got {given}.",
         )
     return [pair * (2 // len(pair)) for pair in pairs if ndim] * (ndim if len(pairs) == 1 else 1)
 

@@ -9,7 +9,7 @@ from typing import Any
 from tracejit.numpy.arguments import refuse_out, require_choice, static_shape
 from tracejit.numpy.arithmetic import clip
 from tracejit.numpy.creation import asarray, positions
-from tracejit.numpy.indexing import MODES, as_start, bounded_start, check_bounds, filler, from_front, read
+from tracejit.numpy.indexing import MODES, as_start, bounded_start, filler, from_front, read
 from tracejit.numpy.joining import resize, stack
 from tracejit.numpy.operands import ArrayLike, cast, common_shape, place, reshaped, stretch, unified
 from tracejit.numpy.shapes import broadcast_arrays, flat_or_along, ravel
@@ -123,7 +123,7 @@ def put_along_axis(
 
 
 def put(a: ArrayLike, ind: Any, v: Any, mode: str | None = None, *, inplace: bool = True) -> Array:
-    """A copy of `a` with `v`, repeated as needed, at flat positions. A bad one is dropped, clipped or wrapped."""
+    """A copy of `a` with `v`, repeated as needed, at flat positions. By default a bad one is dropped."""
     _refuse_in_place("put", inplace)
     require_choice("put", "mode", mode, (None, "clip", "wrap"))
     x, index, values = (
@@ -150,24 +150,32 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: 
     return reshaped(write("fill_diagonal", "set", ravel(x), slice(0, stop, step), values), x.shape)
 
 
-def _limited(index: Array, size: int, axis: int, mode: str) -> Array:
+def _limited(name: str, index: Array, size: int, mode: str) -> Array:
     """int64 positions from 0 up to `size`, by NumPy's "raise", "wrap" or "clip"."""
-    if mode == "raise":  # moved so that the check, which allows -size, allows nothing below 0
-        start = as_start(index)
-        check_bounds(elementwise.select(start < 0, start - size, start), size, axis)
+    if mode == "raise":
+        known = index.force(f'{name}() with mode="raise"')
+        bad = known[(known < 0) | (known >= size)]
+        if bad.size:
+            raise located(
+                ValueError,
+                f'{name}: expected indices from 0 to {size - 1}, but got {bad[0]}. See mode="clip".',
+            )
     return as_start(_wrapped(index, size)) if mode == "wrap" else clip(as_start(index), 0, size - 1)
 
 
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
-    """For each element of `a`, the element in the same place of the choice with that number."""
+    """For each element of `a`, the element in the same place of the choice with that number.
+
+    A traced `a` needs the mode "wrap" or "clip".
+    """
     refuse_out("choose", out)
     require_choice("choose", "mode", mode, ("raise", "wrap", "clip"))
     index, *options = broadcast_arrays(integers("choose", a), *unified("choose", *choices))
-    return take_along_axis(stack(options), _limited(index, len(options), 0, mode)[None], 0, "clip")[0]
+    return take_along_axis(stack(options), _limited("choose", index, len(options), mode)[None], 0, "clip")[0]
 
 
 def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
-    """Flat positions as a position along each axis. Negative ones count from the end; bad ones are clipped."""
+    """Flat positions as a position along each axis. Negative ones count back; bad ones are clipped."""
     sizes = static_shape("unravel_index", shape)
     total = math.prod(sizes)
     flat = clip(from_front(integers("unravel_index", indices), total), 0, total - 1)
@@ -177,7 +185,7 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
 def ravel_multi_index(
     multi_index: Sequence[ArrayLike], dims: Any, mode: str = "raise", order: str = "C", *, dtype: Any = None
 ) -> Array:
-    """A position along each axis as one flat position."""
+    """A position along each axis as one flat position. Traced ones need the mode "wrap" or "clip"."""
     name, sizes = "ravel_multi_index", static_shape("ravel_multi_index", dims)
     require_choice(name, "mode", mode, ("raise", "wrap", "clip"))
     require_choice(name, "order", order, ("C", "F"))
@@ -185,5 +193,5 @@ def ravel_multi_index(
         raise located(ValueError, f"{name}: expected {len(sizes)} indices, but got {len(multi_index)}.")
     flat = asarray(0)
     for axis in range(len(sizes))[:: 1 if order == "C" else -1]:
-        flat = flat * sizes[axis] + _limited(integers(name, multi_index[axis]), sizes[axis], axis, mode)
+        flat = flat * sizes[axis] + _limited(name, integers(name, multi_index[axis]), sizes[axis], mode)
     return asarray(flat, dtype)

@@ -146,7 +146,7 @@ def average(
         if axis is None or w.shape != tuple(x.shape[n] for n in given):
             raise located(
                 ValueError,
-                f"average: expected weights with the shape of {x.type}, or of its axes {axis}, but got {w.type}.",
+                f"average: expected weights shaped like {x.type} or its axes {axis}, but got {w.type}.",
             )
         w = place(permuted(w, inverse_permutation(given)), x.shape, axes)
     total = reduce("average", "add", widened(w), axes, keepdims)
