@@ -1,7 +1,17 @@
 """A tracing JIT for Python: `jit`, `grad` and `vmap` on fused, vectorized, threaded native code."""
 
 from tracejit import dtypes, errors, lax, nn, numpy, ops, scipy
+from tracejit.api.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
+from tracejit.api.checkpoint import checkpoint, remat
+from tracejit.api.compilation import clear_caches
+from tracejit.api.compilation import run_compiled as _run_compiled
+from tracejit.api.custom import custom_jvp, custom_vjp
+from tracejit.api.explain import explain
+from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, make_ir, typeof
+from tracejit.api.jit import block_until_ready, disable_jit, jit
+from tracejit.api.vmap import vmap
 from tracejit.numpy.methods import install_methods as _install_methods
+from tracejit.primitives.calls import install_dispatcher as _install_dispatcher
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
 from tracejit.trace.tracer import is_tracer
@@ -9,5 +19,37 @@ from tracejit.trace.tracer import is_tracer
 __version__ = "0.1.0"
 
 _install_methods()
+_install_dispatcher(_run_compiled)
 
-__all__ = ["Array", "config", "dtypes", "errors", "is_tracer", "lax", "nn", "numpy", "ops", "scipy"]
+__all__ = [
+    "Array",
+    "ShapeDtypeStruct",
+    "block_until_ready",
+    "checkpoint",
+    "clear_caches",
+    "config",
+    "custom_jvp",
+    "custom_vjp",
+    "disable_jit",
+    "dtypes",
+    "errors",
+    "eval_shape",
+    "explain",
+    "grad",
+    "is_tracer",
+    "jit",
+    "jvp",
+    "lax",
+    "linear_transpose",
+    "linearize",
+    "make_ir",
+    "nn",
+    "numpy",
+    "ops",
+    "remat",
+    "scipy",
+    "typeof",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

@@ -17,6 +17,8 @@ from tracejit.lax.arithmetic import (
     select_n,
     stop_gradient,
 )
+from tracejit.lax.control_flow import cond, fori_loop, scan, switch, while_loop
+from tracejit.lax.control_flow import map_rows as map
 from tracejit.lax.gamma import digamma, lgamma
 from tracejit.lax.layout import (
     broadcast,
@@ -60,6 +62,12 @@ from tracejit.numpy.shapes import broadcast_shapes
 
 # fmt: off
 __all__ = [
+    "cond",
+    "fori_loop",
+    "map",
+    "scan",
+    "switch",
+    "while_loop",
     "Precision", "abs", "add", "bitcast_convert_type", "broadcast", "broadcast_in_dim", "broadcast_shapes",
     "broadcasted_iota", "clamp", "concatenate", "convert_element_type", "cos", "cumlogsumexp", "cummax",
     "cummin", "cumprod", "cumsum", "digamma", "div", "dot", "dot_general", "dynamic_index_in_dim",

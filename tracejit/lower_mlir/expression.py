@@ -165,7 +165,7 @@ def node(
             axes = axes | arg.axes if axes else arg.axes
     if op == "axis":
         axes = frozenset((made,))
-    elif op == "reduce":
+    elif op in ("reduce", "product"):
         axes = axes.difference(made.attribute[1])
     made.axes = axes
     return made

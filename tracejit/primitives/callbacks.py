@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from tracejit.primitives.calls import Multiple, require_types
-from tracejit.primitives.control import PREDICATE
+from tracejit.trace import dtypes
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import CALLS_PYTHON
 from tracejit.trace.types import ArrayType
 
 HostFunction = Callable[..., Sequence[np.ndarray]]
+
+PREDICATE = ArrayType((), dtypes.BOOL)
 
 
 def _callback_type(

@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.primitives.callbacks import PREDICATE, Raiser, callback
 from tracejit.primitives.calls import Multiple, dispatch, require_types
+from tracejit.primitives.indexing import gather, scatter
+from tracejit.primitives.views import reshape, static_slice
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.interpreter import run_reference
@@ -17,7 +20,7 @@ from tracejit.trace.program import Program
 from tracejit.trace.tracer import stage
 from tracejit.trace.types import ArrayType
 
-PREDICATE, COUNTER = ArrayType((), dtypes.BOOL), ArrayType((), dtypes.INT64)
+COUNTER = ArrayType((), dtypes.INT64)
 
 
 def _compile_and_run(primitive: Multiple, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
@@ -91,3 +94,30 @@ def _cond_reference(index: np.ndarray, *args: np.ndarray, branches: tuple[Progra
 
 cond = _control("cond", _cond_type, _cond_reference)
 """cond(index, *operands) runs `branches[index]`. The index must be in range."""
+
+
+SMALL_ARRAY = 64
+MIN_LANES = 4
+
+
+def is_small(program: Program) -> bool:
+    """Whether every step works on a few numbers, so that vectors are better filled with lanes of `vmap`."""
+    for step in program.all_equations():
+        if step.primitive is callback and not isinstance(step.params["function"], Raiser):
+            return False
+        if step.primitive is scatter:
+            touched = step.inputs[1:]
+        elif step.primitive.multiple or step.primitive is reshape:
+            continue
+        elif step.primitive in (gather, static_slice):
+            touched = step.outputs
+        else:
+            touched = step.inputs + step.outputs
+        if any(x.type.size > SMALL_ARRAY for x in touched):
+            return False
+    return True
+
+
+def runs_in_lanes(body: Program, carries: int, length: int, **params: Any) -> bool:
+    """Whether a `scan` runs several of its steps at once."""
+    return carries == 0 and length >= MIN_LANES and is_small(body)

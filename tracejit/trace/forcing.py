@@ -89,7 +89,8 @@ class _Forcing:
     def _input(self, variable: Var) -> _Value:
         known = self.trace.known.get(variable)
         if known is None:
-            raise _Abstract(f"{self.trace.labels.get(variable, 'an argument')} of {self.trace.name}")
+            described = self.trace.describe_input(self.trace.inputs.index(variable))
+            raise _Abstract(f"{described} of {self.trace.name}")
         outer = _resolve(known.value)
         return _Value(outer.array, outer.differentiated or known.differentiated)
 

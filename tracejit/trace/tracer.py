@@ -75,14 +75,14 @@ class Trace:
         self.source: Source | None = self.parent.source if self.parent else None
         """Set by a rewrite, so that new equations keep the line of the one they replace."""
         self.inputs: list[Var] = []
-        self.labels: dict[Var, str] = {}
+        self.describe_input: Callable[[int], str] = lambda number: "an argument"
         self.captures: list[Var] = []
         self.known: dict[Var, Known] = {}
         self.equations: list[Equation] = []
         self.active = False
         self.forcing: Any = None
         self._captured: dict[Any, Var] = {}
-        self._copies: dict[int, Concrete] = {}
+        self._copies: dict[int, Concrete] = self.parent._copies if self.parent else {}
 
     def __enter__(self) -> Trace:
         self._token, self.active = current_trace.set(self), True
@@ -94,13 +94,9 @@ class Trace:
         self.active, self.forcing, self.parent = False, None, None
         self.known, self._captured, self._copies = {}, {}, {}
 
-    def add_input(
-        self, type: ArrayType, weak: bool = False, label: str = "", known: Known | None = None
-    ) -> Tracer:
+    def add_input(self, type: ArrayType, weak: bool = False, known: Known | None = None) -> Tracer:
         variable = Var(type)
         self.inputs.append(variable)
-        if label:
-            self.labels[variable] = label
         if known:
             self.known[variable] = known
         return Tracer(self, variable, weak)

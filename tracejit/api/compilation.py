@@ -1,0 +1,104 @@
+"""From a Program to a function that Python can call, compiling each Program once."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.runtime import native
+from tracejit.runtime.buffers import POOLED_BYTES, Block, MemoryView, pool
+from tracejit.runtime.executable import Executable
+from tracejit.runtime.target import Target, current_target
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.program import Program
+from tracejit.trace.tracer import outside_trace
+from tracejit.transforms.flags import clear_rewrites
+from tracejit.transforms.simplify import simplify
+
+Invoke = Callable[..., tuple[Array, ...] | None]
+
+caches: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Objects with a `clear` method, for `clear_caches`."""
+
+
+def reusable(program: Program, donated: Sequence[int]) -> tuple[int, ...]:
+    """The donated arguments that are large enough to have memory of their own."""
+    return tuple(number for number in donated if program.inputs[number].type.nbytes >= POOLED_BYTES)
+
+
+@functools.lru_cache(maxsize=256)
+def _executable(program: Program, target: Target, donated: tuple[int, ...]) -> Executable:
+    from tracejit.lower_mlir.pipeline import compile_program
+
+    with native.compile_lock, outside_trace():
+        return compile_program(simplify(program), target, donated)
+
+
+def pinned(x: Array) -> Concrete:
+    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weak_type)).pin()
+
+
+def bind(program: Program, weak_inputs: Sequence[bool | None], weak_outputs: Sequence[bool], donated: Sequence[int] = ()) -> Invoke:
+    """The compiled Program, as a function of pinned arrays. It returns None for arguments of other types."""
+    overwritten = reusable(program, donated)
+    executable = _executable(program, current_target(), overwritten)
+    invoke = executable.bind(Concrete, list(zip(program.input_types, weak_inputs)), list(zip(program.output_types, weak_outputs)))
+    return functools.partial(_donating, invoke, donated, overwritten) if donated else invoke
+
+
+def _donating(invoke: Invoke, donated: Sequence[int], overwritten: Sequence[int], *args: Any) -> tuple[Array, ...] | None:
+    if not all(isinstance(x, Concrete) and x.address is not None for x in args):
+        return None
+    given = list(args)
+    for number in overwritten:
+        if not _is_exclusive(args[number]) or sum(x is args[number] for x in args) > 1:
+            given[number] = _pooled_copy(args[number])
+    results: tuple[Array, ...] | None = ()
+    try:
+        results = invoke(*given)
+        return results
+    finally:  # even after an error, since they may be half overwritten
+        for number in donated if results is not None else ():
+            args[number].delete()
+
+
+def _is_exclusive(x: Concrete) -> bool:
+    """Whether no other array and no NumPy view can see this array's memory."""
+    if not isinstance(x.owner, Block):
+        return False
+    x.host = None
+    return sys.getrefcount(x.owner) == 2
+
+
+def _pooled_copy(x: Concrete) -> Concrete:
+    copy = x.with_weak_type(x.weak_type)
+    copy.host, (copy.owner, copy.address) = None, pool.take(x.nbytes)
+    source = np.asarray(MemoryView(x.owner, x.address or 0, x.nbytes))
+    copy.owner.memory[: x.nbytes] = source
+    return copy
+
+
+@functools.lru_cache(maxsize=256)
+def _bound(program: Program, target: Target) -> Invoke:
+    return bind(program, [None] * len(program.inputs), [False] * len(program.outputs))
+
+
+def run_compiled(program: Program, operands: Sequence[Array]) -> list[Array]:
+    results = _bound(program, current_target())(*map(pinned, operands))
+    assert results is not None
+    return list(results)
+
+
+def clear_caches() -> None:
+    """Forget every trace and all compiled code, and free the pooled memory."""
+    for cache in list(caches):
+        cache.clear()
+    _bound.cache_clear()
+    _executable.cache_clear()
+    clear_rewrites()
+    pool.clear()

@@ -1,0 +1,220 @@
+"""Functions with derivative rules of their own."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.api.rules import TracedRule, apply_custom
+from tracejit.api.tracing import (
+    Function,
+    Spec,
+    Traced,
+    argument_numbers,
+    flatten_arrays,
+    name_of,
+    positional_names,
+    spec_of,
+    trace_function,
+    with_weakness,
+    wraps,
+)
+from tracejit.primitives import calls
+from tracejit.primitives.elementwise import convert
+from tracejit.trace import pytree
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.tracer import Known, current_trace, zeros
+from tracejit.trace.types import ArrayType
+from tracejit.transforms.flags import cut, flagged, merge
+from tracejit.transforms.jvp import is_float
+
+
+class _Call:
+    """One call of a custom function, with its arguments divided and its body traced."""
+
+    def __init__(self, owner: _Custom, args: Sequence[Any]) -> None:
+        self.name, self.source = name_of(owner.fun), user_source()
+        self.is_fixed = [n in owner.nondiff or n - len(args) in owner.nondiff for n in range(len(args))]
+        self.fixed = flagged(args, self.is_fixed)
+        moving = tuple(x for x, fixed in zip(args, self.is_fixed) if not fixed)
+        self.operands, self.structure = flatten_arrays(moving, self.name, "args", "List it in nondiff_argnums.")
+        self.specs = list(map(spec_of, self.operands))
+        known = [Known(x) for x in self.operands]
+        self.body = trace_function(self.name, lambda *leaves: owner.fun(*self.all_arguments(leaves)), self.specs, known=known)
+
+    def all_arguments(self, leaves: Sequence[Array]) -> list[Any]:
+        return merge(self.is_fixed, self.fixed, pytree.unflatten(self.structure, leaves))
+
+    def conform(self, tree: Any, structure: PyTreeDef, expected: Sequence[ArrayType], what: str, rule: Function, floats: bool) -> list[Array]:
+        """The leaves of a rule's result, checked. With `floats`, only those; and there None means zeros."""
+        code = getattr(rule, "__code__", None)
+        source = Source(code.co_filename, code.co_firstlineno) if code else self.source
+        try:
+            leaves = pytree.broadcast_prefix(tree, structure) if floats else structure.flatten_up_to(tree)
+            fits = len(pytree.flatten(tree)[0]) == sum(leaf is not None for leaf in leaves)
+        except ValueError:
+            fits = False
+        if not fits:
+            problem = pytree.describe_difference(structure, pytree.flatten(tree)[1], what)
+            raise located(TypeError, f"{self.name}: in its rule {name_of(rule)}, {problem}.", source)
+        results = []
+        for number, (leaf, type) in enumerate(zip(leaves, expected)):
+            if floats and not is_float(type):
+                continue
+            x = zeros(type) if floats and leaf is None else to_array(leaf, self.name)
+            if x.shape != type.shape or (x.dtype != type.dtype and not x.weak_type and not (is_float(x) and is_float(type))):
+                path = what + pytree.leaf_paths(structure)[number]
+                raise located(TypeError, f"{self.name}: in its rule {name_of(rule)}, {path} should be {type}, but is {x.type}.", source)
+            results.append(x if x.type is type else convert(x, dtype=type.dtype))
+        return results
+
+    def pair(self, result: Any, rule: Function, parts: str) -> Sequence[Any]:
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise located(TypeError, f"{self.name}: its rule {name_of(rule)} must return a pair {parts}, but returned {result!r}.", self.source)
+        return result
+
+    def results(self, tree: Any, what: str, rule: Function, floats: bool = False) -> list[Array]:
+        return self.conform(tree, self.body.structure, self.body.program.output_types, what, rule, floats)
+
+
+def _with_zeros(specs: Sequence[Spec], floats: Sequence[Array]) -> list[Array]:
+    given = merge([is_float(type) for type, _ in specs], floats)
+    return with_weakness([zeros(type) if x is None else x for x, (type, _) in zip(given, specs)], [weak for _, weak in specs])
+
+
+def _floats(specs: Sequence[Spec]) -> list[Spec]:
+    return [spec for spec in specs if is_float(spec[0])]
+
+
+class _Custom:
+    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()) -> None:
+        kind = type(self).__name__
+        wraps(fun, kind)(self)
+        self.fun = fun
+        self.rules: tuple[Function, ...] = ()
+        self.nondiff = set(argument_numbers(nondiff_argnums, kind, "nondiff_argnums"))
+        for name in [nondiff_argnames] if isinstance(nondiff_argnames, str) else nondiff_argnames:
+            if name not in positional_names(fun):
+                raise located(ValueError, f"{kind}: {name_of(fun)} has no positional argument {name!r}.")
+            self.nondiff.add(positional_names(fun).index(name))
+
+    def user_functions(self) -> tuple[Function, ...]:
+        return self.fun, *self.rules
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature | None:
+        try:
+            return inspect.signature(self.fun)
+        except (TypeError, ValueError):
+            return None
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        if self._signature is not None:
+            bound = self._signature.bind(*args, **kwargs)
+            passed = set(bound.arguments) | set(kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, {name: x for name, x in bound.kwargs.items() if name in passed}
+        if kwargs:
+            raise located(TypeError, f"{name_of(self.fun)}: a custom rule cannot be given the keyword-only arguments {list(kwargs)}.")
+        return args
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.rules:
+            kind = type(self).__name__
+            raise located(AttributeError, f"{name_of(self.fun)} is a {kind} with no rule. Give it one with .def{kind[-3:]}.")
+        if current_trace.get() is None:
+            return self.fun(*args, **kwargs)
+        call, rules = _Call(self, self._positional(args, kwargs)), self.rules
+
+        def rule(*leaves: Array) -> list[Array]:
+            return self._apply_rule(call, *cut(leaves, len(call.specs)), *rules)
+
+        def trace_rule() -> Traced:
+            return trace_function(f"the derivative rule of {call.name}", rule, call.specs + _floats(call.specs))
+
+        signature = (call.structure, tuple(call.specs), tuple(map(id, call.fixed)))
+        return call.body.results(apply_custom(self, call.name, signature, call.body, trace_rule, call.operands))
+
+    def _apply_rule(self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function) -> list[Array]:
+        """The results, and then the tangents of those that are floats."""
+        raise NotImplementedError
+
+
+class custom_jvp(_Custom):
+    """Decorate a function to give it a forward-mode rule, from which reverse mode follows.
+
+    The rule is traced when the function is called under a transform, so it sees abstract values,
+    and its closure as it is then. It may call the function itself.
+    """
+
+    def defjvp(self, jvp: Function) -> Function:
+        """Set the rule: `jvp(*nondiff_args, primals, tangents)` returns (result, its tangent)."""
+        self.rules = (jvp,)
+        return jvp
+
+    def defjvps(self, *jvps: Function | None) -> None:
+        """Set a rule for each argument: `jvp(tangent, result, *primals)` is its term, and None is no term."""
+        if self.nondiff:
+            raise located(TypeError, "defjvps cannot be used with nondiff_argnums. Use defjvp.")
+
+        def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+            result = self(*primals)
+            terms = [pytree.flatten(rule(t, result, *primals))[0] for rule, t in zip(jvps, tangents) if rule]
+            total = [functools.reduce(lambda x, y: x + y, group) for group in zip(*terms)]
+            return result, pytree.unflatten(pytree.flatten(result)[1], total) if terms else None
+
+        self.rules = (jvp,)
+
+    def _apply_rule(self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function) -> list[Array]:
+        (rule,) = rules
+        trees = [pytree.unflatten(call.structure, leaves) for leaves in (primals, _with_zeros(call.specs, tangents))]
+        result, tangent = call.pair(rule(*call.fixed, *trees), rule, "(result, tangent)")
+        return call.results(result, "the result", rule) + call.results(tangent, "the tangent", rule, floats=True)
+
+
+class custom_vjp(_Custom):
+    """Decorate a function to give it a reverse-mode rule. It then has no forward mode.
+
+    The rules are traced when the function is called under a transform, so they see abstract
+    values, and their closures as they are then. They may call the function itself.
+    """
+
+    def defvjp(self, fwd: Function, bwd: Function) -> None:
+        """Set the rules. `fwd(*args)` returns (result, residuals).
+
+        `bwd(*nondiff_args, residuals, cotangent)` returns a tuple with the cotangent of each
+        other argument, in which None means zeros.
+        """
+        self.rules = (fwd, bwd)
+
+    def _apply_rule(self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function) -> list[Array]:
+        forward, backward = rules
+        result, residuals = call.pair(forward(*call.all_arguments(primals)), forward, "(result, residuals)")
+        specs = list(zip(call.body.program.output_types, call.body.weak))
+
+        def pull_back(*floats: Array) -> list[Array]:
+            cotangents = backward(*call.fixed, residuals, pytree.unflatten(call.body.structure, _with_zeros(specs, floats)))
+            cotangents = tuple(cotangents) if isinstance(cotangents, list) else cotangents
+            return call.conform(cotangents, call.structure, [x.type for x in primals], "the tuple of cotangents", backward, True)
+
+        results = call.results(result, "the result", forward)
+        # The residuals reach the backward rule through its closure, and so become what it captures.
+        traced = trace_function(f"the backward rule of {call.name}", pull_back, _floats(specs))
+        return results + calls.custom_linear(
+            *traced.captured,
+            *tangents,
+            name=call.name,
+            source=call.source,
+            backward=TracedRule(call.name, traced.program),
+            residuals=len(traced.captured),
+            results=tuple(type for type, _ in _floats(specs)),
+        )

@@ -1,0 +1,99 @@
+"""Looking at what a function would do, without running it."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.jit import Arguments, Jitted, jitted_functions
+from tracejit.api.tracing import Function, Traced, argument_numbers, spec_of, wraps
+from tracejit.trace import dtypes, pytree
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+from tracejit.trace.program import Program
+from tracejit.trace.tracer import full
+from tracejit.trace.types import ArrayType, Shape
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class ShapeDtypeStruct:
+    """A shape and a dtype, to stand for an array where no data is needed."""
+
+    shape: Shape
+    dtype: np.dtype
+    weak_type: bool
+
+    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: bool = False) -> None:
+        sizes = tuple(map(operator.index, shape))
+        if min(sizes, default=0) < 0:
+            raise located(ValueError, f"ShapeDtypeStruct: sizes cannot be negative, but got {sizes}.")
+        given = dtypes.canonical(dtype, "ShapeDtypeStruct")
+        weak = weak_type and given in (dtypes.FLOAT64, dtypes.INT64)
+        vars(self).update(shape=sizes, dtype=given, weak_type=weak)
+
+    @property
+    def type(self) -> ArrayType:
+        return ArrayType(self.shape, self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    def __repr__(self) -> str:
+        weak = ", weak_type=True" if self.weak_type else ""
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name(self.dtype)}{weak})"
+
+
+def typeof(x: Any) -> ShapeDtypeStruct:
+    """The shape, dtype and weakness that an array or a number has under a transform."""
+    if isinstance(x, ShapeDtypeStruct):
+        return x
+    if isinstance(x, np.ndarray):
+        return ShapeDtypeStruct(x.shape, x.dtype)
+    array = to_array(x, "typeof")
+    return ShapeDtypeStruct(array.shape, array.dtype, weak_type=array.weak_type)
+
+
+def stand_in(x: Any) -> Any:
+    """An array that takes no memory, for a leaf of which only the type matters."""
+    if isinstance(x, ShapeDtypeStruct | np.ndarray):
+        type = typeof(x)
+        return full(np.zeros((), type.dtype)[()], type.shape, type.dtype, type.weak_type)
+    return x
+
+
+def trace_abstractly(function: Function, args: Sequence[Any], kwargs: dict[str, Any], static: Iterable[int] = ()) -> tuple[Traced, list[int]]:
+    """Trace a function as `jit` would, with its own options if it is jitted. Also gives the donated inputs."""
+    known = jitted_functions.get(function) if hasattr(function, "clear_cache") else None
+    state = (known and known()) or Jitted(function)
+    state = Jitted(state.function, state.static.union(static), state.donated)
+    given = state.flatten(args, kwargs)
+    arguments = Arguments(list(map(stand_in, given.leaves)), given.structure, given.static)
+    traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))))
+    return traced, state.donated_inputs(arguments, traced)
+
+
+def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Function:
+    """A function that takes `fun`'s arguments and returns the Program that it traces to. Print it."""
+    static = argument_numbers(static_argnums, "make_ir", "static_argnums")
+
+    @wraps(fun, "make_ir")
+    def traced(*args: Any, **kwargs: Any) -> Program:
+        return trace_abstractly(fun, args, kwargs, static)[0].program
+
+    return traced
+
+
+def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
+    """The result of `fun` with a ShapeDtypeStruct for each array. Arguments may be those too."""
+    traced = trace_abstractly(fun, args, kwargs)[0]
+    types = zip(traced.program.output_types, traced.weak)
+    return pytree.unflatten(traced.structure, [ShapeDtypeStruct(t.shape, t.dtype, weak_type=weak) for t, weak in types])

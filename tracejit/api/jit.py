@@ -1,0 +1,214 @@
+"""`jit`: trace once for each signature, compile, and call."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from tracejit.api import compilation
+from tracejit.api.compilation import Invoke, pinned
+from tracejit.api.fastpath import MISS, FastPath, static_key, write_fast_path
+from tracejit.api.guards import Guards, find_guards
+from tracejit.api.tracing import (
+    Function,
+    Spec,
+    Traced,
+    argument_numbers,
+    as_arrays,
+    describe_argument,
+    name_of,
+    positional_names,
+    spec_of,
+    trace_function,
+    wraps,
+)
+from tracejit.primitives import calls
+from tracejit.runtime.settings import config
+from tracejit.trace import pytree
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.tracer import current_trace, is_tracer
+
+_SIGNATURES = 512
+"""How many traces one function keeps."""
+
+jitted_functions: weakref.WeakKeyDictionary[Function, weakref.ref[Jitted]] = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass
+class Arguments:
+    leaves: list[Any]
+    structure: PyTreeDef
+    """Of (args, kwargs), with None in place of each static argument."""
+    static: dict[int | str, Any]
+
+
+@dataclasses.dataclass
+class _Entry:
+    traced: Traced
+    guards: Guards
+    invoke: Invoke | None = None
+    fast_path: FastPath | None = None
+
+
+def _selection(function: Function, numbers: Any, names: str | Iterable[str] | None, option: str) -> frozenset[int | str]:
+    """Chosen arguments, each by position and by name, since a caller may pass it either way."""
+    positions = argument_numbers(numbers, "jit", f"{option}_argnums")
+    keywords = [names] if isinstance(names, str) else list(names or ())
+    if not positions and not keywords:
+        return frozenset()
+    known, code = positional_names(function), getattr(function, "__code__", None)
+    if code and not hasattr(function, "__wrapped__"):
+        open_positions, open_names = code.co_flags & 0x04, code.co_flags & 0x08
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        unknown: list[Any] = [n for n in positions if not open_positions and not -len(known) <= n < code.co_argcount]
+        unknown += [name for name in keywords if not open_names and name not in parameters]
+        if unknown:
+            raise located(ValueError, f"jit: {name_of(function)} has no argument {unknown[0]!r} to make {option}. It takes {parameters}.")
+    pairs = [pair for pair in enumerate(known) if pair[0] in positions or pair[1] in keywords]
+    return frozenset([*positions, *keywords, *(x for pair in pairs for x in pair)])
+
+
+class Jitted:
+    """The state of one jitted function."""
+
+    def __init__(self, function: Function, static: frozenset[int | str] = frozenset(), donated: frozenset[int | str] = frozenset()) -> None:
+        self.function, self.static, self.donated = function, static, donated
+        self.name = f"jit({name_of(function)})"
+        self.entries: dict[Hashable, _Entry] = {}
+        self.clear()
+        compilation.caches.add(self)
+
+    def clear(self) -> None:
+        self.entries.clear()
+        self.fast_path: FastPath = lambda args, kwargs: MISS
+
+    def flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        static: dict[int | str, Any] = {}
+        if self.static:
+            static.update((n, x) for n, x in enumerate(args) if n in self.static or n - len(args) in self.static)
+            static.update((name, kwargs[name]) for name in sorted(kwargs) if name in self.static)
+            args = [None if n in static else x for n, x in enumerate(args)]
+            kwargs = {name: None if name in static else x for name, x in kwargs.items()}
+        return Arguments(*pytree.flatten((tuple(args), kwargs)), static)
+
+    def arrays(self, arguments: Arguments, borrow: bool = False) -> list[Array]:
+        describe = functools.partial(describe_argument, self.function, arguments.structure)
+        advice = "Mark it static with static_argnums or static_argnames."
+        return as_arrays(arguments.leaves, self.name, describe, advice, borrow=borrow)
+
+    def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
+        def call(*leaves: Array) -> Any:
+            args, kwargs = pytree.unflatten(arguments.structure, leaves)
+            static = arguments.static
+            return self.function(*[static.get(n, x) for n, x in enumerate(args)], **{k: static.get(k, x) for k, x in kwargs.items()})
+
+        return trace_function(self.name, call, specs, functools.partial(describe_argument, self.function, arguments.structure))
+
+    def donated_inputs(self, arguments: Arguments, traced: Traced) -> list[int]:
+        if not self.donated:
+            return []
+        count = arguments.structure.child(0).num_children
+        chosen = {*self.donated, *(n + count for n in self.donated if isinstance(n, int) and n < 0)}
+        return [len(traced.captured) + n for n, path in enumerate(arguments.structure.paths()) if path[1] in chosen]
+
+    def _static_keys(self, arguments: Arguments) -> Hashable:
+        keys = tuple((place, static_key(value)) for place, value in arguments.static.items())
+        for place, key in keys:
+            try:
+                hash(key)
+            except TypeError:
+                raise located(
+                    TypeError,
+                    f"{self.name}: the static argument {place!r} is a {type(arguments.static[place]).__name__}, which is not "
+                    "hashable. Use a tuple or a frozen dataclass, or pass an array as an ordinary argument.",
+                ) from None
+        return keys
+
+    def _entry(self, arguments: Arguments, arrays: Sequence[Array]) -> _Entry:
+        specs = tuple(map(spec_of, arrays))
+        key = (arguments.structure, specs, self._static_keys(arguments), *config.values().values())
+        entry = self.entries.get(key)
+        if entry is not None and entry.guards.hold():
+            return entry
+        traced = self.trace(arguments, specs)
+        containers = pytree.unflatten(arguments.structure, [None] * len(arrays))
+        entry = _Entry(traced, find_guards(self.function, *arguments.static.values(), containers))
+        if not any(map(is_tracer, traced.captured)):
+            if len(self.entries) >= _SIGNATURES:
+                self.entries.pop(next(iter(self.entries)), None)
+            self.entries[key] = entry
+        return entry
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if config.disable_jit:
+            return self.function(*args, **kwargs)
+        arguments = self.flatten(args, kwargs)
+        arrays = self.arrays(arguments, borrow=True)
+        entry = self._entry(arguments, arrays)
+        traced = entry.traced
+        if current_trace.get() is not None:
+            name = name_of(self.function)
+            return traced.results(calls.call(*traced.captured, *arrays, name=name, body=traced.program, compiled=True))
+        operands = list(map(pinned, [*traced.captured, *arrays]))
+        if entry.invoke is None:
+            weak = [x.weak_type for x in operands]
+            entry.invoke = compilation.bind(traced.program, weak, traced.weak, self.donated_inputs(arguments, traced))
+        else:  # a second call suggests that there will be many
+            if entry.fast_path is None or entry.fast_path is self.fast_path:
+                entry.fast_path = write_fast_path(arguments.structure, arguments.static, entry.guards, entry.invoke, traced.captured, traced.structure)
+            self.fast_path = entry.fast_path
+        return pytree.unflatten(traced.structure, entry.invoke(*operands))  # type: ignore[arg-type]
+
+
+def jit(
+    fun: Function | None = None,
+    /,
+    *,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+    keep_unused: bool = False,
+    inline: bool = False,
+) -> Any:
+    """Compile a function to native code, once for each combination of shapes and dtypes.
+
+    Static arguments are ordinary Python values, which must be hashable; each new value compiles
+    again. A donated argument's memory may be reused for a result, and the array cannot be used
+    afterwards. Rebinding a global or closure variable that the function reads makes it trace
+    again. `keep_unused` and `inline` change nothing: nested calls are always inlined.
+    Without `fun`, this returns a decorator.
+    """
+    if fun is None:
+        options = {"static_argnums": static_argnums, "static_argnames": static_argnames}
+        return functools.partial(jit, donate_argnums=donate_argnums, donate_argnames=donate_argnames, **options)
+
+    @wraps(fun, "jit")
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        result = state.fast_path(args, kwargs)
+        return state.call(args, kwargs) if result is MISS else result
+
+    static = _selection(fun, static_argnums, static_argnames, "static")
+    donated = _selection(fun, donate_argnums, donate_argnames, "donate")
+    if static & donated:
+        raise located(ValueError, f"jit: an argument cannot be both static and donated, but {set(static & donated)} is.")
+    state = Jitted(fun, static, donated)
+    jitted_functions[jitted] = weakref.ref(state)
+    jitted.clear_cache = state.clear  # type: ignore[attr-defined]
+    return jitted
+
+
+def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
+    """Inside this `with` block nothing compiles: jitted functions run as plain Python, on NumPy."""
+    return config.override(disable_jit=disable)
+
+
+def block_until_ready(x: Any) -> Any:
+    """Return `x` once its arrays are computed. On the CPU they always are."""
+    return x

@@ -1,0 +1,131 @@
+"""Tracing a user's derivative rule at the moment that its function is called.
+
+The rule then sees its closure as it is at the call, and what it captures becomes operands. A rule
+usually calls its own function. Such a call refers to the rule that is being traced, which ends the
+recursion. Any other custom call that is nested too deeply is traced only if it is differentiated.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from tracejit.api.tracing import Traced, capture_key
+from tracejit.primitives import calls
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.errors import located
+from tracejit.trace.interpreter import evaluate
+from tracejit.trace.program import Program
+from tracejit.trace.tracer import stage
+
+_MAX_NESTING = 3
+
+
+class TracedRule(calls.Rule):
+    """A rule's Program, or the error that tracing it raised. The Program may refer to this rule."""
+
+    _comparing = threading.local()
+
+    def __init__(self, name: str, result: Program | Exception | Callable[[], Program] | None = None) -> None:
+        self.name, self.result = name, result
+
+    def program(self) -> Program:
+        if callable(self.result):
+            self.result = self.result()
+        if self.result is None:
+            raise located(TypeError, f"{self.name}: its derivative rule differentiates the function itself, without end.")
+        if isinstance(self.result, Exception):
+            raise self.result
+        return self.result
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or not isinstance(other, TracedRule) or not isinstance(self.result, Program):
+            return self is other
+        # Two rules that refer to themselves are equal if they are so on the assumption that they are.
+        assumed, pair = vars(self._comparing), f"{id(self)} {id(other)}"
+        if pair in assumed:
+            return True
+        assumed[pair] = True
+        try:
+            return self.result == other.result
+        finally:
+            del assumed[pair]
+
+
+@dataclasses.dataclass
+class _Tracing:
+    owner: object
+    signature: Hashable
+    rule: TracedRule
+    captured: list[Array]
+    recursive: bool = False
+
+
+_stack: ContextVar[tuple[_Tracing, ...]] = ContextVar("tracejit_rules", default=())
+
+
+def _position(x: Array, captured: Sequence[Array]) -> int | None:
+    """Where a value is among the captured ones. Data is matched by value, since each trace makes its own."""
+    for position, y in enumerate(captured):
+        if capture_key(x) == capture_key(y):
+            return position
+    for position, y in enumerate(captured):
+        if isinstance(x, Concrete) and isinstance(y, Concrete) and x.type is y.type and x.to_numpy().tobytes() == y.to_numpy().tobytes():
+            return position
+    return None
+
+
+def _union(captured: Sequence[Array], more: Sequence[Array]) -> list[Array]:
+    united = list(captured)
+    for x in more:
+        united += [x] if _position(x, united) is None else []
+    return united
+
+
+def _closed_over(name: str, traced: Traced, captured: Sequence[Array]) -> Program:
+    """The traced Program, taking `captured` in place of its own captured values."""
+    positions: list[Any] = [_position(x, captured) for x in traced.captured]
+    if None in positions:
+        raise located(TypeError, f"{name}: at this order of derivative its rule uses an array from its closure that the function does not. Pass it as an argument.")
+    if positions == list(range(len(captured))):
+        return traced.program
+    types = [x.type for x in captured] + traced.program.input_types[len(positions) :]
+    return stage(lambda *args: evaluate(traced.program, [*(args[n] for n in positions), *args[len(captured) :]]), types)
+
+
+def apply_custom(owner: object, name: str, signature: Hashable, body: Traced, trace_rule: Callable[[], Traced], operands: Sequence[Array]) -> list[Array]:
+    """Record a call of `body` whose derivative is the rule that `trace_rule` traces."""
+    stack = _stack.get()
+    same = [frame for frame in stack if frame.owner is owner]
+    for frame in same:
+        if frame.signature == signature and len(_union(frame.captured, body.captured)) == len(frame.captured):
+            frame.recursive, rule, captured = True, frame.rule, frame.captured
+            break
+    else:
+        if same or len(stack) >= _MAX_NESTING:
+            captured = _union(body.captured, [x for frame in stack for x in frame.captured])
+            rule = TracedRule(name, lambda: _closed_over(name, trace_rule(), captured))
+        else:
+            rule, captured = _trace_now(_Tracing(owner, signature, TracedRule(name), body.captured), trace_rule)
+    return calls.custom_jvp(*captured, *operands, name=name, body=_closed_over(name, body, captured), rule=rule, captured=len(captured))
+
+
+def _trace_now(frame: _Tracing, trace_rule: Callable[[], Traced]) -> tuple[TracedRule, list[Array]]:
+    token = _stack.set((*_stack.get(), frame))
+    try:
+        traced = trace_rule()
+        known, frame.captured = len(frame.captured), _union(frame.captured, traced.captured)
+        if frame.recursive and len(frame.captured) > known:  # its calls of itself must pass these on too
+            traced = trace_rule()
+        frame.rule.result = _closed_over(frame.rule.name, traced, frame.captured)
+    except Exception as error:
+        frame.rule.result = error
+    finally:
+        _stack.reset(token)
+    return frame.rule, frame.captured

@@ -1,0 +1,135 @@
+"""Tracing a user's function, whose arguments and results are pytrees."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracejit.trace import pytree
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import scalar_type, to_array
+from tracejit.trace.errors import located
+from tracejit.trace.program import Program, Var
+from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.tracer import Known, Trace, Tracer
+from tracejit.trace.types import ArrayType
+
+Function = Callable[..., Any]
+Wrapper = TypeVar("Wrapper", bound=Function)
+Spec = tuple[ArrayType, bool]
+"""A type, and whether the value is weak."""
+
+
+@dataclasses.dataclass
+class Traced:
+    program: Program
+    """It takes the captured values, and then the leaves of the arguments."""
+    captured: list[Array]
+    structure: PyTreeDef
+    weak: list[bool]
+
+    def results(self, values: Iterable[Array]) -> Any:
+        """What the function returns, given the values of the Program's outputs."""
+        return pytree.unflatten(self.structure, with_weakness(values, self.weak))
+
+
+def with_weakness(values: Iterable[Array], weak: Iterable[bool]) -> list[Array]:
+    return [x if x.weak_type == flag else x.with_weak_type(flag) for x, flag in zip(values, weak, strict=True)]
+
+
+def spec_of(x: Array) -> Spec:
+    return x.type, x.weak_type
+
+
+def name_of(function: Function) -> str:
+    return getattr(function, "__name__", None) or name_of(getattr(function, "func", type(function)))
+
+
+def is_array_like(x: Any) -> bool:
+    return isinstance(x, Array | np.ndarray) or scalar_type(x) is not None
+
+
+def as_arrays(
+    leaves: Sequence[Any], operation: str, describe: Callable[[int], str], advice: str = "", *, borrow: bool = False
+) -> list[Array]:
+    """The leaves as Arrays. `describe(number)` names a leaf that is not one."""
+    for number, leaf in enumerate(leaves):
+        if not is_array_like(leaf):
+            problem = f"{describe(number)} is a {type(leaf).__name__}, but must be an array or a number."
+            raise located(TypeError, f"{operation}: {problem} {advice}".rstrip())
+    return [to_array(leaf, operation, borrow=borrow) for leaf in leaves]
+
+
+def flatten_arrays(tree: Any, operation: str, name: str, advice: str = "") -> tuple[list[Array], PyTreeDef]:
+    leaves, structure = pytree.flatten(tree)
+    return as_arrays(leaves, operation, lambda n: name + pytree.leaf_paths(structure)[n], advice), structure
+
+
+def trace_function(
+    name: str,
+    function: Function,
+    specs: Sequence[Spec],
+    describe: Callable[[int], str] | None = None,
+    known: Sequence[Known] | None = None,
+) -> Traced:
+    """Trace `function(*leaves)`. With `known` arguments, Python can branch on their values."""
+    with Trace(name, transparent=known is not None) as trace:
+        trace.describe_input = describe or trace.describe_input
+        inputs = [trace.add_input(*spec, known[n] if known else None) for n, spec in enumerate(specs)]
+        advice = "Register its class as a pytree, or return only arrays."
+        results, structure = flatten_arrays(function(*inputs), name, "the result", advice)
+        return Traced(*trace.finish(results), structure, [x.weak_type for x in results])
+
+
+def describe_argument(function: Function, structure: PyTreeDef, number: int) -> str:
+    """Name a leaf of `(args, kwargs)` as the function's author would."""
+    group, key, *rest = structure.accessors()[number]
+    name = key.entry
+    if group.entry == 0:
+        positional = positional_names(function)
+        name = positional[key.entry] if key.entry < len(positional) else f"args[{key.entry}]"
+    return "the argument " + functools.reduce(lambda code, entry: entry.codify(code), rest, name)
+
+
+def positional_names(function: Function) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def argument_numbers(numbers: Any, operation: str, option: str) -> tuple[int, ...]:
+    try:
+        given = () if numbers is None else numbers if isinstance(numbers, Iterable) else (numbers,)
+        return tuple(map(operator.index, given))
+    except TypeError:
+        raise located(TypeError, f"{operation}: {option} must be an int or ints, but got {numbers!r}.") from None
+
+
+def wraps(function: Function, operation: str) -> Callable[[Wrapper], Wrapper]:
+    """Give a transformed function the name, docstring and signature of the original."""
+    if not callable(function):
+        raise located(TypeError, f"{operation}: expected a function, but got {type(function).__name__}.")
+    return functools.wraps(function, updated=())  # type: ignore[return-value]
+
+
+def capture_key(x: Array) -> Any:
+    return (x.trace, x.atom) if isinstance(x, Tracer) else id(x)
+
+
+def share_captures(traces: Sequence[Traced]) -> tuple[list[Array], list[Program]]:
+    """Everything that these traces captured, and their Programs rewritten to take all of it."""
+    captured = {capture_key(x): x for traced in traces for x in traced.captured}
+    programs = []
+    for traced in traces:
+        program, own = traced.program, dict(zip(map(capture_key, traced.captured), traced.program.inputs))
+        inputs = [own.get(key) or Var(x.type) for key, x in captured.items()]
+        programs.append(Program([*inputs, *program.inputs[len(traced.captured) :]], program.equations, program.outputs))
+    return list(captured.values()), programs

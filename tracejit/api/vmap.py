@@ -1,0 +1,105 @@
+"""`vmap`: a function of one example, applied to many."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.tracing import Function, as_arrays, describe_argument, name_of, trace_function, wraps
+from tracejit.primitives.views import move_axis
+from tracejit.trace import pytree
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.interpreter import evaluate
+from tracejit.trace.pytree import PyTreeDef
+from tracejit.transforms.batch import batch_program
+from tracejit.transforms.flags import flagged, merge, present, unflagged
+
+
+def _axes(name: str, option: str, axes: Any, structure: PyTreeDef) -> list[int | None]:
+    if axes is None or type(axes) is int:
+        return [axes] * structure.num_leaves
+    try:
+        given = pytree.broadcast_prefix(axes, structure)
+    except ValueError:
+        what = "an entry for each positional argument" if option == "in_axes" else "the structure of the result"
+        raise located(ValueError, f"{name}: {option} must have {what}, but {axes!r} does not fit {structure}.") from None
+    if not all(axis is None or (isinstance(axis, int | np.integer) and not isinstance(axis, bool)) for axis in given):
+        raise located(TypeError, f"{name}: {option} must hold integers or None, but got {axes!r}.")
+    return given
+
+
+def _in_range(name: str, axis: int, ndim: int, describe: Callable[[], str], advice: str) -> int:
+    if not -ndim <= axis < ndim:
+        raise located(ValueError, f"{name}: axis {axis} is out of range for {describe()}, which has {ndim} axes.{advice}")
+    return int(axis) % ndim
+
+
+def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None) -> Function:
+    """Map a function over an axis of its arguments, as one computation on whole arrays.
+
+    `in_axes` gives the mapped axis of each positional argument, or None for one that all lanes
+    share; `out_axes` says where that axis goes in each result. Both may be pytrees, or prefixes
+    of them. Keyword arguments are mapped over their first axis. `axis_size` gives the number of
+    lanes, and is needed only if nothing is mapped.
+    """
+
+    @wraps(fun, "vmap")
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        name = f"vmap({name_of(fun)})"
+        leaves, structure = pytree.flatten((args, kwargs))
+        axes = _axes(name, "in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes, structure.child(0))
+        axes += [0] * (len(leaves) - len(axes))
+        flags = present(axes)
+        numbers = flagged(range(len(leaves)), flags)
+
+        def describe(n: int) -> str:
+            return describe_argument(fun, structure, numbers[n])
+
+        advice = " Use None in in_axes for an argument that is not mapped."
+        arrays = [
+            move_axis(x, _in_range(name, axis, x.ndim, functools.partial(describe, n), advice), 0)
+            for n, (x, axis) in enumerate(zip(as_arrays(flagged(leaves, flags), name, describe, advice.strip()), flagged(axes, flags)))
+        ]
+        lanes = _lane_count(name, arrays, axis_size, describe)
+
+        def call(*given: Array) -> Any:
+            lane_args, lane_kwargs = pytree.unflatten(structure, merge(flags, given, unflagged(leaves, flags)))
+            return fun(*lane_args, **lane_kwargs)
+
+        traced = trace_function(name, call, [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in arrays], describe)
+        places = _axes(name, "out_axes", out_axes, traced.structure)
+        inputs = (False,) * len(traced.captured) + (True,) * len(arrays)
+        batched, outputs = batch_program(traced.program, inputs, lanes, present(places))
+
+        def result_name(n: int) -> str:
+            return "the result" + pytree.leaf_paths(traced.structure)[n]
+
+        for n, (place, varies) in enumerate(zip(places, outputs)):
+            if place is None and varies:
+                raise located(ValueError, f"{name}: out_axes is None for {result_name(n)}, but it differs between lanes.")
+        return traced.results(
+            y if place is None else move_axis(y, 0, _in_range(name, place, y.ndim, functools.partial(result_name, n), ""))
+            for n, (y, place) in enumerate(zip(evaluate(batched, traced.captured + arrays), places))
+        )
+
+    return mapped
+
+
+def _lane_count(name: str, arrays: list[Array], axis_size: int | None, describe: Callable[[int], str]) -> int:
+    if not arrays and axis_size is None:
+        raise located(ValueError, f"{name}: no argument is mapped. Give an integer in in_axes, or pass axis_size.")
+    lanes = arrays[0].shape[0] if axis_size is None else operator.index(axis_size)
+    for n, x in enumerate(arrays):
+        if x.shape[0] != lanes:
+            first = describe(0) if axis_size is None else "axis_size"
+            raise located(
+                ValueError,
+                f"{name}: the mapped axes must have one size, but {first} has {lanes} and {describe(n)} has {x.shape[0]}. "
+                "Use None in in_axes for an argument that is not mapped.",
+            )
+    return lanes

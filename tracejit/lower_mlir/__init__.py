@@ -1,0 +1,1 @@
+"""The compiler's back end: Program -> fused kernels -> buffer plan -> MLIR -> LLVM -> machine code."""

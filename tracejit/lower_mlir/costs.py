@@ -1,0 +1,67 @@
+"""Rough costs, in vector instructions, for fusion and the schedules to weigh choices by."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tracejit.lower_mlir.expansions import COSTS
+from tracejit.primitives import indexing, views
+from tracejit.trace.program import Atom, Equation, Literal, Program, Var
+
+SHORT_AXIS = 4
+"""Loops of up to this many steps are unrolled."""
+CHEAP = 10
+
+_COSTS = {**COSTS, "div": 4, "sqrt": 5, "convert": 1, "max": 2, "min": 2, "abs": 1, "fma": 1, "add": 1, "mul": 1}
+_FREE = dict.fromkeys(("constant", "axis", "bitcast", "affine"), 0)
+
+
+def operation_cost(name: str) -> int:
+    return _FREE.get(name, _COSTS.get(name, 1))
+
+
+@dataclasses.dataclass
+class Survey:
+    """What fusion needs to know of a value's past, which it has not reached yet as it walks backward."""
+
+    cost: int
+    """Instructions to compute one element, from values that would be stored rather than computed twice."""
+    reads: dict[Atom, int]
+    """The sizes in bytes of those values."""
+    lineage: int
+    """A bit for each value of at least this size that it derives from. Sharing one is a reason to fuse."""
+
+
+def survey(program: Program) -> dict[Atom, Survey]:
+    surveys: dict[Atom, Survey] = {}
+
+    def origin(x: Var) -> Survey:
+        return Survey(0, {x: x.type.nbytes}, 1 << len(surveys) % 1021)
+
+    for x in program.inputs:
+        surveys[x] = origin(x)
+    for step in program.equations:
+        if step.primitive.family == "other" and step.primitive is not indexing.gather:
+            for x in step.outputs:
+                surveys[x] = origin(x)
+            continue
+        (result,) = step.outputs
+        made = surveys[result] = origin(result)
+        made.cost, made.reads = _own_cost(step), {}
+        for operand in step.inputs:
+            if not isinstance(operand, Literal):
+                past = surveys[operand]
+                recomputed = past.cost <= CHEAP
+                made.cost += past.cost if recomputed else 0
+                made.reads.update(past.reads if recomputed else {operand: operand.type.nbytes})
+                made.lineage |= past.lineage if operand.type.size >= result.type.size else 0
+    return surveys
+
+
+def _own_cost(step: Equation) -> int:
+    family = step.primitive.family
+    if family == "reduction":
+        return CHEAP + 1
+    if step.primitive in (views.concatenate, views.pad, indexing.gather):
+        return len(step.inputs)
+    return 0 if family == "view" else max(operation_cost(step.primitive.name), 1)

@@ -1,0 +1,1 @@
+"""The CPU's schedules, and the MLIR that they become."""

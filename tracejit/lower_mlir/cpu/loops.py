@@ -1,0 +1,237 @@
+"""Loop nests as MLIR: vector bodies with exact tails, reductions, and stores."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from tracejit.lower_mlir import index
+from tracejit.lower_mlir.costs import CHEAP, operation_cost
+from tracejit.lower_mlir.cpu.schedule import Nest, plan_nest
+from tracejit.lower_mlir.expression import TRUE, Expr, walk
+from tracejit.lower_mlir.instructions import FLOATS, Cell, Value
+from tracejit.lower_mlir.kernels import Axes, Buffer, Store
+from tracejit.lower_mlir.values import Evaluator, Kept, Scope
+from tracejit.primitives.reductions import identity
+from tracejit.runtime.target import Target
+
+Span = tuple[Value, Value]
+
+_SUM_CHAIN = 256
+"""The most additions in a row into one float accumulator."""
+_KEPT_BYTES = 128 * 1024
+
+
+def over(scope: Scope, axis: Expr, width: int = 0, span: Span | None = None) -> Iterator[Scope]:
+    """Yield the body of a loop, and then that of its tail, which is one narrower vector.
+
+    A `span` starts at a multiple of the width, and stops at one or at the end of the axis.
+    """
+    code, step = scope.code, max(width, 1)
+    whole = axis.size - axis.size % step
+    if span is None and whole == step:
+        yield Scope(code, scope).bind(axis, code.constant(0), width, step)
+    elif whole:
+        start, stop = span or (code.constant(0), code.constant(whole))
+        with code.loop(start, code.apply("min", stop, whole) if span and whole < axis.size else stop, step) as (body, counter):
+            yield Scope(body, scope).bind(axis, counter, width, step)
+    if whole == axis.size:
+        return
+    if span is None:
+        yield Scope(code, scope).bind(axis, code.constant(whole), axis.size - whole, step)
+    else:
+        with code.when(code.apply("eq", span[1], axis.size)) as body:
+            yield Scope(body, scope).bind(axis, code.constant(whole), axis.size - whole, step)
+
+
+def _roots(stores: Sequence[Store]) -> list[Expr]:
+    return [root for store in stores for root in store.roots]
+
+
+class LoopWriter:
+    def __init__(self, pointer: Callable[[Buffer], str], target: Target, reduces: bool = True) -> None:
+        self.evaluator, self.target, self.reduces = Evaluator(pointer), target, reduces
+        self.masks: Callable[[Buffer], Value | None] = lambda buffer: None
+        """The lanes in which a buffer may be written, inside a loop in lanes."""
+        self.accumulators: dict[Buffer, tuple[str, int]] = {}
+        """For each accumulated buffer: where this task sums it, and how many lanes each element has."""
+
+    def _plan(self, scope: Scope, axes: Axes, roots: Sequence[Expr], stores: Sequence[Store]) -> Nest:
+        return Nest(axes) if scope.lanes or not axes else plan_nest(axes, roots, stores, self.target)[0]
+
+    # Stores.
+
+    def stores(self, scope: Scope, nest: Nest, stores: Sequence[Store], spans: Mapping[Expr, Span] = {}, level: int = 0) -> None:
+        """Loop over the axes of `nest` from `level` on, and make the stores inside."""
+        guard = stores[0].guard
+        if guard is not TRUE and scope.binders.keys() >= guard.axes and not scope.width_of(guard):
+            with scope.code.when(self.evaluator.value(scope, guard)) as code:
+                inner = Scope(code, scope)
+                unguarded = [Store(s.buffer, s.offset, s.value, s.axes, s.mode, s.combine) for s in stores]
+                self.stores(inner, nest, unguarded, spans, level)
+            return
+        if level == len(nest.axes):
+            return self._body(scope, stores)
+        self._prepare(scope, _roots(stores))
+        axis = nest.axes[level]
+        for inner in over(scope, axis, nest.width_of(axis), spans.get(axis)):
+            self.stores(inner, nest, stores, spans, level + 1)
+
+    def _body(self, scope: Scope, stores: Sequence[Store]) -> None:
+        groups: dict[Axes, list[Store]] = collections.defaultdict(list)
+        for store in stores:
+            groups[tuple(axis for axis in store.axes if axis not in scope.binders)].append(store)
+        keeps = self.reduces and not scope.lanes and not self.evaluator.kept
+        if keeps:
+            self.evaluator.kept = self._worth_keeping(scope, groups)
+        self._prepare(scope, _roots(stores))
+        for axes, group in groups.items():
+            if not axes:
+                self._write(scope, group)
+            elif group[0].mode == "running":
+                self._running(scope, group[0])
+            else:
+                self.stores(scope, self._plan(scope, axes, _roots(group), group), group)
+                self._finish_keeping(scope)
+        if keeps:
+            self.evaluator.kept = {}
+
+    def _write(self, scope: Scope, stores: Sequence[Store]) -> None:
+        evaluator, code, width = self.evaluator, scope.code, scope.lanes.width if scope.lanes else 0
+        values = [evaluator.value(scope, store.value, width) for store in stores]
+        for store, value in zip(stores, values):
+            pointer, dtype, offset = evaluator.pointer(store.buffer), store.buffer.dtype, store.offset
+            if store.mode == "accumulate":
+                pointer, lanes = self.accumulators[store.buffer]
+                if lanes:
+                    address = evaluator.address(scope, pointer, dtype, index.shift(offset, 0, lanes))
+                    code.store(code.combine(store.combine, code.load(address, dtype, width), value), address)
+                    continue
+            if store.mode != "write" and store.combine != "set":
+                value = code.combine(store.combine, evaluator.load(scope, pointer, dtype, offset), value)
+            if active := self.masks(store.buffer):  # a masked store would keep a carry out of registers
+                value = code.select(active, value, evaluator.load(scope, pointer, dtype, offset))
+            mask = None if store.guard is TRUE else evaluator.value(scope, store.guard, width)
+            evaluator.store(scope, pointer, offset, value, mask)
+
+    def _running(self, scope: Scope, store: Store) -> None:
+        dtype, width = store.buffer.dtype, scope.lanes.width if scope.lanes else 0
+        wide = FLOATS[1] if dtype in FLOATS and store.combine in ("add", "mul") else dtype
+        start = -0.0 if dtype in FLOATS and store.combine == "add" else identity(store.combine, wide)
+        total = Cell(scope.code, scope.code.constant(start, wide, width))
+        for inner in over(scope, store.axes[-1]):
+            self._prepare(inner, store.roots)
+            code, pointer = inner.code, self.evaluator.pointer(store.buffer)
+            value = code.combine(store.combine, total.get(code), code.cast(self.evaluator.value(inner, store.value, width), wide))
+            total.set(code, value)
+            value = code.cast(value, dtype)
+            if active := self.masks(store.buffer):
+                value = code.select(active, value, self.evaluator.load(inner, pointer, dtype, store.offset))
+            self.evaluator.store(inner, pointer, store.offset, value)
+
+    # Values that several loops over one row need.
+
+    def _worth_keeping(self, scope: Scope, groups: Mapping[Axes, Sequence[Store]]) -> dict[Expr, Kept]:
+        ready = self._ready(scope, _roots([store for group in groups.values() for store in group]))
+        passes = [(axes, [x.args[0] for x in group]) for (_, axes), group in ready.items()]
+        passes += [(axes, _roots(group)) for axes, group in groups.items() if axes]
+        seen: dict[Axes, set[Expr]] = collections.defaultdict(set)
+        kept: dict[Expr, Kept] = {}
+        room = _KEPT_BYTES
+        for axes, roots in passes:
+            earlier = seen[axes]
+
+            def varies(x: Expr, axes: Axes = axes) -> bool:
+                return x.op != "reduce" and x.axes.issuperset(axes)
+
+            for x in walk(roots, lambda x, earlier=earlier: varies(x) and x not in earlier):  # type: ignore[misc]
+                nbytes = index.extent(axes) * x.dtype.itemsize
+                if x in earlier and x not in kept and nbytes <= room:
+                    cone = walk([x], lambda y: varies(y) and y not in kept)
+                    if sum(operation_cost(y.op) for y in cone if varies(y) and y not in kept) > CHEAP:
+                        room -= nbytes
+                        kept[x] = Kept(scope.code.local(nbytes), index.flatten(axes, [a.size for a in axes]))
+            earlier.update(x for x in walk(roots, varies) if varies(x))
+        self._keeper = scope
+        return kept
+
+    def _finish_keeping(self, scope: Scope) -> None:
+        if self.evaluator.kept and scope is self._keeper:
+            for kept in self.evaluator.kept.values():
+                kept.ready = kept.written
+
+    # Reductions.
+
+    def _ready(self, scope: Scope, roots: Sequence[Expr]) -> dict[tuple[int, Axes], list[Expr]]:
+        """The reductions that can start in this scope, in groups that can share a loop, in order."""
+        levels: dict[Expr, int] = {}
+
+        def visit(roots: Sequence[Expr], bound: frozenset[Expr]) -> int:
+            deepest = 0
+            for x in walk(roots, lambda x: x.op != "reduce"):
+                if x.op != "reduce" or (x.axes <= bound and scope.find(x, x)):
+                    continue
+                if x.axes <= bound and x not in levels:
+                    levels[x] = 1 + visit(x.args, bound.difference(x.attribute[1]))
+                deepest = max(deepest, levels[x] if x.axes <= bound else visit(x.args, bound.difference(x.attribute[1])))
+            return deepest
+
+        visit(roots, frozenset(scope.binders))
+        groups = collections.defaultdict(list)
+        for x in sorted(levels, key=levels.__getitem__):
+            groups[levels[x], x.attribute[1]].append(x)
+        return groups
+
+    def _prepare(self, scope: Scope, roots: Sequence[Expr]) -> None:
+        if not self.reduces:
+            return
+        for (_, axes), group in self._ready(scope, roots).items():
+            nest = self._plan(scope, axes, [x.args[0] for x in group], ())
+            cells = self._cells(scope, group, [nest.width or scope.width_of(x) for x in group])
+            self._fold(scope, nest, 0, group, cells)
+            for x, cell in zip(group, cells):
+                how, value = x.attribute[0], cell.get(scope.code)
+                scope.home(x).values[x] = scope.code.across_lanes(how, value, identity(how, x.dtype)) if nest.width else value
+            self._finish_keeping(scope)
+
+    def _cells(self, scope: Scope, group: Sequence[Expr], widths: Sequence[int]) -> list[Cell]:
+        code = scope.code
+        return [Cell(code, code.constant(identity(x.attribute[0], x.dtype), x.dtype, w)) for x, w in zip(group, widths)]
+
+    def _subtotal(self, scope: Scope, group: Sequence[Expr], cells: Sequence[Cell], fill: Callable[[list[Cell]], None]) -> None:
+        parts = self._cells(scope, group, [cell.width for cell in cells])
+        fill(parts)
+        for x, cell, part in zip(group, cells, parts):
+            cell.set(scope.code, scope.code.combine(x.attribute[0], cell.get(scope.code), part.get(scope.code)))
+
+    def _fold(self, scope: Scope, nest: Nest, level: int, group: Sequence[Expr], cells: Sequence[Cell], span: Span | None = None) -> None:
+        """Combine the bodies into their cells. Long sums go by blocks, which keeps them accurate."""
+        if level == len(nest.axes):
+            for x, cell in zip(group, cells):
+                self._combine(scope, x, cell)
+            return
+        axis, code = nest.axes[level], scope.code
+        trips = [math.ceil(a.size / (nest.width_of(a) or 1)) for a in nest.axes[level:]]
+        rounds = any(x.attribute[0] == "add" and x.dtype in FLOATS for x in group)
+        if rounds and span is None and trips[0] > _SUM_CHAIN:
+            block = max(_SUM_CHAIN // 2, math.isqrt(trips[0])) * (nest.width_of(axis) or 1)
+            with code.loop(0, axis.size, block) as (body, start):
+                inner, part = Scope(body, scope), (start, body.apply("min", body.apply("add", start, block), axis.size))
+                self._subtotal(inner, group, cells, lambda parts: self._fold(inner, nest, level, group, parts, part))
+            return
+        for inner in over(scope, axis, nest.width_of(axis), span):
+            self._prepare(inner, [x.args[0] for x in group])
+            if rounds and len(trips) > 1 and math.prod(trips) > _SUM_CHAIN:
+                self._subtotal(inner, group, cells, lambda parts, inner=inner: self._fold(inner, nest, level + 1, group, parts))  # type: ignore[misc]
+            else:
+                self._fold(inner, nest, level + 1, group, cells)
+
+    def _combine(self, scope: Scope, reduction: Expr, cell: Cell) -> None:
+        code, how, (body,) = scope.code, reduction.attribute[0], reduction.args
+        width = scope.lanes.width if scope.lanes and cell.width else 0
+        total = cell.get(code, width)
+        if how == "add" and body.op == "mul" and body.dtype in FLOATS and body not in self.evaluator.kept:
+            cell.set(code, code.apply("fma", *[self.evaluator.value(scope, x, width) for x in body.args], total))
+        else:
+            cell.set(code, code.combine(how, total, self.evaluator.value(scope, body, width)))

@@ -1,0 +1,72 @@
+"""The MLIR module under construction: its functions, each kept once, and its scratch memory."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tracejit.lower_mlir.instructions import POINTER, Code, Function
+from tracejit.lower_mlir.kernels import Buffer, HostCall
+from tracejit.runtime.buffers import ALIGNMENT
+from tracejit.runtime.target import Target
+
+TASK_SIGNATURE = f"(%arguments: {POINTER}, %task: i64, %worker: i64)"
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def side_by_side(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """An offset for each buffer, and the total size."""
+    offsets, total = {}, 0
+    for buffer in buffers:
+        offsets[buffer], total = total, total + aligned(buffer.nbytes)
+    return offsets, total
+
+
+@dataclasses.dataclass
+class Module:
+    target: Target
+    functions: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The name of each task function, by its body. Equal kernels compile once."""
+    tables: dict[tuple[np.dtype, bytes], str] = dataclasses.field(default_factory=dict)
+    host_calls: list[HostCall] = dataclasses.field(default_factory=list)
+    scratch_bytes: int = 0
+    """Memory past the arena's planned values, which each kernel may use while it runs."""
+    work: float = 0
+
+    def new_code(self) -> Code:
+        return Code(Function(self.tables))
+
+    def add_task(self, code: Code) -> str:
+        return self.functions.setdefault(code.function.text(code.lines), f"kernel{len(self.functions)}")
+
+    def text(self, main: Code) -> str:
+        parts = [
+            f'llvm.mlir.global private constant @{name}(dense<"0x{contents.hex()}"> : tensor<{len(contents)}xi8>) '
+            f"{{alignment = 64 : i64}} : !llvm.array<{len(contents)} x i8>"
+            for (_, contents), name in self.tables.items()
+        ]
+        parts += [f"llvm.func internal @{name}{TASK_SIGNATURE} {{\n{body}\n}}" for body, name in self.functions.items()]
+        parts.append(f"llvm.func @main(%table: {POINTER}, %context: {POINTER}) {{\n{main.function.text(main.lines)}\n}}")
+        return "\n".join(parts) + "\n"
+
+
+class Arguments:
+    """The pointers that a task function needs, numbered as it first asks for them."""
+
+    def __init__(self, code: Code) -> None:
+        self.entry = code.function.entry
+        self.names: dict[object, str] = {}
+
+    def __call__(self, key: object) -> str:
+        if key not in self.names:
+            self.names[key] = self.entry.load_pointer("%arguments", len(self.names))
+        return self.names[key]
+
+    def pack(self, code: Code, table: str, pointer: Callable[[object], str]) -> None:
+        for position, key in enumerate(self.names):
+            code.store_pointer(pointer(key), table, position)

@@ -1,0 +1,284 @@
+"""The matrix product: packed panels, a register tile, and the kernel's stores as its epilogue.
+
+A task owns a block of the result. It packs the right operand into panels one tile wide, which
+stay in the L2 cache, and sweeps strips of rows across them. Each finished strip is still in the
+L1 cache when the epilogue reads it. The left operand is read where it lies, if strides describe it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+from tracejit.lower_mlir import index, kernels
+from tracejit.lower_mlir.cpu.loops import LoopWriter, Span, over
+from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Nest
+from tracejit.lower_mlir.cpu.tasks import Pass, Pointers
+from tracejit.lower_mlir.expression import TRUE, Expr
+from tracejit.lower_mlir.instructions import FLOATS, Cell, Code, Value
+from tracejit.lower_mlir.kernels import Axes, Buffer, Kernel, Store
+from tracejit.lower_mlir.normalize import rename
+from tracejit.lower_mlir.substitution import transform
+from tracejit.lower_mlir.values import Scope
+from tracejit.runtime.target import Target
+
+_MAX_DEPTH = 1024
+"""The longest run of additions into one accumulator."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    """With `rows`, the register tile."""
+    depth: int
+    block_rows: int
+    block_columns: int
+
+
+def _even(size: int, limit: int, unit: int = 1) -> int:
+    """The size of equal pieces of at most about `limit` that cover `size`, as a multiple of `unit`."""
+    units = math.ceil(size / unit)
+    return math.ceil(units / math.ceil(units / max(limit // unit, 1))) * unit
+
+
+def choose_tiling(batch: int, rows: int, columns: int, depth: int, itemsize: int, target: Target) -> Tiling:
+    lanes = target.vector_bytes // itemsize
+
+    def tile(vectors: int) -> tuple[int, int]:
+        # Beside the accumulators, a step needs a row of the right operand and one element of the left.
+        return _even(rows, min((target.registers - vectors - 1) // vectors, 12)), vectors
+
+    def cycles(shape: tuple[int, int]) -> float:
+        tall, wide = shape
+        step = max(tall * wide, 1.2 * (tall + wide), 8) + 0.25 * (tall + wide)
+        return math.ceil(rows / tall) * math.ceil(columns / (wide * lanes)) * step
+
+    tall, wide = min(map(tile, range(min(target.registers // 5, 4), 0, -1)), key=cycles)
+    width = wide * lanes
+    # Only the depth of a block affects rounding, so only the others may depend on the number of threads.
+    block_depth = _even(depth, min(_MAX_DEPTH, target.cache_bytes // (4 * width * itemsize)), 16)
+    block_depth = min(block_depth, depth)
+    block_columns = _even(columns, target.cache_bytes // (2 * block_depth * itemsize), width)
+    block_rows = _even(rows, 4096 if block_depth == depth else 512, tall)
+
+    def tasks() -> int:
+        return batch * math.ceil(rows / block_rows) * math.ceil(columns / block_columns)
+
+    threads = target.threads if batch * rows * columns * depth > lanes * PARALLEL_WORK else 1
+    # More blocks of columns cost a second reading of the left operand; of rows, a second packing.
+    while threads > 1 and (tasks() < threads or (tasks() % threads and tasks() < 4 * threads)):
+        if block_columns > width and block_columns * 4 >= block_rows:
+            block_columns = _even(columns, block_columns - width, width)
+        elif block_rows > 4 * tall:
+            block_rows = _even(rows, block_rows - tall, tall)
+        else:
+            break
+    return Tiling(tall, width, block_depth, block_rows, block_columns)
+
+
+def _merged(kernel: Kernel, axes: Axes, name: str) -> tuple[Kernel, Expr]:
+    """One axis in place of several. It stays an axis even if it has one step."""
+    sizes = [axis.size for axis in axes]
+    whole = index.loop_axis(name, math.prod(sizes))
+    loops = {axis: (whole,) if axis is axes[0] else () for axis in axes}
+    return rename(kernel, dict(zip(axes, index.unflatten(whole, sizes))), loops), whole
+
+
+def _strides(operand: Expr, *axes: Expr) -> list[int] | None:
+    """The strides of an operand that can be read in place."""
+    if operand.op != "load" or operand.args[1] is not TRUE:
+        return None
+    strides = [index.stride_along(operand.args[0], axis) for axis in axes]
+    return None if None in strides else strides  # type: ignore[return-value]
+
+
+class _Product:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.target = target
+        found = next(x for x in kernel.nodes if x.op == "product")
+        axes = kernel.stores[0].axes
+        # Vectors run along the kernel's last axis, so the operand that has it is the right one.
+        swapped = axes[-1] in found.args[0].axes
+        left, right = found.args[::-1] if swapped else found.args
+        columns = tuple(axis for axis in axes if axis is axes[-1] or (axis in right.axes and axis not in left.axes))
+        batch = tuple(axis for axis in axes if axis in right.axes and axis not in columns)
+        kernel, self.column = _merged(kernel, columns, "column")
+        kernel, self.batch = _merged(kernel, batch, "batch")
+        kernel, self.row = _merged(kernel, tuple(axis for axis in axes if axis not in columns + batch), "row")
+        kernel, self.depth = _merged(kernel, found.attribute[1], "depth")
+        self.kernel, self.product = kernel, next(x for x in kernel.nodes if x.op == "product")
+        self.left, self.right = self.product.args[::-1] if swapped else self.product.args
+        self.dtype = dtype = self.product.dtype
+        sizes = (axis.size for axis in (self.batch, self.row, self.column, self.depth))
+        self.tiling = tiling = choose_tiling(*sizes, dtype.itemsize, target)  # type: ignore[call-arg]
+        self.blocks = math.ceil(self.row.size / tiling.block_rows), math.ceil(self.column.size / tiling.block_columns)
+
+        self.left_strides = _strides(self.left, self.row, self.depth)
+        self.right_strides = _strides(self.right, self.depth, self.column)
+        # Packing pays when a panel is used by several strips.
+        whole_panels = self.column.size % tiling.columns == 0 and self.right_strides and self.right_strides[1] == 1
+        if not (whole_panels and self.row.size <= 2 * tiling.rows):
+            self.right_strides = None
+        self.one_depth_block = tiling.depth == self.depth.size
+        held_rows = tiling.rows if self.one_depth_block else tiling.block_rows
+        self.sums = Buffer(held_rows * tiling.block_columns, dtype)
+        self.panels = Buffer(0 if self.right_strides else tiling.depth * tiling.block_columns, dtype)
+        self.strip = Buffer(0 if self.left_strides else tiling.rows * tiling.depth, dtype)
+
+    def write(self, code: Code, pointer: Pointers, task: Value) -> None:
+        tiling, (row_blocks, column_blocks) = self.tiling, self.blocks
+        scope = Scope(code).bind(self.batch, code.apply("raw_div", task, row_blocks * column_blocks))
+        row_block = code.apply("raw_rem", code.apply("raw_div", task, column_blocks), row_blocks)
+        rows = _span(code, code.apply("mul", row_block, tiling.block_rows), tiling.block_rows, self.row)
+        first_column = code.apply("mul", code.apply("raw_rem", task, column_blocks), tiling.block_columns)
+        columns = _span(code, first_column, tiling.block_columns, self.column)
+        for block, depths in _blocks(scope, (code.constant(0), code.constant(self.depth.size)), tiling.depth, self.depth):
+            if not self.right_strides:
+                self._pack_right(block, pointer, depths, columns)
+            for strip, strip_rows in _blocks(block, rows, tiling.rows, self.row):
+                self._sweep(strip, pointer, rows[0], strip_rows, depths, columns)
+
+    def _origin(self, scope: Scope, base: str, *terms: tuple[Value, int]) -> str:
+        """An address such that indexing it by whole-matrix positions lands in a block's scratch."""
+        for position, stride in terms:
+            base = scope.code.address(base, scope.code.apply("mul", position, -stride), self.dtype)
+        return base
+
+    def _copy(self, scope: Scope, pointer: Pointers, store: Store, origin: str, nest: Nest, spans: dict[Expr, Span]) -> None:
+        writer = LoopWriter(lambda buffer: origin if buffer is store.buffer else pointer(buffer), self.target, False)
+        writer.stores(_isolated(scope), nest, [store], spans)
+
+    def _pack_right(self, scope: Scope, pointer: Pointers, depths: Span, columns: Span) -> None:
+        code, tiling, width = scope.code, self.tiling, self.tiling.columns
+        origin = self._origin(scope, pointer(self.panels), (columns[0], tiling.depth), (depths[0], width))
+        if self.column.size % width:  # the lanes past the edge must not hold subnormals, which are slow
+            with code.when(code.apply("eq", columns[1], self.column.size)) as edge, edge.loop(*depths) as (body, step):
+                last = code.address(origin, self.column.size // width * width * tiling.depth, self.dtype)
+                body.store(body.constant(0, self.dtype, width), body.address(last, body.apply("mul", step, width), self.dtype))
+        strides = _strides(self.right, self.depth, self.column)
+        if strides and strides[0] == 1 and strides[1] > 4:
+            return self._pack_transposed(scope, pointer, origin, strides[1], depths, columns)
+        parts = index.floor_div(self.column, width), self.depth, index.modulo(self.column, width)
+        offset = index.affine(zip(parts, (tiling.depth * width, width, 1)))
+        nest = Nest((self.depth, self.column), self.column, width)
+        store = Store(self.panels, offset, self.right, nest.axes)
+        self._copy(scope, pointer, store, origin, nest, {self.depth: depths, self.column: columns})
+
+    def _pack_transposed(self, scope: Scope, pointer: Pointers, origin: str, stride: int, depths: Span, columns: Span) -> None:
+        """Squares are loaded along the depth, and turned in registers."""
+        dtype, width = self.dtype, self.tiling.columns
+        side = min(self.target.vector_bytes, 32) // dtype.itemsize
+        corner = self._corner(scope, pointer, self.right, self.depth, self.column)
+        for across in over(_isolated(scope), self.column, side, columns):
+            assert across.lanes
+            code, column, count = across.code, across.lanes.first, across.lanes.width
+            source = code.address(corner, code.apply("mul", column, stride), dtype)
+            panel = code.apply("mul", code.apply("raw_div", column, width), self.tiling.depth * width)
+            target = code.address(origin, code.apply("add", panel, code.apply("raw_rem", column, width)), dtype)
+            for down in over(across, self.depth, side, depths):
+                assert down.lanes
+                code, step, length = down.code, down.lanes.first, down.lanes.width
+                start, end = code.address(source, step, dtype), code.address(target, code.apply("mul", step, width), dtype)
+                square = [code.load(code.address(start, n * stride, dtype), dtype, length) for n in range(count)]
+                square = [code.shuffle(x, x, [min(n, length - 1) for n in range(side)]) for x in square] if length < side else square
+                square += [code.constant(0, dtype, side)] * (side - count)
+                for n, line in enumerate(code.transposed(square)[:length]):
+                    code.store(line, code.address(end, n * width, dtype))
+
+    def _corner(self, scope: Scope, pointer: Pointers, operand: Expr, *axes: Expr) -> str:
+        """The address of an operand's element at which these axes are zero."""
+        inner = _isolated(scope)
+        for axis in axes:
+            inner.bind(axis, scope.code.constant(0))
+        return LoopWriter(pointer, self.target).evaluator.address(inner, pointer(operand.attribute), self.dtype, operand.args[0])
+
+    def _sweep(self, scope: Scope, pointer: Pointers, first_row: Value, rows: Span, depths: Span, columns: Span) -> None:
+        """One strip of rows, across the block's panels, and then its epilogue."""
+        code, tiling, dtype = scope.code, self.tiling, self.dtype
+        # The last strip moves up to stay inside the matrix, and computes some rows a second time.
+        top = code.apply("min", rows[0], self.row.size - tiling.rows)
+        if self.left_strides:
+            left_strides, left = self.left_strides, self._corner(scope, pointer, self.left, self.row, self.depth)
+            left = self._origin(scope, left, (top, -left_strides[0]), (depths[0], -left_strides[1]))
+        else:
+            left_strides, left = [tiling.depth, 1], pointer(self.strip)
+            nest = Nest((self.row, self.depth), self.depth, 16)
+            store = Store(self.strip, index.affine(zip(nest.axes, left_strides)), self.left, nest.axes)
+            spans = {self.row: (top, code.apply("add", top, tiling.rows)), self.depth: depths}
+            self._copy(scope, pointer, store, self._origin(scope, left, (top, tiling.depth), (depths[0], 1)), nest, spans)
+        if self.right_strides:
+            depth_stride, column_stride = self.right_strides
+            right = self._origin(scope, self._corner(scope, pointer, self.right, self.depth, self.column), (depths[0], -depth_stride))
+        else:
+            depth_stride, column_stride = tiling.columns, tiling.depth
+            right = self._origin(scope, pointer(self.panels), (columns[0], column_stride))
+        sums = self._origin(scope, pointer(self.sums), (columns[0], 1))
+        if not self.one_depth_block:
+            sums = self._origin(scope, sums, (code.apply("sub", rows[0], first_row), -tiling.block_columns))
+        with code.loop(*columns, tiling.columns) as (body, column):
+            panel = body.address(right, body.apply("mul", column, column_stride), dtype)
+            self._tile(body, left, left_strides, panel, depth_stride, body.address(sums, column, dtype), depths)
+        with code.when(code.apply("eq", depths[1], self.depth.size)) as body:
+            inner = Scope(body, scope)
+            self._epilogue(inner, pointer, self._origin(inner, sums, (top, tiling.block_columns)), rows, columns)
+
+    def _tile(self, code: Code, left: str, left_strides: list[int], right: str, right_stride: int, sums: str, depths: Span) -> None:
+        dtype, width = self.dtype, self.tiling.columns
+        totals = [Cell(code, code.constant(0, dtype, width)) for _ in range(self.tiling.rows)]
+        with code.loop(0, code.apply("sub", depths[1], depths[0])) as (body, step):
+            line = body.load(body.address(right, body.apply("mul", step, right_stride), dtype), dtype, width)
+            column = body.address(left, body.apply("mul", step, left_strides[1]), dtype)
+            for row, total in enumerate(totals):
+                factor = body.splat(body.load(body.address(column, row * left_strides[0], dtype), dtype), width)
+                if dtype in FLOATS:
+                    total.set(body, body.apply("fma", factor, line, total.get(body)))
+                else:
+                    total.set(body, body.apply("add", body.apply("mul", factor, line), total.get(body)))
+        places = [code.address(sums, row * self.tiling.block_columns, dtype) for row in range(len(totals))]
+        if not self.one_depth_block:
+            with code.when(code.apply("ne", depths[0], 0)) as body:
+                for total, place in zip(totals, places):
+                    total.set(body, body.apply("add", total.get(body), body.load(place, dtype, width)))
+        for total, place in zip(totals, places):
+            code.store(total.get(code), place)
+
+    def _epilogue(self, scope: Scope, pointer: Pointers, origin: str, rows: Span, columns: Span) -> None:
+        offset = index.affine([(self.row, self.tiling.block_columns), (self.column, 1)])
+        value = kernels.load(self.sums, offset, TRUE)
+        changed = transform(self.kernel.nodes, lambda x: value if x is self.product else x)
+        lanes = self.target.vector_bytes // self.dtype.itemsize
+        nest = Nest((self.row, self.column), self.column, 2 * lanes if self.tiling.columns % (2 * lanes) == 0 else lanes)
+        stores = [store.map(changed, nest.axes) for store in self.kernel.stores]
+        reduces = any(x.op == "reduce" for x in self.kernel.nodes)
+        writer = LoopWriter(lambda buffer: origin if buffer is self.sums else pointer(buffer), self.target, reduces)
+        writer.stores(_isolated(scope), nest, stores, {self.row: rows, self.column: columns})
+
+
+def _isolated(scope: Scope) -> Scope:
+    """A scope with the same axes, from which nothing is hoisted: scratch changes in the loops around it."""
+    inner = Scope(scope.code)
+    for axis, binder in scope.binders.items():
+        inner.bind(axis, binder.values[axis])
+    return inner
+
+
+def _span(code: Code, start: Value, length: int, axis: Expr) -> Span:
+    return start, code.apply("min", code.apply("add", start, length), axis.size)
+
+
+def _blocks(scope: Scope, span: Span, length: int, axis: Expr) -> Iterator[tuple[Scope, Span]]:
+    if length >= axis.size:
+        yield scope, (scope.code.constant(0), scope.code.constant(axis.size))
+        return
+    with scope.code.loop(*span, length) as (body, start):
+        yield Scope(body, scope), _span(body, start, length, axis)
+
+
+def product_pass(kernel: Kernel, target: Target) -> Pass:
+    product = _Product(kernel, target)
+    volume = index.extent((product.batch, product.row, product.column, product.depth))
+    work = volume * product.dtype.itemsize / target.vector_bytes
+    tasks = product.batch.size * math.prod(product.blocks)
+    return Pass(tasks, work, product.write, 1000, private=(product.sums, product.panels, product.strip))

@@ -1,0 +1,134 @@
+"""A kernel as passes over memory, each divided into tasks that threads can share."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+from tracejit.lower_mlir import index, kernels
+from tracejit.lower_mlir.cpu.loops import LoopWriter, Span
+from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Nest, Schedule, row_axes, schedule
+from tracejit.lower_mlir.expression import INDEX, Expr, constant
+from tracejit.lower_mlir.instructions import Code, Value
+from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
+from tracejit.lower_mlir.normalize import has_product, normalize
+from tracejit.lower_mlir.values import Scope
+from tracejit.primitives.reductions import identity
+from tracejit.runtime.target import Target
+
+Pointers = Callable[[Buffer], str]
+
+
+@dataclasses.dataclass
+class Pass:
+    tasks: int
+    work: float
+    """Roughly, vector instructions in all."""
+    write: Callable[[Code, Pointers, Value], None]
+    """(code, the address of each buffer, the task's number)."""
+    size: int
+    """Roughly, instructions in its code."""
+    shared: tuple[Buffer, ...] = ()
+    """Scratch that it shares with the other passes of its kernel."""
+    private: tuple[Buffer, ...] = ()
+    """Scratch of which each thread has its own."""
+
+
+def passes(kernel: Kernel, target: Target) -> list[Pass]:
+    """The passes of a kernel, in order."""
+    from tracejit.lower_mlir.cpu.products import product_pass
+
+    parts = normalize(kernel)
+    if has_product(parts[0]):
+        return [product_pass(parts[0], target)]
+    return [made for part in parts for made in _loop_passes(part, target)]
+
+
+def _loop_passes(kernel: Kernel, target: Target) -> list[Pass]:
+    plan = schedule(kernel, target)
+    if kernel.row is not None and plan.work > 4 * PARALLEL_WORK and target.threads > 1:
+        kernel, plan = _divide_rows(kernel, plan, target)
+    sums = {store.buffer: store for store in kernel.stores if store.mode == "accumulate"}
+    partials = {buffer: Buffer(plan.tasks * buffer.size, buffer.dtype) for buffer in sums if plan.tasks > 1}
+
+    def write(code: Code, pointer: Pointers, task: Value) -> None:
+        writer = LoopWriter(pointer, target, any(x.op == "reduce" for x in kernel.nodes))
+        for buffer, store in sums.items():
+            across = plan.rows.vector is not None and plan.rows.vector not in store.offset.axes
+            lanes = plan.rows.width if across else 0
+            writer.accumulators[buffer] = _start_sums(code, store, lanes, target), lanes
+        scope, spans = _enter_task(code, plan, task)
+        writer.stores(scope, plan.rows, kernel.stores, spans, plan.outer)
+        for buffer, store in sums.items():
+            address, lanes = writer.accumulators[buffer]
+            place = pointer(partials.get(buffer, buffer))
+            place = code.address(place, code.apply("mul", task, buffer.size), buffer.dtype)
+            area = Buffer(buffer.size * max(lanes, 1), buffer.dtype)
+            total = _total(area, buffer, store.combine, (max(lanes, 1), 1))
+            _write_whole(code, {area: address, buffer: place}.__getitem__, total, target)
+
+    made = [Pass(plan.tasks, plan.work, write, len(kernel.nodes), tuple(partials.values()))]
+    for buffer, partial in partials.items():
+        made += passes(_total(partial, buffer, sums[buffer].combine, (1, buffer.size)), target)
+    return made
+
+
+def _enter_task(code: Code, plan: Schedule, task: Value) -> tuple[Scope, dict[Expr, Span]]:
+    scope, spans = Scope(code), {}
+    if plan.tasks > 1:
+        axis = plan.rows.axes[plan.outer]
+        start = code.apply("mul", code.apply("raw_rem", task, plan.blocks), plan.block)
+        spans[axis] = start, code.apply("min", code.apply("add", start, plan.block), axis.size)
+        rest = code.apply("raw_div", task, plan.blocks)
+        for axis in reversed(plan.rows.axes[: plan.outer]):
+            scope.bind(axis, code.apply("raw_rem", rest, axis.size))
+            rest = code.apply("raw_div", rest, axis.size)
+    return scope, spans
+
+
+def _divide_rows(kernel: Kernel, plan: Schedule, target: Target) -> tuple[Kernel, Schedule]:
+    """Each thread looks at every update and makes those in its own rows, so their order is kept."""
+    (store,), row = kernel.stores, kernel.row
+    assert row is not None
+    if index.extent(store.axes) < 16 * index.extent(kernel.ordered) or row.high < target.threads:
+        return kernel, plan
+    owner, rows = index.axis("owner", target.threads), math.ceil((row.high + 1) / target.threads)
+    guard = store.guard & index.within(index.affine([(row, 1), (owner, -rows)]), rows)
+    kernel = kernel.with_stores([dataclasses.replace(store, axes=(owner, *store.axes), guard=guard)])
+    return kernel, Schedule(dataclasses.replace(plan.rows, axes=(owner, *plan.rows.axes)), plan.work, 0, 1)
+
+
+def _start_sums(code: Code, store: Store, lanes: int, target: Target) -> str:
+    area = Buffer(store.buffer.size * max(lanes, 1), store.buffer.dtype)
+    address, position = code.local(area.nbytes), index.axis(0, area.size)
+    start = identity(store.combine, area.dtype)
+    if lanes and store.buffer.size <= 16:  # one store for each vector, so that each can be a register
+        for element in range(store.buffer.size):
+            code.store(code.constant(start, area.dtype, lanes), code.address(address, element * lanes, area.dtype))
+    else:
+        fill = Store(area, position, constant(start, area.dtype), tuple(position.axes))
+        _write_whole(code, lambda buffer: address, Kernel((fill,)), target)
+    return address
+
+
+def _total(parts: Buffer, result: Buffer, combine: str, strides: tuple[int, int]) -> Kernel:
+    """Combine the parts of each element. `strides` are those of elements and of parts."""
+    element, part = index.axis(0, result.size), index.axis(1, parts.size // result.size)
+    value = kernels.load(parts, index.affine(zip((element, part), strides)))
+    return Kernel((Store(result, element, kernels.reduce(combine, tuple(part.axes), value), tuple(element.axes)),))
+
+
+def _write_whole(code: Code, pointer: Pointers, kernel: Kernel, target: Target) -> None:
+    for part in normalize(kernel):
+        LoopWriter(pointer, target).stores(Scope(code), schedule(part, target).rows, part.stores)
+
+
+def write_in_lanes(
+    code: Code, pointer: Pointers, kernel: Kernel, lane: Expr, masks: Callable[[Buffer], Value | None], target: Target
+) -> None:
+    """A kernel whose offsets depend on `lane`, which is the vector axis of all its loops."""
+    writer = LoopWriter(pointer, target, any(x.op == "reduce" for x in kernel.nodes))
+    writer.masks = masks
+    scope = Scope(code).bind(lane, code.constant(0, INDEX), lane.size, lane.size)
+    writer.stores(scope, Nest(row_axes(kernel)), kernel.stores)

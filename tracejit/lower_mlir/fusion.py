@@ -1,0 +1,406 @@
+"""Fusion: from a decomposed Program to kernels.
+
+One walk from the last equation to the first decides everything. When it reaches an equation it
+knows every *request* for its result: which kernel wants which element, inside which loops. It
+either inlines the equation, passing the requests on to the operands, or stores the result, from
+a kernel that exists already or from a new one. A walk forward then builds the expressions.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+from tracejit.lower_mlir import drafts, index, kernels
+from tracejit.lower_mlir.costs import CHEAP, SHORT_AXIS, operation_cost, survey
+from tracejit.lower_mlir.drafts import Draft, Request, nest, request, squeezed
+from tracejit.lower_mlir.expression import TRUE, Expr, apply
+from tracejit.lower_mlir.index import Index
+from tracejit.lower_mlir.kernels import Axes, Block, Branch, Buffer, HostCall, Kernel, Loop, Step, Store
+from tracejit.lower_mlir.lowering import (
+    Combine,
+    Contraction,
+    Reads,
+    contraction_of,
+    elementwise_value,
+    is_matrix_product,
+    literal_value,
+    view_reads,
+)
+from tracejit.primitives import control, elementwise, indexing, reductions, views
+from tracejit.primitives.products import dot_general
+from tracejit.trace.program import Atom, Equation, Literal, Program, Var
+
+Wanted = tuple[Atom, Request]
+
+_SIBLING_WINDOW = 8
+_MAX_INLINE_PARTS = 4
+
+
+def fuse(program: Program, in_lanes: bool = False) -> Block:
+    """The kernels and control steps of a Program. `in_lanes` says that it is the body of a loop in lanes."""
+    return _Fusion(program, in_lanes).block()
+
+
+class _Fusion:
+    def __init__(self, program: Program, in_lanes: bool) -> None:
+        self.program, self.in_lanes = program, in_lanes
+        self.definitions = {x: step for step in program.equations for x in step.outputs}
+        self.surveys = survey(program)
+        self.buffers: dict[Atom, Buffer] = {}
+        self.requests: dict[Atom, dict[Request, None]] = {}
+        self.deadlines: dict[Atom, int] = {}
+        """For each value that must be stored: the number of the earliest step that loads it."""
+        self.steps: list[Draft | Step] = []
+        self.fills: list[tuple[int, Kernel]] = []
+        self.recipes: list[tuple[Wanted, list[Wanted], Combine]] = []
+        self.values: dict[Wanted, Expr] = {}
+        self.updated = {self._base(e.inputs[0]) for e in program.equations if e.primitive is indexing.scatter}
+
+    def block(self) -> Block:
+        outputs = [self._stored(x, -1) for x in self.program.outputs]
+        for step in reversed(self.program.equations):
+            if step.primitive.multiple:
+                self._control(step)
+            elif step.outputs[0] in self.requests or step.outputs[0] in self.deadlines:
+                self._place(step, list(self.requests.get(step.outputs[0], ())))
+        for wanted, operands, combine in reversed(self.recipes):
+            self.values[wanted] = combine(*map(self._value, operands))
+        # A constant is written just before the step that needs it.
+        numbered = [(n, 0, _finish(s) if isinstance(s, Draft) else s) for n, s in enumerate(self.steps)]
+        numbered += [(n, 1, fill) for n, fill in self.fills]
+        steps = [step for *_, step in sorted(numbered, key=lambda entry: entry[:2], reverse=True)]
+        return Block([self._buffer(x) for x in self.program.inputs], steps, outputs)
+
+    # Buffers.
+
+    def _base(self, x: Atom) -> Atom:
+        """The value that `x` is a reshape of. They share a buffer."""
+        while isinstance(x, Var) and x in self.definitions and self.definitions[x].primitive is views.reshape:
+            x = self.definitions[x].inputs[0]
+        return x
+
+    def _buffer(self, x: Atom) -> Buffer:
+        x = self._base(x)
+        if x not in self.buffers:
+            self.buffers[x] = Buffer(x.type.size, x.type.dtype)
+        return self.buffers[x]
+
+    def _stored(self, x: Atom, deadline: int) -> Buffer:
+        """The buffer of `x`, which must be full before step `deadline` starts."""
+        x = self._base(x)
+        if isinstance(x, Var):
+            self.deadlines[x] = max(self.deadlines.get(x, -1), deadline)
+            return self._buffer(x)
+        buffer = Buffer(x.type.size, x.type.dtype)
+        if buffer.size:
+            loops, (position,) = nest((buffer.size,))
+            fill = Kernel((Store(buffer, position, literal_value(x), loops),), operations=("fill",))
+            self.fills.append((deadline, fill))
+        return buffer
+
+    def _value(self, wanted: Wanted) -> Expr:
+        x, (_, _, at) = wanted
+        if isinstance(x, Literal):
+            return literal_value(x)
+        found = self.values.get(wanted)
+        return kernels.load(self._buffer(x), index.flatten(at, x.type.shape)) if found is None else found
+
+    def _peek(self, x: Atom, at: Index, draft: Draft, arithmetic: bool) -> Expr:
+        """The expression for an element now, through views and perhaps cheap arithmetic, down to loads."""
+        if isinstance(x, Literal):
+            return literal_value(x)
+        step = self.definitions.get(x)
+        if step and self.surveys[x].cost <= CHEAP and not self._reads_updated(step):
+            primitive = step.primitive
+            if primitive.family == "view" and (arithmetic or primitive not in (views.concatenate, views.pad)):
+                reads, combine = view_reads(step, at)
+                return combine(*[self._peek(*read, draft, arithmetic) for read in reads])
+            if primitive.family == "elementwise" and (arithmetic or primitive is elementwise.convert):
+                return elementwise_value(step, *[self._peek(y, at, draft, arithmetic) for y in step.inputs])
+        return kernels.load(self._stored(x, draft.number), index.flatten(at, x.type.shape))
+
+    # Inlining.
+
+    def _reads_updated(self, step: Equation) -> bool:
+        """A small read of an array that is updated is made at once, so that the update can be in place."""
+        if step.primitive is not indexing.gather and step.primitive is not views.static_slice:
+            return False
+        source = step.inputs[0]
+        return self._base(source) in self.updated and 4 * step.outputs[0].type.size <= source.type.size
+
+    def _place(self, step: Equation, requests: list[Request]) -> None:
+        (result,) = step.outputs
+        primitive = step.primitive
+        if primitive is indexing.scatter:
+            self._scatter(step)
+        elif primitive is reductions.cumulative:
+            self._cumulative(step)
+        elif result not in self.deadlines and self._inlines(step, requests):
+            for wanted in requests:
+                self._inline(step, wanted)
+        elif primitive is views.concatenate:
+            self._concatenate(step)
+        else:
+            self._store(step, requests)
+
+    def _inlines(self, step: Equation, requests: list[Request]) -> bool:
+        (result,) = step.outputs
+        if step.primitive is views.reshape:
+            return True
+        if self._reads_updated(step) or not all(self._fits(step, wanted) for wanted in requests):
+            return False
+        if step.primitive is views.concatenate:
+            return len(step.inputs) <= _MAX_INLINE_PARTS and len(requests) <= drafts.MAX_COPIES
+        if step.primitive.family == "view":
+            return True
+        if len(requests) > 1 and contraction_of(step):
+            return False
+        return drafts.worth_recomputing(result, self.surveys[result], requests) and not (
+            step.primitive is dot_general and drafts.evaluations(requests[0]) > result.type.size
+        )
+
+    def _is_tiled(self, step: Equation) -> bool:
+        return not self.in_lanes and is_matrix_product(step)
+
+    def _fits(self, step: Equation, wanted: Request) -> bool:
+        if step.primitive.family == "view" and step.primitive is not views.concatenate:
+            return True
+        if not wanted.draft.has_room:
+            return False
+        if self._is_tiled(step):
+            return drafts.takes_product(wanted, step)
+        contraction = contraction_of(step)
+        return contraction is None or drafts.takes_reduction(wanted, contraction)
+
+    def _want(self, x: Atom, wanted: Request) -> Wanted:
+        if isinstance(x, Var):
+            self.requests.setdefault(x, {})[wanted] = None
+        return x, wanted
+
+    def _want_all(self, reads: Reads, draft: Draft, loops: Axes) -> list[Wanted]:
+        return [self._want(x, request(draft, loops, at)) for x, at in reads]
+
+    def _inline(self, step: Equation, wanted: Request) -> None:
+        draft, loops, at = wanted
+        combine: Combine
+        if step.primitive.family == "elementwise":
+            operands = [self._want(x, wanted) for x in step.inputs]
+            combine = functools.partial(elementwise_value, step)
+            draft.cost += operation_cost(step.primitive.name)
+        elif step.primitive.family == "view":
+            reads, combine = view_reads(step, at)
+            operands = self._want_all(reads, draft, loops)
+        elif step.primitive is indexing.gather:
+            source = self._window_element(step.inputs[0], step.inputs[1:], step.params["sizes"], step, wanted)[0]
+            operands, combine = self._want_all([(step.inputs[0], source)], draft, loops), lambda value: value
+        else:
+            operands, combine = self._contract(step, wanted)
+        if step.primitive.family != "view" or not step.inputs:
+            draft.equations.append(step)
+        self.recipes.append(((step.outputs[0], wanted), operands, combine))
+
+    def _window_element(
+        self, x: Atom, starts: Sequence[Atom], sizes: Sequence[int], step: Equation, wanted: Request
+    ) -> tuple[Index, Expr]:
+        """Where in `x` an element of a gather's or scatter's window is, and whether the window fits there."""
+        rank = starts[0].type.ndim
+        element, fits = list(wanted.at[rank:]), TRUE
+        for start, axis, size in zip(starts, step.params["axes"], sizes):
+            first, last = self._peek(start, wanted.at[:rank], wanted.draft, True), x.type.shape[axis] - size
+            element[axis] = index.affine([(index.clamp(first, last), 1), (element[axis], 1)])
+            fits &= index.within(first, last + 1)
+        return tuple(element), fits
+
+    def _contract(self, step: Equation, wanted: Request) -> tuple[list[Wanted], Combine]:
+        contraction = contraction_of(step)
+        assert contraction
+        draft = wanted.draft
+        loops, inner = nest(tuple(contraction.shape[axis] for axis in contraction.reduced), wanted.loops)
+        places = dict(zip(contraction.kept + contraction.reduced, wanted.at + inner))
+        reads = contraction.reads(tuple(places[axis] for axis in sorted(places)))
+        bound = loops[len(wanted.loops) :]
+        if self._is_tiled(step):
+            draft.has_product = True
+            tiled = kernels.product(bound, *[self._peek(x, at, draft, False) for x, at in reads])
+            return [], lambda: tiled
+        draft.reductions += contraction.length > SHORT_AXIS
+        return self._reduction(contraction, reads, draft, loops, bound)
+
+    def _reduction(
+        self, contraction: Contraction, reads: Reads, draft: Draft, loops: Axes, bound: Axes
+    ) -> tuple[list[Wanted], Combine]:
+        for x, _ in reads:
+            # The vector of a matrix-vector product would be computed one number at a time.
+            if isinstance(x, Var) and SHORT_AXIS**2 < x.type.size < contraction.size:
+                if self.surveys[x].cost > 2:
+                    self._stored(x, draft.number)
+
+        def combine(*values: Expr) -> Expr:
+            return kernels.reduce(contraction.combine, bound, apply("mul", *values) if values[1:] else values[0])
+
+        return self._want_all(reads, draft, loops), combine
+
+    # Storing.
+
+    def _new_draft(self, loops: Axes, domain: tuple[int, ...], result: Var) -> Draft:
+        draft = Draft(len(self.steps), loops, squeezed(domain), self.surveys[result].lineage)
+        self.steps.append(draft)
+        return draft
+
+    def _add_store(self, draft: Draft, store: Callable[[Expr], Store], wanted: Wanted) -> None:
+        draft.stores.append(lambda: store(self._value(wanted)))
+
+    def _store(self, step: Equation, requests: list[Request]) -> None:
+        (result,) = step.outputs
+        shape, contraction = result.type.shape, contraction_of(step)
+        loaded_by = self.deadlines.get(result, -1)
+        first_user = max([wanted.draft.number for wanted in requests], default=-1)
+        earliest = [wanted for wanted in requests if wanted.draft.number == first_user]
+        ready_before = max(first_user, loaded_by)
+        if contraction and not self._is_tiled(step) and (leading := drafts.leading_axes(contraction)):
+            return self._accumulate(step, contraction, leading, ready_before)
+        loops, at = nest(shape)
+        if self._is_tiled(step) or self._reads_updated(step):
+            domain, sibling = shape, None
+        else:
+            domain = shape + ((contraction.length,) if contraction and contraction.length > SHORT_AXIS else ())
+            sibling = self._sibling(result, domain, loops, ready_before)
+        if first_user > loaded_by and len(earliest) == 1 and self._joins(step, earliest[0]):
+            wanted = earliest[0]
+        elif sibling and self._fits(step, Request(sibling, loops, at)):
+            wanted = Request(sibling, loops, at)
+        else:
+            wanted = Request(self._new_draft(loops, domain, result), loops, at)
+        wanted.draft.uniform &= wanted.loops == wanted.draft.loops
+        self._inline(step, wanted)
+        offset, buffer = index.flatten(wanted.at, shape), self._buffer(result)
+        self._add_store(wanted.draft, lambda value: Store(buffer, offset, value, wanted.loops), (result, wanted))
+
+    def _joins(self, step: Equation, wanted: Request) -> bool:
+        """Whether the first kernel that needs a value can store it too, for the later ones."""
+        draft = wanted.draft
+        if not draft.takes_stores or self._reads_updated(step) or not self._shares_loops(draft, wanted.loops):
+            return False
+        return drafts.covers(wanted, step.outputs[0].type.shape) and self._fits(step, wanted)
+
+    def _shares_loops(self, draft: Draft, loops: Axes) -> bool:
+        if draft.has_product:
+            return loops == draft.loops
+        return loops[:1] == draft.loops[:1] or index.extent(draft.loops + loops) <= SHORT_AXIS**2
+
+    def _sibling(self, result: Var, domain: tuple[int, ...], loops: Axes, ready_before: int) -> Draft | None:
+        """A kernel that runs in time, over the same domain, and reads some of the same data."""
+        lineage = self.surveys[result].lineage
+        for draft in reversed(self.steps[max(ready_before + 1, len(self.steps) - _SIBLING_WINDOW) :]):
+            if not isinstance(draft, Draft) or draft.initial:
+                break  # waiting past a loop or an update would keep old values alive
+            if draft.takes_stores and draft.domain == squeezed(domain) and draft.lineage & lineage:
+                if self._shares_loops(draft, loops):
+                    draft.lineage |= lineage
+                    return draft
+        return None
+
+    def _accumulate(self, step: Equation, contraction: Contraction, leading: int, ready_before: int) -> None:
+        (result,) = step.outputs
+        outer = [axis for axis in range(len(contraction.shape)) if axis < leading or axis in contraction.kept]
+        inner = views.other_axes(len(contraction.shape), outer)
+        if not contraction.kept or result.type.size == 1:
+            # A total takes its last axis as rows, so that it can share a kernel with work on rows.
+            long = [axis for axis in outer if contraction.shape[axis] > 1]
+            if len(long) > 1 and contraction.size // contraction.shape[long[-1]] >= 32:
+                outer, inner = [axis for axis in outer if axis != long[-1]], (long[-1],)
+        loops, at = nest(tuple(contraction.shape[axis] for axis in outer))
+        all_loops, inner_at = nest(tuple(contraction.shape[axis] for axis in inner), loops)
+        places = dict(zip((*outer, *inner), at + inner_at))
+        draft = self._sibling(result, contraction.shape, loops, ready_before)
+        if draft is None or draft.has_product:
+            draft = self._new_draft(loops, contraction.shape, result)
+        draft.uniform = False
+        draft.equations.append(step)
+        reads = contraction.reads(tuple(places[axis] for axis in sorted(places)))
+        operands, combine = self._reduction(contraction, reads, draft, all_loops, all_loops[len(loops) :])
+        offset = index.flatten([places[axis] for axis in contraction.kept], result.type.shape)
+        buffer = self._buffer(result)
+        draft.stores.append(
+            lambda: Store(buffer, offset, combine(*map(self._value, operands)), loops, "accumulate", contraction.combine)
+        )
+
+    def _concatenate(self, step: Equation) -> None:
+        """Each part is computed straight into its place."""
+        (result,), axis = step.outputs, step.params["axis"]
+        starts = [0, *itertools.accumulate(x.type.shape[axis] for x in step.inputs)]
+        draft = None
+        for x, start in reversed(list(zip(step.inputs, starts))):
+            loops, at = nest(x.type.shape)
+            if draft is None or draft.loops != loops or not draft.takes_stores:
+                draft = self._new_draft(loops, x.type.shape, result)
+                draft.equations.append(step)
+            offset = index.flatten((*at[:axis], index.shift(at[axis], start), *at[axis + 1 :]), result.type.shape)
+            store = functools.partial(Store, self._buffer(result), offset, axes=loops)
+            self._add_store(draft, store, self._want(x, Request(draft, loops, at)))
+
+    def _closed_draft(self, step: Equation, shape: tuple[int, ...]) -> Request:
+        loops, at = nest(shape)
+        draft = self._new_draft(loops, shape, step.outputs[0])
+        draft.closed, draft.uniform = True, False
+        draft.equations.append(step)
+        return Request(draft, loops, at)
+
+    def _cumulative(self, step: Equation) -> None:
+        (x,), (result,), axis = step.inputs, step.outputs, step.params["axis"]
+        shape = x.type.shape
+        draft, loops, (*others, along) = self._closed_draft(step, (*shape[:axis], *shape[axis + 1 :], shape[axis]))
+        along = index.shift(along, shape[axis] - 1, -1) if step.params["reverse"] else along
+        at = (*others[:axis], along, *others[axis:])
+        mode = "running" if shape[axis] > 1 else "write"
+        buffer, offset = self._buffer(result), index.flatten(at, shape)
+        store = functools.partial(Store, buffer, offset, axes=loops, mode=mode, combine=step.params["combine"])
+        self._add_store(draft, store, self._want(x, Request(draft, loops, at)))
+
+    def _scatter(self, step: Equation) -> None:
+        (x, updates, *starts), (result,) = step.inputs, step.outputs
+        wanted = self._closed_draft(step, updates.type.shape)
+        draft, axes = wanted.draft, step.params["axes"]
+        sizes = indexing.window_sizes(updates.type, [start.type for start in starts], axes)
+        element, fits = self._window_element(x, starts, sizes, step, wanted)
+        draft.initial = self._stored(x, draft.number)
+        if not step.params["unique"]:
+            draft.ordered = nest(starts[0].type.shape)[0]
+            draft.row = element[axes[0]] if sizes[0] == 1 else None
+        buffer, offset = self._buffer(result), index.flatten(element, x.type.shape)
+        combine = step.params["combine"]
+        store = functools.partial(Store, buffer, offset, axes=wanted.loops, mode="update", combine=combine, guard=fits)
+        self._add_store(draft, store, self._want(updates, wanted))
+
+    def _control(self, step: Equation) -> None:
+        number, params = len(self.steps), step.params
+        operands = [self._stored(x, number) for x in step.inputs]
+        results = [self._buffer(x) for x in step.outputs]
+        made: Step
+        if step.primitive is control.scan:
+            side_by_side = not self.in_lanes and control.runs_in_lanes(**params)
+            body = fuse(params["body"], self.in_lanes or side_by_side)
+            made = Loop(operands, results, **{**params, "body": body}, in_lanes=side_by_side)
+        elif step.primitive is control.while_loop:
+            test, body = (fuse(params[part], self.in_lanes) for part in ("test", "body"))
+            made = Loop(operands, results, body, params["consts"], len(results), test)
+        elif step.primitive is control.cond:
+            made = Branch(operands, results, [fuse(branch, self.in_lanes) for branch in params["branches"]])
+        else:
+            types = [x.type for x in step.inputs[1:]]
+            made = HostCall(operands, results, params["function"], types, params["results"])
+        self.steps.append(made)
+
+
+def _finish(draft: Draft) -> Kernel:
+    equations = draft.equations[::-1]
+    return Kernel(
+        tuple(store() for store in reversed(draft.stores)),
+        tuple(dict.fromkeys(step.source for step in equations)),
+        tuple(dict.fromkeys(step.primitive.name for step in equations)),
+        draft.initial,
+        draft.ordered,
+        draft.row,
+    )

@@ -1,0 +1,279 @@
+"""Writing MLIR text: values, their types, and one method for each kind of instruction."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.lower_mlir.expression import BOOL, INDEX
+
+POINTER = "!llvm.ptr"
+BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+# name: (float, signed, unsigned)
+_ARITHMETIC = {
+    "add": ("arith.addf", "arith.addi", "arith.addi"),
+    "sub": ("arith.subf", "arith.subi", "arith.subi"),
+    "mul": ("arith.mulf", "arith.muli", "arith.muli"),
+    "div": ("arith.divf", "", ""),
+    "raw_div": ("", "arith.divsi", "arith.divui"),
+    "raw_rem": ("arith.remf", "arith.remsi", "arith.remui"),
+    "raw_shl": ("", "arith.shli", "arith.shli"),
+    "raw_shr": ("", "arith.shrsi", "arith.shrui"),
+    "max": ("", "arith.maxsi", "arith.maxui"),
+    "min": ("", "arith.minsi", "arith.minui"),
+    "neg": ("arith.negf", "", ""),
+    "abs": ("math.absf", "", ""),
+    "round": ("math.roundeven", "", ""),
+    "popcount": ("", "math.ctpop", "math.ctpop"),
+    "leading_zeros": ("", "math.ctlz", "math.ctlz"),
+    "eq": ("arith.cmpf oeq,", "arith.cmpi eq,", "arith.cmpi eq,"),
+    "ne": ("arith.cmpf une,", "arith.cmpi ne,", "arith.cmpi ne,"),
+    "lt": ("arith.cmpf olt,", "arith.cmpi slt,", "arith.cmpi ult,"),
+    "le": ("arith.cmpf ole,", "arith.cmpi sle,", "arith.cmpi ule,"),
+    **{name: ("", f"arith.{name}i", f"arith.{name}i") for name in ("and", "or", "xor")},
+    **{name: (f"math.{name}", "", "") for name in ("sqrt", "fma", "floor", "ceil", "trunc", "copysign")},
+}
+
+
+@functools.cache
+def type_name(dtype: np.dtype, width: int = 0) -> str:
+    """Halves are 16-bit integers, because LLVM would call helpers for them that are not there."""
+    scalar = "i1" if dtype == BOOL else f"{'f' if dtype in FLOATS else 'i'}{8 * dtype.itemsize}"
+    return f"vector<{width}x{scalar}>" if width else scalar
+
+
+def in_memory(dtype: np.dtype) -> np.dtype:
+    """A bool takes a byte: a stored vector of i1 would be packed into bits."""
+    return BYTE if dtype == BOOL else dtype
+
+
+class Value(NamedTuple):
+    name: str
+    dtype: np.dtype
+    width: int = 0
+    """The number of lanes, or 0 for a scalar."""
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.width)
+
+
+class Function:
+    """What the blocks of one function share: names, and the constants and locals at its entry."""
+
+    def __init__(self, tables: dict[tuple[np.dtype, bytes], str]) -> None:
+        self.tables = tables
+        self.names = (f"%{number}" for number in itertools.count())
+        self.entry = Code(self)
+        self.constants: dict[tuple[str, str], str] = {}
+
+    def text(self, lines: Sequence[str]) -> str:
+        return "\n".join([*self.entry.lines, *lines])
+
+
+class Code:
+    """A list of instructions that grows at its end."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.lines: list[str] = []
+
+    def assign(self, text: str) -> str:
+        name = next(self.function.names)
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def _constant(self, text: str, dtype: np.dtype, width: int) -> Value:
+        constants, type = self.function.constants, type_name(dtype, width)
+        if (text, type) not in constants:
+            typed = f"dense<{text}> : {type}" if width else text if dtype == BOOL else f"{text} : {type}"
+            constants[text, type] = self.function.entry.assign(f"arith.constant {typed}")
+        return Value(constants[text, type], dtype, width)
+
+    def constant_bits(self, bits: bytes, dtype: np.dtype, width: int = 0) -> Value:
+        if dtype == BOOL:
+            return self._constant("true" if any(bits) else "false", dtype, width)
+        number = int.from_bytes(bits, "little", signed=dtype not in FLOATS)
+        return self._constant(f"0x{number:X}" if dtype in FLOATS else str(number), dtype, width)
+
+    def constant(self, value: Any, dtype: np.dtype = INDEX, width: int = 0) -> Value:
+        if dtype is INDEX:
+            return self._constant(str(int(value)), dtype, width)
+        return self.constant_bits(np.asarray(value, dtype).tobytes(), dtype, width)
+
+    def steps(self, width: int, stride: int = 1, dtype: np.dtype = INDEX) -> Value:
+        """The vector 0, stride, 2 * stride and so on."""
+        return self._constant(str([lane * stride for lane in range(width)]), dtype, width)
+
+    def splat(self, x: Value, width: int) -> Value:
+        if x.width == width:
+            return x
+        return Value(self.assign(f"vector.broadcast {x.name} : {x.type} to {type_name(x.dtype, width)}"), x.dtype, width)
+
+    def apply(self, op: str, x: Value, *others: Value | int) -> Value:
+        """A basic operation on values of one type."""
+        if op == "not":
+            return self.apply("xor", x, self.constant_bits(b"\xff" * x.dtype.itemsize, x.dtype, x.width))
+        if op == "neg" and x.dtype not in FLOATS:
+            return self.apply("sub", self.constant(0, x.dtype, x.width), x)
+        instruction = _ARITHMETIC[op][0 if x.dtype in FLOATS else 1 if x.dtype.kind == "i" else 2]
+        assert instruction, f"{op} is not basic on {x.dtype}"
+        names = [(self.constant(y, x.dtype, x.width) if isinstance(y, int) else y).name for y in (x, *others)]
+        name = self.assign(f"{instruction} {', '.join(names)} : {x.type}")
+        return Value(name, BOOL if instruction[-1] == "," else x.dtype, x.width)
+
+    def select(self, condition: Value, picked: Value, other: Value) -> Value:
+        names = f"{condition.name}, {picked.name}, {other.name}"
+        return picked._replace(name=self.assign(f"arith.select {names} : {condition.type}, {picked.type}"))
+
+    def cast(self, x: Value, dtype: np.dtype, *, bits: bool = False) -> Value:
+        source, target = x.type, type_name(dtype, x.width)
+        if source == target:
+            return x._replace(dtype=dtype)
+        grows, signed = x.dtype == BOOL or dtype.itemsize > x.dtype.itemsize, x.dtype.kind == "i"
+        if bits:
+            instruction = "bitcast"
+        elif x.dtype in FLOATS:
+            to_integer = "fptosi" if dtype.kind == "i" else "fptoui"
+            instruction = to_integer if dtype not in FLOATS else "extf" if grows else "truncf"
+        elif dtype in FLOATS:
+            instruction = "sitofp" if signed else "uitofp"
+        else:
+            instruction = "trunci" if not grows else "extsi" if signed else "extui"
+        return Value(self.assign(f"arith.{instruction} {x.name} : {source} to {target}"), dtype, x.width)
+
+    def combine(self, how: str, x: Value, y: Value) -> Value:
+        """One step of a reduction. A NaN wins a maximum or a minimum."""
+        if x.dtype == BOOL:
+            return self.apply("or" if how in ("add", "max") else "and", x, y)
+        if how in ("max", "min") and x.dtype in FLOATS:
+            keeps = self.apply("lt", y, x) if how == "max" else self.apply("lt", x, y)
+            return self.select(self.apply("ne", x, x), x, self.select(keeps, x, y))
+        return self.apply(how, x, y)
+
+    def shuffle(self, x: Value, y: Value, lanes: Sequence[int]) -> Value:
+        name = self.assign(f"vector.shuffle {x.name}, {y.name} {list(lanes)} : {x.type}, {y.type}")
+        return Value(name, x.dtype, len(lanes))
+
+    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+        """The columns of a square of vectors. Each round swaps the off-diagonal blocks of one size."""
+        side, rows = len(rows), list(rows)
+        for bit in (1 << level for level in range(side.bit_length() - 1)):
+            upper = [n - bit + side if n & bit else n for n in range(side)]
+            lower = [n + side if n & bit else n + bit for n in range(side)]
+            for n in (n for n in range(side) if not n & bit):
+                pair = rows[n], rows[n + bit]
+                rows[n], rows[n + bit] = self.shuffle(*pair, upper), self.shuffle(*pair, lower)
+        return rows
+
+    def lane(self, x: Value, position: int) -> Value:
+        return Value(self.assign(f"vector.extract {x.name}[{position}] : {type_name(x.dtype)} from {x.type}"), x.dtype)
+
+    def across_lanes(self, how: str, x: Value, identity: Any) -> Value:
+        """Combine the lanes of a vector, as a tree."""
+        width = 1 << (x.width - 1).bit_length()
+        if width != x.width:
+            x = self.shuffle(x, self.constant(identity, x.dtype, x.width), [min(n, x.width) for n in range(width)])
+        while width > 1:
+            width //= 2
+            x = self.combine(how, self.shuffle(x, x, range(width)), self.shuffle(x, x, range(width, 2 * width)))
+        return self.lane(x, 0)
+
+    def any_lane(self, x: Value) -> Value:
+        if not x.width:
+            return x
+        return Value(self.assign(f'"llvm.intr.vector.reduce.or"({x.name}) : ({x.type}) -> i1'), BOOL)
+
+    # Memory. Every access states the alignment of one element, since vectors start anywhere.
+
+    def local(self, nbytes: int) -> str:
+        """Memory on the stack. LLVM keeps it in registers if it is only used at known offsets."""
+        count = self.constant(max(nbytes, 1)).name
+        alignment = 64 if nbytes >= 64 else 8
+        return self.function.entry.assign(f"llvm.alloca {count} x i8 {{alignment = {alignment} : i64}} : (i64) -> {POINTER}")
+
+    def table(self, dtype: np.dtype, contents: bytes) -> str:
+        tables = self.function.tables
+        return self.assign(f"llvm.mlir.addressof @{tables.setdefault((dtype, contents), f'table{len(tables)}')} : {POINTER}")
+
+    def address(self, pointer: str, offset: Value | int, dtype: np.dtype = BYTE) -> str:
+        """The address of an element, or a vector of addresses."""
+        if isinstance(offset, int):
+            if offset == 0:
+                return pointer
+            offset = self.constant(offset)
+        result = f"vector<{offset.width}x{POINTER}>" if offset.width else POINTER
+        element = type_name(in_memory(dtype))
+        return self.assign(f"llvm.getelementptr {pointer}[{offset.name}] : ({POINTER}, {offset.type}) -> {result}, {element}")
+
+    def load_pointer(self, table: str, position: int) -> str:
+        return self.assign(f"llvm.load {self.address(table, 8 * position)} : {POINTER} -> {POINTER}")
+
+    def store_pointer(self, pointer: str, table: str, position: int) -> None:
+        self.lines.append(f"llvm.store {pointer}, {self.address(table, 8 * position)} : {POINTER}, {POINTER}")
+
+    def load(self, address: str, dtype: np.dtype, width: int = 0, mask: Value | None = None, apart: bool = False) -> Value:
+        """Consecutive elements, or with `apart` one from each of a vector of addresses."""
+        stored = in_memory(dtype)
+        type = type_name(stored, width)
+        if mask is None and not apart:
+            name = self.assign(f"llvm.load {address} {{alignment = {dtype.itemsize} : i64}} : {POINTER} -> {type}")
+        else:
+            mask = mask or self.constant(True, BOOL, width)
+            kind, pointers = ("gather", f"vector<{width}x{POINTER}>") if apart else ("load", POINTER)
+            name = self.assign(
+                f"llvm.intr.masked.{kind} {address}, {mask.name}, {self.constant(0, stored, width).name} "
+                f"{{alignment = {dtype.itemsize} : i32}} : ({pointers}, {mask.type}, {type}) -> {type}"
+            )
+        value = Value(name, stored, width)
+        return self.apply("ne", value, 0) if dtype == BOOL else value
+
+    def store(self, x: Value, address: str, mask: Value | None = None, apart: bool = False) -> None:
+        x = self.cast(x, in_memory(x.dtype))
+        alignment = x.dtype.itemsize
+        if mask is None and not apart:
+            self.lines.append(f"llvm.store {x.name}, {address} {{alignment = {alignment} : i64}} : {x.type}, {POINTER}")
+            return
+        mask = mask or self.constant(True, BOOL, x.width)
+        kind, pointers = ("scatter", f"vector<{x.width}x{POINTER}>") if apart else ("store", POINTER)
+        self.lines.append(
+            f"llvm.intr.masked.{kind} {x.name}, {address}, {mask.name} {{alignment = {alignment} : i32}} "
+            f": {x.type}, {mask.type} into {pointers}"
+        )
+
+    # Structure. A region's code is added when it closes, so this code can still grow ahead of it.
+
+    @contextlib.contextmanager
+    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[tuple[Code, Value]]:
+        bounds = [(self.constant(x) if isinstance(x, int) else x).name for x in (start, stop, step)]
+        body, counter = Code(self.function), next(self.function.names)
+        yield body, Value(counter, INDEX)
+        self.lines += ["scf.for {} = {} to {} step {} : i64 {{".format(counter, *bounds), *body.lines, "}"]
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[Code]:
+        body = Code(self.function)
+        yield body
+        self.lines += [f"scf.if {condition.name} {{", *body.lines, "}"]
+
+
+class Cell:
+    """A mutable scalar or vector. A narrower value combines with its first lanes."""
+
+    def __init__(self, code: Code, initial: Value) -> None:
+        self.dtype, self.width = initial.dtype, initial.width
+        self.address = code.local(initial.dtype.itemsize * max(initial.width, 1))
+        self.set(code, initial)
+
+    def get(self, code: Code, width: int | None = None) -> Value:
+        return code.load(self.address, self.dtype, self.width if width is None else width)
+
+    def set(self, code: Code, value: Value) -> None:
+        code.store(value, self.address)

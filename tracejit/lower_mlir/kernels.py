@@ -1,0 +1,186 @@
+"""The kernel IR: what fusion makes of a Program, and what a target schedules."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tracejit.lower_mlir import index
+from tracejit.lower_mlir.expression import TRUE, Expr, node, walk
+from tracejit.primitives.callbacks import HostFunction
+from tracejit.trace import dtypes
+from tracejit.trace.errors import Source
+from tracejit.trace.types import ArrayType
+
+Axes = tuple[Expr, ...]
+
+
+def stored_dtype(dtype: np.dtype) -> np.dtype:
+    return dtypes.UINT64 if dtype == dtypes.KEY else dtype
+
+
+class Buffer:
+    """The elements of one value, in row-major order. The buffer plan decides where they live."""
+
+    __slots__ = ("dtype", "size")
+
+    def __init__(self, size: int, dtype: np.dtype) -> None:
+        self.size, self.dtype = size, stored_dtype(dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}[{self.size}]"
+
+
+def load(buffer: Buffer, offset: Expr, guard: Expr | None = None) -> Expr:
+    """An element of a buffer. Where the offset is out of bounds, nothing is read and the value is junk."""
+    guard = index.within(offset, buffer.size) if guard is None else guard
+    return node("load", buffer.dtype, (offset, guard), buffer)
+
+
+def reduce(combine: str, axes: Axes, body: Expr) -> Expr:
+    """`body` combined over `axes`. Inside it, they hide any outer loops over the same axes."""
+    return node("reduce", body.dtype, (body,), (combine, axes)) if axes else body
+
+
+def product(depth: Axes, left: Expr, right: Expr) -> Expr:
+    """The sum of left * right over `depth`, to be computed by a tiled matrix product."""
+    return node("product", left.dtype, (left, right), ("add", depth))
+
+
+@dataclasses.dataclass(frozen=True)
+class Store:
+    """At each point of `axes` where `guard` holds: buffer[offset] = value."""
+
+    buffer: Buffer
+    offset: Expr
+    value: Expr
+    axes: Axes
+    mode: str = "write"
+    """How values meet. With "write" they do not: each element is written once. Otherwise they `combine`:
+
+    "accumulate": the values at one offset, over the axes that the offset does not use, which lead.
+    "running": each value with those before it on the last axis.
+    "update": each value with what the buffer holds, in order if the axis is among the kernel's `ordered`.
+    """
+    combine: str = "set"
+    guard: Expr = TRUE
+
+    @property
+    def roots(self) -> tuple[Expr, Expr, Expr]:
+        return self.offset, self.value, self.guard
+
+    def map(self, function: Callable[[Expr], Expr], axes: Axes | None = None) -> Store:
+        offset, value, guard = map(function, self.roots)
+        return Store(self.buffer, offset, value, self.axes if axes is None else axes, self.mode, self.combine, guard)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Kernel:
+    """Stores that share their outer loops. Loads see memory as it was before the kernel."""
+
+    stores: tuple[Store, ...]
+    sources: tuple[Source, ...] = ()
+    """The user's lines that it computes."""
+    operations: tuple[str, ...] = ()
+    initial: Buffer | None = None
+    """What the buffer of an "update" store holds beforehand."""
+    ordered: Axes = ()
+    row: Expr | None = None
+    """Updates at different values of this expression touch different elements."""
+
+    @functools.cached_property
+    def nodes(self) -> list[Expr]:
+        return walk(root for store in self.stores for root in store.roots)
+
+    @functools.cached_property
+    def loaded(self) -> list[Buffer]:
+        return list(dict.fromkeys(x.attribute for x in self.nodes if x.op == "load"))
+
+    @property
+    def operands(self) -> list[Buffer]:
+        return self.loaded if self.initial is None else [*self.loaded, self.initial]
+
+    @property
+    def results(self) -> list[Buffer]:
+        return list(dict.fromkeys(store.buffer for store in self.stores))
+
+    def with_stores(self, stores: Sequence[Store]) -> Kernel:
+        return dataclasses.replace(self, stores=tuple(stores))
+
+    def __repr__(self) -> str:
+        work = ", ".join(self.operations) or "copy"
+        lines = "".join(f"\n  {source.describe()}" for source in self.sources)
+        return f"kernel {', '.join(map(repr, self.results))} = {work}{lines}"
+
+
+def copy_kernel(source: Buffer, destination: Buffer) -> Kernel:
+    position = index.axis(0, source.size)
+    return Kernel((Store(destination, position, load(source, position), tuple(position.axes)),))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Block:
+    inputs: Sequence[Buffer]
+    steps: Sequence[Step]
+    outputs: Sequence[Buffer]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Loop:
+    """A `scan`, which has a `length`, or a `while`, which has a `test`."""
+
+    operands: Sequence[Buffer]
+    results: Sequence[Buffer]
+    body: Block
+    consts: int
+    carries: int
+    test: Block | None = None
+    length: int = 0
+    reverse: bool = False
+    in_lanes: bool = False
+    """The steps are independent and small, and run side by side in the lanes of a vector."""
+    swaps: Sequence[tuple[Buffer, Buffer]] = ()
+    """From the buffer plan: a carry and its next value, which trade places after each step."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Branch:
+    """Runs the block that the first operand picks, on the other operands."""
+
+    operands: Sequence[Buffer]
+    results: Sequence[Buffer]
+    blocks: Sequence[Block]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class HostCall:
+    """Calls Python with the other operands, if the first holds."""
+
+    operands: Sequence[Buffer]
+    results: Sequence[Buffer]
+    function: HostFunction
+    argument_types: Sequence[ArrayType]
+    result_types: Sequence[ArrayType]
+
+
+Step = Kernel | Loop | Branch | HostCall
+
+
+def blocks_of(step: Step) -> Sequence[Block]:
+    if isinstance(step, Loop):
+        return [step.body] if step.test is None else [step.test, step.body]
+    return step.blocks if isinstance(step, Branch) else ()
+
+
+def all_steps(block: Block) -> Iterator[Step]:
+    for step in block.steps:
+        yield step
+        for inner in blocks_of(step):
+            yield from all_steps(inner)

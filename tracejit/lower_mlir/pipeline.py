@@ -1,0 +1,51 @@
+"""The back end's steps, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+
+from tracejit.lower_mlir.buffers import Plan, plan_buffers
+from tracejit.lower_mlir.cpu.driver import write_main
+from tracejit.lower_mlir.cpu.module import Module
+from tracejit.lower_mlir.decompose import decompose
+from tracejit.lower_mlir.fusion import fuse
+from tracejit.lower_mlir.kernels import Loop, all_steps
+from tracejit.lower_mlir.toolchain import to_llvm_ir
+from tracejit.runtime import native
+from tracejit.runtime.executable import Executable, HostEntry, Layout
+from tracejit.runtime.target import Target
+from tracejit.trace.program import Program
+
+_BRIEF_WORK = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Lowered:
+    plan: Plan
+    mlir: str
+    layout: Layout
+
+
+def lower(program: Program, target: Target, donated: Collection[int] = ()) -> Lowered:
+    """A simplified Program as MLIR. It may overwrite the `donated` arguments."""
+    plan = plan_buffers(fuse(decompose(program)), donated)
+    module = Module(target)
+    text = module.text(write_main(plan, module))
+    hosts = [
+        HostEntry(call.function, *([(x.shape, x.dtype) for x in types] for types in (call.argument_types, call.result_types)))
+        for call in module.host_calls
+    ]
+    layout = Layout(
+        result_bytes=[x.nbytes for x in program.output_types],
+        reused=plan.reused,
+        arena_bytes=plan.arena_bytes + module.scratch_bytes,
+        brief=module.work < _BRIEF_WORK and not any(isinstance(step, Loop) for step in all_steps(plan.block)),
+        hosts=hosts,
+    )
+    return Lowered(plan, text, layout)
+
+
+def compile_program(program: Program, target: Target, donated: Collection[int] = ()) -> Executable:
+    lowered = lower(program, target, donated)
+    return Executable(native.object_code(to_llvm_ir(lowered.mlir), target), lowered.layout)

@@ -1,0 +1,72 @@
+"""The runtime's own native code, `threads.ll` and `bridge.ll`, compiled on first use."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import pathlib
+import re
+import string
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.runtime import context, native
+from tracejit.runtime.buffers import POOLED_BYTES
+from tracejit.runtime.settings import MAX_THREADS
+from tracejit.runtime.target import host
+
+_SPIN_NANOSECONDS = 300_000
+_METH_FASTCALL = 0x80
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _source() -> str:
+    x86 = host().triple.startswith("x86")
+    text = "".join(pathlib.Path(__file__).with_name(name).read_text() for name in ("bridge.ll", "threads.ll"))
+    return string.Template(text).substitute(
+        vars(context),
+        CLASS_OFFSET=object.__basicsize__ - 8,
+        CLOCK=time.CLOCK_MONOTONIC,
+        MAX_THREADS=MAX_THREADS,
+        PAUSE="call void @llvm.x86.sse2.pause()" if x86 else "call void @llvm.aarch64.hint(i32 1)",
+        POOLED_BYTES=POOLED_BYTES,
+        RANGES_BYTES=128 * MAX_THREADS,
+        SPIN_NANOSECONDS=_SPIN_NANOSECONDS,
+    )
+
+
+@functools.cache
+def _load() -> _MethodDefinition:
+    source = _source()
+    symbols = set(re.findall(r"@(_?Py\w+)", source))
+    imports = {name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)) for name in symbols}
+    library = native.Library(native.object_code(source, host(), level=0), ["invoke", "reset_threads"], imports)
+    reset = ctypes.CFUNCTYPE(None)(library["reset_threads"])
+    reset()
+    os.register_at_fork(after_in_child=reset)
+    definition = _MethodDefinition(b"compiled", library["invoke"], _METH_FASTCALL, None)
+    # Workers run this code until the process ends, so it must outlive even the interpreter's clean-up.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition)))
+    return definition
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def bind_invoke(call_address: int, *kept_alive: Any) -> Callable[..., Any]:
+    """The builtin that makes the call described at `call_address`."""
+    with native.compile_lock:
+        definition = _load()
+    return _new_builtin(ctypes.addressof(definition), (call_address, *kept_alive), None)

@@ -1,0 +1,178 @@
+"""Local rewrites of one equation. Each holds for every value, NaN, infinities and signed zeros included."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tracejit.primitives import elementwise, indexing, reductions, views
+from tracejit.primitives.products import dot_general, free_axes
+from tracejit.trace import dtypes
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.program import Atom, Equation, Literal
+from tracejit.trace.types import ArrayType
+
+
+class Builder(Protocol):
+    def emit(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Atom:
+        """Add an equation, itself simplified."""
+
+    def made_by(self, x: Atom, primitive: Primitive[Any]) -> Equation | None:
+        """The equation that defines `x`, if it applies this primitive."""
+
+
+def rewrite(b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any], type: ArrayType) -> Atom | None:
+    """A simpler value for an equation's result, if there is one."""
+    if primitive.family == "elementwise":
+        if all(isinstance(x, Literal) for x in inputs):
+            with np.errstate(all="ignore"):
+                return Literal(primitive.run([np.asarray(x.value) for x in inputs], params)[0][()], type)  # type: ignore[union-attr]
+        if (narrow := _before_broadcast(b, primitive, inputs, params)) is not None:
+            return narrow
+    elif primitive in _MOVING and isinstance(inputs[0], Literal):
+        return Literal(inputs[0].value, type)
+    rule = _RULES.get(primitive)
+    return rule(b, type, *inputs, **params) if rule else None
+
+
+def _before_broadcast(b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any]) -> Atom | None:
+    """Compute on the small arrays, and broadcast the result."""
+    first = None
+    for x in inputs:
+        if not isinstance(x, Literal):
+            step = b.made_by(x, views.broadcast)
+            if step is None or (first and step.params != first.params):
+                return None
+            first = step
+    assert first
+    shape = first.inputs[0].type.shape
+    small = [Literal(x.value, x.type.with_shape(shape)) if isinstance(x, Literal) else b.made_by(x, views.broadcast).inputs[0] for x in inputs]  # type: ignore[union-attr]
+    return b.emit(views.broadcast, b.emit(primitive, *small, **params), **first.params)
+
+
+def _is(x: Atom, value: float) -> bool:
+    return isinstance(x, Literal) and x.value == value and math.copysign(1, x.value) == math.copysign(1, value)
+
+
+def _mul(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    return y if _is(x, 1) else x if _is(y, 1) else None
+
+
+def _add(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    zero = -0.0 if type.dtype in dtypes.FLOATING else 0
+    return y if _is(x, zero) else x if _is(y, zero) else None
+
+
+def _div(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    if isinstance(y, Literal) and type.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+        fraction, exponent = math.frexp(y.value)
+        if abs(fraction) == 0.5 and abs(exponent) < 100:
+            return b.emit(elementwise.mul, x, Literal(1 / y.value, type))
+    return None
+
+
+def _neg(b: Builder, type: ArrayType, x: Atom) -> Atom | None:
+    step = b.made_by(x, elementwise.neg)
+    return step.inputs[0] if step else None
+
+
+def _select(b: Builder, type: ArrayType, condition: Atom, x: Atom, y: Atom) -> Atom | None:
+    if isinstance(condition, Literal) or x == y:
+        return y if isinstance(condition, Literal) and not condition.value else x
+    if step := b.made_by(condition, elementwise.bitwise_not):
+        return b.emit(elementwise.select, step.inputs[0], y, x)
+    step = b.made_by(x, elementwise.select)
+    return b.emit(elementwise.select, condition, step.inputs[1], y) if step and step.inputs[0] is condition else None
+
+
+def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | None:
+    if x.type is type:
+        return x
+    # Weak values are 64 bits wide. Narrowing where they are made saves computing with them.
+    step = b.made_by(x, elementwise.select)
+    if step and all(isinstance(y, Literal) for y in step.inputs[1:]):
+        return b.emit(elementwise.select, step.inputs[0], *[b.emit(elementwise.convert, y, dtype=dtype) for y in step.inputs[1:]])
+    step = b.made_by(x, elementwise.convert)
+    source = step.inputs[0].type.dtype if step else x.type.dtype
+    exact = source == dtypes.BOOL or (dtypes.kind(source) == 2 and x.type.dtype == dtypes.FLOAT64)
+    return b.emit(elementwise.convert, step.inputs[0], dtype=dtype) if step and exact else None
+
+
+def _reshape(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...]) -> Atom | None:
+    step = b.made_by(x, views.reshape)
+    return x if x.type is type else b.emit(views.reshape, step.inputs[0], shape=shape) if step else None
+
+
+def _transpose(b: Builder, type: ArrayType, x: Atom, permutation: views.Axes) -> Atom | None:
+    long = [axis for axis in permutation if x.type.shape[axis] != 1]
+    if long == sorted(long):
+        return b.emit(views.reshape, x, shape=type.shape)
+    step = b.made_by(x, views.transpose)
+    return b.emit(views.transpose, step.inputs[0], permutation=tuple(step.params["permutation"][n] for n in permutation)) if step else None
+
+
+def _broadcast(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...], axes: views.Axes) -> Atom | None:
+    """Afterwards a broadcast only adds axes, so that two of the same kind have equal parameters."""
+    if x.type.size == type.size and type.size:
+        return b.emit(views.reshape, x, shape=shape)
+    if step := b.made_by(x, views.broadcast):
+        return b.emit(views.broadcast, step.inputs[0], shape=shape, axes=tuple(axes[n] for n in step.params["axes"]))
+    if 1 in x.type.shape:
+        kept = tuple(axis for axis, size in zip(axes, x.type.shape) if size != 1)
+        return b.emit(views.broadcast, b.emit(views.reshape, x, shape=tuple(shape[n] for n in kept)), shape=shape, axes=kept)
+    return None
+
+
+def _unchanged(b: Builder, type: ArrayType, x: Atom, **params: Any) -> Atom | None:
+    return x if x.type is type else None
+
+
+def _reduction(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
+    return b.emit(views.reshape, x, shape=type.shape) if x.type.size == type.size and type.size else None
+
+
+def _gather(b: Builder, type: ArrayType, x: Atom, *starts: Atom, axes: views.Axes, sizes: tuple[int, ...]) -> Atom | None:
+    known = [int(start.value) for start in starts if isinstance(start, Literal) and not start.type.shape]
+    if len(known) < len(starts):
+        return None
+    first = dict(zip(axes, known))
+    corner = tuple(min(max(first.get(n, 0), 0), size - type.shape[n]) for n, size in enumerate(x.type.shape))
+    stops = tuple(start + size for start, size in zip(corner, type.shape))
+    return b.emit(views.static_slice, x, starts=corner, stops=stops, steps=(1,) * type.ndim)
+
+
+def _dot(b: Builder, type: ArrayType, x: Atom, y: Atom, contract: Any, batch: Any) -> Atom | None:
+    """A product reads an operand through a transpose that leaves its free axes in order."""
+    for side, operand in enumerate((x, y)):
+        if step := b.made_by(operand, views.transpose):
+            order = step.params["permutation"]
+            free = [order[axis] for axis in free_axes(x.type, y.type, contract, batch)[side]]
+            if free == sorted(free):
+                pairs = [tuple(tuple(order[a] for a in axes) if n == side else axes for n, axes in enumerate(pair)) for pair in (contract, batch)]
+                operands = (x, step.inputs[0]) if side else (step.inputs[0], y)
+                return b.emit(dot_general, *operands, contract=pairs[0], batch=pairs[1])
+    return None
+
+
+_MOVING = (views.reshape, views.transpose, views.broadcast, views.reverse, views.static_slice, indexing.gather)
+_RULES: dict[Any, Callable[..., Atom | None]] = {
+    elementwise.mul: _mul,
+    elementwise.add: _add,
+    elementwise.sub: lambda b, type, x, y: x if _is(y, 0) else None,
+    elementwise.div: _div,
+    elementwise.neg: _neg,
+    elementwise.select: _select,
+    elementwise.convert: _convert,
+    views.reshape: _reshape,
+    views.transpose: _transpose,
+    views.broadcast: _broadcast,
+    views.static_slice: _unchanged,
+    views.pad: _unchanged,
+    views.concatenate: lambda b, type, *parts, axis: parts[0] if len(parts) == 1 else None,
+    indexing.gather: _gather,
+    dot_general: _dot,
+    **dict.fromkeys(reductions.COMBINERS, _reduction),
+}

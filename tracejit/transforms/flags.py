@@ -1,0 +1,77 @@
+"""Lists that are divided by a flag for each item, and the fixpoint that flags a loop's carries."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from tracejit.runtime.settings import config
+from tracejit.trace.program import Program, check_program
+
+Flags = tuple[bool, ...]
+Item = TypeVar("Item")
+Rewrite = TypeVar("Rewrite", bound=Callable[..., Any])
+
+_CACHED_REWRITES = 512
+_caches: list[Any] = []
+
+
+def cached(rewrite: Rewrite) -> Rewrite:
+    """Keep a rewrite's recent results, and check the Programs among them under the `check_ir` setting."""
+
+    @functools.lru_cache(maxsize=_CACHED_REWRITES)
+    @functools.wraps(rewrite)
+    def checked(*args: Any, **options: Any) -> Any:
+        result = rewrite(*args, **options)
+        for part in (result if isinstance(result, tuple) else (result,)) if config.check_ir else ():
+            if isinstance(part, Program):
+                check_program(part)
+        return result
+
+    _caches.append(checked)
+    return checked  # type: ignore[return-value]
+
+
+def clear_rewrites() -> None:
+    for cache in _caches:
+        cache.cache_clear()
+
+
+def flagged(items: Iterable[Item], flags: Iterable[bool]) -> list[Item]:
+    return [item for item, flag in zip(items, flags, strict=True) if flag]
+
+
+def unflagged(items: Iterable[Item], flags: Iterable[bool]) -> list[Item]:
+    return [item for item, flag in zip(items, flags, strict=True) if not flag]
+
+
+def merge(flags: Iterable[bool], when_set: Iterable[Any], when_clear: Iterable[Any] | None = None) -> list[Any]:
+    """The inverse of `flagged` and `unflagged`. Without `when_clear` the gaps are None."""
+    chosen, others = iter(when_set), iter(when_clear or ())
+    return [next(chosen) if flag else next(others, None) for flag in flags]
+
+
+def present(items: Iterable[Any]) -> Flags:
+    return tuple(item is not None for item in items)
+
+
+def either(*groups: Sequence[bool]) -> Flags:
+    return tuple(map(any, zip(*groups, strict=True)))
+
+
+def cut(items: Sequence[Item], *counts: int) -> list[Any]:
+    """Consecutive parts with these lengths, and then the rest."""
+    parts, start = [], 0
+    for count in counts:
+        parts.append(items[start : start + count])
+        start += count
+    return [*parts, items[start:]]
+
+
+def carry_fixpoint(initial: Sequence[bool], after_step: Callable[[Flags], Sequence[bool]]) -> Flags:
+    """The least flags that include `initial` and that a step of the loop adds nothing to."""
+    flags = tuple(initial)
+    while (wider := either(flags, after_step(flags)[: len(flags)])) != flags:
+        flags = wider
+    return flags

@@ -1,0 +1,141 @@
+"""The last transform before the back end: inline calls, fold, merge equal work, and lighten loops.
+
+It removes custom derivatives and `stop_gradient`, so its result must not be differentiated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from tracejit.primitives import calls, control, elementwise, indexing
+from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
+from tracejit.trace.types import ArrayType
+from tracejit.transforms import algebra
+from tracejit.transforms.flags import cached, cut, flagged, merge, unflagged
+from tracejit.transforms.prune import prune
+from tracejit.transforms.split import hoist
+
+_COMMUTATIVE = (elementwise.add, elementwise.mul)
+
+
+@cached
+def simplify(program: Program) -> Program:
+    return _specialized(program, program.inputs)
+
+
+def _specialized(program: Program, operands: Sequence[Atom]) -> Program:
+    """The Program simplified for operands of which some are literals, or equal. It keeps all its inputs."""
+    builder = _Simplifier()
+    first: dict[Atom, Atom] = {}
+    inputs = [x if isinstance(x, Literal) else first.setdefault(x, own) for x, own in zip(operands, program.inputs)]
+    outputs = builder.run(program, inputs)
+    return prune(Program(program.inputs, builder.equations, outputs))
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self.equations: list[Equation] = []
+        self.definitions: dict[Atom, Equation] = {}
+        self.seen: dict[Hashable, Sequence[Atom]] = {}
+        self.source = UNKNOWN_SOURCE
+
+    def run(self, program: Program, operands: Sequence[Atom]) -> list[Atom]:
+        return self._run(program.equations, dict(zip(program.inputs, operands)), program.outputs)
+
+    def _run(self, equations: Sequence[Equation], names: dict[Atom, Atom], outputs: Sequence[Atom]) -> list[Atom]:
+        for step in equations:
+            self.source, inputs = step.source, [names.get(x, x) for x in step.inputs]
+            rule = _RULES.get(step.primitive)
+            types = [x.type for x in step.outputs]
+            results = rule(self, *inputs, **step.params) if rule else self._add(step.primitive, inputs, step.params, types)
+            names.update(zip(step.outputs, results))
+        return [names.get(x, x) for x in outputs]
+
+    def made_by(self, x: Atom, primitive: Primitive[Any]) -> Equation | None:
+        step = self.definitions.get(x)
+        return step if step is not None and step.primitive is primitive else None
+
+    def emit(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Atom:
+        return self.emit_all(primitive, *inputs, **params)[0]
+
+    def emit_all(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Sequence[Atom]:
+        return self._add(primitive, inputs, params, primitive.result_types([x.type for x in inputs], params))
+
+    def _add(self, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any], types: list[ArrayType]) -> Sequence[Atom]:
+        key = (primitive, frozenset(inputs) if primitive in _COMMUTATIVE else tuple(inputs), *params.items())
+        if key in self.seen:
+            return self.seen[key]
+        simpler = None if primitive.multiple else algebra.rewrite(self, primitive, inputs, params, types[0])
+        if simpler is not None:
+            return [simpler]
+        step = Equation(primitive, inputs, params, [Var(type) for type in types], self.source)
+        self.equations.append(step)
+        self.definitions.update(dict.fromkeys(step.outputs, step))
+        if not step.effects & CALLS_PYTHON:
+            self.seen[key] = step.outputs
+        return step.outputs
+
+    def inline(self, *operands: Atom, body: Program, **params: Any) -> Sequence[Atom]:
+        if params.get("repeated"):  # kept whole, or it would merge with the first computation
+            return self.emit_all(calls.checkpoint, *operands, body=_specialized(body, operands), **params)
+        return self.run(body, operands)
+
+    def check_index(self, index: Atom, size: int, **params: Any) -> Sequence[Atom]:
+        proved = isinstance(index, Literal) and -size <= int(index.value) < size
+        return [] if proved else self.emit_all(indexing.check_index, index, size=size, **params)
+
+    def cond(self, index: Atom, *operands: Atom, branches: tuple[Program, ...]) -> Sequence[Atom]:
+        if isinstance(index, Literal):
+            return self.run(branches[int(index.value)], operands)
+        return self.emit_all(control.cond, index, *operands, branches=tuple(_specialized(b, operands) for b in branches))
+
+    def _lightened(self, body: Program, consts: Sequence[Atom]) -> tuple[list[Atom], Program]:
+        """The consts and the body of a loop, after what does not change has moved out."""
+        source = self.source
+        before, invariants, body = hoist(_specialized(body, [*consts, *body.inputs[len(consts) :]]), consts)
+        invariants, self.source = self._run(before, {}, invariants), source
+        return invariants, body
+
+    def scan(self, *operands: Atom, body: Program, consts: int, carries: int, **params: Any) -> Sequence[Atom]:
+        fixed, start, rows = cut(operands, consts, carries)
+        # A carry that is passed on unchanged is a const.
+        inner_consts, inner_carries, inner_rows = cut(body.inputs, consts, carries)
+        still = [x is y for x, y in zip(inner_carries, body.outputs)]
+        inputs = [*inner_consts, *flagged(inner_carries, still), *unflagged(inner_carries, still), *inner_rows]
+        body = Program(inputs, body.equations, [*unflagged(body.outputs[:carries], still), *body.outputs[carries:]])
+        fixed, body = self._lightened(body, [*fixed, *flagged(start, still)])
+        count = still.count(False)
+        results = self.emit_all(control.scan, *fixed, *unflagged(start, still), *rows, body=body, consts=len(fixed), carries=count, **params)
+        return [*merge(still, flagged(start, still), results[:count]), *results[count:]]
+
+    def while_loop(self, *operands: Atom, test: Program, body: Program, consts: int) -> Sequence[Atom]:
+        fixed, start = cut(operands, consts)
+        still = [x is y for x, y in zip(body.inputs[consts:], body.outputs)]
+        parts = []
+        for program, outputs in ((test, test.outputs), (body, unflagged(body.outputs, still))):
+            inner_consts, inner_carries = cut(program.inputs, consts)
+            inputs = [*inner_consts, *flagged(inner_carries, still), *unflagged(inner_carries, still)]
+            parts.append(self._lightened(Program(inputs, program.equations, outputs), [*fixed, *flagged(start, still)]))
+        (test_consts, test), (body_consts, body) = parts
+        # Both take the consts of both, and each ignores the other's.
+        own, carried = cut(test.inputs, len(test_consts))
+        test = Program([*own, *(Var(x.type) for x in body_consts), *carried], test.equations, test.outputs)
+        body = Program([*(Var(x.type) for x in test_consts), *body.inputs], body.equations, body.outputs)
+        fixed = test_consts + body_consts
+        results = self.emit_all(control.while_loop, *fixed, *unflagged(start, still), test=test, body=body, consts=len(fixed))
+        return merge(still, flagged(start, still), results)
+
+
+_RULES: dict[Any, Callable[..., Sequence[Atom]]] = {
+    elementwise.stop_gradient: lambda builder, x: [x],
+    calls.call: _Simplifier.inline,
+    calls.checkpoint: _Simplifier.inline,
+    calls.custom_jvp: _Simplifier.inline,
+    indexing.check_index: _Simplifier.check_index,
+    control.cond: _Simplifier.cond,
+    control.scan: _Simplifier.scan,
+    control.while_loop: _Simplifier.while_loop,
+}
