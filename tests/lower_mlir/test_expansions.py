@@ -218,3 +218,19 @@ def test_the_usual_path_costs_what_fusion_is_told(name):
     assert not any(node.op == "lookup" for node in nodes)
     # A comparison and its select are one instruction when they make a minimum or a maximum.
     assert len([node for node in nodes if node.op != "select"]) <= COSTS[name] + 2
+
+
+@pytest.mark.parametrize("count", [1, 2, 37, 70, 300])
+def test_integer_operations_with_known_bounds(count):
+    """A loop index is the one operand whose bounds are neither a point nor the whole dtype."""
+
+    def both_orders(x):
+        index = tracejit.lax.iota(np.int64, count)
+        orders = ((x, index), (index, x), (index, index))
+        return [getattr(elementwise, name)(*order) for name in INTEGER_OPERATIONS for order in orders]
+
+    x, index = np.resize(integer_values(np.dtype(np.int64)), count), np.arange(count)
+    results = iter(run(both_orders, x))
+    for name, operation in INTEGER_OPERATIONS.items():
+        for order in ((x, index), (index, x), (index, index)):
+            assert_same(next(results), in_python(operation, *order), name)
