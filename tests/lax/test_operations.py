@@ -104,7 +104,10 @@ def test_gamma_functions(compiled):
     np.testing.assert_allclose((tracejit.jit(lax.lgamma) if compiled else lax.lgamma)(x), exact, rtol=2e-15)
     edges = np.array([0.0, -0.0, -1, -7, np.inf, np.nan, -1e-300, -0.5])
     arrays = {"x": np.concatenate([x, edges, -np.arange(0.1, 30, 0.25)]), "f": np.float32([0.1, 3, 50])}
-    table = "lax.lgamma(x) => special.gammaln(x); lax.digamma(x) => special.digamma(x); lax.lgamma(f) => special.gammaln(f)"
+    table = """
+        lax.lgamma(x) => special.gammaln(x); lax.lgamma(f) => special.gammaln(f)
+        lax.digamma(x) => special.digamma(x)
+    """
     agree(table, arrays, compiled, special=scipy.special, roundings=32)
 
 

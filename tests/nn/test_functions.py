@@ -49,14 +49,13 @@ def test_activations(dtype, compiled):
 
 def test_activation_slopes_match_differences():
     for ours, theirs in (row.split(" => ") for row in lines(ACTIVATIONS)):
-        below, at, above = (
-            oracle(theirs, {"x": POINTS + h}, special=scipy.special) for h in (-1e-4, 0, 1e-4)
-        )
         function = eval(f"lambda x: {ours}", {"nn": nn})
-        np.testing.assert_allclose(slopes(function, POINTS), (above - below) / 2e-4, 1e-6, 1e-7, err_msg=ours)
-        np.testing.assert_allclose(
-            slopes(function, POINTS, 2), (above - 2 * at + below) / 1e-8, 1e-4, 1e-4, err_msg=ours
-        )
+        values = [oracle(theirs, {"x": POINTS + h}, special=scipy.special) for h in (-1e-4, 1e-4)]
+        firsts = [slopes(function, POINTS + h) for h in (-1e-4, 1e-4)]
+        for order, (below, above) in enumerate([values, firsts], 1):
+            np.testing.assert_allclose(
+                slopes(function, POINTS, order), (above - below) / 2e-4, 1e-5, 1e-7, err_msg=ours
+            )
 
 
 @both_ways

@@ -29,7 +29,9 @@ EVERY_NUMBER = """
 """
 INTEGERS_ONLY = """
     x & y; x | y; x ^ y; ~x; x << y; x >> y; 1 << y; np.bitwise_count(x); x ** 5; x ** (y & 3); 2 ** (y & 3)
-    np.gcd(x, y); np.lcm(x >> 1, y >> 1); x.clip(-10**30, 10**30)
+    np.bitwise_and(x, y); np.bitwise_or(x, y); np.bitwise_xor(x, y); np.left_shift(x, y); np.right_shift(x, y)
+    np.less(x, y); np.less_equal(x, y); np.greater(x, y); np.greater_equal(x, y); np.not_equal(x, y)
+    np.positive(x); np.gcd(x, y); np.lcm(x >> 1, y >> 1); x.clip(-10**30, 10**30)
 """
 FLOATS_ONLY = """
     x / y; 1 / x; np.reciprocal(x); np.fabs(x); np.copysign(x, y); np.nextafter(x, y); np.rint(x); np.modf(x)
@@ -106,16 +108,31 @@ def test_weak_values(compiled):
         "m": np.ones(2, bool),
     }
     expected = {
-        "f + 1.0": ("float32", False), "h * 2": ("float16", False), "i + 1": ("int8", False),
-        "i * 0.5": ("float64", True), "i / i": ("float64", True), "np.exp(i)": ("float64", True),
-        "m + 1": ("int64", True), "i * 0.5 + h": ("float16", False), "f * np.where(m, 0.1, 0)": ("float32", False),
-        "np.add(1, 2)": ("int64", True), "np.sqrt(2.0)": ("float64", True), "np.mean(i)": ("float64", True),
-        "np.sum(m)": ("int64", False), "np.zeros_like(i * 0.5)": ("float64", True), "i ** 2.0": ("float64", True),
-        "(i * 0.5).astype('float64')": ("float64", False), "(i * 0.5)[0]": ("float64", True),
-        "np.stack([i * 0.5, f])": ("float32", False), "np.hypot(i * 0.5, f.astype('float64'))": ("float64", False),
-        "np.array([np.sqrt(2), 1])": ("float64", True), "(i * 0.5).at[0].set(f[0])": ("float64", True),
-        "nn.softmax(i)": ("float64", True), "np.sinh(i)": ("float64", True), "(i * 0.5) @ i": ("float64", True),
-    }  # fmt: skip
+        "f + 1.0": ("float32", False),
+        "h * 2": ("float16", False),
+        "i + 1": ("int8", False),
+        "i * 0.5": ("float64", True),
+        "i / i": ("float64", True),
+        "np.exp(i)": ("float64", True),
+        "m + 1": ("int64", True),
+        "i * 0.5 + h": ("float16", False),
+        "f * np.where(m, 0.1, 0)": ("float32", False),
+        "np.add(1, 2)": ("int64", True),
+        "np.sqrt(2.0)": ("float64", True),
+        "np.mean(i)": ("float64", True),
+        "np.sum(m)": ("int64", False),
+        "np.zeros_like(i * 0.5)": ("float64", True),
+        "i ** 2.0": ("float64", True),
+        "(i * 0.5).astype('float64')": ("float64", False),
+        "(i * 0.5)[0]": ("float64", True),
+        "np.stack([i * 0.5, f])": ("float32", False),
+        "np.hypot(i * 0.5, f.astype('float64'))": ("float64", False),
+        "np.array([np.sqrt(2), 1])": ("float64", True),
+        "(i * 0.5).at[0].set(f[0])": ("float64", True),
+        "nn.softmax(i)": ("float64", True),
+        "np.sinh(i)": ("float64", True),
+        "(i * 0.5) @ i": ("float64", True),
+    }
     results = evaluate(list(expected), arrays, compiled)
     assert {text: (x.dtype.name, x.weak_type) for text, x in zip(expected, results)} == expected
 

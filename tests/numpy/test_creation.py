@@ -84,6 +84,7 @@ def test_dtype_functions():
     assert tracejit.dtypes.canonicalize_dtype(float) == np.float32 and tnp.can_cast(np.int8, np.int16)
     assert tracejit.dtypes.issubdtype(tracejit.trace.dtypes.KEY, tracejit.dtypes.prng_key)
     assert not tracejit.dtypes.issubdtype(np.uint32, tracejit.dtypes.prng_key)
+    assert tnp.broadcast_shapes((2, 1), 3, ()) == (2, 3) and tnp.zeros(1, tnp.float_).dtype == np.float32
     assert tnp.isscalar(1) and tnp.isscalar(tnp.ones(())) and not tnp.isscalar(tnp.ones(1))
     assert (tnp.shape([[1, 2]]), tnp.ndim(1), tnp.size(np.ones((2, 3)), 1)) == ((1, 2), 0, 3)
     assert tnp.asarray(np.float64(0.1)).dtype == tnp.asarray([np.float64(0.1), 2]).dtype == np.float64

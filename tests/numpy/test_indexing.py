@@ -109,7 +109,7 @@ def test_random_indices(how, count):
 
 
 def traced(function, operands):
-    """Trace with every operand abstract, and interpret the Program: far more cases a second than compiling."""
+    """Trace with every operand abstract, and interpret the Program: much quicker than compiling."""
     leaves, structure = pytree.flatten(operands)
     leaves = [tnp.asarray(x) for x in leaves]
     with Trace("a test") as trace:

@@ -30,7 +30,10 @@ def test_axes(compiled):
 @both_ways
 @pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if dtype != BFLOAT16], ids=str)
 def test_dtypes(dtype, compiled):
-    table = "x.sum(0); x.prod(1); x.max(); x.min(1); x.mean(0); x.var(); x.any(0); x.all(1); x.argmax(1); x.cumsum(1)"
+    table = """
+        x.sum(0); x.prod(1); x.max(); x.min(1); x.mean(0); x.var()
+        x.any(0); x.all(1); x.argmax(1); x.cumsum(1)
+    """
     agree(table, {"x": np.array([[100, 0, 3], [120, 2, 1]]).astype(dtype)}, compiled)
 
 

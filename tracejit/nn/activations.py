@@ -92,7 +92,7 @@ def log_sigmoid(x: ArrayLike) -> Array:
     return -_softplus(-as_float("log_sigmoid", x, True))
 
 
-@with_slope("log1mexp", lambda x, y: 1 / expm1(x))
+@with_slope("log1mexp", lambda x, y: exp(-x) / -expm1(-x))
 def _log1mexp(x: Array) -> Array:
     return select(x < LOG_2, log(-expm1(-x)), log1p(-exp(-x)))
 

@@ -250,8 +250,8 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     refuse_out("modf", out)
     x = as_float("modf", x, True)
     whole = elementwise.trunc(x)
-    signed_zero = elementwise.copysign(constant(0, x), elementwise.stop_gradient(x))
-    return select(x == whole, signed_zero, x - whole), whole
+    side = elementwise.copysign(constant(1, x), x)  # taken out and put back, so that a zero gets it too
+    return side * select(abs(x) == np.inf, constant(0, x), side * x - side * whole), whole
 
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -292,4 +292,4 @@ def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The least common multiple of integers."""
     x, y = unified("lcm", x1, x2)
     require_dtype("lcm", x.type, INTEGER)
-    return absolute(x // gcd(x, y) * y)
+    return absolute(x) // gcd(x, y) * absolute(y)

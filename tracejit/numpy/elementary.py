@@ -72,12 +72,17 @@ def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return elementwise.atan2(*pair("arctan2", x1, x2, True))
 
 
-@with_slope("arcsin", lambda x, y: elementwise.rsqrt((1 - x) * (1 + x)))
+def _one_less_square(x: Array) -> Array:
+    """`1 - x * x`. That form cancels near 1, and the derivative of the other cancels near 0."""
+    return select(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
+
+
+@with_slope("arcsin", lambda x, y: elementwise.rsqrt(_one_less_square(x)))
 def _arcsin(x: Array) -> Array:
     return arctan2(x, sqrt((1 - x) * (1 + x)))
 
 
-@with_slope("arccos", lambda x, y: -elementwise.rsqrt((1 - x) * (1 + x)))
+@with_slope("arccos", lambda x, y: -elementwise.rsqrt(_one_less_square(x)))
 def _arccos(x: Array) -> Array:
     return arctan2(sqrt((1 - x) * (1 + x)), x)
 
@@ -118,7 +123,7 @@ def _arccosh(x: Array) -> Array:
     return select(large, logarithm + LOG_2, logarithm)
 
 
-@with_slope("arctanh", lambda x, y: 1 / ((1 - x) * (1 + x)))
+@with_slope("arctanh", lambda x, y: 1 / _one_less_square(x))
 def _arctanh(x: Array) -> Array:
     size = abs(x)
     return elementwise.copysign(0.5 * log1p(2 * size / (1 - size)), x)
