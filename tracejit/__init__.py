@@ -1,6 +1,6 @@
 """A tracing JIT for Python: `jit`, `grad` and `vmap` on fused, vectorized, threaded native code."""
 
-from tracejit import dtypes, errors, lax, nn, numpy, ops, scipy
+from tracejit import dtypes, errors, lax, nn, numpy, ops, scipy, tree
 from tracejit.api.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from tracejit.api.checkpoint import checkpoint, remat
 from tracejit.api.compilation import clear_caches
@@ -48,6 +48,7 @@ __all__ = [
     "ops",
     "remat",
     "scipy",
+    "tree",
     "typeof",
     "value_and_grad",
     "vjp",

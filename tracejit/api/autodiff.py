@@ -46,7 +46,9 @@ class _Differentiated:
             result, aux = function(*pytree.unflatten(self.structure, leaves)), None
             if has_aux:
                 if not isinstance(result, tuple | list) or len(result) != 2:
-                    raise located(TypeError, f"{name}: with has_aux=True the function must return a pair (value, aux).")
+                    raise located(
+                        TypeError, f"{name}: with has_aux=True the function must return a pair (value, aux)."
+                    )
                 result, aux = result
             self.aux_leaves, self.aux_structure = pytree.flatten(aux)
             return result, [x for x in self.aux_leaves if isinstance(x, Array)]
@@ -68,7 +70,9 @@ class _Differentiated:
 
     def like_result(self, tangents: Sequence[Array]) -> Any:
         weak = self.traced.weak[: len(self.wanted)]
-        return pytree.unflatten(self.result_structure, with_weakness(_filled(self.wanted, tangents, self.result_types), weak))
+        return pytree.unflatten(
+            self.result_structure, with_weakness(_filled(self.wanted, tangents, self.result_types), weak)
+        )
 
     def like_primals(self, reached: Sequence[bool], cotangents: Sequence[Array]) -> Any:
         flags = merge(map(is_float, self.primals), reached)
@@ -97,13 +101,22 @@ def _with_tangents(program: Program, moving: Flags, wanted: Flags) -> Program:
 @cached
 def _linearized(program: Program, moving: Flags, wanted: Flags) -> Split:
     tangent_outputs = (False,) * len(program.outputs) + (True,) * sum(wanted)
-    parts = split(_with_tangents(program, moving, wanted), (False,) * len(moving) + (True,) * sum(moving), tangent_outputs)
+    parts = split(
+        _with_tangents(program, moving, wanted),
+        (False,) * len(moving) + (True,) * sum(moving),
+        tangent_outputs,
+    )
     if parts.unknown != tangent_outputs:
-        raise located(TypeError, "a custom_jvp rule computed its primal result from the tangents. Only its second result may use them.")
+        raise located(
+            TypeError,
+            "a custom_jvp rule computed its primal result from the tangents. Only its second result may use them.",
+        )
     return parts
 
 
-def _directions(name: str, tree: Any, structure: PyTreeDef, types: Sequence[ArrayType], weak: Sequence[bool], role: str) -> list[Array]:
+def _directions(
+    name: str, tree: Any, structure: PyTreeDef, types: Sequence[ArrayType], weak: Sequence[bool], role: str
+) -> list[Array]:
     """The leaves of a tangent or a cotangent that belong to floats, each of the type of its primal."""
     leaves, given = flatten_arrays(tree, name, role)
     if given != structure:
@@ -113,7 +126,10 @@ def _directions(name: str, tree: Any, structure: PyTreeDef, types: Sequence[Arra
         if is_float(type):
             if x.shape != type.shape or (x.dtype != type.dtype and not x.weak_type and not weak[number]):
                 kind = ValueError if x.shape != type.shape else TypeError
-                raise located(kind, f"{name}: {role}{pytree.leaf_paths(structure)[number]} should be {type}, like its primal, but is {x.type}.")
+                raise located(
+                    kind,
+                    f"{name}: {role}{pytree.leaf_paths(structure)[number]} should be {type}, like its primal, but is {x.type}.",
+                )
             directions.append(x if x.type is type else convert(x, dtype=type.dtype))
     return directions
 
@@ -123,25 +139,34 @@ def _tangents(point: _Differentiated, tangents: Sequence[Any]) -> list[Array]:
     return _directions(point.name, tuple(tangents), point.structure, types, weak, "tangents")
 
 
-def _pullback(point: _Differentiated, residuals: list[Array], linear: Program) -> Callable[[Any], tuple[Any, ...]]:
+def _pullback(
+    point: _Differentiated, residuals: list[Array], linear: Program
+) -> Callable[[Any], tuple[Any, ...]]:
     flags = (False,) * len(residuals) + (True,) * (len(linear.inputs) - len(residuals))
 
     def pull_back(cotangent: Any) -> tuple[Any, ...]:
         """The cotangent of each argument, given that of the result."""
-        given = _directions(point.name, cotangent, point.result_structure, point.result_types, point.traced.weak, "cotangent")
+        given = _directions(
+            point.name, cotangent, point.result_structure, point.result_types, point.traced.weak, "cotangent"
+        )
         transposed, kinds = transpose_program(linear, flags, (DENSE,) * len(given))
         return point.like_primals([kind != ZERO for kind in kinds], evaluate(transposed, residuals + given))
 
     return pull_back
 
 
-def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> tuple[Any, ...]:
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
     """`fun(*primals)`, and its derivative along `tangents` by forward mode; then the aux, if `has_aux`.
 
     Integers have no derivative: their tangents are ignored, and come back as integer zeros.
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
-        raise located(TypeError, "jvp: primals and tangents must be tuples, with an item for each argument: jvp(f, (x,), (t,)).")
+        raise located(
+            TypeError,
+            "jvp: primals and tangents must be tuples, with an item for each argument: jvp(f, (x,), (t,)).",
+        )
     point = _Differentiated("jvp", fun, primals, has_aux)
     both = _with_tangents(point.traced.program, point.moving, point.wanted)
     outputs, moved = cut(evaluate(both, point.operands + _tangents(point, tangents)), len(point.traced.weak))
@@ -154,7 +179,11 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
     point = _Differentiated("linearize", fun, primals, has_aux)
     outputs, residuals, linear = point.linearize()
     value, aux = point.results(outputs)
-    return value, lambda *tangents: point.like_result(evaluate(linear, residuals + _tangents(point, tangents))), *aux
+    return (
+        value,
+        lambda *tangents: point.like_result(evaluate(linear, residuals + _tangents(point, tangents))),
+        *aux,
+    )
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -168,24 +197,36 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any, ...]]:
     """The transpose of a linear function. Only the shapes and dtypes of `primals` are used."""
     leaves, structure = pytree.flatten(primals)
-    point = _Differentiated("linear_transpose", fun, pytree.unflatten(structure, map(stand_in, leaves)), False)
+    point = _Differentiated(
+        "linear_transpose", fun, pytree.unflatten(structure, map(stand_in, leaves)), False
+    )
     if not all(point.moving[len(point.traced.captured) :]) or not all(point.wanted):
-        raise located(TypeError, f"{point.name}: the arguments and results must be floats. Convert integers with .astype(float).")
+        raise located(
+            TypeError,
+            f"{point.name}: the arguments and results must be floats. Convert integers with .astype(float).",
+        )
     parts = split(point.traced.program, point.moving, point.wanted)
     residuals = flagged(point.traced.captured, parts.forwarded) + evaluate(parts.known, point.traced.captured)
     return _pullback(point, residuals, parts.rest)
 
 
-def restrict(fun: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: Any, operation: str) -> tuple[Function, tuple[Any, ...]]:
+def restrict(
+    fun: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: Any, operation: str
+) -> tuple[Function, tuple[Any, ...]]:
     """`fun` as a function of the arguments that `argnums` names, and their values, which must be floats."""
     name, numbers = f"{operation}({name_of(fun)})", argument_numbers(argnums, operation, "argnums")
     places = [n % len(args) for n in numbers if -len(args) <= n < len(args)]
     if len(set(places)) != len(numbers):
-        raise located(TypeError, f"{name}: argnums={argnums} must name distinct positional arguments, but the call has {len(args)}.")
+        raise located(
+            TypeError,
+            f"{name}: argnums={argnums} must name distinct positional arguments, but the call has {len(args)}.",
+        )
     for place in places:
         leaves, structure = pytree.flatten(args[place])
         for number, leaf in enumerate(leaves):
-            if not is_array_like(leaf) or not (isinstance(leaf, float) or (hasattr(leaf, "dtype") and is_float(leaf))):
+            if not is_array_like(leaf) or not (
+                isinstance(leaf, float) or (hasattr(leaf, "dtype") and is_float(leaf))
+            ):
                 raise located(
                     TypeError,
                     f"{name}: argument {place}{pytree.leaf_paths(structure)[number]} is {getattr(leaf, 'dtype', type(leaf).__name__)}, "
@@ -200,10 +241,16 @@ def restrict(fun: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums
     return restricted, tuple(args[place] for place in places)
 
 
-def _value_and_grad(operation: str, fun: Function, argnums: Any, has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...], Any]:
+def _value_and_grad(
+    operation: str, fun: Function, argnums: Any, has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Any, tuple[Any, ...], Any]:
     point = _Differentiated(operation, *restrict(fun, args, kwargs, argnums, operation), has_aux)
     if not point.result_structure.is_leaf() or point.result_types[0].shape or not point.wanted[0]:
-        got = point.result_types[0] if point.result_structure.is_leaf() else f"a {point.result_structure.type.__name__}"  # type: ignore[union-attr]
+        got = (
+            point.result_types[0]
+            if point.result_structure.is_leaf()
+            else f"a {point.result_structure.type.__name__}"
+        )  # type: ignore[union-attr]
         raise located(
             TypeError,
             f"{point.name}: the function must return one float scalar, but it returned {got}. "

@@ -11,7 +11,9 @@ from tracejit.primitives import calls
 from tracejit.trace.tracer import current_trace
 
 
-def checkpoint(fun: Function | None = None, *, prevent_cse: bool = True, static_argnums: int | Sequence[int] = ()) -> Any:
+def checkpoint(
+    fun: Function | None = None, *, prevent_cse: bool = True, static_argnums: int | Sequence[int] = ()
+) -> Any:
     """Make reverse mode keep only this function's inputs, and compute its inner values again when needed.
 
     The function gets its arguments as they were passed, so Python values stay Python values and

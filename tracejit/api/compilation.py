@@ -43,15 +43,24 @@ def pinned(x: Array) -> Concrete:
     return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weak_type)).pin()
 
 
-def bind(program: Program, weak_inputs: Sequence[bool | None], weak_outputs: Sequence[bool], donated: Sequence[int] = ()) -> Invoke:
+def bind(
+    program: Program,
+    weak_inputs: Sequence[bool | None],
+    weak_outputs: Sequence[bool],
+    donated: Sequence[int] = (),
+) -> Invoke:
     """The compiled Program, as a function of pinned arrays. It returns None for arguments of other types."""
     overwritten = reusable(program, donated)
     executable = _executable(program, current_target(), overwritten)
-    invoke = executable.bind(Concrete, list(zip(program.input_types, weak_inputs)), list(zip(program.output_types, weak_outputs)))
+    invoke = executable.bind(
+        Concrete, list(zip(program.input_types, weak_inputs)), list(zip(program.output_types, weak_outputs))
+    )
     return functools.partial(_donating, invoke, donated, overwritten) if donated else invoke
 
 
-def _donating(invoke: Invoke, donated: Sequence[int], overwritten: Sequence[int], *args: Any) -> tuple[Array, ...] | None:
+def _donating(
+    invoke: Invoke, donated: Sequence[int], overwritten: Sequence[int], *args: Any
+) -> tuple[Array, ...] | None:
     if not all(isinstance(x, Concrete) and x.address is not None for x in args):
         return None
     given = list(args)

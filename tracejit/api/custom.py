@@ -43,15 +43,27 @@ class _Call:
         self.is_fixed = [n in owner.nondiff or n - len(args) in owner.nondiff for n in range(len(args))]
         self.fixed = flagged(args, self.is_fixed)
         moving = tuple(x for x, fixed in zip(args, self.is_fixed) if not fixed)
-        self.operands, self.structure = flatten_arrays(moving, self.name, "args", "List it in nondiff_argnums.")
+        self.operands, self.structure = flatten_arrays(
+            moving, self.name, "args", "List it in nondiff_argnums."
+        )
         self.specs = list(map(spec_of, self.operands))
         known = [Known(x) for x in self.operands]
-        self.body = trace_function(self.name, lambda *leaves: owner.fun(*self.all_arguments(leaves)), self.specs, known=known)
+        self.body = trace_function(
+            self.name, lambda *leaves: owner.fun(*self.all_arguments(leaves)), self.specs, known=known
+        )
 
     def all_arguments(self, leaves: Sequence[Array]) -> list[Any]:
         return merge(self.is_fixed, self.fixed, pytree.unflatten(self.structure, leaves))
 
-    def conform(self, tree: Any, structure: PyTreeDef, expected: Sequence[ArrayType], what: str, rule: Function, floats: bool) -> list[Array]:
+    def conform(
+        self,
+        tree: Any,
+        structure: PyTreeDef,
+        expected: Sequence[ArrayType],
+        what: str,
+        rule: Function,
+        floats: bool,
+    ) -> list[Array]:
         """The leaves of a rule's result, checked. With `floats`, only those; and there None means zeros."""
         code = getattr(rule, "__code__", None)
         source = Source(code.co_filename, code.co_firstlineno) if code else self.source
@@ -68,15 +80,25 @@ class _Call:
             if floats and not is_float(type):
                 continue
             x = zeros(type) if floats and leaf is None else to_array(leaf, self.name)
-            if x.shape != type.shape or (x.dtype != type.dtype and not x.weak_type and not (is_float(x) and is_float(type))):
+            if x.shape != type.shape or (
+                x.dtype != type.dtype and not x.weak_type and not (is_float(x) and is_float(type))
+            ):
                 path = what + pytree.leaf_paths(structure)[number]
-                raise located(TypeError, f"{self.name}: in its rule {name_of(rule)}, {path} should be {type}, but is {x.type}.", source)
+                raise located(
+                    TypeError,
+                    f"{self.name}: in its rule {name_of(rule)}, {path} should be {type}, but is {x.type}.",
+                    source,
+                )
             results.append(x if x.type is type else convert(x, dtype=type.dtype))
         return results
 
     def pair(self, result: Any, rule: Function, parts: str) -> Sequence[Any]:
         if not isinstance(result, tuple | list) or len(result) != 2:
-            raise located(TypeError, f"{self.name}: its rule {name_of(rule)} must return a pair {parts}, but returned {result!r}.", self.source)
+            raise located(
+                TypeError,
+                f"{self.name}: its rule {name_of(rule)} must return a pair {parts}, but returned {result!r}.",
+                self.source,
+            )
         return result
 
     def results(self, tree: Any, what: str, rule: Function, floats: bool = False) -> list[Array]:
@@ -85,7 +107,9 @@ class _Call:
 
 def _with_zeros(specs: Sequence[Spec], floats: Sequence[Array]) -> list[Array]:
     given = merge([is_float(type) for type, _ in specs], floats)
-    return with_weakness([zeros(type) if x is None else x for x, (type, _) in zip(given, specs)], [weak for _, weak in specs])
+    return with_weakness(
+        [zeros(type) if x is None else x for x, (type, _) in zip(given, specs)], [weak for _, weak in specs]
+    )
 
 
 def _floats(specs: Sequence[Spec]) -> list[Spec]:
@@ -93,7 +117,9 @@ def _floats(specs: Sequence[Spec]) -> list[Spec]:
 
 
 class _Custom:
-    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()) -> None:
+    def __init__(
+        self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
+    ) -> None:
         kind = type(self).__name__
         wraps(fun, kind)(self)
         self.fun = fun
@@ -124,13 +150,19 @@ class _Custom:
             bound.apply_defaults()
             args, kwargs = bound.args, {name: x for name, x in bound.kwargs.items() if name in passed}
         if kwargs:
-            raise located(TypeError, f"{name_of(self.fun)}: a custom rule cannot be given the keyword-only arguments {list(kwargs)}.")
+            raise located(
+                TypeError,
+                f"{name_of(self.fun)}: a custom rule cannot be given the keyword-only arguments {list(kwargs)}.",
+            )
         return args
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.rules:
             kind = type(self).__name__
-            raise located(AttributeError, f"{name_of(self.fun)} is a {kind} with no rule. Give it one with .def{kind[-3:]}.")
+            raise located(
+                AttributeError,
+                f"{name_of(self.fun)} is a {kind} with no rule. Give it one with .def{kind[-3:]}.",
+            )
         if current_trace.get() is None:
             return self.fun(*args, **kwargs)
         call, rules = _Call(self, self._positional(args, kwargs)), self.rules
@@ -139,12 +171,18 @@ class _Custom:
             return self._apply_rule(call, *cut(leaves, len(call.specs)), *rules)
 
         def trace_rule() -> Traced:
-            return trace_function(f"the derivative rule of {call.name}", rule, call.specs + _floats(call.specs))
+            return trace_function(
+                f"the derivative rule of {call.name}", rule, call.specs + _floats(call.specs)
+            )
 
         signature = (call.structure, tuple(call.specs), tuple(map(id, call.fixed)))
-        return call.body.results(apply_custom(self, call.name, signature, call.body, trace_rule, call.operands))
+        return call.body.results(
+            apply_custom(self, call.name, signature, call.body, trace_rule, call.operands)
+        )
 
-    def _apply_rule(self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function) -> list[Array]:
+    def _apply_rule(
+        self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function
+    ) -> list[Array]:
         """The results, and then the tangents of those that are floats."""
         raise NotImplementedError
 
@@ -174,11 +212,18 @@ class custom_jvp(_Custom):
 
         self.rules = (jvp,)
 
-    def _apply_rule(self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function) -> list[Array]:
+    def _apply_rule(
+        self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function
+    ) -> list[Array]:
         (rule,) = rules
-        trees = [pytree.unflatten(call.structure, leaves) for leaves in (primals, _with_zeros(call.specs, tangents))]
+        trees = [
+            pytree.unflatten(call.structure, leaves)
+            for leaves in (primals, _with_zeros(call.specs, tangents))
+        ]
         result, tangent = call.pair(rule(*call.fixed, *trees), rule, "(result, tangent)")
-        return call.results(result, "the result", rule) + call.results(tangent, "the tangent", rule, floats=True)
+        return call.results(result, "the result", rule) + call.results(
+            tangent, "the tangent", rule, floats=True
+        )
 
 
 class custom_vjp(_Custom):
@@ -196,15 +241,26 @@ class custom_vjp(_Custom):
         """
         self.rules = (fwd, bwd)
 
-    def _apply_rule(self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function) -> list[Array]:
+    def _apply_rule(
+        self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function
+    ) -> list[Array]:
         forward, backward = rules
         result, residuals = call.pair(forward(*call.all_arguments(primals)), forward, "(result, residuals)")
         specs = list(zip(call.body.program.output_types, call.body.weak))
 
         def pull_back(*floats: Array) -> list[Array]:
-            cotangents = backward(*call.fixed, residuals, pytree.unflatten(call.body.structure, _with_zeros(specs, floats)))
+            cotangents = backward(
+                *call.fixed, residuals, pytree.unflatten(call.body.structure, _with_zeros(specs, floats))
+            )
             cotangents = tuple(cotangents) if isinstance(cotangents, list) else cotangents
-            return call.conform(cotangents, call.structure, [x.type for x in primals], "the tuple of cotangents", backward, True)
+            return call.conform(
+                cotangents,
+                call.structure,
+                [x.type for x in primals],
+                "the tuple of cotangents",
+                backward,
+                True,
+            )
 
         results = call.results(result, "the result", forward)
         # The residuals reach the backward rule through its closure, and so become what it captures.

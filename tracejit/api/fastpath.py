@@ -70,7 +70,9 @@ class _Writer:
         self.lines.append(f"[{', '.join(names)}] = {source}")
         return names
 
-    def unpack(self, structure: PyTreeDef, name: str, static: Mapping[Any, Any] = {}, trusted: bool = False) -> list[str]:
+    def unpack(
+        self, structure: PyTreeDef, name: str, static: Mapping[Any, Any] = {}, trusted: bool = False
+    ) -> list[str]:
         """Take the value called `name` apart. Returns the names of its leaves."""
         kind = structure.kind
         if kind == _Kind.LEAF:
@@ -112,13 +114,24 @@ class _Writer:
 
 
 def write_fast_path(
-    arguments: PyTreeDef, static: Mapping[Any, Any], guards: Guards, invoke: Invoke, captured: Sequence[Array], results: PyTreeDef
+    arguments: PyTreeDef,
+    static: Mapping[Any, Any],
+    guards: Guards,
+    invoke: Invoke,
+    captured: Sequence[Array],
+    results: PyTreeDef,
 ) -> FastPath:
     """`arguments` is the structure of (args, kwargs), with None for those in `static`."""
     writer = _Writer()
     constant = writer.constant
-    changed = ["tracing() is not None", f"config.base is not {constant(config.base)}", f"overrides() != {constant(overrides.get())}"]
-    changed += [f"{constant(space)}[{name!r}] is not {constant(value)}" for space, name, value in guards.names]
+    changed = [
+        "tracing() is not None",
+        f"config.base is not {constant(config.base)}",
+        f"overrides() != {constant(overrides.get())}",
+    ]
+    changed += [
+        f"{constant(space)}[{name!r}] is not {constant(value)}" for space, name, value in guards.names
+    ]
     changed += [f"{constant(cell)}.cell_contents is not {constant(value)}" for cell, value in guards.cells]
     writer.miss_if(" or ".join(changed))
     leaves = list(map(constant, captured))

@@ -82,9 +82,19 @@ class _Search:
                 if id(value) not in self.seen and type(value) not in _PLAIN:
                     self.seen[id(value)] = value
                     pending += self._leads(value)
-            pending = [x for holder in self.holders for x in self._members(holder) if id(x) not in self.seen and type(x) not in _PLAIN]
+            pending = [
+                x
+                for holder in self.holders
+                for x in self._members(holder)
+                if id(x) not in self.seen and type(x) not in _PLAIN
+            ]
         # A variable that the function assigns itself, such as a count of its calls, is its own state.
-        return Guards(*([guard for key, guard in found.items() if key not in self.written] for found in (self.names, self.cells)))  # type: ignore[arg-type]
+        return Guards(
+            *(
+                [guard for key, guard in found.items() if key not in self.written]
+                for found in (self.names, self.cells)
+            )
+        )  # type: ignore[arg-type]
 
     def _leads(self, value: Any) -> list[Any]:
         if isinstance(value, types.FunctionType):
@@ -124,7 +134,9 @@ class _Search:
             leads.append(space[name])
         self.written.update((id(space), name) for name in uses.written.difference(code.co_freevars))
         self.attributes |= uses.attributes
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()] if users else []
+        defaults = (
+            [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()] if users else []
+        )
         return [*leads, *defaults, getattr(function, "__wrapped__", None)]
 
     def _members(self, holder: Any) -> list[Any]:

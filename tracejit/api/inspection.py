@@ -70,7 +70,9 @@ def stand_in(x: Any) -> Any:
     return x
 
 
-def trace_abstractly(function: Function, args: Sequence[Any], kwargs: dict[str, Any], static: Iterable[int] = ()) -> tuple[Traced, list[int]]:
+def trace_abstractly(
+    function: Function, args: Sequence[Any], kwargs: dict[str, Any], static: Iterable[int] = ()
+) -> tuple[Traced, list[int]]:
     """Trace a function as `jit` would, with its own options if it is jitted. Also gives the donated inputs."""
     known = jitted_functions.get(function) if hasattr(function, "clear_cache") else None
     state = (known and known()) or Jitted(function)
@@ -96,4 +98,6 @@ def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
     """The result of `fun` with a ShapeDtypeStruct for each array. Arguments may be those too."""
     traced = trace_abstractly(fun, args, kwargs)[0]
     types = zip(traced.program.output_types, traced.weak)
-    return pytree.unflatten(traced.structure, [ShapeDtypeStruct(t.shape, t.dtype, weak_type=weak) for t, weak in types])
+    return pytree.unflatten(
+        traced.structure, [ShapeDtypeStruct(t.shape, t.dtype, weak_type=weak) for t, weak in types]
+    )

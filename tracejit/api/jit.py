@@ -56,7 +56,9 @@ class _Entry:
     fast_path: FastPath | None = None
 
 
-def _selection(function: Function, numbers: Any, names: str | Iterable[str] | None, option: str) -> frozenset[int | str]:
+def _selection(
+    function: Function, numbers: Any, names: str | Iterable[str] | None, option: str
+) -> frozenset[int | str]:
     """Chosen arguments, each by position and by name, since a caller may pass it either way."""
     positions = argument_numbers(numbers, "jit", f"{option}_argnums")
     keywords = [names] if isinstance(names, str) else list(names or ())
@@ -66,10 +68,15 @@ def _selection(function: Function, numbers: Any, names: str | Iterable[str] | No
     if code and not hasattr(function, "__wrapped__"):
         open_positions, open_names = code.co_flags & 0x04, code.co_flags & 0x08
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        unknown: list[Any] = [n for n in positions if not open_positions and not -len(known) <= n < code.co_argcount]
+        unknown: list[Any] = [
+            n for n in positions if not open_positions and not -len(known) <= n < code.co_argcount
+        ]
         unknown += [name for name in keywords if not open_names and name not in parameters]
         if unknown:
-            raise located(ValueError, f"jit: {name_of(function)} has no argument {unknown[0]!r} to make {option}. It takes {parameters}.")
+            raise located(
+                ValueError,
+                f"jit: {name_of(function)} has no argument {unknown[0]!r} to make {option}. It takes {parameters}.",
+            )
     pairs = [pair for pair in enumerate(known) if pair[0] in positions or pair[1] in keywords]
     return frozenset([*positions, *keywords, *(x for pair in pairs for x in pair)])
 
@@ -77,7 +84,12 @@ def _selection(function: Function, numbers: Any, names: str | Iterable[str] | No
 class Jitted:
     """The state of one jitted function."""
 
-    def __init__(self, function: Function, static: frozenset[int | str] = frozenset(), donated: frozenset[int | str] = frozenset()) -> None:
+    def __init__(
+        self,
+        function: Function,
+        static: frozenset[int | str] = frozenset(),
+        donated: frozenset[int | str] = frozenset(),
+    ) -> None:
         self.function, self.static, self.donated = function, static, donated
         self.name = f"jit({name_of(function)})"
         self.entries: dict[Hashable, _Entry] = {}
@@ -91,7 +103,9 @@ class Jitted:
     def flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         static: dict[int | str, Any] = {}
         if self.static:
-            static.update((n, x) for n, x in enumerate(args) if n in self.static or n - len(args) in self.static)
+            static.update(
+                (n, x) for n, x in enumerate(args) if n in self.static or n - len(args) in self.static
+            )
             static.update((name, kwargs[name]) for name in sorted(kwargs) if name in self.static)
             args = [None if n in static else x for n, x in enumerate(args)]
             kwargs = {name: None if name in static else x for name, x in kwargs.items()}
@@ -106,16 +120,25 @@ class Jitted:
         def call(*leaves: Array) -> Any:
             args, kwargs = pytree.unflatten(arguments.structure, leaves)
             static = arguments.static
-            return self.function(*[static.get(n, x) for n, x in enumerate(args)], **{k: static.get(k, x) for k, x in kwargs.items()})
+            return self.function(
+                *[static.get(n, x) for n, x in enumerate(args)],
+                **{k: static.get(k, x) for k, x in kwargs.items()},
+            )
 
-        return trace_function(self.name, call, specs, functools.partial(describe_argument, self.function, arguments.structure))
+        return trace_function(
+            self.name, call, specs, functools.partial(describe_argument, self.function, arguments.structure)
+        )
 
     def donated_inputs(self, arguments: Arguments, traced: Traced) -> list[int]:
         if not self.donated:
             return []
         count = arguments.structure.child(0).num_children
         chosen = {*self.donated, *(n + count for n in self.donated if isinstance(n, int) and n < 0)}
-        return [len(traced.captured) + n for n, path in enumerate(arguments.structure.paths()) if path[1] in chosen]
+        return [
+            len(traced.captured) + n
+            for n, path in enumerate(arguments.structure.paths())
+            if path[1] in chosen
+        ]
 
     def _static_keys(self, arguments: Arguments) -> Hashable:
         keys = tuple((place, static_key(value)) for place, value in arguments.static.items())
@@ -154,14 +177,25 @@ class Jitted:
         traced = entry.traced
         if current_trace.get() is not None:
             name = name_of(self.function)
-            return traced.results(calls.call(*traced.captured, *arrays, name=name, body=traced.program, compiled=True))
+            return traced.results(
+                calls.call(*traced.captured, *arrays, name=name, body=traced.program, compiled=True)
+            )
         operands = list(map(pinned, [*traced.captured, *arrays]))
         if entry.invoke is None:
             weak = [x.weak_type for x in operands]
-            entry.invoke = compilation.bind(traced.program, weak, traced.weak, self.donated_inputs(arguments, traced))
+            entry.invoke = compilation.bind(
+                traced.program, weak, traced.weak, self.donated_inputs(arguments, traced)
+            )
         else:  # a second call suggests that there will be many
             if entry.fast_path is None or entry.fast_path is self.fast_path:
-                entry.fast_path = write_fast_path(arguments.structure, arguments.static, entry.guards, entry.invoke, traced.captured, traced.structure)
+                entry.fast_path = write_fast_path(
+                    arguments.structure,
+                    arguments.static,
+                    entry.guards,
+                    entry.invoke,
+                    traced.captured,
+                    traced.structure,
+                )
             self.fast_path = entry.fast_path
         return pytree.unflatten(traced.structure, entry.invoke(*operands))  # type: ignore[arg-type]
 
@@ -187,7 +221,9 @@ def jit(
     """
     if fun is None:
         options = {"static_argnums": static_argnums, "static_argnames": static_argnames}
-        return functools.partial(jit, donate_argnums=donate_argnums, donate_argnames=donate_argnames, **options)
+        return functools.partial(
+            jit, donate_argnums=donate_argnums, donate_argnames=donate_argnames, **options
+        )
 
     @wraps(fun, "jit")
     def jitted(*args: Any, **kwargs: Any) -> Any:
@@ -197,7 +233,9 @@ def jit(
     static = _selection(fun, static_argnums, static_argnames, "static")
     donated = _selection(fun, donate_argnums, donate_argnames, "donate")
     if static & donated:
-        raise located(ValueError, f"jit: an argument cannot be both static and donated, but {set(static & donated)} is.")
+        raise located(
+            ValueError, f"jit: an argument cannot be both static and donated, but {set(static & donated)} is."
+        )
     state = Jitted(fun, static, donated)
     jitted_functions[jitted] = weakref.ref(state)
     jitted.clear_cache = state.clear  # type: ignore[attr-defined]

@@ -36,7 +36,10 @@ class TracedRule(calls.Rule):
         if callable(self.result):
             self.result = self.result()
         if self.result is None:
-            raise located(TypeError, f"{self.name}: its derivative rule differentiates the function itself, without end.")
+            raise located(
+                TypeError,
+                f"{self.name}: its derivative rule differentiates the function itself, without end.",
+            )
         if isinstance(self.result, Exception):
             raise self.result
         return self.result
@@ -76,7 +79,12 @@ def _position(x: Array, captured: Sequence[Array]) -> int | None:
         if capture_key(x) == capture_key(y):
             return position
     for position, y in enumerate(captured):
-        if isinstance(x, Concrete) and isinstance(y, Concrete) and x.type is y.type and x.to_numpy().tobytes() == y.to_numpy().tobytes():
+        if (
+            isinstance(x, Concrete)
+            and isinstance(y, Concrete)
+            and x.type is y.type
+            and x.to_numpy().tobytes() == y.to_numpy().tobytes()
+        ):
             return position
     return None
 
@@ -92,14 +100,26 @@ def _closed_over(name: str, traced: Traced, captured: Sequence[Array]) -> Progra
     """The traced Program, taking `captured` in place of its own captured values."""
     positions: list[Any] = [_position(x, captured) for x in traced.captured]
     if None in positions:
-        raise located(TypeError, f"{name}: at this order of derivative its rule uses an array from its closure that the function does not. Pass it as an argument.")
+        raise located(
+            TypeError,
+            f"{name}: at this order of derivative its rule uses an array from its closure that the function does not. Pass it as an argument.",
+        )
     if positions == list(range(len(captured))):
         return traced.program
     types = [x.type for x in captured] + traced.program.input_types[len(positions) :]
-    return stage(lambda *args: evaluate(traced.program, [*(args[n] for n in positions), *args[len(captured) :]]), types)
+    return stage(
+        lambda *args: evaluate(traced.program, [*(args[n] for n in positions), *args[len(captured) :]]), types
+    )
 
 
-def apply_custom(owner: object, name: str, signature: Hashable, body: Traced, trace_rule: Callable[[], Traced], operands: Sequence[Array]) -> list[Array]:
+def apply_custom(
+    owner: object,
+    name: str,
+    signature: Hashable,
+    body: Traced,
+    trace_rule: Callable[[], Traced],
+    operands: Sequence[Array],
+) -> list[Array]:
     """Record a call of `body` whose derivative is the rule that `trace_rule` traces."""
     stack = _stack.get()
     same = [frame for frame in stack if frame.owner is owner]
@@ -112,8 +132,17 @@ def apply_custom(owner: object, name: str, signature: Hashable, body: Traced, tr
             captured = _union(body.captured, [x for frame in stack for x in frame.captured])
             rule = TracedRule(name, lambda: _closed_over(name, trace_rule(), captured))
         else:
-            rule, captured = _trace_now(_Tracing(owner, signature, TracedRule(name), body.captured), trace_rule)
-    return calls.custom_jvp(*captured, *operands, name=name, body=_closed_over(name, body, captured), rule=rule, captured=len(captured))
+            rule, captured = _trace_now(
+                _Tracing(owner, signature, TracedRule(name), body.captured), trace_rule
+            )
+    return calls.custom_jvp(
+        *captured,
+        *operands,
+        name=name,
+        body=_closed_over(name, body, captured),
+        rule=rule,
+        captured=len(captured),
+    )
 
 
 def _trace_now(frame: _Tracing, trace_rule: Callable[[], Traced]) -> tuple[TracedRule, list[Array]]:

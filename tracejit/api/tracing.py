@@ -40,7 +40,9 @@ class Traced:
 
 
 def with_weakness(values: Iterable[Array], weak: Iterable[bool]) -> list[Array]:
-    return [x if x.weak_type == flag else x.with_weak_type(flag) for x, flag in zip(values, weak, strict=True)]
+    return [
+        x if x.weak_type == flag else x.with_weak_type(flag) for x, flag in zip(values, weak, strict=True)
+    ]
 
 
 def spec_of(x: Array) -> Spec:
@@ -56,7 +58,12 @@ def is_array_like(x: Any) -> bool:
 
 
 def as_arrays(
-    leaves: Sequence[Any], operation: str, describe: Callable[[int], str], advice: str = "", *, borrow: bool = False
+    leaves: Sequence[Any],
+    operation: str,
+    describe: Callable[[int], str],
+    advice: str = "",
+    *,
+    borrow: bool = False,
 ) -> list[Array]:
     """The leaves as Arrays. `describe(number)` names a leaf that is not one."""
     for number, leaf in enumerate(leaves):
@@ -110,7 +117,9 @@ def argument_numbers(numbers: Any, operation: str, option: str) -> tuple[int, ..
         given = () if numbers is None else numbers if isinstance(numbers, Iterable) else (numbers,)
         return tuple(map(operator.index, given))
     except TypeError:
-        raise located(TypeError, f"{operation}: {option} must be an int or ints, but got {numbers!r}.") from None
+        raise located(
+            TypeError, f"{operation}: {option} must be an int or ints, but got {numbers!r}."
+        ) from None
 
 
 def wraps(function: Function, operation: str) -> Callable[[Wrapper], Wrapper]:
@@ -131,5 +140,7 @@ def share_captures(traces: Sequence[Traced]) -> tuple[list[Array], list[Program]
     for traced in traces:
         program, own = traced.program, dict(zip(map(capture_key, traced.captured), traced.program.inputs))
         inputs = [own.get(key) or Var(x.type) for key, x in captured.items()]
-        programs.append(Program([*inputs, *program.inputs[len(traced.captured) :]], program.equations, program.outputs))
+        programs.append(
+            Program([*inputs, *program.inputs[len(traced.captured) :]], program.equations, program.outputs)
+        )
     return list(captured.values()), programs

@@ -26,16 +26,25 @@ def _axes(name: str, option: str, axes: Any, structure: PyTreeDef) -> list[int |
     try:
         given = pytree.broadcast_prefix(axes, structure)
     except ValueError:
-        what = "an entry for each positional argument" if option == "in_axes" else "the structure of the result"
-        raise located(ValueError, f"{name}: {option} must have {what}, but {axes!r} does not fit {structure}.") from None
-    if not all(axis is None or (isinstance(axis, int | np.integer) and not isinstance(axis, bool)) for axis in given):
+        what = (
+            "an entry for each positional argument" if option == "in_axes" else "the structure of the result"
+        )
+        raise located(
+            ValueError, f"{name}: {option} must have {what}, but {axes!r} does not fit {structure}."
+        ) from None
+    if not all(
+        axis is None or (isinstance(axis, int | np.integer) and not isinstance(axis, bool)) for axis in given
+    ):
         raise located(TypeError, f"{name}: {option} must hold integers or None, but got {axes!r}.")
     return given
 
 
 def _in_range(name: str, axis: int, ndim: int, describe: Callable[[], str], advice: str) -> int:
     if not -ndim <= axis < ndim:
-        raise located(ValueError, f"{name}: axis {axis} is out of range for {describe()}, which has {ndim} axes.{advice}")
+        raise located(
+            ValueError,
+            f"{name}: axis {axis} is out of range for {describe()}, which has {ndim} axes.{advice}",
+        )
     return int(axis) % ndim
 
 
@@ -52,7 +61,9 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
     def mapped(*args: Any, **kwargs: Any) -> Any:
         name = f"vmap({name_of(fun)})"
         leaves, structure = pytree.flatten((args, kwargs))
-        axes = _axes(name, "in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes, structure.child(0))
+        axes = _axes(
+            name, "in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes, structure.child(0)
+        )
         axes += [0] * (len(leaves) - len(axes))
         flags = present(axes)
         numbers = flagged(range(len(leaves)), flags)
@@ -63,15 +74,21 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
         advice = " Use None in in_axes for an argument that is not mapped."
         arrays = [
             move_axis(x, _in_range(name, axis, x.ndim, functools.partial(describe, n), advice), 0)
-            for n, (x, axis) in enumerate(zip(as_arrays(flagged(leaves, flags), name, describe, advice.strip()), flagged(axes, flags)))
+            for n, (x, axis) in enumerate(
+                zip(as_arrays(flagged(leaves, flags), name, describe, advice.strip()), flagged(axes, flags))
+            )
         ]
         lanes = _lane_count(name, arrays, axis_size, describe)
 
         def call(*given: Array) -> Any:
-            lane_args, lane_kwargs = pytree.unflatten(structure, merge(flags, given, unflagged(leaves, flags)))
+            lane_args, lane_kwargs = pytree.unflatten(
+                structure, merge(flags, given, unflagged(leaves, flags))
+            )
             return fun(*lane_args, **lane_kwargs)
 
-        traced = trace_function(name, call, [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in arrays], describe)
+        traced = trace_function(
+            name, call, [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in arrays], describe
+        )
         places = _axes(name, "out_axes", out_axes, traced.structure)
         inputs = (False,) * len(traced.captured) + (True,) * len(arrays)
         batched, outputs = batch_program(traced.program, inputs, lanes, present(places))
@@ -81,9 +98,14 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
 
         for n, (place, varies) in enumerate(zip(places, outputs)):
             if place is None and varies:
-                raise located(ValueError, f"{name}: out_axes is None for {result_name(n)}, but it differs between lanes.")
+                raise located(
+                    ValueError,
+                    f"{name}: out_axes is None for {result_name(n)}, but it differs between lanes.",
+                )
         return traced.results(
-            y if place is None else move_axis(y, 0, _in_range(name, place, y.ndim, functools.partial(result_name, n), ""))
+            y
+            if place is None
+            else move_axis(y, 0, _in_range(name, place, y.ndim, functools.partial(result_name, n), ""))
             for n, (y, place) in enumerate(zip(evaluate(batched, traced.captured + arrays), places))
         )
 
@@ -92,7 +114,9 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
 
 def _lane_count(name: str, arrays: list[Array], axis_size: int | None, describe: Callable[[int], str]) -> int:
     if not arrays and axis_size is None:
-        raise located(ValueError, f"{name}: no argument is mapped. Give an integer in in_axes, or pass axis_size.")
+        raise located(
+            ValueError, f"{name}: no argument is mapped. Give an integer in in_axes, or pass axis_size."
+        )
     lanes = arrays[0].shape[0] if axis_size is None else operator.index(axis_size)
     for n, x in enumerate(arrays):
         if x.shape[0] != lanes:

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.api.tracing import Function, Spec, Traced, flatten_arrays, is_array_like, share_captures, spec_of, trace_function
+from tracejit.api.tracing import (
+    Function,
+    Spec,
+    Traced,
+    flatten_arrays,
+    is_array_like,
+    share_captures,
+    spec_of,
+    trace_function,
+)
 from tracejit.api.vmap import vmap
 from tracejit.lax.progress import Progress
 from tracejit.primitives import control, elementwise, views
@@ -24,26 +33,43 @@ from tracejit.trace.tracer import current_trace, literal_of, stage
 
 def _promoted(x: Array, spec: Spec, name: str) -> Array:
     type, weak = spec
-    if x.dtype != type.dtype and x.dtype == dtypes.INT64 and type.dtype in dtypes.INTEGER and x.weak_type and x.size == 1:
+    if (
+        x.dtype != type.dtype
+        and x.dtype == dtypes.INT64
+        and type.dtype in dtypes.INTEGER
+        and x.weak_type
+        and x.size == 1
+    ):
         if literal_of(x) or not current_trace.get():
             require_fit(int(x), type.dtype, name)
     return (x if x.type is type else elementwise.convert(x, dtype=type.dtype)).with_weak_type(weak)
 
 
-def _joined(name: str, what: str, advice: str, first: tuple[Sequence[Spec], PyTreeDef], second: tuple[Sequence[Spec], PyTreeDef]) -> list[Spec]:
+def _joined(
+    name: str,
+    what: str,
+    advice: str,
+    first: tuple[Sequence[Spec], PyTreeDef],
+    second: tuple[Sequence[Spec], PyTreeDef],
+) -> list[Spec]:
     """The types in which two pytrees meet. Their structures and shapes must be the same."""
     if first[1] != second[1]:
         raise located(TypeError, f"{name}: {pytree.describe_difference(first[1], second[1], what)}. {advice}")
     joined = []
     for number, ((x, x_weak), (y, y_weak)) in enumerate(zip(first[0], second[0])):
         if x.shape != y.shape or (x.dtype == dtypes.KEY) != (y.dtype == dtypes.KEY):
-            raise located(TypeError, f"{name}: {what}{pytree.leaf_paths(first[1])[number]} should be {x}, but is {y}. {advice}")
+            raise located(
+                TypeError,
+                f"{name}: {what}{pytree.leaf_paths(first[1])[number]} should be {x}, but is {y}. {advice}",
+            )
         dtype, weak = dtypes.promote([(x.dtype, x_weak), (y.dtype, y_weak)])
         joined.append((x.with_dtype(dtype), weak))
     return joined
 
 
-def _trace_loop(name: str, step: Function, init: Any, rows: Sequence[Spec] = ()) -> tuple[Traced, list[Array]]:
+def _trace_loop(
+    name: str, step: Function, init: Any, rows: Sequence[Spec] = ()
+) -> tuple[Traced, list[Array]]:
     """Trace `step(carry, *rows) -> (carry, extra)`, with the carry promoted until its dtypes settle."""
     start, structure = flatten_arrays(init, name, "the carry")
     specs = list(map(spec_of, start))
@@ -52,17 +78,35 @@ def _trace_loop(name: str, step: Function, init: Any, rows: Sequence[Spec] = ())
         carry, extra = step(pytree.unflatten(structure, leaves[: len(start)]), *leaves[len(start) :])
         values, returned = flatten_arrays(carry, name, "the returned carry")
         advice = "A step must return a carry with the structure and shapes that it was given."
-        specs[:] = _joined(name, "the carry", advice, (specs, structure), (list(map(spec_of, values)), returned))
-        return pytree.unflatten(structure, [_promoted(x, spec, name) for x, spec in zip(values, specs)]), extra
+        specs[:] = _joined(
+            name, "the carry", advice, (specs, structure), (list(map(spec_of, values)), returned)
+        )
+        return pytree.unflatten(
+            structure, [_promoted(x, spec, name) for x, spec in zip(values, specs)]
+        ), extra
 
     while True:
         tried = list(specs)
-        traced = trace_function(f"the body of {name}", body, [*tried, *rows], lambda n: "the carry" if n < len(start) else "an element")
+        traced = trace_function(
+            f"the body of {name}",
+            body,
+            [*tried, *rows],
+            lambda n: "the carry" if n < len(start) else "an element",
+        )
         if specs == tried:
             return traced, [_promoted(x, spec, name) for x, spec in zip(start, specs)]
 
 
-def _scan(name: str, f: Function, init: Any, xs: Any, length: int | None, reverse: bool, unroll: int | bool, progress: bool) -> Any:
+def _scan(
+    name: str,
+    f: Function,
+    init: Any,
+    xs: Any,
+    length: int | None,
+    reverse: bool,
+    unroll: int | bool,
+    progress: bool,
+) -> Any:
     rows, structure = flatten_arrays(xs, name, "xs")
     steps = _length(name, rows, structure, length)
     if not isinstance(unroll, int | np.integer) or unroll < 0:
@@ -72,14 +116,21 @@ def _scan(name: str, f: Function, init: Any, xs: Any, length: int | None, revers
     def step(carry: Any, *row: Array) -> Any:
         result = f(carry, pytree.unflatten(structure, row))
         if not isinstance(result, tuple | list) or len(result) != 2:
-            raise located(TypeError, f"{name}: the body must return a pair (carry, y). Return (carry, None) if there is no y.")
+            raise located(
+                TypeError,
+                f"{name}: the body must return a pair (carry, y). Return (carry, None) if there is no y.",
+            )
         return result
 
-    traced, start = _trace_loop(name, step, init, [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in rows])
+    traced, start = _trace_loop(
+        name, step, init, [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in rows]
+    )
     body, consts, carries = traced.program, traced.captured, len(start)
     if bar:
         body, start = bar.counting(body, len(consts)), [bar.zero(), *start]
-    copies = steps if unroll is True or unroll == 0 and unroll is not False else min(max(int(unroll), 1), steps)
+    copies = (
+        steps if unroll is True or (unroll == 0 and unroll is not False) else min(max(int(unroll), 1), steps)
+    )
     results = _unrolled_scan(body, consts, start, rows, steps, bool(reverse), copies)
     if bar:
         bar.finish()
@@ -95,15 +146,34 @@ def _length(name: str, rows: Sequence[Array], structure: PyTreeDef, length: int 
             raise located(ValueError, f"{name}: {path} must have a first axis{expected}, but is {x.type}.")
         sizes.setdefault(x.shape[0], "the first of xs")
     if not sizes or min(sizes) < 0:
-        raise located(ValueError, f"{name}: with no arrays in xs, length must be a count of steps, but got {length}.")
+        raise located(
+            ValueError, f"{name}: with no arrays in xs, length must be a count of steps, but got {length}."
+        )
     return min(sizes)
 
 
-def _unrolled_scan(body: Program, consts: list[Array], start: list[Array], rows: list[Array], length: int, reverse: bool, copies: int) -> list[Array]:
+def _unrolled_scan(
+    body: Program,
+    consts: list[Array],
+    start: list[Array],
+    rows: list[Array],
+    length: int,
+    reverse: bool,
+    copies: int,
+) -> list[Array]:
     fixed, carries = len(consts) + len(start), len(start)
 
     def run(program: Program, carry: Sequence[Array], xs: Sequence[Array], steps: int) -> list[Array]:
-        return control.scan(*consts, *carry, *xs, body=program, consts=len(consts), carries=carries, length=steps, reverse=reverse)
+        return control.scan(
+            *consts,
+            *carry,
+            *xs,
+            body=program,
+            consts=len(consts),
+            carries=carries,
+            length=steps,
+            reverse=reverse,
+        )
 
     if copies <= 1:
         return run(body, start, rows, length)
@@ -116,15 +186,32 @@ def _unrolled_scan(body: Program, consts: list[Array], start: list[Array], rows:
         return carry + [views.concatenate(*group, axis=0) for group in zip(*(ys[n] for n in range(copies)))]
 
     groups, left = divmod(length, copies)
-    whole, rest = (slice(left, None), slice(left)) if reverse else (slice(length - left), slice(length - left, None))
-    wide = stage(several, body.input_types[:fixed] + [type.stacked(copies) for type in body.input_types[fixed:]])
-    first = run(wide, start, [views.reshape(x[whole], shape=(groups, copies, *x.shape[1:])) for x in rows], groups)
+    whole, rest = (
+        (slice(left, None), slice(left)) if reverse else (slice(length - left), slice(length - left, None))
+    )
+    wide = stage(
+        several, body.input_types[:fixed] + [type.stacked(copies) for type in body.input_types[fixed:]]
+    )
+    first = run(
+        wide, start, [views.reshape(x[whole], shape=(groups, copies, *x.shape[1:])) for x in rows], groups
+    )
     last = run(body, first[:carries], [x[rest] for x in rows], left)
     flat = [views.reshape(y, shape=(length - left, *y.shape[2:])) for y in first[carries:]]
-    return last[:carries] + [views.concatenate(*(pair[::-1] if reverse else pair), axis=0) for pair in zip(flat, last[carries:])]
+    return last[:carries] + [
+        views.concatenate(*(pair[::-1] if reverse else pair), axis=0) for pair in zip(flat, last[carries:])
+    ]
 
 
-def scan(f: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False, unroll: int | bool = 1, *, progress: bool = False) -> Any:
+def scan(
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+    *,
+    progress: bool = False,
+) -> Any:
     """Run `carry, y = f(carry, x)` for each x along the first axis of `xs`. Returns the last carry and the stacked ys.
 
     The carry keeps its structure and shapes; its dtypes are promoted as a Python loop would promote
@@ -138,7 +225,10 @@ def _predicate(name: str, value: Any, accepted: frozenset[np.dtype], what: str) 
     x = to_array(value, name) if is_array_like(value) else None
     if x is None or x.shape or x.dtype not in accepted:
         got = type(value).__name__ if x is None else x.type
-        raise located(TypeError, f"{name}: {what}, but got {got}. For an array of conditions use where, vmap, .any() or .all().")
+        raise located(
+            TypeError,
+            f"{name}: {what}, but got {got}. For an array of conditions use where, vmap, .any() or .all().",
+        )
     return x
 
 
@@ -151,7 +241,9 @@ def _while(name: str, cond_fun: Function, body_fun: Function, init: Any) -> Any:
 
     test = trace_function(f"the condition of {name}", going, list(map(spec_of, start)), lambda n: "the carry")
     consts, (test_program, body_program) = share_captures([test, body])
-    return body.results(control.while_loop(*consts, *start, test=test_program, body=body_program, consts=len(consts)))[0]
+    return body.results(
+        control.while_loop(*consts, *start, test=test_program, body=body_program, consts=len(consts))
+    )[0]
 
 
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
@@ -162,17 +254,30 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     return _while("while_loop", cond_fun, body_fun, init_val)
 
 
-def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None, progress: bool = False) -> Any:
+def fori_loop(
+    lower: Any,
+    upper: Any,
+    body_fun: Function,
+    init_val: Any,
+    *,
+    unroll: int | bool | None = None,
+    progress: bool = False,
+) -> Any:
     """Run `val = body_fun(i, val)` for i in range(lower, upper).
 
     Python bounds make a `scan`, and array bounds a `while_loop`, so that other bounds need no new
     compilation. Both can be differentiated. `progress=True` shows a progress bar.
     """
     name = "fori_loop"
-    first, stop = (_predicate(name, x, dtypes.INTEGER, "the bounds must be integer scalars") for x in (lower, upper))
+    first, stop = (
+        _predicate(name, x, dtypes.INTEGER, "the bounds must be integer scalars") for x in (lower, upper)
+    )
     dtype, weak = dtypes.promote([(x.dtype, x.weak_type) for x in (first, stop)])
     if dtype not in dtypes.INTEGER:
-        raise located(TypeError, f"{name}: no integer dtype holds both bounds, {first.type} and {stop.type}. Convert one with .astype.")
+        raise located(
+            TypeError,
+            f"{name}: no integer dtype holds both bounds, {first.type} and {stop.type}. Convert one with .astype.",
+        )
     static = all(not isinstance(given, Array) or literal_of(given) for given in (lower, upper))
     count = max(int(stop) - int(first), 0) if static else 0
     first, stop = (_promoted(x, (x.type.with_dtype(dtype), weak), name) for x in (first, stop))
@@ -181,7 +286,16 @@ def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unro
         return _Counted(state.counter + 1, body_fun(state.counter, state.value))
 
     if static:
-        return _scan(name, lambda state, _: (step(state), None), _Counted(first, init_val), None, count, False, unroll or 1, progress)[0].value
+        return _scan(
+            name,
+            lambda state, _: (step(state), None),
+            _Counted(first, init_val),
+            None,
+            count,
+            False,
+            unroll or 1,
+            progress,
+        )[0].value
     if unroll not in (None, False, 1) or unroll is True:
         raise located(ValueError, f"{name}: unroll needs bounds that are Python integers.")
     bar = Progress.start(name, (stop - first).astype(np.int64)) if progress else None
@@ -204,24 +318,41 @@ class _Counted(NamedTuple):
 
 def _branch(name: str, index: Array, functions: Sequence[Function], operands: Sequence[Any]) -> Any:
     if not all(map(callable, functions)):
-        raise located(TypeError, f"{name}: each branch must be a function. To pick between values, use where.")
+        raise located(
+            TypeError, f"{name}: each branch must be a function. To pick between values, use where."
+        )
     leaves, structure = pytree.flatten(tuple(operands))
     arguments = pytree.unflatten(structure, [to_array(x, name) if is_array_like(x) else x for x in leaves])
     traces = [trace_function(f"a branch of {name}", lambda f=f: f(*arguments), []) for f in functions]
     results = [(list(zip(traced.program.output_types, traced.weak)), traced.structure) for traced in traces]
     specs = results[0][0]
     for result in results[1:]:
-        specs = _joined(name, "the result", "All branches must return the same structure and shapes.", (specs, results[0][1]), result)
+        specs = _joined(
+            name,
+            "the result",
+            "All branches must return the same structure and shapes.",
+            (specs, results[0][1]),
+            result,
+        )
 
     def promoting(program: Program, traced: Traced) -> Program:
         def run(*args: Array) -> list[Array]:
-            return [_promoted(x.with_weak_type(weak), spec, name) for x, weak, spec in zip(evaluate(program, args), traced.weak, specs)]
+            return [
+                _promoted(x.with_weak_type(weak), spec, name)
+                for x, weak, spec in zip(evaluate(program, args), traced.weak, specs)
+            ]
 
-        return program if program.output_types == [type for type, _ in specs] else stage(run, program.input_types)
+        return (
+            program
+            if program.output_types == [type for type, _ in specs]
+            else stage(run, program.input_types)
+        )
 
     captured, programs = share_captures(traces)
     outputs = control.cond(index, *captured, branches=tuple(map(promoting, programs, traces)))
-    return pytree.unflatten(traces[0].structure, [x.with_weak_type(weak) for x, (_, weak) in zip(outputs, specs)])
+    return pytree.unflatten(
+        traces[0].structure, [x.with_weak_type(weak) for x, (_, weak) in zip(outputs, specs)]
+    )
 
 
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, **named: Any) -> Any:
@@ -236,19 +367,31 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, **n
 
 def switch(index: Any, branches: Sequence[Function], *operands: Any, **named: Any) -> Any:
     """`branches[index](*operands)`, with the index clamped into range. See `cond`."""
-    number, functions = _predicate("switch", index, dtypes.BITWISE, "the index must be an integer scalar"), list(branches)
+    number, functions = (
+        _predicate("switch", index, dtypes.BITWISE, "the index must be an integer scalar"),
+        list(branches),
+    )
     if not functions:
         raise located(ValueError, "switch: there must be at least one branch.")
     last = len(functions) - 1
-    number = elementwise.minimum(number, elementwise.like(last, number)) if number.dtype == dtypes.UINT64 else number
+    number = (
+        elementwise.minimum(number, elementwise.like(last, number))
+        if number.dtype == dtypes.UINT64
+        else number
+    )
     number = elementwise.convert(number, dtype=dtypes.INT64)
-    number = elementwise.minimum(elementwise.maximum(number, elementwise.like(0, number)), elementwise.like(last, number))
+    number = elementwise.minimum(
+        elementwise.maximum(number, elementwise.like(0, number)), elementwise.like(last, number)
+    )
     return _branch("switch", number, functions, _operands("switch", operands, named))
 
 
 def _operands(name: str, operands: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
     if set(named) - {"operand"} or (named and operands):
-        raise located(TypeError, f"{name}: pass the operands by position, or one alone as operand=, but got {list(named)}.")
+        raise located(
+            TypeError,
+            f"{name}: pass the operands by position, or one alone as operand=, but got {list(named)}.",
+        )
     return list(named.values()) if named else operands
 
 

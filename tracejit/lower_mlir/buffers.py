@@ -11,6 +11,7 @@ import dataclasses
 import math
 from collections.abc import Collection, Sequence
 
+from tracejit.lower_mlir import index
 from tracejit.lower_mlir.expression import walk
 from tracejit.lower_mlir.kernels import (
     Block,
@@ -26,7 +27,6 @@ from tracejit.lower_mlir.kernels import (
     load,
 )
 from tracejit.lower_mlir.substitution import BINDERS
-from tracejit.lower_mlir import index
 from tracejit.runtime.buffers import ALIGNMENT
 
 TINY_BYTES = 256
@@ -152,12 +152,16 @@ class _Planner:
         (store,), initial = kernel.stores, kernel.initial
         assert initial
         if dies and initial in kernel.loaded:
-            reads = [x for x in walk([store.offset, store.guard]) if x.op == "load" and x.attribute is initial]
+            reads = [
+                x for x in walk([store.offset, store.guard]) if x.op == "load" and x.attribute is initial
+            ]
             dies = not reads and index.extent(store.axes) < initial.size
             if dies:  # the new values are computed from the old ones, so they wait until all are known
                 waiting = Buffer(index.extent(store.axes), store.buffer.dtype)
                 position = index.flatten(store.axes, [axis.size for axis in store.axes])
-                first = Kernel((Store(waiting, position, store.value, store.axes),), kernel.sources, kernel.operations)
+                first = Kernel(
+                    (Store(waiting, position, store.value, store.axes),), kernel.sources, kernel.operations
+                )
                 self._append(draft, first, looping)
                 kernel = kernel.with_stores([dataclasses.replace(store, value=load(waiting, position))])
         self._take_over(draft, initial, store.buffer, dies, looping)
@@ -172,7 +176,9 @@ class _Planner:
         carried = loop.results[: loop.carries]
         for initial, carry in zip(loop.operands[consts:fixed], carried):
             alone = sum(x is initial for x in loop.operands) == 1
-            in_registers = initial.nbytes > TINY_BYTES or (initial.size and self.storage(initial).kind == "local")
+            in_registers = initial.nbytes > TINY_BYTES or (
+                initial.size and self.storage(initial).kind == "local"
+            )
             self._take_over(draft, initial, carry, initial in dying and alone and bool(in_registers), True)
         operands = [*loop.operands[:consts], *carried, *loop.operands[fixed:]]
         outer_lanes, self.in_lanes = self.in_lanes, self.in_lanes or loop.in_lanes
@@ -222,12 +228,16 @@ class _Planner:
 
     def _is_pointwise(self, step: Step, source: Storage, target: Storage) -> bool:
         """Whether a step reads each element of `target` only to write the same element of `source`."""
-        if not isinstance(step, Kernel) or any(s.mode != "write" or s.axes != step.stores[0].axes for s in step.stores):
+        if not isinstance(step, Kernel) or any(
+            s.mode != "write" or s.axes != step.stores[0].axes for s in step.stores
+        ):
             return False
         stores = [store for store in step.stores if self.storage(store.buffer) is source]
         bodies = walk(arg for x in step.nodes if x.op in BINDERS for arg in x.args)
         loads = [x for x in step.nodes if x.op == "load" and self.storage(x.attribute) is target]
-        if any(self.storage(buffer) is target for buffer in step.results) or not set(loads).isdisjoint(bodies):
+        if any(self.storage(buffer) is target for buffer in step.results) or not set(loads).isdisjoint(
+            bodies
+        ):
             return False
         # With no loops left, every load comes before every store.
         return not stores[0].axes or (len(stores) == 1 and all(x.args[0] is stores[0].offset for x in loads))

@@ -12,7 +12,18 @@ SHORT_AXIS = 4
 """Loops of up to this many steps are unrolled."""
 CHEAP = 10
 
-_COSTS = {**COSTS, "div": 4, "sqrt": 5, "convert": 1, "max": 2, "min": 2, "abs": 1, "fma": 1, "add": 1, "mul": 1}
+_COSTS = {
+    **COSTS,
+    "div": 4,
+    "sqrt": 5,
+    "convert": 1,
+    "max": 2,
+    "min": 2,
+    "abs": 1,
+    "fma": 1,
+    "add": 1,
+    "mul": 1,
+}
 _FREE = dict.fromkeys(("constant", "axis", "bitcast", "affine"), 0)
 
 

@@ -61,7 +61,11 @@ def _of_empty_operands(step: Equation, operands: list[Array]) -> Array:
     if step.primitive is indexing.scatter:
         return operands[0]
     if step.primitive in reductions.COMBINERS:
-        return full(reductions.identity(reductions.COMBINERS[step.primitive], result.dtype), result.shape, result.dtype)
+        return full(
+            reductions.identity(reductions.COMBINERS[step.primitive], result.dtype),
+            result.shape,
+            result.dtype,
+        )
     return zeros(result)
 
 
@@ -122,7 +126,10 @@ def _scatter(x: Array, updates: Array, *starts: Array, axes: views.Axes, combine
 def _scan(*operands: Array, body: Program, **params: Any) -> list[Array]:
     consts, carries = params["consts"], params["carries"]
     if params["length"] == 0:
-        return [*operands[consts : consts + carries], *(zeros(y.stacked(0)) for y in body.output_types[carries:])]
+        return [
+            *operands[consts : consts + carries],
+            *(zeros(y.stacked(0)) for y in body.output_types[carries:]),
+        ]
     return control.scan(*operands, body=decompose(body), **params)
 
 
@@ -148,7 +155,9 @@ _RULES: dict[Any, Callable[..., Any]] = {
     control.while_loop: lambda *operands, test, body, consts: control.while_loop(
         *operands, test=decompose(test), body=decompose(body), consts=consts
     ),
-    control.cond: lambda *operands, branches: control.cond(*operands, branches=tuple(map(decompose, branches))),
+    control.cond: lambda *operands, branches: control.cond(
+        *operands, branches=tuple(map(decompose, branches))
+    ),
 }
 
 

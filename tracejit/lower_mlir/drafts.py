@@ -142,7 +142,9 @@ def takes_reduction(wanted: Request, contraction: Contraction) -> bool:
         return max(contraction.size, index.extent(draft.loops)) <= SMALL
     # After a short row is reduced, the rest of the kernel runs on single numbers, not on vectors.
     is_last = len(wanted.loops) == len(draft.domain)
-    return not (is_last and draft.cost > 2 * CHEAP and contraction.length <= 256 and evaluations(wanted) >= 16)
+    return not (
+        is_last and draft.cost > 2 * CHEAP and contraction.length <= 256 and evaluations(wanted) >= 16
+    )
 
 
 def takes_product(wanted: Request, step: Equation) -> bool:
@@ -152,4 +154,6 @@ def takes_product(wanted: Request, step: Equation) -> bool:
         return False
     places = {position: axis for axis, position in enumerate(wanted.at) if shape[axis] > 1}
     whole = len(places) == len(squeezed(shape)) and all(p.size == shape[axis] for p, axis in places.items())
-    return whole and set(places) == set(draft.loops) and places[draft.loops[-1]] >= len(step.params["batch"][0])
+    return (
+        whole and set(places) == set(draft.loops) and places[draft.loops[-1]] >= len(step.params["batch"][0])
+    )

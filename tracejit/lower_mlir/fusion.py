@@ -193,7 +193,9 @@ class _Fusion:
             reads, combine = view_reads(step, at)
             operands = self._want_all(reads, draft, loops)
         elif step.primitive is indexing.gather:
-            source = self._window_element(step.inputs[0], step.inputs[1:], step.params["sizes"], step, wanted)[0]
+            source = self._window_element(
+                step.inputs[0], step.inputs[1:], step.params["sizes"], step, wanted
+            )[0]
             operands, combine = self._want_all([(step.inputs[0], source)], draft, loops), lambda value: value
         else:
             operands, combine = self._contract(step, wanted)
@@ -238,7 +240,9 @@ class _Fusion:
                     self._stored(x, draft.number)
 
         def combine(*values: Expr) -> Expr:
-            return kernels.reduce(contraction.combine, bound, apply("mul", *values) if values[1:] else values[0])
+            return kernels.reduce(
+                contraction.combine, bound, apply("mul", *values) if values[1:] else values[0]
+            )
 
         return self._want_all(reads, draft, loops), combine
 
@@ -265,7 +269,9 @@ class _Fusion:
         if self._is_tiled(step) or self._reads_updated(step):
             domain, sibling = shape, None
         else:
-            domain = shape + ((contraction.length,) if contraction and contraction.length > SHORT_AXIS else ())
+            domain = shape + (
+                (contraction.length,) if contraction and contraction.length > SHORT_AXIS else ()
+            )
             sibling = self._sibling(result, domain, loops, ready_before)
         if first_user > loaded_by and len(earliest) == 1 and self._joins(step, earliest[0]):
             wanted = earliest[0]
@@ -276,7 +282,9 @@ class _Fusion:
         wanted.draft.uniform &= wanted.loops == wanted.draft.loops
         self._inline(step, wanted)
         offset, buffer = index.flatten(wanted.at, shape), self._buffer(result)
-        self._add_store(wanted.draft, lambda value: Store(buffer, offset, value, wanted.loops), (result, wanted))
+        self._add_store(
+            wanted.draft, lambda value: Store(buffer, offset, value, wanted.loops), (result, wanted)
+        )
 
     def _joins(self, step: Equation, wanted: Request) -> bool:
         """Whether the first kernel that needs a value can store it too, for the later ones."""
@@ -324,7 +332,9 @@ class _Fusion:
         offset = index.flatten([places[axis] for axis in contraction.kept], result.type.shape)
         buffer = self._buffer(result)
         draft.stores.append(
-            lambda: Store(buffer, offset, combine(*map(self._value, operands)), loops, "accumulate", contraction.combine)
+            lambda: Store(
+                buffer, offset, combine(*map(self._value, operands)), loops, "accumulate", contraction.combine
+            )
         )
 
     def _concatenate(self, step: Equation) -> None:
@@ -337,7 +347,9 @@ class _Fusion:
             if draft is None or draft.loops != loops or not draft.takes_stores:
                 draft = self._new_draft(loops, x.type.shape, result)
                 draft.equations.append(step)
-            offset = index.flatten((*at[:axis], index.shift(at[axis], start), *at[axis + 1 :]), result.type.shape)
+            offset = index.flatten(
+                (*at[:axis], index.shift(at[axis], start), *at[axis + 1 :]), result.type.shape
+            )
             store = functools.partial(Store, self._buffer(result), offset, axes=loops)
             self._add_store(draft, store, self._want(x, Request(draft, loops, at)))
 
@@ -351,12 +363,16 @@ class _Fusion:
     def _cumulative(self, step: Equation) -> None:
         (x,), (result,), axis = step.inputs, step.outputs, step.params["axis"]
         shape = x.type.shape
-        draft, loops, (*others, along) = self._closed_draft(step, (*shape[:axis], *shape[axis + 1 :], shape[axis]))
+        draft, loops, (*others, along) = self._closed_draft(
+            step, (*shape[:axis], *shape[axis + 1 :], shape[axis])
+        )
         along = index.shift(along, shape[axis] - 1, -1) if step.params["reverse"] else along
         at = (*others[:axis], along, *others[axis:])
         mode = "running" if shape[axis] > 1 else "write"
         buffer, offset = self._buffer(result), index.flatten(at, shape)
-        store = functools.partial(Store, buffer, offset, axes=loops, mode=mode, combine=step.params["combine"])
+        store = functools.partial(
+            Store, buffer, offset, axes=loops, mode=mode, combine=step.params["combine"]
+        )
         self._add_store(draft, store, self._want(x, Request(draft, loops, at)))
 
     def _scatter(self, step: Equation) -> None:
@@ -371,7 +387,9 @@ class _Fusion:
             draft.row = element[axes[0]] if sizes[0] == 1 else None
         buffer, offset = self._buffer(result), index.flatten(element, x.type.shape)
         combine = step.params["combine"]
-        store = functools.partial(Store, buffer, offset, axes=wanted.loops, mode="update", combine=combine, guard=fits)
+        store = functools.partial(
+            Store, buffer, offset, axes=wanted.loops, mode="update", combine=combine, guard=fits
+        )
         self._add_store(draft, store, self._want(updates, wanted))
 
     def _control(self, step: Equation) -> None:

@@ -115,7 +115,11 @@ class Code:
     def splat(self, x: Value, width: int) -> Value:
         if x.width == width:
             return x
-        return Value(self.assign(f"vector.broadcast {x.name} : {x.type} to {type_name(x.dtype, width)}"), x.dtype, width)
+        return Value(
+            self.assign(f"vector.broadcast {x.name} : {x.type} to {type_name(x.dtype, width)}"),
+            x.dtype,
+            width,
+        )
 
     def apply(self, op: str, x: Value, *others: Value | int) -> Value:
         """A basic operation on values of one type."""
@@ -174,16 +178,22 @@ class Code:
         return rows
 
     def lane(self, x: Value, position: int) -> Value:
-        return Value(self.assign(f"vector.extract {x.name}[{position}] : {type_name(x.dtype)} from {x.type}"), x.dtype)
+        return Value(
+            self.assign(f"vector.extract {x.name}[{position}] : {type_name(x.dtype)} from {x.type}"), x.dtype
+        )
 
     def across_lanes(self, how: str, x: Value, identity: Any) -> Value:
         """Combine the lanes of a vector, as a tree."""
         width = 1 << (x.width - 1).bit_length()
         if width != x.width:
-            x = self.shuffle(x, self.constant(identity, x.dtype, x.width), [min(n, x.width) for n in range(width)])
+            x = self.shuffle(
+                x, self.constant(identity, x.dtype, x.width), [min(n, x.width) for n in range(width)]
+            )
         while width > 1:
             width //= 2
-            x = self.combine(how, self.shuffle(x, x, range(width)), self.shuffle(x, x, range(width, 2 * width)))
+            x = self.combine(
+                how, self.shuffle(x, x, range(width)), self.shuffle(x, x, range(width, 2 * width))
+            )
         return self.lane(x, 0)
 
     def any_lane(self, x: Value) -> Value:
@@ -195,13 +205,17 @@ class Code:
 
     def local(self, nbytes: int) -> str:
         """Memory on the stack. LLVM keeps it in registers if it is only used at known offsets."""
-        count = self.constant(max(nbytes, 1)).name
+        one, type = self.constant(1).name, f"!llvm.array<{max(nbytes, 1)} x i8>"
         alignment = 64 if nbytes >= 64 else 8
-        return self.function.entry.assign(f"llvm.alloca {count} x i8 {{alignment = {alignment} : i64}} : (i64) -> {POINTER}")
+        return self.function.entry.assign(
+            f"llvm.alloca {one} x {type} {{alignment = {alignment} : i64}} : (i64) -> {POINTER}"
+        )
 
     def table(self, dtype: np.dtype, contents: bytes) -> str:
         tables = self.function.tables
-        return self.assign(f"llvm.mlir.addressof @{tables.setdefault((dtype, contents), f'table{len(tables)}')} : {POINTER}")
+        return self.assign(
+            f"llvm.mlir.addressof @{tables.setdefault((dtype, contents), f'table{len(tables)}')} : {POINTER}"
+        )
 
     def address(self, pointer: str, offset: Value | int, dtype: np.dtype = BYTE) -> str:
         """The address of an element, or a vector of addresses."""
@@ -211,7 +225,9 @@ class Code:
             offset = self.constant(offset)
         result = f"vector<{offset.width}x{POINTER}>" if offset.width else POINTER
         element = type_name(in_memory(dtype))
-        return self.assign(f"llvm.getelementptr {pointer}[{offset.name}] : ({POINTER}, {offset.type}) -> {result}, {element}")
+        return self.assign(
+            f"llvm.getelementptr {pointer}[{offset.name}] : ({POINTER}, {offset.type}) -> {result}, {element}"
+        )
 
     def load_pointer(self, table: str, position: int) -> str:
         return self.assign(f"llvm.load {self.address(table, 8 * position)} : {POINTER} -> {POINTER}")
@@ -219,12 +235,16 @@ class Code:
     def store_pointer(self, pointer: str, table: str, position: int) -> None:
         self.lines.append(f"llvm.store {pointer}, {self.address(table, 8 * position)} : {POINTER}, {POINTER}")
 
-    def load(self, address: str, dtype: np.dtype, width: int = 0, mask: Value | None = None, apart: bool = False) -> Value:
+    def load(
+        self, address: str, dtype: np.dtype, width: int = 0, mask: Value | None = None, apart: bool = False
+    ) -> Value:
         """Consecutive elements, or with `apart` one from each of a vector of addresses."""
         stored = in_memory(dtype)
         type = type_name(stored, width)
         if mask is None and not apart:
-            name = self.assign(f"llvm.load {address} {{alignment = {dtype.itemsize} : i64}} : {POINTER} -> {type}")
+            name = self.assign(
+                f"llvm.load {address} {{alignment = {dtype.itemsize} : i64}} : {POINTER} -> {type}"
+            )
         else:
             mask = mask or self.constant(True, BOOL, width)
             kind, pointers = ("gather", f"vector<{width}x{POINTER}>") if apart else ("load", POINTER)
@@ -239,7 +259,9 @@ class Code:
         x = self.cast(x, in_memory(x.dtype))
         alignment = x.dtype.itemsize
         if mask is None and not apart:
-            self.lines.append(f"llvm.store {x.name}, {address} {{alignment = {alignment} : i64}} : {x.type}, {POINTER}")
+            self.lines.append(
+                f"llvm.store {x.name}, {address} {{alignment = {alignment} : i64}} : {x.type}, {POINTER}"
+            )
             return
         mask = mask or self.constant(True, BOOL, x.width)
         kind, pointers = ("scatter", f"vector<{x.width}x{POINTER}>") if apart else ("store", POINTER)

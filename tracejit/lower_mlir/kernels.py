@@ -78,7 +78,9 @@ class Store:
 
     def map(self, function: Callable[[Expr], Expr], axes: Axes | None = None) -> Store:
         offset, value, guard = map(function, self.roots)
-        return Store(self.buffer, offset, value, self.axes if axes is None else axes, self.mode, self.combine, guard)
+        return Store(
+            self.buffer, offset, value, self.axes if axes is None else axes, self.mode, self.combine, guard
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

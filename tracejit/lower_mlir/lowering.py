@@ -136,7 +136,9 @@ def contraction_of(step: Equation) -> Contraction | None:
         (x,), axes = step.inputs, tuple(sorted(step.params["axes"]))
         everything = tuple(range(x.type.ndim))
         combine = reductions.COMBINERS[step.primitive]
-        return Contraction(combine, x.type.shape, axes, views.other_axes(x.type.ndim, axes), ((x, everything),))
+        return Contraction(
+            combine, x.type.shape, axes, views.other_axes(x.type.ndim, axes), ((x, everything),)
+        )
     if step.primitive is not dot_general:
         return None
     contract, batch = step.params["contract"], step.params["batch"]

@@ -145,7 +145,13 @@ def _unroll_stores(kernel: Kernel) -> Kernel:
         summed = any(store.mode == "accumulate" and axis not in store.offset.axes for store in users)
         leads = axis is users[0].axes[0] and index.extent(users[0].axes) > SHORT_AXIS**3
         growth = axis.size * sum(axis in x.axes for x in kernel.nodes)
-        if axis.size > SHORT_AXIS or summed or leads or copies * axis.size > SHORT_AXIS**2 or growth > _UNROLLED_NODES:
+        if (
+            axis.size > SHORT_AXIS
+            or summed
+            or leads
+            or copies * axis.size > SHORT_AXIS**2
+            or growth > _UNROLLED_NODES
+        ):
             continue
         copies *= axis.size
         points = _points([axis])
@@ -192,7 +198,10 @@ def _peel(kernel: Kernel) -> list[Kernel]:
     parts = [list(kernel.stores)]
     for axis in axes:
         pieces = [_pieces(stores, axis) for stores in parts]
-        if sum(len(walk(root for s in piece for root in s.roots)) for group in pieces for piece in group) > _UNROLLED_NODES:
+        if (
+            sum(len(walk(root for s in piece for root in s.roots)) for group in pieces for piece in group)
+            > _UNROLLED_NODES
+        ):
             break
         if axis is axes[-1] and len(axes) > 1:  # the pieces of a row stay together
             parts = [[store for piece in group for store in piece] for group in pieces]

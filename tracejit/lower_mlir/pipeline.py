@@ -33,7 +33,10 @@ def lower(program: Program, target: Target, donated: Collection[int] = ()) -> Lo
     module = Module(target)
     text = module.text(write_main(plan, module))
     hosts = [
-        HostEntry(call.function, *([(x.shape, x.dtype) for x in types] for types in (call.argument_types, call.result_types)))
+        HostEntry(
+            call.function,
+            *([(x.shape, x.dtype) for x in types] for types in (call.argument_types, call.result_types)),
+        )
         for call in module.host_calls
     ]
     layout = Layout(

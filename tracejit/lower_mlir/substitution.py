@@ -45,7 +45,9 @@ def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
 class Substitution:
     """A function that replaces axes, wherever a reduction does not bind them itself."""
 
-    def __init__(self, values: dict[Expr, Expr], family: dict[frozenset[Expr], Substitution] | None = None) -> None:
+    def __init__(
+        self, values: dict[Expr, Expr], family: dict[frozenset[Expr], Substitution] | None = None
+    ) -> None:
         self.values, self.done = values, dict(values)
         self.family = {} if family is None else family
 

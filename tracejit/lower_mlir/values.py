@@ -193,18 +193,24 @@ class Evaluator:
         """The address of lane 0's element. The constant goes last, so that neighbours share the rest."""
         constant = index.terms_of(offset)[1]
         if offset.op != "constant":
-            pointer = scope.code.address(pointer, self.first_lane(scope, index.shift(offset, -constant)), dtype)
+            pointer = scope.code.address(
+                pointer, self.first_lane(scope, index.shift(offset, -constant)), dtype
+            )
         return scope.code.address(pointer, constant + shift, dtype)
 
     def _addresses(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, width: int) -> str:
         code, stride = scope.code, self._stride(scope, offset)
         if stride is not None and abs(stride) * width < 2**31:
-            return code.address(self.address(scope, pointer, dtype, offset), code.steps(width, stride, INT32), dtype)
+            return code.address(
+                self.address(scope, pointer, dtype, offset), code.steps(width, stride, INT32), dtype
+            )
         offsets = self.value(scope, offset, width)
         narrow = offset.low >= -(2**31) and offset.high < 2**31
         return code.address(pointer, code.cast(offsets, INT32) if narrow else offsets, dtype)
 
-    def load(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, guard: Expr = TRUE, size: int = 0) -> Value:
+    def load(
+        self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, guard: Expr = TRUE, size: int = 0
+    ) -> Value:
         code, stride = scope.code, self._stride(scope, offset)
         width = scope.width_of(offset) or scope.width_of(guard)
         if not width:
@@ -216,13 +222,19 @@ class Evaluator:
         if stride == 1:
             return code.load(self.address(scope, pointer, dtype, offset), dtype, width, mask)
         if stride is None or mask or abs(stride) > _MAX_SHUFFLED_STRIDE:
-            return code.load(self._addresses(scope, pointer, dtype, offset, width), dtype, width, mask, apart=True)
+            return code.load(
+                self._addresses(scope, pointer, dtype, offset, width), dtype, width, mask, apart=True
+            )
         back = max(-stride * (width - 1), 0)
-        span = stride * width if stride > 0 and offset.high + stride <= size else abs(stride) * (width - 1) + 1
+        span = (
+            stride * width if stride > 0 and offset.high + stride <= size else abs(stride) * (width - 1) + 1
+        )
         wide = code.load(self.address(scope, pointer, dtype, offset, -back), dtype, span)
         return code.shuffle(wide, wide, [back + lane * stride for lane in range(width)])
 
-    def store(self, scope: Scope, pointer: str, offset: Expr, value: Value, mask: Value | None = None) -> None:
+    def store(
+        self, scope: Scope, pointer: str, offset: Expr, value: Value, mask: Value | None = None
+    ) -> None:
         code, stride, dtype, width = scope.code, self._stride(scope, offset), value.dtype, value.width
         if not width or stride == 1:
             code.store(value, self.address(scope, pointer, dtype, offset), mask)
@@ -236,9 +248,13 @@ class Evaluator:
 def _index_form(code: Code, expr: Expr, args: list[Value]) -> Value:
     if expr.op != "affine":
         unsigned = args[0]._replace(dtype=np.dtype(np.uint64))
-        return code.apply("raw_div" if expr.op == "index_div" else "raw_rem", unsigned, expr.attribute)._replace(dtype=INDEX)
+        return code.apply(
+            "raw_div" if expr.op == "index_div" else "raw_rem", unsigned, expr.attribute
+        )._replace(dtype=INDEX)
     multiples, offset = expr.attribute
-    total, *others = [x if multiple == 1 else code.apply("mul", x, multiple) for x, multiple in zip(args, multiples)]
+    total, *others = [
+        x if multiple == 1 else code.apply("mul", x, multiple) for x, multiple in zip(args, multiples)
+    ]
     for term in [*others, offset] if offset else others:
         total = code.apply("add", total, term)
     return total

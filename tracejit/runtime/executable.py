@@ -45,7 +45,9 @@ class Layout:
 
     @property
     def peak_bytes(self) -> int:
-        return self.arena_bytes + sum(size for n, size in enumerate(self.result_bytes) if n not in self.reused)
+        return self.arena_bytes + sum(
+            size for n, size in enumerate(self.result_bytes) if n not in self.reused
+        )
 
 
 def _view(address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -106,9 +108,13 @@ class Executable:
         tables = [
             np.array([(id(type), 0 if weak is None else id(weak)) for type, weak in arguments], np.int64),
             np.array(sizes, np.int64),
-            np.array([(id(type), id(weak), *place) for (type, weak), place in zip(results, places)], np.int64),
+            np.array(
+                [(id(type), id(weak), *place) for (type, weak), place in zip(results, places)], np.int64
+            ),
         ]
         header = [self.library["main"], len(arguments), len(results), len(sizes), self.layout.brief]
         header += [id(handler), id(array_class), id(take), *_slot_offsets(array_class)]
         call = np.array(header + [table.ctypes.data for table in tables], np.int64)
-        return support.bind_invoke(call.ctypes.data, call, tables, self, handler, take, list(arguments), list(results))
+        return support.bind_invoke(
+            call.ctypes.data, call, tables, self, handler, take, list(arguments), list(results)
+        )

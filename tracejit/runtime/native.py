@@ -13,7 +13,9 @@ from tracejit.runtime.target import Target, host
 
 compile_lock = threading.RLock()
 # A child that was forked in the middle of a compilation would find LLVM's locks held for ever.
-os.register_at_fork(before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release)
+os.register_at_fork(
+    before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
+)
 
 
 @functools.cache
@@ -42,7 +44,10 @@ def _prepared(llvm_ir: str, target: Target, level: int) -> Iterator[tuple[Any, A
             module.triple, module.data_layout = target.triple, str(machine.target_data)
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
-            with llvm.create_pipeline_tuning_options(0) as options, llvm.create_pass_builder(machine, options) as builder:
+            with (
+                llvm.create_pipeline_tuning_options(0) as options,
+                llvm.create_pass_builder(machine, options) as builder,
+            ):
                 passes.run(module, builder)
             llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)  # `close` frees nothing
             passes.detach()

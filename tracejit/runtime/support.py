@@ -50,7 +50,9 @@ def _load() -> _MethodDefinition:
     source = _source()
     symbols = set(re.findall(r"@(_?Py\w+)", source))
     imports = {name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)) for name in symbols}
-    library = native.Library(native.object_code(source, host(), level=0), ["invoke", "reset_threads"], imports)
+    library = native.Library(
+        native.object_code(source, host(), level=0), ["invoke", "reset_threads"], imports
+    )
     reset = ctypes.CFUNCTYPE(None)(library["reset_threads"])
     reset()
     os.register_at_fork(after_in_child=reset)

@@ -33,7 +33,9 @@ NAMED_TARGETS = {
 
 def _cache_bytes() -> int:
     try:
-        return 1024 * int(pathlib.Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().rstrip("K\n"))
+        return 1024 * int(
+            pathlib.Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().rstrip("K\n")
+        )
     except (OSError, ValueError):
         return 512 * 1024
 

@@ -24,7 +24,9 @@ class Builder(Protocol):
         """The equation that defines `x`, if it applies this primitive."""
 
 
-def rewrite(b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any], type: ArrayType) -> Atom | None:
+def rewrite(
+    b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any], type: ArrayType
+) -> Atom | None:
     """A simpler value for an equation's result, if there is one."""
     if primitive.family == "elementwise":
         if all(isinstance(x, Literal) for x in inputs):
@@ -38,7 +40,9 @@ def rewrite(b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], param
     return rule(b, type, *inputs, **params) if rule else None
 
 
-def _before_broadcast(b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any]) -> Atom | None:
+def _before_broadcast(
+    b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any]
+) -> Atom | None:
     """Compute on the small arrays, and broadcast the result."""
     first = None
     for x in inputs:
@@ -49,12 +53,19 @@ def _before_broadcast(b: Builder, primitive: Primitive[Any], inputs: Sequence[At
             first = step
     assert first
     shape = first.inputs[0].type.shape
-    small = [Literal(x.value, x.type.with_shape(shape)) if isinstance(x, Literal) else b.made_by(x, views.broadcast).inputs[0] for x in inputs]  # type: ignore[union-attr]
+    small = [
+        Literal(x.value, x.type.with_shape(shape))
+        if isinstance(x, Literal)
+        else b.made_by(x, views.broadcast).inputs[0]
+        for x in inputs
+    ]  # type: ignore[union-attr]
     return b.emit(views.broadcast, b.emit(primitive, *small, **params), **first.params)
 
 
 def _is(x: Atom, value: float) -> bool:
-    return isinstance(x, Literal) and x.value == value and math.copysign(1, x.value) == math.copysign(1, value)
+    return (
+        isinstance(x, Literal) and x.value == value and math.copysign(1, x.value) == math.copysign(1, value)
+    )
 
 
 def _mul(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
@@ -85,7 +96,11 @@ def _select(b: Builder, type: ArrayType, condition: Atom, x: Atom, y: Atom) -> A
     if step := b.made_by(condition, elementwise.bitwise_not):
         return b.emit(elementwise.select, step.inputs[0], y, x)
     step = b.made_by(x, elementwise.select)
-    return b.emit(elementwise.select, condition, step.inputs[1], y) if step and step.inputs[0] is condition else None
+    return (
+        b.emit(elementwise.select, condition, step.inputs[1], y)
+        if step and step.inputs[0] is condition
+        else None
+    )
 
 
 def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | None:
@@ -94,7 +109,11 @@ def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | No
     # Weak values are 64 bits wide. Narrowing where they are made saves computing with them.
     step = b.made_by(x, elementwise.select)
     if step and all(isinstance(y, Literal) for y in step.inputs[1:]):
-        return b.emit(elementwise.select, step.inputs[0], *[b.emit(elementwise.convert, y, dtype=dtype) for y in step.inputs[1:]])
+        return b.emit(
+            elementwise.select,
+            step.inputs[0],
+            *[b.emit(elementwise.convert, y, dtype=dtype) for y in step.inputs[1:]],
+        )
     step = b.made_by(x, elementwise.convert)
     source = step.inputs[0].type.dtype if step else x.type.dtype
     exact = source == dtypes.BOOL or (dtypes.kind(source) == 2 and x.type.dtype == dtypes.FLOAT64)
@@ -111,7 +130,15 @@ def _transpose(b: Builder, type: ArrayType, x: Atom, permutation: views.Axes) ->
     if long == sorted(long):
         return b.emit(views.reshape, x, shape=type.shape)
     step = b.made_by(x, views.transpose)
-    return b.emit(views.transpose, step.inputs[0], permutation=tuple(step.params["permutation"][n] for n in permutation)) if step else None
+    return (
+        b.emit(
+            views.transpose,
+            step.inputs[0],
+            permutation=tuple(step.params["permutation"][n] for n in permutation),
+        )
+        if step
+        else None
+    )
 
 
 def _broadcast(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...], axes: views.Axes) -> Atom | None:
@@ -119,10 +146,17 @@ def _broadcast(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...], axe
     if x.type.size == type.size and type.size:
         return b.emit(views.reshape, x, shape=shape)
     if step := b.made_by(x, views.broadcast):
-        return b.emit(views.broadcast, step.inputs[0], shape=shape, axes=tuple(axes[n] for n in step.params["axes"]))
+        return b.emit(
+            views.broadcast, step.inputs[0], shape=shape, axes=tuple(axes[n] for n in step.params["axes"])
+        )
     if 1 in x.type.shape:
         kept = tuple(axis for axis, size in zip(axes, x.type.shape) if size != 1)
-        return b.emit(views.broadcast, b.emit(views.reshape, x, shape=tuple(shape[n] for n in kept)), shape=shape, axes=kept)
+        return b.emit(
+            views.broadcast,
+            b.emit(views.reshape, x, shape=tuple(shape[n] for n in kept)),
+            shape=shape,
+            axes=kept,
+        )
     return None
 
 
@@ -134,7 +168,9 @@ def _reduction(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom |
     return b.emit(views.reshape, x, shape=type.shape) if x.type.size == type.size and type.size else None
 
 
-def _gather(b: Builder, type: ArrayType, x: Atom, *starts: Atom, axes: views.Axes, sizes: tuple[int, ...]) -> Atom | None:
+def _gather(
+    b: Builder, type: ArrayType, x: Atom, *starts: Atom, axes: views.Axes, sizes: tuple[int, ...]
+) -> Atom | None:
     known = [int(start.value) for start in starts if isinstance(start, Literal) and not start.type.shape]
     if len(known) < len(starts):
         return None
@@ -151,13 +187,23 @@ def _dot(b: Builder, type: ArrayType, x: Atom, y: Atom, contract: Any, batch: An
             order = step.params["permutation"]
             free = [order[axis] for axis in free_axes(x.type, y.type, contract, batch)[side]]
             if free == sorted(free):
-                pairs = [tuple(tuple(order[a] for a in axes) if n == side else axes for n, axes in enumerate(pair)) for pair in (contract, batch)]
+                pairs = [
+                    tuple(tuple(order[a] for a in axes) if n == side else axes for n, axes in enumerate(pair))
+                    for pair in (contract, batch)
+                ]
                 operands = (x, step.inputs[0]) if side else (step.inputs[0], y)
                 return b.emit(dot_general, *operands, contract=pairs[0], batch=pairs[1])
     return None
 
 
-_MOVING = (views.reshape, views.transpose, views.broadcast, views.reverse, views.static_slice, indexing.gather)
+_MOVING = (
+    views.reshape,
+    views.transpose,
+    views.broadcast,
+    views.reverse,
+    views.static_slice,
+    indexing.gather,
+)
 _RULES: dict[Any, Callable[..., Atom | None]] = {
     elementwise.mul: _mul,
     elementwise.add: _add,

@@ -31,12 +31,19 @@ def _types(types: Sequence[ArrayType], mapped: Sequence[bool], lanes: int) -> li
     return [type.stacked(lanes) if is_mapped else type for type, is_mapped in zip(types, mapped, strict=True)]
 
 
-def _widen(values: Sequence[Array], mapped: Sequence[bool], wanted: Sequence[bool], lanes: int) -> list[Array]:
-    return [repeat_first(x, lanes) if want and not has else x for x, has, want in zip(values, mapped, wanted, strict=True)]
+def _widen(
+    values: Sequence[Array], mapped: Sequence[bool], wanted: Sequence[bool], lanes: int
+) -> list[Array]:
+    return [
+        repeat_first(x, lanes) if want and not has else x
+        for x, has, want in zip(values, mapped, wanted, strict=True)
+    ]
 
 
 @cached
-def batch_program(program: Program, mapped: Flags, lanes: int, wanted: Flags | None = None) -> tuple[Program, Flags]:
+def batch_program(
+    program: Program, mapped: Flags, lanes: int, wanted: Flags | None = None
+) -> tuple[Program, Flags]:
     """The Program over `lanes` lanes, and which outputs are mapped. The `wanted` ones always are."""
     results: list[bool] = []
 
@@ -61,7 +68,9 @@ def _run_batched(program: Program, args: Sequence[Array], mapped: Sequence[bool]
             results = made if step.primitive.multiple else [made]
             varying.update(step.outputs)
         else:
-            results, result_flags = _RULES[step.primitive](step, operands, flags, lane_count(operands, flags), **step.params)
+            results, result_flags = _RULES[step.primitive](
+                step, operands, flags, lane_count(operands, flags), **step.params
+            )
             varying.update(flagged(step.outputs, result_flags))
         values.update(zip(step.outputs, results))
     return values.read(program.outputs), [x in varying for x in program.outputs]
@@ -73,13 +82,19 @@ def _alone(step: Equation) -> Program:
 
 def _lane_by_lane(step: Equation, operands: list[Array], mapped: Flags, lanes: int) -> Results:
     whole = _alone(step)
-    body = Program(unflagged(whole.inputs, mapped) + flagged(whole.inputs, mapped), whole.equations, whole.outputs)
+    body = Program(
+        unflagged(whole.inputs, mapped) + flagged(whole.inputs, mapped), whole.equations, whole.outputs
+    )
     arguments = unflagged(operands, mapped) + flagged(operands, mapped)
-    results = control.scan(*arguments, body=body, consts=mapped.count(False), carries=0, length=lanes, reverse=False)
+    results = control.scan(
+        *arguments, body=body, consts=mapped.count(False), carries=0, length=lanes, reverse=False
+    )
     return results, [True] * len(results)
 
 
-def _call(step: Equation, operands: list[Array], mapped: Flags, lanes: int, body: Program, **params: Any) -> Results:
+def _call(
+    step: Equation, operands: list[Array], mapped: Flags, lanes: int, body: Program, **params: Any
+) -> Results:
     batched, flags = batch_program(body, mapped, lanes)
     return step.primitive(*operands, body=batched, **params), flags
 
@@ -99,41 +114,84 @@ class _BatchedRule(calls.Rule):
             return batched
 
         def run(*args: Array) -> list[Array]:
-            return [reductions.reduce_sum(x, axes=(0,)) if summed else x for x, summed in zip(evaluate(batched, args), self.summed)]
+            return [
+                reductions.reduce_sum(x, axes=(0,)) if summed else x
+                for x, summed in zip(evaluate(batched, args), self.summed)
+            ]
 
         return stage(run, batched.input_types)
 
 
-def _custom_jvp(step: Equation, operands: list[Array], mapped: Flags, lanes: int, body: Program, rule: calls.Rule, **params: Any) -> Results:
+def _custom_jvp(
+    step: Equation,
+    operands: list[Array],
+    mapped: Flags,
+    lanes: int,
+    body: Program,
+    rule: calls.Rule,
+    **params: Any,
+) -> Results:
     captured, everything = params["captured"], (True,) * len(body.outputs)
     tangents = tuple(flagged(mapped[captured:], map(is_float, operands[captured:])))
     batched = batch_program(body, mapped, lanes, everything)[0]
-    return calls.custom_jvp(*operands, body=batched, rule=_BatchedRule(rule, mapped + tangents, lanes), **params), everything
+    return calls.custom_jvp(
+        *operands, body=batched, rule=_BatchedRule(rule, mapped + tangents, lanes), **params
+    ), everything
 
 
-def _custom_linear(step: Equation, operands: list[Array], mapped: Flags, lanes: int, backward: calls.Rule, results: Any, **params: Any) -> Results:
+def _custom_linear(
+    step: Equation,
+    operands: list[Array],
+    mapped: Flags,
+    lanes: int,
+    backward: calls.Rule,
+    results: Any,
+    **params: Any,
+) -> Results:
     (residuals, tangents), everything = cut(mapped, params["residuals"]), (True,) * len(results)
     rule = _BatchedRule(backward, residuals + everything, lanes, tuple(not flag for flag in tangents))
-    return calls.custom_linear(*operands, backward=rule, results=tuple(_types(results, everything, lanes)), **params), everything
+    return calls.custom_linear(
+        *operands, backward=rule, results=tuple(_types(results, everything, lanes)), **params
+    ), everything
 
 
-def _callback(step: Equation, operands: list[Array], mapped: Flags, lanes: int, function: Any, results: Any, pure: bool) -> Results:
+def _callback(
+    step: Equation, operands: list[Array], mapped: Flags, lanes: int, function: Any, results: Any, pure: bool
+) -> Results:
     batched = function.batched(mapped[1:], lanes) if hasattr(function, "batched") and not mapped[0] else None
     if batched is None:
         return _lane_by_lane(step, operands, mapped, lanes)
     everything = (True,) * len(results)
-    return callback(*operands, function=batched, results=tuple(_types(results, everything, lanes)), pure=pure), everything
+    return callback(
+        *operands, function=batched, results=tuple(_types(results, everything, lanes)), pure=pure
+    ), everything
 
 
-def _scan(step: Equation, operands: list[Array], mapped: Flags, lanes: int, body: Program, consts: int, carries: int, **params: Any) -> Results:
+def _scan(
+    step: Equation,
+    operands: list[Array],
+    mapped: Flags,
+    lanes: int,
+    body: Program,
+    consts: int,
+    carries: int,
+    **params: Any,
+) -> Results:
     held = body.input_types[: consts + carries]
-    if carries and lanes >= 2 * control.MIN_LANES and control.is_small(body) and all(x.size <= control.SMALL_ARRAY for x in held):
+    if (
+        carries
+        and lanes >= 2 * control.MIN_LANES
+        and control.is_small(body)
+        and all(x.size <= control.SMALL_ARRAY for x in held)
+    ):
         return _lane_by_lane(step, operands, mapped, lanes)
     if carries == 0 and control.is_small(body):
         return _merged_lanes(operands, mapped, lanes, body, consts, params["length"])
     fixed, start, rows = cut(mapped, consts, carries)
     carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags + rows, lanes)[1])
-    batched, flags = batch_program(body, fixed + carried + rows, lanes, carried + (False,) * (len(body.outputs) - carries))
+    batched, flags = batch_program(
+        body, fixed + carried + rows, lanes, carried + (False,) * (len(body.outputs) - carries)
+    )
     const_values, carry_values, row_values = cut(operands, consts, carries)
     row_values = [move_axis(x, 0, 1) if is_mapped else x for x, is_mapped in zip(row_values, rows)]
     arguments = const_values + _widen(carry_values, start, carried, lanes) + row_values
@@ -141,7 +199,9 @@ def _scan(step: Equation, operands: list[Array], mapped: Flags, lanes: int, body
     return [move_axis(y, 1, 0) if n >= carries and flags[n] else y for n, y in enumerate(results)], flags
 
 
-def _merged_lanes(operands: list[Array], mapped: Flags, lanes: int, body: Program, consts: int, length: int) -> Results:
+def _merged_lanes(
+    operands: list[Array], mapped: Flags, lanes: int, body: Program, consts: int, length: int
+) -> Results:
     """Independent steps in independent lanes are one longer run of independent steps."""
     const_values, row_values = cut(operands, consts)
     # A const that differs between lanes is looked up by the lane's number, so that it is not copied.
@@ -155,7 +215,9 @@ def _merged_lanes(operands: list[Array], mapped: Flags, lanes: int, body: Progra
 
     merged = stage(run, [*(x.type for x in const_values), control.COUNTER, *body.input_types[consts:]])
     flat = [views.reshape(x, shape=(lanes * length, *x.shape[2:])) for x in rows]
-    results = control.scan(*const_values, *flat, body=merged, consts=consts, carries=0, length=lanes * length, reverse=False)
+    results = control.scan(
+        *const_values, *flat, body=merged, consts=consts, carries=0, length=lanes * length, reverse=False
+    )
     return [views.reshape(y, shape=(lanes, length, *y.shape[1:])) for y in results], [True] * len(results)
 
 
@@ -164,12 +226,26 @@ def _lane(x: Array, number: Array) -> Array:
 
 
 def _keeps_lanes_apart(step: Equation, lanes: int) -> bool:
-    return lanes == 0 or all(map(control.is_small, step.programs())) or any(
-        inner.primitive is callback or inner.effects & CALLS_PYTHON for program in step.programs() for inner in program.all_equations()
+    return (
+        lanes == 0
+        or all(map(control.is_small, step.programs()))
+        or any(
+            inner.primitive is callback or inner.effects & CALLS_PYTHON
+            for program in step.programs()
+            for inner in program.all_equations()
+        )
     )
 
 
-def _while(step: Equation, operands: list[Array], mapped: Flags, lanes: int, test: Program, body: Program, consts: int) -> Results:
+def _while(
+    step: Equation,
+    operands: list[Array],
+    mapped: Flags,
+    lanes: int,
+    test: Program,
+    body: Program,
+    consts: int,
+) -> Results:
     fixed, start = cut(mapped, consts)
     carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags, lanes)[1])
     batched_test, (diverges,) = batch_program(test, fixed + carried, lanes)
@@ -188,21 +264,29 @@ def _while(step: Equation, operands: list[Array], mapped: Flags, lanes: int, tes
 
     batched_body = batch_program(stage(advance, body.input_types), fixed + everything, lanes, everything)[0]
     each_test = batch_program(test, fixed + everything, lanes)[0]
-    any_test = stage(lambda *args: [reductions.reduce_max(*evaluate(each_test, args), axes=(0,))], each_test.input_types)
+    any_test = stage(
+        lambda *args: [reductions.reduce_max(*evaluate(each_test, args), axes=(0,))], each_test.input_types
+    )
     arguments = _widen(operands, mapped, fixed + everything, lanes)
     return control.while_loop(*arguments, test=any_test, body=batched_body, consts=consts), everything
 
 
 def _is_harmless(branch: Program) -> bool:
     """Whether a branch can run on any operands: it ends, raises nothing, and `where` masks its gradient."""
-    return all(step.primitive.family in ("elementwise", "view") or step.primitive in (calls.call, reductions.reduce_sum) for step in branch.all_equations())
+    return all(
+        step.primitive.family in ("elementwise", "view")
+        or step.primitive in (calls.call, reductions.reduce_sum)
+        for step in branch.all_equations()
+    )
 
 
 def _where(active: Array, picked: Array, other: Array) -> Array:
     return elementwise.select(views.broadcast(active, shape=picked.shape, axes=(0,)), picked, other)
 
 
-def _cond(step: Equation, operands: list[Array], mapped: Flags, lanes: int, branches: tuple[Program, ...]) -> Results:
+def _cond(
+    step: Equation, operands: list[Array], mapped: Flags, lanes: int, branches: tuple[Program, ...]
+) -> Results:
     (index, *values), flags = operands, mapped[1:]
     if not mapped[0]:
         wanted = either(*[batch_program(branch, flags, lanes)[1] for branch in branches])
@@ -215,7 +299,9 @@ def _cond(step: Equation, operands: list[Array], mapped: Flags, lanes: int, bran
     results: list[Array] = []
     for number, branch in enumerate(branches):
         active, whole = index == number, batch_program(branch, flags, lanes, everything)[0]
-        outputs = evaluate(whole, values) if harmless[number] else _on_active_lanes(whole, active, values, flags)
+        outputs = (
+            evaluate(whole, values) if harmless[number] else _on_active_lanes(whole, active, values, flags)
+        )
         results = [_where(active, new, old) for new, old in zip(outputs, results)] if number else outputs
     return results, everything
 
@@ -225,7 +311,10 @@ def _on_active_lanes(branch: Program, active: Array, operands: Sequence[Array], 
 
     def run(active: Array, *args: Array) -> list[Array]:
         first = reductions.argmax(active, axis=0)
-        lent = [repeat_first(elementwise.stop_gradient(_lane(x, first)), x.shape[0]) for x in flagged(args, mapped)]
+        lent = [
+            repeat_first(elementwise.stop_gradient(_lane(x, first)), x.shape[0])
+            for x in flagged(args, mapped)
+        ]
         own = [_where(active, x, other) for x, other in zip(flagged(args, mapped), lent)]
         return evaluate(branch, merge(mapped, own, unflagged(args, mapped)))
 

@@ -46,7 +46,9 @@ def unflagged(items: Iterable[Item], flags: Iterable[bool]) -> list[Item]:
     return [item for item, flag in zip(items, flags, strict=True) if not flag]
 
 
-def merge(flags: Iterable[bool], when_set: Iterable[Any], when_clear: Iterable[Any] | None = None) -> list[Any]:
+def merge(
+    flags: Iterable[bool], when_set: Iterable[Any], when_clear: Iterable[Any] | None = None
+) -> list[Any]:
     """The inverse of `flagged` and `unflagged`. Without `when_clear` the gaps are None."""
     chosen, others = iter(when_set), iter(when_clear or ())
     return [next(chosen) if flag else next(others, None) for flag in flags]

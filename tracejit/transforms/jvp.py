@@ -73,7 +73,13 @@ def _call(step: Equation, operands: list[Array], tangents: Tangents, body: Progr
 
 
 def _custom_jvp(
-    step: Equation, operands: list[Array], tangents: Tangents, name: str, body: Program, rule: calls.Rule, captured: int
+    step: Equation,
+    operands: list[Array],
+    tangents: Tangents,
+    name: str,
+    body: Program,
+    rule: calls.Rule,
+    captured: int,
 ) -> Results:
     if any(present(tangents[:captured])):
         raise located(
@@ -86,7 +92,9 @@ def _custom_jvp(
     return _divide(evaluate(rule.program(), operands + given), tuple(map(is_float, body.output_types)))
 
 
-def _custom_linear(step: Equation, operands: list[Array], tangents: Tangents, name: str, source: Any, **params: Any) -> Results:
+def _custom_linear(
+    step: Equation, operands: list[Array], tangents: Tangents, name: str, source: Any, **params: Any
+) -> Results:
     raise calls.forward_mode_error(name, source)
 
 
@@ -99,7 +107,9 @@ def _callback(step: Equation, operands: list[Array], tangents: Tangents, **param
     )
 
 
-def _regrouped(program: Program, inputs: Sequence[Sequence[bool]], outputs: Sequence[Sequence[bool]]) -> Program:
+def _regrouped(
+    program: Program, inputs: Sequence[Sequence[bool]], outputs: Sequence[Sequence[bool]]
+) -> Program:
     """Move each group's tangents from the end to just after the group. A group is given as its flags."""
 
     def regroup(atoms: Sequence[Any], groups: Sequence[Sequence[bool]]) -> list[Any]:
@@ -115,10 +125,20 @@ def _grouped_operands(operands: list[Array], tangents: Tangents, groups: Sequenc
     return [x for primals, moved, flags in parts for x in (*primals, *flagged(moved, flags))]
 
 
-def _scan(step: Equation, operands: list[Array], tangents: Tangents, body: Program, consts: int, carries: int, **params: Any) -> Results:
+def _scan(
+    step: Equation,
+    operands: list[Array],
+    tangents: Tangents,
+    body: Program,
+    consts: int,
+    carries: int,
+    **params: Any,
+) -> Results:
     fixed, start, rows = cut(present(tangents), consts, carries)
     carried = carry_fixpoint(start, lambda flags: jvp_program(body, fixed + flags + rows)[1])
-    both, has_tangent = jvp_program(body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries))
+    both, has_tangent = jvp_program(
+        body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries)
+    )
     results = control.scan(
         *_grouped_operands(operands, tangents, [fixed, carried, rows]),
         body=_regrouped(both, [fixed, carried, rows], [carried, has_tangent[carries:]]),
@@ -130,7 +150,9 @@ def _scan(step: Equation, operands: list[Array], tangents: Tangents, body: Progr
     return final + stacked, merge(has_tangent, moved + stacked_moved)
 
 
-def _while(step: Equation, operands: list[Array], tangents: Tangents, test: Program, body: Program, consts: int) -> Results:
+def _while(
+    step: Equation, operands: list[Array], tangents: Tangents, test: Program, body: Program, consts: int
+) -> Results:
     fixed, start = cut(present(tangents), consts)
     carried = carry_fixpoint(start, lambda flags: jvp_program(body, fixed + flags)[1])
     both = jvp_program(body, fixed + carried, carried)[0]
@@ -144,7 +166,9 @@ def _while(step: Equation, operands: list[Array], tangents: Tangents, test: Prog
     return _divide(results, carried)
 
 
-def _cond(step: Equation, operands: list[Array], tangents: Tangents, branches: tuple[Program, ...]) -> Results:
+def _cond(
+    step: Equation, operands: list[Array], tangents: Tangents, branches: tuple[Program, ...]
+) -> Results:
     moving = present(tangents[1:])
     has_tangent = either(*[jvp_program(branch, moving)[1] for branch in branches])
     both = tuple(jvp_program(branch, moving, has_tangent)[0] for branch in branches)

@@ -31,11 +31,21 @@ def keeping(program: Program, outputs: Flags) -> tuple[Program, Flags]:
 
 
 def _taking(program: Program, inputs: Flags) -> Program:
-    return program if all(inputs) else Program(flagged(program.inputs, inputs), program.equations, program.outputs)
+    return (
+        program
+        if all(inputs)
+        else Program(flagged(program.inputs, inputs), program.equations, program.outputs)
+    )
 
 
 def _reduced(step: Equation, inputs: Flags, outputs: Flags, **params: Any) -> Equation:
-    return Equation(step.primitive, flagged(step.inputs, inputs), {**step.params, **params}, flagged(step.outputs, outputs), step.source)
+    return Equation(
+        step.primitive,
+        flagged(step.inputs, inputs),
+        {**step.params, **params},
+        flagged(step.outputs, outputs),
+        step.source,
+    )
 
 
 def _call(step: Equation, outputs: Flags, body: Program, **params: Any) -> Equation:
@@ -43,12 +53,21 @@ def _call(step: Equation, outputs: Flags, body: Program, **params: Any) -> Equat
     return _reduced(step, inputs, outputs, body=_taking(body, inputs))
 
 
-def _scan(step: Equation, outputs: Flags, body: Program, consts: int, carries: int, **params: Any) -> Equation:
+def _scan(
+    step: Equation, outputs: Flags, body: Program, consts: int, carries: int, **params: Any
+) -> Equation:
     stacked = outputs[carries:]
     carried = carry_fixpoint(outputs[:carries], lambda flags: keeping(body, flags + stacked)[1][consts:])
     body, used = keeping(body, carried + stacked)
     inputs = used[:consts] + carried + used[consts + carries :]
-    return _reduced(step, inputs, carried + stacked, body=_taking(body, inputs), consts=sum(used[:consts]), carries=sum(carried))
+    return _reduced(
+        step,
+        inputs,
+        carried + stacked,
+        body=_taking(body, inputs),
+        consts=sum(used[:consts]),
+        carries=sum(carried),
+    )
 
 
 def _while(step: Equation, outputs: Flags, test: Program, body: Program, consts: int) -> Equation:
@@ -56,13 +75,22 @@ def _while(step: Equation, outputs: Flags, test: Program, body: Program, consts:
     carried = carry_fixpoint(either(outputs, tested[consts:]), lambda flags: keeping(body, flags)[1][consts:])
     body, used = keeping(body, carried)
     inputs = either(used, tested)[:consts] + carried
-    return _reduced(step, inputs, carried, test=_taking(test, inputs), body=_taking(body, inputs), consts=sum(inputs[:consts]))
+    return _reduced(
+        step,
+        inputs,
+        carried,
+        test=_taking(test, inputs),
+        body=_taking(body, inputs),
+        consts=sum(inputs[:consts]),
+    )
 
 
 def _cond(step: Equation, outputs: Flags, branches: tuple[Program, ...]) -> Equation:
     pruned = [keeping(branch, outputs) for branch in branches]
     inputs = either(*[used for _, used in pruned])
-    return _reduced(step, (True, *inputs), outputs, branches=tuple(_taking(branch, inputs) for branch, _ in pruned))
+    return _reduced(
+        step, (True, *inputs), outputs, branches=tuple(_taking(branch, inputs) for branch, _ in pruned)
+    )
 
 
 _RULES: dict[Any, Callable[..., Equation]] = {

@@ -28,7 +28,9 @@ _TAPE_BYTES = 16 * 1024
 State = list[Array]
 
 
-def loop_while(test: Callable[..., Array], body: Callable[..., Sequence[Array]], start: Sequence[Array]) -> State:
+def loop_while(
+    test: Callable[..., Array], body: Callable[..., Sequence[Array]], start: Sequence[Array]
+) -> State:
     """A `while` equation from two Python functions of the carries, which may use outer values."""
     with Trace("a rewrite") as trace:
         carries = [trace.add_input(x.type) for x in start]
@@ -45,16 +47,23 @@ def _number(value: int) -> Array:
 
 
 def _repeat(count: Array, body: Callable[[Array, State], State], start: State) -> State:
-    return loop_while(lambda n, *_: n < count, lambda n, *state: [n + 1, *body(n, list(state))], [_number(0), *start])[1:]
+    return loop_while(
+        lambda n, *_: n < count, lambda n, *state: [n + 1, *body(n, list(state))], [_number(0), *start]
+    )[1:]
 
 
 def _read(stacks: State, position: Array) -> State:
-    return [views.reshape(indexing.gather(x, position, axes=(0,), sizes=(1,)), shape=x.shape[1:]) for x in stacks]
+    return [
+        views.reshape(indexing.gather(x, position, axes=(0,), sizes=(1,)), shape=x.shape[1:]) for x in stacks
+    ]
 
 
 def _write(stacks: State, position: Array, values: State) -> State:
     rows = [views.reshape(x, shape=(1, *x.shape)) for x in values]
-    return [indexing.scatter(x, row, position, axes=(0,), combine="set", unique=True) for x, row in zip(stacks, rows)]
+    return [
+        indexing.scatter(x, row, position, axes=(0,), combine="set", unique=True)
+        for x, row in zip(stacks, rows)
+    ]
 
 
 def reverse_while(
@@ -91,7 +100,9 @@ def reverse_while(
             state = _repeat(distance * block, lambda _, state: step(state)[0], _read(list(stacks[1:]), top))
             return [top + 1, at + distance, *_write(list(stacks), top + 1, [at + distance, *state])]
 
-        top, _, *stacks = loop_while(lambda top, at, *_: at < last, halve, [top, *_read(stacks[:1], top), *stacks])
+        top, _, *stacks = loop_while(
+            lambda top, at, *_: at < last, halve, [top, *_read(stacks[:1], top), *stacks]
+        )
         return top, stacks
 
     def reverse_block(last: Array, top: Array, *carried: Array) -> State:
@@ -105,7 +116,9 @@ def reverse_while(
 
         tapes = _repeat(count, record, _read(stacks[1:], top) + tapes)[carries:]
         fixed = flagged(consts, forwarded_consts)
-        totals = _repeat(count, lambda n, totals: step_back(fixed + _read(tapes, count - 1 - n), totals), totals)
+        totals = _repeat(
+            count, lambda n, totals: step_back(fixed + _read(tapes, count - 1 - n), totals), totals
+        )
         return [last - 1, top - 1, *stacks, *tapes, *totals]
 
     first = [_number(0), *start]

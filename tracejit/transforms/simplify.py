@@ -30,7 +30,9 @@ def _specialized(program: Program, operands: Sequence[Atom]) -> Program:
     """The Program simplified for operands of which some are literals, or equal. It keeps all its inputs."""
     builder = _Simplifier()
     first: dict[Atom, Atom] = {}
-    inputs = [x if isinstance(x, Literal) else first.setdefault(x, own) for x, own in zip(operands, program.inputs)]
+    inputs = [
+        x if isinstance(x, Literal) else first.setdefault(x, own) for x, own in zip(operands, program.inputs)
+    ]
     outputs = builder.run(program, inputs)
     return prune(Program(program.inputs, builder.equations, outputs))
 
@@ -45,12 +47,18 @@ class _Simplifier:
     def run(self, program: Program, operands: Sequence[Atom]) -> list[Atom]:
         return self._run(program.equations, dict(zip(program.inputs, operands)), program.outputs)
 
-    def _run(self, equations: Sequence[Equation], names: dict[Atom, Atom], outputs: Sequence[Atom]) -> list[Atom]:
+    def _run(
+        self, equations: Sequence[Equation], names: dict[Atom, Atom], outputs: Sequence[Atom]
+    ) -> list[Atom]:
         for step in equations:
             self.source, inputs = step.source, [names.get(x, x) for x in step.inputs]
             rule = _RULES.get(step.primitive)
             types = [x.type for x in step.outputs]
-            results = rule(self, *inputs, **step.params) if rule else self._add(step.primitive, inputs, step.params, types)
+            results = (
+                rule(self, *inputs, **step.params)
+                if rule
+                else self._add(step.primitive, inputs, step.params, types)
+            )
             names.update(zip(step.outputs, results))
         return [names.get(x, x) for x in outputs]
 
@@ -64,7 +72,13 @@ class _Simplifier:
     def emit_all(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Sequence[Atom]:
         return self._add(primitive, inputs, params, primitive.result_types([x.type for x in inputs], params))
 
-    def _add(self, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any], types: list[ArrayType]) -> Sequence[Atom]:
+    def _add(
+        self,
+        primitive: Primitive[Any],
+        inputs: Sequence[Atom],
+        params: dict[str, Any],
+        types: list[ArrayType],
+    ) -> Sequence[Atom]:
         key = (primitive, frozenset(inputs) if primitive in _COMMUTATIVE else tuple(inputs), *params.items())
         if key in self.seen:
             return self.seen[key]
@@ -90,7 +104,9 @@ class _Simplifier:
     def cond(self, index: Atom, *operands: Atom, branches: tuple[Program, ...]) -> Sequence[Atom]:
         if isinstance(index, Literal):
             return self.run(branches[int(index.value)], operands)
-        return self.emit_all(control.cond, index, *operands, branches=tuple(_specialized(b, operands) for b in branches))
+        return self.emit_all(
+            control.cond, index, *operands, branches=tuple(_specialized(b, operands) for b in branches)
+        )
 
     def _lightened(self, body: Program, consts: Sequence[Atom]) -> tuple[list[Atom], Program]:
         """The consts and the body of a loop, after what does not change has moved out."""
@@ -99,16 +115,34 @@ class _Simplifier:
         invariants, self.source = self._run(before, {}, invariants), source
         return invariants, body
 
-    def scan(self, *operands: Atom, body: Program, consts: int, carries: int, **params: Any) -> Sequence[Atom]:
+    def scan(
+        self, *operands: Atom, body: Program, consts: int, carries: int, **params: Any
+    ) -> Sequence[Atom]:
         fixed, start, rows = cut(operands, consts, carries)
         # A carry that is passed on unchanged is a const.
         inner_consts, inner_carries, inner_rows = cut(body.inputs, consts, carries)
         still = [x is y for x, y in zip(inner_carries, body.outputs)]
-        inputs = [*inner_consts, *flagged(inner_carries, still), *unflagged(inner_carries, still), *inner_rows]
-        body = Program(inputs, body.equations, [*unflagged(body.outputs[:carries], still), *body.outputs[carries:]])
+        inputs = [
+            *inner_consts,
+            *flagged(inner_carries, still),
+            *unflagged(inner_carries, still),
+            *inner_rows,
+        ]
+        body = Program(
+            inputs, body.equations, [*unflagged(body.outputs[:carries], still), *body.outputs[carries:]]
+        )
         fixed, body = self._lightened(body, [*fixed, *flagged(start, still)])
         count = still.count(False)
-        results = self.emit_all(control.scan, *fixed, *unflagged(start, still), *rows, body=body, consts=len(fixed), carries=count, **params)
+        results = self.emit_all(
+            control.scan,
+            *fixed,
+            *unflagged(start, still),
+            *rows,
+            body=body,
+            consts=len(fixed),
+            carries=count,
+            **params,
+        )
         return [*merge(still, flagged(start, still), results[:count]), *results[count:]]
 
     def while_loop(self, *operands: Atom, test: Program, body: Program, consts: int) -> Sequence[Atom]:
@@ -118,14 +152,18 @@ class _Simplifier:
         for program, outputs in ((test, test.outputs), (body, unflagged(body.outputs, still))):
             inner_consts, inner_carries = cut(program.inputs, consts)
             inputs = [*inner_consts, *flagged(inner_carries, still), *unflagged(inner_carries, still)]
-            parts.append(self._lightened(Program(inputs, program.equations, outputs), [*fixed, *flagged(start, still)]))
+            parts.append(
+                self._lightened(Program(inputs, program.equations, outputs), [*fixed, *flagged(start, still)])
+            )
         (test_consts, test), (body_consts, body) = parts
         # Both take the consts of both, and each ignores the other's.
         own, carried = cut(test.inputs, len(test_consts))
         test = Program([*own, *(Var(x.type) for x in body_consts), *carried], test.equations, test.outputs)
         body = Program([*(Var(x.type) for x in test_consts), *body.inputs], body.equations, body.outputs)
         fixed = test_consts + body_consts
-        results = self.emit_all(control.while_loop, *fixed, *unflagged(start, still), test=test, body=body, consts=len(fixed))
+        results = self.emit_all(
+            control.while_loop, *fixed, *unflagged(start, still), test=test, body=body, consts=len(fixed)
+        )
         return merge(still, flagged(start, still), results)
 
 

@@ -67,19 +67,27 @@ def split(program: Program, unknown: Flags, forced: Flags | None = None, hoistin
     computed = [x for step in known_steps for x in step.outputs if x in needed]
     return Split(
         prune(Program(inputs, known_steps, unflagged(program.outputs, outputs) + computed)),
-        Program(flagged(inputs, forwarded) + computed + flagged(program.inputs, unknown), repeated + list(rest.equations), rest.outputs),
+        Program(
+            flagged(inputs, forwarded) + computed + flagged(program.inputs, unknown),
+            repeated + list(rest.equations),
+            rest.outputs,
+        ),
         outputs,
         forwarded,
     )
 
 
 def _must_stay(step: Equation) -> bool:
-    return bool(step.effects) or (step.primitive.multiple and step.primitive is not control.scan) or any(
-        inner.primitive.multiple for program in step.programs() for inner in program.equations
+    return (
+        bool(step.effects)
+        or (step.primitive.multiple and step.primitive is not control.scan)
+        or any(inner.primitive.multiple for program in step.programs() for inner in program.equations)
     )
 
 
-def _residuals(known_steps: Sequence[Equation], rest: Program, hidden: set[Atom]) -> tuple[list[Equation], set[Atom]]:
+def _residuals(
+    known_steps: Sequence[Equation], rest: Program, hidden: set[Atom]
+) -> tuple[list[Equation], set[Atom]]:
     """The known values that the rest reads. It repeats a view instead of keeping the view's result."""
     needed = {x for step in rest.equations for x in step.inputs}.union(rest.outputs) - hidden
     repeated = []
@@ -98,9 +106,21 @@ def _fresh(atoms: Sequence[Atom]) -> list[Var]:
 def _call(step: Equation, flags: Flags, body: Program, **params: Any) -> Halves:
     parts, known = split(body, flags), unflagged(step.inputs, flags)
     residuals = _fresh(parts.known.outputs[parts.unknown.count(False) :])
-    early = Equation(step.primitive, known, {**params, "body": parts.known}, unflagged(step.outputs, parts.unknown) + residuals, step.source)
+    early = Equation(
+        step.primitive,
+        known,
+        {**params, "body": parts.known},
+        unflagged(step.outputs, parts.unknown) + residuals,
+        step.source,
+    )
     operands = flagged(known, parts.forwarded) + residuals + flagged(step.inputs, flags)
-    late = Equation(step.primitive, operands, {**params, "body": parts.rest}, flagged(step.outputs, parts.unknown), step.source)
+    late = Equation(
+        step.primitive,
+        operands,
+        {**params, "body": parts.rest},
+        flagged(step.outputs, parts.unknown),
+        step.source,
+    )
     return [early], [late], parts.unknown
 
 
@@ -117,8 +137,18 @@ def _checkpoint(step: Equation, flags: Flags, body: Program, repeated: bool) -> 
 
     operands = known + flagged(step.inputs, flags)
     late_params = {"body": prune(stage(rest, [x.type for x in operands])), "repeated": True}
-    early = Equation(step.primitive, known, {"body": forward, "repeated": repeated}, unflagged(step.outputs, parts.unknown), step.source)
-    return [early], [Equation(step.primitive, operands, late_params, flagged(step.outputs, parts.unknown), step.source)], parts.unknown
+    early = Equation(
+        step.primitive,
+        known,
+        {"body": forward, "repeated": repeated},
+        unflagged(step.outputs, parts.unknown),
+        step.source,
+    )
+    return (
+        [early],
+        [Equation(step.primitive, operands, late_params, flagged(step.outputs, parts.unknown), step.source)],
+        parts.unknown,
+    )
 
 
 def inlined(program: Program, operands: Sequence[Atom]) -> tuple[list[Equation], list[Atom]]:
@@ -127,7 +157,11 @@ def inlined(program: Program, operands: Sequence[Atom]) -> tuple[list[Equation],
     equations = []
     for step in program.equations:
         outputs = _fresh(step.outputs)
-        equations.append(Equation(step.primitive, [names.get(x, x) for x in step.inputs], step.params, outputs, step.source))
+        equations.append(
+            Equation(
+                step.primitive, [names.get(x, x) for x in step.inputs], step.params, outputs, step.source
+            )
+        )
         names.update(zip(step.outputs, outputs))
     return equations, [names.get(x, x) for x in program.outputs]
 
@@ -140,12 +174,18 @@ def hoist(body: Program, consts: Sequence[Atom]) -> tuple[list[Equation], list[A
     return equations, flagged(consts, parts.forwarded) + invariants, parts.rest
 
 
-def _scan(step: Equation, flags: Flags, body: Program, consts: int, carries: int, length: int, reverse: bool) -> Halves:
+def _scan(
+    step: Equation, flags: Flags, body: Program, consts: int, carries: int, length: int, reverse: bool
+) -> Halves:
     fixed, start, rows = cut(flags, consts, carries)
     carried = carry_fixpoint(start, lambda carry: split(body, fixed + carry + rows).unknown)
     parts = split(body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries))
     const_atoms, carry_atoms, row_atoms = cut(step.inputs, consts, carries)
-    known_consts, known_carries, known_rows = unflagged(const_atoms, fixed), unflagged(carry_atoms, carried), unflagged(row_atoms, rows)
+    known_consts, known_carries, known_rows = (
+        unflagged(const_atoms, fixed),
+        unflagged(carry_atoms, carried),
+        unflagged(row_atoms, rows),
+    )
 
     # Each residual becomes a const of the second loop, a row that it is given, or a row that the first stacks.
     before, invariants, first = hoist(parts.known, known_consts)
@@ -156,32 +196,62 @@ def _scan(step: Equation, flags: Flags, body: Program, consts: int, carries: int
     before += invariant_steps
     forwarded_consts, forwarded_others = cut(parts.forwarded, len(known_consts))
     inner_residuals = flagged(first.inputs[len(invariants) :], forwarded_others) + list(first.outputs[count:])
-    stacked = {x: Var(x.type.stacked(length)) for x in inner_residuals if x not in repeated_outputs and x not in given_rows}
+    stacked = {
+        x: Var(x.type.stacked(length))
+        for x in inner_residuals
+        if x not in repeated_outputs and x not in given_rows
+    }
     early = Equation(
         control.scan,
         invariants + known_carries + known_rows,
-        dict(body=prune(Program(first.inputs, first.equations, [*first.outputs[:count], *stacked])), consts=len(invariants), carries=len(known_carries), length=length, reverse=reverse),
+        dict(
+            body=prune(Program(first.inputs, first.equations, [*first.outputs[:count], *stacked])),
+            consts=len(invariants),
+            carries=len(known_carries),
+            length=length,
+            reverse=reverse,
+        ),
         unflagged(step.outputs, parts.unknown) + list(stacked.values()),
         step.source,
     )
 
-    given, residuals, late_consts, late_carries, late_rows = cut(parts.rest.inputs, sum(forwarded_consts), len(inner_residuals), sum(fixed), sum(carried))
+    given, residuals, late_consts, late_carries, late_rows = cut(
+        parts.rest.inputs, sum(forwarded_consts), len(inner_residuals), sum(fixed), sum(carried)
+    )
     invariant = [x in repeated_outputs for x in inner_residuals]
     second_consts = [*given, *flagged(residuals, invariant), *late_consts]
-    second = Program([*second_consts, *late_carries, *unflagged(residuals, invariant), *late_rows], parts.rest.equations, parts.rest.outputs)
-    operands = flagged(known_consts, forwarded_consts) + [repeated_outputs[x] for x in flagged(inner_residuals, invariant)]
+    second = Program(
+        [*second_consts, *late_carries, *unflagged(residuals, invariant), *late_rows],
+        parts.rest.equations,
+        parts.rest.outputs,
+    )
+    operands = flagged(known_consts, forwarded_consts) + [
+        repeated_outputs[x] for x in flagged(inner_residuals, invariant)
+    ]
     operands += flagged(const_atoms, fixed) + flagged(carry_atoms, carried)
-    operands += [given_rows.get(x) or stacked[x] for x in unflagged(inner_residuals, invariant)] + flagged(row_atoms, rows)
-    late_params = dict(body=second, consts=len(second_consts), carries=sum(carried), length=length, reverse=reverse)
-    return [*before, early], [Equation(control.scan, operands, late_params, flagged(step.outputs, parts.unknown), step.source)], parts.unknown
+    operands += [given_rows.get(x) or stacked[x] for x in unflagged(inner_residuals, invariant)] + flagged(
+        row_atoms, rows
+    )
+    late_params = dict(
+        body=second, consts=len(second_consts), carries=sum(carried), length=length, reverse=reverse
+    )
+    return (
+        [*before, early],
+        [Equation(control.scan, operands, late_params, flagged(step.outputs, parts.unknown), step.source)],
+        parts.unknown,
+    )
 
 
 def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equation], dict[Atom, Atom]]:
     """Outside the loop: the views that the body takes of its consts, and the atom for each invariant value."""
     equations, outer = [], dict(outer)
     for step in body.equations:
-        if step.primitive in _REPEATED_VIEWS and all(x in outer or isinstance(x, Literal) for x in step.inputs):
-            equations.append(equation(step.primitive, [outer.get(x, x) for x in step.inputs], step.source, **step.params))
+        if step.primitive in _REPEATED_VIEWS and all(
+            x in outer or isinstance(x, Literal) for x in step.inputs
+        ):
+            equations.append(
+                equation(step.primitive, [outer.get(x, x) for x in step.inputs], step.source, **step.params)
+            )
             outer[step.outputs[0]] = equations[-1].outputs[0]
     return equations, outer
 
@@ -199,9 +269,21 @@ def _while(step: Equation, flags: Flags, test: Program, body: Program, consts: i
         body=prune(Program(forward.inputs, forward.equations, forward.outputs[: carried.count(False)])),
         consts=fixed.count(False),
     )
-    early = Equation(control.while_loop, unflagged(step.inputs, fixed + carried), params, unflagged(step.outputs, carried), step.source)
+    early = Equation(
+        control.while_loop,
+        unflagged(step.inputs, fixed + carried),
+        params,
+        unflagged(step.outputs, carried),
+        step.source,
+    )
     results = merge(carried, flagged(step.outputs, carried), _fresh(early.outputs))
-    late = Equation(control.while_loop, step.inputs, dict(test=silenced(test), body=silenced(body), consts=consts), results, step.source)
+    late = Equation(
+        control.while_loop,
+        step.inputs,
+        dict(test=silenced(test), body=silenced(body), consts=consts),
+        results,
+        step.source,
+    )
     return [early], [late], carried
 
 
@@ -221,19 +303,36 @@ def _cond(step: Equation, flags: Flags, branches: tuple[Program, ...]) -> Halves
     def early_branch(own: int) -> Program:
         def run(*args: Array) -> list[Array]:
             results, computed = cut(evaluate(splits[own].known, args), count)
-            return results + [y for n, group in enumerate(residuals) for y in (computed if n == own else [zeros(x.type) for x in group])]
+            return results + [
+                y
+                for n, group in enumerate(residuals)
+                for y in (computed if n == own else [zeros(x.type) for x in group])
+            ]
 
         return stage(run, [x.type for x in known], step.source)
 
     def late_branch(own: int) -> Program:
         def run(*args: Array) -> list[Array]:
             given, *groups, unknowns = cut(args, sum(forwarded), *map(len, residuals))
-            return evaluate(splits[own].rest, [*flagged(merge(forwarded, given), splits[own].forwarded), *groups[own], *unknowns])
+            return evaluate(
+                splits[own].rest,
+                [*flagged(merge(forwarded, given), splits[own].forwarded), *groups[own], *unknowns],
+            )
 
         return stage(run, [x.type for x in late_operands], step.source)
 
-    def branching(make: Callable[[int], Program], inputs: list[Atom], outputs: list[Var], source: Source) -> list[Equation]:
-        return [Equation(control.cond, [index, *inputs], {"branches": tuple(map(make, range(len(branches))))}, outputs, source)]
+    def branching(
+        make: Callable[[int], Program], inputs: list[Atom], outputs: list[Var], source: Source
+    ) -> list[Equation]:
+        return [
+            Equation(
+                control.cond,
+                [index, *inputs],
+                {"branches": tuple(map(make, range(len(branches))))},
+                outputs,
+                source,
+            )
+        ]
 
     early = branching(early_branch, known, unflagged(step.outputs, unknown) + shared, step.source)
     return early, branching(late_branch, late_operands, flagged(step.outputs, unknown), step.source), unknown

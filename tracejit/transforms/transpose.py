@@ -49,14 +49,20 @@ def _unpack(arrays: Sequence[Array], kinds: Kinds) -> list[Cotangent | None]:
 
 
 @cached
-def transpose_program(program: Program, linear: Flags, kinds: Kinds, masks: bool = False, summed: Flags | None = None) -> Transposed:
+def transpose_program(
+    program: Program, linear: Flags, kinds: Kinds, masks: bool = False, summed: Flags | None = None
+) -> Transposed:
     """`kinds` describes the outputs' cotangents. Results are masked only if `masks` allows it.
 
     The cotangent of each linear input that is `summed` is added to a given array, in place if it can be.
     """
     known, types = unflagged(program.input_types, linear), flagged(program.input_types, linear)
     summed = summed or (False,) * len(types)
-    given = [t for type, kind in zip(program.output_types, kinds) for t in (type, type.with_dtype(dtypes.BOOL))[:kind]]
+    given = [
+        t
+        for type, kind in zip(program.output_types, kinds)
+        for t in (type, type.with_dtype(dtypes.BOOL))[:kind]
+    ]
     result_kinds: list[int] = []
 
     def run(*args: Array) -> list[Array]:
@@ -126,13 +132,21 @@ def _select(step: Equation, operands: list[Operand], cotangents: list[Cotangent]
         other.add(cotangents[0].restricted(elementwise.bitwise_not(condition)))
 
 
-def _slice(step: Equation, operands: list[Sum], cotangents: list[Cotangent], starts: Any, stops: Any, steps: Any) -> None:
+def _slice(
+    step: Equation, operands: list[Sum], cotangents: list[Cotangent], starts: Any, stops: Any, steps: Any
+) -> None:
     """A small part of a large array is added in place, where padding it would cost the whole."""
     (x,), (cotangent,) = operands, cotangents
     if cotangent.mask is not None or set(steps) != {1} or x.type.size < max(64 * cotangent.value.size, 256):
         return _simple(step, [x], cotangent)
     corner, axes = [full(start, (), dtypes.INT64) for start in starts], tuple(range(len(starts)))
-    x.add(Update(lambda total: indexing.scatter(total, cotangent.value, *corner, axes=axes, combine="add", unique=True)))
+    x.add(
+        Update(
+            lambda total: indexing.scatter(
+                total, cotangent.value, *corner, axes=axes, combine="add", unique=True
+            )
+        )
+    )
 
 
 def _parts(operands: Sequence[Operand]) -> tuple[Flags, list[Any], list[Any]]:
@@ -149,19 +163,37 @@ def _deliver(sums: Sequence[Sum], cotangents: Cotangents) -> None:
 
 def _lend(sums: Sequence[Sum], body: Program, linear: Flags) -> list[Array | None]:
     """The sums so far of the large operands that a Program indexes, for it to add to in place."""
-    indexed = {step.inputs[0].type for step in body.all_equations() if step.primitive in (indexing.gather, views.static_slice)}
-    return [total.take() if total.type in indexed and total.type.size > control.SMALL_ARRAY else None for total in sums]
+    indexed = {
+        step.inputs[0].type
+        for step in body.all_equations()
+        if step.primitive in (indexing.gather, views.static_slice)
+    }
+    return [
+        total.take() if total.type in indexed and total.type.size > control.SMALL_ARRAY else None
+        for total in sums
+    ]
 
 
-def _call(step: Equation, operands: list[Operand], cotangents: Cotangents, body: Program, **params: Any) -> None:
+def _call(
+    step: Equation, operands: list[Operand], cotangents: Cotangents, body: Program, **params: Any
+) -> None:
     linear, sums, known = _parts(operands)
     kinds, starts = _kinds(cotangents, True), _lend(sums, body, linear)
     transposed, result_kinds = transpose_program(body, linear, kinds, True, present(starts))
-    results = step.primitive(*known, *flagged(starts, present(starts)), *_pack(cotangents, kinds), body=transposed, **params)
+    results = step.primitive(
+        *known, *flagged(starts, present(starts)), *_pack(cotangents, kinds), body=transposed, **params
+    )
     _deliver(sums, _unpack(results, result_kinds))
 
 
-def _custom_linear(step: Equation, operands: list[Operand], cotangents: Cotangents, backward: calls.Rule, residuals: int, **params: Any) -> None:
+def _custom_linear(
+    step: Equation,
+    operands: list[Operand],
+    cotangents: Cotangents,
+    backward: calls.Rule,
+    residuals: int,
+    **params: Any,
+) -> None:
     values, sums = cut(operands, residuals)
     results = evaluate(backward.program(), values + dense(cotangents, params["results"]))
     for total, result in zip(sums, results, strict=True):
@@ -173,7 +205,9 @@ def dense(cotangents: Cotangents, types: Sequence[ArrayType]) -> list[Array]:
     return [zeros(type) if c is None else c.plain() for c, type in zip(cotangents, types, strict=True)]
 
 
-def _cond(step: Equation, operands: list[Operand], cotangents: Cotangents, branches: tuple[Program, ...]) -> None:
+def _cond(
+    step: Equation, operands: list[Operand], cotangents: Cotangents, branches: tuple[Program, ...]
+) -> None:
     index, (linear, sums, known) = operands[0], _parts(operands[1:])
     if not isinstance(index, Array):
         raise elementwise.not_linear("a branch that depends on an input")
@@ -200,19 +234,37 @@ def start_of(total: Sum) -> Array:
     return zeros(total.type) if start is None else start
 
 
-def _scan(step: Equation, operands: list[Operand], cotangents: Cotangents, body: Program, consts: int, carries: int, length: int, reverse: bool) -> None:
+def _scan(
+    step: Equation,
+    operands: list[Operand],
+    cotangents: Cotangents,
+    body: Program,
+    consts: int,
+    carries: int,
+    length: int,
+    reverse: bool,
+) -> None:
     const_operands, carry_operands, row_operands = cut(operands, consts, carries)
-    (linear_consts, const_sums, known_consts), (linear_rows, row_sums, known_rows) = _parts(const_operands), _parts(row_operands)
+    (linear_consts, const_sums, known_consts), (linear_rows, row_sums, known_rows) = (
+        _parts(const_operands),
+        _parts(row_operands),
+    )
     # After `split` every carry is linear, even one that starts from a known zero.
     linear = linear_consts + (True,) * carries + linear_rows
     carry_types, stacked = body.output_types[:carries], cotangents[carries:]
     stacked_kinds = _kinds(stacked, False)
     # Independent steps stay independent if each gives its own cotangent for the consts.
-    independent = carries == 0 and length * sum(x.type.size for x in const_sums) <= _STACKED_COTANGENT_ELEMENTS and control.is_small(body)
+    independent = (
+        carries == 0
+        and length * sum(x.type.size for x in const_sums) <= _STACKED_COTANGENT_ELEMENTS
+        and control.is_small(body)
+    )
     summed = (not independent,) * len(const_sums) + (False,) * (carries + len(row_sums))
     transposed, kinds = transpose_program(body, linear, (DENSE,) * carries + stacked_kinds, False, summed)
     loop_consts = known_consts
-    loop_carries = ([] if independent else list(map(start_of, const_sums))) + dense(cotangents[:carries], carry_types)
+    loop_carries = ([] if independent else list(map(start_of, const_sums))) + dense(
+        cotangents[:carries], carry_types
+    )
     loop_rows = known_rows + _pack(stacked, stacked_kinds)
 
     def run(*args: Array) -> list[Array]:
@@ -221,7 +273,16 @@ def _scan(step: Equation, operands: list[Operand], cotangents: Cotangents, body:
         return dense(totals, flagged(body.input_types, linear))
 
     types = [x.type for x in loop_consts + loop_carries] + [x.type.with_shape(x.shape[1:]) for x in loop_rows]
-    results = control.scan(*loop_consts, *loop_carries, *loop_rows, body=stage(run, types), consts=len(loop_consts), carries=len(loop_carries), length=length, reverse=not reverse)
+    results = control.scan(
+        *loop_consts,
+        *loop_carries,
+        *loop_rows,
+        body=stage(run, types),
+        consts=len(loop_consts),
+        carries=len(loop_carries),
+        length=length,
+        reverse=not reverse,
+    )
     if independent:
         results[: len(const_sums)] = [reduce_sum(x, axes=(0,)) for x in results[: len(const_sums)]]
     for operand, result, kind in zip([*const_sums, *carry_operands, *row_sums], results, kinds):
@@ -229,7 +290,9 @@ def _scan(step: Equation, operands: list[Operand], cotangents: Cotangents, body:
             operand.add(Cotangent(result))
 
 
-def _while(step: Equation, operands: list[Operand], cotangents: Cotangents, test: Program, body: Program, consts: int) -> None:
+def _while(
+    step: Equation, operands: list[Operand], cotangents: Cotangents, test: Program, body: Program, consts: int
+) -> None:
     from tracejit.transforms.flags import carry_fixpoint
     from tracejit.transforms.reversal import reverse_while
 
@@ -241,7 +304,10 @@ def _while(step: Equation, operands: list[Operand], cotangents: Cotangents, test
     parts = split(body, fixed + carried, carried)
     const_sums: list[Any] = flagged(operands[:consts], fixed)
     residuals = len(parts.rest.inputs) - sum(fixed + carried)
-    linear, summed = (False,) * residuals + (True,) * sum(fixed + carried), (True,) * sum(fixed) + (False,) * sum(carried)
+    linear, summed = (
+        (False,) * residuals + (True,) * sum(fixed + carried),
+        (True,) * sum(fixed) + (False,) * sum(carried),
+    )
     transposed, kinds = transpose_program(parts.rest, linear, (DENSE,) * sum(carried), False, summed)
     types = flagged(body.input_types, fixed + carried)
 
@@ -261,7 +327,9 @@ _RULES: dict[Any, Callable[..., None]] = {
     views.static_slice: _slice,
     calls.call: _call,
     calls.checkpoint: _call,
-    calls.custom_jvp: lambda step, operands, cotangents, body, **params: pull_back(body, operands, cotangents),
+    calls.custom_jvp: lambda step, operands, cotangents, body, **params: pull_back(
+        body, operands, cotangents
+    ),
     calls.custom_linear: _custom_linear,
     control.cond: _cond,
     control.scan: _scan,

@@ -98,7 +98,9 @@ class _Driver:
     def call_runtime(self, slot: int, *arguments: tuple[str, str]) -> None:
         names, types = zip((self.context, POINTER), *arguments)
         function = self.code.load_pointer(self.context, slot)
-        self.code.lines.append(f"llvm.call {function}({', '.join(names)}) : {POINTER}, ({', '.join(types)}) -> ()")
+        self.code.lines.append(
+            f"llvm.call {function}({', '.join(names)}) : {POINTER}, ({', '.join(types)}) -> ()"
+        )
 
     def leave_on_failure(self) -> None:
         failed = self.code.load(self.code.address(self.context, context.FAILED, INDEX), INDEX)
@@ -162,7 +164,9 @@ class _Driver:
             for position, buffer in enumerate((carry, following)):
                 code.store_pointer(self.pointer(buffer), slots, position)
             for position, storage in enumerate(storages):
-                self.pointers[storage] = lambda slots=slots, position=position: code.load_pointer(slots, position)  # type: ignore[misc]
+                self.pointers[storage] = lambda slots=slots, position=position: code.load_pointer(
+                    slots, position
+                )  # type: ignore[misc]
 
         def swap() -> None:
             for slots, *_ in pairs:
@@ -192,7 +196,9 @@ class _Driver:
         for position, pointer in enumerate(pointers):
             self.code.store_pointer(pointer, table, position)
         self.module.host_calls.append(call)
-        self.call_runtime(context.HOST, (self.code.constant(len(self.module.host_calls) - 1).name, "i64"), (table, POINTER))
+        self.call_runtime(
+            context.HOST, (self.code.constant(len(self.module.host_calls) - 1).name, "i64"), (table, POINTER)
+        )
         self.leave_on_failure()
 
     def host_call(self, call: HostCall) -> float:
@@ -205,7 +211,9 @@ class _Main(_Driver):
     def __init__(self, plan: Plan, module: Module) -> None:
         super().__init__(plan, module)
         self.results_at = len(plan.block.inputs)
-        self.arena = self.code.function.entry.load_pointer("%table", self.results_at + len(plan.block.outputs))
+        self.arena = self.code.function.entry.load_pointer(
+            "%table", self.results_at + len(plan.block.outputs)
+        )
         self.argument_tables: dict[int, str] = {}
         self.inlined = 0
 
@@ -234,7 +242,12 @@ class _Main(_Driver):
         made = passes(kernel, self.module.target)
         shared, shared_bytes = side_by_side([buffer for part in made for buffer in part.shared])
         for part in made:
-            if self.depth and part.work < _INLINE_WORK and self.inlined < _INLINE_BUDGET and not (shared or part.private):
+            if (
+                self.depth
+                and part.work < _INLINE_WORK
+                and self.inlined < _INLINE_BUDGET
+                and not (shared or part.private)
+            ):
                 self.inlined += part.size
                 self._inline(part, kernel)
             else:
@@ -251,7 +264,9 @@ class _Main(_Driver):
         private, private_bytes = side_by_side(part.private)
         own = {}
         if private:
-            mine = entry.address(arguments("private"), entry.apply("mul", Value("%worker", INDEX), private_bytes))
+            mine = entry.address(
+                arguments("private"), entry.apply("mul", Value("%worker", INDEX), private_bytes)
+            )
             own = {buffer: entry.address(mine, offset) for buffer, offset in private.items()}
         part.write(code, lambda buffer: own.get(buffer) or arguments(buffer), Value("%task", INDEX))
         code.lines.append("llvm.return")
@@ -259,7 +274,9 @@ class _Main(_Driver):
         threads = self._launch(code, arguments, places, part.tasks, part.work >= PARALLEL_WORK)
         self.module.scratch_bytes = max(self.module.scratch_bytes, shared_bytes + threads * private_bytes)
 
-    def _launch(self, task: Code, arguments: Arguments, scratch: dict[Any, int], tasks: int, parallel: bool) -> int:
+    def _launch(
+        self, task: Code, arguments: Arguments, scratch: dict[Any, int], tasks: int, parallel: bool
+    ) -> int:
         """Run a task function for each task. Returns how many threads may take part."""
         code, name = self.code, self.module.add_task(task)
         capacity = 1 << len(arguments.names).bit_length()
@@ -268,7 +285,13 @@ class _Main(_Driver):
         table = self.argument_tables[capacity]
 
         def pointer(key: Any) -> str:
-            return self._scratch(scratch[key]) if key in scratch else self.context if key == "context" else self.pointer(key)
+            return (
+                self._scratch(scratch[key])
+                if key in scratch
+                else self.context
+                if key == "context"
+                else self.pointer(key)
+            )
 
         arguments.pack(code, table, pointer)
         threads = min(tasks, self.module.target.threads) if parallel else 1
@@ -279,7 +302,9 @@ class _Main(_Driver):
             return threads
         zero = code.constant(0)
         with code.loop(0, tasks) if tasks > 1 else contextlib.nullcontext((code, zero)) as (body, number):
-            body.lines.append(f"llvm.call @{name}({table}, {number.name}, {zero.name}) : ({POINTER}, i64, i64) -> ()")
+            body.lines.append(
+                f"llvm.call @{name}({table}, {number.name}, {zero.name}) : ({POINTER}, i64, i64) -> ()"
+            )
         return 1
 
     def loop(self, loop: Loop) -> float:
@@ -290,7 +315,9 @@ class _Main(_Driver):
         steps = list(all_steps(loop.body))
         endless = any(isinstance(step, Loop) and (step.test or step.length > 100) for step in steps)
         # An error is raised in the thread that finds it, and must be the same one on every run.
-        parallel = (endless or work >= PARALLEL_WORK) and not any(isinstance(step, HostCall) for step in steps)
+        parallel = (endless or work >= PARALLEL_WORK) and not any(
+            isinstance(step, HostCall) for step in steps
+        )
         threads = self._launch(lanes.finish(), lanes.arguments, {"private": 0}, lanes.tasks, parallel)
         self.module.scratch_bytes = max(self.module.scratch_bytes, threads * lanes.private_bytes)
         self.leave_on_failure()
@@ -303,7 +330,9 @@ class _Main(_Driver):
             pointers = []
             for buffer in call.operands:
                 pointers.append(self.pointer(buffer))
-                if self.plan.storages[buffer].kind == "local" and buffer.size:  # its own address would keep it out of registers
+                if (
+                    self.plan.storages[buffer].kind == "local" and buffer.size
+                ):  # its own address would keep it out of registers
                     pointers[-1], address = self.code.local(buffer.nbytes), pointers[-1]
                     width = buffer.size if buffer.size > 1 else 0
                     self.code.store(self.code.load(address, buffer.dtype, width), pointers[-1])
@@ -321,7 +350,9 @@ class _Lanes(_Driver):
         kernels = [step for step in all_steps(loop.body) if isinstance(step, Kernel)]
         itemsize = max([x.dtype.itemsize for k in kernels for x in k.results if x.dtype != INDEX] + [4])
         registers = 2 if sum(len(k.nodes) for k in kernels) <= 300 else 1
-        self.width = min(registers * module.target.vector_bytes // itemsize, 1 << loop.length.bit_length() - 1)
+        self.width = min(
+            registers * module.target.vector_bytes // itemsize, 1 << loop.length.bit_length() - 1
+        )
         self.lane = index.axis("lane", self.width)
         self.private_bytes = aligned(plan.lane_bytes[loop] * self.width)
         self.groups = math.ceil(loop.length / self.width)
@@ -333,11 +364,16 @@ class _Lanes(_Driver):
 
     def write(self) -> float:
         code, loop, entry = self.code, self.outer, self.code.function.entry
-        self.private = entry.address(self.arguments("private"), entry.apply("mul", Value("%worker", INDEX), self.private_bytes))
+        self.private = entry.address(
+            self.arguments("private"), entry.apply("mul", Value("%worker", INDEX), self.private_bytes)
+        )
         for buffer in loop.operands[: loop.consts]:
             self._view(buffer, self.arguments(buffer), 1, 0)
         task, head, end = Value("%task", INDEX), next(self.labels), next(self.labels)
-        first, last = (code.apply("raw_div", code.apply("mul", n, self.groups), self.tasks) for n in (task, code.apply("add", task, 1)))
+        first, last = (
+            code.apply("raw_div", code.apply("mul", n, self.groups), self.tasks)
+            for n in (task, code.apply("add", task, 1))
+        )
         counter = Cell(code, first)
         self.leave_on_failure()
         self._label(head)
@@ -345,8 +381,13 @@ class _Lanes(_Driver):
         self._jump_unless(code.apply("lt", group, last), end)
         # The last vector moves back to stay inside, and repeats some steps.
         start = code.apply("min", code.apply("mul", group, self.width), loop.length - self.width)
-        for row, stacked in zip([*loop.body.inputs[loop.consts :], *loop.body.outputs], [*loop.operands[loop.consts :], *loop.results]):
-            self._view(row, code.address(self.arguments(stacked), code.apply("mul", start, row.nbytes)), 1, row.size)
+        for row, stacked in zip(
+            [*loop.body.inputs[loop.consts :], *loop.body.outputs],
+            [*loop.operands[loop.consts :], *loop.results],
+        ):
+            self._view(
+                row, code.address(self.arguments(stacked), code.apply("mul", start, row.nbytes)), 1, row.size
+            )
         work = self.run(loop.body)
         counter.set(code, code.apply("add", group, 1))
         self._label(end, head)
@@ -366,25 +407,39 @@ class _Lanes(_Driver):
         storage, entry = self.plan.storages[buffer], self.code.function.entry
         if storage not in self.pointers:
             local = storage.kind == "local"
-            address = entry.local(storage.nbytes * self.width) if local else entry.address(self.private, storage.place * self.width)
+            address = (
+                entry.local(storage.nbytes * self.width)
+                if local
+                else entry.address(self.private, storage.place * self.width)
+            )
             self.pointers[storage] = lambda: address
         return self.pointers[storage]()
 
     def read(self, buffer: Buffer) -> Value:
         scope = Scope(self.code).bind(self.lane, self.code.constant(0), self.width, self.width)
-        value = Evaluator(self.pointer).load(scope, self.pointer(buffer), buffer.dtype, self._spread(buffer, index.ZERO))
+        value = Evaluator(self.pointer).load(
+            scope, self.pointer(buffer), buffer.dtype, self._spread(buffer, index.ZERO)
+        )
         return self.code.splat(value, self.width)
 
     def row(self, row: Buffer, stacked: Buffer, position: Value) -> None:
         strides = self._strides(stacked)
-        self._view(row, self.code.address(self.pointer(stacked), self.code.apply("mul", position, row.nbytes * strides[0])), *strides)
+        self._view(
+            row,
+            self.code.address(
+                self.pointer(stacked), self.code.apply("mul", position, row.nbytes * strides[0])
+            ),
+            *strides,
+        )
 
     def kernel(self, kernel: Kernel) -> float:
         def masks(buffer: Buffer) -> Value | None:
             return self.mask if self.plan.storages[buffer] in self.protected else None
 
         for part in normalize(kernel):
-            write_in_lanes(self.code, self.pointer, in_lanes(part, self._spread), self.lane, masks, self.module.target)
+            write_in_lanes(
+                self.code, self.pointer, in_lanes(part, self._spread), self.lane, masks, self.module.target
+            )
         return 2 * sum(index.extent(x.axes) for x in kernel.nodes)
 
     def active(self, condition: Value) -> Value:
@@ -402,14 +457,18 @@ class _Lanes(_Driver):
         """Raise for the first lane that failed a check."""
         code, failing = self.code, self.active(self.read(call.operands[0]))
         with self.only_if(code.any_lane(failing)):
-            numbers = code.select(failing, code.steps(self.width), code.constant(self.width, INDEX, self.width))
+            numbers = code.select(
+                failing, code.steps(self.width), code.constant(self.width, INDEX, self.width)
+            )
             first = code.across_lanes("min", numbers, self.width)
             pointers = [code.local(1)]
             code.store(code.constant(True, BOOL), pointers[0])
             for buffer in call.operands[1:]:
                 pointers.append(code.local(buffer.nbytes))
                 element_stride, lane_stride = self._strides(buffer)
-                start = code.address(self.pointer(buffer), code.apply("mul", first, lane_stride), buffer.dtype)
+                start = code.address(
+                    self.pointer(buffer), code.apply("mul", first, lane_stride), buffer.dtype
+                )
                 for n in range(buffer.size):
                     value = code.load(code.address(start, n * element_stride, buffer.dtype), buffer.dtype)
                     code.store(value, code.address(pointers[-1], n, buffer.dtype))

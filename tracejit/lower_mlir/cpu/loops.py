@@ -34,7 +34,9 @@ def over(scope: Scope, axis: Expr, width: int = 0, span: Span | None = None) -> 
         yield Scope(code, scope).bind(axis, code.constant(0), width, step)
     elif whole:
         start, stop = span or (code.constant(0), code.constant(whole))
-        with code.loop(start, code.apply("min", stop, whole) if span and whole < axis.size else stop, step) as (body, counter):
+        with code.loop(
+            start, code.apply("min", stop, whole) if span and whole < axis.size else stop, step
+        ) as (body, counter):
             yield Scope(body, scope).bind(axis, counter, width, step)
     if whole == axis.size:
         return
@@ -62,7 +64,14 @@ class LoopWriter:
 
     # Stores.
 
-    def stores(self, scope: Scope, nest: Nest, stores: Sequence[Store], spans: Mapping[Expr, Span] = {}, level: int = 0) -> None:
+    def stores(
+        self,
+        scope: Scope,
+        nest: Nest,
+        stores: Sequence[Store],
+        spans: Mapping[Expr, Span] = {},
+        level: int = 0,
+    ) -> None:
         """Loop over the axes of `nest` from `level` on, and make the stores inside."""
         guard = stores[0].guard
         if guard is not TRUE and scope.binders.keys() >= guard.axes and not scope.width_of(guard):
@@ -123,7 +132,11 @@ class LoopWriter:
         for inner in over(scope, store.axes[-1]):
             self._prepare(inner, store.roots)
             code, pointer = inner.code, self.evaluator.pointer(store.buffer)
-            value = code.combine(store.combine, total.get(code), code.cast(self.evaluator.value(inner, store.value, width), wide))
+            value = code.combine(
+                store.combine,
+                total.get(code),
+                code.cast(self.evaluator.value(inner, store.value, width), wide),
+            )
             total.set(code, value)
             value = code.cast(value, dtype)
             if active := self.masks(store.buffer):
@@ -174,7 +187,9 @@ class LoopWriter:
                     continue
                 if x.axes <= bound and x not in levels:
                     levels[x] = 1 + visit(x.args, bound.difference(x.attribute[1]))
-                deepest = max(deepest, levels[x] if x.axes <= bound else visit(x.args, bound.difference(x.attribute[1])))
+                deepest = max(
+                    deepest, levels[x] if x.axes <= bound else visit(x.args, bound.difference(x.attribute[1]))
+                )
             return deepest
 
         visit(roots, frozenset(scope.binders))
@@ -192,20 +207,37 @@ class LoopWriter:
             self._fold(scope, nest, 0, group, cells)
             for x, cell in zip(group, cells):
                 how, value = x.attribute[0], cell.get(scope.code)
-                scope.home(x).values[x] = scope.code.across_lanes(how, value, identity(how, x.dtype)) if nest.width else value
+                scope.home(x).values[x] = (
+                    scope.code.across_lanes(how, value, identity(how, x.dtype)) if nest.width else value
+                )
             self._finish_keeping(scope)
 
     def _cells(self, scope: Scope, group: Sequence[Expr], widths: Sequence[int]) -> list[Cell]:
         code = scope.code
-        return [Cell(code, code.constant(identity(x.attribute[0], x.dtype), x.dtype, w)) for x, w in zip(group, widths)]
+        return [
+            Cell(code, code.constant(identity(x.attribute[0], x.dtype), x.dtype, w))
+            for x, w in zip(group, widths)
+        ]
 
-    def _subtotal(self, scope: Scope, group: Sequence[Expr], cells: Sequence[Cell], fill: Callable[[list[Cell]], None]) -> None:
+    def _subtotal(
+        self, scope: Scope, group: Sequence[Expr], cells: Sequence[Cell], fill: Callable[[list[Cell]], None]
+    ) -> None:
         parts = self._cells(scope, group, [cell.width for cell in cells])
         fill(parts)
         for x, cell, part in zip(group, cells, parts):
-            cell.set(scope.code, scope.code.combine(x.attribute[0], cell.get(scope.code), part.get(scope.code)))
+            cell.set(
+                scope.code, scope.code.combine(x.attribute[0], cell.get(scope.code), part.get(scope.code))
+            )
 
-    def _fold(self, scope: Scope, nest: Nest, level: int, group: Sequence[Expr], cells: Sequence[Cell], span: Span | None = None) -> None:
+    def _fold(
+        self,
+        scope: Scope,
+        nest: Nest,
+        level: int,
+        group: Sequence[Expr],
+        cells: Sequence[Cell],
+        span: Span | None = None,
+    ) -> None:
         """Combine the bodies into their cells. Long sums go by blocks, which keeps them accurate."""
         if level == len(nest.axes):
             for x, cell in zip(group, cells):
@@ -217,13 +249,23 @@ class LoopWriter:
         if rounds and span is None and trips[0] > _SUM_CHAIN:
             block = max(_SUM_CHAIN // 2, math.isqrt(trips[0])) * (nest.width_of(axis) or 1)
             with code.loop(0, axis.size, block) as (body, start):
-                inner, part = Scope(body, scope), (start, body.apply("min", body.apply("add", start, block), axis.size))
-                self._subtotal(inner, group, cells, lambda parts: self._fold(inner, nest, level, group, parts, part))
+                inner, part = (
+                    Scope(body, scope),
+                    (start, body.apply("min", body.apply("add", start, block), axis.size)),
+                )
+                self._subtotal(
+                    inner, group, cells, lambda parts: self._fold(inner, nest, level, group, parts, part)
+                )
             return
         for inner in over(scope, axis, nest.width_of(axis), span):
             self._prepare(inner, [x.args[0] for x in group])
             if rounds and len(trips) > 1 and math.prod(trips) > _SUM_CHAIN:
-                self._subtotal(inner, group, cells, lambda parts, inner=inner: self._fold(inner, nest, level + 1, group, parts))  # type: ignore[misc]
+                self._subtotal(
+                    inner,
+                    group,
+                    cells,
+                    lambda parts, inner=inner: self._fold(inner, nest, level + 1, group, parts),
+                )  # type: ignore[misc]
             else:
                 self._fold(inner, nest, level + 1, group, cells)
 
@@ -232,6 +274,8 @@ class LoopWriter:
         width = scope.lanes.width if scope.lanes and cell.width else 0
         total = cell.get(code, width)
         if how == "add" and body.op == "mul" and body.dtype in FLOATS and body not in self.evaluator.kept:
-            cell.set(code, code.apply("fma", *[self.evaluator.value(scope, x, width) for x in body.args], total))
+            cell.set(
+                code, code.apply("fma", *[self.evaluator.value(scope, x, width) for x in body.args], total)
+            )
         else:
             cell.set(code, code.combine(how, total, self.evaluator.value(scope, body, width)))

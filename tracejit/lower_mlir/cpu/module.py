@@ -50,8 +50,13 @@ class Module:
             f"{{alignment = 64 : i64}} : !llvm.array<{len(contents)} x i8>"
             for (_, contents), name in self.tables.items()
         ]
-        parts += [f"llvm.func internal @{name}{TASK_SIGNATURE} {{\n{body}\n}}" for body, name in self.functions.items()]
-        parts.append(f"llvm.func @main(%table: {POINTER}, %context: {POINTER}) {{\n{main.function.text(main.lines)}\n}}")
+        parts += [
+            f"llvm.func internal @{name}{TASK_SIGNATURE} {{\n{body}\n}}"
+            for body, name in self.functions.items()
+        ]
+        parts.append(
+            f"llvm.func @main(%table: {POINTER}, %context: {POINTER}) {{\n{main.function.text(main.lines)}\n}}"
+        )
         return "\n".join(parts) + "\n"
 
 

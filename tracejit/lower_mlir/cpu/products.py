@@ -102,7 +102,9 @@ class _Product:
         # Vectors run along the kernel's last axis, so the operand that has it is the right one.
         swapped = axes[-1] in found.args[0].axes
         left, right = found.args[::-1] if swapped else found.args
-        columns = tuple(axis for axis in axes if axis is axes[-1] or (axis in right.axes and axis not in left.axes))
+        columns = tuple(
+            axis for axis in axes if axis is axes[-1] or (axis in right.axes and axis not in left.axes)
+        )
         batch = tuple(axis for axis in axes if axis in right.axes and axis not in columns)
         kernel, self.column = _merged(kernel, columns, "column")
         kernel, self.batch = _merged(kernel, batch, "batch")
@@ -113,12 +115,17 @@ class _Product:
         self.dtype = dtype = self.product.dtype
         sizes = (axis.size for axis in (self.batch, self.row, self.column, self.depth))
         self.tiling = tiling = choose_tiling(*sizes, dtype.itemsize, target)  # type: ignore[call-arg]
-        self.blocks = math.ceil(self.row.size / tiling.block_rows), math.ceil(self.column.size / tiling.block_columns)
+        self.blocks = (
+            math.ceil(self.row.size / tiling.block_rows),
+            math.ceil(self.column.size / tiling.block_columns),
+        )
 
         self.left_strides = _strides(self.left, self.row, self.depth)
         self.right_strides = _strides(self.right, self.depth, self.column)
         # Packing pays when a panel is used by several strips.
-        whole_panels = self.column.size % tiling.columns == 0 and self.right_strides and self.right_strides[1] == 1
+        whole_panels = (
+            self.column.size % tiling.columns == 0 and self.right_strides and self.right_strides[1] == 1
+        )
         if not (whole_panels and self.row.size <= 2 * tiling.rows):
             self.right_strides = None
         self.one_depth_block = tiling.depth == self.depth.size
@@ -134,7 +141,9 @@ class _Product:
         rows = _span(code, code.apply("mul", row_block, tiling.block_rows), tiling.block_rows, self.row)
         first_column = code.apply("mul", code.apply("raw_rem", task, column_blocks), tiling.block_columns)
         columns = _span(code, first_column, tiling.block_columns, self.column)
-        for block, depths in _blocks(scope, (code.constant(0), code.constant(self.depth.size)), tiling.depth, self.depth):
+        for block, depths in _blocks(
+            scope, (code.constant(0), code.constant(self.depth.size)), tiling.depth, self.depth
+        ):
             if not self.right_strides:
                 self._pack_right(block, pointer, depths, columns)
             for strip, strip_rows in _blocks(block, rows, tiling.rows, self.row):
@@ -146,17 +155,27 @@ class _Product:
             base = scope.code.address(base, scope.code.apply("mul", position, -stride), self.dtype)
         return base
 
-    def _copy(self, scope: Scope, pointer: Pointers, store: Store, origin: str, nest: Nest, spans: dict[Expr, Span]) -> None:
-        writer = LoopWriter(lambda buffer: origin if buffer is store.buffer else pointer(buffer), self.target, False)
+    def _copy(
+        self, scope: Scope, pointer: Pointers, store: Store, origin: str, nest: Nest, spans: dict[Expr, Span]
+    ) -> None:
+        writer = LoopWriter(
+            lambda buffer: origin if buffer is store.buffer else pointer(buffer), self.target, False
+        )
         writer.stores(_isolated(scope), nest, [store], spans)
 
     def _pack_right(self, scope: Scope, pointer: Pointers, depths: Span, columns: Span) -> None:
         code, tiling, width = scope.code, self.tiling, self.tiling.columns
         origin = self._origin(scope, pointer(self.panels), (columns[0], tiling.depth), (depths[0], width))
         if self.column.size % width:  # the lanes past the edge must not hold subnormals, which are slow
-            with code.when(code.apply("eq", columns[1], self.column.size)) as edge, edge.loop(*depths) as (body, step):
+            with (
+                code.when(code.apply("eq", columns[1], self.column.size)) as edge,
+                edge.loop(*depths) as (body, step),
+            ):
                 last = code.address(origin, self.column.size // width * width * tiling.depth, self.dtype)
-                body.store(body.constant(0, self.dtype, width), body.address(last, body.apply("mul", step, width), self.dtype))
+                body.store(
+                    body.constant(0, self.dtype, width),
+                    body.address(last, body.apply("mul", step, width), self.dtype),
+                )
         strides = _strides(self.right, self.depth, self.column)
         if strides and strides[0] == 1 and strides[1] > 4:
             return self._pack_transposed(scope, pointer, origin, strides[1], depths, columns)
@@ -166,7 +185,9 @@ class _Product:
         store = Store(self.panels, offset, self.right, nest.axes)
         self._copy(scope, pointer, store, origin, nest, {self.depth: depths, self.column: columns})
 
-    def _pack_transposed(self, scope: Scope, pointer: Pointers, origin: str, stride: int, depths: Span, columns: Span) -> None:
+    def _pack_transposed(
+        self, scope: Scope, pointer: Pointers, origin: str, stride: int, depths: Span, columns: Span
+    ) -> None:
         """Squares are loaded along the depth, and turned in registers."""
         dtype, width = self.dtype, self.tiling.columns
         side = min(self.target.vector_bytes, 32) // dtype.itemsize
@@ -176,13 +197,24 @@ class _Product:
             code, column, count = across.code, across.lanes.first, across.lanes.width
             source = code.address(corner, code.apply("mul", column, stride), dtype)
             panel = code.apply("mul", code.apply("raw_div", column, width), self.tiling.depth * width)
-            target = code.address(origin, code.apply("add", panel, code.apply("raw_rem", column, width)), dtype)
+            target = code.address(
+                origin, code.apply("add", panel, code.apply("raw_rem", column, width)), dtype
+            )
             for down in over(across, self.depth, side, depths):
                 assert down.lanes
                 code, step, length = down.code, down.lanes.first, down.lanes.width
-                start, end = code.address(source, step, dtype), code.address(target, code.apply("mul", step, width), dtype)
-                square = [code.load(code.address(start, n * stride, dtype), dtype, length) for n in range(count)]
-                square = [code.shuffle(x, x, [min(n, length - 1) for n in range(side)]) for x in square] if length < side else square
+                start, end = (
+                    code.address(source, step, dtype),
+                    code.address(target, code.apply("mul", step, width), dtype),
+                )
+                square = [
+                    code.load(code.address(start, n * stride, dtype), dtype, length) for n in range(count)
+                ]
+                square = (
+                    [code.shuffle(x, x, [min(n, length - 1) for n in range(side)]) for x in square]
+                    if length < side
+                    else square
+                )
                 square += [code.constant(0, dtype, side)] * (side - count)
                 for n, line in enumerate(code.transposed(square)[:length]):
                     code.store(line, code.address(end, n * width, dtype))
@@ -192,25 +224,43 @@ class _Product:
         inner = _isolated(scope)
         for axis in axes:
             inner.bind(axis, scope.code.constant(0))
-        return LoopWriter(pointer, self.target).evaluator.address(inner, pointer(operand.attribute), self.dtype, operand.args[0])
+        return LoopWriter(pointer, self.target).evaluator.address(
+            inner, pointer(operand.attribute), self.dtype, operand.args[0]
+        )
 
-    def _sweep(self, scope: Scope, pointer: Pointers, first_row: Value, rows: Span, depths: Span, columns: Span) -> None:
+    def _sweep(
+        self, scope: Scope, pointer: Pointers, first_row: Value, rows: Span, depths: Span, columns: Span
+    ) -> None:
         """One strip of rows, across the block's panels, and then its epilogue."""
         code, tiling, dtype = scope.code, self.tiling, self.dtype
         # The last strip moves up to stay inside the matrix, and computes some rows a second time.
         top = code.apply("min", rows[0], self.row.size - tiling.rows)
         if self.left_strides:
-            left_strides, left = self.left_strides, self._corner(scope, pointer, self.left, self.row, self.depth)
+            left_strides, left = (
+                self.left_strides,
+                self._corner(scope, pointer, self.left, self.row, self.depth),
+            )
             left = self._origin(scope, left, (top, -left_strides[0]), (depths[0], -left_strides[1]))
         else:
             left_strides, left = [tiling.depth, 1], pointer(self.strip)
             nest = Nest((self.row, self.depth), self.depth, 16)
             store = Store(self.strip, index.affine(zip(nest.axes, left_strides)), self.left, nest.axes)
             spans = {self.row: (top, code.apply("add", top, tiling.rows)), self.depth: depths}
-            self._copy(scope, pointer, store, self._origin(scope, left, (top, tiling.depth), (depths[0], 1)), nest, spans)
+            self._copy(
+                scope,
+                pointer,
+                store,
+                self._origin(scope, left, (top, tiling.depth), (depths[0], 1)),
+                nest,
+                spans,
+            )
         if self.right_strides:
             depth_stride, column_stride = self.right_strides
-            right = self._origin(scope, self._corner(scope, pointer, self.right, self.depth, self.column), (depths[0], -depth_stride))
+            right = self._origin(
+                scope,
+                self._corner(scope, pointer, self.right, self.depth, self.column),
+                (depths[0], -depth_stride),
+            )
         else:
             depth_stride, column_stride = tiling.columns, tiling.depth
             right = self._origin(scope, pointer(self.panels), (columns[0], column_stride))
@@ -219,19 +269,34 @@ class _Product:
             sums = self._origin(scope, sums, (code.apply("sub", rows[0], first_row), -tiling.block_columns))
         with code.loop(*columns, tiling.columns) as (body, column):
             panel = body.address(right, body.apply("mul", column, column_stride), dtype)
-            self._tile(body, left, left_strides, panel, depth_stride, body.address(sums, column, dtype), depths)
+            self._tile(
+                body, left, left_strides, panel, depth_stride, body.address(sums, column, dtype), depths
+            )
         with code.when(code.apply("eq", depths[1], self.depth.size)) as body:
             inner = Scope(body, scope)
-            self._epilogue(inner, pointer, self._origin(inner, sums, (top, tiling.block_columns)), rows, columns)
+            self._epilogue(
+                inner, pointer, self._origin(inner, sums, (top, tiling.block_columns)), rows, columns
+            )
 
-    def _tile(self, code: Code, left: str, left_strides: list[int], right: str, right_stride: int, sums: str, depths: Span) -> None:
+    def _tile(
+        self,
+        code: Code,
+        left: str,
+        left_strides: list[int],
+        right: str,
+        right_stride: int,
+        sums: str,
+        depths: Span,
+    ) -> None:
         dtype, width = self.dtype, self.tiling.columns
         totals = [Cell(code, code.constant(0, dtype, width)) for _ in range(self.tiling.rows)]
         with code.loop(0, code.apply("sub", depths[1], depths[0])) as (body, step):
             line = body.load(body.address(right, body.apply("mul", step, right_stride), dtype), dtype, width)
             column = body.address(left, body.apply("mul", step, left_strides[1]), dtype)
             for row, total in enumerate(totals):
-                factor = body.splat(body.load(body.address(column, row * left_strides[0], dtype), dtype), width)
+                factor = body.splat(
+                    body.load(body.address(column, row * left_strides[0], dtype), dtype), width
+                )
                 if dtype in FLOATS:
                     total.set(body, body.apply("fma", factor, line, total.get(body)))
                 else:
@@ -249,10 +314,16 @@ class _Product:
         value = kernels.load(self.sums, offset, TRUE)
         changed = transform(self.kernel.nodes, lambda x: value if x is self.product else x)
         lanes = self.target.vector_bytes // self.dtype.itemsize
-        nest = Nest((self.row, self.column), self.column, 2 * lanes if self.tiling.columns % (2 * lanes) == 0 else lanes)
+        nest = Nest(
+            (self.row, self.column),
+            self.column,
+            2 * lanes if self.tiling.columns % (2 * lanes) == 0 else lanes,
+        )
         stores = [store.map(changed, nest.axes) for store in self.kernel.stores]
         reduces = any(x.op == "reduce" for x in self.kernel.nodes)
-        writer = LoopWriter(lambda buffer: origin if buffer is self.sums else pointer(buffer), self.target, reduces)
+        writer = LoopWriter(
+            lambda buffer: origin if buffer is self.sums else pointer(buffer), self.target, reduces
+        )
         writer.stores(_isolated(scope), nest, stores, {self.row: rows, self.column: columns})
 
 

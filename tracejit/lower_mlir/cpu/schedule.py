@@ -62,7 +62,9 @@ class _Work:
                 total += _HORIZONTAL_COST * index.extent(x.axes)
             if x.op == "reduce":
                 inner = [*x.axes, *x.attribute[1]]
-                total += index.extent(inner) * min((self._share(a) for a in inner if a in candidates), default=1)
+                total += index.extent(inner) * min(
+                    (self._share(a) for a in inner if a in candidates), default=1
+                )
             elif x.op != "load":
                 total += operation_cost(x.op) * index.extent(x.axes) * share
         for offset, axes in self.accesses:
@@ -102,7 +104,9 @@ def plan_nest(
     reductions = [x for x in work.nodes if x.op == "reduce" and not x.axes.isdisjoint(axes)]
     deeper = {axis for x in work.nodes if x.op == "reduce" for axis in x.attribute[1]}
     deeper.update(axis for store in stores for axis in store.axes[-1:] if store.mode != "running")
-    options: list[tuple[float, Expr | None]] = [(work.cost([axis]), axis) for axis in reversed(axes) if axis not in scalar]
+    options: list[tuple[float, Expr | None]] = [
+        (work.cost([axis]), axis) for axis in reversed(axes) if axis not in scalar
+    ]
     options.append((work.cost(deeper.difference(axes) if reductions or stores else ()), None))
     cost, vector = min(options, key=lambda option: option[0])
     if vector is None:
@@ -114,7 +118,9 @@ def plan_nest(
         order.append(vector)
         # In a transposition, the loop that is consecutive for the strided side goes inside, and uses up its lines.
         for axis in order[fixed:-1]:
-            if not reductions and any(index.stride_along(offset, axis) == 1 for offset in work.strided(vector)):
+            if not reductions and any(
+                index.stride_along(offset, axis) == 1 for offset in work.strided(vector)
+            ):
                 order.remove(axis)
                 order.append(axis)
                 break
@@ -143,9 +149,15 @@ def row_axes(kernel: Kernel) -> Axes:
     """The outer loops that all stores share, and that all reductions are inside."""
     first = kernel.stores[0]
     rows = first.axes[:-1] if first.mode == "running" else first.axes
-    outermost = [x for x in walk((r for s in kernel.stores for r in s.roots), lambda x: x.op != "reduce") if x.op == "reduce"]
+    outermost = [
+        x
+        for x in walk((r for s in kernel.stores for r in s.roots), lambda x: x.op != "reduce")
+        if x.op == "reduce"
+    ]
     for depth, axis in enumerate(rows):
-        if any(s.axes[depth : depth + 1] != (axis,) for s in kernel.stores) or any(axis not in x.axes for x in outermost):
+        if any(s.axes[depth : depth + 1] != (axis,) for s in kernel.stores) or any(
+            axis not in x.axes for x in outermost
+        ):
             return rows[:depth]
     return rows
 
@@ -163,19 +175,31 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     nest, work = plan_nest(rows, roots, kernel.stores, target, scalar, fixed)
 
     # With sums, the tasks decide the rounding, so they must not depend on the number of threads.
-    wanted = 1 if work < PARALLEL_WORK else min(int(work / _TASK_WORK), _TASKS if sums else max(_TASKS, 4 * target.threads))
+    wanted = (
+        1
+        if work < PARALLEL_WORK
+        else min(int(work / _TASK_WORK), _TASKS if sums else max(_TASKS, 4 * target.threads))
+    )
     if sums:
         steps = index.extent(summed) // (nest.width if nest.vector in summed else 1)
         wanted = max(min(wanted, steps // 16), steps // max(_ACCUMULATED_ROWS, math.isqrt(steps)))
     elif target.threads == 1:
         wanted = 1
     free = 0
-    while free < len(nest.axes) and nest.axes[free] not in kernel.ordered and (not sums or nest.axes[free] in summed):
+    while (
+        free < len(nest.axes)
+        and nest.axes[free] not in kernel.ordered
+        and (not sums or nest.axes[free] in summed)
+    ):
         free += 1
     if wanted <= 1 or not free:
         return Schedule(nest, work)
     outer = 0
-    while outer + 1 < free and nest.axes[outer] is not nest.vector and index.extent(nest.axes[: outer + 1]) < wanted:
+    while (
+        outer + 1 < free
+        and nest.axes[outer] is not nest.vector
+        and index.extent(nest.axes[: outer + 1]) < wanted
+    ):
         outer += 1
     axis = nest.axes[outer]
     unit = nest.width_of(axis) or 1

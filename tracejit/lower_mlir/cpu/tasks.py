@@ -105,7 +105,9 @@ def _start_sums(code: Code, store: Store, lanes: int, target: Target) -> str:
     start = identity(store.combine, area.dtype)
     if lanes and store.buffer.size <= 16:  # one store for each vector, so that each can be a register
         for element in range(store.buffer.size):
-            code.store(code.constant(start, area.dtype, lanes), code.address(address, element * lanes, area.dtype))
+            code.store(
+                code.constant(start, area.dtype, lanes), code.address(address, element * lanes, area.dtype)
+            )
     else:
         fill = Store(area, position, constant(start, area.dtype), tuple(position.axes))
         _write_whole(code, lambda buffer: address, Kernel((fill,)), target)
@@ -116,7 +118,9 @@ def _total(parts: Buffer, result: Buffer, combine: str, strides: tuple[int, int]
     """Combine the parts of each element. `strides` are those of elements and of parts."""
     element, part = index.axis(0, result.size), index.axis(1, parts.size // result.size)
     value = kernels.load(parts, index.affine(zip((element, part), strides)))
-    return Kernel((Store(result, element, kernels.reduce(combine, tuple(part.axes), value), tuple(element.axes)),))
+    return Kernel(
+        (Store(result, element, kernels.reduce(combine, tuple(part.axes), value), tuple(element.axes)),)
+    )
 
 
 def _write_whole(code: Code, pointer: Pointers, kernel: Kernel, target: Target) -> None:
@@ -125,7 +129,12 @@ def _write_whole(code: Code, pointer: Pointers, kernel: Kernel, target: Target) 
 
 
 def write_in_lanes(
-    code: Code, pointer: Pointers, kernel: Kernel, lane: Expr, masks: Callable[[Buffer], Value | None], target: Target
+    code: Code,
+    pointer: Pointers,
+    kernel: Kernel,
+    lane: Expr,
+    masks: Callable[[Buffer], Value | None],
+    target: Target,
 ) -> None:
     """A kernel whose offsets depend on `lane`, which is the vector axis of all its loops."""
     writer = LoopWriter(pointer, target, any(x.op == "reduce" for x in kernel.nodes))
