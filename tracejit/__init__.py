@@ -1,6 +1,6 @@
 """A tracing JIT for Python: `jit`, `grad` and `vmap` on fused, vectorized, threaded native code."""
 
-from tracejit import dtypes, errors, lax, nn, numpy, ops, scipy, tree
+from tracejit import dtypes, errors, flatten_util, lax, nn, numpy, ops, scipy, tree, tree_util
 from tracejit.api.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from tracejit.api.checkpoint import checkpoint, remat
 from tracejit.api.compilation import clear_caches
@@ -35,6 +35,7 @@ __all__ = [
     "errors",
     "eval_shape",
     "explain",
+    "flatten_util",
     "grad",
     "is_tracer",
     "jit",
@@ -49,6 +50,7 @@ __all__ = [
     "remat",
     "scipy",
     "tree",
+    "tree_util",
     "typeof",
     "value_and_grad",
     "vjp",

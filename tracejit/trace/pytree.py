@@ -7,12 +7,21 @@ from typing import Any
 
 import optree
 
-NAMESPACE = "tracejit"
+from tracejit.trace import nodes
+from tracejit.trace.nodes import NAMESPACE
+
 PyTreeDef = optree.PyTreeSpec
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], PyTreeDef]:
-    return optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+    """The leaves and the structure. A dataclass is registered the first time it turns up as a leaf."""
+    while True:
+        # Another thread may register a class between the two steps; `settled` is from before both.
+        settled = len(nodes.seen)
+        leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+        if nodes.seen.issuperset(map(type, leaves)) and settled == len(nodes.seen):
+            return leaves, structure
+        nodes.adopt(map(type, leaves))
 
 
 def unflatten(structure: PyTreeDef, leaves: Iterable[Any]) -> Any:
@@ -24,23 +33,31 @@ def leaf_paths(structure: PyTreeDef) -> list[str]:
     return [accessor.codify("") for accessor in structure.accessors()]
 
 
+def key_paths(structure: PyTreeDef) -> list[tuple[Any, ...]]:
+    """Where each leaf is, as a tuple of keys."""
+    return [tuple(map(nodes.key_of, accessor)) for accessor in structure.accessors()]
+
+
 def broadcast_prefix(prefix: Any, structure: PyTreeDef) -> list[Any]:
     """One leaf of `prefix` for each leaf of `structure`. None is a leaf of the prefix.
 
     Raises ValueError if it is not a prefix.
     """
-    values, outline = optree.tree_flatten(prefix, lambda x: x is None, namespace=NAMESPACE)
+    values, outline = flatten(prefix, lambda x: x is None)
     subtrees = outline.flatten_up_to(unflatten(structure, range(structure.num_leaves)))
     return [value for value, subtree in zip(values, subtrees) for _ in flatten(subtree)[0]]
 
 
-def describe_difference(expected: PyTreeDef, got: PyTreeDef, name: str) -> str:
-    """Say where two different structures first differ. `name` is what to call the root."""
+def describe_difference(expected: PyTreeDef, got: PyTreeDef, name: str, as_prefix: bool = False) -> str:
+    """Say where two different structures first differ. `name` is what to call the root.
+
+    With `as_prefix`, a subtree where `expected` has a leaf is not a difference.
+    """
     if expected.one_level() == got.one_level() and not expected.is_leaf():
         entries = (expected.one_level() or expected).accessors()
         for entry, first, second in zip(entries, expected.children(), got.children()):
-            if first != second:
-                return describe_difference(first, second, entry.codify(name))
+            if not first.is_prefix(second) if as_prefix else first != second:
+                return describe_difference(first, second, entry.codify(name), as_prefix)
     return f"{name} should be {_outline(expected)}, but is {_outline(got)}"
 
 

@@ -1,0 +1,52 @@
+"""A pytree as one vector, for optimizers and solvers that want one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from tracejit import tree
+from tracejit.api.tracing import flatten_arrays
+from tracejit.numpy.operands import cast, promoted, reshaped, sliced
+from tracejit.primitives import views
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+from tracejit.trace.tracer import full
+
+__all__ = ["ravel_pytree"]
+
+
+def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[Any], Any]]:
+    """All the leaves' elements as one vector, and a function that turns such a vector back into the tree.
+
+    Leaves of several dtypes are promoted, and get their own dtypes back. If they have one dtype,
+    the rebuilt leaves have that of the vector that is passed in.
+    """
+    leaves, structure = flatten_arrays(pytree, "ravel_pytree", "the tree")
+    types = [(x.type, x.weak_type) for x in leaves]
+    edges = [0, *itertools.accumulate(x.size for x in leaves)]
+    is_mixed = len({x.dtype for x in leaves}) > 1
+
+    def unravel(vector: Any) -> Any:
+        """The tree whose elements are those of `vector`."""
+        flat = to_array(vector, "unravel")
+        if flat.shape != (edges[-1],):
+            raise located(
+                ValueError, f"unravel: expected a vector of {edges[-1]} elements, but got {flat.type}."
+            )
+        parts = [
+            reshaped(sliced(flat, 0, *ends), type.shape)
+            for ends, (type, _) in zip(itertools.pairwise(edges), types)
+        ]
+        if is_mixed:
+            parts = [cast(x, type.dtype, weak) for x, (type, weak) in zip(parts, types)]
+        return tree.unflatten(structure, parts)
+
+    if not leaves:
+        return full(0, (0,), dtypes.default_float()), unravel
+    return views.concatenate(
+        *[reshaped(x, (x.size,)) for x in promoted("ravel_pytree", *leaves)], axis=0
+    ), unravel

@@ -1,0 +1,211 @@
+"""Which classes are containers of a pytree, and how each is taken apart and rebuilt."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import optree
+
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+
+NAMESPACE = "tracejit"
+
+Flatten = Callable[[Any], tuple[Any, Any, Any]]
+"""node -> (children, static data, a key for each child or None)."""
+Unflatten = Callable[[Any, Any], Any]
+
+seen: set[type] = set()
+"""The classes that `adopt` has already looked at."""
+
+_adopted: set[type] = set()
+_registering = threading.RLock()
+
+
+@dataclasses.dataclass(frozen=True)
+class SequenceKey:
+    """A step of a path: the item at a position of a list or a tuple."""
+
+    idx: int
+
+    def __str__(self) -> str:
+        return f"[{self.idx}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class DictKey:
+    """A step of a path: the value under a key of a dictionary."""
+
+    key: Hashable
+
+    def __str__(self) -> str:
+        return f"[{self.key!r}]"
+
+
+@dataclasses.dataclass(frozen=True)
+class GetAttrKey:
+    """A step of a path: a field of a dataclass or of a named tuple."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f".{self.name}"
+
+
+@dataclasses.dataclass(frozen=True)
+class FlattenedIndexKey:
+    """A step of a path: a child, by position, of a class that gives its children no keys."""
+
+    key: int
+
+    def __str__(self) -> str:
+        return f"[<flat index {self.key}>]"
+
+
+class _Entry(optree.PyTreeEntry):
+    """A step into a registered class. optree numbers the children that were given no keys."""
+
+    __slots__ = ()
+
+    def codify(self, node: str = "") -> str:
+        return f"{node}{key_of(self)}"
+
+
+def key_of(entry: optree.PyTreeEntry) -> Any:
+    """One of optree's steps, as a key of a public path."""
+    if isinstance(entry, _Entry):
+        return FlattenedIndexKey(entry.entry) if isinstance(entry.entry, int) else entry.entry
+    if isinstance(entry, optree.NamedTupleEntry | optree.StructSequenceEntry):
+        return GetAttrKey(entry.field)
+    return SequenceKey(entry.entry) if isinstance(entry, optree.SequenceEntry) else DictKey(entry.entry)
+
+
+def register(operation: str, cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
+    """Make a class a container. This replaces what `adopt` chose, but not an earlier registration."""
+    if not isinstance(cls, type):
+        raise located(TypeError, f"{operation}: expected a class, but got {cls!r}.")
+    with _registering, warnings.catch_warnings():
+        # optree warns that this overrides its handling of a named tuple, which is what was asked.
+        warnings.simplefilter("ignore", UserWarning)
+        if cls in _adopted:
+            _adopted.remove(cls)
+            optree.unregister_pytree_node(cls, namespace=NAMESPACE)
+        try:
+            optree.register_pytree_node(cls, flatten, unflatten, path_entry_type=_Entry, namespace=NAMESPACE)
+        except ValueError:
+            problem = f"{cls.__name__} is a pytree container already. Register a class only once."
+            raise located(ValueError, f"{operation}: {problem}") from None
+        seen.add(cls)
+
+
+def adopt(classes: Iterable[type]) -> None:
+    """Register those of these classes that are containers with no registration."""
+    with _registering:
+        for cls in set(classes) - seen:
+            functions = _natural_functions(cls)
+            if functions and optree.register_pytree_node.get(cls, namespace=NAMESPACE) is None:
+                register("flatten", cls, *functions)
+                _adopted.add(cls)
+            seen.add(cls)
+
+
+def _natural_functions(cls: Any) -> tuple[Flatten, Unflatten] | None:
+    if hasattr(cls, "__tree_flatten__") and hasattr(cls, "__tree_unflatten__"):
+        return checked_flatten(cls.__tree_flatten__), cls.__tree_unflatten__
+    # The package's own dataclasses, such as ShapeDtypeStruct and the keys above, are plain values.
+    if hasattr(cls, "__dataclass_fields__") and not any(map(_is_own_dataclass, cls.__mro__)):
+        return attribute_flatten(*marked_fields(cls), keep_others=True), functools.partial(_rebuild, cls)
+    return None
+
+
+def _is_own_dataclass(cls: type) -> bool:
+    return cls.__module__.startswith("tracejit.") and dataclasses.is_dataclass(cls)
+
+
+def checked_flatten(function: Callable[[Any], Any], keyed: bool = False) -> Flatten:
+    """A user's function from a node to (children, static data). `keyed` children are (key, child) pairs."""
+
+    def flatten(node: Any) -> tuple[Any, Any, Any]:
+        result = function(node)
+        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[0], Iterable):
+            raise located(
+                TypeError,
+                f"flatten: the function that flattens a {type(node).__name__} must return a pair "
+                f"(children, static data), whose children are a tuple or a list, but it returned {result!r}.",
+            )
+        children = tuple(result[0])
+        if keyed:
+            return [child for _, child in children], result[1], [key for key, _ in children]
+        return children, result[1], None
+
+    return flatten
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Fields:
+    """What a structure keeps of a dataclass."""
+
+    children: tuple[str, ...]
+    static: dict[str, Any] = dataclasses.field(compare=False)
+    fingerprint: tuple[Any, ...]
+
+    def named(self, values: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.children, values), **self.static)
+
+    def __repr__(self) -> str:
+        return f"({', '.join([*self.children, *(f'{name}={x!r}' for name, x in self.static.items())])})"
+
+
+def _fingerprint(value: Any, node: Any, name: str) -> Any:
+    """A static field as it is now. Unlike Python, a trace tells 1, 1.0 and True apart."""
+    if isinstance(value, Array | np.ndarray):
+        raise located(
+            TypeError,
+            f"flatten: the static field {type(node).__name__}.{name} holds an array. "
+            "Make it an ordinary field, or store a tuple of numbers.",
+        )
+    if isinstance(value, tuple | list | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return type(value), *[_fingerprint(item, node, name) for item in items]
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+def marked_fields(cls: type) -> tuple[list[str], list[str]]:
+    """The names of a dataclass's children, and of its fields with `metadata={"static": True}`."""
+    static = [field.name for field in dataclasses.fields(cls) if field.metadata.get("static")]
+    return [field.name for field in dataclasses.fields(cls) if field.name not in static], static
+
+
+def attribute_flatten(children: Sequence[str], static: Sequence[str], keep_others: bool = False) -> Flatten:
+    """Flattens a node by its attributes. With `keep_others`, those that are not listed are children too."""
+    children, static, listed = tuple(children), tuple(static), {*children, *static}
+
+    def flatten(node: Any) -> tuple[Any, Any, Any]:
+        names = [name for name in children if hasattr(node, name)]
+        if keep_others:
+            others = getattr(node, "__dict__", {}).keys() - listed
+            names += sorted(name for name in others if not _is_incidental(type(node), name))
+        fixed = {name: getattr(node, name) for name in static if hasattr(node, name)}
+        fingerprint = tuple([(name, _fingerprint(value, node, name)) for name, value in fixed.items()])
+        fields = _Fields(tuple(names), fixed, fingerprint)
+        return [getattr(node, name) for name in names], fields, list(map(GetAttrKey, names))
+
+    return flatten
+
+
+def _is_incidental(cls: type, name: str) -> bool:
+    return name.startswith("__") or isinstance(getattr(cls, name, None), functools.cached_property)
+
+
+def _rebuild(cls: Any, fields: _Fields, values: Sequence[Any]) -> Any:
+    """No `__init__` runs: the children may be tracers, axes or None, which its checks would refuse."""
+    node = cls.__new__(cls)
+    for name, value in fields.named(values).items():
+        object.__setattr__(node, name, value)
+    return node
