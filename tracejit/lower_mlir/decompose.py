@@ -9,6 +9,7 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.lower_mlir.layouts import arrange_consts
 from tracejit.primitives import calls, control, elementwise, indexing, reductions, views
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.elementwise import convert, like, select
@@ -130,7 +131,15 @@ def _scan(*operands: Array, body: Program, **params: Any) -> list[Array]:
             *operands[consts : consts + carries],
             *(zeros(y.stacked(0)) for y in body.output_types[carries:]),
         ]
-    return control.scan(*operands, body=decompose(body), **params)
+    body, added = arrange_consts(decompose(body), operands[:consts], params["length"])
+    return control.scan(*added, *operands, body=body, **{**params, "consts": len(added) + consts})
+
+
+def _while(*operands: Array, test: Program, body: Program, consts: int) -> list[Array]:
+    body, added = arrange_consts(decompose(body), operands[:consts])
+    test = decompose(test)
+    test = Program([*(Var(x.type) for x in added), *test.inputs], test.equations, test.outputs)
+    return control.while_loop(*added, *operands, test=test, body=body, consts=len(added) + consts)
 
 
 def _custom_linear(*operands: Array, name: str, source: Source, **params: Any) -> list[Array]:
@@ -152,9 +161,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
     calls.custom_jvp: _inline,
     calls.custom_linear: _custom_linear,
     control.scan: _scan,
-    control.while_loop: lambda *operands, test, body, consts: control.while_loop(
-        *operands, test=decompose(test), body=decompose(body), consts=consts
-    ),
+    control.while_loop: _while,
     control.cond: lambda *operands, branches: control.cond(
         *operands, branches=tuple(map(decompose, branches))
     ),

@@ -1,11 +1,16 @@
-"""Writing MLIR text: values, their types, and one method for each kind of instruction."""
+"""Writing MLIR text: values, their types, and one method for each kind of instruction.
+
+A vector may have any width, as a loop's tail does. It is held in the next power of two, because
+LLVM breaks any other vector into scalars wherever it crosses a block. The spare lanes hold junk,
+and never reach memory or a reduction.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,11 +47,20 @@ _ARITHMETIC = {
 }
 
 
+def padded(width: int) -> int:
+    return width and 1 << (width - 1).bit_length()
+
+
+def _pieces(width: int) -> list[int]:
+    """The powers of two that add up to a width, largest first."""
+    return [1 << bit for bit in reversed(range(width.bit_length())) if width >> bit & 1]
+
+
 @functools.cache
 def type_name(dtype: np.dtype, width: int = 0) -> str:
     """Halves are 16-bit integers, because LLVM would call helpers for them that are not there."""
     scalar = "i1" if dtype == BOOL else f"{'f' if dtype in FLOATS else 'i'}{8 * dtype.itemsize}"
-    return f"vector<{width}x{scalar}>" if width else scalar
+    return f"vector<{padded(width)}x{scalar}>" if width else scalar
 
 
 def in_memory(dtype: np.dtype) -> np.dtype:
@@ -110,7 +124,14 @@ class Code:
 
     def steps(self, width: int, stride: int = 1, dtype: np.dtype = INDEX) -> Value:
         """The vector 0, stride, 2 * stride and so on."""
-        return self._constant(str([lane * stride for lane in range(width)]), dtype, width)
+        return self._constant(str([lane * stride for lane in range(padded(width))]), dtype, width)
+
+    def real_lanes(self, width: int, mask: Value | None = None) -> Value:
+        """A mask that leaves out the spare lanes."""
+        if mask and width == padded(width):
+            return mask
+        real = self._constant(str([lane < width for lane in range(padded(width))]).lower(), BOOL, width)
+        return self.apply("and", mask, real) if mask else real
 
     def splat(self, x: Value, width: int) -> Value:
         if x.width == width:
@@ -163,7 +184,9 @@ class Code:
         return self.apply(how, x, y)
 
     def shuffle(self, x: Value, y: Value, lanes: Sequence[int]) -> Value:
-        name = self.assign(f"vector.shuffle {x.name}, {y.name} {list(lanes)} : {x.type}, {y.type}")
+        """Lanes of x and then y, whose spare lanes are counted too. The last one chosen fills the spare ones."""
+        chosen = [*lanes, *[lanes[-1]] * (padded(len(lanes)) - len(lanes))]
+        name = self.assign(f"vector.shuffle {x.name}, {y.name} {chosen} : {x.type}, {y.type}")
         return Value(name, x.dtype, len(lanes))
 
     def transposed(self, rows: Sequence[Value]) -> list[Value]:
@@ -184,11 +207,9 @@ class Code:
 
     def across_lanes(self, how: str, x: Value, identity: Any) -> Value:
         """Combine the lanes of a vector, as a tree."""
-        width = 1 << (x.width - 1).bit_length()
+        width = padded(x.width)
         if width != x.width:
-            x = self.shuffle(
-                x, self.constant(identity, x.dtype, x.width), [min(n, x.width) for n in range(width)]
-            )
+            x = self.select(self.real_lanes(x.width), x, self.constant(identity, x.dtype, x.width))
         while width > 1:
             width //= 2
             x = self.combine(
@@ -199,6 +220,7 @@ class Code:
     def any_lane(self, x: Value) -> Value:
         if not x.width:
             return x
+        x = self.real_lanes(x.width, x)
         return Value(self.assign(f'"llvm.intr.vector.reduce.or"({x.name}) : ({x.type}) -> i1'), BOOL)
 
     # Memory. Every access states the alignment of one element, since vectors start anywhere.
@@ -223,7 +245,7 @@ class Code:
             if offset == 0:
                 return pointer
             offset = self.constant(offset)
-        result = f"vector<{offset.width}x{POINTER}>" if offset.width else POINTER
+        result = f"vector<{padded(offset.width)}x{POINTER}>" if offset.width else POINTER
         element = type_name(in_memory(dtype))
         return self.assign(
             f"llvm.getelementptr {pointer}[{offset.name}] : ({POINTER}, {offset.type}) -> {result}, {element}"
@@ -239,36 +261,46 @@ class Code:
         self, address: str, dtype: np.dtype, width: int = 0, mask: Value | None = None, apart: bool = False
     ) -> Value:
         """Consecutive elements, or with `apart` one from each of a vector of addresses."""
-        stored = in_memory(dtype)
+        stored, pieces = in_memory(dtype), _pieces(width)
         type = type_name(stored, width)
-        if mask is None and not apart:
+        if mask or apart or len(pieces) > 2:
+            mask, zeros = self.real_lanes(width, mask), self.constant(0, stored, width)
+            kind, pointers = ("gather", f"vector<{padded(width)}x{POINTER}>") if apart else ("load", POINTER)
             name = self.assign(
-                f"llvm.load {address} {{alignment = {dtype.itemsize} : i64}} : {POINTER} -> {type}"
-            )
-        else:
-            mask = mask or self.constant(True, BOOL, width)
-            kind, pointers = ("gather", f"vector<{width}x{POINTER}>") if apart else ("load", POINTER)
-            name = self.assign(
-                f"llvm.intr.masked.{kind} {address}, {mask.name}, {self.constant(0, stored, width).name} "
+                f"llvm.intr.masked.{kind} {address}, {mask.name}, {zeros.name} "
                 f"{{alignment = {dtype.itemsize} : i32}} : ({pointers}, {mask.type}, {type}) -> {type}"
             )
+        elif len(pieces) == 2:
+            head, tail = pieces
+            rest = self.load(self.address(address, head, stored), stored, tail)
+            rest = self.shuffle(rest, rest, [lane % tail for lane in range(head)])
+            name = self.shuffle(self.load(address, stored, head), rest, range(2 * head)).name
+        else:
+            name = self.assign(f"llvm.load {address} {{alignment = {dtype.itemsize} : i64}} : {POINTER} -> {type}")
         value = Value(name, stored, width)
         return self.apply("ne", value, 0) if dtype == BOOL else value
 
     def store(self, x: Value, address: str, mask: Value | None = None, apart: bool = False) -> None:
-        x = self.cast(x, in_memory(x.dtype))
+        x, pieces = self.cast(x, in_memory(x.dtype)), _pieces(x.width)
         alignment = x.dtype.itemsize
-        if mask is None and not apart:
+        if mask or apart or len(pieces) > 2:
+            mask = self.real_lanes(x.width, mask)
+            kind, pointers = ("scatter", f"vector<{padded(x.width)}x{POINTER}>") if apart else ("store", POINTER)
+            self.lines.append(
+                f"llvm.intr.masked.{kind} {x.name}, {address}, {mask.name} {{alignment = {alignment} : i32}} "
+                f": {x.type}, {mask.type} into {pointers}"
+            )
+        elif len(pieces) == 2:
+            self.store(self.shuffle(x, x, range(pieces[0])), address)
+            self.store(self.shuffle(x, x, range(pieces[0], x.width)), self.address(address, pieces[0], x.dtype))
+        else:
             self.lines.append(
                 f"llvm.store {x.name}, {address} {{alignment = {alignment} : i64}} : {x.type}, {POINTER}"
             )
-            return
-        mask = mask or self.constant(True, BOOL, x.width)
-        kind, pointers = ("scatter", f"vector<{x.width}x{POINTER}>") if apart else ("store", POINTER)
-        self.lines.append(
-            f"llvm.intr.masked.{kind} {x.name}, {address}, {mask.name} {{alignment = {alignment} : i32}} "
-            f": {x.type}, {mask.type} into {pointers}"
-        )
+
+    def prefetch(self, address: str) -> None:
+        hints = "cache = 1 : i32, hint = 2 : i32, rw = 0 : i32"
+        self.lines.append(f'"llvm.intr.prefetch"({address}) <{{{hints}}}> : ({POINTER}) -> ()')
 
     # Structure. A region's code is added when it closes, so this code can still grow ahead of it.
 
@@ -287,15 +319,22 @@ class Code:
 
 
 class Cell:
-    """A mutable scalar or vector. A narrower value combines with its first lanes."""
+    """A mutable scalar or vector."""
 
     def __init__(self, code: Code, initial: Value) -> None:
         self.dtype, self.width = initial.dtype, initial.width
-        self.address = code.local(initial.dtype.itemsize * max(initial.width, 1))
+        self.address = code.local(initial.dtype.itemsize * max(padded(initial.width), 1))
         self.set(code, initial)
 
-    def get(self, code: Code, width: int | None = None) -> Value:
-        return code.load(self.address, self.dtype, self.width if width is None else width)
+    def get(self, code: Code) -> Value:
+        return code.load(self.address, self.dtype, padded(self.width))._replace(width=self.width)
 
     def set(self, code: Code, value: Value) -> None:
-        code.store(value, self.address)
+        code.store(value._replace(width=padded(value.width)), self.address)
+
+
+def update_lanes(code: Code, address: str, dtype: np.dtype, width: int, change: Callable[[Value], Value]) -> None:
+    """Change the first `width` lanes of an accumulator, which has room for the spare ones, and keeps them."""
+    old = code.load(address, dtype, padded(width))._replace(width=width)
+    new = change(old) if width == padded(width) else code.select(code.real_lanes(width), change(old), old)
+    code.store(new._replace(width=padded(width)), address)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -10,7 +11,7 @@ from tracejit.lower_mlir import index
 from tracejit.lower_mlir.costs import CHEAP, operation_cost
 from tracejit.lower_mlir.cpu.schedule import Nest, plan_nest
 from tracejit.lower_mlir.expression import TRUE, Expr, walk
-from tracejit.lower_mlir.instructions import FLOATS, Cell, Value
+from tracejit.lower_mlir.instructions import FLOATS, Cell, Value, update_lanes
 from tracejit.lower_mlir.kernels import Axes, Buffer, Store
 from tracejit.lower_mlir.values import Evaluator, Kept, Scope
 from tracejit.primitives.reductions import identity
@@ -115,7 +116,7 @@ class LoopWriter:
                 pointer, lanes = self.accumulators[store.buffer]
                 if lanes:
                     address = evaluator.address(scope, pointer, dtype, index.shift(offset, 0, lanes))
-                    code.store(code.combine(store.combine, code.load(address, dtype, width), value), address)
+                    update_lanes(code, address, dtype, width, functools.partial(code.combine, store.combine, y=value))
                     continue
             if store.mode != "write" and store.combine != "set":
                 value = code.combine(store.combine, evaluator.load(scope, pointer, dtype, offset), value)
@@ -272,10 +273,8 @@ class LoopWriter:
     def _combine(self, scope: Scope, reduction: Expr, cell: Cell) -> None:
         code, how, (body,) = scope.code, reduction.attribute[0], reduction.args
         width = scope.lanes.width if scope.lanes and cell.width else 0
-        total = cell.get(code, width)
         if how == "add" and body.op == "mul" and body.dtype in FLOATS and body not in self.evaluator.kept:
-            cell.set(
-                code, code.apply("fma", *[self.evaluator.value(scope, x, width) for x in body.args], total)
-            )
+            step = functools.partial(code.apply, "fma", *[self.evaluator.value(scope, x, width) for x in body.args])
         else:
-            cell.set(code, code.combine(how, total, self.evaluator.value(scope, body, width)))
+            step = functools.partial(code.combine, how, y=self.evaluator.value(scope, body, width))
+        update_lanes(code, cell.address, cell.dtype, width, step)

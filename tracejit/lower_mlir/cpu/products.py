@@ -20,7 +20,7 @@ from tracejit.lower_mlir.instructions import FLOATS, Cell, Code, Value
 from tracejit.lower_mlir.kernels import Axes, Buffer, Kernel, Store
 from tracejit.lower_mlir.normalize import rename
 from tracejit.lower_mlir.substitution import transform
-from tracejit.lower_mlir.values import Scope
+from tracejit.lower_mlir.values import Evaluator, Scope
 from tracejit.runtime.target import Target
 
 _MAX_DEPTH = 1024
@@ -224,7 +224,7 @@ class _Product:
         inner = _isolated(scope)
         for axis in axes:
             inner.bind(axis, scope.code.constant(0))
-        return LoopWriter(pointer, self.target).evaluator.address(
+        return Evaluator(pointer).address(
             inner, pointer(operand.attribute), self.dtype, operand.args[0]
         )
 
@@ -268,6 +268,7 @@ class _Product:
         if not self.one_depth_block:
             sums = self._origin(scope, sums, (code.apply("sub", rows[0], first_row), -tiling.block_columns))
         with code.loop(*columns, tiling.columns) as (body, column):
+            self._prefetch(Scope(body, scope), pointer, rows, column)
             panel = body.address(right, body.apply("mul", column, column_stride), dtype)
             self._tile(
                 body, left, left_strides, panel, depth_stride, body.address(sums, column, dtype), depths
@@ -288,26 +289,44 @@ class _Product:
         sums: str,
         depths: Span,
     ) -> None:
-        dtype, width = self.dtype, self.tiling.columns
-        totals = [Cell(code, code.constant(0, dtype, width)) for _ in range(self.tiling.rows)]
+        dtype, lanes = self.dtype, self.target.vector_bytes // self.dtype.itemsize
+        rows, starts = range(self.tiling.rows), range(0, self.tiling.columns, lanes)
+        totals = {(row, n): Cell(code, code.constant(0, dtype, lanes)) for row in rows for n in starts}
         with code.loop(0, code.apply("sub", depths[1], depths[0])) as (body, step):
-            line = body.load(body.address(right, body.apply("mul", step, right_stride), dtype), dtype, width)
+            line = body.address(right, body.apply("mul", step, right_stride), dtype)
+            vectors = {n: body.load(body.address(line, n, dtype), dtype, lanes) for n in starts}
             column = body.address(left, body.apply("mul", step, left_strides[1]), dtype)
-            for row, total in enumerate(totals):
-                factor = body.splat(
-                    body.load(body.address(column, row * left_strides[0], dtype), dtype), width
-                )
-                if dtype in FLOATS:
-                    total.set(body, body.apply("fma", factor, line, total.get(body)))
-                else:
-                    total.set(body, body.apply("add", body.apply("mul", factor, line), total.get(body)))
-        places = [code.address(sums, row * self.tiling.block_columns, dtype) for row in range(len(totals))]
+            for row in rows:
+                factor = body.splat(body.load(body.address(column, row * left_strides[0], dtype), dtype), lanes)
+                for n, vector in vectors.items():
+                    total = totals[row, n].get(body)
+                    if dtype in FLOATS:
+                        totals[row, n].set(body, body.apply("fma", factor, vector, total))
+                    else:
+                        totals[row, n].set(body, body.apply("add", body.apply("mul", factor, vector), total))
+        places = [code.address(sums, row * self.tiling.block_columns + n, dtype) for row, n in totals]
         if not self.one_depth_block:
             with code.when(code.apply("ne", depths[0], 0)) as body:
-                for total, place in zip(totals, places):
-                    total.set(body, body.apply("add", total.get(body), body.load(place, dtype, width)))
-        for total, place in zip(totals, places):
-            code.store(total.get(code), place)
+                for cell, place in zip(totals.values(), places):
+                    cell.set(body, body.apply("add", cell.get(body), body.load(place, dtype, lanes)))
+        for cell, place in zip(totals.values(), places):
+            code.store(cell.get(code), place)
+
+    def _prefetch(self, scope: Scope, pointer: Pointers, rows: Span, column: Value) -> None:
+        """Ask for the memory that the epilogue will touch for one tile, so that it arrives meanwhile."""
+        reads = [(x.attribute, x.args[0]) for x in self.kernel.nodes if x.op == "load"]
+        accesses = [
+            (buffer, offset)
+            for buffer, offset in reads + [(store.buffer, store.offset) for store in self.kernel.stores]
+            if offset.axes - {self.batch} == {self.row, self.column}
+            and index.stride_along(offset, self.column) == 1
+            and buffer.nbytes > self.target.cache_bytes // 4
+        ]
+        for inner in over(_isolated(scope).bind(self.column, column), self.row, 0, rows) if accesses else ():
+            for buffer, offset in accesses:
+                start = Evaluator(pointer).address(inner, pointer(buffer), buffer.dtype, offset)
+                for line in range(0, self.tiling.columns * buffer.dtype.itemsize, 64):
+                    inner.code.prefetch(inner.code.address(start, line))
 
     def _epilogue(self, scope: Scope, pointer: Pointers, origin: str, rows: Span, columns: Span) -> None:
         offset = index.affine([(self.row, self.tiling.block_columns), (self.column, 1)])

@@ -10,7 +10,7 @@ from tracejit.lower_mlir import index, kernels
 from tracejit.lower_mlir.cpu.loops import LoopWriter, Span
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Nest, Schedule, row_axes, schedule
 from tracejit.lower_mlir.expression import INDEX, Expr, constant
-from tracejit.lower_mlir.instructions import Code, Value
+from tracejit.lower_mlir.instructions import Code, Value, padded
 from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
 from tracejit.lower_mlir.normalize import has_product, normalize
 from tracejit.lower_mlir.values import Scope
@@ -56,7 +56,7 @@ def _loop_passes(kernel: Kernel, target: Target) -> list[Pass]:
         writer = LoopWriter(pointer, target, any(x.op == "reduce" for x in kernel.nodes))
         for buffer, store in sums.items():
             across = plan.rows.vector is not None and plan.rows.vector not in store.offset.axes
-            lanes = plan.rows.width if across else 0
+            lanes = padded(plan.rows.width) if across else 0
             writer.accumulators[buffer] = _start_sums(code, store, lanes, target), lanes
         scope, spans = _enter_task(code, plan, task)
         writer.stores(scope, plan.rows, kernel.stores, spans, plan.outer)
