@@ -1,6 +1,6 @@
 """A tracing JIT for Python: `jit`, `grad` and `vmap` on fused, vectorized, threaded native code."""
 
-from tracejit import dtypes, errors, flatten_util, lax, nn, numpy, ops, scipy, tree, tree_util
+from tracejit import dtypes, errors, flatten_util, lax, nn, numpy, ops, random, scipy, tree, tree_util
 from tracejit.api.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from tracejit.api.checkpoint import checkpoint, remat
 from tracejit.api.compilation import clear_caches
@@ -47,6 +47,7 @@ __all__ = [
     "nn",
     "numpy",
     "ops",
+    "random",
     "remat",
     "scipy",
     "tree",

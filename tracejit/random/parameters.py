@@ -1,0 +1,50 @@
+"""Checking the shapes and dtypes that samplers are given."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.arguments import static_shape
+from tracejit.numpy.operands import common_shape, shape_of
+from tracejit.trace import dtypes
+from tracejit.trace.errors import located
+from tracejit.trace.types import Shape
+
+_KINDS = {
+    dtypes.FLOATING: "a float",
+    dtypes.INTEGER: "an integer",
+    dtypes.UNSIGNED: "an unsigned integer",
+    dtypes.NUMBER - dtypes.UNSIGNED: "a float or signed integer",
+}
+
+
+def result_dtype(name: str, dtype: Any, accepted: frozenset[np.dtype], default: np.dtype) -> np.dtype:
+    found = default if dtype is None else dtypes.canonical(dtype, name)
+    if found not in accepted:
+        raise located(ValueError, f"{name}: expected {_KINDS[accepted]} dtype, but got {dtypes.name(found)}.")
+    return found
+
+
+def float_dtype(name: str, dtype: Any) -> np.dtype:
+    return result_dtype(name, dtype, dtypes.FLOATING, dtypes.default_float())
+
+
+def result_shape(name: str, shape: Any, **parameters: Any) -> Shape:
+    """The given shape, to which the parameters must broadcast. If it is None, their common shape."""
+    if shape is None:
+        return common_shape(name, [shape_of(x) for x in parameters.values()])
+    sizes = static_shape(name, shape)
+    for role, x in parameters.items():
+        require_broadcast(name, role, shape_of(x), sizes)
+    return sizes
+
+
+def require_broadcast(name: str, role: str, own: Shape, shape: Shape) -> None:
+    if len(own) > len(shape) or any(size not in (1, n) for size, n in zip(own[::-1], shape[::-1])):
+        raise located(
+            ValueError,
+            f"{name}: {role} has the shape {own}, which does not broadcast to the result's shape {shape}. "
+            "Pass a shape that ends with it.",
+        )

@@ -1,0 +1,79 @@
+"""Threefry-2x32 with 20 rounds (Salmon and others, "Parallel random numbers: as easy as 1, 2, 3", 2011).
+
+Each element of a result is the cipher of its own position, so the whole is element-wise integer
+arithmetic, which fuses into whatever uses it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.operands import cast, reshaped
+from tracejit.primitives import views
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import bitcast
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.dtypes import KEY, UINT32, UINT64
+from tracejit.trace.tracer import current_trace, full
+from tracejit.trace.types import Shape
+
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+_PARITY = 0x1BD11BDA
+_ROUNDS = 20
+_BLOCK = 32768
+"""How many counters NumPy enciphers at a time, so that the rounds stay in the cache."""
+
+
+def encipher(key: tuple[Any, Any], counter: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Two uint32 words from a key and a counter of two each. They are all Arrays, or all NumPy's."""
+    schedule = (*key, key[0] ^ key[1] ^ _PARITY)
+    x, y = counter[0] + key[0], counter[1] + key[1]
+    for number in range(_ROUNDS):
+        distance = _ROTATIONS[number % 8]
+        x = x + y
+        y = ((y << distance) | (y >> (32 - distance))) ^ x
+        if number % 4 == 3:
+            injection = number // 4 + 1
+            x, y = x + schedule[injection % 3], y + (schedule[(injection + 1) % 3] + injection)
+    return x, y
+
+
+def words(x: Array) -> tuple[Array, Array]:
+    """The high and the low half of keys, or of 64-bit integers."""
+    whole = bitcast(x, dtype=UINT64)
+    return cast(whole >> 32, UINT32), cast(whole, UINT32)
+
+
+def joined(high: Array, low: Array, dtype: np.dtype) -> Array:
+    return bitcast((cast(high, UINT64) << 32) | cast(low, UINT64), dtype=dtype)
+
+
+def _enciphered(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
+    """`encipher` for vectors of counters. Outside a trace it spares its 120 steps the cost of dispatch."""
+    if current_trace.get() is not None:
+        return encipher(words(key), (high, low))
+    first, second = (x.to_numpy().reshape(1) for x in words(key))
+    results = np.empty((2, low.size), np.uint32)
+    for start in range(0, low.size, _BLOCK):
+        block = slice(start, start + _BLOCK)
+        results[:, block] = encipher((first, second), (high.to_numpy()[block], low.to_numpy()[block]))
+    return Concrete(results[0]), Concrete(results[1])
+
+
+@composite("threefry")
+def random_bits(key: Array, *, shape: Shape, dtype: np.dtype) -> Array:
+    """Unsigned integers, or new keys, from one typed key."""
+    size = math.prod(shape)
+    positions = views.iota(shape=(size,), axis=0)
+    counter = words(positions) if size > 2**32 else (full(0, (size,), UINT32), cast(positions, UINT32))
+    x, y = _enciphered(key, *counter)
+    return reshaped(joined(x, y, dtype) if dtype.itemsize == 8 else cast(x ^ y, dtype), shape)
+
+
+@composite("threefry_at")
+def key_at(key: Array, position: Array) -> Array:
+    """The key at one uint32 position of the sequence that `random_bits` starts."""
+    return reshaped(joined(*_enciphered(key, full(0, (1,), UINT32), reshaped(position, (1,))), KEY), ())
