@@ -53,7 +53,7 @@ def operation(
     *tangents: Rule | None,
     transpose: Rule | None = None,
 ) -> Operation:
-    """`tangents` has a rule for each operand: (its tangent, *operands, result) -> its term of the result's."""
+    """`tangents` has a rule per operand: (its tangent, *operands, result) -> its term of the result's."""
 
     def jvp(primals: Sequence[Array], result: Array, given: Sequence[Array | None]) -> Array | None:
         terms = [rule(t, *primals, result) for rule, t in zip(tangents, given) if rule and t is not None]
@@ -149,6 +149,26 @@ def _logistic_reference(x: np.ndarray) -> np.ndarray:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+def _sign_reference(x: np.ndarray) -> np.ndarray:
+    # ml_dtypes keeps the sign of a zero, which NumPy drops.
+    return np.sign(x.astype(np.float32)).astype(x.dtype) if x.dtype == dtypes.BFLOAT16 else np.sign(x)
+
+
+def _nextafter_reference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where(x == y, y, np.nextafter(x, y))  # for float16 NumPy picks the wrong one of two zeros
+
+
+def _erfc_reference(x: np.ndarray) -> np.ndarray:
+    if x.dtype != dtypes.FLOAT64:
+        return _special("erfc")(x)
+    # SciPy's is faster, but hundreds of ulp off in the tail.
+    return np.fromiter(map(math.erfc, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
+
+
+def _erf_inv_reference(x: np.ndarray) -> np.ndarray:
+    return np.copysign(_special("erfinv")(x), x)  # SciPy drops the sign of a zero
+
+
 def _convert_reference(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if x.dtype in FLOATING and dtype in INTEGER:
         low, high = dtypes.extremes(dtype)
@@ -211,8 +231,8 @@ absolute: Operation = operation("abs", NUMBER, np.abs, lambda t, x, y: t * sign(
 copysign: Operation = operation(
     "copysign", FLOATING, np.copysign, lambda t, x, y, z: t * (sign(x) * copysign(like(1, y), y)), None
 )
-nextafter: Operation = operation("nextafter", FLOATING, np.nextafter, _identity, None)
-sign: Operation = operation("sign", NUMBER, np.sign)
+nextafter: Operation = operation("nextafter", FLOATING, _nextafter_reference, _identity, None)
+sign: Operation = operation("sign", NUMBER, _sign_reference)
 floor: Operation = operation("floor", FLOATING, np.floor)
 ceil: Operation = operation("ceil", FLOATING, np.ceil)
 trunc: Operation = operation("trunc", FLOATING, np.trunc)
@@ -241,8 +261,8 @@ atan2: Operation = operation(
     lambda t, y, x, angle: t * (-y / (x * x + y * y)),
 )
 erf: Operation = smooth("erf", _special("erf"), lambda x, y: _TWO_OVER_ROOT_PI * exp(-(x * x)))
-erfc: Operation = smooth("erfc", _special("erfc"), lambda x, y: -_TWO_OVER_ROOT_PI * exp(-(x * x)))
-erf_inv: Operation = smooth("erf_inv", _special("erfinv"), lambda x, y: exp(y * y) * (1 / _TWO_OVER_ROOT_PI))
+erfc: Operation = smooth("erfc", _erfc_reference, lambda x, y: -_TWO_OVER_ROOT_PI * exp(-(x * x)))
+erf_inv: Operation = smooth("erf_inv", _erf_inv_reference, lambda x, y: exp(y * y) * (1 / _TWO_OVER_ROOT_PI))
 
 bitwise_not: Operation = operation("not", BITWISE, np.invert)
 bitwise_and: Operation = operation("and", BITWISE, np.bitwise_and)
