@@ -1,0 +1,82 @@
+"""Every primitive gives NumPy's values, eagerly and compiled, in every dtype and at every kind of shape."""
+
+import importlib
+import pkgutil
+
+import pytest
+
+import tracejit
+import tracejit.primitives
+from tests.primitives import rows
+from tests.primitives.table import TABLE, for_rows
+from tests.primitives.trials import beyond_tolerance, check, special_trials, together, trials_of, usual_dtype
+from tracejit.trace.primitive import Primitive
+
+
+def test_every_primitive_has_one_row():
+    defined = set()
+    for module in pkgutil.walk_packages(tracejit.primitives.__path__, "tracejit.primitives."):
+        defined |= {
+            x for x in vars(importlib.import_module(module.name)).values() if isinstance(x, Primitive)
+        }
+    assert sorted(row.name for row in TABLE) == sorted(primitive.name for primitive in defined)
+
+
+@for_rows()
+def test_the_cases_of_a_row_use_its_primitive(row):
+    for trial in trials_of(row, [rows.TINY], [usual_dtype(row)]):
+        function = lambda *xs, trial=trial: trial.function(*xs)
+        if row.derivatives == "reverse":  # it stands for a derivative, and is recorded only in one
+            function = lambda *xs, trial=trial: tracejit.jvp(trial.function, xs, xs)
+        program = tracejit.make_ir(function)(*trial.arrays)
+        assert row.primitive in {step.primitive for step in program.all_equations()}, trial.label
+
+
+@for_rows()
+def test_every_dtype_with_special_values(row):
+    check(special_trials(row, row.dtypes), beyond_tolerance(row))
+
+
+@for_rows()
+def test_shapes(row):
+    shapes = [rows.EMPTY, rows.HOLLOW, rows.SCALAR, (1,), rows.LINE, rows.ODD, rows.RANK_8]
+    check(trials_of(row, shapes, [usual_dtype(row)]), beyond_tolerance(row))
+
+
+@for_rows(lambda row: row.primitive.family == "elementwise")
+def test_scalars_of_every_dtype(row):
+    check(trials_of(row, [rows.SCALAR], row.dtypes), beyond_tolerance(row))
+
+
+@for_rows()
+def test_large_arrays_on_several_threads(row):
+    trials = trials_of(row, [rows.LARGE], [usual_dtype(row)])
+    with tracejit.config.override(num_threads=3):
+        check(trials, beyond_tolerance(row))
+        shared = tracejit.explain(*together(trials)).mlir
+    with tracejit.config.override(num_threads=1):
+        alone = tracejit.explain(*together(trials)).mlir
+    assert shared != alone or row.name == "callback", "the arrays are too small to be divided among threads"
+
+
+def _some_dtypes(row):
+    """One of each width for the cheap rows, and the usual one for those with many cases."""
+    if row.primitive.family != "elementwise" or row.name == "convert":
+        return [usual_dtype(row)]
+    return [x for x in (rows.INTEGERS[0], rows.INT64, rows.FLOAT16, rows.FLOAT32) if x in row.dtypes]
+
+
+@for_rows()
+@pytest.mark.parametrize("bits", [128, 256])
+def test_other_vector_widths(row, bits):
+    with tracejit.config.override(vector_bits=bits):
+        check(special_trials(row, _some_dtypes(row)), beyond_tolerance(row), ways=["jit"])
+
+
+@for_rows()
+@pytest.mark.parametrize(("target", "instruction"), [("avx2", "retq"), ("arm64", "ret\n")])
+def test_compiles_for_other_machines(row, target, instruction):
+    trials = special_trials(row, [usual_dtype(row)])
+    assembly = tracejit.explain(*together(trials), target=target).assembly
+    assert instruction in assembly
+    assert "zmm" not in assembly
