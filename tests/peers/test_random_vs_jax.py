@@ -1,0 +1,96 @@
+"""Random numbers against JAX's, eagerly and compiled: bit for bit, or closely where functions round."""
+
+import jax
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+from tracejit import jit, random
+
+LOGITS = np.log(np.random.default_rng(0).dirichlet(np.ones(7), (2, 3))).astype(np.float32)
+CHANCES = np.linspace(0.05, 0.95, 50)
+LOW = np.arange(-25, 25, dtype=np.int32)
+N = (1000,)
+
+EXACT = {
+    "split": lambda r, k: r.key_data(r.split(k, (3, 5))),
+    "split raw": lambda r, k: r.split(r.key_data(k), 3),
+    "fold_in": lambda r, k: r.key_data(r.fold_in(r.fold_in(k, 7), 2**32 - 1)),
+    "bits": lambda r, k: [r.bits(k, (3, 11), dtype) for dtype in (None, np.uint8, np.uint16)],
+    "uniform": lambda r, k: [r.uniform(k, N, dtype) for dtype in (None, np.float16, bfloat16)],
+    "uniform between": lambda r, k: [r.uniform(k, N, d, -1.3, 2.9) for d in (None, np.float16, bfloat16)],
+    "uniform by element": lambda r, k: r.uniform(k, (4, 50), minval=CHANCES, maxval=3),
+    "bernoulli": lambda r, k: [
+        r.bernoulli(k, CHANCES),
+        r.bernoulli(k, 0.3, N),
+        r.bernoulli(k, 0.3, N, "high"),
+    ],
+    "rademacher": lambda r, k: r.rademacher(k, N),
+    "geometric": lambda r, k: r.geometric(k, CHANCES),
+    "randint": lambda r, k: [
+        r.randint(k, N, *ends) for ends in ((0, 10), (-7, 50000), (5, 2), (-(2**31), 2**31 - 1))
+    ],
+    "randint by element": lambda r, k: [
+        r.randint(k, (3, 50), low, 20) for low in (LOW, LOW.astype(np.int64))
+    ],
+    "randint narrow": lambda r, k: [
+        r.randint(k, N, -200, 256, d) for d in (np.int8, np.uint8, np.int16, np.uint32)
+    ],
+    "categorical": lambda r, k: [
+        r.categorical(k, LOGITS),
+        r.categorical(k, LOGITS, 1, (9, 2, 7), mode="high"),
+    ],
+    "categorical broadcast": lambda r, k: r.categorical(k, LOGITS[:1], shape=(4, 5, 3)),
+    "categorical distinct": lambda r, k: r.categorical(k, LOGITS, shape=(2, 3, 2, 3), replace=False),
+}
+CLOSE = {
+    **{
+        name: lambda r, k, name=name: getattr(r, name)(k, N)
+        for name in ("normal", "exponential", "gumbel", "laplace", "logistic", "cauchy")
+    },
+    "gumbel high": lambda r, k: r.gumbel(k, N, mode="high"),
+    "lognormal": lambda r, k: r.lognormal(k, CHANCES),
+    "truncated_normal": lambda r, k: r.truncated_normal(k, -CHANCES, 2.0, (9, 50)),
+}
+WIDE = {
+    "bits": lambda r, k: r.bits(k, N, np.uint64),
+    "uniform": lambda r, k: r.uniform(k, N, np.float64),
+    "randint": lambda r, k: [r.randint(k, N, *ends, np.int64) for ends in ((-3, 10), (-5, 2**40))],
+    "randint whole": lambda r, k: r.randint(k, N, 0, 2**32, np.uint32),
+}
+
+
+def compare(cases, same):
+    def draw(library, seed):
+        return {name: case(library, library.key(seed)) for name, case in cases.items()}
+
+    compiled = jit(lambda seed: draw(random, seed))
+    peer = jax.jit(lambda seed: draw(jax.random, seed))
+    for seed in (0, 2024):
+        expected = jax.tree.leaves_with_path(peer(seed))
+        for found in (draw(random, seed), compiled(seed)):
+            for (path, wanted), got in zip(expected, jax.tree.leaves(found), strict=True):
+                assert got.shape == wanted.shape, path
+                assert got.dtype == wanted.dtype or (got.dtype, wanted.dtype) == (np.int64, np.int32), path
+                same(np.asarray(got), np.asarray(wanted), err_msg=str(path))
+
+
+def test_exact_samplers():
+    compare(EXACT, np.testing.assert_array_equal)
+
+
+def test_rounded_samplers():
+    compare(CLOSE, lambda *pair, **named: np.testing.assert_allclose(*pair, rtol=1e-5, atol=1e-6, **named))
+
+
+def test_64_bit_dtypes():
+    with jax.enable_x64():
+        compare(WIDE, np.testing.assert_array_equal)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, -1, 2**31, 2**32 + 5, np.int8(-2), np.uint32(2**32 - 1), np.int64(2**40 + 1)]
+)
+def test_seeds(seed):
+    expected = jax.random.PRNGKey(seed).tolist()
+    assert random.PRNGKey(seed).tolist() == jit(random.PRNGKey)(seed).tolist() == expected
