@@ -1,0 +1,145 @@
+"""Looking at values, and checking them, inside transformed and compiled code.
+
+These are effects: they keep program order, run once however often `grad` or `checkpoint` computes
+their surroundings, and do not run in a lane of `vmap` that is not on their branch or in their loop.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import functools
+import string
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.callbacks import call_for_effect
+from tracejit.api.host import Packing, pack
+from tracejit.numpy.operands import ArrayLike, reshaped
+from tracejit.primitives import callbacks, indexing
+from tracejit.primitives.elementwise import stop_gradient
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.tracer import outside_trace
+from tracejit.trace.types import Shape
+
+__all__ = ["callback", "check", "print"]
+
+
+class _Formatter(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if not isinstance(value, np.ndarray):
+            return format(value, format_spec)
+        if not format_spec:
+            return str(value)
+        formatter: Any = {"all": lambda x: format(x.item(), format_spec)}
+        return np.array2string(value, formatter=formatter)
+
+
+class _StrictFormatter(_Formatter):
+    def check_unused_args(self, used: set[int | str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        unused = [key for key in (*range(len(args)), *kwargs) if key not in used]
+        if unused:
+            raise ValueError(f"no field uses the argument {unused[0]!r}")
+
+
+def _require_format(name: str, text: Any, arrays: Sequence[Array], packing: Packing) -> None:
+    """Find a bad format now, and not when a rare branch is first taken."""
+    args, kwargs = packing.on_host([np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in arrays])
+    try:
+        _StrictFormatter().vformat(text, args, kwargs)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise located(
+            ValueError,
+            f"{name}: {text!r} does not fit its arguments ({type(error).__name__}: {error}). "
+            'Give each one a field, as in "x = {}" or "x = {x}", and do not use an f-string.',
+        ) from None
+
+
+def _require_text(name: str, text: Any) -> None:
+    if not isinstance(text, str):
+        problem = f"expected a format string, but got {type(text).__name__}."
+        raise located(TypeError, f'{name}: {problem} Pass values after one, as in "x = {{}}", x.')
+
+
+def _show(text: str, /, *args: Any, **kwargs: Any) -> None:
+    builtins.print(_Formatter().vformat(text, args, kwargs), flush=True)
+
+
+def print(
+    fmt: str, *args: Any, ordered: bool = False, skip_format_check: bool = False, **kwargs: Any
+) -> None:
+    """Print `fmt.format(*args, **kwargs)` when the values are computed, rather than when they are traced.
+
+    A format such as `{:.2f}` applies to each element of an array. `ordered` changes nothing.
+    """
+    name = "debug.print"
+    _require_text(name, fmt)
+    arrays, packing = pack(name, args, kwargs)
+    if not skip_format_check:
+        _require_format(name, fmt, arrays, packing)
+    call_for_effect(name, functools.partial(_show, fmt), arrays, packing)
+
+
+def callback(callback: Callable[..., Any], *args: Any, ordered: bool = False, **kwargs: Any) -> None:
+    """Call a Python function with NumPy arrays in place of the arrays and numbers among the arguments.
+
+    What it returns is ignored, and what it raises reaches the caller. `ordered` changes nothing.
+    """
+    call_for_effect("debug.callback", callback, *pack("debug.callback", args, kwargs))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Failure:
+    """Makes the exception of a failed check, from the values and, if `shape` has axes, the position."""
+
+    message: str
+    packing: Packing
+    shape: Shape
+    source: Source
+
+    def __call__(self, *values: np.ndarray) -> Exception:
+        place = ""
+        if self.shape:
+            place = f" (at index {', '.join(map(str, np.unravel_index(values[-1], self.shape)))})"
+            values = values[:-1]
+        args, kwargs = self.packing.on_host(values)
+        with outside_trace():
+            text = _Formatter().vformat(self.message, args, kwargs) if args or kwargs else self.message
+        return located(ValueError, f"debug.check: {text}{place}", self.source)
+
+
+def check(condition: ArrayLike, message: str, *args: Any, **kwargs: Any) -> None:
+    """Raise a ValueError with `message` unless `condition` holds, in compiled code too.
+
+    Any other arguments fill the fields of `message`, as in `print`. An array of conditions must
+    all hold: the error gives the first index that fails, and an argument of the same shape shows
+    its element there. A check that passes does not call Python.
+    """
+    name = "debug.check"
+    holds = to_array(condition, name)
+    if holds.dtype != dtypes.BOOL:
+        raise located(
+            TypeError, f"{name}: expected a bool condition, but got {holds.type}. Use a comparison."
+        )
+    _require_text(name, message)
+    arrays, packing = pack(name, args, kwargs)
+    if holds.size == 0:
+        return
+    failed, values, position = ~holds, list(map(stop_gradient, arrays)), []
+    if holds.shape:
+        position = [failed.argmax()]
+        values = [_element(x, *position) if x.shape == holds.shape else x for x in values]
+        failed = failed.any()
+    if args or kwargs:
+        _require_format(name, message, values, packing)
+    raiser = callbacks.Raiser(_Failure(message, packing, holds.shape, user_source()), ())
+    callbacks.callback(failed, *values, *position, function=raiser, results=(), pure=False)
+
+
+def _element(x: Array, position: Array) -> Array:
+    return reshaped(indexing.gather(reshaped(x, (x.size,)), position, axes=(0,), sizes=(1,)), ())
