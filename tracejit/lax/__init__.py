@@ -17,6 +17,7 @@ from tracejit.lax.arithmetic import (
     select_n,
     stop_gradient,
 )
+from tracejit.lax.associative import associative_scan
 from tracejit.lax.control_flow import cond, fori_loop, scan, switch, while_loop
 from tracejit.lax.control_flow import map_rows as map
 from tracejit.lax.gamma import digamma, lgamma
@@ -65,6 +66,7 @@ __all__ = [
     "Precision",
     "abs",
     "add",
+    "associative_scan",
     "bitcast_convert_type",
     "broadcast",
     "broadcast_in_dim",
