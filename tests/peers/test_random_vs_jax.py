@@ -1,5 +1,7 @@
 """Random numbers against JAX's, eagerly and compiled: bit for bit, or closely where functions round."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -65,9 +67,10 @@ def compare(cases, same):
         return {name: case(library, library.key(seed)) for name, case in cases.items()}
 
     compiled = jit(lambda seed: draw(random, seed))
-    peer = jax.jit(lambda seed: draw(jax.random, seed))
+    # JAX compiles the cases much sooner apart than together.
+    peers = {name: jax.jit(functools.partial(case, jax.random)) for name, case in cases.items()}
     for seed in (0, 2024):
-        expected = jax.tree.leaves_with_path(peer(seed))
+        expected = jax.tree.leaves_with_path({name: f(jax.random.key(seed)) for name, f in peers.items()})
         for found in (draw(random, seed), compiled(seed)):
             for (path, wanted), got in zip(expected, jax.tree.leaves(found), strict=True):
                 assert got.shape == wanted.shape, path
