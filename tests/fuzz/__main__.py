@@ -27,7 +27,9 @@ def main():
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     options = parser.parse_args()
     seeds, failed = range(options.first, options.first + options.programs), 0
-    with concurrent.futures.ProcessPoolExecutor(options.processes, initializer=faulthandler.enable) as workers:
+    with concurrent.futures.ProcessPoolExecutor(
+        options.processes, initializer=faulthandler.enable
+    ) as workers:
         for message in tqdm(workers.map(failure, seeds), total=len(seeds), disable=None):
             if message:
                 failed += 1

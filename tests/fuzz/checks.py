@@ -38,7 +38,9 @@ def with_grad(function, values, numbers, rng, data):
 
     directions = [data.standard_normal(x.shape) for x in values]
     slope = sum(np.vdot(g, d) for g, d in zip(interpreted(gradient, values, numbers), directions))
-    forward = interpreted(lambda v, n: tracejit.jvp(lambda v: loss(v, n), (v,), (directions,))[1:], values, numbers)
+    forward = interpreted(
+        lambda v, n: tracejit.jvp(lambda v: loss(v, n), (v,), (directions,))[1:], values, numbers
+    )
     assert_close([slope], forward, 1e-8, "reverse against forward mode")
 
     def difference(step):
@@ -56,8 +58,17 @@ def with_vmap(function, values, numbers, rng, data):
     lanes = rng.choice([1, 3, 4, 9, 21] if max(x.size for x in values) < 200 else [2, 3])
     axes = [rng.choice([None, 0, rng.randint(0, x.ndim)]) for x in values]
     shifts = np.arange(lanes) * rng.randint(0, 1)
-    each = [[x if axis is None else data.standard_normal(x.shape).astype(x.dtype) for x, axis in zip(values, axes)] for _ in range(lanes)]
-    stacked = [x if axis is None else np.stack([lane[n] for lane in each], axis) for n, (x, axis) in enumerate(zip(values, axes))]
+    each = [
+        [
+            x if axis is None else data.standard_normal(x.shape).astype(x.dtype)
+            for x, axis in zip(values, axes)
+        ]
+        for _ in range(lanes)
+    ]
+    stacked = [
+        x if axis is None else np.stack([lane[n] for lane in each], axis)
+        for n, (x, axis) in enumerate(zip(values, axes))
+    ]
 
     def mapped(values, numbers):
         if shifts.any():
@@ -83,7 +94,9 @@ def build(seed):
     """A transformed random function, its arguments, and the settings to compile it under."""
     rng, data = random.Random(seed), np.random.default_rng(seed)
     limit = rng.choice([4, 16, 60, 60, 500, 500, 5000, 5000, 80_000])
-    nesting = rng.choices([with_grad, with_vmap, with_jit], k=rng.choice([0, 1, 1, 2, 2, 3] if limit <= 5000 else [0, 1]))
+    nesting = rng.choices(
+        [with_grad, with_vmap, with_jit], k=rng.choice([0, 1, 1, 2, 2, 3] if limit <= 5000 else [0, 1])
+    )
     dtype = np.float64 if with_grad in nesting or rng.random() < 0.5 else np.float32
     values = [data.standard_normal(random_shape(rng, limit)).astype(dtype) for _ in range(rng.randint(1, 3))]
     function, numbers = random_function(seed, limit), data.integers(0, 1000, 11)

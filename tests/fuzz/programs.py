@@ -62,7 +62,9 @@ class Builder:
 
     def positions(self, shape, size):
         count = math.prod(shape)
-        return (tnp.tile(self.numbers, -(-count // len(self.numbers)))[:count] + self.rng.randrange(9)).reshape(shape) % size
+        return (
+            tnp.tile(self.numbers, -(-count // len(self.numbers)))[:count] + self.rng.randrange(9)
+        ).reshape(shape) % size
 
     def position(self, size):
         return self.numbers[self.rng.randrange(len(self.numbers))] % size
@@ -112,9 +114,15 @@ class Builder:
                 lambda: tnp.roll(x, rng.randint(-3, 3), axis),
                 lambda: tnp.repeat(x, rng.randint(2, 3), axis),
                 lambda: tnp.broadcast_to(x, (rng.choice([2, 3, 5, 18]), *x.shape)),
-                lambda: tnp.concatenate([x, *(self.shaped(other) for _ in range(rng.choice([1, 1, 2, 5])))], axis),
+                lambda: tnp.concatenate(
+                    [x, *(self.shaped(other) for _ in range(rng.choice([1, 1, 2, 5])))], axis
+                ),
                 lambda: tnp.stack([x, self.shaped(x.shape)], rng.randint(0, x.ndim)),
-                lambda: lax.pad(x, tnp.asarray(0.3, x.dtype), [(rng.randint(0, 2), rng.randint(0, 2), rng.choice([0, 0, 1])) for _ in x.shape]),
+                lambda: lax.pad(
+                    x,
+                    tnp.asarray(0.3, x.dtype),
+                    [(rng.randint(0, 2), rng.randint(0, 2), rng.choice([0, 0, 1])) for _ in x.shape],
+                ),
             ]
         )()
 
@@ -183,7 +191,10 @@ class Builder:
         sizes = [x.shape[n] for n in contracted + batch] + list(free)
         places = rng.sample(range(len(sizes)), len(sizes))
         y = self.shaped(tuple(sizes[places.index(n)] for n in range(len(sizes))))
-        dimensions = (contracted, places[: len(contracted)]), (batch, places[len(contracted) : len(contracted + batch)])
+        dimensions = (
+            (contracted, places[: len(contracted)]),
+            (batch, places[len(contracted) : len(contracted + batch)]),
+        )
         return lax.dot_general(tnp.tanh(x) if rng.random() < 0.5 else x, y, dimensions) / (1 + shared)
 
     def inner(self, shapes, numbers=None):
@@ -191,7 +202,9 @@ class Builder:
         seed, steps, outer = self.rng.random(), self.rng.randint(0, 4), [self.pick(), self.pick()]
 
         def function(*values, shift=0):
-            builder = Builder(seed, [*outer, *values], self.numbers + shift, self.limit, self.nesting + 1).grow(steps)
+            builder = Builder(
+                seed, [*outer, *values], self.numbers + shift, self.limit, self.nesting + 1
+            ).grow(steps)
             return [builder.shaped(shape) for shape in shapes]
 
         return function
@@ -210,12 +223,16 @@ class Builder:
                 *carry, out = body(*carry, row)
                 return carry, out
 
-            carry, ys = lax.scan(advance, [x, y], rows, reverse=rng.random() < 0.3, unroll=rng.choice([1, 1, 1, 2]))
+            carry, ys = lax.scan(
+                advance, [x, y], rows, reverse=rng.random() < 0.3, unroll=rng.choice([1, 1, 1, 2])
+            )
             return [*carry, ys]
 
         def looped():
             limit = self.position(4) + self.condition(x.sum())
-            return lax.while_loop(lambda s: s[0] < limit, lambda s: (s[0] + 1, step(*s[1], shift=s[0])), (0, [x, y]))[1]
+            return lax.while_loop(
+                lambda s: s[0] < limit, lambda s: (s[0] + 1, step(*s[1], shift=s[0])), (0, [x, y])
+            )[1]
 
         results = rng.choice(
             [

@@ -114,7 +114,8 @@ class _Planner:
     def plan(self, block: Block, owned: set[Buffer], looping: bool) -> _Draft:
         """Give storage to everything that a block computes. It may overwrite the `owned` inputs."""
         draft = _Draft(block.inputs, block.outputs)
-        last_use = {x: step for step in block.steps for x in step.operands if x not in block.outputs}
+        outputs = set(block.outputs)
+        last_use = {x: step for step in block.steps for x in step.operands if x not in outputs}
         for step in block.steps:
             dying = {x for x in step.operands if last_use.get(x) is step and x in owned}
             if isinstance(step, Loop):

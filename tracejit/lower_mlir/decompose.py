@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.lower_mlir.layouts import arrange_consts
+from tracejit.lower_mlir.ordering import reads_before_updates
 from tracejit.primitives import calls, control, elementwise, indexing, reductions, views
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.elementwise import convert, like, select
@@ -28,7 +29,7 @@ _ACCUMULATING = (*reductions.COMBINERS, reductions.cumulative, dot_general, inde
 
 
 def decompose(program: Program) -> Program:
-    return _contract(stage(lambda *args: _apply(program, args), program.input_types))
+    return reads_before_updates(_contract(stage(lambda *args: _apply(program, args), program.input_types)))
 
 
 def _apply(program: Program, args: Sequence[Array]) -> list[Array]:

@@ -8,55 +8,47 @@ a kernel that exists already or from a new one. A walk forward then builds the e
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from tracejit.lower_mlir import drafts, index, kernels
-from tracejit.lower_mlir.costs import CHEAP, SHORT_AXIS, operation_cost, survey
-from tracejit.lower_mlir.drafts import Draft, Request, nest, request, squeezed
-from tracejit.lower_mlir.expression import TRUE, Expr, apply
-from tracejit.lower_mlir.index import Index
-from tracejit.lower_mlir.kernels import Axes, Block, Branch, Buffer, HostCall, Kernel, Loop, Step, Store
+from tracejit.lower_mlir import drafts, index
+from tracejit.lower_mlir.costs import SHORT_AXIS
+from tracejit.lower_mlir.drafts import Draft, Request, nest, squeezed
+from tracejit.lower_mlir.expression import Expr
+from tracejit.lower_mlir.inlining import Inliner, Wanted
+from tracejit.lower_mlir.kernels import Axes, Block, Branch, HostCall, Kernel, Loop, Step, Store
 from tracejit.lower_mlir.lowering import (
-    Combine,
     Contraction,
-    Reads,
     contraction_of,
-    elementwise_value,
-    is_matrix_product,
-    literal_value,
-    view_reads,
 )
-from tracejit.primitives import control, elementwise, indexing, reductions, views
-from tracejit.primitives.products import dot_general
-from tracejit.trace.program import Atom, Equation, Literal, Program, Var
-
-Wanted = tuple[Atom, Request]
+from tracejit.primitives import control, indexing, reductions, views
+from tracejit.trace.program import Equation, Program, Var
 
 _SIBLING_WINDOW = 8
-_MAX_INLINE_PARTS = 4
 
 
-def fuse(program: Program, in_lanes: bool = False) -> Block:
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """What fusion must know of the machine."""
+
+    min_lanes: int = control.MIN_LANES
+    """The fewest independent steps that are worth running side by side."""
+    sums_alone: bool = False
+    """An accumulating store needs a kernel of its own."""
+
+
+def fuse(program: Program, style: Style, in_lanes: bool = False) -> Block:
     """The kernels and control steps of a Program. `in_lanes` says that it is the body of a loop in lanes."""
-    return _Fusion(program, in_lanes).block()
+    return _Fusion(program, style, in_lanes).block()
 
 
-class _Fusion:
-    def __init__(self, program: Program, in_lanes: bool) -> None:
-        self.program, self.in_lanes = program, in_lanes
-        self.definitions = {x: step for step in program.equations for x in step.outputs}
-        self.surveys = survey(program)
-        self.buffers: dict[Atom, Buffer] = {}
-        self.requests: dict[Atom, dict[Request, None]] = {}
-        self.deadlines: dict[Atom, int] = {}
-        """For each value that must be stored: the number of the earliest step that loads it."""
+class _Fusion(Inliner):
+    def __init__(self, program: Program, style: Style, in_lanes: bool) -> None:
+        super().__init__(program, in_lanes)
+        self.style = style
         self.steps: list[Draft | Step] = []
-        self.fills: list[tuple[int, Kernel]] = []
-        self.recipes: list[tuple[Wanted, list[Wanted], Combine]] = []
-        self.values: dict[Wanted, Expr] = {}
-        self.updated = {self._base(e.inputs[0]) for e in program.equations if e.primitive is indexing.scatter}
 
     def block(self) -> Block:
         outputs = [self._stored(x, -1) for x in self.program.outputs]
@@ -73,63 +65,6 @@ class _Fusion:
         steps = [step for *_, step in sorted(numbered, key=lambda entry: entry[:2], reverse=True)]
         return Block([self._buffer(x) for x in self.program.inputs], steps, outputs)
 
-    # Buffers.
-
-    def _base(self, x: Atom) -> Atom:
-        """The value that `x` is a reshape of. They share a buffer."""
-        while isinstance(x, Var) and x in self.definitions and self.definitions[x].primitive is views.reshape:
-            x = self.definitions[x].inputs[0]
-        return x
-
-    def _buffer(self, x: Atom) -> Buffer:
-        x = self._base(x)
-        if x not in self.buffers:
-            self.buffers[x] = Buffer(x.type.size, x.type.dtype)
-        return self.buffers[x]
-
-    def _stored(self, x: Atom, deadline: int) -> Buffer:
-        """The buffer of `x`, which must be full before step `deadline` starts."""
-        x = self._base(x)
-        if isinstance(x, Var):
-            self.deadlines[x] = max(self.deadlines.get(x, -1), deadline)
-            return self._buffer(x)
-        buffer = Buffer(x.type.size, x.type.dtype)
-        if buffer.size:
-            loops, (position,) = nest((buffer.size,))
-            fill = Kernel((Store(buffer, position, literal_value(x), loops),), operations=("fill",))
-            self.fills.append((deadline, fill))
-        return buffer
-
-    def _value(self, wanted: Wanted) -> Expr:
-        x, (_, _, at) = wanted
-        if isinstance(x, Literal):
-            return literal_value(x)
-        found = self.values.get(wanted)
-        return kernels.load(self._buffer(x), index.flatten(at, x.type.shape)) if found is None else found
-
-    def _peek(self, x: Atom, at: Index, draft: Draft, arithmetic: bool) -> Expr:
-        """The expression for an element now, through views and perhaps cheap arithmetic, down to loads."""
-        if isinstance(x, Literal):
-            return literal_value(x)
-        step = self.definitions.get(x)
-        if step and self.surveys[x].cost <= CHEAP and not self._reads_updated(step):
-            primitive = step.primitive
-            if primitive.family == "view" and (arithmetic or primitive not in (views.concatenate, views.pad)):
-                reads, combine = view_reads(step, at)
-                return combine(*[self._peek(*read, draft, arithmetic) for read in reads])
-            if primitive.family == "elementwise" and (arithmetic or primitive is elementwise.convert):
-                return elementwise_value(step, *[self._peek(y, at, draft, arithmetic) for y in step.inputs])
-        return kernels.load(self._stored(x, draft.number), index.flatten(at, x.type.shape))
-
-    # Inlining.
-
-    def _reads_updated(self, step: Equation) -> bool:
-        """A small read of an array that is updated is made at once, so that the update can be in place."""
-        if step.primitive is not indexing.gather and step.primitive is not views.static_slice:
-            return False
-        source = step.inputs[0]
-        return self._base(source) in self.updated and 4 * step.outputs[0].type.size <= source.type.size
-
     def _place(self, step: Equation, requests: list[Request]) -> None:
         (result,) = step.outputs
         primitive = step.primitive
@@ -144,109 +79,6 @@ class _Fusion:
             self._concatenate(step)
         else:
             self._store(step, requests)
-
-    def _inlines(self, step: Equation, requests: list[Request]) -> bool:
-        (result,) = step.outputs
-        if step.primitive is views.reshape:
-            return True
-        if self._reads_updated(step) or not all(self._fits(step, wanted) for wanted in requests):
-            return False
-        if step.primitive is views.concatenate:
-            return len(step.inputs) <= _MAX_INLINE_PARTS and len(requests) <= drafts.MAX_COPIES
-        if step.primitive.family == "view":
-            return True
-        if len(requests) > 1 and contraction_of(step):
-            return False
-        return drafts.worth_recomputing(result, self.surveys[result], requests) and not (
-            step.primitive is dot_general and drafts.evaluations(requests[0]) > result.type.size
-        )
-
-    def _is_tiled(self, step: Equation) -> bool:
-        return not self.in_lanes and is_matrix_product(step)
-
-    def _fits(self, step: Equation, wanted: Request) -> bool:
-        if step.primitive.family == "view" and step.primitive is not views.concatenate:
-            return True
-        if not wanted.draft.has_room:
-            return False
-        if self._is_tiled(step):
-            return drafts.takes_product(wanted, step)
-        contraction = contraction_of(step)
-        return contraction is None or drafts.takes_reduction(wanted, contraction)
-
-    def _want(self, x: Atom, wanted: Request) -> Wanted:
-        if isinstance(x, Var):
-            self.requests.setdefault(x, {})[wanted] = None
-        return x, wanted
-
-    def _want_all(self, reads: Reads, draft: Draft, loops: Axes) -> list[Wanted]:
-        return [self._want(x, request(draft, loops, at)) for x, at in reads]
-
-    def _inline(self, step: Equation, wanted: Request) -> None:
-        draft, loops, at = wanted
-        combine: Combine
-        if step.primitive.family == "elementwise":
-            operands = [self._want(x, wanted) for x in step.inputs]
-            combine = functools.partial(elementwise_value, step)
-            draft.cost += operation_cost(step.primitive.name)
-        elif step.primitive.family == "view":
-            reads, combine = view_reads(step, at)
-            operands = self._want_all(reads, draft, loops)
-        elif step.primitive is indexing.gather:
-            source = self._window_element(
-                step.inputs[0], step.inputs[1:], step.params["sizes"], step, wanted
-            )[0]
-            operands, combine = self._want_all([(step.inputs[0], source)], draft, loops), lambda value: value
-        else:
-            operands, combine = self._contract(step, wanted)
-        if step.primitive.family != "view" or not step.inputs:
-            draft.equations.append(step)
-        self.recipes.append(((step.outputs[0], wanted), operands, combine))
-
-    def _window_element(
-        self, x: Atom, starts: Sequence[Atom], sizes: Sequence[int], step: Equation, wanted: Request
-    ) -> tuple[Index, Expr]:
-        """Where in `x` an element of a gather's or scatter's window is, and whether the window fits there."""
-        rank = starts[0].type.ndim
-        element, fits = list(wanted.at[rank:]), TRUE
-        for start, axis, size in zip(starts, step.params["axes"], sizes):
-            first, last = self._peek(start, wanted.at[:rank], wanted.draft, True), x.type.shape[axis] - size
-            element[axis] = index.affine([(index.clamp(first, last), 1), (element[axis], 1)])
-            fits &= index.within(first, last + 1)
-        return tuple(element), fits
-
-    def _contract(self, step: Equation, wanted: Request) -> tuple[list[Wanted], Combine]:
-        contraction = contraction_of(step)
-        assert contraction
-        draft = wanted.draft
-        loops, inner = nest(tuple(contraction.shape[axis] for axis in contraction.reduced), wanted.loops)
-        places = dict(zip(contraction.kept + contraction.reduced, wanted.at + inner))
-        reads = contraction.reads(tuple(places[axis] for axis in sorted(places)))
-        bound = loops[len(wanted.loops) :]
-        if self._is_tiled(step):
-            draft.has_product = True
-            tiled = kernels.product(bound, *[self._peek(x, at, draft, False) for x, at in reads])
-            return [], lambda: tiled
-        draft.reductions += contraction.length > SHORT_AXIS
-        return self._reduction(contraction, reads, draft, loops, bound)
-
-    def _reduction(
-        self, contraction: Contraction, reads: Reads, draft: Draft, loops: Axes, bound: Axes
-    ) -> tuple[list[Wanted], Combine]:
-        for x, _ in reads:
-            # The vector of a matrix-vector product would be computed one number at a time.
-            if isinstance(x, Var) and SHORT_AXIS**2 < x.type.size < contraction.size:
-                if self.surveys[x].cost > 2:
-                    self._stored(x, draft.number)
-
-        def combine(*values: Expr) -> Expr:
-            return kernels.reduce(
-                contraction.combine, bound, apply("mul", *values) if values[1:] else values[0]
-            )
-
-        return self._want_all(reads, draft, loops), combine
-
-    # Storing.
 
     def _new_draft(self, loops: Axes, domain: tuple[int, ...], result: Var) -> Draft:
         draft = Draft(len(self.steps), loops, squeezed(domain), self.surveys[result].lineage)
@@ -304,10 +136,10 @@ class _Fusion:
         for draft in reversed(self.steps[max(ready_before + 1, len(self.steps) - _SIBLING_WINDOW) :]):
             if not isinstance(draft, Draft) or draft.initial:
                 break  # waiting past a loop or an update would keep old values alive
-            if draft.takes_stores and draft.domain == squeezed(domain) and draft.lineage & lineage:
-                if self._shares_loops(draft, loops):
-                    draft.lineage |= lineage
-                    return draft
+            related = draft.domain == squeezed(domain) and draft.lineage & lineage
+            if related and draft.takes_stores and self._shares_loops(draft, loops):
+                draft.lineage |= lineage
+                return draft
         return None
 
     def _accumulate(self, step: Equation, contraction: Contraction, leading: int, ready_before: int) -> None:
@@ -322,10 +154,12 @@ class _Fusion:
         loops, at = nest(tuple(contraction.shape[axis] for axis in outer))
         all_loops, inner_at = nest(tuple(contraction.shape[axis] for axis in inner), loops)
         places = dict(zip((*outer, *inner), at + inner_at))
-        draft = self._sibling(result, contraction.shape, loops, ready_before)
+        draft = (
+            None if self.style.sums_alone else self._sibling(result, contraction.shape, loops, ready_before)
+        )
         if draft is None or draft.has_product:
             draft = self._new_draft(loops, contraction.shape, result)
-        draft.uniform = False
+        draft.uniform, draft.closed = False, self.style.sums_alone
         draft.equations.append(step)
         reads = contraction.reads(tuple(places[axis] for axis in sorted(places)))
         operands, combine = self._reduction(contraction, reads, draft, all_loops, all_loops[len(loops) :])
@@ -398,14 +232,21 @@ class _Fusion:
         results = [self._buffer(x) for x in step.outputs]
         made: Step
         if step.primitive is control.scan:
-            side_by_side = not self.in_lanes and control.runs_in_lanes(**params)
-            body = fuse(params["body"], self.in_lanes or side_by_side)
+            side_by_side = (
+                not self.in_lanes
+                and params["carries"] == 0
+                and params["length"] >= self.style.min_lanes
+                and control.is_small(params["body"])
+            )
+            body = fuse(params["body"], self.style, self.in_lanes or side_by_side)
             made = Loop(operands, results, **{**params, "body": body}, in_lanes=side_by_side)
         elif step.primitive is control.while_loop:
-            test, body = (fuse(params[part], self.in_lanes) for part in ("test", "body"))
+            test, body = (fuse(params[part], self.style, self.in_lanes) for part in ("test", "body"))
             made = Loop(operands, results, body, params["consts"], len(results), test)
         elif step.primitive is control.cond:
-            made = Branch(operands, results, [fuse(branch, self.in_lanes) for branch in params["branches"]])
+            made = Branch(
+                operands, results, [fuse(branch, self.style, self.in_lanes) for branch in params["branches"]]
+            )
         else:
             types = [x.type for x in step.inputs[1:]]
             made = HostCall(operands, results, params["function"], types, params["results"])

@@ -79,6 +79,14 @@ class Value(NamedTuple):
         return type_name(self.dtype, self.width)
 
 
+def table_definitions(tables: dict[tuple[np.dtype, bytes], str], space: int = 0) -> list[str]:
+    return [
+        f'llvm.mlir.global private constant @{name}(dense<"0x{data.hex()}"> : tensor<{len(data)}xi8>) '
+        f"{{addr_space = {space} : i32, alignment = 64 : i64}} : !llvm.array<{len(data)} x i8>"
+        for (_, data), name in tables.items()
+    ]
+
+
 class Function:
     """What the blocks of one function share: names, and the constants and locals at its entry."""
 
@@ -184,7 +192,7 @@ class Code:
         return self.apply(how, x, y)
 
     def shuffle(self, x: Value, y: Value, lanes: Sequence[int]) -> Value:
-        """Lanes of x and then y, whose spare lanes are counted too. The last one chosen fills the spare ones."""
+        """Lanes of x and then y, spare ones counted. The last one chosen fills the result's spare lanes."""
         chosen = [*lanes, *[lanes[-1]] * (padded(len(lanes)) - len(lanes))]
         name = self.assign(f"vector.shuffle {x.name}, {y.name} {chosen} : {x.type}, {y.type}")
         return Value(name, x.dtype, len(lanes))
@@ -276,7 +284,9 @@ class Code:
             rest = self.shuffle(rest, rest, [lane % tail for lane in range(head)])
             name = self.shuffle(self.load(address, stored, head), rest, range(2 * head)).name
         else:
-            name = self.assign(f"llvm.load {address} {{alignment = {dtype.itemsize} : i64}} : {POINTER} -> {type}")
+            name = self.assign(
+                f"llvm.load {address} {{alignment = {dtype.itemsize} : i64}} : {POINTER} -> {type}"
+            )
         value = Value(name, stored, width)
         return self.apply("ne", value, 0) if dtype == BOOL else value
 
@@ -285,14 +295,18 @@ class Code:
         alignment = x.dtype.itemsize
         if mask or apart or len(pieces) > 2:
             mask = self.real_lanes(x.width, mask)
-            kind, pointers = ("scatter", f"vector<{padded(x.width)}x{POINTER}>") if apart else ("store", POINTER)
+            kind, pointers = (
+                ("scatter", f"vector<{padded(x.width)}x{POINTER}>") if apart else ("store", POINTER)
+            )
             self.lines.append(
                 f"llvm.intr.masked.{kind} {x.name}, {address}, {mask.name} {{alignment = {alignment} : i32}} "
                 f": {x.type}, {mask.type} into {pointers}"
             )
         elif len(pieces) == 2:
             self.store(self.shuffle(x, x, range(pieces[0])), address)
-            self.store(self.shuffle(x, x, range(pieces[0], x.width)), self.address(address, pieces[0], x.dtype))
+            self.store(
+                self.shuffle(x, x, range(pieces[0], x.width)), self.address(address, pieces[0], x.dtype)
+            )
         else:
             self.lines.append(
                 f"llvm.store {x.name}, {address} {{alignment = {alignment} : i64}} : {x.type}, {POINTER}"
@@ -333,7 +347,9 @@ class Cell:
         code.store(value._replace(width=padded(value.width)), self.address)
 
 
-def update_lanes(code: Code, address: str, dtype: np.dtype, width: int, change: Callable[[Value], Value]) -> None:
+def update_lanes(
+    code: Code, address: str, dtype: np.dtype, width: int, change: Callable[[Value], Value]
+) -> None:
     """Change the first `width` lanes of an accumulator, which has room for the spare ones, and keeps them."""
     old = code.load(address, dtype, padded(width))._replace(width=width)
     new = change(old) if width == padded(width) else code.select(code.real_lanes(width), change(old), old)

@@ -151,6 +151,13 @@ class Loop:
     swaps: Sequence[tuple[Buffer, Buffer]] = ()
     """From the buffer plan: a carry and its next value, which trade places after each step."""
 
+    @property
+    def rows(self) -> list[tuple[Buffer, Buffer]]:
+        """Each input and output of the body that is one row of an array, with that array."""
+        fixed = self.consts + self.carries
+        inner = [*self.body.inputs[fixed:], *self.body.outputs[self.carries :]]
+        return list(zip(inner, [*self.operands[fixed:], *self.results[self.carries :]]))
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Branch:

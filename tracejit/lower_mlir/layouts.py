@@ -24,8 +24,10 @@ def _is_better_turned(step: Equation, side: int) -> bool:
     return matrix.size > control.SMALL_ARRAY and 1 < length < _SHORT_ROW and rows >= 2 * length
 
 
-def arrange_consts(body: Program, consts: Sequence[Array], steps: int = _ENOUGH_STEPS) -> tuple[Program, list[Array]]:
-    """A loop's body that reads some consts through transposed copies, and those copies, which it takes first."""
+def arrange_consts(
+    body: Program, consts: Sequence[Array], steps: int = _ENOUGH_STEPS
+) -> tuple[Program, list[Array]]:
+    """The body reading some consts through transposed copies, and those copies, which it takes first."""
     values: dict[Atom, Array] = dict(zip(body.inputs, consts)) if steps >= _ENOUGH_STEPS else {}
     turned: dict[Atom, Var] = {}
     equations = []

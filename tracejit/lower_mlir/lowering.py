@@ -1,4 +1,4 @@
-"""Each primitive as a scalar expression: which elements of its operands it reads, and what it does with them."""
+"""Each primitive as a scalar expression: which elements it reads, and what it does with them."""
 
 from __future__ import annotations
 

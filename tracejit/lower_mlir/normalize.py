@@ -101,9 +101,9 @@ def _collapsible(kernel: Kernel) -> Iterator[tuple[Expr, Expr]]:
         together = all(
             (outer, inner) in itertools.pairwise(axes) or not {outer, inner} & set(axes) for axes in nests
         )
-        if together and (outer in kernel.ordered) == (inner in kernel.ordered):
-            if all(terms.get(outer, 0) == terms.get(inner, 0) * inner.size for terms in sums):
-                yield outer, inner
+        in_step = all(terms.get(outer, 0) == terms.get(inner, 0) * inner.size for terms in sums)
+        if together and in_step and (outer in kernel.ordered) == (inner in kernel.ordered):
+            yield outer, inner
 
 
 def _points(axes: Sequence[Expr]) -> list[Substitution]:

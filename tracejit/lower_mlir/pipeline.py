@@ -9,7 +9,7 @@ from tracejit.lower_mlir.buffers import Plan, plan_buffers
 from tracejit.lower_mlir.cpu.driver import write_main
 from tracejit.lower_mlir.cpu.module import Module
 from tracejit.lower_mlir.decompose import decompose
-from tracejit.lower_mlir.fusion import fuse
+from tracejit.lower_mlir.fusion import Style, fuse
 from tracejit.lower_mlir.kernels import Loop, all_steps
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime import native
@@ -29,7 +29,7 @@ class Lowered:
 
 def lower(program: Program, target: Target, donated: Collection[int] = ()) -> Lowered:
     """A simplified Program as MLIR. It may overwrite the `donated` arguments."""
-    plan = plan_buffers(fuse(decompose(program)), donated)
+    plan = plan_buffers(fuse(decompose(program), Style()), donated)
     module = Module(target)
     text = module.text(write_main(plan, module))
     hosts = [

@@ -72,6 +72,6 @@ def to_llvm_ir(text: str) -> str:
             return translator.translate(text)
         except translator.ir.MLIRError as error:
             raise RuntimeError(
-                "tracejit generated invalid code for this function. That is a fault in tracejit: please report it. "
-                "Until it is fixed, `with tracejit.disable_jit():` runs the function on NumPy."
+                "tracejit generated invalid code for this function. That is a fault in tracejit: please "
+                "report it. Meanwhile, `with tracejit.disable_jit():` runs the function on NumPy."
             ) from error

@@ -247,10 +247,12 @@ class Evaluator:
 
 def _index_form(code: Code, expr: Expr, args: list[Value]) -> Value:
     if expr.op != "affine":
-        unsigned = args[0]._replace(dtype=np.dtype(np.uint64))
-        return code.apply(
-            "raw_div" if expr.op == "index_div" else "raw_rem", unsigned, expr.attribute
-        )._replace(dtype=INDEX)
+        # Narrow division is several times faster, in vectors and on a GPU.
+        narrow = max(expr.args[0].high, expr.attribute) < 2**31
+        unsigned = code.cast(args[0], np.dtype(np.uint32 if narrow else np.uint64))
+        return code.cast(
+            code.apply("raw_div" if expr.op == "index_div" else "raw_rem", unsigned, expr.attribute), INDEX
+        )
     multiples, offset = expr.attribute
     total, *others = [
         x if multiple == 1 else code.apply("mul", x, multiple) for x, multiple in zip(args, multiples)

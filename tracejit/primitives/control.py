@@ -116,8 +116,3 @@ def is_small(program: Program) -> bool:
         if any(x.type.size > SMALL_ARRAY for x in touched):
             return False
     return True
-
-
-def runs_in_lanes(body: Program, carries: int, length: int, **params: Any) -> bool:
-    """Whether a `scan` runs several of its steps at once."""
-    return carries == 0 and length >= MIN_LANES and is_small(body)

@@ -7,7 +7,7 @@ results and the arena. The code names no symbol of the runtime, so it can be lin
 FAILED = 0
 """Not zero once an exception is pending. Compiled code then returns as soon as it can."""
 PARALLEL = 1
-"""parallel(context, function, arguments, tasks, threads) calls function(arguments, task, worker) for each task."""
+"""parallel(context, function, arguments, tasks, threads) runs function(arguments, task, worker) for each."""
 POLL = 2
 """poll(context) fails if the user has pressed Ctrl-C."""
 HOST = 3

@@ -52,7 +52,8 @@ class Layout:
 
 def _view(address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
-    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address) if size else None)
+    memory: Any = (ctypes.c_char * size).from_address(address) if size else None
+    return np.ndarray(shape, dtype, memory)
 
 
 def _call_host(hosts: Sequence[HostEntry], number: int, table: int) -> None:
@@ -68,7 +69,7 @@ def _call_host(hosts: Sequence[HostEntry], number: int, table: int) -> None:
 
 @functools.cache
 def _slot_offsets(array_class: type) -> list[int]:
-    probe = object.__new__(array_class)
+    probe: object = object.__new__(array_class)
     markers = [object() for _ in _SLOTS]
     for name, marker in zip(_SLOTS, markers):
         setattr(probe, name, marker)

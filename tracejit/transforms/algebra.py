@@ -44,21 +44,17 @@ def _before_broadcast(
     b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any]
 ) -> Atom | None:
     """Compute on the small arrays, and broadcast the result."""
-    first = None
-    for x in inputs:
-        if not isinstance(x, Literal):
-            step = b.made_by(x, views.broadcast)
-            if step is None or (first and step.params != first.params):
-                return None
-            first = step
-    assert first
+    steps = {x: b.made_by(x, views.broadcast) for x in inputs if not isinstance(x, Literal)}
+    first = next(iter(steps.values()))
+    sources = {
+        x: step.inputs[0] for x, step in steps.items() if step and first and step.params == first.params
+    }
+    if first is None or len(sources) < len(steps):
+        return None
     shape = first.inputs[0].type.shape
     small = [
-        Literal(x.value, x.type.with_shape(shape))
-        if isinstance(x, Literal)
-        else b.made_by(x, views.broadcast).inputs[0]
-        for x in inputs
-    ]  # type: ignore[union-attr]
+        Literal(x.value, x.type.with_shape(shape)) if isinstance(x, Literal) else sources[x] for x in inputs
+    ]
     return b.emit(views.broadcast, b.emit(primitive, *small, **params), **first.params)
 
 

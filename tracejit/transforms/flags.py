@@ -58,6 +58,10 @@ def present(items: Iterable[Any]) -> Flags:
     return tuple(item is not None for item in items)
 
 
+def given(items: Iterable[Item | None]) -> list[Item]:
+    return [item for item in items if item is not None]
+
+
 def either(*groups: Sequence[bool]) -> Flags:
     return tuple(map(any, zip(*groups, strict=True)))
 

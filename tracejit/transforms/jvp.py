@@ -14,7 +14,17 @@ from tracejit.trace.errors import located
 from tracejit.trace.interpreter import Values, evaluate, replay, visit
 from tracejit.trace.program import Atom, Equation, Program
 from tracejit.trace.tracer import literal_of, stage
-from tracejit.transforms.flags import Flags, cached, carry_fixpoint, cut, either, flagged, merge, present
+from tracejit.transforms.flags import (
+    Flags,
+    cached,
+    carry_fixpoint,
+    cut,
+    either,
+    flagged,
+    given,
+    merge,
+    present,
+)
 
 Tangents = list[Array | None]
 Results = tuple[list[Array], Tangents]
@@ -30,7 +40,8 @@ def jvp_program(program: Program, moving: Flags, wanted: Flags | None = None) ->
 
     A `wanted` output has a tangent even if it is zero.
     """
-    count, has_tangent = len(program.inputs), []
+    count = len(program.inputs)
+    has_tangent: list[bool] = []
 
     def both(*args: Array) -> list[Array]:
         results, tangents = push_forward(program, args[:count], merge(moving, args[count:]))
@@ -40,9 +51,9 @@ def jvp_program(program: Program, moving: Flags, wanted: Flags | None = None) ->
     return stage(both, program.input_types + flagged(program.input_types, moving)), tuple(has_tangent)
 
 
-def push_forward(program: Program, args: Sequence[Array], given: Sequence[Array | None]) -> Results:
+def push_forward(program: Program, args: Sequence[Array], seeds: Sequence[Array | None]) -> Results:
     values = Values(zip(program.inputs, args))
-    tangents: dict[Atom, Array | None] = dict(zip(program.inputs, given))
+    tangents: dict[Atom, Array | None] = dict(zip(program.inputs, seeds))
     for step in visit(program.equations):
         operands, moving = values.read(step.inputs), [tangents.get(x) for x in step.inputs]
         still = all(t is None for t in moving) or not any(is_float(x.type) for x in step.outputs)
@@ -69,7 +80,7 @@ def _divide(results: Sequence[Array], has_tangent: Flags) -> Results:
 def _call(step: Equation, operands: list[Array], tangents: Tangents, body: Program, **params: Any) -> Results:
     moving = present(tangents)
     both, has_tangent = jvp_program(body, moving)
-    return _divide(step.primitive(*operands, *flagged(tangents, moving), body=both, **params), has_tangent)
+    return _divide(step.primitive(*operands, *given(tangents), body=both, **params), has_tangent)
 
 
 def _custom_jvp(
@@ -84,12 +95,13 @@ def _custom_jvp(
     if any(present(tangents[:captured])):
         raise located(
             TypeError,
-            f"{name} has a custom derivative, but also depends on a differentiated value that its rule does not "
-            "cover: one from its closure, or one of its nondiff_argnums. Pass that value as an ordinary argument.",
+            f"{name} has a custom derivative, but also depends on a differentiated value that its rule "
+            "does not cover: one from its closure, or one of its nondiff_argnums. Pass that value as an "
+            "ordinary argument.",
             step.source,
         )
-    given = flagged(filled(operands[captured:], tangents[captured:]), map(is_float, operands[captured:]))
-    return _divide(evaluate(rule.program(), operands + given), tuple(map(is_float, body.output_types)))
+    moved = flagged(filled(operands[captured:], tangents[captured:]), map(is_float, operands[captured:]))
+    return _divide(evaluate(rule.program(), operands + moved), tuple(map(is_float, body.output_types)))
 
 
 def _custom_linear(
@@ -172,7 +184,7 @@ def _cond(
     moving = present(tangents[1:])
     has_tangent = either(*[jvp_program(branch, moving)[1] for branch in branches])
     both = tuple(jvp_program(branch, moving, has_tangent)[0] for branch in branches)
-    return _divide(control.cond(*operands, *flagged(tangents[1:], moving), branches=both), has_tangent)
+    return _divide(control.cond(*operands, *given(tangents[1:]), branches=both), has_tangent)
 
 
 _RULES: dict[Any, Callable[..., Results]] = {

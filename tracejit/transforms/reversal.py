@@ -93,7 +93,7 @@ def reverse_while(
     )[0]
 
     def descend(last: Array, top: Array, stacks: State) -> tuple[Array, State]:
-        """Push states until the top one is at the start of block `last`. The first stack holds block numbers."""
+        """Push states until the top one starts block `last`. The first stack holds block numbers."""
 
         def halve(top: Array, at: Array, *stacks: Array) -> State:
             distance = (last - at + 1) >> 1

@@ -187,7 +187,7 @@ def _scan(
         unflagged(row_atoms, rows),
     )
 
-    # Each residual becomes a const of the second loop, a row that it is given, or a row that the first stacks.
+    # A residual becomes a const of the second loop, a row that it is given, or a row that the first stacks.
     before, invariants, first = hoist(parts.known, known_consts)
     count = parts.unknown.count(False)
     outer: dict[Atom, Atom] = dict(zip(first.inputs, invariants))
@@ -243,7 +243,7 @@ def _scan(
 
 
 def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equation], dict[Atom, Atom]]:
-    """Outside the loop: the views that the body takes of its consts, and the atom for each invariant value."""
+    """Outside the loop: the views that the body takes of its consts, and each invariant value's atom."""
     equations, outer = [], dict(outer)
     for step in body.equations:
         if step.primitive in _REPEATED_VIEWS and all(

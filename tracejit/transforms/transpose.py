@@ -15,7 +15,19 @@ from tracejit.trace.program import Atom, Equation, Program
 from tracejit.trace.tracer import full, stage, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.cotangents import Cotangent, Sum
-from tracejit.transforms.flags import Flags, cached, cut, either, flagged, merge, present, unflagged
+from tracejit.transforms.flags import (
+    Flags,
+    cached,
+    carry_fixpoint,
+    cut,
+    either,
+    flagged,
+    given,
+    merge,
+    present,
+    unflagged,
+)
+from tracejit.transforms.reversal import reverse_while
 from tracejit.transforms.split import split
 
 ZERO, DENSE, MASKED = 0, 1, 2
@@ -39,8 +51,8 @@ def _kinds(cotangents: Cotangents, masks: bool) -> Kinds:
 
 
 def _pack(cotangents: Cotangents, kinds: Kinds) -> list[Array]:
-    given = [(c, kind) for c, kind in zip(cotangents, kinds) if c is not None]
-    return [x for c, kind in given for x in ([c.value, c.mask] if kind == MASKED else [c.plain()])]  # type: ignore[misc]
+    nonzero = [(c, kind) for c, kind in zip(cotangents, kinds) if c is not None]
+    return [x for c, kind in nonzero for x in ([c.value, c.mask] if kind == MASKED else [c.plain()])]  # type: ignore[misc]
 
 
 def _unpack(arrays: Sequence[Array], kinds: Kinds) -> list[Cotangent | None]:
@@ -58,7 +70,7 @@ def transpose_program(
     """
     known, types = unflagged(program.input_types, linear), flagged(program.input_types, linear)
     summed = summed or (False,) * len(types)
-    given = [
+    seeds = [
         t
         for type, kind in zip(program.output_types, kinds)
         for t in (type, type.with_dtype(dtypes.BOOL))[:kind]
@@ -75,7 +87,7 @@ def transpose_program(
         result_kinds.extend(_kinds(totals, masks))
         return _pack(totals, tuple(result_kinds))
 
-    return Transposed(stage(run, known + flagged(types, summed) + given), tuple(result_kinds))
+    return Transposed(stage(run, known + flagged(types, summed) + seeds), tuple(result_kinds))
 
 
 def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotangents) -> None:
@@ -180,9 +192,7 @@ def _call(
     linear, sums, known = _parts(operands)
     kinds, starts = _kinds(cotangents, True), _lend(sums, body, linear)
     transposed, result_kinds = transpose_program(body, linear, kinds, True, present(starts))
-    results = step.primitive(
-        *known, *flagged(starts, present(starts)), *_pack(cotangents, kinds), body=transposed, **params
-    )
+    results = step.primitive(*known, *given(starts), *_pack(cotangents, kinds), body=transposed, **params)
     _deliver(sums, _unpack(results, result_kinds))
 
 
@@ -211,7 +221,8 @@ def _cond(
     index, (linear, sums, known) = operands[0], _parts(operands[1:])
     if not isinstance(index, Array):
         raise elementwise.not_linear("a branch that depends on an input")
-    kinds, starts = _kinds(cotangents, False), [None] * len(sums)
+    kinds = _kinds(cotangents, False)
+    starts: list[Array | None] = [None] * len(sums)
     for branch in branches:
         starts = [old if old is not None else new for old, new in zip(starts, _lend(sums, branch, linear))]
     transposed = [transpose_program(branch, linear, kinds, False, present(starts)) for branch in branches]
@@ -224,7 +235,7 @@ def _cond(
 
         return stage(run, result.program.input_types)
 
-    arguments = [index, *known, *flagged(starts, present(starts)), *_pack(cotangents, kinds)]
+    arguments = [index, *known, *given(starts), *_pack(cotangents, kinds)]
     results = control.cond(*arguments, branches=tuple(map(widened, transposed)))
     _deliver(flagged(sums, reached), list(map(Cotangent, results)))
 
@@ -293,9 +304,6 @@ def _scan(
 def _while(
     step: Equation, operands: list[Operand], cotangents: Cotangents, test: Program, body: Program, consts: int
 ) -> None:
-    from tracejit.transforms.flags import carry_fixpoint
-    from tracejit.transforms.reversal import reverse_while
-
     fixed, start = cut(tuple(isinstance(x, Sum) for x in operands), consts)
     carried = carry_fixpoint(start, lambda flags: split(body, fixed + flags).unknown)
     decided = split(test, fixed + carried)
@@ -315,8 +323,8 @@ def _while(
         return dense(_unpack(evaluate(transposed, [*saved, *totals]), kinds), types)
 
     totals = list(map(start_of, const_sums)) + dense(flagged(cotangents, carried), types[sum(fixed) :])
-    known: list[Any] = unflagged(operands, fixed + carried)
-    results = reverse_while(decided.known, parts, *cut(known, fixed.count(False)), step_back, totals)
+    known_consts, known_carries = cut(unflagged(operands, fixed + carried), fixed.count(False))
+    results = reverse_while(decided.known, parts, known_consts, known_carries, step_back, totals)
     for operand, result in zip(flagged(operands, fixed + carried), results):
         if isinstance(operand, Sum):
             operand.add(Cotangent(result))

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tracejit.lower_mlir.instructions import POINTER, Code, Function
+from tracejit.lower_mlir.instructions import POINTER, Code, Function, table_definitions
 from tracejit.lower_mlir.kernels import Buffer, HostCall
 from tracejit.runtime.buffers import ALIGNMENT
 from tracejit.runtime.target import Target
 
+MAIN_SIGNATURE = f"(%table: {POINTER}, %context: {POINTER})"
 TASK_SIGNATURE = f"(%arguments: {POINTER}, %task: i64, %worker: i64)"
 
 
@@ -45,18 +46,12 @@ class Module:
         return self.functions.setdefault(code.function.text(code.lines), f"kernel{len(self.functions)}")
 
     def text(self, main: Code) -> str:
-        parts = [
-            f'llvm.mlir.global private constant @{name}(dense<"0x{contents.hex()}"> : tensor<{len(contents)}xi8>) '
-            f"{{alignment = 64 : i64}} : !llvm.array<{len(contents)} x i8>"
-            for (_, contents), name in self.tables.items()
-        ]
+        parts = table_definitions(self.tables)
         parts += [
             f"llvm.func internal @{name}{TASK_SIGNATURE} {{\n{body}\n}}"
             for body, name in self.functions.items()
         ]
-        parts.append(
-            f"llvm.func @main(%table: {POINTER}, %context: {POINTER}) {{\n{main.function.text(main.lines)}\n}}"
-        )
+        parts.append(f"llvm.func @main{MAIN_SIGNATURE} {{\n{main.function.text(main.lines)}\n}}")
         return "\n".join(parts) + "\n"
 
 

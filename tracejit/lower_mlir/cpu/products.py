@@ -12,14 +12,14 @@ import math
 from collections.abc import Iterator
 
 from tracejit.lower_mlir import index, kernels
-from tracejit.lower_mlir.cpu.loops import LoopWriter, Span, over
-from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Nest
+from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
 from tracejit.lower_mlir.cpu.tasks import Pass, Pointers
 from tracejit.lower_mlir.expression import TRUE, Expr
 from tracejit.lower_mlir.instructions import FLOATS, Cell, Code, Value
-from tracejit.lower_mlir.kernels import Axes, Buffer, Kernel, Store
-from tracejit.lower_mlir.normalize import rename
-from tracejit.lower_mlir.substitution import transform
+from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
+from tracejit.lower_mlir.loops import LoopWriter, Span, over
+from tracejit.lower_mlir.matrices import Matrices
+from tracejit.lower_mlir.nests import Nest
 from tracejit.lower_mlir.values import Evaluator, Scope
 from tracejit.runtime.target import Target
 
@@ -78,14 +78,6 @@ def choose_tiling(batch: int, rows: int, columns: int, depth: int, itemsize: int
     return Tiling(tall, width, block_depth, block_rows, block_columns)
 
 
-def _merged(kernel: Kernel, axes: Axes, name: str) -> tuple[Kernel, Expr]:
-    """One axis in place of several. It stays an axis even if it has one step."""
-    sizes = [axis.size for axis in axes]
-    whole = index.loop_axis(name, math.prod(sizes))
-    loops = {axis: (whole,) if axis is axes[0] else () for axis in axes}
-    return rename(kernel, dict(zip(axes, index.unflatten(whole, sizes))), loops), whole
-
-
 def _strides(operand: Expr, *axes: Expr) -> list[int] | None:
     """The strides of an operand that can be read in place."""
     if operand.op != "load" or operand.args[1] is not TRUE:
@@ -94,27 +86,12 @@ def _strides(operand: Expr, *axes: Expr) -> list[int] | None:
     return None if None in strides else strides  # type: ignore[return-value]
 
 
-class _Product:
+class _Product(Matrices):
     def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.target = target
-        found = next(x for x in kernel.nodes if x.op == "product")
-        axes = kernel.stores[0].axes
-        # Vectors run along the kernel's last axis, so the operand that has it is the right one.
-        swapped = axes[-1] in found.args[0].axes
-        left, right = found.args[::-1] if swapped else found.args
-        columns = tuple(
-            axis for axis in axes if axis is axes[-1] or (axis in right.axes and axis not in left.axes)
-        )
-        batch = tuple(axis for axis in axes if axis in right.axes and axis not in columns)
-        kernel, self.column = _merged(kernel, columns, "column")
-        kernel, self.batch = _merged(kernel, batch, "batch")
-        kernel, self.row = _merged(kernel, tuple(axis for axis in axes if axis not in columns + batch), "row")
-        kernel, self.depth = _merged(kernel, found.attribute[1], "depth")
-        self.kernel, self.product = kernel, next(x for x in kernel.nodes if x.op == "product")
-        self.left, self.right = self.product.args[::-1] if swapped else self.product.args
-        self.dtype = dtype = self.product.dtype
-        sizes = (axis.size for axis in (self.batch, self.row, self.column, self.depth))
-        self.tiling = tiling = choose_tiling(*sizes, dtype.itemsize, target)  # type: ignore[call-arg]
+        super().__init__(kernel)
+        self.target, dtype = target, self.dtype
+        sizes = self.batch.size, self.row.size, self.column.size, self.depth.size
+        self.tiling = tiling = choose_tiling(*sizes, dtype.itemsize, target)
         self.blocks = (
             math.ceil(self.row.size / tiling.block_rows),
             math.ceil(self.column.size / tiling.block_columns),
@@ -224,9 +201,7 @@ class _Product:
         inner = _isolated(scope)
         for axis in axes:
             inner.bind(axis, scope.code.constant(0))
-        return Evaluator(pointer).address(
-            inner, pointer(operand.attribute), self.dtype, operand.args[0]
-        )
+        return Evaluator(pointer).address(inner, pointer(operand.attribute), self.dtype, operand.args[0])
 
     def _sweep(
         self, scope: Scope, pointer: Pointers, first_row: Value, rows: Span, depths: Span, columns: Span
@@ -297,7 +272,9 @@ class _Product:
             vectors = {n: body.load(body.address(line, n, dtype), dtype, lanes) for n in starts}
             column = body.address(left, body.apply("mul", step, left_strides[1]), dtype)
             for row in rows:
-                factor = body.splat(body.load(body.address(column, row * left_strides[0], dtype), dtype), lanes)
+                factor = body.splat(
+                    body.load(body.address(column, row * left_strides[0], dtype), dtype), lanes
+                )
                 for n, vector in vectors.items():
                     total = totals[row, n].get(body)
                     if dtype in FLOATS:
@@ -331,14 +308,13 @@ class _Product:
     def _epilogue(self, scope: Scope, pointer: Pointers, origin: str, rows: Span, columns: Span) -> None:
         offset = index.affine([(self.row, self.tiling.block_columns), (self.column, 1)])
         value = kernels.load(self.sums, offset, TRUE)
-        changed = transform(self.kernel.nodes, lambda x: value if x is self.product else x)
         lanes = self.target.vector_bytes // self.dtype.itemsize
         nest = Nest(
             (self.row, self.column),
             self.column,
             2 * lanes if self.tiling.columns % (2 * lanes) == 0 else lanes,
         )
-        stores = [store.map(changed, nest.axes) for store in self.kernel.stores]
+        stores = self.epilogue(value)
         reduces = any(x.op == "reduce" for x in self.kernel.nodes)
         writer = LoopWriter(
             lambda buffer: origin if buffer is self.sums else pointer(buffer), self.target, reduces

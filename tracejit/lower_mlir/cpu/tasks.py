@@ -7,11 +7,12 @@ import math
 from collections.abc import Callable
 
 from tracejit.lower_mlir import index, kernels
-from tracejit.lower_mlir.cpu.loops import LoopWriter, Span
-from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Nest, Schedule, row_axes, schedule
+from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Schedule, schedule
 from tracejit.lower_mlir.expression import INDEX, Expr, constant
 from tracejit.lower_mlir.instructions import Code, Value, padded
 from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
+from tracejit.lower_mlir.loops import LoopWriter, Span
+from tracejit.lower_mlir.nests import Nest, row_axes
 from tracejit.lower_mlir.normalize import has_product, normalize
 from tracejit.lower_mlir.values import Scope
 from tracejit.primitives.reductions import identity

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tracejit.lower_mlir import index
 from tracejit.lower_mlir.costs import CHEAP, operation_cost
-from tracejit.lower_mlir.cpu.schedule import Nest, plan_nest
 from tracejit.lower_mlir.expression import TRUE, Expr, walk
-from tracejit.lower_mlir.instructions import FLOATS, Cell, Value, update_lanes
+from tracejit.lower_mlir.instructions import FLOATS, Cell, Code, Value, update_lanes
 from tracejit.lower_mlir.kernels import Axes, Buffer, Store
+from tracejit.lower_mlir.nests import Nest, plan_nest
 from tracejit.lower_mlir.values import Evaluator, Kept, Scope
 from tracejit.primitives.reductions import identity
 from tracejit.runtime.target import Target
@@ -59,8 +59,22 @@ class LoopWriter:
         """The lanes in which a buffer may be written, inside a loop in lanes."""
         self.accumulators: dict[Buffer, tuple[str, int]] = {}
         """For each accumulated buffer: where this task sums it, and how many lanes each element has."""
+        self.kept_bytes = _KEPT_BYTES
+        self._keeper: Scope | None = None
 
-    def _plan(self, scope: Scope, axes: Axes, roots: Sequence[Expr], stores: Sequence[Store]) -> Nest:
+    # A target whose threads share a loop overrides these.
+
+    def over(self, scope: Scope, axis: Expr, width: int, span: Span | None) -> Iterator[Scope]:
+        return over(scope, axis, width, span)
+
+    def step(self, width: int) -> int:
+        """How far a loop of this vector width moves in one trip."""
+        return width or 1
+
+    def across_lanes(self, code: Code, how: str, partial: Value) -> Value:
+        return code.across_lanes(how, partial, identity(how, partial.dtype))
+
+    def plan(self, scope: Scope, axes: Axes, roots: Sequence[Expr], stores: Sequence[Store]) -> Nest:
         return Nest(axes) if scope.lanes or not axes else plan_nest(axes, roots, stores, self.target)[0]
 
     # Stores.
@@ -85,7 +99,7 @@ class LoopWriter:
             return self._body(scope, stores)
         self._prepare(scope, _roots(stores))
         axis = nest.axes[level]
-        for inner in over(scope, axis, nest.width_of(axis), spans.get(axis)):
+        for inner in self.over(scope, axis, nest.width_of(axis), spans.get(axis)):
             self.stores(inner, nest, stores, spans, level + 1)
 
     def _body(self, scope: Scope, stores: Sequence[Store]) -> None:
@@ -98,16 +112,16 @@ class LoopWriter:
         self._prepare(scope, _roots(stores))
         for axes, group in groups.items():
             if not axes:
-                self._write(scope, group)
+                self.write(scope, group)
             elif group[0].mode == "running":
                 self._running(scope, group[0])
             else:
-                self.stores(scope, self._plan(scope, axes, _roots(group), group), group)
+                self.stores(scope, self.plan(scope, axes, _roots(group), group), group)
                 self._finish_keeping(scope)
         if keeps:
             self.evaluator.kept = {}
 
-    def _write(self, scope: Scope, stores: Sequence[Store]) -> None:
+    def write(self, scope: Scope, stores: Sequence[Store]) -> None:
         evaluator, code, width = self.evaluator, scope.code, scope.lanes.width if scope.lanes else 0
         values = [evaluator.value(scope, store.value, width) for store in stores]
         for store, value in zip(stores, values):
@@ -116,7 +130,9 @@ class LoopWriter:
                 pointer, lanes = self.accumulators[store.buffer]
                 if lanes:
                     address = evaluator.address(scope, pointer, dtype, index.shift(offset, 0, lanes))
-                    update_lanes(code, address, dtype, width, functools.partial(code.combine, store.combine, y=value))
+                    update_lanes(
+                        code, address, dtype, width, functools.partial(code.combine, store.combine, y=value)
+                    )
                     continue
             if store.mode != "write" and store.combine != "set":
                 value = code.combine(store.combine, evaluator.load(scope, pointer, dtype, offset), value)
@@ -152,7 +168,7 @@ class LoopWriter:
         passes += [(axes, _roots(group)) for axes, group in groups.items() if axes]
         seen: dict[Axes, set[Expr]] = collections.defaultdict(set)
         kept: dict[Expr, Kept] = {}
-        room = _KEPT_BYTES
+        room = self.kept_bytes
         for axes, roots in passes:
             earlier = seen[axes]
 
@@ -203,14 +219,12 @@ class LoopWriter:
         if not self.reduces:
             return
         for (_, axes), group in self._ready(scope, roots).items():
-            nest = self._plan(scope, axes, [x.args[0] for x in group], ())
+            nest = self.plan(scope, axes, [x.args[0] for x in group], ())
             cells = self._cells(scope, group, [nest.width or scope.width_of(x) for x in group])
             self._fold(scope, nest, 0, group, cells)
             for x, cell in zip(group, cells):
                 how, value = x.attribute[0], cell.get(scope.code)
-                scope.home(x).values[x] = (
-                    scope.code.across_lanes(how, value, identity(how, x.dtype)) if nest.width else value
-                )
+                scope.home(x).values[x] = self.across_lanes(scope.code, how, value) if nest.width else value
             self._finish_keeping(scope)
 
     def _cells(self, scope: Scope, group: Sequence[Expr], widths: Sequence[int]) -> list[Cell]:
@@ -238,35 +252,38 @@ class LoopWriter:
         group: Sequence[Expr],
         cells: Sequence[Cell],
         span: Span | None = None,
+        length: int = 0,
     ) -> None:
-        """Combine the bodies into their cells. Long sums go by blocks, which keeps them accurate."""
+        """Combine the bodies into their cells, over a `span` of at most `length` or else the whole axis.
+
+        Long sums go by blocks, and blocks of blocks, which keeps them accurate.
+        """
         if level == len(nest.axes):
             for x, cell in zip(group, cells):
                 self._combine(scope, x, cell)
             return
         axis, code = nest.axes[level], scope.code
-        trips = [math.ceil(a.size / (nest.width_of(a) or 1)) for a in nest.axes[level:]]
+        trips = [math.ceil(a.size / self.step(nest.width_of(a))) for a in nest.axes[level:]]
         rounds = any(x.attribute[0] == "add" and x.dtype in FLOATS for x in group)
-        if rounds and span is None and trips[0] > _SUM_CHAIN:
-            block = max(_SUM_CHAIN // 2, math.isqrt(trips[0])) * (nest.width_of(axis) or 1)
-            with code.loop(0, axis.size, block) as (body, start):
+        block = self.step(nest.width_of(axis))
+        if rounds and (length or axis.size) > _SUM_CHAIN * block:
+            while (length or axis.size) > _SUM_CHAIN * block:
+                block *= _SUM_CHAIN // 2
+            first, stop = span or (code.constant(0), code.constant(axis.size))
+            with code.loop(first, stop, block) as (body, start):
                 inner, part = (
                     Scope(body, scope),
-                    (start, body.apply("min", body.apply("add", start, block), axis.size)),
+                    (start, body.apply("min", body.apply("add", start, block), stop)),
                 )
-                self._subtotal(
-                    inner, group, cells, lambda parts: self._fold(inner, nest, level, group, parts, part)
-                )
+                fill = functools.partial(self._fold, inner, nest, level, group, span=part, length=block)
+                self._subtotal(inner, group, cells, fill)
             return
-        for inner in over(scope, axis, nest.width_of(axis), span):
+        for inner in self.over(scope, axis, nest.width_of(axis), span):
             self._prepare(inner, [x.args[0] for x in group])
             if rounds and len(trips) > 1 and math.prod(trips) > _SUM_CHAIN:
                 self._subtotal(
-                    inner,
-                    group,
-                    cells,
-                    lambda parts, inner=inner: self._fold(inner, nest, level + 1, group, parts),
-                )  # type: ignore[misc]
+                    inner, group, cells, functools.partial(self._fold, inner, nest, level + 1, group)
+                )
             else:
                 self._fold(inner, nest, level + 1, group, cells)
 
@@ -274,7 +291,9 @@ class LoopWriter:
         code, how, (body,) = scope.code, reduction.attribute[0], reduction.args
         width = scope.lanes.width if scope.lanes and cell.width else 0
         if how == "add" and body.op == "mul" and body.dtype in FLOATS and body not in self.evaluator.kept:
-            step = functools.partial(code.apply, "fma", *[self.evaluator.value(scope, x, width) for x in body.args])
+            step = functools.partial(
+                code.apply, "fma", *[self.evaluator.value(scope, x, width) for x in body.args]
+            )
         else:
             step = functools.partial(code.combine, how, y=self.evaluator.value(scope, body, width))
         update_lanes(code, cell.address, cell.dtype, width, step)

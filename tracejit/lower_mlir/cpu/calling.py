@@ -1,0 +1,62 @@
+"""How compiled CPU code reaches the runtime: to look for Ctrl-C, to call Python, and to start threads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tracejit.lower_mlir.buffers import Plan
+from tracejit.lower_mlir.control import ControlWriter
+from tracejit.lower_mlir.cpu.module import Module
+from tracejit.lower_mlir.expression import INDEX
+from tracejit.lower_mlir.instructions import POINTER, Cell, Code
+from tracejit.lower_mlir.kernels import HostCall, Loop
+from tracejit.runtime import context
+
+_FUEL = 1 << 20
+"""Instructions, roughly, between one look for Ctrl-C and the next."""
+
+
+class CpuControl(ControlWriter):
+    context: str
+
+    def __init__(self, plan: Plan, module: Module) -> None:
+        super().__init__(plan, module.new_code())
+        self.module, self.fuel = module, Cell(self.code, self.code.constant(_FUEL))
+
+    def finish(self) -> Code:
+        super().finish().lines.append("llvm.return")
+        return self.code
+
+    def call_runtime(self, slot: int, *arguments: tuple[str, str]) -> None:
+        names, types = zip((self.context, POINTER), *arguments)
+        function = self.code.load_pointer(self.context, slot)
+        self.code.lines.append(
+            f"llvm.call {function}({', '.join(names)}) : {POINTER}, ({', '.join(types)}) -> ()"
+        )
+
+    def leave_on_failure(self) -> None:
+        failed = self.code.load(self.code.address(self.context, context.FAILED, INDEX), INDEX)
+        self.jump_unless(self.code.apply("eq", failed, 0), self.exit)
+
+    def end_step(self, loop: Loop, work: float) -> float:
+        """A loop that may be long looks for Ctrl-C itself, so the loops around it need not count it."""
+        if not loop.test and work * loop.length < _FUEL:
+            return work * loop.length
+        code = self.code
+        left = code.apply("sub", self.fuel.get(code), min(int(work), _FUEL))
+        self.fuel.set(code, left)
+        with self.only_if(code.apply("le", left, 0)):
+            self.fuel.set(code, code.constant(_FUEL))
+            self.call_runtime(context.POLL)
+            self.leave_on_failure()
+        return work
+
+    def call_host(self, call: HostCall, pointers: Sequence[str]) -> None:
+        table = self.code.local(8 * len(pointers))
+        for position, pointer in enumerate(pointers):
+            self.code.store_pointer(pointer, table, position)
+        self.module.host_calls.append(call)
+        self.call_runtime(
+            context.HOST, (self.code.constant(len(self.module.host_calls) - 1).name, "i64"), (table, POINTER)
+        )
+        self.leave_on_failure()
