@@ -1,0 +1,103 @@
+/* A stand-in libcuda.so.1. It enforces the driver's rules about the process and the thread (started,
+   not forked, a context current), and hands every call to the device in stand_in_device.py. */
+
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { SUCCESS = 0, NOT_INITIALIZED = 3, INVALID_CONTEXT = 201 };
+enum Needs { NOTHING, STARTED, CONTEXT };
+
+typedef uint64_t word;
+typedef int (*Handler)(const char *name, word context, const word *arguments, int count);
+
+static Handler handler;
+static pid_t started_in;
+static _Thread_local word current_context;
+
+void stand_in_attach(Handler device) { handler = device; }
+
+static int forward(const char *name, enum Needs needs, const word *arguments, int count) {
+    int forked = started_in && started_in != getpid();
+    if (!handler || (needs != NOTHING && (!started_in || forked))) return NOT_INITIALIZED;
+    if (needs == CONTEXT && !current_context) return INVALID_CONTEXT;
+    return handler(name, current_context, arguments, count);
+}
+
+static int cuInit(unsigned flags) {
+    if (started_in && started_in != getpid()) return NOT_INITIALIZED;
+    int status = forward("cuInit", NOTHING, (word[]){flags}, 1);
+    if (status == SUCCESS) started_in = getpid();
+    return status;
+}
+
+static int cuCtxSetCurrent(word context) {
+    int status = forward("cuCtxSetCurrent", STARTED, &context, 1);
+    if (status == SUCCESS) current_context = context;
+    return status;
+}
+
+/* Pointers, handles and sizes are all words. A version is that of the signature written here: the
+   driver gives older callers a different function under the same name. */
+#define ENTRY_POINTS(X) \
+    X(cuDriverGetVersion, 2020, NOTHING, (word out), out) \
+    X(cuGetErrorString, 6000, NOTHING, (int status, word out), status, out) \
+    X(cuDeviceGetCount, 2000, STARTED, (word out), out) \
+    X(cuDeviceGet, 2000, STARTED, (word out, int ordinal), out, ordinal) \
+    X(cuDeviceGetName, 2000, STARTED, (word out, int length, int device), out, length, device) \
+    X(cuDeviceGetAttribute, 2000, STARTED, (word out, int which, int device), out, which, device) \
+    X(cuDeviceTotalMem, 3020, STARTED, (word out, int device), out, device) \
+    X(cuDevicePrimaryCtxRetain, 7000, STARTED, (word out, int device), out, device) \
+    X(cuStreamCreate, 2000, CONTEXT, (word out, unsigned flags), out, flags) \
+    X(cuStreamSynchronize, 2000, CONTEXT, (word stream), stream) \
+    X(cuMemAlloc, 3020, CONTEXT, (word out, word size), out, size) \
+    X(cuMemFree, 3020, CONTEXT, (word address), address) \
+    X(cuMemHostAlloc, 2020, CONTEXT, (word out, word size, unsigned flags), out, size, flags) \
+    X(cuMemcpyHtoDAsync, 3020, CONTEXT, (word to, word from, word size, word stream), to, from, size, stream) \
+    X(cuMemcpyDtoHAsync, 3020, CONTEXT, (word to, word from, word size, word stream), to, from, size, stream) \
+    X(cuMemcpyDtoDAsync, 3020, CONTEXT, (word to, word from, word size, word stream), to, from, size, stream) \
+    X(cuModuleLoadDataEx, 2010, CONTEXT, (word out, word image, unsigned count, word options, word values), \
+      out, image, count, options, values) \
+    X(cuModuleGetFunction, 2000, CONTEXT, (word out, word module, word name), out, module, name) \
+    X(cuModuleUnload, 2000, CONTEXT, (word module), module) \
+    X(cuLaunchKernel, 4000, CONTEXT, \
+      (word kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, \
+       unsigned shared, word stream, word parameters, word extra), \
+      kernel, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra) \
+    X(cuGraphCreate, 10000, CONTEXT, (word out, unsigned flags), out, flags) \
+    X(cuGraphAddKernelNode, 12000, CONTEXT, (word out, word graph, word after, word count, word node), \
+      out, graph, after, count, node) \
+    X(cuGraphInstantiateWithFlags, 11040, CONTEXT, (word out, word graph, word flags), out, graph, flags) \
+    X(cuGraphDestroy, 10000, CONTEXT, (word graph), graph) \
+    X(cuGraphLaunch, 10000, CONTEXT, (word graph, word stream), graph, stream) \
+    X(cuGraphExecDestroy, 10000, CONTEXT, (word graph), graph)
+
+#define DEFINE(name, version, needs, parameters, ...) \
+    static int name parameters { \
+        word arguments[] = {__VA_ARGS__}; \
+        return forward(#name, needs, arguments, sizeof arguments / sizeof(word)); \
+    }
+ENTRY_POINTS(DEFINE)
+
+int cuGetProcAddress_v2(const char *name, void **function, int version, word flags, int *outcome);
+
+#define LIST(name, version, ...) {#name, version, (void *)name},
+static const struct {
+    const char *name;
+    int version;
+    void *function;
+} table[] = {
+    {"cuGetProcAddress", 12000, (void *)cuGetProcAddress_v2},
+    LIST(cuInit, 2000, ) LIST(cuCtxSetCurrent, 4000, ) ENTRY_POINTS(LIST)
+};
+
+/* cuda-bindings finds everything else through this, and takes NULL to mean "not in this driver". */
+int cuGetProcAddress_v2(const char *name, void **function, int version, word flags, int *outcome) {
+    (void)flags;
+    *function = NULL;
+    for (size_t i = 0; i < sizeof table / sizeof *table; i++)
+        if (!strcmp(name, table[i].name) && version >= table[i].version) *function = table[i].function;
+    if (outcome) *outcome = *function == NULL;
+    return SUCCESS;
+}
