@@ -1,0 +1,171 @@
+"""Turn one instruction into a closure over its operands' slots. An opcode that matches no rule is refused."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.gpu_nvptx.simulator import (
+    accesses,
+    atomics,
+    collectives,
+    conversions,
+    floats,
+    integers,
+    matrices,
+)
+from tracejit.gpu_nvptx.simulator.batch import Batch, Step
+from tracejit.gpu_nvptx.simulator.collectives import Collective
+from tracejit.gpu_nvptx.simulator.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.operations import BOOL, DTYPES, UNSIGNED, Operation, storage
+from tracejit.gpu_nvptx.simulator.syntax import vector_parts
+
+Builder = Callable[[Scope, list[str]], Step | Collective]
+
+
+def _bind(operation: Operation, results: list[int], sources: list[int]) -> Step:
+    """The common shapes are spelled out, because a loop over operands would double the cost of a step."""
+    function, result, held = operation.function, results[0], storage(operation.results[0])
+
+    def general(registers: list[Any], batch: Batch) -> None:
+        values = function(*[registers[slot].view(dtype) for slot, dtype in zip(sources, operation.operands)])
+        for slot, value in zip(results, values if len(operation.results) > 1 else [values]):
+            registers[slot] = value.view(storage(value.dtype))
+
+    if len(operation.results) > 1 or len(sources) not in (2, 3):
+        return general
+    if len(sources) == 3:
+        (a, b, c), (a_type, b_type, c_type) = sources, operation.operands
+
+        def ternary(registers: list[Any], batch: Batch) -> None:
+            value = function(registers[a].view(a_type), registers[b].view(b_type), registers[c].view(c_type))
+            registers[result] = value.view(held)
+
+        return ternary
+    (a, b), (a_type, b_type) = sources, operation.operands
+
+    def on_bits(registers: list[Any], batch: Batch) -> None:
+        registers[result] = function(registers[a], registers[b])
+
+    def binary(registers: list[Any], batch: Batch) -> None:
+        registers[result] = function(registers[a].view(a_type), registers[b].view(b_type)).view(held)
+
+    return on_bits if a_type.kind in "ub" and operation.results[0].kind in "ub" else binary
+
+
+def _compute(operation: Operation, scope: Scope, operands: list[str]) -> Step:
+    scope.require(operation.capability)
+    destination, *sources = expect(operands, 1 + len(operation.operands))
+    slots = [scope.read(source, dtype) for source, dtype in zip(sources, operation.operands)]
+    destinations = expect(destination.split("|"), len(operation.results))
+    results = [scope.write(name.strip(), dtype) for name, dtype in zip(destinations, operation.results)]
+    return _bind(operation, results, slots)
+
+
+def _convert(operation: Operation, scope: Scope, operands: list[str]) -> Step:
+    """`cvt` alone among computations may name registers wider than its types."""
+    if len(operation.operands) > 1:
+        return _compute(operation, scope, operands)
+    scope.require(operation.capability)
+    destination, source = expect(operands, 2)
+    function, (result_type,), (operand_type,), _ = operation
+    operand = scope.read(source, operand_type, may_be_wider=True)
+    result = scope.write(destination, result_type, may_be_wider=True)
+    operand_bits, held = storage(operand_type), scope.dtypes[result]
+    # Sign extension needs the signed type, and only when the register is wider.
+    extended = (
+        result_type
+        if result_type.kind == "i" and held.itemsize > result_type.itemsize
+        else storage(result_type)
+    )
+
+    def step(registers: list[Any], batch: Batch) -> None:
+        value = function(registers[operand].astype(operand_bits, copy=False).view(operand_type))
+        registers[result] = value.view(extended).astype(held, copy=False)
+
+    return step
+
+
+def _move(scope: Scope, operands: list[str], type_name: str) -> Step:
+    destination, source = expect(operands, 2)
+    dtype = DTYPES[type_name]
+    if "{" not in (destination[0], source[0]):
+        operand, result = scope.read(source, dtype), scope.write(destination, dtype)
+
+        def step(registers: list[Any], batch: Batch) -> None:
+            registers[result] = registers[operand]
+
+        return step
+
+    parts = expect(vector_parts(source if source[0] == "{" else destination), 2, 4)
+    if type_name[0] != "b" or len(parts) > dtype.itemsize:
+        raise Refusal(f"a .{type_name} cannot be made of {len(parts)} parts")
+    piece = UNSIGNED[dtype.itemsize // len(parts)]
+    shifts = range(0, 8 * dtype.itemsize, 8 * piece.itemsize)
+
+    def pack(*values: np.ndarray) -> np.ndarray:
+        return functools.reduce(np.bitwise_or, (x.astype(dtype) << shift for x, shift in zip(values, shifts)))
+
+    def unpack(value: np.ndarray) -> list[np.ndarray]:
+        return [(value >> shift).astype(piece) for shift in shifts]
+
+    if source[0] == "{":
+        return _compute(Operation(pack, (dtype,), (piece,) * len(parts)), scope, [destination, *parts])
+    return _compute(Operation(unpack, (piece,) * len(parts), (dtype,)), scope, ["|".join(parts), source])
+
+
+def _carry(
+    scope: Scope, operands: list[str], name: str, takes: str | None, gives: str | None, type_name: str
+) -> Step:
+    destination, *sources = expect(operands, 3)
+    dtype = DTYPES[type_name]
+    slots = [
+        *(scope.read(source, dtype) for source in sources),
+        scope.carry if takes else scope.read("0", BOOL),
+    ]
+    results = [scope.write(destination, dtype), scope.carry if gives else scope.write("_", BOOL)]
+    scope.reads += [scope.carry] if takes else []
+    scope.writes += [scope.carry] if gives else []
+    return _bind(integers.with_carry(name, type_name), results, slots)
+
+
+def _trap(scope: Scope, operands: list[str]) -> Step:
+    expect(operands, 0)
+
+    def step(registers: list[Any], batch: Batch) -> None:
+        raise Fault("the kernel executed `trap`", *first_lane(batch.mask))
+
+    return step
+
+
+_OPERATIONS = [*integers.RULES, *floats.RULES, *conversions.RULES]
+_BUILDERS: list[tuple[str, Callable[..., Step | Collective]]] = [
+    (r"mov\.(pred|[bsu](?:16|32|64)|f32|f64)", _move),
+    (r"(add|sub)(?=c|\.cc)(c)?(\.cc)?\.([su](?:32|64))", _carry),
+    (r"trap", _trap),
+    *accesses.RULES,
+    *atomics.RULES,
+    *collectives.RULES,
+    *matrices.RULES,
+]
+
+
+@functools.cache
+def builder(opcode: str) -> Builder:
+    """What makes a step from an instruction with this opcode."""
+    plain = opcode.replace(".shared::cta", ".shared")
+    for pattern, make in _OPERATIONS:
+        if match := re.fullmatch(pattern, plain):
+            return functools.partial(
+                _convert if opcode.startswith("cvt") else _compute, make(*match.groups())
+            )
+    for pattern, build in _BUILDERS:
+        if match := re.fullmatch(pattern, plain):
+            groups = match.groups()
+            return lambda scope, operands: build(scope, operands, *groups)
+    raise Refusal(f"unknown instruction or modifier in `{opcode}`")

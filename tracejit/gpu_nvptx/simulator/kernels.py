@@ -1,0 +1,212 @@
+"""Load the kernels of a PTX module: decode their statements, and check them against the limits."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tracejit.gpu_nvptx.interface import DeviceError
+from tracejit.gpu_nvptx.simulator.collectives import Collective
+from tracejit.gpu_nvptx.simulator.faults import Refusal
+from tracejit.gpu_nvptx.simulator.flow import Instruction, Segment, arrange
+from tracejit.gpu_nvptx.simulator.instructions import builder
+from tracejit.gpu_nvptx.simulator.memory import Region
+from tracejit.gpu_nvptx.simulator.operands import Layout, Scope, expect
+from tracejit.gpu_nvptx.simulator.operations import BOOL, U8, U32
+from tracejit.gpu_nvptx.simulator.syntax import (
+    Entry,
+    Module,
+    Statement,
+    Variable,
+    parse_module,
+    parse_variable,
+    split_operands,
+)
+
+_SHARED_LIMIT = 48 * 1024
+_LOCAL_LIMIT = 512 * 1024
+_CONST_LIMIT = 64 * 1024
+
+
+@dataclass(eq=False, repr=False)
+class Kernel:
+    """A kernel that is ready to launch."""
+
+    name: str
+    module: Module
+    parameters: list[str]
+    directives: dict[str, int]
+    segments: list[Segment]
+    registers: list[Any]
+    specials: dict[str, int]
+    module_regions: list[Region]
+    variables: list[tuple[Variable, int]]
+    """The parameters and the shared and local variables that it uses, with their generic addresses."""
+    uses_warps: bool
+    uses_warp_barriers: bool
+
+    def __repr__(self) -> str:
+        return f"<simulated kernel {self.name}>"
+
+    def bytes_in(self, space: str) -> int:
+        """How much of a space its variables take, with the padding that aligns them."""
+        total = 0
+        for variable, _ in self.variables:
+            if variable.space == space:
+                total += -total % variable.alignment + variable.nbytes
+        return total
+
+
+class _Decoder:
+    """Builds segments from statements. A guarded instruction becomes a branch around it."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.entry = self.current = Segment()
+        self.exit = Segment()
+        self.labels: defaultdict[str, Segment] = defaultdict(Segment)
+        self.defined: list[str] = []
+        self.tables: dict[str, list[Segment]] = {}
+
+    def _continue_in(self, segment: Segment) -> None:
+        self.current.successors = [segment]
+        self.current = segment
+
+    def _branch(self, line: int, selector: int | None, successors: list[Segment]) -> None:
+        self.current.line = self.current.line or line
+        self.current.selector, self.current.successors = selector, successors
+        self.current = Segment()
+
+    def _label(self, name: str, line: int) -> Segment:
+        segment = self.labels[name]
+        segment.line = segment.line or line
+        return segment
+
+    def _directive(self, line: int, opcode: str, text: str) -> None:
+        if opcode == ".reg":
+            self.scope.declare(text)
+        elif opcode in (".shared", ".local"):
+            self.scope.layout.add(parse_variable(f"{opcode} {text}"))
+        elif opcode == ".branchtargets" and self.defined:
+            self.tables[self.defined[-1]] = [self._label(name, line) for name in split_operands(text)]
+        elif opcode != ".pragma":
+            raise Refusal(f"unknown directive `{opcode}`")
+
+    def _instruction(self, line: int, opcode: str, operands: list[str]) -> None:
+        scope = self.scope
+        if opcode in ("bra", "bra.uni"):
+            self._branch(line, None, [self._label(expect(operands, 1)[0], line)])
+        elif opcode in ("ret", "ret.uni", "exit"):
+            self._branch(line, None, [self.exit])
+        elif opcode in ("brx.idx", "brx.idx.uni"):
+            index, table = expect(operands, 2)
+            if table not in self.tables:
+                raise Refusal(f"`{table}` is not a list of branch targets")
+            self._branch(line, scope.read(index, U32), self.tables[table])
+        else:
+            scope.reads, scope.writes = [], []
+            step = builder(opcode)(scope, operands)
+            if isinstance(step, Collective):
+                self._continue_in(Segment(line, step.gate))
+                step = step.step
+            self.current.instructions.append(Instruction(step, line, scope.reads, scope.writes))
+            scope.reads = []
+
+    def add(self, statement: Statement) -> None:
+        line, guard, opcode, text = statement
+        if opcode == "{":
+            self.scope.enter()
+        elif opcode == "}":
+            self.scope.leave()
+        elif opcode == ":":
+            if text in self.defined:
+                raise Refusal(f"the label `{text}` is defined twice")
+            self.defined.append(text)
+            self._continue_in(self._label(text, line))
+        elif opcode[0] == ".":
+            self._directive(line, opcode, text)
+        elif guard is None:
+            self._instruction(line, opcode, split_operands(text))
+        else:
+            after, guarded = Segment(), Segment()
+            selector = self.scope.read(guard.removeprefix("!"), BOOL)
+            self._branch(line, selector, [guarded, after] if guard[0] == "!" else [after, guarded])
+            self.current = guarded
+            self._instruction(line, opcode, split_operands(text))
+            self._continue_in(after)
+
+
+def _check_limits(kernel: Kernel) -> None:
+    parameter_limit = 32764 if kernel.module.version >= (8, 1) else 4096
+    for what, size, limit in [
+        ("parameters", 8 * len(kernel.parameters), parameter_limit),
+        ("static shared memory", kernel.bytes_in("shared"), _SHARED_LIMIT),
+        ("local memory", kernel.bytes_in("local"), _LOCAL_LIMIT),
+        (
+            "constant memory",
+            sum(v.nbytes for v in kernel.module.variables if v.space == "const"),
+            _CONST_LIMIT,
+        ),
+    ]:
+        if size > limit:
+            raise DeviceError(f"load: kernel {kernel.name} has {size} bytes of {what}; the limit is {limit}")
+
+
+def _decode(module: Module, entry: Entry, layout: Layout, regions: list[Region]) -> Kernel:
+    scope = Scope(layout, module.target)
+    for name in entry.parameters:
+        scope.layout.add(Variable(name, "param", 8, 8, b""))
+    decoder, line = _Decoder(scope), 1
+    try:
+        for statement in entry.statements:
+            line = statement.line
+            decoder.add(statement)
+        for name in decoder.labels.keys() - decoder.defined:
+            line = decoder.labels[name].line
+            raise Refusal(f"the label `{name}` is not defined")
+    except Refusal as refusal:
+        raise DeviceError(f"load: kernel {entry.name}, {module.quote(line)}: {refusal}") from None
+    segments = arrange(decoder.entry)
+    # Compilers leave undefined values in registers that are never written, so reading one is no fault.
+    for slot in segments[0].live:
+        if scope.initial[slot] is None:
+            scope.initial[slot] = np.full((1, 1), 0x7FFDEAD17FFD7FFD).astype(scope.dtypes[slot])
+    variables = [
+        (variable, address)
+        for name, (variable, address) in scope.layout.variables.items()
+        if name in scope.used_variables and variable.space not in ("global", "const")
+    ]
+    kernel = Kernel(
+        entry.name,
+        module._replace(entries={}),
+        entry.parameters,
+        entry.directives,
+        segments,
+        scope.initial,
+        scope.specials,
+        regions,
+        variables,
+        scope.uses_warps,
+        scope.uses_warp_barriers,
+    )
+    _check_limits(kernel)
+    return kernel
+
+
+def load_kernels(ptx: str, capability: int) -> dict[str, Kernel]:
+    """Every kernel of a module, by name."""
+    module = parse_module(ptx)
+    if module.target > capability:
+        raise DeviceError(f"load: the PTX targets sm_{module.target}, but the device is sm_{capability}")
+    layout, regions = Layout(), []
+    for variable in module.variables:
+        layout.add(variable)
+        if variable.space != "shared":
+            address = layout.variables[variable.name][1]
+            region = Region(f"`{variable.name}`", variable.space, address, variable.nbytes)
+            region.fill(address, np.frombuffer(variable.contents.ljust(variable.nbytes, b"\0"), U8))
+            regions.append(region)
+    return {name: _decode(module, entry, layout, regions) for name, entry in module.entries.items()}
