@@ -6,8 +6,8 @@ that again, to a format at least two bits narrower, gives what one rounding of t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -90,9 +90,14 @@ def sum_to_odd(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def fma32(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     """`a * b + c` in float32, rounded once."""
+    # Rounding twice differs only if the first rounding lands halfway between two float32 values,
+    # and such a float64 has at most 25 significant bits.
+    if a.size == b.size == c.size == 1:
+        number = a.item() * b.item() + c.item()
+        if math.frexp(number)[0] * 2**25 % 1:
+            return np.array([[number]], F32)
     product = np.multiply(a, b, dtype=F64)
     total = product + c
-    # Rounding twice differs only if the first rounding lands halfway between two float32 values.
     suspect = total.view(np.int64).astype(U32) << 4 == 0
     if suspect.any() and (suspect & (total != total.astype(F32))).any():
         total = sum_to_odd(product, c.astype(F64))
@@ -114,6 +119,12 @@ def _fma_in_range(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> tuple[np.ndarr
     return total + sum_to_odd(sum_error, product_error), product
 
 
+def _fma_in_integers(a: float, b: float, c: float) -> float:
+    """For finite operands and a finite result. Python's division of integers rounds correctly."""
+    (a_top, a_bottom), (b_top, b_bottom), (c_top, c_bottom) = (x.as_integer_ratio() for x in (a, b, c))
+    return (a_top * b_top * c_bottom + c_top * a_bottom * b_bottom) / (a_bottom * b_bottom * c_bottom)
+
+
 def _fma_scaled(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     """For vectors of finite operands that are not zero."""
     (a_fraction, a_exponent), (b_fraction, b_exponent), (c_fraction, c_exponent) = map(np.frexp, (a, b, c))
@@ -123,12 +134,14 @@ def _fma_scaled(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     scaled, _ = _fma_in_range(a_fraction, b_fraction, np.ldexp(c_fraction, gap))
     result = np.where(gap == 200, c, np.ldexp(scaled, exponent))
     for i in np.flatnonzero((np.abs(result) <= 2.0**-1022) & (gap < 200)):
-        result[i] = float(Fraction(a[i]) * Fraction(b[i]) + Fraction(c[i]))
+        result[i] = _fma_in_integers(a[i], b[i], c[i])
     return result
 
 
 def fma64(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     """`a * b + c` in float64, rounded once."""
+    if a.size == b.size == c.size == 1 and 0 < abs(a.item() * b.item()) + abs(c.item()) < 2.0**1023:
+        return np.array([[_fma_in_integers(a.item(), b.item(), c.item())]])
     result, product = _fma_in_range(a, b, c)
     sound = np.isfinite(result) & (np.abs(product) > 2.0**-900)
     if sound.all():
