@@ -4,17 +4,28 @@ from tracejit import debug, dtypes, errors, flatten_util, lax, nn, numpy, ops, r
 from tracejit.api.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from tracejit.api.callbacks import effects_barrier, io_callback, numpy_function, pure_callback
 from tracejit.api.checkpoint import checkpoint, remat
-from tracejit.api.compilation import clear_caches
-from tracejit.api.compilation import run_compiled as _run_compiled
 from tracejit.api.custom import custom_jvp, custom_vjp
+from tracejit.api.devices import (
+    block_until_ready,
+    default_backend,
+    default_device,
+    default_matmul_precision,
+    device_count,
+    device_get,
+    device_put,
+    devices,
+    local_devices,
+)
 from tracejit.api.differences import check_grads
 from tracejit.api.explain import explain
 from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, make_ir, typeof
 from tracejit.api.jacobians import hessian, jacfwd, jacobian, jacrev
-from tracejit.api.jit import block_until_ready, disable_jit, jit
+from tracejit.api.jit import disable_jit, jit
+from tracejit.api.routing import clear_caches
+from tracejit.api.routing import install_devices as _install_devices
 from tracejit.api.vmap import vmap
 from tracejit.numpy.methods import install_methods as _install_methods
-from tracejit.primitives.calls import install_dispatcher as _install_dispatcher
+from tracejit.runtime.devices import Device
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
 from tracejit.trace.tracer import is_tracer
@@ -22,10 +33,11 @@ from tracejit.trace.tracer import is_tracer
 __version__ = "0.1.0"
 
 _install_methods()
-_install_dispatcher(_run_compiled)
+_install_devices()
 
 __all__ = [
     "Array",
+    "Device",
     "ShapeDtypeStruct",
     "block_until_ready",
     "check_grads",
@@ -35,6 +47,13 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug",
+    "default_backend",
+    "default_device",
+    "default_matmul_precision",
+    "device_count",
+    "device_get",
+    "device_put",
+    "devices",
     "disable_jit",
     "dtypes",
     "effects_barrier",
@@ -54,6 +73,7 @@ __all__ = [
     "lax",
     "linear_transpose",
     "linearize",
+    "local_devices",
     "make_ir",
     "nn",
     "numpy",

@@ -3,6 +3,7 @@
 import argparse
 import concurrent.futures
 import faulthandler
+import functools
 import os
 import sys
 import traceback
@@ -12,9 +13,9 @@ from tqdm import tqdm
 from tests.fuzz.checks import check
 
 
-def failure(seed):
+def failure(device, seed):
     try:
-        check(seed)
+        check(seed, device)
     except Exception as error:
         return f"seed {seed}: " + "".join(traceback.format_exception(error, limit=-4))
     return None
@@ -25,12 +26,15 @@ def main():
     parser.add_argument("--programs", type=int, default=5000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--device", default="cpu", help="cpu, gpu or gpu-sim")
     options = parser.parse_args()
     seeds, failed = range(options.first, options.first + options.programs), 0
     with concurrent.futures.ProcessPoolExecutor(
         options.processes, initializer=faulthandler.enable
     ) as workers:
-        for message in tqdm(workers.map(failure, seeds), total=len(seeds), disable=None):
+        for message in tqdm(
+            workers.map(functools.partial(failure, options.device), seeds), total=len(seeds), disable=None
+        ):
             if message:
                 failed += 1
                 tqdm.write(message)

@@ -106,10 +106,10 @@ def build(seed):
     return function, values, numbers, settings
 
 
-def check(seed):
-    with tracejit.config.override(check_ir=True):
+def check(seed, device="cpu"):
+    with tracejit.config.override(check_ir=True, device="cpu"):
         function, values, numbers, settings = build(seed)
         expected = interpreted(function, values, numbers)
-        with tracejit.config.override(**settings):
+        with tracejit.config.override(**settings, device=device):
             compiled = tracejit.jit(function)(values, numbers)
         assert_close(compiled, expected, tolerance(values), "compiled against interpreted")

@@ -90,3 +90,26 @@ def test_products_in_every_layout(rows, depth, columns, dtype):
 
     for result in jit(layouts)(a, b, a.T.copy(), b.T.copy()):
         np.testing.assert_array_equal(result, a.astype(float) @ b)
+
+
+def test_an_epilogues_short_sum_is_apart_from_the_products_own_loops():
+    rng = np.random.default_rng(0)
+    a, b, c = (
+        rng.integers(-4, 5, shape).astype(float)
+        for shape in [(40, 2, 7, 2), (2, 7, 2, 30), (40, 30, 2, 5, 2)]
+    )
+
+    def function(a, b, c):
+        return tnp.einsum("iabc,cbaj->ij", a, b) + c[:, :, :, 0].sum((2, 3))
+
+    np.testing.assert_array_equal(jit(function)(a, b, c), function(a, b, c))
+
+
+def test_a_short_reduction_of_a_product_that_is_broadcast_back():
+    a, b = np.arange(400.0).reshape(20, 20) % 7, np.arange(300.0).reshape(20, 5, 3) % 5
+
+    def function(a, b):
+        product = tnp.tensordot(a, b, 1)
+        return product - product.max(-1, keepdims=True)
+
+    np.testing.assert_array_equal(jit(function)(a, b), function(a, b))

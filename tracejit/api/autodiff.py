@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.api.inspection import stand_in
+from tracejit.api.inspection import stand_in, typeof
 from tracejit.api.tracing import (
     Function,
     Traced,
@@ -13,6 +13,7 @@ from tracejit.api.tracing import (
     flatten_arrays,
     is_array_like,
     name_of,
+    require_function,
     spec_of,
     trace_function,
     with_weakness,
@@ -35,9 +36,17 @@ from tracejit.transforms.transpose import DENSE, ZERO, transpose_program
 
 
 class _Differentiated:
-    """A function traced at a point. The Program's outputs are those of its result, and then those of `aux`."""
+    """A function traced at a point. The Program's outputs are those of its result, then those of `aux`."""
 
-    def __init__(self, operation: str, function: Function, primals: Sequence[Any], has_aux: bool) -> None:
+    def __init__(
+        self,
+        operation: str,
+        function: Function,
+        primals: Sequence[Any],
+        has_aux: bool,
+        abstract: bool = False,
+    ) -> None:
+        require_function(function, operation)
         self.name = name = f"{operation}({name_of(function)})"
         self.primals, self.structure = flatten_arrays(tuple(primals), name, "the differentiated argument ")
         self.has_aux = has_aux
@@ -51,9 +60,12 @@ class _Differentiated:
                     )
                 result, aux = result
             self.aux_leaves, self.aux_structure = pytree.flatten(aux)
-            return result, [x for x in self.aux_leaves if isinstance(x, Array)]
+            values, structure = flatten_arrays(
+                result, name, "the result", "Return the rest with has_aux=True."
+            )
+            return pytree.unflatten(structure, values), [x for x in self.aux_leaves if isinstance(x, Array)]
 
-        known = [Known(x, is_float(x)) for x in self.primals]
+        known = None if abstract else [Known(x, is_float(x)) for x in self.primals]
         self.traced: Traced = trace_function(name, call, list(map(spec_of, self.primals)), known=known)
         self.operands = self.traced.captured + self.primals
         self.moving = (False,) * len(self.traced.captured) + tuple(map(is_float, self.primals))
@@ -109,7 +121,8 @@ def _linearized(program: Program, moving: Flags, wanted: Flags) -> Split:
     if parts.unknown != tangent_outputs:
         raise located(
             TypeError,
-            "a custom_jvp rule computed its primal result from the tangents. Only its second result may use them.",
+            "a custom_jvp rule computed its primal result from the tangents. "
+            "Only its second result may use them.",
         )
     return parts
 
@@ -126,10 +139,8 @@ def _directions(
         if is_float(type):
             if x.shape != type.shape or (x.dtype != type.dtype and not x.weak_type and not weak[number]):
                 kind = ValueError if x.shape != type.shape else TypeError
-                raise located(
-                    kind,
-                    f"{name}: {role}{pytree.leaf_paths(structure)[number]} should be {type}, like its primal, but is {x.type}.",
-                )
+                path = role + pytree.leaf_paths(structure)[number]
+                raise located(kind, f"{name}: {path} should be {type}, like its primal, but is {x.type}.")
             directions.append(x if x.type is type else convert(x, dtype=type.dtype))
     return directions
 
@@ -197,9 +208,8 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any, ...]]:
     """The transpose of a linear function. Only the shapes and dtypes of `primals` are used."""
     leaves, structure = pytree.flatten(primals)
-    point = _Differentiated(
-        "linear_transpose", fun, pytree.unflatten(structure, map(stand_in, leaves)), False
-    )
+    stand_ins = pytree.unflatten(structure, map(stand_in, leaves))
+    point = _Differentiated("linear_transpose", fun, stand_ins, False, abstract=True)
     if not all(point.moving[len(point.traced.captured) :]) or not all(point.wanted):
         raise located(
             TypeError,
@@ -211,26 +221,31 @@ def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any,
 
 
 def restrict(
-    fun: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: Any, operation: str
+    fun: Function,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    argnums: Any,
+    operation: str,
+    allow_int: bool = False,
 ) -> tuple[Function, tuple[Any, ...]]:
-    """`fun` as a function of the arguments that `argnums` names, and their values, which must be floats."""
+    """`fun` as a function of the arguments that `argnums` names, and their values."""
     name, numbers = f"{operation}({name_of(fun)})", argument_numbers(argnums, operation, "argnums")
     places = [n % len(args) for n in numbers if -len(args) <= n < len(args)]
     if len(set(places)) != len(numbers):
         raise located(
             TypeError,
-            f"{name}: argnums={argnums} must name distinct positional arguments, but the call has {len(args)}.",
+            f"{name}: argnums={argnums} must name distinct positional arguments, "
+            f"but the call has {len(args)}.",
         )
     for place in places:
         leaves, structure = pytree.flatten(args[place])
         for number, leaf in enumerate(leaves):
-            if not is_array_like(leaf) or not (
-                isinstance(leaf, float) or (hasattr(leaf, "dtype") and is_float(leaf))
-            ):
+            if not is_array_like(leaf) or not (allow_int or is_float(typeof(leaf))):
+                path, got = pytree.leaf_paths(structure)[number], getattr(leaf, "dtype", type(leaf).__name__)
                 raise located(
                     TypeError,
-                    f"{name}: argument {place}{pytree.leaf_paths(structure)[number]} is {getattr(leaf, 'dtype', type(leaf).__name__)}, "
-                    "but only floats can be differentiated. Write 1.0 for 1, use .astype(float), or leave it out of argnums.",
+                    f"{name}: argument {place}{path} is {got}, but only floats can be differentiated. "
+                    "Write 1.0 for 1, use .astype(float), or leave it out of argnums.",
                 )
 
     @wraps(fun, operation)
@@ -242,15 +257,22 @@ def restrict(
 
 
 def _value_and_grad(
-    operation: str, fun: Function, argnums: Any, has_aux: bool, args: Sequence[Any], kwargs: dict[str, Any]
+    operation: str,
+    fun: Function,
+    argnums: Any,
+    has_aux: bool,
+    allow_int: bool,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
 ) -> tuple[Any, tuple[Any, ...], Any]:
-    point = _Differentiated(operation, *restrict(fun, args, kwargs, argnums, operation), has_aux)
+    point = _Differentiated(operation, *restrict(fun, args, kwargs, argnums, operation, allow_int), has_aux)
     if not point.result_structure.is_leaf() or point.result_types[0].shape or not point.wanted[0]:
+        container = point.result_structure.type
         got = (
             point.result_types[0]
-            if point.result_structure.is_leaf()
-            else f"a {point.result_structure.type.__name__}"
-        )  # type: ignore[union-attr]
+            if container is None
+            else f"a {container.__name__}".replace("a NoneType", "None")
+        )
         raise located(
             TypeError,
             f"{point.name}: the function must return one float scalar, but it returned {got}. "
@@ -262,27 +284,34 @@ def _value_and_grad(
     return value, aux, gradients if isinstance(argnums, Sequence) else gradients[0]
 
 
-def grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+def grad(
+    fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, allow_int: bool = False
+) -> Function:
     """The gradient of a function that returns a float scalar, by the arguments that `argnums` names.
 
     With `has_aux`, `fun` returns (value, aux) and this returns (gradient, aux). Outside `jit`,
     the function may branch on its arguments' values with Python's `if` and `while`.
+    With `allow_int`, those arguments may hold integers and bools, whose gradients are zeros.
     """
 
     @wraps(fun, "grad")
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        _, aux, gradients = _value_and_grad("grad", fun, argnums, has_aux, args, kwargs)
+        _, aux, gradients = _value_and_grad("grad", fun, argnums, has_aux, allow_int, args, kwargs)
         return (gradients, *aux) if has_aux else gradients
 
     return gradient
 
 
-def value_and_grad(fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
+def value_and_grad(
+    fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, allow_int: bool = False
+) -> Function:
     """Like `grad`, but returns (value, gradient), or ((value, aux), gradient) with `has_aux`."""
 
     @wraps(fun, "value_and_grad")
     def both(*args: Any, **kwargs: Any) -> Any:
-        value, aux, gradients = _value_and_grad("value_and_grad", fun, argnums, has_aux, args, kwargs)
+        value, aux, gradients = _value_and_grad(
+            "value_and_grad", fun, argnums, has_aux, allow_int, args, kwargs
+        )
         return (value, *aux) if has_aux else value, gradients
 
     return both

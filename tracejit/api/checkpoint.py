@@ -6,9 +6,21 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.api.tracing import Function, argument_numbers, name_of, trace_function, wraps
 from tracejit.primitives import calls
+from tracejit.trace import pytree
+from tracejit.trace.conversion import to_array
 from tracejit.trace.tracer import current_trace
+
+
+def _wrapped(tree: Any) -> Any:
+    leaves, structure = pytree.flatten(tree)
+    if not any(isinstance(x, np.ndarray) for x in leaves):
+        return tree
+    arrays = [to_array(x, "checkpoint") if isinstance(x, np.ndarray) else x for x in leaves]
+    return pytree.unflatten(structure, arrays)
 
 
 def checkpoint(
@@ -16,16 +28,18 @@ def checkpoint(
 ) -> Any:
     """Make reverse mode keep only this function's inputs, and compute its inner values again when needed.
 
-    The function gets its arguments as they were passed, so Python values stay Python values and
-    `static_argnums` is never needed. The second computation is never merged with the first, whatever
-    `prevent_cse` says, and it repeats no print or callback. Without `fun`, this returns a decorator.
+    NumPy arguments become arrays unless they are in `static_argnums`; other Python values stay as they
+    are, listed or not. The second computation is never merged with the first, whatever `prevent_cse`
+    says, and it repeats no print or callback. Without `fun`, this returns a decorator.
     """
-    argument_numbers(static_argnums, "checkpoint", "static_argnums")
+    static = argument_numbers(static_argnums, "checkpoint", "static_argnums")
     if fun is None:
         return functools.partial(checkpoint, prevent_cse=prevent_cse, static_argnums=static_argnums)
 
     @wraps(fun, "checkpoint")
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        args = tuple(x if n in static or n - len(args) in static else _wrapped(x) for n, x in enumerate(args))
+        kwargs = _wrapped(kwargs)
         if current_trace.get() is None:
             return fun(*args, **kwargs)
         traced = trace_function(f"checkpoint({name_of(fun)})", lambda: fun(*args, **kwargs), [], known=[])

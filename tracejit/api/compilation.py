@@ -1,4 +1,4 @@
-"""From a Program to a function that Python can call, compiling each Program once."""
+"""From a Program to a CPU function that Python can call, compiling each Program once."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tracejit.runtime.buffers import POOLED_BYTES, Block, MemoryView, pool
 from tracejit.runtime.executable import Executable
 from tracejit.runtime.target import Target, current_target
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.program import Program
+from tracejit.trace.program import CALLS_PYTHON, Program
 from tracejit.trace.tracer import outside_trace
 from tracejit.transforms.flags import clear_rewrites
 from tracejit.transforms.simplify import simplify
@@ -55,7 +55,24 @@ def bind(
     invoke = executable.bind(
         Concrete, list(zip(program.input_types, weak_inputs)), list(zip(program.output_types, weak_outputs))
     )
+    invoke = abandoning(program, invoke)
     return functools.partial(_donating, invoke, donated, overwritten) if donated else invoke
+
+
+def abandoning(program: Program, function: Callable[..., Any]) -> Callable[..., Any]:
+    """If a call fails, tell the host functions that keep something open, such as a progress bar."""
+    steps = program.all_equations() if program.effects & CALLS_PYTHON else ()
+    hosts = [host for step in steps if hasattr(host := step.params.get("function"), "abandon")]
+
+    def call(*args: Any) -> Any:
+        try:
+            return function(*args)
+        except BaseException:
+            for host in hosts:
+                host.abandon()  # type: ignore[union-attr]
+            raise
+
+    return call if hosts else function
 
 
 def _donating(
@@ -103,8 +120,7 @@ def run_compiled(program: Program, operands: Sequence[Array]) -> list[Array]:
     return list(results)
 
 
-def clear_caches() -> None:
-    """Forget every trace and all compiled code, and free the pooled memory."""
+def clear() -> None:
     for cache in list(caches):
         cache.clear()
     _bound.cache_clear()

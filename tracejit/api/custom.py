@@ -15,8 +15,10 @@ from tracejit.api.tracing import (
     Traced,
     argument_numbers,
     flatten_arrays,
+    is_array_like,
     name_of,
     positional_names,
+    require_function,
     spec_of,
     trace_function,
     with_weakness,
@@ -27,12 +29,31 @@ from tracejit.primitives.elementwise import convert
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
-from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.errors import Source, is_users, located, user_source
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.tracer import Known, current_trace, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.flags import cut, flagged, merge
 from tracejit.transforms.jvp import is_float
+
+
+class _Mismatch(Exception):
+    """A rule's result has the wrong structure. The message says where."""
+
+
+def _aligned(tree: Any, structure: PyTreeDef, name: str, optional: bool) -> list[Any]:
+    """The leaves of a tree that must have this structure. If `optional`, None may replace any subtree."""
+    if optional and tree is None:
+        return [None] * structure.num_leaves
+    children, level = pytree.flatten(tree, lambda x: x is not tree)
+    if level != (structure.one_level() or structure):
+        raise _Mismatch(pytree.describe_difference(structure, pytree.flatten(tree)[1], name))
+    if structure.is_leaf():
+        if not is_array_like(tree):
+            raise _Mismatch(f"{name} should be an array, but is a {type(tree).__name__}")
+        return [tree]
+    parts = zip(children, structure.children(), pytree.leaf_paths(level))
+    return [x for child, part, path in parts for x in _aligned(child, part, name + path, optional)]
 
 
 class _Call:
@@ -65,40 +86,31 @@ class _Call:
         floats: bool,
     ) -> list[Array]:
         """The leaves of a rule's result, checked. With `floats`, only those; and there None means zeros."""
-        code = getattr(rule, "__code__", None)
-        source = Source(code.co_filename, code.co_firstlineno) if code else self.source
         try:
-            leaves = pytree.broadcast_prefix(tree, structure) if floats else structure.flatten_up_to(tree)
-            fits = len(pytree.flatten(tree)[0]) == sum(leaf is not None for leaf in leaves)
-        except ValueError:
-            fits = False
-        if not fits:
-            problem = pytree.describe_difference(structure, pytree.flatten(tree)[1], what)
-            raise located(TypeError, f"{self.name}: in its rule {name_of(rule)}, {problem}.", source)
+            leaves = _aligned(tree, structure, what, floats)
+        except _Mismatch as mismatch:
+            raise self.error(rule, str(mismatch)) from None
         results = []
         for number, (leaf, type) in enumerate(zip(leaves, expected)):
             if floats and not is_float(type):
                 continue
-            x = zeros(type) if floats and leaf is None else to_array(leaf, self.name)
-            if x.shape != type.shape or (
-                x.dtype != type.dtype and not x.weak_type and not (is_float(x) and is_float(type))
-            ):
+            x = zeros(type) if leaf is None else to_array(leaf, self.name)
+            converts = is_float(x) == is_float(type) if x.weak_type or is_float(x) else x.dtype == type.dtype
+            if x.shape != type.shape or not (converts or (x.weak_type and is_float(type))):
                 path = what + pytree.leaf_paths(structure)[number]
-                raise located(
-                    TypeError,
-                    f"{self.name}: in its rule {name_of(rule)}, {path} should be {type}, but is {x.type}.",
-                    source,
-                )
+                raise self.error(rule, f"{path} should be {type}, but is {x.type}")
             results.append(x if x.type is type else convert(x, dtype=type.dtype))
         return results
 
+    def error(self, rule: Function, problem: str) -> TypeError:
+        code = getattr(inspect.unwrap(rule), "__code__", None)
+        source = Source(code.co_filename, code.co_firstlineno) if code else self.source
+        where = source if is_users(source) else self.source
+        return located(TypeError, f"{self.name}: in its rule {name_of(rule)}, {problem}.", where)
+
     def pair(self, result: Any, rule: Function, parts: str) -> Sequence[Any]:
         if not isinstance(result, tuple | list) or len(result) != 2:
-            raise located(
-                TypeError,
-                f"{self.name}: its rule {name_of(rule)} must return a pair {parts}, but returned {result!r}.",
-                self.source,
-            )
+            raise self.error(rule, f"it must return a pair {parts}, but returned {result!r}")
         return result
 
     def results(self, tree: Any, what: str, rule: Function, floats: bool = False) -> list[Array]:
@@ -152,7 +164,7 @@ class _Custom:
         if kwargs:
             raise located(
                 TypeError,
-                f"{name_of(self.fun)}: a custom rule cannot be given the keyword-only arguments {list(kwargs)}.",
+                f"{name_of(self.fun)}: a custom rule cannot take the keyword-only arguments {list(kwargs)}.",
             )
         return args
 
@@ -196,6 +208,7 @@ class custom_jvp(_Custom):
 
     def defjvp(self, jvp: Function) -> Function:
         """Set the rule: `jvp(*nondiff_args, primals, tangents)` returns (result, its tangent)."""
+        require_function(jvp, "defjvp")
         self.rules = (jvp,)
         return jvp
 
@@ -205,6 +218,9 @@ class custom_jvp(_Custom):
             raise located(TypeError, "defjvps cannot be used with nondiff_argnums. Use defjvp.")
 
         def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
+            if len(jvps) != len(primals):
+                problem = f"got {len(jvps)} rules, but {name_of(self.fun)} has {len(primals)} arguments"
+                raise located(TypeError, f"defjvps: {problem}. Give one for each, or None.")
             result = self(*primals)
             terms = [pytree.flatten(rule(t, result, *primals))[0] for rule, t in zip(jvps, tangents) if rule]
             total = [functools.reduce(lambda x, y: x + y, group) for group in zip(*terms)]
@@ -239,6 +255,8 @@ class custom_vjp(_Custom):
         `bwd(*nondiff_args, residuals, cotangent)` returns a tuple with the cotangent of each
         other argument, in which None means zeros.
         """
+        require_function(fwd, "defvjp")
+        require_function(bwd, "defvjp")
         self.rules = (fwd, bwd)
 
     def _apply_rule(
@@ -246,21 +264,17 @@ class custom_vjp(_Custom):
     ) -> list[Array]:
         forward, backward = rules
         result, residuals = call.pair(forward(*call.all_arguments(primals)), forward, "(result, residuals)")
-        specs = list(zip(call.body.program.output_types, call.body.weak))
+        specs = call.body.specs
 
         def pull_back(*floats: Array) -> list[Array]:
             cotangents = backward(
                 *call.fixed, residuals, pytree.unflatten(call.body.structure, _with_zeros(specs, floats))
             )
-            cotangents = tuple(cotangents) if isinstance(cotangents, list) else cotangents
-            return call.conform(
-                cotangents,
-                call.structure,
-                [x.type for x in primals],
-                "the tuple of cotangents",
-                backward,
-                True,
-            )
+            what, types = "the tuple of cotangents", [x.type for x in primals]
+            if not isinstance(cotangents, tuple | list):
+                got = pytree.flatten(cotangents)[1]
+                raise call.error(backward, pytree.describe_difference(call.structure, got, what))
+            return call.conform(tuple(cotangents), call.structure, types, what, backward, True)
 
         results = call.results(result, "the result", forward)
         # The residuals reach the backward rule through its closure, and so become what it captures.

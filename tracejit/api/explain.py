@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit.api.compilation import reusable
+from tracejit.api.devices import committed_device, current_device
 from tracejit.api.inspection import trace_abstractly
 from tracejit.api.tracing import Function
 from tracejit.runtime import native
-from tracejit.runtime.target import Target, current_target
+from tracejit.runtime.devices import CPU
+from tracejit.runtime.target import NAMED_TARGETS, current_target
+from tracejit.trace import pytree
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
 from tracejit.trace.program import Program
 from tracejit.trace.tracer import outside_trace
 from tracejit.transforms.simplify import simplify
@@ -29,27 +35,24 @@ class Explanation:
     peak_bytes: int
     """The memory that a call allocates: its results, temporaries and scratch, but not its arguments."""
 
-    def __init__(self, program: Program, target: Target, donated: tuple[int, ...]) -> None:
+    def __init__(self, program: Program, lower: Callable[[Program], Any]) -> None:
         from tracejit.lower_mlir.kernels import Kernel, all_steps
-        from tracejit.lower_mlir.pipeline import lower
 
         with native.compile_lock, outside_trace():
-            self.ir, self._target = simplify(program), target
-            lowered = lower(self.ir, target, donated)
+            self.ir = simplify(program)
+            self._lowered = lowered = lower(self.ir)
         self.kernels = [step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel)]
         self.mlir, self.peak_bytes = lowered.mlir, lowered.layout.peak_bytes
 
     @functools.cached_property
     def llvm(self) -> str:
         """The LLVM IR."""
-        from tracejit.lower_mlir.toolchain import to_llvm_ir
-
-        return to_llvm_ir(self.mlir)
+        return self._lowered.llvm()
 
     @functools.cached_property
     def assembly(self) -> str:
-        """The machine code, as text."""
-        return native.assembly(self.llvm, self._target)
+        """The machine code as text, or for a GPU the PTX."""
+        return self._lowered.assembly(self.llvm)
 
     def __repr__(self) -> str:
         count = len(self.kernels)
@@ -60,9 +63,27 @@ class Explanation:
 def explain(fun: Function, /, *args: Any, target: str | None = None, **kwargs: Any) -> Explanation:
     """Compile `fun` for these arguments without running it, and return each stage.
 
-    Arguments may be ShapeDtypeStructs. `target` is "cpu" (this machine, the default), "avx2",
-    "avx512" or "arm64"; any of them can be explained on any machine.
+    Arguments may be ShapeDtypeStructs. `target` is "cpu" (this machine's), "avx2", "avx512", "arm64",
+    or a GPU from "sm_75" to "sm_90"; any of them can be explained on any machine. By default it is
+    the device that the call would run on.
     """
-    chosen = current_target(target)
-    traced, donated = trace_abstractly(fun, args, kwargs)
-    return Explanation(traced.program, chosen, reusable(traced.program, donated))
+    arrays = [x for x in pytree.flatten((args, kwargs))[0] if isinstance(x, Array)]
+    lower = _lowering(target, arrays)
+    traced, donated = trace_abstractly("explain", fun, args, kwargs)
+    return Explanation(traced.program, functools.partial(lower, donated=reusable(traced.program, donated)))
+
+
+def _lowering(target: str | None, arrays: list[Array]) -> Callable[..., Any]:
+    from tracejit.gpu_nvptx import pipeline as gpu
+    from tracejit.gpu_nvptx.gpus import open_gpu
+    from tracejit.lower_mlir import pipeline as cpu
+
+    capabilities = {f"sm_{capability}": capability for capability in gpu.CAPABILITIES}
+    if target is None and (device := committed_device(arrays) or current_device()) is not CPU:
+        return functools.partial(gpu.lower, capability=open_gpu(device).driver.properties.capability)
+    if target in capabilities:
+        return functools.partial(gpu.lower, capability=capabilities[target])
+    if target not in (None, "cpu", *NAMED_TARGETS):
+        names = ", ".join(map(repr, ["cpu", *NAMED_TARGETS, *capabilities]))
+        raise located(ValueError, f"explain: there is no target {target!r}. The targets are {names}.")
+    return functools.partial(cpu.lower, target=current_target(target))

@@ -6,31 +6,44 @@ code, and leaves the arrays' types to the native `invoke`. Anything unexpected r
 
 from __future__ import annotations
 
+import collections
+import ctypes
+import dataclasses
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import optree
 
 from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.guards import Guards
 from tracejit.api.tracing import is_array_like
 from tracejit.runtime.settings import config, overrides
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import to_array
+from tracejit.trace.nodes import NAMESPACE, registered
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.tracer import current_trace
+from tracejit.trace.types import ArrayType
 
 MISS = object()
 FastPath = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _Kind = optree.PyTreeKind
+_FLOAT, _INT = ArrayType((), dtypes.FLOAT64), ArrayType((), dtypes.INT64)
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> tuple[Any, ...]:
     """Tells apart what Python calls equal but a trace does not: 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(static_key, value)
-    return type(value), repr(value) if isinstance(value, float) else value
+    if isinstance(value, frozenset):
+        return type(value), frozenset(map(static_key, value))
+    if hasattr(type(value), "__dataclass_fields__"):
+        fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        return type(value), value, *[static_key(x) for x in fields if isinstance(x, int | float | np.number)]
+    return type(value), repr(value) if isinstance(value, float | np.floating) else value
 
 
 def _is_static(value: Any, key: Hashable) -> bool:
@@ -38,6 +51,20 @@ def _is_static(value: Any, key: Hashable) -> bool:
         return bool(static_key(value) == key)
     except (TypeError, ValueError):
         return False
+
+
+def _number(value: Any) -> Any:
+    """A Python float or int as a pinned array, made without NumPy. Anything else stays as it is."""
+    owner: ctypes.c_double | ctypes.c_int64
+    if type(value) is float:
+        kind, owner = _FLOAT, ctypes.c_double(value)
+    elif type(value) is int and -(2**63) <= value < 2**63:
+        kind, owner = _INT, ctypes.c_int64(value)
+    else:
+        return value
+    x = Concrete.__new__(Concrete)
+    x.type, x.weak_type, x.host, x.address, x.owner = kind, True, None, ctypes.addressof(owner), owner
+    return x
 
 
 def _retry(invoke: Invoke, *leaves: Any) -> Any:
@@ -55,6 +82,7 @@ class _Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
+        self.checks_registry = False
         self.names = (f"x{number}" for number in itertools.count())
 
     def constant(self, value: Any) -> str:
@@ -71,33 +99,49 @@ class _Writer:
         return names
 
     def unpack(
-        self, structure: PyTreeDef, name: str, static: Mapping[Any, Any] = {}, trusted: bool = False
+        self, value: Any, structure: PyTreeDef, name: str, static: Mapping[Any, Any] | None = None
     ) -> list[str]:
-        """Take the value called `name` apart. Returns the names of its leaves."""
-        kind = structure.kind
-        if kind == _Kind.LEAF:
-            return [name]
-        if kind == _Kind.NONE:
+        """Take apart the variable `name`, which must be built like `value`. Returns code for its leaves.
+
+        `static` is given only for the tuple of arguments and the dict of keywords, whose classes are sure.
+        """
+        if structure.kind == _Kind.LEAF:
+            return [f"number({name})" if type(value) in (int, float) else name]
+        if structure.kind == _Kind.NONE:
             self.miss_if(f"{name} is not None")
             return []
-        if kind not in (_Kind.TUPLE, _Kind.LIST, _Kind.NAMEDTUPLE, _Kind.DICT):
-            return self._assign(structure.num_leaves, f"{self.constant(structure.flatten_up_to)}({name})")
-        if not trusted:
+        if static is None:
             self.miss_if(f"type({name}) is not {self.constant(structure.type)}")
-        if kind == _Kind.DICT:
-            self.miss_if(f"len({name}) != {structure.num_children}" if structure.num_children else name)
-            items = [f"{name}[{self.constant(key)}]" for key in structure.entries()]
-            children = self._assign(len(items), f"[{', '.join(items)}]") if items else []
-        else:
-            children = self._assign(structure.num_children, name)
+        if structure.kind in (_Kind.CUSTOM, _Kind.NAMEDTUPLE) and not self.checks_registry:
+            self.checks_registry = True
+            self.miss_if(f"len({self.constant(registered)}) != {len(registered)}")
         leaves = []
-        for entry, child, part in zip(structure.entries(), children, structure.children()):
-            if entry in static:
-                value, key = self.constant(static[entry]), self.constant(static_key(static[entry]))
-                self.miss_if(f"{child} is not {value} and not is_static({child}, {key})")
+        for entry, part, (child, item) in zip(
+            structure.entries(), structure.children(), self._children(value, structure, name)
+        ):
+            if static and entry in static:
+                same, key = self.constant(static[entry]), self.constant(static_key(static[entry]))
+                self.miss_if(f"{child} is not {same} and not is_static({child}, {key})")
             else:
-                leaves += self.unpack(part, child)
+                leaves += self.unpack(item, part, child)
         return leaves
+
+    def _children(self, value: Any, structure: PyTreeDef, name: str) -> list[tuple[str, Any]]:
+        """Check all that a function can see of one container. Returns its children's names and values."""
+        if structure.kind == _Kind.CUSTOM:
+            flatten = optree.register_pytree_node.get(type(value), namespace=NAMESPACE).flatten_func  # type: ignore[union-attr]
+            children, data = flatten(value)[:2]
+            (name, given) = self._assign(2, f"{self.constant(flatten)}({name})[:2]")
+            self.miss_if(f"{given} is not {self.constant(data)} and {given} != {self.constant(data)}")
+            return list(zip(self._assign(structure.num_children, name), children))
+        if isinstance(value, collections.defaultdict | collections.deque):
+            option = "default_factory" if isinstance(value, dict) else "maxlen"
+            self.miss_if(f"{name}.{option} != {self.constant(getattr(value, option))}")
+        if not isinstance(value, dict):
+            return list(zip(self._assign(len(value), name), value))
+        self.miss_if(f"[*{name}] != {self.constant(list(value))}" if value else name)
+        names = dict(zip(value, self._assign(len(value), f"{name}.values()"))) if value else {}
+        return [(names[key], value[key]) for key in structure.entries()]
 
     def pack(self, structure: PyTreeDef, leaves: Any) -> str:
         """An expression that builds a pytree from the next of these names."""
@@ -105,7 +149,8 @@ class _Writer:
         if kind in (_Kind.LEAF, _Kind.NONE):
             return next(leaves) if kind == _Kind.LEAF else "None"
         if kind not in (_Kind.TUPLE, _Kind.LIST, _Kind.DICT):
-            return f"{self.constant(structure.unflatten)}([{', '.join(itertools.islice(leaves, structure.num_leaves))}])"
+            own = ", ".join(itertools.islice(leaves, structure.num_leaves))
+            return f"{self.constant(structure.unflatten)}([{own}])"
         parts = [self.pack(child, leaves) for child in structure.children()]
         if kind == _Kind.DICT:
             in_order: Any = structure.one_level().unflatten(parts)  # type: ignore[union-attr]
@@ -114,6 +159,7 @@ class _Writer:
 
 
 def write_fast_path(
+    example: tuple[Any, Any],
     arguments: PyTreeDef,
     static: Mapping[Any, Any],
     guards: Guards,
@@ -121,7 +167,7 @@ def write_fast_path(
     captured: Sequence[Array],
     results: PyTreeDef,
 ) -> FastPath:
-    """`arguments` is the structure of (args, kwargs), with None for those in `static`."""
+    """`example` is (args, kwargs), with None for those in `static`, and `arguments` is its structure."""
     writer = _Writer()
     constant = writer.constant
     changed = [
@@ -130,13 +176,16 @@ def write_fast_path(
         f"overrides() != {constant(overrides.get())}",
     ]
     changed += [
-        f"{constant(space)}[{name!r}] is not {constant(value)}" for space, name, value in guards.names
+        f"{constant(space)}[{name!r}] is not {constant(value)}"
+        for space, name, value in guards.names.values()
     ]
-    changed += [f"{constant(cell)}.cell_contents is not {constant(value)}" for cell, value in guards.cells]
+    changed += [
+        f"{constant(cell)}.cell_contents is not {constant(value)}" for cell, value in guards.cells.values()
+    ]
     writer.miss_if(" or ".join(changed))
     leaves = list(map(constant, captured))
-    for structure, name in zip(arguments.children(), ("args", "kwargs")):
-        leaves += writer.unpack(structure, name, static, trusted=True)
+    for value, structure, name in zip(example, arguments.children(), ("args", "kwargs")):
+        leaves += writer.unpack(value, structure, name, static)
     operands = "".join(f"{leaf}, " for leaf in leaves)
     packed = writer.pack(results, (f"results[{number}]" for number in itertools.count()))
     checks = "\n        ".join(writer.lines)
@@ -153,6 +202,6 @@ def call(args, kwargs):
     return {packed}
 """
     space = {"MISS": MISS, "config": config, "invoke": invoke, "retry": _retry, "is_static": _is_static}
-    space.update(writer.constants, tracing=current_trace.get, overrides=overrides.get)
+    space.update(writer.constants, tracing=current_trace.get, overrides=overrides.get, number=_number)
     exec(compile(source, "<tracejit call path>", "exec"), space)
     return space.pop("call")  # type: ignore[return-value]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracejit.api.jit import Arguments, Jitted, jitted_functions
-from tracejit.api.tracing import Function, Traced, argument_numbers, spec_of, wraps
+from tracejit.api.jit import Jitted, jitted_functions, select_arguments
+from tracejit.api.tracing import Function, Traced, argument_numbers, require_function, spec_of, wraps
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
@@ -28,6 +29,8 @@ class ShapeDtypeStruct:
     weak_type: bool
 
     def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: bool = False) -> None:
+        if not isinstance(shape, Iterable):
+            raise located(TypeError, f"ShapeDtypeStruct: shape must be a tuple of sizes, but got {shape!r}.")
         sizes = tuple(map(operator.index, shape))
         if min(sizes, default=0) < 0:
             raise located(ValueError, f"ShapeDtypeStruct: sizes cannot be negative, but got {sizes}.")
@@ -71,14 +74,23 @@ def stand_in(x: Any) -> Any:
 
 
 def trace_abstractly(
-    function: Function, args: Sequence[Any], kwargs: dict[str, Any], static: Iterable[int] = ()
+    operation: str,
+    function: Function,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    static: Sequence[int] = (),
 ) -> tuple[Traced, list[int]]:
-    """Trace a function as `jit` would, with its own options if it is jitted. Also gives the donated inputs."""
+    """Trace a function as `jit` would, with its own options if it has any. Also gives the donated inputs."""
+    require_function(function, operation)
+    if isinstance(function, types.MethodType) and function.__func__ in jitted_functions:
+        args, function = (function.__self__, *args), function.__func__
+        static = [n + (n >= 0) for n in static]
     known = jitted_functions.get(function) if hasattr(function, "clear_cache") else None
     state = (known and known()) or Jitted(function)
-    state = Jitted(state.function, state.static.union(static), state.donated)
-    given = state.flatten(args, kwargs)
-    arguments = Arguments(list(map(stand_in, given.leaves)), given.structure, given.static)
+    chosen = select_arguments(state.function, static, None, "static")
+    state = Jitted(state.function, state.static | chosen, state.donated)
+    arguments = state.flatten(args, kwargs)
+    arguments.leaves = list(map(stand_in, arguments.leaves))
     traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))))
     return traced, state.donated_inputs(arguments, traced)
 
@@ -89,15 +101,13 @@ def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Function
 
     @wraps(fun, "make_ir")
     def traced(*args: Any, **kwargs: Any) -> Program:
-        return trace_abstractly(fun, args, kwargs, static)[0].program
+        return trace_abstractly("make_ir", fun, args, kwargs, static)[0].program
 
     return traced
 
 
 def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
     """The result of `fun` with a ShapeDtypeStruct for each array. Arguments may be those too."""
-    traced = trace_abstractly(fun, args, kwargs)[0]
-    types = zip(traced.program.output_types, traced.weak)
-    return pytree.unflatten(
-        traced.structure, [ShapeDtypeStruct(t.shape, t.dtype, weak_type=weak) for t, weak in types]
-    )
+    traced = trace_abstractly("eval_shape", fun, args, kwargs)[0]
+    leaves = [ShapeDtypeStruct(type.shape, type.dtype, weak_type=weak) for type, weak in traced.specs]
+    return pytree.unflatten(traced.structure, leaves)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from tracejit.api import compilation
+from tracejit.api import compilation, routing
 from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.fastpath import MISS, FastPath, static_key, write_fast_path
 from tracejit.api.guards import Guards, find_guards
@@ -31,20 +32,26 @@ from tracejit.runtime.settings import config
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.placement import is_plain
 from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.tracer import current_trace, is_tracer
+from tracejit.trace.tracer import current_trace
 
 _SIGNATURES = 512
 """How many traces one function keeps."""
+_FAST_PATHS = 4
+"""How many of the latest signatures a call tries before it flattens its arguments."""
 
 jitted_functions: weakref.WeakKeyDictionary[Function, weakref.ref[Jitted]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass
 class Arguments:
+    tree: tuple[tuple[Any, ...], dict[str, Any]]
+    """(args, kwargs), with None in place of each static argument."""
     leaves: list[Any]
     structure: PyTreeDef
-    """Of (args, kwargs), with None in place of each static argument."""
+    orders: tuple[tuple[Any, ...], ...]
+    """The keys of each dict in their order, which the function can see but structures do not compare."""
     static: dict[int | str, Any]
 
 
@@ -56,7 +63,7 @@ class _Entry:
     fast_path: FastPath | None = None
 
 
-def _selection(
+def select_arguments(
     function: Function, numbers: Any, names: str | Iterable[str] | None, option: str
 ) -> frozenset[int | str]:
     """Chosen arguments, each by position and by name, since a caller may pass it either way."""
@@ -66,17 +73,20 @@ def _selection(
         return frozenset()
     known, code = positional_names(function), getattr(function, "__code__", None)
     if code and not hasattr(function, "__wrapped__"):
-        open_positions, open_names = code.co_flags & 0x04, code.co_flags & 0x08
+        open_positions, open_names = (
+            code.co_flags & inspect.CO_VARARGS,
+            code.co_flags & inspect.CO_VARKEYWORDS,
+        )
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         unknown: list[Any] = [
             n for n in positions if not open_positions and not -len(known) <= n < code.co_argcount
         ]
         unknown += [name for name in keywords if not open_names and name not in parameters]
         if unknown:
-            raise located(
-                ValueError,
-                f"jit: {name_of(function)} has no argument {unknown[0]!r} to make {option}. It takes {parameters}.",
-            )
+            problem = f"{name_of(function)} has no argument {unknown[0]!r} to mark as {option}"
+            raise located(ValueError, f"jit: {problem}. It takes {parameters}.")
+        if not open_positions:
+            positions = tuple(n + len(known) if n < 0 else n for n in positions)
     pairs = [pair for pair in enumerate(known) if pair[0] in positions or pair[1] in keywords]
     return frozenset([*positions, *keywords, *(x for pair in pairs for x in pair)])
 
@@ -98,7 +108,16 @@ class Jitted:
 
     def clear(self) -> None:
         self.entries.clear()
+        self._forget_fast_paths()
+
+    def _forget_fast_paths(self) -> None:
         self.fast_path: FastPath = lambda args, kwargs: MISS
+        self.recent: list[FastPath] = []
+        """The latest call paths, of which `fast_path` is the first."""
+
+    def _prefer(self, path: FastPath) -> None:
+        self.fast_path = path
+        self.recent = [path, *[other for other in self.recent if other is not path][: _FAST_PATHS - 1]]
 
     def flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         static: dict[int | str, Any] = {}
@@ -109,25 +128,34 @@ class Jitted:
             static.update((name, kwargs[name]) for name in sorted(kwargs) if name in self.static)
             args = [None if n in static else x for n, x in enumerate(args)]
             kwargs = {name: None if name in static else x for name, x in kwargs.items()}
-        return Arguments(*pytree.flatten((tuple(args), kwargs)), static)
+        tree = tuple(args), kwargs
+        orders: list[tuple[Any, ...]] = []
+
+        def note_order(node: Any) -> bool:
+            if isinstance(node, dict):
+                orders.append(tuple(node))
+            elif node is tree:  # flattening starts again when it meets a new class
+                orders.clear()
+            return False
+
+        leaves, structure = pytree.flatten(tree, note_order)
+        return Arguments(tree, leaves, structure, tuple(orders), static)
 
     def arrays(self, arguments: Arguments, borrow: bool = False) -> list[Array]:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
         advice = "Mark it static with static_argnums or static_argnames."
         return as_arrays(arguments.leaves, self.name, describe, advice, borrow=borrow)
 
-    def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
-        def call(*leaves: Array) -> Any:
-            args, kwargs = pytree.unflatten(arguments.structure, leaves)
-            static = arguments.static
-            return self.function(
-                *[static.get(n, x) for n, x in enumerate(args)],
-                **{k: static.get(k, x) for k, x in kwargs.items()},
-            )
-
-        return trace_function(
-            self.name, call, specs, functools.partial(describe_argument, self.function, arguments.structure)
+    def _apply(self, arguments: Arguments, *leaves: Array) -> Any:
+        (args, kwargs), static = pytree.unflatten(arguments.structure, leaves), arguments.static
+        return self.function(
+            *[static.get(n, x) for n, x in enumerate(args)],
+            **{k: static.get(k, x) for k, x in kwargs.items()},
         )
+
+    def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
+        describe = functools.partial(describe_argument, self.function, arguments.structure)
+        return trace_function(self.name, functools.partial(self._apply, arguments), specs, describe)
 
     def donated_inputs(self, arguments: Arguments, traced: Traced) -> list[int]:
         if not self.donated:
@@ -148,30 +176,43 @@ class Jitted:
             except TypeError:
                 raise located(
                     TypeError,
-                    f"{self.name}: the static argument {place!r} is a {type(arguments.static[place]).__name__}, which is not "
-                    "hashable. Use a tuple or a frozen dataclass, or pass an array as an ordinary argument.",
+                    f"{self.name}: the static argument {place!r} is a "
+                    f"{type(arguments.static[place]).__name__}, which is not hashable. "
+                    "Use a tuple or a frozen dataclass, or pass an array as an ordinary argument.",
                 ) from None
         return keys
 
     def _entry(self, arguments: Arguments, arrays: Sequence[Array]) -> _Entry:
         specs = tuple(map(spec_of, arrays))
-        key = (arguments.structure, specs, self._static_keys(arguments), *config.values().values())
+        settings = (*config.values().values(), is_plain(arrays))
+        key = (arguments.structure, arguments.orders, specs, self._static_keys(arguments), *settings)
         entry = self.entries.get(key)
-        if entry is not None and entry.guards.hold():
-            return entry
+        if entry is not None:
+            if entry.guards.hold():
+                return entry
+            self._forget_fast_paths()  # they would keep the old values alive
+        roots = (self.function, *arguments.static.values(), *arguments.tree)
+        before = find_guards(*roots)
         traced = self.trace(arguments, specs)
-        containers = pytree.unflatten(arguments.structure, [None] * len(arrays))
-        entry = _Entry(traced, find_guards(self.function, *arguments.static.values(), containers))
-        if not any(map(is_tracer, traced.captured)):
-            if len(self.entries) >= _SIGNATURES:
-                self.entries.pop(next(iter(self.entries)), None)
-            self.entries[key] = entry
+        if not traced.reusable:
+            return _Entry(traced, before)
+        if len(self.entries) >= _SIGNATURES:
+            self.entries.pop(next(iter(self.entries)), None)
+        entry = self.entries[key] = _Entry(traced, find_guards(*roots).unchanged_since(before))
         return entry
 
+    def call_another_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for path in self.recent[1:]:
+            result = path(args, kwargs)
+            if result is not MISS:
+                self._prefer(path)
+                return result
+        return self.call(args, kwargs)
+
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if config.disable_jit:
-            return self.function(*args, **kwargs)
         arguments = self.flatten(args, kwargs)
+        if config.disable_jit:
+            return self._apply(arguments, *self.arrays(arguments))
         arrays = self.arrays(arguments, borrow=True)
         entry = self._entry(arguments, arrays)
         traced = entry.traced
@@ -182,13 +223,13 @@ class Jitted:
             )
         operands = list(map(pinned, [*traced.captured, *arrays]))
         if entry.invoke is None:
-            weak = [x.weak_type for x in operands]
-            entry.invoke = compilation.bind(
-                traced.program, weak, traced.weak, self.donated_inputs(arguments, traced)
+            entry.invoke = routing.bind(
+                traced.program, operands, traced.weak, self.donated_inputs(arguments, traced)
             )
         else:  # a second call suggests that there will be many
-            if entry.fast_path is None or entry.fast_path is self.fast_path:
+            if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
                 entry.fast_path = write_fast_path(
+                    arguments.tree,
                     arguments.structure,
                     arguments.static,
                     entry.guards,
@@ -196,7 +237,7 @@ class Jitted:
                     traced.captured,
                     traced.structure,
                 )
-            self.fast_path = entry.fast_path
+            self._prefer(entry.fast_path)
         return pytree.unflatten(traced.structure, entry.invoke(*operands))  # type: ignore[arg-type]
 
 
@@ -220,18 +261,21 @@ def jit(
     Without `fun`, this returns a decorator.
     """
     if fun is None:
-        options = {"static_argnums": static_argnums, "static_argnames": static_argnames}
         return functools.partial(
-            jit, donate_argnums=donate_argnums, donate_argnames=donate_argnames, **options
+            jit,
+            static_argnums=static_argnums,
+            static_argnames=static_argnames,
+            donate_argnums=donate_argnums,
+            donate_argnames=donate_argnames,
         )
 
     @wraps(fun, "jit")
     def jitted(*args: Any, **kwargs: Any) -> Any:
         result = state.fast_path(args, kwargs)
-        return state.call(args, kwargs) if result is MISS else result
+        return state.call_another_signature(args, kwargs) if result is MISS else result
 
-    static = _selection(fun, static_argnums, static_argnames, "static")
-    donated = _selection(fun, donate_argnums, donate_argnames, "donate")
+    static = select_arguments(fun, static_argnums, static_argnames, "static")
+    donated = select_arguments(fun, donate_argnums, donate_argnames, "donate")
     if static & donated:
         raise located(
             ValueError, f"jit: an argument cannot be both static and donated, but {set(static & donated)} is."
@@ -245,8 +289,3 @@ def jit(
 def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
     """Inside this `with` block nothing compiles: jitted functions run as plain Python, on NumPy."""
     return config.override(disable_jit=disable)
-
-
-def block_until_ready(x: Any) -> Any:
-    """Return `x` once its arrays are computed. On the CPU they always are."""
-    return x

@@ -8,6 +8,7 @@ recursion. Any other custom call that is nested too deeply is traced only if it 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
@@ -19,7 +20,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.program import Program
-from tracejit.trace.tracer import stage
+from tracejit.trace.tracer import Trace, outside_trace, stage
 
 _MAX_NESTING = 3
 
@@ -67,7 +68,8 @@ class _Tracing:
     signature: Hashable
     rule: TracedRule
     captured: list[Array]
-    recursive: bool = False
+    shared: bool = False
+    """A call inside the rule passes `captured` on, so it must be traced again if it captures more."""
 
 
 _stack: ContextVar[tuple[_Tracing, ...]] = ContextVar("tracejit_rules", default=())
@@ -102,7 +104,8 @@ def _closed_over(name: str, traced: Traced, captured: Sequence[Array]) -> Progra
     if None in positions:
         raise located(
             TypeError,
-            f"{name}: at this order of derivative its rule uses an array from its closure that the function does not. Pass it as an argument.",
+            f"{name}: at this order of derivative its rule uses an array from its closure that the "
+            "function does not. Pass it as an argument.",
         )
     if positions == list(range(len(captured))):
         return traced.program
@@ -121,20 +124,7 @@ def apply_custom(
     operands: Sequence[Array],
 ) -> list[Array]:
     """Record a call of `body` whose derivative is the rule that `trace_rule` traces."""
-    stack = _stack.get()
-    same = [frame for frame in stack if frame.owner is owner]
-    for frame in same:
-        if frame.signature == signature and len(_union(frame.captured, body.captured)) == len(frame.captured):
-            frame.recursive, rule, captured = True, frame.rule, frame.captured
-            break
-    else:
-        if same or len(stack) >= _MAX_NESTING:
-            captured = _union(body.captured, [x for frame in stack for x in frame.captured])
-            rule = TracedRule(name, lambda: _closed_over(name, trace_rule(), captured))
-        else:
-            rule, captured = _trace_now(
-                _Tracing(owner, signature, TracedRule(name), body.captured), trace_rule
-            )
+    rule, captured = _find_rule(_Tracing(owner, signature, TracedRule(name), body.captured), trace_rule)
     return calls.custom_jvp(
         *captured,
         *operands,
@@ -145,12 +135,40 @@ def apply_custom(
     )
 
 
+def _find_rule(call: _Tracing, trace_rule: Callable[[], Traced]) -> tuple[TracedRule, list[Array]]:
+    """The rule for a call, and the values that the call must pass to it from closures."""
+    stack = _stack.get()
+    same = [frame for frame in stack if frame.owner is call.owner]
+    for frame in same:
+        covered = all(_position(x, frame.captured) is not None for x in call.captured)
+        if frame.signature == call.signature and covered:
+            frame.shared = True
+            return frame.rule, frame.captured
+    if not same and len(stack) < _MAX_NESTING:
+        return _trace_now(call, trace_rule)
+    for frame in stack:
+        frame.shared, call.captured = True, _union(call.captured, frame.captured)
+    call.rule.result = functools.partial(_trace_late, call, trace_rule)
+    return call.rule, call.captured
+
+
+def _trace_late(frame: _Tracing, trace_rule: Callable[[], Traced]) -> Program:
+    token = _stack.set((frame,))
+    try:
+        # The trace that made the call may have ended. Its tracers still name the call's operands.
+        with outside_trace(), Trace("a rewrite") as trace:
+            trace.revived = set(map(capture_key, frame.captured))
+            return _closed_over(frame.rule.name, trace_rule(), frame.captured)
+    finally:
+        _stack.reset(token)
+
+
 def _trace_now(frame: _Tracing, trace_rule: Callable[[], Traced]) -> tuple[TracedRule, list[Array]]:
     token = _stack.set((*_stack.get(), frame))
     try:
         traced = trace_rule()
         known, frame.captured = len(frame.captured), _union(frame.captured, traced.captured)
-        if frame.recursive and len(frame.captured) > known:  # its calls of itself must pass these on too
+        if frame.shared and len(frame.captured) > known:
             traced = trace_rule()
         frame.rule.result = _closed_over(frame.rule.name, traced, frame.captured)
     except Exception as error:

@@ -15,9 +15,10 @@ from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import scalar_type, to_array
 from tracejit.trace.errors import located
+from tracejit.trace.forcing import run_pending_effects
 from tracejit.trace.program import Program, Var
 from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.tracer import Known, Trace, Tracer
+from tracejit.trace.tracer import Known, Trace, Tracer, is_tracer
 from tracejit.trace.types import ArrayType
 
 Function = Callable[..., Any]
@@ -33,6 +34,12 @@ class Traced:
     captured: list[Array]
     structure: PyTreeDef
     weak: list[bool]
+    reusable: bool
+    """Whether it holds outside the enclosing trace: it neither captured nor forced one of its tracers."""
+
+    @property
+    def specs(self) -> list[Spec]:
+        return list(zip(self.program.output_types, self.weak))
 
     def results(self, values: Iterable[Array]) -> Any:
         """What the function returns, given the values of the Program's outputs."""
@@ -90,8 +97,15 @@ def trace_function(
         trace.describe_input = describe or trace.describe_input
         inputs = [trace.add_input(*spec, known[n] if known else None) for n, spec in enumerate(specs)]
         advice = "Register its class as a pytree, or return only arrays."
-        results, structure = flatten_arrays(function(*inputs), name, "the result", advice)
-        return Traced(*trace.finish(results), structure, [x.weak_type for x in results])
+        try:
+            results, structure = flatten_arrays(function(*inputs), name, "the result", advice)
+        except Exception:
+            if trace.eager:  # what it printed before it failed is what the user needs to see
+                run_pending_effects(trace)
+            raise
+        program, captured = trace.finish(results)
+    reusable = not trace.saw_outer_value and not any(map(is_tracer, captured))
+    return Traced(program, captured, structure, [x.weak_type for x in results], reusable)
 
 
 def describe_argument(function: Function, structure: PyTreeDef, number: int) -> str:
@@ -122,10 +136,26 @@ def argument_numbers(numbers: Any, operation: str, option: str) -> tuple[int, ..
         ) from None
 
 
-def wraps(function: Function, operation: str) -> Callable[[Wrapper], Wrapper]:
-    """Give a transformed function the name, docstring and signature of the original."""
+def as_count(value: Any, operation: str, option: str) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        if is_tracer(value):
+            raise
+        count = -1
+    if count < 0:
+        raise located(ValueError, f"{operation}: {option} must be an integer, 0 or more, but got {value!r}.")
+    return count
+
+
+def require_function(function: Any, operation: str) -> None:
     if not callable(function):
         raise located(TypeError, f"{operation}: expected a function, but got {type(function).__name__}.")
+
+
+def wraps(function: Function, operation: str) -> Callable[[Wrapper], Wrapper]:
+    """Give a transformed function the name, docstring and signature of the original."""
+    require_function(function, operation)
     return functools.wraps(function, updated=())  # type: ignore[return-value]
 
 

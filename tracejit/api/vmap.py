@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracejit.api.tracing import Function, as_arrays, describe_argument, name_of, trace_function, wraps
+from tracejit.api.tracing import (
+    Function,
+    as_arrays,
+    as_count,
+    describe_argument,
+    name_of,
+    trace_function,
+    wraps,
+)
 from tracejit.primitives.views import move_axis
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
@@ -26,12 +33,14 @@ def _axes(name: str, option: str, axes: Any, structure: PyTreeDef) -> list[int |
     try:
         given = pytree.broadcast_prefix(axes, structure)
     except ValueError:
-        what = (
-            "an entry for each positional argument" if option == "in_axes" else "the structure of the result"
+        what, root = (
+            ("an entry for each positional argument", "args")
+            if option == "in_axes"
+            else ("the structure of the result", "the result")
         )
-        raise located(
-            ValueError, f"{name}: {option} must have {what}, but {axes!r} does not fit {structure}."
-        ) from None
+        outline = pytree.flatten(axes, lambda x: x is None)[1]
+        problem = pytree.describe_difference(outline, structure, root, as_prefix=True)
+        raise located(ValueError, f"{name}: {option} must have {what}. For {axes!r}, {problem}.") from None
     if not all(
         axis is None or (isinstance(axis, int | np.integer) and not isinstance(axis, bool)) for axis in given
     ):
@@ -72,12 +81,9 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
             return describe_argument(fun, structure, numbers[n])
 
         advice = " Use None in in_axes for an argument that is not mapped."
-        arrays = [
-            move_axis(x, _in_range(name, axis, x.ndim, functools.partial(describe, n), advice), 0)
-            for n, (x, axis) in enumerate(
-                zip(as_arrays(flagged(leaves, flags), name, describe, advice.strip()), flagged(axes, flags))
-            )
-        ]
+        arrays = as_arrays(flagged(leaves, flags), name, describe, advice.strip())
+        for n, (x, axis) in enumerate(zip(arrays, [axis for axis in axes if axis is not None])):
+            arrays[n] = move_axis(x, _in_range(name, axis, x.ndim, functools.partial(describe, n), advice), 0)
         lanes = _lane_count(name, arrays, axis_size, describe)
 
         def call(*given: Array) -> Any:
@@ -117,13 +123,13 @@ def _lane_count(name: str, arrays: list[Array], axis_size: int | None, describe:
         raise located(
             ValueError, f"{name}: no argument is mapped. Give an integer in in_axes, or pass axis_size."
         )
-    lanes = arrays[0].shape[0] if axis_size is None else operator.index(axis_size)
+    lanes = arrays[0].shape[0] if axis_size is None else as_count(axis_size, name, "axis_size")
     for n, x in enumerate(arrays):
         if x.shape[0] != lanes:
             first = describe(0) if axis_size is None else "axis_size"
             raise located(
                 ValueError,
-                f"{name}: the mapped axes must have one size, but {first} has {lanes} and {describe(n)} has {x.shape[0]}. "
-                "Use None in in_axes for an argument that is not mapped.",
+                f"{name}: the mapped axes must have one size, but {first} has {lanes} and "
+                f"{describe(n)} has {x.shape[0]}. Use None in in_axes for an argument that is not mapped.",
             )
     return lanes

@@ -9,7 +9,7 @@ from tracejit.numpy.arguments import static_int, static_ints
 from tracejit.numpy.bits import reinterpreted
 from tracejit.numpy.elementary import float_function
 from tracejit.numpy.operands import ArrayLike, cast, pair, shape_of, unified
-from tracejit.numpy.products import as_preferred, factors
+from tracejit.numpy.products import as_preferred, factors, rounding
 from tracejit.primitives import elementwise, products
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
@@ -94,7 +94,7 @@ def dot_general(
 
     The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
     """
-    x, y = factors("dot_general", (lhs, rhs), precision, preferred_element_type)
+    x, y = factors("dot_general", (lhs, rhs), preferred_element_type)
     try:
         (left, right), (left_batch, right_batch) = dimension_numbers
     except (TypeError, ValueError):
@@ -104,7 +104,9 @@ def dot_general(
             f"but got {dimension_numbers}.",
         ) from None
     axes = [static_ints("dot_general", group, "an axis") for group in (left, right, left_batch, right_batch)]
-    product = products.dot_general(x, y, contract=(axes[0], axes[1]), batch=(axes[2], axes[3]))
+    product = products.dot_general(
+        x, y, contract=(axes[0], axes[1]), batch=(axes[2], axes[3]), **rounding("dot_general", precision, x)
+    )
     return as_preferred(product, preferred_element_type)
 
 

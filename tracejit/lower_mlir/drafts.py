@@ -12,6 +12,7 @@ from tracejit.lower_mlir.expression import Expr
 from tracejit.lower_mlir.index import Index
 from tracejit.lower_mlir.kernels import Axes, Buffer, Store
 from tracejit.lower_mlir.lowering import Contraction
+from tracejit.primitives.control import MIN_LANES
 from tracejit.trace.program import Equation, Var
 from tracejit.trace.types import Shape
 
@@ -23,6 +24,16 @@ MAX_COPIES = 8
 """How many times one equation may appear in the generated code."""
 SMALL = 32 * 1024
 """Elements that one thread gets through before a second would have helped."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """What fusion must know of the machine."""
+
+    min_lanes: int = MIN_LANES
+    """The fewest independent steps of a loop that are worth running side by side."""
+    accumulates: bool = True
+    """Whether it has accumulating stores. If not, long reductions were divided beforehand."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -119,7 +130,7 @@ def covers(wanted: Request, shape: Shape) -> bool:
     return in_order and index.extent(wanted.loops) == index.extent(nest(shape)[0])
 
 
-def leading_axes(contraction: Contraction) -> int:
+def leading_axes(contraction: Contraction, style: Style) -> int:
     """How many of a contraction's outermost axes are reduced, if a pass that accumulates them is best.
 
     Such a pass reads memory in order and splits over threads, where a loop for each element of
@@ -129,14 +140,23 @@ def leading_axes(contraction: Contraction) -> int:
     leading = min(kept, default=len(contraction.shape))
     rows = index.extent(nest(contraction.shape[:leading])[0])
     results = contraction.size // contraction.length
-    return leading if contraction.size > SMALL and rows >= 32 and results <= SMALL // 2 else 0
+    return (
+        leading
+        if style.accumulates and contraction.size > SMALL and rows >= 32 and results <= SMALL // 2
+        else 0
+    )
 
 
-def takes_reduction(wanted: Request, contraction: Contraction) -> bool:
+def takes_reduction(wanted: Request, contraction: Contraction, style: Style) -> bool:
     draft = wanted.draft
     if contraction.length <= SHORT_AXIS:
         return True
-    if draft.has_product or draft.closed or draft.reductions >= MAX_REDUCTIONS or leading_axes(contraction):
+    if (
+        draft.has_product
+        or draft.closed
+        or draft.reductions >= MAX_REDUCTIONS
+        or leading_axes(contraction, style)
+    ):
         return False
     if not wanted.loops:  # every thread would need it before it could start
         return max(contraction.size, index.extent(draft.loops)) <= SMALL

@@ -8,14 +8,13 @@ a kernel that exists already or from a new one. A walk forward then builds the e
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
 
 from tracejit.lower_mlir import drafts, index
 from tracejit.lower_mlir.costs import SHORT_AXIS
-from tracejit.lower_mlir.drafts import Draft, Request, nest, squeezed
+from tracejit.lower_mlir.drafts import Draft, Request, Style, nest, squeezed
 from tracejit.lower_mlir.expression import Expr
 from tracejit.lower_mlir.inlining import Inliner, Wanted
 from tracejit.lower_mlir.kernels import Axes, Block, Branch, HostCall, Kernel, Loop, Step, Store
@@ -29,16 +28,6 @@ from tracejit.trace.program import Equation, Program, Var
 _SIBLING_WINDOW = 8
 
 
-@dataclasses.dataclass(frozen=True)
-class Style:
-    """What fusion must know of the machine."""
-
-    min_lanes: int = control.MIN_LANES
-    """The fewest independent steps that are worth running side by side."""
-    sums_alone: bool = False
-    """An accumulating store needs a kernel of its own."""
-
-
 def fuse(program: Program, style: Style, in_lanes: bool = False) -> Block:
     """The kernels and control steps of a Program. `in_lanes` says that it is the body of a loop in lanes."""
     return _Fusion(program, style, in_lanes).block()
@@ -46,8 +35,7 @@ def fuse(program: Program, style: Style, in_lanes: bool = False) -> Block:
 
 class _Fusion(Inliner):
     def __init__(self, program: Program, style: Style, in_lanes: bool) -> None:
-        super().__init__(program, in_lanes)
-        self.style = style
+        super().__init__(program, style, in_lanes)
         self.steps: list[Draft | Step] = []
 
     def block(self) -> Block:
@@ -95,7 +83,11 @@ class _Fusion(Inliner):
         first_user = max([wanted.draft.number for wanted in requests], default=-1)
         earliest = [wanted for wanted in requests if wanted.draft.number == first_user]
         ready_before = max(first_user, loaded_by)
-        if contraction and not self._is_tiled(step) and (leading := drafts.leading_axes(contraction)):
+        if (
+            contraction
+            and not self._is_tiled(step)
+            and (leading := drafts.leading_axes(contraction, self.style))
+        ):
             return self._accumulate(step, contraction, leading, ready_before)
         loops, at = nest(shape)
         if self._is_tiled(step) or self._reads_updated(step):
@@ -154,12 +146,10 @@ class _Fusion(Inliner):
         loops, at = nest(tuple(contraction.shape[axis] for axis in outer))
         all_loops, inner_at = nest(tuple(contraction.shape[axis] for axis in inner), loops)
         places = dict(zip((*outer, *inner), at + inner_at))
-        draft = (
-            None if self.style.sums_alone else self._sibling(result, contraction.shape, loops, ready_before)
-        )
+        draft = self._sibling(result, contraction.shape, loops, ready_before)
         if draft is None or draft.has_product:
             draft = self._new_draft(loops, contraction.shape, result)
-        draft.uniform, draft.closed = False, self.style.sums_alone
+        draft.uniform = False
         draft.equations.append(step)
         reads = contraction.reads(tuple(places[axis] for axis in sorted(places)))
         operands, combine = self._reduction(contraction, reads, draft, all_loops, all_loops[len(loops) :])

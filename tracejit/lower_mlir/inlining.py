@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tracejit.lower_mlir import drafts, index, kernels
 from tracejit.lower_mlir.costs import CHEAP, SHORT_AXIS, operation_cost, survey
-from tracejit.lower_mlir.drafts import Draft, Request, nest, request
+from tracejit.lower_mlir.drafts import Draft, Request, Style, nest, request
 from tracejit.lower_mlir.expression import TRUE, Expr, apply
 from tracejit.lower_mlir.index import Index
 from tracejit.lower_mlir.kernels import Axes, Buffer, Kernel, Store
@@ -31,8 +31,8 @@ _MAX_INLINE_PARTS = 4
 
 
 class Inliner:
-    def __init__(self, program: Program, in_lanes: bool) -> None:
-        self.program, self.in_lanes = program, in_lanes
+    def __init__(self, program: Program, style: Style, in_lanes: bool) -> None:
+        self.program, self.style, self.in_lanes = program, style, in_lanes
         self.definitions = {x: step for step in program.equations for x in step.outputs}
         self.surveys = survey(program)
         self.buffers: dict[Atom, Buffer] = {}
@@ -128,7 +128,7 @@ class Inliner:
         if self._is_tiled(step):
             return drafts.takes_product(wanted, step)
         contraction = contraction_of(step)
-        return contraction is None or drafts.takes_reduction(wanted, contraction)
+        return contraction is None or drafts.takes_reduction(wanted, contraction, self.style)
 
     def _want(self, x: Atom, wanted: Request) -> Wanted:
         if isinstance(x, Var):
@@ -181,9 +181,12 @@ class Inliner:
         bound = loops[len(wanted.loops) :]
         if self._is_tiled(step):
             draft.has_product = True
-            tiled = kernels.product(bound, *[self._peek(x, at, draft, False) for x, at in reads])
+            left, right = (self._peek(x, at, draft, False) for x, at in reads)
+            tiled = kernels.product(bound, left, right, step.params.get("tf32", False))
             return [], lambda: tiled
         draft.reductions += contraction.length > SHORT_AXIS
+        # What is read inside a loop that hides one of the kernel's is not one element to each point.
+        draft.uniform &= set(bound).isdisjoint(draft.loops)
         return self._reduction(contraction, reads, draft, loops, bound)
 
     def _reduction(

@@ -90,10 +90,10 @@ def table_definitions(tables: dict[tuple[np.dtype, bytes], str], space: int = 0)
 class Function:
     """What the blocks of one function share: names, and the constants and locals at its entry."""
 
-    def __init__(self, tables: dict[tuple[np.dtype, bytes], str]) -> None:
+    def __init__(self, tables: dict[tuple[np.dtype, bytes], str], kind: type[Code] | None = None) -> None:
         self.tables = tables
         self.names = (f"%{number}" for number in itertools.count())
-        self.entry = Code(self)
+        self.entry = (kind or Code)(self)
         self.constants: dict[tuple[str, str], str] = {}
 
     def text(self, lines: Sequence[str]) -> str:
@@ -102,6 +102,9 @@ class Function:
 
 class Code:
     """A list of instructions that grows at its end."""
+
+    max_shuffled_stride = 4
+    """Up to this stride, a load reads the elements in between too, and shuffles them away."""
 
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -231,7 +234,7 @@ class Code:
         x = self.real_lanes(x.width, x)
         return Value(self.assign(f'"llvm.intr.vector.reduce.or"({x.name}) : ({x.type}) -> i1'), BOOL)
 
-    # Memory. Every access states the alignment of one element, since vectors start anywhere.
+    # Memory. An access has the alignment of one element unless it is given one: vectors start anywhere.
 
     def local(self, nbytes: int) -> str:
         """Memory on the stack. LLVM keeps it in registers if it is only used at known offsets."""
@@ -266,11 +269,17 @@ class Code:
         self.lines.append(f"llvm.store {pointer}, {self.address(table, 8 * position)} : {POINTER}, {POINTER}")
 
     def load(
-        self, address: str, dtype: np.dtype, width: int = 0, mask: Value | None = None, apart: bool = False
+        self,
+        address: str,
+        dtype: np.dtype,
+        width: int = 0,
+        mask: Value | None = None,
+        apart: bool = False,
+        alignment: int = 0,
     ) -> Value:
         """Consecutive elements, or with `apart` one from each of a vector of addresses."""
         stored, pieces = in_memory(dtype), _pieces(width)
-        type = type_name(stored, width)
+        type, alignment = type_name(stored, width), alignment or dtype.itemsize
         if mask or apart or len(pieces) > 2:
             mask, zeros = self.real_lanes(width, mask), self.constant(0, stored, width)
             kind, pointers = ("gather", f"vector<{padded(width)}x{POINTER}>") if apart else ("load", POINTER)
@@ -284,15 +293,15 @@ class Code:
             rest = self.shuffle(rest, rest, [lane % tail for lane in range(head)])
             name = self.shuffle(self.load(address, stored, head), rest, range(2 * head)).name
         else:
-            name = self.assign(
-                f"llvm.load {address} {{alignment = {dtype.itemsize} : i64}} : {POINTER} -> {type}"
-            )
+            name = self.assign(f"llvm.load {address} {{alignment = {alignment} : i64}} : {POINTER} -> {type}")
         value = Value(name, stored, width)
         return self.apply("ne", value, 0) if dtype == BOOL else value
 
-    def store(self, x: Value, address: str, mask: Value | None = None, apart: bool = False) -> None:
+    def store(
+        self, x: Value, address: str, mask: Value | None = None, apart: bool = False, alignment: int = 0
+    ) -> None:
         x, pieces = self.cast(x, in_memory(x.dtype)), _pieces(x.width)
-        alignment = x.dtype.itemsize
+        alignment = x.dtype.itemsize if mask or apart or not alignment else alignment
         if mask or apart or len(pieces) > 2:
             mask = self.real_lanes(x.width, mask)
             kind, pointers = (
@@ -321,13 +330,13 @@ class Code:
     @contextlib.contextmanager
     def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[tuple[Code, Value]]:
         bounds = [(self.constant(x) if isinstance(x, int) else x).name for x in (start, stop, step)]
-        body, counter = Code(self.function), next(self.function.names)
+        body, counter = type(self)(self.function), next(self.function.names)
         yield body, Value(counter, INDEX)
         self.lines += ["scf.for {} = {} to {} step {} : i64 {{".format(counter, *bounds), *body.lines, "}"]
 
     @contextlib.contextmanager
     def when(self, condition: Value) -> Iterator[Code]:
-        body = Code(self.function)
+        body = type(self)(self.function)
         yield body
         self.lines += [f"scf.if {condition.name} {{", *body.lines, "}"]
 

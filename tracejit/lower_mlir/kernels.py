@@ -49,9 +49,9 @@ def reduce(combine: str, axes: Axes, body: Expr) -> Expr:
     return node("reduce", body.dtype, (body,), (combine, axes)) if axes else body
 
 
-def product(depth: Axes, left: Expr, right: Expr) -> Expr:
+def product(depth: Axes, left: Expr, right: Expr, tf32: bool) -> Expr:
     """The sum of left * right over `depth`, to be computed by a tiled matrix product."""
-    return node("product", left.dtype, (left, right), ("add", depth))
+    return node("product", left.dtype, (left, right), ("tf32" if tf32 else "add", depth))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -165,7 +165,7 @@ def is_matrix_product(step: Equation) -> bool:
     x, y = (operand.type for operand in step.inputs)
     rows, columns = (
         math.prod(operand.shape[axis] for axis in axes)
-        for operand, axes in zip((x, y), free_axes(x, y, **step.params))
+        for operand, axes in zip((x, y), free_axes(x, y, step.params["contract"], step.params["batch"]))
     )
     depth = math.prod(x.shape[axis] for axis in step.params["contract"][0])
     return min(rows, columns) > 1 and max(rows, columns) >= 8 and depth > 4 and rows * columns * depth > 2048

@@ -9,8 +9,9 @@ from tracejit.lower_mlir.buffers import Plan, plan_buffers
 from tracejit.lower_mlir.cpu.driver import write_main
 from tracejit.lower_mlir.cpu.module import Module
 from tracejit.lower_mlir.decompose import decompose
-from tracejit.lower_mlir.fusion import Style, fuse
-from tracejit.lower_mlir.kernels import Loop, all_steps
+from tracejit.lower_mlir.drafts import Style
+from tracejit.lower_mlir.fusion import fuse
+from tracejit.lower_mlir.kernels import HostCall, Loop, all_steps
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime import native
 from tracejit.runtime.executable import Executable, HostEntry, Layout
@@ -25,6 +26,20 @@ class Lowered:
     plan: Plan
     mlir: str
     layout: Layout
+    target: Target
+
+    def llvm(self) -> str:
+        return to_llvm_ir(self.mlir)
+
+    def assembly(self, llvm_ir: str) -> str:
+        return native.assembly(llvm_ir, self.target)
+
+
+def host_entry(call: HostCall) -> HostEntry:
+    arguments, results = (
+        [(x.shape, x.dtype) for x in types] for types in (call.argument_types, call.result_types)
+    )
+    return HostEntry(call.function, arguments, results)
 
 
 def lower(program: Program, target: Target, donated: Collection[int] = ()) -> Lowered:
@@ -32,23 +47,16 @@ def lower(program: Program, target: Target, donated: Collection[int] = ()) -> Lo
     plan = plan_buffers(fuse(decompose(program), Style()), donated)
     module = Module(target)
     text = module.text(write_main(plan, module))
-    hosts = [
-        HostEntry(
-            call.function,
-            *([(x.shape, x.dtype) for x in types] for types in (call.argument_types, call.result_types)),
-        )
-        for call in module.host_calls
-    ]
     layout = Layout(
         result_bytes=[x.nbytes for x in program.output_types],
         reused=plan.reused,
         arena_bytes=plan.arena_bytes + module.scratch_bytes,
         brief=module.work < _BRIEF_WORK and not any(isinstance(step, Loop) for step in all_steps(plan.block)),
-        hosts=hosts,
+        hosts=list(map(host_entry, module.host_calls)),
     )
-    return Lowered(plan, text, layout)
+    return Lowered(plan, text, layout, target)
 
 
 def compile_program(program: Program, target: Target, donated: Collection[int] = ()) -> Executable:
     lowered = lower(program, target, donated)
-    return Executable(native.object_code(to_llvm_ir(lowered.mlir), target), lowered.layout)
+    return Executable(native.object_code(lowered.llvm(), target), lowered.layout)

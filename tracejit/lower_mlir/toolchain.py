@@ -10,7 +10,8 @@ from typing import Any
 
 from tracejit.runtime.native import compile_lock
 
-_PIPELINE = "builtin.module(convert-scf-to-cf, convert-to-llvm, reconcile-unrealized-casts)"
+_CPU_PASSES = "convert-scf-to-cf, convert-to-llvm, reconcile-unrealized-casts"
+_GPU_PASSES = "gpu.module(convert-scf-to-cf, convert-gpu-to-nvvm, reconcile-unrealized-casts)"
 _MODULES_PER_CONTEXT = 50
 """A context never frees the types and constants that it has seen."""
 
@@ -36,16 +37,18 @@ class _Translator:
         function.restype = ctypes.c_void_p
         return ctypes.c_void_p(function(*arguments))
 
-    def translate(self, text: str) -> str:
+    def translate(self, text: str, gpu: bool) -> str:
         if self.uses % _MODULES_PER_CONTEXT == 0:
             self.context = self.ir.Context(load_on_create_dialects=[])
             self.context.enable_multithreading(False)  # its threads would hang a forked child
-            self.passes = self.passmanager.PassManager.parse(_PIPELINE, self.context)
-            self.passes.enable_verifier(False)
         self.uses += 1
         module = self.ir.Module.parse(text, self.context)
-        self.passes.run(module.operation)
-        operation = self.operation_of(module.operation._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")
+        pipeline = f"builtin.module({_GPU_PASSES if gpu else _CPU_PASSES})"
+        passes = self.passmanager.PassManager.parse(pipeline, self.context)
+        passes.enable_verifier(False)
+        passes.run(module.operation)
+        root = module.body.operations[0].operation if gpu else module.operation
+        operation = self.operation_of(root._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")
         context = self._call("LLVMContextCreate")
         try:
             messages: list[str] = []
@@ -65,11 +68,12 @@ class _Translator:
 _translator = functools.cache(_Translator)
 
 
-def to_llvm_ir(text: str) -> str:
+def to_llvm_ir(text: str, gpu: bool = False) -> str:
+    """The LLVM IR of a module, or with `gpu` that of the `gpu.module` inside it."""
     with compile_lock:
         translator = _translator()
         try:
-            return translator.translate(text)
+            return translator.translate(text, gpu)
         except translator.ir.MLIRError as error:
             raise RuntimeError(
                 "tracejit generated invalid code for this function. That is a fault in tracejit: please "

@@ -6,7 +6,8 @@ One axis at a time can be the *vector axis*. What depends on it is a vector, and
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from tracejit.lower_mlir.expression import INDEX, TRUE, Expr
 from tracejit.lower_mlir.instructions import INT32, Cell, Code, Value
 from tracejit.lower_mlir.kernels import Buffer
 
-_MAX_SHUFFLED_STRIDE = 4
 _INDEX_FORMS = ("affine", "index_div", "index_mod")
 
 
@@ -84,6 +84,8 @@ class Kept:
 class Evaluator:
     def __init__(self, pointer: Callable[[Buffer], str]) -> None:
         self.pointer = pointer
+        self.alignments: dict[str, int] = {}
+        """The pointers that are known to be aligned, for a target that needs to know."""
         self.kept: dict[Expr, Kept] = {}
         self._expansions: dict[Expr, Expr | None] = {}
 
@@ -198,6 +200,20 @@ class Evaluator:
             )
         return scope.code.address(pointer, constant + shift, dtype)
 
+    def _alignment(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr) -> int:
+        """The alignment of a vector of consecutive elements, or 0 for that of one."""
+        if not scope.lanes or pointer not in self.alignments:
+            return 0
+        terms, constant = index.terms_of(offset)
+        group = math.gcd(
+            scope.lanes.alignment, constant, *(n for x, n in terms.items() if scope.lanes.axis not in x.axes)
+        )
+        return (
+            math.gcd(self.alignments[pointer], group * dtype.itemsize)
+            if terms.get(scope.lanes.axis) == 1
+            else 0
+        )
+
     def _addresses(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, width: int) -> str:
         code, stride = scope.code, self._stride(scope, offset)
         if stride is not None and abs(stride) * width < 2**31:
@@ -220,8 +236,11 @@ class Evaluator:
             return code.load(code.address(pointer, safe, dtype), dtype)
         mask = None if guard is TRUE else self.value(scope, guard, width)
         if stride == 1:
-            return code.load(self.address(scope, pointer, dtype, offset), dtype, width, mask)
-        if stride is None or mask or abs(stride) > _MAX_SHUFFLED_STRIDE:
+            alignment = self._alignment(scope, pointer, dtype, offset)
+            return code.load(
+                self.address(scope, pointer, dtype, offset), dtype, width, mask, alignment=alignment
+            )
+        if stride is None or mask or abs(stride) > code.max_shuffled_stride:
             return code.load(
                 self._addresses(scope, pointer, dtype, offset, width), dtype, width, mask, apart=True
             )
@@ -237,7 +256,8 @@ class Evaluator:
     ) -> None:
         code, stride, dtype, width = scope.code, self._stride(scope, offset), value.dtype, value.width
         if not width or stride == 1:
-            code.store(value, self.address(scope, pointer, dtype, offset), mask)
+            alignment = self._alignment(scope, pointer, dtype, offset) if width else 0
+            code.store(value, self.address(scope, pointer, dtype, offset), mask, alignment=alignment)
         elif stride == -1 and not mask:
             backward = code.shuffle(value, value, range(width - 1, -1, -1))
             code.store(backward, self.address(scope, pointer, dtype, offset, 1 - width))
@@ -260,3 +280,10 @@ def _index_form(code: Code, expr: Expr, args: list[Value]) -> Value:
     for term in [*others, offset] if offset else others:
         total = code.apply("add", total, term)
     return total
+
+
+def digits(code: Code, number: Value, sizes: Sequence[int]) -> list[Value]:
+    """The position in a row-major array of these sizes that a number stands for."""
+    whole = index.loop_axis("number", math.prod(sizes))
+    scope, evaluator = Scope(code).bind(whole, number), Evaluator({}.__getitem__)
+    return [evaluator.value(scope, digit) for digit in index.unflatten(whole, sizes)]

@@ -10,7 +10,7 @@ from typing import Any
 from tracejit.numpy.arguments import refuse_out
 from tracejit.numpy.matrices import diagonal
 from tracejit.numpy.operands import permuted, reshaped
-from tracejit.numpy.products import as_preferred, factors
+from tracejit.numpy.products import as_preferred, factors, rounding
 from tracejit.numpy.reductions import reduce
 from tracejit.primitives.products import dot_general
 from tracejit.trace.array import Array
@@ -94,7 +94,7 @@ def _summed(term: Term, needed: set[Hashable]) -> Term:
     return reduce("einsum", "add", x, axes), [label for label in labels if label in needed]
 
 
-def _product(first: Term, second: Term, needed: set[Hashable]) -> Term:
+def _product(first: Term, second: Term, needed: set[Hashable], options: dict[str, Any]) -> Term:
     (x, left), (y, right) = _summed(first, needed | {*second[1]}), _summed(second, needed | {*first[1]})
     batch = [label for label in left if label in right and label in needed]
     summed = [label for label in left if label in right and label not in needed]
@@ -104,7 +104,7 @@ def _product(first: Term, second: Term, needed: set[Hashable]) -> Term:
         return tuple(map(left.index, names)), tuple(map(right.index, names))
 
     if summed:
-        return dot_general(x, y, contract=axes(summed), batch=axes(batch)), labels
+        return dot_general(x, y, contract=axes(summed), batch=axes(batch), **options), labels
     return _spread((x, left), labels) * _spread((y, right), labels), labels
 
 
@@ -155,7 +155,8 @@ def einsum(
     given, inputs, wanted = _read_call(subscripts, operands)
     if not given:
         raise _error("expected at least one operand, but got none.")
-    terms, output = _terms(factors("einsum", given, precision, preferred_element_type), inputs, wanted)
+    terms, output = _terms(factors("einsum", given, preferred_element_type), inputs, wanted)
+    options = rounding("einsum", precision, terms[0][0])
     sizes = _sizes(terms)
     terms = [_simplified(term, sizes) for term in terms]
     for step in _path(terms, output, optimize):
@@ -163,7 +164,9 @@ def einsum(
         terms = [term for n, term in enumerate(terms) if n not in step]
         while others:
             factor = others.pop(0)
-            product = _product(product, factor, {*output, *(label for t in terms + others for label in t[1])})
+            product = _product(
+                product, factor, {*output, *(label for t in terms + others for label in t[1])}, options
+            )
         terms.append(product)
     if len(terms) != 1:
         raise _error(f"the path {optimize} leaves {len(terms)} operands unmultiplied.")

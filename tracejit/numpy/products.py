@@ -1,13 +1,14 @@
 """Matrix, vector and tensor products.
 
-Products always have the full precision of their dtype, so `precision` is checked and changes nothing.
+Products have the full precision of their dtype. On a GPU, `precision=` or `default_matmul_precision` can
+let float32 products use TF32 tensor cores instead.
 `preferred_element_type` is the dtype of the result; if it is wider, the product is computed in it.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, one_axis, refuse_out, require_rank, several_axes, static_int
@@ -16,41 +17,43 @@ from tracejit.numpy.operands import ArrayLike, cast, common_shape, permuted, pro
 from tracejit.numpy.shapes import expand_dims, moveaxis, ravel
 from tracejit.primitives.products import Pair, dot_general
 from tracejit.primitives.views import inverse_permutation
+from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 
 
 class Precision(enum.Enum):
-    """How precise a product must at least be. Every product is computed at the highest."""
+    """How precise a product must at least be. `HIGH` allows TF32, and `DEFAULT` follows the setting."""
 
     DEFAULT = "default"
     HIGH = "high"
     HIGHEST = "highest"
 
 
-_PRECISIONS = (
-    None,
-    *Precision,
-    "default",
-    "high",
-    "highest",
-    "fastest",
-    "bfloat16",
-    "tensorfloat32",
-    "float32",
-)
+_ALLOWS_TF32: dict[Any, bool | None] = {
+    **dict.fromkeys((None, Precision.DEFAULT, "default")),
+    **dict.fromkeys((Precision.HIGH, "high", "fastest", "bfloat16", "tensorfloat32"), True),
+    **dict.fromkeys((Precision.HIGHEST, "highest", "float32"), False),
+}
 
 
-def factors(name: str, operands: Sequence[Any], precision: Any, preferred: Any) -> list[Array]:
+def rounding(name: str, precision: Any, x: Array) -> dict[str, Any]:
+    """The options of `dot_general` that a `precision=` argument means, for operands like `x`."""
+    levels = precision if isinstance(precision, tuple | list) else (precision,)
+    if not all(isinstance(level, Hashable) and level in _ALLOWS_TF32 for level in levels):
+        raise located(
+            ValueError,
+            f"{name}: expected None, a lax.Precision, 'default', 'high' or 'highest' as the precision, "
+            f"but got {precision!r}.",
+        )
+    default = config.default_matmul_precision == "tensorfloat32"
+    allowed = all(default if _ALLOWS_TF32[level] is None else _ALLOWS_TF32[level] for level in levels)
+    return {"tf32": True} if allowed and x.dtype == dtypes.FLOAT32 else {}
+
+
+def factors(name: str, operands: Sequence[Any], preferred: Any) -> list[Array]:
     """The operands of a product, in the dtype that it is computed in."""
-    for level in precision if isinstance(precision, tuple | list) else (precision,):
-        if level not in _PRECISIONS:
-            raise located(
-                ValueError,
-                f"{name}: expected None, a lax.Precision, 'default', 'high' or 'highest' as the precision, "
-                f"but got {level!r}.",
-            )
     arrays = promoted(name, *operands, borrow=len(operands) > 1)
     if preferred is None:
         return arrays
@@ -62,21 +65,21 @@ def as_preferred(result: Array, preferred: Any) -> Array:
     return result if preferred is None else cast(result, dtypes.canonical(preferred))
 
 
-def _contract(name: str, x: Array, y: Array, axes: Pair, batch: Pair = ((), ())) -> Array:
+def _contract(name: str, precision: Any, x: Array, y: Array, axes: Pair, batch: Pair = ((), ())) -> Array:
     if [x.shape[n] for n in axes[0]] != [y.shape[n] for n in axes[1]]:
         raise located(
             TypeError,
             f"{name}: expected axes {axes[0]} of {x.type} to have the sizes of axes {axes[1]} of {y.type}, "
             "but they differ. Check the order of the operands, or transpose one.",
         )
-    return dot_general(x, y, contract=axes, batch=batch)
+    return dot_general(x, y, contract=axes, batch=batch, **rounding(name, precision, x))
 
 
-def _matmul(name: str, x: Array, y: Array) -> Array:
+def _matmul(name: str, precision: Any, x: Array, y: Array) -> Array:
     require_rank(name, x, 1)
     require_rank(name, y, 1)
     if x.ndim == 1 or y.ndim <= 2 or x.shape[-1] != y.shape[-2]:
-        return _contract(name, x, y, ((x.ndim - 1,), (max(y.ndim - 2, 0),)))
+        return _contract(name, precision, x, y, ((x.ndim - 1,), (max(y.ndim - 2, 0),)))
     # A leading axis that only one operand really has is a free axis of that one: nothing is broadcast.
     leading = common_shape(name, [x.shape[:-2], y.shape[:-2]])
     rank = len(leading)
@@ -87,7 +90,9 @@ def _matmul(name: str, x: Array, y: Array) -> Array:
     x = reshaped(x, (*[leading[n] for n in left], *x.shape[-2:]))
     y = reshaped(y, (*[leading[n] for n in right], *y.shape[-2:]))
     batch = tuple(map(left.index, shared)), tuple(map(right.index, shared))
-    product = dot_general(x, y, contract=((x.ndim - 1,), (y.ndim - 2,)), batch=batch)
+    product = dot_general(
+        x, y, contract=((x.ndim - 1,), (y.ndim - 2,)), batch=batch, **rounding(name, precision, x)
+    )
     order = [
         *shared,
         *(n for n in left if n not in shared),
@@ -100,28 +105,36 @@ def _matmul(name: str, x: Array, y: Array) -> Array:
 
 def matmul(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """`a @ b`: the product of the matrices in the last two axes. Leading axes broadcast."""
-    x, y = factors("matmul", (a, b), precision, preferred_element_type)
-    return as_preferred(_matmul("matmul", x, y), preferred_element_type)
+    x, y = factors("matmul", (a, b), preferred_element_type)
+    return as_preferred(_matmul("matmul", precision, x, y), preferred_element_type)
 
 
 def dot(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """Contract the last axis of `a` with the last but one of `b`, or with its only one. Scalars multiply."""
-    x, y = factors("dot", (a, b), precision, preferred_element_type)
-    product = _contract("dot", x, y, ((x.ndim - 1,), (max(y.ndim - 2, 0),))) if x.ndim and y.ndim else x * y
+    x, y = factors("dot", (a, b), preferred_element_type)
+    product = (
+        _contract("dot", precision, x, y, ((x.ndim - 1,), (max(y.ndim - 2, 0),)))
+        if x.ndim and y.ndim
+        else x * y
+    )
     return as_preferred(product, preferred_element_type)
 
 
 def inner(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """Contract the last axes of both. Scalars multiply."""
-    x, y = factors("inner", (a, b), precision, preferred_element_type)
-    product = _contract("inner", x, y, ((x.ndim - 1,), (y.ndim - 1,))) if x.ndim and y.ndim else x * y
+    x, y = factors("inner", (a, b), preferred_element_type)
+    product = (
+        _contract("inner", precision, x, y, ((x.ndim - 1,), (y.ndim - 1,))) if x.ndim and y.ndim else x * y
+    )
     return as_preferred(product, preferred_element_type)
 
 
 def vdot(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """The dot product of the flattened arrays."""
-    x, y = factors("vdot", (a, b), precision, preferred_element_type)
-    return as_preferred(_contract("vdot", ravel(x), ravel(y), ((0,), (0,))), preferred_element_type)
+    x, y = factors("vdot", (a, b), preferred_element_type)
+    return as_preferred(
+        _contract("vdot", precision, ravel(x), ravel(y), ((0,), (0,))), preferred_element_type
+    )
 
 
 def vecdot(
@@ -134,9 +147,9 @@ def vecdot(
     preferred_element_type: Any = None,
 ) -> Array:
     """Dot products of the vectors along `axis`. The other axes broadcast."""
-    x, y = factors("vecdot", (x1, x2), precision, preferred_element_type)
+    x, y = factors("vecdot", (x1, x2), preferred_element_type)
     x, y = (moveaxis(v, one_axis("vecdot", axis, v.ndim), -1) for v in (x, y))
-    product = _matmul("vecdot", expand_dims(x, -2), expand_dims(y, -1))
+    product = _matmul("vecdot", precision, expand_dims(x, -2), expand_dims(y, -1))
     return as_preferred(reshaped(product, product.shape[:-2]), preferred_element_type)
 
 
@@ -145,7 +158,7 @@ def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x, y = promoted("matvec", x1, x2, borrow=True)
     require_rank("matvec", x, 2)
     require_rank("matvec", y, 1)
-    return _matmul("matvec", x, expand_dims(y, -1)).squeeze(-1)
+    return _matmul("matvec", None, x, expand_dims(y, -1)).squeeze(-1)
 
 
 def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -153,14 +166,14 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x, y = promoted("vecmat", x1, x2, borrow=True)
     require_rank("vecmat", x, 1)
     require_rank("vecmat", y, 2)
-    return _matmul("vecmat", expand_dims(x, -2), y).squeeze(-2)
+    return _matmul("vecmat", None, expand_dims(x, -2), y).squeeze(-2)
 
 
 def tensordot(
     a: ArrayLike, b: ArrayLike, axes: Any = 2, *, precision: Any = None, preferred_element_type: Any = None
 ) -> Array:
     """Contract the last `axes` axes of `a` with the first of `b`, or a pair of lists of axes."""
-    x, y = factors("tensordot", (a, b), precision, preferred_element_type)
+    x, y = factors("tensordot", (a, b), preferred_element_type)
     if not is_sequence(axes):
         count = static_int("tensordot", axes, "the number of axes")
         axes = (range(-count, 0), range(count)) if count >= 0 else ()
@@ -169,7 +182,7 @@ def tensordot(
             ValueError, "tensordot: expected a count of axes from 0 up, or a pair of lists of axes."
         )
     contracted = several_axes("tensordot", axes[0], x.ndim), several_axes("tensordot", axes[1], y.ndim)
-    return as_preferred(_contract("tensordot", x, y, contracted), preferred_element_type)
+    return as_preferred(_contract("tensordot", precision, x, y, contracted), preferred_element_type)
 
 
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:

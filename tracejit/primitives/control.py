@@ -14,6 +14,7 @@ from tracejit.primitives.indexing import gather, scatter
 from tracejit.primitives.views import reshape, static_slice
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.errors import UNKNOWN_SOURCE
 from tracejit.trace.interpreter import run_reference
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import Program
@@ -24,7 +25,9 @@ COUNTER = ArrayType((), dtypes.INT64)
 
 
 def _compile_and_run(primitive: Multiple, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
-    return dispatch(stage(lambda *args: primitive.bind(args, params), [x.type for x in operands]), operands)
+    # With no line of its own, the Program is the same from wherever it is called.
+    program = stage(lambda *args: primitive.bind(args, params), [x.type for x in operands], UNKNOWN_SOURCE)
+    return dispatch(program, operands)
 
 
 def _control(name: str, infer: Callable[..., Any], reference: Callable[..., Any]) -> Multiple:

@@ -29,7 +29,7 @@ def _sizes(x: Any, axes: Axes) -> tuple[int, ...]:
     return tuple(x.shape[axis] for axis in axes)
 
 
-def _dot_type(x: ArrayType, y: ArrayType, contract: Pair, batch: Pair) -> ArrayType:
+def _dot_type(x: ArrayType, y: ArrayType, contract: Pair, batch: Pair, tf32: bool = False) -> ArrayType:
     require_dtype("dot_general", x, dtypes.ORDERED)
     if x.dtype != y.dtype:
         raise located(TypeError, f"dot_general: expected operands of one dtype, but got {x} and {y}.")
@@ -46,7 +46,9 @@ def _dot_type(x: ArrayType, y: ArrayType, contract: Pair, batch: Pair) -> ArrayT
     return x.with_shape(_sizes(x, batch[0] + rows) + _sizes(y, columns))
 
 
-def _dot_reference(x: np.ndarray, y: np.ndarray, contract: Pair, batch: Pair) -> np.ndarray:
+def _dot_reference(
+    x: np.ndarray, y: np.ndarray, contract: Pair, batch: Pair, tf32: bool = False
+) -> np.ndarray:
     def grouped(operand: np.ndarray, *groups: Axes) -> np.ndarray:
         sizes = [math.prod(_sizes(operand, group)) for group in groups]
         matrices = operand.transpose(sum(groups, ())).reshape(sizes)
@@ -67,7 +69,9 @@ def _dot_jvp(
     return add(*terms) if len(terms) == 2 else terms[0]
 
 
-def _dot_transpose(cotangent: Array, x: Any, y: Any, contract: Pair, batch: Pair) -> list[Array | None]:
+def _dot_transpose(
+    cotangent: Array, x: Any, y: Any, contract: Pair, batch: Pair, **options: Any
+) -> list[Array | None]:
     if is_linear(x) and is_linear(y):
         raise not_linear("a product of two inputs")
     rows, columns = free_axes(x, y, contract, batch)
@@ -80,25 +84,31 @@ def _dot_transpose(cotangent: Array, x: Any, y: Any, contract: Pair, batch: Pair
         return tuple(axis for _, axis in sorted(zip(contract[known], contract[1 - known])))
 
     if is_linear(x):
-        product = dot_general(cotangent, y, contract=(result_columns, columns), batch=(shared, batch[1]))
+        product = dot_general(
+            cotangent, y, contract=(result_columns, columns), batch=(shared, batch[1]), **options
+        )
         order = batch[0] + rows + partners(1)
     else:
-        product = dot_general(x, cotangent, contract=(rows, result_rows), batch=(batch[0], shared))
+        product = dot_general(x, cotangent, contract=(rows, result_rows), batch=(batch[0], shared), **options)
         order = batch[1] + partners(0) + columns
     placed = views.transpose(product, permutation=views.inverse_permutation(order))
     return [placed, None] if is_linear(x) else [None, placed]
 
 
-def _dot_batch(operands: Sequence[Array], mapped: Sequence[bool], contract: Pair, batch: Pair) -> Array:
+def _dot_batch(
+    operands: Sequence[Array], mapped: Sequence[bool], contract: Pair, batch: Pair, **options: Any
+) -> Array:
     x, y = operands
     if all(mapped):
         contract = (shifted(contract[0]), shifted(contract[1]))
-        return dot_general(x, y, contract=contract, batch=((0, *shifted(batch[0])), (0, *shifted(batch[1]))))
+        return dot_general(
+            x, y, contract=contract, batch=((0, *shifted(batch[0])), (0, *shifted(batch[1]))), **options
+        )
     # The mapped operand goes first, so that its lanes become rows of one larger product.
     side = mapped.index(True)
     lanes, shared = operands[side], operands[1 - side]
     contract, batch = ((shifted(pair[side]), pair[1 - side]) for pair in (contract, batch))
-    product = dot_general(lanes, shared, contract=contract, batch=batch)
+    product = dot_general(lanes, shared, contract=contract, batch=batch, **options)
     first = len(batch[0])
     own = tuple(range(first + 1, lanes.ndim - len(contract[0])))
     others = other_axes(product.ndim, (*range(first + 1), *own))
@@ -110,4 +120,8 @@ def _dot_batch(operands: Sequence[Array], mapped: Sequence[bool], contract: Pair
 dot_general: Operation = Primitive(
     "dot_general", _dot_type, _dot_reference, jvp=_dot_jvp, transpose=_dot_transpose, batch=_dot_batch
 )
-"""`contract` and `batch` each pair axes of x with axes of y. The result's axes: batch, x's others, y's others."""
+"""`contract` and `batch` each pair axes of x with axes of y.
+
+The result has the batch axes, x's others, and then y's others. With `tf32=True`, a GPU may round
+float32 operands to 11 bits.
+"""

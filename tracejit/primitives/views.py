@@ -206,7 +206,8 @@ def _pad_type(x: ArrayType, padding: Padding) -> ArrayType:
     if len(padding) != x.ndim or any(min(amounts) < 0 for amounts in padding):
         raise located(
             ValueError,
-            f"pad: expected (before, after, between), none negative, for each axis of {x}, but got {padding}.",
+            f"pad: expected (before, after, between), none negative, for each axis of {x}, "
+            f"but got {padding}.",
         )
     return x.with_shape(low + _spread(size, gap) + high for size, (low, high, gap) in zip(x.shape, padding))
 

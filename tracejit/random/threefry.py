@@ -17,6 +17,7 @@ from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import bitcast
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import KEY, UINT32, UINT64
+from tracejit.trace.placement import is_plain
 from tracejit.trace.tracer import current_trace, full
 from tracejit.trace.types import Shape
 
@@ -52,8 +53,8 @@ def joined(high: Array, low: Array, dtype: np.dtype) -> Array:
 
 
 def _enciphered(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
-    """`encipher` for vectors of counters. Outside a trace it spares its 120 steps the cost of dispatch."""
-    if current_trace.get() is not None:
+    """`encipher` for vectors of counters. Eagerly on the CPU it spares its 120 steps their dispatch."""
+    if current_trace.get() is not None or not is_plain((key, high, low)):
         return encipher(words(key), (high, low))
     first, second = (x.to_numpy().reshape(1) for x in words(key))
     results = np.empty((2, low.size), np.uint32)

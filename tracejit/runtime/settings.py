@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import difflib
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -37,6 +39,10 @@ def _thread_count(value: Any) -> int | None:
     return int(value) if str(value).isdecimal() and 1 <= int(value) <= MAX_THREADS else None
 
 
+def _device_name(value: Any) -> str | None:
+    return str(value) if re.fullmatch(r"auto|cpu|gpu(:\d+|-sim)?", str(value)) else None
+
+
 def _usable_cpus() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(count or 1, MAX_THREADS)
@@ -45,6 +51,8 @@ def _usable_cpus() -> int:
 SETTINGS = {
     "check_ir": _switch(False),
     "default_float": _one_of("float32", "float64"),
+    "default_matmul_precision": _one_of("float32", "tensorfloat32"),
+    "device": Setting("auto", "'auto', 'cpu', 'gpu', 'gpu:N' or 'gpu-sim'", _device_name),
     "disable_jit": _switch(False),
     "num_threads": Setting(_usable_cpus(), f"an integer from 1 to {MAX_THREADS}", _thread_count),
     "vector_bits": _one_of("native", "128", "256", "512"),
@@ -75,7 +83,15 @@ class Config:
     """Replaced by every update and never changed, so that its identity tells whether anything did."""
 
     def __init__(self) -> None:
-        values = {}
+        values, variables = {}, [f"TRACEJIT_{name.upper()}" for name in SETTINGS]
+        for variable in os.environ:
+            # Others may belong to other versions or tools, but one this close is a slip.
+            if (
+                variable not in variables
+                and variable.startswith("TRACEJIT_")
+                and difflib.get_close_matches(variable, variables, 1, 0.9)
+            ):
+                raise ValueError(f"{variable} names no setting. The settings are: {', '.join(SETTINGS)}.")
         for name, setting in SETTINGS.items():
             variable = f"TRACEJIT_{name.upper()}"
             text = os.environ.get(variable)
@@ -88,6 +104,13 @@ class Config:
             if overridden == name:
                 return value
         return self.base[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "base":
+            raise AttributeError(
+                f"config: settings cannot be assigned. Write config.update({name!r}, {value!r})."
+            )
+        super().__setattr__(name, value)
 
     def update(self, name: str, value: Any) -> None:
         """Change a setting for the whole process."""

@@ -57,9 +57,6 @@ def host() -> Target:
 
 def current_target(name: str | None = None) -> Target:
     """This machine, or a named kind of machine, under the settings in force."""
-    if name not in (None, "cpu") and name not in NAMED_TARGETS:
-        names = ", ".join(map(repr, ["cpu", *NAMED_TARGETS]))
-        raise ValueError(f"target: there is no target {name!r}. The targets are {names}.")
     target = dataclasses.replace(NAMED_TARGETS.get(name or "cpu") or host(), threads=config.num_threads)
     if config.vector_bits == "native":
         return target

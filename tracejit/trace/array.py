@@ -64,7 +64,7 @@ class Array:
         raise TypeError("Array is abstract: make arrays with tracejit.numpy.asarray.")
 
     def block_until_ready(self) -> Array:
-        """Return the array. CPU calls are synchronous, so there is nothing to wait for."""
+        """Wait until the array is computed, and return it. On the CPU it always is."""
         return self
 
     def _scalar(self, purpose: str, *, drops_derivative: bool = False) -> Any:
@@ -204,7 +204,7 @@ class Concrete(Array):
         return Concrete, (np.array(self.to_numpy()), None, self.weak_type)
 
     def __str__(self) -> str:
-        return repr(self) if self.dtype == dtypes.KEY else str(self.to_numpy())
+        return repr(self) if self.dtype == dtypes.KEY or self.is_deleted() else str(self.to_numpy())
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec and not self.shape else format(str(self), spec)

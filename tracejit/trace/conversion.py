@@ -10,6 +10,7 @@ from tracejit.runtime.buffers import aligned_empty
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
+from tracejit.trace.placement import adopt
 from tracejit.trace.tracer import current_trace, full
 
 SCALARS: dict[type, tuple[np.dtype, bool]] = {
@@ -45,7 +46,7 @@ def copy_from_numpy(array: np.ndarray) -> Concrete:
     """An Array with its own aligned, contiguous copy of the data."""
     host = aligned_empty(array.shape, dtypes.canonical(array.dtype, "asarray"))
     host[...] = array
-    return Concrete(host)
+    return adopt(host)
 
 
 def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:

@@ -32,6 +32,10 @@ class Source(NamedTuple):
 UNKNOWN_SOURCE = Source("<unknown>", 0)
 
 
+def is_users(source: Source) -> bool:
+    return not source.file.startswith(_PASSED_OVER)
+
+
 def user_source() -> Source:
     """The innermost line on the stack that is not in this package."""
     frame: FrameType | None = sys._getframe(1)

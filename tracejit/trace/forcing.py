@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 
 import numpy as np
 
@@ -26,6 +27,10 @@ _ADVICE = {
 
 class _Abstract(Exception):
     """A value cannot be known yet. The message says what it depends on."""
+
+    def __init__(self, cause: str, could_be_static: bool = False) -> None:
+        super().__init__(cause)
+        self.could_be_static = could_be_static
 
 
 @dataclasses.dataclass
@@ -90,7 +95,7 @@ class _Forcing:
         known = self.trace.known.get(variable)
         if known is None:
             described = self.trace.describe_input(self.trace.inputs.index(variable))
-            raise _Abstract(f"{described} of {self.trace.name}")
+            raise _Abstract(f"{described} of {self.trace.name}", self.trace.name.startswith("jit("))
         outer = _resolve(known.value)
         return _Value(outer.array, outer.differentiated or known.differentiated)
 
@@ -116,22 +121,33 @@ def _resolve(x: Array) -> _Value:
     return _state(x.trace).value(x.atom)
 
 
+def _enclosing(trace: Trace | None) -> list[Trace]:
+    """A trace and those around it, innermost first."""
+    traces = []
+    while trace is not None and trace.active:
+        traces.append(trace)
+        trace = trace.parent
+    return traces
+
+
+def run_pending_effects(innermost: Trace) -> None:
+    """Run what the eager ones among this trace and those around it have put off, in program order."""
+    with outside_trace():
+        for trace in reversed(_enclosing(innermost)):
+            _state(trace).catch_up()
+
+
 def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
     if isinstance(tracer.atom, Literal):
         return tracer.atom.to_numpy()
-    traces = []
-    trace = current_trace.get() or tracer.trace
-    while trace is not None and trace.active:
-        traces.append(trace)
-        trace = trace.parent  # type: ignore[assignment]
+    traces = _enclosing(current_trace.get() or tracer.trace)
     try:
+        run_pending_effects(current_trace.get() or tracer.trace)
         with outside_trace():
-            for trace in reversed(traces):
-                _state(trace).catch_up()
             value = _resolve(tracer)
     except _Abstract as cause:
         advice = _ADVICE.get(purpose, "Compute it from shapes and Python numbers instead.")
-        if "jit" in str(cause):
+        if cause.could_be_static:
             advice += " Or mark the argument static, with static_argnums or static_argnames."
         raise located(
             _ERRORS.get(purpose, ConcretizationTypeError),
@@ -144,4 +160,6 @@ def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
             f"{purpose} would drop the derivative of a {tracer.type} array that is being differentiated. "
             "Use tracejit.numpy instead of math or numpy, or lax.stop_gradient(x) if that is what you mean.",
         )
+    for inner in itertools.takewhile(lambda trace: trace is not tracer.trace, traces):
+        inner.saw_outer_value = True
     return value.array.to_numpy()

@@ -24,6 +24,9 @@ Unflatten = Callable[[Any, Any], Any]
 seen: set[type] = set()
 """The classes that `adopt` has already looked at."""
 
+registered: list[type] = []
+"""Every registration so far. Its length tells whether a class may now be flattened another way."""
+
 _adopted: set[type] = set()
 _registering = threading.RLock()
 
@@ -102,6 +105,7 @@ def register(operation: str, cls: type, flatten: Flatten, unflatten: Unflatten) 
             problem = f"{cls.__name__} is a pytree container already. Register a class only once."
             raise located(ValueError, f"{operation}: {problem}") from None
         seen.add(cls)
+        registered.append(cls)
 
 
 def adopt(classes: Iterable[type]) -> None:

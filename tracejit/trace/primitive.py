@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.placement import hooks, is_plain
 from tracejit.trace.tracer import current_trace
 from tracejit.trace.types import ArrayType
 
@@ -67,9 +70,16 @@ class Primitive(Generic[Result]):
             return trace.record(self, operands, params, types)
         if self.eager is not None:
             return self.eager(self, operands, params)
+        if hooks.run_primitive and not is_plain(operands) and not config.disable_jit:
+            return hooks.run_primitive(self, operands, params)
+        return self.on_numpy(operands, params, types)
+
+    def on_numpy(
+        self, operands: Sequence[Array], params: dict[str, Any], types: Sequence[ArrayType] = ()
+    ) -> list[Array]:
         with np.errstate(all="ignore"):
             values = self.run([x.to_numpy() for x in operands], params)
-        return [Concrete(value, type) for value, type in zip(values, types)]
+        return [Concrete(value, type) for value, type in itertools.zip_longest(values, types)]
 
     def __call__(self, *operands: Array, **params: Any) -> Result:
         results = self.bind(operands, params)

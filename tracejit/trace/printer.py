@@ -49,7 +49,9 @@ def _lines(program: Program, title: str, fresh: Iterator[str]) -> list[str]:
         lines.append(f"  {results}{step.primitive}({', '.join(arguments)})")
         for key, inner in nested:
             lines += ["    " + line for line in _lines(inner, key, fresh)]
-    return [*lines, f"  return {', '.join(map(use, program.outputs))}".rstrip()]
+    # An operand's type shows in its equation's result, but nothing else would show a returned literal's.
+    returned = [f"{use(x)}: {x.type}" if isinstance(x, Literal) else use(x) for x in program.outputs]
+    return [*lines, f"  return {', '.join(returned)}".rstrip()]
 
 
 def format_program(program: Program) -> str:

@@ -161,7 +161,10 @@ def check_program(program: Program) -> None:
     define(program.inputs)
     for step in program.equations:
         use(step.inputs, f"an operand of {step.primitive} at {step.source}")
-        inferred = step.primitive.result_types([x.type for x in step.inputs], step.params)
+        try:
+            inferred = step.primitive.result_types([x.type for x in step.inputs], step.params)
+        except (TypeError, ValueError) as error:
+            require(False, f"{step.primitive} at {step.source} refuses its operands: {error}")
         recorded = [x.type for x in step.outputs]
         require(inferred == recorded, f"{step.primitive} at {step.source} gives {inferred}, not {recorded}")
         for inner in step.programs():

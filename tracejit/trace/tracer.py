@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.errors import Source, UnexpectedTracerError, located, user_source
+from tracejit.trace.errors import ConcretizationTypeError, Source, UnexpectedTracerError, located, user_source
 from tracejit.trace.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.types import ArrayType, Shape
 
@@ -55,6 +55,12 @@ class Tracer(Array):
     def __repr__(self) -> str:
         return f"Traced<{self.type}{', weak' if self.weak_type else ''}>"
 
+    def __format__(self, spec: str) -> str:
+        if spec and not self.shape:
+            with contextlib.suppress(ConcretizationTypeError):
+                return format(self.force("format()").item(), spec)
+        return repr(self)
+
 
 @dataclasses.dataclass
 class Known:
@@ -81,6 +87,10 @@ class Trace:
         self.equations: list[Equation] = []
         self.active = False
         self.forcing: Any = None
+        self.saw_outer_value = False
+        """Python asked for the value of an enclosing trace's tracer, so the Program holds only for that."""
+        self.revived: Container[Any] = self.parent.revived if self.parent else ()
+        """The (trace, atom) of each tracer that may be captured although its trace has ended."""
         self._captured: dict[Any, Var] = {}
         self._copies: dict[int, Concrete] = self.parent._copies if self.parent else {}
 
@@ -92,7 +102,7 @@ class Trace:
         current_trace.reset(self._token)
         # A leaked tracer keeps its trace alive, and must not keep the data too.
         self.active, self.forcing, self.parent = False, None, None
-        self.known, self._captured, self._copies = {}, {}, {}
+        self.known, self._captured, self._copies, self.revived = {}, {}, {}, ()
 
     def add_input(self, type: ArrayType, weak: bool = False, known: Known | None = None) -> Tracer:
         variable = Var(type)
@@ -107,9 +117,9 @@ class Trace:
         if isinstance(x, Tracer):
             if x.trace is self or isinstance(x.atom, Literal):
                 return x.atom
-            if not x.trace.active:
-                raise x.leak_error()
             key = (x.trace, x.atom)
+            if not x.trace.active and key not in self.revived:
+                raise x.leak_error()
         if key not in self._captured:
             self._captured[key] = self.capture(Var(x.type), x)
         return self._captured[key]

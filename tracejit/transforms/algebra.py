@@ -176,7 +176,9 @@ def _gather(
     return b.emit(views.static_slice, x, starts=corner, stops=stops, steps=(1,) * type.ndim)
 
 
-def _dot(b: Builder, type: ArrayType, x: Atom, y: Atom, contract: Any, batch: Any) -> Atom | None:
+def _dot(
+    b: Builder, type: ArrayType, x: Atom, y: Atom, contract: Any, batch: Any, **options: Any
+) -> Atom | None:
     """A product reads an operand through a transpose that leaves its free axes in order."""
     for side, operand in enumerate((x, y)):
         if step := b.made_by(operand, views.transpose):
@@ -188,7 +190,7 @@ def _dot(b: Builder, type: ArrayType, x: Atom, y: Atom, contract: Any, batch: An
                     for pair in (contract, batch)
                 ]
                 operands = (x, step.inputs[0]) if side else (step.inputs[0], y)
-                return b.emit(dot_general, *operands, contract=pairs[0], batch=pairs[1])
+                return b.emit(dot_general, *operands, contract=pairs[0], batch=pairs[1], **options)
     return None
 
 

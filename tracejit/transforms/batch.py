@@ -177,21 +177,20 @@ def _scan(
     carries: int,
     **params: Any,
 ) -> Results:
-    held = body.input_types[: consts + carries]
-    if (
-        carries
-        and lanes >= 2 * control.MIN_LANES
-        and control.is_small(body)
-        and all(x.size <= control.SMALL_ARRAY for x in held)
-    ):
-        return _lane_by_lane(step, operands, mapped, lanes)
-    if carries == 0 and control.is_small(body):
-        return _merged_lanes(operands, mapped, lanes, body, consts, params["length"])
     fixed, start, rows = cut(mapped, consts, carries)
     carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags + rows, lanes)[1])
     batched, flags = batch_program(
         body, fixed + carried + rows, lanes, carried + (False,) * (len(body.outputs) - carries)
     )
+    fills_vectors = lanes >= 2 * control.MIN_LANES and all(
+        x.size <= control.SMALL_ARRAY for x in body.input_types[: consts + carries]
+    )
+    if lanes and (fills_vectors or not carries) and control.is_small(body):
+        if carries:
+            each = _lane_by_lane(step, operands, mapped, lanes)[0]
+        else:
+            each = _merged_lanes(operands, mapped, lanes, body, consts, params["length"])
+        return [y if varies else y[0] for y, varies in zip(each, flags)], flags
     const_values, carry_values, row_values = cut(operands, consts, carries)
     row_values = [move_axis(x, 0, 1) if is_mapped else x for x, is_mapped in zip(row_values, rows)]
     arguments = const_values + _widen(carry_values, start, carried, lanes) + row_values
@@ -201,7 +200,7 @@ def _scan(
 
 def _merged_lanes(
     operands: list[Array], mapped: Flags, lanes: int, body: Program, consts: int, length: int
-) -> Results:
+) -> list[Array]:
     """Independent steps in independent lanes are one longer run of independent steps."""
     const_values, row_values = cut(operands, consts)
     # A const that differs between lanes is looked up by the lane's number, so that it is not copied.
@@ -218,7 +217,7 @@ def _merged_lanes(
     results = control.scan(
         *const_values, *flat, body=merged, consts=consts, carries=0, length=lanes * length, reverse=False
     )
-    return [views.reshape(y, shape=(lanes, length, *y.shape[1:])) for y in results], [True] * len(results)
+    return [views.reshape(y, shape=(lanes, length, *y.shape[1:])) for y in results]
 
 
 def _lane(x: Array, number: Array) -> Array:

@@ -25,6 +25,7 @@ from tracejit.transforms.flags import (
     merge,
     present,
 )
+from tracejit.transforms.prune import keeping
 
 Tangents = list[Array | None]
 Results = tuple[list[Array], Tangents]
@@ -92,7 +93,8 @@ def _custom_jvp(
     rule: calls.Rule,
     captured: int,
 ) -> Results:
-    if any(present(tangents[:captured])):
+    used = keeping(body, (True,) * len(body.outputs))[1]
+    if given(flagged(tangents[:captured], used[:captured])):
         raise located(
             TypeError,
             f"{name} has a custom derivative, but also depends on a differentiated value that its rule "

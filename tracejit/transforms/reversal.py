@@ -82,7 +82,12 @@ def reverse_while(
         following, computed = cut(evaluate(body.known, consts + state), carries)
         return following, flagged(state, forwarded_carries) + computed
 
-    taped = flagged([x.type for x in start], forwarded_carries) + body.known.output_types[carries:]
+    # Where the state is no larger than the residuals, it goes on the tape and they are computed again.
+    # A higher derivative then meets no tape between a `where` and its branch, so it keeps its mask.
+    states = [x.type for x in start]
+    residuals = flagged(states, forwarded_carries) + body.known.output_types[carries:]
+    tapes_states = sum(x.nbytes for x in states) <= 4 * sum(x.nbytes for x in residuals) + 1024
+    taped = states if tapes_states else residuals
     # A tape as large as the state makes copying a state cost no more than the steps between copies.
     tape_bytes = max(sum(x.nbytes for x in start), _TAPE_BYTES)
     block = min(max(tape_bytes // max(sum(type.nbytes for type in taped), 1), _MIN_BLOCK), _MAX_BLOCK)
@@ -111,14 +116,17 @@ def reverse_while(
         count = elementwise.minimum(trips - last * block, _number(block))
 
         def record(n: Array, both: State) -> State:
-            following, residuals = step(both[:carries])
-            return following + _write(both[carries:], n, residuals)
+            following, saved = step(both[:carries])
+            return following + _write(both[carries:], n, both[:carries] if tapes_states else saved)
+
+        def play(n: Array, totals: State) -> State:
+            saved = _read(tapes, count - 1 - n)
+            return step_back(
+                flagged(consts, forwarded_consts) + (step(saved)[1] if tapes_states else saved), totals
+            )
 
         tapes = _repeat(count, record, _read(stacks[1:], top) + tapes)[carries:]
-        fixed = flagged(consts, forwarded_consts)
-        totals = _repeat(
-            count, lambda n, totals: step_back(fixed + _read(tapes, count - 1 - n), totals), totals
-        )
+        totals = _repeat(count, play, totals)
         return [last - 1, top - 1, *stacks, *tapes, *totals]
 
     first = [_number(0), *start]

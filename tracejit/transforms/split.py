@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tracejit.primitives import calls, control, views
+from tracejit.primitives.elementwise import convert
 from tracejit.trace.array import Array
 from tracejit.trace.effects import silenced
 from tracejit.trace.errors import Source
@@ -18,7 +19,7 @@ from tracejit.trace.tracer import stage, zeros
 from tracejit.transforms.flags import Flags, cached, carry_fixpoint, cut, either, flagged, merge, unflagged
 from tracejit.transforms.prune import prune
 
-_REPEATED_VIEWS = (views.broadcast, views.iota, views.reshape, views.transpose)
+_FREE_VIEWS = (views.broadcast, views.iota, views.reshape, views.transpose)
 
 
 class Split(NamedTuple):
@@ -85,14 +86,24 @@ def _must_stay(step: Equation) -> bool:
     )
 
 
+def _free_steps(equations: Sequence[Equation]) -> set[Equation]:
+    """Those that cost less to repeat than to keep: views, and conversions of positions."""
+    positions = {step.outputs[0] for step in equations if step.primitive is views.iota}
+    return {
+        step
+        for step in equations
+        if step.primitive in _FREE_VIEWS or (step.primitive is convert and step.inputs[0] in positions)
+    }
+
+
 def _residuals(
     known_steps: Sequence[Equation], rest: Program, hidden: set[Atom]
 ) -> tuple[list[Equation], set[Atom]]:
     """The known values that the rest reads. It repeats a view instead of keeping the view's result."""
     needed = {x for step in rest.equations for x in step.inputs}.union(rest.outputs) - hidden
-    repeated = []
+    repeated, free = [], _free_steps(known_steps)
     for step in reversed(known_steps):
-        if step.primitive in _REPEATED_VIEWS and step.outputs[0] in needed:
+        if step in free and step.outputs[0] in needed:
             needed.remove(step.outputs[0])
             needed.update(step.inputs)
             repeated.append(step)
@@ -244,11 +255,9 @@ def _scan(
 
 def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equation], dict[Atom, Atom]]:
     """Outside the loop: the views that the body takes of its consts, and each invariant value's atom."""
-    equations, outer = [], dict(outer)
+    equations, outer, free = [], dict(outer), _free_steps(body.equations)
     for step in body.equations:
-        if step.primitive in _REPEATED_VIEWS and all(
-            x in outer or isinstance(x, Literal) for x in step.inputs
-        ):
+        if step in free and all(x in outer or isinstance(x, Literal) for x in step.inputs):
             equations.append(
                 equation(step.primitive, [outer.get(x, x) for x in step.inputs], step.source, **step.params)
             )

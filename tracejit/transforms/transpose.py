@@ -20,7 +20,6 @@ from tracejit.transforms.flags import (
     cached,
     carry_fixpoint,
     cut,
-    either,
     flagged,
     given,
     merge,
@@ -46,48 +45,68 @@ class Transposed(NamedTuple):
     kinds: Kinds
 
 
-def _kinds(cotangents: Cotangents, masks: bool) -> Kinds:
+def _kinds(cotangents: Cotangents, masks: bool = True) -> Kinds:
     return tuple(ZERO if c is None else MASKED if masks and c.mask is not None else DENSE for c in cotangents)
 
 
-def _pack(cotangents: Cotangents, kinds: Kinds) -> list[Array]:
-    nonzero = [(c, kind) for c, kind in zip(cotangents, kinds) if c is not None]
-    return [x for c, kind in nonzero for x in ([c.value, c.mask] if kind == MASKED else [c.plain()])]  # type: ignore[misc]
+def _pack(cotangents: Cotangents, kinds: Kinds, types: Sequence[ArrayType]) -> list[Array]:
+    """Cotangents as arrays. Each kind may be wider than its cotangent needs."""
+    arrays = []
+    for cotangent, kind, type in zip(cotangents, kinds, types, strict=True):
+        if kind:
+            arrays += dense([cotangent], [type])
+        if kind == MASKED:
+            mask = None if cotangent is None else cotangent.mask
+            arrays.append(full(cotangent is not None, type.shape, dtypes.BOOL) if mask is None else mask)
+    return arrays
 
 
 def _unpack(arrays: Sequence[Array], kinds: Kinds) -> list[Cotangent | None]:
     items = iter(arrays)
-    return [Cotangent(*[next(items) for _ in range(kind)]) if kind else None for kind in kinds]  # type: ignore[arg-type]
+    return [
+        Cotangent(next(items), next(items) if kind == MASKED else None, True) if kind else None
+        for kind in kinds
+    ]
+
+
+def _packed_types(types: Sequence[ArrayType], kinds: Kinds) -> list[ArrayType]:
+    return [
+        t
+        for type, kind in zip(types, kinds, strict=True)
+        for t in (type, type.with_dtype(dtypes.BOOL))[:kind]
+    ]
+
+
+def _repacked(result: Transposed, kinds: Kinds, types: Sequence[ArrayType]) -> Program:
+    def run(*args: Array) -> list[Array]:
+        return _pack(_unpack(evaluate(result.program, args), result.kinds), kinds, types)
+
+    return result.program if kinds == result.kinds else stage(run, result.program.input_types)
 
 
 @cached
 def transpose_program(
-    program: Program, linear: Flags, kinds: Kinds, masks: bool = False, summed: Flags | None = None
+    program: Program, linear: Flags, kinds: Kinds, masks: bool = False, summed: Kinds | None = None
 ) -> Transposed:
     """`kinds` describes the outputs' cotangents. Results are masked only if `masks` allows it.
 
-    The cotangent of each linear input that is `summed` is added to a given array, in place if it can be.
+    `summed` describes a sum so far for each linear input, which is added to in place if it can be.
     """
     known, types = unflagged(program.input_types, linear), flagged(program.input_types, linear)
-    summed = summed or (False,) * len(types)
-    seeds = [
-        t
-        for type, kind in zip(program.output_types, kinds)
-        for t in (type, type.with_dtype(dtypes.BOOL))[:kind]
-    ]
+    start_kinds = summed or (ZERO,) * len(types)
     result_kinds: list[int] = []
 
     def run(*args: Array) -> list[Array]:
-        values, starts, cotangents = cut(args, len(known), sum(summed))
+        values, starts, cotangents = cut(args, len(known), sum(start_kinds))
         sums = list(map(Sum, types))
-        for total, start in zip(flagged(sums, summed), starts):
-            total.add(Cotangent(start))
+        _deliver(sums, _unpack(starts, start_kinds))
         pull_back(program, merge(linear, sums, values), _unpack(cotangents, kinds))
         totals = [total.total() for total in sums]
         result_kinds.extend(_kinds(totals, masks))
-        return _pack(totals, tuple(result_kinds))
+        return _pack(totals, tuple(result_kinds), types)
 
-    return Transposed(stage(run, known + flagged(types, summed) + seeds), tuple(result_kinds))
+    seeds = _packed_types(types, start_kinds) + _packed_types(program.output_types, kinds)
+    return Transposed(stage(run, known + seeds), tuple(result_kinds))
 
 
 def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotangents) -> None:
@@ -190,9 +209,11 @@ def _call(
     step: Equation, operands: list[Operand], cotangents: Cotangents, body: Program, **params: Any
 ) -> None:
     linear, sums, known = _parts(operands)
-    kinds, starts = _kinds(cotangents, True), _lend(sums, body, linear)
-    transposed, result_kinds = transpose_program(body, linear, kinds, True, present(starts))
-    results = step.primitive(*known, *given(starts), *_pack(cotangents, kinds), body=transposed, **params)
+    kinds, starts = _kinds(cotangents), _lend(sums, body, linear)
+    transposed, result_kinds = transpose_program(body, linear, kinds, True, tuple(map(int, present(starts))))
+    results = step.primitive(
+        *known, *given(starts), *_pack(cotangents, kinds, body.output_types), body=transposed, **params
+    )
     _deliver(sums, _unpack(results, result_kinds))
 
 
@@ -221,23 +242,16 @@ def _cond(
     index, (linear, sums, known) = operands[0], _parts(operands[1:])
     if not isinstance(index, Array):
         raise elementwise.not_linear("a branch that depends on an input")
-    kinds = _kinds(cotangents, False)
+    kinds = _kinds(cotangents)
     starts: list[Array | None] = [None] * len(sums)
     for branch in branches:
         starts = [old if old is not None else new for old, new in zip(starts, _lend(sums, branch, linear))]
-    transposed = [transpose_program(branch, linear, kinds, False, present(starts)) for branch in branches]
-    reached = either(*[list(map(bool, result.kinds)) for result in transposed])
-
-    def widened(result: Transposed) -> Program:
-        def run(*args: Array) -> list[Array]:
-            totals = _unpack(evaluate(result.program, args), result.kinds)
-            return dense(flagged(totals, reached), [total.type for total in flagged(sums, reached)])
-
-        return stage(run, result.program.input_types)
-
-    arguments = [index, *known, *given(starts), *_pack(cotangents, kinds)]
-    results = control.cond(*arguments, branches=tuple(map(widened, transposed)))
-    _deliver(flagged(sums, reached), list(map(Cotangent, results)))
+    summed = tuple(map(int, present(starts)))
+    transposed = [transpose_program(branch, linear, kinds, True, summed) for branch in branches]
+    widest = tuple(map(max, zip(*[result.kinds for result in transposed])))
+    agreeing = tuple(_repacked(result, widest, [total.type for total in sums]) for result in transposed)
+    seeds = _pack(cotangents, kinds, branches[0].output_types)
+    _deliver(sums, _unpack(control.cond(index, *known, *given(starts), *seeds, branches=agreeing), widest))
 
 
 def start_of(total: Sum) -> Array:
@@ -262,43 +276,49 @@ def _scan(
     )
     # After `split` every carry is linear, even one that starts from a known zero.
     linear = linear_consts + (True,) * carries + linear_rows
-    carry_types, stacked = body.output_types[:carries], cotangents[carries:]
-    stacked_kinds = _kinds(stacked, False)
+    types, stacked = flagged(body.input_types, linear), cotangents[carries:]
+    const_types, carry_types, _ = cut(types, len(const_sums), carries)
+    output_kinds = (DENSE,) * carries + _kinds(stacked)
+    # Masks cross the rows and the consts, since that is where `split` cut the body in two.
+    unsummed = transpose_program(body, linear, output_kinds, True)
+    const_kinds, carry_kinds, row_kinds = cut(unsummed.kinds, len(const_sums), carries)
     # Independent steps stay independent if each gives its own cotangent for the consts.
-    independent = (
-        carries == 0
-        and length * sum(x.type.size for x in const_sums) <= _STACKED_COTANGENT_ELEMENTS
-        and control.is_small(body)
-    )
-    summed = (not independent,) * len(const_sums) + (False,) * (carries + len(row_sums))
-    transposed, kinds = transpose_program(body, linear, (DENSE,) * carries + stacked_kinds, False, summed)
-    loop_consts = known_consts
-    loop_carries = ([] if independent else list(map(start_of, const_sums))) + dense(
-        cotangents[:carries], carry_types
-    )
-    loop_rows = known_rows + _pack(stacked, stacked_kinds)
-
-    def run(*args: Array) -> list[Array]:
-        fixed, carried, rows, row_cotangents = cut(args, len(loop_consts), len(loop_carries), len(known_rows))
-        totals = _unpack(evaluate(transposed, [*fixed, *rows, *carried, *row_cotangents]), kinds)
-        return dense(totals, flagged(body.input_types, linear))
-
-    types = [x.type for x in loop_consts + loop_carries] + [x.type.with_shape(x.shape[1:]) for x in loop_rows]
+    stacked_size = length * sum(type.size for type in const_types)
+    independent = carries == 0 and stacked_size <= _STACKED_COTANGENT_ELEMENTS and control.is_small(body)
+    starts: list[Cotangent | None] = [None] * len(const_sums)
+    transposed, start_kinds = unsummed, (ZERO,) * len(const_sums)
+    if not independent:
+        starts = [
+            Cotangent(start_of(total)) if kind == DENSE else None
+            for total, kind in zip(const_sums, const_kinds)
+        ]
+        start_kinds = const_kinds
+        transposed = transpose_program(
+            body, linear, output_kinds, True, const_kinds + (ZERO,) * (len(types) - len(const_sums))
+        )
+    kinds = const_kinds + (DENSE,) * carries + row_kinds
+    step_back = _repacked(transposed, kinds, types)
+    loop_carries = _pack(starts, start_kinds, const_types) + dense(cotangents[:carries], carry_types)
+    loop_rows = known_rows + _pack(stacked, output_kinds[carries:], [y.type for y in step.outputs[carries:]])
+    fixed, rows, carried, seeds = cut(step_back.inputs, len(known_consts), len(known_rows), len(loop_carries))
     results = control.scan(
-        *loop_consts,
+        *known_consts,
         *loop_carries,
         *loop_rows,
-        body=stage(run, types),
-        consts=len(loop_consts),
+        body=Program([*fixed, *carried, *rows, *seeds], step_back.equations, step_back.outputs),
+        consts=len(known_consts),
         carries=len(loop_carries),
         length=length,
         reverse=not reverse,
     )
     if independent:
-        results[: len(const_sums)] = [reduce_sum(x, axes=(0,)) for x in results[: len(const_sums)]]
-    for operand, result, kind in zip([*const_sums, *carry_operands, *row_sums], results, kinds):
-        if isinstance(operand, Sum) and (kind or length == 0):
-            operand.add(Cotangent(result))
+        results[: sum(const_kinds)] = [reduce_sum(x, axes=(0,)) for x in results[: sum(const_kinds)]]
+    reached = const_kinds + tuple(kind or length == 0 for kind in carry_kinds) + row_kinds
+    for operand, result, is_reached in zip(
+        [*const_sums, *carry_operands, *row_sums], _unpack(results, kinds), reached
+    ):
+        if isinstance(operand, Sum) and result is not None and is_reached:
+            operand.add(result)
 
 
 def _while(
@@ -314,7 +334,7 @@ def _while(
     residuals = len(parts.rest.inputs) - sum(fixed + carried)
     linear, summed = (
         (False,) * residuals + (True,) * sum(fixed + carried),
-        (True,) * sum(fixed) + (False,) * sum(carried),
+        (DENSE,) * sum(fixed) + (ZERO,) * sum(carried),
     )
     transposed, kinds = transpose_program(parts.rest, linear, (DENSE,) * sum(carried), False, summed)
     types = flagged(body.input_types, fixed + carried)

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from tracejit.lower_mlir import index, kernels
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
 from tracejit.lower_mlir.cpu.tasks import Pass, Pointers
-from tracejit.lower_mlir.expression import TRUE, Expr
+from tracejit.lower_mlir.expression import TRUE, Expr, walk
 from tracejit.lower_mlir.instructions import FLOATS, Cell, Code, Value
 from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
 from tracejit.lower_mlir.loops import LoopWriter, Span, over
@@ -108,6 +108,8 @@ class _Product(Matrices):
         self.one_depth_block = tiling.depth == self.depth.size
         held_rows = tiling.rows if self.one_depth_block else tiling.block_rows
         self.sums = Buffer(held_rows * tiling.block_columns, dtype)
+        place = index.affine([(self.row, tiling.block_columns), (self.column, 1)])
+        self.stores = self.epilogue(kernels.load(self.sums, place, TRUE))
         self.panels = Buffer(0 if self.right_strides else tiling.depth * tiling.block_columns, dtype)
         self.strip = Buffer(0 if self.left_strides else tiling.rows * tiling.depth, dtype)
 
@@ -291,10 +293,13 @@ class _Product(Matrices):
 
     def _prefetch(self, scope: Scope, pointer: Pointers, rows: Span, column: Value) -> None:
         """Ask for the memory that the epilogue will touch for one tile, so that it arrives meanwhile."""
-        reads = [(x.attribute, x.args[0]) for x in self.kernel.nodes if x.op == "load"]
+        roots = [store.value for store in self.stores]
+        reads = [
+            (x.attribute, x.args[0]) for x in walk(roots) if x.op == "load" and x.attribute is not self.sums
+        ]
         accesses = [
             (buffer, offset)
-            for buffer, offset in reads + [(store.buffer, store.offset) for store in self.kernel.stores]
+            for buffer, offset in reads + [(store.buffer, store.offset) for store in self.stores]
             if offset.axes - {self.batch} == {self.row, self.column}
             and index.stride_along(offset, self.column) == 1
             and buffer.nbytes > self.target.cache_bytes // 4
@@ -306,20 +311,17 @@ class _Product(Matrices):
                     inner.code.prefetch(inner.code.address(start, line))
 
     def _epilogue(self, scope: Scope, pointer: Pointers, origin: str, rows: Span, columns: Span) -> None:
-        offset = index.affine([(self.row, self.tiling.block_columns), (self.column, 1)])
-        value = kernels.load(self.sums, offset, TRUE)
         lanes = self.target.vector_bytes // self.dtype.itemsize
         nest = Nest(
             (self.row, self.column),
             self.column,
             2 * lanes if self.tiling.columns % (2 * lanes) == 0 else lanes,
         )
-        stores = self.epilogue(value)
         reduces = any(x.op == "reduce" for x in self.kernel.nodes)
         writer = LoopWriter(
             lambda buffer: origin if buffer is self.sums else pointer(buffer), self.target, reduces
         )
-        writer.stores(_isolated(scope), nest, stores, {self.row: rows, self.column: columns})
+        writer.stores(_isolated(scope), nest, self.stores, {self.row: rows, self.column: columns})
 
 
 def _isolated(scope: Scope) -> Scope:

@@ -1,0 +1,75 @@
+"""Compiling and running a Program on a GPU."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+
+from tracejit.gpu_nvptx.allocator import Allocation
+from tracejit.gpu_nvptx.executable import GpuExecutable
+from tracejit.gpu_nvptx.gpus import open_gpu, opened
+from tracejit.runtime import native
+from tracejit.runtime.devices import Device
+from tracejit.trace.array import Array
+from tracejit.trace.placement import Placed, Residence
+from tracejit.trace.program import Program
+from tracejit.trace.tracer import outside_trace
+from tracejit.transforms.simplify import simplify
+
+
+@functools.lru_cache(maxsize=2048)
+def _executable(program: Program, device: Device, donated: tuple[int, ...]) -> GpuExecutable:
+    from tracejit.gpu_nvptx.pipeline import lower
+
+    gpu = open_gpu(device)
+    with native.compile_lock, outside_trace():
+        lowered = lower(simplify(program), gpu.driver.properties.capability, donated)
+        return GpuExecutable(lowered.assembly(lowered.llvm()), lowered.layout, gpu.allocator)
+
+
+def memory_of(x: Array, device: Device) -> Allocation:
+    """An array's data on a GPU. If the array belongs there, it stays."""
+    gpu, residence = open_gpu(device), x.residence if isinstance(x, Placed) else None
+    if residence is None or residence.device != device:
+        return gpu.upload(x.to_numpy())
+    host = residence.host
+    if host is not None:
+        residence.memory, residence.accelerator, residence.host = gpu.upload(host), gpu, None
+    return residence.memory
+
+
+def _is_exclusive(x: Array) -> bool:
+    """Whether no other array shares this one's memory. Each count includes the reference that takes it."""
+    if not isinstance(x, Placed) or x.residence is None:
+        return False
+    return sys.getrefcount(x.residence) == 2 and sys.getrefcount(x.residence.memory) == 2
+
+
+class GpuFunction:
+    """A Program on one GPU. It may overwrite the `donated` arguments."""
+
+    def __init__(self, program: Program, device: Device, donated: tuple[int, ...] = ()) -> None:
+        self.device, self.donated, self.types = device, donated, program.output_types
+        self.executable = _executable(program, device, donated)
+
+    def __call__(self, operands: Sequence[Array], committed: bool) -> list[Array]:
+        gpu = open_gpu(self.device)
+        shared = [
+            n
+            for n in self.donated
+            if not _is_exclusive(operands[n]) or sum(x is operands[n] for x in operands) > 1
+        ]
+        arguments = [memory_of(x, self.device) for x in operands]
+        for number in shared:
+            arguments[number] = gpu.duplicate(arguments[number])
+        results = zip(self.executable(arguments), self.types)
+        return [
+            Placed(Residence(self.device, committed, None, memory, gpu), type) for memory, type in results
+        ]
+
+
+def clear() -> None:
+    _executable.cache_clear()
+    for gpu in list(opened.values()):
+        gpu.allocator.clear()

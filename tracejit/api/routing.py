@@ -1,0 +1,147 @@
+"""Sending each call, and each eager operation, to the device that its operands call for."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.api import compilation
+from tracejit.api.compilation import Invoke, pinned
+from tracejit.api.devices import committed_device, current_device, device_of
+from tracejit.primitives import views
+from tracejit.primitives.callbacks import callback
+from tracejit.primitives.calls import install_dispatcher
+from tracejit.runtime.devices import CPU, Device
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.placement import Placed, Residence, hooks, is_plain
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.program import Program
+from tracejit.trace.tracer import stage
+from tracejit.trace.types import ArrayType
+
+
+def _on_cpu(
+    run: Callable[[list[Array]], Sequence[Array]], operands: Sequence[Array], committed: bool
+) -> list[Array]:
+    results = run([Concrete(x.to_numpy(), x.type) if isinstance(x, Placed) else x for x in operands])
+    if not committed and current_device() is CPU:
+        return list(results)
+    return [Placed(Residence(CPU, committed, y.to_numpy()), y.type) for y in results]
+
+
+class _Routed:
+    """A Program, compiled for each device when first called there. Like `invoke`, it checks types."""
+
+    def __init__(
+        self,
+        program: Program,
+        weak_inputs: Sequence[bool],
+        weak_outputs: Sequence[bool],
+        donated: Sequence[int],
+    ) -> None:
+        self.program, self.weak_outputs, self.donated = program, weak_outputs, donated
+        self.signature = list(zip(program.input_types, weak_inputs))
+        self.functions: dict[Device, Any] = {}
+
+    def __call__(self, *args: Any) -> tuple[Array, ...] | None:
+        if [(x.type, x.weak_type) if isinstance(x, Concrete) else None for x in args] != self.signature:
+            return None
+        home = committed_device(args)
+        device = home or current_device()
+        if device is not CPU and device not in self.functions:
+            from tracejit.api.offload import GpuFunction
+
+            function = GpuFunction(self.program, device, compilation.reusable(self.program, self.donated))
+            self.functions[device] = compilation.abandoning(self.program, function)
+        try:
+            if device is CPU:
+                results = _on_cpu(
+                    functools.partial(compilation.run_compiled, self.program), args, home is not None
+                )
+            else:
+                results = self.functions[device](args, home is not None)
+        finally:
+            for number in self.donated:
+                args[number].delete()
+        for result, weak in zip(results, self.weak_outputs):
+            result.weak_type = weak
+        return tuple(results)
+
+
+def bind(
+    program: Program, operands: Sequence[Array], weak_outputs: Sequence[bool], donated: Sequence[int]
+) -> Invoke:
+    """The compiled Program, as a function of arrays like these. It returns None for any others."""
+    make = compilation.bind if is_plain(operands) else _Routed
+    return make(program, [x.weak_type for x in operands], weak_outputs, donated)
+
+
+def run_program(program: Program, operands: Sequence[Array]) -> list[Array]:
+    if is_plain(operands):
+        return compilation.run_compiled(program, operands)
+    weak = [x.weak_type for x in operands]
+    results = _Routed(program, weak, [False] * len(program.outputs), ())(*map(pinned, operands))
+    assert results is not None
+    return list(results)
+
+
+@functools.lru_cache(maxsize=4096)
+def _one_operation(
+    primitive: Primitive[Any],
+    operands: tuple[tuple[ArrayType, bool], ...],
+    params: tuple[tuple[str, Any], ...],
+) -> Program:
+    def run(*args: Array) -> list[Array]:
+        whole = [
+            views.broadcast(x, shape=type.shape, axes=()) if is_filled else x
+            for x, (type, is_filled) in zip(args, operands)
+        ]
+        return primitive.bind(whole, dict(params))
+
+    return stage(
+        run, [type.with_shape(()) if is_filled else type for type, is_filled in operands], UNKNOWN_SOURCE
+    )
+
+
+def _run_primitive(
+    primitive: Primitive[Any], operands: Sequence[Array], params: dict[str, Any]
+) -> list[Array]:
+    home = committed_device(operands)
+    if (home or current_device()) is CPU or primitive is callback:
+        return _on_cpu(lambda arrays: primitive.on_numpy(arrays, params), operands, home is CPU)
+    if (
+        primitive is views.reshape
+        and isinstance(x := operands[0], Placed)
+        and x.residence
+        and x.residence.host is None
+    ):
+        return [Placed(x.residence, x.type.with_shape(params["shape"]))]
+    # An array that is one number repeated, as a Python operand is, crosses to the device as that number.
+    filled = [not isinstance(x, Placed) and x.size > 1 and not any(x.to_numpy().strides) for x in operands]
+    sent = [
+        Concrete(x.to_numpy()[(*[0] * x.ndim, ...)]) if is_filled else x
+        for x, is_filled in zip(operands, filled)
+    ]
+    return run_program(
+        _one_operation(primitive, tuple(zip([x.type for x in operands], filled)), tuple(params.items())), sent
+    )
+
+
+def clear_caches() -> None:
+    """Forget every trace and all compiled code, and free the pooled memory of every device."""
+    compilation.clear()
+    _one_operation.cache_clear()
+    if offload := sys.modules.get("tracejit.api.offload"):
+        offload.clear()
+
+
+def install_devices() -> None:
+    """Connect the lower layers, and Array, to the devices."""
+    install_dispatcher(run_program)
+    hooks.default_device, hooks.run_primitive = current_device, _run_primitive
+    members = {"device": property(device_of), "devices": lambda x: {device_of(x)}}
+    for name, member in members.items():
+        setattr(Array, name, member)

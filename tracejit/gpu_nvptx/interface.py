@@ -1,0 +1,67 @@
+"""The narrow interface to a GPU, which the CUDA driver and the simulator both implement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+
+class Properties(NamedTuple):
+    name: str
+    capability: int
+    """The compute capability as one number: 90 for sm_90."""
+    multiprocessors: int
+    memory_bytes: int
+
+
+class Launch(NamedTuple):
+    """One run of a kernel, on a one-dimensional grid. Its shared memory is declared in its PTX."""
+
+    kernel: Any
+    blocks: int
+    threads: int
+    arguments: tuple[int, ...]
+    """Each parameter is 64 bits wide."""
+
+
+class DeviceError(RuntimeError):
+    """The driver reported a failure, or the simulator caught a kernel misbehaving."""
+
+
+class Driver(Protocol):
+    """One device and one stream. Work runs in the order given; only `download` and `synchronize` wait.
+
+    Any thread may call it. What `load` and `record` return is released when it is dropped.
+    """
+
+    properties: Properties
+
+    def allocate(self, nbytes: int) -> int:
+        """The address of new memory, a multiple of 256. Raises MemoryError if there is not enough."""
+
+    def free(self, address: int) -> None: ...
+
+    def upload(self, address: int, source: np.ndarray) -> None:
+        """Copy a contiguous array to the device. It may be changed as soon as this returns."""
+
+    def download(self, destination: np.ndarray, address: int) -> None:
+        """Fill a contiguous array from the device."""
+
+    def copy(self, destination: int, source: int, nbytes: int) -> None: ...
+
+    def forget(self, address: int, nbytes: int) -> None:
+        """Say that this memory is about to be reused, so its contents count as never written."""
+
+    def load(self, ptx: str, names: Sequence[str]) -> list[Any]:
+        """The named kernels of a PTX module."""
+
+    def launch(self, launch: Launch) -> None: ...
+
+    def record(self, launches: Sequence[Launch]) -> Any:
+        """A graph of these launches, one after another. Nothing runs yet."""
+
+    def replay(self, graph: Any) -> None: ...
+
+    def synchronize(self) -> None: ...

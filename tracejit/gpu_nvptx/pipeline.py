@@ -1,0 +1,175 @@
+"""From a Program to PTX, and to the host's steps that launch it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Collection, Sequence
+
+from tracejit.gpu_nvptx import steps, threads
+from tracejit.gpu_nvptx.division import divide
+from tracejit.gpu_nvptx.instructions import Grid, Module
+from tracejit.gpu_nvptx.schedules import grids
+from tracejit.gpu_nvptx.steps import HostProgram, HostStep, Place, RaiseFailure
+from tracejit.lower_mlir.buffers import Plan, Storage, plan_buffers
+from tracejit.lower_mlir.decompose import decompose
+from tracejit.lower_mlir.drafts import Style
+from tracejit.lower_mlir.fusion import fuse
+from tracejit.lower_mlir.kernels import Block, Branch, Buffer, HostCall, Kernel, Loop, Step, all_steps
+from tracejit.lower_mlir.pipeline import host_entry
+from tracejit.lower_mlir.toolchain import to_llvm_ir
+from tracejit.runtime import native
+from tracejit.runtime.target import Target
+from tracejit.trace.program import Program
+
+_STYLE = Style(min_lanes=2, accumulates=False)
+CAPABILITIES = (75, 80, 86, 89, 90)
+
+
+@dataclasses.dataclass(frozen=True)
+class Lowered:
+    plan: Plan
+    mlir: str
+    layout: HostProgram
+    capability: int
+
+    def llvm(self) -> str:
+        return to_llvm_ir(self.mlir, gpu=True)
+
+    def assembly(self, llvm_ir: str) -> str:
+        return native.assembly(
+            llvm_ir, Target("nvptx64-nvidia-cuda", f"sm_{self.capability}", "+ptx78", 16, 255, 0)
+        )
+
+
+def lower(program: Program, capability: int, donated: Collection[int] = ()) -> Lowered:
+    """A simplified Program, for the newest known GPU that is no newer than `capability`.
+
+    The driver compiles PTX for later ones.
+    """
+    plan = plan_buffers(fuse(divide(decompose(program)), _STYLE), donated)
+    module = Module(max(known for known in CAPABILITIES if known <= capability))
+    layout = _Host(plan, module).program([x.nbytes for x in program.output_types])
+    return Lowered(plan, module.text(), layout, module.capability)
+
+
+class _Host:
+    """After the planned values, the arena holds the failure key, the locals, records and scratch."""
+
+    def __init__(self, plan: Plan, module: Module) -> None:
+        self.plan, self.module = plan, module
+        self.arena = len(plan.block.inputs) + len(plan.block.outputs)
+        self.scratch, self.bases = self.arena + 1, self.arena + 3
+        self.failure, self.arena_bytes = Place(self.arena, plan.arena_bytes), plan.arena_bytes + 16
+        self.scratch_bytes = 0
+        self.places: dict[Storage, Place] = {}
+        self.checks: list[HostCall] = []
+        self.has_checks = any(map(threads.is_check, all_steps(plan.block)))
+        self.record_bytes = 0
+
+    def program(self, result_bytes: Sequence[int]) -> HostProgram:
+        body = self.block(self.plan.block) + [RaiseFailure()] * bool(self.checks)
+        records = Place(self.arena, self.arena_bytes)
+        scratch = -(-(self.arena_bytes + self.record_bytes) // 256) * 256
+        return HostProgram(
+            steps=body,
+            kernel_names=list(self.module.kernels.values()),
+            bases=self.bases,
+            result_bytes=result_bytes,
+            reused=self.plan.reused,
+            arena_bytes=scratch + self.scratch_bytes,
+            checks=list(map(host_entry, self.checks)),
+            failure=self.failure,
+            records=records,
+            scratch=Place(self.arena, scratch),
+        )
+
+    def place(self, key: object) -> Place:
+        if not isinstance(key, Buffer):
+            return {
+                "failure": self.failure,
+                "records": Place(self.scratch + 1),
+                "scratch": Place(self.scratch),
+            }[str(key)]
+        storage = self.plan.storages[key]
+        if storage.kind == "local" and storage not in self.places:
+            self.places[storage] = Place(self.arena, self.arena_bytes)
+            self.arena_bytes += -(-storage.nbytes // 16) * 16
+        if storage in self.places:
+            return self.places[storage]
+        if storage.kind == "arena":
+            return Place(self.arena, storage.place)
+        return Place(storage.place + len(self.plan.block.inputs) * (storage.kind == "result"))
+
+    def _moving(self, buffer: Buffer) -> int:
+        """A new base, for a buffer whose address a loop changes."""
+        self.places[self.plan.storages[buffer]] = Place(self.bases)
+        self.bases += 1
+        return self.bases - 1
+
+    def _site(self, call: HostCall) -> int:
+        self.checks.append(call)
+        return len(self.checks) - 1
+
+    def _alignment(self, buffer: Buffer) -> int:
+        return math.gcd(buffer.nbytes, 16) if self.plan.storages[buffer].kind == "row" else 16
+
+    def _launch(self, made: list[HostStep], grid: Grid) -> None:
+        name, keys = self.module.add(grid, self._alignment)
+        if not made or not isinstance(made[-1], steps.Launches):
+            made.append(steps.Launches([]))
+        made[-1].kernels.append(
+            steps.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, keys)))
+        )  # type: ignore[union-attr]
+
+    def block(self, block: Block) -> list[HostStep]:
+        made: list[HostStep] = []
+        for step in block.steps:
+            if isinstance(step, Kernel):
+                for grid in grids(step, self.module.capability):
+                    self._launch(made, grid)
+            elif (isinstance(step, Loop) and step.in_lanes) or threads.fits_one_thread(step):
+                self._on_threads(made, step)
+            elif isinstance(step, Loop):
+                made.append(self._loop(step))
+            elif isinstance(step, Branch):
+                made.append(
+                    steps.HostBranch(self.place(step.operands[0]), list(map(self.block, step.blocks)))
+                )
+            else:
+                made.append(
+                    steps.Callback(host_entry(step), list(map(self.place, [*step.operands, *step.results])))
+                )
+        return made
+
+    def _on_threads(self, made: list[HostStep], step: Loop | Branch | HostCall) -> None:
+        in_lanes = isinstance(step, Loop) and step.in_lanes
+        grid = (threads.lane_grid if in_lanes else threads.single_thread_grid)(self.plan, step, self._site)  # type: ignore[operator]
+        count, size = grid.blocks * grid.threads, threads.record_bytes(step)
+        self.record_bytes = max(self.record_bytes, count * size)
+        self.scratch_bytes = max(self.scratch_bytes, count * self.plan.lane_bytes.get(step, 0))  # type: ignore[call-overload]
+        # A lone check lets the work go on, since every access clamps. A loop that fails one stops short,
+        # and one that follows a failure might never end.
+        is_lone = isinstance(step, HostCall)
+        made += [RaiseFailure()] * (not is_lone and (size > 0 or (self.has_checks and _may_not_end(step))))
+        self._launch(made, grid)
+        made += [RaiseFailure(count, size)] * (size > 0 and not is_lone)
+
+    def _loop(self, loop: Loop) -> steps.HostLoop:
+        outer, swaps = dict(self.places), []
+        for carry, following in loop.swaps:
+            homes = self.place(carry), self.place(following)
+            swaps.append(steps.Swap((self._moving(carry), self._moving(following)), homes, carry.nbytes))
+        rows = [steps.Row(self._moving(row), self.place(stacked), row.nbytes) for row, stacked in loop.rows]
+        test, predicate = (
+            (self.block(loop.test), self.place(loop.test.outputs[0])) if loop.test else ([], None)
+        )
+        made = steps.HostLoop(self.block(loop.body), test, predicate, loop.length, loop.reverse, rows, swaps)
+        for storage in (self.plan.storages[buffer] for pair in loop.swaps for buffer in pair):
+            del self.places[storage]
+            self.places.update({storage: outer[storage]} if storage in outer else {})
+        return made
+
+
+def _may_not_end(step: Step) -> bool:
+    return any(isinstance(inner, Loop) and inner.test for inner in threads.steps_inside(step))

@@ -1,0 +1,107 @@
+"""What the host does to run a compiled GPU function, as data.
+
+An address is a `Place`: one of the call's *bases*, and an offset. The bases are the arguments, the
+results, the arena, its scratch and its records of failed checks, and then those that loops move:
+a row of a scan, or a carry that is swapped.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tracejit.runtime.executable import HostEntry
+
+NO_FAILURE = 2**63 - 1
+"""The failure key, until a check fails and lowers it to the number of its lane."""
+
+
+def record_offsets(sizes: Sequence[int]) -> list[int]:
+    """Where a failed check's operands lie in its record, after the check's number, and the record's size."""
+    return list(itertools.accumulate((-(-size // 8) * 8 for size in sizes), initial=8))
+
+
+class Place(NamedTuple):
+    base: int
+    offset: int = 0
+
+
+class KernelLaunch(NamedTuple):
+    name: str
+    blocks: int
+    threads: int
+    table: Sequence[Place]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Launches:
+    """Kernels with no host work between them, which are replayed as one graph."""
+
+    kernels: list[KernelLaunch]
+
+
+class Row(NamedTuple):
+    base: int
+    stacked: Place
+    nbytes: int
+
+
+class Swap(NamedTuple):
+    bases: tuple[int, int]
+    homes: tuple[Place, Place]
+    nbytes: int
+
+
+class HostLoop(NamedTuple):
+    body: Sequence[HostStep]
+    test: Sequence[HostStep]
+    predicate: Place | None
+    """Where the test leaves its answer. A loop without one has a length."""
+    length: int
+    reverse: bool
+    rows: Sequence[Row]
+    swaps: Sequence[Swap]
+
+
+class HostBranch(NamedTuple):
+    choice: Place
+    blocks: Sequence[Sequence[HostStep]]
+
+
+class Callback(NamedTuple):
+    entry: HostEntry
+    places: Sequence[Place]
+    """Of the predicate, the arguments and the results."""
+
+
+class RaiseFailure(NamedTuple):
+    """Wait for the device, and raise if a check has failed. Lane n's record is number n % records."""
+
+    records: int = 1
+    record_bytes: int = 0
+
+
+HostStep = Launches | HostLoop | HostBranch | Callback | RaiseFailure
+
+
+@dataclasses.dataclass(frozen=True)
+class HostProgram:
+    steps: Sequence[HostStep]
+    kernel_names: Sequence[str]
+    bases: int
+    result_bytes: Sequence[int]
+    reused: dict[int, int]
+    """Results that take over the memory of a donated argument."""
+    arena_bytes: int
+    checks: Sequence[HostEntry]
+    failure: Place
+    records: Place
+    scratch: Place
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.arena_bytes + sum(
+            size for n, size in enumerate(self.result_bytes) if n not in self.reused
+        )

@@ -1,0 +1,77 @@
+"""Element-wise kernels that read along one axis and write along another go through tiles of shared memory."""
+
+from __future__ import annotations
+
+import math
+
+from tracejit.gpu_nvptx.groups import GroupWriter
+from tracejit.gpu_nvptx.instructions import BLOCK, SHARED_BYTES, WARP, GpuCode, Grid, Pointers
+from tracejit.lower_mlir import index, kernels
+from tracejit.lower_mlir.expression import TRUE, Expr
+from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
+from tracejit.lower_mlir.nests import Nest
+from tracejit.lower_mlir.substitution import transform
+from tracejit.lower_mlir.values import Scope, digits
+
+_SIDE = WARP
+_PITCH = _SIDE + 1
+"""An odd pitch puts the elements of a column in different banks."""
+
+
+def _turned_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Expr]] | None:
+    """The axis along which the stores are consecutive, another along which some loads are, and those."""
+    axes, offset = kernel.stores[0].axes, kernel.stores[0].offset
+    if any(s.mode != "write" or s.axes != axes for s in kernel.stores) or any(
+        x.op == "reduce" for x in kernel.nodes
+    ):
+        return None
+    long = [axis for axis in axes if axis.size >= _SIDE // 2]
+    for written in (axis for axis in long if index.stride_along(offset, axis) == 1):
+        apart = [
+            x
+            for x in kernel.nodes
+            if x.op == "load" and x.args[1] is TRUE and (index.stride_along(x.args[0], written) or 0) > 4
+        ]
+        for read in long:
+            if loads := [x for x in apart if index.stride_along(x.args[0], read) == 1]:
+                return written, read, loads[: SHARED_BYTES // (8 * _SIDE * _PITCH)]
+    return None
+
+
+def transposing_grid(kernel: Kernel) -> Grid | None:
+    found = _turned_loads(kernel)
+    if found is None:
+        return None
+    written, read, loads = found
+    axes = kernel.stores[0].axes
+    counts = [math.ceil(axis.size / _SIDE) if axis in (written, read) else axis.size for axis in axes]
+    place = index.affine([(index.modulo(written, _SIDE), _PITCH), (index.modulo(read, _SIDE), 1)])
+    tiles = {x: Buffer(_SIDE * _PITCH, x.dtype) for x in loads}
+    fills = [Store(tile, place, x, axes) for x, tile in tiles.items()]
+    turned = transform(kernel.nodes, lambda x: kernels.load(tiles[x], place, TRUE) if x in tiles else x)
+    drains = [store.map(turned) for store in kernel.stores]
+
+    def write(code: GpuCode, pointer: Pointers, alignments: dict[str, int]) -> None:
+        shared = code.shared(8 * _SIDE * _PITCH * len(tiles))
+        addresses = {
+            tile: code.address(shared, 8 * _SIDE * _PITCH * n) for n, tile in enumerate(tiles.values())
+        }
+        corner = dict(zip(axes, digits(code, code.block(), counts)))
+        row, column = digits(code, code.thread(), (BLOCK // WARP, WARP))
+        for stores, fast, slow in ((fills, read, written), (drains, written, read)):
+            across = code.apply("add", code.apply("mul", corner[fast], _SIDE), column)
+            top = code.apply("mul", corner[slow], _SIDE)
+            bottom = code.apply("min", code.apply("add", top, _SIDE), slow.size)
+            with (
+                code.when(code.apply("lt", across, fast.size)) as inside,
+                inside.loop(inside.apply("add", top, row), bottom, BLOCK // WARP) as (body, down),
+            ):
+                scope = Scope(body)
+                for axis, position in {**corner, fast: across, slow: down}.items():
+                    scope.bind(axis, position)
+                writer = GroupWriter(code, lambda key: addresses.get(key) or pointer(key), alignments)  # type: ignore[call-overload]
+                writer.stores(scope, Nest(()), stores)
+            if stores is fills:
+                code.barrier()
+
+    return Grid(write, math.prod(counts))

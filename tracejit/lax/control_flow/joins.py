@@ -1,0 +1,54 @@
+"""The types in which the steps of a loop, or the branches of a choice, meet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.tracing import Spec, is_array_like
+from tracejit.primitives import elementwise
+from tracejit.trace import dtypes, pytree
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import require_fit, to_array
+from tracejit.trace.errors import located
+from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.tracer import current_trace, literal_of
+
+Tree = tuple[Sequence[Spec], PyTreeDef]
+
+
+def join(name: str, what: str, advice: str, first: Tree, second: Tree) -> list[Spec]:
+    """The types in which two pytrees meet. Their structures and shapes must be the same."""
+    if first[1] != second[1]:
+        raise located(TypeError, f"{name}: {pytree.describe_difference(first[1], second[1], what)}. {advice}")
+    joined = []
+    for number, ((x, x_weak), (y, y_weak)) in enumerate(zip(first[0], second[0])):
+        if x.shape != y.shape or (x.dtype == dtypes.KEY) != (y.dtype == dtypes.KEY):
+            path = what + pytree.leaf_paths(first[1])[number]
+            raise located(TypeError, f"{name}: {path} should be {x}, but is {y}. {advice}")
+        dtype, weak = dtypes.promote([(x.dtype, x_weak), (y.dtype, y_weak)])
+        joined.append((x.with_dtype(dtype), weak))
+    return joined
+
+
+def promoted(x: Array, spec: Spec, name: str) -> Array:
+    """`x` in a type that it was joined into. A Python int must fit."""
+    type, weak = spec
+    if x.type is type:
+        return x.with_weak_type(weak)
+    is_python_int = x.weak_type and x.size == 1 and (literal_of(x) or not current_trace.get())
+    if is_python_int and type.dtype in dtypes.INTEGER:
+        require_fit(int(x), type.dtype, name)
+    return elementwise.convert(x, dtype=type.dtype).with_weak_type(weak)
+
+
+def deciding_scalar(name: str, value: Any, accepted: frozenset[np.dtype], what: str) -> Array:
+    """A predicate, an index or a bound. `what` says what it must be."""
+    x = to_array(value, name) if is_array_like(value) else None
+    if x is None or x.shape or x.dtype not in accepted:
+        got = type(value).__name__ if x is None else x.type
+        advice = " To decide for each element, use where or vmap." if x is not None and x.shape else ""
+        raise located(TypeError, f"{name}: {what}, but got {got}.{advice}")
+    return x

@@ -1,0 +1,91 @@
+"""Progress bars for compiled loops."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from tracejit.lax.control_flow.traced_loop import TracedLoop
+from tracejit.primitives import control, elementwise
+from tracejit.primitives.callbacks import callback
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import user_source
+from tracejit.trace.interpreter import evaluate
+from tracejit.trace.tracer import full, stage
+from tracejit.transforms.flags import cut
+
+_UPDATES = 64
+"""A loop calls Python between this many times and half as many, however long it is."""
+
+_thread = threading.local()
+
+
+def _open_bars() -> dict[Hashable, Any]:
+    return vars(_thread).setdefault("bars", {})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Report:
+    """A host function that opens, moves or closes the bar of one loop."""
+
+    action: str
+    name: str
+    loop: Hashable = dataclasses.field(repr=False)
+
+    def __call__(self, count: np.ndarray) -> list[np.ndarray]:
+        from tqdm.auto import tqdm
+
+        bars = _open_bars()
+        if self.action == "open":
+            self.abandon()
+            bars[self.loop] = tqdm(total=int(count), desc=self.name, unit="step", leave=not bars)
+        elif (bar := bars.get(self.loop)) is not None:
+            bar.update(max(int(count), bar.n) - bar.n)
+            if self.action == "close":
+                self.abandon()
+        return []
+
+    def abandon(self) -> None:
+        """Close the bar where it stands. A compiled call that fails calls this."""
+        if (bar := _open_bars().pop(self.loop, None)) is not None:
+            bar.close()
+
+
+def _period_mask(total: Array) -> Array:
+    """The low bits of the count that are zero at each report, which is cheap to test."""
+    mask = total // _UPDATES
+    for distance in (1, 2, 4, 8, 16, 32):
+        mask |= mask >> distance
+    return mask
+
+
+def with_progress(
+    name: str, loop: TracedLoop, total: Array, run: Callable[[TracedLoop], list[Array]]
+) -> list[Array]:
+    """`run(loop)` under a bar of `total` steps. `run` gets one more const and carry, both last."""
+    # The bars inside a loop tell it from them, even if all come from one line.
+    inner = sum(isinstance(step.params.get("function"), _Report) for step in loop.body.all_equations())
+    identity, always = (user_source(), inner), full(True, (), dtypes.BOOL)
+
+    def report(action: str, when: Array, count: Array) -> None:
+        callback(when, count, function=_Report(action, name, identity), results=(), pure=False)
+
+    def counting(*args: Array) -> list[Array]:
+        consts, (mask,), carry, (done,), rows = cut(args, len(loop.consts), 1, len(loop.start), 1)
+        report("move", (done & mask) == 0, done)
+        carry, ys = cut(evaluate(loop.body, consts + carry + rows), len(carry))
+        return [*carry, done + 1, *ys]
+
+    consts, carry, rows = cut(loop.body.input_types, len(loop.consts), len(loop.start))
+    body = stage(counting, [*consts, control.COUNTER, *carry, control.COUNTER, *rows])
+    zero = full(0, (), dtypes.INT64)
+    total = elementwise.maximum(total, zero)
+    report("open", always, total)
+    results = run(TracedLoop(body, [*loop.consts, _period_mask(total)], [*loop.start, zero]))
+    report("close", always, total)
+    return results[: len(carry)] + results[len(carry) + 1 :]

@@ -1,0 +1,61 @@
+"""A loop's body after tracing, and the ways to run it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from tracejit.primitives import control, views
+from tracejit.trace.array import Array
+from tracejit.trace.interpreter import evaluate
+from tracejit.trace.program import Program
+from tracejit.trace.tracer import stage
+from tracejit.transforms.flags import cut
+
+
+@dataclasses.dataclass(frozen=True)
+class TracedLoop:
+    body: Program
+    """(consts, carries, a row of each x) -> (carries, ys)."""
+    consts: list[Array]
+    start: list[Array]
+
+    def repeat_while(self, test: Program) -> list[Array]:
+        """The last carries. `test` takes what the body takes."""
+        return control.while_loop(
+            *self.consts, *self.start, test=test, body=self.body, consts=len(self.consts)
+        )
+
+    def scan(self, rows: Sequence[Array], length: int, reverse: bool, copies: int = 1) -> list[Array]:
+        """The last carries and the stacked ys, with `copies` steps written out in each turn of the loop."""
+        if copies > 1:
+            return self._unrolled(rows, length, reverse, copies)
+        counts = {"consts": len(self.consts), "carries": len(self.start), "length": length}
+        return control.scan(*self.consts, *self.start, *rows, body=self.body, reverse=reverse, **counts)
+
+    def _unrolled(self, rows: Sequence[Array], length: int, reverse: bool, copies: int) -> list[Array]:
+        groups, left = divmod(length, copies)
+        whole = slice(left, None) if reverse else slice(length - left)
+        grouped = [views.reshape(x[whole], shape=(groups, copies, *x.shape[1:])) for x in rows]
+        wide = TracedLoop(self._repeated(copies, reverse), self.consts, self.start)
+        carry, ys = cut(wide.scan(grouped, groups, reverse), len(self.start))
+        ys = [views.reshape(y, shape=(length - left, *y.shape[2:])) for y in ys]
+        if left:
+            rest = [x[:left] if reverse else x[length - left :] for x in rows]
+            carry, more = cut(TracedLoop(self.body, self.consts, carry).scan(rest, left, reverse), len(carry))
+            ys = [views.concatenate(*(pair[::-1] if reverse else pair), axis=0) for pair in zip(ys, more)]
+        return carry + ys
+
+    def _repeated(self, copies: int, reverse: bool) -> Program:
+        """A body that takes `copies` steps, on that many rows."""
+
+        def run(*args: Array) -> list[Array]:
+            consts, carry, rows = cut(list(args), len(self.consts), len(self.start))
+            ys = {}
+            for n in reversed(range(copies)) if reverse else range(copies):
+                carry, ys[n] = cut(evaluate(self.body, consts + carry + [x[n] for x in rows]), len(carry))
+            columns = zip(*(ys[n] for n in range(copies)))
+            return carry + [views.concatenate(*(y[None] for y in column), axis=0) for column in columns]
+
+        fixed, row_types = cut(self.body.input_types, len(self.consts) + len(self.start))
+        return stage(run, fixed + [type.stacked(copies) for type in row_types])
