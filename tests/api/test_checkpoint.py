@@ -1,0 +1,108 @@
+"""checkpoint changes memory, and nothing else."""
+
+import numpy as np
+import pytest
+
+import tracejit.numpy as tnp
+from tests.probes import assert_close, eager, raises
+from tracejit import (
+    ShapeDtypeStruct,
+    checkpoint,
+    debug,
+    explain,
+    grad,
+    io_callback,
+    jit,
+    jvp,
+    lax,
+    remat,
+    typeof,
+    vmap,
+)
+
+RANDOM = np.random.default_rng(0)
+W, X = RANDOM.normal(size=(4, 4)), RANDOM.normal(size=(3, 4))
+LARGE = ShapeDtypeStruct((32, 32), float), ShapeDtypeStruct((4096, 32), float)
+
+
+def block(w, x):
+    for _ in range(4):
+        x = tnp.sin(x @ w)
+    return x
+
+
+def unrolled(wrap):
+    def loss(w, x):
+        for _ in range(6):
+            x = wrap(block)(w, x)
+        return x.sum()
+
+    return loss
+
+
+def scanned(wrap):
+    return lambda w, x: lax.scan(wrap(lambda x, _: (block(w, x), None)), x, length=16)[0].sum()
+
+
+def scans_of_scans(wrap):
+    def loss(w, x):
+        inner = wrap(lambda x: lax.fori_loop(0, 8, lambda i, x: tnp.sin(x @ w), x))
+        return lax.fori_loop(0, 8, lambda i, x: inner(x), x).sum()
+
+    return loss
+
+
+@pytest.mark.parametrize("network", [unrolled, scanned, scans_of_scans])
+def test_it_lowers_the_peak_and_keeps_the_gradient(network):
+    plain, saving = (grad(network(wrap), (0, 1)) for wrap in (eager, checkpoint))
+    assert explain(saving, *LARGE).peak_bytes < 0.5 * explain(plain, *LARGE).peak_bytes
+    assert_close(jit(saving)(W / 2, X), plain(W / 2, X), 1e-9)
+
+
+def test_a_loop_does_not_stack_what_does_not_change():
+    def loss(w, x, steps):
+        return lax.scan(lambda x, _: (tnp.sin(tnp.exp(w).T @ x), None), x, length=steps)[0].sum()
+
+    w, x = ShapeDtypeStruct((256, 256), float), ShapeDtypeStruct((256,), float)
+    assert explain(grad(lambda w, x: loss(w, x, 100), (0, 1)), w, x).peak_bytes < 8 * w.type.nbytes
+
+
+@pytest.mark.parametrize("mode", [eager, jit])
+def test_it_composes(mode):
+    def run(x):
+        @remat(static_argnums=1)
+        def function(y, mode, *, power):
+            return checkpoint(lambda z: {"out": z**power * x})(y)["out"] if mode == "on" else y
+
+        cube = lambda y: function(y, "on", power=3)
+        total = lambda y: vmap(cube)(tnp.stack([y, y])).sum()
+        return cube(x), jvp(cube, (x,), (1.0,))[1], grad(grad(cube))(x), grad(total)(x)
+
+    assert_close(mode(run)(2.0), (16, 24, 24, 48))
+    assert_close(mode(grad(lambda x: run(x)[0]))(2.0), 32)
+
+
+@pytest.mark.parametrize("mode", [eager, jit])
+def test_recomputation_repeats_no_effect(mode):
+    log = []
+
+    @checkpoint
+    def function(x):
+        debug.callback(lambda x: log.append(float(x)), x)
+        return tnp.sin(tnp.sin(x))
+
+    mode(grad(grad(checkpoint(function))))(1.0)
+    mode(grad(lambda x: lax.map(function, x).sum()))(np.array([2.0, 3.0]))
+    assert log == [1, 2, 3]
+
+
+def test_numpy_arguments_become_arrays():
+    function = checkpoint(lambda x, table, names: table["t"].at[len(names)].set(x).sum(), static_argnums=-1)
+    arguments = 5.0, {"t": np.ones(3)}, np.array(["name"])
+    assert_close([function(*arguments), grad(function)(*arguments)], [7, 1])
+
+
+def test_an_effect_whose_result_would_be_recomputed_is_an_error():
+    function = checkpoint(lambda x: tnp.sin(x * io_callback(lambda: np.float64(2), typeof(np.ones(())))))
+    with raises(TypeError, "io_callback", "repeat its effect"):
+        jit(grad(function))(1.0)

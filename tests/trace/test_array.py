@@ -1,0 +1,66 @@
+"""What an Array does by itself: conversions, text, copies and immutability."""
+
+import copy
+import operator
+import pickle
+
+import numpy as np
+import pytest
+
+import tracejit.numpy as tnp
+from tests.probes import assert_close, kind_of, raises
+from tracejit import jit
+
+
+def test_text():
+    assert repr(tnp.asarray([1.0, 2.0])) == "Array([1., 2.], dtype=float32)"
+    assert repr(tnp.sin(0.0)) == "Array(0., dtype=float64, weak_type=True)"
+    assert repr(tnp.zeros((2, 0))) == "Array([], shape=(2, 0), dtype=float32)"
+    assert f"{tnp.asarray(0.5):.2f} {tnp.arange(2)}" == "0.50 [0 1]"
+
+
+def test_conversions_to_python():
+    x = jit(lambda x: x + 1)(np.array([[1, 2]]))
+    assert (x.tolist(), x.item(1), len(x), [int(v) for v in x[0]]) == ([[2, 3]], 3, 1, [2, 3])
+    assert operator.index(x[0, 0]) == 2
+    with raises(ValueError, "bool()", "int64[1,2]", ".any()"):
+        bool(x)
+    with raises(TypeError, "float()", "one element"):
+        float(x)
+    with raises(TypeError, "integer scalar"):
+        range(tnp.asarray(2.0))
+    for use in (len, iter):
+        with raises(TypeError, "scalar"):
+            use(x[0, 0])
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_arrays_are_immutable(size):
+    source = np.ones(size)
+    copied = tnp.asarray(source)
+    source[0] = 5
+    for x in (copied, jit(tnp.abs)(copied)):
+        with raises(TypeError, "immutable", ".at[i].set"):
+            x[0] = 2
+        with raises(ValueError, "read-only"):
+            np.asarray(x)[0] = 2
+        np.array(x)[0] = 2
+        alias = x
+        alias += 1
+        assert x[0] == 1
+
+
+def test_a_buffer_with_a_live_view_is_never_reused():
+    function = jit(lambda x: x + tnp.zeros(100_000))
+    view = np.asarray(function(1.0))[5:]
+    for value in (2.0, 3.0, 4.0):
+        function(value)
+    assert (view == 1).all()
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies_keep_the_value_and_the_weakness(duplicate):
+    for x in (jit(tnp.sin)(1.0), tnp.arange(6).reshape(2, 3).T, tnp.ones(2, tnp.bfloat16)):
+        twin = duplicate(x)
+        assert kind_of(twin) == kind_of(x)
+        assert_close(jit(lambda x: x.astype(np.float64))(twin), np.asarray(x, np.float64))
