@@ -83,3 +83,14 @@ def test_a_python_int_that_does_not_fit_raises_under_transforms():
         with raises(OverflowError, "300", "int8"):
             mode(lambda x: lax.cond(x[0] > 0, lambda: x[0], lambda: 300))(small)
     assert jit(lambda x: x < 300)(small).all()
+
+
+def test_a_traced_python_int_that_does_not_fit_raises():
+    add = jit(lambda x, n: x + n)
+    assert add(np.int8(1), 100) == 101
+    for x, n in [(np.int8(1), 300), (np.uint8(1), -1), (np.int32(1), 2**31), (np.uint64(1), -5)]:
+        with pytest.raises(OverflowError, match=f"{n} does not fit in {x.dtype}"):
+            add(x, n)
+    with pytest.raises(OverflowError, match="128 does not fit in int8"):
+        lax.fori_loop(0, 200, lambda i, x: x ^ i, tnp.zeros(3, np.int8))
+    assert jit(lambda x, n: x < n)(np.int8(1), 300)

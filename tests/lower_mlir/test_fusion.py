@@ -133,3 +133,14 @@ def test_a_tiny_carry_stays_in_registers():
     loop = max(re.split(r"\.LBB\w+:", assembly), key=lambda block: block.count("vfm")).split("\tj")[0]
     assert "vfm" in loop
     assert not re.search(r"\(%r(?!ip)", loop)
+
+
+def test_a_check_stays_unless_bounds_prove_it():
+    def is_checked(function):
+        return "check_" in str(explain(function, ones(5, 7), np.arange(5)).ir)
+
+    assert not is_checked(lambda x, i: x[tnp.arange(5), x.argmax(1)])
+    assert not is_checked(lambda x, i: x[i % 5] + x[tnp.clip(i, 0, 3) + 1])
+    assert is_checked(lambda x, i: x[i % 6])
+    assert is_checked(lambda x, i: x[tnp.arange(5) + 1])
+    assert is_checked(lambda x, i: x[tnp.minimum(i, 4) - 1 + 1])

@@ -26,7 +26,7 @@ from tests.primitives.rows import (
     index,
 )
 from tracejit import lax
-from tracejit.primitives import callbacks, elementwise, indexing, products, reductions, views
+from tracejit.primitives import callbacks, checks, elementwise, indexing, products, reductions, views
 from tracejit.primitives.composite import composite
 from tracejit.trace.errors import UNKNOWN_SOURCE
 
@@ -249,10 +249,18 @@ def scatter(shape, dtype):
 
 def check_index(shape, dtype):
     def apply(position):
-        indexing.check_index(position, size=100, axis=0, source=UNKNOWN_SOURCE)
+        checks.check_index(position, size=100, axis=0, source=UNKNOWN_SOURCE)
         return position
 
     yield Case(apply, np.copy, [index(shape, _integers(0 if dtype.kind == "u" else -100, 99), dtype)])
+
+
+def check_fit(shape, dtype):
+    def apply(x):
+        checks.check_fit(x, dtype=np.dtype(np.uint8), source=UNKNOWN_SOURCE)
+        return x
+
+    yield Case(apply, np.copy, [index(shape, _integers(0, 127), dtype)])
 
 
 def _combined(x, y):

@@ -24,7 +24,7 @@ from tests.primitives.rows import (
     Row,
     between,
 )
-from tracejit.primitives import callbacks, calls, control, indexing, products, reductions, views
+from tracejit.primitives import callbacks, calls, checks, control, indexing, products, reductions, views
 from tracejit.primitives import elementwise as each
 
 AROUND_ZERO, POSITIVE, INSIDE_ONE = between(-3, 3), between(0.2, 4), between(-0.9, 0.9)
@@ -137,7 +137,8 @@ TABLE = [
     Row(products.dot_general, ORDERED, cases.dot_general, signed_zeros=False),
     Row(indexing.gather, EVERY, cases.gather),
     Row(indexing.scatter, EVERY, cases.scatter, signed_zeros=False),
-    Row(indexing.check_index, INTEGERS, cases.check_index),
+    Row(checks.check_fit, INTEGERS, cases.check_fit),
+    Row(checks.check_index, INTEGERS, cases.check_index),
     Row(calls.call, EVERY, cases.call),
     Row(calls.checkpoint, EVERY, cases.calling(tracejit.checkpoint)),
     Row(calls.custom_jvp, EVERY, cases.calling(cases.with_custom_jvp)),

@@ -9,7 +9,7 @@ from tests.primitives import rows
 from tests.primitives.table import for_rows
 from tests.primitives.trials import generator, usual_dtype
 from tracejit import custom_vjp, jit, jvp, vmap
-from tracejit.primitives import elementwise, indexing, products, reductions, views
+from tracejit.primitives import checks, elementwise, indexing, products, reductions, views
 from tracejit.trace.conversion import copy_from_numpy
 from tracejit.trace.errors import Source
 
@@ -23,7 +23,7 @@ def refused(row, case, operands, transform):
 
 
 def _check(position, size):
-    indexing.check_index(position, size=size, axis=1, source=Source("model.py", 7))
+    checks.check_index(position, size=size, axis=1, source=Source("model.py", 7))
     return position
 
 

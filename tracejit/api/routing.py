@@ -122,7 +122,7 @@ def _run_primitive(
     # An array that is one number repeated, as a Python operand is, crosses to the device as that number.
     filled = [not isinstance(x, Placed) and x.size > 1 and not any(x.to_numpy().strides) for x in operands]
     sent = [
-        Concrete(x.to_numpy()[(*[0] * x.ndim, ...)]) if is_filled else x
+        Concrete(x.to_numpy().flat[:1].reshape(())) if is_filled else x
         for x, is_filled in zip(operands, filled)
     ]
     return run_program(

@@ -33,7 +33,7 @@ def divide(program: Program) -> Program:
         for step in visit(program.equations):
             operands, primitive = values.read(step.inputs), step.primitive
             if primitive in reductions.COMBINERS:
-                results = [_reduce(primitive, *operands, **step.params)]
+                results = [_reduce(primitive, operands[0], step.params["axes"])]
             elif primitive in _RULES:
                 results = [_RULES[primitive](*operands, **step.params)]
             elif not all(map(control.is_small, step.programs())):

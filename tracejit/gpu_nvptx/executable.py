@@ -20,7 +20,7 @@ class _Sequence:
 
     def __init__(self, launches: steps.Launches, kernels: dict[str, object], allocator: Allocator) -> None:
         places = np.array(
-            [place for launch in launches.kernels for place in launch.table] or [(0, 0)], np.int64
+            [place for launch in launches.kernels for place in launch.table] or [Place(0)], np.int64
         )
         self.bases, self.offsets = places.T.copy()
         self.driver, self.table = allocator.driver, allocator.take(self.bases.nbytes)

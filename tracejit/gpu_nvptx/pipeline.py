@@ -116,11 +116,11 @@ class _Host:
 
     def _launch(self, made: list[HostStep], grid: Grid) -> None:
         name, keys = self.module.add(grid, self._alignment)
-        if not made or not isinstance(made[-1], steps.Launches):
-            made.append(steps.Launches([]))
-        made[-1].kernels.append(
-            steps.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, keys)))
-        )  # type: ignore[union-attr]
+        launch = steps.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, keys)))
+        if made and isinstance(made[-1], steps.Launches):
+            made[-1].kernels.append(launch)
+        else:
+            made.append(steps.Launches([launch]))
 
     def block(self, block: Block) -> list[HostStep]:
         made: list[HostStep] = []
@@ -143,11 +143,14 @@ class _Host:
         return made
 
     def _on_threads(self, made: list[HostStep], step: Loop | Branch | HostCall) -> None:
-        in_lanes = isinstance(step, Loop) and step.in_lanes
-        grid = (threads.lane_grid if in_lanes else threads.single_thread_grid)(self.plan, step, self._site)  # type: ignore[operator]
+        if isinstance(step, Loop) and step.in_lanes:
+            grid = threads.lane_grid(self.plan, step, self._site)
+            needed = grid.blocks * grid.threads * self.plan.lane_bytes[step]
+            self.scratch_bytes = max(self.scratch_bytes, needed)
+        else:
+            grid = threads.single_thread_grid(self.plan, step, self._site)
         count, size = grid.blocks * grid.threads, threads.record_bytes(step)
         self.record_bytes = max(self.record_bytes, count * size)
-        self.scratch_bytes = max(self.scratch_bytes, count * self.plan.lane_bytes.get(step, 0))  # type: ignore[call-overload]
         # A lone check lets the work go on, since every access clamps. A loop that fails one stops short,
         # and one that follows a failure might never end.
         is_lone = isinstance(step, HostCall)

@@ -6,12 +6,13 @@ Afterwards there are no calls, no empty arrays, no index checks or arg-reduction
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.lower_mlir.layouts import arrange_consts
 from tracejit.lower_mlir.ordering import reads_before_updates
-from tracejit.primitives import calls, control, elementwise, indexing, reductions, views
+from tracejit.primitives import calls, checks, control, elementwise, indexing, reductions, views
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.elementwise import convert, like, select
 from tracejit.primitives.products import dot_general
@@ -90,22 +91,23 @@ def _position_of(extreme: elementwise.Operation) -> Callable[..., list[Array]]:
     return rule
 
 
-def _index_error(index: Any, size: int, axis: int, source: Source) -> IndexError:
-    return indexing.index_error(index.item(), size, axis, source)
+def _refusal(value: Any, check: checks.Check, *params: tuple[str, Any]) -> Exception:
+    return checks.ERRORS[check](value.item(), **dict(params))
 
 
-def _check_index(index: Array, size: int, axis: int, source: Source) -> list[Array]:
-    if index.size == 0:
+def _check(check: checks.Check, x: Array, **params: Any) -> list[Array]:
+    """A call into Python, made only if some value is out of range, that raises for the first such."""
+    if x.size == 0:
         return []
-    flat = views.reshape(index, shape=(index.size,))
-    low, high = dtypes.extremes(index.dtype)
-    bad = elementwise.lt(flat, like(max(-size, low), flat))
-    if size <= high:
-        bad = elementwise.bitwise_or(bad, elementwise.le(like(size, flat), flat))
-    if index.size > 1:
+    flat = views.reshape(x, shape=(x.size,))
+    (low, high), (least, greatest) = checks.RANGES[check](**params), dtypes.extremes(x.dtype)
+    bad = elementwise.lt(flat, like(max(low, least), flat))
+    beyond = like(True, bad) if high < least else elementwise.lt(like(min(high, greatest), flat), flat)
+    bad = elementwise.bitwise_or(bad, beyond)
+    if x.size > 1:
         first = _first_position(bad, 0)
-        bad, flat = first < index.size, indexing.gather(flat, first, axes=(0,), sizes=(1,))
-    raiser = Raiser(_index_error, (size, axis, source))
+        bad, flat = first < x.size, indexing.gather(flat, first, axes=(0,), sizes=(1,))
+    raiser = Raiser(_refusal, (check, *params.items()))
     return callback(views.reshape(bad, shape=()), flat, function=raiser, results=(), pure=False)
 
 
@@ -155,7 +157,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
     elementwise.stop_gradient: lambda x: [x],
     reductions.argmax: _position_of(reductions.reduce_max),
     reductions.argmin: _position_of(reductions.reduce_min),
-    indexing.check_index: _check_index,
+    **{check: functools.partial(_check, check) for check in checks.RANGES},
     indexing.scatter: _scatter,
     calls.call: _inline,
     calls.checkpoint: _inline,

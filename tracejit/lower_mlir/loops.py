@@ -164,7 +164,7 @@ class LoopWriter:
 
     def _worth_keeping(self, scope: Scope, groups: Mapping[Axes, Sequence[Store]]) -> dict[Expr, Kept]:
         ready = self._ready(scope, _roots([store for group in groups.values() for store in group]))
-        passes = [(axes, [x.args[0] for x in group]) for (_, axes), group in ready.items()]
+        passes = [(axes, [x.args[0] for x in group]) for (_, axes, _), group in ready.items()]
         passes += [(axes, _roots(group)) for axes, group in groups.items() if axes]
         seen: dict[Axes, set[Expr]] = collections.defaultdict(set)
         kept: dict[Expr, Kept] = {}
@@ -193,7 +193,7 @@ class LoopWriter:
 
     # Reductions.
 
-    def _ready(self, scope: Scope, roots: Sequence[Expr]) -> dict[tuple[int, Axes], list[Expr]]:
+    def _ready(self, scope: Scope, roots: Sequence[Expr]) -> dict[tuple[int, Axes, Scope], list[Expr]]:
         """The reductions that can start in this scope, in groups that can share a loop, in order."""
         levels: dict[Expr, int] = {}
 
@@ -212,20 +212,20 @@ class LoopWriter:
         visit(roots, frozenset(scope.binders))
         groups = collections.defaultdict(list)
         for x in sorted(levels, key=levels.__getitem__):
-            groups[levels[x], x.attribute[1]].append(x)
+            groups[levels[x], x.attribute[1], scope.home(x)].append(x)
         return groups
 
     def _prepare(self, scope: Scope, roots: Sequence[Expr]) -> None:
         if not self.reduces:
             return
-        for (_, axes), group in self._ready(scope, roots).items():
-            nest = self.plan(scope, axes, [x.args[0] for x in group], ())
-            cells = self._cells(scope, group, [nest.width or scope.width_of(x) for x in group])
-            self._fold(scope, nest, 0, group, cells)
+        for (_, axes, home), group in self._ready(scope, roots).items():
+            nest = self.plan(home, axes, [x.args[0] for x in group], ())
+            cells = self._cells(home, group, [nest.width or home.width_of(x) for x in group])
+            self._fold(home, nest, 0, group, cells)
             for x, cell in zip(group, cells):
-                how, value = x.attribute[0], cell.get(scope.code)
-                scope.home(x).values[x] = self.across_lanes(scope.code, how, value) if nest.width else value
-            self._finish_keeping(scope)
+                value = cell.get(home.code)
+                home.values[x] = self.across_lanes(home.code, x.attribute[0], value) if nest.width else value
+            self._finish_keeping(home)
 
     def _cells(self, scope: Scope, group: Sequence[Expr], widths: Sequence[int]) -> list[Cell]:
         code = scope.code

@@ -285,5 +285,5 @@ def _index_form(code: Code, expr: Expr, args: list[Value]) -> Value:
 def digits(code: Code, number: Value, sizes: Sequence[int]) -> list[Value]:
     """The position in a row-major array of these sizes that a number stands for."""
     whole = index.loop_axis("number", math.prod(sizes))
-    scope, evaluator = Scope(code).bind(whole, number), Evaluator({}.__getitem__)
+    scope, evaluator = Scope(code).bind(whole, number), Evaluator(dict[Buffer, str]().__getitem__)
     return [evaluator.value(scope, digit) for digit in index.unflatten(whole, sizes)]

@@ -12,7 +12,8 @@ from tracejit.numpy.index_parsing import Index, entries_of, parse
 from tracejit.numpy.operands import cast, conform, constant, permuted, place, reshaped, stretch
 from tracejit.numpy.shapes import flip
 from tracejit.primitives import elementwise, views
-from tracejit.primitives.indexing import check_index, gather, index_error, window_shape
+from tracejit.primitives.checks import check_index, index_error
+from tracejit.primitives.indexing import gather, window_shape
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import INT64

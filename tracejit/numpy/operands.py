@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.primitives import elementwise, views
+from tracejit.primitives.checks import require_weak_fit
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import require_fit, scalar_type, to_array
@@ -138,6 +139,7 @@ def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: b
             require_fit(int(x), dtype, name)
             return full(int(x), shape or (), dtype, weak)
         x = to_array(x, name, borrow=borrow)
+    require_weak_fit(x, dtype)
     x = cast(x, dtype, weak)
     return x if shape is None else stretch(name, x, shape)
 

@@ -19,9 +19,8 @@ from tracejit.primitives.reductions import UFUNCS
 from tracejit.primitives.views import Axes, all_mapped, filled, lane_count, require_axes, shifted
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source, located
+from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.program import CHECKS
 from tracejit.trace.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
@@ -246,35 +245,3 @@ scatter: Operation = Primitive(
 Updates apply in order, so the last "set" wins. A window that does not fit is dropped. `unique`
 promises that windows do not overlap.
 """
-
-
-def index_error(index: int, size: int, axis: int, source: Source) -> IndexError:
-    return located(
-        IndexError,
-        f"index {index} is out of bounds for axis {axis} with size {size}. To clamp or ignore bad indices, "
-        'pass mode="clip", "fill" or "drop", as in x.at[i].get(mode="clip").',
-        source,
-    )
-
-
-def _check_reference(index: np.ndarray, size: int, axis: int, source: Source) -> list[np.ndarray]:
-    bad = (index < -size) | (index >= size)
-    if bad.any():
-        raise index_error(int(index[bad].flat[0]), size, axis, source)
-    return []
-
-
-def _check_type(index: ArrayType, **params: Any) -> list[ArrayType]:
-    require_dtype("check_index", index, dtypes.INTEGER)
-    return []
-
-
-check_index: Primitive[list[Array]] = Primitive(
-    "check_index",
-    _check_type,
-    _check_reference,
-    batch=lambda operands, mapped, **params: check_index(*operands, **params),
-    multiple=True,
-    effects=lambda **params: CHECKS,
-)
-"""check_index(index, size, axis, source) raises IndexError unless -size <= index < size everywhere."""

@@ -58,6 +58,26 @@ def _before_broadcast(
     return b.emit(views.broadcast, b.emit(primitive, *small, **params), **first.params)
 
 
+def integer_bounds(b: Builder, x: Atom, depth: int = 6) -> tuple[int, int]:
+    """The least and the greatest value that an integer array can hold, by how it was made."""
+    whole = dtypes.extremes(x.type.dtype)
+    if isinstance(x, Literal):
+        return int(x.value), int(x.value)
+    step = next(filter(None, (b.made_by(x, primitive) for primitive in _BOUNDED)), None) if depth else None
+    if step is None:
+        return whole
+    if step.primitive in (views.iota, reductions.argmax, reductions.argmin):
+        return 0, (step.inputs or step.outputs)[0].type.shape[step.params["axis"]] - 1
+    operands = step.inputs[1:] if step.primitive is elementwise.select else step.inputs[:2]
+    if operands[0].type.dtype not in dtypes.BITWISE:
+        return whole
+    lows, highs = zip(*[integer_bounds(b, operand, depth - 1) for operand in operands])
+    if step.primitive is elementwise.remainder:
+        return (0, highs[1] - 1) if lows[1] > 0 else whole
+    low, high = _BOUNDED[step.primitive](lows, highs)
+    return (int(low), int(high)) if whole[0] <= low and high <= whole[1] else whole
+
+
 def _is(x: Atom, value: float) -> bool:
     return (
         isinstance(x, Literal) and x.value == value and math.copysign(1, x.value) == math.copysign(1, value)
@@ -202,6 +222,15 @@ _MOVING = (
     views.static_slice,
     indexing.gather,
 )
+_BOUNDED: dict[Any, Any] = {
+    **dict.fromkeys((views.iota, reductions.argmax, reductions.argmin, elementwise.remainder)),
+    **dict.fromkeys((*_MOVING, elementwise.convert), lambda lows, highs: (lows[0], highs[0])),
+    elementwise.select: lambda lows, highs: (min(lows), max(highs)),
+    elementwise.add: lambda lows, highs: (sum(lows), sum(highs)),
+    elementwise.sub: lambda lows, highs: (lows[0] - highs[1], highs[0] - lows[1]),
+    elementwise.maximum: lambda lows, highs: (max(lows), max(highs)),
+    elementwise.minimum: lambda lows, highs: (min(lows), min(highs)),
+}
 _RULES: dict[Any, Callable[..., Atom | None]] = {
     elementwise.mul: _mul,
     elementwise.add: _add,

@@ -5,10 +5,11 @@ It removes custom derivatives and `stop_gradient`, so its result must not be dif
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from tracejit.primitives import calls, control, elementwise, indexing
+from tracejit.primitives import calls, checks, control, elementwise
 from tracejit.trace.errors import UNKNOWN_SOURCE
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
@@ -97,9 +98,9 @@ class _Simplifier:
             return self.emit_all(calls.checkpoint, *operands, body=_specialized(body, operands), **params)
         return self.run(body, operands)
 
-    def check_index(self, index: Atom, size: int, **params: Any) -> Sequence[Atom]:
-        proved = isinstance(index, Literal) and -size <= int(index.value) < size
-        return [] if proved else self.emit_all(indexing.check_index, index, size=size, **params)
+    def check(self, x: Atom, check: checks.Check, **params: Any) -> Sequence[Atom]:
+        (low, high), (least, greatest) = checks.RANGES[check](**params), algebra.integer_bounds(self, x)
+        return [] if low <= least and greatest <= high else self.emit_all(check, x, **params)
 
     def cond(self, index: Atom, *operands: Atom, branches: tuple[Program, ...]) -> Sequence[Atom]:
         if isinstance(index, Literal):
@@ -172,7 +173,7 @@ _RULES: dict[Any, Callable[..., Sequence[Atom]]] = {
     calls.call: _Simplifier.inline,
     calls.checkpoint: _Simplifier.inline,
     calls.custom_jvp: _Simplifier.inline,
-    indexing.check_index: _Simplifier.check_index,
+    **{check: functools.partial(_Simplifier.check, check=check) for check in checks.RANGES},
     control.cond: _Simplifier.cond,
     control.scan: _Simplifier.scan,
     control.while_loop: _Simplifier.while_loop,

@@ -21,7 +21,7 @@ from tracejit.trace.tracer import stage
 def _promoting(name: str, program: Program, weak: Sequence[bool], specs: Sequence[Spec]) -> Program:
     def run(*args: Array) -> list[Array]:
         results = zip(evaluate(program, args), weak, specs)
-        return [promoted(x.with_weak_type(flag), spec, name) for x, flag, spec in results]
+        return [promoted(x.with_weak_type(flag), spec) for x, flag, spec in results]
 
     return program if program.output_types == [type for type, _ in specs] else stage(run, program.input_types)
 

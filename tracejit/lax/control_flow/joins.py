@@ -9,12 +9,12 @@ import numpy as np
 
 from tracejit.api.tracing import Spec, is_array_like
 from tracejit.primitives import elementwise
+from tracejit.primitives.checks import require_weak_fit
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import require_fit, to_array
+from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.tracer import current_trace, literal_of
 
 Tree = tuple[Sequence[Spec], PyTreeDef]
 
@@ -33,14 +33,12 @@ def join(name: str, what: str, advice: str, first: Tree, second: Tree) -> list[S
     return joined
 
 
-def promoted(x: Array, spec: Spec, name: str) -> Array:
+def promoted(x: Array, spec: Spec) -> Array:
     """`x` in a type that it was joined into. A Python int must fit."""
     type, weak = spec
     if x.type is type:
         return x.with_weak_type(weak)
-    is_python_int = x.weak_type and x.size == 1 and (literal_of(x) or not current_trace.get())
-    if is_python_int and type.dtype in dtypes.INTEGER:
-        require_fit(int(x), type.dtype, name)
+    require_weak_fit(x, type.dtype)
     return elementwise.convert(x, dtype=type.dtype).with_weak_type(weak)
 
 

@@ -20,7 +20,7 @@ from tracejit.api.tracing import (
 )
 from tracejit.api.vmap import vmap
 from tracejit.lax.control_flow.joins import deciding_scalar, join, promoted
-from tracejit.lax.control_flow.progress import with_progress
+from tracejit.lax.control_flow.progress import UPDATES, with_progress
 from tracejit.lax.control_flow.traced_loop import TracedLoop
 from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes, pytree
@@ -48,7 +48,7 @@ def _trace_loop(
         carry, y = step(pytree.unflatten(structure, leaves[: len(start)]), *leaves[len(start) :])
         values, returned = flatten_arrays(carry, name, "the returned carry")
         specs[:] = join(name, "the carry", advice, (specs, structure), (list(map(spec_of, values)), returned))
-        carry = pytree.unflatten(structure, [promoted(x, spec, name) for x, spec in zip(values, specs)])
+        carry = pytree.unflatten(structure, [promoted(x, spec) for x, spec in zip(values, specs)])
         ys, outline = flatten_arrays(y, name, "y")
         return carry, pytree.unflatten(outline, ys)
 
@@ -61,7 +61,7 @@ def _trace_loop(
         tried = list(specs)
         traced = trace_function(f"the body of {name}", body, [*tried, *rows], describe)
         if specs == tried:
-            return traced, [promoted(x, spec, name) for x, spec in zip(start, specs)]
+            return traced, [promoted(x, spec) for x, spec in zip(start, specs)]
 
 
 def _length(name: str, rows: Sequence[Array], structure: PyTreeDef, length: int | None) -> int:
@@ -96,10 +96,16 @@ def _run_scan(
     wanted = (steps if unroll else 1) if isinstance(unroll, bool) else as_count(unroll, name, "unroll")
     copies = min(wanted or steps, steps)
 
-    def run(loop: TracedLoop) -> list[Array]:
+    if not progress:
         return loop.scan(rows, steps, bool(reverse), copies)
+    stride = max(-(-steps // UPDATES), copies, 1)
 
-    return with_progress(name, loop, full(steps, (), dtypes.INT64), run) if progress else run(loop)
+    def run(groups: Sequence[Array], count: int, reverse: bool) -> list[Array]:
+        total, each = (full(size, (), dtypes.INT64) for size in (steps, stride))
+        outer = loop.nested(stride, reverse, copies)
+        return with_progress(name, outer, total, each, lambda counted: counted.scan(groups, count, reverse))
+
+    return loop.in_groups(rows, steps, bool(reverse), stride, run)
 
 
 def _trace_scan(name: str, f: Function, init: Any, rows: Sequence[Array], structure: PyTreeDef) -> Any:
@@ -170,7 +176,7 @@ def _bounds(name: str, lower: Any, upper: Any) -> list[Array]:
     if dtype not in dtypes.INTEGER:
         problem = f"no integer dtype holds both bounds, {bounds[0].type} and {bounds[1].type}"
         raise located(TypeError, f"{name}: {problem}. Convert one with .astype.")
-    return [promoted(x, (x.type.with_dtype(dtype), weak), name) for x in bounds]
+    return [promoted(x, (x.type.with_dtype(dtype), weak)) for x in bounds]
 
 
 def _counted(traced: Traced, start: list[Array], first: Array) -> TracedLoop:
@@ -193,7 +199,19 @@ def _run_until(name: str, loop: TracedLoop, stop: Array, progress: bool) -> list
     loop = TracedLoop(body, [stop, *loop.consts], loop.start)
     if not progress:
         return run(loop)
-    return with_progress(name, loop, stop.astype(np.int64) - first.astype(np.int64), run)
+    total = stop.astype(np.int64) - first.astype(np.int64)
+    stride = -(-total // UPDATES)
+
+    def stretch(end: Array, stride: Array, *args: Array) -> list[Array]:
+        consts, carry = cut(list(args), len(loop.consts) - 1)
+        counter = carry[-1].astype(np.int64)
+        pause = (counter + elementwise.minimum(stride, end.astype(np.int64) - counter)).astype(end.dtype)
+        return run(TracedLoop(body, [pause, *consts], carry))
+
+    outer = stage(stretch, [stop.type, stride.type, *body.input_types[1:]])
+    return with_progress(
+        name, TracedLoop(outer, [stop, stride, *loop.consts[1:]], loop.start), total, stride, run
+    )
 
 
 def fori_loop(

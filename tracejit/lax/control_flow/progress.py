@@ -1,4 +1,7 @@
-"""Progress bars for compiled loops."""
+"""Progress bars for compiled loops.
+
+The loop becomes two, of which only the outer one reports, so its steps pay nothing.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +22,8 @@ from tracejit.trace.interpreter import evaluate
 from tracejit.trace.tracer import full, stage
 from tracejit.transforms.flags import cut
 
-_UPDATES = 64
-"""A loop calls Python between this many times and half as many, however long it is."""
+UPDATES = 64
+"""The most times that a bar moves, however long its loop is."""
 
 _thread = threading.local()
 
@@ -56,36 +59,34 @@ class _Report:
             bar.close()
 
 
-def _period_mask(total: Array) -> Array:
-    """The low bits of the count that are zero at each report, which is cheap to test."""
-    mask = total // _UPDATES
-    for distance in (1, 2, 4, 8, 16, 32):
-        mask |= mask >> distance
-    return mask
-
-
 def with_progress(
-    name: str, loop: TracedLoop, total: Array, run: Callable[[TracedLoop], list[Array]]
+    name: str, loop: TracedLoop, total: Array, stride: Array, run: Callable[[TracedLoop], list[Array]]
 ) -> list[Array]:
-    """`run(loop)` under a bar of `total` steps. `run` gets one more const and carry, both last."""
+    """`run(loop)` under a bar of `total` steps, `stride` to a turn. It adds a last const and carry."""
     # The bars inside a loop tell it from them, even if all come from one line.
     inner = sum(isinstance(step.params.get("function"), _Report) for step in loop.body.all_equations())
-    identity, always = (user_source(), inner), full(True, (), dtypes.BOOL)
+    identity = user_source(), inner
 
-    def report(action: str, when: Array, count: Array) -> None:
-        callback(when, count, function=_Report(action, name, identity), results=(), pure=False)
+    def report(action: str, count: Array) -> None:
+        callback(
+            full(True, (), dtypes.BOOL),
+            count,
+            function=_Report(action, name, identity),
+            results=(),
+            pure=False,
+        )
 
     def counting(*args: Array) -> list[Array]:
-        consts, (mask,), carry, (done,), rows = cut(args, len(loop.consts), 1, len(loop.start), 1)
-        report("move", (done & mask) == 0, done)
+        consts, (advance,), carry, (done,), rows = cut(args, len(loop.consts), 1, len(loop.start), 1)
+        report("move", done)
         carry, ys = cut(evaluate(loop.body, consts + carry + rows), len(carry))
-        return [*carry, done + 1, *ys]
+        return [*carry, done + advance, *ys]
 
     consts, carry, rows = cut(loop.body.input_types, len(loop.consts), len(loop.start))
     body = stage(counting, [*consts, control.COUNTER, *carry, control.COUNTER, *rows])
     zero = full(0, (), dtypes.INT64)
     total = elementwise.maximum(total, zero)
-    report("open", always, total)
-    results = run(TracedLoop(body, [*loop.consts, _period_mask(total)], [*loop.start, zero]))
-    report("close", always, total)
+    report("open", total)
+    results = run(TracedLoop(body, [*loop.consts, stride], [*loop.start, zero]))
+    report("close", total)
     return results[: len(carry)] + results[len(carry) + 1 :]

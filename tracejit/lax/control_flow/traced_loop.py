@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tracejit.primitives import control, views
 from tracejit.trace.array import Array
@@ -29,16 +29,19 @@ class TracedLoop:
     def scan(self, rows: Sequence[Array], length: int, reverse: bool, copies: int = 1) -> list[Array]:
         """The last carries and the stacked ys, with `copies` steps written out in each turn of the loop."""
         if copies > 1:
-            return self._unrolled(rows, length, reverse, copies)
+            wide = TracedLoop(self._repeated(copies, reverse), self.consts, self.start)
+            return self.in_groups(rows, length, reverse, copies, wide.scan)
         counts = {"consts": len(self.consts), "carries": len(self.start), "length": length}
         return control.scan(*self.consts, *self.start, *rows, body=self.body, reverse=reverse, **counts)
 
-    def _unrolled(self, rows: Sequence[Array], length: int, reverse: bool, copies: int) -> list[Array]:
+    def in_groups(
+        self, rows: Sequence[Array], length: int, reverse: bool, copies: int, run: Callable[..., list[Array]]
+    ) -> list[Array]:
+        """Like `scan`. `run(rows, length, reverse)` scans the whole groups of `copies` steps."""
         groups, left = divmod(length, copies)
         whole = slice(left, None) if reverse else slice(length - left)
         grouped = [views.reshape(x[whole], shape=(groups, copies, *x.shape[1:])) for x in rows]
-        wide = TracedLoop(self._repeated(copies, reverse), self.consts, self.start)
-        carry, ys = cut(wide.scan(grouped, groups, reverse), len(self.start))
+        carry, ys = cut(run(grouped, groups, reverse), len(self.start))
         ys = [views.reshape(y, shape=(length - left, *y.shape[2:])) for y in ys]
         if left:
             rest = [x[:left] if reverse else x[length - left :] for x in rows]
@@ -57,5 +60,17 @@ class TracedLoop:
             columns = zip(*(ys[n] for n in range(copies)))
             return carry + [views.concatenate(*(y[None] for y in column), axis=0) for column in columns]
 
+        return self._on_groups(run, copies)
+
+    def nested(self, steps: int, reverse: bool, copies: int) -> TracedLoop:
+        """A loop whose body is a scan of this many steps."""
+
+        def run(*args: Array) -> list[Array]:
+            consts, carry, rows = cut(list(args), len(self.consts), len(self.start))
+            return TracedLoop(self.body, consts, carry).scan(rows, steps, reverse, copies)
+
+        return TracedLoop(self._on_groups(run, steps), self.consts, self.start)
+
+    def _on_groups(self, run: Callable[..., list[Array]], steps: int) -> Program:
         fixed, row_types = cut(self.body.input_types, len(self.consts) + len(self.start))
-        return stage(run, fixed + [type.stacked(copies) for type in row_types])
+        return stage(run, fixed + [type.stacked(steps) for type in row_types])

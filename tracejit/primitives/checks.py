@@ -1,0 +1,81 @@
+"""Checks that integers are in range. They have no results, and stay even though nothing uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.primitives.elementwise import require_dtype
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.program import CHECKS
+from tracejit.trace.tracer import current_trace, literal_of
+from tracejit.trace.types import ArrayType
+
+Check = Primitive[list[Any]]
+
+RANGES: dict[Check, Callable[..., tuple[int, int]]] = {}
+"""(**params) -> the least and the greatest value that a check admits."""
+ERRORS: dict[Check, Callable[..., Exception]] = {}
+"""(the first value that it refuses, **params) -> its exception."""
+
+
+def index_error(index: Any, size: int, axis: int, source: Source) -> IndexError:
+    return located(
+        IndexError,
+        f"index {index} is out of bounds for axis {axis} with size {size}. To clamp or ignore bad indices, "
+        'pass mode="clip", "fill" or "drop", as in x.at[i].get(mode="clip").',
+        source,
+    )
+
+
+def _overflow_error(value: Any, dtype: np.dtype, source: Source) -> OverflowError:
+    return located(
+        OverflowError, f"the integer {value} does not fit in {dtype}. Convert to a wider dtype first.", source
+    )
+
+
+def _check(name: str, limits: Callable[..., tuple[int, int]], error: Callable[..., Exception]) -> Check:
+    def infer(x: ArrayType, **params: Any) -> list[ArrayType]:
+        require_dtype(name, x, dtypes.INTEGER)
+        return []
+
+    def reference(x: np.ndarray, **params: Any) -> list[np.ndarray]:
+        low, high = limits(**params)
+        bad = (x < low) | (x > high)
+        if bad.any():
+            raise error(x[bad].flat[0], **params)
+        return []
+
+    primitive: Check = Primitive(
+        name,
+        infer,
+        reference,
+        batch=lambda operands, mapped, **params: primitive(*operands, **params),
+        multiple=True,
+        effects=lambda **params: CHECKS,
+    )
+    RANGES[primitive], ERRORS[primitive] = limits, error
+    return primitive
+
+
+check_index = _check("check_index", lambda size, **params: (-size, size - 1), index_error)
+"""check_index(index, size, axis, source) raises IndexError unless -size <= index < size everywhere."""
+
+check_fit = _check("check_fit", lambda dtype, source: dtypes.extremes(dtype), _overflow_error)
+"""check_fit(x, dtype, source) raises OverflowError unless `dtype` holds every element."""
+
+
+def require_weak_fit(x: Array, dtype: np.dtype) -> None:
+    """A weak integer scalar stands for a Python int, which must fit the dtype that it takes on."""
+    if x.weak_type and x.dtype == dtypes.INT64 and not x.shape and dtype in dtypes.INTEGER - {dtypes.INT64}:
+        trace, literal = current_trace.get(), literal_of(x)
+        params = {"dtype": dtype, "source": (trace and trace.source) or user_source()}
+        if literal is None:
+            check_fit(x, **params)
+        else:
+            check_fit.run([np.asarray(literal.value)], params)
