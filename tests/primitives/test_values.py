@@ -7,7 +7,7 @@ import pytest
 
 import tracejit
 import tracejit.primitives
-from tests.primitives import rows
+from tests.primitives import complex_table, rows
 from tests.primitives.table import TABLE, for_rows
 from tests.primitives.trials import beyond_tolerance, check, special_trials, together, trials_of, usual_dtype
 from tracejit.trace.primitive import Primitive
@@ -19,7 +19,8 @@ def test_every_primitive_has_one_row():
         defined |= {
             x for x in vars(importlib.import_module(module.name)).values() if isinstance(x, Primitive)
         }
-    assert sorted(row.name for row in TABLE) == sorted(primitive.name for primitive in defined)
+    listed = [row.name for row in TABLE] + [primitive.name for primitive in complex_table.OWN_PRIMITIVES]
+    assert sorted(listed) == sorted(primitive.name for primitive in defined)
 
 
 @for_rows()

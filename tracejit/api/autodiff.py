@@ -20,7 +20,7 @@ from tracejit.api.tracing import (
     wraps,
 )
 from tracejit.primitives.elementwise import convert
-from tracejit.trace import pytree
+from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
@@ -256,11 +256,25 @@ def restrict(
     return restricted, tuple(args[place] for place in places)
 
 
+def require_holomorphic(
+    name: str, holomorphic: bool, arguments: Sequence[Any], results: Sequence[Any], seeded: str
+) -> None:
+    """Seeding the "argument" or the "result" with ones is enough only if it is real, or by promise."""
+    if holomorphic and not all(x.dtype in dtypes.COMPLEX for x in (*arguments, *results)):
+        raise located(TypeError, f"{name}: with holomorphic=True the arguments and results must be complex.")
+    if not holomorphic and any(
+        x.dtype in dtypes.COMPLEX for x in (results if seeded == "result" else arguments)
+    ):
+        advice = "Pass holomorphic=True if the function is, or use jvp or vjp."
+        raise located(TypeError, f"{name}: the {seeded} is complex. {advice}")
+
+
 def _value_and_grad(
     operation: str,
     fun: Function,
     argnums: Any,
     has_aux: bool,
+    holomorphic: bool,
     allow_int: bool,
     args: Sequence[Any],
     kwargs: dict[str, Any],
@@ -278,6 +292,7 @@ def _value_and_grad(
             f"{point.name}: the function must return one float scalar, but it returned {got}. "
             "Reduce it with .sum() or .mean(), pass has_aux=True for extra results, or use jacrev or vjp.",
         )
+    require_holomorphic(point.name, holomorphic, point.primals, point.result_types, "result")
     outputs, residuals, linear = point.linearize()
     value, aux = point.results(outputs)
     gradients = _pullback(point, residuals, linear)(full(1, (), value.dtype))
@@ -285,32 +300,44 @@ def _value_and_grad(
 
 
 def grad(
-    fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, allow_int: bool = False
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Function:
     """The gradient of a function that returns a float scalar, by the arguments that `argnums` names.
 
     With `has_aux`, `fun` returns (value, aux) and this returns (gradient, aux). Outside `jit`,
     the function may branch on its arguments' values with Python's `if` and `while`.
     With `allow_int`, those arguments may hold integers and bools, whose gradients are zeros.
+    By a complex argument x + iy, the gradient is d/dx - i d/dy, as in JAX. A complex result needs
+    `holomorphic=True`, the promise that makes this its complex derivative.
     """
 
     @wraps(fun, "grad")
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        _, aux, gradients = _value_and_grad("grad", fun, argnums, has_aux, allow_int, args, kwargs)
+        _, aux, gradients = _value_and_grad(
+            "grad", fun, argnums, has_aux, holomorphic, allow_int, args, kwargs
+        )
         return (gradients, *aux) if has_aux else gradients
 
     return gradient
 
 
 def value_and_grad(
-    fun: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False, *, allow_int: bool = False
+    fun: Function,
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Function:
     """Like `grad`, but returns (value, gradient), or ((value, aux), gradient) with `has_aux`."""
 
     @wraps(fun, "value_and_grad")
     def both(*args: Any, **kwargs: Any) -> Any:
         value, aux, gradients = _value_and_grad(
-            "value_and_grad", fun, argnums, has_aux, allow_int, args, kwargs
+            "value_and_grad", fun, argnums, has_aux, holomorphic, allow_int, args, kwargs
         )
         return (value, *aux) if has_aux else value, gradients
 

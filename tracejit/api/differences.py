@@ -11,9 +11,11 @@ import numpy as np
 
 from tracejit.api.autodiff import jvp, vjp
 from tracejit.api.tracing import Function, flatten_arrays, is_array_like, name_of
+from tracejit.primitives.complex_parts import imag, make_complex, real
+from tracejit.primitives.views import concatenate
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.conversion import to_array
+from tracejit.trace.conversion import to_input
 from tracejit.trace.errors import located
 from tracejit.transforms.flags import flagged, merge, unflagged
 from tracejit.transforms.jvp import is_float
@@ -31,6 +33,11 @@ _DEFAULTS = {
 
 def _wide(x: Array) -> np.ndarray:
     return np.asarray(x).astype(np.float64)
+
+
+def _as_real(x: Array) -> Array:
+    """A complex array is checked as its two parts, along a new first axis."""
+    return concatenate(real(x)[None], imag(x)[None], axis=0) if x.dtype in dtypes.COMPLEX else x
 
 
 def _like(values: np.ndarray, x: Array) -> Array:
@@ -145,13 +152,17 @@ def check_grads(
     if not isinstance(order, int | np.integer) or order < 1 or (eps is not None and not eps > 0):
         raise located(ValueError, f"{name}: order and eps must be positive, but got {order!r} and {eps!r}.")
     leaves, structure = pytree.flatten(tuple(args))
-    leaves = [x if isinstance(x, int) or not is_array_like(x) else to_array(x, name) for x in leaves]
+    leaves = [x if isinstance(x, int) or not is_array_like(x) else to_input(x, name) for x in leaves]
     moving = [isinstance(x, Array) and is_float(x) for x in leaves]
     point = flagged(leaves, moving)
+    is_complex = [x.dtype in dtypes.COMPLEX for x in point]
+    point = list(map(_as_real, point))
 
     def results(*floats: Array) -> tuple[list[Array], pytree.PyTreeDef]:
-        given = structure.unflatten(merge(moving, floats, unflagged(leaves, moving)))
-        return flatten_arrays(f(*given), name, "the result")
+        whole = [make_complex(x[0], x[1]) if joins else x for x, joins in zip(floats, is_complex)]
+        given = structure.unflatten(merge(moving, whole, unflagged(leaves, moving)))
+        values, returned = flatten_arrays(f(*given), name, "the result")
+        return list(map(_as_real, values)), returned
 
     outputs, returned = results(*point)
     wanted = list(map(is_float, outputs))

@@ -35,11 +35,11 @@ class Explanation:
     peak_bytes: int
     """The memory that a call allocates: its results, temporaries and scratch, but not its arguments."""
 
-    def __init__(self, program: Program, lower: Callable[[Program], Any]) -> None:
+    def __init__(self, program: Program, platform: str, lower: Callable[[Program], Any]) -> None:
         from tracejit.lower_mlir.kernels import Kernel, all_steps
 
         with native.compile_lock, outside_trace():
-            self.ir = simplify(program)
+            self.ir = simplify(program, platform)
             self._lowered = lowered = lower(self.ir)
         self.kernels = [step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel)]
         self.mlir, self.peak_bytes = lowered.mlir, lowered.layout.peak_bytes
@@ -68,22 +68,24 @@ def explain(fun: Function, /, *args: Any, target: str | None = None, **kwargs: A
     the device that the call would run on.
     """
     arrays = [x for x in pytree.flatten((args, kwargs))[0] if isinstance(x, Array)]
-    lower = _lowering(target, arrays)
+    platform, lower = _lowering(target, arrays)
     traced, donated = trace_abstractly("explain", fun, args, kwargs)
-    return Explanation(traced.program, functools.partial(lower, donated=reusable(traced.program, donated)))
+    return Explanation(
+        traced.program, platform, functools.partial(lower, donated=reusable(traced.program, donated))
+    )
 
 
-def _lowering(target: str | None, arrays: list[Array]) -> Callable[..., Any]:
+def _lowering(target: str | None, arrays: list[Array]) -> tuple[str, Callable[..., Any]]:
     from tracejit.gpu_nvptx import pipeline as gpu
     from tracejit.gpu_nvptx.gpus import open_gpu
     from tracejit.lower_mlir import pipeline as cpu
 
     capabilities = {f"sm_{capability}": capability for capability in gpu.CAPABILITIES}
     if target is None and (device := committed_device(arrays) or current_device()) is not CPU:
-        return functools.partial(gpu.lower, capability=open_gpu(device).driver.properties.capability)
+        return "gpu", functools.partial(gpu.lower, capability=open_gpu(device).driver.properties.capability)
     if target in capabilities:
-        return functools.partial(gpu.lower, capability=capabilities[target])
+        return "gpu", functools.partial(gpu.lower, capability=capabilities[target])
     if target not in (None, "cpu", *NAMED_TARGETS):
         names = ", ".join(map(repr, ["cpu", *NAMED_TARGETS, *capabilities]))
         raise located(ValueError, f"explain: there is no target {target!r}. The targets are {names}.")
-    return functools.partial(cpu.lower, target=current_target(target))
+    return "cpu", functools.partial(cpu.lower, target=current_target(target))

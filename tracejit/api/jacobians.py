@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.api.autodiff import jvp, restrict, vjp
+from tracejit.api.autodiff import jvp, require_holomorphic, restrict, vjp
 from tracejit.api.tracing import Function, flatten_arrays, name_of, wraps
 from tracejit.api.vmap import vmap
 from tracejit.primitives import views
@@ -47,7 +47,7 @@ def _chosen(argnums: Argnums, by_argument: tuple[Any, ...]) -> Any:
     return by_argument if isinstance(argnums, Sequence) else by_argument[0]
 
 
-def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """The Jacobian by forward mode, a column for each input: the better choice when inputs are few.
 
     It has the structure of the result, with that of the chosen arguments at each leaf; a block has
@@ -75,6 +75,7 @@ def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
         basis, total = _basis(inputs)
         columns, aux_arrays = vmap(column, out_axes=(-1, None), axis_size=total)(*basis)
         outputs, returned = pytree.flatten(columns)
+        require_holomorphic(f"jacfwd({name_of(fun)})", holomorphic, inputs, outputs, "argument")
         result = returned.unflatten(
             [_chosen(argnums, pytree.unflatten(structure, _blocks(y, y.ndim - 1, inputs))) for y in outputs]
         )
@@ -86,7 +87,7 @@ def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     return jacobian
 
 
-def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """The Jacobian by reverse mode, a row for each output: the better choice when outputs are few.
 
     The result is that of `jacfwd`.
@@ -105,6 +106,7 @@ def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
                 )
         basis, total = _basis(outputs)
         rows, structure = pytree.flatten(vmap(pull_back, axis_size=total)(returned.unflatten(basis)))
+        require_holomorphic(f"jacrev({name_of(fun)})", holomorphic, rows, outputs, "result")
         blocks = [_blocks(x, 0, outputs) for x in rows]
         result = returned.unflatten(
             [
@@ -117,11 +119,15 @@ def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     return jacobian
 
 
-def jacobian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacobian(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Function:
     """Another name for `jacrev`."""
-    return jacrev(fun, argnums, has_aux)
+    return jacrev(fun, argnums, has_aux, holomorphic)
 
 
-def hessian(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def hessian(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+) -> Function:
     """All second derivatives, as `jacfwd` of `jacrev`. A block has the result's axes and two arguments'."""
-    return jacfwd(jacrev(fun, argnums, has_aux), argnums, has_aux)
+    return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -24,7 +24,7 @@ def _executable(program: Program, device: Device, donated: tuple[int, ...]) -> G
 
     gpu = open_gpu(device)
     with native.compile_lock, outside_trace():
-        lowered = lower(simplify(program), gpu.driver.properties.capability, donated)
+        lowered = lower(simplify(program, "gpu"), gpu.driver.properties.capability, donated)
         return GpuExecutable(lowered.assembly(lowered.llvm()), lowered.layout, gpu.allocator)
 
 

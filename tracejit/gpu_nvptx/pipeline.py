@@ -15,7 +15,17 @@ from tracejit.lower_mlir.buffers import Plan, Storage, plan_buffers
 from tracejit.lower_mlir.decompose import decompose
 from tracejit.lower_mlir.drafts import Style
 from tracejit.lower_mlir.fusion import fuse
-from tracejit.lower_mlir.kernels import Block, Branch, Buffer, HostCall, Kernel, Loop, Step, all_steps
+from tracejit.lower_mlir.kernels import (
+    Block,
+    Branch,
+    Buffer,
+    ForeignCall,
+    HostCall,
+    Kernel,
+    Loop,
+    Step,
+    all_steps,
+)
 from tracejit.lower_mlir.pipeline import host_entry
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime import native
@@ -125,6 +135,7 @@ class _Host:
     def block(self, block: Block) -> list[HostStep]:
         made: list[HostStep] = []
         for step in block.steps:
+            assert not isinstance(step, ForeignCall), "a lowering for the GPU called LAPACK"
             if isinstance(step, Kernel):
                 for grid in grids(step, self.module.capability):
                     self._launch(made, grid)

@@ -17,6 +17,7 @@ from tracejit.lower_mlir.kernels import (
     Block,
     Branch,
     Buffer,
+    ForeignCall,
     Kernel,
     Loop,
     Step,
@@ -122,6 +123,8 @@ class _Planner:
                 self._loop(draft, step, dying)
             elif isinstance(step, Branch):
                 self._branch(draft, step, dying, looping)
+            elif isinstance(step, ForeignCall):
+                self._foreign_call(draft, step, dying, looping)
             elif isinstance(step, Kernel) and step.initial:
                 self._update(draft, step, step.initial in dying, looping)
             else:
@@ -167,6 +170,14 @@ class _Planner:
                 kernel = kernel.with_stores([dataclasses.replace(store, value=load(waiting, position))])
         self._take_over(draft, initial, store.buffer, dies, looping)
         self._append(draft, dataclasses.replace(kernel, initial=store.buffer), looping)
+
+    def _foreign_call(self, draft: _Draft, call: ForeignCall, dying: set[Buffer], looping: bool) -> None:
+        operands = list(call.operands)
+        for position, result in zip(call.written, call.results):
+            given, operands[position] = operands[position], result
+            dies = given in dying and sum(x is given for x in call.operands) == 1
+            self._take_over(draft, given, result, dies, looping)
+        self._append(draft, dataclasses.replace(call, operands=operands), looping)
 
     def _bind(self, inputs: Sequence[Buffer], operands: Sequence[Buffer]) -> None:
         for inner, outer in zip(inputs, operands):

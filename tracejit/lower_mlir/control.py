@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from tracejit.lower_mlir.buffers import Plan, Storage
 from tracejit.lower_mlir.instructions import Cell, Code, Value
-from tracejit.lower_mlir.kernels import Block, Branch, Buffer, HostCall, Kernel, Loop
+from tracejit.lower_mlir.kernels import Block, Branch, Buffer, ForeignCall, HostCall, Kernel, Loop
 
 
 class ControlWriter(abc.ABC):
@@ -40,6 +40,9 @@ class ControlWriter(abc.ABC):
     @abc.abstractmethod
     def row(self, row: Buffer, stacked: Buffer, position: Value) -> None:
         """Make `row` a view of one row of `stacked`."""
+
+    def foreign_call(self, call: ForeignCall) -> float:
+        raise AssertionError(f"{call.routine} can be called only from the main function of CPU code")
 
     def end_step(self, loop: Loop, work: float) -> float:
         """The end of a loop's body, which does `work`. Returns the work to count for the whole loop."""
@@ -81,6 +84,8 @@ class ControlWriter(abc.ABC):
                 work += self.loop(step)
             elif isinstance(step, Branch):
                 work += self.branch(step)
+            elif isinstance(step, ForeignCall):
+                work += self.foreign_call(step)
             else:
                 work += self.host_call(step)
         return work

@@ -17,12 +17,13 @@ from tracejit.lower_mlir.costs import SHORT_AXIS
 from tracejit.lower_mlir.drafts import Draft, Request, Style, nest, squeezed
 from tracejit.lower_mlir.expression import Expr
 from tracejit.lower_mlir.inlining import Inliner, Wanted
-from tracejit.lower_mlir.kernels import Axes, Block, Branch, HostCall, Kernel, Loop, Step, Store
+from tracejit.lower_mlir.kernels import Axes, Block, Branch, ForeignCall, HostCall, Kernel, Loop, Step, Store
 from tracejit.lower_mlir.lowering import (
     Contraction,
     contraction_of,
 )
 from tracejit.primitives import control, indexing, reductions, views
+from tracejit.primitives.foreign import foreign_call
 from tracejit.trace.program import Equation, Program, Var
 
 _SIBLING_WINDOW = 8
@@ -237,6 +238,8 @@ class _Fusion(Inliner):
             made = Branch(
                 operands, results, [fuse(branch, self.style, self.in_lanes) for branch in params["branches"]]
             )
+        elif step.primitive is foreign_call:
+            made = ForeignCall(operands, results, **params)
         else:
             types = [x.type for x in step.inputs[1:]]
             made = HostCall(operands, results, params["function"], types, params["results"])

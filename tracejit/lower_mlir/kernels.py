@@ -179,7 +179,17 @@ class HostCall:
     result_types: Sequence[ArrayType]
 
 
-Step = Kernel | Loop | Branch | HostCall
+@dataclasses.dataclass(frozen=True, eq=False)
+class ForeignCall:
+    """Calls a routine with the operands' addresses. Each result is what it leaves in a `written` one."""
+
+    operands: Sequence[Buffer]
+    results: Sequence[Buffer]
+    routine: str
+    written: Sequence[int]
+
+
+Step = Kernel | Loop | Branch | HostCall | ForeignCall
 
 
 def blocks_of(step: Step) -> Sequence[Block]:

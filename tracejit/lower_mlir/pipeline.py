@@ -52,6 +52,7 @@ def lower(program: Program, target: Target, donated: Collection[int] = ()) -> Lo
         reused=plan.reused,
         arena_bytes=plan.arena_bytes + module.scratch_bytes,
         brief=module.work < _BRIEF_WORK and not any(isinstance(step, Loop) for step in all_steps(plan.block)),
+        routines=list(module.routines),
         hosts=list(map(host_entry, module.host_calls)),
     )
     return Lowered(plan, text, layout, target)

@@ -35,11 +35,11 @@ class _LibraryRule(Rule):
     def program(self) -> Program:
         def both(*args: Array) -> list[Array]:
             primals, given = args[: len(self.types)], iter(args[len(self.types) :])
-            tangents = [next(given) if x.dtype in dtypes.FLOATING else None for x in primals]
+            tangents = [next(given) if x.dtype in dtypes.INEXACT else None for x in primals]
             result = self.function(*primals, **dict(self.params))
             return [result, self.jvp(primals, result, tangents, **dict(self.params))]
 
-        return stage(both, [*self.types, *(t for t in self.types if t.dtype in dtypes.FLOATING)], self.source)
+        return stage(both, [*self.types, *(t for t in self.types if t.dtype in dtypes.INEXACT)], self.source)
 
 
 def composite(name: str, jvp: Function | None = None) -> Callable[[Function], Function]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit.primitives.callbacks import PREDICATE, Raiser, callback
 from tracejit.primitives.calls import Multiple, dispatch, require_types
+from tracejit.primitives.foreign import foreign_call
 from tracejit.primitives.indexing import gather, scatter
 from tracejit.primitives.views import reshape, static_slice
 from tracejit.trace import dtypes
@@ -108,9 +109,11 @@ def is_small(program: Program) -> bool:
     for step in program.all_equations():
         if step.primitive is callback and not isinstance(step.params["function"], Raiser):
             return False
+        if step.primitive is foreign_call:
+            return False
         if step.primitive is scatter:
             touched = step.inputs[1:]
-        elif step.primitive.multiple or step.primitive is reshape:
+        elif any(step.programs()) or step.effects or step.primitive is reshape:
             continue
         elif step.primitive in (gather, static_slice):
             touched = step.outputs

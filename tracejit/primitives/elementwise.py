@@ -12,7 +12,18 @@ import numpy as np
 from tracejit.primitives.views import all_mapped, filled
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import ANY, BITWISE, BOOL, FLOATING, INTEGER, NUMBER, ORDERED
+from tracejit.trace.dtypes import (
+    ANY,
+    ARITHMETIC,
+    BITWISE,
+    BOOL,
+    COMPLEX,
+    FLOATING,
+    INEXACT,
+    INTEGER,
+    NUMBER,
+    ORDERED,
+)
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracer import full, zeros
@@ -21,7 +32,17 @@ from tracejit.trace.types import ArrayType
 Rule = Callable[..., Any]
 Operation = Primitive[Array]
 
-_ACCEPTED = {FLOATING: "floats", INTEGER: "integers", NUMBER: "numbers", BITWISE: "integers or bools"}
+_SIGNED = NUMBER | COMPLEX
+_ACCEPTED = {
+    FLOATING: "real floats",
+    INEXACT: "floats",
+    COMPLEX: "complex numbers",
+    _SIGNED: "numbers",
+    ORDERED: "real numbers or bools",
+    INTEGER: "integers",
+    NUMBER: "real numbers",
+    BITWISE: "integers or bools",
+}
 
 
 def require_dtype(name: str, x: ArrayType, accepted: frozenset[np.dtype]) -> None:
@@ -67,7 +88,8 @@ def _in_float64(reference: Rule) -> Rule:
     """Rounds once, from a result whose own error is far below that rounding."""
 
     def wide(*operands: np.ndarray) -> np.ndarray:
-        result = reference(*[x.astype(np.float64, copy=False) for x in operands])
+        widest = np.complex128 if operands[0].dtype in COMPLEX else np.float64
+        result = reference(*[x.astype(widest, copy=False) for x in operands])
         return _convert_reference(np.asarray(result), operands[0].dtype)
 
     return wide
@@ -82,9 +104,14 @@ def _special(name: str) -> Rule:
     return _in_float64(reference)
 
 
-def smooth(name: str, reference: Rule, slope: Callable[[Array, Array], Array]) -> Operation:
+def smooth(
+    name: str,
+    reference: Rule,
+    slope: Callable[[Array, Array], Array],
+    accepted: frozenset[np.dtype] = INEXACT,
+) -> Operation:
     """A function of one float. `slope(x, y)` is its derivative at x, where its value is y."""
-    return operation(name, FLOATING, reference, lambda t, x, y: t * slope(x, y))
+    return operation(name, accepted, reference, lambda t, x, y: t * slope(x, y))
 
 
 def like(value: float, x: Array) -> Array:
@@ -112,7 +139,7 @@ def _div_transpose(cotangent: Array, x: Any, y: Any) -> list[Array | None]:
 
 
 def _truncating_div(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.divide(x, y) if x.dtype in FLOATING else np.floor_divide(x - np.fmod(x, y), y)
+    return np.divide(x, y) if x.dtype in INEXACT else np.floor_divide(x - np.fmod(x, y), y)
 
 
 def _integer_power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -123,6 +150,8 @@ def _integer_power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _power_reference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.dtype in INTEGER:
         return _integer_power(x, y)
+    if x.dtype in COMPLEX:
+        return np.power(x, y)
     # With an exponent that does not vary, NumPy takes 0.5 as sqrt, which differs at -0 and -inf.
     result = np.power(x, y)
     return np.where((y == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), result)
@@ -142,11 +171,20 @@ def _share(t: Array, x: Array, other: Array, result: Array) -> Array:
     return select((x == result) | (x != x), t * select(x == other, like(0.5, t), like(1, t)), like(0, t))
 
 
+def _log1p_reference(x: np.ndarray) -> np.ndarray:
+    """NumPy's complex log1p adds the 1 first, and so loses a small argument."""
+    if x.dtype not in COMPLEX:
+        return np.log1p(x)
+    result = np.array(np.log1p(x))
+    result.real = np.where(np.abs(x) < 0.4, 0.5 * np.log1p(x.real * (2 + x.real) + x.imag**2), result.real)
+    return result
+
+
 def _logistic_reference(x: np.ndarray) -> np.ndarray:
     if x.dtype in dtypes.HALF:
         return _in_float64(_logistic_reference)(x)
-    small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+    small = np.exp(np.where(x.real < 0, x, -x))
+    return np.where(x.real < 0, small, 1) / (1 + small)
 
 
 def _sign_reference(x: np.ndarray) -> np.ndarray:
@@ -170,6 +208,8 @@ def _erf_inv_reference(x: np.ndarray) -> np.ndarray:
 
 
 def _convert_reference(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if x.dtype in COMPLEX and dtype in NUMBER:
+        x = x.real.copy()
     if x.dtype in FLOATING and dtype in INTEGER:
         low, high = dtypes.extremes(dtype)
         wide = x.astype(np.float64)
@@ -195,22 +235,27 @@ _identity: Rule = lambda t, *values: t
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 
 neg: Operation = operation(
-    "neg", NUMBER, np.negative, lambda t, x, y: neg(t), transpose=lambda c, x: [neg(c)]
+    "neg", _SIGNED, np.negative, lambda t, x, y: neg(t), transpose=lambda c, x: [neg(c)]
 )
-add: Operation = operation("add", ORDERED, np.add, _identity, _identity, transpose=lambda c, x, y: [c, c])
+add: Operation = operation("add", ARITHMETIC, np.add, _identity, _identity, transpose=lambda c, x, y: [c, c])
 sub: Operation = elementwise(
     "sub",
-    functools.partial(_same_type, "sub", NUMBER),
+    functools.partial(_same_type, "sub", _SIGNED),
     np.subtract,
     jvp=lambda primals, result, t: t[0] if t[1] is None else neg(t[1]) if t[0] is None else sub(*t),
     transpose=lambda c, x, y: [c, neg(c) if is_linear(y) else None],
 )
 mul: Operation = operation(
-    "mul", ORDERED, np.multiply, lambda t, x, y, z: t * y, lambda t, x, y, z: x * t, transpose=_mul_transpose
+    "mul",
+    ARITHMETIC,
+    np.multiply,
+    lambda t, x, y, z: t * y,
+    lambda t, x, y, z: x * t,
+    transpose=_mul_transpose,
 )
 div: Operation = operation(
     "div",
-    NUMBER,
+    _SIGNED,
     _truncating_div,
     lambda t, x, y, z: t / y,
     lambda t, x, y, z: t * -(z / y),
@@ -224,7 +269,7 @@ remainder: Operation = operation(
     "remainder", NUMBER, np.remainder, _identity, lambda t, x, y, z: t * -floor_divide(x, y)
 )
 """The remainder with the sign of the divisor."""
-power: Operation = operation("pow", NUMBER, _power_reference, _power_by_base, _power_by_exponent)
+power: Operation = operation("pow", _SIGNED, _power_reference, _power_by_base, _power_by_exponent)
 maximum: Operation = operation("max", ORDERED, np.maximum, _share, lambda t, x, y, z: _share(t, y, x, z))
 minimum: Operation = operation("min", ORDERED, np.minimum, _share, lambda t, x, y, z: _share(t, y, x, z))
 absolute: Operation = operation("abs", NUMBER, np.abs, lambda t, x, y: t * sign(x))
@@ -241,13 +286,13 @@ stop_gradient: Operation = operation("stop_gradient", ANY, lambda x: x)
 
 sqrt: Operation = smooth("sqrt", np.sqrt, lambda x, y: 0.5 / y)
 rsqrt: Operation = smooth("rsqrt", _in_float64(lambda x: 1 / np.sqrt(x)), lambda x, y: -0.5 * y * (y * y))
-cbrt: Operation = smooth("cbrt", np.cbrt, lambda x, y: 1 / (3 * (y * y)))
+cbrt: Operation = smooth("cbrt", np.cbrt, lambda x, y: 1 / (3 * (y * y)), FLOATING)
 exp: Operation = smooth("exp", np.exp, lambda x, y: y)
 exp2: Operation = smooth("exp2", np.exp2, lambda x, y: math.log(2) * y)
 expm1: Operation = smooth("expm1", np.expm1, lambda x, y: exp(x))
-log: Operation = operation("log", FLOATING, np.log, lambda t, x, y: t / x)
-log2: Operation = operation("log2", FLOATING, np.log2, lambda t, x, y: t / (math.log(2) * x))
-log1p: Operation = operation("log1p", FLOATING, np.log1p, lambda t, x, y: t / (1 + x))
+log: Operation = operation("log", INEXACT, np.log, lambda t, x, y: t / x)
+log2: Operation = operation("log2", INEXACT, np.log2, lambda t, x, y: t / (math.log(2) * x))
+log1p: Operation = operation("log1p", INEXACT, _log1p_reference, lambda t, x, y: t / (1 + x))
 tanh: Operation = smooth("tanh", np.tanh, lambda x, y: (1 - y) * (1 + y))
 logistic: Operation = smooth("logistic", _logistic_reference, lambda x, y: y * (1 - y))
 sin: Operation = smooth("sin", np.sin, lambda x, y: cos(x))
@@ -260,9 +305,11 @@ atan2: Operation = operation(
     lambda t, y, x, angle: t * (x / (x * x + y * y)),
     lambda t, y, x, angle: t * (-y / (x * x + y * y)),
 )
-erf: Operation = smooth("erf", _special("erf"), lambda x, y: _TWO_OVER_ROOT_PI * exp(-(x * x)))
-erfc: Operation = smooth("erfc", _erfc_reference, lambda x, y: -_TWO_OVER_ROOT_PI * exp(-(x * x)))
-erf_inv: Operation = smooth("erf_inv", _erf_inv_reference, lambda x, y: exp(y * y) * (1 / _TWO_OVER_ROOT_PI))
+erf: Operation = smooth("erf", _special("erf"), lambda x, y: _TWO_OVER_ROOT_PI * exp(-(x * x)), FLOATING)
+erfc: Operation = smooth("erfc", _erfc_reference, lambda x, y: -_TWO_OVER_ROOT_PI * exp(-(x * x)), FLOATING)
+erf_inv: Operation = smooth(
+    "erf_inv", _erf_inv_reference, lambda x, y: exp(y * y) * (1 / _TWO_OVER_ROOT_PI), FLOATING
+)
 
 bitwise_not: Operation = operation("not", BITWISE, np.invert)
 bitwise_and: Operation = operation("and", BITWISE, np.bitwise_and)
@@ -309,8 +356,8 @@ select: Operation = elementwise(
 
 
 def _convert_type(x: ArrayType, dtype: np.dtype) -> ArrayType:
-    require_dtype("convert", x, ORDERED)
-    require_dtype("convert", x.with_dtype(dtype), ORDERED)
+    require_dtype("convert", x, ARITHMETIC)
+    require_dtype("convert", x.with_dtype(dtype), ARITHMETIC)
     return x.with_dtype(dtype)
 
 
@@ -322,11 +369,14 @@ convert: Operation = elementwise(
     transpose=lambda cotangent, x, dtype: [convert(cotangent, dtype=x.dtype)],
     weak_from=None,
 )
-"""A float becomes an integer by rounding toward zero; it saturates, and NaN gives 0."""
+"""A float becomes an integer by rounding toward zero; it saturates, and NaN gives 0.
+
+A complex number becomes a real one by losing its imaginary part.
+"""
 
 
 def _bitcast_type(x: ArrayType, dtype: np.dtype) -> ArrayType:
-    if x.dtype.itemsize != dtype.itemsize or BOOL in (x.dtype, dtype):
+    if x.dtype.itemsize != dtype.itemsize or {x.dtype, dtype} & (COMPLEX | {BOOL}):
         raise located(
             TypeError, f"bitcast: expected numbers of one width, but got {x} and {dtypes.name(dtype)}."
         )

@@ -15,7 +15,7 @@ import numpy as np
 
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.elementwise import Operation, is_linear, like, require_dtype, select
-from tracejit.primitives.reductions import UFUNCS
+from tracejit.primitives.reductions import UFUNCS, combinable
 from tracejit.primitives.views import Axes, all_mapped, filled, lane_count, require_axes, shifted
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -130,7 +130,7 @@ gather: Operation = Primitive(
 def _scatter_type(
     x: ArrayType, updates: ArrayType, *starts: ArrayType, axes: Axes, combine: str, unique: bool
 ) -> ArrayType:
-    require_dtype("scatter", x, dtypes.ANY if combine == "set" else dtypes.ORDERED)
+    require_dtype("scatter", x, combinable(combine))
     if updates.ndim != starts[0].ndim + x.ndim or updates is not _gather_type(
         x, *starts, axes=axes, sizes=window_sizes(updates, starts, axes), name="scatter"
     ):

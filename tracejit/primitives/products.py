@@ -30,7 +30,7 @@ def _sizes(x: Any, axes: Axes) -> tuple[int, ...]:
 
 
 def _dot_type(x: ArrayType, y: ArrayType, contract: Pair, batch: Pair, tf32: bool = False) -> ArrayType:
-    require_dtype("dot_general", x, dtypes.ORDERED)
+    require_dtype("dot_general", x, dtypes.ARITHMETIC)
     if x.dtype != y.dtype:
         raise located(TypeError, f"dot_general: expected operands of one dtype, but got {x} and {y}.")
     require_axes("dot_general", x, contract[0] + batch[0])

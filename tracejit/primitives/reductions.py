@@ -23,16 +23,21 @@ UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maxi
 
 def identity(combine: str, dtype: np.dtype) -> Any:
     """The value that `combine` leaves its other operand unchanged by."""
-    low, high = dtypes.extremes(dtype)
-    return {"add": 0, "mul": 1, "max": low, "min": high}[combine]
+    return int(combine == "mul") if combine in ("add", "mul") else dtypes.extremes(dtype)[combine == "min"]
+
+
+def combinable(combine: str) -> frozenset[np.dtype]:
+    return {"set": dtypes.ANY, "max": dtypes.ORDERED, "min": dtypes.ORDERED}.get(combine, dtypes.ARITHMETIC)
 
 
 def _accumulator(combine: str, dtype: np.dtype) -> np.dtype:
+    if dtype in dtypes.COMPLEX:
+        return dtypes.COMPLEX128
     return dtypes.FLOAT64 if dtype in dtypes.FLOATING and combine in ("add", "mul") else dtype
 
 
-def _reduce_type(name: str, x: ArrayType, axes: Axes) -> ArrayType:
-    require_dtype(name, x, dtypes.ORDERED)
+def _reduce_type(name: str, x: ArrayType, axes: Axes, combine: str = "max") -> ArrayType:
+    require_dtype(name, x, combinable(combine))
     require_axes(name, x, axes)
     return x.with_shape(x.shape[axis] for axis in other_axes(x.ndim, axes))
 
@@ -52,7 +57,7 @@ def spread(reduced: Array, shape: tuple[int, ...], axes: Axes) -> Array:
 def _reduction(name: str, combine: str, jvp: Callable[..., Array], **rules: Any) -> Operation:
     primitive: Operation = Primitive(
         name,
-        functools.partial(_reduce_type, name),
+        functools.partial(_reduce_type, name, combine=combine),
         functools.partial(_reduce_reference, combine),
         jvp=lambda primals, result, tangents, axes: jvp(primals[0], result, tangents[0], axes),
         batch=lambda operands, mapped, axes: primitive(*operands, axes=shifted(axes)),
@@ -71,7 +76,7 @@ def _extreme_tangent(x: Array, result: Array, tangent: Array, axes: Axes) -> Arr
     return reduce_sum(select(hit, tangent, like(0, tangent)), axes=axes) * share
 
 
-def _delayed(x: Array, axis: int, distance: int, fill: float, reverse: bool) -> Array:
+def delayed(x: Array, axis: int, distance: int, fill: float, reverse: bool) -> Array:
     """`x` moved `distance` places in the direction of a running reduction."""
     size = x.shape[axis]
     filler = like(fill, slice_axis(x, axis, 0, min(distance, size)))
@@ -87,7 +92,7 @@ def _product_tangent(x: Array, result: Array, tangent: Array, axes: Axes) -> Arr
     order, last = (*other_axes(x.ndim, axes), *axes), result.ndim
     x, tangent = (views.reshape(views.transpose(v, permutation=order), shape=shape) for v in (x, tangent))
     before, after = (
-        cumulative(_delayed(x, last, 1, 1, reverse), axis=last, combine="mul", reverse=reverse)
+        cumulative(delayed(x, last, 1, 1, reverse), axis=last, combine="mul", reverse=reverse)
         for reverse in (False, True)
     )
     return reduce_sum(tangent * (before * after), axes=(last,))
@@ -129,7 +134,7 @@ argmin = _position_of("argmin", np.argmin)
 
 
 def _cumulative_type(x: ArrayType, axis: int, combine: str, reverse: bool) -> ArrayType:
-    _reduce_type("cumulative", x, (axis,))
+    _reduce_type("cumulative", x, (axis,), combine)
     return x
 
 
@@ -147,8 +152,8 @@ def _cumulative_jvp(
     if combine == "mul":
         # The same product by doubling distances, which differentiates without a division.
         for distance in (1 << level for level in range(max(x.shape[axis] - 1, 0).bit_length())):
-            earlier = _delayed(x, axis, distance, 1, reverse)
-            tangent = tangent * earlier + x * _delayed(tangent, axis, distance, 0, reverse)
+            earlier = delayed(x, axis, distance, 1, reverse)
+            tangent = tangent * earlier + x * delayed(tangent, axis, distance, 0, reverse)
             x = x * earlier
         return tangent
     from tracejit.primitives.indexing import gather

@@ -13,6 +13,7 @@ import numpy as np
 
 from tracejit.runtime import native, support
 from tracejit.runtime.buffers import ALIGNMENT, pool
+from tracejit.runtime.lapack import routine_address
 
 Described = tuple[tuple[int, ...], np.dtype]
 Signature = Sequence[tuple[Any, bool | None]]
@@ -42,6 +43,8 @@ class Layout:
     arena_bytes: int
     brief: bool
     hosts: Sequence[HostEntry]
+    routines: Sequence[str]
+    """The LAPACK routines that it calls, each as `lapack_` and its name."""
 
     @property
     def peak_bytes(self) -> int:
@@ -79,7 +82,8 @@ def _slot_offsets(array_class: type) -> list[int]:
 
 class Executable:
     def __init__(self, code: bytes, layout: Layout) -> None:
-        self.layout, self.library = layout, native.Library(code, ["main"])
+        imports = {f"lapack_{name}": routine_address(name) for name in layout.routines}
+        self.layout, self.library = layout, native.Library(code, ["main"], imports)
 
     def _blocks(self) -> tuple[list[int], list[tuple[int, int]]]:
         """The size of each block, with the arena last, and the (block, offset) of each result."""

@@ -60,7 +60,7 @@ class Array:
         return self.to_numpy()
 
     def with_weak_type(self, weak: bool) -> Array:
-        """The same value, weak or strong. A weak value must be float64 or int64."""
+        """The same value, weak or strong. A weak value has 64 bits, or 32 if it was narrowed."""
         raise TypeError("Array is abstract: make arrays with tracejit.numpy.asarray.")
 
     def block_until_ready(self) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.runtime.buffers import aligned_empty
+from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
@@ -17,6 +18,8 @@ SCALARS: dict[type, tuple[np.dtype, bool]] = {
     bool: (dtypes.BOOL, False),
     int: (dtypes.INT64, True),
     float: (dtypes.FLOAT64, True),
+    complex: (dtypes.COMPLEX128, True),
+    np.complex128: (dtypes.COMPLEX128, True),
     np.int64: (dtypes.INT64, True),
     np.float64: (dtypes.FLOAT64, True),
 }
@@ -68,3 +71,26 @@ def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
     raise located(
         TypeError, f"{operation}: expected an array or a number, but got {type(x).__name__}.{advice}"
     )
+
+
+def narrowed_numpy(x: np.ndarray | np.generic) -> Any:
+    """NumPy data in 32 bits if it has 64. Integers wrap, and floats overflow to infinity."""
+    narrow = dtypes.NARROWER.get(x.dtype if x.dtype.isnative else x.dtype.newbyteorder("="))
+    if narrow is None:
+        return x
+    with np.errstate(all="ignore"):
+        return x.astype(narrow)
+
+
+def to_input(x: Any, operation: str, *, borrow: bool = False) -> Array:
+    """An argument of a transform or a loop as an Array, in 32 bits under the `narrow_inputs` setting."""
+    if isinstance(x, Array) or not config.narrow_inputs:
+        return to_array(x, operation, borrow=borrow)
+    if isinstance(x, np.ndarray | np.generic):
+        return to_array(narrowed_numpy(x), operation, borrow=borrow)
+    scalar = scalar_type(x)
+    if scalar is None or not scalar[1]:
+        return to_array(x, operation)
+    if isinstance(x, int):
+        require_fit(x, dtypes.INT32, operation)
+    return full(x, (), dtypes.NARROWER[scalar[0]], True)

@@ -17,6 +17,7 @@ INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 KEY = np.dtype([("key", np.uint64)])
 """A random key: 64 opaque bits, which can be moved and bitcast but not computed with."""
 
@@ -28,7 +29,20 @@ FLOATING = HALF | {FLOAT32, FLOAT64}
 NUMBER = INTEGER | FLOATING
 BITWISE = INTEGER | {BOOL}
 ORDERED = NUMBER | {BOOL}
-ANY = ORDERED | {KEY}
+COMPLEX = frozenset({COMPLEX64, COMPLEX128})
+INEXACT = FLOATING | COMPLEX
+ARITHMETIC = ORDERED | COMPLEX
+"""What can be added and multiplied."""
+ANY = ARITHMETIC | {KEY}
+
+PART = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+WHOLE = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
+
+NARROWER = {
+    np.dtype(f"{family}{2 * bits}"): np.dtype(f"{family}{bits}")
+    for family, bits in [("int", 32), ("uint", 32), ("float", 32), ("complex", 64)]
+}
+"""What each dtype of 64-bit numbers becomes in 32-bit JAX."""
 
 _CANONICAL = {dtype: dtype for dtype in ANY}
 _WIDER = {
@@ -41,7 +55,9 @@ _WIDER = {
     INT32: (INT64,),
     FLOAT16: (FLOAT32,),
     BFLOAT16: (FLOAT32,),
-    FLOAT32: (FLOAT64,),
+    FLOAT32: (FLOAT64, COMPLEX64),
+    FLOAT64: (COMPLEX128,),
+    COMPLEX64: (COMPLEX128,),
 }
 
 
@@ -55,22 +71,22 @@ def default_float() -> np.dtype:
 
 def canonical(dtype: Any, operation: str = "dtype") -> np.dtype:
     """The supported dtype that a user's `dtype=` argument means. `float` is the default float."""
-    if dtype is float:
-        return default_float()
+    if dtype is float or dtype is complex:
+        return default_float() if dtype is float else WHOLE[default_float()]
     try:
         given = np.dtype(dtype)
     except TypeError:
         raise located(TypeError, f"{operation}: expected a dtype, but got {dtype!r}.") from None
     found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
     if found is None:
-        supported = "bool, (u)int8 to (u)int64, float16, bfloat16, float32 and float64"
+        supported = "bool, (u)int8 to (u)int64, float16, bfloat16, float32, float64 and complex"
         raise located(TypeError, f"{operation}: dtype {given} is not supported. The dtypes are {supported}.")
     return found
 
 
 def kind(dtype: np.dtype) -> int:
-    """0 for bool, 1 for integers, 2 for floats."""
-    return 2 if dtype in FLOATING else 0 if dtype == BOOL else 1
+    """0 for bool, 1 for integers, 2 for floats, 3 for complex numbers."""
+    return 2 if dtype in FLOATING else 3 if dtype in COMPLEX else 0 if dtype == BOOL else 1
 
 
 @functools.cache
@@ -85,14 +101,18 @@ def _join(first: tuple[np.dtype, bool], second: tuple[np.dtype, bool]) -> tuple[
         return first
     if KEY in (x, y):
         raise located(TypeError, "a random key cannot be combined with numbers. Use random.key_data(key).")
+    if kind(x) > kind(y):
+        return _join(second, first)
+    if kind(x) == 2 and kind(y) == 3 and not x_weak:  # a float keeps its precision as it becomes complex
+        return (COMPLEX128 if x == FLOAT64 else COMPLEX64 if y_weak else y), False
     if kind(x) != kind(y):
-        return first if kind(x) > kind(y) else second
-    if x_weak or y_weak:
+        return second
+    if x_weak != y_weak:
         return second if x_weak else first
     common = _upper_bounds(x) & _upper_bounds(y)
     if not common:  # uint64 with a signed integer
         return FLOAT64, True
-    return max(common, key=lambda dtype: len(_upper_bounds(dtype))), False
+    return max(common, key=lambda dtype: len(_upper_bounds(dtype))), x_weak
 
 
 def promote(operands: Iterable[tuple[np.dtype, bool]]) -> tuple[np.dtype, bool]:

@@ -104,7 +104,7 @@ class _Forcing:
         has_derivative = step.primitive.jvp is not None or step.primitive.multiple
         differentiated = has_derivative and any(x.differentiated for x in operands)
         for variable, result in zip(step.outputs, results):
-            self.values[variable] = _Value(result, differentiated and result.dtype in dtypes.FLOATING)
+            self.values[variable] = _Value(result, differentiated and result.dtype in dtypes.INEXACT)
 
 
 def _state(trace: Trace) -> _Forcing:

@@ -18,7 +18,7 @@ from tracejit.trace.types import ArrayType
 
 Result = TypeVar("Result", Array, list[Array])
 
-_WEAK_DTYPES = (dtypes.FLOAT64, dtypes.INT64)
+_WEAK_DTYPES = frozenset([*dtypes.NARROWER, *dtypes.NARROWER.values()]) - dtypes.UNSIGNED
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -26,7 +26,7 @@ class Primitive(Generic[Result]):
     """An operation of the IR. Calling it records an equation inside a trace, and runs it outside one.
 
     Operands are Arrays of exactly the types that `infer` asks for; parameters are hashable keywords.
-    A primitive with `multiple` results returns a list, and so do its `infer` and `reference`.
+    A primitive with `multiple` results returns a list, and so do its rules.
     """
 
     name: str
@@ -49,6 +49,9 @@ class Primitive(Generic[Result]):
     """The operands that must all be weak for the result to be weak. None if it never is."""
     eager: Callable[..., list[Array]] | None = None
     """(primitive, operands, params) -> results. Replaces `reference` outside a trace."""
+
+    lowering: Callable[..., Any] | None = None
+    """("cpu" or "gpu", *operands, **params) -> result, in other primitives. Compiled code runs that."""
 
     def __repr__(self) -> str:
         return self.name
@@ -86,6 +89,7 @@ class Primitive(Generic[Result]):
         if self.multiple:
             return results  # type: ignore[return-value]
         (result,) = results
-        if self.weak_from and operands and result.type.dtype in _WEAK_DTYPES:
-            result.weak_type = all([x.weak_type for x in operands[self.weak_from]])
+        sources = operands[self.weak_from] if self.weak_from else ()
+        if sources and sources[0].weak_type and result.type.dtype in _WEAK_DTYPES:
+            result.weak_type = all([x.weak_type for x in sources])
         return result  # type: ignore[return-value]

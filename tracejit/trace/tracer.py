@@ -138,7 +138,7 @@ class Trace:
         if earlier is not None:
             host = earlier.to_numpy()
             if (host.shape, host.dtype) == (array.shape, array.dtype):
-                bits = f"u{array.itemsize}"
+                bits = f"V{array.itemsize}" if array.itemsize > 8 else f"u{array.itemsize}"
                 if np.array_equal(host.view(bits), array.view(bits)):
                     return earlier
         made = self._copies[id(array)] = copy(array)

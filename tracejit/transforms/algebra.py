@@ -80,7 +80,10 @@ def integer_bounds(b: Builder, x: Atom, depth: int = 6) -> tuple[int, int]:
 
 def _is(x: Atom, value: float) -> bool:
     return (
-        isinstance(x, Literal) and x.value == value and math.copysign(1, x.value) == math.copysign(1, value)
+        isinstance(x, Literal)
+        and x.type.dtype in dtypes.ORDERED
+        and x.value == value
+        and math.copysign(1, x.value) == math.copysign(1, value)
     )
 
 

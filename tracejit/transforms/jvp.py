@@ -32,7 +32,8 @@ Results = tuple[list[Array], Tangents]
 
 
 def is_float(x: Any) -> bool:
-    return x.dtype in dtypes.FLOATING
+    """Whether an array or a type has derivatives: it is real or complex floating point."""
+    return x.dtype in dtypes.INEXACT
 
 
 @cached
@@ -58,11 +59,16 @@ def push_forward(program: Program, args: Sequence[Array], seeds: Sequence[Array 
     for step in visit(program.equations):
         operands, moving = values.read(step.inputs), [tangents.get(x) for x in step.inputs]
         still = all(t is None for t in moving) or not any(is_float(x.type) for x in step.outputs)
-        if step.primitive.multiple and not still:
+        if step.primitive in _RULES and not still:
             results, outgoing = _RULES[step.primitive](step, operands, moving, **step.params)
         else:
             results, rule = replay(step, operands), step.primitive.jvp
-            outgoing = [] if still or rule is None else [rule(operands, results[0], moving, **step.params)]
+            if still or rule is None:
+                outgoing = []
+            elif step.primitive.multiple:
+                outgoing = rule(operands, results, moving, **step.params)
+            else:
+                outgoing = [rule(operands, results[0], moving, **step.params)]
         values.update(zip(step.outputs, results))
         tangents.update(zip(step.outputs, map(_unless_zero, outgoing)))
     return values.read(program.outputs), [tangents.get(x) for x in program.outputs]

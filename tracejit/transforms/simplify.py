@@ -1,4 +1,4 @@
-"""The last transform before the back end: inline calls, fold, merge equal work, and lighten loops.
+"""The last transform before the back end: inline calls and lowerings, fold, merge, and lighten loops.
 
 It removes custom derivatives and `stop_gradient`, so its result must not be differentiated.
 """
@@ -10,26 +10,34 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tracejit.primitives import calls, checks, control, elementwise
-from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.array import Array
+from tracejit.trace.errors import UNKNOWN_SOURCE, Source
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
+from tracejit.trace.tracer import stage
 from tracejit.trace.types import ArrayType
 from tracejit.transforms import algebra
 from tracejit.transforms.flags import cached, cut, flagged, merge, unflagged
 from tracejit.transforms.prune import prune
+from tracejit.transforms.real_form import has_complex, real_form
 from tracejit.transforms.split import hoist
 
 _COMMUTATIVE = (elementwise.add, elementwise.mul)
 
 
 @cached
-def simplify(program: Program) -> Program:
-    return _specialized(program, program.inputs)
+def simplify(program: Program, platform: str = "cpu") -> Program:
+    """The Program as the back end of a platform, "cpu" or "gpu", takes it."""
+    program = _specialized(program, program.inputs, platform)
+    if not has_complex(program):
+        return program
+    program = real_form(program)
+    return _specialized(program, program.inputs, platform)
 
 
-def _specialized(program: Program, operands: Sequence[Atom]) -> Program:
+def _specialized(program: Program, operands: Sequence[Atom], platform: str) -> Program:
     """The Program simplified for operands of which some are literals, or equal. It keeps all its inputs."""
-    builder = _Simplifier()
+    builder = _Simplifier(platform)
     first: dict[Atom, Atom] = {}
     inputs = [
         x if isinstance(x, Literal) else first.setdefault(x, own) for x, own in zip(operands, program.inputs)
@@ -38,8 +46,29 @@ def _specialized(program: Program, operands: Sequence[Atom]) -> Program:
     return prune(Program(program.inputs, builder.equations, outputs))
 
 
+@cached
+def _lowered(
+    primitive: Primitive[Any],
+    types: tuple[ArrayType, ...],
+    params: tuple[tuple[str, Any], ...],
+    platform: str,
+    source: Source,
+) -> Program:
+    def run(*args: Array) -> list[Array]:
+        assert primitive.lowering
+        results = primitive.lowering(platform, *args, **dict(params))
+        return list(results) if primitive.multiple else [results]
+
+    program = stage(run, types, source)
+    assert program.output_types == primitive.result_types(types, dict(params)), (
+        f"{primitive} lowers to {program.output_types}"
+    )
+    return program
+
+
 class _Simplifier:
-    def __init__(self) -> None:
+    def __init__(self, platform: str) -> None:
+        self.platform = platform
         self.equations: list[Equation] = []
         self.definitions: dict[Atom, Equation] = {}
         self.seen: dict[Hashable, Sequence[Atom]] = {}
@@ -83,6 +112,12 @@ class _Simplifier:
         key = (primitive, frozenset(inputs) if primitive in _COMMUTATIVE else tuple(inputs), *params.items())
         if key in self.seen:
             return self.seen[key]
+        if primitive.lowering:
+            lowered = _lowered(
+                primitive, tuple(x.type for x in inputs), tuple(params.items()), self.platform, self.source
+            )
+            self.seen[key] = self.run(lowered, inputs)
+            return self.seen[key]
         simpler = None if primitive.multiple else algebra.rewrite(self, primitive, inputs, params, types[0])
         if simpler is not None:
             return [simpler]
@@ -95,7 +130,9 @@ class _Simplifier:
 
     def inline(self, *operands: Atom, body: Program, **params: Any) -> Sequence[Atom]:
         if params.get("repeated"):  # kept whole, or it would merge with the first computation
-            return self.emit_all(calls.checkpoint, *operands, body=_specialized(body, operands), **params)
+            return self.emit_all(
+                calls.checkpoint, *operands, body=_specialized(body, operands, self.platform), **params
+            )
         return self.run(body, operands)
 
     def check(self, x: Atom, check: checks.Check, **params: Any) -> Sequence[Atom]:
@@ -106,13 +143,18 @@ class _Simplifier:
         if isinstance(index, Literal):
             return self.run(branches[int(index.value)], operands)
         return self.emit_all(
-            control.cond, index, *operands, branches=tuple(_specialized(b, operands) for b in branches)
+            control.cond,
+            index,
+            *operands,
+            branches=tuple(_specialized(b, operands, self.platform) for b in branches),
         )
 
     def _lightened(self, body: Program, consts: Sequence[Atom]) -> tuple[list[Atom], Program]:
         """The consts and the body of a loop, after what does not change has moved out."""
         source = self.source
-        before, invariants, body = hoist(_specialized(body, [*consts, *body.inputs[len(consts) :]]), consts)
+        before, invariants, body = hoist(
+            _specialized(body, [*consts, *body.inputs[len(consts) :]], self.platform), consts
+        )
         invariants, self.source = self._run(before, {}, invariants), source
         return invariants, body
 

@@ -81,7 +81,7 @@ def split(program: Program, unknown: Flags, forced: Flags | None = None, hoistin
 def _must_stay(step: Equation) -> bool:
     return (
         bool(step.effects)
-        or (step.primitive.multiple and step.primitive is not control.scan)
+        or (step.primitive.multiple and not step.primitive.lowering and step.primitive is not control.scan)
         or any(inner.primitive.multiple for program in step.programs() for inner in program.equations)
     )
 

@@ -14,7 +14,7 @@ from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
 from tracejit.lower_mlir.cpu.tasks import Pass, passes
 from tracejit.lower_mlir.expression import BOOL, INDEX
 from tracejit.lower_mlir.instructions import POINTER, Code, Value
-from tracejit.lower_mlir.kernels import Buffer, HostCall, Kernel, Loop, all_steps, copy_kernel
+from tracejit.lower_mlir.kernels import Buffer, ForeignCall, HostCall, Kernel, Loop, all_steps, copy_kernel
 from tracejit.runtime import context
 
 _INLINE_WORK = 400
@@ -178,6 +178,12 @@ class _Main(CpuControl):
         with contextlib.nullcontext() if call.results else self.only_if(wanted):
             self.call_host(call, [*map(self._exposed, call.operands), *map(self.pointer, call.results)])
         return 2
+
+    def foreign_call(self, call: ForeignCall) -> float:
+        types = self.module.routines[call.routine] = ", ".join([POINTER] * len(call.operands))
+        addresses = ", ".join(map(self.pointer, call.operands))
+        self.code.lines.append(f"llvm.call @lapack_{call.routine}({addresses}) : ({types}) -> ()")
+        return _INLINE_WORK + max(buffer.size for buffer in call.operands) ** 1.5
 
     def _exposed(self, buffer: Buffer) -> str:
         """An address to hand to Python. A local is copied: its own address would keep it out of registers."""

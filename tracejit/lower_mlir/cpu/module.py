@@ -35,6 +35,8 @@ class Module:
     """The name of each task function, by its body. Equal kernels compile once."""
     tables: dict[tuple[np.dtype, bytes], str] = dataclasses.field(default_factory=dict)
     host_calls: list[HostCall] = dataclasses.field(default_factory=list)
+    routines: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The parameters of each LAPACK routine that is called."""
     scratch_bytes: int = 0
     """Memory past the arena's planned values, which each kernel may use while it runs."""
     work: float = 0
@@ -47,6 +49,7 @@ class Module:
 
     def text(self, main: Code) -> str:
         parts = table_definitions(self.tables)
+        parts += [f"llvm.func @lapack_{name}({types})" for name, types in self.routines.items()]
         parts += [
             f"llvm.func internal @{name}{TASK_SIGNATURE} {{\n{body}\n}}"
             for body, name in self.functions.items()
