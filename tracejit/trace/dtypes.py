@@ -29,14 +29,14 @@ FLOATING = HALF | {FLOAT32, FLOAT64}
 NUMBER = INTEGER | FLOATING
 BITWISE = INTEGER | {BOOL}
 ORDERED = NUMBER | {BOOL}
-COMPLEX = frozenset({COMPLEX64, COMPLEX128})
+COMPLEX: frozenset[np.dtype] = frozenset({COMPLEX64, COMPLEX128})
 INEXACT = FLOATING | COMPLEX
 ARITHMETIC = ORDERED | COMPLEX
 """What can be added and multiplied."""
 ANY = ARITHMETIC | {KEY}
 
-PART = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
-WHOLE = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
+PART: dict[np.dtype, np.dtype] = {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}
+WHOLE: dict[np.dtype, np.dtype] = {FLOAT32: COMPLEX64, FLOAT64: COMPLEX128}
 
 NARROWER = {
     np.dtype(f"{family}{2 * bits}"): np.dtype(f"{family}{bits}")
@@ -107,12 +107,14 @@ def _join(first: tuple[np.dtype, bool], second: tuple[np.dtype, bool]) -> tuple[
         return (COMPLEX128 if x == FLOAT64 else COMPLEX64 if y_weak else y), False
     if kind(x) != kind(y):
         return second
-    if x_weak != y_weak:
+    if x_weak and y_weak:  # one of them was narrowed to 32 bits
+        return first if x.itemsize < y.itemsize else second
+    if x_weak or y_weak:
         return second if x_weak else first
     common = _upper_bounds(x) & _upper_bounds(y)
     if not common:  # uint64 with a signed integer
         return FLOAT64, True
-    return max(common, key=lambda dtype: len(_upper_bounds(dtype))), x_weak
+    return max(common, key=lambda dtype: len(_upper_bounds(dtype))), False
 
 
 def promote(operands: Iterable[tuple[np.dtype, bool]]) -> tuple[np.dtype, bool]:

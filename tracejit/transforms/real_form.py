@@ -102,7 +102,7 @@ def _run(program: Program, args: Sequence[Parts]) -> list[Parts]:
 
 
 def _control(step: Equation, operands: list[Parts]) -> list[Parts]:
-    params = {
+    params: dict[str, Any] = {
         key: _inner(value) if isinstance(value, Program) else value for key, value in step.params.items()
     }
     if "branches" in params:
