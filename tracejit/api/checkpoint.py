@@ -11,7 +11,7 @@ import numpy as np
 from tracejit.api.tracing import Function, argument_numbers, name_of, trace_function, wraps
 from tracejit.primitives import calls
 from tracejit.trace import pytree
-from tracejit.trace.conversion import to_array
+from tracejit.trace.conversion import to_input
 from tracejit.trace.tracer import current_trace
 
 
@@ -19,7 +19,7 @@ def _wrapped(tree: Any) -> Any:
     leaves, structure = pytree.flatten(tree)
     if not any(isinstance(x, np.ndarray) for x in leaves):
         return tree
-    arrays = [to_array(x, "checkpoint") if isinstance(x, np.ndarray) else x for x in leaves]
+    arrays = [to_input(x, "checkpoint") if isinstance(x, np.ndarray) else x for x in leaves]
     return pytree.unflatten(structure, arrays)
 
 

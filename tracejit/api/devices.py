@@ -13,7 +13,7 @@ from tracejit.runtime.devices import CPU, SIMULATOR, Device
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.conversion import to_input
 from tracejit.trace.errors import located
 from tracejit.trace.placement import Placed, Residence
 from tracejit.trace.tracer import current_trace, is_tracer
@@ -123,7 +123,7 @@ def device_put(x: Any, device: Device | str | None = None) -> Any:
     target = current_device() if device is None else _device(device, "device_put")
 
     def put(leaf: Any) -> Array:
-        array = to_array(leaf, "device_put")
+        array = to_input(leaf, "device_put")
         if (
             is_tracer(array)
             or current_trace.get()

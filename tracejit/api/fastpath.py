@@ -22,7 +22,7 @@ from tracejit.api.tracing import is_array_like
 from tracejit.runtime.settings import config, overrides
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.conversion import to_array
+from tracejit.trace.conversion import to_input
 from tracejit.trace.nodes import NAMESPACE, registered
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.tracer import current_trace
@@ -67,6 +67,10 @@ def _number(value: Any) -> Any:
     return x
 
 
+def _narrow_number(value: Any) -> Any:
+    return pinned(to_input(value, "jit")) if type(value) in (int, float) else value
+
+
 def _retry(invoke: Invoke, *leaves: Any) -> Any:
     """Try again, with numbers and NumPy arrays wrapped and every array pinned."""
     arrays = list(leaves)
@@ -74,7 +78,7 @@ def _retry(invoke: Invoke, *leaves: Any) -> Any:
         if type(leaf) is not Concrete or leaf.address is None:
             if not is_array_like(leaf):
                 return None
-            arrays[number] = pinned(to_array(leaf, "jit", borrow=True))
+            arrays[number] = pinned(to_input(leaf, "jit", borrow=True))
     return invoke(*arrays)
 
 
@@ -202,6 +206,7 @@ def call(args, kwargs):
     return {packed}
 """
     space = {"MISS": MISS, "config": config, "invoke": invoke, "retry": _retry, "is_static": _is_static}
-    space.update(writer.constants, tracing=current_trace.get, overrides=overrides.get, number=_number)
+    space.update(writer.constants, tracing=current_trace.get, overrides=overrides.get)
+    space["number"] = _narrow_number if config.narrow_inputs else _number
     exec(compile(source, "<tracejit call path>", "exec"), space)
     return space.pop("call")  # type: ignore[return-value]

@@ -14,7 +14,7 @@ from tracejit.api.fastpath import static_key
 from tracejit.api.tracing import is_array_like
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.conversion import to_array
+from tracejit.trace.conversion import to_input
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.transforms.flags import Flags, flagged, merge, unflagged
 
@@ -71,4 +71,4 @@ def pack(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[A
     leaves, structure = pytree.flatten((tuple(args), kwargs))
     flags = tuple(map(is_array_like, leaves))
     packing = Packing(structure, flags, tuple(map(Held.of, unflagged(leaves, flags))))
-    return [to_array(x, name) for x in flagged(leaves, flags)], packing
+    return [to_input(x, name) for x in flagged(leaves, flags)], packing

@@ -13,7 +13,7 @@ import numpy as np
 from tracejit.api.jit import Jitted, jitted_functions, select_arguments
 from tracejit.api.tracing import Function, Traced, argument_numbers, require_function, spec_of, wraps
 from tracejit.trace import dtypes, pytree
-from tracejit.trace.conversion import to_array
+from tracejit.trace.conversion import to_input
 from tracejit.trace.errors import located
 from tracejit.trace.program import Program
 from tracejit.trace.tracer import full
@@ -35,7 +35,7 @@ class ShapeDtypeStruct:
         if min(sizes, default=0) < 0:
             raise located(ValueError, f"ShapeDtypeStruct: sizes cannot be negative, but got {sizes}.")
         given = dtypes.canonical(dtype, "ShapeDtypeStruct")
-        weak = weak_type and given in (dtypes.FLOAT64, dtypes.INT64)
+        weak = weak_type and (given in dtypes.NARROWER or given in dtypes.NARROWER.values())
         vars(self).update(shape=sizes, dtype=given, weak_type=weak)
 
     @property
@@ -60,8 +60,8 @@ def typeof(x: Any) -> ShapeDtypeStruct:
     if isinstance(x, ShapeDtypeStruct):
         return x
     if isinstance(x, np.ndarray):
-        return ShapeDtypeStruct(x.shape, x.dtype)
-    array = to_array(x, "typeof")
+        return ShapeDtypeStruct(x.shape, to_input(np.empty(0, x.dtype), "typeof", borrow=True).dtype)
+    array = to_input(x, "typeof")
     return ShapeDtypeStruct(array.shape, array.dtype, weak_type=array.weak_type)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import scalar_type, to_array
+from tracejit.trace.conversion import scalar_type, to_input
 from tracejit.trace.errors import located
 from tracejit.trace.forcing import run_pending_effects
 from tracejit.trace.program import Program, Var
@@ -77,7 +77,7 @@ def as_arrays(
         if not is_array_like(leaf):
             problem = f"{describe(number)} is a {type(leaf).__name__}, but must be an array or a number."
             raise located(TypeError, f"{operation}: {problem} {advice}".rstrip())
-    return [to_array(leaf, operation, borrow=borrow) for leaf in leaves]
+    return [to_input(leaf, operation, borrow=borrow) for leaf in leaves]
 
 
 def flatten_arrays(tree: Any, operation: str, name: str, advice: str = "") -> tuple[list[Array], PyTreeDef]:

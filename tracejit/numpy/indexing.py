@@ -14,6 +14,7 @@ from tracejit.numpy.shapes import flip
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.checks import check_index, index_error
 from tracejit.primitives.indexing import gather, window_shape
+from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import INT64
@@ -182,6 +183,8 @@ def read(
     index = parse(entries_of(given, x.shape), x.shape)
     if wrap and _is_view(index):
         return _view(x, index)
+    if mode is None and config.bad_index != "raise" and x.size:
+        mode = "clip"
     nothing = (
         zeros(ArrayType(index.shape, x.dtype)).with_weak_type(x.weak_type)
         if 0 in index.shape or not x.size

@@ -23,6 +23,7 @@ from tracejit.numpy.operands import (
 )
 from tracejit.primitives import elementwise
 from tracejit.primitives.indexing import clamp_starts, scatter
+from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -82,6 +83,8 @@ def write(
         values = stretch(name, values, index.shape)
     if 0 in index.positions:
         return x
+    if mode is None and config.bad_index != "raise":
+        mode = "drop"
     windows = Windows(index, mode, wrap)
     if 0 in index.shape or not x.size:
         return x

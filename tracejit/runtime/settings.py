@@ -49,11 +49,13 @@ def _usable_cpus() -> int:
 
 
 SETTINGS = {
+    "bad_index": _one_of("raise", "clamp_or_drop"),
     "check_ir": _switch(False),
     "default_float": _one_of("float32", "float64"),
     "default_matmul_precision": _one_of("float32", "tensorfloat32"),
     "device": Setting("auto", "'auto', 'cpu', 'gpu', 'gpu:N' or 'gpu-sim'", _device_name),
     "disable_jit": _switch(False),
+    "narrow_inputs": _switch(False),
     "num_threads": Setting(_usable_cpus(), f"an integer from 1 to {MAX_THREADS}", _thread_count),
     "vector_bits": _one_of("native", "128", "256", "512"),
 }

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import NamedTuple, TypeVar
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_PASSED_OVER = (_PACKAGE, "<tracejit")
+PACKAGE_FILES = (_PACKAGE, "<tracejit")
 
 Error = TypeVar("Error", bound=Exception)
 
@@ -33,7 +33,7 @@ UNKNOWN_SOURCE = Source("<unknown>", 0)
 
 
 def is_users(source: Source) -> bool:
-    return not source.file.startswith(_PASSED_OVER)
+    return not source.file.startswith(PACKAGE_FILES)
 
 
 def user_source() -> Source:
@@ -41,7 +41,7 @@ def user_source() -> Source:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
-        if not file.startswith(_PASSED_OVER):
+        if not file.startswith(PACKAGE_FILES):
             return Source(file, frame.f_lineno)
         frame = frame.f_back
     return UNKNOWN_SOURCE

@@ -11,7 +11,7 @@ from tracejit.lax.control_flow.joins import deciding_scalar, join, promoted
 from tracejit.primitives import control, elementwise
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.conversion import to_input
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.program import Program
@@ -33,7 +33,7 @@ def _choose(name: str, index: Array, functions: dict[str, Function], operands: S
             TypeError, f"{name}: each branch must be a function. To pick between values, use where."
         )
     leaves, structure = pytree.flatten(tuple(operands))
-    arrays = [to_array(x, name) if is_array_like(x) else x for x in leaves]
+    arrays = [to_input(x, name) if is_array_like(x) else x for x in leaves]
     traces = [
         trace_function(f"{label} of {name}", functools.partial(f, *pytree.unflatten(structure, arrays)), [])
         for label, f in functions.items()
