@@ -94,7 +94,7 @@ def test_dtype_functions():
 def test_errors():
     table = """
         np.zeros(-1) => ValueError negative; np.zeros(2.5) => TypeError integer
-        np.zeros(2, 'complex64') => TypeError; np.array([[1], [1, 2]]) => ValueError equal shapes
+        np.zeros(2, 'U3') => TypeError; np.array([[1], [1, 2]]) => ValueError equal shapes
         np.array([v, x]) => ValueError equal shapes; np.array([300], 'int8') => OverflowError
         np.array([2**70]) => OverflowError; np.full(2, -1, 'uint8') => OverflowError
         np.array('a') => TypeError; np.array([None]) => TypeError; np.arange(0, 5, 0) => ValueError step
@@ -110,11 +110,11 @@ def test_no_result_aliases_a_numpy_argument():
     """Call every function in every simple way that it accepts, and look at the memory of the results."""
     floats, integers = np.ones((2, 2)), np.ones((2, 2), np.int64)
     extras = [(), (0,), (1,), ((),), ((2, 2),), (None, None), (floats,), (0, 1), ((0, 0), 1), (1, 0, 0)]
-    called = set()
+    called, passed_over = set(), ("gcd", "lcm", "from_dlpack")  # the last borrows by design
     for module in (tnp, tracejit.lax, tracejit.nn, tracejit.scipy.special):
         for name in module.__all__:
             function = getattr(module, name)
-            if not getattr(function, "__module__", "").startswith("tracejit") or name in ("gcd", "lcm"):
+            if not getattr(function, "__module__", "").startswith("tracejit") or name in passed_over:
                 continue
             for x in (floats, integers, floats > 0, np.ones(()), np.ones(1)):
                 for args in [([x],), *((x, *extra) for extra in extras)]:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.arguments import one_axis, require_choice, static_shape
-from tracejit.numpy.arithmetic import power
+from tracejit.numpy.arithmetic import power, sign
+from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.numpy.operands import (
     ArrayLike,
     Kind,
     cast,
+    cast_with_warning,
     common_kind,
     common_shape,
     conform,
@@ -28,17 +30,22 @@ from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes, tracer
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import copy_from_numpy, require_fit, scalar_type, to_array
-from tracejit.trace.dtypes import FLOAT64, FLOATING, INT64, INTEGER
+from tracejit.trace.dtypes import COMPLEX, FLOAT64, FLOATING, INEXACT, INT64, INTEGER
 from tracejit.trace.errors import located
 from tracejit.trace.types import ArrayType, Shape
 
 _NESTING = (list, tuple, range)
-_PYTHON_NUMBERS = frozenset({bool, int, float})
+_PYTHON_NUMBERS = frozenset({bool, int, float, complex})
 
 
 def chosen_dtype(name: str, dtype: Any) -> np.dtype:
     """A constructor's `dtype=` argument. None is the default float."""
     return dtypes.default_float() if dtype is None else dtypes.canonical(dtype, name)
+
+
+def _default_for(weak: np.dtype) -> np.dtype:
+    """The dtype that a constructor gives to Python numbers."""
+    return dtypes.canonical(complex if weak in COMPLEX else float) if weak in INEXACT else weak
 
 
 def _samples(nested: Any) -> Iterator[Any]:
@@ -57,7 +64,7 @@ def _inferred_kind(name: str, leaves: list[Any]) -> Kind:
     kinds = [(kind_of(name, x)[0], False) if isinstance(x, np.generic) else kind_of(name, x) for x in leaves]
     dtype, weak = dtypes.promote(kinds) if kinds else (FLOAT64, True)
     if weak and not any(isinstance(x, Array) and x.dtype == dtype for x in leaves):
-        return dtypes.default_float() if dtype == FLOAT64 else dtype, False
+        return _default_for(dtype), False
     return dtype, weak
 
 
@@ -85,6 +92,7 @@ def _from_sequence(name: str, nested: Any, dtype: np.dtype | None) -> Array:
         return _assemble(name, nested, kind)
     # Floats become integers by our rule, which saturates, and not by NumPy's.
     read_as = FLOAT64 if inferred[0] in FLOATING and kind[0] in INTEGER else kind[0]
+    read_as = dtypes.COMPLEX128 if inferred[0] in COMPLEX else read_as
     try:
         with np.errstate(all="ignore"):
             host = np.array(nested, read_as)
@@ -94,7 +102,7 @@ def _from_sequence(name: str, nested: Any, dtype: np.dtype | None) -> Array:
         ) from None
     except ValueError:
         raise _ragged(name) from None
-    return cast(copy_from_numpy(host), *kind)
+    return cast_with_warning(name, copy_from_numpy(host), *kind)
 
 
 def _from_anything(name: str, a: Any, dtype: Any) -> Array:
@@ -106,10 +114,17 @@ def _from_anything(name: str, a: Any, dtype: Any) -> Array:
     if not isinstance(a, Array | np.ndarray) and (hasattr(a, "__array__") or isinstance(a, memoryview)):
         a = np.asarray(a)
     x = to_array(a, name)
-    return x if dtype is None else cast(x, dtype)
+    return x if dtype is None else cast_with_warning(name, x, dtype)
 
 
-def asarray(a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None) -> Array:
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: DeviceLike = None,
+) -> Array:
     """An Array from an array, a number or nested sequences of them. NumPy data is copied.
 
     Python floats give the default float, and Python ints int64. `order` has no effect on values.
@@ -118,7 +133,7 @@ def asarray(a: Any, dtype: Any = None, order: str | None = None, *, copy: bool |
     x = _from_anything("asarray", a, dtype)
     if copy is False and not (isinstance(a, Array) and a.dtype == x.dtype):
         raise located(ValueError, "asarray: copy=False, but this conversion needs a copy. Pass copy=None.")
-    return _own_copy(x) if copy and isinstance(a, Array) else x
+    return on_device(_own_copy(x) if copy and isinstance(a, Array) else x, device)
 
 
 def _own_copy(x: Array) -> Array:
@@ -129,13 +144,19 @@ def _own_copy(x: Array) -> Array:
 
 
 def array(
-    object: Any, dtype: Any = None, *, copy: bool = True, order: str | None = "K", ndmin: int = 0
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    device: DeviceLike = None,
 ) -> Array:
     """Like `asarray`, but it copies an Array too, and adds leading axes until there are `ndmin`."""
     require_choice("array", "order", order, (None, "K", "A", "C", "F"))
     x = _from_anything("array", object, dtype)
     x = _own_copy(x) if copy and isinstance(object, Array) else x
-    return reshaped(x, (1,) * (ndmin - x.ndim) + x.shape)
+    return on_device(reshaped(x, (1,) * (ndmin - x.ndim) + x.shape), device)
 
 
 def copy(a: ArrayLike, order: str | None = None) -> Array:
@@ -143,10 +164,10 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
     return array(a, order=order)
 
 
-def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False) -> Array:
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: DeviceLike = None) -> Array:
     """Convert to a dtype, strongly. A float becomes an integer by truncation; it saturates, and NaN is 0."""
-    result = cast(to_array(x, "astype"), chosen_dtype("astype", dtype))
-    return _own_copy(result) if copy else result
+    result = cast_with_warning("astype", to_array(x, "astype"), chosen_dtype("astype", dtype))
+    return on_device(_own_copy(result) if copy else result, device)
 
 
 def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
@@ -158,24 +179,28 @@ def _filled(name: str, shape: Shape, value: Any, kind: Kind) -> Array:
     return conform(name, asarray(value) if isinstance(value, _NESTING) else value, kind, shape)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array filled with a number, or with an array that broadcasts to `shape`."""
-    return stretch("full", _from_anything("full", fill_value, dtype), static_shape("full", shape))
+    return on_device(
+        stretch("full", _from_anything("full", fill_value, dtype), static_shape("full", shape)), device
+    )
 
 
-def zeros(shape: Any, dtype: Any = None) -> Array:
+def zeros(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array of zeros, of the default float unless a dtype is given."""
-    return tracer.zeros(ArrayType(static_shape("zeros", shape), chosen_dtype("zeros", dtype)))
+    return on_device(
+        tracer.zeros(ArrayType(static_shape("zeros", shape), chosen_dtype("zeros", dtype))), device
+    )
 
 
-def ones(shape: Any, dtype: Any = None) -> Array:
+def ones(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array of ones, of the default float unless a dtype is given."""
-    return tracer.full(1, static_shape("ones", shape), chosen_dtype("ones", dtype))
+    return on_device(tracer.full(1, static_shape("ones", shape), chosen_dtype("ones", dtype)), device)
 
 
-def empty(shape: Any, dtype: Any = None) -> Array:
+def empty(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array of zeros: there is no uninitialized memory."""
-    return zeros(shape, dtype)
+    return zeros(shape, dtype, device=device)
 
 
 def _like(name: str, model: Any, dtype: Any, shape: Any) -> tuple[Shape, Kind]:
@@ -190,26 +215,28 @@ def _like(name: str, model: Any, dtype: Any, shape: Any) -> tuple[Shape, Kind]:
     return shape_of(model) if shape is None else static_shape(name, shape), kind
 
 
-def full_like(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Array:
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None
+) -> Array:
     """An array filled with `fill_value`, with the shape, the dtype and the weakness of `a` by default."""
     shape, kind = _like("full_like", a, dtype, shape)
-    return _filled("full_like", shape, fill_value, kind)
+    return on_device(_filled("full_like", shape, fill_value, kind), device)
 
 
-def zeros_like(a: Any, dtype: Any = None, shape: Any = None) -> Array:
+def zeros_like(a: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None) -> Array:
     """Zeros with the shape, the dtype and the weakness of `a` by default."""
     shape, (dtype, weak) = _like("zeros_like", a, dtype, shape)
-    return tracer.full(np.zeros((), dtype)[()], shape, dtype, weak)
+    return on_device(tracer.full(np.zeros((), dtype)[()], shape, dtype, weak), device)
 
 
-def ones_like(a: Any, dtype: Any = None, shape: Any = None) -> Array:
+def ones_like(a: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None) -> Array:
     """Ones with the shape, the dtype and the weakness of `a` by default."""
-    return tracer.full(1, (found := _like("ones_like", a, dtype, shape))[0], *found[1])
+    return on_device(tracer.full(1, (found := _like("ones_like", a, dtype, shape))[0], *found[1]), device)
 
 
-def empty_like(prototype: Any, dtype: Any = None, shape: Any = None) -> Array:
+def empty_like(prototype: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None) -> Array:
     """The same as `zeros_like`."""
-    return zeros_like(prototype, dtype, shape)
+    return zeros_like(prototype, dtype, shape, device=device)
 
 
 def positions(count: int, start: int = 0, step: int = 1) -> Array:
@@ -221,12 +248,16 @@ def positions(count: int, start: int = 0, step: int = 1) -> Array:
 
 def _static_number(value: Any) -> int | float:
     x = value if isinstance(value, int | float) else to_array(value, "arange")
+    if isinstance(x, Array):
+        elementwise.require_dtype("arange", x.type, dtypes.ORDERED)
     if shape_of(x):
         raise located(ValueError, f"arange: expected scalar bounds and step, but got shape {shape_of(x)}.")
     return x.force("arange()", drops_derivative=True).item() if isinstance(x, Array) else x
 
 
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+def arange(
+    start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: DeviceLike = None
+) -> Array:
     """Values from `start` up to but not including `stop`. The arguments fix the size, so are not traced."""
     given = [x for x in (start, stop, step) if x is not None]
     start, stop = (0, start) if stop is None else (start, stop)
@@ -242,20 +273,20 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
         )
     if isinstance(start, float) or isinstance(stop, float) or isinstance(step, float):
         count = max(math.ceil((stop - start) / step), 0)
-        return cast(cast(positions(count), FLOAT64) * step + start, dtype)
+        return on_device(cast(cast(positions(count), FLOAT64) * step + start, dtype), device)
     values = range(start, stop, step)
     for end in (*values[:1], *values[-1:]):
         require_fit(end, dtype if dtype in INTEGER else INT64, "arange")
     wrapped = [(value + 2**63) % 2**64 - 2**63 for value in (start, step)]  # for uint64 beyond int64
-    return cast(positions(len(values), *wrapped), dtype)
+    return on_device(cast(positions(len(values), *wrapped), dtype), device)
 
 
 def _spaced(name: str, start: Array, stop: Array, num: Any, endpoint: bool) -> tuple[Array, Array]:
-    """Evenly spaced float64 values along a new first axis, and the step between them."""
+    """Evenly spaced values along a new first axis, and the step between them."""
     (num,) = static_shape(name, (num,))
     shape = (num, *common_shape(name, [start.shape, stop.shape]))
     intervals = num - 1 if endpoint else num
-    step = (stop - start) / intervals if intervals > 0 else tracer.full(np.nan, shape[1:], FLOAT64)
+    step = (stop - start) / intervals if intervals > 0 else tracer.full(np.nan, shape[1:], start.dtype)
     if num < 2:
         return stretch(name, start, shape), step
     count = place(positions(num), shape, (0,))
@@ -266,19 +297,20 @@ def _spaced(name: str, start: Array, stop: Array, num: Any, endpoint: bool) -> t
 
 
 def _ends(name: str, start: Any, stop: Any, dtype: Any) -> tuple[Array, Array, Kind]:
-    """The ends of a range in float64, and the kind of the result."""
+    """The ends of a range in double precision, and the kind of the result."""
     start, stop = (asarray(x) if isinstance(x, _NESTING) else x for x in (start, stop))
     kind = common_kind(name, (start, stop), floating=True)
-    traced_weak = any(isinstance(x, Array) and x.dtype == FLOAT64 for x in (start, stop))
+    traced_weak = any(isinstance(x, Array) and x.dtype in INEXACT for x in (start, stop))
+    wide = dtypes.COMPLEX128 if kind[0] in COMPLEX else FLOAT64, False
     if dtype is not None or (kind[1] and not traced_weak):
-        kind = chosen_dtype(name, dtype), False
-    return conform(name, start, (FLOAT64, False)), conform(name, stop, (FLOAT64, False)), kind
+        kind = _default_for(kind[0]) if dtype is None else dtypes.canonical(dtype, name), False
+    return conform(name, start, wide), conform(name, stop, wide), kind
 
 
 def _along(name: str, values: Array, axis: int, kind: Kind) -> Array:
     order = list(range(1, values.ndim))
     order.insert(one_axis(name, axis, values.ndim), 0)
-    return cast(permuted(values, order), *kind)
+    return cast_with_warning(name, permuted(values, order), *kind)
 
 
 def linspace(
@@ -289,15 +321,17 @@ def linspace(
     retstep: bool = False,
     dtype: Any = None,
     axis: int = 0,
+    *,
+    device: DeviceLike = None,
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, and their spacing too if `retstep`."""
     start, stop, kind = _ends("linspace", start, stop, dtype)
     values, step = _spaced("linspace", start, stop, num, endpoint)
-    if kind[0] in FLOATING:
+    if kind[0] in INEXACT:
         step = cast(step, *kind)
     else:
         values = elementwise.floor(values)
-    values = _along("linspace", values, axis, kind)
+    values = on_device(_along("linspace", values, axis, kind), device)
     return (values, step) if retstep else values
 
 
@@ -319,13 +353,14 @@ def logspace(
 def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
-    """`num` values from `start` to `stop` with a constant ratio. The ends must have the same sign."""
+    """`num` values from `start` to `stop` with a constant ratio. Real ends must have the same sign."""
     start, stop, kind = _ends("geomspace", start, stop, dtype)
-    sign = elementwise.sign(start)
+    start, stop = (cast(x, dtypes.COMPLEX128) if kind[0] in COMPLEX else x for x in (start, stop))
+    side = sign(start)
     exponents, _ = _spaced(
-        "geomspace", elementwise.log2(start * sign), elementwise.log2(stop * sign), num, endpoint
+        "geomspace", elementwise.log2(start / side), elementwise.log2(stop / side), num, endpoint
     )
-    values, count = elementwise.exp2(exponents) * sign, views.iota(shape=exponents.shape, axis=0)
+    values, count = elementwise.exp2(exponents) * side, views.iota(shape=exponents.shape, axis=0)
     for position, end in [(num - 1, stop), (0, start)][not endpoint :]:
         values = elementwise.select(count == position, stretch("geomspace", end, values.shape), values)
     return _along("geomspace", values, axis, kind)

@@ -17,6 +17,7 @@ from tracejit.numpy.arguments import (
 )
 from tracejit.numpy.creation import arange, asarray, chosen_dtype, linspace, positions
 from tracejit.numpy.joining import stack
+from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.numpy.operands import ArrayLike, cast, constant, place, promoted, reshaped, sliced, stretch
 from tracejit.numpy.reductions import sum
 from tracejit.numpy.shapes import moveaxis, ravel
@@ -37,10 +38,10 @@ def _rows_and_columns(name: str, rows: Any, columns: Any, k: Any) -> tuple[Array
     return row + k if static_int(name, k, "k") else row, column
 
 
-def eye(N: int, M: int | None = None, k: Any = 0, dtype: Any = None) -> Array:
+def eye(N: int, M: int | None = None, k: Any = 0, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An N by M matrix with ones on the diagonal `k` places above the main one."""
     row, column = _rows_and_columns("eye", N, M, k)
-    return cast(row == column, chosen_dtype("eye", dtype))
+    return on_device(cast(row == column, chosen_dtype("eye", dtype)), device)
 
 
 def identity(n: int, dtype: Any = None) -> Array:
