@@ -176,10 +176,19 @@ def test_a_function_with_no_traced_form_needs_a_known_value():
 def test_questions_about_types_need_no_value():
     def ask(x):
         assert (np.shape(x), np.ndim(x), np.size(x, 1), np.iscomplexobj(x)) == ((2, 3), 2, 3, False)
-        assert np.result_type(x, np.int8) == np.float64
+        assert np.result_type(x, np.int8) == np.float64 and np.can_cast(x, np.float32) is False
         return x
 
     assert tracejit.eval_shape(ask, X).shape == (2, 3)
+
+
+def test_like_asks_for_an_array():
+    def make(x):
+        made = [np.asarray([1, 1], like=x), np.ones(2, like=x), np.full(2, 1, like=x), np.eye(2, like=x)]
+        assert all(isinstance(one, tracejit.Array) for one in made)
+        return sum(made)
+
+    assert make(tnp.asarray(X)).tolist() == jit(make)(X).tolist() == [[4, 3], [3, 4]]
 
 
 def test_arrays_in_any_container():

@@ -42,7 +42,9 @@ _FOLDS: dict[tuple[np.ufunc, str], Callable[..., Array]] = {
     (np.add, "accumulate"): reductions.cumsum,
     (np.multiply, "accumulate"): reductions.cumprod,
 }
-_READS_NO_DATA = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.result_type, np.common_type}
+_READS_NO_DATA = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast}
+_CONSTRUCTORS = {np.array, np.asarray, np.arange, np.empty, np.zeros, np.ones, np.full, np.eye, np.identity}
+"""These are dispatched only by `like=`, which asks for an Array."""
 _LIBRARIES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
 _OUR_NAMES = {"psi": "digamma"}
 _OUR_KEYWORDS: dict[Any, dict[str, str]] = {np.clip: {"a_min": "min", "a_max": "max"}}
@@ -155,6 +157,8 @@ def array_function(
     self: Array, function: Any, types: Collection[type], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """`Array.__array_function__`: run a NumPy function that has an Array among its arguments."""
+    if function in _CONSTRUCTORS:
+        return _namesake(function)(*args, **{key: x for key, x in kwargs.items() if key != "order"})
     if function in _READS_NO_DATA:
         args, kwargs = (
             _replaced(args, _without_data),
