@@ -113,3 +113,26 @@ def test_a_short_reduction_of_a_product_that_is_broadcast_back():
         return product - product.max(-1, keepdims=True)
 
     np.testing.assert_array_equal(jit(function)(a, b), function(a, b))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("shape", [(1, 16, 16), (3, 37, 131), (2, 200, 65), (5, 3, 300)])
+def test_transposes_and_short_last_axes(shape, dtype):
+    x = np.arange(np.prod(shape), dtype=dtype).reshape(shape)
+
+    def function(x):
+        turned = x.transpose(0, 2, 1)
+        return turned + 1, x.T * 2, turned * turned[:, ::-1, ::-1], tnp.stack([x, -x, x + 1], -1)
+
+    for got, expected in zip(jit(function)(x), function(x)):
+        np.testing.assert_array_equal(got, expected)
+
+
+def test_all_pairs_read_a_turned_copy():
+    a, b = (np.random.default_rng(0).integers(-9, 9, (n, 21)).astype(np.float32) for n in (301, 403))
+
+    def distances(a, b):
+        return ((a[:, None] - b) ** 2).sum(-1)
+
+    np.testing.assert_array_equal(jit(distances)(a, b), distances(a, b))
+    assert tracejit.explain(distances, a, b).peak_bytes >= 4 * 301 * 403 + b.nbytes

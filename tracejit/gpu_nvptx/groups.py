@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from tracejit.gpu_nvptx.instructions import WARP, GpuCode, Pointers
 from tracejit.lower_mlir import index
 from tracejit.lower_mlir.costs import operation_cost
-from tracejit.lower_mlir.expression import TRUE, Expr, walk
+from tracejit.lower_mlir.expression import BOOL, TRUE, Expr, walk
 from tracejit.lower_mlir.instructions import Code, Value
 from tracejit.lower_mlir.kernels import Axes, Store
 from tracejit.lower_mlir.loops import LoopWriter, Span, over
@@ -35,7 +35,9 @@ def elements_per_thread(
     ]
     if not accesses or any(index.stride_along(offset, axis) not in (0, 1) for _, offset in accesses):
         return 1
-    count = min(16 // max(buffer.dtype.itemsize for buffer, _ in accesses), 8)
+    # LLVM aborts on widening more than 4 bools to bytes.
+    most = 4 if any(x.dtype == BOOL for x in nodes) else 8
+    count = min(16 // max(buffer.dtype.itemsize for buffer, _ in accesses), most)
     weight = sum(operation_cost(x.op) for x in nodes)
     while count > 1 and (
         count * weight > 4 * _HEAVY or axis.size < count or (axis.size % count and not ragged)

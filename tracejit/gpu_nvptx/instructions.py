@@ -119,6 +119,9 @@ class GpuCode(Code):
     def apply(self, op: str, x: Value, *others: Value | int) -> Value:
         if op == "raw_rem" and x.dtype in FLOATS:
             return self._exact_remainder(x, others[0])  # type: ignore[arg-type]
+        if op in ("raw_shl", "raw_shr") and x.dtype.itemsize == 8 and isinstance(others[0], Value):
+            # Unmasked, LLVM drops the select that guards a long shift, and shifts by the count's low half.
+            others = (super().apply("and", others[0], 63),)
         if op not in _INTRINSICS:
             return super().apply(op, x, *others)
         args: list[Any] = [x, *others, self.constant(False, BOOL)] if op == "leading_zeros" else [x, *others]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from tracejit.gpu_nvptx.groups import GroupWriter
-from tracejit.gpu_nvptx.instructions import BLOCK, SHARED_BYTES, WARP, GpuCode, Grid, Pointers
+from tracejit.gpu_nvptx.instructions import BLOCK, WARP, GpuCode, Grid, Pointers
 from tracejit.lower_mlir import index, kernels
-from tracejit.lower_mlir.expression import TRUE, Expr
+from tracejit.lower_mlir.expression import TRUE
 from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
-from tracejit.lower_mlir.nests import Nest
+from tracejit.lower_mlir.nests import Nest, turned_loads
 from tracejit.lower_mlir.substitution import transform
 from tracejit.lower_mlir.values import Scope, digits
 
@@ -18,28 +18,8 @@ _PITCH = _SIDE + 1
 """An odd pitch puts the elements of a column in different banks."""
 
 
-def _turned_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Expr]] | None:
-    """The axis along which the stores are consecutive, another along which some loads are, and those."""
-    axes, offset = kernel.stores[0].axes, kernel.stores[0].offset
-    if any(s.mode != "write" or s.axes != axes for s in kernel.stores) or any(
-        x.op == "reduce" for x in kernel.nodes
-    ):
-        return None
-    long = [axis for axis in axes if axis.size >= _SIDE // 2]
-    for written in (axis for axis in long if index.stride_along(offset, axis) == 1):
-        apart = [
-            x
-            for x in kernel.nodes
-            if x.op == "load" and x.args[1] is TRUE and (index.stride_along(x.args[0], written) or 0) > 4
-        ]
-        for read in long:
-            if loads := [x for x in apart if index.stride_along(x.args[0], read) == 1]:
-                return written, read, loads[: SHARED_BYTES // (8 * _SIDE * _PITCH)]
-    return None
-
-
 def transposing_grid(kernel: Kernel) -> Grid | None:
-    found = _turned_loads(kernel)
+    found = turned_loads(kernel)
     if found is None:
         return None
     written, read, loads = found

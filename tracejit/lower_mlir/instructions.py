@@ -200,6 +200,18 @@ class Code:
         name = self.assign(f"vector.shuffle {x.name}, {y.name} {chosen} : {x.type}, {y.type}")
         return Value(name, x.dtype, len(lanes))
 
+    def interleaved(self, vectors: Sequence[Value]) -> Value:
+        """Lane 0 of each vector, then lane 1 of each, and so on."""
+        count, width, room = len(vectors), vectors[0].width, padded(vectors[0].width)
+        joined = [*vectors, *[vectors[-1]] * (padded(count) - count)]
+        while len(joined) > 1:
+            joined = [
+                self.shuffle(x, y, range(2 * padded(x.width))) for x, y in zip(joined[::2], joined[1::2])
+            ]
+        return self.shuffle(
+            joined[0], joined[0], [n * room + lane for lane in range(width) for n in range(count)]
+        )
+
     def transposed(self, rows: Sequence[Value]) -> list[Value]:
         """The columns of a square of vectors. Each round swaps the off-diagonal blocks of one size."""
         side, rows = len(rows), list(rows)

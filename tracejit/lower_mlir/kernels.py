@@ -54,7 +54,7 @@ def product(depth: Axes, left: Expr, right: Expr, tf32: bool) -> Expr:
     return node("product", left.dtype, (left, right), ("tf32" if tf32 else "add", depth))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Store:
     """At each point of `axes` where `guard` holds: buffer[offset] = value."""
 

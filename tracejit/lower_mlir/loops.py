@@ -123,8 +123,13 @@ class LoopWriter:
 
     def write(self, scope: Scope, stores: Sequence[Store]) -> None:
         evaluator, code, width = self.evaluator, scope.code, scope.lanes.width if scope.lanes else 0
-        values = [evaluator.value(scope, store.value, width) for store in stores]
-        for store, value in zip(stores, values):
+        values = {store: evaluator.value(scope, store.value, width) for store in stores}
+        for first, *others in self._interleaving(scope, stores):
+            vector = code.interleaved([values.pop(store) for store in (first, *others)])
+            code.store(
+                vector, evaluator.address(scope, evaluator.pointer(first.buffer), vector.dtype, first.offset)
+            )
+        for store, value in values.items():
             pointer, dtype, offset = evaluator.pointer(store.buffer), store.buffer.dtype, store.offset
             if store.mode == "accumulate":
                 pointer, lanes = self.accumulators[store.buffer]
@@ -140,6 +145,17 @@ class LoopWriter:
                 value = code.select(active, value, evaluator.load(scope, pointer, dtype, offset))
             mask = None if store.guard is TRUE else evaluator.value(scope, store.guard, width)
             evaluator.store(scope, pointer, offset, value, mask)
+
+    def _interleaving(self, scope: Scope, stores: Sequence[Store]) -> list[list[Store]]:
+        """Groups of strided stores that together fill consecutive memory, as a short last axis gives."""
+        plain = {(s.buffer, s.offset): s for s in stores if s.mode == "write" and not self.masks(s.buffer)}
+        groups = []
+        for buffer, offset in list(plain) if scope.lanes and len(plain) > 1 else ():
+            stride = index.stride_along(offset, scope.lanes.axis) or 0  # type: ignore[union-attr]
+            if 1 < stride <= scope.code.max_shuffled_stride:
+                places = [(buffer, index.shift(offset, n)) for n in range(stride)]
+                groups += [list(map(plain.pop, places))] if all(place in plain for place in places) else []
+        return groups
 
     def _running(self, scope: Scope, store: Store) -> None:
         dtype, width = store.buffer.dtype, scope.lanes.width if scope.lanes else 0

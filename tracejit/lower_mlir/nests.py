@@ -8,11 +8,12 @@ from collections.abc import Collection, Sequence
 
 from tracejit.lower_mlir import index
 from tracejit.lower_mlir.costs import operation_cost
-from tracejit.lower_mlir.expression import BOOL, INDEX, Expr, walk
+from tracejit.lower_mlir.expression import BOOL, INDEX, TRUE, Expr, walk
 from tracejit.lower_mlir.kernels import Axes, Kernel, Store
 from tracejit.runtime.target import Target
 
 MAX_WIDTH = 64
+_MAX_TURNED = 4
 _ACCESS_COST = 2
 _HORIZONTAL_COST = 12
 
@@ -30,9 +31,12 @@ class Nest:
 class _Work:
     """The instructions under some roots, to be priced for each choice of vector axis."""
 
-    def __init__(self, roots: Sequence[Expr], stores: Sequence[Store], target: Target) -> None:
+    def __init__(self, axes: Axes, roots: Sequence[Expr], stores: Sequence[Store], target: Target) -> None:
         self.nodes = [x for x in walk(roots) if x.axes or x.op == "reduce"]
-        self.accesses = [(x.args[0], x.axes) for x in self.nodes if x.op == "load"]
+        # What varies with a reduction's axis is not hoisted out of any loop around that reduction.
+        inner = {axis for x in self.nodes if x.op == "reduce" for axis in x.attribute[1]}.difference(axes)
+        self.loops = {x: x.axes if inner.isdisjoint(x.axes) else x.axes.union(axes) for x in self.nodes}
+        self.accesses = [(x.args[0], self.loops[x]) for x in self.nodes if x.op == "load"]
         self.accesses += [(store.offset, frozenset(store.axes)) for store in stores]
         dtypes = [x.dtype for x in self.nodes if x.op == "load" or x.dtype not in (INDEX, BOOL)]
         itemsize = max((dtype.itemsize for dtype in dtypes + [s.buffer.dtype for s in stores]), default=4)
@@ -51,7 +55,7 @@ class _Work:
         """Instructions in all, if each uses the best of the candidate axes that it depends on."""
         total = 0.0
         for x in self.nodes:
-            share = min((self._share(axis) for axis in x.axes if axis in candidates), default=1)
+            share = min((self._share(axis) for axis in self.loops[x] if axis in candidates), default=1)
             if x.op == "reduce" and any(axis in candidates for axis in x.attribute[1]):
                 total += _HORIZONTAL_COST * index.extent(x.axes)
             if x.op == "reduce":
@@ -60,7 +64,7 @@ class _Work:
                     (self._share(a) for a in inner if a in candidates), default=1
                 )
             elif x.op != "load":
-                total += operation_cost(x.op) * index.extent(x.axes) * share
+                total += operation_cost(x.op) * index.extent(self.loops[x]) * share
         for offset, axes in self.accesses:
             share = min((self._access_share(offset, axis) for axis in axes if axis in candidates), default=1)
             total += _ACCESS_COST * index.extent(axes) * share
@@ -94,7 +98,7 @@ def plan_nest(
 
     The first `fixed` axes keep their places.
     """
-    work = _Work(roots, stores, target)
+    work = _Work(axes, roots, stores, target)
     reductions = [x for x in work.nodes if x.op == "reduce" and not x.axes.isdisjoint(axes)]
     deeper = {axis for x in work.nodes if x.op == "reduce" for axis in x.attribute[1]}
     deeper.update(axis for store in stores for axis in store.axes[-1:] if store.mode != "running")
@@ -110,14 +114,6 @@ def plan_nest(
     if all(x.axes.issuperset(axes) for x in reductions) and vector not in axes[:fixed]:
         order.remove(vector)
         order.append(vector)
-        # In a transposition, the strided side's own fast loop goes inside, and uses up its cache lines.
-        for axis in order[fixed:-1]:
-            if not reductions and any(
-                index.stride_along(offset, axis) == 1 for offset in work.strided(vector)
-            ):
-                order.remove(axis)
-                order.append(axis)
-                break
     return Nest(tuple(order), vector, work.width(vector, chained)), cost
 
 
@@ -136,3 +132,23 @@ def row_axes(kernel: Kernel) -> Axes:
         ):
             return rows[:depth]
     return rows
+
+
+def turned_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Expr]] | None:
+    """The axis along which the stores are consecutive, another along which some loads are, and those."""
+    axes, offset = kernel.stores[0].axes, kernel.stores[0].offset
+    if any(s.mode != "write" or s.axes != axes for s in kernel.stores) or any(
+        x.op == "reduce" for x in kernel.nodes
+    ):
+        return None
+    long = [axis for axis in axes if axis.size >= 16]
+    for written in (axis for axis in long if index.stride_along(offset, axis) == 1):
+        apart = [
+            x
+            for x in kernel.nodes
+            if x.op == "load" and x.args[1] is TRUE and abs(index.stride_along(x.args[0], written) or 0) > 4
+        ]
+        for read in long:
+            if loads := [x for x in apart if index.stride_along(x.args[0], read) == 1]:
+                return written, read, loads[:_MAX_TURNED]
+    return None

@@ -50,6 +50,13 @@ class Scope:
             self.values[axis] = position
         return self
 
+    def isolated(self) -> Scope:
+        """A scope with the same scalar axes, from which nothing is hoisted: scratch changes around it."""
+        inner = Scope(self.code)
+        for axis, binder in self.binders.items():
+            inner.bind(axis, binder.values[axis])
+        return inner
+
     def home(self, expr: Expr) -> Scope:
         home = self.root
         for axis in expr.axes:

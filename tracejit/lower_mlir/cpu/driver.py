@@ -10,8 +10,9 @@ from tracejit.lower_mlir.buffers import Plan
 from tracejit.lower_mlir.cpu.calling import CpuControl
 from tracejit.lower_mlir.cpu.lanes import LaneWriter
 from tracejit.lower_mlir.cpu.module import Arguments, Module, side_by_side
+from tracejit.lower_mlir.cpu.passes import Pass
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
-from tracejit.lower_mlir.cpu.tasks import Pass, passes
+from tracejit.lower_mlir.cpu.tasks import passes
 from tracejit.lower_mlir.expression import BOOL, INDEX
 from tracejit.lower_mlir.instructions import POINTER, Code, Value
 from tracejit.lower_mlir.kernels import Buffer, ForeignCall, HostCall, Kernel, Loop, all_steps, copy_kernel

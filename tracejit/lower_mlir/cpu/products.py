@@ -12,8 +12,9 @@ import math
 from collections.abc import Iterator
 
 from tracejit.lower_mlir import index, kernels
+from tracejit.lower_mlir.cpu.passes import Pass, Pointers
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
-from tracejit.lower_mlir.cpu.tasks import Pass, Pointers
+from tracejit.lower_mlir.cpu.transposes import turn
 from tracejit.lower_mlir.expression import TRUE, Expr, walk
 from tracejit.lower_mlir.instructions import FLOATS, Cell, Code, Value
 from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
@@ -140,7 +141,7 @@ class _Product(Matrices):
         writer = LoopWriter(
             lambda buffer: origin if buffer is store.buffer else pointer(buffer), self.target, False
         )
-        writer.stores(_isolated(scope), nest, [store], spans)
+        writer.stores(scope.isolated(), nest, [store], spans)
 
     def _pack_right(self, scope: Scope, pointer: Pointers, depths: Span, columns: Span) -> None:
         code, tiling, width = scope.code, self.tiling, self.tiling.columns
@@ -157,50 +158,31 @@ class _Product(Matrices):
                 )
         strides = _strides(self.right, self.depth, self.column)
         if strides and strides[0] == 1 and strides[1] > 4:
-            return self._pack_transposed(scope, pointer, origin, strides[1], depths, columns)
+
+            def place(code: Code, column: Value) -> str:
+                panel = code.apply("mul", code.apply("raw_div", column, width), tiling.depth * width)
+                return code.address(
+                    origin, code.apply("add", panel, code.apply("raw_rem", column, width)), self.dtype
+                )
+
+            return turn(
+                scope,
+                pointer,
+                self.right,
+                {self.column: columns, self.depth: depths},
+                place,
+                width,
+                self.target,
+            )
         parts = index.floor_div(self.column, width), self.depth, index.modulo(self.column, width)
         offset = index.affine(zip(parts, (tiling.depth * width, width, 1)))
         nest = Nest((self.depth, self.column), self.column, width)
         store = Store(self.panels, offset, self.right, nest.axes)
         self._copy(scope, pointer, store, origin, nest, {self.depth: depths, self.column: columns})
 
-    def _pack_transposed(
-        self, scope: Scope, pointer: Pointers, origin: str, stride: int, depths: Span, columns: Span
-    ) -> None:
-        """Squares are loaded along the depth, and turned in registers."""
-        dtype, width = self.dtype, self.tiling.columns
-        side = min(self.target.vector_bytes, 32) // dtype.itemsize
-        corner = self._corner(scope, pointer, self.right, self.depth, self.column)
-        for across in over(_isolated(scope), self.column, side, columns):
-            assert across.lanes
-            code, column, count = across.code, across.lanes.first, across.lanes.width
-            source = code.address(corner, code.apply("mul", column, stride), dtype)
-            panel = code.apply("mul", code.apply("raw_div", column, width), self.tiling.depth * width)
-            target = code.address(
-                origin, code.apply("add", panel, code.apply("raw_rem", column, width)), dtype
-            )
-            for down in over(across, self.depth, side, depths):
-                assert down.lanes
-                code, step, length = down.code, down.lanes.first, down.lanes.width
-                start, end = (
-                    code.address(source, step, dtype),
-                    code.address(target, code.apply("mul", step, width), dtype),
-                )
-                square = [
-                    code.load(code.address(start, n * stride, dtype), dtype, length) for n in range(count)
-                ]
-                square = (
-                    [code.shuffle(x, x, [min(n, length - 1) for n in range(side)]) for x in square]
-                    if length < side
-                    else square
-                )
-                square += [code.constant(0, dtype, side)] * (side - count)
-                for n, line in enumerate(code.transposed(square)[:length]):
-                    code.store(line, code.address(end, n * width, dtype))
-
     def _corner(self, scope: Scope, pointer: Pointers, operand: Expr, *axes: Expr) -> str:
         """The address of an operand's element at which these axes are zero."""
-        inner = _isolated(scope)
+        inner = scope.isolated()
         for axis in axes:
             inner.bind(axis, scope.code.constant(0))
         return Evaluator(pointer).address(inner, pointer(operand.attribute), self.dtype, operand.args[0])
@@ -304,7 +286,7 @@ class _Product(Matrices):
             and index.stride_along(offset, self.column) == 1
             and buffer.nbytes > self.target.cache_bytes // 4
         ]
-        for inner in over(_isolated(scope).bind(self.column, column), self.row, 0, rows) if accesses else ():
+        for inner in over(scope.isolated().bind(self.column, column), self.row, 0, rows) if accesses else ():
             for buffer, offset in accesses:
                 start = Evaluator(pointer).address(inner, pointer(buffer), buffer.dtype, offset)
                 for line in range(0, self.tiling.columns * buffer.dtype.itemsize, 64):
@@ -321,15 +303,7 @@ class _Product(Matrices):
         writer = LoopWriter(
             lambda buffer: origin if buffer is self.sums else pointer(buffer), self.target, reduces
         )
-        writer.stores(_isolated(scope), nest, self.stores, {self.row: rows, self.column: columns})
-
-
-def _isolated(scope: Scope) -> Scope:
-    """A scope with the same axes, from which nothing is hoisted: scratch changes in the loops around it."""
-    inner = Scope(scope.code)
-    for axis, binder in scope.binders.items():
-        inner.bind(axis, binder.values[axis])
-    return inner
+        writer.stores(scope.isolated(), nest, self.stores, {self.row: rows, self.column: columns})
 
 
 def _span(code: Code, start: Value, length: int, axis: Expr) -> Span:

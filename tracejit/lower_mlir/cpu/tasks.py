@@ -7,39 +7,24 @@ import math
 from collections.abc import Callable
 
 from tracejit.lower_mlir import index, kernels
+from tracejit.lower_mlir.cpu.passes import Pass, Pointers
+from tracejit.lower_mlir.cpu.products import product_pass
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Schedule, schedule
-from tracejit.lower_mlir.expression import INDEX, Expr, constant
+from tracejit.lower_mlir.cpu.transposes import transposing_pass
+from tracejit.lower_mlir.expression import INDEX, TRUE, Expr, constant
 from tracejit.lower_mlir.instructions import Code, Value, padded
 from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
 from tracejit.lower_mlir.loops import LoopWriter, Span
 from tracejit.lower_mlir.nests import Nest, row_axes
 from tracejit.lower_mlir.normalize import has_product, normalize
+from tracejit.lower_mlir.substitution import transform
 from tracejit.lower_mlir.values import Scope
 from tracejit.primitives.reductions import identity
 from tracejit.runtime.target import Target
 
-Pointers = Callable[[Buffer], str]
-
-
-@dataclasses.dataclass
-class Pass:
-    tasks: int
-    work: float
-    """Roughly, vector instructions in all."""
-    write: Callable[[Code, Pointers, Value], None]
-    """(code, the address of each buffer, the task's number)."""
-    size: int
-    """Roughly, instructions in its code."""
-    shared: tuple[Buffer, ...] = ()
-    """Scratch that it shares with the other passes of its kernel."""
-    private: tuple[Buffer, ...] = ()
-    """Scratch of which each thread has its own."""
-
 
 def passes(kernel: Kernel, target: Target) -> list[Pass]:
     """The passes of a kernel, in order."""
-    from tracejit.lower_mlir.cpu.products import product_pass
-
     parts = normalize(kernel)
     if has_product(parts[0]):
         return [product_pass(parts[0], target)]
@@ -47,7 +32,11 @@ def passes(kernel: Kernel, target: Target) -> list[Pass]:
 
 
 def _loop_passes(kernel: Kernel, target: Target) -> list[Pass]:
+    if transposing := transposing_pass(kernel, target):
+        return [transposing]
     plan = schedule(kernel, target)
+    if plan.work > PARALLEL_WORK and (relaid := _with_turned_copies(kernel, plan, target)):
+        return relaid
     if kernel.row is not None and plan.work > 4 * PARALLEL_WORK and target.threads > 1:
         kernel, plan = _divide_rows(kernel, plan, target)
     sums = {store.buffer: store for store in kernel.stores if store.mode == "accumulate"}
@@ -73,6 +62,28 @@ def _loop_passes(kernel: Kernel, target: Target) -> list[Pass]:
     for buffer, partial in partials.items():
         made += passes(_total(partial, buffer, sums[buffer].combine, (1, buffer.size)), target)
     return made
+
+
+def _with_turned_copies(kernel: Kernel, plan: Schedule, target: Target) -> list[Pass]:
+    """Small operands that are read many times, as between all pairs, get a copy in the best layout."""
+    points = max(index.extent(x.axes) for x in kernel.nodes)
+    for axis in reversed(plan.rows.axes):
+        copies = {}
+        for x in kernel.nodes:
+            is_reused = x.op == "load" and x.args[1] is TRUE and 32 * index.extent(x.axes) <= points
+            if is_reused and abs(index.stride_along(x.args[0], axis) or 0) > 1:
+                axes = (*sorted(x.axes - {axis}, key=lambda other: str(other.attribute)), axis)
+                offset = index.flatten(axes, [other.size for other in axes])
+                copies[x] = Store(Buffer(index.extent(axes), x.dtype), offset, x, axes)
+        if copies and axis.size >= 16 and not kernel.initial:
+            loads = {x: kernels.load(store.buffer, store.offset) for x, store in copies.items()}
+            changed = transform(kernel.nodes, lambda x, loads=loads: loads.get(x, x))  # type: ignore[misc]
+            relaid = kernel.with_stores([store.map(changed) for store in kernel.stores])
+            if schedule(relaid, target).work < 0.7 * plan.work:
+                made = [part for store in copies.values() for part in passes(Kernel((store,)), target)]
+                made[0].shared += tuple(store.buffer for store in copies.values())
+                return made + _loop_passes(relaid, target)
+    return []
 
 
 def _enter_task(code: Code, plan: Schedule, task: Value) -> tuple[Scope, dict[Expr, Span]]:
