@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tracejit.numpy as tnp
 from tests.numpy.tables import agree, both_ways, normal, primitives, refuses
 
 ARRAYS = {
@@ -74,3 +75,12 @@ def test_errors():
         np.einsum('i,i,i', v, v, v, optimize='quick') => ValueError optimize
     """
     refuses(table, ARRAYS)
+
+
+def test_einsum_path_finds_the_cheap_order_and_einsum_follows_it():
+    a, b, c = normal(30, 2), normal(2, 30), normal(30, 2)
+    path, report = tnp.einsum_path("ij,jk,kl", a, b, c)
+    assert path == [(1, 2), (0, 1)]
+    assert "ij,jk,kl->il" in str(report)
+    np.testing.assert_allclose(tnp.einsum("ij,jk,kl", a, b, c, optimize=path), a @ b @ c)
+    assert tnp.einsum_path(a, [..., 0], b, [0, 1])[0] == [(0, 1)]

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import refuse_out
 from tracejit.numpy.matrices import diagonal
-from tracejit.numpy.operands import permuted, reshaped
+from tracejit.numpy.operands import permuted, reshaped, shape_of
 from tracejit.numpy.products import as_preferred, factors, rounding
 from tracejit.numpy.reductions import reduce
 from tracejit.primitives.products import dot_general
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.tracer import full
 
 Labels = list[Any]
 """A name for each axis. The axes that `...` stands for are ("...", n), counted from its end."""
@@ -115,23 +118,29 @@ def _spread(term: Term, labels: Labels) -> Array:
     return reshaped(ordered, [x.shape[own.index(label)] if label in own else 1 for label in labels])
 
 
+def _equation(terms: list[Term], output: Labels) -> str:
+    """The subscripts as opt_einsum reads them. Letters stay, so that its report has the user's own."""
+    import opt_einsum
+
+    groups = [*(labels for _, labels in terms), output]
+    used = dict.fromkeys(label for labels in groups for label in labels)
+    spare = (symbol for symbol in map(opt_einsum.get_symbol, itertools.count()) if symbol not in used)
+    symbols = {label: label if isinstance(label, str) and label.isalpha() else next(spare) for label in used}
+    *inputs, result = ("".join(symbols[label] for label in labels) for labels in groups)
+    return f"{','.join(inputs)}->{result}"
+
+
 def _path(terms: list[Term], output: Labels, optimize: Any) -> Sequence[Sequence[int]]:
     """Which terms to multiply in each step. They leave the list, and their product joins its end."""
     if len(terms) < 3 or optimize is False:
         return [range(len(terms))]
     import opt_einsum
 
-    symbols: dict[Hashable, str] = collections.defaultdict(lambda: opt_einsum.get_symbol(len(symbols)))
-    *inputs, result = (
-        "".join(symbols[label] for label in labels) for labels in (*(t[1] for t in terms), output)
-    )
     if isinstance(optimize, list | tuple):
         optimize = [step for step in optimize if step != "einsum_path"]
     try:
         shapes = [x.shape for x, _ in terms]
-        return opt_einsum.contract_path(
-            f"{','.join(inputs)}->{result}", *shapes, shapes=True, optimize=optimize
-        )[0]
+        return opt_einsum.contract_path(_equation(terms, output), *shapes, shapes=True, optimize=optimize)[0]
     except (KeyError, IndexError):
         raise _error(
             f"expected 'auto', 'greedy', 'optimal', a bool or a path as optimize, but got {optimize!r}."
@@ -171,3 +180,19 @@ def einsum(
     if len(terms) != 1:
         raise _error(f"the path {optimize} leaves {len(terms)} operands unmultiplied.")
     return as_preferred(_spread(_summed(terms[0], {*output}), output), preferred_element_type)
+
+
+def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[list[Any], Any]:
+    """The order in which `einsum` would multiply, to pass as its `optimize`, and a printable cost report."""
+    import opt_einsum
+
+    given, inputs, wanted = _read_call(subscripts, operands)
+    if not given:
+        raise _error("expected at least one operand, but got none.")
+    placeholders = [full(0, shape_of(x), dtypes.BOOL) for x in given]
+    terms, output = _terms(placeholders, inputs, wanted)
+    sizes = _sizes(terms)
+    terms = [_simplified(term, sizes) for term in terms]
+    path = [tuple(step) for step in _path(terms, output, optimize)]
+    shapes = [x.shape for x, _ in terms]
+    return path, opt_einsum.contract_path(_equation(terms, output), *shapes, shapes=True, optimize=path)[1]
