@@ -29,6 +29,11 @@ def normal(*shape, dtype=np.float64):
     return np.random.default_rng([len(shape), *shape]).standard_normal(shape).astype(dtype)
 
 
+def complex_normal(*shape, dtype=np.complex128):
+    parts = normal(2, *shape)
+    return (parts[0] + 1j * parts[1]).astype(dtype)
+
+
 def lines(text):
     """The expressions of a table, which has one or more to a line, separated by semicolons."""
     return [part.strip() for line in text.splitlines() for part in line.split(";") if part.strip()]
@@ -60,7 +65,10 @@ def assert_same(got, expected, label="", *, dtype=True, roundings=16):
     got, expected = np.asarray(got), np.asarray(expected)
     assert got.shape == expected.shape, label
     assert not dtype or got.dtype == expected.dtype, f"{label}: {got.dtype}, not {expected.dtype}"
-    if got.dtype in FLOATS:
+    if got.dtype.kind == "c":
+        tolerance = roundings * float(np.finfo(got.dtype).eps)
+        np.testing.assert_allclose(got, expected, tolerance, tolerance, err_msg=label)
+    elif got.dtype in FLOATS:
         tolerance = roundings * float(ml_dtypes.finfo(got.dtype).eps)
         np.testing.assert_allclose(
             got.astype(float), expected.astype(float), tolerance, tolerance, err_msg=label

@@ -167,7 +167,7 @@ def test_errors():
         i + 300 => OverflowError 300 does not fit; np.where(m, i, -200) => OverflowError
         np.add(2**70, 1) => OverflowError; f + np.ones(3) => ValueError cannot broadcast
         f + [1, 2] => TypeError asarray; f == (1, 2) => TypeError asarray; f & f => TypeError integers
-        m - m => TypeError numbers; i ** -1 => ValueError negative; f * 1j => TypeError complex
+        m - m => TypeError numbers; i ** -1 => ValueError negative
         np.exp('a') => TypeError exp; np.where(m, f) => ValueError both
         np.round(f, out=f) => TypeError immutable; np.ldexp(f, f) => TypeError integers
         np.gcd(f, f) => TypeError integers; np.select([m], []) => ValueError

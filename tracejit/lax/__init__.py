@@ -42,6 +42,7 @@ from tracejit.lax.layout import (
     slice_in_dim,
     transpose,
 )
+from tracejit.lax.sorting import sort, sort_key_val, top_k
 from tracejit.lax.windows import cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_window
 from tracejit.numpy.arithmetic import absolute as abs
 from tracejit.numpy.arithmetic import (
@@ -56,6 +57,9 @@ from tracejit.numpy.arithmetic import multiply as mul
 from tracejit.numpy.arithmetic import negative as neg
 from tracejit.numpy.arithmetic import power as pow
 from tracejit.numpy.arithmetic import subtract as sub
+from tracejit.numpy.complex_numbers import conjugate as conj
+from tracejit.numpy.complex_numbers import from_parts as complex
+from tracejit.numpy.complex_numbers import imag, real
 from tracejit.numpy.creation import full
 from tracejit.numpy.elementary import cos, exp, expm1, log, log1p, sin, sqrt, tanh
 from tracejit.numpy.products import Precision
@@ -73,8 +77,10 @@ __all__ = [
     "broadcast_shapes",
     "broadcasted_iota",
     "clamp",
+    "complex",
     "concatenate",
     "cond",
+    "conj",
     "convert_element_type",
     "cos",
     "cumlogsumexp",
@@ -100,6 +106,7 @@ __all__ = [
     "fori_loop",
     "full",
     "full_like",
+    "imag",
     "index_in_dim",
     "integer_pow",
     "iota",
@@ -114,6 +121,7 @@ __all__ = [
     "neg",
     "pad",
     "pow",
+    "real",
     "reduce_window",
     "rem",
     "reshape",
@@ -126,12 +134,15 @@ __all__ = [
     "sin",
     "slice",
     "slice_in_dim",
+    "sort",
+    "sort_key_val",
     "sqrt",
     "square",
     "stop_gradient",
     "sub",
     "switch",
     "tanh",
+    "top_k",
     "transpose",
     "while_loop",
 ]

@@ -8,7 +8,7 @@ from tracejit.numpy import arithmetic, logic
 from tracejit.numpy.arguments import static_int, static_ints
 from tracejit.numpy.bits import reinterpreted
 from tracejit.numpy.elementary import float_function
-from tracejit.numpy.operands import ArrayLike, cast, pair, shape_of, unified
+from tracejit.numpy.operands import ArrayLike, cast_with_warning, pair, shape_of, unified
 from tracejit.numpy.products import as_preferred, factors, rounding
 from tracejit.primitives import elementwise, products
 from tracejit.trace import dtypes, pytree
@@ -72,9 +72,8 @@ def stop_gradient(x: Any) -> Any:
 
 def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """Convert to a dtype. A float becomes an integer by truncation; it saturates, and NaN is 0."""
-    return cast(
-        to_array(operand, "convert_element_type"), dtypes.canonical(new_dtype, "convert_element_type")
-    )
+    name = "convert_element_type"
+    return cast_with_warning(name, to_array(operand, name), dtypes.canonical(new_dtype, name))
 
 
 def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:

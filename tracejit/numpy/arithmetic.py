@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.arguments import refuse_out, static_int
+from tracejit.numpy.complex_numbers import direction, extreme, magnitude, on_parts
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
@@ -17,6 +18,7 @@ from tracejit.numpy.operands import (
     conform,
     constant,
     pair,
+    real_floats,
     unified,
     widened,
 )
@@ -25,7 +27,7 @@ from tracejit.primitives.elementwise import Operation, require_dtype, select
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import require_fit, to_array
-from tracejit.trace.dtypes import BOOL, FLOAT32, FLOAT64, FLOATING, INT8, INTEGER
+from tracejit.trace.dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, FLOATING, INT8, INTEGER
 from tracejit.trace.errors import located
 
 # Each multiplication rounds, so only these exponents stay within 4 ulp. Narrower floats can be
@@ -94,6 +96,8 @@ def positive(x: ArrayLike, /) -> Array:
 def absolute(x: ArrayLike, /) -> Array:
     """`abs(x)`. Its slope at 0 is 0."""
     x = to_array(x, "absolute")
+    if x.dtype in COMPLEX:
+        return magnitude(x)
     return x if x.dtype == BOOL or x.dtype in dtypes.UNSIGNED else elementwise.absolute(x)
 
 
@@ -103,8 +107,9 @@ def fabs(x: ArrayLike, /) -> Array:
 
 
 def sign(x: ArrayLike, /) -> Array:
-    """-1, 0 or 1. NaN gives NaN."""
-    return elementwise.sign(to_array(x, "sign", borrow=True))
+    """-1, 0 or 1. NaN gives NaN, and a complex number that is not zero gives `x / abs(x)`."""
+    x = to_array(x, "sign", borrow=True)
+    return direction(x) if x.dtype in COMPLEX else elementwise.sign(x)
 
 
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -118,7 +123,10 @@ def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def reciprocal(x: ArrayLike, /) -> Array:
-    """`1 / x`. Unlike NumPy's, it gives a float for integers."""
+    """`1 / x` for each element, and `inf` at zero. The inverse of a matrix is `linalg.inv`.
+
+    Unlike NumPy's, it gives a float for integers.
+    """
     return 1 / as_float("reciprocal", x, True)
 
 
@@ -129,12 +137,14 @@ def square(x: ArrayLike, /) -> Array:
 
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The greater of each pair, or NaN if either is. A tie shares the derivative evenly."""
-    return elementwise.maximum(*pair("maximum", x, y))
+    x, y = pair("maximum", x, y)
+    return extreme(x, y, greatest=True) if x.type.dtype in COMPLEX else elementwise.maximum(x, y)
 
 
 def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The lesser of each pair, or NaN if either is. A tie shares the derivative evenly."""
-    return elementwise.minimum(*pair("minimum", x, y))
+    x, y = pair("minimum", x, y)
+    return extreme(x, y, greatest=False) if x.type.dtype in COMPLEX else elementwise.minimum(x, y)
 
 
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
@@ -152,6 +162,7 @@ def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
 def clip(arr: Any = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit values to the range from `min` to `max`. Either may be None; if they cross, `max` wins."""
     x = to_array(arr, "clip")
+    require_dtype("clip", x.type, dtypes.ORDERED)
     if x.dtype in INTEGER:  # a Python bound beyond the dtype's range limits nothing
         low, high = dtypes.extremes(x.dtype)
         min = None if isinstance(min, int) and min < low else min
@@ -164,7 +175,7 @@ def clip(arr: Any = None, /, min: ArrayLike | None = None, max: ArrayLike | None
 def repeated_product(name: str, x: Array, exponent: int) -> Array:
     """`x ** exponent` by squaring."""
     if exponent < 0:
-        if x.dtype not in FLOATING:
+        if x.dtype not in dtypes.INEXACT:
             raise located(
                 ValueError,
                 f"{name}: integers cannot be raised to a negative power, but got {x.type} ** {exponent}. "
@@ -180,7 +191,7 @@ def repeated_product(name: str, x: Array, exponent: int) -> Array:
 
 
 def _static_power(x: Array, exponent: Any) -> Array:
-    if x.dtype not in FLOATING:
+    if x.dtype not in dtypes.INEXACT:
         require_fit(abs(int(exponent)), x.dtype, "power")
         return repeated_product("power", x, int(exponent))
     if exponent == 0.5:
@@ -189,6 +200,8 @@ def _static_power(x: Array, exponent: Any) -> Array:
         whole = int(exponent)
         if whole in _ACCURATE_EXPONENTS:
             return cast_like(repeated_product("power", x if 0 <= whole <= 2 else widened(x), whole), x)
+        if whole in _ACCURATE_IN_FLOAT64 and x.dtype in COMPLEX:  # so that 1j ** 6 is exact, as in NumPy
+            return repeated_product("power", x, whole)
         if whole in _ACCURATE_IN_FLOAT64 and x.dtype != FLOAT64:
             wide = cast(x, FLOAT64 if x.dtype == FLOAT32 else FLOAT32)
             return cast_like(repeated_product("power", wide, whole), x)
@@ -229,13 +242,15 @@ def trunc(x: ArrayLike) -> Array:
 
 def rint(x: ArrayLike, /) -> Array:
     """The nearest whole number, as a float. A half goes to the even one."""
-    return elementwise.round_even(as_float("rint", x, True))
+    return on_parts(elementwise.round_even, as_float("rint", x, True))
 
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Round to a number of decimal places, which may be negative. A half goes to the even digit."""
     refuse_out("round", out)
     x, decimals = to_array(a, "round"), static_int("round", decimals, "decimals")
+    if x.dtype in COMPLEX:
+        return on_parts(lambda part: round(part, decimals), x)
     if decimals == 0 or (decimals > 0 and x.dtype not in FLOATING):
         return _rounded("round", elementwise.round_even, x)
     wide, scale = widened(as_float("round", x)), float(f"1e{abs(decimals)}")
@@ -256,7 +271,7 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """0 where `x1` is negative, 1 where it is positive, and `x2` where it is zero."""
-    x, at_zero = pair("heaviside", x1, x2, True)
+    x, at_zero = real_floats("heaviside", x1, x2)
     return select(x == 0, at_zero, maximum(elementwise.sign(x), 0))
 
 

@@ -231,7 +231,8 @@ def zeros_like(a: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLi
 
 def ones_like(a: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None) -> Array:
     """Ones with the shape, the dtype and the weakness of `a` by default."""
-    return on_device(tracer.full(1, (found := _like("ones_like", a, dtype, shape))[0], *found[1]), device)
+    shape, kind = _like("ones_like", a, dtype, shape)
+    return on_device(tracer.full(1, shape, *kind), device)
 
 
 def empty_like(prototype: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None) -> Array:

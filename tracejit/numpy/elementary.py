@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from tracejit.numpy import complex_elementary
+from tracejit.numpy.complex_numbers import length
 from tracejit.numpy.exponents import frexp
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, pair, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, real_floats, widened
 from tracejit.primitives import elementwise
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import select
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import FLOAT32, FLOAT64
+from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64
 
 Unary = Callable[[Array], Array]
 LOG_2 = math.log(2)
@@ -29,6 +31,10 @@ def float_function(name: str, function: Unary, doc: str) -> Callable[[ArrayLike]
 
     apply.__name__, apply.__qualname__, apply.__doc__ = name, name, doc
     return apply
+
+
+def _either(on_real: Unary, on_complex: Unary) -> Unary:
+    return lambda x: on_complex(x) if x.type.dtype in COMPLEX else on_real(x)
 
 
 def rounded_once(function: Unary) -> Unary:
@@ -53,7 +59,7 @@ def polynomial(x: Array, coefficients: Sequence[float]) -> Array:
     return result
 
 
-sqrt = float_function("sqrt", elementwise.sqrt, "The square root. A negative number gives NaN.")
+sqrt = float_function("sqrt", elementwise.sqrt, "The square root. A negative real gives NaN.")
 cbrt = float_function("cbrt", elementwise.cbrt, "The cube root, which has the sign of `x`.")
 exp = float_function("exp", elementwise.exp, "`e ** x`.")
 exp2 = float_function("exp2", elementwise.exp2, "`2 ** x`.")
@@ -69,7 +75,7 @@ tanh = float_function("tanh", elementwise.tanh, "The hyperbolic tangent.")
 
 def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The angle, from -pi to pi, of the point whose height is `x1` and whose horizontal position is `x2`."""
-    return elementwise.atan2(*pair("arctan2", x1, x2, True))
+    return elementwise.atan2(*real_floats("arctan2", x1, x2))
 
 
 def _one_less_square(x: Array) -> Array:
@@ -147,40 +153,44 @@ def _sinc(x: Array) -> Array:
     return select(abs(angle) < 0.25, series, sin(angle) / angle)
 
 
-arcsin = float_function("arcsin", _arcsin, "The inverse sine, from -pi/2 to pi/2.")
-arccos = float_function("arccos", _arccos, "The inverse cosine, from 0 to pi.")
-arctan = float_function("arctan", lambda x: arctan2(x, 1), "The inverse tangent, from -pi/2 to pi/2.")
-sinh: Callable[[ArrayLike], Array] = float_function("sinh", _sinh, "The hyperbolic sine.")
-cosh: Callable[[ArrayLike], Array] = float_function("cosh", _cosh, "The hyperbolic cosine.")
-arcsinh = float_function("arcsinh", _arcsinh, "The inverse hyperbolic sine.")
-arccosh = float_function("arccosh", _arccosh, "The inverse hyperbolic cosine. Below 1 it is NaN.")
-arctanh = float_function("arctanh", _arctanh, "The inverse hyperbolic tangent.")
-log10 = float_function("log10", _log10, "The logarithm to base 10.")
+arcsin = float_function(
+    "arcsin", _either(_arcsin, complex_elementary.arcsin), "The inverse sine, from -pi/2 to pi/2."
+)
+arccos = float_function(
+    "arccos", _either(_arccos, complex_elementary.arccos), "The inverse cosine, from 0 to pi."
+)
+arctan = float_function(
+    "arctan",
+    _either(lambda x: arctan2(x, 1), complex_elementary.arctan),
+    "The inverse tangent, from -pi/2 to pi/2.",
+)
+sinh: Callable[[ArrayLike], Array] = float_function(
+    "sinh", _either(_sinh, complex_elementary.sinh), "The hyperbolic sine."
+)
+cosh: Callable[[ArrayLike], Array] = float_function(
+    "cosh", _either(_cosh, complex_elementary.cosh), "The hyperbolic cosine."
+)
+arcsinh = float_function(
+    "arcsinh", _either(_arcsinh, complex_elementary.arcsinh), "The inverse hyperbolic sine."
+)
+arccosh = float_function(
+    "arccosh",
+    _either(_arccosh, complex_elementary.arccosh),
+    "The inverse hyperbolic cosine. A real below 1 gives NaN.",
+)
+arctanh = float_function(
+    "arctanh", _either(_arctanh, complex_elementary.arctanh), "The inverse hyperbolic tangent."
+)
+log10 = float_function("log10", _either(_log10, complex_elementary.log10), "The logarithm to base 10.")
 sinc = float_function("sinc", rounded_once(_sinc), "`sin(pi x) / (pi x)`, which is 1 at 0.")
 deg2rad = float_function("deg2rad", rounded_once(lambda x: x * (math.pi / 180)), "Degrees as radians.")
 rad2deg = float_function("rad2deg", rounded_once(lambda x: x * (180 / math.pi)), "Radians as degrees.")
 
 
-def _hypot_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    length = select(result == 0, constant(1, result), result)
-    return tangents[0] * (primals[0] / length) + tangents[1] * (primals[1] / length)
-
-
-@composite("hypot", _hypot_tangent)
-def _hypot(x: Array, y: Array) -> Array:
-    # A power of two scales exactly, and keeps the squares from overflowing or vanishing.
-    limit, factor = (2.0**50, 2.0**90) if x.dtype == FLOAT32 else (2.0**500, 2.0**600)
-    size = elementwise.maximum(abs(x), abs(y))
-    scale = select(size < 1 / limit, constant(factor, x), constant(1, x))
-    scale = select(size > limit, constant(1 / factor, x), scale)
-    length = sqrt((x * scale) ** 2 + (y * scale) ** 2) / scale
-    return select((abs(x) == math.inf) | (abs(y) == math.inf), constant(math.inf, x), length)
-
-
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, with no overflow on the way. Its derivative at the origin is 0."""
-    x, y = pair("hypot", x1, x2, True)
-    return cast(_hypot(widened(x), widened(y)), x.dtype, x.weak_type and y.weak_type)
+    x, y = real_floats("hypot", x1, x2)
+    return cast(length(widened(x), widened(y)), x.dtype, x.weak_type and y.weak_type)
 
 
 def _gap(x: Array, y: Array) -> Array:
@@ -204,11 +214,11 @@ def _log_add(x: Array, y: Array, binary: bool) -> Array:
 
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, with no overflow on the way."""
-    x, y = pair("logaddexp", x1, x2, True)
+    x, y = real_floats("logaddexp", x1, x2)
     return cast(_log_add(widened(x), widened(y), binary=False), x.dtype, x.weak_type and y.weak_type)
 
 
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, with no overflow on the way."""
-    x, y = pair("logaddexp2", x1, x2, True)
+    x, y = real_floats("logaddexp2", x1, x2)
     return cast(_log_add(widened(x), widened(y), binary=True), x.dtype, x.weak_type and y.weak_type)

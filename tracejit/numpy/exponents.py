@@ -20,7 +20,7 @@ from tracejit.primitives import elementwise
 from tracejit.primitives.elementwise import require_dtype, select
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
-from tracejit.trace.dtypes import BITWISE, FLOAT32, FLOAT64, INT32, INT64
+from tracejit.trace.dtypes import BITWISE, FLOAT32, FLOAT64, FLOATING, INT32, INT64
 
 _LAYOUT = {FLOAT32: (INT32, 23, 127), FLOAT64: (INT64, 52, 1023)}
 """The integer of the same width, the number of fraction bits, and the exponent's bias."""
@@ -38,6 +38,7 @@ def _scaled(x: Array, exponent: Array) -> Array:
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """A fraction whose magnitude is from 0.5 up to 1, and an int32 exponent: `x = fraction * 2**exponent`."""
     x = as_float("frexp", x, True)
+    require_dtype("frexp", x.type, FLOATING)
     wide = widened(x)
     (integer, bits, bias), size = _LAYOUT[wide.dtype], abs(wide)
     subnormal = size < 2.0 ** (1 - bias)
@@ -50,6 +51,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2**x2` for an integer `x2`, rounded once."""
     x, shift = as_float("ldexp", x1, True), to_array(x2, "ldexp", borrow=True)
+    require_dtype("ldexp", x.type, FLOATING)
     require_dtype("ldexp", shift.type, BITWISE)
     fraction, exponent = frexp(stretch("ldexp", widened(x), common_shape("ldexp", [x.shape, shift.shape])))
     return cast_like(_scaled(fraction, exponent + clip(as_start(shift), -5000, 5000)), x)

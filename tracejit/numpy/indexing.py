@@ -165,8 +165,7 @@ def filler(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Arra
         return stretch(name, reshaped(conform(name, fill_value, (x.dtype, x.weak_type)), ()), shape)
     if x.dtype == dtypes.KEY:
         return zeros(ArrayType(shape, x.dtype))
-    least, greatest = dtypes.extremes(x.dtype)
-    value = np.nan if x.dtype in dtypes.FLOATING else least if x.dtype in dtypes.SIGNED else greatest
+    value = np.nan if x.dtype in dtypes.INEXACT else dtypes.extremes(x.dtype)[x.dtype not in dtypes.SIGNED]
     return full(value, shape, x.dtype, x.weak_type)
 
 

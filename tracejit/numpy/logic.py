@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit.numpy.arguments import refuse_out
 from tracejit.numpy.arithmetic import absolute, number_pair
+from tracejit.numpy.complex_numbers import on_parts, precedes
 from tracejit.numpy.operands import (
     ArrayLike,
     as_bool,
@@ -28,7 +29,7 @@ from tracejit.primitives.elementwise import Operation
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
-from tracejit.trace.dtypes import BITWISE, BOOL, FLOATING, SIGNED, UINT64
+from tracejit.trace.dtypes import BITWISE, BOOL, COMPLEX, FLOATING, SIGNED, UINT64
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import full
 
@@ -60,12 +61,20 @@ def _compare_integers(name: str, primitive: Operation, x: Any, y: Any) -> Array:
     return where(signed < 0, if_negative, as_unsigned)
 
 
+def _compare_alike(primitive: Operation, x: Array, y: Array) -> Array:
+    if x.type.dtype in COMPLEX and primitive in (elementwise.lt, elementwise.le):
+        return precedes(x, y, or_equal=primitive is elementwise.le)
+    return primitive(x, y)
+
+
 def _compare(name: str, primitive: Operation, x: Any, y: Any) -> Array:
-    if isinstance(x, Array) and (x.type.dtype in FLOATING or (type(y) is int and 0 <= y < 128)):
-        return primitive(*pair(name, x, y))
+    if isinstance(x, Array) and (
+        x.type.dtype in FLOATING or (type(y) is int and 0 <= y < 128 and x.dtype in BITWISE)
+    ):
+        return _compare_alike(primitive, *pair(name, x, y))
     if kind_of(name, x)[0] in BITWISE and kind_of(name, y)[0] in BITWISE:
         return _compare_integers(name, primitive, x, y)
-    return primitive(*pair(name, x, y))
+    return _compare_alike(primitive, *pair(name, x, y))
 
 
 def equal(x: ArrayLike, y: ArrayLike, /) -> Array:
@@ -79,7 +88,7 @@ def not_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def less(x: ArrayLike, y: ArrayLike, /) -> Array:
-    """`x < y`."""
+    """`x < y`. Complex numbers are ordered by their real parts, and then by their imaginary ones."""
     return _compare("less", elementwise.lt, x, y)
 
 
@@ -163,36 +172,48 @@ def _test_floats(name: str, x: Any, test: Callable[[Array], Array], for_integers
     return full(for_integers, x.shape, BOOL) if x.dtype in BITWISE else test(x)
 
 
+def _as_real(name: str, x: Any) -> Array:
+    x = to_array(x, name, borrow=True)
+    elementwise.require_dtype(name, x.type, dtypes.ORDERED)
+    return x
+
+
 def isnan(x: ArrayLike, /) -> Array:
     """Whether each element is NaN."""
     return _test_floats("isnan", x, lambda x: x != x)
 
 
 def isinf(x: ArrayLike, /) -> Array:
-    """Whether each element is infinite."""
+    """Whether each element is infinite, in either part if it is complex."""
+    x = to_array(x, "isinf", borrow=True)
+    if x.dtype in COMPLEX:
+        return isinf(x.real) | isinf(x.imag)
     return _test_floats("isinf", x, lambda x: abs(x) == np.inf)
 
 
 def isfinite(x: ArrayLike, /) -> Array:
     """Whether each element is neither infinite nor NaN."""
+    x = to_array(x, "isfinite", borrow=True)
+    if x.dtype in COMPLEX:
+        return isfinite(x.real) & isfinite(x.imag)
     return _test_floats("isfinite", x, lambda x: abs(x) < np.inf, for_integers=True)
 
 
 def isposinf(x: ArrayLike, /, out: None = None) -> Array:
     """Whether each element is plus infinity."""
     refuse_out("isposinf", out)
-    return _test_floats("isposinf", x, lambda x: x == np.inf)
+    return _test_floats("isposinf", _as_real("isposinf", x), lambda x: x == np.inf)
 
 
 def isneginf(x: ArrayLike, /, out: None = None) -> Array:
     """Whether each element is minus infinity."""
     refuse_out("isneginf", out)
-    return _test_floats("isneginf", x, lambda x: x == -np.inf)
+    return _test_floats("isneginf", _as_real("isneginf", x), lambda x: x == -np.inf)
 
 
 def signbit(x: ArrayLike, /) -> Array:
     """Whether the sign bit is set, as it is for -0.0."""
-    x = to_array(x, "signbit", borrow=True)
+    x = _as_real("signbit", x)
     if x.dtype in FLOATING:
         x = elementwise.bitcast(x, dtype=np.dtype(f"int{8 * x.itemsize}"))
     return x < 0
@@ -248,6 +269,8 @@ def nan_to_num(
 ) -> Array:
     """Replace NaN and the infinities. By default the infinities become the extreme finite values."""
     x = result = to_array(x, "nan_to_num")
+    if x.dtype in COMPLEX:
+        return on_parts(lambda part: nan_to_num(part, copy, nan, posinf, neginf), x)
     if x.dtype not in FLOATING:
         return x
     largest = float(np.nextafter(x.dtype.type(np.inf), x.dtype.type(0)))

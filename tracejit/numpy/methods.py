@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,17 +10,22 @@ import numpy as np
 
 from tracejit.numpy import (
     arithmetic,
+    complex_numbers,
     creation,
+    dispatch,
+    dlpack,
     indexing,
     joining,
     logic,
+    masks,
     matrices,
+    namespace,
     products,
     reductions,
-    scalar_types,
     searching,
     selection,
     shapes,
+    sorting,
     statistics,
 )
 from tracejit.numpy.arguments import is_sequence
@@ -80,22 +86,36 @@ def _transpose(self: Array, *axes: Any) -> Array:
     return shapes.transpose(self, axes or None)
 
 
-def _astype(self: Array, dtype: Any, copy: bool = False) -> Array:
+def _astype(self: Array, dtype: Any, copy: bool = False, device: namespace.DeviceLike = None) -> Array:
     """The values in another dtype."""
-    return creation.astype(self, dtype, copy=copy)
+    return creation.astype(self, dtype, copy=copy, device=device)
+
+
+def _not_whole(x: Array, target: np.dtype) -> ValueError:
+    return located(ValueError, f"view: the last axis of {x.type} does not hold a whole number of {target}.")
 
 
 def _view(self: Array, dtype: Any = None) -> Array:
     """The same bytes as another dtype. If its width differs, so does the length of the last axis."""
     target = self.dtype if dtype is None else dtypes.canonical(dtype, "view")
+    if target == self.dtype:
+        return self.with_weak_type(False)
+    if self.dtype in dtypes.COMPLEX:
+        parts = joining.stack([self.real, self.imag], -1)
+        result = _view(shapes.reshape(parts, (*self.shape[:-1], 2 * math.prod(self.shape[-1:]))), target)
+        return result[0] if not self.ndim and target.itemsize == self.itemsize else result
+    if target in dtypes.COMPLEX:
+        if math.prod(self.shape[-1:]) * self.itemsize % target.itemsize:
+            raise _not_whole(self, target)
+        parts = _view(shapes.atleast_1d(self), dtypes.PART[target])
+        result = complex_numbers.from_parts(parts[..., 0::2], parts[..., 1::2])
+        return result if self.ndim else result[0]
     x, bits = (
         creation.astype(self, np.uint8) if self.dtype == dtypes.BOOL else self,
         dtypes.UINT8 if target == dtypes.BOOL else target,
     )
     if x.itemsize != bits.itemsize and (not x.ndim or x.shape[-1] * x.itemsize % bits.itemsize):
-        raise located(
-            ValueError, f"view: the last axis of {self.type} does not hold a whole number of {target}."
-        )
+        raise _not_whole(self, target)
     if x.itemsize == bits.itemsize:
         return creation.astype(reinterpreted("view", x, bits), target)
     count = x.shape[-1] * x.itemsize // bits.itemsize
@@ -115,7 +135,12 @@ def _contains(self: Array, value: Any) -> bool:
 
 _METHODS: dict[str, Any] = {
     "__abs__": arithmetic.absolute,
+    "__array_function__": dispatch.array_function,
+    "__array_namespace__": namespace.array_namespace,
+    "__array_ufunc__": dispatch.array_ufunc,
     "__contains__": _contains,
+    "__dlpack__": dlpack.dlpack,
+    "__dlpack_device__": dlpack.dlpack_device,
     "__getitem__": indexing.read,
     "__invert__": logic.invert,
     "__neg__": arithmetic.negative,
@@ -124,17 +149,19 @@ _METHODS: dict[str, Any] = {
     "T": property(shapes.transpose),
     "at": property(Indexer),
     "mT": property(shapes.matrix_transpose),
-    "real": property(scalar_types.real),
-    "imag": property(scalar_types.imag),
+    "real": property(complex_numbers.real),
+    "imag": property(complex_numbers.imag),
     "astype": _astype,
-    "conj": scalar_types.conjugate,
+    "compress": masks.compress_method,
+    "conj": complex_numbers.conjugate,
     "view": _view,
     "flatten": shapes.ravel,
     "reshape": _reshape,
+    "to_device": namespace.to_device,
     "transpose": _transpose,
 }
 _NAMESAKES: list[Callable[..., Any]] = [
-    *(scalar_types.conjugate, searching.nonzero, searching.searchsorted, selection.choose, selection.take),
+    *(complex_numbers.conjugate, searching.nonzero, searching.searchsorted, selection.choose, selection.take),
     *(arithmetic.clip, arithmetic.round, creation.copy, joining.repeat, matrices.diagonal, matrices.trace),
     *(
         products.dot,
@@ -153,6 +180,7 @@ _NAMESAKES: list[Callable[..., Any]] = [
         reductions.cumprod,
         reductions.cumsum,
     ),
+    *(sorting.argpartition, sorting.argsort, sorting.sort),
     *(reductions.max, reductions.min, reductions.prod, reductions.ptp, reductions.sum),
 ]
 

@@ -18,7 +18,7 @@ from tracejit.trace.conversion import to_array
 
 def _replaced(name: str, a: Any, value: float) -> Array:
     x = to_array(a, name)
-    return select(x != x, constant(value, x), x) if x.dtype in dtypes.FLOATING else x
+    return select(x != x, constant(value, x), x) if x.dtype in dtypes.INEXACT else x
 
 
 def _counted(a: Any, where: Any) -> Array:
@@ -63,7 +63,7 @@ def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: No
 
 
 def _nan_if_absent(extreme: Array, a: Any, axis: Axis, keepdims: bool, initial: Any) -> Array:
-    if initial is not None or extreme.dtype not in dtypes.FLOATING:
+    if initial is not None or extreme.dtype not in dtypes.INEXACT:
         return extreme
     return select(logic.isnan(a).all(axis, keepdims=keepdims), constant(np.nan, extreme), extreme)
 

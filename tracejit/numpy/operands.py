@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.tracer import full, literal_of
 from tracejit.trace.types import Shape
 
-ArrayLike = Array | np.ndarray | np.generic | bool | int | float
+ArrayLike = Array | np.ndarray | np.generic | bool | int | float | complex
 Kind = tuple[np.dtype, bool]
 """A dtype, and whether it is weak."""
 
@@ -62,12 +63,20 @@ def cast(x: Array, dtype: np.dtype, weak: bool = False) -> Array:
     """`x` in another dtype. Nothing is recorded if it has that dtype already, or is a literal."""
     if x.type.dtype != dtype:
         literal = literal_of(x)
-        if literal is not None and x.dtype in dtypes.ORDERED and dtype in dtypes.ORDERED:
+        if literal is not None and x.dtype in dtypes.ARITHMETIC and dtype in dtypes.ARITHMETIC:
             with np.errstate(all="ignore"):
                 (value,) = elementwise.convert.run([np.asarray(literal.value)], {"dtype": dtype})
             return full(value[()], x.shape, dtype, weak)
         x = elementwise.convert(x, dtype=dtype)
     return x if x.weak_type == weak else x.with_weak_type(weak)
+
+
+def cast_with_warning(name: str, x: Array, dtype: np.dtype, weak: bool = False) -> Array:
+    """`cast` for a conversion that the user asked for, which warns as NumPy does if it loses a part."""
+    if x.type.dtype in dtypes.COMPLEX and dtype in dtypes.NUMBER:
+        message = f"{name}: converting {x.type} to {dtype} discards the imaginary part. Take .real first."
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+    return cast(x, dtype, weak)
 
 
 def cast_like(x: Array, model: Array) -> Array:
@@ -133,6 +142,10 @@ def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: b
     dtype, weak = kind
     if not isinstance(x, Array):
         scalar = scalar_type(x)
+        if scalar is not None and scalar[0] in dtypes.COMPLEX and dtype in dtypes.NUMBER:
+            raise located(
+                TypeError, f"{name}: expected a real number for {dtype}, but got {x}. Use its .real."
+            )
         if scalar is not None and scalar[1] and dtype in FLOATING:
             return full(float(x), shape or (), dtype, weak)
         if scalar == (dtypes.INT64, True) and dtype in INTEGER:
@@ -140,7 +153,7 @@ def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: b
             return full(int(x), shape or (), dtype, weak)
         x = to_array(x, name, borrow=borrow)
     require_weak_fit(x, dtype)
-    x = cast(x, dtype, weak)
+    x = cast_with_warning(name, x, dtype, weak)
     return x if shape is None else stretch(name, x, shape)
 
 
@@ -184,8 +197,15 @@ def pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
     return unified(name, x, y, floating=floating, borrow=True)
 
 
+def real_floats(name: str, x: Any, y: Any) -> Sequence[Array]:
+    """`pair` for a function of floats that has no meaning on complex numbers."""
+    operands = pair(name, x, y, True)
+    elementwise.require_dtype(name, operands[0].type, FLOATING)
+    return operands
+
+
 def as_float(name: str, x: Any, borrow: bool = False) -> Array:
-    """An operand of a function of floats. Integers and bools become weak floats."""
+    """An operand of a function of floats. Integers and bools become weak floats; complex numbers stay."""
     if isinstance(x, Array) and x.type.dtype in FLOATING:
         return x
     return conform(name, x, common_kind(name, (x,), floating=True), None, borrow)

@@ -130,10 +130,10 @@ def inner(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_elemen
 
 
 def vdot(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
-    """The dot product of the flattened arrays."""
+    """The dot product of the flattened arrays, with `a` conjugated."""
     x, y = factors("vdot", (a, b), preferred_element_type)
     return as_preferred(
-        _contract("vdot", precision, ravel(x), ravel(y), ((0,), (0,))), preferred_element_type
+        _contract("vdot", precision, ravel(x).conj(), ravel(y), ((0,), (0,))), preferred_element_type
     )
 
 
@@ -146,10 +146,10 @@ def vecdot(
     precision: Any = None,
     preferred_element_type: Any = None,
 ) -> Array:
-    """Dot products of the vectors along `axis`. The other axes broadcast."""
+    """Dot products of the vectors along `axis`, with `x1` conjugated. The other axes broadcast."""
     x, y = factors("vecdot", (x1, x2), preferred_element_type)
     x, y = (moveaxis(v, one_axis("vecdot", axis, v.ndim), -1) for v in (x, y))
-    product = _matmul("vecdot", precision, expand_dims(x, -2), expand_dims(y, -1))
+    product = _matmul("vecdot", precision, expand_dims(x.conj(), -2), expand_dims(y, -1))
     return as_preferred(reshaped(product, product.shape[:-2]), preferred_element_type)
 
 
@@ -162,11 +162,11 @@ def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """Vectors times matrices. Leading axes broadcast."""
+    """Conjugated vectors times matrices. Leading axes broadcast."""
     x, y = promoted("vecmat", x1, x2, borrow=True)
     require_rank("vecmat", x, 1)
     require_rank("vecmat", y, 2)
-    return _matmul("vecmat", None, expand_dims(x, -2), y).squeeze(-2)
+    return _matmul("vecmat", None, expand_dims(x.conj(), -2), y).squeeze(-2)
 
 
 def tensordot(

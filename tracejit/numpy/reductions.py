@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import builtins
+import math
 from typing import Any
 
 from tracejit.numpy.arguments import Axis, one_axis, refuse_out, several_axes
+from tracejit.numpy.complex_numbers import extreme, from_parts
 from tracejit.numpy.joining import join
-from tracejit.numpy.operands import ArrayLike, as_bool, cast, conform, constant, reshaped, shape_of, stretch
+from tracejit.numpy.operands import (
+    ArrayLike,
+    as_bool,
+    cast,
+    cast_with_warning,
+    conform,
+    constant,
+    reshaped,
+    shape_of,
+    stretch,
+)
 from tracejit.numpy.shapes import flat_or_along
 from tracejit.primitives import elementwise, reductions
 from tracejit.primitives.elementwise import Operation
@@ -76,7 +88,7 @@ def reduce(
 def _accumulated(name: str, x: Array, dtype: Any, promote_integers: bool = True) -> Array:
     """`x` in the dtype that its sum or product has."""
     if dtype is not None:
-        return cast(x, dtypes.canonical(dtype, name))
+        return cast_with_warning(name, x, dtypes.canonical(dtype, name))
     if x.dtype == dtypes.BOOL or (promote_integers and x.dtype in dtypes.INTEGER):
         return cast(x, dtypes.UINT64 if x.dtype in dtypes.UNSIGNED else dtypes.INT64, x.weak_type)
     return x
@@ -121,7 +133,22 @@ def _extreme(name: str, a: Any, axis: Axis, out: Any, keepdims: bool, initial: A
     if initial is None and (where is not None or builtins.any(x.shape[n] == 0 for n in axes)):
         cause = f"axes {axes} of {x.type} hold no element" if where is None else "where= may leave no element"
         raise located(ValueError, f"{name}: {cause}, so there is no extreme. Pass initial=.")
+    if x.dtype in dtypes.COMPLEX:
+        return _complex_extreme(name, x, axes, keepdims, initial, where)
     return reduce(name, name, x, axes, keepdims, initial, where)
+
+
+def _complex_extreme(name: str, z: Array, axes: Axes, keepdims: bool, initial: Any, where: Any) -> Array:
+    """The extreme real part, with the extreme imaginary part among the elements that have it."""
+    x = elementwise.select(z == z, z.real, constant(math.nan, z.real))
+    leading = reduce(name, name, x, axes, True, None, where)
+    tied = (x == leading) | (x != x)
+    tied = tied if where is None else tied & mask_for(name, where, z)
+    second = reduce(name, name, z.imag, axes, keepdims, None, tied)
+    result = from_parts(reshaped(leading, second.shape), second)
+    if initial is None:
+        return result
+    return extreme(result, conform(name, initial, (z.dtype, z.weak_type), result.shape), name == "max")
 
 
 def max(
@@ -188,6 +215,9 @@ def _position(primitive: Operation, a: Any, axis: int | None, out: Any, keepdims
     refuse_out(primitive.name, out)
     whole = to_array(a, primitive.name, borrow=True)
     x, along = flat_or_along(primitive.name, whole, axis)
+    if x.dtype in dtypes.COMPLEX:
+        best = _extreme(primitive.name.removeprefix("arg"), x, along, None, True, None, None)
+        primitive, x = reductions.argmax, (x == best) | (x != x)
     result = primitive(x, axis=along)
     if keepdims:
         return reshaped(result, (1,) * whole.ndim if axis is None else kept_shape(x.shape, (along,)))

@@ -7,11 +7,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tracejit.numpy.creation import asarray, zeros_like
-from tracejit.numpy.operands import ArrayLike, Kind, kind_of, shape_of
+from tracejit.numpy.creation import asarray
+from tracejit.numpy.operands import Kind, kind_of, shape_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import SCALARS, scalar_type, to_array
+from tracejit.trace.conversion import SCALARS, scalar_type
 from tracejit.trace.errors import located
 
 
@@ -48,8 +48,10 @@ int8, int16, int32, int64 = map(ScalarType, (dtypes.INT8, dtypes.INT16, dtypes.I
 uint8, uint16, uint32, uint64 = map(ScalarType, (dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.UINT64))
 float16, float32, float64 = map(ScalarType, (dtypes.FLOAT16, dtypes.FLOAT32, dtypes.FLOAT64))
 bfloat16 = ScalarType(dtypes.BFLOAT16)
-float_ = float
-"""As a dtype, Python's `float` means the default float."""
+complex64, complex128 = ScalarType(dtypes.COMPLEX64), ScalarType(dtypes.COMPLEX128)
+csingle, cdouble = complex64, complex128
+float_, complex_ = float, complex
+"""As dtypes, Python's `float` and `complex` have the precision of the default float."""
 
 _CATEGORIES = {
     "bool": {dtypes.BOOL},
@@ -57,8 +59,8 @@ _CATEGORIES = {
     "unsigned integer": dtypes.UNSIGNED,
     "integral": dtypes.INTEGER,
     "real floating": dtypes.FLOATING,
-    "complex floating": set(),
-    "numeric": dtypes.NUMBER,
+    "complex floating": dtypes.COMPLEX,
+    "numeric": dtypes.NUMBER | dtypes.COMPLEX,
 }
 
 
@@ -75,8 +77,9 @@ def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> np.dty
 
 
 def finfo(dtype: Any) -> np.finfo:
-    """The limits of a float dtype, bfloat16 included."""
-    return ml_dtypes.finfo(_dtype_of("finfo", dtype))
+    """The limits of a float dtype, bfloat16 included, or of the parts of a complex one."""
+    found = _dtype_of("finfo", dtype)
+    return ml_dtypes.finfo(dtypes.PART.get(found, found))
 
 
 def iinfo(int_type: Any) -> np.iinfo:
@@ -109,7 +112,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
 
 
 def _kind(name: str, x: Any) -> Kind:
-    if x is int or x is float:
+    if x is int or x is float or x is complex:
         return SCALARS[x]
     if isinstance(x, Array | np.ndarray) or scalar_type(x):
         return kind_of(name, x)
@@ -120,8 +123,9 @@ def result_kind(name: str, args: tuple[Any, ...]) -> Kind:
     if not args:
         raise located(ValueError, f"{name}: expected at least one array or dtype, but got none.")
     dtype, weak = dtypes.promote([_kind(name, x) for x in args])
-    if weak and any(x is float for x in args) and all(x is float or _kind(name, x)[0] != dtype for x in args):
-        return dtypes.default_float(), False
+    deciding = [x for x in args if _kind(name, x)[0] == dtype]
+    if weak and deciding and all(x is float or x is complex for x in deciding):
+        return dtypes.canonical(deciding[0]), False
     return dtype, weak
 
 
@@ -146,18 +150,3 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
 def isscalar(element: Any) -> bool:
     """Whether this is a number, or an array with no axes."""
     return np.isscalar(element) or (isinstance(element, Array | np.ndarray) and not shape_of(element))
-
-
-def real(val: ArrayLike, /) -> Array:
-    """The real part. Every dtype is real, so this is the array itself."""
-    return to_array(val, "real")
-
-
-def imag(val: ArrayLike, /) -> Array:
-    """The imaginary part. Every dtype is real, so this is zeros."""
-    return zeros_like(to_array(val, "imag"))
-
-
-def conjugate(x: ArrayLike, /) -> Array:
-    """The complex conjugate. Every dtype is real, so this is the array itself."""
-    return to_array(x, "conjugate")

@@ -7,6 +7,7 @@ from typing import Any
 
 from tracejit.numpy.arguments import Axis, several_axes
 from tracejit.numpy.arithmetic import clip, maximum
+from tracejit.numpy.complex_numbers import on_parts
 from tracejit.numpy.joining import vstack
 from tracejit.numpy.matrices import diagonal
 from tracejit.numpy.operands import (
@@ -35,6 +36,8 @@ from tracejit.trace.errors import located
 def _working(name: str, x: Array, dtype: Any) -> tuple[Array, Kind]:
     """`x` in the float dtype to compute in, and the kind of the result."""
     kind = common_kind(name, (x,), floating=True) if dtype is None else (dtypes.canonical(dtype, name), False)
+    if x.dtype in dtypes.COMPLEX and kind[0] not in dtypes.COMPLEX:
+        raise located(TypeError, f"{name}: expected a complex dtype= for {x.type}, but got {kind[0]}.")
     if kind[0] in dtypes.HALF:
         return cast(x, dtypes.FLOAT32), kind
     return as_float(name, cast(x, *kind)), kind
@@ -43,7 +46,7 @@ def _working(name: str, x: Array, dtype: Any) -> tuple[Array, Kind]:
 def _count(name: str, x: Array, axes: Axes, keepdims: bool, where: Any) -> Any:
     if where is None:
         return math.prod(x.shape[axis] for axis in axes)
-    return reduce(name, "add", cast_like(mask_for(name, where, x), x), axes, keepdims)
+    return reduce(name, "add", cast_like(mask_for(name, where, x), x.real), axes, keepdims)
 
 
 def _mean(name: str, x: Array, axes: Axes, keepdims: bool, where: Any) -> Array:
@@ -80,12 +83,17 @@ def _variance(
     if correction is not None and not (isinstance(ddof, int) and ddof == 0):
         raise located(ValueError, f"{name}: expected ddof or correction, which mean the same, but got both.")
     x, axes = operand_and_axes(name, a, axis, out)
-    x, kind = _working(name, x, dtype)
-    if kind[0] not in dtypes.FLOATING:
+    kind = common_kind(name, (x,), floating=True) if dtype is None else (dtypes.canonical(dtype, name), False)
+    if kind[0] not in dtypes.INEXACT:
         raise located(TypeError, f"{name}: expected a float as dtype=, but got {kind[0]}.")
+    if x.dtype in dtypes.COMPLEX:
+        x = cast(x, dtypes.WHOLE.get(kind[0], x.dtype), kind[1])
+        kind = (dtypes.PART[x.dtype], kind[1]) if dtype is None else kind
+    else:
+        x, kind = _working(name, x, dtype)
     centre = _mean(name, x, axes, True, where) if centre is None else centre
     deviation = x - conform(name, centre, (x.dtype, x.weak_type), x.shape)
-    total = reduce(name, "add", deviation * deviation, axes, keepdims, None, where)
+    total = reduce(name, "add", (deviation * deviation.conj()).real, axes, keepdims, None, where)
     freedom = _count(name, x, axes, keepdims, where) - (ddof if correction is None else correction)
     return total / (maximum(freedom, 0) if isinstance(freedom, Array) else max(freedom, 0)), kind
 
@@ -102,7 +110,7 @@ def var(
     mean: ArrayLike | None = None,
     correction: float | None = None,
 ) -> Array:
-    """The sum of squared deviations from the mean, divided by the count less `ddof`."""
+    """The sum of squared distances from the mean, divided by the count less `ddof`."""
     variance, kind = _variance("var", a, axis, dtype, out, ddof, keepdims, where, mean, correction)
     return cast(variance, *kind)
 
@@ -181,19 +189,21 @@ def cov(
     x, kind = _variables("cov", m, y, rowvar, dtype)
     ddof = int(not bias) if ddof is None else ddof
     repeats, trust = (
-        conform("cov", 1 if w is None else w, (x.dtype, x.weak_type), x.shape[1:])
+        conform("cov", 1 if w is None else w, (dtypes.PART.get(x.dtype, x.dtype), x.weak_type), x.shape[1:])
         for w in (fweights, aweights)
     )
     weights = repeats * trust
     total = weights.sum()
     centred = x - (x * weights).sum(1, keepdims=True) / total
     freedom = maximum(total - ddof * (weights * trust).sum() / total, 0)
-    return cast(squeeze((centred * weights) @ centred.T / freedom), *kind)
+    return cast(squeeze((centred * weights) @ centred.T.conj() / freedom), *kind)
 
 
 def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: Any = None) -> Array:
     """The matrix of Pearson's correlation coefficients. The arguments are those of `cov`."""
     variables, kind = _variables("corrcoef", x, y, rowvar, dtype)
     covariance = atleast_2d(cov(variables))
-    spread = elementwise.sqrt(diagonal(covariance))
-    return cast(squeeze(clip(covariance / spread[:, None] / spread, -1, 1)), *kind)
+    spread = elementwise.sqrt(diagonal(covariance).real)
+    return cast(
+        squeeze(on_parts(lambda part: clip(part / spread[:, None] / spread, -1, 1), covariance)), *kind
+    )
