@@ -136,3 +136,8 @@ def test_all_pairs_read_a_turned_copy():
 
     np.testing.assert_array_equal(jit(distances)(a, b), distances(a, b))
     assert tracejit.explain(distances, a, b).peak_bytes >= 4 * 301 * 403 + b.nbytes
+
+
+def test_a_tails_spare_lanes_cannot_divide_by_zero():
+    x = np.arange(100, 111)
+    np.testing.assert_array_equal(jit(lambda x: x // (11 - tnp.arange(11)))(x), x // (11 - np.arange(11)))

@@ -35,9 +35,11 @@ def elements_per_thread(
     ]
     if not accesses or any(index.stride_along(offset, axis) not in (0, 1) for _, offset in accesses):
         return 1
-    # LLVM aborts on widening more than 4 bools to bytes.
-    most = 4 if any(x.dtype == BOOL for x in nodes) else 8
-    count = min(16 // max(buffer.dtype.itemsize for buffer, _ in accesses), most)
+    # LLVM's NVPTX back end aborts on some operations on vectors of bytes.
+    if any(x.dtype.itemsize == 1 and x.dtype != BOOL for x in nodes):
+        return 1
+    sizes = [buffer.dtype.itemsize for buffer, _ in accesses]
+    count = 16 // max(sizes) if min(sizes) > 1 else 1
     weight = sum(operation_cost(x.op) for x in nodes)
     while count > 1 and (
         count * weight > 4 * _HEAVY or axis.size < count or (axis.size % count and not ragged)

@@ -134,8 +134,8 @@ class Code:
         return self.constant_bits(np.asarray(value, dtype).tobytes(), dtype, width)
 
     def steps(self, width: int, stride: int = 1, dtype: np.dtype = INDEX) -> Value:
-        """The vector 0, stride, 2 * stride and so on."""
-        return self._constant(str([lane * stride for lane in range(padded(width))]), dtype, width)
+        """0, stride, 2 * stride and so on. Spare lanes repeat the last, so bounds hold for them too."""
+        return self._constant(str([min(lane, width - 1) * stride for lane in range(padded(width))]), dtype, width)
 
     def real_lanes(self, width: int, mask: Value | None = None) -> Value:
         """A mask that leaves out the spare lanes."""
