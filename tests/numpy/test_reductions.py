@@ -143,7 +143,7 @@ def test_errors():
         e.argmax(0) => ValueError empty; x.sum(out=x) => TypeError immutable
         x.var(ddof=1, correction=1) => ValueError both; x.var(dtype=int) => TypeError
         np.cumulative_sum(x) => ValueError axis; np.average(x, weights=v) => ValueError weights
-        np.sum([1, 2]) => TypeError asarray; np.linalg.norm(m, 2) => NotImplementedError SVD
+        np.sum([1, 2]) => TypeError asarray; np.linalg.norm(m, 3) => ValueError nuc
         np.linalg.norm(x, 1) => ValueError axes; np.gradient(v[:1]) => ValueError
     """
     refuses(table, ARRAYS)

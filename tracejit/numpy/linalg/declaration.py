@@ -1,0 +1,104 @@
+"""What the primitives of linear algebra share: leading axes are a stack, and there are three lowerings."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.linalg.inline import LARGEST
+from tracejit.primitives.callbacks import callback
+from tracejit.primitives.calls import Multiple
+from tracejit.primitives.views import all_mapped
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import BOOL
+from tracejit.trace.interpreter import run_reference
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.tracer import full, stage, zeros
+from tracejit.trace.types import ArrayType
+
+Rule = Callable[..., Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class _OnHost:
+    primitive: Multiple
+    params: tuple[tuple[str, Any], ...]
+
+    def __call__(self, *operands: np.ndarray) -> list[np.ndarray]:
+        with np.errstate(all="ignore"):
+            return self.primitive.run(operands, dict(self.params))
+
+
+def declare(
+    name: str,
+    infer: Rule,
+    reference: Rule,
+    *,
+    cpu: Rule,
+    gpu: Rule | None = None,
+    inline: Rule | None = None,
+    rank: int = 2,
+    **rules: Rule,
+) -> Multiple:
+    """A primitive on stacks of operands, of which the first has `rank` axes of its own.
+
+    `reference` takes one of each. With no `gpu` lowering it runs on the host. No rule sees an empty
+    operand: the results are then zeros.
+    """
+
+    def inlined(first: Any, params: dict[str, Any]) -> Rule | None:
+        return inline if max(*first.shape[-rank:], params.get("size", 0)) <= LARGEST else None
+
+    def for_stack(*operands: np.ndarray, **params: Any) -> list[np.ndarray]:
+        stack, empty = operands[0].shape[:-rank], not all(x.size for x in operands)
+        if not stack and not empty:
+            return reference(*operands, **params)
+        types = [ArrayType(x.shape, x.dtype) for x in operands]
+        small = inlined(operands[0], params)
+        if small and not empty and math.prod(stack) > 8 * operands[0].shape[-1] ** 3 + 200:
+            # NumPy then does better on whole stacks of entries than Python does on each matrix.
+            return run_reference(stage(lambda *args: small(*args, **params), types), operands)
+        results = [np.zeros(type.shape, type.dtype) for type in infer(*types, **params)]
+        for index in () if empty else np.ndindex(stack):
+            for result, value in zip(results, reference(*(x[index] for x in operands), **params)):
+                result[index] = value
+        return results
+
+    def lowering(platform: str, *operands: Array, **params: Any) -> Sequence[Array]:
+        types = infer(*(x.type for x in operands), **params)
+        if not all(x.size for x in operands):
+            return list(map(zeros, types))
+        rule = inlined(operands[0], params) or (cpu if platform == "cpu" else gpu)
+        if rule is not None:
+            return rule(*operands, **params)
+        host = _OnHost(primitive, tuple(params.items()))
+        return callback(full(True, (), BOOL), *operands, function=host, results=tuple(types), pure=True)
+
+    def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> list[Array]:
+        return primitive(*all_mapped(operands, mapped), **params)
+
+    options: dict[str, Any] = {"batch": batch, "lowering": lowering, **rules}
+    primitive: Multiple = Primitive(name, infer, for_stack, multiple=True, **options)
+    return primitive
+
+
+def single(primitive: Multiple, **rules: Rule) -> Primitive[Array]:
+    """A declared primitive that has one result, as one that returns it bare and so can be transposed."""
+    lowering: Any = primitive.lowering
+
+    def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
+        return bare(*all_mapped(operands, mapped), **params)
+
+    options: dict[str, Any] = {"batch": batch, **rules}
+    bare: Primitive[Array] = Primitive(
+        primitive.name,
+        lambda *types, **params: primitive.infer(*types, **params)[0],
+        lambda *operands, **params: primitive.reference(*operands, **params)[0],
+        lowering=lambda *operands, **params: lowering(*operands, **params)[0],
+        **options,
+    )
+    return bare

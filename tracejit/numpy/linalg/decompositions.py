@@ -1,0 +1,174 @@
+"""Cholesky, QR, eigenvalues and singular values."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.linalg import factorizations, spectra
+from tracejit.numpy.linalg.stacks import (
+    adjoint,
+    as_row,
+    choose,
+    flipped,
+    hermitian_part,
+    identity,
+    one_stack,
+    require_square,
+    restored,
+    take_rows,
+)
+from tracejit.numpy.operands import ArrayLike
+from tracejit.numpy.selection import take_along_axis
+from tracejit.numpy.sorting import argsort
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+
+
+class QRResult(NamedTuple):
+    Q: Array
+    R: Array
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+class SVDResult(NamedTuple):
+    U: Array
+    S: Array
+    Vh: Array
+
+
+def _in_lower_triangle(a: Array, upper: bool, symmetrize: bool) -> Array:
+    return hermitian_part(a) if symmetrize else adjoint(a) if upper else a
+
+
+def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
+    """The lower triangular L with `L @ L.conj().T == a`, or if `upper`, its conjugate transpose.
+
+    The triangle is NaN if the matrix is not positive definite. `a` is first averaged with its conjugate
+    transpose; with `symmetrize_input=False` only one triangle is read, as in NumPy.
+    """
+    a, kind = one_stack("cholesky", a, square=True)
+    factor = factorizations.cholesky(_in_lower_triangle(a, upper, symmetrize_input))
+    return restored(adjoint(factor) if upper else factor, kind)
+
+
+def qr(a: ArrayLike, mode: str = "reduced") -> Any:
+    """Q with orthonormal columns and an upper triangular R, whose product is `a`.
+
+    "complete" makes Q square, "r" gives only R, and "raw" gives LAPACK's reflectors and their weights.
+    Derivatives need the first min(m, n) columns to be independent.
+    """
+    require_choice("qr", "mode", mode, ("reduced", "complete", "full", "r", "raw"))
+    a, kind = one_stack("qr", a)
+    if mode == "raw":
+        packed, weights = factorizations.reflectors(a)
+        return QRResult(restored(flipped(packed), kind), restored(weights, kind))
+    q, r = factorizations.qr(a, complete=mode == "complete")
+    if mode == "r":
+        return restored(r, kind)
+    return QRResult(restored(q if a.size else identity(q.shape, q.dtype), kind), restored(r, kind))
+
+
+def _hermitian(name: str, a: Any, half: str | None, symmetrize: bool, vectors: bool) -> list[Array]:
+    require_choice(name, "UPLO", half, (None, "L", "U", "l", "u"))
+    a, kind = one_stack(name, a, square=True)
+    results = spectra.eigh(_in_lower_triangle(a, half in ("U", "u"), symmetrize), vectors=vectors)
+    return [restored(x, kind) for x in results]
+
+
+def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
+    """The ascending eigenvalues of Hermitian matrices, and their orthonormal eigenvectors as columns.
+
+    `a` is first averaged with its conjugate transpose; with `symmetrize_input=False` only the `UPLO`
+    triangle is read, as in NumPy. The vectors of a repeated value have no derivative.
+    """
+    return EighResult(*_hermitian("eigh", a, UPLO, symmetrize_input, True))
+
+
+def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
+    """The eigenvalues that `eigh` gives."""
+    return _hermitian("eigvalsh", a, UPLO, symmetrize_input, False)[0]
+
+
+def eig(a: ArrayLike) -> EigResult:
+    """The eigenvalues of square matrices, and right eigenvectors of length 1 as columns. Both are complex."""
+    a, kind = one_stack("eig", a, square=True)
+    return EigResult(*(restored(x, kind) for x in spectra.eig(a, vectors=True)))
+
+
+def eigvals(a: ArrayLike) -> Array:
+    """The eigenvalues of square matrices, which are always complex and in no particular order."""
+    a, kind = one_stack("eigvals", a, square=True)
+    return restored(spectra.eig(a, vectors=False)[0], kind)
+
+
+def _from_eigenvalues(a: Array, vectors: bool) -> list[Array]:
+    values, *basis = spectra.eigh(hermitian_part(a), vectors=vectors)
+    order = argsort(abs(values))[..., ::-1]
+    values = take_along_axis(values, order, -1, mode="clip")
+    if not vectors:
+        return [abs(values)]
+    u = flipped(take_rows(flipped(basis[0]), order))
+    return [abs(values), u, adjoint(choose(as_row(values) < 0, -u, u))]
+
+
+def singular_parts(
+    name: str, a: Array, vectors: bool, complete: bool = False, hermitian: bool = False
+) -> list[Array]:
+    """The singular values, and perhaps U and V^H."""
+    if hermitian:
+        require_square(name, a)
+        return _from_eigenvalues(a, vectors)
+    values, *bases = spectra.svd(
+        a, vectors=vectors, complete=vectors and complete and a.shape[-1] != a.shape[-2]
+    )
+    return [values, *(x if a.size else identity(x.shape, x.dtype) for x in bases)]
+
+
+def svd(
+    a: ArrayLike,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    hermitian: bool = False,
+    subset_by_index: tuple[int, int] | None = None,
+) -> Any:
+    """U, the descending singular values S and Vh, with `a == U @ diag(S) @ Vh`; or only S.
+
+    `subset_by_index=(start, stop)` keeps some of the values and their vectors. To differentiate the
+    vectors of a matrix that is not square, pass `full_matrices=False`.
+    """
+    a, kind = one_stack("svd", a)
+    count = min(a.shape[-2:])
+    start, stop = subset_by_index or (0, count)
+    whole = (start, stop) == (0, count)
+    if not whole and (not 0 <= start < stop <= count or (full_matrices and compute_uv)):
+        raise located(
+            ValueError,
+            f"svd: expected subset_by_index within (0, {count}) and full_matrices=False, but got "
+            f"{subset_by_index} and full_matrices={full_matrices}.",
+        )
+    parts = singular_parts("svd", a, bool(compute_uv), bool(full_matrices), hermitian)
+    values, *bases = (restored(x, kind) for x in parts)
+    if not compute_uv:
+        return values[..., start:stop]
+    u, vh = bases
+    return (
+        SVDResult(u, values, vh)
+        if whole
+        else SVDResult(u[..., start:stop], values[..., start:stop], vh[..., start:stop, :])
+    )
+
+
+def svdvals(x: ArrayLike, /) -> Array:
+    """The singular values of each matrix, in descending order."""
+    x, kind = one_stack("svdvals", x)
+    return restored(singular_parts("svdvals", x, False)[0], kind)

@@ -1,0 +1,281 @@
+"""The primitives that take a fixed number of steps: LU, Cholesky, QR and solving, with their derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.linalg import inline, lapack, loops, references
+from tracejit.numpy.linalg.declaration import declare, single
+from tracejit.numpy.linalg.stacks import (
+    adjoint,
+    below,
+    choose,
+    conjugate,
+    flipped,
+    identity,
+    positions,
+    product,
+    real_part,
+    take_rows,
+    triangle,
+)
+from tracejit.numpy.operands import cast, reshaped, sliced
+from tracejit.numpy.selection import put_along_axis
+from tracejit.primitives import views
+from tracejit.primitives.elementwise import is_linear, not_linear
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import INT32
+from tracejit.trace.errors import located
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.types import ArrayType
+
+Tangents = Sequence[Any]
+
+
+def along_diagonal(a: ArrayType) -> ArrayType:
+    return a.with_shape((*a.shape[:-2], min(a.shape[-2:])))
+
+
+def _lanes_as_columns(solve: Callable[..., Array]) -> Callable[..., Array]:
+    """The batching of a solver. Lanes that share a matrix become more right sides for it."""
+
+    def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
+        if any(mapped[:-1]):
+            return solve(*views.all_mapped(operands, mapped), **params)
+        last = operands[-1].ndim - 1
+        b = views.move_axis(operands[-1], 0, last)
+        x = solve(*operands[:-1], reshaped(b, (*b.shape[:-2], math.prod(b.shape[-2:]))), **params)
+        return views.move_axis(reshaped(x, b.shape), last, 0)
+
+    return batch
+
+
+def _solver(declared: Any, moving_part: Callable[..., Array]) -> Primitive[Array]:
+    """The rules of `solve(a, ..., b, transposed)`. `moving_part` keeps the entries of `a` that it reads."""
+
+    def jvp(primals: Sequence[Array], x: Array, tangents: Tangents, transposed: bool, **params: Any) -> Any:
+        da, db = tangents[0], tangents[-1]
+        if da is not None:
+            da = moving_part(da, **params)
+            change = product(flipped(da) if transposed else da, x)
+            db = -change if db is None else db - change
+        return None if db is None else solve(*primals[:-1], db, transposed=transposed, **params)
+
+    def transpose(cotangent: Array, *operands: Any, transposed: bool, **params: Any) -> list[Array | None]:
+        if any(map(is_linear, operands[:-1])):
+            raise not_linear("the inverse of an input")
+        others: list[Array | None] = [None] * (len(operands) - 1)
+        return [*others, solve(*operands[:-1], cotangent, transposed=not transposed, **params)]
+
+    batch = _lanes_as_columns(lambda *operands, **params: solve(*operands, **params))
+    solve = single(declared, jvp=jvp, transpose=transpose, batch=batch)
+    return solve
+
+
+triangular_solve = _solver(
+    declare(
+        "triangular_solve",
+        lambda a, b, **params: [b],
+        references.triangular_solve,
+        inline=inline.triangular_solve,
+        cpu=lapack.triangular_solve,
+        gpu=loops.triangular_solve,
+    ),
+    lambda da, lower, unit: triangle(da, lower, strict=unit),
+)
+"""triangular_solve(a, b, lower, unit, transposed) reads one triangle, and no diagonal if it is `unit`."""
+
+
+def divide_right(b: Array, a: Array, lower: bool) -> Array:
+    """`b @ inv(a)` for a triangular `a`."""
+    return flipped(triangular_solve(a, flipped(b), lower=lower, unit=False, transposed=True))
+
+
+def _in_two_steps(a: Array, factors: Array, order: Array, b: Array, transposed: bool) -> list[Array]:
+    b = b if transposed else take_rows(b, order)
+    for lower in (not transposed, transposed):
+        b = triangular_solve(factors, b, lower=lower, unit=lower, transposed=transposed)
+    return [take_rows(b, inverse_order(order)) if transposed else b]
+
+
+def inverse_order(order: Array) -> Array:
+    numbers = cast(positions(order.shape, -1), order.dtype)
+    return put_along_axis(numbers, order, numbers, -1, inplace=False, mode="clip")
+
+
+factored_solve = _solver(
+    declare(
+        "solve",
+        lambda a, factors, order, b, transposed: [b],
+        lambda a, *rest, transposed: references.factored_solve(*rest, transposed=transposed),
+        inline=lambda a, *rest, transposed: inline.factored_solve(*rest, transposed=transposed),
+        cpu=_in_two_steps,
+        gpu=_in_two_steps,
+    ),
+    lambda da: da,
+)
+"""factored_solve(a, factors, order, b, transposed), given the LU factors of `a` and the order of its rows.
+
+Only derivatives use `a`, and they use the factors again.
+"""
+
+row_order = single(
+    declare(
+        "row_order",
+        lambda pivots, size: [pivots.with_shape((*pivots.shape[:-1], size))],
+        references.row_order,
+        inline=inline.row_order,
+        cpu=loops.row_order,
+        gpu=loops.row_order,
+        rank=1,
+    )
+)
+"""row_order(pivots, size): which row of the matrix each row is after the exchanges."""
+
+
+def _resized(x: Array, rows: int, columns: int) -> Array:
+    """The top left corner of each matrix, with zeros added if it is too small."""
+    x = sliced(sliced(x, x.ndim - 2, 0, rows), x.ndim - 1, 0, columns)
+    extra = (0, rows - x.shape[-2], 0), (0, columns - x.shape[-1], 0)
+    return x if x.shape[-2:] == (rows, columns) else views.pad(x, padding=((0, 0, 0),) * (x.ndim - 2) + extra)
+
+
+def _lu_jvp(primals: Sequence[Array], results: Sequence[Array], tangents: Tangents) -> list[Array | None]:
+    # With L and U completed to square matrices, inv(L) dA inv(U) = inv(L) dL + dU inv(U).
+    factors, pivots = results
+    m, n = factors.shape[-2:]
+    left, right = (
+        _resized(triangle(factors, True, strict=True), m, m),
+        _resized(triangle(factors, False), n, n),
+    )
+    left = left + identity(left.shape, left.dtype)
+    right = choose(positions(right.shape, -2) < m, right, identity(right.shape, right.dtype))
+    moved = take_rows(tangents[0], row_order(pivots, size=m))
+    both = divide_right(triangular_solve(left, moved, lower=True, unit=True, transposed=False), right, False)
+    return [product(left, triangle(both, True, strict=True)) + product(triangle(both, False), right), None]
+
+
+lu = declare(
+    "lu",
+    lambda a: [a, along_diagonal(a).with_dtype(INT32)],
+    references.lu,
+    inline=inline.lu,
+    cpu=lapack.lu,
+    gpu=loops.lu,
+    jvp=_lu_jvp,
+)
+"""Both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
+
+
+def mirrored(x: Array, lower: bool = True) -> Array:
+    """The Hermitian matrices that have one triangle of `x`."""
+    depth = below(x.shape) if lower else -below(x.shape)
+    return choose(depth > 0, x, choose(depth < 0, adjoint(x), cast(real_part(x), x.dtype)))
+
+
+def _cholesky_jvp(primals: Sequence[Array], factor: Array, tangents: Tangents) -> Array:
+    # inv(L) dA inv(L)^H = X + X^H, where X = inv(L) dL is lower triangular with a real diagonal.
+    half = triangular_solve(factor, mirrored(tangents[0]), lower=True, unit=False, transposed=False)
+    both = triangular_solve(factor, adjoint(half), lower=True, unit=False, transposed=False)
+    depth = below(both.shape)
+    return product(factor, choose(depth > 0, both, choose(depth == 0, both * 0.5)))
+
+
+cholesky = single(
+    declare(
+        "cholesky",
+        lambda a: [a],
+        references.cholesky,
+        inline=inline.cholesky,
+        cpu=lapack.cholesky,
+        gpu=loops.cholesky,
+    ),
+    jvp=_cholesky_jvp,
+)
+"""The lower factor, from the lower triangle. That triangle is NaN if the matrix is not positive definite."""
+
+
+def _no_derivative(*arguments: Any, **params: Any) -> Any:
+    raise located(NotImplementedError, "qr: mode 'raw' has no derivative. Use mode 'reduced'.")
+
+
+reflectors = declare(
+    "reflectors",
+    lambda a: [a, along_diagonal(a)],
+    references.reflectors,
+    inline=inline.reflectors,
+    cpu=lapack.reflectors,
+    gpu=loops.reflectors,
+    jvp=_no_derivative,
+)
+"""R with Householder's vectors below its diagonal, and their weights."""
+
+_reflector_product = single(
+    declare(
+        "reflector_product",
+        lambda packed, weights, columns: [packed.with_shape((*packed.shape[:-1], columns))],
+        references.reflector_product,
+        inline=inline.reflector_product,
+        cpu=lapack.reflector_product,
+        gpu=loops.reflector_product,
+    )
+)
+
+column_order = single(
+    declare(
+        "column_order",
+        lambda a: [ArrayType((*a.shape[:-2], a.shape[-1]), INT32)],
+        references.column_order,
+        cpu=loops.column_order,
+        gpu=loops.column_order,
+    )
+)
+"""The order of the columns in a QR factorization that always takes the longest of those that remain."""
+
+
+def _qr_type(a: ArrayType, complete: bool) -> list[ArrayType]:
+    *stack, m, n = a.shape
+    inner = m if complete else min(m, n)
+    return [a.with_shape((*stack, m, inner)), a.with_shape((*stack, inner, n))]
+
+
+def _qr_steps(a: Array, complete: bool) -> list[Array]:
+    packed, weights = reflectors(a)
+    inner = a.shape[-2] if complete else weights.shape[-1]
+    return [
+        _reflector_product(packed, weights, columns=inner),
+        triangle(sliced(packed, a.ndim - 2, 0, inner), False),
+    ]
+
+
+def _qr_reference(a: Any, complete: bool) -> Any:
+    packed, weights = references.reflectors(a)
+    inner = len(a) if complete else len(weights)
+    return [*references.reflector_product(packed, weights, inner), np.triu(packed[:inner])]
+
+
+def _qr_jvp(
+    primals: Sequence[Array], results: Sequence[Array], tangents: Tangents, complete: bool
+) -> list[Array]:
+    (a,), (q, r), (da,) = primals, results, tangents
+    (m, n), last = a.shape[-2:], a.ndim - 1
+    if complete and m > n:
+        raise located(
+            NotImplementedError,
+            f"qr: the last columns of the complete Q of {a.type} are not unique, so it has no derivative. "
+            "Use mode 'reduced', which SciPy calls 'economic'.",
+        )
+    # Q^H dA inv(R) = Q^H dQ + dR inv(R): skew-Hermitian, plus upper triangular with a real diagonal.
+    scaled = divide_right(sliced(da, last, 0, min(m, n)), sliced(r, last, 0, min(m, n)), lower=False)
+    both = product(adjoint(q), scaled)
+    depth = below(both.shape)
+    turn = choose(depth > 0, both, choose(depth < 0, -adjoint(both), (both - conjugate(both)) * 0.5))
+    dq = product(q, turn - both) + scaled if m > n else product(q, turn)
+    return [dq, triangle(product(adjoint(q), da) - product(turn, r), lower=False)]
+
+
+qr = declare("qr", _qr_type, _qr_reference, cpu=_qr_steps, gpu=_qr_steps, jvp=_qr_jvp)

@@ -1,0 +1,203 @@
+"""Small matrices as straight-line code on their entries.
+
+An entry is an array with the shape of the stack, so a stack is computed in vector lanes or GPU
+threads. Pivoting is by selects. The conventions, signs included, are LAPACK's.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+
+from tracejit.numpy.arithmetic import maximum
+from tracejit.numpy.linalg.stacks import (
+    choose,
+    conjugate,
+    per_matrix,
+    real_part,
+    rough_magnitude,
+    spoiled,
+    squared_magnitude,
+)
+from tracejit.numpy.logic import signbit
+from tracejit.numpy.operands import cast, constant, reshaped, sliced
+from tracejit.primitives import elementwise, views
+from tracejit.primitives.elementwise import select
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import INT32
+from tracejit.trace.tracer import full
+
+LARGEST = 8
+
+Entries = list[list[Array]]
+
+
+def fits(x: Array) -> bool:
+    return max(x.shape[-2:]) <= LARGEST
+
+
+def _parts(x: Array, axis: int = -1) -> list[Array]:
+    axis %= x.ndim
+    shape = x.shape[:axis] + x.shape[axis + 1 :]
+    return [reshaped(sliced(x, axis, n, n + 1), shape) for n in range(x.shape[axis])]
+
+
+def _joined(parts: Sequence[Array], axis: int) -> Array:
+    shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
+    slabs = [reshaped(x, shape) for x in parts]
+    return views.concatenate(*slabs, axis=axis) if len(slabs) > 1 else slabs[0]
+
+
+def _entries(x: Array) -> Entries:
+    return [_parts(row) for row in _parts(x, -2)]
+
+
+def _vector(parts: Sequence[Array]) -> Array:
+    return _joined(parts, parts[0].ndim)
+
+
+def _matrix(rows: Entries) -> Array:
+    return _joined([_vector(row) for row in rows], rows[0][0].ndim)
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    return functools.reduce(operator.add, terms)
+
+
+def _exchange(rows: Entries, step: int, pivot: Array) -> None:
+    for other in range(step + 1, len(rows)):
+        chosen, top, bottom = pivot == other, rows[step], rows[other]
+        rows[step] = [select(chosen, y, x) for x, y in zip(top, bottom)]
+        rows[other] = [select(chosen, x, y) for x, y in zip(top, bottom)]
+
+
+def lu(a: Array) -> list[Array]:
+    rows, pivots = _entries(a), []
+    for step in range(min(a.shape[-2:])):
+        pivot, best = full(step, a.shape[:-2], INT32), rough_magnitude(rows[step][step])
+        for other in range(step + 1, len(rows)):
+            size = rough_magnitude(rows[other][step])
+            better = size > best
+            pivot, best = select(better, constant(other, pivot), pivot), select(better, size, best)
+        pivots.append(pivot)
+        _exchange(rows, step, pivot)
+        top = rows[step]
+        divisor = choose(best != 0, top[step], 1)
+        for row in rows[step + 1 :]:
+            row[step] = row[step] / divisor
+            row[step + 1 :] = [x - row[step] * y for x, y in zip(row[step + 1 :], top[step + 1 :])]
+    return [_matrix(rows), _vector(pivots)]
+
+
+def row_order(pivots: Array, size: int) -> list[Array]:
+    rows = [[full(n, pivots.shape[:-1], INT32)] for n in range(size)]
+    for step, pivot in enumerate(_parts(pivots)):
+        _exchange(rows, step, pivot)
+    return [_vector([row[0] for row in rows])]
+
+
+def cholesky(a: Array) -> list[Array]:
+    rows, good = _entries(a), []
+    for step, top in enumerate(rows):
+        good.append(real_part(top[step]) > 0)
+        root = elementwise.sqrt(real_part(top[step]))
+        top[step:] = [cast(root, a.dtype)] + [constant(0, top[step])] * (len(rows) - step - 1)
+        scale = 1 / root
+        for number, row in enumerate(rows[step + 1 :], step + 1):
+            row[step] = row[step] * scale
+            for column in range(step + 1, number + 1):
+                row[column] = row[column] - row[step] * conjugate(rows[column][step])
+    definite = functools.reduce(operator.and_, good)
+    for number, row in enumerate(rows):
+        row[: number + 1] = [spoiled(x, definite) for x in row[: number + 1]]
+    return [_matrix(rows)]
+
+
+def _right_sides(b: Array) -> Entries:
+    """The entries of `b`, or if it has many columns, its whole rows as one entry each."""
+    return _entries(b) if fits(b) else [[row] for row in _parts(b, -2)]
+
+
+def _solutions(rows: Entries, b: Array) -> Array:
+    return _matrix(rows) if fits(b) else _joined([row[0] for row in rows], b.ndim - 2)
+
+
+def _substitute(a: Entries, rows: Entries, lower: bool, unit: bool, transposed: bool) -> Entries:
+    shape, rows = rows[0][0].shape, list(rows)
+    order = range(len(a)) if lower != transposed else range(len(a))[::-1]
+    for done, step in enumerate(order):
+        for other in order[:done]:
+            factor = per_matrix(a[other][step] if transposed else a[step][other], shape)
+            rows[step] = [x - factor * y for x, y in zip(rows[step], rows[other])]
+        if not unit:
+            rows[step] = [x / per_matrix(a[step][step], shape) for x in rows[step]]
+    return rows
+
+
+def triangular_solve(a: Array, b: Array, lower: bool, unit: bool, transposed: bool) -> list[Array]:
+    return [_solutions(_substitute(_entries(a), _right_sides(b), lower, unit, transposed), b)]
+
+
+def _reordered(rows: Entries, order: Sequence[Array], inverse: bool) -> Entries:
+    result = []
+    for target in range(len(rows)):
+        row = rows[0]
+        for source in range(1, len(rows)):
+            chosen = order[source] == target if inverse else order[target] == source
+            row = [select(per_matrix(chosen, x.shape), x, y) for x, y in zip(rows[source], row)]
+        result.append(row)
+    return result
+
+
+def factored_solve(factors: Array, order: Array, b: Array, transposed: bool) -> list[Array]:
+    a, rows = _entries(factors), _right_sides(b)
+    if not transposed:
+        rows = _reordered(rows, _parts(order), False)
+    for lower in (not transposed, transposed):
+        rows = _substitute(a, rows, lower, lower, transposed)
+    return [_solutions(_reordered(rows, _parts(order), True) if transposed else rows, b)]
+
+
+def reflection(head: Array, length: Array, needed: Array) -> tuple[Array, Array, Array]:
+    """For a column of this head and length: its new head, the reflector's weight, and the tail's divisor."""
+    image = cast(choose(signbit(real_part(head)), length, -length), head.dtype)
+    return (
+        choose(needed, image, head),
+        choose(needed, (image - head) / image),
+        choose(needed, head - image, 1),
+    )
+
+
+def _reflect(rows: Entries, step: int, tail: Sequence[Array], weight: Array, columns: range) -> None:
+    for column in columns:
+        terms = [conjugate(v) * row[column] for v, row in zip(tail, rows[step + 1 :])]
+        amount = weight * _total([rows[step][column], *terms])
+        rows[step][column] = rows[step][column] - amount
+        for v, row in zip(tail, rows[step + 1 :]):
+            row[column] = row[column] - v * amount
+
+
+def reflectors(a: Array) -> list[Array]:
+    rows, weights = _entries(a), []
+    for step in range(min(a.shape[-2:])):
+        head, *tail = column = [row[step] for row in rows[step:]]
+        # Squares are taken of scaled entries, so that they neither overflow nor vanish.
+        scale = functools.reduce(maximum, map(rough_magnitude, column))
+        length = scale * elementwise.sqrt(_total(squared_magnitude(x / scale) for x in column))
+        needed = functools.reduce(operator.or_, [x != 0 for x in tail], head != real_part(head))
+        rows[step][step], weight, divisor = reflection(head, length, needed)
+        weights.append(weight)
+        tail = [x / divisor for x in tail]
+        for row, v in zip(rows[step + 1 :], tail):
+            row[step] = v
+        _reflect(rows, step, tail, conjugate(weight), range(step + 1, a.shape[-1]))
+    return [_matrix(rows), _vector(weights)]
+
+
+def reflector_product(packed: Array, weights: Array, columns: int) -> list[Array]:
+    vectors, stack = _entries(packed), packed.shape[:-2]
+    rows = [[full(int(i == j), stack, packed.dtype) for j in range(columns)] for i in range(len(vectors))]
+    for step, weight in reversed(list(enumerate(_parts(weights)))):
+        _reflect(rows, step, [row[step] for row in vectors[step + 1 :]], weight, range(step, columns))
+    return [_matrix(rows)]

@@ -1,0 +1,145 @@
+"""What depends on the rank of a matrix: the pseudo-inverse and least squares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.linalg.decompositions import singular_parts
+from tracejit.numpy.linalg.stacks import (
+    adjoint,
+    as_column,
+    choose,
+    inexact,
+    one_stack,
+    product,
+    restored,
+    squared_magnitude,
+)
+from tracejit.numpy.operands import ArrayLike, cast, conform, reshaped
+from tracejit.primitives.composite import composite
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import INT64
+from tracejit.trace.errors import located
+
+
+def _epsilon(x: Array) -> float:
+    return float(np.finfo(x.dtype).eps)
+
+
+def _threshold(name: str, values: Array, tolerance: Any) -> Array:
+    """The singular value at or below which one counts as zero."""
+    relative = as_column(conform(name, tolerance, (values.dtype, False)))
+    return relative * values.max(-1, keepdims=True, initial=0)
+
+
+def _reciprocals(values: Array, threshold: Array) -> Array:
+    dropped = values <= threshold
+    return choose(~dropped, 1 / values)
+
+
+def _pseudo_inverse_jvp(primals: Sequence[Array], inverse: Array, tangents: Sequence[Array]) -> Array:
+    # Golub and Pereyra's formula holds at repeated singular values, where the SVD has no derivative.
+    a, da = primals[0], tangents[0]
+    left = _between(inverse, adjoint(inverse), adjoint(da))
+    right = _between(adjoint(da), adjoint(inverse), inverse)
+    return (
+        left
+        + right
+        - _between(inverse, da, inverse)
+        - _between(left, a, inverse)
+        - _between(inverse, a, right)
+    )
+
+
+def _between(x: Array, y: Array, z: Array) -> Array:
+    """`x @ y @ z` for shapes (n, m), (m, n) and (n, m), in the cheaper order."""
+    return product(product(x, y), z) if y.shape[-2] >= y.shape[-1] else product(x, product(y, z))
+
+
+@composite("pinv", jvp=_pseudo_inverse_jvp)
+def _pseudo_inverse(a: Array, u: Array, reciprocals: Array, vh: Array) -> Array:
+    return product(adjoint(vh), as_column(reciprocals) * adjoint(u))
+
+
+def pinv(
+    a: ArrayLike, rtol: ArrayLike | None = None, hermitian: bool = False, *, rcond: ArrayLike | None = None
+) -> Array:
+    """The Moore-Penrose pseudo-inverse. Derivatives assume that the rank stays as it is.
+
+    Singular values up to `rtol` (or `rcond`) times the largest count as zero. The default is
+    `10 * max(m, n)` roundings.
+    """
+    if rtol is not None and rcond is not None:
+        raise located(ValueError, "pinv: rtol and rcond mean the same. Pass only rtol.")
+    a, kind = one_stack("pinv", a)
+    tolerance = next(x for x in (rtol, rcond, 10 * max(a.shape[-2:]) * _epsilon(a)) if x is not None)
+    values, u, vh = singular_parts("pinv", a, True, hermitian=hermitian)
+    return restored(
+        _pseudo_inverse(a, u, _reciprocals(values, _threshold("pinv", values, tolerance)), vh), kind
+    )
+
+
+def matrix_rank(
+    M: ArrayLike, rtol: ArrayLike | None = None, *, hermitian: bool = False, tol: ArrayLike | None = None
+) -> Array:
+    """How many singular values exceed `rtol` times the largest, or exceed `tol`.
+
+    The default is an `rtol` of `max(m, n)` roundings.
+    """
+    if rtol is not None and tol is not None:
+        raise located(ValueError, "matrix_rank: expected at most one of rtol and tol, but got both.")
+    (a,), _ = inexact("matrix_rank", M)
+    if a.ndim < 2:
+        return cast((a != 0).any(), INT64)
+    (values,) = singular_parts("matrix_rank", a, False, hermitian=hermitian)
+    if tol is not None:
+        return (values > as_column(conform("matrix_rank", tol, (values.dtype, False)))).sum(-1)
+    tolerance = max(a.shape[-2:]) * _epsilon(a) if rtol is None else rtol
+    return (values > _threshold("matrix_rank", values, tolerance)).sum(-1)
+
+
+def _least_squares_jvp(primals: Sequence[Array], x: Array, tangents: Sequence[Array]) -> Array:
+    (a, b, *parts), (da, db, *_) = primals, tangents
+    inverse = _pseudo_inverse(a, *parts)
+    outside = product(adjoint(da), product(adjoint(inverse), x))
+    missed = product(adjoint(inverse), product(adjoint(da), b - product(a, x)))
+    return product(inverse, db - product(da, x) + missed - product(a, outside)) + outside
+
+
+@composite("lstsq", jvp=_least_squares_jvp)
+def _least_squares(a: Array, b: Array, u: Array, reciprocals: Array, vh: Array) -> Array:
+    return product(adjoint(vh), as_column(reciprocals) * product(adjoint(u), b))
+
+
+def lstsq(
+    a: ArrayLike, b: ArrayLike, rcond: float | None = None, *, numpy_resid: bool = False
+) -> tuple[Array, Array, Array, Array]:
+    """The shortest `x` that minimizes `|a @ x - b|`, the squared residuals, the rank and the singular values.
+
+    The residuals are always given. With `numpy_resid` they are empty unless `a` is tall and has full
+    rank, as in NumPy; that shape depends on data, so it does not work under `jit`.
+    """
+    (a, b), kind = inexact("lstsq", a, b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise located(
+            ValueError,
+            f"lstsq: expected shapes (m, n) and either (m,) or (m, k), but got {a.type} and {b.type}. "
+            "For stacks, use vmap.",
+        )
+    columns, (m, n) = as_column(b) if b.ndim == 1 else b, a.shape
+    values, u, vh = singular_parts("lstsq", a, True)
+    tolerance = conform("lstsq", max(m, n) * _epsilon(a) if rcond is None else rcond, (values.dtype, False))
+    threshold = _threshold("lstsq", values, choose(tolerance >= 0, tolerance, _epsilon(a)))
+    x, rank = _least_squares(a, columns, u, _reciprocals(values, threshold), vh), (values > threshold).sum()
+    residuals = squared_magnitude(columns - product(a, x)).sum(0)
+    if numpy_resid and (m <= n or rank < n):
+        residuals = residuals[:0]
+    return (
+        restored(reshaped(x, (n, *b.shape[1:])), kind),
+        restored(residuals, kind),
+        rank,
+        restored(values, kind),
+    )

@@ -1,0 +1,107 @@
+"""Norms and condition numbers."""
+
+from __future__ import annotations
+
+import math
+
+from tracejit.numpy.arguments import Axis, require_rank, several_axes
+from tracejit.numpy.linalg.decompositions import singular_parts
+from tracejit.numpy.linalg.solving import inv
+from tracejit.numpy.linalg.stacks import (
+    choose,
+    one_stack,
+    real_dtype,
+    require_square,
+    restored,
+    squared_magnitude,
+)
+from tracejit.numpy.logic import isnan
+from tracejit.numpy.operands import ArrayLike, as_float, cast, permuted, reshaped, widened
+from tracejit.numpy.reductions import kept_shape
+from tracejit.primitives import elementwise
+from tracejit.primitives.views import Axes, other_axes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+
+Order = float | str | None
+
+
+def _vector_norm(name: str, x: Array, order: Order, axes: Axes) -> Array:
+    if isinstance(order, str):
+        raise located(
+            ValueError, f"{name}: expected a number as the order of a vector norm, but got {order!r}."
+        )
+    if order is None or order == 2:
+        return elementwise.sqrt(squared_magnitude(x).sum(axes))
+    if order == math.inf:
+        return abs(x).max(axes, initial=0)
+    if order == -math.inf:
+        return abs(x).min(axes)
+    if order == 0:
+        return (x != 0).sum(axes)
+    return abs(x).sum(axes) if order == 1 else (abs(x) ** order).sum(axes) ** (1 / order)
+
+
+def _matrix_norm(name: str, x: Array, order: Order, axes: Axes) -> Array:
+    if order in (None, "fro", "f"):
+        return _vector_norm(name, x, 2, axes)
+    if order in (2, -2, "nuc"):
+        (values,) = singular_parts(name, permuted(x, other_axes(x.ndim, axes) + axes), False)
+        return (
+            values.sum(-1) if order == "nuc" else values.max(-1, initial=0) if order == 2 else values.min(-1)
+        )
+    if isinstance(order, str) or order not in (1, -1, math.inf, -math.inf):
+        raise located(
+            ValueError,
+            f"{name}: expected 'fro', 'nuc', 1, -1, 2, -2, inf or -inf for a matrix, but got {order!r}.",
+        )
+    sums = abs(x).sum(axes[0] if abs(order) == 1 else axes[1], keepdims=True)
+    return sums.max(axes, initial=0) if order > 0 else sums.min(axes)
+
+
+def _norm(name: str, x: Array, order: Order, axes: Axes, keepdims: bool, of_matrices: bool) -> Array:
+    result = (_matrix_norm if of_matrices else _vector_norm)(name, widened(x), order, axes)
+    return cast(
+        reshaped(result, kept_shape(x.shape, axes)) if keepdims else result, real_dtype(x.dtype), x.weak_type
+    )
+
+
+def norm(x: ArrayLike, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The norm of vectors along one axis, or of matrices along two. With neither `ord` nor `axis`, of all.
+
+    The default order is the root of the sum of squares.
+    """
+    x = as_float("norm", x, True)
+    axes = several_axes("norm", axis, x.ndim)
+    of_vectors = len(axes) == 1 or (ord is None and axis is None)
+    if not of_vectors and len(axes) != 2:
+        raise located(ValueError, f"norm: expected one or two axes, but got axes {axes} of {x.type}.")
+    return _norm("norm", x, ord, axes, keepdims, not of_vectors)
+
+
+def vector_norm(x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: Order = 2) -> Array:
+    """The norm of the elements along any number of axes, taken as one vector."""
+    x = as_float("vector_norm", x, True)
+    return _norm("vector_norm", x, ord, several_axes("vector_norm", axis, x.ndim), keepdims, False)
+
+
+def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
+    """The norm of each matrix in the last two axes."""
+    x = as_float("matrix_norm", x, True)
+    require_rank("matrix_norm", x, 2)
+    return _norm("matrix_norm", x, ord, (x.ndim - 2, x.ndim - 1), keepdims, True)
+
+
+def cond(x: ArrayLike, p: Order = None) -> Array:
+    """The condition number of each matrix in the norm of order `p`, by default 2. It is inf if singular."""
+    x, kind = one_stack("cond", x)
+    if 0 in x.shape[-2:]:
+        raise located(ValueError, f"cond: expected matrices that are not empty, but got {x.type}.")
+    axes = (x.ndim - 2, x.ndim - 1)
+    if p in (None, 2, -2):
+        (values,) = singular_parts("cond", x, False)
+        ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    else:
+        require_square("cond", x)
+        ratio = _matrix_norm("cond", x, p, axes) * _matrix_norm("cond", inv(x), p, axes)
+    return restored(choose(~isnan(ratio) | isnan(x).any(axes), ratio, math.inf), kind)

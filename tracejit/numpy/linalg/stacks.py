@@ -1,0 +1,159 @@
+"""Stacks of matrices: checking what users pass, and the small operations that every algorithm shares."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.arguments import require_rank
+from tracejit.numpy.matrices import diagonal
+from tracejit.numpy.operands import (
+    Kind,
+    cast,
+    common_kind,
+    conform,
+    constant,
+    permuted,
+    place,
+    reshaped,
+    stretch,
+    widened,
+)
+from tracejit.numpy.products import matmul
+from tracejit.numpy.selection import take_along_axis
+from tracejit.primitives import complex_parts, elementwise, views
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.tracer import full
+from tracejit.trace.types import Shape
+
+
+def inexact(name: str, *operands: Any) -> tuple[list[Array], Kind]:
+    """The operands in the strong dtype to compute in, and the kind that results should have."""
+    kind = common_kind(name, operands, floating=True)
+    return [widened(conform(name, x, kind)).with_weak_type(False) for x in operands], kind
+
+
+def one_stack(name: str, a: Any, square: bool = False) -> tuple[Array, Kind]:
+    (x,), kind = inexact(name, a)
+    (require_square if square else require_matrices)(name, x)
+    return x, kind
+
+
+def require_matrices(name: str, x: Array) -> None:
+    require_rank(name, x, 2)
+
+
+def require_square(name: str, x: Array) -> None:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise located(
+            ValueError,
+            f"{name}: expected square matrices, of shape (..., n, n), but got {x.type}. "
+            "For other shapes there are lstsq, pinv, qr and svd.",
+        )
+
+
+def is_complex(x: Any) -> bool:
+    return x.dtype.kind == "c"
+
+
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def restored(x: Array, kind: Kind) -> Array:
+    """A result in the precision of the user's operands."""
+    dtype, weak = kind
+    if is_complex(x):
+        return cast(x, x.dtype, weak)
+    return cast(x, real_dtype(dtype), weak)
+
+
+def conjugate(x: Array) -> Array:
+    return complex_parts.conj(x) if is_complex(x) else x
+
+
+def real_part(x: Array) -> Array:
+    return complex_parts.real(x) if is_complex(x) else x
+
+
+def squared_magnitude(x: Array) -> Array:
+    if not is_complex(x):
+        return x * x
+    real, imaginary = complex_parts.real(x), complex_parts.imag(x)
+    return real * real + imaginary * imaginary
+
+
+def rough_magnitude(x: Array) -> Array:
+    """|real| + |imaginary|, by which LAPACK chooses pivots."""
+    return abs(complex_parts.real(x)) + abs(complex_parts.imag(x)) if is_complex(x) else abs(x)
+
+
+def flipped(x: Array) -> Array:
+    """The transpose of each matrix."""
+    return permuted(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+def adjoint(x: Array) -> Array:
+    return conjugate(flipped(x))
+
+
+def hermitian_part(x: Array) -> Array:
+    return x * 0.5 + adjoint(x) * 0.5
+
+
+def product(x: Array, y: Array) -> Array:
+    """A matrix product that keeps full precision on a GPU, whatever the default is."""
+    return matmul(x, y, precision="highest")
+
+
+def positions(shape: Shape, axis: int) -> Array:
+    return views.iota(shape=shape, axis=axis % len(shape))
+
+
+def below(shape: Shape) -> Array:
+    """How far below the diagonal each entry is."""
+    return positions(shape, -2) - positions(shape, -1)
+
+
+def choose(mask: Array, x: Array, otherwise: Any = 0) -> Array:
+    """`x` where the mask holds. The mask and `otherwise` are broadcast to it."""
+    other = otherwise if isinstance(otherwise, Array) else constant(otherwise, x)
+    return elementwise.select(stretch("linalg", mask, x.shape), x, stretch("linalg", other, x.shape))
+
+
+def triangle(x: Array, lower: bool, strict: bool = False) -> Array:
+    depth = below(x.shape) if lower else -below(x.shape)
+    return choose(depth >= int(strict), x)
+
+
+def identity(shape: Shape, dtype: np.dtype) -> Array:
+    return choose(below(shape) == 0, full(1, shape, dtype))
+
+
+def diagonal_of(x: Array) -> Array:
+    return diagonal(x, 0, -2, -1)
+
+
+def as_row(x: Array) -> Array:
+    return reshaped(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def as_column(x: Array) -> Array:
+    return reshaped(x, (*x.shape, 1))
+
+
+def per_matrix(values: Array, shape: Shape) -> Array:
+    """One value for each matrix, broadcast to a shape that starts with the stack's."""
+    return place(values, shape, range(values.ndim))
+
+
+def spoiled(x: Array, good: Array) -> Array:
+    """`x` with NaN in all that belongs to a matrix that is not good."""
+    return choose(per_matrix(good, x.shape), x, complex(math.nan, math.nan) if is_complex(x) else math.nan)
+
+
+def take_rows(x: Array, order: Array) -> Array:
+    return take_along_axis(x, as_column(order), -2, mode="clip")
