@@ -185,3 +185,13 @@ def test_numpy_views_as_arguments(view, transform):
     for given in (x, x.copy(), x.copy(), x.copy(), x):
         for got, expected in zip(function(given), (2 * x, x.sum(0), x @ x.T, x.ravel()), strict=True):
             assert_equal(np.asarray(got), expected)
+
+
+@pytest.mark.parametrize("repeats", [1, 5, REPEATS])
+def test_nan_sorts_last_and_zeros_are_equal(run, repeats):
+    assert_equal(
+        run(tnp.sort, np.tile([4, -np.nan, -np.inf], repeats)), np.repeat([-np.inf, 4, np.nan], repeats)
+    )
+    zeros = np.tile([0.0, -0.0, 0.0], repeats)
+    assert_equal(run(tnp.argsort, zeros), np.arange(3 * repeats))
+    assert_equal(np.signbit(run(tnp.sort, zeros)), np.signbit(zeros))

@@ -24,7 +24,7 @@ from numpy import (
     unsignedinteger,
 )
 
-from tracejit.numpy import linalg
+from tracejit.numpy import fft, linalg
 from tracejit.numpy.arithmetic import (
     absolute,
     add,
@@ -63,6 +63,7 @@ from tracejit.numpy.arithmetic import (
     trunc,
 )
 from tracejit.numpy.bit_packing import packbits, unpackbits
+from tracejit.numpy.bessel import i0, kaiser
 from tracejit.numpy.calculus import diff, ediff1d, gradient, polyval, trapezoid
 from tracejit.numpy.complex_numbers import (
     angle,
@@ -501,6 +502,7 @@ __all__ = [
     "extract",
     "eye",
     "fabs",
+    "fft",
     "fill_diagonal",
     "finfo",
     "flatnonzero",
@@ -541,6 +543,7 @@ __all__ = [
     "hsplit",
     "hstack",
     "hypot",
+    "i0",
     "identity",
     "iinfo",
     "imag",
@@ -575,6 +578,7 @@ __all__ = [
     "issubdtype",
     "iterable",
     "ix_",
+    "kaiser",
     "kron",
     "lcm",
     "ldexp",

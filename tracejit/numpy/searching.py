@@ -7,16 +7,17 @@ from typing import Any
 from tracejit.numpy import logic
 from tracejit.numpy.arguments import is_sequence, require_choice, require_rank, static_shape
 from tracejit.numpy.creation import asarray, positions
-from tracejit.numpy.joining import stack
-from tracejit.numpy.operands import ArrayLike, as_bool, cast, promoted, shape_of
+from tracejit.numpy.joining import concatenate, stack
+from tracejit.numpy.operands import ArrayLike, as_bool, cast, cast_like, promoted, shape_of
 from tracejit.numpy.selection import integers, take, unravel_index
 from tracejit.numpy.shapes import atleast_1d, flip, ravel
+from tracejit.numpy.sort_primitives import sort_together
 from tracejit.numpy.updates import write
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracer import Tracer, full
 
 
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
@@ -107,34 +108,25 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str 
     )
 
 
-def isin(
-    element: ArrayLike,
-    test_elements: ArrayLike,
-    assume_unique: bool = False,
-    invert: bool = False,
-    *,
-    method: str = "auto",
-) -> Array:
-    """Whether each element is among `test_elements`. Every `method` compares all pairs."""
-    require_choice("isin", "method", method, ("auto", "compare_all", "binary_search", "sort"))
-    found = (to_array(element, "isin")[..., None] == ravel(to_array(test_elements, "isin"))).any(-1)
-    return ~found if invert else found
-
-
 def interp(
-    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: None = None
+    x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
     """Interpolate linearly between the points (xp, fp), whose xp rise.
 
-    Outside them the result is `left` or `right`: the end value by default, or "extrapolate".
+    Outside them the result is `left` or `right`: the end value by default, or "extrapolate". With a
+    `period`, the xp may come in any order, and repeat at that distance, so that nothing is outside.
     """
-    if period is not None:
-        raise located(NotImplementedError, "interp: period= is not supported. Reduce x with % first.")
     x, xp, fp = promoted("interp", x, xp, fp, floating=True)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise located(
             ValueError, f"interp: expected two vectors of one length, but got {xp.type} and {fp.type}."
         )
+    if period is not None:
+        if shape_of(period) or (not isinstance(period, Tracer) and period == 0):
+            raise located(ValueError, f"interp: expected a scalar period that is not 0, but got {period}.")
+        turn, left, right = abs(cast_like(to_array(period, "interp"), xp)), None, None
+        x, (xp, fp) = x % turn, sort_together("interp", [xp % turn, fp], 0)
+        xp, fp = concatenate([xp[-1:] - turn, xp, xp[:1] + turn]), concatenate([fp[-1:], fp, fp[:1]])
     upper = searchsorted(xp, x, "right").clip(1, xp.size - 1)
     x0, x1, y0, y1 = (take(table, index, mode="clip") for table in (xp, fp) for index in (upper - 1, upper))
     result = logic.where(x1 == x0, y1, y0 + (y1 - y0) / (x1 - x0) * (x - x0))

@@ -15,13 +15,17 @@ from tracejit.random.continuous import (
     truncated_normal,
     uniform,
 )
+from tracejit.random.counts import binomial, poisson
 from tracejit.random.discrete import bernoulli, bits, categorical, geometric, rademacher, randint
+from tracejit.random.gamma_family import beta, chisquare, dirichlet, gamma, loggamma, t
 from tracejit.random.keys import PRNGKey, fold_in, key, key_data, split, wrap_key_data
+from tracejit.random.shuffles import choice, permutation
 
 # fmt: off
 __all__ = [
-    "PRNGKey", "bernoulli", "bits", "categorical", "cauchy", "exponential", "fold_in", "geometric", "gumbel",
-    "key", "key_data", "laplace", "logistic", "lognormal", "normal", "rademacher", "randint", "split",
-    "truncated_normal", "uniform", "wrap_key_data",
+    "PRNGKey", "bernoulli", "beta", "binomial", "bits", "categorical", "cauchy", "chisquare", "choice",
+    "dirichlet", "exponential", "fold_in", "gamma", "geometric", "gumbel", "key", "key_data", "laplace",
+    "loggamma", "logistic", "lognormal", "normal", "permutation", "poisson", "rademacher", "randint", "split",
+    "t", "truncated_normal", "uniform", "wrap_key_data",
 ]
 # fmt: on

@@ -8,11 +8,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tracejit.lax.control_flow import scan
 from tracejit.numpy.arguments import one_axis, require_choice, require_rank
 from tracejit.numpy.arithmetic import clip
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, as_float, cast, constant, reshaped
+from tracejit.numpy.sort_primitives import top_positions
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import floor, log, log1p, require_dtype
 from tracejit.random.continuous import Sizes, gumbel_noise, unit_uniform
@@ -22,7 +22,7 @@ from tracejit.random.threefry import random_bits
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
-from tracejit.trace.dtypes import BOOL, INT32, INT64, INTEGER, UNSIGNED
+from tracejit.trace.dtypes import INT32, INT64, INTEGER, UNSIGNED
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import full
 from tracejit.trace.types import Shape
@@ -127,18 +127,6 @@ def randint(key: ArrayLike, shape: Sizes, minval: ArrayLike, maxval: ArrayLike, 
     return where(is_narrow, cast(_integers(*arguments, INT32), INT64), _integers(*arguments, INT64))
 
 
-def _best_in_turn(scores: Array, count: int) -> Array:
-    """The positions of the `count` highest scores along the last axis, on a new first axis."""
-    positions = views.iota(shape=scores.shape, axis=scores.ndim - 1)
-
-    def step(taken: Array, _: None) -> tuple[Array, Array]:
-        best = where(taken, -math.inf, scores).max(axis=-1, keepdims=True)
-        chosen = (~taken & ~(scores < best)).argmax(axis=-1)
-        return taken | (positions == chosen[..., None]), chosen
-
-    return scan(step, full(False, scores.shape, BOOL), length=count)[1]
-
-
 def categorical(
     key: ArrayLike,
     logits: ArrayLike,
@@ -150,7 +138,7 @@ def categorical(
     """Positions along `axis`, each drawn with the probability `softmax(logits, axis)`.
 
     `shape` is that of the result, and ends with the other axes of `logits`. Without `replace`, the
-    draws from one distribution all differ, and each costs a pass over it. `mode` is that of `gumbel`.
+    draws from one distribution all differ. `mode` is that of `gumbel`.
     """
     name = "random.categorical"
     scores = as_float(name, logits)
@@ -168,4 +156,5 @@ def categorical(
     scores = scores + gumbel_noise(name, key, noise_shape, _noise_dtype(scores), mode)
     if replace:
         return scores.argmax(axis=extra + place)
-    return reshaped(_best_in_turn(views.move_axis(scores, place, scores.ndim - 1), count), sizes)
+    best = top_positions(views.move_axis(scores, place, scores.ndim - 1), k=count)
+    return reshaped(views.move_axis(best, scores.ndim - 1, 0), sizes)

@@ -1,0 +1,106 @@
+"""Random orders, and draws from an array."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tracejit.numpy.arguments import one_axis, static_int
+from tracejit.numpy.creation import asarray, positions
+from tracejit.numpy.operands import ArrayLike, as_float, cast, reshaped, widened
+from tracejit.numpy.searching import searchsorted
+from tracejit.numpy.selection import take
+from tracejit.numpy.sort_primitives import sort_together, top_positions
+from tracejit.primitives.elementwise import log
+from tracejit.random.continuous import Sizes, gumbel_noise, unit_uniform
+from tracejit.random.discrete import randint
+from tracejit.random.keys import one_key, split
+from tracejit.random.parameters import result_shape
+from tracejit.random.threefry import random_bits
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+
+
+def _shuffled(name: str, key: Array, x: Array, axis: int) -> Array:
+    """Sorts by random words. As in JAX they have three times the bits of the size, so ties are rare."""
+    for _ in range(math.ceil(3 * math.log(max(x.size, 1)) / math.log(2**32 - 1))):
+        key, used = split(key)
+        x = sort_together(name, [random_bits(used, shape=x.shape, dtype=dtypes.UINT32), x], axis)[1]
+    return x
+
+
+def _population(name: str, given: Any, axis: int) -> tuple[Array | None, int, int]:
+    """The array to draw from, or None for a range of integers; the axis; and how many there are."""
+    x = to_array(given, name)
+    if x.ndim:
+        axis = one_axis(name, axis, x.ndim)
+        return x, axis, x.shape[axis]
+    count = static_int(name, given, "the number of items")
+    if count < 0:
+        raise located(
+            ValueError, f"{name}: expected a number of items that is not negative, but got {count}."
+        )
+    return None, one_axis(name, axis, 1), count
+
+
+def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
+    """The slices of `x` along an axis in a random order, or the integers below `x` if that is one.
+
+    With `independent`, each line along the axis has an order of its own.
+    """
+    name = "random.permutation"
+    typed, (items, axis, count) = one_key(name, key), _population(name, x, axis)
+    if items is not None and (independent or items.ndim == 1):
+        return _shuffled(name, typed, items, axis)
+    order = _shuffled(name, typed, cast(positions(count), dtypes.INT64), 0)
+    return order if items is None else take(items, order, axis, mode="clip")
+
+
+def _chances(name: str, p: Any, count: int) -> Array:
+    chances = as_float(name, asarray(p) if isinstance(p, list | tuple) else p)
+    if chances.shape != (count,) or chances.dtype not in dtypes.FLOATING:
+        raise located(
+            ValueError, f"{name}: expected p to be a vector of {count} reals, but got {chances.type}."
+        )
+    return widened(chances)
+
+
+def choice(
+    key: ArrayLike,
+    a: ArrayLike,
+    shape: Sizes = (),
+    replace: bool = True,
+    p: ArrayLike | None = None,
+    axis: int = 0,
+    mode: str | None = None,
+) -> Array:
+    """Random slices of `a` along an axis, which `shape` replaces, or integers below `a` if that is one.
+
+    `p` gives their relative chances, by default equal. Without `replace` none is drawn twice, and `mode`
+    is that of `gumbel`.
+    """
+    name = "random.choice"
+    typed, sizes, (items, axis, count) = (
+        one_key(name, key),
+        result_shape(name, shape),
+        _population(name, a, axis),
+    )
+    draws = math.prod(sizes)
+    if count < (min(draws, 1) if replace else draws):
+        advice = "" if replace else " Pass replace=True to allow repeats."
+        raise located(ValueError, f"{name}: cannot draw {draws} from {count} items.{advice}")
+    if p is None:
+        drawn = randint(typed, sizes, 0, count) if replace else permutation(typed, count)[:draws]
+    else:
+        chances = _chances(name, p, count)
+        # Default JAX narrows a float64 before it draws.
+        dtype = dtypes.default_float() if chances.dtype == dtypes.FLOAT64 else chances.dtype
+        if replace:
+            running = chances.cumsum()
+            drawn = searchsorted(running, running[-1:].sum() * (1 - unit_uniform(name, typed, sizes, dtype)))
+        else:
+            drawn = top_positions(gumbel_noise(name, typed, (count,), dtype, mode) + log(chances), k=draws)
+    drawn = reshaped(drawn, sizes)
+    return drawn if items is None else take(items, drawn, axis, mode="clip")
