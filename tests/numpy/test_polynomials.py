@@ -22,6 +22,11 @@ def test_values(compiled):
     agree(table, ARRAYS, compiled, roundings=64)
 
 
+@both_ways
+def test_characteristic_polynomial(compiled):
+    agree("np.poly(m) => np.poly(m) + 0j", {"m": normal(3, 3)}, compiled, roundings=64)
+
+
 def test_trimming():
     table = """
     np.polymul(i, i, trim_leading_zeros=True) => np.polymul(i, i)

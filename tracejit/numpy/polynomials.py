@@ -10,6 +10,7 @@ import numpy as np
 from tracejit.numpy.arguments import require_rank, static_shape
 from tracejit.numpy.creation import asarray, positions
 from tracejit.numpy.joining import join, stack
+from tracejit.numpy.linalg import eigvals
 from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted, reshaped
 from tracejit.numpy.shapes import atleast_1d
 from tracejit.numpy.signals import convolve
@@ -47,8 +48,6 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
     """
     roots = atleast_1d(as_float("poly", seq_of_zeros))
     if roots.ndim == 2 and roots.shape[0] == roots.shape[1] != 0:
-        from tracejit.numpy.linalg import eigvals
-
         roots = eigvals(roots)
     if roots.ndim != 1:
         raise located(

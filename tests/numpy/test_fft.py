@@ -1,0 +1,123 @@
+"""Fourier transforms: eager, generated for each target, and through the callback."""
+
+import numpy as np
+import pytest
+
+import tracejit
+import tracejit.numpy as tnp
+from tests.numpy.tables import agree, assert_same, both_ways, complex_normal, normal, refuses
+from tracejit.numpy.fft.operation import in_products
+from tracejit.trace.tracer import stage
+from tracejit.transforms.simplify import simplify
+
+ARRAYS = {
+    "x": normal(3, 4, 5),
+    "z": complex_normal(3, 4, 5),
+    "f": normal(6, dtype=np.float32),
+    "c": complex_normal(7, dtype=np.complex64),
+    "i": np.arange(5),
+}
+
+
+@both_ways
+def test_one_axis(compiled):
+    table = """
+    np.fft.fft(z); np.fft.fft(x, 7, 1, 'ortho'); np.fft.fft(f, 4); np.fft.fft(i); np.fft.fft(z, 1)
+    np.fft.ifft(c); np.fft.ifft(z, axis=0, norm='forward'); np.fft.fft(z[:0]); np.fft.rfft(x[:0])
+    np.fft.rfft(x); np.fft.rfft(f, norm='forward'); np.fft.rfft(x, 2, 0); np.fft.irfft(z); np.fft.irfft(c, 5)
+    np.fft.irfft(z, 11, 0, 'ortho'); np.fft.irfft(x, 1); np.fft.hfft(z); np.fft.hfft(c, 7, norm='forward')
+    np.fft.ihfft(x); np.fft.ihfft(f, norm='ortho')
+    np.fft.fft(f.astype('float16')) => np.fft.fft(f.astype('float16').astype('float32'))
+    """
+    agree(table, ARRAYS, compiled)
+
+
+@both_ways
+def test_several_axes(compiled):
+    table = """
+    np.fft.fftn(z); np.fft.fftn(x, (2, 6)); np.fft.ifftn(z, (4, -1), (2, 0), 'ortho'); np.fft.fftn(z, axes=())
+    np.fft.rfftn(x); np.fft.rfftn(x, axes=(2, 1)); np.fft.irfftn(z); np.fft.irfftn(z, (3, 5), (2, 0))
+    np.fft.fft2(z); np.fft.ifft2(z, axes=(0, 1)); np.fft.rfft2(x, (3, 3)); np.fft.irfft2(z, norm='forward')
+    np.fft.irfftn(z, (2, -1), (0, 1))
+    """
+    agree(table, ARRAYS, compiled, roundings=64)
+
+
+def test_large_arrays_through_the_callback():
+    table = """
+    np.fft.fft(z); np.fft.ifft(z, axis=0); np.fft.rfft(x); np.fft.irfft(z, 41); np.fft.fft2(z.T)
+    np.fft.rfftn(x, axes=(1, 0)); np.fft.irfft2(z); np.fft.rfft(x.astype('float32'), norm='ortho')
+    """
+    agree(table, {"x": normal(67, 40), "z": complex_normal(67, 40)}, True, roundings=1024)
+
+
+@both_ways
+def test_frequencies_and_shifts(compiled):
+    table = """
+    np.fft.fftfreq(5) => np.float32(np.fft.fftfreq(5)); np.fft.rfftfreq(6) => np.float32(np.fft.rfftfreq(6))
+    np.fft.fftfreq(4, x[0, 0, 0], dtype='float64') => np.fft.fftfreq(4, x[0, 0, 0])
+    np.fft.rfftfreq(7, 0.1, dtype='float64') => np.fft.rfftfreq(7, 0.1)
+    np.fft.fftshift(z); np.fft.fftshift(i); np.fft.ifftshift(x); np.fft.ifftshift(x, (0, -1))
+    np.fft.fftshift(x, 1)
+    """
+    agree(table, ARRAYS, compiled)
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype"),
+    [(360, "D"), (127, "D"), (131, "D"), (2 * 257, "F"), (1 << 14, "F"), (46349, "F")],
+)
+def test_generated_code_is_accurate(length, dtype):
+    z = complex_normal(length, 2, dtype=dtype)
+    found = tracejit.jit(lambda z: in_products(z, "fftn", (-2,), length))(z)
+    exact = np.fft.fft(z.astype(np.clongdouble), axis=0)
+    assert np.linalg.norm(np.asarray(found) - exact) < 4 * np.finfo(dtype).eps * np.linalg.norm(exact)
+
+
+def test_on_the_simulator():
+    table = "np.fft.fft(c, 36); np.fft.ifft(c, 131); np.fft.rfft2(x[0]); np.fft.irfft(z[0], 7, 0)"
+    with tracejit.default_device("gpu-sim"):
+        agree(table, ARRAYS, True)
+
+
+@pytest.mark.parametrize(
+    ("platform", "shape", "calls_python"),
+    [("cpu", (1024,), False), ("cpu", (999, 16), False), ("cpu", (64, 64), True), ("gpu", (9, 4099), False)],
+)
+def test_only_large_transforms_on_the_cpu_call_python(platform, shape, calls_python):
+    program = simplify(stage(lambda x: [tnp.fft.rfft(x)], [tnp.zeros(shape).type]), platform)
+    assert any(step.primitive.name == "callback" for step in program.all_equations()) == calls_python
+
+
+@pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
+@pytest.mark.parametrize("lengths", [(3, 4), (2, 7)])
+def test_both_modes_of_differentiation(name, lengths):
+    make = normal if name == "rfftn" else complex_normal
+    x, tangent = make(2, 4, 5)
+    function = lambda x: getattr(tnp.fft, name)(x, lengths, (1, 0))
+    y, pushed = tracejit.jvp(function, (x,), (tangent,))
+    assert_same(pushed, getattr(np.fft, name)(tangent, lengths, (1, 0)))
+    cotangent = (normal if name == "irfftn" else complex_normal)(*y.shape)
+    (pulled,) = tracejit.vjp(function, x)[1](cotangent)
+    np.testing.assert_allclose((pulled * tangent).sum().real, (cotangent * pushed).sum().real, 1e-12)
+
+
+def test_the_hessian_of_the_energy_is_that_of_parseval():
+    energy = lambda x: (tnp.fft.irfft(tnp.fft.rfft(x)) ** 2).sum() + (abs(tnp.fft.fft(x)) ** 2).sum()
+    assert_same(tracejit.jit(tracejit.hessian(energy))(normal(6)), 14 * np.eye(6), roundings=256)
+
+
+def test_vmap():
+    assert_same(tracejit.vmap(tnp.fft.rfftn, 1, 1)(ARRAYS["x"]), np.fft.rfftn(ARRAYS["x"], axes=(0, 2)))
+
+
+def test_errors():
+    table = """
+    np.fft.fft(1.0) => AxisError; np.fft.fft(x, 0) => ValueError one point; np.fft.fft(x, -1) => ValueError
+    np.fft.irfft(c[:1]) => ValueError one point; np.fft.rfft(z) => TypeError real array
+    np.fft.fft(x, norm='unit') => ValueError norm; np.fft.fftn(x, (2,), (0, 1)) => ValueError each of 2 axes
+    np.fft.fftn(x, axes=(0, 0)) => ValueError distinct; np.fft.fft2(x, axes=(0,)) => ValueError two axes
+    np.fft.rfftn(x, axes=()) => ValueError at least one axis; np.fft.fftfreq(0) => ValueError positive
+    np.fft.fftfreq(3, dtype=int) => TypeError floats
+    """
+    refuses(table, ARRAYS)

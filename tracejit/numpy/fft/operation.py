@@ -1,0 +1,145 @@
+"""The one linear primitive behind every Fourier transform."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.complex_numbers import from_parts, on_parts
+from tracejit.numpy.creation import positions
+from tracejit.numpy.fft import mixed_radix
+from tracejit.numpy.joining import stack
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import cast, reshaped, sliced
+from tracejit.primitives import views
+from tracejit.primitives.callbacks import callback
+from tracejit.primitives.elementwise import Operation, require_dtype
+from tracejit.primitives.views import Axes
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.tracer import full, zeros
+from tracejit.trace.types import ArrayType
+
+_SIGNS = {"fftn": -1, "rfftn": -1, "ifftn": 1, "irfftn": 1}
+
+
+def resized(x: Array, axis: int, length: int) -> Array:
+    """One axis cut to `length`, or filled up to it with zeros."""
+    axis %= x.ndim
+    if length <= x.shape[axis]:
+        return sliced(x, axis, 0, length)
+    padding = tuple((0, length - size if n == axis else 0, 0) for n, size in enumerate(x.shape))
+    return views.pad(x, padding=padding).with_weak_type(x.weak_type)
+
+
+def _fourier_type(x: ArrayType, kind: str, axes: Axes, length: int) -> ArrayType:
+    require_dtype(kind, x, frozenset(dtypes.WHOLE) if kind == "rfftn" else dtypes.COMPLEX)
+    shape = list(x.shape)
+    shape[axes[-1]] = length // 2 + 1 if kind == "rfftn" else length
+    dtype = {"rfftn": dtypes.WHOLE, "irfftn": dtypes.PART}.get(kind, {}).get(x.dtype, x.dtype)
+    return ArrayType(tuple(shape), dtype)
+
+
+def _fourier_reference(x: np.ndarray, kind: str, axes: Axes, length: int) -> np.ndarray:
+    import scipy.fft
+
+    norm = "backward" if _SIGNS[kind] < 0 else "forward"
+    if len(axes) == 1:  # which spends less time on its arguments
+        return getattr(scipy.fft, kind[:-1])(x, length, axes[0], norm)
+    return getattr(scipy.fft, kind)(x, [*(x.shape[axis] for axis in axes[:-1]), length], axes, norm)
+
+
+def _with_mirror_images(z: Array, axis: int, length: int, factor: float) -> Array:
+    """Scale the frequencies of half a spectrum that stand for their negatives too."""
+    frequency = reshaped(positions(z.shape[axis]), (z.shape[axis],) + (1,) * (-axis - 1))
+    weights = where((frequency == 0) | (2 * frequency == length), 1.0, factor)
+    return on_parts(lambda part: part * weights, z)
+
+
+def _fourier_transpose(cotangent: Array, x: ArrayType, kind: str, axes: Axes, length: int) -> list[Array]:
+    if kind == "rfftn":
+        halved = _with_mirror_images(cotangent.conj(), axes[-1], length, 0.5)
+        return [fourier(halved, kind="irfftn", axes=axes, length=length)]
+    if kind == "irfftn":
+        spectrum = fourier(cotangent, kind="rfftn", axes=axes, length=length)
+        return [_with_mirror_images(spectrum.conj(), axes[-1], length, 2.0)]
+    return [fourier(cotangent, kind=kind, axes=axes, length=length)]  # the matrix is symmetric
+
+
+def in_products(x: Array, kind: str, axes: Axes, length: int) -> Array:
+    """The transform as generated code, one axis after another."""
+
+    def along(z: Array, axis: int) -> Array:
+        axis %= z.ndim
+        shape = math.prod(z.shape[:axis]), z.shape[axis], math.prod(z.shape[axis + 1 :])
+        return reshaped(mixed_radix.transform(reshaped(z, shape), _SIGNS[kind]), z.shape)
+
+    *others, last = axes
+    if kind == "rfftn":
+        x = resized(along(cast(x, dtypes.WHOLE[x.dtype]), last), last, length // 2 + 1)
+    for axis in others:
+        x = along(x, axis)
+    if kind == "irfftn":
+        return along(resized(_with_mirror_images(x, last, length, 2.0), last, length), last).real
+    return x if kind == "rfftn" else along(x, last)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ScipyTransform:
+    """The reference as a host function. Complex arrays come and go as pairs in a last axis."""
+
+    kind: str
+    axes: Axes
+    length: int
+
+    def __call__(self, x: np.ndarray) -> list[np.ndarray]:
+        x = x if self.kind == "rfftn" else x.view(dtypes.WHOLE[x.dtype])[..., 0]
+        y = _fourier_reference(x, self.kind, self.axes, self.length)
+        return [y if self.kind == "irfftn" else y[..., None].view(dtypes.PART[y.dtype])]
+
+
+def in_scipy(x: Array, **params: Any) -> Array:
+    """The transform as a pure callback."""
+    result = _fourier_type(x.type, **params)
+    in_pairs = result.dtype in dtypes.COMPLEX
+    stored = ArrayType((*result.shape, 2), dtypes.PART[result.dtype]) if in_pairs else result
+    x = stack([x.real, x.imag], -1) if x.dtype in dtypes.COMPLEX else x
+    always = full(True, (), dtypes.BOOL)
+    (y,) = callback(always, x, function=_ScipyTransform(**params), results=(stored,), pure=True)
+    return from_parts(y[..., 0], y[..., 1]) if in_pairs else y
+
+
+def _is_faster_generated(x: Array, kind: str, axes: Axes, length: int) -> bool:
+    """On a CPU: if it is a single small product, or takes less time than a callback's fixed cost."""
+    if len(axes) == 1 and length < 32:
+        return True
+    lengths = [*(x.shape[axis] for axis in axes[:-1]), length]
+    largest = max((radix for n in lengths for radix in mixed_radix.radices(n)), default=1)
+    return x.size // x.shape[axes[-1]] * length <= 2048 and largest < 64
+
+
+def _fourier_lowering(platform: str, x: Array, **params: Any) -> Array:
+    if not x.size:
+        return zeros(_fourier_type(x.type, **params))
+    generated = platform == "gpu" or _is_faster_generated(x, **params)
+    return in_products(x, **params) if generated else in_scipy(x, **params)
+
+
+fourier: Operation = Primitive(
+    "fourier",
+    _fourier_type,
+    _fourier_reference,
+    jvp=lambda primals, result, tangents, **params: fourier(*tangents, **params),
+    transpose=_fourier_transpose,
+    batch=lambda operands, mapped, **params: fourier(*operands, **params),
+    lowering=_fourier_lowering,
+)
+"""fourier(x, kind, axes, length) is SciPy's "fftn", "ifftn", "rfftn" or "irfftn", with no normalization.
+
+`axes` are negative. `length` is that of the signal along the last of them, of which a real signal's
+spectrum has `length // 2 + 1` frequencies.
+"""
