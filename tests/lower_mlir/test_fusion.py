@@ -144,3 +144,12 @@ def test_a_check_stays_unless_bounds_prove_it():
     assert is_checked(lambda x, i: x[i % 6])
     assert is_checked(lambda x, i: x[tnp.arange(5) + 1])
     assert is_checked(lambda x, i: x[tnp.minimum(i, 4) - 1 + 1])
+
+
+def test_rows_under_a_total_are_still_shared_among_threads():
+    def threaded(function):
+        with tracejit.config.override(num_threads=2):
+            return "llvm.mlir.addressof @kernel" in explain(function, ones(1000, 2000)).mlir
+
+    assert threaded(lambda x: nn.logsumexp(x, 1).mean())
+    assert threaded(lambda x: x.max(1).sum())

@@ -69,6 +69,13 @@ def test_small_arguments_keep_their_digits():
             np.testing.assert_allclose(np.asarray(result).view(float), z.view(float), rtol=1e-11)
 
 
+def test_expm1_at_the_edges_and_log_on_the_unit_circle():
+    z, near = np.array([800, np.inf, complex(-np.inf, np.inf)], complex), np.complex128(1 - 2**-52 + 1e-9j)
+    for result in (elementwise.expm1(copy_from_numpy(z)), jit(lambda z: elementwise.expm1(z))(z)):
+        np.testing.assert_array_equal(result, [np.inf, np.inf, -1])
+    np.testing.assert_allclose(jit(lambda z: real(elementwise.log(z)))(near), np.log(near).real, rtol=1e-15)
+
+
 @pytest.mark.parametrize("name", ROWS)
 def test_derivatives_to_second_order(name):
     with tracejit.disable_jit():

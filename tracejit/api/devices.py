@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -124,23 +125,22 @@ def device_put(x: Any, device: Device | str | None = None) -> Any:
 
     def put(leaf: Any) -> Array:
         array = to_input(leaf, "device_put")
-        if (
-            is_tracer(array)
-            or current_trace.get()
-            or (device is None and (isinstance(array, Placed) or target is CPU))
-        ):
-            return array
         held = array.residence if isinstance(array, Placed) else None
-        if held and held.device == target:
-            residence = Residence(target, True, held.host, held.memory, held.accelerator)
-        else:
-            residence = Residence(target, device is not None, array.to_numpy())
-        placed = Placed(residence, array.type, array.weak_type)
-        if target is not CPU:
+        if is_tracer(array) or current_trace.get() or (device is None and target is CPU and not held):
+            return array
+        if device is not None or not held:
+            stays = held and held.device == target
+            residence = (
+                dataclasses.replace(held, committed=True)
+                if held and stays
+                else Residence(target, device is not None, array.to_numpy())
+            )
+            array, held = Placed(residence, array.type, array.weak_type), residence
+        if held.device is not CPU:
             from tracejit.api.offload import memory_of
 
-            memory_of(placed, target)
-        return placed
+            memory_of(array, held.device)
+        return array
 
     leaves, structure = pytree.flatten(x)
     return pytree.unflatten(structure, map(put, leaves))

@@ -32,7 +32,7 @@ from tracejit.runtime import native
 from tracejit.runtime.target import Target
 from tracejit.trace.program import Program
 
-_STYLE = Style(min_lanes=2, accumulates=False)
+_STYLE = Style(min_lanes=2, accumulates=False, parallel_rows=1 << 16)
 CAPABILITIES = (75, 80, 86, 89, 90)
 
 

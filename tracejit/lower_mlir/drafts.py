@@ -34,6 +34,8 @@ class Style:
     """The fewest independent steps of a loop that are worth running side by side."""
     accumulates: bool = True
     """Whether it has accumulating stores. If not, long reductions were divided beforehand."""
+    parallel_rows: int = 16
+    """How many independent rows keep it busy."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -160,6 +162,10 @@ def takes_reduction(wanted: Request, contraction: Contraction, style: Style) -> 
         return False
     if not wanted.loops:  # every thread would need it before it could start
         return max(contraction.size, index.extent(draft.loops)) <= SMALL
+    # Inside another reduction its results come one after another, where alone they could be shared out.
+    rows = index.extent(axis for axis, own in zip(wanted.loops, draft.loops) if axis is own)
+    if contraction.size > SMALL and rows < min(evaluations(wanted), style.parallel_rows):
+        return False
     # After a short row is reduced, the rest of the kernel runs on single numbers, not on vectors.
     is_last = len(wanted.loops) == len(draft.domain)
     return not (

@@ -135,7 +135,9 @@ class Code:
 
     def steps(self, width: int, stride: int = 1, dtype: np.dtype = INDEX) -> Value:
         """0, stride, 2 * stride and so on. Spare lanes repeat the last, so bounds hold for them too."""
-        return self._constant(str([min(lane, width - 1) * stride for lane in range(padded(width))]), dtype, width)
+        return self._constant(
+            str([min(lane, width - 1) * stride for lane in range(padded(width))]), dtype, width
+        )
 
     def real_lanes(self, width: int, mask: Value | None = None) -> Value:
         """A mask that leaves out the spare lanes."""

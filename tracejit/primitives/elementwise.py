@@ -180,6 +180,11 @@ def _log1p_reference(x: np.ndarray) -> np.ndarray:
     return result
 
 
+def _expm1_reference(x: np.ndarray) -> np.ndarray:
+    """NumPy's complex expm1 makes NaNs where exp has a zero or an infinite part."""
+    return np.where(np.abs(x.real) < 1, np.expm1(x), np.exp(x) - 1) if x.dtype in COMPLEX else np.expm1(x)
+
+
 def _logistic_reference(x: np.ndarray) -> np.ndarray:
     if x.dtype in dtypes.HALF:
         return _in_float64(_logistic_reference)(x)
@@ -289,7 +294,7 @@ rsqrt: Operation = smooth("rsqrt", _in_float64(lambda x: 1 / np.sqrt(x)), lambda
 cbrt: Operation = smooth("cbrt", np.cbrt, lambda x, y: 1 / (3 * (y * y)), FLOATING)
 exp: Operation = smooth("exp", np.exp, lambda x, y: y)
 exp2: Operation = smooth("exp2", np.exp2, lambda x, y: math.log(2) * y)
-expm1: Operation = smooth("expm1", np.expm1, lambda x, y: exp(x))
+expm1: Operation = smooth("expm1", _expm1_reference, lambda x, y: exp(x))
 log: Operation = operation("log", INEXACT, np.log, lambda t, x, y: t / x)
 log2: Operation = operation("log2", INEXACT, np.log2, lambda t, x, y: t / (math.log(2) * x))
 log1p: Operation = operation("log1p", INEXACT, _log1p_reference, lambda t, x, y: t / (1 + x))

@@ -80,11 +80,19 @@ def _halves(x: Array) -> Pair:
     return high, x - high
 
 
+def _exact_sum(x: Array, y: Array) -> Pair:
+    """x + y as it rounds, and what the rounding lost."""
+    total = x + y
+    taken = total - x
+    return total, (x - (total - taken)) + (y - taken)
+
+
 def log(z: Pair) -> Pair:
     large, small = _by_size(z)
     near_one, ratio = (large > 0.5) & (large < 1.5), _where(large == 0, 0, small / large)
     (a, b), (c, d) = _halves(large), _halves(small)  # |z|² - 1 cancels near the unit circle
-    excess = (a * a - 1 + c * c) + 2 * (a * b + c * d) + (b * b + d * d)
+    (leading, lost), (crossed, more_lost) = _exact_sum(a * a - 1, c * c), _exact_sum(2 * a * b, 2 * c * d)
+    excess = (leading + crossed) + (b * b + d * d) + (lost + more_lost)
     excess = _where(near_one, excess, ratio * ratio)
     size = 0.5 * real.log1p(excess) + _where(near_one, 0, real.log(large))
     return _where(_is_infinite(z), math.inf, size), real.atan2(z[1], z[0])
