@@ -70,9 +70,8 @@ def explain(fun: Function, /, *args: Any, target: str | None = None, **kwargs: A
     arrays = [x for x in pytree.flatten((args, kwargs))[0] if isinstance(x, Array)]
     platform, lower = _lowering(target, arrays)
     traced, donated = trace_abstractly("explain", fun, args, kwargs)
-    return Explanation(
-        traced.program, platform, functools.partial(lower, donated=reusable(traced.program, donated))
-    )
+    overwritten = reusable(traced.program, donated) if platform == "cpu" else donated
+    return Explanation(traced.program, platform, functools.partial(lower, donated=overwritten))
 
 
 def _lowering(target: str | None, arrays: list[Array]) -> tuple[str, Callable[..., Any]]:

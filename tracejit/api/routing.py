@@ -54,7 +54,7 @@ class _Routed:
         if device is not CPU and device not in self.functions:
             from tracejit.api.offload import GpuFunction
 
-            function = GpuFunction(self.program, device, compilation.reusable(self.program, self.donated))
+            function = GpuFunction(self.program, device, tuple(self.donated))
             self.functions[device] = compilation.abandoning(self.program, function)
         try:
             if device is CPU:
