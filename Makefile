@@ -1,9 +1,10 @@
 # Each target creates .venv and installs what it needs. Only Python 3.11 or later, pip and make are assumed.
 PYTHON ?= python3
+DEVICE ?= gpu
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo test test-peers lint bench fuzz
+.PHONY: help demo test test-peers test-gpu test-ptx lint bench bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -11,8 +12,11 @@ help:
 	@echo "make demo        train a network on handwritten digits, and fit an ODE"
 	@echo "make test        run the tests that need neither JAX nor PyTorch"
 	@echo "make test-peers  install JAX and PyTorch, and run the tests that compare against them"
+	@echo "make test-gpu    run the GPU back end's tests on an NVIDIA GPU (DEVICE=gpu:1 picks another)"
+	@echo "make test-ptx    assemble every kernel of the GPU tests for sm_75, sm_80 and sm_90 (needs ptxas)"
 	@echo "make lint        check style, types and the layers of imports"
 	@echo "make bench       time tracejit beside its peers (ARGS='softmax --engines tracejit,jax')"
+	@echo "make bench-gpu   install JAX and PyTorch for CUDA, and time tracejit beside them on a GPU"
 	@echo "make fuzz        compare 5,000 random compiled programs with the interpreter"
 
 demo: .venv/installed-demo
@@ -25,6 +29,12 @@ test: .venv/installed-test
 test-peers: .venv/installed-test .venv/installed-peers
 	$(PYTEST) tests/peers $(ARGS)
 
+test-gpu: .venv/installed-test .venv/installed-cuda
+	$(BIN)/python -m pytest tests/gpu_nvptx --device $(DEVICE) $(ARGS)
+
+test-ptx: .venv/installed-test
+	$(PYTEST) tests/gpu_nvptx --every-target $(ARGS)
+
 lint: .venv/installed-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -34,11 +44,20 @@ lint: .venv/installed-lint
 bench: .venv/installed-peers
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
+bench-gpu: .venv/installed-cuda .venv/installed-peers .venv/installed-jax-cuda
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
 fuzz: .venv/installed-test
 	$(BIN)/python -m tests.fuzz --programs 5000 $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# JAX reaches a GPU through a plug-in. PyTorch's Linux wheels already do.
+JAX_CUDA ?= cuda13
+.venv/installed-jax-cuda: .venv/installed-peers
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'jax[$(JAX_CUDA)]'
+	@touch $@
 
 # One stamp for each extra in pyproject.toml.
 .venv/installed-%: pyproject.toml | $(BIN)/pip

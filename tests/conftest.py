@@ -1,6 +1,19 @@
 """Settings for every test."""
 
+import os
+
 from tracejit import config
 
 # A rewrite that makes an ill-formed Program then fails where it does so, and not further down.
 config.update("check_ir", True)
+
+# Tests, and the processes that they start, run on the CPU even beside a GPU, unless they ask for one.
+config.update("device", "cpu")
+os.environ["TRACEJIT_DEVICE"] = "cpu"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="gpu-sim", help="where tests/gpu_nvptx runs: gpu-sim, gpu or gpu:N")
+    parser.addoption(
+        "--every-target", action="store_true", help="assemble every GPU kernel for sm_75, sm_80 and sm_90"
+    )

@@ -1,0 +1,71 @@
+"""The device under test, which `--device` chooses, and a record of what tracejit asks of it."""
+
+import collections
+
+import pytest
+
+import tracejit
+from tests.gpu_nvptx.assembler import CAPABILITIES, PTXAS, assemble
+from tracejit.gpu_nvptx import pipeline
+from tracejit.gpu_nvptx.gpus import open_gpu
+
+
+class Watched:
+    """Counts the calls that reach a device's driver, and keeps the PTX that it loads."""
+
+    def __init__(self, device, monkeypatch):
+        self.device, self.driver = device, open_gpu(device).driver
+        self.capability = self.driver.properties.capability
+        self.calls, self.modules, self._inside = collections.Counter(), [], False
+        for name in ("allocate", "upload", "download", "load", "launch", "record", "replay", "synchronize"):
+            monkeypatch.setattr(self.driver, name, self._counting(name, getattr(self.driver, name)))
+
+    def _counting(self, name, method):
+        def counted(*args):
+            if self._inside:
+                return method(*args)
+            self.calls[name] += 1
+            if name == "load":
+                self.modules.append(args[0])
+            elif name == "upload":
+                self.calls["bytes uploaded"] += args[1].nbytes
+            self._inside = True
+            try:
+                return method(*args)
+            finally:
+                self._inside = False
+
+        return counted
+
+    @property
+    def ptx(self):
+        return "\n".join(self.modules)
+
+    def assemble(self):
+        for module in self.modules if PTXAS else ():
+            assemble(module, "--opt-level=0")
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """Makes the device the default. Afterwards `ptxas`, where it is installed, assembles what was loaded.
+
+    With `--every-target` each Program is also compiled and assembled for the other targets.
+    """
+    compiled, lower = [], pipeline.lower
+
+    def recording(program, capability, donated=()):
+        lowered = lower(program, capability, donated)
+        compiled.append((program, donated, lowered.capability))
+        return lowered
+
+    every_target = request.config.getoption("--every-target")
+    assert PTXAS or not every_target, "--every-target needs ptxas, from the CUDA toolkit"
+    with tracejit.default_device(request.config.getoption("--device")):
+        monkeypatch.setattr(pipeline, "lower", recording)
+        yield (watched := Watched(tracejit.numpy.zeros(()).device, monkeypatch))
+    watched.assemble()
+    for program, donated, own in compiled if every_target else ():
+        for capability in set(CAPABILITIES) - {own}:
+            lowered = lower(program, capability, donated)
+            assemble(lowered.assembly(lowered.llvm()), "--opt-level=0")
