@@ -1,6 +1,20 @@
 """A tracing JIT for Python: `jit`, `grad` and `vmap` on fused, vectorized, threaded native code."""
 
-from tracejit import debug, dtypes, errors, flatten_util, lax, nn, numpy, ops, random, scipy, tree, tree_util
+from tracejit import (
+    compat,
+    debug,
+    dtypes,
+    errors,
+    flatten_util,
+    lax,
+    nn,
+    numpy,
+    ops,
+    random,
+    scipy,
+    tree,
+    tree_util,
+)
 from tracejit.api.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
 from tracejit.api.callbacks import effects_barrier, io_callback, numpy_function, pure_callback
 from tracejit.api.checkpoint import checkpoint, remat
@@ -23,6 +37,7 @@ from tracejit.api.jacobians import hessian, jacfwd, jacobian, jacrev
 from tracejit.api.jit import disable_jit, jit
 from tracejit.api.routing import clear_caches
 from tracejit.api.routing import install_devices as _install_devices
+from tracejit.api.scopes import named_call, named_scope
 from tracejit.api.vmap import vmap
 from tracejit.numpy.methods import install_methods as _install_methods
 from tracejit.runtime.devices import Device
@@ -43,6 +58,7 @@ __all__ = [
     "check_grads",
     "checkpoint",
     "clear_caches",
+    "compat",
     "config",
     "custom_jvp",
     "custom_vjp",
@@ -75,6 +91,8 @@ __all__ = [
     "linearize",
     "local_devices",
     "make_ir",
+    "named_call",
+    "named_scope",
     "nn",
     "numpy",
     "numpy_function",

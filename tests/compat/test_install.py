@@ -1,0 +1,92 @@
+"""`import jax` after `compat.install()`."""
+
+import textwrap
+
+from tests.compat.commands import RULES, python
+
+
+def passes(code, **variables):
+    done = python("-W", "error", "-c", textwrap.dedent(code), **variables)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_rules_of_jax_hold():
+    done = python("-m", "tracejit", RULES)
+    assert done.stdout == "passed on tracejit\n", done.stderr
+
+
+def test_what_is_missing_says_so():
+    output = passes("""
+        import sys, tracejit
+        tracejit.compat.install()
+        tracejit.compat.install()
+        import jax, jax.numpy as jnp
+        from tests.probes import raises
+
+        for statement, kind, name in [
+            ("jax.pmap", AttributeError, "jax.pmap"),
+            ("jnp.no_such_name", AttributeError, "jax.numpy.no_such_name"),
+            ("jax.lax.control_flow", AttributeError, "jax.lax.control_flow"),
+            ("jax.jit(abs).lower(1).compiler_ir", AttributeError, "Lowered.compiler_ir"),
+            ("from jax import pmap", ImportError, "jax.pmap"),
+            ("import jax._src.core", ImportError, "jax._src"),
+            ("from jax.experimental import pallas", ImportError, "jax.experimental.pallas"),
+        ]:
+            with raises(kind, name, "`jax` is tracejit"):
+                exec(statement)
+        with raises(AttributeError, "jax_no_such_option", "jax_enable_x64"):
+            jax.config.update("jax_no_such_option", 1)
+        with raises(ValueError, "jax_enable_x64", "'maybe'"):
+            jax.config.update("jax_enable_x64", "maybe")
+        with raises(NotImplementedError, "jax_threefry_partitionable=True"):
+            jax.config.update("jax_threefry_partitionable", False)
+        with raises(NotImplementedError, "jit", "in_shardings"):
+            jax.jit(abs, in_shardings="data")
+        with raises(NotImplementedError, "zeros", "out_sharding"):
+            jnp.zeros(2, out_sharding="data")
+        with raises(TypeError, "the argument x", "float32[2]", "float32[3]"):
+            jax.jit(lambda x: x).lower(jnp.ones(2)).compile()(jnp.ones(3))
+        assert jax.Array is tracejit.Array and jnp.abs is jnp.absolute
+        print(hasattr(jax, "pmap"), "jaxlib" in sys.modules)
+    """)
+    assert output == "False False\n"
+
+
+def test_the_environment_variables_of_jax():
+    code = """
+        import tracejit
+        tracejit.compat.install()
+        import jax
+        print(jax.numpy.ones(1).dtype, jax.numpy.arange(2)[5].dtype, tracejit.config.device)
+    """
+    assert (
+        passes(code, JAX_ENABLE_X64="True", JAX_PLATFORMS="cpu", TRACEJIT_DEVICE="") == "float64 int64 cpu\n"
+    )
+
+
+def test_the_simulated_gpu():
+    output = passes(
+        """
+        import numpy as np, tracejit
+        tracejit.compat.install()
+        import jax
+        f = jax.jit(lambda x, i: (x[i] * 0.5, x.at[i].set(0).argmax()))
+        for run in (f, f.lower(np.arange(3.0), 7).compile()):
+            print(*[f"{x} {x.dtype} {x.sharding.device}" for x in run(np.arange(3.0), 7)])
+        """,
+        TRACEJIT_DEVICE="gpu-sim",
+    )
+    assert output == "1.0 float32 gpu-sim 2 int32 gpu-sim\n" * 2
+
+
+def test_it_refuses_to_follow_another_jax():
+    output = passes("""
+        import sys, types, tracejit
+        from tests.probes import raises
+        sys.modules["jax"] = types.ModuleType("jax")
+        with raises(RuntimeError, "already imported", "before the first"):
+            tracejit.compat.install()
+        print(tracejit.config.narrow_inputs, tracejit.config.bad_index)
+    """)
+    assert output == "False raise\n"

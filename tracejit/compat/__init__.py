@@ -1,0 +1,28 @@
+"""Running code that was written for JAX: `install()` makes `import jax` give tracejit."""
+
+from __future__ import annotations
+
+import sys
+
+__all__ = ["install"]
+
+
+def install() -> None:
+    """Make `import jax` give tracejit for the rest of this process, whether or not JAX is installed.
+
+    JAX's rules then hold for all arrays: 64-bit values narrow to 32 bits unless `jax_enable_x64` is
+    set, reads out of bounds clamp, and updates out of bounds are dropped. Call it before anything
+    imports JAX. A second call does nothing.
+    """
+    from tracejit.compat import modules, options, spellings
+
+    if any(isinstance(finder, modules.Finder) for finder in sys.meta_path):
+        return
+    if sys.modules.get("jax") is not None:
+        raise RuntimeError(
+            "compat.install: JAX itself is already imported, and its arrays do not mix with tracejit's. "
+            "Call install() before the first `import jax`, or run `python -m tracejit script.py`."
+        )
+    options.adopt_rules()
+    spellings.adapt_arrays()
+    sys.meta_path.insert(0, modules.Finder())

@@ -1,0 +1,150 @@
+"""The names that JAX has and tracejit does not, and the functions that JAX defines differently."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import tracejit
+from tracejit.api.devices import device_of
+from tracejit.api.tracing import wraps
+from tracejit.compat import options, staging
+from tracejit.compat.narrowing import narrow_methods, narrow_numpy_calls, narrowed_dtype, narrowed_result
+from tracejit.compat.sharding import ShapedArray, Sharding, SingleDeviceSharding, sharding_of
+from tracejit.numpy import namespace, scalar_types
+from tracejit.numpy.operands import ArrayLike
+from tracejit.numpy.updates import Selection
+from tracejit.runtime.settings import config
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_input
+from tracejit.trace.tracer import Tracer
+
+VERSION = (0, 10, 0)
+"""The release of JAX whose interface this follows. Libraries choose their code paths by it."""
+
+_NUMBERS = (int, float, complex)
+
+
+def typeof(x: Any) -> ShapedArray:
+    """The shape, dtype and weakness that an array or a number has under a transform."""
+    found = tracejit.typeof(x)
+    return ShapedArray(found.shape, found.dtype, weak_type=found.weak_type)
+
+
+@functools.wraps(tracejit.device_put)
+def device_put(x: Any, device: Any = None) -> Any:
+    return tracejit.device_put(x, device.device if isinstance(device, SingleDeviceSharding) else device)
+
+
+def _keeping_weakness(function: Callable[..., Array]) -> Callable[..., Array]:
+    """In JAX an array that is made from one Python number, with no dtype, stays weak."""
+
+    @functools.wraps(function)
+    def construct(a: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Array:
+        number = dtype is None and type(a) in _NUMBERS
+        return function(to_input(a, function.__name__) if number else a, dtype, *args, **kwargs)
+
+    return construct
+
+
+@functools.wraps(tracejit.numpy.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None, **kwargs: Any) -> Array:
+    number = dtype is None and type(fill_value) in _NUMBERS
+    return tracejit.numpy.full(shape, to_input(fill_value, "full") if number else fill_value, dtype, **kwargs)
+
+
+@functools.wraps(tracejit.numpy.frombuffer)
+def frombuffer(*args: Any, **kwargs: Any) -> Array:
+    return narrowed_result(tracejit.numpy.frombuffer(*args, **kwargs))
+
+
+def _array_namespace(self: Array, /, *, api_version: str | None = None) -> Any:
+    namespace.array_namespace(self, api_version=api_version)  # which checks the version
+    return importlib.import_module("jax.numpy")
+
+
+def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
+    """The dtype in which arrays, numbers and dtypes meet, and on request whether it is weak."""
+    strong = [x.dtype if isinstance(x, np.generic) else x for x in args]
+    dtype, weak = scalar_types.result_kind("result_type", tuple(strong))
+    return (narrowed_dtype(dtype), weak) if return_weak_type_flag else narrowed_dtype(dtype)
+
+
+def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> np.dtype:
+    """The dtype that a `dtype=` argument means: 32 bits at most, unless `jax_enable_x64` is set."""
+    return narrowed_dtype(scalar_types.canonicalize_dtype(dtype, allow_extended_dtype))
+
+
+@functools.wraps(tracejit.lax.fori_loop)
+def fori_loop(lower: Any, upper: Any, body_fun: Any, init_val: Any, **kwargs: Any) -> Any:
+    def body(i: Array, val: Any) -> Any:
+        return body_fun(narrowed_result(i), val)
+
+    return tracejit.lax.fori_loop(lower, upper, wraps(body_fun, "fori_loop")(body), init_val, **kwargs)
+
+
+@functools.wraps(tracejit.random.randint)
+def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Array:
+    default = dtypes.INT32 if config.narrow_inputs else dtypes.INT64
+    return tracejit.random.randint(key, shape, minval, maxval, default if dtype is None else dtype)
+
+
+SPELLINGS: dict[str, dict[str, Any]] = {
+    "jax": {
+        "__version__": ".".join(map(str, VERSION)),
+        "__version_info__": VERSION,
+        "config": options.Options(),
+        "device_put": device_put,
+        "enable_x64": options.enable_x64,
+        "jit": staging.jit,
+        "local_device_count": tracejit.device_count,
+        "make_jaxpr": staging.make_jaxpr,
+        "typeof": typeof,
+    },
+    "jax.core": {"ShapedArray": ShapedArray, "Tracer": Tracer, "get_aval": typeof},
+    "jax.dtypes": {
+        "bfloat16": dtypes.BFLOAT16.type,
+        "canonicalize_dtype": canonicalize_dtype,
+        "finfo": scalar_types.finfo,
+        "iinfo": scalar_types.iinfo,
+        "result_type": result_type,
+    },
+    "jax.experimental": {"enable_x64": options.enable_x64, "io_callback": tracejit.io_callback},
+    "jax.lax": {"fori_loop": fori_loop},
+    "jax.numpy": {
+        "array": _keeping_weakness(tracejit.numpy.array),
+        "asarray": _keeping_weakness(tracejit.numpy.asarray),
+        "frombuffer": frombuffer,
+        "full": full,
+        "result_type": result_type,
+    },
+    "jax.random": {"randint": randint},
+    "jax.sharding": {"Sharding": Sharding, "SingleDeviceSharding": SingleDeviceSharding},
+    "jax.stages": {"Compiled": staging.Compiled, "Lowered": staging.Lowered},
+    "jax.test_util": {"check_grads": tracejit.check_grads},
+    "jax.typing": {"ArrayLike": ArrayLike, "DTypeLike": str | type | np.dtype | scalar_types.ScalarType},
+}
+"""For each module of JAX, what it has beyond its namesake in tracejit, or in place of it."""
+
+
+def adapt_arrays() -> None:
+    """Give arrays JAX's attributes, and put their operators and methods under its rules."""
+    # The class's own methods give Python values, and need no rule.
+    exempt = [name for name, x in vars(Array).items() if getattr(x, "__module__", "") == Array.__module__]
+    narrow_methods(Array, exempt)
+    narrow_numpy_calls()
+    narrow_methods(Selection)
+    narrow_methods(scalar_types.ScalarType, ("__eq__", "__hash__", "__instancecheck__"))
+    attributes = {
+        "__array_namespace__": _array_namespace,
+        "aval": property(typeof),
+        "devices": lambda self: {device_of(self)},
+        "sharding": property(sharding_of),
+    }
+    for name, attribute in attributes.items():
+        setattr(Array, name, attribute)
