@@ -19,13 +19,14 @@ from tracejit.random.counts import binomial, poisson
 from tracejit.random.discrete import bernoulli, bits, categorical, geometric, rademacher, randint
 from tracejit.random.gamma_family import beta, chisquare, dirichlet, gamma, loggamma, t
 from tracejit.random.keys import PRNGKey, fold_in, key, key_data, split, wrap_key_data
+from tracejit.random.matrices import multivariate_normal, orthogonal
 from tracejit.random.shuffles import choice, permutation
 
 # fmt: off
 __all__ = [
     "PRNGKey", "bernoulli", "beta", "binomial", "bits", "categorical", "cauchy", "chisquare", "choice",
     "dirichlet", "exponential", "fold_in", "gamma", "geometric", "gumbel", "key", "key_data", "laplace",
-    "loggamma", "logistic", "lognormal", "normal", "permutation", "poisson", "rademacher", "randint", "split",
-    "t", "truncated_normal", "uniform", "wrap_key_data",
+    "loggamma", "logistic", "lognormal", "multivariate_normal", "normal", "orthogonal", "permutation",
+    "poisson", "rademacher", "randint", "split", "t", "truncated_normal", "uniform", "wrap_key_data",
 ]
 # fmt: on

@@ -1,4 +1,4 @@
-"""Special functions: the error function, the normal distribution, the gamma function and entropies."""
+"""Special functions: error, normal, gamma, beta and Bessel functions, and entropies."""
 
 from __future__ import annotations
 
@@ -10,24 +10,38 @@ from tracejit import nn
 from tracejit.lax.gamma import digamma, lgamma
 from tracejit.nn import logsumexp
 from tracejit.numpy.arguments import Axis, static_shape
+from tracejit.numpy.bessel import bessel_i, i0
 from tracejit.numpy.creation import positions
-from tracejit.numpy.elementary import float_function, polynomial, rounded_once, with_slope
+from tracejit.numpy.elementary import Unary, float_function, polynomial, rounded_once, with_slope
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, unified, widened
 from tracejit.primitives import elementwise
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, log, log1p, sqrt
+from tracejit.scipy.gamma_functions import beta, betaln, gamma, polygamma
+from tracejit.scipy.incomplete import betainc, gammainc, gammaincc
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64
 
 __all__ = [
+    "beta",
+    "betainc",
+    "betaln",
     "digamma",
     "entr",
     "erf",
     "erfc",
+    "erfcx",
     "erfinv",
     "expit",
+    "gamma",
+    "gammainc",
+    "gammaincc",
     "gammaln",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
     "kl_div",
     "log_ndtr",
     "log_softmax",
@@ -36,6 +50,7 @@ __all__ = [
     "multigammaln",
     "ndtr",
     "ndtri",
+    "polygamma",
     "rel_entr",
     "softmax",
     "xlog1py",
@@ -93,12 +108,30 @@ def _logit(x: Array) -> Array:
     return where(x < 0.25, log(x / (1 - x)), log1p((2 * x - 1) / (1 - x)))
 
 
+@composite("erfcx")
+def _erfcx(given: Array) -> Array:
+    x = cast(given, FLOAT64)
+    # The square of `head` is exact, where the exponential would magnify the rounding of `x * x`.
+    head = elementwise.round_even(x * 2.0**20) * 2.0**-20
+    near = exp(head * head) * (exp((x - head) * (x + head)) * elementwise.erfc(x))
+    far = _tail_series(math.sqrt(2) * x) / math.sqrt(math.pi) / x
+    return cast_like(where(x > -_FAR_TAIL, far, where(x < -27, math.inf, near)), given)
+
+
+def _bessel(order: int, scaled: bool) -> Unary:
+    return lambda x: bessel_i(x, order=order, scaled=scaled)
+
+
 erf = float_function("erf", elementwise.erf, "The error function.")
 erfc = float_function("erfc", elementwise.erfc, "`1 - erf(x)`, accurate for large `x`.")
+erfcx = float_function("erfcx", _erfcx, "`exp(x * x) * erfc(x)`, without overflow on the way.")
 erfinv = float_function("erfinv", elementwise.erf_inv, "The inverse of `erf`.")
 expit = float_function("expit", elementwise.logistic, "`1 / (1 + exp(-x))`.")
 logit = float_function("logit", _logit, "`log(x / (1 - x))`, the inverse of `expit`.")
 gammaln = float_function("gammaln", lgamma, "The logarithm of the magnitude of the gamma function.")
+i0e = float_function("i0e", _bessel(0, True), "`exp(-abs(x)) * i0(x)`, which does not overflow.")
+i1 = float_function("i1", _bessel(1, False), "The modified Bessel function of the first kind and order 1.")
+i1e = float_function("i1e", _bessel(1, True), "`exp(-abs(x)) * i1(x)`, which does not overflow.")
 ndtr = float_function("ndtr", rounded_once(_ndtr), "The standard normal distribution function.")
 
 

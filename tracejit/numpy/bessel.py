@@ -1,0 +1,70 @@
+"""The modified Bessel functions of orders 0 and 1, and the window that is made of them.
+
+They are computed in float64, from the power series up to 20 and the asymptotic one beyond.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tracejit.numpy.arguments import static_int
+from tracejit.numpy.creation import positions
+from tracejit.numpy.elementary import polynomial
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, stretch
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import exp, rsqrt, sqrt
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import FLOAT64
+from tracejit.trace.errors import located
+
+_LARGE = 20
+
+
+def _power_series(order: int, terms: int) -> list[float]:
+    return [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(terms)]
+
+
+def _asymptotic_series(order: int, terms: int) -> list[float]:
+    return [
+        math.prod((2 * j + 1) ** 2 - 4 * order**2 for j in range(k)) / (math.factorial(k) * 8**k)
+        for k in range(terms)
+    ]
+
+
+@composite("bessel_i")
+def bessel_i(given: Array, *, order: int, scaled: bool) -> Array:
+    """The function of this order. If it is `scaled`, times `exp(-abs(x))`."""
+    x, double = cast(given, FLOAT64), given.dtype == FLOAT64
+    size = abs(x)
+    near = polynomial(0.25 * x * x, _power_series(order, 37 if double else 27))
+    far = polynomial(1 / size, _asymptotic_series(order, 27 if double else 9))
+    far = far * rsqrt(size) / math.sqrt(2 * math.pi)
+    if scaled:
+        near = near * exp(-size)
+    else:
+        root = exp(0.5 * size)  # `exp(size)` overflows before the result does
+        far = where(size == math.inf, math.inf, far * root * root)
+    if order:
+        near, far = 0.5 * x * near, where(x < 0, -far, far)
+    return cast_like(where(size > _LARGE, far, near), given)
+
+
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order 0."""
+    return bessel_i(as_float("i0", x, True), order=0, scaled=False)
+
+
+def kaiser(M: int, beta: ArrayLike) -> Array:
+    """The Kaiser window of `M` points. A larger `beta` gives a narrower one."""
+    size, shape = max(static_int("kaiser", M, "the number of points"), 0), as_float("kaiser", beta)
+    if shape.ndim:
+        raise located(ValueError, f"kaiser: expected a scalar as beta, but got {shape.type}. Use vmap.")
+    dtype = dtypes.default_float() if shape.weak_type else shape.dtype
+    shape, place = abs(cast(shape, FLOAT64)), cast(positions(size), FLOAT64)
+    if size <= 1:
+        return cast(constant(1, place), dtype)
+    height = shape * (2 * sqrt(place * (size - 1 - place)) / (size - 1))
+    peak = stretch("kaiser", bessel_i(shape, order=0, scaled=True), place.shape)
+    return cast(bessel_i(height, order=0, scaled=True) / peak * exp(height - shape), dtype)

@@ -1,0 +1,117 @@
+"""Poisson and binomial samplers.
+
+A mean below 10 inverts the distribution function. A larger one uses Hörmann's transformed rejection
+(PTRS and BTRS, both 1993), whose cost does not grow with it. The constants are those of his hats.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.api.jit import jit
+from tracejit.lax.control_flow import cond, while_loop
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import ArrayLike, cast, constant
+from tracejit.primitives.elementwise import exp, floor, log, log1p, sqrt, stop_gradient
+from tracejit.random.continuous import Sizes
+from tracejit.random.keys import one_key
+from tracejit.random.parameters import float_dtype, result_dtype
+from tracejit.random.rejection import first_accepted, open_uniform, wide_parameters
+from tracejit.random.threefry import random_bits
+from tracejit.scipy.each_element import each_element
+from tracejit.scipy.stirling import log_beta_kernel, log_gamma_kernel
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import INT64, INTEGER, KEY
+
+OfCount = Callable[[Array], Array]
+
+_SMALL_MEAN = 10
+
+
+def _inverted(key: Array, first: Array, ratio: OfCount) -> Array:
+    """`first` is the probability of 0, and `ratio(k)` that of k + 1 over that of k."""
+
+    def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        k, chance, left = carry
+        return k + 1, chance * ratio(k), left - chance
+
+    def going(carry: tuple[Array, ...]) -> Array:
+        # Rounding may leave the sum of all the probabilities below the uniform number.
+        k, chance, left = carry
+        return (left > chance) & (chance * ratio(k) > 1e-18)
+
+    return while_loop(going, step, (constant(0, first), first, open_uniform(key, 0, 2)))[0]
+
+
+def _transformed_rejection(key: Array, a: Array, b: Array, centre: Array, log_height: OfCount) -> Array:
+    """`log_height(k)` is the logarithm of the probability, scaled to lie below the hat of `a` and `b`."""
+
+    def propose(u: Array, v: Array) -> tuple[Array, Array]:
+        margin = 0.5 - abs(u - 0.5)
+        k = floor((2 * a / margin + b) * (u - 0.5) + centre)
+        return k, (k >= 0) & (log(v / (a / (margin * margin) + b)) <= log_height(k))
+
+    return first_accepted(key, propose)
+
+
+def _one_poisson(key: Array, given: Array) -> Array:
+    ordinary = (given >= 0) & (given < 1e30)  # beyond that, the spread is lost in the rounding of the mean
+    mean = where(ordinary, given, 0)
+
+    def large() -> Array:
+        b = 0.931 + 2.53 * sqrt(mean)
+        offset = log(mean * (1.1239 + 1.1328 / (b - 3.4)))
+        height = lambda k: log_gamma_kernel(k + 1, mean) - offset
+        return _transformed_rejection(key, 0.02483 * b - 0.059, b, mean + 0.43, height)
+
+    count = cond(mean < _SMALL_MEAN, lambda: _inverted(key, exp(-mean), lambda k: mean / (k + 1)), large)
+    return where(ordinary, count, where(given > 0, given, -1))
+
+
+def _one_binomial(key: Array, trials: Array, chance: Array) -> Array:
+    valid = (trials >= 0) & (chance >= 0) & (chance <= 1)
+    p = where(valid, where(chance > 0.5, 1 - chance, chance), 0)
+    ordinary = valid & (trials * p < 1e30)
+    n = where(ordinary, floor(trials), 0)
+
+    def small() -> Array:
+        return _inverted(key, exp(n * log1p(-p)), lambda k: (n - k) * p / ((k + 1) * (1 - p)))
+
+    def large() -> Array:
+        spread, mode = sqrt(n * p * (1 - p)), floor((n + 1) * p)
+        b = 1.15 + 2.53 * spread
+        offset = log_beta_kernel(mode + 1, n - mode + 1, p) + log((2.83 + 5.1 / b) * spread)
+        height = lambda k: where(k > n, -math.inf, log_beta_kernel(k + 1, n - k + 1, p) - offset)
+        return _transformed_rejection(key, 0.0248 * b + 0.01 * p - 0.0873, b, n * p + 0.5, height)
+
+    count = cond(n * p < _SMALL_MEAN, small, large)
+    expected = where(valid, where(chance == 0, 0, trials * chance), math.nan)
+    return where(ordinary, where(chance > 0.5, n - count, count), expected)
+
+
+@jit
+def _poisson(key: Array, mean: Array) -> Array:
+    return each_element(_one_poisson, random_bits(key, shape=mean.shape, dtype=KEY), mean)
+
+
+@jit
+def _binomial(key: Array, n: Array, p: Array) -> Array:
+    return each_element(_one_binomial, random_bits(key, shape=n.shape, dtype=KEY), n, p)
+
+
+def poisson(key: ArrayLike, lam: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
+    """Counts of independent events, of which `lam` are expected. A negative or NaN `lam` gives -1."""
+    name = "random.poisson"
+    dtype, (mean,) = result_dtype(name, dtype, INTEGER, INT64), wide_parameters(name, shape, lam=lam)
+    return cast(_poisson(one_key(name, key), stop_gradient(mean)), dtype)
+
+
+def binomial(
+    key: ArrayLike, n: ArrayLike, p: ArrayLike, shape: Sizes | None = None, dtype: Any = None
+) -> Array:
+    """The successes in `n` trials of probability `p`, as floats. A parameter out of range gives NaN."""
+    name = "random.binomial"
+    dtype, parameters = float_dtype(name, dtype), wide_parameters(name, shape, n=n, p=p)
+    return cast(_binomial(one_key(name, key), *map(stop_gradient, parameters)), dtype)

@@ -1,0 +1,120 @@
+"""The gamma sampler, and those made from it. They draw logarithms in float64, which never underflow.
+
+Derivatives by the shape parameters are implicit (Figurnov and others, "Implicit reparameterization
+gradients", 2018): a sample moves so that its quantile stays the same.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.api.autodiff import jvp
+from tracejit.api.jit import jit
+from tracejit.lax.gamma import digamma
+from tracejit.nn import softmax
+from tracejit.numpy.arguments import require_rank
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import ArrayLike, cast, conform, constant, stretch
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import erf_inv, exp, log, log1p, logistic, rsqrt
+from tracejit.random.continuous import Sizes, normal
+from tracejit.random.keys import one_key, split
+from tracejit.random.parameters import float_dtype, require_broadcast, result_shape
+from tracejit.random.rejection import first_accepted, open_uniform, wide_parameters
+from tracejit.random.threefry import random_bits
+from tracejit.scipy.each_element import each_element
+from tracejit.scipy.incomplete import gammainc
+from tracejit.scipy.stirling import log_gamma_kernel
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import FLOAT64, KEY
+
+
+def _draw_one(key: Array, a: Array) -> Array:
+    """Marsaglia and Tsang, "A simple method for generating gamma variables", 2000."""
+    ordinary = (a > 0) & (a < math.inf)
+    centre = where(ordinary, where(a < 1, a + 1, a), 1) - 1 / 3
+    spread = rsqrt(centre) / 3
+
+    def propose(u: Array, v: Array) -> tuple[Array, Array]:
+        z = math.sqrt(2) * erf_inv(2 * u - 1)
+        step = spread * z
+        log_cube = 3 * log1p(step)  # NaN below -1, which is never accepted
+        return log_cube, log(v) < 0.5 * z * z + centre * (log_cube - step * (3 + step * (3 + step)))
+
+    sample = log(centre) + first_accepted(key, propose) + where(a < 1, log(open_uniform(key, 0, 2)) / a, 0)
+    return where(ordinary, sample, log(a))
+
+
+@jit
+def _draw(key: Array, a: Array) -> Array:
+    return each_element(_draw_one, random_bits(key, shape=a.shape, dtype=KEY), a)
+
+
+@jit
+def _slope(a: Array, logarithm: Array) -> Array:
+    # The distribution function of a tiny sample is `x**a / gamma(a + 1)`, and `x` may underflow.
+    tiny = logarithm < -40
+    x = exp(where(tiny, 0, logarithm))
+    rise = jvp(lambda a: gammainc(a, x), (a,), (constant(1, a),))[1]
+    return where(tiny, (digamma(a + 1) - logarithm) / a, -rise * exp(-log_gamma_kernel(a, x)))
+
+
+def _tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    return tangents[1] * _slope(primals[1], result)
+
+
+@composite("loggamma", _tangent)
+def _log_gamma(key: Array, a: Array) -> Array:
+    return _draw(key, a)
+
+
+def gamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
+    """Floats with a density proportional to `x**(a - 1) * exp(-x)`. A negative `a` gives NaN."""
+    name = "random.gamma"
+    return cast(
+        exp(_log_gamma(one_key(name, key), *wide_parameters(name, shape, a=a))), float_dtype(name, dtype)
+    )
+
+
+def loggamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
+    """The logarithm of `gamma` for the same key. It stays finite for a small `a`, where that underflows."""
+    name = "random.loggamma"
+    return cast(_log_gamma(one_key(name, key), *wide_parameters(name, shape, a=a)), float_dtype(name, dtype))
+
+
+def beta(key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
+    """Floats from 0 to 1, with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
+    name = "random.beta"
+    first, second = map(_log_gamma, split(one_key(name, key)), wide_parameters(name, shape, a=a, b=b))
+    return cast(logistic(first - second), float_dtype(name, dtype))
+
+
+def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
+    """Vectors that sum to 1, with the concentrations along the last axis of `alpha`.
+
+    `shape` is that of the result without its last axis.
+    """
+    name = "random.dirichlet"
+    alpha = conform(name, alpha, (FLOAT64, False))
+    require_rank(name, alpha, 1)
+    sizes = alpha.shape[:-1] if shape is None else result_shape(name, shape)
+    require_broadcast(name, "the batch of alpha", alpha.shape[:-1], sizes)
+    logarithms = _log_gamma(one_key(name, key), stretch(name, alpha, (*sizes, alpha.shape[-1])))
+    return cast(softmax(logarithms), float_dtype(name, dtype))
+
+
+def chisquare(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
+    """Floats distributed as the sum of the squares of `df` normal ones. `df` need not be whole."""
+    name = "random.chisquare"
+    (df,) = wide_parameters(name, shape, df=df)
+    return cast(2 * exp(_log_gamma(one_key(name, key), 0.5 * df)), float_dtype(name, dtype))
+
+
+def t(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
+    """Floats from Student's t distribution with `df` degrees of freedom."""
+    name = "random.t"
+    (df,), (first, second) = wide_parameters(name, shape, df=df), split(one_key(name, key))
+    scale = where(df == math.inf, 1, exp(0.5 * (log(0.5 * df) - _log_gamma(second, 0.5 * df))))
+    return cast(normal(first, df.shape, FLOAT64) * scale, float_dtype(name, dtype))

@@ -1,0 +1,130 @@
+"""The gamma, beta and polygamma functions. They are computed in float64 and rounded once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tracejit.lax.gamma import digamma, lgamma
+from tracejit.numpy.creation import positions
+from tracejit.numpy.elementary import with_slope
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, common_shape, stretch, unified
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, round_even, sin
+from tracejit.scipy.stirling import LARGE, even_bernoulli, stirling_series
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.dtypes import FLOAT64
+from tracejit.trace.errors import located
+
+_EXACT_FACTORIALS = 24
+_ZETA_TERMS = 10
+
+
+def _is_pole(x: Array) -> Array:
+    return (x <= 0) & (x == floor(x))
+
+
+def _alternating(n: Array) -> Array:
+    """`(-1) ** n` for whole floats."""
+    return where(floor(0.5 * n) == 0.5 * n, 1.0, -1.0)
+
+
+@with_slope("gamma", lambda x, y: y * digamma(x))
+def _gamma(given: Array) -> Array:
+    signed = cast(given, FLOAT64)
+    reflected = signed < -0.5
+    x = where(reflected, -signed, signed)
+    whole = round_even(x)
+    rest = x - whole
+    small = exp(lgamma(2 + rest))
+    for step in range(2, _EXACT_FACTORIALS):
+        small = where(whole > step, small * (rest + step), small)
+    small = small / where(whole > 1, 1, where(whole == 1, x, x * (1 + x)))
+    # Two factors, because the power overflows before the result does, and the reflection long after.
+    bounded = where(x > 200, 200, x)
+    root = where(x < _EXACT_FACTORIALS, 1, bounded ** (0.5 * bounded - 0.25))
+    large = root * exp(-bounded) * (math.sqrt(2 * math.pi) * exp(stirling_series(bounded)))
+    factor = where(x < _EXACT_FACTORIALS, small, large)
+    mirrored = -math.pi * _alternating(whole) / (x * sin(math.pi * rest) * factor) / root
+    return cast_like(where(reflected, where(rest == 0, math.nan, mirrored), factor * root), given)
+
+
+def gamma(x: ArrayLike) -> Array:
+    """The gamma function. It is infinite at 0, with the zero's sign, and NaN at the negative integers."""
+    return _gamma(as_float("gamma", x, True))
+
+
+def _sign_of_gamma(x: Array) -> Array:
+    return where((x > 0) | _is_pole(x), 1, _alternating(floor(x)))
+
+
+def _ordered(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The smaller and the larger argument, and the sign of `beta`. Poles that cancel are reflected away."""
+    a, b = cast(a, FLOAT64), cast(b, FLOAT64)
+    low, high = where(a < b, a, b), where(a < b, b, a)
+    cancels = _is_pole(low) & (high > 0) & (high == floor(high)) & (low + high <= 0)
+    sign = _sign_of_gamma(low) * _sign_of_gamma(high) * _sign_of_gamma(low + high)
+    sign = where(cancels, _alternating(high), where(_is_pole(low) | _is_pole(high), 1, sign))
+    return where(cancels, 1 - low - high, low), high, sign
+
+
+def _log_beta(low: Array, high: Array) -> Array:
+    total = low + high
+    errors = stirling_series(high) - stirling_series(total)
+    far = errors + (low - (high - 0.5) * log1p(low / high)) - low * log(total)
+    result = lgamma(low) + where((high >= LARGE) & (total >= LARGE), far, lgamma(high) - lgamma(total))
+    result = where((high == math.inf) & (low > 0), -math.inf, result)
+    return where((_is_pole(low) | _is_pole(high)) & (total == total), math.inf, result)
+
+
+def betaln(a: ArrayLike, b: ArrayLike) -> Array:
+    """The logarithm of the magnitude of `beta`, accurate even if one argument dwarfs the other."""
+    a, b = unified("betaln", a, b, floating=True, borrow=True)
+    return cast_like(_log_beta(*_ordered(a, b)[:2]), a)
+
+
+def beta(a: ArrayLike, b: ArrayLike) -> Array:
+    """`gamma(a) * gamma(b) / gamma(a + b)`, without overflow on the way."""
+    a, b = unified("beta", a, b, floating=True, borrow=True)
+    low, high, sign = _ordered(a, b)
+    return cast_like(sign * exp(_log_beta(low, high)), a)
+
+
+def _hurwitz_zeta(s: Array, x: Array) -> Array:
+    """The sum of `(x + k) ** -s` over k from 0, for x >= 0: some terms, then the Euler-Maclaurin formula."""
+    head = ((x[..., None] + positions(_ZETA_TERMS)) ** -s[..., None]).sum(-1)
+    end = x + _ZETA_TERMS
+    inverse = 1 / end
+    tail, rising = 1 / (s - 1) + 0.5 * inverse, s * inverse * inverse
+    for k, bernoulli in enumerate(even_bernoulli(), 1):
+        tail = tail + float(bernoulli / math.factorial(2 * k)) * rising
+        rising = rising * ((s + (2 * k - 1)) * inverse) * ((s + 2 * k) * inverse)
+    return head + end ** (1 - s) * tail
+
+
+def _polygamma_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    return tangents[1] * _polygamma(primals[0] + 1, primals[1])
+
+
+@composite("polygamma", _polygamma_tangent)
+def _polygamma(n: Array, given: Array) -> Array:
+    x, s = cast(given, FLOAT64), cast(n, FLOAT64) + 1
+    sign = _alternating(s)
+    # For a negative x, the terms below zero are the difference of two sums of positive ones.
+    starts = where(x < 0, x - floor(x), x), where(x < 0, ceil(x) - x, 1), where(x < 0, 1 - x, 1)
+    above, below, beyond = (_hurwitz_zeta(s, start) for start in starts)
+    zeta = where(_is_pole(x), math.inf, where(x < 0, above + sign * (below - beyond), above))
+    return cast_like(where(n > 0, sign * _gamma(s) * zeta, where(n == 0, digamma(x), math.nan)), given)
+
+
+def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
+    """The `n`th derivative of `digamma`. `n` holds integers, and a negative one gives NaN."""
+    order, x = to_array(n, "polygamma"), as_float("polygamma", x, True)
+    if order.dtype not in dtypes.INTEGER:
+        problem = f"expected integers as n, but got {order.type}"
+        raise located(ValueError, f"polygamma: {problem}. Convert it with .astype(int).")
+    shape = common_shape("polygamma", [order.shape, x.shape])
+    return _polygamma(stretch("polygamma", cast(order, dtypes.INT64), shape), stretch("polygamma", x, shape))

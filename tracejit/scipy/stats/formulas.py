@@ -1,0 +1,66 @@
+"""What every distribution's methods share: promotion, broadcasting and the parameters' domains."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import cast, common_kind, common_shape, conform
+from tracejit.primitives.elementwise import floor, log, log1p
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF
+
+Value = Any
+"""A number or an array to the caller of a formula, and an Array inside it."""
+Method = Callable[..., Array]
+
+_DOMAINS: dict[str, Callable[[Array], Array]] = {
+    **dict.fromkeys(("scale", "a", "b", "df"), lambda x: x > 0),
+    **dict.fromkeys(("p", "q"), lambda x: (x >= 0) & (x <= 1)),
+    **dict.fromkeys(("mu", "n"), lambda x: x >= 0),
+}
+"""By an argument's name. Outside its domain the result is NaN."""
+
+
+def formula(function: Method, double: bool = False) -> Method:
+    """Make a public method of a function whose arguments are floats of one dtype, and broadcast."""
+    signature = inspect.signature(function)
+    name = f"stats.{function.__module__.rpartition('.')[2]}.{function.__name__}"
+
+    @functools.wraps(function)
+    def method(*args: Any, **kwargs: Any) -> Array:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{name}: {error}. It takes {', '.join(signature.parameters)}.") from None
+        bound.apply_defaults()
+        dtype, weak = common_kind(name, bound.arguments.values(), floating=True)
+        working = FLOAT64 if double else FLOAT32 if dtype in HALF else dtype
+        arrays = {role: conform(name, x, (working, False)) for role, x in bound.arguments.items()}
+        common_shape(name, [x.shape for x in arrays.values()])
+        result = function(**arrays)
+        for role in arrays:
+            if role in _DOMAINS:
+                result = where(_DOMAINS[role](arrays[role]), result, math.nan)
+        return cast(result, dtype, weak)
+
+    return method
+
+
+def double_formula(function: Method) -> Method:
+    """`formula`, computed in float64: for large terms that cancel, as logarithms of factorials do."""
+    return formula(function, double=True)
+
+
+def log_probability(chance: Array, complement: Array) -> Array:
+    """`log(chance)`, accurate near 1 too."""
+    return where(chance > 0.5, log1p(-complement), log(chance))
+
+
+def not_a_count(k: Array) -> Array:
+    """Whether `k` is negative, fractional or infinite. NaN is none of them, so that it reaches the result."""
+    return (k < 0) | (k > floor(k)) | (k == math.inf)

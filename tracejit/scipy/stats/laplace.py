@@ -1,0 +1,27 @@
+"""The Laplace distribution: two exponential tails of mean `scale`, on either side of `loc`."""
+
+from __future__ import annotations
+
+from tracejit.numpy.logic import where
+from tracejit.primitives.elementwise import exp, log
+from tracejit.scipy.stats.formulas import Value, formula
+from tracejit.trace.array import Array
+
+
+@formula
+def logpdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
+    """The logarithm of the density."""
+    return -abs(x - loc) / scale - log(2 * scale)
+
+
+@formula
+def pdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
+    """The density."""
+    return exp(logpdf(x, loc, scale))
+
+
+@formula
+def cdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
+    """The probability of a value up to `x`."""
+    z = (x - loc) / scale
+    return where(z > 0, 1 - 0.5 * exp(-z), 0.5 * exp(z))

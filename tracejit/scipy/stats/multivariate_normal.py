@@ -1,0 +1,57 @@
+"""The normal distribution of vectors, which lie along the last axis."""
+
+from __future__ import annotations
+
+import math
+
+from tracejit.numpy.linalg import cholesky
+from tracejit.numpy.linalg.factorizations import divide_right
+from tracejit.numpy.operands import ArrayLike, cast_like, common_shape, promoted, reshaped, stretch, widened
+from tracejit.primitives.elementwise import exp, log
+from tracejit.scipy.stirling import LOG_ROOT_TWO_PI
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+
+_NAME = "stats.multivariate_normal.logpdf"
+
+
+def _whitened(offset: Array, factor: Array) -> Array:
+    """`inv(factor) @ offset` for each vector. One factor serves all of them in a single solve."""
+    size = offset.shape[-1]
+    if factor.ndim == 2:
+        rows = reshaped(offset, (math.prod(offset.shape[:-1]), size))
+        return reshaped(divide_right(rows, factor.mT, lower=False), offset.shape)
+    batch = common_shape(_NAME, [offset.shape[:-1], factor.shape[:-2]])
+    rows = stretch(_NAME, offset[..., None, :], (*batch, 1, size))
+    return divide_right(rows, stretch(_NAME, factor.mT, (*batch, size, size)), lower=False)[..., 0, :]
+
+
+def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None) -> Array:
+    """The logarithm of the density. It is NaN unless `cov` is positive definite.
+
+    A scalar `cov` is the variance of every component, and if `mean` is a scalar too, each element of `x`
+    is a sample of its own. The leading axes of all three broadcast.
+    """
+    if allow_singular:
+        problem = "expected a positive definite cov, but got allow_singular=True"
+        raise located(NotImplementedError, f"{_NAME}: {problem}. Add a small multiple of the identity.")
+    arrays = promoted(_NAME, x, mean, cov, floating=True)
+    x, mean, cov = map(widened, arrays)
+    common_shape(_NAME, [x.shape, mean.shape])
+    offset = x - mean if mean.ndim or cov.ndim else (x - mean)[..., None]
+    if cov.ndim and (not offset.ndim or cov.shape[-2:] != offset.shape[-1:] * 2):
+        problem = f"expected cov to be a scalar, or n by n for vectors of n, but got {cov.type}"
+        raise located(ValueError, f"{_NAME}: {problem} for {offset.type}. Make one of variances with diag.")
+    size = offset.shape[-1]
+    if cov.ndim:
+        factor = cholesky(cov)
+        white = _whitened(offset, factor)
+        distance, log_volume = (white * white).sum(-1), log(factor.diagonal(0, -2, -1)).sum(-1)
+    else:
+        distance, log_volume = (offset * offset).sum(-1) / cov, 0.5 * size * log(cov)
+    return cast_like(-0.5 * distance - (log_volume + size * LOG_ROOT_TWO_PI), arrays[0])
+
+
+def pdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> Array:
+    """The density. See `logpdf`."""
+    return exp(logpdf(x, mean, cov))

@@ -1,0 +1,70 @@
+"""What remains of gamma and beta densities once their large terms have cancelled on paper.
+
+The split into Stirling's error and a deviance is Loader's ("Fast and accurate computation of
+binomial probabilities", 2000). Everything here takes and returns float64.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from fractions import Fraction
+
+from tracejit.lax.gamma import lgamma
+from tracejit.numpy.elementary import polynomial
+from tracejit.numpy.logic import where
+from tracejit.primitives.elementwise import log
+from tracejit.trace.array import Array
+
+LARGE = 10
+"""From here on Stirling's series reaches float64's precision."""
+LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+@functools.cache
+def even_bernoulli() -> list[Fraction]:
+    """The Bernoulli numbers B(2), B(4), ... B(18)."""
+    numbers = [Fraction(1)]
+    for m in range(1, 19):
+        numbers.append(-sum((math.comb(m + 1, j) * b for j, b in enumerate(numbers)), Fraction()) / (m + 1))
+    return numbers[2::2]
+
+
+def stirling_series(x: Array) -> Array:
+    """`stirling_error`, for `x >= LARGE`."""
+    inverse = 1 / x
+    terms = [float(b / (2 * k * (2 * k - 1))) for k, b in enumerate(even_bernoulli(), 1)]
+    return inverse * polynomial(inverse * inverse, terms)
+
+
+def stirling_error(x: Array) -> Array:
+    """`lgamma(x)` less Stirling's approximation of it."""
+    return where(x < LARGE, lgamma(x) - ((x - 0.5) * log(x) - x + LOG_ROOT_TWO_PI), stirling_series(x))
+
+
+def log1p_remainder(x: Array) -> Array:
+    """`(x - log1p(x)) / x**2`, for `x` from -1/2 to 1."""
+    inverse = 1 / (2 + x)
+    ratio = x * inverse
+    return inverse * (1 - 2 * ratio * inverse * polynomial(ratio * ratio, [1 / k for k in range(3, 39, 2)]))
+
+
+def deviance(a: Array, x: Array, difference: Array) -> Array:
+    """`x - a - a * log(x / a)`, given the `difference` `x - a`."""
+    relative, ratio = difference / a, x / a
+    logarithm = where((ratio > 1e-300) & (ratio < 1e300), log(ratio), log(x) - log(a))
+    near = difference * relative * log1p_remainder(relative)
+    return where((relative > -0.5) & (relative < 1), near, difference - a * logarithm)
+
+
+def log_gamma_kernel(a: Array, x: Array) -> Array:
+    """The logarithm of `x**a * exp(-x) / gamma(a)`."""
+    return 0.5 * log(a) - LOG_ROOT_TWO_PI - stirling_error(a) - deviance(a, x, x - a)
+
+
+def log_beta_kernel(a: Array, b: Array, x: Array) -> Array:
+    """The logarithm of `x**a * (1 - x)**b / beta(a, b)`."""
+    total, excess = a + b, b * x - a * (1 - x)
+    errors = stirling_error(total) - stirling_error(a) - stirling_error(b)
+    deviances = deviance(a, total * x, excess) + deviance(b, total * (1 - x), -excess)
+    return 0.5 * log(where(a < b, a * (b / total), b * (a / total))) - LOG_ROOT_TWO_PI + errors - deviances
