@@ -21,6 +21,7 @@ from tracejit.lax.associative import associative_scan
 from tracejit.lax.control_flow import cond, fori_loop, scan, switch, while_loop
 from tracejit.lax.control_flow import map_rows as map
 from tracejit.lax.gamma import digamma, lgamma
+from tracejit.lax.implicit import custom_linear_solve, custom_root
 from tracejit.lax.layout import (
     broadcast,
     broadcast_in_dim,
@@ -88,6 +89,8 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "custom_linear_solve",
+    "custom_root",
     "digamma",
     "div",
     "dot",
