@@ -7,7 +7,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.numpy.tables import both_ways, complex_normal
 
-NAMES = ["arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh", "sinh", "cosh"]
+NAMES = ["arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh", "sinh", "cosh", "log10"]
 
 
 def every_function(z):
