@@ -21,6 +21,7 @@ import tracejit.numpy as tnp
 from tests.probes import assert_close, compiling, kind_of, raises
 from tracejit import config, disable_jit, grad, jit, lax, tree, vmap
 from tracejit.api.jit import Jitted
+from tracejit.trace.tracer import Tracer
 
 
 class Pair(NamedTuple):
@@ -380,3 +381,9 @@ def test_threads_trace_compile_and_call_at_once():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
+
+
+def test_a_tracer_has_every_method_of_an_array():
+    own = set(dir(tracejit.Array)) & set(Tracer.__slots__)
+    assert not own
+    assert jit(lambda a: a.trace())(np.eye(2)) == 2

@@ -41,8 +41,8 @@ def memory_of(x: Array, device: Device) -> Allocation:
 
 def _is_exclusive(x: Array) -> bool:
     """Whether no other array shares this one's memory. Each count includes the reference that takes it."""
-    if not isinstance(x, Placed) or x.residence is None:
-        return False
+    if not isinstance(x, Placed) or x.residence is None or type(x.residence.memory) is not Allocation:
+        return False  # it may be borrowed through DLPack
     return sys.getrefcount(x.residence) == 2 and sys.getrefcount(x.residence.memory) == 2
 
 

@@ -160,7 +160,7 @@ def wraps(function: Function, operation: str) -> Callable[[Wrapper], Wrapper]:
 
 
 def capture_key(x: Array) -> Any:
-    return (x.trace, x.atom) if isinstance(x, Tracer) else id(x)
+    return (x.builder, x.atom) if isinstance(x, Tracer) else id(x)
 
 
 def share_captures(traces: Sequence[Traced]) -> tuple[list[Array], list[Program]]:

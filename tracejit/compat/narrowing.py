@@ -129,9 +129,9 @@ def narrow_numpy_calls() -> None:
 
     def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         # The method that this replaces looks for `ndarray += tracer` in its caller, which is now this one.
-        if options and is_tracer(inputs[-1]) and dispatch._is_augmented_assignment(sys._getframe(1)):
+        if options and is_tracer(inputs[-1]) and dispatch.is_augmented_assignment(sys._getframe(1)):
             options = {}
-        if not options and method == "__call__" and dispatch._is_reflected_operator(ufunc, inputs):
+        if not options and method == "__call__" and dispatch.is_reflected_operator(ufunc, inputs):
             inputs = inputs if _is_library(1) else tuple(map(_operand, inputs))
         return finish(dispatch.array_ufunc(self, ufunc, method, *inputs, **options), inputs)
 

@@ -198,7 +198,7 @@ class CudaDriver:
         self.properties = Properties(name, capability, multiprocessors, _call("cuDeviceTotalMem", device))
         self._context = _call("cuDevicePrimaryCtxRetain", device)
         self._enter()
-        self._stream = _call("cuStreamCreate", _api.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        self.stream = _call("cuStreamCreate", _api.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
         self._staging, self._staged_bytes = int(_call("cuMemHostAlloc", STAGING_BYTES, 0)), 0
         self._dropped: collections.deque[tuple[str, Any, Any]] = collections.deque()
         # Guards the staging memory, and graphs, which CUDA does not make safe between threads.
@@ -238,17 +238,17 @@ class CudaDriver:
         host, nbytes = _host_address("upload", source), source.nbytes
         self._enter()
         if nbytes > STAGED_UPLOAD_BYTES:
-            _call("cuMemcpyHtoDAsync", address, host, nbytes, self._stream)
+            _call("cuMemcpyHtoDAsync", address, host, nbytes, self.stream)
             self.synchronize()
         elif nbytes:
             with self._lock:
                 if self._staged_bytes + nbytes > STAGING_BYTES:
-                    _call("cuStreamSynchronize", self._stream)
+                    _call("cuStreamSynchronize", self.stream)
                     self._staged_bytes = 0
                 staged = self._staging + self._staged_bytes
                 self._staged_bytes += -(-nbytes // 256) * 256
                 ctypes.memmove(staged, host, nbytes)
-                _call("cuMemcpyHtoDAsync", address, staged, nbytes, self._stream)
+                _call("cuMemcpyHtoDAsync", address, staged, nbytes, self.stream)
 
     def download(self, destination: np.ndarray, address: int) -> None:
         """Fill a contiguous array from the device, after all queued work."""
@@ -257,14 +257,14 @@ class CudaDriver:
             raise ValueError("download: expected a writable array, but got a read-only one. Use np.empty.")
         if destination.nbytes:
             self._enter()
-            _call("cuMemcpyDtoHAsync", host, address, destination.nbytes, self._stream)
+            _call("cuMemcpyDtoHAsync", host, address, destination.nbytes, self.stream)
         self.synchronize()
 
     def copy(self, destination: int, source: int, nbytes: int) -> None:
         """Queue a copy between two ranges of device memory that do not overlap."""
         if nbytes:
             self._enter()
-            _call("cuMemcpyDtoDAsync", destination, source, nbytes, self._stream)
+            _call("cuMemcpyDtoDAsync", destination, source, nbytes, self.stream)
 
     def forget(self, address: int, nbytes: int) -> None:
         """Nothing to do: hardware keeps no record of what was written."""
@@ -288,7 +288,7 @@ class CudaDriver:
         _words, pointers = _pack(launch)
         kernel, blocks, threads, _ = launch
         self._enter()
-        _call("cuLaunchKernel", kernel.handle, blocks, 1, 1, threads, 1, 1, 0, self._stream, pointers, 0)
+        _call("cuLaunchKernel", kernel.handle, blocks, 1, 1, threads, 1, 1, 0, self.stream, pointers, 0)
 
     def record(self, launches: Sequence[Launch]) -> Graph:
         """A graph of these launches. It keeps their kernels alive, but not the memory that they name."""
@@ -313,7 +313,7 @@ class CudaDriver:
         """Queue a graph's launches."""
         self._enter()
         with self._lock:
-            _call("cuGraphLaunch", graph.handle, self._stream)
+            _call("cuGraphLaunch", graph.handle, self.stream)
 
     def synchronize(self) -> None:
         """Wait for the queued work, and release the modules and graphs that have been dropped."""
@@ -322,7 +322,7 @@ class CudaDriver:
             # Only what was dropped before the wait is sure to have no launch left after it.
             idle = self._take_dropped()
             try:
-                _call("cuStreamSynchronize", self._stream)
+                _call("cuStreamSynchronize", self.stream)
                 while idle:
                     note = idle.pop()
                     _call(note[0], note[1])

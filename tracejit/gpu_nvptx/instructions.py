@@ -205,9 +205,11 @@ class Module:
             f": !llvm.array<{size} x i8>"
             for size in sorted(sizes)
         ]
+        # Without `minctasm`, ptxas spills registers to fit more blocks on a multiprocessor.
         parts += [
             f"gpu.func @{name}(%table: !llvm.ptr<1>) kernel "
-            f"attributes {{known_block_size = array<i32: {threads}, 1, 1>}} {{\n{body}\n}}"
+            f"attributes {{known_block_size = array<i32: {threads}, 1, 1>, nvvm.minctasm = 1 : i32}} "
+            f"{{\n{body}\n}}"
             for (body, threads), name in self.kernels.items()
         ]
         return "\n".join(

@@ -100,7 +100,7 @@ def _operand(x: Any) -> Any:
     return x if isinstance(x, Array | np.ndarray) or scalar_type(x) else asarray(x)
 
 
-def _is_reflected_operator(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> bool:
+def is_reflected_operator(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> bool:
     """Whether this is how NumPy spells `ndarray + Array`, which must agree with `Array + ndarray`."""
     first = inputs[0]
     return (
@@ -110,7 +110,7 @@ def _is_reflected_operator(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> bool:
     )
 
 
-def _is_augmented_assignment(caller: FrameType) -> bool:
+def is_augmented_assignment(caller: FrameType) -> bool:
     """`a += x` and `np.add(a, x, out=a)` arrive alike, but only the first binds `a` to what we return."""
     return caller.f_code.co_code[caller.f_lasti] == dis.opmap["BINARY_OP"]
 
@@ -135,12 +135,12 @@ def _traced_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options
 
 def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`Array.__array_ufunc__`: run a ufunc, or one of its methods, that has an Array among its arguments."""
-    if method == "__call__" and _is_reflected_operator(ufunc, inputs):
+    if method == "__call__" and is_reflected_operator(ufunc, inputs):
         first, second = inputs
         if not options:
             # NumPy makes a scalar an array before it compares it, which would lose its weakness.
             return _namesake(ufunc)(first[()] if ufunc in _COMPARISONS and not first.ndim else first, second)
-        if isinstance(second, Tracer) and _is_augmented_assignment(sys._getframe(1)):
+        if isinstance(second, Tracer) and is_augmented_assignment(sys._getframe(1)):
             return _namesake(ufunc)(first, second)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if method == "at" and isinstance(inputs[0], Array):

@@ -142,7 +142,7 @@ def _request(x: Any, gpu: Device | None) -> Any:
         from tracejit.api.offload import open_gpu
 
         driver: Any = open_gpu(gpu).driver
-        options["stream"] = int(driver._stream)
+        options["stream"] = int(driver.stream)
     try:
         return x.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # a producer from before version 1

@@ -14,8 +14,9 @@ from tracejit.numpy.arithmetic import clip, maximum
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, conform, constant, widened
 from tracejit.primitives import elementwise
+from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.elementwise import erf, erf_inv, exp, log, log1p
-from tracejit.random.keys import one_key
+from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import float_dtype, result_shape
 from tracejit.random.threefry import random_bits
 from tracejit.trace import dtypes
@@ -82,7 +83,9 @@ def _normal(u: Array) -> Array:
 
 
 def normal(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
-    """Normal floats with mean 0 and variance 1."""
+    """Normal floats with mean 0 and variance 1. A complex one has half of that variance in each part."""
+    if dtype is not None and (whole := dtypes.canonical(dtype, "random.normal")) in dtypes.COMPLEX:
+        return make_complex(*[normal(half, shape, dtypes.PART[whole]) / _ROOT_TWO for half in split(key)])
     return _normal(unit_uniform("random.normal", key, shape, dtype))
 
 

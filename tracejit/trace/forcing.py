@@ -116,9 +116,9 @@ def _state(trace: Trace) -> _Forcing:
 def _resolve(x: Array) -> _Value:
     if not isinstance(x, Tracer):
         return _Value(x, False)
-    if isinstance(x.atom, Var) and not x.trace.active:
+    if isinstance(x.atom, Var) and not x.builder.active:
         raise x.leak_error()
-    return _state(x.trace).value(x.atom)
+    return _state(x.builder).value(x.atom)
 
 
 def _enclosing(trace: Trace | None) -> list[Trace]:
@@ -140,9 +140,9 @@ def run_pending_effects(innermost: Trace) -> None:
 def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
     if isinstance(tracer.atom, Literal):
         return tracer.atom.to_numpy()
-    traces = _enclosing(current_trace.get() or tracer.trace)
+    traces = _enclosing(current_trace.get() or tracer.builder)
     try:
-        run_pending_effects(current_trace.get() or tracer.trace)
+        run_pending_effects(current_trace.get() or tracer.builder)
         with outside_trace():
             value = _resolve(tracer)
     except _Abstract as cause:
@@ -160,6 +160,6 @@ def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
             f"{purpose} would drop the derivative of a {tracer.type} array that is being differentiated. "
             "Use tracejit.numpy instead of math or numpy, or lax.stop_gradient(x) if that is what you mean.",
         )
-    for inner in itertools.takewhile(lambda trace: trace is not tracer.trace, traces):
+    for inner in itertools.takewhile(lambda trace: trace is not tracer.builder, traces):
         inner.saw_outer_value = True
     return value.array.to_numpy()

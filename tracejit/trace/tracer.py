@@ -24,13 +24,13 @@ current_trace: ContextVar[Trace | None] = ContextVar("tracejit_trace", default=N
 class Tracer(Array):
     """An Array that stands for a variable of a Program, or for a literal."""
 
-    __slots__ = ("atom", "trace")
+    __slots__ = ("atom", "builder")
 
     def __init__(self, trace: Trace, atom: Atom, weak: bool = False) -> None:
-        self.trace, self.atom, self.type, self.weak_type = trace, atom, atom.type, weak
+        self.builder, self.atom, self.type, self.weak_type = trace, atom, atom.type, weak
 
     def with_weak_type(self, weak: bool) -> Tracer:
-        return Tracer(self.trace, self.atom, weak)
+        return Tracer(self.builder, self.atom, weak)
 
     def to_numpy(self) -> np.ndarray:
         if isinstance(self.atom, Literal):
@@ -43,12 +43,12 @@ class Tracer(Array):
         return force(self, purpose, drops_derivative)
 
     def leak_error(self) -> UnexpectedTracerError:
-        made = next((e.source for e in self.trace.equations if self.atom in e.outputs), None)
+        made = next((e.source for e in self.builder.equations if self.atom in e.outputs), None)
         origin = f"was made at {made.describe()}\n" if made else "was an argument "
         return located(
             UnexpectedTracerError,
             f"a traced {self.type} array was used outside the function that made it. It {origin}"
-            f"inside {self.trace.name}, and escaped through a global, an attribute or a list. "
+            f"inside {self.builder.name}, and escaped through a global, an attribute or a list. "
             "Return it from the function instead.",
         )
 
@@ -115,10 +115,10 @@ class Trace:
         """The atom for `x`. Data, or a tracer of an enclosing trace, becomes a hidden input."""
         key: Any = id(x)
         if isinstance(x, Tracer):
-            if x.trace is self or isinstance(x.atom, Literal):
+            if x.builder is self or isinstance(x.atom, Literal):
                 return x.atom
-            key = (x.trace, x.atom)
-            if not x.trace.active and key not in self.revived:
+            key = (x.builder, x.atom)
+            if not x.builder.active and key not in self.revived:
                 raise x.leak_error()
         if key not in self._captured:
             self._captured[key] = self.capture(Var(x.type), x)
