@@ -63,7 +63,7 @@ def test_dirichlet():
 
 
 def test_a_sample_keeps_its_quantile_as_the_shape_changes():
-    a = np.array([0.02, 0.5, 1, 3, 200])
+    a = np.array([0.02, 0.5, 1, 200, 1e5])
     x = np.asarray(random.gamma(KEY, a, dtype=np.float64))
     found = grad(lambda a: random.gamma(KEY, a, dtype=np.float64).sum())(a)
     moved = [special.gammaincinv(a * (1 + h), special.gammainc(a, x)) for h in (1e-6, -1e-6)]
@@ -87,6 +87,12 @@ def test_parameters_out_of_range():
     n, p = np.array([[-1, 0.5], [2.5, 1], [3, 2], [3, 0], [0, 0.5], [np.inf, 0.5], [3, np.nan]]).T
     np.testing.assert_array_equal(random.binomial(KEY, n, p), [np.nan, 2, np.nan, 0, 0, np.inf, np.nan])
     assert random.gamma(KEY, 1.0, (0, 2)).shape == (0, 2)
+
+
+def test_complex_parameters_are_refused():
+    for sampler in (random.gamma, random.poisson, random.dirichlet):
+        with pytest.raises(TypeError, match="expected real numbers"):
+            sampler(KEY, np.array([1j]))
 
 
 def test_the_same_numbers_under_vmap_and_on_the_simulated_gpu():

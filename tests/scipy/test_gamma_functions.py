@@ -95,3 +95,9 @@ def test_bad_input():
         np.kaiser(4, x) => ValueError scalar as beta; np.kaiser(2.5, 1) => TypeError number of points
     """
     refuses(table, {"x": np.ones(3)})
+
+
+def test_complex_numbers_are_refused():
+    calls = [f"{name}(z)" for name in (*EXACT, "gammaln", "digamma", "log_ndtr", "ndtri", "logit", "erf")]
+    calls += [f"{name}(1, z)" for name in ("beta", "betaln", "gammainc", "gammaincc", "polygamma")]
+    refuses(";".join(f"special.{call} => TypeError expected real" for call in calls), {"z": np.array(1j)})

@@ -131,6 +131,7 @@ def test_vmap_on_the_simulated_gpu():
             ValueError,
             "stats.norm.logpdf: cannot broadcast",
         ),
+        (lambda: stats.gamma.pdf(1j, 2), TypeError, "stats.gamma.pdf: expected real numbers"),
         (lambda: stats.gamma.cdf(1.0), TypeError, "stats.gamma.cdf: missing .* It takes x, a, loc, scale"),
         (lambda: stats.multivariate_normal.pdf(np.ones(2), 0, np.ones(2)), ValueError, "n by n"),
         (lambda: stats.multivariate_normal.logpdf(0, 0, 1, True), NotImplementedError, "allow_singular"),

@@ -11,7 +11,8 @@ from tracejit.numpy.arguments import static_int
 from tracejit.numpy.creation import positions
 from tracejit.numpy.elementary import polynomial
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, stretch
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, stretch
+from tracejit.numpy.real_operands import as_real
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, rsqrt, sqrt
 from tracejit.trace import dtypes
@@ -53,12 +54,12 @@ def bessel_i(given: Array, *, order: int, scaled: bool) -> Array:
 
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
-    return bessel_i(as_float("i0", x, True), order=0, scaled=False)
+    return bessel_i(as_real("i0", x, True), order=0, scaled=False)
 
 
 def kaiser(M: int, beta: ArrayLike) -> Array:
     """The Kaiser window of `M` points. A larger `beta` gives a narrower one."""
-    size, shape = max(static_int("kaiser", M, "the number of points"), 0), as_float("kaiser", beta)
+    size, shape = max(static_int("kaiser", M, "the number of points"), 0), as_real("kaiser", beta)
     if shape.ndim:
         raise located(ValueError, f"kaiser: expected a scalar as beta, but got {shape.type}. Use vmap.")
     dtype = dtypes.default_float() if shape.weak_type else shape.dtype

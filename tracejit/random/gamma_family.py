@@ -17,6 +17,7 @@ from tracejit.nn import softmax
 from tracejit.numpy.arguments import require_rank
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, conform, constant, stretch
+from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import erf_inv, exp, log, log1p, logistic, rsqrt
 from tracejit.random.continuous import Sizes, normal
@@ -97,6 +98,7 @@ def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: Sizes | None = None, dtyp
     `shape` is that of the result without its last axis.
     """
     name = "random.dirichlet"
+    refuse_complex(name, alpha)
     alpha = conform(name, alpha, (FLOAT64, False))
     require_rank(name, alpha, 1)
     sizes = alpha.shape[:-1] if shape is None else result_shape(name, shape)

@@ -8,6 +8,7 @@ from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice, require_rank, static_shape
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, common_shape, promoted, widened
+from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import sqrt
 from tracejit.random.continuous import Sizes, normal
 from tracejit.random.keys import one_key
@@ -41,6 +42,7 @@ def multivariate_normal(
     """
     name = "random.multivariate_normal"
     require_choice(name, "method", method, ("cholesky", "eigh", "svd"))
+    refuse_complex(name, mean, cov)
     mean, cov = promoted(name, mean, cov, floating=True)
     require_rank(name, mean, 1)
     size = mean.shape[-1]

@@ -7,6 +7,7 @@ from typing import Any
 
 from tracejit.lax.control_flow import while_loop
 from tracejit.numpy.operands import ArrayLike, cast, conform, stretch
+from tracejit.numpy.real_operands import refuse_complex
 from tracejit.random.parameters import result_shape
 from tracejit.random.threefry import encipher, joined, words
 from tracejit.trace.array import Array
@@ -16,6 +17,7 @@ from tracejit.trace.tracer import full
 
 def wide_parameters(name: str, shape: Any, **given: ArrayLike) -> list[Array]:
     """In float64, and with the result's shape."""
+    refuse_complex(name, *given.values())
     arrays = {role: conform(name, x, (FLOAT64, False)) for role, x in given.items()}
     sizes = result_shape(name, shape, **arrays)
     return [stretch(name, x, sizes) for x in arrays.values()]

@@ -9,7 +9,8 @@ from tracejit.lax.gamma import digamma, lgamma
 from tracejit.numpy.creation import positions
 from tracejit.numpy.elementary import with_slope
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, common_shape, stretch, unified
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, stretch, unified
+from tracejit.numpy.real_operands import as_real, refuse_complex
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, round_even, sin
 from tracejit.scipy.stirling import LARGE, even_bernoulli, stirling_series
@@ -54,7 +55,7 @@ def _gamma(given: Array) -> Array:
 
 def gamma(x: ArrayLike) -> Array:
     """The gamma function. It is infinite at 0, with the zero's sign, and NaN at the negative integers."""
-    return _gamma(as_float("gamma", x, True))
+    return _gamma(as_real("gamma", x, True))
 
 
 def _sign_of_gamma(x: Array) -> Array:
@@ -82,12 +83,14 @@ def _log_beta(low: Array, high: Array) -> Array:
 
 def betaln(a: ArrayLike, b: ArrayLike) -> Array:
     """The logarithm of the magnitude of `beta`, accurate even if one argument dwarfs the other."""
+    refuse_complex("betaln", a, b)
     a, b = unified("betaln", a, b, floating=True, borrow=True)
     return cast_like(_log_beta(*_ordered(a, b)[:2]), a)
 
 
 def beta(a: ArrayLike, b: ArrayLike) -> Array:
     """`gamma(a) * gamma(b) / gamma(a + b)`, without overflow on the way."""
+    refuse_complex("beta", a, b)
     a, b = unified("beta", a, b, floating=True, borrow=True)
     low, high, sign = _ordered(a, b)
     return cast_like(sign * exp(_log_beta(low, high)), a)
@@ -122,7 +125,7 @@ def _polygamma(n: Array, given: Array) -> Array:
 
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The `n`th derivative of `digamma`. `n` holds integers, and a negative one gives NaN."""
-    order, x = to_array(n, "polygamma"), as_float("polygamma", x, True)
+    order, x = to_array(n, "polygamma"), as_real("polygamma", x, True)
     if order.dtype not in dtypes.INTEGER:
         problem = f"expected integers as n, but got {order.type}"
         raise located(ValueError, f"polygamma: {problem}. Convert it with .astype(int).")

@@ -20,6 +20,7 @@ from tracejit.lax.control_flow import while_loop
 from tracejit.lax.gamma import lgamma
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, unified
+from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import add, ceil, erfc, exp, expm1, log, sqrt
 from tracejit.primitives.views import all_mapped
 from tracejit.scipy.each_element import each_element
@@ -178,6 +179,7 @@ _beta = _distribution_function("betainc", _incomplete_beta, _beta_density)
 
 
 def _in_float64(primitive: Primitive[Array], *given: Any) -> Array:
+    refuse_complex(primitive.name, *given)
     operands = unified(primitive.name, *given, floating=True, borrow=True)
     return cast_like(primitive(*[cast(x, FLOAT64) for x in operands]), operands[0])
 

@@ -12,7 +12,8 @@ from tracejit.numpy.arguments import is_sequence, require_choice, static_int
 from tracejit.numpy.arithmetic import clip
 from tracejit.numpy.creation import asarray
 from tracejit.numpy.logic import isfinite, where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, common_shape, conform, widened
+from tracejit.numpy.operands import ArrayLike, cast, common_shape, conform, widened
+from tracejit.numpy.real_operands import as_real
 from tracejit.primitives.elementwise import floor, sign, trunc
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -71,7 +72,7 @@ def map_coordinates(
         got = len(given) if is_sequence(given) else "a scalar"
         problem = "expected an input that is not empty, and an array of coordinates for each of its axes"
         raise located(ValueError, f"{_NAME}: {problem}, but got {x.type} and {got}.")
-    axes = [widened(as_float(_NAME, asarray(coordinate))) for coordinate in given]
+    axes = [widened(as_real(_NAME, asarray(coordinate))) for coordinate in given]
     common_shape(_NAME, [coordinate.shape for coordinate in axes])
     values = cast(x, FLOAT64) if x.dtype in BITWISE and order else widened(x)
     fill = conform(_NAME, cval, (values.dtype, False))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit import nn
-from tracejit.lax.gamma import digamma, lgamma
+from tracejit.lax.gamma import digamma as _digamma
+from tracejit.lax.gamma import lgamma
 from tracejit.nn import logsumexp
 from tracejit.numpy.arguments import Axis, static_shape
 from tracejit.numpy.bessel import bessel_i, i0
 from tracejit.numpy.creation import positions
 from tracejit.numpy.elementary import Unary, float_function, polynomial, rounded_once, with_slope
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, unified, widened
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, unified, widened
+from tracejit.numpy.real_operands import as_real
 from tracejit.primitives import elementwise
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, log, log1p, sqrt
@@ -122,32 +124,37 @@ def _bessel(order: int, scaled: bool) -> Unary:
     return lambda x: bessel_i(x, order=order, scaled=scaled)
 
 
-erf = float_function("erf", elementwise.erf, "The error function.")
-erfc = float_function("erfc", elementwise.erfc, "`1 - erf(x)`, accurate for large `x`.")
-erfcx = float_function("erfcx", _erfcx, "`exp(x * x) * erfc(x)`, without overflow on the way.")
-erfinv = float_function("erfinv", elementwise.erf_inv, "The inverse of `erf`.")
+def _of_real(name: str, function: Unary, doc: str) -> Callable[[ArrayLike], Array]:
+    return float_function(name, lambda x: function(as_real(name, x)), doc)
+
+
+digamma = _of_real("digamma", _digamma, "The derivative of `gammaln`.")
+erf = _of_real("erf", elementwise.erf, "The error function.")
+erfc = _of_real("erfc", elementwise.erfc, "`1 - erf(x)`, accurate for large `x`.")
+erfcx = _of_real("erfcx", _erfcx, "`exp(x * x) * erfc(x)`, without overflow on the way.")
+erfinv = _of_real("erfinv", elementwise.erf_inv, "The inverse of `erf`.")
 expit = float_function("expit", elementwise.logistic, "`1 / (1 + exp(-x))`.")
-logit = float_function("logit", _logit, "`log(x / (1 - x))`, the inverse of `expit`.")
-gammaln = float_function("gammaln", lgamma, "The logarithm of the magnitude of the gamma function.")
-i0e = float_function("i0e", _bessel(0, True), "`exp(-abs(x)) * i0(x)`, which does not overflow.")
-i1 = float_function("i1", _bessel(1, False), "The modified Bessel function of the first kind and order 1.")
-i1e = float_function("i1e", _bessel(1, True), "`exp(-abs(x)) * i1(x)`, which does not overflow.")
-ndtr = float_function("ndtr", rounded_once(_ndtr), "The standard normal distribution function.")
+logit = _of_real("logit", _logit, "`log(x / (1 - x))`, the inverse of `expit`.")
+gammaln = _of_real("gammaln", lgamma, "The logarithm of the magnitude of the gamma function.")
+i0e = _of_real("i0e", _bessel(0, True), "`exp(-abs(x)) * i0(x)`, which does not overflow.")
+i1 = _of_real("i1", _bessel(1, False), "The modified Bessel function of the first kind and order 1.")
+i1e = _of_real("i1e", _bessel(1, True), "`exp(-abs(x)) * i1(x)`, which does not overflow.")
+ndtr = _of_real("ndtr", rounded_once(_ndtr), "The standard normal distribution function.")
 
 
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     """`log(ndtr(x))`, accurate in both tails. Enough terms are always used, whatever `series_order` is."""
-    return _log_ndtr(as_float("log_ndtr", x, True))
+    return _log_ndtr(as_real("log_ndtr", x, True))
 
 
 def ndtri(p: ArrayLike) -> Array:
     """The inverse of `ndtr`."""
-    return _ndtri(as_float("ndtri", p, True))
+    return _ndtri(as_real("ndtri", p, True))
 
 
 def multigammaln(a: ArrayLike, d: int) -> Array:
     """The logarithm of the multivariate gamma function in `d` dimensions."""
-    x, (d,) = as_float("multigammaln", a), static_shape("multigammaln", (d,))
+    x, (d,) = as_real("multigammaln", a), static_shape("multigammaln", (d,))
     terms = lgamma(widened(x)[..., None] - 0.5 * positions(d))
     return cast_like(terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi), x)
 
@@ -194,7 +201,7 @@ def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
 
 def entr(x: ArrayLike) -> Array:
     """`-x * log(x)`, which is 0 at 0 and -inf for negative `x`."""
-    x = as_float("entr", x, True)
+    x = as_real("entr", x, True)
     return where(x < 0, -math.inf, 0 - xlogy(x, x))
 
 

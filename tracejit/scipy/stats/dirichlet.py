@@ -6,6 +6,7 @@ import math
 
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, promoted, reshaped
+from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import exp
 from tracejit.scipy.special import gammaln, xlogy
@@ -20,6 +21,7 @@ def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     The components are along the first axis of `x`, and the last of them may be left out.
     """
     name = "stats.dirichlet.logpdf"
+    refuse_complex(name, x, alpha)
     given, alpha = promoted(name, x, alpha, floating=True)
     if alpha.ndim != 1 or not given.ndim or given.shape[0] not in (alpha.size, alpha.size - 1):
         raise located(

@@ -10,6 +10,7 @@ from typing import Any
 
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import cast, common_kind, common_shape, conform
+from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import floor, log, log1p
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF
@@ -38,6 +39,7 @@ def formula(function: Method, double: bool = False) -> Method:
         except TypeError as error:
             raise TypeError(f"{name}: {error}. It takes {', '.join(signature.parameters)}.") from None
         bound.apply_defaults()
+        refuse_complex(name, *bound.arguments.values())
         dtype, weak = common_kind(name, bound.arguments.values(), floating=True)
         working = FLOAT64 if double else FLOAT32 if dtype in HALF else dtype
         arrays = {role: conform(name, x, (working, False)) for role, x in bound.arguments.items()}

@@ -7,6 +7,7 @@ import math
 from tracejit.numpy.linalg import cholesky
 from tracejit.numpy.linalg.factorizations import divide_right
 from tracejit.numpy.operands import ArrayLike, cast_like, common_shape, promoted, reshaped, stretch, widened
+from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import exp, log
 from tracejit.scipy.stirling import LOG_ROOT_TWO_PI
 from tracejit.trace.array import Array
@@ -35,6 +36,7 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
     if allow_singular:
         problem = "expected a positive definite cov, but got allow_singular=True"
         raise located(NotImplementedError, f"{_NAME}: {problem}. Add a small multiple of the identity.")
+    refuse_complex(_NAME, x, mean, cov)
     arrays = promoted(_NAME, x, mean, cov, floating=True)
     x, mean, cov = map(widened, arrays)
     common_shape(_NAME, [x.shape, mean.shape])
