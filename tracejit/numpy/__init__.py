@@ -62,8 +62,8 @@ from tracejit.numpy.arithmetic import (
     subtract,
     trunc,
 )
-from tracejit.numpy.bit_packing import packbits, unpackbits
 from tracejit.numpy.bessel import i0, kaiser
+from tracejit.numpy.bit_packing import packbits, unpackbits
 from tracejit.numpy.calculus import diff, ediff1d, gradient, polyval, trapezoid
 from tracejit.numpy.complex_numbers import (
     angle,
@@ -221,6 +221,7 @@ from tracejit.numpy.nan_reductions import (
     nanvar,
 )
 from tracejit.numpy.padding import pad
+from tracejit.numpy.polynomial_fitting import polyfit, roots
 from tracejit.numpy.polynomials import poly, polyadd, polyder, polydiv, polyint, polymul, polysub
 from tracejit.numpy.products import (
     cross,
@@ -656,6 +657,7 @@ __all__ = [
     "polyadd",
     "polyder",
     "polydiv",
+    "polyfit",
     "polyint",
     "polymul",
     "polysub",
@@ -686,6 +688,7 @@ __all__ = [
     "rint",
     "roll",
     "rollaxis",
+    "roots",
     "rot90",
     "round",
     "s_",

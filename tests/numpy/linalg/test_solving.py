@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -87,6 +89,13 @@ def test_vmap(axes):
     arrays = operands(3, stack=(4,))
     a, b = (x if axis == 0 else x[0] for x, axis in zip((arrays["a"], arrays["b"]), axes))
     assert_close(tracejit.vmap(linalg.solve, axes)(a, b), np.linalg.solve(a, b))
+
+
+def test_small_systems_are_one_vectorized_kernel():
+    arrays = operands(3, np.float32, (256,))
+    report = tracejit.explain(tracejit.vmap(linalg.solve), arrays["a"], arrays["b"])
+    assert len(report.kernels) == 1
+    assert re.search(r"arith.divf.*vector<", report.mlir)
 
 
 def test_errors():

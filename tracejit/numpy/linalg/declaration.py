@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.linalg.inline import LARGEST
+from tracejit.numpy.linalg.inline import LARGEST, LARGEST_COMPLEX
+from tracejit.numpy.linalg.stacks import is_complex
 from tracejit.primitives.callbacks import callback
 from tracejit.primitives.calls import Multiple
 from tracejit.primitives.views import all_mapped
@@ -51,7 +52,8 @@ def declare(
     """
 
     def inlined(first: Any, params: dict[str, Any]) -> Rule | None:
-        return inline if max(*first.shape[-rank:], params.get("size", 0)) <= LARGEST else None
+        largest = LARGEST_COMPLEX if is_complex(first) else LARGEST
+        return inline if max(*first.shape[-rank:], params.get("size", 0)) <= largest else None
 
     def for_stack(*operands: np.ndarray, **params: Any) -> list[np.ndarray]:
         stack, empty = operands[0].shape[:-rank], not all(x.size for x in operands)

@@ -95,11 +95,15 @@ def divide_right(b: Array, a: Array, lower: bool) -> Array:
     return flipped(triangular_solve(a, flipped(b), lower=lower, unit=False, transposed=True))
 
 
-def _in_two_steps(a: Array, factors: Array, order: Array, b: Array, transposed: bool) -> list[Array]:
+def solve_in_two_steps(factors: Array, order: Array, b: Array, transposed: bool) -> Array:
     b = b if transposed else take_rows(b, order)
     for lower in (not transposed, transposed):
         b = triangular_solve(factors, b, lower=lower, unit=lower, transposed=transposed)
-    return [take_rows(b, inverse_order(order)) if transposed else b]
+    return take_rows(b, inverse_order(order)) if transposed else b
+
+
+def _in_two_steps(a: Array, factors: Array, order: Array, b: Array, transposed: bool) -> list[Array]:
+    return [solve_in_two_steps(factors, order, b, transposed)]
 
 
 def inverse_order(order: Array) -> Array:
@@ -111,8 +115,8 @@ factored_solve = _solver(
     declare(
         "solve",
         lambda a, factors, order, b, transposed: [b],
-        lambda a, *rest, transposed: references.factored_solve(*rest, transposed=transposed),
-        inline=lambda a, *rest, transposed: inline.factored_solve(*rest, transposed=transposed),
+        lambda a, *rest, **params: references.factored_solve(*rest, **params),
+        inline=inline.factored_solve,
         cpu=_in_two_steps,
         gpu=_in_two_steps,
     ),
@@ -120,7 +124,7 @@ factored_solve = _solver(
 )
 """factored_solve(a, factors, order, b, transposed), given the LU factors of `a` and the order of its rows.
 
-Only derivatives use `a`, and they use the factors again.
+Derivatives are by `a` and `b`, and use the factors again.
 """
 
 row_order = single(
@@ -137,7 +141,7 @@ row_order = single(
 """row_order(pivots, size): which row of the matrix each row is after the exchanges."""
 
 
-def _resized(x: Array, rows: int, columns: int) -> Array:
+def resized(x: Array, rows: int, columns: int) -> Array:
     """The top left corner of each matrix, with zeros added if it is too small."""
     x = sliced(sliced(x, x.ndim - 2, 0, rows), x.ndim - 1, 0, columns)
     extra = (0, rows - x.shape[-2], 0), (0, columns - x.shape[-1], 0)
@@ -149,8 +153,8 @@ def _lu_jvp(primals: Sequence[Array], results: Sequence[Array], tangents: Tangen
     factors, pivots = results
     m, n = factors.shape[-2:]
     left, right = (
-        _resized(triangle(factors, True, strict=True), m, m),
-        _resized(triangle(factors, False), n, n),
+        resized(triangle(factors, True, strict=True), m, m),
+        resized(triangle(factors, False), n, n),
     )
     left = left + identity(left.shape, left.dtype)
     right = choose(positions(right.shape, -2) < m, right, identity(right.shape, right.dtype))

@@ -29,6 +29,8 @@ from tracejit.trace.dtypes import INT32
 from tracejit.trace.tracer import full
 
 LARGEST = 8
+LARGEST_COMPLEX = 5
+"""Complex entries take four times the code, so LAPACK wins sooner."""
 
 Entries = list[list[Array]]
 
@@ -67,12 +69,13 @@ def _total(terms: Iterable[Array]) -> Array:
 
 def _exchange(rows: Entries, step: int, pivot: Array) -> None:
     for other in range(step + 1, len(rows)):
-        chosen, top, bottom = pivot == other, rows[step], rows[other]
+        top, bottom = rows[step], rows[other]
+        chosen = per_matrix(pivot == other, top[0].shape)
         rows[step] = [select(chosen, y, x) for x, y in zip(top, bottom)]
         rows[other] = [select(chosen, x, y) for x, y in zip(top, bottom)]
 
 
-def lu(a: Array) -> list[Array]:
+def _eliminate(a: Array) -> tuple[Entries, list[Array]]:
     rows, pivots = _entries(a), []
     for step in range(min(a.shape[-2:])):
         pivot, best = full(step, a.shape[:-2], INT32), rough_magnitude(rows[step][step])
@@ -87,6 +90,11 @@ def lu(a: Array) -> list[Array]:
         for row in rows[step + 1 :]:
             row[step] = row[step] / divisor
             row[step + 1 :] = [x - row[step] * y for x, y in zip(row[step + 1 :], top[step + 1 :])]
+    return rows, pivots
+
+
+def lu(a: Array) -> list[Array]:
+    rows, pivots = _eliminate(a)
     return [_matrix(rows), _vector(pivots)]
 
 
@@ -130,7 +138,10 @@ def _substitute(a: Entries, rows: Entries, lower: bool, unit: bool, transposed: 
         for other in order[:done]:
             factor = per_matrix(a[other][step] if transposed else a[step][other], shape)
             rows[step] = [x - factor * y for x, y in zip(rows[step], rows[other])]
-        if not unit:
+        if not unit and len(rows[step]) > 1:
+            reciprocal = 1 / a[step][step]
+            rows[step] = [x * reciprocal for x in rows[step]]
+        elif not unit:
             rows[step] = [x / per_matrix(a[step][step], shape) for x in rows[step]]
     return rows
 
@@ -139,24 +150,16 @@ def triangular_solve(a: Array, b: Array, lower: bool, unit: bool, transposed: bo
     return [_solutions(_substitute(_entries(a), _right_sides(b), lower, unit, transposed), b)]
 
 
-def _reordered(rows: Entries, order: Sequence[Array], inverse: bool) -> Entries:
-    result = []
-    for target in range(len(rows)):
-        row = rows[0]
-        for source in range(1, len(rows)):
-            chosen = order[source] == target if inverse else order[target] == source
-            row = [select(per_matrix(chosen, x.shape), x, y) for x, y in zip(rows[source], row)]
-        result.append(row)
-    return result
-
-
-def factored_solve(factors: Array, order: Array, b: Array, transposed: bool) -> list[Array]:
-    a, rows = _entries(factors), _right_sides(b)
-    if not transposed:
-        rows = _reordered(rows, _parts(order), False)
+def factored_solve(a: Array, factors: Array, order: Array, b: Array, transposed: bool) -> list[Array]:
+    # Factoring again keeps the entries in registers, and the compiler merges what is repeated.
+    (entries, pivots), rows = _eliminate(a), _right_sides(b)
+    for step in () if transposed else range(len(rows)):
+        _exchange(rows, step, pivots[step])
     for lower in (not transposed, transposed):
-        rows = _substitute(a, rows, lower, lower, transposed)
-    return [_solutions(_reordered(rows, _parts(order), True) if transposed else rows, b)]
+        rows = _substitute(entries, rows, lower, lower, transposed)
+    for step in reversed(range(len(rows))) if transposed else ():
+        _exchange(rows, step, pivots[step])
+    return [_solutions(rows, b)]
 
 
 def reflection(head: Array, length: Array, needed: Array) -> tuple[Array, Array, Array]:

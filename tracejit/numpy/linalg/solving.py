@@ -69,7 +69,8 @@ def solve_stacks(
 
 
 def _factors(a: Array) -> tuple[Array, Array]:
-    return tuple(factorizations.lu(elementwise.stop_gradient(a)))  # type: ignore[return-value]
+    factors, pivots = factorizations.lu(elementwise.stop_gradient(a))
+    return factors, pivots
 
 
 def _divide(a: Array, factors: Array, pivots: Array, b: Array) -> Array:
@@ -119,7 +120,8 @@ def _relative_change(primals: Sequence[Array], da: Array) -> Array:
 
 def _adjugate_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
     growth = per_matrix(_relative_change(primals, tangents[0]), result.shape)
-    return growth * result - _divide(*primals, product(tangents[0], result))
+    a, factors, pivots = primals
+    return growth * result - _divide(a, factors, pivots, product(tangents[0], result))
 
 
 @composite("adjugate", jvp=_adjugate_jvp)
@@ -128,9 +130,9 @@ def _adjugate(a: Array, factors: Array, pivots: Array) -> Array:
     largest = abs(factors).max((-2, -1), keepdims=True, initial=0)
     error = cast(choose(largest != 0, largest, 1) * float(np.finfo(a.dtype).eps), a.dtype)
     factors = choose((factors != 0) | (below(a.shape) != 0), factors, error)
-    return choose(
-        largest != 0, per_matrix(_pivot_product(factors, pivots), a.shape) * _invert(a, factors, pivots)
-    )
+    order = factorizations.row_order(pivots, size=a.shape[-1])
+    inverse = factorizations.solve_in_two_steps(factors, order, identity(a.shape, a.dtype), transposed=False)
+    return choose(largest != 0, per_matrix(_pivot_product(factors, pivots), a.shape) * inverse)
 
 
 @composite(

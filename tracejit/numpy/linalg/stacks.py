@@ -38,12 +38,10 @@ def inexact(name: str, *operands: Any) -> tuple[list[Array], Kind]:
 
 def one_stack(name: str, a: Any, square: bool = False) -> tuple[Array, Kind]:
     (x,), kind = inexact(name, a)
-    (require_square if square else require_matrices)(name, x)
-    return x, kind
-
-
-def require_matrices(name: str, x: Array) -> None:
+    if square:
+        require_square(name, x)
     require_rank(name, x, 2)
+    return x, kind
 
 
 def require_square(name: str, x: Array) -> None:
@@ -130,7 +128,7 @@ def triangle(x: Array, lower: bool, strict: bool = False) -> Array:
 
 
 def identity(shape: Shape, dtype: np.dtype) -> Array:
-    return choose(below(shape) == 0, full(1, shape, dtype))
+    return stretch("linalg", choose(below(shape[-2:]) == 0, full(1, shape[-2:], dtype)), shape)
 
 
 def diagonal_of(x: Array) -> Array:
