@@ -14,7 +14,8 @@ import numpy as np
 
 from tracejit.numpy.elementary import polynomial, with_slope
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant
+from tracejit.numpy.real_operands import as_real
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import cos, log, round_even, sin
 from tracejit.trace.array import Array
@@ -91,9 +92,9 @@ def _lgamma(given: Array) -> Array:
 
 def lgamma(x: ArrayLike) -> Array:
     """The logarithm of the magnitude of the gamma function. It is infinite at 0 and the negative integers."""
-    return _lgamma(as_float("lgamma", x, True))
+    return _lgamma(as_real("lgamma", x, True))
 
 
 def digamma(x: ArrayLike) -> Array:
     """The derivative of `lgamma`. Near its zeros the error is small in absolute terms only."""
-    return _digamma(as_float("digamma", x, True))
+    return _digamma(as_real("digamma", x, True))
