@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import inspect
 import types
@@ -128,7 +129,7 @@ def _floats(specs: Sequence[Spec]) -> list[Spec]:
     return [spec for spec in specs if is_float(spec[0])]
 
 
-class _Custom:
+class _Custom(abc.ABC):
     def __init__(
         self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
     ) -> None:
@@ -192,11 +193,11 @@ class _Custom:
             apply_custom(self, call.name, signature, call.body, trace_rule, call.operands)
         )
 
+    @abc.abstractmethod
     def _apply_rule(
         self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function
     ) -> list[Array]:
         """The results, and then the tangents of those that are floats."""
-        raise NotImplementedError
 
 
 class custom_jvp(_Custom):
