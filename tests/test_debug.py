@@ -18,7 +18,7 @@ from tracejit import (
     vmap,
 )
 
-both_ways = pytest.mark.parametrize("transform", [lambda f: f, jit], ids=["eager", "jit"])
+every_way = pytest.mark.parametrize("transform", [lambda f: f, jit], ids=["eager", "jit"])
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def printed(capsys):
     return lambda: capsys.readouterr().out.splitlines()
 
 
-@both_ways
+@every_way
 def test_formats(transform, printed):
     def show(x, key):
         debug.print("{} {label} {y:.2f} {{}}", x, label="and", y=x)
@@ -70,7 +70,7 @@ def noisy_square(x):
     return x * x
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize(
     ("function", "lines", "slope"),
     [
@@ -100,7 +100,7 @@ def test_an_eager_gradient_that_branches_prints_once(printed):
     assert printed() == ["2.0"]
 
 
-@both_ways
+@every_way
 def test_inactive_lanes_print_nothing(transform, printed):
     x = tnp.asarray([-1.0, 3, -2, 20, 5])
     transform(vmap(lambda x: lax.cond(x > 0, noisy_square, lambda x: x, x)))(x)
@@ -116,7 +116,7 @@ def checked_root(x):
     return tnp.sqrt(x)
 
 
-@both_ways
+@every_way
 def test_check(transform):
     function = transform(checked_root)
     assert function(4.0) == 2 and transform(grad(checked_root))(4.0) == 0.25

@@ -10,7 +10,7 @@ from tests.probes import assert_close, compiling, eager, kind_of, raises
 from tracejit import grad, jit, jvp, lax, linear_transpose, linearize, make_ir, value_and_grad, vjp, vmap
 
 X = np.array([0.5, -1.0, 2.0])
-both_ways = pytest.mark.parametrize("mode", [eager, jit])
+every_way = pytest.mark.parametrize("mode", [eager, jit])
 
 
 def model(params, x):
@@ -20,7 +20,7 @@ def model(params, x):
 PARAMS = {"w": 2.0, "b": (X,)}
 
 
-@both_ways
+@every_way
 def test_jvp_and_linearize_on_pytrees(mode):
     tangents = ({"w": 1.0, "b": (np.ones(3),)}, X)
     value = {"y": 2 * np.sin(X) + X, "count": 2}
@@ -34,7 +34,7 @@ def test_jvp_and_linearize_on_pytrees(mode):
     assert_close(mode(twice)(PARAMS, X), (value, tangent, tangent))
 
 
-@both_ways
+@every_way
 def test_vjp_on_pytrees(mode):
     result = mode(lambda *args: vjp(model, *args)[1]({"y": X, "count": 0}))(PARAMS, X)
     assert_close(result, ({"w": X @ np.sin(X), "b": (X,)}, 2 * np.cos(X) * X))
@@ -51,7 +51,7 @@ def test_a_pullback_is_reusable_and_does_not_run_the_function_again():
     assert "exp" not in str(make_ir(linearize(tnp.exp, X)[1])(X))
 
 
-@both_ways
+@every_way
 def test_argnums_keywords_and_aux(mode):
     def loss(x, y, label, *, scale):
         assert label == "label"
@@ -75,7 +75,7 @@ def test_aux_may_hold_anything_and_keeps_outer_derivatives():
     assert_close(grad(lambda x: grad(function, has_aux=True)(x)[1][2])(2.0), 12)
 
 
-@both_ways
+@every_way
 def test_unused_constant_repeated_and_empty(mode):
     def run(x):
         return (
@@ -128,7 +128,7 @@ def test_a_zero_tangent_is_never_computed():
     assert_close(grad(lambda x: x + tnp.sqrt(lax.stop_gradient(x)))(0.0), 1)
 
 
-@both_ways
+@every_way
 def test_a_gradient_has_the_type_of_its_argument(mode):
     arguments = [np.float16(2), np.float32(2), np.array(2.0), 2.0, tnp.asarray(2, tnp.bfloat16)]
     gradients = mode(grad(lambda xs: sum(x * x for x in xs)))(arguments)
@@ -142,7 +142,7 @@ def test_integers_have_no_derivative():
     assert_close(grad(lambda p: p[0] * p[1], allow_int=True)((2.0, 3)), (3, 0))
 
 
-@both_ways
+@every_way
 def test_linear_transpose(mode):
     matrix = np.arange(6.0).reshape(2, 3)
 

@@ -28,12 +28,12 @@ from tracejit import (
     vmap,
 )
 
-both_ways = pytest.mark.parametrize("transform", [lambda f: f, jit], ids=["eager", "jit"])
+every_way = pytest.mark.parametrize("transform", [lambda f: f, jit], ids=["eager", "jit"])
 X = np.array([3, 1, 2], np.float32)
 SCALAR = ShapeDtypeStruct((), np.float32)
 
 
-@both_ways
+@every_way
 def test_pytrees_go_in_and_come_out(transform):
     def host(given, *, kind):
         assert type(given["x"]) is np.ndarray
@@ -48,7 +48,7 @@ def test_pytrees_go_in_and_come_out(transform):
     assert result["rest"] == (3, None) and result["rest"][0].dtype == np.int32
 
 
-@both_ways
+@every_way
 def test_the_host_owns_its_arguments_and_its_results(transform):
     kept = []
 
@@ -108,7 +108,7 @@ def test_io_callback_runs_at_each_step_and_is_never_merged():
         grad(checkpoint(lambda x: tnp.sin(x * take())))(1.0)
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize(
     ("method", "shapes"),
     [
@@ -143,7 +143,7 @@ def test_inactive_lanes_do_not_reach_the_host(method):
     assert found.tolist() == [0, 2, 0, 4]
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize(
     ("returned", "kind", "message"),
     [

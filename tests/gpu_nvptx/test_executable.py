@@ -109,7 +109,7 @@ def test_prints_keep_their_order(gpu, capsys):
     assert capsys.readouterr().out == "0 10\n2 11\n4 16\nend 20\n"
 
 
-def test_callbacks_pass_arrays_both_ways_and_may_raise(gpu):
+def test_callbacks_pass_arrays_every_way_and_may_raise(gpu):
     def on_host(x):
         if x[0, 0] < 0:
             raise KeyError("negative")

@@ -10,7 +10,7 @@ from tests.probes import assert_close, compiling, eager, kind_of
 from tracejit import debug, grad, jit, jvp, lax, make_ir, tree, vmap
 
 XS = np.linspace(-1, 2, 14).reshape(7, 2)
-both_ways = pytest.mark.parametrize("mode", [eager, jit])
+every_way = pytest.mark.parametrize("mode", [eager, jit])
 
 
 def python_scan(f, carry, xs, reverse=False):
@@ -67,7 +67,7 @@ def test_scan_under(transform):
     assert_close(transform(loss_of(network(lax.scan)))(0.3, XS), expected, 1e-10)
 
 
-@both_ways
+@every_way
 def test_scan_without_steps_rows_carries_or_results(mode):
     def run(x):
         empty = lambda x: lax.scan(lambda c, row: (c * x + row, c), x, XS[:0], unroll=2)
@@ -97,7 +97,7 @@ def test_unroll_writes_the_body_out():
         assert sines(lambda x, n=unroll: lax.fori_loop(0, 6, lambda i, c: tnp.sin(c), x, unroll=n)) == copies
 
 
-@both_ways
+@every_way
 def test_while_loop(mode):
     def collatz(n):
         step = lambda s: {
@@ -111,7 +111,7 @@ def test_while_loop(mode):
     assert mode(lambda: lax.while_loop(lambda _: False, lambda c: c, None))() is None
 
 
-@both_ways
+@every_way
 def test_fori_loop_with_any_bounds(mode):
     bounds = [(2, 5), (-2, 1), (3, 3), (5, 2), (np.int8(120), np.int8(127)), (np.uint8(3), 6)]
 
@@ -135,7 +135,7 @@ def test_loops_nest():
     assert_close(jit(table)(2.0, 1), (12 * np.arange(5), np.outer(np.arange(5), [0, 2, 6])))
 
 
-@both_ways
+@every_way
 def test_cond_and_switch(mode):
     branches = [lambda x: {"y": x + 1}, lambda x: {"y": x * x}, lambda x: {"y": 7}]
 
@@ -173,7 +173,7 @@ def test_map(batch_size):
     assert_close(jit(run)(XS), ({"y": XS * sums, "c": [1] * 7}, empty, 2 * sums * np.ones(2)))
 
 
-@both_ways
+@every_way
 def test_carries_and_branches_are_promoted_to_their_join(mode):
     single, half = np.ones(3, np.float32), np.ones(3, np.float16)
 

@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import assert_same, both_ways, complex_normal, normal, refuses
+from tests.numpy.tables import assert_same, complex_normal, every_way, normal, refuses
 from tracejit import grad, jacfwd, jacrev, lax, vmap
 
 A, B = 0.2 * normal(3, 3) + np.eye(3), normal(3)
@@ -43,7 +43,7 @@ def solved_with_aux(a, b):
     return x * (aux["steps"] == 120)
 
 
-@both_ways
+@every_way
 def test_three_derivatives_of_a_root(compiled):
     orders = lambda a: [
         cube_root(a),
@@ -56,7 +56,7 @@ def test_three_derivatives_of_a_root(compiled):
     assert_same(maybe_jit(vmap(orders), compiled)(a), expected)
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("function", [solved, solved_with_aux])
 def test_derivatives_of_a_linear_solution(function, compiled):
     def results(a, b):

@@ -5,7 +5,7 @@ import numpy as np
 import scipy.special
 
 import tracejit
-from tests.numpy.tables import agree, both_ways, normal, refuses, slopes
+from tests.numpy.tables import agree, every_way, normal, refuses, slopes
 from tracejit import lax
 
 ARRAYS = {
@@ -20,7 +20,7 @@ def windows(x, shape):
     return np.lib.stride_tricks.sliding_window_view(x, shape)
 
 
-@both_ways
+@every_way
 def test_elementwise(compiled):
     rows = [
         f"lax.{name}(v) => np.{name}(v)"
@@ -46,7 +46,7 @@ def test_elementwise(compiled):
     agree(table, ARRAYS, compiled, special=scipy.special)
 
 
-@both_ways
+@every_way
 def test_layout(compiled):
     table = """
         lax.full((2,), 3) => np.full(2, 3); lax.full_like(x, 2) => x * 0 + 2
@@ -74,7 +74,7 @@ def test_layout(compiled):
     agree(table, ARRAYS, compiled, roundings=0)
 
 
-@both_ways
+@every_way
 def test_windows(compiled):
     table = """
         lax.cumsum(n) => n.cumsum(dtype='int32'); lax.cumprod(x, 1, True) => x[:, ::-1].cumprod(1)[:, ::-1]
@@ -93,7 +93,7 @@ def test_windows(compiled):
     agree(table, ARRAYS, compiled, windows=windows)
 
 
-@both_ways
+@every_way
 def test_gamma_functions(compiled):
     rng = np.random.default_rng(0)
     x = np.concatenate(

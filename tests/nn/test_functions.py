@@ -6,7 +6,7 @@ import scipy.special
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import FLOATS, agree, both_ways, evaluate, lines, normal, oracle, refuses, slopes
+from tests.numpy.tables import FLOATS, agree, evaluate, every_way, lines, normal, oracle, refuses, slopes
 from tracejit import nn
 
 ACTIVATIONS = """
@@ -33,7 +33,7 @@ ARRAYS = {
 }
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_activations(dtype, compiled):
     rows = [row.split(" => ") for row in lines(ACTIVATIONS)]
@@ -58,7 +58,7 @@ def test_activation_slopes_match_differences():
             )
 
 
-@both_ways
+@every_way
 def test_normalizations(compiled):
     table = """
         nn.softmax(x) => special.softmax(x, -1); nn.softmax(x * 500, 0) => special.softmax(x * 500, 0)
@@ -85,7 +85,7 @@ def test_normalizations(compiled):
     agree(table, ARRAYS, compiled, special=scipy.special)
 
 
-@both_ways
+@every_way
 def test_slopes_at_singular_points(compiled):
     def check(function, points, expected, order=1):
         np.testing.assert_allclose(slopes(function, points, order, compiled), expected, rtol=1e-14, atol=0)

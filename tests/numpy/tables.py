@@ -9,7 +9,7 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 
-both_ways = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "jit"])
+every_way = pytest.mark.parametrize("compiled", [False, True, "gpu-sim"], ids=["eager", "jit", "gpu-sim"])
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -45,7 +45,8 @@ def evaluate(expressions, arrays, compiled=False):
     def run(operands):
         return [eval(text, {**MODULES, **CONSTANTS, **operands}) for text in expressions]
 
-    return (tracejit.jit(run) if compiled else run)({name: tnp.asarray(x) for name, x in arrays.items()})
+    with tracejit.default_device("gpu-sim" if compiled == "gpu-sim" else "cpu"):
+        return (tracejit.jit(run) if compiled else run)({name: tnp.asarray(x) for name, x in arrays.items()})
 
 
 def oracle(expression, arrays, **modules):

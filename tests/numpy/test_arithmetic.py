@@ -10,8 +10,8 @@ from tests.numpy.tables import (
     FLOATS,
     INTEGERS,
     agree,
-    both_ways,
     evaluate,
+    every_way,
     lines,
     primitives,
     refuses,
@@ -48,7 +48,7 @@ def all_pairs(values, dtype):
     return {"x": x.ravel(), "y": y.ravel()}
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 def test_integers(dtype, compiled):
     limits = np.iinfo(dtype)
@@ -56,7 +56,7 @@ def test_integers(dtype, compiled):
     agree(EVERY_NUMBER + INTEGERS_ONLY, all_pairs(values, dtype), compiled)
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_floats(dtype, compiled):
     arrays = all_pairs([0.0, -0.0, 0.5, -1.5, 2.5, 1, -3, np.inf, -np.inf, np.nan], dtype)
@@ -66,7 +66,7 @@ def test_floats(dtype, compiled):
     agree(rows, arrays, compiled, roundings=4, dtype=dtype != BFLOAT16)
 
 
-@both_ways
+@every_way
 def test_bools(compiled):
     table = (
         "x + y; x * y; x & y; x | y; x ^ y; ~x; abs(x); x < y; x // y; x << y; x ** y; x / y; x + 1; x == 2"
@@ -74,7 +74,7 @@ def test_bools(compiled):
     agree(table, all_pairs([False, True], bool), compiled)
 
 
-@both_ways
+@every_way
 def test_other_functions(compiled):
     arrays = {"x": np.array([1234.5678, -0.125, 2.5, 1e300, np.nan]), "n": np.array([1234, -15, 25, 0, 7])}
     table = """
@@ -87,7 +87,7 @@ def test_other_functions(compiled):
     agree(table, arrays, compiled)
 
 
-@both_ways
+@every_way
 def test_integers_compare_by_their_true_values(compiled):
     arrays = {
         "u": np.array([0, 2**63, 2**64 - 1, 2**53 + 1], np.uint64),
@@ -99,7 +99,7 @@ def test_integers_compare_by_their_true_values(compiled):
     agree([*rows, "b == np.where(b > 0, 300, 0)"], arrays, compiled)
 
 
-@both_ways
+@every_way
 def test_weak_values(compiled):
     arrays = {
         "h": np.ones(2, np.float16),
@@ -183,7 +183,7 @@ def test_no_idle_equations():
     assert primitives(lambda x: x.reshape(2, 3).astype(np.float32)[:, :].transpose(0, 1), x) == []
 
 
-@both_ways
+@every_way
 def test_slopes_at_singular_points(compiled):
     def check(function, points, expected, order=1):
         np.testing.assert_allclose(slopes(function, points, order, compiled), expected, rtol=1e-15)

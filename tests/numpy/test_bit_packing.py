@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tests.numpy.tables import agree, both_ways, normal, refuses
+from tests.numpy.tables import agree, every_way, normal, refuses
 
 ARRAYS = {"b": normal(3, 11) > 0, "u": np.array([[1, 130, 255], [0, 77, 16]], np.uint8)}
 
 
-@both_ways
+@every_way
 def test_values(compiled):
     table = """
     np.packbits(b); np.packbits(b, 0); np.packbits(b, -1, 'little') => np.packbits(b, -1, bitorder='little')

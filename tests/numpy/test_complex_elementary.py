@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import both_ways, complex_normal
+from tests.numpy.tables import complex_normal, every_way
 
 NAMES = ["arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh", "sinh", "cosh", "log10"]
 
@@ -34,7 +34,7 @@ def check(z, results):
             assert right.all(), (name, z[~right], found[~right], exact[~right])
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_values(dtype, compiled):
     z = grid(dtype)

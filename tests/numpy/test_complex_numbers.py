@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, both_ways, complex_normal, evaluate, normal, refuses
+from tests.numpy.tables import agree, complex_normal, evaluate, every_way, normal, refuses
 
 ARRAYS = {
     "z": complex_normal(3, 4),
@@ -18,7 +18,7 @@ ARRAYS = {
 }
 
 
-@both_ways
+@every_way
 def test_element_wise(compiled):
     table = """
     z.real; z.imag; x.imag; z.conj(); np.conj(x); np.angle(z); np.angle(c, True); np.angle(x); abs(z)
@@ -40,7 +40,7 @@ def test_element_wise(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_creation(compiled):
     table = """
     np.array([1, 2j]) => np.complex64([1, 2j]); np.asarray(1j) => np.complex64(1j); np.array([w[0], 1])
@@ -60,7 +60,7 @@ def test_creation(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_reductions_and_products(compiled):
     table = """
     z.sum(0); z.prod(); z.cumsum(1); z.cumprod(); z.mean(1); z.mean(where=x > 0); z.var(); c.std(ddof=1)

@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import DTYPES, agree, both_ways, evaluate, lines, normal, refuses
+from tests.numpy.tables import DTYPES, agree, evaluate, every_way, lines, normal, refuses
 
 ARRAYS = {"x": normal(2, 3), "v": normal(4), "n": np.arange(1, 4, dtype=np.int32), "s": normal(3, 3)}
 CONSTRUCTORS = """
@@ -22,7 +22,7 @@ CONSTRUCTORS = """
 """
 
 
-@both_ways
+@every_way
 def test_constructors(compiled):
     with tracejit.config.override(default_float="float64"):
         agree(CONSTRUCTORS, {}, compiled)
@@ -36,7 +36,7 @@ def test_constructors_give_strong_default_dtypes():
             assert x.dtype in (np.float32, np.int64, bool) and not x.weak_type, row
 
 
-@both_ways
+@every_way
 def test_from_arrays(compiled):
     table = """
         np.array([v[0], 1, v[1]]); np.array([[n, n]]); np.asarray(x, 'float16'); np.copy(x); x.astype(np.int8)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, both_ways, evaluate, oracle, slopes, ulps
+from tests.numpy.tables import agree, evaluate, every_way, oracle, slopes, ulps
 
 COMPOSED = "arcsin arccos arctan sinh cosh arcsinh arccosh arctanh log10 deg2rad rad2deg".split()  # noqa: SIM905
 PRIMITIVE = "sqrt cbrt exp exp2 expm1 log log2 log1p sin cos tan tanh".split()  # noqa: SIM905
@@ -26,7 +26,7 @@ def whole_range(dtype, count=3000):
     return np.concatenate([sizes, -sizes])
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_within_four_ulp(dtype, compiled):
     x = whole_range(dtype)
@@ -48,7 +48,7 @@ def test_within_four_ulp(dtype, compiled):
     assert {row: error for row, error in worst.items() if error > 4} == {}
 
 
-@both_ways
+@every_way
 def test_values(compiled):
     arrays = {
         "x": np.array([-2, -0.5, 0, 1e-3, 0.07, 0.9, 30]),
@@ -63,7 +63,7 @@ def test_values(compiled):
     )
 
 
-@both_ways
+@every_way
 def test_exact_results_are_exact(compiled):
     arrays = {
         "x": 10.0 ** np.arange(23),
@@ -88,7 +88,7 @@ def test_derivatives(name):
         )
 
 
-@both_ways
+@every_way
 def test_slopes_at_singular_points(compiled):
     def check(function, points, expected, order=1):
         np.testing.assert_allclose(slopes(function, points, order, compiled), expected, rtol=1e-15)

@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, assert_same, both_ways, complex_normal, normal, refuses
+from tests.numpy.tables import agree, assert_same, complex_normal, every_way, normal, refuses
 from tracejit.numpy.fft.operation import in_products
 from tracejit.trace.tracer import stage
 from tracejit.transforms.simplify import simplify
@@ -19,7 +19,7 @@ ARRAYS = {
 }
 
 
-@both_ways
+@every_way
 def test_one_axis(compiled):
     table = """
     np.fft.fft(z); np.fft.fft(x, 7, 1, 'ortho'); np.fft.fft(f, 4); np.fft.fft(i); np.fft.fft(z, 1)
@@ -32,7 +32,7 @@ def test_one_axis(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_several_axes(compiled):
     table = """
     np.fft.fftn(z); np.fft.fftn(x, (2, 6)); np.fft.ifftn(z, (4, -1), (2, 0), 'ortho'); np.fft.fftn(z, axes=())
@@ -51,7 +51,7 @@ def test_large_arrays_through_the_callback():
     agree(table, {"x": normal(67, 40), "z": complex_normal(67, 40)}, True, roundings=1024)
 
 
-@both_ways
+@every_way
 def test_frequencies_and_shifts(compiled):
     table = """
     np.fft.fftfreq(5) => np.float32(np.fft.fftfreq(5)); np.fft.rfftfreq(6) => np.float32(np.fft.rfftfreq(6))

@@ -4,7 +4,7 @@ import numpy as np
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, both_ways, normal, refuses
+from tests.numpy.tables import agree, every_way, normal, refuses
 from tracejit import grad, jit, vmap
 
 ARRAYS = {
@@ -16,7 +16,7 @@ ARRAYS = {
 }
 
 
-@both_ways
+@every_way
 def test_values(compiled):
     table = """
         np.histogram(x); np.histogram(p, e); np.histogram(x, 4, (-1, 0.3), weights=w); np.histogram(i, 5)

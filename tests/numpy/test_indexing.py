@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import INTEGERS, agree, assert_same, both_ways, normal, primitives, refuses, slopes
+from tests.numpy.tables import INTEGERS, agree, assert_same, every_way, normal, primitives, refuses, slopes
 from tracejit.trace import interpreter, pytree
 from tracejit.trace.tracer import Trace
 
@@ -119,7 +119,7 @@ def traced(function, operands):
     return pytree.unflatten(layout, interpreter.evaluate(program, captured + leaves))
 
 
-@both_ways
+@every_way
 def test_modes(compiled):
     table = """
         v.at[i].get(mode='clip') => v[[0, 4, 2, 4]]; v.at[i].get(mode='fill') => np.array([nan, 4, 2, nan])
@@ -144,7 +144,7 @@ def test_modes(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_every_index_dtype(compiled):
     arrays = {"v": np.arange(300.0)}
     rows = []
@@ -156,7 +156,7 @@ def test_every_index_dtype(compiled):
     agree(rows, arrays, compiled)
 
 
-@both_ways
+@every_way
 def test_a_bad_index_raises_with_its_line(compiled):
     wrap = tracejit.jit if compiled else lambda function: function
     x = tnp.zeros((2, 3))
@@ -206,7 +206,7 @@ def test_structure():
     ]
 
 
-@both_ways
+@every_way
 def test_gradients(compiled):
     def check(function, points, expected):
         np.testing.assert_array_equal(slopes(function, points, 1, compiled), expected)

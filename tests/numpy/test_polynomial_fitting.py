@@ -4,12 +4,12 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tests.numpy.linalg.matrices import assert_close, check, random
-from tests.numpy.tables import both_ways, refuses
+from tests.numpy.tables import every_way, refuses
 
 ARRAYS = {"x": random(7), "y": random(7, seed=1), "m": random(7, 2), "w": abs(random(7, seed=2))}
 
 
-@both_ways
+@every_way
 def test_polyfit(compiled):
     table = """
         np.polyfit(x, y, 2); np.polyfit(x, m, 1, w=w, cov=True); np.polyfit(x, y, 2, cov='unscaled')

@@ -4,12 +4,12 @@ import numpy as np
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, both_ways, normal, refuses
+from tests.numpy.tables import agree, every_way, normal, refuses
 
 ARRAYS = {"p": normal(6), "q": normal(3) + 2, "i": np.array([0, 0, 3, 1])}
 
 
-@both_ways
+@every_way
 def test_values(compiled):
     table = """
     np.poly(p); np.poly(i); np.poly(p[:0]); np.polyadd(p, q); np.polysub(q, p); np.polyadd(i, 1)
@@ -22,7 +22,7 @@ def test_values(compiled):
     agree(table, ARRAYS, compiled, roundings=64)
 
 
-@both_ways
+@every_way
 def test_characteristic_polynomial(compiled):
     agree("np.poly(m) => np.poly(m) + 0j", {"m": normal(3, 3)}, compiled, roundings=64)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, both_ways, normal, primitives, refuses
+from tests.numpy.tables import agree, every_way, normal, primitives, refuses
 
 ARRAYS = {
     "v": normal(3),
@@ -16,7 +16,7 @@ ARRAYS = {
 }
 
 
-@both_ways
+@every_way
 def test_products(compiled):
     table = """
         a @ b; v @ v; v @ b; a @ v; x @ b; a @ y; x @ y; v @ y; x @ v; x[:, None] @ y; x[:1] @ y; x @ y[:1]
@@ -31,7 +31,7 @@ def test_products(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_einsum(compiled):
     table = """
         np.einsum('ij,jk->ik', a, b); np.einsum('ij,jk', a, b); np.einsum('ji', a); np.einsum('ii', s)
@@ -48,7 +48,7 @@ def test_einsum(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "float16"])
 def test_dtypes(dtype, compiled):
     table = """

@@ -4,7 +4,7 @@ import numpy as np
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, both_ways, lines, normal, refuses
+from tests.numpy.tables import agree, every_way, lines, normal, refuses
 from tracejit import check_grads, jit, vmap
 
 ARRAYS = {
@@ -20,12 +20,12 @@ METHODS = lines("""
 """)
 
 
-@both_ways
+@every_way
 def test_methods(compiled):
     agree([f"np.quantile(x, q, method={method!r})" for method in METHODS], ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_axes_nans_and_weights(compiled):
     table = """
         np.median(x); np.median(m, (2, 0), keepdims=True); np.median(holes, 1); np.nanmedian(holes, 1)

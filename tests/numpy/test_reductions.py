@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import BFLOAT16, DTYPES, agree, both_ways, normal, refuses, slopes
+from tests.numpy.tables import BFLOAT16, DTYPES, agree, every_way, normal, refuses, slopes
 
 X = normal(3, 4, 5)
 GAPS = np.array([[1, np.nan, 3], [np.nan, np.nan, np.nan], [np.nan, -np.inf, -np.inf], [4, 2, 8]])
@@ -20,14 +20,14 @@ ARRAYS = {
 }
 
 
-@both_ways
+@every_way
 def test_axes(compiled):
     names = ["sum", "prod", "max", "min", "mean", "var", "std", "ptp", "any", "all", "count_nonzero"]
     options = ["", "axis=-1", "axis=(2, 0), keepdims=True", "axis=()"]
     agree([f"np.{name}(x, {option})" for name in names for option in options], ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if dtype != BFLOAT16], ids=str)
 def test_dtypes(dtype, compiled):
     table = """
@@ -37,7 +37,7 @@ def test_dtypes(dtype, compiled):
     agree(table, {"x": np.array([[100, 0, 3], [120, 2, 1]]).astype(dtype)}, compiled)
 
 
-@both_ways
+@every_way
 def test_options(compiled):
     table = """
         x.sum(1, where=w, initial=2); x.prod(0, where=w[0]); x.max(1, where=w, initial=-9); x.min(initial=-9)
@@ -55,7 +55,7 @@ def test_options(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_passing_over_nan(compiled):
     names = [
         "nansum",
@@ -78,14 +78,14 @@ def test_passing_over_nan(compiled):
     agree(rows, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_norms(compiled):
     rows = [f"np.linalg.norm(m, {order}, 1)" for order in ("None", 0, 1, 2, 3, -1, 0.5, "inf", "-inf")]
     rows += [f"np.linalg.norm(x, {order}, (2, 0), True)" for order in ("None", "'fro'", 1, -1, "inf", "-inf")]
     agree([*rows, "np.linalg.norm(x)", "np.linalg.norm(m, 1)", "np.linalg.norm(w)"], ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_calculus(compiled):
     table = """
         np.diff(x); np.diff(x, 2, 1); np.diff(w); np.diff(v, 9); np.diff(m, prepend=0, append=m[:, :2])
@@ -97,7 +97,7 @@ def test_calculus(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("dtype", [np.float16, BFLOAT16], ids=["float16", "bfloat16"])
 def test_half_precision_statistics_do_not_overflow_or_stall(dtype, compiled):
     x = np.tile(np.array([0, 1024], dtype), 40_000)
@@ -119,7 +119,7 @@ def test_numpy_can_call_the_methods():
     assert np.sum(tnp.ones(3)) == 3 and np.mean(tnp.ones(3)) == 1 and np.max(tnp.arange(3)) == 2
 
 
-@both_ways
+@every_way
 def test_slopes_at_singular_points(compiled):
     def check(function, points, expected):
         np.testing.assert_allclose(slopes(function, points, 1, compiled), expected, rtol=1e-15)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.numpy.tables import agree, both_ways, normal, refuses
+from tests.numpy.tables import agree, every_way, normal, refuses
 
 ARRAYS = {
     "x": normal(3, 4),
@@ -14,7 +14,7 @@ ARRAYS = {
 }
 
 
-@both_ways
+@every_way
 def test_take_and_put(compiled):
     table = """
         np.take(x, k); x.take(k[None], 1); np.take(x, 1, 0); np.take(x, [0, 2], -1)
@@ -35,7 +35,7 @@ def test_take_and_put(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_searching(compiled):
     table = """
         np.searchsorted(v, q); np.searchsorted(v, q, 'right'); np.searchsorted(v[:0], q)
@@ -61,7 +61,7 @@ def test_sizes_that_depend_on_values():
     agree(table, ARRAYS, compiled=False)
 
 
-@both_ways
+@every_way
 def test_segments(compiled):
     table = """
         ops.segment_sum(x.T, n, 4) => np.stack([x[:, 1], x[:, 3], 0 * x[:, 0], x[:, 0] + x[:, 2]])

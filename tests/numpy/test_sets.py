@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, both_ways, evaluate, lines, normal, refuses
+from tests.numpy.tables import agree, evaluate, every_way, lines, normal, refuses
 from tracejit import errors, grad, jit, vmap
 
 ARRAYS = {
@@ -41,7 +41,7 @@ def test_eager_results_have_the_size_of_the_data():
     agree(table, ARRAYS, False)
 
 
-@both_ways
+@every_way
 def test_sizes_cut_or_fill(compiled):
     table = """
         np.unique(a, size=2) => [1, 3]; np.unique(a, size=0) => a[:0]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.numpy.tables import agree, both_ways, normal, refuses
+from tests.numpy.tables import agree, every_way, normal, refuses
 
 ARRAYS = {
     "x": normal(2, 3, 4),
@@ -13,7 +13,7 @@ ARRAYS = {
 }
 
 
-@both_ways
+@every_way
 def test_rearranging(compiled):
     table = """
         x.reshape(4, -1); x.reshape((-1,)); np.reshape(x, (6, 4), 'F'); x.ravel('F'); x.flatten()
@@ -30,7 +30,7 @@ def test_rearranging(compiled):
     agree(table, ARRAYS, compiled, roundings=0)
 
 
-@both_ways
+@every_way
 def test_joining_and_splitting(compiled):
     table = """
         np.concatenate([m, e, m]); np.concatenate([m, m], -1); np.concatenate([m, v], None); np.concatenate(x)
@@ -48,7 +48,7 @@ def test_joining_and_splitting(compiled):
     agree(table, ARRAYS, compiled, roundings=0)
 
 
-@both_ways
+@every_way
 def test_padding(compiled):
     modes = ["constant", "edge", "reflect", "symmetric", "wrap", "maximum", "minimum", "mean", "linear_ramp"]
     rows = [

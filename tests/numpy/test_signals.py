@@ -5,12 +5,12 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, assert_same, both_ways, normal, refuses
+from tests.numpy.tables import agree, assert_same, every_way, normal, refuses
 
 ARRAYS = {"x": normal(45), "y": normal(20), "m": normal(3, 9), "i": np.arange(7, dtype=np.int32) - 2}
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("name", ["convolve", "correlate"])
 def test_every_mode_and_order(name, compiled):
     pairs = ["x, y", "y, x", "x[:5], y[:4]", "y[:4], x[:7]", "x[:3], y[:3]", "y[:3], x[:6]", "x, y[:1]"]
@@ -28,13 +28,13 @@ def test_batched_gradients_equal_those_of_the_toeplitz_matrix(device):
     assert_same(found, [by_signal, np.stack([np.correlate(weights, row) for row in x])], roundings=64)
 
 
-@both_ways
+@every_way
 def test_windows(compiled):
     names = ("bartlett", "blackman", "hamming", "hanning")
     agree([f"np.{w}({n}) => np.float32(np.{w}({n}))" for w in names for n in (-1, 1, 2, 9, 12)], {}, compiled)
 
 
-@both_ways
+@every_way
 def test_unwrap(compiled):
     table = """
     np.unwrap(5 * x); np.unwrap(9 * m, axis=0); np.unwrap(5 * x, 7.0); np.unwrap(x, period=2)

@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import DTYPES, FLOATS, agree, both_ways, normal, refuses
+from tests.numpy.tables import DTYPES, FLOATS, agree, every_way, normal, refuses
 from tracejit import check_grads, grad, jit, lax, random, vmap
 
 SPECIAL = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, -1e-40]
@@ -37,7 +37,7 @@ def check_sorts(arrays, transform):
         assert np.asarray(values).tobytes() == np.take_along_axis(x, stable_order(x), -1).tobytes()
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("shape", [(19, 3), (3, 21), (700,)], ids=["network", "ranks", "radix"])
 def test_every_dtype(shape, compiled):
     check_sorts([awkward(shape, dtype) for dtype in DTYPES], jit if compiled else lambda f: f)
@@ -76,7 +76,7 @@ def descending_order(x):
     return np.lexsort([-x.astype(float), x == x])
 
 
-@both_ways
+@every_way
 def test_functions(compiled):
     z = np.array([1 + 2j, complex(np.nan, 1), 1 - 1j, complex(0, np.nan), -3 + 0j, 5j], np.complex64)
     table = """
@@ -95,7 +95,7 @@ def test_functions(compiled):
     agree(table, {"m": normal(3, 4, 5), "k": awkward((3, 300), np.int8) // 64, "z": z}, compiled)
 
 
-@both_ways
+@every_way
 def test_top_k_takes_the_first_of_equals(compiled):
     cases = [(awkward((3, 90), dtype), k) for dtype in ("float32", "int32", "bool") for k in (1, 20, 90)]
     cases += [
@@ -120,7 +120,7 @@ def test_random_keys_can_be_carried():
         np.testing.assert_array_equal(random.key_data(got), random.key_data(keys[:size])[::-1])
 
 
-@both_ways
+@every_way
 def test_batching(compiled):
     x, y = normal(6, 300), normal(300)
 

@@ -5,12 +5,12 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, both_ways, normal, refuses
+from tests.numpy.tables import agree, every_way, normal, refuses
 
 ARRAYS = {"v": normal(5), "m": normal(3, 4), "i": np.array([3, -4, 1]), "k": np.array(2)}
 
 
-@both_ways
+@every_way
 def test_delete(compiled):
     table = """
     np.delete(v, 1); np.delete(v, -1); np.delete(m, 5); np.delete(m, 0, 1); np.delete(m, k, 0)
@@ -21,7 +21,7 @@ def test_delete(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_insert(compiled):
     table = """
     np.insert(v, 1, 9); np.insert(v, 5, [1, 2]); np.insert(v, -5, v); np.insert(v, -k, v); np.insert(m, 2, 7)
@@ -34,7 +34,7 @@ def test_insert(compiled):
     agree(table, ARRAYS, compiled)
 
 
-@both_ways
+@every_way
 def test_joining_by_index(compiled):
     table = """
     np.r_[v, 0, v]; np.r_[1:4, 7, i]; np.r_[m, m]; np.r_['1', m, m]; np.r_['0,2', v, v]; np.r_['1,2,0', v, v]

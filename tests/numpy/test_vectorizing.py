@@ -4,12 +4,12 @@ import numpy as np
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import agree, both_ways, normal, refuses, slopes
+from tests.numpy.tables import agree, every_way, normal, refuses, slopes
 
 ARRAYS = {"v": normal(4), "m": normal(3, 4), "t": normal(2, 3, 4), "column": normal(3, 1)}
 
 
-@both_ways
+@every_way
 def test_values(compiled):
     table = """
     np.vectorize(lambda a, b: a * b + 1)(column, v); np.vectorize(lambda a, b: (a + b, a - b))(m, 2.0)

@@ -15,7 +15,7 @@ def address(x):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_pytorch_shares_memory_both_ways(dtype):
+def test_pytorch_shares_memory_every_way(dtype):
     theirs = torch.arange(6).to(getattr(torch, dtype)).reshape(2, 3)[1:]
     ours = tnp.from_dlpack(theirs)
     back = torch.from_dlpack(ours)
@@ -24,7 +24,7 @@ def test_pytorch_shares_memory_both_ways(dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_jax_shares_memory_both_ways(dtype):
+def test_jax_shares_memory_every_way(dtype):
     theirs = jnp.arange(6).astype(dtype)
     ours = tnp.from_dlpack(theirs)
     back = jnp.from_dlpack(ours)

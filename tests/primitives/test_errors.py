@@ -13,7 +13,7 @@ from tracejit.primitives import checks, elementwise, indexing, products, reducti
 from tracejit.trace.conversion import copy_from_numpy
 from tracejit.trace.errors import Source
 
-both_ways = pytest.mark.parametrize("transform", [lambda f: f, jit], ids=["eager", "jit"])
+every_way = pytest.mark.parametrize("transform", [lambda f: f, jit], ids=["eager", "jit"])
 
 
 def refused(row, case, operands, transform):
@@ -27,7 +27,7 @@ def _check(position, size):
     return position
 
 
-@both_ways
+@every_way
 @for_rows(lambda row: len(row.dtypes) < len(rows.EVERY) and row.name != "iota")
 def test_refused_dtypes(row, transform):
     usual = usual_dtype(row)
@@ -41,7 +41,7 @@ def _takes_several(row):
     return any(len(case.operands) > 1 for case in row.cases(rows.TINY, usual_dtype(row)))
 
 
-@both_ways
+@every_way
 @for_rows(lambda row: not row.primitive.multiple and _takes_several(row))
 def test_operands_are_neither_promoted_nor_broadcast(row, transform):
     for case in row.cases(rows.TINY, usual_dtype(row)):
@@ -89,7 +89,7 @@ def test_sizes_that_do_not_fit():
         indexing.gather(x, start, axes=(1,), sizes=(4,))
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("dtype", rows.INTEGERS, ids=str)
 def test_an_index_check_reports_the_first_bad_index(dtype, transform):
     limits = np.iinfo(dtype)
@@ -104,7 +104,7 @@ def test_an_index_check_reports_the_first_bad_index(dtype, transform):
                 function(copy_from_numpy(given))
 
 
-@both_ways
+@every_way
 def test_a_map_known_by_its_transpose_has_no_forward_mode(transform):
     double = custom_vjp(lambda x: 2 * x)
     double.defvjp(lambda x: (2 * x, None), lambda _, cotangent: (2 * cotangent,))
@@ -112,7 +112,7 @@ def test_a_map_known_by_its_transpose_has_no_forward_mode(transform):
         transform(lambda x: jvp(double, (x,), (x,)))(1.0)
 
 
-@both_ways
+@every_way
 def test_repeated_factors_have_no_derivative(transform):
     def scaled(factors, starts):
         return indexing.scatter(factors[:, 0], factors, starts, axes=(0,), combine="mul", unique=False)

@@ -6,7 +6,7 @@ import pytest
 import scipy.special
 
 import tracejit
-from tests.numpy.tables import agree, both_ways, evaluate, refuses, slopes
+from tests.numpy.tables import agree, evaluate, every_way, refuses, slopes
 from tracejit.scipy import special
 
 SIZES = np.concatenate([np.geomspace(1e-9, 160, 41), np.linspace(0.3, 26.3, 40)])
@@ -25,7 +25,7 @@ def exactly(function, *arrays):
         return np.vectorize(lambda *x: float(function(*[mpmath.mpf(float(v)) for v in x])))(*arrays)
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1.2e-7), (np.float64, 4e-15)])
 def test_relative_accuracy(dtype, tolerance, compiled):
     x = np.concatenate([SIZES, -0.999 * SIZES]).astype(dtype)
@@ -36,7 +36,7 @@ def test_relative_accuracy(dtype, tolerance, compiled):
         np.testing.assert_allclose(got, expected, tolerance, np.finfo(dtype).tiny, err_msg=name)
 
 
-@both_ways
+@every_way
 def test_values_and_edges(compiled):
     table = """
         special.gamma(e); special.erfcx(e); special.i0e(e); special.i1e(e); special.gamma(n)

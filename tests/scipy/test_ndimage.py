@@ -7,14 +7,14 @@ import pytest
 import scipy.ndimage
 
 import tracejit
-from tests.numpy.tables import both_ways, normal
+from tests.numpy.tables import every_way, normal
 from tracejit import grad, jit, vmap
 from tracejit.scipy.ndimage import map_coordinates
 
 MODES = {"constant": "grid-constant", "wrap": "grid-wrap", **{m: m for m in ("nearest", "mirror", "reflect")}}
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("image", [normal(4, 5), normal(1, 3), (40 * normal(6)).astype(np.int16)])
 def test_values(image, compiled):
     places, cases = 6 * normal(image.ndim, 7, 9), list(itertools.product((0, 1), MODES))

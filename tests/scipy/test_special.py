@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import scipy.special
 
-from tests.numpy.tables import agree, both_ways, evaluate, normal, oracle, slopes
+from tests.numpy.tables import agree, evaluate, every_way, normal, oracle, slopes
 from tracejit.scipy import special
 
 REALS = [-np.inf, -1e5, -40, -20.5, -19.5, -3, -1e-9, 0, 0.5, 4, 9, np.inf, np.nan]
 PROBABILITIES = [-1, 0, 1e-300, 1e-30, 1e-13, 1e-11, 1e-3, 0.2, 0.3, 0.5, 0.5001, 0.9, 1 - 1e-6, 1, 2, np.nan]
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-6), (np.float64, 2e-14)])
 def test_relative_accuracy(dtype, tolerance, compiled):
     amounts = np.array([-1, 0, 1e-20, 0.5, 0.6, 3, 1e20, np.nan], dtype)
@@ -31,7 +31,7 @@ def test_relative_accuracy(dtype, tolerance, compiled):
         np.testing.assert_allclose(got, expected, tolerance, np.finfo(dtype).tiny, err_msg=row)
 
 
-@both_ways
+@every_way
 def test_values(compiled):
     table = """
         special.softmax(x); special.log_softmax(x, axis=0); special.logsumexp(x, 1); special.ndtr(x)
@@ -42,7 +42,7 @@ def test_values(compiled):
     agree(table, arrays, compiled, special=scipy.special)
 
 
-@both_ways
+@every_way
 def test_slopes(compiled):
     def check(function, points, expected, order=1):
         np.testing.assert_allclose(slopes(function, points, order, compiled), expected, rtol=1e-12)

@@ -9,7 +9,7 @@ import scipy.stats
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.numpy.tables import assert_same, both_ways, normal, slopes
+from tests.numpy.tables import assert_same, every_way, normal, slopes
 from tracejit import grad, jit, vmap
 from tracejit.scipy import stats
 
@@ -34,7 +34,7 @@ DISTRIBUTIONS = {
 }
 
 
-@both_ways
+@every_way
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
 def test_values(name, compiled):
     module = importlib.import_module(f"tracejit.scipy.stats.{name}")
@@ -67,7 +67,7 @@ def test_large_terms_cancel_in_float32():
     assert stats.norm.logpdf(tnp.ones(2, tnp.bfloat16), scale=2.0).dtype == tnp.bfloat16
 
 
-@both_ways
+@every_way
 def test_dirichlet(compiled):
     x, alpha = np.array([[0.2, 0.3, 0.5], [0.9, 0.05, 0.05]]).T, np.array([0.5, 2, 7])
     logpdf = jit(stats.dirichlet.logpdf) if compiled else stats.dirichlet.logpdf
@@ -77,7 +77,7 @@ def test_dirichlet(compiled):
     assert logpdf(2 * x, alpha).tolist() == [-np.inf] * 2 and np.isnan(logpdf(x, -alpha)).all()
 
 
-@both_ways
+@every_way
 def test_multivariate_normal(compiled):
     x, mean, cov = normal(4, 2, 3), normal(3), normal(3, 3) @ normal(3, 3).T + np.eye(3)
     exact = lambda x, mean, cov: scipy.stats.multivariate_normal(mean, cov).logpdf(x)

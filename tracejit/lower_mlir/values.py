@@ -212,8 +212,12 @@ class Evaluator:
         if not scope.lanes or pointer not in self.alignments:
             return 0
         terms, constant = index.terms_of(offset)
+        # Never more than the vector's own size, or LLVM would widen a tail's load past the end.
         group = math.gcd(
-            scope.lanes.alignment, constant, *(n for x, n in terms.items() if scope.lanes.axis not in x.axes)
+            scope.lanes.alignment,
+            scope.lanes.width,
+            constant,
+            *(n for x, n in terms.items() if scope.lanes.axis not in x.axes),
         )
         return (
             math.gcd(self.alignments[pointer], group * dtype.itemsize)

@@ -4,7 +4,7 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tests.numpy.linalg.matrices import adjoint, assert_close, check, every_lowering, operands, random
-from tests.numpy.tables import both_ways, refuses
+from tests.numpy.tables import every_way, refuses
 from tracejit.numpy import linalg
 
 
@@ -56,7 +56,7 @@ def test_spectra(way, n, dtype, stack):
         assert_close(adjoint(u) @ u, np.zeros_like(u[..., :1, :]) + np.eye(u.shape[-1], dtype=dtype))
 
 
-@both_ways
+@every_way
 def test_options_and_empty_matrices(compiled):
     table = """
         la.eigvalsh(a, 'U', symmetrize_input=False) => la.eigvalsh(a, 'U')
@@ -68,7 +68,7 @@ def test_options_and_empty_matrices(compiled):
     check(table, operands(3), "jit" if compiled else "eager")
 
 
-@both_ways
+@every_way
 def test_nan_spoils_only_its_own_matrix(compiled):
     def run(a):
         return linalg.svd(a), linalg.eigh(a), linalg.eig(a)

@@ -6,7 +6,7 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tests.numpy.linalg.matrices import assert_close, check, every_lowering, operands, random
-from tests.numpy.tables import both_ways, refuses
+from tests.numpy.tables import every_way, refuses
 from tracejit.numpy import linalg
 
 
@@ -27,7 +27,7 @@ def test_a_long_stack_runs_eagerly_on_entries():
     check("la.solve(a, b); la.cholesky(p)", operands(2, stack=(300,)), "eager")
 
 
-@both_ways
+@every_way
 def test_broadcasting_and_tensors(compiled):
     arrays = {
         **operands(4),
@@ -52,7 +52,7 @@ def test_dtypes():
 
 
 @pytest.mark.parametrize("n", [2, 9])
-@both_ways
+@every_way
 def test_singular_and_nan(n, compiled):
     def run(a):
         return linalg.inv(a), linalg.cholesky(a), linalg.det(a), linalg.slogdet(a)
