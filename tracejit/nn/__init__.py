@@ -1,5 +1,6 @@
 """The functions that neural networks are made of."""
 
+from tracejit.nn import functional
 from tracejit.nn.activations import (
     celu,
     elu,
@@ -33,6 +34,7 @@ swish, hard_swish = silu, hard_silu
 __all__ = [
     "celu",
     "elu",
+    "functional",
     "gelu",
     "glu",
     "hard_sigmoid",
