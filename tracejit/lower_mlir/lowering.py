@@ -13,6 +13,7 @@ from tracejit.lower_mlir.index import ZERO, Index
 from tracejit.lower_mlir.kernels import stored_dtype
 from tracejit.primitives import reductions, views
 from tracejit.primitives.products import dot_general, free_axes
+from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.program import Atom, Equation, Literal
 from tracejit.trace.types import Shape
@@ -92,6 +93,9 @@ def view_reads(step: Equation, at: Index) -> tuple[Reads, Combine]:
         source = [at[axis] for axis in views.inverse_permutation(params["permutation"])]
     elif primitive is views.broadcast:
         source = [ZERO if size == 1 else at[axis] for size, axis in zip(shape, params["axes"])]
+    elif primitive is windows:
+        along = index.affine([(at[params["axis"]], params["stride"]), (at[-1], params["dilation"])])
+        source = [along if n == params["axis"] else position for n, position in enumerate(at[:-1])]
     elif primitive is views.reverse:
         source = [index.shift(p, shape[n] - 1, -1) if n in params["axes"] else p for n, p in enumerate(at)]
     else:

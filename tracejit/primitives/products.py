@@ -60,12 +60,12 @@ def _dot_reference(
     return product.reshape(_sizes(x, batch[0] + rows) + _sizes(y, columns)).astype(x.dtype, copy=False)
 
 
-def _dot_jvp(
-    primals: Sequence[Array], result: Array, tangents: Sequence[Array | None], **params: Any
+def bilinear_jvp(
+    product: Operation, primals: Sequence[Array], tangents: Sequence[Array | None], params: dict[str, Any]
 ) -> Array:
     (x, y), (dx, dy) = primals, tangents
-    terms = [] if dx is None else [dot_general(dx, y, **params)]
-    terms += [] if dy is None else [dot_general(x, dy, **params)]
+    terms = [] if dx is None else [product(dx, y, **params)]
+    terms += [] if dy is None else [product(x, dy, **params)]
     return add(*terms) if len(terms) == 2 else terms[0]
 
 
@@ -118,7 +118,12 @@ def _dot_batch(
 
 
 dot_general: Operation = Primitive(
-    "dot_general", _dot_type, _dot_reference, jvp=_dot_jvp, transpose=_dot_transpose, batch=_dot_batch
+    "dot_general",
+    _dot_type,
+    _dot_reference,
+    jvp=lambda primals, result, tangents, **params: bilinear_jvp(dot_general, primals, tangents, params),
+    transpose=_dot_transpose,
+    batch=_dot_batch,
 )
 """`contract` and `batch` each pair axes of x with axes of y.
 

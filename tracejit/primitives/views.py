@@ -166,14 +166,14 @@ def _slice_type(x: ArrayType, starts: Shape, stops: Shape, steps: Shape) -> Arra
     return x.with_shape(len(range(start, stop, step)) for start, stop, step, _ in bounds)
 
 
-def _spread(count: int, interior: int) -> int:
+def spread_length(count: int, interior: int) -> int:
     """The length of `count` elements with `interior` others between neighbours."""
     return count + max(count - 1, 0) * interior
 
 
 def _slice_transposed(cotangent: Array, x: ArrayType, starts: Shape, stops: Shape, steps: Shape) -> Array:
     padding = [
-        (start, size - start - _spread(count, step - 1), step - 1)
+        (start, size - start - spread_length(count, step - 1), step - 1)
         for start, step, count, size in zip(starts, steps, cotangent.shape, x.shape)
     ]
     return pad(cotangent, padding=tuple(padding))
@@ -209,12 +209,14 @@ def _pad_type(x: ArrayType, padding: Padding) -> ArrayType:
             f"pad: expected (before, after, between), none negative, for each axis of {x}, "
             f"but got {padding}.",
         )
-    return x.with_shape(low + _spread(size, gap) + high for size, (low, high, gap) in zip(x.shape, padding))
+    return x.with_shape(
+        low + spread_length(size, gap) + high for size, (low, high, gap) in zip(x.shape, padding)
+    )
 
 
 def _unpadded(shape: Shape, padding: Padding) -> tuple[Shape, Shape, Shape]:
     starts = tuple(low for low, _, _ in padding)
-    stops = tuple(low + _spread(size, gap) for size, (low, _, gap) in zip(shape, padding))
+    stops = tuple(low + spread_length(size, gap) for size, (low, _, gap) in zip(shape, padding))
     return starts, stops, tuple(gap + 1 for _, _, gap in padding)
 
 

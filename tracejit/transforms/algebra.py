@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit.primitives import elementwise, indexing, reductions, views
 from tracejit.primitives.products import dot_general, free_axes
+from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import Atom, Equation, Literal
@@ -223,6 +224,7 @@ _MOVING = (
     views.broadcast,
     views.reverse,
     views.static_slice,
+    windows,
     indexing.gather,
 )
 _BOUNDED: dict[Any, Any] = {

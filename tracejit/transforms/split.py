@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tracejit.primitives import calls, control, views
 from tracejit.primitives.elementwise import convert
+from tracejit.primitives.windows import windows
 from tracejit.trace.array import Array
 from tracejit.trace.effects import silenced
 from tracejit.trace.errors import Source
@@ -19,7 +20,7 @@ from tracejit.trace.tracer import stage, zeros
 from tracejit.transforms.flags import Flags, cached, carry_fixpoint, cut, either, flagged, merge, unflagged
 from tracejit.transforms.prune import prune
 
-_FREE_VIEWS = (views.broadcast, views.iota, views.reshape, views.transpose)
+_FREE_VIEWS = (views.broadcast, views.iota, views.reshape, views.transpose, windows)
 
 
 class Split(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tracejit.primitives import calls, control, elementwise, indexing, views
 from tracejit.primitives.indexing import Update
 from tracejit.primitives.reductions import reduce_sum
+from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.interpreter import Values, evaluate, replay, visit
@@ -141,7 +142,7 @@ def _simple(step: Equation, operands: list[Operand], cotangent: Cotangent) -> No
     arguments: list[Any] = [x.type if isinstance(x, Sum) else x for x in operands]
     moves = primitive.family == "view" or primitive is reduce_sum
     keeps_mask = mask is not None and (moves or primitive.family == "elementwise")
-    adds_up = not keeps_mask or primitive is views.broadcast
+    adds_up = not keeps_mask or primitive in (views.broadcast, windows)
     values = primitive.transpose(cotangent.plain() if adds_up else cotangent.value, *arguments, **step.params)
     masks = [mask if keeps_mask else None] * len(values)
     if mask is not None and moves:  # a mask moves as the values do, and a sum of bools is their `any`
