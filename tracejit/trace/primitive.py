@@ -52,6 +52,8 @@ class Primitive(Generic[Result]):
 
     lowering: Callable[..., Any] | None = None
     """("cpu" or "gpu", *operands, **params) -> result, in other primitives. Compiled code runs that."""
+    definition: Callable[..., list[Array]] | None = None
+    """(*operands, **params) -> results, in other primitives. It is differentiated if there is no `jvp`."""
 
     def __repr__(self) -> str:
         return self.name

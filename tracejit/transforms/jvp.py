@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,6 +62,9 @@ def push_forward(program: Program, args: Sequence[Array], seeds: Sequence[Array 
         still = all(t is None for t in moving) or not any(is_float(x.type) for x in step.outputs)
         if step.primitive in _RULES and not still:
             results, outgoing = _RULES[step.primitive](step, operands, moving, **step.params)
+        elif step.primitive.definition and not step.primitive.jvp and not still:
+            definition = functools.partial(step.primitive.definition, **step.params)
+            results, outgoing = push_forward(stage(definition, [x.type for x in operands]), operands, moving)
         else:
             results, rule = replay(step, operands), step.primitive.jvp
             if still or rule is None:
