@@ -38,6 +38,7 @@ from tracejit.api.jit import disable_jit, jit
 from tracejit.api.routing import clear_caches
 from tracejit.api.routing import install_devices as _install_devices
 from tracejit.api.scopes import named_call, named_scope
+from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap
 from tracejit.numpy.methods import install_methods as _install_methods
 from tracejit.runtime.devices import Device
@@ -54,6 +55,7 @@ __all__ = [
     "Array",
     "Device",
     "ShapeDtypeStruct",
+    "Shared",
     "block_until_ready",
     "check_grads",
     "checkpoint",
@@ -101,6 +103,7 @@ __all__ = [
     "random",
     "remat",
     "scipy",
+    "shared",
     "tree",
     "tree_util",
     "typeof",

@@ -36,7 +36,7 @@ from tracejit.transforms.transpose import DENSE, ZERO, transpose_program
 
 
 class _Differentiated:
-    """A function traced at a point. The Program's outputs are those of its result, then those of `aux`."""
+    """A function traced at a point. The Program's outputs are its result, its `aux` and its writes."""
 
     def __init__(
         self,
@@ -66,7 +66,9 @@ class _Differentiated:
             return pytree.unflatten(structure, values), [x for x in self.aux_leaves if isinstance(x, Array)]
 
         known = None if abstract else [Known(x, is_float(x)) for x in self.primals]
-        self.traced: Traced = trace_function(name, call, list(map(spec_of, self.primals)), known=known)
+        specs = list(map(spec_of, self.primals))
+        self.traced: Traced = trace_function(name, call, specs, known=known, writable=not abstract)
+        self.outputs = len(self.traced.program.outputs)
         self.operands = self.traced.captured + self.primals
         self.moving = (False,) * len(self.traced.captured) + tuple(map(is_float, self.primals))
         self.result_structure = self.traced.structure.child(0)
@@ -94,7 +96,7 @@ class _Differentiated:
     def linearize(self) -> tuple[list[Array], list[Array], Program]:
         """The outputs, the residuals, and the Program (residuals, tangents) -> the result's tangents."""
         parts = _linearized(self.traced.program, self.moving, self.wanted)
-        outputs, computed = cut(evaluate(parts.known, self.operands), len(self.traced.weak))
+        outputs, computed = cut(evaluate(parts.known, self.operands), self.outputs)
         return outputs, flagged(self.operands, parts.forwarded) + computed, parts.rest
 
 
@@ -180,7 +182,7 @@ def jvp(
         )
     point = _Differentiated("jvp", fun, primals, has_aux)
     both = _with_tangents(point.traced.program, point.moving, point.wanted)
-    outputs, moved = cut(evaluate(both, point.operands + _tangents(point, tangents)), len(point.traced.weak))
+    outputs, moved = cut(evaluate(both, point.operands + _tangents(point, tangents)), point.outputs)
     value, aux = point.results(outputs)
     return value, point.like_result(moved), *aux
 

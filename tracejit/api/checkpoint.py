@@ -42,7 +42,8 @@ def checkpoint(
         kwargs = _wrapped(kwargs)
         if current_trace.get() is None:
             return fun(*args, **kwargs)
-        traced = trace_function(f"checkpoint({name_of(fun)})", lambda: fun(*args, **kwargs), [], known=[])
+        name = f"checkpoint({name_of(fun)})"
+        traced = trace_function(name, lambda: fun(*args, **kwargs), [], known=[], writable=True)
         return traced.results(calls.checkpoint(*traced.captured, body=traced.program, repeated=False))
 
     return checkpointed

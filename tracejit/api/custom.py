@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import functools
 import inspect
 import types
@@ -31,6 +32,7 @@ from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import Source, is_users, located, user_source
+from tracejit.trace.program import Program
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.tracer import Known, current_trace, zeros
 from tracejit.trace.types import ArrayType
@@ -70,9 +72,8 @@ class _Call:
         )
         self.specs = list(map(spec_of, self.operands))
         known = [Known(x) for x in self.operands]
-        self.body = trace_function(
-            self.name, lambda *leaves: owner.fun(*self.all_arguments(leaves)), self.specs, known=known
-        )
+        function = lambda *leaves: owner.fun(*self.all_arguments(leaves))
+        self.body = trace_function(self.name, function, self.specs, known=known, writable=True)
 
     def all_arguments(self, leaves: Sequence[Array]) -> list[Any]:
         return merge(self.is_fixed, self.fixed, pytree.unflatten(self.structure, leaves))
@@ -115,7 +116,26 @@ class _Call:
         return result
 
     def results(self, tree: Any, what: str, rule: Function, floats: bool = False) -> list[Array]:
-        return self.conform(tree, self.body.structure, self.body.program.output_types, what, rule, floats)
+        return self.conform(tree, self.body.structure, [x for x, _ in self.body.specs], what, rule, floats)
+
+    def trace_rule(self, rule: Function, apply: Function) -> Traced:
+        """A rule runs in its function's place, so it is the rule's writes that are made, with no tangents."""
+        writes = self.body.writes
+
+        def with_state(*leaves: Array) -> list[Array]:
+            results, tangents = cut(apply(*cut(leaves, len(self.specs))), len(self.body.weak))
+            values = [variable.get_value() for variable in writes]
+            return [*results, *values, *tangents, *(zeros(x.type) for x in values if is_float(x))]
+
+        name = f"the derivative rule of {self.name}"
+        traced = trace_function(name, with_state, self.specs + _floats(self.specs), writable=True)
+        if not traced.writes:
+            return traced
+        if not set(traced.writes) <= set(writes):
+            raise self.error(rule, "it sets a shared variable that the function itself does not set")
+        program = traced.program
+        program = Program(program.inputs, program.equations, program.outputs[: len(traced.weak)])
+        return dataclasses.replace(traced, program=program, writes=[])
 
 
 def _with_zeros(specs: Sequence[Spec], floats: Sequence[Array]) -> list[Array]:
@@ -180,15 +200,10 @@ class _Custom(abc.ABC):
             return self.fun(*args, **kwargs)
         call, rules = _Call(self, self._positional(args, kwargs)), self.rules
 
-        def rule(*leaves: Array) -> list[Array]:
-            return self._apply_rule(call, *cut(leaves, len(call.specs)), *rules)
-
         def trace_rule() -> Traced:
-            return trace_function(
-                f"the derivative rule of {call.name}", rule, call.specs + _floats(call.specs)
-            )
+            return call.trace_rule(rules[0], lambda *parts: self._apply_rule(call, *parts, *rules))
 
-        signature = (call.structure, tuple(call.specs), tuple(map(id, call.fixed)))
+        signature = (call.structure, tuple(call.specs), tuple(map(id, call.fixed)), tuple(call.body.writes))
         return call.body.results(
             apply_custom(self, call.name, signature, call.body, trace_rule, call.operands)
         )

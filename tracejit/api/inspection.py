@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.jit import Jitted, jitted_functions, select_arguments
+from tracejit.api.stateful import overwritten_inputs
 from tracejit.api.tracing import Function, Traced, argument_numbers, require_function, spec_of, wraps
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.conversion import to_input
@@ -92,7 +93,7 @@ def trace_abstractly(
     arguments = state.flatten(args, kwargs)
     arguments.leaves = list(map(stand_in, arguments.leaves))
     traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))))
-    return traced, state.donated_inputs(arguments, traced)
+    return traced, [*state.donated_inputs(arguments, traced), *overwritten_inputs(traced)]
 
 
 def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Function:

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from tracejit.api import compilation, routing
+from tracejit.api import compilation, stateful
 from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.fastpath import MISS, FastPath, static_key, write_fast_path
 from tracejit.api.guards import Guards, find_guards
@@ -155,7 +155,8 @@ class Jitted:
 
     def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
-        return trace_function(self.name, functools.partial(self._apply, arguments), specs, describe)
+        function = functools.partial(self._apply, arguments)
+        return trace_function(self.name, function, specs, describe, writable=True, repeated=True)
 
     def donated_inputs(self, arguments: Arguments, traced: Traced) -> list[int]:
         if not self.donated:
@@ -163,7 +164,7 @@ class Jitted:
         count = arguments.structure.child(0).num_children
         chosen = {*self.donated, *(n + count for n in self.donated if isinstance(n, int) and n < 0)}
         return [
-            len(traced.captured) + n
+            len(traced.captured) + len(traced.reads) + n
             for n, path in enumerate(arguments.structure.paths())
             if path[1] in chosen
         ]
@@ -188,7 +189,7 @@ class Jitted:
         key = (arguments.structure, arguments.orders, specs, self._static_keys(arguments), *settings)
         entry = self.entries.get(key)
         if entry is not None:
-            if entry.guards.hold():
+            if entry.guards.hold() and entry.traced.fits_variables():
                 return entry
             self._forget_fast_paths()  # they would keep the old values alive
         roots = (self.function, *arguments.static.values(), *arguments.tree)
@@ -217,15 +218,13 @@ class Jitted:
         entry = self._entry(arguments, arrays)
         traced = entry.traced
         if current_trace.get() is not None:
-            name = name_of(self.function)
+            name, values = name_of(self.function), [variable.get_value() for variable in traced.reads]
             return traced.results(
-                calls.call(*traced.captured, *arrays, name=name, body=traced.program, compiled=True)
+                calls.call(*traced.captured, *values, *arrays, name=name, body=traced.program, compiled=True)
             )
         operands = list(map(pinned, [*traced.captured, *arrays]))
         if entry.invoke is None:
-            entry.invoke = routing.bind(
-                traced.program, operands, traced.weak, self.donated_inputs(arguments, traced)
-            )
+            entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
         else:  # a second call suggests that there will be many
             if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
                 entry.fast_path = write_fast_path(

@@ -41,8 +41,9 @@ class _Routed:
         weak_inputs: Sequence[bool],
         weak_outputs: Sequence[bool],
         donated: Sequence[int],
+        lent: Sequence[int] = (),
     ) -> None:
-        self.program, self.weak_outputs, self.donated = program, weak_outputs, donated
+        self.program, self.weak_outputs, self.donated, self.lent = program, weak_outputs, donated, lent
         self.signature = list(zip(program.input_types, weak_inputs))
         self.functions: dict[Device, Any] = {}
 
@@ -54,7 +55,7 @@ class _Routed:
         if device is not CPU and device not in self.functions:
             from tracejit.api.offload import GpuFunction
 
-            function = GpuFunction(self.program, device, tuple(self.donated))
+            function = GpuFunction(self.program, device, (*self.donated, *self.lent))
             self.functions[device] = compilation.abandoning(self.program, function)
         try:
             if device is CPU:
@@ -75,8 +76,26 @@ def bind(
     program: Program, operands: Sequence[Array], weak_outputs: Sequence[bool], donated: Sequence[int]
 ) -> Invoke:
     """The compiled Program, as a function of arrays like these. It returns None for any others."""
-    make = compilation.bind if is_plain(operands) else _Routed
-    return make(program, [x.weak_type for x in operands], weak_outputs, donated)
+    return bind_types(program, is_plain(operands), [x.weak_type for x in operands], weak_outputs, donated)
+
+
+def bind_types(
+    program: Program,
+    plain: bool,
+    weak_inputs: Sequence[bool],
+    weak_outputs: Sequence[bool],
+    donated: Sequence[int] = (),
+    lent: Sequence[int] = (),
+) -> Invoke:
+    """Like `bind`. A `lent` array is overwritten as a donated one is, but a call that cannot start keeps it."""
+    if not plain:
+        return _Routed(program, weak_inputs, weak_outputs, donated, lent)
+    invoke = compilation.bind(program, weak_inputs, weak_outputs, [*donated, *lent])
+    if not lent:
+        return invoke
+    assert isinstance(invoke, functools.partial)
+    native, _, overwritten = invoke.args
+    return functools.partial(invoke.func, native, donated, overwritten)
 
 
 def run_program(program: Program, operands: Sequence[Array]) -> list[Array]:

@@ -20,7 +20,8 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.program import Program
-from tracejit.trace.tracer import Trace, outside_trace, stage
+from tracejit.trace.state import Variable
+from tracejit.trace.tracer import Trace, current_trace, outside_trace, stage
 
 _MAX_NESTING = 3
 
@@ -148,16 +149,18 @@ def _find_rule(call: _Tracing, trace_rule: Callable[[], Traced]) -> tuple[Traced
         return _trace_now(call, trace_rule)
     for frame in stack:
         frame.shared, call.captured = True, _union(call.captured, frame.captured)
-    call.rule.result = functools.partial(_trace_late, call, trace_rule)
+    trace = current_trace.get()
+    values = dict(trace.state.values) if trace else {}
+    call.rule.result = functools.partial(_trace_late, call, trace_rule, values)
     return call.rule, call.captured
 
 
-def _trace_late(frame: _Tracing, trace_rule: Callable[[], Traced]) -> Program:
+def _trace_late(frame: _Tracing, trace_rule: Callable[[], Traced], values: dict[Variable, Array]) -> Program:
     token = _stack.set((frame,))
     try:
         # The trace that made the call may have ended. Its tracers still name the call's operands.
         with outside_trace(), Trace("a rewrite") as trace:
-            trace.revived = set(map(capture_key, frame.captured))
+            trace.revived, trace.state.values = set(map(capture_key, frame.captured)), values
             return _closed_over(frame.rule.name, trace_rule(), frame.captured)
     finally:
         _stack.reset(token)

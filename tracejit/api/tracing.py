@@ -7,18 +7,21 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tracejit.api.shared import Shared
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import scalar_type, to_input
 from tracejit.trace.errors import located
 from tracejit.trace.forcing import run_pending_effects
+from tracejit.trace.interpreter import evaluate
 from tracejit.trace.program import Program, Var
 from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.tracer import Known, Trace, Tracer, is_tracer
+from tracejit.trace.state import State
+from tracejit.trace.tracer import Known, Trace, Tracer, is_tracer, stage
 from tracejit.trace.types import ArrayType
 
 Function = Callable[..., Any]
@@ -30,20 +33,47 @@ Spec = tuple[ArrayType, bool]
 @dataclasses.dataclass
 class Traced:
     program: Program
-    """It takes the captured values, and then the leaves of the arguments."""
+    """(captured values, `reads`, the leaves of the arguments) -> (the leaves of the result, `writes`)."""
     captured: list[Array]
     structure: PyTreeDef
     weak: list[bool]
     reusable: bool
     """Whether it holds outside the enclosing trace: it neither captured nor forced one of its tracers."""
+    reads: list[Shared]
+    """The shared variables that a repeated trace uses. In any other their values are captured."""
+    writes: list[Shared]
 
     @property
     def specs(self) -> list[Spec]:
         return list(zip(self.program.output_types, self.weak))
 
     def results(self, values: Iterable[Array]) -> Any:
-        """What the function returns, given the values of the Program's outputs."""
-        return pytree.unflatten(self.structure, with_weakness(values, self.weak))
+        """What the function returns, given the Program's outputs. This makes its writes, so call it once."""
+        outputs, count = list(values), len(self.weak)
+        for variable, value in zip(self.writes, outputs[count:], strict=True):
+            variable.set_value(value.with_weak_type(False))
+        return pytree.unflatten(self.structure, with_weakness(outputs[:count], self.weak))
+
+    def fits_variables(self) -> bool:
+        """Whether the variables that it reads still have the types that it was traced for."""
+        inputs = self.program.inputs[len(self.captured) :]
+        return all(variable.type is x.type for variable, x in zip(self.reads, inputs))
+
+    def writing(self, variables: Sequence[Shared]) -> Traced:
+        """The same, but it sets exactly these variables, the additional ones to the values they have."""
+        program, count = self.program, len(self.weak)
+        if list(variables) == self.writes:
+            return self
+        outputs = dict(zip(self.writes, program.outputs[count:]))
+        kept = {variable: Var(variable.type) for variable in variables if variable not in outputs}
+        outputs.update(kept)
+        program = Program(
+            [*kept.values(), *program.inputs],
+            program.equations,
+            [*program.outputs[:count], *map(outputs.__getitem__, variables)],
+        )
+        captured = [variable.get_value() for variable in kept] + self.captured
+        return dataclasses.replace(self, program=program, captured=captured, writes=list(variables))
 
 
 def with_weakness(values: Iterable[Array], weak: Iterable[bool]) -> list[Array]:
@@ -91,9 +121,16 @@ def trace_function(
     specs: Sequence[Spec],
     describe: Callable[[int], str] | None = None,
     known: Sequence[Known] | None = None,
+    *,
+    writable: bool = False,
+    repeated: bool = False,
 ) -> Traced:
-    """Trace `function(*leaves)`. With `known` arguments, Python can branch on their values."""
+    """Trace `function(*leaves)`. With `known` arguments, Python can branch on their values.
+
+    The function may set shared variables if `writable`. A `repeated` Program holds for any values of them.
+    """
     with Trace(name, transparent=known is not None) as trace:
+        state = trace.state = State(writable, repeated)
         trace.describe_input = describe or trace.describe_input
         inputs = [trace.add_input(*spec, known[n] if known else None) for n, spec in enumerate(specs)]
         advice = "Register its class as a pytree, or return only arrays."
@@ -105,7 +142,8 @@ def trace_function(
             raise
         program, captured = trace.finish(results)
     reusable = not trace.saw_outer_value and not any(map(is_tracer, captured))
-    return Traced(program, captured, structure, [x.weak_type for x in results], reusable)
+    reads, writes = (cast(list[Shared], list(variables)) for variables in (state.inputs, state.written))
+    return Traced(program, captured, structure, [x.weak_type for x in results], reusable, reads, writes)
 
 
 def describe_argument(function: Function, structure: PyTreeDef, number: int) -> str:
@@ -163,11 +201,26 @@ def capture_key(x: Array) -> Any:
     return (x.builder, x.atom) if isinstance(x, Tracer) else id(x)
 
 
+def _distinct_captures(traced: Traced) -> Traced:
+    """A value can be there twice: from a closure, and as what a shared variable holds."""
+    keys = list(map(capture_key, traced.captured))
+    distinct = dict(zip(keys, traced.captured))
+    if len(distinct) == len(keys):
+        return traced
+
+    def run(*args: Array) -> list[Array]:
+        given = dict(zip(distinct, args))
+        return evaluate(traced.program, [*map(given.__getitem__, keys), *args[len(distinct) :]])
+
+    types = [x.type for x in distinct.values()] + traced.program.input_types[len(keys) :]
+    return dataclasses.replace(traced, program=stage(run, types), captured=list(distinct.values()))
+
+
 def share_captures(traces: Sequence[Traced]) -> tuple[list[Array], list[Program]]:
     """Everything that these traces captured, and their Programs rewritten to take all of it."""
     captured = {capture_key(x): x for traced in traces for x in traced.captured}
     programs = []
-    for traced in traces:
+    for traced in map(_distinct_captures, traces):
         program, own = traced.program, dict(zip(map(capture_key, traced.captured), traced.program.inputs))
         inputs = [own.get(key) or Var(x.type) for key, x in captured.items()]
         programs.append(

@@ -92,16 +92,21 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
             )
             return fun(*lane_args, **lane_kwargs)
 
-        traced = trace_function(
-            name, call, [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in arrays], describe
-        )
-        places = _axes(name, "out_axes", out_axes, traced.structure)
+        specs = [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in arrays]
+        traced = trace_function(name, call, specs, describe, writable=True)
+        places = _axes(name, "out_axes", out_axes, traced.structure) + [None] * len(traced.writes)
         inputs = (False,) * len(traced.captured) + (True,) * len(arrays)
         batched, outputs = batch_program(traced.program, inputs, lanes, present(places))
 
         def result_name(n: int) -> str:
             return "the result" + pytree.leaf_paths(traced.structure)[n]
 
+        for variable in flagged(traced.writes, outputs[len(traced.weak) :]):
+            raise located(
+                ValueError,
+                f"{name}: set_value gives a shared variable ({variable.type}) a value that differs between "
+                "lanes, but all lanes share it. Return the values, and set it outside vmap.",
+            )
         for n, (place, varies) in enumerate(zip(places, outputs)):
             if place is None and varies:
                 raise located(

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.api import routing
+from tracejit.api import stateful
 from tracejit.api.compilation import pinned
 from tracejit.api.explain import Explanation, explain
 from tracejit.api.inspection import eval_shape, make_ir, stand_in
@@ -82,8 +82,7 @@ class Compiled(_Stage):
         self._bind([*lowered.traced.captured, *lowered.examples])
 
     def _bind(self, operands: Sequence[Any]) -> None:
-        traced = self._lowered.traced
-        self._invoke = routing.bind(traced.program, operands, traced.weak, self._lowered.donated)
+        self._invoke = stateful.bind(self._lowered.traced, operands, self._lowered.donated)
 
     def as_text(self) -> str:
         """The machine code as text, or for a GPU the PTX."""
@@ -103,6 +102,9 @@ class Compiled(_Stage):
             if x.type is not example.type:
                 problem = f"{lowered.describe(number)} was compiled as {example.type}, but is {x.type}."
                 raise located(TypeError, f"{self._name}: {problem} Lower the function again for it.")
+        if not lowered.traced.fits_variables():
+            problem = "a shared variable has another shape or dtype than it was compiled for."
+            raise located(TypeError, f"{self._name}: {problem} Lower the function again for it.")
         arrays = with_weakness(arrays, [x.weak_type for x in lowered.examples])
         operands = list(map(pinned, [*lowered.traced.captured, *arrays]))
         results = self._invoke(*operands)

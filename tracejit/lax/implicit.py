@@ -46,7 +46,7 @@ def _solution_and_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
 
 def _as_constant(name: str, function: Callable[[], Any]) -> Any:
     """Call a function, of which no step is differentiated."""
-    traced = trace_function(name, function, [])
+    traced = trace_function(name, function, [], writable=True)
     return traced.results(evaluate(traced.program, list(map(stop_gradient, traced.captured))))
 
 

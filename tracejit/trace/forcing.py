@@ -94,6 +94,8 @@ class _Forcing:
     def _input(self, variable: Var) -> _Value:
         known = self.trace.known.get(variable)
         if known is None:
+            if variable in self.trace.state.inputs.values():
+                raise _Abstract(f"a shared variable that {self.trace.name} reads")
             described = self.trace.describe_input(self.trace.inputs.index(variable))
             raise _Abstract(f"{described} of {self.trace.name}", self.trace.name.startswith("jit("))
         outer = _resolve(known.value)

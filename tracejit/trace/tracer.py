@@ -13,6 +13,7 @@ import numpy as np
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import ConcretizationTypeError, Source, UnexpectedTracerError, located, user_source
 from tracejit.trace.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.state import State, Variable
 from tracejit.trace.types import ArrayType, Shape
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ class Trace:
         """Python asked for the value of an enclosing trace's tracer, so the Program holds only for that."""
         self.revived: Container[Any] = self.parent.revived if self.parent else ()
         """The (trace, atom) of each tracer that may be captured although its trace has ended."""
+        self.state = State()
         self._captured: dict[Any, Var] = {}
         self._copies: dict[int, Concrete] = self.parent._copies if self.parent else {}
 
@@ -101,7 +103,7 @@ class Trace:
     def __exit__(self, *exception: Any) -> None:
         current_trace.reset(self._token)
         # A leaked tracer keeps its trace alive, and must not keep the data too.
-        self.active, self.forcing, self.parent = False, None, None
+        self.active, self.forcing, self.parent, self.state = False, None, None, State()
         self.known, self._captured, self._copies, self.revived = {}, {}, {}, ()
 
     def add_input(self, type: ArrayType, weak: bool = False, known: Known | None = None) -> Tracer:
@@ -132,6 +134,28 @@ class Trace:
     def captured_values(self) -> list[Array]:
         return [self.known[variable].value for variable in self.captures]
 
+    def read(self, variable: Variable) -> Array:
+        """What a shared variable holds here. A trace that runs once sees the enclosing trace's value."""
+        state = self.state
+        if variable not in state.values:
+            if state.repeated:
+                state.inputs[variable] = Var(variable.type)
+                state.values[variable] = Tracer(self, state.inputs[variable])
+            else:
+                state.values[variable] = self.parent.read(variable) if self.parent else variable.snapshot()
+        return state.values[variable]
+
+    def write(self, variable: Variable, value: Array) -> None:
+        if not self.state.writable:
+            raise located(
+                TypeError,
+                f"set_value: a shared variable can be read inside {self.name}, but not set. Set it outside.",
+            )
+        if isinstance(value, Tracer) and isinstance(value.atom, Var) and not value.builder.active:
+            raise value.leak_error()
+        self.read(variable)  # so that a loop has a value to start from, and `jit` memory to reuse
+        self.state.values[variable], self.state.written[variable] = value, None
+
     def copy_of(self, array: np.ndarray, copy: Callable[[np.ndarray], Concrete]) -> Concrete:
         """One copy of a NumPy array, however often it is used, unless it changes between uses."""
         earlier = self._copies.get(id(array))
@@ -157,9 +181,14 @@ class Trace:
         return [Tracer(self, variable) for variable in outputs]
 
     def finish(self, results: Sequence[Array]) -> tuple[Program, list[Array]]:
-        """The Program, and the captured values that it takes before its other inputs."""
-        outputs = [self.atom(x) for x in results]
-        return Program(self.captures + self.inputs, self.equations, outputs), self.captured_values()
+        """The Program, and the captured values that it takes before its other inputs.
+
+        Shared variables that are inputs come next, and those that were set follow the results.
+        """
+        state = self.state
+        outputs = [self.atom(x) for x in (*results, *map(state.values.__getitem__, state.written))]
+        inputs = [*self.captures, *state.inputs.values(), *self.inputs]
+        return Program(inputs, self.equations, outputs), self.captured_values()
 
 
 def stage(

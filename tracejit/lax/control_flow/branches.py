@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,14 +17,18 @@ from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.program import Program
 from tracejit.trace.tracer import stage
+from tracejit.transforms.flags import cut
 
 
 def _promoting(name: str, program: Program, weak: Sequence[bool], specs: Sequence[Spec]) -> Program:
     def run(*args: Array) -> list[Array]:
-        results = zip(evaluate(program, args), weak, specs)
-        return [promoted(x.with_weak_type(flag), spec) for x, flag, spec in results]
+        results, written = cut(evaluate(program, args), len(specs))
+        return [
+            promoted(x.with_weak_type(flag), spec) for x, flag, spec in zip(results, weak, specs)
+        ] + written
 
-    return program if program.output_types == [type for type, _ in specs] else stage(run, program.input_types)
+    settled = all(x is type for x, (type, _) in zip(program.output_types, specs))
+    return program if settled else stage(run, program.input_types)
 
 
 def _choose(name: str, index: Array, functions: dict[str, Function], operands: Sequence[Any]) -> Any:
@@ -35,9 +40,16 @@ def _choose(name: str, index: Array, functions: dict[str, Function], operands: S
     leaves, structure = pytree.flatten(tuple(operands))
     arrays = [to_input(x, name) if is_array_like(x) else x for x in leaves]
     traces = [
-        trace_function(f"{label} of {name}", functools.partial(f, *pytree.unflatten(structure, arrays)), [])
+        trace_function(
+            f"{label} of {name}",
+            functools.partial(f, *pytree.unflatten(structure, arrays)),
+            [],
+            writable=True,
+        )
         for label, f in functions.items()
     ]
+    writes = list(dict.fromkeys(variable for traced in traces for variable in traced.writes))
+    traces = [traced.writing(writes) for traced in traces]
     specs, returned, first = traces[0].specs, traces[0].structure, next(iter(functions))
     for label, traced in zip(functions, traces):
         advice = f"Make {label} return the same structure and shapes as {first}."
@@ -45,7 +57,7 @@ def _choose(name: str, index: Array, functions: dict[str, Function], operands: S
     captured, programs = share_captures(traces)
     branches = tuple(_promoting(name, program, x.weak, specs) for program, x in zip(programs, traces))
     outputs = control.cond(index, *captured, branches=branches)
-    return pytree.unflatten(returned, [x.with_weak_type(weak) for x, (_, weak) in zip(outputs, specs)])
+    return dataclasses.replace(traces[0], weak=[weak for _, weak in specs]).results(outputs)
 
 
 def _operands(name: str, operands: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:

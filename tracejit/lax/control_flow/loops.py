@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,8 +29,28 @@ from tracejit.trace.array import Array
 from tracejit.trace.errors import located, user_source
 from tracejit.trace.program import Literal, Program, Var, equation
 from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.tracer import full, stage
+from tracejit.trace.tracer import current_trace, full, stage
 from tracejit.transforms.flags import cut
+
+
+def _carrying_writes(traced: Traced) -> Traced:
+    """A loop's body in which the shared variables that it sets are the first carries, and the rest consts."""
+    if not traced.reads:
+        return traced
+    body = traced.program
+    captures, reads, arguments = cut(body.inputs, len(traced.captured), len(traced.reads))
+    results, written = cut(body.outputs, len(traced.weak))
+    constant = dict(zip(traced.reads, reads))
+    carried = [constant.pop(variable) for variable in traced.writes]
+    body = Program([*captures, *constant.values(), *carried, *arguments], body.equations, written + results)
+    captured = traced.captured + [variable.get_value() for variable in constant]
+    return dataclasses.replace(traced, program=body, captured=captured, reads=[])
+
+
+def _results(traced: Traced, outputs: Sequence[Array]) -> Any:
+    """(carry, ys) from the outputs of a loop whose body `_trace_loop` gave."""
+    written, results = cut(list(outputs), len(traced.writes))
+    return traced.results(results + written)
 
 
 def _trace_loop(
@@ -59,9 +80,12 @@ def _trace_loop(
 
     while True:
         tried = list(specs)
-        traced = trace_function(f"the body of {name}", body, [*tried, *rows], describe)
+        traced = trace_function(
+            f"the body of {name}", body, [*tried, *rows], describe, writable=True, repeated=True
+        )
         if specs == tried:
-            return traced, [promoted(x, spec) for x, spec in zip(start, specs)]
+            values = [variable.get_value() for variable in traced.writes]
+            return _carrying_writes(traced), values + [promoted(x, spec) for x, spec in zip(start, specs)]
 
 
 def _length(name: str, rows: Sequence[Array], structure: PyTreeDef, length: int | None) -> int:
@@ -143,7 +167,7 @@ def scan(
     steps = _length("scan", rows, structure, length)
     traced, start = _trace_scan("scan", f, init, rows, structure)
     loop = TracedLoop(traced.program, traced.captured, start)
-    return traced.results(_run_scan("scan", loop, rows, steps, reverse, unroll, progress))
+    return _results(traced, _run_scan("scan", loop, rows, steps, reverse, unroll, progress))
 
 
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
@@ -158,15 +182,19 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     structure = body.structure.child(0)
 
     def going(*leaves: Array) -> Array:
-        value = cond_fun(pytree.unflatten(structure, leaves))
+        trace, (written, carry) = current_trace.get(), cut(leaves, len(body.writes))
+        assert trace is not None
+        trace.state.values.update(zip(body.writes, written))
+        value = cond_fun(pytree.unflatten(structure, carry))
         return deciding_scalar(name, value, frozenset({dtypes.BOOL}), "the condition must be a bool scalar")
 
     def describe(n: int) -> str:
-        return "the carry" + pytree.leaf_paths(structure)[n]
+        n -= len(body.writes)
+        return "a shared variable" if n < 0 else "the carry" + pytree.leaf_paths(structure)[n]
 
     test = trace_function(f"the condition of {name}", going, list(map(spec_of, start)), describe)
     consts, (test_program, body_program) = share_captures([test, body])
-    return body.results(TracedLoop(body_program, consts, start).repeat_while(test_program))[0]
+    return _results(body, TracedLoop(body_program, consts, start).repeat_while(test_program))[0]
 
 
 def _bounds(name: str, lower: Any, upper: Any) -> list[Array]:
@@ -242,7 +270,7 @@ def fori_loop(
         results = _run_scan(name, loop, [], max(int(upper) - int(lower), 0), False, unroll, progress)
     else:
         results = _run_until(name, loop, stop, progress)
-    return traced.results(cut(results, len(start))[0])[0]
+    return _results(traced, cut(results, len(start))[0])[0]
 
 
 def map_rows(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
@@ -254,8 +282,10 @@ def map_rows(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None)
     rows, structure = flatten_arrays(xs, "map", "xs")
     length = _length("map", rows, structure, None)
     if batch_size is None:
-        traced, _ = _trace_scan("map", lambda carry, x: (carry, f(x)), (), rows, structure)
-        return traced.results(TracedLoop(traced.program, traced.captured, []).scan(rows, length, False))[1]
+        traced, start = _trace_scan("map", lambda carry, x: (carry, f(x)), (), rows, structure)
+        return _results(traced, TracedLoop(traced.program, traced.captured, start).scan(rows, length, False))[
+            1
+        ]
     size = as_count(batch_size, "map", "batch_size")
     if not 0 < size < length:
         return vmap(f)(pytree.unflatten(structure, rows))
