@@ -20,6 +20,14 @@ from tracejit.lax.arithmetic import (
 from tracejit.lax.associative import associative_scan
 from tracejit.lax.control_flow import cond, fori_loop, scan, switch, while_loop
 from tracejit.lax.control_flow import map_rows as map
+from tracejit.lax.convolutions import (
+    ConvDimensionNumbers,
+    conv,
+    conv_dimension_numbers,
+    conv_general_dilated,
+    conv_transpose,
+    conv_with_general_padding,
+)
 from tracejit.lax.gamma import digamma, lgamma
 from tracejit.lax.implicit import custom_linear_solve, custom_root
 from tracejit.lax.layout import (
@@ -68,6 +76,7 @@ from tracejit.numpy.shapes import broadcast_shapes
 
 # fmt: off
 __all__ = [
+    "ConvDimensionNumbers",
     "Precision",
     "abs",
     "add",
@@ -82,6 +91,11 @@ __all__ = [
     "concatenate",
     "cond",
     "conj",
+    "conv",
+    "conv_dimension_numbers",
+    "conv_general_dilated",
+    "conv_transpose",
+    "conv_with_general_padding",
     "convert_element_type",
     "cos",
     "cumlogsumexp",

@@ -4,28 +4,48 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit import tree
+from tracejit.api.vmap import vmap
 from tracejit.lax import layout
-from tracejit.numpy import arithmetic
-from tracejit.numpy.arguments import one_axis, require_choice, static_shape
-from tracejit.numpy.creation import positions
+from tracejit.lax.control_flow import fori_loop
+from tracejit.lax.sliding import Sliding, margins, positive_per_axis, reduce_each, span
+from tracejit.numpy import arithmetic, logic
+from tracejit.numpy.arguments import one_axis
 from tracejit.numpy.elementary import logaddexp
 from tracejit.numpy.joining import join
-from tracejit.numpy.operands import ArrayLike, as_float, cast_like, conform, sliced, widened
-from tracejit.numpy.reductions import reduce
+from tracejit.numpy.operands import (
+    ArrayLike,
+    as_float,
+    cast_like,
+    conform,
+    reshaped,
+    shape_of,
+    sliced,
+    stretch,
+    widened,
+)
 from tracejit.numpy.shapes import flip
-from tracejit.primitives.reductions import cumulative
+from tracejit.primitives.reductions import combinable, cumulative, identity
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.tracer import is_tracer, literal_of
 
 _COMBINERS: dict[Any, str] = {
-    arithmetic.add: "add",
-    arithmetic.multiply: "mul",
+    **dict.fromkeys((arithmetic.add, operator.add), "add"),
+    **dict.fromkeys((arithmetic.multiply, operator.mul), "mul"),
     arithmetic.maximum: "max",
     arithmetic.minimum: "min",
+}
+_BOOL_COMBINERS: dict[Any, str] = {
+    **_COMBINERS,
+    **dict.fromkeys((logic.logical_or, logic.bitwise_or, operator.or_), "max"),
+    **dict.fromkeys((logic.logical_and, logic.bitwise_and, operator.and_), "min"),
 }
 _UNROLLED_WINDOW = 32
 
@@ -57,61 +77,98 @@ def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Ar
     return cast_like(flip(total, axis) if reverse else total, x)
 
 
-def _same_padding(length: int, span: int, stride: int, lower: bool) -> tuple[int, int]:
-    total = max((-(-length // stride) - 1) * stride + span - length, 0)
-    before = (total + lower) // 2
-    return before, total - before
+def _is_identity(initial: Array, combine: str) -> bool:
+    literal = literal_of(initial)
+    if literal is None and is_tracer(initial):
+        return False
+    return (initial.item() if literal is None else literal.value) == identity(combine, initial.dtype)
+
+
+def _folded(
+    arrays: list[Array], initials: list[Array], combine: Callable[..., list[Array]], over: Sliding
+) -> list[Array]:
+    """Any reduction of windows over every axis: their elements one by one, in row-major order."""
+    counts = over.counts(arrays[0].shape)
+    padded = [over.padded(x, initial) for x, initial in zip(arrays, initials)]
+    covered, flat = list(map(span, counts, over.strides)), (math.prod(counts),)
+
+    def step(offsets: Sequence[Any], totals: list[Array]) -> list[Array]:
+        starts = [offset * dilation for offset, dilation in zip(offsets, over.dilations)]
+        blocks = [layout.dynamic_slice(x, starts, covered, allow_negative_indices=False) for x in padded]
+        elements = [reshaped(layout.slice(x, [0] * x.ndim, covered, over.strides), flat) for x in blocks]
+        return [cast_like(new, old) for new, old in zip(vmap(combine)(totals, elements), totals)]
+
+    def numbered_step(number: Array, totals: list[Array]) -> list[Array]:
+        return step([number // math.prod(over.sizes[n + 1 :]) % k for n, k in enumerate(over.sizes)], totals)
+
+    totals = [stretch("reduce_window", initial, flat) for initial in initials]
+    if math.prod(over.sizes) > _UNROLLED_WINDOW:
+        totals = fori_loop(0, math.prod(over.sizes), numbered_step, totals)
+    else:
+        for offsets in itertools.product(*map(range, over.sizes)):
+            totals = step(offsets, totals)
+    return [reshaped(total, counts) for total in totals]
+
+
+def _plainly(x: Array, initial: Array, computation: Any, combine: str, over: Sliding) -> Array:
+    settings = zip(over.sizes, over.strides, over.padding, over.input_dilations)
+    over = over.only([axis for axis, setting in enumerate(settings) if setting != (1, 1, (0, 0), 1)])
+    result = reduce_each(x, combine, over)
+    if _is_identity(initial, combine):
+        return result
+    combined = computation(initial, result)
+    # An extreme that ties with the initial value keeps its whole derivative.
+    return logic.where(combined == result, result, combined) if combine in ("max", "min") else combined
 
 
 def reduce_window(
-    operand: ArrayLike,
-    init_value: ArrayLike,
-    computation: Callable[[Array, Array], Array],
+    operand: Any,
+    init_value: Any,
+    computation: Callable[[Any, Any], Any],
     window_dimensions: Sequence[int],
     window_strides: Sequence[int] | None = None,
     padding: str | Sequence[tuple[int, int]] = "VALID",
     base_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
-) -> Array:
-    """Combine the elements of each sliding window of one array with an element-wise `computation`.
+) -> Any:
+    """Combine the elements of each sliding window with `computation`, a function of two scalars.
 
-    `init_value` must be its identity, and fills the padding. `padding` is "VALID", "SAME", "SAME_LOWER"
-    or a pair for each axis.
+    `init_value` should be its identity. `operand` may be a pytree of arrays of one shape, with a like
+    pytree as `init_value`. `padding` is "VALID", "SAME", "SAME_LOWER" or a (low, high) for each axis.
+    Any computation has derivatives. With `lax.max` or `lax.min`, a tie's goes to its first element.
     """
-    name, x = "reduce_window", to_array(operand, "reduce_window")
-    given = (window_dimensions, window_strides, base_dilation, window_dilation)
-    sizes, strides, spacings, dilations = settings = [
-        (1,) * x.ndim if v is None else static_shape(name, v) for v in given
-    ]
-    if any(len(setting) != x.ndim or 0 in setting for setting in settings) or not (
-        isinstance(padding, str) or len(padding) == x.ndim
-    ):
+    name = "reduce_window"
+    (leaves, structure), (starts, start_structure) = tree.flatten(operand), tree.flatten(init_value)
+    arrays = [to_array(x, name) for x in leaves]
+    if structure != start_structure or len({x.shape for x in arrays}) != 1 or any(map(shape_of, starts)):
         raise located(
             ValueError,
-            f"{name}: expected a positive size, stride and dilation, and a padding, per axis of {x.type}, "
-            f"but got {settings} and {padding}.",
+            f"{name}: expected operands of one shape and a scalar init_value for each, but got the shapes "
+            f"{[x.shape for x in arrays]} and {list(map(shape_of, starts))}.",
         )
-    spans = [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations)]
-    if isinstance(padding, str):
-        require_choice(name, "padding", padding.upper(), ("VALID", "SAME", "SAME_LOWER"))
-        valid, lower = padding.upper() == "VALID", padding.upper() == "SAME_LOWER"
-        padding = [(0, 0) if valid else _same_padding(*axis, lower) for axis in zip(x.shape, spans, strides)]
-    kind = x.dtype, x.weak_type
-    x = layout.pad(
-        x, conform(name, init_value, kind), [(*ends, gap - 1) for ends, gap in zip(padding, spacings)]
-    )
-    counts = tuple(
-        max((length - span) // stride + 1, 0) for length, span, stride in zip(x.shape, spans, strides)
-    )
-    result = conform(name, init_value, kind, counts)
-    if result.size and computation in _COMBINERS and math.prod(sizes) > _UNROLLED_WINDOW:
-        for axis, size in enumerate(sizes):
-            windows = positions(counts[axis], 0, strides[axis])[:, None] + positions(size, 0, dilations[axis])
-            x = reduce(name, _COMBINERS[computation], x.take(windows, axis, mode="clip"), (axis + 1,))
-        return computation(result, x)
-    for offsets in itertools.product(*map(range, sizes)):
-        starts = [offset * dilation for offset, dilation in zip(offsets, dilations)]
-        result = computation(
-            result, x[tuple(slice(a, a + n * step, step) for a, n, step in zip(starts, counts, strides))]
-        )
-    return result
+    initials = [conform(name, start, (x.dtype, x.weak_type)) for x, start in zip(arrays, starts)]
+    x = arrays[0]
+    sizes = positive_per_axis(name, "window_dimensions", window_dimensions, x.ndim)
+    strides = positive_per_axis(name, "window_strides", window_strides, x.ndim)
+    gaps = positive_per_axis(name, "base_dilation", base_dilation, x.ndim)
+    dilations = positive_per_axis(name, "window_dilation", window_dilation, x.ndim)
+    ends = margins(name, padding, x.shape, list(map(span, sizes, dilations)), strides)
+    over = Sliding(tuple(range(x.ndim)), sizes, strides, ends, dilations, gaps)
+    if 0 in over.counts(x.shape):
+        return tree.unflatten(structure, [stretch(name, start, over.counts(x.shape)) for start in initials])
+    known = _BOOL_COMBINERS if x.dtype == dtypes.BOOL else _COMBINERS
+    plain = next((combine for function, combine in known.items() if function is computation), None)
+    if plain and leaves[0] is operand and x.dtype in combinable(plain):
+        return _plainly(x, initials[0], computation, plain, over)
+
+    def combine(totals: list[Array], elements: list[Array]) -> list[Array]:
+        given = computation(tree.unflatten(structure, totals), tree.unflatten(structure, elements))
+        results, found = tree.flatten(given)
+        if found != structure or any(map(shape_of, results)):
+            raise located(
+                TypeError,
+                f"{name}: expected the computation to return scalars as {structure}, but got {given}.",
+            )
+        return results
+
+    return tree.unflatten(structure, _folded(arrays, initials, combine, over))

@@ -1,5 +1,5 @@
 """SciPy's functions on `Array`."""
 
-from tracejit.scipy import linalg, ndimage, sparse, special, stats
+from tracejit.scipy import linalg, ndimage, signal, sparse, special, stats
 
-__all__ = ["linalg", "ndimage", "sparse", "special", "stats"]
+__all__ = ["linalg", "ndimage", "signal", "sparse", "special", "stats"]
