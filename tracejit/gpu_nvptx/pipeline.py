@@ -23,6 +23,7 @@ from tracejit.lower_mlir.kernels import (
     HostCall,
     Kernel,
     Loop,
+    OwnKernel,
     Step,
     all_steps,
 )
@@ -32,7 +33,7 @@ from tracejit.runtime import native
 from tracejit.runtime.target import Target
 from tracejit.trace.program import Program
 
-_STYLE = Style(min_lanes=2, accumulates=False, parallel_rows=1 << 16)
+_STYLE = Style(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
 CAPABILITIES = (75, 80, 86, 89, 90)
 
 
@@ -126,6 +127,7 @@ class _Host:
 
     def _launch(self, made: list[HostStep], grid: Grid) -> None:
         name, keys = self.module.add(grid, self._alignment)
+        self.scratch_bytes = max(self.scratch_bytes, grid.scratch_bytes)
         launch = steps.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, keys)))
         if made and isinstance(made[-1], steps.Launches):
             made[-1].kernels.append(launch)
@@ -135,10 +137,11 @@ class _Host:
     def block(self, block: Block) -> list[HostStep]:
         made: list[HostStep] = []
         for step in block.steps:
-            assert not isinstance(step, ForeignCall), "a lowering for the GPU called LAPACK"
-            if isinstance(step, Kernel):
+            if isinstance(step, Kernel | OwnKernel):
                 for grid in grids(step, self.module.capability):
                     self._launch(made, grid)
+            elif isinstance(step, ForeignCall):
+                raise AssertionError("a lowering for the GPU called LAPACK")
             elif (isinstance(step, Loop) and step.in_lanes) or threads.fits_one_thread(step):
                 self._on_threads(made, step)
             elif isinstance(step, Loop):

@@ -51,7 +51,7 @@ class Plan:
     storages: dict[Buffer, Storage]
     arena_bytes: int
     lane_bytes: dict[Loop, int]
-    """The arena that one lane of each loop in lanes needs. The offsets of its values are in that."""
+    """The arena that one step of each loop in lanes or tasks needs. The offsets of its values are in that."""
     reused: dict[int, int]
     """Results that take over the memory of a donated argument."""
 
@@ -86,7 +86,7 @@ def plan_buffers(block: Block, donated: Collection[int] = ()) -> Plan:
         destinations.append(taken)
     planned = planner.settle(draft, destinations)[0]
     storages = {buffer: planner.storage(buffer) for buffer in planner.storages}
-    lanes = [step for step in all_steps(planned) if isinstance(step, Loop) and step.in_lanes]
+    lanes = [step for step in all_steps(planned) if isinstance(step, Loop) and step.side_by_side]
     lane_bytes = {loop: _pack(loop.body, storages, loop.body.inputs[: loop.consts]) for loop in lanes}
     return Plan(planned, storages, _pack(planned, storages, ()), lane_bytes, reused)
 
@@ -296,7 +296,7 @@ def _lifetimes(block: Block, storages: dict[Buffer, Storage]) -> dict[Storage, l
             clock += 1
             swapped = [buffer for pair in step.swaps for buffer in pair] if isinstance(step, Loop) else []
             touch([*step.operands, *step.results, *swapped])
-            if not (isinstance(step, Loop) and step.in_lanes):
+            if not (isinstance(step, Loop) and step.side_by_side):
                 for inner in blocks_of(step):
                     visit(inner.steps)
                     touch(inner.outputs)

@@ -34,6 +34,8 @@ class Style:
     """The fewest independent steps of a loop that are worth running side by side."""
     accumulates: bool = True
     """Whether it has accumulating stores. If not, long reductions were divided beforehand."""
+    shares_steps: bool = True
+    """Whether threads are free to share the steps of a loop."""
     parallel_rows: int = 16
     """How many independent rows keep it busy."""
 

@@ -8,6 +8,7 @@ a kernel that exists already or from a new one. A walk forward then builds the e
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable
@@ -17,16 +18,30 @@ from tracejit.lower_mlir.costs import SHORT_AXIS
 from tracejit.lower_mlir.drafts import Draft, Request, Style, nest, squeezed
 from tracejit.lower_mlir.expression import Expr
 from tracejit.lower_mlir.inlining import Inliner, Wanted
-from tracejit.lower_mlir.kernels import Axes, Block, Branch, ForeignCall, HostCall, Kernel, Loop, Step, Store
+from tracejit.lower_mlir.kernels import (
+    Axes,
+    Block,
+    Branch,
+    Buffer,
+    ForeignCall,
+    HostCall,
+    Kernel,
+    Loop,
+    OwnKernel,
+    Step,
+    Store,
+)
 from tracejit.lower_mlir.lowering import (
     Contraction,
     contraction_of,
+    literal_value,
 )
 from tracejit.primitives import control, indexing, reductions, views
 from tracejit.primitives.foreign import foreign_call
 from tracejit.trace.program import Equation, Program, Var
 
 _SIBLING_WINDOW = 8
+_TASK_BYTES = 512 * 1024
 
 
 def fuse(program: Program, style: Style, in_lanes: bool = False) -> Block:
@@ -219,8 +234,15 @@ class _Fusion(Inliner):
 
     def _control(self, step: Equation) -> None:
         number, params = len(self.steps), step.params
-        operands = [self._stored(x, number) for x in step.inputs]
         results = [self._buffer(x) for x in step.outputs]
+        if step.primitive.lowering:
+            inputs = [
+                self._stored(x, number) if isinstance(x, Var) else literal_value(x) for x in step.inputs
+            ]
+            stored, types = [x for x in inputs if isinstance(x, Buffer)], [x.type for x in step.inputs]
+            self.steps.append(OwnKernel(stored, results, step.primitive.name, (), inputs, types, params))
+            return
+        operands = [self._stored(x, number) for x in step.inputs]
         made: Step
         if step.primitive is control.scan:
             side_by_side = (
@@ -229,8 +251,12 @@ class _Fusion(Inliner):
                 and params["length"] >= self.style.min_lanes
                 and control.is_small(params["body"])
             )
-            body = fuse(params["body"], self.style, self.in_lanes or side_by_side)
-            made = Loop(operands, results, **{**params, "body": body}, in_lanes=side_by_side)
+            in_tasks = self.style.shares_steps and not (self.in_lanes or side_by_side) and _is_shareable(step)
+            style = dataclasses.replace(self.style, shares_steps=False) if in_tasks else self.style
+            body = fuse(params["body"], style, self.in_lanes or side_by_side)
+            made = Loop(
+                operands, results, **{**params, "body": body}, in_lanes=side_by_side, in_tasks=in_tasks
+            )
         elif step.primitive is control.while_loop:
             test, body = (fuse(params[part], self.style, self.in_lanes) for part in ("test", "body"))
             made = Loop(operands, results, body, params["consts"], len(results), test)
@@ -244,6 +270,17 @@ class _Fusion(Inliner):
             types = [x.type for x in step.inputs[1:]]
             made = HostCall(operands, results, params["function"], types, params["results"])
         self.steps.append(made)
+
+
+def _is_shareable(scan: Equation) -> bool:
+    """Whether threads should share a scan's steps. A large step is better shared kernel by kernel."""
+    if scan.params["carries"] or scan.params["length"] < 2 or scan.effects:
+        return False
+    steps = list(scan.params["body"].all_equations())
+    computed = [step for step in steps if step.primitive.family != "view" and not step.primitive.multiple]
+    return all(step.primitive is not foreign_call for step in steps) and all(
+        step.primitive is indexing.scatter or step.outputs[0].type.nbytes <= _TASK_BYTES for step in computed
+    )
 
 
 def _finish(draft: Draft) -> Kernel:

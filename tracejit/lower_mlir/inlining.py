@@ -88,6 +88,12 @@ class Inliner:
             if primitive.family == "view" and (arithmetic or primitive not in (views.concatenate, views.pad)):
                 reads, combine = view_reads(step, at)
                 return combine(*[self._peek(*read, draft, arithmetic) for read in reads])
+            if primitive is indexing.gather and not step.inputs[1].type.shape and not arithmetic:
+                wanted = Request(draft, (), at)
+                source = self._window_element(
+                    step.inputs[0], step.inputs[1:], step.params["sizes"], step, wanted
+                )
+                return self._peek(step.inputs[0], source[0], draft, arithmetic)
             if primitive.family == "elementwise" and (arithmetic or primitive is elementwise.convert):
                 return elementwise_value(step, *[self._peek(y, at, draft, arithmetic) for y in step.inputs])
         return kernels.load(self._stored(x, draft.number), index.flatten(at, x.type.shape))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -148,8 +149,14 @@ class Loop:
     reverse: bool = False
     in_lanes: bool = False
     """The steps are independent and small, and run side by side in the lanes of a vector."""
+    in_tasks: bool = False
+    """The steps are independent and fit a cache, and each thread takes some through the whole body."""
     swaps: Sequence[tuple[Buffer, Buffer]] = ()
     """From the buffer plan: a carry and its next value, which trade places after each step."""
+
+    @property
+    def side_by_side(self) -> bool:
+        return self.in_lanes or self.in_tasks
 
     @property
     def rows(self) -> list[tuple[Buffer, Buffer]]:
@@ -187,6 +194,16 @@ class ForeignCall:
     results: Sequence[Buffer]
     routine: str
     written: Sequence[int]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OwnKernel(ForeignCall):
+    """Its `routine` is a primitive that is not lowered: the back end has kernels of its own for it."""
+
+    inputs: Sequence[Buffer | Expr]
+    """The primitive's operands. A literal stays a constant, and the others are the `operands`."""
+    types: Sequence[ArrayType]
+    params: Mapping[str, Any]
 
 
 Step = Kernel | Loop | Branch | HostCall | ForeignCall

@@ -11,7 +11,7 @@ from tracejit.primitives.calls import Rule, call, custom_jvp
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, user_source
-from tracejit.trace.program import Program
+from tracejit.trace.program import Equation, Program
 from tracejit.trace.tracer import current_trace, stage
 from tracejit.trace.types import ArrayType
 
@@ -40,6 +40,14 @@ class _LibraryRule(Rule):
             return [result, self.jvp(primals, result, tangents, **dict(self.params))]
 
         return stage(both, [*self.types, *(t for t in self.types if t.dtype in dtypes.INEXACT)], self.source)
+
+
+def is_composite(step: Equation, name: str) -> bool:
+    """Whether a `custom_jvp` equation is the library's function of this name, perhaps batched."""
+    rule = step.params["rule"] if step.params["name"] == name else None
+    while hasattr(rule, "rule"):
+        rule = rule.rule  # type: ignore[union-attr]
+    return isinstance(rule, _LibraryRule)
 
 
 def composite(name: str, jvp: Function | None = None) -> Callable[[Function], Function]:

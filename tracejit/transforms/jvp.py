@@ -27,6 +27,7 @@ from tracejit.transforms.flags import (
     present,
 )
 from tracejit.transforms.prune import keeping
+from tracejit.transforms.recognition import recognize_attention
 
 Tangents = list[Array | None]
 Results = tuple[list[Array], Tangents]
@@ -55,6 +56,7 @@ def jvp_program(program: Program, moving: Flags, wanted: Flags | None = None) ->
 
 
 def push_forward(program: Program, args: Sequence[Array], seeds: Sequence[Array | None]) -> Results:
+    program = recognize_attention(program)
     values = Values(zip(program.inputs, args))
     tangents: dict[Atom, Array | None] = dict(zip(program.inputs, seeds))
     for step in visit(program.equations):

@@ -20,6 +20,7 @@ from tracejit.transforms import algebra
 from tracejit.transforms.flags import cached, cut, flagged, merge, unflagged
 from tracejit.transforms.prune import prune
 from tracejit.transforms.real_form import has_complex, real_form
+from tracejit.transforms.recognition import recognize_attention
 from tracejit.transforms.split import hoist
 
 _COMMUTATIVE = (elementwise.add, elementwise.mul)
@@ -53,13 +54,17 @@ def _lowered(
     params: tuple[tuple[str, Any], ...],
     platform: str,
     source: Source,
-) -> Program:
+) -> Program | None:
     def run(*args: Array) -> list[Array]:
         assert primitive.lowering
         results = primitive.lowering(platform, *args, **dict(params))
+        if results is None:
+            return []
         return list(results) if primitive.multiple else [results]
 
     program = stage(run, types, source)
+    if not program.outputs:
+        return None
     assert program.output_types == primitive.result_types(types, dict(params)), (
         f"{primitive} lowers to {program.output_types}"
     )
@@ -75,6 +80,7 @@ class _Simplifier:
         self.source = UNKNOWN_SOURCE
 
     def run(self, program: Program, operands: Sequence[Atom]) -> list[Atom]:
+        program = recognize_attention(program)
         return self._run(program.equations, dict(zip(program.inputs, operands)), program.outputs)
 
     def _run(
@@ -116,8 +122,9 @@ class _Simplifier:
             lowered = _lowered(
                 primitive, tuple(x.type for x in inputs), tuple(params.items()), self.platform, self.source
             )
-            self.seen[key] = self.run(lowered, inputs)
-            return self.seen[key]
+            if lowered is not None:
+                self.seen[key] = self.run(lowered, inputs)
+                return self.seen[key]
         simpler = None if primitive.multiple else algebra.rewrite(self, primitive, inputs, params, types[0])
         if simpler is not None:
             return [simpler]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from tracejit.lower_mlir.buffers import Plan
 from tracejit.lower_mlir.control import ControlWriter
 from tracejit.lower_mlir.cpu.module import Module
 from tracejit.lower_mlir.expression import INDEX
-from tracejit.lower_mlir.instructions import POINTER, Cell, Code
+from tracejit.lower_mlir.instructions import POINTER, Cell, Code, Value
 from tracejit.lower_mlir.kernels import HostCall, Loop
 from tracejit.runtime import context
 
@@ -42,6 +43,10 @@ class CpuControl(ControlWriter):
         """A loop that may be long looks for Ctrl-C itself, so the loops around it need not count it."""
         if not loop.test and work * loop.length < _FUEL:
             return work * loop.length
+        self.look_for_interrupt(work)
+        return work
+
+    def look_for_interrupt(self, work: float) -> None:
         code = self.code
         left = code.apply("sub", self.fuel.get(code), min(int(work), _FUEL))
         self.fuel.set(code, left)
@@ -49,7 +54,23 @@ class CpuControl(ControlWriter):
             self.fuel.set(code, code.constant(_FUEL))
             self.call_runtime(context.POLL)
             self.leave_on_failure()
-        return work
+
+    @contextlib.contextmanager
+    def share_of(self, count: int, tasks: int) -> Iterator[Value]:
+        """In a task function: a loop over this task's share of `count` steps."""
+        code, task, head, end = self.code, Value("%task", INDEX), next(self.labels), next(self.labels)
+        first, last = (
+            code.apply("raw_div", code.apply("mul", n, count), tasks)
+            for n in (task, code.apply("add", task, 1))
+        )
+        counter = Cell(code, first)
+        self.leave_on_failure()
+        self.label(head)
+        step = counter.get(code)
+        self.jump_unless(code.apply("lt", step, last), end)
+        yield step
+        counter.set(code, code.apply("add", step, 1))
+        self.label(end, head)
 
     def call_host(self, call: HostCall, pointers: Sequence[str]) -> None:
         table = self.code.local(8 * len(pointers))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from typing import Any
 
@@ -17,26 +18,28 @@ from tracejit.lower_mlir.expression import BOOL, INDEX
 from tracejit.lower_mlir.instructions import POINTER, Code, Value
 from tracejit.lower_mlir.kernels import Buffer, ForeignCall, HostCall, Kernel, Loop, all_steps, copy_kernel
 from tracejit.runtime import context
+from tracejit.runtime.target import Target
 
 _INLINE_WORK = 400
 _INLINE_BUDGET = 6000
+_LOOP_TASKS = 256
 
 
 def write_main(plan: Plan, module: Module) -> Code:
     driver = _Main(plan, module)
     module.work = driver.run(plan.block)
+    module.scratch_bytes = driver.scratch_bytes
     return driver.finish()
 
 
-class _Main(CpuControl):
-    context = "%context"
+class _Driver(CpuControl):
+    """Writes steps that launch kernels. Its arena holds the planned values, and then kernels' scratch."""
 
-    def __init__(self, plan: Plan, module: Module) -> None:
+    arena: str
+
+    def __init__(self, plan: Plan, module: Module, target: Target, arena_bytes: int) -> None:
         super().__init__(plan, module)
-        self.results_at = len(plan.block.inputs)
-        self.arena = self.code.function.entry.load_pointer(
-            "%table", self.results_at + len(plan.block.outputs)
-        )
+        self.target, self.arena_bytes, self.scratch_bytes = target, arena_bytes, 0
         self.argument_tables: dict[int, str] = {}
         self.swap_slots: dict[tuple[Buffer, Buffer], str] = {}
         self.inlined = 0
@@ -48,9 +51,8 @@ class _Main(CpuControl):
             self.pointers[storage] = lambda: address
         if storage in self.pointers:
             return self.pointers[storage]()
-        if storage.kind == "arena":
-            return self.code.address(self.arena, storage.place)
-        return self.code.load_pointer("%table", storage.place + self.results_at * (storage.kind == "result"))
+        assert storage.kind == "arena"
+        return self.code.address(self.arena, storage.place)
 
     def read(self, buffer: Buffer) -> Value:
         return self.code.load(self.pointer(buffer), buffer.dtype)
@@ -60,10 +62,10 @@ class _Main(CpuControl):
         self.pointers[self.plan.storages[row]] = lambda: address
 
     def _scratch(self, offset: int) -> str:
-        return self.code.address(self.arena, self.plan.arena_bytes + offset)
+        return self.code.address(self.arena, self.arena_bytes + offset)
 
     def kernel(self, kernel: Kernel) -> float:
-        made = passes(kernel, self.module.target)
+        made = passes(kernel, self.target)
         shared, shared_bytes = side_by_side([buffer for part in made for buffer in part.shared])
         # A local stays in registers only if its address is never passed to a function.
         wanted = self.depth or any(
@@ -96,7 +98,7 @@ class _Main(CpuControl):
         code.lines.append("llvm.return")
         places: dict[Any, int] = {**shared, "private": shared_bytes}
         threads = self._launch(code, arguments, places, part.tasks, part.work >= PARALLEL_WORK)
-        self.module.scratch_bytes = max(self.module.scratch_bytes, shared_bytes + threads * private_bytes)
+        self.scratch_bytes = max(self.scratch_bytes, shared_bytes + threads * private_bytes)
 
     def _launch(
         self, task: Code, arguments: Arguments, scratch: dict[Any, int], tasks: int, parallel: bool
@@ -118,7 +120,7 @@ class _Main(CpuControl):
             )
 
         arguments.pack(code, table, pointer)
-        threads = min(tasks, self.module.target.threads) if parallel else 1
+        threads = min(tasks, self.target.threads) if parallel else 1
         if threads > 1:
             function = code.assign(f"llvm.mlir.addressof @{name} : {POINTER}")
             counts = [(code.constant(count).name, "i64") for count in (tasks, threads)]
@@ -133,8 +135,8 @@ class _Main(CpuControl):
 
     def loop(self, loop: Loop) -> float:
         """Each swapped carry trades addresses with its next value after a step, and goes home at the end."""
-        if loop.in_lanes:
-            return self._loop_in_lanes(loop)
+        if loop.side_by_side:
+            return self._side_by_side(loop)
         code, outer = self.code, {}
         for pair in loop.swaps:
             slots = self.swap_slots[pair] = code.local(16)
@@ -159,17 +161,17 @@ class _Main(CpuControl):
                 self.code.store_pointer(address, slots, position)
         return super().end_step(loop, work)
 
-    def _loop_in_lanes(self, loop: Loop) -> float:
-        lanes = LaneWriter(self.plan, self.module, loop)
-        work = lanes.write()
+    def _side_by_side(self, loop: Loop) -> float:
+        writer = (LaneWriter if loop.in_lanes else _TaskWriter)(self.plan, self.module, loop)
+        work = writer.write()
         steps = list(all_steps(loop.body))
         endless = any(isinstance(step, Loop) and (step.test or step.length > 100) for step in steps)
         # An error is raised in the thread that finds it, and must be the same one on every run.
         parallel = (endless or work >= PARALLEL_WORK) and not any(
             isinstance(step, HostCall) for step in steps
         )
-        threads = self._launch(lanes.finish(), lanes.arguments, {"private": 0}, lanes.tasks, parallel)
-        self.module.scratch_bytes = max(self.module.scratch_bytes, threads * lanes.private_bytes)
+        threads = self._launch(writer.finish(), writer.arguments, {"private": 0}, writer.tasks, parallel)
+        self.scratch_bytes = max(self.scratch_bytes, threads * writer.private_bytes)
         self.leave_on_failure()
         return work
 
@@ -195,3 +197,46 @@ class _Main(CpuControl):
             self.code.load(self.pointer(buffer), buffer.dtype, buffer.size * (buffer.size > 1)), copy
         )
         return copy
+
+
+class _Main(_Driver):
+    context = "%context"
+
+    def __init__(self, plan: Plan, module: Module) -> None:
+        super().__init__(plan, module, module.target, plan.arena_bytes)
+        self.results_at = len(plan.block.inputs)
+        self.arena = self.code.function.entry.load_pointer(
+            "%table", self.results_at + len(plan.block.outputs)
+        )
+
+    def pointer(self, buffer: Buffer) -> str:
+        storage = self.plan.storages[buffer]
+        if storage in self.pointers or storage.kind not in ("argument", "result"):
+            return super().pointer(buffer)
+        return self.code.load_pointer("%table", storage.place + self.results_at * (storage.kind == "result"))
+
+
+class _TaskWriter(_Driver):
+    """A loop in tasks: each thread runs the body's kernels alone, in an arena of its own."""
+
+    def __init__(self, plan: Plan, module: Module, loop: Loop) -> None:
+        super().__init__(plan, module, dataclasses.replace(module.target, threads=1), plan.lane_bytes[loop])
+        self.outer, self.arguments, self.tasks = loop, Arguments(self.code), min(loop.length, _LOOP_TASKS)
+        self.context, self.arena, self.depth = self.arguments("context"), "%arena", 1
+
+    def write(self) -> float:
+        loop, entry = self.outer, self.code.function.entry
+        for buffer in loop.operands[: loop.consts]:
+            self.pointers[self.plan.storages[buffer]] = functools.partial(self.arguments, buffer)
+        with self.share_of(loop.length, self.tasks) as step:
+            for row, stacked in loop.rows:
+                address = self.code.address(self.arguments(stacked), self.code.apply("mul", step, row.nbytes))
+                self.pointers[self.plan.storages[row]] = functools.partial(str, address)
+            work = self.run(loop.body)
+            self.look_for_interrupt(work)
+        self.private_bytes = self.arena_bytes + self.scratch_bytes
+        own = entry.address(
+            self.arguments("private"), entry.apply("mul", Value("%worker", INDEX), self.private_bytes)
+        )
+        entry.lines.append(f"{self.arena} = llvm.getelementptr {own}[0] : ({POINTER}) -> {POINTER}, i8")
+        return work * loop.length

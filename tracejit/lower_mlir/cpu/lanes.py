@@ -16,7 +16,7 @@ from tracejit.lower_mlir.cpu.calling import CpuControl
 from tracejit.lower_mlir.cpu.module import Arguments, Module, aligned
 from tracejit.lower_mlir.cpu.tasks import write_in_lanes
 from tracejit.lower_mlir.expression import BOOL, INDEX, Expr
-from tracejit.lower_mlir.instructions import Cell, Value
+from tracejit.lower_mlir.instructions import Value
 from tracejit.lower_mlir.kernels import Branch, Buffer, HostCall, Kernel, Loop, all_steps
 from tracejit.lower_mlir.normalize import in_lanes, normalize
 from tracejit.lower_mlir.values import Evaluator, Scope
@@ -53,25 +53,13 @@ class LaneWriter(CpuControl):
         )
         for buffer in loop.operands[: loop.consts]:
             self._view(buffer, self.arguments(buffer), 1, 0)
-        task, head, end = Value("%task", INDEX), next(self.labels), next(self.labels)
-        first, last = (
-            code.apply("raw_div", code.apply("mul", n, self.groups), self.tasks)
-            for n in (task, code.apply("add", task, 1))
-        )
-        counter = Cell(code, first)
-        self.leave_on_failure()
-        self.label(head)
-        group = counter.get(code)
-        self.jump_unless(code.apply("lt", group, last), end)
-        # The last vector moves back to stay inside, and repeats some steps.
-        start = code.apply("min", code.apply("mul", group, self.width), loop.length - self.width)
-        for row, stacked in loop.rows:
-            self._view(
-                row, code.address(self.arguments(stacked), code.apply("mul", start, row.nbytes)), 1, row.size
-            )
-        work = self.run(loop.body)
-        counter.set(code, code.apply("add", group, 1))
-        self.label(end, head)
+        with self.share_of(self.groups, self.tasks) as group:
+            # The last vector moves back to stay inside, and repeats some steps.
+            start = code.apply("min", code.apply("mul", group, self.width), loop.length - self.width)
+            for row, stacked in loop.rows:
+                first = code.address(self.arguments(stacked), code.apply("mul", start, row.nbytes))
+                self._view(row, first, 1, row.size)
+            work = self.run(loop.body)
         return work * self.groups
 
     def _view(self, buffer: Buffer, address: str, *strides: int) -> None:
