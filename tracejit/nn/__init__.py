@@ -1,6 +1,5 @@
 """The functions that neural networks are made of."""
 
-from tracejit.nn import functional
 from tracejit.nn.activations import (
     celu,
     elu,
@@ -26,13 +25,19 @@ from tracejit.nn.activations import (
     sparse_sigmoid,
     squareplus,
 )
+from tracejit.nn.attention import dot_product_attention
 from tracejit.nn.normalization import log_softmax, logmeanexp, logsumexp, softmax, standardize
 from tracejit.numpy.elementary import tanh
+
+# isort: split
+# Last, because this loads `random` and `scipy`, which take names from above.
+from tracejit.nn import functional, initializers
 
 swish, hard_swish = silu, hard_silu
 
 __all__ = [
     "celu",
+    "dot_product_attention",
     "elu",
     "functional",
     "gelu",
@@ -42,6 +47,7 @@ __all__ = [
     "hard_swish",
     "hard_tanh",
     "identity",
+    "initializers",
     "leaky_relu",
     "log1mexp",
     "log_sigmoid",

@@ -1,0 +1,151 @@
+"""Activations with PyTorch's options, and with its slopes at their corners."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.nn import activations, normalization
+from tracejit.nn.functional.validation import beside, floats, indices, require, require_classes
+from tracejit.numpy import elementary
+from tracejit.numpy.arguments import one_axis, require_choice, static_int
+from tracejit.numpy.creation import asarray
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import ArrayLike, cast, reshaped
+from tracejit.primitives.elementwise import expm1
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+
+
+def relu(input: ArrayLike, inplace: bool = False) -> Array:
+    """`max(input, 0)`. Its slope at 0 is 0."""
+    return activations.relu(input)
+
+
+def leaky_relu(input: ArrayLike, negative_slope: float = 0.01, inplace: bool = False) -> Array:
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
+    (x,), kind = floats("leaky_relu", input)
+    return cast(where(x > 0, x, x * negative_slope), *kind)
+
+
+def prelu(input: ArrayLike, weight: ArrayLike) -> Array:
+    """`leaky_relu` with a learned slope: one in all, or one for each channel along axis 1."""
+    (x, slope), kind = floats("prelu", input, weight)
+    channels = x.shape[1] if x.ndim > 1 else 1
+    if slope.ndim > 1 or slope.size not in (1, channels):
+        raise located(ValueError, f"prelu: input has {channels} channels but weight has shape {slope.shape}.")
+    slope = reshaped(slope, () if slope.size == 1 else (channels, *[1] * (x.ndim - 2)))
+    return cast(where(x > 0, x, x * slope), *kind)
+
+
+def elu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Array:
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
+    (x,), kind = floats("elu", input)
+    return cast(where(x > 0, x, expm1(x) * alpha), *kind)
+
+
+def gelu(input: ArrayLike, approximate: str = "none") -> Array:
+    """`input` times its normal distribution function. Unlike `nn.gelu`, it is exact unless told "tanh"."""
+    require_choice("gelu", "approximate", approximate, ("none", "tanh"))
+    return activations.gelu(input, approximate == "tanh")
+
+
+def glu(input: ArrayLike, dim: int = -1) -> Array:
+    """The first half of an axis times the sigmoid of the second half."""
+    return activations.glu(input, dim)
+
+
+def silu(input: ArrayLike, inplace: bool = False) -> Array:
+    """`input * sigmoid(input)`."""
+    return activations.silu(input)
+
+
+def sigmoid(input: ArrayLike) -> Array:
+    """`1 / (1 + exp(-input))`."""
+    return activations.sigmoid(input)
+
+
+def log_sigmoid(input: ArrayLike) -> Array:
+    """`log(sigmoid(input))`, which stays finite for very negative input. PyTorch spells it `logsigmoid`."""
+    return activations.log_sigmoid(input)
+
+
+def tanh(input: ArrayLike) -> Array:
+    """The hyperbolic tangent."""
+    return elementary.tanh(input)
+
+
+def tanhshrink(input: ArrayLike) -> Array:
+    """`input - tanh(input)`."""
+    (x,), kind = floats("tanhshrink", input)
+    return cast(x - elementary.tanh(x), *kind)
+
+
+def softsign(input: ArrayLike) -> Array:
+    """`input / (1 + |input|)`."""
+    (x,), kind = floats("softsign", input)
+    return cast(activations.soft_sign(x), *kind)
+
+
+def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Array:
+    """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` passes the threshold."""
+    (x,), kind = floats("softplus", input)
+    scaled = x * beta
+    return cast(where(scaled > threshold, x, activations.softplus(scaled) / beta), *kind)
+
+
+def hardshrink(input: ArrayLike, lambd: float = 0.5) -> Array:
+    """`input`, with 0 wherever it is within `lambd` of 0."""
+    (x,), kind = floats("hardshrink", input)
+    return cast(where(abs(x) <= lambd, 0, x), *kind)
+
+
+def softshrink(input: ArrayLike, lambd: float = 0.5) -> Array:
+    """`input` moved toward 0 by `lambd`, and no further than 0."""
+    (x,), kind = floats("softshrink", input)
+    require(lambd >= 0, lambd, "softshrink: expected lambd to be at least 0, but got {}.")
+    step = beside("softshrink", lambd, x)
+    return cast(where(abs(x) <= step, 0, x - where(x > 0, step, -step)), *kind)
+
+
+def _along(name: str, function: Callable[..., Array], input: Any, dim: int | None, dtype: Any) -> Array:
+    (x,), kind = floats(name, input if dtype is None else asarray(input, dtype))
+    if dim is None:
+        dim = 0 if x.ndim in (0, 1, 3) else 1
+    axis = one_axis(name, dim, max(x.ndim, 1))
+    return cast(function(x, axis if x.ndim else ()), *kind)
+
+
+def softmax(input: ArrayLike, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Array:
+    """`exp(input)` scaled to sum to 1 along `dim`, after conversion to `dtype`.
+
+    Without `dim`, that is axis 0 of an input with 1 or 3 axes, and axis 1 of any other.
+    """
+    return _along("softmax", normalization.softmax, input, dim, dtype)
+
+
+def softmin(input: ArrayLike, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Array:
+    """The `softmax` of `-input`."""
+    return _along("softmin", lambda x, axis: normalization.softmax(-x, axis), input, dim, dtype)
+
+
+def log_softmax(input: ArrayLike, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Array:
+    """The logarithm of `softmax`, which stays finite where that rounds to 0."""
+    return _along("log_softmax", normalization.log_softmax, input, dim, dtype)
+
+
+def one_hot(tensor: Any, num_classes: int = -1) -> Array:
+    """Add a last axis of classes, with an int64 1 at each label. Unlike `nn.one_hot`, a bad label raises.
+
+    By default the greatest label is the last class. Under `jit` and `vmap`, pass `num_classes`.
+    """
+    labels, classes = indices("one_hot", "labels", tensor), static_int("one_hot", num_classes, "num_classes")
+    if classes == -1:
+        if not labels.size:
+            raise located(ValueError, "one_hot: there is no label to count the classes by. Pass num_classes.")
+        classes = max(int(labels.force("one_hot() without num_classes=").max()) + 1, 1)
+    if classes < 1:
+        raise located(ValueError, f"one_hot: expected num_classes to be positive or -1, but got {classes}.")
+    require_classes("one_hot", labels, classes)
+    return activations.one_hot(labels, classes, dtype=dtypes.INT64)

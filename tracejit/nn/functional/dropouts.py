@@ -1,0 +1,99 @@
+"""Dropout of elements or of whole channels. The same key drops the same ones."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from tracejit.nn.functional.validation import beside, floats, is_zero, require_layout, require_probability
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import ArrayLike, cast
+from tracejit.random.continuous import unit_uniform
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+
+# What SELU gives for a very negative input.
+_SATURATION = -1.7580993408473766
+
+
+def dropped(
+    name: str,
+    input: Any,
+    p: Any,
+    training: bool,
+    key: Any,
+    *,
+    drawn_axes: int | None = None,
+    alpha: bool = False,
+    keyword: str = "key",
+) -> Array:
+    """Dropout with one draw for each position along the first `drawn_axes` axes, by default all."""
+    require_probability(name, "the dropout probability", p)
+    if not training or is_zero(p):
+        return to_array(input, name)
+    if key is None:
+        raise located(
+            TypeError,
+            f"{name}: dropping at random needs a key. Pass {keyword}=tracejit.random.key(0), "
+            "and a new one from random.split at each step.",
+        )
+    (x,), kind = floats(name, input)
+    drawn = x.shape[:drawn_axes]
+    noise = unit_uniform(name, key, drawn, dtypes.FLOAT32)
+    kept = (noise < beside(name, 1 - p, noise)).reshape(drawn + (1,) * (x.ndim - len(drawn)))
+    # At p = 1 nothing is kept, and any finite scale serves.
+    share = 1 - p + (p == 1)
+    if not alpha:
+        return cast(where(kept, x * (1 / share), 0), *kind)
+    scale = (share * (1 + p * _SATURATION**2)) ** -0.5
+    return cast(where(kept, x * scale - scale * p * _SATURATION, scale * (1 - p) * _SATURATION), *kind)
+
+
+def _with_channels(name: str, input: Any, ranks: tuple[int, int], layout: str) -> Array:
+    x = to_array(input, name)
+    require_layout(name, "input", x, x.ndim >= 2, layout)
+    if x.ndim not in ranks:
+        warnings.warn(f"{name}: expected input of shape {layout}, but got {x.shape}.", stacklevel=3)
+    return x
+
+
+def dropout(
+    input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False, *, key: Any = None
+) -> Array:
+    """In training, set each element to 0 with probability `p`, and divide the others by `1 - p`."""
+    return dropped("dropout", input, p, training, key)
+
+
+def dropout2d(
+    input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False, *, key: Any = None
+) -> Array:
+    """`dropout` of whole channels of (N, C, H, W). As in PyTorch, three axes are read as (N, C, L)."""
+    x = _with_channels("dropout2d", input, (3, 4), "(N, C, H, W) or (N, C, L)")
+    return dropped("dropout2d", x, p, training, key, drawn_axes=2)
+
+
+def dropout3d(
+    input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False, *, key: Any = None
+) -> Array:
+    """`dropout` of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
+    x = _with_channels("dropout3d", input, (4, 5), "(N, C, D, H, W) or (C, D, H, W)")
+    return dropped("dropout3d", x, p, training, key, drawn_axes=2 if x.ndim == 5 else 1)
+
+
+def alpha_dropout(
+    input: ArrayLike, p: float = 0.5, training: bool = False, inplace: bool = False, *, key: Any = None
+) -> Array:
+    """Dropout for SELU networks, which keeps a mean of 0 and a variance of 1. It is off by default."""
+    return dropped("alpha_dropout", input, p, training, key, alpha=True)
+
+
+def feature_alpha_dropout(
+    input: ArrayLike, p: float = 0.5, training: bool = False, inplace: bool = False, *, key: Any = None
+) -> Array:
+    """`alpha_dropout` of whole channels of (N, C, ...)."""
+    name = "feature_alpha_dropout"
+    x = to_array(input, name)
+    require_layout(name, "input", x, x.ndim >= 2 or not training, "(N, C, ...)")
+    return dropped(name, x, p, training, key, drawn_axes=2, alpha=True)

@@ -1,0 +1,24 @@
+"""The `reduction` argument that every loss has."""
+
+from __future__ import annotations
+
+from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.operands import Kind, cast
+from tracejit.trace.array import Array
+
+
+def chosen(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """The reduction that is meant. Either of PyTorch's two older flags overrides `reduction`."""
+    if size_average is None and reduce is None:
+        return reduction
+    if reduce is not None and not reduce:
+        return "none"
+    return "mean" if size_average is None or size_average else "sum"
+
+
+def reduced(name: str, losses: Array, reduction: str, kind: Kind, weights: Array | None = None) -> Array:
+    """The losses, their sum or their mean. With `weights`, the mean divides by their sum, not by a count."""
+    require_choice(name, "reduction", reduction, ("none", "mean", "sum"))
+    if reduction == "mean":
+        losses = losses.mean() if weights is None else losses.sum() / weights.sum()
+    return cast(losses.sum() if reduction == "sum" else losses, *kind)

@@ -1,0 +1,105 @@
+"""Linear layers, and the projections at the entrance of attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracejit.nn.functional.validation import require_layout, require_shape
+from tracejit.numpy.joining import split
+from tracejit.numpy.operands import ArrayLike, promoted, stretch
+from tracejit.numpy.products import inner, vecdot
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.errors import located
+
+
+def _require_features(name: str, role: str, x: Array, features: int) -> None:
+    require_layout(name, role, x, x.ndim > 0, "(..., features)")
+    if x.shape[-1] != features:
+        raise located(ValueError, f"{name}: {role} has {x.shape[-1]} features but weight expects {features}.")
+
+
+def _biased(name: str, result: Array, bias: Any) -> Array:
+    if bias is None:
+        return result
+    offset = to_array(bias, name, borrow=True)
+    if offset.ndim and result.ndim and offset.shape[-1] not in (1, result.shape[-1]):
+        problem = f"weight gives {result.shape[-1]} features but bias has shape {offset.shape}."
+        raise located(ValueError, f"{name}: {problem}")
+    return result + stretch(name, offset, result.shape)
+
+
+def project(name: str, role: str, input: Any, weight: Any, bias: Any) -> Array:
+    """`linear`, with errors in the terms of the function that calls it."""
+    x, w = promoted(name, input, weight, borrow=True)
+    require_layout(name, "weight", w, w.ndim in (1, 2), "(out_features, in_features)")
+    _require_features(name, role, x, w.shape[-1])
+    return _biased(name, inner(x, w), bias)
+
+
+def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Array:
+    """`input @ weight.T + bias`, for a weight of shape (out_features, in_features)."""
+    return project("linear", "input", input, weight, bias)
+
+
+def bilinear(input1: ArrayLike, input2: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Array:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output feature k and each leading position."""
+    name = "bilinear"
+    x, y, w = promoted(name, input1, input2, weight, borrow=True)
+    require_layout(name, "weight", w, w.ndim == 3, "(out_features, in1_features, in2_features)")
+    _require_features(name, "input1", x, w.shape[1])
+    _require_features(name, "input2", y, w.shape[2])
+    require_shape(name, "input2", y, (*x.shape[:-1], w.shape[2]), f"beside input1 of shape {x.shape}")
+    return _biased(name, vecdot(x.conj()[..., None, :], inner(y, w)), bias)
+
+
+def project_each(name: str, inputs: Any, weights: Any, biases: Any) -> tuple[Array, ...]:
+    """Queries, keys and values, each projected to as many features as the queries have."""
+    roles, query = ("query", "key", "value"), to_array(inputs[0], name, borrow=True)
+    require_layout(name, "query", query, query.ndim > 0, "(..., features)")
+    size, weights = query.shape[-1], [to_array(w, name, borrow=True) for w in weights]
+    for role, w in zip(roles, weights):
+        require_layout(name, f"a {role} weight", w, w.shape[:-1] == (size,), f"({size}, {role} features)")
+    return tuple(project(name, *operands) for operands in zip(roles, inputs, weights, biases))
+
+
+def bias_thirds(name: str, bias: Any, size: int) -> list[Any]:
+    if bias is None:
+        return [None] * 3
+    packed = to_array(bias, name, borrow=True)
+    require_shape(name, "a packed bias", packed, (3 * size,), f"for {size} features")
+    return split(packed, 3)
+
+
+def project_packed(name: str, q: Any, k: Any, v: Any, weight: Any, bias: Any) -> tuple[Array, ...]:
+    """`project_each` with the weights stacked. One array in all three roles takes a single product."""
+    w, query = to_array(weight, name, borrow=True), to_array(q, name, borrow=True)
+    require_layout(name, "query", query, query.ndim > 0, "(..., features)")
+    size = query.shape[-1]
+    require_shape(name, "a packed weight", w, (3 * size, size), f"for {size} features")
+    biases = bias_thirds(name, bias, size)
+    if q is k and k is v:
+        return tuple(split(project(name, "query", query, w, bias), 3, -1))
+    return project_each(name, (query, k, v), split(w, 3), biases)
+
+
+def in_projection(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    w_q: ArrayLike,
+    w_k: ArrayLike,
+    w_v: ArrayLike,
+    b_q: ArrayLike | None = None,
+    b_k: ArrayLike | None = None,
+    b_v: ArrayLike | None = None,
+) -> tuple[Array, ...]:
+    """`linear` of queries, keys and values, each by its own weight, to as many features as `q` has."""
+    return project_each("in_projection", (q, k, v), (w_q, w_k, w_v), (b_q, b_k, b_v))
+
+
+def in_projection_packed(
+    q: ArrayLike, k: ArrayLike, v: ArrayLike, w: ArrayLike, b: ArrayLike | None = None
+) -> tuple[Array, ...]:
+    """`in_projection` with the three weights, and the three biases, joined along their first axis."""
+    return project_packed("in_projection_packed", q, k, v, w, b)
