@@ -10,6 +10,7 @@ from tracejit import (
     nn,
     numpy,
     ops,
+    optim,
     random,
     scipy,
     tree,
@@ -43,6 +44,7 @@ from tracejit.api.vmap import vmap
 from tracejit.numpy.methods import install_methods as _install_methods
 from tracejit.runtime.devices import Device
 from tracejit.runtime.settings import config
+from tracejit.steps import run_steps
 from tracejit.trace.array import Array
 from tracejit.trace.tracer import is_tracer
 
@@ -99,9 +101,11 @@ __all__ = [
     "numpy",
     "numpy_function",
     "ops",
+    "optim",
     "pure_callback",
     "random",
     "remat",
+    "run_steps",
     "scipy",
     "shared",
     "tree",

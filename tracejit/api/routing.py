@@ -87,7 +87,7 @@ def bind_types(
     donated: Sequence[int] = (),
     lent: Sequence[int] = (),
 ) -> Invoke:
-    """Like `bind`. A `lent` array is overwritten as a donated one is, but a call that cannot start keeps it."""
+    """Like `bind`. A `lent` array is overwritten as a donated one is, but is never marked as deleted."""
     if not plain:
         return _Routed(program, weak_inputs, weak_outputs, donated, lent)
     invoke = compilation.bind(program, weak_inputs, weak_outputs, [*donated, *lent])

@@ -1,0 +1,107 @@
+"""Stateful functions of gradients, and how they combine and apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tracejit.numpy as tnp
+from tracejit import tree
+from tracejit.api.tracing import flatten_arrays
+from tracejit.numpy.operands import cast
+from tracejit.trace import dtypes, pytree
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.tracer import is_tracer
+
+
+class GradientTransformation(NamedTuple):
+    """`init(params)` gives a state, and `update(updates, state, params=None)` new updates and a new state."""
+
+    init: Callable[[Any], Any]
+    update: Callable[..., tuple[Any, Any]]
+
+
+class EmptyState(NamedTuple):
+    pass
+
+
+def stateless(change: Callable[[Any, Any], Any]) -> GradientTransformation:
+    """The transformation whose updates are `change(updates, params)`."""
+    return GradientTransformation(
+        lambda params: EmptyState(), lambda updates, state, params=None: (change(updates, params), state)
+    )
+
+
+def map_leaves(name: str, function: Callable[..., Array], **trees: Any) -> Any:
+    """`tree.map` over arrays that must agree in shape, since broadcasting would hide the mistake."""
+    (first, (leaves, structure)), *others = [
+        (role, flatten_arrays(x, name, role)) for role, x in trees.items()
+    ]
+    for role, (more, outline) in others:
+        if outline != structure:
+            problem = pytree.describe_difference(structure, outline, role)
+            raise located(ValueError, f"{name}: {problem}. It must match {first}.")
+        for number, (x, y) in enumerate(zip(leaves, more)):
+            if x.shape != y.shape:
+                path = pytree.leaf_paths(structure)[number]
+                raise located(ValueError, f"{name}: {first}{path} is {x.type}, but {role}{path} is {y.type}.")
+    return pytree.unflatten(structure, map(function, leaves, *(more for _, (more, _) in others)))
+
+
+def like(x: Any, model: Array) -> Array:
+    return cast(tnp.asarray(x, model.dtype), model.dtype, model.weak_type)
+
+
+def widened(x: Array) -> Array:
+    """Halves as float32."""
+    return x.astype(dtypes.FLOAT32) if x.dtype in dtypes.FLOATING and x.itemsize < 4 else x
+
+
+def squared(x: Array) -> Array:
+    return x.real * x.real + x.imag * x.imag if x.dtype in dtypes.COMPLEX else x * x
+
+
+def require_not_negative(name: str, **options: Any) -> None:
+    for option, value in options.items():
+        if not is_tracer(value) and not value >= 0:
+            raise located(ValueError, f"{name}: {option} cannot be negative, but is {value}.")
+
+
+def chain(*args: GradientTransformation) -> GradientTransformation:
+    """Apply transformations in order. The state is a tuple of theirs."""
+    for number, part in enumerate(args):
+        if not (hasattr(part, "init") and hasattr(part, "update")):
+            problem = f"argument {number} is a {type(part).__name__}, but must have init and update"
+            raise located(TypeError, f"chain: {problem}. Write chain(clip_by_global_norm(1.0), adam(1e-3)).")
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        if not isinstance(state, tuple | list) or len(state) != len(args):
+            problem = f"expected a state of {len(args)} parts, as this optimizer's init returns"
+            raise located(ValueError, f"update: {problem}. The arguments are (updates, state, params).")
+        states = []
+        for part, own in zip(args, state):
+            updates, own = part.update(updates, own, params)
+            states.append(own)
+        return updates, tuple(states)
+
+    return GradientTransformation(lambda params: tuple(part.init(params) for part in args), update)
+
+
+def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
+    """Scale all updates by one factor, so that their joint Euclidean norm is at most `max_norm`."""
+    name = "clip_by_global_norm"
+    require_not_negative(name, max_norm=max_norm)
+
+    def clip(updates: Any, params: Any) -> Any:
+        squares = map_leaves(name, lambda x: squared(widened(x)).sum(), updates=updates)
+        norm = tnp.sqrt(sum(tree.leaves(squares)))
+        factor = tnp.where(norm <= max_norm, 1, max_norm / norm)
+        return map_leaves(name, lambda x: like(widened(x) * factor, x), updates=updates)
+
+    return stateless(clip)
+
+
+def apply_updates(params: Any, updates: Any) -> Any:
+    """`params + updates` at each leaf, in the parameter's dtype."""
+    return map_leaves("apply_updates", lambda x, change: like(x + change, x), params=params, updates=updates)

@@ -1,0 +1,261 @@
+"""`run_steps`: a training loop that takes several steps in each native call.
+
+Batches are copied into stacks of a fixed capacity, and the compiled loop is told how many rows are
+filled. So the number of steps in a call can change without compiling again.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import operator
+import time
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit import lax
+from tracejit.api.devices import block_until_ready, committed_device, device_put
+from tracejit.api.inspection import eval_shape
+from tracejit.api.jit import jit
+from tracejit.api.tracing import Function, Spec, as_arrays, flatten_arrays, spec_of, with_weakness, wraps
+from tracejit.runtime.buffers import aligned_empty
+from tracejit.trace import dtypes, pytree
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.errors import located
+from tracejit.trace.placement import Placed, adopt
+from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.tracer import current_trace, zeros
+
+_CALL_SECONDS = 0.05
+"""How long a call should take: Python's share is then nothing, and the bar still moves."""
+_AUTO_BYTES, _AUTO_STEPS = 4 << 20, 1024
+_MOST_BYTES, _MOST_STEPS = 256 << 20, 65536
+"""The limits of a stack when the number is tuned, and when it is given."""
+
+Outline = tuple[PyTreeDef, tuple[Spec, ...]]
+
+
+def _outline(tree: Any) -> Outline:
+    leaves, structure = pytree.flatten(tree)
+    return structure, tuple(map(spec_of, leaves))
+
+
+def _kind(leaf: Any) -> object:
+    """Equal for leaves that can share a stack."""
+    if isinstance(leaf, np.ndarray):
+        return type(leaf), leaf.shape, leaf.dtype
+    return (leaf.type, leaf.weak_type, type(leaf)) if isinstance(leaf, Array) else type(leaf)
+
+
+class _Metrics:
+    """The metrics so far, in pieces of a call each."""
+
+    def __init__(self) -> None:
+        self.structure: PyTreeDef | None = None
+        self.specs: list[Spec] = []
+        self.pieces: list[list[np.ndarray]] = []
+        self.unread: list[list[Array]] = []
+        """Those of single steps. Reading each at once would make a GPU wait for Python."""
+
+    def expect(self, outline: Outline) -> None:
+        structure, specs = outline
+        if self.structure is None:
+            self.structure, self.specs = structure, list(specs)
+        advice = "Metrics are stacked, so every step must give the same shapes. Reduce them over the batch."
+        if structure != self.structure:
+            problem = pytree.describe_difference(self.structure, structure, "metrics")
+            raise located(TypeError, f"run_steps: {problem}. {advice}")
+        for number, ((old, old_weak), (new, new_weak)) in enumerate(zip(self.specs, specs)):
+            if old.shape != new.shape:
+                path = pytree.leaf_paths(structure)[number]
+                raise located(TypeError, f"run_steps: metrics{path} was {old}, but is now {new}. {advice}")
+            dtype, weak = dtypes.promote([(old.dtype, old_weak), (new.dtype, new_weak)])
+            self.specs[number] = old.with_dtype(dtype), weak
+
+    def add_one(self, metrics: Any) -> None:
+        self.unread.append(pytree.flatten(metrics)[0])
+        if len(self.unread) >= 64:
+            self._read()
+
+    def add_rows(self, stacks: Sequence[Array], count: int) -> None:
+        self._read()
+        self.pieces.append([x.to_numpy()[:count].copy() for x in stacks])
+
+    def _read(self) -> None:
+        self.pieces += [[x.to_numpy()[None].copy() for x in row] for row in self.unread]
+        self.unread.clear()
+
+    def stacked(self) -> Any:
+        if self.structure is None:
+            return None
+        self._read()
+        with np.errstate(all="ignore"):
+            arrays = [
+                adopt(np.concatenate(column, dtype=type.dtype, casting="unsafe")).with_weak_type(weak)
+                for column, (type, weak) in zip(zip(*self.pieces), self.specs)
+            ]
+        return pytree.unflatten(self.structure, arrays)
+
+
+@dataclasses.dataclass
+class _Plan:
+    """How to run steps from one type of state on one type of batch."""
+
+    rows: tuple[Spec, ...]
+    capacity: int
+    loop: Function | None
+    """(state, stacks, count) -> (state, stacks of metrics). None if steps must run one at a time."""
+    settled: bool
+    """Whether a step returns the type of state that it was given."""
+
+
+class _Runner:
+    def __init__(self, step: Function, state: Any, fixed: int | None, bar: Any) -> None:
+        @wraps(step, "run_steps")
+        def checked(state: Any, batch: Any) -> Any:
+            result = step(state, batch)
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                advice = "Return (state, None) if there are no metrics."
+                raise located(TypeError, f"run_steps: step must return a pair (state, metrics). {advice}")
+            return tuple(result)
+
+        leaves, structure = flatten_arrays(state, "run_steps", "state")
+        # Donating a second handle leaves the caller's arrays whole: memory that two can see is copied first.
+        self.state = pytree.unflatten(structure, map(copy.copy, leaves))
+        self.step, self.fixed, self.bar = jit(checked, donate_argnums=0), fixed, bar
+        self.metrics = _Metrics()
+        self.plans: dict[Hashable, _Plan] = {}
+        self.stacks: list[np.ndarray] = []
+        self.filled, self.wanted, self.started = 0, 1, time.perf_counter()
+        self.plan: _Plan
+        self.accepted: Any = None
+        """The structure of the batches that `plan` is for, and the kinds of their leaves."""
+
+    def feed(self, batch: Any) -> None:
+        leaves, structure = pytree.flatten(batch)
+        kinds = list(map(_kind, leaves))
+        if (structure, kinds) != self.accepted:
+            self.flush()
+            self._prepare(leaves, structure)
+            self.accepted = (structure, kinds) if self.plan.settled else None
+        if self.plan.loop is None:
+            self.state, metrics = self.step(self.state, batch)
+            self.metrics.add_one(metrics)
+            self.bar.update(1)
+            return
+        row = self.filled
+        for stack, x in zip(self.stacks, leaves):
+            stack[row] = x.to_numpy() if type(x) is Concrete else x
+        self.filled = row + 1
+        if self.filled >= self.wanted:
+            self.flush()
+
+    def flush(self) -> None:
+        """Run the batches that wait, and choose how many the next call takes."""
+        count, self.filled = self.filled, 0
+        if not count:
+            return
+        assert self.plan.loop is not None
+        self.state, stacks = self.plan.loop(self.state, self.stacks, count)
+        self.metrics.add_rows(stacks, count)
+        block_until_ready(self.state)
+        self.bar.update(count)
+        before, self.started = self.started, time.perf_counter()
+        if self.fixed is None:
+            fitting = int(count * _CALL_SECONDS / max(self.started - before, 1e-9))
+            self.wanted = max(1, min(fitting, 4 * self.wanted, self.plan.capacity))
+
+    def _prepare(self, leaves: Sequence[Any], structure: PyTreeDef) -> None:
+        arrays = as_arrays(
+            leaves, "run_steps", lambda n: "batch" + pytree.leaf_paths(structure)[n], borrow=True
+        )
+        # Stacking arrays that are on a device would bring them back to the host.
+        stackable = Placed not in map(type, leaves)
+        key = _outline(self.state), structure, tuple(map(spec_of, arrays)), stackable
+        if key not in self.plans:
+            self.plans[key] = self._plan(arrays, structure, stackable)
+        self.plan = plan = self.plans[key]
+        types = [type.stacked(plan.capacity) for type, _ in plan.rows] if plan.loop else []
+        self.stacks = [aligned_empty(type.shape, type.dtype) for type in types]
+        self.wanted = min(self.fixed or self.wanted, plan.capacity)
+
+    def _plan(self, arrays: Sequence[Array], structure: PyTreeDef, stackable: bool) -> _Plan:
+        # The lambda keeps `step` a nested call, whose trace the real calls then find.
+        after, metrics = eval_shape(
+            lambda *args: self.step(*args), self.state, pytree.unflatten(structure, arrays)
+        )
+        outline, rows = _outline(metrics), tuple(map(spec_of, arrays))
+        self.metrics.expect(outline)
+        each = max(sum(type.nbytes for type, _ in (*rows, *outline[1])), 1)
+        if self.fixed is None:
+            capacity = min(_AUTO_BYTES // each, _AUTO_STEPS)
+        else:
+            capacity = min(_MOST_BYTES // each, _MOST_STEPS, self.fixed)
+        settled = _outline(after) == _outline(self.state)
+        if capacity < 2 or not settled or not stackable:
+            return _Plan(rows, 1, None, settled)
+        step = self.step
+
+        def steps(state: Any, stacks: list[Array], count: Array) -> Any:
+            def turn(n: Array, carry: Any) -> Any:
+                row = [lax.dynamic_index_in_dim(stack, n, keepdims=False) for stack in stacks]
+                state, metrics = step(
+                    carry[0], pytree.unflatten(structure, with_weakness(row, [weak for _, weak in rows]))
+                )
+                columns = zip(carry[1], pytree.flatten(metrics)[0])
+                return state, [lax.dynamic_update_index_in_dim(column, x, n, 0) for column, x in columns]
+
+            return lax.fori_loop(
+                0, count, turn, (state, [zeros(type.stacked(capacity)) for type, _ in outline[1]])
+            )
+
+        return _Plan(rows, capacity, jit(steps, donate_argnums=0), True)
+
+
+def _fixed_count(given: Any) -> int | None:
+    if isinstance(given, str) and given == "auto":
+        return None
+    if isinstance(given, bool) or not isinstance(given, int | np.integer) or given < 1:
+        problem = f'steps_per_execution must be "auto" or a positive integer, but got {given!r}'
+        raise located(ValueError, f"run_steps: {problem}.")
+    return int(given)
+
+
+def run_steps(
+    step: Function,
+    state: Any,
+    batches: Iterable[Any],
+    steps_per_execution: int | str = "auto",
+    progress: bool = True,
+) -> tuple[Any, Any]:
+    """Run `state, metrics = step(state, batch)` on each batch. Returns the last state and stacked metrics.
+
+    Several steps share one native call: at most `steps_per_execution`, or with "auto" as many as take
+    about 50 ms. Batches are therefore drawn ahead of their steps, and copied as they are drawn. Each
+    new shape of batch compiles once. The given state stays usable. With no batch the metrics are None.
+    """
+    from tqdm.auto import tqdm
+
+    fixed = _fixed_count(steps_per_execution)
+    if current_trace.get() is not None:
+        raise located(TypeError, "run_steps: it cannot be called under a transform. Use lax.scan there.")
+    try:
+        iterator = iter(batches)
+    except TypeError:
+        raise located(
+            TypeError, f"run_steps: batches must be iterable, but is a {type(batches).__name__}."
+        ) from None
+    total = operator.length_hint(batches) or None
+    with tqdm(total=total, desc="run_steps", unit="step", disable=not progress) as bar:
+        runner = _Runner(step, state, fixed, bar)
+        try:
+            for batch in iterator:
+                runner.feed(batch)
+        except Exception:
+            runner.flush()  # the steps before a bad batch still print and set their shared variables
+            raise
+        runner.flush()
+    metrics, device = runner.metrics.stacked(), committed_device(pytree.flatten(runner.state)[0])
+    return runner.state, metrics if device is None else device_put(metrics, device)
