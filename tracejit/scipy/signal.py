@@ -8,7 +8,7 @@ from typing import Any
 from tracejit.numpy import fft
 from tracejit.numpy.arguments import Axis, require_choice, several_axes
 from tracejit.numpy.arithmetic import rint
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, promoted, reshaped, sliced
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, promoted, reshaped, sliced
 from tracejit.numpy.padding import pad
 from tracejit.numpy.products import rounding
 from tracejit.numpy.shapes import flip
@@ -99,7 +99,7 @@ def _by_transforms(name: str, x: Array, y: Array, mode: str, axes: Sequence[int]
 def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axis = None) -> Array:
     """`convolve` along `axes` by Fourier transforms, in floats. The other axes broadcast."""
     name = "fftconvolve"
-    x, y = _signals(name, *promoted(name, in1, in2, floating=True))
+    x, y = _signals(name, as_float(name, in1), as_float(name, in2))
     return _by_transforms(name, x, y, mode, several_axes(name, axes, x.ndim))
 
 
