@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 
 from tracejit.lower_mlir.expansions import COSTS
 from tracejit.primitives import indexing, views
+from tracejit.primitives.products import dot_general
 from tracejit.trace.program import Atom, Equation, Literal, Program, Var
 
 SHORT_AXIS = 4
@@ -41,10 +43,17 @@ class Survey:
     """The sizes in bytes of those values."""
     lineage: int
     """A bit for each value of at least this size that it derives from. Sharing one is a reason to fuse."""
+    replaces: int = 0
+    """The bytes of those that nothing else needs, which would not be stored if this value were."""
 
 
 def survey(program: Program) -> dict[Atom, Survey]:
     surveys: dict[Atom, Survey] = {}
+
+    uses = collections.Counter(
+        [*program.outputs, *(x for step in program.equations for x in set(step.inputs))]
+    )
+    fusible: set[Atom] = set()
 
     def origin(x: Var) -> Survey:
         return Survey(0, {x: x.type.nbytes}, 1 << len(surveys) % 1021)
@@ -55,16 +64,24 @@ def survey(program: Program) -> dict[Atom, Survey]:
         if step.primitive.family == "other" and step.primitive is not indexing.gather:
             for x in step.outputs:
                 surveys[x] = origin(x)
+            fusible.update(step.outputs if step.primitive is dot_general else ())
             continue
         (result,) = step.outputs
         made = surveys[result] = origin(result)
         made.cost, made.reads = _own_cost(step), {}
+        fusible.add(result)
         for operand in step.inputs:
             if not isinstance(operand, Literal):
                 past = surveys[operand]
                 recomputed = past.cost <= CHEAP
                 made.cost += past.cost if recomputed else 0
                 made.reads.update(past.reads if recomputed else {operand: operand.type.nbytes})
+                if uses[operand] == 1 and operand in fusible and operand.type.size == result.type.size:
+                    made.replaces += (
+                        past.replaces
+                        if recomputed and past.reads.keys() != {operand}
+                        else operand.type.nbytes
+                    )
                 made.lineage |= past.lineage if operand.type.size >= result.type.size else 0
     return surveys
 

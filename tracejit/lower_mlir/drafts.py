@@ -119,7 +119,7 @@ def worth_recomputing(value: Var, past: Survey, requests: list[Request]) -> bool
     total = sum(map(evaluations, requests))
     if total <= size:
         return True
-    if size <= SHORT_AXIS**2:
+    if size <= SHORT_AXIS**2 or past.replaces >= nbytes:
         return False
     read = sum(past.reads.values())
     if size > SMALL * 8 and read * 8 < nbytes:  # like an outer product: far larger than what it is made from

@@ -11,6 +11,7 @@ from tracejit.lower_mlir import index, kernels
 from tracejit.lower_mlir.costs import SHORT_AXIS
 from tracejit.lower_mlir.expression import INDEX, Expr, apply, constant, node, walk
 from tracejit.lower_mlir.kernels import Axes, Kernel, Store
+from tracejit.lower_mlir.matrices import in_memory_order
 from tracejit.lower_mlir.substitution import BINDERS, Substitution, transform
 
 _UNROLLED_NODES = 1500
@@ -20,13 +21,26 @@ _MAX_PIECES = 8
 def normalize(kernel: Kernel) -> list[Kernel]:
     """Kernels that together do the same work, and can run in any order."""
     if has_product(kernel):
-        return [_collapse(_unroll_reductions(kernel))]
+        return [_collapse(_order_depth(_split(_unroll_reductions(kernel))))]
     kernel = _unroll_stores(_collapse(_split(_unroll_reductions(kernel))))
     return _peel(kernel) if all(store.mode == "write" for store in kernel.stores) else [kernel]
 
 
 def has_product(kernel: Kernel) -> bool:
     return any(x.op == "product" for x in kernel.nodes)
+
+
+def _order_depth(kernel: Kernel) -> Kernel:
+    """Sum a product's depth in the order in which its larger operand lies in memory."""
+    product = next(x for x in kernel.nodes if x.op == "product")
+    kind, depth = product.attribute
+    ordered = in_memory_order(depth, max(product.args, key=lambda x: index.extent(x.axes)))
+    if ordered == depth:
+        return kernel
+    changed = transform(
+        kernel.nodes, lambda x: node(x.op, x.dtype, x.args, (kind, ordered)) if x is product else x
+    )
+    return kernel.with_stores([store.map(changed) for store in kernel.stores])
 
 
 def _nests(kernel: Kernel) -> list[Axes]:
@@ -68,7 +82,8 @@ def _split(kernel: Kernel) -> Kernel:
     if kernel.stores[0].mode == "running":
         return kernel
     for _ in range(8):
-        divided = (x for x in kernel.nodes if x.op in ("index_div", "index_mod") and x.args[0].op == "axis")
+        looped = {axis for axes in _nests(kernel) for axis in axes}
+        divided = (x for x in kernel.nodes if x.op in ("index_div", "index_mod") and x.args[0] in looped)
         found = next((x for x in divided if x.args[0].size % x.attribute == 0), None)
         if found is None:
             break

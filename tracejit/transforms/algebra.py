@@ -141,8 +141,41 @@ def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | No
 
 
 def _reshape(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...]) -> Atom | None:
-    step = b.made_by(x, views.reshape)
-    return x if x.type is type else b.emit(views.reshape, step.inputs[0], shape=shape) if step else None
+    """A reshape that only splits axes goes before a transpose, so that transposes meet and cancel."""
+    if x.type is type:
+        return x
+    if step := b.made_by(x, views.reshape):
+        return b.emit(views.reshape, step.inputs[0], shape=shape)
+    step = b.made_by(x, views.transpose)
+    pieces = _pieces(x.type.shape, shape) if step and type.size else None
+    if step is None or pieces is None:
+        return None
+    order = [n for axis in views.inverse_permutation(step.params["permutation"]) for n in pieces[axis]]
+    source = b.emit(views.reshape, step.inputs[0], shape=tuple(shape[n] for n in order))
+    return b.emit(views.transpose, source, permutation=views.inverse_permutation(order))
+
+
+def _pieces(whole: tuple[int, ...], shape: tuple[int, ...]) -> list[range] | None:
+    """The axes of `shape` that each axis of `whole` is split into, if none are merged."""
+    pieces, start = [], 0
+    for size in whole:
+        stop = start
+        while math.prod(shape[start:stop]) < size:
+            stop += 1
+        if math.prod(shape[start:stop]) != size:
+            return None
+        pieces.append(range(start, stop))
+        start = stop
+    return [*pieces[:-1], range(pieces[-1].start, len(shape))]
+
+
+def _pad(b: Builder, type: ArrayType, x: Atom, padding: views.Padding) -> Atom | None:
+    """Padding keeps the layout that the data has in memory."""
+    step = b.made_by(x, views.transpose)
+    if x.type is type or step is None:
+        return x if x.type is type else None
+    amounts = tuple(padding[n] for n in views.inverse_permutation(step.params["permutation"]))
+    return b.emit(views.transpose, b.emit(views.pad, step.inputs[0], padding=amounts), **step.params)
 
 
 def _transpose(b: Builder, type: ArrayType, x: Atom, permutation: views.Axes) -> Atom | None:
@@ -248,7 +281,7 @@ _RULES: dict[Any, Callable[..., Atom | None]] = {
     views.transpose: _transpose,
     views.broadcast: _broadcast,
     views.static_slice: _unchanged,
-    views.pad: _unchanged,
+    views.pad: _pad,
     views.concatenate: lambda b, type, *parts, axis: parts[0] if len(parts) == 1 else None,
     indexing.gather: _gather,
     dot_general: _dot,

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from tracejit.lower_mlir import index, kernels
 from tracejit.lower_mlir.cpu.passes import Pass, Pointers
-from tracejit.lower_mlir.cpu.products import product_pass
+from tracejit.lower_mlir.cpu.product_plans import plan_product
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Schedule, schedule
 from tracejit.lower_mlir.cpu.transposes import transposing_pass
 from tracejit.lower_mlir.expression import INDEX, TRUE, Expr, constant
@@ -27,7 +27,11 @@ def passes(kernel: Kernel, target: Target) -> list[Pass]:
     """The passes of a kernel, in order."""
     parts = normalize(kernel)
     if has_product(parts[0]):
-        return [product_pass(parts[0], target)]
+        plan = plan_product(parts[0], target)
+        before, after = (
+            [made for x in group for made in passes(x, target)] for group in (plan.before, plan.after)
+        )
+        return [*before, dataclasses.replace(plan.product.as_pass(), shared=plan.scratch), *after]
     return [made for part in parts for made in _loop_passes(part, target)]
 
 
