@@ -169,6 +169,8 @@ class Grid:
     write: Callable[[GpuCode, Pointers, dict[str, int]], None]
     blocks: int
     threads: int = BLOCK
+    scratch_bytes: int = 0
+    """How much of "scratch" it writes. That lasts until the next launch ends."""
 
 
 class Module:

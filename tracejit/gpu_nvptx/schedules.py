@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tracejit.gpu_nvptx.attention import backward_grids, forward_grids
 from tracejit.gpu_nvptx.groups import WARP_AS_VECTOR, GroupWriter, elements_per_thread
 from tracejit.gpu_nvptx.instructions import BLOCK, WARP, GpuCode, Grid, Pointers
 from tracejit.gpu_nvptx.products import product_grid
@@ -12,15 +13,18 @@ from tracejit.gpu_nvptx.transposes import transposing_grid
 from tracejit.lower_mlir import index
 from tracejit.lower_mlir.expression import Expr
 from tracejit.lower_mlir.instructions import FLOATS, Value
-from tracejit.lower_mlir.kernels import Axes, Kernel
+from tracejit.lower_mlir.kernels import Axes, Kernel, OwnKernel
 from tracejit.lower_mlir.nests import Nest, plan_nest, row_axes
 from tracejit.lower_mlir.normalize import has_product, normalize
 from tracejit.lower_mlir.values import Scope, digits
 
 _LONG_ROW = 2048
+_OWN_GRIDS = {"attention": forward_grids, "attention_backward": backward_grids}
 
 
-def grids(kernel: Kernel, capability: int) -> list[Grid]:
+def grids(kernel: Kernel | OwnKernel, capability: int) -> list[Grid]:
+    if isinstance(kernel, OwnKernel):
+        return _OWN_GRIDS[kernel.routine](kernel)
     parts = normalize(kernel)
     if has_product(parts[0]):
         return [product_grid(parts[0], capability)]

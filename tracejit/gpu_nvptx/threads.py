@@ -20,6 +20,7 @@ from tracejit.lower_mlir.kernels import (
     HostCall,
     Kernel,
     Loop,
+    OwnKernel,
     Step,
     all_steps,
     copy_kernel,
@@ -52,8 +53,10 @@ def fits_one_thread(step: Step) -> bool:
             )
             if points > _SMALL_KERNEL or has_product(inner):
                 return False
-        elif (isinstance(inner, HostCall) and not is_check(inner)) or (
-            isinstance(inner, Loop) and (inner.in_lanes or inner.swaps)
+        elif (
+            isinstance(inner, OwnKernel)
+            or (isinstance(inner, HostCall) and not is_check(inner))
+            or (isinstance(inner, Loop) and (inner.in_lanes or inner.swaps))
         ):
             return False
     return True

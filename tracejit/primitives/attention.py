@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.primitives import attention_tiles, views
+from tracejit.primitives import attention_tiles, control, views
 from tracejit.primitives.elementwise import convert, exp, is_linear, like, not_linear, select, stop_gradient
 from tracejit.primitives.products import dot_general
 from tracejit.primitives.reductions import reduce_max, reduce_sum, spread
@@ -169,7 +169,10 @@ def _declare(
         )
 
     def lowering(platform: str, *operands: Array, **params: Any) -> Any:
-        return (tiled if all(x.size for x in operands) else definition)(*operands, **params)
+        sizes = [x.size for x in operands]
+        if platform == "gpu" and multiple and all(sizes):  # a small one may be in a loop that one thread runs
+            return None if max(sizes) > control.SMALL_ARRAY else definition(*operands, **params)
+        return (tiled if all(sizes) else definition)(*operands, **params)
 
     primitive: Primitive[Any] = Primitive(
         name, infer, reference, batch=batch, multiple=multiple, lowering=lowering, definition=plain, **rules

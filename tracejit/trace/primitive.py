@@ -51,7 +51,10 @@ class Primitive(Generic[Result]):
     """(primitive, operands, params) -> results. Replaces `reference` outside a trace."""
 
     lowering: Callable[..., Any] | None = None
-    """("cpu" or "gpu", *operands, **params) -> result, in other primitives. Compiled code runs that."""
+    """("cpu" or "gpu", *operands, **params) -> result, in other primitives. Compiled code runs that.
+
+    With `multiple` results it may return None: that platform's back end has kernels of its own.
+    """
     definition: Callable[..., list[Array]] | None = None
     """(*operands, **params) -> results, in other primitives. It is differentiated if there is no `jvp`."""
 
