@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.api.compilation import reusable
 from tracejit.api.devices import committed_device, current_device
-from tracejit.api.inspection import trace_abstractly
-from tracejit.api.tracing import Function
+from tracejit.api.inspection import ShapeDtypeStruct, trace_abstractly
+from tracejit.api.profiles import Profile, profile
+from tracejit.api.tracing import Function, Traced
 from tracejit.runtime import native
 from tracejit.runtime.devices import CPU
 from tracejit.runtime.target import NAMED_TARGETS, current_target
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_input
 from tracejit.trace.errors import located
 from tracejit.trace.program import Program
 from tracejit.trace.tracer import outside_trace
@@ -35,12 +37,24 @@ class Explanation:
     peak_bytes: int
     """The memory that a call allocates: its results, temporaries and scratch, but not its arguments."""
 
-    def __init__(self, program: Program, platform: str, lower: Callable[[Program], Any]) -> None:
+    def __init__(
+        self,
+        traced: Traced,
+        leaves: list[Any],
+        target: str | None,
+        platform: str,
+        lower: Callable[[Program], Any],
+    ) -> None:
         from tracejit.lower_mlir.kernels import Kernel, all_steps
 
         with native.compile_lock, outside_trace():
-            self.ir = simplify(program, platform)
+            self.ir = simplify(traced.program, platform)
             self._lowered = lowered = lower(self.ir)
+        self._traced, self._leaves, self._runs_here = (
+            traced,
+            leaves,
+            platform == "cpu" and target in (None, "cpu"),
+        )
         self.kernels = [step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel)]
         self.mlir, self.peak_bytes = lowered.mlir, lowered.layout.peak_bytes
 
@@ -53,6 +67,23 @@ class Explanation:
     def assembly(self) -> str:
         """The machine code as text, or for a GPU the PTX."""
         return self._lowered.assembly(self.llvm)
+
+    def profile(self, seconds: float = 1.0) -> Profile:
+        """Run the function for about this long, and give each kernel's time, GFLOP/s, GB/s and source lines.
+
+        Its prints and callbacks happen on every run. No argument is donated, and no shared variable changes.
+        """
+        if not self._runs_here:
+            raise located(
+                ValueError, "profile: only code for this machine's CPU can be profiled. Pass target='cpu'."
+            )
+        if any(isinstance(x, ShapeDtypeStruct) for x in self._leaves):
+            raise located(
+                TypeError, "profile: it runs the function, so give explain arrays, not ShapeDtypeStructs."
+            )
+        arguments = [to_input(x, "profile") for x in self._leaves]
+        operands = [*self._traced.captured, *(x.get_value() for x in self._traced.reads), *arguments]
+        return profile(self.ir, operands, self._lowered.target, seconds)
 
     def __repr__(self) -> str:
         count = len(self.kernels)
@@ -69,9 +100,9 @@ def explain(fun: Function, /, *args: Any, target: str | None = None, **kwargs: A
     """
     arrays = [x for x in pytree.flatten((args, kwargs))[0] if isinstance(x, Array)]
     platform, lower = _lowering(target, arrays)
-    traced, donated = trace_abstractly("explain", fun, args, kwargs)
+    traced, donated, leaves = trace_abstractly("explain", fun, args, kwargs)
     overwritten = reusable(traced.program, donated) if platform == "cpu" else donated
-    return Explanation(traced.program, platform, functools.partial(lower, donated=overwritten))
+    return Explanation(traced, leaves, target, platform, functools.partial(lower, donated=overwritten))
 
 
 def _lowering(target: str | None, arrays: list[Array]) -> tuple[str, Callable[..., Any]]:

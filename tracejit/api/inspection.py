@@ -80,8 +80,11 @@ def trace_abstractly(
     args: Sequence[Any],
     kwargs: dict[str, Any],
     static: Sequence[int] = (),
-) -> tuple[Traced, list[int]]:
-    """Trace a function as `jit` would, with its own options if it has any. Also gives the donated inputs."""
+) -> tuple[Traced, list[int], list[Any]]:
+    """Trace a function as `jit` would, with its own options if it has any.
+
+    Also gives the donated inputs, and the leaves of the arguments that are not static.
+    """
     require_function(function, operation)
     if isinstance(function, types.MethodType) and function.__func__ in jitted_functions:
         args, function = (function.__self__, *args), function.__func__
@@ -91,9 +94,9 @@ def trace_abstractly(
     chosen = select_arguments(state.function, static, None, "static")
     state = Jitted(state.function, state.static | chosen, state.donated)
     arguments = state.flatten(args, kwargs)
-    arguments.leaves = list(map(stand_in, arguments.leaves))
+    leaves, arguments.leaves = arguments.leaves, list(map(stand_in, arguments.leaves))
     traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))))
-    return traced, [*state.donated_inputs(arguments, traced), *overwritten_inputs(traced)]
+    return traced, [*state.donated_inputs(arguments, traced), *overwritten_inputs(traced)], leaves
 
 
 def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Function:

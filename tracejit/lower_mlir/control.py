@@ -12,7 +12,17 @@ from collections.abc import Callable, Iterator
 
 from tracejit.lower_mlir.buffers import Plan, Storage
 from tracejit.lower_mlir.instructions import Cell, Code, Value
-from tracejit.lower_mlir.kernels import Block, Branch, Buffer, ForeignCall, HostCall, Kernel, Loop
+from tracejit.lower_mlir.kernels import (
+    Block,
+    Branch,
+    Buffer,
+    ForeignCall,
+    HostCall,
+    Kernel,
+    Loop,
+    Step,
+    blocks_of,
+)
 
 
 class ControlWriter(abc.ABC):
@@ -43,6 +53,10 @@ class ControlWriter(abc.ABC):
 
     def foreign_call(self, call: ForeignCall) -> float:
         raise AssertionError(f"{call.routine} can be called only from the main function of CPU code")
+
+    def begin(self, step: Step | None) -> None:
+        """A step that holds no others comes next, or with None the end of the function."""
+        return
 
     def end_step(self, loop: Loop, work: float) -> float:
         """The end of a loop's body, which does `work`. Returns the work to count for the whole loop."""
@@ -78,6 +92,8 @@ class ControlWriter(abc.ABC):
     def run(self, block: Block) -> float:
         work = 0.0
         for step in block.steps:
+            if not blocks_of(step):
+                self.begin(step)
             if isinstance(step, Kernel):
                 work += self.kernel(step)
             elif isinstance(step, Loop):

@@ -6,8 +6,12 @@ import collections
 import dataclasses
 
 from tracejit.lower_mlir.expansions import COSTS
+from tracejit.lower_mlir.index import extent
+from tracejit.lower_mlir.kernels import Buffer, Kernel
+from tracejit.lower_mlir.substitution import BINDERS
 from tracejit.primitives import indexing, views
 from tracejit.primitives.products import dot_general
+from tracejit.trace.dtypes import FLOATING
 from tracejit.trace.program import Atom, Equation, Literal, Program, Var
 
 SHORT_AXIS = 4
@@ -31,6 +35,23 @@ _FREE = dict.fromkeys(("constant", "axis", "bitcast", "affine"), 0)
 
 def operation_cost(name: str) -> int:
     return _FREE.get(name, _COSTS.get(name, 1))
+
+
+def traffic(kernel: Kernel) -> tuple[int, int]:
+    """The operations on floats in one run of a kernel, and the bytes of the elements that it touches."""
+    flops = 0
+    touched: collections.Counter[Buffer] = collections.Counter()
+    for x in kernel.nodes:
+        if x.op == "load":
+            touched[x.attribute] += extent(x.axes)
+        elif x.dtype in FLOATING and x.op in BINDERS:
+            flops += extent(x.axes.union(x.attribute[1])) * len(x.args)
+        elif x.dtype in FLOATING and x.op not in (*_FREE, "select", "convert"):
+            flops += extent(x.axes) * (2 if x.op == "fma" else 1)
+    for store in kernel.stores:
+        touched[store.buffer] += extent(store.axes)
+        flops += extent(store.axes) * (store.buffer.dtype in FLOATING and store.combine != "set")
+    return flops, sum(min(count, buffer.size) * buffer.dtype.itemsize for buffer, count in touched.items())
 
 
 @dataclasses.dataclass

@@ -117,10 +117,12 @@ class Kernel:
     def with_stores(self, stores: Sequence[Store]) -> Kernel:
         return dataclasses.replace(self, stores=tuple(stores))
 
+    @property
+    def summary(self) -> str:
+        return f"{', '.join(map(repr, self.results))} = {', '.join(self.operations) or 'copy'}"
+
     def __repr__(self) -> str:
-        work = ", ".join(self.operations) or "copy"
-        lines = "".join(f"\n  {source.describe()}" for source in self.sources)
-        return f"kernel {', '.join(map(repr, self.results))} = {work}{lines}"
+        return f"kernel {self.summary}" + "".join(f"\n  {source.describe()}" for source in self.sources)
 
 
 def copy_kernel(source: Buffer, destination: Buffer) -> Kernel:

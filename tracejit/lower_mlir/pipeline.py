@@ -8,6 +8,7 @@ from collections.abc import Collection
 from tracejit.lower_mlir.buffers import Plan, plan_buffers
 from tracejit.lower_mlir.cpu.driver import write_main
 from tracejit.lower_mlir.cpu.module import Module
+from tracejit.lower_mlir.cpu.probes import Probes
 from tracejit.lower_mlir.decompose import decompose
 from tracejit.lower_mlir.drafts import Style
 from tracejit.lower_mlir.fusion import fuse
@@ -27,6 +28,7 @@ class Lowered:
     mlir: str
     layout: Layout
     target: Target
+    probes: Probes | None = None
 
     def llvm(self) -> str:
         return to_llvm_ir(self.mlir)
@@ -42,20 +44,21 @@ def host_entry(call: HostCall) -> HostEntry:
     return HostEntry(call.function, arguments, results)
 
 
-def lower(program: Program, target: Target, donated: Collection[int] = ()) -> Lowered:
+def lower(program: Program, target: Target, donated: Collection[int] = (), probed: bool = False) -> Lowered:
     """A simplified Program as MLIR. It may overwrite the `donated` arguments."""
     plan = plan_buffers(fuse(decompose(program), Style()), donated)
-    module = Module(target)
+    module = Module(target, Probes(plan.block, target.threads) if probed else None)
     text = module.text(write_main(plan, module))
+    loops = any(isinstance(step, Loop) for step in all_steps(plan.block))
     layout = Layout(
         result_bytes=[x.nbytes for x in program.output_types],
         reused=plan.reused,
         arena_bytes=plan.arena_bytes + module.scratch_bytes,
-        brief=module.work < _BRIEF_WORK and not any(isinstance(step, Loop) for step in all_steps(plan.block)),
+        brief=module.work < _BRIEF_WORK and not loops and not probed,
         routines=list(module.routines),
         hosts=list(map(host_entry, module.host_calls)),
     )
-    return Lowered(plan, text, layout, target)
+    return Lowered(plan, text, layout, target, module.probes)
 
 
 def compile_program(program: Program, target: Target, donated: Collection[int] = ()) -> Executable:

@@ -81,8 +81,8 @@ def _slot_offsets(array_class: type) -> list[int]:
 
 
 class Executable:
-    def __init__(self, code: bytes, layout: Layout) -> None:
-        imports = {f"lapack_{name}": routine_address(name) for name in layout.routines}
+    def __init__(self, code: bytes, layout: Layout, symbols: dict[str, int] | None = None) -> None:
+        imports = {f"lapack_{name}": routine_address(name) for name in layout.routines} | (symbols or {})
         self.layout, self.library = layout, native.Library(code, ["main"], imports)
 
     def _blocks(self) -> tuple[list[int], list[tuple[int, int]]]:

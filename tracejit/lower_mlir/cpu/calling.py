@@ -10,7 +10,7 @@ from tracejit.lower_mlir.control import ControlWriter
 from tracejit.lower_mlir.cpu.module import Module
 from tracejit.lower_mlir.expression import INDEX
 from tracejit.lower_mlir.instructions import POINTER, Cell, Code, Value
-from tracejit.lower_mlir.kernels import HostCall, Loop
+from tracejit.lower_mlir.kernels import HostCall, Loop, Step
 from tracejit.runtime import context
 
 _FUEL = 1 << 20
@@ -19,6 +19,9 @@ _FUEL = 1 << 20
 
 class CpuControl(ControlWriter):
     context: str
+    worker = Value("%worker", INDEX)
+    width = 1
+    """How many steps of a loop it runs at once."""
 
     def __init__(self, plan: Plan, module: Module) -> None:
         super().__init__(plan, module.new_code())
@@ -27,6 +30,10 @@ class CpuControl(ControlWriter):
     def finish(self) -> Code:
         super().finish().lines.append("llvm.return")
         return self.code
+
+    def begin(self, step: Step | None) -> None:
+        if self.module.probes:
+            self.module.probes.mark(self.code, self.worker, step, self.width)
 
     def call_runtime(self, slot: int, *arguments: tuple[str, str]) -> None:
         names, types = zip((self.context, POINTER), *arguments)

@@ -28,6 +28,7 @@ _LOOP_TASKS = 256
 def write_main(plan: Plan, module: Module) -> Code:
     driver = _Main(plan, module)
     module.work = driver.run(plan.block)
+    driver.begin(None)
     module.scratch_bytes = driver.scratch_bytes
     return driver.finish()
 
@@ -204,7 +205,7 @@ class _Main(_Driver):
 
     def __init__(self, plan: Plan, module: Module) -> None:
         super().__init__(plan, module, module.target, plan.arena_bytes)
-        self.results_at = len(plan.block.inputs)
+        self.results_at, self.worker = len(plan.block.inputs), self.code.constant(0)
         self.arena = self.code.function.entry.load_pointer(
             "%table", self.results_at + len(plan.block.outputs)
         )
@@ -235,8 +236,6 @@ class _TaskWriter(_Driver):
             work = self.run(loop.body)
             self.look_for_interrupt(work)
         self.private_bytes = self.arena_bytes + self.scratch_bytes
-        own = entry.address(
-            self.arguments("private"), entry.apply("mul", Value("%worker", INDEX), self.private_bytes)
-        )
+        own = entry.address(self.arguments("private"), entry.apply("mul", self.worker, self.private_bytes))
         entry.lines.append(f"{self.arena} = llvm.getelementptr {own}[0] : ({POINTER}) -> {POINTER}, i8")
         return work * loop.length

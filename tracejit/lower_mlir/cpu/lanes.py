@@ -49,7 +49,7 @@ class LaneWriter(CpuControl):
     def write(self) -> float:
         code, loop, entry = self.code, self.outer, self.code.function.entry
         self.private = entry.address(
-            self.arguments("private"), entry.apply("mul", Value("%worker", INDEX), self.private_bytes)
+            self.arguments("private"), entry.apply("mul", self.worker, self.private_bytes)
         )
         for buffer in loop.operands[: loop.consts]:
             self._view(buffer, self.arguments(buffer), 1, 0)

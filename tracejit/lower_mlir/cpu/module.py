@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tracejit.lower_mlir.cpu.probes import Probes
 from tracejit.lower_mlir.instructions import POINTER, Code, Function, table_definitions
 from tracejit.lower_mlir.kernels import Buffer, HostCall
 from tracejit.runtime.buffers import ALIGNMENT
@@ -31,6 +32,7 @@ def side_by_side(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], int]:
 @dataclasses.dataclass
 class Module:
     target: Target
+    probes: Probes | None = None
     functions: dict[str, str] = dataclasses.field(default_factory=dict)
     """The name of each task function, by its body. Equal kernels compile once."""
     tables: dict[tuple[np.dtype, bytes], str] = dataclasses.field(default_factory=dict)
@@ -48,7 +50,7 @@ class Module:
         return self.functions.setdefault(code.function.text(code.lines), f"kernel{len(self.functions)}")
 
     def text(self, main: Code) -> str:
-        parts = table_definitions(self.tables)
+        parts = table_definitions(self.tables) + ([self.probes.declaration()] if self.probes else [])
         parts += [f"llvm.func @lapack_{name}({types})" for name, types in self.routines.items()]
         parts += [
             f"llvm.func internal @{name}{TASK_SIGNATURE} {{\n{body}\n}}"

@@ -1,0 +1,128 @@
+"""Where a compiled function's time goes. A thread samples which kernel is running, so none is slowed."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tracejit.api.compilation import pinned
+from tracejit.runtime import native
+from tracejit.runtime.executable import Executable
+from tracejit.runtime.target import Target
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.errors import Source
+from tracejit.trace.program import Program
+from tracejit.trace.tracer import outside_trace
+
+if TYPE_CHECKING:
+    from tracejit.lower_mlir.kernels import Step
+
+_INTERVAL = 2e-4
+_SHOWN_SHARE = 0.002
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One kernel, or one call to Python or LAPACK. The figures are for one call of the function."""
+
+    name: str
+    sources: tuple[Source, ...]
+    runs: float
+    seconds: float
+    flops: float
+    """Operations on floats. An elementary function counts as one."""
+    bytes: float
+    """Those of the elements that it reads and writes, each counted once a run."""
+
+    @property
+    def gflops(self) -> float:
+        return self.flops / self.seconds / 1e9 if self.seconds else float("nan")
+
+    @property
+    def gigabytes(self) -> float:
+        """Each second."""
+        return self.bytes / self.seconds / 1e9 if self.seconds else float("nan")
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Profile:
+    entries: Sequence[Entry]
+    """In the program's order."""
+    seconds: float
+    """The mean time of a call."""
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self.entries)
+
+    def __repr__(self) -> str:
+        ranked = sorted(self.entries, key=lambda entry: -entry.seconds)
+        shown = [entry for entry in ranked if entry.seconds >= _SHOWN_SHARE * self.seconds]
+        lines = [f"{'ms':>10} {'share':>6} {'runs':>8} {'GFLOP/s':>8} {'GB/s':>7}  kernel"]
+        for x in shown:
+            figures = f"{x.seconds / self.seconds:6.1%} {x.runs:8.0f} {x.gflops:8.1f} {x.gigabytes:7.1f}"
+            lines.append(f"{1e3 * x.seconds:10.4f} {figures}  {x.name}")
+            lines += [f"{'':47}{source.describe().splitlines()[0]}" for source in x.sources]
+        rest = self.seconds - sum(entry.seconds for entry in shown)
+        others = f"the call itself and {len(ranked) - len(shown)} other kernels"
+        lines.append(f"{1e3 * rest:10.4f} {rest / self.seconds:6.1%} {'':25}  {others}")
+        return "\n".join([*lines, f"{1e3 * self.seconds:10.4f} in all"])
+
+
+def _entry(step: Step, runs: float, seconds: float) -> Entry:
+    from tracejit.lower_mlir.costs import traffic
+    from tracejit.lower_mlir.kernels import ForeignCall, Kernel
+
+    if not isinstance(step, Kernel):
+        return Entry(
+            f"LAPACK {step.routine}" if isinstance(step, ForeignCall) else "Python", (), runs, seconds, 0, 0
+        )
+    flops, nbytes = traffic(step)
+    return Entry(step.summary, step.sources, runs, seconds, runs * flops, runs * nbytes)
+
+
+def _sampled(call: Callable[[], object], marker: np.ndarray, seconds: float) -> tuple[list[int], int, float]:
+    """The values that `marker` was seen to hold, the number of calls, and the time that they took."""
+    seen: list[int] = []
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_INTERVAL):
+            seen.append(marker.item())
+
+    watcher, calls, start = threading.Thread(target=watch), 0, time.perf_counter()
+    watcher.start()
+    try:
+        while not calls or time.perf_counter() - start < seconds:
+            call()
+            calls += 1
+        return seen, calls, time.perf_counter() - start
+    finally:
+        done.set()
+        watcher.join()
+
+
+def profile(program: Program, operands: Sequence[Array], target: Target, seconds: float) -> Profile:
+    """Run a simplified Program again and again for about this long."""
+    from tracejit.lower_mlir.cpu.probes import SYMBOL
+    from tracejit.lower_mlir.pipeline import lower
+
+    with outside_trace():
+        with native.compile_lock:
+            lowered = lower(program, target, probed=True)
+        probes, arguments = lowered.probes, list(map(pinned, operands))
+        assert probes
+        code = native.object_code(lowered.llvm(), target)
+        invoke = Executable(code, lowered.layout, {SYMBOL: probes.table.ctypes.data}).bind(
+            Concrete, [(x, None) for x in program.input_types], [(x, False) for x in program.output_types]
+        )
+        invoke(*arguments)
+        probes.table[...] = 0
+        seen, calls, elapsed = _sampled(lambda: invoke(*arguments), probes.table[0, :1], seconds)
+    shares = np.bincount(np.array(seen, np.int64), minlength=probes.table.shape[1]) / max(len(seen), 1)
+    runs, each = probes.table.sum(0) / calls, elapsed / calls
+    return Profile([_entry(step, runs[n], shares[n] * each) for step, n in probes.numbers.items()], each)
