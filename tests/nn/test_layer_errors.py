@@ -8,8 +8,10 @@ import tracejit.numpy as tnp
 from tests.nn.layer_cases import CONSTANTS, VARIABLES, run, used
 from tests.numpy.tables import lines
 
-HEADS = "F.multi_head_attention_forward(seq, memory, memory, 4, {}, packed, None, None, None, "
+HEADS = (
+    "F.multi_head_attention_forward(seq, memory, memory, 4, {}, packed, None, None, None, "
     "False, {}, w, b, {})"
+)
 SHAPES_AND_OPTIONS = f"""
     F.prelu(image, a[:3]) => ValueError 4 channels; F.gelu(x, True) => ValueError 'tanh'
     F.softmax(x, 2) => AxisError axis 2; F.softshrink(x, -1) => ValueError lambd
