@@ -272,8 +272,9 @@ def test_writes_with_no_meaning_are_refused():
         lax.while_loop(lambda x: (add(variable, 1), x < 3)[1], lambda x: x + 1, 0)
     with raises(TypeError, "expected an array", "str"):
         shared("one")
-    with raises(TypeError, "get_value()"):
-        np.asarray(variable)
+    for misuse in (np.asarray, bool, tnp.sin):
+        with raises(TypeError, "get_value()"):
+            misuse(variable)
     leaked = []
     jit(leaked.append)(variable.get_value())
     with raises(errors.UnexpectedTracerError):
@@ -332,13 +333,14 @@ def test_variables_can_swap_and_be_arguments_too():
     assert_close([a.get_value(), b.get_value()], [first, second])
 
 
-@pytest.mark.parametrize("fault", ["index", "late index", "callback", "memory"])
+@pytest.mark.parametrize("fault", ["index", "late index", "callback", "pure", "check", "memory"])
 def test_a_call_that_raises_sets_nothing(fault):
     big, small = shared(np.zeros(SIZE, np.float32)), shared(0)
 
     def fail(n):
         if n > 2:
             raise KeyError(n)
+        return n
 
     @jit
     def run(n, table):
@@ -346,13 +348,18 @@ def test_a_call_that_raises_sets_nothing(fault):
         add(small, 1)
         if fault == "callback":
             return tracejit.debug.callback(fail, n + 0 * big.get_value()[0])
+        if fault == "pure":
+            return tracejit.pure_callback(fail, tracejit.typeof(big.get_value()[0]), big.get_value()[0] - 1)
+        if fault == "check":
+            return tracejit.debug.check(n < 3, "too many")
         if fault == "memory":
             return tnp.full(2**57, n) if len(table) > 3 else None
         return table[n if fault == "index" else big.get_value().mean().astype(int) - 1]
 
     for n in range(3):
         run(n, np.zeros(3))
-    with raises({"callback": KeyError, "memory": MemoryError}.get(fault, IndexError)):
+    kinds = {"callback": KeyError, "pure": KeyError, "check": ValueError, "memory": MemoryError}
+    with raises(kinds.get(fault, IndexError)):
         run(3, np.zeros(4 if fault == "memory" else 3))
     assert_close([big.get_value(), small.get_value()], [np.full(SIZE, 3), 3])
 

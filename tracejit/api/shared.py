@@ -128,6 +128,9 @@ class Shared:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         raise located(TypeError, "expected an array, but got a shared variable. Read it with .get_value().")
 
+    def __bool__(self) -> bool:
+        raise located(TypeError, "bool(): a shared variable has no truth value. Read it with .get_value().")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Shared, (self.snapshot(),)
 

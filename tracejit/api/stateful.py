@@ -6,9 +6,9 @@ variable is updated in place only by code that cannot stop halfway.
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import-not-found]  # its wrapper `signal` costs 20 µs a call
 import contextlib
 import itertools
-import signal
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,9 +17,10 @@ from tracejit.api import routing
 from tracejit.api.compilation import Invoke, reusable
 from tracejit.api.tracing import Traced
 from tracejit.primitives import control
+from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.trace.array import Array
 from tracejit.trace.placement import is_plain
-from tracejit.trace.program import CALLS_PYTHON, Program
+from tracejit.trace.program import Program
 from tracejit.transforms.prune import keeping
 
 _UNINTERRUPTED_STEPS = 1024
@@ -37,6 +38,14 @@ def _steps(program: Program) -> float:
     return total
 
 
+def _calls_back(program: Program) -> bool:
+    """Whether it runs Python, which may raise even if it is pure, other than to report a failed check."""
+    return any(
+        step.primitive is callback and not (step.effects and isinstance(step.params["function"], Raiser))
+        for step in program.all_equations()
+    )
+
+
 def _checks_alone(program: Program) -> Program:
     """A Program with the same inputs, which only raises what this one would."""
     return keeping(program, (False,) * len(program.outputs))[0]
@@ -46,9 +55,9 @@ def overwritten_inputs(traced: Traced) -> tuple[int, ...]:
     """The inputs that hold the variables which a call updates in place."""
     program, first, written = traced.program, len(traced.captured), set(traced.writes)
     large = reusable(program, [first + n for n, variable in enumerate(traced.reads) if variable in written])
-    if not large or program.effects & CALLS_PYTHON or _steps(program) > _UNINTERRUPTED_STEPS:
+    if not large or _calls_back(program) or _steps(program) > _UNINTERRUPTED_STEPS:
         return ()
-    if program.effects:  # the index checks can run first, if that costs less than the copy that it saves
+    if program.effects:  # the checks can run first, if that costs less than the copy that it saves
         checks = _checks_alone(program)
         work = sum(x.type.nbytes for step in checks.all_equations() for x in step.outputs)
         if work * (1 + _steps(checks)) > sum(program.inputs[n].type.nbytes for n in large) / 4:

@@ -68,6 +68,8 @@ def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
             return trace.copy_of(x, copy_from_numpy)
         return Concrete(np.asarray(x)) if borrow and dtype == x.dtype else copy_from_numpy(x)
     advice = " Wrap it in tracejit.numpy.asarray." if isinstance(x, list | tuple | range) else ""
+    if hasattr(x, "get_value"):
+        advice = " Read it with .get_value()."
     raise located(
         TypeError, f"{operation}: expected an array or a number, but got {type(x).__name__}.{advice}"
     )
