@@ -4,12 +4,13 @@ DEVICE ?= gpu
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo test test-peers test-gpu test-ptx lint bench bench-gpu fuzz
+.PHONY: help demo models test test-peers test-gpu test-ptx lint bench bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
 help:
-	@echo "make demo        train a network on handwritten digits, and fit an ODE"
+	@echo "make demo        train two networks on handwritten digits, and fit an ODE"
+	@echo "make models      download ResNet-50 and GPT-2, and run them beside the transformers library"
 	@echo "make test        run the tests that need neither JAX nor PyTorch"
 	@echo "make test-peers  install JAX and PyTorch, and run the tests that compare against them"
 	@echo "make test-gpu    run the GPU back end's tests on an NVIDIA GPU (DEVICE=gpu:1 picks another)"
@@ -21,7 +22,12 @@ help:
 
 demo: .venv/installed-demo
 	$(BIN)/python examples/digits.py
+	$(BIN)/python examples/convnet.py
 	$(BIN)/python examples/fit_ode.py
+
+models: .venv/installed-examples
+	$(BIN)/python examples/resnet.py
+	$(BIN)/python examples/gpt2.py
 
 test: .venv/installed-test
 	$(PYTEST) --ignore=tests/peers $(ARGS)
