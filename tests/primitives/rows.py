@@ -80,6 +80,10 @@ class Row:
     """(shape, dtype) -> Cases. There may be none for a shape that the primitive has no meaning for."""
     ulps: int = 0
     """The error allowed in a float result. With 0 it must be exact."""
+    least: float = 0
+    """For sums that cancel: a smaller result is allowed the error of one of this size."""
+    checked_by: str = ""
+    """The primitive that makes this one's operands, and so is the one to refuse bad ones."""
     signed_zeros: bool = True
     """False where the sign of a zero depends on the order of evaluation."""
     derivatives: str = "both"

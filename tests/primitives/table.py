@@ -8,11 +8,13 @@ import pytest
 import scipy.special
 
 import tracejit
-from tests.primitives import cases, oracles
+from tests.primitives import cases, network_cases, oracles
 from tests.primitives.oracles import by_kind, quotient, rounded, wrapped
 from tests.primitives.rows import (
     BITS,
     EVERY,
+    FLOAT32,
+    FLOAT64,
     FLOATS,
     INT64,
     INTEGERS,
@@ -24,7 +26,19 @@ from tests.primitives.rows import (
     Row,
     between,
 )
-from tracejit.primitives import callbacks, calls, checks, control, indexing, products, reductions, views
+from tracejit.primitives import (
+    attention,
+    callbacks,
+    calls,
+    checks,
+    control,
+    convolution,
+    indexing,
+    products,
+    reductions,
+    views,
+    windows,
+)
 from tracejit.primitives import elementwise as each
 
 AROUND_ZERO, POSITIVE, INSIDE_ONE = between(-3, 3), between(0.2, 4), between(-0.9, 0.9)
@@ -57,6 +71,11 @@ def elementary(primitive, function, domain=AROUND_ZERO):
 
 def reduction(primitive, combine, **options):
     return Row(primitive, ORDERED, cases.reduction(primitive, combine), **options)
+
+
+def attending(primitive):
+    options = {"ulps": 16, "least": 1, "checked_by": "attention", "signed_zeros": False}
+    return Row(primitive, (FLOAT32, FLOAT64), network_cases.attention(primitive), **options)
 
 
 TABLE = [
@@ -135,6 +154,11 @@ TABLE = [
     Row(reductions.argmin, ORDERED, cases.position(reductions.argmin, np.argmin)),
     Row(reductions.cumulative, ORDERED, cases.cumulative, signed_zeros=False),
     Row(products.dot_general, ORDERED, cases.dot_general, signed_zeros=False),
+    Row(windows.windows, EVERY, network_cases.windows),
+    Row(convolution.convolution, ORDERED, network_cases.convolution, signed_zeros=False),
+    attending(attention.attention),
+    attending(attention.attention_tangent),
+    attending(attention.attention_backward),
     Row(indexing.gather, EVERY, cases.gather),
     Row(indexing.scatter, EVERY, cases.scatter, signed_zeros=False),
     Row(checks.check_fit, INTEGERS, cases.check_fit),

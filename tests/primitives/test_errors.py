@@ -18,7 +18,7 @@ every_way = pytest.mark.parametrize("transform", [lambda f: f, jit], ids=["eager
 
 def refused(row, case, operands, transform):
     arrays = [copy_from_numpy(rows.ordinary(x, generator(row))) for x in operands]
-    with pytest.raises(TypeError, match=rf"(?s)^{row.name}: .*\n  at .*tests"):
+    with pytest.raises(TypeError, match=rf"(?s)^{row.checked_by or row.name}: .*\n  at .*tests"):
         transform(case.apply)(*arrays)
 
 

@@ -107,7 +107,7 @@ def beyond_tolerance(row):
             return got["key"] != expected["key"] if got.dtype == KEY else got != expected
         limits = ml_dtypes.finfo(got.dtype)
         got, expected = got.astype(FLOAT64), expected.astype(FLOAT64)
-        binade = np.ldexp(1.0, np.frexp(np.maximum(np.abs(expected), float(limits.tiny)))[1] - 1)
+        binade = np.ldexp(1.0, np.frexp(np.maximum(np.abs(expected), row.least or float(limits.tiny)))[1] - 1)
         close = np.isfinite(expected) & (np.abs(got - expected) <= row.ulps * float(limits.eps) * binade)
         right = close | (got == expected) | (np.isnan(got) & np.isnan(expected))
         if row.signed_zeros:
