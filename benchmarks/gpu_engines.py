@@ -1,6 +1,7 @@
 """How each library runs a GPU workload and is timed. `gpu.py` calls this in one process per engine."""
 
 import contextlib
+import functools
 import importlib
 import os
 import statistics
@@ -47,7 +48,13 @@ def torch_versions():
     import torch
     import torch.nn.functional as F
 
+    def attention_grad(q, k, v, cotangent):
+        causal = functools.partial(F.scaled_dot_product_attention, is_causal=True)
+        return torch.func.vjp(causal, q, k, v)[1](cotangent)
+
     plain = {
+        "attention_grad": attention_grad,
+        "convolution": lambda x, w: F.conv2d(x, w, padding=1),
         "scaled_sum": lambda x, y: torch.add(y, x, alpha=2.5),
         "transpose": lambda x: x.T.contiguous(),
         "row_sums": lambda x: x.sum(1),
@@ -69,6 +76,7 @@ def prepare_torch(build, small):
         return None
     on_gpu = current.ordinal is not None
     torch.set_float32_matmul_precision("high" if build.precision == "tensorfloat32" else "highest")
+    torch.backends.cudnn.allow_tf32 = build.precision == "tensorfloat32"
     # tracejit sums half-precision products in float32, so cuBLAS must too.
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False

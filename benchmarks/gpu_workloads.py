@@ -198,8 +198,35 @@ def mlp_step(jax, size):
 
 @workload("dense")
 def attention(jax, size):
-    operand = normal(*size((4, 16, 2048, 64), (1, 2, 16, 8)))
+    operand = normal(*size((4, 16, 2048, 64), (1, 2, 128, 8)))
     return functools.partial(suite.causal_attention, jax), (operand,) * 3
+
+
+@workload("dense")
+def attention_grad(jax, size):
+    operand = normal(*size((4, 16, 2048, 64), (1, 2, 128, 8)))
+
+    def run(q, k, v, cotangent):
+        return jax.vjp(functools.partial(suite.causal_attention, jax), q, k, v)[1](cotangent)
+
+    return run, (operand,) * 4
+
+
+@workload("dense")
+def convolution(jax, size):
+    batch, channels, side = size((64, 128, 56), (2, 8, 6))
+    filters = normal(channels, channels, 3, 3, scale=(9 * channels) ** -0.5)
+    inputs = normal(batch, channels, side, side), filters
+    return lambda x, w: jax.lax.conv_general_dilated(x, w, (1, 1), "SAME"), inputs
+
+
+@workload("dense")
+def convnet_grad(jax, size):
+    batch, channels = size(512, 2), size((3, 64, 128, 256), (3, 6, 8, 8))
+    side = size(32, 8)
+    params = [normal(o, i, 3, 3, scale=(4 * i) ** -0.5) for i, o in itertools.pairwise(channels)]
+    params.append(normal(channels[-1] * (side // 8) ** 2, 10, scale=0.02))
+    return suite.convnet_grad(jax)[0], (params, normal(batch, 3, side, side), labels(batch, 10))
 
 
 @workload("dense")

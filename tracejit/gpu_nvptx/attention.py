@@ -55,7 +55,9 @@ class _Walk(abc.ABC):
         self.batch = step.types[0].shape[:-2]
         self.own, self.other = (self.k, self.q) if self.owns_keys else (self.q, self.k)
         sizes = self.result_sizes()
-        self.parts = math.ceil(max(sizes) * len(sizes) * self.dtype.itemsize / _SUM_BYTES)
+        # Rows that cannot be fetched 16 bytes at a time take more registers, and leave fewer for sums.
+        room = _SUM_BYTES // (2 if any(x.size * self.dtype.itemsize % 16 for x in (self.k, self.v)) else 1)
+        self.parts = math.ceil(max(sizes) * len(sizes) * self.dtype.itemsize / room)
         self.counts = math.prod(self.batch), math.ceil(self.own.length / OWN), self.parts
 
     @abc.abstractmethod

@@ -6,9 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.gpu_nvptx.instructions import BLOCK
+from tracejit.gpu_nvptx.multipliers import SMALL_SIDE
+from tracejit.gpu_nvptx.products import THIN
+from tracejit.lower_mlir.costs import SHORT_AXIS
 from tracejit.primitives import control, elementwise, indexing, reductions, views
 from tracejit.primitives.elementwise import like, select
-from tracejit.primitives.products import dot_general
+from tracejit.primitives.products import dot_general, free_axes
 from tracejit.primitives.views import reshape, slice_axis
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -18,7 +22,9 @@ from tracejit.trace.tracer import full, stage
 
 _THREADS = 1 << 17
 """Enough to fill a large GPU."""
+_BLOCKS = _THREADS // BLOCK
 _RUN = 64
+_SHALLOWEST, _DEEP, _DEEPEST = 256, 2048, 8192
 _COMBINE = {
     "add": elementwise.add,
     "mul": elementwise.mul,
@@ -98,13 +104,48 @@ def _reduce(primitive: elementwise.Operation, x: Array, axes: views.Axes) -> Arr
 def _dot(x: Array, y: Array, contract: Any, batch: Any, **options: Any) -> Array:
     """A deep product with few results is the sum of a batch of shallower ones, and more accurate so."""
     depth = math.prod(x.shape[axis] for axis in contract[0])
+    if depth >= _DEEP and sum(x.shape[axis] > 1 for axis in contract[0]) > 1:
+        return _nested_dot(x, y, contract, batch, depth, options)
     results = x.size * y.size // (depth**2 * math.prod(x.shape[axis] for axis in batch[0]))
-    parts = max(_THREADS // results, depth // 8192)
+    parts = max(_THREADS // results, depth // _DEEPEST)
     axes = max(zip(*contract), key=lambda pair: x.shape[pair[0]], default=None)
-    if axes is None or parts < 4 or depth < 2048 or x.shape[axes[0]] < 8:
+    if axes is None or parts < 4 or depth < _DEEP:
         return dot_general(x, y, contract=contract, batch=batch, **options)
     size = x.shape[axes[0]]
-    length = min(_chunk_length(size, parts, -(-256 * size // depth)), size // 2)
+    length = min(_chunk_length(size, parts, _SHALLOWEST), size // 2)
+    return _chunked_dot(x, y, contract, batch, axes, length, options)
+
+
+def _nested_dot(x: Array, y: Array, contract: Any, batch: Any, depth: int, options: Any) -> Array:
+    """A depth of several axes, as a convolution's, is divided from the outermost, to keep runs whole."""
+    matrices = math.prod(x.shape[axis] for axis in batch[0])
+    free = [[z.shape[n] for n in axes] for z, axes in zip((x, y), free_axes(x.type, y.type, contract, batch))]
+    if min(map(math.prod, free)) > THIN:
+        parts = _BLOCKS // (matrices * math.prod(math.ceil(math.prod(sizes) / SMALL_SIDE) for sizes in free))
+        shallowest = _SHALLOWEST
+    else:  # a thread takes all steps of the short axes
+        shallowest = 2 * _RUN
+        parts = _THREADS // (matrices * math.prod(n for sizes in free for n in sizes if n > SHORT_AXIS))
+    parts = min(max(parts, depth // _DEEPEST), depth // shallowest)
+    if parts < 4:
+        return dot_general(x, y, contract=contract, batch=batch, **options)
+    inner, outer = list(zip(*contract)), []
+    while (size := x.shape[inner[0][0]]) <= parts:
+        parts //= size
+        outer.append(inner.pop(0))
+    contract, batch = tuple(zip(*inner)), tuple(zip(*outer, *zip(*batch))) or batch
+    if parts == 1:
+        products = dot_general(x, y, contract=contract, batch=batch, **options)
+    else:  # with nothing left over, one launch does all
+        least = size // parts
+        length = next((n for n in range(least, min(2 * least, size // 2) + 1) if size % n == 0), least)
+        products = _chunked_dot(x, y, contract, batch, inner[0], length, options)
+    return _reduce(reductions.reduce_sum, products, tuple(range(len(outer)))) if outer else products
+
+
+def _chunked_dot(
+    x: Array, y: Array, contract: Any, batch: Any, axes: Sequence[int], length: int, options: Any
+) -> Array:
     (left, left_rest), (right, right_rest) = _chunks(x, axes[0], length), _chunks(y, axes[1], length)
 
     def moved(pair: Any) -> list[views.Axes]:

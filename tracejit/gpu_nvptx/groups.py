@@ -23,17 +23,18 @@ _HEAVY = 160
 
 
 def elements_per_thread(
-    axis: Expr, roots: Sequence[Expr], stores: Sequence[Store], ragged: bool = False
+    axis: Expr, roots: Sequence[Expr], stores: Sequence[Store], ragged: bool = False, in_groups: bool = False
 ) -> int:
     """How many consecutive steps of an axis a thread takes, so that its accesses are 16 bytes wide.
 
-    Unless the axis may be `ragged`, the count divides its size.
+    Unless the axis may be `ragged`, the count divides its size. `in_groups` lets accesses jump between
+    one thread's steps and the next's.
     """
     nodes = [x for x in walk(roots) if axis in x.axes]
     accesses = [(x.attribute, x.args[0]) for x in nodes if x.op == "load"] + [
         (s.buffer, s.offset) for s in stores
     ]
-    if not accesses or any(index.stride_along(offset, axis) not in (0, 1) for _, offset in accesses):
+    if not accesses:
         return 1
     # LLVM's NVPTX back end aborts on some operations on vectors of bytes.
     if any(x.dtype.itemsize == 1 and x.dtype != BOOL for x in nodes):
@@ -42,7 +43,10 @@ def elements_per_thread(
     count = 16 // max(sizes) if min(sizes) > 1 else 1
     weight = sum(operation_cost(x.op) for x in nodes)
     while count > 1 and (
-        count * weight > 4 * _HEAVY or axis.size < count or (axis.size % count and not ragged)
+        count * weight > 4 * _HEAVY
+        or axis.size < count
+        or (axis.size % count and not ragged)
+        or any(index.stride_along(x, axis, count if in_groups else 1) not in (0, 1) for _, x in accesses)
     ):
         count //= 2
     return count

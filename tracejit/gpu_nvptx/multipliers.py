@@ -15,6 +15,7 @@ from tracejit.trace import dtypes
 
 Results = Iterator[tuple[Value, list[tuple[Value, Value]]]]
 
+SMALL_SIDE = 64
 _LARGE_TILES = 64
 """With fewer tiles of 128 than this, a GPU is better filled by tiles of 64."""
 
@@ -159,7 +160,11 @@ def _to_tf32(x: Expr) -> Expr:
 
 def choose_multiplier(product: Matrices, capability: int) -> Multiplier:
     tiles = product.batch.size * math.ceil(product.row.size / 128) * math.ceil(product.column.size / 128)
-    side = 128 if tiles >= _LARGE_TILES and min(product.row.size, product.column.size) > 64 else 64
+    side = (
+        128
+        if tiles >= _LARGE_TILES and min(product.row.size, product.column.size) > SMALL_SIDE
+        else SMALL_SIDE
+    )
     left, right = product.left, product.right
     if product.dtype != dtypes.FLOAT32:
         return _Fma(product, side)

@@ -10,18 +10,47 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from tracejit.gpu_nvptx.groups import GroupWriter, elements_per_thread
 from tracejit.gpu_nvptx.instructions import BLOCK, GpuCode, Grid, Pointers
 from tracejit.gpu_nvptx.multipliers import Multiplier, choose_multiplier
 from tracejit.lower_mlir import index, kernels
-from tracejit.lower_mlir.expression import TRUE, walk
-from tracejit.lower_mlir.instructions import Code, Value
+from tracejit.lower_mlir.expression import INDEX, TRUE, Expr, constant, walk
+from tracejit.lower_mlir.instructions import INT32, Code, Value
 from tracejit.lower_mlir.kernels import Buffer, Kernel
-from tracejit.lower_mlir.matrices import Matrices
+from tracejit.lower_mlir.matrices import Matrices, in_memory_order
 from tracejit.lower_mlir.nests import Nest
+from tracejit.lower_mlir.substitution import transform
 from tracejit.lower_mlir.values import Evaluator, Scope, digits
 
-_EPILOGUE_ROWS = 32
+THIN = 4
+"""With so few rows or columns, a tile would be nearly all padding."""
+_EPILOGUE_ROWS, _SECTOR_BYTES = 32, 32
+
+
+class _Fetcher(Evaluator):
+    """For operands whose offsets are worked out anew for each slab, as a convolution's are."""
+
+    def _compute(self, scope: Scope, expr: Expr) -> Value:
+        if expr.op != "affine" or scope.width_of(expr) or not -(2**31) <= expr.low <= expr.high < 2**31:
+            return super()._compute(scope, expr)
+        code, (terms, shift) = scope.code, index.terms_of(expr)
+
+        def narrow(x: Expr) -> Value:
+            return self.value(scope, x) if x.op == "constant" else code.cast(self.value(scope, x), INT32)
+
+        total = narrow(constant(shift, INT32))
+        for x, multiple in terms.items():  # a term may wrap, since the sum fits
+            total = code.apply("add", total, code.apply("mul", narrow(x), narrow(constant(multiple, INT32))))
+        return code.cast(total, INDEX)
+
+    def _alignment(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr) -> int:
+        """Lanes are also consecutive in the last digit of a merged axis, if none of them carries."""
+        assert scope.lanes
+        (terms, shift), (axis, _, width, _) = index.terms_of(offset), scope.lanes
+        others = [n for x, n in terms.items() if (index.stride_along(x, axis, width), n) != (1, 1)]
+        return math.gcd(self.alignments[pointer], math.gcd(width, shift, *others) * dtype.itemsize)
 
 
 class _Product(Matrices):
@@ -57,13 +86,27 @@ class _Product(Matrices):
             body.barrier()
         self._finish(code, shared)
 
+    def _density(self, side: int, whole: Expr) -> float:
+        """How much of each sector of memory is used, when neighbouring threads fetch along an axis."""
+        ways = [
+            (self.multiplier.operands[side], whole),
+            *((self.unmerged[side], x) for x in self.parts[whole][-1:]),
+        ]
+        return max(
+            (
+                min(axis.size * x.dtype.itemsize / _SECTOR_BYTES, 1) / abs(stride)
+                for operand, axis in ways
+                for x in walk([operand])
+                if x.op == "load" and (stride := index.stride_along(x.args[0], axis))
+            ),
+            default=0,
+        )
+
     def _fetch(self, code: Code, first: Value) -> Iterator[tuple[int, Value, int, Value]]:
         """This thread's pieces of two slabs: (which operand, offset in its slab, stride there, values)."""
         multiplier, depth = self.multiplier, self.depth
         for side, (operand, outer) in enumerate(zip(multiplier.operands, (self.row, self.column))):
-            along_depth = any(
-                x.op == "load" and index.stride_along(x.args[0], depth) == 1 for x in walk([operand])
-            )
+            along_depth = self._density(side, depth) > self._density(side, outer)
             slow, fast = (outer, depth) if along_depth else (depth, outer)
             extents = {outer: multiplier.side, depth: multiplier.depth}
             starts, strides = (
@@ -71,7 +114,7 @@ class _Product(Matrices):
                 dict(zip((outer, depth), multiplier.strides)),
             )
             share = multiplier.side * multiplier.depth // BLOCK
-            width = min(elements_per_thread(fast, [operand], ()), share)
+            width = min(elements_per_thread(fast, [operand], (), in_groups=True), share)
             for piece in range(share // width):
                 number = code.apply("add", self.thread, piece * BLOCK)
                 down, across = digits(code, number, (extents[slow], extents[fast] // width))
@@ -86,7 +129,7 @@ class _Product(Matrices):
                 scope.bind(
                     fast, code.apply("min", wanted[fast], fast.size - width), width * (width > 1), width
                 )
-                evaluator = Evaluator(self.pointer)
+                evaluator = _Fetcher(self.pointer)
                 evaluator.alignments = self.alignments
                 values = evaluator.value(scope, operand, width * (width > 1))
                 real = code.splat(code.apply("lt", wanted[depth], depth.size), values.width)
@@ -149,6 +192,22 @@ class _Product(Matrices):
                 )
                 writer.stores(scope, Nest(()), stores)
             part.barrier()
+
+
+def untiled_if_thin(kernel: Kernel) -> Kernel:
+    """A convolution with a few channels to a group, as a plain sum for each result."""
+    product = next(x for x in kernel.nodes if x.op == "product")
+    (left, right), depth = product.args, product.attribute[1]
+    if (
+        len(depth) < 2
+        or min(index.extent(left.axes - right.axes), index.extent(right.axes - left.axes)) > THIN
+    ):
+        return kernel
+    total = kernels.reduce(
+        "add", in_memory_order(depth, max(left, right, key=lambda x: index.extent(x.axes))), left * right
+    )
+    changed = transform(kernel.nodes, lambda x: total if x is product else x)
+    return kernel.with_stores([store.map(changed) for store in kernel.stores])
 
 
 def product_grid(kernel: Kernel, capability: int) -> Grid:

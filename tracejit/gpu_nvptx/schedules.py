@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tracejit.gpu_nvptx.attention import backward_grids, forward_grids
 from tracejit.gpu_nvptx.groups import WARP_AS_VECTOR, GroupWriter, elements_per_thread
 from tracejit.gpu_nvptx.instructions import BLOCK, WARP, GpuCode, Grid, Pointers
-from tracejit.gpu_nvptx.products import product_grid
+from tracejit.gpu_nvptx.products import product_grid, untiled_if_thin
 from tracejit.gpu_nvptx.transposes import transposing_grid
 from tracejit.lower_mlir import index
 from tracejit.lower_mlir.expression import Expr
@@ -25,7 +25,7 @@ _OWN_GRIDS = {"attention": forward_grids, "attention_backward": backward_grids}
 def grids(kernel: Kernel | OwnKernel, capability: int) -> list[Grid]:
     if isinstance(kernel, OwnKernel):
         return _OWN_GRIDS[kernel.routine](kernel)
-    parts = normalize(kernel)
+    parts = normalize(untiled_if_thin(kernel) if has_product(kernel) else kernel)
     if has_product(parts[0]):
         return [product_grid(parts[0], capability)]
     return [transposing_grid(part) or _row_grid(part) for part in parts]
