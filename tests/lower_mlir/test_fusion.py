@@ -97,7 +97,7 @@ def test_a_products_tile_stays_in_registers(columns):
 def test_equal_kernels_compile_once():
     report = explain(lambda xs: [tnp.tanh(x) for x in xs], [ones(100)] * 20)
     assert len(report.kernels) == 20
-    assert report.mlir.count("llvm.func internal") == 1
+    assert report.mlir.count("llvm.func @kernel") == 1
 
 
 def test_a_chain_of_stencils_does_not_explode():

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,12 +33,24 @@ def reusable(program: Program, donated: Sequence[int]) -> tuple[int, ...]:
     return tuple(number for number in donated if program.inputs[number].type.nbytes >= POOLED_BYTES)
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compilation makes many objects and frees few, so collections would only walk the whole heap again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @functools.lru_cache(maxsize=256)
 def _executable(program: Program, target: Target, donated: tuple[int, ...]) -> Executable:
     from tracejit.lower_mlir.pipeline import compile_program
 
-    with native.compile_lock, outside_trace():
-        return compile_program(simplify(program), target, donated)
+    with native.compile_lock, outside_trace(), _collector_paused():
+        return compile_program(simplify(program), target, donated)[0]
 
 
 def pinned(x: Array) -> Concrete:
@@ -48,15 +62,19 @@ def bind(
     weak_inputs: Sequence[bool | None],
     weak_outputs: Sequence[bool],
     donated: Sequence[int] = (),
+    lent: Sequence[int] = (),
 ) -> Invoke:
-    """The compiled Program, as a function of pinned arrays. It returns None for arguments of other types."""
-    overwritten = reusable(program, donated)
+    """The compiled Program, as a function of pinned arrays. It returns None for arguments of other types.
+
+    A `lent` array is overwritten as a donated one is, but is never marked as deleted.
+    """
+    overwritten = reusable(program, [*donated, *lent])
     executable = _executable(program, current_target(), overwritten)
     invoke = executable.bind(
         Concrete, list(zip(program.input_types, weak_inputs)), list(zip(program.output_types, weak_outputs))
     )
     invoke = abandoning(program, invoke)
-    return functools.partial(_donating, invoke, donated, overwritten) if donated else invoke
+    return functools.partial(_donating, invoke, donated, overwritten) if donated or lent else invoke
 
 
 def abandoning(program: Program, function: Callable[..., Any]) -> Callable[..., Any]:

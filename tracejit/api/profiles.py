@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tracejit.api.compilation import pinned
-from tracejit.runtime import native
-from tracejit.runtime.executable import Executable
 from tracejit.runtime.target import Target
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import Source
@@ -108,16 +106,15 @@ def _sampled(call: Callable[[], object], marker: np.ndarray, seconds: float) -> 
 
 def profile(program: Program, operands: Sequence[Array], target: Target, seconds: float) -> Profile:
     """Run a simplified Program again and again for about this long."""
-    from tracejit.lower_mlir.cpu.probes import SYMBOL
-    from tracejit.lower_mlir.pipeline import lower
+    from tracejit.lower_mlir.pipeline import compile_program
 
     with outside_trace():
-        with native.compile_lock:
-            lowered = lower(program, target, probed=True)
-        probes, arguments = lowered.probes, list(map(pinned, operands))
+        (executable, probes), arguments = (
+            compile_program(program, target, probed=True),
+            list(map(pinned, operands)),
+        )
         assert probes
-        code = native.object_code(lowered.llvm(), target)
-        invoke = Executable(code, lowered.layout, {SYMBOL: probes.table.ctypes.data}).bind(
+        invoke = executable.bind(
             Concrete, [(x, None) for x in program.input_types], [(x, False) for x in program.output_types]
         )
         invoke(*arguments)

@@ -90,12 +90,7 @@ def bind_types(
     """Like `bind`. A `lent` array is overwritten as a donated one is, but is never marked as deleted."""
     if not plain:
         return _Routed(program, weak_inputs, weak_outputs, donated, lent)
-    invoke = compilation.bind(program, weak_inputs, weak_outputs, [*donated, *lent])
-    if not lent:
-        return invoke
-    assert isinstance(invoke, functools.partial)
-    native, _, overwritten = invoke.args
-    return functools.partial(invoke.func, native, donated, overwritten)
+    return compilation.bind(program, weak_inputs, weak_outputs, donated, lent)
 
 
 def run_program(program: Program, operands: Sequence[Array]) -> list[Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,20 @@ class Kernel:
     @property
     def results(self) -> list[Buffer]:
         return list(dict.fromkeys(store.buffer for store in self.stores))
+
+    def structure(self) -> tuple[Hashable, list[Buffer]]:
+        """A key that kernels share if they do the same to other buffers, and the buffers in its order."""
+        buffers = list(dict.fromkeys([*self.operands, *self.results]))
+        numbers: dict[object, int] = {x: n for n, x in enumerate([*buffers, *self.nodes])}
+        number = numbers.__getitem__
+        nodes = [
+            (x.op, x.dtype, number(x.attribute) if x.op == "load" else x.attribute, *map(number, x.args))
+            for x in self.nodes
+        ]
+        stores = [(number(s.buffer), s.axes, s.mode, s.combine, *map(number, s.roots)) for s in self.stores]
+        sizes = [(buffer.size, buffer.dtype) for buffer in buffers]
+        rest = self.initial is None, self.ordered, numbers.get(self.row, self.row)
+        return (*nodes, *stores, *sizes, rest), buffers
 
     def with_stores(self, stores: Sequence[Store]) -> Kernel:
         return dataclasses.replace(self, stores=tuple(stores))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from tracejit.lower_mlir.buffers import Plan, plan_buffers
+from tracejit.lower_mlir.cpu import machine_code
 from tracejit.lower_mlir.cpu.driver import write_main
 from tracejit.lower_mlir.cpu.module import Module
-from tracejit.lower_mlir.cpu.probes import Probes
+from tracejit.lower_mlir.cpu.probes import SYMBOL, Probes
 from tracejit.lower_mlir.decompose import decompose
 from tracejit.lower_mlir.drafts import Style
 from tracejit.lower_mlir.fusion import fuse
@@ -28,13 +29,14 @@ class Lowered:
     mlir: str
     layout: Layout
     target: Target
-    probes: Probes | None = None
+    probes: Probes | None
 
     def llvm(self) -> str:
         return to_llvm_ir(self.mlir)
 
     def assembly(self, llvm_ir: str) -> str:
-        return native.assembly(llvm_ir, self.target)
+        with native.compile_lock:
+            return machine_code.assembly(self.mlir, self.target)
 
 
 def host_entry(call: HostCall) -> HostEntry:
@@ -44,10 +46,19 @@ def host_entry(call: HostCall) -> HostEntry:
     return HostEntry(call.function, arguments, results)
 
 
-def lower(program: Program, target: Target, donated: Collection[int] = (), probed: bool = False) -> Lowered:
-    """A simplified Program as MLIR. It may overwrite the `donated` arguments."""
+def lower(
+    program: Program,
+    target: Target,
+    donated: Collection[int] = (),
+    probed: bool = False,
+    send: Callable[[str], None] | None = None,
+) -> Lowered:
+    """A simplified Program as MLIR. It may overwrite the `donated` arguments.
+
+    With `send`, kernels go there in modules of their own, and the result has only the rest.
+    """
     plan = plan_buffers(fuse(decompose(program), Style()), donated)
-    module = Module(target, Probes(plan.block, target.threads) if probed else None)
+    module = Module(target, Probes(plan.block, target.threads) if probed else None, send=send)
     text = module.text(write_main(plan, module))
     loops = any(isinstance(step, Loop) for step in all_steps(plan.block))
     layout = Layout(
@@ -61,6 +72,10 @@ def lower(program: Program, target: Target, donated: Collection[int] = (), probe
     return Lowered(plan, text, layout, target, module.probes)
 
 
-def compile_program(program: Program, target: Target, donated: Collection[int] = ()) -> Executable:
-    lowered = lower(program, target, donated)
-    return Executable(native.object_code(lowered.llvm(), target), lowered.layout)
+def compile_program(
+    program: Program, target: Target, donated: Collection[int] = (), probed: bool = False
+) -> tuple[Executable, Probes | None]:
+    with native.compile_lock, machine_code.Objects(target) as objects:
+        lowered = lower(program, target, donated, probed, objects.start if objects.is_parallel else None)
+        symbols = {SYMBOL: lowered.probes.table.ctypes.data} if lowered.probes else {}
+        return Executable(objects.finish(lowered.mlir), lowered.layout, symbols), lowered.probes

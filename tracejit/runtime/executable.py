@@ -81,9 +81,11 @@ def _slot_offsets(array_class: type) -> list[int]:
 
 
 class Executable:
-    def __init__(self, code: bytes, layout: Layout, symbols: dict[str, int] | None = None) -> None:
+    def __init__(
+        self, objects: Sequence[bytes], layout: Layout, symbols: dict[str, int] | None = None
+    ) -> None:
         imports = {f"lapack_{name}": routine_address(name) for name in layout.routines} | (symbols or {})
-        self.layout, self.library = layout, native.Library(code, ["main"], imports)
+        self.layout, self.library = layout, native.Library(objects, ["main"], imports)
 
     def _blocks(self) -> tuple[list[int], list[tuple[int, int]]]:
         """The size of each block, with the arena last, and the (block, offset) of each result."""

@@ -67,12 +67,16 @@ def assembly(llvm_ir: str, target: Target) -> str:
 class Library:
     """Machine code that is loaded for as long as this object lives."""
 
-    def __init__(self, code: bytes, exports: Sequence[str], imports: dict[str, int] | None = None) -> None:
+    def __init__(
+        self, objects: Sequence[bytes], exports: Sequence[str], imports: dict[str, int] | None = None
+    ) -> None:
         llvm, target = _llvm(), host()
         with compile_lock:
             # Each library has its own JIT, because a JIT never shrinks.
             self._jit = llvm.create_lljit_compiler(_machine(target.triple, target.cpu, target.features, 1))
-            builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            builder = llvm.JITLibraryBuilder().add_current_process()
+            for code in objects:
+                builder.add_object_img(code)
             for name, address in (imports or {}).items():
                 builder.import_symbol(name, address)
             for name in exports:

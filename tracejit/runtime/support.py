@@ -51,7 +51,7 @@ def _load() -> _MethodDefinition:
     symbols = set(re.findall(r"@(_?Py\w+)", source))
     imports = {name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)) for name in symbols}
     library = native.Library(
-        native.object_code(source, host(), level=0), ["invoke", "reset_threads"], imports
+        [native.object_code(source, host(), level=0)], ["invoke", "reset_threads"], imports
     )
     reset = ctypes.CFUNCTYPE(None)(library["reset_threads"])
     reset()

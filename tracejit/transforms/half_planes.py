@@ -29,7 +29,7 @@ class HalfPlane(NamedTuple):
 
 
 def axis_places(step: Equation) -> Sequence[int | None] | None:
-    """For a view that only renames or adds axes: where each axis of its operand goes, unless its size is 1."""
+    """For a view that only renames or adds axes: where each axis of its operand goes, if longer than 1."""
     if step.primitive not in (views.broadcast, views.transpose, views.reshape):
         return None
     shape, result = step.inputs[0].type.shape, step.outputs[0].type.shape

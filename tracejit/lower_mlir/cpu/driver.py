@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from typing import Any
 
 from tracejit.lower_mlir.buffers import Plan
 from tracejit.lower_mlir.cpu.calling import CpuControl
 from tracejit.lower_mlir.cpu.lanes import LaneWriter
-from tracejit.lower_mlir.cpu.module import Arguments, Module, side_by_side
+from tracejit.lower_mlir.cpu.module import Arguments, Launch, Module, side_by_side
 from tracejit.lower_mlir.cpu.passes import Pass
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
 from tracejit.lower_mlir.cpu.tasks import passes
@@ -66,26 +65,36 @@ class _Driver(CpuControl):
         return self.code.address(self.arena, self.arena_bytes + offset)
 
     def kernel(self, kernel: Kernel) -> float:
-        made = passes(kernel, self.target)
-        shared, shared_bytes = side_by_side([buffer for part in made for buffer in part.shared])
+        structure, buffers = kernel.structure()
         # A local stays in registers only if its address is never passed to a function.
-        wanted = self.depth or any(
-            self.plan.storages[x].kind == "local" for x in (*kernel.loaded, *kernel.results)
-        )
-        for part in made:
-            is_light = part.work < _INLINE_WORK and not shared and not part.private
-            if wanted and is_light and self.inlined < _INLINE_BUDGET:
-                self.inlined += part.size
-                self._inline(part, kernel)
-            else:
-                self._outline(part, shared, shared_bytes)
-        return sum(part.work for part in made)
+        wanted = bool(self.depth) or any(self.plan.storages[x].kind == "local" for x in buffers)
+        inlines = wanted and self.inlined < _INLINE_BUDGET
+        key = structure, inlines, self.target.threads
+        if key not in self.module.launches:
+            made = passes(kernel, self.target)
+            shared = [buffer for part in made for buffer in part.shared]
+            if inlines and not shared and all(part.work < _INLINE_WORK and not part.private for part in made):
+                for part in made:
+                    self.inlined += part.size
+                    self._inline(part, kernel)
+                return sum(part.work for part in made)
+            self.module.launches[key] = [self._outline(part, buffers, *side_by_side(shared)) for part in made]
+        for launch in self.module.launches[key]:
+            pointers = [
+                self._scratch(n) if is_scratch else self.pointer(buffers[n])
+                for is_scratch, n in launch.arguments
+            ]
+            threads = self._launch(launch.function, pointers, launch.tasks, launch.work >= PARALLEL_WORK)
+            self.scratch_bytes = max(self.scratch_bytes, launch.shared_bytes + threads * launch.private_bytes)
+        return sum(launch.work for launch in self.module.launches[key])
 
     def _inline(self, part: Pass, kernel: Kernel) -> None:
         addresses = {buffer: self.pointer(buffer) for buffer in (*kernel.loaded, *kernel.results)}
         part.write(self.code, addresses.__getitem__, self.code.constant(0))
 
-    def _outline(self, part: Pass, shared: dict[Buffer, int], shared_bytes: int) -> None:
+    def _outline(
+        self, part: Pass, buffers: list[Buffer], shared: dict[Buffer, int], shared_bytes: int
+    ) -> Launch:
         code = self.module.new_code()
         arguments, entry = Arguments(code), code.function.entry
         private, private_bytes = side_by_side(part.private)
@@ -97,30 +106,19 @@ class _Driver(CpuControl):
             own = {buffer: entry.address(mine, offset) for buffer, offset in private.items()}
         part.write(code, lambda buffer: own.get(buffer) or arguments(buffer), Value("%task", INDEX))
         code.lines.append("llvm.return")
-        places: dict[Any, int] = {**shared, "private": shared_bytes}
-        threads = self._launch(code, arguments, places, part.tasks, part.work >= PARALLEL_WORK)
-        self.scratch_bytes = max(self.scratch_bytes, shared_bytes + threads * private_bytes)
+        places: dict[object, tuple[bool, int]] = {buffer: (False, n) for n, buffer in enumerate(buffers)}
+        places.update((key, (True, offset)) for key, offset in (*shared.items(), ("private", shared_bytes)))
+        wanted = [places[key] for key in arguments.names]
+        return Launch(self.module.add_task(code), wanted, part.tasks, part.work, shared_bytes, private_bytes)
 
-    def _launch(
-        self, task: Code, arguments: Arguments, scratch: dict[Any, int], tasks: int, parallel: bool
-    ) -> int:
+    def _launch(self, name: str, pointers: list[str], tasks: int, parallel: bool) -> int:
         """Run a task function for each task. Returns how many threads may take part."""
-        code, name = self.code, self.module.add_task(task)
-        capacity = 1 << len(arguments.names).bit_length()
+        code, capacity = self.code, 1 << len(pointers).bit_length()
         if capacity not in self.argument_tables:
             self.argument_tables[capacity] = code.local(8 * capacity)
         table = self.argument_tables[capacity]
-
-        def pointer(key: Any) -> str:
-            return (
-                self._scratch(scratch[key])
-                if key in scratch
-                else self.context
-                if key == "context"
-                else self.pointer(key)
-            )
-
-        arguments.pack(code, table, pointer)
+        for position, pointer in enumerate(pointers):
+            code.store_pointer(pointer, table, position)
         threads = min(tasks, self.target.threads) if parallel else 1
         if threads > 1:
             function = code.assign(f"llvm.mlir.addressof @{name} : {POINTER}")
@@ -171,7 +169,15 @@ class _Driver(CpuControl):
         parallel = (endless or work >= PARALLEL_WORK) and not any(
             isinstance(step, HostCall) for step in steps
         )
-        threads = self._launch(writer.finish(), writer.arguments, {"private": 0}, writer.tasks, parallel)
+        name, special = (
+            self.module.add_task(writer.finish()),
+            {"context": self.context, "private": self._scratch(0)},
+        )
+        pointers = [
+            self.pointer(key) if isinstance(key, Buffer) else special[str(key)]
+            for key in writer.arguments.names
+        ]
+        threads = self._launch(name, pointers, writer.tasks, parallel)
         self.scratch_bytes = max(self.scratch_bytes, threads * writer.private_bytes)
         self.leave_on_failure()
         return work

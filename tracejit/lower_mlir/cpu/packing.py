@@ -33,6 +33,10 @@ from tracejit.runtime.target import Target
 
 GATHER_CYCLES = 1.2
 TURN_CYCLES = 0.3
+_FAR_BYTES = 1024
+"""Steps this far apart compete for the same lines of the L1 cache, and are not prefetched well."""
+_GROUP_BYTES = 192
+_AHEAD = 16
 
 
 def run_cycles(offsets: Sequence[Expr], axis: Expr, lanes: int) -> float:
@@ -89,7 +93,16 @@ class Packer:
         room = self.pitch if self.layout == "rows" else round_up(tiling.columns.size, wide)
         self.panels = Buffer(0 if tiling.in_place else tiling.depths.size * room + 2 * wide, self.dtype)
         self.strip_pitch = (math.ceil(tiling.depths.size / tiling.lanes) | 1) * tiling.lanes
-        self.strip = Buffer(0 if self.left_strides else tiling.tall * self.strip_pitch, self.dtype)
+        self.group_rows = 0
+        """If the left operand is transposed: how many of its rows are packed at once, as several strips."""
+        if self.left_strides and self.left_strides[1] == 1 and tiling.columns.size > wide:
+            is_far = self.left_strides[0] * self.dtype.itemsize >= _FAR_BYTES and tiling.depths.size >= 64
+            self.group_rows = is_far * min(
+                round_up(_GROUP_BYTES // self.dtype.itemsize, tiling.tall), tiling.block_rows
+            )
+        self.strip = Buffer(
+            (self.group_rows if self.left_strides else tiling.tall) * self.strip_pitch, self.dtype
+        )
 
     def left_cycles(self) -> float:
         """The cost of packing, for each element."""
@@ -117,9 +130,31 @@ class Packer:
             inner.bind(axis, position)
         return Evaluator(pointer).address(inner, pointer(operand.attribute), self.dtype, operand.args[0])
 
-    def left(self, scope: Scope, pointer: Pointers, top: Value, depths: Block) -> Placed:
-        """A strip of rows."""
+    def group(self, scope: Scope, pointer: Pointers, rows: Span, depths: Block) -> None:
+        """Pack some strips of a transposed left operand together, so that each line of it is read once."""
+        product, tall, code = self.product, self.tiling.tall, scope.code
+        assert self.left_strides
+        corner = self._element(
+            scope, pointer, product.left, {product.row: code.constant(0), product.depth: depths.span[0]}
+        )
+        with code.loop(0, code.apply("sub", *depths.span[::-1])) as (outer, step):
+            source = self.moved(outer, corner, (step, self.left_strides[0]))
+            place = self.moved(outer, pointer(self.strip), (step, tall), (rows[0], -self.strip_pitch))
+            ahead = self.moved(
+                outer, outer.address(source, _AHEAD * self.left_strides[0], self.dtype), (rows[0], 1)
+            )
+            for line in range(0, _GROUP_BYTES + 1, 64):
+                outer.prefetch(outer.address(ahead, line))
+            with outer.loop(*rows, tall) as (body, row):
+                top = body.apply("min", row, product.row.size - tall)
+                values = body.load(body.address(source, top, self.dtype), self.dtype, tall)
+                body.store(values, self.moved(body, place, (row, self.strip_pitch)))
+
+    def left(self, scope: Scope, pointer: Pointers, top: Value, in_group: Value, depths: Block) -> Placed:
+        """A strip of rows, which starts so many rows into its group."""
         product, blocks, code, pitch = self.product, self.tiling.depths, scope.code, self.strip_pitch
+        if self.group_rows:
+            return Placed(self.moved(code, pointer(self.strip), (in_group, pitch)), self.tiling.tall, 1)
         if self.left_strides:
             corner = {product.row: top, product.depth: depths.span[0]}
             return Placed(self._element(scope, pointer, product.left, corner), *self.left_strides)

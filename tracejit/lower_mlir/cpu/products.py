@@ -96,12 +96,12 @@ class Product(Matrices):
             right = self.packer.right(block, pointer, depths, columns)
             is_later = block.code.apply("ne", number, first)
             is_last = block.code.apply("eq", block.code.apply("add", number, 1), stop)
-            for strip, row in _steps(block, (first_row, last_row), tiling.tall, tiling.tall == self.row.size):
+            for strip, row, in_group in self._strips(block, pointer, (first_row, last_row), depths):
                 inner = strip.code
                 rows = row, inner.apply("min", inner.apply("add", row, tiling.tall), self.row.size)
                 # The last strip moves up to stay inside the matrix, and computes some rows a second time.
                 top = inner.apply("min", row, self.row.size - tiling.tall)
-                left, sums = self.packer.left(strip, pointer, top, depths), pointer(self.sums)
+                left, sums = self.packer.left(strip, pointer, top, in_group, depths), pointer(self.sums)
                 if self.adds_up:
                     sums = self.packer.moved(inner, sums, (inner.apply("sub", row, first_row), self.pitch))
                 depth = inner.apply("sub", *depths.span[::-1])
@@ -110,6 +110,21 @@ class Product(Matrices):
                 with inner.when(is_last) as body:
                     origin = self.packer.moved(body, sums, (top, -self.pitch))
                     self._epilogue(Scope(body, strip), pointer, origin, rows, columns)
+
+    def _strips(
+        self, scope: Scope, pointer: Pointers, rows: Span, depths: Block
+    ) -> Iterator[tuple[Scope, Value, Value]]:
+        tall, size = self.tiling.tall, self.packer.group_rows
+        for group, first in _steps(scope, rows, size, not size):
+            span = (
+                (first, group.code.apply("min", group.code.apply("add", first, size), rows[1]))
+                if size
+                else rows
+            )
+            if size:
+                self.packer.group(group, pointer, span, depths)
+            for strip, row in _steps(group, span, tall, tall == self.row.size):
+                yield strip, row, strip.code.apply("sub", row, first)
 
     def _sweep(
         self,

@@ -47,7 +47,7 @@ class Block(NamedTuple):
 class Blocks:
     """A division of a merged axis that respects its parts, so that a block is a box of plain loops.
 
-    A block has one value of each `outer` part, `length` values of the `cut` part, and all of the `inner` ones.
+    A block has one value of each `outer` part, `length` values of the `cut` one, and all of each `inner` one.
     """
 
     outer: Axes
