@@ -1,0 +1,127 @@
+"""Machine code for kernels, made by other threads while later kernels are still being written.
+
+It comes from the LLVM inside MLIR. llvmlite's makes one module at a time, and shares its options with Numba.
+"""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import functools
+import threading
+from typing import Any
+
+from tracejit.lower_mlir.toolchain import LlvmModule, Pointer, call, translate
+from tracejit.runtime.target import Target
+
+_OPTIONS = (b"tracejit", b"-disable-lsr")
+"""Addresses are hoisted already, and strength reduction would take a third of the time."""
+_LESS_OPTIMIZED, _POSITION_INDEPENDENT, _SMALL_CODE = 1, 2, 3
+_ASSEMBLY, _OBJECT = 0, 1
+_MAX_THREADS = 8
+
+_idle_machines: dict[tuple[str, str, str], list[Pointer]] = collections.defaultdict(list)
+
+
+@functools.cache
+def _set_options() -> None:
+    call("LLVMParseCommandLineOptions", len(_OPTIONS), (ctypes.c_char_p * len(_OPTIONS))(*_OPTIONS), None)
+
+
+def _new_machine(triple: str, cpu: str, features: str) -> Pointer:
+    _set_options()
+    for part in ("TargetInfo", "Target", "TargetMC", "AsmPrinter"):
+        call(f"LLVMInitialize{'X86' if triple.startswith('x86') else 'AArch64'}{part}")
+    kind, error = Pointer(), ctypes.c_char_p()
+    call("LLVMGetTargetFromTriple", triple.encode(), ctypes.byref(kind), ctypes.byref(error))
+    if not kind:
+        raise RuntimeError(f"tracejit makes code for x86-64 and arm64, but this machine is {triple}.")
+    names = triple.encode(), cpu.encode(), features.encode()
+    return call("LLVMCreateTargetMachine", kind, *names, _LESS_OPTIMIZED, _POSITION_INDEPENDENT, _SMALL_CODE)
+
+
+class _Job:
+    """One module on its way to machine code. A machine serves one job at a time."""
+
+    def __init__(self, mlir: str, target: Target) -> None:
+        self.module: LlvmModule = translate(mlir)
+        self.kind = target.triple, target.cpu, target.features
+        self.output = b""
+        idle = _idle_machines[self.kind]
+        self.machine = idle.pop() if idle else _new_machine(*self.kind)
+        layout, options = (
+            call("LLVMCreateTargetDataLayout", self.machine),
+            call("LLVMCreatePassBuilderOptions"),
+        )
+        call("LLVMSetTarget", self.module.pointer, target.triple.encode())
+        call("LLVMSetModuleDataLayout", self.module.pointer, layout)
+        # The code is already vectorized and hoisted, so one pass is enough.
+        call("LLVMRunPasses", self.module.pointer, b"sroa", self.machine, options)
+        call("LLVMDisposeTargetData", layout)
+        call("LLVMDisposePassBuilderOptions", options)
+
+    def emit(self, form: int = _OBJECT) -> bytes:
+        with self.module:
+            buffer, error = Pointer(), ctypes.c_char_p()
+            outputs = ctypes.byref(error), ctypes.byref(buffer)
+            call(
+                "LLVMTargetMachineEmitToMemoryBuffer",
+                self.machine,
+                self.module.pointer,
+                form,
+                *outputs,
+                holds_gil=False,
+            )
+            _idle_machines[self.kind].append(self.machine)
+        if buffer:
+            self.output = ctypes.string_at(
+                call("LLVMGetBufferStart", buffer), call("LLVMGetBufferSize", buffer).value or 0
+            )
+            call("LLVMDisposeMemoryBuffer", buffer)
+        return self.output
+
+
+def assembly(mlir: str, target: Target) -> str:
+    return _Job(mlir, target).emit(_ASSEMBLY).decode()
+
+
+class Objects:
+    """Object files that are linked together. Use it in a `with` block, under the compile lock."""
+
+    def __init__(self, target: Target) -> None:
+        self.target, self.is_parallel = target, target.threads > 1
+        self.jobs: list[_Job] = []
+        self.threads: list[threading.Thread] = []
+        self.vacancies = threading.Semaphore(min(target.threads, _MAX_THREADS))
+
+    def __enter__(self) -> Objects:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        while self.threads:
+            self.threads.pop().join()
+
+    def _emit(self, job: _Job) -> None:
+        try:
+            job.emit()
+        finally:
+            self.vacancies.release()
+
+    def start(self, mlir: str) -> None:
+        job = _Job(mlir, self.target)
+        self.jobs.append(job)
+        self.vacancies.acquire()
+        thread = threading.Thread(target=self._emit, args=(job,), name="tracejit compiler")
+        try:
+            thread.start()
+            self.threads.append(thread)
+        except RuntimeError:  # the process may have no more threads, as while it exits
+            self._emit(job)
+
+    def finish(self, mlir: str) -> list[bytes]:
+        self.jobs.append(_Job(mlir, self.target))
+        self.jobs[-1].emit()
+        self.__exit__()
+        if not all(job.output for job in self.jobs):
+            raise RuntimeError(f"LLVM could not make machine code for {self.target.triple}.")
+        return [job.output for job in self.jobs]
