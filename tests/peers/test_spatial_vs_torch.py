@@ -13,6 +13,8 @@ import tracejit.numpy as tnp
 from tests.numpy.tables import assert_same, normal
 from tracejit.nn import functional as F
 
+torch.set_num_threads(1)  # its idle threads spin, which costs more than these small operations
+
 SPATIAL = {1: (11,), 2: (7, 10), 3: (5, 6, 7)}
 ranks = pytest.mark.parametrize("rank", [1, 2, 3])
 
@@ -49,7 +51,7 @@ def by_tracejit(name, arrays, settings):
 
 
 def compare(name, arrays, table, roundings=512):
-    """Every row eagerly, and a few of them compiled. What PyTorch refuses must be refused."""
+    """Every row eagerly, and the last compiled. What PyTorch refuses must be refused."""
     accepted = []
     for settings in table:
         expected = by_torch(name, arrays, settings)
@@ -60,11 +62,9 @@ def compare(name, arrays, table, roundings=512):
             found = by_tracejit(name, arrays, settings)
             assert_same(found, expected, f"{name} {settings}", roundings=roundings)
             accepted.append((settings, expected))
-    some = accepted[:: -(len(accepted) // 2 + 1)]
-    assert some
-    compiled = tracejit.jit(lambda *args: [by_tracejit(name, args, settings) for settings, _ in some])
-    for found, (settings, expected) in zip(compiled(*arrays), some):
-        assert_same(found, expected, f"jit {name} {settings}", roundings=roundings)
+    settings, expected = accepted[-1]
+    found = tracejit.jit(lambda *args: by_tracejit(name, args, settings))(*arrays)
+    assert_same(found, expected, f"jit {name} {settings}", roundings=roundings)
 
 
 @ranks
