@@ -104,11 +104,16 @@ def squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
+def elements(wanted: Request) -> int:
+    """How many positions a request has. Under sliding windows, some are the same element."""
+    return index.extent(frozenset().union(*[position.axes for position in wanted.at]))
+
+
 def evaluations(wanted: Request) -> int:
     """How many elements a request computes. One short loop that it ignores is unrolled, and so is free."""
     used = frozenset().union(*[position.axes for position in wanted.at])
     ignored = index.extent(axis for axis in wanted.loops if axis not in used)
-    return index.extent(used) * (1 if ignored <= SHORT_AXIS else ignored)
+    return elements(wanted) * (1 if ignored <= SHORT_AXIS else ignored)
 
 
 def worth_recomputing(value: Var, past: Survey, requests: list[Request]) -> bool:

@@ -115,6 +115,8 @@ class Inliner:
             return False
         if step.primitive is views.concatenate:
             return len(step.inputs) <= _MAX_INLINE_PARTS and len(requests) <= drafts.MAX_COPIES
+        if step.primitive is views.pad:  # under sliding windows, a copy costs less than so many masks
+            return result.type.size <= SHORT_AXIS**3 or max(map(drafts.elements, requests)) < 2 * result.type.size
         if step.primitive.family == "view":
             return True
         if len(requests) > 1 and contraction_of(step):

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tracejit.lower_mlir import index, kernels
 from tracejit.lower_mlir.costs import SHORT_AXIS
-from tracejit.lower_mlir.expression import INDEX, Expr, apply, constant, node, walk
+from tracejit.lower_mlir.expression import INDEX, Expr, apply, constant, fma, node, walk
 from tracejit.lower_mlir.kernels import Axes, Kernel, Store
 from tracejit.lower_mlir.matrices import in_memory_order
 from tracejit.lower_mlir.substitution import BINDERS, Substitution, transform
 
 _UNROLLED_NODES = 1500
 _MAX_PIECES = 8
+_WINDOW = 9
 
 
 def normalize(kernel: Kernel) -> list[Kernel]:
@@ -127,8 +128,15 @@ def _points(axes: Sequence[Expr]) -> list[Substitution]:
 
 
 def _unroll_reductions(kernel: Kernel) -> Kernel:
+    """Write out a short reduction, or the rows of a small window."""
+
     def is_short(expr: Expr) -> bool:
-        return expr.op == "reduce" and any(axis.size <= SHORT_AXIS for axis in expr.attribute[1][-1:])
+        axes = expr.attribute[1] if expr.op == "reduce" else ()
+        return bool(axes) and axes[-1].size <= (SHORT_AXIS if len(axes) == 1 else _WINDOW)
+
+    def slides(body: Expr, axis: Expr) -> bool:
+        sums = [index.terms_of(x.args[0])[0] for x in walk([body], lambda x: axis in x.axes) if x.op == "load"]
+        return any(axis in terms and list(terms.values()).count(terms[axis]) > 1 for terms in sums)
 
     budget = [_UNROLLED_NODES]
     points = functools.cache(_points)
@@ -136,13 +144,19 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
     def unroll(expr: Expr) -> Expr:
         if not is_short(expr):
             return expr
-        (combine, (*outer, last)), (body,) = expr.attribute, expr.args
-        if outer:  # usually one loop once they are collapsed
+        (combine, axes), (body,) = expr.attribute, expr.args
+        inner = axes if index.extent(axes) <= _WINDOW else axes[-1:]
+        # Other short axes are usually one loop once they are collapsed.
+        if len(axes) > 1 and not any(slides(body, axis) for axis in axes) and index.extent(axes) > SHORT_AXIS:
             return expr
-        budget[0] -= last.size * len(walk([body], lambda x: last in x.axes))
+        budget[0] -= index.extent(inner) * len(walk([body], lambda x: not x.axes.isdisjoint(inner)))
         if budget[0] < 0:
             return expr
-        return functools.reduce(functools.partial(apply, combine), [point(body) for point in points((last,))])
+        first, *terms = [point(body) for point in points(inner)]
+        for term in terms:
+            fuses = len(axes) > 1 and combine == "add" and term.op == "mul" and term.dtype.kind == "f"
+            first = fma(*term.args, first) if fuses else apply(combine, first, term)
+        return kernels.reduce(combine, axes[: -len(inner)], first)
 
     if not any(map(is_short, kernel.nodes)):
         return kernel

@@ -221,6 +221,27 @@ def _reduction(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom |
     return b.emit(views.reshape, x, shape=type.shape) if x.type.size == type.size and type.size else None
 
 
+def _sum(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
+    """The sum of an outer product, over axes that both factors have, is a matrix product."""
+    step = b.made_by(x, elementwise.mul)
+    spreads = [b.made_by(factor, views.broadcast) for factor in step.inputs] if step else []
+    factors = [(spread.inputs[0], spread.params["axes"]) for spread in spreads if spread]
+    if len(factors) < 2 or type.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64) or not x.type.size:
+        return _reduction(b, type, x, axes)
+    (left, rows), (right, columns) = factors
+    summed = [axis for axis in axes if x.type.shape[axis] > 1]
+    shared = [axis for axis in rows if axis in columns and axis not in axes]
+    own = [[axis for axis in mine if axis not in other] for mine, other in ((rows, columns), (columns, rows))]
+    order = shared + own[0] + own[1]
+    covered = math.prod(x.type.shape[axis] for axis in order) == type.size
+    if not (covered and summed and all(own) and set(summed) <= set(rows) & set(columns)):
+        return _reduction(b, type, x, axes)
+    contract, batch = (tuple(tuple(map(mine.index, group)) for mine in (rows, columns)) for group in (summed, shared))
+    product = b.emit(dot_general, left, right, contract=contract, batch=batch)
+    product = b.emit(views.transpose, product, permutation=tuple(map(order.index, sorted(order))))
+    return b.emit(views.reshape, product, shape=type.shape)
+
+
 def _gather(
     b: Builder, type: ArrayType, x: Atom, *starts: Atom, axes: views.Axes, sizes: tuple[int, ...]
 ) -> Atom | None:
@@ -286,4 +307,5 @@ _RULES: dict[Any, Callable[..., Atom | None]] = {
     indexing.gather: _gather,
     dot_general: _dot,
     **dict.fromkeys(reductions.COMBINERS, _reduction),
+    reductions.reduce_sum: _sum,
 }
