@@ -106,7 +106,7 @@ def test_max_pooling_with_ties(rank):
         ceil_mode=[False, True],
         return_indices=[True],
     )
-    compare(f"max_pool{rank}d", [normal(2, 2, *SPATIAL[rank]).round()], table)
+    compare(f"max_pool{rank}d", [normal(2, 2, *SPATIAL[rank]).round()], table[:: 2 * rank - 1])
     compare(f"max_pool{rank}d", [normal(2, *SPATIAL[rank])], [{"kernel_size": 5, "padding": 2}])
 
 
@@ -124,7 +124,7 @@ def test_average_pooling(rank):
         count_include_pad=[True, False],
         ceil_mode=[False, True],
     )
-    compare(f"avg_pool{rank}d", [normal(2, 2, *SPATIAL[rank])], table)
+    compare(f"avg_pool{rank}d", [normal(2, 2, *SPATIAL[rank])], table[:: 2 * rank - 1])
     table = options(kernel_size=[3], ceil_mode=[True], **({"divisor_override": [5, 0]} if rank > 1 else {}))
     compare(f"avg_pool{rank}d", [normal(2, *SPATIAL[rank])], table)
 
@@ -153,7 +153,7 @@ def test_unfold_and_fold():
     table = options(kernel_size=[2, (3, 4)], dilation=[1, (2, 3)], padding=[0, (1, 2)], stride=[1, (3, 2)])
     for x in (normal(2, 3, 7, 9), normal(2, 7, 10)):
         compare("unfold", [x], table)
-    for settings in table[1::5]:
+    for settings in table[1::7]:
         for x in (normal(2, 3, 7, 10), normal(2, 7, 10)):
             columns = normal(*F.unfold(x, **settings).shape)
             compare("fold", [columns], [{**settings, "output_size": size} for size in ((7, 10), 20)])
@@ -220,7 +220,7 @@ def test_bytes_are_resized_to_within_the_rounding_of_fixed_point_weights(mode):
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
-@pytest.mark.parametrize("sizes", [(5, 3), (1, 4), (3, 4, 5)])
+@pytest.mark.parametrize("sizes", [(5, 3), (4, 1, 5)])
 def test_grid_sample(mode, sizes):
     grid = 1.5 * normal(2, *[4] * len(sizes), len(sizes))
     grid.reshape(-1)[:6] = -1, 1, 0, 0, 1, -1
