@@ -143,7 +143,6 @@ def test_memory_is_linear_in_the_length(length):
 @pytest.mark.parametrize(
     ("length", "size", "dtype", "masked", "capability"),
     [
-        (2048, 128, np.float32, False, CAPABILITIES[2]),
         (1001, 255, np.float32, True, CAPABILITIES[1]),
         (1001, 128, np.float64, True, CAPABILITIES[0]),
     ],

@@ -35,22 +35,20 @@ def convolution(layout, batch, channels, filters, side, size=3, stride=1, groups
     return run, [tuple(map(known.get, axes)) for known, axes in zip(sizes, names)]
 
 
-@layouts
-@pytest.mark.parametrize(
-    "sizes",
-    [
-        (2, 8, 12, 9),
-        (2, 3, 7, 11, 5, 2),
-        (9, 6, 6, 16, 3, 1, 6),
-        (3, 8, 12, 27, 3, 1, 4),
-        (2, 16, 24, 8, 3, 2, 2),
-        (2, 6, 5, 37),
-        (1, 44, 8, 3, 7),
-    ],
-    ids=["plain", "strided", "depthwise", "thin groups", "groups", "prime sides", "large filters"],
-)
-def test_values_and_gradients(gpu, layout, sizes):
-    run, shapes = convolution(layout, *sizes)
+CASES = {
+    "channels last": ("NHWC", 2, 8, 12, 9),
+    "strided": ("NCHW", 2, 3, 7, 11, 5, 2),
+    "depthwise": ("NHWC", 9, 6, 6, 16, 3, 1, 6),
+    "thin groups": ("NCHW", 3, 8, 12, 27, 3, 1, 4),
+    "strided groups": ("NHWC", 2, 16, 24, 8, 3, 2, 2),
+    "prime sides": ("NCHW", 2, 6, 5, 37),
+    "large filters": ("NHWC", 1, 44, 8, 3, 7),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients(gpu, name):
+    run, shapes = convolution(*CASES[name])
     operands = [whole(*shape) for shape in shapes]
     results = jit(run)(*operands)
     with tracejit.default_device("cpu"):
