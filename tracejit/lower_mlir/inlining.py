@@ -115,8 +115,9 @@ class Inliner:
             return False
         if step.primitive is views.concatenate:
             return len(step.inputs) <= _MAX_INLINE_PARTS and len(requests) <= drafts.MAX_COPIES
-        if step.primitive is views.pad:  # under sliding windows, a copy costs less than so many masks
-            return result.type.size <= SHORT_AXIS**3 or max(map(drafts.elements, requests)) < 2 * result.type.size
+        computes = step.primitive.family != "view" or step.primitive is views.pad
+        if computes and max(map(drafts.elements, requests)) >= max(2 * result.type.size, SHORT_AXIS**4):
+            return False  # it lies under sliding windows, where even a pad's masks cost more than a copy
         if step.primitive.family == "view":
             return True
         if len(requests) > 1 and contraction_of(step):

@@ -34,12 +34,23 @@ class _Work:
     def __init__(self, axes: Axes, roots: Sequence[Expr], stores: Sequence[Store], target: Target) -> None:
         self.nodes = [x for x in walk(roots) if x.axes or x.op == "reduce"]
         # What varies with a reduction's axis is not hoisted out of any loop around that reduction.
-        inner = {axis for x in self.nodes if x.op == "reduce" for axis in x.attribute[1]}.difference(axes)
-        self.loops = {x: x.axes if inner.isdisjoint(x.axes) else x.axes.union(axes) for x in self.nodes}
+        around: dict[Expr, frozenset[Expr]] = {}
+
+        def loops(used: frozenset[Expr]) -> frozenset[Expr]:
+            return used.union(*[around[axis] for axis in used if axis in around])
+
+        for x in reversed(self.nodes):
+            for axis in x.attribute[1] if x.op == "reduce" else ():
+                if axis not in axes:
+                    around.setdefault(axis, loops(x.axes).union(axes))
+        self.loops = {x: loops(x.axes) if around else x.axes for x in self.nodes}
         self.accesses = [(x.args[0], self.loops[x]) for x in self.nodes if x.op == "load"]
         self.accesses += [(store.offset, frozenset(store.axes)) for store in stores]
-        dtypes = [x.dtype for x in self.nodes if x.op == "load" or x.dtype not in (INDEX, BOOL)]
-        itemsize = max((dtype.itemsize for dtype in dtypes + [s.buffer.dtype for s in stores]), default=4)
+        # The widest dtype of the work that counts: a few wide results do not narrow the loops that make them.
+        sizes = [(x.dtype, self.loops[x]) for x in self.nodes if x.op == "load" or x.dtype not in (INDEX, BOOL)]
+        counts = [(dtype, index.extent(used)) for dtype, used in sizes + [(s.buffer.dtype, s.axes) for s in stores]]
+        most = max((count for _, count in counts), default=0)
+        itemsize = max((dtype.itemsize for dtype, count in counts if 16 * count >= most), default=4)
         self.lanes = target.vector_bytes // itemsize
 
     def _share(self, axis: Expr) -> float:

@@ -104,6 +104,7 @@ class Product(Matrices):
                 left, sums = self.packer.left(strip, pointer, top, in_group, depths), pointer(self.sums)
                 if self.adds_up:
                     sums = self.packer.moved(inner, sums, (inner.apply("sub", row, first_row), self.pitch))
+                self.packer.prefetch_left(inner, left)
                 depth = inner.apply("sub", *depths.span[::-1])
                 tile = functools.partial(self._tile, left, right, sums, depth, is_later)
                 self._sweep(strip, pointer, tile, rows, columns)
