@@ -17,7 +17,7 @@ from tracejit.runtime.buffers import POOLED_BYTES
 from tracejit.runtime.settings import MAX_THREADS
 from tracejit.runtime.target import host
 
-_SPIN_NANOSECONDS = 300_000
+_SPIN_NANOSECONDS = 2_000_000
 _METH_FASTCALL = 0x80
 
 
