@@ -60,6 +60,8 @@ class LoopWriter:
         self.accumulators: dict[Buffer, tuple[str, int]] = {}
         """For each accumulated buffer: where this task sums it, and how many lanes each element has."""
         self.kept_bytes = _KEPT_BYTES
+        self.prefetches: dict[Expr, list[tuple[Buffer, Expr]]] = {}
+        """What to ask the cache for while a reduction is computed."""
         self._keeper: Scope | None = None
 
     # A target whose threads share a loop overrides these.
@@ -306,6 +308,18 @@ class LoopWriter:
     def _combine(self, scope: Scope, reduction: Expr, cell: Cell) -> None:
         code, how, (body,) = scope.code, reduction.attribute[0], reduction.args
         width = scope.lanes.width if scope.lanes and cell.width else 0
+        for buffer, offset in self.prefetches.get(reduction, ()):
+            if (
+                scope.lanes
+                and scope.lanes.width == scope.lanes.alignment
+                and scope.binders.keys() >= offset.axes
+            ):
+                if index.stride_along(offset, scope.lanes.axis) == 1:
+                    start = self.evaluator.address(
+                        scope, self.evaluator.pointer(buffer), buffer.dtype, offset
+                    )
+                    for line in range(0, width * buffer.dtype.itemsize, 64):
+                        code.prefetch(code.address(start, line))
         if how == "add" and body.op == "mul" and body.dtype in FLOATS and body not in self.evaluator.kept:
             step = functools.partial(
                 code.apply, "fma", *[self.evaluator.value(scope, x, width) for x in body.args]

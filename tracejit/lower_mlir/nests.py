@@ -47,8 +47,12 @@ class _Work:
         self.accesses = [(x.args[0], self.loops[x]) for x in self.nodes if x.op == "load"]
         self.accesses += [(store.offset, frozenset(store.axes)) for store in stores]
         # The widest dtype of the work that counts: a few wide results do not narrow the loops that make them.
-        sizes = [(x.dtype, self.loops[x]) for x in self.nodes if x.op == "load" or x.dtype not in (INDEX, BOOL)]
-        counts = [(dtype, index.extent(used)) for dtype, used in sizes + [(s.buffer.dtype, s.axes) for s in stores]]
+        sizes = [
+            (x.dtype, self.loops[x]) for x in self.nodes if x.op == "load" or x.dtype not in (INDEX, BOOL)
+        ]
+        counts = [
+            (dtype, index.extent(used)) for dtype, used in sizes + [(s.buffer.dtype, s.axes) for s in stores]
+        ]
         most = max((count for _, count in counts), default=0)
         itemsize = max((dtype.itemsize for dtype, count in counts if 16 * count >= most), default=4)
         self.lanes = target.vector_bytes // itemsize

@@ -135,7 +135,9 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
         return bool(axes) and axes[-1].size <= (SHORT_AXIS if len(axes) == 1 else _WINDOW)
 
     def slides(body: Expr, axis: Expr) -> bool:
-        sums = [index.terms_of(x.args[0])[0] for x in walk([body], lambda x: axis in x.axes) if x.op == "load"]
+        sums = [
+            index.terms_of(x.args[0])[0] for x in walk([body], lambda x: axis in x.axes) if x.op == "load"
+        ]
         return any(axis in terms and list(terms.values()).count(terms[axis]) > 1 for terms in sums)
 
     budget = [_UNROLLED_NODES]

@@ -236,7 +236,9 @@ def _sum(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
     covered = math.prod(x.type.shape[axis] for axis in order) == type.size
     if not (covered and summed and all(own) and set(summed) <= set(rows) & set(columns)):
         return _reduction(b, type, x, axes)
-    contract, batch = (tuple(tuple(map(mine.index, group)) for mine in (rows, columns)) for group in (summed, shared))
+    contract, batch = (
+        tuple(tuple(map(mine.index, group)) for mine in (rows, columns)) for group in (summed, shared)
+    )
     product = b.emit(dot_general, left, right, contract=contract, batch=batch)
     product = b.emit(views.transpose, product, permutation=tuple(map(order.index, sorted(order))))
     return b.emit(views.reshape, product, shape=type.shape)

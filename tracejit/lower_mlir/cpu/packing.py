@@ -37,7 +37,6 @@ _FAR_BYTES = 1024
 """Steps this far apart compete for the same lines of the L1 cache, and are not prefetched well."""
 _GROUP_BYTES = 192
 _AHEAD = 16
-_PAGE_BYTES = 4096
 
 
 def run_cycles(offsets: Sequence[Expr], axis: Expr, lanes: int) -> float:
@@ -94,6 +93,9 @@ class Packer:
         room = self.pitch if self.layout == "rows" else round_up(tiling.columns.size, wide)
         self.panels = Buffer(0 if tiling.in_place else tiling.depths.size * room + 2 * wide, self.dtype)
         self.strip_pitch = (math.ceil(tiling.depths.size / tiling.lanes) | 1) * tiling.lanes
+        by_rows = self.left_strides and self.left_strides[0] == 1 and self.left_strides[1] > 0
+        self.left_streams = bool(by_rows) and product.left.attribute.nbytes >= target.cache_bytes // 8
+        """Whether it is read in place, and may come from beyond the cache."""
         self.group_rows = 0
         """If the left operand is transposed: how many of its rows are packed at once, as several strips."""
         if self.left_strides and self.left_strides[1] == 1 and tiling.columns.size > wide:
@@ -165,15 +167,6 @@ class Packer:
         rows = {product.row: (top, code.apply("add", top, self.tiling.tall))}
         write_box(self._writer(pointer, self.strip, origin), scope, [store], rows, [(blocks, depths)], 16)
         return Placed(pointer(self.strip), 1, pitch)
-
-    def prefetch_left(self, code: Code, strip: Placed) -> None:
-        """A tile reads short rows side by side, which hardware does not see as one stream."""
-        nbytes = self.tiling.tall * strip.stride * self.dtype.itemsize
-        is_short = self.left_strides and strip.depth_stride == 1 and 0 < nbytes <= 2 * _PAGE_BYTES
-        if is_short and self.product.left.attribute.nbytes > self.target.cache_bytes:
-            ahead = round_up(2 * _PAGE_BYTES, nbytes)
-            with code.loop(ahead, ahead + nbytes, 64) as (body, line):
-                body.prefetch(body.address(strip.address, line))
 
     def right(self, scope: Scope, pointer: Pointers, depths: Block, columns: Block) -> Placed:
         """A block of columns. Its `stride` holds from one tile to the next, and inside a tile it is 1."""

@@ -25,11 +25,15 @@ from tracejit.lower_mlir.cpu.tiling import (
 from tracejit.lower_mlir.expression import TRUE, Expr, walk
 from tracejit.lower_mlir.instructions import FLOATS, Cell, Code, Value
 from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
-from tracejit.lower_mlir.loops import LoopWriter, Span, over
+from tracejit.lower_mlir.loops import LoopWriter, Span
 from tracejit.lower_mlir.matrices import Matrices
 from tracejit.lower_mlir.nests import Nest
 from tracejit.lower_mlir.values import Evaluator, Scope, digits
 from tracejit.runtime.target import Target
+
+_LINES = 8
+"""How many lines of the cache are asked for at once, of one row."""
+_AHEAD_BYTES = 4096
 
 
 class Product(Matrices):
@@ -104,10 +108,11 @@ class Product(Matrices):
                 left, sums = self.packer.left(strip, pointer, top, in_group, depths), pointer(self.sums)
                 if self.adds_up:
                     sums = self.packer.moved(inner, sums, (inner.apply("sub", row, first_row), self.pitch))
-                self.packer.prefetch_left(inner, left)
                 depth = inner.apply("sub", *depths.span[::-1])
-                tile = functools.partial(self._tile, left, right, sums, depth, is_later)
-                self._sweep(strip, pointer, tile, rows, columns)
+                ahead = functools.partial(self._prefetch, strip, pointer, left, top, columns)
+                self._sweep(
+                    inner, functools.partial(self._tile, left, right, sums, depth, is_later, ahead), columns
+                )
                 with inner.when(is_last) as body:
                     origin = self.packer.moved(body, sums, (top, -self.pitch))
                     self._epilogue(Scope(body, strip), pointer, origin, rows, columns)
@@ -127,23 +132,15 @@ class Product(Matrices):
             for strip, row in _steps(group, span, tall, tall == self.row.size):
                 yield strip, row, strip.code.apply("sub", row, first)
 
-    def _sweep(
-        self,
-        scope: Scope,
-        pointer: Pointers,
-        tile: Callable[[Code, Value, int], None],
-        rows: Span,
-        columns: Block,
-    ) -> None:
+    def _sweep(self, code: Code, tile: Callable[[Code, Value, int], None], columns: Block) -> None:
         """One strip of rows across a block: whole tiles, and then perhaps a narrower one."""
-        code, tiling = scope.code, self.tiling
+        tiling = self.tiling
         count = code.apply("sub", *columns.span[::-1])
         tail = max(size % tiling.wide for size in tiling.columns.sizes[-2:])
         tail = tail if tiling.in_place else round_up(tail, tiling.lanes) % tiling.wide
         whole = code.apply("sub", count, code.apply("raw_rem", count, tiling.wide)) if tail else count
         if tiling.columns.size >= tiling.wide or not tail:
             with code.loop(0, whole, tiling.wide) as (body, column):
-                self._prefetch(Scope(body, scope), pointer, rows, body.apply("add", columns.span[0], column))
                 tile(body, column, tiling.wide)
         if tail:
             with code.when(code.apply("ne", whole, count)) as body:
@@ -156,6 +153,7 @@ class Product(Matrices):
         sums: str,
         depth: Value,
         adds: Value,
+        prefetch: Callable[[Code, Value, Value], None],
         code: Code,
         column: Value,
         width: int,
@@ -164,7 +162,7 @@ class Product(Matrices):
         rows, starts = range(self.tiling.tall), range(0, width, lanes)
         panel, sums = moved(code, right.address, (column, right.stride)), code.address(sums, column, dtype)
         totals = {(row, n): Cell(code, code.constant(0, dtype, lanes)) for row in rows for n in starts}
-        with code.loop(0, depth) as (body, step):
+        for body, step in self._depth_steps(code, depth, functools.partial(prefetch, column=column)):
             line = moved(body, panel, (step, right.depth_stride))
             vectors = {
                 n: body.load(body.address(line, n, dtype), dtype, min(lanes, width - n)) for n in starts
@@ -190,25 +188,68 @@ class Product(Matrices):
         for cell, place in zip(totals.values(), places):
             code.store(cell.get(code), place)
 
-    def _prefetch(self, scope: Scope, pointer: Pointers, rows: Span, column: Value) -> None:
-        """Ask for the memory that the epilogue will touch for one tile, so that it arrives meanwhile."""
+    def _depth_steps(
+        self, code: Code, depth: Value, prefetch: Callable[..., None]
+    ) -> Iterator[tuple[Code, Value]]:
+        """A tile's inner loop. Prefetches go between its pieces, since too many at once would stall it."""
+        if not self._streams and not self.packer.left_streams:
+            with code.loop(0, depth) as inside:
+                yield inside
+            return
+        length = math.ceil(self.tiling.depths.size / self.tiling.tall)
+        with code.loop(0, self.tiling.tall) as (piece, row):
+            prefetch(piece, row=row)
+            first = piece.apply("mul", row, length)
+            with piece.loop(first, piece.apply("min", piece.apply("add", first, length), depth)) as inside:
+                yield inside
+
+    @functools.cached_property
+    def _streams(self) -> list[tuple[Buffer, Expr]]:
+        """What the epilogue reads and writes that is too large to be in the cache."""
         roots = [store.value for store in self.stores]
         reads = [
             (x.attribute, x.args[0]) for x in walk(roots) if x.op == "load" and x.attribute is not self.sums
         ]
-        accesses = [
+        return [
             (buffer, offset)
             for buffer, offset in reads + [(store.buffer, store.offset) for store in self.stores]
             if offset.axes - {self.batch} == {self.row, self.column}
             and index.stride_along(offset, self.column, self.tiling.lanes) == 1
-            and buffer.nbytes > self.target.cache_bytes // 4
+            and buffer.nbytes >= self.target.cache_bytes // 8
+            and not self.adds_up
         ]
-        wanted = accesses and not self.adds_up
-        for inner in over(scope.isolated().bind(self.column, column), self.row, 0, rows) if wanted else ():
-            for buffer, offset in accesses:
-                start = Evaluator(pointer).address(inner, pointer(buffer), buffer.dtype, offset)
-                for line in range(0, self.tiling.wide * buffer.dtype.itemsize, 64):
-                    inner.code.prefetch(inner.code.address(start, line))
+
+    def _prefetch(
+        self,
+        scope: Scope,
+        pointer: Pointers,
+        left: Placed,
+        top: Value,
+        columns: Block,
+        code: Code,
+        row: Value,
+        column: Value,
+    ) -> None:
+        """Ask for one row of what this tile's epilogue will touch, and for part of one of the next strip."""
+        inner = Scope(code, scope).isolated().bind(self.row, code.apply("add", top, row))
+        inner.bind(self.column, code.apply("add", columns.span[0], column))
+        starts = [
+            (Evaluator(pointer).address(inner, pointer(x), x.dtype, at), x.dtype) for x, at in self._streams
+        ]
+        lines = [
+            (start, n) for start, dtype in starts for n in range(0, self.tiling.wide * dtype.itemsize, 64)
+        ]
+        if self.packer.left_streams:
+            tiles = math.ceil(self.tiling.columns.size / self.tiling.wide)
+            share = min(math.ceil(self.tiling.depths.size * self.dtype.itemsize / 64 / tiles), _LINES)
+            ahead = max(self.tiling.tall, _AHEAD_BYTES // (left.stride * self.dtype.itemsize))
+            start = self.packer.moved(code, left.address, (code.apply("add", row, ahead), left.stride))
+            start = code.address(
+                start, code.apply("mul", code.apply("raw_div", column, self.tiling.wide), 64 * share)
+            )
+            lines += [(start, 64 * n) for n in range(share)]
+        for start, offset in lines:
+            code.prefetch(code.address(start, offset))
 
     def _epilogue(self, scope: Scope, pointer: Pointers, origin: str, rows: Span, columns: Block) -> None:
         lanes, blocks = self.tiling.lanes, self.tiling.columns

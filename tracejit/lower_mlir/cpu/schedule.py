@@ -6,7 +6,9 @@ import dataclasses
 import math
 
 from tracejit.lower_mlir import index
-from tracejit.lower_mlir.kernels import Kernel
+from tracejit.lower_mlir.costs import operation_cost
+from tracejit.lower_mlir.expression import Expr, walk
+from tracejit.lower_mlir.kernels import Buffer, Kernel
 from tracejit.lower_mlir.nests import MAX_WIDTH, Nest, plan_nest, row_axes
 from tracejit.runtime.target import Target
 
@@ -14,6 +16,7 @@ PARALLEL_WORK = 16_000
 """Vector instructions below which a second thread costs more than it saves."""
 _TASK_WORK = 4_000
 _TASKS = 32
+_AHEAD_BYTES = 3072
 _ACCUMULATED_ROWS = 256
 _ACCUMULATOR_ELEMENTS = 16 * 1024
 
@@ -79,3 +82,24 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     unit = nest.width_of(axis) or 1
     pieces = math.ceil(wanted / index.extent(nest.axes[:outer]))
     return Schedule(nest, work, outer, math.ceil(axis.size / pieces / unit) * unit)
+
+
+def row_prefetches(kernel: Kernel, plan: Schedule, target: Target) -> dict[Expr, list[tuple[Buffer, Expr]]]:
+    """A row is read by one loop and written by another. The costliest loop between them fetches ahead for both."""
+    if plan.rows.vector is not None or not plan.rows.axes:
+        return {}
+    row = plan.rows.axes[-1]
+    reductions = [x for x in kernel.nodes if x.op == "reduce" and row in x.axes]
+    accesses = [(x.attribute, x.args[0], True) for x in kernel.nodes if x.op == "load"]
+    accesses += [(store.buffer, store.offset, False) for store in kernel.stores]
+    ahead = []
+    for buffer, offset, is_read in accesses:
+        stride = index.stride_along(offset, row) or 0
+        if buffer.nbytes >= target.cache_bytes // 2 and 64 <= stride * buffer.dtype.itemsize <= 64 * 1024:
+            rows = math.ceil(_AHEAD_BYTES / (stride * buffer.dtype.itemsize))
+            ahead.append((buffer, index.shift(offset, stride * (rows if is_read else rows - 1))))
+
+    def weight(reduction: Expr) -> int:
+        return sum(operation_cost(x.op) for x in walk(reduction.args, lambda x: x.op != "reduce"))
+
+    return {max(reductions, key=weight): ahead} if reductions else {}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from tracejit.lower_mlir import index, kernels
 from tracejit.lower_mlir.cpu.passes import Pass, Pointers
 from tracejit.lower_mlir.cpu.product_plans import plan_product
-from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Schedule, schedule
+from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Schedule, row_prefetches, schedule
 from tracejit.lower_mlir.cpu.transposes import transposing_pass
 from tracejit.lower_mlir.expression import INDEX, TRUE, Expr, constant
 from tracejit.lower_mlir.instructions import Code, Value, padded
@@ -48,6 +48,7 @@ def _loop_passes(kernel: Kernel, target: Target) -> list[Pass]:
 
     def write(code: Code, pointer: Pointers, task: Value) -> None:
         writer = LoopWriter(pointer, target, any(x.op == "reduce" for x in kernel.nodes))
+        writer.prefetches = row_prefetches(kernel, plan, target)
         for buffer, store in sums.items():
             across = plan.rows.vector is not None and plan.rows.vector not in store.offset.axes
             lanes = padded(plan.rows.width) if across else 0

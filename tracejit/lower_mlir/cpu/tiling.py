@@ -176,7 +176,7 @@ def choose_tiling(product: Matrices, target: Target) -> Tiling:
         # Packing pays when several strips use a panel, unless the operand is nearly one already.
         in_place = False
         if strides and strides[1] == 1 and len(product.parts[product.column]) == 1:
-            narrow = 0 < strides[0] <= 2 * wide and (strides[0] % lanes == 0 or strides[0] < wide)
+            narrow = 0 < strides[0] <= 2 * wide and (strides[0] % lanes == 0 or strides[0] < lanes)
             in_place = narrow or rows <= 2 * tall
             if in_place and not narrow and product.depth.size * columns * itemsize > target.cache_bytes:
                 depth = _STREAMED_DEPTH

@@ -111,7 +111,7 @@ COSTS: dict[str, int] = {
     "log2": 20,
     "log1p": 23,
     "pow": 70,
-    "rsqrt": 8,
+    "rsqrt": 10,
     "cbrt": 28,
     "sin": 18,
     "cos": 20,

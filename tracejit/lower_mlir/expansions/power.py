@@ -114,8 +114,19 @@ def _long_logarithm(x: Expr) -> tuple[Expr, Expr]:
 
 
 def rsqrt(x: Expr) -> Expr:
-    """1 / sqrt(x)."""
-    return 1 / apply("sqrt", x)
+    """1 / sqrt(x), from a guess and two corrections: a vector's root and quotient take four times as long."""
+    form = FORMATS[x.dtype]
+    bits = bitcast(x, form.unsigned)
+    # Halving the bits halves the logarithm. The offset spreads the guess's error evenly, to 3.5%.
+    guess = bitcast(round(1.5 * (form.bias - 0.045) * 2**form.mantissa) - (bits >> 1), x.dtype)
+    for terms in (3, 1 if form.width == 32 else 3):  # of the series for (1 - error) ** -0.5
+        error = fma(-(x * guess), guess, 1)
+        series = constant((1 / 2, 3 / 8, 5 / 16)[terms - 1], x.dtype)
+        for coefficient in (1 / 2, 3 / 8)[: terms - 1][::-1]:
+            series = fma(series, error, coefficient)
+        guess = fma(guess * error, series, guess)
+    least = 1 << form.mantissa
+    return rarely(bits - least >= form.exponent_mask - least, 1 / apply("sqrt", x), guess)
 
 
 def cbrt(x: Expr) -> Expr:
