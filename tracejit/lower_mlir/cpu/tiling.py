@@ -24,6 +24,8 @@ _PITCH_BYTES = 1792
 """Hardware prefetches along strides of up to 2 KB."""
 _SMALL_RESULT = 32 * 1024
 _MAX_PARTS = 8
+_OWN_ROWS = 128
+_BLOCK_SHARE = 4
 
 
 def even(size: int, limit: int, unit: int = 1) -> int:
@@ -181,7 +183,8 @@ def choose_tiling(product: Matrices, target: Target) -> Tiling:
             if in_place and not narrow and product.depth.size * columns * itemsize > target.cache_bytes:
                 depth = _STREAMED_DEPTH
         depths = Blocks.of(product.parts[product.depth], depth, 16)
-        limit = target.cache_bytes // (2 * depths.size * itemsize)
+        # Smaller blocks leave room in the cache, but a left operand that is packed is packed for each.
+        limit = target.cache_bytes // ((2 if packs_left else _BLOCK_SHARE) * depths.size * itemsize)
         if not has_runs(loaded_offsets(product.right), product.column, wide):
             limit = min(limit, _PITCH_BYTES // itemsize) if len(product.parts[product.column]) > 1 else limit
         blocks = Blocks.of(product.parts[product.column], max(min(limit, 4096), wide), wide, lanes)
@@ -203,6 +206,10 @@ def shared_out(product: Matrices, tiling: Tiling, threads: int) -> Tiling:
         <= tiling.lanes * PARALLEL_WORK
     ):
         return tiling
+    # With rows of its own, a thread reads what it wrote itself in the kernels before, from its own cache.
+    if threads > 1 and outer == 1 and rows >= threads * _OWN_ROWS:
+        count = round_up(math.ceil(rows / tiling.block_rows), threads)
+        tiling = dataclasses.replace(tiling, block_rows=round_up(math.ceil(rows / count), tiling.tall))
     while True:
         columns, block_rows = tiling.columns, tiling.block_rows
         tasks = outer * math.ceil(rows / block_rows) * columns.count
