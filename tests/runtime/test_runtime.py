@@ -118,3 +118,25 @@ def test_ctrl_c_stops_endless_loops():
         print(jit(lambda x: x.sum())(np.ones(10**6)))
     """
     assert run_python(code) == ["stopped"] * 4 + ["1000000.0"]
+
+
+def test_code_loads_where_free_pages_are_gigabytes_apart():
+    code = """
+        import mmap
+        from tracejit.runtime import native
+        load, kept = native.Library.__init__, []
+        address = lambda memory: np.frombuffer(memory, np.uint8).ctypes.data
+
+        def with_one_page_beyond_a_gap(*args):
+            gap, above = mmap.mmap(-1, 1 << 33, mmap.MAP_PRIVATE, mmap.PROT_READ), []
+            while address(page := mmap.mmap(-1, 4096, mmap.MAP_PRIVATE)) > address(gap):
+                above.append(page)
+            kept.extend([gap, *above[1:]])
+            del above
+            load(*args)
+
+        jit(tnp.sin)(np.zeros(100))
+        native.Library.__init__ = with_one_page_beyond_a_gap
+        print(jit(tnp.exp)(np.zeros(100)).sum())
+    """
+    assert run_python(code) == ["100.0"]

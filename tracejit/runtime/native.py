@@ -72,8 +72,10 @@ class Library:
     ) -> None:
         llvm, target = _llvm(), host()
         with compile_lock:
-            # Each library has its own JIT, because a JIT never shrinks.
-            self._jit = llvm.create_lljit_compiler(_machine(target.triple, target.cpu, target.features, 1))
+            # Each library has its own JIT, because a JIT never shrinks. The older linker maps code and
+            # constants apart, and aborts the process if they land more than 2 GB from each other.
+            machine = _machine(target.triple, target.cpu, target.features, 1)
+            self._jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
             builder = llvm.JITLibraryBuilder().add_current_process()
             for code in objects:
                 builder.add_object_img(code)
