@@ -313,13 +313,10 @@ class LoopWriter:
                 scope.lanes
                 and scope.lanes.width == scope.lanes.alignment
                 and scope.binders.keys() >= offset.axes
-            ):
-                if index.stride_along(offset, scope.lanes.axis) == 1:
-                    start = self.evaluator.address(
-                        scope, self.evaluator.pointer(buffer), buffer.dtype, offset
-                    )
-                    for line in range(0, width * buffer.dtype.itemsize, 64):
-                        code.prefetch(code.address(start, line))
+            ) and index.stride_along(offset, scope.lanes.axis) == 1:
+                start = self.evaluator.address(scope, self.evaluator.pointer(buffer), buffer.dtype, offset)
+                for line in range(0, width * buffer.dtype.itemsize, 64):
+                    code.prefetch(code.address(start, line))
         if how == "add" and body.op == "mul" and body.dtype in FLOATS and body not in self.evaluator.kept:
             step = functools.partial(
                 code.apply, "fma", *[self.evaluator.value(scope, x, width) for x in body.args]

@@ -131,7 +131,7 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
     """Write out a short reduction, or the rows of a small window."""
 
     def is_short(expr: Expr) -> bool:
-        axes = expr.attribute[1] if expr.op == "reduce" else ()
+        axes: Sequence[Expr] = expr.attribute[1] if expr.op == "reduce" else ()
         return bool(axes) and axes[-1].size <= (SHORT_AXIS if len(axes) == 1 else _WINDOW)
 
     def slides(body: Expr, axis: Expr) -> bool:
@@ -157,7 +157,7 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
         first, *terms = [point(body) for point in points(inner)]
         for term in terms:
             fuses = len(axes) > 1 and combine == "add" and term.op == "mul" and term.dtype.kind == "f"
-            first = fma(*term.args, first) if fuses else apply(combine, first, term)
+            first = fma(term.args[0], term.args[1], first) if fuses else apply(combine, first, term)
         return kernels.reduce(combine, axes[: -len(inner)], first)
 
     if not any(map(is_short, kernel.nodes)):

@@ -153,7 +153,7 @@ class Product(Matrices):
         sums: str,
         depth: Value,
         adds: Value,
-        prefetch: Callable[[Code, Value, Value], None],
+        prefetch: Callable[..., None],
         code: Code,
         column: Value,
         width: int,

@@ -85,7 +85,7 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
 
 
 def row_prefetches(kernel: Kernel, plan: Schedule, target: Target) -> dict[Expr, list[tuple[Buffer, Expr]]]:
-    """A row is read by one loop and written by another. The costliest loop between them fetches ahead for both."""
+    """A row is read by one loop and written by another. The costliest loop between fetches for both."""
     if plan.rows.vector is not None or not plan.rows.axes:
         return {}
     row = plan.rows.axes[-1]
