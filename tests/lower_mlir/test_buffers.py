@@ -88,3 +88,17 @@ def test_temporaries_share_memory():
 
     x = np.ones((4096, 64), np.float32)
     assert explain(layers, x, x[:64]).peak_bytes < 3.2 * x.nbytes
+
+
+def test_a_backward_pass_computes_activations_again_and_borrows_its_results():
+    def loss(weights, x):
+        for w in weights:
+            x = tracejit.nn.gelu(x @ w)
+        return (x**2).sum()
+
+    rng = np.random.default_rng(0)
+    x, *weights = rng.standard_normal((13, 512, 512), np.float32) / 16
+    # Each layer keeps its product alone, and many keep that in a gradient that is still to be written.
+    assert explain(tracejit.grad(loss), weights, x).peak_bytes < (12 + 12 + 1) * x.nbytes
+    for got, expected in zip(*(f(weights, 16 * x) for f in (jit(tracejit.grad(loss)), tracejit.grad(loss)))):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * abs(expected).max())

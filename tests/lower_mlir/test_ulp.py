@@ -60,7 +60,9 @@ def compiled(name):
 
 
 def run(name, *operands):
-    return np.asarray(compiled(name)(*operands))
+    """Below 512 bits `rsqrt` is a root and a quotient, each rounded once, so there is nothing to measure."""
+    with tracejit.config.override(vector_bits=512 if name == "rsqrt" else "native"):
+        return np.asarray(compiled(name)(*operands))
 
 
 def in_float64(name, operands):

@@ -28,7 +28,7 @@ from tracejit.lower_mlir.kernels import (
     load,
 )
 from tracejit.lower_mlir.substitution import BINDERS
-from tracejit.runtime.buffers import ALIGNMENT
+from tracejit.runtime.buffers import ALIGNMENT, POOLED_BYTES
 
 TINY_BYTES = 256
 """Inside a loop, a value up to this size is a local variable, which LLVM keeps in registers."""
@@ -88,6 +88,7 @@ def plan_buffers(block: Block, donated: Collection[int] = ()) -> Plan:
     storages = {buffer: planner.storage(buffer) for buffer in planner.storages}
     lanes = [step for step in all_steps(planned) if isinstance(step, Loop) and step.side_by_side]
     lane_bytes = {loop: _pack(loop.body, storages, loop.body.inputs[: loop.consts]) for loop in lanes}
+    _borrow_results(planned, storages)
     return Plan(planned, storages, _pack(planned, storages, ()), lane_bytes, reused)
 
 
@@ -281,13 +282,15 @@ class _Planner:
         return Block(draft.inputs, steps, destinations), swaps
 
 
-def _lifetimes(block: Block, storages: dict[Buffer, Storage]) -> dict[Storage, list[int]]:
+def _lifetimes(
+    block: Block, storages: dict[Buffer, Storage], kind: str = "arena"
+) -> dict[Storage, list[int]]:
     spans: dict[Storage, list[int]] = {}
     clock = 0
 
     def touch(buffers: Sequence[Buffer]) -> None:
         for buffer in buffers:
-            if buffer.size and storages[buffer].kind == "arena":
+            if buffer.size and storages[buffer].kind == kind:
                 spans.setdefault(storages[buffer], [clock, clock])[1] = clock
 
     def visit(steps: Sequence[Step]) -> None:
@@ -304,6 +307,27 @@ def _lifetimes(block: Block, storages: dict[Buffer, Storage]) -> dict[Storage, l
 
     visit(block.steps)
     return spans
+
+
+def _borrow_results(block: Block, storages: dict[Buffer, Storage]) -> None:
+    """Until a large result is written, its memory holds a temporary: the longest-lived of those that fit."""
+    results = [
+        (x, span[0]) for x, span in _lifetimes(block, storages, "result").items() if x.nbytes >= POOLED_BYTES
+    ]
+    temporaries = (
+        [item for item in _lifetimes(block, storages).items() if item[0].nbytes >= POOLED_BYTES]
+        if results
+        else []
+    )
+    for result, written in results:
+        fitting = [
+            (x.nbytes * (end - start), number)
+            for number, (x, (start, end)) in enumerate(temporaries)
+            if end < written and x.nbytes <= result.nbytes
+        ]
+        if fitting:
+            guest = temporaries.pop(max(fitting)[1])[0]
+            guest.kind, guest.place = "result", result.place
 
 
 def _pack(block: Block, storages: dict[Buffer, Storage], outside: Sequence[Buffer]) -> int:

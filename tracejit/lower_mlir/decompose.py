@@ -12,6 +12,7 @@ from typing import Any
 
 from tracejit.lower_mlir.layouts import arrange_consts
 from tracejit.lower_mlir.ordering import reads_before_updates
+from tracejit.lower_mlir.recomputation import recompute
 from tracejit.primitives import calls, checks, control, elementwise, indexing, reductions, views
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.elementwise import convert, like, select
@@ -30,7 +31,8 @@ _ACCUMULATING = (*reductions.COMBINERS, reductions.cumulative, dot_general, inde
 
 
 def decompose(program: Program) -> Program:
-    return reads_before_updates(_contract(stage(lambda *args: _apply(program, args), program.input_types)))
+    smaller = stage(lambda *args: _apply(program, args), program.input_types)
+    return reads_before_updates(recompute(_contract(smaller)))
 
 
 def _apply(program: Program, args: Sequence[Array]) -> list[Array]:

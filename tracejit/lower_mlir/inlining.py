@@ -95,7 +95,11 @@ class Inliner:
                 )
                 return self._peek(step.inputs[0], source[0], draft, arithmetic)
             if primitive.family == "elementwise" and (arithmetic or primitive is elementwise.convert):
-                return elementwise_value(step, *[self._peek(y, at, draft, arithmetic) for y in step.inputs])
+                return elementwise_value(
+                    step,
+                    self.style.divides_fast,
+                    *[self._peek(y, at, draft, arithmetic) for y in step.inputs],
+                )
         return kernels.load(self._stored(x, draft.number), index.flatten(at, x.type.shape))
 
     # Inlining.
@@ -152,7 +156,7 @@ class Inliner:
         combine: Combine
         if step.primitive.family == "elementwise":
             operands = [self._want(x, wanted) for x in step.inputs]
-            combine = functools.partial(elementwise_value, step)
+            combine = functools.partial(elementwise_value, step, self.style.divides_fast)
             draft.cost += operation_cost(step.primitive.name)
         elif step.primitive.family == "view":
             reads, combine = view_reads(step, at)

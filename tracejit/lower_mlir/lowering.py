@@ -27,8 +27,10 @@ def literal_value(literal: Literal) -> Expr:
     return constant(literal.value["key"] if dtype == dtypes.KEY else literal.value, stored_dtype(dtype))
 
 
-def elementwise_value(step: Equation, *args: Expr) -> Expr:
+def elementwise_value(step: Equation, divides_fast: bool, *args: Expr) -> Expr:
     name = step.primitive.name
+    if name == "rsqrt" and divides_fast and args[0].dtype.itemsize >= 4:
+        return 1 / expression.apply("sqrt", args[0])
     if name == "select":
         return select(*args)
     if name == "convert":

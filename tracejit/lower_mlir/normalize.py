@@ -156,7 +156,7 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
             return expr
         first, *terms = [point(body) for point in points(inner)]
         for term in terms:
-            fuses = len(axes) > 1 and combine == "add" and term.op == "mul" and term.dtype.kind == "f"
+            fuses = combine == "add" and term.op == "mul" and term.dtype.kind == "f"
             first = fma(term.args[0], term.args[1], first) if fuses else apply(combine, first, term)
         return kernels.reduce(combine, axes[: -len(inner)], first)
 

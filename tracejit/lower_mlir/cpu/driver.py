@@ -22,6 +22,8 @@ from tracejit.runtime.target import Target
 _INLINE_WORK = 400
 _INLINE_BUDGET = 6000
 _LOOP_TASKS = 256
+_PARALLEL_IN_LOOP = 4 * PARALLEL_WORK
+"""A loop's small steps find their data in the caller's cache, and a second thread would carry it away."""
 
 
 def write_main(plan: Plan, module: Module) -> Code:
@@ -84,7 +86,8 @@ class _Driver(CpuControl):
                 self._scratch(n) if is_scratch else self.pointer(buffers[n])
                 for is_scratch, n in launch.arguments
             ]
-            threads = self._launch(launch.function, pointers, launch.tasks, launch.work >= PARALLEL_WORK)
+            least = _PARALLEL_IN_LOOP if self.depth else PARALLEL_WORK
+            threads = self._launch(launch.function, pointers, launch.tasks, launch.work >= least)
             self.scratch_bytes = max(self.scratch_bytes, launch.shared_bytes + threads * launch.private_bytes)
         return sum(launch.work for launch in self.module.launches[key])
 

@@ -114,7 +114,7 @@ def _long_logarithm(x: Expr) -> tuple[Expr, Expr]:
 
 
 def rsqrt(x: Expr) -> Expr:
-    """1 / sqrt(x), from a guess and two corrections: a vector's root and quotient take four times as long."""
+    """1 / sqrt(x), from a guess and two corrections, for machines whose dividers are slow."""
     form = FORMATS[x.dtype]
     bits = bitcast(x, form.unsigned)
     # Halving the bits halves the logarithm. The offset spreads the guess's error evenly, to 3.5%.
