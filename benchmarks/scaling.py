@@ -26,8 +26,8 @@ def seconds(function, *args):
 
 def in_new_process(*arguments, **environment):
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"TRACEJIT_CACHE_DIR": cache, "TRACEJIT_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"} | environment
-        return subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True).stdout
+        environment |= {"TRACEJIT_CACHE_DIR": cache, "TRACEJIT_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"}
+        return subprocess.check_output([sys.executable, *arguments], env=os.environ | environment)
 
 
 def threads():
@@ -105,7 +105,8 @@ def length():
 def start():
     """From the start of Python to a first compiled result, with an empty cache."""
     code = "import {0}, {0}.numpy as np; print({0}.jit(lambda x: np.tanh(x).sum())(np.ones(1000)))"
-    rounds = [[seconds(in_new_process, "-c", code.format(name)) for name in ("tracejit", "jax")] for _ in range(ROUNDS)]
+    scripts = [code.format(name) for name in ("tracejit", "jax")]
+    rounds = [[seconds(in_new_process, "-c", script) for script in scripts] for _ in range(ROUNDS)]
     print("first result: tracejit {:.2f} s, JAX {:.2f} s".format(*map(statistics.median, zip(*rounds))))
 
 

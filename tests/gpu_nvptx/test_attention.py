@@ -139,6 +139,12 @@ def test_memory_is_linear_in_the_length(length):
     assert 0 <= explained(length, 16, np.float32).peak_bytes - 8 * length * (4 * 16 + 3) * 4 <= 1024
 
 
+def test_explain_lists_the_attention_kernels_with_their_lines():
+    kernels = explained(1024, 16, np.float32).kernels
+    assert [kernel.operations for kernel in kernels] == [("attention",), ("attention_backward",)]
+    assert all("attend(" in repr(kernel) for kernel in kernels)
+
+
 @needs_ptxas
 @pytest.mark.parametrize(
     ("length", "size", "dtype", "masked", "capability"),

@@ -102,3 +102,14 @@ def test_a_backward_pass_computes_activations_again_and_borrows_its_results():
     assert explain(tracejit.grad(loss), weights, x).peak_bytes < (12 + 12 + 1) * x.nbytes
     for got, expected in zip(*(f(weights, 16 * x) for f in (jit(tracejit.grad(loss)), tracejit.grad(loss)))):
         np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4 * abs(expected).max())
+
+
+def test_a_relu_keeps_its_mask_for_the_backward_pass_and_not_its_values():
+    def loss(weights, x):
+        for w in weights:
+            x = tracejit.nn.relu(x @ w).reshape(len(x), -1, 16).mean(-1)
+        return x.sum()
+
+    weights, x = [np.ones((32, 512), np.float32)] * 12, np.ones((1024, 32), np.float32)
+    activation = 4 * 1024 * 512
+    assert explain(tracejit.grad(loss), weights, x).peak_bytes < 7 * activation

@@ -23,7 +23,7 @@ from tracejit.trace.tracer import outside_trace
 from tracejit.transforms.simplify import simplify
 
 if TYPE_CHECKING:
-    from tracejit.lower_mlir.kernels import Kernel
+    from tracejit.lower_mlir.kernels import Kernel, OwnKernel
 
 
 class Explanation:
@@ -31,7 +31,7 @@ class Explanation:
 
     ir: Program
     """The Program, after simplification."""
-    kernels: list[Kernel]
+    kernels: list[Kernel | OwnKernel]
     """The fused kernels in order, those inside loops included. Each has `.sources` and `.operations`."""
     mlir: str
     peak_bytes: int
@@ -45,7 +45,7 @@ class Explanation:
         platform: str,
         lower: Callable[[Program], Any],
     ) -> None:
-        from tracejit.lower_mlir.kernels import Kernel, all_steps
+        from tracejit.lower_mlir.kernels import Kernel, OwnKernel, all_steps
 
         with native.compile_lock, outside_trace():
             self.ir = simplify(traced.program, platform)
@@ -55,7 +55,9 @@ class Explanation:
             leaves,
             platform == "cpu" and target in (None, "cpu"),
         )
-        self.kernels = [step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel)]
+        self.kernels = [
+            step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel | OwnKernel)
+        ]
         self.mlir, self.peak_bytes = lowered.mlir, lowered.layout.peak_bytes
 
     @functools.cached_property

@@ -32,6 +32,7 @@ from tracejit.runtime.buffers import ALIGNMENT, POOLED_BYTES
 
 TINY_BYTES = 256
 """Inside a loop, a value up to this size is a local variable, which LLVM keeps in registers."""
+_PLACED_BY_SIZE = 256
 
 
 @dataclasses.dataclass(eq=False)
@@ -335,13 +336,21 @@ def _pack(block: Block, storages: dict[Buffer, Storage], outside: Sequence[Buffe
     spans = _lifetimes(block, storages)
     for buffer in outside:
         spans.pop(storages[buffer], None)
-    live: list[tuple[int, int, int]] = []
+    # The largest go first, since they leave gaps that the others fit in. The rest go in order of birth.
+    by_size = sorted(spans, key=lambda storage: -storage.nbytes)
+    first, rest = by_size[:_PLACED_BY_SIZE], sorted(by_size[_PLACED_BY_SIZE:], key=lambda x: spans[x][0])
+    placed: list[tuple[int, int, int, int]] = []
     total = 0
-    for storage, (start, end) in sorted(spans.items(), key=lambda item: (item[1][0], -item[0].nbytes)):
-        size = -(-storage.nbytes // ALIGNMENT) * ALIGNMENT
-        live = [entry for entry in live if entry[2] >= start]
-        edges = zip([0, *(entry[1] for entry in live)], [*(entry[0] for entry in live), math.inf])
-        storage.place = min((high - low, low) for low, high in edges if high - low >= size)[1]
-        bisect.insort(live, (storage.place, storage.place + size, end))
+    for number, storage in enumerate(first + rest):
+        size, (start, end) = -(-storage.nbytes // ALIGNMENT) * ALIGNMENT, spans[storage]
+        if number >= len(first):
+            placed = [entry for entry in placed if entry[3] >= start]
+        gaps, free = [], 0
+        for low, high, born, dies in placed:
+            if born <= end and start <= dies:
+                gaps += [(low - free, free)] if low - free >= size else []
+                free = max(free, high)
+        storage.place = min(gaps)[1] if gaps else free
+        bisect.insort(placed, (storage.place, storage.place + size, start, end))
         total = max(total, storage.place + size)
     return total

@@ -76,13 +76,15 @@ class _Fusion(Inliner):
             self._scatter(step)
         elif primitive is reductions.cumulative:
             self._cumulative(step)
+        elif self._frees_operand(step, requests, len(self.steps)):
+            self._store(step, [], len(self.steps) - 1)
         elif result not in self.deadlines and self._inlines(step, requests):
             for wanted in requests:
                 self._inline(step, wanted)
         elif primitive is views.concatenate:
             self._concatenate(step)
         else:
-            self._store(step, requests)
+            self._store(step, requests, self.deadlines.get(result, -1))
 
     def _new_draft(self, loops: Axes, domain: tuple[int, ...], result: Var) -> Draft:
         draft = Draft(len(self.steps), loops, squeezed(domain), self.surveys[result].lineage)
@@ -92,10 +94,9 @@ class _Fusion(Inliner):
     def _add_store(self, draft: Draft, store: Callable[[Expr], Store], wanted: Wanted) -> None:
         draft.stores.append(lambda: store(self._value(wanted)))
 
-    def _store(self, step: Equation, requests: list[Request]) -> None:
+    def _store(self, step: Equation, requests: list[Request], loaded_by: int) -> None:
         (result,) = step.outputs
         shape, contraction = result.type.shape, contraction_of(step)
-        loaded_by = self.deadlines.get(result, -1)
         first_user = max([wanted.draft.number for wanted in requests], default=-1)
         earliest = [wanted for wanted in requests if wanted.draft.number == first_user]
         ready_before = max(first_user, loaded_by)
@@ -240,7 +241,8 @@ class _Fusion(Inliner):
                 self._stored(x, number) if isinstance(x, Var) else literal_value(x) for x in step.inputs
             ]
             stored, types = [x for x in inputs if isinstance(x, Buffer)], [x.type for x in step.inputs]
-            self.steps.append(OwnKernel(stored, results, step.primitive.name, (), inputs, types, params))
+            name = step.primitive.name
+            self.steps.append(OwnKernel(stored, results, name, (), inputs, types, params, (step.source,)))
             return
         operands = [self._stored(x, number) for x in step.inputs]
         made: Step

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tracejit.lower_mlir import drafts, index, kernels
 from tracejit.lower_mlir.costs import CHEAP, SHORT_AXIS, operation_cost, survey
 from tracejit.lower_mlir.drafts import Draft, Request, Style, nest, request
-from tracejit.lower_mlir.expression import TRUE, Expr, apply
+from tracejit.lower_mlir.expression import BOOL, TRUE, Expr, apply
 from tracejit.lower_mlir.index import Index
 from tracejit.lower_mlir.kernels import Axes, Buffer, Kernel, Store
 from tracejit.lower_mlir.lowering import (
@@ -28,6 +28,9 @@ from tracejit.trace.program import Atom, Equation, Literal, Program, Var
 Wanted = tuple[Atom, Request]
 
 _MAX_INLINE_PARTS = 4
+_LARGE_MASK = 1 << 17
+_SOON = 3
+"""In steps."""
 
 
 class Inliner:
@@ -129,6 +132,19 @@ class Inliner:
         return drafts.worth_recomputing(result, self.surveys[result], requests) and not (
             step.primitive is dot_general and drafts.evaluations(requests[0]) > result.type.size
         )
+
+    def _frees_operand(self, step: Equation, requests: list[Request], now: int) -> bool:
+        """Whether a large mask is wanted long after the numbers that it compares, as that of a ReLU is."""
+        mask, compared = step.outputs[0].type, [self._base(x) for x in step.inputs if isinstance(x, Var)]
+        if mask.dtype != BOOL or mask.size < _LARGE_MASK or len(compared) != 1:
+            return False
+        (x,), soon = compared, now - _SOON
+        if not isinstance(x, Var) or x not in self.definitions or x in self.deadlines:
+            return False
+        first_use = max((wanted.draft.number for wanted in requests), default=soon)
+        last_other_use = min((wanted.draft.number for wanted in self.requests.get(x, ())), default=-1)
+        computed = self.definitions[x].primitive.family != "view"
+        return computed and x.type.dtype.itemsize >= 4 and first_use < soon <= last_other_use
 
     def _is_tiled(self, step: Equation) -> bool:
         return not self.in_lanes and is_matrix_product(step)

@@ -133,10 +133,18 @@ class Kernel:
 
     @property
     def summary(self) -> str:
-        return f"{', '.join(map(repr, self.results))} = {', '.join(self.operations) or 'copy'}"
+        return _summary(self)
 
     def __repr__(self) -> str:
-        return f"kernel {self.summary}" + "".join(f"\n  {source.describe()}" for source in self.sources)
+        return _description(self)
+
+
+def _summary(kernel: Kernel | OwnKernel) -> str:
+    return f"{', '.join(map(repr, kernel.results))} = {', '.join(kernel.operations) or 'copy'}"
+
+
+def _description(kernel: Kernel | OwnKernel) -> str:
+    return f"kernel {_summary(kernel)}" + "".join(f"\n  {source.describe()}" for source in kernel.sources)
 
 
 def copy_kernel(source: Buffer, destination: Buffer) -> Kernel:
@@ -220,6 +228,14 @@ class OwnKernel(ForeignCall):
     """The primitive's operands. A literal stays a constant, and the others are the `operands`."""
     types: Sequence[ArrayType]
     params: Mapping[str, Any]
+    sources: tuple[Source, ...]
+
+    @property
+    def operations(self) -> tuple[str, ...]:
+        return (self.routine,)
+
+    def __repr__(self) -> str:
+        return _description(self)
 
 
 Step = Kernel | Loop | Branch | HostCall | ForeignCall

@@ -47,7 +47,8 @@ class _Recomputer:
         self.equations: list[Equation] = []
 
     def run(self) -> Program:
-        for self.position, step in reversed(self.live):
+        for position, step in reversed(self.live):
+            self.position = position
             for x in step.inputs:
                 plan: dict[Atom, Equation] = {}
                 if self._is_far(x) and self._plan(x, plan):

@@ -22,6 +22,8 @@ from tracejit.runtime.target import Target
 _INLINE_WORK = 400
 _INLINE_BUDGET = 6000
 _LOOP_TASKS = 256
+_BLOCK_LAUNCHES = 32
+"""LLVM's time is not linear in the length of a block, so a branch follows this many launches."""
 _PARALLEL_IN_LOOP = 4 * PARALLEL_WORK
 """A loop's small steps find their data in the caller's cache, and a second thread would carry it away."""
 
@@ -44,7 +46,7 @@ class _Driver(CpuControl):
         self.target, self.arena_bytes, self.scratch_bytes = target, arena_bytes, 0
         self.argument_tables: dict[int, str] = {}
         self.swap_slots: dict[tuple[Buffer, Buffer], str] = {}
-        self.inlined = 0
+        self.inlined = self.launched = 0
 
     def pointer(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
@@ -120,6 +122,9 @@ class _Driver(CpuControl):
         if capacity not in self.argument_tables:
             self.argument_tables[capacity] = code.local(8 * capacity)
         table = self.argument_tables[capacity]
+        self.launched += 1
+        if self.launched % _BLOCK_LAUNCHES == 0:
+            self.leave_on_failure()
         for position, pointer in enumerate(pointers):
             code.store_pointer(pointer, table, position)
         threads = min(tasks, self.target.threads) if parallel else 1
