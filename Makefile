@@ -4,21 +4,22 @@ DEVICE ?= gpu
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo models test test-peers test-gpu test-ptx lint bench bench-gpu fuzz
+.PHONY: help demo models test test-peers test-gpu test-ptx lint bench bench-scaling bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
 help:
-	@echo "make demo        train two networks on handwritten digits, and fit an ODE"
-	@echo "make models      download ResNet-50 and GPT-2, and run them beside the transformers library"
-	@echo "make test        run the tests that need neither JAX nor PyTorch"
-	@echo "make test-peers  install JAX and PyTorch, and run the tests that compare against them"
-	@echo "make test-gpu    run the GPU back end's tests on an NVIDIA GPU (DEVICE=gpu:1 picks another)"
-	@echo "make test-ptx    assemble every kernel of the GPU tests for sm_75, sm_80 and sm_90 (needs ptxas)"
-	@echo "make lint        check style, types and the layers of imports"
-	@echo "make bench       time tracejit beside its peers (ARGS='softmax --engines tracejit,jax')"
-	@echo "make bench-gpu   install JAX and PyTorch for CUDA, and time tracejit beside them on a GPU"
-	@echo "make fuzz        compare 5,000 random compiled programs with the interpreter"
+	@echo "make demo           train two networks on handwritten digits, and fit an ODE"
+	@echo "make models         download ResNet-50 and GPT-2, and run them beside the transformers library"
+	@echo "make test           run the tests that need neither JAX nor PyTorch"
+	@echo "make test-peers     install JAX and PyTorch, and run the tests that compare against them"
+	@echo "make test-gpu       run the GPU back end's tests on an NVIDIA GPU (DEVICE=gpu:1 picks another)"
+	@echo "make test-ptx       assemble every kernel of the GPU tests for sm_75, sm_80 and sm_90 (needs ptxas)"
+	@echo "make lint           check style, types and the layers of imports"
+	@echo "make bench          time tracejit beside its peers (ARGS='softmax --engines tracejit,jax')"
+	@echo "make bench-scaling  measure threads, peak memory, long programs and start-up"
+	@echo "make bench-gpu      install JAX and PyTorch for CUDA, and time tracejit beside them on a GPU"
+	@echo "make fuzz           compare 5,000 random compiled programs with the interpreter"
 
 demo: .venv/installed-demo
 	$(BIN)/python examples/digits.py
@@ -49,6 +50,9 @@ lint: .venv/installed-lint
 
 bench: .venv/installed-peers
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+bench-scaling: .venv/installed-peers
+	$(BIN)/python benchmarks/scaling.py $(ARGS)
 
 bench-gpu: .venv/installed-cuda .venv/installed-peers .venv/installed-jax-cuda
 	$(BIN)/python -m benchmarks.gpu $(ARGS)

@@ -6,6 +6,7 @@ Run with `-s` to see the measured errors. float32 is judged by float64 NumPy and
 import functools
 import itertools
 import math
+from unittest import mock
 
 import mpmath as mp
 import numpy as np
@@ -14,6 +15,7 @@ import scipy.special
 
 import tracejit
 from tracejit.primitives import elementwise
+from tracejit.runtime.target import Target
 
 LIMIT = 4
 DTYPES = [np.float32, np.float64]
@@ -60,8 +62,8 @@ def compiled(name):
 
 
 def run(name, *operands):
-    """Below 512 bits `rsqrt` is a root and a quotient, each rounded once, so there is nothing to measure."""
-    with tracejit.config.override(vector_bits=512 if name == "rsqrt" else "native"):
+    """Where division is fast `rsqrt` is a root and a quotient, each rounded once, with nothing to measure."""
+    with mock.patch.object(Target, "divides_fast", False):
         return np.asarray(compiled(name)(*operands))
 
 

@@ -57,8 +57,7 @@ def lower(
 
     With `send`, kernels go there in modules of their own, and the result has only the rest.
     """
-    # Dividers are no wider than 256 bits.
-    plan = plan_buffers(fuse(decompose(program), Style(divides_fast=target.vector_bytes <= 32)), donated)
+    plan = plan_buffers(fuse(decompose(program), Style(divides_fast=target.divides_fast)), donated)
     module = Module(target, Probes(plan.block, target.threads) if probed else None, send=send)
     text = module.text(write_main(plan, module))
     loops = any(isinstance(step, Loop) for step in all_steps(plan.block))

@@ -21,6 +21,14 @@ class Target:
     """The L2 cache of one core."""
     threads: int = 1
 
+    @property
+    def divides_fast(self) -> bool:
+        """Whether division keeps pace with multiplication as vectors widen.
+
+        Dividers have 256 bits. Intel's multipliers have 512, while Zen 4 multiplies those in two halves too.
+        """
+        return self.vector_bytes <= 32 or self.cpu == "znver4"
+
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 # Only these names reach LLVM, which aborts the process on a processor that it does not know.
