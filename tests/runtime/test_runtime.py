@@ -103,6 +103,7 @@ def test_ctrl_c_stops_endless_loops():
     """Without it these would never end, and the child would be killed at its time limit."""
     code = """
         import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         spin = lambda x: lax.while_loop(lambda x: x > 0, lambda x: x + 1, x)
         inner = lambda i, x: lax.fori_loop(0, 9, lambda j, y: tnp.sin(y), x)
         nested = lambda x: lax.fori_loop(0, 10**15, inner, x)
