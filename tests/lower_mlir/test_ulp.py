@@ -6,7 +6,6 @@ Run with `-s` to see the measured errors. float32 is judged by float64 NumPy and
 import functools
 import itertools
 import math
-from unittest import mock
 
 import mpmath as mp
 import numpy as np
@@ -14,8 +13,9 @@ import pytest
 import scipy.special
 
 import tracejit
+from tracejit.lower_mlir import pipeline
+from tracejit.lower_mlir.expansions import power
 from tracejit.primitives import elementwise
-from tracejit.runtime.target import Target
 
 LIMIT = 4
 DTYPES = [np.float32, np.float64]
@@ -62,9 +62,7 @@ def compiled(name):
 
 
 def run(name, *operands):
-    """Where division is fast `rsqrt` is a root and a quotient, each rounded once, with nothing to measure."""
-    with mock.patch.object(Target, "divides_fast", False):
-        return np.asarray(compiled(name)(*operands))
+    return np.asarray(compiled(name)(*operands))
 
 
 def in_float64(name, operands):
@@ -206,3 +204,23 @@ def test_a_lane_does_not_depend_on_its_neighbours(name, dtype):
 def test_known_hard_values():
     assert run("exp", np.full(19, 300.0)) == pytest.approx(1.9424263952412558e130, rel=4 * 2.0**-53)
     assert run("erf", np.full(19, 3e-8, np.float32)) == pytest.approx(3.3851375e-8, rel=4 * 2.0**-24, abs=0)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("method", [power.rsqrt, power.rsqrt_by_division])
+def test_the_inverse_roots_of_other_machines(method, dtype, monkeypatch, request):
+    request.addfinalizer(tracejit.clear_caches)
+    tracejit.clear_caches()
+    monkeypatch.setattr(pipeline, "rsqrt_for", lambda target: method)
+    test_error_over_the_whole_range("rsqrt", dtype)
+    test_special_values("rsqrt", dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("length", [1, 2, 3, 7, 13, 27, 50])
+def test_an_inverse_root_has_the_same_bits_in_vectors_of_any_width(length, dtype):
+    x = np.random.default_rng(0).uniform(0, 9, 256).astype(dtype)
+    np.testing.assert_array_equal(run("rsqrt", x[:length]), run("rsqrt", x)[:length])
+    assembly = tracejit.explain(compiled("rsqrt"), x[:length], target="avx512").assembly
+    assert "vrsqrt14" in assembly
+    assert "vdiv" not in assembly

@@ -38,8 +38,8 @@ class Style:
     """Whether threads are free to share the steps of a loop."""
     parallel_rows: int = 16
     """How many independent rows keep it busy."""
-    divides_fast: bool = False
-    """Whether a root and a quotient take less time than a dozen multiplications."""
+    rsqrt: Callable[[Expr], Expr] | None = None
+    """Its fastest way to an inverse square root in float32 and float64, if it has its own."""
 
 
 @dataclasses.dataclass(eq=False)

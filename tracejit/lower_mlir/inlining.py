@@ -100,7 +100,7 @@ class Inliner:
             if primitive.family == "elementwise" and (arithmetic or primitive is elementwise.convert):
                 return elementwise_value(
                     step,
-                    self.style.divides_fast,
+                    self.style.rsqrt,
                     *[self._peek(y, at, draft, arithmetic) for y in step.inputs],
                 )
         return kernels.load(self._stored(x, draft.number), index.flatten(at, x.type.shape))
@@ -172,7 +172,7 @@ class Inliner:
         combine: Combine
         if step.primitive.family == "elementwise":
             operands = [self._want(x, wanted) for x in step.inputs]
-            combine = functools.partial(elementwise_value, step, self.style.divides_fast)
+            combine = functools.partial(elementwise_value, step, self.style.rsqrt)
             draft.cost += operation_cost(step.primitive.name)
         elif step.primitive.family == "view":
             reads, combine = view_reads(step, at)

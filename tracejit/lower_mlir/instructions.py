@@ -161,11 +161,30 @@ class Code:
             return self.apply("xor", x, self.constant_bits(b"\xff" * x.dtype.itemsize, x.dtype, x.width))
         if op == "neg" and x.dtype not in FLOATS:
             return self.apply("sub", self.constant(0, x.dtype, x.width), x)
+        if op == "rsqrt14":
+            return self._rsqrt14(x)
         instruction = _ARITHMETIC[op][0 if x.dtype in FLOATS else 1 if x.dtype.kind == "i" else 2]
         assert instruction, f"{op} is not basic on {x.dtype}"
         names = [(self.constant(y, x.dtype, x.width) if isinstance(y, int) else y).name for y in (x, *others)]
         name = self.assign(f"{instruction} {', '.join(names)} : {x.type}")
         return Value(name, BOOL if instruction[-1] == "," else x.dtype, x.width)
+
+    def _rsqrt14(self, x: Value) -> Value:
+        """AVX-512's estimate of 1 / sqrt(x). It takes whole registers only."""
+        if not x.width:
+            return self.lane(self._rsqrt14(self.splat(x, 16 // x.dtype.itemsize)), 0)
+        lanes = padded(x.width)
+        bits = 8 * x.dtype.itemsize * lanes
+        if bits < 128:
+            doubled = self._rsqrt14(self.shuffle(x, x, range(2 * lanes)))
+            return self.shuffle(doubled, doubled, range(x.width))
+        if bits > 512:
+            low, high = (self._rsqrt14(self.shuffle(x, x, range(n, n + lanes // 2))) for n in (0, lanes // 2))
+            return self.shuffle(low, high, range(x.width))
+        intrinsic = f"llvm.x86.avx512.rsqrt14.{'ps' if x.dtype.itemsize == 4 else 'pd'}.{bits}"
+        mask = self.constant(-1, np.dtype(np.int16 if lanes > 8 else np.int8))
+        operands = f"({x.name}, {x.name}, {mask.name}) : ({x.type}, {x.type}, {mask.type})"
+        return x._replace(name=self.assign(f'llvm.call_intrinsic "{intrinsic}"{operands} -> {x.type}'))
 
     def select(self, condition: Value, picked: Value, other: Value) -> Value:
         names = f"{condition.name}, {picked.name}, {other.name}"

@@ -27,10 +27,10 @@ def literal_value(literal: Literal) -> Expr:
     return constant(literal.value["key"] if dtype == dtypes.KEY else literal.value, stored_dtype(dtype))
 
 
-def elementwise_value(step: Equation, divides_fast: bool, *args: Expr) -> Expr:
+def elementwise_value(step: Equation, rsqrt: Combine | None, *args: Expr) -> Expr:
     name = step.primitive.name
-    if name == "rsqrt" and divides_fast and args[0].dtype.itemsize >= 4:
-        return 1 / expression.apply("sqrt", args[0])
+    if name == "rsqrt" and rsqrt and args[0].dtype.itemsize >= 4:
+        return rsqrt(*args)
     if name == "select":
         return select(*args)
     if name == "convert":

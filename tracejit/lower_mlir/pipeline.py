@@ -12,6 +12,8 @@ from tracejit.lower_mlir.cpu.module import Module
 from tracejit.lower_mlir.cpu.probes import SYMBOL, Probes
 from tracejit.lower_mlir.decompose import decompose
 from tracejit.lower_mlir.drafts import Style
+from tracejit.lower_mlir.expansions import power
+from tracejit.lower_mlir.expression import Expr
 from tracejit.lower_mlir.fusion import fuse
 from tracejit.lower_mlir.kernels import HostCall, Loop, all_steps
 from tracejit.lower_mlir.toolchain import to_llvm_ir
@@ -46,6 +48,12 @@ def host_entry(call: HostCall) -> HostEntry:
     return HostEntry(call.function, arguments, results)
 
 
+def rsqrt_for(target: Target) -> Callable[[Expr], Expr]:
+    if target.vector_bytes <= 32:  # the width of a divider
+        return power.rsqrt_by_division
+    return power.rsqrt_from_estimate if target.has_avx512 else power.rsqrt
+
+
 def lower(
     program: Program,
     target: Target,
@@ -57,7 +65,7 @@ def lower(
 
     With `send`, kernels go there in modules of their own, and the result has only the rest.
     """
-    plan = plan_buffers(fuse(decompose(program), Style(divides_fast=target.divides_fast)), donated)
+    plan = plan_buffers(fuse(decompose(program), Style(rsqrt=rsqrt_for(target))), donated)
     module = Module(target, Probes(plan.block, target.threads) if probed else None, send=send)
     text = module.text(write_main(plan, module))
     loops = any(isinstance(step, Loop) for step in all_steps(plan.block))

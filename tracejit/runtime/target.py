@@ -22,12 +22,8 @@ class Target:
     threads: int = 1
 
     @property
-    def divides_fast(self) -> bool:
-        """Whether division keeps pace with multiplication as vectors widen.
-
-        Dividers have 256 bits. Intel's multipliers have 512, while Zen 4 multiplies those in two halves too.
-        """
-        return self.vector_bytes <= 32 or self.cpu == "znver4"
+    def has_avx512(self) -> bool:
+        return self.cpu == "x86-64-v4" or "+avx512vl" in self.features
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

@@ -113,20 +113,36 @@ def _long_logarithm(x: Expr) -> tuple[Expr, Expr]:
     return rounded, (total - rounded) + tail
 
 
+def _corrected_rsqrt(x: Expr, guess: Expr, terms: int) -> Expr:
+    """With this many terms of the series for (1 - error) ** -0.5."""
+    error = fma(-(x * guess), guess, 1)
+    last, *others = (1 / 2, 3 / 8, 5 / 16, 35 / 128)[:terms][::-1]
+    series = constant(last, x.dtype)
+    for coefficient in others:
+        series = fma(series, error, coefficient)
+    return fma(guess * error, series, guess)
+
+
 def rsqrt(x: Expr) -> Expr:
     """1 / sqrt(x), from a guess and two corrections, for machines whose dividers are slow."""
     form = FORMATS[x.dtype]
     bits = bitcast(x, form.unsigned)
     # Halving the bits halves the logarithm. The offset spreads the guess's error evenly, to 3.5%.
     guess = bitcast(round(1.5 * (form.bias - 0.045) * 2**form.mantissa) - (bits >> 1), x.dtype)
-    for terms in (3, 1 if form.width == 32 else 3):  # of the series for (1 - error) ** -0.5
-        error = fma(-(x * guess), guess, 1)
-        series = constant((1 / 2, 3 / 8, 5 / 16)[terms - 1], x.dtype)
-        for coefficient in (1 / 2, 3 / 8)[: terms - 1][::-1]:
-            series = fma(series, error, coefficient)
-        guess = fma(guess * error, series, guess)
+    root = _corrected_rsqrt(x, _corrected_rsqrt(x, guess, 3), 1 if form.width == 32 else 3)
     least = 1 << form.mantissa
-    return rarely(bits - least >= form.exponent_mask - least, 1 / apply("sqrt", x), guess)
+    return rarely(bits - least >= form.exponent_mask - least, rsqrt_by_division(x), root)
+
+
+def rsqrt_by_division(x: Expr) -> Expr:
+    return 1 / apply("sqrt", x)
+
+
+def rsqrt_from_estimate(x: Expr) -> Expr:
+    """From AVX-512's 14 bits. They are exact at zero and infinity, where the correction is NaN."""
+    guess = apply("rsqrt14", x)
+    root = _corrected_rsqrt(x, guess, 1 if x.dtype == FLOAT32 else 4)
+    return select(apply("eq", root, root), root, guess)
 
 
 def cbrt(x: Expr) -> Expr:
