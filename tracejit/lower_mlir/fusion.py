@@ -4,6 +4,7 @@ One walk from the last equation to the first decides everything. When it reaches
 knows every *request* for its result: which kernel wants which element, inside which loops. It
 either inlines the equation, passing the requests on to the operands, or stores the result, from
 a kernel that exists already or from a new one. A walk forward then builds the expressions.
+If a kernel turns out to compute a sum twice, the walk is made again with that sum in a kernel before it.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from tracejit.lower_mlir import drafts, index
 from tracejit.lower_mlir.costs import SHORT_AXIS
@@ -36,6 +37,7 @@ from tracejit.lower_mlir.lowering import (
     contraction_of,
     literal_value,
 )
+from tracejit.lower_mlir.repeats import repeated_sums
 from tracejit.primitives import control, indexing, reductions, views
 from tracejit.primitives.foreign import foreign_call
 from tracejit.trace.program import Equation, Program, Var
@@ -46,12 +48,23 @@ _TASK_BYTES = 512 * 1024
 
 def fuse(program: Program, style: Style, in_lanes: bool = False) -> Block:
     """The kernels and control steps of a Program. `in_lanes` says that it is the body of a loop in lanes."""
-    return _Fusion(program, style, in_lanes).block()
+    apart: set[Var] = set()
+    while True:
+        fusion = _Fusion(program, style, in_lanes, apart)
+        block = fusion.block()
+        sums = {x for step in block.steps if isinstance(step, Kernel) for x in repeated_sums(step)}
+        holders = {x for (x, _), value in fusion.values.items() if value in sums} if sums else set()
+        repeated = {x for x in holders if isinstance(x, Var) and contraction_of(fusion.definitions[x])}
+        if repeated <= apart:
+            return block
+        apart |= repeated
 
 
 class _Fusion(Inliner):
-    def __init__(self, program: Program, style: Style, in_lanes: bool) -> None:
+    def __init__(self, program: Program, style: Style, in_lanes: bool, apart: Collection[Var]) -> None:
         super().__init__(program, style, in_lanes)
+        self.apart = apart
+        """Values that no kernel both computes and uses."""
         self.steps: list[Draft | Step] = []
 
     def block(self) -> Block:
@@ -76,6 +89,9 @@ class _Fusion(Inliner):
             self._scatter(step)
         elif primitive is reductions.cumulative:
             self._cumulative(step)
+        elif result in self.apart:
+            users = [wanted.draft.number for wanted in requests]
+            self._store(step, [], max([self.deadlines.get(result, -1), *users]))
         elif self._frees_operand(step, requests, len(self.steps)):
             self._store(step, [], len(self.steps) - 1)
         elif result not in self.deadlines and self._inlines(step, requests):

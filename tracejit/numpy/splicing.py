@@ -38,7 +38,9 @@ def _places(name: str, obj: Any, size: int) -> Array:
     return integers(name, given if given.size else given.astype(int))
 
 
-def delete(arr: ArrayLike, obj: Any, axis: int | None = None, assume_unique_indices: bool = False) -> Array:
+def delete(
+    arr: ArrayLike, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
+) -> Array:
     """The array without the entries that an index, indices, a slice or a mask picks along an axis.
 
     Several traced indices need `assume_unique_indices`, since repeats would change the result's size.
