@@ -33,6 +33,7 @@ class Builder:
     def grow(self, steps):
         families = [self.elementwise] * 5 + [self.view] * 5 + [self.reduction] * 3 + [self.indexing] * 3
         families += [self.product] * 2 + [self.control] * (2 if self.nesting < MAX_NESTING else 0)
+        families += [self.own_maximum]
         for _ in range(steps):
             result = self.rng.choice(families)(self.pick())
             if result.size <= 4 * self.limit:
@@ -148,6 +149,15 @@ class Builder:
                 lambda: tnp.take_along_axis(x, self.positions(x.shape, 7).argmax(axis, keepdims=True), axis),
             ]
         )()
+
+    def own_maximum(self, x):
+        """Some element equals the maximum, unless the compiler computes it twice and rounds it apart."""
+        if x.size == 0:
+            return x
+        if x.ndim > 1 and self.rng.random() < 0.6:
+            x = (x * self.partner(x)).mean(self.axis(x))
+        axes = self.rng.choice([None, *range(x.ndim)])
+        return x * (x == x.max(axes, keepdims=True)).any(axes, keepdims=True)
 
     def indexing(self, x):
         rng = self.rng
