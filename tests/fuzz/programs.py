@@ -139,7 +139,8 @@ class Builder:
                 lambda: (x * self.partner(x)).mean(axes, keepdims=keep),
                 lambda: x.max(axes, keepdims=keep),
                 lambda: x.min(axis),
-                lambda: (1 + tnp.sin(x) / x.size).prod(axes),
+                # In float32, NumPy's own product of many factors is off by more than the tolerance.
+                lambda: (1 + tnp.sin(x if x.size <= 5000 else x.astype(tnp.float64)) / x.size).prod(axes),
                 lambda: x - x.mean(axes, keepdims=True),
                 lambda: (x - x.mean(axis, keepdims=True)) * lax.rsqrt(x.var(axis, keepdims=True) + 0.5),
                 lambda: nn.softmax(x, axis),
