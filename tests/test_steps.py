@@ -52,6 +52,14 @@ def test_the_results_are_those_of_single_steps(each):
     assert kind_of(weights) == kind_of(metrics["loss"]) == "float32"
 
 
+@pytest.mark.parametrize("size", [1, 2, 4, 5, 9, 16, 33, 100, 1000])
+def test_a_step_rounds_as_it_does_alone_at_any_size(size):
+    start = tnp.zeros(5), random.key(0)
+    (weights, _), metrics = run_steps(descend, start, data([size] * 9), 4, progress=False)
+    (expected, _), rows = one_at_a_time(descend, start, data([size] * 9))
+    assert_close([weights, metrics], [expected, rows], 0)
+
+
 def test_the_number_of_steps_follows_the_clock_without_compiling(monkeypatch, counts):
     clock = [0.0]
     monkeypatch.setattr(steps, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))

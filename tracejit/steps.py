@@ -199,17 +199,27 @@ class _Runner:
         step = self.step
 
         def steps(state: Any, stacks: list[Array], count: Array) -> Any:
-            def turn(n: Array, carry: Any) -> Any:
-                row = [lax.dynamic_index_in_dim(stack, n, keepdims=False) for stack in stacks]
-                state, metrics = step(
-                    carry[0], pytree.unflatten(structure, with_weakness(row, [weak for _, weak in rows]))
-                )
-                columns = zip(carry[1], pytree.flatten(metrics)[0])
-                return state, [lax.dynamic_update_index_in_dim(column, x, n, 0) for column, x in columns]
+            # A batch is fetched a turn early, and metrics are filed a turn late. Neither then fuses with
+            # the step, which keeps the kernels, and so the rounding, that it has alone.
+            def fetch(n: Array | int) -> list[Array]:
+                return [lax.dynamic_index_in_dim(stack, n, keepdims=False) for stack in stacks]
 
-            return lax.fori_loop(
-                0, count, turn, (state, [zeros(type.stacked(capacity)) for type, _ in outline[1]])
-            )
+            def filed(columns: list[Array], metrics: list[Array], n: Array) -> list[Array]:
+                return [lax.dynamic_update_index_in_dim(*pair, n, 0) for pair in zip(columns, metrics)]
+
+            def turn(n: Array, carry: Any) -> Any:
+                state, row, columns, previous = carry
+                columns = filed(columns, previous, lax.max(n - 1, 0))
+                batch = pytree.unflatten(structure, with_weakness(row, [weak for _, weak in rows]))
+                state, metrics = step(state, batch)
+                latest = [x.with_weak_type(False) for x in pytree.flatten(metrics)[0]]
+                return state, fetch(lax.min(n + 1, count - 1)), columns, latest
+
+            types = [type for type, _ in outline[1]]
+            columns = [zeros(type.stacked(capacity)) for type in types]
+            start = state, fetch(0), columns, list(map(zeros, types))
+            state, _, columns, last = lax.fori_loop(0, count, turn, start)
+            return state, filed(columns, last, count - 1)
 
         return _Plan(rows, capacity, jit(steps, donate_argnums=0), True)
 
