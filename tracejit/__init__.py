@@ -44,14 +44,17 @@ from tracejit.api.vmap import vmap
 from tracejit.numpy.methods import install_methods as _install_methods
 from tracejit.runtime.devices import Device
 from tracejit.runtime.settings import config
+from tracejit.stability import RULES as _RULES
 from tracejit.steps import run_steps
 from tracejit.trace.array import Array
 from tracejit.trace.tracer import is_tracer
+from tracejit.transforms.stabilize import install_rules as _install_rules
 
 __version__ = "0.1.0"
 
 _install_methods()
 _install_devices()
+_install_rules(_RULES)
 
 __all__ = [
     "Array",

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tracejit.api import compilation, stateful
+from tracejit.api.annotations import call_checked
 from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.fastpath import MISS, FastPath, static_key, write_fast_path
 from tracejit.api.guards import Guards, find_guards
@@ -22,6 +23,7 @@ from tracejit.api.tracing import (
     as_arrays,
     describe_argument,
     name_of,
+    note_rewrites,
     positional_names,
     spec_of,
     trace_function,
@@ -148,9 +150,10 @@ class Jitted:
 
     def _apply(self, arguments: Arguments, *leaves: Array) -> Any:
         (args, kwargs), static = pytree.unflatten(arguments.structure, leaves), arguments.static
-        return self.function(
-            *[static.get(n, x) for n, x in enumerate(args)],
-            **{k: static.get(k, x) for k, x in kwargs.items()},
+        return call_checked(
+            self.function,
+            tuple(static.get(n, x) for n, x in enumerate(args)),
+            {k: static.get(k, x) for k, x in kwargs.items()},
         )
 
     def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
@@ -218,6 +221,7 @@ class Jitted:
         entry = self._entry(arguments, arrays)
         traced = entry.traced
         if current_trace.get() is not None:
+            note_rewrites(traced.rewrites)
             name, values = name_of(self.function), [variable.get_value() for variable in traced.reads]
             return traced.results(
                 calls.call(*traced.captured, *values, *arrays, name=name, body=traced.program, compiled=True)

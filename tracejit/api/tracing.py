@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tracejit.api.shared import Shared
+from tracejit.runtime.settings import config
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import scalar_type, to_input
@@ -21,8 +22,9 @@ from tracejit.trace.interpreter import evaluate
 from tracejit.trace.program import Program, Var
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.state import State
-from tracejit.trace.tracer import Known, Trace, Tracer, is_tracer, stage
+from tracejit.trace.tracer import Known, Trace, Tracer, current_trace, is_tracer, stage
 from tracejit.trace.types import ArrayType
+from tracejit.transforms.stabilize import Rewrite, stabilize
 
 Function = Callable[..., Any]
 Wrapper = TypeVar("Wrapper", bound=Function)
@@ -42,6 +44,8 @@ class Traced:
     reads: list[Shared]
     """The shared variables that a repeated trace uses. In any other their values are captured."""
     writes: list[Shared]
+    rewrites: tuple[Rewrite, ...] = ()
+    """The stability rules that fired, in the functions that it calls too."""
 
     @property
     def specs(self) -> list[Spec]:
@@ -143,7 +147,16 @@ def trace_function(
         program, captured = trace.finish(results)
     reusable = not trace.saw_outer_value and not any(map(is_tracer, captured))
     reads, writes = (cast(list[Shared], list(variables)) for variables in (state.inputs, state.written))
-    return Traced(program, captured, structure, [x.weak_type for x in results], reusable, reads, writes)
+    program, fired = stabilize(program) if config.stabilize else (program, ())
+    weak, rewrites = [x.weak_type for x in results], tuple(dict.fromkeys([*trace.rewrites, *fired]))
+    note_rewrites(rewrites)
+    return Traced(program, captured, structure, weak, reusable, reads, writes, rewrites)
+
+
+def note_rewrites(rewrites: Iterable[Rewrite]) -> None:
+    """Tell the enclosing trace of the rules that fired in a function that it calls."""
+    if (trace := current_trace.get()) is not None:
+        trace.rewrites.extend(rewrites)
 
 
 def describe_argument(function: Function, structure: PyTreeDef, number: int) -> str:

@@ -73,7 +73,7 @@ def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -
     return _normalized("log_softmax", _log_softmax, x, axis, where, -math.inf)
 
 
-def _shifted(x: Array, axes: Axes, counted: Array | None = None) -> tuple[Array, Array]:
+def less_peak(x: Array, axes: Axes, counted: Array | None = None) -> tuple[Array, Array]:
     """`x` less its peak, and the peak. An infinite peak counts as 0, so that infinities do not cancel."""
     peak = _peak(x if counted is None else select(counted, x, constant(-math.inf, x)), axes)
     peak = select(abs(peak) < math.inf, peak, constant(0, peak))
@@ -84,20 +84,20 @@ def _logsumexp_tangent(
     primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
 ) -> Array:
     # Not exp(x - result): the rounding of a large result would spoil the weights.
-    weights = exp(_shifted(primals[0], axes)[0])
+    weights = exp(less_peak(primals[0], axes)[0])
     total = _total(weights, axes)
     return _total(weights * tangents[0], axes) / select(total == 0, constant(1, total), total)
 
 
 @composite("logsumexp", _logsumexp_tangent)
 def _logsumexp(x: Array, axes: Axes) -> Array:
-    shifted, peak = _shifted(x, axes)
+    shifted, peak = less_peak(x, axes)
     return log(_total(exp(shifted), axes)) + peak
 
 
 def _weighted_logsumexp(x: Array, weights: Array, axes: Axes) -> tuple[Array, Array]:
     """The logarithm of the magnitude of the sum, and its sign."""
-    shifted, peak = _shifted(x, axes, weights != 0)
+    shifted, peak = less_peak(x, axes, weights != 0)
     # A term whose weight is 0 must not overflow, but otherwise stays, for the derivative by that weight.
     shifted = select((weights == 0) & ~(shifted < 80), constant(-math.inf, x), shifted)
     total = _total(weights * exp(shifted), axes)

@@ -57,6 +57,7 @@ SETTINGS = {
     "disable_jit": _switch(False),
     "narrow_inputs": _switch(False),
     "num_threads": Setting(_usable_cpus(), f"an integer from 1 to {MAX_THREADS}", _thread_count),
+    "stabilize": _switch(True),
     "vector_bits": _one_of("native", "128", "256", "512"),
 }
 

@@ -93,6 +93,8 @@ class Trace:
         self.revived: Container[Any] = self.parent.revived if self.parent else ()
         """The (trace, atom) of each tracer that may be captured although its trace has ended."""
         self.state = State()
+        self.rewrites: list[Any] = []
+        """The stability rules that fired in the functions that it called."""
         self._captured: dict[Any, Var] = {}
         self._copies: dict[int, Concrete] = self.parent._copies if self.parent else {}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -96,13 +97,24 @@ def _invert(a: Array, factors: Array, pivots: Array) -> Array:
     return _divide(a, factors, pivots, identity(a.shape, a.dtype))
 
 
+def _inverse_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    # Not a product with `result`, which the stability rules would take for the user's.
+    a, factors, pivots = primals
+    return -_divide(a, factors, pivots, product(tangents[0], _invert(a, factors, pivots)))
+
+
+@composite("inv", jvp=_inverse_jvp)
+def _inverse(a: Array, factors: Array, pivots: Array) -> Array:
+    return _invert(a, factors, pivots)
+
+
 def inv(a: ArrayLike) -> Array:
     """The inverse of each matrix. For `1 / x` of each element, see `tracejit.numpy.reciprocal`.
 
-    A singular matrix gives NaN or infinities. `solve(a, b)` is faster and more accurate than `inv(a) @ b`.
+    A singular matrix gives NaN or infinities. Under a transform, `inv(a) @ b` becomes `solve(a, b)`.
     """
     a, kind = one_stack("inv", a, square=True)
-    return restored(_invert(a, *_factors(a)), kind)
+    return restored(_inverse(a, *_factors(a)), kind)
 
 
 def _parity(pivots: Array, dtype: np.dtype) -> Array:
@@ -142,26 +154,45 @@ def _determinant(a: Array, factors: Array, pivots: Array) -> Array:
     return _pivot_product(factors, pivots)
 
 
-def _expanded(a: Array, row: int, columns: Sequence[int]) -> Array:
-    """The determinant of the last rows in some columns, by minors."""
-    total = a[..., row, columns[0]]
+def _minor(a: Array, rows: Sequence[int], columns: Sequence[int]) -> Array:
+    """The determinant of some rows and columns, expanded along the first row."""
+    total = a[..., rows[0], columns[0]]
     for number, column in enumerate(columns if len(columns) > 1 else ()):
-        term = a[..., row, column] * _expanded(a, row + 1, [other for other in columns if other != column])
+        term = a[..., rows[0], column] * _minor(a, rows[1:], [other for other in columns if other != column])
         total = term if number == 0 else total - term if number % 2 else total + term
     return total
+
+
+def by_minors(a: Array) -> Array:
+    return _minor(a, range(a.shape[-1]), range(a.shape[-1]))
+
+
+def _by_cofactors(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    (a,), (da,), size = primals, tangents, primals[0].shape[-1]
+    total = None
+    for row, column in itertools.product(range(size), repeat=2):
+        term = da[..., row, column]
+        if size > 1:
+            term = term * _minor(a, views.other_axes(size, [row]), views.other_axes(size, [column]))
+        total = term if total is None else total - term if (row + column) % 2 else total + term
+    assert total is not None
+    return total
+
+
+_small_determinant = composite("det", jvp=_by_cofactors)(by_minors)
 
 
 def det(a: ArrayLike) -> Array:
     """The determinant of each matrix. Its first derivative is right at a singular matrix too."""
     a, kind = one_stack("det", a, square=True)
     size = a.shape[-1]
-    return restored(_expanded(a, 0, range(size)) if 1 <= size <= 3 else _determinant(a, *_factors(a)), kind)
+    return restored(_small_determinant(a) if 1 <= size <= 3 else _determinant(a, *_factors(a)), kind)
 
 
 @composite(
     "logabsdet", jvp=lambda primals, result, tangents: real_part(_relative_change(primals, tangents[0]))
 )
-def _log_magnitude(a: Array, factors: Array, pivots: Array) -> Array:
+def log_magnitude(a: Array, factors: Array, pivots: Array) -> Array:
     return elementwise.log(abs(diagonal_of(factors))).sum(-1)
 
 
@@ -170,13 +201,13 @@ def _phase_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array
     return result * (change - real_part(change))
 
 
-def _sign(a: Array, factors: Array, pivots: Array) -> Array:
+def determinant_sign(a: Array, factors: Array, pivots: Array) -> Array:
     diagonal = diagonal_of(factors)
     signs = choose(diagonal != 0, diagonal / abs(diagonal)) if is_complex(a) else sign(diagonal)
     return (signs * _parity(pivots, a.dtype)).prod(-1) + 0
 
 
-_phase = composite("phase", jvp=_phase_jvp)(_sign)
+_phase = composite("phase", jvp=_phase_jvp)(determinant_sign)
 
 
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
@@ -187,8 +218,8 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     require_choice("slogdet", "method", method, (None, "lu", "qr"))
     a, kind = one_stack("slogdet", a, square=True)
     operands = a, *_factors(a)
-    signs = (_phase if is_complex(a) else _sign)(*operands)
-    return SlogdetResult(restored(signs, kind), restored(_log_magnitude(*operands), kind))
+    signs = (_phase if is_complex(a) else determinant_sign)(*operands)
+    return SlogdetResult(restored(signs, kind), restored(log_magnitude(*operands), kind))
 
 
 def matrix_power(a: ArrayLike, n: int) -> Array:

@@ -1,0 +1,86 @@
+"""Stable forms of formulas in an inverse or a determinant."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tracejit.numpy.linalg import solving
+from tracejit.numpy.linalg.stacks import flipped
+from tracejit.numpy.operands import cast, constant, permuted, reshaped
+from tracejit.primitives import views
+from tracejit.primitives.elementwise import absolute, exp2, floor, log, log2, select, stop_gradient
+from tracejit.primitives.products import free_axes
+from tracejit.trace.array import Array
+from tracejit.trace.program import Equation
+from tracejit.transforms.terms import Term
+
+
+def _rows_in_range(a: Array) -> tuple[Array, Array]:
+    """Matrices whose huge and tiny rows are scaled exactly, and the logarithm of what that takes from `det`."""
+    limit = np.finfo(a.dtype).maxexp
+    power = floor(log2(abs(stop_gradient(a)).max(-1)))
+    power = select(abs(power) > limit // 4, power.clip(2 - limit, limit - 2), constant(0, power))
+    return a * exp2(-power)[..., None], power.sum(-1) * math.log(2)
+
+
+def log_of_determinant(term: Term) -> Array | None:
+    inner = term.operand(log)
+    size = inner and inner.operand(absolute)
+    source = size or inner
+    made = source and source.made_by("det")
+    if made is None:
+        return None
+    step, result = made
+    operands = list(map(term.graph.read, step.inputs))
+    if len(operands) == 1:
+        # A small determinant stays a sum of products, which is exactly 0 where elimination gives -1e-16.
+        scaled, taken = _rows_in_range(operands[0])
+        determinant = result.viewed(solving.by_minors(scaled))
+        return log(abs(determinant) if size else determinant) + result.viewed(taken)
+    magnitude = result.viewed(solving.log_magnitude(*operands))
+    return magnitude if size else magnitude + log(result.viewed(solving.determinant_sign(*operands)))
+
+
+def _swaps(step: Equation) -> bool | None:
+    """Whether a view of a stack transposes its matrices. None if it does anything else to them."""
+    before, after = step.inputs[0].type, step.outputs[0].type
+    if step.primitive is views.transpose:
+        rows, columns = before.ndim - 2, before.ndim - 1
+        return {(rows, columns): False, (columns, rows): True}.get(step.params["permutation"][-2:])
+    if step.primitive is views.broadcast and step.params["axes"][-2:] != (after.ndim - 2, after.ndim - 1):
+        return None
+    kept = step.primitive in (views.reshape, views.broadcast) and after.shape[-2:] == before.shape[-2:]
+    return False if kept else None
+
+
+def product_with_inverse(term: Term) -> Array | None:
+    step = term.graph.definition(term.atom)
+    assert step is not None
+    contract, batch = step.params["contract"], step.params["batch"]
+    for side in range(2) if len(contract[0]) == 1 else ():
+        made = Term(term.graph, step.inputs[side]).made_by("inv")
+        if made is None or any(_swaps(view) is None for view in made[1].views):
+            continue
+        ndim = step.inputs[side].type.ndim
+        if contract[side][0] < ndim - 2 or max(batch[side], default=-1) >= ndim - 2:
+            continue
+        a = made[1].viewed(term.graph.read(made[0].inputs[0]))
+        return _solved(step, side, a, cast(term.graph.read(step.inputs[1 - side]), a.dtype))
+    return None
+
+
+def _solved(step: Equation, side: int, a: Array, b: Array) -> Array:
+    """The product `step` of `b` and, on one `side`, the inverse of `a`."""
+    contract, batch = step.params["contract"], step.params["batch"]
+    free = free_axes(step.inputs[0].type, step.inputs[1].type, contract, batch)
+    a = flipped(a) if contract[side][0] == a.ndim - 2 else a
+    a = permuted(a, (*batch[side], *free[side][:-1], a.ndim - 2, a.ndim - 1))
+    b = permuted(b, (*batch[1 - side], *contract[1 - side], *free[1 - side]))
+    shared, own = len(batch[0]), len(free[side])
+    columns = b.shape[shared + 1 :]
+    b = reshaped(b, (*b.shape[:shared], *(1,) * (own - 1), b.shape[shared], math.prod(columns)))
+    x = reshaped(solving.general_solve("solve", a, b, False), a.shape[:-1] + columns)
+    mine, theirs = range(shared, shared + own), range(shared + own, x.ndim)
+    return x if side == 0 else permuted(x, (*range(shared), *theirs, *mine))

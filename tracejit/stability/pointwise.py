@@ -1,0 +1,210 @@
+"""Stable forms of formulas in one number at a time.
+
+They negate as `0 - x` and pass results through `+ 0`, which give +0 where the written formula does.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tracejit.nn.activations import log1mexp, softplus
+from tracejit.numpy.elementary import with_slope
+from tracejit.primitives.elementwise import (
+    add,
+    div,
+    erf,
+    erfc,
+    exp,
+    expm1,
+    log,
+    log1p,
+    logistic,
+    neg,
+    select,
+    sub,
+)
+from tracejit.scipy.special import erfcx
+from tracejit.trace.array import Array
+from tracejit.transforms.terms import Term
+
+
+@with_slope("sigmoid", lambda x, y: y * logistic(-x))
+def _sigmoid(x: Array) -> Array:
+    """`logistic`, with a slope that stays accurate where the value rounds to 1, as the written one's does."""
+    return logistic(x)
+
+
+def _log_erfc_slope(x: Array, y: Array) -> Array:
+    return -2 / math.sqrt(math.pi) * select(x < 0, exp(-x * x) / erfc(x), 1 / erfcx(x))
+
+
+@with_slope("log_erfc", _log_erfc_slope)
+def _log_erfc(x: Array) -> Array:
+    return select(x < 0.5, log1p(0 - erf(x)), log(erfcx(x)) - x * x)
+
+
+def _offset(term: Term) -> tuple[float, int, Term] | None:
+    """(c, s, y) if the term is `c + s * y`, where c and s are each 1 or -1."""
+    for primitive, signs in ((add, (1, 1)), (sub, (1, -1))):
+        operands = term.operands(primitive)
+        for place, operand in enumerate(operands):
+            if (number := operand.number) in (1, -1):
+                assert number is not None
+                other, sign = operands[1 - place], signs[1 - place]
+                negated = other.operand(neg)
+                return number * signs[place], -sign if negated else sign, negated or other
+    return None
+
+
+def _shifted(term: Term, constant: int, sign: int) -> Term | None:
+    found = _offset(term)
+    return found[2] if found and found[:2] == (constant, sign) else None
+
+
+def _inside_log(term: Term, sign: int) -> Term | None:
+    """y, if the term is `log(1 + sign * y)`, however it is spelt."""
+    if inner := term.operand(log):
+        return _shifted(inner, 1, sign)
+    inner = term.operand(log1p)
+    return inner if inner is None or sign > 0 else inner.operand(neg)
+
+
+def _exponent(term: Term | None) -> Term | None:
+    return term and term.operand(exp)
+
+
+def _over_one_plus_exp(term: Term) -> tuple[Term, Term] | None:
+    """(n, y) if the term is `n / (1 + exp(y))`."""
+    operands = term.operands(div)
+    exponent = _exponent(_shifted(operands[1], 1, 1)) if operands else None
+    return (operands[0], exponent) if exponent else None
+
+
+def _logit(term: Term | None) -> Array | None:
+    """x, if the term is `sigmoid(x)`, however it is spelt."""
+    if term is None:
+        return None
+    if x := term.operand(logistic):
+        return x.value
+    if made := term.made_by("sigmoid"):
+        return made[1].viewed(term.whole(made[0].inputs[0]).value)
+    if (parts := _over_one_plus_exp(term)) is None:
+        return None
+    numerator, exponent = parts
+    if numerator.number == 1:
+        return -exponent.value
+    return exponent.value if (own := _exponent(numerator)) and own.same(exponent) else None
+
+
+def _negative(term: Term) -> Term | None:
+    """y, if the term is `-y` or `0 - y`."""
+    operands = term.operands(sub)
+    return operands[1] if operands and operands[0].number == 0 else term.operand(neg)
+
+
+def _positive(term: Term) -> Term:
+    """The term without any `+ 0` that an earlier rewrite put around it."""
+    operands = term.operands(add)
+    return operands[0] if operands and operands[1].number == 0 else term
+
+
+def _signed_as(term: Term, result: Array) -> Array:
+    """`log1p` keeps a -0, and `log` never gives one."""
+    return result + 0 if term.operand(log) else result
+
+
+def log_of_one_minus_sigmoid(term: Term) -> Array | None:
+    x = _logit(_inside_log(term, -1))
+    return None if x is None else _signed_as(term, -softplus(x))
+
+
+def log_of_sigmoid(term: Term) -> Array | None:
+    x = _logit(term.operand(log))
+    return None if x is None else 0 - softplus(-x)
+
+
+def log_of_one_plus_exp(term: Term) -> Array | None:
+    x = _exponent(_inside_log(term, 1))
+    return x and softplus(x.value)
+
+
+def log_of_one_minus_exp(term: Term) -> Array | None:
+    inner = term.operand(log)
+    negated = inner and _negative(inner)
+    x = _exponent(_inside_log(term, -1)) or (negated and negated.operand(expm1))
+    return x and _signed_as(term, log1mexp(0 - x.value))
+
+
+def log_of_exp_minus_one(term: Term) -> Array | None:
+    inner = term.operand(log)
+    x = inner and (_exponent(_shifted(inner, -1, 1)) or _positive(inner).operand(expm1))
+    if x is None:
+        return None
+    value = x.value
+    return select(value < 1, log(expm1(value) + 0), value + log1mexp(value))
+
+
+def log_of_erfc(term: Term) -> Array | None:
+    inner, taken = term.operand(log), _inside_log(term, -1)
+    x = (inner and inner.operand(erfc)) or (taken and taken.operand(erf))
+    return x and _log_erfc(x.value)
+
+
+def _less_one(term: Term) -> Term | None:
+    """u, if the term is `u - 1` for a u that is `1 + x` or `1 - x`."""
+    found = _offset(term)
+    return found[2] if found and found[0] == -found[1] and _offset(found[2]) else None
+
+
+def _logged_exp(term: Term) -> Term | None:
+    inner = term.operand(log)
+    return inner if _exponent(inner) else None
+
+
+def log_of_one_plus(term: Term) -> Array | None:
+    inner = term.operand(log)
+    if inner is None or (found := _offset(inner)) is None or found[0] != 1:
+        return None
+    if term.graph.has(sub, _less_one, inner):
+        return None  # Kahan's log(u) * x / (u - 1) needs both to see the same rounded u
+    return log1p(found[2].value + 0 if found[1] > 0 else 0 - found[2].value)
+
+
+def exp_over_one_plus_exp(term: Term) -> Array | None:
+    parts = _over_one_plus_exp(term)
+    x = _logit(term) if parts and parts[0].number is None else None
+    return None if x is None else _sigmoid(x)
+
+
+def over_one_plus_exp(term: Term) -> Array | None:
+    if (parts := _over_one_plus_exp(term)) is None or _exponent(parts[0]):
+        return None  # another exponential above the line could overflow where the sigmoid is 0
+    share = _sigmoid(-parts[1].value)
+    return share if parts[0].number == 1 else parts[0].value * share
+
+
+def _distance_from_one(term: Term) -> tuple[int, Term] | None:
+    """(1, y) for `y - 1`, and (-1, y) for `1 - y`."""
+    found = _offset(term)
+    return found[1:] if found and found[0] == -found[1] else None
+
+
+def exp_minus_one(term: Term) -> Array | None:
+    found = _distance_from_one(term)
+    if found is None or (x := _exponent(found[1])) is None or term.graph.has(log, _logged_exp, found[1]):
+        return None  # as does his (u - 1) * x / log(u)
+    return expm1(x.value) + 0 if found[0] > 0 else 0 - expm1(x.value)
+
+
+def one_minus_sigmoid(term: Term) -> Array | None:
+    found = _distance_from_one(term)
+    if found is None or (x := _logit(found[1])) is None:
+        return None
+    return 0 - _sigmoid(-x) if found[0] > 0 else _sigmoid(-x)
+
+
+def one_minus_erf(term: Term) -> Array | None:
+    found = _distance_from_one(term)
+    if found is None or (x := found[1].operand(erf)) is None:
+        return None
+    return 0 - erfc(x.value) if found[0] > 0 else erfc(x.value)
