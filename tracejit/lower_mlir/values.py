@@ -161,16 +161,24 @@ class Evaluator:
             return self.load(scope, code.table(expr.dtype, expr.attribute), expr.dtype, expr.args[0])
         if (expansion := self._expansion(expr)) is not None:
             return self.value(scope, expansion, width)
+        if op == "clamp":
+            return self._clamp(scope, expr, width)
         args = [self.value(scope, arg, width) for arg in expr.args]
         if op in _INDEX_FORMS:
             return _index_form(code, expr, args)
-        if op == "clamp":
-            return code.apply("min", code.apply("max", args[0], 0), expr.attribute)
         if op == "select":
             return code.select(*args)
         if op in ("cast", "bitcast"):
             return code.cast(args[0], expr.dtype, bits=op == "bitcast")
         return code.apply(op, *args)
+
+    def _clamp(self, scope: Scope, expr: Expr, width: int) -> Value:
+        """A 32-bit index is clamped before it is widened, with twice as many to a vector."""
+        code, (position,) = scope.code, expr.args
+        if position.op == "cast" and position.attribute == "exact" and position.args[0].dtype.itemsize == 4:
+            position = position.args[0]
+        value = code.apply("max", self.value(scope, position, width), 0)
+        return code.cast(code.apply("min", value, expr.high), INDEX)
 
     def _rarely(self, scope: Scope, expr: Expr, width: int) -> Value:
         condition, usual = (self.value(scope, expr.args[n], width) for n in (0, 2))
