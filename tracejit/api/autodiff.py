@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.api.annotations import call_checked
 from tracejit.api.inspection import stand_in, typeof
 from tracejit.api.tracing import (
     Function,
@@ -52,7 +53,7 @@ class _Differentiated:
         self.has_aux = has_aux
 
         def call(*leaves: Array) -> Any:
-            result, aux = function(*pytree.unflatten(self.structure, leaves)), None
+            result, aux = call_checked(function, pytree.unflatten(self.structure, leaves), {}), None
             if has_aux:
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise located(
@@ -253,7 +254,7 @@ def restrict(
     @wraps(fun, operation)
     def restricted(*chosen: Any) -> Any:
         given = dict(zip(places, chosen))
-        return fun(*[given.get(n, x) for n, x in enumerate(args)], **kwargs)
+        return call_checked(fun, [given.get(n, x) for n, x in enumerate(args)], kwargs)
 
     return restricted, tuple(args[place] for place in places)
 

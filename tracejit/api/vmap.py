@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api.annotations import call_checked
 from tracejit.api.tracing import (
     Function,
     as_arrays,
@@ -90,7 +91,7 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
             lane_args, lane_kwargs = pytree.unflatten(
                 structure, merge(flags, given, unflagged(leaves, flags))
             )
-            return fun(*lane_args, **lane_kwargs)
+            return call_checked(fun, lane_args, lane_kwargs)
 
         specs = [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in arrays]
         traced = trace_function(name, call, specs, describe, writable=True)
