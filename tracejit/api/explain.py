@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.api.compilation import reusable
 from tracejit.api.devices import committed_device, current_device
-from tracejit.api.inspection import ShapeDtypeStruct, trace_abstractly
+from tracejit.api.inspection import Inspected, ShapeDtypeStruct, trace_abstractly
 from tracejit.api.profiles import Profile, profile
-from tracejit.api.tracing import Function, Traced
+from tracejit.api.tracing import Function
 from tracejit.runtime import native
 from tracejit.runtime.devices import CPU
 from tracejit.runtime.target import NAMED_TARGETS, current_target
@@ -24,6 +24,8 @@ from tracejit.transforms.simplify import simplify
 
 if TYPE_CHECKING:
     from tracejit.lower_mlir.kernels import Kernel, OwnKernel
+    from tracejit.trace.dot import Dot
+    from tracejit.transforms.stabilize import Rewrite
 
 
 class Explanation:
@@ -36,25 +38,22 @@ class Explanation:
     mlir: str
     peak_bytes: int
     """The memory that a call allocates: its results, temporaries and scratch, but not its arguments."""
+    rewrites: list[Rewrite]
+    """The stability rules that fired. Each has `.rule` and `.source`."""
+    target: str
 
     def __init__(
-        self,
-        traced: Traced,
-        leaves: list[Any],
-        target: str | None,
-        platform: str,
-        lower: Callable[[Program], Any],
+        self, inspected: Inspected, target: str | None, platform: str, lower: Callable[[Program], Any]
     ) -> None:
         from tracejit.lower_mlir.kernels import Kernel, OwnKernel, all_steps
 
+        traced = inspected.traced
         with native.compile_lock, outside_trace():
-            self.ir = simplify(traced.program, platform)
+            self.ir = simplify(traced.program, platform).named(inspected.names())
             self._lowered = lowered = lower(self.ir)
-        self._traced, self._leaves, self._runs_here = (
-            traced,
-            leaves,
-            platform == "cpu" and target in (None, "cpu"),
-        )
+        self._traced, self._leaves = traced, inspected.leaves
+        self.target = target or ("cpu" if platform == "cpu" else f"sm_{lowered.capability}")
+        self.rewrites = list(traced.rewrites)
         self.kernels = [
             step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel | OwnKernel)
         ]
@@ -75,7 +74,7 @@ class Explanation:
 
         Its prints and callbacks happen on every run. No argument is donated, and no shared variable changes.
         """
-        if not self._runs_here:
+        if self.target != "cpu":
             raise located(
                 ValueError, "profile: only code for this machine's CPU can be profiled. Pass target='cpu'."
             )
@@ -87,10 +86,26 @@ class Explanation:
         operands = [*self._traced.captured, *(x.get_value() for x in self._traced.reads), *arguments]
         return profile(self.ir, operands, self._lowered.target, seconds)
 
-    def __repr__(self) -> str:
+    def to_dot(self, limit: int | None = None) -> Dot:
+        """The graph in Graphviz's DOT language, grouped by kernel. It takes `limit` as a Program's does."""
+        from tracejit.lower_mlir.drawing import draw_plan
+        from tracejit.trace.dot import Dot
+
+        return Dot(draw_plan(self._lowered.plan, self.ir), limit)
+
+    @property
+    def summary(self) -> str:
         count = len(self.kernels)
-        summary = f"{count} kernel{'s' * (count != 1)}, {self.peak_bytes:,} bytes at the peak"
-        return "\n".join([summary, *map(repr, self.kernels)])
+        return f"{count} kernel{'s' * (count != 1)}, {self.peak_bytes:,} bytes at the peak"
+
+    def __repr__(self) -> str:
+        rewrites = [f"rewrite {x.rule}\n  {x.source.describe()}" for x in self.rewrites]
+        return "\n".join([self.summary, *map(repr, self.kernels), *rewrites])
+
+    def _repr_html_(self) -> str:
+        from tracejit.api.notebook import explanation_html
+
+        return explanation_html(self)
 
 
 def explain(fun: Function, /, *args: Any, target: str | None = None, **kwargs: Any) -> Explanation:
@@ -102,9 +117,10 @@ def explain(fun: Function, /, *args: Any, target: str | None = None, **kwargs: A
     """
     arrays = [x for x in pytree.flatten((args, kwargs))[0] if isinstance(x, Array)]
     platform, lower = _lowering(target, arrays)
-    traced, donated, leaves = trace_abstractly("explain", fun, args, kwargs)
-    overwritten = reusable(traced.program, donated) if platform == "cpu" else donated
-    return Explanation(traced, leaves, target, platform, functools.partial(lower, donated=overwritten))
+    inspected = trace_abstractly("explain", fun, args, kwargs)
+    donated = inspected.donated
+    overwritten = reusable(inspected.traced.program, donated) if platform == "cpu" else donated
+    return Explanation(inspected, target, platform, functools.partial(lower, donated=overwritten))
 
 
 def _lowering(target: str | None, arrays: list[Array]) -> tuple[str, Callable[..., Any]]:

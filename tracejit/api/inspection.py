@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 import types
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.api.jit import Jitted, jitted_functions, select_arguments
+from tracejit.api.jit import Arguments, Jitted, jitted_functions, select_arguments
 from tracejit.api.stateful import overwritten_inputs
-from tracejit.api.tracing import Function, Traced, argument_numbers, require_function, spec_of, wraps
+from tracejit.api.tracing import (
+    Function,
+    Traced,
+    argument_numbers,
+    name_of,
+    positional_names,
+    require_function,
+    spec_of,
+    wraps,
+)
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.conversion import to_input
 from tracejit.trace.errors import located
-from tracejit.trace.program import Program
+from tracejit.trace.program import Names, Program
 from tracejit.trace.tracer import full
 from tracejit.trace.types import ArrayType, Shape
 
@@ -74,17 +84,35 @@ def stand_in(x: Any) -> Any:
     return x
 
 
+class Inspected(NamedTuple):
+    traced: Traced
+    donated: list[int]
+    """The inputs that the function may overwrite."""
+    leaves: list[Any]
+    """Those of the arguments that are not static."""
+    names: Callable[[], Names]
+
+
+def _names(function: Function, arguments: Arguments, traced: Traced) -> Names:
+    positional = positional_names(function)
+    inputs = ["captured"] * len(traced.captured) + ["shared"] * len(traced.reads)
+    for group, key, *rest in arguments.structure.accessors():
+        name = key.entry
+        if group.entry == 0:
+            name = positional[name] if name < len(positional) else f"args[{name}]"
+        inputs.append(functools.reduce(lambda code, entry: entry.codify(code), rest, name))
+    results = ["result" + path for path in pytree.leaf_paths(traced.structure)]
+    return Names(name_of(function), inputs, results + ["shared, updated"] * len(traced.writes))
+
+
 def trace_abstractly(
     operation: str,
     function: Function,
     args: Sequence[Any],
     kwargs: dict[str, Any],
     static: Sequence[int] = (),
-) -> tuple[Traced, list[int], list[Any]]:
-    """Trace a function as `jit` would, with its own options if it has any.
-
-    Also gives the donated inputs, and the leaves of the arguments that are not static.
-    """
+) -> Inspected:
+    """Trace a function as `jit` would, with its own options if it has any."""
     require_function(function, operation)
     if isinstance(function, types.MethodType) and function.__func__ in jitted_functions:
         args, function = (function.__self__, *args), function.__func__
@@ -96,22 +124,24 @@ def trace_abstractly(
     arguments = state.flatten(args, kwargs)
     leaves, arguments.leaves = arguments.leaves, list(map(stand_in, arguments.leaves))
     traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))))
-    return traced, [*state.donated_inputs(arguments, traced), *overwritten_inputs(traced)], leaves
+    donated = [*state.donated_inputs(arguments, traced), *overwritten_inputs(traced)]
+    return Inspected(traced, donated, leaves, functools.partial(_names, state.function, arguments, traced))
 
 
 def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Function:
-    """A function that takes `fun`'s arguments and returns the Program that it traces to. Print it."""
+    """A function that takes `fun`'s arguments and returns its Program, to print or draw with `to_dot`."""
     static = argument_numbers(static_argnums, "make_ir", "static_argnums")
 
     @wraps(fun, "make_ir")
     def traced(*args: Any, **kwargs: Any) -> Program:
-        return trace_abstractly("make_ir", fun, args, kwargs, static)[0].program
+        inspected = trace_abstractly("make_ir", fun, args, kwargs, static)
+        return inspected.traced.program.named(inspected.names())
 
     return traced
 
 
 def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
     """The result of `fun` with a ShapeDtypeStruct for each array. Arguments may be those too."""
-    traced = trace_abstractly("eval_shape", fun, args, kwargs)[0]
+    traced = trace_abstractly("eval_shape", fun, args, kwargs).traced
     leaves = [ShapeDtypeStruct(type.shape, type.dtype, weak_type=weak) for type, weak in traced.specs]
     return pytree.unflatten(traced.structure, leaves)

@@ -18,10 +18,12 @@ def _fresh_names() -> Iterator[str]:
         yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))
 
 
-def _format_param(value: Any) -> str:
+def format_param(value: Any) -> str:
     if isinstance(value, np.dtype):
         return dtypes.name(value)
-    return value if isinstance(value, str) else getattr(value, "__name__", None) or repr(value)
+    if isinstance(value, str) and value.isprintable():
+        return value
+    return getattr(value, "__name__", None) or repr(value)
 
 
 def _lines(program: Program, title: str, fresh: Iterator[str]) -> list[str]:
@@ -44,7 +46,7 @@ def _lines(program: Program, title: str, fresh: Iterator[str]) -> list[str]:
             elif isinstance(value, tuple) and value and isinstance(value[0], Program):
                 nested += [(f"{key}[{n}]", inner) for n, inner in enumerate(value)]
             else:
-                arguments.append(f"{key}={_format_param(value)}")
+                arguments.append(f"{key}={format_param(value)}")
         results = f"{declare(step.outputs)} = " if step.outputs else ""
         lines.append(f"  {results}{step.primitive}({', '.join(arguments)})")
         for key, inner in nested:

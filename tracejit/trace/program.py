@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tracejit.trace.errors import Source
 from tracejit.trace.types import ArrayType
 
 if TYPE_CHECKING:
+    from tracejit.trace.dot import Dot
     from tracejit.trace.primitive import Primitive
 
 # Effects are bit flags. An equation that has one is kept even if its results are unused.
@@ -83,8 +84,18 @@ def equation(primitive: Primitive, inputs: Sequence[Atom], source: Source, **par
     return Equation(primitive, inputs, params, [Var(type) for type in types], source)
 
 
+class Names(NamedTuple):
+    """What a picture calls a Program, its inputs and its outputs."""
+
+    function: str = "program"
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+
+
 class Program:
     """A closed function. Programs that differ only in the identity of their variables are equal."""
+
+    names = Names()
 
     def __init__(self, inputs: Iterable[Var], equations: Iterable[Equation], outputs: Iterable[Atom]) -> None:
         self.inputs, self.equations, self.outputs = tuple(inputs), tuple(equations), tuple(outputs)
@@ -140,6 +151,28 @@ class Program:
         from tracejit.trace.printer import format_program
 
         return format_program(self)
+
+    def named(self, names: Names) -> Program:
+        """An equal Program that is drawn with these names. This one may be in a cache, and stays as it is."""
+        program = Program(self.inputs, self.equations, self.outputs)
+        program.names = names
+        return program
+
+    def to_dot(self, limit: int | None = None) -> Dot:
+        """The graph as a string in Graphviz's DOT language, coloured by kind of operation.
+
+        With a `limit`, parts are folded away until at most that many nodes remain. A notebook draws
+        the result, and its `to_svg()` gives SVG.
+        """
+        from tracejit.trace.dot import Dot
+        from tracejit.trace.drawing import draw_program
+
+        return Dot(draw_program(self), limit)
+
+    def _repr_html_(self) -> str:
+        from tracejit.trace.drawing import program_html
+
+        return program_html(self)
 
 
 def check_program(program: Program) -> None:
