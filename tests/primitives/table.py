@@ -8,7 +8,7 @@ import pytest
 import scipy.special
 
 import tracejit
-from tests.primitives import cases, network_cases, oracles
+from tests.primitives import cases, network_cases, oracles, sparse_cases
 from tests.primitives.oracles import by_kind, quotient, rounded, wrapped
 from tests.primitives.rows import (
     BITS,
@@ -40,6 +40,7 @@ from tracejit.primitives import (
     windows,
 )
 from tracejit.primitives import elementwise as each
+from tracejit.sparse.primitives import sampled_product, sparse_product
 
 AROUND_ZERO, POSITIVE, INSIDE_ONE = between(-3, 3), between(0.2, 4), between(-0.9, 0.9)
 
@@ -161,6 +162,8 @@ TABLE = [
     attending(attention.attention_backward),
     Row(indexing.gather, EVERY, cases.gather),
     Row(indexing.scatter, EVERY, cases.scatter, signed_zeros=False),
+    Row(sparse_product, ORDERED, sparse_cases.product, signed_zeros=False),
+    Row(sampled_product, ORDERED, sparse_cases.sampled, signed_zeros=False),
     Row(checks.check_fit, INTEGERS, cases.check_fit),
     Row(checks.check_index, INTEGERS, cases.check_index),
     Row(calls.call, EVERY, cases.call),

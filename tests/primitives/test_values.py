@@ -7,6 +7,7 @@ import pytest
 
 import tracejit
 import tracejit.primitives
+import tracejit.sparse.primitives
 from tests.primitives import complex_table, rows
 from tests.primitives.table import TABLE, for_rows
 from tests.primitives.trials import beyond_tolerance, check, special_trials, together, trials_of, usual_dtype
@@ -14,7 +15,7 @@ from tracejit.trace.primitive import Primitive
 
 
 def test_every_primitive_has_one_row():
-    defined = set()
+    defined = {x for x in vars(tracejit.sparse.primitives).values() if isinstance(x, Primitive)}
     for module in pkgutil.walk_packages(tracejit.primitives.__path__, "tracejit.primitives."):
         defined |= {
             x for x in vars(importlib.import_module(module.name)).values() if isinstance(x, Primitive)

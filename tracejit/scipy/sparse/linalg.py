@@ -24,6 +24,9 @@ def _operator(given: Any) -> Function:
         return given
     if not hasattr(given, "__matmul__"):
         raise located(TypeError, f"cg: expected a function or a matrix, but got {type(given).__name__}.")
+    if type(given).__module__.startswith("scipy.sparse"):
+        problem = "expected a function or a matrix of tracejit, but got SciPy's"
+        raise located(TypeError, f"cg: {problem}. Convert it with tracejit.sparse.CSR.from_scipy.")
     shape = shape_of(given)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise located(ValueError, f"cg: expected a square matrix, but got the shape {shape}.")
@@ -83,9 +86,10 @@ def cg(
 ) -> tuple[Any, None]:
     """Solve `A x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns (x, None).
 
-    `A`, and the preconditioner `M` that approximates its inverse, are matrices or linear functions of
-    pytrees like `b`. It stops when the residual's norm is at most `max(tol * |b|, atol)`, or after `maxiter`
-    steps, by default 10 for each unknown. Derivatives solve another system, so they assume convergence.
+    `A`, and the preconditioner `M` that approximates its inverse, are dense or sparse matrices, or linear
+    functions of pytrees like `b`. It stops when the residual's norm is at most `max(tol * |b|, atol)`, or
+    after `maxiter` steps, by default 10 for each unknown. Derivatives solve another system, so they assume
+    convergence.
     """
     leaves, structure = flatten_arrays(b, "cg", "b")
     starts, start_structure = (leaves, structure) if x0 is None else flatten_arrays(x0, "cg", "x0")
@@ -95,7 +99,8 @@ def cg(
             f"cg: expected x0 with the structure and shapes of b, {structure} of {[x.type for x in leaves]}, "
             f"but got {start_structure} of {[x.type for x in starts]}.",
         )
-    matrices = [A] if is_array_like(A) else []
+    apply, values = _operator(A), A if is_array_like(A) else getattr(A, "data", None)
+    matrices = [values] if is_array_like(values) and not callable(A) else []
     leaves = [promoted("cg", x, *matrices, floating=True)[0] for x in leaves]
     start = (
         None if x0 is None else tree.unflatten(structure, [cast_like(x, y) for x, y in zip(starts, leaves)])
@@ -103,7 +108,7 @@ def cg(
     limit = 10 * sum(x.size for x in leaves) if maxiter is None else maxiter
     precondition = (lambda x: x) if M is None else _operator(M)
 
-    apply, b = _operator(A), tree.unflatten(structure, leaves)
+    b = tree.unflatten(structure, leaves)
 
     def first(equation: Function, guess: Any) -> Any:
         return _iterate(apply, b, start, precondition, tol, atol, limit)

@@ -1,0 +1,246 @@
+"""The two primitives of sparse matrices, each of which is a transpose of the other.
+
+After their two numeric operands both take the *layout* of a matrix: the row and the column of each
+entry, then a `Walk` by rows, and one by columns. An entry outside the `shape` is padding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.lax.control_flow import scan
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import cast, reshaped, widened
+from tracejit.primitives import views
+from tracejit.primitives.elementwise import Operation, is_linear, like, not_linear, require_dtype
+from tracejit.primitives.reductions import reduce_sum
+from tracejit.sparse import grouping, kernels
+from tracejit.sparse.kernels import picked
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.tracer import full
+from tracejit.trace.types import ArrayType, Shape
+
+Offsets = tuple[tuple[int, ...], tuple[int, ...]]
+"""The diagonals of each walk's `table`."""
+
+_REFERENCE_BLOCK = 1024
+_REFERENCE_ELEMENTS = 1 << 18
+
+
+class Walk(NamedTuple):
+    """The entries in order of their rows. A part that is not known, or not needed, is empty."""
+
+    bounds: Any
+    """Where each row starts, and where the last one stops. Without it, each product sorts the entries."""
+    columns: Any
+    order: Any
+    """Where each entry is stored, unless they are stored in this order."""
+    table: Any
+    """See `grouping.diagonal_table`."""
+
+
+def _flipped(layout: Sequence[Any], shape: Shape, offsets: Offsets) -> tuple[list[Any], dict[str, Any]]:
+    """The layout and the parameters of the transposed matrix."""
+    row, col, *walks = layout
+    return [col, row, *walks[4:], *walks[:4]], {"shape": shape[::-1], "offsets": offsets[::-1]}
+
+
+def _require_operands(name: str, got: Sequence[ArrayType], shapes: Sequence[Shape]) -> None:
+    require_dtype(name, got[0], dtypes.ORDERED | dtypes.COMPLEX)
+    expected = [got[0].with_shape(shape) for shape in shapes]
+    if list(got) != expected:
+        raise located(TypeError, f"{name}: expected the operands {expected}, but got {list(got)}.")
+
+
+def _product_type(
+    data: ArrayType, x: ArrayType, row: ArrayType, *_: Any, shape: Shape, offsets: Offsets
+) -> Any:
+    width = x.shape[-1] if x.ndim else 1
+    _require_operands("sparse_product", (data, x), (row.shape, (shape[1], width)))
+    return x.with_shape((shape[0], width))
+
+
+def _sampled_type(y: ArrayType, x: ArrayType, row: ArrayType, *_: Any, shape: Shape, offsets: Offsets) -> Any:
+    width = x.shape[-1] if x.ndim else 1
+    _require_operands("sampled_product", (y, x), [(size, width) for size in shape])
+    return x.with_shape(row.shape)
+
+
+def _summing_dtype(dtype: np.dtype) -> np.dtype:
+    return dtypes.FLOAT64 if dtype in dtypes.FLOATING else dtypes.COMPLEX128 if dtype.kind == "c" else dtype
+
+
+def _product_reference(
+    data: np.ndarray,
+    x: np.ndarray,
+    row: np.ndarray,
+    col: np.ndarray,
+    *walks: Any,
+    shape: Shape,
+    offsets: Offsets,
+) -> np.ndarray:
+    from scipy.sparse import csr_array
+
+    if not (data.size and x.size and shape[0]):
+        return np.zeros((shape[0], x.shape[1]), x.dtype)
+    bounds, columns, order, _ = walks[:4]
+    if not bounds.size:
+        bounds, order = grouping.host_grouping(
+            np.where((row >= 0) & (row < shape[0]), row, shape[0]), shape[0]
+        )
+        columns = col if order is None else col[order]
+    values = data[order] if order is not None and order.size else data
+    # SciPy trusts its indices, and adds up a row in one chain.
+    bounds, columns = np.maximum.accumulate(bounds.clip(0, len(data))), columns.clip(0, shape[1] - 1)
+    bounds[0], wide = 0, _summing_dtype(x.dtype)
+
+    def times(values: np.ndarray, columns: np.ndarray, bounds: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return csr_array((values, columns, bounds), (len(bounds) - 1, len(x))) @ x
+
+    values, dense = values.astype(wide, copy=False), x.astype(wide, copy=False)
+    if np.diff(bounds).max() <= _REFERENCE_BLOCK:
+        return times(values, columns, bounds, dense).astype(x.dtype, copy=False)
+    cuts = np.union1d(bounds, np.arange(0, bounds[-1], _REFERENCE_BLOCK))
+    parts, firsts = times(values, columns, cuts, dense), np.searchsorted(cuts, bounds)
+    result, filled = np.zeros((shape[0], x.shape[1]), x.dtype), firsts[:-1] < firsts[1:]
+    result[filled] = np.add.reduceat(parts, firsts[:-1][filled], dtype=wide)
+    return result
+
+
+def _is_inside(row: Any, col: Any, shape: Shape) -> Any:
+    return (row < shape[0]) & (col < shape[1])
+
+
+def _sampled_reference(
+    y: np.ndarray, x: np.ndarray, row: np.ndarray, col: np.ndarray, *_: Any, shape: Shape, offsets: Offsets
+) -> np.ndarray:
+    result, wide = np.zeros(row.shape, x.dtype), _summing_dtype(x.dtype)
+    if y.size and x.size:
+        step = max(_REFERENCE_ELEMENTS // x.shape[1], 1)
+        for part in (slice(start, start + step) for start in range(0, len(row), step)):
+            terms = y.take(row[part], 0, mode="clip").astype(wide) * x.take(col[part], 0, mode="clip").astype(
+                wide
+            )
+            result[part] = terms.sum(1, wide)
+        result[~_is_inside(row, col, shape)] = 0
+    return result
+
+
+def _product_lowering(
+    platform: str,
+    data: Array,
+    x: Array,
+    row: Array,
+    col: Array,
+    *walks: Array,
+    shape: Shape,
+    offsets: Offsets,
+) -> Array:
+    result = ArrayType((shape[0], x.shape[1]), x.dtype)
+    if not (data.size and x.size and result.size):
+        return full(0, result.shape, x.dtype)
+    (bounds, columns, order, table), values, x = walks[:4], widened(data), widened(x)
+    is_vector = x.shape[1] == 1
+    if is_vector and table.size:
+        y = kernels.by_diagonals(values, table, offsets[0], x[:, 0])
+        return cast(reshaped(y, result.shape), result.dtype)
+    if not bounds.size:
+        bounds = grouping.row_bounds(row, shape[0])
+        order = grouping.counting_order(row, bounds) if platform == "cpu" else grouping.sorting_order(row)
+        columns = picked(col, order)
+    values = picked(values, order) if order.size else values
+    if platform != "cpu":
+        y = kernels.by_elements(values, columns, bounds, x)
+    elif is_vector:
+        y = kernels.by_entries(values, columns, bounds, x[:, 0])
+    else:
+        y = kernels.by_rows(values, columns, bounds, x)
+    return cast(reshaped(y, result.shape), result.dtype)
+
+
+def _sampled_lowering(
+    platform: str, y: Array, x: Array, row: Array, col: Array, *_: Array, shape: Shape, offsets: Offsets
+) -> Array:
+    totals = reduce_sum(widened(picked(y, row)) * widened(picked(x, col)), axes=(1,))
+    return cast(where(_is_inside(row, col, shape), totals, like(0, totals)), x.dtype)
+
+
+def _bilinear_jvp(primitive: Callable[[], Operation]) -> Callable[..., Array]:
+    def jvp(
+        primals: Sequence[Array], result: Array, tangents: Sequence[Array | None], **params: Any
+    ) -> Array:
+        first, second, *layout = primals
+        pairs = ((tangents[0], second), (first, tangents[1]))
+        terms = [primitive()(a, b, *layout, **params) for a, b in pairs if a is not None and b is not None]
+        return sum(terms[1:], terms[0])
+
+    return jvp
+
+
+def _product_transpose(cotangent: Array, data: Any, x: Any, *layout: Array, **params: Any) -> list[Any]:
+    if is_linear(data) and is_linear(x):
+        raise not_linear("a product of two inputs")
+    if is_linear(data):
+        return [sampled_product(cotangent, x, *layout, **params), None, *[None] * len(layout)]
+    flipped, flipped_params = _flipped(layout, **params)
+    return [None, sparse_product(data, cotangent, *flipped, **flipped_params), *[None] * len(layout)]
+
+
+def _sampled_transpose(cotangent: Array, y: Any, x: Any, *layout: Array, **params: Any) -> list[Any]:
+    if is_linear(y) and is_linear(x):
+        raise not_linear("a product of two inputs")
+    if is_linear(y):
+        return [sparse_product(cotangent, x, *layout, **params), None, *[None] * len(layout)]
+    flipped, flipped_params = _flipped(layout, **params)
+    return [None, sparse_product(cotangent, y, *flipped, **flipped_params), *[None] * len(layout)]
+
+
+def _lane_by_lane(
+    primitive: Operation, operands: Sequence[Array], mapped: Sequence[bool], **params: Any
+) -> Array:
+    def lane(_: None, rows: list[Array]) -> tuple[None, Array]:
+        given = iter(rows)
+        return None, primitive(*[next(given) if flag else x for x, flag in zip(operands, mapped)], **params)
+
+    return scan(lane, None, [x for x, flag in zip(operands, mapped) if flag])[1]
+
+
+def _product_batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
+    """The lanes of the dense operand become more columns."""
+    data, x, *layout = operands
+    if mapped[0] or any(mapped[2:]):
+        return _lane_by_lane(sparse_product, operands, mapped, **params)
+    lanes, inner, width = x.shape
+    y = sparse_product(data, reshaped(views.move_axis(x, 0, 1), (inner, lanes * width)), *layout, **params)
+    return views.move_axis(reshaped(y, (len(y), lanes, width)), 1, 0)
+
+
+sparse_product: Operation = Primitive(
+    "sparse_product",
+    _product_type,
+    _product_reference,
+    jvp=_bilinear_jvp(lambda: sparse_product),
+    transpose=_product_transpose,
+    batch=_product_batch,
+    weak_from=slice(2),
+    lowering=_product_lowering,
+)
+"""sparse_product(data, x, *layout, shape, offsets): the matrix with these values, times the matrix `x`."""
+
+sampled_product: Operation = Primitive(
+    "sampled_product",
+    _sampled_type,
+    _sampled_reference,
+    jvp=_bilinear_jvp(lambda: sampled_product),
+    transpose=_sampled_transpose,
+    batch=lambda operands, mapped, **params: _lane_by_lane(sampled_product, operands, mapped, **params),
+    weak_from=slice(2),
+    lowering=_sampled_lowering,
+)
+"""sampled_product(y, x, *layout, shape, offsets): `y @ x.T` at each entry, and zero for padding."""

@@ -1,0 +1,120 @@
+"""The checks that refuse a malformed matrix: at once if its indices are known, and otherwise as it runs."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracejit.primitives.callbacks import Raiser, callback
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.types import Shape
+
+
+def _refusal(message: str, source: Source) -> ValueError:
+    return located(ValueError, message, source)
+
+
+def refuse_if(condition: Any, message: str) -> None:
+    """Raise a ValueError if a NumPy or traced condition holds."""
+    if isinstance(condition, Array):
+        callback(condition, function=Raiser(_refusal, (message, user_source())), results=(), pure=False)
+    elif condition:
+        raise located(ValueError, message)
+
+
+def checked_shape(name: str, shape: Any) -> tuple[int, int]:
+    try:
+        rows, columns = map(operator.index, shape)
+    except (TypeError, ValueError):
+        rows = columns = -1
+    refuse_if(min(rows, columns) < 0, f"{name}: expected the shape (rows, columns), but got {shape!r}.")
+    refuse_if(
+        (rows + 1) * (columns + 1) >= 2**63,
+        f"{name}: expected fewer than 2**63 positions, but the shape {shape} has more.",
+    )
+    return rows, columns
+
+
+def checked_capacity(name: str, nse: Any) -> int:
+    if not isinstance(nse, int | np.integer) or isinstance(nse, bool):
+        raise located(TypeError, f"{name}: expected a Python integer for nse, but got {nse!r}.")
+    refuse_if(nse < 0, f"{name}: expected nse of 0 or more, but got {nse}.")
+    return int(nse)
+
+
+def too_small(name: str, nse: int, needed: int | None = None) -> str:
+    count = "more" if needed is None else needed
+    return f"{name}: the result has room for nse={nse} entries, but needs {count}. Pass a larger nse."
+
+
+def _require_vector(name: str, role: str, index: Any, length: int, reason: str) -> None:
+    refuse_if(
+        index.shape != (length,) or (index.dtype not in dtypes.INTEGER and length > 0),
+        f"{name}: expected {role} to be {length} integers, {reason}, "
+        f"but got {index.dtype} of the shape {index.shape}.",
+    )
+
+
+def _require_positions(name: str, role: str, index: Any, entries: int, size: int) -> None:
+    _require_vector(name, role, index, entries, "one for each value")
+    bad = (index < 0) | (index >= size)
+    got = (
+        f"{index[bad][0]} at entry {bad.argmax()}" if isinstance(bad, np.ndarray) and bad.any() else "others"
+    )
+    refuse_if(bad.any(), f"{name}: expected {role} from 0 up to but not including {size}, but got {got}.")
+
+
+def require_coo(name: str, row: Any, col: Any, entries: int, shape: Shape) -> None:
+    _require_positions(name, "row", row, entries, shape[0])
+    _require_positions(name, "col", col, entries, shape[1])
+
+
+def require_csr(name: str, indices: Any, indptr: Any, entries: int, shape: Shape) -> None:
+    _require_positions(name, "indices", indices, entries, shape[1])
+    _require_vector(name, "indptr", indptr, shape[0] + 1, "one more than the matrix has rows")
+    got = f", but got {np.array2string(indptr, threshold=12)}" if isinstance(indptr, np.ndarray) else ""
+    refuse_if(
+        (indptr[0] != 0) | (indptr[-1] != entries) | (indptr[1:] < indptr[:-1]).any(),
+        f"{name}: expected indptr to go from 0 to the number of values, {entries}, and never fall{got}.",
+    )
+
+
+def require_scipy(name: str, matrix: Any) -> None:
+    """SciPy's arrays can be changed after its own checks, and its conversions trust them."""
+    from scipy.sparse import issparse
+
+    if not issparse(matrix):
+        problem = f"expected a SciPy sparse matrix, but got {type(matrix).__name__}"
+        raise located(TypeError, f"{name}: {problem}. For a dense one use from_dense.")
+    shape = checked_shape(name, matrix.shape)
+    if matrix.format in ("csr", "csc", "bsr"):
+        blocks = matrix.format == "bsr"
+        refuse_if(
+            matrix.data.ndim != 1 + 2 * blocks
+            or 0 in matrix.data.shape[1:]
+            or matrix.indices.shape != matrix.data.shape[:1],
+            f"{name}: expected an index for each value, "
+            f"but got the shapes {matrix.indices.shape} and {matrix.data.shape}.",
+        )
+        if blocks:
+            shape = (shape[0] // matrix.blocksize[0], shape[1] // matrix.blocksize[1])
+        used = matrix.indices[: matrix.indptr[-1] if matrix.indptr.ndim == 1 and matrix.indptr.size else None]
+        require_csr(name, used, matrix.indptr, len(used), shape[::-1] if matrix.format == "csc" else shape)
+    elif matrix.format == "coo":
+        refuse_if(matrix.data.ndim != 1, f"{name}: expected a vector of values, but got {matrix.data.shape}.")
+        require_coo(name, matrix.row, matrix.col, len(matrix.data), shape)
+    elif matrix.format == "lil":
+        lengths = [list(map(len, lists)) for lists in (matrix.rows, matrix.data)]
+        refuse_if(
+            lengths[0] != lengths[1] or len(lengths[0]) != shape[0],
+            f"{name}: expected a list of columns and an equally long list of values for each row.",
+        )
+        columns = np.array([column for row in matrix.rows for column in row])
+        _require_positions(name, "columns", columns, len(columns), shape[1])
+    elif matrix.format == "dia":
+        refuse_if(matrix.data.ndim != 2, f"{name}: expected a row of values for each diagonal.")
+        _require_vector(name, "offsets", matrix.offsets, len(matrix.data), "one for each diagonal")
