@@ -4,7 +4,7 @@ DEVICE ?= gpu
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo models test test-peers test-gpu test-ptx lint bench bench-scaling bench-gpu fuzz
+.PHONY: help demo models test test-peers test-gpu test-ptx lint bench bench-sparse bench-scaling bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -17,6 +17,7 @@ help:
 	@echo "make test-ptx       assemble every kernel of the GPU tests for sm_75, sm_80 and sm_90 (needs ptxas)"
 	@echo "make lint           check style, types and the layers of imports"
 	@echo "make bench          time tracejit beside its peers (ARGS='softmax --engines tracejit,jax')"
+	@echo "make bench-sparse   time sparse products beside SciPy, JAX and PyTorch (ARGS='--threads 1')"
 	@echo "make bench-scaling  measure threads, peak memory, long programs and start-up"
 	@echo "make bench-gpu      install JAX and PyTorch for CUDA, and time tracejit beside them on a GPU"
 	@echo "make fuzz           compare 5,000 random compiled programs with the interpreter"
@@ -50,6 +51,10 @@ lint: .venv/installed-lint
 
 bench: .venv/installed-peers
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(if $(strip $(ARGS)),,$(BIN)/python -m benchmarks.sparse)
+
+bench-sparse: .venv/installed-peers
+	$(BIN)/python -m benchmarks.sparse $(ARGS)
 
 bench-scaling: .venv/installed-peers
 	$(BIN)/python benchmarks/scaling.py $(ARGS)

@@ -400,9 +400,9 @@ def _product(name: str, a: Any, b: Any, nse: int | None) -> Any:
         x, y = promoted(name, x, y)
         return a._of(*combining.multiply(name, x, first, y, second, nse))
     refuse_if(nse is not None, f"{name}: nse is for a sparse result, but this one is dense. Leave it out.")
-    if isinstance(a, Matrix):
-        return dense.product(name, *a._parts(name), b, on_left=False)
-    return dense.product(name, *b._parts(name), a, on_left=True)
+    matrix, x = (a, b) if isinstance(a, Matrix) else (b, a)
+    data, pattern = matrix._parts(name)
+    return dense.product(name, data, pattern, x, on_left=matrix is b)
 
 
 def structured_dot(a: Any, b: Any, *, nse: int | None = None) -> Any:

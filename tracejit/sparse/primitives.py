@@ -106,7 +106,7 @@ def _product_reference(
     values, dense = values.astype(wide, copy=False), x.astype(wide, copy=False)
     if np.diff(bounds).max() <= _REFERENCE_BLOCK:
         return times(values, columns, bounds, dense).astype(x.dtype, copy=False)
-    cuts = np.union1d(bounds, np.arange(0, bounds[-1], _REFERENCE_BLOCK))
+    cuts = np.sort(np.concatenate([bounds, np.arange(0, bounds[-1], _REFERENCE_BLOCK)]))
     parts, firsts = times(values, columns, cuts, dense), np.searchsorted(cuts, bounds)
     result, filled = np.zeros((shape[0], x.shape[1]), x.dtype), firsts[:-1] < firsts[1:]
     result[filled] = np.add.reduceat(parts, firsts[:-1][filled], dtype=wide)
