@@ -1,5 +1,9 @@
 """A tracing JIT for Python: `jit`, `grad` and `vmap` on fused, vectorized, threaded native code."""
 
+import importlib as _importlib
+import sys as _sys
+from typing import Any as _Any
+
 from tracejit import (
     compat,
     debug,
@@ -20,6 +24,8 @@ from tracejit.api.autodiff import grad, jvp, linear_transpose, linearize, value_
 from tracejit.api.callbacks import effects_barrier, io_callback, numpy_function, pure_callback
 from tracejit.api.checkpoint import checkpoint, remat
 from tracejit.api.custom import custom_jvp, custom_vjp
+from tracejit.api.debugging import debug_infs, debug_mode, debug_nans, log_compiles, strict_mode
+from tracejit.api.debugging import install_watchers as _install_watchers
 from tracejit.api.devices import (
     block_until_ready,
     default_backend,
@@ -42,19 +48,17 @@ from tracejit.api.scopes import named_call, named_scope
 from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap
 from tracejit.numpy.methods import install_methods as _install_methods
+from tracejit.numpy.updates import Selection as _Selection
 from tracejit.runtime.devices import Device
 from tracejit.runtime.settings import config
 from tracejit.stability import RULES as _RULES
 from tracejit.steps import run_steps
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import open_entrances as _open_entrances
 from tracejit.trace.tracer import is_tracer
 from tracejit.transforms.stabilize import install_rules as _install_rules
 
 __version__ = "0.1.0"
-
-_install_methods()
-_install_devices()
-_install_rules(_RULES)
 
 __all__ = [
     "Array",
@@ -70,6 +74,9 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "debug",
+    "debug_infs",
+    "debug_mode",
+    "debug_nans",
     "default_backend",
     "default_device",
     "default_matmul_precision",
@@ -97,6 +104,7 @@ __all__ = [
     "linear_transpose",
     "linearize",
     "local_devices",
+    "log_compiles",
     "make_ir",
     "named_call",
     "named_scope",
@@ -111,6 +119,7 @@ __all__ = [
     "run_steps",
     "scipy",
     "shared",
+    "strict_mode",
     "tree",
     "tree_util",
     "typeof",
@@ -118,3 +127,16 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+
+_install_methods()
+_install_devices()
+_install_rules(_RULES)
+_install_watchers()
+_open_entrances(_sys.modules[__name__], [Array, Shared, _Selection, custom_jvp.__base__])
+
+
+def __getattr__(name: str) -> _Any:
+    """The modules that are loaded when they are first named."""
+    if name in ("sparse", "typing"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.numpy import scalar_types
-from tracejit.numpy.scalar_types import canonicalize_dtype, prng_key
+from tracejit.numpy.scalar_types import canonicalize_dtype
+from tracejit.trace.dtypes import prng_key
 
 __all__ = ["canonicalize_dtype", "issubdtype", "prng_key", "result_type"]
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import lax
+from tracejit.api.annotations import call_checked
 from tracejit.api.devices import block_until_ready, committed_device, device_put
 from tracejit.api.inspection import eval_shape
 from tracejit.api.jit import jit
@@ -115,7 +116,7 @@ class _Runner:
     def __init__(self, step: Function, state: Any, fixed: int | None, bar: Any) -> None:
         @wraps(step, "run_steps")
         def checked(state: Any, batch: Any) -> Any:
-            result = step(state, batch)
+            result = call_checked(step, (state, batch), {})
             if not isinstance(result, tuple | list) or len(result) != 2:
                 advice = "Return (state, None) if there are no metrics."
                 raise located(TypeError, f"run_steps: step must return a pair (state, metrics). {advice}")

@@ -95,6 +95,7 @@ def test_python_numbers_on_the_call_path():
         function(2**63)
 
 
+@pytest.mark.filterwarnings("ignore:.* has compiled 10 times")
 def test_the_call_path_sees_every_change_of_structure():
     function, x = jit(lambda *args, **kwargs: (args, kwargs)), tnp.ones(2)
     arguments = [x, (x,), [x], (x, x), Pair(x, x), (x, None), (None, x), None, (), [], {}, {"a": x}, {"b": x}]
@@ -196,6 +197,7 @@ def test_static_arguments_by_position_or_by_name():
     assert_close(jit(lambda f, x: f(x), static_argnums=0)(tnp.square, 3.0), 9)
 
 
+@pytest.mark.filterwarnings("ignore:.* has compiled 10 times")
 def test_static_values_that_python_calls_equal_are_told_apart():
     @dataclasses.dataclass(frozen=True)
     class Options:
@@ -367,6 +369,7 @@ def test_numpy_arguments_of_any_layout():
         assert_close(function(view), view * 2)
 
 
+@pytest.mark.filterwarnings("ignore:.* has compiled 10 times")
 def test_threads_trace_compile_and_call_at_once():
     function, barrier = jit(lambda x, n: (x * n).sum(), static_argnums=1), threading.Barrier(4)
 

@@ -218,6 +218,7 @@ def test_the_inverse_roots_of_other_machines(method, dtype, monkeypatch, request
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("length", [1, 2, 3, 7, 13, 27, 50])
+@pytest.mark.filterwarnings("ignore:.* has compiled 10 times")
 def test_an_inverse_root_has_the_same_bits_in_vectors_of_any_width(length, dtype):
     x = np.random.default_rng(0).uniform(0, 9, 256).astype(dtype)
     np.testing.assert_array_equal(run("rsqrt", x[:length]), run("rsqrt", x)[:length])

@@ -22,10 +22,12 @@ def loss(a, x, w):
 
 @every_way
 @both_formats
-def test_the_gradient_by_a_matrix_has_its_pattern(way, kind):
-    a, others = as_format(kind, messy()), (normal(7, 2), normal(9))
+@both_patterns
+def test_the_gradient_by_a_matrix_has_its_pattern(way, kind, stored):
+    a, others = stored(as_format(kind, messy())), (normal(7, 2), normal(9))
     got, expected = way(grad(loss, (0, 1, 2)))(a, *others), grad(loss, (0, 1, 2))(a.todense(), *others)
     assert tree.structure(got[0]) == tree.structure(a)
+    assert_close(tree.leaves(got[0])[1:], tree.leaves(a)[1:])
     assert_close([got[0].data, *got[1:]], [at_entries(expected[0], a), *expected[1:]])
 
 

@@ -17,6 +17,7 @@ from tracejit.api.tracing import (
     require_function,
     spec_of,
     trace_function,
+    transformed,
     with_weakness,
     wraps,
 )
@@ -101,6 +102,15 @@ class _Differentiated:
         return outputs, flagged(self.operands, parts.forwarded) + computed, parts.rest
 
 
+def _held(tree: Any) -> Any:
+    """A container with `__differentiable__` keeps its indices out of its leaves, so its gradient has them."""
+    holds = lambda x: hasattr(type(x), "__differentiable__")
+    leaves, structure = pytree.flatten(tree, holds)
+    if not any(map(holds, leaves)):
+        return tree
+    return pytree.unflatten(structure, [x.__differentiable__() if holds(x) else x for x in leaves])
+
+
 def _filled(flags: Sequence[bool], values: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
     return [zeros(type) if x is None else x for x, type in zip(merge(flags, values), types)]
 
@@ -158,6 +168,7 @@ def _pullback(
 ) -> Callable[[Any], tuple[Any, ...]]:
     flags = (False,) * len(residuals) + (True,) * (len(linear.inputs) - len(residuals))
 
+    @transformed
     def pull_back(cotangent: Any) -> tuple[Any, ...]:
         """The cotangent of each argument, given that of the result."""
         given = _directions(
@@ -195,14 +206,14 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
     value, aux = point.results(outputs)
     return (
         value,
-        lambda *tangents: point.like_result(evaluate(linear, residuals + _tangents(point, tangents))),
+        transformed(lambda *given: point.like_result(evaluate(linear, residuals + _tangents(point, given)))),
         *aux,
     )
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from its cotangent to a tuple of the arguments' cotangents."""
-    point = _Differentiated("vjp", fun, primals, has_aux)
+    point = _Differentiated("vjp", fun, _held(primals), has_aux)
     outputs, residuals, linear = point.linearize()
     value, aux = point.results(outputs)
     return value, _pullback(point, residuals, linear), *aux
@@ -282,6 +293,8 @@ def _value_and_grad(
     args: Sequence[Any],
     kwargs: dict[str, Any],
 ) -> tuple[Any, tuple[Any, ...], Any]:
+    chosen = argument_numbers(argnums, operation, "argnums")
+    args = [_held(x) if n in chosen or n - len(args) in chosen else x for n, x in enumerate(args)]
     point = _Differentiated(operation, *restrict(fun, args, kwargs, argnums, operation, allow_int), has_aux)
     if not point.result_structure.is_leaf() or point.result_types[0].shape or not point.wanted[0]:
         container = point.result_structure.type

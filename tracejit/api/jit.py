@@ -13,8 +13,12 @@ from typing import Any
 from tracejit.api import compilation, stateful
 from tracejit.api.annotations import call_checked
 from tracejit.api.compilation import Invoke, pinned
+from tracejit.api.debugging import nans
+from tracejit.api.debugging.calls import is_debugging
+from tracejit.api.debugging.retracing import require_same_trace
 from tracejit.api.fastpath import MISS, FastPath, static_key, write_fast_path
 from tracejit.api.guards import Guards, find_guards
+from tracejit.api.recompiles import History, Signature, nearest, rebound
 from tracejit.api.tracing import (
     Function,
     Spec,
@@ -30,9 +34,10 @@ from tracejit.api.tracing import (
     wraps,
 )
 from tracejit.primitives import calls
-from tracejit.runtime.settings import config
+from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import shorten
 from tracejit.trace.errors import located
 from tracejit.trace.placement import is_plain
 from tracejit.trace.pytree import PyTreeDef
@@ -104,12 +109,13 @@ class Jitted:
     ) -> None:
         self.function, self.static, self.donated = function, static, donated
         self.name = f"jit({name_of(function)})"
-        self.entries: dict[Hashable, _Entry] = {}
+        self.entries: dict[Signature, _Entry] = {}
         self.clear()
         compilation.caches.add(self)
 
     def clear(self) -> None:
         self.entries.clear()
+        self.history = History(self.name, self.function)
         self._forget_fast_paths()
 
     def _forget_fast_paths(self) -> None:
@@ -172,7 +178,7 @@ class Jitted:
             if path[1] in chosen
         ]
 
-    def _static_keys(self, arguments: Arguments) -> Hashable:
+    def _static_keys(self, arguments: Arguments) -> tuple[tuple[int | str, Hashable], ...]:
         keys = tuple((place, static_key(value)) for place, value in arguments.static.items())
         for place, key in keys:
             try:
@@ -188,13 +194,25 @@ class Jitted:
 
     def _entry(self, arguments: Arguments, arrays: Sequence[Array]) -> _Entry:
         specs = tuple(map(spec_of, arrays))
-        settings = (*config.values().values(), is_plain(arrays))
-        key = (arguments.structure, arguments.orders, specs, self._static_keys(arguments), *settings)
+        settings = [item for item in config.values().items() if item[0] not in UNTRACED]
+        key = Signature(
+            arguments.structure,
+            arguments.orders,
+            specs,
+            self._static_keys(arguments),
+            (*settings, ("on the CPU", is_plain(arrays))),
+            tuple(arguments.static.values()),
+        )
         entry = self.entries.get(key)
         if entry is not None:
             if entry.guards.hold() and entry.traced.fits_variables():
+                if config.debug_mode:
+                    require_same_trace(self.name, entry.traced, self.trace(arguments, specs))
                 return entry
             self._forget_fast_paths()  # they would keep the old values alive
+        self.history.note(
+            specs, lambda: rebound(entry.guards) if entry else nearest(key, self.entries, self.function)
+        )
         roots = (self.function, *arguments.static.values(), *arguments.tree)
         before = find_guards(*roots)
         traced = self.trace(arguments, specs)
@@ -216,7 +234,9 @@ class Jitted:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = self.flatten(args, kwargs)
         if config.disable_jit:
-            return self._apply(arguments, *self.arrays(arguments))
+            result = self._apply(arguments, *self.arrays(arguments))
+            nans.require_clean(result)
+            return result
         arrays = self.arrays(arguments, borrow=True)
         entry = self._entry(arguments, arrays)
         traced = entry.traced
@@ -227,6 +247,9 @@ class Jitted:
                 calls.call(*traced.captured, *values, *arrays, name=name, body=traced.program, compiled=True)
             )
         operands = list(map(pinned, [*traced.captured, *arrays]))
+        if is_debugging():
+            invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
+            return pytree.unflatten(traced.structure, invoke(*operands))  # type: ignore[arg-type]
         if entry.invoke is None:
             entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
         else:  # a second call suggests that there will be many
@@ -272,10 +295,14 @@ def jit(
             donate_argnames=donate_argnames,
         )
 
-    @wraps(fun, "jit")
+    @wraps(fun, "jit", guarded=False)  # an entrance would cost a fifth of a small call
     def jitted(*args: Any, **kwargs: Any) -> Any:
-        result = state.fast_path(args, kwargs)
-        return state.call_another_signature(args, kwargs) if result is MISS else result
+        try:
+            result = state.fast_path(args, kwargs)
+            return state.call_another_signature(args, kwargs) if result is MISS else result
+        except Exception as error:
+            shorten(error)
+            raise
 
     static = select_arguments(fun, static_argnums, static_argnames, "static")
     donated = select_arguments(fun, donate_argnums, donate_argnames, "donate")

@@ -9,13 +9,17 @@ from typing import Any
 
 from tracejit.api import compilation
 from tracejit.api.compilation import Invoke, pinned
+from tracejit.api.debugging import calls as debugged
+from tracejit.api.debugging import nans, strict
 from tracejit.api.devices import committed_device, current_device, device_of
 from tracejit.primitives import views
 from tracejit.primitives.callbacks import callback
 from tracejit.primitives.calls import install_dispatcher
 from tracejit.runtime.devices import CPU, Device
+from tracejit.runtime.settings import config
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.interpreter import run_reference
 from tracejit.trace.placement import Placed, Residence, hooks, is_plain
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import Program
@@ -42,7 +46,9 @@ class _Routed:
         weak_outputs: Sequence[bool],
         donated: Sequence[int],
         lent: Sequence[int] = (),
+        strict: bool = False,
     ) -> None:
+        self.strict = strict
         self.program, self.weak_outputs, self.donated, self.lent = program, weak_outputs, donated, lent
         self.signature = list(zip(program.input_types, weak_inputs))
         self.functions: dict[Device, Any] = {}
@@ -50,6 +56,19 @@ class _Routed:
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
         if [(x.type, x.weak_type) if isinstance(x, Concrete) else None for x in args] != self.signature:
             return None
+        device = committed_device(args) or current_device()  # this may raise, and must not delete anything
+        if self.strict:
+            strict.refuse_transfers("jit", args, device)
+        try:
+            results = self.run(args)
+        finally:
+            for number in self.donated:
+                args[number].delete()
+        for result, weak in zip(results, self.weak_outputs):
+            result.weak_type = weak
+        return tuple(results)
+
+    def run(self, args: Sequence[Array]) -> list[Array]:
         home = committed_device(args)
         device = home or current_device()
         if device is not CPU and device not in self.functions:
@@ -57,19 +76,18 @@ class _Routed:
 
             function = GpuFunction(self.program, device, (*self.donated, *self.lent))
             self.functions[device] = compilation.abandoning(self.program, function)
-        try:
-            if device is CPU:
-                results = _on_cpu(
-                    functools.partial(compilation.run_compiled, self.program), args, home is not None
-                )
-            else:
-                results = self.functions[device](args, home is not None)
-        finally:
-            for number in self.donated:
-                args[number].delete()
-        for result, weak in zip(results, self.weak_outputs):
-            result.weak_type = weak
-        return tuple(results)
+        if device is CPU:
+            return _on_cpu(functools.partial(compilation.run_compiled, self.program), args, home is not None)
+        return self.functions[device](args, home is not None)
+
+
+class _Debugged(_Routed):
+    """Under a debugging setting. A fault is raised here, before any shared variable is set."""
+
+    def run(self, args: Sequence[Array]) -> list[Array]:
+        results = debugged.run_program(self.program, args, _run_program, (*self.donated, *self.lent))
+        nans.require_clean(results)
+        return results
 
 
 def bind(
@@ -88,12 +106,21 @@ def bind_types(
     lent: Sequence[int] = (),
 ) -> Invoke:
     """Like `bind`. A `lent` array is overwritten as a donated one is, but is never marked as deleted."""
-    if not plain:
-        return _Routed(program, weak_inputs, weak_outputs, donated, lent)
+    if debugged.is_debugging() or not plain:
+        kind = _Debugged if debugged.is_debugging() else _Routed
+        return kind(program, weak_inputs, weak_outputs, donated, lent, config.strict_mode)
     return compilation.bind(program, weak_inputs, weak_outputs, donated, lent)
 
 
 def run_program(program: Program, operands: Sequence[Array]) -> list[Array]:
+    if debugged.is_debugging():
+        return debugged.run_program(program, operands, _run_program)
+    return _run_program(program, operands)
+
+
+def _run_program(program: Program, operands: Sequence[Array]) -> list[Array]:
+    if config.disable_jit:
+        return [Concrete(x) for x in run_reference(program, [x.to_numpy() for x in operands])]
     if is_plain(operands):
         return compilation.run_compiled(program, operands)
     weak = [x.weak_type for x in operands]
@@ -148,8 +175,9 @@ def clear_caches() -> None:
     """Forget every trace and all compiled code, and free the pooled memory of every device."""
     compilation.clear()
     _one_operation.cache_clear()
-    if offload := sys.modules.get("tracejit.api.offload"):
-        offload.clear()
+    for name in ("tracejit.api.offload", "tracejit.api.debugging.verification"):
+        if module := sys.modules.get(name):
+            module.clear()
 
 
 def install_devices() -> None:

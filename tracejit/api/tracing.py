@@ -15,6 +15,7 @@ from tracejit.api.shared import Shared
 from tracejit.runtime.settings import config
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import entrance
 from tracejit.trace.conversion import scalar_type, to_input
 from tracejit.trace.errors import located
 from tracejit.trace.forcing import run_pending_effects
@@ -204,10 +205,18 @@ def require_function(function: Any, operation: str) -> None:
         raise located(TypeError, f"{operation}: expected a function, but got {type(function).__name__}.")
 
 
-def wraps(function: Function, operation: str) -> Callable[[Wrapper], Wrapper]:
-    """Give a transformed function the name, docstring and signature of the original."""
+def wraps(function: Function, operation: str, guarded: bool = True) -> Callable[[Wrapper], Wrapper]:
+    """Give a transformed function the name, docstring and signature of the original, and an entrance."""
     require_function(function, operation)
-    return functools.wraps(function, updated=())  # type: ignore[return-value]
+    rename = functools.wraps(function, updated=())
+
+    return lambda made: rename(transformed(rename(made)) if guarded else made)  # type: ignore[return-value]
+
+
+def transformed(function: Wrapper) -> Wrapper:
+    """The entrance of a function that a transform made, which is more than one operation."""
+    function.is_transformed = True  # type: ignore[attr-defined]
+    return entrance(function)
 
 
 def capture_key(x: Array) -> Any:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,10 +20,12 @@ from tracejit.numpy.operands import cast
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import shorten
 from tracejit.trace.conversion import narrowed_numpy
 from tracejit.trace.dtypes import NARROWER
 from tracejit.trace.errors import PACKAGE_FILES
 from tracejit.trace.tracer import is_tracer
+from tracejit.trace.warnings import warn
 
 _NUMPY = (np.ndarray, np.generic)
 _DTYPE_PARAMETERS = ("dtype", "new_dtype", "preferred_element_type")
@@ -43,10 +44,9 @@ def _requested(name: str, given: Any) -> Any:
     except TypeError:
         return given  # the function has its own message
     if dtype in NARROWER and not any(given is python for python in (int, float, complex)):
-        warnings.warn(
+        warn(
             f"{name}: dtype {dtype} was requested, but becomes {NARROWER[dtype]} in JAX's 32-bit mode. "
-            'Call jax.config.update("jax_enable_x64", True), or set JAX_ENABLE_X64=1.',
-            stacklevel=3,
+            'Call jax.config.update("jax_enable_x64", True), or set JAX_ENABLE_X64=1.'
         )
     return NARROWER.get(dtype, given)
 
@@ -109,7 +109,11 @@ def narrowing(function: Callable[..., Any], *, shared: bool = False) -> Callable
             require_one_device(name, "out_sharding", kwargs.pop("out_sharding", None))
             for key, value in kwargs.items():
                 kwargs[key] = _requested(name, value) if key in _DTYPE_PARAMETERS else _operand(value)
-        return narrowed_result(function(*operands, **kwargs), operands)
+        try:
+            return narrowed_result(function(*operands, **kwargs), operands)
+        except Exception as error:
+            shorten(error)
+            raise
 
     return narrowed
 

@@ -46,6 +46,10 @@ def _precision(name: str, value: Any) -> dict[str, Any]:
         return {"default_matmul_precision": config.default_matmul_precision}
 
 
+def _switch(setting: str) -> _Option:
+    return _Option(lambda: getattr(config, setting), lambda name, on: {setting: _truth(name, on)})
+
+
 def _fixed(only: Any) -> _Option:
     """An option of which tracejit has one behaviour."""
 
@@ -61,14 +65,10 @@ def _fixed(only: Any) -> _Option:
 _PLATFORM = _Option(lambda: None if config.device == "auto" else config.device, _platform)
 _OPTIONS = {
     "jax_enable_x64": _Option(lambda: not config.narrow_inputs, _width),
-    "jax_disable_jit": _Option(
-        lambda: config.disable_jit, lambda name, on: {"disable_jit": _truth(name, on)}
-    ),
+    **{f"jax_{name}": _switch(name) for name in ("debug_infs", "debug_nans", "disable_jit", "log_compiles")},
     "jax_default_matmul_precision": _Option(lambda: config.default_matmul_precision, _precision),
     "jax_platforms": _PLATFORM,
     "jax_platform_name": _PLATFORM,
-    "jax_debug_infs": _fixed(False),
-    "jax_debug_nans": _fixed(False),
     "jax_default_prng_impl": _fixed("threefry2x32"),
     "jax_numpy_dtype_promotion": _fixed("standard"),
     "jax_numpy_rank_promotion": _fixed("allow"),

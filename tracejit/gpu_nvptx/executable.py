@@ -66,15 +66,19 @@ class GpuExecutable:
         ]
         # The arena may go back to the cache while kernels are queued: its next user queues after them.
         arena = take(program.arena_bytes)
+        self.run([memory.address for memory in (*arguments, *results, arena)])
+        return results
+
+    def run(self, addresses: Sequence[int]) -> None:
+        """Queue the work on the memory of the arguments, the results and the arena."""
+        program = self.program
         bases = np.zeros(program.bases, np.int64)
-        fixed = [memory.address for memory in (*arguments, *results, arena)]
-        fixed += [arena.address + place.offset for place in (program.scratch, program.records)]
+        fixed = [*addresses, *(addresses[-1] + place.offset for place in (program.scratch, program.records))]
         bases[: len(fixed)] = fixed
         call = _Call(self, bases)
         if program.checks:
             call.driver.upload(call.address(program.failure), np.array([NO_FAILURE]))
         call.run(program.steps)
-        return results
 
 
 class _Call:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from tracejit.gpu_nvptx import steps, threads
 from tracejit.gpu_nvptx.division import divide
@@ -34,6 +34,7 @@ from tracejit.runtime.target import Target
 from tracejit.trace.program import Program
 
 _STYLE = Style(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
+PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose, "divide": divide}
 CAPABILITIES = (75, 80, 86, 89, 90)
 
 
@@ -58,9 +59,19 @@ def lower(program: Program, capability: int, donated: Collection[int] = ()) -> L
 
     The driver compiles PTX for later ones.
     """
-    plan = plan_buffers(fuse(divide(decompose(program)), _STYLE), donated)
+    for rewrite in PASSES.values():
+        program = rewrite(program)
+    return lower_block(kernels_of(program), capability, donated)
+
+
+def kernels_of(program: Program) -> Block:
+    return fuse(program, _STYLE)
+
+
+def lower_block(block: Block, capability: int, donated: Collection[int] = ()) -> Lowered:
+    plan = plan_buffers(block, donated)
     module = Module(max(known for known in CAPABILITIES if known <= capability))
-    layout = _Host(plan, module).program([x.nbytes for x in program.output_types])
+    layout = _Host(plan, module).program([x.nbytes for x in block.outputs])
     return Lowered(plan, module.text(), layout, module.capability)
 
 

@@ -32,6 +32,7 @@ from tracejit.numpy.shapes import flip
 from tracejit.primitives.reductions import combinable, cumulative, identity
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import behind
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import is_tracer, literal_of
@@ -157,7 +158,7 @@ def reduce_window(
     if 0 in over.counts(x.shape):
         return tree.unflatten(structure, [stretch(name, start, over.counts(x.shape)) for start in initials])
     known = _BOOL_COMBINERS if x.dtype == dtypes.BOOL else _COMBINERS
-    plain = next((combine for function, combine in known.items() if function is computation), None)
+    plain = next((combine for function, combine in known.items() if function is behind(computation)), None)
     if plain and leaves[0] is operand and x.dtype in combinable(plain):
         return _plainly(x, initials[0], computation, plain, over)
 

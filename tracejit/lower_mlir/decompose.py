@@ -10,6 +10,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.lower_mlir.layouts import arrange_consts
 from tracejit.lower_mlir.ordering import reads_before_updates
 from tracejit.lower_mlir.recomputation import recompute
@@ -24,8 +26,13 @@ from tracejit.trace.interpreter import Values, replay, visit
 from tracejit.trace.program import Atom, Equation, Program, Var
 from tracejit.trace.tracer import full, literal_of, stage, zeros
 
-fused_multiply_add = elementwise.elementwise("fma", lambda x, y, z, signs: x, None)  # type: ignore[arg-type]
-"""signs[0] * x * y + signs[1] * z, rounded once. It exists only below `decompose`, so it has no reference."""
+
+def _fused_reference(x: np.ndarray, y: np.ndarray, z: np.ndarray, signs: tuple[int, int]) -> np.ndarray:
+    return (signs[0] * x.astype(np.float64) * y + signs[1] * z).astype(x.dtype)
+
+
+fused_multiply_add = elementwise.elementwise("fma", lambda x, y, z, signs: x, _fused_reference)
+"""signs[0] * x * y + signs[1] * z, rounded once. It exists only below `decompose`."""
 
 _ACCUMULATING = (*reductions.COMBINERS, reductions.cumulative, dot_general, indexing.scatter)
 

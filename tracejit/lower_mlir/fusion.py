@@ -80,7 +80,9 @@ class _Fusion(Inliner):
         numbered = [(n, 0, _finish(s) if isinstance(s, Draft) else s) for n, s in enumerate(self.steps)]
         numbered += [(n, 1, fill) for n, fill in self.fills]
         steps = [step for *_, step in sorted(numbered, key=lambda entry: entry[:2], reverse=True)]
-        return Block([self._buffer(x) for x in self.program.inputs], steps, outputs)
+        inputs = [self._buffer(x) for x in self.program.inputs]
+        buffers = {x: buffer for x, buffer in self.buffers.items() if isinstance(x, Var)}
+        return Block(inputs, steps, outputs, self.program, buffers)
 
     def _place(self, step: Equation, requests: list[Request]) -> None:
         (result,) = step.outputs

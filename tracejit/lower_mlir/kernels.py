@@ -14,6 +14,7 @@ from tracejit.lower_mlir.expression import TRUE, Expr, node, walk
 from tracejit.primitives.callbacks import HostFunction
 from tracejit.trace import dtypes
 from tracejit.trace.errors import Source
+from tracejit.trace.program import Program, Var
 from tracejit.trace.types import ArrayType
 
 Axes = tuple[Expr, ...]
@@ -157,6 +158,9 @@ class Block:
     inputs: Sequence[Buffer]
     steps: Sequence[Step]
     outputs: Sequence[Buffer]
+    program: Program | None = None
+    buffers: Mapping[Var, Buffer] = dataclasses.field(default_factory=dict)
+    """From fusion: the Program that this computes, and where its stored variables are."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

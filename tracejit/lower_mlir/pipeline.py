@@ -15,7 +15,7 @@ from tracejit.lower_mlir.drafts import Style
 from tracejit.lower_mlir.expansions import power
 from tracejit.lower_mlir.expression import Expr
 from tracejit.lower_mlir.fusion import fuse
-from tracejit.lower_mlir.kernels import HostCall, Loop, all_steps
+from tracejit.lower_mlir.kernels import Block, HostCall, Loop, all_steps
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime import native
 from tracejit.runtime.executable import Executable, HostEntry, Layout
@@ -54,6 +54,14 @@ def rsqrt_for(target: Target) -> Callable[[Expr], Expr]:
     return power.rsqrt_from_estimate if target.has_avx512 else power.rsqrt
 
 
+PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose}
+"""From a simplified Program to the one that is fused."""
+
+
+def kernels_of(program: Program, target: Target) -> Block:
+    return fuse(program, Style(rsqrt=rsqrt_for(target)))
+
+
 def lower(
     program: Program,
     target: Target,
@@ -65,12 +73,24 @@ def lower(
 
     With `send`, kernels go there in modules of their own, and the result has only the rest.
     """
-    plan = plan_buffers(fuse(decompose(program), Style(rsqrt=rsqrt_for(target))), donated)
+    for rewrite in PASSES.values():
+        program = rewrite(program)
+    return lower_block(kernels_of(program, target), target, donated, probed, send)
+
+
+def lower_block(
+    block: Block,
+    target: Target,
+    donated: Collection[int] = (),
+    probed: bool = False,
+    send: Callable[[str], None] | None = None,
+) -> Lowered:
+    plan = plan_buffers(block, donated)
     module = Module(target, Probes(plan.block, target.threads) if probed else None, send=send)
     text = module.text(write_main(plan, module))
     loops = any(isinstance(step, Loop) for step in all_steps(plan.block))
     layout = Layout(
-        result_bytes=[x.nbytes for x in program.output_types],
+        result_bytes=[x.nbytes for x in block.outputs],
         reused=plan.reused,
         arena_bytes=plan.arena_bytes + module.scratch_bytes,
         brief=module.work < _BRIEF_WORK and not loops and not probed,

@@ -11,7 +11,7 @@ from tracejit.nn.normalization import logsumexp
 from tracejit.numpy.arguments import require_choice, static_ints
 from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, place, promoted, reshaped, widened
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, multiplied, place, reshaped, widened
 from tracejit.numpy.selection import integers
 from tracejit.primitives.attention import attend
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
@@ -86,7 +86,7 @@ def _window(size: Any, queries: int, keys: int) -> Array:
 
 def _heads_first(query: Any, key: Any, value: Any) -> tuple[list[Array], Array]:
     """The operands in the shape (batch, heads, positions, features), and the queries as they were given."""
-    given = promoted(_NAME, query, key, value, floating=True, borrow=True)
+    given = multiplied(_NAME, query, key, value, floating=True, borrow=True)
     require_dtype(_NAME, given[0].type, dtypes.FLOATING)
     if all(x.ndim in (3, 4) for x in given):
         q, k, v = [(x if x.ndim == 4 else x[None]).swapaxes(1, 2) for x in given]

@@ -22,6 +22,7 @@ from tracejit.numpy.creation import asarray, astype
 from tracejit.numpy.operands import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import caller_of
 from tracejit.trace.conversion import scalar_type
 from tracejit.trace.errors import ConcretizationTypeError, located
 from tracejit.trace.tracer import Tracer
@@ -140,7 +141,7 @@ def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **optio
         if not options:
             # NumPy makes a scalar an array before it compares it, which would lose its weakness.
             return _namesake(ufunc)(first[()] if ufunc in _COMPARISONS and not first.ndim else first, second)
-        if isinstance(second, Tracer) and is_augmented_assignment(sys._getframe(1)):
+        if isinstance(second, Tracer) and is_augmented_assignment(caller_of(sys._getframe(1))):
             return _namesake(ufunc)(first, second)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if method == "at" and isinstance(inputs[0], Array):

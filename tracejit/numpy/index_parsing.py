@@ -99,12 +99,12 @@ def entries_of(index: Any, shape: Shape) -> list[Any]:
 def _range(bounds: slice, size: int) -> range:
     try:
         return range(*bounds.indices(size))
-    except ConcretizationTypeError as cause:
+    except ConcretizationTypeError:
         raise located(
             IndexError,
             f"index: a slice's bounds fix the result's shape, so they cannot be traced, but got {bounds}. "
             "For a traced start and a fixed length, use lax.dynamic_slice or lax.dynamic_update_slice.",
-        ) from cause
+        ) from None
     except (TypeError, ValueError) as error:
         raise located(
             type(error), f"index: expected a slice of integers whose step is not 0, but got {bounds}."
@@ -122,12 +122,12 @@ def require_mask_shape(mask: Any, shape: Shape, axis: int) -> None:
 def _known_mask(mask: Array | np.ndarray) -> np.ndarray:
     try:
         return mask.force("a boolean index") if isinstance(mask, Array) else mask
-    except ConcretizationTypeError as cause:
+    except ConcretizationTypeError:
         raise located(
             NonConcreteBooleanIndexError,
             f"index: the values of a mask fix the result's shape, but this one, of shape {mask.shape}, is "
             "traced. Use where(mask, x, y), a reduction's where=, or x.at[mask].set(scalar).",
-        ) from cause
+        ) from None
 
 
 def parse(entries: list[Any], shape: Shape) -> Index:

@@ -20,6 +20,7 @@ from tracejit.numpy.operands import (
     conform,
     kind_of,
     pair,
+    refuse_rank_promotion,
     shape_of,
     stretch,
     unified,
@@ -242,6 +243,7 @@ def where(
         )
     mask, kind = as_bool("where", condition), common_kind("where", (x, y))
     shape = common_shape("where", [mask.shape, shape_of(x), shape_of(y)])
+    refuse_rank_promotion("where", (condition, x, y))
     picked, other = conform("where", x, kind, shape, True), conform("where", y, kind, shape, True)
     return elementwise.select(stretch("where", mask, shape), picked, other)
 

@@ -71,6 +71,7 @@ def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> C
     def backward(self: Array, other: Any) -> Any:
         return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
 
+    forward.__name__ = backward.__name__ = function.__name__
     return backward if reflected else forward
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,13 +9,15 @@ import numpy as np
 
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.checks import require_weak_fit
+from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import require_fit, scalar_type, to_array
+from tracejit.trace.conversion import require_fit, scalar_type, to_array, users_operands
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, FLOATING, HALF, INTEGER
-from tracejit.trace.errors import located
+from tracejit.trace.errors import Source, located, user_source
 from tracejit.trace.tracer import full, literal_of
 from tracejit.trace.types import Shape
+from tracejit.trace.warnings import PerformanceWarning, warn
 
 ArrayLike = Array | np.ndarray | np.generic | bool | int | float | complex
 Kind = tuple[np.dtype, bool]
@@ -75,7 +76,7 @@ def cast_with_warning(name: str, x: Array, dtype: np.dtype, weak: bool = False) 
     """`cast` for a conversion that the user asked for, which warns as NumPy does if it loses a part."""
     if x.type.dtype in dtypes.COMPLEX and dtype in dtypes.NUMBER:
         message = f"{name}: converting {x.type} to {dtype} discards the imaginary part. Take .real first."
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+        warn(message, np.exceptions.ComplexWarning)
     return cast(x, dtype, weak)
 
 
@@ -163,10 +164,40 @@ def promoted(name: str, *operands: Any, floating: bool = False, borrow: bool = F
     return [conform(name, x, kind, None, borrow) for x in operands]
 
 
+_widened_at: set[Source] = set()
+
+
+def multiplied(name: str, *operands: Any, floating: bool = False, borrow: bool = False) -> list[Array]:
+    """`promoted` for the factors of a product. Widening one to float64 earns each line one warning."""
+    arrays = promoted(name, *operands, floating=floating, borrow=borrow)
+    widens = arrays[0].dtype == FLOAT64 and any(kind_of(name, x) == (FLOAT32, False) for x in operands)
+    if widens and (config.strict_mode or user_source() not in _widened_at):
+        _widened_at.add(user_source())
+        warn(
+            f"{name}: a float64 operand widens a float32 one, so the product takes at least twice as long. "
+            "NumPy makes float64 by default. Convert one of them with .astype, so that they agree.",
+            PerformanceWarning,
+        )
+    return arrays
+
+
+def refuse_rank_promotion(name: str, operands: Sequence[Any]) -> None:
+    """Only between the user's own operands: a library function may broadcast what it computes."""
+    given = users_operands.get()
+    shapes = [shape_of(x) for x in operands if shape_of(x) and any(x is y for y in given)] if given else ()
+    if len(set(map(len, shapes))) > 1:
+        raise located(
+            ValueError,
+            f"{name}: strict_mode refuses to broadcast the shapes {' and '.join(map(str, shapes))}, whose "
+            "ranks differ. Add the missing axes yourself, as in x[None, :] or x[:, None].",
+        )
+
+
 def unified(name: str, *operands: Any, floating: bool = False, borrow: bool = False) -> list[Array]:
     """The operands in one dtype and one shape."""
     kind = common_kind(name, operands, floating)
     shape = common_shape(name, [shape_of(x) for x in operands])
+    refuse_rank_promotion(name, operands)
     return [conform(name, x, kind, shape, borrow) for x in operands]
 
 
@@ -189,6 +220,7 @@ def pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
                 if first is second:
                     return x, y
                 shape = common_shape(name, (first.shape, second.shape))
+                refuse_rank_promotion(name, (x, y))
                 return stretch(name, x, shape), stretch(name, y, shape)
         elif type(y) in (float, int) and (number := _beside(y, x, floating)) is not None:
             return x, number

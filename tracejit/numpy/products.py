@@ -13,7 +13,7 @@ from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, one_axis, refuse_out, require_rank, several_axes, static_int
 from tracejit.numpy.joining import stack, unstack
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, permuted, promoted, reshaped
+from tracejit.numpy.operands import ArrayLike, cast, common_shape, multiplied, permuted, promoted, reshaped
 from tracejit.numpy.shapes import expand_dims, moveaxis, ravel
 from tracejit.primitives.products import Pair, dot_general
 from tracejit.primitives.views import inverse_permutation
@@ -54,7 +54,7 @@ def rounding(name: str, precision: Any, x: Array) -> dict[str, Any]:
 
 def factors(name: str, operands: Sequence[Any], preferred: Any) -> list[Array]:
     """The operands of a product, in the dtype that it is computed in."""
-    arrays = promoted(name, *operands, borrow=len(operands) > 1)
+    arrays = multiplied(name, *operands, borrow=len(operands) > 1)
     if preferred is None:
         return arrays
     working, _ = dtypes.promote([(arrays[0].dtype, False), (dtypes.canonical(preferred, name), False)])
@@ -155,7 +155,7 @@ def vecdot(
 
 def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Matrices times vectors. Leading axes broadcast."""
-    x, y = promoted("matvec", x1, x2, borrow=True)
+    x, y = multiplied("matvec", x1, x2, borrow=True)
     require_rank("matvec", x, 2)
     require_rank("matvec", y, 1)
     return _matmul("matvec", None, x, expand_dims(y, -1)).squeeze(-1)
@@ -163,7 +163,7 @@ def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Conjugated vectors times matrices. Leading axes broadcast."""
-    x, y = promoted("vecmat", x1, x2, borrow=True)
+    x, y = multiplied("vecmat", x1, x2, borrow=True)
     require_rank("vecmat", x, 1)
     require_rank("vecmat", y, 2)
     return _matmul("vecmat", None, expand_dims(x.conj(), -2), y).squeeze(-2)

@@ -39,10 +39,6 @@ class ScalarType:
         return f"tracejit.numpy.{self.__name__}"
 
 
-class prng_key(np.generic):
-    """The category of a random key's dtype, for `issubdtype`."""
-
-
 bool_ = ScalarType(dtypes.BOOL)
 int8, int16, int32, int64 = map(ScalarType, (dtypes.INT8, dtypes.INT16, dtypes.INT32, dtypes.INT64))
 uint8, uint16, uint32, uint64 = map(ScalarType, (dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.UINT64))
@@ -92,8 +88,6 @@ def issubdtype(arg1: Any, arg2: Any) -> bool:
     first, second = (
         x if isinstance(x, type) and issubclass(x, np.generic) else np.dtype(x).type for x in (arg1, arg2)
     )
-    if first is np.void and np.dtype(arg1) == dtypes.KEY:
-        return second in (prng_key, np.generic, np.void)
     if first is ml_dtypes.bfloat16 and second in (np.floating, np.inexact, np.number):
         return True
     return issubclass(first, second)

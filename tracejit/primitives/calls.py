@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.runtime.settings import config
-from tracejit.trace.array import Array, Concrete
+from tracejit.trace.array import Array
 from tracejit.trace.effects import silenced
 from tracejit.trace.errors import Source, located
 from tracejit.trace.interpreter import evaluate, run_reference
@@ -31,8 +30,6 @@ def install_dispatcher(run_compiled: Dispatcher) -> None:
 
 def dispatch(program: Program, operands: Sequence[Array]) -> list[Array]:
     """Run a Program as native code, outside any trace."""
-    if config.disable_jit:
-        return [Concrete(x) for x in run_reference(program, [x.to_numpy() for x in operands])]
     return _dispatcher[0](program, operands)
 
 

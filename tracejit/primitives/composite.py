@@ -12,7 +12,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, user_source
 from tracejit.trace.program import Equation, Program
-from tracejit.trace.tracer import current_trace, stage
+from tracejit.trace.tracer import current_trace, differentiating, stage
 from tracejit.trace.types import ArrayType
 
 Function = Callable[..., Array]
@@ -26,6 +26,7 @@ def _body(function: Function, types: tuple[ArrayType, ...], params: Params, sour
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class _LibraryRule(Rule):
+    name: str
     function: Function
     jvp: Function
     types: tuple[ArrayType, ...]
@@ -37,6 +38,7 @@ class _LibraryRule(Rule):
             primals, given = args[: len(self.types)], iter(args[len(self.types) :])
             tangents = [next(given) if x.dtype in dtypes.INEXACT else None for x in primals]
             result = self.function(*primals, **dict(self.params))
+            differentiating(self.name)
             return [result, self.jvp(primals, result, tangents, **dict(self.params))]
 
         return stage(both, [*self.types, *(t for t in self.types if t.dtype in dtypes.INEXACT)], self.source)
@@ -70,7 +72,7 @@ def composite(name: str, jvp: Function | None = None) -> Callable[[Function], Fu
                 if jvp is None:
                     (result,) = call(*args, name=name, body=body, compiled=False)
                 else:
-                    rule = _LibraryRule(apply, jvp, types, fixed, source)
+                    rule = _LibraryRule(name, apply, jvp, types, fixed, source)
                     (result,) = custom_jvp(*args, name=name, body=body, rule=rule, captured=0)
             alike = [x.weak_type for x in args if x.dtype == result.dtype]
             return result.with_weak_type(bool(alike) and all(alike))

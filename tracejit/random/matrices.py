@@ -54,6 +54,7 @@ def multivariate_normal(
     require_broadcast(name, "the batch of distributions", batch, sizes)
     noise = normal(one_key(name, key), (*sizes, size), float_dtype(name, dtype))
     factor = _square_root(widened(cov), method)
+    noise = noise.astype(factor.dtype) if factor.itemsize > noise.itemsize else noise
     result = mean + (noise @ factor.mT if cov.ndim == 2 else (factor @ noise[..., None])[..., 0])
     return result if dtype is None else cast(result, noise.dtype)
 

@@ -51,16 +51,26 @@ def _usable_cpus() -> int:
 SETTINGS = {
     "bad_index": _one_of("raise", "clamp_or_drop"),
     "check_ir": _switch(False),
+    "debug_infs": _switch(False),
+    "debug_mode": _switch(False),
+    "debug_nans": _switch(False),
     "default_float": _one_of("float32", "float64"),
     "default_matmul_precision": _one_of("float32", "tensorfloat32"),
     "device": Setting("auto", "'auto', 'cpu', 'gpu', 'gpu:N' or 'gpu-sim'", _device_name),
     "disable_jit": _switch(False),
+    "full_tracebacks": _switch(False),
+    "log_compiles": _switch(False),
     "narrow_inputs": _switch(False),
     "num_threads": Setting(_usable_cpus(), f"an integer from 1 to {MAX_THREADS}", _thread_count),
     "stabilize": _switch(True),
+    "strict_mode": _switch(False),
     "vector_bits": _one_of("native", "128", "256", "512"),
 }
+UNTRACED = frozenset({"debug_infs", "debug_mode", "debug_nans", "full_tracebacks", "log_compiles"})
+"""The settings that no trace depends on."""
 
+changed: set[str] = set()
+"""The settings that have ever had another value than their default, which is a quicker thing to look up."""
 overrides: ContextVar[tuple[tuple[str, Any], ...]] = ContextVar("tracejit_settings", default=())
 
 
@@ -75,6 +85,8 @@ def _validated(name: str, value: Any, origin: str = "config") -> Any:
     parsed = setting.parse(value)
     if parsed is None:
         raise ValueError(f"{origin}: {name} must be {setting.expected}, but got {value!r}.")
+    if parsed != setting.default:
+        changed.add(name)
     return parsed
 
 

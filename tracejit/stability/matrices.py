@@ -18,7 +18,7 @@ from tracejit.transforms.terms import Term
 
 
 def _rows_in_range(a: Array) -> tuple[Array, Array]:
-    """Matrices whose huge and tiny rows are scaled exactly, and the logarithm of what that takes from `det`."""
+    """Matrices with huge and tiny rows scaled exactly, and the logarithm of what that takes from `det`."""
     limit = np.finfo(a.dtype).maxexp
     power = floor(log2(abs(stop_gradient(a)).max(-1)))
     power = select(abs(power) > limit // 4, power.clip(2 - limit, limit - 2), constant(0, power))

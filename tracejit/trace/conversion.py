@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,9 @@ SCALARS: dict[type, tuple[np.dtype, bool]] = {
     np.float64: (dtypes.FLOAT64, True),
 }
 """The (dtype, weak) of the commonest scalar classes."""
+
+users_operands: ContextVar[Sequence[Any]] = ContextVar("tracejit_operands", default=())
+"""Under `strict_mode`: what the user passed to the function that is running."""
 
 
 def scalar_type(x: Any) -> tuple[np.dtype, bool] | None:

@@ -18,7 +18,13 @@ UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32,
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
-KEY = np.dtype([("key", np.uint64)])
+
+
+class prng_key(np.void):  # type: ignore[misc]
+    """The category of a random key's dtype, for `issubdtype`. jaxtyping knows a key by this name."""
+
+
+KEY = np.dtype((prng_key, [("key", np.uint64)]))
 """A random key: 64 opaque bits, which can be moved and bitcast but not computed with."""
 
 SIGNED = frozenset({INT8, INT16, INT32, INT64})

@@ -29,6 +29,20 @@ class Source(NamedTuple):
         return f"{self}: {self.text}" if self.text else str(self)
 
 
+class DerivedSource(Source):
+    """The line of an operation, for the equations that compute its derivative. It equals the plain one."""
+
+    derivative_of: str
+
+
+def derived(source: Source, operation: str) -> Source:
+    if isinstance(source, DerivedSource):
+        return source
+    made = DerivedSource(*source)
+    made.derivative_of = operation
+    return made
+
+
 UNKNOWN_SOURCE = Source("<unknown>", 0)
 
 
@@ -49,7 +63,10 @@ def user_source() -> Source:
 
 def located(kind: type[Error], message: str, source: Source | None = None) -> Error:
     """An exception whose message ends with the user's line. Start the message with the operation."""
-    return kind(f"{message}\n  at {(source or user_source()).describe()}")
+    source = source or user_source()
+    error = kind(f"{message}\n  at {source.describe()}")
+    error.source = source  # type: ignore[attr-defined]
+    return error
 
 
 class ConcretizationTypeError(TypeError):
@@ -70,3 +87,11 @@ class NonConcreteBooleanIndexError(IndexError):
 
 class UnexpectedTracerError(RuntimeError):
     """A traced array was used after the function that made it had returned."""
+
+
+class CompilerError(AssertionError):
+    """A check caught tracejit itself making a malformed Program or a wrong result."""
+
+
+class StaleTraceError(RuntimeError):
+    """`debug_mode` found that a jitted function no longer traces to the code that it has cached."""

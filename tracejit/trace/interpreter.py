@@ -42,7 +42,7 @@ def replay(step: Equation, operands: Sequence[Array]) -> list[Array]:
     """Apply an equation to other operands of the same types."""
     trace = current_trace.get()
     if trace is None:
-        return step.primitive.bind(operands, step.params)
+        return step.primitive.bind(operands, step.params, step.source)
     return trace.record(step.primitive, operands, step.params, [x.type for x in step.outputs])
 
 

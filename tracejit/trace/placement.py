@@ -75,6 +75,8 @@ class Hooks:
     default_device: Callable[[], Device] = lambda: CPU
     run_primitive: Callable[..., list[Array]] | None = None
     """(primitive, operands, params), on the device that the operands call for."""
+    watch_primitive: Callable[..., list[Array] | None] = lambda *args: None
+    """(primitive, operands, params, source), under `debug_nans`. None if nothing is being watched."""
 
 
 hooks = Hooks()

@@ -9,9 +9,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tracejit.runtime.settings import config
+from tracejit.runtime.settings import changed, config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.errors import Source
 from tracejit.trace.placement import hooks, is_plain
 from tracejit.trace.tracer import current_trace
 from tracejit.trace.types import ArrayType
@@ -70,14 +71,20 @@ class Primitive(Generic[Result]):
         results = self.reference(*values, **params)
         return [np.asarray(x) for x in results] if self.multiple else [np.asarray(results)]
 
-    def bind(self, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
-        """Apply the primitive, and return its results as a list."""
+    def bind(
+        self, operands: Sequence[Array], params: dict[str, Any], source: Source | None = None
+    ) -> list[Array]:
+        """Apply the primitive, and return its results as a list. A replayed one has a `source`."""
         types = self.result_types([x.type for x in operands], params)
         trace = current_trace.get()
         if trace is not None:
             return trace.record(self, operands, params, types)
         if self.eager is not None:
             return self.eager(self, operands, params)
+        if "debug_nans" in changed or "debug_infs" in changed:
+            watched = hooks.watch_primitive(self, operands, params, source)
+            if watched is not None:
+                return watched
         if hooks.run_primitive and not is_plain(operands) and not config.disable_jit:
             return hooks.run_primitive(self, operands, params)
         return self.on_numpy(operands, params, types)

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.errors import ConcretizationTypeError, Source, UnexpectedTracerError, located, user_source
+from tracejit.trace.errors import (
+    ConcretizationTypeError,
+    Source,
+    UnexpectedTracerError,
+    derived,
+    located,
+    user_source,
+)
 from tracejit.trace.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.state import State, Variable
 from tracejit.trace.types import ArrayType, Shape
@@ -202,6 +209,13 @@ def stage(
         program, captured = trace.finish(function(*[trace.add_input(type) for type in types]))
     assert not captured, f"a rewrite captured {captured}"
     return program
+
+
+def differentiating(operation: str) -> None:
+    """In a rewrite: until the line next changes, what is recorded is the derivative of this operation."""
+    trace = current_trace.get()
+    if trace is not None and trace.source is not None:
+        trace.source = derived(trace.source, operation)
 
 
 @contextlib.contextmanager

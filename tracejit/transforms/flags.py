@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from tracejit.runtime.settings import config
+from tracejit.trace.errors import CompilerError, located
 from tracejit.trace.program import Program, check_program
 
 Flags = tuple[bool, ...]
@@ -17,16 +18,24 @@ _CACHED_REWRITES = 512
 _caches: list[Any] = []
 
 
+def require_valid(program: Program, maker: str) -> Program:
+    try:
+        check_program(program)
+    except AssertionError as error:
+        raise located(CompilerError, f"the pass {maker} made a {error}") from None
+    return program
+
+
 def cached(rewrite: Rewrite) -> Rewrite:
-    """Keep a rewrite's recent results, and check the Programs among them under the `check_ir` setting."""
+    """Keep a rewrite's recent results. Under `check_ir` and `debug_mode`, validate its Programs."""
 
     @functools.lru_cache(maxsize=_CACHED_REWRITES)
     @functools.wraps(rewrite)
     def checked(*args: Any, **options: Any) -> Any:
-        result = rewrite(*args, **options)
-        for part in (result if isinstance(result, tuple) else (result,)) if config.check_ir else ():
+        result, is_checking = rewrite(*args, **options), config.check_ir or config.debug_mode
+        for part in (result if isinstance(result, tuple) else (result,)) if is_checking else ():
             if isinstance(part, Program):
-                check_program(part)
+                require_valid(part, rewrite.__name__.strip("_"))
         return result
 
     _caches.append(checked)

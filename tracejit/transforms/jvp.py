@@ -14,7 +14,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import Values, evaluate, replay, visit
 from tracejit.trace.program import Atom, Equation, Program
-from tracejit.trace.tracer import literal_of, stage
+from tracejit.trace.tracer import differentiating, literal_of, stage
 from tracejit.transforms.flags import (
     Flags,
     cached,
@@ -71,10 +71,12 @@ def push_forward(program: Program, args: Sequence[Array], seeds: Sequence[Array 
             results, rule = replay(step, operands), step.primitive.jvp
             if still or rule is None:
                 outgoing = []
-            elif step.primitive.multiple:
-                outgoing = rule(operands, results, moving, **step.params)
             else:
-                outgoing = [rule(operands, results[0], moving, **step.params)]
+                differentiating(step.primitive.name)
+                if step.primitive.multiple:
+                    outgoing = rule(operands, results, moving, **step.params)
+                else:
+                    outgoing = [rule(operands, results[0], moving, **step.params)]
         values.update(zip(step.outputs, results))
         tangents.update(zip(step.outputs, map(_unless_zero, outgoing)))
     return values.read(program.outputs), [tangents.get(x) for x in program.outputs]

@@ -10,7 +10,7 @@ from tracejit.lax.convolutions import grouped_convolution
 from tracejit.lax.sliding import margins, span
 from tracejit.nn.functional.geometry import per_axis, require_channels_first, sliding, window_counts
 from tracejit.numpy.arguments import require_choice, static_int
-from tracejit.numpy.operands import ArrayLike, place, promoted, reshaped
+from tracejit.numpy.operands import ArrayLike, multiplied, place, reshaped
 from tracejit.numpy.products import rounding
 from tracejit.numpy.shapes import flip, swapaxes
 from tracejit.trace.array import Array
@@ -23,7 +23,7 @@ def _operands(
     name: str, rank: int, given: Sequence[Any], groups: int, transposed: bool
 ) -> tuple[Array, Array, Array | None]:
     """The input, the weight and the bias in one dtype, once their shapes are seen to agree."""
-    x, w, *rest = promoted(name, *(given[:2] if given[2] is None else given), borrow=True)
+    x, w, *rest = multiplied(name, *(given[:2] if given[2] is None else given), borrow=True)
     require_channels_first(name, x, rank)
     if w.ndim != rank + 2 or 0 in w.shape[2:]:
         roles = "in_channels, out_channels / groups" if transposed else "out_channels, in_channels / groups"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from tracejit.nn.functional.validation import beside, floats, is_zero, require_layout, require_probability
@@ -13,6 +12,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.warnings import warn
 
 # What SELU gives for a very negative input.
 _SATURATION = -1.7580993408473766
@@ -55,7 +55,7 @@ def _with_channels(name: str, input: Any, ranks: tuple[int, int], layout: str) -
     x = to_array(input, name)
     require_layout(name, "input", x, x.ndim >= 2, layout)
     if x.ndim not in ranks:
-        warnings.warn(f"{name}: expected input of shape {layout}, but got {x.shape}.", stacklevel=3)
+        warn(f"{name}: expected input of shape {layout}, but got {x.shape}. Reshape it, or use dropout.")
     return x
 
 

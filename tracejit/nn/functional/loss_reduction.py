@@ -5,15 +5,17 @@ from __future__ import annotations
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.operands import Kind, cast
 from tracejit.trace.array import Array
+from tracejit.trace.warnings import warn
 
 
 def chosen(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """The reduction that is meant. Either of PyTorch's two older flags overrides `reduction`."""
     if size_average is None and reduce is None:
         return reduction
-    if reduce is not None and not reduce:
-        return "none"
-    return "mean" if size_average is None or size_average else "sum"
+    reduction = "mean" if size_average is None or size_average else "sum"
+    reduction = reduction if reduce is None or reduce else "none"
+    warn(f"size_average and reduce are deprecated. Write reduction={reduction!r}.", DeprecationWarning)
+    return reduction
 
 
 def reduced(name: str, losses: Array, reduction: str, kind: Kind, weights: Array | None = None) -> Array:

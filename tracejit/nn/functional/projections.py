@@ -6,7 +6,7 @@ from typing import Any
 
 from tracejit.nn.functional.validation import require_layout, require_shape
 from tracejit.numpy.joining import split
-from tracejit.numpy.operands import ArrayLike, promoted, stretch
+from tracejit.numpy.operands import ArrayLike, multiplied, stretch
 from tracejit.numpy.products import inner, vecdot
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -31,7 +31,7 @@ def _biased(name: str, result: Array, bias: Any) -> Array:
 
 def project(name: str, role: str, input: Any, weight: Any, bias: Any) -> Array:
     """`linear`, with errors in the terms of the function that calls it."""
-    x, w = promoted(name, input, weight, borrow=True)
+    x, w = multiplied(name, input, weight, borrow=True)
     require_layout(name, "weight", w, w.ndim in (1, 2), "(out_features, in_features)")
     _require_features(name, role, x, w.shape[-1])
     return _biased(name, inner(x, w), bias)
@@ -45,7 +45,7 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
 def bilinear(input1: ArrayLike, input2: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Array:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output feature k and each leading position."""
     name = "bilinear"
-    x, y, w = promoted(name, input1, input2, weight, borrow=True)
+    x, y, w = multiplied(name, input1, input2, weight, borrow=True)
     require_layout(name, "weight", w, w.ndim == 3, "(out_features, in1_features, in2_features)")
     _require_features(name, "input1", x, w.shape[1])
     _require_features(name, "input2", y, w.shape[2])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +23,7 @@ from tracejit.numpy.operands import ArrayLike, Kind, cast, stretch, unified
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, log, log1p, logistic
 from tracejit.trace.array import Array
+from tracejit.trace.warnings import warn
 
 
 def _errors(name: str, input: Any, target: Any, weight: Any = None) -> tuple[Array, Array | None, Kind]:
@@ -32,10 +32,9 @@ def _errors(name: str, input: Any, target: Any, weight: Any = None) -> tuple[Arr
     weights = None if weight is None else parameter(name, "weight", weight, x.shape, x)
     first, second = unified(name, x, y)
     if x.shape != y.shape:
-        warnings.warn(
+        warn(
             f"{name}: the target size {y.shape} differs from the input size {x.shape}, so they broadcast "
-            f"to {first.shape}. That is rarely what is meant: give both the same shape.",
-            stacklevel=3,
+            f"to {first.shape}. That is rarely what is meant: give both the same shape."
         )
     return first - second, None if weights is None else stretch(name, weights, first.shape), kind
 

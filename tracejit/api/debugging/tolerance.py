@@ -1,0 +1,178 @@
+"""Telling a wrong result from one that only rounded differently.
+
+No fixed tolerance can: a difference of nearly equal numbers, a threshold or a chaotic loop magnifies one
+rounding without limit. So the Program is run again with noise of a few ulp on every operation that rounds,
+and an element may differ by a small multiple of how far that moves it.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tracejit.api.debugging.tape import interpreted
+from tracejit.primitives import control, elementwise
+from tracejit.trace import dtypes
+from tracejit.trace.interpreter import run_reference
+from tracejit.trace.nesting import mapped_params
+from tracejit.trace.program import Equation, Program
+from tracejit.trace.types import ArrayType
+
+Arrays = Sequence[np.ndarray]
+Case = tuple[Program, Arrays]
+
+_ULPS, _MARGIN, _SAMPLES = 4, 8, 40
+_EXACT = frozenset(
+    "abs bitcast callback ceil complex conj copysign floor gather imag max min neg nextafter real reduce_max "  # noqa: SIM905
+    "reduce_min round select sign stop_gradient trunc".split()
+)
+_SUMS = frozenset({"convolution", "cumulative", "dot_general", "fma", "reduce_sum", "scatter"})
+
+
+def _is_float(x: np.ndarray) -> bool:
+    return x.dtype in dtypes.INEXACT
+
+
+def retyped(arrays: Arrays, types: Sequence[ArrayType]) -> list[np.ndarray]:
+    """Below `simplify`, a complex number is a pair of reals in the same bytes."""
+    return [
+        x if x.dtype == type.dtype else np.ascontiguousarray(x).view(type.dtype).reshape(type.shape)
+        for x, type in zip(arrays, types, strict=True)
+    ]
+
+
+def _wide(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.complex128 if x.dtype in dtypes.COMPLEX else np.float64)
+
+
+def _ulp(magnitude: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    info = ml_dtypes.finfo(dtype)
+    return np.where(magnitude == 0, 0, float(info.eps) * magnitude + float(info.smallest_subnormal))
+
+
+class _Noise:
+    """Programs whose operations round at random."""
+
+    def __init__(self) -> None:
+        self.random = np.random.default_rng(0)
+        self.trips: dict[Equation, int] = collections.defaultdict(int)
+        self.gaps: dict[tuple[Equation, int], np.ndarray] = {}
+        self.compared: collections.Counter[Equation] = collections.Counter()
+        self.on = False
+
+    def run(self, program: Program, args: Arrays) -> list[np.ndarray]:
+        self.compared.clear()
+        return interpreted(program, retyped(args, program.input_types))
+
+    def applied(self, program: Program) -> Program:
+        return Program(program.inputs, map(self._equation, program.equations), program.outputs)
+
+    def _equation(self, step: Equation) -> Equation:
+        primitive, combine = step.primitive, step.params.get("combine")
+        reference: Callable[..., Any] = primitive.reference
+        if primitive is control.while_loop:
+            reference = functools.partial(self._while, step)
+        elif primitive in (elementwise.eq, elementwise.ne) and step.inputs[0].type.dtype in dtypes.INEXACT:
+            reference = functools.partial(self._equality, step)
+        elif any(step.programs()) or primitive.family == "view" or combine in ("set", "max", "min"):
+            pass
+        elif primitive.name not in _EXACT and any(y.type.dtype in dtypes.INEXACT for y in step.outputs):
+            reference = functools.partial(self._rounded, step)
+        noisy = dataclasses.replace(primitive, reference=reference)
+        return Equation(noisy, step.inputs, mapped_params(step, self.applied), step.outputs, step.source)
+
+    def _while(self, step: Equation, *args: np.ndarray, test: Program, body: Program, consts: int) -> Arrays:
+        """With noise, a loop that waits for a value to settle might never end."""
+        state, count = list(args), 0
+        while run_reference(test, state)[0] and not (self.on and count > 2 * self.trips[step] + 16):
+            state[consts:], count = run_reference(body, state), count + 1
+        self.trips[step] = max(self.trips[step], 0 if self.on else count)
+        return state[consts:]
+
+    def _equality(self, step: Equation, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Noise would hardly ever make two values equal, so those within its reach compare at random."""
+        self.compared[step] += 1
+        key, gap, exact = (step, self.compared[step]), _wide(x) - _wide(y), step.primitive.reference(x, y)
+        quiet = self.gaps.get(key, gap) if self.on else self.gaps.setdefault(key, gap)
+        return exact ^ ((np.abs(quiet) < _MARGIN * np.abs(gap - quiet)) & (self.random.random(x.shape) < 0.5))
+
+    def _shaken(self, x: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
+        signs = lambda: self.random.integers(0, 2, x.shape) * 2.0 - 1
+        direction = signs() + 1j * signs() if x.dtype in dtypes.COMPLEX else signs()
+        moved = _wide(x) + direction * _ULPS * _ulp(magnitude, x.dtype)
+        return np.asarray(np.where(np.isfinite(x), moved, _wide(x)).astype(x.dtype))
+
+    def _rounded(self, step: Equation, *args: np.ndarray, **params: Any) -> Any:
+        primitive = step.primitive
+        if not self.on:
+            return primitive.reference(*args, **params)
+
+        def of(change: Callable[[np.ndarray], np.ndarray], **options: Any) -> list[np.ndarray]:
+            return primitive.run(
+                [np.asarray(change(x)) if _is_float(x) else x for x in args], params | options
+            )
+
+        if primitive.name in _SUMS and params.get("combine", "add") == "add":
+            positive = {"signs": (1, 1)} if "signs" in params else {}
+            results, (sizes,), (counts,) = (
+                of(lambda x: x),
+                of(np.abs, **positive),
+                of(np.ones_like, **positive),
+            )
+            scale = np.sqrt(np.maximum(np.abs(_wide(counts)), 1)) * (2**11 if params.get("tf32") else 1)
+            magnitudes = [np.abs(_wide(sizes)) * scale]
+        elif primitive.family == "elementwise":
+            results = of(lambda x: x)
+            magnitudes = [np.abs(_wide(results[0]))]
+        else:  # an algorithm of many steps: right for nearby operands, and to within its largest result
+            results = of(lambda x: self._shaken(x, np.abs(_wide(x))))
+            sizes_of = (np.abs(_wide(y)) if _is_float(y) else np.zeros(()) for y in results)
+            longest = max(max(x.shape, default=1) for x in args)
+            magnitudes = [size.max(initial=0, where=np.isfinite(size)) * longest**0.5 for size in sizes_of]
+        results = [self._shaken(y, size) if _is_float(y) else y for y, size in zip(results, magnitudes)]
+        return results if primitive.multiple else results[0]
+
+
+def _distance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """0 between equal values, NaNs included, and infinite between others that cannot be subtracted."""
+    if not _is_float(x):
+        return np.where(x == y, 0, np.inf)
+    x, y = _wide(x), _wide(y)
+    gap = np.abs(x - y)
+    return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def unexplained(got: Arrays, expected: Arrays, cases: Callable[[], Sequence[Case]]) -> tuple[int, Any] | None:
+    """The first result that rounding does not explain, and a mask of its wrong elements.
+
+    `cases` gives the Programs, with their arguments, whose rounding counts.
+    """
+    with np.errstate(all="ignore"):
+        gaps = [_distance(x, y) for x, y in zip(got, expected, strict=True)]
+        wrong = [
+            gap > (np.nan_to_num(_ULPS * _ulp(np.abs(_wide(y)), y.dtype), posinf=0) if _is_float(y) else 0)
+            for gap, y in zip(gaps, expected)
+        ]
+        if not any(map(np.any, wrong)):
+            return None
+        noise = _Noise()
+        runs = [functools.partial(noise.run, noise.applied(program), args) for program, args in cases()]
+        types = [ArrayType(y.shape, y.dtype) for y in expected]
+        centres = [retyped(run(), types) for run in runs]
+        noise.on = True
+        for sample in range(_SAMPLES):
+            try:
+                moved = retyped(runs[sample % len(runs)](), types)
+            except (ArithmeticError, IndexError, ValueError):  # the noise took it out of its domain
+                continue
+            for number, (x, y) in enumerate(zip(moved, centres[sample % len(runs)])):
+                wrong[number] = wrong[number] & (gaps[number] > _MARGIN * _distance(x, y))
+            if not any(map(np.any, wrong)):
+                return None
+    return next((number, mask) for number, mask in enumerate(wrong) if mask.any())

@@ -1,0 +1,240 @@
+"""`debug_mode`: checking each pass, each kernel and the whole compiled function against the interpreter."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.api import compilation
+from tracejit.api.debugging import tape
+from tracejit.api.debugging.guarded import Guarded, bytes_of, poison_for
+from tracejit.api.debugging.tolerance import Arrays, Case, retyped, unexplained
+from tracejit.api.devices import committed_device, current_device
+from tracejit.gpu_nvptx import pipeline as gpu_pipeline
+from tracejit.lower_mlir import pipeline as cpu_pipeline
+from tracejit.lower_mlir.kernels import Block, Buffer, Kernel, OwnKernel, all_steps, blocks_of
+from tracejit.runtime import native
+from tracejit.runtime.devices import CPU, Device
+from tracejit.runtime.target import Target, current_target
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.errors import CompilerError, Source, located
+from tracejit.trace.nesting import mapped_params
+from tracejit.trace.placement import Placed, Residence, is_plain
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.program import Atom, Equation, Program, Var
+from tracejit.trace.tracer import outside_trace
+from tracejit.transforms.flags import require_valid
+from tracejit.transforms.simplify import simplify
+
+Pass = Callable[[Program], Program]
+
+_REPORT = "This is a fault in tracejit, not in your program. Please report it; disable_jit() avoids it."
+
+
+def _error(culprit: str, problem: str, source: Source | None) -> CompilerError:
+    space = "" if culprit.endswith("\n") else " "
+    return located(CompilerError, f"debug_mode: {culprit}{space}{problem}. {_REPORT}", source)
+
+
+def _interpreted(program: Program, args: Arrays) -> list[np.ndarray]:
+    return tape.interpreted(program, retyped(args, program.input_types))
+
+
+def _mismatch(got: Arrays, expected: Arrays, cases: Callable[[], Sequence[Case]]) -> tuple[int, str] | None:
+    """The first wrong result, and what is wrong with it."""
+    if (found := unexplained(got, expected, cases)) is None:
+        return None
+    number, wrong = found
+    x, where = got[number], tuple(map(int, np.argwhere(wrong)[0]))
+    amount = f"{int(wrong.sum()):,} of {x.size:,} elements"
+    if (bytes_of(x[wrong]) == poison_for(x.dtype)).all():
+        return number, f"left {amount} unwritten, the first at {list(where)}"
+    values = f"{x[where]!s} at {list(where)}, where the interpreter gives {expected[number][where]!s}"
+    return number, f"is wrong in {amount}: it gives {values}"
+
+
+def _observed(program: Program, observers: dict[int, tuple[Sequence[Var], Callable[..., None]]]) -> Program:
+    """The Program, in which those with these identities show some values to a function as they end."""
+    equations = [
+        Equation(
+            s.primitive, s.inputs, mapped_params(s, lambda p: _observed(p, observers)), s.outputs, s.source
+        )
+        for s in program.equations
+    ]
+    if id(program) in observers:
+        variables, observer = observers[id(program)]
+
+        def show(*values: np.ndarray) -> list[np.ndarray]:
+            observer(dict(zip(variables, values)))
+            return []
+
+        hook: Primitive[Any] = Primitive("observe", lambda *types: [], show, multiple=True)
+        equations.append(Equation(hook, variables, {}, [], Source("", 0)))
+    return Program(program.inputs, equations, program.outputs)
+
+
+def _pass_mismatch(program: Program, rewritten: Program, args: Arrays) -> tuple[int, str] | None:
+    expected, got = _interpreted(program, args), retyped(_interpreted(rewritten, args), program.output_types)
+    return _mismatch(got, expected, lambda: [(program, args), (rewritten, args)])
+
+
+def _first_miscompiled(program: Program, rewrite: Pass, args: Arrays) -> Source | None:
+    """The line of the equation that a faulty pass gets wrong, by bisecting the Program."""
+
+    def is_wrong(count: int) -> bool:
+        made = [y for step in program.equations[:count] for y in step.outputs]
+        used = {x for step in program.equations[count:] for x in step.inputs}.union(program.outputs)
+        start = Program(program.inputs, program.equations[:count], [y for y in made if y in used])
+        return _pass_mismatch(start, rewrite(start), args) is not None
+
+    right, wrong = 0, len(program.equations)
+    while wrong - right > 1:
+        middle = (right + wrong) // 2
+        right, wrong = (right, middle) if is_wrong(middle) else (middle, wrong)
+    if not wrong:
+        return None
+    step = program.equations[wrong - 1]
+    for inner in step.programs():
+        seen: list[dict[Var, np.ndarray]] = []
+        note = lambda values, seen=seen: None if seen else seen.append(values)
+        _interpreted(_observed(program, {id(inner): (inner.inputs, note)}), args)
+        if seen and _pass_mismatch(inner, rewrite(inner), operands := list(seen[0].values())):
+            return _first_miscompiled(inner, rewrite, operands) or step.source
+    return step.source
+
+
+@dataclasses.dataclass
+class _Unit:
+    """A kernel, or the few that fill one array, and the equations that it stands for."""
+
+    kernels: Sequence[Kernel | OwnKernel]
+    program: Program
+    code: Guarded
+
+    def check(self, values: dict[Var, np.ndarray]) -> None:
+        args, expected = ([values[x] for x in xs] for xs in (self.program.inputs, self.program.outputs))  # type: ignore[index]
+        results, damage = self.code(args, self.program.output_types)
+        found = None if damage else _run_mismatch(self.program, args, results, expected)
+        if damage or found:
+            result = self.program.outputs[found[0] if found else 0]
+            source = next(step.source for step in self.program.equations if result in step.outputs)
+            culprit = "the " + "\nand the ".join(map(repr, self.kernels)) + "\n"
+            raise _error(culprit, damage or found[1], source)  # type: ignore[index]
+
+
+def _run_mismatch(program: Program, args: Arrays, got: Arrays, expected: Arrays) -> tuple[int, str] | None:
+    return _mismatch(got, expected, lambda: [(program, args)])
+
+
+def _units(block: Block, build: Callable[[Block], Guarded]) -> list[_Unit]:
+    assert block.program
+    variables = {buffer: x for x, buffer in block.buffers.items()}
+    definitions = {y: (n, step) for n, step in enumerate(block.program.equations) for y in step.outputs}
+    groups: dict[Any, list[Kernel | OwnKernel]] = {}
+    """By each buffer that they write."""
+    for step in block.steps:
+        if isinstance(step, Kernel | OwnKernel):
+            # A constant has no variable, so it is filled inside the unit that needs it.
+            earlier = [x for x in step.operands if x not in variables] + list(step.results)
+            group = list(dict.fromkeys([*(k for x in earlier for k in groups.get(x, ())), step]))
+            groups.update({x: group for kernel in group for x in kernel.results})
+    units = []
+    for group in {id(group): group for group in groups.values()}.values():
+        written = list(dict.fromkeys(x for kernel in group for x in kernel.results))
+        read = list(dict.fromkeys(x for kernel in group for x in kernel.operands if x not in written))
+        results = [x for x in written if x in variables]
+        inputs, outputs = ([variables[x] for x in buffers] for buffers in (read, results))
+        needed: dict[int, Equation] = {}
+        pending: list[Atom] = list(outputs)
+        while pending:
+            x = pending.pop()
+            if isinstance(x, Var) and x not in inputs:
+                if x not in definitions or (definitions[x][1].primitive.multiple and x not in outputs):
+                    inputs.append(x)  # the kernel has no need of it, as with a part that a slice leaves out
+                elif definitions[x][0] not in needed:
+                    needed[definitions[x][0]] = definitions[x][1]
+                    pending += definitions[x][1].inputs
+        if results:
+            unread = [Buffer(x.type.size, x.type.dtype) for x in inputs[len(read) :]]
+            program = Program(inputs, [needed[n] for n in sorted(needed)], outputs)
+            ordered = [step for step in block.steps if step in group]
+            units.append(_Unit(ordered, program, build(Block([*read, *unread], ordered, results))))
+    return units
+
+
+class _Verified:
+    """A Program at each stage of its compilation."""
+
+    def __init__(self, program: Program, device: Device, target: Target, donated: tuple[int, ...]) -> None:
+        back_end = cpu_pipeline if device is CPU else gpu_pipeline
+        self.passes: dict[str, Pass] = {"simplify": lambda p: simplify(p, device.platform), **back_end.PASSES}
+        self.stages = [tape.taped(program)]
+        require_valid(self.stages[0], "tracing")
+        with native.compile_lock, outside_trace():
+            for name, rewrite in self.passes.items():
+                self.stages.append(require_valid(rewrite(self.stages[-1]), name))
+            last = self.stages[-1]
+            block = cpu_pipeline.kernels_of(last, target) if device is CPU else gpu_pipeline.kernels_of(last)
+            overwritten = compilation.reusable(program, donated) if device is CPU else donated
+            self.whole = Guarded(block, device, target, overwritten)
+        self.blocks = [block, *(inner for step in all_steps(block) for inner in blocks_of(step))]
+        self.units = functools.cache(lambda block: _units(block, lambda part: Guarded(part, device, target)))
+
+    def __call__(self, args: Arrays) -> list[np.ndarray]:
+        last = self.stages[-1]
+        with tape.recording():
+            results, damage = self.whole(args, last.output_types)
+            self._check_passes(args)
+            expected = self._check_kernels(args)
+            found = None if damage else _run_mismatch(last, args, results, expected)
+        if damage or found:
+            result = last.outputs[found[0]] if found else None
+            source = next((step.source for step in last.equations if result in step.outputs), None)
+            culprit = "each kernel is right alone, but with its buffer plan and control flow the function"
+            raise _error(culprit, damage or found[1], source)  # type: ignore[index]
+        return retyped(results, self.stages[0].output_types)
+
+    def _check_passes(self, args: Arrays) -> None:
+        for (name, rewrite), before, after in zip(self.passes.items(), self.stages, self.stages[1:]):
+            if found := _pass_mismatch(before, after, args):
+                source = _first_miscompiled(before, rewrite, args)
+                raise _error(f"after the pass {name}, result {found[0]}", found[1], source)
+
+    def _check_kernels(self, args: Arrays) -> list[np.ndarray]:
+        """Interpret the last stage, and try each kernel on its values: in a loop, at steps 1, 2, 4..."""
+        runs: collections.Counter[Block] = collections.Counter()
+
+        def check(block: Block, values: dict[Var, np.ndarray]) -> None:
+            runs[block] += 1
+            for unit in self.units(block) if runs[block].bit_count() == 1 else ():
+                unit.check(values)
+
+        observers: dict[int, Any] = {}
+        for block in self.blocks:
+            assert block.program
+            variables = [
+                *block.program.inputs,
+                *(y for step in block.program.equations for y in step.outputs),
+            ]
+            observers[id(block.program)] = variables, functools.partial(check, block)
+        return _interpreted(_observed(self.stages[-1], observers), args)
+
+
+_verified = functools.lru_cache(maxsize=64)(_Verified)
+clear = _verified.cache_clear
+
+
+def run_verified(program: Program, operands: Sequence[Array], donated: tuple[int, ...]) -> list[Array]:
+    home = committed_device(operands)
+    device = home or current_device()
+    verified = compilation.abandoning(program, _verified(program, device, current_target(), donated))
+    results = verified([x.to_numpy() for x in operands])
+    if is_plain(operands):
+        return [Concrete(y).pin() for y in results]
+    types = program.output_types
+    return [Placed(Residence(device, home is not None, y), type) for y, type in zip(results, types)]

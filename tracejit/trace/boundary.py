@@ -1,0 +1,120 @@
+"""Where the user's code enters the package: errors leave with a short traceback, and checks may watch."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterable
+from types import FrameType, ModuleType, TracebackType
+from typing import Any, TypeVar
+
+from tracejit.runtime.settings import changed, config
+from tracejit.trace.errors import PACKAGE_FILES, Source
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_WATCHED = frozenset({"debug_infs", "debug_nans", "strict_mode"})
+_ADAPTERS = (
+    __file__,
+    *(os.path.join(PACKAGE_FILES[0], *path) for path in (["compat"], ["api", "debugging"])),
+)
+"""Files whose functions only pass a call on."""
+_INTERNAL = frozenset({"__init__", "__repr__", "force", "snapshot", "to_numpy", "with_weak_type"})
+_entrances: dict[Any, Any] = {}
+
+watchers: list[Callable[..., Any]] = []
+"""At most one: (function, args, kwargs) -> result. Under a watched setting, it makes the user's calls."""
+
+
+def caller_of(frame: FrameType) -> FrameType:
+    """The first frame from this one outward that does more than pass a call on."""
+    while frame.f_back and frame.f_code.co_filename.startswith(_ADAPTERS):
+        frame = frame.f_back
+    return frame
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(PACKAGE_FILES)
+
+
+def _frame_at(source: Source) -> TracebackType:
+    """A traceback entry for a line that ran while tracing, and is no longer on the stack."""
+    code = compile("raise LookupError", source.file, "exec")
+    try:
+        # A table with no columns, so that Python underlines nothing in the user's line.
+        lines = b"\xe8\x00" * (len(code.co_code) // 2)
+        exec(code.replace(co_firstlineno=source.line, co_name="<traced>", co_linetable=lines), {})
+    except LookupError as error:
+        assert error.__traceback__ and error.__traceback__.tb_next
+        return error.__traceback__.tb_next
+    raise AssertionError
+
+
+def shorten(error: BaseException) -> None:
+    """Take the package's frames out of a traceback. Follow it with a bare `raise`, which adds none.
+
+    They stay if the error is the package's own, and not one that it worded for the user.
+    """
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    source = getattr(error, "source", None)
+    source = source if isinstance(source, Source) else None
+    caller = caller_of(entries[0].tb_frame.f_back or entries[0].tb_frame)
+    if config.full_tracebacks or _is_ours(caller):
+        return
+    if source is None and len(entries) > 1 and _is_ours(entries[-1].tb_frame):
+        return
+    kept = [entry for entry in entries if not _is_ours(entry.tb_frame)]
+    last = (kept[-1].tb_frame, kept[-1].tb_lineno) if kept else (caller, caller.f_lineno)
+    if source and source.line and source != (last[0].f_code.co_filename, last[1]):
+        kept.append(_frame_at(source))
+    error.__traceback__ = functools.reduce(
+        lambda inner, entry: TracebackType(inner, entry.tb_frame, entry.tb_lasti, entry.tb_lineno),
+        reversed(kept),
+        None,
+    )
+
+
+def entrance(function: Function) -> Function:
+    """The same function, for users to call."""
+
+    def enter(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if changed.isdisjoint(_WATCHED) or _is_ours(caller_of(sys._getframe(1))):
+                return function(*args, **kwargs)
+            return watchers[0](function, args, kwargs)
+        except Exception as error:
+            shorten(error)
+            raise
+
+    return functools.wraps(function)(enter)  # type: ignore[return-value]
+
+
+def behind(function: Any) -> Any:
+    """What an entrance leads to. Anything else is returned as it is."""
+    is_entrance = inspect.isfunction(function) and function.__globals__ is globals()
+    return function.__closure__[0].cell_contents if is_entrance else function
+
+
+def open_entrances(module: ModuleType, classes: Iterable[Any] = ()) -> None:
+    """Put an entrance before each public function of a module, its submodules and some classes."""
+    own = [name for name, x in vars(module).items() if getattr(x, "__module__", None) == module.__name__]
+    for name in getattr(module, "__all__", own):
+        value = vars(module).get(name)
+        if inspect.ismodule(value):
+            open_entrances(value)
+        elif inspect.isfunction(value) and not name.startswith("_"):
+            if value not in _entrances:  # so that two names of one function stay one
+                made = _entrances[value] = entrance(value)
+                made.__module__, made.__qualname__ = module.__name__, name  # where pickle finds it
+                _entrances[made] = made
+            setattr(module, name, _entrances[value])
+    for cls in classes:
+        for name, method in list(vars(cls).items()):
+            is_public = name.endswith("__") or not name.startswith("_")
+            if inspect.isfunction(method) and is_public and name not in _INTERNAL:
+                setattr(cls, name, entrance(method))

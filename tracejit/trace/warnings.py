@@ -1,0 +1,23 @@
+"""The package's warnings. Each points at the user's line, and `strict_mode` raises it instead."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+from tracejit.runtime.settings import config
+from tracejit.trace.errors import PACKAGE_FILES, located
+
+
+class PerformanceWarning(UserWarning):
+    """The program is right, but much slower than it need be."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """End the message with what to write instead."""
+    if config.strict_mode:
+        raise located(category, message)
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_FILES):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
