@@ -54,8 +54,8 @@ def multivariate_normal(
     require_broadcast(name, "the batch of distributions", batch, sizes)
     noise = normal(one_key(name, key), (*sizes, size), float_dtype(name, dtype))
     factor = _square_root(widened(cov), method)
-    noise = noise.astype(factor.dtype) if factor.itemsize > noise.itemsize else noise
-    result = mean + (noise @ factor.mT if cov.ndim == 2 else (factor @ noise[..., None])[..., 0])
+    factor, wide = promoted(name, factor, noise)
+    result = mean + (wide @ factor.mT if cov.ndim == 2 else (factor @ wide[..., None])[..., 0])
     return result if dtype is None else cast(result, noise.dtype)
 
 
