@@ -53,6 +53,10 @@ def _executable(program: Program, target: Target, donated: tuple[int, ...]) -> E
         return compile_program(simplify(program), target, donated)[0]
 
 
+def keep_for(function: Any, program: Program, invoke: Invoke) -> None:
+    """Keep compiled code for as long as the user's function lives."""
+
+
 def pinned(x: Array) -> Concrete:
     return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weak_type)).pin()
 

@@ -252,6 +252,7 @@ class Jitted:
             return pytree.unflatten(traced.structure, invoke(*operands))  # type: ignore[arg-type]
         if entry.invoke is None:
             entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
+            compilation.keep_for(self.function, traced.program, entry.invoke)
         else:  # a second call suggests that there will be many
             if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
                 entry.fast_path = write_fast_path(

@@ -8,8 +8,10 @@
   [5 x i64],       ; 8: the offsets of an array's slots: type, weak_type, host, address, owner
   ptr,             ; 9: for each argument, its type and its weak_type (null for either)
   ptr,             ; 10: for each block, its size
-  ptr              ; 11: for each result, its type, its weak_type, its block, and its offset there.
-}                  ;     Block -1 - k is the memory of the donated argument k.
+  ptr,             ; 11: for each result, its type, its weak_type, its block, and its offset there.
+                   ;     Block -1 - k is the memory of the donated argument k.
+  ptr              ; 12: the most threads to use, as a number
+}
 
 @_Py_NoneStruct = external global i8
 declare void @Py_IncRef(ptr)
@@ -257,6 +259,7 @@ define internal i1 @run(ptr %call, ptr %table) {
   %main = extractvalue %Call %c, 0
   %brief = extractvalue %Call %c, 4
   %handler = extractvalue %Call %c, 5
+  %threads = extractvalue %Call %c, 12
   %context = alloca [$SLOTS x ptr]
   %self = call i64 @pthread_self()
   %thread = inttoptr i64 %self to ptr
@@ -267,6 +270,7 @@ define internal i1 @run(ptr %call, ptr %table) {
   call void @set_word(ptr %context, i64 $HANDLER, ptr %handler)
   call void @set_word(ptr %context, i64 $THREAD, ptr %thread)
   call void @set_word(ptr %context, i64 $LAST_POLL, ptr null)
+  call void @set_word(ptr %context, i64 $THREADS, ptr %threads)
   %is_brief = icmp ne i64 %brief, 0
   br i1 %is_brief, label %holding, label %released
 holding:

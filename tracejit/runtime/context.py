@@ -14,4 +14,6 @@ HOST = 3
 """host(context, number, addresses) makes the numbered call into Python, and fails if that raises."""
 HANDLER, THREAD, LAST_POLL = 4, 5, 6
 """The runtime's own: the Python function behind HOST, the calling thread, and a time in nanoseconds."""
-SLOTS = 7
+THREADS = 7
+"""The most threads that `parallel` uses, whatever the code asks for."""
+SLOTS = 8

@@ -14,6 +14,7 @@ import numpy as np
 from tracejit.runtime import native, support
 from tracejit.runtime.buffers import ALIGNMENT, pool
 from tracejit.runtime.lapack import routine_address
+from tracejit.runtime.settings import config
 
 Described = tuple[tuple[int, ...], np.dtype]
 Signature = Sequence[tuple[Any, bool | None]]
@@ -121,7 +122,7 @@ class Executable:
         ]
         header = [self.library["main"], len(arguments), len(results), len(sizes), self.layout.brief]
         header += [id(handler), id(array_class), id(take), *_slot_offsets(array_class)]
-        call = np.array(header + [table.ctypes.data for table in tables], np.int64)
+        call = np.array(header + [table.ctypes.data for table in tables] + [config.num_threads], np.int64)
         return support.bind_invoke(
             call.ctypes.data, call, tables, self, handler, take, list(arguments), list(results)
         )

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from tracejit.runtime.cpus import usable_cpus
+
 MAX_THREADS = 256
 
 
@@ -43,11 +45,6 @@ def _device_name(value: Any) -> str | None:
     return str(value) if re.fullmatch(r"auto|cpu|gpu(:\d+|-sim)?", str(value)) else None
 
 
-def _usable_cpus() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(count or 1, MAX_THREADS)
-
-
 SETTINGS = {
     "bad_index": _one_of("raise", "clamp_or_drop"),
     "check_ir": _switch(False),
@@ -61,7 +58,9 @@ SETTINGS = {
     "full_tracebacks": _switch(False),
     "log_compiles": _switch(False),
     "narrow_inputs": _switch(False),
-    "num_threads": Setting(_usable_cpus(), f"an integer from 1 to {MAX_THREADS}", _thread_count),
+    "num_threads": Setting(
+        min(usable_cpus(), MAX_THREADS), f"an integer from 1 to {MAX_THREADS}", _thread_count
+    ),
     "stabilize": _switch(True),
     "strict_mode": _switch(False),
     "vector_bits": _one_of("native", "128", "256", "512"),

@@ -185,8 +185,12 @@ done:
   ret void
 }
 
-define internal void @parallel(ptr %context, ptr %function, ptr %arguments, i64 %tasks, i64 %threads) {
+define internal void @parallel(ptr %context, ptr %function, ptr %arguments, i64 %tasks, i64 %wanted) {
 entry:
+  %limit_slot = getelementptr i64, ptr %context, i64 $THREADS
+  %limit = load i64, ptr %limit_slot
+  %is_limited = icmp ult i64 %limit, %wanted
+  %threads = select i1 %is_limited, i64 %limit, i64 %wanted
   %attempt = cmpxchg ptr @busy, i64 0, i64 1 seq_cst seq_cst
   %is_free = extractvalue {i64, i1} %attempt, 1
   br i1 %is_free, label %publish, label %alone

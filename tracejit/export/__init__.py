@@ -1,0 +1,1 @@
+"""Saving compiled functions."""
