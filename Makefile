@@ -4,7 +4,7 @@ DEVICE ?= gpu
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo models test test-peers test-gpu test-ptx lint bench bench-sparse bench-scaling bench-gpu fuzz
+.PHONY: help demo models test test-peers test-gpu test-ptx lint bench bench-sparse bench-scaling bench-production bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -19,8 +19,9 @@ help:
 	@echo "make bench          time tracejit beside its peers (ARGS='softmax --engines tracejit,jax')"
 	@echo "make bench-sparse   time sparse products beside SciPy, JAX and PyTorch (ARGS='--threads 1')"
 	@echo "make bench-scaling  measure threads, peak memory, long programs and start-up"
+	@echo "make bench-production  measure what the disk cache saves, and whether memory stays flat"
 	@echo "make bench-gpu      install JAX and PyTorch for CUDA, and time tracejit beside them on a GPU"
-	@echo "make fuzz           compare 5,000 random compiled programs with the interpreter"
+	@echo "make fuzz           check 20,000 random programs, and damaged files (ARGS='--first 500 --programs 100 --processes 1')"
 
 demo: .venv/installed-demo
 	$(BIN)/python examples/digits.py
@@ -59,11 +60,14 @@ bench-sparse: .venv/installed-peers
 bench-scaling: .venv/installed-peers
 	$(BIN)/python benchmarks/scaling.py $(ARGS)
 
+bench-production: .venv/installed-test
+	$(BIN)/python benchmarks/production.py $(ARGS)
+
 bench-gpu: .venv/installed-cuda .venv/installed-peers .venv/installed-jax-cuda
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 fuzz: .venv/installed-test
-	$(BIN)/python -m tests.fuzz --programs 5000 $(ARGS)
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

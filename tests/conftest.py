@@ -11,6 +11,10 @@ config.update("check_ir", True)
 config.update("device", "cpu")
 os.environ["TRACEJIT_DEVICE"] = "cpu"
 
+# Each run compiles for itself, and leaves nothing in the user's cache.
+config.update("cache_dir", "off")
+os.environ["TRACEJIT_CACHE_DIR"] = "off"
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="gpu-sim", help="where tests/gpu_nvptx runs: gpu-sim, gpu or gpu:N")

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -30,9 +31,9 @@ def kind_of(x):
 @contextlib.contextmanager
 def compiling(times):
     """The block compiles exactly this many Programs."""
-    before = compilation._executable.cache_info().misses
-    yield
-    assert compilation._executable.cache_info().misses - before == times
+    with mock.patch.object(compilation, "code_for", wraps=compilation.code_for) as spy:
+        yield
+    assert spy.call_count == times
 
 
 @contextlib.contextmanager

@@ -137,6 +137,6 @@ _open_entrances(_sys.modules[__name__], [Array, Shared, _Selection, custom_jvp._
 
 def __getattr__(name: str) -> _Any:
     """The modules that are loaded when they are first named."""
-    if name in ("sparse", "typing"):
+    if name in ("export", "sparse", "typing"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

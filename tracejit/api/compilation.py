@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import gc
@@ -12,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api.persistence import Code, cached_code
+from tracejit.primitives.callbacks import Raiser
 from tracejit.runtime import native
 from tracejit.runtime.buffers import POOLED_BYTES, Block, MemoryView, pool
 from tracejit.runtime.executable import Executable
@@ -26,6 +29,11 @@ Invoke = Callable[..., tuple[Array, ...] | None]
 
 caches: weakref.WeakSet[Any] = weakref.WeakSet()
 """Objects with a `clear` method, for `clear_caches`."""
+
+_KEPT = 8
+_loaded: weakref.WeakValueDictionary[Any, Executable] = weakref.WeakValueDictionary()
+"""Code is loaded for as long as something can call it."""
+_kept: weakref.WeakKeyDictionary[Any, collections.deque[Executable]] = weakref.WeakKeyDictionary()
 
 
 def reusable(program: Program, donated: Sequence[int]) -> tuple[int, ...]:
@@ -45,16 +53,49 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@functools.lru_cache(maxsize=256)
-def _executable(program: Program, target: Target, donated: tuple[int, ...]) -> Executable:
-    from tracejit.lower_mlir.pipeline import compile_program
+def code_for(program: Program, target: Target, donated: tuple[int, ...]) -> Code:
+    """Machine code, from the disk cache if it is there."""
+
+    def build() -> Code:
+        from tracejit.lower_mlir.cpu.machine_code import Objects
+        from tracejit.lower_mlir.pipeline import lower
+
+        with Objects(target) as objects:
+            lowered = lower(
+                simplify(program), target, donated, send=objects.start if objects.is_parallel else None
+            )
+            return Code(lowered.layout, objects.finish(lowered.mlir))
 
     with native.compile_lock, outside_trace(), _collector_paused():
-        return compile_program(simplify(program), target, donated)[0]
+        return cached_code(program, (target, donated), build)
+
+
+def _executable(program: Program, target: Target, donated: tuple[int, ...]) -> Executable:
+    key = program, target, donated
+    if (found := _loaded.get(key)) is not None:
+        return found
+    with native.compile_lock:  # another thread may be compiling the same
+        if (found := _loaded.get(key)) is None:
+            code = code_for(*key)
+            found = _loaded[key] = Executable(code.objects, code.layout)
+    return found
+
+
+def adopt(program: Program, code: Code) -> Executable:
+    """Use this code for a Program, under the settings in force, for as long as the result is kept."""
+    made = _loaded[program, current_target(), ()] = Executable(code.objects, code.layout)
+    return made
 
 
 def keep_for(function: Any, program: Program, invoke: Invoke) -> None:
-    """Keep compiled code for as long as the user's function lives."""
+    """Keep a Program's code while the user's function lives, so that `jit(f)` finds it again.
+
+    Code that calls back is not kept: the callback may refer to the function, which would then never die.
+    """
+    found = _loaded.get((program, current_target(), ()))
+    if found is not None and all(isinstance(host.function, Raiser) for host in found.layout.hosts):
+        with contextlib.suppress(TypeError):  # it takes no weak references
+            _kept.setdefault(function, collections.deque(maxlen=_KEPT)).append(found)
 
 
 def pinned(x: Array) -> Concrete:
@@ -133,6 +174,7 @@ def _pooled_copy(x: Concrete) -> Concrete:
 
 @functools.lru_cache(maxsize=256)
 def _bound(program: Program, target: Target) -> Invoke:
+    """A loop or a branch outside `jit` has no function to keep its code, so the latest ones are kept here."""
     return bind(program, [None] * len(program.inputs), [False] * len(program.outputs))
 
 
@@ -146,6 +188,7 @@ def clear() -> None:
     for cache in list(caches):
         cache.clear()
     _bound.cache_clear()
-    _executable.cache_clear()
+    _loaded.clear()
+    _kept.clear()
     clear_rewrites()
     pool.clear()

@@ -91,6 +91,7 @@ class Inspected(NamedTuple):
     leaves: list[Any]
     """Those of the arguments that are not static."""
     names: Callable[[], Names]
+    arguments: Arguments
 
 
 def _names(function: Function, arguments: Arguments, traced: Traced) -> Names:
@@ -125,7 +126,9 @@ def trace_abstractly(
     leaves, arguments.leaves = arguments.leaves, list(map(stand_in, arguments.leaves))
     traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))))
     donated = [*state.donated_inputs(arguments, traced), *overwritten_inputs(traced)]
-    return Inspected(traced, donated, leaves, functools.partial(_names, state.function, arguments, traced))
+    return Inspected(
+        traced, donated, leaves, functools.partial(_names, state.function, arguments, traced), arguments
+    )
 
 
 def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Function:

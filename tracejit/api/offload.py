@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import sys
+import weakref
 from collections.abc import Sequence
+from typing import Any
 
+from tracejit.api.persistence import Code, cached_code
 from tracejit.gpu_nvptx.allocator import Allocation
 from tracejit.gpu_nvptx.executable import GpuExecutable
 from tracejit.gpu_nvptx.gpus import open_gpu, opened
@@ -17,15 +19,34 @@ from tracejit.trace.program import Program
 from tracejit.trace.tracer import outside_trace
 from tracejit.transforms.simplify import simplify
 
+_loaded: weakref.WeakValueDictionary[Any, GpuExecutable] = weakref.WeakValueDictionary()
 
-@functools.lru_cache(maxsize=2048)
-def _executable(program: Program, device: Device, donated: tuple[int, ...]) -> GpuExecutable:
-    from tracejit.gpu_nvptx.pipeline import lower
 
-    gpu = open_gpu(device)
+def code_for(program: Program, capability: int, donated: tuple[int, ...]) -> Code:
+    """PTX, from the disk cache if it is there."""
+
+    def build() -> Code:
+        from tracejit.gpu_nvptx.pipeline import lower
+
+        lowered = lower(simplify(program, "gpu"), capability, donated)
+        return Code(lowered.layout, [lowered.assembly(lowered.llvm()).encode()])
+
     with native.compile_lock, outside_trace():
-        lowered = lower(simplify(program, "gpu"), gpu.driver.properties.capability, donated)
-        return GpuExecutable(lowered.assembly(lowered.llvm()), lowered.layout, gpu.allocator)
+        return cached_code(program, ("gpu", capability, donated), build)
+
+
+def adopt(program: Program, code: Code, device: Device, donated: tuple[int, ...] = ()) -> GpuExecutable:
+    """Use this code for a Program, for as long as the result is kept."""
+    made = GpuExecutable(code.objects[0].decode(), code.layout, open_gpu(device).allocator)
+    _loaded[program, device, donated] = made
+    return made
+
+
+def _executable(program: Program, device: Device, donated: tuple[int, ...]) -> GpuExecutable:
+    capability = open_gpu(device).driver.properties.capability
+    with native.compile_lock:
+        found = _loaded.get((program, device, donated))
+        return found or adopt(program, code_for(program, capability, donated), device, donated)
 
 
 def memory_of(x: Array, device: Device) -> Allocation:
@@ -70,6 +91,6 @@ class GpuFunction:
 
 
 def clear() -> None:
-    _executable.cache_clear()
+    _loaded.clear()
     for gpu in list(opened.values()):
         gpu.allocator.clear()

@@ -77,7 +77,9 @@ class _Routed:
             function = GpuFunction(self.program, device, (*self.donated, *self.lent))
             self.functions[device] = compilation.abandoning(self.program, function)
         if device is CPU:
-            return _on_cpu(functools.partial(compilation.run_compiled, self.program), args, home is not None)
+            if CPU not in self.functions:
+                self.functions[CPU] = compilation.bind(self.program, [None] * len(args), self.weak_outputs)
+            return _on_cpu(lambda arrays: self.functions[CPU](*map(pinned, arrays)), args, home is not None)
         return self.functions[device](args, home is not None)
 
 
@@ -123,10 +125,13 @@ def _run_program(program: Program, operands: Sequence[Array]) -> list[Array]:
         return [Concrete(x) for x in run_reference(program, [x.to_numpy() for x in operands])]
     if is_plain(operands):
         return compilation.run_compiled(program, operands)
-    weak = [x.weak_type for x in operands]
-    results = _Routed(program, weak, [False] * len(program.outputs), ())(*map(pinned, operands))
-    assert results is not None
-    return list(results)
+    return _routed(program, config.num_threads, config.vector_bits).run(list(map(pinned, operands)))
+
+
+@functools.lru_cache(maxsize=2048)
+def _routed(program: Program, *settings: Any) -> _Routed:
+    """An eager operation has no function to keep its code, so the latest ones are kept here."""
+    return _Routed(program, [False] * len(program.inputs), [False] * len(program.outputs), ())
 
 
 @functools.lru_cache(maxsize=4096)
@@ -172,9 +177,10 @@ def _run_primitive(
 
 
 def clear_caches() -> None:
-    """Forget every trace and all compiled code, and free the pooled memory of every device."""
+    """Forget every trace and all loaded code, and free each device's pooled memory. The disk cache stays."""
     compilation.clear()
     _one_operation.cache_clear()
+    _routed.cache_clear()
     for name in ("tracejit.api.offload", "tracejit.api.debugging.verification"):
         if module := sys.modules.get(name):
             module.clear()

@@ -45,8 +45,25 @@ def _device_name(value: Any) -> str | None:
     return str(value) if re.fullmatch(r"auto|cpu|gpu(:\d+|-sim)?", str(value)) else None
 
 
+def _folder_name(value: Any) -> str | None:
+    if value is None or value is False or value in ("", "off"):
+        return "off"
+    return os.path.abspath(os.path.expanduser(value)) if isinstance(value, str | os.PathLike) else None
+
+
+def _default_cache() -> str:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(home, "tracejit") if os.path.isabs(home) else "off"
+
+
+def _byte_count(value: Any) -> int | None:
+    return int(value) if str(value).isdecimal() else None
+
+
 SETTINGS = {
     "bad_index": _one_of("raise", "clamp_or_drop"),
+    "cache_bytes": Setting(1 << 30, "a number of bytes", _byte_count),
+    "cache_dir": Setting(_default_cache(), "a folder, or 'off'", _folder_name),
     "check_ir": _switch(False),
     "debug_infs": _switch(False),
     "debug_mode": _switch(False),
@@ -65,7 +82,9 @@ SETTINGS = {
     "strict_mode": _switch(False),
     "vector_bits": _one_of("native", "128", "256", "512"),
 }
-UNTRACED = frozenset({"debug_infs", "debug_mode", "debug_nans", "full_tracebacks", "log_compiles"})
+UNTRACED = frozenset(
+    {"cache_bytes", "cache_dir", "debug_infs", "debug_mode", "debug_nans", "full_tracebacks", "log_compiles"}
+)
 """The settings that no trace depends on."""
 
 changed: set[str] = set()

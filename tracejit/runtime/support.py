@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.runtime import context, native
+from tracejit.runtime import cache, context, native
 from tracejit.runtime.buffers import POOLED_BYTES
 from tracejit.runtime.settings import MAX_THREADS
 from tracejit.runtime.target import host
@@ -50,9 +50,10 @@ def _load() -> _MethodDefinition:
     source = _source()
     symbols = set(re.findall(r"@(_?Py\w+)", source))
     imports = {name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)) for name in symbols}
-    library = native.Library(
-        [native.object_code(source, host(), level=0)], ["invoke", "reset_threads"], imports
-    )
+    key = f"{host()} {source}".encode()
+    if (objects := cache.read(key)) is None:
+        cache.write(key, objects := [native.object_code(source, host(), level=0)])
+    library = native.Library(objects, ["invoke", "reset_threads"], imports)
     reset = ctypes.CFUNCTYPE(None)(library["reset_threads"])
     reset()
     os.register_at_fork(after_in_child=reset)

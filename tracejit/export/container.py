@@ -1,0 +1,137 @@
+"""The file: a safetensors file whose metadata holds a manifest. The manual describes it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import mmap
+import os
+import struct
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.encoding import MALFORMED, type_from
+from tracejit.export.errors import DamagedFileError, ForeignFileError, NewerFileError, TruncatedFileError
+from tracejit.runtime.buffers import ALIGNMENT
+from tracejit.runtime.files import replacing
+from tracejit.trace import dtypes
+from tracejit.trace.errors import located
+from tracejit.trace.types import ArrayType
+
+VERSION = 1
+_START = b'{"__metadata__":{"format":"tracejit","version":"'
+_CHUNK = 1 << 26
+_CODES = {
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    "key": "U64",
+    **{f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+}
+
+
+def _described(type: ArrayType) -> dict[str, Any]:
+    """Complex numbers are stored as pairs in a last axis."""
+    if type.dtype in dtypes.COMPLEX:
+        return {"dtype": _CODES[dtypes.PART[type.dtype].name], "shape": [*type.shape, 2]}
+    return {"dtype": _CODES[dtypes.name(type.dtype)], "shape": list(type.shape)}
+
+
+def _bytes_of(x: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
+
+
+def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
+    entries: dict[str, Any] = {}
+    contents, end = {}, 0
+    for name, x in tensors.items():
+        if padding := -end % ALIGNMENT:  # the format allows no gaps
+            entries[f"padding/{end}"] = {
+                "dtype": "U8",
+                "shape": [padding],
+                "data_offsets": [end, end + padding],
+            }
+        type, start = ArrayType(x.shape, x.dtype), end + padding
+        end = start + type.nbytes
+        entries[name] = {**_described(type), "data_offsets": [start, end]}
+        contents[name] = {"type": str(type), "start": start, "crc32": zlib.crc32(_bytes_of(x).data)}
+    text = json.dumps({**manifest, "tensors": contents, "data_bytes": end})
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    metadata = {"format": "tracejit", "version": str(VERSION), "sha256": digest, "manifest": text}
+    header = json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":")).encode()
+    header += b" " * (-(8 + len(header)) % ALIGNMENT)
+    with replacing(path) as file:
+        file.write(struct.pack("<Q", len(header)) + header)
+        for x in tensors.values():
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            data = _bytes_of(x)
+            for start in range(0, data.size, _CHUNK):
+                file.write(data[start : start + _CHUNK].data)
+
+
+class Reader:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        with open(path, "rb") as file:
+            size, start = os.fstat(file.fileno()).st_size, file.read(8 + len(_START) + 16)
+            self._require_ours(start)
+            (length,) = struct.unpack_from("<Q", start)
+            self.memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.data_start = 8 + length
+        if self.data_start > size:
+            raise self._truncated(size)
+        try:
+            metadata = json.loads(self.memory[8 : self.data_start])["__metadata__"]
+            is_intact = hashlib.sha256(metadata["manifest"].encode()).hexdigest() == metadata["sha256"]
+            self.manifest = json.loads(metadata["manifest"]) if is_intact else {}
+            expected = self.data_start + self.manifest["data_bytes"]
+        except MALFORMED:
+            raise self.damaged("its manifest does not match its checksum") from None
+        if size < expected:
+            raise self._truncated(size, expected)
+        if size > expected or self.data_start % ALIGNMENT:
+            raise self.damaged(f"it has {size:,} bytes, where its manifest describes {expected:,}")
+
+    def _require_ours(self, start: bytes) -> None:
+        # The first 8 bytes are a length, which is a multiple of 8 and far below 2**32.
+        if not _START.startswith(start[8 : 8 + len(_START)]) or any(start[4:8]) or sum(start[:1]) % 8:
+            problem = "was not written by tracejit.export.save"
+            if _START.startswith(start[8 : 8 + len(_START)]) and len(start) > 8 + len(_START):
+                raise self.damaged("its header's length is wrong")
+            hint = " It may be plain safetensors, which holds no function." if start[8:10] == b'{"' else ""
+            raise located(ForeignFileError, f"export.load: {self.path} {problem}.{hint}")
+        version, quote, _ = start[8 + len(_START) :].partition(b'"')
+        if not quote and len(version) < 16:
+            raise self._truncated(len(start))
+        if not version.isdigit() or int(version) < 1:
+            raise self.damaged("its version is no number")
+        if int(version) > VERSION:
+            raise located(
+                NewerFileError,
+                f"export.load: {self.path} has format version {int(version)}, which is newer than this "
+                f"tracejit's {VERSION}. Upgrade tracejit.",
+            )
+
+    def _truncated(self, size: int, expected: int | None = None) -> Exception:
+        extent = f"of its {expected:,} bytes" if expected else "bytes, and ends inside its header"
+        return located(
+            TruncatedFileError,
+            f"export.load: {self.path} is truncated: it has {size:,} {extent}. Copy it again.",
+        )
+
+    def damaged(self, problem: str) -> Exception:
+        return located(
+            DamagedFileError, f"export.load: {self.path} is damaged: {problem}. Copy or save it again."
+        )
+
+    def tensor(self, name: str, verify: bool = True) -> np.ndarray:
+        """A read-only view of the mapped file."""
+        entry = self.manifest["tensors"][name]
+        type = type_from(entry["type"])
+        data = np.frombuffer(self.memory, np.uint8, type.nbytes, self.data_start + entry["start"])
+        if verify and zlib.crc32(data.data) != entry["crc32"]:
+            raise self.damaged(f"{name} does not match its checksum")
+        return data.view(type.dtype).reshape(type.shape)

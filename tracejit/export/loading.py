@@ -1,0 +1,173 @@
+"""`export.load`, and the function that it returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from tracejit.api import compilation, routing
+from tracejit.api.compilation import Invoke, pinned
+from tracejit.api.debugging.calls import is_debugging
+from tracejit.api.devices import committed_device, current_device
+from tracejit.api.encoding import MALFORMED, Decoder
+from tracejit.api.persistence import Code
+from tracejit.api.tracing import as_arrays, with_weakness
+from tracejit.export import targets, trees
+from tracejit.export.container import Reader
+from tracejit.export.errors import LoadError
+from tracejit.numpy.operands import conform
+from tracejit.primitives import calls
+from tracejit.runtime.devices import CPU, Device
+from tracejit.runtime.settings import config
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.boundary import entrance
+from tracejit.trace.errors import Source, located
+from tracejit.trace.placement import Placed, Residence, is_plain
+from tracejit.trace.program import Program
+from tracejit.trace.tracer import current_trace
+from tracejit.trace.types import ArrayType
+
+
+@dataclasses.dataclass(frozen=True)
+class _NoDerivative(calls.Rule):
+    name: str
+
+    def program(self) -> Program:
+        raise located(
+            TypeError,
+            f"{self.name} was loaded from a file, which holds no derivatives. Export its gradient as well, "
+            "or pass its arguments through lax.stop_gradient.",
+        )
+
+
+class Exported:
+    """A function that was loaded from a file. Call it as the original, or inside `jit` and `vmap`."""
+
+    targets: tuple[str, ...]
+    """Those that the file holds code for."""
+
+    def __init__(self, reader: Reader, verify: bool) -> None:
+        manifest, stored = reader.manifest, json.loads(bytes(reader.tensor("program")))
+        self.__name__, self.__doc__, self.targets = manifest["name"], manifest["doc"], (*manifest["targets"],)
+        self._decoder = Decoder([Source(*x) for x in stored["sources"]], stored["programs"])
+        self._program, self._codes = self._decoder.programs[stored["entry"]], stored["targets"]
+        self._objects = {
+            name: [bytes(reader.tensor(f"code/{name}/{n}")) for n in range(code["objects"])]
+            for name, code in self._codes.items()
+        }
+        weights = [reader.tensor(f"weights/{n}", verify) for n in range(manifest["weights"])]
+        self._weights: dict[Device, list[Array]] = {CPU: list(map(Concrete, weights))}
+        self._parameters, self._weak = manifest["parameters"], manifest["weak_results"]
+        self._static = {self._name_of(place): value for place, value in manifest["static"]}
+        self._results, (args, kwargs) = (
+            trees.Tree(manifest["results"]),
+            trees.Tree(manifest["arguments"]).children,
+        )
+        self._arguments = dict(
+            zip([*map(self._name_of, args.keys), *kwargs.keys], args.children + kwargs.children)
+        )
+        self._types = self._program.input_types[len(weights) :]
+        self._bound: dict[Any, Invoke] = {}
+        self._executables: dict[Device, Any] = {}
+
+    def _name_of(self, place: int | str) -> str:
+        if isinstance(place, str):
+            return place
+        return self._parameters[place] if place < len(self._parameters) else f"args[{place}]"
+
+    @property
+    def target(self) -> str | None:
+        """The stored code that runs on the default device. None if the first call compiles instead."""
+        return targets.best_for(current_device(), self._codes)
+
+    def __repr__(self) -> str:
+        return f"<exported {self.__name__}({', '.join(map(str, self._types))}) for {list(self.targets)}>"
+
+    def _leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        given = {**{self._name_of(n): x for n, x in enumerate(args)}, **kwargs}
+        if len(given) != len(args) + len(kwargs) or given.keys() != self._arguments.keys():
+            got = [*map(self._name_of, range(len(args))), *kwargs]
+            raise ValueError(
+                f"it takes the arguments ({', '.join(self._arguments)}), but got ({', '.join(got)})"
+            )
+        for name, tree in self._arguments.items():
+            if name not in self._static:
+                yield from tree.leaves(given[name], name)
+            elif trees.plain_value(given[name], f"the static argument {name}") != self._static[name]:
+                saved = self._decoder.value(self._static[name])
+                raise ValueError(f"the static argument {name} should be {saved!r}, but is {given[name]!r}")
+
+    def _operand(self, path: str, x: Array, type: ArrayType) -> Array:
+        if x.type is type:
+            return x
+        if (
+            x.weak_type
+            and x.shape == type.shape
+            and dtypes.promote([(x.dtype, True), (type.dtype, False)])[0] == type.dtype
+        ):
+            return conform(self.__name__, x, (type.dtype, False))
+        problem = f"the argument {path} should be {type}, as when it was saved, but is {x.type}"
+        raise located(
+            TypeError, f"{self.__name__}: {problem}. Convert or pad it, or export another function."
+        )
+
+    def _prepare(self, device: Device) -> None:
+        """Offer the compiler the stored code for a device, so that it compiles nothing."""
+        if device not in self._weights:
+            self._weights[device] = [
+                Placed(Residence(device, False, x.to_numpy()), x.type) for x in self._weights[CPU]
+            ]
+        name = targets.best_for(device, self._codes)
+        if name is not None:
+            code = Code(self._decoder.value(self._codes[name]["layout"]), self._objects[name])
+            if device is CPU:
+                self._executables[device] = compilation.adopt(self._program, code)
+            else:
+                from tracejit.api import offload
+
+                self._executables[device] = offload.adopt(self._program, code, device)
+
+    @entrance
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            leaves = list(self._leaves(args, kwargs))
+        except ValueError as error:
+            raise located(TypeError, f"{self.__name__}: {error}.") from None
+        describe = lambda number: f"the argument {leaves[number][0]}"
+        arrays = as_arrays([x for _, x in leaves], self.__name__, describe, borrow=True)
+        arrays = [self._operand(path, x, type) for (path, _), x, type in zip(leaves, arrays, self._types)]
+        if current_trace.get() is not None:
+            name, body = self.__name__, self._program
+            operands = [*self._weights[CPU], *arrays]
+            results = calls.custom_jvp(*operands, name=name, body=body, rule=_NoDerivative(name), captured=0)
+            return self._results.build(iter(with_weakness(results, self._weak)))
+        device, plain = committed_device(arrays) or current_device(), is_plain(arrays)
+        key = device, plain, config.num_threads, config.vector_bits, config.strict_mode, is_debugging()
+        if key not in self._bound:
+            self._prepare(device)
+            weak = [False] * len(self._program.inputs)
+            self._bound[key] = routing.bind_types(self._program, plain, weak, self._weak)
+        operands = [
+            pinned(x.with_weak_type(False) if x.weak_type else x) for x in (*self._weights[device], *arrays)
+        ]
+        return self._results.build(iter(self._bound[key](*operands)))  # type: ignore[arg-type]
+
+
+def load(path: str | os.PathLike[str], *, verify: bool = True) -> Exported:
+    """The function that `save` wrote. The file holds native code: trust it as you would a program.
+
+    If it has code for this machine, neither MLIR nor a compilation is needed. Otherwise the first call
+    compiles the stored Program. The weights are memory-mapped. `verify=False` skips their checksums, so
+    that none is read before it is used. A file that cannot be used raises a kind of `LoadError`.
+    """
+    reader = Reader(os.fspath(path))
+    try:
+        return Exported(reader, verify)
+    except LoadError:
+        raise
+    except MALFORMED as error:
+        raise reader.damaged(f"its Program cannot be read ({error!r})") from None

@@ -1,0 +1,133 @@
+"""`export.save`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+import tracejit
+from tracejit.api.devices import committed_device, current_device
+from tracejit.api.encoding import Encoder, Unstorable
+from tracejit.api.inspection import trace_abstractly
+from tracejit.api.tracing import Function, as_count, name_of, positional_names
+from tracejit.export import container, trees
+from tracejit.export import targets as code_targets
+from tracejit.primitives import calls
+from tracejit.primitives.callbacks import Raiser, callback
+from tracejit.runtime.settings import MAX_THREADS, config
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.nesting import mapped_params
+from tracejit.trace.program import Equation, Program
+from tracejit.trace.tracer import is_tracer
+from tracejit.transforms.flags import cached
+from tracejit.transforms.prune import prune
+from tracejit.transforms.recognition import recognize_attention
+
+
+@cached
+def _frozen(program: Program) -> Program:
+    """The Program without its custom derivatives, which are Python."""
+    program, equations = recognize_attention(program), []
+    for step in program.equations:
+        primitive, params = step.primitive, mapped_params(step, _frozen)
+        if primitive is calls.custom_jvp:
+            primitive, params = (
+                calls.call,
+                {"name": params["name"], "body": params["body"], "compiled": False},
+            )
+        elif primitive is calls.custom_linear:
+            raise calls.forward_mode_error(params["name"], params["source"])
+        elif primitive is callback and not isinstance(params["function"], Raiser):
+            raise located(
+                TypeError,
+                "export.save: a callback, a print or a progress bar calls Python, which a file cannot hold. "
+                "Take it out of the function. debug.check may stay.",
+                step.source,
+            )
+        equations.append(Equation(primitive, step.inputs, params, step.outputs, step.source))
+    return Program(program.inputs, equations, program.outputs)
+
+
+def _as_tensor(data: bytes) -> np.ndarray:
+    return np.frombuffer(data, np.uint8)
+
+
+def save(
+    path: str | os.PathLike[str],
+    f: Function,
+    /,
+    *example_args: Any,
+    targets: str | Iterable[str] | None = None,
+    threads: int | None = None,
+    **example_kwargs: Any,
+) -> None:
+    """Write `f`, traced for arguments like these, to one file that `load` runs without its source.
+
+    The examples may be ShapeDtypeStructs. Arrays that `f` captures, and shared variables that it reads,
+    are stored as they are now. `targets` names the machines to include code for, none of which has to be
+    present: "cpu" (this one), "avx2", "avx512", "arm64", and "sm_75" to "sm_90". The default is the device
+    that a call would run on. The CPU code uses at most `threads` threads, by default `config.num_threads`.
+    If saving fails, a file that was already there stays whole.
+    """
+    path = os.fspath(path)
+    threads = min(max(as_count(threads or config.num_threads, "export.save", "threads"), 1), MAX_THREADS)
+    # A jitted method would take its object as an argument. Here that holds the weights, and is captured.
+    function = functools.partial(f) if inspect.ismethod(f) else f
+    seen = trace_abstractly("export.save", function, example_args, example_kwargs)
+    traced, arguments, leaves = seen.traced, seen.arguments, seen.leaves
+    names = code_targets.names_for(
+        targets, committed_device([x for x in leaves if isinstance(x, Array)]) or current_device()
+    )
+    if traced.writes:
+        raise located(
+            TypeError,
+            f"export.save: {name_of(f)} sets a shared variable, but a file holds only fixed weights. "
+            "Take the state as an argument, and return the new one.",
+        )
+    weights = [*traced.captured, *(variable.get_value() for variable in traced.reads)]
+    if any(map(is_tracer, weights)):
+        raise located(
+            TypeError, "export.save: the function captures a tracer. Save it outside any transform."
+        )
+    program, encoder, codes = _frozen(prune(traced.program)), Encoder(), {}
+    tensors: dict[str, np.ndarray] = {}
+    try:
+        entry = encoder.program(program)
+        for name in names:
+            needs, code = code_targets.build(program, name, threads)
+            codes[name] = {**needs, "objects": len(code.objects), "layout": encoder.value(code.layout)}
+            tensors.update({f"code/{name}/{n}": _as_tensor(data) for n, data in enumerate(code.objects)})
+    except Unstorable as error:
+        problem = f"{error.args[0]!r} cannot be stored. A check's message may show only numbers and strings"
+        raise located(TypeError, f"export.save: {problem}.") from None
+    stored = {
+        "programs": encoder.programs,
+        "entry": entry,
+        "sources": list(encoder.sources),
+        "targets": codes,
+    }
+    tensors["program"] = _as_tensor(json.dumps(stored, separators=(",", ":")).encode())
+    tensors.update({f"weights/{n}": x.to_numpy() for n, x in enumerate(weights)})
+    manifest = {
+        "tracejit": tracejit.__version__,
+        "name": name_of(f),
+        "doc": f.__doc__ if isinstance(f.__doc__, str) else None,
+        "parameters": positional_names(f),
+        "arguments": trees.describe(arguments.structure),
+        "static": [
+            [place, trees.plain_value(x, f"the static argument {place!r}")]
+            for place, x in arguments.static.items()
+        ],
+        "results": trees.describe(traced.structure),
+        "weak_results": traced.weak,
+        "weights": len(weights),
+        "targets": names,
+    }
+    container.write(path, manifest, tensors)
