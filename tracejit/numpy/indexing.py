@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tracejit.numpy import blocks
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.creation import positions
-from tracejit.numpy.index_parsing import Index, entries_of, parse
+from tracejit.numpy.index_parsing import Index, entries_of, is_mask, parse
 from tracejit.numpy.operands import cast, conform, constant, permuted, place, reshaped, stretch
 from tracejit.numpy.shapes import flip
 from tracejit.primitives import elementwise, views
@@ -17,6 +20,7 @@ from tracejit.primitives.indexing import gather, window_shape
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.conversion import to_array
 from tracejit.trace.dtypes import INT64
 from tracejit.trace.errors import Source, located, user_source
 from tracejit.trace.tracer import current_trace, full, literal_of, zeros
@@ -24,6 +28,7 @@ from tracejit.trace.types import ArrayType
 
 MODES = (None, "clip", "fill", "drop", "promise_in_bounds")
 _LEAST, _GREATEST = dtypes.extremes(INT64)
+_JOINED = 64
 
 
 def _source() -> Source:
@@ -169,6 +174,27 @@ def filler(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Arra
     return full(value, shape, x.dtype, x.weak_type)
 
 
+def _read_in_runs(entries: list[Any], index: Index, read_part: Callable[[Any], Array]) -> Array | None:
+    """The result of one huge array of narrow positions, which is widened to int64 a run at a time."""
+    arrays = [n for n, entry in enumerate(entries) if isinstance(entry, Array | np.ndarray)]
+    if (
+        len(arrays) != 1
+        or is_mask(pick := entries[arrays[0]])
+        or pick.dtype.itemsize == 8
+        or 0 in index.shape
+    ):
+        return None
+    (number,), slices = arrays, [len(other) for other in index.picks if isinstance(other, range)]
+    before, after = math.prod(slices[: index.first]), math.prod(slices[index.first :])
+    parts = [
+        reshaped(read_part((*entries[:number], run, *entries[number + 1 :])), (before, run.size, after))
+        for run in blocks.runs(reshaped(to_array(pick, "index", borrow=True), (pick.size,)))
+    ]
+    while len(parts) > 1:  # a few at a time, because a GPU compiles a kernel for all of the operands
+        parts = [views.concatenate(*parts[n : n + _JOINED], axis=1) for n in range(0, len(parts), _JOINED)]
+    return reshaped(parts[0], index.shape)
+
+
 def read(
     x: Array,
     given: Any,
@@ -179,9 +205,14 @@ def read(
 ) -> Array:
     """`x[given]`. A bad index raises if `mode` is None. "fill" and "drop" fill it, and the rest clamp."""
     require_choice(name, "mode", mode, MODES)
-    index = parse(entries_of(given, x.shape), x.shape)
+    entries = entries_of(given, x.shape)
+    index = parse(entries, x.shape)
     if wrap and _is_view(index):
         return _view(x, index)
+    if blocks.wants_blocks(math.prod(index.positions)):
+        whole = _read_in_runs(entries, index, lambda part: read(x, part, mode, fill_value, wrap, name))
+        if whole is not None:
+            return whole
     if mode is None and config.bad_index != "raise" and x.size:
         mode = "clip"
     nothing = (

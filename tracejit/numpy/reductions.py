@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
 from typing import Any
 
+from tracejit.numpy import blocks
 from tracejit.numpy.arguments import Axis, one_axis, refuse_out, several_axes
 from tracejit.numpy.complex_numbers import extreme, from_parts
 from tracejit.numpy.joining import join
@@ -37,6 +39,8 @@ _PRIMITIVES = {
     "max": (reductions.reduce_max, elementwise.maximum),
     "min": (reductions.reduce_min, elementwise.minimum),
 }
+_SHORTEST_IN_BLOCKS = 4
+"""The result of a shorter reduction is about as large as its converted operand."""
 
 
 def operand_and_axes(name: str, a: Any, axis: Axis, out: Any = None) -> tuple[Array, Axes]:
@@ -85,6 +89,33 @@ def reduce(
     return reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
 
 
+def reduce_converted(
+    name: str,
+    combine: str,
+    convert: Callable[[Array], Array],
+    x: Array,
+    axes: Axes,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Array:
+    """`reduce` of `convert(x)`, an element-wise conversion, which is never stored whole if it is huge."""
+    if (
+        not blocks.wants_blocks(x.size)
+        or math.prod(x.shape[axis] for axis in axes) < _SHORTEST_IN_BLOCKS
+        # In half precision, each block's result would be rounded.
+        or convert(full(0, (), x.dtype, x.weak_type)).dtype in (x.dtype, *dtypes.HALF)
+    ):
+        return reduce(name, combine, convert(x), axes, keepdims, initial, where)
+
+    def of_block(part: Array, mask: Array | None = None) -> Array:
+        return reduce(name, combine, convert(part), axes, True, None, mask)
+
+    operands = [x] if where is None else [x, mask_for(name, where, x)]
+    totals = blocks.reduced_by_blocks(of_block, _PRIMITIVES[combine][1], operands, axes)
+    return reduce(name, combine, totals, axes, keepdims, initial)
+
+
 def _accumulated(name: str, x: Array, dtype: Any, promote_integers: bool = True) -> Array:
     """`x` in the dtype that its sum or product has."""
     if dtype is not None:
@@ -106,8 +137,15 @@ def sum(
 ) -> Array:
     """The sum along axes, by default all. Bools and narrow integers are summed in 64 bits."""
     x, axes = operand_and_axes("sum", a, axis, out)
-    return reduce(
-        "sum", "add", _accumulated("sum", x, dtype, promote_integers), axes, keepdims, initial, where
+    return reduce_converted(
+        "sum",
+        "add",
+        lambda x: _accumulated("sum", x, dtype, promote_integers),
+        x,
+        axes,
+        keepdims,
+        initial,
+        where,
     )
 
 
@@ -123,8 +161,15 @@ def prod(
 ) -> Array:
     """The product along axes, by default all. Its derivative is right where elements are zero."""
     x, axes = operand_and_axes("prod", a, axis, out)
-    return reduce(
-        "prod", "mul", _accumulated("prod", x, dtype, promote_integers), axes, keepdims, initial, where
+    return reduce_converted(
+        "prod",
+        "mul",
+        lambda x: _accumulated("prod", x, dtype, promote_integers),
+        x,
+        axes,
+        keepdims,
+        initial,
+        where,
     )
 
 
@@ -190,7 +235,7 @@ def any(
 ) -> Array:
     """Whether some element along the axes is nonzero."""
     x, axes = operand_and_axes("any", a, axis, out)
-    return reduce("any", "max", as_bool("any", x), axes, keepdims, None, where)
+    return reduce_converted("any", "max", lambda x: as_bool("any", x), x, axes, keepdims, None, where)
 
 
 def all(
@@ -203,12 +248,14 @@ def all(
 ) -> Array:
     """Whether every element along the axes is nonzero."""
     x, axes = operand_and_axes("all", a, axis, out)
-    return reduce("all", "min", as_bool("all", x), axes, keepdims, None, where)
+    return reduce_converted("all", "min", lambda x: as_bool("all", x), x, axes, keepdims, None, where)
 
 
 def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Array:
     """The number of nonzero elements along the axes."""
-    return sum(as_bool("count_nonzero", a), axis, keepdims=keepdims)
+    name = "count_nonzero"
+    x, axes = operand_and_axes(name, a, axis)
+    return reduce_converted(name, "add", lambda x: cast(as_bool(name, x), dtypes.INT64), x, axes, keepdims)
 
 
 def _position(primitive: Operation, a: Any, axis: int | None, out: Any, keepdims: bool | None) -> Array:

@@ -2,22 +2,45 @@
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections.abc import Iterable
 from typing import Any
 
-from tracejit.numpy import logic
+from tracejit.numpy import blocks, logic
 from tracejit.numpy.arguments import is_sequence, require_choice, require_rank, static_shape
 from tracejit.numpy.creation import asarray, positions
 from tracejit.numpy.joining import concatenate, stack
 from tracejit.numpy.operands import ArrayLike, as_bool, cast, cast_like, promoted, shape_of
+from tracejit.numpy.reductions import count_nonzero
 from tracejit.numpy.selection import integers, take, unravel_index
 from tracejit.numpy.shapes import atleast_1d, flip, ravel
 from tracejit.numpy.sort_primitives import sort_together
 from tracejit.numpy.updates import write
+from tracejit.primitives import views
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import Tracer, full
+
+
+def _first_by_slots(mask: Array, count: int) -> Array:
+    """The first `count` positions at which a vector holds, filled up with -1."""
+    slots = logic.where(mask, mask.cumsum() - 1, count)
+    found = full(-1, (count,), dtypes.INT64)
+    return write("nonzero", "set", found, slots, positions(mask.size), True, "drop", False)
+
+
+def _first_by_rows(mask: Array, count: int) -> Array:
+    """The same without a running count for each element: find each one's row, and then its place there."""
+    width = min(2 * math.isqrt(mask.size // count), 1 << 14)
+    rows = views.pad(mask, padding=((0, -mask.size % width, 0),)).reshape(-1, width)
+    ends, numbers = count_nonzero(rows, 1).cumsum(), positions(count)
+    row = searchsorted(ends, numbers, "right")
+    earlier = cast(numbers - logic.where(row > 0, take(ends, row - 1, mode="clip"), 0), dtypes.INT16)
+    running = take(rows, row, 0, mode="clip").cumsum(1, dtypes.INT16)
+    return logic.where(row < len(rows), row * width + count_nonzero(running <= earlier[:, None], 1), -1)
 
 
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
@@ -33,10 +56,8 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     fills = fill_value if is_sequence(fill_value) else [0 if fill_value is None else fill_value] * mask.ndim
     if len(fills) != mask.ndim:
         raise located(ValueError, f"nonzero: expected 1 or {mask.ndim} fill values, but got {len(fills)}.")
-    slots = logic.where(ravel(mask), mask.cumsum() - 1, size)
-    flat = write(
-        "nonzero", "set", full(-1, (size,), dtypes.INT64), slots, positions(mask.size), True, "drop", False
-    )
+    are_few = mask.size > blocks.HUGE and 0 < 64 * size <= mask.size
+    flat = (_first_by_rows if are_few else _first_by_slots)(ravel(mask), size)
     return tuple(
         logic.where(flat < 0, fill, found) for fill, found in zip(fills, unravel_index(flat, mask.shape))
     )
@@ -72,7 +93,15 @@ def bincount(
     amounts = asarray(1) if weights is None else to_array(weights, "bincount")
     amounts = cast(amounts, dtypes.INT64) if amounts.dtype == dtypes.BOOL else amounts
     totals = full(0, static_shape("bincount", (length,)), amounts.dtype, amounts.weak_type)
-    return write("bincount", "add", totals, values, amounts, False, "drop", False)
+    parts: Iterable[tuple[Array, Array]] = [(values, amounts)]
+    if blocks.wants_blocks(values.size):  # positions are widened to int64
+        parts = zip(
+            blocks.runs(values, length),
+            blocks.runs(amounts, length) if amounts.ndim else itertools.repeat(amounts),
+        )
+    for bins, added in parts:
+        totals = write("bincount", "add", totals, bins, added, False, "drop", False)
+    return totals
 
 
 def searchsorted(

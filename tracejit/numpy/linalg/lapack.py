@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,9 +85,29 @@ def _call(name: str, dtype: np.dtype, *operands: Any) -> list[Array]:
     return [_loaded(x, values[n]) for x, n in zip(results, written)]
 
 
+def require_32_bit_sizes(name: str, operands: Sequence[Any], params: Mapping[str, Any]) -> None:
+    """Refuse matrices for which LAPACK's own arithmetic would overflow, as its query of work space does."""
+    m, n = operands[0].shape[-2:]
+    k, needs = min(m, n), [m * n, m * params.get("columns", 0)]
+    if name == "triangular_solve":
+        needs.append(m * operands[1].shape[-1])
+    elif name == "eigh" and params["vectors"]:
+        needs.append(2 * n * n + 6 * n + 1)
+    elif name == "svd" and params["vectors"]:
+        needs += [4 * k * k + 7 * k + max(m, n), max(m, n) ** 2 * params["complete"]]
+        needs.append(k * max(5 * k + 7, 2 * max(m, n) + 2 * k + 1) * is_complex(operands[0]))
+    if max(needs) >= 2**31:
+        raise located(
+            ValueError,
+            f"{name}: LAPACK counts in 32 bits, so its arrays must have fewer than 2**31 elements, but a "
+            f"{m} x {n} matrix needs one of {max(needs):,}. Divide it, or use an iterative method.",
+        )
+
+
 def _each_matrix(lowering: Lowering) -> Lowering:
     @functools.wraps(lowering)
     def for_stack(*operands: Array, **params: Any) -> list[Array]:
+        require_32_bit_sizes(lowering.__name__, operands, params)
         stack = operands[0].shape[:-2]
         flat = [reshaped(x, (math.prod(stack), *x.shape[len(stack) :])) for x in operands]
         if not stack:

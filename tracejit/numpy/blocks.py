@@ -1,0 +1,66 @@
+"""Eager work on a huge array, a block at a time.
+
+Compiled code widens an element as it reads it. An eager operation stores its whole result, so the sum
+of int8 would first make a copy of eight times the size.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from tracejit.primitives import views
+from tracejit.primitives.indexing import gather
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import INT64
+from tracejit.trace.tracer import current_trace, full
+from tracejit.trace.types import Shape
+
+HUGE = 1 << 26
+"""With more elements than this, memory counts for more than the number of operations."""
+BLOCK = 1 << 20
+
+
+def wants_blocks(size: int) -> bool:
+    return size > HUGE and current_trace.get() is None
+
+
+def _block(x: Array, corner: Shape, shape: Shape) -> Array:
+    """The corner is data, so that a GPU compiles once for all blocks of a shape."""
+    return gather(x, *[full(n, (), INT64) for n in corner], axes=tuple(range(x.ndim)), sizes=shape)
+
+
+def runs(vector: Array, least: int = 0) -> Iterator[Array]:
+    """Consecutive parts of a vector. All but the last have at least `least` elements."""
+    length = max(BLOCK, least)
+    for start in range(0, vector.size, length):
+        yield _block(vector, (start,), (min(length, vector.size - start),))
+
+
+def reduced_by_blocks(
+    reduce: Callable[..., Array],
+    combine: Callable[[Array, Array], Array],
+    operands: Sequence[Array],
+    axes: views.Axes,
+) -> Array:
+    """`reduce(*operands)`, which keeps `axes` with size 1, from its results on blocks of the operands.
+
+    The longest axis is halved, so blocks suit any layout, and sums are added pairwise.
+    """
+
+    def visit(corner: Shape, shape: Shape) -> Array:
+        if math.prod(shape) <= BLOCK:
+            return reduce(*[_block(x, corner, shape) for x in operands])
+        axis = shape.index(max(shape))
+
+        def part(start: int, size: int) -> Array:
+            return visit(
+                (*corner[:axis], corner[axis] + start, *corner[axis + 1 :]),
+                (*shape[:axis], size, *shape[axis + 1 :]),
+            )
+
+        half = shape[axis] // 2
+        halves = part(0, half), part(half, shape[axis] - half)
+        return combine(*halves) if axis in axes else views.concatenate(*halves, axis=axis)
+
+    return visit((0,) * operands[0].ndim, operands[0].shape)
