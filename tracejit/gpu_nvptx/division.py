@@ -25,6 +25,8 @@ _THREADS = 1 << 17
 _BLOCKS = _THREADS // BLOCK
 _RUN = 64
 _SHALLOWEST, _DEEP, _DEEPEST = 256, 2048, 8192
+_TABLE_PLACES, _TABLE_PARTS = 1 << 26, 32
+"""A scatter's table has an int64 for each place. A larger one is made in at most this many parts."""
 _COMBINE = {
     "add": elementwise.add,
     "mul": elementwise.mul,
@@ -193,13 +195,34 @@ def _scatter(x: Array, updates: Array, *starts: Array, axes: views.Axes, combine
 
 
 def _last_only(sizes: Sequence[int], starts: Sequence[Array]) -> tuple[Array, ...]:
+    find = _are_last if math.prod(sizes) <= _TABLE_PLACES else _are_last_in_parts
+    return select(find(sizes, starts), starts[0], like(-1, starts[0])), *starts[1:]
+
+
+def _are_last(sizes: Sequence[int], starts: Sequence[Array]) -> Array:
+    """Whether each update is inside the array, and is the last one to its place."""
     every, ones, positions = tuple(range(len(sizes))), (1,) * len(sizes), starts[0].shape
     numbers = reshape(views.iota(shape=(starts[0].size,), axis=0), shape=positions + ones)
     last = indexing.scatter(
         full(-1, tuple(sizes), dtypes.INT64), numbers, *starts, axes=every, combine="max", unique=False
     )
     wins = elementwise.eq(indexing.gather(last, *starts, axes=every, sizes=ones), numbers)
-    return select(reshape(wins, shape=positions), starts[0], like(-1, starts[0])), *starts[1:]
+    return reshape(wins, shape=positions)
+
+
+def _are_last_in_parts(sizes: Sequence[int], starts: Sequence[Array]) -> Array:
+    """A loop takes a range of the places at a time, so that the table is no larger than an array of bytes."""
+    place, fits = like(0, starts[0]), full(True, starts[0].shape, dtypes.BOOL)
+    for start, size in zip(starts, sizes):
+        place, fits = place * size + start, fits & (start >= 0) & (start < size)
+    length = max(_TABLE_PLACES, -(-math.prod(sizes) // _TABLE_PARTS))
+
+    def step(place: Array, wins: Array) -> list[Array]:
+        return [place - length, wins | _are_last([length], [place])]
+
+    carries = select(fits, place, like(-1, place)), like(False, fits)
+    body, count = stage(step, [x.type for x in carries]), -(-math.prod(sizes) // length)
+    return control.scan(*carries, body=body, consts=0, carries=2, length=count, reverse=False)[1]
 
 
 _RULES: dict[Any, Callable[..., Array]] = {

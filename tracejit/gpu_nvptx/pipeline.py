@@ -31,11 +31,13 @@ from tracejit.lower_mlir.pipeline import host_entry
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime import native
 from tracejit.runtime.target import Target
+from tracejit.trace.errors import located
 from tracejit.trace.program import Program
 
 _STYLE = Style(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
 PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose, "divide": divide}
 CAPABILITIES = (75, 80, 86, 89, 90)
+_MAX_BLOCKS = 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,6 +139,12 @@ class _Host:
         return math.gcd(buffer.nbytes, 16) if self.plan.storages[buffer].kind == "row" else 16
 
     def _launch(self, made: list[HostStep], grid: Grid) -> None:
+        if grid.blocks > _MAX_BLOCKS:
+            raise located(
+                ValueError,
+                f"jit: a GPU kernel can have {_MAX_BLOCKS:,} blocks of threads, but an operation on arrays "
+                f"this large needs {grid.blocks:,}. Apply it to parts of the arrays.",
+            )
         name, keys = self.module.add(grid, self._alignment)
         self.scratch_bytes = max(self.scratch_bytes, grid.scratch_bytes)
         launch = steps.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, keys)))
