@@ -1,45 +1,64 @@
-"""The long run of the random-program test: `python -m tests.fuzz --programs 5000`."""
+"""The long run of random programs and damaged files: `python -m tests.fuzz --first 500 --programs 100`."""
 
 import argparse
-import concurrent.futures
-import faulthandler
+import collections
 import functools
 import os
 import sys
-import traceback
+import textwrap
+import time
 
 from tqdm import tqdm
 
-from tests.fuzz.checks import check
+from tests.fuzz import coverage
+from tests.fuzz.tasks import perform, tasks_for
+from tests.fuzz.workers import outcomes
+from tracejit.runtime.cpus import usable_cpus
+
+FULL_RUN = 20_000
+"""A run of this many programs on the CPU fails unless it covers everything."""
 
 
-def failure(device, seed):
-    try:
-        check(seed, device)
-    except Exception as error:
-        return f"seed {seed}: " + "".join(traceback.format_exception(error, limit=-4))
-    return None
+def report(kind, names, counts):
+    """Print how many programs compiled each name, and return the names that none did."""
+    missing = sorted(name for name in names if not counts[name])
+    listed = ", ".join(f"{name}:{counts[name]}" for name in sorted(names, key=lambda x: (counts[x], x)))
+    print(f"{len(names) - len(missing)} of {len(names)} {kind} were compiled, in this many programs each:")
+    print(textwrap.fill(listed, 110, initial_indent="  ", subsequent_indent="  "))
+    return missing
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--programs", type=int, default=5000)
+    parser.add_argument("--programs", type=int, default=FULL_RUN, help="the number of seeds")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--processes", type=int, default=usable_cpus())
     parser.add_argument("--device", default="cpu", help="cpu, gpu or gpu-sim")
     options = parser.parse_args()
-    seeds, failed = range(options.first, options.first + options.programs), 0
-    with concurrent.futures.ProcessPoolExecutor(
-        options.processes, initializer=faulthandler.enable
-    ) as workers:
-        for message in tqdm(
-            workers.map(functools.partial(failure, options.device), seeds), total=len(seeds), disable=None
-        ):
-            if message:
-                failed += 1
-                tqdm.write(message)
-    print(f"{len(seeds) - failed} passed, {failed} failed")
-    sys.exit(failed > 0)
+    if options.programs < 1 or options.processes < 1 or options.first < 0:
+        parser.error("--programs and --processes must be positive, and --first cannot be negative")
+    # Cached code would skip the compiler under test, and idle BLAS threads would spin.
+    os.environ.update(TRACEJIT_CACHE_DIR="off", OPENBLAS_NUM_THREADS="1")
+    tasks = list(tasks_for(range(options.first, options.first + options.programs)))
+    counts, failed, start = collections.Counter(), [], time.monotonic()
+    running = outcomes(functools.partial(perform, options.device), tasks, options.processes)
+    for task, covered, failure in tqdm(running, total=len(tasks), disable=None):
+        counts.update(covered or ())
+        if failure:
+            failed.append(task)
+            tqdm.write(f"{task.kind}, seed {task.seed}: {failure}")
+            sys.stdout.flush()
+    missing = []
+    if options.device == "cpu":
+        missing += report("dtypes", coverage.every_dtype(), counts)
+        missing += report("primitives", coverage.every_primitive(), counts)
+    if missing:
+        print("never compiled:", *missing)
+    for kind, total in collections.Counter(task.kind for task in tasks).items():
+        seeds = sorted(task.seed for task in failed if task.kind == kind)
+        print(f"{kind}s: {total - len(seeds)} passed, {len(seeds)} failed", *seeds)
+    print(f"{time.monotonic() - start:.0f} s. To repeat a seed: make fuzz ARGS='--first SEED --programs 1'")
+    sys.exit(bool(failed or (missing and options.programs >= FULL_RUN)))
 
 
 if __name__ == "__main__":

@@ -1,72 +1,160 @@
 """One random program, under a random nesting of transforms, against the interpreter.
 
-The interpreter checks the compiler. Each transform is checked against something simpler too:
-`vmap` against a Python loop, and derivatives against a finite difference.
+The interpreter checks the compiler. Each transform is checked against something simpler too: `vmap`
+against a Python loop, and the derivatives of smooth programs against a finite difference.
 """
 
+import contextlib
+import dataclasses
 import random
+from collections.abc import Callable
 
 import numpy as np
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.fuzz.programs import random_function, random_shape
+from tests.fuzz import coverage
+from tests.fuzz.guards import guard_pages
+from tests.fuzz.mixed import COMPLEX, DTYPES, INEXACT, Mixed, converted, tamed
+from tests.fuzz.programs import Builder, random_function, random_shape
+from tests.primitives import rows
+from tracejit.api.debugging import tape
+from tracejit.api.debugging.guarded import bytes_of
+from tracejit.api.debugging.tolerance import unexplained
+from tracejit.api.inspection import trace_abstractly
+from tracejit.trace.conversion import copy_from_numpy
+from tracejit.trace.interpreter import evaluate, run_reference
 
 
-def interpreted(function, values, numbers):
-    """Trace, and run every equation on NumPy, loops included."""
-    with tracejit.disable_jit():
-        return [np.asarray(x) for x in function([tnp.asarray(x) for x in values], tnp.asarray(numbers))]
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    function: Callable
+    """(a list of arrays, a vector of integers) -> a list of arrays."""
+    values: list
+    numbers: np.ndarray
+    smooth: bool
+    special: bool
+    """Whether the values may hold NaN and infinities."""
+
+    def changed(self, **parts):
+        return dataclasses.replace(self, **parts)
+
+    def interpreted(self):
+        """Trace, and run every equation on NumPy, loops included."""
+        with tracejit.disable_jit():
+            results = self.function(list(map(copy_from_numpy, self.values)), tnp.asarray(self.numbers))
+            return [x.to_numpy() for x in results]
+
+    def staged(self):
+        """Its Program, and all the Program's arguments."""
+        traced = trace_abstractly("fuzz", self.function, (self.values, self.numbers), {}).traced
+        return traced.program, [*(x.to_numpy() for x in traced.captured), *self.values, self.numbers]
+
+    def require(self, got, expected, what, cases):
+        """A smooth program has a fixed tolerance. Another may differ as far as its roundings can move it."""
+        assert [(x.shape, x.dtype) for x in got] == [(y.shape, y.dtype) for y in expected], what
+        if self.smooth:
+            assert_close(got, expected, 1e-9 if self.values[0].dtype == np.float64 else 2e-4, what)
+            return
+        with tape.recording():
+            found = unexplained(got, expected, cases)
+        if found:
+            number, wrong = found
+            x, y = got[number], expected[number]
+            raise AssertionError(
+                f"{what}, result {number}, {x.dtype}{list(x.shape)}: {wrong.sum()} wrong, the first at "
+                f"{np.argwhere(wrong)[0].tolist()}: got {x[wrong][:4]}, not {y[wrong][:4]}"
+            )
 
 
 def assert_close(got, expected, tolerance, what):
-    assert len(got) == len(expected), what
-    for number, (x, y) in enumerate(zip(got, expected)):
-        x = np.asarray(x)
-        assert (x.shape, x.dtype) == (y.shape, y.dtype), f"{what}, result {number}"
+    for number, (x, y) in enumerate(zip(got, expected, strict=True)):
         assert np.isfinite(y).all(), f"{what}, result {number} is not finite"
         scale = max(np.abs(y).max(initial=0), 1)
         np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * scale, err_msg=f"{what}, result {number}")
 
 
-def with_grad(function, values, numbers, rng, data):
+def drawn(data, shape, dtype, special):
+    if dtype in COMPLEX:
+        return np.asarray(data.standard_normal(shape) + 1j * data.standard_normal(shape), dtype)
+    x = rows.ordinary(rows.Operand(shape, dtype, np.random.Generator.standard_normal), data)
+    if dtype in rows.INTEGERS or (special and dtype in rows.FLOATS):
+        extremes = data.choice(rows.special_values(dtype, finite_extremes=False), shape)
+        x = np.where(data.random(shape) < min(0.3, 8 / max(x.size, 1)), extremes, x)
+    return x
+
+
+def loss_of(trial):
     def loss(values, numbers):
-        return sum(tnp.sin(y + n).sum() / max(y.size, 1) for n, y in enumerate(function(values, numbers)))
+        results = trial.function(values, numbers)
+        if not trial.smooth:
+            results = [tamed(converted(y, rows.FLOAT64)) for y in results]
+        return sum(tnp.sin(y + n).sum() / max(y.size, 1) for n, y in enumerate(results))
+
+    return loss
+
+
+def of_floats(function, values, numbers):
+    """The function, of the float and complex values alone, and those values."""
+
+    def restricted(floats):
+        given = iter(floats)
+        return function([next(given) if x.dtype in INEXACT else x for x in values], numbers)
+
+    return restricted, [x for x in values if x.dtype in INEXACT]
+
+
+def with_grad(trial, rng, data):
+    loss = loss_of(trial)
 
     def gradient(values, numbers):
-        return tracejit.grad(loss)(values, numbers)
+        restricted, floats = of_floats(loss, values, numbers)
+        value, slopes = tracejit.value_and_grad(restricted)(floats)
+        return slopes if trial.smooth else [*slopes, value]
 
-    directions = [data.standard_normal(x.shape) for x in values]
-    slope = sum(np.vdot(g, d) for g, d in zip(interpreted(gradient, values, numbers), directions))
-    forward = interpreted(
-        lambda v, n: tracejit.jvp(lambda v: loss(v, n), (v,), (directions,))[1:], values, numbers
-    )
-    assert_close([slope], forward, 1e-8, "reverse against forward mode")
+    if trial.smooth:
+        check_slope(trial, loss, trial.changed(function=gradient).interpreted(), data)
+    return trial.changed(function=gradient)
+
+
+def check_slope(trial, loss, gradient, data):
+    directions = [data.standard_normal(x.shape) for x in trial.values]
+    slope = sum(map(np.vdot, gradient, directions))
+    forward = trial.changed(function=lambda v, n: tracejit.jvp(lambda v: loss(v, n), (v,), (directions,))[1:])
+    assert_close([slope], forward.interpreted(), 1e-8, "reverse against forward mode")
 
     def difference(step):
-        ends = [[x + sign * step * d for x, d in zip(values, directions)] for sign in (1, -1)]
-        high, low = (interpreted(lambda v, n: [loss(v, n)], end, numbers)[0] for end in ends)
+        ends = [
+            [np.asarray(x + sign * step * d) for x, d in zip(trial.values, directions)] for sign in (1, -1)
+        ]
+        high, low = (
+            trial.changed(function=lambda v, n: [loss(v, n)], values=end).interpreted()[0] for end in ends
+        )
         return (high - low) / (2 * step)
 
     # A step may straddle a kink or a jump, and a shorter one then does not.
     errors = (abs(difference(step) - slope) / max(abs(slope), 1) for step in (1e-6, 1e-8, 1e-9))
     assert any(error < 1e-5 for error in errors), "the derivative against a finite difference"
-    return gradient, values, numbers
 
 
-def with_vmap(function, values, numbers, rng, data):
+def with_jvp(trial, rng, data):
+    def tangents(values, numbers):
+        return tracejit.jvp(lambda v: trial.function(v, numbers), (values,), (list(map(tnp.cos, values)),))[1]
+
+    return trial.changed(function=tangents)
+
+
+def with_vmap(trial, rng, data):
+    function, values = trial.function, trial.values
     lanes = rng.choice([1, 3, 4, 9, 21] if max(x.size for x in values) < 200 else [2, 3])
     axes = [rng.choice([None, 0, rng.randint(0, x.ndim)]) for x in values]
     shifts = np.arange(lanes) * rng.randint(0, 1)
     each = [
-        [
-            x if axis is None else data.standard_normal(x.shape).astype(x.dtype)
-            for x, axis in zip(values, axes)
-        ]
+        [x if axis is None else drawn(data, x.shape, x.dtype, trial.special) for x, axis in zip(values, axes)]
         for _ in range(lanes)
     ]
     stacked = [
-        x if axis is None else np.stack([lane[n] for lane in each], axis)
+        x if axis is None else np.stack([lane[n] for lane in each], axis, dtype=x.dtype)
         for n, (x, axis) in enumerate(zip(values, axes))
     ]
 
@@ -75,41 +163,59 @@ def with_vmap(function, values, numbers, rng, data):
             return tracejit.vmap(function, (axes, 0))(values, numbers + tnp.arange(lanes)[:, None])
         return tracejit.vmap(function, (axes, None), axis_size=lanes)(values, numbers)
 
-    results = interpreted(mapped, stacked, numbers)
-    for lane in rng.sample(range(lanes), min(lanes, 2)):
-        alone = interpreted(function, each[lane], numbers + shifts[lane])
-        assert_close([y[lane] for y in results], alone, tolerance(values), "vmap against a loop")
-    return mapped, stacked, numbers
+    whole, lane = trial.changed(function=mapped, values=stacked), rng.randrange(lanes)
+    alone = trial.changed(values=each[lane], numbers=trial.numbers + shifts[lane])
+    got = [y[lane, ...] for y in whole.interpreted()]
+    trial.require(got, alone.interpreted(), "vmap against a loop", lambda: [alone.staged()])
+    return whole
 
 
-def with_jit(function, values, numbers, rng, data):
-    return tracejit.jit(function), values, numbers
-
-
-def tolerance(values):
-    return 1e-9 if values[0].dtype == np.float64 else 2e-4
+def with_jit(trial, rng, data):
+    return trial.changed(function=tracejit.jit(trial.function))
 
 
 def build(seed):
-    """A transformed random function, its arguments, and the settings to compile it under."""
+    """A transformed random function with its arguments, and the source of the remaining choices."""
     rng, data = random.Random(seed), np.random.default_rng(seed)
-    limit = rng.choice([4, 16, 60, 60, 500, 500, 5000, 5000, 80_000])
-    nesting = rng.choices(
-        [with_grad, with_vmap, with_jit], k=rng.choice([0, 1, 1, 2, 2, 3] if limit <= 5000 else [0, 1])
-    )
-    dtype = np.float64 if with_grad in nesting or rng.random() < 0.5 else np.float32
-    values = [data.standard_normal(random_shape(rng, limit)).astype(dtype) for _ in range(rng.randint(1, 3))]
-    function, numbers = random_function(seed, limit), data.integers(0, 1000, 11)
+    smooth, limit = rng.random() < 0.35, rng.choice([4, 16, 60, 60, 60, 500, 500, 500, 5000, 5000, 80_000])
+    depth = rng.choice([0, 0, 1, 1, 1, 2, 2, 3] if limit <= 5000 else [0, 1])
+    nesting = rng.choices([with_grad, with_vmap, with_jit, with_jvp], [3, 3, 2, smooth], k=depth)
+    derived = with_grad in nesting or with_jvp in nesting
+    if smooth:
+        dtypes = [rows.FLOAT64 if derived or rng.random() < 0.5 else rows.FLOAT32] * rng.randint(1, 3)
+    else:
+        dtypes = [*rng.choices(DTYPES, k=rng.randint(0, 3)), rng.choice(INEXACT if derived else DTYPES)]
+    special = not smooth and not derived and rng.random() < 0.3
+    values = [drawn(data, random_shape(rng, limit), dtype, special) for dtype in dtypes]
+    function = random_function(Builder if smooth else Mixed, seed, limit)
+    trial = Trial(function, values, data.integers(0, 1000, 11), smooth, special)
     for transform in nesting:
-        function, values, numbers = transform(function, values, numbers, rng, data)
-    settings = {"vector_bits": rng.choice(["native", "native", 128, 256]), "num_threads": rng.randint(1, 3)}
-    return function, values, numbers, settings
+        trial = transform(trial, rng, data)
+    return trial, rng
 
 
 def check(seed, device="cpu"):
-    with tracejit.config.override(check_ir=True, device="cpu"):
-        function, values, numbers, settings = build(seed)
-        expected = interpreted(function, values, numbers)
-        with tracejit.config.override(**settings, device=device):
-            compiled = tracejit.jit(function)(values, numbers)
-        assert_close(compiled, expected, tolerance(values), "compiled against interpreted")
+    """Raise if this seed's program is wrong. Return the names of the primitives and dtypes it compiled."""
+    with tracejit.config.override(check_ir=tracejit.config.check_ir or seed % 3 == 0, device="cpu"):
+        trial, rng = build(seed)
+        program, args = trial.staged()
+        expected = trial.interpreted() if trial.smooth else run_reference(program, args)
+        donated = [n for n in range(len(args)) if rng.random() < 0.25]
+        compiled = tracejit.jit(lambda *operands: evaluate(program, operands), donate_argnums=donated)
+        bits, threads = rng.choice(["native", "native", 128, 256]), rng.randint(1, 3)
+        with (
+            tracejit.config.override(vector_bits=bits, num_threads=threads, device=device),
+            guard_pages(rng.choice(["start", "end"]))
+            if device == "cpu"
+            else contextlib.nullcontext() as runs,
+            coverage.observed(program) as covered,
+        ):
+            got = [y.to_numpy() for y in compiled(*map(copy_from_numpy, args))]
+        trial.require(got, expected, "compiled against interpreted", lambda: [(program, args)])
+        if device == "cpu":
+            (fenced,) = runs
+            if not all(np.array_equal(bytes_of(x), bytes_of(y)) for x, y in zip(fenced, got)):
+                # LAPACK's roundings depend on alignment. Other code must not notice where its memory is.
+                assert "foreign_call" in covered, "the results differ between guarded and ordinary memory"
+                trial.require(fenced, expected, "guarded against interpreted", lambda: [(program, args)])
+        return covered

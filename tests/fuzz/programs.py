@@ -1,4 +1,4 @@
-"""Random programs of views, reductions, indexing, products and control flow.
+"""Random smooth programs in one float dtype: views, reductions, indexing, products and control flow.
 
 A program is a function of a seed, so tracing it again gives the same operations. Values stay of
 moderate size, and no comparison sits on a tie, so that rounding cannot change which way one goes.
@@ -9,6 +9,7 @@ import random
 
 import tracejit
 import tracejit.numpy as tnp
+from tests.fuzz import libraries
 from tracejit import lax, nn
 
 SIZES = [1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 24, 33, 64, 70, 130, 257, 1100]
@@ -19,6 +20,8 @@ def random_shape(rng, limit):
     shape = []
     for _ in range(rng.choice([0, 1, 1, 2, 2, 2, 2, 3, 3, 4])):
         shape.append(rng.choice([n for n in SIZES if n * math.prod(shape) <= limit]))
+    if shape and rng.random() < 0.04:
+        shape[0] = 0
     rng.shuffle(shape)
     return tuple(shape)
 
@@ -33,24 +36,44 @@ class Builder:
     def grow(self, steps):
         families = [self.elementwise] * 5 + [self.view] * 5 + [self.reduction] * 3 + [self.indexing] * 3
         families += [self.product] * 2 + [self.control] * (2 if self.nesting < MAX_NESTING else 0)
-        families += [self.own_maximum]
+        families += [self.own_maximum, self.elementary, self.elementary]
         for _ in range(steps):
-            result = self.rng.choice(families)(self.pick())
-            if result.size <= 4 * self.limit:
-                self.pool.append(result.astype(self.dtype))
+            self.admit(
+                (self.library if self.rng.random() < 0.025 else self.rng.choice(families))(self.pick())
+            )
         return self
+
+    def admit(self, result):
+        if result.size <= max(4 * self.limit, 2000):
+            self.pool.append(result.astype(self.dtype))
 
     def pick(self):
         return self.pool[-1 - min(int(self.rng.expovariate(0.4)), len(self.pool) - 1)]
 
+    def any(self):
+        """Some value of the pool, in the dtype that it has there."""
+        return self.pick()
+
+    def typed(self, shape, dtype):
+        return self.shaped(shape)
+
+    def filled(self, shape):
+        return tnp.full(shape, 0.5, self.dtype)
+
+    def bounded(self, shape):
+        return tnp.sin(self.shaped(shape))
+
+    def decision(self, x):
+        return self.condition(x.sum())
+
     def shaped(self, shape):
         """Some value of the pool, made to have this shape."""
-        alike = [x for x in self.pool if x.shape == shape]
+        alike = [x for x in self.pool if (x.shape, x.dtype) == (shape, self.dtype)]
         if alike and self.rng.random() < 0.7:
             return self.rng.choice(alike)
         x, size = self.pick().reshape(-1), math.prod(shape)
         if x.size == 0:
-            return tnp.full(shape, 0.5, self.dtype)
+            return self.filled(shape)
         return (x if x.size >= size else tnp.tile(x, -(-size // x.size)))[:size].reshape(shape)
 
     def partner(self, x):
@@ -96,8 +119,34 @@ class Builder:
             ]
         )()
 
+    def elementary(self, x):
+        y, c = self.partner(x), self.rng.uniform(0.2, 0.9)
+        inside, positive, z = c * tnp.sin(x), 1.2 + tnp.cos(x), lax.complex(*tnp.broadcast_arrays(x, y))
+        of_complex = self.rng.choice(
+            [tnp.exp, tnp.log, tnp.sqrt, tnp.tanh, tnp.cos, tnp.conj, tnp.reciprocal]
+        )
+        return self.rng.choice(
+            [
+                lambda: self.rng.choice([tnp.tan, tnp.expm1, tnp.exp2, lax.erf_inv])(inside),
+                lambda: self.rng.choice([tnp.log, tnp.log2, tnp.cbrt])(positive),
+                lambda: self.rng.choice([lax.erf, lax.erfc, nn.softplus, nn.gelu])(x),
+                lambda: tnp.arctan2(y, positive),
+                lambda: positive ** tnp.sin(y),
+                lambda: tnp.minimum(tnp.abs(x + c), y),
+                lambda: (of_complex(2 + z / (1 + x * x + y * y)) * (c + 1j)).imag,
+                lambda: tnp.sort(x, self.axis(x)) if x.ndim and x.size <= 5000 else x,
+            ]
+        )()
+
+    def library(self, x):
+        return self.rng.choice(libraries.OPERATIONS)(self, x)
+
     def view(self, x):
         rng = self.rng
+        if x.size == 0 and rng.random() < 0.7:
+            axis = x.shape.index(0)
+            other = self.shaped((*x.shape[:axis], rng.choice([0, 1, 3]), *x.shape[axis + 1 :]))
+            return tnp.concatenate([tnp.flip(x), other, x], axis)
         if x.ndim == 0 or x.size == 0:
             return tnp.stack([x, self.shaped(x.shape), x][: rng.randint(1, 3)])
         axis = self.axis(x)
@@ -121,7 +170,7 @@ class Builder:
                 lambda: tnp.stack([x, self.shaped(x.shape)], rng.randint(0, x.ndim)),
                 lambda: lax.pad(
                     x,
-                    tnp.asarray(0.3, x.dtype),
+                    self.filled(()),
                     [(rng.randint(0, 2), rng.randint(0, 2), rng.choice([0, 0, 1])) for _ in x.shape],
                 ),
             ]
@@ -130,7 +179,7 @@ class Builder:
     def reduction(self, x):
         rng = self.rng
         if x.ndim == 0 or x.size == 0:
-            return x.sum()
+            return x.sum(self.axis(x) if x.ndim else None)
         axis, axes = self.axis(x), tuple(rng.sample(range(x.ndim), rng.randint(1, x.ndim)))
         keep = rng.random() < 0.3
         return rng.choice(
@@ -190,10 +239,9 @@ class Builder:
             ]
         )()
 
-    def product(self, x):
+    def contraction(self, x):
+        """Another operand for `dot_general`, its dimension numbers, and the size of the shared axes."""
         rng = self.rng
-        if x.ndim == 0:
-            return x * self.pick()
         order = rng.sample(range(x.ndim), x.ndim)
         count = rng.choice([1, 1, 1, 2])
         contracted, batch = order[:count], order[count : count + (rng.random() < 0.3)]
@@ -206,29 +254,34 @@ class Builder:
             (contracted, places[: len(contracted)]),
             (batch, places[len(contracted) : len(contracted + batch)]),
         )
-        return lax.dot_general(tnp.tanh(x) if rng.random() < 0.5 else x, y, dimensions) / (1 + shared)
+        return y, dimensions, shared
 
-    def inner(self, shapes, numbers=None):
-        """A random function to values of these shapes, which may also use values from outside."""
-        seed, steps, outer = self.rng.random(), self.rng.randint(0, 4), [self.pick(), self.pick()]
+    def product(self, x):
+        if x.ndim == 0:
+            return x * self.pick()
+        y, dimensions, shared = self.contraction(x)
+        return lax.dot_general(tnp.tanh(x) if self.rng.random() < 0.5 else x, y, dimensions) / (1 + shared)
+
+    def inner(self, types):
+        """A random function to values with these (shape, dtype), which may also use values from outside."""
+        seed, steps, outer = self.rng.random(), self.rng.randint(0, 4), [self.any(), self.any()]
 
         def function(*values, shift=0):
-            builder = Builder(
-                seed, [*outer, *values], self.numbers + shift, self.limit, self.nesting + 1
-            ).grow(steps)
-            return [builder.shaped(shape) for shape in shapes]
+            builder = type(self)(seed, [*outer, *values], self.numbers + shift, self.limit, self.nesting + 1)
+            builder.grow(steps)
+            return [builder.typed(*wanted) for wanted in types]
 
         return function
 
     def control(self, x):
-        rng, y = self.rng, self.pick()
-        shapes = [x.shape, y.shape]
-        step, other, third = self.inner(shapes), self.inner(shapes), self.inner(shapes)
+        rng, y = self.rng, self.any()
+        types = [(x.shape, x.dtype), (y.shape, y.dtype)]
+        step, other, third = self.inner(types), self.inner(types), self.inner(types)
         count = rng.choice([0, 1, 2, 3, 5])
 
         def scanned():
             rows = self.shaped((count, *random_shape(rng, min(self.limit, 200))))
-            body = self.inner([*shapes, random_shape(rng, min(self.limit, 200))])
+            body = self.inner([*types, (random_shape(rng, min(self.limit, 200)), self.any().dtype)])
 
             def advance(carry, row):
                 *carry, out = body(*carry, row)
@@ -240,7 +293,7 @@ class Builder:
             return [*carry, ys]
 
         def looped():
-            limit = self.position(4) + self.condition(x.sum())
+            limit = self.position(4) + self.decision(x)
             return lax.while_loop(
                 lambda s: s[0] < limit, lambda s: (s[0] + 1, step(*s[1], shift=s[0])), (0, [x, y])
             )[1]
@@ -252,7 +305,7 @@ class Builder:
                 looped,
                 lambda: lax.fori_loop(0, count, lambda i, s: step(*s, shift=i), [x, y]),
                 lambda: lax.fori_loop(1, self.position(5), lambda i, s: step(*s, shift=i), [x, y]),
-                lambda: lax.cond(self.condition(y.sum()), step, other, x, y),
+                lambda: lax.cond(self.decision(y), step, other, x, y),
                 lambda: lax.switch(self.position(4), [step, other, third], x, y),
                 lambda: lax.map(step, self.shaped((rng.choice([2, 5, 19]), *random_shape(rng, 8)))),
                 lambda: tracejit.vmap(step)(self.shaped((rng.choice([2, 5, 19]), *random_shape(rng, 8)))),
@@ -260,16 +313,19 @@ class Builder:
                 lambda: tracejit.jit(step)(x, y),
             ]
         )()
-        self.pool += [result.astype(self.dtype) for result in results[1:] if result.size <= 4 * self.limit]
+        for result in results[1:]:
+            self.admit(result)
         return results[0]
 
+    def results(self):
+        return [self.pool[-1], *(self.pick() for _ in range(self.rng.randint(0, 2)))]
 
-def random_function(seed, limit):
-    """A function of (a list of float arrays, a vector of integers) to a list of float arrays."""
+
+def random_function(kind, seed, limit):
+    """A function of (a list of arrays, a vector of integers) to a list of arrays, by a kind of Builder."""
 
     def function(values, numbers):
-        builder = Builder(seed, values, numbers, limit)
-        builder.grow(builder.rng.randint(2, 12))
-        return [builder.pool[-1], *(builder.pick() for _ in range(builder.rng.randint(0, 2)))]
+        builder = kind(seed, values, numbers, limit)
+        return builder.grow(builder.rng.randint(2, 12)).results()
 
     return function

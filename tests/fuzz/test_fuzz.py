@@ -1,10 +1,64 @@
-"""The short run of the random-program test. `make fuzz` is the long one."""
+"""The short run of the random-program test, and tests that it can fail. `make fuzz` is the long run."""
 
+import time
+from unittest import mock
+
+import numpy as np
 import pytest
 
+import tracejit
+from tests.fuzz import coverage
 from tests.fuzz.checks import check
+from tests.fuzz.guards import guard_pages
+from tests.fuzz.workers import outcomes
+from tests.primitives.table import TABLE
+from tracejit.lower_mlir.instructions import Code
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(120))
 def test_random_program(seed):
     check(seed)
+
+
+def test_the_list_of_primitives_has_the_libraries_too():
+    names = {row.name for row in TABLE} | {"svd", "fourier", "sort", "betainc", "linear_solve", "fma", "conj"}
+    assert names <= coverage.every_primitive()
+
+
+def test_dead_code_is_not_covered():
+    function, x = lambda x: [tracejit.lax.sort(tracejit.lax.erf(x)), x / 1.2345][1], np.ones(7, np.float16)
+    with coverage.observed(tracejit.make_ir(function)(x)) as covered:
+        tracejit.jit(function)(x)
+    assert "float16" in covered
+    assert not covered & {"sort", "erf", "float64"}
+
+
+def _stray(task):
+    """Run code whose every load or store is `shift` elements off."""
+    access, shift, side = task
+    right = getattr(Code, access)
+
+    def load(code, address, dtype, *rest, **options):
+        return right(code, code.address(address, shift, dtype), dtype, *rest, **options)
+
+    def store(code, x, address, *rest, **options):
+        return right(code, x, code.address(address, shift, x.dtype), *rest, **options)
+
+    tracejit.clear_caches()
+    with mock.patch.object(Code, access, {"load": load, "store": store}[access]), guard_pages(side) as runs:
+        tracejit.jit(lambda x: -x)(np.ones(37, np.float32))
+    return runs[0][0].tolist()
+
+
+def test_a_stray_access_crashes_its_own_task_alone(monkeypatch):
+    monkeypatch.setenv("TRACEJIT_CACHE_DIR", "off")
+    tasks = [("load", 1, "end"), ("store", 1, "start"), ("store", -1, "start"), ("load", 0, "end")]
+    results = list(outcomes(_stray, tasks, 1))
+    assert [x.task for x in results] == tasks
+    assert all(results[n].failure in ("crashed with SIGSEGV", "crashed with SIGBUS") for n in (0, 2))
+    assert "a write outside a buffer" in results[1].failure
+    assert results[3].value == [-1] * 37
+
+
+def test_a_hang_is_reported():
+    assert [x.failure for x in outcomes(time.sleep, [60], 1, patience=1)] == ["hung"]

@@ -48,7 +48,7 @@ def _specialized(program: Program, operands: Sequence[Atom], platform: str) -> P
 
 
 @cached
-def _lowered(
+def lowered_program(
     primitive: Primitive[Any],
     types: tuple[ArrayType, ...],
     params: tuple[tuple[str, Any], ...],
@@ -119,7 +119,7 @@ class _Simplifier:
         if key in self.seen:
             return self.seen[key]
         if primitive.lowering:
-            lowered = _lowered(
+            lowered = lowered_program(
                 primitive, tuple(x.type for x in inputs), tuple(params.items()), self.platform, self.source
             )
             if lowered is not None:

@@ -1,0 +1,76 @@
+"""Which primitives and dtypes there are, and which of them reached the back end."""
+
+import contextlib
+import gc
+import importlib
+import pkgutil
+from unittest import mock
+
+import tracejit
+from tracejit.lower_mlir import pipeline
+from tracejit.primitives import calls, complex_parts, elementwise
+from tracejit.trace import dtypes
+from tracejit.trace.primitive import Primitive
+from tracejit.transforms.prune import prune
+from tracejit.transforms.simplify import lowered_program
+
+_DISSOLVED = {calls.call, calls.checkpoint, calls.custom_jvp, elementwise.stop_gradient}
+_DISSOLVED |= {complex_parts.real, complex_parts.imag, complex_parts.make_complex, complex_parts.conj}
+"""Like those with a lowering, these never pass `simplify`. They count where a result needs them."""
+
+
+def custom_linear(function, *args):
+    """Call a backward rule. The primitive is never run, only replaced by its rule, so this marks that."""
+
+    def custom_linear(*args):
+        return function(*args)
+
+    return tracejit.jit(custom_linear)(*args)
+
+
+def every_primitive():
+    """The name of each primitive that any module of the package declares."""
+    for module in pkgutil.walk_packages(tracejit.__path__, "tracejit."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+    return {x.name for x in gc.get_objects() if type(x) is Primitive}
+
+
+def every_dtype():
+    return set(map(dtypes.name, dtypes.ANY))
+
+
+def _dtypes_in(step):
+    return {x.type.dtype for x in (*step.inputs, *step.outputs) if x.type.size}
+
+
+def _dissolved(program):
+    names = set()
+    for step in program.all_equations():
+        if step.primitive in _DISSOLVED or step.primitive.lowering:
+            names.add(step.primitive.name)
+        if step.primitive is calls.call and step.params["name"] == "custom_linear":
+            names.add("custom_linear")
+        if step.primitive.lowering:
+            types, params = tuple(x.type for x in step.inputs), tuple(step.params.items())
+            lowered = lowered_program(step.primitive, types, params, "cpu", step.source)
+            names |= _dissolved(lowered) if lowered else set()
+    return names
+
+
+@contextlib.contextmanager
+def observed(program):
+    """Yields a set, which gets the names of the primitives and dtypes that compiling `program` meets."""
+    names, kinds = set(), set()
+
+    def note(stage):
+        for step in stage.all_equations():
+            names.add(step.primitive.name)
+            kinds.update(_dtypes_in(step))
+        return stage
+
+    with mock.patch.dict(pipeline.PASSES, {"before": note, **pipeline.PASSES, "after": note}, clear=True):
+        yield names
+    live = prune(program)
+    kinds.update(*(_dtypes_in(step) & dtypes.COMPLEX for step in live.all_equations()))
+    names.update(_dissolved(live), map(dtypes.name, kinds))

@@ -1,0 +1,76 @@
+"""Running compiled CPU code with each argument, each result and the arena against an inaccessible page.
+
+The code assumes only that an element is aligned, so an array can end exactly where the page begins.
+"""
+
+import contextlib
+import copy
+import ctypes
+import dataclasses
+import mmap
+from unittest import mock
+
+import numpy as np
+
+from tracejit.api.debugging.guarded import bytes_of, poison_for
+from tracejit.runtime.buffers import ALIGNMENT
+from tracejit.runtime.executable import Executable
+from tracejit.trace.array import Concrete
+
+_GUARD_BYTES, _FILLER, _PROT_NONE = 64 * mmap.PAGESIZE, 0x5A, 0
+_mprotect = ctypes.CDLL(None, use_errno=True).mprotect
+_mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+class Fenced:
+    """Bytes that touch a guard at their "start" or "end". Filler lies between them and the other guard."""
+
+    def __init__(self, size, side, content, writable=True):
+        room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+        mapping = mmap.mmap(-1, room + 2 * _GUARD_BYTES, flags=mmap.MAP_PRIVATE)
+        whole = np.frombuffer(mapping, np.uint8)
+        slack = room - size
+        start, rest = (slack, 0) if side == "end" else (0, size)
+        self.bytes = np.ndarray(size, np.uint8, whole, _GUARD_BYTES + start)
+        self.filler = np.ndarray(slack, np.uint8, whole, _GUARD_BYTES + rest)
+        self.bytes[:], self.filler[:] = content, _FILLER
+        access = mmap.PROT_READ | mmap.PROT_WRITE * writable
+        for offset, length, allowed in ((0, whole.size, _PROT_NONE), (_GUARD_BYTES, room, access)):
+            if _mprotect(whole.ctypes.data + offset, length, allowed):
+                raise OSError(ctypes.get_errno(), "mprotect failed")
+
+
+def _run_fenced(executable, bind, side, args, types):
+    layout = executable.layout
+    memories = [
+        Fenced(x.nbytes, side, bytes_of(x.to_numpy()), writable=n in layout.reused.values())
+        for n, x in enumerate(args)
+    ]
+    memories += [Fenced(type.nbytes, side, poison_for(type.dtype)) for type in types]
+    memories.append(Fenced(-(-layout.arena_bytes // ALIGNMENT) * ALIGNMENT, side, 0xFF))
+    # All its memory is passed as arguments, which land where it looks for results and arena.
+    bare = copy.copy(executable)
+    bare.layout = dataclasses.replace(layout, result_bytes=[], reused={}, arena_bytes=0)
+    arrays = [Concrete(memory.bytes).pin() for memory in memories]
+    assert bind(bare, Concrete, [(x.type, None) for x in arrays], [])(*arrays) is not None
+    assert all((memory.filler == _FILLER).all() for memory in memories), "a write outside a buffer"
+    places = [layout.reused.get(n, len(args) + n) for n in range(len(types))]
+    return [memories[n].bytes.copy().view(type.dtype).reshape(type.shape) for n, type in zip(places, types)]
+
+
+@contextlib.contextmanager
+def guard_pages(side):
+    """Functions that are jitted inside run twice: first on fenced memory. Yields those runs' results."""
+    runs, bind = [], Executable.bind
+
+    def guarded_bind(executable, array_class, arguments, results):
+        invoke = bind(executable, array_class, arguments, results)
+
+        def twice(*args):
+            runs.append(_run_fenced(executable, bind, side, args, [type for type, _ in results]))
+            return invoke(*args)
+
+        return twice
+
+    with mock.patch.object(Executable, "bind", guarded_bind):
+        yield runs

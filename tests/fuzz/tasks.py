@@ -1,0 +1,30 @@
+"""What the long run does for a seed."""
+
+from typing import NamedTuple
+
+from tests.fuzz import checks
+
+DAMAGE_EVERY = 20
+
+
+class Task(NamedTuple):
+    kind: str
+    seed: int
+
+
+def tasks_for(seeds):
+    """A program for every seed, and damaged files as well for some."""
+    for seed in seeds:
+        yield Task("program", seed)
+        if seed % DAMAGE_EVERY == 0:
+            yield Task("damaged file", seed)
+
+
+def perform(device, task):
+    """Raise on a fault, or return the names of the primitives and dtypes that were compiled."""
+    if task.kind == "program":
+        return checks.check(task.seed, device)
+    from tests.fuzz import damage
+
+    damage.check(task.seed)
+    return set()
