@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.api.annotations import call_checked
 from tracejit.api.inspection import stand_in, typeof
 from tracejit.api.tracing import (
@@ -24,6 +26,7 @@ from tracejit.api.tracing import (
 from tracejit.primitives.elementwise import convert
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
+from tracejit.trace.conversion import require_supported
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.program import Program
@@ -253,7 +256,10 @@ def restrict(
         )
     for place in places:
         leaves, structure = pytree.flatten(args[place])
+        pytree.require_shallow(structure, name)
         for number, leaf in enumerate(leaves):
+            if isinstance(leaf, np.ndarray):
+                require_supported(leaf, name)
             if not is_array_like(leaf) or not (allow_int or is_float(typeof(leaf))):
                 path, got = pytree.leaf_paths(structure)[number], getattr(leaf, "dtype", type(leaf).__name__)
                 raise located(

@@ -11,22 +11,24 @@ import ctypes
 import dataclasses
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import optree
 
-from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.guards import Guards
 from tracejit.api.tracing import is_array_like
 from tracejit.runtime.settings import config, overrides
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import to_input
-from tracejit.trace.nodes import NAMESPACE, registered
+from tracejit.trace.nodes import flatten_function, registered
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.tracer import current_trace
 from tracejit.trace.types import ArrayType
+
+if TYPE_CHECKING:
+    from tracejit.api.compilation import Invoke
 
 MISS = object()
 FastPath = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -67,8 +69,13 @@ def _number(value: Any) -> Any:
     return x
 
 
+def _pinned(value: Any) -> Concrete:
+    x = to_input(value, "jit", borrow=True)
+    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weak_type)).pin()
+
+
 def _narrow_number(value: Any) -> Any:
-    return pinned(to_input(value, "jit")) if type(value) in (int, float) else value
+    return _pinned(value) if type(value) in (int, float) else value
 
 
 def _retry(invoke: Invoke, *leaves: Any) -> Any:
@@ -78,7 +85,10 @@ def _retry(invoke: Invoke, *leaves: Any) -> Any:
         if type(leaf) is not Concrete or leaf.address is None:
             if not is_array_like(leaf):
                 return None
-            arrays[number] = pinned(to_input(leaf, "jit", borrow=True))
+            try:
+                arrays[number] = _pinned(leaf)
+            except TypeError:  # the slow path knows the argument's name
+                return None
     return invoke(*arrays)
 
 
@@ -133,7 +143,7 @@ class _Writer:
     def _children(self, value: Any, structure: PyTreeDef, name: str) -> list[tuple[str, Any]]:
         """Check all that a function can see of one container. Returns its children's names and values."""
         if structure.kind == _Kind.CUSTOM:
-            flatten = optree.register_pytree_node.get(type(value), namespace=NAMESPACE).flatten_func  # type: ignore[union-attr]
+            flatten = flatten_function(type(value))
             children, data = flatten(value)[:2]
             (name, given) = self._assign(2, f"{self.constant(flatten)}({name})[:2]")
             self.miss_if(f"{given} is not {self.constant(data)} and {given} != {self.constant(data)}")

@@ -27,13 +27,14 @@ from tracejit.api.tracing import (
     as_arrays,
     describe_argument,
     name_of,
-    note_rewrites,
+    note_call,
     positional_names,
     spec_of,
     trace_function,
     wraps,
 )
 from tracejit.primitives import calls
+from tracejit.runtime.native import compile_lock
 from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
@@ -165,7 +166,7 @@ class Jitted:
     def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
         function = functools.partial(self._apply, arguments)
-        return trace_function(self.name, function, specs, describe, writable=True, repeated=True)
+        return trace_function(self.name, function, specs, describe, writable=True, repeated=True, jitted=True)
 
     def donated_inputs(self, arguments: Arguments, traced: Traced) -> list[int]:
         if not self.donated:
@@ -210,6 +211,7 @@ class Jitted:
                     require_same_trace(self.name, entry.traced, self.trace(arguments, specs))
                 return entry
             self._forget_fast_paths()  # they would keep the old values alive
+        pytree.require_shallow(arguments.structure, self.name)
         self.history.note(
             specs, lambda: rebound(entry.guards) if entry else nearest(key, self.entries, self.function)
         )
@@ -218,9 +220,9 @@ class Jitted:
         traced = self.trace(arguments, specs)
         if not traced.reusable:
             return _Entry(traced, before)
-        if len(self.entries) >= _SIGNATURES:
-            self.entries.pop(next(iter(self.entries)), None)
         entry = self.entries[key] = _Entry(traced, find_guards(*roots).unchanged_since(before))
+        for old in list(self.entries)[:-_SIGNATURES]:  # a copy, since other threads may be adding theirs
+            self.entries.pop(old, None)
         return entry
 
     def call_another_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -241,7 +243,7 @@ class Jitted:
         entry = self._entry(arguments, arrays)
         traced = entry.traced
         if current_trace.get() is not None:
-            note_rewrites(traced.rewrites)
+            note_call(traced, traced.length)
             name, values = name_of(self.function), [variable.get_value() for variable in traced.reads]
             return traced.results(
                 calls.call(*traced.captured, *values, *arrays, name=name, body=traced.program, compiled=True)
@@ -251,8 +253,9 @@ class Jitted:
             invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
             return pytree.unflatten(traced.structure, invoke(*operands))  # type: ignore[arg-type]
         if entry.invoke is None:
-            entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
-            compilation.keep_for(self.function, traced.program, entry.invoke)
+            with compile_lock:  # it may import modules, whose locks a fork would leave held
+                entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
+                compilation.keep_for(self.function, traced.program, entry.invoke)
         else:  # a second call suggests that there will be many
             if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
                 entry.fast_path = write_fast_path(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from tracejit.trace import dtypes, nodes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import to_input
 from tracejit.trace.errors import located
+from tracejit.trace.sources import samples
 from tracejit.trace.tracer import current_trace
 from tracejit.trace.types import ArrayType, Shape
 
@@ -22,14 +25,10 @@ from tracejit.trace.types import ArrayType, Shape
 def _as_array(value: Any, operation: str) -> Array:
     """Nested lists of Python numbers are weak, as the numbers are."""
     if isinstance(value, list | tuple):
+        is_plain = set(map(type, samples(operation, value))) <= {int, float, complex}
         array = to_input(np.array(value), operation)
-        is_plain = all(type(x) in (int, float, complex) for x in _numbers(value))
         return array.with_weak_type(is_plain and array.dtype != dtypes.UINT64)
     return to_input(value, operation)
-
-
-def _numbers(value: Any) -> list[Any]:
-    return [x for item in value for x in _numbers(item)] if isinstance(value, list | tuple) else [value]
 
 
 def _strong(x: Array, preferred: np.dtype | None = None) -> Array:
@@ -75,6 +74,7 @@ class Shared:
         """The value. This Array is never handed out, so its memory's reference count tells who else looks."""
         self.lock = threading.RLock()
         """Held by a compiled call that sets the variable."""
+        _variables.add(self)
 
     @property
     def type(self) -> ArrayType:
@@ -138,6 +138,19 @@ class Shared:
         return f"shared({self.type})"
 
 
+_variables: weakref.WeakSet[Shared] = weakref.WeakSet()
+
+
+def _unlock_in_child() -> None:
+    """A call that another thread was making never ends here, and so sets nothing."""
+    for variable in _variables:
+        if variable.lock.acquire(blocking=False):
+            variable.lock.release()
+        else:
+            variable.lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
 nodes.register("shared", Shared, lambda variable: ((), variable, None), lambda variable, children: variable)
 
 

@@ -18,6 +18,8 @@ from tracejit.api.compilation import Invoke, reusable
 from tracejit.api.tracing import Traced
 from tracejit.primitives import control
 from tracejit.primitives.callbacks import Raiser, callback
+from tracejit.runtime.forks import uninterrupted
+from tracejit.runtime.native import compile_lock
 from tracejit.trace.array import Array
 from tracejit.trace.placement import is_plain
 from tracejit.trace.program import Program
@@ -121,14 +123,15 @@ class _Stateful:
     def _run(self, operands: list[Any]) -> tuple[Array, ...] | None:
         plain = is_plain(operands)
         if plain not in self.bound:
-            self.bound[plain] = self._bind(plain)
+            with compile_lock:
+                self.bound[plain] = self._bind(plain)
         checks, invoke = self.bound[plain]
         if not self.overwritten:
             return self._store(invoke(*operands))
         if checks is not None and checks(*operands) is None:
             return None
         with _interrupt_deferred():
-            return self._store(invoke(*operands))
+            return uninterrupted(lambda: self._store(invoke(*operands)))
 
     def _store(self, results: Any) -> tuple[Array, ...] | None:
         if results is None:

@@ -13,15 +13,16 @@ import numpy as np
 
 from tracejit.api.shared import Shared
 from tracejit.runtime.settings import config
-from tracejit.trace import pytree
+from tracejit.trace import limits, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import entrance
-from tracejit.trace.conversion import scalar_type, to_input
+from tracejit.trace.conversion import is_foreign, scalar_type, to_input
 from tracejit.trace.errors import located
 from tracejit.trace.forcing import run_pending_effects
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.program import Program, Var
 from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.refusals import blame
 from tracejit.trace.state import State
 from tracejit.trace.tracer import Known, Trace, Tracer, current_trace, is_tracer, stage
 from tracejit.trace.types import ArrayType
@@ -47,6 +48,10 @@ class Traced:
     writes: list[Shared]
     rewrites: tuple[Rewrite, ...] = ()
     """The stability rules that fired, in the functions that it calls too."""
+    levels: int = 1
+    """How deep transforms and control flow are nested in it, itself included."""
+    length: int = 0
+    """Its equations, with those of the jitted functions that it calls."""
 
     @property
     def specs(self) -> list[Spec]:
@@ -108,15 +113,23 @@ def as_arrays(
     borrow: bool = False,
 ) -> list[Array]:
     """The leaves as Arrays. `describe(number)` names a leaf that is not one."""
+    arrays = []
     for number, leaf in enumerate(leaves):
         if not is_array_like(leaf):
             problem = f"{describe(number)} is a {type(leaf).__name__}, but must be an array or a number."
+            advice = "Wrap it in tracejit.numpy.asarray." if is_foreign(leaf) else advice
             raise located(TypeError, f"{operation}: {problem} {advice}".rstrip())
-    return [to_input(leaf, operation, borrow=borrow) for leaf in leaves]
+        try:
+            arrays.append(to_input(leaf, operation, borrow=borrow))
+        except TypeError as error:
+            blame(error, describe(number))
+            raise
+    return arrays
 
 
 def flatten_arrays(tree: Any, operation: str, name: str, advice: str = "") -> tuple[list[Array], PyTreeDef]:
     leaves, structure = pytree.flatten(tree)
+    pytree.require_shallow(structure, operation)
     return as_arrays(leaves, operation, lambda n: name + pytree.leaf_paths(structure)[n], advice), structure
 
 
@@ -129,12 +142,16 @@ def trace_function(
     *,
     writable: bool = False,
     repeated: bool = False,
+    jitted: bool = False,
 ) -> Traced:
     """Trace `function(*leaves)`. With `known` arguments, Python can branch on their values.
 
     The function may set shared variables if `writable`. A `repeated` Program holds for any values of them.
+    A `jitted` one counts toward the enclosing trace's length at each call, and not here.
     """
     with Trace(name, transparent=known is not None) as trace:
+        trace.depth += 1
+        limits.require_nesting(name, trace.depth)
         state = trace.state = State(writable, repeated)
         trace.describe_input = describe or trace.describe_input
         inputs = [trace.add_input(*spec, known[n] if known else None) for n, spec in enumerate(specs)]
@@ -150,14 +167,22 @@ def trace_function(
     reads, writes = (cast(list[Shared], list(variables)) for variables in (state.inputs, state.written))
     program, fired = stabilize(program) if config.stabilize else (program, ())
     weak, rewrites = [x.weak_type for x in results], tuple(dict.fromkeys([*trace.rewrites, *fired]))
-    note_rewrites(rewrites)
-    return Traced(program, captured, structure, weak, reusable, reads, writes, rewrites)
+    levels, length = trace.levels + 1, len(trace.equations) + trace.inlined
+    traced = Traced(program, captured, structure, weak, reusable, reads, writes, rewrites, levels, length)
+    note_call(traced, 0 if jitted else trace.inlined)
+    return traced
 
 
-def note_rewrites(rewrites: Iterable[Rewrite]) -> None:
-    """Tell the enclosing trace of the rules that fired in a function that it calls."""
+def note_call(traced: Traced, inlined: int) -> None:
+    """Tell the enclosing trace of a function that it calls, which may have been traced long before."""
     if (trace := current_trace.get()) is not None:
-        trace.rewrites.extend(rewrites)
+        trace.rewrites.extend(traced.rewrites)
+        trace.levels = max(trace.levels, traced.levels)
+        limits.require_nesting(trace.name, trace.depth + traced.levels)
+        if not trace.eager:
+            trace.inlined += inlined
+            if trace.inlined + len(trace.equations) > limits.MAX_LENGTH:
+                raise limits.too_long(trace.name)
 
 
 def describe_argument(function: Function, structure: PyTreeDef, number: int) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -29,13 +28,11 @@ from tracejit.numpy.operands import (
 from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes, tracer
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.conversion import copy_from_numpy, require_fit, scalar_type, to_array
+from tracejit.trace.conversion import copy_from_numpy, is_foreign, require_fit, scalar_type, to_array
 from tracejit.trace.dtypes import COMPLEX, FLOAT64, FLOATING, INEXACT, INT64, INTEGER
 from tracejit.trace.errors import located
+from tracejit.trace.sources import NESTING, as_numpy, samples
 from tracejit.trace.types import ArrayType, Shape
-
-_NESTING = (list, tuple, range)
-_PYTHON_NUMBERS = frozenset({bool, int, float, complex})
 
 
 def chosen_dtype(name: str, dtype: Any) -> np.dtype:
@@ -46,17 +43,6 @@ def chosen_dtype(name: str, dtype: Any) -> np.dtype:
 def _default_for(weak: np.dtype) -> np.dtype:
     """The dtype that a constructor gives to Python numbers."""
     return dtypes.canonical(complex if weak in COMPLEX else float) if weak in INEXACT else weak
-
-
-def _samples(nested: Any) -> Iterator[Any]:
-    """Leaves of nested sequences, among them one of each type that occurs."""
-    if not isinstance(nested, _NESTING):
-        yield nested
-    elif (types := set(map(type, nested))) <= _PYTHON_NUMBERS:
-        yield from (number() for number in types)
-    else:
-        for part in nested:
-            yield from _samples(part)
 
 
 def _inferred_kind(name: str, leaves: list[Any]) -> Kind:
@@ -73,7 +59,7 @@ def _ragged(name: str) -> ValueError:
 
 
 def _assemble(name: str, nested: Any, kind: Kind) -> Array:
-    if not isinstance(nested, _NESTING):
+    if not isinstance(nested, NESTING):
         return conform(name, nested, kind)
     parts = [_assemble(name, part, kind) for part in nested]
     if not parts:
@@ -85,7 +71,9 @@ def _assemble(name: str, nested: Any, kind: Kind) -> Array:
 
 
 def _from_sequence(name: str, nested: Any, dtype: np.dtype | None) -> Array:
-    leaves = list(_samples(nested))
+    leaves = list(samples(name, nested))
+    if any(map(is_foreign, {type(x): x for x in leaves}.values())):
+        return _from_sequence(name, as_numpy(name, nested), dtype)
     inferred = _inferred_kind(name, leaves)
     kind = inferred if dtype is None else (dtype, False)
     if any(isinstance(x, Array) for x in leaves):
@@ -107,13 +95,11 @@ def _from_sequence(name: str, nested: Any, dtype: np.dtype | None) -> Array:
 
 def _from_anything(name: str, a: Any, dtype: Any) -> Array:
     dtype = None if dtype is None else dtypes.canonical(dtype, name)
-    if isinstance(a, _NESTING):
+    if isinstance(a, NESTING):
         return _from_sequence(name, a, dtype)
     if scalar_type(a) is not None:
         return conform(name, a, _inferred_kind(name, [a]) if dtype is None else (dtype, False))
-    if not isinstance(a, Array | np.ndarray) and (hasattr(a, "__array__") or isinstance(a, memoryview)):
-        a = np.asarray(a)
-    x = to_array(a, name)
+    x = to_array(as_numpy(name, a), name)
     return x if dtype is None else cast_with_warning(name, x, dtype)
 
 
@@ -176,7 +162,7 @@ def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0
 
 
 def _filled(name: str, shape: Shape, value: Any, kind: Kind) -> Array:
-    return conform(name, asarray(value) if isinstance(value, _NESTING) else value, kind, shape)
+    return conform(name, asarray(value) if isinstance(value, NESTING) else value, kind, shape)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
@@ -210,7 +196,7 @@ def _like(name: str, model: Any, dtype: Any, shape: Any) -> tuple[Shape, Kind]:
         kind = dtypes.canonical(model.dtype, name), getattr(model, "weak_type", False)
     else:
         kind = kind_of(name, model)
-    if isinstance(model, _NESTING):
+    if isinstance(model, NESTING):
         to_array(model, name)
     return shape_of(model) if shape is None else static_shape(name, shape), kind
 
@@ -299,7 +285,7 @@ def _spaced(name: str, start: Array, stop: Array, num: Any, endpoint: bool) -> t
 
 def _ends(name: str, start: Any, stop: Any, dtype: Any) -> tuple[Array, Array, Kind]:
     """The ends of a range in double precision, and the kind of the result."""
-    start, stop = (asarray(x) if isinstance(x, _NESTING) else x for x in (start, stop))
+    start, stop = (asarray(x) if isinstance(x, NESTING) else x for x in (start, stop))
     kind = common_kind(name, (start, stop), floating=True)
     traced_weak = any(isinstance(x, Array) and x.dtype in INEXACT for x in (start, stop))
     wide = dtypes.COMPLEX128 if kind[0] in COMPLEX else FLOAT64, False

@@ -27,7 +27,7 @@ Kind = tuple[np.dtype, bool]
 def kind_of(name: str, x: Any) -> Kind:
     if isinstance(x, Array):
         return x.type.dtype, x.weak_type
-    if isinstance(x, np.ndarray):
+    if type(x) is np.ndarray or (isinstance(x, np.ndarray) and not hasattr(x, "_mask")):
         return dtypes.canonical(x.dtype, name), False
     return scalar_type(x) or kind_of(name, to_array(x, name))
 
@@ -165,6 +165,7 @@ def promoted(name: str, *operands: Any, floating: bool = False, borrow: bool = F
 
 
 _widened_at: set[Source] = set()
+_REMEMBERED_LINES = 4096
 
 
 def multiplied(name: str, *operands: Any, floating: bool = False, borrow: bool = False) -> list[Array]:
@@ -172,6 +173,8 @@ def multiplied(name: str, *operands: Any, floating: bool = False, borrow: bool =
     arrays = promoted(name, *operands, floating=floating, borrow=borrow)
     widens = arrays[0].dtype == FLOAT64 and any(kind_of(name, x) == (FLOAT32, False) for x in operands)
     if widens and (config.strict_mode or user_source() not in _widened_at):
+        if len(_widened_at) >= _REMEMBERED_LINES:  # generated code can have any number of lines
+            _widened_at.clear()
         _widened_at.add(user_source())
         warn(
             f"{name}: a float64 operand widens a float32 one, so the product takes at least twice as long. "

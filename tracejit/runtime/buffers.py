@@ -8,10 +8,35 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.runtime import cgroups
+
 ALIGNMENT = 64
 POOLED_BYTES = 64 * 1024
 """Smaller blocks come straight from Python's allocator, which reuses them well."""
-POOL_LIMIT = 1 << 30
+_MEMORY_LIMIT = cgroups.memory_limit()
+POOL_LIMIT = int(min(1 << 30, _MEMORY_LIMIT / 8))
+CEILING = _MEMORY_LIMIT + cgroups.swap_bytes()
+"""The system grants a larger block than this, and then kills the process that fills it."""
+
+
+def require_room(size: int, purpose: str) -> None:
+    if size > CEILING:
+        raise MemoryError(
+            f"cannot allocate {size:,} bytes for {purpose}: the process's cgroup allows {CEILING:,}."
+        )
+
+
+def _allocate(size: int, purpose: str) -> np.ndarray:
+    """Bytes that start on a cache line. The pool gives up its idle blocks before this fails."""
+    require_room(size, purpose)
+    while True:
+        try:
+            raw = np.empty(size + ALIGNMENT, np.uint8)
+            start = -raw.ctypes.data % ALIGNMENT
+            return raw[start : start + size]
+        except (MemoryError, ValueError):
+            if not pool.clear():
+                raise MemoryError(f"cannot allocate {size:,} bytes for {purpose}.") from None
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -19,8 +44,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if size < 1024:
         return np.empty(shape, dtype)
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+    return np.ndarray(shape, dtype, _allocate(size, "an array"))
 
 
 class MemoryView:
@@ -62,18 +86,9 @@ class Pool:
             memory, address = self.free[size].pop()
             self.idle_bytes -= size
         except IndexError:
-            memory = self._allocate(size)
+            memory = _allocate(size, "a compiled function")
             address = memory.ctypes.data
         return Block(self, memory, address), address
-
-    def _allocate(self, size: int) -> np.ndarray:
-        try:
-            return aligned_empty((size,), np.dtype(np.uint8))
-        except (MemoryError, ValueError):
-            if self.idle_bytes == 0:
-                raise MemoryError(f"cannot allocate {size:,} bytes for a compiled function.") from None
-        self.clear()
-        return self._allocate(size)
 
     def give_back(self, memory: np.ndarray, address: int) -> None:
         if self.idle_bytes + memory.size > self.limit:
@@ -82,9 +97,11 @@ class Pool:
             self.idle_bytes += memory.size
             self.free[memory.size].append((memory, address))
 
-    def clear(self) -> None:
+    def clear(self) -> bool:
+        """Free the idle blocks, and say whether there were any."""
+        had_any, self.idle_bytes = self.idle_bytes > 0, 0
         self.free.clear()
-        self.idle_bytes = 0
+        return had_any
 
 
 pool = Pool(POOL_LIMIT)

@@ -4,18 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from tracejit.runtime import forks, stacks
 from tracejit.runtime.target import Target, host
 
-compile_lock = threading.RLock()
-# A child that was forked in the middle of a compilation would find LLVM's locks held for ever.
-os.register_at_fork(
-    before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
-)
+
+class _CompileLock:
+    """Enter it around every use of MLIR or LLVM. It is reentrant, and a fork waits for it."""
+
+    # `with` calls the lock's own methods, so Ctrl-C cannot come between them and the block.
+    @property
+    def __enter__(self) -> Callable[[], bool]:
+        stacks.require_room_to_compile()
+        return forks.compile_lock.__enter__
+
+    @property
+    def __exit__(self) -> Callable[..., None]:
+        return forks.compile_lock.__exit__
+
+
+compile_lock: Any = _CompileLock()
+_dropped: list[list[Any]] = []
+"""Libraries that died while another thread was compiling. The next to be loaded or dropped frees them."""
 
 
 @functools.cache
@@ -36,8 +48,8 @@ def _machine(triple: str, cpu: str, features: str, level: int) -> Any:
 @contextlib.contextmanager
 def _prepared(llvm_ir: str, target: Target, level: int) -> Iterator[tuple[Any, Any]]:
     """The module and its machine. The code is already vectorized and hoisted, so one pass is enough."""
-    llvm = _llvm()
     with compile_lock:
+        llvm = _llvm()
         machine = _machine(target.triple, target.cpu, target.features, level)
         # Each compilation has its own context, because a context never shrinks.
         with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
@@ -70,12 +82,14 @@ class Library:
     def __init__(
         self, objects: Sequence[bytes], exports: Sequence[str], imports: dict[str, int] | None = None
     ) -> None:
-        llvm, target = _llvm(), host()
+        self._parts: list[Any] = []
         with compile_lock:
+            llvm, target = _llvm(), host()
+            _dropped.clear()
             # Each library has its own JIT, because a JIT never shrinks. The older linker maps code and
             # constants apart, and aborts the process if they land more than 2 GB from each other.
             machine = _machine(target.triple, target.cpu, target.features, 1)
-            self._jit = llvm.create_lljit_compiler(machine, use_jit_link=True)
+            self._parts.append(llvm.create_lljit_compiler(machine, use_jit_link=True))
             builder = llvm.JITLibraryBuilder().add_current_process()
             for code in objects:
                 builder.add_object_img(code)
@@ -83,10 +97,17 @@ class Library:
                 builder.import_symbol(name, address)
             for name in exports:
                 builder.export_symbol(name)
-            self._symbols = builder.link(self._jit, "tracejit")
+            # A list frees its last item first, and the code must go before the JIT that holds it.
+            self._parts.append(builder.link(self._parts[0], "tracejit"))
 
     def __getitem__(self, name: str) -> int:
-        return self._symbols[name]
+        return self._parts[1][name]
 
-    def __del__(self) -> None:
-        self._symbols = None  # the code must go before the JIT that holds it
+    def __del__(self, lock: Any = forks.compile_lock, dropped: list[list[Any]] = _dropped) -> None:
+        # Unloading takes LLVM's locks, so a fork must wait for it. The defaults outlive the module at exit.
+        dropped.append(vars(self).pop("_parts"))
+        if lock.acquire(blocking=False):
+            try:
+                dropped.clear()
+            finally:
+                lock.release()

@@ -7,6 +7,8 @@
 ; A range is one word, (threads << 54) | (end << 27) | next, on a cache line of its own. A slow
 ; worker may arrive during a later job, so it claims only from a word that admits it, and reads the
 ; job only after its claim has succeeded: while a claimed task is unfinished, the job cannot change.
+;
+; Workers beyond the latest job's limit on threads are parked: jobs do not wake them until it rises.
 
 @busy = internal global i64 0, align 128
 @generation = internal global i64 0, align 128
@@ -16,6 +18,8 @@
 @unfinished = internal global i64 0, align 128
 @sleepers = internal global i64 0, align 128
 @workers = internal global i64 0
+@limit = internal global i64 0, align 128
+@recall = internal global [16 x i64] zeroinitializer, align 128
 @ranges = internal global [$MAX_THREADS x [16 x i64]] zeroinitializer, align 128
 @mutex = internal global [16 x i64] zeroinitializer, align 128
 @wakeup = internal global [16 x i64] zeroinitializer, align 128
@@ -53,6 +57,7 @@ define void @reset_threads() {
   call void @llvm.memset.p0.i64(ptr @ranges, i8 0, i64 $RANGES_BYTES, i1 false)
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
   call i32 @pthread_cond_init(ptr @wakeup, ptr null)
+  call i32 @pthread_cond_init(ptr @recall, ptr null)
   ret void
 }
 
@@ -120,7 +125,7 @@ entry:
   %worker = ptrtoint ptr %identity to i64
   br label %wait
 wait:
-  %seen = phi i64 [0, %entry], [%current, %run]
+  %seen = phi i64 [0, %entry], [%current, %run], [%current, %recalled]
   %start = call i64 @now()
   br label %spin
 spin:
@@ -130,6 +135,21 @@ spin:
   br i1 %is_new, label %run, label %idle
 run:
   call void @work(i64 %worker)
+  %limit = load atomic i64, ptr @limit monotonic, align 8
+  %is_wanted = icmp ult i64 %worker, %limit
+  br i1 %is_wanted, label %wait, label %park
+park:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  br label %parked
+parked:
+  %new_limit = load atomic i64, ptr @limit monotonic, align 8
+  %is_recalled = icmp ult i64 %worker, %new_limit
+  br i1 %is_recalled, label %recalled, label %stay
+stay:
+  call i32 @pthread_cond_wait(ptr @recall, ptr @mutex)
+  br label %parked
+recalled:
+  call i32 @pthread_mutex_unlock(ptr @mutex)
   br label %wait
 idle:
   %next_spins = add i64 %spins, 1
@@ -193,7 +213,17 @@ entry:
   %threads = select i1 %is_limited, i64 %limit, i64 %wanted
   %attempt = cmpxchg ptr @busy, i64 0, i64 1 seq_cst seq_cst
   %is_free = extractvalue {i64, i1} %attempt, 1
-  br i1 %is_free, label %publish, label %alone
+  br i1 %is_free, label %compare, label %alone
+compare:
+  %old_limit = load atomic i64, ptr @limit monotonic, align 8
+  %is_same = icmp eq i64 %limit, %old_limit
+  br i1 %is_same, label %publish, label %change
+change:
+  call i32 @pthread_mutex_lock(ptr @mutex)
+  store atomic i64 %limit, ptr @limit monotonic, align 8
+  call i32 @pthread_cond_broadcast(ptr @recall)
+  call i32 @pthread_mutex_unlock(ptr @mutex)
+  br label %publish
 alone:
   %task = phi i64 [0, %entry], [%next_task, %alone]
   call void %function(ptr %arguments, i64 %task, i64 0)

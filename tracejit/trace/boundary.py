@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from tracejit.runtime.settings import changed, config
 from tracejit.trace.errors import PACKAGE_FILES, Source
+from tracejit.trace.refusals import blame_argument
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -88,6 +89,7 @@ def entrance(function: Function) -> Function:
                 return function(*args, **kwargs)
             return watchers[0](function, args, kwargs)
         except Exception as error:
+            blame_argument(error, function, args, kwargs)
             shorten(error)
             raise
 

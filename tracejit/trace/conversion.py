@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array as standard_array
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -14,6 +15,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
 from tracejit.trace.placement import adopt
+from tracejit.trace.refusals import refusing
 from tracejit.trace.tracer import current_trace, full
 
 SCALARS: dict[type, tuple[np.dtype, bool]] = {
@@ -26,6 +28,8 @@ SCALARS: dict[type, tuple[np.dtype, bool]] = {
     np.float64: (dtypes.FLOAT64, True),
 }
 """The (dtype, weak) of the commonest scalar classes."""
+
+_BUFFERS = (memoryview, bytearray, standard_array.array)
 
 users_operands: ContextVar[Sequence[Any]] = ContextVar("tracejit_operands", default=())
 """Under `strict_mode`: what the user passed to the function that is running."""
@@ -75,9 +79,26 @@ def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
     advice = " Wrap it in tracejit.numpy.asarray." if isinstance(x, list | tuple | range) else ""
     if hasattr(x, "get_value"):
         advice = " Read it with .get_value()."
-    raise located(
-        TypeError, f"{operation}: expected an array or a number, but got {type(x).__name__}.{advice}"
-    )
+    elif isinstance(x, np.ndarray):
+        advice = " Its mask would be lost: use .filled(value)."
+    elif is_foreign(x):
+        advice = " Wrap it in tracejit.numpy.asarray."
+    message = f"{operation}: expected an array or a number, but got {type(x).__name__}.{advice}"
+    raise refusing(located(TypeError, message), x)
+
+
+def require_supported(x: np.ndarray, operation: str) -> None:
+    """Refuse what `to_array` would, without converting anything."""
+    if hasattr(x, "_mask"):
+        to_array(x, operation)
+    dtypes.canonical(x.dtype, operation)
+
+
+def is_foreign(x: Any) -> bool:
+    """Whether `x` is another library's array, which `asarray` converts."""
+    if isinstance(x, Array | np.ndarray | np.generic) or hasattr(type(x), "get_value"):
+        return False
+    return hasattr(x, "__array__") or hasattr(x, "__array_interface__") or isinstance(x, _BUFFERS)
 
 
 def narrowed_numpy(x: np.ndarray | np.generic) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracejit.runtime.settings import config
 from tracejit.trace.errors import located
+from tracejit.trace.refusals import refusing
 
 BOOL = np.dtype(np.bool_)
 INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
@@ -86,7 +87,8 @@ def canonical(dtype: Any, operation: str = "dtype") -> np.dtype:
     found = _CANONICAL.get(given if given.isnative else given.newbyteorder("="))
     if found is None:
         supported = "bool, (u)int8 to (u)int64, float16, bfloat16, float32, float64 and complex"
-        raise located(TypeError, f"{operation}: dtype {given} is not supported. The dtypes are {supported}.")
+        message = f"{operation}: dtype {given} is not supported. The dtypes are {supported}."
+        raise refusing(located(TypeError, message), given)
     return found
 
 

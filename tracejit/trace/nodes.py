@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from tracejit.runtime.forks import registry_lock
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 
@@ -28,7 +28,7 @@ registered: list[type] = []
 """Every registration so far. Its length tells whether a class may now be flattened another way."""
 
 _adopted: set[type] = set()
-_registering = threading.RLock()
+_REMEMBERED_CLASSES = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +93,7 @@ def register(operation: str, cls: type, flatten: Flatten, unflatten: Unflatten) 
     """Make a class a container. This replaces what `adopt` chose, but not an earlier registration."""
     if not isinstance(cls, type):
         raise located(TypeError, f"{operation}: expected a class, but got {cls!r}.")
-    with _registering, warnings.catch_warnings():
+    with registry_lock, warnings.catch_warnings():
         # optree warns that this overrides its handling of a named tuple, which is what was asked.
         warnings.simplefilter("ignore", UserWarning)
         if cls in _adopted:
@@ -104,19 +104,27 @@ def register(operation: str, cls: type, flatten: Flatten, unflatten: Unflatten) 
         except ValueError:
             problem = f"{cls.__name__} is a pytree container already. Register a class only once."
             raise located(ValueError, f"{operation}: {problem}") from None
-        seen.add(cls)
         registered.append(cls)
+        seen.add(cls)
 
 
 def adopt(classes: Iterable[type]) -> None:
     """Register those of these classes that are containers with no registration."""
-    with _registering:
+    with registry_lock:
+        if len(seen) > len(registered) + _REMEMBERED_CLASSES:  # it keeps them alive
+            seen.clear()
         for cls in set(classes) - seen:
             functions = _natural_functions(cls)
             if functions and optree.register_pytree_node.get(cls, namespace=NAMESPACE) is None:
                 register("flatten", cls, *functions)
                 _adopted.add(cls)
             seen.add(cls)
+
+
+def flatten_function(cls: type) -> Callable[[Any], Any]:
+    """How a registered class is taken apart."""
+    with registry_lock:  # optree takes a lock of its own
+        return optree.register_pytree_node.get(cls, namespace=NAMESPACE).flatten_func  # type: ignore[union-attr]
 
 
 def _natural_functions(cls: Any) -> tuple[Flatten, Unflatten] | None:

@@ -9,8 +9,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from tracejit.runtime.buffers import pool, require_room
 from tracejit.runtime.settings import changed, config
-from tracejit.trace import dtypes
+from tracejit.trace import dtypes, limits
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import Source
 from tracejit.trace.placement import hooks, is_plain
@@ -19,6 +20,9 @@ from tracejit.trace.types import ArrayType
 
 Result = TypeVar("Result", Array, list[Array])
 
+_SMALL = 1 << 20
+"""No limit on memory is so low that it matters to this many elements."""
+_INDEXING = frozenset({"scatter", "sort"})
 _WEAK_DTYPES = frozenset([*dtypes.NARROWER, *dtypes.NARROWER.values()]) - dtypes.UNSIGNED
 
 
@@ -68,6 +72,8 @@ class Primitive(Generic[Result]):
 
     def run(self, values: Sequence[np.ndarray], params: dict[str, Any]) -> list[np.ndarray]:
         """The reference's results. The caller silences NumPy's floating-point warnings."""
+        if self.name in _INDEXING:
+            limits.require_indexable(self.name, max(x.ndim for x in values))
         results = self.reference(*values, **params)
         return [np.asarray(x) for x in results] if self.multiple else [np.asarray(results)]
 
@@ -92,8 +98,15 @@ class Primitive(Generic[Result]):
     def on_numpy(
         self, operands: Sequence[Array], params: dict[str, Any], types: Sequence[ArrayType] = ()
     ) -> list[Array]:
-        with np.errstate(all="ignore"):
-            values = self.run([x.to_numpy() for x in operands], params)
+        if types and types[0].size > _SMALL and operands and self.family != "view":
+            require_room(types[0].nbytes, f"the result of {self.name}")
+        try:
+            with np.errstate(all="ignore"):
+                values = self.run([x.to_numpy() for x in operands], params)
+        except MemoryError:
+            if self.effects or not pool.clear():
+                raise
+            return self.on_numpy(operands, params, types)
         return [Concrete(value, type) for value, type in itertools.zip_longest(values, types)]
 
     def __call__(self, *operands: Array, **params: Any) -> Result:

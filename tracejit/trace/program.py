@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tracejit.runtime.forks import cached_property
 from tracejit.trace.errors import Source
 from tracejit.trace.types import ArrayType
 
@@ -108,7 +108,7 @@ class Program:
     def output_types(self) -> list[ArrayType]:
         return [x.type for x in self.outputs]
 
-    @functools.cached_property
+    @cached_property
     def effects(self) -> int:
         effects = 0
         for step in self.equations:
@@ -122,7 +122,7 @@ class Program:
             for inner in step.programs():
                 yield from inner.all_equations()
 
-    @functools.cached_property
+    @cached_property
     def _structure(self) -> tuple[Hashable, ...]:
         numbers: dict[Atom, Any] = {x: n for n, x in enumerate(self.inputs)}
         parts: list[Hashable] = [tuple(self.input_types)]
@@ -133,7 +133,7 @@ class Program:
                 numbers[x] = len(numbers)
         return (*parts, tuple([numbers.get(x, x) for x in self.outputs]))
 
-    @functools.cached_property
+    @cached_property
     def _hash(self) -> int:
         return hash(self._structure)
 

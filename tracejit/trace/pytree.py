@@ -7,7 +7,7 @@ from typing import Any
 
 import optree
 
-from tracejit.trace import nodes
+from tracejit.trace import limits, nodes
 from tracejit.trace.nodes import NAMESPACE
 
 PyTreeDef = optree.PyTreeSpec
@@ -17,11 +17,27 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
     """The leaves and the structure. A dataclass is registered the first time it turns up as a leaf."""
     while True:
         # Another thread may register a class between the two steps; `settled` is from before both.
-        settled = len(nodes.seen)
-        leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
-        if nodes.seen.issuperset(map(type, leaves)) and settled == len(nodes.seen):
+        settled = len(nodes.registered)
+        try:
+            leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+        except RecursionError as error:
+            if "flattening" not in str(error):  # Python's own, and not optree's
+                raise
+            raise limits.tree_too_deep("flatten") from None
+        if nodes.seen.issuperset(map(type, leaves)) and settled == len(nodes.registered):
             return leaves, structure
         nodes.adopt(map(type, leaves))
+
+
+def require_shallow(structure: PyTreeDef, operation: str) -> None:
+    """Refuse a tree that is too deep to trace. Transforms put two levels of their own around the user's."""
+    most = limits.MAX_TREE_DEPTH + 2
+    if structure.num_nodes - structure.num_leaves > most:
+        depth: Any = structure.walk(
+            [0] * structure.num_leaves, lambda kind, data, depths: 1 + max(depths) if depths else 0
+        )
+        if depth > most:
+            raise limits.tree_too_deep(operation)
 
 
 def unflatten(structure: PyTreeDef, leaves: Iterable[Any]) -> Any:

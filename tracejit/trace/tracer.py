@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracejit.trace import limits
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import (
     ConcretizationTypeError,
@@ -60,6 +61,11 @@ class Tracer(Array):
             "Return it from the function instead.",
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise located(
+            TypeError, f"pickle: a traced {self.type} array holds no data. Return it, and pickle the result."
+        )
+
     def __repr__(self) -> str:
         return f"Traced<{self.type}{', weak' if self.weak_type else ''}>"
 
@@ -102,6 +108,12 @@ class Trace:
         self.state = State()
         self.rewrites: list[Any] = []
         """The stability rules that fired in the functions that it called."""
+        self.depth: int = self.parent.depth if self.parent else 0
+        """How many of the user's functions are being traced, out to the first."""
+        self.levels = 0
+        """How deep the functions that it called are nested."""
+        self.inlined = 0
+        """The equations of the jitted functions that it called."""
         self._captured: dict[Any, Var] = {}
         self._copies: dict[int, Concrete] = self.parent._copies if self.parent else {}
 
@@ -184,6 +196,8 @@ class Trace:
         params: dict[str, Any],
         types: Sequence[ArrayType],
     ) -> list[Array]:
+        if len(self.equations) >= limits.MAX_LENGTH:
+            raise limits.too_long(self.name)
         outputs = [Var(type) for type in types]
         inputs = [self.atom(x) for x in operands]
         self.equations.append(Equation(primitive, inputs, params, outputs, self.source or user_source()))

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from tracejit.trace import dtypes
+from tracejit.runtime.forks import registry_lock
+from tracejit.trace import dtypes, limits
+from tracejit.trace.errors import located
 
 Shape = tuple[int, ...]
 
 _interned: weakref.WeakValueDictionary[tuple[Shape, np.dtype], ArrayType] = weakref.WeakValueDictionary()
-_interning = threading.RLock()
 
 
 class ArrayType:
@@ -34,7 +34,11 @@ class ArrayType:
         made = super().__new__(cls)
         made.shape, made.dtype = tuple(map(int, shape)), dtypes.canonical(dtype)
         made.ndim, made.size = len(shape), math.prod(made.shape)
-        with _interning:
+        if made.ndim > limits.MAX_RANK:
+            raise limits.too_many_axes("shape", f"{made.ndim}. Merge some with reshape")
+        if made.nbytes >= limits.MAX_BYTES:
+            raise located(MemoryError, f"cannot allocate {made.nbytes:,} bytes for an array of {made}.")
+        with registry_lock:
             return _interned.setdefault((made.shape, made.dtype), made)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -24,7 +24,7 @@ from tracejit.lax.control_flow.joins import deciding_scalar, join, promoted
 from tracejit.lax.control_flow.progress import UPDATES, with_progress
 from tracejit.lax.control_flow.traced_loop import TracedLoop
 from tracejit.primitives import elementwise, views
-from tracejit.trace import dtypes, pytree
+from tracejit.trace import dtypes, limits, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located, user_source
 from tracejit.trace.program import Literal, Program, Var, equation
@@ -119,7 +119,8 @@ def _run_scan(
 ) -> list[Array]:
     wanted = (steps if unroll else 1) if isinstance(unroll, bool) else as_count(unroll, name, "unroll")
     copies = min(wanted or steps, steps)
-
+    if copies * max(len(loop.body.equations), 1) > limits.MAX_LENGTH:
+        raise limits.too_long(name)
     if not progress:
         return loop.scan(rows, steps, bool(reverse), copies)
     stride = max(-(-steps // UPDATES), copies, 1)
