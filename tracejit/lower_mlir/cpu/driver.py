@@ -10,7 +10,7 @@ from tracejit.lower_mlir.buffers import Plan
 from tracejit.lower_mlir.cpu.calling import CpuControl
 from tracejit.lower_mlir.cpu.lanes import LaneWriter
 from tracejit.lower_mlir.cpu.module import Arguments, Launch, Module, side_by_side
-from tracejit.lower_mlir.cpu.passes import Pass
+from tracejit.lower_mlir.cpu.passes import Pass, Pointers
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
 from tracejit.lower_mlir.cpu.tasks import passes
 from tracejit.lower_mlir.expression import BOOL, INDEX
@@ -22,6 +22,8 @@ from tracejit.runtime.target import Target
 _INLINE_WORK = 400
 _INLINE_BUDGET = 6000
 _LOOP_TASKS = 256
+_MAX_TASKS = (1 << 27) - 1
+"""The thread pool holds a task's number in 27 bits."""
 _BLOCK_LAUNCHES = 32
 """LLVM's time is not linear in the length of a block, so a branch follows this many launches."""
 _PARALLEL_IN_LOOP = 4 * PARALLEL_WORK
@@ -34,6 +36,20 @@ def write_main(plan: Plan, module: Module) -> Code:
     driver.begin(None)
     module.scratch_bytes = driver.scratch_bytes
     return driver.finish()
+
+
+def _within_pool(part: Pass) -> Pass:
+    """The pass, with several of its tasks made one if the pool could not number them all."""
+    if part.tasks <= _MAX_TASKS:
+        return part
+    share = -(-part.tasks // _MAX_TASKS)
+
+    def write(code: Code, pointer: Pointers, task: Value) -> None:
+        first = code.apply("mul", task, share)
+        with code.loop(first, code.apply("min", code.apply("add", first, share), part.tasks)) as (body, own):
+            part.write(body, pointer, own)
+
+    return dataclasses.replace(part, tasks=-(-part.tasks // share), write=write)
 
 
 class _Driver(CpuControl):
@@ -75,7 +91,7 @@ class _Driver(CpuControl):
         inlines = wanted and self.inlined < _INLINE_BUDGET
         key = structure, inlines, self.target.threads
         if key not in self.module.launches:
-            made = passes(kernel, self.target)
+            made = list(map(_within_pool, passes(kernel, self.target)))
             shared = [buffer for part in made for buffer in part.shared]
             if inlines and not shared and all(part.work < _INLINE_WORK and not part.private for part in made):
                 for part in made:

@@ -17,7 +17,8 @@ PARALLEL_WORK = 16_000
 _TASK_WORK = 4_000
 _TASKS = 32
 _AHEAD_BYTES = 3072
-_ACCUMULATED_ROWS = 256
+_ACCUMULATED_ROWS, _MOST_ACCUMULATED_ROWS = 256, 2048
+"""A task adds its rows one after another, so the rounding error of a float sum grows with their number."""
 _ACCUMULATOR_ELEMENTS = 16 * 1024
 
 
@@ -59,7 +60,8 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     )
     if sums:
         steps = index.extent(summed) // (nest.width if nest.vector in summed else 1)
-        wanted = max(min(wanted, steps // 16), steps // max(_ACCUMULATED_ROWS, math.isqrt(steps)))
+        chain = min(max(_ACCUMULATED_ROWS, math.isqrt(steps)), _MOST_ACCUMULATED_ROWS)
+        wanted = max(min(wanted, steps // 16), steps // chain)
     elif target.threads == 1:
         wanted = 1
     free = 0
