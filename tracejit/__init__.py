@@ -51,6 +51,7 @@ from tracejit.numpy.methods import install_methods as _install_methods
 from tracejit.numpy.updates import Selection as _Selection
 from tracejit.runtime.devices import Device
 from tracejit.runtime.settings import config
+from tracejit.runtime.version import VERSION as _VERSION
 from tracejit.stability import RULES as _RULES
 from tracejit.steps import run_steps
 from tracejit.trace.array import Array
@@ -58,7 +59,7 @@ from tracejit.trace.boundary import open_entrances as _open_entrances
 from tracejit.trace.tracer import is_tracer
 from tracejit.transforms.stabilize import install_rules as _install_rules
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 __all__ = [
     "Array",

@@ -275,8 +275,9 @@ def test_an_equal_program_is_not_compiled_again():
         return jit(lambda x: x * table + 17.25)
 
     with compiling(1):
-        for value in (1.0, 2.0, 3.0):
-            assert_close(make(np.full(3, value))(2.0), [2 * value + 17.25] * 3)
+        functions = {value: make(np.full(3, value)) for value in (1.0, 2.0, 3.0)}
+        for value, f in functions.items():
+            assert_close(f(2.0), [2 * value + 17.25] * 3)
 
 
 def test_a_trace_that_captured_a_tracer_is_not_kept():

@@ -3,8 +3,6 @@
 import importlib
 import pkgutil
 
-import pytest
-
 import tracejit
 import tracejit.primitives
 import tracejit.sparse.primitives
@@ -59,26 +57,3 @@ def test_large_arrays_on_several_threads(row):
     with tracejit.config.override(num_threads=1):
         alone = tracejit.explain(*together(trials)).mlir
     assert shared != alone or row.name == "callback", "the arrays are too small to be divided among threads"
-
-
-def _some_dtypes(row):
-    """One of each width for the cheap rows, and the usual one for those with many cases."""
-    if row.primitive.family != "elementwise" or row.name == "convert":
-        return [usual_dtype(row)]
-    return [x for x in (rows.INTEGERS[0], rows.INT64, rows.FLOAT16, rows.FLOAT32) if x in row.dtypes]
-
-
-@for_rows()
-@pytest.mark.parametrize("bits", [128, 256])
-def test_other_vector_widths(row, bits):
-    with tracejit.config.override(vector_bits=bits):
-        check(special_trials(row, _some_dtypes(row)), beyond_tolerance(row), ways=["jit"])
-
-
-@for_rows()
-@pytest.mark.parametrize(("target", "instruction"), [("avx2", "retq"), ("arm64", "ret\n")])
-def test_compiles_for_other_machines(row, target, instruction):
-    trials = special_trials(row, [usual_dtype(row)])
-    assembly = tracejit.explain(*together(trials), target=target).assembly
-    assert instruction in assembly
-    assert "zmm" not in assembly

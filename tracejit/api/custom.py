@@ -28,6 +28,7 @@ from tracejit.api.tracing import (
 )
 from tracejit.primitives import calls
 from tracejit.primitives.elementwise import convert
+from tracejit.runtime.forks import cached_property
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -169,7 +170,7 @@ class _Custom(abc.ABC):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    @functools.cached_property
+    @cached_property
     def _signature(self) -> inspect.Signature | None:
         try:
             return inspect.signature(self.fun)

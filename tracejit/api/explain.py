@@ -13,6 +13,7 @@ from tracejit.api.profiles import Profile, profile
 from tracejit.api.tracing import Function
 from tracejit.runtime import native
 from tracejit.runtime.devices import CPU
+from tracejit.runtime.forks import cached_property
 from tracejit.runtime.target import NAMED_TARGETS, current_target
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
@@ -59,12 +60,12 @@ class Explanation:
         ]
         self.mlir, self.peak_bytes = lowered.mlir, lowered.layout.peak_bytes
 
-    @functools.cached_property
+    @cached_property
     def llvm(self) -> str:
         """The LLVM IR."""
         return self._lowered.llvm()
 
-    @functools.cached_property
+    @cached_property
     def assembly(self) -> str:
         """The machine code as text, or for a GPU the PTX."""
         return self._lowered.assembly(self.llvm)

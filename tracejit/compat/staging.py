@@ -14,6 +14,7 @@ from tracejit.api.jit import Jitted, jitted_functions
 from tracejit.api.jit import jit as plain_jit
 from tracejit.api.tracing import Function, as_arrays, describe_argument, spec_of, with_weakness, wraps
 from tracejit.compat.sharding import require_one_device
+from tracejit.runtime.forks import cached_property
 from tracejit.trace import pytree
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import current_trace
@@ -61,7 +62,7 @@ class Lowered(_Stage):
         self.structure = pytree.flatten(dynamic)[1]
         self.describe = functools.partial(describe_argument, state.function, arguments.structure)
 
-    @functools.cached_property
+    @cached_property
     def explanation(self) -> Explanation:
         return self._explain()
 

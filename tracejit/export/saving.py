@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-import tracejit
 from tracejit.api.devices import committed_device, current_device
 from tracejit.api.encoding import Encoder, Unstorable
 from tracejit.api.inspection import trace_abstractly
@@ -21,6 +20,7 @@ from tracejit.export import targets as code_targets
 from tracejit.primitives import calls
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.runtime.settings import MAX_THREADS, config
+from tracejit.runtime.version import VERSION
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.nesting import mapped_params
@@ -116,7 +116,7 @@ def save(
     tensors["program"] = _as_tensor(json.dumps(stored, separators=(",", ":")).encode())
     tensors.update({f"weights/{n}": x.to_numpy() for n, x in enumerate(weights)})
     manifest = {
-        "tracejit": tracejit.__version__,
+        "tracejit": VERSION,
         "name": name_of(f),
         "doc": f.__doc__ if isinstance(f.__doc__, str) else None,
         "parameters": positional_names(f),

@@ -218,6 +218,8 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     if isinstance(x, Array):
         home = device_of(x)
         result = on_device(array(x), home if isinstance(x, Placed) else None) if copy else x
+    elif isinstance(x, np.ndarray) and hasattr(x, "_mask"):
+        raise located(TypeError, "from_dlpack: a masked array would lose its mask. Use .filled(value).")
     else:
         with outside_trace():
             result, home = _borrow(x, copy)

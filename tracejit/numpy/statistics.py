@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tracejit.numpy import blocks
 from tracejit.numpy.arguments import Axis, several_axes
 from tracejit.numpy.arithmetic import clip, maximum
 from tracejit.numpy.complex_numbers import on_parts
@@ -24,13 +25,14 @@ from tracejit.numpy.operands import (
     promoted,
     widened,
 )
-from tracejit.numpy.reductions import mask_for, operand_and_axes, reduce
+from tracejit.numpy.reductions import mask_for, operand_and_axes, reduce, reduce_converted
 from tracejit.numpy.shapes import atleast_2d, squeeze
 from tracejit.primitives import elementwise
 from tracejit.primitives.views import Axes, inverse_permutation
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.tracer import full
 
 
 def _working(name: str, x: Array, dtype: Any) -> tuple[Array, Kind]:
@@ -53,6 +55,24 @@ def _mean(name: str, x: Array, axes: Axes, keepdims: bool, where: Any) -> Array:
     return reduce(name, "add", x, axes, keepdims, None, where) / _count(name, x, axes, keepdims, where)
 
 
+def _is_huge_and_narrow(x: Array, axes: Axes, where: Any) -> bool:
+    """Whether an eager operand should be converted to floats a block at a time."""
+    return blocks.wants_blocks(x.size) and x.dtype in dtypes.BITWISE and bool(axes) and where is None
+
+
+def _squares_by_blocks(name: str, x: Array, axes: Axes, dtype: Any) -> tuple[Array, Kind]:
+    """The sums of squared distances from the mean, with `axes` kept."""
+    model, kind = _working(name, full(0, (), x.dtype, x.weak_type), dtype)
+    total = reduce_converted(name, "add", lambda part: cast_like(part, model), x, axes, True)
+    centre = conform(name, total / _count(name, x, axes, True, None), (model.dtype, model.weak_type), x.shape)
+
+    def of_block(part: Array, middle: Array) -> Array:
+        deviation = _working(name, part, dtype)[0] - middle
+        return reduce(name, "add", (deviation * deviation.conj()).real, axes, True)
+
+    return blocks.reduced_by_blocks(of_block, elementwise.add, [x, centre], axes), kind
+
+
 def mean(
     a: ArrayLike,
     axis: Axis = None,
@@ -64,6 +84,10 @@ def mean(
 ) -> Array:
     """The mean along axes, by default all. That of no elements is NaN."""
     x, axes = operand_and_axes("mean", a, axis, out)
+    if _is_huge_and_narrow(x, axes, where):
+        total = reduce_converted("mean", "add", lambda x: _working("mean", x, dtype)[0], x, axes, keepdims)
+        kind = _working("mean", full(0, (), x.dtype, x.weak_type), dtype)[1]
+        return cast(total / _count("mean", x, axes, keepdims, None), *kind)
     x, kind = _working("mean", x, dtype)
     return cast(_mean("mean", x, axes, keepdims, where), *kind)
 
@@ -86,6 +110,11 @@ def _variance(
     kind = common_kind(name, (x,), floating=True) if dtype is None else (dtypes.canonical(dtype, name), False)
     if kind[0] not in dtypes.INEXACT:
         raise located(TypeError, f"{name}: expected a float as dtype=, but got {kind[0]}.")
+    lost = ddof if correction is None else correction
+    if centre is None and _is_huge_and_narrow(x, axes, where) and not isinstance(lost, Array):
+        total, kind = _squares_by_blocks(name, x, axes, dtype)
+        freedom = _count(name, x, axes, keepdims, None) - lost
+        return reduce(name, "add", total, axes, keepdims) / max(freedom, 0), kind
     if x.dtype in dtypes.COMPLEX:
         x = cast(x, dtypes.WHOLE.get(kind[0], x.dtype), kind[1])
         kind = (dtypes.PART[x.dtype], kind[1]) if dtype is None else kind
@@ -94,7 +123,7 @@ def _variance(
     centre = _mean(name, x, axes, True, where) if centre is None else centre
     deviation = x - conform(name, centre, (x.dtype, x.weak_type), x.shape)
     total = reduce(name, "add", (deviation * deviation.conj()).real, axes, keepdims, None, where)
-    freedom = _count(name, x, axes, keepdims, where) - (ddof if correction is None else correction)
+    freedom = _count(name, x, axes, keepdims, where) - lost
     return total / (maximum(freedom, 0) if isinstance(freedom, Array) else max(freedom, 0)), kind
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import weakref
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from tracejit.numpy.logic import where
 from tracejit.numpy.operands import cast
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.devices import CPU
+from tracejit.runtime.forks import cached_property
 from tracejit.sparse import grouping
 from tracejit.sparse.primitives import Walk, sparse_product
 from tracejit.trace import dtypes
@@ -115,7 +115,7 @@ class Fixed(Pattern):
     def indices(self) -> Sequence[Array]:
         return [self._array(x) for x in self.host]
 
-    @functools.cached_property
+    @cached_property
     def host_coordinates(self) -> tuple[np.ndarray, np.ndarray]:
         if not self.compressed:
             return self.host

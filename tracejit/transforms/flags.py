@@ -15,7 +15,9 @@ Item = TypeVar("Item")
 Rewrite = TypeVar("Rewrite", bound=Callable[..., Any])
 
 _CACHED_REWRITES = 512
+_CACHED_EQUATIONS = 1_000_000
 _caches: list[Any] = []
+_equations = 0
 
 
 def require_valid(program: Program, maker: str) -> Program:
@@ -26,6 +28,14 @@ def require_valid(program: Program, maker: str) -> Program:
     return program
 
 
+def _count(program: Program) -> None:
+    """The number of entries bounds nothing if the Programs are huge, so their equations are counted too."""
+    global _equations
+    _equations += len(program.equations)
+    if _equations > _CACHED_EQUATIONS:
+        clear_rewrites()
+
+
 def cached(rewrite: Rewrite) -> Rewrite:
     """Keep a rewrite's recent results. Under `check_ir` and `debug_mode`, validate its Programs."""
 
@@ -33,9 +43,9 @@ def cached(rewrite: Rewrite) -> Rewrite:
     @functools.wraps(rewrite)
     def checked(*args: Any, **options: Any) -> Any:
         result, is_checking = rewrite(*args, **options), config.check_ir or config.debug_mode
-        for part in (result if isinstance(result, tuple) else (result,)) if is_checking else ():
+        for part in result if isinstance(result, tuple) else (result,):
             if isinstance(part, Program):
-                require_valid(part, rewrite.__name__.strip("_"))
+                _count(require_valid(part, rewrite.__name__.strip("_")) if is_checking else part)
         return result
 
     _caches.append(checked)
@@ -43,6 +53,8 @@ def cached(rewrite: Rewrite) -> Rewrite:
 
 
 def clear_rewrites() -> None:
+    global _equations
+    _equations = 0
     for cache in _caches:
         cache.cache_clear()
 

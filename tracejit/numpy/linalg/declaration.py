@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.linalg.inline import LARGEST, LARGEST_COMPLEX
+from tracejit.numpy.linalg.lapack import require_32_bit_sizes
 from tracejit.numpy.linalg.stacks import is_complex
 from tracejit.primitives.callbacks import callback
 from tracejit.primitives.calls import Multiple
@@ -57,6 +58,8 @@ def declare(
 
     def for_stack(*operands: np.ndarray, **params: Any) -> list[np.ndarray]:
         stack, empty = operands[0].shape[:-rank], not all(x.size for x in operands)
+        if rank == 2 and not empty:
+            require_32_bit_sizes(name, operands, params)
         if not stack and not empty:
             return reference(*operands, **params)
         types = [ArrayType(x.shape, x.dtype) for x in operands]
