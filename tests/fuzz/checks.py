@@ -17,10 +17,9 @@ from tests.fuzz import coverage
 from tests.fuzz.guards import guard_pages
 from tests.fuzz.mixed import COMPLEX, DTYPES, INEXACT, Mixed, converted, tamed
 from tests.fuzz.programs import Builder, random_function, random_shape
+from tests.fuzz.rounding import wrong_elements
 from tests.primitives import rows
-from tracejit.api.debugging import tape
 from tracejit.api.debugging.guarded import bytes_of
-from tracejit.api.debugging.tolerance import unexplained
 from tracejit.api.inspection import trace_abstractly
 from tracejit.trace.conversion import copy_from_numpy
 from tracejit.trace.interpreter import evaluate, run_reference
@@ -50,15 +49,13 @@ class Trial:
         traced = trace_abstractly("fuzz", self.function, (self.values, self.numbers), {}).traced
         return traced.program, [*(x.to_numpy() for x in traced.captured), *self.values, self.numbers]
 
-    def require(self, got, expected, what, cases):
+    def require(self, got, expected, what, staged):
         """A smooth program has a fixed tolerance. Another may differ as far as its roundings can move it."""
         assert [(x.shape, x.dtype) for x in got] == [(y.shape, y.dtype) for y in expected], what
         if self.smooth:
             assert_close(got, expected, 1e-9 if self.values[0].dtype == np.float64 else 2e-4, what)
             return
-        with tape.recording():
-            found = unexplained(got, expected, cases)
-        if found:
+        if found := wrong_elements(got, expected, staged):
             number, wrong = found
             x, y = got[number], expected[number]
             raise AssertionError(
@@ -146,15 +143,17 @@ def with_jvp(trial, rng, data):
 
 def with_vmap(trial, rng, data):
     function, values = trial.function, trial.values
-    lanes = rng.choice([1, 3, 4, 9, 21] if max(x.size for x in values) < 200 else [2, 3])
+    lanes = rng.choice([0, 1, 1, 3, 3, 4, 4, 9, 9, 21, 21] if max(x.size for x in values) < 200 else [2, 3])
     axes = [rng.choice([None, 0, rng.randint(0, x.ndim)]) for x in values]
     shifts = np.arange(lanes) * rng.randint(0, 1)
     each = [
         [x if axis is None else drawn(data, x.shape, x.dtype, trial.special) for x, axis in zip(values, axes)]
-        for _ in range(lanes)
+        for _ in range(lanes or 1)
     ]
     stacked = [
-        x if axis is None else np.stack([lane[n] for lane in each], axis, dtype=x.dtype)
+        x
+        if axis is None
+        else np.stack([lane[n] for lane in each], axis, dtype=x.dtype).take(range(lanes), axis)
         for n, (x, axis) in enumerate(zip(values, axes))
     ]
 
@@ -163,10 +162,13 @@ def with_vmap(trial, rng, data):
             return tracejit.vmap(function, (axes, 0))(values, numbers + tnp.arange(lanes)[:, None])
         return tracejit.vmap(function, (axes, None), axis_size=lanes)(values, numbers)
 
-    whole, lane = trial.changed(function=mapped, values=stacked), rng.randrange(lanes)
+    whole = trial.changed(function=mapped, values=stacked)
+    if not lanes:
+        return whole
+    lane = rng.randrange(lanes)
     alone = trial.changed(values=each[lane], numbers=trial.numbers + shifts[lane])
     got = [y[lane, ...] for y in whole.interpreted()]
-    trial.require(got, alone.interpreted(), "vmap against a loop", lambda: [alone.staged()])
+    trial.require(got, alone.interpreted(), "vmap against a loop", alone.staged)
     return whole
 
 
@@ -180,14 +182,16 @@ def build(seed):
     smooth, limit = rng.random() < 0.35, rng.choice([4, 16, 60, 60, 60, 500, 500, 500, 5000, 5000, 80_000])
     depth = rng.choice([0, 0, 1, 1, 1, 2, 2, 3] if limit <= 5000 else [0, 1])
     nesting = rng.choices([with_grad, with_vmap, with_jit, with_jvp], [3, 3, 2, smooth], k=depth)
-    derived = with_grad in nesting or with_jvp in nesting
+    derived = nesting.count(with_grad) + nesting.count(with_jvp)
     if smooth:
         dtypes = [rows.FLOAT64 if derived or rng.random() < 0.5 else rows.FLOAT32] * rng.randint(1, 3)
     else:
         dtypes = [*rng.choices(DTYPES, k=rng.randint(0, 3)), rng.choice(INEXACT if derived else DTYPES)]
     special = not smooth and not derived and rng.random() < 0.3
     values = [drawn(data, random_shape(rng, limit), dtype, special) for dtype in dtypes]
-    function = random_function(Builder if smooth else Mixed, seed, limit)
+    # Compiling takes most of the time, and each derivative about triples a program.
+    steps = rng.randint(2, [10, 7, 4, 3][derived] + 2 * smooth)
+    function = random_function(Builder if smooth else Mixed, seed, limit, steps)
     trial = Trial(function, values, data.integers(0, 1000, 11), smooth, special)
     for transform in nesting:
         trial = transform(trial, rng, data)
@@ -211,11 +215,11 @@ def check(seed, device="cpu"):
             coverage.observed(program) as covered,
         ):
             got = [y.to_numpy() for y in compiled(*map(copy_from_numpy, args))]
-        trial.require(got, expected, "compiled against interpreted", lambda: [(program, args)])
+        trial.require(got, expected, "compiled against interpreted", lambda: (program, args))
         if device == "cpu":
             (fenced,) = runs
             if not all(np.array_equal(bytes_of(x), bytes_of(y)) for x, y in zip(fenced, got)):
                 # LAPACK's roundings depend on alignment. Other code must not notice where its memory is.
                 assert "foreign_call" in covered, "the results differ between guarded and ordinary memory"
-                trial.require(fenced, expected, "guarded against interpreted", lambda: [(program, args)])
+                trial.require(fenced, expected, "guarded against interpreted", lambda: (program, args))
         return covered

@@ -90,7 +90,7 @@ class Mixed(Builder):
             self.pool.append(result.with_weak_type(False))
 
     def results(self):
-        return [x for x in self.pool if id(x) not in self.used][-4:]
+        return [x for x in self.pool if id(x) not in self.used][-3:]
 
     def any(self):
         return super().pick()

@@ -264,7 +264,7 @@ class Builder:
 
     def inner(self, types):
         """A random function to values with these (shape, dtype), which may also use values from outside."""
-        seed, steps, outer = self.rng.random(), self.rng.randint(0, 4), [self.any(), self.any()]
+        seed, steps, outer = self.rng.random(), self.rng.choice([0, 1, 1, 2, 3]), [self.any(), self.any()]
 
         def function(*values, shift=0):
             builder = type(self)(seed, [*outer, *values], self.numbers + shift, self.limit, self.nesting + 1)
@@ -321,11 +321,11 @@ class Builder:
         return [self.pool[-1], *(self.pick() for _ in range(self.rng.randint(0, 2)))]
 
 
-def random_function(kind, seed, limit):
+def random_function(kind, seed, limit, steps):
     """A function of (a list of arrays, a vector of integers) to a list of arrays, by a kind of Builder."""
 
     def function(values, numbers):
         builder = kind(seed, values, numbers, limit)
-        return builder.grow(builder.rng.randint(2, 12)).results()
+        return builder.grow(steps).results()
 
     return function

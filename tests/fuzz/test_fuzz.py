@@ -10,14 +10,40 @@ import tracejit
 from tests.fuzz import coverage
 from tests.fuzz.checks import check
 from tests.fuzz.guards import guard_pages
+from tests.fuzz.rounding import wrong_elements
 from tests.fuzz.workers import outcomes
 from tests.primitives.table import TABLE
+from tracejit.lower_mlir import expansions
 from tracejit.lower_mlir.instructions import Code
+from tracejit.trace import dtypes
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_random_program(seed):
     check(seed)
+
+
+@pytest.mark.parametrize(
+    ("seed", "dtype", "right", "wrong"),
+    [(468, dtypes.INT32, "floor_divide", "div"), (395, dtypes.FLOAT32, "remainder", "rem")],
+)
+def test_a_planted_fault_is_found(seed, dtype, right, wrong):
+    """The seeds are of programs that use the operation. They change with the generator."""
+    rules = expansions._RULES[dtype]
+    with mock.patch.dict(rules, {right: rules[wrong]}), pytest.raises(AssertionError, match="interpreted"):
+        check(seed)
+    tracejit.clear_caches()
+    check(seed)
+
+
+def test_equal_terms_may_round_alike():
+    x = np.full(40_000, 0.3, np.float32)
+    program = tracejit.make_ir(lambda x: (x * x - 0.09).sum())(x)
+    expected = (x * x - np.float32(0.09)).sum()
+    fused = (np.square(x, dtype=float) - np.float32(0.09)).sum().astype(np.float32)
+    assert fused != expected
+    assert wrong_elements([fused], [expected], lambda: (program, [x])) is None
+    assert wrong_elements([fused + np.float32(0.1)], [expected], lambda: (program, [x])) is not None
 
 
 def test_the_list_of_primitives_has_the_libraries_too():

@@ -1,6 +1,7 @@
 """Running checks in other processes, so that one that crashes or hangs costs only its own seed."""
 
 import faulthandler
+import gc
 import multiprocessing
 import multiprocessing.connection
 import signal
@@ -15,6 +16,7 @@ class Outcome(NamedTuple):
 
 
 def _serve(function, pipe, patience):
+    gc.set_threshold(50_000)
     faulthandler.enable()
     faulthandler.register(signal.SIGALRM, chain=True)
     while (task := pipe.recv()) is not None:
