@@ -1,0 +1,102 @@
+"""A Program that runs with no Python: other lowerings where there are some, and refusals for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from tracejit.api.tracing import Traced
+from tracejit.primitives import calls
+from tracejit.primitives.callbacks import Raiser, callback
+from tracejit.primitives.foreign import foreign_call
+from tracejit.trace.array import Array
+from tracejit.trace.errors import Source, located
+from tracejit.trace.program import Equation, Program
+from tracejit.trace.tracer import is_tracer, stage
+from tracejit.transforms.simplify import simplify
+
+_USERS_OF = {
+    "svd": " (and so pinv, lstsq, matrix_rank, cond and spectral norms)",
+    "eigh": " (and so eigvalsh)",
+    "eig": " (and so eigvals and roots)",
+}
+
+
+def _outside_steps(program: Program) -> Iterator[Equation]:
+    """The equations that call LAPACK or Python, other than to report a failed check."""
+    for step in program.all_equations():
+        is_callback = step.primitive is callback and not isinstance(step.params["function"], Raiser)
+        if is_callback or step.primitive is foreign_call:
+            yield step
+
+
+def _lowering(step: Equation, platform: str) -> Program:
+    def run(*operands: Array) -> list[Array]:
+        assert step.primitive.lowering
+        results = step.primitive.lowering(platform, *operands, **step.params)
+        return list(results) if step.primitive.multiple else [results]
+
+    return stage(run, [x.type for x in step.inputs], step.source)
+
+
+def _within(parameter: Any) -> Any:
+    if isinstance(parameter, tuple) and any(isinstance(x, Program) for x in parameter):
+        return tuple(map(_within, parameter))
+    return _generated(parameter) if isinstance(parameter, Program) else parameter
+
+
+def _generated(program: Program) -> Program:
+    """The Program with its lowerings chosen, so that generated code takes the place of libraries."""
+    equations = []
+    for step in program.equations:
+        primitive = step.primitive
+        if primitive.lowering:
+            body = _lowering(step, "cpu")
+            if any(_outside_steps(body)):  # a GPU has neither library, so its lowering does without
+                body = _lowering(step, "gpu")
+            params = {"name": primitive.name, "body": _generated(body), "compiled": False}
+            primitive = calls.call
+        else:
+            params = {key: _within(value) for key, value in step.params.items()}
+        equations.append(Equation(primitive, step.inputs, params, step.outputs, step.source))
+    return Program(program.inputs, equations, program.outputs)
+
+
+def _refusal(problem: str, fix: str, source: Source | None) -> Exception:
+    return located(ValueError, f"export.save_c: {problem}, so it cannot go into a C program. {fix}", source)
+
+
+def _outside_error(step: Equation) -> Exception:
+    function: Any = step.params.get("function")
+    while not hasattr(function, "name") and hasattr(function, "function"):  # wrapped, for complex operands
+        function = function.function
+    if step.primitive is foreign_call or hasattr(function, "primitive"):
+        name = step.params.get("routine") or function.primitive.name
+        fix = "Compute it beforehand, or use solve, inv, det, cholesky, lu or qr, which can be exported."
+        return _refusal(f"linalg.{name}{_USERS_OF.get(name, '')} calls LAPACK", fix, step.source)
+    if hasattr(function, "abandon"):
+        return _refusal(f"the progress bar {function.name!r} calls Python", "Turn it off.", step.source)
+    fix = "Remove it, or write it in tracejit's operations and return what you want to see."
+    return _refusal(f"{getattr(function, 'name', 'a callback')} calls Python", fix, step.source)
+
+
+def _write_error(traced: Traced) -> Exception:
+    written = traced.program.outputs[len(traced.weak)]
+    source = next((step.source for step in traced.program.equations if written in step.outputs), None)
+    problem = f"the function sets a shared variable ({written.type}), which lives in Python"
+    return _refusal(problem, "Take its value as an argument, and return the new one.", source)
+
+
+def standalone(traced: Traced) -> Program:
+    """The function's Program, simplified, whose only calls out of compiled code are failed checks."""
+    if traced.writes:
+        raise _write_error(traced)
+    if any(map(is_tracer, traced.captured)):
+        problem = "the function captures a traced array, which has no value yet"
+        raise _refusal(problem, "Call save_c outside jit, grad and vmap.", None)
+    program = simplify(traced.program)
+    if any(_outside_steps(program)):
+        program = simplify(_generated(traced.program))
+    for step in _outside_steps(program):
+        raise _outside_error(step)
+    return program
