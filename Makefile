@@ -4,7 +4,7 @@ DEVICE ?= gpu
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo models test test-peers test-gpu test-ptx lint bench bench-sparse bench-scaling bench-production bench-gpu fuzz
+.PHONY: help demo models test test-peers test-mpi test-gpu test-ptx lint bench bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -13,6 +13,7 @@ help:
 	@echo "make models         download ResNet-50 and GPT-2, and run them beside the transformers library"
 	@echo "make test           run the tests that need neither JAX nor PyTorch"
 	@echo "make test-peers     install JAX and PyTorch, and run the tests that compare against them"
+	@echo "make test-mpi       install MPI, and run the tests of sharding on up to 4 ranks of this machine"
 	@echo "make test-gpu       run the GPU back end's tests on an NVIDIA GPU (DEVICE=gpu:1 picks another)"
 	@echo "make test-ptx       assemble every kernel of the GPU tests for sm_75, sm_80 and sm_90 (needs ptxas)"
 	@echo "make lint           check style, types and the layers of imports"
@@ -20,6 +21,7 @@ help:
 	@echo "make bench-sparse   time sparse products beside SciPy, JAX and PyTorch (ARGS='--threads 1')"
 	@echo "make bench-scaling  measure threads, peak memory, long programs and start-up"
 	@echo "make bench-production  measure what the disk cache saves, and whether memory stays flat"
+	@echo "make bench-ranks    train a network on 2 MPI ranks beside 1"
 	@echo "make bench-gpu      install JAX and PyTorch for CUDA, and time tracejit beside them on a GPU"
 	@echo "make fuzz           check 20,000 random programs, and damaged files (ARGS='--first 500 --programs 100 --processes 1')"
 
@@ -33,10 +35,13 @@ models: .venv/installed-examples
 	$(BIN)/python examples/gpt2.py
 
 test: .venv/installed-test
-	$(PYTEST) --ignore=tests/peers $(ARGS)
+	$(PYTEST) --ignore=tests/peers --ignore=tests/sharding $(ARGS)
 
 test-peers: .venv/installed-test .venv/installed-peers
 	$(PYTEST) tests/peers $(ARGS)
+
+test-mpi: .venv/installed-test .venv/installed-test-mpi
+	$(BIN)/python -m pytest tests/sharding $(ARGS)
 
 test-gpu: .venv/installed-test .venv/installed-cuda
 	$(BIN)/python -m pytest tests/gpu_nvptx --device $(DEVICE) $(ARGS)
@@ -62,6 +67,9 @@ bench-scaling: .venv/installed-peers
 
 bench-production: .venv/installed-test
 	$(BIN)/python benchmarks/production.py $(ARGS)
+
+bench-ranks: .venv/installed-test-mpi
+	$(BIN)/python benchmarks/ranks.py
 
 bench-gpu: .venv/installed-cuda .venv/installed-peers .venv/installed-jax-cuda
 	$(BIN)/python -m benchmarks.gpu $(ARGS)

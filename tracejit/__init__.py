@@ -17,6 +17,7 @@ from tracejit import (
     optim,
     random,
     scipy,
+    sharding,
     tree,
     tree_util,
 )
@@ -50,8 +51,11 @@ from tracejit.api.vmap import vmap
 from tracejit.numpy.methods import install_methods as _install_methods
 from tracejit.numpy.updates import Selection as _Selection
 from tracejit.runtime.devices import Device
+from tracejit.runtime.ranks import install_abort as _install_abort
+from tracejit.runtime.ranks import process_count, process_index
 from tracejit.runtime.settings import config
 from tracejit.runtime.version import VERSION as _VERSION
+from tracejit.sharding.mapping import shard_map
 from tracejit.stability import RULES as _RULES
 from tracejit.steps import run_steps
 from tracejit.trace.array import Array
@@ -114,11 +118,15 @@ __all__ = [
     "numpy_function",
     "ops",
     "optim",
+    "process_count",
+    "process_index",
     "pure_callback",
     "random",
     "remat",
     "run_steps",
     "scipy",
+    "shard_map",
+    "sharding",
     "shared",
     "strict_mode",
     "tree",
@@ -133,6 +141,7 @@ _install_methods()
 _install_devices()
 _install_rules(_RULES)
 _install_watchers()
+_install_abort()
 _open_entrances(_sys.modules[__name__], [Array, Shared, _Selection, custom_jvp.__base__])
 
 

@@ -1,5 +1,6 @@
 """The exceptions and warnings of tracejit's own."""
 
+from tracejit.runtime.ranks import RankMismatchError
 from tracejit.trace.errors import (
     CompilerError,
     ConcretizationTypeError,
@@ -16,6 +17,7 @@ __all__ = [
     "ConcretizationTypeError",
     "NonConcreteBooleanIndexError",
     "PerformanceWarning",
+    "RankMismatchError",
     "StaleTraceError",
     "TracerArrayConversionError",
     "TracerBoolConversionError",

@@ -51,7 +51,8 @@ def main():
     missing = []
     if options.device == "cpu":
         missing += report("dtypes", coverage.every_dtype(), counts)
-        missing += report("primitives", coverage.every_primitive(), counts)
+        missing += report("primitives", coverage.every_primitive() - coverage.BETWEEN_RANKS, counts)
+        print("not fuzzed, since they need several ranks:", *sorted(coverage.BETWEEN_RANKS))
     if missing:
         print("never compiled:", *missing)
     for kind, total in collections.Counter(task.kind for task in tasks).items():

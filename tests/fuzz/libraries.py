@@ -8,6 +8,7 @@ import numpy as np
 import tracejit
 import tracejit.numpy as tnp
 from tracejit import lax, nn, sparse
+from tracejit.primitives import collectives, layouts
 from tracejit.primitives.attention import attention as tiled_attention
 from tracejit.scipy import linalg, special
 
@@ -164,5 +165,30 @@ def implicit_solve(builder, x):
     return lax.custom_linear_solve(lambda v: scale * v, b, lambda _, v: v / scale, symmetric=True)
 
 
+def collective(builder, x):
+    """Across the lanes of a `vmap`, or on an axis of one rank."""
+    rng, size = builder.rng, builder.rng.choice([1, 1, 2, 3, 5])
+    axis, x = (
+        collectives.Axis("fuzz", size, None),
+        builder.bounded((size, 2 * size, rng.choice([0, 1, 3, 17]))),
+    )
+    primitive, params = rng.choice(
+        [
+            (collectives.all_reduce, {"combine": "add"}),
+            (collectives.all_gather, {"dim": rng.randrange(2)}),
+            (collectives.reduce_scatter, {"dim": 0}),
+            (collectives.all_to_all, {"split": 0, "dim": rng.randrange(2)}),
+            (collectives.permute, {"pairs": tuple(enumerate(rng.sample(range(size), rng.randint(1, size))))}),
+        ]
+    )
+
+    def apply(x, index):
+        return primitive(layouts.relayout_like(x, x, free=0), index, axis=axis, **params)
+
+    if size == 1:
+        return apply(x[0], collectives.mesh_index(axis=axis))
+    return tracejit.vmap(apply)(x, tnp.arange(size))
+
+
 OPERATIONS = [factorization] * 5 + [fourier, convolution, attention, sparse_product] * 2
-OPERATIONS += [distribution, implicit_solve]
+OPERATIONS += [distribution, implicit_solve] + [collective] * 3

@@ -17,7 +17,7 @@ from tests.lower_mlir import test_ulp as ulp
 @pytest.mark.parametrize("seed", range(60))
 def test_random_program(gpu, seed):
     checks.check(seed, gpu.device)
-    assert gpu.calls["download"]
+    assert gpu.calls["download"] or not any(x.size for x in checks.build(seed)[0].interpreted())
 
 
 @pytest.mark.parametrize(("name", "dtype"), ulp.CASES)

@@ -15,6 +15,8 @@ from tracejit.trace.primitive import Primitive
 def test_every_primitive_has_one_row():
     defined = {x for x in vars(tracejit.sparse.primitives).values() if isinstance(x, Primitive)}
     for module in pkgutil.walk_packages(tracejit.primitives.__path__, "tracejit.primitives."):
+        if module.name.endswith((".collectives", ".layouts")):
+            continue  # they need named axes or ranks: see tests/lax/test_collectives.py and tests/sharding
         defined |= {
             x for x in vars(importlib.import_module(module.name)).values() if isinstance(x, Primitive)
         }

@@ -24,11 +24,13 @@ from tracejit.api.tracing import (
     wraps,
 )
 from tracejit.primitives.elementwise import convert
+from tracejit.primitives.layouts import relayout_like
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import require_supported
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
+from tracejit.trace.placement import hooks
 from tracejit.trace.program import Program
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.tracer import Known, full, zeros
@@ -96,6 +98,8 @@ class _Differentiated:
     def like_primals(self, reached: Sequence[bool], cotangents: Sequence[Array]) -> Any:
         flags = merge(map(is_float, self.primals), reached)
         values = _filled(flags, cotangents, [x.type for x in self.primals])
+        if hooks.has_meshes:  # a gradient lies as its argument does
+            values = [relayout_like(y, x, free=0) if y.ndim else y for y, x in zip(values, self.primals)]
         return pytree.unflatten(self.structure, with_weakness(values, [x.weak_type for x in self.primals]))
 
     def linearize(self) -> tuple[list[Array], list[Array], Program]:

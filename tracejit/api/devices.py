@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.runtime import launcher, ranks
 from tracejit.runtime.devices import CPU, SIMULATOR, Device
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes, pytree
@@ -30,7 +31,8 @@ def _named(name: str) -> Device:
 
     if name == "auto" and not cuda.device_count():
         return CPU
-    device = Device(f"gpu:{int(name.partition(':')[2] or 0)}")
+    own = launcher.local_rank() % max(cuda.device_count(), 1)  # the ranks of a machine share out its GPUs
+    device = Device(f"gpu:{int(name.partition(':')[2] or own)}")
     open_gpu(device)
     return device
 
@@ -66,9 +68,11 @@ def devices(backend: str | None = None) -> list[Device]:
 
 
 def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
-    """The devices of this process, which is the only one: the same as `devices(backend)`."""
-    if process_index not in (None, 0):
-        raise located(ValueError, f"local_devices: there is only process 0, but got {process_index!r}.")
+    """The same as `devices(backend)`: a rank sees only its own machine's."""
+    if process_index is not None and process_index != (own := ranks.process_index()):
+        raise located(
+            ValueError, f"local_devices: there is only process {own} here, but got {process_index!r}."
+        )
     return devices(backend)
 
 
@@ -116,16 +120,26 @@ def device_of(x: Array) -> Device:
     return x.residence.device if isinstance(x, Placed) and x.residence else current_device()
 
 
-def device_put(x: Any, device: Device | str | None = None) -> Any:
+def device_put(x: Any, device: Any = None) -> Any:
     """The arrays of a pytree on a device. Operations on them, and on their results, then run there.
 
     Without a device they go to the default one, and follow the default. Under a transform nothing moves.
+    With a NamedSharding this is `sharding.relayout`.
     """
+    if hasattr(device, "place"):
+        return device.place(x)
+    device = getattr(device, "device", device)
     target = current_device() if device is None else _device(device, "device_put")
 
     def put(leaf: Any) -> Array:
         array = to_input(leaf, "device_put")
         held = array.residence if isinstance(array, Placed) else None
+        if held and hasattr(held.memory, "local"):  # sharded
+            shard = held.memory
+            moved = dataclasses.replace(shard, local=put(shard.local))
+            return Placed(
+                Residence(device_of(moved.local), False, None, moved, moved), array.type, array.weak_type
+            )
         if is_tracer(array) or current_trace.get() or (device is None and target is CPU and not held):
             return array
         if device is not None or not held:

@@ -6,8 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from tracejit.api import distributed
 from tracejit.api.compilation import reusable
 from tracejit.api.devices import committed_device, current_device
+from tracejit.api.distributed import Collective
 from tracejit.api.inspection import Inspected, ShapeDtypeStruct, trace_abstractly
 from tracejit.api.profiles import Profile, profile
 from tracejit.api.tracing import Function
@@ -19,6 +21,7 @@ from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_input
 from tracejit.trace.errors import located
+from tracejit.trace.placement import hooks
 from tracejit.trace.program import Program
 from tracejit.trace.tracer import outside_trace
 from tracejit.transforms.simplify import simplify
@@ -41,6 +44,8 @@ class Explanation:
     """The memory that a call allocates: its results, temporaries and scratch, but not its arguments."""
     rewrites: list[Rewrite]
     """The stability rules that fired. Each has `.rule` and `.source`."""
+    collectives: list[Collective]
+    """This rank's communication, in order. Each has `.kind`, `.axes`, `.bytes` and `.source`."""
     target: str
 
     def __init__(
@@ -48,9 +53,13 @@ class Explanation:
     ) -> None:
         from tracejit.lower_mlir.kernels import Kernel, OwnKernel, all_steps
 
-        traced = inspected.traced
+        traced, program = inspected.traced, inspected.traced.program
+        operands = [*traced.captured, *(x.get_value() for x in traced.reads), *inspected.leaves]
+        if mesh := distributed.mesh_for(program, operands):
+            program = distributed.partitioned(program, mesh, operands).program
+        self.collectives, self._is_partitioned = distributed.collectives_of(program), mesh is not None
         with native.compile_lock, outside_trace():
-            self.ir = simplify(traced.program, platform).named(inspected.names())
+            self.ir = simplify(program, platform).named(inspected.names())
             self._lowered = lowered = lower(self.ir)
         self._traced, self._leaves = traced, inspected.leaves
         self.target = target or ("cpu" if platform == "cpu" else f"sm_{lowered.capability}")
@@ -79,6 +88,10 @@ class Explanation:
             raise located(
                 ValueError, "profile: only code for this machine's CPU can be profiled. Pass target='cpu'."
             )
+        if self._is_partitioned:
+            raise located(
+                ValueError, "profile: it cannot run on sharded arrays. Profile one rank's part alone."
+            )
         if any(isinstance(x, ShapeDtypeStruct) for x in self._leaves):
             raise located(
                 TypeError, "profile: it runs the function, so give explain arrays, not ShapeDtypeStructs."
@@ -101,7 +114,7 @@ class Explanation:
 
     def __repr__(self) -> str:
         rewrites = [f"rewrite {x.rule}\n  {x.source.describe()}" for x in self.rewrites]
-        return "\n".join([self.summary, *map(repr, self.kernels), *rewrites])
+        return "\n".join([self.summary, *map(repr, self.kernels), *map(str, self.collectives), *rewrites])
 
     def _repr_html_(self) -> str:
         from tracejit.api.notebook import explanation_html
@@ -119,7 +132,7 @@ def explain(fun: Function, /, *args: Any, target: str | None = None, **kwargs: A
     arrays = [x for x in pytree.flatten((args, kwargs))[0] if isinstance(x, Array)]
     platform, lower = _lowering(target, arrays)
     inspected = trace_abstractly("explain", fun, args, kwargs)
-    donated = inspected.donated
+    donated = [] if hooks.has_meshes else inspected.donated
     overwritten = reusable(inspected.traced.program, donated) if platform == "cpu" else donated
     return Explanation(inspected, target, platform, functools.partial(lower, donated=overwritten))
 

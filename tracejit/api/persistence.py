@@ -67,7 +67,7 @@ def cached_code(program: Program, options: Sequence[Any], build: Callable[[], Co
         encoder.program(program)
     except Unstorable:
         return build()
-    settings = {name: x for name, x in config.values().items() if name not in UNTRACED}
+    settings = {name: x for name, x in config.values().items() if name not in (*UNTRACED, "mesh")}
     key = json.dumps([encoder.programs, repr(options), settings]).encode()
     if (parts := cache.read(key)) is not None:
         return Code(_EntryDecoder(encoder).value(json.loads(parts[0])), parts[1:])

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.api import compilation
+from tracejit.api import compilation, distributed
 from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.debugging import calls as debugged
 from tracejit.api.debugging import nans, strict
@@ -52,6 +52,7 @@ class _Routed:
         self.program, self.weak_outputs, self.donated, self.lent = program, weak_outputs, donated, lent
         self.signature = list(zip(program.input_types, weak_inputs))
         self.functions: dict[Device, Any] = {}
+        self.rank_calls: dict[Any, distributed.RankCall] = {}
 
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
         if [(x.type, x.weak_type) if isinstance(x, Concrete) else None for x in args] != self.signature:
@@ -69,6 +70,19 @@ class _Routed:
         return tuple(results)
 
     def run(self, args: Sequence[Array]) -> list[Array]:
+        mesh = distributed.mesh_for(self.program, args)
+        if mesh is None:
+            return self.run_here(args)
+        key = (
+            mesh,
+            debugged.is_debugging(),
+            *(shard and shard.layout for shard in map(distributed.shard_of, args)),
+        )
+        if key not in self.rank_calls:
+            self.rank_calls[key] = distributed.RankCall(self.program, mesh, args, _bind_part)
+        return self.rank_calls[key](args)
+
+    def run_here(self, args: Sequence[Array]) -> list[Array]:
         home = committed_device(args)
         device = home or current_device()
         if device is not CPU and device not in self.functions:
@@ -86,10 +100,14 @@ class _Routed:
 class _Debugged(_Routed):
     """Under a debugging setting. A fault is raised here, before any shared variable is set."""
 
-    def run(self, args: Sequence[Array]) -> list[Array]:
+    def run_here(self, args: Sequence[Array]) -> list[Array]:
         results = debugged.run_program(self.program, args, _run_program, (*self.donated, *self.lent))
         nans.require_clean(results)
         return results
+
+
+def _bind_part(program: Program, plain: bool) -> Invoke:
+    return bind_types(program, plain, [False] * len(program.inputs), [False] * len(program.outputs))
 
 
 def bind(
@@ -108,13 +126,15 @@ def bind_types(
     lent: Sequence[int] = (),
 ) -> Invoke:
     """Like `bind`. A `lent` array is overwritten as a donated one is, but is never marked as deleted."""
-    if debugged.is_debugging() or not plain:
+    if debugged.is_debugging() or not plain or distributed.mesh_for(program, ()):
         kind = _Debugged if debugged.is_debugging() else _Routed
         return kind(program, weak_inputs, weak_outputs, donated, lent, config.strict_mode)
     return compilation.bind(program, weak_inputs, weak_outputs, donated, lent)
 
 
 def run_program(program: Program, operands: Sequence[Array]) -> list[Array]:
+    if distributed.mesh_for(program, operands):
+        return _routed(program, config.num_threads, config.vector_bits, config.device).run(operands)
     if debugged.is_debugging():
         return debugged.run_program(program, operands, _run_program)
     return _run_program(program, operands)
@@ -155,11 +175,12 @@ def _one_operation(
 def _run_primitive(
     primitive: Primitive[Any], operands: Sequence[Array], params: dict[str, Any]
 ) -> list[Array]:
-    home = committed_device(operands)
-    if (home or current_device()) is CPU or primitive is callback:
+    home, is_sharded = committed_device(operands), any(map(distributed.shard_of, operands))
+    if ((home or current_device()) is CPU and not is_sharded) or primitive is callback:
         return _on_cpu(lambda arrays: primitive.on_numpy(arrays, params), operands, home is CPU)
     if (
         primitive is views.reshape
+        and not is_sharded
         and isinstance(x := operands[0], Placed)
         and x.residence
         and x.residence.host is None

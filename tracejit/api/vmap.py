@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
+from tracejit.api import named_axes
 from tracejit.api.annotations import call_checked
 from tracejit.api.tracing import (
     Function,
@@ -18,14 +19,15 @@ from tracejit.api.tracing import (
     trace_function,
     wraps,
 )
-from tracejit.primitives.views import move_axis
+from tracejit.primitives.collectives import Axis
+from tracejit.primitives.views import iota, move_axis
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.transforms.batch import batch_program
-from tracejit.transforms.flags import flagged, merge, present, unflagged
+from tracejit.transforms.flags import cut, flagged, merge, present, unflagged
 
 
 def _axes(name: str, option: str, axes: Any, structure: PyTreeDef) -> list[int | None]:
@@ -58,13 +60,20 @@ def _in_range(name: str, axis: int, ndim: int, describe: Callable[[], str], advi
     return int(axis) % ndim
 
 
-def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None) -> Function:
+def vmap(
+    fun: Function,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
+) -> Function:
     """Map a function over an axis of its arguments, as one computation on whole arrays.
 
     `in_axes` gives the mapped axis of each positional argument, or None for one that all lanes
     share; `out_axes` says where that axis goes in each result. Both may be pytrees, or prefixes
     of them. Keyword arguments are mapped over their first axis. `axis_size` gives the number of
-    lanes, and is needed only if nothing is mapped.
+    lanes, and is needed only if nothing is mapped. With an `axis_name`, `lax.psum` and its
+    relatives work across the lanes.
     """
 
     @wraps(fun, "vmap")
@@ -79,7 +88,7 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
         numbers = flagged(range(len(leaves)), flags)
 
         def describe(n: int) -> str:
-            return describe_argument(fun, structure, numbers[n])
+            return describe_argument(fun, structure, numbers[n]) if n < len(numbers) else "axis_index"
 
         advice = " Use None in in_axes for an argument that is not mapped."
         arrays = as_arrays(flagged(leaves, flags), name, describe, advice.strip())
@@ -87,11 +96,16 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
             arrays[n] = move_axis(x, _in_range(name, axis, x.ndim, functools.partial(describe, n), advice), 0)
         lanes = _lane_count(name, arrays, axis_size, describe)
 
-        def call(*given: Array) -> Any:
+        indices = [] if axis_name is None else [iota(shape=(lanes,), axis=0)]
+        arrays += indices
+
+        def call(*traced: Array) -> Any:
+            given, own = cut(traced, len(numbers))
             lane_args, lane_kwargs = pytree.unflatten(
                 structure, merge(flags, given, unflagged(leaves, flags))
             )
-            return call_checked(fun, lane_args, lane_kwargs)
+            with named_axes.binding([(Axis(axis_name, lanes, None), index) for index in own]):
+                return call_checked(fun, lane_args, lane_kwargs)
 
         specs = [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in arrays]
         traced = trace_function(name, call, specs, describe, writable=True)

@@ -106,7 +106,8 @@ def narrowing(function: Callable[..., Any], *, shared: bool = False) -> Callable
         if position < len(operands):
             operands[position] = _requested(name, operands[position])
         if kwargs:
-            require_one_device(name, "out_sharding", kwargs.pop("out_sharding", None))
+            if "out_sharding" not in getattr(getattr(function, "__signature__", None), "parameters", ()):
+                require_one_device(name, "out_sharding", kwargs.pop("out_sharding", None))
             for key, value in kwargs.items():
                 kwargs[key] = _requested(name, value) if key in _DTYPE_PARAMETERS else _operand(value)
         try:

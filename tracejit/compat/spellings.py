@@ -14,11 +14,12 @@ from tracejit.api.devices import device_of
 from tracejit.api.tracing import wraps
 from tracejit.compat import options, staging
 from tracejit.compat.narrowing import narrow_methods, narrow_numpy_calls, narrowed_dtype, narrowed_result
-from tracejit.compat.sharding import ShapedArray, Sharding, SingleDeviceSharding, sharding_of
+from tracejit.compat.sharding import ShapedArray
 from tracejit.numpy import namespace, scalar_types
 from tracejit.numpy.operands import ArrayLike
 from tracejit.numpy.updates import Selection
 from tracejit.runtime.settings import config
+from tracejit.sharding import SingleDeviceSharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_input
@@ -124,7 +125,6 @@ SPELLINGS: dict[str, dict[str, Any]] = {
         "result_type": result_type,
     },
     "jax.random": {"randint": randint},
-    "jax.sharding": {"Sharding": Sharding, "SingleDeviceSharding": SingleDeviceSharding},
     "jax.stages": {"Compiled": staging.Compiled, "Lowered": staging.Lowered},
     "jax.test_util": {"check_grads": tracejit.check_grads},
     "jax.typing": {"ArrayLike": ArrayLike, "DTypeLike": str | type | np.dtype | scalar_types.ScalarType},
@@ -144,7 +144,6 @@ def adapt_arrays() -> None:
         "__array_namespace__": _array_namespace,
         "aval": property(typeof),
         "devices": lambda self: {device_of(self)},
-        "sharding": property(sharding_of),
     }
     for name, attribute in attributes.items():
         setattr(Array, name, attribute)

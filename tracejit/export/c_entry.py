@@ -17,11 +17,10 @@ from tracejit.lower_mlir.pipeline import Lowered
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime import context
 from tracejit.runtime.buffers import ALIGNMENT
-from tracejit.runtime.settings import MAX_THREADS
+from tracejit.runtime.support import runtime_source
 from tracejit.runtime.target import Target
 
 _LINUX_MONOTONIC_CLOCK = 1
-_SPIN_NANOSECONDS = 2_000_000
 _NUMBER_CHARACTERS = 24
 
 
@@ -112,15 +111,7 @@ def _pool(target: Target) -> tuple[str, dict[str, str]]:
 
     The linker merges the state of equal pools, so that a program with many functions has one set of workers.
     """
-    x86 = target.triple.startswith("x86")
-    text = _template("tracejit.runtime", "threads.ll").substitute(
-        vars(context),
-        CLOCK=_LINUX_MONOTONIC_CLOCK,
-        MAX_THREADS=MAX_THREADS,
-        PAUSE="call void @llvm.x86.sse2.pause()" if x86 else "call void @llvm.aarch64.hint(i32 1)",
-        RANGES_BYTES=128 * MAX_THREADS,
-        SPIN_NANOSECONDS=_SPIN_NANOSECONDS,
-    )
+    text = runtime_source("threads.ll", target.triple, _LINUX_MONOTONIC_CLOCK)
     text += "\n@pool_started = internal global i32 0\n"
     version = hashlib.sha256(text.encode()).hexdigest()[:12]
     state = {x: f"tracejit.pool.{version}.{x}" for x in re.findall(r"(?m)^@(\w+) = internal global", text)}

@@ -18,6 +18,19 @@ from tracejit.lax.arithmetic import (
     stop_gradient,
 )
 from tracejit.lax.associative import associative_scan
+from tracejit.lax.collectives import (
+    all_gather,
+    all_to_all,
+    axis_index,
+    axis_size,
+    pmax,
+    pmean,
+    pmin,
+    ppermute,
+    psum,
+    psum_scatter,
+    with_sharding_constraint,
+)
 from tracejit.lax.control_flow import cond, fori_loop, scan, switch, while_loop
 from tracejit.lax.control_flow import map_rows as map
 from tracejit.lax.convolutions import (
@@ -80,7 +93,11 @@ __all__ = [
     "Precision",
     "abs",
     "add",
+    "all_gather",
+    "all_to_all",
     "associative_scan",
+    "axis_index",
+    "axis_size",
     "bitcast_convert_type",
     "broadcast",
     "broadcast_in_dim",
@@ -137,7 +154,13 @@ __all__ = [
     "mul",
     "neg",
     "pad",
+    "pmax",
+    "pmean",
+    "pmin",
     "pow",
+    "ppermute",
+    "psum",
+    "psum_scatter",
     "real",
     "reduce_window",
     "rem",
@@ -162,5 +185,6 @@ __all__ = [
     "top_k",
     "transpose",
     "while_loop",
+    "with_sharding_constraint",
 ]
 # fmt: on

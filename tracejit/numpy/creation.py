@@ -26,6 +26,7 @@ from tracejit.numpy.operands import (
     stretch,
 )
 from tracejit.primitives import elementwise, views
+from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes, tracer
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import copy_from_numpy, is_foreign, require_fit, scalar_type, to_array
@@ -165,6 +166,7 @@ def _filled(name: str, shape: Shape, value: Any, kind: Kind) -> Array:
     return conform(name, asarray(value) if isinstance(value, NESTING) else value, kind, shape)
 
 
+@with_out_sharding
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array filled with a number, or with an array that broadcasts to `shape`."""
     return on_device(
@@ -172,6 +174,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceLike =
     )
 
 
+@with_out_sharding
 def zeros(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array of zeros, of the default float unless a dtype is given."""
     return on_device(
@@ -179,11 +182,13 @@ def zeros(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     )
 
 
+@with_out_sharding
 def ones(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array of ones, of the default float unless a dtype is given."""
     return on_device(tracer.full(1, static_shape("ones", shape), chosen_dtype("ones", dtype)), device)
 
 
+@with_out_sharding
 def empty(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array of zeros: there is no uninitialized memory."""
     return zeros(shape, dtype, device=device)
@@ -201,6 +206,7 @@ def _like(name: str, model: Any, dtype: Any, shape: Any) -> tuple[Shape, Kind]:
     return shape_of(model) if shape is None else static_shape(name, shape), kind
 
 
+@with_out_sharding
 def full_like(
     a: Any, fill_value: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None
 ) -> Array:
@@ -209,18 +215,21 @@ def full_like(
     return on_device(_filled("full_like", shape, fill_value, kind), device)
 
 
+@with_out_sharding
 def zeros_like(a: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None) -> Array:
     """Zeros with the shape, the dtype and the weakness of `a` by default."""
     shape, (dtype, weak) = _like("zeros_like", a, dtype, shape)
     return on_device(tracer.full(np.zeros((), dtype)[()], shape, dtype, weak), device)
 
 
+@with_out_sharding
 def ones_like(a: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None) -> Array:
     """Ones with the shape, the dtype and the weakness of `a` by default."""
     shape, kind = _like("ones_like", a, dtype, shape)
     return on_device(tracer.full(1, shape, *kind), device)
 
 
+@with_out_sharding
 def empty_like(prototype: Any, dtype: Any = None, shape: Any = None, *, device: DeviceLike = None) -> Array:
     """The same as `zeros_like`."""
     return zeros_like(prototype, dtype, shape, device=device)

@@ -31,6 +31,7 @@ from tracejit.numpy import (
 from tracejit.numpy.arguments import is_sequence
 from tracejit.numpy.bits import reinterpreted
 from tracejit.numpy.updates import Indexer
+from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -150,6 +151,7 @@ _METHODS: dict[str, Any] = {
     "T": property(shapes.transpose),
     "at": property(Indexer),
     "mT": property(shapes.matrix_transpose),
+    "sharding": property(sharding_of),
     "real": property(complex_numbers.real),
     "imag": property(complex_numbers.imag),
     "astype": _astype,

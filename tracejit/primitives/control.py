@@ -25,7 +25,7 @@ from tracejit.trace.types import ArrayType
 COUNTER = ArrayType((), dtypes.INT64)
 
 
-def _compile_and_run(primitive: Multiple, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
+def compile_and_run(primitive: Multiple, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
     # With no line of its own, the Program is the same from wherever it is called.
     program = stage(lambda *args: primitive.bind(args, params), [x.type for x in operands], UNKNOWN_SOURCE)
     return dispatch(program, operands)
@@ -36,7 +36,7 @@ def _control(name: str, infer: Callable[..., Any], reference: Callable[..., Any]
         programs = [*params.get("branches", ()), *(p for p in params.values() if isinstance(p, Program))]
         return functools.reduce(int.__or__, (program.effects for program in programs))
 
-    return Primitive(name, infer, reference, multiple=True, effects=effects, eager=_compile_and_run)
+    return Primitive(name, infer, reference, multiple=True, effects=effects, eager=compile_and_run)
 
 
 def _scan_type(
@@ -109,7 +109,7 @@ def is_small(program: Program) -> bool:
     for step in program.all_equations():
         if step.primitive is callback and not isinstance(step.params["function"], Raiser):
             return False
-        if step.primitive is foreign_call:
+        if step.primitive is foreign_call or isinstance(step.params.get("axis"), tuple):  # or a collective
             return False
         if step.primitive is scatter:
             touched = step.inputs[1:]

@@ -19,6 +19,7 @@ from tracejit.primitives.elementwise import erf, erf_inv, exp, log, log1p
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import float_dtype, result_shape
 from tracejit.random.threefry import random_bits
+from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.types import Shape
@@ -64,6 +65,7 @@ def _parameters(name: str, shape: Any, dtype: Any, **given: ArrayLike) -> tuple[
     return result_shape(name, shape, **arrays), list(arrays.values())
 
 
+@with_out_sharding
 def uniform(
     key: ArrayLike, shape: Sizes = (), dtype: Any = None, minval: ArrayLike = 0.0, maxval: ArrayLike = 1.0
 ) -> Array:
@@ -82,6 +84,7 @@ def _normal(u: Array) -> Array:
     return _ROOT_TWO * erf_inv(_symmetric(u))
 
 
+@with_out_sharding
 def normal(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Normal floats with mean 0 and variance 1. A complex one has half of that variance in each part."""
     if dtype is not None and (whole := dtypes.canonical(dtype, "random.normal")) in dtypes.COMPLEX:
@@ -89,6 +92,7 @@ def normal(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     return _normal(unit_uniform("random.normal", key, shape, dtype))
 
 
+@with_out_sharding
 def lognormal(key: ArrayLike, sigma: ArrayLike = 1.0, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats whose logarithm is normal, with mean 0 and standard deviation `sigma`."""
     name = "random.lognormal"
@@ -96,6 +100,7 @@ def lognormal(key: ArrayLike, sigma: ArrayLike = 1.0, shape: Sizes | None = None
     return exp(scale * _normal(unit_uniform(name, key, sizes, dtype)))
 
 
+@with_out_sharding
 def truncated_normal(
     key: ArrayLike, lower: ArrayLike, upper: ArrayLike, shape: Sizes | None = None, dtype: Any = None
 ) -> Array:
@@ -110,23 +115,27 @@ def truncated_normal(
     return clip(_ROOT_TWO * erf_inv(u), least, most)
 
 
+@with_out_sharding
 def exponential(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Floats with the density `exp(-x)`, for x >= 0."""
     return -log1p(-unit_uniform("random.exponential", key, shape, dtype))
 
 
+@with_out_sharding
 def laplace(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Floats with the density `exp(-|x|) / 2`."""
     u = _symmetric(unit_uniform("random.laplace", key, shape, dtype))
     return elementwise.sign(u) * log1p(-abs(u))
 
 
+@with_out_sharding
 def logistic(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Floats whose distribution function is the sigmoid."""
     u = _positive(unit_uniform("random.logistic", key, shape, dtype))
     return log(u) - log1p(-u)
 
 
+@with_out_sharding
 def cauchy(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Floats with the density `1 / (pi * (1 + x**2))`."""
     u = unit_uniform("random.cauchy", key, shape, dtype)
@@ -143,6 +152,7 @@ def gumbel_noise(name: str, key: ArrayLike, shape: Any, dtype: Any, mode: str | 
     return -log(-log1p(-where(coarse >= 0.5, coarse, refined)))
 
 
+@with_out_sharding
 def gumbel(key: ArrayLike, shape: Sizes = (), dtype: Any = None, mode: str | None = None) -> Array:
     """Floats with the distribution function `exp(-exp(-x))`.
 

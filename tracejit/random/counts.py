@@ -22,6 +22,7 @@ from tracejit.random.rejection import first_accepted, open_uniform, wide_paramet
 from tracejit.random.threefry import random_bits
 from tracejit.scipy.each_element import each_element
 from tracejit.scipy.stirling import log_beta_kernel, log_gamma_kernel
+from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT64, INTEGER, KEY
 
@@ -101,6 +102,7 @@ def _binomial(key: Array, n: Array, p: Array) -> Array:
     return each_element(_one_binomial, random_bits(key, shape=n.shape, dtype=KEY), n, p)
 
 
+@with_out_sharding
 def poisson(key: ArrayLike, lam: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Counts of independent events, of which `lam` are expected. A negative or NaN `lam` gives -1."""
     name = "random.poisson"
@@ -108,6 +110,7 @@ def poisson(key: ArrayLike, lam: ArrayLike, shape: Sizes | None = None, dtype: A
     return cast(_poisson(one_key(name, key), stop_gradient(mean)), dtype)
 
 
+@with_out_sharding
 def binomial(
     key: ArrayLike, n: ArrayLike, p: ArrayLike, shape: Sizes | None = None, dtype: Any = None
 ) -> Array:

@@ -19,6 +19,7 @@ from tracejit.random.continuous import Sizes, gumbel_noise, unit_uniform
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import require_broadcast, result_dtype, result_shape
 from tracejit.random.threefry import random_bits
+from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -30,6 +31,7 @@ from tracejit.trace.types import Shape
 Bound = int | Array
 
 
+@with_out_sharding
 def bits(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Unsigned integers all of whose bits are random. They are uint32 unless `dtype` says otherwise."""
     name = "random.bits"
@@ -42,6 +44,7 @@ def _noise_dtype(x: Array) -> np.dtype:
     return dtypes.default_float() if x.dtype == dtypes.FLOAT64 else x.dtype
 
 
+@with_out_sharding
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Sizes | None = None, mode: str = "low") -> Array:
     """Bools that are true with probability `p`.
 
@@ -57,6 +60,7 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Sizes | None = None, mo
     return float(ml_dtypes.finfo(dtype).eps) * fine < cast(chance, dtype) - coarse
 
 
+@with_out_sharding
 def rademacher(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """-1 or 1, with equal probability."""
     name = "random.rademacher"
@@ -64,6 +68,7 @@ def rademacher(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     return 2 * cast(unit_uniform(name, key, shape, None) < 0.5, dtype) - 1
 
 
+@with_out_sharding
 def geometric(key: ArrayLike, p: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """The number of trials up to and including the first success, if each succeeds with probability `p`."""
     name = "random.geometric"
@@ -106,6 +111,7 @@ def _integers(key: Array, shape: Shape, minval: Bound, maxval: Bound, dtype: np.
     return cast(low + cast(where(is_whole, lower, offset), signed), dtype)
 
 
+@with_out_sharding
 def randint(key: ArrayLike, shape: Sizes, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Array:
     """Uniform integers from `minval` up to but not including `maxval`; `minval` if that range is empty.
 
@@ -127,6 +133,7 @@ def randint(key: ArrayLike, shape: Sizes, minval: ArrayLike, maxval: ArrayLike, 
     return where(is_narrow, cast(_integers(*arguments, INT32), INT64), _integers(*arguments, INT64))
 
 
+@with_out_sharding
 def categorical(
     key: ArrayLike,
     logits: ArrayLike,

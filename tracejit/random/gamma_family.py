@@ -28,6 +28,7 @@ from tracejit.random.threefry import random_bits
 from tracejit.scipy.each_element import each_element
 from tracejit.scipy.incomplete import gammainc
 from tracejit.scipy.stirling import log_gamma_kernel
+from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64, KEY
 
@@ -71,6 +72,7 @@ def _log_gamma(key: Array, a: Array) -> Array:
     return _draw(key, a)
 
 
+@with_out_sharding
 def gamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats with a density proportional to `x**(a - 1) * exp(-x)`. A negative `a` gives NaN."""
     name = "random.gamma"
@@ -79,12 +81,14 @@ def gamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: Any =
     )
 
 
+@with_out_sharding
 def loggamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """The logarithm of `gamma` for the same key. It stays finite for a small `a`, where that underflows."""
     name = "random.loggamma"
     return cast(_log_gamma(one_key(name, key), *wide_parameters(name, shape, a=a)), float_dtype(name, dtype))
 
 
+@with_out_sharding
 def beta(key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats from 0 to 1, with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
     name = "random.beta"
@@ -92,6 +96,7 @@ def beta(key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: Sizes | None = None,
     return cast(logistic(first - second), float_dtype(name, dtype))
 
 
+@with_out_sharding
 def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Vectors that sum to 1, with the concentrations along the last axis of `alpha`.
 
@@ -107,6 +112,7 @@ def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: Sizes | None = None, dtyp
     return cast(softmax(logarithms), float_dtype(name, dtype))
 
 
+@with_out_sharding
 def chisquare(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats distributed as the sum of the squares of `df` normal ones. `df` need not be whole."""
     name = "random.chisquare"
@@ -114,6 +120,7 @@ def chisquare(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: 
     return cast(2 * exp(_log_gamma(one_key(name, key), 0.5 * df)), float_dtype(name, dtype))
 
 
+@with_out_sharding
 def t(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats from Student's t distribution with `df` degrees of freedom."""
     name = "random.t"

@@ -13,6 +13,7 @@ from tracejit.primitives.elementwise import sqrt
 from tracejit.random.continuous import Sizes, normal
 from tracejit.random.keys import one_key
 from tracejit.random.parameters import float_dtype, require_broadcast, result_shape
+from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 
@@ -27,6 +28,7 @@ def _square_root(cov: Array, method: str) -> Array:
     return vectors * sqrt(values)[..., None, :]
 
 
+@with_out_sharding
 def multivariate_normal(
     key: ArrayLike,
     mean: ArrayLike,
@@ -59,6 +61,7 @@ def multivariate_normal(
     return result if dtype is None else cast(result, noise.dtype)
 
 
+@with_out_sharding
 def orthogonal(key: ArrayLike, n: int, shape: Sizes = (), dtype: Any = None, m: int | None = None) -> Array:
     """Uniformly distributed `n` by `m` matrices whose rows or columns, whichever are fewer, are orthonormal.
 

@@ -17,6 +17,7 @@ from tracejit.random.discrete import randint
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import result_shape
 from tracejit.random.threefry import random_bits
+from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -45,6 +46,7 @@ def _population(name: str, given: Any, axis: int) -> tuple[Array | None, int, in
     return None, one_axis(name, axis, 1), count
 
 
+@with_out_sharding
 def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
     """The slices of `x` along an axis in a random order, or the integers below `x` if that is one.
 
@@ -67,6 +69,7 @@ def _chances(name: str, p: Any, count: int) -> Array:
     return widened(chances)
 
 
+@with_out_sharding
 def choice(
     key: ArrayLike,
     a: ArrayLike,

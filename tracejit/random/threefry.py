@@ -17,7 +17,7 @@ from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import bitcast
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import KEY, UINT32, UINT64
-from tracejit.trace.placement import is_plain
+from tracejit.trace.placement import hooks, is_plain
 from tracejit.trace.tracer import current_trace, full
 from tracejit.trace.types import Shape
 
@@ -64,12 +64,20 @@ def _enciphered(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
     return Concrete(results[0]), Concrete(results[1])
 
 
-@composite("threefry")
 def random_bits(key: Array, *, shape: Shape, dtype: np.dtype) -> Array:
     """Unsigned integers, or new keys, from one typed key."""
-    size = math.prod(shape)
-    positions = views.iota(shape=(size,), axis=0)
-    counter = words(positions) if size > 2**32 else (full(0, (size,), UINT32), cast(positions, UINT32))
+    # Flat positions make the best loops, but only those in the result's own shape can be sharded as it is.
+    is_shaped = hooks.has_meshes and current_trace.get() is not None and len(shape) > 1
+    return _random_bits(key, shape=shape, dtype=dtype, grid=shape if is_shaped else (math.prod(shape),))
+
+
+@composite("threefry")
+def _random_bits(key: Array, *, shape: Shape, dtype: np.dtype, grid: Shape) -> Array:
+    positions = views.iota(shape=grid, axis=0)
+    for axis in range(1, len(grid)):
+        positions = positions * grid[axis] + views.iota(shape=grid, axis=axis)
+    is_long = positions.size > 2**32
+    counter = words(positions) if is_long else (full(0, grid, UINT32), cast(positions, UINT32))
     x, y = _enciphered(key, *counter)
     return reshaped(joined(x, y, dtype) if dtype.itemsize == 8 else cast(x ^ y, dtype), shape)
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import os
 
-from tracejit.runtime import cgroups
+from tracejit.runtime import cgroups, launcher
 
 
 def usable_cpus() -> int:
-    """Those that its affinity allows, but no more than its cgroup's quota keeps busy, rounded up."""
+    """Those that its affinity allows, but no more than its share of the machine and of its cgroup's quota."""
     allowed = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
-    return math.ceil(min(allowed, cgroups.cpu_quota()))
+    shared = math.ceil(min(max(os.cpu_count() or 1, allowed), cgroups.cpu_quota()))
+    return max(min(allowed, shared // launcher.local_size()), 1)

@@ -66,6 +66,8 @@ def _call_host(hosts: Sequence[HostEntry], number: int, table: int) -> None:
     addresses = (ctypes.c_void_p * len(described)).from_address(table)
     wanted, *views = (_view(address, *description) for address, description in zip(addresses, described))
     count = len(entry.arguments)
+    if wanted and hasattr(entry.function, "into"):  # it keeps nothing, so it needs no copies
+        return entry.function.into(views[:count], views[count:])
     zeros = (np.zeros((), dtype) for _, dtype in entry.results)
     for view, value in zip(views[count:], entry.function(*map(np.array, views[:count])) if wanted else zeros):
         view[...] = value

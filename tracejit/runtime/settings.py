@@ -74,6 +74,9 @@ SETTINGS = {
     "disable_jit": _switch(False),
     "full_tracebacks": _switch(False),
     "log_compiles": _switch(False),
+    "mesh": Setting(
+        False, "a Mesh, or False", lambda x: x if x is False or hasattr(x, "axis_names") else None
+    ),
     "narrow_inputs": _switch(False),
     "num_threads": Setting(
         min(usable_cpus(), MAX_THREADS), f"an integer from 1 to {MAX_THREADS}", _thread_count

@@ -30,13 +30,13 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def _source() -> str:
-    x86 = host().triple.startswith("x86")
-    text = "".join(pathlib.Path(__file__).with_name(name).read_text() for name in ("bridge.ll", "threads.ll"))
-    return string.Template(text).substitute(
+def runtime_source(name: str, triple: str, clock: int) -> str:
+    """One of the runtime's files of LLVM IR, for a kind of machine and its number for the monotonic clock."""
+    x86 = triple.startswith("x86")
+    return string.Template(pathlib.Path(__file__).with_name(name).read_text()).substitute(
         vars(context),
         CLASS_OFFSET=object.__basicsize__ - 8,
-        CLOCK=time.CLOCK_MONOTONIC,
+        CLOCK=clock,
         MAX_THREADS=MAX_THREADS,
         PAUSE="call void @llvm.x86.sse2.pause()" if x86 else "call void @llvm.aarch64.hint(i32 1)",
         POOLED_BYTES=POOLED_BYTES,
@@ -47,7 +47,9 @@ def _source() -> str:
 
 @functools.cache
 def _load() -> _MethodDefinition:
-    source = _source()
+    source = "".join(
+        runtime_source(name, host().triple, time.CLOCK_MONOTONIC) for name in ("bridge.ll", "threads.ll")
+    )
     symbols = set(re.findall(r"@(_?Py\w+)", source))
     imports = {name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)) for name in symbols}
     key = f"{host()} {source}".encode()

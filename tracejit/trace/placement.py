@@ -72,6 +72,8 @@ class Placed(Concrete):
 class Hooks:
     """Filled in by the layer that knows the devices."""
 
+    has_meshes: bool = False
+    """Whether a mesh of several ranks has been made, so that arrays may be sharded."""
     default_device: Callable[[], Device] = lambda: CPU
     run_primitive: Callable[..., list[Array]] | None = None
     """(primitive, operands, params), on the device that the operands call for."""

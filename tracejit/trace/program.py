@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -179,28 +179,28 @@ def check_program(program: Program) -> None:
     """Raise AssertionError unless every variable is assigned once, before use, at its inferred type."""
     defined: set[Var] = set()
 
-    def require(condition: bool, problem: str) -> None:
-        if not condition:
-            raise AssertionError(f"malformed Program: {problem}\n{program}")
+    def refuse(problem: str) -> NoReturn:
+        raise AssertionError(f"malformed Program: {problem}\n{program}")
 
     def define(variables: Iterable[Var]) -> None:
         for x in variables:
-            require(x not in defined, f"a {x.type} variable is assigned twice")
+            if x in defined:
+                refuse(f"a {x.type} variable is assigned twice")
             defined.add(x)
 
-    def use(atoms: Iterable[Atom], where: str) -> None:
-        require(all(isinstance(x, Literal) or x in defined for x in atoms), f"{where} is not defined")
-
+    are_defined = lambda atoms: all(x in defined or isinstance(x, Literal) for x in atoms)
     define(program.inputs)
     for step in program.equations:
-        use(step.inputs, f"an operand of {step.primitive} at {step.source}")
+        if not are_defined(step.inputs):
+            refuse(f"an operand of {step.primitive} at {step.source} is not defined")
         try:
             inferred = step.primitive.result_types([x.type for x in step.inputs], step.params)
         except (TypeError, ValueError) as error:
-            require(False, f"{step.primitive} at {step.source} refuses its operands: {error}")
-        recorded = [x.type for x in step.outputs]
-        require(inferred == recorded, f"{step.primitive} at {step.source} gives {inferred}, not {recorded}")
+            refuse(f"{step.primitive} at {step.source} refuses its operands: {error}")
+        if inferred != (recorded := [x.type for x in step.outputs]):
+            refuse(f"{step.primitive} at {step.source} gives {inferred}, not {recorded}")
         for inner in step.programs():
             check_program(inner)
         define(step.outputs)
-    use(program.outputs, "an output")
+    if not are_defined(program.outputs):
+        refuse("an output is not defined")

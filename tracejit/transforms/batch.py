@@ -12,7 +12,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.primitives import calls, control, elementwise, indexing, reductions, views
+from tracejit.primitives import calls, collectives, control, elementwise, indexing, reductions, views
 from tracejit.primitives.callbacks import callback
 from tracejit.primitives.views import lane_count, move_axis, repeat_first
 from tracejit.trace import dtypes
@@ -23,6 +23,7 @@ from tracejit.trace.tracer import stage, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.flags import Flags, cached, carry_fixpoint, cut, either, flagged, merge, unflagged
 from tracejit.transforms.jvp import is_float
+from tracejit.transforms.variation import refuse_divergent_collectives
 
 Results = tuple[Sequence[Array], Sequence[bool]]
 
@@ -63,6 +64,10 @@ def _run_batched(program: Program, args: Sequence[Array], mapped: Sequence[bool]
         results: Sequence[Array]
         if not any(flags):
             results = replay(step, operands)
+        elif step.primitive in collectives.ACROSS_LANES:
+            result, is_mapped = collectives.batched(step.primitive, operands, flags, **step.params)
+            results = [result]
+            varying.update(step.outputs * is_mapped)
         elif step.primitive.batch:
             made = step.primitive.batch(operands, flags, **step.params)
             results = made if step.primitive.multiple else [made]
@@ -248,6 +253,8 @@ def _while(
     fixed, start = cut(mapped, consts)
     carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags, lanes)[1])
     batched_test, (diverges,) = batch_program(test, fixed + carried, lanes)
+    if diverges:
+        refuse_divergent_collectives(step)
     if diverges and _keeps_lanes_apart(step, lanes):
         return _lane_by_lane(step, operands, mapped, lanes)
     if not diverges:
@@ -291,6 +298,7 @@ def _cond(
         wanted = either(*[batch_program(branch, flags, lanes)[1] for branch in branches])
         batched = tuple(batch_program(branch, flags, lanes, wanted)[0] for branch in branches)
         return control.cond(*operands, branches=batched), wanted
+    refuse_divergent_collectives(step)
     harmless = [_is_harmless(branch) for branch in branches]
     if not all(harmless) and _keeps_lanes_apart(step, lanes):
         return _lane_by_lane(step, operands, mapped, lanes)

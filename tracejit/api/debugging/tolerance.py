@@ -27,7 +27,7 @@ from tracejit.trace.types import ArrayType
 Arrays = Sequence[np.ndarray]
 Case = tuple[Program, Arrays]
 
-_ULPS, _MARGIN, _SAMPLES = 4, 8, 40
+_ULPS, _MARGIN, _SAMPLES = 4, 8, 64
 _EXACT = frozenset(
     "abs bitcast callback ceil complex conj copysign floor gather imag max min neg nextafter real reduce_max "  # noqa: SIM905
     "reduce_min round select sign stop_gradient trunc".split()
@@ -65,6 +65,8 @@ class _Noise:
         self.gaps: dict[tuple[Equation, int], np.ndarray] = {}
         self.compared: collections.Counter[Equation] = collections.Counter()
         self.on = False
+        self.together = False
+        """Whether an operation's results all move one way, as equal terms do when they round."""
 
     def run(self, program: Program, args: Arrays) -> list[np.ndarray]:
         self.compared.clear()
@@ -103,7 +105,7 @@ class _Noise:
         return exact ^ ((np.abs(quiet) < _MARGIN * np.abs(gap - quiet)) & (self.random.random(x.shape) < 0.5))
 
     def _shaken(self, x: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
-        signs = lambda: self.random.integers(0, 2, x.shape) * 2.0 - 1
+        signs = lambda: self.random.integers(0, 2, () if self.together else x.shape) * 2.0 - 1
         direction = signs() + 1j * signs() if x.dtype in dtypes.COMPLEX else signs()
         moved = _wide(x) + direction * _ULPS * _ulp(magnitude, x.dtype)
         return np.asarray(np.where(np.isfinite(x), moved, _wide(x)).astype(x.dtype))
@@ -167,6 +169,7 @@ def unexplained(got: Arrays, expected: Arrays, cases: Callable[[], Sequence[Case
         centres = [retyped(run(), types) for run in runs]
         noise.on = True
         for sample in range(_SAMPLES):
+            noise.together = sample // len(runs) % 2 == 1
             try:
                 moved = retyped(runs[sample % len(runs)](), types)
             except (ArithmeticError, IndexError, ValueError):  # the noise took it out of its domain

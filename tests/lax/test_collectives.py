@@ -1,0 +1,75 @@
+"""Collectives over the lanes of `vmap`, against NumPy and finite differences."""
+
+import numpy as np
+import pytest
+
+import tracejit.numpy as tnp
+from tests.probes import eager
+from tracejit import check_grads, jit, jvp, lax, vjp, vmap
+
+X = np.random.default_rng(0).normal(size=(3, 6, 3))
+each = lambda y: np.stack([y] * 3)
+CASES = {
+    "psum": (lambda x: lax.psum({"a": x}, "i")["a"], each(X.sum(0))),
+    "pmean": (lambda x: lax.pmean(x, "i"), each(X.mean(0))),
+    "pmax": (lambda x: lax.pmax(x, "i"), each(X.max(0))),
+    "pmin": (lambda x: lax.pmin(x, "i"), each(X.min(0))),
+    "of a shared value": (lambda x: x + lax.psum(tnp.ones(3), "i") + lax.psum(1, "i"), X + 6),
+    "axis_index": (lambda x: x * lax.axis_index("i"), X * np.arange(3)[:, None, None]),
+    "all_gather": (lambda x: lax.all_gather(x, "i", axis=-1), each(np.moveaxis(X, 0, -1))),
+    "tiled all_gather": (lambda x: lax.all_gather(x, "i", axis=1, tiled=True), each(np.concatenate(X, 1))),
+    "psum_scatter": (lambda x: lax.psum_scatter(x, "i", scatter_dimension=1), X.sum(0).T),
+    "tiled psum_scatter": (lambda x: lax.psum_scatter(x, "i", tiled=True), X.sum(0).reshape(3, 2, 3)),
+    "all_to_all": (lambda x: lax.all_to_all(x, "i", 1, 0), X.transpose(2, 0, 1)),
+    "all_to_all onward": (lambda x: lax.all_to_all(x.T, "i", 0, 1), X.transpose(2, 1, 0)),
+    "all_to_all in place": (lambda x: lax.all_to_all(x, "i", 1, 1), X.transpose(2, 1, 0)),
+    "tiled all_to_all": (
+        lambda x: lax.all_to_all(x, "i", 0, 1, tiled=True),
+        np.concatenate(X, 1).reshape(3, 2, 9),
+    ),
+    "ppermute": (lambda x: lax.ppermute(x, "i", [(0, 1), (1, 2)]), np.stack([0 * X[0], X[0], X[1]])),
+    "in a loop": (lambda x: lax.fori_loop(0, 2, lambda _, v: lax.psum(v, "i"), x), each(3 * X.sum(0))),
+    "in other lanes": (vmap(jit(lambda row: lax.all_gather(row, "i")[1])), each(X[1])),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("run", [eager, jit])
+def test_values(name, run):
+    f, expected = CASES[name]
+    np.testing.assert_allclose(run(vmap(f, axis_name="i"))(X), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_derivatives_inside_the_lanes(name):
+    f = CASES[name][0]
+    whole = vmap(f, axis_name="i")
+    cotangent = np.sin(CASES[name][1])
+    pulled = vmap(lambda x, c: vjp(f, x)[1](c)[0], axis_name="i")(X, cotangent)
+    np.testing.assert_allclose(pulled, vjp(whole, X)[1](cotangent)[0], atol=1e-13)
+    pushed = vmap(lambda x: jvp(f, (x,), (x * x,))[1], axis_name="i")(X)
+    np.testing.assert_allclose(pushed, jvp(whole, (X,), (X * X,))[1], atol=1e-13)
+    check_grads(whole, (X,), 1)
+
+
+def test_a_sum_is_shared_by_the_lanes():
+    assert vmap(lambda x: lax.psum(x > 0, "i"), out_axes=None, axis_name="i")(np.array([1, 0, 2])) == 2
+
+
+def test_a_jitted_function_sees_each_axis_anew():
+    size = jit(lambda: lax.psum(1, "i"))
+    assert [vmap(lambda x: size(), axis_name="i")(np.ones(n))[0] for n in (2, 3)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("f", "kind", "words"),
+    [
+        (lambda x: lax.psum(x, "j"), NameError, r"no axis 'j' here, only \['i'\]"),
+        (lambda x: lax.psum_scatter(x, "i"), ValueError, "to be 3, unless tiled=True"),
+        (lambda x: lax.ppermute(x, "i", [(0, 1), (2, 1)]), ValueError, "distinct destinations"),
+        (lambda x: lax.cond(x[0, 0] > 0, lambda: lax.psum(x, "i"), lambda: x), ValueError, "differs between"),
+    ],
+)
+def test_errors(f, kind, words):
+    with pytest.raises(kind, match=words):
+        vmap(f, axis_name="i")(X)

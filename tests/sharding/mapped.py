@@ -1,0 +1,86 @@
+"""`shard_map`. Each collective has the values and derivatives that it has over `vmap`, tested on its own."""
+
+import numpy as np
+import pytest
+
+import tracejit.numpy as tnp
+from tests.sharding.ranks import assert_close, kinds, normal
+from tracejit import grad, jit, jvp, lax, shard_map, vmap
+from tracejit.sharding import PartitionSpec as P
+from tracejit.sharding import relayout
+
+
+def ring(name, shift=1):
+    count = lax.axis_size(name)
+    return [(n, (n + shift) % count) for n in range(count)]
+
+
+BODIES = {
+    "sums": lambda x: lax.psum(x, "x") * lax.pmean(x, ("y", "x")) + lax.axis_index(("x", "y")),
+    "extremes": lambda x: lax.pmax(x, "x") * lax.pmin(x, ("x", "y")),
+    "gather": lambda x: (
+        lax.all_gather(x, "x", axis=1).prod(1) + lax.all_gather(x, ("y", "x"), tiled=True)[-3:]
+    ),
+    "scatter": lambda x: lax.psum_scatter(x, ("x", "y"), scatter_dimension=1, tiled=True),
+    "swap": lambda x: lax.all_to_all(x * lax.axis_index("x"), "x", 1, 0, tiled=True),
+    "permute": lambda x: (
+        lax.ppermute(x, "x", ring("x")) * lax.ppermute(x, "y", [(0, lax.axis_size("y") - 1)])
+    ),
+    "loop": lambda x: lax.fori_loop(0, 2, lambda _, v: tnp.tanh(lax.ppermute(v, "x", ring("x", -1)) + v), x),
+    "own branch": lambda x: lax.cond(lax.axis_index("x") == 0, tnp.sin, tnp.cos, x),
+    "inner lanes": vmap(lambda row: lax.all_gather(row, "x")[0] * lax.psum(row, "lane"), axis_name="lane"),
+}
+
+
+def check_collectives(mesh):
+    x, y = mesh.shape.values()
+    data, w = normal(x, y, 3, 12), normal(12)
+    for name, body in BODIES.items():
+
+        def on_ranks(data, w, body=body):
+            part = lambda v: body(v[0, 0] * w)[None, None]
+            return shard_map(part, in_specs=P("x", "y"), out_specs=P("x", "y"))(data)
+
+        def on_lanes(data, w, body=body):
+            return vmap(vmap(lambda v: body(v * w), axis_name="y"), axis_name="x")(data)
+
+        def everything(f):
+            gradient = grad(lambda data, w: tnp.sin(f(data, w)).sum(), (0, 1))
+            return jit(
+                lambda *args: (f(*args), jvp(gradient, args, args), vmap(f, (None, 0))(data, data[0, 0]))
+            )
+
+        try:
+            assert_close(everything(on_ranks)(data, w), everything(on_lanes)(data, w), 1e-9)
+        except Exception as error:
+            error.add_note(f"{name} on {mesh}")
+            raise
+
+
+def check_a_replicated_result(mesh):
+    x, w = normal(12, 4), {"a": normal(4), "b": 0.5}
+
+    @shard_map(in_specs=(P(), P("x")), out_specs=P())
+    def loss(w, x):
+        return lax.pmean(tnp.tanh(x @ w["a"] + w["b"]).mean(), "x")
+
+    expected = grad(lambda w, x: tnp.tanh(x @ w["a"] + w["b"]).mean(), (0, 1))(w, x)
+    for gradient in (grad(loss, (0, 1)), jit(grad(loss, (0, 1)))):
+        assert_close(gradient(w, relayout(x, P("x"))), expected)
+    assert len(kinds(grad(loss), w, x)) <= 2
+
+
+def check_errors(mesh):
+    x = normal(12, 4)
+    with pytest.raises(ValueError, match="may differ along the mesh axis 'x'"):
+        shard_map(lambda v: v + lax.psum(v, "x"), in_specs=P("x"), out_specs=P())(x)
+    with pytest.raises(ValueError, match="condition differs between lanes or ranks"):
+        f = lambda v: lax.cond(v.sum() > 0, lambda: lax.psum(v, "x"), lambda: v)
+        shard_map(f, in_specs=P("x"), out_specs=P("x"))(x)
+    with pytest.raises(ValueError, match="in_specs must have an entry for each argument"):
+        shard_map(tnp.add, in_specs=(P("x"),), out_specs=P("x"))(x, x)
+    with pytest.raises(ValueError, match="inside shard_map every array"):
+        shard_map(lambda v: relayout(v, P()), in_specs=P(), out_specs=P())(x)
+    if mesh.size > 1:
+        with pytest.raises(ValueError, match="cannot share axis 0 of the argument v equally: its size is 11"):
+            shard_map(lambda v: v, in_specs=P("x"), out_specs=P("x"))(np.ones(11))

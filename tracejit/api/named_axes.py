@@ -1,0 +1,49 @@
+"""The named axes that enclose the code being traced, each with the tracer of its index."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
+from contextvars import ContextVar
+
+from tracejit.primitives.collectives import Axis
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.tracer import current_trace
+
+Bound = tuple[Axis, Array]
+
+_bound: ContextVar[tuple[Bound, ...]] = ContextVar("tracejit_axes", default=())
+
+
+@contextlib.contextmanager
+def binding(axes: Sequence[Bound]) -> Iterator[None]:
+    token = _bound.set((*axes, *_bound.get()))
+    try:
+        yield
+    finally:
+        _bound.reset(token)
+
+
+def inside_shard_map() -> bool:
+    return any(axis.mesh is not None for axis, _ in _bound.get())
+
+
+def find(operation: str, names: Hashable | Sequence[Hashable]) -> list[Bound]:
+    """The innermost axis of each name."""
+    found, trace = [], current_trace.get()
+    wanted = list(names) if isinstance(names, tuple | list) else [names]
+    if len(set(wanted)) != len(wanted):
+        raise located(ValueError, f"{operation}: the axis names must be distinct, but got {names!r}.")
+    for name in wanted:
+        bound = next((bound for bound in _bound.get() if bound[0].name == name), None)
+        if bound is None or trace is None:
+            known = [axis.name for axis, _ in _bound.get()]
+            raise located(
+                NameError,
+                f"{operation}: there is no axis {name!r} here{f', only {known}' if known else ''}. Call it "
+                "inside shard_map on a mesh with that axis, or inside vmap with that axis_name.",
+            )
+        trace.atom(bound[1])  # captured even if only its size is used, so that `jit` keeps no such trace
+        found.append(bound)
+    return found

@@ -1,0 +1,164 @@
+"""Operations across the named axes of `shard_map` and `vmap`. Each takes a pytree, and has derivatives."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from tracejit.api.named_axes import Bound, find
+from tracejit.api.tracing import flatten_arrays
+from tracejit.numpy.arguments import one_axis
+from tracejit.numpy.operands import cast, reshaped
+from tracejit.primitives import collectives
+from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.windows import replaced
+from tracejit.sharding.arrays import relayout
+from tracejit.trace import dtypes, pytree
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.tracer import full
+
+AxisName = Hashable | Sequence[Hashable]
+
+
+def _each(name: str, tree: Any, function: Callable[[Array], Array]) -> Any:
+    leaves, structure = flatten_arrays(tree, name, "x")
+    return pytree.unflatten(structure, map(function, leaves))
+
+
+def _size(axes: Iterable[Bound]) -> int:
+    return math.prod(axis.size for axis, _ in axes)
+
+
+def _only(name: str, axis_name: AxisName) -> Bound:
+    axes = find(name, axis_name)
+    if len(axes) != 1:
+        raise located(ValueError, f"{name}: expected one axis, but got {axis_name!r}. Call it for each.")
+    return axes[0]
+
+
+def _reduced(name: str, x: Any, axis_name: AxisName, combine: str) -> Any:
+    def reduce(leaf: Array) -> Array:
+        require_dtype(name, leaf.type, dtypes.ARITHMETIC if combine == "add" else dtypes.ORDERED)
+        leaf = cast(leaf, dtypes.INT64) if leaf.dtype == dtypes.BOOL and combine == "add" else leaf
+        for axis, index in axes:
+            leaf = collectives.all_reduce(leaf, index, axis=axis, combine=combine)
+        return leaf
+
+    axes = find(name, axis_name)
+    return _each(name, x, reduce)
+
+
+def axis_size(axis_name: AxisName) -> int:
+    """The number of ranks or lanes along a named axis, or along several."""
+    return _size(find("axis_size", axis_name))
+
+
+def axis_index(axis_name: AxisName) -> Array:
+    """The position of this rank or lane along a named axis. Of several, the first counts slowest."""
+    position = full(0, (), dtypes.INT64)
+    for axis, index in find("axis_index", axis_name):
+        position = position * axis.size + index
+    return position
+
+
+def psum(x: Any, axis_name: AxisName) -> Any:
+    """The sum over a named axis, for all along it. For a Python number the result is one too."""
+    if type(x) in (int, float):
+        return x * _size(find("psum", axis_name))
+    return _reduced("psum", x, axis_name, "add")
+
+
+def pmean(x: Any, axis_name: AxisName) -> Any:
+    """The mean over a named axis, for all along it."""
+    count = _size(find("pmean", axis_name))
+    return _each("pmean", _reduced("pmean", x, axis_name, "add"), lambda total: total / count)
+
+
+def pmax(x: Any, axis_name: AxisName) -> Any:
+    """The maximum over a named axis, for all along it. Those that tie share its derivative."""
+    return _reduced("pmax", x, axis_name, "max")
+
+
+def pmin(x: Any, axis_name: AxisName) -> Any:
+    """The minimum over a named axis, for all along it. Those that tie share its derivative."""
+    return _reduced("pmin", x, axis_name, "min")
+
+
+def _with_axis(x: Array, dim: int) -> Array:
+    return reshaped(x, (*x.shape[:dim], 1, *x.shape[dim:]))
+
+
+def _require_parts(name: str, x: Array, dim: int, count: int, tiled: bool) -> None:
+    if x.shape[dim] % count if tiled else x.shape[dim] != count:
+        expected = f"a multiple of {count}" if tiled else f"{count}, unless tiled=True"
+        raise located(ValueError, f"{name}: expected axis {dim} of {x.type} to be {expected}.")
+
+
+def all_gather(x: Any, axis_name: AxisName, *, axis: int = 0, tiled: bool = False) -> Any:
+    """Everyone's `x`, stacked along a new `axis`, or if `tiled` concatenated along that one."""
+    name, axes = "all_gather", find("all_gather", axis_name)
+
+    def gather(leaf: Array) -> Array:
+        dim = one_axis(name, axis, leaf.ndim + (not tiled))
+        leaf = leaf if tiled else _with_axis(leaf, dim)
+        for named, index in reversed(axes):
+            leaf = collectives.all_gather(leaf, index, axis=named, dim=dim)
+        return leaf
+
+    return _each(name, x, gather)
+
+
+def psum_scatter(x: Any, axis_name: AxisName, *, scatter_dimension: int = 0, tiled: bool = False) -> Any:
+    """The sum over a named axis, of which each gets its own slice. Unless `tiled`, that axis is dropped."""
+    name, axes = "psum_scatter", find("psum_scatter", axis_name)
+
+    def scatter(leaf: Array) -> Array:
+        dim = one_axis(name, scatter_dimension, leaf.ndim)
+        require_dtype(name, leaf.type, dtypes.ARITHMETIC)
+        _require_parts(name, leaf, dim, _size(axes), tiled)
+        leaf = cast(leaf, dtypes.INT64) if leaf.dtype == dtypes.BOOL else leaf
+        for axis, index in axes:
+            leaf = collectives.reduce_scatter(leaf, index, axis=axis, dim=dim)
+        return leaf if tiled else reshaped(leaf, replaced(leaf.shape, dim))
+
+    return _each(name, x, scatter)
+
+
+def all_to_all(x: Any, axis_name: AxisName, split_axis: int, concat_axis: int, *, tiled: bool = False) -> Any:
+    """Send each a slice along `split_axis`, and join what arrives along `concat_axis`.
+
+    Unless `tiled`, the first axis is dropped, and the second is a new axis of the result.
+    """
+    name, (axis, index) = "all_to_all", _only("all_to_all", axis_name)
+
+    def swap(leaf: Array) -> Array:
+        split, dim = (one_axis(name, given, leaf.ndim) for given in (split_axis, concat_axis))
+        _require_parts(name, leaf, split, axis.size, tiled)
+        if tiled or split == dim:
+            return collectives.all_to_all(leaf, index, axis=axis, split=split, dim=dim)
+        split, dim = (split, dim + 1) if split < dim else (split + 1, dim)
+        leaf = collectives.all_to_all(_with_axis(leaf, dim), index, axis=axis, split=split, dim=dim)
+        return reshaped(leaf, replaced(leaf.shape, split))
+
+    return _each(name, x, swap)
+
+
+def ppermute(x: Any, axis_name: AxisName, perm: Iterable[tuple[int, int]]) -> Any:
+    """Send `x` along each (source, destination) of `perm`. Whoever is no destination gets zeros."""
+    axis, index = _only("ppermute", axis_name)
+    pairs = tuple((operator.index(source), operator.index(destination)) for source, destination in perm)
+    for ends in zip(*pairs):
+        if len(set(ends)) != len(ends) or not all(0 <= end < axis.size for end in ends):
+            expected = f"distinct sources and distinct destinations from 0 to {axis.size - 1}"
+            raise located(ValueError, f"ppermute: expected {expected}, but got {list(pairs)}.")
+    send = functools.partial(collectives.permute, axis=axis, pairs=pairs)
+    return _each("ppermute", x, lambda leaf: send(leaf, index))
+
+
+def with_sharding_constraint(x: Any, shardings: Any) -> Any:
+    """Another name for `sharding.relayout`."""
+    return relayout(x, shardings)

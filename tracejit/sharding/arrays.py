@@ -1,0 +1,170 @@
+"""Making sharded arrays, moving them between layouts, and looking at one rank's part."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracejit.api.devices import device_of
+from tracejit.api.distributed import shard_of, sharded
+from tracejit.api.named_axes import inside_shard_map
+from tracejit.api.tracing import flatten_arrays, is_array_like, trace_function
+from tracejit.primitives import calls, layouts
+from tracejit.runtime.ranks import process_index
+from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding, as_sharding
+from tracejit.trace import pytree
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_input
+from tracejit.trace.errors import located
+from tracejit.trace.meshes import Mesh, replicated, shape_of
+from tracejit.trace.placement import hooks
+from tracejit.trace.tracer import current_trace, is_tracer
+from tracejit.trace.types import Shape
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def sharding_of(x: Array) -> Sharding:
+    """How the array is laid out. Inside a transform that is not yet decided: use `relayout_like` there."""
+    if is_tracer(x) and hooks.has_meshes:
+        raise located(AttributeError, "sharding: a traced array has no layout yet. Use relayout_like(y, x).")
+    shard = shard_of(x)
+    if shard is None:
+        return SingleDeviceSharding(device_of(x))
+    return NamedSharding(shard.mesh, PartitionSpec(*shard.layout))
+
+
+def _relaid(operation: str, x: Array, given: Any) -> Array:
+    sharding, shard = as_sharding(operation, given), shard_of(x)
+    if isinstance(sharding, SingleDeviceSharding):
+        return _whole(x)
+    layout = sharding.layout(x.ndim, operation)
+    if inside_shard_map():
+        raise located(ValueError, f"{operation}: inside shard_map every array is one rank's own.")
+    if sharding.mesh.size == 1:
+        return x
+    if shard and shard.mesh != sharding.mesh:
+        return _on_another_mesh(x, sharding.mesh, layout)
+    return layouts.relayout(x, mesh=sharding.mesh, layout=layout)
+
+
+def _whole(x: Array) -> Array:
+    shard = shard_of(x)
+    return layouts.relayout(x, mesh=shard.mesh, layout=replicated(x.ndim)) if shard else x
+
+
+def _on_another_mesh(x: Array, mesh: Mesh, layout: Any) -> Array:
+    """By way of the whole array. One computation has one mesh, so inside a transform this is refused."""
+    return layouts.relayout(_whole(x), mesh=mesh, layout=layout)
+
+
+def _held(operation: str, tree: Any) -> tuple[list[Array], pytree.PyTreeDef]:
+    """NumPy arrays are borrowed where only a part of each will be copied."""
+    leaves, structure = pytree.flatten(tree)
+    if hooks.has_meshes and all(map(is_array_like, leaves)):
+        return [to_input(x, operation, borrow=True) for x in leaves], structure
+    return flatten_arrays(tree, operation, "x")
+
+
+def relayout(x: Any, sharding: Any) -> Any:
+    """The arrays of a pytree in a layout: a NamedSharding, a PartitionSpec, or a pytree of those.
+
+    An ordinary array must be the same on every rank, and each keeps its part. Otherwise the ranks exchange
+    only what they lack. It works inside transforms, and its derivative is the identity.
+    """
+    leaves, structure = _held("relayout", x)
+    try:
+        shardings = pytree.broadcast_prefix(sharding, structure)
+    except ValueError:
+        problem = f"expected one sharding, or a pytree of them like that of x, but got {sharding!r}"
+        raise located(ValueError, f"relayout: {problem}.") from None
+    results = [_relaid("relayout", leaf, own) for leaf, own in zip(leaves, shardings)]
+    originals = pytree.flatten(x)[0]  # what was borrowed and came back as it was must be copied after all
+    copied = [
+        to_input(old, "relayout") if y is leaf else y for y, leaf, old in zip(results, leaves, originals)
+    ]
+    return pytree.unflatten(structure, copied)
+
+
+def like(x: Array, other: Any) -> Array:
+    """`x` laid out as `other`, if that is an array of its rank."""
+    if not hooks.has_meshes or not isinstance(other, Array) or other.ndim != x.ndim or not x.ndim:
+        return x
+    if current_trace.get() is not None:
+        return layouts.relayout_like(x, other, free=0)
+    return _relaid("relayout_like", x, sharding_of(other))
+
+
+def relayout_like(x: Any, other: Any) -> Any:
+    """The arrays of a pytree, each laid out as its counterpart in `other`. It works inside transforms."""
+    (leaves, structure), (models, given) = (flatten_arrays(t, "relayout_like", "x") for t in (x, other))
+    if given != structure:
+        problem = pytree.describe_difference(structure, given, "other")
+        raise located(ValueError, f"relayout_like: {problem}.")
+    for leaf, model in zip(leaves, models):
+        if leaf.ndim != model.ndim:
+            problem = f"expected arrays with the same number of axes, but got {leaf.type} and {model.type}"
+            raise located(ValueError, f"relayout_like: {problem}.")
+    return pytree.unflatten(structure, map(like, leaves, models))
+
+
+def _box(operation: str, shape: Shape, given: Any) -> tuple[Any, Any, Any]:
+    sharding = as_sharding(operation, given)
+    if isinstance(sharding, SingleDeviceSharding):
+        return None, replicated(len(shape)), tuple((0, size) for size in shape)
+    layout = sharding.mesh.normal(shape, sharding.layout(len(shape), operation))
+    return sharding.mesh, layout, sharding.mesh.box(shape, layout, process_index())
+
+
+def make_array_from_callback(
+    shape: Sequence[int], sharding: Any, data_callback: Callable[[tuple[slice, ...]], Any]
+) -> Array:
+    """A sharded array of which each rank loads only its part, as `data_callback(slices)`."""
+    name, shape = "make_array_from_callback", tuple(shape)
+    mesh, layout, box = _box(name, shape, sharding)
+    local = to_input(np.asarray(data_callback(tuple(slice(*span) for span in box))), name)
+    if local.shape != shape_of(box):
+        problem = f"expected this rank's part to have the shape {shape_of(box)}, but got {local.type}"
+        raise located(ValueError, f"{name}: {problem}.")
+    return sharded(local, local.type.with_shape(shape), mesh, layout)
+
+
+def local_part(x: Array) -> Array:
+    """This rank's part of an array, with no communication. It differs between ranks, so only look or save."""
+    shard = shard_of(x)
+    return shard.local.with_weak_type(x.weak_type) if shard else x
+
+
+def local_slices(x: Array) -> tuple[slice, ...]:
+    """Where `local_part(x)` lies in the whole array."""
+    return tuple(slice(*span) for span in _box("local_slices", x.shape, sharding_of(x))[2])
+
+
+def with_out_sharding(function: Function) -> Function:
+    """Give a constructor or a sampler `out_sharding=`. A `_like` form otherwise follows its model."""
+    name = function.__name__
+
+    @functools.wraps(function)
+    def make(*args: Any, out_sharding: Any = None, **kwargs: Any) -> Any:
+        if out_sharding is None:
+            result = function(*args, **kwargs)
+            return like(result, args[0]) if hooks.has_meshes and args and name.endswith("_like") else result
+        if isinstance(as_sharding(name, out_sharding), SingleDeviceSharding):
+            return function(*args, **kwargs)
+        # One compiled call, so that the layout reaches back to where the values are made.
+        run = lambda: _relaid(name, function(*args, **kwargs), out_sharding)
+        traced = trace_function(name, run, [], known=[])
+        return traced.results(calls.call(*traced.captured, name=name, body=traced.program, compiled=True))
+
+    make.__signature__ = _extended_signature(function)  # type: ignore[attr-defined]
+    return make  # type: ignore[return-value]
+
+
+def _extended_signature(function: Callable[..., Any]) -> inspect.Signature:
+    signature = inspect.signature(function)
+    added = inspect.Parameter("out_sharding", inspect.Parameter.KEYWORD_ONLY, default=None, annotation="Any")
+    return signature.replace(parameters=[*signature.parameters.values(), added])

@@ -1,0 +1,198 @@
+"""Choosing a layout for every value: forward from the operands, and then back from what the users want."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from tracejit.primitives import calls, collectives, control, layouts
+from tracejit.trace.meshes import Layout, Mesh, Names, replicated
+from tracejit.trace.program import Atom, Equation, Program
+from tracejit.transforms.flags import cached, cut
+from tracejit.transforms.partition.labels import Counting, Labels, counting_arrays, labels_of
+from tracejit.transforms.partition.preparation import in_stages, mentions_mesh
+
+Layouts = tuple[Layout, ...]
+
+
+class Choice(NamedTuple):
+    operands: Layouts
+    results: Layouts
+    reduced: Names = ()
+    """The mesh axes along which each rank's result is only a part, to be joined by `combine`."""
+    combine: str = "add"
+    scattered: int | None = None
+    """An axis of the result that the `reduced` axes divide once it is joined."""
+
+    @property
+    def final(self) -> Layouts:
+        if self.scattered is None:
+            return self.results
+        return (tuple(self.reduced if n == self.scattered else x for n, x in enumerate(self.results[0])),)
+
+
+class Plan(NamedTuple):
+    hints: dict[Atom, Layout]
+    """The layout in which all the users of a value want it."""
+    inputs: Layouts
+    outputs: Layouts
+
+
+def whole(atoms: Sequence[Atom]) -> Layouts:
+    return tuple(replicated(x.type.ndim) for x in atoms)
+
+
+def _common(first: Layout, second: Layout) -> Layout:
+    return tuple(a if a == b else () for a, b in zip(first, second))
+
+
+def refined(layout: Layout, hint: Layout) -> Layout:
+    """`layout`, divided further as `hint` is wherever that needs no communication."""
+    used = {name for axes in layout for name in axes}
+    return tuple(axes or (wanted if used.isdisjoint(wanted) else ()) for axes, wanted in zip(layout, hint))
+
+
+@cached
+def plan(program: Program, mesh: Mesh, inputs: Layouts, wanted: Layouts) -> Plan:
+    counting = counting_arrays(program)
+
+    def forward(start: Layouts, hints: dict[Atom, Layout]) -> dict[Atom, Layout]:
+        known: dict[Atom, Layout] = dict(zip(program.inputs, start))
+        for step in program.equations:
+            given, hinted = lookup(known, step.inputs), lookup(hints, step.outputs)
+            known.update(zip(step.outputs, choose(step, mesh, given, hinted, counting).final))
+        return known
+
+    def want(atoms: Sequence[Atom], asked: Layouts) -> None:
+        for x, layout in zip(atoms, asked):
+            hints[x] = _common(hints.get(x, layout), layout)
+
+    hints: dict[Atom, Layout] = {}
+    known = forward(inputs, {})
+    want(program.outputs, tuple(map(refined, lookup(known, program.outputs), wanted)))
+    for step in reversed(program.equations):
+        given, hinted = lookup(known, step.inputs), lookup(hints, step.outputs)
+        want(step.inputs, choose(step, mesh, given, hinted, counting).operands)
+    hinted_inputs = tuple(map(refined, inputs, lookup(hints, program.inputs)))
+    outputs = lookup(forward(hinted_inputs, hints), program.outputs)
+    return Plan(hints, hinted_inputs, tuple(map(refined, outputs, wanted)))
+
+
+def lookup(known: dict[Atom, Layout], atoms: Sequence[Atom]) -> Layouts:
+    return tuple(known.get(x) or replicated(x.type.ndim) for x in atoms)
+
+
+def body_of(step: Equation, given: Layouts) -> Program | None:
+    """The Program that an equation is partitioned as, if it is not a loop or a branch."""
+    return step.params["body"] if step.primitive is calls.checkpoint else in_stages(step, given)
+
+
+def shares_steps(step: Equation, given: Layouts, hinted: Layouts) -> bool:
+    """Whether this is a scan of independent steps, which the ranks divide between them."""
+    if step.primitive is not control.scan or step.params["carries"] or step.effects:
+        return False
+    is_divided = any(layout[0] for layout in given[step.params["consts"] :] + hinted)
+    return is_divided and not mentions_mesh(step.params["body"])
+
+
+def choose(step: Equation, mesh: Mesh, given: Layouts, hinted: Layouts, counting: Counting) -> Choice:
+    primitive, params = step.primitive, step.params
+    if (body := body_of(step, given)) is not None:
+        return Choice(*plan(body, mesh, given, hinted)[1:])
+    if primitive is control.cond:
+        plans = [plan(branch, mesh, given[1:], hinted) for branch in params["branches"]]
+        results = plans[0].outputs
+        for other in plans[1:]:
+            results = tuple(map(refined, results, other.outputs))
+        return Choice(given, results)
+    if primitive in (control.scan, control.while_loop) and not shares_steps(step, given, hinted):
+        return _loop(step, mesh, given, hinted)
+    if primitive in (layouts.relayout, layouts.relayout_like):
+        fixed = params.get("layout") or (None,) * params.get("free", 0) + given[-1][params.get("free", 0) :]
+        used = {name for axes in fixed for name in axes or ()}
+        kept = [own if used.isdisjoint(own) else () for own in given[0]]
+        layout = mesh.normal(
+            step.inputs[0].type.shape, tuple(k if x is None else x for x, k in zip(fixed, kept))
+        )
+        return Choice((layout, *given[1:]), (layout,))
+    if primitive is layouts.to_local:
+        return Choice((mesh.normal(step.inputs[0].type.shape, params["layout"]),), whole(step.outputs))
+    if primitive is layouts.from_local:
+        summed = layouts.unused_axes(mesh, params["layout"]) if params["summed"] else ()
+        result = mesh.normal(step.outputs[0].type.shape, params["layout"])
+        return Choice(whole(step.inputs), (result,), tuple(name for name in summed if mesh.shape[name] > 1))
+    if primitive is collectives.all_reduce and params["axis"].size > 1:
+        return Choice(whole(step.inputs), whole(step.outputs), (params["axis"].name,), params["combine"])
+    return _by_labels(step, labels_of(step, counting), mesh, given, hinted)
+
+
+def _loop(step: Equation, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice:
+    """A carry keeps the layout that it starts with, and is divided further wherever a step divides it."""
+    body, consts = step.params["body"], step.params["consts"]
+    count = step.params.get("carries", len(given) - consts)
+    fixed, start, stacked = cut(given, consts, count)
+    rows, row_hints = (tuple(layout[1:] for layout in group) for group in (stacked, hinted[count:]))
+    carried = tuple(map(refined, start, hinted))
+    while True:
+        inner = plan(body, mesh, fixed + carried + rows, carried + row_hints)
+        if (wider := tuple(map(refined, carried, inner.outputs))) == carried:
+            break
+        carried = wider
+    if step.primitive is control.scan:
+        fixed, _, rows = cut(inner.inputs, consts, count)
+    rows, results = (tuple(((), *layout) for layout in group) for group in (rows, inner.outputs[count:]))
+    return Choice(fixed + carried + rows, carried + results)
+
+
+def _by_labels(step: Equation, labels: Labels, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice:
+    kept = {
+        label: size for y, row in zip(step.outputs, labels.results) for label, size in zip(row, y.type.shape)
+    }
+    result_size = sum(y.type.size for y in step.outputs)
+    divided: dict[Hashable, Names] = {}
+    used: set[str] = set()
+
+    def assign(label: Hashable, axes: Names) -> None:
+        if (
+            axes
+            and label is not None
+            and label not in divided
+            and kept.get(label, 2) > 1
+            and used.isdisjoint(axes)
+        ):
+            divided[label] = axes
+            used.update(axes)
+
+    # What would cost most to move stays. Dividing a label that is summed over costs the result's size.
+    offers = [
+        (x.type.size - result_size * (label not in kept), label, axes)
+        for x, row, layout in zip(step.inputs, labels.operands, given)
+        for label, axes in zip(row, layout)
+        if axes
+    ]
+    offers.sort(key=lambda offer: -offer[0])
+    for _, label, axes in offers:
+        assign(label, axes)
+    for row, layout in zip(labels.results, hinted):
+        for label, axes in zip(row, layout):
+            assign(label, axes)
+    # An axis that must be whole hands its division to another, which costs less than gathering it.
+    shared = [label for label in kept if label is not None and any(label in row for row in labels.operands)]
+    for _, label, axes in offers:
+        room = [x for x in shared if kept[x] >= mesh.parts(divided.get(x, ()) + axes)]
+        if label is None and room and used.isdisjoint(axes):
+            heir = max(room, key=lambda x: (x not in divided, kept[x]))
+            divided[heir] = divided.get(heir, ()) + axes
+            used.update(axes)
+
+    def layouts_of(atoms: Sequence[Atom], rows: Sequence[tuple[Hashable, ...]]) -> Layouts:
+        return tuple(tuple(divided.get(label, ()) for label in row) for _, row in zip(atoms, rows))
+
+    operands, results = layouts_of(step.inputs, labels.operands), layouts_of(step.outputs, labels.results)
+    reduced = tuple(name for label, axes in divided.items() if label not in kept for name in axes)
+    if not reduced or not labels.combine:
+        return Choice(operands, results)
+    scattered = [n for n, axes in enumerate(hinted[0]) if set(axes) == set(reduced) and not results[0][n]]
+    if scattered and labels.combine == "add":
+        return Choice(operands, results, hinted[0][scattered[0]], "add", scattered[0])
+    return Choice(operands, results, reduced, labels.combine)

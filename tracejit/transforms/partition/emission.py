@@ -1,0 +1,173 @@
+"""Writing a rank's Program. A small reduction waits until nothing else can run, to share one collective."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tracejit.primitives import calls, control, views
+from tracejit.trace.array import Array
+from tracejit.trace.errors import Source
+from tracejit.trace.interpreter import visit
+from tracejit.trace.meshes import Layout, Mesh, shape_of
+from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Literal, Program
+from tracejit.trace.tracer import from_literal, stage
+from tracejit.transforms.flags import cached, cut
+from tracejit.transforms.partition.choices import (
+    Choice,
+    Layouts,
+    body_of,
+    choose,
+    lookup,
+    plan,
+    shares_steps,
+    whole,
+)
+from tracejit.transforms.partition.exchanges import Exchanger, Part
+from tracejit.transforms.partition.labels import counting_arrays
+from tracejit.transforms.partition.pieces import Piece
+from tracejit.transforms.partition.preparation import flattened
+
+COMBINED_BYTES = 1 << 20
+"""A reduction up to this size costs mostly its latency, so it is worth copying into a shared one."""
+_MAX_WAITING = 4096
+
+
+class Partitioned(NamedTuple):
+    program: Program
+    inputs: Layouts
+    """An input that was whole may be wanted in parts."""
+    outputs: Layouts
+    communicates: bool
+
+
+@cached
+def partition(program: Program, mesh: Mesh, rank: int, given: Layouts) -> Partitioned:
+    """The Program of one rank, for inputs with these layouts."""
+    program, exchanger = flattened(program), Exchanger(mesh, rank)
+    found = plan(program, mesh, given, whole(program.outputs))
+    inputs = tuple(layout if any(layout) else wanted for layout, wanted in zip(given, found.inputs))
+    local = _local(program, exchanger, inputs, found.outputs, found.hints)
+    return Partitioned(local, inputs, found.outputs, exchanger.communicates)
+
+
+def _local(
+    program: Program, exchanger: Exchanger, inputs: Layouts, outputs: Layouts, hints: Any = None
+) -> Program:
+    mesh = exchanger.mesh
+    hints = plan(program, mesh, inputs, outputs).hints if hints is None else hints
+    boxes = [mesh.box(x.type.shape, layout, exchanger.rank) for x, layout in zip(program.inputs, inputs)]
+
+    def run(*args: Array) -> list[Array]:
+        writer = _Writer(program, exchanger, hints)
+        for x, local, layout in zip(program.inputs, args, inputs):
+            writer.parts[x] = Part(local, x.type.shape, layout)
+        writer.run()
+        return [writer.laid_out(x, layout) for x, layout in zip(program.outputs, outputs)]
+
+    last = program.equations[-1].source if program.equations else Source("<unknown>", 0)
+    return stage(run, [x.type.with_shape(shape_of(box)) for x, box in zip(program.inputs, boxes)], last)
+
+
+class _Writer:
+    def __init__(self, program: Program, exchanger: Exchanger, hints: dict[Atom, Layout]) -> None:
+        self.program, self.exchanger, self.mesh, self.hints = program, exchanger, exchanger.mesh, hints
+        self.counting = counting_arrays(program)
+        self.parts: dict[Atom, Part] = {}
+        self.moved: dict[tuple[Atom, Layout], Array] = {}
+        self.unreduced: dict[Any, list[Equation]] = collections.defaultdict(list)
+        self.waiting: list[Equation] = []
+        self.blocked: set[Atom] = set()
+
+    def part(self, x: Atom) -> Part:
+        return Part(from_literal(x), x.type.shape, whole([x])[0]) if isinstance(x, Literal) else self.parts[x]
+
+    def laid_out(self, x: Atom, layout: Layout) -> Array:
+        if (x, layout) not in self.moved:
+            self.moved[x, layout] = self.exchanger.laid_out(self.part(x), layout)
+        return self.moved[x, layout]
+
+    def run(self) -> None:
+        for step in visit(self.program.equations):
+            is_barrier = step.effects & CALLS_PYTHON or step.primitive is control.while_loop
+            if is_barrier or len(self.waiting) > _MAX_WAITING:
+                self._catch_up()
+            self._consider(step)
+        self._catch_up()
+
+    def _consider(self, step: Equation) -> None:
+        if self.blocked.isdisjoint(step.inputs):
+            self._write(step)
+        else:
+            self.waiting.append(step)
+            self.blocked.update(step.outputs)
+
+    def _catch_up(self) -> None:
+        while self.unreduced:
+            for (axes, combine, _), steps in self.unreduced.items():
+                results = [step.outputs[0] for step in steps]
+                for _ in visit(steps[:1]):
+                    totals = self.exchanger.all_reduce([self.parts[y].local for y in results], axes, combine)
+                    self.parts.update((y, self.parts[y]._replace(local=x)) for y, x in zip(results, totals))
+            self.unreduced.clear()
+            waiting, self.waiting, self.blocked = self.waiting, [], set()
+            for step in visit(waiting):
+                self._consider(step)
+
+    def _write(self, step: Equation) -> None:
+        parts, hinted = list(map(self.part, step.inputs)), lookup(self.hints, step.outputs)
+        given = tuple(self.mesh.normal(part.shape, part.layout) for part in parts)
+        if step.primitive is views.static_slice:
+            (y,), params = step.outputs, step.params
+            self.parts[y] = self.exchanger.sliced(parts[0], y.type.shape, params["starts"], params["steps"])
+            return
+        choice = choose(step, self.mesh, given, hinted, self.counting)
+        operand = lambda number: self.laid_out(step.inputs[number], choice.operands[number])
+        body = body_of(step, given)
+        if body is not None or (step.primitive in _CONTROL and not shares_steps(step, given, hinted)):
+            results = self._nested(step, choice, body, list(map(operand, range(len(parts)))))
+        else:
+            results = Piece(self.exchanger, step, choice, parts, operand, self.counting).results()
+        if choice.reduced:
+            results = [self._reduced(step, choice, results[0])]
+        self.parts.update(
+            (y, Part(x, y.type.shape, own)) for y, x, own in zip(step.outputs, results, choice.final)
+        )
+
+    def _reduced(self, step: Equation, choice: Choice, x: Array) -> Array:
+        if choice.scattered is not None:
+            return self.exchanger.reduce_scatter(x, choice.reduced, choice.scattered)
+        shares = self.mesh.parts(name for axes in choice.results[0] for name in axes)
+        if step.outputs[0].type.nbytes > COMBINED_BYTES * shares:
+            return self.exchanger.all_reduce([x], choice.reduced, choice.combine)[0]
+        self.unreduced[tuple(sorted(choice.reduced)), choice.combine, x.dtype].append(step)
+        self.blocked.add(step.outputs[0])
+        return x
+
+    def _nested(
+        self, step: Equation, choice: Choice, body: Program | None, operands: list[Array]
+    ) -> list[Array]:
+        params, inputs, outputs = step.params, choice.operands, choice.results
+        local = lambda program, inputs, outputs: _local(program, self.exchanger, inputs, outputs)
+        if body is not None:
+            repeated = step.primitive is calls.checkpoint
+            return calls.checkpoint(*operands, body=local(body, inputs, outputs), repeated=repeated)
+        if step.primitive is control.cond:
+            return control.cond(
+                *operands, branches=tuple(local(x, inputs[1:], outputs) for x in params["branches"])
+            )
+        if step.primitive is control.while_loop:
+            test, body = local(params["test"], inputs, ((),)), local(params["body"], inputs, outputs)
+            return control.while_loop(*operands, test=test, body=body, consts=params["consts"])
+        (fixed, rows), (carried, stacked) = (
+            cut(inputs, params["consts"] + params["carries"]),
+            cut(outputs, params["carries"]),
+        )
+        rows, stacked = (tuple(layout[1:] for layout in group) for group in (rows, stacked))
+        return control.scan(
+            *operands, **{**params, "body": local(params["body"], fixed + rows, carried + stacked)}
+        )
+
+
+_CONTROL: Sequence[Any] = (control.cond, control.scan, control.while_loop)
