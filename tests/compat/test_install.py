@@ -43,7 +43,7 @@ def test_what_is_missing_says_so():
             jax.config.update("jax_threefry_partitionable", False)
         with raises(NotImplementedError, "jit", "in_shardings"):
             jax.jit(abs, in_shardings="data")
-        with raises(NotImplementedError, "zeros", "out_sharding"):
+        with raises(TypeError, "zeros", "NamedSharding"):
             jnp.zeros(2, out_sharding="data")
         with raises(TypeError, "the argument x", "float32[2]", "float32[3]"):
             jax.jit(lambda x: x).lower(jnp.ones(2)).compile()(jnp.ones(3))
