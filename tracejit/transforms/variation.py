@@ -11,12 +11,13 @@ from tracejit.transforms.flags import Flags, cached, carry_fixpoint, cut, either
 
 
 def refuse_divergent_collectives(step: Equation, name: Hashable = None) -> None:
-    """For a branch or a loop that some take and others do not. Without a name, any collective counts."""
+    """For a branch or a loop that some take and others do not. Without a name, every axis counts."""
     for inner in (inner for program in step.programs() for inner in program.all_equations()):
-        if inner.primitive in collectives.ACROSS_LANES and name in (None, inner.params["axis"].name):
+        axis = inner.params["axis"] if inner.primitive in collectives.ACROSS_LANES else None
+        if axis and (axis.size > 1 if name is None else axis.name == name):
             raise located(
                 ValueError,
-                f"a collective over {inner.params['axis'].name!r} is inside a {step.primitive} whose "
+                f"a collective over {axis.name!r} is inside a {step.primitive} whose "
                 "condition differs between lanes or ranks, so not all of them would reach it. Move it "
                 "outside, or make the condition the same for all with pmax.",
                 inner.source,
