@@ -21,7 +21,7 @@ from tracejit import (
     tree,
     tree_util,
 )
-from tracejit.api.autodiff import grad, jvp, linear_transpose, linearize, value_and_grad, vjp
+from tracejit.api.autodiff import jvp, linear_transpose, linearize, vjp
 from tracejit.api.callbacks import effects_barrier, io_callback, numpy_function, pure_callback
 from tracejit.api.checkpoint import checkpoint, remat
 from tracejit.api.custom import custom_jvp, custom_vjp
@@ -40,6 +40,7 @@ from tracejit.api.devices import (
 )
 from tracejit.api.differences import check_grads
 from tracejit.api.explain import explain
+from tracejit.api.gradients import grad, value_and_grad
 from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, make_ir, typeof
 from tracejit.api.jacobians import hessian, jacfwd, jacobian, jacrev
 from tracejit.api.jit import disable_jit, jit

@@ -17,9 +17,10 @@ import numpy as np
 
 from tracejit.api.callbacks import call_for_effect
 from tracejit.api.host import Packing, pack
-from tracejit.numpy.operands import ArrayLike, reshaped
+from tracejit.numpy.operands import ArrayLike
 from tracejit.primitives import callbacks, indexing
 from tracejit.primitives.elementwise import stop_gradient
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit import tree
-from tracejit.api.tracing import flatten_arrays
-from tracejit.numpy.operands import cast, promoted, reshaped, sliced
+from tracejit.api.arguments import flatten_arrays
+from tracejit.numpy.operands import cast, promoted, sliced
 from tracejit.primitives import views
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -17,10 +17,11 @@ import numpy as np
 
 from tracejit import lax
 from tracejit.api.annotations import call_checked
+from tracejit.api.arguments import Function, as_arrays, flatten_arrays, wraps
 from tracejit.api.devices import block_until_ready, committed_device, device_put
 from tracejit.api.inspection import eval_shape
 from tracejit.api.jit import jit
-from tracejit.api.tracing import Function, Spec, as_arrays, flatten_arrays, spec_of, with_weakness, wraps
+from tracejit.api.tracing import Spec, spec_of, with_weakness
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array, Concrete

@@ -43,8 +43,8 @@ from jaxtyping import (
 )
 from jaxtyping._storage import get_shape_memo
 
-from tracejit.api.hints import pattern_of
-from tracejit.api.patterns import Bindings, Mismatch, match_together
+from tracejit.api.annotations.hints import pattern_of
+from tracejit.api.annotations.patterns import Bindings, Mismatch, match_together
 from tracejit.numpy.operands import ArrayLike
 from tracejit.numpy.scalar_types import ScalarType
 from tracejit.trace import dtypes

@@ -19,8 +19,8 @@ from tests.fuzz.mixed import COMPLEX, DTYPES, INEXACT, Mixed, converted, tamed
 from tests.fuzz.programs import Builder, random_function, random_shape
 from tests.fuzz.rounding import wrong_elements
 from tests.primitives import rows
-from tracejit.api.debugging.guarded import bytes_of
 from tracejit.api.inspection import trace_abstractly
+from tracejit.runtime.buffers import bytes_of
 from tracejit.trace.conversion import copy_from_numpy
 from tracejit.trace.interpreter import evaluate, run_reference
 

@@ -12,8 +12,8 @@ from unittest import mock
 
 import numpy as np
 
-from tracejit.api.debugging.guarded import bytes_of, poison_for
-from tracejit.runtime.buffers import ALIGNMENT
+from tracejit.api.debugging.guarded import poison_for
+from tracejit.runtime.buffers import ALIGNMENT, bytes_of
 from tracejit.runtime.executable import Executable
 from tracejit.trace.array import Concrete
 

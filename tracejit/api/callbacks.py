@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api.arguments import Function, name_of, wraps
 from tracejit.api.host import Held, Packing, pack
 from tracejit.api.inspection import typeof
-from tracejit.api.tracing import Function, name_of, with_weakness, wraps
+from tracejit.api.tracing import with_weakness
 from tracejit.primitives.callbacks import callback as callback_primitive
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.trace import dtypes, pytree

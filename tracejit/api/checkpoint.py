@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.tracing import Function, argument_numbers, name_of, trace_function, wraps
+from tracejit.api.arguments import Function, argument_numbers, name_of, wraps
+from tracejit.api.tracing import trace_function
 from tracejit.primitives import calls
 from tracejit.trace import pytree
 from tracejit.trace.conversion import to_input

@@ -10,22 +10,18 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.api.rules import TracedRule, apply_custom
-from tracejit.api.tracing import (
+from tracejit.api.arguments import (
     Function,
-    Spec,
-    Traced,
     argument_numbers,
     flatten_arrays,
     is_array_like,
     name_of,
     positional_names,
     require_function,
-    spec_of,
-    trace_function,
-    with_weakness,
     wraps,
 )
+from tracejit.api.rules import TracedRule, apply_custom
+from tracejit.api.tracing import Spec, Traced, spec_of, trace_function, with_weakness
 from tracejit.primitives import calls
 from tracejit.primitives.elementwise import convert
 from tracejit.runtime.forks import cached_property

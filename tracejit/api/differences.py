@@ -9,8 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tracejit.api.arguments import Function, flatten_arrays, is_array_like, name_of
 from tracejit.api.autodiff import jvp, vjp
-from tracejit.api.tracing import Function, flatten_arrays, is_array_like, name_of
 from tracejit.primitives.complex_parts import imag, make_complex, real
 from tracejit.primitives.views import concatenate
 from tracejit.trace import dtypes, pytree

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit.api import distributed
+from tracejit.api.arguments import Function
 from tracejit.api.compilation import reusable
 from tracejit.api.devices import committed_device, current_device
 from tracejit.api.distributed import Collective
 from tracejit.api.inspection import Inspected, ShapeDtypeStruct, trace_abstractly
 from tracejit.api.profiles import Profile, profile
-from tracejit.api.tracing import Function
 from tracejit.runtime import native
 from tracejit.runtime.devices import CPU
 from tracejit.runtime.forks import cached_property

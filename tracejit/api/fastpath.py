@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import optree
 
+from tracejit.api.arguments import is_array_like
 from tracejit.api.guards import Guards
-from tracejit.api.tracing import is_array_like
 from tracejit.runtime.settings import config, overrides
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api.arguments import is_array_like
 from tracejit.api.fastpath import static_key
-from tracejit.api.tracing import is_array_like
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import to_input

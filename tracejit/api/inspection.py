@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.api.jit import Arguments, Jitted, jitted_functions, select_arguments
-from tracejit.api.stateful import overwritten_inputs
-from tracejit.api.tracing import (
+from tracejit.api.arguments import (
     Function,
-    Traced,
     argument_numbers,
     name_of,
     positional_names,
     require_function,
-    spec_of,
     wraps,
 )
+from tracejit.api.jit import Arguments, Jitted, jitted_functions, select_arguments
+from tracejit.api.stateful import overwritten_inputs
+from tracejit.api.tracing import Traced, spec_of
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.conversion import to_input
 from tracejit.trace.errors import located

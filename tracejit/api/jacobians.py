@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.api.autodiff import jvp, require_holomorphic, restrict, vjp
-from tracejit.api.tracing import Function, flatten_arrays, name_of, wraps
+from tracejit.api.arguments import Function, flatten_arrays, name_of, wraps
+from tracejit.api.autodiff import jvp, vjp
+from tracejit.api.gradients import require_holomorphic, restrict
 from tracejit.api.vmap import vmap
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import convert

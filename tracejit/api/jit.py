@@ -12,6 +12,15 @@ from typing import Any
 
 from tracejit.api import compilation, stateful
 from tracejit.api.annotations import call_checked
+from tracejit.api.arguments import (
+    Function,
+    argument_numbers,
+    as_arrays,
+    describe_argument,
+    name_of,
+    positional_names,
+    wraps,
+)
 from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.debugging import nans
 from tracejit.api.debugging.calls import is_debugging
@@ -19,20 +28,7 @@ from tracejit.api.debugging.retracing import require_same_trace
 from tracejit.api.fastpath import MISS, FastPath, static_key, write_fast_path
 from tracejit.api.guards import Guards, find_guards
 from tracejit.api.recompiles import History, Signature, nearest, rebound
-from tracejit.api.tracing import (
-    Function,
-    Spec,
-    Traced,
-    argument_numbers,
-    as_arrays,
-    describe_argument,
-    name_of,
-    note_call,
-    positional_names,
-    spec_of,
-    trace_function,
-    wraps,
-)
+from tracejit.api.tracing import Spec, Traced, note_call, spec_of, trace_function
 from tracejit.primitives import calls
 from tracejit.runtime.native import compile_lock
 from tracejit.runtime.settings import UNTRACED, config

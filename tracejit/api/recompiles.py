@@ -12,8 +12,9 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+from tracejit.api.arguments import Function, describe_argument, positional_names
 from tracejit.api.guards import Guards
-from tracejit.api.tracing import Function, Spec, describe_argument, positional_names
+from tracejit.api.tracing import Spec
 from tracejit.runtime.settings import SETTINGS, config
 from tracejit.trace import pytree
 from tracejit.trace.errors import Source, user_source

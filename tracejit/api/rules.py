@@ -14,7 +14,8 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from tracejit.api.tracing import Traced, capture_key
+from tracejit.api.captures import capture_key
+from tracejit.api.tracing import Traced
 from tracejit.primitives import calls
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tracejit.api.tracing import Function, name_of, wraps
+from tracejit.api.arguments import Function, name_of, wraps
 from tracejit.trace.errors import located
 
 

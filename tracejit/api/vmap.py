@@ -10,15 +10,8 @@ import numpy as np
 
 from tracejit.api import named_axes
 from tracejit.api.annotations import call_checked
-from tracejit.api.tracing import (
-    Function,
-    as_arrays,
-    as_count,
-    describe_argument,
-    name_of,
-    trace_function,
-    wraps,
-)
+from tracejit.api.arguments import Function, as_arrays, as_count, describe_argument, name_of, wraps
+from tracejit.api.tracing import trace_function
 from tracejit.primitives.collectives import Axis
 from tracejit.primitives.views import iota, move_axis
 from tracejit.trace import pytree

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import tracejit
+from tracejit.api.arguments import wraps
 from tracejit.api.devices import device_of
-from tracejit.api.tracing import wraps
 from tracejit.compat import options, staging
 from tracejit.compat.narrowing import narrow_methods, narrow_numpy_calls, narrowed_dtype, narrowed_result
 from tracejit.compat.sharding import ShapedArray

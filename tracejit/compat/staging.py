@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.api import stateful
+from tracejit.api.arguments import Function, as_arrays, describe_argument, wraps
 from tracejit.api.compilation import pinned
 from tracejit.api.explain import Explanation, explain
 from tracejit.api.inspection import eval_shape, make_ir, stand_in
 from tracejit.api.jit import Jitted, jitted_functions
 from tracejit.api.jit import jit as plain_jit
-from tracejit.api.tracing import Function, as_arrays, describe_argument, spec_of, with_weakness, wraps
+from tracejit.api.tracing import spec_of, with_weakness
 from tracejit.compat.sharding import require_one_device
 from tracejit.runtime.forks import cached_property
 from tracejit.trace import pytree

@@ -8,8 +8,9 @@ import os
 import pathlib
 from typing import Any, NamedTuple
 
+from tracejit.api.arguments import Function, as_count
 from tracejit.api.inspection import trace_abstractly
-from tracejit.api.tracing import Function, Traced, as_count
+from tracejit.api.tracing import Traced
 from tracejit.export import c_interface
 from tracejit.export.c_header import header
 from tracejit.export.c_standalone import standalone

@@ -15,7 +15,7 @@ import numpy as np
 
 from tracejit.api.encoding import MALFORMED, type_from
 from tracejit.export.errors import DamagedFileError, ForeignFileError, NewerFileError, TruncatedFileError
-from tracejit.runtime.buffers import ALIGNMENT
+from tracejit.runtime.buffers import ALIGNMENT, bytes_of
 from tracejit.runtime.files import replacing
 from tracejit.trace import dtypes
 from tracejit.trace.errors import located
@@ -40,10 +40,6 @@ def _described(type: ArrayType) -> dict[str, Any]:
     return {"dtype": _CODES[dtypes.name(type.dtype)], "shape": list(type.shape)}
 
 
-def _bytes_of(x: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
-
-
 def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
     entries: dict[str, Any] = {}
     contents, end = {}, 0
@@ -57,7 +53,7 @@ def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]
         type, start = ArrayType(x.shape, x.dtype), end + padding
         end = start + type.nbytes
         entries[name] = {**_described(type), "data_offsets": [start, end]}
-        contents[name] = {"type": str(type), "start": start, "crc32": zlib.crc32(_bytes_of(x).data)}
+        contents[name] = {"type": str(type), "start": start, "crc32": zlib.crc32(bytes_of(x).data)}
     text = json.dumps({**manifest, "tensors": contents, "data_bytes": end})
     digest = hashlib.sha256(text.encode()).hexdigest()
     metadata = {"format": "tracejit", "version": str(VERSION), "sha256": digest, "manifest": text}
@@ -67,7 +63,7 @@ def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]
         file.write(struct.pack("<Q", len(header)) + header)
         for x in tensors.values():
             file.write(bytes(-file.tell() % ALIGNMENT))
-            data = _bytes_of(x)
+            data = bytes_of(x)
             for start in range(0, data.size, _CHUNK):
                 file.write(data[start : start + _CHUNK].data)
 

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracejit.api import compilation, routing
+from tracejit.api.arguments import as_arrays
 from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.debugging.calls import is_debugging
 from tracejit.api.devices import committed_device, current_device
 from tracejit.api.encoding import MALFORMED, Decoder
 from tracejit.api.persistence import Code
-from tracejit.api.tracing import as_arrays, with_weakness
+from tracejit.api.tracing import with_weakness
 from tracejit.export import targets, trees
 from tracejit.export.container import Reader
 from tracejit.export.errors import LoadError

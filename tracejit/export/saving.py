@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api.arguments import Function, as_count, name_of, positional_names
 from tracejit.api.devices import committed_device, current_device
 from tracejit.api.encoding import Encoder, Unstorable
 from tracejit.api.inspection import trace_abstractly
-from tracejit.api.tracing import Function, as_count, name_of, positional_names
 from tracejit.export import container, trees
 from tracejit.export import targets as code_targets
 from tracejit.primitives import calls

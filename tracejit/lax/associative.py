@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.api.tracing import flatten_arrays
+from tracejit.api.arguments import flatten_arrays
 from tracejit.numpy.arguments import one_axis
-from tracejit.numpy.operands import promoted, reshaped, sliced
+from tracejit.numpy.operands import promoted, sliced
 from tracejit.primitives import views
+from tracejit.primitives.views import reshaped
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

@@ -8,12 +8,13 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from tracejit.api.arguments import flatten_arrays
 from tracejit.api.named_axes import Bound, find
-from tracejit.api.tracing import flatten_arrays
 from tracejit.numpy.arguments import one_axis
-from tracejit.numpy.operands import cast, reshaped
+from tracejit.numpy.operands import cast
 from tracejit.primitives import collectives
 from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.views import reshaped
 from tracejit.primitives.windows import replaced
 from tracejit.sharding.arrays import relayout
 from tracejit.trace import dtypes, pytree

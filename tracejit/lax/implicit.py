@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.api.arguments import flatten_arrays
 from tracejit.api.autodiff import linear_transpose, linearize
+from tracejit.api.captures import share_captures
 from tracejit.api.custom import custom_jvp
-from tracejit.api.tracing import Traced, flatten_arrays, share_captures, spec_of, trace_function
+from tracejit.api.tracing import Traced, spec_of, trace_function
 from tracejit.flatten_util import ravel_pytree
 from tracejit.numpy.operands import as_float, cast, cast_like
 from tracejit.primitives import views

@@ -9,10 +9,11 @@ from typing import Any
 from tracejit.numpy import creation, joining, shapes
 from tracejit.numpy.arguments import one_axis, several_axes, static_int, static_ints, static_shape
 from tracejit.numpy.indexing import as_start, from_front
-from tracejit.numpy.operands import ArrayLike, cast, permuted, place, promoted, reshaped, shape_of, sliced
+from tracejit.numpy.operands import ArrayLike, cast, permuted, place, promoted, shape_of, sliced
 from tracejit.numpy.padding import pad_with
 from tracejit.primitives import views
 from tracejit.primitives.indexing import clamp_starts, gather, scatter
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes, tracer
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -11,11 +11,11 @@ from tracejit.lax import layout
 from tracejit.numpy.arguments import is_sequence, require_choice, static_ints
 from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import cast, cast_like, conform, constant, reshaped, widened
+from tracejit.numpy.operands import cast, cast_like, conform, constant, widened
 from tracejit.numpy.reductions import reduce
 from tracejit.primitives.composite import composite
 from tracejit.primitives.reductions import identity, spread
-from tracejit.primitives.views import Axes
+from tracejit.primitives.views import Axes, reshaped
 from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

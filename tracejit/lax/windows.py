@@ -22,7 +22,6 @@ from tracejit.numpy.operands import (
     as_float,
     cast_like,
     conform,
-    reshaped,
     shape_of,
     sliced,
     stretch,
@@ -30,6 +29,7 @@ from tracejit.numpy.operands import (
 )
 from tracejit.numpy.shapes import flip
 from tracejit.primitives.reductions import combinable, cumulative, identity
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import behind

@@ -11,10 +11,11 @@ from tracejit.nn.normalization import logsumexp
 from tracejit.numpy.arguments import require_choice, static_ints
 from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, multiplied, place, reshaped, widened
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, multiplied, place, widened
 from tracejit.numpy.selection import integers
 from tracejit.primitives.attention import attend
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -8,12 +8,12 @@ from typing import Any
 
 from tracejit.numpy import logic, statistics
 from tracejit.numpy.arguments import Axis, require_choice, several_axes
-from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, reshaped, unified, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, unified, widened
 from tracejit.numpy.reductions import kept_shape, mask_for, reduce
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, log, rsqrt, select, sign, stop_gradient
 from tracejit.primitives.reductions import spread
-from tracejit.primitives.views import Axes
+from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
 
 

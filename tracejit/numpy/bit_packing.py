@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.creation import positions
-from tracejit.numpy.operands import ArrayLike, as_bool, cast, reshaped
+from tracejit.numpy.operands import ArrayLike, as_bool, cast
 from tracejit.numpy.shapes import flat_or_along, moveaxis
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import BITWISE, UINT8
 from tracejit.trace.errors import located

@@ -13,13 +13,13 @@ from tracejit.numpy.operands import (
     conform,
     kind_of,
     promoted,
-    reshaped,
     shape_of,
     sliced,
     stretch,
 )
 from tracejit.numpy.reductions import kept_shape
 from tracejit.numpy.shapes import moveaxis, ravel
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -10,10 +10,11 @@ from typing import Any
 
 from tracejit.numpy.arguments import refuse_out
 from tracejit.numpy.matrices import diagonal
-from tracejit.numpy.operands import permuted, reshaped, shape_of
+from tracejit.numpy.operands import permuted, shape_of
 from tracejit.numpy.products import as_preferred, factors, rounding
 from tracejit.numpy.reductions import reduce
 from tracejit.primitives.products import dot_general
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

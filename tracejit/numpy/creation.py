@@ -21,11 +21,11 @@ from tracejit.numpy.operands import (
     kind_of,
     permuted,
     place,
-    reshaped,
     shape_of,
     stretch,
 )
 from tracejit.primitives import elementwise, views
+from tracejit.primitives.views import reshaped
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes, tracer
 from tracejit.trace.array import Array, Concrete

@@ -19,7 +19,7 @@ import numpy as np
 
 from tracejit.numpy import reductions
 from tracejit.numpy.creation import asarray, astype
-from tracejit.numpy.operands import reshaped
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import caller_of

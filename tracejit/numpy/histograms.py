@@ -12,10 +12,11 @@ from tracejit.numpy.arguments import is_sequence, static_int
 from tracejit.numpy.creation import asarray, positions
 from tracejit.numpy.joining import stack
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, place, reshaped, shape_of, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, place, shape_of, widened
 from tracejit.numpy.searching import bincount, searchsorted
 from tracejit.numpy.shapes import ravel
 from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

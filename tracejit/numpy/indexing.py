@@ -12,11 +12,12 @@ from tracejit.numpy import blocks
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.creation import positions
 from tracejit.numpy.index_parsing import Index, entries_of, is_mask, parse
-from tracejit.numpy.operands import cast, conform, constant, permuted, place, reshaped, stretch
+from tracejit.numpy.operands import cast, conform, constant, permuted, place, stretch
 from tracejit.numpy.shapes import flip
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.checks import check_index, index_error
 from tracejit.primitives.indexing import gather, window_shape
+from tracejit.primitives.views import reshaped
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete

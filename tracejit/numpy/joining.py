@@ -19,9 +19,10 @@ from tracejit.numpy.arguments import (
     static_shape,
 )
 from tracejit.numpy.creation import asarray
-from tracejit.numpy.operands import ArrayLike, common_kind, conform, place, reshaped, shape_of, sliced
+from tracejit.numpy.operands import ArrayLike, common_kind, conform, place, shape_of, sliced
 from tracejit.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, expand_dims, flat_or_along, ravel
 from tracejit.primitives import views
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -9,11 +9,11 @@ import numpy as np
 from tracejit.numpy.arguments import Axis, refuse_out, require_choice, several_axes, static_shape
 from tracejit.numpy.creation import asarray
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_bool, cast_like, reshaped, sliced, stretch
+from tracejit.numpy.operands import ArrayLike, as_bool, cast_like, sliced, stretch
 from tracejit.numpy.searching import flatnonzero
 from tracejit.numpy.selection import take
 from tracejit.numpy.shapes import flat_or_along, ravel
-from tracejit.primitives.views import move_axis, other_axes
+from tracejit.primitives.views import move_axis, other_axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located

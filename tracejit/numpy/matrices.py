@@ -18,10 +18,11 @@ from tracejit.numpy.arguments import (
 from tracejit.numpy.creation import arange, asarray, chosen_dtype, linspace, positions
 from tracejit.numpy.joining import stack
 from tracejit.numpy.namespace import DeviceLike, on_device
-from tracejit.numpy.operands import ArrayLike, cast, constant, place, promoted, reshaped, sliced, stretch
+from tracejit.numpy.operands import ArrayLike, cast, constant, place, promoted, sliced, stretch
 from tracejit.numpy.reductions import sum
 from tracejit.numpy.shapes import moveaxis, ravel
 from tracejit.primitives import elementwise, views
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

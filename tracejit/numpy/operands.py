@@ -114,11 +114,6 @@ def stretch(name: str, x: Array, shape: Shape) -> Array:
     return place(x, shape, range(extra, len(shape)))
 
 
-def reshaped(x: Array, shape: Iterable[int]) -> Array:
-    shape = tuple(shape)
-    return x if x.type.shape == shape else views.reshape(x, shape=shape)
-
-
 def permuted(x: Array, order: Iterable[int]) -> Array:
     order = tuple(order)
     return x if order == tuple(range(x.ndim)) else views.transpose(x, permutation=order)

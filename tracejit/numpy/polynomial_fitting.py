@@ -21,9 +21,10 @@ from tracejit.numpy.linalg.stacks import (
     restored,
 )
 from tracejit.numpy.matrices import vander
-from tracejit.numpy.operands import ArrayLike, cast, conform, reshaped
+from tracejit.numpy.operands import ArrayLike, cast, conform
 from tracejit.numpy.selection import take
 from tracejit.numpy.sorting import argsort
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

@@ -11,10 +11,11 @@ from tracejit.numpy.arguments import require_rank, static_shape
 from tracejit.numpy.creation import asarray, positions
 from tracejit.numpy.joining import join, stack
 from tracejit.numpy.linalg import eigvals
-from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted, reshaped
+from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted
 from tracejit.numpy.shapes import atleast_1d
 from tracejit.numpy.signals import convolve
 from tracejit.primitives import views
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import full

@@ -13,10 +13,10 @@ from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, one_axis, refuse_out, require_rank, several_axes, static_int
 from tracejit.numpy.joining import stack, unstack
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, multiplied, permuted, promoted, reshaped
+from tracejit.numpy.operands import ArrayLike, cast, common_shape, multiplied, permuted, promoted
 from tracejit.numpy.shapes import expand_dims, moveaxis, ravel
 from tracejit.primitives.products import Pair, dot_general
-from tracejit.primitives.views import inverse_permutation
+from tracejit.primitives.views import inverse_permutation, reshaped
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

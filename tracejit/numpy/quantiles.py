@@ -19,14 +19,13 @@ from tracejit.numpy.operands import (
     constant,
     permuted,
     place,
-    reshaped,
     stretch,
     widened,
 )
 from tracejit.numpy.reductions import kept_shape, operand_and_axes
 from tracejit.numpy.sort_primitives import picked, sort_together
 from tracejit.primitives.elementwise import require_dtype
-from tracejit.primitives.views import inverse_permutation, other_axes
+from tracejit.primitives.views import inverse_permutation, other_axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -18,14 +18,13 @@ from tracejit.numpy.operands import (
     cast_with_warning,
     conform,
     constant,
-    reshaped,
     shape_of,
     stretch,
 )
 from tracejit.numpy.shapes import flat_or_along
 from tracejit.primitives import elementwise, reductions
 from tracejit.primitives.elementwise import Operation
-from tracejit.primitives.views import Axes
+from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -11,12 +11,13 @@ from tracejit.numpy.arithmetic import clip
 from tracejit.numpy.creation import asarray, positions
 from tracejit.numpy.indexing import MODES, as_start, bounded_start, filler, from_front, read
 from tracejit.numpy.joining import resize, stack
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, place, reshaped, stretch, unified
+from tracejit.numpy.operands import ArrayLike, cast, common_shape, place, stretch, unified
 from tracejit.numpy.shapes import broadcast_arrays, flat_or_along, ravel
 from tracejit.numpy.updates import write
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.indexing import gather
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.joining import concatenate
 from tracejit.numpy.masks import kept_positions, rows_at
-from tracejit.numpy.operands import ArrayLike, promoted, reshaped, shape_of
+from tracejit.numpy.operands import ArrayLike, promoted, shape_of
 from tracejit.numpy.searching import searchsorted
 from tracejit.numpy.selection import take
 from tracejit.numpy.shapes import flat_or_along, ravel
 from tracejit.numpy.sort_primitives import sort_together, sorting_order
 from tracejit.numpy.updates import write
-from tracejit.primitives.views import move_axis
+from tracejit.primitives.views import move_axis, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -18,8 +18,9 @@ from tracejit.numpy.arguments import (
     static_ints,
     static_shape,
 )
-from tracejit.numpy.operands import ArrayLike, common_shape, permuted, reshaped, stretch
+from tracejit.numpy.operands import ArrayLike, common_shape, permuted, stretch
 from tracejit.primitives import views
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located

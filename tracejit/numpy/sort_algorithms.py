@@ -16,9 +16,10 @@ from tracejit.lax.control_flow import fori_loop, scan, while_loop
 from tracejit.numpy.arithmetic import minimum
 from tracejit.numpy.joining import concatenate, stack
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import cast, constant, reshaped, widened
+from tracejit.numpy.operands import cast, constant, widened
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.indexing import gather, scatter
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32, INT64

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracejit.numpy.operands import cast, reshaped
+from tracejit.numpy.operands import cast
 from tracejit.numpy.selection import take_along_axis
 from tracejit.primitives import views
 from tracejit.primitives.complex_parts import imag, make_complex, real
 from tracejit.primitives.elementwise import Operation, require_dtype
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

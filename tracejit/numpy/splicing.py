@@ -11,10 +11,11 @@ from tracejit.numpy.creation import asarray, positions, zeros
 from tracejit.numpy.joining import concatenate, join
 from tracejit.numpy.logic import where
 from tracejit.numpy.matrices import slice_values
-from tracejit.numpy.operands import ArrayLike, conform, reshaped, sliced, stretch
+from tracejit.numpy.operands import ArrayLike, conform, sliced, stretch
 from tracejit.numpy.selection import integers, take
 from tracejit.numpy.shapes import flat_or_along, moveaxis, ravel
 from tracejit.numpy.sorting import argsort
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import scalar_type, to_array

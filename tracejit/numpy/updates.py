@@ -10,19 +10,10 @@ from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.creation import asarray
 from tracejit.numpy.index_parsing import entries_of, is_mask, parse, require_mask_shape
 from tracejit.numpy.indexing import MODES, Windows, read
-from tracejit.numpy.operands import (
-    ArrayLike,
-    cast,
-    cast_like,
-    common_kind,
-    conform,
-    kind_of,
-    place,
-    reshaped,
-    stretch,
-)
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_kind, conform, kind_of, place, stretch
 from tracejit.primitives import elementwise
 from tracejit.primitives.indexing import clamp_starts, scatter
+from tracejit.primitives.views import reshaped
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

@@ -12,7 +12,8 @@ from tracejit.numpy.arguments import one_axis, static_shape
 from tracejit.numpy.creation import asarray, zeros_like
 from tracejit.numpy.logic import where
 from tracejit.numpy.matrices import indices
-from tracejit.numpy.operands import ArrayLike, as_bool, cast_like, common_shape, reshaped, stretch
+from tracejit.numpy.operands import ArrayLike, as_bool, cast_like, common_shape, stretch
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located

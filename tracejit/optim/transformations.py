@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tracejit.numpy as tnp
 from tracejit import tree
-from tracejit.api.tracing import flatten_arrays
+from tracejit.api.arguments import flatten_arrays
 from tracejit.numpy.operands import cast
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array

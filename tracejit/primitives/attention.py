@@ -17,13 +17,14 @@ from tracejit.primitives import attention_tiles, control, views
 from tracejit.primitives.elementwise import convert, exp, is_linear, like, not_linear, select, stop_gradient
 from tracejit.primitives.products import dot_general
 from tracejit.primitives.reductions import reduce_max, reduce_sum, spread
+from tracejit.primitives.views import stretched
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import run_reference
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracer import full, stage
-from tracejit.trace.types import ArrayType, Shape
+from tracejit.trace.types import ArrayType
 
 _MIN_LENGTH, _MIN_SCORES = 32, 128 * 128
 
@@ -39,10 +40,6 @@ def _product(x: Array, y: Array, left: int, right: int) -> Array:
     return dot_general(x, y, contract=((x.ndim + left,), (y.ndim + right,)), batch=(batch, batch))
 
 
-def _stretched(x: Array, shape: Shape) -> Array:
-    return views.broadcast(x, shape=shape, axes=tuple(range(x.ndim)))
-
-
 def _row_sums(x: Array) -> Array:
     return spread(reduce_sum(x, axes=(x.ndim - 1,)), x.shape, (x.ndim - 1,))
 
@@ -55,12 +52,12 @@ class _Weights:
     ) -> None:
         scores = _product(q, k, -1, -1) * scale
         shape, last = scores.shape, q.ndim - 1
-        self.visible = _stretched(mask, shape)
+        self.visible = stretched(mask, shape)
         if causal is not None:
             self.visible &= (
                 views.iota(shape=shape, axis=last) <= views.iota(shape=shape, axis=last - 1) + causal
             )
-        scores = select(self.visible, scores + _stretched(bias, shape), like(fill, scores))
+        scores = select(self.visible, scores + stretched(bias, shape), like(fill, scores))
         self.peak = reduce_max(stop_gradient(scores), axes=(last,))
         powers = exp(scores - spread(self.peak, shape, (last,)))
         self.total = reduce_sum(powers, axes=(last,))
@@ -129,7 +126,7 @@ def _attention_jvp(
         )
     if tangents[3] is not None:
         weights = _Weights(q, k, bias, mask, **params)
-        change = weights.masked(_stretched(tangents[3], weights.values.shape))
+        change = weights.masked(stretched(tangents[3], weights.values.shape))
         terms.append(_product(weights.slope(change), v, -1, -2))
     return [sum(terms[1:], terms[0]), None, None]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -292,3 +292,14 @@ iota: Primitive[Array] = Primitive(
     family="view",
 )
 """Each element's position along `axis`, as int64."""
+
+
+def stretched(x: Array, shape: Shape) -> Array:
+    """`x` with its sizes of 1 widened to those of `shape`."""
+    return broadcast(x, shape=shape, axes=tuple(range(x.ndim)))
+
+
+def reshaped(x: Array, shape: Iterable[int]) -> Array:
+    """`reshape`, which records nothing if the shape stays."""
+    shape = tuple(shape)
+    return x if x.type.shape == shape else reshape(x, shape=shape)

@@ -11,10 +11,11 @@ import numpy as np
 from tracejit.numpy.arguments import one_axis, require_choice, require_rank
 from tracejit.numpy.arithmetic import clip
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, constant, reshaped
+from tracejit.numpy.operands import ArrayLike, as_float, cast, constant
 from tracejit.numpy.sort_primitives import top_positions
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import floor, log, log1p, require_dtype
+from tracejit.primitives.views import reshaped
 from tracejit.random.continuous import Sizes, gumbel_noise, unit_uniform
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import require_broadcast, result_dtype, result_shape

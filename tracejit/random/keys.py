@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import require_choice, static_shape
-from tracejit.numpy.operands import ArrayLike, cast, reshaped, sliced
+from tracejit.numpy.operands import ArrayLike, cast, sliced
 from tracejit.primitives import views
+from tracejit.primitives.views import reshaped
 from tracejit.random import threefry
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -7,11 +7,12 @@ from typing import Any
 
 from tracejit.numpy.arguments import one_axis, static_int
 from tracejit.numpy.creation import asarray, positions
-from tracejit.numpy.operands import ArrayLike, as_float, cast, reshaped, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
 from tracejit.numpy.searching import searchsorted
 from tracejit.numpy.selection import take
 from tracejit.numpy.sort_primitives import sort_together, top_positions
 from tracejit.primitives.elementwise import log
+from tracejit.primitives.views import reshaped
 from tracejit.random.continuous import Sizes, gumbel_noise, unit_uniform
 from tracejit.random.discrete import randint
 from tracejit.random.keys import one_key, split

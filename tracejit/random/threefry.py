@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.operands import cast, reshaped
+from tracejit.numpy.operands import cast
 from tracejit.primitives import views
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import bitcast
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import KEY, UINT32, UINT64
 from tracejit.trace.placement import hooks, is_plain

@@ -105,3 +105,7 @@ class Pool:
 
 
 pool = Pool(POOL_LIMIT)
+
+
+def bytes_of(x: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(x).reshape(-1).view(np.uint8)

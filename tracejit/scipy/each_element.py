@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tracejit.lax.control_flow import scan
-from tracejit.numpy.operands import reshaped
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 
 

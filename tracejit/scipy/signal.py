@@ -8,11 +8,12 @@ from typing import Any
 from tracejit.numpy import fft
 from tracejit.numpy.arguments import Axis, require_choice, several_axes
 from tracejit.numpy.arithmetic import rint
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, promoted, reshaped, sliced
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, promoted, sliced
 from tracejit.numpy.padding import pad
 from tracejit.numpy.products import rounding
 from tracejit.numpy.shapes import flip
 from tracejit.primitives.convolution import convolution
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tracejit.api.arguments import flatten_arrays, is_array_like
 from tracejit.api.devices import device_of
 from tracejit.api.distributed import shard_of, sharded
 from tracejit.api.named_axes import inside_shard_map
-from tracejit.api.tracing import flatten_arrays, is_array_like, trace_function
+from tracejit.api.tracing import trace_function
 from tracejit.primitives import calls, layouts
 from tracejit.runtime.ranks import process_index
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding, as_sharding

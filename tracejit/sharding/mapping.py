@@ -8,15 +8,8 @@ from typing import Any
 
 from tracejit.api import named_axes
 from tracejit.api.annotations import call_checked
-from tracejit.api.tracing import (
-    Function,
-    Traced,
-    as_arrays,
-    describe_argument,
-    name_of,
-    trace_function,
-    wraps,
-)
+from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of, wraps
+from tracejit.api.tracing import Traced, trace_function
 from tracejit.primitives import calls, collectives, layouts
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, required_mesh
 from tracejit.trace import pytree

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.tracing import argument_numbers
+from tracejit.api.arguments import argument_numbers
 from tracejit.runtime.devices import Device
 from tracejit.runtime.ranks import process_count, process_index
 from tracejit.runtime.settings import config

@@ -6,9 +6,10 @@ import math
 from typing import Any
 
 from tracejit.numpy import asarray, moveaxis
-from tracejit.numpy.operands import cast, promoted, reshaped, shape_of
+from tracejit.numpy.operands import cast, promoted, shape_of
 from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.indexing import gather
+from tracejit.primitives.views import reshaped
 from tracejit.sparse.grouping import added_at
 from tracejit.sparse.patterns import Pattern
 from tracejit.sparse.validation import refuse_if

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 import tracejit.numpy as tnp
-from tracejit.api.tracing import is_array_like
-from tracejit.numpy.operands import cast, promoted, reshaped, shape_of, widened
+from tracejit.api.arguments import is_array_like
+from tracejit.numpy.operands import cast, promoted, shape_of, widened
+from tracejit.primitives.views import reshaped
 from tracejit.sparse import combining, dense, patterns, validation
 from tracejit.sparse.patterns import Fixed, Pattern, Varying
 from tracejit.sparse.validation import refuse_if

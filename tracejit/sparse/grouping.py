@@ -6,10 +6,11 @@ import numpy as np
 
 from tracejit.lax.control_flow import scan
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import cast, reshaped
+from tracejit.numpy.operands import cast
 from tracejit.numpy.sort_primitives import numbering, sort
 from tracejit.primitives import views
 from tracejit.primitives.indexing import scatter
+from tracejit.primitives.views import reshaped
 from tracejit.sparse.kernels import picked
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

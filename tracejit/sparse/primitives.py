@@ -13,10 +13,11 @@ import numpy as np
 
 from tracejit.lax.control_flow import scan
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import cast, reshaped, widened
+from tracejit.numpy.operands import cast, widened
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import Operation, is_linear, like, not_linear, require_dtype
 from tracejit.primitives.reductions import reduce_sum
+from tracejit.primitives.views import reshaped
 from tracejit.sparse import grouping, kernels
 from tracejit.sparse.kernels import picked
 from tracejit.trace import dtypes

@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 
-from tracejit.numpy.linalg import solving
+from tracejit.numpy.linalg import determinants, solving
 from tracejit.numpy.linalg.stacks import flipped
-from tracejit.numpy.operands import cast, constant, permuted, reshaped
+from tracejit.numpy.operands import cast, constant, permuted
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import absolute, exp2, floor, log, log2, select, stop_gradient
 from tracejit.primitives.products import free_axes
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.program import Equation
 from tracejit.transforms.terms import Term
@@ -37,10 +38,10 @@ def log_of_determinant(term: Term) -> Array | None:
     if len(operands) == 1:
         # A small determinant stays a sum of products, which is exactly 0 where elimination gives -1e-16.
         scaled, taken = _rows_in_range(operands[0])
-        determinant = result.viewed(solving.by_minors(scaled))
+        determinant = result.viewed(determinants.by_minors(scaled))
         return log(abs(determinant) if size else determinant) + result.viewed(taken)
-    magnitude = result.viewed(solving.log_magnitude(*operands))
-    return magnitude if size else magnitude + log(result.viewed(solving.determinant_sign(*operands)))
+    magnitude = result.viewed(determinants.log_magnitude(*operands))
+    return magnitude if size else magnitude + log(result.viewed(determinants.determinant_sign(*operands)))
 
 
 def _swaps(step: Equation) -> bool | None:

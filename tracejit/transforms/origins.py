@@ -23,8 +23,8 @@ from tracejit.trace.nesting import mapped_params
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import Atom, Equation, Literal, Program
 from tracejit.trace.tracer import full, stage
-from tracejit.trace.types import ArrayType
 from tracejit.transforms.flags import cached, cut, given
+from tracejit.transforms.jvp import is_float
 
 CLEAN, GIVEN = 0, 1
 """An ordinary element, and one that was not made here. Higher codes are sites, the earliest highest."""
@@ -49,10 +49,6 @@ def _code(name: str, source: Source) -> int:
     derived = getattr(source, "derivative_of", None)
     site = Site(f"the derivative of {derived}" if derived else name, source)
     return _codes.setdefault(site, _FIRST_SITE - len(_codes))
-
-
-def is_float(x: Array | ArrayType) -> bool:
-    return x.dtype in dtypes.INEXACT
 
 
 @dataclasses.dataclass(frozen=True)

@@ -193,11 +193,11 @@ class _Match:
 
         def matrices(term: _Term, length: int) -> Array:
             x = arranged(term, length, "inner")
-            return _stretched(x, (*(self.shape[axis] for axis in batch), *x.shape[-2:]))
+            return views.stretched(x, (*(self.shape[axis] for axis in batch), *x.shape[-2:]))
 
         def joined(operation: elementwise.Operation, old: Array | None, new: Array) -> Array:
             shape = new.shape if old is None else tuple(map(max, old.shape, new.shape))
-            return new if old is None else operation(_stretched(old, shape), _stretched(new, shape))
+            return new if old is None else operation(views.stretched(old, shape), views.stretched(new, shape))
 
         q, bias, mask, causal = matrices(self.q, self.query), None, None, None
         for operation, factor in self.factors:
@@ -223,10 +223,6 @@ class _Match:
             fill=-math.inf if self.fill is None else self.fill,
         )
         return _arranged(result, (*batch, self.query, "inner"), self.result)
-
-
-def _stretched(x: Array, shape: tuple[int, ...]) -> Array:
-    return views.broadcast(x, shape=shape, axes=tuple(range(x.ndim)))
 
 
 def _arranged(x: Array, labels: Labels, order: Sequence[Any]) -> Array:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from tracejit.api.arguments import name_of
 from tracejit.api.debugging import nans, strict
-from tracejit.api.tracing import name_of
 from tracejit.runtime.settings import config
 from tracejit.trace import boundary
 from tracejit.trace.placement import hooks

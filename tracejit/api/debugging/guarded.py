@@ -15,7 +15,7 @@ from tracejit.lower_mlir import pipeline as cpu_pipeline
 from tracejit.lower_mlir.cpu import machine_code
 from tracejit.lower_mlir.kernels import Block
 from tracejit.runtime import native
-from tracejit.runtime.buffers import aligned_empty
+from tracejit.runtime.buffers import aligned_empty, bytes_of
 from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.executable import Executable
 from tracejit.runtime.target import Target
@@ -29,10 +29,6 @@ _GUARD_BYTES, _GUARD = 4096, 0xA5
 def poison_for(dtype: np.dtype) -> int:
     """A byte. In a float it makes a NaN, which spoils any sum that starts from unwritten memory."""
     return 0xFF if dtype in dtypes.INEXACT else 0xA5
-
-
-def bytes_of(x: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(x).reshape(-1).view(np.uint8)
 
 
 class Outcome(NamedTuple):

@@ -16,17 +16,8 @@ from tracejit.trace.errors import Source, located, user_source
 from tracejit.trace.placement import Placed
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import CALLS_PYTHON, Program
-from tracejit.transforms.origins import (
-    CLEAN,
-    GIVEN,
-    Fault,
-    Site,
-    is_float,
-    paired,
-    shadowed,
-    site_of,
-    unpaired,
-)
+from tracejit.transforms.jvp import is_float
+from tracejit.transforms.origins import CLEAN, GIVEN, Fault, Site, paired, shadowed, site_of, unpaired
 
 Run = Callable[[Program, Sequence[Array]], list[Array]]
 

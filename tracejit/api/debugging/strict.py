@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.tracing import name_of
+from tracejit.api.arguments import name_of
 from tracejit.runtime.devices import CPU, Device
 from tracejit.trace import pytree
 from tracejit.trace.array import Concrete

@@ -23,6 +23,7 @@ from tracejit.trace.interpreter import run_reference
 from tracejit.trace.nesting import mapped_params
 from tracejit.trace.program import Equation, Program
 from tracejit.trace.types import ArrayType
+from tracejit.transforms.jvp import is_float
 
 Arrays = Sequence[np.ndarray]
 Case = tuple[Program, Arrays]
@@ -33,10 +34,6 @@ _EXACT = frozenset(
     "reduce_min round select sign stop_gradient trunc".split()
 )
 _SUMS = frozenset({"convolution", "cumulative", "dot_general", "fma", "reduce_sum", "scatter"})
-
-
-def _is_float(x: np.ndarray) -> bool:
-    return x.dtype in dtypes.INEXACT
 
 
 def retyped(arrays: Arrays, types: Sequence[ArrayType]) -> list[np.ndarray]:
@@ -117,7 +114,7 @@ class _Noise:
 
         def of(change: Callable[[np.ndarray], np.ndarray], **options: Any) -> list[np.ndarray]:
             return primitive.run(
-                [np.asarray(change(x)) if _is_float(x) else x for x in args], params | options
+                [np.asarray(change(x)) if is_float(x) else x for x in args], params | options
             )
 
         if primitive.name in _SUMS and params.get("combine", "add") == "add":
@@ -134,16 +131,16 @@ class _Noise:
             magnitudes = [np.abs(_wide(results[0]))]
         else:  # an algorithm of many steps: right for nearby operands, and to within its largest result
             results = of(lambda x: self._shaken(x, np.abs(_wide(x))))
-            sizes_of = (np.abs(_wide(y)) if _is_float(y) else np.zeros(()) for y in results)
+            sizes_of = (np.abs(_wide(y)) if is_float(y) else np.zeros(()) for y in results)
             longest = max(max(x.shape, default=1) for x in args)
             magnitudes = [size.max(initial=0, where=np.isfinite(size)) * longest**0.5 for size in sizes_of]
-        results = [self._shaken(y, size) if _is_float(y) else y for y, size in zip(results, magnitudes)]
+        results = [self._shaken(y, size) if is_float(y) else y for y, size in zip(results, magnitudes)]
         return results if primitive.multiple else results[0]
 
 
 def _distance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """0 between equal values, NaNs included, and infinite between others that cannot be subtracted."""
-    if not _is_float(x):
+    if not is_float(x):
         return np.where(x == y, 0, np.inf)
     x, y = _wide(x), _wide(y)
     gap = np.abs(x - y)
@@ -158,7 +155,7 @@ def unexplained(got: Arrays, expected: Arrays, cases: Callable[[], Sequence[Case
     with np.errstate(all="ignore"):
         gaps = [_distance(x, y) for x, y in zip(got, expected, strict=True)]
         wrong = [
-            gap > (np.nan_to_num(_ULPS * _ulp(np.abs(_wide(y)), y.dtype), posinf=0) if _is_float(y) else 0)
+            gap > (np.nan_to_num(_ULPS * _ulp(np.abs(_wide(y)), y.dtype), posinf=0) if is_float(y) else 0)
             for gap, y in zip(gaps, expected)
         ]
         if not any(map(np.any, wrong)):

@@ -12,13 +12,14 @@ import numpy as np
 
 from tracejit.api import compilation
 from tracejit.api.debugging import tape
-from tracejit.api.debugging.guarded import Guarded, bytes_of, poison_for
+from tracejit.api.debugging.guarded import Guarded, poison_for
 from tracejit.api.debugging.tolerance import Arrays, Case, retyped, unexplained
 from tracejit.api.devices import committed_device, current_device
 from tracejit.gpu_nvptx import pipeline as gpu_pipeline
 from tracejit.lower_mlir import pipeline as cpu_pipeline
 from tracejit.lower_mlir.kernels import Block, Buffer, Kernel, OwnKernel, all_steps, blocks_of
 from tracejit.runtime import native
+from tracejit.runtime.buffers import bytes_of
 from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.target import Target, current_target
 from tracejit.trace.array import Array, Concrete

@@ -7,7 +7,9 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tracejit.api.tracing import Function, Spec, is_array_like, share_captures, trace_function
+from tracejit.api.arguments import Function, is_array_like
+from tracejit.api.captures import share_captures
+from tracejit.api.tracing import Spec, trace_function
 from tracejit.lax.control_flow.joins import deciding_scalar, join, promoted
 from tracejit.primitives import control, elementwise
 from tracejit.trace import dtypes, pytree

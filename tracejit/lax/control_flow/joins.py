@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.tracing import Spec, is_array_like
+from tracejit.api.arguments import is_array_like
+from tracejit.api.tracing import Spec
 from tracejit.primitives import elementwise
 from tracejit.primitives.checks import require_weak_fit
 from tracejit.trace import dtypes, pytree

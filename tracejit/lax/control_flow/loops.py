@@ -8,17 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.tracing import (
-    Function,
-    Spec,
-    Traced,
-    as_count,
-    flatten_arrays,
-    require_function,
-    share_captures,
-    spec_of,
-    trace_function,
-)
+from tracejit.api.arguments import Function, as_count, flatten_arrays, require_function
+from tracejit.api.captures import share_captures
+from tracejit.api.tracing import Spec, Traced, spec_of, trace_function
 from tracejit.api.vmap import vmap
 from tracejit.lax.control_flow.joins import deciding_scalar, join, promoted
 from tracejit.lax.control_flow.progress import UPDATES, with_progress

@@ -11,8 +11,9 @@ from tracejit.numpy import elementary
 from tracejit.numpy.arguments import one_axis, require_choice, static_int
 from tracejit.numpy.creation import asarray
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, reshaped
+from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.primitives.elementwise import expm1
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

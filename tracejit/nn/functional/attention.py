@@ -21,8 +21,9 @@ from tracejit.numpy.arguments import static_int
 from tracejit.numpy.creation import positions
 from tracejit.numpy.joining import concatenate
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, reshaped, stretch
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, stretch
 from tracejit.primitives.attention import attend
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

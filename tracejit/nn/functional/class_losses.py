@@ -21,9 +21,10 @@ from tracejit.nn.normalization import log_softmax
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, Kind, cast_like, kind_of, reshaped, unified
+from tracejit.numpy.operands import ArrayLike, Kind, cast_like, kind_of, unified
 from tracejit.numpy.selection import take_along_axis
 from tracejit.primitives.elementwise import exp, log, stop_gradient
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

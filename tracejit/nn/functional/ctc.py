@@ -20,10 +20,11 @@ from tracejit.numpy.arguments import static_int
 from tracejit.numpy.arithmetic import maximum
 from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast_like, reshaped, stretch
+from tracejit.numpy.operands import ArrayLike, cast_like, stretch
 from tracejit.numpy.selection import take, take_along_axis
 from tracejit.primitives.elementwise import exp, log, stop_gradient
 from tracejit.primitives.reductions import delayed
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import full, is_tracer

@@ -12,12 +12,13 @@ from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.arithmetic import maximum
 from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, reshaped, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, widened
 from tracejit.numpy.selection import take_along_axis
 from tracejit.ops import segment_max, segment_min, segment_sum
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.indexing import gather
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -11,10 +11,10 @@ import numpy as np
 from tracejit.api.shared import Shared
 from tracejit.nn.functional.validation import beside, floats, parameter, require_layout
 from tracejit.numpy.arguments import static_int, static_shape
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, reshaped
+from tracejit.numpy.operands import ArrayLike, cast, cast_like
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import rsqrt, stop_gradient
-from tracejit.primitives.views import Axes
+from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 

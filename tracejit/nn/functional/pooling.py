@@ -16,10 +16,10 @@ from tracejit.numpy.arguments import is_sequence, static_int, static_ints
 from tracejit.numpy.arithmetic import maximum, minimum
 from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, place, reshaped, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, place, widened
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.indexing import scatter
-from tracejit.primitives.views import Axes, iota, move_axis
+from tracejit.primitives.views import Axes, iota, move_axis, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -12,9 +12,9 @@ from tracejit.nn.functional import pooling
 from tracejit.numpy.arguments import is_sequence, require_choice, static_ints
 from tracejit.numpy.arithmetic import clip, floor
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, conform, place, reshaped, sliced, widened
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, conform, place, sliced, widened
 from tracejit.numpy.reductions import reduce
-from tracejit.primitives.views import other_axes
+from tracejit.primitives.views import other_axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array

@@ -11,10 +11,10 @@ from tracejit.nn.functional.resizing import cubic_weights
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.arithmetic import floor, rint
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, place, promoted, reshaped, widened
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, place, promoted, widened
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.indexing import gather
-from tracejit.primitives.views import iota, move_axis
+from tracejit.primitives.views import iota, move_axis, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

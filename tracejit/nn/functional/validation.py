@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.indexing import as_start
-from tracejit.numpy.operands import Kind, cast, common_kind, conform, reshaped, stretch, widened
+from tracejit.numpy.operands import Kind, cast, common_kind, conform, stretch, widened
 from tracejit.numpy.selection import integers
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.indexing import gather
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, located, user_source

@@ -11,10 +11,11 @@ import numpy as np
 
 from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import cast, permuted, reshaped
+from tracejit.numpy.operands import cast, permuted
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.products import dot_general
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 

@@ -13,11 +13,11 @@ from tracejit.numpy.creation import positions
 from tracejit.numpy.fft import mixed_radix
 from tracejit.numpy.joining import stack
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import cast, reshaped, sliced
+from tracejit.numpy.operands import cast, sliced
 from tracejit.primitives import views
 from tracejit.primitives.callbacks import callback
 from tracejit.primitives.elementwise import Operation, require_dtype
-from tracejit.primitives.views import Axes
+from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.primitive import Primitive

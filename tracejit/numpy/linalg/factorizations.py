@@ -23,10 +23,11 @@ from tracejit.numpy.linalg.stacks import (
     take_rows,
     triangle,
 )
-from tracejit.numpy.operands import cast, reshaped, sliced
+from tracejit.numpy.operands import cast, sliced
 from tracejit.numpy.selection import put_along_axis
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import is_linear, not_linear
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32
 from tracejit.trace.errors import located

@@ -21,9 +21,10 @@ from tracejit.numpy.linalg.stacks import (
     squared_magnitude,
 )
 from tracejit.numpy.logic import signbit
-from tracejit.numpy.operands import cast, constant, reshaped, sliced
+from tracejit.numpy.operands import cast, constant, sliced
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.elementwise import select
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32
 from tracejit.trace.tracer import full

@@ -30,9 +30,10 @@ from tracejit.numpy.linalg.stacks import (
     triangle,
 )
 from tracejit.numpy.logic import isfinite, where
-from tracejit.numpy.operands import reshaped, sliced
+from tracejit.numpy.operands import sliced
 from tracejit.primitives import complex_parts, views
 from tracejit.primitives.foreign import foreign_call
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32, UINT8
 from tracejit.trace.errors import located

@@ -18,8 +18,9 @@ from tracejit.numpy.linalg.stacks import (
     restored,
     squared_magnitude,
 )
-from tracejit.numpy.operands import ArrayLike, cast, conform, reshaped
+from tracejit.numpy.operands import ArrayLike, cast, conform
 from tracejit.primitives.composite import composite
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT64
 from tracejit.trace.errors import located

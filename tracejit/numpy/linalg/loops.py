@@ -24,9 +24,10 @@ from tracejit.numpy.linalg.stacks import (
     triangle,
 )
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import cast, reshaped
+from tracejit.numpy.operands import cast
 from tracejit.numpy.selection import take
 from tracejit.primitives import elementwise
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32
 from tracejit.trace.tracer import full

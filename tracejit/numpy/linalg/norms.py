@@ -16,10 +16,10 @@ from tracejit.numpy.linalg.stacks import (
     squared_magnitude,
 )
 from tracejit.numpy.logic import isnan
-from tracejit.numpy.operands import ArrayLike, as_float, cast, permuted, reshaped, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast, permuted, widened
 from tracejit.numpy.reductions import kept_shape
 from tracejit.primitives import elementwise
-from tracejit.primitives.views import Axes, other_axes
+from tracejit.primitives.views import Axes, other_axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 

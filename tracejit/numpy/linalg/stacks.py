@@ -17,13 +17,13 @@ from tracejit.numpy.operands import (
     constant,
     permuted,
     place,
-    reshaped,
     stretch,
     widened,
 )
 from tracejit.numpy.products import matmul
 from tracejit.numpy.selection import take_along_axis
 from tracejit.primitives import complex_parts, elementwise, views
+from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import full

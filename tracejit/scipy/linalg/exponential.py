@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tracejit.api.tracing import as_count
+from tracejit.api.arguments import as_count
 from tracejit.lax.control_flow import cond, fori_loop
 from tracejit.numpy import ceil, exp2, log2, maximum
 from tracejit.numpy.linalg.solving import general_solve

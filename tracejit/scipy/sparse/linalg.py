@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from tracejit import tree
-from tracejit.api.tracing import Function, flatten_arrays, is_array_like
+from tracejit.api.arguments import Function, flatten_arrays, is_array_like
 from tracejit.lax.control_flow import while_loop
 from tracejit.lax.implicit import custom_linear_solve, custom_root
 from tracejit.numpy import matmul, maximum, zeros_like

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, promoted, reshaped
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, promoted
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import exp
+from tracejit.primitives.views import reshaped
 from tracejit.scipy.special import gammaln, xlogy
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64, HALF

@@ -6,9 +6,10 @@ import math
 
 from tracejit.numpy.linalg import cholesky
 from tracejit.numpy.linalg.factorizations import divide_right
-from tracejit.numpy.operands import ArrayLike, cast_like, common_shape, promoted, reshaped, stretch, widened
+from tracejit.numpy.operands import ArrayLike, cast_like, common_shape, promoted, stretch, widened
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import exp, log
+from tracejit.primitives.views import reshaped
 from tracejit.scipy.stirling import LOG_ROOT_TWO_PI
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

@@ -11,6 +11,7 @@ from tracejit.primitives import views
 from tracejit.primitives.callbacks import callback
 from tracejit.primitives.collectives import REDUCTIONS
 from tracejit.primitives.elementwise import convert
+from tracejit.primitives.views import reshaped
 from tracejit.runtime.ranks import Transfer
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -34,10 +35,6 @@ class Part(NamedTuple):
 
 def _size(box: Box) -> int:
     return math.prod(shape_of(box))
-
-
-def reshaped(x: Array, shape: Sequence[int]) -> Array:
-    return x if x.shape == tuple(shape) else views.reshape(x, shape=tuple(shape))
 
 
 def _cut(x: Array, held: Box, box: Box) -> Array:

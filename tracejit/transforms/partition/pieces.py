@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.primitives import collectives, control, elementwise, indexing, layouts, views
+from tracejit.primitives.views import reshaped
 from tracejit.primitives.windows import replaced, windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -17,7 +18,7 @@ from tracejit.trace.tracer import full, zeros
 from tracejit.trace.types import Shape
 from tracejit.transforms.flags import cut
 from tracejit.transforms.partition.choices import Choice
-from tracejit.transforms.partition.exchanges import Exchanger, Part, packed, reshaped, unpacked
+from tracejit.transforms.partition.exchanges import Exchanger, Part, packed, unpacked
 from tracejit.transforms.partition.labels import Counting, indexed_labels, reshape_groups
 from tracejit.transforms.partition.preparation import over_grid
 

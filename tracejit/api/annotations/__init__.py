@@ -17,7 +17,7 @@ from tracejit.trace.boundary import behind
 from tracejit.trace.errors import located
 
 if TYPE_CHECKING:
-    from tracejit.api.patterns import Bindings, Pattern
+    from tracejit.api.annotations.patterns import Bindings, Pattern
 
 _SUBSCRIPTED_DTYPE = re.compile(
     r"""\b(B?Float|U?Int|Bool|Complex|Inexact|Real|Num|Shaped|Key)\w*\[[^]]*,\s*['"]"""
@@ -52,7 +52,7 @@ class _Contract:
     def require(self, items: Sequence[Item], bindings: Bindings) -> None:
         import jaxtyping
 
-        from tracejit.api.patterns import Mismatch, match_together
+        from tracejit.api.annotations.patterns import Mismatch, match_together
 
         try:
             match_together(items, bindings)
@@ -67,7 +67,7 @@ _contracts: weakref.WeakKeyDictionary[types.FunctionType, _Contract | None] = we
 
 
 def _read_contract(function: types.FunctionType) -> _Contract | None:
-    from tracejit.api.hints import pattern_of
+    from tracejit.api.annotations.hints import pattern_of
 
     names = dict(function.__globals__)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
@@ -136,7 +136,7 @@ def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapp
         bound = None
     if bound is None:  # Python has the better message for a call that does not fit
         return function(*args, **kwargs)
-    from tracejit.api.patterns import Bindings
+    from tracejit.api.annotations.patterns import Bindings
 
     bound.apply_defaults()
     bindings = Bindings(arguments=bound.arguments)

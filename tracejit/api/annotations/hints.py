@@ -15,8 +15,8 @@ from typing import Any
 
 import jaxtyping
 
-from tracejit.api.axes import Shaped
-from tracejit.api.patterns import Anything, Both, Either, Instance, Items, Pattern, Record, Tree
+from tracejit.api.annotations.axes import Shaped
+from tracejit.api.annotations.patterns import Anything, Both, Either, Instance, Items, Pattern, Record, Tree
 from tracejit.trace.errors import located
 
 _SEQUENCES = (list, collections.deque, collections.abc.Sequence, collections.abc.MutableSequence)

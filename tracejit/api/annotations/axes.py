@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import AnnotationError
 
-from tracejit.api.patterns import (
+from tracejit.api.annotations.patterns import (
     Bindings,
     Mismatch,
     Pattern,
