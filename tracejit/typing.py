@@ -97,6 +97,7 @@ __all__ = [
 ]
 
 DTypeLike: TypeAlias = str | type | np.dtype | ScalarType
+"""What a `dtype=` argument takes: a name, a class such as `float`, or a dtype."""
 
 
 class _TreeHint(type):
@@ -158,8 +159,11 @@ else:
         dtypes = ("prng_key", str(dtypes.KEY))
 
     PRNGKeyArray = Key[Array, ""] | UInt32[Array, "2"]
+    """One random key, from `random.key` or `random.PRNGKey`."""
     Scalar = Shaped[Array, ""]
+    """An Array with no axes, of any dtype."""
     ScalarLike = Shaped[ArrayLike, ""]
+    """A number, or an Array or a NumPy array with no axes."""
 
 
 def __getattr__(name: str) -> Any:

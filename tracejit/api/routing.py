@@ -207,10 +207,15 @@ def clear_caches() -> None:
             module.clear()
 
 
+def _devices_of(self: Array) -> set[Device]:
+    """A set that holds the array's one device."""
+    return {device_of(self)}
+
+
 def install_devices() -> None:
     """Connect the lower layers, and Array, to the devices."""
     install_dispatcher(run_program)
     hooks.default_device, hooks.run_primitive = current_device, _run_primitive
-    members = {"device": property(device_of), "devices": lambda x: {device_of(x)}}
+    members = {"device": property(device_of), "devices": _devices_of}
     for name, member in members.items():
         setattr(Array, name, member)

@@ -42,6 +42,7 @@ __all__ = [
 ]
 
 Initializer = Callable[..., Array]
+"""The annotation for a function `init(key, shape, dtype)` that makes an array."""
 Axes = int | Sequence[int]
 
 _CUT = 2.0

@@ -20,6 +20,7 @@ from tracejit.trace.types import Shape
 from tracejit.trace.warnings import PerformanceWarning, warn
 
 ArrayLike = Array | np.ndarray | np.generic | bool | int | float | complex
+"""What an operation takes as an operand: an Array, a NumPy array or scalar, or a Python number."""
 Kind = tuple[np.dtype, bool]
 """A dtype, and whether it is weak."""
 

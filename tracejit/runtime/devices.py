@@ -14,7 +14,7 @@ class Device:
 
     @property
     def platform(self) -> str:
-        """ "cpu" or "gpu"."""
+        """Either "cpu" or "gpu"."""
         return self.name[:3]
 
     @property

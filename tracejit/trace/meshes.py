@@ -24,6 +24,7 @@ class Mesh:
     """The ranks of a job, arranged along named axes. `make_mesh` makes the usual one.
 
     `devices` is an array that holds each rank's number once. It has an axis for each name.
+    A mesh has the attributes `devices`, `axis_names`, `size`, and `shape`, a dict of each axis's size.
     """
 
     def __init__(self, devices: Any, axis_names: str | Sequence[str]) -> None:
@@ -61,9 +62,11 @@ class Mesh:
         return f"Mesh({', '.join(f'{name!r}: {size}' for name, size in self.shape.items())}{order})"
 
     def parts(self, axes: Iterable[str]) -> int:
+        """Into how many parts these mesh axes together divide an axis of an array."""
         return math.prod(self.shape[name] for name in axes)
 
     def position(self, axes: Names, rank: int) -> int:
+        """Which of those `parts` a rank holds, counting with the last of the mesh axes fastest."""
         position = 0
         for name in axes:
             position = position * self.shape[name] + self.places[rank][name]
