@@ -160,7 +160,8 @@ def navier_stokes(jax, size, steps, viscosity=1e-3, dt=0.01):
             b = slope(w + dt / 2 * a)
             c = slope(w + dt / 2 * b)
             d = slope(w + dt * c)
-            return w + dt / 6 * (a + 2 * b + 2 * c + d), jnp.sum(jnp.abs(w) ** 2 * inverse) / float(size) ** 4
+            energy = jnp.sum(jnp.abs(w) ** 2 * inverse) / float(size) ** 4
+            return w + dt / 6 * (a + 2 * b + 2 * c + d), energy
 
         w, energies = jax.lax.scan(step, jnp.fft.rfft2(vorticity) * kept, length=steps)
         return jnp.fft.irfft2(w), energies
@@ -225,7 +226,7 @@ def vae_train(jax):
     return epoch, (params, 1 / (1 + np.exp(2 - normal(1280, 784))), np.asarray(0, np.int32))
 
 
-# A bootstrap particle filter for stochastic volatility, with systematic resampling when the weights degenerate.
+# A bootstrap particle filter for stochastic volatility, which resamples when the weights degenerate.
 # It is in float64, as float32's rounding of the cumulative weights would pick other ancestors in each engine.
 
 

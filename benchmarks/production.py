@@ -27,7 +27,8 @@ def first_result(folder):
     """The seconds of the first call, and those from the start of Python to its end."""
     environment = os.environ | {"TRACEJIT_CACHE_DIR": folder, "TRACEJIT_DEVICE": "cpu"}
     start, here = time.time(), os.path.dirname(os.path.abspath(__file__))
-    call, end = map(float, subprocess.check_output([sys.executable, "-c", FIRST_RESULT], env=environment, cwd=here).split())
+    printed = subprocess.check_output([sys.executable, "-c", FIRST_RESULT], env=environment, cwd=here)
+    call, end = map(float, printed.split())
     return call, end - start
 
 
@@ -37,8 +38,8 @@ def cache():
         with tempfile.TemporaryDirectory() as folder:
             rounds.append([*first_result(folder), *first_result(folder)])
     cold_call, cold, warm_call, warm = map(statistics.median, zip(*rounds))
-    print(f"transformer_grad, the first call:  {cold_call:.2f} s cold, {warm_call:.2f} s warm: {cold_call / warm_call:.1f}x")
-    print(f"from the start of Python:          {cold:.2f} s cold, {warm:.2f} s warm: {cold / warm:.1f}x")
+    for what, slow, fast in [("the first call", cold_call, warm_call), ("from Python's start", cold, warm)]:
+        print(f"transformer_grad, {what}: {slow:.2f} s cold, {fast:.2f} s warm: {slow / fast:.1f}x")
 
 
 def resident_megabytes():
@@ -60,8 +61,9 @@ def watch(what, count, step):
 def calls():
     import tracejit
 
-    f = tracejit.jit(lambda p, x, rate: ({"w": p["w"] * rate}, (p["w"] * x).sum(), tracejit.numpy.tile(x, 200)))
-    p, x = {"w": tracejit.numpy.ones(100)}, np.ones(100, np.float32)
+    tnp = tracejit.numpy
+    f = tracejit.jit(lambda p, x, rate: ({"w": p["w"] * rate}, (p["w"] * x).sum(), tnp.tile(x, 200)))
+    p, x = {"w": tnp.ones(100)}, np.ones(100, np.float32)
     watch("calls", 1_000_000, lambda number: f(p, x, number / 2))
 
 

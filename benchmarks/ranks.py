@@ -1,6 +1,6 @@
 """Data-parallel training of an MLP on 2 ranks of one thread each, beside 1 rank of one thread.
 
-    python benchmarks/ranks.py
+python benchmarks/ranks.py
 """
 
 import os
@@ -48,7 +48,14 @@ def train():
 def job(ranks):
     mpiexec = pathlib.Path(sys.executable).with_name("mpiexec")
     variables = {"TRACEJIT_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TRACEJIT_DEVICE": "cpu"}
-    command = [mpiexec if mpiexec.exists() else "mpiexec", "-n", str(ranks), sys.executable, __file__, "train"]
+    command = [
+        mpiexec if mpiexec.exists() else "mpiexec",
+        "-n",
+        str(ranks),
+        sys.executable,
+        __file__,
+        "train",
+    ]
     printed = subprocess.check_output(command, env=os.environ | variables, stdin=subprocess.DEVNULL)
     return tuple(map(float, printed.split()))
 

@@ -98,6 +98,22 @@ def through_numpy():
     jit(f)(X)
 
 
+def grad_by_a_shared_variable():
+    grad(lambda p: p["w"].get_value().sum())({"w": tracejit.shared(X)})  # here
+
+
+def arithmetic_on_a_shared_variable():
+    2 * tracejit.shared(X)  # here
+
+
+def view_with_a_shape():
+    X.view(1, 3)  # here
+
+
+def flatten_from_an_axis():
+    X.flatten(1)  # here
+
+
 def own_exception():
     def f(x):
         raise KeyError("mine")  # here
@@ -123,6 +139,10 @@ def own_exception():
         (bad_index_at_run_time, IndexError, "mode="),
         (bad_update, ValueError, "broadcast"),
         (through_numpy, ValueError, "broadcast"),
+        (grad_by_a_shared_variable, TypeError, "get_value"),
+        (arithmetic_on_a_shared_variable, TypeError, "get_value"),
+        (view_with_a_shape, TypeError, "use reshape"),
+        (flatten_from_an_axis, TypeError, "use reshape"),
         (own_exception, KeyError, "mine"),
     ],
 )

@@ -1,4 +1,4 @@
-"""`python -m tracejit script.py`: run a JAX program, unmodified, on tracejit."""
+"""`python -m tracejit script.py`: run a JAX program, unmodified, on tracejit. Also `--check`."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ USAGE = """\
 usage: python -m tracejit script.py [arguments]
        python -m tracejit -m module [arguments]
        python -m tracejit -c code [arguments]
+       python -m tracejit --check
 
-Runs a program as python would, except that `import jax` gives tracejit, under JAX's rules."""
+Runs a program as python would, except that `import jax` gives tracejit, under JAX's rules.
+--check prints versions and devices, and runs a quick self-test on each device."""
 
 
 def _run_script(path: str, arguments: list[str]) -> None:
@@ -60,6 +62,12 @@ def main(arguments: list[str]) -> int:
     if first in ("-h", "--help"):
         print(USAGE)
         return 0
+    if first == "--check":
+        if rest:
+            return _refuse(f"--check takes no arguments, but got {rest[0]!r}.")
+        from tracejit.self_test import check_installation
+
+        return 0 if check_installation() else 1
     if first in ("-m", "-c"):
         if not rest:
             return _refuse(f"{first} needs {'the name of a module' if first == '-m' else 'code'} after it.")

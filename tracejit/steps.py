@@ -22,6 +22,7 @@ from tracejit.api.devices import block_until_ready, committed_device, device_put
 from tracejit.api.inspection import eval_shape
 from tracejit.api.jit import jit
 from tracejit.api.tracing import Spec, spec_of, with_weakness
+from tracejit.lax.control_flow.progress import open_bar
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array, Concrete
@@ -248,8 +249,6 @@ def run_steps(
     about 50 ms. Batches are therefore drawn ahead of their steps, and copied as they are drawn. Each
     new shape of batch compiles once. The given state stays usable. With no batch the metrics are None.
     """
-    from tqdm.auto import tqdm
-
     fixed = _fixed_count(steps_per_execution)
     if current_trace.get() is not None:
         raise located(TypeError, "run_steps: it cannot be called under a transform. Use lax.scan there.")
@@ -260,7 +259,7 @@ def run_steps(
             TypeError, f"run_steps: batches must be iterable, but is a {type(batches).__name__}."
         ) from None
     total = operator.length_hint(batches) or None
-    with tqdm(total=total, desc="run_steps", unit="step", disable=not progress) as bar:
+    with open_bar("run_steps", total, disable=not progress) as bar:
         runner = _Runner(step, state, fixed, bar)
         try:
             for batch in iterator:

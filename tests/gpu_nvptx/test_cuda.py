@@ -41,7 +41,7 @@ def test_a_missing_extra_is_named_and_a_script_called_cuda_is_not_run(tmp_path):
     (tmp_path / "cuda.py").write_text("raise SystemExit('imported')")
     for hide in ("sys.modules['cuda'] = None", f"sys.path.insert(0, {str(tmp_path)!r})"):
         missing = reason(stand_in.run_python(hide + REPORT, tmp_path), imported=False)
-        assert missing == "the `cuda` extra is not installed. Run: pip install 'tracejit[cuda]'"
+        assert missing == "the `cuda` extra is not installed. In tracejit's clone, run: pip install '.[cuda]'"
 
 
 def test_a_missing_driver_is_named_without_importing_the_bindings(tmp_path):

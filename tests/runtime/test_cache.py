@@ -37,7 +37,7 @@ def entries(folder):
 
 @pytest.fixture
 def builds(monkeypatch):
-    """A function that runs another in a process that has forgotten everything, and counts its compilations."""
+    """Runs a function in a process that has forgotten everything, and counts its compilations."""
     from tracejit.api import offload
 
     seen = []

@@ -17,6 +17,7 @@ from tracejit.api.arguments import (
 )
 from tracejit.api.autodiff import Differentiated, pullback_of, with_fixed_parts
 from tracejit.api.inspection import typeof
+from tracejit.api.shared import Shared
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.conversion import require_supported
 from tracejit.trace.errors import located
@@ -44,6 +45,12 @@ def restrict(
     for place in places:
         leaves, structure = pytree.flatten(args[place])
         pytree.require_shallow(structure, name)
+        if not leaves and pytree.flatten(args[place], lambda x: isinstance(x, Shared))[0]:
+            raise located(
+                TypeError,
+                f"{name}: argument {place} holds only shared variables, which have no derivative. "
+                "Pass their values, from .get_value().",
+            )
         for number, leaf in enumerate(leaves):
             if isinstance(leaf, np.ndarray):
                 require_supported(leaf, name)

@@ -12,7 +12,7 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +62,22 @@ class Guards:
             return {key: guard for key, guard in now.items() if old.get(key, guard[-1]) is guard[-1]}
 
         return Guards(kept(self.names, before.names), kept(self.cells, before.cells))
+
+
+class _LiveCode(Mapping[str, types.CodeType]):
+    """A function's code, under its name. IPython's %autoreload replaces it, and rebinds no variable."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self.function = function
+
+    def __getitem__(self, name: str) -> types.CodeType:
+        return self.function.__code__
+
+    def __iter__(self) -> Iterator[str]:
+        yield self.function.__qualname__
+
+    def __len__(self) -> int:
+        return 1
 
 
 class _Uses(NamedTuple):
@@ -165,6 +181,8 @@ class _Search:
             uses, space = _uses(function.__code__), function.__globals__
             self.attributes |= uses.attributes
             leads += self._watch(space, space, uses.globals)
+            if "IPython" in sys.modules and space.get("__name__") != "__main__":
+                self._watch(function, _LiveCode(function), {function.__qualname__})
             for name in uses.modules:
                 spellings = name, name.partition(".")[0], f"{space.get('__package__')}.{name}".rstrip(".")
                 leads += map(sys.modules.get, spellings)

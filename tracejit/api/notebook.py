@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import os
 from typing import TYPE_CHECKING
 
 from tracejit.trace.dot import NODES_SHOWN, DrawingError, listing, note, printable
@@ -28,7 +27,7 @@ def _section(title: str, body: str) -> str:
 
 
 def _line(source: Source) -> str:
-    return f"\n  {os.path.basename(source.file)}:{source.line}  {source.text}"
+    return f"\n  {source.brief}  {source.text}"
 
 
 def _rewrites(explanation: Explanation) -> str:

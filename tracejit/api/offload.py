@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 from tracejit.api.persistence import Code, cached_code
@@ -67,6 +68,14 @@ def _is_exclusive(x: Array) -> bool:
     return sys.getrefcount(x.residence) == 2 and sys.getrefcount(x.residence.memory) == 2
 
 
+def _is_timed() -> bool:
+    """Whether IPython's %timeit or %time is running. They would otherwise time the queueing alone."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename not in ("<magic-timeit>", "<timed exec>", "<timed eval>"):
+        frame = frame.f_back
+    return frame is not None
+
+
 class GpuFunction:
     """A Program on one GPU. It may overwrite the `donated` arguments."""
 
@@ -85,6 +94,8 @@ class GpuFunction:
         for number in shared:
             arguments[number] = gpu.duplicate(arguments[number])
         results = zip(self.executable(arguments), self.types)
+        if "IPython" in sys.modules and _is_timed():
+            gpu.synchronize()
         return [
             Placed(Residence(self.device, committed, None, memory, gpu), type) for memory, type in results
         ]

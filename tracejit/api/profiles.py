@@ -66,7 +66,8 @@ class Profile:
             lines.append(f"{1e3 * x.seconds:10.4f} {figures}  {x.name}")
             lines += [f"{'':47}{source.describe().splitlines()[0]}" for source in x.sources]
         rest = self.seconds - sum(entry.seconds for entry in shown)
-        others = f"the call itself and {len(ranked) - len(shown)} other kernels"
+        hidden = len(ranked) - len(shown)
+        others = "the call itself" + f" and {hidden} other kernel{'s' * (hidden > 1)}" * (hidden > 0)
         lines.append(f"{1e3 * rest:10.4f} {rest / self.seconds:6.1%} {'':25}  {others}")
         return "\n".join([*lines, f"{1e3 * self.seconds:10.4f} in all"])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -125,8 +125,13 @@ class Shared:
         else:
             trace.write(self, array)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise located(TypeError, "expected an array, but got a shared variable. Read it with .get_value().")
+
+    __array__ = __neg__ = __abs__ = __float__ = __int__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __matmul__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse
+    __rmatmul__ = _refuse
 
     def __bool__(self) -> bool:
         raise located(TypeError, "bool(): a shared variable has no truth value. Read it with .get_value().")

@@ -83,7 +83,7 @@ def _probe() -> tuple[int, str | None]:
     """The number of devices, and the reason if that is 0."""
     global _api
     if not _extra_installed():
-        return 0, "the `cuda` extra is not installed. Run: pip install 'tracejit[cuda]'"
+        return 0, "the `cuda` extra is not installed. In tracejit's clone, run: pip install '.[cuda]'"
     try:
         # Importing the bindings takes a tenth of a second, so look for the driver first.
         ctypes.CDLL("libcuda.so.1")

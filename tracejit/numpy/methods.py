@@ -97,8 +97,7 @@ def _not_whole(x: Array, target: np.dtype) -> ValueError:
     return located(ValueError, f"view: the last axis of {x.type} does not hold a whole number of {target}.")
 
 
-def _view(self: Array, dtype: Any = None) -> Array:
-    """The same bytes as another dtype. If its width differs, so does the length of the last axis."""
+def _view(self: Array, dtype: Any) -> Array:
     target = self.dtype if dtype is None else dtypes.canonical(dtype, "view")
     if target == self.dtype:
         return self.with_weak_type(False)
@@ -124,6 +123,21 @@ def _view(self: Array, dtype: Any = None) -> Array:
     if x.itemsize < bits.itemsize:
         x = shapes.reshape(x, (*x.shape[:-1], count, bits.itemsize // x.itemsize))
     return creation.astype(shapes.reshape(reinterpreted("view", x, bits), (*self.shape[:-1], count)), target)
+
+
+def _view_method(self: Array, dtype: Any = None, *more: Any) -> Array:
+    """The same bytes as another dtype. If its width differs, so does the length of the last axis."""
+    if more or isinstance(dtype, int | tuple):
+        raise located(TypeError, "view: it takes one dtype, as in NumPy. For another shape, use reshape.")
+    return _view(self, dtype)
+
+
+def _flatten(self: Array, order: str = "C") -> Array:
+    """The elements along one axis."""
+    if not isinstance(order, str):
+        advice = "To keep some axes, use reshape, as in x.reshape(len(x), -1)."
+        raise located(TypeError, f"flatten: it takes an order, as in NumPy, but got {order!r}. {advice}")
+    return shapes.ravel(self, order)
 
 
 def _round(self: Array, ndigits: int | None = None) -> Array:
@@ -157,8 +171,8 @@ _METHODS: dict[str, Any] = {
     "astype": _astype,
     "compress": masks.compress_method,
     "conj": complex_numbers.conjugate,
-    "view": _view,
-    "flatten": shapes.ravel,
+    "view": _view_method,
+    "flatten": _flatten,
     "reshape": _reshape,
     "to_device": namespace.to_device,
     "transpose": _transpose,

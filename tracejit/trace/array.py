@@ -213,7 +213,12 @@ class Concrete(Array):
         if self.is_deleted():
             return f"Array(<donated>, {self.type})"
         values = self.to_numpy()["key"] if self.dtype == dtypes.KEY else self.to_numpy()
-        parts = [np.array2string(values, separator=", ", prefix="Array(")]
-        parts += [f"shape={self.shape}"] if self.size == 0 and self.ndim > 1 else []
-        parts += [f"dtype={dtypes.name(self.dtype)}"] + (["weak_type=True"] if self.weak_type else [])
-        return f"Array({', '.join(parts)})"
+        options: dict[str, Any] = {**np.get_printoptions()}
+        if options.get("override_repr"):
+            return options["override_repr"](values)
+        start = "Array(" + np.array2string(values, separator=", ", prefix="Array(", suffix=",") + ","
+        hides_shape = self.size > options["threshold"] or (self.size == 0 and self.ndim > 1)
+        parts = [f"shape={self.shape}"] * hides_shape + [f"dtype={dtypes.name(self.dtype)}"]
+        end = ", ".join(parts + ["weak_type=True"] * self.weak_type) + ")"
+        fits = len(start.rpartition("\n")[2]) + 1 + len(end) <= options["linewidth"]
+        return start + (" " if fits else "\n      ") + end

@@ -40,13 +40,22 @@ def _is_ours(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(PACKAGE_FILES)
 
 
+def _line_table(line: int, instructions: int) -> bytes:
+    """CPython's table for code that starts at line 1, as IPython expects of a whole file, and is at `line`.
+
+    It has no columns, so that Python underlines nothing in the user's line.
+    """
+    no_columns, step = 0xE8, 2 * (line - 1)
+    *digits, last = (step >> shift & 63 for shift in range(0, step.bit_length() or 1, 6))
+    return bytes([no_columns, *(64 | digit for digit in digits), last, *[no_columns, 0] * (instructions - 1)])
+
+
 def _frame_at(source: Source) -> TracebackType:
     """A traceback entry for a line that ran while tracing, and is no longer on the stack."""
     code = compile("raise LookupError", source.file, "exec")
     try:
-        # A table with no columns, so that Python underlines nothing in the user's line.
-        lines = b"\xe8\x00" * (len(code.co_code) // 2)
-        exec(code.replace(co_firstlineno=source.line, co_name="<traced>", co_linetable=lines), {})
+        lines = _line_table(source.line, len(code.co_code) // 2)
+        exec(code.replace(co_name="<traced>", co_linetable=lines), {})
     except LookupError as error:
         assert error.__traceback__ and error.__traceback__.tb_next
         return error.__traceback__.tb_next

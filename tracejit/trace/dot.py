@@ -100,6 +100,8 @@ def _legend(graph: Graph) -> str:
 
 def _lines(graph: Graph) -> Iterator[str]:
     places, clusters = graph.places(), itertools.count()
+    if len({source.file for source in places}) > 1:
+        places = {source: source.brief for source in places}
     numbers = {node: n for n, node in enumerate(graph.root.nodes())}
 
     def members(group: Group, indent: str) -> Iterator[str]:

@@ -19,7 +19,20 @@ class Source(NamedTuple):
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"Cell {cell}, line {self.line}" if (cell := self.cell) else f"{self.file}:{self.line}"
+
+    @property
+    def cell(self) -> str | None:
+        """IPython's name for the cell that holds the line, such as "In[3]". Its file is a temporary one."""
+        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        naming = getattr(getattr(shell, "compile", None), "format_code_name", None)
+        label = naming and naming(self.file)
+        return label[1] if label else None
+
+    @property
+    def brief(self) -> str:
+        """The cell or the file without its folders, and the line."""
+        return f"{self.cell or os.path.basename(self.file)}:{self.line}"
 
     @property
     def text(self) -> str:

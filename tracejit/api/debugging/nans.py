@@ -125,7 +125,8 @@ def require_clean(result: Any, eager: str | None = None) -> None:
         (operation, source), cause = named(first_nan[0]), ""
         if first_nan[1] > GIVEN and not eager:
             maker, line = named(first_nan[1])
-            cause = f", from an infinity that {maker} made"
+            is_own = (maker, line) == (operation, source)
+            cause = ", from an infinity " + ("of its own" if is_own else f"that {maker} made")
             cause += "." if line == source else f" in `{line.text}` ({line})."
         raise located(FloatingPointError, f"debug_nans: {operation} made a NaN{cause or '.'}", source)
     if config.debug_nans and not eager and any(_holds(y, _NAN) for y in arrays):

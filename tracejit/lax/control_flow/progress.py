@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -28,6 +29,14 @@ UPDATES = 64
 _thread = threading.local()
 
 
+def open_bar(name: str, total: int | None, **options: Any) -> Any:
+    """A tqdm bar of steps: a widget in a notebook that has ipywidgets, and text anywhere else."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")
+        from tqdm.auto import tqdm
+    return tqdm(total=total, desc=name, unit="step", **options)
+
+
 def _open_bars() -> dict[Hashable, Any]:
     return vars(_thread).setdefault("bars", {})
 
@@ -41,12 +50,10 @@ class _Report:
     loop: Hashable = dataclasses.field(repr=False)
 
     def __call__(self, count: np.ndarray) -> list[np.ndarray]:
-        from tqdm.auto import tqdm
-
         bars = _open_bars()
         if self.action == "open":
             self.abandon()
-            bars[self.loop] = tqdm(total=int(count), desc=self.name, unit="step", leave=not bars)
+            bars[self.loop] = open_bar(self.name, int(count), leave=not bars)
         elif (bar := bars.get(self.loop)) is not None:
             bar.update(max(int(count), bar.n) - bar.n)
             if self.action == "close":
