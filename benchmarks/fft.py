@@ -1,30 +1,41 @@
-"""Time the two ways to compile a Fourier transform for the CPU: generated code, and a callback to SciPy."""
-
-from __future__ import annotations
+"""Time the three ways to compile a Fourier transform for the CPU, beside JAX if it is installed."""
 
 import functools
+import importlib.util
 import timeit
 
 import numpy as np
 
 import tracejit
-from tracejit.numpy.fft.operation import in_products, in_scipy
+from tracejit.numpy.fft.operation import in_butterflies, in_products, in_scipy
 
-SHAPES = [(1, 8), (1, 61), (1, 127), (1, 1009), (1, 1024), (1, 2048), (1, 4096), (1, 1 << 20)]
-SHAPES += [(16, 128), (64, 64), (1024, 16), (1024, 31), (1024, 64), (256, 1024)]
+SHAPES = [(1, 64), (1, 128), (1, 256), (1, 1024), (1, 4096), (1, 1 << 16), (1, 1 << 20), (16, 128), (64, 64)]
+SHAPES += [(1024, 8), (1024, 16), (1024, 64), (256, 1000), (256, 1024), (64, 4096), (16, 1 << 15)]
+CASES = [(shape, (-1,)) for shape in SHAPES] + [((n, n), (-2, -1)) for n in (128, 256, 1024)]
+CASES += [((64, 64, 64), (-3, -2, -1))]
 
 
-def main() -> None:
-    print(f"{'transform':<28}{'generated, µs':>16}{'callback, µs':>16}")
+def microseconds(function, x):
+    calls = max(1, min(50, 100_000 // x.size))
+    seconds = min(timeit.repeat(lambda: function(x).block_until_ready(), number=calls, repeat=12))
+    return 1e6 * seconds / calls
+
+
+def main():
+    jax = importlib.import_module("jax") if importlib.util.find_spec("jax") else None
+    if jax:
+        jax.config.update("jax_enable_x64", True)
+    print(f"{'µs':<38}{'butterflies':>12}{'products':>12}{'SciPy':>12}{'JAX':>12}")
     for kind, dtype in (("fftn", np.complex64), ("rfftn", np.float64)):
-        for shape in SHAPES:
-            x = tracejit.numpy.asarray(np.random.default_rng(0).random(shape), dtype)
-            row, calls = f"{kind} {x.type}".ljust(28), max(1, min(50, 20_000 // x.size))
-            for way in (in_products, in_scipy):
-                compiled = tracejit.jit(functools.partial(way, kind=kind, axes=(-1,), length=shape[-1]))
-                seconds = min(timeit.repeat(functools.partial(compiled, x), number=calls, repeat=12))
-                row += f"{1e6 * seconds / calls:16.1f}"
-            print(row, flush=True)
+        for shape, axes in CASES:
+            values = np.random.default_rng(0).random(shape).astype(dtype)
+            x, options = tracejit.numpy.asarray(values), {"kind": kind, "axes": axes, "length": shape[-1]}
+            ways = (in_butterflies, in_products, in_scipy)
+            times = [microseconds(tracejit.jit(functools.partial(way, **options)), x) for way in ways]
+            if jax:
+                theirs = jax.jit(functools.partial(getattr(jax.numpy.fft, kind), axes=axes))
+                times.append(microseconds(theirs, jax.numpy.asarray(values)))
+            print(f"{kind} {len(axes)}-D {x.type}".ljust(37), *(f"{t:11.1f}" for t in times), flush=True)
 
 
 if __name__ == "__main__":

@@ -48,3 +48,8 @@ def test_what_cannot_be_profiled():
         explain(tnp.exp, ShapeDtypeStruct((3,), np.float32)).profile()
     with raises(ValueError, "profile", "target='cpu'"):
         explain(tnp.exp, X, target="sm_90").profile()
+
+
+def test_complex_arguments_and_a_fourier_transform():
+    profile = explain(tnp.fft.fft2, X.astype(np.complex64)).profile(0)
+    assert [entry.runs for entry in profile if "fourier_lines" in entry.name] == [1, 1]

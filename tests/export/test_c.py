@@ -144,7 +144,13 @@ def test_loops_branches_and_random_numbers(tmp_path):
 def test_linear_algebra_and_ffts_need_no_library(tmp_path):
     def f(a, b, signal):
         factor = lax.cond(b[0] < 100, tnp.linalg.cholesky, tnp.tril, a @ a.T)
-        return tnp.linalg.solve(a, b), factor, tnp.linalg.qr(a)[1], tnp.fft.rfft(signal)
+        return (
+            tnp.linalg.solve(a, b),
+            factor,
+            tnp.linalg.qr(a)[1],
+            tnp.fft.rfft(signal),
+            tnp.fft.rfft(signal[3:]),
+        )
 
     a = normal(20, 20, dtype=float) + 9 * np.eye(20)
     for got, expected in zip(*through_c(tmp_path, f, a, a[3], normal(4096, dtype=float))):

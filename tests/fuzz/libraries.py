@@ -71,11 +71,13 @@ def fourier(builder, x):
     rng = builder.rng
     x = builder.bounded((*_stack(builder), rng.choice([1, 2, 3, 4, 6, 8, 15, 16, 17, 64, 100])))
     options = {"n": rng.choice([None, None, 5, 12]), "norm": "ortho"}
+    if x.size and rng.random() < 0.4:  # large enough for the CPU's own kernel
+        options.update(n=rng.choice([6, 22, 32, 63, 130, 256]), axis=rng.randrange(x.ndim))
     spectrum = rng.choice([tnp.fft.fft, tnp.fft.ifft] + [tnp.fft.rfft] * (not _is_complex(builder)))(
         x, **options
     )
     if rng.random() < 0.3:
-        return tnp.fft.irfft(spectrum, rng.choice([1, 4, 7]), norm="ortho")
+        return tnp.fft.irfft(spectrum, rng.choice([1, 4, 7, 40]), norm="ortho")
     return spectrum if _is_complex(builder) else spectrum.real - 0.5 * spectrum.imag
 
 

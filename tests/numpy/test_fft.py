@@ -1,5 +1,7 @@
 """Fourier transforms: eager, generated for each target, and through the callback."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -48,7 +50,7 @@ def test_large_arrays_through_the_callback():
     np.fft.fft(z); np.fft.ifft(z, axis=0); np.fft.rfft(x); np.fft.irfft(z, 41); np.fft.fft2(z.T)
     np.fft.rfftn(x, axes=(1, 0)); np.fft.irfft2(z); np.fft.rfft(x.astype('float32'), norm='ortho')
     """
-    agree(table, {"x": normal(67, 40), "z": complex_normal(67, 40)}, True, roundings=1024)
+    agree(table, {"x": normal(67, 38), "z": complex_normal(67, 38)}, True, roundings=1024)
 
 
 @every_way
@@ -74,6 +76,57 @@ def test_generated_code_is_accurate(length, dtype):
     assert np.linalg.norm(np.asarray(found) - exact) < 4 * np.finfo(dtype).eps * np.linalg.norm(exact)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axes", "bits"),
+    [
+        ("f", (64, 128), (0, 1), 512),
+        ("d", (37, 60), (1,), 256),  # the last vector of lines overlaps, and so does the last square
+        ("f", (5, 66, 3), (1,), 128),  # too few lines side by side
+        ("d", (3, 26, 35), (2, 1), 512),
+        ("f", (50, 4, 9), (1,), 256),  # one pass
+        ("d", (8, 1, 30), (0, 1), 128),
+        ("f", (143,), (0,), 512),  # a lone line, whose real form is odd
+        ("d", (4, 3 << 12), (1,), 512),  # too long for the scratch
+    ],
+)
+def test_the_kernel_of_butterflies_is_accurate(dtype, shape, axes, bits):
+    def transforms(fft, x, z):
+        lengths = [shape[axis] for axis in axes]
+        return (
+            fft.fftn(z, axes=axes),
+            fft.ifftn(x, axes=axes),
+            fft.rfftn(x, axes=axes),
+            fft.irfftn(z, lengths, axes),
+        )
+
+    x, z = normal(*shape, dtype=dtype), complex_normal(*shape, dtype=dtype.upper())
+    with tracejit.config.override(vector_bits=bits):
+        found = tracejit.jit(functools.partial(transforms, tnp.fft))(x, z)
+    for y, exact in zip(found, transforms(np.fft, x.astype("g"), z.astype("G"))):
+        assert np.linalg.norm(np.asarray(y) - exact) < 3 * np.finfo(dtype).eps * np.linalg.norm(exact)
+
+
+def test_lines_do_not_disturb_each_other_and_threads_change_no_bit():
+    x = normal(300, 512, dtype=np.float32)
+    clean = tracejit.jit(tnp.fft.rfft)(x)
+    x[7, 3], x[200] = np.nan, 1e30
+    with tracejit.config.override(num_threads=1):
+        spoilt = tracejit.jit(tnp.fft.rfft)(x)
+    assert np.flatnonzero((spoilt != clean).any(1)).tolist() == [7, 200]
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512", "arm64"])
+def test_a_repeated_transform_is_compiled_once(target):
+    stages = tracejit.explain(lambda x: tnp.fft.irfft(tnp.fft.rfft(x) ** 2), normal(16, 64), target=target)
+    twice = tracejit.explain(
+        lambda x: tnp.fft.irfft(tnp.fft.rfft(tnp.fft.irfft(tnp.fft.rfft(x) ** 2)) ** 2),
+        normal(16, 64),
+        target=target,
+    )
+    assert [kernel.operations for kernel in twice.kernels].count(("fourier_lines",)) == 4
+    assert twice.mlir.count("llvm.func") == stages.mlir.count("llvm.func") and "kernel0" in twice.assembly
+
+
 def test_on_the_simulator():
     table = "np.fft.fft(c, 36); np.fft.ifft(c, 131); np.fft.rfft2(x[0]); np.fft.irfft(z[0], 7, 0)"
     with tracejit.default_device("gpu-sim"):
@@ -82,9 +135,15 @@ def test_on_the_simulator():
 
 @pytest.mark.parametrize(
     ("platform", "shape", "calls_python"),
-    [("cpu", (1024,), False), ("cpu", (999, 16), False), ("cpu", (64, 64), True), ("gpu", (9, 4099), False)],
+    [
+        ("cpu", (1037,), False),
+        ("cpu", (999, 17), False),
+        ("cpu", (64, 1300), False),
+        ("cpu", (64, 67), True),
+        ("gpu", (9, 4099), False),
+    ],
 )
-def test_only_large_transforms_on_the_cpu_call_python(platform, shape, calls_python):
+def test_only_large_transforms_with_a_large_prime_call_python(platform, shape, calls_python):
     program = simplify(stage(lambda x: [tnp.fft.rfft(x)], [tnp.zeros(shape).type]), platform)
     assert any(step.primitive.name == "callback" for step in program.all_equations()) == calls_python
 

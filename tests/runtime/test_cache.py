@@ -79,7 +79,7 @@ def test_a_hit_uses_this_process_s_weights_callbacks_and_lines(folder, builds):
 
 
 def test_code_that_calls_libraries_is_kept(folder, builds):
-    f = lambda a: (tnp.linalg.eigvalsh(a), tnp.fft.fft(tnp.tile(a, 99)).real, tracejit.nn.softmax(a))
+    f = lambda a: (tnp.linalg.eigvalsh(a), tnp.fft.fft(tnp.tile(a, 97)).real, tracejit.nn.softmax(a))
     (first, one), (second, zero) = (builds(f, np.eye(9)) for _ in range(2))
     assert (first, one, zero) == (second, 1, 0)
 

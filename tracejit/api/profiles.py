@@ -33,7 +33,7 @@ class Entry:
     runs: float
     seconds: float
     flops: float
-    """Operations on floats. An elementary function counts as one."""
+    """Operations on floats. An elementary function counts as one. NaN for a Fourier transform."""
     bytes: float
     """Those of the elements that it reads and writes, each counted once a run."""
 
@@ -74,14 +74,16 @@ class Profile:
 
 def _entry(step: Step, runs: float, seconds: float) -> Entry:
     from tracejit.lower_mlir.costs import traffic
-    from tracejit.lower_mlir.kernels import ForeignCall, Kernel
+    from tracejit.lower_mlir.kernels import ForeignCall, Kernel, OwnKernel
 
+    if isinstance(step, OwnKernel):
+        nbytes = sum(x.nbytes for x in (*step.operands, *step.results))
+        return Entry(step.summary, step.sources, runs, seconds, float("nan"), runs * nbytes)
     if not isinstance(step, Kernel):
         return Entry(
             f"LAPACK {step.routine}" if isinstance(step, ForeignCall) else "Python", (), runs, seconds, 0, 0
         )
-    flops, nbytes = traffic(step)
-    return Entry(step.summary, step.sources, runs, seconds, runs * flops, runs * nbytes)
+    return Entry(step.summary, step.sources, runs, seconds, *(runs * count for count in traffic(step)))
 
 
 def _sampled(call: Callable[[], object], marker: np.ndarray, seconds: float) -> tuple[list[int], int, float]:
@@ -116,9 +118,10 @@ def profile(program: Program, operands: Sequence[Array], target: Target, seconds
         )
         assert probes
         invoke = executable.bind(
-            Concrete, [(x, None) for x in program.input_types], [(x, False) for x in program.output_types]
+            Concrete, [(x.type, None) for x in arguments], [(x, False) for x in program.output_types]
         )
-        invoke(*arguments)
+        results = invoke(*arguments)
+        assert results is not None
         probes.table[...] = 0
         seen, calls, elapsed = _sampled(lambda: invoke(*arguments), probes.table[0, :1], seconds)
     shares = np.bincount(np.array(seen, np.int64), minlength=probes.table.shape[1]) / max(len(seen), 1)

@@ -9,6 +9,7 @@ from tracejit.api.tracing import Traced
 from tracejit.primitives import calls
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.foreign import foreign_call
+from tracejit.primitives.fourier_lines import fourier_lines
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, located
 from tracejit.trace.program import Equation, Program
@@ -50,7 +51,7 @@ def _generated(program: Program) -> Program:
     equations = []
     for step in program.equations:
         primitive = step.primitive
-        if primitive.lowering:
+        if primitive.lowering and primitive is not fourier_lines:
             body = _lowering(step, "cpu")
             if any(_outside_steps(body)):  # a GPU has neither library, so its lowering does without
                 body = _lowering(step, "gpu")

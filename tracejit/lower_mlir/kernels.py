@@ -238,6 +238,16 @@ class OwnKernel(ForeignCall):
     def operations(self) -> tuple[str, ...]:
         return (self.routine,)
 
+    def structure(self) -> tuple[Hashable, list[Buffer]]:
+        """As for a Kernel."""
+        buffers = list(dict.fromkeys([*self.operands, *self.results]))
+        inputs = [buffers.index(x) if isinstance(x, Buffer) else x for x in self.inputs]
+        return (self.routine, *inputs, *self.types, *self.params.items()), buffers
+
+    @property
+    def summary(self) -> str:
+        return _summary(self)
+
     def __repr__(self) -> str:
         return _description(self)
 

@@ -15,7 +15,16 @@ from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
 from tracejit.lower_mlir.cpu.tasks import passes
 from tracejit.lower_mlir.expression import BOOL, INDEX
 from tracejit.lower_mlir.instructions import POINTER, Code, Value
-from tracejit.lower_mlir.kernels import Buffer, ForeignCall, HostCall, Kernel, Loop, all_steps, copy_kernel
+from tracejit.lower_mlir.kernels import (
+    Buffer,
+    ForeignCall,
+    HostCall,
+    Kernel,
+    Loop,
+    OwnKernel,
+    all_steps,
+    copy_kernel,
+)
 from tracejit.runtime import context
 from tracejit.runtime.target import Target
 
@@ -84,7 +93,7 @@ class _Driver(CpuControl):
     def _scratch(self, offset: int) -> str:
         return self.code.address(self.arena, self.arena_bytes + offset)
 
-    def kernel(self, kernel: Kernel) -> float:
+    def kernel(self, kernel: Kernel | OwnKernel) -> float:
         structure, buffers = kernel.structure()
         # A local stays in registers only if its address is never passed to a function.
         wanted = bool(self.depth) or any(self.plan.storages[x].kind == "local" for x in buffers)
@@ -96,7 +105,7 @@ class _Driver(CpuControl):
             if inlines and not shared and all(part.work < _INLINE_WORK and not part.private for part in made):
                 for part in made:
                     self.inlined += part.size
-                    self._inline(part, kernel)
+                    self._inline(part, [*kernel.operands, *kernel.results])
                 return sum(part.work for part in made)
             self.module.launches[key] = [self._outline(part, buffers, *side_by_side(shared)) for part in made]
         for launch in self.module.launches[key]:
@@ -109,8 +118,8 @@ class _Driver(CpuControl):
             self.scratch_bytes = max(self.scratch_bytes, launch.shared_bytes + threads * launch.private_bytes)
         return sum(launch.work for launch in self.module.launches[key])
 
-    def _inline(self, part: Pass, kernel: Kernel) -> None:
-        addresses = {buffer: self.pointer(buffer) for buffer in (*kernel.loaded, *kernel.results)}
+    def _inline(self, part: Pass, buffers: list[Buffer]) -> None:
+        addresses = {buffer: self.pointer(buffer) for buffer in buffers}
         part.write(self.code, addresses.__getitem__, self.code.constant(0))
 
     def _outline(
@@ -214,6 +223,8 @@ class _Driver(CpuControl):
         return 2
 
     def foreign_call(self, call: ForeignCall) -> float:
+        if isinstance(call, OwnKernel):
+            return self.kernel(call)
         types = self.module.routines[call.routine] = ", ".join([POINTER] * len(call.operands))
         addresses = ", ".join(map(self.pointer, call.operands))
         self.code.lines.append(f"llvm.call @lapack_{call.routine}({addresses}) : ({types}) -> ()")

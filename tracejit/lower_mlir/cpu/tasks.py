@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable
 
 from tracejit.lower_mlir import index, kernels
+from tracejit.lower_mlir.cpu.fourier import fourier_pass
 from tracejit.lower_mlir.cpu.passes import Pass, Pointers
 from tracejit.lower_mlir.cpu.product_plans import plan_product
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Schedule, row_prefetches, schedule
 from tracejit.lower_mlir.cpu.transposes import transposing_pass
 from tracejit.lower_mlir.expression import INDEX, TRUE, Expr, constant
 from tracejit.lower_mlir.instructions import Code, Value, padded
-from tracejit.lower_mlir.kernels import Buffer, Kernel, Store
+from tracejit.lower_mlir.kernels import Buffer, Kernel, OwnKernel, Store
 from tracejit.lower_mlir.loops import LoopWriter, Span
 from tracejit.lower_mlir.nests import Nest, row_axes
 from tracejit.lower_mlir.normalize import has_product, normalize
@@ -22,9 +23,13 @@ from tracejit.lower_mlir.values import Scope
 from tracejit.primitives.reductions import identity
 from tracejit.runtime.target import Target
 
+_OWN_PASSES = {"fourier_lines": fourier_pass}
 
-def passes(kernel: Kernel, target: Target) -> list[Pass]:
+
+def passes(kernel: Kernel | OwnKernel, target: Target) -> list[Pass]:
     """The passes of a kernel, in order."""
+    if isinstance(kernel, OwnKernel):
+        return [_OWN_PASSES[kernel.routine](kernel, target)]
     parts = normalize(kernel)
     if has_product(parts[0]):
         plan = plan_product(parts[0], target)

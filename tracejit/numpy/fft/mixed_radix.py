@@ -55,7 +55,8 @@ def _roots_of_unity(powers: Array, order: int, sign: int, dtype: np.dtype) -> Ar
     return make_complex(where(opposite, -x, x), sign * where(opposite, -y, y))
 
 
-def _table(rows: int, columns: int, order: int, sign: int, dtype: np.dtype) -> Array:
+def twiddles(rows: int, columns: int, order: int, sign: int, dtype: np.dtype) -> Array:
+    """The matrix whose element (j, k) is a root of unity to the power jk."""
     return _roots_of_unity(positions(rows)[:, None] * positions(columns), order, sign, dtype)
 
 
@@ -75,7 +76,7 @@ def _one_factor(z: Array, sign: int) -> Array:
     radix = z.shape[1]
     if radix > _LARGEST_RADIX:
         return _bluestein(z, sign)
-    matrix = _table(radix, radix, radix, sign, z.dtype)
+    matrix = twiddles(radix, radix, radix, sign, z.dtype)
     if z.shape[2] == 1:
         return dot_general(z[:, :, 0], matrix, contract=((1,), (0,)), batch=((), ()))[:, :, None]
     return permuted(dot_general(matrix, z, contract=((1,), (1,)), batch=((), ())), (1, 0, 2))
@@ -89,6 +90,6 @@ def transform(z: Array, sign: int) -> Array:
         z = _one_factor(reshaped(z, (before, radix, remaining * after)), sign)
         z = reshaped(z, (before, radix, remaining, after))
         if remaining > 1:
-            z = z * _table(radix, remaining, radix * remaining, sign, z.dtype)[:, :, None]
+            z = z * twiddles(radix, remaining, radix * remaining, sign, z.dtype)[:, :, None]
         z, after = permuted(z, (0, 2, 1, 3)), radix * after
     return reshaped(z, shape)

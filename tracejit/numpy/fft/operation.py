@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracejit.numpy.complex_numbers import from_parts, on_parts
 from tracejit.numpy.creation import positions
-from tracejit.numpy.fft import mixed_radix
+from tracejit.numpy.fft import in_lanes, mixed_radix
 from tracejit.numpy.joining import stack
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import cast, sliced
 from tracejit.primitives import views
 from tracejit.primitives.callbacks import callback
 from tracejit.primitives.elementwise import Operation, require_dtype
+from tracejit.primitives.fourier_lines import SIGNS, radices
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -24,7 +26,8 @@ from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 
-_SIGNS = {"fftn": -1, "rfftn": -1, "ifftn": 1, "irfftn": 1}
+_SMALL_TRANSFORM = 128
+"""Up to this many points in all, a transform fuses with its neighbours, and may run in a lane of a loop."""
 
 
 def resized(x: Array, axis: int, length: int) -> Array:
@@ -47,7 +50,7 @@ def _fourier_type(x: ArrayType, kind: str, axes: Axes, length: int) -> ArrayType
 def _fourier_reference(x: np.ndarray, kind: str, axes: Axes, length: int) -> np.ndarray:
     import scipy.fft
 
-    norm = "backward" if _SIGNS[kind] < 0 else "forward"
+    norm = "backward" if SIGNS[kind] < 0 else "forward"
     if len(axes) == 1:  # which spends less time on its arguments
         return getattr(scipy.fft, kind[:-1])(x, length, axes[0], norm)
     return getattr(scipy.fft, kind)(x, [*(x.shape[axis] for axis in axes[:-1]), length], axes, norm)
@@ -70,22 +73,41 @@ def _fourier_transpose(cotangent: Array, x: ArrayType, kind: str, axes: Axes, le
     return [fourier(cotangent, kind=kind, axes=axes, length=length)]  # the matrix is symmetric
 
 
-def in_products(x: Array, kind: str, axes: Axes, length: int) -> Array:
-    """The transform as generated code, one axis after another."""
+def _axis_by_axis(
+    x: Array, kind: str, axes: Axes, length: int, transform: Callable[[Array, int], Array], halves: bool
+) -> Array:
+    """With a `transform` of complex lines. With `halves`, the CPU's kernel takes real ones as they are."""
 
-    def along(z: Array, axis: int) -> Array:
-        axis %= z.ndim
-        shape = math.prod(z.shape[:axis]), z.shape[axis], math.prod(z.shape[axis + 1 :])
-        return reshaped(mixed_radix.transform(reshaped(z, shape), _SIGNS[kind]), z.shape)
+    def along(x: Array, axis: int, function: Callable[..., Array], *args: Any) -> Array:
+        outer, inner = x.shape[:axis], x.shape[x.ndim + axis + 1 :]
+        y = function(reshaped(x, (math.prod(outer), x.shape[axis], math.prod(inner))), *args)
+        return reshaped(y, (*outer, y.shape[1], *inner))
 
     *others, last = axes
-    if kind == "rfftn":
-        x = resized(along(cast(x, dtypes.WHOLE[x.dtype]), last), last, length // 2 + 1)
+    sign = SIGNS[kind]
+    halves = halves and length % 2 == 0 and in_lanes.takes(length // 2, x.size // x.shape[last])
+    if kind == "rfftn" and halves:
+        x = along(x, last, in_lanes.whole_lines, kind, length)
+    elif kind == "rfftn":
+        x = resized(along(cast(x, dtypes.WHOLE[x.dtype]), last, transform, sign), last, length // 2 + 1)
     for axis in others:
-        x = along(x, axis)
+        x = along(x, axis, transform, sign)
+    if kind == "irfftn" and halves:
+        return along(resized(x, last, length // 2 + 1), last, in_lanes.whole_lines, kind, length)
     if kind == "irfftn":
-        return along(resized(_with_mirror_images(x, last, length, 2.0), last, length), last).real
-    return x if kind == "rfftn" else along(x, last)
+        whole = resized(_with_mirror_images(x, last, length, 2.0), last, length)
+        return along(whole, last, transform, sign).real
+    return x if kind == "rfftn" else along(x, last, transform, sign)
+
+
+def in_products(x: Array, kind: str, axes: Axes, length: int) -> Array:
+    """The transform as small matrix products, for any target."""
+    return _axis_by_axis(x, kind, axes, length, mixed_radix.transform, halves=False)
+
+
+def in_butterflies(x: Array, kind: str, axes: Axes, length: int) -> Array:
+    """The transform by the CPU's kernel. No length may have a prime factor above 13."""
+    return _axis_by_axis(x, kind, axes, length, in_lanes.transform, halves=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,20 +135,20 @@ def in_scipy(x: Array, **params: Any) -> Array:
     return from_parts(y[..., 0], y[..., 1]) if in_pairs else y
 
 
-def _is_faster_generated(x: Array, kind: str, axes: Axes, length: int) -> bool:
-    """On a CPU: if it is a single small product, or takes less time than a callback's fixed cost."""
-    if len(axes) == 1 and length < 32:
-        return True
+def _fastest_on_cpu(x: Array, kind: str, axes: Axes, length: int) -> Callable[..., Array]:
+    """Products win if there is a single small one, or if they take less than a callback's fixed cost."""
     lengths = [*(x.shape[axis] for axis in axes[:-1]), length]
+    size = x.size // x.shape[axes[-1]] * length
+    if size > _SMALL_TRANSFORM and all(n == 1 or radices(n) for n in lengths):
+        return in_butterflies
     largest = max((radix for n in lengths for radix in mixed_radix.radices(n)), default=1)
-    return x.size // x.shape[axes[-1]] * length <= 2048 and largest < 64
+    return in_products if (len(axes) == 1 and length < 32) or (size <= 2048 and largest < 64) else in_scipy
 
 
 def _fourier_lowering(platform: str, x: Array, **params: Any) -> Array:
     if not x.size:
         return zeros(_fourier_type(x.type, **params))
-    generated = platform == "gpu" or _is_faster_generated(x, **params)
-    return in_products(x, **params) if generated else in_scipy(x, **params)
+    return (in_products if platform == "gpu" else _fastest_on_cpu(x, **params))(x, **params)
 
 
 fourier: Operation = Primitive(
