@@ -107,3 +107,23 @@ def test_a_stable_form_is_not_rewritten_again():
     for explanation in (once, thrice):
         names = [step.primitive.name for step in explanation.ir.equations]
         assert (names.count("exp"), names.count("reduce_max"), len(explanation.kernels)) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    "a",
+    [np.array([[2, 1, 0], [1, 2, 1], [1, 1, 2]]) * [1e16, 1e-8, 1e-8], [[1e25, 1e-25], [1e25, 2e-25]]],
+)
+def test_a_determinant_in_range_keeps_its_small_columns(a):
+    f, a = lambda a: tnp.log(tnp.linalg.det(a)), np.float32(a)
+    np.testing.assert_allclose(jit(f)(a), np.linalg.slogdet(a.astype(float))[1], atol=1e-6)
+    np.testing.assert_allclose(grad(f)(a), np.linalg.inv(a.astype(float)).T, rtol=1e-5)
+
+
+def test_a_numerator_that_is_not_among_the_summed_terms():
+    f, x = lambda x: tnp.exp(x[0]) / tnp.exp(x[1:]).sum(), np.float32([88, -1, -1, -1, -1])
+    np.testing.assert_allclose(jit(f)(x), np.exp(89.0) / 4, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("x", "axis"), [(3.0, None), (np.arange(2.0), ())])
+def test_a_softmax_over_no_axes(x, axis):
+    assert (jit(lambda x: tnp.log(nn.softmax(x, axis=axis)))(x) == 0).all()

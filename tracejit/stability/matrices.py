@@ -19,10 +19,15 @@ from tracejit.transforms.terms import Term
 
 
 def _rows_in_range(a: Array) -> tuple[Array, Array]:
-    """Matrices with huge and tiny rows scaled exactly, and the logarithm of what that takes from `det`."""
-    limit = np.finfo(a.dtype).maxexp
-    power = floor(log2(abs(stop_gradient(a)).max(-1)))
-    power = select(abs(power) > limit // 4, power.clip(2 - limit, limit - 2), constant(0, power))
+    """Matrices with huge and tiny rows scaled exactly, and the logarithm of what that takes from `det`.
+
+    One whose determinant is in range stays as it is, since scaling could lose its smallest columns.
+    """
+    info, values = np.finfo(a.dtype), stop_gradient(a)
+    limit, size = info.maxexp, abs(determinants.by_minors(values))
+    power, fits = floor(log2(abs(values).max(-1))), (size >= float(info.tiny)) & (size < math.inf)
+    scales = (abs(power) > limit // 4) & ~fits[..., None]
+    power = select(scales, power.clip(2 - limit, limit - 2), constant(0, power))
     return a * exp2(-power)[..., None], power.sum(-1) * math.log(2)
 
 

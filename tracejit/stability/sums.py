@@ -16,6 +16,7 @@ from tracejit.trace.array import Array
 from tracejit.transforms.terms import Term
 
 _MAX_ADDENDS = 32
+_FAR = 64
 
 
 class _Total(NamedTuple):
@@ -66,14 +67,22 @@ def exp_over_summed_exp(term: Term) -> Array | None:
     if total.is_shifted or not term.graph.same(exponent.bare().atom, total.exponents.bare().atom):
         return None
     peak, rest = map(total.result.viewed, total.parts())
-    return exp(widened(exponent.value) - peak) / rest
+    gap, summed = widened(exponent.value) - peak, total.exponents.bare()
+    source = exponent.bare()
+    if summed.same(Term(term.graph, source.atom, source.views[: len(summed.views)])):
+        return exp(gap) / rest
+    # From another part of the array, it may be a little too far. The excess is applied after the division.
+    is_far, number = gap > _FAR, lambda value: constant(value, gap)
+    near = exp(gap - select(is_far, number(_FAR), number(0)))
+    return near / rest * select(is_far, number(math.exp(_FAR)), number(1))
 
 
 def _log_of_share(term: Term) -> Array | None:
     if made := term.made_by("softmax"):
         step, result = made
-        (peak,) = (inner for inner in step.params["body"].equations if inner.primitive is reduce_max)
-        return result.viewed(log_softmax(term.graph.read(step.inputs[0]), peak.params["axes"]))
+        peaks = (inner for inner in step.params["body"].equations if inner.primitive is reduce_max)
+        axes = next((peak.params["axes"] for peak in peaks), ())
+        return result.viewed(log_softmax(term.graph.read(step.inputs[0]), axes))
     if (share := _share(term)) is None:
         return None
     exponent, total = share
