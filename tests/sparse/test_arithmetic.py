@@ -1,5 +1,8 @@
 """Sums, scaling, and products of two sparse matrices."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -98,3 +101,12 @@ def test_a_shape_far_too_large_to_write_out():
     a = COO(([2.0, 3.0], [0, size - 1], [size - 1, 5]), shape=(size, size))
     total = jit(lambda a: a @ a + 2 * a.T)(a)
     assert_close([total.row, total.col, total.data], [[0, 5, size - 1], [5, size - 1, 0], [6, 6, 4]], 0)
+
+
+def test_a_sum_does_not_keep_the_pattern_of_an_operand():
+    eye, other = CSR.from_dense(np.eye(37)), CSR.from_dense(np.eye(37) + np.eye(37, k=5))
+    assert (eye + other).nse == (eye @ other).nse == other.nse
+    pattern = weakref.ref(other._pattern)
+    del other
+    gc.collect()
+    assert pattern() is None

@@ -6,7 +6,7 @@ import pytest
 import tracejit.numpy as tnp
 from tests.probes import assert_close, raises
 from tests.sparse.matrices import as_format, both_formats, both_patterns, every_way, messy, normal, stencil
-from tracejit import grad, hessian, jit, jvp, optim, tree
+from tracejit import grad, hessian, jacfwd, jacrev, jit, jvp, optim, tree
 from tracejit.scipy.sparse.linalg import cg
 from tracejit.sparse import COO, CSR, structured_dot
 
@@ -102,3 +102,26 @@ def test_cg_promotes_to_the_matrix_and_refuses_scipy():
     assert_close(a @ x, b, 1e-10)
     with raises(TypeError, "CSR.from_scipy"):
         cg(stencil(4), b)
+
+
+SMALL = np.array([[4.0, 1, 0], [1, 3, 0], [0, 0, 2]])
+
+
+@pytest.mark.parametrize("kind", [CSR, COO])
+def test_padding_adds_nothing_where_its_slope_is_infinite(kind):
+    a = kind.from_dense(SMALL, nse=7)
+    assert_close(grad(lambda s: a.with_data(tnp.sqrt(s * a.data)).sum())(1.0), np.sqrt(SMALL).sum() / 2)
+
+
+@pytest.mark.parametrize("kind", [CSR, COO])
+@pytest.mark.parametrize("way", [jit, lambda f: f])
+def test_a_map_over_the_indices_is_refused_at_the_next_use(kind, way):
+    gradient = grad(lambda a: a.sum())(kind.from_dense(SMALL, nse=7))
+    with raises(ValueError, "malformed indices", "with_data"):
+        way(lambda g: tree.map(tnp.add, g, g) @ np.ones(3))(gradient)
+
+
+@pytest.mark.parametrize("jacobian", [jacfwd, jacrev])
+def test_the_jacobian_by_a_varying_matrix(jacobian):
+    f, a = lambda a: (a * 3) @ np.arange(3.0), CSR.from_dense(SMALL, nse=7)
+    assert_close(jacobian(f)(a).data, np.pad(np.asarray(jacobian(f)(a.fixed()).data), ((0, 0), (0, 2))))

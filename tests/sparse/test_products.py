@@ -127,8 +127,9 @@ def test_memory_follows_the_entries(stored):
 
 @every_way
 @both_formats
-def test_bad_indices_that_bypass_the_checks_stay_in_bounds(way, kind):
+def test_bad_indices_that_bypass_the_checks_stay_in_bounds(way, kind, monkeypatch):
     """The simulator faults on any access out of bounds. Every value is 1, so any entry gives 1."""
+    monkeypatch.setattr("tracejit.sparse.validation.require_padded", lambda *args: None)
     leaves, structure = tree.flatten(kind.from_dense(np.ones((5, 4)), nse=20))
     junk = np.array([2**31 - 1, -(2**31), 7, -1, 10**6, 3], np.int32)
     a = tree.unflatten(structure, [leaves[0], *(np.resize(junk, x.shape) for x in leaves[1:])])

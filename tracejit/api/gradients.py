@@ -42,6 +42,7 @@ def restrict(
             f"{name}: argnums={argnums} must name distinct positional arguments, "
             f"but the call has {len(args)}.",
         )
+    args = [with_fixed_parts(x) if n in places else x for n, x in enumerate(args)]
     for place in places:
         leaves, structure = pytree.flatten(args[place])
         pytree.require_shallow(structure, name)
@@ -93,8 +94,6 @@ def _value_and_grad(
     args: Sequence[Any],
     kwargs: dict[str, Any],
 ) -> tuple[Any, tuple[Any, ...], Any]:
-    chosen = argument_numbers(argnums, operation, "argnums")
-    args = [with_fixed_parts(x) if n in chosen or n - len(args) in chosen else x for n, x in enumerate(args)]
     point = Differentiated(operation, *restrict(fun, args, kwargs, argnums, operation, allow_int), has_aux)
     if not point.result_structure.is_leaf() or point.result_types[0].shape or not point.wanted[0]:
         container = point.result_structure.type

@@ -27,6 +27,7 @@ Parts = tuple[Array, Pattern]
 _PLANNED_TERMS = 32
 """A product lists its terms if there are at most this many for each entry of its operands."""
 _MIN_CHUNK = 1024
+_SECOND = object()
 
 
 def _needs_capacity(name: str, subject: str, advice: str) -> Exception:
@@ -40,6 +41,12 @@ def _at(data: Array, places: np.ndarray | None) -> Array:
     return data if places is None else picked(data, copy_from_numpy(places))
 
 
+def _swapped(result: Any, old: object, new: object) -> Any:
+    if type(result) is tuple:
+        return tuple(_swapped(part, old, new) for part in result)
+    return new if result is old else result
+
+
 def _remembered(function: Callable[[Fixed, Fixed], Any]) -> Callable[[Fixed, Fixed], Any]:
     """Work something out once for two patterns, and keep it while both live."""
 
@@ -47,8 +54,9 @@ def _remembered(function: Callable[[Fixed, Fixed], Any]) -> Callable[[Fixed, Fix
     def lookup(first: Fixed, second: Fixed) -> Any:
         results = first.derived.setdefault(second, {})
         if function.__name__ not in results:
-            results[function.__name__] = function(first, second)
-        return results[function.__name__]
+            # Equal patterns are one object, so a result may hold `second`, which would keep its own key.
+            results[function.__name__] = _swapped(function(first, second), second, _SECOND)
+        return _swapped(results[function.__name__], _SECOND, second)
 
     return lookup
 

@@ -90,7 +90,11 @@ class Matrix:
     @classmethod
     def _unflatten(cls, static: Any, leaves: Sequence[Any]) -> Self:
         data, *indices = leaves
-        return cls._of(data, Varying(cls._compressed, static, *indices) if indices else static)
+        if not indices:
+            return cls._of(data, static)
+        pattern = Varying(cls._compressed, static, *indices)
+        pattern.is_valid = False
+        return cls._of(data, pattern)
 
     def __differentiable__(self) -> Self:
         """The same matrix with its values as its only leaf, so that a gradient gets its pattern."""
@@ -141,6 +145,11 @@ class Matrix:
                 f"{name}: expected integer indices, but got {[x.type for x in indices]}. "
                 "To change only the values, use with_data.",
             )
+            if not pattern.is_valid:
+                values: list[Any] = list(map(patterns.known, indices))
+                first, second = indices if any(x is None for x in values) else values
+                validation.require_padded(name, pattern.compressed, first, second, pattern.shape)
+                pattern.is_valid = True
             if any(x.dtype != dtype or x is not y for x, y in zip(indices, pattern.indices)):
                 pattern = Varying(pattern.compressed, pattern.shape, *(cast(x, dtype) for x in indices))
         return _numbers(name, self._data), pattern
@@ -217,7 +226,9 @@ class Matrix:
         refuse_if(
             values.shape != (self.nse,), f"with_data: expected {self.nse} values, but got {values.type}."
         )
-        return self._of(values, self._pattern)
+        # Through `where`, so that an infinite slope at the padding adds nothing to a gradient.
+        values, pattern = self._of(values, self._pattern)._parts("with_data")
+        return self._of(pattern.without_padding(values), pattern)
 
     def astype(self, dtype: Any) -> Self:
         """The same entries in another dtype."""

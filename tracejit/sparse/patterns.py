@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import cast
 from tracejit.runtime.buffers import aligned_empty
@@ -162,6 +163,8 @@ class Varying(Pattern):
 
     def __init__(self, compressed: bool, shape: Shape, first: Array, second: Array) -> None:
         self.compressed, self.shape, self._indices = compressed, shape, (first, second)
+        self.is_valid = True
+        """False from a pytree's leaves, which `tree.map` may have changed, until they are checked."""
 
     @property
     def indices(self) -> Sequence[Array]:
@@ -179,7 +182,9 @@ class Varying(Pattern):
         return Walk(given[0], given[1], _nothing(), _nothing()), ()
 
     def without_padding(self, data: Array) -> Array:
-        return where(self.coordinates()[0] < self.shape[0], data, full(0, (), data.dtype))
+        first, second = self._indices
+        is_entry = positions(self.nse) < second[-1] if self.compressed else first < self.shape[0]
+        return where(is_entry, data, full(0, (), data.dtype))
 
 
 def of_sorted(compressed: bool, shape: Shape, row: Any, col: Any) -> Pattern:

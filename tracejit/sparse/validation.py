@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.numpy.creation import positions
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -80,6 +81,23 @@ def require_csr(name: str, indices: Any, indptr: Any, entries: int, shape: Shape
     refuse_if(
         (indptr[0] != 0) | (indptr[-1] != entries) | (indptr[1:] < indptr[:-1]).any(),
         f"{name}: expected indptr to go from 0 to the number of values, {entries}, and never fall{got}.",
+    )
+
+
+def require_padded(name: str, compressed: bool, first: Any, second: Any, shape: Shape) -> None:
+    """For the indices of a varying pattern, which have the right shapes and may end with padding."""
+    outside = lambda index, size: (index < 0) | (index >= size)
+    if compressed:
+        entries = (np.arange if isinstance(second, np.ndarray) else positions)(len(first)) < second[-1]
+        falls = (second[0] != 0) | (second[-1] > len(first)) | (second[1:] < second[:-1]).any()
+        bad = falls | (entries & outside(first, shape[1])).any()
+    else:
+        entries = (first != shape[0]) | (second != shape[1])
+        bad = (entries & (outside(first, shape[0]) | outside(second, shape[1]))).any()
+    refuse_if(
+        bad,
+        f"{name}: the matrix has malformed indices. Those of a varying pattern are leaves, which tree.map "
+        "and optimizers change too. Use .fixed(), or change the values alone with .with_data().",
     )
 
 
