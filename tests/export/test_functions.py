@@ -180,3 +180,10 @@ def test_what_calls_python_is_refused_at_its_line(round_trip):
 
     with pytest.raises(TypeError, match=r"(?s)a callback.*# this line"):
         round_trip(f, X)
+
+
+def test_equal_static_values_of_other_types_are_refused(round_trip):
+    loaded = round_trip(jit(lambda x, n: x * n, static_argnums=1), X, 1)
+    for other in (True, 1.0):
+        with pytest.raises((TypeError, ValueError), match="static argument n should be 1"):
+            loaded(X, other)

@@ -98,7 +98,9 @@ class Exported:
         for name, tree in self._arguments.items():
             if name not in self._static:
                 yield from tree.leaves(given[name], name)
-            elif trees.plain_value(given[name], f"the static argument {name}") != self._static[name]:
+                continue
+            value = trees.plain_value(given[name], f"the static argument {name}")
+            if json.dumps(value) != json.dumps(self._static[name]):  # as text, since True == 1 == 1.0
                 saved = self._decoder.value(self._static[name])
                 raise ValueError(f"the static argument {name} should be {saved!r}, but is {given[name]!r}")
 
