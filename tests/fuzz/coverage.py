@@ -18,8 +18,8 @@ _DISSOLVED = {calls.call, calls.checkpoint, calls.custom_jvp, elementwise.stop_g
 _DISSOLVED |= {complex_parts.real, complex_parts.imag, complex_parts.make_complex, complex_parts.conj}
 """Like those with a lowering, these never pass `simplify`. They count where a result needs them."""
 
-BETWEEN_RANKS = {"over_grid", "relayout", "to_local", "from_local"}
-"""These exist only on a mesh of several processes, where `partition` removes them. No program has them."""
+BETWEEN_RANKS = {"over_grid", "relayout", "to_local", "from_local", "settle"}
+"""These exist only on a mesh, where `partition` or `shard_map` removes them. No program has them."""
 
 
 def custom_linear(function, *args):

@@ -1,11 +1,13 @@
 """`shard_map`. Each collective has the values and derivatives that it has over `vmap`, tested on its own."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import tracejit.numpy as tnp
 from tests.sharding.ranks import assert_close, kinds, normal
-from tracejit import grad, jit, jvp, lax, shard_map, vmap
+from tracejit import grad, hessian, jit, jvp, lax, shard_map, vmap
 from tracejit.sharding import PartitionSpec as P
 from tracejit.sharding import relayout
 
@@ -84,3 +86,22 @@ def check_errors(mesh):
     if mesh.size > 1:
         with pytest.raises(ValueError, match="cannot share axis 0 of the argument v equally: its size is 11"):
             shard_map(lambda v: v, in_specs=P("x"), out_specs=P("x"))(np.ones(11))
+
+
+def check_gradients_inside_are_those_of_the_shared_result(mesh):
+    x, w, both = normal(8, 3), normal(3), ("x", "y")
+    local = lambda w, x: tnp.tanh(x @ w).mean()
+
+    def results(mean, w, x):
+        loss = lambda w, x: mean(local(w, x)) + (w**3).sum()
+        descend = lambda w, _: (w - 0.1 * jit(grad(loss))(w, x), None)
+        second = grad(lambda w: (grad(loss)(w, x) ** 2).sum())(w)
+        shared = grad(loss)(w, x), hessian(loss)(w, x), second, lax.scan(descend, w, length=3)[0]
+        return (*shared, mean(grad(local)(w, x))), grad(loss, 1)(w, x)
+
+    inside = functools.partial(results, lambda y: lax.pmean(y, both))
+    mapped = shard_map(inside, in_specs=(P(), P(both)), out_specs=(P(), P(both)))
+    expected = results(lambda y: y, w, x)
+    assert_close(mapped(w, x), expected)
+    outside = lambda f: grad(lambda w: f(w, x)[0][0].prod())(w)
+    assert_close(outside(mapped), outside(functools.partial(results, lambda y: y)))

@@ -1,6 +1,7 @@
 """Whole programs, which must match one process, gradients included."""
 
 import numpy as np
+import pytest
 
 import tracejit
 import tracejit.numpy as tnp
@@ -107,3 +108,17 @@ def check_a_fourier_transform(mesh):
         assert_close(tnp.fft.fftn(parts), tnp.asarray(np.fft.fftn(u)))
         assert_close(jit(f)(parts), f(u))
         assert set(kinds(smoothed, parts)) <= {"all_to_all"}
+
+
+def check_halves_are_rounded_only_once_they_are_summed(mesh):
+    x = relayout(np.float16([4e4] * 4 + [-4e4] * 4), P(("x", "y")))
+    ones, zero = tnp.ones(8, np.float16), tnp.zeros((), np.float16)
+    broadcast = lambda s: (s * x).astype(np.float32).sum()
+    assert_close(jit(lambda x: (x.sum(), x @ ones, grad(broadcast)(ones[0])))(x), (zero,) * 3)
+
+
+def check_an_error_on_every_rank_can_be_caught(mesh):
+    x, pick = relayout(X, P("x")), jit(lambda x, i: x.sum(0)[i])
+    with pytest.raises(IndexError):
+        pick(x, 9)
+    assert_close(pick(x, 2), tnp.asarray(X.sum(0)[2]))

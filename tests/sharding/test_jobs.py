@@ -33,6 +33,12 @@ x = relayout(tnp.arange(8), NamedSharding(make_mesh(-1, "x"), PartitionSpec("x")
 {late}
 print("sum", int(x.sum()))
 """
+CAUGHT = """
+try:
+    print("sum 28", tracejit.jit(lambda i: tnp.ones(7)[i].sum())(x), flush=True)
+except IndexError:
+    pass
+"""
 
 
 @pytest.mark.parametrize(
@@ -42,7 +48,7 @@ print("sum", int(x.sum()))
         ("import os; assert os.environ['PMI_RANK'] == '0', 'before MPI'", "", ["AssertionError: before MPI"]),
         ("", "if rank == 1: sys.exit(0)", ["rank 1 has finished"]),
         ("", "if rank == 0: print(x)", ["is about to run a different one", "Printing"]),
-        ("", "tracejit.jit(lambda i: tnp.ones(7)[i].sum())(x)", ["rank 1 of 2 failed", "index 7 is out of"]),
+        ("", CAUGHT, ["rank 1 of 2 failed", "index 7 is out of", "cannot be caught"]),
         ("make_mesh(3, 'x')", "", ["needs 3 ranks, but the job has 2"]),
         ("sys.modules['mpi4py'] = None", "", ["one of 2 ranks, which needs mpi4py", "[mpi]"]),
     ],

@@ -14,7 +14,9 @@ from tracejit.api.arguments import (
     transformed,
 )
 from tracejit.api.inspection import stand_in
+from tracejit.api.named_axes import axes_to_settle
 from tracejit.api.tracing import Traced, spec_of, trace_function, with_weakness
+from tracejit.primitives.collectives import settle
 from tracejit.primitives.elementwise import convert
 from tracejit.primitives.layouts import relayout_like
 from tracejit.trace import pytree
@@ -72,6 +74,9 @@ class Differentiated:
         self.result_structure = self.traced.structure.child(0)
         self.result_types = self.traced.program.output_types[: self.result_structure.num_leaves]
         self.wanted = tuple(map(is_float, self.result_types))
+        self.axes = [] if abstract else axes_to_settle(self.traced.program)
+        self.values: list[Array] = []
+        """From `linearize`, if there are `axes`: the results that have derivatives."""
 
     def results(self, outputs: Sequence[Array]) -> tuple[Any, tuple[Any, ...]]:
         """The function's value, and its aux in a tuple that is empty without `has_aux`."""
@@ -88,6 +93,9 @@ class Differentiated:
 
     def like_primals(self, reached: Sequence[bool], cotangents: Sequence[Array]) -> Any:
         flags = merge(map(is_float, self.primals), reached)
+        for axis in self.axes:
+            arguments = flagged(self.primals, flags)
+            cotangents = [settle(y, x, *self.values, axis=axis) for y, x in zip(cotangents, arguments)]
         values = _filled(flags, cotangents, [x.type for x in self.primals])
         if hooks.has_meshes:  # a gradient lies as its argument does
             values = [relayout_like(y, x, free=0) if y.ndim else y for y, x in zip(values, self.primals)]
@@ -97,6 +105,7 @@ class Differentiated:
         """The outputs, the residuals, and the Program (residuals, tangents) -> the result's tangents."""
         parts = _linearized(self.traced.program, self.moving, self.wanted)
         outputs, computed = cut(evaluate(parts.known, self.operands), self.outputs)
+        self.values = flagged(outputs[: len(self.wanted)], self.wanted) if self.axes else []
         return outputs, flagged(self.operands, parts.forwarded) + computed, parts.rest
 
 

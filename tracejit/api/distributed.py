@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
+import traceback
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +17,7 @@ from tracejit.api.devices import device_of
 from tracejit.primitives import calls, layouts
 from tracejit.runtime import ranks
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.errors import UNKNOWN_SOURCE, Source, located
+from tracejit.trace.errors import PACKAGE_FILES, UNKNOWN_SOURCE, Source, located
 from tracejit.trace.meshes import Layout, Mesh, replicated
 from tracejit.trace.nesting import mapped_params
 from tracejit.trace.placement import Placed, Residence, hooks, is_plain
@@ -127,6 +129,15 @@ def _fingerprint(arrays: Sequence[Array]) -> int:
     return checksum + 1
 
 
+def _report(error: BaseException) -> str:
+    """The traceback that the user would have seen, had the error been free to reach them."""
+    frames = traceback.extract_stack() + traceback.extract_tb(error.__traceback__)
+    lines = traceback.format_list([frame for frame in frames if not frame.filename.startswith(PACKAGE_FILES)])
+    lines += traceback.format_exception_only(error)
+    reason = "The other ranks did not fail with it and need its data, so it cannot be caught."
+    return "".join(["Traceback (most recent call last):\n", *lines, reason])
+
+
 class RankCall:
     """A Program for operands with certain layouts. `bind(program, plain)` compiles this rank's."""
 
@@ -165,11 +176,16 @@ class RankCall:
                 )
             except ranks.RankMismatchError as error:
                 raise located(ranks.RankMismatchError, str(error)) from None
-        arrays = list(map(self._local, operands, self.boxes))
-        plain = is_plain(arrays)
-        if plain not in self.invokes:
-            self.invokes[plain] = self.bind(own.program, plain)
-        results = self.invokes[plain](*arrays)
+        try:
+            arrays = list(map(self._local, operands, self.boxes))
+            plain = is_plain(arrays)
+            if plain not in self.invokes:
+                self.invokes[plain] = self.bind(own.program, plain)
+            results = self.invokes[plain](*arrays)
+        except BaseException as error:
+            if job and own.communicates:
+                job.fail_together(functools.partial(_report, error))
+            raise
         assert results is not None
         return [
             sharded(y, type, self.mesh, layout) for y, type, layout in zip(results, self.types, own.outputs)

@@ -6,23 +6,35 @@ import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from contextvars import ContextVar
 
-from tracejit.primitives.collectives import Axis
+from tracejit.primitives.collectives import ACROSS_LANES, Axis
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.program import Program
 from tracejit.trace.tracer import current_trace
 
 Bound = tuple[Axis, Array]
 
 _bound: ContextVar[tuple[Bound, ...]] = ContextVar("tracejit_axes", default=())
+_settles: ContextVar[bool] = ContextVar("tracejit_settles", default=False)
 
 
 @contextlib.contextmanager
-def binding(axes: Sequence[Bound]) -> Iterator[None]:
-    token = _bound.set((*axes, *_bound.get()))
+def binding(axes: Sequence[Bound], settles: bool = False) -> Iterator[None]:
+    """With `settles`, the caller will apply `variation.settled` to what it traces."""
+    token, settling = _bound.set((*axes, *_bound.get())), _settles.set(settles or _settles.get())
     try:
         yield
     finally:
         _bound.reset(token)
+        _settles.reset(settling)
+
+
+def axes_to_settle(program: Program) -> list[Axis]:
+    """The axes of the enclosing `shard_map` along which a Program that is differentiated communicates."""
+    if not _settles.get():
+        return []
+    used = {step.params["axis"] for step in program.all_equations() if step.primitive in ACROSS_LANES}
+    return [axis for axis, _ in _bound.get() if axis.mesh is not None and axis in used]
 
 
 def inside_shard_map() -> bool:

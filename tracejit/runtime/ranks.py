@@ -8,7 +8,8 @@ import dataclasses
 import functools
 import os
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ from tracejit.runtime import cgroups, launcher
 
 _FINISHED = 0
 """What a rank that is exiting says in place of a program's digest."""
+_FAILED = -1
+"""What one says that has left a program with an exception."""
+_PATIENCE = 10
+"""The seconds that it waits to hear the same from the others, who may be waiting for its data."""
 
 
 class RankMismatchError(RuntimeError):
@@ -25,13 +30,20 @@ class RankMismatchError(RuntimeError):
 
 class World:
     def __init__(self, mpi: Any) -> None:
-        # A communicator of our own, so that the user's messages never meet ours.
-        self.mpi, self.everyone, self.process = mpi, mpi.COMM_WORLD.Dup(), os.getpid()
-        self.rank, self.size = self.everyone.rank, self.everyone.size
-        self.groups: dict[tuple[int, ...], Any] = {tuple(range(self.size)): self.everyone}
+        # Votes and data have communicators of their own, so they meet neither each other nor the user's.
+        self.mpi, self.voters, self.process = mpi, mpi.COMM_WORLD.Dup(), os.getpid()
+        self.rank, self.size = self.voters.rank, self.voters.size
+        self.groups: dict[tuple[int, ...], Any] = {}
+        self._renew_groups()
         # MPI waits by spinning. With more ranks than cores, that keeps the awaited rank from running.
         self.is_crowded = launcher.local_size() > min(os.cpu_count() or 1, cgroups.cpu_quota())
         atexit.register(self._finish)
+
+    def _renew_groups(self) -> None:
+        self.everyone = self.voters.Dup()
+        for group in self.groups.values():
+            group.Free()
+        self.groups = {tuple(range(self.size)): self.everyone}
 
     def group(self, ranks: tuple[int, ...]) -> Any:
         if ranks not in self.groups:
@@ -52,14 +64,15 @@ class World:
 
     def _opinions(self, program: int, data: int) -> np.ndarray:
         said = np.empty((self.size, 2), np.int64)
-        self.call(self.everyone, "allgather", np.array([program, data], np.int64), said)
+        self.call(self.voters, "allgather", np.array([program, data], np.int64), said)
         return said
 
     def agree(self, program: int, data: int = 0) -> None:
         """Raise unless every rank is about to run this program, and on the same `data` if that is not 0."""
         programs, values = self._opinions(program, data).T.tolist()
         if others := [rank for rank, x in enumerate(programs) if x != program]:
-            doing = "has finished" if programs[others[0]] == _FINISHED else "is about to run a different one"
+            states = {_FINISHED: "has finished", _FAILED: "has failed"}
+            doing = states.get(programs[others[0]], "is about to run a different one")
             raise RankMismatchError(
                 f"rank {self.rank} is about to run a program that communicates, but rank {others[0]} "
                 f"{doing}. Every rank must make the same calls on sharded arrays, with the same shapes, "
@@ -70,6 +83,18 @@ class World:
                 "an array that is not sharded holds different values on different ranks. Give every rank the "
                 "same seed and data, or build a sharded array with make_array_from_callback."
             )
+
+    def fail_together(self, report: Callable[[], str]) -> None:
+        """After an exception in a program that communicates: return if every rank has one, or end the job."""
+        if os.getpid() != self.process:
+            return
+        mine, said = np.array([_FAILED, 0], np.int64), np.empty((self.size, 2), np.int64)
+        request, deadline = self.voters.Iallgather(mine, said), time.monotonic() + _PATIENCE
+        while not (is_heard := request.Test()) and time.monotonic() < deadline:
+            os.sched_yield()
+        if not is_heard or (said[:, 0] != _FAILED).any():
+            _end_job(lambda: print(report(), file=sys.stderr))
+        self._renew_groups()  # they may have failed at different places, and left messages behind
 
     def _finish(self) -> None:
         """Wait for the others, and tell any that still wants to communicate that this rank is gone."""
@@ -108,6 +133,18 @@ def process_count() -> int:
     return found.size if found else 1
 
 
+def _end_job(report: Callable[[], object]) -> None:
+    print(f"tracejit: rank {launcher.rank()} of {launcher.size()} failed:", file=sys.stderr)
+    report()
+    sys.stdout.flush(), sys.stderr.flush()
+    with contextlib.suppress(ImportError):
+        from mpi4py import MPI  # if it had not started, the others may be waiting inside its start-up
+
+        if not MPI.Is_finalized():
+            launcher.drain_output()
+            MPI.COMM_WORLD.Abort(1)
+
+
 def install_abort() -> None:
     """Make an uncaught exception end the whole job, in which the other ranks would wait for ever."""
     report, process = sys.excepthook, os.getpid()
@@ -115,15 +152,7 @@ def install_abort() -> None:
     def abort(*exception: Any) -> None:
         if os.getpid() != process:
             return report(*exception)
-        print(f"tracejit: rank {launcher.rank()} of {launcher.size()} failed:", file=sys.stderr)
-        report(*exception)
-        sys.stdout.flush(), sys.stderr.flush()
-        with contextlib.suppress(ImportError):
-            from mpi4py import MPI  # if it had not started, the others may be waiting inside its start-up
-
-            if not MPI.Is_finalized():
-                launcher.drain_output()
-                MPI.COMM_WORLD.Abort(1)
+        _end_job(lambda: report(*exception))
 
     if launcher.size() > 1:
         sys.excepthook = abort

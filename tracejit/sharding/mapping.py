@@ -17,8 +17,9 @@ from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.meshes import Layout, Mesh, replicated
+from tracejit.trace.program import Program
 from tracejit.trace.tracer import stage
-from tracejit.transforms.variation import varying
+from tracejit.transforms.variation import settled, varying
 
 
 def _layouts(
@@ -35,12 +36,15 @@ def _layouts(
     return [sharding.layout(ndim, name) for sharding, ndim in zip(named, ranks)]
 
 
-def _require_copies(
+def _checked_body(
     name: str, traced: Traced, inputs: Sequence[Layout], outputs: Sequence[Layout], mesh: Mesh
-) -> None:
+) -> Program:
+    """The body with its gradients settled, once its results are known to be copies where they should be."""
+    body = traced.program
     for axis in mesh.axis_names:
         uses = lambda layout, axis=axis: any(axis in axes for axes in layout)
-        for number, differs in enumerate(varying(traced.program, tuple(map(uses, inputs)), axis)):
+        body = settled(body, tuple(map(uses, inputs)), axis)
+        for number, differs in enumerate(varying(body, tuple(map(uses, inputs)), axis)):
             if differs and not uses(outputs[number]):
                 raise located(
                     ValueError,
@@ -48,6 +52,7 @@ def _require_copies(
                     f"mesh axis {axis!r}, which its out_specs does not name. Name it there, or reduce over "
                     "it with psum or pmean. If you know that it does not differ, pass check_vma=False.",
                 )
+    return body
 
 
 def shard_map(
@@ -92,7 +97,7 @@ def shard_map(
 
         def call(*parts: Array) -> Any:
             axes = [collectives.Axis(axis, size, on) for axis, size in on.shape.items()]
-            with named_axes.binding([(axis, collectives.mesh_index(axis=axis)) for axis in axes]):
+            with named_axes.binding([(axis, collectives.mesh_index(axis=axis)) for axis in axes], check_vma):
                 return call_checked(f, *pytree.unflatten(structure, parts))
 
         local = [
@@ -103,16 +108,15 @@ def shard_map(
         outputs = _layouts(
             name, "out_specs", out_specs, traced.structure, [y.ndim for y, _ in traced.specs], on
         )
-        if check_vma:
-            _require_copies(name, traced, inputs, outputs, on)
+        body = _checked_body(name, traced, inputs, outputs, on) if check_vma else traced.program
 
         def whole(*operands: Array) -> list[Array]:
             parts = [layouts.to_local(x, mesh=on, layout=layout) for x, layout in zip(operands, inputs)]
-            results = zip(evaluate(traced.program, parts), outputs)
+            results = zip(evaluate(body, parts), outputs)
             return [layouts.from_local(y, mesh=on, layout=layout, summed=False) for y, layout in results]
 
         operands = [*traced.captured, *arrays]
-        body = traced.program if on.size == 1 else stage(whole, [x.type for x in operands])
-        return traced.results(calls.call(*operands, name=name, body=body, compiled=True))
+        program = body if on.size == 1 else stage(whole, [x.type for x in operands])
+        return traced.results(calls.call(*operands, name=name, body=program, compiled=True))
 
     return mapped

@@ -1,12 +1,16 @@
-"""Which values of a `shard_map`'s body may differ along an axis of its mesh."""
+"""Which values of a `shard_map`'s body may differ along a mesh axis, and what that means for gradients."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 
 from tracejit.primitives import collectives, control
+from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.interpreter import Values, replay, visit
+from tracejit.trace.nesting import mapped_params
 from tracejit.trace.program import Atom, Equation, Program
+from tracejit.trace.tracer import stage
 from tracejit.transforms.flags import Flags, cached, carry_fixpoint, cut, either, flagged
 
 
@@ -24,33 +28,85 @@ def refuse_divergent_collectives(step: Equation, name: Hashable = None) -> None:
             )
 
 
-@cached
-def varying(program: Program, inputs: Flags, name: str) -> Flags:
-    """Which outputs may differ, if these inputs do."""
+def _walk(program: Program, inputs: Flags, name: str) -> set[Atom]:
     found: set[Atom] = set(flagged(program.inputs, inputs))
     for step in program.equations:
         found.update(flagged(step.outputs, _results(step, tuple(x in found for x in step.inputs), name)))
+    return found
+
+
+@cached
+def varying(program: Program, inputs: Flags, name: str) -> Flags:
+    """Which outputs may differ, if these inputs do."""
+    found = _walk(program, inputs, name)
     return tuple(x in found for x in program.outputs)
+
+
+def _entering(step: Equation, flags: Flags, name: str) -> Flags:
+    """Which inputs of an equation's Programs may differ, at any step of a loop."""
+    if step.primitive is control.cond:
+        return flags[1:]
+    if step.primitive not in (control.scan, control.while_loop):
+        return flags
+    consts, body = step.params["consts"], step.params["body"]
+    fixed, start, rows = cut(flags, consts, step.params.get("carries", len(flags) - consts))
+    return fixed + carry_fixpoint(start, lambda carry: varying(body, fixed + carry + rows, name)) + rows
 
 
 def _results(step: Equation, flags: Flags, name: str) -> Flags:
     primitive, params, count = step.primitive, step.params, len(step.outputs)
+    if primitive is collectives.settle:
+        return (flags[0] and (params["axis"].name != name or any(flags[1:])),)
     if primitive is collectives.mesh_index or primitive in collectives.ACROSS_LANES:
         if params["axis"].mesh is None or params["axis"].name != name:
             return (any(flags[:1]),)
         return (primitive not in (collectives.all_reduce, collectives.all_gather),)
+    inner = _entering(step, flags, name)
     if primitive is control.scan:
-        fixed, start, rows = cut(flags, params["consts"], params["carries"])
-        carried = carry_fixpoint(start, lambda carry: varying(params["body"], fixed + carry + rows, name))
-        return carried + varying(params["body"], fixed + carried + rows, name)[len(carried) :]
+        carried = inner[params["consts"] :][: params["carries"]]
+        return carried + varying(params["body"], inner, name)[len(carried) :]
     if primitive is control.while_loop:
-        fixed, start = cut(flags, params["consts"])
-        results = carry_fixpoint(start, lambda carry: varying(params["body"], fixed + carry, name))
-        (diverges,) = varying(params["test"], fixed + results, name)
+        results, (diverges,) = inner[params["consts"] :], varying(params["test"], inner, name)
     elif primitive is control.cond:
-        results, diverges = either(*[varying(x, flags[1:], name) for x in params["branches"]]), flags[0]
+        results, diverges = either(*[varying(x, inner, name) for x in params["branches"]]), flags[0]
     else:
         return varying(params["body"], flags, name) if "body" in params else (any(flags),) * count
     if diverges:
         refuse_divergent_collectives(step, name)
     return (True,) * count if diverges else results
+
+
+def _settled(gradient: Array, differs: Flags, axis: collectives.Axis) -> Array:
+    _, argument_differs, *results_differ = differs
+    if any(results_differ):
+        return gradient
+    if not argument_differs:
+        index = collectives.mesh_index(axis=axis)
+        gradient = collectives.all_reduce(gradient, index, axis=axis, combine="add")
+    return gradient / axis.size
+
+
+@cached
+def settled(program: Program, inputs: Flags, name: str) -> Program:
+    """The Program with arithmetic in place of each `settle` along this axis, if these inputs may differ."""
+    is_ours = lambda step: step.primitive is collectives.settle and step.params["axis"].name == name
+    if not any(map(is_ours, program.all_equations())):
+        return program
+    found = _walk(program, inputs, name)
+
+    def rewritten(step: Equation, operands: list[Array]) -> list[Array]:
+        flags = tuple(x in found for x in step.inputs)
+        if is_ours(step):
+            return [_settled(operands[0], flags, step.params["axis"])]
+        if "body" not in step.params and step.primitive is not control.cond:
+            return replay(step, operands)
+        inner = _entering(step, flags, name)
+        return step.primitive.bind(operands, mapped_params(step, lambda body: settled(body, inner, name)))
+
+    def run(*args: Array) -> list[Array]:
+        values = Values(zip(program.inputs, args))
+        for step in visit(program.equations):
+            values.update(zip(step.outputs, rewritten(step, values.read(step.inputs))))
+        return values.read(program.outputs)
+
+    return stage(run, program.input_types)

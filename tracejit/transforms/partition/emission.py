@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tracejit.primitives import calls, control, views
+from tracejit.primitives import calls, control, indexing, reductions, views
+from tracejit.primitives.convolution import convolution
+from tracejit.primitives.elementwise import convert
+from tracejit.primitives.products import dot_general
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
 from tracejit.trace.interpreter import visit
 from tracejit.trace.meshes import Layout, Mesh, shape_of
-from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Literal, Program
+from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
 from tracejit.trace.tracer import from_literal, stage
 from tracejit.transforms.flags import cached, cut
 from tracejit.transforms.partition.choices import (
@@ -32,6 +36,7 @@ from tracejit.transforms.partition.preparation import flattened
 COMBINED_BYTES = 1 << 20
 """A reduction up to this size costs mostly its latency, so it is worth copying into a shared one."""
 _MAX_WAITING = 4096
+_ACCUMULATING = (reductions.reduce_sum, reductions.reduce_prod, dot_general, convolution, indexing.scatter)
 
 
 class Partitioned(NamedTuple):
@@ -72,7 +77,7 @@ def _local(
 
 class _Writer:
     def __init__(self, program: Program, exchanger: Exchanger, hints: dict[Atom, Layout]) -> None:
-        self.program, self.exchanger, self.mesh, self.hints = program, exchanger, exchanger.mesh, hints
+        self.program, self.exchanger, self.mesh, self.hints = program, exchanger, exchanger.mesh, {**hints}
         self.counting = counting_arrays(program)
         self.parts: dict[Atom, Part] = {}
         self.moved: dict[tuple[Atom, Layout], Array] = {}
@@ -124,6 +129,8 @@ class _Writer:
             return
         choice = choose(step, self.mesh, given, hinted, self.counting)
         operand = lambda number: self.laid_out(step.inputs[number], choice.operands[number])
+        if choice.reduced and step.outputs[0].type.dtype in dtypes.HALF and step.primitive in _ACCUMULATING:
+            return self._write_widened(step, choice, operand)
         body = body_of(step, given)
         if body is not None or (step.primitive in _CONTROL and not shares_steps(step, given, hinted)):
             results = self._nested(step, choice, body, list(map(operand, range(len(parts)))))
@@ -134,6 +141,20 @@ class _Writer:
         self.parts.update(
             (y, Part(x, y.type.shape, own)) for y, x, own in zip(step.outputs, results, choice.final)
         )
+
+    def _write_widened(self, step: Equation, choice: Choice, operand: Callable[[int], Array]) -> None:
+        """A rank's partial result may not fit a half, so it is rounded only once it is complete."""
+        (result,), inputs = step.outputs, list(step.inputs)
+        wide = Var(result.type.with_dtype(dtypes.FLOAT32))
+        for number, x in enumerate(step.inputs):
+            if x.type.dtype == result.type.dtype:
+                inputs[number] = Var(x.type.with_dtype(dtypes.FLOAT32))
+                local = convert(operand(number), dtype=dtypes.FLOAT32)
+                self.parts[inputs[number]] = Part(local, x.type.shape, choice.operands[number])
+        if result in self.hints:
+            self.hints[wide] = self.hints[result]
+        self._write(Equation(step.primitive, inputs, step.params, [wide], step.source))
+        self._consider(Equation(convert, [wide], {"dtype": result.type.dtype}, step.outputs, step.source))
 
     def _reduced(self, step: Equation, choice: Choice, x: Array) -> Array:
         if choice.scattered is not None:
