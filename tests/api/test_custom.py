@@ -153,8 +153,10 @@ def test_a_differentiated_value_that_only_the_rule_captures_is_a_constant_to_it(
 def test_caches_do_not_confuse_two_rules_from_the_same_lines(with_rule):
     def slope(scale):
         function = with_rule(tnp.sin, lambda x, y: scale + 0 * y)
-        return jit(grad(lambda x: lax.fori_loop(0, 1, lambda i, x: function(x), x)))(1.0)
+        alive.append(jit(grad(lambda x: lax.fori_loop(0, 1, lambda i, x: function(x), x))))
+        return alive[-1](1.0)
 
+    alive = []  # a function that is dropped takes its code with it
     assert_close([slope(2.0), slope(3.0), slope(np.array(4.0))], [2, 3, 4])
     with compiling(0):
         assert_close([slope(2.0), slope(np.array(5.0))], [2, 5])

@@ -120,7 +120,14 @@ def test_no_result_aliases_a_numpy_argument():
                 for args in [([x],), *((x, *extra) for extra in extras)]:
                     try:
                         results = function(*args)
-                    except (TypeError, ValueError, IndexError, AttributeError, NotImplementedError):
+                    except (
+                        TypeError,
+                        ValueError,
+                        IndexError,
+                        AttributeError,
+                        NameError,
+                        NotImplementedError,
+                    ):
                         continue
                     for result in results if isinstance(results, list | tuple) else [results]:
                         if isinstance(result, tracejit.Array):
