@@ -114,6 +114,18 @@ def flatten_from_an_axis():
     X.flatten(1)  # here
 
 
+def sparse_product_of_other_shapes():
+    tracejit.sparse.CSR.from_dense(tnp.eye(2)) @ X  # here
+
+
+def sparse_vector():
+    tracejit.sparse.COO.from_dense(X)  # here
+
+
+def export_of_a_print():
+    tracejit.export.save("unwritten", lambda x: tracejit.debug.print("{}", x), X)  # here
+
+
 def own_exception():
     def f(x):
         raise KeyError("mine")  # here
@@ -143,6 +155,9 @@ def own_exception():
         (arithmetic_on_a_shared_variable, TypeError, "get_value"),
         (view_with_a_shape, TypeError, "use reshape"),
         (flatten_from_an_axis, TypeError, "use reshape"),
+        (sparse_product_of_other_shapes, ValueError, "To scale a matrix"),
+        (sparse_vector, ValueError, "expected a matrix"),
+        (export_of_a_print, TypeError, "export.save"),
         (own_exception, KeyError, "mine"),
     ],
 )

@@ -1,5 +1,7 @@
 """Saving a compiled function: as one file that Python loads, or as an object file for a C program."""
 
+import sys as _sys
+
 from tracejit.export.c_library import save_c
 from tracejit.export.errors import (
     DamagedFileError,
@@ -10,6 +12,7 @@ from tracejit.export.errors import (
 )
 from tracejit.export.loading import Exported, load
 from tracejit.export.saving import save
+from tracejit.trace.boundary import open_entrances as _open_entrances
 
 __all__ = [
     "DamagedFileError",
@@ -22,3 +25,5 @@ __all__ = [
     "save",
     "save_c",
 ]
+
+_open_entrances(_sys.modules[__name__])

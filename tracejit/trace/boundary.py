@@ -129,3 +129,5 @@ def open_entrances(module: ModuleType, classes: Iterable[Any] = ()) -> None:
             is_public = name.endswith("__") or not name.startswith("_")
             if inspect.isfunction(method) and is_public and name not in _INTERNAL:
                 setattr(cls, name, entrance(method))
+            elif isinstance(method, classmethod) and is_public:
+                setattr(cls, name, classmethod(entrance(method.__func__)))
