@@ -1,22 +1,28 @@
 # Each target creates .venv and installs what it needs. Only Python 3.11 or later, pip and make are assumed.
 PYTHON ?= python3
 DEVICE ?= gpu
+NOTEBOOKS ?= notebooks/*.ipynb
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo models test test-peers test-mpi test-gpu test-ptx lint bench bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
+.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-mpi test-gpu test-ptx lint api-reference check-release bench bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
 help:
 	@echo "make demo           train two networks on handwritten digits, and fit an ODE"
 	@echo "make models         download ResNet-50 and GPT-2, and run them beside the transformers library"
+	@echo "make notebook       open the notebooks in JupyterLab"
+	@echo "make notebook-outputs  run the notebooks, and save their outputs (needs Graphviz for the pictures)"
 	@echo "make test           run the tests that need neither JAX nor PyTorch"
+	@echo "make test-notebooks  run the notebooks, and test tracejit in an IPython kernel"
 	@echo "make test-peers     install JAX and PyTorch, and run the tests that compare against them"
 	@echo "make test-mpi       install MPI, and run the tests of sharding on up to 4 ranks of this machine"
 	@echo "make test-gpu       run the GPU back end's tests on an NVIDIA GPU (DEVICE=gpu:1 picks another)"
 	@echo "make test-ptx       assemble every kernel of the GPU tests for sm_75, sm_80 and sm_90 (needs ptxas)"
 	@echo "make lint           check style, types and the layers of imports"
+	@echo "make api-reference  write docs/api from the docstrings"
+	@echo "make check-release  build the wheel, and install it in clean environments (ARGS='python3.11 python3.13')"
 	@echo "make bench          time tracejit beside its peers (ARGS='softmax --engines tracejit,jax')"
 	@echo "make bench-sparse   time sparse products beside SciPy, JAX and PyTorch (ARGS='--threads 1')"
 	@echo "make bench-scaling  measure threads, peak memory, long programs and start-up"
@@ -34,8 +40,19 @@ models: .venv/installed-examples
 	$(BIN)/python examples/resnet.py
 	$(BIN)/python examples/gpt2.py
 
+notebook: .venv/installed-notebook
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/1-tour.ipynb $(ARGS)
+
+notebook-outputs: .venv/installed-notebook
+	@command -v dot >/dev/null || { echo "Install Graphviz first, or the saved pictures would be lost."; exit 1; }
+	TRACEJIT_DEVICE=cpu $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
+		--ExecutePreprocessor.record_timing=False --CoalesceStreamsPreprocessor.enabled=True $(NOTEBOOKS)
+
 test: .venv/installed-test
-	$(PYTEST) --ignore=tests/peers --ignore=tests/sharding $(ARGS)
+	$(PYTEST) --ignore=tests/notebooks --ignore=tests/peers --ignore=tests/sharding $(ARGS)
+
+test-notebooks: .venv/installed-test .venv/installed-notebook
+	$(BIN)/python -m pytest tests/notebooks $(ARGS)
 
 test-peers: .venv/installed-test .venv/installed-peers
 	$(PYTEST) tests/peers $(ARGS)
@@ -48,6 +65,12 @@ test-gpu: .venv/installed-test .venv/installed-cuda
 
 test-ptx: .venv/installed-test
 	$(PYTEST) tests/gpu_nvptx --every-target $(ARGS)
+
+api-reference: .venv/installed-test
+	$(BIN)/python scripts/api_reference.py
+
+check-release: .venv/installed-dist
+	$(BIN)/python scripts/check_release.py $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check
