@@ -57,14 +57,10 @@ def code_for(program: Program, target: Target, donated: tuple[int, ...]) -> Code
     """Machine code, from the disk cache if it is there."""
 
     def build() -> Code:
-        from tracejit.lower_mlir.cpu.machine_code import Objects
-        from tracejit.lower_mlir.pipeline import lower
+        from tracejit.lower_mlir.pipeline import compile_program
 
-        with Objects(target) as objects:
-            lowered = lower(
-                simplify(program), target, donated, send=objects.start if objects.is_parallel else None
-            )
-            return Code(lowered.layout, objects.finish(lowered.mlir))
+        lowered, objects = compile_program(simplify(program), target, donated)
+        return Code(lowered.layout, objects)
 
     with native.compile_lock, outside_trace(), _collector_paused():
         return cached_code(program, (target, donated), build)

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tracejit.api.compilation import pinned
+from tracejit.runtime import native
+from tracejit.runtime.executable import Executable
 from tracejit.runtime.target import Target
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import Source
@@ -109,14 +111,15 @@ def _sampled(call: Callable[[], object], marker: np.ndarray, seconds: float) -> 
 
 def profile(program: Program, operands: Sequence[Array], target: Target, seconds: float) -> Profile:
     """Run a simplified Program again and again for about this long."""
+    from tracejit.lower_mlir.cpu.probes import SYMBOL
     from tracejit.lower_mlir.pipeline import compile_program
 
     with outside_trace():
-        (executable, probes), arguments = (
-            compile_program(program, target, probed=True),
-            list(map(pinned, operands)),
-        )
+        lowered, objects = compile_program(program, target, probed=True)
+        probes, arguments = lowered.probes, list(map(pinned, operands))
         assert probes
+        with native.compile_lock:
+            executable = Executable(objects, lowered.layout, {SYMBOL: probes.table.ctypes.data})
         invoke = executable.bind(
             Concrete, [(x.type, None) for x in arguments], [(x, False) for x in program.output_types]
         )

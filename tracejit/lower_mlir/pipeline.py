@@ -9,7 +9,7 @@ from tracejit.lower_mlir.buffers import Plan, plan_buffers
 from tracejit.lower_mlir.cpu import machine_code
 from tracejit.lower_mlir.cpu.driver import write_main
 from tracejit.lower_mlir.cpu.module import Module
-from tracejit.lower_mlir.cpu.probes import SYMBOL, Probes
+from tracejit.lower_mlir.cpu.probes import Probes
 from tracejit.lower_mlir.decompose import decompose
 from tracejit.lower_mlir.drafts import Style
 from tracejit.lower_mlir.expansions import power
@@ -18,7 +18,7 @@ from tracejit.lower_mlir.fusion import fuse
 from tracejit.lower_mlir.kernels import Block, HostCall, Loop, all_steps
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime import native
-from tracejit.runtime.executable import Executable, HostEntry, Layout
+from tracejit.runtime.executable import HostEntry, Layout
 from tracejit.runtime.target import Target
 from tracejit.trace.program import Program
 
@@ -102,8 +102,8 @@ def lower_block(
 
 def compile_program(
     program: Program, target: Target, donated: Collection[int] = (), probed: bool = False
-) -> tuple[Executable, Probes | None]:
+) -> tuple[Lowered, list[bytes]]:
+    """A simplified Program as object files."""
     with native.compile_lock, machine_code.Objects(target) as objects:
         lowered = lower(program, target, donated, probed, objects.start if objects.is_parallel else None)
-        symbols = {SYMBOL: lowered.probes.table.ctypes.data} if lowered.probes else {}
-        return Executable(objects.finish(lowered.mlir), lowered.layout, symbols), lowered.probes
+        return lowered, objects.finish(lowered.mlir)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import hashlib
 import weakref
 from collections.abc import Sequence
@@ -43,27 +44,27 @@ def _nothing() -> Array:
     return full(0, (0,), dtypes.INT32)
 
 
-class Pattern:
+class Pattern(abc.ABC):
     """`indices` are (indices, indptr) if it is `compressed`, as in CSR, and otherwise (row, col)."""
 
     compressed: bool
     shape: Shape
 
     @property
-    def indices(self) -> Sequence[Array]:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def indices(self) -> Sequence[Array]: ...
 
     @property
     def nse(self) -> int:
         return self.indices[0].shape[-1]
 
+    @abc.abstractmethod
     def coordinates(self) -> Sequence[Array]:
         """The row and the column of each entry. Those of padding are the shape."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def walk(self, by_columns: bool) -> tuple[Walk, tuple[int, ...]]:
         """A walk, and the offsets of its diagonals."""
-        raise NotImplementedError
 
     def without_padding(self, data: Array) -> Array:
         """`data` with zeros for the padding."""
