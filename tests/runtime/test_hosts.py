@@ -267,3 +267,12 @@ def test_arrays_pickle_and_deep_copy(duplicate):
 def test_a_tracer_does_not_pickle():
     with raises(TypeError, "holds no data"):
         jit(pickle.dumps)(1.0)
+
+
+def test_an_unpickled_array_does_not_see_writes_to_its_buffer():
+    buffers = []
+    pickled = pickle.dumps(tnp.arange(1, 4), 5, buffer_callback=buffers.append)
+    memory = bytearray(buffers[0])
+    x = pickle.loads(pickled, buffers=[memory])
+    memory[:] = bytes(len(memory))
+    assert x.tolist() == [1, 2, 3]

@@ -201,7 +201,7 @@ class Concrete(Array):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Concrete, (np.array(self.to_numpy()), None, self.weak_type)
+        return _unpickled, (np.array(self.to_numpy()), self.weak_type)
 
     def __str__(self) -> str:
         return repr(self) if self.dtype == dtypes.KEY or self.is_deleted() else str(self.to_numpy())
@@ -222,3 +222,8 @@ class Concrete(Array):
         end = ", ".join(parts + ["weak_type=True"] * self.weak_type) + ")"
         fits = len(start.rpartition("\n")[2]) + 1 + len(end) <= options["linewidth"]
         return start + (" " if fits else "\n      ") + end
+
+
+def _unpickled(values: np.ndarray, weak_type: bool) -> Concrete:
+    """Pickle's protocol 5 may lend the caller's buffer, which they can still write to."""
+    return Concrete(values if values.flags.owndata else values.copy(), None, weak_type)
