@@ -6,7 +6,7 @@ import pytest
 import tracejit.numpy as tnp
 from tests.probes import assert_close, raises
 from tests.sparse.matrices import as_format, both_formats, both_patterns, every_way, messy, normal, stencil
-from tracejit import grad, hessian, jacfwd, jacrev, jit, jvp, optim, tree
+from tracejit import grad, hessian, jacfwd, jacrev, jit, jvp, lax, optim, tree
 from tracejit.scipy.sparse.linalg import cg
 from tracejit.sparse import COO, CSR, structured_dot
 
@@ -125,3 +125,18 @@ def test_a_map_over_the_indices_is_refused_at_the_next_use(kind, way):
 def test_the_jacobian_by_a_varying_matrix(jacobian):
     f, a = lambda a: (a * 3) @ np.arange(3.0), CSR.from_dense(SMALL, nse=7)
     assert_close(jacobian(f)(a).data, np.pad(np.asarray(jacobian(f)(a.fixed()).data), ((0, 0), (0, 2))))
+
+
+def test_a_check_that_never_runs_does_not_excuse_the_next():
+    def product(a, flag):
+        return lax.cond(flag, lambda: a @ np.ones(3), lambda: -(a @ np.ones(3)))
+
+    doubled = tree.map(lambda x: 2 * x, CSR.from_dense(SMALL, nse=7))
+    for flag in (True, False):
+        with raises(ValueError, "malformed indices"):
+            jit(product)(doubled, flag)
+
+
+def test_the_hessian_by_a_varying_matrix():
+    f, a = lambda a: ((a @ np.arange(3.0)) ** 2).sum(), CSR.from_dense(SMALL, nse=7)
+    assert_close(hessian(f)(a).data.data, np.pad(np.asarray(hessian(f)(a.fixed()).data.data), (0, 2)))

@@ -147,9 +147,10 @@ class Matrix:
             )
             if not pattern.is_valid:
                 values: list[Any] = list(map(patterns.known, indices))
-                first, second = indices if any(x is None for x in values) else values
+                is_known = all(x is not None for x in values)
+                first, second = values if is_known else indices
                 validation.require_padded(name, pattern.compressed, first, second, pattern.shape)
-                pattern.is_valid = True
+                pattern.is_valid = is_known  # a traced check may be in a trace or a branch that never runs
             if any(x.dtype != dtype or x is not y for x, y in zip(indices, pattern.indices)):
                 pattern = Varying(pattern.compressed, pattern.shape, *(cast(x, dtype) for x in indices))
         return _numbers(name, self._data), pattern
