@@ -228,3 +228,12 @@ def test_no_false_alarm(device, name):
         got = f(X)
     tracejit.tree.map(np.testing.assert_array_equal, tracejit.device_get(got), tracejit.device_get(expected))
     assert tracejit.tree.leaves(got)[0].device == tracejit.devices()[0]
+
+
+@pytest.mark.parametrize("bad", [np.inf, np.nan])
+def test_how_far_a_bad_operand_spreads_through_a_transform_is_no_fault(bad):
+    x = np.ones((12, 22), np.float32)
+    x[0, 3] = bad
+    with tracejit.debug_mode():
+        spectrum = tracejit.jit(tnp.fft.rfft)(x)
+    assert np.isfinite(spectrum).all(1).tolist() == [False] + [True] * 11

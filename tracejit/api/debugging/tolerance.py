@@ -53,6 +53,10 @@ def _ulp(magnitude: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return np.where(magnitude == 0, 0, float(info.eps) * magnitude + float(info.smallest_subnormal))
 
 
+def _is_finite(arrays: Arrays) -> bool:
+    return all(np.isfinite(x).all() for x in arrays if is_float(x))
+
+
 class _Noise:
     """Programs whose operations round at random."""
 
@@ -131,6 +135,10 @@ class _Noise:
             magnitudes = [np.abs(_wide(results[0]))]
         else:  # an algorithm of many steps: right for nearby operands, and to within its largest result
             results = of(lambda x: self._shaken(x, np.abs(_wide(x))))
+            if not _is_finite(args) and not _is_finite(results):
+                # How far a NaN or an infinity spreads, and as which, depends on the order of the steps.
+                spoilt = self.random.choice([np.nan, np.inf])
+                results = [np.full_like(y, spoilt) if is_float(y) else y for y in results]
             sizes_of = (np.abs(_wide(y)) if is_float(y) else np.zeros(()) for y in results)
             longest = max(max(x.shape, default=1) for x in args)
             magnitudes = [size.max(initial=0, where=np.isfinite(size)) * longest**0.5 for size in sizes_of]
