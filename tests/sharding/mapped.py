@@ -7,7 +7,7 @@ import pytest
 
 import tracejit.numpy as tnp
 from tests.sharding.ranks import assert_close, kinds, normal
-from tracejit import grad, hessian, jit, jvp, lax, shard_map, vmap
+from tracejit import custom_vjp, grad, hessian, jacrev, jit, jvp, lax, linear_transpose, shard_map, vjp, vmap
 from tracejit.sharding import PartitionSpec as P
 from tracejit.sharding import relayout
 
@@ -105,3 +105,50 @@ def check_gradients_inside_are_those_of_the_shared_result(mesh):
     assert_close(mapped(w, x), expected)
     outside = lambda f: grad(lambda w: f(w, x)[0][0].prod())(w)
     assert_close(outside(mapped), outside(functools.partial(results, lambda y: y)))
+
+
+def check_other_pullbacks_inside_count_a_shared_result_once(mesh):
+    x, w, both = normal(8), normal(2), ("x", "y")
+
+    def results(total, gather, w, x):
+        energy = lambda w, x: total((x**2).sum() * w.prod())
+        two = lambda w, x: (energy(w, x), 2 * x)
+        whole, pull_back = vjp(gather, x)
+        steep = lambda x: 32768 * total(x.astype(np.float32).sum())
+        divided = (
+            jacrev(two, 1)(w, x)[0],
+            pull_back(whole * x.sum())[0],
+            linear_transpose(lambda x: total(x.sum()), x)(w[0])[0],
+            grad(steep)(x.astype(np.float16)),
+        )
+        offset = total(grad(lambda d: energy(w, x + d))(tnp.zeros_like(x.sum())))
+        return (jacrev(two)(w, x)[0], offset), divided
+
+    inside = functools.partial(
+        results, lambda y: lax.psum(y, both), lambda y: lax.all_gather(y, both, tiled=True)
+    )
+    mapped = shard_map(inside, in_specs=(P(), P(both)), out_specs=(P(), P(both)))
+    assert_close(mapped(w, x), results(lambda y: y, lambda y: y, tnp.asarray(w), tnp.asarray(x)))
+    mean = shard_map(lambda x: lax.pmean(x.mean(), both), in_specs=P(both), out_specs=P())
+    assert mean(np.full(8, 4e4, np.float16)) == 4e4
+
+
+def check_a_backward_rule_with_a_collective_deals_in_whole_cotangents(mesh):
+    x, w, both = normal(8), np.array(1.5), ("x", "y")
+
+    @custom_vjp
+    def length(w, x):
+        return w * tnp.sqrt(lax.psum((x**2).sum(), both))
+
+    def forward(w, x):
+        return length(w, x), (w, x, length(w, x) / w)
+
+    length.defvjp(forward, lambda saved, c: (c * saved[2], c * saved[0] * saved[1] / saved[2]))
+    plain = lambda w, x: tnp.sin(w * tnp.sqrt((x**2).sum()))
+    ruled, specs = lambda w, x: tnp.sin(length(w, x)), (P(), P(both))
+    outside = grad(shard_map(ruled, in_specs=specs, out_specs=P()), (0, 1))
+    inside = shard_map(grad(ruled, (0, 1)), in_specs=specs, out_specs=specs)
+    second = lambda first: grad(lambda x: (first(w, x)[1] ** 3).sum())(x)
+    for way in (outside, inside):
+        assert_close(way(w, x), grad(plain, (0, 1))(w, x))
+        assert_close(second(way), second(grad(plain, (0, 1))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,9 +17,10 @@ from tracejit.api.arguments import (
 from tracejit.api.inspection import stand_in
 from tracejit.api.named_axes import axes_to_settle
 from tracejit.api.tracing import Traced, spec_of, trace_function, with_weakness
-from tracejit.primitives.collectives import settle
+from tracejit.primitives.collectives import mesh_index
 from tracejit.primitives.elementwise import convert
 from tracejit.primitives.layouts import relayout_like
+from tracejit.primitives.settling import settle
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -74,9 +76,9 @@ class Differentiated:
         self.result_structure = self.traced.structure.child(0)
         self.result_types = self.traced.program.output_types[: self.result_structure.num_leaves]
         self.wanted = tuple(map(is_float, self.result_types))
-        self.axes = [] if abstract else axes_to_settle(self.traced.program)
-        self.values: list[Array] = []
-        """From `linearize`, if there are `axes`: the results that have derivatives."""
+        self.axes = axes_to_settle(self.traced.program)
+        self.deciders: tuple[list[Array], list[Array]] = [], []
+        """If there are `axes`: the arguments, and the results that have derivatives."""
 
     def results(self, outputs: Sequence[Array]) -> tuple[Any, tuple[Any, ...]]:
         """The function's value, and its aux in a tuple that is empty without `has_aux`."""
@@ -94,8 +96,9 @@ class Differentiated:
     def like_primals(self, reached: Sequence[bool], cotangents: Sequence[Array]) -> Any:
         flags = merge(map(is_float, self.primals), reached)
         for axis in self.axes:
-            arguments = flagged(self.primals, flags)
-            cotangents = [settle(y, x, *self.values, axis=axis) for y, x in zip(cotangents, arguments)]
+            arguments, results = flagged(self.deciders[0], flags), self.deciders[1]
+            whole = functools.partial(settle, axis=axis, to="whole", backward=False)
+            cotangents = [whole(y, x, *results) if results else y for y, x in zip(cotangents, arguments)]
         values = _filled(flags, cotangents, [x.type for x in self.primals])
         if hooks.has_meshes:  # a gradient lies as its argument does
             values = [relayout_like(y, x, free=0) if y.ndim else y for y, x in zip(values, self.primals)]
@@ -105,7 +108,8 @@ class Differentiated:
         """The outputs, the residuals, and the Program (residuals, tangents) -> the result's tangents."""
         parts = _linearized(self.traced.program, self.moving, self.wanted)
         outputs, computed = cut(evaluate(parts.known, self.operands), self.outputs)
-        self.values = flagged(outputs[: len(self.wanted)], self.wanted) if self.axes else []
+        if self.axes:
+            self.deciders = self.primals, flagged(outputs[: len(self.wanted)], self.wanted)
         return outputs, flagged(self.operands, parts.forwarded) + computed, parts.rest
 
 
@@ -181,6 +185,9 @@ def pullback_of(
         given = _directions(
             point.name, cotangent, point.result_structure, point.result_types, point.traced.weak, "cotangent"
         )
+        for axis in point.axes:
+            share = functools.partial(settle, axis=axis, to="share", backward=False)
+            given = [share(x, x, y) for x, y in zip(given, point.deciders[1])]
         transposed, kinds = transpose_program(linear, flags, (DENSE,) * len(given))
         return point.like_primals([kind != ZERO for kind in kinds], evaluate(transposed, residuals + given))
 
@@ -236,6 +243,13 @@ def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any,
             TypeError,
             f"{point.name}: the arguments and results must be floats. Convert integers with .astype(float).",
         )
+    if point.axes:  # these are never computed. A mere shape and dtype counts as differing between ranks
+        index = sum(mesh_index(axis=axis) for axis in point.axes)
+        arguments = [
+            x if isinstance(x, Array) else zeros(y.type) * index for x, y in zip(leaves, point.primals)
+        ]
+        arguments = [convert(x, dtype=y.dtype) for x, y in zip(arguments, point.primals)]
+        point.deciders = arguments, evaluate(point.traced.program, point.traced.captured + arguments)
     parts = split(point.traced.program, point.moving, point.wanted)
     residuals = flagged(point.traced.captured, parts.forwarded) + evaluate(parts.known, point.traced.captured)
     return pullback_of(point, residuals, parts.rest)

@@ -20,10 +20,12 @@ from tracejit.api.arguments import (
     require_function,
     wraps,
 )
+from tracejit.api.named_axes import axes_to_settle
 from tracejit.api.rules import TracedRule, apply_custom
 from tracejit.api.tracing import Spec, Traced, spec_of, trace_function, with_weakness
 from tracejit.primitives import calls
 from tracejit.primitives.elementwise import convert
+from tracejit.primitives.settling import settle
 from tracejit.runtime.forks import cached_property
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
@@ -71,6 +73,7 @@ class _Call:
         known = [Known(x) for x in self.operands]
         function = lambda *leaves: owner.fun(*self.all_arguments(leaves))
         self.body = trace_function(self.name, function, self.specs, known=known, writable=True)
+        self.axes = [axis for axis in axes_to_settle(self.body.program) if axis.size > 1]
 
     def all_arguments(self, leaves: Sequence[Array]) -> list[Any]:
         return merge(self.is_fixed, self.fixed, pytree.unflatten(self.structure, leaves))
@@ -292,7 +295,11 @@ class custom_vjp(_Custom):
         results = call.results(result, "the result", forward)
         # The residuals reach the backward rule through its closure, and so become what it captures.
         traced = trace_function(f"the backward rule of {call.name}", pull_back, _floats(specs))
-        return results + calls.custom_linear(
+        floats = [x for x in results if is_float(x)]
+        for axis in call.axes:  # the rule takes and gives whole cotangents
+            share = functools.partial(settle, axis=axis, to="share", backward=True)
+            tangents = [share(t, x, *floats) for t, x in zip(tangents, filter(is_float, primals))]
+        moved = calls.custom_linear(
             *traced.captured,
             *tangents,
             name=call.name,
@@ -301,3 +308,6 @@ class custom_vjp(_Custom):
             residuals=len(traced.captured),
             results=tuple(type for type, _ in _floats(specs)),
         )
+        for axis in call.axes:
+            moved = [settle(t, y, y, axis=axis, to="whole", backward=True) for t, y in zip(moved, floats)]
+        return results + moved

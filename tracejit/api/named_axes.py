@@ -6,11 +6,12 @@ import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from contextvars import ContextVar
 
-from tracejit.primitives.collectives import ACROSS_LANES, Axis
+from tracejit.primitives.collectives import Axis
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.program import Program
 from tracejit.trace.tracer import current_trace
+from tracejit.transforms.variation import communicates_along
 
 Bound = tuple[Axis, Array]
 
@@ -33,7 +34,7 @@ def axes_to_settle(program: Program) -> list[Axis]:
     """The axes of the enclosing `shard_map` along which a Program that is differentiated communicates."""
     if not _settles.get():
         return []
-    used = {step.params["axis"] for step in program.all_equations() if step.primitive in ACROSS_LANES}
+    used = communicates_along(program)
     return [axis for axis, _ in _bound.get() if axis.mesh is not None and axis in used]
 
 

@@ -76,7 +76,13 @@ def psum(x: Any, axis_name: AxisName) -> Any:
 def pmean(x: Any, axis_name: AxisName) -> Any:
     """The mean over a named axis, for all along it."""
     count = _size(find("pmean", axis_name))
-    return _each("pmean", _reduced("pmean", x, axis_name, "add"), lambda total: total / count)
+
+    def mean(leaf: Array) -> Array:
+        if leaf.dtype in dtypes.HALF:  # whose sum may overflow
+            return cast(mean(cast(leaf, dtypes.FLOAT32)), leaf.dtype)
+        return _reduced("pmean", leaf, axis_name, "add") / count
+
+    return _each("pmean", x, mean)
 
 
 def pmax(x: Any, axis_name: AxisName) -> Any:

@@ -18,7 +18,6 @@ from tracejit.primitives.layouts import needs_partition
 from tracejit.primitives.views import move_axis, reshape
 from tracejit.primitives.windows import replaced
 from tracejit.trace.array import Array
-from tracejit.trace.errors import located
 from tracejit.trace.interpreter import run_reference
 from tracejit.trace.meshes import Mesh
 from tracejit.trace.primitive import Primitive
@@ -165,34 +164,6 @@ mesh_index: Primitive[Array] = Primitive(
     lowering=lambda platform, axis: full(0, (), COUNTER.dtype) if axis.size == 1 else needs_partition(),
 )
 """This rank's position along an axis of the mesh."""
-
-
-def _unsettled(*args: Any, **params: Any) -> Any:
-    raise located(
-        ValueError,
-        "inside shard_map, a custom derivative rule cannot itself differentiate through a collective. "
-        "Write that derivative out, or pass check_vma=False.",
-    )
-
-
-def _settle_like(x: Array | None, operands: Sequence[Any], axis: Axis) -> Array | None:
-    return None if x is None else settle(x, *operands[1:], axis=axis)
-
-
-settle: Primitive[Array] = Primitive(
-    "settle",
-    lambda gradient, *others, axis: gradient,
-    _unsettled,
-    jvp=lambda primals, result, tangents, axis: _settle_like(tangents[0], primals, axis),
-    transpose=lambda cotangent, *xs, axis: [_settle_like(cotangent, xs, axis), *[None] * (len(xs) - 1)],
-    batch=lambda operands, mapped, axis: _settle_like(views.all_mapped(operands, mapped)[0], operands, axis),
-    lowering=_unsettled,
-)
-"""settle(gradient, argument, *results, axis), for a gradient taken through a collective inside `shard_map`.
-
-Transposition gives the gradient of the sum of all ranks' results, by this rank's copy of the argument. That
-counts a result that they share once for each. `variation.settled` puts it right, knowing what is shared.
-"""
 
 
 def batched(

@@ -93,7 +93,9 @@ def relayout(x: Any, sharding: Any) -> Any:
 
 def like(x: Array, other: Any) -> Array:
     """`x` laid out as `other`, if that is an array of its rank."""
-    if not hooks.has_meshes or not isinstance(other, Array) or other.ndim != x.ndim or not x.ndim:
+    if not hooks.has_meshes or not isinstance(other, Array) or other.ndim != x.ndim:
+        return x
+    if not x.ndim and not inside_shard_map():  # where it differs between ranks if `other` does
         return x
     if current_trace.get() is not None:
         return layouts.relayout_like(x, other, free=0)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Hashable
 
-from tracejit.primitives import collectives, control
+from tracejit.primitives import calls, collectives, control
+from tracejit.primitives.settling import applies, converted, settle
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import Values, replay, visit
@@ -12,6 +14,11 @@ from tracejit.trace.nesting import mapped_params
 from tracejit.trace.program import Atom, Equation, Program
 from tracejit.trace.tracer import stage
 from tracejit.transforms.flags import Flags, cached, carry_fixpoint, cut, either, flagged
+
+
+def communicates_along(program: Program) -> set[collectives.Axis]:
+    steps = program.all_equations()
+    return {step.params["axis"] for step in steps if step.primitive in collectives.ACROSS_LANES}
 
 
 def refuse_divergent_collectives(step: Equation, name: Hashable = None) -> None:
@@ -55,8 +62,9 @@ def _entering(step: Equation, flags: Flags, name: str) -> Flags:
 
 def _results(step: Equation, flags: Flags, name: str) -> Flags:
     primitive, params, count = step.primitive, step.params, len(step.outputs)
-    if primitive is collectives.settle:
-        return (flags[0] and (params["axis"].name != name or any(flags[1:])),)
+    if primitive is settle:
+        adds = _is_settle(step, name) and params["to"] == "whole" and not params["backward"]
+        return (flags[0] and not (adds and applies("whole", flags[1:])),)
     if primitive is collectives.mesh_index or primitive in collectives.ACROSS_LANES:
         if params["axis"].mesh is None or params["axis"].name != name:
             return (any(flags[:1]),)
@@ -76,32 +84,53 @@ def _results(step: Equation, flags: Flags, name: str) -> Flags:
     return (True,) * count if diverges else results
 
 
-def _settled(gradient: Array, differs: Flags, axis: collectives.Axis) -> Array:
-    _, argument_differs, *results_differ = differs
-    if any(results_differ):
-        return gradient
-    if not argument_differs:
-        index = collectives.mesh_index(axis=axis)
-        gradient = collectives.all_reduce(gradient, index, axis=axis, combine="add")
-    return gradient / axis.size
+def _is_settle(step: Equation, name: str) -> bool:
+    """Whether this is an undecided `settle` along that axis."""
+    return step.primitive is settle and step.params["axis"].name == name and len(step.inputs) > 1
+
+
+def _may_settle(step: Equation, name: str) -> bool:
+    """Whether this is one, or has a rule that may hold one."""
+    if step.primitive is not calls.custom_jvp:
+        return _is_settle(step, name)
+    return any(axis.name == name for axis in communicates_along(step.params["body"]))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _SettledRule(calls.Rule):
+    rule: calls.Rule
+    operands: Flags
+    name: str
+
+    def program(self) -> Program:
+        inner = self.rule.program()
+        return settled(inner, self.operands + (True,) * (len(inner.inputs) - len(self.operands)), self.name)
+
+
+def _decided(x: Array, differs: Flags, axis: collectives.Axis, to: str, backward: bool) -> Array:
+    if not applies(to, differs):
+        return x
+    return settle(x, axis=axis, to=to, backward=True) if backward else converted(x, axis, to)
 
 
 @cached
 def settled(program: Program, inputs: Flags, name: str) -> Program:
-    """The Program with arithmetic in place of each `settle` along this axis, if these inputs may differ."""
-    is_ours = lambda step: step.primitive is collectives.settle and step.params["axis"].name == name
-    if not any(map(is_ours, program.all_equations())):
+    """The Program with each `settle` along this axis decided, if these inputs may differ."""
+    if not any(_may_settle(step, name) for step in program.all_equations()):
         return program
     found = _walk(program, inputs, name)
 
     def rewritten(step: Equation, operands: list[Array]) -> list[Array]:
         flags = tuple(x in found for x in step.inputs)
-        if is_ours(step):
-            return [_settled(operands[0], flags, step.params["axis"])]
+        if _is_settle(step, name):
+            return [_decided(operands[0], flags[1:], **step.params)]
         if "body" not in step.params and step.primitive is not control.cond:
             return replay(step, operands)
         inner = _entering(step, flags, name)
-        return step.primitive.bind(operands, mapped_params(step, lambda body: settled(body, inner, name)))
+        params = mapped_params(step, lambda body: settled(body, inner, name))
+        if _may_settle(step, name):
+            params["rule"] = _SettledRule(params["rule"], flags, name)
+        return step.primitive.bind(operands, params)
 
     def run(*args: Array) -> list[Array]:
         values = Values(zip(program.inputs, args))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.primitives import calls, collectives, control, elementwise, layouts, reductions, views
+from tracejit.primitives import calls, collectives, control, elementwise, layouts, reductions, settling, views
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
 from tracejit.trace.interpreter import Values, replay, visit
@@ -99,6 +99,8 @@ def _inlined(program: Program, args: Sequence[Array]) -> list[Array]:
             "repeated"
         ):
             results = _inlined(step.params["body"], operands)
+        elif step.primitive is settling.settle:
+            results = [settling.undifferentiated(*operands, **step.params)]
         else:  # the Programs that a library's primitive holds run whole, and stay as they are
             params = step.params if step.primitive.lowering else mapped_params(step, flattened)
             results = step.primitive.bind(operands, params)
