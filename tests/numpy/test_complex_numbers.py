@@ -6,6 +6,7 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tests.numpy.tables import agree, complex_normal, evaluate, every_way, normal, refuses
+from tracejit.primitives.indexing import scatter
 
 ARRAYS = {
     "z": complex_normal(3, 4),
@@ -138,3 +139,9 @@ def test_functions_of_real_numbers_refuse():
     refuses(
         "z.mean(dtype=float) => TypeError complex dtype; x[:3].view('D') => ValueError whole number", ARRAYS
     )
+
+
+def test_multiplying_at_no_positions_of_an_empty_array():
+    z, nowhere = np.zeros((0, 3), np.complex64), np.zeros(0, int)
+    multiply = lambda z, i: scatter(z, z[:, None], i, axes=(0,), combine="mul", unique=False)
+    assert tracejit.jit(multiply)(z, nowhere).shape == (0, 3)

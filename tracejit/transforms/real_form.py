@@ -204,6 +204,8 @@ def _scatter_product(
     if unique:
         return tuple(update(*x, *updates, *corners))
     count, rank = corners[0].size, corners[0].ndim
+    if not count:  # and then a window need not fit, so no step could be traced
+        return x
     rows = [views.reshape(y, shape=(count, *y.shape[rank:])) for y in (*updates, *corners)]
     body = stage(update, [part.type for part in x] + [y.type.with_shape(y.shape[1:]) for y in rows])
     return tuple(control.scan(*x, *rows, body=body, consts=0, carries=2, length=count, reverse=False))
