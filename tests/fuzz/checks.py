@@ -19,6 +19,7 @@ from tests.fuzz.mixed import COMPLEX, DTYPES, INEXACT, Mixed, converted, tamed
 from tests.fuzz.programs import Builder, random_function, random_shape
 from tests.fuzz.rounding import wrong_elements
 from tests.primitives import rows
+from tracejit.api.compilation import reusable
 from tracejit.api.inspection import trace_abstractly
 from tracejit.runtime.buffers import bytes_of
 from tracejit.trace.conversion import copy_from_numpy
@@ -209,7 +210,7 @@ def check(seed, device="cpu"):
         bits, threads = rng.choice(["native", "native", 128, 256]), rng.randint(1, 3)
         with (
             tracejit.config.override(vector_bits=bits, num_threads=threads, device=device),
-            guard_pages(rng.choice(["start", "end"]))
+            guard_pages(rng.choice(["start", "end"]), reusable(program, donated))
             if device == "cpu"
             else contextlib.nullcontext() as runs,
             coverage.observed(program) as covered,

@@ -40,11 +40,10 @@ class Fenced:
                 raise OSError(ctypes.get_errno(), "mprotect failed")
 
 
-def _run_fenced(executable, bind, side, args, types):
+def _run_fenced(executable, bind, side, args, types, donated):
     layout = executable.layout
     memories = [
-        Fenced(x.nbytes, side, bytes_of(x.to_numpy()), writable=n in layout.reused.values())
-        for n, x in enumerate(args)
+        Fenced(x.nbytes, side, bytes_of(x.to_numpy()), writable=n in donated) for n, x in enumerate(args)
     ]
     memories += [Fenced(type.nbytes, side, poison_for(type.dtype)) for type in types]
     memories.append(Fenced(-(-layout.arena_bytes // ALIGNMENT) * ALIGNMENT, side, 0xFF))
@@ -59,15 +58,18 @@ def _run_fenced(executable, bind, side, args, types):
 
 
 @contextlib.contextmanager
-def guard_pages(side):
-    """Functions that are jitted inside run twice: first on fenced memory. Yields those runs' results."""
+def guard_pages(side, donated=()):
+    """Functions that are jitted inside run twice: first on fenced memory. Yields those runs' results.
+
+    Only the `donated` arguments can be written to. One may serve as work space, without holding a result.
+    """
     runs, bind = [], Executable.bind
 
     def guarded_bind(executable, array_class, arguments, results):
         invoke = bind(executable, array_class, arguments, results)
 
         def twice(*args):
-            runs.append(_run_fenced(executable, bind, side, args, [type for type, _ in results]))
+            runs.append(_run_fenced(executable, bind, side, args, [type for type, _ in results], donated))
             return invoke(*args)
 
         return twice

@@ -141,3 +141,11 @@ def test_all_pairs_read_a_turned_copy():
 def test_a_tails_spare_lanes_cannot_divide_by_zero():
     x = np.arange(100, 111)
     np.testing.assert_array_equal(jit(lambda x: x // (11 - tnp.arange(11)))(x), x // (11 - np.arange(11)))
+
+
+@pytest.mark.parametrize(("copies", "device"), [(19, "cpu"), (100_000, "cpu"), (19, "gpu-sim")])
+def test_a_total_whose_row_sums_are_the_same_along_its_first_axis(copies, device):
+    x = np.random.default_rng(0).random((40, 12), np.float32)
+    with tracejit.default_device(device):
+        total = tracejit.jit(lambda x: tnp.broadcast_to(tnp.sin(x), (copies, 40, 12)).sum())(x)
+    np.testing.assert_allclose(total, copies * np.sin(x.astype(float)).sum(), rtol=2e-6)

@@ -77,7 +77,11 @@ class LoopWriter:
         return code.across_lanes(how, partial, identity(how, partial.dtype))
 
     def plan(self, scope: Scope, axes: Axes, roots: Sequence[Expr], stores: Sequence[Store]) -> Nest:
-        return Nest(axes) if scope.lanes or not axes else plan_nest(axes, roots, stores, self.target)[0]
+        if scope.lanes or not axes:
+            return Nest(axes)
+        # An accumulator has lanes only for the vector axis of the kernel's rows.
+        summed = {a for s in stores if s.mode == "accumulate" for a in axes if a not in s.offset.axes}
+        return plan_nest(axes, roots, stores, self.target, summed)[0]
 
     # Stores.
 
