@@ -48,7 +48,9 @@ notebook-outputs: .venv/installed-notebook
 	TRACEJIT_DEVICE=cpu $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
 		--ExecutePreprocessor.record_timing=False --CoalesceStreamsPreprocessor.enabled=True $(NOTEBOOKS)
 
+# Many tests start Python, which under PYTHONDONTWRITEBYTECODE would compile the package each time.
 test: .venv/installed-test
+	$(BIN)/python -m compileall -q tracejit
 	$(PYTEST) --ignore=tests/notebooks --ignore=tests/peers --ignore=tests/sharding $(ARGS)
 
 test-notebooks: .venv/installed-test .venv/installed-notebook

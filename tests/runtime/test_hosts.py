@@ -130,6 +130,25 @@ def test_fork_while_another_thread_holds_a_lock():
     assert run_python(code) == ["22.0"] * 4
 
 
+def test_fork_while_a_compilation_is_about_to_log():
+    code = """
+        import logging
+        from tracejit.runtime.forks import compile_lock
+        holding, forking = threading.Event(), threading.Event()
+        os.register_at_fork(before=forking.set)
+
+        def compile():
+            with compile_lock:
+                holding.set(), forking.wait(), time.sleep(0.1)
+                logging.getLogger("mlir")
+
+        background(compile)
+        holding.wait()
+        in_child(lambda: "forked")
+    """
+    assert run_python(code) == ["forked"]
+
+
 def test_fork_during_the_first_compilation_and_inside_kernels():
     """The child sees all of an update in place, or none."""
     code = """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging  # noqa: F401
 import os
 import sys
 import threading
@@ -68,6 +69,8 @@ def _after_fork() -> None:
         lock.release()
 
 
+# The hook that was registered last runs first. This one must come ahead of `logging`'s, which is why that is
+# imported above: it takes a lock that the compilation we wait for may need.
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
 
 
