@@ -69,3 +69,9 @@ def gpu(request, monkeypatch):
         for capability in set(CAPABILITIES) - {own}:
             lowered = lower(program, capability, donated)
             assemble(lowered.assembly(lowered.llvm()), "--opt-level=0")
+
+
+def pytest_generate_tests(metafunc):
+    if "assembled_capability" in metafunc.fixturenames:
+        every_target = metafunc.config.getoption("--every-target")
+        metafunc.parametrize("assembled_capability", CAPABILITIES if every_target else CAPABILITIES[-1:])

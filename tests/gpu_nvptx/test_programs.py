@@ -10,7 +10,7 @@ import tracejit
 from benchmarks.gpu_workloads import WORKLOADS, shapes
 from examples import digits
 from tests.fuzz import checks
-from tests.gpu_nvptx.assembler import CAPABILITIES, assemble, needs_ptxas
+from tests.gpu_nvptx.assembler import assemble, needs_ptxas
 from tests.lower_mlir import test_ulp as ulp
 
 
@@ -46,9 +46,9 @@ def test_the_digits_demo_trains_as_on_the_cpu(gpu):
 
 
 @needs_ptxas
-@pytest.mark.parametrize("capability", CAPABILITIES)
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_the_benchmark_spills_no_registers(name, capability):
+def test_the_benchmark_spills_no_registers(name, assembled_capability):
+    capability = assembled_capability
     function, inputs = WORKLOADS[name](tracejit)
     with tracejit.default_matmul_precision(WORKLOADS[name].precision):
         ptx = tracejit.explain(function, *shapes(tracejit, inputs), target=f"sm_{capability}").assembly
