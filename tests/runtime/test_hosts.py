@@ -38,9 +38,9 @@ def in_child(function):
 """
 
 
-def run_python(code, threads=4):
+def run_python(code, threads=4, prelude=PRELUDE):
     done = subprocess.run(
-        [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
+        [sys.executable, "-c", prelude + textwrap.dedent(code)],
         env=os.environ | {"TRACEJIT_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"},
         cwd=pathlib.Path(tracejit.__file__).parent.parent,
         capture_output=True,
@@ -244,6 +244,48 @@ def test_exit_while_daemon_threads_run_and_compile():
         print("done")
     """
     assert run_python(code) == ["done"]
+
+
+def test_exit_waits_for_a_daemon_thread_that_is_inside_the_toolchain():
+    code = """
+        from tracejit.runtime.forks import compile_lock
+        holding = threading.Event()
+
+        def compile():
+            with compile_lock:
+                holding.set(), time.sleep(0.3), print("compiled", flush=True)
+
+        background(compile)
+        holding.wait()
+    """
+    assert run_python(code) == ["compiled"]
+
+
+def test_exit_while_a_daemon_thread_flattens_trees():
+    code = """
+        def flatten_for_ever():
+            while True:
+                tracejit.tree.map(max, [1] * 50, [2] * 50)
+
+        background(flatten_for_ever)
+        time.sleep(0.05)
+        print("done")
+    """
+    assert run_python(code) == ["done"]
+
+
+def test_an_older_exit_hook_may_wait_for_a_thread_that_compiles():
+    code = """
+        import atexit, threading
+        import optree  # its own exit hook forgets the containers, so it must be older still
+        leaving = threading.Event()
+        atexit.register(lambda: (leaving.set(), worker.join()))
+        import tracejit
+
+        work = lambda: (leaving.wait(), print(tracejit.jit(lambda x: x * 3 + 1)(2)))
+        (worker := threading.Thread(target=work, daemon=True)).start()
+    """
+    assert run_python(code, prelude="") == ["7"]
 
 
 def test_a_small_stack_runs_compiled_code_and_refuses_to_compile():

@@ -19,7 +19,8 @@ registry_lock = threading.RLock()
 """Held briefly, around a change to a table of the whole process. Take no other lock under it."""
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_IMPORT_SECONDS = 10
+PATIENCE = 10
+"""How many seconds to wait for a thread that may be waiting for us."""
 _gate = threading.RLock()
 _overwriting: list[int] = []
 """The threads whose data is half written."""
@@ -38,7 +39,7 @@ def uninterrupted(function: Callable[..., Value], *args: Any) -> Value:
             _overwriting.remove(thread)
 
 
-def _is_importing(frame: FrameType) -> bool:
+def is_importing(frame: FrameType) -> bool:
     """Whether this stack is inside an import that the package started."""
     while (caller := frame.f_back) is not None:
         is_import = frame.f_code.co_filename.startswith("<frozen importlib")
@@ -48,19 +49,22 @@ def _is_importing(frame: FrameType) -> bool:
     return False
 
 
+def wait_while(is_busy: Callable[[FrameType], bool]) -> None:
+    """Wait until `is_busy` holds for no other thread's stack, or patience runs out."""
+    own, deadline = threading.get_ident(), time.monotonic() + PATIENCE
+    while time.monotonic() < deadline and any(
+        is_busy(frame) for thread, frame in sys._current_frames().items() if thread != own
+    ):
+        time.sleep(0.002)
+
+
 def _before_fork() -> None:
-    own = threading.get_ident()
     _gate.acquire()
-    while set(_overwriting) - {own}:
+    while set(_overwriting) - {threading.get_ident()}:
         time.sleep(0.0005)
     compile_lock.acquire()
     # LLVM and SciPy are imported on first use, and a child would wait for ever for a half-imported module.
-    # The wait has an end, because that import may itself be waiting for this thread.
-    deadline = time.monotonic() + _IMPORT_SECONDS
-    while time.monotonic() < deadline and any(
-        _is_importing(frame) for thread, frame in sys._current_frames().items() if thread != own
-    ):
-        time.sleep(0.002)
+    wait_while(is_importing)
     registry_lock.acquire()
 
 

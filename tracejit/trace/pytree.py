@@ -7,6 +7,7 @@ from typing import Any
 
 import optree
 
+from tracejit.runtime import exits
 from tracejit.trace import limits, nodes
 from tracejit.trace.nodes import NAMESPACE
 
@@ -24,6 +25,8 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
             if "flattening" not in str(error):  # Python's own, and not optree's
                 raise
             raise limits.tree_too_deep("flatten") from None
+        if exits.closing:
+            exits.make_way()
         if nodes.seen.issuperset(map(type, leaves)) and settled == len(nodes.registered):
             return leaves, structure
         nodes.adopt(map(type, leaves))
