@@ -26,6 +26,10 @@ _SMALL_RESULT = 32 * 1024
 _MAX_PARTS = 8
 _OWN_ROWS = 128
 _BLOCK_SHARE = 4
+_CACHE_PER_STEP = 1024
+_DEEP = 256
+_CROWDED = 1.05
+"""On deep blocks, AVX2's tile of 4 by 3 vectors, which takes every register, measures slower than 6 by 2."""
 
 
 def even(size: int, limit: int, unit: int = 1) -> int:
@@ -169,12 +173,16 @@ def choose_tiling(product: Matrices, target: Target) -> Tiling:
     lanes = target.vector_bytes // itemsize
     strides = strides_of(product.right, product.depth, product.column)
     packs_left = strides_of(product.left, product.row, product.depth) is None
+    offsets = loaded_offsets(product.right)
 
     def with_vectors(vectors: int) -> Tiling:
         # Beside the accumulators, a step needs a row of the right operand and one element of the left.
         tall, wide = even(rows, min((target.registers - vectors - 1) // vectors, 12)), vectors * lanes
         depth = min(_MAX_DEPTH, target.cache_bytes // (4 * wide * itemsize))
         depth = min(depth, _STRIP_BYTES // (tall * itemsize)) if packs_left else depth
+        by_rows = len(product.parts[product.column]) > 1 and not has_runs(offsets, product.column, wide)
+        if by_rows and not packs_left:  # such as a convolution's windows, which pack best in wide blocks
+            depth = min(depth, target.cache_bytes // _CACHE_PER_STEP)
         # Packing pays when several strips use a panel, unless the operand is nearly one already.
         in_place = False
         if strides and strides[1] == 1 and len(product.parts[product.column]) == 1:
@@ -185,14 +193,17 @@ def choose_tiling(product: Matrices, target: Target) -> Tiling:
         depths = Blocks.of(product.parts[product.depth], depth, 16)
         # Smaller blocks leave room in the cache, but a left operand that is packed is packed for each.
         limit = target.cache_bytes // ((2 if packs_left else _BLOCK_SHARE) * depths.size * itemsize)
-        if not has_runs(loaded_offsets(product.right), product.column, wide):
-            limit = min(limit, _PITCH_BYTES // itemsize) if len(product.parts[product.column]) > 1 else limit
+        limit = min(limit, _PITCH_BYTES // itemsize) if by_rows else limit
         blocks = Blocks.of(product.parts[product.column], max(min(limit, 4096), wide), wide, lanes)
         return Tiling(
             tall, wide, lanes, depths, blocks, even(rows, 4096 if depths.count == 1 else 512, tall), in_place
         )
 
-    return min(map(with_vectors, range(min(target.registers // 5, 4), 0, -1)), key=lambda t: t.cycles(rows))
+    def cost(tiling: Tiling) -> float:
+        is_crowded = (tiling.tall + 1) * (tiling.wide // lanes) + 1 == target.registers
+        return tiling.cycles(rows) * (_CROWDED if is_crowded and tiling.depths.size >= _DEEP else 1)
+
+    return min(map(with_vectors, range(min(target.registers // 5, 4), 0, -1)), key=cost)
 
 
 def shared_out(product: Matrices, tiling: Tiling, threads: int) -> Tiling:
