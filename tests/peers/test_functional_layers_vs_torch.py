@@ -37,8 +37,8 @@ THEIRS = types.SimpleNamespace(
     **{name: getattr(torch.nn.functional, RENAMED.get(name, name)) for name in F.__all__}
 )
 
-# Broadcast targets warn in both, and PyTorch warns of several options that it plans to drop.
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# Broadcast targets and the old reduction flags warn in both, and PyTorch warns of other old options.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:size_average and:DeprecationWarning")
 
 
 def in_torch(row, variables, constants):

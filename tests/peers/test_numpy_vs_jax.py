@@ -33,7 +33,7 @@ def test_signatures(path):
         mine, model = getattr(ours, name), getattr(theirs, name)
         if (
             not inspect.isfunction(mine)
-            or mine.__module__.startswith("numpy")
+            or inspect.unwrap(mine).__module__.startswith("numpy")
             or isinstance(model, jnp.ufunc)
         ):
             continue
