@@ -52,6 +52,33 @@ def test_derivatives_inside_the_lanes(name):
     check_grads(whole, (X,), 1)
 
 
+GROUPED = {
+    "psum": lambda x, **groups: lax.psum(x, "i", **groups) * lax.psum(1, "i", **groups),
+    "pmean": lambda x, **groups: lax.pmean(x, "i", **groups),
+    "pmax": lambda x, **groups: lax.pmax(x, "i", **groups),
+    "pmin": lambda x, **groups: lax.pmin(x, "i", **groups),
+    "all_gather": lambda x, **groups: lax.all_gather(x, "i", axis=-1, **groups),
+    "tiled all_gather": lambda x, **groups: lax.all_gather(x, "i", axis=1, tiled=True, **groups),
+    "psum_scatter": lambda x, **groups: lax.psum_scatter(x, "i", scatter_dimension=1, **groups),
+    "tiled psum_scatter": lambda x, **groups: lax.psum_scatter(x, "i", tiled=True, **groups),
+    "all_to_all": lambda x, **groups: lax.all_to_all(x, "i", 1, 0, **groups),
+    "all_to_all onward": lambda x, **groups: lax.all_to_all(x.T, "i", 0, 1, **groups),
+    "tiled all_to_all": lambda x, **groups: lax.all_to_all(x, "i", 0, 1, tiled=True, **groups),
+}
+
+
+@pytest.mark.parametrize("name", GROUPED)
+def test_a_group_acts_as_an_axis_of_its_own(name):
+    groups, f = [[4, 0, 3], [1, 5, 2]], GROUPED[name]
+    x = np.random.default_rng(1).normal(size=(6, 6, 3))
+    together = vmap(lambda x: f(x, axis_index_groups=groups), axis_name="i")
+    got, counts = np.asarray(jit(together)(x)), (10 * x).astype(np.int8)
+    for group in groups:
+        np.testing.assert_allclose(got[group], vmap(f, axis_name="i")(x[group]), rtol=1e-13, strict=True)
+    assert together(counts).dtype == vmap(f, axis_name="i")(counts[:3]).dtype
+    check_grads(together, (x,), 1)
+
+
 def test_a_sum_is_shared_by_the_lanes():
     assert vmap(lambda x: lax.psum(x > 0, "i"), out_axes=None, axis_name="i")(np.array([1, 0, 2])) == 2
 
@@ -66,6 +93,9 @@ def test_a_jitted_function_sees_each_axis_anew():
     [
         (lambda x: lax.psum(x, "j"), NameError, r"no axis 'j' here, only \['i'\]"),
         (lambda x: lax.psum_scatter(x, "i"), ValueError, "to be 3, unless tiled=True"),
+        (lambda x: lax.psum(x, "i", axis_index_groups=[[0], [1, 2]]), ValueError, "groups of one size"),
+        (lambda x: lax.pmax(x, "i", axis_index_groups=[[0], [1], [1]]), ValueError, "each of 0 to 2 once"),
+        (lambda x: lax.all_gather(x, "i", to="reduced"), ValueError, "expected to='varying' or"),
         (lambda x: lax.ppermute(x, "i", [(0, 1), (2, 1)]), ValueError, "distinct destinations"),
         (lambda x: lax.cond(x[0, 0] > 0, lambda: lax.psum(x, "i"), lambda: x), ValueError, "differs between"),
     ],

@@ -17,7 +17,14 @@ def ring(name, shift=1):
     return [(n, (n + shift) % count) for n in range(count)]
 
 
+def in_groups(x):
+    count = lax.axis_size(("x", "y"))
+    options = {"axis_index_groups": np.arange(count)[::-1].reshape(-1, 1 + (count % 4 == 0)).T}
+    return lax.psum(x, ("x", "y"), **options) * lax.all_gather(x, ("x", "y"), **options)[0]
+
+
 BODIES = {
+    "groups": in_groups,
     "sums": lambda x: lax.psum(x, "x") * lax.pmean(x, ("y", "x")) + lax.axis_index(("x", "y")),
     "extremes": lambda x: lax.pmax(x, "x") * lax.pmin(x, ("x", "y")),
     "gather": lambda x: (

@@ -8,10 +8,14 @@ import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.api.arguments import flatten_arrays
 from tracejit.api.named_axes import Bound, find
 from tracejit.numpy.arguments import one_axis
 from tracejit.numpy.operands import cast
+from tracejit.numpy.selection import take
+from tracejit.numpy.shapes import moveaxis
 from tracejit.primitives import collectives
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.views import reshaped
@@ -23,6 +27,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.tracer import full
 
 AxisName = Hashable | Sequence[Hashable]
+Groups = Sequence[Sequence[int]] | None
 
 
 def _each(name: str, tree: Any, function: Callable[[Array], Array]) -> Any:
@@ -41,10 +46,47 @@ def _only(name: str, axis_name: AxisName) -> Bound:
     return axes[0]
 
 
-def _reduced(name: str, x: Any, axis_name: AxisName, combine: str) -> Any:
+class _Group:
+    """Those along an axis that `axis_index_groups` puts with this one. It picks them from a gather of all."""
+
+    def __init__(self, name: str, axis_name: AxisName, groups: Sequence[Sequence[int]]) -> None:
+        count = _size(find(name, axis_name))
+        rows = [[operator.index(member) for member in group] for group in groups]
+        if len(set(map(len, rows))) != 1 or sorted(n for row in rows for n in row) != list(range(count)):
+            expected = f"axis_index_groups of one size that hold each of 0 to {count - 1} once"
+            raise located(ValueError, f"{name}: expected {expected}, but got {rows}.")
+        table, self.axis_name, self.size = np.array(rows), axis_name, len(rows[0])
+        place = take(np.argsort(table, axis=None), axis_index(axis_name))
+        self.members, self.position = take(table, place // self.size, 0), place % self.size
+
+    def stacked(self, x: Array) -> Array:
+        """Each member's `x`, along a new first axis."""
+        return take(all_gather(x, self.axis_name), self.members, 0)
+
+    def own_part(self, x: Array, dim: int) -> Array:
+        """This member's share of an axis."""
+        parts = (*x.shape[:dim], self.size, x.shape[dim] // self.size, *x.shape[dim + 1 :])
+        return take(reshaped(x, parts), self.position, dim)
+
+
+def _joined(stack: Array, dim: int) -> Array:
+    """The arrays along the first axis, concatenated along their own axis `dim`."""
+    count, *shape = stack.shape
+    shape[dim] *= count
+    return reshaped(moveaxis(stack, 0, dim), tuple(shape))
+
+
+def _count(name: str, axis_name: AxisName, groups: Groups) -> int:
+    return _size(find(name, axis_name)) if groups is None else _Group(name, axis_name, groups).size
+
+
+def _reduced(name: str, x: Any, axis_name: AxisName, combine: str, groups: Groups) -> Any:
     def reduce(leaf: Array) -> Array:
         require_dtype(name, leaf.type, dtypes.ARITHMETIC if combine == "add" else dtypes.ORDERED)
         leaf = cast(leaf, dtypes.INT64) if leaf.dtype == dtypes.BOOL and combine == "add" else leaf
+        if groups is not None:
+            stack = _Group(name, axis_name, groups).stacked(leaf)
+            return stack.sum(0, leaf.dtype) if combine == "add" else getattr(stack, combine)(0)
         for axis, index in axes:
             leaf = collectives.all_reduce(leaf, index, axis=axis, combine=combine)
         return leaf
@@ -66,33 +108,33 @@ def axis_index(axis_name: AxisName) -> Array:
     return position
 
 
-def psum(x: Any, axis_name: AxisName) -> Any:
+def psum(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> Any:
     """The sum over a named axis, for all along it. For a Python number the result is one too."""
     if type(x) in (int, float):
-        return x * _size(find("psum", axis_name))
-    return _reduced("psum", x, axis_name, "add")
+        return x * _count("psum", axis_name, axis_index_groups)
+    return _reduced("psum", x, axis_name, "add", axis_index_groups)
 
 
-def pmean(x: Any, axis_name: AxisName) -> Any:
+def pmean(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> Any:
     """The mean over a named axis, for all along it."""
-    count = _size(find("pmean", axis_name))
+    count = _count("pmean", axis_name, axis_index_groups)
 
     def mean(leaf: Array) -> Array:
         if leaf.dtype in dtypes.HALF:  # whose sum may overflow
             return cast(mean(cast(leaf, dtypes.FLOAT32)), leaf.dtype)
-        return _reduced("pmean", leaf, axis_name, "add") / count
+        return _reduced("pmean", leaf, axis_name, "add", axis_index_groups) / count
 
     return _each("pmean", x, mean)
 
 
-def pmax(x: Any, axis_name: AxisName) -> Any:
+def pmax(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> Any:
     """The maximum over a named axis, for all along it. Those that tie share its derivative."""
-    return _reduced("pmax", x, axis_name, "max")
+    return _reduced("pmax", x, axis_name, "max", axis_index_groups)
 
 
-def pmin(x: Any, axis_name: AxisName) -> Any:
+def pmin(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> Any:
     """The minimum over a named axis, for all along it. Those that tie share its derivative."""
-    return _reduced("pmin", x, axis_name, "min")
+    return _reduced("pmin", x, axis_name, "min", axis_index_groups)
 
 
 def _with_axis(x: Array, dim: int) -> Array:
@@ -105,13 +147,28 @@ def _require_parts(name: str, x: Array, dim: int, count: int, tiled: bool) -> No
         raise located(ValueError, f"{name}: expected axis {dim} of {x.type} to be {expected}.")
 
 
-def all_gather(x: Any, axis_name: AxisName, *, axis: int = 0, tiled: bool = False) -> Any:
-    """Everyone's `x`, stacked along a new `axis`, or if `tiled` concatenated along that one."""
+def all_gather(
+    x: Any,
+    axis_name: AxisName,
+    *,
+    axis_index_groups: Groups = None,
+    axis: int = 0,
+    tiled: bool = False,
+    to: str = "varying",
+) -> Any:
+    """Everyone's `x`, stacked along a new `axis`, or if `tiled` concatenated along that one.
+
+    `to` may be "varying" or "invarying". The result serves as either.
+    """
     name, axes = "all_gather", find("all_gather", axis_name)
+    if to not in ("varying", "invarying"):
+        raise located(ValueError, f"{name}: expected to='varying' or 'invarying', but got {to!r}.")
 
     def gather(leaf: Array) -> Array:
         dim = one_axis(name, axis, leaf.ndim + (not tiled))
         leaf = leaf if tiled else _with_axis(leaf, dim)
+        if axis_index_groups is not None:
+            return _joined(_Group(name, axis_name, axis_index_groups).stacked(leaf), dim)
         for named, index in reversed(axes):
             leaf = collectives.all_gather(leaf, index, axis=named, dim=dim)
         return leaf
@@ -119,36 +176,61 @@ def all_gather(x: Any, axis_name: AxisName, *, axis: int = 0, tiled: bool = Fals
     return _each(name, x, gather)
 
 
-def psum_scatter(x: Any, axis_name: AxisName, *, scatter_dimension: int = 0, tiled: bool = False) -> Any:
+def psum_scatter(
+    x: Any,
+    axis_name: AxisName,
+    *,
+    scatter_dimension: int = 0,
+    axis_index_groups: Groups = None,
+    tiled: bool = False,
+) -> Any:
     """The sum over a named axis, of which each gets its own slice. Unless `tiled`, that axis is dropped."""
     name, axes = "psum_scatter", find("psum_scatter", axis_name)
 
     def scatter(leaf: Array) -> Array:
         dim = one_axis(name, scatter_dimension, leaf.ndim)
         require_dtype(name, leaf.type, dtypes.ARITHMETIC)
-        _require_parts(name, leaf, dim, _size(axes), tiled)
+        _require_parts(name, leaf, dim, _count(name, axis_name, axis_index_groups), tiled)
         leaf = cast(leaf, dtypes.INT64) if leaf.dtype == dtypes.BOOL else leaf
-        for axis, index in axes:
-            leaf = collectives.reduce_scatter(leaf, index, axis=axis, dim=dim)
+        if axis_index_groups is None:
+            for axis, index in axes:
+                leaf = collectives.reduce_scatter(leaf, index, axis=axis, dim=dim)
+        else:
+            group = _Group(name, axis_name, axis_index_groups)
+            leaf = group.own_part(group.stacked(leaf), dim + 1).sum(0, leaf.dtype)
         return leaf if tiled else reshaped(leaf, replaced(leaf.shape, dim))
 
     return _each(name, x, scatter)
 
 
-def all_to_all(x: Any, axis_name: AxisName, split_axis: int, concat_axis: int, *, tiled: bool = False) -> Any:
+def all_to_all(
+    x: Any,
+    axis_name: AxisName,
+    split_axis: int,
+    concat_axis: int,
+    *,
+    axis_index_groups: Groups = None,
+    tiled: bool = False,
+) -> Any:
     """Send each a slice along `split_axis`, and join what arrives along `concat_axis`.
 
     Unless `tiled`, the first axis is dropped, and the second is a new axis of the result.
     """
     name, (axis, index) = "all_to_all", _only("all_to_all", axis_name)
 
+    def exchange(leaf: Array, split: int, dim: int) -> Array:
+        if axis_index_groups is None:
+            return collectives.all_to_all(leaf, index, axis=axis, split=split, dim=dim)
+        group = _Group(name, axis_name, axis_index_groups)
+        return _joined(group.own_part(group.stacked(leaf), split + 1), dim)
+
     def swap(leaf: Array) -> Array:
         split, dim = (one_axis(name, given, leaf.ndim) for given in (split_axis, concat_axis))
-        _require_parts(name, leaf, split, axis.size, tiled)
+        _require_parts(name, leaf, split, _count(name, axis_name, axis_index_groups), tiled)
         if tiled or split == dim:
-            return collectives.all_to_all(leaf, index, axis=axis, split=split, dim=dim)
+            return exchange(leaf, split, dim)
         split, dim = (split, dim + 1) if split < dim else (split + 1, dim)
-        leaf = collectives.all_to_all(_with_axis(leaf, dim), index, axis=axis, split=split, dim=dim)
+        leaf = exchange(_with_axis(leaf, dim), split, dim)
         return reshaped(leaf, replaced(leaf.shape, split))
 
     return _each(name, x, swap)
