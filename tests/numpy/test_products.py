@@ -26,7 +26,8 @@ def test_products(compiled):
         np.vecdot(b, s[:, :1], axis=0); np.matvec(x, y[..., 0]); np.vecmat(v, y); np.tensordot(a, b, 1)
         np.tensordot(v, a, 0); np.tensordot(x, a); np.tensordot(x, y, ([2, 0], [1, 0]))
         np.tensordot(x, y, (0, 0)); np.kron(a, b); np.kron(v, x); np.cross(x, v)
-        np.cross(s, b[:, :3], axis=0); np.cross(a[:, :2], v); np.cross(v, a[:, :2]); np.cross(v[:2], a[:, :2])
+        np.cross(s, b[:, :3], axis=0); np.cross(a[:, :2], v) => np.cross(a * [1, 1, 0], v)
+        np.cross(v, a[:, :2]) => np.cross(v, a * [1, 1, 0]); np.cross(v[:2], a[:, :2]) => np.cross(v, a)[:, 2]
     """
     agree(table, ARRAYS, compiled)
 
