@@ -153,3 +153,16 @@ def test_rows_under_a_total_are_still_shared_among_threads():
 
     assert threaded(lambda x: nn.logsumexp(x, 1).mean())
     assert threaded(lambda x: x.max(1).sum())
+
+
+@pytest.mark.parametrize("stride", [2, 3, 4, -2])
+@pytest.mark.parametrize("length", [16, 1003])
+def test_a_strided_mask_is_reordered_as_bytes(stride, length):
+    def masked(mask, x):
+        return tnp.where(mask[::stride], x, 0)
+
+    mask, x = np.random.default_rng(0).random(abs(stride) * length) < 0.5, np.arange(1, length + 1, dtype="f")
+    np.testing.assert_array_equal(jit(masked)(mask, x), np.where(mask[::stride], x, 0))
+    shuffles = re.findall(r"vector\.shuffle .*", explain(masked, mask, x, target="avx512").mlir)
+    assert shuffles
+    assert not [line for line in shuffles if "xi1>" in line]

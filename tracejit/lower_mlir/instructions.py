@@ -301,6 +301,13 @@ class Code:
     def store_pointer(self, pointer: str, table: str, position: int) -> None:
         self.lines.append(f"llvm.store {pointer}, {self.address(table, 8 * position)} : {POINTER}, {POINTER}")
 
+    def to_memory(self, x: Value) -> Value:
+        """The form in which to store a value, and to reorder it: AVX-512 moves a mask's bits one by one."""
+        return self.cast(x, in_memory(x.dtype))
+
+    def from_memory(self, x: Value, dtype: np.dtype) -> Value:
+        return self.apply("ne", x, 0) if dtype == BOOL else x
+
     def load(
         self,
         address: str,
@@ -327,13 +334,12 @@ class Code:
             name = self.shuffle(self.load(address, stored, head), rest, range(2 * head)).name
         else:
             name = self.assign(f"llvm.load {address} {{alignment = {alignment} : i64}} : {POINTER} -> {type}")
-        value = Value(name, stored, width)
-        return self.apply("ne", value, 0) if dtype == BOOL else value
+        return self.from_memory(Value(name, stored, width), dtype)
 
     def store(
         self, x: Value, address: str, mask: Value | None = None, apart: bool = False, alignment: int = 0
     ) -> None:
-        x, pieces = self.cast(x, in_memory(x.dtype)), _pieces(x.width)
+        x, pieces = self.to_memory(x), _pieces(x.width)
         alignment = x.dtype.itemsize if mask or apart or not alignment else alignment
         if mask or apart or len(pieces) > 2:
             mask = self.real_lanes(x.width, mask)

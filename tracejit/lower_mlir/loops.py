@@ -131,7 +131,7 @@ class LoopWriter:
         evaluator, code, width = self.evaluator, scope.code, scope.lanes.width if scope.lanes else 0
         values = {store: evaluator.value(scope, store.value, width) for store in stores}
         for first, *others in self._interleaving(scope, stores):
-            vector = code.interleaved([values.pop(store) for store in (first, *others)])
+            vector = code.interleaved([code.to_memory(values.pop(store)) for store in (first, *others)])
             code.store(
                 vector, evaluator.address(scope, evaluator.pointer(first.buffer), vector.dtype, first.offset)
             )

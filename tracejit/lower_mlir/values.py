@@ -15,7 +15,7 @@ import numpy as np
 from tracejit.lower_mlir import index
 from tracejit.lower_mlir.expansions import expand
 from tracejit.lower_mlir.expression import INDEX, TRUE, Expr
-from tracejit.lower_mlir.instructions import INT32, Cell, Code, Value
+from tracejit.lower_mlir.instructions import INT32, Cell, Code, Value, in_memory
 from tracejit.lower_mlir.kernels import Buffer
 
 _INDEX_FORMS = ("affine", "index_div", "index_mod")
@@ -267,8 +267,9 @@ class Evaluator:
         span = (
             stride * width if stride > 0 and offset.high + stride <= size else abs(stride) * (width - 1) + 1
         )
-        wide = code.load(self.address(scope, pointer, dtype, offset, -back), dtype, span)
-        return code.shuffle(wide, wide, [back + lane * stride for lane in range(width)])
+        wide = code.load(self.address(scope, pointer, dtype, offset, -back), in_memory(dtype), span)
+        picked = code.shuffle(wide, wide, [back + lane * stride for lane in range(width)])
+        return code.from_memory(picked, dtype)
 
     def store(
         self, scope: Scope, pointer: str, offset: Expr, value: Value, mask: Value | None = None
@@ -278,6 +279,7 @@ class Evaluator:
             alignment = self._alignment(scope, pointer, dtype, offset) if width else 0
             code.store(value, self.address(scope, pointer, dtype, offset), mask, alignment=alignment)
         elif stride == -1 and not mask:
+            value = code.to_memory(value)
             backward = code.shuffle(value, value, range(width - 1, -1, -1))
             code.store(backward, self.address(scope, pointer, dtype, offset, 1 - width))
         else:
