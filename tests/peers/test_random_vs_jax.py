@@ -20,7 +20,7 @@ EXACT = {
     "fold_in": lambda r, k: r.key_data(r.fold_in(r.fold_in(k, 7), 2**32 - 1)),
     "bits": lambda r, k: [r.bits(k, (3, 11), dtype) for dtype in (None, np.uint8, np.uint16)],
     "uniform": lambda r, k: [r.uniform(k, N, dtype) for dtype in (None, np.float16, bfloat16)],
-    "uniform between": lambda r, k: [r.uniform(k, N, d, -1.3, 2.9) for d in (None, np.float16, bfloat16)],
+    "uniform between": lambda r, k: [r.uniform(k, N, d, -1.3, 2.9) for d in (None, bfloat16)],
     "uniform by element": lambda r, k: r.uniform(k, (4, 50), minval=CHANCES, maxval=3),
     "bernoulli": lambda r, k: [
         r.bernoulli(k, CHANCES),
@@ -80,6 +80,22 @@ def compare(cases, same):
 
 def test_exact_samplers():
     compare(EXACT, np.testing.assert_array_equal)
+
+
+@pytest.mark.parametrize("seed", [0, 2024])
+def test_float16_between_bounds_rounds_twice_on_every_processor(seed):
+    """JAX does too, except on processors with float16 arithmetic, where it rounds once."""
+    low, high = np.float16(-1.3), np.float16(2.9)
+    unit = np.asarray(jax.random.uniform(jax.random.key(seed), N, np.float16))
+    twice = unit * (high - low) + low
+    once = (unit.astype(np.float64) * (high - low) + low).astype(np.float16)
+
+    def draw(library, seed):
+        return library.uniform(library.key(seed), N, np.float16, -1.3, 2.9)
+
+    assert np.asarray(draw(jax.random, seed)).tolist() in (twice.tolist(), once.tolist())
+    for found in (draw(random, seed), jit(functools.partial(draw, random))(seed)):
+        np.testing.assert_array_equal(np.asarray(found), twice, strict=True)
 
 
 def test_rounded_samplers():

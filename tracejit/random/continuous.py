@@ -71,7 +71,7 @@ def uniform(
 ) -> Array:
     """Uniform floats from `minval` up to `maxval`, which broadcast to `shape`.
 
-    A float64 that is scaled to other bounds than 0 and 1 may differ from JAX's by one rounding.
+    A float16 or float64 that is scaled to other bounds than 0 and 1 may differ from JAX's by one rounding.
     """
     name = "random.uniform"
     if isinstance(minval, int | float) and isinstance(maxval, int | float) and (minval, maxval) == (0, 1):
