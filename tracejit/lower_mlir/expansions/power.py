@@ -142,7 +142,9 @@ def rsqrt_from_estimate(x: Expr) -> Expr:
     """From AVX-512's 14 bits. They are exact at zero and infinity, where the correction is NaN."""
     guess = apply("rsqrt14", x)
     root = _corrected_rsqrt(x, guess, 1 if x.dtype == FLOAT32 else 4)
-    return select(apply("eq", root, root), root, guess)
+    # This product is NaN where the root is, and is known sooner, so its test can mask the last instruction.
+    product = x * guess
+    return select(apply("eq", product, product), root, guess)
 
 
 def cbrt(x: Expr) -> Expr:
