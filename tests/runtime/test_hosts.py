@@ -192,6 +192,28 @@ def test_fork_while_another_thread_imports_llvm_for_a_loop():
     assert run_python(code) == ["3"]
 
 
+def test_every_call_into_llvmlite_holds_the_lock_that_a_fork_waits_for(tmp_path):
+    code = f"""
+        import gc, llvmlite.binding
+        from tracejit import export
+        from tracejit.runtime.forks import compile_lock
+        held = set()
+        llvmlite.binding.ffi.register_lock_callback(lambda: held.add(compile_lock._is_owned()), lambda: None)
+
+        lax.fori_loop(0, 3, lambda i, x: x + 1, 0)
+        f, x, path = jit(lambda x: tnp.tanh(x).sum()), np.ones(1_000_000), {str(tmp_path / "f")!r}
+        f(x)
+        tracejit.explain(f, x).assembly
+        export.save(path, f, x, targets=["cpu", "arm64"])
+        export.load(path)(x)
+        del f
+        tracejit.clear_caches()
+        gc.collect()
+        print(held)
+    """
+    assert run_python(code) == ["{True}"]
+
+
 @on_linux
 def test_workers_sleep_when_idle_or_beyond_the_limit_and_keep_to_a_narrowed_affinity():
     code = """

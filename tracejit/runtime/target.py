@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import pathlib
 
+from tracejit.runtime.forks import compile_lock
 from tracejit.runtime.settings import config
 
 
@@ -46,9 +47,11 @@ def _cache_bytes() -> int:
 
 @functools.cache
 def host() -> Target:
-    import llvmlite.binding as llvm
+    with compile_lock:
+        import llvmlite.binding as llvm
 
-    features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
+        triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+        features = llvm.get_host_cpu_features()
     if features.get("avx512bw") and features.get("avx512dq"):
         vector_bytes, registers = 64, 32
     elif triple.startswith("x86"):
@@ -56,7 +59,7 @@ def host() -> Target:
     else:
         vector_bytes, registers = 16, 32
     cache_bytes = min(max(_cache_bytes(), 256 * 1024), 2048 * 1024)
-    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), vector_bytes, registers, cache_bytes)
+    return Target(triple, cpu, features.flatten(), vector_bytes, registers, cache_bytes)
 
 
 def current_target(name: str | None = None) -> Target:
