@@ -1,10 +1,14 @@
 """The table of operations as object code for each named processor, and run at each vector width."""
 
+import functools
 import struct
 
+import numpy as np
 import pytest
 
 import tracejit
+import tracejit.numpy as tnp
+from tests.fuzz.workers import outcomes
 from tests.primitives.table import for_rows
 from tests.primitives.trials import beyond_tolerance, check, special_trials, together
 from tracejit.lower_mlir import pipeline
@@ -62,3 +66,28 @@ def test_every_dtype_at_the_other_vector_widths(row):
     for bits in sorted({128, 256, 512} - {8 * host().vector_bytes}):
         with tracejit.config.override(vector_bits=bits):
             check(trials, beyond_tolerance(row), ways=["jit"])
+
+
+def _reorder_bytes(task):
+    channels, length = task
+
+    def swapped(numpy, x):
+        return numpy.stack([x[:, n] * x[:, n] for n in reversed(range(channels))], -1)
+
+    def joined(numpy, x):
+        return numpy.stack([row * row for row in x], -1)
+
+    x = np.arange(channels * length).astype(np.uint8)
+    for function, shape in ((swapped, (length, channels)), (joined, (channels, length))):
+        traced, argument = functools.partial(function, tnp), x.reshape(shape)
+        program = tracejit.explain(traced, argument, target="avx512").ir
+        target = NAMED_TARGETS["avx512"]
+        assert "main" in symbols(object_code(pipeline.lower(program, target).mlir, target))[0]
+        np.testing.assert_array_equal(tracejit.jit(traced)(argument), function(np, argument))
+
+
+def test_bytes_of_a_tail_are_reordered_without_vbmi():
+    """In a worker, because LLVM would never return."""
+    tasks = [(channels, length) for channels in (2, 3, 4) for length in (11, 17, 20, 25, 28, 45)]
+    for outcome in outcomes(_reorder_bytes, tasks, 1, patience=60):
+        assert not outcome.failure, outcome

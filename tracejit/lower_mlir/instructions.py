@@ -221,6 +221,24 @@ class Code:
         name = self.assign(f"vector.shuffle {x.name}, {y.name} {chosen} : {x.type}, {y.type}")
         return Value(name, x.dtype, len(lanes))
 
+    def reordered(self, x: Value, lanes: Sequence[int], width: int) -> Value:
+        """A shuffle between memory's order and that of a loop with `width` lanes.
+
+        For AVX-512 without VBMI, LLVM never finishes some shuffles of 64 bytes that it makes by merging a
+        tail's shuffles and dropping their spare lanes. Fences prevent both. They would slow whole vectors.
+        """
+        if type_name(x.dtype) != "i8" or padded(x.width) < 64 or width == padded(width):
+            return self.shuffle(x, x, lanes)
+        x = self._fenced(x)
+        return self._fenced(self.shuffle(x, x, lanes))
+
+    def _fenced(self, x: Value) -> Value:
+        """The same bytes, which LLVM cannot trace to their source. Its fence takes floats only."""
+        floats = type_name(FLOATS[0], padded(x.width) // 4)
+        name = self.assign(f"llvm.bitcast {x.name} : {x.type} to {floats}")
+        name = self.assign(f'llvm.call_intrinsic "llvm.arithmetic.fence"({name}) : ({floats}) -> {floats}')
+        return x._replace(name=self.assign(f"llvm.bitcast {name} : {floats} to {x.type}"))
+
     def interleaved(self, vectors: Sequence[Value]) -> Value:
         """Lane 0 of each vector, then lane 1 of each, and so on."""
         count, width, room = len(vectors), vectors[0].width, padded(vectors[0].width)
@@ -229,8 +247,8 @@ class Code:
             joined = [
                 self.shuffle(x, y, range(2 * padded(x.width))) for x, y in zip(joined[::2], joined[1::2])
             ]
-        return self.shuffle(
-            joined[0], joined[0], [n * room + lane for lane in range(width) for n in range(count)]
+        return self.reordered(
+            joined[0], [n * room + lane for lane in range(width) for n in range(count)], width
         )
 
     def transposed(self, rows: Sequence[Value]) -> list[Value]:

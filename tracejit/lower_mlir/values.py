@@ -268,7 +268,7 @@ class Evaluator:
             stride * width if stride > 0 and offset.high + stride <= size else abs(stride) * (width - 1) + 1
         )
         wide = code.load(self.address(scope, pointer, dtype, offset, -back), in_memory(dtype), span)
-        picked = code.shuffle(wide, wide, [back + lane * stride for lane in range(width)])
+        picked = code.reordered(wide, [back + lane * stride for lane in range(width)], width)
         return code.from_memory(picked, dtype)
 
     def store(
@@ -280,7 +280,7 @@ class Evaluator:
             code.store(value, self.address(scope, pointer, dtype, offset), mask, alignment=alignment)
         elif stride == -1 and not mask:
             value = code.to_memory(value)
-            backward = code.shuffle(value, value, range(width - 1, -1, -1))
+            backward = code.reordered(value, range(width - 1, -1, -1), width)
             code.store(backward, self.address(scope, pointer, dtype, offset, 1 - width))
         else:
             code.store(value, self._addresses(scope, pointer, dtype, offset, width), mask, apart=True)
