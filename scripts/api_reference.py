@@ -35,14 +35,14 @@ RETURNED = {"x.at[index]": Selection, "explain(f, *args)": Explanation, "make_ir
 NOT_CONSTRUCTED = {"Array", "Device", "Exported", "Shared"}
 """A function makes these, so their constructors are not shown."""
 INTERNAL = {
-    "Array": {"address", "force", "host", "owner", "pin", "to_numpy", "type", "with_weak_type"},
+    "Array": {"address", "force", "host", "owner", "pin", "to_numpy", "type", "weakness", "with_weak_type"},
     "Config": {"base"},
     "Key": {"dtypes"},
     "Mesh": {"box", "normal"},
     "NamedSharding": {"layout", "place"},
     "Program": {"all_equations", "effects", "named", "names"},
     "Selection": {"array", "index"},
-    "ShapeDtypeStruct": {"type"},
+    "ShapeDtypeStruct": {"type", "weakness"},
     "Shared": {"held", "lock", "snapshot", "type"},
     "custom_jvp": {"user_functions"},
     "custom_vjp": {"user_functions"},

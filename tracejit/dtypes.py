@@ -18,5 +18,5 @@ def issubdtype(a: Any, b: Any) -> bool:
 
 def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype in which arrays, numbers and dtypes meet, and on request whether it is weak."""
-    kind = scalar_types.result_kind("result_type", args)
-    return kind if return_weak_type_flag else kind[0]
+    dtype, weak = scalar_types.result_kind("result_type", args)
+    return (dtype, bool(weak)) if return_weak_type_flag else dtype

@@ -27,7 +27,7 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[Any], Any]]:
     the rebuilt leaves have that of the vector that is passed in.
     """
     leaves, structure = flatten_arrays(pytree, "ravel_pytree", "the tree")
-    types = [(x.type, x.weak_type) for x in leaves]
+    types = [(x.type, x.weakness) for x in leaves]
     edges = [0, *itertools.accumulate(x.size for x in leaves)]
     is_mixed = len({x.dtype for x in leaves}) > 1
 

@@ -43,7 +43,7 @@ def _segment_reduction(name: str, combine: str, summary: str) -> Callable[..., A
             known = numbers.force(f"{name}() without num_segments=")
             num_segments = max(int(known.max()) + 1, 0) if known.size else 0
         shape = static_shape(name, (num_segments, *x.shape[numbers.ndim :]))
-        start = full(identity(combine, x.dtype), shape, x.dtype, x.weak_type)
+        start = full(identity(combine, x.dtype), shape, x.dtype, x.weakness)
         return write(name, combine, start, numbers, x, unique_indices, mode or "drop", wrap=False)
 
     reduction.__name__, reduction.__qualname__, reduction.__doc__ = name, name, summary + _DETAILS

@@ -49,7 +49,7 @@ def _kind(leaf: Any) -> object:
     """Equal for leaves that can share a stack."""
     if isinstance(leaf, np.ndarray):
         return type(leaf), leaf.shape, leaf.dtype
-    return (leaf.type, leaf.weak_type, type(leaf)) if isinstance(leaf, Array) else type(leaf)
+    return (leaf.type, leaf.weakness, type(leaf)) if isinstance(leaf, Array) else type(leaf)
 
 
 class _Metrics:

@@ -115,7 +115,7 @@ def test_weak_values(compiled):
         "i / i": ("float64", True),
         "np.exp(i)": ("float64", True),
         "m + 1": ("int64", True),
-        "i * 0.5 + h": ("float16", False),
+        "i * 0.5 + h": ("float32", False),
         "f * np.where(m, 0.1, 0)": ("float32", False),
         "np.add(1, 2)": ("int64", True),
         "np.sqrt(2.0)": ("float64", True),

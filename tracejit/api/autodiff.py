@@ -23,6 +23,7 @@ from tracejit.primitives.layouts import relayout_like
 from tracejit.primitives.settling import settle
 from tracejit.trace import pytree
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.placement import hooks
@@ -102,7 +103,7 @@ class Differentiated:
         values = _filled(flags, cotangents, [x.type for x in self.primals])
         if hooks.has_meshes:  # a gradient lies as its argument does
             values = [relayout_like(y, x, free=0) if y.ndim else y for y, x in zip(values, self.primals)]
-        return pytree.unflatten(self.structure, with_weakness(values, [x.weak_type for x in self.primals]))
+        return pytree.unflatten(self.structure, with_weakness(values, [x.weakness for x in self.primals]))
 
     def linearize(self) -> tuple[list[Array], list[Array], Program]:
         """The outputs, the residuals, and the Program (residuals, tangents) -> the result's tangents."""
@@ -152,7 +153,12 @@ def _linearized(program: Program, moving: Flags, wanted: Flags) -> Split:
 
 
 def _directions(
-    name: str, tree: Any, structure: PyTreeDef, types: Sequence[ArrayType], weak: Sequence[bool], role: str
+    name: str,
+    tree: Any,
+    structure: PyTreeDef,
+    types: Sequence[ArrayType],
+    weak: Sequence[Weakness],
+    role: str,
 ) -> list[Array]:
     """The leaves of a tangent or a cotangent that belong to floats, each of the type of its primal."""
     leaves, given = flatten_arrays(tree, name, role)
@@ -161,7 +167,7 @@ def _directions(
     directions = []
     for number, (x, type) in enumerate(zip(leaves, types)):
         if is_float(type):
-            if x.shape != type.shape or (x.dtype != type.dtype and not x.weak_type and not weak[number]):
+            if x.shape != type.shape or (x.dtype != type.dtype and not x.weakness and not weak[number]):
                 kind = ValueError if x.shape != type.shape else TypeError
                 path = role + pytree.leaf_paths(structure)[number]
                 raise located(kind, f"{name}: {path} should be {type}, like its primal, but is {x.type}.")
@@ -170,7 +176,7 @@ def _directions(
 
 
 def _tangents(point: Differentiated, tangents: Sequence[Any]) -> list[Array]:
-    types, weak = [x.type for x in point.primals], [x.weak_type for x in point.primals]
+    types, weak = [x.type for x in point.primals], [x.weakness for x in point.primals]
     return _directions(point.name, tuple(tangents), point.structure, types, weak, "tangents")
 
 

@@ -17,6 +17,7 @@ from tracejit.primitives.elementwise import stop_gradient
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import SCALARS
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import Source, located, user_source
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.tracer import full, outside_trace
@@ -96,7 +97,7 @@ class _HostCall:
         return located(kind, f"{self.name}: {problem}. {advice}", self.source)
 
 
-def _declared(name: str, results: Any) -> tuple[tuple[ArrayType, ...], list[bool], PyTreeDef]:
+def _declared(name: str, results: Any) -> tuple[tuple[ArrayType, ...], list[Weakness], PyTreeDef]:
     leaves, structure = pytree.flatten(results)
     for number, leaf in enumerate(leaves):
         if isinstance(leaf, type) or not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
@@ -106,7 +107,7 @@ def _declared(name: str, results: Any) -> tuple[tuple[ArrayType, ...], list[bool
                 "no shape and dtype. Use ShapeDtypeStruct(shape, dtype), or an array like the result.",
             )
     types = tuple(ArrayType(tuple(x.shape), dtypes.canonical(x.dtype, name)) for x in leaves)
-    return types, [getattr(x, "weak_type", False) for x in leaves], structure
+    return types, [getattr(x, "weakness", False) for x in leaves], structure
 
 
 def _named(operation: str, function: Function) -> str:

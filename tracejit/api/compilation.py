@@ -20,6 +20,7 @@ from tracejit.runtime.buffers import POOLED_BYTES, Block, MemoryView, pool
 from tracejit.runtime.executable import Executable
 from tracejit.runtime.target import Target, current_target
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.program import CALLS_PYTHON, Program
 from tracejit.trace.tracer import outside_trace
 from tracejit.transforms.flags import clear_rewrites
@@ -95,13 +96,13 @@ def keep_for(function: Any, program: Program, invoke: Invoke) -> None:
 
 
 def pinned(x: Array) -> Concrete:
-    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weak_type)).pin()
+    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weakness)).pin()
 
 
 def bind(
     program: Program,
-    weak_inputs: Sequence[bool | None],
-    weak_outputs: Sequence[bool],
+    weak_inputs: Sequence[Weakness | None],
+    weak_outputs: Sequence[Weakness],
     donated: Sequence[int] = (),
     lent: Sequence[int] = (),
 ) -> Invoke:
@@ -161,7 +162,7 @@ def _is_exclusive(x: Concrete) -> bool:
 
 
 def _pooled_copy(x: Concrete) -> Concrete:
-    copy = x.with_weak_type(x.weak_type)
+    copy = x.with_weak_type(x.weakness)
     copy.host, (copy.owner, copy.address) = None, pool.take(x.nbytes)
     source = np.asarray(MemoryView(x.owner, x.address or 0, x.nbytes))
     copy.owner.memory[: x.nbytes] = source

@@ -97,8 +97,8 @@ class _Call:
             if floats and not is_float(type):
                 continue
             x = zeros(type) if leaf is None else to_array(leaf, self.name)
-            converts = is_float(x) == is_float(type) if x.weak_type or is_float(x) else x.dtype == type.dtype
-            if x.shape != type.shape or not (converts or (x.weak_type and is_float(type))):
+            converts = is_float(x) == is_float(type) if x.weakness or is_float(x) else x.dtype == type.dtype
+            if x.shape != type.shape or not (converts or (x.weakness and is_float(type))):
                 path = what + pytree.leaf_paths(structure)[number]
                 raise self.error(rule, f"{path} should be {type}, but is {x.type}")
             results.append(x if x.type is type else convert(x, dtype=type.dtype))

@@ -138,7 +138,7 @@ def device_put(x: Any, device: Any = None) -> Any:
             shard = held.memory
             moved = dataclasses.replace(shard, local=put(shard.local))
             return Placed(
-                Residence(device_of(moved.local), False, None, moved, moved), array.type, array.weak_type
+                Residence(device_of(moved.local), False, None, moved, moved), array.type, array.weakness
             )
         if is_tracer(array) or current_trace.get() or (device is None and target is CPU and not held):
             return array
@@ -149,7 +149,7 @@ def device_put(x: Any, device: Any = None) -> Any:
                 if held and stays
                 else Residence(target, device is not None, array.to_numpy())
             )
-            array, held = Placed(residence, array.type, array.weak_type), residence
+            array, held = Placed(residence, array.type, array.weakness), residence
         if held.device is not CPU:
             from tracejit.api.offload import memory_of
 

@@ -41,7 +41,7 @@ def _as_real(x: Array) -> Array:
 
 
 def _like(values: np.ndarray, x: Array) -> Array:
-    return Concrete(np.asarray(values).astype(x.dtype), weak=x.weak_type)
+    return Concrete(np.asarray(values).astype(x.dtype), weak=x.weakness)
 
 
 @dataclasses.dataclass

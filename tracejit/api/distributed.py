@@ -164,7 +164,7 @@ class RankCall:
             x = shard.local
         elif box is not None:
             x = Concrete(x.to_numpy()[box])
-        return pinned(x.with_weak_type(False) if x.weak_type else x)
+        return pinned(x.with_weak_type(False) if x.weakness else x)
 
     def __call__(self, operands: Sequence[Array]) -> list[Array]:
         job, own = ranks.world(), self.own

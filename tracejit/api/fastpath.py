@@ -65,13 +65,13 @@ def _number(value: Any) -> Any:
     else:
         return value
     x = Concrete.__new__(Concrete)
-    x.type, x.weak_type, x.host, x.address, x.owner = kind, True, None, ctypes.addressof(owner), owner
+    x.type, x.weakness, x.host, x.address, x.owner = kind, True, None, ctypes.addressof(owner), owner
     return x
 
 
 def _pinned(value: Any) -> Concrete:
     x = to_input(value, "jit", borrow=True)
-    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weak_type)).pin()
+    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weakness)).pin()
 
 
 def _narrow_number(value: Any) -> Any:

@@ -37,16 +37,22 @@ class ShapeDtypeStruct:
     shape: Shape
     dtype: np.dtype
     weak_type: bool
+    _from_integers: bool = dataclasses.field(default=False, compare=False)
 
-    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: bool = False) -> None:
+    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: dtypes.Weakness = False) -> None:
         if not isinstance(shape, Iterable):
             raise located(TypeError, f"ShapeDtypeStruct: shape must be a tuple of sizes, but got {shape!r}.")
         sizes = tuple(map(operator.index, shape))
         if min(sizes, default=0) < 0:
             raise located(ValueError, f"ShapeDtypeStruct: sizes cannot be negative, but got {sizes}.")
         given = dtypes.canonical(dtype, "ShapeDtypeStruct")
-        weak = weak_type and (given in dtypes.NARROWER or given in dtypes.NARROWER.values())
+        weak = bool(weak_type) and (given in dtypes.NARROWER or given in dtypes.NARROWER.values())
         vars(self).update(shape=sizes, dtype=given, weak_type=weak)
+        vars(self).update(_from_integers=weak and weak_type == dtypes.FROM_INTEGERS)
+
+    @property
+    def weakness(self) -> dtypes.Weakness:
+        return dtypes.FROM_INTEGERS if self._from_integers else self.weak_type
 
     @property
     def type(self) -> ArrayType:
@@ -61,7 +67,7 @@ class ShapeDtypeStruct:
         return self.type.size
 
     def __repr__(self) -> str:
-        weak = ", weak_type=True" if self.weak_type else ""
+        weak = ", weak_type=True" if self.weakness else ""
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name(self.dtype)}{weak})"
 
 
@@ -72,14 +78,14 @@ def typeof(x: Any) -> ShapeDtypeStruct:
     if isinstance(x, np.ndarray):
         return ShapeDtypeStruct(x.shape, to_input(np.empty(0, x.dtype), "typeof", borrow=True).dtype)
     array = to_input(x, "typeof")
-    return ShapeDtypeStruct(array.shape, array.dtype, weak_type=array.weak_type)
+    return ShapeDtypeStruct(array.shape, array.dtype, weak_type=array.weakness)
 
 
 def stand_in(x: Any) -> Any:
     """An array that takes no memory, for a leaf of which only the type matters."""
     if isinstance(x, ShapeDtypeStruct | np.ndarray):
         type = typeof(x)
-        return full(np.zeros((), type.dtype)[()], type.shape, type.dtype, type.weak_type)
+        return full(np.zeros((), type.dtype)[()], type.shape, type.dtype, type.weakness)
     return x
 
 

@@ -17,6 +17,7 @@ from tracejit.api.guards import Guards
 from tracejit.api.tracing import Spec
 from tracejit.runtime.settings import SETTINGS, config
 from tracejit.trace import pytree
+from tracejit.trace.dtypes import FROM_INTEGERS
 from tracejit.trace.errors import Source, user_source
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.tracer import current_trace
@@ -49,7 +50,8 @@ class Change:
 
 
 def _spec(spec: Spec) -> str:
-    return f"a weak {spec[0]}" if spec[1] else str(spec[0])
+    origin = " made from integers" if spec[1] == FROM_INTEGERS else ""
+    return f"a weak {spec[0]}{origin}" if spec[1] else str(spec[0])
 
 
 def _changes(old: Signature, new: Signature, function: Function) -> list[Change]:

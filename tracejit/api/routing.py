@@ -18,6 +18,7 @@ from tracejit.primitives.calls import install_dispatcher
 from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import UNKNOWN_SOURCE
 from tracejit.trace.interpreter import run_reference
 from tracejit.trace.placement import Placed, Residence, hooks, is_plain
@@ -42,8 +43,8 @@ class _Routed:
     def __init__(
         self,
         program: Program,
-        weak_inputs: Sequence[bool],
-        weak_outputs: Sequence[bool],
+        weak_inputs: Sequence[Weakness],
+        weak_outputs: Sequence[Weakness],
         donated: Sequence[int],
         lent: Sequence[int] = (),
         strict: bool = False,
@@ -55,7 +56,7 @@ class _Routed:
         self.rank_calls: dict[Any, distributed.RankCall] = {}
 
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
-        if [(x.type, x.weak_type) if isinstance(x, Concrete) else None for x in args] != self.signature:
+        if [(x.type, x.weakness) if isinstance(x, Concrete) else None for x in args] != self.signature:
             return None
         device = committed_device(args) or current_device()  # this may raise, and must not delete anything
         if self.strict:
@@ -66,7 +67,7 @@ class _Routed:
             for number in self.donated:
                 args[number].delete()
         for result, weak in zip(results, self.weak_outputs):
-            result.weak_type = weak
+            result.weakness = weak
         return tuple(results)
 
     def run(self, args: Sequence[Array]) -> list[Array]:
@@ -111,17 +112,17 @@ def _bind_part(program: Program, plain: bool) -> Invoke:
 
 
 def bind(
-    program: Program, operands: Sequence[Array], weak_outputs: Sequence[bool], donated: Sequence[int]
+    program: Program, operands: Sequence[Array], weak_outputs: Sequence[Weakness], donated: Sequence[int]
 ) -> Invoke:
     """The compiled Program, as a function of arrays like these. It returns None for any others."""
-    return bind_types(program, is_plain(operands), [x.weak_type for x in operands], weak_outputs, donated)
+    return bind_types(program, is_plain(operands), [x.weakness for x in operands], weak_outputs, donated)
 
 
 def bind_types(
     program: Program,
     plain: bool,
-    weak_inputs: Sequence[bool],
-    weak_outputs: Sequence[bool],
+    weak_inputs: Sequence[Weakness],
+    weak_outputs: Sequence[Weakness],
     donated: Sequence[int] = (),
     lent: Sequence[int] = (),
 ) -> Invoke:
@@ -157,7 +158,7 @@ def _routed(program: Program, *settings: Any) -> _Routed:
 @functools.lru_cache(maxsize=4096)
 def _one_operation(
     primitive: Primitive[Any],
-    operands: tuple[tuple[ArrayType, bool], ...],
+    operands: tuple[tuple[ArrayType, Weakness], ...],
     params: tuple[tuple[str, Any], ...],
 ) -> Program:
     def run(*args: Array) -> list[Array]:

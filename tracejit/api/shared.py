@@ -34,7 +34,7 @@ def _as_array(value: Any, operation: str) -> Array:
 def _strong(x: Array, preferred: np.dtype | None = None) -> Array:
     """A new Array for `x`. A weak one takes the `preferred` dtype if its kind allows, or else the default."""
     dtype = x.dtype
-    if x.weak_type:
+    if x.weakness:
         if preferred is not None and preferred != dtypes.KEY and dtypes.kind(dtype) <= dtypes.kind(preferred):
             dtype = preferred
         elif dtype in dtypes.INEXACT:

@@ -90,7 +90,7 @@ class _Stateful:
     def __init__(self, traced: Traced, operands: Sequence[Array], donated: Sequence[int]) -> None:
         self.traced, self.donated, self.overwritten = traced, donated, overwritten_inputs(traced)
         self.first, self.written = len(traced.captured), set(traced.writes)
-        self.weak = [x.weak_type for x in operands]
+        self.weak = [x.weakness for x in operands]
         self.weak[self.first : self.first] = [False] * len(traced.reads)
         self.in_lock_order = sorted(traced.reads, key=id)
         self.bound: dict[bool, tuple[Invoke | None, Invoke]] = {}

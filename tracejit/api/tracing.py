@@ -11,6 +11,7 @@ from tracejit.api.shared import Shared
 from tracejit.runtime.settings import config
 from tracejit.trace import limits, pytree
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.forcing import run_pending_effects
 from tracejit.trace.program import Program, Var
 from tracejit.trace.pytree import PyTreeDef
@@ -19,7 +20,7 @@ from tracejit.trace.tracer import Known, Trace, current_trace, is_tracer
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.stabilize import Rewrite, stabilize
 
-Spec = tuple[ArrayType, bool]
+Spec = tuple[ArrayType, Weakness]
 """A type, and whether the value is weak."""
 
 
@@ -29,7 +30,7 @@ class Traced:
     """(captured values, `reads`, the leaves of the arguments) -> (the leaves of the result, `writes`)."""
     captured: list[Array]
     structure: PyTreeDef
-    weak: list[bool]
+    weak: list[Weakness]
     reusable: bool
     """Whether it holds outside the enclosing trace: it neither captured nor forced one of its tracers."""
     reads: list[Shared]
@@ -75,14 +76,12 @@ class Traced:
         return dataclasses.replace(self, program=program, captured=captured, writes=list(variables))
 
 
-def with_weakness(values: Iterable[Array], weak: Iterable[bool]) -> list[Array]:
-    return [
-        x if x.weak_type == flag else x.with_weak_type(flag) for x, flag in zip(values, weak, strict=True)
-    ]
+def with_weakness(values: Iterable[Array], weak: Iterable[Weakness]) -> list[Array]:
+    return [x if x.weakness == flag else x.with_weak_type(flag) for x, flag in zip(values, weak, strict=True)]
 
 
 def spec_of(x: Array) -> Spec:
-    return x.type, x.weak_type
+    return x.type, x.weakness
 
 
 def trace_function(
@@ -118,7 +117,7 @@ def trace_function(
     reusable = not trace.saw_outer_value and not any(map(is_tracer, captured))
     reads, writes = (cast(list[Shared], list(variables)) for variables in (state.inputs, state.written))
     program, fired = stabilize(program) if config.stabilize else (program, ())
-    weak, rewrites = [x.weak_type for x in results], tuple(dict.fromkeys([*trace.rewrites, *fired]))
+    weak, rewrites = [x.weakness for x in results], tuple(dict.fromkeys([*trace.rewrites, *fired]))
     levels, length = trace.levels + 1, len(trace.equations) + trace.inlined
     traced = Traced(program, captured, structure, weak, reusable, reads, writes, rewrites, levels, length)
     note_call(traced, 0 if jitted else trace.inlined)

@@ -100,7 +100,7 @@ def vmap(
             with named_axes.binding([(Axis(axis_name, lanes, None), index) for index in own]):
                 return call_checked(fun, lane_args, lane_kwargs)
 
-        specs = [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in arrays]
+        specs = [(x.type.with_shape(x.shape[1:]), x.weakness) for x in arrays]
         traced = trace_function(name, call, specs, describe, writable=True)
         places = _axes(name, "out_axes", out_axes, traced.structure) + [None] * len(traced.writes)
         inputs = (False,) * len(traced.captured) + (True,) * len(arrays)

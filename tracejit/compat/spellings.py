@@ -34,7 +34,7 @@ _NUMBERS = (int, float, complex)
 def typeof(x: Any) -> ShapedArray:
     """The shape, dtype and weakness that an array or a number has under a transform."""
     found = tracejit.typeof(x)
-    return ShapedArray(found.shape, found.dtype, weak_type=found.weak_type)
+    return ShapedArray(found.shape, found.dtype, weak_type=found.weakness)
 
 
 @functools.wraps(tracejit.device_put)
@@ -73,7 +73,7 @@ def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype in which arrays, numbers and dtypes meet, and on request whether it is weak."""
     strong = [x.dtype if isinstance(x, np.generic) else x for x in args]
     dtype, weak = scalar_types.result_kind("result_type", tuple(strong))
-    return (narrowed_dtype(dtype), weak) if return_weak_type_flag else narrowed_dtype(dtype)
+    return (narrowed_dtype(dtype), bool(weak)) if return_weak_type_flag else narrowed_dtype(dtype)
 
 
 def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> np.dtype:

@@ -107,7 +107,7 @@ class Compiled(_Stage):
         if not lowered.traced.fits_variables():
             problem = "a shared variable has another shape or dtype than it was compiled for."
             raise located(TypeError, f"{self._name}: {problem} Lower the function again for it.")
-        arrays = with_weakness(arrays, [x.weak_type for x in lowered.examples])
+        arrays = with_weakness(arrays, [x.weakness for x in lowered.examples])
         operands = list(map(pinned, [*lowered.traced.captured, *arrays]))
         results = self._invoke(*operands)
         if results is None:  # the arguments are on another device than the examples were

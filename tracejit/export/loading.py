@@ -108,7 +108,7 @@ class Exported:
         if x.type is type:
             return x
         if (
-            x.weak_type
+            x.weakness
             and x.shape == type.shape
             and dtypes.promote([(x.dtype, True), (type.dtype, False)])[0] == type.dtype
         ):
@@ -155,7 +155,7 @@ class Exported:
             weak = [False] * len(self._program.inputs)
             self._bound[key] = routing.bind_types(self._program, plain, weak, self._weak)
         operands = [
-            pinned(x.with_weak_type(False) if x.weak_type else x) for x in (*self._weights[device], *arrays)
+            pinned(x.with_weak_type(False) if x.weakness else x) for x in (*self._weights[device], *arrays)
         ]
         return self._results.build(iter(self._bound[key](*operands)))  # type: ignore[arg-type]
 

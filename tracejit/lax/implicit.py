@@ -182,9 +182,7 @@ def solve_linear(
     leaves = [as_float(name, x) for x in leaves]
     probe = lambda *x: _shaped_like(name, "matvec", matvec(pytree.unflatten(structure, x)), b)
     images = trace_function(name, probe, list(map(spec_of, leaves))).specs
-    kinds = [
-        dtypes.promote([(x.dtype, x.weak_type), (y.dtype, weak)]) for x, (y, weak) in zip(leaves, images)
-    ]
+    kinds = [dtypes.promote([(x.dtype, x.weakness), (y.dtype, weak)]) for x, (y, weak) in zip(leaves, images)]
     leaves = [cast(x, *kind) for x, kind in zip(leaves, kinds)]
 
     def like_b(source: str, tree: Any) -> Any:

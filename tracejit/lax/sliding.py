@@ -99,7 +99,7 @@ class Sliding:
 
     def padded(self, x: Array, fill: Any) -> Array:
         amounts = {n: (*ends, gap - 1) for n, ends, gap in zip(self.axes, self.padding, self.input_dilations)}
-        filler = conform("pad", fill, (x.dtype, x.weak_type))
+        filler = conform("pad", fill, (x.dtype, x.weakness))
         return layout.pad(x, filler, [amounts.get(axis, (0, 0, 0)) for axis in range(x.ndim)])
 
     def of(self, x: Array, fill: Any) -> Array:
@@ -126,7 +126,7 @@ def _inner_axes(x: Array, over: Windows) -> Axes:
 def _plain_reduction(x: Array, combine: str, over: Windows) -> Array:
     result = widened(x)
     for stage in over.stages():
-        elements = stage.of(result, full(identity(combine, result.dtype), (), result.dtype, result.weak_type))
+        elements = stage.of(result, full(identity(combine, result.dtype), (), result.dtype, result.weakness))
         result = reduce("reduce_window", combine, elements, _inner_axes(x, stage))
     return cast_like(result, x)
 

@@ -147,7 +147,7 @@ def reduce_window(
             f"{name}: expected operands of one shape and a scalar init_value for each, but got the shapes "
             f"{[x.shape for x in arrays]} and {list(map(shape_of, starts))}.",
         )
-    initials = [conform(name, start, (x.dtype, x.weak_type)) for x, start in zip(arrays, starts)]
+    initials = [conform(name, start, (x.dtype, x.weakness)) for x, start in zip(arrays, starts)]
     x = arrays[0]
     sizes = positive_per_axis(name, "window_dimensions", window_dimensions, x.ndim)
     strides = positive_per_axis(name, "window_strides", window_strides, x.ndim)

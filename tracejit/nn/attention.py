@@ -152,6 +152,6 @@ def dot_product_attention(
     if query_seq_lengths is not None:
         live = _within("query_seq_lengths", query_seq_lengths, batch, queries)
         results = [where(live[..., None], results[0], 0), *[where(live, x, lowest) for x in results[1:]]]
-    results = [cast(x.swapaxes(1, 2), model.dtype, model.weak_type) for x in results]
+    results = [cast(x.swapaxes(1, 2), model.dtype, model.weakness) for x in results]
     results = [x[0] if model.ndim == 3 else x for x in results]
     return tuple(results) if return_residual else results[0]

@@ -62,7 +62,7 @@ def kaiser(M: int, beta: ArrayLike) -> Array:
     size, shape = max(static_int("kaiser", M, "the number of points"), 0), as_real("kaiser", beta)
     if shape.ndim:
         raise located(ValueError, f"kaiser: expected a scalar as beta, but got {shape.type}. Use vmap.")
-    dtype = dtypes.default_float() if shape.weak_type else shape.dtype
+    dtype = dtypes.default_float() if shape.weakness else shape.dtype
     shape, place = abs(cast(shape, FLOAT64)), cast(positions(size), FLOAT64)
     if size <= 1:
         return cast(constant(1, place), dtype)

@@ -114,7 +114,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     result = (
         stretch("polyval", coefficients[0], shape)
         if len(coefficients)
-        else full(0, shape, x.dtype, x.weak_type)
+        else full(0, shape, x.dtype, x.weakness)
     )
     for coefficient in coefficients[1:]:
         result = result * x + coefficient

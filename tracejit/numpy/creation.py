@@ -126,7 +126,7 @@ def asarray(
 def _own_copy(x: Array) -> Array:
     """The same value in memory of its own, so that it outlives the donation of `x`."""
     if isinstance(x, Concrete) and tracer.current_trace.get() is None:
-        return copy_from_numpy(x.to_numpy()).with_weak_type(x.weak_type)
+        return copy_from_numpy(x.to_numpy()).with_weak_type(x.weakness)
     return x
 
 
@@ -196,9 +196,9 @@ def empty(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
 
 def _like(name: str, model: Any, dtype: Any, shape: Any) -> tuple[Shape, Kind]:
     if dtype is not None:
-        kind = dtypes.canonical(dtype, name), False
+        kind: Kind = dtypes.canonical(dtype, name), False
     elif hasattr(model, "dtype") and hasattr(model, "shape"):
-        kind = dtypes.canonical(model.dtype, name), getattr(model, "weak_type", False)
+        kind = dtypes.canonical(model.dtype, name), getattr(model, "weakness", False)
     else:
         kind = kind_of(name, model)
     if isinstance(model, NESTING):

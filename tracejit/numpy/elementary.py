@@ -13,7 +13,7 @@ from tracejit.primitives import elementwise
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import select
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64
+from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64, joint_weakness
 
 Unary = Callable[[Array], Array]
 LOG_2 = math.log(2)
@@ -190,7 +190,7 @@ rad2deg = float_function("rad2deg", rounded_once(lambda x: x * (180 / math.pi)),
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, with no overflow on the way. Its derivative at the origin is 0."""
     x, y = real_floats("hypot", x1, x2)
-    return cast(length(widened(x), widened(y)), x.dtype, x.weak_type and y.weak_type)
+    return cast(length(widened(x), widened(y)), x.dtype, joint_weakness([x.weakness, y.weakness]))
 
 
 def _gap(x: Array, y: Array) -> Array:
@@ -215,10 +215,14 @@ def _log_add(x: Array, y: Array, binary: bool) -> Array:
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, with no overflow on the way."""
     x, y = real_floats("logaddexp", x1, x2)
-    return cast(_log_add(widened(x), widened(y), binary=False), x.dtype, x.weak_type and y.weak_type)
+    return cast(
+        _log_add(widened(x), widened(y), binary=False), x.dtype, joint_weakness([x.weakness, y.weakness])
+    )
 
 
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, with no overflow on the way."""
     x, y = real_floats("logaddexp2", x1, x2)
-    return cast(_log_add(widened(x), widened(y), binary=True), x.dtype, x.weak_type and y.weak_type)
+    return cast(
+        _log_add(widened(x), widened(y), binary=True), x.dtype, joint_weakness([x.weakness, y.weakness])
+    )

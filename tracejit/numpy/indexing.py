@@ -168,11 +168,11 @@ def _is_view(index: Index) -> bool:
 def filler(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Array:
     """What stands in for the elements of `x` that a bad index asks for."""
     if fill_value is not None:
-        return stretch(name, reshaped(conform(name, fill_value, (x.dtype, x.weak_type)), ()), shape)
+        return stretch(name, reshaped(conform(name, fill_value, (x.dtype, x.weakness)), ()), shape)
     if x.dtype == dtypes.KEY:
         return zeros(ArrayType(shape, x.dtype))
     value = np.nan if x.dtype in dtypes.INEXACT else dtypes.extremes(x.dtype)[x.dtype not in dtypes.SIGNED]
-    return full(value, shape, x.dtype, x.weak_type)
+    return full(value, shape, x.dtype, x.weakness)
 
 
 def _read_in_runs(entries: list[Any], index: Index, read_part: Callable[[Any], Array]) -> Array | None:
@@ -217,7 +217,7 @@ def read(
     if mode is None and config.bad_index != "raise" and x.size:
         mode = "clip"
     nothing = (
-        zeros(ArrayType(index.shape, x.dtype)).with_weak_type(x.weak_type)
+        zeros(ArrayType(index.shape, x.dtype)).with_weak_type(x.weakness)
         if 0 in index.shape or not x.size
         else None
     )

@@ -214,7 +214,7 @@ def resize(a: ArrayLike, new_shape: Any) -> Array:
     x, shape = ravel(a), static_shape("resize", new_shape)
     size = math.prod(shape)
     if x.size == 0:
-        return full(0, shape, x.dtype, x.weak_type)
+        return full(0, shape, x.dtype, x.weakness)
     return reshaped(sliced(tile(x, -(-size // x.size)), 0, 0, size), shape)
 
 

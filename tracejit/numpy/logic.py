@@ -281,7 +281,7 @@ def nan_to_num(
         (x == np.inf, posinf, largest),
         (x == -np.inf, neginf, -largest),
     ):
-        value = conform("nan_to_num", default if given is None else given, (x.dtype, x.weak_type), x.shape)
+        value = conform("nan_to_num", default if given is None else given, (x.dtype, x.weakness), x.shape)
         result = elementwise.select(found, value, result)
     return result
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import require_fit, scalar_type, to_array, users_operands
-from tracejit.trace.dtypes import FLOAT32, FLOAT64, FLOATING, HALF, INTEGER
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, FLOATING, HALF, INTEGER, Weakness
 from tracejit.trace.errors import Source, located, user_source
 from tracejit.trace.tracer import full, literal_of
 from tracejit.trace.types import Shape
@@ -21,13 +21,13 @@ from tracejit.trace.warnings import PerformanceWarning, warn
 
 ArrayLike = Array | np.ndarray | np.generic | bool | int | float | complex
 """What an operation takes as an operand: an Array, a NumPy array or scalar, or a Python number."""
-Kind = tuple[np.dtype, bool]
+Kind = tuple[np.dtype, Weakness]
 """A dtype, and whether it is weak."""
 
 
 def kind_of(name: str, x: Any) -> Kind:
     if isinstance(x, Array):
-        return x.type.dtype, x.weak_type
+        return x.type.dtype, x.weakness
     if type(x) is np.ndarray or (isinstance(x, np.ndarray) and not hasattr(x, "_mask")):
         return dtypes.canonical(x.dtype, name), False
     return scalar_type(x) or kind_of(name, to_array(x, name))
@@ -37,10 +37,20 @@ def shape_of(x: Any) -> Shape:
     return getattr(x, "shape", ())
 
 
-def common_kind(name: str, operands: Iterable[Any], floating: bool = False) -> Kind:
+def _is_integer_array(x: Any) -> bool:
+    """A weak scalar does not count: it stands for a Python int."""
+    dtype, weak = kind_of("promote", x)
+    return dtype in INTEGER and (not weak or bool(shape_of(x)))
+
+
+def common_kind(name: str, operands: Collection[Any], floating: bool = False) -> Kind:
     """Where the operands meet. If a `floating` result is wanted, integers and bools give a weak float."""
     dtype, weak = dtypes.promote([kind_of(name, x) for x in operands])
-    return (FLOAT64, True) if floating and dtype in dtypes.BITWISE else (dtype, weak)
+    if floating and dtype in dtypes.BITWISE:
+        dtype, weak = FLOAT64, True
+    if weak and dtype in dtypes.INEXACT and any(map(_is_integer_array, operands)):
+        return dtype, dtypes.FROM_INTEGERS
+    return dtype, weak
 
 
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
@@ -61,7 +71,7 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
     return result
 
 
-def cast(x: Array, dtype: np.dtype, weak: bool = False) -> Array:
+def cast(x: Array, dtype: np.dtype, weak: Weakness = False) -> Array:
     """`x` in another dtype. Nothing is recorded if it has that dtype already, or is a literal."""
     if x.type.dtype != dtype:
         literal = literal_of(x)
@@ -70,10 +80,10 @@ def cast(x: Array, dtype: np.dtype, weak: bool = False) -> Array:
                 (value,) = elementwise.convert.run([np.asarray(literal.value)], {"dtype": dtype})
             return full(value[()], x.shape, dtype, weak)
         x = elementwise.convert(x, dtype=dtype)
-    return x if x.weak_type == weak else x.with_weak_type(weak)
+    return x if x.weakness == weak else x.with_weak_type(weak)
 
 
-def cast_with_warning(name: str, x: Array, dtype: np.dtype, weak: bool = False) -> Array:
+def cast_with_warning(name: str, x: Array, dtype: np.dtype, weak: Weakness = False) -> Array:
     """`cast` for a conversion that the user asked for, which warns as NumPy does if it loses a part."""
     if x.type.dtype in dtypes.COMPLEX and dtype in dtypes.NUMBER:
         message = f"{name}: converting {x.type} to {dtype} discards the imaginary part. Take .real first."
@@ -82,7 +92,7 @@ def cast_with_warning(name: str, x: Array, dtype: np.dtype, weak: bool = False) 
 
 
 def cast_like(x: Array, model: Array) -> Array:
-    return cast(x, model.dtype, model.weak_type)
+    return cast(x, model.dtype, model.weakness)
 
 
 def widened(x: Array) -> Array:
@@ -96,7 +106,7 @@ def place(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
         return x
     literal = literal_of(x)
     if literal is not None:
-        return full(literal.value, shape, x.dtype, x.weak_type)
+        return full(literal.value, shape, x.dtype, x.weakness)
     return views.broadcast(x, shape=shape, axes=tuple(axes))
 
 
@@ -131,7 +141,7 @@ def sliced(x: Array, axis: int, start: int | None, stop: int | None, step: int =
 
 def constant(value: Any, model: Array) -> Array:
     """`value` with the shape, the dtype and the weakness of `model`."""
-    return full(value, model.type.shape, model.type.dtype, model.weak_type)
+    return full(value, model.type.shape, model.type.dtype, model.weakness)
 
 
 def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: bool = False) -> Array:

@@ -37,7 +37,7 @@ def pad_with(name: str, x: Array, value: Any, padding: views.Padding) -> Array:
     if not any(map(any, padding)):
         return x
     padded = views.pad(x, padding=padding)
-    filler = conform(name, value, (x.dtype, x.weak_type), padded.shape)
+    filler = conform(name, value, (x.dtype, x.weakness), padded.shape)
     literal = literal_of(filler)
     if (type(value) is int and value == 0) or (literal is not None and not any(literal.value.tobytes())):
         return padded

@@ -54,7 +54,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
         raise located(
             ValueError, f"poly: expected a vector of roots or a square matrix, but got {roots.type}."
         )
-    result = full(1, (1,) if roots.size else (), roots.dtype, roots.weak_type)
+    result = full(1, (1,) if roots.size else (), roots.dtype, roots.weakness)
     for root in roots:
         result = _padded(result, 0, 1) - _padded(root * result, 1)
     return result

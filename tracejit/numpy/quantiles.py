@@ -107,7 +107,7 @@ def _quantile(
     given, others = _fractions(name, q, 100 if "percentile" in name else 1), other_axes(x.ndim, axes)
     kept = kept_shape(x.shape, axes) if keepdims else tuple(x.shape[n] for n in others)
     if not x.size or not given.size:
-        return full(math.nan, given.shape + kept, x.dtype, x.weak_type)
+        return full(math.nan, given.shape + kept, x.dtype, x.weakness)
 
     def as_rows(values: Array) -> Array:
         return reshaped(permuted(values, others + axes), (math.prod(kept), x.size // math.prod(kept)))

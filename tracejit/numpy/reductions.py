@@ -84,7 +84,7 @@ def reduce(
             raise located(
                 ValueError, f"{name}: expected a scalar as initial=, but got shape {initial.shape}."
             )
-        result = binary(result, conform(name, initial, (x.dtype, x.weak_type), result.shape))
+        result = binary(result, conform(name, initial, (x.dtype, x.weakness), result.shape))
     return reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
 
 
@@ -103,7 +103,7 @@ def reduce_converted(
         not blocks.wants_blocks(x.size)
         or math.prod(x.shape[axis] for axis in axes) < _SHORTEST_IN_BLOCKS
         # In half precision, each block's result would be rounded.
-        or convert(full(0, (), x.dtype, x.weak_type)).dtype in (x.dtype, *dtypes.HALF)
+        or convert(full(0, (), x.dtype, x.weakness)).dtype in (x.dtype, *dtypes.HALF)
     ):
         return reduce(name, combine, convert(x), axes, keepdims, initial, where)
 
@@ -120,7 +120,7 @@ def _accumulated(name: str, x: Array, dtype: Any, promote_integers: bool = True)
     if dtype is not None:
         return cast_with_warning(name, x, dtypes.canonical(dtype, name))
     if x.dtype == dtypes.BOOL or (promote_integers and x.dtype in dtypes.INTEGER):
-        return cast(x, dtypes.UINT64 if x.dtype in dtypes.UNSIGNED else dtypes.INT64, x.weak_type)
+        return cast(x, dtypes.UINT64 if x.dtype in dtypes.UNSIGNED else dtypes.INT64, x.weakness)
     return x
 
 
@@ -192,7 +192,7 @@ def _complex_extreme(name: str, z: Array, axes: Axes, keepdims: bool, initial: A
     result = from_parts(reshaped(leading, second.shape), second)
     if initial is None:
         return result
-    return extreme(result, conform(name, initial, (z.dtype, z.weak_type), result.shape), name == "max")
+    return extreme(result, conform(name, initial, (z.dtype, z.weakness), result.shape), name == "max")
 
 
 def max(
@@ -305,7 +305,7 @@ def _running_from_identity(
     if not initial:
         return result
     axis = one_axis(name, axis or 0, result.ndim)
-    first = full(int(combine == "mul"), kept_shape(result.shape, (axis,)), result.dtype, result.weak_type)
+    first = full(int(combine == "mul"), kept_shape(result.shape, (axis,)), result.dtype, result.weakness)
     return join([first, result], axis)
 
 

@@ -92,7 +92,7 @@ def bincount(
         )
     amounts = asarray(1) if weights is None else to_array(weights, "bincount")
     amounts = cast(amounts, dtypes.INT64) if amounts.dtype == dtypes.BOOL else amounts
-    totals = full(0, static_shape("bincount", (length,)), amounts.dtype, amounts.weak_type)
+    totals = full(0, static_shape("bincount", (length,)), amounts.dtype, amounts.weakness)
     parts: Iterable[tuple[Array, Array]] = [(values, amounts)]
     if blocks.wants_blocks(values.size):  # positions are widened to int64
         parts = zip(

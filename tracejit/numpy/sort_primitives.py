@@ -136,7 +136,7 @@ def sort_together(name: str, operands: Sequence[Array], axis: int, keys: int = 1
     parts = iter(sort(*[x for group in groups for x in group], keys=sum(map(len, groups[:keys]))))
     groups = [[next(parts) for _ in group] for group in groups]
     results = [group[0] if len(group) == 1 else make_complex(*group[-2:]) for group in groups]
-    return [views.move_axis(y, last, axis).with_weak_type(x.weak_type) for x, y in zip(operands, results)]
+    return [views.move_axis(y, last, axis).with_weak_type(x.weakness) for x, y in zip(operands, results)]
 
 
 def sorting_order(name: str, keys: Sequence[Array], axis: int) -> Array:

@@ -79,7 +79,7 @@ def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
 def sort_complex(a: ArrayLike) -> Array:
     """The last axis sorted by the real part and then the imaginary one, as complex numbers."""
     x, axis = flat_or_along("sort_complex", a, -1)
-    dtype = dtypes.promote([(x.dtype, x.weak_type), (dtypes.COMPLEX64, False)])[0]
+    dtype = dtypes.promote([(x.dtype, x.weakness), (dtypes.COMPLEX64, False)])[0]
     return cast(sort_together("sort_complex", [x], axis)[0], dtype)
 
 

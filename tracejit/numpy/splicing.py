@@ -76,7 +76,7 @@ def _ranks(places: Array) -> Array:
 def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Array:
     """The array with `values`, in its dtype, before the given indices along an axis. They may be traced."""
     x, axis = flat_or_along("insert", arr, axis)
-    size, kind = x.shape[axis], (x.dtype, x.weak_type)
+    size, kind = x.shape[axis], (x.dtype, x.weakness)
     places = _places("insert", obj, size)
     if places.ndim > 1:
         raise located(ValueError, f"insert: expected an index or a vector of them, but got {places.type}.")

@@ -62,9 +62,9 @@ def _is_huge_and_narrow(x: Array, axes: Axes, where: Any) -> bool:
 
 def _squares_by_blocks(name: str, x: Array, axes: Axes, dtype: Any) -> tuple[Array, Kind]:
     """The sums of squared distances from the mean, with `axes` kept."""
-    model, kind = _working(name, full(0, (), x.dtype, x.weak_type), dtype)
+    model, kind = _working(name, full(0, (), x.dtype, x.weakness), dtype)
     total = reduce_converted(name, "add", lambda part: cast_like(part, model), x, axes, True)
-    centre = conform(name, total / _count(name, x, axes, True, None), (model.dtype, model.weak_type), x.shape)
+    centre = conform(name, total / _count(name, x, axes, True, None), (model.dtype, model.weakness), x.shape)
 
     def of_block(part: Array, middle: Array) -> Array:
         deviation = _working(name, part, dtype)[0] - middle
@@ -86,7 +86,7 @@ def mean(
     x, axes = operand_and_axes("mean", a, axis, out)
     if _is_huge_and_narrow(x, axes, where):
         total = reduce_converted("mean", "add", lambda x: _working("mean", x, dtype)[0], x, axes, keepdims)
-        kind = _working("mean", full(0, (), x.dtype, x.weak_type), dtype)[1]
+        kind = _working("mean", full(0, (), x.dtype, x.weakness), dtype)[1]
         return cast(total / _count("mean", x, axes, keepdims, None), *kind)
     x, kind = _working("mean", x, dtype)
     return cast(_mean("mean", x, axes, keepdims, where), *kind)
@@ -121,7 +121,7 @@ def _variance(
     else:
         x, kind = _working(name, x, dtype)
     centre = _mean(name, x, axes, True, where) if centre is None else centre
-    deviation = x - conform(name, centre, (x.dtype, x.weak_type), x.shape)
+    deviation = x - conform(name, centre, (x.dtype, x.weakness), x.shape)
     total = reduce(name, "add", (deviation * deviation.conj()).real, axes, keepdims, None, where)
     freedom = _count(name, x, axes, keepdims, where) - lost
     return total / (maximum(freedom, 0) if isinstance(freedom, Array) else max(freedom, 0)), kind
@@ -218,7 +218,7 @@ def cov(
     x, kind = _variables("cov", m, y, rowvar, dtype)
     ddof = int(not bias) if ddof is None else ddof
     repeats, trust = (
-        conform("cov", 1 if w is None else w, (dtypes.PART.get(x.dtype, x.dtype), x.weak_type), x.shape[1:])
+        conform("cov", 1 if w is None else w, (dtypes.PART.get(x.dtype, x.dtype), x.weakness), x.shape[1:])
         for w in (fweights, aweights)
     )
     weights = repeats * trust

@@ -62,7 +62,7 @@ def write(
     if combine != "set" and dtypes.kind(kind_of(name, values)[0]) > dtypes.kind(x.dtype):
         wide = cast(x, *common_kind(name, (x, values)))
         return cast_like(write(name, combine, wide, given, values, unique, mode, wrap), x)
-    values, entries = conform(name, values, (x.dtype, x.weak_type)), entries_of(given, x.shape)
+    values, entries = conform(name, values, (x.dtype, x.weakness)), entries_of(given, x.shape)
     mask = _lone_mask(entries, x) if values.size == 1 else None
     if mask is not None:
         return elementwise.select(mask, _COMBINE[combine](x, stretch(name, reshaped(values, ()), x.shape)), x)
@@ -128,7 +128,7 @@ def _factors(put: Callable[..., Array], x: Array, values: Any, floating: bool) -
     """For each element, the product of the values that go to it."""
     dtype, weak = common_kind("at[]", (x, values), floating)
     if dtypes.kind(dtype) == dtypes.kind(x.dtype):
-        dtype, weak = x.dtype, x.weak_type
+        dtype, weak = x.dtype, x.weakness
     return put("mul", full(1, x.shape, dtype, weak), values)
 
 
@@ -193,7 +193,7 @@ class Selection:
         wrap_negative_indices: bool = True,
     ) -> Array:
         """Apply an element-wise function to each element, as many times as the index picks it."""
-        x, wrap, kind = self.array, wrap_negative_indices, (self.array.dtype, self.array.weak_type)
+        x, wrap, kind = self.array, wrap_negative_indices, (self.array.dtype, self.array.weakness)
         mask = _lone_mask(entries_of(self.index, x.shape), x)
         if mask is not None:
             return elementwise.select(mask, conform("at[].apply", func(x), kind, x.shape), x)

@@ -50,7 +50,7 @@ def map_leaves(name: str, function: Callable[..., Array], **trees: Any) -> Any:
 
 
 def like(x: Any, model: Array) -> Array:
-    return cast(tnp.asarray(x, model.dtype), model.dtype, model.weak_type)
+    return cast(tnp.asarray(x, model.dtype), model.dtype, model.weakness)
 
 
 def widened(x: Array) -> Array:

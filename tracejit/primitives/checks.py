@@ -72,7 +72,7 @@ check_fit = _check("check_fit", lambda dtype, source: dtypes.extremes(dtype), _o
 
 def require_weak_fit(x: Array, dtype: np.dtype) -> None:
     """A weak integer scalar stands for a Python int, which must fit the dtype that it takes on."""
-    if x.weak_type and x.dtype == dtypes.INT64 and not x.shape and dtype in dtypes.INTEGER - {dtypes.INT64}:
+    if x.weakness and x.dtype == dtypes.INT64 and not x.shape and dtype in dtypes.INTEGER - {dtypes.INT64}:
         trace, literal = current_trace.get(), literal_of(x)
         params = {"dtype": dtype, "source": (trace and trace.source) or user_source()}
         if literal is None:

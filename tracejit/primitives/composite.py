@@ -74,8 +74,8 @@ def composite(name: str, jvp: Function | None = None) -> Callable[[Function], Fu
                 else:
                     rule = _LibraryRule(name, apply, jvp, types, fixed, source)
                     (result,) = custom_jvp(*args, name=name, body=body, rule=rule, captured=0)
-            alike = [x.weak_type for x in args if x.dtype == result.dtype]
-            return result.with_weak_type(bool(alike) and all(alike))
+            alike = [x.weakness for x in args if x.dtype == result.dtype]
+            return result.with_weak_type(bool(alike) and dtypes.joint_weakness(alike))
 
         return apply
 

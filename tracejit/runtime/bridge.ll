@@ -5,10 +5,10 @@
   i64, i64, i64,   ; 1-3: the numbers of arguments, of results, and of blocks (the last is the arena)
   i64,             ; 4: whether the call is too brief to be worth releasing the GIL
   ptr, ptr, ptr,   ; 5-7: the host-call handler, the class of arrays, and the pool's `take`
-  [5 x i64],       ; 8: the offsets of an array's slots: type, weak_type, host, address, owner
-  ptr,             ; 9: for each argument, its type and its weak_type (null for either)
+  [5 x i64],       ; 8: the offsets of an array's slots: type, weakness, host, address, owner
+  ptr,             ; 9: for each argument, its type and its weakness (null for either)
   ptr,             ; 10: for each block, its size
-  ptr,             ; 11: for each result, its type, its weak_type, its block, and its offset there.
+  ptr,             ; 11: for each result, its type, its weakness, its block, and its offset there.
                    ;     Block -1 - k is the memory of the donated argument k.
   ptr              ; 12: the most threads to use, as a number
 }

@@ -17,12 +17,12 @@ from tracejit.runtime.lapack import routine_address
 from tracejit.runtime.settings import config
 
 Described = tuple[tuple[int, ...], np.dtype]
-Signature = Sequence[tuple[Any, bool | None]]
+Signature = Sequence[tuple[Any, int | None]]
 
 _SHARING_BYTES = 1024
 _SHARED_BLOCK_BYTES = 16 * 1024
 """Small results share blocks, and keeping one result keeps its block."""
-_SLOTS = ("type", "weak_type", "host", "address", "owner")
+_SLOTS = ("type", "weakness", "host", "address", "owner")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,9 +107,9 @@ class Executable:
         return [*sizes, self.layout.arena_bytes], places
 
     def bind(self, array_class: type, arguments: Signature, results: Signature) -> Callable[..., Any]:
-        """A function from pinned arrays with these (type, weak_type) to a tuple of arrays with those.
+        """A function from pinned arrays with these (type, weakness) to a tuple of arrays with those.
 
-        It returns None, and does nothing, for any other arguments. A weak_type of None admits both.
+        It returns None, and does nothing, for any other arguments. A weakness of None admits both.
         """
         sizes, places = self._blocks()
         if max(sizes) >= 2**62:

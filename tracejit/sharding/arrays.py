@@ -139,7 +139,7 @@ def make_array_from_callback(
 def local_part(x: Array) -> Array:
     """This rank's part of an array, with no communication. It differs between ranks, so only look or save."""
     shard = shard_of(x)
-    return shard.local.with_weak_type(x.weak_type) if shard else x
+    return shard.local.with_weak_type(x.weakness) if shard else x
 
 
 def local_slices(x: Array) -> tuple[slice, ...]:

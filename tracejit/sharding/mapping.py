@@ -101,7 +101,7 @@ def shard_map(
                 return call_checked(f, *pytree.unflatten(structure, parts))
 
         local = [
-            (layouts.to_local.infer(x.type, on, layout), x.weak_type) for x, layout in zip(arrays, inputs)
+            (layouts.to_local.infer(x.type, on, layout), x.weakness) for x, layout in zip(arrays, inputs)
         ]
         traced = trace_function(name, call, local, describe)
         inputs = [replicated(x.ndim) for x in traced.captured] + inputs

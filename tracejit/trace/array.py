@@ -9,6 +9,7 @@ import numpy as np
 
 from tracejit.runtime.buffers import MemoryView
 from tracejit.trace import dtypes
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.types import ArrayType, Shape
 
@@ -20,12 +21,16 @@ class Array:
     an Array is a tracer, which stands for a value that will be computed later.
     """
 
-    __slots__ = ("__weakref__", "type", "weak_type")
+    __slots__ = ("__weakref__", "type", "weakness")
     __array_priority__ = 100
     __hash__ = None  # type: ignore[assignment]
 
     type: ArrayType
-    weak_type: bool
+    weakness: Weakness
+
+    @property
+    def weak_type(self) -> bool:
+        return bool(self.weakness)
 
     @property
     def shape(self) -> Shape:
@@ -59,7 +64,7 @@ class Array:
         """The value, computed now if it is traced. `purpose` names what needs it, for the error."""
         return self.to_numpy()
 
-    def with_weak_type(self, weak: bool) -> Array:
+    def with_weak_type(self, weak: Weakness) -> Array:
         """The same value, weak or strong. A weak value has 64 bits, or 32 if it was narrowed."""
         raise TypeError("Array is abstract: make arrays with tracejit.numpy.asarray.")
 
@@ -122,7 +127,7 @@ class Array:
         raise located(TypeError, "arrays are immutable. Instead of x[i] = y, write x = x.at[i].set(y).")
 
     def __copy__(self) -> Array:
-        return self.with_weak_type(self.weak_type)
+        return self.with_weak_type(self.weakness)
 
     def __deepcopy__(self, memo: Any) -> Array:
         return self.__copy__()
@@ -157,10 +162,10 @@ class Concrete(Array):
     address: int | None
     owner: Any
 
-    def __init__(self, host: np.ndarray, type: ArrayType | None = None, weak: bool = False) -> None:
+    def __init__(self, host: np.ndarray, type: ArrayType | None = None, weak: Weakness = False) -> None:
         """Wrap a NumPy array without copying it. Nothing may change it afterwards."""
         self.type = type or ArrayType(host.shape, host.dtype)
-        self.weak_type, self.host, self.address, self.owner = weak, host, None, None
+        self.weakness, self.host, self.address, self.owner = weak, host, None, None
 
     def to_numpy(self) -> np.ndarray:
         if self.host is None:
@@ -194,14 +199,14 @@ class Concrete(Array):
         """Release the data. Using the array afterwards is an error."""
         self.host = self.address = self.owner = None
 
-    def with_weak_type(self, weak: bool) -> Concrete:
+    def with_weak_type(self, weak: Weakness) -> Concrete:
         twin = Concrete.__new__(Concrete)
-        twin.type, twin.weak_type = self.type, weak
+        twin.type, twin.weakness = self.type, weak
         twin.host, twin.address, twin.owner = self.host, self.address, self.owner
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (np.array(self.to_numpy()), self.weak_type)
+        return _unpickled, (np.array(self.to_numpy()), self.weakness)
 
     def __str__(self) -> str:
         return repr(self) if self.dtype == dtypes.KEY or self.is_deleted() else str(self.to_numpy())
@@ -224,6 +229,6 @@ class Concrete(Array):
         return start + (" " if fits else "\n      ") + end
 
 
-def _unpickled(values: np.ndarray, weak_type: bool) -> Concrete:
+def _unpickled(values: np.ndarray, weakness: Weakness) -> Concrete:
     """Pickle's protocol 5 may lend the caller's buffer, which they can still write to."""
-    return Concrete(values if values.flags.owndata else values.copy(), None, weak_type)
+    return Concrete(values if values.flags.owndata else values.copy(), None, weakness)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -50,6 +50,11 @@ NARROWER = {
     for family, bits in [("int", 32), ("uint", 32), ("float", 32), ("complex", 64)]
 }
 """What each dtype of 64-bit numbers becomes in 32-bit JAX."""
+
+Weakness = int
+"""False if strong, True if weak, or `FROM_INTEGERS`. Native code compares it by identity."""
+FROM_INTEGERS: Weakness = 2
+"""A weak value made from an integer array. It may be large, so it never narrows below float32."""
 
 _CANONICAL = {dtype: dtype for dtype in ANY}
 _WIDER = {
@@ -103,7 +108,7 @@ def _upper_bounds(dtype: np.dtype) -> frozenset[np.dtype]:
 
 
 @functools.cache
-def _join(first: tuple[np.dtype, bool], second: tuple[np.dtype, bool]) -> tuple[np.dtype, bool]:
+def _join(first: tuple[np.dtype, Weakness], second: tuple[np.dtype, Weakness]) -> tuple[np.dtype, Weakness]:
     (x, x_weak), (y, y_weak) = first, second
     if first == second:
         return first
@@ -114,20 +119,29 @@ def _join(first: tuple[np.dtype, bool], second: tuple[np.dtype, bool]) -> tuple[
     if kind(x) == 2 and kind(y) == 3 and not x_weak:  # a float keeps its precision as it becomes complex
         return (COMPLEX128 if x == FLOAT64 else COMPLEX64 if y_weak else y), False
     if kind(x) != kind(y):
-        return second
-    if x_weak and y_weak:  # one of them was narrowed to 32 bits
-        return first if x.itemsize < y.itemsize else second
+        return y, y_weak and max(x_weak, y_weak)
+    if x_weak and y_weak:  # one of them may have been narrowed to 32 bits
+        return x if x.itemsize < y.itemsize else y, max(x_weak, y_weak)
     if x_weak or y_weak:
-        return second if x_weak else first
+        strong = y if x_weak else x
+        return FLOAT32 if strong in HALF and FROM_INTEGERS in (x_weak, y_weak) else strong, False
     common = _upper_bounds(x) & _upper_bounds(y)
     if not common:  # uint64 with a signed integer
         return FLOAT64, True
     return max(common, key=lambda dtype: len(_upper_bounds(dtype))), False
 
 
-def promote(operands: Iterable[tuple[np.dtype, bool]]) -> tuple[np.dtype, bool]:
+def promote(operands: Sequence[tuple[np.dtype, Weakness]]) -> tuple[np.dtype, Weakness]:
     """The (dtype, weak) in which operands of these (dtype, weak) meet."""
-    return functools.reduce(_join, operands)
+    dtype, weak = functools.reduce(_join, operands)
+    if weak and dtype in INEXACT and any(x in INTEGER and not x_weak for x, x_weak in operands):
+        return dtype, FROM_INTEGERS
+    return dtype, weak
+
+
+def joint_weakness(operands: Sequence[Weakness]) -> Weakness:
+    """That of a result which is computed from operands of one dtype."""
+    return all(operands) and max(operands)
 
 
 def extremes(dtype: np.dtype) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit.runtime.devices import CPU, Device
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.types import ArrayType
 
 
@@ -36,8 +37,8 @@ class Placed(Concrete):
 
     __slots__ = ("residence",)
 
-    def __init__(self, residence: Residence | None, type: ArrayType, weak: bool = False) -> None:
-        self.residence, self.type, self.weak_type = residence, type, weak
+    def __init__(self, residence: Residence | None, type: ArrayType, weak: Weakness = False) -> None:
+        self.residence, self.type, self.weakness = residence, type, weak
         self.host = self.address = self.owner = None
 
     def to_numpy(self) -> np.ndarray:
@@ -59,7 +60,7 @@ class Placed(Concrete):
     def delete(self) -> None:
         self.residence = None
 
-    def with_weak_type(self, weak: bool) -> Placed:
+    def with_weak_type(self, weak: Weakness) -> Placed:
         return Placed(self.residence, self.type, weak)
 
     def block_until_ready(self) -> Array:

@@ -115,6 +115,6 @@ class Primitive(Generic[Result]):
             return results  # type: ignore[return-value]
         (result,) = results
         sources = operands[self.weak_from] if self.weak_from else ()
-        if sources and sources[0].weak_type and result.type.dtype in _WEAK_DTYPES:
-            result.weak_type = all([x.weak_type for x in sources])
+        if sources and sources[0].weakness and result.type.dtype in _WEAK_DTYPES:
+            result.weakness = dtypes.joint_weakness([x.weakness for x in sources])
         return result  # type: ignore[return-value]

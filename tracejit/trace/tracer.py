@@ -12,6 +12,7 @@ import numpy as np
 
 from tracejit.trace import limits
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import (
     ConcretizationTypeError,
     Source,
@@ -35,10 +36,10 @@ class Tracer(Array):
 
     __slots__ = ("atom", "builder")
 
-    def __init__(self, trace: Trace, atom: Atom, weak: bool = False) -> None:
-        self.builder, self.atom, self.type, self.weak_type = trace, atom, atom.type, weak
+    def __init__(self, trace: Trace, atom: Atom, weak: Weakness = False) -> None:
+        self.builder, self.atom, self.type, self.weakness = trace, atom, atom.type, weak
 
-    def with_weak_type(self, weak: bool) -> Tracer:
+    def with_weak_type(self, weak: Weakness) -> Tracer:
         return Tracer(self.builder, self.atom, weak)
 
     def to_numpy(self) -> np.ndarray:
@@ -67,7 +68,7 @@ class Tracer(Array):
         )
 
     def __repr__(self) -> str:
-        return f"Traced<{self.type}{', weak' if self.weak_type else ''}>"
+        return f"Traced<{self.type}{', weak' if self.weakness else ''}>"
 
     def __format__(self, spec: str) -> str:
         if spec and not self.shape:
@@ -127,7 +128,7 @@ class Trace:
         self.active, self.forcing, self.parent, self.state = False, None, None, State()
         self.known, self._captured, self._copies, self.revived = {}, {}, {}, ()
 
-    def add_input(self, type: ArrayType, weak: bool = False, known: Known | None = None) -> Tracer:
+    def add_input(self, type: ArrayType, weak: Weakness = False, known: Known | None = None) -> Tracer:
         variable = Var(type)
         self.inputs.append(variable)
         if known:
@@ -242,7 +243,7 @@ def outside_trace() -> Iterator[None]:
         current_trace.reset(token)
 
 
-def from_literal(literal: Literal, weak: bool = False) -> Array:
+def from_literal(literal: Literal, weak: Weakness = False) -> Array:
     trace = current_trace.get()
     return Concrete(literal.to_numpy(), literal.type, weak) if trace is None else Tracer(trace, literal, weak)
 
@@ -252,7 +253,7 @@ def literal_of(x: Array) -> Literal | None:
     return x.atom if isinstance(x, Tracer) and isinstance(x.atom, Literal) else None
 
 
-def full(value: Any, shape: Shape, dtype: np.dtype, weak: bool = False) -> Array:
+def full(value: Any, shape: Shape, dtype: np.dtype, weak: Weakness = False) -> Array:
     """An array filled with one number. It takes no memory until something needs it to."""
     return from_literal(Literal(value, ArrayType(shape, dtype)), weak)
 

@@ -15,6 +15,7 @@ from tracejit.primitives import control, elementwise
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_input
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
 from tracejit.trace.program import Program
@@ -22,7 +23,7 @@ from tracejit.trace.tracer import stage
 from tracejit.transforms.flags import cut
 
 
-def _promoting(name: str, program: Program, weak: Sequence[bool], specs: Sequence[Spec]) -> Program:
+def _promoting(name: str, program: Program, weak: Sequence[Weakness], specs: Sequence[Spec]) -> Program:
     def run(*args: Array) -> list[Array]:
         results, written = cut(evaluate(program, args), len(specs))
         return [

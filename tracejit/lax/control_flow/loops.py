@@ -133,7 +133,7 @@ def _trace_scan(name: str, f: Function, init: Any, rows: Sequence[Array], struct
             raise located(TypeError, f"{name}: the body must return a pair (carry, y). {advice}")
         return result
 
-    specs = [(x.type.with_shape(x.shape[1:]), x.weak_type) for x in rows]
+    specs = [(x.type.with_shape(x.shape[1:]), x.weakness) for x in rows]
     return _trace_loop(
         name, step, init, specs, lambda n: "an element of xs" + pytree.leaf_paths(structure)[n]
     )
@@ -193,7 +193,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 def _bounds(name: str, lower: Any, upper: Any) -> list[Array]:
     what = "the bounds must be integer scalars"
     bounds = [deciding_scalar(name, x, dtypes.INTEGER, what) for x in (lower, upper)]
-    dtype, weak = dtypes.promote([(x.dtype, x.weak_type) for x in bounds])
+    dtype, weak = dtypes.promote([(x.dtype, x.weakness) for x in bounds])
     if dtype not in dtypes.INTEGER:
         problem = f"no integer dtype holds both bounds, {bounds[0].type} and {bounds[1].type}"
         raise located(TypeError, f"{name}: {problem}. Convert one with .astype.")

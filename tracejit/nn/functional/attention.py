@@ -144,7 +144,7 @@ def _with_extras(role: str, x: Array, bias: Any, static: Any, add_zero: bool) ->
         )
         pieces.append(stretch(_MULTI_HEAD, reshaped(bias, one[1:]), one))
     if add_zero:
-        pieces.append(full(0, one, x.dtype, x.weak_type))
+        pieces.append(full(0, one, x.dtype, x.weakness))
     return concatenate(pieces, 2) if len(pieces) > 1 else x
 
 

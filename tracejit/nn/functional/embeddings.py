@@ -58,7 +58,7 @@ def _rows(name: str, index: Array, table: Array, max_norm: Any, norm_type: float
     if max_norm is None and not by_count:
         return rows
     wide = widened(as_float(name, rows))
-    factor = slope = full(1, (), wide.dtype, wide.weak_type)
+    factor = slope = full(1, (), wide.dtype, wide.weakness)
     if max_norm is not None:
         norm = length(stop_gradient(wide), norm_type, (index.ndim,))
         factor = where(norm > max_norm, max_norm / (norm + 1e-7), 1)
@@ -161,4 +161,4 @@ def embedding_bag(
         result, counts = _pooled(rows, kept, mode, *_bag_numbers(offsets, index.size, include_last_offset))
     if mode == "mean":
         result = result / cast_like(maximum(counts, 1), result)
-    return cast(where(counts > 0, result, 0) if mode == "max" else result, table.dtype, table.weak_type)
+    return cast(where(counts > 0, result, 0) if mode == "max" else result, table.dtype, table.weakness)

@@ -269,7 +269,7 @@ def _max_unpool(rank: int) -> Callable[..., Array]:
         flat = math.prod(x.shape[:-rank]), math.prod(x.shape[-rank:])
         places, message = reshaped(places, flat), f"{name}: index {{}} is out of bounds for the size {sizes}."
         require((places >= 0) & (places < math.prod(sizes)), places, message, IndexError)
-        blank = full(0, (flat[0], math.prod(sizes)), x.dtype, x.weak_type)
+        blank = full(0, (flat[0], math.prod(sizes)), x.dtype, x.weakness)
         rows, values = iota(shape=flat, axis=0), reshaped(x, (*flat, 1, 1))
         result = scatter(blank, values, rows, places, axes=(0, 1), combine="set", unique=False)
         return reshaped(result, (*x.shape[:-rank], *sizes))

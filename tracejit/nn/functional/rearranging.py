@@ -51,7 +51,7 @@ def pad(
     x = _cropped(x, pairs) if crops_first else x
     widths = [(max(low, 0), max(high, 0)) for low, high in pairs]
     if mode == "constant":
-        filler = conform("pad", 0 if value is None else value, (x.dtype, x.weak_type))
+        filler = conform("pad", 0 if value is None else value, (x.dtype, x.weakness))
         return layout.pad(x, filler, [(*pair, 0) for pair in widths])
     for axis, (size, pair) in enumerate(zip(x.shape, widths)):
         limit = {"reflect": max(size - 1, 0), "circular": size}.get(mode, math.inf if size else 0)

@@ -81,7 +81,7 @@ def _taps(
 
 def _blend(x: Array, axis: int, places: np.ndarray, weights: np.ndarray) -> Array:
     values = x.take(places, axis, mode="clip")
-    factors = place(conform(_NAME, weights, (x.dtype, x.weak_type)), values.shape, (axis, axis + 1))
+    factors = place(conform(_NAME, weights, (x.dtype, x.weakness)), values.shape, (axis, axis + 1))
     if not weights.all():  # an infinity that has no weight must not show as NaN
         values = where(factors == 0, 0, values)
     return reduce(_NAME, "add", values * factors, (axis + 1,))

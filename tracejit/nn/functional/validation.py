@@ -30,7 +30,7 @@ def floats(name: str, *operands: Any) -> tuple[list[Array], Kind]:
 
 def beside(name: str, given: Any, x: Array) -> Array:
     """A weight or an option in the dtype of `x`, so that it does not change the dtype of the result."""
-    return conform(name, given, (x.dtype, x.weak_type), borrow=True)
+    return conform(name, given, (x.dtype, x.weakness), borrow=True)
 
 
 def parameter(name: str, role: str, given: Any, shape: Shape, x: Array) -> Array:

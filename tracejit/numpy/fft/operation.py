@@ -36,7 +36,7 @@ def resized(x: Array, axis: int, length: int) -> Array:
     if length <= x.shape[axis]:
         return sliced(x, axis, 0, length)
     padding = tuple((0, length - size if n == axis else 0, 0) for n, size in enumerate(x.shape))
-    return views.pad(x, padding=padding).with_weak_type(x.weak_type)
+    return views.pad(x, padding=padding).with_weak_type(x.weakness)
 
 
 def _fourier_type(x: ArrayType, kind: str, axes: Axes, length: int) -> ArrayType:

@@ -40,7 +40,7 @@ def _transform(name: str, kind: str, a: Any, s: Any, axes: Any, norm: str | None
     require_choice(name, "norm", norm, (None, "backward", "ortho", "forward"))
     x = widened(as_float(name, a))
     if kind != "rfftn":
-        x = cast(x, dtypes.WHOLE.get(x.dtype, x.dtype), x.weak_type)
+        x = cast(x, dtypes.WHOLE.get(x.dtype, x.dtype), x.weakness)
     elif x.dtype in dtypes.COMPLEX:
         raise located(TypeError, f"{name}: expected a real array, but got {x.type}. Use fft, or take .real.")
     lengths = _lengths_by_axis(name, x, s, axes, kind == "irfftn")

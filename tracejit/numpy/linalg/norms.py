@@ -62,7 +62,7 @@ def _matrix_norm(name: str, x: Array, order: Order, axes: Axes) -> Array:
 def _norm(name: str, x: Array, order: Order, axes: Axes, keepdims: bool, of_matrices: bool) -> Array:
     result = (_matrix_norm if of_matrices else _vector_norm)(name, widened(x), order, axes)
     return cast(
-        reshaped(result, kept_shape(x.shape, axes)) if keepdims else result, real_dtype(x.dtype), x.weak_type
+        reshaped(result, kept_shape(x.shape, axes)) if keepdims else result, real_dtype(x.dtype), x.weakness
     )
 
 

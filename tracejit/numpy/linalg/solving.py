@@ -105,7 +105,7 @@ def matrix_power(a: ArrayLike, n: int) -> Array:
     a, n = to_array(a, "matrix_power"), static_int("matrix_power", n, "the power")
     require_square("matrix_power", a)
     if n == 0:
-        return cast(identity(a.shape, a.dtype), a.dtype, a.weak_type)
+        return cast(identity(a.shape, a.dtype), a.dtype, a.weakness)
     result = base = inv(a) if n < 0 else a
     for bit in bin(abs(n))[3:]:
         result = result @ result @ base if bit == "1" else result @ result

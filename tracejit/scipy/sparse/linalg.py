@@ -39,7 +39,7 @@ def _inner(x: Any, y: Any) -> Any:
 
 def _moved(x: Any, distance: Any, direction: Any) -> Any:
     def move(a: Array, b: Array) -> Array:
-        return a + cast(to_array(distance, "cg"), real_dtype(a.dtype), a.weak_type) * b
+        return a + cast(to_array(distance, "cg"), real_dtype(a.dtype), a.weakness) * b
 
     return tree.map(move, x, direction)
 
