@@ -61,7 +61,8 @@ def test_exports_are_contiguous():
 def test_from_dlpack_borrows_for_as_long_as_the_array_lives():
     source = np.arange(12.0)
     alive, x = weakref.ref(source), tnp.from_dlpack(source[::-2])
-    assert shared(x, source) and not shared(tnp.from_dlpack(source, copy=True), source)
+    assert np.shares_memory(x.to_numpy(), source) and shared(tnp.from_dlpack(source), source)
+    assert not shared(tnp.from_dlpack(source, copy=True), source)
     del source
     assert alive() is not None and jit(tnp.negative)(x).tolist() == [-11, -9, -7, -5, -3, -1]
     del x

@@ -1,6 +1,7 @@
 """What an Array does by itself: conversions, text, copies and immutability."""
 
 import copy
+import ctypes
 import operator
 import pickle
 
@@ -9,7 +10,7 @@ import pytest
 
 import tracejit.numpy as tnp
 from tests.probes import assert_close, kind_of, raises
-from tracejit import jit
+from tracejit import debug, device_get, device_put, grad, jit, lax
 
 
 def test_text():
@@ -64,3 +65,55 @@ def test_copies_keep_the_value_and_the_weakness(duplicate):
         twin = duplicate(x)
         assert kind_of(twin) == kind_of(x)
         assert_close(jit(lambda x: x.astype(np.float64))(twin), np.asarray(x, np.float64))
+
+
+BLOCK = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+VIEWS = [
+    lambda xp, x: xp.ones(64, "float32"),
+    lambda xp, x: xp.broadcast_to(x[0, :, :1], (2, 3, 4)),
+    lambda xp, x: x.T,
+    lambda xp, x: x.astype(tnp.bfloat16).swapaxes(0, 1),
+    lambda xp, x: x[::-1, :, ::2],
+    lambda xp, x: x[:1, :1, :1][::-1, ::-1],
+    lambda xp, x: x.T + 1,
+    lambda xp, x: x[1, 2, 3],
+    lambda xp, x: x[:0].T,
+]
+
+
+def assert_whole(got, expected):
+    """As a library sees it that takes the address and the size."""
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    assert got.flags.c_contiguous and (not got.size or min(got.strides, default=1) > 0)
+    assert ctypes.string_at(got.ctypes.data, got.nbytes) == expected.tobytes()
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("device", [None, "cpu", "gpu-sim"])
+def test_data_that_leaves_is_contiguous(view, device):
+    expected, seen = np.asarray(view(np, BLOCK)), []
+    fresh = lambda: device_put(view(tnp, tnp.asarray(BLOCK)), device)
+    for leave in (np.asarray, np.array, np.copy, device_get, lambda x: pickle.loads(pickle.dumps(x)).host):
+        assert_whole(leave(fresh()), expected)
+    assert_whole(np.asarray(fresh(), np.float64), expected.astype(np.float64))
+    debug.callback(seen.append, fresh())
+    assert seen[0].flags.c_contiguous and seen[0].tobytes() == expected.tobytes()
+    if expected.dtype != tnp.bfloat16:
+        assert_whole(np.from_dlpack(fresh()), expected)
+        assert fresh().__buffer__(0).c_contiguous and bytes(fresh().__buffer__(0)) == expected.tobytes()
+
+
+def test_data_that_leaves_a_transform_is_contiguous():
+    x, seen = tnp.asarray(BLOCK), []
+    assert_whole(device_get(jit(lambda x: x.T)(x)), BLOCK.T)
+    grad(lambda x: seen.append(np.asarray(lax.stop_gradient(x).T)) or x.sum())(x)
+    jit(lambda: seen.append(np.asarray(tnp.ones(64))))()
+    assert_whole(seen[0], BLOCK.T)
+    assert_whole(seen[1], np.ones(64, np.float32))
+
+
+def test_a_view_is_copied_once_however_often_it_leaves():
+    x = tnp.asarray(BLOCK).T
+    first = np.asarray(x)
+    jit(tnp.sum)(x)
+    assert np.shares_memory(first, device_get(x)) and x.address == first.ctypes.data

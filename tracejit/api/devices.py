@@ -161,7 +161,7 @@ def device_put(x: Any, device: Any = None) -> Any:
 
 
 def device_get(x: Any) -> Any:
-    """The arrays of a pytree as NumPy arrays. Other leaves, and random keys, are left as they are."""
+    """The arrays of a pytree as read-only, C-contiguous NumPy arrays. Other leaves and random keys stay."""
     leaves, structure = pytree.flatten(x)
     fetch = [isinstance(leaf, Array) and leaf.dtype != dtypes.KEY for leaf in leaves]
     return pytree.unflatten(

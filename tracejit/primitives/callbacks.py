@@ -35,7 +35,7 @@ def _callback_reference(
 ) -> list[np.ndarray]:
     if not predicate:
         return [np.zeros(type.shape, type.dtype) for type in results]
-    return [np.array(x) for x in function(*map(np.array, args))]
+    return [np.array(x) for x in function(*(np.array(x, order="C") for x in args))]
 
 
 callback: Multiple = Primitive(
@@ -47,7 +47,7 @@ callback: Multiple = Primitive(
 )
 """callback(predicate, *args, function, results, pure) calls `function` if the predicate holds.
 
-`function` is hashable, gets NumPy arrays that it may keep, and returns a list of arrays of exactly
+`function` is hashable, gets contiguous NumPy arrays that it may keep, and returns a list of arrays of exactly
 the `results` types. If it is not called the results are zeros. A `pure` one may be dropped or repeated.
 Under `vmap` it is called once for each lane, unless it has a method `batched(mapped, count)` that
 returns a function to call once instead, with a first axis on the mapped arguments and on all results.

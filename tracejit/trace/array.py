@@ -109,9 +109,17 @@ class Array:
         return self.force("tolist()", drops_derivative=True).tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        view = self.force("numpy.asarray()", drops_derivative=True).view()
+        values = self.force("numpy.asarray()", drops_derivative=True)
+        if copy or (dtype is not None and dtype != values.dtype):
+            return np.array(values, dtype, order="C", copy=copy)
+        # The reshape resets the strides of axes of length 1, which NumPy ignores and other libraries read.
+        view = self._contiguous(values).reshape(-1).reshape(values.shape)
         view.flags.writeable = False
-        return np.array(view, dtype, copy=copy)
+        return view
+
+    def _contiguous(self, values: np.ndarray) -> np.ndarray:
+        """This array's `values` in C order. Other libraries often take the address and ignore the strides."""
+        return np.asarray(values, order="C")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -182,14 +190,28 @@ class Concrete(Array):
     def pin(self) -> Concrete:
         """Give the array an address, for compiled code. Data that is not contiguous is copied."""
         if self.address is None:
-            host = self.to_numpy()
-            if not (host.flags.c_contiguous and host.flags.aligned):
-                host = np.array(host, order="C")
+            host = self._contiguous(self.to_numpy())
             # The owner is set first: other threads may use the address as soon as it is there.
             if self.owner is None:
-                self.owner = self.host = host
-            self.address = self.owner.ctypes.data
+                self.owner = host
+            self.host, self.address = self.owner, self.owner.ctypes.data
         return self
+
+    def _contiguous(self, values: np.ndarray) -> np.ndarray:
+        """The copy is made once. `host` keeps its strides, so looking changes no later sum's rounding."""
+        if values.flags.c_contiguous and values.flags.aligned:
+            return values
+        if self.owner is None:
+            copy = np.array(values, order="C")
+            if self.owner is None:  # NumPy releases the GIL, and another thread's copy may be in use by now
+                self.owner = copy
+        return self.owner
+
+    def __buffer__(self, flags: int) -> memoryview:
+        """The buffer protocol, which classes can offer from Python 3.12 on."""
+        if self.dtype in (dtypes.BFLOAT16, dtypes.KEY):
+            raise located(BufferError, f"a buffer has no format for {self.type}. Use numpy.asarray.")
+        return self.__array__().data
 
     def is_deleted(self) -> bool:
         """Whether the array was donated to a jitted function."""
@@ -206,7 +228,7 @@ class Concrete(Array):
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (np.array(self.to_numpy()), self.weakness)
+        return _unpickled, (np.array(self.to_numpy(), order="C"), self.weakness)
 
     def __str__(self) -> str:
         return repr(self) if self.dtype == dtypes.KEY or self.is_deleted() else str(self.to_numpy())

@@ -58,7 +58,7 @@ class Placed(Concrete):
         return self.residence is None
 
     def delete(self) -> None:
-        self.residence = None
+        self.residence = self.owner = None
 
     def with_weak_type(self, weak: Weakness) -> Placed:
         return Placed(self.residence, self.type, weak)
