@@ -126,18 +126,6 @@ def test_out_is_written():
     np.testing.assert_array_equal(out, X.cumsum(1))
 
 
-def test_adding_a_tracer_to_an_ndarray_rebinds_the_name():
-    start = np.ones((2, 3))
-
-    def accumulate(x):
-        total = start
-        total += x
-        return total
-
-    np.testing.assert_array_equal(jit(accumulate)(X), X + 1)
-    assert (start == 1).all()
-
-
 @pytest.mark.parametrize(
     "write",
     [lambda a, x: np.add(a, x, out=a), lambda a, x: np.sin(x, a), lambda a, x: np.cumsum(x, 0, out=a)],

@@ -212,3 +212,45 @@ def test_a_bad_index_is_raised_before_python_sees_a_value_from_it():
             return x[2]
 
     assert_close(grad(function)(np.ones(3)), [0, 0, 1])
+
+
+def test_eager_derivatives_show_their_values():
+    texts = []
+
+    def function(w):
+        texts.append((str(w * 2), f"{w} {w[1]:.1f}", repr(w)))
+        return (w**3).sum()
+
+    w, shown = tnp.arange(3.0), ("[0. 2. 4.]", "[0. 1. 2.] 1.0", "Traced<float32[3]>([0., 1., 2.])")
+    assert_close(grad(lambda w: grad(function)(w).sum())(w), [0, 6, 12])
+    assert_close(jvp(checkpoint(function), (w,), (w,)), (9, 27))
+    assert texts == [shown] * 2
+    vmap(grad(function))(w[None])
+    assert texts[2][0] == texts[2][2] == "Traced<float32[3]>"
+
+
+def test_showing_a_value_repeats_no_effect():
+    log = []
+    draw = lambda: io_callback(lambda: log.append("draw") or np.float64(3), typeof(np.ones(())))
+
+    def plain(x):
+        debug.callback(lambda: log.append("note"))
+        y = x * draw()
+        log.append(str(y))
+        return y
+
+    def jitted(x):
+        y = jit(lambda x: x * draw())(x)
+        log.extend([str(x), str(y)])
+        return y
+
+    assert_close([grad(plain)(2.0), grad(jitted)(2.0)], [3, 3])
+    assert log == ["note", "draw", "6.0", "2.0", "Traced<float64[]>", "draw"]
+
+
+def test_a_library_that_calls_to_numpy_is_not_told_of_an_escape():
+    with raises(TracerArrayConversionError, "would drop the derivative", "To plot", "stop_gradient"):
+        grad(lambda w: w.to_numpy())(1.0)
+    with raises(TracerArrayConversionError, "the argument w", "debug.callback"):
+        jit(lambda w: w.to_numpy())(1.0)
+    assert_close(grad(lambda w: w * lax.stop_gradient(w).to_numpy())(3.0), 3)

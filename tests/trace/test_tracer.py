@@ -112,4 +112,4 @@ def test_a_tracer_can_be_formatted_like_a_number():
     texts = []
     grad(lambda x: (texts.append(f"{x * 2:.2f} {x}"), x)[1])(1.5)
     jit(lambda x: texts.append(f"{x:.2f}"))(np.float32(1))
-    assert texts == ["3.00 Traced<float64[], weak>", "Traced<float32[]>"]
+    assert texts == ["3.00 1.5", "Traced<float32[]>"]

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from optree import PyTreeKind
 
-from tracejit.trace import pytree
+from tracejit.trace import nodes, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import entrance
-from tracejit.trace.conversion import is_foreign, scalar_type, to_input
-from tracejit.trace.errors import located
+from tracejit.trace.conversion import conversion_advice, scalar_type, to_input
+from tracejit.trace.errors import ArgumentName, located
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.refusals import blame
 from tracejit.trace.tracer import is_tracer
@@ -23,6 +25,9 @@ Function = Callable[..., Any]
 
 
 Wrapper = TypeVar("Wrapper", bound=Function)
+
+MAKE_STATIC = "Mark it static with static_argnums or static_argnames."
+"""As the advice of `as_arrays`, it gives way to advice for the container that the leaf is in."""
 
 
 def name_of(function: Function) -> str:
@@ -45,9 +50,13 @@ def as_arrays(
     arrays = []
     for number, leaf in enumerate(leaves):
         if not is_array_like(leaf):
-            problem = f"{describe(number)} is a {type(leaf).__name__}, but must be an array or a number."
-            advice = "Wrap it in tracejit.numpy.asarray." if is_foreign(leaf) else advice
-            raise located(TypeError, f"{operation}: {problem} {advice}".rstrip())
+            name = describe(number)
+            problem = f"{name} is a {type(leaf).__name__}, but must be an array or a number."
+            if advice == MAKE_STATIC and not isinstance(leaf, Hashable):
+                advice = "Register its class as a pytree, or pass something hashable and mark that static."
+            elif advice == MAKE_STATIC and isinstance(name, ArgumentName):
+                advice = as_sentence(name.static_advice)
+            raise located(TypeError, f"{operation}: {problem} {conversion_advice(leaf) or advice}".rstrip())
         try:
             arrays.append(to_input(leaf, operation, borrow=borrow))
         except TypeError as error:
@@ -59,7 +68,14 @@ def as_arrays(
 def flatten_arrays(tree: Any, operation: str, name: str, advice: str = "") -> tuple[list[Array], PyTreeDef]:
     leaves, structure = pytree.flatten(tree)
     pytree.require_shallow(structure, operation)
+    if not all(map(is_array_like, leaves)):
+        path = next(path for path, x in zip(structure.accessors(), leaves) if not is_array_like(x))
+        advice = as_sentence(static_field_advice(path)) or advice
     return as_arrays(leaves, operation, lambda n: name + pytree.leaf_paths(structure)[n], advice), structure
+
+
+def as_sentence(advice: str) -> str:
+    return advice[:1].upper() + advice[1:]
 
 
 def describe_argument(function: Function, structure: PyTreeDef, number: int) -> str:
@@ -69,7 +85,31 @@ def describe_argument(function: Function, structure: PyTreeDef, number: int) -> 
     if group.entry == 0:
         positional = positional_names(function)
         name = positional[key.entry] if key.entry < len(positional) else f"args[{key.entry}]"
-    return "the argument " + functools.reduce(lambda code, entry: entry.codify(code), rest, name)
+    path = functools.reduce(lambda code, entry: entry.codify(code), rest, name)
+    described = ArgumentName(f"the argument {path}")
+    described.static_advice = static_field_advice(rest) or (
+        "make it an argument of its own, which static_argnums or static_argnames can mark static."
+        if rest
+        else "mark the argument static, with static_argnums or static_argnames."
+    )
+    return described
+
+
+def static_field_advice(path: Sequence[Any]) -> str:
+    """How to make a leaf static data of the innermost class on its path, if there is one."""
+    entry = next((entry for entry in reversed(path) if entry.kind == PyTreeKind.CUSTOM), None)
+    if entry is None:
+        return ""
+    owner, key = entry.type.__name__, nodes.key_of(entry)
+    if not dataclasses.is_dataclass(entry.type) or not isinstance(key, nodes.GetAttrKey):
+        return (
+            f"make it static: have {owner}'s flatten function return it as static data, and not as a child."
+        )
+    field = f"the field {key.name}" if entry is path[-1] else "a field that holds it, and no array,"
+    return (
+        f'make it static: declare {field} in {owner} with dataclasses.field(metadata={{"static": True}}), '
+        "or list it in meta_fields if you pass those to register_dataclass."
+    )
 
 
 def positional_names(function: Function) -> list[str]:

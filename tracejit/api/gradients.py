@@ -11,18 +11,31 @@ from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import (
     Function,
     argument_numbers,
+    as_sentence,
     is_array_like,
     name_of,
+    static_field_advice,
     wraps,
 )
 from tracejit.api.autodiff import Differentiated, pullback_of, with_fixed_parts
 from tracejit.api.inspection import typeof
 from tracejit.api.shared import Shared
 from tracejit.trace import dtypes, pytree
-from tracejit.trace.conversion import require_supported
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import conversion_advice, require_supported
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import full
 from tracejit.transforms.jvp import is_float
+
+
+def _advice(leaf: Any, path: Sequence[Any]) -> str:
+    """For a leaf that cannot be differentiated. Only a whole argument can be left out of `argnums`."""
+    apart = "make it an argument of its own, outside argnums." if path else "leave it out of argnums."
+    if not isinstance(leaf, Array | np.ndarray):
+        apart = static_field_advice(path) or apart
+    if is_array_like(leaf):
+        return f"Write 1.0 for 1, use .astype(float), or {apart}"
+    return conversion_advice(leaf) or as_sentence(apart)
 
 
 def restrict(
@@ -56,11 +69,12 @@ def restrict(
             if isinstance(leaf, np.ndarray):
                 require_supported(leaf, name)
             if not is_array_like(leaf) or not (allow_int or is_float(typeof(leaf))):
-                path, got = pytree.leaf_paths(structure)[number], getattr(leaf, "dtype", type(leaf).__name__)
+                path, got = structure.accessors()[number], type(leaf).__name__
+                got = getattr(leaf, "dtype", got) if is_array_like(leaf) else got
                 raise located(
                     TypeError,
-                    f"{name}: argument {place}{path} is {got}, but only floats can be differentiated. "
-                    "Write 1.0 for 1, use .astype(float), or leave it out of argnums.",
+                    f"{name}: argument {place}{path.codify('')} is {got}, but only floats can be "
+                    f"differentiated. {_advice(leaf, path)}",
                 )
 
     @wraps(fun, operation)

@@ -13,6 +13,7 @@ from typing import Any
 from tracejit.api import compilation, stateful
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import (
+    MAKE_STATIC,
     Function,
     argument_numbers,
     as_arrays,
@@ -148,8 +149,7 @@ class Jitted:
 
     def arrays(self, arguments: Arguments, borrow: bool = False) -> list[Array]:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
-        advice = "Mark it static with static_argnums or static_argnames."
-        return as_arrays(arguments.leaves, self.name, describe, advice, borrow=borrow)
+        return as_arrays(arguments.leaves, self.name, describe, MAKE_STATIC, borrow=borrow)
 
     def _apply(self, arguments: Arguments, *leaves: Array) -> Any:
         (args, kwargs), static = pytree.unflatten(arguments.structure, leaves), arguments.static

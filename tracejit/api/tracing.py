@@ -12,6 +12,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import limits, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import Weakness
+from tracejit.trace.errors import unmask
 from tracejit.trace.forcing import run_pending_effects
 from tracejit.trace.program import Program, Var
 from tracejit.trace.pytree import PyTreeDef
@@ -109,9 +110,10 @@ def trace_function(
         advice = "Register its class as a pytree, or return only arrays."
         try:
             results, structure = flatten_arrays(function(*inputs), name, "the result", advice)
-        except Exception:
+        except Exception as error:
             if trace.eager:  # what it printed before it failed is what the user needs to see
                 run_pending_effects(trace)
+            unmask(error)
             raise
         program, captured = trace.finish(results)
     reusable = not trace.saw_outer_value and not any(map(is_tracer, captured))

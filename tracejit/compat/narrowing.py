@@ -24,7 +24,7 @@ from tracejit.trace.boundary import shorten
 from tracejit.trace.conversion import narrowed_numpy
 from tracejit.trace.dtypes import NARROWER
 from tracejit.trace.errors import PACKAGE_FILES
-from tracejit.trace.tracer import is_tracer
+from tracejit.trace.tracer import Tracer, is_tracer
 from tracejit.trace.warnings import warn
 
 _NUMPY = (np.ndarray, np.generic)
@@ -133,7 +133,7 @@ def narrow_numpy_calls() -> None:
         return result if _is_library(2) else narrowed_result(result, operands)
 
     def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        # The method that this replaces looks for `ndarray += tracer` in its caller, which is now this one.
+        # As in JAX, `ndarray += tracer` is `ndarray = ndarray + tracer`, whoever else holds the array.
         if options and is_tracer(inputs[-1]) and dispatch.is_augmented_assignment(sys._getframe(1)):
             options = {}
         if not options and method == "__call__" and dispatch.is_reflected_operator(ufunc, inputs):
@@ -143,5 +143,5 @@ def narrow_numpy_calls() -> None:
     def array_function(self: Array, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return finish(dispatch.array_function(self, function, types, args, kwargs), args)
 
-    Array.__array_ufunc__ = array_ufunc  # type: ignore[attr-defined]
+    Array.__array_ufunc__ = Tracer.__array_ufunc__ = array_ufunc  # type: ignore[attr-defined]
     Array.__array_function__ = array_function  # type: ignore[attr-defined]

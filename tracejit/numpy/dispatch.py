@@ -22,9 +22,8 @@ from tracejit.numpy.creation import asarray, astype
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.boundary import caller_of
 from tracejit.trace.conversion import scalar_type
-from tracejit.trace.errors import ConcretizationTypeError, located
+from tracejit.trace.errors import CANNOT_WRITE, ConcretizationTypeError, located
 from tracejit.trace.tracer import Tracer
 
 _NESTING = (list, tuple, collections.deque)
@@ -46,6 +45,8 @@ _FOLDS: dict[tuple[np.ufunc, str], Callable[..., Array]] = {
 _READS_NO_DATA = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast}
 _CONSTRUCTORS = {np.array, np.asarray, np.arange, np.empty, np.zeros, np.ones, np.full, np.eye, np.identity}
 """These are dispatched only by `like=`, which asks for an Array."""
+_WRITERS = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+"""These write to their first argument. Their namesakes here return a new array instead."""
 _LIBRARIES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
 _OUR_NAMES = {"psi": "digamma"}
 _OUR_KEYWORDS: dict[Any, dict[str, str]] = {np.clip: {"a_min": "min", "a_max": "max"}}
@@ -53,7 +54,7 @@ _PLAIN = np.empty(0)
 
 
 @functools.lru_cache(maxsize=1024)
-def _namesake(function: Any) -> Any:
+def namesake(function: Any) -> Any:
     """Our version of a function of NumPy or of `scipy.special`, or None."""
     name = function.__name__
     for library in _LIBRARIES:
@@ -92,12 +93,14 @@ def _for_numpy(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[
         reason = (
             "cannot write a traced value to a NumPy array. Remove out=, and use the result"
             if outputs is not None
+            else CANNOT_WRITE
+            if name.endswith(".at") or name in _WRITERS
             else "this call has no traced form. Use tracejit.numpy, or wrap it in tracejit.pure_callback"
         )
         raise type(error)(f"{name}: {reason}.\n{error}") from None
 
 
-def _operand(x: Any) -> Any:
+def as_operand(x: Any) -> Any:
     return x if isinstance(x, Array | np.ndarray) or scalar_type(x) else asarray(x)
 
 
@@ -120,13 +123,13 @@ def _traced_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options
     """The result in this library, or None if the call has no counterpart here."""
     if (ufunc, method) in _FOLDS and "out" not in options:
         given = {key: x for key, x in options.items() if key != "dtype" or x is not None}
-        return _FOLDS[ufunc, method](_operand(inputs[0]), **{"axis": 0, **given})
-    function = _namesake(ufunc)
+        return _FOLDS[ufunc, method](as_operand(inputs[0]), **{"axis": 0, **given})
+    function = namesake(ufunc)
     allowed = {"dtype", "axis"} if ufunc.signature else {"dtype"}
     if function is None or method not in ("__call__", "outer") or options.keys() - allowed:
         return None
     dtype = options.get("dtype")
-    operands = [_operand(x) if dtype is None else asarray(x, dtype) for x in inputs]
+    operands = [as_operand(x) if dtype is None else asarray(x, dtype) for x in inputs]
     if method == "outer":
         first = asarray(operands[0])
         operands[0] = reshaped(first, first.shape + (1,) * np.ndim(operands[1]))
@@ -136,13 +139,10 @@ def _traced_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options
 
 def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`Array.__array_ufunc__`: run a ufunc, or one of its methods, that has an Array among its arguments."""
-    if method == "__call__" and is_reflected_operator(ufunc, inputs):
+    if method == "__call__" and not options and is_reflected_operator(ufunc, inputs):
         first, second = inputs
-        if not options:
-            # NumPy makes a scalar an array before it compares it, which would lose its weakness.
-            return _namesake(ufunc)(first[()] if ufunc in _COMPARISONS and not first.ndim else first, second)
-        if isinstance(second, Tracer) and is_augmented_assignment(caller_of(sys._getframe(1))):
-            return _namesake(ufunc)(first, second)
+        # NumPy makes a scalar an array before it compares it, which would lose its weakness.
+        return namesake(ufunc)(first[()] if ufunc in _COMPARISONS and not first.ndim else first, second)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if method == "at" and isinstance(inputs[0], Array):
         raise located(TypeError, f"{name}: an Array is immutable. Write x = x.at[i].add(y), or the like.")
@@ -159,7 +159,7 @@ def array_function(
 ) -> Any:
     """`Array.__array_function__`: run a NumPy function that has an Array among its arguments."""
     if function in _CONSTRUCTORS:
-        return _namesake(function)(*args, **{key: x for key, x in kwargs.items() if key != "order"})
+        return namesake(function)(*args, **{key: x for key, x in kwargs.items() if key != "order"})
     if function in _READS_NO_DATA:
         args, kwargs = (
             _replaced(args, _without_data),
@@ -167,7 +167,10 @@ def array_function(
         )
     else:
         traced = any(issubclass(kind, Tracer) for kind in types)
-        if traced and kwargs.get("out") is None and (ours := _namesake(function)) is not None:
+        if function is np.broadcast_arrays and any(isinstance(x, list) for x in args):
+            traced = False  # Matplotlib's lists may hold None, which only NumPy takes
+        writes = kwargs.get("out") is not None or function.__name__ in _WRITERS
+        if traced and not writes and (ours := namesake(function)) is not None:
             keywords = _OUR_KEYWORDS.get(function, {})
             return ours(*args, **{keywords.get(key, key): x for key, x in kwargs.items() if key != "out"})
         args, kwargs = _for_numpy(function.__name__, args, kwargs)

@@ -19,6 +19,7 @@ from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.runtime.devices import CPU, SIMULATOR, Device
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.conversion import conversion_advice
 from tracejit.trace.errors import located
 from tracejit.trace.placement import Placed, Residence
 from tracejit.trace.tracer import outside_trace
@@ -193,10 +194,8 @@ def _borrow_from_gpu(view: np.ndarray, device: Device, copy: bool | None) -> Arr
 def _borrow(x: Any, copy: bool | None) -> tuple[Array, Device]:
     """The data of another library's array, and the device that it is on."""
     if not (hasattr(x, "__dlpack__") and hasattr(x, "__dlpack_device__")):
-        raise located(
-            TypeError,
-            f"from_dlpack: expected an array with __dlpack__, but got {type(x).__name__}. Use asarray.",
-        )
+        problem = f"expected an array with __dlpack__, but got {type(x).__name__}"
+        raise located(TypeError, f"from_dlpack: {problem}. {conversion_advice(x) or 'Use asarray.'}")
     kind, number = x.__dlpack_device__()
     if kind not in (_CPU, _PINNED, _CUDA):
         raise located(

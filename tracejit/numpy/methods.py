@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit.numpy import (
     arithmetic,
+    augmented,
     complex_numbers,
     creation,
     dispatch,
@@ -35,6 +36,7 @@ from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.tracer import Tracer
 
 # Sequences are refused here with advice. Python would otherwise repeat them, or compare identities.
 _OPERANDS = (Array, float, int, np.ndarray, np.generic, list, tuple, complex)
@@ -211,3 +213,4 @@ def install_methods() -> None:
         methods[f"__r{name}__"] = _operator(function, reflected=True)
     for name, method in methods.items():
         setattr(Array, name, method)
+    Tracer.__array_ufunc__ = augmented.tracer_ufunc  # type: ignore[attr-defined]

@@ -29,6 +29,7 @@ SCALARS: dict[type, tuple[np.dtype, bool]] = {
 }
 """The (dtype, weak) of the commonest scalar classes."""
 
+_WRAP = "Wrap it in tracejit.numpy.asarray."
 _BUFFERS = (memoryview, bytearray, standard_array.array)
 
 users_operands: ContextVar[Sequence[Any]] = ContextVar("tracejit_operands", default=())
@@ -76,15 +77,22 @@ def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
         if trace is not None:
             return trace.copy_of(x, copy_from_numpy)
         return Concrete(np.asarray(x)) if borrow and dtype == x.dtype else copy_from_numpy(x)
-    advice = " Wrap it in tracejit.numpy.asarray." if isinstance(x, list | tuple | range) else ""
+    advice = _WRAP if isinstance(x, list | tuple | range) else conversion_advice(x)
+    message = f"{operation}: expected an array or a number, but got {type(x).__name__}. {advice}"
+    raise refusing(located(TypeError, message.rstrip()), x)
+
+
+def conversion_advice(x: Any) -> str:
+    """How to get an array from something that is like one. Empty if `x` is not."""
     if hasattr(x, "get_value"):
-        advice = " Read it with .get_value()."
-    elif isinstance(x, np.ndarray):
-        advice = " Its mask would be lost: use .filled(value)."
-    elif is_foreign(x):
-        advice = " Wrap it in tracejit.numpy.asarray."
-    message = f"{operation}: expected an array or a number, but got {type(x).__name__}.{advice}"
-    raise refusing(located(TypeError, message), x)
+        return "Read it with .get_value()."
+    if isinstance(x, np.ndarray):
+        return "Its mask would be lost: use .filled(value)."
+    if hasattr(x, "to_scipy"):
+        return "For a product with a sparse matrix use @, for its entries .data, and for an array .todense()."
+    if hasattr(x, "tocsr") and hasattr(x, "toarray"):
+        return "Convert it with tracejit.sparse.CSR.from_scipy, or to a dense array with .toarray()."
+    return _WRAP if is_foreign(x) else ""
 
 
 def require_supported(x: np.ndarray, operation: str) -> None:

@@ -82,6 +82,26 @@ def located(kind: type[Error], message: str, source: Source | None = None) -> Er
     return error
 
 
+class ArgumentName(str):
+    """What a message calls a leaf of a function's arguments."""
+
+    static_advice: str
+    """How to make that leaf static under `jit`, as a sentence that starts in lower case."""
+
+
+CANNOT_WRITE = (
+    "cannot write a traced value to a NumPy array. Write a = tnp.asarray(a).at[i].set(x), or .add(x)"
+)
+
+
+def unmask(error: Exception) -> None:
+    """Raise our error if NumPy hid it, as it does for `ndarray[i] = tracer`."""
+    is_masking = type(error) is ValueError and isinstance(error.__cause__, ConcretizationTypeError)
+    if is_masking and str(error).startswith("setting an array element with a sequence"):
+        unmasked = TracerArrayConversionError(f"{CANNOT_WRITE}.\n{error.__cause__}")
+        raise unmasked.with_traceback(error.__traceback__) from None
+
+
 class ConcretizationTypeError(TypeError):
     """Python asked for the value of an array that has none while it is being traced."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.effects import without_effects
 from tracejit.trace.errors import (
+    ArgumentName,
     ConcretizationTypeError,
     TracerArrayConversionError,
     TracerBoolConversionError,
@@ -21,16 +24,19 @@ from tracejit.trace.tracer import Trace, Tracer, current_trace, outside_trace
 _ERRORS = {"bool()": TracerBoolConversionError, "numpy.asarray()": TracerArrayConversionError}
 _ADVICE = {
     "bool()": "For a branch or a loop on a traced value, use where, lax.cond or lax.while_loop.",
-    "numpy.asarray()": "Use tracejit.numpy instead of numpy on traced values.",
+    "numpy.asarray()": (
+        "Use tracejit.numpy instead of numpy on traced values. To plot or log one, return it, or pass it to "
+        "debug.callback."
+    ),
 }
 
 
 class _Abstract(Exception):
     """A value cannot be known yet. The message says what it depends on."""
 
-    def __init__(self, cause: str, could_be_static: bool = False) -> None:
+    def __init__(self, cause: str, static_advice: str = "") -> None:
         super().__init__(cause)
-        self.could_be_static = could_be_static
+        self.static_advice = static_advice
 
 
 @dataclasses.dataclass
@@ -59,9 +65,21 @@ class _Forcing:
             else:
                 self.indexed += 1
 
-    def _run_effect(self, step: Equation) -> None:
-        from tracejit.trace.effects import without_effects
+    def can_catch_up(self) -> bool:
+        """Whether the pending effects can run now, and leave the trace what its derivative needs."""
+        try:
+            for step in self.trace.equations[self.indexed :]:
+                if step.effects and any(step.programs()):
+                    without_effects(step)
+        except TypeError:  # an io_callback's result, inside a jitted call, a loop or a branch
+            return False
+        return True
 
+    def index_only(self) -> None:
+        for step in self.trace.equations[self.indexed :]:
+            self.definitions.update(dict.fromkeys(step.outputs, step))
+
+    def _run_effect(self, step: Equation) -> None:
         # It leaves the trace first, so that a function that catches its error can go on.
         del self.trace.equations[self.indexed]
         self._run(step, [self.value(x) for x in step.inputs])
@@ -97,7 +115,9 @@ class _Forcing:
             if variable in self.trace.state.inputs.values():
                 raise _Abstract(f"a shared variable that {self.trace.name} reads")
             described = self.trace.describe_input(self.trace.inputs.index(variable))
-            raise _Abstract(f"{described} of {self.trace.name}", self.trace.name.startswith("jit("))
+            is_jitted = isinstance(described, ArgumentName) and self.trace.name.startswith("jit(")
+            advice = described.static_advice if is_jitted and not variable.type.shape else ""  # type: ignore[attr-defined]
+            raise _Abstract(f"{described} of {self.trace.name}", advice)
         outer = _resolve(known.value)
         return _Value(outer.array, outer.differentiated or known.differentiated)
 
@@ -149,8 +169,8 @@ def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
             value = _resolve(tracer)
     except _Abstract as cause:
         advice = _ADVICE.get(purpose, "Compute it from shapes and Python numbers instead.")
-        if cause.could_be_static:
-            advice += " Or mark the argument static, with static_argnums or static_argnames."
+        if cause.static_advice:
+            advice += f" Or pass a Python number, and {cause.static_advice}"
         raise located(
             _ERRORS.get(purpose, ConcretizationTypeError),
             f"{purpose} needs the value of a traced {tracer.type} array, but it depends on {cause}, "
@@ -160,8 +180,26 @@ def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
         raise located(
             _ERRORS.get(purpose, ConcretizationTypeError),
             f"{purpose} would drop the derivative of a {tracer.type} array that is being differentiated. "
-            "Use tracejit.numpy instead of math or numpy, or lax.stop_gradient(x) if that is what you mean.",
+            "Use tracejit.numpy instead of math or numpy. To plot or log the value, or to treat it as a "
+            "constant, pass lax.stop_gradient(x).",
         )
     for inner in itertools.takewhile(lambda trace: trace is not tracer.builder, traces):
         inner.saw_outer_value = True
     return value.array.to_numpy()
+
+
+def peek(tracer: Tracer) -> Concrete | None:
+    """The value of an eager trace's tracer, to show. None if it cannot be had without changing a result."""
+    trace = current_trace.get()
+    traces = _enclosing(trace)
+    if trace is None or not tracer.builder.eager or tracer.builder not in traces:
+        return None
+    with contextlib.suppress(_Abstract):
+        if all(_state(outer).can_catch_up() for outer in traces if outer.eager):
+            run_pending_effects(trace)
+        else:
+            for outer in traces:
+                _state(outer).index_only()
+        with outside_trace():
+            return Concrete(_resolve(tracer).array.to_numpy(), tracer.type, tracer.weakness)
+    return None

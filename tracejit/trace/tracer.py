@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracejit.trace import limits
+from tracejit.trace import dtypes, limits
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import (
@@ -45,6 +45,8 @@ class Tracer(Array):
     def to_numpy(self) -> np.ndarray:
         if isinstance(self.atom, Literal):
             return self.atom.to_numpy()
+        if self.builder.active and current_trace.get() is not None:  # Matplotlib, for one, calls this method
+            return self.force("numpy.asarray()", drops_derivative=True)
         raise self.leak_error()
 
     def force(self, purpose: str, *, drops_derivative: bool = False) -> np.ndarray:
@@ -67,10 +69,24 @@ class Tracer(Array):
             TypeError, f"pickle: a traced {self.type} array holds no data. Return it, and pickle the result."
         )
 
+    def _peek(self) -> Concrete | None:
+        from tracejit.trace.forcing import peek
+
+        return peek(self)
+
     def __repr__(self) -> str:
-        return f"Traced<{self.type}{', weak' if self.weakness else ''}>"
+        text, value = f"Traced<{self.type}{', weak' if self.weakness else ''}>", self._peek()
+        if value is None:
+            return text
+        values = value.to_numpy()["key"] if self.dtype == dtypes.KEY else value.to_numpy()
+        return f"{text}({np.array2string(values, separator=', ', prefix=f'{text}(')})"
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __format__(self, spec: str) -> str:
+        if (value := self._peek()) is not None:
+            return format(value, spec)
         if spec and not self.shape:
             with contextlib.suppress(ConcretizationTypeError):
                 return format(self.force("format()").item(), spec)
