@@ -6,25 +6,34 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tracejit import tree
 from tracejit.api.arguments import flatten_arrays
 from tracejit.numpy.operands import cast, promoted, sliced
 from tracejit.primitives import views
+from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
-from tracejit.trace.errors import located
+from tracejit.trace.errors import Source, located, user_source
 from tracejit.trace.tracer import full
 
 __all__ = ["ravel_pytree"]
+
+
+def _rounded_integers(leaf: int, dtype: np.dtype, source: Source) -> ValueError:
+    problem = f"leaf {leaf} holds an integer that {dtype}, the dtype of the vector, would round"
+    return located(ValueError, f"ravel_pytree: {problem}. Leave it out of the tree, or convert it.", source)
 
 
 def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[Any], Any]]:
     """All the leaves' elements as one vector, and a function that turns such a vector back into the tree.
 
     Leaves of several dtypes are promoted, and get their own dtypes back. If they have one dtype,
-    the rebuilt leaves have that of the vector that is passed in.
+    the rebuilt leaves have that of the vector that is passed in. An integer that the vector's floats
+    cannot hold raises ValueError.
     """
     leaves, structure = flatten_arrays(pytree, "ravel_pytree", "the tree")
     types = [(x.type, x.weakness) for x in leaves]
@@ -48,6 +57,9 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[Any], Any]]:
 
     if not leaves:
         return full(0, (0,), dtypes.default_float()), unravel
-    return views.concatenate(
-        *[reshaped(x, (x.size,)) for x in promoted("ravel_pytree", *leaves)], axis=0
-    ), unravel
+    parts = promoted("ravel_pytree", *leaves)
+    for number, (x, part) in enumerate(zip(leaves, parts)):
+        if x.dtype in dtypes.INTEGER and part.dtype in dtypes.INEXACT:
+            raiser = Raiser(_rounded_integers, (number, part.dtype, user_source()))
+            callback((cast(part, x.dtype) != x).any(), function=raiser, results=(), pure=False)
+    return views.concatenate(*[reshaped(x, (x.size,)) for x in parts], axis=0), unravel

@@ -19,8 +19,9 @@ from tracejit import lax
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, as_arrays, flatten_arrays, wraps
 from tracejit.api.devices import block_until_ready, committed_device, device_put
-from tracejit.api.inspection import eval_shape
+from tracejit.api.inspection import trace_abstractly
 from tracejit.api.jit import jit
+from tracejit.api.stateful import calls_back
 from tracejit.api.tracing import Spec, spec_of, with_weakness
 from tracejit.lax.control_flow.progress import open_bar
 from tracejit.runtime.buffers import aligned_empty
@@ -186,17 +187,20 @@ class _Runner:
 
     def _plan(self, arrays: Sequence[Array], structure: PyTreeDef, stackable: bool) -> _Plan:
         # The lambda keeps `step` a nested call, whose trace the real calls then find.
-        after, metrics = eval_shape(
-            lambda *args: self.step(*args), self.state, pytree.unflatten(structure, arrays)
-        )
-        outline, rows = _outline(metrics), tuple(map(spec_of, arrays))
+        example = self.state, pytree.unflatten(structure, arrays)
+        traced = trace_abstractly("run_steps", lambda *args: self.step(*args), example, {}).traced
+        after, metrics = traced.structure.children()
+        specs, count = tuple(traced.specs), after.num_leaves
+        outline, rows = (metrics, specs[count:]), tuple(map(spec_of, arrays))
         self.metrics.expect(outline)
         each = max(sum(type.nbytes for type, _ in (*rows, *outline[1])), 1)
-        if self.fixed is None:
-            capacity = min(_AUTO_BYTES // each, _AUTO_STEPS)
-        else:
+        if self.fixed is not None:
             capacity = min(_MOST_BYTES // each, _MOST_STEPS, self.fixed)
-        settled = _outline(after) == _outline(self.state)
+        elif traced.reads or calls_back(traced.program):  # the iterator could tell that the step ran late
+            capacity = 1
+        else:
+            capacity = min(_AUTO_BYTES // each, _AUTO_STEPS)
+        settled = (after, specs[:count]) == _outline(self.state)
         if capacity < 2 or not settled or not stackable:
             return _Plan(rows, 1, None, settled)
         step = self.step
@@ -246,7 +250,8 @@ def run_steps(
     """Run `state, metrics = step(state, batch)` on each batch. Returns the last state and stacked metrics.
 
     Several steps share one native call: at most `steps_per_execution`, or with "auto" as many as take
-    about 50 ms. Batches are therefore drawn ahead of their steps, and copied as they are drawn. Each
+    about 50 ms. Batches are therefore drawn ahead of their steps, and copied as they are drawn. With
+    "auto", a step that uses a shared variable or a callback runs before the next batch is drawn. Each
     new shape of batch compiles once. The given state stays usable. With no batch the metrics are None.
     """
     fixed = _fixed_count(steps_per_execution)

@@ -135,8 +135,8 @@ def test_modes(compiled):
         e.at[k].set(1, mode='drop') => e; v[[2, 0]]; v[[]]; x[[k[0], 0], 1:]
         v.at[k].divide(2) => v / [1, 4, 1, 2, 1]; v.at[k].power(2) => v ** [1, 4, 1, 2, 1]
         k.at[0].divide(2) => k / [2, 1, 1]; v.at[k].apply(lambda y: y + 10) => v + [0, 20, 0, 10, 0]
-        v.at[1:3].apply(np.negative) => v * [1, -1, -1, 1, 1]; k.at[0].set(2.7) => np.array([2, 3, 1])
-        k.at[1].multiply(1.5) => np.array([1, 4, 1]); v.at[:2].set([7, 8]) => v + [7, 7, 0, 0, 0]
+        v.at[1:3].apply(np.negative) => v * [1, -1, -1, 1, 1]; k.at[0].set(2.0) => np.array([2, 3, 1])
+        k.at[1].multiply(2.0) => np.array([1, 6, 1]); v.at[:2].set([7, 8]) => v + [7, 7, 0, 0, 0]
         v.at[v > 2].set(0) => v * (v <= 2); x.at[:, i > 0].add(1) => x + (i > 0)
         x.at[..., i > 0].apply(abs) => np.where(i > 0, abs(x), x); v[np.arange(5) > 2]
         x.at[0].set(x[None, 1]) => x[[1, 1, 2]]; v[np.zeros(2, int)]

@@ -40,7 +40,7 @@ def _steps(program: Program) -> float:
     return total
 
 
-def _calls_back(program: Program) -> bool:
+def calls_back(program: Program) -> bool:
     """Whether it runs Python, which may raise even if it is pure, other than to report a failed check."""
     return any(
         step.primitive is callback and not (step.effects and isinstance(step.params["function"], Raiser))
@@ -57,7 +57,7 @@ def overwritten_inputs(traced: Traced) -> tuple[int, ...]:
     """The inputs that hold the variables which a call updates in place."""
     program, first, written = traced.program, len(traced.captured), set(traced.writes)
     large = reusable(program, [first + n for n, variable in enumerate(traced.reads) if variable in written])
-    if not large or _calls_back(program) or _steps(program) > _UNINTERRUPTED_STEPS:
+    if not large or calls_back(program) or _steps(program) > _UNINTERRUPTED_STEPS:
         return ()
     if program.effects:  # the checks can run first, if that costs less than the copy that it saves
         checks = _checks_alone(program)

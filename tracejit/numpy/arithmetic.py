@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -12,11 +12,14 @@ from tracejit.numpy.complex_numbers import direction, extreme, magnitude, on_par
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
+    beside_float16,
     cast,
     cast_like,
     common_kind,
     conform,
     constant,
+    kind_of,
+    may_exceed_float16,
     pair,
     real_floats,
     unified,
@@ -27,7 +30,7 @@ from tracejit.primitives.elementwise import Operation, require_dtype, select
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import require_fit, to_array
-from tracejit.trace.dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, FLOATING, INT8, INTEGER
+from tracejit.trace.dtypes import BOOL, COMPLEX, FLOAT16, FLOAT32, FLOAT64, FLOATING, INT8, INTEGER
 from tracejit.trace.errors import located
 
 # Each multiplication rounds, so only these exponents stay within 4 ulp. Narrower floats can be
@@ -42,24 +45,32 @@ def number_pair(name: str, x: Any, y: Any) -> Sequence[Array]:
     return (cast(x, INT8), cast(y, INT8)) if x.type.dtype == BOOL else (x, y)
 
 
+def _combine(name: str, primitive: Operation, x: Any, y: Any, floating: bool = False) -> Array:
+    """One of the four operations. An operand beyond the range of a float16 result is taken in float32."""
+    first, second = pair(name, x, y, floating)
+    if first.type.dtype is FLOAT16 and (may_exceed_float16(name, x) or may_exceed_float16(name, y)):
+        return cast(primitive(*pair(name, beside_float16(name, x), beside_float16(name, y))), FLOAT16)
+    return primitive(first, second)
+
+
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x + y`. On bools this is `or`."""
-    return elementwise.add(*pair("add", x, y))
+    return _combine("add", elementwise.add, x, y)
 
 
 def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x - y`."""
-    return elementwise.sub(*pair("subtract", x, y))
+    return _combine("subtract", elementwise.sub, x, y)
 
 
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x * y`. On bools this is `and`."""
-    return elementwise.mul(*pair("multiply", x, y))
+    return _combine("multiply", elementwise.mul, x, y)
 
 
 def divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 / x2`. Integers give a weak float."""
-    return elementwise.div(*pair("divide", x1, x2, True))
+    return _combine("divide", elementwise.div, x1, x2, True)
 
 
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -159,14 +170,21 @@ def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     return select((x < y) | (y != y), x, y)
 
 
+def _is_wider_weak_integer(bound: Any, x: Array) -> TypeGuard[Array]:
+    is_weak = isinstance(bound, Array | np.int64) and kind_of("clip", bound) == (dtypes.INT64, True)
+    return is_weak and x.dtype != dtypes.INT64
+
+
 def clip(arr: Any = None, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit values to the range from `min` to `max`. Either may be None; if they cross, `max` wins."""
     x = to_array(arr, "clip")
     require_dtype("clip", x.type, dtypes.ORDERED)
-    if x.dtype in INTEGER:  # a Python bound beyond the dtype's range limits nothing
+    if x.dtype in INTEGER:  # a weak bound beyond the dtype's range limits nothing
         low, high = dtypes.extremes(x.dtype)
         min = None if isinstance(min, int) and min < low else min
         max = None if isinstance(max, int) and max > high else max
+        min = maximum(min, low) if _is_wider_weak_integer(min, x) else min
+        max = minimum(max, high) if _is_wider_weak_integer(max, x) and x.itemsize < 8 else max
     if min is not None:
         x = elementwise.maximum(*pair("clip", x, min))
     return x if max is None else elementwise.minimum(*pair("clip", x, max))

@@ -9,6 +9,9 @@ from tracejit.numpy.joining import concatenate, join
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
+    cast,
+    cast_like,
+    common_kind,
     common_shape,
     conform,
     kind_of,
@@ -16,6 +19,8 @@ from tracejit.numpy.operands import (
     shape_of,
     sliced,
     stretch,
+    widened,
+    widened_floats,
 )
 from tracejit.numpy.reductions import kept_shape
 from tracejit.numpy.shapes import moveaxis, ravel
@@ -23,6 +28,7 @@ from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
+from tracejit.trace.dtypes import HALF
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import full
 
@@ -62,7 +68,7 @@ def _slopes(f: Array, spacing: Any, edge_order: int) -> Array:
             f"gradient: expected more than {edge_order} points on an axis, and a step or a coordinate for "
             f"each, but got {count} points and a spacing of shape {shape_of(spacing)}.",
         )
-    steps = diff(as_float("gradient", spacing)) if shape_of(spacing) else spacing
+    steps = diff(widened(as_float("gradient", spacing))) if shape_of(spacing) else spacing
     steps = conform("gradient", steps, kind_of("gradient", f), (count - 1,))
     slopes = diff(f) / steps
     bends = diff(slopes) / (steps[:-1] + steps[1:])
@@ -89,26 +95,29 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: i
     if len(spacings) != len(axes):
         raise located(TypeError, f"gradient: expected 0, 1 or {len(axes)} spacings, but got {len(varargs)}.")
     results = [
-        moveaxis(_slopes(moveaxis(x, n, -1), step, edge_order or 1), -1, n) for n, step in zip(axes, spacings)
+        cast_like(moveaxis(_slopes(moveaxis(widened(x), n, -1), step, edge_order or 1), -1, n), x)
+        for n, step in zip(axes, spacings)
     ]
     return results[0] if len(results) == 1 else results
 
 
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """Integrate samples by the trapezoid rule. They are at the coordinates `x`, or `dx` apart."""
-    heights = as_float("trapezoid", y)
+    (heights, spacing), kind = widened_floats("trapezoid", y, dx if x is None else x)
     axis = one_axis("trapezoid", axis, heights.ndim)
-    if x is not None and len(shape_of(x)) == 1:
-        x = reshaped(to_array(x, "trapezoid"), shape_of(x) + (1,) * (heights.ndim - axis - 1))
-    widths = dx if x is None else diff(x, axis=axis - heights.ndim)
-    return 0.5 * (widths * (sliced(heights, axis, 1, None) + sliced(heights, axis, 0, -1))).sum(
-        axis - heights.ndim
-    )
+    if x is not None:  # in their own precision, so that large integers keep their differences
+        points = widened(as_float("trapezoid", x))
+        if points.ndim == 1:
+            points = reshaped(points, points.shape + (1,) * (heights.ndim - axis - 1))
+        spacing = cast_like(diff(points, axis=axis - heights.ndim), heights)
+    areas = spacing * (sliced(heights, axis, 1, None) + sliced(heights, axis, 0, -1))
+    return cast(0.5 * areas.sum(axis - heights.ndim), *kind)
 
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     """Evaluate a polynomial, given its coefficients from the highest power down. It is always unrolled."""
-    coefficients, x = promoted("polyval", p, x)
+    kind = common_kind("polyval", (p, x))
+    coefficients, x = widened_floats("polyval", p, x)[0] if kind[0] in HALF else promoted("polyval", p, x)
     require_rank("polyval", coefficients, 1)
     shape = common_shape("polyval", [coefficients.shape[1:], x.shape])
     result = (
@@ -118,4 +127,4 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     )
     for coefficient in coefficients[1:]:
         result = result * x + coefficient
-    return result
+    return cast(result, *kind)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tracejit.numpy.arguments import refuse_out
 from tracejit.numpy.matrices import diagonal
-from tracejit.numpy.operands import permuted, shape_of
+from tracejit.numpy.operands import permuted, shape_of, widened
 from tracejit.numpy.products import as_preferred, factors, rounding
 from tracejit.numpy.reductions import reduce
 from tracejit.primitives.products import dot_general
@@ -148,6 +148,13 @@ def _path(terms: list[Term], output: Labels, optimize: Any) -> Sequence[Sequence
         ) from None
 
 
+def _has_partial_results(terms: list[Term], output: Labels) -> bool:
+    """Whether a sum or a product is taken before the last step. It may overflow where the result does not."""
+    if len(terms) != 2:
+        return len(terms) > 2
+    return not {*terms[0][1]} ^ {*terms[1][1]} <= {*output}
+
+
 def einsum(
     subscripts: Any,
     /,
@@ -169,6 +176,9 @@ def einsum(
     options = rounding("einsum", precision, terms[0][0])
     sizes = _sizes(terms)
     terms = [_simplified(term, sizes) for term in terms]
+    if terms[0][0].dtype == dtypes.FLOAT16 and _has_partial_results(terms, output):
+        preferred_element_type = dtypes.FLOAT16 if preferred_element_type is None else preferred_element_type
+        terms = [(widened(x), labels) for x, labels in terms]
     for step in _path(terms, output, optimize):
         product, *others = [terms[n] for n in step]
         terms = [term for n, term in enumerate(terms) if n not in step]

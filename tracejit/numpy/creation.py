@@ -101,7 +101,7 @@ def _from_anything(name: str, a: Any, dtype: Any) -> Array:
     if scalar_type(a) is not None:
         return conform(name, a, _inferred_kind(name, [a]) if dtype is None else (dtype, False))
     x = to_array(as_numpy(name, a), name)
-    return x if dtype is None else cast_with_warning(name, x, dtype)
+    return x if dtype is None else conform(name, x, (dtype, False))
 
 
 def asarray(

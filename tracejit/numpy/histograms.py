@@ -100,6 +100,7 @@ def _count(
         cell = cell * size + searchsorted(bounds[1:-1], x, "right")
         inside = inside & (x >= bounds[0]) & (x <= bounds[-1])
     amounts = None if weights is None else ravel(weights)
+    amounts = widened(amounts) if amounts is not None and density else amounts  # their total may be large
     totals = reshaped(bincount(where(inside, cell, -1), amounts, length=math.prod(shape)), shape)
     if not density:
         return totals.with_weak_type(False) if weights is None else totals

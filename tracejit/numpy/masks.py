@@ -9,10 +9,11 @@ import numpy as np
 from tracejit.numpy.arguments import Axis, refuse_out, require_choice, several_axes, static_shape
 from tracejit.numpy.creation import asarray
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_bool, cast_like, sliced, stretch
+from tracejit.numpy.operands import ArrayLike, as_bool, sliced, stretch
 from tracejit.numpy.searching import flatnonzero
 from tracejit.numpy.selection import take
 from tracejit.numpy.shapes import flat_or_along, ravel
+from tracejit.numpy.update_values import stored
 from tracejit.primitives.views import move_axis, other_axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -28,7 +29,7 @@ def kept_positions(name: str, mask: Array, size: int | None) -> Array:
 
 def rows_at(name: str, x: Array, found: Array, fill_value: Any) -> Array:
     """The rows of `x` at some positions. One past the end gives `fill_value`, which may be a row."""
-    fill = stretch(name, cast_like(_listed(name, fill_value), x), (found.size, *x.shape[1:]))
+    fill = stretch(name, stored(name, fill_value, x), (found.size, *x.shape[1:]))
     if not len(x):
         return fill
     return where(
@@ -79,14 +80,15 @@ def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = T
     """A copy of `arr` with `vals`, in turn and repeated as needed, wherever the mask holds."""
     if inplace:
         raise located(ValueError, "place: arrays are immutable. Pass inplace=False, and use the result.")
-    x, chosen, values = to_array(arr, "place"), ravel(as_bool("place", mask)), ravel(_listed("place", vals))
+    x, chosen = to_array(arr, "place"), ravel(as_bool("place", mask))
+    values = ravel(stored("place", vals, x))
     if chosen.size != x.size or not values.size:
         raise located(
             ValueError,
             f"place: expected a mask of {x.size} elements and some values, "
             f"but got {chosen.size} and {values.size}.",
         )
-    turns = take(cast_like(values, x), chosen.cumsum() - 1, mode="wrap")
+    turns = take(values, chosen.cumsum() - 1, mode="wrap")
     return reshaped(where(chosen, turns, ravel(x)), x.shape)
 
 

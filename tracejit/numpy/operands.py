@@ -13,7 +13,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import require_fit, scalar_type, to_array, users_operands
-from tracejit.trace.dtypes import FLOAT32, FLOAT64, FLOATING, HALF, INTEGER, Weakness
+from tracejit.trace.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATING, HALF, INTEGER, Weakness
 from tracejit.trace.errors import Source, located, user_source
 from tracejit.trace.tracer import full, literal_of
 from tracejit.trace.types import Shape
@@ -23,6 +23,10 @@ ArrayLike = Array | np.ndarray | np.generic | bool | int | float | complex
 """What an operation takes as an operand: an Array, a NumPy array or scalar, or a Python number."""
 Kind = tuple[np.dtype, Weakness]
 """A dtype, and whether it is weak."""
+
+_LEAST_FLOAT16, _GREATEST_FLOAT16 = 2.0**-14, 65504.0
+"""The range of float16's normal numbers."""
+_WITHIN_FLOAT16 = frozenset({dtypes.BOOL, dtypes.INT8, dtypes.UINT8, dtypes.INT16, FLOAT16})
 
 
 def kind_of(name: str, x: Any) -> Kind:
@@ -170,6 +174,13 @@ def promoted(name: str, *operands: Any, floating: bool = False, borrow: bool = F
     return [conform(name, x, kind, None, borrow) for x in operands]
 
 
+def widened_floats(name: str, *operands: Any, borrow: bool = False) -> tuple[list[Array], Kind]:
+    """The operands in the floats to compute in, float32 for half precision, and the kind of the result."""
+    kind = common_kind(name, operands, floating=True)
+    working = (FLOAT32, False) if kind[0] in HALF else kind
+    return [conform(name, x, working, None, borrow) for x in operands], kind
+
+
 _widened_at: set[Source] = set()
 _REMEMBERED_LINES = 4096
 
@@ -236,6 +247,22 @@ def pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
     elif type(x) in (float, int) and isinstance(y, Array) and (number := _beside(x, y, floating)) is not None:
         return number, y
     return unified(name, x, y, floating=floating, borrow=True)
+
+
+def may_exceed_float16(name: str, x: Any) -> bool:
+    """Whether converting an operand to float16 could overflow or underflow."""
+    if isinstance(x, int | float | np.integer | np.floating):
+        return x != 0 and not _LEAST_FLOAT16 <= abs(float(x)) <= _GREATEST_FLOAT16
+    return kind_of(name, x)[0] not in _WITHIN_FLOAT16
+
+
+def beside_float16(name: str, x: Any) -> Array:
+    """An operand as float32. A weak one is still rounded to float16, wherever that can hold it."""
+    wide = conform(name, x, (FLOAT32, False), borrow=True)
+    if kind_of(name, x)[1] is not True:
+        return wide
+    fits = (abs(wide) >= _LEAST_FLOAT16) & (abs(wide) <= _GREATEST_FLOAT16)
+    return elementwise.select(fits, cast(conform(name, x, (FLOAT16, False)), FLOAT32), wide)
 
 
 def real_floats(name: str, x: Any, y: Any) -> Sequence[Array]:

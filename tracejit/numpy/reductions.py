@@ -115,7 +115,7 @@ def reduce_converted(
     return reduce(name, combine, totals, axes, keepdims, initial)
 
 
-def _accumulated(name: str, x: Array, dtype: Any, promote_integers: bool = True) -> Array:
+def accumulated(name: str, x: Array, dtype: Any = None, promote_integers: bool = True) -> Array:
     """`x` in the dtype that its sum or product has."""
     if dtype is not None:
         return cast_with_warning(name, x, dtypes.canonical(dtype, name))
@@ -139,7 +139,7 @@ def sum(
     return reduce_converted(
         "sum",
         "add",
-        lambda x: _accumulated("sum", x, dtype, promote_integers),
+        lambda x: accumulated("sum", x, dtype, promote_integers),
         x,
         axes,
         keepdims,
@@ -163,7 +163,7 @@ def prod(
     return reduce_converted(
         "prod",
         "mul",
-        lambda x: _accumulated("prod", x, dtype, promote_integers),
+        lambda x: accumulated("prod", x, dtype, promote_integers),
         x,
         axes,
         keepdims,
@@ -283,7 +283,7 @@ def argmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bo
 def _running(name: str, combine: str, a: Any, axis: int | None, dtype: Any, out: Any = None) -> Array:
     refuse_out(name, out)
     x, axis = flat_or_along(name, to_array(a, name, borrow=True), axis)
-    return reductions.cumulative(_accumulated(name, x, dtype), axis=axis, combine=combine, reverse=False)
+    return reductions.cumulative(accumulated(name, x, dtype), axis=axis, combine=combine, reverse=False)
 
 
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:

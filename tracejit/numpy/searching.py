@@ -11,8 +11,8 @@ from tracejit.numpy import blocks, logic
 from tracejit.numpy.arguments import is_sequence, require_choice, require_rank, static_shape
 from tracejit.numpy.creation import asarray, positions
 from tracejit.numpy.joining import concatenate, stack
-from tracejit.numpy.operands import ArrayLike, as_bool, cast, cast_like, promoted, shape_of
-from tracejit.numpy.reductions import count_nonzero
+from tracejit.numpy.operands import ArrayLike, as_bool, cast, cast_like, shape_of, widened_floats
+from tracejit.numpy.reductions import accumulated, count_nonzero
 from tracejit.numpy.selection import integers, take, unravel_index
 from tracejit.numpy.shapes import atleast_1d, flip, ravel
 from tracejit.numpy.sort_primitives import sort_together
@@ -76,7 +76,7 @@ def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -
 def bincount(
     x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None
 ) -> Array:
-    """How often each integer from 0 occurs, or the sum of its weights.
+    """How often each integer from 0 occurs, or the sum of its weights, in the dtype that `sum` gives.
 
     A traced `x` needs `length`. Values that are negative, or not below `length`, are dropped.
     """
@@ -91,7 +91,7 @@ def bincount(
             minlength, int(values.force("bincount() without length=").max()) + 1 if values.size else 0, 0
         )
     amounts = asarray(1) if weights is None else to_array(weights, "bincount")
-    amounts = cast(amounts, dtypes.INT64) if amounts.dtype == dtypes.BOOL else amounts
+    amounts = accumulated("bincount", amounts)
     totals = full(0, static_shape("bincount", (length,)), amounts.dtype, amounts.weakness)
     parts: Iterable[tuple[Array, Array]] = [(values, amounts)]
     if blocks.wants_blocks(values.size):  # positions are widened to int64
@@ -145,7 +145,7 @@ def interp(
     Outside them the result is `left` or `right`: the end value by default, or "extrapolate". With a
     `period`, the xp may come in any order, and repeat at that distance, so that nothing is outside.
     """
-    x, xp, fp = promoted("interp", x, xp, fp, floating=True)
+    (x, xp, fp), kind = widened_floats("interp", x, xp, fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise located(
             ValueError, f"interp: expected two vectors of one length, but got {xp.type} and {fp.type}."
@@ -164,4 +164,4 @@ def interp(
             require_choice("interp", "left and right", value, ("extrapolate",))
         else:
             result = logic.where(outside, fp[end] if value is None else value, result)
-    return result
+    return cast(result, *kind) if kind[0] in dtypes.HALF else result

@@ -13,6 +13,7 @@ from tracejit.numpy.indexing import MODES, as_start, bounded_start, filler, from
 from tracejit.numpy.joining import resize, stack
 from tracejit.numpy.operands import ArrayLike, cast, common_shape, place, stretch, unified
 from tracejit.numpy.shapes import broadcast_arrays, flat_or_along, ravel
+from tracejit.numpy.update_values import stored
 from tracejit.numpy.updates import write
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.elementwise import require_dtype
@@ -127,11 +128,10 @@ def put(a: ArrayLike, ind: Any, v: Any, mode: str | None = None, *, inplace: boo
     """A copy of `a` with `v`, repeated as needed, at flat positions. By default a bad one is dropped."""
     _refuse_in_place("put", inplace)
     require_choice("put", "mode", mode, (None, "clip", "wrap"))
-    x, index, values = (
-        to_array(a, "put"),
-        ravel(integers("put", ind)),
-        asarray(v) if isinstance(v, list | tuple) else v,
-    )
+    x, index = to_array(a, "put"), ravel(integers("put", ind))
+    values = stored("put", v, x)
+    if not values.size:
+        return x
     index = _wrapped(index, x.size) if mode == "wrap" else index
     result = write(
         "put", "set", ravel(x), index, resize(values, index.size), False, "clip" if mode else "drop", not mode
@@ -147,7 +147,10 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: 
         raise located(ValueError, f"fill_diagonal: expected a matrix, or axes of one size, but got {x.type}.")
     step = sum(x.shape[-1] ** power for power in range(x.ndim))
     stop = x.size if wrap else min(x.size, min(x.shape) * step)
-    values = resize(val, len(range(0, stop, step)))
+    values = stored("fill_diagonal", val, x)
+    if not values.size:
+        return x
+    values = resize(values, len(range(0, stop, step)))
     return reshaped(write("fill_diagonal", "set", ravel(x), slice(0, stop, step), values), x.shape)
 
 
@@ -195,4 +198,4 @@ def ravel_multi_index(
     flat = asarray(0)
     for axis in range(len(sizes))[:: 1 if order == "C" else -1]:
         flat = flat * sizes[axis] + _limited(name, integers(name, multi_index[axis]), sizes[axis], mode)
-    return asarray(flat, dtype)
+    return flat if dtype is None else asarray(flat.with_weak_type(True), dtype)  # weak, so that it must fit

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from tracejit.numpy import arithmetic
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.creation import asarray
 from tracejit.numpy.index_parsing import entries_of, is_mask, parse, require_mask_shape
 from tracejit.numpy.indexing import MODES, Windows, read
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_kind, conform, kind_of, place, stretch
+from tracejit.numpy.operands import (
+    ArrayLike,
+    cast,
+    cast_like,
+    common_kind,
+    conform,
+    constant,
+    kind_of,
+    place,
+    stretch,
+    widened,
+)
+from tracejit.numpy.update_values import combined_with, recombined, stored, totals_by_window, unlisted
 from tracejit.primitives import elementwise
-from tracejit.primitives.indexing import clamp_starts, scatter
+from tracejit.primitives.indexing import clamp_starts, gather, scatter
 from tracejit.primitives.views import reshaped
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
@@ -20,7 +32,9 @@ from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.tracer import full
 
-_COMBINE: dict[str, Callable[[Array, Array], Array]] = {
+Operation = Callable[[Array, Array], Array]
+
+_COMBINE: dict[str, Operation] = {
     "set": lambda old, new: new,
     "add": elementwise.add,
     "mul": elementwise.mul,
@@ -53,19 +67,22 @@ def write(
     unique: bool = False,
     mode: str | None = None,
     wrap: bool = True,
+    finish: Operation | None = None,
 ) -> Array:
-    """`x` with `values` combined into `x[given]`. The result has the dtype and the weakness of `x`."""
+    """`x` with `values` combined into `x[given]`. The result has the dtype and the weakness of `x`.
+
+    With `finish`, the values that go to an element are combined with each other, in their own dtype, and
+    the element becomes `finish(element, total)`. Only the elements that are picked are ever converted.
+    """
     require_choice(name, "mode", mode, MODES)
-    values = (
-        asarray(values, x.dtype if combine == "set" else None) if isinstance(values, list | tuple) else values
-    )
-    if combine != "set" and dtypes.kind(kind_of(name, values)[0]) > dtypes.kind(x.dtype):
-        wide = cast(x, *common_kind(name, (x, values)))
-        return cast_like(write(name, combine, wide, given, values, unique, mode, wrap), x)
-    values, entries = conform(name, values, (x.dtype, x.weakness)), entries_of(given, x.shape)
+    if finish is None:
+        values = combined_with(name, combine, values, x)
+        if values.dtype != x.dtype:
+            finish = functools.partial(recombined, name, _COMBINE[combine])
+    operation, entries = finish or _COMBINE[combine], entries_of(given, x.shape)
     mask = _lone_mask(entries, x) if values.size == 1 else None
     if mask is not None:
-        return elementwise.select(mask, _COMBINE[combine](x, stretch(name, reshaped(values, ()), x.shape)), x)
+        return elementwise.select(mask, operation(x, stretch(name, reshaped(values, ()), x.shape)), x)
     index = parse(entries, x.shape)
     extra = max(values.ndim - len(index.shape), 0)
     if values.shape[:extra] == (1,) * extra:
@@ -81,14 +98,18 @@ def write(
         return x
     target, values = reshaped(x, index.source), windows.disarrange(values)
     if not windows.axes:
-        return _COMBINE[combine](x, values)
-    starts = windows.starts
+        return operation(x, reshaped(values, x.shape))
+    starts, axes, sizes = windows.starts, windows.axes, windows.sizes
     if mode == "clip" and windows.doubtful:  # which can make distinct indices equal
-        starts, unique = clamp_starts(index.source, starts, windows.axes, windows.sizes), False
-    result = scatter(
-        target, values, *starts, axes=windows.axes, combine=combine, unique=unique or index.unique
-    )
-    return reshaped(result, x.shape)
+        starts, unique = clamp_starts(index.source, starts, axes, sizes), False
+    unique = unique or index.unique
+    if finish is not None:
+        if not unique:
+            values = totals_by_window(combine, target.shape, values, starts, axes, sizes)
+        if mode in ("fill", "drop") and windows.doubtful:  # a dropped update must not spoil a derivative
+            values = elementwise.select(windows.inside(), values, constant(1, values))
+        combine, values = "set", finish(gather(target, *starts, axes=axes, sizes=sizes), values)
+    return reshaped(scatter(target, values, *starts, axes=axes, combine=combine, unique=unique), x.shape)
 
 
 def _update_method(name: str, doc: str, update: Callable[..., Array]) -> Callable[..., Array]:
@@ -101,17 +122,9 @@ def _update_method(name: str, doc: str, update: Callable[..., Array]) -> Callabl
         mode: str | None = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
-        def put(combine: str, target: Array, updates: Any) -> Array:
-            return write(
-                f"at[].{name}",
-                combine,
-                target,
-                self.index,
-                updates,
-                unique_indices,
-                mode,
-                wrap_negative_indices,
-            )
+        def put(combine: str, target: Array, updates: Any, finish: Operation | None = None) -> Array:
+            options = unique_indices, mode, wrap_negative_indices
+            return write(f"at[].{name}", combine, target, self.index, updates, *options, finish)
 
         return update(put, self.array, values)
 
@@ -120,16 +133,25 @@ def _update_method(name: str, doc: str, update: Callable[..., Array]) -> Callabl
 
 
 def _subtract(put: Callable[..., Array], x: Array, values: Any) -> Array:
-    values = conform("at[].subtract", values, common_kind("at[].subtract", (x, values)))
-    return put("add", x, arithmetic.negative(values))
+    name = "at[].subtract"
+    values = unlisted(name, values, x)
+    if kind_of(name, values)[0] not in dtypes.INEXACT:  # unsigned values cannot be negated as they are
+        values = combined_with(name, "add", values, x)
+    return put("add", x, -values)
 
 
-def _factors(put: Callable[..., Array], x: Array, values: Any, floating: bool) -> Array:
-    """For each element, the product of the values that go to it."""
-    dtype, weak = common_kind("at[]", (x, values), floating)
-    if dtypes.kind(dtype) == dtypes.kind(x.dtype):
-        dtype, weak = x.dtype, x.weakness
-    return put("mul", full(1, x.shape, dtype, weak), values)
+def _by_product(name: str, operation: Operation, floating: bool) -> Callable[..., Array]:
+    """The update `operation(element, the product of the values that go to it)`."""
+
+    def update(put: Callable[..., Array], x: Array, values: Any) -> Array:
+        values = unlisted(name, values, x)
+        kind = max(dtypes.kind(kind_of(name, values)[0]), dtypes.kind(dtypes.FLOAT64) if floating else 0)
+        if kind > dtypes.kind(x.dtype):  # as for a Python number, so that no element is rounded
+            x = cast(x, *common_kind(name, (x, (0, 0, 0.0, 0j)[kind])))
+        factors = conform(name, values, (dtypes.FLOAT32 if x.dtype in dtypes.HALF else x.dtype, x.weakness))
+        return put("mul", x, factors, lambda old, total: cast_like(operation(widened(old), total), old))
+
+    return update
 
 
 class Selection:
@@ -138,6 +160,8 @@ class Selection:
     With no `mode`, an index out of bounds raises IndexError. "clip" moves it to the nearest
     element. "fill" and "drop" read `fill_value` and skip the update. Where an index repeats,
     every update applies, in order. `unique_indices=True` promises that none does, which can be faster.
+
+    An update keeps the dtype of `x`, and warns if floats that may have a fraction go into integers.
     """
 
     __slots__ = ("array", "index")
@@ -171,10 +195,10 @@ class Selection:
     divide = _update_method(
         "divide",
         "`x[index] /= values`. Integers give floats.",
-        lambda put, x, values: x / _factors(put, x, values, True),
+        _by_product("at[].divide", arithmetic.divide, floating=True),
     )
     power = _update_method(
-        "power", "`x[index] **= values`.", lambda put, x, values: x ** _factors(put, x, values, False)
+        "power", "`x[index] **= values`.", _by_product("at[].power", arithmetic.power, floating=False)
     )
     min = _update_method(
         "min", "Keep the lesser of each element and its value.", lambda put, x, values: put("min", x, values)
@@ -193,12 +217,16 @@ class Selection:
         wrap_negative_indices: bool = True,
     ) -> Array:
         """Apply an element-wise function to each element, as many times as the index picks it."""
-        x, wrap, kind = self.array, wrap_negative_indices, (self.array.dtype, self.array.weakness)
+        x, wrap = self.array, wrap_negative_indices
+
+        def applied(values: Array) -> Array:
+            return stretch("at[].apply", stored("at[].apply", func(values), x), values.shape)
+
         mask = _lone_mask(entries_of(self.index, x.shape), x)
         if mask is not None:
-            return elementwise.select(mask, conform("at[].apply", func(x), kind, x.shape), x)
+            return elementwise.select(mask, applied(x), x)
         picked = read(x, self.index, mode, 0, wrap, "at[].apply")
-        result = conform("at[].apply", func(picked), kind, picked.shape)
+        result = applied(picked)
         if not (unique_indices or parse(entries_of(self.index, x.shape), x.shape).unique):
             from tracejit.lax import fori_loop
 
@@ -208,9 +236,7 @@ class Selection:
             times = read(counts, self.index, mode, 0, wrap)
 
             def again(done: Array, values: Array) -> Array:
-                return elementwise.select(
-                    done < times, conform("at[].apply", func(values), kind, values.shape), values
-                )
+                return elementwise.select(done < times, applied(values), values)
 
             result = fori_loop(1, times.max(initial=1), again, result)
         return write("at[].apply", "set", x, self.index, result, unique_indices, mode, wrap)

@@ -12,7 +12,7 @@ from tracejit.numpy.arguments import one_axis, static_shape
 from tracejit.numpy.creation import asarray, zeros_like
 from tracejit.numpy.logic import where
 from tracejit.numpy.matrices import indices
-from tracejit.numpy.operands import ArrayLike, as_bool, cast_like, common_shape, stretch
+from tracejit.numpy.operands import ArrayLike, as_bool, common_shape, conform, stretch
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -147,7 +147,7 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
 
     def piece(rule: Any) -> Array:
         found = vectorize(lambda v: rule(v, *args, **kw))(values) if callable(rule) else rule
-        return stretch("piecewise", cast_like(to_array(found, "piecewise"), values), values.shape)
+        return conform("piecewise", found, (values.dtype, values.weakness), values.shape)
 
     result = piece(funclist[-1]) if len(funclist) > len(conditions) else zeros_like(values)
     for condition, rule in zip(conditions, funclist):

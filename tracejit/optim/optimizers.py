@@ -48,14 +48,15 @@ def _in_dtype(values: Any, dtype: Any) -> Any:
 
 
 def _zeros(name: str, params: Any, dtype: Any = None) -> Any:
-    return _in_dtype(map_leaves(name, lambda x: like(tnp.zeros_like(x), x), params=params), dtype)
+    """Running sums for the parameters. In half precision they would stall, and their squares underflow."""
+    return _in_dtype(map_leaves(name, lambda x: tnp.zeros_like(widened(x)), params=params), dtype)
 
 
 def _descend(name: str, rate: Any) -> GradientTransformation:
     """Multiply by minus the learning rate, which is a number or a schedule."""
 
     def scaled(updates: Any, size: Any) -> Any:
-        return map_leaves(name, lambda x: x * like(-size, x), updates=updates)
+        return map_leaves(name, lambda x: like(widened(x) * like(-size, widened(x)), x), updates=updates)
 
     if not callable(rate):
         return stateless(lambda updates, params: scaled(updates, rate))
@@ -72,7 +73,7 @@ def sgd(
     """Gradient descent, with a running sum of the gradients that decays by `momentum` if that is given."""
     if momentum is None:
         return chain(stateless(lambda updates, params: updates), _descend("sgd", learning_rate))
-    accumulate = functools.partial(map_leaves, "sgd", lambda x, total: x + momentum * total)
+    accumulate = functools.partial(map_leaves, "sgd", lambda x, total: widened(x) + momentum * total)
 
     def update(updates: Any, state: TraceState, params: Any = None) -> tuple[Any, Any]:
         totals = accumulate(updates=updates, state=state.trace)
@@ -105,7 +106,7 @@ def _adam_direction(
         return ScaleByAdamState(tnp.zeros((), np.int32), _zeros(name, params, mu_dtype), _zeros(name, params))
 
     def update(updates: Any, state: ScaleByAdamState, params: Any = None) -> tuple[Any, Any]:
-        updates, count = map_leaves(name, lambda x: x, updates=updates), _next(state.count)
+        updates, count = map_leaves(name, widened, updates=updates), _next(state.count)
         mu = map_leaves(name, lambda x, old: (1 - b1) * x + b1 * old, updates=updates, state=state.mu)
         nu = map_leaves(
             name, lambda x, old: (1 - b2) * squared(x) + b2 * old, updates=updates, state=state.nu
@@ -146,7 +147,7 @@ def _decay_weights(rate: Any, mask: Any) -> GradientTransformation:
             raise located(
                 ValueError, "adamw: weight decay needs the parameters. Call update(gradients, state, params)."
             )
-        whole = map_leaves("adamw", lambda x, weight: x + size * weight, updates=updates, params=params)
+        whole = map_leaves("adamw", lambda x, w: x + size * widened(w), updates=updates, params=params)
         if mask is None:
             return whole
         # A model with `__call__` can be a pytree of bools too.

@@ -71,8 +71,8 @@ check_fit = _check("check_fit", lambda dtype, source: dtypes.extremes(dtype), _o
 
 
 def require_weak_fit(x: Array, dtype: np.dtype) -> None:
-    """A weak integer scalar stands for a Python int, which must fit the dtype that it takes on."""
-    if x.weakness and x.dtype == dtypes.INT64 and not x.shape and dtype in dtypes.INTEGER - {dtypes.INT64}:
+    """Weak integers stand for Python ints, which must fit the dtype that they take on."""
+    if x.weakness and x.dtype == dtypes.INT64 and x.size and dtype in dtypes.INTEGER - {dtypes.INT64}:
         trace, literal = current_trace.get(), literal_of(x)
         params = {"dtype": dtype, "source": (trace and trace.source) or user_source()}
         if literal is None:

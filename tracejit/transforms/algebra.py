@@ -283,12 +283,21 @@ _MOVING = (
     windows,
     indexing.gather,
 )
+
+
+def _product_bounds(lows: Sequence[int], highs: Sequence[int]) -> tuple[int, int]:
+    corners = [x * y for x in (lows[0], highs[0]) for y in (lows[1], highs[1])]
+    return min(corners), max(corners)
+
+
 _BOUNDED: dict[Any, Any] = {
     **dict.fromkeys((views.iota, reductions.argmax, reductions.argmin, elementwise.remainder)),
     **dict.fromkeys((*_MOVING, elementwise.convert), lambda lows, highs: (lows[0], highs[0])),
     elementwise.select: lambda lows, highs: (min(lows), max(highs)),
     elementwise.add: lambda lows, highs: (sum(lows), sum(highs)),
     elementwise.sub: lambda lows, highs: (lows[0] - highs[1], highs[0] - lows[1]),
+    elementwise.neg: lambda lows, highs: (-highs[0], -lows[0]),
+    elementwise.mul: _product_bounds,
     elementwise.maximum: lambda lows, highs: (max(lows), max(highs)),
     elementwise.minimum: lambda lows, highs: (min(lows), min(highs)),
 }

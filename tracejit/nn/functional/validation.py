@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.indexing import as_start
-from tracejit.numpy.operands import Kind, cast, common_kind, conform, stretch, widened
+from tracejit.numpy.operands import Kind, cast, conform, stretch, widened_floats
 from tracejit.numpy.selection import integers
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
@@ -22,10 +22,9 @@ from tracejit.trace.types import Shape
 
 def floats(name: str, *operands: Any) -> tuple[list[Array], Kind]:
     """The operands in the dtype to compute in, float32 for half precision, and the kind of the result."""
-    kind = common_kind(name, operands, floating=True)
-    arrays = [conform(name, x, kind, borrow=True) for x in operands]
+    arrays, kind = widened_floats(name, *operands, borrow=True)
     require_dtype(name, arrays[0].type, dtypes.FLOATING)
-    return [widened(x) for x in arrays], kind
+    return arrays, kind
 
 
 def beside(name: str, given: Any, x: Array) -> Array:
