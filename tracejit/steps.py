@@ -30,6 +30,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
 from tracejit.trace.placement import Placed, adopt
 from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.scalars import origin_of, standing_for
 from tracejit.trace.tracer import current_trace, zeros
 
 _CALL_SECONDS = 0.05
@@ -177,17 +178,24 @@ class _Runner:
         )
         # Stacking arrays that are on a device would bring them back to the host.
         stackable = Placed not in map(type, leaves)
-        key = _outline(self.state), structure, tuple(map(spec_of, arrays)), stackable
+        origins = tuple(map(origin_of, leaves))
+        key = _outline(self.state), structure, tuple(map(spec_of, arrays)), origins, stackable
         if key not in self.plans:
-            self.plans[key] = self._plan(arrays, structure, stackable)
+            self.plans[key] = self._plan(leaves, arrays, structure, stackable)
         self.plan = plan = self.plans[key]
         types = [type.stacked(plan.capacity) for type, _ in plan.rows] if plan.loop else []
         self.stacks = [aligned_empty(type.shape, type.dtype) for type in types]
         self.wanted = min(self.fixed or self.wanted, plan.capacity)
 
-    def _plan(self, arrays: Sequence[Array], structure: PyTreeDef, stackable: bool) -> _Plan:
+    def _plan(
+        self, leaves: Sequence[Any], arrays: Sequence[Array], structure: PyTreeDef, stackable: bool
+    ) -> _Plan:
         # The lambda keeps `step` a nested call, whose trace the real calls then find.
-        example = self.state, pytree.unflatten(structure, arrays)
+        numbers = [x if origin_of(x) else None for x in leaves]
+        example = (
+            self.state,
+            pytree.unflatten(structure, [y if x is None else x for x, y in zip(numbers, arrays)]),
+        )
         traced = trace_abstractly("run_steps", lambda *args: self.step(*args), example, {}).traced
         after, metrics = traced.structure.children()
         specs, count = tuple(traced.specs), after.num_leaves
@@ -217,7 +225,8 @@ class _Runner:
             def turn(n: Array, carry: Any) -> Any:
                 state, row, columns, previous = carry
                 columns = filed(columns, previous, lax.max(n - 1, 0))
-                batch = pytree.unflatten(structure, with_weakness(row, [weak for _, weak in rows]))
+                row = with_weakness(row, [weak for _, weak in rows])
+                batch = pytree.unflatten(structure, map(standing_for, row, numbers))
                 state, metrics = step(state, batch)
                 latest = [x.with_weak_type(False) for x in pytree.flatten(metrics)[0]]
                 return state, fetch(lax.min(n + 1, count - 1)), columns, latest

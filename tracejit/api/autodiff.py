@@ -29,6 +29,7 @@ from tracejit.trace.interpreter import evaluate
 from tracejit.trace.placement import hooks
 from tracejit.trace.program import Program
 from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.scalars import Origin, standing_for
 from tracejit.trace.tracer import Known, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.flags import Flags, cached, cut, flagged, merge
@@ -55,6 +56,9 @@ class Differentiated:
         self.has_aux = has_aux
 
         def call(*leaves: Array) -> Any:
+            if any(x.weakness for x in leaves):
+                pairs = zip(leaves, pytree.flatten(tuple(primals))[0])
+                leaves = tuple(standing_for(x, given, least=Origin.DIFFERENTIATED) for x, given in pairs)
             result, aux = call_checked(function, pytree.unflatten(self.structure, leaves), {}), None
             if has_aux:
                 if not isinstance(result, tuple | list) or len(result) != 2:

@@ -97,6 +97,7 @@ class _Writer:
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
         self.checks_registry = False
+        self.checks_origins = False
         self.names = (f"x{number}" for number in itertools.count())
 
     def constant(self, value: Any) -> str:
@@ -120,6 +121,8 @@ class _Writer:
         `static` is given only for the tuple of arguments and the dict of keywords, whose classes are sure.
         """
         if structure.kind == _Kind.LEAF:
+            if self.checks_origins and not getattr(value, "shape", ()):
+                self.miss_if(f"type({name}) is not {self.constant(type(value))}")
             return [f"number({name})" if type(value) in (int, float) else name]
         if structure.kind == _Kind.NONE:
             self.miss_if(f"{name} is not None")
@@ -180,9 +183,11 @@ def write_fast_path(
     invoke: Invoke,
     captured: Sequence[Array],
     results: PyTreeDef,
+    depends_on_origins: bool = False,
 ) -> FastPath:
     """`example` is (args, kwargs), with None for those in `static`, and `arguments` is its structure."""
     writer = _Writer()
+    writer.checks_origins = depends_on_origins
     constant = writer.constant
     changed = [
         "tracing() is not None",

@@ -39,6 +39,7 @@ from tracejit.trace.boundary import shorten
 from tracejit.trace.errors import located
 from tracejit.trace.placement import is_plain
 from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.scalars import origin_of, standing_for
 from tracejit.trace.tracer import current_trace
 
 _SIGNATURES = 512
@@ -113,6 +114,8 @@ class Jitted:
 
     def clear(self) -> None:
         self.entries.clear()
+        self.depends_on_origins = False
+        """Whether a trace told Python's scalars from NumPy's and from arrays, so that signatures must."""
         self.history = History(self.name, self.function)
         self._forget_fast_paths()
 
@@ -152,6 +155,7 @@ class Jitted:
         return as_arrays(arguments.leaves, self.name, describe, MAKE_STATIC, borrow=borrow)
 
     def _apply(self, arguments: Arguments, *leaves: Array) -> Any:
+        leaves = tuple(map(standing_for, leaves, arguments.leaves))
         (args, kwargs), static = pytree.unflatten(arguments.structure, leaves), arguments.static
         return call_checked(
             self.function,
@@ -199,6 +203,7 @@ class Jitted:
             self._static_keys(arguments),
             (*settings, ("on the CPU", is_plain(arrays))),
             tuple(arguments.static.values()),
+            tuple(map(origin_of, arguments.leaves)) if self.depends_on_origins else (),
         )
         entry = self.entries.get(key)
         if entry is not None:
@@ -216,6 +221,9 @@ class Jitted:
         traced = self.trace(arguments, specs)
         if not traced.reusable:
             return _Entry(traced, before)
+        if traced.depends_on_origins:
+            self.depends_on_origins = True
+            key = dataclasses.replace(key, origins=tuple(map(origin_of, arguments.leaves)))
         entry = self.entries[key] = _Entry(traced, find_guards(*roots).unchanged_since(before))
         for old in list(self.entries)[:-_SIGNATURES]:  # a copy, since other threads may be adding theirs
             self.entries.pop(old, None)
@@ -262,6 +270,7 @@ class Jitted:
                     entry.invoke,
                     traced.captured,
                     traced.structure,
+                    traced.depends_on_origins,
                 )
             self._prefer(entry.fast_path)
         return pytree.unflatten(traced.structure, entry.invoke(*operands))  # type: ignore[arg-type]

@@ -20,6 +20,7 @@ from tracejit.trace import pytree
 from tracejit.trace.dtypes import FROM_INTEGERS
 from tracejit.trace.errors import Source, user_source
 from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.scalars import Origin
 from tracejit.trace.tracer import current_trace
 from tracejit.trace.warnings import PerformanceWarning, warn
 
@@ -41,6 +42,8 @@ class Signature:
     static: tuple[tuple[int | str, Hashable], ...]
     settings: tuple[tuple[str, Any], ...]
     static_values: tuple[Any, ...] = dataclasses.field(compare=False, default=())
+    origins: tuple[Origin | None, ...] = ()
+    """Those of the leaves, if the function tells Python's scalars from NumPy's and from arrays."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +68,9 @@ def _changes(old: Signature, new: Signature, function: Function) -> list[Change]
         if before != after:
             leaf = describe_argument(function, new.structure, number)
             found.append(Change(f"{leaf} changed from {_spec(before)} to {_spec(after)}", _PAD))
+    if not found and old.origins != new.origins:
+        what = "a scalar argument changed between a Python number, a NumPy scalar and an array"
+        found.append(Change(what, "Keep it the same."))
     earlier = {place: (key, value) for (place, key), value in zip(old.static, old.static_values)}
     for (place, key), value in zip(new.static, new.static_values):
         if place in earlier and earlier[place][0] != key:

@@ -43,6 +43,8 @@ class Traced:
     """How deep transforms and control flow are nested in it, itself included."""
     length: int = 0
     """Its equations, with those of the jitted functions that it calls."""
+    depends_on_origins: bool = False
+    """Whether it holds only for scalar arguments of the same origins: Python's, NumPy's or Array."""
 
     @property
     def specs(self) -> list[Spec]:
@@ -122,6 +124,7 @@ def trace_function(
     weak, rewrites = [x.weakness for x in results], tuple(dict.fromkeys([*trace.rewrites, *fired]))
     levels, length = trace.levels + 1, len(trace.equations) + trace.inlined
     traced = Traced(program, captured, structure, weak, reusable, reads, writes, rewrites, levels, length)
+    traced.depends_on_origins = trace.depends_on_origins
     note_call(traced, 0 if jitted else trace.inlined)
     return traced
 
@@ -130,6 +133,7 @@ def note_call(traced: Traced, inlined: int) -> None:
     """Tell the enclosing trace of a function that it calls, which may have been traced long before."""
     if (trace := current_trace.get()) is not None:
         trace.rewrites.extend(traced.rewrites)
+        trace.depends_on_origins |= traced.depends_on_origins
         trace.levels = max(trace.levels, traced.levels)
         limits.require_nesting(trace.name, trace.depth + traced.levels)
         if not trace.eager:

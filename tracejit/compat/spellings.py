@@ -23,12 +23,13 @@ from tracejit.sharding import SingleDeviceSharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_input
+from tracejit.trace.scalars import TracedScalar
 from tracejit.trace.tracer import Tracer
 
 VERSION = (0, 10, 0)
 """The release of JAX whose interface this follows. Libraries choose their code paths by it."""
 
-_NUMBERS = (int, float, complex)
+_NUMBERS = (int, float, complex, TracedScalar)
 
 
 def typeof(x: Any) -> ShapedArray:
@@ -42,13 +43,17 @@ def device_put(x: Any, device: Any = None) -> Any:
     return tracejit.device_put(x, device.device if isinstance(device, SingleDeviceSharding) else device)
 
 
+def _weak_array(number: Any, operation: str) -> Array:
+    return to_input(number, operation).with_weak_type(True)
+
+
 def _keeping_weakness(function: Callable[..., Array]) -> Callable[..., Array]:
     """In JAX an array that is made from one Python number, with no dtype, stays weak."""
 
     @functools.wraps(function)
     def construct(a: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Array:
         number = dtype is None and type(a) in _NUMBERS
-        return function(to_input(a, function.__name__) if number else a, dtype, *args, **kwargs)
+        return function(_weak_array(a, function.__name__) if number else a, dtype, *args, **kwargs)
 
     return construct
 
@@ -56,7 +61,9 @@ def _keeping_weakness(function: Callable[..., Array]) -> Callable[..., Array]:
 @functools.wraps(tracejit.numpy.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, **kwargs: Any) -> Array:
     number = dtype is None and type(fill_value) in _NUMBERS
-    return tracejit.numpy.full(shape, to_input(fill_value, "full") if number else fill_value, dtype, **kwargs)
+    return tracejit.numpy.full(
+        shape, _weak_array(fill_value, "full") if number else fill_value, dtype, **kwargs
+    )
 
 
 @functools.wraps(tracejit.numpy.frombuffer)

@@ -26,6 +26,7 @@ from tracejit.numpy.operands import (
     widened,
 )
 from tracejit.primitives import elementwise
+from tracejit.primitives.checks import require_weak_exponent
 from tracejit.primitives.elementwise import Operation, require_dtype, select
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -179,6 +180,10 @@ def clip(arr: Any = None, /, min: ArrayLike | None = None, max: ArrayLike | None
     """Limit values to the range from `min` to `max`. Either may be None; if they cross, `max` wins."""
     x = to_array(arr, "clip")
     require_dtype("clip", x.type, dtypes.ORDERED)
+    if x.dtype in INTEGER:
+        x = conform(
+            "clip", x, common_kind("clip", [x, *(bound for bound in (min, max) if bound is not None)])
+        )
     if x.dtype in INTEGER:  # a weak bound beyond the dtype's range limits nothing
         low, high = dtypes.extremes(x.dtype)
         min = None if isinstance(min, int) and min < low else min
@@ -230,7 +235,10 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 ** x2`. A small whole exponent that is a Python number becomes multiplications."""
     if isinstance(x2, int | float | np.integer) and not isinstance(x2, bool):
         return _static_power(conform("power", x1, common_kind("power", (x1, x2))), x2)
-    return elementwise.power(*number_pair("power", x1, x2))
+    base, exponent = number_pair("power", x1, x2)
+    if base.dtype in dtypes.SIGNED and isinstance(x2, Array):
+        require_weak_exponent(x2)
+    return elementwise.power(base, exponent)
 
 
 def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:

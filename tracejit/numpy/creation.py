@@ -32,6 +32,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import copy_from_numpy, is_foreign, require_fit, scalar_type, to_array
 from tracejit.trace.dtypes import COMPLEX, FLOAT64, FLOATING, INEXACT, INT64, INTEGER
 from tracejit.trace.errors import located
+from tracejit.trace.scalars import example_of
 from tracejit.trace.sources import NESTING, as_numpy, samples
 from tracejit.trace.types import ArrayType, Shape
 
@@ -48,6 +49,7 @@ def _default_for(weak: np.dtype) -> np.dtype:
 
 def _inferred_kind(name: str, leaves: list[Any]) -> Kind:
     """Python numbers alone take the default dtypes. A NumPy scalar keeps its own here."""
+    leaves = list(map(example_of, leaves))
     kinds = [(kind_of(name, x)[0], False) if isinstance(x, np.generic) else kind_of(name, x) for x in leaves]
     dtype, weak = dtypes.promote(kinds) if kinds else (FLOAT64, True)
     if weak and not any(isinstance(x, Array) and x.dtype == dtype for x in leaves):
@@ -76,6 +78,8 @@ def _from_sequence(name: str, nested: Any, dtype: np.dtype | None) -> Array:
     if any(map(is_foreign, {type(x): x for x in leaves}.values())):
         return _from_sequence(name, as_numpy(name, nested), dtype)
     inferred = _inferred_kind(name, leaves)
+    if inferred[1] and inferred[0] in INEXACT and not any(map(shape_of, leaves)):
+        inferred = inferred[0], dtypes.FROM_INTEGERS  # no narrower than if they were Python numbers
     kind = inferred if dtype is None else (dtype, False)
     if any(isinstance(x, Array) for x in leaves):
         return _assemble(name, nested, kind)
@@ -98,7 +102,7 @@ def _from_anything(name: str, a: Any, dtype: Any) -> Array:
     dtype = None if dtype is None else dtypes.canonical(dtype, name)
     if isinstance(a, NESTING):
         return _from_sequence(name, a, dtype)
-    if scalar_type(a) is not None:
+    if scalar_type(a) is not None or (dtype is None and example_of(a) is not a):
         return conform(name, a, _inferred_kind(name, [a]) if dtype is None else (dtype, False))
     x = to_array(as_numpy(name, a), name)
     return x if dtype is None else conform(name, x, (dtype, False))
@@ -163,7 +167,7 @@ def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0
 
 
 def _filled(name: str, shape: Shape, value: Any, kind: Kind) -> Array:
-    return conform(name, asarray(value) if isinstance(value, NESTING) else value, kind, shape)
+    return conform(name, asarray(value, kind[0]) if isinstance(value, NESTING) else value, kind, shape)
 
 
 @with_out_sharding
@@ -195,6 +199,8 @@ def empty(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
 
 
 def _like(name: str, model: Any, dtype: Any, shape: Any) -> tuple[Shape, Kind]:
+    if dtype is None and isinstance(example := example_of(model), np.generic):
+        model = example
     if dtype is not None:
         kind: Kind = dtypes.canonical(dtype, name), False
     elif hasattr(model, "dtype") and hasattr(model, "shape"):
@@ -294,12 +300,13 @@ def _spaced(name: str, start: Array, stop: Array, num: Any, endpoint: bool) -> t
 
 def _ends(name: str, start: Any, stop: Any, dtype: Any) -> tuple[Array, Array, Kind]:
     """The ends of a range in double precision, and the kind of the result."""
-    start, stop = (asarray(x) if isinstance(x, NESTING) else x for x in (start, stop))
-    kind = common_kind(name, (start, stop), floating=True)
-    traced_weak = any(isinstance(x, Array) and x.dtype in INEXACT for x in (start, stop))
+    examples = [asarray(x) if isinstance(x, NESTING) else example_of(x) for x in (start, stop)]
+    kind = common_kind(name, examples, floating=True)
+    traced_weak = any(isinstance(x, Array) and x.dtype in INEXACT for x in examples)
     wide = dtypes.COMPLEX128 if kind[0] in COMPLEX else FLOAT64, False
     if dtype is not None or (kind[1] and not traced_weak):
         kind = _default_for(kind[0]) if dtype is None else dtypes.canonical(dtype, name), False
+    start, stop = (asarray(x, wide[0]) if isinstance(x, NESTING) else x for x in (start, stop))
     return conform(name, start, wide), conform(name, stop, wide), kind
 
 
@@ -350,6 +357,8 @@ def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     """`num` values from `start` to `stop` with a constant ratio. Real ends must have the same sign."""
+    if any(scalar_type(end) and end == 0 for end in (start, stop)):
+        raise located(ValueError, "geomspace: expected ends that are not 0, which no ratio reaches.")
     start, stop, kind = _ends("geomspace", start, stop, dtype)
     start, stop = (cast(x, dtypes.COMPLEX128) if kind[0] in COMPLEX else x for x in (start, stop))
     side = sign(start)

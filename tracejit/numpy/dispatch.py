@@ -24,6 +24,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import scalar_type
 from tracejit.trace.errors import CANNOT_WRITE, ConcretizationTypeError, located
+from tracejit.trace.scalars import Origin, standing_for
 from tracejit.trace.tracer import Tracer
 
 _NESTING = (list, tuple, collections.deque)
@@ -142,14 +143,15 @@ def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **optio
     if method == "__call__" and not options and is_reflected_operator(ufunc, inputs):
         first, second = inputs
         # NumPy makes a scalar an array before it compares it, which would lose its weakness.
-        return namesake(ufunc)(first[()] if ufunc in _COMPARISONS and not first.ndim else first, second)
+        first = first[()] if ufunc in _COMPARISONS and not first.ndim else first
+        return standing_for(namesake(ufunc)(first, second), first, second)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if method == "at" and isinstance(inputs[0], Array):
         raise located(TypeError, f"{name}: an Array is immutable. Write x = x.at[i].add(y), or the like.")
     if _holds_tracer((*inputs, *options.values())):
         result = _traced_ufunc(ufunc, method, inputs, options)
         if result is not None:
-            return result
+            return standing_for(result, *inputs, least=Origin.NUMPY)
     inputs, options = _for_numpy(name, inputs, options)
     return getattr(ufunc, method)(*inputs, **options)
 

@@ -23,6 +23,7 @@ from tracejit.numpy import (
     namespace,
     products,
     reductions,
+    scalar_operators,
     searching,
     selection,
     shapes,
@@ -34,7 +35,7 @@ from tracejit.numpy.bits import reinterpreted
 from tracejit.numpy.updates import Indexer
 from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
-from tracejit.trace.array import Array
+from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import Tracer
 
@@ -69,10 +70,18 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 
 def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Array, Any], Any]:
     def forward(self: Array, other: Any) -> Any:
-        return function(self, other) if isinstance(other, _OPERANDS) else NotImplemented
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        if self.type.shape or type(self) is Concrete:
+            return function(self, other)
+        return scalar_operators.apply(function, self, other)
 
     def backward(self: Array, other: Any) -> Any:
-        return function(other, self) if isinstance(other, _OPERANDS) else NotImplemented
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        if self.type.shape or type(self) is Concrete:
+            return function(other, self)
+        return scalar_operators.apply(function, other, self)
 
     forward.__name__ = backward.__name__ = function.__name__
     return backward if reflected else forward
@@ -142,17 +151,12 @@ def _flatten(self: Array, order: str = "C") -> Array:
     return shapes.ravel(self, order)
 
 
-def _round(self: Array, ndigits: int | None = None) -> Array:
-    rounded = arithmetic.round(self, ndigits or 0)
-    return creation.astype(rounded, int) if ndigits is None else rounded
-
-
 def _contains(self: Array, value: Any) -> bool:
     return bool(reductions.any(logic.equal(self, value)))
 
 
 _METHODS: dict[str, Any] = {
-    "__abs__": arithmetic.absolute,
+    "__abs__": scalar_operators.unary(arithmetic.absolute),
     "__array_function__": dispatch.array_function,
     "__array_namespace__": namespace.array_namespace,
     "__array_ufunc__": dispatch.array_ufunc,
@@ -160,10 +164,10 @@ _METHODS: dict[str, Any] = {
     "__dlpack__": dlpack.dlpack,
     "__dlpack_device__": dlpack.dlpack_device,
     "__getitem__": indexing.read,
-    "__invert__": logic.invert,
-    "__neg__": arithmetic.negative,
-    "__pos__": arithmetic.positive,
-    "__round__": _round,
+    "__invert__": scalar_operators.unary(logic.invert),
+    "__neg__": scalar_operators.unary(arithmetic.negative),
+    "__pos__": scalar_operators.unary(arithmetic.positive),
+    "__round__": scalar_operators.rounded,
     "T": property(shapes.transpose),
     "at": property(Indexer),
     "mT": property(shapes.matrix_transpose),

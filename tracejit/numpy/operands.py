@@ -15,6 +15,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.conversion import require_fit, scalar_type, to_array, users_operands
 from tracejit.trace.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATING, HALF, INTEGER, Weakness
 from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.scalars import TracedScalar
 from tracejit.trace.tracer import full, literal_of
 from tracejit.trace.types import Shape
 from tracejit.trace.warnings import PerformanceWarning, warn
@@ -162,7 +163,7 @@ def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: b
         if scalar == (dtypes.INT64, True) and dtype in INTEGER:
             require_fit(int(x), dtype, name)
             return full(int(x), shape or (), dtype, weak)
-        x = to_array(x, name, borrow=borrow)
+    x = to_array(x, name, borrow=borrow)
     require_weak_fit(x, dtype)
     x = cast_with_warning(name, x, dtype, weak)
     return x if shape is None else stretch(name, x, shape)
@@ -274,7 +275,7 @@ def real_floats(name: str, x: Any, y: Any) -> Sequence[Array]:
 
 def as_float(name: str, x: Any, borrow: bool = False) -> Array:
     """An operand of a function of floats. Integers and bools become weak floats; complex numbers stay."""
-    if isinstance(x, Array) and x.type.dtype in FLOATING:
+    if isinstance(x, Array) and x.type.dtype in FLOATING and type(x) is not TracedScalar:
         return x
     return conform(name, x, common_kind(name, (x,), floating=True), None, borrow)
 

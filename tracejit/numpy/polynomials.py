@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.arguments import require_rank, static_shape
-from tracejit.numpy.creation import asarray, positions
+from tracejit.numpy.creation import positions
 from tracejit.numpy.joining import join, stack
 from tracejit.numpy.linalg import eigvals
 from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted
 from tracejit.numpy.shapes import atleast_1d
 from tracejit.numpy.signals import convolve
+from tracejit.numpy.update_values import unlisted
 from tracejit.primitives import views
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
@@ -113,7 +114,7 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
 def polyint(p: ArrayLike, m: int = 1, k: Any = None) -> Array:
     """The `m`th antiderivative. `k` is the constant of every integration, or of each in turn. None is 0."""
     (order,) = static_shape("polyint", (m,))
-    k = 0 if k is None else asarray(k) if isinstance(k, list | tuple) else k
+    k = 0 if k is None else unlisted("polyint", k, as_float("polyint", p))
     x, constants = (_vector("polyint", v) for v in promoted("polyint", p, k, floating=True))
     if len(constants) not in (1, order):
         raise located(ValueError, f"polyint: expected 1 or {order} constants as k, but got {len(constants)}.")

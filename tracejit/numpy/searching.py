@@ -56,11 +56,10 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     fills = fill_value if is_sequence(fill_value) else [0 if fill_value is None else fill_value] * mask.ndim
     if len(fills) != mask.ndim:
         raise located(ValueError, f"nonzero: expected 1 or {mask.ndim} fill values, but got {len(fills)}.")
+    shape = [max(length, 1) for length in mask.shape]  # of an empty mask, all that is found is filled
     are_few = mask.size > blocks.HUGE and 0 < 64 * size <= mask.size
     flat = (_first_by_rows if are_few else _first_by_slots)(ravel(mask), size)
-    return tuple(
-        logic.where(flat < 0, fill, found) for fill, found in zip(fills, unravel_index(flat, mask.shape))
-    )
+    return tuple(logic.where(flat < 0, fill, found) for fill, found in zip(fills, unravel_index(flat, shape)))
 
 
 def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:

@@ -156,6 +156,8 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: 
 
 def _limited(name: str, index: Array, size: int, mode: str) -> Array:
     """int64 positions from 0 up to `size`, by NumPy's "raise", "wrap" or "clip"."""
+    if index.size and not size:
+        raise located(ValueError, f"{name}: an axis of size 0 has no position for an index.")
     if mode == "raise":
         known = index.force(f'{name}() with mode="raise"')
         bad = known[(known < 0) | (known >= size)]
@@ -181,8 +183,10 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
 def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
     """Flat positions as a position along each axis. Negative ones count back; bad ones are clipped."""
     sizes = static_shape("unravel_index", shape)
-    total = math.prod(sizes)
-    flat = clip(from_front(integers("unravel_index", indices), total), 0, total - 1)
+    total, index = math.prod(sizes), integers("unravel_index", indices)
+    if index.size and not total:
+        raise located(ValueError, f"unravel_index: an array of shape {sizes} has no position to clip one to.")
+    flat = clip(from_front(index, total), 0, total - 1)
     return tuple(flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
 
 

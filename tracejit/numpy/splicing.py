@@ -20,6 +20,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import scalar_type, to_array
 from tracejit.trace.errors import located
+from tracejit.trace.scalars import example_of
 
 
 def _require_within(name: str, places: np.ndarray, size: int, last: int) -> None:
@@ -122,7 +123,7 @@ class _Joiner:
     def _part(self, item: Any, rank: int, place: int) -> Array:
         if isinstance(item, slice):
             item = slice_values(item)
-        x = to_array(item, self.name) if scalar_type(item) else asarray(item)
+        x = to_array(item, self.name) if scalar_type(item) or isinstance(item, Array) else asarray(item)
         extra = max(rank - x.ndim, 0)
         first = min(max(place + extra + 1 if place < 0 else place, 0), extra)
         return reshaped(x, (1,) * first + x.shape + (1,) * (extra - first))
@@ -132,7 +133,7 @@ class _Joiner:
         directive = items.pop(0) if items and isinstance(items[0], str) else None
         axis, rank, place = self.defaults if directive is None else self._options(directive)
         result = concatenate([self._part(item, max(rank, 1), place) for item in items], axis)
-        if all(scalar_type(item) and not isinstance(item, np.generic) for item in items):
+        if all(scalar_type(x) and not isinstance(x, np.generic) for x in map(example_of, items)):
             result = result.astype(asarray(items).dtype)
         if directive in ("r", "c") and result.ndim == 1:
             return result[None] if directive == "r" else result[:, None]

@@ -33,7 +33,10 @@ def index_error(index: Any, size: int, axis: int, source: Source) -> IndexError:
     )
 
 
-def _overflow_error(value: Any, dtype: np.dtype, source: Source) -> OverflowError:
+def _overflow_error(value: Any, dtype: np.dtype, source: Source, exponent: bool = False) -> Exception:
+    if exponent:
+        problem = f"integers cannot be raised to a negative power, but got the exponent {value}"
+        return located(ValueError, f"power: {problem}. Use a float base or exponent.", source)
     return located(
         OverflowError, f"the integer {value} does not fit in {dtype}. Convert to a wider dtype first.", source
     )
@@ -66,16 +69,29 @@ def _check(name: str, limits: Callable[..., tuple[int, int]], error: Callable[..
 check_index = _check("check_index", lambda size, **params: (-size, size - 1), index_error)
 """check_index(index, size, axis, source) raises IndexError unless -size <= index < size everywhere."""
 
-check_fit = _check("check_fit", lambda dtype, source: dtypes.extremes(dtype), _overflow_error)
-"""check_fit(x, dtype, source) raises OverflowError unless `dtype` holds every element."""
+check_fit = _check("check_fit", lambda dtype, **params: dtypes.extremes(dtype), _overflow_error)
+"""check_fit(x, dtype, source) raises OverflowError unless `dtype` holds every element.
+
+With `exponent=True` the error is that of a negative power.
+"""
+
+
+def _require_fit(x: Array, dtype: np.dtype, **params: Any) -> None:
+    trace, literal = current_trace.get(), literal_of(x)
+    params.update(dtype=dtype, source=(trace and trace.source) or user_source())
+    if literal is None:
+        check_fit(x, **params)
+    else:
+        check_fit.run([np.asarray(literal.value)], params)
 
 
 def require_weak_fit(x: Array, dtype: np.dtype) -> None:
     """Weak integers stand for Python ints, which must fit the dtype that they take on."""
     if x.weakness and x.dtype == dtypes.INT64 and x.size and dtype in dtypes.INTEGER - {dtypes.INT64}:
-        trace, literal = current_trace.get(), literal_of(x)
-        params = {"dtype": dtype, "source": (trace and trace.source) or user_source()}
-        if literal is None:
-            check_fit(x, **params)
-        else:
-            check_fit.run([np.asarray(literal.value)], params)
+        _require_fit(x, dtype)
+
+
+def require_weak_exponent(x: Array) -> None:
+    """Weak integers stand for Python ints, which as exponents of integers cannot be negative."""
+    if x.weakness and x.dtype == dtypes.INT64 and x.size:
+        _require_fit(x, dtypes.UINT64, exponent=True)

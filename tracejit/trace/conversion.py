@@ -16,6 +16,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
 from tracejit.trace.placement import adopt
 from tracejit.trace.refusals import refusing
+from tracejit.trace.scalars import TracedScalar
 from tracejit.trace.tracer import current_trace, full
 
 SCALARS: dict[type, tuple[np.dtype, bool]] = {
@@ -65,7 +66,7 @@ def copy_from_numpy(array: np.ndarray) -> Concrete:
 def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
     """An operand as an Array. Only a caller that keeps no view of it may `borrow` a NumPy array."""
     if isinstance(x, Array):
-        return x
+        return x.with_weak_type(x.weakness) if type(x) is TracedScalar else x
     scalar = scalar_type(x)
     if scalar is not None:
         if isinstance(x, int) and scalar[1]:

@@ -54,7 +54,7 @@ NARROWER = {
 Weakness = int
 """False if strong, True if weak, or `FROM_INTEGERS`. Native code compares it by identity."""
 FROM_INTEGERS: Weakness = 2
-"""A weak value made from an integer array. It may be large, so it never narrows below float32."""
+"""Weak, but never narrowed below float32: a float made from an integer array, or a list of weak scalars."""
 
 _CANONICAL = {dtype: dtype for dtype in ANY}
 _WIDER = {

@@ -120,6 +120,8 @@ class Trace:
         self.forcing: Any = None
         self.saw_outer_value = False
         """Python asked for the value of an enclosing trace's tracer, so the Program holds only for that."""
+        self.depends_on_origins = False
+        """A result's dtype depends on whether a scalar argument is Python's, NumPy's or an Array."""
         self.revived: Container[Any] = self.parent.revived if self.parent else ()
         """The (trace, atom) of each tracer that may be captured although its trace has ended."""
         self.state = State()
