@@ -102,6 +102,12 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -
     return tracejit.random.randint(key, shape, minval, maxval, default if dtype is None else dtype)
 
 
+@functools.wraps(tracejit.scipy.sparse.linalg.cg, assigned=("__name__",))
+def cg(*args: Any, **kwargs: Any) -> tuple[Any, None]:
+    """`tracejit.scipy.sparse.linalg.cg`, with None as its `info`."""
+    return tracejit.scipy.sparse.linalg.cg(*args, **kwargs)[0], None
+
+
 SPELLINGS: dict[str, dict[str, Any]] = {
     "jax": {
         "__version__": ".".join(map(str, VERSION)),
@@ -132,6 +138,7 @@ SPELLINGS: dict[str, dict[str, Any]] = {
         "result_type": result_type,
     },
     "jax.random": {"randint": randint},
+    "jax.scipy.sparse.linalg": {"cg": cg},
     "jax.stages": {"Compiled": staging.Compiled, "Lowered": staging.Lowered},
     "jax.test_util": {"check_grads": tracejit.check_grads},
     "jax.typing": {"ArrayLike": ArrayLike, "DTypeLike": str | type | np.dtype | scalar_types.ScalarType},

@@ -25,10 +25,11 @@ from tracejit.numpy.operands import (
     promoted,
     widened,
 )
-from tracejit.numpy.reductions import mask_for, operand_and_axes, reduce, reduce_converted
+from tracejit.numpy.reductions import kept_shape, mask_for, operand_and_axes, reduce, reduce_converted
 from tracejit.numpy.shapes import atleast_2d, squeeze
+from tracejit.numpy.vector_norms import inverse_scale, mean_square, root_mean_square
 from tracejit.primitives import elementwise
-from tracejit.primitives.views import Axes, inverse_permutation
+from tracejit.primitives.views import Axes, inverse_permutation, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -103,7 +104,9 @@ def _variance(
     where: Any,
     centre: Any,
     correction: Any,
-) -> tuple[Array, Kind]:
+    root: bool,
+) -> Array:
+    """The variance, or its square root."""
     if correction is not None and not (isinstance(ddof, int) and ddof == 0):
         raise located(ValueError, f"{name}: expected ddof or correction, which mean the same, but got both.")
     x, axes = operand_and_axes(name, a, axis, out)
@@ -114,7 +117,8 @@ def _variance(
     if centre is None and _is_huge_and_narrow(x, axes, where) and not isinstance(lost, Array):
         total, kind = _squares_by_blocks(name, x, axes, dtype)
         freedom = _count(name, x, axes, keepdims, None) - lost
-        return reduce(name, "add", total, axes, keepdims) / max(freedom, 0), kind
+        variance = reduce(name, "add", total, axes, keepdims) / max(freedom, 0)
+        return cast(elementwise.sqrt(variance) if root else variance, *kind)
     if x.dtype in dtypes.COMPLEX:
         x = cast(x, dtypes.WHOLE.get(kind[0], x.dtype), kind[1])
         kind = (dtypes.PART[x.dtype], kind[1]) if dtype is None else kind
@@ -122,9 +126,17 @@ def _variance(
         x, kind = _working(name, x, dtype)
     centre = _mean(name, x, axes, True, where) if centre is None else centre
     deviation = x - conform(name, centre, (x.dtype, x.weakness), x.shape)
-    total = reduce(name, "add", (deviation * deviation.conj()).real, axes, keepdims, None, where)
+    if where is not None:
+        deviation = elementwise.select(mask_for(name, where, x), deviation, constant(0, deviation))
     freedom = _count(name, x, axes, keepdims, where) - lost
-    return total / (maximum(freedom, 0) if isinstance(freedom, Array) else max(freedom, 0)), kind
+    fixed = not isinstance(freedom, Array) and freedom > 0
+    count = float(freedom if fixed else max(_count(name, x, axes, keepdims, None), 1))
+    result = (root_mean_square if root else mean_square)(deviation, axes=axes, count=count)
+    result = reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
+    if not fixed:
+        factor = count / maximum(freedom, 0)
+        result = result * (elementwise.sqrt(factor) if root else factor)
+    return cast(result, *kind)
 
 
 def var(
@@ -140,8 +152,7 @@ def var(
     correction: float | None = None,
 ) -> Array:
     """The sum of squared distances from the mean, divided by the count less `ddof`."""
-    variance, kind = _variance("var", a, axis, dtype, out, ddof, keepdims, where, mean, correction)
-    return cast(variance, *kind)
+    return _variance("var", a, axis, dtype, out, ddof, keepdims, where, mean, correction, root=False)
 
 
 def std(
@@ -156,9 +167,19 @@ def std(
     mean: ArrayLike | None = None,
     correction: float | None = None,
 ) -> Array:
-    """The square root of `var`."""
-    variance, kind = _variance("std", a, axis, dtype, out, ddof, keepdims, where, mean, correction)
-    return cast(elementwise.sqrt(variance), *kind)
+    """The square root of `var`, even where that is out of range. Its derivative at equal elements is 0."""
+    return _variance("std", a, axis, dtype, out, ddof, keepdims, where, mean, correction, root=True)
+
+
+def _near_one(x: Array, axes: Axes) -> Array:
+    """`x`, scaled exactly so that its largest magnitude along the axes is about 1."""
+    return x * inverse_scale(abs(x).max(axes, keepdims=True, initial=0))
+
+
+def _summable(weights: Array, axes: Axes) -> Array:
+    """Weights scaled exactly to a total magnitude from 1/4 to 1, so that a weighted sum is in range."""
+    weights = _near_one(weights, axes)
+    return weights * (inverse_scale(abs(weights).sum(axes, keepdims=True)) * 0.5)
 
 
 def average(
@@ -186,9 +207,10 @@ def average(
                 f"average: expected weights shaped like {x.type} or its axes {axis}, but got {w.type}.",
             )
         w = place(permuted(w, inverse_permutation(given)), x.shape, axes)
-    total = reduce("average", "add", widened(w), axes, keepdims)
-    result = cast_like(reduce("average", "add", widened(x) * widened(w), axes, keepdims) / total, x)
-    return (result, cast_like(total, x)) if returned else result
+    shares = _summable(widened(w), axes)
+    total, weighted = (reduce("average", "add", v, axes, keepdims) for v in (shares, widened(x) * shares))
+    result = cast_like(weighted / total, x)
+    return (result, reduce("average", "add", w, axes, keepdims)) if returned else result
 
 
 def _variables(name: str, m: Any, y: Any, rowvar: bool, dtype: Any) -> tuple[Array, Kind]:
@@ -221,17 +243,21 @@ def cov(
         conform("cov", 1 if w is None else w, (dtypes.PART.get(x.dtype, x.dtype), x.weakness), x.shape[1:])
         for w in (fweights, aweights)
     )
+    trust = trust if aweights is None else _near_one(trust, (0,))
     weights = repeats * trust
     total = weights.sum()
-    centred = x - (x * weights).sum(1, keepdims=True) / total
+    # Scaled weights keep each sum from passing through values far above its result.
+    scale = inverse_scale(total) * 0.5
+    shares = weights * scale
+    centred = x - (x * shares).sum(1, keepdims=True) / (total * scale)
     freedom = maximum(total - ddof * (weights * trust).sum() / total, 0)
-    return cast(squeeze((centred * weights) @ centred.T.conj() / freedom), *kind)
+    return cast(squeeze((centred * shares) @ centred.T.conj() / (freedom * scale)), *kind)
 
 
 def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: Any = None) -> Array:
     """The matrix of Pearson's correlation coefficients. The arguments are those of `cov`."""
     variables, kind = _variables("corrcoef", x, y, rowvar, dtype)
-    covariance = atleast_2d(cov(variables))
+    covariance = atleast_2d(cov(_near_one(variables, (1,))))
     spread = elementwise.sqrt(diagonal(covariance).real)
     return cast(
         squeeze(on_parts(lambda part: clip(part / spread[:, None] / spread, -1, 1), covariance)), *kind

@@ -88,19 +88,14 @@ def chain(*args: GradientTransformation) -> GradientTransformation:
     return GradientTransformation(lambda params: tuple(part.init(params) for part in args), update)
 
 
-def _sum_of_squares(x: Array) -> Array:
-    """In double precision: the gradients that most need clipping would overflow float32."""
-    return squared(x.astype(dtypes.COMPLEX128 if x.dtype in dtypes.COMPLEX else dtypes.FLOAT64)).sum()
-
-
 def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
     """Scale all updates by one factor, so that their joint Euclidean norm is at most `max_norm`."""
     name = "clip_by_global_norm"
     require_not_negative(name, max_norm=max_norm)
 
     def clip(updates: Any, params: Any) -> Any:
-        squares = map_leaves(name, _sum_of_squares, updates=updates)
-        norm = tnp.sqrt(sum(tree.leaves(squares)))
+        norms = tree.leaves(map_leaves(name, lambda x: tnp.linalg.norm(widened(x)), updates=updates))
+        norm = tnp.linalg.norm(tnp.asarray(norms, dtypes.FLOAT64))
         factor = tnp.where(norm <= max_norm, 1, max_norm / norm).with_weak_type(True)
         return map_leaves(name, lambda x: like(widened(x) * factor, x), updates=updates)
 

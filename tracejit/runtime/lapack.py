@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import re
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -12,10 +13,26 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+_INT32_OR_NO_INTEGER = re.compile(r"(char|int|int32_t|float|double|\w*_([sdcz]|complex)) \*")
+"""The types of parameters that compiled code can pass. Cython mangles the names of the float types."""
+
+
+def _require_32_bit_integers(routine: str, signature: str) -> None:
+    """A capsule's name is its C signature. Given 32-bit integers, a 64-bit build would corrupt memory."""
+    for parameter in signature.partition("(")[2].removesuffix(")").split(", "):
+        if not _INT32_OR_NO_INTEGER.fullmatch(parameter):
+            raise RuntimeError(
+                f"compiled code calls LAPACK and BLAS with 32-bit integers, but this SciPy's {routine} takes "
+                f"`{parameter}`, as a build with 64-bit integers (ILP64) does. Install SciPy from PyPI or "
+                "conda-forge, or build it with -Dcython-blas-abi=lp64."
+            )
+
+
 @functools.cache
 def routine_address(routine: str) -> int:
     for library in ("cython_lapack", "cython_blas"):
         capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__.get(routine)
         if capsule is not None:
+            _require_32_bit_integers(routine, _name_of(capsule).decode())
             return _pointer_of(capsule, _name_of(capsule))
     raise ValueError(f"SciPy has no LAPACK or BLAS routine {routine!r}.")

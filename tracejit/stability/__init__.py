@@ -3,9 +3,9 @@
 A rule changes no NaN that the mathematics demands, makes no new one, and keeps the sign of an exact zero.
 """
 
-from tracejit.primitives.elementwise import add, div, log, log1p, sub
+from tracejit.primitives.elementwise import add, div, log, log1p, mul, sub
 from tracejit.primitives.products import dot_general
-from tracejit.stability import matrices, pointwise, sums
+from tracejit.stability import matrices, norms, pointwise, sums
 from tracejit.transforms.stabilize import Rule
 
 RULES = (
@@ -27,6 +27,7 @@ RULES = (
     Rule("exp(x) - 1", (add, sub), pointwise.exp_minus_one),
     Rule("1 - sigmoid(x)", (add, sub), pointwise.one_minus_sigmoid),
     Rule("1 - erf(x)", (add, sub), pointwise.one_minus_erf),
+    Rule("norm(x) ** 2", (mul,), norms.square_of_norm),
     Rule("inv(A) @ b", (dot_general,), matrices.product_with_inverse),
 )
 """A formula comes before the formulas that it contains."""

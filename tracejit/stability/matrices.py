@@ -4,31 +4,16 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from tracejit.numpy.linalg import determinants, solving
 from tracejit.numpy.linalg.stacks import flipped
-from tracejit.numpy.operands import cast, constant, permuted
+from tracejit.numpy.operands import cast, permuted
 from tracejit.primitives import views
-from tracejit.primitives.elementwise import absolute, exp2, floor, log, log2, select, stop_gradient
+from tracejit.primitives.elementwise import absolute, log
 from tracejit.primitives.products import free_axes
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.program import Equation
 from tracejit.transforms.terms import Term
-
-
-def _rows_in_range(a: Array) -> tuple[Array, Array]:
-    """Matrices with huge and tiny rows scaled exactly, and the logarithm of what that takes from `det`.
-
-    One whose determinant is in range stays as it is, since scaling could lose its smallest columns.
-    """
-    info, values = np.finfo(a.dtype), stop_gradient(a)
-    limit, size = info.maxexp, abs(determinants.by_minors(values))
-    power, fits = floor(log2(abs(values).max(-1))), (size >= float(info.tiny)) & (size < math.inf)
-    scales = (abs(power) > limit // 4) & ~fits[..., None]
-    power = select(scales, power.clip(2 - limit, limit - 2), constant(0, power))
-    return a * exp2(-power)[..., None], power.sum(-1) * math.log(2)
 
 
 def log_of_determinant(term: Term) -> Array | None:
@@ -39,14 +24,8 @@ def log_of_determinant(term: Term) -> Array | None:
     if made is None:
         return None
     step, result = made
-    operands = list(map(term.graph.read, step.inputs))
-    if len(operands) == 1:
-        # A small determinant stays a sum of products, which is exactly 0 where elimination gives -1e-16.
-        scaled, taken = _rows_in_range(operands[0])
-        determinant = result.viewed(determinants.by_minors(scaled))
-        return log(abs(determinant) if size else determinant) + result.viewed(taken)
-    magnitude = result.viewed(determinants.log_magnitude(*operands))
-    return magnitude if size else magnitude + log(result.viewed(determinants.determinant_sign(*operands)))
+    signs, magnitude = map(result.viewed, determinants.sign_and_logarithm(term.graph.read(step.inputs[0])))
+    return magnitude if size else magnitude + log(signs)
 
 
 def _swaps(step: Equation) -> bool | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import math
 import typing
 from collections.abc import Callable, Sequence
@@ -33,6 +34,11 @@ class Graph:
         self._equations = equations
         self._definitions: dict[Atom, Equation] = {x: step for step in equations for x in step.outputs}
         self._found: dict[Any, dict[Any, list[Term]]] = {}
+
+    @functools.cached_property
+    def custom_names(self) -> frozenset[str]:
+        """The names of the functions with custom derivatives, so that a rule for one can give up at once."""
+        return frozenset(x.params["name"] for x in self._equations if x.primitive is calls.custom_jvp)
 
     def definition(self, x: Atom) -> Equation | None:
         step = self._definitions.get(x)

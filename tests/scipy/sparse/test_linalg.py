@@ -12,7 +12,7 @@ def test_steps_are_scipys(dtype):
     p, v = map(operands(6, dtype).get, "pv")
     options = {"x0": v[::-1], "maxiter": 2, "M": np.diag(1 / p.diagonal())}
     assert_close(
-        tracejit.jit(lambda p, v: cg(p, v, **options))(p, v), scipy.sparse.linalg.cg(p, v, **options)[0]
+        tracejit.jit(lambda p, v: cg(p, v, **options))(p, v), scipy.sparse.linalg.cg(p, v, **options)
     )
 
 

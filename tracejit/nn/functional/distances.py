@@ -8,24 +8,25 @@ from collections.abc import Sequence
 from tracejit.nn.functional.validation import floats, require
 from tracejit.numpy.arguments import one_axis, refuse_out, several_axes
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, stretch, unified
-from tracejit.primitives.elementwise import sqrt, stop_gradient
-from tracejit.primitives.views import Axes
+from tracejit.numpy.operands import ArrayLike, cast, common_shape, stretch, unified
+from tracejit.numpy.reductions import kept_shape
+from tracejit.numpy.vector_norms import p_norm, root_mean_square
+from tracejit.primitives.elementwise import stop_gradient
+from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
 
 
 def length(x: Array, p: float, axes: Axes, keepdims: bool = True) -> Array:
-    """The p-norm along axes. Its slope at a zero vector is 0, where that of `linalg.norm` is NaN."""
-    p = float(p)
-    if p == math.inf:
-        return abs(x).max(axes, keepdims=keepdims, initial=0)
-    if p == -math.inf:
-        return abs(x).min(axes, keepdims=keepdims)
-    if p in (0, 1):
-        return (abs(x) if p else cast_like(x != 0, x)).sum(axes, keepdims=keepdims)
-    powers = x * x if p == 2 else where(x == 0, 0 if p > 0 else math.inf, abs(x) ** p)
-    total = powers.sum(axes, keepdims=keepdims)
-    return where(total == 0, 0 if p > 0 else math.inf, sqrt(total) if p == 2 else total ** (1 / p))
+    """The p-norm along axes."""
+    norm = p_norm(x, float(p), tuple(sorted(axes)))
+    return reshaped(norm, kept_shape(x.shape, axes)) if keepdims else norm
+
+
+def reduced_length(x: Array, axes: Axes) -> tuple[Array, float]:
+    """The 2-norm times a power of two that keeps it finite, with `axes` kept; and that factor."""
+    divisor = 1 << (math.prod(x.shape[axis] for axis in axes).bit_length() + 1) // 2
+    norm = root_mean_square(x, axes=tuple(sorted(axes)), count=divisor**2)
+    return reshaped(norm, kept_shape(x.shape, axes)), 1 / divisor
 
 
 def distance(name: str, x: Array, y: Array, p: float, eps: float, keepdims: bool = False) -> Array:
@@ -40,8 +41,9 @@ def normalize(
     refuse_out("normalize", out)
     (x,), kind = floats("normalize", input)
     axes = several_axes("normalize", dim, max(x.ndim, 1))
-    norm = length(x, p, axes if x.ndim else ())
-    return cast(x / where(norm < eps, eps, norm), *kind)
+    axes = axes if x.ndim else ()
+    norm, factor = reduced_length(x, axes) if p == 2 else (length(x, p, axes), 1)
+    return cast(x / where(norm < eps * factor, eps * factor, norm) * factor, *kind)
 
 
 def pairwise_distance(
@@ -65,8 +67,8 @@ def cosine_similarity(x1: ArrayLike, x2: ArrayLike, dim: int = 1, eps: float = 1
         # Only the summed axis is broadcast, so that comparing all pairs takes each length once.
         sizes = (1,) * (len(shape) - v.ndim) + v.shape
         v = stretch(name, v, tuple(shape[n] if n == axis else size for n, size in enumerate(sizes)))
-        norm = length(v, 2, axes)
+        norm, factor = reduced_length(v, axes)
         # As in PyTorch, a length that is raised to eps keeps its slope.
-        return v / where(norm < eps, norm - stop_gradient(norm) + eps, norm)
+        return v / where(norm < eps * factor, norm - stop_gradient(norm) + eps * factor, norm) * factor
 
     return cast((direction(x) * direction(y)).sum(axes), *kind)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from tracejit.nn.activations import softplus
-from tracejit.nn.functional.distances import distance
+from tracejit.nn.functional.distances import distance, reduced_length
 from tracejit.nn.functional.loss_reduction import chosen, reduced
 from tracejit.nn.functional.validation import beside, floats, require, require_layout
 from tracejit.numpy.arithmetic import minimum
+from tracejit.numpy.elementary import hypot
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, stretch, unified
-from tracejit.primitives.elementwise import rsqrt
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 
@@ -89,8 +89,12 @@ def cosine_embedding_loss(
     for role, x in (("input1", first), ("input2", second)):
         require_layout(name, role, x, x.ndim == y.ndim + 1, "(N, features)" if y.ndim else "(features,)")
     first, second = unified(name, first, second)
-    scales = [rsqrt((x * x).sum(-1) + 1e-12) for x in (first, second)]
-    cosine, y = unified(name, (first * second).sum(-1) * scales[0] * scales[1], y)
+
+    def direction(x: Array) -> Array:
+        norm, factor = reduced_length(x, (x.ndim - 1,))
+        return x / hypot(norm, 1e-6 * factor) * factor
+
+    cosine, y = unified(name, (direction(first) * direction(second)).sum(-1), y)
     losses = where(y == 1, 1 - cosine, where(y == -1, _hinge(cosine - margin), 0))
     return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
 

@@ -1,4 +1,8 @@
-"""Determinants and their logarithms, with derivatives."""
+"""Determinants and their logarithms, with derivatives.
+
+They are computed in double precision, in which the products of two single-precision entries are exact, and
+the quotient of any two is in range.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +15,18 @@ import numpy as np
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.arithmetic import sign
 from tracejit.numpy.linalg import factorizations
-from tracejit.numpy.linalg.solving import invert_factored, lu_factors, solve_factored
+from tracejit.numpy.linalg.solving import invert_factored, lu_factors
 from tracejit.numpy.linalg.stacks import (
+    adjoint,
+    as_column,
+    as_row,
     below,
     choose,
+    conjugate,
     diagonal_of,
     flipped,
     identity,
+    in_double_precision,
     is_complex,
     one_stack,
     per_matrix,
@@ -25,12 +34,20 @@ from tracejit.numpy.linalg.stacks import (
     product,
     real_part,
     restored,
+    take_rows,
 )
-from tracejit.numpy.operands import ArrayLike, cast
+from tracejit.numpy.operands import ArrayLike, cast, stretch
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.composite import composite
+from tracejit.primitives.reductions import cumulative, delayed
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import COMPLEX64, FLOAT32
 from tracejit.trace.tracer import full
+
+_LARGEST_BY_MINORS = 3
+"""Up to this size, expansion by minors is as accurate as elimination if the 2 x 2 products are exact."""
+_SAFE_LOGARITHM = 700
+"""No partial product of float64 leaves the range if the magnitudes of the logarithms sum to less."""
 
 
 class SlogdetResult(NamedTuple):
@@ -42,37 +59,62 @@ def _parity(pivots: Array, dtype: np.dtype) -> Array:
     return choose(pivots == positions(pivots.shape, -1), full(1, pivots.shape, dtype), -1)
 
 
-def _pivot_product(factors: Array, pivots: Array) -> Array:
-    return (diagonal_of(factors) * _parity(pivots, factors.dtype)).prod(-1)
+def _product(factors: Array) -> Array:
+    """The product along the last axis, by logarithms if a partial product might leave the range."""
+    logarithms = elementwise.log(abs(factors))
+    by_logarithms = sign(factors).prod(-1) * elementwise.exp(logarithms.sum(-1))
+    return choose(abs(logarithms).sum(-1) < _SAFE_LOGARITHM, factors.prod(-1), by_logarithms)
 
 
-def _relative_change(primals: Sequence[Array], da: Array) -> Array:
-    """The derivative of the logarithm of the determinant."""
-    return (flipped(invert_factored(*primals)) * da).sum((-2, -1))
+def _signed_pivots(factors: Array, pivots: Array) -> Array:
+    return diagonal_of(factors) * _parity(pivots, factors.dtype)
 
 
-def _adjugate_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    growth = per_matrix(_relative_change(primals, tangents[0]), result.shape)
-    a, factors, pivots = primals
-    return growth * result - solve_factored(a, factors, pivots, product(tangents[0], result))
+def _products_of_others(x: Array) -> Array:
+    """For each element, the product of the others along the last axis. Nothing is divided."""
+    axis = x.ndim - 1
+    before, after = (
+        cumulative(delayed(x, axis, 1, 1, reverse), axis=axis, combine="mul", reverse=reverse)
+        for reverse in (False, True)
+    )
+    return before * after
 
 
-@composite("adjugate", jvp=_adjugate_jvp)
-def _adjugate(a: Array, factors: Array, pivots: Array) -> Array:
-    # The adjugate is continuous, so a pivot of zero may become a rounding error, which then cancels.
-    largest = abs(factors).max((-2, -1), keepdims=True, initial=0)
-    error = cast(choose(largest != 0, largest, 1) * float(np.finfo(a.dtype).eps), a.dtype)
-    factors = choose((factors != 0) | (below(a.shape) != 0), factors, error)
+def _cofactors_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    # A pivoted QR gives A W = Q D, with Q unitary, W well conditioned and D diagonal. The cofactors of a
+    # matrix near D are products of its entries, so this holds however near A is to a singular matrix.
+    (a,), (da,) = primals, tangents
+    order, eye = factorizations.column_order(a), identity(a.shape, a.dtype)
+    back, diagonal = factorizations.inverse_order(order), below(a.shape) == 0
+    q, r = factorizations.qr(flipped(take_rows(flipped(a), order)), complete=False)
+    d = diagonal_of(r)
+    unit = r / as_column(choose(d != 0, d, 1))
+    w = take_rows(factorizations.triangular_solve(unit, eye, lower=False, unit=True, transposed=False), back)
+    change = product(adjoint(q), product(da, w))
+    others = choose(~diagonal, _products_of_others(choose(~diagonal, stretch("det", as_row(d), a.shape), 1)))
+    inner = choose(~diagonal, -others * flipped(change), product(others, as_column(diagonal_of(change))))
+    phase = _determinant(take_rows(flipped(q), back))
+    return per_matrix(phase, a.shape) * product(conjugate(q), product(inner, flipped(w)))
+
+
+@composite("cofactors", jvp=_cofactors_jvp)
+def _cofactors(a: Array) -> Array:
+    # They are continuous, so a pivot of zero may become a negligible one, which then cancels.
+    factors, pivots = lu_factors(a)
+    sizes = abs(diagonal_of(factors))
+    least = choose(sizes != 0, sizes, np.inf).min(-1, initial=np.inf)
+    largest = abs(factors).max((-2, -1), initial=0)
+    negligible = elementwise.minimum(least, largest) * float(np.finfo(a.dtype).eps)
+    negligible = per_matrix(cast(negligible, a.dtype), a.shape)
+    factors = choose((factors != 0) | (below(a.shape) != 0), factors, negligible)
+    # One pivot scales the right side, since the determinant may be out of range when the cofactors are not.
+    signed = _signed_pivots(factors, pivots)
+    smallest = positions(signed.shape, -1) == abs(signed).argmin(-1, keepdims=True)
+    side = identity(a.shape, a.dtype) * per_matrix(choose(smallest, signed).sum(-1), a.shape)
     order = factorizations.row_order(pivots, size=a.shape[-1])
-    inverse = factorizations.solve_in_two_steps(factors, order, identity(a.shape, a.dtype), transposed=False)
-    return choose(largest != 0, per_matrix(_pivot_product(factors, pivots), a.shape) * inverse)
-
-
-@composite(
-    "det", jvp=lambda primals, result, tangents: (flipped(_adjugate(*primals)) * tangents[0]).sum((-2, -1))
-)
-def _determinant(a: Array, factors: Array, pivots: Array) -> Array:
-    return _pivot_product(factors, pivots)
+    scaled = flipped(factorizations.solve_in_two_steps(factors, order, side, transposed=False))
+    rest = per_matrix(_product(choose(~smallest, signed, 1)), a.shape)
+    return choose(per_matrix(largest != 0, a.shape) & (scaled != 0), rest * scaled)
 
 
 def _minor(a: Array, rows: Sequence[int], columns: Sequence[int]) -> Array:
@@ -84,13 +126,12 @@ def _minor(a: Array, rows: Sequence[int], columns: Sequence[int]) -> Array:
     return total
 
 
-def by_minors(a: Array) -> Array:
+def _by_minors(a: Array) -> Array:
     return _minor(a, range(a.shape[-1]), range(a.shape[-1]))
 
 
-def _by_cofactors(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    (a,), (da,), size = primals, tangents, primals[0].shape[-1]
-    total = None
+def _change_by_minors(a: Array, da: Array) -> Array:
+    size, total = a.shape[-1], None
     for row, column in itertools.product(range(size), repeat=2):
         term = da[..., row, column]
         if size > 1:
@@ -100,20 +141,50 @@ def _by_cofactors(primals: Sequence[Array], result: Array, tangents: Sequence[Ar
     return total
 
 
-_small_determinant = composite("det", jvp=_by_cofactors)(by_minors)
+def _is_small(a: Array) -> bool:
+    return 1 <= a.shape[-1] <= _LARGEST_BY_MINORS
+
+
+def _is_single(a: Array) -> bool:
+    return a.dtype in (FLOAT32, COMPLEX64)
+
+
+def _fits_single(a: Array) -> Array:
+    """Which matrices hold only numbers of single precision. Minors give those of integers exactly."""
+    return (cast(cast(a, COMPLEX64 if is_complex(a) else FLOAT32), a.dtype) == a).all((-2, -1))
+
+
+def _determinant_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    a, da = in_double_precision(primals[0]), in_double_precision(tangents[0])
+    if _is_small(a):
+        return cast(_change_by_minors(a, da), result.dtype)
+    return cast(((_cofactors(a) if a.size else a) * da).sum((-2, -1)), result.dtype)
+
+
+@composite("det", jvp=_determinant_jvp)
+def _determinant(a: Array) -> Array:
+    wide = in_double_precision(a)
+    if _is_small(a) and _is_single(a):
+        return cast(_by_minors(wide), a.dtype)
+    result = _product(_signed_pivots(*lu_factors(wide)))
+    return choose(_fits_single(a), _by_minors(a), result) if _is_small(a) else cast(result, a.dtype)
 
 
 def det(a: ArrayLike) -> Array:
-    """The determinant of each matrix. Its first derivative is right at a singular matrix too."""
+    """The determinant of each matrix. Its first two derivatives are right at a singular matrix too."""
     a, kind = one_stack("det", a, square=True)
-    size = a.shape[-1]
-    return restored(_small_determinant(a) if 1 <= size <= 3 else _determinant(a, *lu_factors(a)), kind)
+    return restored(_determinant(a), kind)
+
+
+def _relative_change(primals: Sequence[Array], da: Array) -> Array:
+    """The derivative of the logarithm of the determinant."""
+    return (flipped(invert_factored(*primals)) * da).sum((-2, -1))
 
 
 @composite(
     "logabsdet", jvp=lambda primals, result, tangents: real_part(_relative_change(primals, tangents[0]))
 )
-def log_magnitude(a: Array, factors: Array, pivots: Array) -> Array:
+def _log_magnitude(a: Array, factors: Array, pivots: Array) -> Array:
     return elementwise.log(abs(diagonal_of(factors))).sum(-1)
 
 
@@ -122,22 +193,42 @@ def _phase_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array
     return result * (change - real_part(change))
 
 
-def determinant_sign(a: Array, factors: Array, pivots: Array) -> Array:
-    diagonal = diagonal_of(factors)
-    signs = choose(diagonal != 0, diagonal / abs(diagonal)) if is_complex(a) else sign(diagonal)
-    return (signs * _parity(pivots, a.dtype)).prod(-1) + 0
+def _sign(a: Array, factors: Array, pivots: Array) -> Array:
+    return sign(_signed_pivots(factors, pivots)).prod(-1) + 0
 
 
-_phase = composite("phase", jvp=_phase_jvp)(determinant_sign)
+_phase = composite("phase", jvp=_phase_jvp)(_sign)
+
+
+def _logarithm_by_pivots(a: Array) -> tuple[Array, Array]:
+    operands = a, *lu_factors(a)
+    return (_phase if is_complex(a) else _sign)(*operands), _log_magnitude(*operands)
+
+
+def _logarithm_by_minors(a: Array) -> tuple[Array, Array]:
+    determinant = _by_minors(a)
+    return sign(determinant) + 0, elementwise.log(abs(determinant))
+
+
+def sign_and_logarithm(a: Array) -> tuple[Array, Array]:
+    """`slogdet` in double precision, by the method that `det` uses for each matrix."""
+    wide = in_double_precision(a)
+    if not _is_small(a):
+        return _logarithm_by_pivots(wide)
+    if _is_single(a):
+        return _logarithm_by_minors(wide)
+    fits, eye = _fits_single(a), identity(a.shape, a.dtype)
+    exact = _logarithm_by_minors(choose(per_matrix(fits, a.shape), a, eye))
+    general = _logarithm_by_pivots(choose(per_matrix(~fits, a.shape), a, eye))
+    return choose(fits, exact[0], general[0]), choose(fits, exact[1], general[1])
 
 
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     """The sign of each determinant and the logarithm of its size, which cannot overflow.
 
-    A singular matrix gives 0 and -inf. Every `method` uses the LU factorization.
+    A singular matrix gives 0 and -inf. `method` changes nothing.
     """
     require_choice("slogdet", "method", method, (None, "lu", "qr"))
     a, kind = one_stack("slogdet", a, square=True)
-    operands = a, *lu_factors(a)
-    signs = (_phase if is_complex(a) else determinant_sign)(*operands)
-    return SlogdetResult(restored(signs, kind), restored(log_magnitude(*operands), kind))
+    signs, logarithm = sign_and_logarithm(a)
+    return SlogdetResult(restored(cast(signs, a.dtype), kind), restored(logarithm, kind))

@@ -13,12 +13,11 @@ from tracejit.numpy.linalg.stacks import (
     real_dtype,
     require_square,
     restored,
-    squared_magnitude,
 )
 from tracejit.numpy.logic import isnan
 from tracejit.numpy.operands import ArrayLike, as_float, cast, permuted, widened
 from tracejit.numpy.reductions import kept_shape
-from tracejit.primitives import elementwise
+from tracejit.numpy.vector_norms import inverse_scale, p_norm
 from tracejit.primitives.views import Axes, other_axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -31,15 +30,7 @@ def _vector_norm(name: str, x: Array, order: Order, axes: Axes) -> Array:
         raise located(
             ValueError, f"{name}: expected a number as the order of a vector norm, but got {order!r}."
         )
-    if order is None or order == 2:
-        return elementwise.sqrt(squared_magnitude(x).sum(axes))
-    if order == math.inf:
-        return abs(x).max(axes, initial=0)
-    if order == -math.inf:
-        return abs(x).min(axes)
-    if order == 0:
-        return (x != 0).sum(axes)
-    return abs(x).sum(axes) if order == 1 else (abs(x) ** order).sum(axes) ** (1 / order)
+    return p_norm(x, 2 if order is None else order, tuple(sorted(axes)))
 
 
 def _matrix_norm(name: str, x: Array, order: Order, axes: Axes) -> Array:
@@ -69,7 +60,8 @@ def _norm(name: str, x: Array, order: Order, axes: Axes, keepdims: bool, of_matr
 def norm(x: ArrayLike, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Array:
     """The norm of vectors along one axis, or of matrices along two. With neither `ord` nor `axis`, of all.
 
-    The default order is the root of the sum of squares.
+    The default order is the root of the sum of squares. No power overflows or underflows on the way, and
+    the derivative at a zero vector is 0.
     """
     x = as_float("norm", x, True)
     axes = several_axes("norm", axis, x.ndim)
@@ -98,6 +90,8 @@ def cond(x: ArrayLike, p: Order = None) -> Array:
     if 0 in x.shape[-2:]:
         raise located(ValueError, f"cond: expected matrices that are not empty, but got {x.type}.")
     axes = (x.ndim - 2, x.ndim - 1)
+    # The result does not depend on the scale, at which a norm or the inverse could overflow.
+    x = x * inverse_scale(abs(x).max(axes, keepdims=True))
     if p in (None, 2, -2):
         (values,) = singular_parts("cond", x, False)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]

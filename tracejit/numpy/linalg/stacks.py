@@ -25,6 +25,7 @@ from tracejit.numpy.selection import take_along_axis
 from tracejit.primitives import complex_parts, elementwise, views
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import COMPLEX128, FLOAT64
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import full
 from tracejit.trace.types import Shape
@@ -59,6 +60,10 @@ def is_complex(x: Any) -> bool:
 
 def real_dtype(dtype: np.dtype) -> np.dtype:
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def in_double_precision(x: Array) -> Array:
+    return cast(x, COMPLEX128 if is_complex(x) else FLOAT64)
 
 
 def restored(x: Array, kind: Kind) -> Array:

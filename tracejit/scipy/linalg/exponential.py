@@ -1,4 +1,7 @@
-"""The matrix exponential, by scaling, a Padé approximant and squaring (Higham, 2005)."""
+"""The matrix exponential, by scaling, a Taylor polynomial and squaring.
+
+With no system to solve, each entry has a small error of its own, however the rows and columns are scaled.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,14 @@ import math
 
 from tracejit.api.arguments import as_count
 from tracejit.lax.control_flow import cond, fori_loop
-from tracejit.numpy import ceil, exp2, log2, maximum
-from tracejit.numpy.linalg.solving import general_solve
+from tracejit.numpy import ceil, exp2, floor, log2, maximum
 from tracejit.numpy.linalg.stacks import (
+    as_column,
+    below,
     choose,
-    identity,
+    diagonal_of,
+    flipped,
+    in_double_precision,
     one_stack,
     per_matrix,
     product,
@@ -18,56 +24,98 @@ from tracejit.numpy.linalg.stacks import (
     restored,
     spoiled,
 )
-from tracejit.numpy.operands import ArrayLike
+from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.primitives import elementwise
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import FLOAT32, FLOAT64
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, INT32
 
-_APPROXIMANTS = {FLOAT32: (7, 3.925724783138660), FLOAT64: (13, 5.371920351148152)}
-"""The degree, and the largest 1-norm at which its backward error is below one rounding."""
+_DEGREES = {FLOAT32: 12, FLOAT64: 20}
+"""At a norm of 1, the terms above this degree are below one rounding, and so are their derivatives."""
+_POWERS = 4
+"""The polynomial is evaluated as one in this power of the matrix (Paterson and Stockmeyer, 1973)."""
+_MOST_SINGLE_SQUARINGS = 6
+"""Each squaring may double the error, so single precision gives way to double beyond this many."""
+_UNCOUNTED_SQUARINGS = 3
+"""`max_squarings` counts from a norm of 8, so that it allows every matrix that it allows in JAX."""
+_SMALLEST_SHARE = 2.0**-500
+"""An element of a bound is raised to this part of the largest, since underflow would lower the bound."""
 
-
-def _pade(a: Array, degree: int) -> Array:
-    weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
-    second = product(a, a)
-    fourth = product(second, second)
-    powers = [identity(a.shape, a.dtype), second, fourth, product(second, fourth)]
-
-    def in_squares(coefficients: list[float]) -> Array:
-        low, high = (
-            [c * x for c, x in zip(*pair)]
-            for pair in ((coefficients, powers), (coefficients[4:], powers[1:]))
-        )
-        total = sum(low[1:], low[0])
-        return total + product(powers[3], sum(high[1:], high[0])) if high else total
-
-    even, odd = in_squares(weights[::2]), product(a, in_squares(weights[1::2]))
-    return general_solve("expm", even - odd, even + odd, vector=False)
+Squaring = tuple[Array, Array]
+"""A matrix, and its diagonal less 1. Near 1 the latter has the digits that the former has rounded away."""
 
 
-def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
+def _log2_of_growth(a: Array) -> Array:
+    """A bound on the k-th root of the norm of every high power k of `a` (Al-Mohy and Higham, 2009).
+
+    It can be far below the norm of `a`. Powers of `abs(a)` cannot cancel, and their norms need only vectors.
+    """
+    size = a.shape[-1]
+    sizes = abs(in_double_precision(elementwise.stop_gradient(a))) / (2 * size)
+    sums, growths = sizes.sum(-2), []
+    for _ in range(5):
+        largest = sums.max(-1, keepdims=True)
+        growths.append(log2(largest[..., 0]))
+        sums = (as_column(maximum(sums / choose(largest != 0, largest, 1), _SMALLEST_SHARE)) * sizes).sum(-2)
+    fourth = sum(growths[1:4], growths[0])
+    return maximum(fourth / 4, (fourth + growths[4]) / 5) + math.log2(2 * size)
+
+
+def _with_diagonal(x: Array, diagonal: Array) -> Array:
+    return choose(below(x.shape) != 0, x, as_column(diagonal))
+
+
+def _taylor(a: Array) -> Squaring:
+    powers, degree = [a], _DEGREES[real_dtype(a.dtype)]
+    while len(powers) < _POWERS:
+        powers.append(product(powers[-1], a))
+    total = None
+    for start in reversed(range(0, degree, _POWERS)):
+        first, *others = (x * (1 / math.factorial(k)) for k, x in enumerate(powers, start + 1))
+        total = sum(others, first if total is None else first + product(powers[-1], total))
+    assert total is not None
+    return _with_diagonal(total, diagonal_of(total) + 1), diagonal_of(total)
+
+
+def _squared(x: Array, excess: Array) -> Squaring:
+    diagonal, crossed = diagonal_of(x), choose(below(x.shape) != 0, x * flipped(x)).sum(-1)
+    near, far = excess * (2 + excess) + crossed, diagonal * diagonal + crossed
+    is_near = (abs(excess) < 0.5) & (abs(near) < 0.5)
+    return _with_diagonal(product(x, x), choose(is_near, near + 1, far)), choose(is_near, near, far - 1)
+
+
+def _exponential(a: Array, squarings: Array) -> Array:
+    def square(step: Array, state: Squaring) -> Squaring:
+        # A finished matrix is not squared at all, since an overflow would spoil its derivative.
+        needed = [per_matrix(step < squarings, x.shape) for x in state]
+        x, excess = map(choose, needed, _squared(*map(choose, needed, state)), state)
+        return x, excess
+
+    # In two steps, since the whole factor may be subnormal.
+    half = floor(squarings / 2)
+    for part in (half, squarings - half):
+        a = a * per_matrix(cast(exp2(-part), real_dtype(a.dtype)), a.shape)
+    return fori_loop(0, cast(squarings.max(), INT32), square, _taylor(a))[0]
+
+
+def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | None = None) -> Array:
     """The exponential of each matrix. `upper_triangular` is a hint, which changes nothing.
 
-    The result is NaN if the 1-norm is above about `4 * 2**max_squarings`.
+    The work grows with the logarithm of the norm. With `max_squarings`, a matrix that needs more gives NaN;
+    that takes a 1-norm above `8 * 2**max_squarings`. A matrix that is not finite gives NaN.
     """
     a, kind = one_stack("expm", A, square=True)
-    limit, (degree, reach) = (
-        as_count(max_squarings, "expm", "max_squarings"),
-        _APPROXIMANTS[real_dtype(a.dtype)],
-    )
-    norms = abs(elementwise.stop_gradient(a)).sum(-2).max(-1, initial=0)
-    squarings = maximum(ceil(log2(norms / reach)), 0)
-    good = squarings <= limit
+    limit = math.inf if max_squarings is None else as_count(max_squarings, "expm", "max_squarings")
+    if not a.size:
+        return restored(a, kind)
+    squarings = maximum(ceil(_log2_of_growth(a)), 0)
+    good = squarings <= min(limit + _UNCOUNTED_SQUARINGS, 2**31)
     squarings = choose(good, squarings)
-    most = squarings.max(initial=0)
 
-    def square(step: Array, x: Array) -> Array:
-        def where_needed(x: Array) -> Array:
-            # A finished matrix is not squared at all, since an overflow would spoil its derivative.
-            needed = per_matrix(step < squarings, x.shape)
-            return choose(needed, product(choose(needed, x), choose(needed, x)), x)
+    def in_double(a: Array, squarings: Array) -> Array:
+        return cast(_exponential(in_double_precision(a), squarings), a.dtype)
 
-        return cond(step < most, where_needed, lambda x: x, x)
-
-    start = _pade(a * per_matrix(exp2(-squarings), a.shape), degree)
-    return restored(spoiled(fori_loop(0, limit, square, start), good), kind)
+    if real_dtype(a.dtype) == FLOAT64:
+        result = _exponential(a, squarings)
+    else:
+        result = cond(squarings.max() > _MOST_SINGLE_SQUARINGS, in_double, _exponential, a, squarings)
+    return restored(spoiled(result, good), kind)

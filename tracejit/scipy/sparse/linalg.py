@@ -9,12 +9,22 @@ from tracejit import tree
 from tracejit.api.arguments import Function, flatten_arrays, is_array_like
 from tracejit.lax.control_flow import while_loop
 from tracejit.lax.implicit import custom_linear_solve, custom_root
-from tracejit.numpy import matmul, maximum, zeros_like
-from tracejit.numpy.linalg.stacks import conjugate, is_complex, real_dtype, real_part, spoiled
+from tracejit.numpy import ceil, finfo, isfinite, matmul, maximum, where, zeros_like
+from tracejit.numpy.linalg.stacks import (
+    conjugate,
+    in_double_precision,
+    is_complex,
+    real_dtype,
+    real_part,
+    spoiled,
+)
 from tracejit.numpy.operands import cast, cast_like, promoted, shape_of
+from tracejit.numpy.vector_norms import inverse_scale
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
+from tracejit.trace.dtypes import FLOAT64, INT64
 from tracejit.trace.errors import located
+from tracejit.trace.tracer import full
 
 __all__ = ["cg"]
 
@@ -34,7 +44,13 @@ def _operator(given: Any) -> Function:
 
 
 def _inner(x: Any, y: Any) -> Any:
-    return sum(real_part(conjugate(a) * b).sum() for a, b in zip(tree.leaves(x), tree.leaves(y)))
+    """In float64, which holds the products of narrower floats whatever their size."""
+    pairs = zip(*(map(in_double_precision, tree.leaves(v)) for v in (x, y)))
+    return sum(real_part(conjugate(a) * b).sum() for a, b in pairs)
+
+
+def _scaled(x: Any, factor: Array) -> Any:
+    return tree.map(lambda a: cast_like(in_double_precision(a) * factor, a), x)
 
 
 def _moved(x: Any, distance: Any, direction: Any) -> Any:
@@ -46,8 +62,14 @@ def _moved(x: Any, distance: Any, direction: Any) -> Any:
 
 def _iterate(
     apply: Function, b: Any, start: Any, precondition: Function, tol: Any, atol: Any, limit: Any
-) -> Any:
-    enough = maximum(tol * tol * _inner(b, b), atol * atol)
+) -> tuple[Any, Array]:
+    """The solution, and whether it met the tolerance."""
+    # The system is linear, so it is solved for a right side near 1, whose squares are in range.
+    sizes = [in_double_precision(abs(leaf).max(initial=0)) for leaf in tree.leaves(b)]
+    scale = inverse_scale(functools.reduce(maximum, sizes, full(0, (), FLOAT64)))
+    b = _scaled(b, scale)
+    whole = _inner(b, b)
+    enough = maximum(whole * tol * tol, (scale * atol) ** 2)
 
     def unfinished(state: Any) -> Array:
         count, _, residual, _, _ = state
@@ -68,10 +90,20 @@ def _iterate(
             new_size,
         )
 
-    residual = b if start is None else _moved(b, -1, apply(start))
-    direction, x = precondition(residual), tree.map(zeros_like, b) if start is None else start
-    _, x, _, _, size = while_loop(unfinished, step, (0, x, residual, direction, _inner(residual, direction)))
-    return tree.map(lambda leaf: spoiled(leaf, size == size), x)
+    x, residual = tree.map(zeros_like, b), b
+    if start is not None:
+        start = _scaled(start, scale)
+        missed = _moved(b, -1, apply(start))
+        # The rounding errors of a start stay in the result, so zero replaces one that is far too large.
+        error, rounding = _inner(missed, missed), max(float(finfo(a.dtype).eps) for a in tree.leaves(b))
+        useful = (error <= whole) | (error * rounding**2 <= enough)
+        x, residual = tree.map(functools.partial(where, useful), (start, missed), (x, residual))
+    direction = precondition(residual)
+    state = (0, x, residual, direction, _inner(residual, direction))
+    _, x, residual, _, size = while_loop(unfinished, step, state)
+    good = (size == size) & isfinite(whole)
+    x = tree.map(lambda leaf: spoiled(leaf, good), _scaled(x, 1 / scale))
+    return x, good & (_inner(residual, residual) <= enough)
 
 
 def cg(
@@ -83,13 +115,13 @@ def cg(
     atol: float = 0.0,
     maxiter: int | None = None,
     M: Any = None,
-) -> tuple[Any, None]:
-    """Solve `A x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns (x, None).
+) -> tuple[Any, Array]:
+    """Solve `A x = b` by conjugate gradients, for a Hermitian positive definite `A`. Returns (x, info).
 
     `A`, and the preconditioner `M` that approximates its inverse, are dense or sparse matrices, or linear
     functions of pytrees like `b`. It stops when the residual's norm is at most `max(tol * |b|, atol)`, or
-    after `maxiter` steps, by default 10 for each unknown. Derivatives solve another system, so they assume
-    convergence.
+    after `maxiter` steps, by default 10 for each unknown. `info` is an integer array: 0 if the tolerance was
+    met, and otherwise `maxiter`. Derivatives solve another system, so they assume convergence.
     """
     leaves, structure = flatten_arrays(b, "cg", "b")
     starts, start_structure = (leaves, structure) if x0 is None else flatten_arrays(x0, "cg", "x0")
@@ -110,16 +142,25 @@ def cg(
 
     b = tree.unflatten(structure, leaves)
 
-    def first(equation: Function, guess: Any) -> Any:
+    def first(equation: Function, guess: Any) -> tuple[Any, Array]:
         return _iterate(apply, b, start, precondition, tol, atol, limit)
 
-    def again(matvec: Function, side: Any) -> Any:
-        # The start and the absolute tolerance suit the user's right side, and not a derivative's.
-        return _iterate(matvec, side, None, precondition, tol, 0, limit)
+    # An extra unknown carries the outcome. Returned as `aux`, it would keep the solve from being transposed.
+    spare = full(0, (), leaves[0].dtype, leaves[0].weakness) if leaves else full(0, (), FLOAT64)
 
-    def as_linear_map(slope: Function, side: Any) -> Any:
-        return custom_linear_solve(apply, side, again, again, symmetric=not any(map(is_complex, leaves)))
+    def again(matvec: Function, side: Any) -> tuple[Any, Array]:
+        # The start and the absolute tolerance suit the user's right side, and not a derivative's.
+        x, converged = _iterate(lambda x: matvec((x, side[1]))[0], side[0], None, precondition, tol, 0, limit)
+        return x, cast_like(converged, side[1])
+
+    def solve(side: Any) -> tuple[Any, Array]:
+        extended = lambda unknowns: (apply(unknowns[0]), unknowns[1])
+        symmetric = not any(map(is_complex, leaves))
+        return custom_linear_solve(extended, (side, spare), again, again, symmetric)
 
     if x0 is None and isinstance(atol, int | float) and atol == 0:
-        return as_linear_map(apply, b), None
-    return custom_root(lambda x: _moved(apply(x), -1, b), b, first, as_linear_map), None
+        x, converged = solve(b)
+    else:
+        equation = lambda x: _moved(apply(x), -1, b)
+        x, converged = custom_root(equation, b, first, lambda slope, side: solve(side)[0], has_aux=True)
+    return x, (1 - cast(converged != 0, INT64)) * cast(ceil(maximum(limit, 1)), INT64)

@@ -1,0 +1,113 @@
+"""Norms and mean squares along axes, with no overflow or underflow on the way to a result that is in range.
+
+Operands have single or double precision, and may be complex.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tracejit.numpy.complex_numbers import imag, real
+from tracejit.numpy.operands import cast, constant
+from tracejit.numpy.reductions import reduce, reduce_converted
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import exp2, floor, log2, select, sqrt, stop_gradient
+from tracejit.primitives.reductions import spread
+from tracejit.primitives.views import Axes
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64
+
+_RESCALING = 2.0**600
+"""This factor or its inverse brings into range the square of any float64 whose own square is not."""
+_SMALLEST_SAFE_SUM = 2.0**-900
+"""The squares that underflow are a negligible part of a float64 sum above this."""
+
+
+def _parts(x: Array) -> list[Array]:
+    return [real(x), imag(x)] if x.dtype in COMPLEX else [x]
+
+
+def _sum_of_squares(x: Array, axes: Axes, factor: float = 1.0) -> Array:
+    """That of `factor * x`, in float64."""
+
+    def squares(block: Array) -> Array:
+        wide = [cast(part, FLOAT64) for part in _parts(block)]
+        first, *others = (part * part for part in (wide if factor == 1 else [y * factor for y in wide]))
+        return sum(others, first)
+
+    return reduce_converted("norm", "add", squares, x, axes)
+
+
+def _mean_square_of_any_size(x: Array, axes: Axes, count: float, root: bool) -> Array:
+    """Squares of float32 fit float64. Those of float64 are summed at three scales at once (Blue, 1978)."""
+    total, dtype = _sum_of_squares(x, axes), np.finfo(x.dtype).dtype
+    if dtype == FLOAT32:
+        return cast(sqrt(total / count) if root else total / count, dtype)
+    scale = constant(1, total)
+    for needed, factor in ((total == math.inf, 1 / _RESCALING), (total < _SMALLEST_SAFE_SUM, _RESCALING)):
+        total = select(needed, _sum_of_squares(x, axes, factor), total)
+        scale = select(needed, constant(1 / factor, scale), scale)
+    return sqrt(total / count) * scale if root else total / count * scale * scale
+
+
+def _inner_product(x: Sequence[Array], y: Array, axes: Axes) -> Array:
+    first, *others = (a * b for a, b in zip(x, _parts(y)))
+    return reduce("norm", "add", sum(others, first), axes)
+
+
+def _mean_square_jvp(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes, count: float
+) -> Array:
+    return _inner_product(_parts(primals[0]), tangents[0], axes) / (count / 2)
+
+
+@composite("mean_square", _mean_square_jvp)
+def mean_square(x: Array, axes: Axes, count: float) -> Array:
+    """`sum(abs(x)**2) / count`."""
+    return _mean_square_of_any_size(x, axes, count, root=False)
+
+
+def _root_mean_square_jvp(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes, count: float
+) -> Array:
+    # Dividing by inf makes every derivative 0 at a zero vector, with no work for each element.
+    divisor = spread(select(result == 0, constant(math.inf, result), result), primals[0].shape, axes)
+    return _inner_product([part / divisor for part in _parts(primals[0])], tangents[0], axes) / count
+
+
+@composite("norm", _root_mean_square_jvp)
+def root_mean_square(x: Array, axes: Axes, count: float) -> Array:
+    """`sqrt(sum(abs(x)**2) / count)`. Like `abs`, it has the derivative 0 at zero."""
+    return _mean_square_of_any_size(x, axes, count, root=True)
+
+
+def _usable_as_divisor(size: Array) -> Array:
+    return select((size > 0) & (size < math.inf), size, constant(1, size))
+
+
+def inverse_scale(size: Array) -> Array:
+    """A constant power of two that brings a magnitude near 1, or 1 if that is zero or not finite."""
+    limit = np.finfo(size.dtype).maxexp - 2
+    return exp2(-floor(log2(_usable_as_divisor(stop_gradient(size)))).clip(-limit, limit))
+
+
+def p_norm(x: Array, order: float, axes: Axes) -> Array:
+    """The norm of any order, along axes in increasing order. Zero elements have the derivative 0."""
+    if order == 2:
+        return root_mean_square(x, axes=axes, count=1)
+    size = abs(x)
+    if order in (0, 1):
+        return (size if order else cast(x != 0, size.dtype)).sum(axes)
+    if math.isinf(order):
+        return size.max(axes, initial=0) if order > 0 else size.min(axes)
+    extreme = reduce("norm", "max" if order > 0 else "min", size, axes)
+    # The largest power is then 1. A norm is homogeneous, so the scale needs no derivative.
+    scale, at_zero = _usable_as_divisor(stop_gradient(extreme)), 0 if order > 0 else math.inf
+    ratios = size / spread(scale, x.shape, axes)
+    zero = ratios == 0
+    powers = select(zero, constant(at_zero, size), select(zero, constant(1, size), ratios) ** order)
+    total = powers.sum(axes)
+    return select(total == 0, constant(at_zero, total), total ** (1 / order) * scale)
