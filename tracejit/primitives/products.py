@@ -19,6 +19,15 @@ from tracejit.trace.types import ArrayType
 
 Pair = tuple[Axes, Axes]
 
+_BLOCK = 1024
+"""The terms that one call of BLAS adds. It may add them in order, so its error grows with their number."""
+_LONGEST_UNBLOCKED = 4 * _BLOCK
+"""Up to this contraction length, blocks would cost more time than they gain accuracy."""
+_FEWEST_TILED = 64
+"""With this many rows and columns, BLAS multiplies in tiles whose contraction length is a few hundred."""
+_PARTIAL_ELEMENTS = 1 << 18
+"""How many elements of the blocks' products are held at once, so that they stay in the cache."""
+
 
 def free_axes(x: Any, y: Any, contract: Pair, batch: Pair) -> Pair:
     """The axes of each operand that appear in the result, after the batch axes."""
@@ -46,6 +55,27 @@ def _dot_type(x: ArrayType, y: ArrayType, contract: Pair, batch: Pair, tf32: boo
     return x.with_shape(_sizes(x, batch[0] + rows) + _sizes(y, columns))
 
 
+def _blocked_matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right` for two stacks of matrices. A long contraction is summed in blocks."""
+    (batch, rows, length), columns = left.shape, right.shape[2]
+    size = batch * rows * columns
+    if length <= _LONGEST_UNBLOCKED or left.dtype not in dtypes.INEXACT or not size:
+        return left @ right
+    # A large product keeps BLAS's pace only in long blocks, which BLAS divides again by itself.
+    block = _LONGEST_UNBLOCKED if min(rows, columns) >= _FEWEST_TILED else _BLOCK
+    count = length // block
+    whole, together = count * block, max(_PARTIAL_ELEMENTS // size, 1)
+    lefts = left[:, :, :whole].reshape(batch, rows, count, block).transpose(2, 0, 1, 3)
+    rights = right[:, :whole].reshape(batch, count, block, columns).transpose(1, 0, 2, 3)
+    total = np.zeros((batch, rows, columns), np.promote_types(left.dtype, np.float64))
+    for start in range(0, count, together):
+        partial = lefts[start : start + together] @ rights[start : start + together]
+        total += partial[0] if len(partial) == 1 else partial.sum(0, total.dtype)
+    if whole < length:
+        total += left[:, :, whole:] @ right[:, whole:]
+    return total.astype(left.dtype, copy=False)
+
+
 def _dot_reference(
     x: np.ndarray, y: np.ndarray, contract: Pair, batch: Pair, tf32: bool = False
 ) -> np.ndarray:
@@ -56,7 +86,7 @@ def _dot_reference(
 
     rows, columns = free_axes(x, y, contract, batch)
     left, right = grouped(x, batch[0], rows, contract[0]), grouped(y, batch[1], contract[1], columns)
-    product = left * right if left.shape[2] == 1 else left @ right
+    product = left * right if left.shape[2] == 1 else _blocked_matmul(left, right)
     return product.reshape(_sizes(x, batch[0] + rows) + _sizes(y, columns)).astype(x.dtype, copy=False)
 
 
