@@ -180,3 +180,19 @@ def test_bad_input_is_named():
         jit(lambda x: run_steps(total, x, [1]))(0)
     with raises(IndexError, "3"):
         run_steps(lambda state, n: (state, state[n]), np.ones(3), range(5))
+
+
+def test_an_iterator_may_use_the_variables_of_its_step():
+    rate, done = shared(0.0), shared(0)
+
+    def step(state, x):
+        done.set_value(done.get_value() + 1)
+        return state, rate.get_value() * x
+
+    def batches():
+        for n in range(20):
+            assert done.get_value() == n
+            rate.set_value(float(n))
+            yield np.float32(1)
+
+    assert run_steps(step, None, batches(), progress=False)[1].tolist() == list(range(20))

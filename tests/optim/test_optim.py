@@ -83,3 +83,16 @@ def test_bad_input_is_named():
         optim.cosine_decay_schedule(1.0, 0)
     with raises(ValueError, "warmup_steps < decay_steps"):
         optim.warmup_cosine_decay_schedule(0.0, 1.0, 5, 5)
+
+
+@pytest.mark.parametrize("dtype", [tnp.float16, tnp.bfloat16])
+def test_running_averages_of_half_precision_are_float32(dtype):
+    params, optimizer = tnp.zeros(2, dtype), optim.adam(0.125)
+    updates, state = optimizer.update(tnp.full(2, 1e-4, dtype), optimizer.init(params))
+    assert state[0].nu.dtype == np.float32
+    assert optim.apply_updates(params, updates).tolist() == [-0.125] * 2
+
+
+def test_clipping_a_norm_whose_square_overflows():
+    clip = optim.clip_by_global_norm(1.0)
+    np.testing.assert_allclose(clip.update(tnp.array([3e20, 4e20]), clip.init(None))[0], [0.6, 0.8], 1e-6)

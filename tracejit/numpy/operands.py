@@ -45,7 +45,7 @@ def shape_of(x: Any) -> Shape:
 def _is_integer_array(x: Any) -> bool:
     """A weak scalar does not count: it stands for a Python int."""
     dtype, weak = kind_of("promote", x)
-    return dtype in INTEGER and (not weak or bool(shape_of(x)))
+    return dtype in INTEGER and (weak is not True or bool(shape_of(x)))
 
 
 def common_kind(name: str, operands: Collection[Any], floating: bool = False) -> Kind:

@@ -120,7 +120,8 @@ def accumulated(name: str, x: Array, dtype: Any = None, promote_integers: bool =
     if dtype is not None:
         return cast_with_warning(name, x, dtypes.canonical(dtype, name))
     if x.dtype == dtypes.BOOL or (promote_integers and x.dtype in dtypes.INTEGER):
-        return cast(x, dtypes.UINT64 if x.dtype in dtypes.UNSIGNED else dtypes.INT64, x.weakness)
+        weak = dtypes.FROM_INTEGERS if x.weakness and x.shape else x.weakness  # a total is no Python int
+        return cast(x, dtypes.UINT64 if x.dtype in dtypes.UNSIGNED else dtypes.INT64, weak)
     return x
 
 

@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.arithmetic import maximum, minimum
-from tracejit.numpy.creation import asarray
+from tracejit.numpy.creation import asarray, positions
 from tracejit.numpy.operands import (
     beside_float16,
     cast,
     cast_like,
     common_kind,
     conform,
+    constant,
     kind_of,
     may_exceed_float16,
     place,
 )
 from tracejit.primitives import elementwise
 from tracejit.primitives.indexing import gather, scatter
-from tracejit.primitives.reductions import argmax, identity
+from tracejit.primitives.reductions import argmax, delayed, identity
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -35,6 +36,8 @@ from tracejit.trace.warnings import warn
 
 _EXACT_IN_FLOAT64 = 2**53
 """Every integer below this magnitude is a float64."""
+_MOST_PAIRED = 256
+"""Up to this many indices, comparing all pairs is cheaper than sorting them."""
 
 
 def unlisted(name: str, values: Any, x: Array) -> Any:
@@ -99,22 +102,34 @@ def recombined(name: str, operation: Callable[[Array, Array], Array], old: Array
     return result
 
 
+def _group_numbers(vectors: Sequence[Array]) -> Array:
+    """A number below their length for each position, the same where all of the vectors are the same."""
+    count = vectors[0].size
+    if count <= _MOST_PAIRED:
+        equal = [place(x, (count, count), (0,)) == place(x, (count, count), (1,)) for x in vectors]
+        return argmax(functools.reduce(elementwise.bitwise_and, equal), axis=1)
+    from tracejit.numpy.sort_primitives import sort  # It needs `take`, whose module imports this one.
+
+    *ordered, order = sort(*vectors, positions(count), keys=len(vectors))
+    changes = functools.reduce(elementwise.bitwise_or, [x != delayed(x, 0, 1, 0, False) for x in ordered])
+    numbers = reshaped(changes.cumsum() - changes[0], (count, 1))
+    return scatter(constant(0, order), numbers, order, axes=(0,), combine="set", unique=True)
+
+
 def totals_by_window(
     combine: str, shape: Shape, values: Array, starts: Sequence[Array], axes: Axes, sizes: Shape
 ) -> Array:
     """For each window of a scatter into `shape`, the combination of all the values that go to it.
 
-    Two windows must be equal or apart. A few are compared in pairs, so that they cost nothing in `shape`.
+    Two windows must be equal or apart. The cost is in proportion to the values, however large `shape` is.
     """
     count, blank = starts[0].size, identity(combine, values.dtype)
-    if count * count > math.prod(shape):
+    if math.prod(shape) < count * min(count, _MOST_PAIRED):
         start = full(blank, shape, values.dtype)
         totals = scatter(start, values, *starts, axes=axes, combine=combine, unique=False)
         return gather(totals, *starts, axes=axes, sizes=sizes)
-    vectors, pairs = [reshaped(start, (count,)) for start in starts], (count, count)
-    equal = [place(start, pairs, (0,)) == place(start, pairs, (1,)) for start in vectors]
-    first = argmax(functools.reduce(elementwise.bitwise_and, equal), axis=1)
+    groups = _group_numbers([reshaped(start, (count,)) for start in starts])
     rows = reshaped(values, (count, 1, values.size // count))
     start = full(blank, (count, rows.shape[2]), values.dtype)
-    totals = scatter(start, rows, first, axes=(0,), combine=combine, unique=False)
-    return reshaped(gather(totals, first, axes=(0,), sizes=(1,)), values.shape)
+    totals = scatter(start, rows, groups, axes=(0,), combine=combine, unique=False)
+    return reshaped(gather(totals, groups, axes=(0,), sizes=(1,)), values.shape)

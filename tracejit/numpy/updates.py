@@ -69,12 +69,14 @@ def write(
     wrap: bool = True,
     finish: Operation | None = None,
 ) -> Array:
-    """`x` with `values` combined into `x[given]`. The result has the dtype and the weakness of `x`.
+    """`x` with `values` combined into `x[given]`. The result has the dtype of `x`, and is weak if that is.
 
     With `finish`, the values that go to an element are combined with each other, in their own dtype, and
     the element becomes `finish(element, total)`. Only the elements that are picked are ever converted.
     """
     require_choice(name, "mode", mode, MODES)
+    if x.weakness is True and x.dtype in dtypes.INEXACT and isinstance(values, Array):
+        x = x.with_weak_type(common_kind(name, (x, values))[1] or True)  # integers may make it large
     if finish is None:
         values = combined_with(name, combine, values, x)
         if values.dtype != x.dtype:
