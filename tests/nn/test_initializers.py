@@ -14,10 +14,9 @@ KEY = random.key(0)
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 @pytest.mark.parametrize("distribution", ["normal", "truncated_normal", "uniform"])
 def test_the_variance_is_the_scale_over_the_fan(distribution, dtype):
-    excess = 1.0187 if (distribution, dtype) == ("truncated_normal", np.complex64) else 1  # as in JAX
     for mode, fan in {"fan_in": 180, "fan_out": 720, "fan_avg": 450, "fan_geo_avg": 360}.items():
         init = initializers.variance_scaling(2.0, mode, distribution, 2, 1, 0, dtype)
-        assert np.var(np.asarray(init(KEY, (4, 80, 20, 3, 3)))) == pytest.approx(excess * 2 / fan, rel=0.02)
+        assert np.var(np.asarray(init(KEY, (4, 80, 20, 3, 3)))) == pytest.approx(2 / fan, rel=0.015)
 
 
 def test_orthogonal_gives_orthogonal_columns():

@@ -30,7 +30,7 @@ EXACT = {
     "rademacher": lambda r, k: r.rademacher(k, N),
     "geometric": lambda r, k: r.geometric(k, CHANCES),
     "randint": lambda r, k: [
-        r.randint(k, N, *ends) for ends in ((0, 10), (-7, 50000), (5, 2), (-(2**31), 2**31 - 1))
+        r.randint(k, N, *ends) for ends in ((0, 10), (-7, 50000), (5, 2), (0, 10**7), (-(2**31), 2**31 - 1))
     ],
     "randint by element": lambda r, k: [
         r.randint(k, (3, 50), low, 20) for low in (LOW, LOW.astype(np.int64))
@@ -42,6 +42,7 @@ EXACT = {
         r.categorical(k, LOGITS),
         r.categorical(k, LOGITS, 1, (9, 2, 7), mode="high"),
     ],
+    "categorical many": lambda r, k: r.categorical(k, np.zeros(2000, np.float32), shape=(50,)),
     "categorical broadcast": lambda r, k: r.categorical(k, LOGITS[:1], shape=(4, 5, 3)),
     "categorical distinct": lambda r, k: r.categorical(k, LOGITS, shape=(2, 3, 2, 3), replace=False),
 }
@@ -53,6 +54,7 @@ CLOSE = {
     "gumbel high": lambda r, k: r.gumbel(k, N, mode="high"),
     "lognormal": lambda r, k: r.lognormal(k, CHANCES),
     "truncated_normal": lambda r, k: r.truncated_normal(k, -CHANCES, 2.0, (9, 50)),
+    "truncated_normal on one side": lambda r, k: r.truncated_normal(k, 0.0, np.inf, N),
 }
 WIDE = {
     "bits": lambda r, k: r.bits(k, N, np.uint64),
@@ -111,5 +113,6 @@ def test_64_bit_dtypes():
     "seed", [0, -1, 2**31, 2**32 + 5, np.int8(-2), np.uint32(2**32 - 1), np.int64(2**40 + 1)]
 )
 def test_seeds(seed):
-    expected = jax.random.PRNGKey(seed).tolist()
+    with jax.enable_x64(int(seed) >= 2**32):  # or JAX drops the high bits
+        expected = jax.random.PRNGKey(seed).tolist()
     assert random.PRNGKey(seed).tolist() == jit(random.PRNGKey)(seed).tolist() == expected

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tracejit.numpy as tnp
-from tracejit import ShapeDtypeStruct, dtypes, explain, jit, lax, make_ir, random, vmap
+from tracejit import ShapeDtypeStruct, config, dtypes, explain, jit, lax, make_ir, random, vmap
 from tracejit.random.threefry import encipher
 
 SPLIT = [[1832780943, 270669613], [64467757, 2916123636], [2465931498, 255383827]]
@@ -31,9 +31,31 @@ def test_split_and_fold_in_keep_the_kind_of_key(transform, make):
     assert {dtypes.issubdtype(x.dtype, dtypes.prng_key) for x in keys} == {make is random.key}
 
 
-def test_only_the_low_bits_of_a_seed_count():
-    for seed, word in [(-1, 2**32 - 1), (2**70 + 5, 5), (np.int8(-2), 2**32 - 2)]:
-        assert random.PRNGKey(seed).tolist() == [0, word]
+@pytest.mark.parametrize("transform", [lambda f: f, jit])
+def test_every_bit_of_a_seed_and_of_data_counts(transform):
+    derive = transform(lambda n: (random.PRNGKey(n), random.fold_in(random.PRNGKey(42), n)))
+    for n, words in [
+        (2**40, [256, 0]),
+        (2**32 + 7, [1, 7]),
+        (-(2**40), [2**32 - 256, 0]),
+        (-(2**31) - 1, [2**32 - 1, 2**31 - 1]),
+        (np.uint64(2**64 - 1), [2**32 - 1, 2**32 - 1]),
+        (-1, [0, 2**32 - 1]),
+        (np.int8(-2), [0, 2**32 - 2]),
+    ]:
+        folded = encipher(np.array([[0], [42]], np.uint32), np.array(words, np.uint32)[:, None])
+        assert [x.tolist() for x in derive(n)] == [words, np.ravel(folded).tolist()]
+
+
+def test_integers_past_64_bits_give_different_keys():
+    numbers = [0, 5, 2**64, 2**64 + 5, 2**70 + 5, -(2**70) + 5, 2**200, -(2**63) - 1, 2**63 - 1]
+    for derive in (random.PRNGKey, lambda n: random.fold_in(random.PRNGKey(0), n)):
+        assert len({tuple(derive(n).tolist()) for n in numbers}) == len(numbers)
+
+
+def test_32_bit_mode_keeps_the_low_bits_of_a_seed():
+    with config.override(narrow_inputs=True):
+        assert random.PRNGKey(2**32 + 7).tolist() == [0, 7]
 
 
 def test_wrapping_undoes_key_data():

@@ -108,6 +108,17 @@ def cg(*args: Any, **kwargs: Any) -> tuple[Any, None]:
     return tracejit.scipy.sparse.linalg.cg(*args, **kwargs)[0], None
 
 
+def _counting(sampler: Callable[..., Array]) -> Callable[..., Array]:
+    """A sampler whose counts stop at the largest int32, where narrowing them would wrap around."""
+
+    @functools.wraps(sampler)
+    def sample(*args: Any, **kwargs: Any) -> Array:
+        counts = sampler(*args, **kwargs)
+        return counts.clip(max=2**31 - 1) if narrowed_dtype(counts.dtype) != counts.dtype else counts
+
+    return sample
+
+
 SPELLINGS: dict[str, dict[str, Any]] = {
     "jax": {
         "__version__": ".".join(map(str, VERSION)),
@@ -137,7 +148,11 @@ SPELLINGS: dict[str, dict[str, Any]] = {
         "full": full,
         "result_type": result_type,
     },
-    "jax.random": {"randint": randint},
+    "jax.random": {
+        "geometric": _counting(tracejit.random.geometric),
+        "poisson": _counting(tracejit.random.poisson),
+        "randint": randint,
+    },
     "jax.scipy.sparse.linalg": {"cg": cg},
     "jax.stages": {"Compiled": staging.Compiled, "Lowered": staging.Lowered},
     "jax.test_util": {"check_grads": tracejit.check_grads},

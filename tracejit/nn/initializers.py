@@ -1,6 +1,7 @@
 """Starting values for parameters. An initializer is a function `(key, shape, dtype=None)`.
 
-For the same key they give JAX's numbers, as closely as the samplers do.
+For the same key they give JAX's numbers, as closely as the samplers do. Half precision is drawn and
+scaled in float32, and rounded once.
 """
 
 from __future__ import annotations
@@ -14,6 +15,8 @@ import numpy as np
 import tracejit.numpy as tnp
 from tracejit import random
 from tracejit.numpy.arguments import static_shape
+from tracejit.random.parameters import working_dtype
+from tracejit.random.uniforms import neighbor
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -47,8 +50,6 @@ Axes = int | Sequence[int]
 
 _CUT = 2.0
 """Where `variance_scaling` truncates a normal distribution, in standard deviations."""
-_COMPLEX_DEVIATION = 0.9531116
-"""What JAX's numbers take the deviation of a complex one to be after that cut. It is really 0.9620."""
 _FANS: dict[str, Callable[[int, int], float]] = {
     "fan_in": lambda inputs, outputs: inputs,
     "fan_out": lambda inputs, outputs: outputs,
@@ -58,7 +59,11 @@ _FANS: dict[str, Callable[[int, int], float]] = {
 
 
 def _initializer(
-    name: str, default: Any, make: Callable[[Any, Shape, np.dtype], Array], accepted: Any = dtypes.INEXACT
+    name: str,
+    default: Any,
+    make: Callable[[Any, Shape, np.dtype], Array],
+    accepted: Any = dtypes.INEXACT,
+    finish: Callable[[Array, np.dtype], Array] = lambda x, dtype: x.astype(dtype),
 ) -> Initializer:
     def init(key: Any, shape: Sequence[int], dtype: Any = default, out_sharding: None = None) -> Array:
         if out_sharding is not None:
@@ -66,9 +71,17 @@ def _initializer(
         chosen = dtypes.canonical(float if dtype is None else dtype, name)
         if chosen not in accepted:
             raise located(ValueError, f"{name}: expected a float dtype, but got {dtypes.name(chosen)}.")
-        return make(key, static_shape(name, shape), chosen).astype(chosen)
+        return finish(make(key, static_shape(name, shape), chosen), chosen)
 
     return init
+
+
+def _sampler(
+    name: str, default: Any, draw: Callable[[Any, Shape, np.dtype], Array], **options: Any
+) -> Initializer:
+    return _initializer(
+        name, default, lambda key, shape, dtype: draw(key, shape, working_dtype(dtype)), **options
+    )
 
 
 def constant(value: Any, dtype: Any = None) -> Initializer:
@@ -117,7 +130,8 @@ def _unit_truncated_normal(key: Any, shape: Shape, dtype: np.dtype) -> Array:
     # The squared modulus of a complex normal number is exponential.
     level, turn = _pair(random.uniform, key, shape, dtype)
     modulus = tnp.sqrt(-tnp.log1p(math.expm1(-(_CUT**2)) * level))
-    return modulus / _COMPLEX_DEVIATION * tnp.exp(2j * math.pi * turn)
+    variance = 1 - _CUT**2 / math.expm1(_CUT**2)
+    return modulus / math.sqrt(variance) * tnp.exp(2j * math.pi * turn)
 
 
 _DISTRIBUTIONS = {
@@ -129,12 +143,17 @@ _DISTRIBUTIONS = {
 
 def uniform(scale: Any = 0.01, dtype: Any = None) -> Initializer:
     """Uniform in [0, scale)."""
-    return _initializer("uniform", dtype, lambda *args: random.uniform(*args) * scale)
+
+    def below_scale(x: Array, dtype: np.dtype) -> Array:
+        rounded, end = x.astype(dtype), tnp.asarray(scale).astype(dtype)
+        return tnp.where(rounded == end, neighbor(end, tnp.zeros_like(end)), rounded)
+
+    return _sampler("uniform", dtype, lambda *args: random.uniform(*args) * scale, finish=below_scale)
 
 
 def normal(stddev: Any = 0.01, dtype: Any = None) -> Initializer:
     """Normal around zero."""
-    return _initializer("normal", dtype, lambda *args: _unit_normal(*args) * stddev)
+    return _sampler("normal", dtype, lambda *args: _unit_normal(*args) * stddev)
 
 
 def truncated_normal(
@@ -142,7 +161,7 @@ def truncated_normal(
 ) -> Initializer:
     """A standard normal cut to (lower, upper), times `stddev`. The cut makes its deviation less than that."""
     make = lambda key, shape, dtype: random.truncated_normal(key, lower, upper, shape, dtype) * stddev
-    return _initializer("truncated_normal", dtype, make)
+    return _sampler("truncated_normal", dtype, make)
 
 
 def _size(name: str, shape: Shape, option: str, axes: Axes) -> int:
@@ -177,7 +196,7 @@ def _scaled(
             scale / (_FANS[mode](inputs, outputs) * window)
         )
 
-    return _initializer(name, dtype, make)
+    return _sampler(name, dtype, make)
 
 
 def variance_scaling(
@@ -227,4 +246,4 @@ def orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> In
         matrix = random.orthogonal(key, math.prod(rows), (), dtype, columns)
         return scale * tnp.moveaxis(matrix.reshape(*rows, columns), -1, column_axis)
 
-    return _initializer("orthogonal", dtype, make)
+    return _sampler("orthogonal", dtype, make)

@@ -1,7 +1,8 @@
-"""Random numbers as pure functions of a key, equal to JAX's for the same key.
+"""Random numbers as pure functions of a key, equal to JAX's wherever those have the right distribution.
 
 Make a key with `key(seed)`, and `split` it rather than use it twice. With no dtype, samplers draw
-as 32-bit JAX does, and integers are then widened to int64.
+as 32-bit JAX does, and integers are then widened to int64. Half-precision samples, but for `uniform`'s,
+are float32 ones, rounded.
 """
 
 from tracejit.random.continuous import (
@@ -12,15 +13,16 @@ from tracejit.random.continuous import (
     logistic,
     lognormal,
     normal,
-    truncated_normal,
     uniform,
 )
 from tracejit.random.counts import binomial, poisson
-from tracejit.random.discrete import bernoulli, bits, categorical, geometric, rademacher, randint
+from tracejit.random.discrete import bernoulli, categorical, geometric, rademacher
 from tracejit.random.gamma_family import beta, chisquare, dirichlet, gamma, loggamma, t
+from tracejit.random.integers import bits, randint
 from tracejit.random.keys import PRNGKey, fold_in, key, key_data, split, wrap_key_data
 from tracejit.random.matrices import multivariate_normal, orthogonal
 from tracejit.random.shuffles import choice, permutation
+from tracejit.random.truncated import truncated_normal
 
 # fmt: off
 __all__ = [

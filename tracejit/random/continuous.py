@@ -3,81 +3,59 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.arithmetic import clip, maximum
+from tracejit.numpy.arithmetic import clip, maximum, minimum
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, conform, constant, widened
+from tracejit.numpy.operands import ArrayLike, cast, constant, stretch
 from tracejit.primitives import elementwise
 from tracejit.primitives.complex_parts import make_complex
-from tracejit.primitives.elementwise import erf, erf_inv, exp, log, log1p
-from tracejit.random.keys import one_key, split
-from tracejit.random.parameters import float_dtype, result_shape
-from tracejit.random.threefry import random_bits
+from tracejit.primitives.elementwise import erf_inv, exp, log, log1p
+from tracejit.random.keys import split
+from tracejit.random.parameters import Sizes, float_dtype, float_parameters, result_shape, working_dtype
+from tracejit.random.uniforms import (
+    between,
+    cell_width,
+    neighbor,
+    rounded_into,
+    uniform_and_complement,
+    unit_uniform,
+)
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.types import Shape
-
-Sizes = int | Sequence[int]
 
 _ROOT_TWO = math.sqrt(2)
 
 
-def unit_uniform(name: str, key: ArrayLike, shape: Any, dtype: Any) -> Array:
-    """Numbers in [0, 1): random bits as the fraction of a float in [1, 2), less one."""
-    dtype = float_dtype(name, dtype)
-    unsigned, fraction = np.dtype(f"u{dtype.itemsize}"), ml_dtypes.finfo(dtype).nmant
-    drawn = dtypes.UINT8 if fraction < 8 else unsigned
-    bits = cast(random_bits(one_key(name, key), shape=result_shape(name, shape), dtype=drawn), unsigned)
-    one = int(np.ones((), dtype).view(unsigned))
-    return elementwise.bitcast((bits >> (8 * drawn.itemsize - fraction)) | one, dtype=dtype) - 1
-
-
-def _info(x: Array) -> Any:
-    return ml_dtypes.finfo(x.dtype)
-
-
 def _symmetric(u: Array) -> Array:
     """From [0, 1) to (-1, 1)."""
-    return 2 * u - (1 - float(_info(u).epsneg))
-
-
-def _positive(u: Array) -> Array:
-    return maximum(u, float(_info(u).tiny))
-
-
-def _between(u: Array, low: Array, high: Array) -> Array:
-    # JAX scales and shifts a float32 with one rounding. In float64 the product is exact, so the bits are
-    # JAX's whether or not the compiler fuses the two steps.
-    wide = dtypes.FLOAT64 if u.dtype == dtypes.FLOAT32 else u.dtype
-    scaled = cast(cast(u, wide) * cast(high - low, wide) + cast(low, wide), u.dtype)
-    return where(scaled < low, low, scaled)
-
-
-def _parameters(name: str, shape: Any, dtype: Any, **given: ArrayLike) -> tuple[Shape, list[Array]]:
-    arrays = {role: conform(name, x, (float_dtype(name, dtype), False)) for role, x in given.items()}
-    return result_shape(name, shape, **arrays), list(arrays.values())
+    return 2 * u - (1 - cell_width(u.dtype) / 2)
 
 
 @with_out_sharding
 def uniform(
     key: ArrayLike, shape: Sizes = (), dtype: Any = None, minval: ArrayLike = 0.0, maxval: ArrayLike = 1.0
 ) -> Array:
-    """Uniform floats from `minval` up to `maxval`, which broadcast to `shape`.
+    """Uniform floats from `minval` up to but not including `maxval`, which broadcast to `shape`.
 
-    A float16 or float64 that is scaled to other bounds than 0 and 1 may differ from JAX's by one rounding.
+    As in JAX, the interval is divided into `1 / finfo(dtype).eps` steps. A float16 or float64 that is
+    scaled to other bounds than 0 and 1 may differ from JAX's by one rounding.
     """
     name = "random.uniform"
+    dtype = float_dtype(name, dtype)
     if isinstance(minval, int | float) and isinstance(maxval, int | float) and (minval, maxval) == (0, 1):
         return unit_uniform(name, key, shape, dtype)
-    sizes, bounds = _parameters(name, shape, dtype, minval=minval, maxval=maxval)
-    return _between(unit_uniform(name, key, sizes, dtype), *bounds)
+    sizes, (low, high) = float_parameters(name, shape, dtype, minval=minval, maxval=maxval)
+    # The width of an interval can overflow where that of its half does not.
+    scale = where(high - low == math.inf, constant(2, low), 1)
+    x = between(unit_uniform(name, key, sizes, dtype), low / scale, high / scale) * scale
+    most = where((low < high) & (high < math.inf), neighbor(high, low), maximum(low, high))
+    return rounded_into(x, stretch(name, low, sizes), stretch(name, most, sizes))
 
 
 def _normal(u: Array) -> Array:
@@ -89,66 +67,72 @@ def normal(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Normal floats with mean 0 and variance 1. A complex one has half of that variance in each part."""
     if dtype is not None and (whole := dtypes.canonical(dtype, "random.normal")) in dtypes.COMPLEX:
         return make_complex(*[normal(half, shape, dtypes.PART[whole]) / _ROOT_TWO for half in split(key)])
-    return _normal(unit_uniform("random.normal", key, shape, dtype))
+    dtype = float_dtype("random.normal", dtype)
+    return cast(_normal(unit_uniform("random.normal", key, shape, working_dtype(dtype))), dtype)
 
 
 @with_out_sharding
 def lognormal(key: ArrayLike, sigma: ArrayLike = 1.0, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats whose logarithm is normal, with mean 0 and standard deviation `sigma`."""
     name = "random.lognormal"
-    sizes, (scale,) = _parameters(name, shape, dtype, sigma=sigma)
-    return exp(scale * _normal(unit_uniform(name, key, sizes, dtype)))
+    dtype = float_dtype(name, dtype)
+    sizes, (scale,) = float_parameters(name, shape, working_dtype(dtype), sigma=sigma)
+    return cast(exp(scale * _normal(unit_uniform(name, key, sizes, scale.dtype))), dtype)
 
 
-@with_out_sharding
-def truncated_normal(
-    key: ArrayLike, lower: ArrayLike, upper: ArrayLike, shape: Sizes | None = None, dtype: Any = None
-) -> Array:
-    """Standard normal floats, given that they lie strictly between `lower` and `upper`."""
-    name = "random.truncated_normal"
-    sizes, (low, high) = _parameters(name, shape, dtype, lower=lower, upper=upper)
-    u = _between(unit_uniform(name, key, sizes, dtype), erf(low / _ROOT_TWO), erf(high / _ROOT_TWO))
-    least, most = (
-        elementwise.nextafter(elementwise.stop_gradient(bound), constant(inward, bound))
-        for bound, inward in ((low, math.inf), (high, -math.inf))
-    )
-    return clip(_ROOT_TWO * erf_inv(u), least, most)
+def _draw(name: str, key: ArrayLike, shape: Any, dtype: Any) -> tuple[Array, Array, np.dtype]:
+    """A uniform number and its complement, to compute with, and the dtype of the result."""
+    dtype = float_dtype(name, dtype)
+    return *uniform_and_complement(name, key, shape, working_dtype(dtype)), dtype
+
+
+def _minus_log(u: Array, complement: Array, cells: int = 1) -> Array:
+    """`-log(u)`. Within `cells` of 1, the complement has digits that `u` lacks."""
+    return where(complement < cells * cell_width(u.dtype), complement * (1 + 0.5 * complement), -log(u))
 
 
 @with_out_sharding
 def exponential(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Floats with the density `exp(-x)`, for x >= 0."""
-    return -log1p(-unit_uniform("random.exponential", key, shape, dtype))
+    u, complement, dtype = _draw("random.exponential", key, shape, dtype)
+    return cast(_minus_log(complement, u), dtype)
 
 
 @with_out_sharding
 def laplace(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Floats with the density `exp(-|x|) / 2`."""
-    u = _symmetric(unit_uniform("random.laplace", key, shape, dtype))
-    return elementwise.sign(u) * log1p(-abs(u))
+    u, complement, dtype = _draw("random.laplace", key, shape, dtype)
+    signed, tail = _symmetric(u), minimum(u, complement)
+    beyond = where(tail < cell_width(u.dtype), 2 * tail, 1 - abs(signed))
+    return cast(elementwise.sign(signed) * log(beyond), dtype)
 
 
 @with_out_sharding
 def logistic(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Floats whose distribution function is the sigmoid."""
-    u = _positive(unit_uniform("random.logistic", key, shape, dtype))
-    return log(u) - log1p(-u)
+    u, complement, dtype = _draw("random.logistic", key, shape, dtype)
+    return cast(log(u) - log(complement), dtype)
 
 
 @with_out_sharding
 def cauchy(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
-    """Floats with the density `1 / (pi * (1 + x**2))`."""
-    u = unit_uniform("random.cauchy", key, shape, dtype)
-    u = _between(u, constant(_info(u).eps, u), constant(1, u))
-    return cast(elementwise.tan(math.pi * (widened(u) - 0.5)), u.dtype)
+    """Floats with the density `1 / (pi * (1 + x**2))`. They stop at the largest finite float16."""
+    u, complement, dtype = _draw("random.cauchy", key, shape, dtype)
+    width, tail, most = cell_width(u.dtype), minimum(u, complement), float(ml_dtypes.finfo(dtype).max)
+    angle = math.pi * (between(u, constant(width, u), constant(1, u)) - 0.5)
+    x = where(tail < width, elementwise.sign(angle) / (math.pi * tail), elementwise.tan(angle))
+    return cast(clip(x, -most, most), dtype)
 
 
-def gumbel_noise(name: str, key: ArrayLike, shape: Any, dtype: Any, mode: str | None) -> Array:
+def gumbel_noise(
+    name: str, key: ArrayLike, shape: Any, dtype: np.dtype, mode: str | None, cells: int = 1
+) -> Array:
+    """`gumbel` in float32 or float64, from uniform numbers that are refined within `cells` of 0 and 1."""
     require_choice(name, "mode", mode, (None, "low", "high"))
     if mode != "high":
-        return -log(-log(_positive(unit_uniform(name, key, shape, dtype))))
+        return -log(_minus_log(*uniform_and_complement(name, key, shape, dtype, cells), cells))
     coarse, fine = unit_uniform(name, key, (2, *result_shape(name, shape)), dtype)
-    refined = _positive(coarse + float(_info(fine).eps) * fine)
+    refined = maximum(coarse + cell_width(dtype) * fine, cell_width(dtype) ** 2 / 2)
     return -log(-log1p(-where(coarse >= 0.5, coarse, refined)))
 
 
@@ -156,6 +140,8 @@ def gumbel_noise(name: str, key: ArrayLike, shape: Any, dtype: Any, mode: str | 
 def gumbel(key: ArrayLike, shape: Sizes = (), dtype: Any = None, mode: str | None = None) -> Array:
     """Floats with the distribution function `exp(-exp(-x))`.
 
-    `mode="high"` spends twice the random bits, to reach twice as far into the upper tail.
+    `mode="high"` spends twice the random bits, so that the upper tail takes more distinct values.
     """
-    return gumbel_noise("random.gumbel", key, shape, dtype, mode)
+    name = "random.gumbel"
+    dtype = float_dtype(name, dtype)
+    return cast(gumbel_noise(name, key, shape, working_dtype(dtype), mode), dtype)

@@ -15,9 +15,8 @@ from tracejit.lax.control_flow import cond, while_loop
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
 from tracejit.primitives.elementwise import exp, floor, log, log1p, sqrt, stop_gradient
-from tracejit.random.continuous import Sizes
 from tracejit.random.keys import one_key
-from tracejit.random.parameters import float_dtype, result_dtype
+from tracejit.random.parameters import Sizes, float_dtype, result_dtype
 from tracejit.random.rejection import first_accepted, open_uniform, wide_parameters
 from tracejit.random.threefry import random_bits
 from tracejit.scipy.each_element import each_element

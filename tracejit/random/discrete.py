@@ -1,64 +1,66 @@
-"""Samplers of integers and bools."""
+"""Samplers of trials and of classes."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tracejit.numpy.arguments import one_axis, require_choice, require_rank
-from tracejit.numpy.arithmetic import clip
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, constant
+from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
+from tracejit.numpy.real_operands import refuse_complex
 from tracejit.numpy.sort_primitives import top_positions
 from tracejit.primitives import views
-from tracejit.primitives.elementwise import floor, log, log1p, require_dtype
+from tracejit.primitives.elementwise import floor, log, log1p
 from tracejit.primitives.views import reshaped
-from tracejit.random.continuous import Sizes, gumbel_noise, unit_uniform
-from tracejit.random.keys import one_key, split
-from tracejit.random.parameters import require_broadcast, result_dtype, result_shape
-from tracejit.random.threefry import random_bits
+from tracejit.random.continuous import gumbel_noise
+from tracejit.random.parameters import Sizes, require_broadcast, result_dtype, result_shape, working_dtype
+from tracejit.random.uniforms import (
+    NEGLIGIBLE,
+    cell_width,
+    is_below,
+    is_extreme,
+    occurs,
+    uniform_and_offset,
+    unit_uniform,
+)
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
-from tracejit.trace.dtypes import INT32, INT64, INTEGER, UNSIGNED
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, INT64, INTEGER, UNSIGNED
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
 from tracejit.trace.types import Shape
 
-Bound = int | Array
+_REFINED_CELLS = int(1 / NEGLIGIBLE)
+"""A class may win by noise from far in the tail. Past this many cells, one more hardly changes it."""
+_TIED_CLASSES = 2**14
+"""With more classes, over `NEGLIGIBLE` of them share their float32 noise with another."""
+_LARGE_LOGIT = 2.0**10
+"""Added to a larger float32 logit, noise is rounded to steps that approach `NEGLIGIBLE`."""
 
 
-@with_out_sharding
-def bits(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
-    """Unsigned integers all of whose bits are random. They are uint32 unless `dtype` says otherwise."""
-    name = "random.bits"
-    dtype = result_dtype(name, dtype, UNSIGNED, dtypes.UINT32)
-    return random_bits(one_key(name, key), shape=result_shape(name, shape), dtype=dtype)
-
-
-def _noise_dtype(x: Array) -> np.dtype:
+def noise_dtype(x: Array) -> np.dtype:
     """JAX draws in the dtype of the parameter, but by default it has narrowed a float64 first."""
-    return dtypes.default_float() if x.dtype == dtypes.FLOAT64 else x.dtype
+    return dtypes.default_float() if x.dtype == FLOAT64 else x.dtype
 
 
 @with_out_sharding
 def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Sizes | None = None, mode: str = "low") -> Array:
-    """Bools that are true with probability `p`.
+    """Bools that are true with probability `p`, however near that is to 0 or 1, and in any dtype.
 
-    In float32, `p` counts in steps of 2**-23. For a smaller one, `mode="high"` draws twice the bits.
+    `mode="high"` is no more accurate. It gives the numbers that JAX gives in that mode.
     """
     name = "random.bernoulli"
     require_choice(name, "mode", mode, ("low", "high"))
+    refuse_complex(name, p)
     chance = as_float(name, p)
-    dtype, sizes = _noise_dtype(chance), result_shape(name, shape, p=chance)
+    dtype, sizes = noise_dtype(chance), result_shape(name, shape, p=chance)
     if mode == "low":
-        return unit_uniform(name, key, sizes, dtype) < cast(chance, dtype)
-    coarse, fine = unit_uniform(name, key, (2, *sizes), dtype)
-    return float(ml_dtypes.finfo(dtype).eps) * fine < cast(chance, dtype) - coarse
+        return occurs(name, key, sizes, p if isinstance(p, float) else chance, dtype)
+    coarse, fine = unit_uniform(name, key, (2, *sizes), working_dtype(dtype))
+    return is_below(coarse, cell_width(fine.dtype) * fine, chance, always=True)
 
 
 @with_out_sharding
@@ -66,72 +68,48 @@ def rademacher(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """-1 or 1, with equal probability."""
     name = "random.rademacher"
     dtype = result_dtype(name, dtype, dtypes.NUMBER - UNSIGNED, INT64)
-    return 2 * cast(unit_uniform(name, key, shape, None) < 0.5, dtype) - 1
+    return 2 * cast(unit_uniform(name, key, shape, dtypes.default_float()) < 0.5, dtype) - 1
 
 
 @with_out_sharding
 def geometric(key: ArrayLike, p: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
-    """The number of trials up to and including the first success, if each succeeds with probability `p`."""
-    name = "random.geometric"
-    chance = as_float(name, p)
-    u = unit_uniform(name, key, result_shape(name, shape, p=chance), _noise_dtype(chance))
-    # Zero stands for the first step of the uniform grid; its own logarithm would give an infinite count.
-    u = where(u == 0, float(ml_dtypes.finfo(u.dtype).epsneg), u)
-    return cast(floor(log(u) / log1p(-cast(chance, u.dtype))) + 1, result_dtype(name, dtype, INTEGER, INT64))
+    """The number of trials up to and including the first success, if each succeeds with probability `p`.
 
-
-def _bound(name: str, given: ArrayLike) -> Bound:
-    if isinstance(given, int | np.integer):
-        return int(given)
-    x = to_array(given, name)
-    require_dtype(name, x.type, dtypes.ORDERED)
-    return x if x.dtype in INTEGER else cast(x, INT64)
-
-
-def _clipped(x: Bound, least: int, most: int, dtype: np.dtype) -> Array:
-    if isinstance(x, int):
-        return full(min(max(x, least), most), (), dtype)
-    own = dtypes.extremes(x.dtype)
-    return cast(clip(x, max(least, own[0]), min(most, own[1])), dtype)
-
-
-def _integers(key: Array, shape: Shape, minval: Bound, maxval: Bound, dtype: np.dtype) -> Array:
-    """JAX's method: two random words, as one number of twice the width, modulo the size of the range."""
-    least, most = dtypes.extremes(dtype)
-    signed = dtype if dtype.itemsize >= 4 else INT32
-    unsigned = np.dtype(f"u{signed.itemsize}")
-    low, high = (_clipped(x, least, most, signed) for x in (minval, maxval))
-    # The span wraps to 0 when the range is all of the dtype.
-    past_the_end = cast(to_array(maxval > most, "random.randint"), unsigned)
-    span = where(high < low, 0, cast(high - low, unsigned)) + past_the_end
-    is_whole = (span == 0) & (past_the_end == 1)
-    span = where(span == 0, 1, span)
-    upper, lower = (random_bits(part, shape=shape, dtype=unsigned) for part in split(key))
-    root = constant(1 << 4 * unsigned.itemsize, span) % span
-    offset = (upper % span * (root * root % span) + lower % span) % span
-    return cast(low + cast(where(is_whole, lower, offset), signed), dtype)
-
-
-@with_out_sharding
-def randint(key: ArrayLike, shape: Sizes, minval: ArrayLike, maxval: ArrayLike, dtype: Any = None) -> Array:
-    """Uniform integers from `minval` up to but not including `maxval`; `minval` if that range is empty.
-
-    The bounds broadcast to `shape`, and are clipped to the dtype's range. With no dtype the result
-    is int64, and has the values of JAX's int32 wherever the bounds fit in that.
+    A count that the dtype cannot hold gives its largest value.
     """
-    name = "random.randint"
-    low, high = _bound(name, minval), _bound(name, maxval)
-    arguments = one_key(name, key), result_shape(name, shape, minval=low, maxval=high), low, high
-    if dtype is not None and dtype is not int:
-        return _integers(*arguments, result_dtype(name, dtype, INTEGER, INT64))
+    name = "random.geometric"
+    dtype, chance = result_dtype(name, dtype, INTEGER, INT64), widened(as_float(name, p))
+    u, offset = uniform_and_offset(name, key, result_shape(name, shape, p=chance), noise_dtype(chance))
 
-    def fits(x: Bound, most: int) -> Any:
-        return True if isinstance(x, Array) and np.can_cast(x.dtype, INT32) else (x >= -(2**31)) & (x <= most)
+    def count(u: Array) -> Array:
+        return cast(floor(log(u) / log1p(-cast(chance, u.dtype))) + 1, dtype)
 
-    is_narrow = fits(low, 2**31 - 1) & fits(high, 2**31)
-    if isinstance(is_narrow, bool):
-        return cast(_integers(*arguments, INT32 if is_narrow else INT64), INT64)
-    return where(is_narrow, cast(_integers(*arguments, INT32), INT64), _integers(*arguments, INT64))
+    plain = count(where(u == 0, offset, u))
+    if u.dtype == FLOAT64 or (isinstance(p, float) and not is_extreme(p, u.dtype)):
+        return plain
+    return where(is_extreme(chance, u.dtype), count(cast(u, FLOAT64) + cast(offset, FLOAT64)), plain)
+
+
+def class_noise(name: str, key: ArrayLike, shape: Shape, dtype: np.dtype, mode: str | None) -> Array:
+    """Gumbel noise whose largest values do not tie, however many classes there are."""
+    return gumbel_noise(name, key, shape, working_dtype(dtype), mode, _REFINED_CELLS)
+
+
+def ranking_noise(
+    name: str, key: ArrayLike, shape: Shape, dtype: np.dtype, mode: str | None, classes: int
+) -> Array:
+    """Gumbel noise in float64 that hardly ties anywhere, since a tie would keep the classes' own order."""
+    if classes <= _TIED_CLASSES or dtype == FLOAT64:
+        return cast(class_noise(name, key, shape, dtype, mode), FLOAT64)
+    require_choice(name, "mode", mode, (None, "low", "high"))
+    u, offset = (cast(x, FLOAT64) for x in uniform_and_offset(name, key, shape, FLOAT32))
+    return -log(-log(u + offset))
+
+
+def _centered(logits: Array, axis: int) -> Array:
+    """Logits that are small enough for noise to show in them."""
+    top = logits.max(axis, keepdims=True)
+    return logits - where((abs(top) > _LARGE_LOGIT) & (abs(top) < math.inf), top, 0)
 
 
 @with_out_sharding
@@ -161,8 +139,9 @@ def categorical(
         problem = f"cannot draw {count} {'' if replace else 'different '}values from {classes} classes."
         raise located(ValueError, f"{name}: {problem} The classes are along axis {axis} of logits.")
     noise_shape = (*sizes[: extra + place], classes, *sizes[extra + place :])[0 if replace else extra :]
-    scores = scores + gumbel_noise(name, key, noise_shape, _noise_dtype(scores), mode)
+    scores, dtype = _centered(widened(scores), place) if classes else scores, noise_dtype(scores)
     if replace:
-        return scores.argmax(axis=extra + place)
+        return (scores + class_noise(name, key, noise_shape, dtype, mode)).argmax(axis=extra + place)
+    scores = cast(scores, FLOAT64) + ranking_noise(name, key, noise_shape, dtype, mode, classes)
     best = top_positions(views.move_axis(scores, place, scores.ndim - 1), k=count)
     return reshaped(views.move_axis(best, scores.ndim - 1, 0), sizes)

@@ -1,4 +1,5 @@
 """The gamma sampler, and those made from it. They draw logarithms in float64, which never underflow.
+They are logarithms of a sample over its `_scale`, so that a large shape costs them no digits.
 
 Derivatives by the shape parameters are implicit (Figurnov and others, "Implicit reparameterization
 gradients", 2018): a sample moves so that its quantile stays the same.
@@ -19,10 +20,10 @@ from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, conform, constant, stretch
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.composite import composite
-from tracejit.primitives.elementwise import erf_inv, exp, log, log1p, logistic, rsqrt
-from tracejit.random.continuous import Sizes, normal
+from tracejit.primitives.elementwise import erf_inv, exp, log, log1p, logistic, rsqrt, stop_gradient
+from tracejit.random.continuous import normal
 from tracejit.random.keys import one_key, split
-from tracejit.random.parameters import float_dtype, require_broadcast, result_shape
+from tracejit.random.parameters import Sizes, float_dtype, require_broadcast, result_shape
 from tracejit.random.rejection import first_accepted, open_uniform, wide_parameters
 from tracejit.random.threefry import random_bits
 from tracejit.scipy.each_element import each_element
@@ -31,6 +32,13 @@ from tracejit.scipy.stirling import log_gamma_kernel
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64, KEY
+
+_NEARLY_NORMAL = 1e16
+"""From this shape on, a proposal's chance of rejection is below the rounding of the test for it."""
+
+
+def _scale(a: Array) -> Array:
+    return where((a > 1) & (a < math.inf), a, 1)
 
 
 def _draw_one(key: Array, a: Array) -> Array:
@@ -43,9 +51,14 @@ def _draw_one(key: Array, a: Array) -> Array:
         z = math.sqrt(2) * erf_inv(2 * u - 1)
         step = spread * z
         log_cube = 3 * log1p(step)  # NaN below -1, which is never accepted
-        return log_cube, log(v) < 0.5 * z * z + centre * (log_cube - step * (3 + step * (3 + step)))
+        log_chance = 0.5 * z * z + centre * (log_cube - step * (3 + step * (3 + step)))
+        return log_cube, (log(v) < log_chance) | (centre > _NEARLY_NORMAL)
 
-    sample = log(centre) + first_accepted(key, propose) + where(a < 1, log(open_uniform(key, 0, 2)) / a, 0)
+    sample = (
+        log(centre / _scale(a))
+        + first_accepted(key, propose)
+        + where(a < 1, log(open_uniform(key, 0, 2)) / a, 0)
+    )
     return where(ordinary, sample, log(a))
 
 
@@ -56,29 +69,43 @@ def _draw(key: Array, a: Array) -> Array:
 
 @jit
 def _slope(a: Array, logarithm: Array) -> Array:
+    """The derivative of a sample's logarithm by that of its shape."""
     # The distribution function of a tiny sample is `x**a / gamma(a + 1)`, and `x` may underflow.
     tiny = logarithm < -40
     x = exp(where(tiny, 0, logarithm))
     rise = jvp(lambda a: gammainc(a, x), (a,), (constant(1, a),))[1]
-    return where(tiny, (digamma(a + 1) - logarithm) / a, -rise * exp(-log_gamma_kernel(a, x)))
+    return where(tiny, digamma(a + 1) - logarithm, -a * rise * exp(-log_gamma_kernel(a, x)))
 
 
 def _tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    return tangents[1] * _slope(primals[1], result)
+    a = primals[1]
+    # The cube root of a sample of a large shape is normal (Wilson and Hilferty, 1931).
+    is_large = a > _NEARLY_NORMAL
+    moderate = where(is_large, 1, a)
+    slope = _slope(moderate, where(is_large, 0, result) + log(_scale(moderate)))
+    # Dividing the tangent keeps the gradient of a sample that underflows at zero: `slope / a` may overflow.
+    return tangents[1] / a * where(is_large, -0.5 * result, where(a > 1, slope - 1, slope))
 
 
 @composite("loggamma", _tangent)
-def _log_gamma(key: Array, a: Array) -> Array:
+def _log_ratio(key: Array, a: Array) -> Array:
     return _draw(key, a)
+
+
+def _gamma(key: Array, a: Array) -> Array:
+    return _scale(a) * exp(_log_ratio(key, a))
+
+
+def _log_gamma(key: Array, a: Array, unit: Array | int = 1) -> Array:
+    """The logarithm of a sample over `unit`."""
+    return log(_scale(a) / unit) + _log_ratio(key, a)
 
 
 @with_out_sharding
 def gamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats with a density proportional to `x**(a - 1) * exp(-x)`. A negative `a` gives NaN."""
     name = "random.gamma"
-    return cast(
-        exp(_log_gamma(one_key(name, key), *wide_parameters(name, shape, a=a))), float_dtype(name, dtype)
-    )
+    return cast(_gamma(one_key(name, key), *wide_parameters(name, shape, a=a)), float_dtype(name, dtype))
 
 
 @with_out_sharding
@@ -92,8 +119,9 @@ def loggamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: An
 def beta(key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats from 0 to 1, with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
     name = "random.beta"
-    first, second = map(_log_gamma, split(one_key(name, key)), wide_parameters(name, shape, a=a, b=b))
-    return cast(logistic(first - second), float_dtype(name, dtype))
+    (first, second), (a, b) = split(one_key(name, key)), wide_parameters(name, shape, a=a, b=b)
+    log_odds = _log_gamma(first, a, _scale(b)) - _log_ratio(second, b)
+    return cast(logistic(log_odds), float_dtype(name, dtype))
 
 
 @with_out_sharding
@@ -108,7 +136,8 @@ def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: Sizes | None = None, dtyp
     require_rank(name, alpha, 1)
     sizes = alpha.shape[:-1] if shape is None else result_shape(name, shape)
     require_broadcast(name, "the batch of alpha", alpha.shape[:-1], sizes)
-    logarithms = _log_gamma(one_key(name, key), stretch(name, alpha, (*sizes, alpha.shape[-1])))
+    unit = _scale(stop_gradient(alpha)).max(-1, keepdims=True, initial=1)
+    logarithms = _log_gamma(one_key(name, key), stretch(name, alpha, (*sizes, alpha.shape[-1])), unit)
     return cast(softmax(logarithms), float_dtype(name, dtype))
 
 
@@ -117,7 +146,7 @@ def chisquare(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: 
     """Floats distributed as the sum of the squares of `df` normal ones. `df` need not be whole."""
     name = "random.chisquare"
     (df,) = wide_parameters(name, shape, df=df)
-    return cast(2 * exp(_log_gamma(one_key(name, key), 0.5 * df)), float_dtype(name, dtype))
+    return cast(2 * _gamma(one_key(name, key), 0.5 * df), float_dtype(name, dtype))
 
 
 @with_out_sharding
@@ -125,5 +154,5 @@ def t(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: Any = No
     """Floats from Student's t distribution with `df` degrees of freedom."""
     name = "random.t"
     (df,), (first, second) = wide_parameters(name, shape, df=df), split(one_key(name, key))
-    scale = where(df == math.inf, 1, exp(0.5 * (log(0.5 * df) - _log_gamma(second, 0.5 * df))))
+    scale = where(df == math.inf, 1, exp(-0.5 * _log_gamma(second, 0.5 * df, 0.5 * df)))
     return cast(normal(first, df.shape, FLOAT64) * scale, float_dtype(name, dtype))

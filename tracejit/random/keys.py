@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import require_choice, static_shape
+from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, sliced
 from tracejit.primitives import views
+from tracejit.primitives.elementwise import bitcast
 from tracejit.primitives.views import reshaped
 from tracejit.random import threefry
+from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
-from tracejit.trace.dtypes import INTEGER, KEY, UINT32
+from tracejit.trace.dtypes import INTEGER, KEY, UINT32, UINT64
 from tracejit.trace.errors import located
 from tracejit.trace.tracer import full
 
@@ -23,23 +27,35 @@ def _require_threefry(name: str, impl: str | None, dtype: Any = None) -> None:
         raise located(ValueError, f"{name}: expected dtype to be None or that of a key, but got {dtype!r}.")
 
 
-def _word(name: str, role: str, value: Any) -> Array:
-    """The low 32 bits of an integer scalar."""
-    x = to_array(value % 2**32 if type(value) is int else value, name)
+def _python_bits(value: int) -> int:
+    if -(2**63) <= value < 2**64:
+        return value % (2**32 if -(2**31) <= value < 0 else 2**64)
+    digits = value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)
+    return int.from_bytes(hashlib.blake2b(digits, digest_size=8).digest(), "little")
+
+
+def _bits(name: str, role: str, value: Any) -> Array:
+    """An integer scalar as a uint64, whatever its dtype. One that fits in an int32 has only its 32 bits."""
+    if isinstance(value, int) and not isinstance(value, bool):
+        return full(_python_bits(value), (), UINT64)
+    x = to_array(value, name)
     if x.shape or x.dtype not in INTEGER:
         advice = " Use vmap for an array of them." if x.shape else ""
         raise located(TypeError, f"{name}: expected an integer scalar as {role}, but got {x.type}.{advice}")
-    return cast(x, UINT32)
+    low = cast(cast(x, UINT32), UINT64)
+    return low if x.dtype.itemsize < 8 else where((x < 0) & (x >= -(2**31)), low, cast(x, UINT64))
 
 
 def _seeded(name: str, seed: ArrayLike) -> Array:
-    return threefry.joined(full(0, (), UINT32), _word(name, "the seed", seed), KEY)
+    bits = _bits(name, "the seed", seed)
+    return bitcast(bits & 0xFFFFFFFF if config.narrow_inputs else bits, dtype=KEY)
 
 
 def key(seed: ArrayLike, *, impl: str | None = None, dtype: Any = None) -> Array:
     """A typed key from an integer, which may be traced.
 
-    As in 32-bit JAX, only the seed's low 32 bits count. `wrap_key_data` sets all 64 bits of a key.
+    A seed that fits in 32 bits gives JAX's key, so -1 and `2**32 - 1` are one seed. A wider one counts in
+    full, and is hashed if it passes 64 bits. The `narrow_inputs` setting keeps the low 32, as JAX does.
     """
     _require_threefry("random.key", impl, dtype)
     return _seeded("random.key", seed)
@@ -100,6 +116,6 @@ def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
 
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
-    """A new key from a key and the low 32 bits of an integer, such as the number of a step."""
+    """A new key from a key and an integer of any size, such as the number of a step."""
     name = "random.fold_in"
-    return _like(threefry.key_at(one_key(name, key), _word(name, "data", data)), key)
+    return _like(threefry.key_at(one_key(name, key), _bits(name, "data", data)), key)

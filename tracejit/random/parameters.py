@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tracejit.numpy.arguments import static_shape
-from tracejit.numpy.operands import common_shape, shape_of
+from tracejit.numpy.operands import ArrayLike, common_shape, conform, shape_of, stretch
 from tracejit.trace import dtypes
+from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
+
+Sizes = int | Sequence[int]
 
 _KINDS = {
     dtypes.FLOATING: "a float",
@@ -31,6 +35,11 @@ def float_dtype(name: str, dtype: Any) -> np.dtype:
     return result_dtype(name, dtype, dtypes.FLOATING, dtypes.default_float())
 
 
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """Half precision has too few bits to draw in, so its samples are float32 ones, rounded."""
+    return dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
+
+
 def result_shape(name: str, shape: Any, **parameters: Any) -> Shape:
     """The given shape, to which the parameters must broadcast. If it is None, their common shape."""
     if shape is None:
@@ -39,6 +48,13 @@ def result_shape(name: str, shape: Any, **parameters: Any) -> Shape:
     for role, x in parameters.items():
         require_broadcast(name, role, shape_of(x), sizes)
     return sizes
+
+
+def float_parameters(name: str, shape: Any, dtype: np.dtype, **given: ArrayLike) -> tuple[Shape, list[Array]]:
+    """The result's shape, and the parameters in this dtype and in their common shape."""
+    arrays = {role: conform(name, x, (dtype, False)) for role, x in given.items()}
+    sizes, common = result_shape(name, shape, **arrays), result_shape(name, None, **arrays)
+    return sizes, [stretch(name, x, common) for x in arrays.values()]
 
 
 def require_broadcast(name: str, role: str, own: Shape, shape: Shape) -> None:

@@ -13,16 +13,18 @@ from tracejit.numpy.selection import take
 from tracejit.numpy.sort_primitives import sort_together, top_positions
 from tracejit.primitives.elementwise import log
 from tracejit.primitives.views import reshaped
-from tracejit.random.continuous import Sizes, gumbel_noise, unit_uniform
-from tracejit.random.discrete import randint
+from tracejit.random.discrete import noise_dtype, ranking_noise
+from tracejit.random.integers import randint
 from tracejit.random.keys import one_key, split
-from tracejit.random.parameters import result_shape
+from tracejit.random.parameters import Sizes, result_shape
 from tracejit.random.threefry import random_bits
+from tracejit.random.uniforms import uniform_and_offset
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.types import Shape
 
 
 def _shuffled(name: str, key: Array, x: Array, axis: int) -> Array:
@@ -70,6 +72,17 @@ def _chances(name: str, p: Any, count: int) -> Array:
     return widened(chances)
 
 
+def _weighted(name: str, key: Array, chances: Array, shape: Shape, replace: bool, mode: str | None) -> Array:
+    """Positions in `chances`. In float32, a small chance would be lost in the running sum of the others."""
+    dtype, weights = noise_dtype(chances), cast(chances, dtypes.FLOAT64)
+    if not replace:
+        noise = ranking_noise(name, key, weights.shape, dtype, mode, weights.size)
+        return top_positions(noise + log(weights), k=math.prod(shape))
+    u, offset = (cast(x, dtypes.FLOAT64) for x in uniform_and_offset(name, key, shape, dtype))
+    running = (weights / weights.max(initial=0)).cumsum()
+    return searchsorted(running, running[-1:].sum() * (1 - u - offset))
+
+
 @with_out_sharding
 def choice(
     key: ArrayLike,
@@ -98,13 +111,6 @@ def choice(
     if p is None:
         drawn = randint(typed, sizes, 0, count) if replace else permutation(typed, count)[:draws]
     else:
-        chances = _chances(name, p, count)
-        # Default JAX narrows a float64 before it draws.
-        dtype = dtypes.default_float() if chances.dtype == dtypes.FLOAT64 else chances.dtype
-        if replace:
-            running = chances.cumsum()
-            drawn = searchsorted(running, running[-1:].sum() * (1 - unit_uniform(name, typed, sizes, dtype)))
-        else:
-            drawn = top_positions(gumbel_noise(name, typed, (count,), dtype, mode) + log(chances), k=draws)
+        drawn = _weighted(name, typed, _chances(name, p, count), sizes, replace, mode)
     drawn = reshaped(drawn, sizes)
     return drawn if items is None else take(items, drawn, axis, mode="clip")

@@ -85,5 +85,5 @@ def _random_bits(key: Array, *, shape: Shape, dtype: np.dtype, grid: Shape) -> A
 
 @composite("threefry_at")
 def key_at(key: Array, position: Array) -> Array:
-    """The key at one uint32 position of the sequence that `random_bits` starts."""
-    return reshaped(joined(*_enciphered(key, full(0, (1,), UINT32), reshaped(position, (1,))), KEY), ())
+    """The key at one uint64 position of the sequence that `random_bits` starts."""
+    return reshaped(joined(*_enciphered(key, *words(reshaped(position, (1,)))), KEY), ())

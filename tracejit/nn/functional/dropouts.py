@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.nn.functional.validation import beside, floats, is_zero, require_layout, require_probability
+from tracejit.nn.functional.validation import floats, is_zero, require_layout, require_probability
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast
-from tracejit.random.continuous import unit_uniform
+from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
+from tracejit.random.uniforms import occurs
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -41,8 +41,8 @@ def dropped(
         )
     (x,), kind = floats(name, input)
     drawn = x.shape[:drawn_axes]
-    noise = unit_uniform(name, key, drawn, dtypes.FLOAT32)
-    kept = (noise < beside(name, 1 - p, noise)).reshape(drawn + (1,) * (x.ndim - len(drawn)))
+    p = p if isinstance(p, int | float) else widened(as_float(name, p))
+    kept = occurs(name, key, drawn, 1 - p, dtypes.FLOAT32).reshape(drawn + (1,) * (x.ndim - len(drawn)))
     # At p = 1 nothing is kept, and any finite scale serves.
     share = 1 - p + (p == 1)
     if not alpha:

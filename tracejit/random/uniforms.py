@@ -1,0 +1,112 @@
+"""The uniform numbers that the samplers of closed form are made from.
+
+JAX's float32 numbers lie on a grid of 2**23 cells, too few for rare events. The cipher gives 64 bits
+for each, so the spare ones can say where in its cell a number lies. Using them only where the grid
+shows keeps JAX's numbers everywhere else.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tracejit.numpy.logic import where
+from tracejit.numpy.operands import ArrayLike, cast, constant, widened
+from tracejit.primitives import elementwise
+from tracejit.primitives.composite import composite
+from tracejit.random.keys import one_key
+from tracejit.random.parameters import result_shape
+from tracejit.random.threefry import random_bits, words
+from tracejit.trace.array import Array
+from tracejit.trace.conversion import to_array
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF, UINT8, UINT64
+
+NEGLIGIBLE = 2.0**-10
+"""An error in a distribution that takes millions of draws to see. Below it, JAX's numbers are kept."""
+
+
+def cell_width(dtype: np.dtype) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def _word_dtype(dtype: np.dtype) -> np.dtype:
+    """The random word that JAX makes a float from."""
+    return UINT8 if ml_dtypes.finfo(dtype).nmant < 8 else np.dtype(f"u{dtype.itemsize}")
+
+
+def _fraction(word: Array, dtype: np.dtype) -> Array:
+    """The leading bits of a word as the fraction of a float in [1, 2), less one."""
+    unsigned, surplus = np.dtype(f"u{dtype.itemsize}"), 8 * word.dtype.itemsize - ml_dtypes.finfo(dtype).nmant
+    one = int(np.ones((), dtype).view(unsigned))
+    return elementwise.bitcast((cast(word, unsigned) >> surplus) | one, dtype=dtype) - 1
+
+
+def unit_uniform(name: str, key: ArrayLike, shape: Any, dtype: np.dtype) -> Array:
+    """JAX's numbers in [0, 1), which are multiples of `cell_width(dtype)`."""
+    word = random_bits(one_key(name, key), shape=result_shape(name, shape), dtype=_word_dtype(dtype))
+    return _fraction(word, dtype)
+
+
+def uniform_and_offset(name: str, key: ArrayLike, shape: Any, dtype: np.dtype) -> tuple[Array, Array]:
+    """`unit_uniform` in float32 or wider, and an independent offset strictly inside the cell it starts."""
+    width = cell_width(dtype)
+    if dtype == FLOAT64:
+        u = unit_uniform(name, key, shape, dtype)
+        return u, constant(width / 2, u)
+    high, low = words(random_bits(one_key(name, key), shape=result_shape(name, shape), dtype=UINT64))
+    u = _fraction(cast(high ^ low, _word_dtype(dtype)), dtype)
+    return widened(u), (_fraction(high, FLOAT32) + cell_width(FLOAT32) / 2) * width
+
+
+def uniform_and_complement(
+    name: str, key: ArrayLike, shape: Any, dtype: np.dtype, cells: int = 1
+) -> tuple[Array, Array]:
+    """A uniform `u` and `1 - u`, both positive. Each is refined where it lies within `cells` of zero."""
+    u, offset = uniform_and_offset(name, key, shape, dtype)
+    edge, complement = cells * cell_width(dtype), 1 - u
+    return where(u < edge, u + offset, u), where(complement <= edge, complement - offset, complement)
+
+
+def is_extreme(p: Any, dtype: np.dtype) -> Any:
+    """Whether a probability, or its complement, is too small to be counted in cells of this dtype."""
+    least = cell_width(dtype) / NEGLIGIBLE
+    return (p < least) | (p > 1 - least)
+
+
+def occurs(name: str, key: ArrayLike, shape: Any, p: Array | float, dtype: np.dtype) -> Array:
+    """Bools that are true with probability `p`, from uniform numbers of this dtype."""
+    if not isinstance(p, Array) and not is_extreme(p, dtype):
+        return unit_uniform(name, key, shape, dtype) < p
+    u, offset = uniform_and_offset(name, key, shape, dtype)
+    return is_below(u, offset, p, always=dtype in HALF)
+
+
+def is_below(u: Array, offset: Array, p: Array | float, always: bool) -> Array:
+    """Whether `u` is below `p`. Its `offset` counts for an extreme `p`, or else only if `always`."""
+    chance = widened(to_array(p, "random"))
+    wide = FLOAT64 if FLOAT64 in (u.dtype, chance.dtype) else FLOAT32
+    exact = cast(offset, wide) < cast(chance, wide) - cast(u, wide)
+    rounded = cast(chance, u.dtype)
+    return where(is_extreme(chance, u.dtype), exact, offset < rounded - u if always else u < rounded)
+
+
+def between(u: Array, low: Array, high: Array) -> Array:
+    """From [0, 1) to [low, high]. Rounding can reach `high`."""
+    # JAX scales and shifts a float32 with one rounding. In float64 the product is exact, so the bits are
+    # JAX's whether or not the compiler fuses the two steps.
+    wide = FLOAT64 if u.dtype == FLOAT32 else u.dtype
+    scaled = cast(cast(u, wide) * cast(high - low, wide) + cast(low, wide), u.dtype)
+    return where(scaled < low, low, scaled)
+
+
+def neighbor(x: Array, toward: Array) -> Array:
+    """The next float from `x`, with no derivative."""
+    return elementwise.nextafter(elementwise.stop_gradient(x), elementwise.stop_gradient(toward))
+
+
+@composite("rounded_into", lambda primals, result, tangents: tangents[0])
+def rounded_into(x: Array, least: Array, most: Array) -> Array:
+    """A clip that only undoes rounding, and so has the derivative of `x`."""
+    return where(x < least, least, where(x > most, most, x))
