@@ -30,7 +30,7 @@ def test_the_numbers_are_jaxs(case):
     ours = CASES[case](initializers)(random.key(3), (2, 3, 4, 5))
     theirs = CASES[case](jax.nn.initializers)(jax.random.key(3), (2, 3, 4, 5))
     if case == "complex truncated":
-        theirs = theirs / 1.0187**0.5  # by which JAX's variance is too large
+        theirs = theirs / 1.009286  # by which JAX's deviation is too large
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     np.testing.assert_allclose(np.asarray(ours), theirs, rtol=0, atol=1e-5 * np.abs(theirs).max())
 

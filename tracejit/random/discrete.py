@@ -16,7 +16,14 @@ from tracejit.primitives import views
 from tracejit.primitives.elementwise import floor, log, log1p
 from tracejit.primitives.views import reshaped
 from tracejit.random.continuous import gumbel_noise
-from tracejit.random.parameters import Sizes, require_broadcast, result_dtype, result_shape, working_dtype
+from tracejit.random.parameters import (
+    Sizes,
+    require_broadcast,
+    result_dtype,
+    result_shape,
+    with_exceptions,
+    working_dtype,
+)
 from tracejit.random.uniforms import (
     NEGLIGIBLE,
     cell_width,
@@ -87,7 +94,8 @@ def geometric(key: ArrayLike, p: ArrayLike, shape: Sizes | None = None, dtype: A
     plain = count(where(u == 0, offset, u))
     if u.dtype == FLOAT64 or (isinstance(p, float) and not is_extreme(p, u.dtype)):
         return plain
-    return where(is_extreme(chance, u.dtype), count(cast(u, FLOAT64) + cast(offset, FLOAT64)), plain)
+    careful = lambda: count(cast(u, FLOAT64) + cast(offset, FLOAT64))
+    return with_exceptions(~is_extreme(chance, u.dtype), plain, careful)
 
 
 def class_noise(name: str, key: ArrayLike, shape: Shape, dtype: np.dtype, mode: str | None) -> Array:

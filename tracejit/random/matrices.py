@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tracejit.lax.control_flow import cond
 from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice, require_rank, static_shape
 from tracejit.numpy.logic import isnan, where
@@ -14,7 +13,14 @@ from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import sqrt
 from tracejit.random.continuous import normal
 from tracejit.random.keys import one_key
-from tracejit.random.parameters import Sizes, float_dtype, require_broadcast, result_shape, working_dtype
+from tracejit.random.parameters import (
+    Sizes,
+    float_dtype,
+    require_broadcast,
+    result_shape,
+    with_exceptions,
+    working_dtype,
+)
 from tracejit.random.uniforms import NEGLIGIBLE, cell_width
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
@@ -52,11 +58,8 @@ def _square_root(cov: Array, method: str) -> Array:
         return _spectral_root(cov, method, tolerance)
     factor = linalg.cholesky(cov)
     failed = isnan(factor[..., :1, :1])
-
-    def repaired() -> Array:
-        return where(failed, _spectral_root(where(failed, cov, 1), "eigh", tolerance, True), factor)
-
-    return cond(failed.any(), repaired, lambda: factor)
+    singular = lambda: _spectral_root(where(failed, cov, 1), "eigh", tolerance, always_scale=True)
+    return with_exceptions(~failed, factor, singular)
 
 
 @with_out_sharding

@@ -1,17 +1,20 @@
-"""Checking the shapes and dtypes that samplers are given."""
+"""Checking the shapes and dtypes that samplers are given, and telling ordinary parameters from others."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tracejit.lax.control_flow import cond
 from tracejit.numpy.arguments import static_shape
+from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, common_shape, conform, shape_of, stretch
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.tracer import current_trace
 from tracejit.trace.types import Shape
 
 Sizes = int | Sequence[int]
@@ -55,6 +58,14 @@ def float_parameters(name: str, shape: Any, dtype: np.dtype, **given: ArrayLike)
     arrays = {role: conform(name, x, (dtype, False)) for role, x in given.items()}
     sizes, common = result_shape(name, shape, **arrays), result_shape(name, None, **arrays)
     return sizes, [stretch(name, x, common) for x in arrays.values()]
+
+
+def with_exceptions(is_ordinary: Array, ordinary: Array, careful: Callable[[], Array]) -> Array:
+    """`where(is_ordinary, ordinary, careful())`, which costs nothing if all the parameters are ordinary."""
+    mixed = lambda: where(is_ordinary, ordinary, careful())
+    if current_trace.get() is None:
+        return ordinary if is_ordinary.all() else mixed()
+    return cond(is_ordinary.all(), lambda: ordinary, mixed)
 
 
 def require_broadcast(name: str, role: str, own: Shape, shape: Shape) -> None:

@@ -65,22 +65,44 @@ def _enciphered(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
     return Concrete(results[0]), Concrete(results[1])
 
 
-def random_bits(key: Array, *, shape: Shape, dtype: np.dtype) -> Array:
-    """Unsigned integers, or new keys, from one typed key."""
+def _grid(shape: Shape) -> Shape:
     # Flat positions make the best loops, but only those in the result's own shape can be sharded as it is.
     is_shaped = hooks.has_meshes and current_trace.get() is not None and len(shape) > 1
-    return _random_bits(key, shape=shape, dtype=dtype, grid=shape if is_shaped else (math.prod(shape),))
+    return shape if is_shaped else (math.prod(shape),)
 
 
-@composite("threefry")
-def _random_bits(key: Array, *, shape: Shape, dtype: np.dtype, grid: Shape) -> Array:
+def _at_positions(key: Array, grid: Shape) -> tuple[Array, Array]:
     positions = views.iota(shape=grid, axis=0)
     for axis in range(1, len(grid)):
         positions = positions * grid[axis] + views.iota(shape=grid, axis=axis)
     is_long = positions.size > 2**32
     counter = words(positions) if is_long else (full(0, grid, UINT32), cast(positions, UINT32))
-    x, y = _enciphered(key, *counter)
+    return _enciphered(key, *counter)
+
+
+def random_bits(key: Array, *, shape: Shape, dtype: np.dtype) -> Array:
+    """Unsigned integers, or new keys, from one typed key."""
+    return _random_bits(key, shape=shape, dtype=dtype, grid=_grid(shape))
+
+
+@composite("threefry")
+def _random_bits(key: Array, *, shape: Shape, dtype: np.dtype, grid: Shape) -> Array:
+    x, y = _at_positions(key, grid)
     return reshaped(joined(x, y, dtype) if dtype.itemsize == 8 else cast(x ^ y, dtype), shape)
+
+
+def bits_and_spare(key: Array, shape: Shape) -> tuple[Array, Array]:
+    """`random_bits` as uint32, and as many independent words from the same run of the cipher."""
+    grid = _grid(shape)
+    if current_trace.get() is not None:  # the two runs become one as common subexpressions
+        return random_bits(key, shape=shape, dtype=UINT32), _spare_bits(key, shape=shape, grid=grid)
+    x, y = _at_positions(key, grid)
+    return reshaped(x ^ y, shape), reshaped(x, shape)
+
+
+@composite("threefry_spare")
+def _spare_bits(key: Array, *, shape: Shape, grid: Shape) -> Array:
+    return reshaped(_at_positions(key, grid)[0], shape)
 
 
 @composite("threefry_at")

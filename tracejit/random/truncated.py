@@ -15,7 +15,7 @@ from tracejit.numpy.elementary import polynomial
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, stretch, widened
 from tracejit.primitives.elementwise import erf, erf_inv, erfc, exp, expm1, log, log1p, sqrt
-from tracejit.random.parameters import Sizes, float_dtype, float_parameters
+from tracejit.random.parameters import Sizes, float_dtype, float_parameters, with_exceptions
 from tracejit.random.uniforms import NEGLIGIBLE, between, cell_width, neighbor, rounded_into, unit_uniform
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
@@ -108,7 +108,8 @@ def truncated_normal(
     u, (first, second) = unit_uniform(name, key, sizes, wide[0].dtype), map(_level, wide)
     x = _inverse_erf(u, first, second)
     if not _is_ordinary(lower, upper):
-        x = where(_holds_enough(first, second, maximum), x, cast(_inverse_anywhere(u, *wide), x.dtype))
+        careful = lambda: cast(_inverse_anywhere(u, *wide), u.dtype)
+        x = with_exceptions(_holds_enough(first, second, maximum), x, careful)
     least, most = neighbor(low, high), neighbor(high, low)
     has_room = least <= most
     limits = (stretch(name, where(has_room, limit, low), sizes) for limit in (least, most))

@@ -18,10 +18,10 @@ from tracejit.primitives import elementwise
 from tracejit.primitives.composite import composite
 from tracejit.random.keys import one_key
 from tracejit.random.parameters import result_shape
-from tracejit.random.threefry import random_bits, words
+from tracejit.random.threefry import bits_and_spare, random_bits
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
-from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF, UINT8, UINT64
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF, UINT8
 
 NEGLIGIBLE = 2.0**-10
 """An error in a distribution that takes millions of draws to see. Below it, JAX's numbers are kept."""
@@ -55,9 +55,9 @@ def uniform_and_offset(name: str, key: ArrayLike, shape: Any, dtype: np.dtype) -
     if dtype == FLOAT64:
         u = unit_uniform(name, key, shape, dtype)
         return u, constant(width / 2, u)
-    high, low = words(random_bits(one_key(name, key), shape=result_shape(name, shape), dtype=UINT64))
-    u = _fraction(cast(high ^ low, _word_dtype(dtype)), dtype)
-    return widened(u), (_fraction(high, FLOAT32) + cell_width(FLOAT32) / 2) * width
+    word, spare = bits_and_spare(one_key(name, key), result_shape(name, shape))
+    u = _fraction(cast(word, _word_dtype(dtype)), dtype)
+    return widened(u), (_fraction(spare, FLOAT32) + cell_width(FLOAT32) / 2) * width
 
 
 def uniform_and_complement(
@@ -84,7 +84,7 @@ def occurs(name: str, key: ArrayLike, shape: Any, p: Array | float, dtype: np.dt
 
 
 def is_below(u: Array, offset: Array, p: Array | float, always: bool) -> Array:
-    """Whether `u` is below `p`. Its `offset` counts for an extreme `p`, or else only if `always`."""
+    """Whether `u` is below `p`. Its `offset` counts for an extreme `p`, and for any if `always`."""
     chance = widened(to_array(p, "random"))
     wide = FLOAT64 if FLOAT64 in (u.dtype, chance.dtype) else FLOAT32
     exact = cast(offset, wide) < cast(chance, wide) - cast(u, wide)
