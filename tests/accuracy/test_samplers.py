@@ -113,7 +113,7 @@ def gamma_family():
 
 
 def dirichlet():
-    for alpha in (np.array([1e-30, 2e-30, 3e-30, 4e-30]), np.array([1e-300, 2e-300, 3e-300, 4e-300])):
+    for alpha in (np.array([1e-30, 2e-30, 3e-30, 4e-30]), np.array([1e-310, 2e-310, 3e-310, 4e-310])):
         x = np.asarray(random.dirichlet(KEY, alpha, (N,), bfloat16)).astype(float)
         assert (x.sum(-1) == 1).all() and (x.max(-1) == 1).all()
         require_counts(x.argmax(-1), np.arange(3), np.array([0.1, 0.3, 0.6]), alpha)

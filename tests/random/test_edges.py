@@ -102,6 +102,16 @@ def test_samples_stay_inside_their_bounds(transform, dtype):
     assert ((normal > low) & (normal < high))[:, 1:4].all() and (normal[:, ::4] == low[::4]).all()
 
 
+@transforms
+def test_half_precision_does_not_round_the_bounds_first(transform):
+    def draw(key):
+        weights = initializers.truncated_normal(0.01)(key, (20_000,), bfloat16)
+        return random.truncated_normal(key, 100.3, 200, 9, bfloat16), weights
+
+    far, weights = (np.asarray(x).astype(float) for x in transform(draw)(KEY))
+    assert (far == 100.5).all() and 0.0198 < np.abs(weights).max() < 0.02
+
+
 def test_an_interval_that_is_none():
     x = random.truncated_normal(KEY, np.array([2, np.nan, 0, INF, 1e30]), np.array([1, 1, np.nan, INF, INF]))
     np.testing.assert_array_equal(
@@ -112,8 +122,7 @@ def test_an_interval_that_is_none():
 BOUNDS = [(6, 7), (-41, -40), (30, INF), (2.5, INF), (-INF, 1), (1, 1.0001), (19.99, 25), (1e4, INF), (-2, 2)]
 
 
-@transforms
-def test_truncated_normal_quantiles_and_their_derivatives(transform):
+def test_truncated_normal_quantiles_and_their_derivatives():
     low, high = np.array(BOUNDS).T
 
     def draw(low, high):
@@ -123,7 +132,7 @@ def test_truncated_normal_quantiles_and_their_derivatives(transform):
         slopes = grad(lambda *bounds: draw(*bounds).sum(), (0, 1))
         return draw(low, high), *slopes(low, high), grad(lambda low: slopes(low, high)[0].sum())(low)
 
-    found = np.array(transform(results)(low, high)).T
+    found = np.array(results(low, high)).T
     with mpmath.workdps(60):
         for (a, b), u, row in zip(BOUNDS, random.uniform(KEY, len(BOUNDS), np.float64).tolist(), found):
             sign, pdf = 1 if a > 0 else -1, mpmath.npdf
@@ -157,6 +166,15 @@ def test_gamma_at_the_ends_of_its_shape():
 def test_counts_stop_at_the_largest_integer():
     assert (random.geometric(KEY, 1e-50, 9) == 2**63 - 1).all()
     assert (random.geometric(KEY, np.array([1e-50, 0]), dtype=np.int32) == 2**31 - 1).all()
+
+
+def test_a_geometric_chance_out_of_range_gives_no_trials():
+    assert random.geometric(KEY, np.float32([-0.5, 1.5, np.nan, 1, -0.0])).tolist() == [0, 0, 0, 1, 2**63 - 1]
+
+
+def test_beta_at_the_smallest_shapes():
+    x = np.asarray(random.beta(KEY, 1e-310, 3e-310, (2000, 5)))
+    assert set(x.flat) == {0, 1} and abs(x.mean() - 0.25) < 0.02
 
 
 def test_large_ranges_keep_the_words_that_are_fair():

@@ -16,7 +16,7 @@ import tracejit.numpy as tnp
 from tracejit import random
 from tracejit.numpy.arguments import static_shape
 from tracejit.random.parameters import working_dtype
-from tracejit.random.uniforms import neighbor
+from tracejit.random.uniforms import neighbor, rounded_between
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -161,7 +161,14 @@ def truncated_normal(
 ) -> Initializer:
     """A standard normal cut to (lower, upper), times `stddev`. The cut makes its deviation less than that."""
     make = lambda key, shape, dtype: random.truncated_normal(key, lower, upper, shape, dtype) * stddev
-    return _sampler("truncated_normal", dtype, make)
+
+    def within_the_cut(x: Array, dtype: np.dtype) -> Array:
+        if dtype not in dtypes.HALF:
+            return x.astype(dtype)
+        ends = [tnp.asarray(bound, x.dtype) * tnp.asarray(stddev, x.dtype) for bound in (lower, upper)]
+        return rounded_between(x, tnp.minimum(*ends), tnp.maximum(*ends), dtype)
+
+    return _sampler("truncated_normal", dtype, make, finish=within_the_cut)
 
 
 def _size(name: str, shape: Shape, option: str, axes: Axes) -> int:

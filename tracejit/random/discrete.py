@@ -82,11 +82,12 @@ def rademacher(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
 def geometric(key: ArrayLike, p: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """The number of trials up to and including the first success, if each succeeds with probability `p`.
 
-    A count that the dtype cannot hold gives its largest value.
+    A count that the dtype cannot hold gives its largest value. A `p` outside [0, 1] gives 0.
     """
     name = "random.geometric"
     dtype, chance = result_dtype(name, dtype, INTEGER, INT64), widened(as_float(name, p))
     u, offset = uniform_and_offset(name, key, result_shape(name, shape, p=chance), noise_dtype(chance))
+    chance = where(chance < 0, math.nan, abs(chance))
 
     def count(u: Array) -> Array:
         return cast(floor(log(u) / log1p(-cast(chance, u.dtype))) + 1, dtype)

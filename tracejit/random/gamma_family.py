@@ -35,10 +35,17 @@ from tracejit.trace.dtypes import FLOAT64, KEY
 
 _NEARLY_NORMAL = 1e16
 """From this shape on, a proposal's chance of rejection is below the rounding of the test for it."""
+_TINY, _MAGNIFICATION = 2.0**-600, 2.0**400
+"""Shapes this small put all the mass on one component, with chances that depend only on their ratios."""
 
 
 def _scale(a: Array) -> Array:
     return where((a > 1) & (a < math.inf), a, 1)
+
+
+def _magnified(a: Array, total: Array) -> Array:
+    """One of several shapes, scaled so that their samples' logarithms cannot all overflow."""
+    return a * where(total < _TINY, constant(_MAGNIFICATION, a), 1)
 
 
 def _draw_one(key: Array, a: Array) -> Array:
@@ -120,6 +127,7 @@ def beta(key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: Sizes | None = None,
     """Floats from 0 to 1, with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
     name = "random.beta"
     (first, second), (a, b) = split(one_key(name, key)), wide_parameters(name, shape, a=a, b=b)
+    a, b = _magnified(a, a + b), _magnified(b, a + b)
     log_odds = _log_gamma(first, a, _scale(b)) - _log_ratio(second, b)
     return cast(logistic(log_odds), float_dtype(name, dtype))
 
@@ -136,6 +144,7 @@ def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: Sizes | None = None, dtyp
     require_rank(name, alpha, 1)
     sizes = alpha.shape[:-1] if shape is None else result_shape(name, shape)
     require_broadcast(name, "the batch of alpha", alpha.shape[:-1], sizes)
+    alpha = _magnified(alpha, alpha.sum(-1, keepdims=True))
     unit = _scale(stop_gradient(alpha)).max(-1, keepdims=True, initial=1)
     logarithms = _log_gamma(one_key(name, key), stretch(name, alpha, (*sizes, alpha.shape[-1])), unit)
     return cast(softmax(logarithms), float_dtype(name, dtype))

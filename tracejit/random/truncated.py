@@ -1,6 +1,6 @@
 """The truncated normal sampler, which inverts the distribution function in one of three ways.
 
-JAX's way, in the result's own precision, serves an interval that holds enough of the mass. A narrow one
+`erf_inv` in the working precision serves an interval that holds enough of the mass, as in JAX. A narrow one
 takes it in float64. In a tail, where `erf` is too near 1, Newton's method finds the distance from the bound.
 """
 
@@ -13,10 +13,10 @@ from typing import Any
 from tracejit.numpy.arithmetic import clip, maximum, minimum
 from tracejit.numpy.elementary import polynomial
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, stretch, widened
+from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.primitives.elementwise import erf, erf_inv, erfc, exp, expm1, log, log1p, sqrt
-from tracejit.random.parameters import Sizes, float_dtype, float_parameters, with_exceptions
-from tracejit.random.uniforms import NEGLIGIBLE, between, cell_width, neighbor, rounded_into, unit_uniform
+from tracejit.random.parameters import Sizes, float_dtype, float_parameters, with_exceptions, working_dtype
+from tracejit.random.uniforms import NEGLIGIBLE, between, cell_width, rounded_between, unit_uniform
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64
@@ -102,15 +102,10 @@ def truncated_normal(
     """
     name = "random.truncated_normal"
     dtype = float_dtype(name, dtype)
-    sizes, bounds = float_parameters(name, shape, dtype, lower=lower, upper=upper)
-    low, high = bounds
-    wide = [widened(x) for x in bounds]
-    u, (first, second) = unit_uniform(name, key, sizes, wide[0].dtype), map(_level, wide)
+    sizes, (low, high) = float_parameters(name, shape, working_dtype(dtype), lower=lower, upper=upper)
+    u, first, second = unit_uniform(name, key, sizes, low.dtype), _level(low), _level(high)
     x = _inverse_erf(u, first, second)
     if not _is_ordinary(lower, upper):
-        careful = lambda: cast(_inverse_anywhere(u, *wide), u.dtype)
+        careful = lambda: cast(_inverse_anywhere(u, low, high), u.dtype)
         x = with_exceptions(_holds_enough(first, second, maximum), x, careful)
-    least, most = neighbor(low, high), neighbor(high, low)
-    has_room = least <= most
-    limits = (stretch(name, where(has_room, limit, low), sizes) for limit in (least, most))
-    return where(low <= high, rounded_into(cast(x, dtype), *limits), math.nan)
+    return where(low <= high, rounded_between(x, low, high, dtype), math.nan)

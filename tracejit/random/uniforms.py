@@ -7,13 +7,14 @@ shows keeps JAX's numbers everywhere else.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, constant, widened
+from tracejit.numpy.operands import ArrayLike, cast, constant, stretch, widened
 from tracejit.primitives import elementwise
 from tracejit.primitives.composite import composite
 from tracejit.random.keys import one_key
@@ -110,3 +111,17 @@ def neighbor(x: Array, toward: Array) -> Array:
 def rounded_into(x: Array, least: Array, most: Array) -> Array:
     """A clip that only undoes rounding, and so has the derivative of `x`."""
     return where(x < least, least, where(x > most, most, x))
+
+
+def rounded_between(x: Array, low: Array, high: Array, dtype: np.dtype) -> Array:
+    """The nearest float of this dtype strictly between bounds of the dtype of `x`, or `low` if none is."""
+
+    def inward(bound: Array, sign: int) -> Array:
+        rounded = cast(bound, dtype)
+        is_inside = sign * cast(rounded, bound.dtype) > sign * bound
+        return where(is_inside, rounded, neighbor(rounded, constant(sign * math.inf, rounded)))
+
+    least, most = inward(low, 1), inward(high, -1)
+    is_empty = (least > most) | (low >= high)
+    limits = (stretch("random", where(is_empty, cast(low, dtype), limit), x.shape) for limit in (least, most))
+    return rounded_into(cast(x, dtype), *limits)
