@@ -35,8 +35,9 @@ from tracejit.numpy.bits import reinterpreted
 from tracejit.numpy.updates import Indexer
 from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
-from tracejit.trace.array import Array, Concrete
+from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.scalars import TracedScalar
 from tracejit.trace.tracer import Tracer
 
 # Sequences are refused here with advice. Python would otherwise repeat them, or compare identities.
@@ -72,16 +73,16 @@ def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> C
     def forward(self: Array, other: Any) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        if self.type.shape or type(self) is Concrete:
-            return function(self, other)
-        return scalar_operators.apply(function, self, other)
+        if type(self) is TracedScalar or self.type is scalar_operators.FLAG:
+            return scalar_operators.apply(function, self, other)
+        return function(self, other)
 
     def backward(self: Array, other: Any) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        if self.type.shape or type(self) is Concrete:
-            return function(other, self)
-        return scalar_operators.apply(function, other, self)
+        if type(self) is TracedScalar or self.type is scalar_operators.FLAG:
+            return scalar_operators.apply(function, other, self)
+        return function(other, self)
 
     forward.__name__ = backward.__name__ = function.__name__
     return backward if reflected else forward

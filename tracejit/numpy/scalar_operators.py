@@ -10,8 +10,12 @@ from tracejit.numpy import arithmetic, creation, logic
 from tracejit.numpy.operands import conform, kind_of
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import BOOL, INT64
+from tracejit.trace.dtypes import BITWISE, BOOL, INT64
 from tracejit.trace.scalars import Origin, note_origin_matters, origin_of, standing_for
+from tracejit.trace.types import ArrayType
+
+FLAG = ArrayType((), BOOL)
+"""The type of a Python bool, which has no weakness to tell it from an array."""
 
 _ARITHMETIC = frozenset(
     {
@@ -28,16 +32,21 @@ def _are_python_numbers(*operands: Any) -> bool:
     return all(origin_of(x) in (Origin.PYTHON, Origin.DIFFERENTIATED) for x in operands)
 
 
+def _as_in_python(function: Callable[..., Any], given: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The operands of arithmetic on integers and bools, converted as Python would convert them."""
+    name = function.__name__
+    if all(kind_of(name, x)[0] == BOOL for x in given) and _are_python_numbers(*given):
+        return tuple(conform(name, x, (INT64, True)) for x in given)
+    is_inverse = function is arithmetic.power and type(given[1]) is int and given[1] < 0
+    return (given[0], float(given[1])) if is_inverse and _are_python_numbers(*given) else given
+
+
 def apply(function: Callable[..., Any], *given: Any) -> Any:
-    """An operator, one of whose operands is a traced array with no axes."""
-    operands, name = given, function.__name__
-    if function in _ARITHMETIC and not config.narrow_inputs:  # in JAX's mode they are arrays
-        if all(kind_of(name, x)[0] == BOOL for x in given) and _are_python_numbers(*given):
-            operands = tuple(conform(name, x, (INT64, True)) for x in given)
-        is_inverse = function is arithmetic.power and type(given[1]) is int and given[1] < 0
-        if is_inverse and kind_of(name, given[0]) == (INT64, True) and _are_python_numbers(*given):
-            operands = given[0], float(given[1])
-    result = function(*operands)
+    """An operator, one of whose operands is a TracedScalar or a bool with no axes."""
+    first = given[0] if isinstance(given[0], Array) else given[1]
+    # In JAX's mode the arguments are arrays.
+    is_python = first.type.dtype in BITWISE and function in _ARITHMETIC and not config.narrow_inputs
+    result = function(*(_as_in_python(function, given) if is_python else given))
     if isinstance(result, tuple):
         return tuple(standing_for(x, *given) for x in result)
     return standing_for(result, *given)
