@@ -37,6 +37,7 @@ def test_an_operand_beyond_float16_does_not_spoil_a_result_within_it(compiled):
         i * h => np.float16([100.04]); h * 1e5 => np.float16([100.04]); 1e-8 / h => np.float16([1e-5])
         np.trapezoid(np.tile(h, 2), dx=1e5) => np.float16(100.04)
         np.interp(i, i * np.arange(3), h * np.arange(3)) => h
+        np.average(h, weights=i) => h[0]; np.cross(u * h * 3e5, u * h * 3e5) => np.float16(0)
         np.einsum('i,j,k', h * 1e6, h * 1e6, h) => np.float16([[[1001]]])
     """
     agree(table, ARRAYS, compiled, roundings=2)

@@ -13,7 +13,15 @@ from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, one_axis, refuse_out, require_rank, several_axes, static_int
 from tracejit.numpy.joining import stack, unstack
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, multiplied, permuted, promoted
+from tracejit.numpy.operands import (
+    ArrayLike,
+    cast,
+    common_shape,
+    multiplied,
+    permuted,
+    promoted,
+    widened_floats,
+)
 from tracejit.numpy.shapes import expand_dims, moveaxis, ravel
 from tracejit.primitives.products import Pair, dot_general
 from tracejit.primitives.views import inverse_permutation, reshaped
@@ -208,6 +216,9 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     x, y = promoted("cross", a, b, borrow=True)
+    if x.dtype in dtypes.HALF:  # the products may overflow or cancel where their difference does not
+        (x, y), kind = widened_floats("cross", a, b, borrow=True)
+        return cast(cross(x, y, axisa, axisb, axisc), *kind)
     u, v = (
         unstack(x, axis=one_axis("cross", axisa, x.ndim)),
         unstack(y, axis=one_axis("cross", axisb, y.ndim)),

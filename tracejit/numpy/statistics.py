@@ -23,7 +23,7 @@ from tracejit.numpy.operands import (
     permuted,
     place,
     promoted,
-    widened,
+    widened_floats,
 )
 from tracejit.numpy.reductions import kept_shape, mask_for, operand_and_axes, reduce, reduce_converted
 from tracejit.numpy.shapes import atleast_2d, squeeze
@@ -197,7 +197,7 @@ def average(
         result = mean(a, axis, keepdims=keepdims)
         x, axes = operand_and_axes("average", a, axis)
         return (result, constant(_count("average", x, axes, False, None), result)) if returned else result
-    x, w = promoted("average", a, weights, floating=True)
+    (x, w), kind = widened_floats("average", a, weights)
     given = several_axes("average", axis, x.ndim)
     axes = tuple(sorted(given))
     if w.shape != x.shape:
@@ -207,10 +207,10 @@ def average(
                 f"average: expected weights shaped like {x.type} or its axes {axis}, but got {w.type}.",
             )
         w = place(permuted(w, inverse_permutation(given)), x.shape, axes)
-    shares = _summable(widened(w), axes)
-    total, weighted = (reduce("average", "add", v, axes, keepdims) for v in (shares, widened(x) * shares))
-    result = cast_like(weighted / total, x)
-    return (result, reduce("average", "add", w, axes, keepdims)) if returned else result
+    shares = _summable(w, axes)
+    total, weighted = (reduce("average", "add", v, axes, keepdims) for v in (shares, x * shares))
+    result = cast(weighted / total, *kind)
+    return (result, cast(reduce("average", "add", w, axes, keepdims), *kind)) if returned else result
 
 
 def _variables(name: str, m: Any, y: Any, rowvar: bool, dtype: Any) -> tuple[Array, Kind]:
