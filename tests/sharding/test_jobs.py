@@ -20,6 +20,10 @@ def test_every_kind_of_operation(ranks):
     passes(ranks, "operations")
 
 
+def test_large_messages_and_threads():
+    passes(3, "transfers", seconds=120)
+
+
 def test_shards_on_a_gpu_are_staged_through_the_host():
     passes(2, "programs", "check_a_tensor_parallel_network", TRACEJIT_DEVICE="gpu-sim")
 
@@ -58,6 +62,12 @@ def test_a_fault_on_one_rank_ends_the_job(early, late, words):
     assert status != 0
     assert "sum 28" not in printed
     assert all(word in printed for word in words), printed
+
+
+def test_a_failing_task_that_never_started_mpi_just_exits():
+    script = "import os, time, tracejit; assert os.environ['PMI_RANK'] == '0'; time.sleep(0.5); print('done')"
+    status, printed = launch(2, "-c", script, seconds=120)
+    assert status == 1 and "AssertionError" in printed and "done\n" in printed, printed
 
 
 def test_one_process_needs_no_mpi():

@@ -16,6 +16,7 @@ from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.devices import device_of
 from tracejit.primitives import calls, layouts
 from tracejit.runtime import ranks
+from tracejit.runtime.transfers import Transfer
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import PACKAGE_FILES, UNKNOWN_SOURCE, Source, located
 from tracejit.trace.meshes import Layout, Mesh, replicated
@@ -38,12 +39,16 @@ class Shard:
     mesh: Mesh
     layout: Layout
     local: Array
+    serial: ranks.Serial = dataclasses.field(default_factory=ranks.next_serial)
+
+    def as_array(self, type: ArrayType) -> Array:
+        return Placed(Residence(device_of(self.local), False, None, self, self), type)
 
     def download(self, memory: Any, type: ArrayType) -> np.ndarray:
         """The whole array. Every rank must ask for it."""
         with outside_trace():
             whole = lambda x: [layouts.relayout(x, mesh=self.mesh, layout=replicated(type.ndim))]
-            given = sharded(self.local, type, self.mesh, self.layout)
+            given = self.as_array(type)
             return calls.dispatch(stage(whole, [type], UNKNOWN_SOURCE), [given])[0].to_numpy()
 
     def synchronize(self) -> None:
@@ -52,10 +57,7 @@ class Shard:
 
 def sharded(local: Array, type: ArrayType, mesh: Mesh, layout: Layout) -> Array:
     """The array of which this rank has a part. One that every rank holds whole is an ordinary array."""
-    if not any(layout):
-        return local
-    shard = Shard(mesh, layout, local)
-    return Placed(Residence(device_of(local), False, None, shard, shard), type)
+    return Shard(mesh, layout, local).as_array(type) if any(layout) else local
 
 
 def shard_of(x: Any) -> Shard | None:
@@ -100,7 +102,7 @@ def collectives_of(program: Program) -> list[Collective]:
             host.kind, host.axes, max(step.inputs[1].type.nbytes, step.outputs[0].type.nbytes), step.source
         )
         for step in program.all_equations()
-        if isinstance(host := step.params.get("function"), ranks.Transfer)
+        if isinstance(host := step.params.get("function"), Transfer)
     ]
 
 
@@ -167,25 +169,28 @@ class RankCall:
         return pinned(x.with_weak_type(False) if x.weakness else x)
 
     def __call__(self, operands: Sequence[Array]) -> list[Array]:
-        job, own = ranks.world(), self.own
-        if job and own.communicates:
+        job = ranks.world()
+        if not (job and self.own.communicates):
+            return self._run(operands)
+        with job.turn():
             is_first = self.checks_data and not self.invokes
+            data = _fingerprint([x for x in operands if not shard_of(x)]) if is_first else 0
             try:
-                job.agree(
-                    self.digest, _fingerprint([x for x in operands if not shard_of(x)]) if is_first else 0
-                )
+                job.agree(self.digest, data, [shard.serial for x in operands if (shard := shard_of(x))])
             except ranks.RankMismatchError as error:
                 raise located(ranks.RankMismatchError, str(error)) from None
-        try:
-            arrays = list(map(self._local, operands, self.boxes))
-            plain = is_plain(arrays)
-            if plain not in self.invokes:
-                self.invokes[plain] = self.bind(own.program, plain)
-            results = self.invokes[plain](*arrays)
-        except BaseException as error:
-            if job and own.communicates:
+            try:
+                return self._run(operands)
+            except BaseException as error:
                 job.fail_together(functools.partial(_report, error))
-            raise
+                raise
+
+    def _run(self, operands: Sequence[Array]) -> list[Array]:
+        own, arrays = self.own, list(map(self._local, operands, self.boxes))
+        plain = is_plain(arrays)
+        if plain not in self.invokes:
+            self.invokes[plain] = self.bind(own.program, plain)
+        results = self.invokes[plain](*arrays)
         assert results is not None
         return [
             sharded(y, type, self.mesh, layout) for y, type, layout in zip(results, self.types, own.outputs)

@@ -12,7 +12,7 @@ from tracejit.primitives.callbacks import callback
 from tracejit.primitives.collectives import REDUCTIONS
 from tracejit.primitives.elementwise import convert
 from tracejit.primitives.views import reshaped
-from tracejit.runtime.ranks import Transfer
+from tracejit.runtime.transfers import Transfer
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.meshes import Box, Layout, Mesh, Names, overlap, shape_of
