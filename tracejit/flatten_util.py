@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit import tree
 from tracejit.api.arguments import flatten_arrays
+from tracejit.api.autodiff import with_fixed_parts
 from tracejit.numpy.operands import cast, promoted, sliced
 from tracejit.primitives import views
 from tracejit.primitives.callbacks import Raiser, callback
@@ -33,9 +34,9 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[Any], Any]]:
 
     Leaves of several dtypes are promoted, and get their own dtypes back. If they have one dtype,
     the rebuilt leaves have that of the vector that is passed in. An integer that the vector's floats
-    cannot hold raises ValueError.
+    cannot hold raises ValueError. A sparse matrix gives only its values.
     """
-    leaves, structure = flatten_arrays(pytree, "ravel_pytree", "the tree")
+    leaves, structure = flatten_arrays(with_fixed_parts(pytree), "ravel_pytree", "the tree")
     types = [(x.type, x.weakness) for x in leaves]
     edges = [0, *itertools.accumulate(x.size for x in leaves)]
     is_mixed = len({x.dtype for x in leaves}) > 1

@@ -88,7 +88,8 @@ def _columns(name: str, outline: PyTreeDef, rest: Sequence[Any]) -> list[list[An
 def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """The tree of `f(leaf, *others)`. The `rest` have its structure, and may have subtrees at its leaves."""
     values, outline = pytree.flatten(tree, is_leaf)
-    return outline.unflatten([f(*row) for row in zip(values, *_columns("tree.map", outline, rest))])
+    columns = [values, *_columns("tree.map", outline, rest)]
+    return pytree.unflatten_mapped(outline, columns, [f(*row) for row in zip(*columns)])
 
 
 def _flatten_by_path(
@@ -130,8 +131,9 @@ def map_with_path(
 ) -> Any:
     """Like `map`, but calls `f(path, leaf, *others)`."""
     pairs, outline = flatten_with_path(tree, is_leaf, is_leaf_takes_path)
-    columns = _columns("tree.map_with_path", outline, rest)
-    return outline.unflatten([f(*pair, *others) for pair, *others in zip(pairs, *columns)])
+    columns = [[leaf for _, leaf in pairs], *_columns("tree.map_with_path", outline, rest)]
+    results = [f(path, *row) for (path, _), *row in zip(pairs, *columns)]
+    return pytree.unflatten_mapped(outline, columns, results)
 
 
 def all(tree: Any, *, is_leaf: IsLeaf = None) -> bool:

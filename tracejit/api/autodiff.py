@@ -92,11 +92,13 @@ class Differentiated:
         leaves = merge(is_array, arrays, [x for x in self.aux_leaves if not isinstance(x, Array)])
         return value, (pytree.unflatten(self.aux_structure, leaves),) * self.has_aux
 
-    def like_result(self, tangents: Sequence[Array]) -> Any:
+    def like_result(self, tangents: Sequence[Array], outputs: Sequence[Array]) -> Any:
         weak = self.traced.weak[: len(self.wanted)]
-        return pytree.unflatten(
-            self.result_structure, with_weakness(_filled(self.wanted, tangents, self.result_types), weak)
-        )
+        leaves = with_weakness(_filled(self.wanted, tangents, self.result_types), weak)
+        for _, (_, *indices) in pytree.indexed_nodes(self.result_structure):
+            for number in indices:  # a sparse matrix's tangent has its pattern
+                leaves[number] = outputs[number]
+        return pytree.unflatten(self.result_structure, leaves)
 
     def like_primals(self, reached: Sequence[bool], cotangents: Sequence[Array]) -> Any:
         flags = merge(map(is_float, self.primals), reached)
@@ -220,7 +222,7 @@ def jvp(
     both = _with_tangents(point.traced.program, point.moving, point.wanted)
     outputs, moved = cut(evaluate(both, point.operands + _tangents(point, tangents)), point.outputs)
     value, aux = point.results(outputs)
-    return value, point.like_result(moved), *aux
+    return value, point.like_result(moved, outputs), *aux
 
 
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -228,11 +230,8 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
     point = Differentiated("linearize", fun, primals, has_aux)
     outputs, residuals, linear = point.linearize()
     value, aux = point.results(outputs)
-    return (
-        value,
-        transformed(lambda *given: point.like_result(evaluate(linear, residuals + _tangents(point, given)))),
-        *aux,
-    )
+    along = lambda *given: point.like_result(evaluate(linear, residuals + _tangents(point, given)), outputs)
+    return value, transformed(along), *aux
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:

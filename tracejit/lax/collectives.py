@@ -91,8 +91,8 @@ def _reduced(name: str, x: Any, axis_name: AxisName, combine: str, groups: Group
             leaf = collectives.all_reduce(leaf, index, axis=axis, combine=combine)
         return leaf
 
-    axes = find(name, axis_name)
-    return _each(name, x, reduce)
+    axes, (leaves, structure) = find(name, axis_name), flatten_arrays(x, name, "x")
+    return pytree.unflatten_mapped(structure, [leaves], list(map(reduce, leaves)))
 
 
 def axis_size(axis_name: AxisName) -> int:

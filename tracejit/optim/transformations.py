@@ -38,6 +38,10 @@ def map_leaves(name: str, function: Callable[..., Array], **trees: Any) -> Any:
     (first, (leaves, structure)), *others = [
         (role, flatten_arrays(x, name, role)) for role, x in trees.items()
     ]
+    for _, (number, *_) in pytree.indexed_nodes(structure):
+        matrix = first + pytree.leaf_paths(structure)[number].removesuffix(".data")
+        problem = f"{matrix} has a varying pattern, whose indices are leaves and cannot be optimized"
+        raise located(TypeError, f"{name}: {problem}. Use its .fixed(), or optimize its .data.")
     for role, (more, outline) in others:
         if outline != structure:
             problem = pytree.describe_difference(structure, outline, role)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ import tracejit.numpy as tnp
 from tracejit.api.arguments import is_array_like
 from tracejit.numpy.operands import cast, promoted, shape_of, widened
 from tracejit.primitives.views import reshaped
-from tracejit.sparse import combining, dense, patterns, validation
+from tracejit.sparse import combining, dense, mapping, patterns, validation
 from tracejit.sparse.patterns import Fixed, Pattern, Varying
 from tracejit.sparse.validation import refuse_if
 from tracejit.trace import dtypes, nodes
@@ -389,6 +390,7 @@ class COO(Matrix):
 
 for _format in (CSR, COO):
     nodes.register("sparse", _format, _format._flatten, _format._unflatten)
+    nodes.indexed[_format] = functools.partial(mapping.checked, _format._compressed)
 
 
 def _is_operand(x: Any) -> bool:

@@ -96,8 +96,9 @@ def require_padded(name: str, compressed: bool, first: Any, second: Any, shape: 
         bad = (entries & (outside(first, shape[0]) | outside(second, shape[1]))).any()
     refuse_if(
         bad,
-        f"{name}: the matrix has malformed indices. Those of a varying pattern are leaves, which tree.map "
-        "and optimizers change too. Use .fixed(), or change the values alone with .with_data().",
+        f"{name}: the matrix has malformed indices. Those of a varying pattern are leaves, so tree.map "
+        "cannot compute with it, or combine two patterns. Use .fixed(), operators such as + and *, or "
+        ".with_data().",
     )
 
 

@@ -27,6 +27,10 @@ seen: set[type] = set()
 registered: list[type] = []
 """Every registration so far. Its length tells whether a class may now be flattened another way."""
 
+indexed: dict[type, Callable[[Sequence[Sequence[Any]], Sequence[Any]], Sequence[Any]]] = {}
+"""Classes whose leaves after the first are indices, such as sparse matrices. Each has a check of a map:
+(the leaves of each argument, the resulting leaves) -> the leaves to use."""
+
 _adopted: set[type] = set()
 _REMEMBERED_CLASSES = 1024
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import optree
@@ -45,6 +45,28 @@ def require_shallow(structure: PyTreeDef, operation: str) -> None:
 
 def unflatten(structure: PyTreeDef, leaves: Iterable[Any]) -> Any:
     return structure.unflatten(leaves)
+
+
+def indexed_nodes(structure: PyTreeDef) -> list[tuple[type, tuple[int, ...]]]:
+    """The class, and the numbers of the leaves, of each node that has indices among its leaves."""
+    found = []
+
+    def visit(kind: Any, static: Any, children: Any) -> None:
+        if kind in nodes.indexed and len(children) > 1 and None not in children:
+            found.append((kind, tuple(children)))
+
+    if nodes.indexed:
+        structure.walk(range(structure.num_leaves), visit)
+    return found
+
+
+def unflatten_mapped(structure: PyTreeDef, columns: Sequence[Sequence[Any]], results: list[Any]) -> Any:
+    """The tree of what a function made from each row of leaves. `columns` has the leaves of each tree."""
+    for kind, numbers in indexed_nodes(structure):
+        *given, made = ([column[n] for n in numbers] for column in (*columns, results))
+        for number, leaf in zip(numbers, nodes.indexed[kind](given, made)):
+            results[number] = leaf
+    return structure.unflatten(results)
 
 
 def leaf_paths(structure: PyTreeDef) -> list[str]:
