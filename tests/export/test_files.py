@@ -1,6 +1,7 @@
 """The file: its format, its samples, and what happens when it or the disk is bad."""
 
 import json
+import os
 import pathlib
 import resource
 import struct
@@ -65,6 +66,27 @@ def test_it_is_a_safetensors_file(path):
     with safetensors.safe_open(path, "numpy") as file:
         assert file.metadata()["version"] == "1"
         assert json.loads(file.metadata()["manifest"])["targets"] == ["cpu"]
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_overwriting_a_loaded_file_changes_no_result(is_mapped, tmp_path, monkeypatch):
+    if is_mapped:
+        monkeypatch.setattr(container, "MAX_COPIED_BYTES", 0)
+    path, other = tmp_path / "model", tmp_path / "other"
+    for file, weights in ((path, tnp.arange(3.0)), (other, -tnp.arange(3.0))):
+        export.save(file, lambda x: x * weights, 1.0)  # noqa: B023
+    kept, model = export.load(other), export.load(path)
+    os.utime(path, (1, 1))
+    assert model(1.0).tolist() == [0, 1, 2]
+    for data in (other.read_bytes(), b""):
+        path.write_bytes(data)
+        if is_mapped:
+            with pytest.raises(export.DamagedFileError, match="was overwritten"):
+                model(1.0)
+        else:
+            assert model(1.0).tolist() == [0, 1, 2]
+    path.replace(other)
+    assert kept(1.0).tolist() == [0, -1, -2]
 
 
 def test_a_truncated_file(path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,8 +62,8 @@ def failure_of(host: HostEntry) -> Failure:
     is_users = hasattr(raiser.make, "packing")
     error = _users_check(raiser.make, blanks) if is_users else raiser.make(*blanks, *raiser.details)
     text = str(error)
-    if source := getattr(error, "source", None):  # the folders of this machine mean nothing where it runs
-        text = text.replace(f"at {source.file}:", f"at {os.path.basename(source.file)}:")
+    if source := getattr(error, "source", None):
+        text = text.replace(source.describe(), source.describe_publicly())
     parts, values = text.replace("%", "%%").split(_MARK), []
     for position in range(1, len(parts), 2):
         number = int(parts[position])

@@ -24,6 +24,8 @@ from tracejit.trace.types import ArrayType
 VERSION = 1
 _START = b'{"__metadata__":{"format":"tracejit","version":"'
 _CHUNK = 1 << 26
+MAX_COPIED_BYTES = 1 << 26
+"""A file up to this size is read, in milliseconds, and may then change. Larger ones are mapped."""
 _CODES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
@@ -72,10 +74,18 @@ class Reader:
     def __init__(self, path: str) -> None:
         self.path = path
         with open(path, "rb") as file:
-            size, start = os.fstat(file.fileno()).st_size, file.read(8 + len(_START) + 16)
+            status, start = os.fstat(file.fileno()), file.read(8 + len(_START) + 16)
+            size = status.st_size
             self._require_ours(start)
             (length,) = struct.unpack_from("<Q", start)
-            self.memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._mapped: tuple[str, os.stat_result] | None = None
+            if size > MAX_COPIED_BYTES:
+                self.memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self._mapped = os.path.realpath(path), status
+            else:
+                self.memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)  # aligned, unlike bytes
+                file.seek(0)
+                size = file.readinto(self.memory)
         self.data_start = 8 + length
         if self.data_start > size:
             raise self._truncated(size)
@@ -123,11 +133,36 @@ class Reader:
             DamagedFileError, f"export.load: {self.path} is damaged: {problem}. Copy or save it again."
         )
 
+    def require_unchanged(self) -> None:
+        """Raise if the mapped file was written to. One that was replaced or deleted is still whole."""
+        if self._mapped is None:
+            return
+        path, then = self._mapped
+        try:
+            now = os.stat(path)
+        except OSError:
+            return
+        if not os.path.samestat(now, then) or (now.st_size, now.st_mtime_ns) == (
+            then.st_size,
+            then.st_mtime_ns,
+        ):
+            return
+        tensors = self.manifest["tensors"].values()
+        if now.st_size != then.st_size or any(zlib.crc32(self._bytes(x).data) != x["crc32"] for x in tensors):
+            problem = "was overwritten while its weights were in use. Load it again"
+            raise located(DamagedFileError, f"export.load: {self.path} {problem}.")
+        self._mapped = path, now
+
+    def _bytes(self, entry: Mapping[str, Any]) -> np.ndarray:
+        size = type_from(entry["type"]).nbytes
+        data = np.frombuffer(self.memory, np.uint8, size, self.data_start + entry["start"])
+        data.flags.writeable = False
+        return data
+
     def tensor(self, name: str, verify: bool = True) -> np.ndarray:
-        """A read-only view of the mapped file."""
+        """A read-only view of the file."""
         entry = self.manifest["tensors"][name]
-        type = type_from(entry["type"])
-        data = np.frombuffer(self.memory, np.uint8, type.nbytes, self.data_start + entry["start"])
+        type, data = type_from(entry["type"]), self._bytes(entry)
         if verify and zlib.crc32(data.data) != entry["crc32"]:
             raise self.damaged(f"{name} does not match its checksum")
         return data.view(type.dtype).reshape(type.shape)

@@ -26,7 +26,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.boundary import entrance
-from tracejit.trace.errors import Source, located
+from tracejit.trace.errors import StoredSource, located
 from tracejit.trace.placement import Placed, Residence, is_plain
 from tracejit.trace.program import Program
 from tracejit.trace.tracer import current_trace
@@ -54,7 +54,7 @@ class Exported:
     def __init__(self, reader: Reader, verify: bool) -> None:
         manifest, stored = reader.manifest, json.loads(bytes(reader.tensor("program")))
         self.__name__, self.__doc__, self.targets = manifest["name"], manifest["doc"], (*manifest["targets"],)
-        self._decoder = Decoder([Source(*x) for x in stored["sources"]], stored["programs"])
+        self._decoder = Decoder([StoredSource(*x) for x in stored["sources"]], stored["programs"])
         self._program, self._codes = self._decoder.programs[stored["entry"]], stored["targets"]
         self._objects = {
             name: [bytes(reader.tensor(f"code/{name}/{n}")) for n in range(code["objects"])]
@@ -72,6 +72,7 @@ class Exported:
             zip([*map(self._name_of, args.keys), *kwargs.keys], args.children + kwargs.children)
         )
         self._types = self._program.input_types[len(weights) :]
+        self._reader = reader
         self._bound: dict[Any, Invoke] = {}
         self._executables: dict[Device, Any] = {}
 
@@ -136,6 +137,7 @@ class Exported:
 
     @entrance
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        self._reader.require_unchanged()
         try:
             leaves = list(self._leaves(args, kwargs))
         except ValueError as error:
@@ -164,8 +166,8 @@ def load(path: str | os.PathLike[str], *, verify: bool = True) -> Exported:
     """The function that `save` wrote. The file holds native code: trust it as you would a program.
 
     If it has code for this machine, neither MLIR nor a compilation is needed. Otherwise the first call
-    compiles the stored Program. The weights are memory-mapped. `verify=False` skips their checksums, so
-    that none is read before it is used. A file that cannot be used raises a kind of `LoadError`.
+    compiles the stored Program. A file over 64 MiB is memory-mapped, and `verify=False` skips the weights'
+    checksums, so that none is read before it is used. A file that cannot be used raises a `LoadError`.
     """
     reader = Reader(os.fspath(path))
     try:

@@ -110,7 +110,7 @@ def save(
     stored = {
         "programs": encoder.programs,
         "entry": entry,
-        "sources": list(encoder.sources),
+        "sources": [(source.name, source.line) for source in encoder.sources],
         "targets": codes,
     }
     tensors["program"] = _as_tensor(json.dumps(stored, separators=(",", ":")).encode())

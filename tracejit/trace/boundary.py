@@ -11,7 +11,7 @@ from types import FrameType, ModuleType, TracebackType
 from typing import Any, TypeVar
 
 from tracejit.runtime.settings import changed, config
-from tracejit.trace.errors import PACKAGE_FILES, Source
+from tracejit.trace.errors import PACKAGE_FILES, Source, StoredSource
 from tracejit.trace.refusals import blame_argument
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -81,7 +81,8 @@ def shorten(error: BaseException) -> None:
         return
     kept = [entry for entry in entries if not _is_ours(entry.tb_frame)]
     last = (kept[-1].tb_frame, kept[-1].tb_lineno) if kept else (caller, caller.f_lineno)
-    if source and source.line and source != (last[0].f_code.co_filename, last[1]):
+    is_here = not isinstance(source, StoredSource)
+    if source and source.line and is_here and source != (last[0].f_code.co_filename, last[1]):
         kept.append(_frame_at(source))
     error.__traceback__ = functools.reduce(
         lambda inner, entry: TracebackType(inner, entry.tb_frame, entry.tb_lasti, entry.tb_lineno),

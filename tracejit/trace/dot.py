@@ -70,7 +70,7 @@ def _node(node: Node, group: Group, places: Mapping[Source, str]) -> str:
         "value": f'style="filled" fillcolor="{colour}30" penwidth=1.4',
         "folded": 'style="rounded,dashed"',
     }.get(node.kind, f'fillcolor="{colour}38"')
-    tooltip = _tooltip(node.title, node.hint or node.detail, node.source.describe() if place else "")
+    tooltip = _tooltip(node.title, node.hint or node.detail, node.source.describe_publicly() if place else "")
     return f'[label=<{"<br/>".join(lines)}> color="{colour}" {look} {tooltip}]'
 
 
@@ -80,7 +80,7 @@ def _frame(group: Group, places: Mapping[Source, str]) -> str:
     where = ", ".join(places[x] for x in sorted(known)).replace(", line", ",")
     where = where.replace("line ", "lines ") if len(known) > 1 else where
     label = f"<b>{_escaped(group.title, 40) or ' '}</b>" + (_small("  " + where, 32) if where else "")
-    tooltip = _tooltip(group.title, *(source.describe() for source in known[:12]))
+    tooltip = _tooltip(group.title, *(source.describe_publicly() for source in known[:12]))
     look = f'color="{colour}" penwidth={width} style=rounded bgcolor="{colour}12"'
     return f"graph [label=<{label}> {look} {tooltip}]"
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import sys
 from types import FrameType
 from typing import NamedTuple, TypeVar
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 PACKAGE_FILES = (_PACKAGE, "<tracejit")
+_ABSOLUTE_PATH = re.compile(r"""[\s"'#=]/[^\s/]+/""")
 
 Error = TypeVar("Error", bound=Exception)
 
@@ -21,6 +23,9 @@ class Source(NamedTuple):
     def __str__(self) -> str:
         return f"Cell {cell}, line {self.line}" if (cell := self.cell) else f"{self.file}:{self.line}"
 
+    def __repr__(self) -> str:
+        return f"Source({self.brief})"
+
     @property
     def cell(self) -> str | None:
         """IPython's name for the cell that holds the line, such as "In[3]". Its file is a temporary one."""
@@ -30,9 +35,13 @@ class Source(NamedTuple):
         return label[1] if label else None
 
     @property
+    def name(self) -> str:
+        """The cell, or the file without its folders."""
+        return self.cell or os.path.basename(self.file)
+
+    @property
     def brief(self) -> str:
-        """The cell or the file without its folders, and the line."""
-        return f"{self.cell or os.path.basename(self.file)}:{self.line}"
+        return f"{self.name}:{self.line}"
 
     @property
     def text(self) -> str:
@@ -40,6 +49,19 @@ class Source(NamedTuple):
 
     def describe(self) -> str:
         return f"{self}: {self.text}" if self.text else str(self)
+
+    def describe_publicly(self) -> str:
+        """For what may be given to others, who should not learn the author's folders."""
+        is_quoted = self.text and not _ABSOLUTE_PATH.search(self.text)
+        return f"{self.brief}: {self.text}" if is_quoted else self.brief
+
+
+class StoredSource(Source):
+    """A line that an exported file names. A file here may have the same name, so its text is unknown."""
+
+    @property
+    def text(self) -> str:
+        return ""
 
 
 class DerivedSource(Source):
