@@ -72,3 +72,10 @@ def test_a_sparse_matrix_is_not_sent_to_asarray():
         for matrix, advice in [(theirs, "CSR.from_scipy"), (CSR.from_scipy(theirs), ".todense()")]:
             text = message(function, matrix).partition(":")[2] or message(function, matrix)
             assert advice in text and "asarray" not in text and "static" not in text
+
+
+@pytest.mark.parametrize("transform", [jit, grad])
+def test_a_product_with_scipys_matrix_names_the_conversion(transform):
+    theirs = scipy.sparse.eye_array(2).tocsr()
+    for product in (lambda x: (theirs @ x).sum(), lambda x: (x @ theirs).sum()):
+        assert "CSR.from_scipy" in message(transform(product), tnp.ones(2))

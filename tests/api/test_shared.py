@@ -364,6 +364,15 @@ def test_a_call_that_raises_sets_nothing(fault):
     assert_close([big.get_value(), small.get_value()], [np.full(SIZE, 3), 3])
 
 
+def test_a_write_from_a_callback_is_not_lost():
+    own, other = shared(0), shared(0)
+    run = jit(lambda target: (add(own, 1), tracejit.debug.callback(lambda: add(target, 10))))
+    run(other)
+    with raises(RuntimeError, "a callback set a shared variable"):
+        run(own)
+    assert_close([own.get_value(), other.get_value()], [11, 10])
+
+
 def test_an_interrupt_waits_for_an_update_in_place(monkeypatch):
     big, small = shared(np.zeros(SIZE, np.float32)), shared(0)
     run = jit(lambda: (add(big, 1), add(small, 1)))

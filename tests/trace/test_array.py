@@ -112,6 +112,12 @@ def test_data_that_leaves_a_transform_is_contiguous():
     assert_whole(seen[1], np.ones(64, np.float32))
 
 
+def test_device_get_makes_numpy_leaves_contiguous_too():
+    got = device_get({"whole": BLOCK, "view": BLOCK.T})
+    assert got["whole"] is BLOCK and got["view"].flags.c_contiguous
+    assert got["view"].tobytes() == BLOCK.T.tobytes()
+
+
 def test_a_view_is_copied_once_however_often_it_leaves():
     x = tnp.asarray(BLOCK).T
     first = np.asarray(x)

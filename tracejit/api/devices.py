@@ -161,12 +161,18 @@ def device_put(x: Any, device: Any = None) -> Any:
 
 
 def device_get(x: Any) -> Any:
-    """The arrays of a pytree as read-only, C-contiguous NumPy arrays. Other leaves and random keys stay."""
+    """The Arrays of a pytree as read-only, C-contiguous NumPy arrays.
+
+    A NumPy array among the leaves is copied if it is not in C order. Other leaves and random keys stay.
+    """
     leaves, structure = pytree.flatten(x)
-    fetch = [isinstance(leaf, Array) and leaf.dtype != dtypes.KEY for leaf in leaves]
-    return pytree.unflatten(
-        structure, [np.asarray(leaf) if wanted else leaf for leaf, wanted in zip(leaves, fetch)]
-    )
+    return pytree.unflatten(structure, map(_on_host, leaves))
+
+
+def _on_host(leaf: Any) -> Any:
+    if isinstance(leaf, Array):
+        return leaf if leaf.dtype == dtypes.KEY else np.asarray(leaf)
+    return np.asanyarray(leaf, order="C") if isinstance(leaf, np.ndarray) else leaf
 
 
 def block_until_ready(x: Any) -> Any:

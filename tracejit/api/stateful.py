@@ -21,6 +21,7 @@ from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.runtime.forks import uninterrupted
 from tracejit.runtime.native import compile_lock
 from tracejit.trace.array import Array
+from tracejit.trace.errors import located
 from tracejit.trace.placement import is_plain
 from tracejit.trace.program import Program
 from tracejit.transforms.prune import keeping
@@ -92,6 +93,7 @@ class _Stateful:
         self.first, self.written = len(traced.captured), set(traced.writes)
         self.weak = [x.weakness for x in operands]
         self.weak[self.first : self.first] = [False] * len(traced.reads)
+        self.calls_back = calls_back(traced.program)
         self.in_lock_order = sorted(traced.reads, key=id)
         self.bound: dict[bool, tuple[Invoke | None, Invoke]] = {}
         """By whether the operands are plain, which `set_value` can change: the checks, and the call."""
@@ -126,12 +128,26 @@ class _Stateful:
             with compile_lock:
                 self.bound[plain] = self._bind(plain)
         checks, invoke = self.bound[plain]
+        if self.calls_back:
+            return self._store(self._watched(invoke, operands))
         if not self.overwritten:
             return self._store(invoke(*operands))
         if checks is not None and checks(*operands) is None:
             return None
         with _interrupt_deferred():
             return uninterrupted(lambda: self._store(invoke(*operands)))
+
+    def _watched(self, invoke: Invoke, operands: list[Any]) -> Any:
+        """Other threads wait for the variables' locks, so only a callback can have set one meanwhile."""
+        before = [variable.held for variable in self.traced.writes]
+        results = invoke(*operands)
+        if any(variable.held is not x for variable, x in zip(self.traced.writes, before)):
+            raise located(
+                RuntimeError,
+                "set_value: a callback set a shared variable that the jitted function around it also sets, "
+                "so one write would be lost. Return the value through io_callback, and set it outside.",
+            )
+        return results
 
     def _store(self, results: Any) -> tuple[Array, ...] | None:
         if results is None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import sys
+from types import FrameType
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.effects import without_effects
 from tracejit.trace.errors import (
+    PACKAGE_FILES,
     ArgumentName,
     ConcretizationTypeError,
     TracerArrayConversionError,
@@ -159,6 +162,16 @@ def run_pending_effects(innermost: Trace) -> None:
             _state(trace).catch_up()
 
 
+def _foreign_advice() -> str:
+    """For SciPy's sparse matrices, whose operators convert the other operand, if one is what asks."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE_FILES):
+        frame = frame.f_back
+    if frame is None or not str(frame.f_globals.get("__name__")).startswith("scipy.sparse."):
+        return ""
+    return "SciPy's sparse matrices take no traced values. Convert one with tracejit.sparse.CSR.from_scipy."
+
+
 def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
     if isinstance(tracer.atom, Literal):
         return tracer.atom.to_numpy()
@@ -168,7 +181,9 @@ def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
         with outside_trace():
             value = _resolve(tracer)
     except _Abstract as cause:
-        advice = _ADVICE.get(purpose, "Compute it from shapes and Python numbers instead.")
+        advice = _foreign_advice() or _ADVICE.get(
+            purpose, "Compute it from shapes and Python numbers instead."
+        )
         if cause.static_advice:
             advice += f" Or pass a Python number, and {cause.static_advice}"
         raise located(
@@ -177,11 +192,14 @@ def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
             f"and is not known while tracing. {advice}",
         ) from None
     if drops_derivative and value.differentiated:
+        advice = _foreign_advice() or (
+            "Use tracejit.numpy instead of math or numpy. To plot or log the value, or to treat it as a "
+            "constant, pass lax.stop_gradient(x)."
+        )
         raise located(
             _ERRORS.get(purpose, ConcretizationTypeError),
             f"{purpose} would drop the derivative of a {tracer.type} array that is being differentiated. "
-            "Use tracejit.numpy instead of math or numpy. To plot or log the value, or to treat it as a "
-            "constant, pass lax.stop_gradient(x).",
+            f"{advice}",
         )
     for inner in itertools.takewhile(lambda trace: trace is not tracer.builder, traces):
         inner.saw_outer_value = True
