@@ -74,6 +74,7 @@ class Archive(np.lib.npyio.NpzFile):
         values = super().__getitem__(key)
         if not isinstance(values, np.ndarray):
             return values
+        assert self.zip is not None  # reading from a closed archive has already raised
         with self.zip.open(key if key in self.zip.NameToInfo else f"{key}.npy") as stream:
             weakness = _weakness(stream)
         if weakness or values.dtype == dtypes.KEY:
