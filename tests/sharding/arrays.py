@@ -118,6 +118,7 @@ SAMPLERS = {
     "randint": lambda key, shape, **out: random.randint(key, shape, 0, 9, **out),
     "bernoulli": lambda key, shape, **out: random.bernoulli(key, 0.3, shape, **out),
     "categorical": lambda key, shape, **out: random.categorical(key, tnp.zeros(2), shape=shape, **out),
+    "truncated_normal": lambda key, shape, **out: random.truncated_normal(key, 6, 7, shape, **out),
     "gamma": lambda key, shape, **out: random.gamma(key, 2.0, shape, **out),
     "poisson": lambda key, shape, **out: random.poisson(key, 3.0, shape, **out),
 }
