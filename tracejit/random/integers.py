@@ -12,7 +12,7 @@ from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.random.keys import one_key, split
-from tracejit.random.parameters import Sizes, result_dtype, result_shape
+from tracejit.random.parameters import Sizes, result_dtype, result_shape, with_exceptions
 from tracejit.random.threefry import joined, random_bits
 from tracejit.random.uniforms import NEGLIGIBLE
 from tracejit.sharding.arrays import with_out_sharding
@@ -88,8 +88,9 @@ def _integers(key: Array, shape: Shape, minval: Bound, maxval: Bound, dtype: np.
     # A word of n values, modulo `span`, misplaces up to `span / (4 * n)` of the probability.
     widest = int(4 * NEGLIGIBLE * 2 ** (8 * unsigned.itemsize))
     if not (isinstance(minval, int) and isinstance(maxval, int) and maxval - minval <= widest):
-        is_surplus = (span > widest) & (lower - offset > ~span + 1)
-        offset = where(is_surplus, _unbiased(split(key, 3)[2], upper, lower, span), offset)
+        is_surplus = lambda: lower - offset > ~span + 1
+        fair = lambda: where(is_surplus(), _unbiased(split(key, 3)[2], upper, lower, span), offset)
+        offset = with_exceptions(span <= widest, offset, fair)
     return cast(low + cast(where(is_whole, lower, offset), signed), dtype)
 
 
