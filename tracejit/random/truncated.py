@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from tracejit.lax.control_flow import fori_loop
 from tracejit.numpy.arithmetic import clip, maximum, minimum
 from tracejit.numpy.elementary import polynomial
 from tracejit.numpy.logic import where
@@ -62,11 +63,14 @@ def _inverse_tail(u: Array, low: Array, high: Array) -> Array:
     width = minimum(high - low, _UNREACHED**2 / low)
     wanted = -log1p(u * expm1(-decay(width, _log_mills(low + width))))
     ratio = exp(start)
-    distance = 2 * wanted * ratio / (1 + sqrt(1 + 2 * wanted * ratio * ratio))
-    for _ in range(_NEWTON_STEPS):
+    guess = 2 * wanted * ratio / (1 + sqrt(1 + 2 * wanted * ratio * ratio))
+
+    def newton_step(_: Array, distance: Array) -> Array:
         log_mills = _log_mills(low + distance)
-        distance = distance - (decay(distance, log_mills) - wanted) * exp(log_mills)
-    return low + distance
+        return distance - (decay(distance, log_mills) - wanted) * exp(log_mills)
+
+    # Under `vmap`, a branch with a loop is skipped where no element takes it. A straight one always runs.
+    return low + fori_loop(0, _NEWTON_STEPS, newton_step, guess)
 
 
 def _inverse_anywhere(u: Array, low: Array, high: Array) -> Array:
