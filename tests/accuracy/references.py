@@ -55,6 +55,8 @@ def derivatives(function, point, anchors, by, order, negligible):
             for partial in partials(by, order):
                 value, noise = found[partial]
                 above = [(found[tuple(sorted((*partial, i)))], abs(point[i])) for i in by]
+                if abs(value) < 4 * sum(abs(slope) * steps[i] for i, ((slope, _), _) in zip(by, above)):
+                    value = mp.mpf(0)  # all of it is the error of taking a finite step
                 results[partial] = value, sum(abs(slope) * size for (slope, _), size in above)
                 noise += mp.ldexp(sum(error * size for (_, error), size in above), -_RESOLVED_BITS)
                 tolerated = max(mp.ldexp(abs(value), -_RESOLVED_BITS), negligible)

@@ -27,6 +27,7 @@ DTYPES = (BOOL, BOOL, KEY, *INTEGERS, *FLOATS, *INEXACT, FLOAT32)
 
 _ANY_FLOAT = [each.neg, each.absolute, each.sign, each.floor, each.ceil, each.trunc, each.round_even]
 _ANY_FLOAT += [each.tanh, each.logistic, each.sin, each.cos, each.erf, each.erfc, each.stop_gradient]
+_ANY_FLOAT += [each.sech_squared, each.logistic_slope]
 _SMALL = [each.exp, each.exp2, each.expm1, each.tan, each.tanh, each.sin, each.cos, each.logistic]
 _POSITIVE = [each.sqrt, each.rsqrt, each.log, each.log2, each.log1p]
 _DIVISIONS = [each.div, each.rem, each.floor_divide, each.remainder]

@@ -211,13 +211,33 @@ def usual_path(expr):
 
 
 @pytest.mark.parametrize(
-    "name", ["exp", "expm1", "tanh", "logistic", "log", "log1p", "sin", "erf", "erf_inv"]
+    "name",
+    [
+        "exp",
+        "expm1",
+        "tanh",
+        "logistic",
+        "sech_squared",
+        "logistic_slope",
+        "log",
+        "log1p",
+        "sin",
+        "erf",
+        "erf_inv",
+    ],
 )
 def test_the_usual_path_costs_what_fusion_is_told(name):
     nodes = usual_path(expand(expression.apply(name, variable("f4"))))
     assert not any(node.op == "lookup" for node in nodes)
     # A comparison and its select are one instruction when they make a minimum or a maximum.
     assert len([node for node in nodes if node.op != "select"]) <= COSTS[name] + 2
+
+
+@pytest.mark.parametrize(("name", "slope"), [("tanh", "sech_squared"), ("logistic", "logistic_slope")])
+def test_a_slope_shares_the_exponential_of_its_function(name, slope):
+    x = variable("f4")
+    value, both = (set(usual_path(expand(expression.apply(op, x)))) for op in (name, slope))
+    assert len(both - value) <= 12
 
 
 @pytest.mark.parametrize("count", [1, 2, 37, 70, 300])

@@ -37,6 +37,16 @@ FUNCTIONS = {
     "expm1": (np.expm1, mp.expm1, [(-1, 1), (-40, 40), (88, 89), (709, 710)]),
     "tanh": (np.tanh, mp.tanh, [(-1, 1), (-20, 20)]),
     "logistic": (scipy.special.expit, mp.sigmoid, [(-1, 1), (-40, 40), (-105, -87), (-746, -708)]),
+    "sech_squared": (
+        lambda x: (1 / np.cosh(x)) ** 2,
+        lambda x: mp.sech(x) ** 2,
+        [(-1, 1), (-54, 54), (350, 375)],
+    ),
+    "logistic_slope": (
+        lambda x: (0.5 / np.cosh(x / 2)) ** 2,
+        lambda x: mp.sech(x / 2) ** 2 / 4,
+        [(-1, 1), (-105, 105), (700, 750)],
+    ),
     "log": (np.log, mp.log, [(0, 4), (0.99, 1.01)]),
     "log2": (np.log2, lambda x: mp.log(x, 2), [(0, 4), (0.99, 1.01)]),
     "log1p": (np.log1p, mp.log1p, [(-1, 3), (-0.01, 0.01)]),

@@ -25,6 +25,8 @@ FUNCTIONS = {
     elementwise.tan: np.tan,
     elementwise.tanh: np.tanh,
     elementwise.logistic: lambda z: 1 / (1 + np.exp(-z)),
+    elementwise.sech_squared: lambda z: np.cosh(z) ** -2,
+    elementwise.logistic_slope: lambda z: np.cosh(z / 2) ** -2 / 4,
     real: np.real,
     imag: np.imag,
     conj: np.conj,

@@ -118,6 +118,8 @@ TABLE = [
     elementary(each.log1p, np.log1p, between(-0.8, 3)),
     elementary(each.tanh, np.tanh),
     elementary(each.logistic, scipy.special.expit),
+    elementary(each.sech_squared, lambda x: (np.cosh(x.astype(np.longdouble)) ** -2).astype(float)),
+    elementary(each.logistic_slope, lambda x: (np.cosh(x.astype(np.longdouble) / 2) ** -2 / 4).astype(float)),
     elementary(each.sin, np.sin),
     elementary(each.cos, np.cos),
     elementary(each.tan, np.tan, between(-1.3, 1.3)),

@@ -35,16 +35,25 @@ class _Recomputer:
             (*program.inputs, *program.outputs), len(program.equations)
         )
         self.live: list[tuple[int, Equation]] = []
+        self.kept = set(program.outputs)
+        first_use = dict(self.last_use)
         for position, step in reversed(list(enumerate(program.equations))):
             if step.primitive.multiple or step.outputs[0] in self.last_use:
                 self.live.append((position, step))
-                until = self.last_use[step.outputs[0]] if step.primitive in _VIEWS else position
+                runs = first_use[step.outputs[0]] if self._is_deferred(step) else position
+                until = self.last_use[step.outputs[0]] if step.primitive in _VIEWS else runs
                 self.last_use.update([(x, max(until, self.last_use.get(x, 0))) for x in step.inputs])
-        self.kept = set(program.outputs)
+                first_use.update([(x, min(runs, first_use.get(x, runs))) for x in step.inputs])
         self.definitions: dict[Atom, Equation] = {}
         self.touched: dict[Atom, int] = {}
         self.copies: dict[Atom, Var] = {}
         self.equations: list[Equation] = []
+
+    def _is_deferred(self, step: Equation) -> bool:
+        """Whether fusion moves an equation to its first user, as it moves a slope to the backward pass."""
+        if not _is_inlined(step) or step.outputs[0] in self.kept:
+            return False
+        return all(x.type.nbytes <= step.outputs[0].type.nbytes for x in step.inputs)
 
     def run(self) -> Program:
         for position, step in reversed(self.live):

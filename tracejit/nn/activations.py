@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 from tracejit.numpy.arguments import one_axis, static_shape
 from tracejit.numpy.arithmetic import clip, maximum
 from tracejit.numpy.creation import chosen_dtype
-from tracejit.numpy.elementary import LOG_2, with_slope
+from tracejit.numpy.elementary import LOG_2, Unary, with_slope
 from tracejit.numpy.indexing import as_start
 from tracejit.numpy.joining import split
 from tracejit.numpy.logic import where
@@ -18,7 +18,19 @@ from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, consta
 from tracejit.numpy.selection import integers
 from tracejit.primitives import views
 from tracejit.primitives.composite import composite
-from tracejit.primitives.elementwise import erfc, exp, expm1, log, log1p, logistic, select, sqrt, tanh
+from tracejit.primitives.elementwise import (
+    erfc,
+    exp,
+    expm1,
+    log,
+    log1p,
+    logistic,
+    sech_squared,
+    select,
+    sign,
+    sqrt,
+    tanh,
+)
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -28,6 +40,9 @@ Options = ParamSpec("Options")
 
 # The constants at which SELU keeps a mean of 0 and a variance of 1.
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_SATURATED = 1000
+"""Beyond this, every gate is exactly 0 or 1 in float64."""
 
 
 def _activation(function: Callable[Concatenate[Array, Options], Array]) -> Callable[..., Array]:
@@ -43,17 +58,20 @@ def _activation(function: Callable[Concatenate[Array, Options], Array]) -> Calla
 
 
 def _clipped_tangent(
-    primals: Sequence[Array], result: Array, tangents: Sequence[Array], top: float | None = None
+    primals: Sequence[Array],
+    result: Array,
+    tangents: Sequence[Array],
+    bottom: float = 0,
+    top: float | None = None,
 ) -> Array:
     # The result serves as well as the operand, and is usually kept anyway.
-    return select(
-        result > 0 if top is None else (result > 0) & (result < top), tangents[0], constant(0, result)
-    )
+    inside = result > bottom if top is None else (result > bottom) & (result < top)
+    return select(inside, tangents[0], constant(0, result))
 
 
 @composite("relu", _clipped_tangent)
-def _relu(x: Array, top: float | None = None) -> Array:
-    return clip(x, 0, top)
+def _relu(x: Array, bottom: float = 0, top: float | None = None) -> Array:
+    return clip(x, bottom, top)
 
 
 def relu(x: ArrayLike) -> Array:
@@ -102,26 +120,80 @@ def log1mexp(x: ArrayLike) -> Array:
     return _log1mexp(as_float("log1mexp", x, True))
 
 
-@_activation
-def gelu(x: Array, approximate: bool = True) -> Array:
-    """`x` times the normal distribution function of `x`, or its usual approximation by `tanh`."""
-    if not approximate:
-        return 0.5 * x * erfc(x * -math.sqrt(0.5))
+def _gated(x: Array, gate: Array) -> Array:
+    """`x * gate`, where the gate falls to 0 on the left. So does the product, even at -inf."""
+    return maximum(x, -_SATURATED) * gate
+
+
+def _gated_slope(gate: Array, rate: Array, stretch: Array) -> Array:
+    """The slope of `x * gate`, where x times the gate's own is `stretch * rate`. The rate vanishes first."""
+    return select(rate == 0, gate, gate + stretch * rate)
+
+
+def _logistic_gate_slope(x: Array, argument: Unary, stretch: Unary) -> Array:
+    """The slope of `x * logistic(argument(x))` for an odd argument, whose slope times x is `stretch(x)`.
+
+    The slopes at x and -x add up to 1. On the left the gate is small and `gate - gate * gate` does not
+    cancel, so a backward pass needs only x and one exponential.
+    """
+    left = maximum(select(x < 0, x, -x), -_SATURATED)
+    gate = logistic(argument(left))
+    slope = gate + stretch(left) * (gate - gate * gate)
+    return select(x < 0, slope, 1 - slope)
+
+
+def _cubic(x: Array, factor: int = 1) -> Array:
+    return x * (_GELU_SLOPE + factor * _GELU_SLOPE * 0.044715 * (x * x))
+
+
+@with_slope("gelu", lambda x, y: _logistic_gate_slope(x, _cubic, lambda x: _cubic(x, 3)))
+def _tanh_gelu(x: Array) -> Array:
     # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel for negative u.
-    slope = 2 * math.sqrt(2 / math.pi)
-    return x * logistic(x * (slope + slope * 0.044715 * (x * x)))
+    return _gated(x, logistic(_cubic(x)))
 
 
-@_activation
-def silu(x: Array) -> Array:
+def _normal_distribution(x: Array) -> Array:
+    return 0.5 * erfc(x * -math.sqrt(0.5))
+
+
+def _gelu_slope(x: Array, y: Array) -> Array:
+    return _gated_slope(_normal_distribution(x), exp(-0.5 * x * x), x * math.tau**-0.5)
+
+
+@with_slope("gelu", _gelu_slope)
+def _gelu(x: Array) -> Array:
+    return _gated(x, _normal_distribution(x))
+
+
+def gelu(x: ArrayLike, approximate: bool = True) -> Array:
+    """`x` times the normal distribution function of `x`, or its usual approximation by `tanh`."""
+    return (_tanh_gelu if approximate else _gelu)(as_float("gelu", x, True))
+
+
+@with_slope("silu", lambda x, y: _logistic_gate_slope(x, lambda x: x, lambda x: x))
+def _silu(x: Array) -> Array:
+    return _gated(x, logistic(x))
+
+
+def silu(x: ArrayLike) -> Array:
     """`x * sigmoid(x)`, also called swish."""
-    return x * logistic(x)
+    x = as_float("silu", x, True)
+    return x * logistic(x) if x.dtype in dtypes.COMPLEX else _silu(x)
 
 
-@_activation
-def mish(x: Array) -> Array:
+def _mish_slope(x: Array, y: Array) -> Array:
+    soft = _softplus(x)
+    return _gated_slope(tanh(soft), logistic(x) * sech_squared(soft), x)
+
+
+@with_slope("mish", _mish_slope)
+def _mish(x: Array) -> Array:
+    return _gated(x, tanh(_softplus(x)))
+
+
+def mish(x: ArrayLike) -> Array:
     """`x * tanh(softplus(x))`."""
-    return x * tanh(_softplus(x))
+    return _mish(as_float("mish", x, True))
 
 
 @_activation
@@ -157,19 +229,24 @@ def hard_tanh(x: Array) -> Array:
 @_activation
 def hard_sigmoid(x: Array) -> Array:
     """A straight line from 0 at -3 to 1 at 3, and level beyond."""
-    return relu6(x + 3) / 6
+    return (_relu(x, bottom=-3, top=3) + 3) / 6
 
 
 @_activation
 def hard_silu(x: Array) -> Array:
     """`x * hard_sigmoid(x)`, also called hard swish."""
-    return x * hard_sigmoid(x)
+    return _gated(x, hard_sigmoid(x))
 
 
-@_activation
-def soft_sign(x: Array) -> Array:
+@with_slope("soft_sign", lambda x, y: (1 / (1 + abs(x))) ** 2)
+def _soft_sign(x: Array) -> Array:
+    return select(abs(x) == math.inf, sign(x), x / (1 + abs(x)))
+
+
+def soft_sign(x: ArrayLike) -> Array:
     """`x / (1 + |x|)`."""
-    return x / (1 + abs(x))
+    x = as_float("soft_sign", x, True)
+    return x / (1 + abs(x)) if x.dtype in dtypes.COMPLEX else _soft_sign(x)
 
 
 @_activation
@@ -181,14 +258,16 @@ def sparse_plus(x: Array) -> Array:
 @_activation
 def sparse_sigmoid(x: Array) -> Array:
     """A straight line from 0 at -1 to 1 at 1, and level beyond."""
-    return 0.5 * clip(x + 1, 0, 2)
+    return 0.5 * (clip(x, -1, 1) + 1)
 
 
 @_activation
 def squareplus(x: Array, b: ArrayLike = 4) -> Array:
     """`(x + sqrt(x**2 + b)) / 2`, in a form that does not cancel for negative `x`."""
-    root = sqrt(x * x + b)
-    return 0.5 * where(x < 0, b / (root - x), x + root)
+    size = select(x < 0, -x, x)
+    middle = where(x * x + b == x * x, size, 0.5 * (sqrt(x * x + b) + size))
+    excess = 0.25 * (b / where(middle == 0, 1, middle))
+    return where(x < 0, excess, x + excess)
 
 
 @_activation

@@ -11,10 +11,13 @@ from tracejit.numpy.arguments import Axis, require_choice, several_axes
 from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, unified, widened
 from tracejit.numpy.reductions import kept_shape, mask_for, reduce
 from tracejit.primitives.composite import composite
-from tracejit.primitives.elementwise import exp, log, rsqrt, select, sign, stop_gradient
+from tracejit.primitives.elementwise import exp, log, log1p, rsqrt, select, sign, stop_gradient
 from tracejit.primitives.reductions import spread
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
+
+_DOMINANT = 0.75
+"""Only one share can be above this, however they round. Below it, `1 - share` loses at most two bits."""
 
 
 def _total(x: Array, axes: Axes) -> Array:
@@ -25,11 +28,22 @@ def _peak(x: Array, axes: Axes) -> Array:
     return reduce("max", "max", stop_gradient(x), axes)
 
 
-def _softmax_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes) -> Array:
-    return result * (tangents[0] - spread(_total(result * tangents[0], axes), result.shape, axes))
+def _less_mean(tangent: Array, shares: Array, axes: Axes) -> Array:
+    """The tangent less its mean, weighted by shares that add up to 1.
+
+    A share that rounds to 1 would leave its own element with no slope, so that element's tangent is
+    taken from all the others first, which changes nothing in exact arithmetic.
+    """
+    leading = _total(select(shares > _DOMINANT, tangent, constant(0, tangent)), axes)
+    tangent = tangent - spread(leading, shares.shape, axes)
+    return tangent - spread(_total(shares * tangent, axes), shares.shape, axes)
 
 
-@composite("softmax", _softmax_tangent)
+def softmax_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes) -> Array:
+    return result * _less_mean(tangents[0], result, axes)
+
+
+@composite("softmax", softmax_tangent)
 def _softmax(x: Array, axes: Axes) -> Array:
     weights = exp(x - spread(_peak(x, axes), x.shape, axes))
     return weights / spread(_total(weights, axes), x.shape, axes)
@@ -38,13 +52,20 @@ def _softmax(x: Array, axes: Axes) -> Array:
 def _log_softmax_tangent(
     primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
 ) -> Array:
-    return tangents[0] - spread(_total(exp(result) * tangents[0], axes), result.shape, axes)
+    return _less_mean(tangents[0], exp(result), axes)
+
+
+def _log_total(shifted: Array, is_peak: Array, axes: Axes) -> Array:
+    """`log(sum(exp(shifted)))`. The 1 of a peak stays out of the sum, where it would swamp small terms."""
+    zero, one = constant(0, shifted), constant(1, shifted)
+    ties = _total(select(is_peak, one, zero), axes) - 1
+    return log1p(_total(select(is_peak, zero, exp(shifted)), axes) + ties)
 
 
 @composite("log_softmax", _log_softmax_tangent)
 def _log_softmax(x: Array, axes: Axes) -> Array:
     shifted = x - spread(_peak(x, axes), x.shape, axes)
-    return shifted - spread(log(_total(exp(shifted), axes)), x.shape, axes)
+    return shifted - spread(_log_total(shifted, shifted == 0, axes), x.shape, axes)
 
 
 def _sorted_axes(name: str, axis: Axis, x: Array) -> Axes:
@@ -80,19 +101,27 @@ def less_peak(x: Array, axes: Axes, counted: Array | None = None) -> tuple[Array
     return x - spread(peak, x.shape, axes), peak
 
 
+@composite("logsumexp_weights", softmax_tangent)
+def _shares(x: Array, axes: Axes) -> Array:
+    """`softmax`, but peaks of inf share everything, and a line of -inf gives zeros."""
+    peak = spread(_peak(x, axes), x.shape, axes)
+    weights = select(x == peak, cast_like(peak > -math.inf, x), exp(x - peak))
+    total = _total(weights, axes)
+    return weights * spread(1 / select(total == 0, constant(1, total), total), x.shape, axes)
+
+
 def _logsumexp_tangent(
     primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
 ) -> Array:
     # Not exp(x - result): the rounding of a large result would spoil the weights.
-    weights = exp(less_peak(primals[0], axes)[0])
-    total = _total(weights, axes)
-    return _total(weights * tangents[0], axes) / select(total == 0, constant(1, total), total)
+    return _total(_shares(primals[0], axes=axes) * tangents[0], axes)
 
 
 @composite("logsumexp", _logsumexp_tangent)
 def _logsumexp(x: Array, axes: Axes) -> Array:
-    shifted, peak = less_peak(x, axes)
-    return log(_total(exp(shifted), axes)) + peak
+    peak = _peak(x, axes)
+    peaks = spread(peak, x.shape, axes)
+    return _log_total(x - peaks, x == peaks, axes) + peak
 
 
 def _weighted_logsumexp(x: Array, weights: Array, axes: Axes) -> tuple[Array, Array]:

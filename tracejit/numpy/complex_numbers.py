@@ -77,9 +77,26 @@ def isrealobj(x: Any) -> bool:
     return not iscomplexobj(x)
 
 
+def _cosine_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    # The quotient rule would give 1 - cosine ** 2 for the square of the sine, which cancels.
+    (x, y), size = primals, length(*primals)
+    sine = _cosine(y, x)
+    rate = sine / select(size == 0, constant(1, size), size)
+    return tangents[0] * (sine * rate) - tangents[1] * (result * rate)
+
+
+@composite("direction_cosine", _cosine_tangent)
+def _cosine(x: Array, y: Array) -> Array:
+    """`x / hypot(x, y)`, and 0 at the origin."""
+    half = select(elementwise.maximum(abs(x), abs(y)) > 1, constant(0.5, x), constant(1, x))
+    size = length(half * x, half * y)  # the whole length may overflow
+    share = half * x / select(size == 0, constant(1, size), size)
+    return select((abs(x) == math.inf) & (abs(y) < math.inf), elementwise.sign(x), share)
+
+
 def _hypot_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    size = select(result == 0, constant(1, result), result)
-    return tangents[0] * (primals[0] / size) + tangents[1] * (primals[1] / size)
+    x, y = primals
+    return tangents[0] * _cosine(x, y) + tangents[1] * _cosine(y, x)
 
 
 @composite("hypot", _hypot_tangent)

@@ -78,9 +78,10 @@ def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return elementwise.atan2(*real_floats("arctan2", x1, x2))
 
 
+@with_slope("one_less_square", lambda x, y: -2 * x)
 def _one_less_square(x: Array) -> Array:
-    """`1 - x * x`. That form cancels near 1, and the derivative of the other cancels near 0."""
-    return select(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
+    """`1 - x * x`. That form cancels near 1, and the derivative of this one would cancel near 0."""
+    return (1 - x) * (1 + x)
 
 
 @with_slope("arcsin", lambda x, y: elementwise.rsqrt(_one_less_square(x)))
@@ -122,7 +123,7 @@ def _arcsinh(x: Array) -> Array:
     return elementwise.copysign(select(large, logarithm + LOG_2, logarithm), x)
 
 
-@with_slope("arccosh", lambda x, y: 1 / (sqrt(x - 1) * sqrt(x + 1)))
+@with_slope("arccosh", lambda x, y: elementwise.rsqrt(x - 1) * elementwise.rsqrt(x + 1))
 def _arccosh(x: Array) -> Array:
     excess, large = select(x < 1, constant(math.nan, x), x - 1), x > _ONE_IS_NEGLIGIBLE
     logarithm = log1p(select(large, excess, excess + sqrt(2 * excess + excess * excess)))
@@ -149,8 +150,12 @@ def _log10(x: Array) -> Array:
 def _sinc(x: Array) -> Array:
     # Near 0 the quotient's derivatives cancel badly, and a series takes over.
     angle = math.pi * x
-    series = polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
-    return select(abs(angle) < 0.25, series, sin(angle) / angle)
+    series = polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])
+    if x.dtype in COMPLEX:
+        return select(abs(angle) < 1, series, sin(angle) / angle)
+    # Whole turns are taken off exactly, before the product with pi rounds or overflows.
+    rest = x - 2 * elementwise.round_even(0.5 * x)
+    return select(abs(angle) < 1, series, sin(math.pi * rest) / math.pi / x)
 
 
 arcsin = float_function(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tracejit.numpy.arithmetic import clip
@@ -17,6 +19,7 @@ from tracejit.numpy.operands import (
     widened,
 )
 from tracejit.primitives import elementwise
+from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import require_dtype, select
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -48,13 +51,23 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     return cast_like(_scaled(wide, -exponent), x), cast(exponent, INT32)
 
 
+def _ldexp_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    return _scaled(tangents[0], primals[1])
+
+
+@composite("ldexp", _ldexp_tangent)
+def _ldexp(x: Array, shift: Array) -> Array:
+    fraction, exponent = frexp(x)
+    return _scaled(fraction, exponent + shift)
+
+
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2**x2` for an integer `x2`, rounded once."""
     x, shift = as_float("ldexp", x1, True), to_array(x2, "ldexp", borrow=True)
     require_dtype("ldexp", x.type, FLOATING)
     require_dtype("ldexp", shift.type, BITWISE)
-    fraction, exponent = frexp(stretch("ldexp", widened(x), common_shape("ldexp", [x.shape, shift.shape])))
-    return cast_like(_scaled(fraction, exponent + clip(as_start(shift), -5000, 5000)), x)
+    shape, shift = common_shape("ldexp", [x.shape, shift.shape]), clip(as_start(shift), -5000, 5000)
+    return cast_like(_ldexp(stretch("ldexp", widened(x), shape), stretch("ldexp", shift, shape)), x)
 
 
 def spacing(x: ArrayLike, /) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.primitives import references
 from tracejit.primitives.views import all_mapped, filled
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -26,7 +27,7 @@ from tracejit.trace.dtypes import (
 )
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.tracer import full, zeros
+from tracejit.trace.tracer import full, literal_of, zeros
 from tracejit.trace.types import ArrayType
 
 Rule = Callable[..., Any]
@@ -84,26 +85,6 @@ def operation(
     return elementwise(name, infer, reference, jvp=jvp if tangents else None, transpose=transpose)
 
 
-def _in_float64(reference: Rule) -> Rule:
-    """Rounds once, from a result whose own error is far below that rounding."""
-
-    def wide(*operands: np.ndarray) -> np.ndarray:
-        widest = np.complex128 if operands[0].dtype in COMPLEX else np.float64
-        result = reference(*[x.astype(widest, copy=False) for x in operands])
-        return _convert_reference(np.asarray(result), operands[0].dtype)
-
-    return wide
-
-
-def _special(name: str) -> Rule:
-    def reference(x: np.ndarray) -> np.ndarray:
-        import scipy.special
-
-        return getattr(scipy.special, name)(x)
-
-    return _in_float64(reference)
-
-
 def smooth(
     name: str,
     reference: Rule,
@@ -138,102 +119,59 @@ def _div_transpose(cotangent: Array, x: Any, y: Any) -> list[Array | None]:
     return [div(cotangent, y), None]
 
 
-def _truncating_div(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.divide(x, y) if x.dtype in INEXACT else np.floor_divide(x - np.fmod(x, y), y)
+def _in_float32(slope: Callable[..., Array]) -> Callable[..., Array]:
+    """For a slope whose steps would overflow in half precision, or magnify its rounding."""
+
+    def wide(*operands: Array) -> Array:
+        dtype = operands[0].dtype
+        if dtype not in dtypes.HALF:
+            return slope(*operands)
+        return convert(slope(*[convert(x, dtype=dtypes.FLOAT32) for x in operands]), dtype=dtype)
+
+    return wide
 
 
-def _integer_power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    inverse = np.where((x == 1) | (x + 1 == 0), np.power(x, y & 1), 0).astype(x.dtype)
-    return np.where(y < 0, inverse, np.power(x, np.maximum(y, 0)))
-
-
-def _power_reference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    if x.dtype in INTEGER:
-        return _integer_power(x, y)
-    if x.dtype in COMPLEX:
-        return np.power(x, y)
-    # With an exponent that does not vary, NumPy takes 0.5 as sqrt, which differs at -0 and -inf.
-    result = np.power(x, y)
-    return np.where((y == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), result)
-
-
-def _power_by_base(t: Array, x: Array, y: Array, result: Array) -> Array:
+@_in_float32
+def _power_by_base(x: Array, y: Array) -> Array:
     # 0 ** -1 is infinite, and would turn the zero slope of x ** 0 into NaN.
-    return t * (y * power(select((y == 0) & (x == 0), like(1, x), x), y - 1))
+    slope = y * power(select((y == 0) & (x == 0), like(1, x), x), y - 1)
+    known = literal_of(y)
+    if x.dtype in COMPLEX or (known is not None and abs(known.value) >= 0.5):
+        return slope
+    # y - 1 loses the low bits of a small y, and log(x) magnifies that.
+    corrects = (absolute(y) < 0.5) & (x > 0) & (x < math.inf)
+    base, small = stop_gradient(x), stop_gradient(y)
+    return slope * select(corrects, 1 + (small - ((small - 1) + 1)) * log(base), like(1, x))
 
 
-def _power_by_exponent(t: Array, x: Array, y: Array, result: Array) -> Array:
-    return t * (result * log(select(x == 0, like(1, x), x)))
+@_in_float32
+def _power_by_exponent(x: Array, y: Array) -> Array:
+    flat = x == 0 if x.dtype in COMPLEX else (x == 0) | ((x == math.inf) & (y < 0))
+    return power(x, y) * log(select(flat, like(1, x), x))
+
+
+@_in_float32
+def _over_squared_length(x: Array, y: Array) -> Array:
+    """`x / (x * x + y * y)`, scaled so that the squares neither overflow nor vanish."""
+    size = stop_gradient(maximum(absolute(x), absolute(y)))
+    u, v = (select(absolute(part) == math.inf, sign(part), part / size) for part in (x, y))
+    return u / (u * u + v * v) / size
+
+
+@_in_float32
+def _erf_slope(x: Array) -> Array:
+    return select(absolute(x) == math.inf, like(0, x), _TWO_OVER_ROOT_PI * exp(-(x * x)))
+
+
+@_in_float32
+def _erf_inv_slope(x: Array) -> Array:
+    y = erf_inv(x)
+    return exp(y * y) * (1 / _TWO_OVER_ROOT_PI)
 
 
 def _share(t: Array, x: Array, other: Array, result: Array) -> Array:
     """The part of a maximum's or minimum's tangent that comes from `x`. A tie splits it evenly."""
     return select((x == result) | (x != x), t * select(x == other, like(0.5, t), like(1, t)), like(0, t))
-
-
-def _log1p_reference(x: np.ndarray) -> np.ndarray:
-    """NumPy's complex log1p adds the 1 first, and so loses a small argument."""
-    if x.dtype not in COMPLEX:
-        return np.log1p(x)
-    result = np.array(np.log1p(x))
-    result.real = np.where(np.abs(x) < 0.4, 0.5 * np.log1p(x.real * (2 + x.real) + x.imag**2), result.real)
-    return result
-
-
-def _expm1_reference(x: np.ndarray) -> np.ndarray:
-    """NumPy's complex expm1 makes NaNs where exp has a zero or an infinite part."""
-    return np.where(np.abs(x.real) < 1, np.expm1(x), np.exp(x) - 1) if x.dtype in COMPLEX else np.expm1(x)
-
-
-def _logistic_reference(x: np.ndarray) -> np.ndarray:
-    if x.dtype in dtypes.HALF:
-        return _in_float64(_logistic_reference)(x)
-    small = np.exp(np.where(x.real < 0, x, -x))
-    return np.where(x.real < 0, small, 1) / (1 + small)
-
-
-def _sign_reference(x: np.ndarray) -> np.ndarray:
-    # ml_dtypes keeps the sign of a zero, which NumPy drops.
-    return np.sign(x.astype(np.float32)).astype(x.dtype) if x.dtype == dtypes.BFLOAT16 else np.sign(x)
-
-
-def _nextafter_reference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.where(x == y, y, np.nextafter(x, y))  # for float16 NumPy picks the wrong one of two zeros
-
-
-def _erfc_reference(x: np.ndarray) -> np.ndarray:
-    if x.dtype != dtypes.FLOAT64:
-        return _special("erfc")(x)
-    # SciPy's is faster, but hundreds of ulp off in the tail.
-    return np.fromiter(map(math.erfc, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
-
-
-def _erf_inv_reference(x: np.ndarray) -> np.ndarray:
-    return np.copysign(_special("erfinv")(x), x)  # SciPy drops the sign of a zero
-
-
-def _convert_reference(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if x.dtype in COMPLEX and dtype in NUMBER:
-        x = x.real.copy()
-    if x.dtype in FLOATING and dtype in INTEGER:
-        low, high = dtypes.extremes(dtype)
-        wide = x.astype(np.float64)
-        inside = np.where((wide > low) & (wide < high), wide, 0).astype(dtype)
-        return np.where(wide <= low, dtype.type(low), np.where(wide >= high, dtype.type(high), inside))
-    if dtype == dtypes.BFLOAT16 and x.itemsize >= 4 and x.dtype != dtypes.FLOAT32:
-        return _round_to_odd(x).astype(dtype)
-    return (x.astype(np.float32) if x.dtype in dtypes.HALF else x).astype(dtype, copy=False)
-
-
-def _round_to_odd(x: np.ndarray) -> np.ndarray:
-    """To float32, in such a way that a second rounding to a narrower type gives the nearest value."""
-    if x.dtype in (dtypes.INT64, dtypes.UINT64):
-        sticky = np.where((x & 0x7FF) != 0, (x >> 11 << 11) | 0x800, x)
-        x = np.where(np.abs(x.astype(np.float64)) >= 2.0**53, sticky, x)
-    wide = x.astype(np.float64)
-    near = wide.astype(np.float32)
-    toward_zero = np.where(np.abs(near) > np.abs(wide), np.nextafter(near, np.float32(0)), near)
-    return (toward_zero.view(np.uint32) | (toward_zero != wide)).view(np.float32)
 
 
 _identity: Rule = lambda t, *values: t
@@ -261,7 +199,7 @@ mul: Operation = operation(
 div: Operation = operation(
     "div",
     _SIGNED,
-    _truncating_div,
+    references.truncating_div,
     lambda t, x, y, z: t / y,
     lambda t, x, y, z: t * -(z / y),
     transpose=_div_transpose,
@@ -274,15 +212,21 @@ remainder: Operation = operation(
     "remainder", NUMBER, np.remainder, _identity, lambda t, x, y, z: t * -floor_divide(x, y)
 )
 """The remainder with the sign of the divisor."""
-power: Operation = operation("pow", _SIGNED, _power_reference, _power_by_base, _power_by_exponent)
+power: Operation = operation(
+    "pow",
+    _SIGNED,
+    references.power,
+    lambda t, x, y, z: t * _power_by_base(x, y),
+    lambda t, x, y, z: t * _power_by_exponent(x, y),
+)
 maximum: Operation = operation("max", ORDERED, np.maximum, _share, lambda t, x, y, z: _share(t, y, x, z))
 minimum: Operation = operation("min", ORDERED, np.minimum, _share, lambda t, x, y, z: _share(t, y, x, z))
 absolute: Operation = operation("abs", NUMBER, np.abs, lambda t, x, y: t * sign(x))
 copysign: Operation = operation(
     "copysign", FLOATING, np.copysign, lambda t, x, y, z: t * (sign(x) * copysign(like(1, y), y)), None
 )
-nextafter: Operation = operation("nextafter", FLOATING, _nextafter_reference, _identity, None)
-sign: Operation = operation("sign", NUMBER, _sign_reference)
+nextafter: Operation = operation("nextafter", FLOATING, references.nextafter, _identity, None)
+sign: Operation = operation("sign", NUMBER, references.sign)
 floor: Operation = operation("floor", FLOATING, np.floor)
 ceil: Operation = operation("ceil", FLOATING, np.ceil)
 trunc: Operation = operation("trunc", FLOATING, np.trunc)
@@ -290,17 +234,26 @@ round_even: Operation = operation("round", FLOATING, np.rint)
 stop_gradient: Operation = operation("stop_gradient", ANY, lambda x: x)
 
 sqrt: Operation = smooth("sqrt", np.sqrt, lambda x, y: 0.5 / y)
-rsqrt: Operation = smooth("rsqrt", _in_float64(lambda x: 1 / np.sqrt(x)), lambda x, y: -0.5 * y * (y * y))
-cbrt: Operation = smooth("cbrt", np.cbrt, lambda x, y: 1 / (3 * (y * y)), FLOATING)
+rsqrt: Operation = smooth(
+    "rsqrt", references.in_float64(lambda x: 1 / np.sqrt(x)), lambda x, y: -0.5 * y * (y * y)
+)
+cbrt: Operation = smooth("cbrt", np.cbrt, lambda x, y: 1 / y / (3 * y), FLOATING)
 exp: Operation = smooth("exp", np.exp, lambda x, y: y)
 exp2: Operation = smooth("exp2", np.exp2, lambda x, y: math.log(2) * y)
-expm1: Operation = smooth("expm1", _expm1_reference, lambda x, y: exp(x))
+expm1: Operation = smooth("expm1", references.expm1, lambda x, y: exp(x))
 log: Operation = operation("log", INEXACT, np.log, lambda t, x, y: t / x)
 log2: Operation = operation("log2", INEXACT, np.log2, lambda t, x, y: t / (math.log(2) * x))
-log1p: Operation = operation("log1p", INEXACT, _log1p_reference, lambda t, x, y: t / (1 + x))
-tanh: Operation = smooth("tanh", np.tanh, lambda x, y: (1 - y) * (1 + y))
-# Not y * (1 - y), which the stability rules would take for the user's formula, at the cost of another exp.
-logistic: Operation = smooth("logistic", _logistic_reference, lambda x, y: y - y * y)
+log1p: Operation = operation("log1p", INEXACT, references.log1p, lambda t, x, y: t / (1 + x))
+tanh: Operation = smooth("tanh", np.tanh, lambda x, y: sech_squared(x))
+logistic: Operation = smooth("logistic", references.logistic, lambda x, y: logistic_slope(x))
+sech_squared: Operation = smooth(
+    "sech_squared", references.in_float64(references.sech_squared), lambda x, y: -2 * tanh(x) * y
+)
+"""`1 - tanh(x) ** 2`, which that formula loses where `tanh` rounds to 1."""
+logistic_slope: Operation = smooth(
+    "logistic_slope", references.in_float64(references.logistic_slope), lambda x, y: -tanh(0.5 * x) * y
+)
+"""`logistic(x) * (1 - logistic(x))`, likewise."""
 sin: Operation = smooth("sin", np.sin, lambda x, y: cos(x))
 cos: Operation = smooth("cos", np.cos, lambda x, y: -sin(x))
 tan: Operation = smooth("tan", np.tan, lambda x, y: 1 + y * y)
@@ -308,14 +261,12 @@ atan2: Operation = operation(
     "atan2",
     FLOATING,
     np.arctan2,
-    lambda t, y, x, angle: t * (x / (x * x + y * y)),
-    lambda t, y, x, angle: t * (-y / (x * x + y * y)),
+    lambda t, y, x, angle: t * _over_squared_length(x, y),
+    lambda t, y, x, angle: t * -_over_squared_length(y, x),
 )
-erf: Operation = smooth("erf", _special("erf"), lambda x, y: _TWO_OVER_ROOT_PI * exp(-(x * x)), FLOATING)
-erfc: Operation = smooth("erfc", _erfc_reference, lambda x, y: -_TWO_OVER_ROOT_PI * exp(-(x * x)), FLOATING)
-erf_inv: Operation = smooth(
-    "erf_inv", _erf_inv_reference, lambda x, y: exp(y * y) * (1 / _TWO_OVER_ROOT_PI), FLOATING
-)
+erf: Operation = smooth("erf", references.from_scipy("erf"), lambda x, y: _erf_slope(x), FLOATING)
+erfc: Operation = smooth("erfc", references.erfc, lambda x, y: -_erf_slope(x), FLOATING)
+erf_inv: Operation = smooth("erf_inv", references.erf_inv, lambda x, y: _erf_inv_slope(x), FLOATING)
 
 bitwise_not: Operation = operation("not", BITWISE, np.invert)
 bitwise_and: Operation = operation("and", BITWISE, np.bitwise_and)
@@ -370,7 +321,7 @@ def _convert_type(x: ArrayType, dtype: np.dtype) -> ArrayType:
 convert: Operation = elementwise(
     "convert",
     _convert_type,
-    _convert_reference,
+    references.convert,
     jvp=lambda primals, result, tangents, dtype: convert(tangents[0], dtype=dtype),
     transpose=lambda cotangent, x, dtype: [convert(cotangent, dtype=x.dtype)],
     weak_from=None,

@@ -177,6 +177,12 @@ def logistic(z: Pair) -> Pair:
     return divide(_either(negative, small, _one(z)), (1 + small[0], small[1]))
 
 
+def sech_squared(z: Pair) -> Pair:
+    """By way of cosh, since `1 + exp(-2 z)` cancels near a pole."""
+    sech = divide(_one(z), cos((-z[1], z[0])))
+    return _either(real.exp(abs(z[0])) == math.inf, (like(0, z[0]),) * 2, multiply(sech, sech))
+
+
 def _scaled(z: Pair, factor: float) -> Pair:
     return z[0] * factor, z[1] * factor
 
@@ -198,4 +204,6 @@ FUNCTIONS: dict[Any, Callable[..., Pair]] = {
     real.tan: tan,
     real.tanh: tanh,
     real.logistic: logistic,
+    real.sech_squared: sech_squared,
+    real.logistic_slope: lambda z: _scaled(sech_squared(_scaled(z, 0.5)), 0.25),
 }

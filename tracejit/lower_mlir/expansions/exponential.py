@@ -6,6 +6,9 @@ integer n comes from adding `Format.rounder`, so no conversion to an integer is 
 
 from __future__ import annotations
 
+from fractions import Fraction
+from typing import NamedTuple
+
 from tracejit.lower_mlir.expansions import coefficients
 from tracejit.lower_mlir.expansions.formats import (
     FORMATS,
@@ -16,7 +19,7 @@ from tracejit.lower_mlir.expansions.formats import (
     bits_of,
     polynomial,
 )
-from tracejit.lower_mlir.expression import Expr, Operand, bitcast, fma, select
+from tracejit.lower_mlir.expression import Expr, Operand, bitcast, fma, rarely, select
 
 
 def nearest_integer(x: Expr, factor: Operand, offset: int) -> tuple[Expr, Expr]:
@@ -81,15 +84,27 @@ def expm1(x: Expr) -> Expr:
     return select(abs(x) < 2.0**-form.width, x, half + half)
 
 
-def tanh(x: Expr) -> Expr:
-    """By the addition formula, with tanh(n log(2) / 2) = (2^n - 1) / (2^n + 1).
+class _TanhFraction(NamedTuple):
+    """tanh(x) by the addition formula, with tanh(n log(2) / 2) = (2^n - 1) / (2^n + 1)."""
 
-    The result is exactly odd and never leaves [-1, 1].
-    """
-    form = FORMATS[x.dtype]
-    limit = (form.mantissa + 5) * float(LN2 / 2)
+    numerator: Expr
+    denominator: Expr
+    n: Expr
+    scale: Expr
+    """2^n."""
+    small: Expr
+    """The tanh of the remainder."""
+
+
+def _tanh_limit(x: Expr) -> float:
+    """Beyond this, exp(-2 |x|) is negligible beside 1."""
+    return (FORMATS[x.dtype].mantissa + 5) * float(LN2 / 2)
+
+
+def _tanh_fraction(x: Expr) -> _TanhFraction:
+    limit = _tanh_limit(x)
     x = at_least(at_most(x, limit), -limit)
-    n, holder = nearest_integer(x, 2 * LOG2_E, form.bias)
+    n, holder = nearest_integer(x, 2 * LOG2_E, FORMATS[x.dtype].bias)
     # One word of log(2) is enough: where n is large, the result hardly depends on r.
     r = fma(n, -float(LN2 / 2), x)
     square = r * r
@@ -97,17 +112,51 @@ def tanh(x: Expr) -> Expr:
     small = fma(fma(square, r, 0), polynomial(square, coefficients.TANH), r)
     scale = power_of_two(holder)
     above, below = scale + 1, -(1 - scale)
-    return fma(above, small, below) / fma(below, small, above)
+    return _TanhFraction(fma(above, small, below), fma(below, small, above), n, scale, small)
 
 
-def logistic(x: Expr) -> Expr:
-    """1 / (1 + e^-x), with both sides of the fraction scaled down so that subnormal results survive."""
+def tanh(x: Expr) -> Expr:
+    """The result is exactly odd and never leaves [-1, 1]."""
+    fraction = _tanh_fraction(x)
+    return fraction.numerator / fraction.denominator
+
+
+def sech_squared(x: Expr) -> Expr:
+    """1 - tanh(x)^2, which is 4 * 2^n * (1 - small^2) / denominator^2. Beside `tanh` it costs little."""
+    _, denominator, n, scale, small = _tanh_fraction(x)
+    # Unlike tanh, its slope does depend on the second word of log(2).
+    neglected = float(LN2 - Fraction(float(x.dtype.type(float(LN2)))))
+    factor = fma(small, -small, fma(abs(n), neglected, 1))
+    tail = 4 * exp(-2 * abs(x))
+    return rarely(abs(x) > _tanh_limit(x), tail, factor * scale * 4 / (denominator * denominator))
+
+
+def _logistic_limit(x: Expr) -> float:
+    """Beyond this, exp(-|x|) is negligible beside 1."""
+    return FORMATS[x.dtype].width * float(LN2)
+
+
+def _logistic_parts(x: Expr) -> tuple[float, Expr, Expr]:
+    """1, and two factors of e^-x. They are scaled down together so that subnormal results survive."""
     form = FORMATS[x.dtype]
     shift = form.width
     # At the lower limit the power of two is infinity, which gives an exact zero.
-    x = at_least(at_most(x, shift * float(LN2)), -(form.bias + 1 + shift) * float(LN2))
+    x = at_least(at_most(x, _logistic_limit(x)), -(form.bias + 1 + shift) * float(LN2))
     n, holder = nearest_integer(x, -LOG2_E, form.bias - shift)
     high, low = form.split(LN2, 2)
     r = fma(n, -low, fma(n, -high, -x))
-    one = 2.0**-shift
-    return one / fma(fma(polynomial(r, coefficients.EXP), r, 1), power_of_two(holder), one)
+    return 2.0**-shift, fma(polynomial(r, coefficients.EXP), r, 1), power_of_two(holder)
+
+
+def logistic(x: Expr) -> Expr:
+    """1 / (1 + e^-x)."""
+    one, fraction, scale = _logistic_parts(x)
+    return one / fma(fraction, scale, one)
+
+
+def logistic_slope(x: Expr) -> Expr:
+    """e^-x / (1 + e^-x)^2. Beside `logistic` it costs little."""
+    one, fraction, scale = _logistic_parts(x)
+    small = fraction * scale
+    usual = small / fma(small, fma(small, 1 / one, 2), one)
+    return rarely(abs(x) > _logistic_limit(x), exp(-abs(x)), usual)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -77,10 +78,18 @@ def tanh(input: ArrayLike) -> Array:
     return elementary.tanh(input)
 
 
+@elementary.with_slope("tanhshrink", lambda x, y: elementary.tanh(x) ** 2)
+def _tanhshrink(x: Array) -> Array:
+    # The difference cancels near 0. The series of x cosh(x) - sinh(x) has only positive terms.
+    square = x * x
+    series = elementary.polynomial(square, [2 * k / math.factorial(2 * k + 1) for k in range(1, 11)])
+    return where(abs(x) < 1.25, series * square * x / elementary.cosh(x), x - elementary.tanh(x))
+
+
 def tanhshrink(input: ArrayLike) -> Array:
     """`input - tanh(input)`."""
     (x,), kind = floats("tanhshrink", input)
-    return cast(x - elementary.tanh(x), *kind)
+    return cast(_tanhshrink(x), *kind)
 
 
 def softsign(input: ArrayLike) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from tracejit.nn.activations import relu
@@ -17,14 +19,16 @@ from tracejit.nn.functional.validation import (
     require_probability,
     require_shape,
 )
-from tracejit.nn.normalization import log_softmax
+from tracejit.nn.normalization import log_softmax, softmax, softmax_tangent
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.creation import positions
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, Kind, cast_like, kind_of, unified
+from tracejit.numpy.operands import ArrayLike, Kind, cast, cast_like, kind_of, unified
 from tracejit.numpy.selection import take_along_axis
-from tracejit.primitives.elementwise import exp, log, stop_gradient
-from tracejit.primitives.views import reshaped
+from tracejit.numpy.shapes import expand_dims
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import exp, expm1, log1p
+from tracejit.primitives.views import iota, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -96,6 +100,42 @@ def nll_loss(
     return _over_labels(name, losses, shares, counted, chosen(size_average, reduce, reduction), kind)
 
 
+def _apart_from_label(x: Array, labels: Array, axis: int) -> tuple[Array, Array, Array]:
+    """Where the labels are, their logits less the peak, and the exponentials of the others less the peak."""
+    # Positions that are no wider than the logits fill their vectors.
+    dtype = dtypes.INT32 if x.shape[axis] < 2**31 else dtypes.INT64
+    is_label = cast(iota(shape=x.shape, axis=axis), dtype) == expand_dims(cast(labels, dtype), axis)
+    peak = x.max(axis, keepdims=True)
+    return is_label, _at(x, labels, axis) - peak.squeeze(axis), where(is_label, 0, exp(x - peak))
+
+
+def _label_entropy_curvature(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], axis: int
+) -> Array:
+    return softmax_tangent(primals, softmax(primals[0], axis), tangents, (axis,))
+
+
+@composite("cross_entropy_slope", _label_entropy_curvature)
+def _label_entropy_slope(x: Array, labels: Array, axis: int) -> Array:
+    """`softmax(x)`, less 1 at the labels. There it is minus the sum of the others, which does not cancel."""
+    is_label, own, others = _apart_from_label(x, labels, axis)
+    rest = others.sum(axis, keepdims=True)
+    return where(is_label, -rest, others) * (1 / (rest + exp(expand_dims(own, axis))))
+
+
+def _label_entropy_tangent(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], axis: int
+) -> Array:
+    return (_label_entropy_slope(*primals, axis=axis) * tangents[0]).sum(axis)
+
+
+@composite("cross_entropy", _label_entropy_tangent)
+def _label_entropy(x: Array, labels: Array, axis: int) -> Array:
+    """Minus the `log_softmax` of each line at its label, with no other log-probability stored."""
+    _, own, others = _apart_from_label(x, labels, axis)
+    return log1p(others.sum(axis) + expm1(own)) - own
+
+
 def cross_entropy(
     input: ArrayLike,
     target: Any,
@@ -121,16 +161,16 @@ def cross_entropy(
         wanted = beside(name, target, x)
         wanted = wanted * (1 - label_smoothing) + label_smoothing / classes if smooth else wanted
         wanted = wanted if weights is None else wanted * weights
-        return reduced(name, -(wanted * log_softmax(x, axis)).sum(axis), reduction, kind)
+        each = -log_softmax(x, axis)
+        # A class that both the input and the target rule out adds nothing.
+        losses = where((wanted == 0) & (each == math.inf), 0, wanted * each)
+        return reduced(name, losses.sum(axis), reduction, kind)
     labels, counted = _labels(name, target, x, axis, ignore_index)
-    # The label is looked up in the logits, so that the log-probabilities need not be stored.
-    peak = stop_gradient(x).max(axis, keepdims=True)
-    excess = log(exp(x - peak).sum(axis, keepdims=True))
-    losses = peak.squeeze(axis) - _at(x, labels, axis) + excess.squeeze(axis)
+    losses = _label_entropy(x, labels.clip(0, classes - 1), axis=axis)
     shares = None if weights is None else _at(weights, labels, axis)
     losses = losses if shares is None else losses * shares
     if smooth:
-        each = excess - (x - peak)
+        each = -log_softmax(x, axis)
         even = (each if weights is None else each * weights).mean(axis)
         losses = losses * (1 - label_smoothing) + even * label_smoothing
     return _over_labels(name, losses, shares, counted, reduction, kind)

@@ -17,13 +17,16 @@ from tracejit.nn.functional.validation import (
     require_shape,
 )
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.arithmetic import maximum
+from tracejit.numpy.arithmetic import maximum, multiply_no_nan
 from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, Kind, cast, stretch, unified
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, log, log1p, logistic
 from tracejit.trace.array import Array
 from tracejit.trace.warnings import warn
+
+_LEAST_VARIANCE = 1e-12
+"""PyTorch's floor under `p * (1 - p)`, which keeps the slope of a cross entropy finite."""
 
 
 def _errors(name: str, input: Any, target: Any, weight: Any = None) -> tuple[Array, Array | None, Kind]:
@@ -119,7 +122,8 @@ def poisson_nll_loss(
     name = "poisson_nll_loss"
     operands, kind = floats(name, input, target)
     x, counts = unified(name, *operands)
-    losses = exp(x) - counts * x if log_input else x - counts * log(x + eps)
+    rates, logarithms = (exp(x), x) if log_input else (x, log(x + eps))
+    losses = rates - where(rates == math.inf, 0, multiply_no_nan(logarithms, counts))
     if full:
         losses = losses + where(counts > 1, counts * log(counts) - counts + 0.5 * log(math.tau * counts), 0)
     return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
@@ -141,7 +145,10 @@ def kl_div(
     require_choice(name, "reduction", reduction, ("none", "mean", "sum", "batchmean"))
     operands, kind = floats(name, input, target)
     x, y = unified(name, *operands)
-    losses = exp(y) * (y - x) if log_target else y * (where(y == 0, 0, log(y)) - x)
+    shares, logarithms = (exp(y), y) if log_target else (y, where(y == 0, 0, log(y)))
+    # A class that the target rules out adds nothing, even where the input rules it out too.
+    ruled_out = (shares == 0) & ((x == -math.inf) | (logarithms == -math.inf)) & (x == x)
+    losses = where(ruled_out, 0, shares * (logarithms - x))
     if reduction == "batchmean":
         return cast(losses.sum() / math.prod(operands[0].shape[:1]), *kind)
     return reduced(name, losses, reduction, kind)
@@ -151,9 +158,22 @@ def _limited_logs(p: Array) -> tuple[Array, Array]:
     return maximum(log(p), -100), maximum(log1p(-p), -100)
 
 
+def _entropy_curvature(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    # Two positive terms, where the quotient rule cancels.
+    p, y = primals
+    variance = p * (1 - p)
+    curvature = where(variance < _LEAST_VARIANCE, 1 / _LEAST_VARIANCE, y / p / p + (1 - y) / (1 - p) ** 2)
+    return tangents[0] * curvature - tangents[1] / maximum(variance, _LEAST_VARIANCE)
+
+
+@composite("binary_cross_entropy_slope", _entropy_curvature)
+def _entropy_slope(p: Array, y: Array) -> Array:
+    return (p - y) / maximum(p * (1 - p), _LEAST_VARIANCE)
+
+
 def _entropy_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
     (p, y), (yes, no) = primals, _limited_logs(primals[0])
-    return tangents[0] * ((p - y) / maximum(p * (1 - p), 1e-12)) + tangents[1] * (no - yes)
+    return tangents[0] * _entropy_slope(p, y) + tangents[1] * (no - yes)
 
 
 @composite("binary_cross_entropy", _entropy_tangent)
@@ -189,7 +209,8 @@ def _logit_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[A
 @composite("logit_entropy", _logit_tangent)
 def logit_entropy(x: Array, yes: Array, no: Array) -> Array:
     """`-yes * log(sigmoid(x)) - no * log(sigmoid(-x))`, as a sum of terms that cannot cancel."""
-    return (yes + no) * log1p(exp(-abs(x))) + where(x > 0, no, -yes) * x
+    weight = where(x > 0, no, -yes)
+    return (yes + no) * log1p(exp(-abs(x))) + where((abs(x) == math.inf) & (weight == 0), 0, weight * x)
 
 
 def binary_cross_entropy_with_logits(
