@@ -32,6 +32,7 @@ from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.scalars import Origin, standing_for
 from tracejit.trace.tracer import Known, zeros
 from tracejit.trace.types import ArrayType
+from tracejit.transforms.coupling import mark_uncoupled
 from tracejit.transforms.flags import Flags, cached, cut, flagged, merge
 from tracejit.transforms.jvp import is_float, jvp_program
 from tracejit.transforms.prune import keeping, prune
@@ -137,7 +138,7 @@ def _filled(flags: Sequence[bool], values: Sequence[Array], types: Sequence[Arra
 def _with_tangents(program: Program, moving: Flags, wanted: Flags) -> Program:
     """The JVP, with tangents for exactly the `wanted` outputs. Any after those are aux."""
     wanted += (False,) * (len(program.outputs) - len(wanted))
-    both, has_tangent = jvp_program(prune(program), moving, wanted)
+    both, has_tangent = jvp_program(mark_uncoupled(prune(program), wanted), moving, wanted)
     return keeping(both, (True,) * len(wanted) + tuple(flagged(wanted, has_tangent)))[0]
 
 

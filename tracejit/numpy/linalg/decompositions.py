@@ -89,7 +89,8 @@ def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -
     """The ascending eigenvalues of Hermitian matrices, and their orthonormal eigenvectors as columns.
 
     `a` is first averaged with its conjugate transpose; with `symmetrize_input=False` only the `UPLO`
-    triangle is read, as in NumPy. The vectors of a repeated value have no derivative.
+    triangle is read, as in NumPy. At a repeated value, the other vectors and the projector on its own
+    have derivatives; a product of that value with its vectors has NaN.
     """
     return EighResult(*_hermitian("eigh", a, UPLO, symmetrize_input, True))
 

@@ -12,6 +12,7 @@ from tracejit.numpy.linalg.stacks import (
     adjoint,
     as_column,
     choose,
+    hermitian_part,
     inexact,
     one_stack,
     product,
@@ -20,6 +21,7 @@ from tracejit.numpy.linalg.stacks import (
 )
 from tracejit.numpy.operands import ArrayLike, cast, conform
 from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT64
@@ -77,7 +79,8 @@ def pinv(
         raise located(ValueError, "pinv: rtol and rcond mean the same. Pass only rtol.")
     a, kind = one_stack("pinv", a)
     tolerance = next(x for x in (rtol, rcond, 10 * max(a.shape[-2:]) * _epsilon(a)) if x is not None)
-    values, u, vh = singular_parts("pinv", a, True, hermitian=hermitian)
+    values, u, vh = singular_parts("pinv", stop_gradient(a), True, hermitian=hermitian)
+    a = hermitian_part(a) if hermitian else a
     return restored(
         _pseudo_inverse(a, u, _reciprocals(values, _threshold("pinv", values, tolerance)), vh), kind
     )
@@ -134,7 +137,8 @@ def lstsq(
     values, u, vh = singular_parts("lstsq", a, True)
     tolerance = conform("lstsq", max(m, n) * _epsilon(a) if rcond is None else rcond, (values.dtype, False))
     threshold = _threshold("lstsq", values, choose(tolerance >= 0, tolerance, _epsilon(a)))
-    x, rank = _least_squares(a, columns, u, _reciprocals(values, threshold), vh), (values > threshold).sum()
+    parts = map(stop_gradient, (u, _reciprocals(values, threshold), vh))
+    x, rank = _least_squares(a, columns, *parts), (values > threshold).sum()
     residuals = squared_magnitude(columns - product(a, x)).sum(0)
     if numpy_resid and (m <= n or rank < n):
         residuals = residuals[:0]
