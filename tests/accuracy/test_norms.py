@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tracejit.numpy as tnp
-from tracejit import default_device, explain, grad, hessian, jit, optim, vmap
+from tracejit import default_device, explain, grad, hessian, jit, nn, optim, vmap
 from tracejit.nn import functional
 
 norm = tnp.linalg.norm
@@ -94,6 +94,49 @@ def test_directions_of_huge_and_tiny_vectors(way):
         assert_close(distance, [2.5 * scale], "float32")
         assert_close(clipped, np.array([0.6, 0.8]) * min(1, 1.25 * scale), "float32")
         assert_close(1 - loss, 0.96 * (scale > 1), "float32")
+
+
+@pytest.mark.parametrize(("dtype", "way"), [("float32", lambda f: f), ("float32", jit), ("float64", jit)])
+def test_normalization_at_every_scale(dtype, way):
+    def layers(x):
+        return (
+            functional.layer_norm(x, 3, eps=0),
+            functional.rms_norm(x, 3, eps=0),
+            functional.batch_norm(x, None, None, training=True, eps=0),
+            nn.standardize(x, epsilon=0, where=DATA != 1),
+        )
+
+    def rescaled(x, square):
+        return x / np.sqrt(square)
+
+    def reference(x):
+        rows, columns = x - x.mean(1, keepdims=True), x - x.mean(0)
+        some = {"axis": 1, "keepdims": True, "where": DATA != 1}
+        return (
+            rescaled(rows, x.var(1, keepdims=True)),
+            rescaled(x, (x * x).mean(1, keepdims=True)),
+            rescaled(columns, x.var(0)),
+            rescaled(x - x.mean(**some), x.var(**some)),
+        )
+
+    total = lambda results: sum((y * DATA.T.astype(dtype)).sum() for y in results)
+    run = way(lambda x: (layers(x), grad(lambda x: total(layers(x)))(x)))
+    steps = np.eye(9).reshape(9, 3, 3) * 1e-5
+    slope = (
+        np.reshape([total(reference(DATA + h)) - total(reference(DATA - h)) for h in steps], (3, 3)) / 2e-5
+    )
+    for scale in scales_of(dtype)[1:-1]:
+        values, gradient = run(tnp.asarray((DATA * scale).astype(dtype)))
+        for got, expected in zip(values, reference(DATA)):
+            assert_close(got, expected, dtype)
+        np.testing.assert_allclose(gradient * scale, slope, atol=1e-5)
+
+
+def test_epsilon_beside_tiny_and_huge_elements():
+    got = jit(lambda x: functional.rms_norm(x, 1, eps=0.25))(np.array([[1e-300], [0], [1e300]]))
+    np.testing.assert_allclose(got, [[2e-300], [0], [1]], 1e-15)
+    got = functional.local_response_norm(np.float32([[[1e30]]]), 1, alpha=1.0)
+    assert_close(got, 1e-15, "float32")
 
 
 def test_a_variance_whose_sum_of_squares_overflows():

@@ -181,6 +181,13 @@ def check_spellings():
     assert pickle.loads(pickle.dumps(jax.nn.softmax)) is jax.nn.softmax
 
 
+def check_cg_has_no_info():
+    from jax.scipy.sparse.linalg import cg
+
+    x, info = cg(2 * np.eye(2), np.ones(2))
+    assert info is None and x.dtype == jnp.float32 and x.tolist() == [0.5, 0.5]
+
+
 def check_distributions_are_modules():
     import jax.scipy.stats.norm as norm
     from jax.scipy.stats.norm import cdf

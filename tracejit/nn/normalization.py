@@ -8,13 +8,15 @@ from typing import Any
 
 from tracejit.numpy import logic, statistics
 from tracejit.numpy.arguments import Axis, require_choice, several_axes
-from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, unified, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted, unified, widened
 from tracejit.numpy.reductions import kept_shape, mask_for, reduce
+from tracejit.numpy.vector_norms import normalizer
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, log, log1p, rsqrt, select, sign, stop_gradient
 from tracejit.primitives.reductions import spread
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import COMPLEX
 
 _DOMINANT = 0.75
 """Only one share can be above this, however they round. Below it, `1 - share` loses at most two bits."""
@@ -174,6 +176,16 @@ def logmeanexp(
     return cast_like(logsumexp(widened(x), axis, keepdims=keepdims, where=where) - log(count), x)
 
 
+def _inverse_spread(centred: Array, axis: Axis, epsilon: ArrayLike, where: Any) -> Array:
+    centred, epsilon = promoted("standardize", centred, epsilon)
+    axes = _sorted_axes("standardize", axis, centred)
+    if where is not None:
+        mask = mask_for("standardize", where, centred)
+        share = cast_like(mask, centred).mean(axes, keepdims=True)
+        centred = select(mask, centred, constant(0, centred)) * rsqrt(share)
+    return normalizer(centred, epsilon, axes=axes)
+
+
 def standardize(
     x: ArrayLike,
     axis: Axis = -1,
@@ -192,7 +204,10 @@ def standardize(
     x = as_float("standardize", x, True)
     wide = widened(x)
     centred = wide - (statistics.mean(wide, axis, keepdims=True, where=where) if mean is None else mean)
-    if variance is None:
-        variance = statistics.mean(centred * centred, axis, keepdims=True, where=where)
-    result = centred * rsqrt(widened(as_float("standardize", variance)) + epsilon)
+    if variance is None and centred.dtype not in COMPLEX:
+        result = centred * _inverse_spread(centred, axis, epsilon, where)
+    else:
+        if variance is None:
+            variance = statistics.mean(centred * centred, axis, keepdims=True, where=where)
+        result = centred * rsqrt(widened(as_float("standardize", variance)) + epsilon)
     return cast_like(result, x) if result.dtype == wide.dtype else result

@@ -75,7 +75,9 @@ def polyfit(
         return coefficients, restored(residuals, kind), rank, restored(values, kind), restored(used, kind)
     if not cov:
         return coefficients
-    spread = as_column(linalg.inv(product(adjoint(powers), powers)) / (as_column(scale) * scale))
+    # Inverting the normal equations would square the condition number.
+    inverse = linalg.pinv(powers, 0) / as_column(scale)
+    spread = as_column(product(inverse, adjoint(inverse)))
     if cov == "unscaled":
         return coefficients, restored(spread if y.ndim == 2 else spread[..., 0], kind)
     if len(x) <= count:

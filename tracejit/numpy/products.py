@@ -209,6 +209,14 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return reshaped(blocks, [m * n for m, n in zip(x.shape, y.shape)])
 
 
+_EXACT_PRODUCTS = {
+    **dict.fromkeys(dtypes.HALF, dtypes.FLOAT32),
+    dtypes.FLOAT32: dtypes.FLOAT64,
+    dtypes.COMPLEX64: dtypes.COMPLEX128,
+}
+"""A dtype that holds products exactly, so that those of nearly parallel vectors cancel with no error."""
+
+
 def cross(
     a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
@@ -216,9 +224,14 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     x, y = promoted("cross", a, b, borrow=True)
-    if x.dtype in dtypes.HALF:  # the products may overflow or cancel where their difference does not
-        (x, y), kind = widened_floats("cross", a, b, borrow=True)
-        return cast(cross(x, y, axisa, axisb, axisc), *kind)
+    if x.dtype in _EXACT_PRODUCTS:
+        operands, kind = widened_floats("cross", a, b, borrow=True)
+        x, y = (cast(vector, _EXACT_PRODUCTS[x.dtype]) for vector in operands)
+        return cast(_cross(x, y, axisa, axisb, axisc), *kind)
+    return _cross(x, y, axisa, axisb, axisc)
+
+
+def _cross(x: Array, y: Array, axisa: int, axisb: int, axisc: int) -> Array:
     u, v = (
         unstack(x, axis=one_axis("cross", axisa, x.ndim)),
         unstack(y, axis=one_axis("cross", axisb, y.ndim)),

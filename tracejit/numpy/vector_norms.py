@@ -11,14 +11,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracejit.numpy.complex_numbers import imag, real
+from tracejit.numpy.logic import where
 from tracejit.numpy.operands import cast, constant
-from tracejit.numpy.reductions import reduce, reduce_converted
+from tracejit.numpy.reductions import kept_shape, reduce, reduce_converted
 from tracejit.primitives.composite import composite
-from tracejit.primitives.elementwise import exp2, floor, log2, select, sqrt, stop_gradient
+from tracejit.primitives.elementwise import exp2, floor, log2, rsqrt, select, sqrt, stop_gradient
 from tracejit.primitives.reductions import spread
-from tracejit.primitives.views import Axes
+from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64
+from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64, PART
+from tracejit.trace.placement import is_plain
+from tracejit.trace.tracer import current_trace
 
 _RESCALING = 2.0**600
 """This factor or its inverse brings into range the square of any float64 whose own square is not."""
@@ -41,16 +44,43 @@ def _sum_of_squares(x: Array, axes: Axes, factor: float = 1.0) -> Array:
     return reduce_converted("norm", "add", squares, x, axes)
 
 
-def _mean_square_of_any_size(x: Array, axes: Axes, count: float, root: bool) -> Array:
-    """Squares of float32 fit float64. Those of float64 are summed at three scales at once (Blue, 1978)."""
-    total, dtype = _sum_of_squares(x, axes), np.finfo(x.dtype).dtype
-    if dtype == FLOAT32:
-        return cast(sqrt(total / count) if root else total / count, dtype)
+def runs_on_numpy(x: Array) -> bool:
+    """Whether this is an eager call on the CPU, which can look at values for next to nothing."""
+    return current_trace.get() is None and is_plain([x])
+
+
+def _plain_mean_square(x: Array, axes: Axes, count: float) -> Array | None:
+    """An eager call's short cut: the plain formula, if its values show that nothing left the range."""
+    if not runs_on_numpy(x):
+        return None
+    result = _inner_product(_parts(x), x, axes) / count
+    values, info = result.to_numpy(), np.finfo(x.dtype)
+    return result if ((values >= info.tiny / info.eps) & (values <= info.max)).all() else None
+
+
+def _scaled_mean_square(x: Array, axes: Axes, count: float) -> tuple[Array, Array | float]:
+    """The mean square of `x / scale`, and that scale.
+
+    Squares of float32 fit float64. Those of float64 are summed at three scales at once (Blue, 1978).
+    """
+    if (plain := _plain_mean_square(x, axes, count)) is not None:
+        return plain, 1
+    total = _sum_of_squares(x, axes)
+    if _real_dtype(x) == FLOAT32:
+        return total / count, 1
     scale = constant(1, total)
     for needed, factor in ((total == math.inf, 1 / _RESCALING), (total < _SMALLEST_SAFE_SUM, _RESCALING)):
         total = select(needed, _sum_of_squares(x, axes, factor), total)
         scale = select(needed, constant(1 / factor, scale), scale)
-    return sqrt(total / count) * scale if root else total / count * scale * scale
+    return total / count, scale
+
+
+def _real_dtype(x: Array) -> np.dtype:
+    return PART.get(x.dtype, x.dtype)
+
+
+def _times(x: Array, scale: Array | float) -> Array:
+    return x * scale if isinstance(scale, Array) else x
 
 
 def _inner_product(x: Sequence[Array], y: Array, axes: Axes) -> Array:
@@ -67,7 +97,8 @@ def _mean_square_jvp(
 @composite("mean_square", _mean_square_jvp)
 def mean_square(x: Array, axes: Axes, count: float) -> Array:
     """`sum(abs(x)**2) / count`."""
-    return _mean_square_of_any_size(x, axes, count, root=False)
+    square, scale = _scaled_mean_square(x, axes, count)
+    return cast(_times(_times(square, scale), scale), _real_dtype(x))
 
 
 def _root_mean_square_jvp(
@@ -81,7 +112,29 @@ def _root_mean_square_jvp(
 @composite("norm", _root_mean_square_jvp)
 def root_mean_square(x: Array, axes: Axes, count: float) -> Array:
     """`sqrt(sum(abs(x)**2) / count)`. Like `abs`, it has the derivative 0 at zero."""
-    return _mean_square_of_any_size(x, axes, count, root=True)
+    square, scale = _scaled_mean_square(x, axes, count)
+    return cast(_times(sqrt(square), scale), _real_dtype(x))
+
+
+def _normalizer_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes) -> Array:
+    # One factor at a time, since even the square of the result may be out of range.
+    (x, _), (dx, deps) = primals, tangents
+    change = (x * result * dx).mean(axes, keepdims=True) + 0.5 * deps * result
+    return change * result * -result
+
+
+@composite("normalizer", _normalizer_jvp)
+def normalizer(x: Array, eps: Array, axes: Axes) -> Array:
+    """`rsqrt(mean(x**2) + eps)` for a real `x`, with the axes kept."""
+    square, scale = _scaled_mean_square(x, axes, math.prod(x.shape[axis] for axis in axes))
+    square, eps = reshaped(square, kept_shape(x.shape, axes)), cast(eps, square.dtype)
+    if not isinstance(scale, Array):
+        return cast(rsqrt(square + eps), x.dtype)
+    scale = reshaped(scale, square.shape)
+    scaled = square + eps / scale / scale
+    # If it overflows, then the squares are nothing beside `eps`.
+    overflows = (scaled == math.inf) & (scale < 1)
+    return where(overflows, rsqrt(eps), rsqrt(scaled) / scale)
 
 
 def _usable_as_divisor(size: Array) -> Array:

@@ -12,6 +12,7 @@ from tracejit.api.shared import Shared
 from tracejit.nn.functional.validation import beside, floats, parameter, require_layout
 from tracejit.numpy.arguments import static_int, static_shape
 from tracejit.numpy.operands import ArrayLike, cast, cast_like
+from tracejit.numpy.vector_norms import normalizer
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import rsqrt, stop_gradient
 from tracejit.primitives.views import Axes, reshaped
@@ -28,8 +29,7 @@ def _mean(x: Array, axes: Axes) -> Array:
 def _moments(x: Array, axes: Axes) -> tuple[Array, Array]:
     """The mean and the variance. Two passes keep the variance from cancelling."""
     mean = _mean(x, axes)
-    centred = x - mean
-    return mean, _mean(centred * centred, axes)
+    return mean, x.var(axes, keepdims=True, mean=mean)
 
 
 def _standardized_tangent(
@@ -37,14 +37,14 @@ def _standardized_tangent(
 ) -> Array:
     # Neither mean depends on the other, so the backward pass takes both in one sweep.
     (x, eps), (dx, deps) = primals, tangents
-    scale = rsqrt(_moments(x, axes)[1] + eps)
+    scale = normalizer(x - _mean(x, axes), eps, axes=axes)
     return scale * (dx - _mean(dx, axes) - result * (_mean(result * dx, axes) + 0.5 * scale * deps))
 
 
 @composite("standardize", _standardized_tangent)
 def _standardized(x: Array, eps: Array, axes: Axes) -> Array:
-    mean, variance = _moments(x, axes)
-    return (x - mean) * rsqrt(variance + eps)
+    centred = x - _mean(x, axes)
+    return centred * normalizer(centred, eps, axes=axes)
 
 
 def _per_channel(name: str, role: str, given: Any, x: Array) -> Array | None:
@@ -205,5 +205,5 @@ def rms_norm(
     name = "rms_norm"
     (x,), kind = floats(name, input)
     axes = _last_axes(name, x, normalized_shape)
-    scale = rsqrt(_mean(x * x, axes) + beside(name, np.finfo(x.dtype).eps if eps is None else eps, x))
+    scale = normalizer(x, beside(name, np.finfo(x.dtype).eps if eps is None else eps, x), axes=axes)
     return cast(_affine(x * scale, _per_element(name, "weight", weight, x, axes), None), *kind)

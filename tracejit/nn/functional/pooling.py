@@ -288,7 +288,10 @@ def local_response_norm(
         raise located(ValueError, f"{name}: expected an input of shape (N, C, L, ...), but got {x.shape}.")
     (size,), wide = per_axis(name, "size", size, 1), widened(x)
     over = Sliding((1,), (size,), (1,), ((size // 2, (size - 1) // 2),), (1,), (1,))
-    return cast_like(wide / (_means(wide * wide, over, [size]) * alpha + k) ** beta, x)
+    # Neither the squares nor the whole divisor need fit float32.
+    double = wide.astype(dtypes.FLOAT64)
+    root = cast_like((_means(double * double, over, [size]) * alpha + k) ** 0.5, wide)
+    return cast_like(wide / root * root ** (1 - 2 * beta), x)
 
 
 max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))

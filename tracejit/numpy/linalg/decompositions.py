@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.linalg import factorizations, spectra
@@ -21,6 +24,7 @@ from tracejit.numpy.linalg.stacks import (
 from tracejit.numpy.operands import ArrayLike
 from tracejit.numpy.selection import take_along_axis
 from tracejit.numpy.sorting import argsort
+from tracejit.numpy.vector_norms import inverse_scale
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 
@@ -100,16 +104,24 @@ def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = T
     return _hermitian("eigvalsh", a, UPLO, symmetrize_input, False)[0]
 
 
+def _general(name: str, a: Any, vectors: bool) -> list[Array]:
+    a, kind = one_stack(name, a, square=True)
+    # Beyond this limit LAPACK scales the matrix itself, and that of SciPy 1.17 never scales the values back.
+    info, size = np.finfo(a.dtype), abs(a).max((-2, -1), keepdims=True, initial=0)
+    limit = float(info.eps) / math.sqrt(info.tiny) / 4
+    scale = inverse_scale(size / size.clip(1 / limit, limit))
+    values, *basis = spectra.eig(a * scale, vectors=vectors)
+    return [restored(x, kind) for x in (values * (1 / scale[..., 0]), *basis)]
+
+
 def eig(a: ArrayLike) -> EigResult:
     """The eigenvalues of square matrices, and right eigenvectors of length 1 as columns. Both are complex."""
-    a, kind = one_stack("eig", a, square=True)
-    return EigResult(*(restored(x, kind) for x in spectra.eig(a, vectors=True)))
+    return EigResult(*_general("eig", a, True))
 
 
 def eigvals(a: ArrayLike) -> Array:
     """The eigenvalues of square matrices, which are always complex and in no particular order."""
-    a, kind = one_stack("eigvals", a, square=True)
-    return restored(spectra.eig(a, vectors=False)[0], kind)
+    return _general("eigvals", a, False)[0]
 
 
 def _from_eigenvalues(a: Array, vectors: bool) -> list[Array]:

@@ -46,8 +46,8 @@ from tracejit.trace.tracer import full
 
 _LARGEST_BY_MINORS = 3
 """Up to this size, expansion by minors is as accurate as elimination if the 2 x 2 products are exact."""
-_SAFE_LOGARITHM = 700
-"""No partial product of float64 leaves the range if the magnitudes of the logarithms sum to less."""
+_LARGEST_EXPONENT = 1000
+"""Powers of two up to this one, and their inverses, are well within float64's range."""
 
 
 class SlogdetResult(NamedTuple):
@@ -59,11 +59,24 @@ def _parity(pivots: Array, dtype: np.dtype) -> Array:
     return choose(pivots == positions(pivots.shape, -1), full(1, pivots.shape, dtype), -1)
 
 
+def _times_power_of_two(x: Array, power: Array) -> Array:
+    """In three steps, which span the whole range."""
+    power = power.clip(-3 * _LARGEST_EXPONENT, 3 * _LARGEST_EXPONENT)
+    third = elementwise.trunc(power / 3)
+    step = elementwise.exp2(third)
+    return x * step * step * elementwise.exp2(power - 2 * third)
+
+
 def _product(factors: Array) -> Array:
-    """The product along the last axis, by logarithms if a partial product might leave the range."""
-    logarithms = elementwise.log(abs(factors))
-    by_logarithms = sign(factors).prod(-1) * elementwise.exp(logarithms.sum(-1))
-    return choose(abs(logarithms).sum(-1) < _SAFE_LOGARITHM, factors.prod(-1), by_logarithms)
+    """The product along the last axis. Powers of two are taken out, so that partial products stay near 1."""
+    logarithms = elementwise.log2(abs(factors))
+    logarithms = choose(abs(logarithms) < np.inf, logarithms)
+    if factors.shape[-1] <= _LARGEST_EXPONENT:
+        powers = elementwise.round_even(logarithms)
+    else:
+        running = elementwise.round_even(logarithms.cumsum(-1))
+        powers = running - delayed(running, running.ndim - 1, 1, 0, False)
+    return _times_power_of_two(_times_power_of_two(factors, -powers).prod(-1), powers.sum(-1))
 
 
 def _signed_pivots(factors: Array, pivots: Array) -> Array:

@@ -20,6 +20,7 @@ from tracejit.numpy.linalg.stacks import (
     squared_magnitude,
 )
 from tracejit.numpy.operands import ArrayLike, cast, conform
+from tracejit.numpy.vector_norms import inverse_scale
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.views import reshaped
@@ -43,9 +44,15 @@ def _reciprocals(values: Array, threshold: Array) -> Array:
     return choose(~dropped, 1 / values)
 
 
+def _balance(inverse: Array) -> Array:
+    """What to divide a matrix by, so that products of its inverse with itself are in range."""
+    return inverse_scale(abs(inverse).max((-2, -1), keepdims=True, initial=0))
+
+
 def _pseudo_inverse_jvp(primals: Sequence[Array], inverse: Array, tangents: Sequence[Array]) -> Array:
     # Golub and Pereyra's formula holds at repeated singular values, where the SVD has no derivative.
-    a, da = primals[0], tangents[0]
+    scale = _balance(inverse)
+    a, da, inverse = primals[0] / scale, tangents[0] / scale, inverse * scale
     left = _between(inverse, adjoint(inverse), adjoint(da))
     right = _between(adjoint(da), adjoint(inverse), inverse)
     return (
@@ -54,7 +61,7 @@ def _pseudo_inverse_jvp(primals: Sequence[Array], inverse: Array, tangents: Sequ
         - _between(inverse, da, inverse)
         - _between(left, a, inverse)
         - _between(inverse, a, right)
-    )
+    ) / scale
 
 
 def _between(x: Array, y: Array, z: Array) -> Array:
@@ -108,6 +115,8 @@ def matrix_rank(
 def _least_squares_jvp(primals: Sequence[Array], x: Array, tangents: Sequence[Array]) -> Array:
     (a, b, *parts), (da, db, *_) = primals, tangents
     inverse = _pseudo_inverse(a, *parts)
+    scale = _balance(inverse)
+    a, b, da, db, inverse = a / scale, b / scale, da / scale, db / scale, inverse * scale
     outside = product(adjoint(da), product(adjoint(inverse), x))
     missed = product(adjoint(inverse), product(adjoint(da), b - product(a, x)))
     return product(inverse, db - product(da, x) + missed - product(a, outside)) + outside

@@ -25,6 +25,7 @@ from tracejit.numpy.linalg.stacks import (
     spoiled,
 )
 from tracejit.numpy.operands import ArrayLike, cast
+from tracejit.numpy.vector_norms import runs_on_numpy
 from tracejit.primitives import elementwise
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, INT32
@@ -116,6 +117,8 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | N
 
     if real_dtype(a.dtype) == FLOAT64:
         result = _exponential(a, squarings)
+    elif runs_on_numpy(many := squarings.max() > _MOST_SINGLE_SQUARINGS):
+        result = (in_double if many else _exponential)(a, squarings)
     else:
-        result = cond(squarings.max() > _MOST_SINGLE_SQUARINGS, in_double, _exponential, a, squarings)
+        result = cond(many, in_double, _exponential, a, squarings)
     return restored(spoiled(result, good), kind)
