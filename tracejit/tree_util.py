@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from tracejit.trace import nodes
 from tracejit.trace.errors import located
 from tracejit.trace.nodes import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
+from tracejit.trace.observation import observed
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.tree import all as tree_all
 from tracejit.tree import flatten as tree_flatten
@@ -58,7 +59,7 @@ def register_pytree_node(
     Static data is compared with `==`. `flatten_with_keys_func` gives (key, child) pairs as the children.
     """
     flatten = nodes.checked_flatten(flatten_with_keys_func or flatten_func, bool(flatten_with_keys_func))
-    nodes.register("register_pytree_node", nodetype, flatten, unflatten_func)
+    nodes.register("register_pytree_node", nodetype, flatten, functools.partial(observed, unflatten_func))
 
 
 def _register_methods(operation: str, cls: Any, method: str) -> None:
@@ -66,7 +67,7 @@ def _register_methods(operation: str, cls: Any, method: str) -> None:
         needed = f"a method {method}(self) and a class method tree_unflatten(cls, static_data, children)"
         raise located(TypeError, f"{operation}: expected a class with {needed}, but got {cls!r}.")
     flatten = nodes.checked_flatten(getattr(cls, method), keyed=method != "tree_flatten")
-    nodes.register(operation, cls, flatten, cls.tree_unflatten)
+    nodes.register(operation, cls, flatten, functools.partial(observed, cls.tree_unflatten))
 
 
 def register_pytree_node_class(cls: Class) -> Class:
@@ -118,7 +119,8 @@ def register_dataclass(
         problem = f"data_fields and meta_fields must name {expected} once, but they name {listed}."
         raise located(ValueError, f"{name}: {problem} Put a field to leave out in drop_fields.")
     flatten = nodes.attribute_flatten(data_fields, meta_fields)
-    nodes.register(name, nodetype, flatten, lambda fields, values: nodetype(**fields.named(values)))
+    rebuild = lambda fields, values: nodetype(**fields.named(values))
+    nodes.register(name, nodetype, flatten, functools.partial(observed, rebuild))
     return nodetype
 
 

@@ -17,6 +17,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.boundary import entrance
 from tracejit.trace.conversion import conversion_advice, scalar_type, to_input
 from tracejit.trace.errors import ArgumentName, located
+from tracejit.trace.observation import unobserved
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.refusals import blame
 from tracejit.trace.tracer import is_tracer
@@ -65,6 +66,7 @@ def as_arrays(
     return arrays
 
 
+@unobserved
 def flatten_arrays(tree: Any, operation: str, name: str, advice: str = "") -> tuple[list[Array], PyTreeDef]:
     leaves, structure = pytree.flatten(tree)
     pytree.require_shallow(structure, operation)

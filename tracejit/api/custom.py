@@ -150,6 +150,9 @@ def _floats(specs: Sequence[Spec]) -> list[Spec]:
 
 
 class _Custom(abc.ABC):
+    user_functions = ("fun", "rules")
+    """The attributes that a jitted caller's guards follow."""
+
     def __init__(
         self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
     ) -> None:
@@ -162,9 +165,6 @@ class _Custom(abc.ABC):
             if name not in positional_names(fun):
                 raise located(ValueError, f"{kind}: {name_of(fun)} has no positional argument {name!r}.")
             self.nondiff.add(positional_names(fun).index(name))
-
-    def user_functions(self) -> tuple[Function, ...]:
-        return self.fun, *self.rules
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -8,22 +8,23 @@ from __future__ import annotations
 
 import collections
 import ctypes
-import dataclasses
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import optree
 
 from tracejit.api.arguments import is_array_like
-from tracejit.api.guards import Guards
+from tracejit.api.guards.borrowing import Borrowed
+from tracejit.api.guards.checks import FAILURES, Guards
+from tracejit.api.guards.kinds import is_constant
 from tracejit.runtime.settings import config, overrides
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import to_input
-from tracejit.trace.nodes import flatten_function, registered
+from tracejit.trace.nodes import flatten_function, registered, static_data_key, static_values
 from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.static_values import has_key, static_key
 from tracejit.trace.tracer import current_trace
 from tracejit.trace.types import ArrayType
 
@@ -34,25 +35,8 @@ MISS = object()
 FastPath = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _Kind = optree.PyTreeKind
 _FLOAT, _INT = ArrayType((), dtypes.FLOAT64), ArrayType((), dtypes.INT64)
-
-
-def static_key(value: Any) -> tuple[Any, ...]:
-    """Tells apart what Python calls equal but a trace does not: 1, 1.0 and True, or 0.0 and -0.0."""
-    if isinstance(value, tuple):
-        return type(value), *map(static_key, value)
-    if isinstance(value, frozenset):
-        return type(value), frozenset(map(static_key, value))
-    if hasattr(type(value), "__dataclass_fields__"):
-        fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-        return type(value), value, *[static_key(x) for x in fields if isinstance(x, int | float | np.number)]
-    return type(value), repr(value) if isinstance(value, float | np.floating) else value
-
-
-def _is_static(value: Any, key: Hashable) -> bool:
-    try:
-        return bool(static_key(value) == key)
-    except (TypeError, ValueError):
-        return False
+_INLINED_GUARDS = 2000
+"""More guards than this are not written out, since Python would take long to compile them."""
 
 
 def _number(value: Any) -> Any:
@@ -98,6 +82,10 @@ class _Writer:
         self.constants: dict[str, Any] = {}
         self.checks_registry = False
         self.checks_origins = False
+        self.static: dict[Any, str] = {}
+        self.static_data: list[str] = []
+        self.keys: list[str] = []
+        """Code for `Arguments.roots`: static arguments, values in static data, and keys of dicts."""
         self.names = (f"x{number}" for number in itertools.count())
 
     def constant(self, value: Any) -> str:
@@ -133,32 +121,62 @@ class _Writer:
             self.checks_registry = True
             self.miss_if(f"len({self.constant(registered)}) != {len(registered)}")
         leaves = []
-        for entry, part, (child, item) in zip(
-            structure.entries(), structure.children(), self._children(value, structure, name)
-        ):
+        children, data = self._children(value, structure, name)
+        for entry, part, (child, item) in zip(structure.entries(), structure.children(), children):
             if static and entry in static:
                 same, key = self.constant(static[entry]), self.constant(static_key(static[entry]))
-                self.miss_if(f"{child} is not {same} and not is_static({child}, {key})")
+                self.miss_if(f"{child} is not {same} and not has_key({child}, {key})")
+                self.static[entry] = child
             else:
                 leaves += self.unpack(item, part, child)
+        self.static_data += data
         return leaves
 
-    def _children(self, value: Any, structure: PyTreeDef, name: str) -> list[tuple[str, Any]]:
-        """Check all that a function can see of one container. Returns its children's names and values."""
+    def _children(
+        self, value: Any, structure: PyTreeDef, name: str
+    ) -> tuple[list[tuple[str, Any]], list[str]]:
+        """Check all that a function can see of one container.
+
+        Returns its children's names and values, and code for its `static_values`.
+        """
         if structure.kind == _Kind.CUSTOM:
             flatten = flatten_function(type(value))
             children, data = flatten(value)[:2]
             (name, given) = self._assign(2, f"{self.constant(flatten)}({name})[:2]")
-            self.miss_if(f"{given} is not {self.constant(data)} and {given} != {self.constant(data)}")
-            return list(zip(self._assign(structure.num_children, name), children))
+            differs = f"{self.constant(static_data_key)}({given}) != {self.constant(static_data_key(data))}"
+            self.miss_if(
+                f"{given} is not {self.constant(data)} and {differs}" if is_constant(data) else differs
+            )
+            values = [
+                f"{self.constant(static_values)}({given})[{n}]" for n in range(len(static_values(data)))
+            ]
+            return list(zip(self._assign(structure.num_children, name), children)), values
         if isinstance(value, collections.defaultdict | collections.deque):
             option = "default_factory" if isinstance(value, dict) else "maxlen"
             self.miss_if(f"{name}.{option} != {self.constant(getattr(value, option))}")
         if not isinstance(value, dict):
-            return list(zip(self._assign(len(value), name), value))
-        self.miss_if(f"[*{name}] != {self.constant(list(value))}" if value else name)
+            return list(zip(self._assign(len(value), name), value)), []
+        if all(type(key) is str for key in value):
+            self.miss_if(f"[*{name}] != {self.constant(list(value))}" if value else name)
+        else:
+            self.miss_if(f"not has_key([*{name}], {self.constant(static_key(list(value)))})")
+            self.keys += [f"[*{name}][{n}]" for n, key in enumerate(value) if not is_constant(key)]
         names = dict(zip(value, self._assign(len(value), f"{name}.values()"))) if value else {}
-        return [(names[key], value[key]) for key in structure.entries()]
+        return [(names[key], value[key]) for key in structure.entries()], []
+
+    def check(self, guards: Guards, roots: Sequence[str], captured: Sequence[Array | Borrowed]) -> list[str]:
+        """Check the guards. Returns code for the captured values."""
+        if len(guards.guards) > _INLINED_GUARDS:
+            self.miss_if(f"(values := {self.constant(guards.check)}([{', '.join(roots)}])) is None")
+            names = [f"values[{n}]" for n in range(len(guards.guards))]
+        else:
+            conditions, names = guards.write(roots, self.constant)
+            for condition in conditions:
+                self.miss_if(condition)
+        return [
+            f"{self.constant(x.take)}({names[x.guard]})" if isinstance(x, Borrowed) else self.constant(x)
+            for x in captured
+        ]
 
     def pack(self, structure: PyTreeDef, leaves: Any) -> str:
         """An expression that builds a pytree from the next of these names."""
@@ -181,7 +199,7 @@ def write_fast_path(
     static: Mapping[Any, Any],
     guards: Guards,
     invoke: Invoke,
-    captured: Sequence[Array],
+    captured: Sequence[Array | Borrowed],
     results: PyTreeDef,
     depends_on_origins: bool = False,
 ) -> FastPath:
@@ -194,17 +212,13 @@ def write_fast_path(
         f"config.base is not {constant(config.base)}",
         f"overrides() != {constant(overrides.get())}",
     ]
-    changed += [
-        f"{constant(space)}[{name!r}] is not {constant(value)}"
-        for space, name, value in guards.names.values()
-    ]
-    changed += [
-        f"{constant(cell)}.cell_contents is not {constant(value)}" for cell, value in guards.cells.values()
-    ]
     writer.miss_if(" or ".join(changed))
-    leaves = list(map(constant, captured))
+    leaves = []
     for value, structure, name in zip(example, arguments.children(), ("args", "kwargs")):
         leaves += writer.unpack(value, structure, name, static)
+    leaves[:0] = writer.check(
+        guards, [*map(writer.static.__getitem__, static), *writer.static_data, *writer.keys], captured
+    )
     operands = "".join(f"{leaf}, " for leaf in leaves)
     packed = writer.pack(results, (f"results[{number}]" for number in itertools.count()))
     checks = "\n        ".join(writer.lines)
@@ -212,7 +226,7 @@ def write_fast_path(
 def call(args, kwargs):
     try:
         {checks}
-    except (KeyError, ValueError):
+    except FAILURES:
         return MISS
     results = invoke({operands})
     if results is None:
@@ -220,8 +234,8 @@ def call(args, kwargs):
         if results is None: return MISS
     return {packed}
 """
-    space = {"MISS": MISS, "config": config, "invoke": invoke, "retry": _retry, "is_static": _is_static}
-    space.update(writer.constants, tracing=current_trace.get, overrides=overrides.get)
+    space = {"MISS": MISS, "config": config, "invoke": invoke, "retry": _retry, "has_key": has_key}
+    space.update(writer.constants, FAILURES=FAILURES, tracing=current_trace.get, overrides=overrides.get)
     space["number"] = _narrow_number if config.narrow_inputs else _number
     exec(compile(source, "<tracejit call path>", "exec"), space)
     return space.pop("call")  # type: ignore[return-value]

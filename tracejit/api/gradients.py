@@ -24,6 +24,7 @@ from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import conversion_advice, require_supported
 from tracejit.trace.errors import located
+from tracejit.trace.observation import unobserved
 from tracejit.trace.tracer import full
 from tracejit.transforms.jvp import is_float
 
@@ -98,6 +99,7 @@ def require_holomorphic(
         raise located(TypeError, f"{name}: the {seeded} is complex. {advice}")
 
 
+@unobserved
 def _value_and_grad(
     operation: str,
     fun: Function,

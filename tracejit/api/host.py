@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.arguments import is_array_like
-from tracejit.api.fastpath import static_key
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import to_input
+from tracejit.trace.observation import tell
 from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.static_values import static_key
 from tracejit.transforms.flags import Flags, flagged, merge, unflagged
 
 
@@ -44,6 +45,7 @@ class Held:
 
     @staticmethod
     def of(value: Any) -> Held:
+        tell("depend_on_identity", value)
         return Held(value, _identity(value))
 
     def __repr__(self) -> str:

@@ -26,24 +26,31 @@ from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.debugging import nans
 from tracejit.api.debugging.calls import is_debugging
 from tracejit.api.debugging.retracing import require_same_trace
-from tracejit.api.fastpath import MISS, FastPath, static_key, write_fast_path
-from tracejit.api.guards import Guards, find_guards
-from tracejit.api.recompiles import History, Signature, nearest, rebound
+from tracejit.api.fastpath import MISS, FastPath, write_fast_path
+from tracejit.api.guards.borrowing import Borrowed, borrow_captures, captured_values
+from tracejit.api.guards.checks import Guards
+from tracejit.api.guards.kinds import is_constant
+from tracejit.api.guards.recording import record_reads
+from tracejit.api.recompiles import History, Signature, nearest, outdated
 from tracejit.api.tracing import Spec, Traced, note_call, spec_of, trace_function
 from tracejit.primitives import calls
 from tracejit.runtime.native import compile_lock
 from tracejit.runtime.settings import UNTRACED, config
-from tracejit.trace import pytree
+from tracejit.trace import nodes, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import shorten
 from tracejit.trace.errors import located
+from tracejit.trace.observation import observed, tell, unobserved
 from tracejit.trace.placement import is_plain
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.scalars import origin_of, standing_for
+from tracejit.trace.static_values import static_key
 from tracejit.trace.tracer import current_trace
 
 _SIGNATURES = 512
-"""How many traces one function keeps."""
+"""For how many signatures one function keeps traces."""
+_VARIANTS = 8
+"""How many traces it keeps for one signature, as for a flag that it reads and that goes back and forth."""
 _FAST_PATHS = 4
 """How many of the latest signatures a call tries before it flattens its arguments."""
 
@@ -58,15 +65,30 @@ class Arguments:
     structure: PyTreeDef
     orders: tuple[tuple[Any, ...], ...]
     """The keys of each dict in their order, which the function can see but structures do not compare."""
+    keys: list[Any]
+    """Those of the keys that are objects, and not plain constants."""
     static: dict[int | str, Any]
+    static_data: list[Any]
+    """That of each registered container, children first."""
+
+    @property
+    def roots(self) -> list[Any]:
+        """The Python objects that the function gets as they are."""
+        held = [x for data in self.static_data for x in nodes.static_values(data)]
+        return [*self.static.values(), *held, *self.keys]
 
 
 @dataclasses.dataclass
 class _Entry:
     traced: Traced
     guards: Guards
+    captured: list[Array | Borrowed]
     invoke: Invoke | None = None
     fast_path: FastPath | None = None
+
+    def filled(self, values: Sequence[Any]) -> Traced:
+        """The trace with the captured values of a call whose guards read `values`."""
+        return dataclasses.replace(self.traced, captured=captured_values(self.captured, values))
 
 
 def select_arguments(
@@ -108,7 +130,8 @@ class Jitted:
     ) -> None:
         self.function, self.static, self.donated = function, static, donated
         self.name = f"jit({name_of(function)})"
-        self.entries: dict[Signature, _Entry] = {}
+        self.entries: dict[Signature, list[_Entry]] = {}
+        """For each signature, the latest trace first."""
         self.clear()
         compilation.caches.add(self)
 
@@ -139,16 +162,19 @@ class Jitted:
             kwargs = {name: None if name in static else x for name, x in kwargs.items()}
         tree = tuple(args), kwargs
         orders: list[tuple[Any, ...]] = []
+        keys: list[Any] = []
 
         def note_order(node: Any) -> bool:
             if isinstance(node, dict):
-                orders.append(tuple(node))
+                orders.append(tuple(key if type(key) is str else static_key(key) for key in node))
+                keys.extend(key for key in node if type(key) is not str and not is_constant(key))
             elif node is tree:  # flattening starts again when it meets a new class
                 orders.clear()
+                keys.clear()
             return False
 
         leaves, structure = pytree.flatten(tree, note_order)
-        return Arguments(tree, leaves, structure, tuple(orders), static)
+        return Arguments(tree, leaves, structure, tuple(orders), keys, static, pytree.static_data(structure))
 
     def arrays(self, arguments: Arguments, borrow: bool = False) -> list[Array]:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
@@ -180,21 +206,21 @@ class Jitted:
         ]
 
     def _static_keys(self, arguments: Arguments) -> tuple[tuple[int | str, Hashable], ...]:
-        keys = tuple((place, static_key(value)) for place, value in arguments.static.items())
-        for place, key in keys:
+        for place, value in arguments.static.items():
             try:
-                hash(key)
+                hash(value)
             except TypeError:
                 raise located(
                     TypeError,
                     f"{self.name}: the static argument {place!r} is a "
-                    f"{type(arguments.static[place]).__name__}, which is not hashable. "
+                    f"{type(value).__name__}, which is not hashable. "
                     "Use a tuple or a frozen dataclass, or pass an array as an ordinary argument.",
                 ) from None
-        return keys
+        return tuple((place, static_key(value)) for place, value in arguments.static.items())
 
-    def _entry(self, arguments: Arguments, arrays: Sequence[Array]) -> _Entry:
-        specs = tuple(map(spec_of, arrays))
+    def _entry(self, arguments: Arguments, arrays: Sequence[Array]) -> tuple[_Entry, list[Array]]:
+        """A trace that holds for this call, and the values that it captures."""
+        specs, roots = tuple(map(spec_of, arrays)), arguments.roots
         settings = [item for item in config.values().items() if item[0] not in UNTRACED]
         key = Signature(
             arguments.structure,
@@ -202,32 +228,49 @@ class Jitted:
             specs,
             self._static_keys(arguments),
             (*settings, ("on the CPU", is_plain(arrays))),
+            tuple(map(nodes.static_data_key, arguments.static_data)),
             tuple(arguments.static.values()),
             tuple(map(origin_of, arguments.leaves)) if self.depends_on_origins else (),
         )
-        entry = self.entries.get(key)
-        if entry is not None:
-            if entry.guards.hold() and entry.traced.fits_variables():
+        variants = self.entries.get(key, [])
+        for entry in variants:
+            if (values := entry.guards.check(roots)) is not None and entry.traced.fits_variables():
+                tell("include", entry.guards, values)
                 if config.debug_mode:
-                    require_same_trace(self.name, entry.traced, self.trace(arguments, specs))
-                return entry
-            self._forget_fast_paths()  # they would keep the old values alive
+                    fresh, fresh_values, _ = self._record(arguments, specs)
+                    require_same_trace(self.name, entry.filled(values), fresh.filled(fresh_values))
+                return entry, captured_values(entry.captured, values)
         pytree.require_shallow(arguments.structure, self.name)
         self.history.note(
-            specs, lambda: rebound(entry.guards) if entry else nearest(key, self.entries, self.function)
+            specs,
+            lambda: (
+                outdated(variants[0].guards, roots) if variants else nearest(key, self.entries, self.function)
+            ),
         )
-        roots = (self.function, *arguments.static.values(), *arguments.tree)
-        before = find_guards(*roots)
-        traced = self.trace(arguments, specs)
-        if not traced.reusable:
-            return _Entry(traced, before)
-        if traced.depends_on_origins:
-            self.depends_on_origins = True
-            key = dataclasses.replace(key, origins=tuple(map(origin_of, arguments.leaves)))
-        entry = self.entries[key] = _Entry(traced, find_guards(*roots).unchanged_since(before))
-        for old in list(self.entries)[:-_SIGNATURES]:  # a copy, since other threads may be adding theirs
-            self.entries.pop(old, None)
-        return entry
+        entry, values, is_complete = self._record(arguments, specs)
+        if variants:
+            self._forget_fast_paths()  # they would keep the old values alive
+        if entry.traced.reusable and is_complete:
+            if entry.traced.depends_on_origins:
+                self.depends_on_origins = True
+                key = dataclasses.replace(key, origins=tuple(map(origin_of, arguments.leaves)))
+            self.entries[key] = [entry, *[x for x in variants if x.guards.is_light()][: _VARIANTS - 1]]
+            for old in list(self.entries)[:-_SIGNATURES]:  # a copy, since other threads may be adding theirs
+                self.entries.pop(old, None)
+        return entry, captured_values(entry.captured, values)
+
+    def _record(self, arguments: Arguments, specs: Sequence[Spec]) -> tuple[_Entry, list[Any], bool]:
+        """A new trace, the values of its guards, and whether all that it read was seen."""
+        roots, known = (
+            arguments.roots,
+            dict(enumerate(positional_names(self.function)) if self.static else ()),
+        )
+        names = [str(known.get(place, place)) for place in arguments.static]  # type: ignore[arg-type]
+        names += ["a container's static data"] * (len(roots) - len(names))
+        trace = functools.partial(self.trace, arguments, specs)
+        traced, reading = record_reads(trace, self.function, roots, names)
+        traced, captured = borrow_captures(traced, reading)
+        return _Entry(traced, reading.guards, captured), reading.values, reading.record.is_complete
 
     def call_another_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for path in self.recent[1:]:
@@ -237,22 +280,23 @@ class Jitted:
                 return result
         return self.call(args, kwargs)
 
+    @unobserved
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = self.flatten(args, kwargs)
         if config.disable_jit:
-            result = self._apply(arguments, *self.arrays(arguments))
+            result = observed(self._apply, arguments, *self.arrays(arguments))
             nans.require_clean(result)
             return result
         arrays = self.arrays(arguments, borrow=True)
-        entry = self._entry(arguments, arrays)
+        entry, captured = self._entry(arguments, arrays)
         traced = entry.traced
         if current_trace.get() is not None:
             note_call(traced, traced.length)
             name, values = name_of(self.function), [variable.get_value() for variable in traced.reads]
             return traced.results(
-                calls.call(*traced.captured, *values, *arrays, name=name, body=traced.program, compiled=True)
+                calls.call(*captured, *values, *arrays, name=name, body=traced.program, compiled=True)
             )
-        operands = list(map(pinned, [*traced.captured, *arrays]))
+        operands = list(map(pinned, [*captured, *arrays]))
         if is_debugging():
             invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
             return pytree.unflatten(traced.structure, invoke(*operands))  # type: ignore[arg-type]
@@ -260,20 +304,21 @@ class Jitted:
             with compile_lock:  # it may import modules, whose locks a fork would leave held
                 entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
                 compilation.keep_for(self.function, traced.program, entry.invoke)
-        else:  # a second call suggests that there will be many
-            if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
-                entry.fast_path = write_fast_path(
-                    arguments.tree,
-                    arguments.structure,
-                    arguments.static,
-                    entry.guards,
-                    entry.invoke,
-                    traced.captured,
-                    traced.structure,
-                    traced.depends_on_origins,
-                )
-            self._prefer(entry.fast_path)
-        return pytree.unflatten(traced.structure, entry.invoke(*operands))  # type: ignore[arg-type]
+            return pytree.unflatten(traced.structure, entry.invoke(*operands))  # type: ignore[arg-type]
+        if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
+            entry.fast_path = write_fast_path(  # a second call suggests that there will be many
+                arguments.tree,
+                arguments.structure,
+                arguments.static,
+                entry.guards,
+                entry.invoke,
+                entry.captured,
+                traced.structure,
+                traced.depends_on_origins,
+            )
+        self._prefer(entry.fast_path)
+        run = functools.partial(entry.invoke, *operands)
+        return pytree.unflatten(traced.structure, self.history.weigh(entry.guards, arguments.roots, run))
 
 
 def jit(
@@ -291,8 +336,9 @@ def jit(
 
     Static arguments are ordinary Python values, which must be hashable; each new value compiles
     again. A donated argument's memory may be reused for a result, and the array cannot be used
-    afterwards. Rebinding a global or closure variable that the function reads makes it trace
-    again. `keep_unused` and `inline` change nothing: nested calls are always inlined.
+    afterwards. Each call sees the present values of the globals, closure variables, attributes, items
+    and arrays that the function reads, and traces again if it must. `keep_unused` and `inline` change
+    nothing: nested calls are always inlined.
     Without `fun`, this returns a decorator.
     """
     if fun is None:

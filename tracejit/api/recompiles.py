@@ -7,13 +7,15 @@ import dataclasses
 import inspect
 import logging
 import reprlib
+import time
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tracejit.api.arguments import Function, describe_argument, positional_names
-from tracejit.api.guards import Guards
+from tracejit.api.guards.checks import Guards
+from tracejit.api.guards.readers import BYTES
 from tracejit.api.tracing import Spec
 from tracejit.runtime.settings import SETTINGS, config
 from tracejit.trace import pytree
@@ -25,6 +27,8 @@ from tracejit.trace.tracer import current_trace
 from tracejit.trace.warnings import PerformanceWarning, warn
 
 TOO_OFTEN = 10
+_COSTLY_BYTES = 1 << 18
+"""Comparing fewer bytes than this takes a few microseconds, which is never worth a warning."""
 
 _logger = logging.getLogger("tracejit")
 _PAD = "Pad arrays to a few sizes, and keep their dtypes the same."
@@ -41,6 +45,8 @@ class Signature:
     specs: tuple[Spec, ...]
     static: tuple[tuple[int | str, Hashable], ...]
     settings: tuple[tuple[str, Any], ...]
+    static_data: tuple[Any, ...] = dataclasses.field(hash=False)
+    """The keys of the containers' static data, which need not be hashable."""
     static_values: tuple[Any, ...] = dataclasses.field(compare=False, default=())
     origins: tuple[Origin | None, ...] = ()
     """Those of the leaves, if the function tells Python's scalars from NumPy's and from arrays."""
@@ -63,7 +69,10 @@ def _changes(old: Signature, new: Signature, function: Function) -> list[Change]
         difference = pytree.describe_difference(old.structure, new.structure, "(args, kwargs)")
         found.append(Change(f"the arguments have another structure: {difference}", "Keep it the same."))
     elif old.orders != new.orders:
-        found.append(Change("a dict or the keywords are in another order", "Keep it the same."))
+        what = "a dict or the keywords are in another order, or have keys of other types"
+        found.append(Change(what, "Keep it the same."))
+    elif old.static_data != new.static_data:
+        found.append(Change("a container's static data changed", _PASS))
     for number, (before, after) in enumerate(zip(old.specs, new.specs) if not found else ()):
         if before != after:
             leaf = describe_argument(function, new.structure, number)
@@ -86,13 +95,9 @@ def _changes(old: Signature, new: Signature, function: Function) -> list[Change]
     return found
 
 
-def rebound(guards: Guards) -> list[Change]:
+def outdated(guards: Guards, roots: Sequence[Any]) -> list[Change]:
     """Why a trace with the right signature no longer holds."""
-    names = [name for space, name, value in guards.names.values() if space.get(name, guards) is not value]
-    what = [f"the variable {name} was rebound" for name in names]
-    if not what and not guards.hold():
-        what = ["a variable of an enclosing function was rebound"]
-    return [Change(text, _PASS) for text in what or ["a shared variable has another type"]]
+    return [Change(guards.explain(roots) or "a shared variable has another type", _PASS)]
 
 
 def nearest(new: Signature, known: Iterable[Signature], function: Function) -> list[Change]:
@@ -146,6 +151,29 @@ class History:
 
     def __init__(self, name: str, function: Function) -> None:
         self.name, self.function, self.count = name, function, 0
+        self.has_warned = False
+
+    def weigh(self, guards: Guards, roots: Sequence[Any], run: Callable[[], Any]) -> Any:
+        """Run compiled code, and warn once if checking its guards takes longer."""
+        size, number = guards.largest_comparison()
+        if self.has_warned or size < _COSTLY_BYTES:
+            return run()
+        start = time.thread_time()  # which leaves out the time that other processes take
+        guards.check(roots)
+        checking, start = time.thread_time() - start, time.perf_counter()
+        results = run()
+        if checking > time.perf_counter() - start:
+            self.has_warned, name = True, guards.path(number) or "array"
+            advice = f"make it read-only: {name}.flags.writeable = False"
+            if guards.guards[number].reader is not BYTES:
+                advice = "make it a tuple, or a read-only NumPy array"
+            warn(
+                f"{self.name}: Python or NumPy computed with {guards.describe(number)} while tracing, so "
+                "each call checks it for changes, which takes longer than the call itself. Compute with "
+                f"tracejit.numpy instead, or pass it as an argument. If it never changes, {advice}.",
+                PerformanceWarning,
+            )
+        return results
 
     def note(self, specs: Iterable[Spec], changes: Callable[[], list[Change]]) -> None:
         """The function is about to be traced. `changes` says what is new about the call."""

@@ -14,6 +14,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import unmask
 from tracejit.trace.forcing import run_pending_effects
+from tracejit.trace.observation import observed, unobserved
 from tracejit.trace.program import Program, Var
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.state import State
@@ -87,6 +88,7 @@ def spec_of(x: Array) -> Spec:
     return x.type, x.weakness
 
 
+@unobserved
 def trace_function(
     name: str,
     function: Function,
@@ -111,7 +113,7 @@ def trace_function(
         inputs = [trace.add_input(*spec, known[n] if known else None) for n, spec in enumerate(specs)]
         advice = "Register its class as a pytree, or return only arrays."
         try:
-            results, structure = flatten_arrays(function(*inputs), name, "the result", advice)
+            results, structure = flatten_arrays(observed(function, *inputs), name, "the result", advice)
         except Exception as error:
             if trace.eager:  # what it printed before it failed is what the user needs to see
                 run_pending_effects(trace)

@@ -18,6 +18,7 @@ from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
+from tracejit.trace.observation import unobserved
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.transforms.batch import batch_program
 from tracejit.transforms.flags import cut, flagged, merge, present, unflagged
@@ -70,6 +71,7 @@ def vmap(
     """
 
     @wraps(fun, "vmap")
+    @unobserved
     def mapped(*args: Any, **kwargs: Any) -> Any:
         name = f"vmap({name_of(fun)})"
         leaves, structure = pytree.flatten((args, kwargs))

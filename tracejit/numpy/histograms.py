@@ -21,6 +21,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.observation import tell
 from tracejit.trace.tracer import Tracer
 
 
@@ -38,6 +39,7 @@ def _in_precision_of(name: str, given: Any, x: Array) -> Array:
 
 
 def _are_known(given: Any) -> bool:
+    tell("depend_on_values", given)
     return not any(isinstance(x, Tracer) for x in (given if isinstance(given, list | tuple) else [given]))
 
 

@@ -14,6 +14,7 @@ from tracejit.numpy.operands import common_shape
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import ConcretizationTypeError, NonConcreteBooleanIndexError, located
+from tracejit.trace.observation import recordings, tell
 from tracejit.trace.tracer import current_trace
 from tracejit.trace.types import Shape
 
@@ -59,6 +60,8 @@ def _entry(given: Any) -> Any:
         given = given.to_numpy() if isinstance(given, Concrete) else given
     elif isinstance(given, Concrete) and current_trace.get() is None:
         given = given.to_numpy()
+    elif recordings and type(given) is np.ndarray and given.ndim and given.dtype.kind in "iu":
+        given = asarray(given) if tell("can_borrow", given) else given  # or its values would have to stay
     if isinstance(given, Array | np.ndarray):
         if given.dtype.kind not in "biu":
             raise located(

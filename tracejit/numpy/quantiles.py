@@ -30,6 +30,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.observation import tell
 from tracejit.trace.tracer import Tracer, full
 
 # Where the quantile q of n sorted values lies, counted from 0. The named ones are Hyndman and Fan's.
@@ -58,6 +59,7 @@ def _fractions(name: str, q: Any, whole: int) -> Array:
         q = stack(q)
     given = widened(as_float(name, q))
     require_dtype(name, given.type, dtypes.FLOATING)
+    tell("depend_on_values", q)
     if not isinstance(q, Tracer) and not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= whole)):
         raise located(ValueError, f"{name}: expected q from 0 to {whole}, but got {q}.")
     return given / whole

@@ -20,6 +20,7 @@ from tracejit.sparse.validation import refuse_if
 from tracejit.trace import dtypes, nodes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.observation import tell
 from tracejit.trace.types import Shape
 
 
@@ -64,6 +65,8 @@ class Matrix:
         values = [x if isinstance(x, np.ndarray) else patterns.known(x) for x in given]
         require = validation.require_csr if self._compressed else validation.require_coo
         first, second = (x if value is None else value for x, value in zip(given, values))
+        for indices in (first, second):
+            tell("depend_on_values", indices)
         require(name, first, second, len(data), shape)
         pattern: Pattern
         if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):

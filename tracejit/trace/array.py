@@ -11,6 +11,7 @@ from tracejit.runtime.buffers import MemoryView
 from tracejit.trace import dtypes
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
+from tracejit.trace.observation import recordings, tell
 from tracejit.trace.types import ArrayType, Shape
 
 
@@ -176,6 +177,8 @@ class Concrete(Array):
         self.weakness, self.host, self.address, self.owner = weak, host, None, None
 
     def to_numpy(self) -> np.ndarray:
+        if recordings:
+            tell("depend_on_values", self)
         if self.host is None:
             if self.address is None:
                 raise located(
@@ -225,6 +228,8 @@ class Concrete(Array):
         twin = Concrete.__new__(Concrete)
         twin.type, twin.weakness = self.type, weak
         twin.host, twin.address, twin.owner = self.host, self.address, self.owner
+        if recordings:
+            tell("note_variant", self, twin)
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:

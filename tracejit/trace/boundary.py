@@ -10,9 +10,15 @@ from collections.abc import Callable, Iterable
 from types import FrameType, ModuleType, TracebackType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from tracejit.runtime.settings import changed, config
+from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import PACKAGE_FILES, Source, StoredSource
+from tracejit.trace.observation import pausable
 from tracejit.trace.refusals import blame_argument
+from tracejit.trace.scalars import TracedScalar
+from tracejit.trace.tracer import Tracer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,6 +30,10 @@ _ADAPTERS = (
 )
 """Files whose functions only pass a call on."""
 _INTERNAL = frozenset({"__init__", "__repr__", "force", "snapshot", "to_numpy", "with_weak_type"})
+_DATA = frozenset(
+    {Tracer, TracedScalar, Concrete, np.ndarray, bool, int, float, complex, str, slice, type(None), type(...)}
+)
+_DATA_BASES = (Array, np.generic, np.dtype)
 _entrances: dict[Any, Any] = {}
 
 watchers: list[Callable[..., Any]] = []
@@ -91,11 +101,36 @@ def shorten(error: BaseException) -> None:
     )
 
 
+def _are_data(values: Iterable[Any]) -> bool:
+    """Whether an operation on these can run none of the user's code, which `jit` would have to observe."""
+    for value in values:
+        if type(value) in (tuple, list):
+            if not _are_data(value):
+                return False
+        elif type(value) not in _DATA and not isinstance(value, _DATA_BASES) and not _is_plain_own(value):
+            return False
+    return True
+
+
+def _is_plain_own(value: Any) -> bool:
+    """Such as a scalar type, or `x.at[i]`."""
+    cls = value if isinstance(value, type) else type(value)
+    return cls in _DATA or issubclass(cls, np.generic) or str(cls.__module__).startswith("tracejit.numpy")
+
+
 def entrance(function: Function) -> Function:
     """The same function, for users to call."""
 
+    is_operation = not hasattr(function, "is_transformed")
+
     def enter(*args: Any, **kwargs: Any) -> Any:
+        hook = None
         try:
+            if pausable and is_operation and (current := sys.gettrace()) in pausable:
+                sys.settrace(None)
+                hook = current
+                if not _are_data(args) or (kwargs and not _are_data(kwargs.values())):
+                    hook = sys.settrace(hook)  # type: ignore[func-returns-value]
             if changed.isdisjoint(_WATCHED) or _is_ours(caller_of(sys._getframe(1))):
                 return function(*args, **kwargs)
             return watchers[0](function, args, kwargs)
@@ -103,6 +138,9 @@ def entrance(function: Function) -> Function:
             blame_argument(error, function, args, kwargs)
             shorten(error)
             raise
+        finally:
+            if hook is not None:
+                sys.settrace(hook)
 
     return functools.wraps(function)(enter)  # type: ignore[return-value]
 

@@ -14,6 +14,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
+from tracejit.trace.observation import recordings, tell
 from tracejit.trace.placement import adopt
 from tracejit.trace.refusals import refusing
 from tracejit.trace.scalars import TracedScalar
@@ -76,7 +77,9 @@ def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
         dtype = dtypes.canonical(x.dtype, operation)
         trace = current_trace.get()
         if trace is not None:
-            return trace.copy_of(x, copy_from_numpy)
+            copy = trace.copy_of(x, copy_from_numpy)
+            tell("note_copy", x, copy)
+            return copy
         return Concrete(np.asarray(x)) if borrow and dtype == x.dtype else copy_from_numpy(x)
     advice = _WRAP if isinstance(x, list | tuple | range) else conversion_advice(x)
     message = f"{operation}: expected an array or a number, but got {type(x).__name__}. {advice}"
@@ -116,7 +119,10 @@ def narrowed_numpy(x: np.ndarray | np.generic) -> Any:
     if narrow is None:
         return x
     with np.errstate(all="ignore"):
-        return x.astype(narrow)
+        narrowed = x.astype(narrow)
+    if recordings and isinstance(x, np.ndarray):
+        tell("note_variant", x, narrowed)
+    return narrowed
 
 
 def to_input(x: Any, operation: str, *, borrow: bool = False) -> Array:

@@ -21,6 +21,7 @@ from tracejit.trace.errors import (
     TracerBoolConversionError,
     located,
 )
+from tracejit.trace.observation import tell
 from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Literal, Var
 from tracejit.trace.tracer import Trace, Tracer, current_trace, outside_trace
 
@@ -140,6 +141,7 @@ def _state(trace: Trace) -> _Forcing:
 
 def _resolve(x: Array) -> _Value:
     if not isinstance(x, Tracer):
+        tell("depend_on_values", x)
         return _Value(x, False)
     if isinstance(x.atom, Var) and not x.builder.active:
         raise x.leak_error()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tracejit.trace.array import Array
+from tracejit.trace.observation import unobserved
 from tracejit.trace.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.tracer import current_trace, from_literal
 
@@ -57,6 +58,7 @@ def _last_uses(program: Program) -> dict[Equation, list[Var]]:
     return released
 
 
+@unobserved
 def evaluate(program: Program, args: Sequence[Array]) -> list[Array]:
     """Apply a Program where it is called: at once if eager, and into the current trace if not."""
     values = Values(zip(program.inputs, args, strict=True))

@@ -14,6 +14,8 @@ import optree
 from tracejit.runtime.forks import registry_lock
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.observation import observed, recordings, tell
+from tracejit.trace.static_values import static_key
 
 NAMESPACE = "tracejit"
 
@@ -30,6 +32,8 @@ registered: list[type] = []
 indexed: dict[type, Callable[[Sequence[Sequence[Any]], Sequence[Any]], Sequence[Any]]] = {}
 """Classes whose leaves after the first are indices, such as sparse matrices. Each has a check of a map:
 (the leaves of each argument, the resulting leaves) -> the leaves to use."""
+containers: set[type] = set()
+"""The registered classes."""
 
 _adopted: set[type] = set()
 _REMEMBERED_CLASSES = 1024
@@ -108,6 +112,7 @@ def register(operation: str, cls: type, flatten: Flatten, unflatten: Unflatten) 
         except ValueError:
             problem = f"{cls.__name__} is a pytree container already. Register a class only once."
             raise located(ValueError, f"{operation}: {problem}") from None
+        containers.add(cls)
         registered.append(cls)
         seen.add(cls)
 
@@ -133,7 +138,7 @@ def flatten_function(cls: type) -> Callable[[Any], Any]:
 
 def _natural_functions(cls: Any) -> tuple[Flatten, Unflatten] | None:
     if hasattr(cls, "__tree_flatten__") and hasattr(cls, "__tree_unflatten__"):
-        return checked_flatten(cls.__tree_flatten__), cls.__tree_unflatten__
+        return checked_flatten(cls.__tree_flatten__), functools.partial(observed, cls.__tree_unflatten__)
     # The package's own dataclasses, such as ShapeDtypeStruct and the keys above, are plain values.
     if hasattr(cls, "__dataclass_fields__") and not any(map(_is_own_dataclass, cls.__mro__)):
         return attribute_flatten(*marked_fields(cls), keep_others=True), functools.partial(_rebuild, cls)
@@ -148,7 +153,7 @@ def checked_flatten(function: Callable[[Any], Any], keyed: bool = False) -> Flat
     """A user's function from a node to (children, static data). `keyed` children are (key, child) pairs."""
 
     def flatten(node: Any) -> tuple[Any, Any, Any]:
-        result = function(node)
+        result = observed(function, node) if recordings else function(node)
         if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[0], Iterable):
             raise located(
                 TypeError,
@@ -189,7 +194,17 @@ def _fingerprint(value: Any, node: Any, name: str) -> Any:
     if isinstance(value, tuple | list | dict):
         items = value.items() if isinstance(value, dict) else value
         return type(value), *[_fingerprint(item, node, name) for item in items]
-    return type(value), repr(value) if isinstance(value, float) else value
+    return static_key(value)
+
+
+def static_values(data: Any) -> list[Any]:
+    """The user's objects in the static data of a registered class."""
+    return list(data.static.values()) if type(data) is _Fields else [data]
+
+
+def static_data_key(data: Any) -> Any:
+    """Tells static data apart as `static_key` does."""
+    return data if type(data) is _Fields else static_key(data)
 
 
 def marked_fields(cls: type) -> tuple[list[str], list[str]]:
@@ -203,6 +218,8 @@ def attribute_flatten(children: Sequence[str], static: Sequence[str], keep_other
     children, static, listed = tuple(children), tuple(static), {*children, *static}
 
     def flatten(node: Any) -> tuple[Any, Any, Any]:
+        if recordings:
+            tell("depend_on_fields", node)
         names = [name for name in children if hasattr(node, name)]
         if keep_others:
             others = getattr(node, "__dict__", {}).keys() - listed

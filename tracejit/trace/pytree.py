@@ -69,6 +69,18 @@ def unflatten_mapped(structure: PyTreeDef, columns: Sequence[Sequence[Any]], res
     return structure.unflatten(results)
 
 
+def static_data(structure: PyTreeDef) -> list[Any]:
+    """That of each registered container, children first."""
+    found: list[Any] = []
+
+    def note(cls: type, data: Any, children: Any) -> None:
+        if cls in nodes.containers:
+            found.append(data)
+
+    structure.walk([None] * structure.num_leaves, note)
+    return found
+
+
 def leaf_paths(structure: PyTreeDef) -> list[str]:
     """Where each leaf is, as code to append to the tree's name: `['w'][0]`."""
     return [accessor.codify("") for accessor in structure.accessors()]

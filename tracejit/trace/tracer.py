@@ -200,7 +200,7 @@ class Trace:
         """One copy of a NumPy array, however often it is used, unless it changes between uses."""
         earlier = self._copies.get(id(array))
         if earlier is not None:
-            host = earlier.to_numpy()
+            host = earlier.host if earlier.host is not None else earlier.to_numpy()  # no use of its values
             if (host.shape, host.dtype) == (array.shape, array.dtype):
                 bits = f"V{array.itemsize}" if array.itemsize > 8 else f"u{array.itemsize}"
                 if np.array_equal(host.view(bits), array.view(bits)):
@@ -217,10 +217,9 @@ class Trace:
     ) -> list[Array]:
         if len(self.equations) >= limits.MAX_LENGTH:
             raise limits.too_long(self.name)
-        outputs = [Var(type) for type in types]
-        inputs = [self.atom(x) for x in operands]
+        outputs, inputs = tuple(map(Var, types)), tuple(map(self.atom, operands))
         self.equations.append(Equation(primitive, inputs, params, outputs, self.source or user_source()))
-        return [Tracer(self, variable) for variable in outputs]
+        return [Tracer(self, outputs[0])] if len(outputs) == 1 else [Tracer(self, x) for x in outputs]
 
     def finish(self, results: Sequence[Array]) -> tuple[Program, list[Array]]:
         """The Program, and the captured values that it takes before its other inputs.

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tracejit.runtime.settings import config
 from tracejit.trace.errors import CompilerError, located
+from tracejit.trace.observation import unobserved
 from tracejit.trace.program import Program, check_program
 
 Flags = tuple[bool, ...]
@@ -49,7 +50,7 @@ def cached(rewrite: Rewrite) -> Rewrite:
         return result
 
     _caches.append(checked)
-    return checked  # type: ignore[return-value]
+    return unobserved(checked)  # type: ignore[return-value]
 
 
 def clear_rewrites() -> None:

@@ -140,19 +140,24 @@ class Options:
 
 
 @pytest.mark.parametrize(
-    ("mutate", "words", "line"),
+    ("changed", "words", "line"),
     [
-        (lambda o: setattr(o, "rate", 3.0), "was 2.0 and is now 3.0", "rate"),
-        (lambda o: setattr(o, "squash", True), "now does tanh where it did sin", "squash"),
-        (lambda o: setattr(o, "axis", 1), "axis of cumulative was 0 and is now 1", "axis"),
-        (lambda o: o.weights.fill(5), "a captured float32[20] array now holds other values", "weights"),
+        (Options(rate=3.0), "was 2.0 and is now 3.0", "rate"),
+        (Options(squash=True), "now does tanh where it did sin", "squash"),
+        (Options(axis=1), "axis of cumulative was 0 and is now 1", "axis"),
+        (
+            Options(weights=np.zeros(20, np.float32)),
+            "a captured float32[20] array now holds other",
+            "weights",
+        ),
     ],
 )
-def test_a_mutated_capture(mutate, words, line):
-    options = Options()
+def test_a_function_that_draws_from_an_iterator(changed, words, line):
+    source = iter([Options(), Options(), changed])
 
     @jit
     def f(x):
+        options = next(source)
         x = lax.scan(lambda c, _: (c * options.rate, None), x, length=2)[0]
         x = tnp.tanh(x) if options.squash else tnp.sin(x)
         x = tnp.cumsum(x, options.axis)
@@ -161,7 +166,6 @@ def test_a_mutated_capture(mutate, words, line):
     before = [f(X) for _ in range(3)][-1]
     with debug_mode():
         np.testing.assert_array_equal(f(X), before)
-        mutate(options)
         with pytest.raises(StaleTraceError, match=re.escape(words)) as caught:
             f(X)
     assert f"options.{line}" in str(caught.value).splitlines()[-1]

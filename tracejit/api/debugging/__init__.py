@@ -18,7 +18,7 @@ def debug_mode(enable: bool = True) -> AbstractContextManager[None]:
 
     A pass or a kernel that gives other values, writes out of bounds or leaves a result unwritten raises
     `errors.CompilerError`. Cached functions are traced again, and one that no longer traces to the same
-    thing, because an object that it captured was mutated, raises `errors.StaleTraceError`.
+    thing, as when it reads a clock or a random generator, raises `errors.StaleTraceError`.
     """
     return config.override(debug_mode=enable)
 

@@ -1,4 +1,4 @@
-"""Comparing a cached trace with a fresh one, to catch a function whose captured objects were mutated."""
+"""Comparing a cached trace with a fresh one, to catch a function that does not trace the same way twice."""
 
 from __future__ import annotations
 
@@ -61,8 +61,8 @@ def require_same_trace(name: str, old: Traced, new: Traced) -> None:
     if found:
         raise located(
             StaleTraceError,
-            f"debug_mode: {name} would run its cached code, but no longer traces to it: {found[0]}. An "
-            "object that it captured was mutated, or it draws from a random generator or a clock. Pass "
-            "what changes as an argument, keep it in tracejit.shared, or call .clear_cache().",
+            f"debug_mode: {name} would run its cached code, but no longer traces to it: {found[0]}. It "
+            "may draw from a random generator, an iterator, a clock or a file, or use a count that it keeps. "
+            "Pass what changes as an argument, keep it in tracejit.shared, or call .clear_cache().",
             found[1],
         )

@@ -18,6 +18,7 @@ from tracejit.trace.conversion import to_input
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.interpreter import evaluate
+from tracejit.trace.observation import unobserved
 from tracejit.trace.program import Program
 from tracejit.trace.tracer import stage
 from tracejit.transforms.flags import cut
@@ -34,6 +35,7 @@ def _promoting(name: str, program: Program, weak: Sequence[Weakness], specs: Seq
     return program if settled else stage(run, program.input_types)
 
 
+@unobserved
 def _choose(name: str, index: Array, functions: dict[str, Function], operands: Sequence[Any]) -> Any:
     """Run the function at position `index`. The keys are what errors call them."""
     if not all(map(callable, functions.values())):

@@ -15,11 +15,13 @@ from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.observation import unobserved
 from tracejit.trace.pytree import PyTreeDef
 
 Tree = tuple[Sequence[Spec], PyTreeDef]
 
 
+@unobserved
 def join(name: str, what: str, advice: str, first: Tree, second: Tree) -> list[Spec]:
     """The types in which two pytrees meet. Their structures and shapes must be the same."""
     if first[1] != second[1]:

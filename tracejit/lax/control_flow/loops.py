@@ -19,6 +19,7 @@ from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes, limits, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located, user_source
+from tracejit.trace.observation import unobserved
 from tracejit.trace.program import Literal, Program, Var, equation
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.tracer import current_trace, full, stage
@@ -139,6 +140,7 @@ def _trace_scan(name: str, f: Function, init: Any, rows: Sequence[Array], struct
     )
 
 
+@unobserved
 def scan(
     f: Function,
     init: Any,
@@ -163,6 +165,7 @@ def scan(
     return _results(traced, _run_scan("scan", loop, rows, steps, reverse, unroll, progress))
 
 
+@unobserved
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """Run `val = body_fun(val)` for as long as `cond_fun(val)` holds.
 
@@ -235,6 +238,7 @@ def _run_until(name: str, loop: TracedLoop, stop: Array, progress: bool) -> list
     )
 
 
+@unobserved
 def fori_loop(
     lower: Any,
     upper: Any,

@@ -27,6 +27,7 @@ from tracejit.primitives.reductions import delayed
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.observation import tell
 from tracejit.trace.tracer import full, is_tracer
 from tracejit.tree_util import tree_leaves
 
@@ -58,6 +59,7 @@ def _padded(targets: Array, target_lengths: Any, batch: int, frames: int) -> tup
     # A target longer than the frames has no alignment, so there is no need to hold all of it.
     width = min(targets.shape[-1], frames)
     if not any(map(is_tracer, tree_leaves(target_lengths))):
+        tell("depend_on_values", target_lengths)
         width = min(width, int(np.max(np.asarray(target_lengths), initial=0)))
     if targets.ndim == 2:
         return targets[:, :width], lengths

@@ -1,0 +1,68 @@
+"""Which frames of a trace are observed."""
+
+from __future__ import annotations
+
+import types
+from types import FrameType
+from typing import Any
+
+from tracejit.api.guards import readers
+from tracejit.api.guards.bytecode import EMPTY, objects, words
+from tracejit.api.guards.instructions import Activation
+from tracejit.api.guards.kinds import INERT, NEVER_OBSERVED, Origin, origin_of
+from tracejit.api.guards.objects import ObjectRecord
+from tracejit.api.guards.sites import sites_of
+
+_IMPORTING = ("_find_and_load", "_handle_fromlist", "import_module")
+
+
+class Observer:
+    """Follows the frames of one trace."""
+
+    def __init__(self, record: ObjectRecord) -> None:
+        self.record = record
+        self.active: dict[FrameType | None, Activation] = {}
+        self.origins: dict[int, str] = {}
+        self.namespaces: list[dict[str, Any]] = []
+        """By the id of a module's globals, which are kept so that the id is not reused."""
+        self.muted_by: FrameType | None = None
+        """A frame that does bookkeeping. Nothing is observed until it ends."""
+
+    def _origin(self, frame: FrameType) -> str:
+        self.namespaces.append(frame.f_globals)
+        return self.origins.setdefault(id(frame.f_globals), origin_of(frame.f_code, frame.f_globals))
+
+    def enter(self, frame: FrameType) -> Activation | None:
+        """A frame that is not the package's starts or resumes."""
+        if self.muted_by is not None or self.record.is_busy:
+            return None
+        code, record = frame.f_code, self.record
+        origin = self.origins.get(id(frame.f_globals)) or self._origin(frame)
+        if origin in NEVER_OBSERVED:
+            return None
+        if origin is Origin.BOOKKEEPING or code.co_name == "__del__":
+            self.muted_by = frame
+            record.has_imported |= code.co_name in _IMPORTING
+            return None
+        if origin is Origin.SUPPORT and frame.f_back not in self.active and id(code) not in record.codes:
+            return None
+        activation = self.active[frame] = Activation(record, frame, sites_of(code))
+        if code.co_argcount and code.co_name.startswith("__") and words[activation.base] >= EMPTY:
+            owner = objects[activation.base]  # no instruction looked this method up
+            if type(owner) is types.CellType:
+                owner = readers.CELL.read(owner, None)
+            record.class_attribute(type(owner).__mro__, code.co_name)
+        return activation
+
+    def leave(self, frame: FrameType, result: Any) -> None:
+        """A frame returns, yields or raises."""
+        if frame is self.muted_by:
+            self.muted_by = None
+        if self.active.pop(frame, None) is None or type(result) in INERT:
+            return
+        caller = self.active.get(frame.f_back)
+        is_exposed = id(frame) in self.record.exposed_generators or frame.f_code.co_name == "__array__"
+        if is_exposed or (caller is not None and caller.frame.f_lasti in caller.native_call):
+            self.record.expose(result)
+        elif caller is None:
+            self.record.hand_over(result, is_operand=False)

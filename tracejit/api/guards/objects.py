@@ -1,0 +1,423 @@
+"""What Python's operations read from objects: attributes, items, and all that native code can see."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import gc
+import threading
+import types
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.guards import readers
+from tracejit.api.guards.arrays import ArrayRecord
+from tracejit.api.guards.checks import Test
+from tracejit.api.guards.kinds import (
+    CONTAINERS,
+    INERT,
+    Kind,
+    are_constants,
+    compares_by_value,
+    is_array_class,
+    is_constant,
+    is_mutable_class,
+    is_own_class,
+)
+from tracejit.api.guards.readers import MISSING, members
+
+_LAYOUT_NAMES = frozenset({"__class__", "dtype", "itemsize", "nbytes", "ndim", "shape", "size"})
+_SLOTS = (types.MemberDescriptorType, type(collections.namedtuple("Pair", "first").first))  # type: ignore[attr-defined]
+_VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType)
+_ITERATOR_MODULES = ("builtins", "itertools", "collections", "_collections")
+_SEPARATE_ITEMS = 16
+"""Up to this many numbers in a dict, each has a guard, which can name it."""
+_COMPUTED = frozenset({"__class__", "__doc__", "__module__", "__name__", "__qualname__", "__weakref__"})
+"""Attributes that built-in classes compute, and that no result depends on."""
+
+
+def class_namespace(cls: type) -> dict[str, Any]:
+    """The dict behind the read-only `vars(cls)`."""
+    return gc.get_referents(type.__dict__["__dict__"].__get__(cls))[0]
+
+
+def find_in_classes(classes: Iterable[type], name: str) -> Any:
+    for cls in classes:
+        if (found := cls.__dict__.get(name, MISSING)) is not MISSING:
+            return found
+    return MISSING
+
+
+def _is_own_module(namespace: dict[str, Any]) -> bool:
+    name = str(namespace.get("__name__"))
+    return (
+        name.partition(".")[0] == "tracejit" or getattr(namespace.get("__spec__"), "origin", "") == "tracejit"
+    )
+
+
+class ObjectRecord(ArrayRecord):
+    """Its methods take any object, and guard nothing for one that the trace made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.opened: set[tuple[int, str]] = set()
+        """The known objects that have been read whole, and in which way."""
+        self.exposed_generators: set[int] = set()
+        self.own_modules: set[int] = set()
+
+    def _is_first(self, number: int, way: str) -> bool:
+        is_first = (number, way) not in self.opened
+        self.opened.add((number, way))
+        return is_first
+
+    def variable(self, namespace: dict[str, Any], name: str) -> Any:
+        """Read a global, or a member of a module or a class."""
+        return self.read(readers.ITEM, self.know(namespace), name)  # type: ignore[arg-type]
+
+    def class_attribute(self, classes: Iterable[type], name: str) -> Any:
+        for cls in classes:
+            if is_mutable_class(cls):
+                found = self.read(readers.ITEM, self.know(class_namespace(cls), cls.__name__), name)  # type: ignore[arg-type]
+            else:
+                found = cls.__dict__.get(name, MISSING)
+            if found is not MISSING:
+                return found
+        return MISSING
+
+    def namespace(self, owner: Any) -> dict[str, Any] | None:
+        """An object's `__dict__`, which is known if the object is."""
+        cls: Any = type(owner)
+        if issubclass(cls, type | types.ModuleType):
+            is_class = issubclass(cls, type)
+            space = class_namespace(owner) if is_class else object.__getattribute__(owner, "__dict__")
+            self.know(space, owner.__name__ if is_class else str(space.get("__name__")))
+            return space
+        get = (
+            threading.local.__getattribute__ if issubclass(cls, threading.local) else object.__getattribute__
+        )
+        if not cls.__dictoffset__ and get is object.__getattribute__:
+            return None
+        try:
+            number = self.known.get(id(owner))
+            return get(owner, "__dict__") if number is None else self.read(readers.NAMESPACE, number, get)
+        except AttributeError:
+            return None
+
+    def attribute(self, owner: Any, name: str) -> None:
+        cls = type(owner)
+        if self.kinds[cls] is Kind.INSTANCE:
+            self._instance_attribute(owner, name)
+        elif issubclass(cls, types.ModuleType):
+            self._module_attribute(owner, name)
+        elif issubclass(cls, np.ndarray) and name not in _LAYOUT_NAMES:
+            self.depend_on_values(owner)
+            if cls is not np.ndarray:
+                self._instance_attribute(owner, name)
+        elif issubclass(cls, type):
+            if name == "__dict__":
+                self.namespace(owner)
+            elif self.class_attribute(owner.__mro__, name) is MISSING:
+                self.class_attribute(cls.__mro__, name)
+        elif cls is super:
+            self.super_attribute(owner.__thisclass__, owner.__self__, name)
+        elif cls in weakref.ProxyTypes:
+            with contextlib.suppress(ReferenceError):
+                target = owner.__getattribute__.__self__
+                if id(owner) in self.known:
+                    self.read(readers.CALL, self.know(weakref.ref(target)), ((), ()))  # type: ignore[arg-type]
+                self.attribute(target, name)
+        elif cls is not np.ndarray and (id(owner) in self.known or is_mutable_class(cls)):
+            self._instance_attribute(owner, name)
+
+    def _module_attribute(self, module: Any, name: str) -> None:
+        if id(module) in self.own_modules:
+            return
+        if _is_own_module(object.__getattribute__(module, "__dict__")):
+            self.own_modules.add(id(module))
+        elif (space := self.namespace(module)) and name != "__dict__":
+            self.variable(space, name)
+
+    def super_attribute(self, cls: type, instance: Any, name: str) -> None:
+        is_class = issubclass(type(instance), type) and cls in instance.__mro__
+        order = instance.__mro__ if is_class else type(instance).__mro__
+        if cls in order:
+            self.class_attribute(order[order.index(cls) + 1 :], name)
+
+    def _instance_attribute(self, owner: Any, name: str) -> None:
+        cls, number = type(owner), self.known.get(id(owner))
+        space, found = self.namespace(owner), find_in_classes(cls.__mro__, name)
+        if name == "__dict__":
+            return
+        if space is not None and (found is MISSING or not hasattr(type(found), "__set__")):
+            if id(space) in self.known:
+                self.read(readers.ITEM, self.known[id(space)], name)
+            if dict.__contains__(space, name):
+                return
+        if type(found) not in _SLOTS:
+            self.class_attribute(cls.__mro__, name)
+        if number is None:
+            return
+        if type(found) in _SLOTS:
+            self.read(readers.SLOT, number, found)
+        elif type(found) is property and type(found.fget) is not types.FunctionType:
+            self.expose_attributes(owner)
+        elif found is MISSING and self.kinds[cls] is Kind.DICT:  # as with `__getattr__ = dict.get`
+            if type(find_in_classes(cls.__mro__, "__getattr__")) is not types.FunctionType:
+                self.item(owner, name)
+        elif self.kinds[cls] in (Kind.OPAQUE, Kind.VALUE) and name not in _COMPUTED and not is_own_class(cls):
+            if is_array_class(cls) and name not in _LAYOUT_NAMES:
+                self.depend_on_values(owner)
+            elif type(found) is types.GetSetDescriptorType:
+                with contextlib.suppress(Exception):  # the instruction itself will raise it
+                    value = found.__get__(owner)
+                    if is_constant(value) or value is found.__get__(owner):
+                        self.read(readers.SLOT, number, found)
+
+    def set_attribute(self, owner: Any, name: str, value: Any = MISSING) -> None:
+        cls = type(owner)
+        if id(owner) not in self.known and not issubclass(cls, type | types.ModuleType):
+            return
+        if type(found := find_in_classes(cls.__mro__, name)) in _SLOTS and id(owner) in self.known:
+            self.write(readers.SLOT, self.known[id(owner)], found, value)
+        elif (space := self.namespace(owner)) is not None:
+            self.set_item(space, name, value)
+            if self.kinds[cls] is Kind.DICT:  # as with `__setattr__ = dict.__setitem__`
+                self.mutate(owner)
+
+    def _is_key(self, key: Any) -> bool:
+        if type(key) in (str, int):
+            return True
+        self.expose(key)
+        try:
+            hash(key)
+        except TypeError:
+            return False
+        return True
+
+    def item(self, container: Any, key: Any) -> None:
+        if type(container) is types.MappingProxyType:
+            container = self._viewed(container)
+        number, kind = self.known.get(id(container)), self.kinds[type(container)]
+        if kind is Kind.DICT:
+            if not self._is_key(key) or number is None:
+                return
+            if self.read(readers.ITEM, number, key) is MISSING and hasattr(type(container), "__missing__"):
+                self.write(readers.ITEM, number, key)
+                self.counters.add((id(container), key))
+        elif kind is Kind.SEQUENCE:
+            if type(key) is not int or id(container) in self.mutated:
+                self.expose(key)
+                self.iterate(container)
+            elif number is not None:
+                self.read(readers.INDEX, number, key)
+        elif kind is not Kind.INSTANCE:
+            self.expose(container)
+            self.expose(key)
+
+    def set_item(self, container: Any, key: Any, value: Any = MISSING) -> None:
+        number, kind = self.known.get(id(container)), self.kinds[type(container)]
+        if kind in (Kind.DICT, Kind.SET):
+            if self._is_key(key) and number is not None:
+                self.write(readers.ITEM, number, key, value if kind is Kind.DICT else MISSING)
+        elif kind is Kind.SEQUENCE:
+            self.expose(key)
+            self.mutate(container)
+            if type(key) is slice:
+                self.iterate(value)
+        elif kind is not Kind.INSTANCE:
+            for part in (container, key, value):
+                self.expose(part)
+
+    def contains(self, container: Any, key: Any) -> None:
+        if type(container) in (_VIEWS[0], types.MappingProxyType):
+            container = self._viewed(container)
+        number, kind = self.known.get(id(container)), self.kinds[type(container)]
+        if kind in (Kind.DICT, Kind.SET):
+            if self._is_key(key) and number is not None:
+                self.read(readers.CONTAINS, number, key)
+        elif kind is not Kind.INSTANCE:
+            self.expose(container)
+            self.expose(key)
+
+    def measure(self, container: Any, reader: readers.Reader = readers.LENGTH) -> None:
+        """Read a container's length, or whether it has any."""
+        if type(container) in _VIEWS:
+            container = self._viewed(container)
+        if (number := self.known.get(id(container))) is None:
+            return
+        kind = self.kinds[type(container)]
+        if kind is Kind.SEQUENCE and id(container) in self.mutated:
+            self.iterate(container)
+        elif kind in CONTAINERS:
+            self.read(reader, number)
+        elif reader is readers.TRUTH or kind is not Kind.NUMPY:
+            self.depend_on_values(container)
+
+    def mutate(self, container: Any) -> None:
+        """A container is about to change, in places that are not known."""
+        if id(container) in self.known and id(container) not in self.mutated:
+            is_sequence = self.kinds[type(container)] is Kind.SEQUENCE
+            self.mutated[id(container)] = list(members(container)) if is_sequence else None
+
+    def _viewed(self, view: Any) -> Any:
+        (viewed,) = gc.get_referents(view)
+        if id(view) in self.known:
+            self.know(viewed)
+        return viewed
+
+    def iterate(self, container: Any, values: bool = False) -> None:
+        """Read a container's items, but nothing inside them. Of a dict, the keys and perhaps `values`."""
+        if type(container) in _VIEWS or issubclass(type(container), _VIEWS[:3]):
+            return self.iterate(self._viewed(container), values or not isinstance(container, _VIEWS[::3]))
+        if (number := self.known.get(id(container))) is None:
+            return None
+        kind = self.kinds[type(container)]
+        if kind not in CONTAINERS:
+            return self.depend_on_values(container)
+        if kind is Kind.SEQUENCE:
+            return self._read_sequence(number, container)
+        if self._is_first(number, "keys"):
+            self.require(readers.MEMBERS, number, keys := list(members(container)))
+            for key in () if are_constants(keys) else keys:
+                self.know(key)
+        if values and kind is Kind.DICT and self._is_first(number, "values"):
+            held = list(dict.values(container))
+            if len(held) > _SEPARATE_ITEMS and are_constants(held):
+                self.require(readers.VALUES, number, held)
+            else:
+                for key in list(members(container)):
+                    self.read(readers.ITEM, number, key)
+        return None
+
+    def _read_sequence(self, number: int, sequence: Any) -> None:
+        """If the trace has changed it, what matters is what it held before. That may well be restored."""
+        before = self.mutated.get(id(sequence))
+        was_tested = any((number, reader, None) in self.latest for reader in (readers.LENGTH, readers.TRUTH))
+        if before == [] and was_tested:
+            for position, value in enumerate(members(sequence)):  # it was filled on first use
+                if (number, readers.INDEX, position) not in self.latest and type(value) not in INERT:
+                    self.latest[number, readers.INDEX, position] = len(self.guards)
+                    self.rereads.add(self.add(readers.INDEX, number, position, value))
+        if not self._is_first(number, "items"):
+            return
+        held = list(members(sequence)) if before is None else before
+        if are_constants(held):
+            self.require(readers.MEMBERS, number, held)
+            return
+        self.add(readers.LENGTH, number, None, len(held))
+        for position, value in enumerate(held):
+            if (number, readers.INDEX, position) not in self.latest:
+                self.latest[number, readers.INDEX, position] = self.add(
+                    readers.INDEX, number, position, value
+                )
+
+    def _contents(self, value: Any, kind: str) -> list[Any]:
+        """What native code reaches through a value, now read."""
+        cls = type(value)
+        if kind in CONTAINERS:
+            self.iterate(value, values=True)
+            return [*members(value), *(dict.values(value) if kind is Kind.DICT else ())]
+        if cls is slice:
+            return [value.start, value.stop, value.step]
+        if issubclass(cls, _VIEWS):
+            return [self._viewed(value)]
+        if cls is types.BuiltinMethodType and not issubclass(type(value.__self__), types.ModuleType):
+            return [value.__self__]
+        if cls is types.GeneratorType:
+            self.exposed_generators.add(id(value.gi_frame))
+        elif cls is functools.partial or (hasattr(cls, "__next__") and cls.__module__ in _ITERATOR_MODULES):
+            return gc.get_referents(value)
+        return []
+
+    def _reachable(self, value: Any, way: str) -> list[Any]:
+        """The objects in nested containers. Those in known ones that were opened this way are left out."""
+        found, pending, seen = [], [value], set()
+        while pending:
+            value = pending.pop()
+            if type(value) in INERT or id(value) in seen:
+                continue
+            seen.add(id(value))
+            number, kind = self.known.get(id(value)), self.kinds[type(value)]
+            found.append(value)
+            if number is None or not way or id(value) in self.mutated or self._is_first(number, way):
+                contents = self._contents(value, kind)
+                if not INERT.issuperset(map(type, contents)):
+                    pending += contents
+        return found
+
+    def expose(self, value: Any, may_change: bool = False) -> None:
+        """Native code gets a value: it can read containers and arrays, and compare other objects."""
+        for part in () if type(value) in INERT else self._reachable(value, "exposed"):
+            if id(part) not in self.known:
+                continue
+            if self.kinds[type(part)] in CONTAINERS:
+                if may_change and part is value:
+                    self.mutate(part)
+            elif type(part) is types.SimpleNamespace:
+                self.expose_attributes(part)
+            else:
+                self.depend_on_values(part)
+                self.depend_on_equality(part)
+
+    def expose_attributes(self, value: Any) -> None:
+        """Native code gets a value and reads attributes, as `attrgetter` and `pickle` do."""
+        pending, seen = [value], set()
+        while pending:
+            for part in self._reachable(pending.pop(), ""):
+                if id(part) not in seen and self.kinds[type(part)] is not Kind.OPAQUE:
+                    seen.add(id(part))
+                    pending += self._fields(part)
+                self.depend_on_values(part)
+
+    def _fields(self, owner: Any) -> list[Any]:
+        """The values of an object's own attributes, now read."""
+        number, space, fields = self.known.get(id(owner)), self.namespace(owner), []
+        for cls in filter(is_mutable_class, type(owner).__mro__):
+            for slot in [x for x in vars(cls).values() if type(x) is types.MemberDescriptorType]:
+                fields.append(
+                    readers.SLOT.read(owner, slot)
+                    if number is None
+                    else self.read(readers.SLOT, number, slot)
+                )
+        return fields if space is None else [space, *fields]
+
+    def depend_on_fields(self, node: Any) -> None:
+        for field in self._fields(node):
+            self.hand_over(field, is_operand=False)
+
+    def hand_over(self, value: Any, is_operand: bool) -> None:
+        """The package gets a value. If it is not an operand, it may only pass through to the user's code."""
+        for part in () if type(value) in INERT else self._reachable(value, ""):
+            if (number := self.known.get(id(part))) is None:
+                continue
+            kind = self.kinds[type(part)]
+            if kind is Kind.NUMPY and part.ndim:  # many functions take one with no axes as a Python number
+                self.await_copy(number, is_operand)
+            elif kind not in CONTAINERS:
+                self.depend_on_values(part)
+                if not dataclasses.is_dataclass(type(part)):
+                    self.depend_on_equality(part)
+
+    def depend_on_equality(self, value: Any) -> None:
+        number = self.known[id(value)]
+        if self.kinds[type(value)] is Kind.INSTANCE and self._is_first(number, "compared"):
+            self.require(readers.ITSELF, number, None, value)
+            if compares_by_value(type(value)):
+                self.guards[-1].test = Test.EQUAL
+
+    def depend_on_identity(self, value: Any) -> None:
+        if type(value) is types.FunctionType:
+            held = [readers.CELL.read(cell, None) for cell in value.__closure__ or ()]
+            held += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        elif type(value) is functools.partial:
+            self.depend_on_identity(value.func)
+            held = [*value.args, *value.keywords.values()]
+        else:
+            held = [value.__self__] if type(value) in (types.MethodType, types.BuiltinMethodType) else []
+        for part in (value, *held):
+            self.pin(part)

@@ -1,0 +1,103 @@
+"""What the package tells `jit` of its own reads, since only the user's code is observed while tracing.
+
+The observer is in `api/guards`. Hot paths test `recordings` before they call `tell`, which is slower.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from tracejit.trace.array import Concrete
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Listener(Protocol):
+    is_busy: bool
+    """Whether it is in one of these methods, where no code may be observed."""
+
+    def depend_on_values(self, array: Any) -> None:
+        """Python looked at the elements of an Array or a NumPy array."""
+
+    def depend_on_identity(self, value: Any) -> None:
+        """The Program refers to this very object."""
+
+    def depend_on_fields(self, node: Any) -> None:
+        """An object was flattened by its attributes."""
+
+    def include(self, guards: Any, values: Any) -> None:
+        """A jitted function was called, whose guards read these values."""
+
+    def can_borrow(self, array: np.ndarray) -> bool:
+        """Whether a NumPy array is older than the trace, and may change."""
+
+    def note_copy(self, array: np.ndarray, copy: Concrete) -> None:
+        """A NumPy array became an operand."""
+
+    def note_variant(self, original: Any, variant: Any) -> None:
+        """An Array was given another weakness, or a NumPy array was narrowed to 32 bits."""
+
+
+class _Thread(threading.local):
+    record: Any = None
+    paused: Any = None
+    """The trace function that `observed` puts back."""
+
+
+thread = _Thread()
+recordings: list[Listener] = []
+"""The records that are being made, in all threads."""
+pausable: list[Callable[..., Any]] = []
+"""The trace functions that serve only us. Python 3.11 runs all code slowly while it has one."""
+
+
+def tell(event: str, *args: Any) -> Any:
+    """Call a method of this thread's `Listener`. None if it has none."""
+    if (record := thread.record) is None or record.is_busy:
+        return None
+    record.is_busy = True
+    try:
+        return getattr(record, event)(*args)
+    finally:
+        record.is_busy = False
+
+
+def unobserved(function: Function) -> Function:
+    """For a function of the package that runs the user's code only through `observed`, if at all."""
+
+    @functools.wraps(function)
+    def paused(*args: Any, **kwargs: Any) -> Any:
+        if not pausable or (hook := sys.gettrace()) not in pausable:
+            return function(*args, **kwargs)
+        sys.settrace(None)
+        thread.paused = hook
+        try:
+            return function(*args, **kwargs)
+        finally:
+            thread.paused = None
+            sys.settrace(hook)
+
+    return paused  # type: ignore[return-value]
+
+
+def observed(function: Callable[..., Any], *args: Any) -> Any:
+    """Call the user's code, perhaps from an `unobserved` function."""
+    if not recordings or (hook := thread.paused) is None:
+        return function(*args)
+    thread.paused = None
+    sys.settrace(hook)
+    try:
+        return function(*args)
+    finally:
+        if sys.gettrace() is not hook:
+            thread.record.is_complete = False
+        elif hook in pausable:  # it is not once a debugger has started
+            sys.settrace(None)
+            thread.paused = hook
