@@ -64,7 +64,7 @@ HERMITIAN = [
 GENERAL = [
     (truncated, [5, 2, 2], (3, 3), "float32"),
     (truncated, [5, 0, 0], (4, 3), "complex128"),
-    (truncated, [5, 0, 0], (3, 4), "float64"),
+    (truncated, [5, 2, 2, 0], (4, 5), "float64"),
     (polar, [2, 2, 2], (4, 3), "float64"),
 ]
 
@@ -91,11 +91,11 @@ def test_first_derivatives(row):
         check(jit(vmap(reverse))(stack), expected, dtype)
 
 
-@pytest.mark.parametrize("row", HERMITIAN[1:])
+@pytest.mark.parametrize("row", HERMITIAN[1:] + GENERAL[1:])
 def test_second_derivatives(row):
     f, values, shape, dtype = row
     line = along_a_line(f, shape, dtype)
-    for a in with_values(values, shape, dtype, True):
+    for a in with_values(values, shape, dtype, row in HERMITIAN):
         expected = (line(np, a, STEP) - 2 * line(np, a, 0) + line(np, a, -STEP)) / STEP**2
         slope = grad(lambda t, a=a: line(tnp, a, t))
         np.testing.assert_allclose([grad(slope)(0.0), jvp(slope, (0.0,), (1.0,))[1]], expected, 1e-4)
@@ -115,6 +115,7 @@ def through_calls(a):
     [
         corner,
         through_calls,
+        lambda a: corner(a) + 0 * (linalg.norm(w := linalg.eigvalsh(a)) + w @ w),
         lambda a: lax.cond(a[0, 0] > 0, corner, tnp.sum, a),
         lambda a: vmap(corner)(a[None])[0],
         lambda a: linalg.svd(a, hermitian=True).U[:2, 0].prod(),

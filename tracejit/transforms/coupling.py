@@ -14,11 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.primitives import calls, elementwise
+from tracejit.primitives.composite import is_composite
+from tracejit.primitives.products import dot_general
 from tracejit.trace import dtypes
 from tracejit.trace.program import Atom, Equation, Program
 
 _DECOMPOSITIONS = frozenset({"eig", "eigh", "svd"})
 """Their first result is the values, and any others are vectors."""
+_REDUCTIONS = ("logsumexp", "mean_square", "norm")
+"""Composites whose bodies show all that their derivatives depend on."""
 
 
 class _Dependence(NamedTuple):
@@ -43,6 +47,13 @@ def _decomposes(program: Program) -> bool:
     return any(x.primitive.name in _DECOMPOSITIONS for x in program.all_equations())
 
 
+def _reduced(labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """A differentiable sum or extreme of several values treats equal ones alike, so it singles out none."""
+    highest = labels.max(axes, initial=0)
+    lowest = labels.min(axes, initial=np.iinfo(labels.dtype).max, where=labels != 0)
+    return np.where(lowest == highest, highest, 0)
+
+
 def _labels_after(step: Equation, operands: Sequence[_Dependence]) -> np.ndarray | None:
     """The labels of the result of an equation that depends on values alone."""
     if any(x.values and x.labels is None for x in operands):
@@ -57,11 +68,13 @@ def _labels_after(step: Equation, operands: Sequence[_Dependence]) -> np.ndarray
         first, *others = (label for label, x in zip(labels, operands) if x.values)
         return first if all(np.array_equal(first, other) for other in others) else None
     if step.primitive.family == "reduction":
-        # A sum or an extreme over several values treats equal ones alike, and so depends on none of them.
-        (label,), axes = labels, step.params["axes"]
-        highest = label.max(axes, initial=0)
-        lowest = label.min(axes, initial=np.iinfo(label.dtype).max, where=label != 0)
-        return np.where(lowest == highest, highest, 0)
+        return _reduced(labels[0], step.params["axes"])
+    if (
+        step.primitive is dot_general
+        and all(label.ndim == 1 for label in labels)
+        and step.params["contract"][0]
+    ):
+        return _reduced(np.stack(labels), (0, 1))
     return None
 
 
@@ -86,7 +99,8 @@ class _Analysis:
         return [found.get(x, _NOTHING) for x in program.outputs]
 
     def _results(self, step: Equation, operands: list[_Dependence]) -> list[_Dependence]:
-        if step.primitive in (calls.call, calls.checkpoint):
+        reduces = step.primitive is calls.custom_jvp and any(is_composite(step, x) for x in _REDUCTIONS)
+        if reduces or step.primitive in (calls.call, calls.checkpoint):
             return self.outputs(step.params["body"], operands)
         if step.primitive is elementwise.stop_gradient:
             return [_NOTHING]

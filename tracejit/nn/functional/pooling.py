@@ -291,7 +291,7 @@ def local_response_norm(
     # Neither the squares nor the whole divisor need fit float32.
     double = wide.astype(dtypes.FLOAT64)
     root = cast_like((_means(double * double, over, [size]) * alpha + k) ** 0.5, wide)
-    return cast_like(wide / root * root ** (1 - 2 * beta), x)
+    return cast_like(wide / root * root ** (1 - 2 * as_float(name, beta)), x)
 
 
 max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))

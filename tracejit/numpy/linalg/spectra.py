@@ -87,20 +87,32 @@ def _over(x: Array, divisor: Array, left_out: Array) -> Array:
     return choose(~left_out, x / choose(~left_out, divisor, 1))
 
 
+def _drift(x: Array) -> Array:
+    """Zero, with the tangent of `x`. The power makes its second derivative NaN."""
+    zero = x - stop_gradient(x)
+    return zero + abs(zero) ** 1.5
+
+
+def _block_diagonal(reduced: Array, values: Array, tied: Array) -> tuple[Array, Array]:
+    """U^H A V as its real diagonal, and the rest.
+
+    With no rotation among tied vectors, it moves to a matrix with a block for each repeated value. The rest
+    is zero, but second derivatives need its tangent. Third ones would need more terms, and are NaN.
+    """
+    diagonal = real_part(diagonal_of(reduced))
+    rest = choose(below(reduced.shape) != 0, reduced, reduced - as_row(diagonal))
+    return stop_gradient(values) + (diagonal - stop_gradient(diagonal)), choose(tied, _drift(rest))
+
+
 def _eigh_rotation(a: Array, values: Array, basis: Array, change: Array, uncoupled: Positions) -> Array:
     """V^H dV, given V^H dA V."""
     diagonal = below(a.shape) == 0
     if len(uncoupled) < 2:
         return _over(change, _gaps(values), diagonal)
     tied = _negligible(_gaps(values), _uncertainties(a, values, basis, basis, uncoupled))
-    # With no rotation among tied vectors, V^H A V moves to a block diagonal matrix. Its value is known, but
-    # second derivatives need its tangent. The power makes third ones NaN, since they would need more terms.
-    reduced = product(adjoint(basis), product(a, basis))
-    drift = reduced - stop_gradient(reduced)
-    gaps = _gaps(stop_gradient(values) + real_part(diagonal_of(drift)))
-    blocks = choose(tied & ~diagonal, drift + abs(drift) ** 1.5)
-    first = _over(change, gaps, tied | diagonal)
-    return _over(change + product(blocks, first) - product(first, blocks), gaps, tied | diagonal)
+    values, blocks = _block_diagonal(product(adjoint(basis), product(a, basis)), values, tied & ~diagonal)
+    first = _over(change, _gaps(values), tied | diagonal)
+    return _over(change + product(blocks, first) - product(first, blocks), _gaps(values), tied | diagonal)
 
 
 def _eigh_jvp(
@@ -128,6 +140,42 @@ def _svd_type(a: ArrayType, vectors: bool, complete: bool) -> list[ArrayType]:
     return [_real_values(a), *bases] if vectors else [_real_values(a)]
 
 
+def _singular_tangents(
+    a: Array, values: Array, u: Array, v: Array, moved: Array, uncoupled: Positions
+) -> tuple[Array, Array]:
+    """dU and dV of a matrix that is not wide, given dA V."""
+    uncertainties, diagonal = _uncertainties(a, values, u, v, uncoupled), below(v.shape) == 0
+    tied, null = _negligible(_gaps(values), uncertainties), as_row(values <= uncertainties)
+    both_null = _negligible(as_row(values) + as_column(values), uncertainties)
+
+    def rotations(change: Array, values: Array) -> tuple[Array, Array]:
+        # The Hermitian part of U^H dA V rotates both bases one way, and the rest rotates them opposite ways.
+        sums = as_row(values) + as_column(values)
+        together = _over((change + adjoint(change)) * 0.5, _gaps(values), diagonal | tied)
+        opposed = _over((change - adjoint(change)) * 0.5, sums, (sums == 0) | both_null)
+        return together + opposed, together - opposed
+
+    change, tall = product(adjoint(u), moved), u.shape != v.shape
+    outside = moved - product(u, change)
+    if uncoupled:
+        image = product(a, v)
+        reduced = product(adjoint(u), image)
+        values, blocks = _block_diagonal(reduced, values, (tied & ~diagonal) | both_null)
+        left, right = rotations(change, values)
+        change = change - product(left, blocks) + product(blocks, right)
+        if tall:
+            # A zero value is tied to the vectors that U lacks, so A V drifts out of the span of U.
+            leak, first = (
+                choose(null, _drift(image - product(u, reduced))),
+                _over(outside, as_row(values), null),
+            )
+            change = change + product(adjoint(first), leak)
+            outside = outside + product(leak, right) - product(first, blocks)
+    left, right = rotations(change, values)
+    du = product(u, left)
+    return du + _over(outside, as_row(values), null) if tall else du, product(v, right)
+
+
 def _svd_jvp(
     primals: Arrays,
     results: Arrays,
@@ -149,18 +197,11 @@ def _svd_jvp(
     slopes = real_part(conjugate(u) * moved).sum(-2)
     if not vectors:
         return [slopes]
-    # The Hermitian part of U^H dA V turns both bases one way, and the rest turns them opposite ways.
-    both, sums = product(adjoint(u), moved), as_row(values) + as_column(values)
-    gaps, uncertainties = _gaps(values), _uncertainties(a, values, u, adjoint(vh), uncoupled)
-    diagonal, null = below(gaps.shape) == 0, values <= uncertainties
-    together = _over((both + adjoint(both)) * 0.5, gaps, diagonal | _negligible(gaps, uncertainties))
-    opposed = _over((both - adjoint(both)) * 0.5, sums, (sums == 0) | _negligible(sums, uncertainties))
-    du, dvh = product(u, together + opposed), product(opposed - together, vh)
-    if m > n:
-        du = du + _over(moved - product(u, both), as_row(values), as_row(null))
-    if n > m:
-        dvh = dvh + _over(product(adjoint(u), da) - product(both, vh), as_column(values), as_column(null))
-    return [slopes, du, dvh]
+    if m >= n:
+        du, dv = _singular_tangents(a, values, u, adjoint(vh), moved, uncoupled)
+    else:
+        dv, du = _singular_tangents(adjoint(a), values, adjoint(vh), u, product(adjoint(da), u), uncoupled)
+    return [slopes, du, adjoint(dv)]
 
 
 svd = _declare("svd", _svd_type, references.svd, lapack.svd, _svd_jvp)
