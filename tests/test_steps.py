@@ -196,3 +196,21 @@ def test_an_iterator_may_use_the_variables_of_its_step():
             yield np.float32(1)
 
     assert run_steps(step, None, batches(), progress=False)[1].tolist() == list(range(20))
+
+
+@pytest.mark.parametrize("kind", [float, tnp.float32, np.array])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_an_iterator_may_change_what_its_step_reads(kind, in_place, counts):
+    options = {"rate": kind(1.0)}
+
+    def batches():
+        for n in range(30):
+            if n % 10 == 9 and in_place:
+                options["rate"] += 1
+            elif n % 10 == 9:
+                options["rate"] = kind(options["rate"] + 1)
+            yield np.float32(1)
+
+    _, rates = run_steps(lambda state, x: (state, x * options["rate"]), None, batches(), progress=False)
+    assert rates.tolist() == [1 + (n + 1) // 10 for n in range(30)]
+    assert sum(counts) == (0 if kind is np.array else 9)

@@ -10,7 +10,7 @@ import copy
 import dataclasses
 import operator
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,14 @@ from tracejit import lax
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, as_arrays, flatten_arrays, wraps
 from tracejit.api.devices import block_until_ready, committed_device, device_put
+from tracejit.api.frozen import Frozen
 from tracejit.api.inspection import trace_abstractly
 from tracejit.api.jit import jit
 from tracejit.api.stateful import calls_back
 from tracejit.api.tracing import Spec, spec_of, with_weakness
 from tracejit.lax.control_flow.progress import open_bar
 from tracejit.runtime.buffers import aligned_empty
+from tracejit.runtime.settings import config
 from tracejit.trace import dtypes, pytree
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
@@ -38,6 +40,8 @@ _CALL_SECONDS = 0.05
 _AUTO_BYTES, _AUTO_STEPS = 4 << 20, 1024
 _MOST_BYTES, _MOST_STEPS = 256 << 20, 65536
 """The limits of a stack when the number is tuned, and when it is given."""
+_COLLECTIONS = (list, tuple, range, np.ndarray, Concrete)
+"""Drawing a batch from one of these runs none of the user's code."""
 
 Outline = tuple[PyTreeDef, tuple[Spec, ...]]
 
@@ -114,10 +118,12 @@ class _Plan:
     """(state, stacks, count) -> (state, stacks of metrics). None if steps must run one at a time."""
     settled: bool
     """Whether a step returns the type of state that it was given."""
+    changed: Callable[[], bool] | None = None
+    """Whether the iterator has changed something that the step reads. `loop` keeps the values from before."""
 
 
 class _Runner:
-    def __init__(self, step: Function, state: Any, fixed: int | None, bar: Any) -> None:
+    def __init__(self, step: Function, state: Any, fixed: int | None, bar: Any, watches: bool) -> None:
         @wraps(step, "run_steps")
         def checked(state: Any, batch: Any) -> Any:
             result = call_checked(step, (state, batch), {})
@@ -130,6 +136,8 @@ class _Runner:
         # Donating a second handle leaves the caller's arrays whole: memory that two can see is copied first.
         self.state = pytree.unflatten(structure, map(copy.copy, leaves))
         self.step, self.fixed, self.bar = jit(checked, donate_argnums=0), fixed, bar
+        self.watches, self.may_stack = watches, True
+        """Whether to look out for changes by the iterator, and whether there has been none."""
         self.metrics = _Metrics()
         self.plans: dict[Hashable, _Plan] = {}
         self.stacks: list[np.ndarray] = []
@@ -145,6 +153,10 @@ class _Runner:
             self.flush()
             self._prepare(leaves, structure)
             self.accepted = (structure, kinds) if self.plan.settled else None
+        if self.plan.changed is not None and self.plan.changed():
+            self.flush()
+            self.may_stack = False
+            self._prepare(leaves, structure)
         if self.plan.loop is None:
             self.state, metrics = self.step(self.state, batch)
             self.metrics.add_one(metrics)
@@ -177,7 +189,7 @@ class _Runner:
             leaves, "run_steps", lambda n: "batch" + pytree.leaf_paths(structure)[n], borrow=True
         )
         # Stacking arrays that are on a device would bring them back to the host.
-        stackable = Placed not in map(type, leaves)
+        stackable = self.may_stack and Placed not in map(type, leaves)
         origins = tuple(map(origin_of, leaves))
         key = _outline(self.state), structure, tuple(map(spec_of, arrays)), origins, stackable
         if key not in self.plans:
@@ -190,13 +202,16 @@ class _Runner:
     def _plan(
         self, leaves: Sequence[Any], arrays: Sequence[Array], structure: PyTreeDef, stackable: bool
     ) -> _Plan:
-        # The lambda keeps `step` a nested call, whose trace the real calls then find.
         numbers = [x if origin_of(x) else None for x in leaves]
         example = (
             self.state,
             pytree.unflatten(structure, [y if x is None else x for x, y in zip(numbers, arrays)]),
         )
-        traced = trace_abstractly("run_steps", lambda *args: self.step(*args), example, {}).traced
+        frozen = Frozen(self.step, example) if self.watches and stackable and not config.disable_jit else None
+        if frozen is None:  # The lambda keeps `step` a nested call, whose trace the real calls then find.
+            traced = trace_abstractly("run_steps", lambda *args: self.step(*args), example, {}).traced
+        else:
+            traced = frozen.traced
         after, metrics = traced.structure.children()
         specs, count = tuple(traced.specs), after.num_leaves
         outline, rows = (metrics, specs[count:]), tuple(map(spec_of, arrays))
@@ -204,14 +219,18 @@ class _Runner:
         each = max(sum(type.nbytes for type, _ in (*rows, *outline[1])), 1)
         if self.fixed is not None:
             capacity = min(_MOST_BYTES // each, _MOST_STEPS, self.fixed)
-        elif traced.reads or calls_back(traced.program):  # the iterator could tell that the step ran late
-            capacity = 1
+        elif (
+            traced.reads
+            or calls_back(traced.program)
+            or (self.watches and not (frozen and frozen.is_watched))
+        ):
+            capacity = 1  # it could be told that the step ran late
         else:
             capacity = min(_AUTO_BYTES // each, _AUTO_STEPS)
         settled = (after, specs[:count]) == _outline(self.state)
         if capacity < 2 or not settled or not stackable:
             return _Plan(rows, 1, None, settled)
-        step = self.step
+        step = frozen or self.step
 
         def steps(state: Any, stacks: list[Array], count: Array) -> Any:
             # A batch is fetched a turn early, and metrics are filed a turn late. Neither then fuses with
@@ -237,7 +256,7 @@ class _Runner:
             state, _, columns, last = lax.fori_loop(0, count, turn, start)
             return state, filed(columns, last, count - 1)
 
-        return _Plan(rows, capacity, jit(steps, donate_argnums=0), True)
+        return _Plan(rows, capacity, jit(steps, donate_argnums=0), True, frozen.changed if frozen else None)
 
 
 def _fixed_count(given: Any) -> int | None:
@@ -260,8 +279,8 @@ def run_steps(
 
     Several steps share one native call: at most `steps_per_execution`, or with "auto" as many as take
     about 50 ms. Batches are therefore drawn ahead of their steps, and copied as they are drawn. With
-    "auto", a step that uses a shared variable or a callback runs before the next batch is drawn. Each
-    new shape of batch compiles once. The given state stays usable. With no batch the metrics are None.
+    "auto", each step still sees the values that it would see in a Python loop. Each new shape of batch
+    compiles once. The given state stays usable. With no batch the metrics are None.
     """
     fixed = _fixed_count(steps_per_execution)
     if current_trace.get() is not None:
@@ -274,7 +293,7 @@ def run_steps(
         ) from None
     total = operator.length_hint(batches) or None
     with open_bar("run_steps", total, disable=not progress) as bar:
-        runner = _Runner(step, state, fixed, bar)
+        runner = _Runner(step, state, fixed, bar, fixed is None and type(batches) not in _COLLECTIONS)
         try:
             for batch in iterator:
                 runner.feed(batch)

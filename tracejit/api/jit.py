@@ -218,7 +218,7 @@ class Jitted:
                 ) from None
         return tuple((place, static_key(value)) for place, value in arguments.static.items())
 
-    def _entry(self, arguments: Arguments, arrays: Sequence[Array]) -> tuple[_Entry, list[Array]]:
+    def entry_for(self, arguments: Arguments, arrays: Sequence[Array]) -> tuple[_Entry, list[Array]]:
         """A trace that holds for this call, and the values that it captures."""
         specs, roots = tuple(map(spec_of, arrays)), arguments.roots
         settings = [item for item in config.values().items() if item[0] not in UNTRACED]
@@ -288,7 +288,7 @@ class Jitted:
             nans.require_clean(result)
             return result
         arrays = self.arrays(arguments, borrow=True)
-        entry, captured = self._entry(arguments, arrays)
+        entry, captured = self.entry_for(arguments, arrays)
         traced = entry.traced
         if current_trace.get() is not None:
             note_call(traced, traced.length)
