@@ -127,3 +127,77 @@ def test_nothing_else_is_hidden(mode):
 
     nan, inf = np.nan, np.inf
     assert_close(mode(run)(X), ([nan, inf, 0], [nan, nan, 0], [nan, inf, 1 / 3], [0, 0, 1 / 6]))
+
+
+SIZES = [8, 64, 65, 300, 2000]
+"""On both sides of each size at which the transpose changes its method."""
+
+READS = {
+    "slice": lambda r: r[:2],
+    "gather": lambda r: r[tnp.arange(2)],
+    "window": lambda r: lax.dynamic_slice(r, [(r[1] < 0).astype(int)], [2]),
+    "update": lambda r: r.at[3].set(1.0)[:2],
+    "transposed": lambda r: r[None].T[tnp.arange(2), 0],
+}
+ENCLOSURES = {
+    "call": jit,
+    "checkpoint": checkpoint,
+    "branch": lambda f: lambda x, r: lax.cond(x[1] > 0, f, lambda x, r: x[1], x, r),
+    "scan": lambda f: lambda x, r: lax.fori_loop(0, 2, lambda _, total: total + f(x, r) / 2, 0.0),
+    "while": lambda f: lambda x, r: lax.fori_loop(0, x[2].astype(int), lambda _, y: y + f(x, r) / 2, 0.0),
+}
+
+
+@pytest.mark.parametrize("enclosure", ENCLOSURES)
+@pytest.mark.parametrize("read", READS)
+def test_a_mask_leaves_a_body_that_reads_part_of_an_array(read, enclosure):
+    part = ENCLOSURES[enclosure](lambda x, r: tnp.where(x[:2] > 0, READS[read](r), 0).sum())
+
+    def loss(x):
+        r = tnp.sqrt(x)
+        return tnp.where(x > 0, r, 0).sum() + part(x, r)
+
+    for size in SIZES:
+        x = np.arange(float(size))
+        assert_close(grad(loss)(x), [0, 1, *0.5 / np.sqrt(x[2:])])
+    assert_close(jit(grad(loss))(x), [0, 1, *0.5 / np.sqrt(x[2:])])
+
+
+@pytest.mark.parametrize("size", [8, 2000])
+@pytest.mark.parametrize("width", [1, None], ids=["one element", "all"])
+def test_the_second_derivative_of_a_while_loop_keeps_its_mask(size, width):
+    def loop(x):
+        step = lambda _, y: y.at[:width].set(ROOTS["plain"](y[:width]))
+        return lax.fori_loop(0, (x[-1] > 0).astype(int), step, x)
+
+    second = jit(lambda x: [reverse(reverse(loop))(x), forward(reverse(loop))(x)])
+    for first, expected in [(0.0, 0), (-4.0, 0), (9.0, DERIVATIVES[1])]:
+        x = np.array([first] + [9.0] * (size - 1))
+        assert_close(second(x), [[expected] + [0 if width else DERIVATIVES[1]] * (size - 1)] * 2)
+
+
+UNTAKEN = {
+    "cond": lambda x, r: lax.cond(x[0] > 0, lambda: tnp.cumsum(r)[-1], lambda: 0.0),
+    "cond that indexes": lambda x, r: lax.cond(x[0] > 0, lambda: r[1:].max() * 0 + r.sum(), lambda: 0.0),
+    "while": lambda x, r: lax.fori_loop(0, (x[0] > 0).astype(int), lambda _, y: y + tnp.cumsum(r)[-1], 0.0),
+}
+
+
+@pytest.mark.parametrize("size", [2, 100])
+@pytest.mark.parametrize("name", UNTAKEN)
+def test_an_element_of_a_batch_that_skips_a_body_gets_zero(name, size):
+    x = np.repeat([[-4.0], [9.0]] * 4, size, axis=1)
+    assert_close(jit(reverse(vmap(lambda x: UNTAKEN[name](x, tnp.sqrt(x)))))(x), (x > 0) / 6)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, r: lax.cond(x[2] > 0, lambda: tnp.where(x > 0, r, 0), lambda: r),
+        lambda x, r: lax.fori_loop(0, 2, lambda _, r: tnp.where(x > 0, r, 0), r),
+        lambda x, r: lax.fori_loop(0, x[2].astype(int), lambda _, r: tnp.where(x > 0, r, 0), r),
+    ],
+    ids=["cond", "scan", "while"],
+)
+def test_a_mask_leaves_a_body_whose_result_has_none(function):
+    assert_close(jit(reverse(lambda x: function(x, tnp.sqrt(x))))(X), [0, 0, DERIVATIVES[0]])

@@ -32,12 +32,13 @@ from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.scalars import Origin, standing_for
 from tracejit.trace.tracer import Known, zeros
 from tracejit.trace.types import ArrayType
+from tracejit.transforms.cotangents import DENSE, ZERO
 from tracejit.transforms.coupling import mark_uncoupled
 from tracejit.transforms.flags import Flags, cached, cut, flagged, merge
 from tracejit.transforms.jvp import is_float, jvp_program
 from tracejit.transforms.prune import keeping, prune
 from tracejit.transforms.split import Split, split
-from tracejit.transforms.transpose import DENSE, ZERO, transpose_program
+from tracejit.transforms.transpose import transpose_program
 
 
 class Differentiated:

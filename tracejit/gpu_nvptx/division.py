@@ -24,15 +24,13 @@ _THREADS = 1 << 17
 """Enough to fill a large GPU."""
 _BLOCKS = _THREADS // BLOCK
 _RUN = 64
+_ROW_RUN = 4096
+"""The fewest elements of a row that a block of threads reduces, as `_RUN` is for one thread."""
+_SERIAL_UPDATES = 32
+"""Up to this many updates that may set one place are made one after another."""
 _SHALLOWEST, _DEEP, _DEEPEST = 256, 2048, 8192
 _TABLE_PLACES, _TABLE_PARTS = 1 << 26, 32
 """A scatter's table has an int64 for each place. A larger one is made in at most this many parts."""
-_COMBINE = {
-    "add": elementwise.add,
-    "mul": elementwise.mul,
-    "max": elementwise.maximum,
-    "min": elementwise.minimum,
-}
 
 
 def divide(program: Program) -> Program:
@@ -86,7 +84,7 @@ def _reduce(primitive: elementwise.Operation, x: Array, axes: views.Axes) -> Arr
     results = x.size // length
     # Along rows, a block of threads shares each reduction. Down columns, a thread has each to itself.
     along_rows = bool(long) and math.prod(x.shape[long[-1] + 1 :]) == 1
-    least, parts = (4096, _THREADS // 256 // results) if along_rows else (_RUN, _THREADS // results)
+    least, parts = (_ROW_RUN, _BLOCKS // results) if along_rows else (_RUN, _THREADS // results)
     if length <= 4 * least or parts < 4:
         return primitive(x, axes=axes)
     shape, first = tuple(x.shape[axis] for axis in views.other_axes(x.ndim, axes)), long[0]
@@ -99,7 +97,9 @@ def _reduce(primitive: elementwise.Operation, x: Array, axes: views.Axes) -> Arr
     )
     total = _reduce(primitive, primitive(chunked, axes=(first + 1, *views.shifted(later))), (first,))
     if rest is not None:
-        total = _COMBINE[reductions.COMBINERS[primitive]](total, _reduce(primitive, rest, (first, *later)))
+        total = reductions.OPERATIONS[reductions.COMBINERS[primitive]](
+            total, _reduce(primitive, rest, (first, *later))
+        )
     return reshape(total, shape=shape)
 
 
@@ -182,14 +182,14 @@ def _cumulative(x: Array, axis: int, combine: str, reverse: bool) -> Array:
     before = views.concatenate(
         filler(1), _cumulative(slice_axis(ends, axis, 0, count - 1), axis, combine, False), axis=axis
     )
-    combined = _COMBINE[combine](reductions.spread(before, runs.shape, (axis + 1,)), runs)
+    combined = reductions.OPERATIONS[combine](reductions.spread(before, runs.shape, (axis + 1,)), runs)
     return slice_axis(reshape(combined, shape=whole.shape), axis, 0, size)
 
 
 def _scatter(x: Array, updates: Array, *starts: Array, axes: views.Axes, combine: str, unique: bool) -> Array:
     """Of the updates that set one place, find the last and drop the others. They can then be made at once."""
     sizes = indexing.window_sizes(updates, starts, axes)
-    if combine == "set" and not unique and starts[0].size > 32 and set(sizes) == {1}:
+    if combine == "set" and not unique and starts[0].size > _SERIAL_UPDATES and set(sizes) == {1}:
         starts, unique = _last_only([x.shape[axis] for axis in axes], starts), True
     return indexing.scatter(x, updates, *starts, axes=axes, combine=combine, unique=unique)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 
 from tracejit.gpu_nvptx.instructions import WARP, GpuCode, Pointers
@@ -10,8 +11,8 @@ from tracejit.lower_mlir import index
 from tracejit.lower_mlir.costs import operation_cost
 from tracejit.lower_mlir.expression import BOOL, TRUE, Expr, walk
 from tracejit.lower_mlir.instructions import Code, Value
-from tracejit.lower_mlir.kernels import Axes, Store
-from tracejit.lower_mlir.loops import LoopWriter, Span, over
+from tracejit.lower_mlir.kernels import COMPENSATED, Axes, Store
+from tracejit.lower_mlir.loops import LoopWriter, Span, error_offset, over, rounding_error
 from tracejit.lower_mlir.nests import Nest, plan_nest
 from tracejit.lower_mlir.values import Scope
 from tracejit.runtime.target import Target
@@ -125,9 +126,13 @@ class GroupWriter(LoopWriter):
         elif self.atomic:
             (store,), evaluator, code = stores, self.evaluator, scope.code
             assert isinstance(code, GpuCode) and store.guard is TRUE
-            address = evaluator.address(
-                scope, evaluator.pointer(store.buffer), store.buffer.dtype, store.offset
+            place = functools.partial(
+                evaluator.address, scope, evaluator.pointer(store.buffer), store.buffer.dtype
             )
-            code.atomically(store.combine, address, evaluator.value(scope, store.value))
+            value, compensates = evaluator.value(scope, store.value), store.combine == COMPENSATED
+            old = code.atomically("add" if compensates else store.combine, place(store.offset), value)
+            if compensates:
+                error = rounding_error(code, old, value, code.apply("add", old, value))
+                code.atomically("add", place(error_offset(store)), error)
         else:
             super().write(scope, stores)

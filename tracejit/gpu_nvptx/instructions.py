@@ -82,14 +82,16 @@ class GpuCode(Code):
         self.lines.append(f"{name}:2 = gpu.shuffle xor {x.name}, {', '.join(operands)} : {x.type}")
         return x._replace(name=f"{name}#0")
 
-    def atomically(self, how: str, address: str, x: Value) -> None:
+    def atomically(self, how: str, address: str, x: Value) -> Value:
+        """Combine `x` into memory. Returns what was there."""
         if x.dtype in FLOATS:
             name = {"add": "fadd", "max": "fmaximum", "min": "fminimum"}[how]
         else:
             name = f"u{how}" if x.dtype.kind == "u" and how != "add" else how
-        self.assign(
+        old = self.assign(
             f'llvm.atomicrmw {name} {address}, {x.name} syncscope("device") monotonic : {POINTER}, {x.type}'
         )
+        return Value(old, x.dtype, x.width)
 
     def multiply_tiles(
         self, kind: str, depth: int, left: Sequence[Value], right: Sequence[Value], sums: Sequence[Value]

@@ -13,12 +13,18 @@ from tracejit.gpu_nvptx.transposes import transposing_grid
 from tracejit.lower_mlir import index
 from tracejit.lower_mlir.expression import Expr
 from tracejit.lower_mlir.instructions import FLOATS, Value
-from tracejit.lower_mlir.kernels import Axes, Kernel, OwnKernel
+from tracejit.lower_mlir.kernels import COMPENSATED, Axes, Kernel, OwnKernel
 from tracejit.lower_mlir.nests import Nest, plan_nest, row_axes
 from tracejit.lower_mlir.normalize import has_product, normalize
 from tracejit.lower_mlir.values import Scope, digits
 
 _LONG_ROW = 2048
+_SHORT_ROW = 8
+"""A shorter row is one thread's work."""
+_MANY_ROWS = 2048
+"""With this many rows, a warp for each fills the GPU."""
+_MANY_ELEMENTS = 1 << 18
+"""With this many, the GPU stays full although each thread takes several."""
 _OWN_GRIDS = {"attention": forward_grids, "attention_backward": backward_grids}
 
 
@@ -34,7 +40,7 @@ def grids(kernel: Kernel | OwnKernel, capability: int) -> list[Grid]:
 def _is_atomic(kernel: Kernel) -> bool:
     """Whether updates that may meet can be made in any order."""
     store = kernel.stores[0]
-    commutes = store.combine in ("add", "max", "min") and store.buffer.dtype.itemsize >= 4
+    commutes = store.combine in ("add", "max", "min", COMPENSATED) and store.buffer.dtype.itemsize >= 4
     return (
         bool(kernel.ordered)
         and commutes
@@ -58,9 +64,9 @@ def _independent(kernel: Kernel, rows: Axes) -> Axes:
 def _group_size(kernel: Kernel, rows: Axes) -> int:
     inner = [index.extent(x.attribute[1]) for x in kernel.nodes if x.op == "reduce"]
     longest = max(inner + [index.extent(store.axes[len(rows) :]) for store in kernel.stores])
-    if longest < 8 or kernel.stores[0].mode != "write":
+    if longest < _SHORT_ROW or kernel.stores[0].mode != "write":
         return 1
-    return BLOCK if longest >= _LONG_ROW or (longest >= BLOCK and index.extent(rows) < 2048) else WARP
+    return BLOCK if longest >= _LONG_ROW or (longest >= BLOCK and index.extent(rows) < _MANY_ROWS) else WARP
 
 
 def _row_grid(kernel: Kernel) -> Grid:
@@ -74,7 +80,7 @@ def _row_grid(kernel: Kernel) -> Grid:
     if fastest is not None:
         spread = (*(axis for axis in spread if axis is not fastest), fastest)
         is_light = not kernel.ordered and not any(x.op == "reduce" for x in kernel.nodes)
-        if is_light or (index.extent(spread) >= 1 << 18 and not kernel.ordered):
+        if is_light or (index.extent(spread) >= _MANY_ELEMENTS and not kernel.ordered):
             width = elements_per_thread(fastest, roots, kernel.stores, ragged=len(spread) == 1)
     counts = [math.ceil(axis.size / (width if axis is fastest else 1)) for axis in spread]
     groups = math.prod(counts)

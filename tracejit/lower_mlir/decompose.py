@@ -15,6 +15,7 @@ import numpy as np
 from tracejit.lower_mlir.layouts import arrange_consts
 from tracejit.lower_mlir.ordering import reads_before_updates
 from tracejit.lower_mlir.recomputation import recompute
+from tracejit.lower_mlir.scatters import lower_scatters
 from tracejit.primitives import calls, checks, control, elementwise, indexing, reductions, views
 from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.elementwise import convert, like, select
@@ -34,12 +35,12 @@ def _fused_reference(x: np.ndarray, y: np.ndarray, z: np.ndarray, signs: tuple[i
 fused_multiply_add = elementwise.elementwise("fma", lambda x, y, z, signs: x, _fused_reference)
 """signs[0] * x * y + signs[1] * z, rounded once. It exists only below `decompose`."""
 
-_ACCUMULATING = (*reductions.COMBINERS, reductions.cumulative, dot_general, indexing.scatter)
+_ACCUMULATING = (*reductions.COMBINERS, reductions.cumulative, dot_general)
 
 
 def decompose(program: Program) -> Program:
     smaller = stage(lambda *args: _apply(program, args), program.input_types)
-    return reads_before_updates(recompute(_contract(smaller)))
+    return reads_before_updates(recompute(_contract(lower_scatters(smaller))))
 
 
 def _apply(program: Program, args: Sequence[Array]) -> list[Array]:
@@ -58,7 +59,7 @@ def _decompose(step: Equation, operands: list[Array]) -> list[Array]:
             return [zeros(result)]
         if not all(x.size for x in operands):
             return [_of_empty_operands(step, operands)]
-        if primitive in _ACCUMULATING and result.dtype in dtypes.HALF and params.get("combine") != "set":
+        if primitive in _ACCUMULATING and result.dtype in dtypes.HALF:
             wide = [convert(x, dtype=dtypes.FLOAT32) if x.dtype == result.dtype else x for x in operands]
             return [convert(primitive(*wide, **params), dtype=result.dtype)]
     rule = _RULES.get(primitive)

@@ -24,6 +24,10 @@ MAX_COPIES = 8
 """How many times one equation may appear in the generated code."""
 SMALL = 32 * 1024
 """Elements that one thread gets through before a second would have helped."""
+MIN_ACCUMULATED_ROWS = 32
+"""The fewest rows that repay clearing an accumulator and adding it to the others."""
+_SHORT_ROW, _MANY_ROWS = 256, 16
+"""With many rows this short, what follows a row's reduction costs as much as the reduction."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,7 +157,10 @@ def leading_axes(contraction: Contraction, style: Style) -> int:
     results = contraction.size // contraction.length
     return (
         leading
-        if style.accumulates and contraction.size > SMALL and rows >= 32 and results <= SMALL // 2
+        if style.accumulates
+        and contraction.size > SMALL
+        and rows >= MIN_ACCUMULATED_ROWS
+        and results <= SMALL // 2
         else 0
     )
 
@@ -178,7 +185,10 @@ def takes_reduction(wanted: Request, contraction: Contraction, style: Style) -> 
     # After a short row is reduced, the rest of the kernel runs on single numbers, not on vectors.
     is_last = len(wanted.loops) == len(draft.domain)
     return not (
-        is_last and draft.cost > 2 * CHEAP and contraction.length <= 256 and evaluations(wanted) >= 16
+        is_last
+        and draft.cost > 2 * CHEAP
+        and contraction.length <= _SHORT_ROW
+        and evaluations(wanted) >= _MANY_ROWS
     )
 
 

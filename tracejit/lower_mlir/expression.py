@@ -47,7 +47,7 @@ _serials = itertools.count()
 class Expr:
     """One node. `axes` are the loop axes it varies with; an integer lies in [`low`, `high`]."""
 
-    __slots__ = ("__weakref__", "args", "attribute", "axes", "dtype", "high", "low", "op", "serial")
+    __slots__ = ("__weakref__", "args", "attribute", "axes", "depth", "dtype", "high", "low", "op", "serial")
     __array_ufunc__ = None
 
     op: str
@@ -55,6 +55,8 @@ class Expr:
     args: tuple[Expr, ...]
     attribute: Any
     axes: frozenset[Expr]
+    depth: int
+    """The longest path down to a leaf."""
     low: int
     high: int
     serial: int
@@ -159,8 +161,10 @@ def node(
     made.op, made.dtype, made.args, made.attribute = key
     made.serial = next(_serials)
     made.low, made.high = bounds or _INTEGER_RANGES.get(dtype, (0, 1))
-    axes = NO_AXES
+    axes, made.depth = NO_AXES, 0
     for arg in args:
+        if arg.depth >= made.depth:
+            made.depth = arg.depth + 1
         if not arg.axes <= axes:
             axes = axes | arg.axes if axes else arg.axes
     if op == "axis":

@@ -20,6 +20,7 @@ from tracejit.lower_mlir.drafts import Draft, Request, Style, nest, squeezed
 from tracejit.lower_mlir.expression import Expr
 from tracejit.lower_mlir.inlining import Inliner, Wanted
 from tracejit.lower_mlir.kernels import (
+    COMPENSATED,
     Axes,
     Block,
     Branch,
@@ -38,12 +39,15 @@ from tracejit.lower_mlir.lowering import (
     literal_value,
 )
 from tracejit.lower_mlir.repeats import repeated_sums
+from tracejit.lower_mlir.scatters import compensated_scatter
 from tracejit.primitives import control, indexing, reductions, views
 from tracejit.primitives.foreign import foreign_call
-from tracejit.trace.program import Equation, Program, Var
+from tracejit.trace.program import Atom, Equation, Literal, Program, Var
 
 _SIBLING_WINDOW = 8
 _TASK_BYTES = 512 * 1024
+_FILLED_SHARE = 8
+"""A table is filled whole if it has at most this many elements for each one that is read."""
 
 
 def fuse(program: Program, style: Style, in_lanes: bool = False) -> Block:
@@ -66,6 +70,13 @@ class _Fusion(Inliner):
         self.apart = apart
         """Values that no kernel both computes and uses."""
         self.steps: list[Draft | Step] = []
+        self.users: dict[Atom, list[Equation]] = {}
+        """Of each scatter's result."""
+        for step in program.equations:
+            for x in step.inputs:
+                self.users.get(x, []).append(step)
+            if step.primitive is indexing.scatter:
+                self.users[step.outputs[0]] = []
 
     def block(self) -> Block:
         outputs = [self._stored(x, -1) for x in self.program.outputs]
@@ -87,7 +98,7 @@ class _Fusion(Inliner):
     def _place(self, step: Equation, requests: list[Request]) -> None:
         (result,) = step.outputs
         primitive = step.primitive
-        if primitive is indexing.scatter:
+        if primitive in (indexing.scatter, compensated_scatter):
             self._scatter(step)
         elif primitive is reductions.cumulative:
             self._cumulative(step)
@@ -176,7 +187,10 @@ class _Fusion(Inliner):
         if not contraction.kept or result.type.size == 1:
             # A total takes its last axis as rows, so that it can share a kernel with work on rows.
             long = [axis for axis in outer if contraction.shape[axis] > 1]
-            if len(long) > 1 and contraction.size // contraction.shape[long[-1]] >= 32:
+            if (
+                len(long) > 1
+                and contraction.size // contraction.shape[long[-1]] >= drafts.MIN_ACCUMULATED_ROWS
+            ):
                 outer, inner = [axis for axis in outer if axis != long[-1]], (long[-1],)
         loops, at = nest(tuple(contraction.shape[axis] for axis in outer))
         all_loops, inner_at = nest(tuple(contraction.shape[axis] for axis in inner), loops)
@@ -239,17 +253,43 @@ class _Fusion(Inliner):
         wanted = self._closed_draft(step, updates.type.shape)
         draft, axes = wanted.draft, step.params["axes"]
         sizes = indexing.window_sizes(updates.type, [start.type for start in starts], axes)
-        element, fits = self._window_element(x, starts, sizes, step, wanted)
-        draft.initial = self._stored(x, draft.number)
-        if not step.params["unique"]:
+        shape = x.type.shape[step.primitive is compensated_scatter :]
+        element, fits = self._window_element(shape, starts, sizes, step, wanted)
+        if not step.params.get("unique"):
             draft.ordered = nest(starts[0].type.shape)[0]
             draft.row = element[axes[0]] if sizes[0] == 1 else None
-        buffer, offset = self._buffer(result), index.flatten(element, x.type.shape)
-        combine = step.params["combine"]
+        buffer, offset = self._buffer(result), index.flatten(element, shape)
+        combine = step.params.get("combine", COMPENSATED)
         store = functools.partial(
             Store, buffer, offset, axes=wanted.loops, mode="update", combine=combine, guard=fits
         )
         self._add_store(draft, store, self._want(updates, wanted))
+        if isinstance(x, Literal) and self._is_read_only_where_written(step, sizes):
+            draft.initial = self._fill_windows(step, x, sizes)
+        else:
+            draft.initial = self._stored(x, draft.number)
+
+    def _is_read_only_where_written(self, step: Equation, sizes: tuple[int, ...]) -> bool:
+        """Whether a scatter makes a large table, of which only gathers of the same windows read anything."""
+        (_, updates, *starts), (result,) = step.inputs, step.outputs
+        if result not in self.users or result in self.program.outputs:
+            return False
+        same = {"axes": step.params["axes"], "sizes": sizes}
+        return result.type.size > _FILLED_SHARE * updates.type.size and all(
+            user.primitive is indexing.gather and user.inputs == (result, *starts) and user.params == same
+            for user in self.users[result]
+        )
+
+    def _fill_windows(self, step: Equation, x: Literal, sizes: tuple[int, ...]) -> Buffer:
+        """A buffer with a literal in a scatter's windows, clamped as by a gather, and junk elsewhere."""
+        _, updates, *starts = step.inputs
+        wanted, buffer = self._closed_draft(step, updates.type.shape), Buffer(x.type.size, x.type.dtype)
+        offset = index.flatten(
+            self._window_element(x.type.shape, starts, sizes, step, wanted)[0], x.type.shape
+        )
+        wanted.draft.ordered = nest(starts[0].type.shape)[0]
+        wanted.draft.stores.append(lambda: Store(buffer, offset, literal_value(x), wanted.loops, "update"))
+        return buffer
 
     def _control(self, step: Equation) -> None:
         number, params = len(self.steps), step.params

@@ -24,6 +24,7 @@ from tracejit.lower_mlir.lowering import (
 from tracejit.primitives import elementwise, indexing, views
 from tracejit.primitives.products import dot_general
 from tracejit.trace.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.types import Shape
 
 Wanted = tuple[Atom, Request]
 
@@ -31,6 +32,17 @@ _MAX_INLINE_PARTS = 4
 _LARGE_MASK = 1 << 17
 _SOON = 3
 """In steps."""
+_COPIED_UNDER_WINDOWS = 256
+"""From this many reads by sliding windows, a value is stored and not computed for each."""
+_MAX_INDEX_DEPTH = 12
+"""How deep the divisions and loads in an index may nest. Each view or gather that it passes adds to them, and
+can double the work of simplifying it, so a longer chain is cut by storing a value."""
+_MAX_PEEK_DEPTH = 24
+"""How many equations a gather's index, or a matrix multiplication's operand, is followed through."""
+
+
+def _is_swollen(at: Index) -> bool:
+    return any(position.depth > _MAX_INDEX_DEPTH for position in at)
 
 
 class Inliner:
@@ -81,27 +93,28 @@ class Inliner:
         found = self.values.get(wanted)
         return kernels.load(self._buffer(x), index.flatten(at, x.type.shape)) if found is None else found
 
-    def _peek(self, x: Atom, at: Index, draft: Draft, arithmetic: bool) -> Expr:
+    def _peek(self, x: Atom, at: Index, draft: Draft, arithmetic: bool, depth: int = 0) -> Expr:
         """The expression for an element now, through views and perhaps cheap arithmetic, down to loads."""
         if isinstance(x, Literal):
             return literal_value(x)
         step = self.definitions.get(x)
-        if step and self.surveys[x].cost <= CHEAP and not self._reads_updated(step):
+        is_cheap = self.surveys[x].cost <= CHEAP and depth < _MAX_PEEK_DEPTH and not _is_swollen(at)
+        if step and is_cheap and not self._reads_updated(step):
             primitive = step.primitive
             if primitive.family == "view" and (arithmetic or primitive not in (views.concatenate, views.pad)):
                 reads, combine = view_reads(step, at)
-                return combine(*[self._peek(*read, draft, arithmetic) for read in reads])
+                return combine(*[self._peek(*read, draft, arithmetic, depth + 1) for read in reads])
             if primitive is indexing.gather and not step.inputs[1].type.shape and not arithmetic:
                 wanted = Request(draft, (), at)
                 source = self._window_element(
-                    step.inputs[0], step.inputs[1:], step.params["sizes"], step, wanted
+                    step.inputs[0].type.shape, step.inputs[1:], step.params["sizes"], step, wanted
                 )
-                return self._peek(step.inputs[0], source[0], draft, arithmetic)
+                return self._peek(step.inputs[0], source[0], draft, arithmetic, depth + 1)
             if primitive.family == "elementwise" and (arithmetic or primitive is elementwise.convert):
                 return elementwise_value(
                     step,
                     self.style.rsqrt,
-                    *[self._peek(y, at, draft, arithmetic) for y in step.inputs],
+                    *[self._peek(y, at, draft, arithmetic, depth + 1) for y in step.inputs],
                 )
         return kernels.load(self._stored(x, draft.number), index.flatten(at, x.type.shape))
 
@@ -120,10 +133,14 @@ class Inliner:
             return True
         if self._reads_updated(step) or not all(self._fits(step, wanted) for wanted in requests):
             return False
+        if step.inputs and any(_is_swollen(wanted.at) for wanted in requests):
+            return False
         if step.primitive is views.concatenate:
             return len(step.inputs) <= _MAX_INLINE_PARTS and len(requests) <= drafts.MAX_COPIES
         computes = step.primitive.family != "view" or step.primitive is views.pad
-        if computes and max(map(drafts.elements, requests)) >= max(2 * result.type.size, SHORT_AXIS**4):
+        if computes and max(map(drafts.elements, requests)) >= max(
+            2 * result.type.size, _COPIED_UNDER_WINDOWS
+        ):
             return False  # it lies under sliding windows, where even a pad's masks cost more than a copy
         if step.primitive.family == "view":
             return True
@@ -179,7 +196,7 @@ class Inliner:
             operands = self._want_all(reads, draft, loops)
         elif step.primitive is indexing.gather:
             source = self._window_element(
-                step.inputs[0], step.inputs[1:], step.params["sizes"], step, wanted
+                step.inputs[0].type.shape, step.inputs[1:], step.params["sizes"], step, wanted
             )[0]
             operands, combine = self._want_all([(step.inputs[0], source)], draft, loops), lambda value: value
         else:
@@ -189,13 +206,13 @@ class Inliner:
         self.recipes.append(((step.outputs[0], wanted), operands, combine))
 
     def _window_element(
-        self, x: Atom, starts: Sequence[Atom], sizes: Sequence[int], step: Equation, wanted: Request
+        self, shape: Shape, starts: Sequence[Atom], sizes: Sequence[int], step: Equation, wanted: Request
     ) -> tuple[Index, Expr]:
-        """Where in `x` an element of a gather's or scatter's window is, and whether the window fits there."""
+        """Where in an array an element of a gather's or scatter's window is, and whether the window fits."""
         rank = starts[0].type.ndim
         element, fits = list(wanted.at[rank:]), TRUE
         for start, axis, size in zip(starts, step.params["axes"], sizes):
-            first, last = self._peek(start, wanted.at[:rank], wanted.draft, True), x.type.shape[axis] - size
+            first, last = self._peek(start, wanted.at[:rank], wanted.draft, True), shape[axis] - size
             element[axis] = index.affine([(index.clamp(first, last), 1), (element[axis], 1)])
             fits &= index.within(first, last + 1)
         return tuple(element), fits

@@ -19,6 +19,9 @@ from tracejit.trace.types import ArrayType
 
 Axes = tuple[Expr, ...]
 
+COMPENSATED = "compensated"
+"""An update that adds to the first half of a buffer, and adds its rounding error to the second half."""
+
 
 def stored_dtype(dtype: np.dtype) -> np.dtype:
     return dtypes.UINT64 if dtype == dtypes.KEY else dtype

@@ -11,16 +11,15 @@ from tracejit.lower_mlir import index
 from tracejit.lower_mlir.costs import CHEAP, operation_cost
 from tracejit.lower_mlir.expression import TRUE, Expr, walk
 from tracejit.lower_mlir.instructions import FLOATS, Cell, Code, Value, update_lanes
-from tracejit.lower_mlir.kernels import Axes, Buffer, Store
+from tracejit.lower_mlir.kernels import COMPENSATED, Axes, Buffer, Store
 from tracejit.lower_mlir.nests import Nest, plan_nest
 from tracejit.lower_mlir.values import Evaluator, Kept, Scope
 from tracejit.primitives.reductions import identity
+from tracejit.primitives.summation import SUM_CHAIN
 from tracejit.runtime.target import Target
 
 Span = tuple[Value, Value]
 
-_SUM_CHAIN = 256
-"""The most additions in a row into one float accumulator."""
 _KEPT_BYTES = 128 * 1024
 
 
@@ -46,6 +45,19 @@ def over(scope: Scope, axis: Expr, width: int = 0, span: Span | None = None) -> 
     else:
         with code.when(code.apply("eq", span[1], axis.size)) as body:
             yield Scope(body, scope).bind(axis, code.constant(whole), axis.size - whole, step)
+
+
+def error_offset(store: Store) -> Expr:
+    """Where a compensated update keeps its rounding errors."""
+    return index.shift(store.offset, store.buffer.size // 2)
+
+
+def rounding_error(code: Code, x: Value, y: Value, total: Value) -> Value:
+    """Exactly what `total`, the rounded x + y, lacks: Knuth's two-sum."""
+    from_y = code.apply("sub", total, x)
+    return code.apply(
+        "add", code.apply("sub", x, code.apply("sub", total, from_y)), code.apply("sub", y, from_y)
+    )
 
 
 def _roots(stores: Sequence[Store]) -> list[Expr]:
@@ -145,12 +157,25 @@ class LoopWriter:
                         code, address, dtype, width, functools.partial(code.combine, store.combine, y=value)
                     )
                     continue
-            if store.mode != "write" and store.combine != "set":
+            if store.combine == COMPENSATED:
+                old, second = evaluator.load(scope, pointer, dtype, offset), error_offset(store)
+                value, term = code.apply("add", old, value), value
+                errors = evaluator.load(scope, pointer, dtype, second)
+                errors = code.apply("add", errors, rounding_error(code, old, term, value))
+                self._put(scope, store, pointer, second, errors)
+            elif store.mode != "write" and store.combine != "set":
                 value = code.combine(store.combine, evaluator.load(scope, pointer, dtype, offset), value)
-            if active := self.masks(store.buffer):  # a masked store would keep a carry out of registers
-                value = code.select(active, value, evaluator.load(scope, pointer, dtype, offset))
-            mask = None if store.guard is TRUE else evaluator.value(scope, store.guard, width)
-            evaluator.store(scope, pointer, offset, value, mask)
+            self._put(scope, store, pointer, offset, value)
+
+    def _put(self, scope: Scope, store: Store, pointer: str, offset: Expr, value: Value) -> None:
+        evaluator = self.evaluator
+        if active := self.masks(store.buffer):  # a masked store would keep a carry out of registers
+            value = scope.code.select(
+                active, value, evaluator.load(scope, pointer, store.buffer.dtype, offset)
+            )
+        width = scope.lanes.width if scope.lanes else 0
+        mask = None if store.guard is TRUE else evaluator.value(scope, store.guard, width)
+        evaluator.store(scope, pointer, offset, value, mask)
 
     def _interleaving(self, scope: Scope, stores: Sequence[Store]) -> list[list[Store]]:
         """Groups of strided stores that together fill consecutive memory, as a short last axis gives."""
@@ -288,9 +313,9 @@ class LoopWriter:
         trips = [math.ceil(a.size / self.step(nest.width_of(a))) for a in nest.axes[level:]]
         rounds = any(x.attribute[0] == "add" and x.dtype in FLOATS for x in group)
         block = self.step(nest.width_of(axis))
-        if rounds and (length or axis.size) > _SUM_CHAIN * block:
-            while (length or axis.size) > _SUM_CHAIN * block:
-                block *= _SUM_CHAIN // 2
+        if rounds and (length or axis.size) > SUM_CHAIN * block:
+            while (length or axis.size) > SUM_CHAIN * block:
+                block *= SUM_CHAIN // 2
             first, stop = span or (code.constant(0), code.constant(axis.size))
             with code.loop(first, stop, block) as (body, start):
                 inner, part = (
@@ -302,7 +327,7 @@ class LoopWriter:
             return
         for inner in self.over(scope, axis, nest.width_of(axis), span):
             self._prepare(inner, [x.args[0] for x in group])
-            if rounds and len(trips) > 1 and math.prod(trips) > _SUM_CHAIN:
+            if rounds and len(trips) > 1 and math.prod(trips) > SUM_CHAIN:
                 self._subtotal(
                     inner, group, cells, functools.partial(self._fold, inner, nest, level + 1, group)
                 )

@@ -20,6 +20,8 @@ from tracejit.trace.types import Shape
 
 Reads = list[tuple[Atom, Index]]
 Combine = Callable[..., Expr]
+_TILED_SIDE, _TILED_DEPTH, _TILED_WORK = 8, 4, 2048
+"""Tiles need one side this long, and more than this contraction length and number of multiplications."""
 
 
 def literal_value(literal: Literal) -> Expr:
@@ -174,4 +176,5 @@ def is_matrix_product(step: Equation) -> bool:
         for operand, axes in zip((x, y), free_axes(x, y, step.params["contract"], step.params["batch"]))
     )
     depth = math.prod(x.shape[axis] for axis in step.params["contract"][0])
-    return min(rows, columns) > 1 and max(rows, columns) >= 8 and depth > 4 and rows * columns * depth > 2048
+    is_large = max(rows, columns) >= _TILED_SIDE and rows * columns * depth > _TILED_WORK
+    return min(rows, columns) > 1 and depth > _TILED_DEPTH and is_large

@@ -16,6 +16,10 @@ MAX_WIDTH = 64
 _MAX_TURNED = 4
 _ACCESS_COST = 2
 _HORIZONTAL_COST = 12
+LONG_AXIS = 16
+"""An axis of this length fills a vector, so reading along it may repay a transposition."""
+_LIGHT_LOOP, _HEAVY_LOOP = 10, 80
+"""Up to these costs, a loop's body leaves registers for vectors that are four times, or twice, as wide."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,9 +99,11 @@ class _Work:
         if self.strided(axis):
             registers = 1
         elif chained:
-            registers = 4 if weight <= 10 and accumulators <= 2 else 2 if weight <= 80 else 1
+            registers = (
+                4 if weight <= _LIGHT_LOOP and accumulators <= 2 else 2 if weight <= _HEAVY_LOOP else 1
+            )
         else:
-            registers = 2 if weight <= 80 else 1
+            registers = 2 if weight <= _HEAVY_LOOP else 1
         return min(self.lanes * registers, MAX_WIDTH, axis.size)
 
 
@@ -159,7 +165,7 @@ def turned_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Expr]] | None:
         x.op == "reduce" for x in kernel.nodes
     ):
         return None
-    long = [axis for axis in axes if axis.size >= 16]
+    long = [axis for axis in axes if axis.size >= LONG_AXIS]
     for written in (axis for axis in long if index.stride_along(offset, axis) == 1):
         apart = [
             x

@@ -161,7 +161,7 @@ class Selection:
 
     With no `mode`, an index out of bounds raises IndexError. "clip" moves it to the nearest
     element. "fill" and "drop" read `fill_value` and skip the update. Where an index repeats,
-    every update applies, in order. `unique_indices=True` promises that none does, which can be faster.
+    every update applies. `unique_indices=True` promises that none does, which can be faster.
 
     An update keeps the dtype of `x`, and warns if floats that may have a fraction go into integers.
     """

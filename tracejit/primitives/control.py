@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from tracejit.primitives.callbacks import PREDICATE, Raiser, callback
 from tracejit.primitives.calls import Multiple, dispatch, require_types
 from tracejit.primitives.foreign import foreign_call
 from tracejit.primitives.indexing import gather, scatter
-from tracejit.primitives.views import reshape, static_slice
+from tracejit.primitives.views import reshape, static_slice, transpose
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import UNKNOWN_SOURCE
@@ -106,19 +107,35 @@ MIN_LANES = 4
 
 def is_small(program: Program) -> bool:
     """Whether every step works on a few numbers, so that vectors are better filled with lanes of `vmap`."""
-    for step in program.all_equations():
+    return largest_touched(program) <= SMALL_ARRAY
+
+
+def largest_touched(program: Program, skips_rare: bool = False, in_branch: bool = False) -> float:
+    """The most elements that one equation touches, or infinity if one cannot run in a lane of its own.
+
+    `skips_rare` leaves out element-wise work inside branches, such as moving a sum into its subtotal.
+    """
+    largest: float = 0
+    updated = [step.inputs[0] for step in program.equations if step.primitive is scatter]
+    stored = {*program.outputs, *updated}
+    for step in program.equations:
         if step.primitive is callback and not isinstance(step.params["function"], Raiser):
-            return False
+            return math.inf
         if step.primitive is foreign_call or isinstance(step.params.get("axis"), tuple):  # or a collective
-            return False
+            return math.inf
         if step.primitive is scatter:
             touched = step.inputs[1:]
         elif any(step.programs()) or step.effects or step.primitive is reshape:
+            rare = in_branch or step.primitive is cond
+            largest = max([largest, *(largest_touched(x, skips_rare, rare) for x in step.programs())])
+            continue
+        elif skips_rare and in_branch and step.primitive.family == "elementwise":
+            continue
+        elif step.primitive is transpose and step.outputs[0] not in stored:
             continue
         elif step.primitive in (gather, static_slice):
             touched = step.outputs
         else:
             touched = step.inputs + step.outputs
-        if any(x.type.size > SMALL_ARRAY for x in touched):
-            return False
-    return True
+        largest = max(largest, *[x.type.size for x in touched])
+    return largest

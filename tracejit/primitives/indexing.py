@@ -7,13 +7,13 @@ axis. Gathered values and updates have the shape positions + window.
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.primitives import elementwise, views
+from tracejit.primitives import elementwise, summation, views
 from tracejit.primitives.elementwise import Operation, is_linear, like, require_dtype, select
 from tracejit.primitives.reductions import UFUNCS, combinable
 from tracejit.primitives.views import Axes, all_mapped, filled, lane_count, require_axes, shifted
@@ -25,11 +25,35 @@ from tracejit.trace.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
 
-@dataclasses.dataclass
-class Update:
-    """A cotangent that touches few elements: a function that adds it to the sum so far, in place."""
+class Update(NamedTuple):
+    """A cotangent that is zero outside some windows, and so is added to the sum so far in place."""
 
-    add_to: Callable[[Array], Array]
+    values: Array
+    starts: tuple[Array, ...]
+    axes: Axes
+    mask: Array | None = None
+    """Where the values count, if they came from a masked cotangent. They are zero elsewhere."""
+    shape: Shape | None = None
+    """The shape that the windows refer to, if they were read from a reshape of the array."""
+
+    def add_to(self, total: Array) -> Array:
+        values = self.values
+        if values.dtype != total.dtype:
+            values = elementwise.convert(values, dtype=total.dtype)
+        unique = self.starts[0].size <= 1
+        array = views.reshaped(total, total.shape if self.shape is None else self.shape)
+        array = scatter(array, values, *self.starts, axes=self.axes, combine="add", unique=unique)
+        return views.reshaped(array, total.shape)
+
+    def before_transpose(self, permutation: Axes) -> Update:
+        """The update of the array that this one's is a transpose of."""
+        rank = self.starts[0].ndim
+        order = (*range(rank), *(rank + axis for axis in views.inverse_permutation(permutation)))
+        starts = dict(sorted(zip((permutation[axis] for axis in self.axes), self.starts), key=lambda x: x[0]))
+        mask = None if self.mask is None else views.transpose(self.mask, permutation=order)
+        return Update(
+            views.transpose(self.values, permutation=order), tuple(starts.values()), tuple(starts), mask
+        )
 
 
 def window_shape(shape: Shape, axes: Axes, sizes: Shape) -> Shape:
@@ -92,11 +116,7 @@ def windows_fit(shape: Shape, starts: Sequence[Array], axes: Axes, sizes: Shape)
 
 
 def _gather_transpose(cotangent: Array, x: ArrayType, *starts: Array, axes: Axes, sizes: Shape) -> list[Any]:
-    def add_to(total: Array) -> Array:
-        clamped = clamp_starts(x.shape, starts, axes, sizes)
-        return scatter(total, cotangent, *clamped, axes=axes, combine="add", unique=starts[0].size <= 1)
-
-    return [Update(add_to), *[None] * len(starts)]
+    return [Update(cotangent, tuple(clamp_starts(x.shape, starts, axes, sizes)), axes), *[None] * len(starts)]
 
 
 def _with_lane_starts(starts: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
@@ -148,14 +168,30 @@ def _scatter_reference(
     if starts[0].ndim:
         starts, updates = tuple(start[fits] for start in starts), updates[fits]
     index = _numpy_index(x.shape, starts, axes, window_shape(x.shape, axes, sizes))
-    result = np.array(x, np.float32 if x.dtype in dtypes.HALF and combine == "add" else x.dtype)
     if combine == "set":
+        result = np.array(x)
         result[index] = updates
-    elif starts[0].ndim == 0:
-        result[index] = UFUNCS[combine](result[index], updates.astype(result.dtype, copy=False))
+        return result
+    repeats = 1 if unique else _most_repeats(x.shape, starts, axes, sizes)
+    result = np.array(x, summation.accumulator_dtype(x.dtype, repeats if combine == "add" else 1))
+    updates = updates.astype(result.dtype, copy=False)
+    if starts[0].ndim == 0:
+        result[index] = UFUNCS[combine](result[index], updates)
+    elif (
+        combine == "add" and repeats > summation.SUM_CHAIN and x.dtype in (dtypes.FLOAT64, dtypes.COMPLEX128)
+    ):
+        summation.add_at(result, index, updates)
     else:
-        UFUNCS[combine].at(result, index, updates.astype(result.dtype, copy=False))
+        UFUNCS[combine].at(result, index, updates)
     return result.astype(x.dtype, copy=False)
+
+
+def _most_repeats(shape: Shape, starts: Sequence[np.ndarray], axes: Axes, sizes: Shape) -> int:
+    """A bound on how many of these windows hold any one element."""
+    if starts[0].size <= summation.SUM_CHAIN:
+        return starts[0].size
+    places = np.ravel_multi_index(tuple(starts), [shape[axis] for axis in axes])
+    return int(np.bincount(places.ravel()).max()) * math.prod(sizes)
 
 
 def _scatter_jvp(
@@ -190,9 +226,15 @@ def _scatter_jvp(
             )
         return put(dx, pick(dx) * updates + pick(x) * dupdates, "set")
     # The tangent of an extreme is the mean of the tangents of the values that tie for it.
-    kept, won = (x == result) | (x != x), (updates == pick(result)) | (updates != updates)
-    count = put(elementwise.convert(kept, dtype=x.dtype), elementwise.convert(won, dtype=x.dtype))
-    return put(select(kept, dx, like(0, dx)), select(won, dupdates, like(0, dupdates))) / count
+    old, new, counting = pick(x), pick(result), summation.accumulator_dtype(x.dtype)
+    kept, won = (old == new) | (old != old), (updates == new) | (updates != updates)
+    winners = elementwise.convert(won, dtype=counting)
+    if not unique:
+        winners = pick(put(zeros(x.type.with_dtype(counting)), winners))
+    ties = elementwise.maximum(winners + elementwise.convert(kept, dtype=counting), like(1, winners))
+    share = elementwise.convert(1 / ties, dtype=x.dtype)
+    own, given = (select(ties, t * share, like(0, t)) for ties, t in ((kept, pick(dx)), (won, dupdates)))
+    return put(put(dx, own, "set"), given)
 
 
 def _scatter_transpose(
@@ -242,6 +284,6 @@ scatter: Operation = Primitive(
 )
 """scatter(x, updates, *starts, axes, combine, unique). `combine` is "set", "add", "mul", "max" or "min".
 
-Updates apply in order, so the last "set" wins. A window that does not fit is dropped. `unique`
-promises that windows do not overlap.
+The last "set" wins, and what "add" brings to one element is as accurate as any other sum. A window that
+does not fit is dropped. `unique` promises that windows do not overlap.
 """

@@ -19,6 +19,12 @@ from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType
 
 UFUNCS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+OPERATIONS: dict[str, Operation] = {
+    "add": elementwise.add,
+    "mul": elementwise.mul,
+    "max": elementwise.maximum,
+    "min": elementwise.minimum,
+}
 
 
 def identity(combine: str, dtype: np.dtype) -> Any:

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from tracejit.primitives import views
-from tracejit.primitives.elementwise import Operation, add, bitwise_or
+from tracejit.primitives.elementwise import Operation, add, bitwise_or, convert
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -66,6 +66,9 @@ def overlap_add(y: Array, axis: int, length: int, stride: int, dilation: int) ->
     size, count, shape = y.shape[-1], y.shape[axis], y.shape[:-1]
     if y.size == 0:
         return zeros(y.type.with_shape(replaced(shape, axis, length)))
+    if y.dtype in dtypes.HALF:
+        wide = overlap_add(convert(y, dtype=dtypes.FLOAT32), axis, length, stride, dilation)
+        return convert(wide, dtype=y.dtype)
     if dilation == 1 and stride > 1:
         # Every `stride` neighbouring places form a row, and whole rows overlap with a stride of 1.
         taps = math.ceil(size / stride)

@@ -21,11 +21,15 @@ from tracejit.trace.interpreter import Values, evaluate, replay, visit
 from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Program
 from tracejit.trace.tracer import stage, zeros
 from tracejit.trace.types import ArrayType
+from tracejit.transforms.conditional_updates import predicate_updates
 from tracejit.transforms.flags import Flags, cached, carry_fixpoint, cut, either, flagged, merge, unflagged
 from tracejit.transforms.jvp import is_float
 from tracejit.transforms.variation import refuse_divergent_collectives
 
 Results = tuple[Sequence[Array], Sequence[bool]]
+
+_CARRY_SHARE = 16
+"""Copying a carry this many times as large as anything that a step touches would dominate the step."""
 
 
 def _types(types: Sequence[ArrayType], mapped: Sequence[bool], lanes: int) -> list[ArrayType]:
@@ -190,7 +194,8 @@ def _scan(
     fills_vectors = lanes >= 2 * control.MIN_LANES and all(
         x.size <= control.SMALL_ARRAY for x in body.input_types[: consts + carries]
     )
-    if lanes and (fills_vectors or not carries) and control.is_small(body):
+    is_apart = (fills_vectors or not carries) and control.is_small(body)
+    if lanes and (is_apart or (carries and _would_copy(body, batched, consts + carries))):
         if carries:
             each = _lane_by_lane(step, operands, mapped, lanes)[0]
         else:
@@ -201,6 +206,24 @@ def _scan(
     arguments = const_values + _widen(carry_values, start, carried, lanes) + row_values
     results = control.scan(*arguments, body=batched, consts=consts, carries=carries, **params)
     return [move_axis(y, 1, 0) if n >= carries and flags[n] else y for n, y in enumerate(results)], flags
+
+
+def _would_copy(body: Program, batched: Program, count: int) -> bool:
+    """Whether a loop's steps touch little of a large operand, of which the batched steps would touch all.
+
+    That happens where lanes take different paths, and it would make the loop's time, or its gradient's,
+    quadratic. `count` is the number of consts and carries.
+    """
+    pairs = [(x.size, y.size) for x, y in zip(body.input_types[:count], batched.input_types) if x != y]
+    largest, whole = max(pairs, default=(0, 0))
+    touched = lambda program: control.largest_touched(predicate_updates(program), skips_rare=True)
+    if largest <= control.SMALL_ARRAY or _CARRY_SHARE * touched(body) > largest:
+        return False
+    return touched(batched) >= whole or any(
+        step.primitive is control.scan and not step.params["carries"] and x.type.size >= whole
+        for step in batched.all_equations()
+        for x in (*step.inputs, *step.outputs)
+    )
 
 
 def _merged_lanes(
@@ -255,11 +278,19 @@ def _while(
     batched_test, (diverges,) = batch_program(test, fixed + carried, lanes)
     if diverges:
         refuse_divergent_collectives(step)
+    if diverges and not test.effects & CALLS_PYTHON and any(map(is_float, flagged(operands[:consts], fixed))):
+        (runs,) = evaluate(batched_test, _widen(operands, mapped, fixed + carried, lanes))
+        operands = [_used_where(runs, x) if flag else x for x, flag in zip(operands, fixed)] + operands[
+            consts:
+        ]
     if diverges and _keeps_lanes_apart(step, lanes):
         return _lane_by_lane(step, operands, mapped, lanes)
     if not diverges:
-        arguments = _widen(operands, mapped, fixed + carried, lanes)
         batched_body = batch_program(body, fixed + carried, lanes, carried)[0]
+        if lanes and _would_copy(body, batched_body, len(operands)):
+            each = _lane_by_lane(step, operands, mapped, lanes)[0]
+            return [y if varies else y[0] for y, varies in zip(each, carried)], carried
+        arguments = _widen(operands, mapped, fixed + carried, lanes)
         return control.while_loop(*arguments, test=batched_test, body=batched_body, consts=consts), carried
     everything = (True,) * len(start)
     idle = Program(body.inputs, (), body.inputs[consts:])
@@ -269,6 +300,8 @@ def _while(
         return control.cond(going, *args, branches=(idle, body))
 
     batched_body = batch_program(stage(advance, body.input_types), fixed + everything, lanes, everything)[0]
+    if _would_copy(body, batched_body, len(operands)):
+        return _lane_by_lane(step, operands, mapped, lanes)
     each_test = batch_program(test, fixed + everything, lanes)[0]
     any_test = stage(
         lambda *args: [reductions.reduce_max(*evaluate(each_test, args), axes=(0,))], each_test.input_types
@@ -290,6 +323,11 @@ def _where(active: Array, picked: Array, other: Array) -> Array:
     return elementwise.select(views.broadcast(active, shape=picked.shape, axes=(0,)), picked, other)
 
 
+def _used_where(active: Array, x: Array) -> Array:
+    """`x`, with a masked cotangent in the other lanes, whether or not the lanes run apart."""
+    return _where(active, x, elementwise.stop_gradient(x)) if is_float(x) else x
+
+
 def _cond(
     step: Equation, operands: list[Array], mapped: Flags, lanes: int, branches: tuple[Program, ...]
 ) -> Results:
@@ -301,7 +339,14 @@ def _cond(
     refuse_divergent_collectives(step)
     harmless = [_is_harmless(branch) for branch in branches]
     if not all(harmless) and _keeps_lanes_apart(step, lanes):
-        return _lane_by_lane(step, operands, mapped, lanes)
+        used = [
+            {*branch.outputs, *(x for inner in branch.equations for x in inner.inputs)} for branch in branches
+        ]
+        for n in flagged(range(len(values)), flags):
+            for number, branch in enumerate(branches):
+                if branch.inputs[n] not in used[number]:
+                    values[n] = _used_where(index != number, values[n])
+        return _lane_by_lane(step, [index, *values], mapped, lanes)
     everything = (True,) * len(step.outputs)
     results: list[Array] = []
     for number, branch in enumerate(branches):

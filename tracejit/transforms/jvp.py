@@ -15,6 +15,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.interpreter import Values, evaluate, replay, visit
 from tracejit.trace.program import Atom, Equation, Program
 from tracejit.trace.tracer import differentiating, literal_of, stage
+from tracejit.transforms.conditional_updates import predicate_updates
 from tracejit.transforms.flags import (
     Flags,
     cached,
@@ -25,7 +26,9 @@ from tracejit.transforms.flags import (
     given,
     merge,
     present,
+    unflagged,
 )
+from tracejit.transforms.invariants import as_consts, invariant_carries
 from tracejit.transforms.prune import keeping
 from tracejit.transforms.recognition import recognize_attention
 
@@ -56,7 +59,7 @@ def jvp_program(program: Program, moving: Flags, wanted: Flags | None = None) ->
 
 
 def push_forward(program: Program, args: Sequence[Array], seeds: Sequence[Array | None]) -> Results:
-    program = recognize_attention(program)
+    program = predicate_updates(recognize_attention(program))
     values = Values(zip(program.inputs, args))
     tangents: dict[Atom, Array | None] = dict(zip(program.inputs, seeds))
     for step in visit(program.equations):
@@ -153,6 +156,32 @@ def _grouped_operands(operands: list[Array], tangents: Tangents, groups: Sequenc
     return [x for primals, moved, flags in parts for x in (*primals, *flagged(moved, flags))]
 
 
+def _loop(
+    rule: Callable[..., Results], step: Equation, operands: list[Array], tangents: Tangents, **params: Any
+) -> Results:
+    """A carry that never changes becomes a const, so it is not stacked, and its cotangent is accurate."""
+    consts, carries = params["consts"], params.get("carries", len(step.outputs))
+    invariant = invariant_carries(params["body"], consts, carries)
+    if not any(invariant):
+        return rule(step, operands, tangents, **params)
+
+    def moved(items: list[Any]) -> list[Any]:
+        fixed, start, rows = cut(items, consts, carries)
+        return fixed + flagged(start, invariant) + unflagged(start, invariant) + rows
+
+    def restored(items: list[Any], results: list[Any]) -> list[Any]:
+        final, stacked = cut(results, invariant.count(False))
+        return merge(invariant, flagged(items[consts : consts + carries], invariant), final) + stacked
+
+    params.update(body=as_consts(params["body"], consts, invariant), consts=consts + sum(invariant))
+    if "test" in params:
+        params["test"] = as_consts(params["test"], consts, invariant, is_body=False)
+    else:
+        params["carries"] = invariant.count(False)
+    results, outgoing = rule(step, moved(operands), moved(tangents), **params)
+    return restored(operands, results), restored(tangents, outgoing)
+
+
 def _scan(
     step: Equation,
     operands: list[Array],
@@ -209,7 +238,7 @@ _RULES: dict[Any, Callable[..., Results]] = {
     calls.custom_jvp: _custom_jvp,
     calls.custom_linear: _custom_linear,
     callback: _callback,
-    control.scan: _scan,
-    control.while_loop: _while,
+    control.scan: functools.partial(_loop, _scan),
+    control.while_loop: functools.partial(_loop, _while),
     control.cond: _cond,
 }

@@ -24,6 +24,8 @@ _STACK_DEPTH = 40
 """Enough for 2**39 blocks, which no loop has the time to run."""
 _MIN_BLOCK, _MAX_BLOCK = 8, 1 << 20
 _TAPE_BYTES = 16 * 1024
+_TAPED_STATE_BYTES = 1024
+"""A state this small is as cheap to put on the tape as any residuals."""
 
 State = list[Array]
 
@@ -82,11 +84,10 @@ def reverse_while(
         following, computed = cut(evaluate(body.known, consts + state), carries)
         return following, flagged(state, forwarded_carries) + computed
 
-    # Where the state is no larger than the residuals, it goes on the tape and they are computed again.
-    # A higher derivative then meets no tape between a `where` and its branch, so it keeps its mask.
+    # Where the state is not much larger than the residuals, it goes on the tape and they are computed again.
     states = [x.type for x in start]
     residuals = flagged(states, forwarded_carries) + body.known.output_types[carries:]
-    tapes_states = sum(x.nbytes for x in states) <= 4 * sum(x.nbytes for x in residuals) + 1024
+    tapes_states = sum(x.nbytes for x in states) <= 4 * sum(x.nbytes for x in residuals) + _TAPED_STATE_BYTES
     taped = states if tapes_states else residuals
     # A tape as large as the state makes copying a state cost no more than the steps between copies.
     tape_bytes = max(sum(x.nbytes for x in start), _TAPE_BYTES)

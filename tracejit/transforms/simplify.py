@@ -17,7 +17,9 @@ from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Literal, Progra
 from tracejit.trace.tracer import stage
 from tracejit.trace.types import ArrayType
 from tracejit.transforms import algebra
+from tracejit.transforms.conditional_updates import predicate_updates
 from tracejit.transforms.flags import cached, cut, flagged, merge, unflagged
+from tracejit.transforms.invariants import as_consts, invariant_carries
 from tracejit.transforms.prune import prune
 from tracejit.transforms.real_form import has_complex, real_form
 from tracejit.transforms.recognition import recognize_attention
@@ -44,7 +46,7 @@ def _specialized(program: Program, operands: Sequence[Atom], platform: str) -> P
         x if isinstance(x, Literal) else first.setdefault(x, own) for x, own in zip(operands, program.inputs)
     ]
     outputs = builder.run(program, inputs)
-    return prune(Program(program.inputs, builder.equations, outputs))
+    return predicate_updates(prune(Program(program.inputs, builder.equations, outputs)))
 
 
 @cached
@@ -169,18 +171,8 @@ class _Simplifier:
         self, *operands: Atom, body: Program, consts: int, carries: int, **params: Any
     ) -> Sequence[Atom]:
         fixed, start, rows = cut(operands, consts, carries)
-        # A carry that is passed on unchanged is a const.
-        inner_consts, inner_carries, inner_rows = cut(body.inputs, consts, carries)
-        still = [x is y for x, y in zip(inner_carries, body.outputs)]
-        inputs = [
-            *inner_consts,
-            *flagged(inner_carries, still),
-            *unflagged(inner_carries, still),
-            *inner_rows,
-        ]
-        body = Program(
-            inputs, body.equations, [*unflagged(body.outputs[:carries], still), *body.outputs[carries:]]
-        )
+        still = invariant_carries(body, consts, carries)
+        body = as_consts(body, consts, still)
         fixed, body = self._lightened(body, [*fixed, *flagged(start, still)])
         count = still.count(False)
         results = self.emit_all(
@@ -197,15 +189,11 @@ class _Simplifier:
 
     def while_loop(self, *operands: Atom, test: Program, body: Program, consts: int) -> Sequence[Atom]:
         fixed, start = cut(operands, consts)
-        still = [x is y for x, y in zip(body.inputs[consts:], body.outputs)]
-        parts = []
-        for program, outputs in ((test, test.outputs), (body, unflagged(body.outputs, still))):
-            inner_consts, inner_carries = cut(program.inputs, consts)
-            inputs = [*inner_consts, *flagged(inner_carries, still), *unflagged(inner_carries, still)]
-            parts.append(
-                self._lightened(Program(inputs, program.equations, outputs), [*fixed, *flagged(start, still)])
-            )
-        (test_consts, test), (body_consts, body) = parts
+        still = invariant_carries(body, consts, len(start))
+        (test_consts, test), (body_consts, body) = (
+            self._lightened(as_consts(program, consts, still, is_body), [*fixed, *flagged(start, still)])
+            for program, is_body in ((test, False), (body, True))
+        )
         # Both take the consts of both, and each ignores the other's.
         own, carried = cut(test.inputs, len(test_consts))
         test = Program([*own, *(Var(x.type) for x in body_consts), *carried], test.equations, test.outputs)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tracejit.primitives import calls, control, elementwise, indexing, views
 from tracejit.primitives.indexing import Update
@@ -15,29 +18,34 @@ from tracejit.trace.interpreter import Values, evaluate, replay, visit
 from tracejit.trace.program import Atom, Equation, Program
 from tracejit.trace.tracer import full, stage, zeros
 from tracejit.trace.types import ArrayType
-from tracejit.transforms.cotangents import Cotangent, Sum
-from tracejit.transforms.flags import (
-    Flags,
-    cached,
-    carry_fixpoint,
-    cut,
-    flagged,
-    given,
-    merge,
-    present,
-    unflagged,
+from tracejit.transforms.accumulation import LoopSums, is_indexed, is_read_in_part, wide_types, widened
+from tracejit.transforms.cotangents import (
+    DENSE,
+    MASKED,
+    ZERO,
+    Cotangent,
+    Cotangents,
+    Kinds,
+    Sum,
+    deliver,
+    dense,
+    joined_kinds,
+    kinds_of,
+    pack,
+    packed_types,
+    unpack,
 )
+from tracejit.transforms.flags import Flags, cached, carry_fixpoint, cut, flagged, merge, present, unflagged
 from tracejit.transforms.reversal import reverse_while
 from tracejit.transforms.split import split
 
-ZERO, DENSE, MASKED = 0, 1, 2
-"""How a cotangent crosses into or out of a Program: not at all, as a value, or as a value and a mask."""
-Kinds = tuple[int, ...]
-Cotangents = Sequence[Cotangent | None]
 Operand = Array | Sum
 """A known operand is its value. A linear one is the sum that its cotangent is added to."""
 
 _STACKED_COTANGENT_ELEMENTS = 1 << 22
+"""Independent steps each store their own cotangent for the consts, if all those together are no larger."""
+_SLICED_SIZE, _SLICED_SHARE = 256, 64
+"""A slice's cotangent is added in place if the array has this many elements, and this many times its own."""
 
 
 class Transposed(NamedTuple):
@@ -46,67 +54,52 @@ class Transposed(NamedTuple):
     kinds: Kinds
 
 
-def _kinds(cotangents: Cotangents, masks: bool = True) -> Kinds:
-    return tuple(ZERO if c is None else MASKED if masks and c.mask is not None else DENSE for c in cotangents)
+class Started(NamedTuple):
+    """The sums so far of a Program's first linear inputs, which it adds to, in place if it can."""
 
-
-def _pack(cotangents: Cotangents, kinds: Kinds, types: Sequence[ArrayType]) -> list[Array]:
-    """Cotangents as arrays. Each kind may be wider than its cotangent needs."""
-    arrays = []
-    for cotangent, kind, type in zip(cotangents, kinds, types, strict=True):
-        if kind:
-            arrays += dense([cotangent], [type])
-        if kind == MASKED:
-            mask = None if cotangent is None else cotangent.mask
-            arrays.append(full(cotangent is not None, type.shape, dtypes.BOOL) if mask is None else mask)
-    return arrays
-
-
-def _unpack(arrays: Sequence[Array], kinds: Kinds) -> list[Cotangent | None]:
-    items = iter(arrays)
-    return [
-        Cotangent(next(items), next(items) if kind == MASKED else None, True) if kind else None
-        for kind in kinds
-    ]
-
-
-def _packed_types(types: Sequence[ArrayType], kinds: Kinds) -> list[ArrayType]:
-    return [
-        t
-        for type, kind in zip(types, kinds, strict=True)
-        for t in (type, type.with_dtype(dtypes.BOOL))[:kind]
-    ]
+    kinds: Kinds = ()
+    types: tuple[ArrayType, ...] = ()
+    """Of the sums as they go in and come out, which may be wider than the inputs."""
 
 
 def _repacked(result: Transposed, kinds: Kinds, types: Sequence[ArrayType]) -> Program:
     def run(*args: Array) -> list[Array]:
-        return _pack(_unpack(evaluate(result.program, args), result.kinds), kinds, types)
+        return pack(unpack(evaluate(result.program, args), result.kinds), kinds, types)
 
     return result.program if kinds == result.kinds else stage(run, result.program.input_types)
 
 
 @cached
 def transpose_program(
-    program: Program, linear: Flags, kinds: Kinds, masks: bool = False, summed: Kinds | None = None
+    program: Program,
+    linear: Flags,
+    kinds: Kinds,
+    masks: bool = False,
+    started: Started | None = None,
+    wide: frozenset[ArrayType] = frozenset(),
 ) -> Transposed:
     """`kinds` describes the outputs' cotangents. Results are masked only if `masks` allows it.
 
-    `summed` describes a sum so far for each linear input, which is added to in place if it can be.
+    Values of the `wide` types have float32 cotangents, both going in and coming out.
     """
     known, types = unflagged(program.input_types, linear), flagged(program.input_types, linear)
-    start_kinds = summed or (ZERO,) * len(types)
+    start_kinds, start_types = started or Started()
+    start_seeds, sum_types = (
+        packed_types(start_types, start_kinds),
+        [*start_types, *widened(types[len(start_types) :], wide)],
+    )
     result_kinds: list[int] = []
 
     def run(*args: Array) -> list[Array]:
-        values, starts, cotangents = cut(args, len(known), sum(start_kinds))
+        values, starts, cotangents = cut(args, len(known), len(start_seeds))
         sums = list(map(Sum, types))
-        _deliver(sums, _unpack(starts, start_kinds))
-        pull_back(program, merge(linear, sums, values), _unpack(cotangents, kinds))
-        totals = [total.total() for total in sums]
-        result_kinds.extend(_kinds(totals, masks))
-        return _pack(totals, tuple(result_kinds), types)
+        deliver(sums[: len(start_kinds)], unpack(starts, start_kinds))
+        pull_back(program, merge(linear, sums, values), unpack(cotangents, kinds))
+        totals = [total.take() for total in sums]
+        result_kinds.extend(kinds_of(totals, masks))
+        return pack(totals, tuple(result_kinds), sum_types)
 
-    seeds = _packed_types(types, start_kinds) + _packed_types(program.output_types, kinds)
+    seeds = start_seeds + packed_types(widened(program.output_types, wide), kinds)
     return Transposed(stage(run, known + seeds), tuple(result_kinds))
 
 
@@ -125,14 +118,38 @@ def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotange
         if cotangent is not None and x in sums:
             sums[x].add(cotangent)
     for step in visit(linear_steps[::-1]):
-        arriving = [sums.pop(x).total() for x in step.outputs]
+        if step.primitive in (views.reshape, views.transpose):
+            _pass_updates(step, sums[step.outputs[0]], sums[step.inputs[0]])
+        rule = _RULES.get(step.primitive)
+        keeps_width = bool(rule) or step.primitive.family == "elementwise" or _moves(step)
+        arriving = [sums.pop(x).total(keeps_width) for x in step.outputs]
         if any(present(arriving)):
             arguments = [sums[x] if x in sums else values[x] for x in step.inputs]
-            rule = _RULES.get(step.primitive)
             if rule:
                 rule(step, arguments, arriving, **step.params)
             else:
                 _simple(step, arguments, arriving[0])  # type: ignore[arg-type]
+
+
+def _pass_updates(view: Equation, result: Sum, operand: Sum) -> None:
+    """Updates of a view become updates of its operand, since adding them up would cost the whole array."""
+    if result.count:
+        return
+    updates, result.updates = result.updates, []
+    for update in updates:
+        if view.primitive is views.reshape:
+            operand.add(update._replace(shape=result.type.shape) if update.shape is None else update)
+        elif update.shape is None:
+            operand.add(update.before_transpose(view.params["permutation"]))
+        else:
+            result.add(update)
+
+
+def _moves(step: Equation) -> bool:
+    """Whether its transpose only moves, copies and adds elements."""
+    if step.primitive is indexing.scatter:
+        return step.params["combine"] in ("set", "add")
+    return step.primitive.family == "view" or step.primitive in (reduce_sum, indexing.gather)
 
 
 def _simple(step: Equation, operands: list[Operand], cotangent: Cotangent) -> None:
@@ -140,18 +157,33 @@ def _simple(step: Equation, operands: list[Operand], cotangent: Cotangent) -> No
     if primitive.transpose is None:
         raise elementwise.not_linear(primitive.name)
     arguments: list[Any] = [x.type if isinstance(x, Sum) else x for x in operands]
-    moves = primitive.family == "view" or primitive is reduce_sum
+    own, dtype, moves = step.outputs[0].type.dtype, cotangent.value.dtype, _moves(step)
+    if dtype != own:
+        arguments = [_converted(x, dtype) if x.dtype == own else x for x in arguments]
     keeps_mask = mask is not None and (moves or primitive.family == "elementwise")
-    adds_up = not keeps_mask or primitive in (views.broadcast, windows)
+    adds_up = not keeps_mask or primitive in (views.broadcast, windows, indexing.gather)
     values = primitive.transpose(cotangent.plain() if adds_up else cotangent.value, *arguments, **step.params)
     masks = [mask if keeps_mask else None] * len(values)
-    if mask is not None and moves:  # a mask moves as the values do, and a sum of bools is their `any`
-        as_bools = [x.with_dtype(dtypes.BOOL) if isinstance(x, ArrayType) else x for x in arguments]
-        masks = primitive.transpose(mask, *as_bools, **step.params)
+    if mask is not None and moves and primitive is not indexing.gather:
+        # A mask moves as the values do, and a sum of bools is their `any`.
+        masks = primitive.transpose(mask, *map(_as_bools, arguments), **step.params)
     zeroed = adds_up or (cotangent.zeroed and (moves or primitive is elementwise.add))
     for operand, value, moved_mask in zip(operands, values, masks):
-        if isinstance(operand, Sum) and value is not None:
-            operand.add(value if isinstance(value, Update) else Cotangent(value, moved_mask, zeroed))
+        if isinstance(operand, Sum) and isinstance(value, Update):
+            operand.add(value._replace(mask=mask))
+        elif isinstance(operand, Sum) and value is not None:
+            operand.add(Cotangent(value, moved_mask, zeroed))
+
+
+def _converted(x: Array | ArrayType, dtype: np.dtype) -> Array | ArrayType:
+    return x.with_dtype(dtype) if isinstance(x, ArrayType) else elementwise.convert(x, dtype=dtype)
+
+
+def _as_bools(x: Array | ArrayType) -> Array | ArrayType:
+    """A stand-in for an operand, in the transpose that moves a mask. Indices stay as they are."""
+    if isinstance(x, ArrayType):
+        return x.with_dtype(dtypes.BOOL)
+    return zeros(x.type.with_dtype(dtypes.BOOL)) if x.dtype in dtypes.INEXACT else x
 
 
 def _select(step: Equation, operands: list[Operand], cotangents: list[Cotangent]) -> None:
@@ -169,16 +201,10 @@ def _slice(
 ) -> None:
     """A small part of a large array is added in place, where padding it would cost the whole."""
     (x,), (cotangent,) = operands, cotangents
-    if cotangent.mask is not None or set(steps) != {1} or x.type.size < max(64 * cotangent.value.size, 256):
+    if set(steps) != {1} or x.type.size < max(_SLICED_SHARE * cotangent.value.size, _SLICED_SIZE):
         return _simple(step, [x], cotangent)
-    corner, axes = [full(start, (), dtypes.INT64) for start in starts], tuple(range(len(starts)))
-    x.add(
-        Update(
-            lambda total: indexing.scatter(
-                total, cotangent.value, *corner, axes=axes, combine="add", unique=True
-            )
-        )
-    )
+    corner = tuple(full(start, (), dtypes.INT64) for start in starts)
+    x.add(Update(cotangent.plain(), corner, tuple(range(len(starts))), cotangent.mask))
 
 
 def _parts(operands: Sequence[Operand]) -> tuple[Flags, list[Any], list[Any]]:
@@ -187,35 +213,30 @@ def _parts(operands: Sequence[Operand]) -> tuple[Flags, list[Any], list[Any]]:
     return linear, flagged(operands, linear), unflagged(operands, linear)
 
 
-def _deliver(sums: Sequence[Sum], cotangents: Cotangents) -> None:
-    for total, cotangent in zip(sums, cotangents, strict=True):
-        if cotangent is not None:
-            total.add(cotangent)
+def _lend(
+    sums: Sequence[Sum], bodies: Sequence[Program], wide: frozenset[ArrayType]
+) -> tuple[Started, list[Array]]:
+    """The sums so far of the large operands that some Programs index, for them to add to in place."""
+    starts = [x.take() if any(is_indexed(x.type, body) for body in bodies) else None for x in sums]
+    own = widened([x.type for x in sums], wide)
+    types = tuple(type if start is None else start.value.type for type, start in zip(own, starts))
+    return Started(kinds_of(starts), types), pack(starts, kinds_of(starts), types)
 
 
-def _lend(sums: Sequence[Sum], body: Program, linear: Flags) -> list[Array | None]:
-    """The sums so far of the large operands that a Program indexes, for it to add to in place."""
-    indexed = {
-        step.inputs[0].type
-        for step in body.all_equations()
-        if step.primitive in (indexing.gather, views.static_slice)
-    }
-    return [
-        total.take() if total.type in indexed and total.type.size > control.SMALL_ARRAY else None
-        for total in sums
-    ]
+def _already_wide(step: Equation, cotangents: Cotangents) -> list[ArrayType]:
+    return [y.type for y, given in zip(step.outputs, cotangents) if given and given.value.type != y.type]
 
 
 def _call(
     step: Equation, operands: list[Operand], cotangents: Cotangents, body: Program, **params: Any
 ) -> None:
     linear, sums, known = _parts(operands)
-    kinds, starts = _kinds(cotangents), _lend(sums, body, linear)
-    transposed, result_kinds = transpose_program(body, linear, kinds, True, tuple(map(int, present(starts))))
-    results = step.primitive(
-        *known, *given(starts), *_pack(cotangents, kinds, body.output_types), body=transposed, **params
-    )
-    _deliver(sums, _unpack(results, result_kinds))
+    wide = wide_types(_already_wide(step, cotangents), [body])
+    kinds, (started, starts) = kinds_of(cotangents), _lend(sums, [body], wide)
+    transposed, result_kinds = transpose_program(body, linear, kinds, True, started, wide)
+    seeds = pack(cotangents, kinds, widened(body.output_types, wide))
+    results = step.primitive(*known, *starts, *seeds, body=transposed, **params)
+    deliver(sums, unpack(results, result_kinds))
 
 
 def _custom_linear(
@@ -228,13 +249,7 @@ def _custom_linear(
 ) -> None:
     values, sums = cut(operands, residuals)
     results = evaluate(backward.program(), values + dense(cotangents, params["results"]))
-    for total, result in zip(sums, results, strict=True):
-        if isinstance(total, Sum):
-            total.add(Cotangent(result))
-
-
-def dense(cotangents: Cotangents, types: Sequence[ArrayType]) -> list[Array]:
-    return [zeros(type) if c is None else c.plain() for c, type in zip(cotangents, types, strict=True)]
+    deliver(sums, list(map(Cotangent, results)))
 
 
 def _cond(
@@ -243,21 +258,39 @@ def _cond(
     index, (linear, sums, known) = operands[0], _parts(operands[1:])
     if not isinstance(index, Array):
         raise elementwise.not_linear("a branch that depends on an input")
-    kinds = _kinds(cotangents)
-    starts: list[Array | None] = [None] * len(sums)
-    for branch in branches:
-        starts = [old if old is not None else new for old, new in zip(starts, _lend(sums, branch, linear))]
-    summed = tuple(map(int, present(starts)))
-    transposed = [transpose_program(branch, linear, kinds, True, summed) for branch in branches]
-    widest = tuple(map(max, zip(*[result.kinds for result in transposed])))
-    agreeing = tuple(_repacked(result, widest, [total.type for total in sums]) for result in transposed)
-    seeds = _pack(cotangents, kinds, branches[0].output_types)
-    _deliver(sums, _unpack(control.cond(index, *known, *given(starts), *seeds, branches=agreeing), widest))
+    wide = wide_types(_already_wide(step, cotangents), branches)
+    kinds, (started, starts) = kinds_of(cotangents), _lend(sums, branches, wide)
+    transposed = [transpose_program(branch, linear, kinds, True, started, wide) for branch in branches]
+    # Where the branches differ, a mask says what the one that ran gave. It would cost too much to fill
+    # one for an operand that they only index.
+    joined = tuple(
+        MASKED
+        if len(set(choices)) > 1 and not any(is_read_in_part(x.type, branch) for branch in branches)
+        else max(choices)
+        for x, *choices in zip(sums, *[result.kinds for result in transposed])
+    )
+    agreeing = tuple(_repacked(result, joined, started.types) for result in transposed)
+    seeds = pack(cotangents, kinds, widened(branches[0].output_types, wide))
+    deliver(sums, unpack(control.cond(index, *known, *starts, *seeds, branches=agreeing), joined))
 
 
-def start_of(total: Sum) -> Array:
-    start = total.take()
-    return zeros(total.type) if start is None else start
+def _carried_kinds(
+    body: Program, linear: Flags, consts: int, wide: frozenset[ArrayType], final: Kinds, stacked: Kinds = ()
+) -> tuple[Kinds, Transposed]:
+    """The kinds that hold a loop's carried cotangents at every step, and its body transposed for them."""
+    kinds, tried = final, set()
+    while True:
+        transposed = transpose_program(body, linear, kinds + stacked, True, None, wide)
+        given = transposed.kinds[consts : consts + len(kinds)]
+        if joined_kinds(kinds, given) != kinds:
+            kinds = joined_kinds(kinds, given)
+            continue
+        # A carry whose last cotangent has no mask may still get one from each step.
+        tried.add(kinds)
+        masked = tuple(MASKED if (kind, new) == (DENSE, MASKED) else kind for kind, new in zip(kinds, given))
+        if masked in tried:
+            return kinds, transposed
+        kinds = masked
 
 
 def _scan(
@@ -271,55 +304,58 @@ def _scan(
     reverse: bool,
 ) -> None:
     const_operands, carry_operands, row_operands = cut(operands, consts, carries)
-    (linear_consts, const_sums, known_consts), (linear_rows, row_sums, known_rows) = (
-        _parts(const_operands),
-        _parts(row_operands),
-    )
+    linear_consts, const_sums, known_consts = _parts(const_operands)
+    linear_rows, row_sums, known_rows = _parts(row_operands)
     # After `split` every carry is linear, even one that starts from a known zero.
     linear = linear_consts + (True,) * carries + linear_rows
-    types, stacked = flagged(body.input_types, linear), cotangents[carries:]
-    const_types, carry_types, _ = cut(types, len(const_sums), carries)
-    output_kinds = (DENSE,) * carries + _kinds(stacked)
-    # Masks cross the rows and the consts, since that is where `split` cut the body in two.
-    unsummed = transpose_program(body, linear, output_kinds, True)
-    const_kinds, carry_kinds, row_kinds = cut(unsummed.kinds, len(const_sums), carries)
+    const_types, carry_types, row_types = cut(flagged(body.input_types, linear), len(const_sums), carries)
+    wide = wide_types(carry_types, [body])
+    carry_types = widened(carry_types, wide)
+    final, stacked = cut(cotangents, carries)
+    stacked_kinds = kinds_of(stacked)
+    carry_kinds, transposed = _carried_kinds(
+        body, linear, len(const_sums), wide, kinds_of(final), stacked_kinds
+    )
+    const_kinds, reached, row_kinds = cut(transposed.kinds, len(const_sums), carries)
+    rows = known_rows + pack(stacked, stacked_kinds, [y.type for y in step.outputs[carries:]])
+    backward = {"consts": len(known_consts), "length": length, "reverse": not reverse}
+
     # Independent steps stay independent if each gives its own cotangent for the consts.
     stacked_size = length * sum(type.size for type in const_types)
-    independent = carries == 0 and stacked_size <= _STACKED_COTANGENT_ELEMENTS and control.is_small(body)
-    starts: list[Cotangent | None] = [None] * len(const_sums)
-    transposed, start_kinds = unsummed, (ZERO,) * len(const_sums)
-    if not independent:
-        starts = [
-            Cotangent(start_of(total)) if kind == DENSE else None
-            for total, kind in zip(const_sums, const_kinds)
-        ]
-        start_kinds = const_kinds
-        transposed = transpose_program(
-            body, linear, output_kinds, True, const_kinds + (ZERO,) * (len(types) - len(const_sums))
+    if carries == 0 and stacked_size <= _STACKED_COTANGENT_ELEMENTS and control.is_small(body):
+        results = control.scan(*known_consts, *rows, body=transposed.program, carries=0, **backward)
+        by_consts, by_rows = cut(results, len(packed_types(const_types, const_kinds)))
+        totals = [reduce_sum(x, axes=(0,)) for x in by_consts]
+        return deliver([*const_sums, *row_sums], unpack(totals + by_rows, transposed.kinds))
+
+    sums = LoopSums(const_sums, const_kinds, body, length)
+    if any(sums.kinds):
+        started = Started(sums.kinds, tuple(sums.types))
+        transposed = transpose_program(body, linear, carry_kinds + stacked_kinds, True, started, wide)
+    start = pack(final, carry_kinds, carry_types)
+
+    def step_back(*args: Array) -> list[Array]:
+        fixed, summed, carried, row, seeds = cut(
+            args, len(known_consts), len(sums.start), len(start), len(known_rows)
         )
-    kinds = const_kinds + (DENSE,) * carries + row_kinds
-    step_back = _repacked(transposed, kinds, types)
-    loop_carries = _pack(starts, start_kinds, const_types) + dense(cotangents[:carries], carry_types)
-    loop_rows = known_rows + _pack(stacked, output_kinds[carries:], [y.type for y in step.outputs[carries:]])
-    fixed, rows, carried, seeds = cut(step_back.inputs, len(known_consts), len(known_rows), len(loop_carries))
+        seeds = pack(unpack(seeds, stacked_kinds), stacked_kinds, widened(body.output_types[carries:], wide))
+        results = evaluate(transposed.program, [*fixed, *row, *summed[: sums.packed], *carried, *seeds])
+        accumulators, others = cut(unpack(results, transposed.kinds), len(const_sums))
+        following = pack(others, carry_kinds + row_kinds, carry_types + row_types)
+        return sums.after_step(accumulators, summed) + following
+
+    fixed = known_consts + sums.start + start
+    types = [x.type for x in fixed] + [x.type.with_shape(x.shape[1:]) for x in rows]
     results = control.scan(
-        *known_consts,
-        *loop_carries,
-        *loop_rows,
-        body=Program([*fixed, *carried, *rows, *seeds], step_back.equations, step_back.outputs),
-        consts=len(known_consts),
-        carries=len(loop_carries),
-        length=length,
-        reverse=not reverse,
+        *fixed, *rows, body=stage(step_back, types), carries=len(sums.start) + len(start), **backward
     )
-    if independent:
-        results[: sum(const_kinds)] = [reduce_sum(x, axes=(0,)) for x in results[: sum(const_kinds)]]
-    reached = const_kinds + tuple(kind or length == 0 for kind in carry_kinds) + row_kinds
-    for operand, result, is_reached in zip(
-        [*const_sums, *carry_operands, *row_sums], _unpack(results, kinds), reached
-    ):
-        if isinstance(operand, Sum) and result is not None and is_reached:
-            operand.add(result)
+    summed, others = cut(results, len(sums.start))
+    by_carries, by_rows = cut(unpack(others, carry_kinds + row_kinds), carries)
+    deliver(const_sums, sums.finish(summed))
+    deliver(
+        carry_operands, [x if kind != ZERO or length == 0 else None for x, kind in zip(by_carries, reached)]
+    )
+    deliver(row_sums, by_rows)
 
 
 def _while(
@@ -332,23 +368,32 @@ def _while(
         raise elementwise.not_linear("a loop whose condition depends on an input")
     parts = split(body, fixed + carried, carried)
     const_sums: list[Any] = flagged(operands[:consts], fixed)
-    residuals = len(parts.rest.inputs) - sum(fixed + carried)
-    linear, summed = (
-        (False,) * residuals + (True,) * sum(fixed + carried),
-        (DENSE,) * sum(fixed) + (ZERO,) * sum(carried),
-    )
-    transposed, kinds = transpose_program(parts.rest, linear, (DENSE,) * sum(carried), False, summed)
-    types = flagged(body.input_types, fixed + carried)
+    count, final = len(const_sums), flagged(cotangents, carried)
+    linear = (False,) * (len(parts.rest.inputs) - count - len(final)) + (True,) * (count + len(final))
+    wide = wide_types(flagged(body.output_types, carried), [parts.rest])
+    carry_kinds, transposed = _carried_kinds(parts.rest, linear, count, wide, kinds_of(final))
+    if not any(carry_kinds):
+        return
+    sums = LoopSums(const_sums, transposed.kinds[:count], parts.rest, math.inf)
+    if any(sums.kinds):
+        transposed = transpose_program(
+            parts.rest, linear, carry_kinds, True, Started(sums.kinds, tuple(sums.types)), wide
+        )
+    carry_types = widened(flagged(body.output_types, carried), wide)
 
     def step_back(saved: Sequence[Array], totals: Sequence[Array]) -> list[Array]:
-        return dense(_unpack(evaluate(transposed, [*saved, *totals]), kinds), types)
+        summed, seeds = cut(totals, len(sums.start))
+        results = evaluate(transposed.program, [*saved, *summed[: sums.packed], *seeds])
+        accumulators, others = cut(unpack(results, transposed.kinds), count)
+        return sums.after_step(accumulators, summed) + pack(others, carry_kinds, carry_types)
 
-    totals = list(map(start_of, const_sums)) + dense(flagged(cotangents, carried), types[sum(fixed) :])
+    totals = sums.start + pack(final, carry_kinds, carry_types)
     known_consts, known_carries = cut(unflagged(operands, fixed + carried), fixed.count(False))
-    results = reverse_while(decided.known, parts, known_consts, known_carries, step_back, totals)
-    for operand, result in zip(flagged(operands, fixed + carried), results):
-        if isinstance(operand, Sum):
-            operand.add(Cotangent(result))
+    summed, others = cut(
+        reverse_while(decided.known, parts, known_consts, known_carries, step_back, totals), len(sums.start)
+    )
+    deliver(const_sums, sums.finish(summed))
+    deliver(flagged(operands[consts:], carried), unpack(others, carry_kinds))
 
 
 _RULES: dict[Any, Callable[..., None]] = {

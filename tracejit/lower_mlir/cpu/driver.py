@@ -37,6 +37,8 @@ _BLOCK_LAUNCHES = 32
 """LLVM's time is not linear in the length of a block, so a branch follows this many launches."""
 _PARALLEL_IN_LOOP = 4 * PARALLEL_WORK
 """A loop's small steps find their data in the caller's cache, and a second thread would carry it away."""
+_LONG_LOOP = 100
+"""Steps that hold a longer loop are shared among threads, however little one pass of it costs."""
 
 
 def write_main(plan: Plan, module: Module) -> Code:
@@ -102,7 +104,8 @@ class _Driver(CpuControl):
         if key not in self.module.launches:
             made = list(map(_within_pool, passes(kernel, self.target)))
             shared = [buffer for part in made for buffer in part.shared]
-            if inlines and not shared and all(part.work < _INLINE_WORK and not part.private for part in made):
+            is_light = all(x.work < _INLINE_WORK and x.tasks == 1 and not x.private for x in made)
+            if inlines and not shared and is_light:
                 for part in made:
                     self.inlined += part.size
                     self._inline(part, [*kernel.operands, *kernel.results])
@@ -197,7 +200,7 @@ class _Driver(CpuControl):
         writer = (LaneWriter if loop.in_lanes else _TaskWriter)(self.plan, self.module, loop)
         work = writer.write()
         steps = list(all_steps(loop.body))
-        endless = any(isinstance(step, Loop) and (step.test or step.length > 100) for step in steps)
+        endless = any(isinstance(step, Loop) and (step.test or step.length > _LONG_LOOP) for step in steps)
         # An error is raised in the thread that finds it, and must be the same one on every run.
         parallel = (endless or work >= PARALLEL_WORK) and not any(
             isinstance(step, HostCall) for step in steps

@@ -22,6 +22,8 @@ from tracejit.lower_mlir.normalize import in_lanes, normalize
 from tracejit.lower_mlir.values import Evaluator, Scope
 
 _TASKS = 64
+_DOUBLED_NODES = 300
+"""A body up to this size leaves registers for vectors that are twice as wide."""
 
 
 class LaneWriter(CpuControl):
@@ -33,7 +35,7 @@ class LaneWriter(CpuControl):
         self.context = self.arguments("context")
         kernels = [step for step in all_steps(loop.body) if isinstance(step, Kernel)]
         itemsize = max([x.dtype.itemsize for k in kernels for x in k.results if x.dtype != INDEX] + [4])
-        registers = 2 if sum(len(k.nodes) for k in kernels) <= 300 else 1
+        registers = 2 if sum(len(k.nodes) for k in kernels) <= _DOUBLED_NODES else 1
         self.width = min(
             registers * module.target.vector_bytes // itemsize, 1 << loop.length.bit_length() - 1
         )

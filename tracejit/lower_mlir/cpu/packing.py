@@ -37,6 +37,8 @@ _FAR_BYTES = 1024
 """Steps this far apart compete for the same lines of the L1 cache, and are not prefetched well."""
 _GROUP_BYTES = 192
 _AHEAD = 16
+_GROUPED_DEPTH = 64
+"""The shortest contraction for which several strips of a transposed operand are packed at once."""
 
 
 def run_cycles(offsets: Sequence[Expr], axis: Expr, lanes: int) -> float:
@@ -99,7 +101,10 @@ class Packer:
         self.group_rows = 0
         """If the left operand is transposed: how many of its rows are packed at once, as several strips."""
         if self.left_strides and self.left_strides[1] == 1 and tiling.columns.size > wide:
-            is_far = self.left_strides[0] * self.dtype.itemsize >= _FAR_BYTES and tiling.depths.size >= 64
+            is_far = (
+                self.left_strides[0] * self.dtype.itemsize >= _FAR_BYTES
+                and tiling.depths.size >= _GROUPED_DEPTH
+            )
             self.group_rows = is_far * min(
                 round_up(_GROUP_BYTES // self.dtype.itemsize, tiling.tall), tiling.block_rows
             )

@@ -19,6 +19,8 @@ _TASKS = 32
 _AHEAD_BYTES = 3072
 _ACCUMULATED_ROWS, _MOST_ACCUMULATED_ROWS = 256, 2048
 """A task adds its rows one after another, so the rounding error of a float sum grows with their number."""
+_LEAST_ACCUMULATED_ROWS = 16
+"""With fewer rows, a task's own accumulator costs more than the task."""
 _ACCUMULATOR_ELEMENTS = 16 * 1024
 
 
@@ -61,7 +63,7 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     if sums:
         steps = index.extent(summed) // (nest.width if nest.vector in summed else 1)
         chain = min(max(_ACCUMULATED_ROWS, math.isqrt(steps)), _MOST_ACCUMULATED_ROWS)
-        wanted = max(min(wanted, steps // 16), steps // chain)
+        wanted = max(min(wanted, steps // _LEAST_ACCUMULATED_ROWS), steps // chain)
     elif target.threads == 1:
         wanted = 1
     free = 0

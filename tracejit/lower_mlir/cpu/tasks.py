@@ -16,7 +16,7 @@ from tracejit.lower_mlir.expression import INDEX, TRUE, Expr, constant
 from tracejit.lower_mlir.instructions import Code, Value, padded
 from tracejit.lower_mlir.kernels import Buffer, Kernel, OwnKernel, Store
 from tracejit.lower_mlir.loops import LoopWriter, Span
-from tracejit.lower_mlir.nests import Nest, row_axes
+from tracejit.lower_mlir.nests import LONG_AXIS, Nest, row_axes
 from tracejit.lower_mlir.normalize import has_product, normalize
 from tracejit.lower_mlir.substitution import transform
 from tracejit.lower_mlir.values import Scope
@@ -24,6 +24,11 @@ from tracejit.primitives.reductions import identity
 from tracejit.runtime.target import Target
 
 _OWN_PASSES = {"fourier_lines": fourier_pass}
+_RELAID_READS = 32
+"""An operand whose elements are each read this often repays a copy in a better layout."""
+_SHARED_WINDOW = 16
+"""Threads share a scatter if its windows have this many elements. Each thread reads every index."""
+_SUMS_IN_REGISTERS = 16
 
 
 def passes(kernel: Kernel | OwnKernel, target: Target) -> list[Pass]:
@@ -80,12 +85,14 @@ def _with_turned_copies(kernel: Kernel, plan: Schedule, target: Target) -> list[
     for axis in reversed(plan.rows.axes):
         copies = {}
         for x in kernel.nodes:
-            is_reused = x.op == "load" and x.args[1] is TRUE and 32 * index.extent(x.axes) <= points
+            is_reused = (
+                x.op == "load" and x.args[1] is TRUE and _RELAID_READS * index.extent(x.axes) <= points
+            )
             if is_reused and abs(index.stride_along(x.args[0], axis) or 0) > 1:
                 axes = (*sorted(x.axes - {axis}, key=lambda other: str(other.attribute)), axis)
                 offset = index.flatten(axes, [other.size for other in axes])
                 copies[x] = Store(Buffer(index.extent(axes), x.dtype), offset, x, axes)
-        if copies and axis.size >= 16 and not kernel.initial:
+        if copies and axis.size >= LONG_AXIS and not kernel.initial:
             loads = {x: kernels.load(store.buffer, store.offset) for x, store in copies.items()}
             changed = transform(kernel.nodes, lambda x, loads=loads: loads.get(x, x))  # type: ignore[misc]
             relaid = kernel.with_stores([store.map(changed) for store in kernel.stores])
@@ -113,7 +120,7 @@ def _divide_rows(kernel: Kernel, plan: Schedule, target: Target) -> tuple[Kernel
     """Each thread looks at every update and makes those in its own rows, so their order is kept."""
     (store,), row = kernel.stores, kernel.row
     assert row is not None
-    if index.extent(store.axes) < 16 * index.extent(kernel.ordered) or row.high < target.threads:
+    if index.extent(store.axes) < _SHARED_WINDOW * index.extent(kernel.ordered) or row.high < target.threads:
         return kernel, plan
     owner, rows = index.axis("owner", target.threads), math.ceil((row.high + 1) / target.threads)
     guard = store.guard & index.within(index.affine([(row, 1), (owner, -rows)]), rows)
@@ -125,7 +132,9 @@ def _start_sums(code: Code, store: Store, lanes: int, target: Target) -> str:
     area = Buffer(store.buffer.size * max(lanes, 1), store.buffer.dtype)
     address, position = code.local(area.nbytes), index.axis(0, area.size)
     start = identity(store.combine, area.dtype)
-    if lanes and store.buffer.size <= 16:  # one store for each vector, so that each can be a register
+    if (
+        lanes and store.buffer.size <= _SUMS_IN_REGISTERS
+    ):  # one store for each vector, so that each can be a register
         for element in range(store.buffer.size):
             code.store(
                 code.constant(start, area.dtype, lanes), code.address(address, element * lanes, area.dtype)

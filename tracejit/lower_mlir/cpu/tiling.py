@@ -28,6 +28,8 @@ _OWN_ROWS = 128
 _BLOCK_SHARE = 4
 _CACHE_PER_STEP = 1024
 _DEEP = 256
+_TALL_BLOCK = 256
+"""A block of this many rows is cut by rows where its columns would divide unevenly."""
 _CROWDED = 1.05
 """On deep blocks, AVX2's tile of 4 by 3 vectors, which takes every register, measures slower than 6 by 2."""
 
@@ -236,7 +238,7 @@ def shared_out(product: Matrices, tiling: Tiling, threads: int) -> Tiling:
             )
             uneven = options and columns.count == 1 and options[0].columns.size > 0.55 * columns.size
             is_better = columns.size * 4 < block_rows or (tiling.in_place and columns.size < block_rows)
-            options.insert(0 if is_better or (uneven and block_rows >= 256) else 1, shorter)
+            options.insert(0 if is_better or (uneven and block_rows >= _TALL_BLOCK) else 1, shorter)
         if not options:
             return tiling
         tiling = options[0]

@@ -28,6 +28,8 @@ from tracejit.trace.types import ArrayType
 
 _SMALL_TRANSFORM = 128
 """Up to this many points in all, a transform fuses with its neighbours, and may run in a lane of a loop."""
+_PRODUCT_LENGTH, _PRODUCT_SIZE, _PRODUCT_RADIX = 32, 2048, 64
+"""Matrix multiplications beat a call to SciPy below this length, or up to this size and below this radix."""
 
 
 def resized(x: Array, axis: int, length: int) -> Array:
@@ -142,7 +144,8 @@ def _fastest_on_cpu(x: Array, kind: str, axes: Axes, length: int) -> Callable[..
     if size > _SMALL_TRANSFORM and all(n == 1 or radices(n) for n in lengths):
         return in_butterflies
     largest = max((radix for n in lengths for radix in mixed_radix.radices(n)), default=1)
-    return in_products if (len(axes) == 1 and length < 32) or (size <= 2048 and largest < 64) else in_scipy
+    is_short = len(axes) == 1 and length < _PRODUCT_LENGTH
+    return in_products if is_short or (size <= _PRODUCT_SIZE and largest < _PRODUCT_RADIX) else in_scipy
 
 
 def _fourier_lowering(platform: str, x: Array, **params: Any) -> Array:
