@@ -8,6 +8,8 @@ import pytest
 import tracejit
 from tests.gpu_nvptx.assembler import CAPABILITIES, assemble, needs_ptxas
 from tracejit import ShapeDtypeStruct, jit, lax, vjp
+from tracejit.gpu_nvptx.attention import _Walk
+from tracejit.lower_mlir.expression import FALSE
 from tracejit.primitives import attention as declared
 from tracejit.primitives.attention import attend, attention
 from tracejit.trace.conversion import copy_from_numpy
@@ -90,11 +92,26 @@ def test_nan_and_infinity_spread_as_in_the_definition(gpu):
     assert np.isnan(result).any(-1).sum(-1).tolist() == [1, 50, 1, 0]
 
 
+@pytest.mark.parametrize("hiding", [{"causal": 0}, {"mask": np.tri(130, 140, dtype=bool)[None]}])
+def test_nan_spreads_from_hidden_tiles(gpu, hiding):
+    q, k, v, cotangent = operands((4,), 130, 140, 4, 5)
+    v[0, -1, 2], k[1, -1, 3], cotangent[2, 0, 4], q[3, 0, 0] = np.nan, np.nan, np.nan, np.nan
+    result, _, _, by_q, by_k, by_v = compare(gpu, [q, k, v, cotangent], **hiding)
+    assert np.isnan([*result[0, :, 2], *by_q[1, :, 3], *by_v[2, :, 4], *by_k[3, :, 0]]).all()
+
+
+def test_a_nan_key_under_a_bias_of_minus_infinity(gpu):
+    q, k, v, cotangent = operands((), 130, 140, 4, 4)
+    k[-1] = np.nan
+    assert np.isnan(compare(gpu, [q, k, v, cotangent], np.where(np.tri(130, 140), 0, -np.inf))[0]).all()
+
+
 @pytest.mark.parametrize(
     "hiding", [{"causal": 0}, {"causal": 0, "fill": -1e9}, {"mask": np.tri(128, dtype=bool)}]
 )
-def test_hidden_tiles_are_skipped(gpu, hiding):
-    """A tile that was multiplied would spread its NaN, although its weights are zero."""
+def test_hidden_tiles_are_skipped(gpu, hiding, monkeypatch):
+    """With the search for NaN switched off, only a tile that is multiplied spreads its NaN."""
+    monkeypatch.setattr(_Walk, "_is_spoiled", lambda *args: FALSE)
     q, k, v, cotangent = operands((3,), 128, 128, 4, 4)
     v[0, -1], k[1, -1], cotangent[2, 0] = np.nan, np.nan, np.nan
 

@@ -5,7 +5,7 @@ import pytest
 
 import tracejit.numpy as tnp
 from tests.probes import assert_close
-from tracejit import ShapeDtypeStruct, explain, grad, jit, jvp, make_ir, nn, vmap
+from tracejit import ShapeDtypeStruct, explain, grad, jit, jvp, make_ir, nn, tree, vmap
 from tracejit.nn import functional as F
 from tracejit.primitives.attention import attention
 from tracejit.transforms.recognition import recognize_attention
@@ -104,3 +104,28 @@ def test_memory_is_linear_in_the_length(function, target):
             for n in (2048, 8192)
         )
         assert long <= 4.1 * short and long < 8192**2 / 4
+
+
+@pytest.mark.parametrize("hiding", ["bias", "mask"])
+def test_what_is_not_finite_spreads_from_hidden_keys_as_in_the_formula(hiding):
+    bias = np.where(np.tri(QUERIES, KEYS), 0, -np.inf)
+
+    def both(softmax):
+        def function(q, k, v):
+            scores = tnp.matmul(q, k.mT)
+            return softmax(scores + bias if hiding == "bias" else tnp.where(below(), scores, -tnp.inf)) @ v
+
+        return lambda *args: (function(*args), grad(lambda *a: function(*a).sum(), (0, 1, 2))(*args))
+
+    compiled = jit(both(nn.softmax))
+    for operand, position in [(0, 0), (1, -1), (2, -1)]:
+        for value in (np.nan, np.inf):
+            args = [Q.copy(), K.copy(), V.copy()]
+            args[operand][0, position, 0] = value
+            results = [
+                tree.map(lambda x: tnp.where(tnp.isfinite(x), x, np.nan), f(*args))
+                for f in (compiled, both(softmax_apart))
+            ]
+            assert_close(*results, 1e-10)
+            if (hiding, operand) == ("bias", 1) and np.isnan(value):
+                assert np.isnan(results[0][0][0]).all()

@@ -14,10 +14,10 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 
-from tracejit.gpu_nvptx.instructions import GpuCode, Grid, Pointers
+from tracejit.gpu_nvptx.instructions import BLOCK, GpuCode, Grid, Pointers
 from tracejit.gpu_nvptx.register_tiles import LINE, OWN, Dots, Mixture, Stack, Team
 from tracejit.lower_mlir import index
-from tracejit.lower_mlir.expression import FALSE, TRUE, Expr, apply, cast, equal, fma, select
+from tracejit.lower_mlir.expression import FALSE, TRUE, Expr, apply, cast, equal, fma, select, unequal
 from tracejit.lower_mlir.instructions import INT32, Cell
 from tracejit.lower_mlir.kernels import Buffer, OwnKernel, load
 
@@ -108,10 +108,27 @@ class _Walk(abc.ABC):
         """Whether hidden keys count for a query: its peak is no higher than `fill`, or is not finite."""
         return ~((peak > self.fill + _UNDERFLOW) & (peak < math.inf))
 
-    @contextlib.contextmanager
-    def tiles(self, faint: Callable[[], Sequence[Expr]] = list) -> Iterator[None]:
-        """A loop over the tiles in which something is visible, or for which a thread's `faint()` holds."""
+    def _is_spoiled(self, factors: Sequence[Stack]) -> Expr:
+        """Whether this block's matrix of some factor holds NaN or infinity, if any tile may be hidden."""
+        if self.causal is None and self.step.inputs[_MASK] is TRUE:
+            return FALSE
         team = self.team
+        zero = Cell(team.code, team.code.constant(0, self.dtype))
+        for stack in factors:
+            size = stack.length * stack.size
+            with team.loop(math.ceil(size / BLOCK)) as step:
+                place = index.clamp(index.affine([(step, BLOCK), (team.thread, 1)]), size - 1)
+                x = _element(stack.source, stack.offset(team.matrix, index.ZERO, place))
+                zero.set(team.code, team.value(fma(x, 0, team.read(zero))))
+        return team.anywhere(unequal(team.read(zero), 0))
+
+    @contextlib.contextmanager
+    def tiles(self, factors: Sequence[Stack], faint: Callable[[], Sequence[Expr]] = list) -> Iterator[None]:
+        """A loop over the tiles in which something is visible, or for which a thread's `faint()` holds.
+
+        No tile is skipped if one of the `factors` is not finite, since a weight of zero times that is NaN.
+        """
+        team, spoiled = self.team, self._is_spoiled(factors)
         with team.loop(math.ceil(self.other.length / team.other)) as number:
             self.first = first = index.shift(number, 0, team.other)
             columns = [index.affine([(first, 1), (column, 1)]) for column in team.columns]
@@ -131,7 +148,7 @@ class _Walk(abc.ABC):
                 needed = team.anywhere(_any([*faint(), *(x for row in self.visible for x in row)]))
             elif needed is not TRUE and (reasons := faint()):
                 needed = team.anywhere(_any([*reasons, needed]))
-            with team.when(needed, number):
+            with team.when(needed | spoiled, number):
                 self.dots.start(first)
                 yield
 
@@ -153,7 +170,9 @@ class _Forward(_Walk):
         peaks, totals = (
             [Cell(team.code, team.code.constant(x, self.dtype)) for _ in self.rows] for x in (-math.inf, 0)
         )
-        with self.tiles(lambda: [self.is_faint(team.read(x)) for x in peaks if self.fill != -math.inf]):
+        with self.tiles(
+            [self.v], lambda: [self.is_faint(team.read(x)) for x in peaks if self.fill != -math.inf]
+        ):
             scores = _each(lambda real, x: select(real, x, -math.inf), self.real, self.scores())
             mixed.start(self.first)
             powers, decays = [], []
@@ -229,7 +248,7 @@ class _ByQueries(_Backward):
             Dots(team, self.cotangent, self.top, self.v),
             Mixture(team, self.k, self.part, self.parts),
         )
-        with self.tiles():
+        with self.tiles([self.k]):
             weights = self.weights()
             changes.start(self.first)
             weights = self.computed(weights)
@@ -256,7 +275,8 @@ class _ByKeys(_Backward):
         changes = Dots(team, self.v, self.top, self.cotangent)
         by_k, by_v = (Mixture(team, x, self.part, self.parts) for x in (self.q, self.cotangent))
         with self.tiles(
-            lambda: [self.is_faint(_element(self.peak, self.of_query(n))) for n in self.queries[0]]
+            [self.q, self.cotangent],
+            lambda: [self.is_faint(_element(self.peak, self.of_query(n))) for n in self.queries[0]],
         ):
             weights = self.weights()
             by_v.start(self.first)

@@ -10,8 +10,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.primitives import control, views
-from tracejit.primitives.elementwise import convert, exp, like, maximum, minimum, select
+from tracejit.primitives.elementwise import absolute, convert, exp, like, maximum, minimum, select
 from tracejit.primitives.indexing import gather, scatter
 from tracejit.primitives.products import dot_general
 from tracejit.primitives.reductions import reduce_max, reduce_sum, spread
@@ -80,6 +82,7 @@ class _Tiles:
         self.width = _QUERY_BYTES // q.dtype.itemsize
         self.columns, self.rows = math.ceil(self.queries / self.width), math.ceil(self.keys / _KEYS)
         self.height = math.ceil(self.keys / self.rows)
+        self.hides = causal is not None or bias.size > 1 or mask.size > 1
         self.bias, self.mask = self._turned(bias), self._turned(mask)
 
     def _turned(self, x: Array) -> Array:
@@ -101,8 +104,12 @@ class _Tiles:
     def _place(self, matrix: Array) -> list[Array]:
         return [matrix // math.prod(self.batch[n + 1 :]) % size for n, size in enumerate(self.batch)]
 
-    def last_rows(self) -> Array:
-        """For each matrix and tile of queries, the last tile of keys in which something is visible."""
+    def last_rows(self, *operands: Array) -> Array:
+        """For each matrix and tile of queries, the last tile of keys in which something is visible.
+
+        A hidden key has no weight, but zero times NaN or infinity is NaN. So no tile is skipped in a matrix
+        whose `operands` hold those, or numbers whose products may overflow.
+        """
         shape, rank = (*self.batch, self.columns, self.rows), len(self.batch)
         row = views.iota(shape=shape, axis=rank + 1)
         seen = full(True, shape, dtypes.BOOL)
@@ -111,12 +118,16 @@ class _Tiles:
             seen &= views.broadcast(shown, shape=shape, axes=tuple(range(rank + 2)))
         if self.causal is not None:
             seen &= row * self.height < (views.iota(shape=shape, axis=rank) + 1) * self.width + self.causal
+        for x in operands if self.hides else ():
+            limit = math.sqrt(np.finfo(x.dtype).max / (x.shape[-1] * max(abs(self.scale), 1)))
+            is_wild = reduce_max(~(absolute(x) < limit), axes=(rank, rank + 1))
+            seen |= spread(is_wild, shape, (rank, rank + 1))
         last = reduce_max(select(seen, row, like(0, row)), axes=(rank + 1,))
         return reshape(last, shape=(math.prod(self.batch), self.columns))
 
     def goes_on(self, row: Array, last_row: Array, peak: Array) -> Array:
-        """Hidden keys still count for a query whose visible scores are no higher than `fill`."""
-        faint = reduce_max(peak <= like(self.fill + _UNDERFLOW, peak), axes=(0,))
+        """Hidden keys still count for a query whose visible scores are no higher than `fill`, or NaN."""
+        faint = reduce_max(~(peak > like(self.fill + _UNDERFLOW, peak)), axes=(0,))
         return (row < last_row) | (faint & (row < self.rows - 1))
 
     def scores(self, products: Array, matrix: Array, column: Array, row: Array) -> tuple[Array, Array]:
@@ -169,7 +180,7 @@ def forward(q: Array, k: Array, v: Array, bias: Array, mask: Array, **params: An
         )
         return [move_axis(mixed / _across(total, mixed), 0, 1), peak, total]
 
-    result, *rows = _map(attend, _together(tiles.split(q)), _together(tiles.last_rows()))
+    result, *rows = _map(attend, _together(tiles.split(q)), _together(tiles.last_rows(q, k, v)))
     return [tiles.joined(result, tiles.queries, v.shape[-1]), *(tiles.joined(x, tiles.queries) for x in rows)]
 
 
@@ -187,8 +198,6 @@ def backward(
 ) -> list[Array]:
     tiles = _Tiles(q, k, bias, mask, **params)
     peaks = tiles.split(peak)
-    if tiles.columns * tiles.width > tiles.queries:  # so that the queries that fill up a tile have no weight
-        peaks = select(tiles.split(like(True, peak != 0)), peaks, like(math.inf, peaks))
     shares, overlaps = tiles.split(1 / total), tiles.split(reduce_sum(result * cotangent, axes=(q.ndim - 1,)))
 
     def add_to(sums: Array, row: Array, term: Array, combine: str = "add") -> Array:
@@ -207,6 +216,11 @@ def backward(
                     _times(_pick(keys, row), turned_queries, 1), matrix, column, row
                 )
                 weights = exp(scores - _across(peak, scores)) * _across(share, scores)
+                if tiles.columns * tiles.width > tiles.queries:  # those that fill up a tile have no weight
+                    real = _across(
+                        views.iota(shape=peak.shape, axis=0) < tiles.queries - column * tiles.width, scores
+                    )
+                    weights, visible = select(real, weights, like(0, weights)), visible & real
                 slopes = weights * (_times(_pick(values, row), turned_change, 1) - _across(overlap, scores))
                 slopes = select(visible, slopes, like(0, slopes))
                 return [
@@ -222,6 +236,7 @@ def backward(
 
         return _repeat(one_column, *[zeros(x.type) for x in (by_column[0], keys, values)])
 
-    by_column = tiles.split(q), tiles.split(cotangent), peaks, shares, overlaps, tiles.last_rows()
+    last_rows = tiles.last_rows(q, k, v, cotangent)
+    by_column = tiles.split(q), tiles.split(cotangent), peaks, shares, overlaps, last_rows
     results = _map(one_matrix, tiles.split(k, True), tiles.split(v, True), *by_column)
     return [tiles.joined(y, *x.shape[-2:]) for x, y in zip((q, k, v), results)]
