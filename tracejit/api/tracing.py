@@ -138,7 +138,12 @@ def note_call(traced: Traced, inlined: int) -> None:
         trace.depends_on_origins |= traced.depends_on_origins
         trace.levels = max(trace.levels, traced.levels)
         limits.require_nesting(trace.name, trace.depth + traced.levels)
-        if not trace.eager:
-            trace.inlined += inlined
-            if trace.inlined + len(trace.equations) > limits.MAX_LENGTH:
-                raise limits.too_long(trace.name)
+        note_length(inlined)
+
+
+def note_length(count: int) -> None:
+    """Count, toward the enclosing trace's limit, equations that it holds inside its own."""
+    if (trace := current_trace.get()) is not None and not trace.eager:
+        trace.inlined += count
+        if trace.inlined + len(trace.equations) > limits.MAX_LENGTH:
+            raise limits.too_long(trace.name)

@@ -115,6 +115,11 @@ class Program:
             effects |= step.effects
         return effects
 
+    @cached_property
+    def length(self) -> int:
+        """How many equations it has, with those of every Program inside it."""
+        return len(self.equations) + sum(inner.length for step in self.equations for inner in step.programs())
+
     def all_equations(self) -> Iterator[Equation]:
         """The equations of this Program and of every Program inside it."""
         for step in self.equations:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from tracejit.api.arguments import Function, as_count, flatten_arrays, require_function
 from tracejit.api.captures import share_captures
-from tracejit.api.tracing import Spec, Traced, spec_of, trace_function
+from tracejit.api.tracing import Spec, Traced, note_length, spec_of, trace_function
 from tracejit.api.vmap import vmap
+from tracejit.lax.control_flow.carries import settle_carry
 from tracejit.lax.control_flow.joins import deciding_scalar, join, promoted
 from tracejit.lax.control_flow.progress import UPDATES, with_progress
 from tracejit.lax.control_flow.traced_loop import TracedLoop
@@ -55,10 +57,9 @@ def _trace_loop(
 ) -> tuple[Traced, list[Array]]:
     """Trace `step(carry, *rows) -> (carry, y)`, with the carry promoted until its dtypes settle."""
     start, structure = flatten_arrays(init, name, "the carry")
-    specs = list(map(spec_of, start))
     advice = "A step must return a carry with the structure and shapes that it was given."
 
-    def body(*leaves: Array) -> Any:
+    def body(specs: list[Spec], *leaves: Array) -> Any:
         carry, y = step(pytree.unflatten(structure, leaves[: len(start)]), *leaves[len(start) :])
         values, returned = flatten_arrays(carry, name, "the returned carry")
         specs[:] = join(name, "the carry", advice, (specs, structure), (list(map(spec_of, values)), returned))
@@ -71,14 +72,15 @@ def _trace_loop(
             "the carry" + pytree.leaf_paths(structure)[n] if n < len(start) else describe_row(n - len(start))
         )
 
-    while True:
-        tried = list(specs)
-        traced = trace_function(
-            f"the body of {name}", body, [*tried, *rows], describe, writable=True, repeated=True
+    def trace(specs: list[Spec]) -> Traced:
+        function = functools.partial(body, specs)
+        return trace_function(
+            f"the body of {name}", function, [*specs, *rows], describe, writable=True, repeated=True
         )
-        if specs == tried:
-            values = [variable.get_value() for variable in traced.writes]
-            return _carrying_writes(traced), values + [promoted(x, spec) for x, spec in zip(start, specs)]
+
+    traced, specs = settle_carry(list(map(spec_of, start)), trace)
+    values = [variable.get_value() for variable in traced.writes]
+    return _carrying_writes(traced), values + [promoted(x, spec) for x, spec in zip(start, specs)]
 
 
 def _length(name: str, rows: Sequence[Array], structure: PyTreeDef, length: int | None) -> int:
@@ -112,8 +114,9 @@ def _run_scan(
 ) -> list[Array]:
     wanted = (steps if unroll else 1) if isinstance(unroll, bool) else as_count(unroll, name, "unroll")
     copies = min(wanted or steps, steps)
-    if copies * max(len(loop.body.equations), 1) > limits.MAX_LENGTH:
+    if copies * max(loop.body.length, 1) > limits.MAX_LENGTH:
         raise limits.too_long(name)
+    note_length(max(copies - 1, 0) * loop.body.length)
     if not progress:
         return loop.scan(rows, steps, bool(reverse), copies)
     stride = max(-(-steps // UPDATES), copies, 1)
