@@ -34,6 +34,9 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--processes", type=int, default=usable_cpus())
     parser.add_argument("--device", default="cpu", help="cpu, gpu or gpu-sim")
+    parser.add_argument(
+        "--shrink", action="store_true", help="let small programs take the paths of large ones"
+    )
     options = parser.parse_args()
     if options.programs < 1 or options.processes < 1 or options.first < 0:
         parser.error("--programs and --processes must be positive, and --first cannot be negative")
@@ -41,7 +44,7 @@ def main():
     os.environ.update(TRACEJIT_CACHE_DIR="off", OPENBLAS_NUM_THREADS="1")
     tasks = list(tasks_for(range(options.first, options.first + options.programs)))
     counts, failed, start = collections.Counter(), [], time.monotonic()
-    running = outcomes(functools.partial(perform, options.device), tasks, options.processes)
+    running = outcomes(functools.partial(perform, options.device, options.shrink), tasks, options.processes)
     for task, covered, failure in tqdm(running, total=len(tasks), disable=None):
         counts.update(covered or ())
         if failure:
@@ -58,7 +61,8 @@ def main():
     for kind, total in collections.Counter(task.kind for task in tasks).items():
         seeds = sorted(task.seed for task in failed if task.kind == kind)
         print(f"{kind}s: {total - len(seeds)} passed, {len(seeds)} failed", *seeds)
-    print(f"{time.monotonic() - start:.0f} s. To repeat a seed: make fuzz ARGS='--first SEED --programs 1'")
+    again = "--first SEED --programs 1" + " --shrink" * options.shrink
+    print(f"{time.monotonic() - start:.0f} s. To repeat a seed: make fuzz ARGS='{again}'")
     sys.exit(bool(failed or (missing and options.programs >= FULL_RUN)))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.fuzz import coverage
+from tests.fuzz import coverage, thresholds
 from tests.fuzz.guards import guard_pages
 from tests.fuzz.mixed import COMPLEX, DTYPES, INEXACT, Mixed, converted, tamed
 from tests.fuzz.programs import Builder, random_function, random_shape
@@ -24,6 +24,8 @@ from tracejit.api.inspection import trace_abstractly
 from tracejit.runtime.buffers import bytes_of
 from tracejit.trace.conversion import copy_from_numpy
 from tracejit.trace.interpreter import evaluate, run_reference
+
+_HALF_PRECISION = [dtype for dtype in rows.FLOATS if dtype.itemsize == 2]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,6 +190,8 @@ def build(seed):
         dtypes = [rows.FLOAT64 if derived or rng.random() < 0.5 else rows.FLOAT32] * rng.randint(1, 3)
     else:
         dtypes = [*rng.choices(DTYPES, k=rng.randint(0, 3)), rng.choice(INEXACT if derived else DTYPES)]
+        if rng.random() < 0.15:
+            dtypes = [rng.choice(_HALF_PRECISION)] * len(dtypes)
     special = not smooth and not derived and rng.random() < 0.3
     values = [drawn(data, random_shape(rng, limit), dtype, special) for dtype in dtypes]
     # Compiling takes most of the time, and each derivative about triples a program.
@@ -199,12 +203,21 @@ def build(seed):
     return trial, rng
 
 
-def check(seed, device="cpu"):
-    """Raise if this seed's program is wrong. Return the names of the primitives and dtypes it compiled."""
-    with tracejit.config.override(check_ir=tracejit.config.check_ir or seed % 3 == 0, device="cpu"):
+def check(seed, device="cpu", shrink=False):
+    """Raise if this seed's program is wrong. Return the names of the primitives and dtypes it compiled.
+
+    With `shrink`, it is transformed and compiled with shrunk thresholds, and interpreted with the usual ones.
+    """
+    with (
+        tracejit.config.override(check_ir=tracejit.config.check_ir or seed % 3 == 0, device="cpu"),
+        contextlib.ExitStack() as shrinking,
+    ):
         trial, rng = build(seed)
-        program, args = trial.staged()
+        program, args = usual = trial.staged()
         expected = trial.interpreted() if trial.smooth else run_reference(program, args)
+        if shrink:
+            shrinking.enter_context(thresholds.shrunk(seed))
+            program, args = trial.staged()
         donated = [n for n in range(len(args)) if rng.random() < 0.25]
         compiled = tracejit.jit(lambda *operands: evaluate(program, operands), donate_argnums=donated)
         bits, threads = rng.choice(["native", "native", 128, 256]), rng.randint(1, 3)
@@ -216,11 +229,12 @@ def check(seed, device="cpu"):
             coverage.observed(program) as covered,
         ):
             got = [y.to_numpy() for y in compiled(*map(copy_from_numpy, args))]
-        trial.require(got, expected, "compiled against interpreted", lambda: (program, args))
+        shrinking.close()
+        trial.require(got, expected, "compiled against interpreted", lambda: usual)
         if device == "cpu":
             (fenced,) = runs
             if not all(np.array_equal(bytes_of(x), bytes_of(y)) for x, y in zip(fenced, got)):
                 # LAPACK's roundings depend on alignment. Other code must not notice where its memory is.
                 assert "foreign_call" in covered, "the results differ between guarded and ordinary memory"
-                trial.require(fenced, expected, "guarded against interpreted", lambda: (program, args))
+                trial.require(fenced, expected, "guarded against interpreted", lambda: usual)
         return covered

@@ -75,6 +75,7 @@ class Mixed(Builder):
         families = [self.elementwise] * 9 + [self.view] * 4 + [self.reduction] * 3 + [self.indexing] * 3
         families += [self.comparison, self.conversion, self.product, self.ordering, self.calling]
         families += [self.control] * (2 if self.nesting < MAX_NESTING else 0)
+        families += [self.masking] * (self.nesting == 0)
         self.used = set()
         for _ in range(steps):
             x = self.any()
@@ -271,6 +272,10 @@ class Mixed(Builder):
         if operation not in (libraries.convolution, libraries.sparse_product):
             self.dtype = x.dtype if x.dtype in COMPLEX else self.rng.choice([FLOAT32, FLOAT64, *COMPLEX])
         return operation(self, converted(x, self.dtype))
+
+    def masking(self, x):
+        self.dtype = x.dtype if x.dtype in FLOATS else self.rng.choice(FLOATS)
+        return super().masking(converted(x, self.dtype))
 
     def sampling(self, keys):
         rng, shape = self.rng, self.rng.choice([(), (), (0,), (3,), (2, 5)])

@@ -9,7 +9,7 @@ import random
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.fuzz import libraries
+from tests.fuzz import libraries, masks
 from tracejit import lax, nn
 
 SIZES = [1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 24, 33, 64, 70, 130, 257, 1100]
@@ -37,6 +37,7 @@ class Builder:
         families = [self.elementwise] * 5 + [self.view] * 5 + [self.reduction] * 3 + [self.indexing] * 3
         families += [self.product] * 2 + [self.control] * (2 if self.nesting < MAX_NESTING else 0)
         families += [self.own_maximum, self.elementary, self.elementary]
+        families += [self.masking] * (self.nesting == 0)
         for _ in range(steps):
             self.admit(
                 (self.library if self.rng.random() < 0.025 else self.rng.choice(families))(self.pick())
@@ -140,6 +141,9 @@ class Builder:
 
     def library(self, x):
         return self.rng.choice(libraries.OPERATIONS)(self, x)
+
+    def masking(self, x):
+        return self.rng.choice(masks.OPERATIONS)(self, x)
 
     def view(self, x):
         rng = self.rng

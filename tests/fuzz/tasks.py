@@ -20,10 +20,10 @@ def tasks_for(seeds):
             yield Task("damaged file", seed)
 
 
-def perform(device, task):
+def perform(device, shrink, task):
     """Raise on a fault, or return the names of the primitives and dtypes that were compiled."""
     if task.kind == "program":
-        return checks.check(task.seed, device)
+        return checks.check(task.seed, device, shrink)
     from tests.fuzz import damage
 
     damage.check(task.seed)

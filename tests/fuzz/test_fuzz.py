@@ -18,9 +18,14 @@ from tracejit.lower_mlir.instructions import Code
 from tracejit.trace import dtypes
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(50))
 def test_random_program(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("seed", range(50, 90))
+def test_random_program_with_shrunk_thresholds(seed):
+    check(seed, shrink=True)
 
 
 @pytest.mark.parametrize(

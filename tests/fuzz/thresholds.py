@@ -1,0 +1,253 @@
+"""Every size at which a pass changes its method, and a value that small programs reach.
+
+`python -m tests.fuzz.thresholds` prints them with their present values. A test fails if the compiler gains a
+constant that is in neither table.
+"""
+
+import contextlib
+import importlib
+import random
+import sys
+from unittest import mock
+
+import tracejit
+
+THRESHOLDS = {
+    # Module: what changes, and the shrunk values.
+    "primitives.attention": ("attention in tiles", {"_MIN_LENGTH": 2, "_MIN_SCORES": 4}),
+    "primitives.attention_tiles": ("several tiles", {"_QUERY_BYTES": 32, "_KEYS": 8}),
+    "primitives.control": ("steps in vector lanes; sums added to in place", {"SMALL_ARRAY": 3}),
+    "primitives.convolution": ("the reference works in blocks", {"_REFERENCE_ELEMENTS": 500}),
+    "primitives.summation": ("sums in blocks, or in a wider dtype", {"SUM_CHAIN": 4}),
+    "primitives.windows": ("a long window's transpose is nested", {"_MAX_TERMS": 2}),
+    "transforms.accumulation": (
+        "how often a loop's sum is flushed",
+        {"_INDEXED_CHAIN": 4, "_FLUSHED_PER_STEP": 2},
+    ),
+    "transforms.batch": ("a batched loop runs one element at a time", {"_CARRY_SHARE": 1}),
+    "transforms.conditional_updates": (
+        "a choice becomes an update",
+        {"_LONGEST_CHAIN": 3, "_UPDATED_SHARE": 1},
+    ),
+    "transforms.cotangents": ("updates are joined", {"_SEPARATE_UPDATES": 1}),
+    "transforms.half_planes": ("a mask is recognized as causal", {"_MAX_DEPTH": 4, "_MAX_OFFSET": 1}),
+    "transforms.reversal": (
+        "what a reversed while keeps on its tape, and for how many steps",
+        {"_MIN_BLOCK": 1, "_MAX_BLOCK": 2, "_TAPE_BYTES": 8, "_TAPED_STATE_BYTES": -(1 << 20)},
+    ),
+    "transforms.transpose": (
+        "cotangents are stacked or summed, and padded or added in place",
+        {"_STACKED_COTANGENT_ELEMENTS": 8, "_SLICED_SIZE": 2, "_SLICED_SHARE": 1},
+    ),
+    "lower_mlir.buffers": (
+        "locals or the arena; the order of placement",
+        {"TINY_BYTES": 8, "_PLACED_BY_SIZE": 2},
+    ),
+    "lower_mlir.costs": ("unrolling; recomputation", {"SHORT_AXIS": 2, "CHEAP": 4}),
+    "lower_mlir.drafts": (
+        "a kernel is full; a reduction accumulates, or gets a kernel of its own",
+        {
+            "MAX_OPERATIONS": 8,
+            "MAX_REDUCTIONS": 2,
+            "MAX_STORES": 2,
+            "MAX_COPIES": 2,
+            "SMALL": 16,
+            "MIN_ACCUMULATED_ROWS": 3,
+            "_SHORT_ROW": 8,
+            "_MANY_ROWS": 2,
+        },
+    ),
+    "lower_mlir.fusion": (
+        "siblings fuse; threads share steps; a table is filled in part",
+        {"_SIBLING_WINDOW": 2, "_TASK_BYTES": 256, "_FILLED_SHARE": 0},
+    ),
+    "lower_mlir.inlining": (
+        "a value is stored and not inlined",
+        {
+            "_MAX_INLINE_PARTS": 2,
+            "_LARGE_MASK": 4,
+            "_SOON": 1,
+            "_COPIED_UNDER_WINDOWS": 8,
+            "_MAX_INDEX_DEPTH": 2,
+            "_MAX_PEEK_DEPTH": 2,
+        },
+    ),
+    "lower_mlir.layouts": ("a matrix is transposed ahead of a loop", {"_ENOUGH_STEPS": 2, "_SHORT_ROW": 8}),
+    "lower_mlir.loops": ("a row's values are kept between loops", {"_KEPT_BYTES": 256}),
+    "lower_mlir.lowering": ("a product is tiled", {"_TILED_SIDE": 2, "_TILED_DEPTH": 1, "_TILED_WORK": 8}),
+    "lower_mlir.nests": (
+        "the width of vectors; transposing copies",
+        {"LONG_AXIS": 5, "_MAX_TURNED": 1, "_LIGHT_LOOP": 3, "_HEAVY_LOOP": 8},
+    ),
+    "lower_mlir.normalize": (
+        "unrolling and peeling",
+        {"_UNROLLED_NODES": 40, "_MAX_PIECES": 3, "_WINDOW": 4},
+    ),
+    "lower_mlir.pipeline": ("a call releases the GIL", {"_BRIEF_WORK": 10}),
+    "lower_mlir.recomputation": (
+        "activations are computed again",
+        {"_LARGE_BYTES": 8, "_FAR_BYTES": 64, "_MAX_COST": 30},
+    ),
+    "lower_mlir.scatters": (
+        "a scatter is widened, or goes through a table",
+        {"_WIDENED_SHARE": 1, "_WIDE_WINDOW": 2},
+    ),
+    "lower_mlir.cpu.driver": (
+        "kernels are inlined, called or shared among threads",
+        {
+            "_INLINE_WORK": 20,
+            "_INLINE_BUDGET": 100,
+            "_LOOP_TASKS": 3,
+            "_MAX_TASKS": 1000,
+            "_BLOCK_LAUNCHES": 2,
+            "_PARALLEL_IN_LOOP": 40,
+            "_LONG_LOOP": 2,
+        },
+    ),
+    "lower_mlir.cpu.fourier": ("several transforms to a task", {"_TASKS": 2}),
+    "lower_mlir.cpu.lanes": ("the width of lanes, and their tasks", {"_TASKS": 2, "_DOUBLED_NODES": 20}),
+    "lower_mlir.cpu.module": ("machine code is made in several modules", {"_BATCH_CHARACTERS": 2000}),
+    "lower_mlir.cpu.packing": ("strips are packed in groups", {"_FAR_BYTES": 16, "_GROUPED_DEPTH": 2}),
+    "lower_mlir.cpu.product_plans": ("an operand is copied before a product", {"_PASS_CYCLES": 0}),
+    "lower_mlir.cpu.schedule": (
+        "a kernel is divided into tasks",
+        {
+            "PARALLEL_WORK": 20,
+            "_TASK_WORK": 5,
+            "_TASKS": 5,
+            "_ACCUMULATED_ROWS": 3,
+            "_MOST_ACCUMULATED_ROWS": 5,
+            "_LEAST_ACCUMULATED_ROWS": 2,
+            "_ACCUMULATOR_ELEMENTS": 256,
+        },
+    ),
+    "lower_mlir.cpu.tasks": (
+        "operands are copied; threads share a scatter; sums stay in registers",
+        {"_RELAID_READS": 2, "_SHARED_WINDOW": 2, "_SUMS_IN_REGISTERS": 2},
+    ),
+    "lower_mlir.cpu.tiling": (
+        "a product has several blocks and parts",
+        {
+            "_MAX_DEPTH": 16,
+            "_STRIP_BYTES": 2048,
+            "_PITCH_BYTES": 256,
+            "_SMALL_RESULT": 200,
+            "_MAX_PARTS": 4,
+            "_OWN_ROWS": 4,
+            "_BLOCK_SHARE": 4096,
+            "_DEEP": 8,
+            "_TALL_BLOCK": 8,
+        },
+    ),
+    "gpu_nvptx.attention": ("a result is divided among blocks", {"_SUM_BYTES": 64}),
+    "gpu_nvptx.division": (
+        "reductions, products, running sums and scatters take several passes",
+        {
+            "_RUN": 4,
+            "_ROW_RUN": 8,
+            "_SERIAL_UPDATES": 2,
+            "_SHALLOWEST": 4,
+            "_DEEP": 16,
+            "_DEEPEST": 32,
+            "_TABLE_PLACES": 8,
+            "_TABLE_PARTS": 3,
+        },
+    ),
+    "gpu_nvptx.groups": ("a group's loop is unrolled", {"_HEAVY": 8}),
+    "gpu_nvptx.multipliers": ("large tiles", {"_LARGE_TILES": 1}),
+    "gpu_nvptx.products": ("a thin product is a reduction", {"THIN": 1}),
+    "gpu_nvptx.schedules": (
+        "a row has a thread, a warp or a block",
+        {"_LONG_ROW": 16, "_SHORT_ROW": 3, "_MANY_ROWS": 4, "_MANY_ELEMENTS": 8},
+    ),
+    "gpu_nvptx.threads": (
+        "a loop runs in one thread, and its steps in several rounds",
+        {"_SMALL_KERNEL": 8, "_LANE_THREADS": 32, "_SCRATCH_BYTES": 64},
+    ),
+    "runtime.buffers": ("a result lends its memory", {"POOLED_BYTES": 64}),
+    "runtime.executable": ("results share a block", {"_SHARING_BYTES": 16}),
+    "lax.sliding": ("windows are searched an axis at a time", {"_JOINT_WINDOW": 2}),
+    "lax.windows": ("a window is reduced by a loop", {"_UNROLLED_WINDOW": 2}),
+    "numpy.blocks": ("eager work in blocks", {"HUGE": 2000, "BLOCK": 500}),
+    "numpy.fft.in_lanes": ("a transform is divided", {"_MOST_POINTS": 32, "_FEWEST_DIVIDED": 16}),
+    "numpy.fft.mixed_radix": (
+        "the radices; Bluestein's method",
+        {"_PREFERRED_RADIX": 4, "_LARGEST_RADIX": 7},
+    ),
+    "numpy.fft.operation": (
+        "butterflies, products or SciPy",
+        {"_SMALL_TRANSFORM": 8, "_PRODUCT_LENGTH": 6, "_PRODUCT_SIZE": 20, "_PRODUCT_RADIX": 8},
+    ),
+    "numpy.indexing": ("indices are joined in groups", {"_JOINED": 2}),
+    "numpy.linalg.inline": ("unrolled or LAPACK", {"LARGEST": 2, "LARGEST_COMPLEX": 1}),
+    "numpy.sets": ("comparing or sorting", {"_MOST_COMPARED": 2, "_MOST_KEYS": 1}),
+    "numpy.signals": ("unrolled taps", {"_UNROLLED_TAPS": 2}),
+    "numpy.sort_algorithms": (
+        "a network, ranks, a radix sort or merging; selection in blocks",
+        {
+            "_LONGEST_NETWORK": 2,
+            "_LONGEST_RANKED": 8,
+            "_WIDEST_DIGIT": 5,
+            "_FIRST_RUN": 4,
+            "_MOST_SELECTED": 3,
+            "_LEAST_BLOCK": 2,
+        },
+    ),
+    "sparse.combining": ("a product's pattern is planned", {"_PLANNED_TERMS": 1, "_MIN_CHUNK": 4}),
+    "sparse.grouping": ("stored by diagonals", {"_MAX_DIAGONALS": 3}),
+    "sparse.kernels": ("rows in blocks and strides", {"_MIN_BLOCK": 4, "_MAX_STRIDE": 2}),
+    "sparse.primitives": (
+        "the reference works in blocks",
+        {"_REFERENCE_BLOCK": 3, "_REFERENCE_ELEMENTS": 16},
+    ),
+}
+
+FIXED = {
+    "codes": "ZERO MASKED DENSE CLEAN GIVEN _FIRST_SITE OUTSIDE NO_FAILURE _BIAS _MASK _ASSEMBLY _OBJECT "
+    "_LESS_OPTIMIZED _POSITION_INDEPENDENT _SMALL_CODE",
+    "facts of the hardware": "WARP BLOCK SHARED_BYTES _MAX_BLOCKS _THREADS MAX_WIDTH MIN_LANES "
+    "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES",
+    "shapes of tiles": "SMALL_SIDE LINE ROWS OTHER_BYTES _ACCESS _DEPTH_BYTES _EPILOGUE_ROWS _TILE_ROWS "
+    "_TILE_COLUMNS _GROUP_BYTES _STREAMED_DEPTH _CACHE_PER_STEP",
+    "weights of costs, and prefetches": "_ACCESS_COST _HORIZONTAL_COST _AHEAD _AHEAD_BYTES _LINES",
+    "facts of arithmetic": "_UNDERFLOW _STACK_DEPTH _WHILE_LEVELS",
+    "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS _FUEL "
+    "SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
+    "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_DEPTH",
+    "met only on several ranks": "COMBINED_BYTES _MAX_WAITING",
+}
+"""The compiler's other integer constants, by the reason that they stay as they are."""
+
+
+def _entries():
+    for module, (_, values) in THRESHOLDS.items():
+        for name, value in values.items():
+            yield importlib.import_module(f"tracejit.{module}"), name, value
+
+
+def _holders(module, name):
+    """The module, and those that imported the name from it."""
+    if name.startswith("_"):
+        return [module]
+    loaded = [x for key, x in sys.modules.items() if key.startswith("tracejit.")]
+    return [x for x in loaded if vars(x).get(name) is vars(module)[name]]
+
+
+@contextlib.contextmanager
+def shrunk(seed=0):
+    """An even seed shrinks every threshold. An odd one shrinks half, since some paths exclude others."""
+    rng = random.Random(seed)
+    chosen = [entry for entry in _entries() if seed % 2 == 0 or rng.random() < 0.5]
+    with contextlib.ExitStack() as stack:
+        for module, name, value in chosen:
+            for holder in _holders(module, name):
+                stack.enter_context(mock.patch.object(holder, name, value))
+        stack.callback(tracejit.clear_caches)
+        tracejit.clear_caches()
+        yield
+
+
+if __name__ == "__main__":
+    for module, (change, values) in THRESHOLDS.items():
+        present = vars(importlib.import_module(f"tracejit.{module}"))
+        print(f"{module}: {change}", *(f"{name} = {present[name]:,}" for name in values), sep="\n    ")
