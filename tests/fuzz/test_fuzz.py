@@ -30,7 +30,7 @@ def test_random_program_with_shrunk_thresholds(seed):
 
 @pytest.mark.parametrize(
     ("seed", "dtype", "right", "wrong"),
-    [(468, dtypes.INT32, "floor_divide", "div"), (510, dtypes.FLOAT64, "remainder", "rem")],
+    [(253, dtypes.INT32, "floor_divide", "div"), (510, dtypes.FLOAT64, "remainder", "rem")],
 )
 def test_a_planted_fault_is_found(seed, dtype, right, wrong):
     """The seeds are of programs that use the operation. They change with the generator."""

@@ -18,6 +18,10 @@ THRESHOLDS = {
     "primitives.attention_tiles": ("several tiles", {"_QUERY_BYTES": 32, "_KEYS": 8}),
     "primitives.control": ("steps in vector lanes; sums added to in place", {"SMALL_ARRAY": 3}),
     "primitives.convolution": ("the reference works in blocks", {"_REFERENCE_ELEMENTS": 500}),
+    "primitives.products": (
+        "an eager product is summed in blocks",
+        {"_BLOCK": 4, "_FEWEST_TILED": 8, "_PARTIAL_ELEMENTS": 64},
+    ),
     "primitives.summation": ("sums in blocks, or in a wider dtype", {"SUM_CHAIN": 4}),
     "primitives.windows": ("a long window's transpose is nested", {"_MAX_TERMS": 2}),
     "transforms.accumulation": (
@@ -193,6 +197,7 @@ THRESHOLDS = {
             "_LEAST_BLOCK": 2,
         },
     ),
+    "numpy.update_values": ("repeated indices meet in a table of the whole array", {"_MOST_PAIRED": 2}),
     "sparse.combining": ("a product's pattern is planned", {"_PLANNED_TERMS": 1, "_MIN_CHUNK": 4}),
     "sparse.grouping": ("stored by diagonals", {"_MAX_DIAGONALS": 3}),
     "sparse.kernels": ("rows in blocks and strides", {"_MIN_BLOCK": 4, "_MAX_STRIDE": 2}),

@@ -53,6 +53,8 @@ _FILLED_SHARE = 8
 def fuse(program: Program, style: Style, in_lanes: bool = False) -> Block:
     """The kernels and control steps of a Program. `in_lanes` says that it is the body of a loop in lanes."""
     apart: set[Var] = set()
+    if in_lanes:
+        style = dataclasses.replace(style, accumulates=False)
     while True:
         fusion = _Fusion(program, style, in_lanes, apart)
         block = fusion.block()

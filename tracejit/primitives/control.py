@@ -123,13 +123,13 @@ def largest_touched(program: Program, skips_rare: bool = False, in_branch: bool 
             return math.inf
         if step.primitive is foreign_call or isinstance(step.params.get("axis"), tuple):  # or a collective
             return math.inf
+        if skips_rare and in_branch and step.primitive.family == "elementwise":
+            continue
         if step.primitive is scatter:
             touched = step.inputs[1:]
         elif any(step.programs()) or step.effects or step.primitive is reshape:
             rare = in_branch or step.primitive is cond
             largest = max([largest, *(largest_touched(x, skips_rare, rare) for x in step.programs())])
-            continue
-        elif skips_rare and in_branch and step.primitive.family == "elementwise":
             continue
         elif step.primitive is transpose and step.outputs[0] not in stored:
             continue

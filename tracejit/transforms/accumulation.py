@@ -36,7 +36,7 @@ from tracejit.transforms.flags import cached, cut
 _WHILE_LEVELS = 2
 """Subtotals for a loop of unknown length. Chains stay short for 2**24 steps, and then grow very slowly."""
 _INDEXED_CHAIN = 1024
-"""Additions to an indexed accumulator spread over its elements, so its blocks are longer than `SUM_CHAIN`."""
+"""Additions to an indexed accumulator spread over its elements, so this many need no subtotal."""
 _FLUSHED_PER_STEP = 16
 """The elements that a step may spend, on average, on moving an indexed accumulator into its subtotal."""
 
@@ -105,10 +105,14 @@ class LoopSums:
             starts.append(start)
             self.types.append(type.with_dtype(dtype if start is None else widest(dtype, start.value.dtype)))
             if indexed:
-                period = max(_INDEXED_CHAIN, type.size // _FLUSHED_PER_STEP)
+                period = max(period, type.size // _FLUSHED_PER_STEP)
                 period = max(int(period / _reads(body, 1)[type]), 1)
                 # A `while` that continues a sum may be in another loop, and too short to repay a subtotal.
-                if dtype != type.dtype or (length == math.inf and start is not None):
+                if (
+                    dtype != type.dtype
+                    or additions <= _INDEXED_CHAIN
+                    or (length == math.inf and start is not None)
+                ):
                     continue
             for _ in range(_WHILE_LEVELS if length == math.inf else int(length).bit_length()):
                 if kind != ZERO and period < length:
