@@ -132,9 +132,19 @@ def test_normalization_at_every_scale(dtype, way):
         np.testing.assert_allclose(gradient * scale, slope, atol=1e-5)
 
 
-def test_epsilon_beside_tiny_and_huge_elements():
-    got = jit(lambda x: functional.rms_norm(x, 1, eps=0.25))(np.array([[1e-300], [0], [1e300]]))
-    np.testing.assert_allclose(got, [[2e-300], [0], [1]], 1e-15)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [4, 16])
+def test_short_and_long_rows_at_every_exponent(dtype, length):
+    info = np.finfo(dtype)
+    sizes = np.append(np.ldexp(1.3, np.arange(info.minexp, info.maxexp - 3)), [0, info.smallest_subnormal])
+    x = np.outer(sizes, np.ones(length)).astype(dtype)
+    both = lambda x: (norm(x, axis=1), functional.rms_norm(x, length, eps=0.25)[:, 0])
+    for lengths, normalized in (both(x), jit(both)(x)):
+        np.testing.assert_allclose(lengths, x[:, 0] * length**0.5, 4 * info.eps)
+        np.testing.assert_allclose(normalized, x[:, 0] / np.hypot(x[:, 0], 0.5), 4 * info.eps)
+
+
+def test_a_local_response_whose_divisor_overflows():
     got = functional.local_response_norm(np.float32([[[1e30]]]), 1, alpha=1.0)
     assert_close(got, 1e-15, "float32")
 

@@ -25,6 +25,8 @@ from tracejit.trace.tracer import current_trace
 
 _RESCALING = 2.0**600
 """This factor or its inverse brings into range the square of any float64 whose own square is not."""
+_SHORT = 4
+"""Up to this many elements stay in registers, where a second sum costs less than a root in float64."""
 _SMALLEST_SAFE_SUM = 2.0**-900
 """The squares that underflow are a negligible part of a float64 sum above this."""
 
@@ -58,6 +60,21 @@ def _plain_mean_square(x: Array, axes: Axes, count: float) -> Array | None:
     return result if ((values >= info.tiny / info.eps) & (values <= info.max)).all() else None
 
 
+def _short_mean_square(x: Array, axes: Axes, count: float) -> tuple[Array, Array]:
+    """The plain sum of squares shows what scale a second one needs."""
+    # With three quarters of the exponent's range as threshold and as factor, every scaled sum is normal.
+    parts, step = _parts(x), 2.0 ** (np.finfo(x.dtype).maxexp * 3 // 4)
+    rough = _inner_product(parts, x, axes)
+
+    def by_size(huge: float, tiny: float) -> Array:
+        moderate = select(rough < 1 / step, constant(tiny, rough), constant(1, rough))
+        return select(rough > step, constant(huge, rough), moderate)
+
+    factor = spread(by_size(1 / step, step), x.shape, axes)
+    first, *others = (y * y for y in (part * factor for part in parts))
+    return reduce("norm", "add", sum(others, first), axes) / count, by_size(step, 1 / step)
+
+
 def _scaled_mean_square(x: Array, axes: Axes, count: float) -> tuple[Array, Array | float]:
     """The mean square of `x / scale`, and that scale.
 
@@ -65,6 +82,8 @@ def _scaled_mean_square(x: Array, axes: Axes, count: float) -> tuple[Array, Arra
     """
     if (plain := _plain_mean_square(x, axes, count)) is not None:
         return plain, 1
+    if math.prod(x.shape[axis] for axis in axes) <= _SHORT:
+        return _short_mean_square(x, axes, count)
     total = _sum_of_squares(x, axes)
     if _real_dtype(x) == FLOAT32:
         return total / count, 1
