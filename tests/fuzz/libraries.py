@@ -10,7 +10,7 @@ import tracejit.numpy as tnp
 from tracejit import lax, nn, sparse
 from tracejit.primitives import collectives, layouts
 from tracejit.primitives.attention import attention as tiled_attention
-from tracejit.scipy import linalg, special
+from tracejit.scipy import linalg, special, stats
 
 
 def _is_complex(builder):
@@ -158,6 +158,8 @@ def distribution(builder, x):
             lambda: special.gammainc(a, x),
             lambda: special.gammaincc(a, x),
             lambda: special.betainc(a, b, x / 3),
+            lambda: stats.beta.sf(x / 3, a, b),
+            lambda: stats.logistic.ppf(x / 3, a, b),
         ]
     )()
 

@@ -288,5 +288,10 @@ def test_inverses_on_any_side_and_in_stacks(product, shape):
 
 
 def test_every_rule_is_tested():
-    tested = {row[0] for row in FORMULAS + SUMS} | {"inv(A) @ b", "log(det(A))", "norm(x) ** 2"}
+    tested = {row[0] for row in FORMULAS + SUMS} | {
+        "inv(A) @ b",
+        "log(det(A))",
+        "norm(x) ** 2",
+        "entr(softmax(x))",
+    }
     assert tested == {rule.name for rule in RULES}

@@ -22,6 +22,8 @@ from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64
 
 _LARGE = 10
+_ZERO = (1.4616321449683622, 9.549995429965697e-17)
+"""The positive zero of digamma, as a sum."""
 
 
 @functools.cache
@@ -33,17 +35,24 @@ def _stirling() -> list[float]:
     return [float(numbers[n] / n) for n in range(2, 19, 2)]
 
 
+def _hurwitz_zeta(s: int, start: float, count: int = 18) -> float:
+    cut = start + count
+    terms = [(start + n) ** -s for n in range(count)] + [cut ** (1 - s) / (s - 1), cut**-s / 2]
+    for k, b in enumerate(_stirling()):  # the Euler-Maclaurin formula, for the rest of the sum
+        terms.append(b * math.comb(s + 2 * k, 2 * k + 1) * cut ** (-s - 2 * k - 1))
+    return math.fsum(terms)
+
+
 @functools.cache
 def _taylor() -> list[float]:
-    """The coefficients of digamma(2 + z), which hold zeta(s) - 1."""
+    """The coefficients of digamma(2 + z)."""
+    return [1 - np.euler_gamma] + [(-1) ** s * _hurwitz_zeta(s, 2) for s in range(2, 30)]
 
-    def zeta_less_one(s: int, cut: int = 20) -> float:
-        terms = [n**-s for n in range(2, cut)] + [cut ** (1 - s) / (s - 1), cut**-s / 2]
-        for k, b in enumerate(_stirling()):  # the Euler-Maclaurin formula, for the rest of the sum
-            terms.append(b * math.comb(s + 2 * k, 2 * k + 1) * cut ** (-s - 2 * k - 1))
-        return math.fsum(terms)
 
-    return [1 - np.euler_gamma] + [(-1) ** s * zeta_less_one(s) for s in range(2, 30)]
+@functools.cache
+def _taylor_at_zero() -> list[float]:
+    """The coefficients of digamma(zero + z) / z."""
+    return [(-1) ** s * _hurwitz_zeta(s, _ZERO[0]) for s in range(2, 17)]
 
 
 def _reduced(x: Array) -> tuple[Array, Array, Array, Array]:
@@ -54,7 +63,22 @@ def _reduced(x: Array) -> tuple[Array, Array, Array, Array]:
     return reflected, argument, whole, argument - whole
 
 
-@composite("digamma")
+@composite("trigamma")
+def _trigamma(given: Array) -> Array:
+    signed = cast(given, FLOAT64)
+    reflected, x, _, rest = _reduced(signed)
+    x = where(reflected, 1 + x, x)
+    inverse = 1 / (x + _LARGE)
+    series = polynomial(inverse * inverse, [2 * k * b for k, b in enumerate(_stirling(), 1)])
+    result = inverse * (1 + inverse * (0.5 + inverse * series))
+    for step in reversed(range(_LARGE)):
+        term = 1 / (x + step)
+        result = result + term * term
+    pole = math.pi / sin(math.pi * rest)
+    return cast_like(where(reflected, pole * pole - result, result), given)
+
+
+@with_slope("digamma", lambda x, y: _trigamma(x))
 def _digamma(given: Array) -> Array:
     reflected, x, whole, rest = _reduced(cast(given, FLOAT64))
     small = polynomial(rest, _taylor())
@@ -68,6 +92,9 @@ def _digamma(given: Array) -> Array:
     inverse = 1 / x
     large = log(x) - 0.5 * inverse - inverse * inverse * polynomial(inverse * inverse, _stirling())
     result = where(x < _LARGE, small, large)
+    if given.dtype == FLOAT64:  # a narrower number is never so close to the zero that the sum cancels
+        offset = (x - _ZERO[0]) - _ZERO[1]
+        result = where(abs(offset) < 0.1, offset * polynomial(offset, _taylor_at_zero()), result)
     mirrored = where(
         rest == 0, math.nan, result + inverse + math.pi * cos(math.pi * rest) / sin(math.pi * rest)
     )
@@ -96,5 +123,5 @@ def lgamma(x: ArrayLike) -> Array:
 
 
 def digamma(x: ArrayLike) -> Array:
-    """The derivative of `lgamma`. Near its zeros the error is small in absolute terms only."""
+    """The derivative of `lgamma`."""
     return _digamma(as_real("digamma", x, True))

@@ -6,12 +6,13 @@ They are computed in float64, from the power series up to 20 and the asymptotic 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tracejit.numpy.arguments import static_int
 from tracejit.numpy.creation import positions
 from tracejit.numpy.elementary import polynomial
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, stretch
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, stretch, widened
 from tracejit.numpy.real_operands import as_real
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, rsqrt, sqrt
@@ -34,9 +35,7 @@ def _asymptotic_series(order: int, terms: int) -> list[float]:
     ]
 
 
-@composite("bessel_i")
-def bessel_i(given: Array, *, order: int, scaled: bool) -> Array:
-    """The function of this order. If it is `scaled`, times `exp(-abs(x))`."""
+def _by_series(given: Array, *, order: int, scaled: bool) -> Array:
     x, double = cast(given, FLOAT64), given.dtype == FLOAT64
     size = abs(x)
     near = polynomial(0.25 * x * x, _power_series(order, 37 if double else 27))
@@ -47,9 +46,32 @@ def bessel_i(given: Array, *, order: int, scaled: bool) -> Array:
     else:
         root = exp(0.5 * size)  # `exp(size)` overflows before the result does
         far = where(size == math.inf, math.inf, far * root * root)
-    if order:
+    for _ in range(order):
         near, far = 0.5 * x * near, where(x < 0, -far, far)
     return cast_like(where(size > _LARGE, far, near), given)
+
+
+def _tangent(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], order: int, scaled: bool
+) -> Array:
+    """By the neighboring orders. The derivative of the series would be NaN where they overflow."""
+    x = primals[0]
+    slope = _unscaled(x, order=order + 1, scaled=scaled)
+    return tangents[0] * (
+        0.5 * slope + 0.5 * _unscaled(x, order=order - 1, scaled=scaled) if order else slope
+    )
+
+
+_scaled, _unscaled = composite("bessel_i")(_by_series), composite("bessel_i", _tangent)(_by_series)
+
+
+def bessel_i(x: Array, *, order: int, scaled: bool) -> Array:
+    """The function of this order. If it is `scaled`, times `exp(-abs(x))`."""
+    return (
+        _scaled(x, order=order, scaled=True)
+        if scaled
+        else cast_like(_unscaled(widened(x), order=order, scaled=False), x)
+    )
 
 
 def i0(x: ArrayLike) -> Array:

@@ -13,7 +13,14 @@ from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, st
 from tracejit.numpy.real_operands import as_real, refuse_complex
 from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, round_even, sin
-from tracejit.scipy.stirling import LARGE, even_bernoulli, stirling_series
+from tracejit.scipy.partials import with_partials
+from tracejit.scipy.stirling import (
+    LARGE,
+    LOG_ROOT_TWO_PI,
+    digamma_difference,
+    even_bernoulli,
+    stirling_series,
+)
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
@@ -72,13 +79,29 @@ def _ordered(a: Array, b: Array) -> tuple[Array, Array, Array]:
     return where(cancels, 1 - low - high, low), high, sign
 
 
-def _log_beta(low: Array, high: Array) -> Array:
-    total = low + high
-    errors = stirling_series(high) - stirling_series(total)
-    far = errors + (low - (high - 0.5) * log1p(low / high)) - low * log(total)
+@with_partials(
+    "positive_betaln", lambda a, b, y: -digamma_difference(a, b), lambda a, b, y: -digamma_difference(b, a)
+)
+def positive_betaln(a: Array, b: Array) -> Array:
+    """`betaln` of float64 arrays of one shape. Its derivatives need them to be positive."""
+    low, high = where(a < b, a, b), where(a < b, b, a)
+    total, ratio = low + high, low / high
+    errors, growth = stirling_series(high) - stirling_series(total), log1p(ratio)
+    far = errors + (low - (high - 0.5) * growth) - low * log(total)
     result = lgamma(low) + where((high >= LARGE) & (total >= LARGE), far, lgamma(high) - lgamma(total))
+    rest = errors + stirling_series(low) + LOG_ROOT_TWO_PI + 0.5 * (growth - log(low))
+    result = where(low >= LARGE, rest - low * log1p(high / low) - high * growth, result)
     result = where((high == math.inf) & (low > 0), -math.inf, result)
     return where((_is_pole(low) | _is_pole(high)) & (total == total), math.inf, result)
+
+
+def _betaln_slope(a: Array, b: Array) -> Array:
+    return where((a > 0) & (a + b > 0), -digamma_difference(a, b), digamma(a) - digamma(a + b))
+
+
+@with_partials("betaln", lambda a, b, y: _betaln_slope(a, b), lambda a, b, y: _betaln_slope(b, a))
+def _log_beta(a: Array, b: Array) -> Array:
+    return positive_betaln(a, b)
 
 
 def betaln(a: ArrayLike, b: ArrayLike) -> Array:
@@ -96,16 +119,19 @@ def beta(a: ArrayLike, b: ArrayLike) -> Array:
     return cast_like(sign * exp(_log_beta(low, high)), a)
 
 
-def _hurwitz_zeta(s: Array, x: Array) -> Array:
-    """The sum of `(x + k) ** -s` over k from 0, for x >= 0: some terms, then the Euler-Maclaurin formula."""
-    head = ((x[..., None] + positions(_ZETA_TERMS)) ** -s[..., None]).sum(-1)
+def _scaled_zeta(s: Array, x: Array, unit: Array) -> Array:
+    """The sum of `((x + k) / unit) ** -s` over k from 0, for x > 0.
+
+    It is some terms, and then the Euler-Maclaurin formula.
+    """
+    head = (((x[..., None] + positions(_ZETA_TERMS)) / unit[..., None]) ** -s[..., None]).sum(-1)
     end = x + _ZETA_TERMS
     inverse = 1 / end
     tail, rising = 1 / (s - 1) + 0.5 * inverse, s * inverse * inverse
     for k, bernoulli in enumerate(even_bernoulli(), 1):
         tail = tail + float(bernoulli / math.factorial(2 * k)) * rising
         rising = rising * ((s + (2 * k - 1)) * inverse) * ((s + 2 * k) * inverse)
-    return head + end ** (1 - s) * tail
+    return head + (end / unit) ** (1 - s) * tail * unit
 
 
 def _polygamma_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
@@ -118,9 +144,15 @@ def _polygamma(n: Array, given: Array) -> Array:
     sign = _alternating(s)
     # For a negative x, the terms below zero are the difference of two sums of positive ones.
     starts = where(x < 0, x - floor(x), x), where(x < 0, ceil(x) - x, 1), where(x < 0, 1 - x, 1)
-    above, below, beyond = (_hurwitz_zeta(s, start) for start in starts)
-    zeta = where(_is_pole(x), math.inf, where(x < 0, above + sign * (below - beyond), above))
-    return cast_like(where(n > 0, sign * _gamma(s) * zeta, where(n == 0, digamma(x), math.nan)), given)
+    # The sums are in units of their largest term, which may underflow where the factorial overflows.
+    unit = where((x < 0) & (starts[1] < starts[0]), starts[1], starts[0])
+    above, below, beyond = (_scaled_zeta(s, start, unit) for start in starts)
+    zeta = where(x < 0, (above + sign * below) - sign * beyond, above)
+    factorial, root = _gamma(s), unit ** (-0.5 * s)
+    by_logarithms = exp(lgamma(s) - s * log(unit) + log(abs(zeta)))
+    size = where(factorial < math.inf, (factorial * root) * (abs(zeta) * root), by_logarithms)
+    size = where(_is_pole(x), math.inf, where(x == math.inf, 0, where(zeta < 0, -size, size)))
+    return cast_like(where(n > 0, sign * size, where(n == 0, digamma(x), math.nan)), given)
 
 
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:

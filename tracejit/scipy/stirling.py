@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
-from tracejit.lax.gamma import lgamma
+from tracejit.lax.gamma import digamma, lgamma
 from tracejit.numpy.elementary import polynomial
 from tracejit.numpy.logic import where
-from tracejit.primitives.elementwise import log
+from tracejit.numpy.operands import constant
+from tracejit.primitives.elementwise import log, log1p
+from tracejit.scipy.partials import with_partials
 from tracejit.trace.array import Array
 
 LARGE = 10
@@ -30,11 +33,59 @@ def even_bernoulli() -> list[Fraction]:
     return numbers[2::2]
 
 
+def _stirling_coefficients() -> list[float]:
+    return [float(b / (2 * k * (2 * k - 1))) for k, b in enumerate(even_bernoulli(), 1)]
+
+
 def stirling_series(x: Array) -> Array:
     """`stirling_error`, for `x >= LARGE`."""
     inverse = 1 / x
-    terms = [float(b / (2 * k * (2 * k - 1))) for k, b in enumerate(even_bernoulli(), 1)]
-    return inverse * polynomial(inverse * inverse, terms)
+    return inverse * polynomial(inverse * inverse, _stirling_coefficients())
+
+
+def _divided_difference(u: Array, v: Array, coefficients: Sequence[float]) -> tuple[Array, Array]:
+    """`(p(u) - p(v)) / (u - v)` and `p(v)`, for the polynomial with these coefficients."""
+    difference, value = constant(0, u), constant(coefficients[-1], u)
+    for coefficient in coefficients[-2::-1]:
+        difference, value = difference * u + value, value * v + coefficient
+    return difference, value
+
+
+def _inverse_difference(x: Array, step: Array) -> Array:
+    """`1 / x - 1 / (x + step)`, in the form whose derivatives do not cancel either."""
+    short = step < x
+    share = where(short, step, x) / (x + step)
+    return where(short, share, 1 - share) / x
+
+
+def digamma_difference(x: Array, step: Array) -> Array:
+    """`digamma(x + step) - digamma(x)` for positive arguments, however small the step."""
+    total = _inverse_difference(x, step)
+    for k in range(1, LARGE):
+        total = total + _inverse_difference(x + k, step)
+    x = x + LARGE
+    u, v = 1 / x, 1 / (x + step)
+    coefficients = [0, *(float(b / (2 * k)) for k, b in enumerate(even_bernoulli(), 1))]
+    series = 0.5 + (u + v) * _divided_difference(u * u, v * v, coefficients)[0]
+    return total + log1p(step / x) + _inverse_difference(x, step) * series
+
+
+@with_partials(
+    "lgamma_difference", lambda x, step, y: digamma_difference(x, step), lambda x, step, y: digamma(x + step)
+)
+def lgamma_difference(x: Array, step: Array) -> Array:
+    """`lgamma(x + step) - lgamma(x)` for a positive `x` and a step from 0 to 1, however small."""
+    excess = constant(0, x)  # of the product of `1 + step / (x + k)` over 1
+    for k in range(1, LARGE):
+        excess = excess + (1 + excess) * (step / (x + k))
+    first = where(step < x, log1p(step / x), log(x + step) - log(x))
+    x = x + LARGE
+    u, v = 1 / x, 1 / (x + step)
+    difference, value = _divided_difference(u * u, v * v, _stirling_coefficients())
+    errors = u * v * (value + u * (u + v) * difference)
+    # (x - 1/2) * log1p(step / x) / step - 1, in which `step / x` may underflow.
+    rest = -u * (0.5 + step * (1 - 0.5 * u) * log1p_remainder(step * u))
+    return step * (log(x + step) + rest - errors) - (first + log1p(excess))
 
 
 def stirling_error(x: Array) -> Array:

@@ -3,9 +3,10 @@
 A rule changes no NaN that the mathematics demands, makes no new one, and keeps the sign of an exact zero.
 """
 
+from tracejit.primitives.calls import custom_jvp
 from tracejit.primitives.elementwise import add, div, log, log1p, mul, sub
 from tracejit.primitives.products import dot_general
-from tracejit.stability import matrices, norms, pointwise, sums
+from tracejit.stability import entropies, matrices, norms, pointwise, sums
 from tracejit.transforms.stabilize import Rule
 
 RULES = (
@@ -28,6 +29,7 @@ RULES = (
     Rule("1 - sigmoid(x)", (add, sub), pointwise.one_minus_sigmoid),
     Rule("1 - erf(x)", (add, sub), pointwise.one_minus_erf),
     Rule("norm(x) ** 2", (mul,), norms.square_of_norm),
+    Rule("entr(softmax(x))", (custom_jvp,), entropies.entropy_of_exponential),
     Rule("inv(A) @ b", (dot_general,), matrices.product_with_inverse),
 )
 """A formula comes before the formulas that it contains."""

@@ -122,7 +122,8 @@ class _Attempt:
         origins = dict(placed)
         for step, origin in placed:
             rules = _rules.get(step.primitive, ())
-            for rule in rules if rules and step.outputs[0].type.dtype in dtypes.FLOATING else ():
+            applies = rules and len(step.outputs) == 1 and step.outputs[0].type.dtype in dtypes.FLOATING
+            for rule in rules if applies else ():
                 (old,), trace.source, trace.equations, graph.visited = step.outputs, step.source, [], []
                 result = rule.rewrite(Term(graph, old))
                 if result is not None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from tracejit.numpy.logic import where
-from tracejit.primitives.elementwise import exp
 from tracejit.scipy.special import (
     xlog1py,
     xlogy,
@@ -24,7 +23,8 @@ def logpmf(k: Value, p: Value, loc: Value = 0) -> Array:
 @formula
 def pmf(k: Value, p: Value, loc: Value = 0) -> Array:
     """The probability of `k`."""
-    return exp(logpmf(k, p, loc))
+    k = k - loc
+    return where(k == 0, 1 - p, where(k == 1, p, where(k != k, math.nan, 0)))
 
 
 @formula
@@ -36,4 +36,5 @@ def cdf(k: Value, p: Value) -> Array:
 @formula
 def ppf(q: Value, p: Value) -> Array:
     """The quantile function: the inverse of `cdf`."""
-    return where(q > 1 - p, 1.0, 0.0)
+    # Either subtraction is exact where it is used and decides.
+    return where(where(q > 0.5, 1 - q < p, q > 1 - p), 1.0, 0.0)

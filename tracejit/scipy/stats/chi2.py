@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from tracejit.primitives.elementwise import exp
 from tracejit.scipy.stats import gamma
 from tracejit.scipy.stats.formulas import Value, double_formula
 from tracejit.trace.array import Array
@@ -17,7 +16,7 @@ def logpdf(x: Value, df: Value, loc: Value = 0, scale: Value = 1) -> Array:
 @double_formula
 def pdf(x: Value, df: Value, loc: Value = 0, scale: Value = 1) -> Array:
     """The density."""
-    return exp(logpdf(x, df, loc, scale))
+    return gamma.pdf(x, 0.5 * df, loc, 2 * scale)
 
 
 @double_formula

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.numpy.logic import where
-from tracejit.numpy.operands import cast, common_kind, common_shape, conform
+from tracejit.numpy.operands import cast, common_kind, common_shape, conform, constant, unified
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import floor, log, log1p
+from tracejit.scipy.partials import mul_no_nan, quotient, with_partials
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF
 
@@ -19,6 +20,8 @@ Value = Any
 """A number or an array to the caller of a formula, and an Array inside it."""
 Method = Callable[..., Array]
 
+_FLAT_FROM = 746
+"""Past this, `exp(-z)` is 0 in float64."""
 _DOMAINS: dict[str, Callable[[Array], Array]] = {
     **dict.fromkeys(("scale", "a", "b", "df"), lambda x: x > 0),
     **dict.fromkeys(("p", "q"), lambda x: (x >= 0) & (x <= 1)),
@@ -56,6 +59,30 @@ def formula(function: Method, double: bool = False) -> Method:
 def double_formula(function: Method) -> Method:
     """`formula`, computed in float64: for large terms that cancel, as logarithms of factorials do."""
     return formula(function, double=True)
+
+
+@with_partials(
+    "standardize",
+    lambda offset, scale, z: quotient(constant(1, scale), scale),
+    lambda offset, scale, z: -quotient(where(abs(offset) == math.inf, 0, z), scale),
+)
+def _standardize(offset: Array, scale: Array) -> Array:
+    return offset / scale
+
+
+def standardized(x: Array, loc: Array, scale: Array) -> Array:
+    """`(x - loc) / scale`. Like `loc` itself, an infinite bound does not move with the scale."""
+    return _standardize(*unified("standardized", x - loc, scale))
+
+
+def saturated(z: Array) -> Array:
+    """`z`, for a function with exponential tails. Where those are flat, no slope of `z` can make a NaN."""
+    return where(z > _FLAT_FROM, math.inf, where(z < -_FLAT_FROM, -math.inf, z))
+
+
+def rescaled(z: Array, loc: Array, scale: Array) -> Array:
+    """`loc + scale * z`. An infinite quantile that is not used adds nothing to a derivative."""
+    return loc + mul_no_nan(*unified("rescaled", scale, z))
 
 
 def log_probability(chance: Array, complement: Array) -> Array:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+from tracejit.numpy.elementary import LOG_2
 from tracejit.numpy.logic import where
 from tracejit.primitives.elementwise import exp, log
-from tracejit.scipy.stats.formulas import Value, formula
+from tracejit.scipy.densities import exp_or_zero
+from tracejit.scipy.stats.formulas import Value, formula, saturated, standardized
 from tracejit.trace.array import Array
 
 
 @formula
 def logpdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
     """The logarithm of the density."""
-    return -abs(x - loc) / scale - log(2 * scale)
+    return -abs(standardized(x, loc, scale)) - (log(scale) + LOG_2)
 
 
 @formula
 def pdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
     """The density."""
-    return exp(logpdf(x, loc, scale))
+    return exp_or_zero(logpdf(x, loc, scale))
 
 
 @formula
 def cdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
     """The probability of a value up to `x`."""
-    z = (x - loc) / scale
+    z = saturated(standardized(x, loc, scale))
     return where(z > 0, 1 - 0.5 * exp(-z), 0.5 * exp(z))

@@ -6,10 +6,12 @@ import math
 
 from tracejit.numpy.linalg import cholesky
 from tracejit.numpy.linalg.factorizations import divide_right
+from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast_like, common_shape, promoted, stretch, widened
 from tracejit.numpy.real_operands import refuse_complex
-from tracejit.primitives.elementwise import exp, log
+from tracejit.primitives.elementwise import log, sqrt
 from tracejit.primitives.views import reshaped
+from tracejit.scipy.densities import exp_or_zero
 from tracejit.scipy.stirling import LOG_ROOT_TWO_PI
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -28,15 +30,8 @@ def _whitened(offset: Array, factor: Array) -> Array:
     return divide_right(rows, stretch(_NAME, factor.mT, (*batch, size, size)), lower=False)[..., 0, :]
 
 
-def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None) -> Array:
-    """The logarithm of the density. It is NaN unless `cov` is positive definite.
-
-    A scalar `cov` is the variance of every component, and if `mean` is a scalar too, each element of `x`
-    is a sample of its own. The leading axes of all three broadcast.
-    """
-    if allow_singular:
-        problem = "expected a positive definite cov, but got allow_singular=True"
-        raise located(NotImplementedError, f"{_NAME}: {problem}. Add a small multiple of the identity.")
+def _log_density(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> tuple[Array, Array]:
+    """It in float32 or wider, and an array of the result's dtype."""
     refuse_complex(_NAME, x, mean, cov)
     arrays = promoted(_NAME, x, mean, cov, floating=True)
     x, mean, cov = map(widened, arrays)
@@ -46,15 +41,30 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
         problem = f"expected cov to be a scalar, or n by n for vectors of n, but got {cov.type}"
         raise located(ValueError, f"{_NAME}: {problem} for {offset.type}. Make one of variances with diag.")
     size = offset.shape[-1]
+    infinite = abs(offset) == math.inf
+    offset = where(infinite, 0, offset)  # a solve would turn it into NaN
     if cov.ndim:
         factor = cholesky(cov)
-        white = _whitened(offset, factor)
-        distance, log_volume = (white * white).sum(-1), log(factor.diagonal(0, -2, -1)).sum(-1)
+        white, log_volume = _whitened(offset, factor), log(factor.diagonal(0, -2, -1)).sum(-1)
     else:
-        distance, log_volume = (offset * offset).sum(-1) / cov, 0.5 * size * log(cov)
-    return cast_like(-0.5 * distance - (log_volume + size * LOG_ROOT_TWO_PI), arrays[0])
+        white, log_volume = offset / sqrt(cov), 0.5 * size * log(cov)
+    result = (-0.5 * white * white).sum(-1) - (log_volume + size * LOG_ROOT_TWO_PI)
+    return where(infinite.any(-1) & (result == result), -math.inf, result), arrays[0]
+
+
+def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None) -> Array:
+    """The logarithm of the density. It is NaN unless `cov` is positive definite.
+
+    A scalar `cov` is the variance of every component, and if `mean` is a scalar too, each element of `x`
+    is a sample of its own. The leading axes of all three broadcast.
+    """
+    if allow_singular:
+        problem = "expected a positive definite cov, but got allow_singular=True"
+        raise located(NotImplementedError, f"{_NAME}: {problem}. Add a small multiple of the identity.")
+    return cast_like(*_log_density(x, mean, cov))
 
 
 def pdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> Array:
     """The density. See `logpdf`."""
-    return exp(logpdf(x, mean, cov))
+    logarithm, like = _log_density(x, mean, cov)
+    return cast_like(exp_or_zero(logarithm), like)

@@ -174,7 +174,7 @@ _OWN_AXES = {
     **dict.fromkeys(["row_order", "sort", "top_positions"], 1),
 }
 """The libraries' primitives on stacks, by name: how many last axes of the first operand are not the stack."""
-_POINTWISE = ("betainc", "gammainc", "gammaincc")
+_POINTWISE = ("betainc", "betaincc", "gammainc", "gammaincc")
 
 
 def labels_of(step: Equation, counting: Counting) -> Labels:

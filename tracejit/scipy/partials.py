@@ -1,0 +1,100 @@
+"""Functions that declare their partial derivatives, under a chain rule that survives end points.
+
+At the edge of a support a slope is often infinite while a tangent is zero, or the reverse. Such a
+term of the chain rule is 0 here, where IEEE arithmetic would make it NaN.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.primitives.composite import composite
+from tracejit.primitives.elementwise import (
+    Operation,
+    add,
+    elementwise,
+    is_linear,
+    like,
+    log,
+    log1p,
+    not_linear,
+    select,
+)
+from tracejit.trace.array import Array
+
+Function = Callable[..., Array]
+
+
+def chain_rule(tangents: Sequence[Array | None], slope: Callable[[int], Array | None]) -> Array:
+    """The sum of each tangent times the slope by its position. None is zero, on either side."""
+    slopes = [(t, slope(position)) for position, t in enumerate(tangents) if t is not None]
+    return functools.reduce(add, [mul_no_nan(t, s) for t, s in slopes if s is not None])
+
+
+def _reference(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where((x == 0) | (np.isinf(x) & (y == 0)), x.dtype.type(0), x * y)
+
+
+def _lowering(platform: str, x: Array, y: Array) -> Array:
+    # Two selects, so that a literal zero folds and `y` is not computed at all.
+    return select(x == 0, like(0, x), select((abs(x) == math.inf) & (y == 0), like(0, x), x * y))
+
+
+def _transpose(cotangent: Array, x: Any, y: Any) -> list[Array | None]:
+    if is_linear(x) and is_linear(y):
+        raise not_linear("a product of two inputs")
+    return [mul_no_nan(cotangent, y), None] if is_linear(x) else [None, mul_no_nan(x, cotangent)]
+
+
+def _tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array | None]) -> Array:
+    (x, y), (dx, dy) = primals, tangents
+    terms = [mul_no_nan(u, v) for u, v in ((dx, y), (x, dy)) if u is not None and v is not None]
+    return functools.reduce(add, terms)
+
+
+mul_no_nan: Operation = elementwise(
+    "mul_no_nan", lambda x, y: x, _reference, jvp=_tangent, transpose=_transpose, lowering=_lowering
+)
+"""`x * y` for real floats of one type, but 0 if `x` is 0, or if `x` is infinite and `y` is 0."""
+
+
+def with_partials(name: str, *partials: Function | None) -> Callable[[Function], Function]:
+    """Make a composite of a function of real floats of one type.
+
+    Its derivative by operand `i` is `partials[i](*operands, result, **params)`. None stands for zero.
+    """
+
+    def tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array], **params: Any) -> Array:
+        def slope(position: int) -> Array | None:
+            partial = partials[position]
+            return None if partial is None else partial(*primals, result, **params)
+
+        return chain_rule(tangents, slope)
+
+    return composite(name, tangent)
+
+
+@with_partials(
+    "quotient",
+    lambda x, y, z: quotient(like(1, y), y),
+    lambda x, y, z: -quotient(z, y),
+)
+def quotient(x: Array, y: Array) -> Array:
+    """`x / y`, but 0 where both are 0."""
+    return select((x == 0) & (y == 0), x, x / y)
+
+
+@with_partials("share", lambda x, y, z: quotient(share(y, x), x + y), lambda x, y, z: -quotient(z, x + y))
+def share(x: Array, y: Array) -> Array:
+    """`x / (x + y)` for positive operands. Its slope does not cancel where it is near 1."""
+    return x / (x + y)
+
+
+@with_partials("log_share", lambda x, y, z: quotient(share(y, x), x), lambda x, y, z: -1 / (x + y))
+def log_share(x: Array, y: Array) -> Array:
+    return select(y < x, -log1p(y / x), log(x) - log(x + y))

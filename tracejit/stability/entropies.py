@@ -1,0 +1,55 @@
+"""The entropy of probabilities that may be exactly 0.
+
+Its slope by such a probability is infinite. If that is an exponential or a square, its own slope is 0, and
+the chain rule would give NaN where the limit is 0.
+"""
+
+from __future__ import annotations
+
+from tracejit.numpy.operands import constant
+from tracejit.primitives.calls import custom_jvp
+from tracejit.primitives.composite import is_composite
+from tracejit.primitives.elementwise import add, convert, div, eq, exp, exp2, logistic, mul, select, sub
+from tracejit.primitives.reductions import reduce_sum
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import BOOL
+from tracejit.transforms.terms import Term
+
+_ENTROPIES = ("entr", "xlogy", "rel_entr", "kl_div")
+_MAX_DEPTH = 8
+"""How many operations may lie between an exponential and its entropy. It keeps matching linear in time."""
+
+
+def _saturates(term: Term) -> bool:
+    return any(term.made_by(maker) for maker in (logistic, "sigmoid", "softmax"))
+
+
+def _is_flat_at_zero(term: Term, depth: int = _MAX_DEPTH) -> bool:
+    """Whether the term is a weight that has no slope wherever it is 0."""
+    if (number := term.number) is not None:
+        return number >= 0
+    if term.atom.type.dtype == BOOL or _saturates(term) or term.operand(exp) or term.operand(exp2):
+        return True
+    step = term.graph.definition(term.bare().atom)
+    if step is None or not depth:
+        return False
+    operands = [Term(term.graph, x) for x in step.inputs]
+    flat = lambda operand: _is_flat_at_zero(operand, depth - 1)
+    if step.primitive is mul and operands[0].same(operands[1]):
+        return True
+    if step.primitive is sub:
+        return operands[0].number == 1 and _saturates(operands[1])
+    if step.primitive is select:  # one on equality may be this rule's own
+        return not operands[0].operands(eq) and all(map(flat, operands[1:]))
+    return step.primitive in (add, mul, div, convert, reduce_sum) and all(map(flat, operands))
+
+
+def entropy_of_exponential(term: Term) -> Array | None:
+    step = term.graph.definition(term.atom)
+    if step is None or not any(is_composite(step, name) for name in _ENTROPIES):
+        return None
+    first = Term(term.graph, step.inputs[0])
+    if first.number is not None or not _is_flat_at_zero(first):
+        return None
+    p, *rest = map(term.graph.read, step.inputs)
+    return custom_jvp(select(p == 0, constant(0, p), p), *rest, **step.params)[0]
