@@ -60,3 +60,27 @@ def test_gradients_under_vmap_on_both_targets():
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
         map_coordinates(np.ones((2, 2)), *arguments)
+
+
+@every_way
+@pytest.mark.parametrize(
+    ("mode", "order", "expected"),
+    [
+        ("constant", 0, [-7, -7, -7]),
+        ("constant", 1, [np.nan, -7, -7]),
+        ("nearest", 0, [np.nan, 4, 1]),
+        ("nearest", 1, [np.nan, 4, 1]),
+        ("wrap", 0, [np.nan] * 3),
+    ],
+)
+def test_coordinates_that_are_not_finite(mode, order, expected, compiled):
+    sample = lambda x, where: map_coordinates(x, where, order, mode, cval=-7)
+    found = (jit(sample) if compiled else sample)(
+        np.float32([1, 2, 4]), np.float32([[np.nan, np.inf, -np.inf]])
+    )
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_float32_coordinates_keep_the_digits_of_float64_values():
+    x, where = np.array([1.0, 2.0]), np.float32([1e-3, -1e-9])
+    np.testing.assert_allclose(map_coordinates(x, [where], 1), 1 + where.astype(float), 1e-15)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -17,11 +18,13 @@ from tracejit.numpy.real_operands import as_real
 from tracejit.primitives.elementwise import floor, sign, trunc
 from tracejit.trace.array import Array
 from tracejit.trace.conversion import to_array
-from tracejit.trace.dtypes import BITWISE, FLOAT64, INT64
+from tracejit.trace.dtypes import BITWISE, COMPLEX128, FLOAT64, INT64
 from tracejit.trace.errors import located
 
 _NAME = "map_coordinates"
 _MODES = ("constant", "nearest", "wrap", "mirror", "reflect")
+_FARTHEST = 2.0**62
+"""Coordinates are clipped to this, so that an infinite one has neighbours, and int64 holds them."""
 
 
 def _rounded(x: Array) -> Array:
@@ -45,6 +48,7 @@ def _neighbours(coordinate: Array, order: int) -> list[tuple[Array, Any]]:
     """The positions along one axis that contribute, with their weights."""
     if order == 0:
         return [(cast(_rounded(coordinate), INT64), 1)]
+    coordinate = clip(coordinate, -_FARTHEST, _FARTHEST)
     below = floor(coordinate)
     fraction = coordinate - below
     return [(cast(below, INT64), 1 - fraction), (cast(below, INT64) + 1, fraction)]
@@ -62,6 +66,9 @@ def map_coordinates(
     `coordinates` has an array for each axis. `mode` says how `input` continues past its edges:
     "constant" (with `cval`), "nearest", "wrap", "mirror" or "reflect". As in JAX, interpolation goes
     on out there, so "constant" and "wrap" are SciPy's "grid-constant" and "grid-wrap".
+
+    A NaN coordinate gives NaN, as an infinite one does where `input` repeats. It gives `cval` instead if
+    `input` holds integers, or with order 0 in the mode "constant".
     """
     x = to_array(input, _NAME)
     require_choice(_NAME, "mode", mode, _MODES)
@@ -75,6 +82,8 @@ def map_coordinates(
     axes = [widened(as_real(_NAME, asarray(coordinate))) for coordinate in given]
     common_shape(_NAME, [coordinate.shape for coordinate in axes])
     values = cast(x, FLOAT64) if x.dtype in BITWISE and order else widened(x)
+    if order and values.dtype in (FLOAT64, COMPLEX128):  # the weights need as many digits as the values
+        axes = [cast(coordinate, FLOAT64) for coordinate in axes]
     fill = conform(_NAME, cval, (values.dtype, False))
     terms = []
     for corner in itertools.product(*[_neighbours(coordinate, order) for coordinate in axes]):
@@ -89,4 +98,7 @@ def map_coordinates(
             term = where((weight == 0) & ~isfinite(term), 0, term) * weight
         terms.append(term)
     total = functools.reduce(operator.add, terms)
+    known = [c == c if mode in ("constant", "nearest") else isfinite(c) for c in axes]
+    unknown = fill if x.dtype in BITWISE or (mode == "constant" and not order) else math.nan
+    total = where(functools.reduce(operator.and_, known), total, unknown)
     return cast(_rounded(total) if x.dtype in BITWISE and order else total, x.dtype)
