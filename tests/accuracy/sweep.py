@@ -47,7 +47,11 @@ class Row:
     where: Callable = lambda *point: True
     """Which of the drawn points to keep."""
     ulps: float = 8
+    double_ulps: float = 0
+    """Replaces `ulps` in float64, where the narrower dtypes gain by computing in that."""
     order: int = 2
+    order_at: Callable = lambda *point: 2
+    """The highest derivative that is checked at a drawn point."""
     by: tuple | None = None
     """The positions to differentiate by. By default, all but the whole numbers."""
     count: int = 16
@@ -76,7 +80,9 @@ def _references(row):
     points = [p for dtype in row.dtypes for p in draw_points(row.domains, dtype, row.count * DENSITY, random)]
     anchors, negligible = [domain.anchors for domain in row.domains], mp.ldexp(1, -1030)
     found = {
-        point: derivatives(row.exact, point, anchors, row.variables, row.order, negligible)
+        point: derivatives(
+            row.exact, point, anchors, row.variables, min(row.order, row.order_at(*point)), negligible
+        )
         for point in dict.fromkeys([*(p for p in points if row.where(*p)), *map(_as_point, row.points)])
     }
     for point, values in row.limits.items():
@@ -140,14 +146,17 @@ def failures(row):
     for dtype in row.dtypes:
         points = [point for point in references if holds(dtype, point)]
         args = [tnp.asarray(np.array(column).astype(dtype)) for column in zip(*points)]
+        allowed = max(row.ulps, row.double_ulps) if dtype == np.float64 else row.ulps
         for mode, function in _modes(row):
             for partial, result in zip(partials(row.variables, row.order), function(*args)):
                 assert result.dtype == dtype, f"{row.name} of {dtype} gives {result.dtype}"
                 known = [i for i, point in enumerate(points) if partial in references[point]]
+                if not known:
+                    continue
                 exact, sensitivity = zip(*[references[points[i]][partial] for i in known])
                 got = np.asarray(result).astype(np.float64)[known]
                 errors = ulp_errors(got, exact, sensitivity, dtype)
-                wrong = [i for i in np.argsort(-errors) if errors[i] > row.ulps]
+                wrong = [i for i in np.argsort(-errors) if errors[i] > allowed]
                 lines += [
                     f"{row.name} {dtype} {mode} d{list(partial)} at {points[known[i]]}: {got[i]:.9g}, not "
                     f"{mp.nstr(exact[i], 9)} ({errors[i]:.3g} ulps; {len(wrong)} of {len(known)} fail)"
