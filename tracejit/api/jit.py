@@ -40,7 +40,7 @@ from tracejit.trace import nodes, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import shorten
 from tracejit.trace.errors import located
-from tracejit.trace.observation import observed, tell, unobserved
+from tracejit.trace.observation import tell, unobserved
 from tracejit.trace.placement import is_plain
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.scalars import origin_of, standing_for
@@ -180,14 +180,12 @@ class Jitted:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
         return as_arrays(arguments.leaves, self.name, describe, MAKE_STATIC, borrow=borrow)
 
+    @unobserved
     def _apply(self, arguments: Arguments, *leaves: Array) -> Any:
         leaves = tuple(map(standing_for, leaves, arguments.leaves))
         (args, kwargs), static = pytree.unflatten(arguments.structure, leaves), arguments.static
-        return call_checked(
-            self.function,
-            tuple(static.get(n, x) for n, x in enumerate(args)),
-            {k: static.get(k, x) for k, x in kwargs.items()},
-        )
+        args = tuple(static.get(n, x) for n, x in enumerate(args))
+        return call_checked(self.function, args, {k: static.get(k, x) for k, x in kwargs.items()})
 
     def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
@@ -284,7 +282,7 @@ class Jitted:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = self.flatten(args, kwargs)
         if config.disable_jit:
-            result = observed(self._apply, arguments, *self.arrays(arguments))
+            result = self._apply(arguments, *self.arrays(arguments))
             nans.require_clean(result)
             return result
         arrays = self.arrays(arguments, borrow=True)

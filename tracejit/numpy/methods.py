@@ -37,6 +37,7 @@ from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.observation import unobserved
 from tracejit.trace.scalars import TracedScalar
 from tracejit.trace.tracer import Tracer
 
@@ -169,12 +170,12 @@ _METHODS: dict[str, Any] = {
     "__neg__": scalar_operators.unary(arithmetic.negative),
     "__pos__": scalar_operators.unary(arithmetic.positive),
     "__round__": scalar_operators.rounded,
-    "T": property(shapes.transpose),
+    "T": property(unobserved(shapes.transpose)),
     "at": property(Indexer),
-    "mT": property(shapes.matrix_transpose),
+    "mT": property(unobserved(shapes.matrix_transpose)),
     "sharding": property(sharding_of),
-    "real": property(complex_numbers.real),
-    "imag": property(complex_numbers.imag),
+    "real": property(unobserved(complex_numbers.real)),
+    "imag": property(unobserved(complex_numbers.imag)),
     "astype": _astype,
     "compress": masks.compress_method,
     "conj": complex_numbers.conjugate,

@@ -120,7 +120,6 @@ def _is_plain_own(value: Any) -> bool:
 
 def entrance(function: Function) -> Function:
     """The same function, for users to call."""
-
     is_operation = not hasattr(function, "is_transformed")
 
     def enter(*args: Any, **kwargs: Any) -> Any:
@@ -129,8 +128,10 @@ def entrance(function: Function) -> Function:
             if pausable and is_operation and (current := sys.gettrace()) in pausable:
                 sys.settrace(None)
                 hook = current
-                if not _are_data(args) or (kwargs and not _are_data(kwargs.values())):
-                    hook = sys.settrace(hook)  # type: ignore[func-returns-value]
+                given = (*args, *kwargs.values()) if kwargs else args
+                if not _DATA.issuperset(map(type, given)) and not _are_data(given):
+                    sys.settrace(hook)
+                    hook = None
             if changed.isdisjoint(_WATCHED) or _is_ours(caller_of(sys._getframe(1))):
                 return function(*args, **kwargs)
             return watchers[0](function, args, kwargs)

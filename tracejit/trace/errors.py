@@ -85,9 +85,9 @@ def is_users(source: Source) -> bool:
     return not source.file.startswith(PACKAGE_FILES)
 
 
-def user_source() -> Source:
-    """The innermost line on the stack that is not in this package."""
-    frame: FrameType | None = sys._getframe(1)
+def user_source(skip: int = 0) -> Source:
+    """The innermost line on the stack that is not in this package. `skip` callers are known to be in it."""
+    frame: FrameType | None = sys._getframe(1 + skip)
     while frame is not None:
         file = frame.f_code.co_filename
         if not file.startswith(PACKAGE_FILES):

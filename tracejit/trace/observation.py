@@ -87,14 +87,14 @@ def unobserved(function: Function) -> Function:
     return paused  # type: ignore[return-value]
 
 
-def observed(function: Callable[..., Any], *args: Any) -> Any:
+def observed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call the user's code, perhaps from an `unobserved` function."""
     if not recordings or (hook := thread.paused) is None:
-        return function(*args)
+        return function(*args, **kwargs)
     thread.paused = None
     sys.settrace(hook)
     try:
-        return function(*args)
+        return function(*args, **kwargs)
     finally:
         if sys.gettrace() is not hook:
             thread.record.is_complete = False

@@ -218,7 +218,7 @@ class Trace:
         if len(self.equations) >= limits.MAX_LENGTH:
             raise limits.too_long(self.name)
         outputs, inputs = tuple(map(Var, types)), tuple(map(self.atom, operands))
-        self.equations.append(Equation(primitive, inputs, params, outputs, self.source or user_source()))
+        self.equations.append(Equation(primitive, inputs, params, outputs, self.source or user_source(2)))
         return [Tracer(self, outputs[0])] if len(outputs) == 1 else [Tracer(self, x) for x in outputs]
 
     def finish(self, results: Sequence[Array]) -> tuple[Program, list[Array]]:

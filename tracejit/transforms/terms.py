@@ -138,6 +138,10 @@ class Term:
     @property
     def number(self) -> float | None:
         """The value of every element, if this is a constant."""
+        if isinstance(self.atom, Literal):
+            return float(self.atom.value)
+        if (step := self.graph.definition(self.atom)) is None or _viewed_operand(step) is None:
+            return None
         term = Term(self.graph, self.atom).bare()
         filled = any(step.primitive is elementwise.select for step in term.views)
         return float(term.atom.value) if isinstance(term.atom, Literal) and not filled else None

@@ -168,7 +168,7 @@ forwarding, reference, weak = Forwarding(model), weakref.ref(model), weakref.pro
 get_count, set_count = counter()
 w, index, mask, count = np.full(1, 2.0), np.array([2]), np.arange(6) == 2, np.array(2)
 weights, concrete, buffer = {"w": w}, tnp.asarray(2.0), array.array("d", [2.0])
-locked_view = np.broadcast_to(w, (1,))
+large, locked_view = np.full(100, 2.0), np.broadcast_to(w, (1,))
 bound, partial = model.__call__, functools.partial(Model.__call__, model)
 keyworded = functools.partial(default, factor=2.0)
 inner, slope, inner_sum = tracejit.jit(model), tracejit.grad(model), tracejit.jit(lambda x: x * w.sum())
@@ -348,6 +348,13 @@ CASES = {
         "3 * len(w) - 1",
         "3 * w.shape[0] - 1",
         "3 * tnp.ones_like(w).size - 1",
+    ],
+    "large *= 2.5": [
+        "tree.map(np.max, [large])[0]",
+        "tree.map(np.float32, [large])[0][0]",
+        "tree.map(lambda v: v * x, [large])[0][0]",
+        "lax.cond(x > 0, functools.partial(np.max, large), lambda: x)",
+        "tnp.quantile(tnp.arange(11.0), large / 10)[0]",
     ],
     "index[0] = 5": [
         "tnp.arange(6)[index][0]",

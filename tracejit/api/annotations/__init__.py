@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.trace.boundary import behind
 from tracejit.trace.errors import located
+from tracejit.trace.observation import observed
 
 if TYPE_CHECKING:
     from tracejit.api.annotations.patterns import Bindings, Pattern
@@ -129,19 +130,19 @@ def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapp
     receiver = _receiver(function, args, kwargs)
     contract = receiver and _contract_of(receiver[0])
     if not receiver or not contract or sys.modules["jaxtyping"].config.jaxtyping_disable:
-        return function(*args, **kwargs)
+        return observed(function, *args, **kwargs)
     try:
         bound = contract.signature.bind(*receiver[1], **receiver[2])
     except TypeError:
         bound = None
     if bound is None:  # Python has the better message for a call that does not fit
-        return function(*args, **kwargs)
+        return observed(function, *args, **kwargs)
     from tracejit.api.annotations.patterns import Bindings
 
     bound.apply_defaults()
     bindings = Bindings(arguments=bound.arguments)
     contract.require(list(contract.items(bound.arguments)), bindings)
-    result = function(*args, **kwargs)
+    result = observed(function, *args, **kwargs)
     if "return" in contract.patterns:
         contract.require([(contract.patterns["return"], result, "the result")], bindings)
     return result

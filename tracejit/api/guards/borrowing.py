@@ -20,6 +20,8 @@ from tracejit.trace.observation import recordings, tell
 from tracejit.trace.tracer import current_trace, stage
 from tracejit.trace.types import ArrayType
 
+_NO_DATA = np.empty(0)
+
 
 class Borrowed:
     """A captured value that a guard reads at each call."""
@@ -59,7 +61,7 @@ def _memory_order(array: np.ndarray) -> tuple[int, ...] | None:
 
 def _stand_in(type: ArrayType) -> Concrete:
     """An array with no data, so that a trace keeps alive neither a copy nor an array that was replaced."""
-    x = Concrete(np.empty(0), type)
+    x = Concrete(_NO_DATA, type)
     x.delete()
     return x
 
@@ -95,8 +97,9 @@ def borrow_captures(traced: Traced, reading: Reading) -> tuple[Traced, list[Arra
         value = record.values[number]
         order = _memory_order(value) if type(value) is np.ndarray else None
         sources[position] = Borrowed(reading.numbers[number], x.weakness, order)
-        shape = value.shape if order is None else tuple(value.shape[axis] for axis in order)
-        captured[position] = _stand_in(ArrayType(shape, value.dtype))
+        if order is not None:
+            value = value.transpose(order)
+        captured[position] = _stand_in(x.type if x is value else ArrayType(value.shape, value.dtype))
     return _taking(dataclasses.replace(traced, captured=captured), sources), sources
 
 

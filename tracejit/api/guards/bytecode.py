@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import dis
-import functools
 import sys
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -22,7 +21,9 @@ _TAG = 3
 
 
 class _TaggedObjects:
-    def __getitem__(self, position: int) -> Any:
+    def __getitem__(self, position: int | slice) -> Any:
+        if isinstance(position, slice):
+            return [self[n] for n in range(position.start, position.stop)]
         word = words[position]
         return None if word & _TAG == _TAG else ctypes.cast(word & ~_TAG, ctypes.py_object).value
 
@@ -51,7 +52,6 @@ _ALWAYS_LEAVING = (
 _NO_FALL_THROUGH = frozenset(opcode for name, opcode in dis.opmap.items() if name.startswith(_ALWAYS_LEAVING))
 
 
-@functools.cache
 def _header_words() -> int:
     """The size of the interpreter's frame ahead of its variables, found by looking for one."""
     marker = object()
@@ -62,9 +62,12 @@ def _header_words() -> int:
     return size
 
 
+_HEADER_WORDS = _header_words()
+
+
 def first_variable(frame: FrameType) -> int:
     """The position of a running frame's first variable. The others follow, and then its stack."""
-    return words[id(frame) // _WORD + _FRAME_DATA] // _WORD + _header_words()
+    return words[id(frame) // _WORD + _FRAME_DATA] // _WORD + _HEADER_WORDS
 
 
 def variable_names(code: CodeType) -> list[str]:

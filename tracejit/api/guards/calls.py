@@ -58,13 +58,13 @@ def _expose_attributes(record: ObjectRecord, args: Sequence[Any]) -> None:
 
 
 def _map(record: ObjectRecord, args: Sequence[Any]) -> None:
-    function = args[0].__func__ if type(args[0]) is types.MethodType else args[0]
-    if type(function) is not types.FunctionType:
-        _expose(record, args)
-    elif origin_of(function.__code__, function.__globals__) is Origin.OWN:
+    origin = _origin(record, args[0])
+    if origin is Origin.OWN:
         record.hand_over(args, is_operand=True)
-    else:
+    elif origin is Origin.USER:
         _iterate(record, args[1:])
+    else:
+        _expose(record, args)
 
 
 def _get_attribute(record: ObjectRecord, args: Sequence[Any]) -> None:
@@ -206,7 +206,7 @@ def _method_rule(record: ObjectRecord, name: str, owner: Any) -> Rule:
 
 def _python_method(record: ObjectRecord, callee: Any) -> Any:
     """The Python function that calling an object or a class runs, or None."""
-    found = record.class_attribute(type(callee).__mro__, "__call__")
+    found = record.inherited(type(callee), "__call__")
     if type(found) is not types.FunctionType and issubclass(type(callee), type):
         for name in ("__new__", "__init__"):
             found = find_in_classes(callee.__mro__, name)
@@ -259,8 +259,11 @@ def _note_python_call(record: ObjectRecord, callee: Any, function: Any, args: li
     origin = origin_of(function.__code__, function.__globals__)
     if origin is Origin.OWN:
         wrapped = getattr(function, "__wrapped__", None)
+        callbacks = [_origin(record, x) for x in args if callable(x) and not issubclass(type(x), type)]
         is_transform = hasattr(function, "clear_cache") or hasattr(wrapped, "is_transformed")
-        is_transform = is_transform or function is not callee or any(map(_is_function, args))
+        is_transform = is_transform or function is not callee or bool(callbacks)
+        if not {Origin.USER, Origin.OWN}.issuperset(callbacks):  # as in `tree.map(np.sum, weights)`
+            _expose(record, args)
         for value in args:
             if type(value) is not np.ndarray or value is not args[0] or function.__name__ not in _TYPE_ONLY:
                 record.hand_over(value, is_operand=not is_transform)
@@ -268,5 +271,9 @@ def _note_python_call(record: ObjectRecord, callee: Any, function: Any, args: li
         _copy(record, args)  # a built-in base class gets them too
 
 
-def _is_function(value: Any) -> bool:
-    return callable(value) and not issubclass(type(value), type)
+def _origin(record: ObjectRecord, callee: Any) -> str | None:
+    """Whose Python code a call runs. None for native code."""
+    while type(callee) in (types.MethodType, functools.partial):
+        callee = callee.__func__ if type(callee) is types.MethodType else callee.func
+    function = callee if type(callee) is types.FunctionType else _python_method(record, callee)
+    return function and origin_of(function.__code__, function.__globals__)

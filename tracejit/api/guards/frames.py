@@ -51,7 +51,7 @@ class Observer:
             owner = objects[activation.base]  # no instruction looked this method up
             if type(owner) is types.CellType:
                 owner = readers.CELL.read(owner, None)
-            record.class_attribute(type(owner).__mro__, code.co_name)
+            record.inherited(type(owner), code.co_name)
         return activation
 
     def leave(self, frame: FrameType, result: Any) -> None:

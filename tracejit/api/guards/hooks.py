@@ -27,8 +27,8 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def _probe() -> None:
-    """Python reports nothing from inside another tool's callback, such as a debugger's prompt."""
+_probe = eval(compile("lambda: None", "<probe>", "eval"), {"__name__": __name__})
+"""Called to see whether Python reports it, which it does not from inside a debugger's prompt."""
 
 
 class _TraceFunction:
@@ -71,11 +71,10 @@ class _TraceFunction:
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         other = self.previous and self._forward(self.previous, frame, event, argument)
         if frame.f_code.co_filename.startswith(PACKAGE_FILES):
-            if frame.f_code is _probe.__code__:
-                _thread.is_heard = True
             return other
         if (observer := _thread.observer) is None:
             return other
+        _thread.is_heard = True
         activation = observer.enter(frame)
         if activation is None and observer.muted_by is not frame:
             return other
@@ -99,7 +98,7 @@ class _TraceFunction:
 
     def _on_event(self, observer: Observer, frame: FrameType, event: str, argument: Any) -> None:
         local = self.frames[frame]
-        if sys.gettrace() is not self.function and frame is observer.muted_by:  # as after `breakpoint()`
+        if frame is observer.muted_by and sys.gettrace() is not self.function:  # as after `breakpoint()`
             self.install()
         if local[1] is not None:
             local[1] = self._forward(local[1], frame, event, argument) or local[1]
@@ -169,12 +168,9 @@ class _Monitor:
 
     def _on_start(self, code: CodeType, offset: int, error: BaseException | None = None) -> Any:
         if code.co_filename.startswith(PACKAGE_FILES):
-            if code is _probe.__code__:
-                _thread.is_heard = True
-                return None
             return self.monitoring.DISABLE if error is None else None
         if (observer := _thread.observer) is not None:
-            frame, events = sys._getframe(1), self.events
+            frame, events, _thread.is_heard = sys._getframe(1), self.events, True
             if code.co_filename == "<string>" and origin_of(code, frame.f_globals) in NEVER_OBSERVED:
                 return self.monitoring.DISABLE if error is None else None
             activation = observer.enter(frame)

@@ -169,7 +169,14 @@ class Activation:
     def call(self, top: int, argument: tuple[int, range]) -> None:
         """The callee and `self` come in either order, and one of them may be an empty slot."""
         count, offsets = argument
-        callee, *args = [objects[n] for n in range(top - count - 1, top + 1) if words[n] >= EMPTY]
+        first = top - count - 1
+        if words[first] < EMPTY:
+            args = objects[first + 1 : top + 1]
+        elif words[first + 1] < EMPTY:
+            args = [objects[first], *objects[first + 2 : top + 1]]
+        else:
+            args = objects[first : top + 1]
+        callee = args.pop(0)
         if type(callee) is not types.FunctionType or not INERT.issuperset(map(type, args)):
             self._call(callee, args, offsets)
 

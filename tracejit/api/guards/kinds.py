@@ -98,7 +98,7 @@ def is_constant(value: Any) -> bool:
     cls = type(value)
     if cls is tuple or cls is frozenset:
         return are_constants(value)
-    return cls in CONSTANTS or (issubclass(cls, np.generic | np.dtype) and not issubclass(cls, np.void))
+    return cls in CONSTANTS or (issubclass(cls, (np.generic, np.dtype)) and not issubclass(cls, np.void))
 
 
 class Origin:

@@ -37,6 +37,7 @@ _VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()), types.Mappi
 _ITERATOR_MODULES = ("builtins", "itertools", "collections", "_collections")
 _SEPARATE_ITEMS = 16
 """Up to this many numbers in a dict, each has a guard, which can name it."""
+_GLOBAL_HOLDERS = (type, types.ModuleType)
 _COMPUTED = frozenset({"__class__", "__doc__", "__module__", "__name__", "__qualname__", "__weakref__"})
 """Attributes that built-in classes compute, and that no result depends on."""
 
@@ -69,6 +70,10 @@ class ObjectRecord(ArrayRecord):
         """The known objects that have been read whole, and in which way."""
         self.exposed_generators: set[int] = set()
         self.own_modules: set[int] = set()
+        self.spaces: dict[int, dict[str, Any]] = {}
+        """By id, the `__dict__` of known instances."""
+        self.members: dict[tuple[type, str], Any] = {}
+        """The attributes of classes that have been read, since the trace last assigned to one."""
 
     def _is_first(self, number: int, way: str) -> bool:
         is_first = (number, way) not in self.opened
@@ -89,10 +94,19 @@ class ObjectRecord(ArrayRecord):
                 return found
         return MISSING
 
+    def inherited(self, cls: type, name: str) -> Any:
+        """What a class has or inherits under a name."""
+        found = self.members.get((cls, name), MISSING)
+        if found is MISSING:
+            found = self.members[cls, name] = self.class_attribute(cls.__mro__, name)
+        return found
+
     def namespace(self, owner: Any) -> dict[str, Any] | None:
         """An object's `__dict__`, which is known if the object is."""
         cls: Any = type(owner)
-        if issubclass(cls, type | types.ModuleType):
+        if (space := self.spaces.get(id(owner))) is not None:
+            return space
+        if issubclass(cls, _GLOBAL_HOLDERS):
             is_class = issubclass(cls, type)
             space = class_namespace(owner) if is_class else object.__getattribute__(owner, "__dict__")
             self.know(space, owner.__name__ if is_class else str(space.get("__name__")))
@@ -103,8 +117,9 @@ class ObjectRecord(ArrayRecord):
         if not cls.__dictoffset__ and get is object.__getattribute__:
             return None
         try:
-            number = self.known.get(id(owner))
-            return get(owner, "__dict__") if number is None else self.read(readers.NAMESPACE, number, get)
+            if (number := self.known.get(id(owner))) is None:
+                return get(owner, "__dict__")
+            return self.spaces.setdefault(id(owner), self.read(readers.NAMESPACE, number, get))
         except AttributeError:
             return None
 
@@ -159,7 +174,7 @@ class ObjectRecord(ArrayRecord):
             if dict.__contains__(space, name):
                 return
         if type(found) not in _SLOTS:
-            self.class_attribute(cls.__mro__, name)
+            self.inherited(cls, name)
         if number is None:
             return
         if type(found) in _SLOTS:
@@ -180,8 +195,10 @@ class ObjectRecord(ArrayRecord):
 
     def set_attribute(self, owner: Any, name: str, value: Any = MISSING) -> None:
         cls = type(owner)
-        if id(owner) not in self.known and not issubclass(cls, type | types.ModuleType):
+        if id(owner) not in self.known and not issubclass(cls, _GLOBAL_HOLDERS):
             return
+        if issubclass(cls, type):
+            self.members.clear()
         if type(found := find_in_classes(cls.__mro__, name)) in _SLOTS and id(owner) in self.known:
             self.write(readers.SLOT, self.known[id(owner)], found, value)
         elif (space := self.namespace(owner)) is not None:
