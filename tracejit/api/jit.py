@@ -51,6 +51,8 @@ _SIGNATURES = 512
 """For how many signatures one function keeps traces."""
 _VARIANTS = 8
 """How many traces it keeps for one signature, as for a flag that it reads and that goes back and forth."""
+_LIGHT_BYTES = 1 << 20
+"""An outdated trace that holds more is dropped, since its arrays have most likely been replaced for good."""
 _FAST_PATHS = 4
 """How many of the latest signatures a call tries before it flattens its arguments."""
 
@@ -85,6 +87,11 @@ class _Entry:
     captured: list[Array | Borrowed]
     invoke: Invoke | None = None
     fast_path: FastPath | None = None
+
+    def is_light(self) -> bool:
+        """Whether it is worth keeping once it has failed its guards."""
+        constants = sum(x.nbytes for x in self.captured if isinstance(x, Array))
+        return constants + self.guards.held_bytes() <= _LIGHT_BYTES
 
     def filled(self, values: Sequence[Any]) -> Traced:
         """The trace with the captured values of a call whose guards read `values`."""
@@ -252,18 +259,16 @@ class Jitted:
             if entry.traced.depends_on_origins:
                 self.depends_on_origins = True
                 key = dataclasses.replace(key, origins=tuple(map(origin_of, arguments.leaves)))
-            self.entries[key] = [entry, *[x for x in variants if x.guards.is_light()][: _VARIANTS - 1]]
+            self.entries[key] = [entry, *[x for x in variants if x.is_light()][: _VARIANTS - 1]]
             for old in list(self.entries)[:-_SIGNATURES]:  # a copy, since other threads may be adding theirs
                 self.entries.pop(old, None)
         return entry, captured_values(entry.captured, values)
 
     def _record(self, arguments: Arguments, specs: Sequence[Spec]) -> tuple[_Entry, list[Any], bool]:
         """A new trace, the values of its guards, and whether all that it read was seen."""
-        roots, known = (
-            arguments.roots,
-            dict(enumerate(positional_names(self.function)) if self.static else ()),
-        )
-        names = [str(known.get(place, place)) for place in arguments.static]  # type: ignore[arg-type]
+        roots = arguments.roots
+        known: dict[int | str, str] = dict(enumerate(positional_names(self.function) if self.static else ()))
+        names = [known.get(place, str(place)) for place in arguments.static]
         names += ["a container's static data"] * (len(roots) - len(names))
         trace = functools.partial(self.trace, arguments, specs)
         traced, reading = record_reads(trace, self.function, roots, names)

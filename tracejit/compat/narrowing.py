@@ -20,10 +20,11 @@ from tracejit.numpy.operands import cast
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.boundary import shorten
+from tracejit.trace.boundary import pause_for, shorten
 from tracejit.trace.conversion import narrowed_numpy
 from tracejit.trace.dtypes import NARROWER
 from tracejit.trace.errors import PACKAGE_FILES
+from tracejit.trace.observation import pausable
 from tracejit.trace.tracer import Tracer, is_tracer
 from tracejit.trace.warnings import warn
 
@@ -94,6 +95,13 @@ def _dtype_position(function: Callable[..., Any]) -> int:
     return sys.maxsize
 
 
+def _narrow_keywords(name: str, function: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+    if "out_sharding" not in getattr(getattr(function, "__signature__", None), "parameters", ()):
+        require_one_device(name, "out_sharding", kwargs.pop("out_sharding", None))
+    for key, value in kwargs.items():
+        kwargs[key] = _requested(name, value) if key in _DTYPE_PARAMETERS else _operand(value)
+
+
 def narrowing(function: Callable[..., Any], *, shared: bool = False) -> Callable[..., Any]:
     """`function` under JAX's rules. A `shared` one is left as it is for calls from the libraries."""
     name, position = getattr(function, "__name__", "call"), _dtype_position(function)
@@ -102,19 +110,20 @@ def narrowing(function: Callable[..., Any], *, shared: bool = False) -> Callable
     def narrowed(*args: Any, **kwargs: Any) -> Any:
         if shared and _is_library(1):
             return function(*args, **kwargs)
-        operands = list(map(_operand, args))
-        if position < len(operands):
-            operands[position] = _requested(name, operands[position])
-        if kwargs:
-            if "out_sharding" not in getattr(getattr(function, "__signature__", None), "parameters", ()):
-                require_one_device(name, "out_sharding", kwargs.pop("out_sharding", None))
-            for key, value in kwargs.items():
-                kwargs[key] = _requested(name, value) if key in _DTYPE_PARAMETERS else _operand(value)
+        hook = pause_for(args, kwargs) if pausable else None
         try:
+            operands = list(map(_operand, args))
+            if position < len(operands):
+                operands[position] = _requested(name, operands[position])
+            if kwargs:
+                _narrow_keywords(name, function, kwargs)
             return narrowed_result(function(*operands, **kwargs), operands)
         except Exception as error:
             shorten(error)
             raise
+        finally:
+            if hook is not None:
+                sys.settrace(hook)
 
     return narrowed
 

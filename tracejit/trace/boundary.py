@@ -31,7 +31,7 @@ _ADAPTERS = (
 """Files whose functions only pass a call on."""
 _INTERNAL = frozenset({"__init__", "__repr__", "force", "snapshot", "to_numpy", "with_weak_type"})
 _DATA = frozenset(
-    {Tracer, TracedScalar, Concrete, np.ndarray, bool, int, float, complex, str, slice, type(None), type(...)}
+    {Tracer, TracedScalar, Concrete, np.ndarray, bool, int, float, complex, str, type(None), type(...)}
 )
 _DATA_BASES = (Array, np.generic, np.dtype)
 _entrances: dict[Any, Any] = {}
@@ -104,18 +104,33 @@ def shorten(error: BaseException) -> None:
 def _are_data(values: Iterable[Any]) -> bool:
     """Whether an operation on these can run none of the user's code, which `jit` would have to observe."""
     for value in values:
-        if type(value) in (tuple, list):
-            if not _are_data(value):
-                return False
-        elif type(value) not in _DATA and not isinstance(value, _DATA_BASES) and not _is_plain_own(value):
+        cls = type(value)
+        if cls in _DATA or issubclass(cls, _DATA_BASES):
+            continue
+        if cls is slice:
+            parts = value.start, value.stop, value.step
+        elif cls in (tuple, list):
+            parts = value
+        elif str(cls.__module__).startswith("tracejit.numpy"):  # a scalar type, or `x.at[index]`
+            parts = (getattr(value, "index", None),)
+        elif cls is type and (value in _DATA or issubclass(value, np.generic)):
+            continue
+        else:
+            return False
+        if not _DATA.issuperset(map(type, parts)) and not _are_data(parts):
             return False
     return True
 
 
-def _is_plain_own(value: Any) -> bool:
-    """Such as a scalar type, or `x.at[i]`."""
-    cls = value if isinstance(value, type) else type(value)
-    return cls in _DATA or issubclass(cls, np.generic) or str(cls.__module__).startswith("tracejit.numpy")
+def pause_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Take out `jit`'s trace function for an operation on data. Returns it, to be put back, or None."""
+    if (hook := sys.gettrace()) not in pausable:
+        return None
+    sys.settrace(None)
+    if _are_data(args) and _are_data(kwargs.values()):
+        return hook
+    sys.settrace(hook)
+    return None
 
 
 def entrance(function: Function) -> Function:
@@ -128,7 +143,7 @@ def entrance(function: Function) -> Function:
             if pausable and is_operation and (current := sys.gettrace()) in pausable:
                 sys.settrace(None)
                 hook = current
-                given = (*args, *kwargs.values()) if kwargs else args
+                given = (*args, *kwargs.values()) if kwargs else args  # `pause_for`, without the call
                 if not _DATA.issuperset(map(type, given)) and not _are_data(given):
                     sys.settrace(hook)
                     hook = None

@@ -11,6 +11,7 @@ import numpy as np
 from tracejit.runtime.devices import CPU, Device
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import Weakness
+from tracejit.trace.observation import tell
 from tracejit.trace.types import ArrayType
 
 
@@ -42,6 +43,7 @@ class Placed(Concrete):
         self.host = self.address = self.owner = None
 
     def to_numpy(self) -> np.ndarray:
+        tell("depend_on_values", self)
         residence = self.residence
         if residence is None:
             return super().to_numpy()  # which explains that it was donated
@@ -61,7 +63,9 @@ class Placed(Concrete):
         self.residence = self.owner = None
 
     def with_weak_type(self, weak: Weakness) -> Placed:
-        return Placed(self.residence, self.type, weak)
+        twin = Placed(self.residence, self.type, weak)
+        tell("note_variant", self, twin)
+        return twin
 
     def block_until_ready(self) -> Array:
         if self.residence and self.residence.accelerator:

@@ -4,17 +4,19 @@ import gc
 import types
 import warnings
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tracejit.numpy as tnp
 from tests.probes import assert_close, compiling
-from tracejit import config, device_put, grad, jit, vjp
+from tracejit import config, device_put, devices, grad, jit, vjp
 from tracejit.api import recompiles
 from tracejit.api.guards import readers
 from tracejit.api.jit import jitted_functions
 from tracejit.errors import PerformanceWarning
+from tracejit.trace.placement import hooks
 
 LAYOUTS = {
     "contiguous": lambda a: a,
@@ -68,6 +70,16 @@ def test_an_operand_that_is_narrowed_is_borrowed():
             w[:] = value
             assert_close(function(), [2 * value] * 3)
             assert function().dtype == np.float32
+    assert len(traces) == 1
+
+
+def test_an_array_on_a_device_may_be_rebound():
+    w, traces = None, []
+    function = jit(lambda x: (traces.append(1), x * w)[1])
+    with mock.patch.object(hooks, "has_meshes", False):
+        for value in (1.0, 2.0, 3.0):
+            w = device_put(np.full(2, value), devices("cpu")[0])
+            assert_close(function(1.0), [value] * 2)
     assert len(traces) == 1
 
 

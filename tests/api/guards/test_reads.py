@@ -11,8 +11,8 @@ from tracejit import jit
 
 WORLD = """
 import array, collections, contextlib, contextvars, copy, dataclasses, enum, functools, itertools, json
-import logging, math, operator, os, threading, types, weakref
-import numpy as np
+import inspect, logging, math, operator, os, threading, types, weakref
+import numpy as np, scipy.sparse
 import tracejit, tracejit.numpy as tnp
 from tracejit import lax, tree
 
@@ -30,6 +30,9 @@ class Model:
 
     def __call__(self, x):
         return x * self.w
+
+    def __index__(self):
+        return 2
 
     @property
     def weight(self):
@@ -164,7 +167,9 @@ variable = contextvars.ContextVar("variable", default=2.0)
 pair = collections.namedtuple("Pair", "first second")(model, 1)
 chain, proxy, view = collections.ChainMap({}, cfg), types.MappingProxyType(cfg), cfg.values()
 ordered, many = collections.OrderedDict(a=2.0, b=5.0), dict.fromkeys(range(100), 0.02)
+objects, defaults = np.array([model], object), collections.defaultdict(float)
 forwarding, reference, weak = Forwarding(model), weakref.ref(model), weakref.proxy(model)
+matrix = scipy.sparse.csr_array([[2.0]])
 get_count, set_count = counter()
 w, index, mask, count = np.full(1, 2.0), np.array([2]), np.arange(6) == 2, np.array(2)
 weights, concrete, buffer = {"w": w}, tnp.asarray(2.0), array.array("d", [2.0])
@@ -195,6 +200,8 @@ CASES = {
         "copy.copy(model).w",
         "copy.deepcopy(model).w",
         "pair.first.w",
+        "objects[0].w",
+        "inspect.getattr_static(model, 'w')",
         "forwarding.w",
         "reference().w",
         "weak.w",
@@ -227,6 +234,10 @@ CASES = {
     "model.extra = 5.0": ["getattr(model, 'extra', 2.0)", "5.0 if hasattr(model, 'extra') else 2.0"],
     "Model.__call__ = lambda self, x: x * 5": ["model(x)", "child(x)", "inner(x)"],
     "Model.__init__ = lambda self: setattr(self, 'w', 5.0)": ["Model().w"],
+    "Model.w = property(lambda self: 5.0)": ["model.w"],
+    "defaults['new'] = 3.0": ["defaults['new'] + 2"],
+    "Model.__index__ = lambda self: 5": ["tnp.arange(9)[:model].size", "tnp.arange(9).at[model].get()"],
+    "matrix.data[0] = 5": ["tracejit.sparse.CSR.from_scipy(matrix).todense()[0, 0]"],
     "slotted.w = 5.0": ["slotted.w"],
     "space.w = 5.0": ["space.w", "5.0 if space == types.SimpleNamespace(w=5.0) else 2.0"],
     "local.w = 5.0": ["local.w"],
@@ -284,6 +295,7 @@ CASES = {
     "nested['a'][0]['b'] = 5.0": ["nested['a'][0]['b']", "tree.leaves(nested)[0]"],
     "rates[0] = 5.0": [
         "rates[0]",
+        "rates.append(0) or rates[0]",
         "rates[:1][0]",
         "max(*rates, 0)",
         "(rates + [1])[0]",

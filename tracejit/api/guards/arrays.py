@@ -56,6 +56,9 @@ class ArrayRecord(Record):
             return
         array = self.values[number]
         kind = self.kinds[type(array)]
+        if kind is Kind.NUMPY and array.dtype == object:
+            for item in array.flat:
+                self.know(item)
         if kind is Kind.ARRAY or (kind is Kind.NUMPY and readers.is_read_only(array)):
             self.snapshots[number] = None
             self.pin(array)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api.guards.kinds import Kind
 from tracejit.api.guards.recording import Reading
 from tracejit.api.tracing import Traced
 from tracejit.primitives.elementwise import convert
@@ -34,7 +35,7 @@ class Borrowed:
 
     def take(self, value: Any) -> Array:
         """An operand for one call. Inside a trace it is a copy, since the trace may outlive the call."""
-        if type(value) is Concrete:
+        if type(value) is not np.ndarray:
             return value if value.weakness == self.weakness else value.with_weak_type(self.weakness)
         if current_trace.get() is None:
             return self.borrow(value)
@@ -92,9 +93,11 @@ def borrow_captures(traced: Traced, reading: Reading) -> tuple[Traced, list[Arra
     sources: list[Array | Borrowed] = list(captured)
     for position, x in enumerate(captured):
         number = record.guard_of(x)
-        if number not in reading.numbers or number in record.snapshots or type(x) is not Concrete:
+        if number not in reading.numbers or number in record.snapshots:
             continue
         value = record.values[number]
+        if record.kinds[type(value)] not in (Kind.ARRAY, Kind.NUMPY):
+            continue
         order = _memory_order(value) if type(value) is np.ndarray else None
         sources[position] = Borrowed(reading.numbers[number], x.weakness, order)
         if order is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 import itertools
 import operator
 import types
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.guards import readers
-from tracejit.api.guards.kinds import CONTAINERS, INERT, Kind, Origin, compares_by_value, origin_of
+from tracejit.api.guards.kinds import CONTAINERS, INERT, SUPPORT, Kind, Origin, compares_by_value, origin_of
 from tracejit.api.guards.objects import ObjectRecord, find_in_classes
 
 Rule = Callable[[ObjectRecord, Sequence[Any]], None]
@@ -155,7 +156,8 @@ _FUNCTIONS = _table(
     (_iterate, [itertools.product, itertools.zip_longest]),
     (_copy, [dict]),
     (_map, [filter, map, functools.reduce]),
-    (_get_attribute, [getattr, hasattr]),
+    (_get_attribute, [getattr, hasattr, inspect.getattr_static]),
+    (_expose_attributes, [inspect.getmembers]),
     (_set_attribute, [setattr, delattr]),
     (_get_item, [operator.getitem]),
     (_set_item, [operator.setitem]),
@@ -193,6 +195,12 @@ def _note_context_variable(record: ObjectRecord, name: str, variable: Any) -> No
         record.read(readers.CONTEXT, number) if name == "get" else record.write(readers.CONTEXT, number, None)
 
 
+def _unknown(native: Any) -> Rule:
+    """Python's and NumPy's own functions leave attributes alone. A library's serializer does not."""
+    package = str(getattr(native, "__module__", None) or "builtins").partition(".")[0]
+    return _expose if package in SUPPORT else _expose_attributes
+
+
 def _method_rule(record: ObjectRecord, name: str, owner: Any) -> Rule:
     if type(owner) is contextvars.ContextVar:
         _note_context_variable(record, name, owner)
@@ -201,7 +209,7 @@ def _method_rule(record: ObjectRecord, name: str, owner: Any) -> Rule:
         return _CONTAINER_METHODS.get(name, _expose)
     if name == "__init__" and record.kinds[type(owner)] is Kind.INSTANCE:
         return _nothing
-    return _METHODS.get(name, _expose)
+    return _METHODS.get(name) or _unknown(type(owner))
 
 
 def _python_method(record: ObjectRecord, callee: Any) -> Any:
@@ -243,7 +251,11 @@ def note_call(record: ObjectRecord, callee: Any, args: list[Any]) -> bool:
         if cls is type(np.shape) and callee.__name__ in _TYPE_ONLY:
             _expose(record, [x for x in args if type(x) is not np.ndarray])
             return False
-        rule = _expose_attributes if cls in _ATTRIBUTE_READERS else _METHODS.get(_name(callee), _expose)
+        rule = (
+            _expose_attributes
+            if cls in _ATTRIBUTE_READERS
+            else _METHODS.get(_name(callee)) or _unknown(callee)
+        )
     if rule is not None and args:
         rule(record, args)
     return rule in (_expose, _expose_attributes, _map)

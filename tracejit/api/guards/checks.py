@@ -12,6 +12,7 @@ import numpy as np
 from tracejit.api.guards import readers
 from tracejit.api.guards.readers import MISSING, Reader
 from tracejit.trace.array import Concrete
+from tracejit.trace.placement import Placed
 from tracejit.trace.static_values import has_key, static_key
 
 FAILURES = (AttributeError, LookupError, TypeError, ValueError)
@@ -19,7 +20,7 @@ FAILURES = (AttributeError, LookupError, TypeError, ValueError)
 ROOTS = -1
 """In place of an owner: the static values of the call."""
 
-_LIGHT_BYTES = 1 << 16
+_ARRAYS = (np.ndarray, Concrete, Placed)
 _ITEM_BYTES = 200
 """Comparing an item of a container takes as long as comparing this many bytes of an array."""
 
@@ -98,8 +99,10 @@ class Guards:
                 path = f".{guard.key}{path}"
             elif guard.reader in (readers.ITEM, readers.INDEX, readers.CONTAINS):
                 path = f"[{guard.key!r}]{path}"
-            elif guard.reader in (readers.SLOT, readers.FIELD):
-                path = f".{getattr(guard.key, '__name__', guard.key)}{path}"
+            elif guard.reader is readers.FIELD:
+                path = f".{guard.key}{path}"
+            elif guard.reader is readers.SLOT:
+                path = f".{_slot_name(guard.key, self._class_of(guard.owner))}{path}"
             number = guard.owner
         return (guard.name + path).removeprefix(".")
 
@@ -109,13 +112,10 @@ class Guards:
         costs = [(len(x.key) * units[x.reader], n) for n, x in enumerate(self.guards) if x.reader in units]
         return max(costs, default=(0, 0))
 
-    def is_light(self) -> bool:
-        """Whether it keeps little memory alive, so that it is worth keeping once it has failed."""
-        held = [x.key if x.reader is readers.BYTES else x.expected for x in self.guards]
-        sizes = [
-            len(x) if type(x) is bytes else x.nbytes for x in held if type(x) in (bytes, np.ndarray, Concrete)
-        ]
-        return sum(sizes) <= _LIGHT_BYTES
+    def held_bytes(self) -> int:
+        """The size of the arrays and copies that it keeps alive."""
+        copies = sum(len(x.key) for x in self.guards if x.reader is readers.BYTES)
+        return copies + sum(x.expected.nbytes for x in self.guards if type(x.expected) in _ARRAYS)
 
     def write(self, roots: Sequence[str], constant: Callable[[Any], str]) -> tuple[list[str], list[str]]:
         """As source: conditions, of which one is true or raises if a guard fails, and each value's name."""
@@ -131,7 +131,13 @@ class Guards:
                 value = roots[guard.key]
             else:
                 value = self._expression(guard, names[guard.owner], constant)
-            if guard.test is Test.SAME:
+            if (
+                guard.expected is MISSING
+                and guard.reader is readers.ITEM
+                and self._class_of(guard.owner) is dict
+            ):
+                conditions.append(f"{constant(guard.key)} in {names[guard.owner]}")
+            elif guard.test is Test.SAME:
                 name = constant(guard.expected)
                 conditions.append(f"{value} is not {name}")
             elif guard.test is Test.ALIAS:
@@ -151,8 +157,6 @@ class Guards:
         reader, source, cls = guard.reader, guard.reader.source, self._class_of(guard.owner)
         is_plain = cls in (dict, list, tuple, set, frozenset)
         if guard.expected is MISSING:
-            if reader is readers.ITEM and is_plain:
-                return f"{owner}.get({constant(guard.key)}, {constant(MISSING)})"
             source = ""
         elif is_plain:
             source = _ON_PLAIN_CONTAINERS.get(reader, source)
@@ -165,6 +169,10 @@ class Guards:
     def _class_of(self, number: int) -> Any:
         guard = self.guards[number]
         return guard.expected if guard.test is Test.TYPE else type(guard.expected)
+
+
+def _slot_name(descriptor: Any, cls: type) -> str:
+    return next((name for base in cls.__mro__ for name, x in vars(base).items() if x is descriptor), "?")
 
 
 _ON_PLAIN_CONTAINERS = {

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from tracejit.api.guards import readers
-from tracejit.api.guards.bytecode import EMPTY, objects, words
+from tracejit.api.guards.bytecode import EMPTY, first_variable, objects, words
 from tracejit.api.guards.instructions import Activation
 from tracejit.api.guards.kinds import INERT, NEVER_OBSERVED, Origin, origin_of
 from tracejit.api.guards.objects import ObjectRecord
@@ -46,7 +46,10 @@ class Observer:
             return None
         if origin is Origin.SUPPORT and frame.f_back not in self.active and id(code) not in record.codes:
             return None
-        activation = self.active[frame] = Activation(record, frame, sites_of(code))
+        sites, base = sites_of(code), first_variable(frame)
+        if sites.operands and INERT.issuperset(map(type, objects[base : base + sites.operands])):
+            return None  # as with most functions that `tree.map` calls
+        activation = self.active[frame] = Activation(record, frame, sites, base)
         if code.co_argcount and code.co_name.startswith("__") and words[activation.base] >= EMPTY:
             owner = objects[activation.base]  # no instruction looked this method up
             if type(owner) is types.CellType:

@@ -14,7 +14,6 @@ import numpy as np
 from tracejit.api.guards import readers
 from tracejit.api.guards.bytecode import (
     EMPTY,
-    first_variable,
     objects,
     words,
 )
@@ -36,8 +35,8 @@ class Activation:
 
     __slots__ = ("base", "frame", "memoized", "native_call", "record", "settled", "sites")
 
-    def __init__(self, record: ObjectRecord, frame: FrameType, sites: dict[int, Site]) -> None:
-        self.record, self.frame, self.sites, self.base = record, frame, sites, first_variable(frame)
+    def __init__(self, record: ObjectRecord, frame: FrameType, sites: dict[int, Site], base: int) -> None:
+        self.record, self.frame, self.sites, self.base = record, frame, sites, base
         self.settled = record.settled[id(frame.f_globals)]
         self.native_call = _NO_OFFSETS
         """The offsets of its latest call of native code that sees what the functions it calls return."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import PACKAGE_FILES
+from tracejit.trace.placement import Placed, hooks
 from tracejit.trace.scalars import TracedScalar
 from tracejit.trace.tracer import Tracer
 
@@ -36,7 +37,7 @@ class Kind:
 
 CONTAINERS = (Kind.DICT, Kind.SEQUENCE, Kind.SET)
 CONSTANTS = frozenset({bool, bytes, complex, float, int, range, str, type(None), type(...)})
-INERT = CONSTANTS | {Tracer, TracedScalar, Concrete}
+INERT = CONSTANTS | {Tracer, TracedScalar, Concrete, Placed}
 """Classes of which no instruction can read anything that changes. Arrays report their own use."""
 
 _BY_BASE: tuple[tuple[Any, str], ...] = (
@@ -79,8 +80,12 @@ def is_array_class(cls: type) -> bool:
 def kind_of_class(cls: type) -> str:
     if cls in CONSTANTS:
         return Kind.CONSTANT
-    if cls is np.ndarray or cls is Concrete:
-        return Kind.NUMPY if cls is np.ndarray else Kind.ARRAY
+    if cls is np.ndarray:
+        return Kind.NUMPY
+    if cls is Concrete or (
+        cls is Placed and not hooks.has_meshes
+    ):  # a trace can see a sharded array's layout
+        return Kind.ARRAY
     for base, kind in _BY_BASE:
         if issubclass(cls, base):
             return kind
@@ -118,7 +123,7 @@ _BOOKKEEPING = frozenset(
     {"_frozen_importlib", "_frozen_importlib_external", "importlib", "logging", "warnings", "_py_warnings"}
     | {"inspect", "linecache", "re", "traceback", "tqdm", "bdb", "pdb", "ipdb", "debugpy"}
 )
-_SUPPORT = sys.stdlib_module_names | {"ml_dtypes", "numpy", "opt_einsum", "optree"}
+SUPPORT = sys.stdlib_module_names | {"ml_dtypes", "numpy", "opt_einsum", "optree"}
 
 
 def origin_of(code: types.CodeType, namespace: dict[str, Any]) -> str:
@@ -129,4 +134,4 @@ def origin_of(code: types.CodeType, namespace: dict[str, Any]) -> str:
         return Origin.STORAGE
     if package in _BOOKKEEPING:
         return Origin.BOOKKEEPING
-    return Origin.SUPPORT if package in _SUPPORT else Origin.USER
+    return Origin.SUPPORT if package in SUPPORT else Origin.USER

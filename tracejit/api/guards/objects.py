@@ -30,6 +30,7 @@ from tracejit.api.guards.kinds import (
     is_own_class,
 )
 from tracejit.api.guards.readers import MISSING, members
+from tracejit.trace.nodes import containers
 
 _LAYOUT_NAMES = frozenset({"__class__", "dtype", "itemsize", "nbytes", "ndim", "shape", "size"})
 _SLOTS = (types.MemberDescriptorType, type(collections.namedtuple("Pair", "first").first))  # type: ignore[attr-defined]
@@ -54,6 +55,10 @@ def find_in_classes(classes: Iterable[type], name: str) -> Any:
     return MISSING
 
 
+def _is_unmoved(sequence: Any, before: list[Any], position: int) -> bool:
+    return 0 <= position < len(before) and readers.INDEX.read(sequence, position) is before[position]
+
+
 def _is_own_module(namespace: dict[str, Any]) -> bool:
     name = str(namespace.get("__name__"))
     return (
@@ -70,6 +75,8 @@ class ObjectRecord(ArrayRecord):
         """The known objects that have been read whole, and in which way."""
         self.exposed_generators: set[int] = set()
         self.own_modules: set[int] = set()
+        self.defaulted: dict[tuple[int, Any], int] = {}
+        """The items that a dict with a default may have made when they were read, and the dict's guard."""
         self.spaces: dict[int, dict[str, Any]] = {}
         """By id, the `__dict__` of known instances."""
         self.members: dict[tuple[type, str], Any] = {}
@@ -96,10 +103,9 @@ class ObjectRecord(ArrayRecord):
 
     def inherited(self, cls: type, name: str) -> Any:
         """What a class has or inherits under a name."""
-        found = self.members.get((cls, name), MISSING)
-        if found is MISSING:
-            found = self.members[cls, name] = self.class_attribute(cls.__mro__, name)
-        return found
+        if (cls, name) not in self.members:
+            self.members[cls, name] = self.class_attribute(cls.__mro__, name)
+        return self.members[cls, name]
 
     def namespace(self, owner: Any) -> dict[str, Any] | None:
         """An object's `__dict__`, which is known if the object is."""
@@ -165,7 +171,7 @@ class ObjectRecord(ArrayRecord):
 
     def _instance_attribute(self, owner: Any, name: str) -> None:
         cls, number = type(owner), self.known.get(id(owner))
-        space, found = self.namespace(owner), find_in_classes(cls.__mro__, name)
+        space, found = self.namespace(owner), self.inherited(cls, name)
         if name == "__dict__":
             return
         if space is not None and (found is MISSING or not hasattr(type(found), "__set__")):
@@ -173,8 +179,6 @@ class ObjectRecord(ArrayRecord):
                 self.read(readers.ITEM, self.known[id(space)], name)
             if dict.__contains__(space, name):
                 return
-        if type(found) not in _SLOTS:
-            self.inherited(cls, name)
         if number is None:
             return
         if type(found) in _SLOTS:
@@ -225,9 +229,10 @@ class ObjectRecord(ArrayRecord):
                 return
             if self.read(readers.ITEM, number, key) is MISSING and hasattr(type(container), "__missing__"):
                 self.write(readers.ITEM, number, key)
-                self.counters.add((id(container), key))
+                self.defaulted[id(container), key] = number
         elif kind is Kind.SEQUENCE:
-            if type(key) is not int or id(container) in self.mutated:
+            before = self.mutated.get(id(container))
+            if type(key) is not int or (before is not None and not _is_unmoved(container, before, key)):
                 self.expose(key)
                 self.iterate(container)
             elif number is not None:
@@ -241,6 +246,8 @@ class ObjectRecord(ArrayRecord):
         if kind in (Kind.DICT, Kind.SET):
             if self._is_key(key) and number is not None:
                 self.write(readers.ITEM, number, key, value if kind is Kind.DICT else MISSING)
+                if self.defaulted.pop((id(container), key), None) is not None:
+                    self.counters.add((id(container), key))
         elif kind is Kind.SEQUENCE:
             self.expose(key)
             self.mutate(container)
@@ -269,7 +276,8 @@ class ObjectRecord(ArrayRecord):
             return
         kind = self.kinds[type(container)]
         if kind is Kind.SEQUENCE and id(container) in self.mutated:
-            self.iterate(container)
+            if self._is_first(number, "length"):
+                self.add(readers.LENGTH, number, None, len(self.mutated[id(container)]))
         elif kind in CONTAINERS:
             self.read(reader, number)
         elif reader is readers.TRUTH or kind is not Kind.NUMPY:
@@ -403,6 +411,10 @@ class ObjectRecord(ArrayRecord):
                 )
         return fields if space is None else [space, *fields]
 
+    def read_defaults(self) -> None:
+        for (_, key), number in self.defaulted.items():
+            self.read(readers.ITEM, number, key)
+
     def depend_on_fields(self, node: Any) -> None:
         for field in self._fields(node):
             self.hand_over(field, is_operand=False)
@@ -417,8 +429,11 @@ class ObjectRecord(ArrayRecord):
                 self.await_copy(number, is_operand)
             elif kind not in CONTAINERS:
                 self.depend_on_values(part)
-                if not dataclasses.is_dataclass(type(part)):
-                    self.depend_on_equality(part)
+                if dataclasses.is_dataclass(type(part)):
+                    continue  # flattening reports its fields
+                self.depend_on_equality(part)
+                if is_operand and kind is Kind.INSTANCE and type(part) not in containers:
+                    self.expose_attributes(part)  # as of a SciPy matrix
 
     def depend_on_equality(self, value: Any) -> None:
         number = self.known[id(value)]

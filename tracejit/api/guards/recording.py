@@ -38,7 +38,7 @@ class TraceRecord(ObjectRecord):
             elif reader in (readers.MEMBERS, readers.VALUES):
                 self.iterate(holder, values=reader is readers.VALUES)
             elif self.kinds[type(holder)] is Kind.SEQUENCE and id(holder) in self.mutated:
-                self.iterate(holder)
+                self.item(holder, guard.key) if reader is readers.INDEX else self.measure(holder)
             elif reader not in (readers.LAYOUT, readers.ARRAY_TYPE, readers.UNCHANGED):
                 self.read(reader, owner, guard.key)
 
@@ -84,6 +84,7 @@ def _begin(record: ObjectRecord, function: Any, static: Sequence[Any], names: Se
 
 
 def _end(record: ObjectRecord, outer: ObjectRecord | None) -> Reading:
+    record.read_defaults()
     record.settle_arrays()
     reading = _Selection(record).choose()
     if outer is not None:
@@ -135,7 +136,7 @@ class _Selection:
             )
             return (is_state or self.has_initialized) and not is_count and self._holds(number)
         if (before := record.mutated.get(id(holder))) is not None and len(before) != len(holder):
-            return False  # a log
+            return guard.reader is readers.INDEX and guard.key >= 0 and self._holds(number)  # a log
         if id(holder) in self.altered and (
             guard.reader.whole or place in record.written or id(holder) in record.mutated
         ):

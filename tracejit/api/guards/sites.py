@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import inspect
 import sys
 import weakref
 from types import CodeType
@@ -56,6 +57,20 @@ _BINARY = [*_OPERATORS, *(f"{symbol}=" for symbol in _OPERATORS), "[]"]
 """By BINARY_OP's argument."""
 _UNARY_POSITIVE, _HAS_FORMAT_SPEC = 5, 4
 """An argument of CALL_INTRINSIC_1, and a flag of FORMAT_VALUE's."""
+_NOT_ONLY_ARGUMENTS = (
+    inspect.CO_GENERATOR
+    | inspect.CO_COROUTINE
+    | inspect.CO_ASYNC_GENERATOR
+    | inspect.CO_VARARGS
+    | inspect.CO_VARKEYWORDS
+)
+
+
+class Sites(dict[int, Site]):
+    """By offset, the instructions that read or write something that can outlive the trace."""
+
+    operands: int | None = None
+    """If the code only applies operators to its arguments, how many it has."""
 
 
 def _handler(name: str, instruction: Instruction, code: CodeType, variables: list[str]) -> tuple[Any, Any]:
@@ -89,9 +104,9 @@ def _handler(name: str, instruction: Instruction, code: CodeType, variables: lis
     return Activation.expose if name == "CALL_INTRINSIC_1" and number == _UNARY_POSITIVE else None, None
 
 
-def _find_sites(code: CodeType) -> dict[int, Site]:
+def _find_sites(code: CodeType) -> Sites:
     instructions, variables = decode(code), variable_names(code)
-    heights, sites = stack_heights(code, instructions), {}
+    heights, sites = stack_heights(code, instructions), Sites()
     before, has_keywords = "", False
     for start, instruction in instructions.items():
         name = dis.opname[instruction.opcode]
@@ -106,15 +121,18 @@ def _find_sites(code: CodeType) -> dict[int, Site]:
         if handler is not None:
             sites[start] = handler, len(variables) + heights[start] - 1, argument
         before, has_keywords = name, before == "KW_NAMES"
+    if not code.co_flags & _NOT_ONLY_ARGUMENTS and all(
+        site[0] is Activation.operate for site in sites.values()
+    ):
+        sites.operands = code.co_argcount + code.co_kwonlyargcount
     return sites
 
 
-_sites: dict[int, tuple[weakref.ref[CodeType], dict[int, Site]]] = {}
+_sites: dict[int, tuple[weakref.ref[CodeType], Sites]] = {}
 """By the code's id, since hashing code is slow."""
 
 
-def sites_of(code: CodeType) -> dict[int, Site]:
-    """By offset, the instructions that read or write something that can outlive the trace."""
+def sites_of(code: CodeType) -> Sites:
     if (found := _sites.get(id(code))) is None:
         forget = functools.partial(_sites.pop, id(code))
         found = _sites[id(code)] = weakref.ref(code, forget), _find_sites(code)
