@@ -141,3 +141,11 @@ def test_a_chain_in_half_precision_gathers_a_term_at_each_link():
         return sum(whole(h := h + 0.25, 0) for _ in range(600))
 
     assert_summed(grad(loss)(np.ones(3, BFLOAT16))[0], 600, BFLOAT16)
+
+
+def test_reads_in_half_precision_of_which_one_is_used_twice():
+    def loss(x):
+        once, twice = x[np.array([0, 1])], x[np.array([1, 2])]
+        return (once + twice * twice).sum()
+
+    np.testing.assert_array_equal(grad(loss)(np.arange(4, dtype="float16")), [1, 3, 4, 0])

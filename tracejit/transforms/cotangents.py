@@ -132,9 +132,11 @@ def _joined(updates: Sequence[Update], dtype: np.dtype) -> list[Update]:
             joined += group
             continue
         masks = [x.mask for x in group if x.mask is not None]
+        common = widest(*[x.values.dtype for x in group])
+        values = [x.values if x.values.dtype == common else convert(x.values, dtype=common) for x in group]
         joined.append(
             Update(
-                end_to_end([x.values for x in group], window, group),
+                end_to_end(values, window, group),
                 tuple(end_to_end(starts, (), group) for starts in zip(*[x.starts for x in group])),
                 axes,
                 end_to_end(masks, window, group) if len(masks) == len(group) else None,
