@@ -289,6 +289,8 @@ def test_inverses_on_any_side_and_in_stacks(product, shape):
 
 def test_every_rule_is_tested():
     tested = {row[0] for row in FORMULAS + SUMS} | {
+        "(1 + x) - 1",
+        "log(exp(x))",
         "inv(A) @ b",
         "log(det(A))",
         "norm(x) ** 2",

@@ -12,11 +12,12 @@ from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, pr
 from tracejit.numpy.reductions import kept_shape, mask_for, reduce
 from tracejit.numpy.vector_norms import normalizer
 from tracejit.primitives.composite import composite
-from tracejit.primitives.elementwise import exp, log, log1p, rsqrt, select, sign, stop_gradient
+from tracejit.primitives.elementwise import exp, expm1, log, log1p, rsqrt, select, sign, stop_gradient
 from tracejit.primitives.reductions import spread
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import COMPLEX
+from tracejit.trace.dtypes import BOOL, COMPLEX
+from tracejit.trace.tracer import full
 
 _DOMINANT = 0.75
 """Only one share can be above this, however they round. Below it, `1 - share` loses at most two bits."""
@@ -167,13 +168,31 @@ def logsumexp(
     return tuple(results) if return_sign else results[0]
 
 
+@composite("logmeanexp", _logsumexp_tangent)
+def _logmeanexp(x: Array, counted: Array, axes: Axes) -> Array:
+    """Elements that are not counted must be -inf. `logsumexp - log(count)` would cancel."""
+    (shifted, peak), count = less_peak(x, axes), _total(cast_like(counted, x), axes)
+    mean = _total(exp(shifted), axes) / count
+    deficit = _total(select(counted, expm1(shifted), constant(0, x)), axes) / count
+    return peak + select(mean > 0.5, log1p(deficit), log(mean))
+
+
 def logmeanexp(
     x: ArrayLike, axis: Axis = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
     """`log(mean(exp(x)))` along axes, with no overflow on the way."""
     x = as_float("logmeanexp", x, True)
-    count = constant(1, widened(x)).sum(axis, keepdims=keepdims, where=where)
-    return cast_like(logsumexp(widened(x), axis, keepdims=keepdims, where=where) - log(count), x)
+    wide, axes = widened(x), _sorted_axes("logmeanexp", axis, x)
+    counted = full(True, x.shape, BOOL) if where is None else mask_for("logmeanexp", where, x)
+    result = _logmeanexp(select(counted, wide, constant(-math.inf, wide)), counted, axes=axes)
+    return cast_like(reshaped(result, kept_shape(x.shape, axes)) if keepdims else result, x)
+
+
+def half_deviations(x: Array, axis: Axis, where: Any = None) -> Array:
+    """Half of `x` less its mean. Neither the sum nor the difference overflows."""
+    count = math.prod(x.shape[n] for n in several_axes("standardize", axis, x.ndim))
+    shrink = 2.0 ** -count.bit_length()
+    return 0.5 * x - statistics.mean(x * shrink, axis, keepdims=True, where=where) * (0.5 / shrink)
 
 
 def _inverse_spread(centred: Array, axis: Axis, epsilon: ArrayLike, where: Any) -> Array:
@@ -203,7 +222,13 @@ def standardize(
     require_choice("standardize", "algorithm", algorithm, ("fast", "stable"))
     x = as_float("standardize", x, True)
     wide = widened(x)
-    centred = wide - (statistics.mean(wide, axis, keepdims=True, where=where) if mean is None else mean)
+    if mean is None and variance is None and x.dtype not in COMPLEX:
+        centred, epsilon = (
+            half_deviations(wide, axis, where),
+            0.25 * widened(as_float("standardize", epsilon)),
+        )
+    else:
+        centred = wide - (statistics.mean(wide, axis, keepdims=True, where=where) if mean is None else mean)
     if variance is None and centred.dtype not in COMPLEX:
         result = centred * _inverse_spread(centred, axis, epsilon, where)
     else:

@@ -9,6 +9,7 @@ import math
 
 from tracejit.nn.activations import log1mexp, softplus
 from tracejit.numpy.elementary import with_slope
+from tracejit.numpy.operands import widened
 from tracejit.primitives.elementwise import (
     add,
     div,
@@ -26,12 +27,6 @@ from tracejit.primitives.elementwise import (
 from tracejit.scipy.special import erfcx
 from tracejit.trace.array import Array
 from tracejit.transforms.terms import Term
-
-
-@with_slope("sigmoid", lambda x, y: y * logistic(-x))
-def _sigmoid(x: Array) -> Array:
-    """`logistic`, with a slope that stays accurate where the value rounds to 1, as the written one's does."""
-    return logistic(x)
 
 
 def _log_erfc_slope(x: Array, y: Array) -> Array:
@@ -86,8 +81,6 @@ def _logit(term: Term | None) -> Array | None:
         return None
     if x := term.operand(logistic):
         return x.value
-    if made := term.made_by("sigmoid"):
-        return made[1].viewed(term.whole(made[0].inputs[0]).value)
     if (parts := _over_one_plus_exp(term)) is None:
         return None
     numerator, exponent = parts
@@ -140,7 +133,7 @@ def log_of_exp_minus_one(term: Term) -> Array | None:
     x = inner and (_exponent(_shifted(inner, -1, 1)) or _positive(inner).operand(expm1))
     if x is None:
         return None
-    value = x.value
+    value = widened(x.value)
     return select(value < 1, log(expm1(value) + 0), value + log1mexp(value))
 
 
@@ -165,22 +158,51 @@ def log_of_one_plus(term: Term) -> Array | None:
     inner = term.operand(log)
     if inner is None or (found := _offset(inner)) is None or found[0] != 1:
         return None
-    if term.graph.has(sub, _less_one, inner):
+    if term.graph.has((add, sub), _less_one, inner):
         return None  # Kahan's log(u) * x / (u - 1) needs both to see the same rounded u
     return log1p(found[2].value + 0 if found[1] > 0 else 0 - found[2].value)
+
+
+def _rewritten_log1p(term: Term) -> Term | None:
+    """x, if the term is what `log_of_one_plus` made of `log(1 + x)` or `log(1 - x)`."""
+    inner = term.operand(log1p)
+    operands = (inner.operands(add) or inner.operands(sub)[::-1]) if inner else ()
+    return operands[0] if operands and operands[1].number == 0 else None
+
+
+def one_plus_less_one(term: Term) -> Array | None:
+    """A jitted or mapped function is rewritten before its caller is seen, and the caller must follow suit."""
+    outer = _distance_from_one(term) if log1p in term.graph.primitives else None
+    inner = outer and _offset(outer[1])
+    if not outer or not inner or inner[0] != 1 or not term.graph.has((log1p,), _rewritten_log1p, inner[2]):
+        return None
+    return inner[2].value + 0 if outer[0] == inner[1] else 0 - inner[2].value
+
+
+def _rewritten_expm1(term: Term) -> Term | None:
+    """x, if the term is what `exp_minus_one` made of `exp(x) - 1` or `1 - exp(x)`."""
+    operands = term.operands(add) or term.operands(sub)[::-1]
+    return operands[0].operand(expm1) if operands and operands[1].number == 0 else None
+
+
+def log_of_exp(term: Term) -> Array | None:
+    """The counterpart of `one_plus_less_one`."""
+    x = _exponent(term.operand(log))
+    return x.value + 0 if x and term.graph.has((add, sub), _rewritten_expm1, x) else None
 
 
 def exp_over_one_plus_exp(term: Term) -> Array | None:
     parts = _over_one_plus_exp(term)
     x = _logit(term) if parts and parts[0].number is None else None
-    return None if x is None else _sigmoid(x)
+    return None if x is None else logistic(x)
 
 
 def over_one_plus_exp(term: Term) -> Array | None:
     if (parts := _over_one_plus_exp(term)) is None or _exponent(parts[0]):
         return None  # another exponential above the line could overflow where the sigmoid is 0
-    share = _sigmoid(-parts[1].value)
-    return share if parts[0].number == 1 else parts[0].value * share
+    # In half precision the sigmoid would lose bits to underflow long before the quotient does.
+    share = logistic(-widened(parts[1].value))
+    return share if parts[0].number == 1 else widened(parts[0].value) * share
 
 
 def _distance_from_one(term: Term) -> tuple[int, Term] | None:
@@ -191,7 +213,7 @@ def _distance_from_one(term: Term) -> tuple[int, Term] | None:
 
 def exp_minus_one(term: Term) -> Array | None:
     found = _distance_from_one(term)
-    if found is None or (x := _exponent(found[1])) is None or term.graph.has(log, _logged_exp, found[1]):
+    if found is None or (x := _exponent(found[1])) is None or term.graph.has((log,), _logged_exp, found[1]):
         return None  # as does his (u - 1) * x / log(u)
     return expm1(x.value) + 0 if found[0] > 0 else 0 - expm1(x.value)
 
@@ -200,7 +222,7 @@ def one_minus_sigmoid(term: Term) -> Array | None:
     found = _distance_from_one(term)
     if found is None or (x := _logit(found[1])) is None:
         return None
-    return 0 - _sigmoid(-x) if found[0] > 0 else _sigmoid(-x)
+    return 0 - logistic(-x) if found[0] > 0 else logistic(-x)
 
 
 def one_minus_erf(term: Term) -> Array | None:

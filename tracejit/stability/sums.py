@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import NamedTuple
 
-from tracejit.nn.normalization import less_peak, log_softmax, logsumexp
+from tracejit.nn.normalization import less_peak, log_softmax, logmeanexp, logsumexp
 from tracejit.numpy.elementary import logaddexp
-from tracejit.numpy.operands import cast, constant, widened
+from tracejit.numpy.joining import stack
+from tracejit.numpy.operands import constant, widened
 from tracejit.primitives.elementwise import add, div, exp, log, mul, select, stop_gradient, sub
 from tracejit.primitives.reductions import reduce_max, reduce_sum
 from tracejit.primitives.views import Axes
 from tracejit.trace.array import Array
 from tracejit.transforms.terms import Term
 
-_MAX_ADDENDS = 32
+_MAX_TERMS = 128
+"""How many terms and partial sums of one sum are looked at. This keeps matching linear in time."""
+_MAX_GUARDS = 8
+"""Likewise for the selections and `stop_gradient`s around a maximum."""
+_MAX_FACTOR = 2.0**60
+"""A sum of shifted exponentials can be multiplied or divided by this, and stay within float32."""
 _FAR = 64
 
 
@@ -31,7 +36,9 @@ class _Total(NamedTuple):
         """Whether the author has already subtracted a maximum along these axes."""
         operands = self.exponents.operands(sub)
         peak = operands[1] if operands else None
-        while peak and (inner := peak.operands(stop_gradient) or peak.operands(select)[1:]):
+        for _ in range(_MAX_GUARDS):
+            if not (inner := peak and (peak.operands(stop_gradient) or peak.operands(select)[1:])):
+                break
             peak = inner[0]
         made = peak and peak.made_by(reduce_max)
         return made is not None and made[0].params["axes"] == self.axes and not self.exponents.views
@@ -105,15 +112,11 @@ def log_of_softmax(term: Term) -> Array | None:
     return masked[1].viewed(select(mask.value, result, constant(-math.inf, result)))
 
 
-def _log_of_total(term: Term | None) -> Array | None:
-    total = _total(term)
+def log_of_summed_exp(term: Term) -> Array | None:
+    total = _total(term.operand(log))
     if total is None or total.is_shifted:
         return None
     return total.result.viewed(logsumexp(widened(total.exponents.value), total.axes))
-
-
-def log_of_summed_exp(term: Term) -> Array | None:
-    return _log_of_total(term.operand(log))
 
 
 def log_of_mean_exp(term: Term) -> Array | None:
@@ -123,17 +126,27 @@ def log_of_mean_exp(term: Term) -> Array | None:
         return None
     step, result = made
     operands = result.operands(step.primitive)
-    for total, factor in (operands,) if step.primitive is div else (operands, operands[::-1]):
-        number = factor.number
-        if number is not None and 0 < number < math.inf and (summed := _log_of_total(total)) is not None:
-            return summed - math.log(number) if step.primitive is div else summed + math.log(number)
+    for summed, factor in (operands,) if step.primitive is div else (operands, operands[::-1]):
+        number, total = factor.number, _total(summed)
+        if number is None or not 0 < number < math.inf or total is None or total.is_shifted:
+            continue
+        exponents, divisor = widened(total.exponents.value), number if step.primitive is div else 1 / number
+        if divisor == math.prod(exponents.shape[axis] for axis in total.axes):
+            return total.result.viewed(logmeanexp(exponents, total.axes))
+        if not 1 / _MAX_FACTOR < divisor < _MAX_FACTOR:
+            return total.result.viewed(logsumexp(exponents, total.axes)) - math.log(divisor)
+        # The logarithms of the sum and of the factor would cancel.
+        peak, rest = total.parts()
+        return total.result.viewed(peak + log(rest / number if step.primitive is div else rest * number))
     return None
 
 
 def log_of_added_exps(term: Term) -> Array | None:
     inner = term.operand(log)
     pending, exponents, constants = list(inner.operands(add) if inner else ()), [], []
-    while pending:
+    for _ in range(_MAX_TERMS):
+        if not pending:
+            break
         addend = pending.pop()
         if exponent := addend.operand(exp):
             exponents.append(exponent)
@@ -141,12 +154,13 @@ def log_of_added_exps(term: Term) -> Array | None:
             continue
         elif addend.number == 1:
             constants.append(addend)
-        elif (more := addend.operands(add)) and len(pending) + len(exponents) < _MAX_ADDENDS:
+        elif more := addend.operands(add):
             pending += more
         else:
             return None
-    if len(exponents) < 2:
+    if pending or len(exponents) < 2:
         return None
     values = [widened(x.value) for x in exponents]
     values += [constant(0, values[0]) for _ in constants]
-    return cast(functools.reduce(logaddexp, values), term.atom.type.dtype)
+    # A chain of `logaddexp` would round a large result once for each term.
+    return logaddexp(*values) if len(values) == 2 else logsumexp(stack(values), 0)

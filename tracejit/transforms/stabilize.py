@@ -17,6 +17,7 @@ from tracejit.trace.errors import Source
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import Atom, Equation, Program, Var
 from tracejit.trace.tracer import Trace, Tracer
+from tracejit.transforms.cancellation import exposed
 from tracejit.transforms.flags import cached
 from tracejit.transforms.terms import Graph, Term
 
@@ -37,6 +38,9 @@ class Rewrite(NamedTuple):
     rule: str
     source: Source
 
+
+_NEAR_ZERO = 0.5
+"""Beyond this size, neither `log(u)` nor `u - 1` magnifies the rounding of u."""
 
 _rules: dict[Primitive[Any], list[Rule]] = {}
 
@@ -64,7 +68,9 @@ def stabilize(program: Program) -> tuple[Program, tuple[Rewrite, ...]]:
     if not attempt.fired:
         return program, ()
     if attempt.entered != jitted:
-        attempt = _Attempt(program, attempt.entered)
+        narrower = _Attempt(program, attempt.entered)
+        # A call that no formula enters may still show two values to be equal, or two errors to cancel.
+        attempt = narrower if narrower.outcome == attempt.outcome else attempt
     return attempt.result()
 
 
@@ -111,15 +117,25 @@ class _Attempt:
         self.fired: dict[Atom, Rewrite] = {}
         self.entered: set[Equation] = set()
         """The calls that a formula reaches into."""
-        names: dict[Atom, Atom] = {}
+        self.exposed: set[Atom] = set()
+        """The results whose rounding errors cancel others. Near zero they stay as written."""
+        self.names: dict[Atom, Atom] = {}
         if any(step.primitive in _rules for step, _ in placed):
             with Trace("a rewrite") as trace:
-                graph = Graph([step for step, _ in placed], lambda x: Tracer(trace, names.get(x, x)))
-                self._run(placed, graph, trace, names)
-        self.outputs = [names.get(x, x) for x in outputs]
+                graph = Graph([step for step, _ in placed], lambda x: Tracer(trace, self.names.get(x, x)))
+                self._run(placed, graph, trace)
+                self.exposed = exposed(graph, self.names) if self.names else set()
+                if self.exposed:
+                    self.placed, self.fired, self.names = [], {}, {}
+                    self._run(placed, graph, trace)
+        self.outputs = [self.names.get(x, x) for x in outputs]
 
-    def _run(self, placed: list[_Placed], graph: Graph, trace: Trace, names: dict[Atom, Atom]) -> None:
-        origins = dict(placed)
+    @property
+    def outcome(self) -> tuple[list[Rewrite], int]:
+        return list(self.fired.values()), len(self.exposed)
+
+    def _run(self, placed: list[_Placed], graph: Graph, trace: Trace) -> None:
+        origins, names = dict(placed), self.names
         for step, origin in placed:
             rules = _rules.get(step.primitive, ())
             applies = rules and len(step.outputs) == 1 and step.outputs[0].type.dtype in dtypes.FLOATING
@@ -129,6 +145,9 @@ class _Attempt:
                 if result is not None:
                     if result.dtype != old.type.dtype:
                         result = elementwise.convert(result, dtype=old.type.dtype)
+                    if old in self.exposed:
+                        written = step.primitive(*map(graph.read, step.inputs))
+                        result = elementwise.select(abs(result) < _NEAR_ZERO, written, result)
                     assert result.type is old.type and not trace.captures, f"{rule.name} gave {result}"
                     names[old] = trace.atom(result)
                     self.fired[names[old]] = Rewrite(rule.name, step.source)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 import math
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tracejit.primitives import calls, elementwise, views
@@ -21,8 +20,7 @@ from tracejit.trace.tracer import full
 
 _VIEWS = (views.reshape, views.transpose, views.broadcast, views.reverse, views.static_slice, gather)
 _MAX_VIEWS = 16
-_MAX_DEPTH = 8
-"""How far back two values are compared. With the limit on views, this keeps matching linear in time."""
+"""How many views a formula is followed through. This keeps matching linear in time."""
 
 
 class Graph:
@@ -31,14 +29,27 @@ class Graph:
     def __init__(self, equations: Sequence[Equation], read: Callable[[Atom], Array]) -> None:
         self.read = read
         self.visited: list[Equation] = []
-        self._equations = equations
+        self.equations = equations
         self._definitions: dict[Atom, Equation] = {x: step for step in equations for x in step.outputs}
-        self._found: dict[Any, dict[Any, list[Term]]] = {}
+        self._found: dict[Any, set[int]] = {}
 
     @functools.cached_property
     def custom_names(self) -> frozenset[str]:
         """The names of the functions with custom derivatives, so that a rule for one can give up at once."""
-        return frozenset(x.params["name"] for x in self._equations if x.primitive is calls.custom_jvp)
+        return frozenset(x.params["name"] for x in self.equations if x.primitive is calls.custom_jvp)
+
+    @functools.cached_property
+    def primitives(self) -> frozenset[Primitive[Any]]:
+        return frozenset(x.primitive for x in self.equations)
+
+    @functools.cached_property
+    def _value_numbers(self) -> _Numbering:
+        return _Numbering(self.equations, exact=True)
+
+    @functools.cached_property
+    def likeness(self) -> _Numbering:
+        """A number that an atom shares with its views, and with the same formula in any views or spelling."""
+        return _Numbering(self.equations, exact=False)
 
     def definition(self, x: Atom) -> Equation | None:
         step = self._definitions.get(x)
@@ -46,34 +57,68 @@ class Graph:
             self.visited.append(step)
         return step
 
-    def same(self, x: Atom, y: Atom, depth: int = _MAX_DEPTH) -> bool:
+    def same(self, x: Atom, y: Atom) -> bool:
         """Whether two atoms are one value, perhaps written twice."""
-        if x == y:
-            return True
-        first, second = self.definition(x), self.definition(y)
-        if not depth or first is None or second is None or first.effects:
-            return False
-        return first.outputs.index(x) == second.outputs.index(y) and self.same_step(first, second, depth)
+        return x == y or (x.type is y.type and self._value_numbers(x) == self._value_numbers(y))
 
-    def same_step(self, first: Equation, second: Equation, depth: int = _MAX_DEPTH, skip: int = 0) -> bool:
+    def same_view(self, first: Equation, second: Equation) -> bool:
+        """Whether two views rearrange their operands alike."""
+        place = _viewed_operand(first)
         return (
             (first.primitive, len(first.inputs)) == (second.primitive, len(second.inputs))
             and first.params == second.params
-            and all(self.same(x, y, depth - 1) for x, y in zip(first.inputs[skip:], second.inputs[skip:]))
+            and all(n == place or self.same(*pair) for n, pair in enumerate(zip(first.inputs, second.inputs)))
         )
 
-    def has(self, primitive: Primitive[Any], match: Callable[[Term], Term | None], wanted: Term) -> bool:
-        """Whether `match` finds `wanted` in the result of any equation of this primitive."""
+    def has(
+        self, roots: tuple[Primitive[Any], ...], match: Callable[[Term], Term | None], wanted: Term
+    ) -> bool:
+        """Whether `match` finds the like of `wanted` in the result of any equation of these primitives."""
         if match not in self._found:
-            self._found[match] = collections.defaultdict(list)
-            for step in self._equations:
-                if step.primitive is primitive and (found := match(Term(self, step.outputs[0]))):
-                    self._found[match][self._fingerprint(found)].append(found)
-        return any(map(wanted.same, self._found[match].get(self._fingerprint(wanted), ())))
+            terms = (match(Term(self, x.outputs[0])) for x in self.equations if x.primitive in roots)
+            self._found[match] = {self.likeness(term.atom) for term in terms if term}
+        return bool(self._found[match]) and self.likeness(wanted.atom) in self._found[match]
 
-    def _fingerprint(self, term: Term) -> Any:
-        step = self._definitions.get(atom := term.bare().atom)
-        return atom if step is None else (step.primitive, atom.type)
+
+class _Numbering:
+    """Value numbering, in one pass. Unless `exact`, it sees through views, and takes x - 1 for x + -1."""
+
+    def __init__(self, equations: Sequence[Equation], exact: bool) -> None:
+        self._exact = exact
+        self._keys: dict[Hashable, int] = {}
+        self._numbers: dict[Atom, int] = {}
+        self._negations: dict[int, int] = {}
+        for equation in equations:
+            if not exact and (place := _viewed_operand(equation)) is not None:
+                self._numbers[equation.outputs[0]] = self(equation.inputs[place])
+            elif not exact and equation.primitive is elementwise.neg:
+                self._numbers[equation.outputs[0]] = self._negated(self(equation.inputs[0]))
+            elif not equation.effects:
+                key = self._key(equation)
+                for position, x in enumerate(equation.outputs):
+                    self._numbers[x] = self._keys.setdefault((position, key), len(self._keys))
+
+    def __call__(self, x: Atom) -> int:
+        if (number := self._numbers.get(x)) is not None:
+            return number
+        if self._exact or not isinstance(x, Literal) or x.type.dtype not in dtypes.FLOATING:
+            return self._keys.setdefault(x, len(self._keys))
+        number = self._keys.setdefault(abs(float(x.value)).hex(), len(self._keys))
+        return self._negated(number) if x.value < 0 else number
+
+    def _negated(self, number: int) -> int:
+        if number not in self._negations:
+            opposite = self._keys.setdefault(("negated", number), len(self._keys))
+            self._negations.update({number: opposite, opposite: number})
+        return self._negations[number]
+
+    def _key(self, equation: Equation) -> Hashable:
+        primitive, operands = equation.primitive, list(map(self, equation.inputs))
+        if not self._exact and primitive is elementwise.sub:
+            primitive, operands = elementwise.add, [operands[0], self._negated(operands[1])]
+        if primitive is elementwise.add or primitive is elementwise.mul:
+            operands.sort()
+        return primitive, *operands, *equation.params.items()
 
 
 def _viewed_operand(step: Equation) -> int | None:
@@ -151,10 +196,7 @@ class Term:
         return (
             len(first.views) == len(second.views)
             and self.graph.same(first.atom, second.atom)
-            and all(
-                self.graph.same_step(a, b, skip=a.primitive is not elementwise.select)
-                for a, b in zip(first.views, second.views)
-            )
+            and all(map(self.graph.same_view, first.views, second.views))
         )
 
     def viewed(self, x: Array) -> Array:
