@@ -25,6 +25,8 @@ from tracejit.nn import functional as F
 RAMP = {-inf: (0, 0, 0), inf: (inf, 1, 0)}
 """Level on the left, and the identity on the right."""
 TAILS = (0, 5, 12, 20, -20, -80)
+HUGE = tuple((1.75 * 2.0**n, y * 2.0**n) for n in (127, 1023) for y in (1, -1.75))
+"""Pairs whose sums or differences overflow float32 and float64."""
 
 
 def cornered(name, function, exact, corners, limits):
@@ -60,6 +62,14 @@ def each(loss, **options):
 def apart(x, y):
     """At a tie, the second derivative of a share crosses zero as the difference of two shares."""
     return abs(x - y) > 0.5
+
+
+def logmeanexp(x, y):
+    return max(x, y) + mp.log1p(mp.expm1(-min(abs(x - y), 10_000)) / 2)
+
+
+def first_class(x):
+    return F.cross_entropy(x, tnp.zeros(len(x), int), reduction="none")
 
 
 def huber(x):
@@ -100,7 +110,13 @@ ROWS = [
         limits=RAMP,
         points=(0,),
     ),
-    Row("nn.glu", lambda x, y: of_two(nn.glu)(x, y)[:, 0], lambda x, y: x * sigmoid(y), PAIR, count=8),
+    Row(
+        "nn.glu",
+        lambda x, y: of_two(nn.glu)(x, y)[:, 0],
+        lambda x, y: x * sigmoid(y),
+        (within(1e4), REAL),
+        count=8,
+    ),
     cornered("nn.relu", nn.relu, lambda x: max(x, 0), (0,), {**RAMP, 0: (0, 0, 0)}),
     cornered("nn.relu6", nn.relu6, lambda x: clip(x, 0, 6), (0, 6), {**RAMP, 6: (6, 0, 0), inf: (6, 0, 0)}),
     cornered(
@@ -221,5 +237,55 @@ ROWS = [
         ((20, 1), (-20, 0)),
         lambda x, y: abs(sigmoid(x) - y) > 0.25 * min(y, 1 - y),
         by=(0,),
+    ),
+    Row(
+        "nn.logmeanexp",
+        of_two(lambda x: nn.logmeanexp(x, -1)),
+        logmeanexp,
+        PAIR,
+        {(1, -inf): (1 - log(2), 1, 0), (inf, 1): (inf, 1, 0)},
+        ((1e-10, 2e-10),),
+        count=8,
+    ),
+    Row(
+        "F.cross_entropy",
+        of_two(first_class),
+        lambda x, y: softplus(y - x),
+        PAIR,
+        {(1, -inf): (0, 0, 0, 0, 0, 0), (-inf, 1): (inf, -1, 1)},
+        ((20, 0), (0, 20)),
+    ),
+    Row(
+        "F.cross_entropy of probabilities",
+        of_two(lambda x: each(F.cross_entropy)(x, tnp.zeros_like(x).at[:, 0].set(1))),
+        lambda x, y: softplus(y - x),
+        PAIR,
+        {(1, -inf): (0, 0, 0)},
+        ((20, 0),),
+        count=8,
+    ),
+    Row(
+        "F.layer_norm",
+        lambda x, y: of_two(lambda v: F.layer_norm(v, 2))(x, y)[:, 0],
+        lambda x, y: (x - y) / mp.sqrt((x - y) ** 2 + mp.mpf("4e-5")),
+        PAIR,
+        points=HUGE,
+        order=0,
+    ),
+    Row(
+        "nn.standardize",
+        lambda x, y: of_two(nn.standardize)(x, y)[:, 0],
+        lambda x, y: (x - y) / mp.sqrt((x - y) ** 2 + mp.mpf("4e-5")),
+        PAIR,
+        points=HUGE,
+        order=0,
+    ),
+    Row(
+        "F.rms_norm",
+        lambda x, y: of_two(lambda v: F.rms_norm(v, 2, eps=0.5))(x, y)[:, 0],
+        lambda x, y: x / mp.sqrt((x * x + y * y + 1) / 2),
+        PAIR,
+        points=HUGE,
+        order=0,
     ),
 ]

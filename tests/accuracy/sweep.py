@@ -117,11 +117,12 @@ def _with_derivatives(row, differentiate):
     return lambda *args: [function(*args) for function in functions.values()]
 
 
-def _modes(row):
+def _modes(row, compiled):
     for differentiate in (_reverse, _forward) if DENSITY > 1 else (_reverse,):
         function = _with_derivatives(row, differentiate)
         yield f"eager {differentiate.__name__[1:]}", function
-        yield f"jit {differentiate.__name__[1:]}", tracejit.jit(function)
+        if compiled:
+            yield f"jit {differentiate.__name__[1:]}", tracejit.jit(function)
 
 
 def ulp_errors(results, exact, sensitivity, dtype):
@@ -140,14 +141,14 @@ def ulp_errors(results, exact, sensitivity, dtype):
     return np.where(special, np.where(same, 0, np.inf), np.where(np.isnan(results), np.inf, errors))
 
 
-def failures(row):
-    """A line for each of the worst results that are out of bounds."""
+def failures(row, compiled=DTYPES):
+    """A line for each of the worst results that are out of bounds. `compiled` are the dtypes to jit too."""
     references, lines = _references(row), []
     for dtype in row.dtypes:
         points = [point for point in references if holds(dtype, point)]
         args = [tnp.asarray(np.array(column).astype(dtype)) for column in zip(*points)]
         allowed = max(row.ulps, row.double_ulps) if dtype == np.float64 else row.ulps
-        for mode, function in _modes(row):
+        for mode, function in _modes(row, dtype in compiled):
             for partial, result in zip(partials(row.variables, row.order), function(*args)):
                 assert result.dtype == dtype, f"{row.name} of {dtype} gives {result.dtype}"
                 known = [i for i, point in enumerate(points) if partial in references[point]]
@@ -165,6 +166,6 @@ def failures(row):
     return lines
 
 
-def check(row):
-    lines = failures(row)
+def check(row, compiled=DTYPES):
+    lines = failures(row, compiled)
     assert not lines, "\n" + "\n".join(lines)

@@ -41,9 +41,25 @@ def _roots(z: Array) -> tuple[Array, Array]:
     return sqrt(make_complex(1 - real(z), -imag(z))), sqrt(make_complex(1 + real(z), imag(z)))
 
 
+def _times_cube(z: Array, slope: Array) -> Array:
+    return z * slope * slope * slope
+
+
+# The slopes have derivatives of their own, since the product rule on `1 - z` and `1 + z` cancels near 0.
+@_holomorphic("arcsin_slope", lambda z: _times_cube(z, _arcsin_slope(z)))
 def _arcsin_slope(z: Array) -> Array:
     below, above = _roots(z)
-    return 1 / (below * above)
+    return 1 / below / above
+
+
+@_holomorphic("arccosh_slope", lambda z: -_times_cube(z, _arccosh_slope(z)))
+def _arccosh_slope(z: Array) -> Array:
+    return 1 / sqrt(make_complex(real(z) - 1, imag(z))) / _roots(z)[1]
+
+
+@_holomorphic("arctanh_slope", lambda z: 2 * (z * _arctanh_slope(z)) * _arctanh_slope(z))
+def _arctanh_slope(z: Array) -> Array:
+    return 1 / (1 - z) / (1 + z)
 
 
 def _height(z: Array, below: Array, above: Array) -> Array:
@@ -68,13 +84,13 @@ def arccos(z: Array) -> Array:
     return make_complex(turn, copysign(_height(z, below, above), -y))
 
 
-@_holomorphic("arccosh", lambda z: 1 / (sqrt(make_complex(real(z) - 1, imag(z))) * _roots(z)[1]))
+@_holomorphic("arccosh", _arccosh_slope)
 def arccosh(z: Array) -> Array:
     turned = arccos(z)
     return make_complex(abs(imag(turned)), copysign(real(turned), imag(z)))
 
 
-@_holomorphic("arctanh", lambda z: 1 / ((1 - z) * (1 + z)))
+@_holomorphic("arctanh", _arctanh_slope)
 def arctanh(z: Array) -> Array:
     x, y = abs(real(z)), imag(z)
     half = length(0.5 * x, 0.5 * y)

@@ -95,7 +95,7 @@ def smooth(
     return operation(name, accepted, reference, lambda t, x, y: t * slope(x, y))
 
 
-def like(value: float, x: Array) -> Array:
+def like(value: complex, x: Array) -> Array:
     return full(value, x.shape, x.dtype)
 
 
@@ -129,6 +129,11 @@ def _in_float32(slope: Callable[..., Array]) -> Callable[..., Array]:
         return convert(slope(*[convert(x, dtype=dtypes.FLOAT32) for x in operands]), dtype=dtype)
 
     return wide
+
+
+@_in_float32
+def _div_by_divisor(x: Array, y: Array) -> Array:
+    return -(x / y / y)
 
 
 @_in_float32
@@ -169,6 +174,11 @@ def _erf_inv_slope(x: Array) -> Array:
     return exp(y * y) * (1 / _TWO_OVER_ROOT_PI)
 
 
+def _tan_slope(x: Array, y: Array) -> Array:
+    # Away from the real axis the tangent nears i, and the sum would cancel.
+    return sech_squared(x * like(1j, x)) if x.dtype in COMPLEX else 1 + y * y
+
+
 def _share(t: Array, x: Array, other: Array, result: Array) -> Array:
     """The part of a maximum's or minimum's tangent that comes from `x`. A tie splits it evenly."""
     return select((x == result) | (x != x), t * select(x == other, like(0.5, t), like(1, t)), like(0, t))
@@ -201,7 +211,7 @@ div: Operation = operation(
     _SIGNED,
     references.truncating_div,
     lambda t, x, y, z: t / y,
-    lambda t, x, y, z: t * -(z / y),
+    lambda t, x, y, z: t * (_div_by_divisor(x, y) if z.dtype in dtypes.HALF else -(z / y)),
     transpose=_div_transpose,
 )
 """True division of floats. Integers round toward zero."""
@@ -256,7 +266,7 @@ logistic_slope: Operation = smooth(
 """`logistic(x) * (1 - logistic(x))`, likewise."""
 sin: Operation = smooth("sin", np.sin, lambda x, y: cos(x))
 cos: Operation = smooth("cos", np.cos, lambda x, y: -sin(x))
-tan: Operation = smooth("tan", np.tan, lambda x, y: 1 + y * y)
+tan: Operation = smooth("tan", np.tan, _tan_slope)
 atan2: Operation = operation(
     "atan2",
     FLOATING,

@@ -90,8 +90,8 @@ class _Search:
             result = self.graph.likeness(equation.outputs[0])
             if result in factors:
                 continue
-            if (base := self.magnifiers.get(result)) in bases:
-                factors[result] = [_Factor(result, base)]
+            if self.magnifiers.get(result) in bases:
+                factors[result] = [_Factor(result, self.magnifiers[result])]
                 continue
             operands = [factors.get(self.graph.likeness(x), []) for x in equation.inputs]
             if not any(operands):

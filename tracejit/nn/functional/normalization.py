@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit.api.shared import Shared
 from tracejit.nn.functional.validation import beside, floats, parameter, require_layout
+from tracejit.nn.normalization import half_deviations
 from tracejit.numpy.arguments import static_int, static_shape
 from tracejit.numpy.operands import ArrayLike, cast, cast_like
 from tracejit.numpy.vector_norms import normalizer
@@ -37,14 +38,14 @@ def _standardized_tangent(
 ) -> Array:
     # Neither mean depends on the other, so the backward pass takes both in one sweep.
     (x, eps), (dx, deps) = primals, tangents
-    scale = normalizer(x - _mean(x, axes), eps, axes=axes)
+    scale = 0.5 * normalizer(half_deviations(x, axes), 0.25 * eps, axes=axes)
     return scale * (dx - _mean(dx, axes) - result * (_mean(result * dx, axes) + 0.5 * scale * deps))
 
 
 @composite("standardize", _standardized_tangent)
 def _standardized(x: Array, eps: Array, axes: Axes) -> Array:
-    centred = x - _mean(x, axes)
-    return centred * normalizer(centred, eps, axes=axes)
+    halves = half_deviations(x, axes)
+    return halves * normalizer(halves, 0.25 * eps, axes=axes)
 
 
 def _per_channel(name: str, role: str, given: Any, x: Array) -> Array | None:
