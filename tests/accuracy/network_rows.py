@@ -202,6 +202,8 @@ ROWS = [
         lambda x, k: mp.exp(x) - k * x,
         (within(1e3), Domain(0, 1e4, marks=(1,))),
         {(-inf, 0): (0, 0), (-inf, 1): (inf, -1), (inf, 1): (inf, inf)},
+        # Where the rate is near the count, the slope depends on the count's last bits.
+        where=lambda x, k: abs(exp(x) - k) > k / 4,
         by=(0,),
         count=8,
     ),

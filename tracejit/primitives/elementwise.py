@@ -143,8 +143,8 @@ def _power_by_base(x: Array, y: Array) -> Array:
     known = literal_of(y)
     if x.dtype in COMPLEX or (known is not None and abs(known.value) >= 0.5):
         return slope
-    # y - 1 loses the low bits of a small y, and log(x) magnifies that.
-    corrects = (absolute(y) < 0.5) & (x > 0) & (x < math.inf)
+    # y - 1 loses the low bits of a small y, and log(x) magnifies that. The range covers y - 1 too.
+    corrects = (absolute(y + 0.5) < 1) & (x > 0) & (x < math.inf)
     base, small = stop_gradient(x), stop_gradient(y)
     return slope * select(corrects, 1 + (small - ((small - 1) + 1)) * log(base), like(1, x))
 

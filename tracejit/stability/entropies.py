@@ -21,7 +21,7 @@ _MAX_DEPTH = 8
 
 
 def _saturates(term: Term) -> bool:
-    return any(term.made_by(maker) for maker in (logistic, "sigmoid", "softmax"))
+    return any(term.made_by(maker) for maker in (logistic, "softmax"))
 
 
 def _is_flat_at_zero(term: Term, depth: int = _MAX_DEPTH) -> bool:

@@ -40,14 +40,17 @@ def _log_erfc(x: Array) -> Array:
 
 def _offset(term: Term) -> tuple[float, int, Term] | None:
     """(c, s, y) if the term is `c + s * y`, where c and s are each 1 or -1."""
-    for primitive, signs in ((add, (1, 1)), (sub, (1, -1))):
-        operands = term.operands(primitive)
-        for place, operand in enumerate(operands):
-            if (number := operand.number) in (1, -1):
-                assert number is not None
-                other, sign = operands[1 - place], signs[1 - place]
-                negated = other.operand(neg)
-                return number * signs[place], -sign if negated else sign, negated or other
+    term, graph = term.bare(), term.graph
+    step = graph.definition(term.atom)
+    if step is None or step.primitive not in (add, sub):
+        return None
+    signs = (1, 1 if step.primitive is add else -1)
+    for place, operand in enumerate(step.inputs):
+        if (number := graph.number(operand)) in (1, -1):
+            assert number is not None
+            other, sign = Term(graph, step.inputs[1 - place], term.views), signs[1 - place]
+            negated = other.operand(neg)
+            return number * signs[place], -sign if negated else sign, negated or other
     return None
 
 
@@ -226,7 +229,7 @@ def one_minus_sigmoid(term: Term) -> Array | None:
 
 
 def one_minus_erf(term: Term) -> Array | None:
-    found = _distance_from_one(term)
+    found = _distance_from_one(term) if erf in term.graph.primitives else None
     if found is None or (x := found[1].operand(erf)) is None:
         return None
     return 0 - erfc(x.value) if found[0] > 0 else erfc(x.value)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from tracejit.primitives import elementwise as each
 from tracejit.primitives.reductions import reduce_sum
 from tracejit.trace.program import Atom, Equation
-from tracejit.transforms.terms import Graph, Term
+from tracejit.transforms.terms import Graph
 
 _MAX_FACTORS = 8
 """How many magnifiers are remembered for one value, the latest first. This keeps the search linear."""
@@ -65,9 +65,6 @@ class _Search:
         number = self.graph.likeness(x)
         return self.bases.get(number, number)
 
-    def _number(self, x: Atom) -> float | None:
-        return Term(self.graph, x).number
-
     def _classify(self, equation: Equation) -> None:
         primitive, result = equation.primitive, self.graph.likeness(equation.outputs[0])
         if primitive in _POWERS:
@@ -76,7 +73,7 @@ class _Search:
             self.magnifiers[result] = self._base(equation.inputs[0])
         elif primitive in (each.mul, each.div, each.sub, each.add):
             one = -1 if primitive is each.add else 1
-            varying = [x for x in equation.inputs if self._number(x) != one]
+            varying = [x for x in equation.inputs if self.graph.number(x) != one]
             bases = set(map(self._base, varying))
             if len(bases) == 1 and (primitive is not each.add or len(varying) == 1):
                 table = self.bases if primitive in (each.mul, each.div) else self.magnifiers
@@ -112,7 +109,7 @@ class _Search:
         if primitive in (each.add, each.sub, each.select, each.maximum, each.minimum, *_KEEPING_SIZE):
             return operands
         if primitive in _POWERS:
-            flips = primitive is each.rsqrt or (self._number(equation.inputs[-1]) or 0) < 0
+            flips = primitive is each.rsqrt or (self.graph.number(equation.inputs[-1]) or 0) < 0
             return [[x._replace(inverted=x.inverted != flips, linear=False) for x in operands[0]]]
         if primitive not in (each.mul, each.div):
             return []
@@ -122,7 +119,7 @@ class _Search:
         ]
 
     def _scaled(self, factor: _Factor, other: Atom, divides: bool) -> _Factor:
-        stays = not divides and (self._base(other) == factor.base or self._number(other) is not None)
+        stays = not divides and (self._base(other) == factor.base or self.graph.number(other) is not None)
         return factor._replace(inverted=factor.inverted != divides, linear=factor.linear and stays)
 
 

@@ -18,7 +18,7 @@ from tracejit.trace.primitive import Primitive
 from tracejit.trace.program import Atom, Equation, Literal
 from tracejit.trace.tracer import full
 
-_VIEWS = (views.reshape, views.transpose, views.broadcast, views.reverse, views.static_slice, gather)
+_VIEWS = {views.reshape, views.transpose, views.broadcast, views.reverse, views.static_slice, gather}
 _MAX_VIEWS = 16
 """How many views a formula is followed through. This keeps matching linear in time."""
 
@@ -56,6 +56,16 @@ class Graph:
         if step is not None:
             self.visited.append(step)
         return step
+
+    def number(self, x: Atom) -> float | None:
+        """The value of every element, if the atom is a constant or a view of one."""
+        for _ in range(_MAX_VIEWS):
+            if isinstance(x, Literal):
+                return float(x.value)
+            if (step := self.definition(x)) is None or step.primitive not in _VIEWS:
+                break
+            x = step.inputs[0]
+        return None
 
     def same(self, x: Atom, y: Atom) -> bool:
         """Whether two atoms are one value, perhaps written twice."""
@@ -183,13 +193,7 @@ class Term:
     @property
     def number(self) -> float | None:
         """The value of every element, if this is a constant."""
-        if isinstance(self.atom, Literal):
-            return float(self.atom.value)
-        if (step := self.graph.definition(self.atom)) is None or _viewed_operand(step) is None:
-            return None
-        term = Term(self.graph, self.atom).bare()
-        filled = any(step.primitive is elementwise.select for step in term.views)
-        return float(term.atom.value) if isinstance(term.atom, Literal) and not filled else None
+        return self.graph.number(self.atom)
 
     def same(self, other: Term) -> bool:
         first, second = self.bare(), other.bare()
