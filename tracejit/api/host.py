@@ -16,7 +16,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.conversion import to_input
 from tracejit.trace.observation import tell
 from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.static_values import static_key
+from tracejit.trace.static_values import hashable_key
 from tracejit.transforms.flags import Flags, flagged, merge, unflagged
 
 
@@ -33,7 +33,7 @@ def _identity(value: Any) -> Hashable:
         hash(value)
     except TypeError:
         return id(value)
-    return static_key(value)
+    return hashable_key(value)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -44,7 +44,7 @@ from tracejit.trace.observation import tell, unobserved
 from tracejit.trace.placement import is_plain
 from tracejit.trace.pytree import PyTreeDef
 from tracejit.trace.scalars import origin_of, standing_for
-from tracejit.trace.static_values import static_key
+from tracejit.trace.static_values import hashable_key, static_key
 from tracejit.trace.tracer import current_trace
 
 _SIGNATURES = 512
@@ -221,7 +221,7 @@ class Jitted:
                     f"{type(value).__name__}, which is not hashable. "
                     "Use a tuple or a frozen dataclass, or pass an array as an ordinary argument.",
                 ) from None
-        return tuple((place, static_key(value)) for place, value in arguments.static.items())
+        return tuple((place, hashable_key(value)) for place, value in arguments.static.items())
 
     def entry_for(self, arguments: Arguments, arrays: Sequence[Array]) -> tuple[_Entry, list[Array]]:
         """A trace that holds for this call, and the values that it captures."""
@@ -239,7 +239,8 @@ class Jitted:
         )
         variants = self.entries.get(key, [])
         for entry in variants:
-            if (values := entry.guards.check(roots)) is not None and entry.traced.fits_variables():
+            values = entry.guards.check(roots)
+            if values is not None and entry.traced.fits_variables() and entry.guards.deferred_hold():
                 tell("include", entry.guards, values)
                 if config.debug_mode:
                     fresh, fresh_values, _ = self._record(arguments, specs)

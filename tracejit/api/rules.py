@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tracejit.api.captures import capture_key
+from tracejit.api.guards.recording import deferring
 from tracejit.api.tracing import Traced
 from tracejit.primitives import calls
 from tracejit.trace.array import Array, Concrete
@@ -152,7 +153,7 @@ def _find_rule(call: _Tracing, trace_rule: Callable[[], Traced]) -> tuple[Traced
         frame.shared, call.captured = True, _union(call.captured, frame.captured)
     trace = current_trace.get()
     values = dict(trace.state.values) if trace else {}
-    call.rule.result = functools.partial(_trace_late, call, trace_rule, values)
+    call.rule.result = functools.partial(_trace_late, call, deferring(trace_rule, call.captured), values)
     return call.rule, call.captured
 
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import FrameType, ModuleType, TracebackType
 from typing import Any, TypeVar
 
@@ -108,7 +108,7 @@ def _are_data(values: Iterable[Any]) -> bool:
         if cls in _DATA or issubclass(cls, _DATA_BASES):
             continue
         if cls is slice:
-            parts = value.start, value.stop, value.step
+            parts: Sequence[Any] = value.start, value.stop, value.step
         elif cls in (tuple, list):
             parts = value
         elif str(cls.__module__).startswith("tracejit.numpy"):  # a scalar type, or `x.at[index]`

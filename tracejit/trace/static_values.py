@@ -28,7 +28,8 @@ def static_key(value: Any) -> tuple[Any, ...]:
         return cls, frozenset(map(static_key, value))
     if isinstance(value, range):
         return cls, value.start, value.stop, value.step
-    if hasattr(cls, "__dataclass_fields__") and cls.__eq__ is not object.__eq__:
+    options = getattr(cls, "__dataclass_params__", None)
+    if options is not None and options.eq and (options.frozen or cls.__hash__ is None):
         fields = [getattr(value, field.name, None) for field in dataclasses.fields(value) if field.compare]
         return cls, value, *map(_field_key, fields)
     return cls, value
@@ -42,6 +43,12 @@ def _field_key(value: Any) -> Any:
     except TypeError:
         return type(value)
     return key
+
+
+def hashable_key(value: Any) -> tuple[Any, ...]:
+    """The `static_key` of a hashable value, whose parts need not be."""
+    key = _field_key(value)
+    return key if type(key) is tuple else (key, value)
 
 
 def has_key(value: Any, key: tuple[Any, ...]) -> bool:

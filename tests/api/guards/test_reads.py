@@ -138,6 +138,12 @@ def product_of_contexts():
     with pushed(1.0):
         return math.prod(stack)
 
+limits = {"n": 9}
+
+def clipped():
+    limits["n"] = min(limits["n"], 2)
+    return limits["n"]
+
 def after_an_error():
     try:
         raise KeyError
@@ -180,9 +186,6 @@ inner, slope, inner_sum = tracejit.jit(model), tracejit.grad(model), tracejit.ji
 inner_array, by_self = tracejit.jit(lambda x: x * w[0]), tracejit.jit(Model.__call__, static_argnums=0)
 inner_operand = tracejit.jit(lambda x: (x * w)[0])
 inner_concrete = tracejit.jit(lambda x: x * float(concrete))
-by_self(model, 1.0)
-for warmed in (inner, inner_sum, inner_array, inner_operand, inner_concrete):
-    warmed(1.0)
 """
 
 CASES = {
@@ -289,6 +292,8 @@ CASES = {
         "3 * len(cfg) - 4",
         "3 * len([*cfg]) - 4",
     ],
+    "cfg['new'] = 5": ["cfg.setdefault('new', 2)"],
+    "limits['n'] = -5": ["abs(clipped())"],
     "attrs['rate'] = 5.0": ["attrs.rate"],
     "many[7] += 3": ["round(sum(many.values()))"],
     "ordered.move_to_end('a')": ["next(iter(ordered.values()))"],
@@ -404,6 +409,8 @@ CODE = compile(WORLD, np.__path__[0] + "_neighbour/world.py", "exec")  # as if i
 
 
 def traced(expression, world):
+    if expression.startswith(("inner", "by_self")):  # so that its own trace is cached already
+        eval(expression, world, {"x": 1.0})
     return jit(eval(f"lambda x: (traces.append(1), x * ({expression}))[1]", world))
 
 
@@ -451,6 +458,7 @@ BOOKKEEPING = {
     "an array's item": ("calls = np.zeros(1, int)", "calls[0] += 1"),
     "an array of floats": ("calls = np.zeros(1)", "calls[0] += 1"),
     "a dict with a default": ("calls = {}", "calls['f'] = calls.get('f', 0) + 1; str(calls['f'])"),
+    "a dict with setdefault": ("calls = {}", "calls.setdefault('f', 0); calls['f'] += 1; str(calls['f'])"),
     "a Counter": ("calls = collections.Counter()", "calls['f'] += 1; calls.update(['g']); str(calls['f'])"),
     "a defaultdict": ("calls = collections.defaultdict(list)", "calls['f'].append(1)"),
     "an iterator": ("ids = itertools.count()", "next(ids)"),
@@ -536,3 +544,21 @@ def test_a_long_function_and_many_reads():
     assert [float(function(1.0)) for _ in range(3)] == [sum(table)] * 3
     space["a299"], table[2499] = 1, 0.0
     assert function(1.0) == sum(table) + 1
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jit])
+def test_a_rule_that_is_traced_only_at_a_high_order(transform):
+    def with_slope(slope):
+        function = tracejit.custom_jvp(lambda x: x)
+        function.defjvp(lambda primals, tangents: (primals[0], slope(primals[0]) * tangents[0]))
+        return function
+
+    function = lambda x: factor
+    for _ in range(4):
+        function = with_slope(function)
+    derivative = jit(function)
+    for _ in range(4):
+        derivative = tracejit.grad(derivative)
+    derivative = transform(derivative)
+    for factor in (2.0, 5.0):
+        assert [float(derivative(1.0)) for _ in range(2)] == [factor] * 2

@@ -155,3 +155,22 @@ def test_an_equal_value_is_not_traced_again(make):
 
     assert [float(function(make(), 1.0)) for _ in range(4)] == [1] * 4
     assert len(traces) == 1
+
+
+def test_a_static_self_may_hold_anything_that_it_does_not_read():
+    @dataclasses.dataclass
+    class Model:
+        rate: float
+        history: list
+        __hash__ = object.__hash__
+
+        @functools.partial(jit, static_argnums=0)
+        def apply(self, x):
+            traces.append(1)
+            return x * self.rate
+
+    model, traces = Model(2.0, []), []
+    for model.rate in (2.0, 2.0, 2.0, 5.0):
+        model.history.append(model)
+        assert model.apply(1.0) == model.rate
+    assert len(traces) == 2

@@ -93,7 +93,7 @@ def _set_item(record: ObjectRecord, args: Sequence[Any]) -> None:
 
 
 def _set_default(record: ObjectRecord, args: Sequence[Any]) -> None:
-    _get_item(record, args)
+    _get_item(record, args[:2])
     if len(args) > 1 and id(args[0]) in record.known and not dict.__contains__(args[0], args[1]):
         record.set_item(*args[:3])
 

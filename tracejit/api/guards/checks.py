@@ -12,6 +12,7 @@ import numpy as np
 from tracejit.api.guards import readers
 from tracejit.api.guards.readers import MISSING, Reader
 from tracejit.trace.array import Concrete
+from tracejit.trace.observation import tell
 from tracejit.trace.placement import Placed
 from tracejit.trace.static_values import has_key, static_key
 
@@ -56,8 +57,17 @@ class Guard:
 
 
 class Guards:
-    def __init__(self, guards: list[Guard]) -> None:
-        self.guards = guards
+    def __init__(self, guards: list[Guard], deferred: Sequence[list[Guards]] = ()) -> None:
+        self.guards, self.deferred = guards, deferred
+        """For each derivative rule that is traced only when it is needed, its guards once it has been."""
+
+    def deferred_hold(self) -> bool:
+        """They matter only to a transform of the function, so a plain call need not ask."""
+        for guards in (guards for traced in self.deferred for guards in traced):
+            if (values := guards.check(())) is None or not guards.deferred_hold():
+                return False
+            tell("include", guards, values)
+        return True
 
     def _read(self, roots: Sequence[Any]) -> list[Any]:
         """The value of each guard, up to the first that fails."""

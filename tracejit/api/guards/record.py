@@ -13,7 +13,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tracejit.api.guards import readers
-from tracejit.api.guards.checks import ROOTS, Guard, Test
+from tracejit.api.guards.checks import ROOTS, Guard, Guards, Test
 from tracejit.api.guards.kinds import Kind, Origin, is_constant, is_own_class, kind_of_class, origin_of
 from tracejit.api.guards.readers import MISSING, Reader
 from tracejit.trace.nodes import static_values
@@ -54,12 +54,14 @@ class Record:
         self.unset: set[Place] = set()
         """Places that were absent, None or False when they were first read."""
         self.counters: set[Place] = set()
+        """The integers that the trace counted up, or down by one."""
         self.rereads: set[int] = set()
         """The guards that read what the trace itself had assigned."""
         self.mutated: dict[int, Any] = {}
         """By id, the containers that may have changed in any place. For a sequence, what it held before."""
         self.settled: dict[int, set[Hashable]] = collections.defaultdict(set)
         """By a namespace's id, the globals that have been read and not assigned since."""
+        self.deferred: list[list[Guards]] = []
         self.is_busy = self.has_imported = False
         self.is_complete = True
         """False if some code ran unobserved, as it does when a debugger takes the hook away."""
@@ -125,14 +127,15 @@ class Record:
         place = id(self.values[owner]), key
         if place[0] in self.settled:
             self.settled[place[0]].discard(key)
+        if (
+            type(value) is int
+            and type(old := reader.read(self.values[owner], key)) is int
+            and value >= old - 1
+        ):
+            self.counters.add(place)
         if place not in self.written:
             self.written[place] = place in self.unset or (owner, reader, key) in self.latest
-            if (
-                place in self.unset
-                and value is not MISSING
-                and type(value) is not int
-                and not _is_tracer(value)
-            ):
+            if place in self.unset and value is not MISSING and not _is_tracer(value):
                 # A value that is made on first use. From now on the function will read it.
                 number = self.latest[owner, reader, key] = self.add(reader, owner, key, value)
                 self.rereads.add(number)

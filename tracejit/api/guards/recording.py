@@ -16,12 +16,14 @@ from tracejit.api.guards.objects import ObjectRecord
 from tracejit.api.guards.readers import MISSING
 from tracejit.api.tracing import Traced
 from tracejit.trace import pytree
+from tracejit.trace.array import Array
 from tracejit.trace.observation import recordings, tell, thread
 
 
 class TraceRecord(ObjectRecord):
     def include(self, guards: Guards, values: Sequence[Any]) -> None:
         """A trace calls a jitted function, and so reads what that function's trace read."""
+        self.deferred += [x for x in guards.deferred if not any(x is y for y in self.deferred)]
         for guard, value in zip(guards.guards, values):
             if guard.owner == ROOTS:
                 is_namespace = type(value) is dict and guard.reader is readers.CONSTANT
@@ -73,6 +75,23 @@ def record_reads(
         recordings.remove(record)
         reading = _end(record, outer)
     return traced, reading
+
+
+def deferring(trace: Callable[[], Traced], captured: Sequence[Array]) -> Callable[[], Traced]:
+    """For a derivative rule that may be traced after the current trace has ended and been cached."""
+    if thread.record is None:
+        return trace
+    traced_guards: list[Guards] = []
+    thread.record.deferred.append(traced_guards)
+    for array in captured:  # the rule's own captured values will be matched against these
+        tell("depend_on_values", array)
+
+    def recorded() -> Traced:
+        traced, reading = record_reads(trace, None, (), ())
+        traced_guards.append(reading.guards)
+        return traced
+
+    return recorded
 
 
 def _begin(record: ObjectRecord, function: Any, static: Sequence[Any], names: Sequence[str]) -> None:
@@ -131,9 +150,7 @@ class _Selection:
         place = id(holder), None if guard.reader.whole else guard.key
         if number in record.rereads:
             is_state = record.written.get(place, True)
-            is_count = (
-                type(value) is int and is_state and (place not in record.unset or place in record.counters)
-            )
+            is_count = type(value) is int and is_state and place in record.counters
             return (is_state or self.has_initialized) and not is_count and self._holds(number)
         if (before := record.mutated.get(id(holder))) is not None and len(before) != len(holder):
             return guard.reader is readers.INDEX and guard.key >= 0 and self._holds(number)  # a log
@@ -167,7 +184,10 @@ class _Selection:
         record, transient = self.record, set()
         if not self.altered and not record.has_imported:  # the usual case
             return Reading(
-                record, Guards(record.guards), record.values, {n: n for n in range(len(record.guards))}
+                record,
+                Guards(record.guards, record.deferred),
+                record.values,
+                {n: n for n in range(len(record.guards))},
             )
         needed = {guard.owner for guard in record.guards}
         for number, guard in enumerate(record.guards):
@@ -188,4 +208,4 @@ class _Selection:
                 expected = self._renumber(expected)
             kept = Guard(guard.reader, owner, guard.key, guard.test, expected, guard.name)
             self.numbers[number] = self._keep(kept, record.values[number])
-        return Reading(record, Guards(self.kept), self.values, self.numbers)
+        return Reading(record, Guards(self.kept, record.deferred), self.values, self.numbers)
