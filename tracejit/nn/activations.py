@@ -122,7 +122,7 @@ def log1mexp(x: ArrayLike) -> Array:
 
 def _gated(x: Array, gate: Array) -> Array:
     """`x * gate`, where the gate falls to 0 on the left. So does the product, even at -inf."""
-    return maximum(x, -_SATURATED) * gate
+    return select(x < -_SATURATED, constant(-_SATURATED, x), x) * gate  # one instruction fewer than `maximum`
 
 
 def _gated_slope(gate: Array, rate: Array, stretch: Array) -> Array:
