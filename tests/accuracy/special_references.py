@@ -104,6 +104,11 @@ def log_beta_density(a, b, x):
 
 
 @_guarded
+def log_binomial(k, n, p):
+    return log_beta_density(k + 1, n - k + 1, p) - mp.log1p(n)
+
+
+@_guarded
 def log_t_density(x, df):
     peak = lgamma((df + 1) / 2) - lgamma(df / 2) - mp.log(df * mp.pi) / 2
     return peak - (df + 1) / 2 * mp.log1p(x * x / df)

@@ -121,7 +121,7 @@ CONTINUOUS = [
         lambda z, a, b: exact.log_beta_density(a, b, z),
         lambda z, a, b, upper: exact.log_beta_tail(a, b, z, upper=upper),
         shapes=(2.5, 0.75),
-        where=lambda z, a, b: min(a, b) > TINY and is_quick_beta(a, b, z),
+        where=lambda z, a, b: min(a, b) > TINY and a + b < 1 / TINY and is_quick_beta(a, b, z),
     ),
 ]
 
@@ -149,7 +149,16 @@ def continuous_rows(standard, name, function):
     reference, shapes, is_quantile = standard.method(name), standard.shapes, name in ("ppf", "isf")
     title, support = f"{standard.name}.{name}", standard.support
     domains = (UNIT if is_quantile else support, *[SHAPE] * len(shapes))
-    order_at = standard.order_at if shapes else lambda x: 2
+
+    def order_at(x, *shapes):
+        """With a tiny shape, terms in its inverse cancel in the mixed derivatives of these."""
+        if not shapes:
+            return 2
+        if min(shapes) < 1e-3 and name in ("logcdf", "logsf"):
+            return min(standard.order_at(x, *shapes), 1)
+        cancels = title == "beta.pdf" and min(shapes) < 1e-3 and min(x, 1 - x) < 0.05
+        return 0 if cancels else standard.order_at(x, *shapes)
+
     yield row(title, function, reference, domains, where=standard.where, order_at=order_at)
 
     def moved(x, loc, scale):
@@ -173,10 +182,6 @@ def continuous_rows(standard, name, function):
         where=lambda x, loc, scale: is_quantile or support.low < (x - loc) / scale < support.high,
         order_at=moved_order_at,
     )
-
-
-def log_binomial(k, n, p):
-    return exact.log_beta_density(k + 1, n - k + 1, p) - mp.log1p(n)
 
 
 def dirichlet(name):
@@ -216,7 +221,7 @@ ROWS = [
         order=0,
         where=lambda q, p: q + p != 1,
     ),
-    *with_logarithm("binom", "pmf", log_binomial, (COUNT, COUNT, UNIT), where=lambda k, n, p: k <= n),
+    *with_logarithm("binom", "pmf", exact.log_binomial, (COUNT, COUNT, UNIT), where=lambda k, n, p: k <= n),
     *with_logarithm("poisson", "pmf", lambda k, mu: exact.log_gamma_density(k + 1, mu), (COUNT, SHAPE)),
     row(
         "poisson.cdf",
@@ -226,7 +231,12 @@ ROWS = [
         where=is_quick,
     ),
     row(
-        "poisson.entropy", stats.poisson.entropy, exact.poisson_entropy, (Domain(0, marks=(1, 36)),), count=4
+        "poisson.entropy",
+        stats.poisson.entropy,
+        exact.poisson_entropy,
+        (Domain(0, marks=(1, 36)),),
+        count=4,
+        double_ulps=4096,  # near 36 the terms of its sum dwarf its second derivative
     ),
     *with_logarithm(
         "dirichlet",

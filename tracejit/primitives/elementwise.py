@@ -165,7 +165,7 @@ def _over_squared_length(x: Array, y: Array) -> Array:
 
 @_in_float32
 def _erf_slope(x: Array) -> Array:
-    return select(absolute(x) == math.inf, like(0, x), _TWO_OVER_ROOT_PI * exp(-(x * x)))
+    return select(absolute(x) > _ERF_IS_FLAT, like(0, x), _TWO_OVER_ROOT_PI * exp(-(x * x)))
 
 
 @_in_float32
@@ -185,6 +185,8 @@ def _share(t: Array, x: Array, other: Array, result: Array) -> Array:
 
 
 _identity: Rule = lambda t, *values: t
+_ERF_IS_FLAT = 28
+"""Past this the slope of `erf` is 0 in float64, and an overflowing `2 * x` would make the next one NaN."""
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 
 neg: Operation = operation(

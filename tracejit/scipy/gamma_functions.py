@@ -116,7 +116,8 @@ def beta(a: ArrayLike, b: ArrayLike) -> Array:
     refuse_complex("beta", a, b)
     a, b = unified("beta", a, b, floating=True, borrow=True)
     low, high, sign = _ordered(a, b)
-    return cast_like(sign * exp(_log_beta(low, high)), a)
+    size = exp(_log_beta(low, high))
+    return cast_like(sign * where(size == 0, 0, size), a)  # there the logarithm's slope may be infinite
 
 
 def _scaled_zeta(s: Array, x: Array, unit: Array) -> Array:

@@ -120,7 +120,8 @@ def convolve(
 ) -> Array:
     """The convolution at every overlap ("full"), in the shape of `in1` ("same"), or at whole ones ("valid").
 
-    The methods "auto" and "direct" sum the products, and "fft" is `fftconvolve`. Integers stay integers.
+    The methods "auto" and "direct" sum the products, and "fft" is `fftconvolve`. Integers stay integers,
+    though "fft" computes them in float64, and is exact only while every sum is below about 1e14.
     """
     x, y = _signals("convolve", in1, in2)
     return _convolve("convolve", x, y, mode, method, precision)
