@@ -176,7 +176,7 @@ THRESHOLDS = {
     "numpy.fft.in_lanes": ("a transform is divided", {"_MOST_POINTS": 32, "_FEWEST_DIVIDED": 16}),
     "numpy.fft.mixed_radix": (
         "the radices; Bluestein's method",
-        {"_PREFERRED_RADIX": 4, "_LARGEST_RADIX": 7},
+        {"_PREFERRED_RADIX": 4, "_LARGEST_RADIX": 16},
     ),
     "numpy.fft.operation": (
         "butterflies, products or SciPy",
