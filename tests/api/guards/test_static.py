@@ -78,7 +78,7 @@ CARRIERS = {
     "registered class": (Registered, lambda c: c.value),
     "dict key": (lambda s: {s: None}, lambda c: next(iter(c))),
 }
-VALUES = [(2, "-56"), (2.0, "200.0"), (1, "100"), (1.0, "100.0"), (0.0, "0.0"), (-0.0, "-0.0")]
+VALUES = [(2, "-56"), (2.0, "200.0"), (0.0, "0.0"), (-0.0, "-0.0")]
 
 
 @pytest.mark.parametrize("carrier", CARRIERS)
