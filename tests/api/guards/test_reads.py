@@ -562,3 +562,16 @@ def test_a_rule_that_is_traced_only_at_a_high_order(transform):
     derivative = transform(derivative)
     for factor in (2.0, 5.0):
         assert [float(derivative(1.0)) for _ in range(2)] == [factor] * 2
+
+
+def test_printing_reads_nothing(monkeypatch):
+    class Stream:
+        def write(self, text):
+            lines.append((self.cell, text))
+
+    lines, function = [], jit(lambda x: (print("a", end=""), sys.stdout.write("b"), x)[2])
+    for cell in range(3):
+        monkeypatch.setattr(sys, "stdout", Stream())
+        sys.stdout.cell = cell
+        function(1.0)
+    assert [line for line in lines if line[1]] == [(0, "a"), (0, "b")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import types
 from types import FrameType
 from typing import Any
@@ -14,6 +15,17 @@ from tracejit.api.guards.objects import ObjectRecord
 from tracejit.api.guards.sites import sites_of
 
 _IMPORTING = ("_find_and_load", "_handle_fromlist", "import_module")
+_WRITING = ("flush", "write", "writelines")
+
+
+def _is_printing(frame: FrameType) -> bool:
+    """Whether it is a method of a standard stream. Notebooks and test runners write theirs in Python."""
+    if frame.f_code.co_name not in _WRITING or not frame.f_code.co_argcount:
+        return False
+    first = first_variable(frame)
+    owner = objects[first] if words[first] >= EMPTY else None
+    owner = readers.CELL.read(owner, None) if type(owner) is types.CellType else owner
+    return owner is sys.stdout or owner is sys.stderr
 
 
 class Observer:
@@ -40,7 +52,7 @@ class Observer:
         origin = self.origins.get(id(frame.f_globals)) or self._origin(frame)
         if origin in NEVER_OBSERVED:
             return None
-        if origin is Origin.BOOKKEEPING or code.co_name == "__del__":
+        if origin is Origin.BOOKKEEPING or code.co_name == "__del__" or _is_printing(frame):
             self.muted_by = frame
             record.has_imported |= code.co_name in _IMPORTING
             return None

@@ -122,6 +122,7 @@ NEVER_OBSERVED = (Origin.OWN, Origin.STORAGE)
 _BOOKKEEPING = frozenset(
     {"_frozen_importlib", "_frozen_importlib_external", "importlib", "logging", "warnings", "_py_warnings"}
     | {"inspect", "linecache", "re", "traceback", "tqdm", "bdb", "pdb", "ipdb", "debugpy"}
+    | {"IPython", "ipykernel", "loguru", "rich", "structlog"}
 )
 SUPPORT = sys.stdlib_module_names | {"ml_dtypes", "numpy", "opt_einsum", "optree"}
 

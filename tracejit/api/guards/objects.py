@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import sys
 import threading
 import types
 import weakref
@@ -133,7 +134,7 @@ class ObjectRecord(ContainerRecord):
             self._instance_attribute(owner, name)
 
     def _module_attribute(self, module: Any, name: str) -> None:
-        if id(module) in self.own_modules:
+        if id(module) in self.own_modules or (module is sys and name in ("stderr", "stdout")):
             return
         if _is_own_module(object.__getattribute__(module, "__dict__")):
             self.own_modules.add(id(module))
