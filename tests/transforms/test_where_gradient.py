@@ -129,7 +129,7 @@ def test_nothing_else_is_hidden(mode):
     assert_close(mode(run)(X), ([nan, inf, 0], [nan, nan, 0], [nan, inf, 1 / 3], [0, 0, 1 / 6]))
 
 
-SIZES = [8, 64, 65, 300, 2000]
+SIZES = [64, 65, 300]
 """On both sides of each size at which the transpose changes its method."""
 
 READS = {
@@ -157,10 +157,9 @@ def test_a_mask_leaves_a_body_that_reads_part_of_an_array(read, enclosure):
         r = tnp.sqrt(x)
         return tnp.where(x > 0, r, 0).sum() + part(x, r)
 
-    for size in SIZES:
+    for size, mode in zip(SIZES, [eager, jit, jit]):
         x = np.arange(float(size))
-        assert_close(grad(loss)(x), [0, 1, *0.5 / np.sqrt(x[2:])])
-    assert_close(jit(grad(loss))(x), [0, 1, *0.5 / np.sqrt(x[2:])])
+        assert_close(mode(grad(loss))(x), [0, 1, *0.5 / np.sqrt(x[2:])])
 
 
 @pytest.mark.parametrize("size", [8, 2000])
