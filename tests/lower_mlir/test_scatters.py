@@ -9,6 +9,11 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tracejit import grad, jit, lax, ops, vmap
+from tracejit.lower_mlir import index
+from tracejit.lower_mlir.cpu.schedule import schedule
+from tracejit.lower_mlir.kernels import Buffer, Kernel, Store, load, reduce
+from tracejit.runtime.target import current_target
+from tracejit.trace.dtypes import FLOAT64
 
 DTYPES = [np.dtype(x) for x in (ml_dtypes.bfloat16, "float16", "float32", "float64", "complex128")]
 
@@ -89,3 +94,12 @@ def test_the_bits_do_not_depend_on_threads(dtype):
         with tracejit.config.override(num_threads=threads):
             results.append(np.asarray(jit(lambda i, v: ops.segment_sum(v, i, 2000))(indices, values)))
     np.testing.assert_array_equal(*results)
+
+
+def test_updates_stay_in_order_beside_a_reduction_that_ignores_their_position():
+    position, column, term = index.axis(0, 64), index.axis(1, 2), index.axis(2, 3)
+    total = reduce("add", (term,), load(Buffer(6, FLOAT64), index.flatten([column, term], (2, 3))))
+    value = load(Buffer(64, FLOAT64), position) + total
+    store = Store(Buffer(2, FLOAT64), column, value, (position, column), "update", "add")
+    rows = schedule(Kernel((store,), ordered=(position,)), current_target()).rows
+    assert rows.axes[:1] == (position,) and rows.vector is not position

@@ -141,14 +141,15 @@ def plan_nest(
 def row_axes(kernel: Kernel) -> Axes:
     """The outer loops that all stores share, and that all reductions are inside.
 
-    Those of an accumulated sum count in any case: dividing them into tasks is what keeps it accurate.
+    Those of an accumulated sum count in any case: dividing them into tasks is what keeps it accurate. So do
+    those of updates that may meet, since only the rows are kept out of vectors and in order.
     """
     first, accumulates = kernel.stores[0], any(store.mode == "accumulate" for store in kernel.stores)
     rows = first.axes[:-1] if first.mode == "running" else first.axes
     outermost = [
         x
         for x in walk((r for s in kernel.stores for r in s.roots), lambda x: x.op != "reduce")
-        if x.op == "reduce" and not accumulates
+        if x.op == "reduce" and not accumulates and not kernel.ordered
     ]
     for depth, axis in enumerate(rows):
         if any(s.axes[depth : depth + 1] != (axis,) for s in kernel.stores) or any(
