@@ -1,5 +1,6 @@
 """Settings for every test."""
 
+import gc
 import os
 
 from tracejit import config
@@ -14,6 +15,9 @@ os.environ["TRACEJIT_DEVICE"] = "cpu"
 # Each run compiles for itself, and leaves nothing in the user's cache.
 config.update("cache_dir", "off")
 os.environ["TRACEJIT_CACHE_DIR"] = "off"
+
+# Tracing makes many small objects, and each full collection walks every test that has been collected.
+gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):

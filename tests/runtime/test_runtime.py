@@ -84,9 +84,11 @@ def test_many_python_threads_share_the_pool():
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads through /proc")
 def test_the_pool_has_the_threads_asked_for_and_survives_a_fork():
     code = """
-        import warnings
+        import time, warnings
         warnings.simplefilter("ignore")
-        count = lambda: len(os.listdir("/proc/self/task"))
+        def count():
+            time.sleep(0.2)  # a compiling thread is listed for a moment after it is joined
+            return len(os.listdir("/proc/self/task"))
         f, x = jit(lambda x: tnp.tanh(x).sum()), np.zeros(1_000_000)
         before = count()
         f(x[:10]); print(count() - before)
