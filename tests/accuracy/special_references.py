@@ -141,8 +141,8 @@ def log_beta_tail(a, b, x, upper):
 
 def poisson_entropy(mu):
     if mu > 1e4:
-        series = [-mp.mpf(n) / d for n, d in ((863, 2520), (9, 80), (19, 360), (1, 24), (1, 12))]
-        return mp.log(2 * mp.pi * mp.e * mu) / 2 + mp.polyval([*series, 0], 1 / mu)
+        series = [-mp.mpf(n) / d for n, d in ((1, 12), (1, 24), (19, 360), (9, 80), (863, 2520))]
+        return mp.log(2 * mp.pi * mp.e * mu) / 2 + sum(c / mu**k for k, c in enumerate(series, 1))
     total, logarithm, log_mu = 0, -mu, mp.log(mu)
     for k in range(1, int(mu + 20 * mp.sqrt(mu)) + 50):
         total -= mp.exp(logarithm) * logarithm
