@@ -152,7 +152,7 @@ def time_prepared(seconds):
 
 def measure_card(ordinal, nbytes, seconds):
     """The GPU's properties, and the bytes a second, read plus written, of a large copy within it."""
-    from tracejit.gpu_nvptx.cuda import CudaDriver
+    from tracejit.gpu_nvptx.driver.cuda import CudaDriver
 
     driver = CudaDriver(ordinal)
     source, destination = driver.allocate(nbytes), driver.allocate(nbytes)

@@ -16,12 +16,12 @@ import sys
 import textwrap
 
 import tracejit
-from tracejit.api.explain import Explanation
-from tracejit.numpy.updates import Selection
-from tracejit.runtime.forks import cached_property
+from tracejit.api.inspection.explain import Explanation
+from tracejit.numpy.indexing.updates import Selection
+from tracejit.runtime.process.forks import cached_property
 from tracejit.trace.array import Concrete
 from tracejit.trace.boundary import behind
-from tracejit.trace.program import Program
+from tracejit.trace.ir.program import Program
 
 FOLDER = pathlib.Path(__file__).resolve().parent.parent / "docs" / "api"
 NOTICE = "<!-- `make api-reference` writes this page. To change it, edit the docstrings. -->"

@@ -16,7 +16,7 @@ from typing import TypeVar
 import mpmath as mp
 from mpmath import mpf
 
-OUTPUT = Path(__file__).resolve().parent.parent / "tracejit/lower_mlir/expansions/coefficients.py"
+OUTPUT = Path(__file__).resolve().parent.parent / "tracejit/kernels/math/coefficients.py"
 PRECISION = {32: 24, 64: 53}
 GRID_POINTS = 600
 FRACTION_BITS = 1200

@@ -21,10 +21,13 @@ from tracejit import (
     tree,
     tree_util,
 )
-from tracejit.api.autodiff import jvp, linear_transpose, linearize, vjp
-from tracejit.api.callbacks import effects_barrier, io_callback, numpy_function, pure_callback
-from tracejit.api.checkpoint import checkpoint, remat
-from tracejit.api.custom import custom_jvp, custom_vjp
+from tracejit.api.autodiff.checkpoint import checkpoint, remat
+from tracejit.api.autodiff.custom import custom_jvp, custom_vjp
+from tracejit.api.autodiff.derivatives import jvp, linear_transpose, linearize, vjp
+from tracejit.api.autodiff.differences import check_grads
+from tracejit.api.autodiff.gradients import grad, value_and_grad
+from tracejit.api.autodiff.jacobians import hessian, jacfwd, jacobian, jacrev
+from tracejit.api.callbacks.functions import effects_barrier, io_callback, numpy_function, pure_callback
 from tracejit.api.debugging import debug_infs, debug_mode, debug_nans, log_compiles, strict_mode
 from tracejit.api.debugging import install_watchers as _install_watchers
 from tracejit.api.devices import (
@@ -38,31 +41,28 @@ from tracejit.api.devices import (
     devices,
     local_devices,
 )
-from tracejit.api.differences import check_grads
-from tracejit.api.explain import explain
-from tracejit.api.gradients import grad, value_and_grad
 from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, make_ir, typeof
-from tracejit.api.jacobians import hessian, jacfwd, jacobian, jacrev
-from tracejit.api.jit import disable_jit, jit
-from tracejit.api.routing import clear_caches
-from tracejit.api.routing import install_devices as _install_devices
+from tracejit.api.inspection.explain import explain
+from tracejit.api.jit.jitted import disable_jit, jit
 from tracejit.api.scopes import named_call, named_scope
 from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap
+from tracejit.execution.dispatch import clear_caches
+from tracejit.execution.dispatch import install_devices as _install_devices
+from tracejit.numpy.indexing.updates import Selection as _Selection
 from tracejit.numpy.methods import install_methods as _install_methods
-from tracejit.numpy.updates import Selection as _Selection
 from tracejit.runtime.devices import Device
-from tracejit.runtime.ranks import install_abort as _install_abort
-from tracejit.runtime.ranks import process_count, process_index
+from tracejit.runtime.mpi.ranks import install_abort as _install_abort
+from tracejit.runtime.mpi.ranks import process_count, process_index
+from tracejit.runtime.package import VERSION as _VERSION
 from tracejit.runtime.settings import config
-from tracejit.runtime.version import VERSION as _VERSION
 from tracejit.sharding.mapping import shard_map
 from tracejit.stability import RULES as _RULES
 from tracejit.steps import run_steps
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import open_entrances as _open_entrances
-from tracejit.trace.tracer import is_tracer
-from tracejit.transforms.stabilize import install_rules as _install_rules
+from tracejit.trace.tracing.tracer import is_tracer
+from tracejit.transforms.stabilize.matching import install_rules as _install_rules
 
 __version__ = _VERSION
 

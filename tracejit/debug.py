@@ -15,17 +15,18 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.callbacks import call_for_effect
-from tracejit.api.host import Packing, pack
+from tracejit.api.callbacks.functions import call_for_effect
+from tracejit.api.callbacks.host import Packing, pack
 from tracejit.numpy.operands import ArrayLike
-from tracejit.primitives import callbacks, indexing
+from tracejit.primitives import indexing
 from tracejit.primitives.elementwise import stop_gradient
+from tracejit.primitives.higher_order import callbacks
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import Source, located, user_source
-from tracejit.trace.tracer import outside_trace
+from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.trace.types import Shape
 
 __all__ = ["callback", "check", "print"]

@@ -1,6 +1,6 @@
 """The exceptions and warnings of tracejit's own."""
 
-from tracejit.runtime.ranks import RankMismatchError
+from tracejit.runtime.mpi.ranks import RankMismatchError
 from tracejit.trace.errors import (
     CompilerError,
     ConcretizationTypeError,
@@ -10,7 +10,7 @@ from tracejit.trace.errors import (
     TracerBoolConversionError,
     UnexpectedTracerError,
 )
-from tracejit.trace.warnings import PerformanceWarning
+from tracejit.trace.errors.warnings import PerformanceWarning
 
 __all__ = [
     "CompilerError",

@@ -10,16 +10,16 @@ import numpy as np
 
 from tracejit import tree
 from tracejit.api.arguments import flatten_arrays
-from tracejit.api.autodiff import with_fixed_parts
+from tracejit.api.autodiff.derivatives import with_fixed_parts
 from tracejit.numpy.operands import cast, promoted, sliced
 from tracejit.primitives import views
-from tracejit.primitives.callbacks import Raiser, callback
+from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import Source, located, user_source
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 __all__ = ["ravel_pytree"]
 

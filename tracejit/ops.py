@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tracejit.numpy.arguments import static_shape
+from tracejit.numpy.indexing.selection import integers
+from tracejit.numpy.indexing.updates import write
 from tracejit.numpy.operands import ArrayLike
-from tracejit.numpy.selection import integers
-from tracejit.numpy.updates import write
 from tracejit.primitives.reductions import identity
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 __all__ = ["segment_max", "segment_min", "segment_prod", "segment_sum"]
 

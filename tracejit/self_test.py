@@ -12,13 +12,13 @@ import numpy as np
 
 import tracejit.numpy as tnp
 from tracejit import lax
-from tracejit.api.gradients import grad
-from tracejit.api.jit import jit
+from tracejit.api.autodiff.gradients import grad
+from tracejit.api.jit.jitted import jit
 from tracejit.api.vmap import vmap
 from tracejit.runtime.devices import CPU, SIMULATOR, Device
+from tracejit.runtime.native.target import current_target
+from tracejit.runtime.package import VERSION
 from tracejit.runtime.settings import config
-from tracejit.runtime.target import current_target
-from tracejit.runtime.version import VERSION
 
 _PACKAGES = (
     "numpy",
@@ -118,7 +118,7 @@ def _processor() -> str:
 
 def check_installation() -> bool:
     """Print versions and devices, and test each device. True if all pass; having no GPU is no failure."""
-    from tracejit.gpu_nvptx import cuda
+    from tracejit.gpu_nvptx.driver import cuda
 
     print("Versions")
     _show("tracejit", VERSION)

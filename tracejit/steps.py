@@ -19,21 +19,22 @@ from tracejit import lax
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, as_arrays, flatten_arrays, wraps
 from tracejit.api.devices import block_until_ready, committed_device, device_put
-from tracejit.api.frozen import Frozen
 from tracejit.api.inspection import trace_abstractly
-from tracejit.api.jit import jit
-from tracejit.api.stateful import calls_back
+from tracejit.api.jit.frozen import Frozen
+from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.stateful import calls_back
 from tracejit.api.tracing import Spec, spec_of, with_weakness
 from tracejit.lax.control_flow.progress import open_bar
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.settings import config
-from tracejit.trace import dtypes, pytree
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.placement import Placed, adopt
+from tracejit.trace.arrays.scalars import origin_of, standing_for
 from tracejit.trace.errors import located
-from tracejit.trace.placement import Placed, adopt
-from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.scalars import origin_of, standing_for
-from tracejit.trace.tracer import current_trace, zeros
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.tracing.tracer import current_trace, zeros
 
 _CALL_SECONDS = 0.05
 """How long a call should take: Python's share is then nothing, and the bar still moves."""

@@ -12,9 +12,9 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tracejit.trace import pytree
 from tracejit.trace.errors import located
-from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
 
 __all__ = [
     "all",

@@ -7,11 +7,11 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from tracejit.trace import nodes
 from tracejit.trace.errors import located
 from tracejit.trace.nodes import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
 from tracejit.trace.observation import observed
-from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.pytrees import registry
+from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.tree import all as tree_all
 from tracejit.tree import flatten as tree_flatten
 from tracejit.tree import flatten_with_path as tree_flatten_with_path
@@ -58,16 +58,16 @@ def register_pytree_node(
 
     Static data is compared with `==`. `flatten_with_keys_func` gives (key, child) pairs as the children.
     """
-    flatten = nodes.checked_flatten(flatten_with_keys_func or flatten_func, bool(flatten_with_keys_func))
-    nodes.register("register_pytree_node", nodetype, flatten, functools.partial(observed, unflatten_func))
+    flatten = registry.checked_flatten(flatten_with_keys_func or flatten_func, bool(flatten_with_keys_func))
+    registry.register("register_pytree_node", nodetype, flatten, functools.partial(observed, unflatten_func))
 
 
 def _register_methods(operation: str, cls: Any, method: str) -> None:
     if not hasattr(cls, method) or not hasattr(cls, "tree_unflatten"):
         needed = f"a method {method}(self) and a class method tree_unflatten(cls, static_data, children)"
         raise located(TypeError, f"{operation}: expected a class with {needed}, but got {cls!r}.")
-    flatten = nodes.checked_flatten(getattr(cls, method), keyed=method != "tree_flatten")
-    nodes.register(operation, cls, flatten, functools.partial(observed, cls.tree_unflatten))
+    flatten = registry.checked_flatten(getattr(cls, method), keyed=method != "tree_flatten")
+    registry.register(operation, cls, flatten, functools.partial(observed, cls.tree_unflatten))
 
 
 def register_pytree_node_class(cls: Class) -> Class:
@@ -84,7 +84,7 @@ def register_pytree_with_keys_class(cls: Class) -> Class:
 
 def register_static(cls: Class) -> Class:
     """Make instances of a class containers with no leaves, so that `jit` treats them as static arguments."""
-    nodes.register("register_static", cls, lambda node: ((), node, None), lambda node, _: node)
+    registry.register("register_static", cls, lambda node: ((), node, None), lambda node, _: node)
     return cls
 
 
@@ -111,16 +111,16 @@ def register_dataclass(
         if not is_dataclass:
             raise located(TypeError, f"{name}: {nodetype!r} is not a dataclass, so list its fields.")
         data_fields, meta_fields = (
-            [x for x in part if x in accepted] for part in nodes.marked_fields(nodetype)
+            [x for x in part if x in accepted] for part in registry.marked_fields(nodetype)
         )
     listed = [*data_fields, *meta_fields]
     if len(set(listed)) != len(listed) or (is_dataclass and set(listed) != accepted):
         expected = f"each of {sorted(accepted)}" if is_dataclass else "each field"
         problem = f"data_fields and meta_fields must name {expected} once, but they name {listed}."
         raise located(ValueError, f"{name}: {problem} Put a field to leave out in drop_fields.")
-    flatten = nodes.attribute_flatten(data_fields, meta_fields)
+    flatten = registry.attribute_flatten(data_fields, meta_fields)
     rebuild = lambda fields, values: nodetype(**fields.named(values))
-    nodes.register(name, nodetype, flatten, functools.partial(observed, rebuild))
+    registry.register(name, nodetype, flatten, functools.partial(observed, rebuild))
     return nodetype
 
 
@@ -148,7 +148,7 @@ class Partial(functools.partial):
         )
 
 
-nodes.register(
+registry.register(
     "Partial",
     Partial,
     lambda node: ((node.args, node.keywords), node.func, (GetAttrKey("args"), GetAttrKey("keywords"))),

@@ -50,7 +50,7 @@ from tracejit.numpy.scalar_types import ScalarType
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.pytrees.pytree import PyTreeDef
 
 __all__ = [
     "AbstractArray",

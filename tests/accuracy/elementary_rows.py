@@ -11,7 +11,7 @@ from tracejit import lax
 
 INSIDE_ONE = Domain(-1, 1)
 ANGLES = Domain(-1e4, 1e4, marks=(0, pi / 2, -pi))
-"""Further out, the condition number allows anything. tests/lower_mlir/test_ulp.py checks the values there."""
+"""Further out, the condition number allows anything. tests/kernels/math/test_ulp.py covers that."""
 PAIR = (REAL, REAL)
 
 

@@ -30,7 +30,7 @@ from tracejit import (
     tree,
     vmap,
 )
-from tracejit.api import stateful
+from tracejit.api.jit import stateful
 
 SIZE = 50_000
 both_ways = pytest.mark.parametrize("way", [eager, jit])

@@ -18,7 +18,7 @@ import tracejit.numpy as tnp
 from tests.fuzz import damage
 from tests.probes import compiling
 from tracejit import export, tree
-from tracejit.api import encoding
+from tracejit.execution import serialization
 from tracejit.export import container, targets
 
 SAMPLES = pathlib.Path(__file__).with_name("samples")
@@ -58,7 +58,7 @@ def test_the_operations_of_each_version_keep_their_meaning(version):
 
 
 def test_every_stored_name_leads_somewhere():
-    assert all(callable(encoding.named(name)) for name in encoding.NAMED)
+    assert all(callable(serialization.named(name)) for name in serialization.NAMED)
 
 
 def test_it_is_a_safetensors_file(path):

@@ -14,7 +14,7 @@ from tests.primitives.table import TABLE
 from tests.primitives.trials import trials_of, usual_dtype
 from tests.probes import compiling
 from tracejit import ShapeDtypeStruct, export, grad, jit, lax, nn, random, tree, vmap
-from tracejit.api.encoding import Decoder, Encoder
+from tracejit.execution.serialization import Decoder, Encoder
 from tracejit.trace.dtypes import ARITHMETIC
 
 W, X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(3, 4), np.ones((2, 3), np.float32)
@@ -56,7 +56,7 @@ print(tracejit.export.load("f")(np.ones((2, 3), np.float32)).tolist())
 
 def test_with_no_matching_target_it_compiles(round_trip, monkeypatch):
     expected, loaded = jit(model)(X), round_trip(model, X, targets=["arm64", "avx512", "avx2", "sm_90"])
-    host = tracejit.runtime.target.host()
+    host = tracejit.runtime.native.target.host()
     for triple, features, best in [
         ("x86_64-pc-linux-gnu", "+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe,-avx512f", "avx2"),
         ("aarch64-unknown-linux-gnu", "+neon", "arm64"),

@@ -19,11 +19,11 @@ from tests.fuzz.mixed import COMPLEX, DTYPES, INEXACT, Mixed, converted, tamed
 from tests.fuzz.programs import Builder, random_function, random_shape
 from tests.fuzz.rounding import wrong_elements
 from tests.primitives import rows
-from tracejit.api.compilation import reusable
 from tracejit.api.inspection import trace_abstractly
+from tracejit.execution.cpu import reusable
 from tracejit.runtime.buffers import bytes_of
-from tracejit.trace.conversion import copy_from_numpy
-from tracejit.trace.interpreter import evaluate, run_reference
+from tracejit.trace.arrays.conversion import copy_from_numpy
+from tracejit.trace.tracing.interpreter import evaluate, run_reference
 
 _HALF_PRECISION = [dtype for dtype in rows.FLOATS if dtype.itemsize == 2]
 

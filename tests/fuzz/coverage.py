@@ -7,12 +7,13 @@ import pkgutil
 from unittest import mock
 
 import tracejit
-from tracejit.lower_mlir import pipeline
-from tracejit.primitives import calls, complex_parts, elementwise
+from tracejit.lower_mlir.cpu import pipeline
+from tracejit.primitives import complex_parts, elementwise
+from tracejit.primitives.higher_order import calls
 from tracejit.trace import dtypes
 from tracejit.trace.primitive import Primitive
-from tracejit.transforms.prune import prune
-from tracejit.transforms.simplify import lowered_program
+from tracejit.transforms.dead_code import prune
+from tracejit.transforms.optimize.simplify import lowered_program
 
 _DISSOLVED = {calls.call, calls.checkpoint, calls.custom_jvp, elementwise.stop_gradient}
 _DISSOLVED |= {complex_parts.real, complex_parts.imag, complex_parts.make_complex, complex_parts.conj}

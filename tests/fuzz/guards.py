@@ -14,7 +14,7 @@ import numpy as np
 
 from tracejit.api.debugging.guarded import poison_for
 from tracejit.runtime.buffers import ALIGNMENT, bytes_of
-from tracejit.runtime.executable import Executable
+from tracejit.runtime.native.executable import Executable
 from tracejit.trace.array import Concrete
 
 _GUARD_BYTES, _FILLER, _PROT_NONE = 64 * mmap.PAGESIZE, 0x5A, 0

@@ -8,8 +8,8 @@ import numpy as np
 import tracejit
 import tracejit.numpy as tnp
 from tracejit import lax, nn, sparse
-from tracejit.primitives import collectives, layouts
-from tracejit.primitives.attention import attention as tiled_attention
+from tracejit.primitives.distributed import collectives, layouts
+from tracejit.primitives.fused.attention import attention as tiled_attention
 from tracejit.scipy import linalg, special, stats
 
 

@@ -18,7 +18,7 @@ from tracejit import lax, random
 from tracejit.primitives import checks, reductions, windows
 from tracejit.primitives import elementwise as each
 from tracejit.trace.errors import UNKNOWN_SOURCE
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 UINT64, COMPLEX = np.dtype(np.uint64), (np.dtype(np.complex64), np.dtype(np.complex128))
 INEXACT = (*FLOATS, *COMPLEX)

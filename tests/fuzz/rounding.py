@@ -1,7 +1,7 @@
 """Whether rounding explains a difference between a compiled program and the interpreter."""
 
 from tracejit.api.debugging import tape, tolerance
-from tracejit.transforms.simplify import simplify
+from tracejit.transforms.optimize.simplify import simplify
 
 
 def wrong_elements(got, expected, staged):

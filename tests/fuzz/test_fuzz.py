@@ -13,8 +13,8 @@ from tests.fuzz.guards import guard_pages
 from tests.fuzz.rounding import wrong_elements
 from tests.fuzz.workers import outcomes
 from tests.primitives.table import TABLE
-from tracejit.lower_mlir import expansions
-from tracejit.lower_mlir.instructions import Code
+from tracejit.kernels import math
+from tracejit.lower_mlir.builder import Code
 from tracejit.trace import dtypes
 
 
@@ -34,7 +34,7 @@ def test_random_program_with_shrunk_thresholds(seed):
 )
 def test_a_planted_fault_is_found(seed, dtype, right, wrong):
     """The seeds are of programs that use the operation. They change with the generator."""
-    rules = expansions._RULES[dtype]
+    rules = math._RULES[dtype]
     with mock.patch.dict(rules, {right: rules[wrong]}), pytest.raises(AssertionError, match="interpreted"):
         check(seed)
     tracejit.clear_caches()

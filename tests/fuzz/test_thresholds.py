@@ -10,7 +10,7 @@ import tracejit
 from tests.fuzz.thresholds import FIXED, THRESHOLDS, shrunk
 
 ROOT = pathlib.Path(tracejit.__file__).parent
-PASSES = ("primitives", "transforms", "lower_mlir", "gpu_nvptx")
+PASSES = ("primitives", "transforms", "kernels", "lower_mlir", "gpu_nvptx")
 
 
 def integer_constants(path):
@@ -28,10 +28,7 @@ def integer_constants(path):
 def test_every_constant_of_the_compiler_is_listed():
     paths = [path for package in PASSES for path in (ROOT / package).rglob("*.py")]
     found = [
-        x
-        for path in paths
-        if {"expansions", "simulator"}.isdisjoint(path.parts)
-        for x in integer_constants(path)
+        x for path in paths if {"math", "simulator"}.isdisjoint(path.parts) for x in integer_constants(path)
     ]
     others = {name for module, name in found if name not in THRESHOLDS.get(module, ("", {}))[1]}
     assert others == set(" ".join(FIXED.values()).split())

@@ -14,41 +14,44 @@ import tracejit
 
 THRESHOLDS = {
     # Module: what changes, and the shrunk values.
-    "primitives.attention": ("attention in tiles", {"_MIN_LENGTH": 2, "_MIN_SCORES": 4}),
-    "primitives.attention_tiles": ("several tiles", {"_QUERY_BYTES": 32, "_KEYS": 8}),
-    "primitives.control": ("steps in vector lanes; sums added to in place", {"SMALL_ARRAY": 3}),
-    "primitives.convolution": ("the reference works in blocks", {"_REFERENCE_ELEMENTS": 500}),
+    "primitives.fused.attention": ("attention in tiles", {"_MIN_LENGTH": 2, "_MIN_SCORES": 4}),
+    "primitives.fused.attention_tiles": ("several tiles", {"_QUERY_BYTES": 32, "_KEYS": 8}),
+    "primitives.higher_order.control": ("steps in vector lanes; sums added to in place", {"SMALL_ARRAY": 3}),
+    "primitives.fused.convolution": ("the reference works in blocks", {"_REFERENCE_ELEMENTS": 500}),
     "primitives.products": (
         "an eager product is summed in blocks",
         {"_BLOCK": 4, "_FEWEST_TILED": 8, "_PARTIAL_ELEMENTS": 64},
     ),
     "primitives.summation": ("sums in blocks, or in a wider dtype", {"SUM_CHAIN": 4}),
     "primitives.windows": ("a long window's transpose is nested", {"_MAX_TERMS": 2}),
-    "transforms.accumulation": (
+    "transforms.autodiff.accumulation": (
         "how often a loop's sum is flushed",
         {"_INDEXED_CHAIN": 4, "_FLUSHED_PER_STEP": 2},
     ),
-    "transforms.batch": ("a batched loop runs one element at a time", {"_CARRY_SHARE": 1}),
-    "transforms.conditional_updates": (
+    "transforms.batching": ("a batched loop runs one element at a time", {"_CARRY_SHARE": 1}),
+    "transforms.optimize.conditional_updates": (
         "a choice becomes an update",
         {"_LONGEST_CHAIN": 3, "_UPDATED_SHARE": 1},
     ),
-    "transforms.cotangents": ("updates are joined", {"_SEPARATE_UPDATES": 1}),
-    "transforms.half_planes": ("a mask is recognized as causal", {"_MAX_DEPTH": 4, "_MAX_OFFSET": 1}),
-    "transforms.reversal": (
+    "transforms.autodiff.cotangents": ("updates are joined", {"_SEPARATE_UPDATES": 1}),
+    "transforms.optimize.half_planes": (
+        "a mask is recognized as causal",
+        {"_MAX_DEPTH": 4, "_MAX_OFFSET": 1},
+    ),
+    "transforms.autodiff.reversal": (
         "what a reversed while keeps on its tape, and for how many steps",
         {"_MIN_BLOCK": 1, "_MAX_BLOCK": 2, "_TAPE_BYTES": 8, "_TAPED_STATE_BYTES": -(1 << 20)},
     ),
-    "transforms.transpose": (
+    "transforms.autodiff.transpose": (
         "cotangents are stacked or summed, and padded or added in place",
         {"_STACKED_COTANGENT_ELEMENTS": 8, "_SLICED_SIZE": 2, "_SLICED_SHARE": 1},
     ),
-    "lower_mlir.buffers": (
+    "kernels.buffers": (
         "locals or the arena; the order of placement",
         {"TINY_BYTES": 8, "_PLACED_BY_SIZE": 2},
     ),
-    "lower_mlir.costs": ("unrolling; recomputation", {"SHORT_AXIS": 2, "CHEAP": 4}),
-    "lower_mlir.drafts": (
+    "kernels.costs": ("unrolling; recomputation", {"SHORT_AXIS": 2, "CHEAP": 4}),
+    "kernels.fusion.groups": (
         "a kernel is full; a reduction accumulates, or gets a kernel of its own",
         {
             "MAX_OPERATIONS": 8,
@@ -61,11 +64,11 @@ THRESHOLDS = {
             "_MANY_ROWS": 2,
         },
     ),
-    "lower_mlir.fusion": (
+    "kernels.fusion.driver": (
         "siblings fuse; threads share steps; a table is filled in part",
         {"_SIBLING_WINDOW": 2, "_TASK_BYTES": 256, "_FILLED_SHARE": 0},
     ),
-    "lower_mlir.inlining": (
+    "kernels.fusion.inlining": (
         "a value is stored and not inlined",
         {
             "_MAX_INLINE_PARTS": 2,
@@ -76,23 +79,26 @@ THRESHOLDS = {
             "_MAX_PEEK_DEPTH": 2,
         },
     ),
-    "lower_mlir.layouts": ("a matrix is transposed ahead of a loop", {"_ENOUGH_STEPS": 2, "_SHORT_ROW": 8}),
+    "kernels.prepare.transposed_operands": (
+        "a matrix is transposed ahead of a loop",
+        {"_ENOUGH_STEPS": 2, "_SHORT_ROW": 8},
+    ),
     "lower_mlir.loops": ("a row's values are kept between loops", {"_KEPT_BYTES": 256}),
-    "lower_mlir.lowering": ("a product is tiled", {"_TILED_SIDE": 2, "_TILED_DEPTH": 1, "_TILED_WORK": 8}),
-    "lower_mlir.nests": (
+    "kernels.lowering": ("a product is tiled", {"_TILED_SIDE": 2, "_TILED_DEPTH": 1, "_TILED_WORK": 8}),
+    "kernels.loops.nests": (
         "the width of vectors; transposing copies",
         {"LONG_AXIS": 5, "_MAX_TURNED": 1, "_LIGHT_LOOP": 3, "_HEAVY_LOOP": 8},
     ),
-    "lower_mlir.normalize": (
+    "kernels.loops.normalize": (
         "unrolling and peeling",
         {"_UNROLLED_NODES": 40, "_MAX_PIECES": 3, "_WINDOW": 4},
     ),
-    "lower_mlir.pipeline": ("a call releases the GIL", {"_BRIEF_WORK": 10}),
-    "lower_mlir.recomputation": (
+    "lower_mlir.cpu.pipeline": ("a call releases the GIL", {"_BRIEF_WORK": 10}),
+    "kernels.prepare.recomputation": (
         "activations are computed again",
         {"_LARGE_BYTES": 8, "_FAR_BYTES": 64, "_MAX_COST": 30},
     ),
-    "lower_mlir.scatters": (
+    "kernels.prepare.scatters": (
         "a scatter is widened, or goes through a table",
         {"_WIDENED_SHARE": 1, "_WIDE_WINDOW": 2},
     ),
@@ -108,11 +114,11 @@ THRESHOLDS = {
             "_LONG_LOOP": 2,
         },
     ),
-    "lower_mlir.cpu.fourier": ("several transforms to a task", {"_TASKS": 2}),
+    "lower_mlir.cpu.fft.kernel": ("several transforms to a task", {"_TASKS": 2}),
     "lower_mlir.cpu.lanes": ("the width of lanes, and their tasks", {"_TASKS": 2, "_DOUBLED_NODES": 20}),
     "lower_mlir.cpu.module": ("machine code is made in several modules", {"_BATCH_CHARACTERS": 2000}),
-    "lower_mlir.cpu.packing": ("strips are packed in groups", {"_FAR_BYTES": 16, "_GROUPED_DEPTH": 2}),
-    "lower_mlir.cpu.product_plans": ("an operand is copied before a product", {"_PASS_CYCLES": 0}),
+    "lower_mlir.cpu.matmul.packing": ("strips are packed in groups", {"_FAR_BYTES": 16, "_GROUPED_DEPTH": 2}),
+    "lower_mlir.cpu.matmul.plans": ("an operand is copied before a product", {"_PASS_CYCLES": 0}),
     "lower_mlir.cpu.schedule": (
         "a kernel is divided into tasks",
         {
@@ -129,7 +135,7 @@ THRESHOLDS = {
         "operands are copied; threads share a scatter; sums stay in registers",
         {"_RELAID_READS": 2, "_SHARED_WINDOW": 2, "_SUMS_IN_REGISTERS": 2},
     ),
-    "lower_mlir.cpu.tiling": (
+    "lower_mlir.cpu.matmul.tiling": (
         "a product has several blocks and parts",
         {
             "_MAX_DEPTH": 16,
@@ -143,8 +149,8 @@ THRESHOLDS = {
             "_TALL_BLOCK": 8,
         },
     ),
-    "gpu_nvptx.attention": ("a result is divided among blocks", {"_SUM_BYTES": 64}),
-    "gpu_nvptx.division": (
+    "gpu_nvptx.codegen.attention": ("a result is divided among blocks", {"_SUM_BYTES": 64}),
+    "gpu_nvptx.codegen.division": (
         "reductions, products, running sums and scatters take several passes",
         {
             "_RUN": 4,
@@ -157,19 +163,19 @@ THRESHOLDS = {
             "_TABLE_PARTS": 3,
         },
     ),
-    "gpu_nvptx.groups": ("a group's loop is unrolled", {"_HEAVY": 8}),
-    "gpu_nvptx.multipliers": ("large tiles", {"_LARGE_TILES": 1}),
-    "gpu_nvptx.products": ("a thin product is a reduction", {"THIN": 1}),
-    "gpu_nvptx.schedules": (
+    "gpu_nvptx.codegen.groups": ("a group's loop is unrolled", {"_HEAVY": 8}),
+    "gpu_nvptx.codegen.multipliers": ("large tiles", {"_LARGE_TILES": 1}),
+    "gpu_nvptx.codegen.matmul": ("a thin product is a reduction", {"THIN": 1}),
+    "gpu_nvptx.codegen.schedules": (
         "a row has a thread, a warp or a block",
         {"_LONG_ROW": 16, "_SHORT_ROW": 3, "_MANY_ROWS": 4, "_MANY_ELEMENTS": 8},
     ),
-    "gpu_nvptx.threads": (
+    "gpu_nvptx.codegen.threads": (
         "a loop runs in one thread, and its steps in several rounds",
         {"_SMALL_KERNEL": 8, "_LANE_THREADS": 32, "_SCRATCH_BYTES": 64},
     ),
     "runtime.buffers": ("a result lends its memory", {"POOLED_BYTES": 64}),
-    "runtime.executable": ("results share a block", {"_SHARING_BYTES": 16}),
+    "runtime.native.executable": ("results share a block", {"_SHARING_BYTES": 16}),
     "lax.sliding": ("windows are searched an axis at a time", {"_JOINT_WINDOW": 2}),
     "lax.windows": ("a window is reduced by a loop", {"_UNROLLED_WINDOW": 2}),
     "numpy.blocks": ("eager work in blocks", {"HUGE": 2000, "BLOCK": 500}),
@@ -182,11 +188,11 @@ THRESHOLDS = {
         "butterflies, products or SciPy",
         {"_SMALL_TRANSFORM": 8, "_PRODUCT_LENGTH": 6, "_PRODUCT_SIZE": 20, "_PRODUCT_RADIX": 8},
     ),
-    "numpy.indexing": ("indices are joined in groups", {"_JOINED": 2}),
+    "numpy.indexing.reading": ("indices are joined in groups", {"_JOINED": 2}),
     "numpy.linalg.inline": ("unrolled or LAPACK", {"LARGEST": 2, "LARGEST_COMPLEX": 1}),
-    "numpy.sets": ("comparing or sorting", {"_MOST_COMPARED": 2, "_MOST_KEYS": 1}),
-    "numpy.signals": ("unrolled taps", {"_UNROLLED_TAPS": 2}),
-    "numpy.sort_algorithms": (
+    "numpy.ordering.sets": ("comparing or sorting", {"_MOST_COMPARED": 2, "_MOST_KEYS": 1}),
+    "numpy.algebra.signals": ("unrolled taps", {"_UNROLLED_TAPS": 2}),
+    "numpy.ordering.sort_algorithms": (
         "a network, ranks, a radix sort or merging; selection in blocks",
         {
             "_LONGEST_NETWORK": 2,
@@ -197,7 +203,10 @@ THRESHOLDS = {
             "_LEAST_BLOCK": 2,
         },
     ),
-    "numpy.update_values": ("repeated indices meet in a table of the whole array", {"_MOST_PAIRED": 2}),
+    "numpy.indexing.update_values": (
+        "repeated indices meet in a table of the whole array",
+        {"_MOST_PAIRED": 2},
+    ),
     "sparse.combining": ("a product's pattern is planned", {"_PLANNED_TERMS": 1, "_MIN_CHUNK": 4}),
     "sparse.grouping": ("stored by diagonals", {"_MAX_DIAGONALS": 3}),
     "sparse.kernels": ("rows in blocks and strides", {"_MIN_BLOCK": 4, "_MAX_STRIDE": 2}),

@@ -6,7 +6,7 @@ import pytest
 
 import tracejit
 from tests.gpu_nvptx.assembler import CAPABILITIES, PTXAS, assemble
-from tracejit.gpu_nvptx import pipeline
+from tracejit.gpu_nvptx.codegen import pipeline
 from tracejit.gpu_nvptx.gpus import open_gpu
 
 

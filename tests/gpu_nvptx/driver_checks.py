@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from tests.gpu_nvptx import stand_in_device
-from tracejit.gpu_nvptx import cuda
-from tracejit.gpu_nvptx.allocator import Allocator
-from tracejit.gpu_nvptx.cuda import CudaDriver
-from tracejit.gpu_nvptx.interface import DeviceError, Launch, Properties
+from tracejit.gpu_nvptx.driver import cuda
+from tracejit.gpu_nvptx.driver.allocator import Allocator
+from tracejit.gpu_nvptx.driver.cuda import CudaDriver
+from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties
 
 DEVICES = {"capabilities": (90, 75, 70, 86), "memory_bytes": 16 << 20}
 PTX = """

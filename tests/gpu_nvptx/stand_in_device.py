@@ -129,7 +129,7 @@ class StandIn:
 
     def launcher(self, function, grid, block, shared, parameters, extra):
         """Copy a launch's arguments now, as the driver does, and return what runs it later."""
-        from tracejit.gpu_nvptx.interface import Launch
+        from tracejit.gpu_nvptx.driver.interface import Launch
 
         module, kernel, count = self.find("function", function)
         self.find("module", module)
@@ -235,7 +235,7 @@ class StandIn:
         self.find("stream", stream).append(copy)
 
     def cuModuleLoadDataEx(self, out, image, count, options, values):
-        from tracejit.gpu_nvptx.interface import DeviceError
+        from tracejit.gpu_nvptx.driver.interface import DeviceError
 
         ptx = ctypes.string_at(image).decode()
         settings = dict(zip(read(options, count, ctypes.c_int), read(values, count)))

@@ -7,11 +7,12 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.huge import LONG, MATRIX, MIDDLE, MIDDLE_MATRIX, WIDE
 from tracejit import ShapeDtypeStruct, jit, lax
-from tracejit.gpu_nvptx import division, gpus
+from tracejit.gpu_nvptx import gpus
+from tracejit.gpu_nvptx.codegen import division
 from tracejit.gpu_nvptx.simulator.batch import Batch
 from tracejit.numpy import blocks
 from tracejit.runtime.devices import SIMULATOR
-from tracejit.trace.placement import Placed, Residence
+from tracejit.trace.arrays.placement import Placed, Residence
 from tracejit.trace.types import ArrayType
 
 END = 1 << 19

@@ -11,7 +11,7 @@ from benchmarks.gpu_workloads import WORKLOADS, shapes
 from examples import digits
 from tests.fuzz import checks
 from tests.gpu_nvptx.assembler import assemble, needs_ptxas
-from tests.lower_mlir import test_ulp as ulp
+from tests.kernels.math import test_ulp as ulp
 
 
 @pytest.mark.parametrize("seed", range(60))

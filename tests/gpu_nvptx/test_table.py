@@ -5,7 +5,7 @@ from tests.primitives.table import TABLE, for_rows
 from tests.primitives.test_batching import batched_trials
 from tests.primitives.test_derivatives import checked_trial, smooth_trials, too_far
 from tests.primitives.trials import beyond_tolerance, check, generator, special_trials, trials_of, usual_dtype
-from tracejit.primitives import control
+from tracejit.primitives.higher_order import control
 
 SOME = {"pow", "pad", "gather", "dot_general", "reduce_max", "scan", "cond"}
 assert {row.name for row in TABLE} >= SOME

@@ -9,8 +9,8 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.numpy.tables import agree, assert_same, complex_normal, every_way, normal, refuses
 from tracejit.numpy.fft.operation import in_products
-from tracejit.trace.tracer import stage
-from tracejit.transforms.simplify import simplify
+from tracejit.trace.tracing.tracer import stage
+from tracejit.transforms.optimize.simplify import simplify
 
 ARRAYS = {
     "x": normal(3, 4, 5),

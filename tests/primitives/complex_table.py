@@ -3,8 +3,9 @@
 import numpy as np
 
 from tracejit import lax
-from tracejit.primitives import elementwise, foreign, indexing, reductions, views
+from tracejit.primitives import elementwise, indexing, reductions, views
 from tracejit.primitives.complex_parts import conj, imag, make_complex, real
+from tracejit.primitives.higher_order import foreign
 from tracejit.primitives.products import dot_general
 
 OWN_PRIMITIVES = [real, imag, make_complex, conj, foreign.foreign_call]

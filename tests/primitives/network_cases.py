@@ -8,11 +8,11 @@ import numpy as np
 from tests.primitives import oracles
 from tests.primitives.cases import case
 from tests.primitives.rows import BOOL, FLOAT32, FLOAT64, FLOATS, Case, Operand, between, eighths, index
-from tracejit.primitives import attention as declared
 from tracejit.primitives import views
-from tracejit.primitives.convolution import convolution as convolve
+from tracejit.primitives.fused import attention as declared
+from tracejit.primitives.fused.convolution import convolution as convolve
 from tracejit.primitives.windows import windows as slide
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 
 def _taps(length, size, stride, dilation):

@@ -26,20 +26,10 @@ from tests.primitives.rows import (
     Row,
     between,
 )
-from tracejit.primitives import (
-    attention,
-    callbacks,
-    calls,
-    checks,
-    control,
-    convolution,
-    indexing,
-    products,
-    reductions,
-    views,
-    windows,
-)
+from tracejit.primitives import checks, indexing, products, reductions, views, windows
 from tracejit.primitives import elementwise as each
+from tracejit.primitives.fused import attention, convolution
+from tracejit.primitives.higher_order import callbacks, calls, control
 from tracejit.sparse.primitives import sampled_product, sparse_product
 
 AROUND_ZERO, POSITIVE, INSIDE_ONE = between(-3, 3), between(0.2, 4), between(-0.9, 0.9)

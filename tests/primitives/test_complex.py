@@ -10,8 +10,8 @@ from tests.primitives.complex_table import FUNCTIONS, ROWS, WITHOUT_DERIVATIVES
 from tracejit import check_grads, grad, jit, vmap
 from tracejit.primitives import elementwise
 from tracejit.primitives.complex_parts import conj, imag, real
-from tracejit.primitives.foreign import foreign_call
-from tracejit.trace.conversion import copy_from_numpy
+from tracejit.primitives.higher_order.foreign import foreign_call
+from tracejit.trace.arrays.conversion import copy_from_numpy
 
 ALL_ROWS = ROWS | WITHOUT_DERIVATIVES
 

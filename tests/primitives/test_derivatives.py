@@ -13,7 +13,7 @@ from tests.primitives.table import for_rows
 from tests.primitives.trials import Trial, check, expected_results, generator, listed
 from tracejit import disable_jit, grad, jit, jvp, vjp
 from tracejit.primitives import elementwise
-from tracejit.trace.conversion import copy_from_numpy
+from tracejit.trace.arrays.conversion import copy_from_numpy
 
 STEP = 1e-6
 TOLERANCE = 1e-6

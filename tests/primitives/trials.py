@@ -20,7 +20,7 @@ from tests.primitives.rows import (
     ordinary_values,
     sprinkled_values,
 )
-from tracejit.trace.conversion import copy_from_numpy
+from tracejit.trace.arrays.conversion import copy_from_numpy
 
 
 @dataclasses.dataclass

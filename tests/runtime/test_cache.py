@@ -18,7 +18,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.probes import compiling
 from tracejit import config, jit, lax
-from tracejit.api import compilation
+from tracejit.execution import cpu
 from tracejit.runtime import cache
 
 X = np.arange(4, dtype=np.float32)
@@ -38,10 +38,10 @@ def entries(folder):
 @pytest.fixture
 def builds(monkeypatch):
     """Runs a function in a process that has forgotten everything, and counts its compilations."""
-    from tracejit.api import offload
+    from tracejit.execution import gpu
 
     seen = []
-    for module in (compilation, offload):
+    for module in (cpu, gpu):
         monkeypatch.setattr(module, "simplify", lambda *a, f=module.simplify: seen.append(a) or f(*a))
 
     def run(f, *args):
@@ -214,13 +214,13 @@ os.replace = replace
 @pytest.mark.parametrize("device", ["cpu", "gpu-sim"])
 @pytest.mark.parametrize("calls_back", [False, True])
 def test_dropping_a_function_frees_its_code(device, calls_back):
-    from tracejit.api import offload
+    from tracejit.execution import gpu
 
     tracejit.clear_caches()
     f = jit(lambda x: tracejit.pure_callback(np.negative, x, x) if calls_back else -x)
     with tracejit.default_device(device):
         assert [f(X).tolist() for _ in range(3)][-1] == [0, -1, -2, -3]
-    (code,) = map(weakref.ref, (compilation if device == "cpu" else offload)._loaded.values())
+    (code,) = map(weakref.ref, (cpu if device == "cpu" else gpu)._loaded.values())
     del f
     gc.collect()
     assert code() is None

@@ -17,7 +17,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.probes import compiling, raises
 from tracejit import grad, jit, lax, random
-from tracejit.runtime import native
+from tracejit.runtime.native import llvm_jit
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and affinity")
 
@@ -69,8 +69,8 @@ def test_threads_that_arrive_together_compile_once():
 
 
 def test_threads_trace_compile_and_evict_at_once(monkeypatch):
-    monkeypatch.setattr(sys.modules["tracejit.api.jit"], "_SIGNATURES", 2)
-    monkeypatch.setattr(sys.modules["tracejit.api.recompiles"], "TOO_OFTEN", 10**6)
+    monkeypatch.setattr(sys.modules["tracejit.api.jit.jitted"], "_SIGNATURES", 2)
+    monkeypatch.setattr(sys.modules["tracejit.api.jit.recompiles"], "TOO_OFTEN", 10**6)
     cube = jit(grad(lambda x: lax.fori_loop(0, 2, lambda i, y: y * x, x).sum()))
     total = tracejit.shared(0)
     count = jit(lambda: total.set_value(total.get_value() + 1))
@@ -86,20 +86,20 @@ def test_threads_trace_compile_and_evict_at_once(monkeypatch):
 
 
 def test_code_that_is_dropped_during_a_compilation_is_freed_after_it():
-    code = native.object_code("define i64 @one() { ret i64 1 }", native.host())
-    libraries = [native.Library([code], ["one"]) for _ in range(2)]
-    with native.compile_lock:
+    code = llvm_jit.object_code("define i64 @one() { ret i64 1 }", llvm_jit.host())
+    libraries = [llvm_jit.Library([code], ["one"]) for _ in range(2)]
+    with llvm_jit.compile_lock:
         together(lambda n: libraries.pop() and None, 1)
-        assert native._dropped
+        assert llvm_jit._dropped
     libraries.pop()
-    assert not native._dropped
+    assert not llvm_jit._dropped
 
 
 def test_fork_while_another_thread_holds_a_lock():
     code = """
         import dataclasses
         from tracejit.runtime import forks
-        from tracejit.trace.program import Program
+        from tracejit.trace.ir.program import Program
         variable, Pair = tracejit.shared(1.0), dataclasses.make_dataclass("Pair", "ab")
         work = lambda: jit(lambda p: p.a.sum() + variable.get_value())(Pair(np.ones((3, 7)), None))
         jit(tnp.sin)(1.0)
@@ -133,7 +133,7 @@ def test_fork_while_another_thread_holds_a_lock():
 def test_fork_while_a_compilation_is_about_to_log():
     code = """
         import logging
-        from tracejit.runtime.forks import compile_lock
+        from tracejit.runtime.process.forks import compile_lock
         holding, forking = threading.Event(), threading.Event()
         os.register_at_fork(before=forking.set)
 
@@ -196,7 +196,7 @@ def test_every_call_into_llvmlite_holds_the_lock_that_a_fork_waits_for(tmp_path)
     code = f"""
         import gc, llvmlite.binding
         from tracejit import export
-        from tracejit.runtime.forks import compile_lock
+        from tracejit.runtime.process.forks import compile_lock
         held = set()
         llvmlite.binding.ffi.register_lock_callback(lambda: held.add(compile_lock._is_owned()), lambda: None)
 
@@ -270,7 +270,7 @@ def test_exit_while_daemon_threads_run_and_compile():
 
 def test_exit_waits_for_a_daemon_thread_that_is_inside_the_toolchain():
     code = """
-        from tracejit.runtime.forks import compile_lock
+        from tracejit.runtime.process.forks import compile_lock
         holding = threading.Event()
 
         def compile():

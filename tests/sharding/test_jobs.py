@@ -79,7 +79,7 @@ def test_ranks_share_out_a_machines_cores_and_gpus():
     script = """
 import os, tracejit
 from unittest import mock
-mock.patch("tracejit.gpu_nvptx.cuda.device_count", lambda: 2).start()
+mock.patch("tracejit.gpu_nvptx.driver.cuda.device_count", lambda: 2).start()
 with mock.patch("tracejit.gpu_nvptx.gpus.open_gpu"):
     device = tracejit.api.devices.current_device()
 assert str(device) == f"gpu:{tracejit.process_index() % 2}", device

@@ -8,7 +8,7 @@ import numpy as np
 
 import tracejit
 from tracejit.errors import RankMismatchError
-from tracejit.runtime import ranks, transfers
+from tracejit.runtime.mpi import ranks, transfers
 from tracejit.sharding import NamedSharding, PartitionSpec, relayout
 
 LIMIT = 64

@@ -7,7 +7,7 @@ import pytest
 import tracejit.numpy as tnp
 from tests.stability.test_formulas import Exact, Ours, fired
 from tracejit import config, grad, jit, lax, nn, vmap
-from tracejit.transforms.terms import Graph
+from tracejit.transforms.stabilize.terms import Graph
 
 
 def log2(m, u):

@@ -12,15 +12,16 @@ from typing import Any, TypeVar
 import numpy as np
 from optree import PyTreeKind
 
-from tracejit.trace import nodes, pytree
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import conversion_advice, scalar_type, to_input
 from tracejit.trace.boundary import entrance
-from tracejit.trace.conversion import conversion_advice, scalar_type, to_input
 from tracejit.trace.errors import ArgumentName, located
+from tracejit.trace.errors.refusals import blame
+from tracejit.trace.nodes import GetAttrKey
 from tracejit.trace.observation import unobserved
-from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.refusals import blame
-from tracejit.trace.tracer import is_tracer
+from tracejit.trace.pytrees import pytree, registry
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.tracing.tracer import is_tracer
 
 Function = Callable[..., Any]
 
@@ -102,8 +103,8 @@ def static_field_advice(path: Sequence[Any]) -> str:
     entry = next((entry for entry in reversed(path) if entry.kind == PyTreeKind.CUSTOM), None)
     if entry is None:
         return ""
-    owner, key = entry.type.__name__, nodes.key_of(entry)
-    if not dataclasses.is_dataclass(entry.type) or not isinstance(key, nodes.GetAttrKey):
+    owner, key = entry.type.__name__, registry.key_of(entry)
+    if not dataclasses.is_dataclass(entry.type) or not isinstance(key, GetAttrKey):
         return (
             f"make it static: have {owner}'s flatten function return it as static data, and not as a child."
         )

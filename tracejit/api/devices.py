@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.runtime import launcher, ranks
 from tracejit.runtime.devices import CPU, SIMULATOR, Device
+from tracejit.runtime.mpi import ranks
+from tracejit.runtime.process import launcher
 from tracejit.runtime.settings import config
-from tracejit.trace import dtypes, pytree
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_input
+from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.arrays.placement import Placed, Residence
 from tracejit.trace.errors import located
-from tracejit.trace.placement import Placed, Residence
-from tracejit.trace.tracer import current_trace, is_tracer
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.tracer import current_trace, is_tracer
 
 
 @functools.cache
@@ -26,7 +28,7 @@ def _named(name: str) -> Device:
     """The device that a value of the `device` setting means. One that is absent is an error that says why."""
     if name in ("cpu", "gpu-sim"):
         return CPU if name == "cpu" else SIMULATOR
-    from tracejit.gpu_nvptx import cuda
+    from tracejit.gpu_nvptx.driver import cuda
     from tracejit.gpu_nvptx.gpus import open_gpu
 
     if name == "auto" and not cuda.device_count():
@@ -62,7 +64,7 @@ def devices(backend: str | None = None) -> list[Device]:
     default = current_device()
     if default == SIMULATOR or (backend is None and default is CPU):
         return [default]
-    from tracejit.gpu_nvptx import cuda
+    from tracejit.gpu_nvptx.driver import cuda
 
     return [Device(f"gpu:{n}") for n in range(cuda.device_count())] or [_named("gpu")]
 
@@ -151,7 +153,7 @@ def device_put(x: Any, device: Any = None) -> Any:
             )
             array, held = Placed(residence, array.type, array.weakness), residence
         if held.device is not CPU:
-            from tracejit.api.offload import memory_of
+            from tracejit.execution.gpu import memory_of
 
             memory_of(array, held.device)
         return array

@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from contextvars import ContextVar
 
-from tracejit.primitives.collectives import Axis
+from tracejit.primitives.distributed.collectives import Axis
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.program import Program
-from tracejit.trace.tracer import current_trace
-from tracejit.transforms.variation import communicates_along
+from tracejit.trace.ir.program import Program
+from tracejit.trace.tracing.tracer import current_trace
+from tracejit.transforms.partition.variation import communicates_along
 
 Bound = tuple[Axis, Array]
 

@@ -13,12 +13,13 @@ from tracejit.api.devices import committed_device, device_put
 from tracejit.primitives.checks import require_weak_fit
 from tracejit.primitives.elementwise import convert
 from tracejit.runtime.devices import Device
-from tracejit.trace import dtypes, nodes
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.conversion import to_input
+from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.arrays.sources import samples
 from tracejit.trace.errors import located
-from tracejit.trace.sources import samples
-from tracejit.trace.tracer import current_trace
+from tracejit.trace.pytrees import registry
+from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType, Shape
 
 
@@ -156,7 +157,9 @@ def _unlock_in_child() -> None:
 
 
 os.register_at_fork(after_in_child=_unlock_in_child)
-nodes.register("shared", Shared, lambda variable: ((), variable, None), lambda variable, children: variable)
+registry.register(
+    "shared", Shared, lambda variable: ((), variable, None), lambda variable, children: variable
+)
 
 
 def shared(value: Any) -> Shared:

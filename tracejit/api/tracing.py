@@ -9,18 +9,18 @@ from typing import Any, cast
 from tracejit.api.arguments import Function, flatten_arrays
 from tracejit.api.shared import Shared
 from tracejit.runtime.settings import config
-from tracejit.trace import limits, pytree
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import Weakness
-from tracejit.trace.errors import unmask
-from tracejit.trace.forcing import run_pending_effects
+from tracejit.trace.errors import limits, unmask
+from tracejit.trace.ir.program import Program, Var
 from tracejit.trace.observation import observed, unobserved
-from tracejit.trace.program import Program, Var
-from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.state import State
-from tracejit.trace.tracer import Known, Trace, current_trace, is_tracer
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.tracing.concretization import run_pending_effects
+from tracejit.trace.tracing.state import State
+from tracejit.trace.tracing.tracer import Known, Trace, current_trace, is_tracer
 from tracejit.trace.types import ArrayType
-from tracejit.transforms.stabilize import Rewrite, stabilize
+from tracejit.transforms.stabilize.matching import Rewrite, stabilize
 
 Spec = tuple[ArrayType, Weakness]
 """A type, and whether the value is weak."""

@@ -12,16 +12,16 @@ from tracejit.api import named_axes
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, as_arrays, as_count, describe_argument, name_of, wraps
 from tracejit.api.tracing import trace_function
-from tracejit.primitives.collectives import Axis
+from tracejit.primitives.distributed.collectives import Axis
 from tracejit.primitives.views import iota, move_axis
-from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.interpreter import evaluate
 from tracejit.trace.observation import unobserved
-from tracejit.trace.pytree import PyTreeDef
-from tracejit.transforms.batch import batch_program
-from tracejit.transforms.flags import cut, flagged, merge, present, unflagged
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.transforms.batching import batch_program
+from tracejit.transforms.lists import cut, flagged, merge, present, unflagged
 
 
 def _axes(name: str, option: str, axes: Any, structure: PyTreeDef) -> list[int | None]:

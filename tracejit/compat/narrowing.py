@@ -15,18 +15,18 @@ from typing import Any
 import numpy as np
 
 from tracejit.compat.sharding import require_one_device
-from tracejit.numpy import dispatch
+from tracejit.numpy.interop import dispatch
 from tracejit.numpy.operands import cast
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import narrowed_numpy
 from tracejit.trace.boundary import pause_for, shorten
-from tracejit.trace.conversion import narrowed_numpy
 from tracejit.trace.dtypes import NARROWER
 from tracejit.trace.errors import PACKAGE_FILES
+from tracejit.trace.errors.warnings import warn
 from tracejit.trace.observation import pausable
-from tracejit.trace.tracer import Tracer, is_tracer
-from tracejit.trace.warnings import warn
+from tracejit.trace.tracing.tracer import Tracer, is_tracer
 
 _NUMPY = (np.ndarray, np.generic)
 _DTYPE_PARAMETERS = ("dtype", "new_dtype", "preferred_element_type")

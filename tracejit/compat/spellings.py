@@ -16,15 +16,15 @@ from tracejit.compat import options, staging
 from tracejit.compat.narrowing import narrow_methods, narrow_numpy_calls, narrowed_dtype, narrowed_result
 from tracejit.compat.sharding import ShapedArray
 from tracejit.numpy import namespace, scalar_types
+from tracejit.numpy.indexing.updates import Selection
 from tracejit.numpy.operands import ArrayLike
-from tracejit.numpy.updates import Selection
 from tracejit.runtime.settings import config
 from tracejit.sharding import SingleDeviceSharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_input
-from tracejit.trace.scalars import TracedScalar
-from tracejit.trace.tracer import Tracer
+from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.arrays.scalars import TracedScalar
+from tracejit.trace.tracing.tracer import Tracer
 
 VERSION = (0, 10, 0)
 """The release of JAX whose interface this follows. Libraries choose their code paths by it."""

@@ -6,19 +6,19 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.api import stateful
 from tracejit.api.arguments import Function, as_arrays, describe_argument, wraps
-from tracejit.api.compilation import pinned
-from tracejit.api.explain import Explanation, explain
 from tracejit.api.inspection import eval_shape, make_ir, stand_in
-from tracejit.api.jit import Jitted, jitted_functions
-from tracejit.api.jit import jit as plain_jit
+from tracejit.api.inspection.explain import Explanation, explain
+from tracejit.api.jit import stateful
+from tracejit.api.jit.jitted import Jitted, jitted_functions
+from tracejit.api.jit.jitted import jit as plain_jit
 from tracejit.api.tracing import spec_of, with_weakness
 from tracejit.compat.sharding import require_one_device
-from tracejit.runtime.forks import cached_property
-from tracejit.trace import pytree
+from tracejit.execution.cpu import pinned
+from tracejit.runtime.process.forks import cached_property
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import current_trace
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.tracer import current_trace
 
 
 def make_jaxpr(

@@ -13,12 +13,12 @@ import numpy as np
 from tracejit.export.c_failures import Failure, failure_of
 from tracejit.export.c_interface import Parameter, Status
 from tracejit.export.c_weights import SECTION, Weights
-from tracejit.lower_mlir.pipeline import Lowered
+from tracejit.lower_mlir.cpu.pipeline import Lowered
 from tracejit.lower_mlir.toolchain import to_llvm_ir
-from tracejit.runtime import context
 from tracejit.runtime.buffers import ALIGNMENT
-from tracejit.runtime.support import runtime_source
-from tracejit.runtime.target import Target
+from tracejit.runtime.native import context
+from tracejit.runtime.native.support import runtime_source
+from tracejit.runtime.native.target import Target
 
 _LINUX_MONOTONIC_CLOCK = 1
 _NUMBER_CHARACTERS = 24

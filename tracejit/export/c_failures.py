@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.export.c_interface import Status
-from tracejit.primitives.callbacks import Raiser
-from tracejit.runtime.executable import HostEntry
+from tracejit.primitives.higher_order.callbacks import Raiser
+from tracejit.runtime.native.executable import HostEntry
 from tracejit.trace.errors import located
 
 _MARK = "\0"

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from tracejit.export.c_interface import Parameter, Status
-from tracejit.runtime.target import Target
+from tracejit.runtime.native.target import Target
 from tracejit.trace import dtypes
 
 _C_TYPES = {

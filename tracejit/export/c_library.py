@@ -15,13 +15,13 @@ from tracejit.export import c_interface
 from tracejit.export.c_header import header
 from tracejit.export.c_standalone import standalone
 from tracejit.export.c_weights import Weights
-from tracejit.runtime import native
-from tracejit.runtime.files import replacing
+from tracejit.runtime.native import llvm_jit
+from tracejit.runtime.native.target import NAMED_TARGETS, Target, current_target
+from tracejit.runtime.process.files import replacing
 from tracejit.runtime.settings import MAX_THREADS
-from tracejit.runtime.target import NAMED_TARGETS, Target, current_target
 from tracejit.trace.errors import located
-from tracejit.trace.program import Program
-from tracejit.trace.tracer import outside_trace
+from tracejit.trace.ir.program import Program
+from tracejit.trace.tracing.tracer import outside_trace
 
 _OPERATION = "export.save_c"
 
@@ -86,7 +86,7 @@ def save_c(
     callbacks, prints, progress bars, writes to shared variables, `eig`, `eigh` and `svd`.
     """
     from tracejit.export.c_entry import llvm_module
-    from tracejit.lower_mlir.pipeline import lower
+    from tracejit.lower_mlir.cpu.pipeline import lower
 
     if not isinstance(folder, str | os.PathLike):
         problem = f"expected the path of a folder first, but got {type(folder).__name__}."
@@ -95,7 +95,7 @@ def save_c(
     inspected = trace_abstractly(_OPERATION, f, example_args, {})
     traced, names = inspected.traced, inspected.names()
     name = c_interface.function_name(name, names.function)
-    with native.compile_lock, outside_trace():
+    with llvm_jit.compile_lock, outside_trace():
         program = standalone(traced)
     weights = _weights(traced, program)
     first = len(weights.offsets)
@@ -104,9 +104,9 @@ def save_c(
         [*traced.program.input_types[first:], *traced.program.output_types],
         len(program.inputs) - first,
     )
-    with native.compile_lock, outside_trace():
+    with llvm_jit.compile_lock, outside_trace():
         lowered = lower(program, machine)
-        code = native.object_code(llvm_module(name, lowered, parameters, weights), machine)
+        code = llvm_jit.object_code(llvm_module(name, lowered, parameters, weights), machine)
     text = header(name, names.function, parameters, machine, weights.nbytes, lowered.layout.arena_bytes)
     files = CFiles(pathlib.Path(folder, f"{name}.h"), pathlib.Path(folder, f"{name}.o"))
     _write(files, text, code, weights)

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracejit.api.tracing import Traced
-from tracejit.primitives import calls
-from tracejit.primitives.callbacks import Raiser, callback
-from tracejit.primitives.foreign import foreign_call
-from tracejit.primitives.fourier_lines import fourier_lines
+from tracejit.primitives.fused.fourier import fourier_lines
+from tracejit.primitives.higher_order import calls
+from tracejit.primitives.higher_order.callbacks import Raiser, callback
+from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, located
-from tracejit.trace.program import Equation, Program
-from tracejit.trace.tracer import is_tracer, stage
-from tracejit.transforms.simplify import simplify
+from tracejit.trace.ir.program import Equation, Program
+from tracejit.trace.tracing.tracer import is_tracer, stage
+from tracejit.transforms.optimize.simplify import simplify
 
 _USERS_OF = {
     "svd": " (and so pinv, lstsq, matrix_rank, cond and spectral norms)",

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.encoding import MALFORMED, type_from
+from tracejit.execution.serialization import MALFORMED, type_from
 from tracejit.export.errors import DamagedFileError, ForeignFileError, NewerFileError, TruncatedFileError
 from tracejit.runtime.buffers import ALIGNMENT, bytes_of
-from tracejit.runtime.files import replacing
+from tracejit.runtime.process.files import replacing
 from tracejit.trace import dtypes
 from tracejit.trace.errors import located
 from tracejit.trace.types import ArrayType

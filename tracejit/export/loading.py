@@ -8,28 +8,28 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from tracejit.api import compilation, routing
 from tracejit.api.arguments import as_arrays
-from tracejit.api.compilation import Invoke, pinned
 from tracejit.api.debugging.calls import is_debugging
 from tracejit.api.devices import committed_device, current_device
-from tracejit.api.encoding import MALFORMED, Decoder
-from tracejit.api.persistence import Code
 from tracejit.api.tracing import with_weakness
+from tracejit.execution import cpu, dispatch
+from tracejit.execution.code_cache import Code
+from tracejit.execution.cpu import Invoke, pinned
+from tracejit.execution.serialization import MALFORMED, Decoder
 from tracejit.export import targets, trees
 from tracejit.export.container import Reader
 from tracejit.export.errors import LoadError
 from tracejit.numpy.operands import conform
-from tracejit.primitives import calls
+from tracejit.primitives.higher_order import calls
 from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.placement import Placed, Residence, is_plain
 from tracejit.trace.boundary import entrance
 from tracejit.trace.errors import StoredSource, located
-from tracejit.trace.placement import Placed, Residence, is_plain
-from tracejit.trace.program import Program
-from tracejit.trace.tracer import current_trace
+from tracejit.trace.ir.program import Program
+from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType
 
 
@@ -129,11 +129,11 @@ class Exported:
         if name is not None:
             code = Code(self._decoder.value(self._codes[name]["layout"]), self._objects[name])
             if device is CPU:
-                self._executables[device] = compilation.adopt(self._program, code)
+                self._executables[device] = cpu.adopt(self._program, code)
             else:
-                from tracejit.api import offload
+                from tracejit.execution import gpu
 
-                self._executables[device] = offload.adopt(self._program, code, device)
+                self._executables[device] = gpu.adopt(self._program, code, device)
 
     @entrance
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -155,7 +155,7 @@ class Exported:
         if key not in self._bound:
             self._prepare(device)
             weak = [False] * len(self._program.inputs)
-            self._bound[key] = routing.bind_types(self._program, plain, weak, self._weak)
+            self._bound[key] = dispatch.bind_types(self._program, plain, weak, self._weak)
         operands = [
             pinned(x.with_weak_type(False) if x.weakness else x) for x in (*self._weights[device], *arrays)
         ]

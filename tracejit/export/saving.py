@@ -13,22 +13,22 @@ import numpy as np
 
 from tracejit.api.arguments import Function, as_count, name_of, positional_names
 from tracejit.api.devices import committed_device, current_device
-from tracejit.api.encoding import Encoder, Unstorable
 from tracejit.api.inspection import trace_abstractly
+from tracejit.execution.serialization import Encoder, Unstorable
 from tracejit.export import container, trees
 from tracejit.export import targets as code_targets
-from tracejit.primitives import calls
-from tracejit.primitives.callbacks import Raiser, callback
+from tracejit.primitives.higher_order import calls
+from tracejit.primitives.higher_order.callbacks import Raiser, callback
+from tracejit.runtime.package import VERSION
 from tracejit.runtime.settings import MAX_THREADS, config
-from tracejit.runtime.version import VERSION
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.nesting import mapped_params
-from tracejit.trace.program import Equation, Program
-from tracejit.trace.tracer import is_tracer
-from tracejit.transforms.flags import cached
-from tracejit.transforms.prune import prune
-from tracejit.transforms.recognition import recognize_attention
+from tracejit.trace.ir.program import Equation, Program
+from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.tracing.tracer import is_tracer
+from tracejit.transforms.dead_code import prune
+from tracejit.transforms.lists import cached
+from tracejit.transforms.optimize.recognition import recognize_attention
 
 
 @cached

@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tracejit.api import compilation
-from tracejit.api.persistence import Code
+from tracejit.execution import cpu
+from tracejit.execution.code_cache import Code
 from tracejit.runtime.devices import CPU, Device
-from tracejit.runtime.target import NAMED_TARGETS, current_target, host
+from tracejit.runtime.native.target import NAMED_TARGETS, current_target, host
 from tracejit.trace.errors import located
-from tracejit.trace.program import Program
+from tracejit.trace.ir.program import Program
 
 ABI = 1
 """How code and runtime meet: the table, the context and the layouts. Code for another is not run."""
@@ -55,13 +55,13 @@ def _system(triple: str) -> list[str]:
 def build(program: Program, name: str, threads: int) -> tuple[dict[str, Any], Code]:
     """What a machine needs to run the code, and the code."""
     if name in _GPUS:
-        from tracejit.api.offload import code_for
+        from tracejit.execution.gpu import code_for
 
         return {"abi": ABI, "capability": int(name[3:])}, code_for(program, int(name[3:]), ())
     target = dataclasses.replace(NAMED_TARGETS.get(name) or current_target(), threads=threads)
     features = _NEEDED[name] if name in _NEEDED else _features(target.features)
     needs = {"abi": ABI, "system": _system(target.triple), "features": features, "threads": threads}
-    return needs, compilation.code_for(program, target, ())
+    return needs, cpu.code_for(program, target, ())
 
 
 def best_for(device: Device, stored: Mapping[str, Mapping[str, Any]]) -> str | None:

@@ -9,11 +9,11 @@ from typing import Any
 
 import optree
 
-from tracejit.api.encoding import Decoder, Encoder, Unstorable
-from tracejit.trace import pytree
+from tracejit.execution.serialization import Decoder, Encoder, Unstorable
 from tracejit.trace.errors import located
-from tracejit.trace.nodes import NAMESPACE, key_of
-from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.pytrees.registry import NAMESPACE, key_of
 
 _Kind = optree.PyTreeKind
 _SEQUENCES = {_Kind.TUPLE: "tuple", _Kind.LIST: "list", _Kind.DEQUE: "list", _Kind.STRUCTSEQUENCE: "tuple"}

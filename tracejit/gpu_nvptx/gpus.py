@@ -6,8 +6,8 @@ import threading
 
 import numpy as np
 
-from tracejit.gpu_nvptx.allocator import Allocation, Allocator
-from tracejit.gpu_nvptx.interface import Driver
+from tracejit.gpu_nvptx.driver.allocator import Allocation, Allocator
+from tracejit.gpu_nvptx.driver.interface import Driver
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.devices import SIMULATOR, Device
 from tracejit.trace.types import ArrayType
@@ -46,7 +46,7 @@ def _driver(device: Device) -> Driver:
         from tracejit.gpu_nvptx.simulator import Simulator
 
         return Simulator()
-    from tracejit.gpu_nvptx.cuda import CudaDriver
+    from tracejit.gpu_nvptx.driver.cuda import CudaDriver
 
     return CudaDriver(device.id)
 

@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tracejit.runtime.executable import HostEntry
+from tracejit.runtime.native.executable import HostEntry
 
 NO_FAILURE = 2**63 - 1
 """The failure key, until a check fails and lowers it to the number of its lane."""

@@ -66,26 +66,22 @@ from tracejit.lax.layout import (
 )
 from tracejit.lax.sorting import sort, sort_key_val, top_k
 from tracejit.lax.windows import cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_window
-from tracejit.numpy.arithmetic import absolute as abs
-from tracejit.numpy.arithmetic import (
-    add,
-    sign,
-    square,
-)
-from tracejit.numpy.arithmetic import fmod as rem
-from tracejit.numpy.arithmetic import maximum as max
-from tracejit.numpy.arithmetic import minimum as min
-from tracejit.numpy.arithmetic import multiply as mul
-from tracejit.numpy.arithmetic import negative as neg
-from tracejit.numpy.arithmetic import power as pow
-from tracejit.numpy.arithmetic import subtract as sub
-from tracejit.numpy.complex_numbers import conjugate as conj
-from tracejit.numpy.complex_numbers import from_parts as complex
-from tracejit.numpy.complex_numbers import imag, real
+from tracejit.numpy.algebra.products import Precision
 from tracejit.numpy.creation import full
-from tracejit.numpy.elementary import cos, exp, expm1, log, log1p, sin, sqrt, tanh
-from tracejit.numpy.products import Precision
-from tracejit.numpy.shapes import broadcast_shapes
+from tracejit.numpy.elementwise.arithmetic import absolute as abs
+from tracejit.numpy.elementwise.arithmetic import add, sign, square
+from tracejit.numpy.elementwise.arithmetic import fmod as rem
+from tracejit.numpy.elementwise.arithmetic import maximum as max
+from tracejit.numpy.elementwise.arithmetic import minimum as min
+from tracejit.numpy.elementwise.arithmetic import multiply as mul
+from tracejit.numpy.elementwise.arithmetic import negative as neg
+from tracejit.numpy.elementwise.arithmetic import power as pow
+from tracejit.numpy.elementwise.arithmetic import subtract as sub
+from tracejit.numpy.elementwise.complex_numbers import conjugate as conj
+from tracejit.numpy.elementwise.complex_numbers import from_parts as complex
+from tracejit.numpy.elementwise.complex_numbers import imag, real
+from tracejit.numpy.elementwise.elementary import cos, exp, expm1, log, log1p, sin, sqrt, tanh
+from tracejit.numpy.manipulation.shapes import broadcast_shapes
 
 # fmt: off
 __all__ = [

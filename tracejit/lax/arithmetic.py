@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.numpy import arithmetic, logic
+from tracejit.numpy.algebra.products import as_preferred, factors, rounding
 from tracejit.numpy.arguments import static_int, static_ints
-from tracejit.numpy.bits import reinterpreted
-from tracejit.numpy.elementary import float_function
+from tracejit.numpy.elementwise import arithmetic, logic
+from tracejit.numpy.elementwise.bits import reinterpreted
+from tracejit.numpy.elementwise.elementary import float_function
 from tracejit.numpy.operands import ArrayLike, cast_with_warning, pair, shape_of, unified
-from tracejit.numpy.products import as_preferred, factors, rounding
 from tracejit.primitives import elementwise, products
-from tracejit.trace import dtypes, pytree
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.pytrees import pytree
 
 rsqrt = float_function("rsqrt", elementwise.rsqrt, "`1 / sqrt(x)`.")
 logistic = float_function("logistic", elementwise.logistic, "`1 / (1 + exp(-x))`.")

@@ -10,9 +10,9 @@ from tracejit.numpy.arguments import one_axis
 from tracejit.numpy.operands import promoted, sliced
 from tracejit.primitives import views
 from tracejit.primitives.views import reshaped
-from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.pytrees import pytree
 
 _NAME = "associative_scan"
 

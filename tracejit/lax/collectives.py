@@ -13,18 +13,19 @@ import numpy as np
 from tracejit.api.arguments import flatten_arrays
 from tracejit.api.named_axes import Bound, find
 from tracejit.numpy.arguments import one_axis
+from tracejit.numpy.indexing.selection import take
+from tracejit.numpy.manipulation.shapes import moveaxis
 from tracejit.numpy.operands import cast
-from tracejit.numpy.selection import take
-from tracejit.numpy.shapes import moveaxis
-from tracejit.primitives import collectives
+from tracejit.primitives.distributed import collectives
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.views import reshaped
 from tracejit.primitives.windows import replaced
 from tracejit.sharding.arrays import relayout
-from tracejit.trace import dtypes, pytree
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.tracer import full
 
 AxisName = Hashable | Sequence[Hashable]
 Groups = Sequence[Sequence[int]] | None

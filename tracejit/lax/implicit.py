@@ -6,23 +6,24 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.api.arguments import flatten_arrays
-from tracejit.api.autodiff import linear_transpose, linearize
+from tracejit.api.autodiff.custom import custom_jvp
+from tracejit.api.autodiff.derivatives import linear_transpose, linearize
 from tracejit.api.captures import share_captures
-from tracejit.api.custom import custom_jvp
 from tracejit.api.tracing import Traced, spec_of, trace_function
 from tracejit.flatten_util import ravel_pytree
 from tracejit.numpy.operands import as_float, cast, cast_like
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import Operation, is_linear, not_linear, stop_gradient
-from tracejit.trace import dtypes, pytree
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.effects import silenced
 from tracejit.trace.errors import located
-from tracejit.trace.interpreter import evaluate, run_reference
+from tracejit.trace.ir.effects import silenced
+from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.program import Program
-from tracejit.transforms.batch import batch_program
-from tracejit.transforms.jvp import is_float, push_forward
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.interpreter import evaluate, run_reference
+from tracejit.transforms.autodiff.jvp import is_float, push_forward
+from tracejit.transforms.batching import batch_program
 
 Function = Callable[..., Any]
 

@@ -6,18 +6,20 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.numpy import creation, joining, shapes
+from tracejit.numpy import creation
 from tracejit.numpy.arguments import one_axis, several_axes, static_int, static_ints, static_shape
-from tracejit.numpy.indexing import as_start, from_front
+from tracejit.numpy.indexing.reading import as_start, from_front
+from tracejit.numpy.manipulation import joining, shapes
+from tracejit.numpy.manipulation.padding import pad_with
 from tracejit.numpy.operands import ArrayLike, cast, permuted, place, promoted, shape_of, sliced
-from tracejit.numpy.padding import pad_with
 from tracejit.primitives import views
 from tracejit.primitives.indexing import clamp_starts, gather, scatter
 from tracejit.primitives.views import reshaped
-from tracejit.trace import dtypes, tracer
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.tracing import tracer
 from tracejit.trace.types import Shape
 
 

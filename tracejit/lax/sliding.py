@@ -10,17 +10,17 @@ from typing import Any, Protocol
 from tracejit.lax import layout
 from tracejit.numpy.arguments import is_sequence, require_choice, static_ints
 from tracejit.numpy.creation import positions
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, cast_like, conform, constant, widened
-from tracejit.numpy.reductions import reduce
-from tracejit.primitives.composite import composite
+from tracejit.numpy.reducing.reductions import reduce
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.reductions import identity, spread
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
 Margins = tuple[tuple[int, int], ...]

@@ -7,10 +7,10 @@ from typing import Any
 
 from tracejit.numpy.arguments import one_axis, static_int
 from tracejit.numpy.operands import ArrayLike
-from tracejit.numpy.sort_primitives import picked, sort_together, top_positions
+from tracejit.numpy.ordering.sort_primitives import picked, sort_together, top_positions
 from tracejit.primitives.views import move_axis
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 

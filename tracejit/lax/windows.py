@@ -13,10 +13,11 @@ from tracejit.api.vmap import vmap
 from tracejit.lax import layout
 from tracejit.lax.control_flow import fori_loop
 from tracejit.lax.sliding import Sliding, margins, positive_per_axis, reduce_each, span
-from tracejit.numpy import arithmetic, logic
 from tracejit.numpy.arguments import one_axis
-from tracejit.numpy.elementary import logaddexp
-from tracejit.numpy.joining import join
+from tracejit.numpy.elementwise import arithmetic, logic
+from tracejit.numpy.elementwise.elementary import logaddexp
+from tracejit.numpy.manipulation.joining import join
+from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
@@ -27,15 +28,14 @@ from tracejit.numpy.operands import (
     stretch,
     widened,
 )
-from tracejit.numpy.shapes import flip
 from tracejit.primitives.reductions import combinable, cumulative, identity
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.boundary import behind
-from tracejit.trace.conversion import to_array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import is_tracer, literal_of
+from tracejit.trace.tracing.tracer import is_tracer, literal_of
 
 _COMBINERS: dict[Any, str] = {
     **dict.fromkeys((arithmetic.add, operator.add), "add"),

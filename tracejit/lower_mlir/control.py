@@ -10,9 +10,8 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
-from tracejit.lower_mlir.buffers import Plan, Storage
-from tracejit.lower_mlir.instructions import Cell, Code, Value
-from tracejit.lower_mlir.kernels import (
+from tracejit.kernels.buffers import Plan, Storage
+from tracejit.kernels.ir.steps import (
     Block,
     Branch,
     Buffer,
@@ -23,6 +22,7 @@ from tracejit.lower_mlir.kernels import (
     Step,
     blocks_of,
 )
+from tracejit.lower_mlir.builder import Cell, Code, Value
 
 
 class ControlWriter(abc.ABC):

@@ -7,16 +7,16 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from tracejit.lower_mlir import index
-from tracejit.lower_mlir.costs import CHEAP, operation_cost
-from tracejit.lower_mlir.expression import TRUE, Expr, walk
-from tracejit.lower_mlir.instructions import FLOATS, Cell, Code, Value, update_lanes
-from tracejit.lower_mlir.kernels import COMPENSATED, Axes, Buffer, Store
-from tracejit.lower_mlir.nests import Nest, plan_nest
+from tracejit.kernels.costs import CHEAP, operation_cost
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir.expression import TRUE, Expr, walk
+from tracejit.kernels.ir.steps import COMPENSATED, Axes, Buffer, Store
+from tracejit.kernels.loops.nests import Nest, plan_nest
+from tracejit.lower_mlir.builder import FLOATS, Cell, Code, Value, update_lanes
 from tracejit.lower_mlir.values import Evaluator, Kept, Scope
 from tracejit.primitives.reductions import identity
 from tracejit.primitives.summation import SUM_CHAIN
-from tracejit.runtime.target import Target
+from tracejit.runtime.native.target import Target
 
 Span = tuple[Value, Value]
 

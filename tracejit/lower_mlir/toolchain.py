@@ -8,7 +8,7 @@ import glob
 import os
 from typing import Any
 
-from tracejit.runtime.native import compile_lock
+from tracejit.runtime.native.llvm_jit import compile_lock
 
 _CPU_PASSES = "convert-scf-to-cf, convert-to-llvm, reconcile-unrealized-casts"
 _GPU_PASSES = "gpu.module(convert-scf-to-cf, convert-gpu-to-nvvm, reconcile-unrealized-casts)"

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracejit.lower_mlir import index
-from tracejit.lower_mlir.expansions import expand
-from tracejit.lower_mlir.expression import INDEX, TRUE, Expr
-from tracejit.lower_mlir.instructions import INT32, Cell, Code, Value, in_memory
-from tracejit.lower_mlir.kernels import Buffer
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir.expression import INDEX, TRUE, Expr
+from tracejit.kernels.ir.steps import Buffer
+from tracejit.kernels.math import expand
+from tracejit.lower_mlir.builder import INT32, Cell, Code, Value, in_memory
 
 _INDEX_FORMS = ("affine", "index_div", "index_mod")
 

@@ -27,7 +27,7 @@ from tracejit.nn.activations import (
 )
 from tracejit.nn.attention import dot_product_attention
 from tracejit.nn.normalization import log_softmax, logmeanexp, logsumexp, softmax, standardize
-from tracejit.numpy.elementary import tanh
+from tracejit.numpy.elementwise.elementary import tanh
 
 # isort: split
 # Last, because this loads `random` and `scipy`, which take names from above.

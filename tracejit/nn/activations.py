@@ -8,16 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from tracejit.numpy.arguments import one_axis, static_shape
-from tracejit.numpy.arithmetic import clip, maximum
 from tracejit.numpy.creation import chosen_dtype
-from tracejit.numpy.elementary import LOG_2, Unary, with_slope
-from tracejit.numpy.indexing import as_start
-from tracejit.numpy.joining import split
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import clip, maximum
+from tracejit.numpy.elementwise.elementary import LOG_2, Unary, with_slope
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.indexing.reading import as_start
+from tracejit.numpy.indexing.selection import integers
+from tracejit.numpy.manipulation.joining import split
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, place, widened
-from tracejit.numpy.selection import integers
 from tracejit.primitives import views
-from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import (
     erfc,
     exp,
@@ -31,9 +30,10 @@ from tracejit.primitives.elementwise import (
     sqrt,
     tanh,
 )
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 Options = ParamSpec("Options")

@@ -10,15 +10,15 @@ import numpy as np
 from tracejit.nn.normalization import logsumexp
 from tracejit.numpy.arguments import require_choice, static_ints
 from tracejit.numpy.creation import positions
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.indexing.selection import integers
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, multiplied, place, widened
-from tracejit.numpy.selection import integers
-from tracejit.primitives.attention import attend
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
+from tracejit.primitives.fused.attention import attend
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 

@@ -6,18 +6,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.numpy import logic, statistics
 from tracejit.numpy.arguments import Axis, require_choice, several_axes
+from tracejit.numpy.elementwise import logic
 from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted, unified, widened
-from tracejit.numpy.reductions import kept_shape, mask_for, reduce
-from tracejit.numpy.vector_norms import normalizer
-from tracejit.primitives.composite import composite
+from tracejit.numpy.reducing import statistics
+from tracejit.numpy.reducing.reductions import kept_shape, mask_for, reduce
+from tracejit.numpy.reducing.vector_norms import normalizer
 from tracejit.primitives.elementwise import exp, expm1, log, log1p, rsqrt, select, sign, stop_gradient
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.reductions import spread
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import BOOL, COMPLEX
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 _DOMINANT = 0.75
 """Only one share can be above this, however they round. Below it, `1 - share` loses at most two bits."""

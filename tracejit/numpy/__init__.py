@@ -25,7 +25,44 @@ from numpy import (
 )
 
 from tracejit.numpy import fft, linalg
-from tracejit.numpy.arithmetic import (
+from tracejit.numpy.algebra.calculus import diff, ediff1d, gradient, polyval, trapezoid
+from tracejit.numpy.algebra.contractions import einsum, einsum_path
+from tracejit.numpy.algebra.polynomial_fitting import polyfit, roots
+from tracejit.numpy.algebra.polynomials import poly, polyadd, polyder, polydiv, polyint, polymul, polysub
+from tracejit.numpy.algebra.products import (
+    cross,
+    dot,
+    inner,
+    kron,
+    matmul,
+    matvec,
+    outer,
+    tensordot,
+    vdot,
+    vecdot,
+    vecmat,
+)
+from tracejit.numpy.algebra.signals import bartlett, blackman, convolve, correlate, hamming, hanning, unwrap
+from tracejit.numpy.creation import (
+    arange,
+    array,
+    asarray,
+    astype,
+    copy,
+    empty,
+    empty_like,
+    frombuffer,
+    full,
+    full_like,
+    geomspace,
+    linspace,
+    logspace,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from tracejit.numpy.elementwise.arithmetic import (
     absolute,
     add,
     ceil,
@@ -62,10 +99,8 @@ from tracejit.numpy.arithmetic import (
     subtract,
     trunc,
 )
-from tracejit.numpy.bessel import i0, kaiser
-from tracejit.numpy.bit_packing import packbits, unpackbits
-from tracejit.numpy.calculus import diff, ediff1d, gradient, polyval, trapezoid
-from tracejit.numpy.complex_numbers import (
+from tracejit.numpy.elementwise.bessel import i0, kaiser
+from tracejit.numpy.elementwise.complex_numbers import (
     angle,
     conjugate,
     imag,
@@ -75,28 +110,7 @@ from tracejit.numpy.complex_numbers import (
     isrealobj,
     real,
 )
-from tracejit.numpy.contractions import einsum, einsum_path
-from tracejit.numpy.creation import (
-    arange,
-    array,
-    asarray,
-    astype,
-    copy,
-    empty,
-    empty_like,
-    frombuffer,
-    full,
-    full_like,
-    geomspace,
-    linspace,
-    logspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from tracejit.numpy.dlpack import from_dlpack
-from tracejit.numpy.elementary import (
+from tracejit.numpy.elementwise.elementary import (
     arccos,
     arccosh,
     arcsin,
@@ -126,30 +140,8 @@ from tracejit.numpy.elementary import (
     tan,
     tanh,
 )
-from tracejit.numpy.exponents import frexp, ldexp, spacing
-from tracejit.numpy.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
-from tracejit.numpy.joining import (
-    append,
-    array_split,
-    block,
-    column_stack,
-    concat,
-    concatenate,
-    dsplit,
-    dstack,
-    hsplit,
-    hstack,
-    repeat,
-    resize,
-    roll,
-    split,
-    stack,
-    tile,
-    unstack,
-    vsplit,
-    vstack,
-)
-from tracejit.numpy.logic import (
+from tracejit.numpy.elementwise.exponents import frexp, ldexp, spacing
+from tracejit.numpy.elementwise.logic import (
     allclose,
     array_equal,
     array_equiv,
@@ -181,8 +173,42 @@ from tracejit.numpy.logic import (
     signbit,
     where,
 )
-from tracejit.numpy.masks import compress, extract, place, trim_zeros
-from tracejit.numpy.matrices import (
+from tracejit.numpy.indexing.masks import compress, extract, place, trim_zeros
+from tracejit.numpy.indexing.selection import (
+    choose,
+    fill_diagonal,
+    put,
+    put_along_axis,
+    ravel_multi_index,
+    take,
+    take_along_axis,
+    unravel_index,
+)
+from tracejit.numpy.interop.dlpack import from_dlpack
+from tracejit.numpy.interop.storage import load, save, savez
+from tracejit.numpy.manipulation.bit_packing import packbits, unpackbits
+from tracejit.numpy.manipulation.joining import (
+    append,
+    array_split,
+    block,
+    column_stack,
+    concat,
+    concatenate,
+    dsplit,
+    dstack,
+    hsplit,
+    hstack,
+    repeat,
+    resize,
+    roll,
+    split,
+    stack,
+    tile,
+    unstack,
+    vsplit,
+    vstack,
+)
+from tracejit.numpy.manipulation.matrices import (
     diag,
     diag_indices,
     diag_indices_from,
@@ -205,9 +231,59 @@ from tracejit.numpy.matrices import (
     triu_indices_from,
     vander,
 )
+from tracejit.numpy.manipulation.padding import pad
+from tracejit.numpy.manipulation.shapes import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    expand_dims,
+    flip,
+    fliplr,
+    flipud,
+    matrix_transpose,
+    moveaxis,
+    ndim,
+    permute_dims,
+    ravel,
+    reshape,
+    rollaxis,
+    rot90,
+    shape,
+    size,
+    squeeze,
+    swapaxes,
+    transpose,
+)
+from tracejit.numpy.manipulation.splicing import c_, delete, insert, r_
 from tracejit.numpy.namespace import API_VERSION as __array_api_version__
 from tracejit.numpy.namespace import namespace_info as __array_namespace_info__
-from tracejit.numpy.nan_reductions import (
+from tracejit.numpy.ordering.searching import (
+    argwhere,
+    bincount,
+    digitize,
+    flatnonzero,
+    interp,
+    nonzero,
+    searchsorted,
+)
+from tracejit.numpy.ordering.sets import (
+    intersect1d,
+    isin,
+    setdiff1d,
+    setxor1d,
+    union1d,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
+from tracejit.numpy.ordering.sorting import argpartition, argsort, lexsort, partition, sort, sort_complex
+from tracejit.numpy.reducing.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
+from tracejit.numpy.reducing.nan_reductions import (
     nanargmax,
     nanargmin,
     nancumprod,
@@ -220,24 +296,15 @@ from tracejit.numpy.nan_reductions import (
     nansum,
     nanvar,
 )
-from tracejit.numpy.padding import pad
-from tracejit.numpy.polynomial_fitting import polyfit, roots
-from tracejit.numpy.polynomials import poly, polyadd, polyder, polydiv, polyint, polymul, polysub
-from tracejit.numpy.products import (
-    cross,
-    dot,
-    inner,
-    kron,
-    matmul,
-    matvec,
-    outer,
-    tensordot,
-    vdot,
-    vecdot,
-    vecmat,
+from tracejit.numpy.reducing.quantiles import (
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
 )
-from tracejit.numpy.quantiles import median, nanmedian, nanpercentile, nanquantile, percentile, quantile
-from tracejit.numpy.reductions import (
+from tracejit.numpy.reducing.reductions import (
     all,
     any,
     argmax,
@@ -253,6 +320,7 @@ from tracejit.numpy.reductions import (
     ptp,
     sum,
 )
+from tracejit.numpy.reducing.statistics import average, corrcoef, cov, mean, std, var
 from tracejit.numpy.scalar_types import (
     bfloat16,
     bool_,
@@ -282,67 +350,6 @@ from tracejit.numpy.scalar_types import (
     uint32,
     uint64,
 )
-from tracejit.numpy.searching import (
-    argwhere,
-    bincount,
-    digitize,
-    flatnonzero,
-    interp,
-    nonzero,
-    searchsorted,
-)
-from tracejit.numpy.selection import (
-    choose,
-    fill_diagonal,
-    put,
-    put_along_axis,
-    ravel_multi_index,
-    take,
-    take_along_axis,
-    unravel_index,
-)
-from tracejit.numpy.sets import (
-    intersect1d,
-    isin,
-    setdiff1d,
-    setxor1d,
-    union1d,
-    unique,
-    unique_all,
-    unique_counts,
-    unique_inverse,
-    unique_values,
-)
-from tracejit.numpy.shapes import (
-    atleast_1d,
-    atleast_2d,
-    atleast_3d,
-    broadcast_arrays,
-    broadcast_shapes,
-    broadcast_to,
-    expand_dims,
-    flip,
-    fliplr,
-    flipud,
-    matrix_transpose,
-    moveaxis,
-    ndim,
-    permute_dims,
-    ravel,
-    reshape,
-    rollaxis,
-    rot90,
-    shape,
-    size,
-    squeeze,
-    swapaxes,
-    transpose,
-)
-from tracejit.numpy.signals import bartlett, blackman, convolve, correlate, hamming, hanning, unwrap
-from tracejit.numpy.sorting import argpartition, argsort, lexsort, partition, sort, sort_complex
-from tracejit.numpy.splicing import c_, delete, insert, r_
-from tracejit.numpy.statistics import average, corrcoef, cov, mean, std, var
-from tracejit.numpy.storage import load, save, savez
 from tracejit.numpy.vectorizing import apply_along_axis, fromfunction, piecewise, vectorize
 from tracejit.trace.array import Array
 

@@ -13,7 +13,7 @@ from tracejit.primitives import views
 from tracejit.primitives.indexing import gather
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT64
-from tracejit.trace.tracer import current_trace, full
+from tracejit.trace.tracing.tracer import current_trace, full
 from tracejit.trace.types import Shape
 
 HUGE = 1 << 26

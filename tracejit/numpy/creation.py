@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.arguments import one_axis, require_choice, static_shape
-from tracejit.numpy.arithmetic import power, sign
+from tracejit.numpy.elementwise.arithmetic import power, sign
 from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.numpy.operands import (
     ArrayLike,
@@ -27,13 +27,14 @@ from tracejit.numpy.operands import (
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.views import reshaped
 from tracejit.sharding.arrays import with_out_sharding
-from tracejit.trace import dtypes, tracer
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.conversion import copy_from_numpy, is_foreign, require_fit, scalar_type, to_array
+from tracejit.trace.arrays.conversion import copy_from_numpy, is_foreign, require_fit, scalar_type, to_array
+from tracejit.trace.arrays.scalars import example_of
+from tracejit.trace.arrays.sources import NESTING, as_numpy, samples
 from tracejit.trace.dtypes import COMPLEX, FLOAT64, FLOATING, INEXACT, INT64, INTEGER
 from tracejit.trace.errors import located
-from tracejit.trace.scalars import example_of
-from tracejit.trace.sources import NESTING, as_numpy, samples
+from tracejit.trace.tracing import tracer
 from tracejit.trace.types import ArrayType, Shape
 
 

@@ -8,38 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy import (
-    arithmetic,
-    augmented,
-    complex_numbers,
-    creation,
-    dispatch,
-    dlpack,
-    indexing,
-    joining,
-    logic,
-    masks,
-    matrices,
-    namespace,
-    products,
-    reductions,
-    scalar_operators,
-    searching,
-    selection,
-    shapes,
-    sorting,
-    statistics,
-)
+from tracejit.numpy import creation, namespace, scalar_operators
+from tracejit.numpy.algebra import products
 from tracejit.numpy.arguments import is_sequence
-from tracejit.numpy.bits import reinterpreted
-from tracejit.numpy.updates import Indexer
+from tracejit.numpy.elementwise import arithmetic, complex_numbers, logic
+from tracejit.numpy.elementwise.bits import reinterpreted
+from tracejit.numpy.indexing import masks, reading, selection
+from tracejit.numpy.indexing.updates import Indexer
+from tracejit.numpy.interop import augmented, dispatch, dlpack
+from tracejit.numpy.manipulation import joining, matrices, shapes
+from tracejit.numpy.ordering import searching, sorting
+from tracejit.numpy.reducing import reductions, statistics
 from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.errors import located
 from tracejit.trace.observation import unobserved
-from tracejit.trace.scalars import TracedScalar
-from tracejit.trace.tracer import Tracer
+from tracejit.trace.tracing.tracer import Tracer
 
 # Sequences are refused here with advice. Python would otherwise repeat them, or compare identities.
 _OPERANDS = (Array, float, int, np.ndarray, np.generic, list, tuple, complex)
@@ -165,7 +151,7 @@ _METHODS: dict[str, Any] = {
     "__contains__": _contains,
     "__dlpack__": dlpack.dlpack,
     "__dlpack_device__": dlpack.dlpack_device,
-    "__getitem__": indexing.read,
+    "__getitem__": reading.read,
     "__invert__": scalar_operators.unary(logic.invert),
     "__neg__": scalar_operators.unary(arithmetic.negative),
     "__pos__": scalar_operators.unary(arithmetic.positive),

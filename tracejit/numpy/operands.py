@@ -12,13 +12,13 @@ from tracejit.primitives.checks import require_weak_fit
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import require_fit, scalar_type, to_array, users_operands
+from tracejit.trace.arrays.conversion import require_fit, scalar_type, to_array, users_operands
+from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATING, HALF, INTEGER, Weakness
 from tracejit.trace.errors import Source, located, user_source
-from tracejit.trace.scalars import TracedScalar
-from tracejit.trace.tracer import full, literal_of
+from tracejit.trace.errors.warnings import PerformanceWarning, warn
+from tracejit.trace.tracing.tracer import full, literal_of
 from tracejit.trace.types import Shape
-from tracejit.trace.warnings import PerformanceWarning, warn
 
 ArrayLike = Array | np.ndarray | np.generic | bool | int | float | complex
 """What an operation takes as an operand: an Array, a NumPy array or scalar, or a Python number."""

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.numpy import arithmetic, creation, logic
+from tracejit.numpy import creation
+from tracejit.numpy.elementwise import arithmetic, logic
 from tracejit.numpy.operands import conform, kind_of
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.scalars import Origin, note_origin_matters, origin_of, standing_for
 from tracejit.trace.dtypes import BITWISE, BOOL, INT64
-from tracejit.trace.scalars import Origin, note_origin_matters, origin_of, standing_for
 from tracejit.trace.types import ArrayType
 
 FLAG = ArrayType((), BOOL)

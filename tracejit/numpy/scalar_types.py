@@ -11,7 +11,7 @@ from tracejit.numpy.creation import asarray
 from tracejit.numpy.operands import Kind, kind_of, shape_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import SCALARS, scalar_type
+from tracejit.trace.arrays.conversion import SCALARS, scalar_type
 from tracejit.trace.errors import located
 
 

@@ -10,12 +10,12 @@ from typing import Any
 from tracejit.api.vmap import vmap
 from tracejit.numpy.arguments import one_axis, static_shape
 from tracejit.numpy.creation import asarray, zeros_like
-from tracejit.numpy.logic import where
-from tracejit.numpy.matrices import indices
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.manipulation.matrices import indices
 from tracejit.numpy.operands import ArrayLike, as_bool, common_shape, conform, stretch
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 

@@ -21,7 +21,7 @@ from tracejit.optim.transformations import (
 )
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import is_tracer
+from tracejit.trace.tracing.tracer import is_tracer
 
 
 class TraceState(NamedTuple):

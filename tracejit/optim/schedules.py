@@ -9,7 +9,7 @@ from typing import Any
 import tracejit.numpy as tnp
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import is_tracer
+from tracejit.trace.tracing.tracer import is_tracer
 
 Schedule = Callable[[Any], Array]
 

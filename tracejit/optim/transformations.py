@@ -9,10 +9,11 @@ import tracejit.numpy as tnp
 from tracejit import tree
 from tracejit.api.arguments import flatten_arrays
 from tracejit.numpy.operands import cast
-from tracejit.trace import dtypes, pytree
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import is_tracer
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.tracer import is_tracer
 
 
 class GradientTransformation(NamedTuple):

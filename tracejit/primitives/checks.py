@@ -11,9 +11,9 @@ from tracejit.primitives.elementwise import require_dtype
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.ir.program import CHECKS
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.program import CHECKS
-from tracejit.trace.tracer import current_trace, literal_of
+from tracejit.trace.tracing.tracer import current_trace, literal_of
 from tracejit.trace.types import ArrayType
 
 Check = Primitive[list[Any]]

@@ -27,7 +27,7 @@ from tracejit.trace.dtypes import (
 )
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.tracer import full, literal_of, zeros
+from tracejit.trace.tracing.tracer import full, literal_of, zeros
 from tracejit.trace.types import ArrayType
 
 Rule = Callable[..., Any]

@@ -12,7 +12,7 @@ from tracejit.primitives.elementwise import Operation, add, bitwise_or, convert
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import zeros
+from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
 _MAX_TERMS = 8

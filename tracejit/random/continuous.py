@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.arithmetic import clip, maximum, minimum
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import clip, maximum, minimum
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant, stretch
 from tracejit.primitives import elementwise
 from tracejit.primitives.complex_parts import make_complex

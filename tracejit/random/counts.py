@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.api.jit import jit
+from tracejit.api.jit.jitted import jit
 from tracejit.lax.control_flow import cond, while_loop
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
 from tracejit.primitives.elementwise import exp, floor, log, log1p, sqrt, stop_gradient
 from tracejit.random.keys import one_key

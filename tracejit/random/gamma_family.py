@@ -11,16 +11,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.api.autodiff import jvp
-from tracejit.api.jit import jit
+from tracejit.api.autodiff.derivatives import jvp
+from tracejit.api.jit.jitted import jit
 from tracejit.lax.gamma import digamma
 from tracejit.nn import softmax
 from tracejit.numpy.arguments import require_rank
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, conform, constant, stretch
 from tracejit.numpy.real_operands import refuse_complex
-from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import erf_inv, exp, log, log1p, logistic, rsqrt, stop_gradient
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.random.continuous import normal
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import Sizes, float_dtype, require_broadcast, result_shape

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.arithmetic import clip
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import clip
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.random.keys import one_key, split
@@ -18,9 +18,9 @@ from tracejit.random.uniforms import NEGLIGIBLE
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import INT32, INT64, INTEGER, UINT32, UINT64, UNSIGNED
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
 Bound = int | Array

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import require_choice, static_shape
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, sliced
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import bitcast
@@ -15,10 +15,10 @@ from tracejit.primitives.views import reshaped
 from tracejit.random import threefry
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import INTEGER, KEY, UINT32, UINT64
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 
 def _require_threefry(name: str, impl: str | None, dtype: Any = None) -> None:

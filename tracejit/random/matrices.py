@@ -7,7 +7,7 @@ from typing import Any
 
 from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice, require_rank, static_shape
-from tracejit.numpy.logic import isnan, where
+from tracejit.numpy.elementwise.logic import isnan, where
 from tracejit.numpy.operands import ArrayLike, cast, common_shape, promoted, widened
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import sqrt

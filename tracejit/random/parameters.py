@@ -9,12 +9,12 @@ import numpy as np
 
 from tracejit.lax.control_flow import cond
 from tracejit.numpy.arguments import static_shape
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, common_shape, conform, shape_of, stretch
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import current_trace
+from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import Shape
 
 Sizes = int | Sequence[int]

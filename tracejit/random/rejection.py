@@ -12,7 +12,7 @@ from tracejit.random.parameters import result_shape
 from tracejit.random.threefry import encipher, joined, words
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import BOOL, FLOAT64, INT64, UINT32, UINT64
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 
 def wide_parameters(name: str, shape: Any, **given: ArrayLike) -> list[Array]:

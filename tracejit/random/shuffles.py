@@ -7,10 +7,10 @@ from typing import Any
 
 from tracejit.numpy.arguments import one_axis, static_int
 from tracejit.numpy.creation import asarray, positions
+from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
-from tracejit.numpy.searching import searchsorted
-from tracejit.numpy.selection import take
-from tracejit.numpy.sort_primitives import sort_together, top_positions
+from tracejit.numpy.ordering.searching import searchsorted
+from tracejit.numpy.ordering.sort_primitives import sort_together, top_positions
 from tracejit.primitives.elementwise import log
 from tracejit.primitives.views import reshaped
 from tracejit.random.discrete import noise_dtype, ranking_noise
@@ -22,7 +22,7 @@ from tracejit.random.uniforms import uniform_and_offset
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from tracejit.numpy.operands import cast
 from tracejit.primitives import views
-from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import bitcast
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.placement import hooks, is_plain
 from tracejit.trace.dtypes import KEY, UINT32, UINT64
-from tracejit.trace.placement import hooks, is_plain
-from tracejit.trace.tracer import current_trace, full
+from tracejit.trace.tracing.tracer import current_trace, full
 from tracejit.trace.types import Shape
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.lax.control_flow import fori_loop
-from tracejit.numpy.arithmetic import clip, maximum, minimum
-from tracejit.numpy.elementary import polynomial
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import clip, maximum, minimum
+from tracejit.numpy.elementwise.elementary import polynomial
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.primitives.elementwise import erf, erf_inv, erfc, exp, expm1, log, log1p, sqrt
 from tracejit.random.parameters import Sizes, float_dtype, float_parameters, with_exceptions, working_dtype

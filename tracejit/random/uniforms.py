@@ -13,15 +13,15 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant, stretch, widened
 from tracejit.primitives import elementwise
-from tracejit.primitives.composite import composite
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.random.keys import one_key
 from tracejit.random.parameters import result_shape
 from tracejit.random.threefry import bits_and_spare, random_bits
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF, UINT8
 
 NEGLIGIBLE = 2.0**-10

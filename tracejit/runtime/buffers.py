@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.runtime import cgroups
+from tracejit.runtime.process import cgroups
 
 ALIGNMENT = 64
 POOLED_BYTES = 64 * 1024

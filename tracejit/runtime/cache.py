@@ -20,10 +20,10 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from tracejit.runtime.files import PARTIAL, replacing
+from tracejit.runtime.package import ROOT
+from tracejit.runtime.process.files import PARTIAL, replacing
 from tracejit.runtime.settings import config
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _IMPORTED_AT = time.time()
 _BLOCK = 4096
 _LEDGER = "ledger"
@@ -38,7 +38,7 @@ _logger = logging.getLogger("tracejit")
 def compiler_identity() -> bytes | None:
     """A digest of the package's source and of its toolchain. None if it was changed while in use."""
     digest = hashlib.sha256(f"{np.__version__} {ml_dtypes.__version__}".encode())
-    for folder, folders, names in os.walk(_PACKAGE):
+    for folder, folders, names in os.walk(ROOT):
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         for name in sorted(names):
             with open(os.path.join(folder, name), "rb", buffering=0) as file:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from tracejit.runtime.cpus import usable_cpus
+from tracejit.runtime.process.cpus import usable_cpus
 
 MAX_THREADS = 256
 

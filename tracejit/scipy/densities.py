@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tracejit.lax.gamma import digamma, lgamma
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import exp, log, log1p, stop_gradient
 from tracejit.scipy.entropies import xlog1py, xlogy
 from tracejit.scipy.gamma_functions import positive_betaln

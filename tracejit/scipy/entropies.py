@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import log, log1p
 from tracejit.scipy.partials import quotient, with_partials
 from tracejit.scipy.stirling import log1p_remainder

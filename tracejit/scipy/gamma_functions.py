@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from tracejit.lax.gamma import digamma, lgamma
 from tracejit.numpy.creation import positions
-from tracejit.numpy.elementary import with_slope
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.elementary import with_slope
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, stretch, unified
 from tracejit.numpy.real_operands import as_real, refuse_complex
-from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, round_even, sin
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.scipy.partials import with_partials
 from tracejit.scipy.stirling import (
     LARGE,
@@ -23,7 +23,7 @@ from tracejit.scipy.stirling import (
 )
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import FLOAT64
 from tracejit.trace.errors import located
 

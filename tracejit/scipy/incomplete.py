@@ -12,23 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.autodiff import jvp
-from tracejit.api.jit import jit
-from tracejit.numpy.logic import where
+from tracejit.api.autodiff.derivatives import jvp
+from tracejit.api.jit.jitted import jit
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, unified
 from tracejit.numpy.real_operands import refuse_complex
-from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, expm1, log, log1p
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import all_mapped
 from tracejit.scipy import tails
 from tracejit.scipy.densities import beta_density, exp_or_zero, gamma_density
 from tracejit.scipy.each_element import each_element
 from tracejit.scipy.partials import Function, chain_rule, mul_no_nan, quotient
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import FLOAT64
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.tracer import outside_trace
+from tracejit.trace.tracing.tracer import outside_trace
 
 Tangents = Sequence[Array | None]
 

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, require_choice, static_int
-from tracejit.numpy.arithmetic import clip
 from tracejit.numpy.creation import asarray
-from tracejit.numpy.logic import isfinite, where
+from tracejit.numpy.elementwise.arithmetic import clip
+from tracejit.numpy.elementwise.logic import isfinite, where
 from tracejit.numpy.operands import ArrayLike, cast, common_shape, conform, widened
 from tracejit.numpy.real_operands import as_real
 from tracejit.primitives.elementwise import floor, sign, trunc
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import BITWISE, COMPLEX128, FLOAT64, INT64
 from tracejit.trace.errors import located
 

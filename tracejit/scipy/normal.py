@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tracejit.numpy.elementary import polynomial, rounded_once
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.elementary import polynomial, rounded_once
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, cast_like, constant
 from tracejit.primitives.elementwise import (
     copysign,

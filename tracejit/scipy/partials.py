@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import (
     Operation,
     add,
@@ -25,6 +24,7 @@ from tracejit.primitives.elementwise import (
     not_linear,
     select,
 )
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
 
 Function = Callable[..., Array]

@@ -11,10 +11,10 @@ from tracejit.lax.gamma import digamma as _digamma
 from tracejit.lax.gamma import lgamma
 from tracejit.nn import logsumexp
 from tracejit.numpy.arguments import Axis, static_shape
-from tracejit.numpy.bessel import bessel_i, i0
 from tracejit.numpy.creation import positions
-from tracejit.numpy.elementary import Unary, float_function, with_slope
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.bessel import bessel_i, i0
+from tracejit.numpy.elementwise.elementary import Unary, float_function, with_slope
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast_like, unified, widened
 from tracejit.numpy.real_operands import as_real, refuse_complex
 from tracejit.primitives import elementwise

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from tracejit.lax.gamma import digamma, lgamma
-from tracejit.numpy.elementary import polynomial
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.elementary import polynomial
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import constant
 from tracejit.primitives.elementwise import log, log1p
 from tracejit.scipy.partials import with_partials

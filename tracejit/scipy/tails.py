@@ -17,7 +17,7 @@ import numpy as np
 
 from tracejit.lax.control_flow import while_loop
 from tracejit.lax.gamma import digamma, lgamma
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import constant
 from tracejit.primitives.elementwise import ceil, exp, log, log1p, rsqrt, sqrt
 from tracejit.scipy.normal import erfcx, log_ndtr

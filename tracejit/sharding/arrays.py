@@ -11,19 +11,20 @@ import numpy as np
 
 from tracejit.api.arguments import flatten_arrays, is_array_like
 from tracejit.api.devices import device_of
-from tracejit.api.distributed import shard_of, sharded
 from tracejit.api.named_axes import inside_shard_map
 from tracejit.api.tracing import trace_function
-from tracejit.primitives import calls, layouts
-from tracejit.runtime.ranks import process_index
+from tracejit.execution.distributed import shard_of, sharded
+from tracejit.primitives.distributed import layouts
+from tracejit.primitives.higher_order import calls
+from tracejit.runtime.mpi.ranks import process_index
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding, as_sharding
-from tracejit.trace import pytree
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_input
+from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import Mesh, replicated, shape_of
-from tracejit.trace.placement import hooks
-from tracejit.trace.tracer import current_trace, is_tracer
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.tracer import current_trace, is_tracer
 from tracejit.trace.types import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])

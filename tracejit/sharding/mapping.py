@@ -10,16 +10,17 @@ from tracejit.api import named_axes
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of, wraps
 from tracejit.api.tracing import Traced, trace_function
-from tracejit.primitives import calls, collectives, layouts
+from tracejit.primitives.distributed import collectives, layouts
+from tracejit.primitives.higher_order import calls
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, required_mesh
-from tracejit.trace import pytree
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-from tracejit.trace.interpreter import evaluate
+from tracejit.trace.ir.program import Program
 from tracejit.trace.meshes import Layout, Mesh, replicated
-from tracejit.trace.program import Program
-from tracejit.trace.tracer import stage
-from tracejit.transforms.variation import settled, varying
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.trace.tracing.tracer import stage
+from tracejit.transforms.partition.variation import settled, varying
 
 
 def _layouts(

@@ -12,7 +12,7 @@ import numpy as np
 
 from tracejit.api.arguments import argument_numbers
 from tracejit.runtime.devices import Device
-from tracejit.runtime.ranks import process_count, process_index
+from tracejit.runtime.mpi.ranks import process_count, process_index
 from tracejit.runtime.settings import config
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import Layout, Mesh, shape_of

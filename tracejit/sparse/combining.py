@@ -18,9 +18,9 @@ from tracejit.sparse.patterns import Fixed, Pattern, Varying, fixed, index_dtype
 from tracejit.sparse.validation import refuse_if, require_coo, require_csr, too_small
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import copy_from_numpy
+from tracejit.trace.arrays.conversion import copy_from_numpy
 from tracejit.trace.errors import ConcretizationTypeError, located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 Parts = tuple[Array, Pattern]
 

@@ -15,7 +15,7 @@ from tracejit.sparse.patterns import Pattern
 from tracejit.sparse.validation import refuse_if
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 
 def written_out(data: Array, pattern: Pattern) -> Array:

@@ -17,10 +17,12 @@ from tracejit.primitives.views import reshaped
 from tracejit.sparse import combining, dense, mapping, patterns, validation
 from tracejit.sparse.patterns import Fixed, Pattern, Varying
 from tracejit.sparse.validation import refuse_if
-from tracejit.trace import dtypes, nodes
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.nodes import GetAttrKey
 from tracejit.trace.observation import tell
+from tracejit.trace.pytrees import registry
 from tracejit.trace.types import Shape
 
 
@@ -87,8 +89,8 @@ class Matrix:
     def _flatten(self) -> tuple[Sequence[Any], Any, Sequence[Any]]:
         pattern = self._pattern
         if self._held or isinstance(pattern, Fixed):
-            return (self._data,), pattern, (nodes.GetAttrKey("data"),)
-        keys = [nodes.GetAttrKey(name) for name in ("data", *self._index_names)]
+            return (self._data,), pattern, (GetAttrKey("data"),)
+        keys = [GetAttrKey(name) for name in ("data", *self._index_names)]
         return (self._data, *pattern.indices), pattern.shape, keys
 
     @classmethod
@@ -392,8 +394,8 @@ class COO(Matrix):
 
 
 for _format in (CSR, COO):
-    nodes.register("sparse", _format, _format._flatten, _format._unflatten)
-    nodes.indexed[_format] = functools.partial(mapping.checked, _format._compressed)
+    registry.register("sparse", _format, _format._flatten, _format._unflatten)
+    registry.indexed[_format] = functools.partial(mapping.checked, _format._compressed)
 
 
 def _is_operand(x: Any) -> bool:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from tracejit.lax.control_flow import scan
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast
-from tracejit.numpy.sort_primitives import numbering, sort
+from tracejit.numpy.ordering.sort_primitives import numbering, sort
 from tracejit.primitives import views
 from tracejit.primitives.indexing import scatter
 from tracejit.primitives.views import reshaped
 from tracejit.sparse.kernels import picked
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 _MAX_DIAGONALS = 32
 _MAX_DIAGONAL_FILL = 1.3

@@ -12,17 +12,17 @@ import math
 from collections.abc import Callable
 
 from tracejit.lax.control_flow import cond, fori_loop, scan, while_loop
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, place
 from tracejit.primitives import views
-from tracejit.primitives.control import SMALL_ARRAY
 from tracejit.primitives.elementwise import like, minimum
+from tracejit.primitives.higher_order.control import SMALL_ARRAY
 from tracejit.primitives.indexing import gather
 from tracejit.primitives.reductions import reduce_sum
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 _MIN_BLOCK = 256
 _MAX_STRIDE = 9

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.creation import positions
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.devices import CPU
-from tracejit.runtime.forks import cached_property
+from tracejit.runtime.process.forks import cached_property
 from tracejit.sparse import grouping
 from tracejit.sparse.primitives import Walk, sparse_product
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.placement import adopt, hooks
 from tracejit.trace.errors import ConcretizationTypeError
-from tracejit.trace.placement import adopt, hooks
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
 _interned: weakref.WeakValueDictionary[Any, Fixed] = weakref.WeakValueDictionary()

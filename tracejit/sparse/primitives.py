@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.lax.control_flow import scan
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, widened
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import Operation, is_linear, like, not_linear, require_dtype
@@ -24,7 +24,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import ArrayType, Shape
 
 Offsets = tuple[tuple[int, ...], tuple[int, ...]]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.creation import positions
-from tracejit.primitives.callbacks import Raiser, callback
+from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, located, user_source

@@ -3,11 +3,11 @@
 A rule changes no NaN that the mathematics demands, makes no new one, and keeps the sign of an exact zero.
 """
 
-from tracejit.primitives.calls import custom_jvp
 from tracejit.primitives.elementwise import add, div, log, log1p, mul, sub
+from tracejit.primitives.higher_order.calls import custom_jvp
 from tracejit.primitives.products import dot_general
 from tracejit.stability import entropies, matrices, norms, pointwise, sums
-from tracejit.transforms.stabilize import Rule
+from tracejit.transforms.stabilize.matching import Rule
 
 RULES = (
     Rule("log(1 - sigmoid(x))", (log, log1p), pointwise.log_of_one_minus_sigmoid),

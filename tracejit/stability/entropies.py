@@ -7,13 +7,13 @@ the chain rule would give NaN where the limit is 0.
 from __future__ import annotations
 
 from tracejit.numpy.operands import constant
-from tracejit.primitives.calls import custom_jvp
-from tracejit.primitives.composite import is_composite
 from tracejit.primitives.elementwise import add, convert, div, eq, exp, exp2, logistic, mul, select, sub
+from tracejit.primitives.higher_order.calls import custom_jvp
+from tracejit.primitives.higher_order.composite import is_composite
 from tracejit.primitives.reductions import reduce_sum
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import BOOL
-from tracejit.transforms.terms import Term
+from tracejit.transforms.stabilize.terms import Term
 
 _ENTROPIES = ("entr", "xlogy", "rel_entr", "kl_div")
 _MAX_DEPTH = 8

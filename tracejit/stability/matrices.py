@@ -12,8 +12,8 @@ from tracejit.primitives.elementwise import absolute, log
 from tracejit.primitives.products import free_axes
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
-from tracejit.trace.program import Equation
-from tracejit.transforms.terms import Term
+from tracejit.trace.ir.program import Equation
+from tracejit.transforms.stabilize.terms import Term
 
 
 def log_of_determinant(term: Term) -> Array | None:

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Iterator
 
 from tracejit.numpy.operands import cast
-from tracejit.numpy.vector_norms import mean_square
-from tracejit.primitives.composite import composite_params
+from tracejit.numpy.reducing.vector_norms import mean_square
 from tracejit.primitives.elementwise import Operation, div, mul, neg, select
+from tracejit.primitives.higher_order.composite import composite_params
 from tracejit.trace.array import Array
-from tracejit.transforms.terms import Term
+from tracejit.transforms.stabilize.terms import Term
 
 _MAX_FACTORS = 3
 """How many operations may scale a norm before it is squared. This keeps matching linear in time."""

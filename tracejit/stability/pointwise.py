@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from tracejit.nn.activations import log1mexp, softplus
-from tracejit.numpy.elementary import with_slope
+from tracejit.numpy.elementwise.elementary import with_slope
 from tracejit.numpy.operands import widened
 from tracejit.primitives.elementwise import (
     add,
@@ -26,7 +26,7 @@ from tracejit.primitives.elementwise import (
 )
 from tracejit.scipy.special import erfcx
 from tracejit.trace.array import Array
-from tracejit.transforms.terms import Term
+from tracejit.transforms.stabilize.terms import Term
 
 
 def _log_erfc_slope(x: Array, y: Array) -> Array:

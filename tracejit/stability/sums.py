@@ -6,14 +6,14 @@ import math
 from typing import NamedTuple
 
 from tracejit.nn.normalization import less_peak, log_softmax, logmeanexp, logsumexp
-from tracejit.numpy.elementary import logaddexp
-from tracejit.numpy.joining import stack
+from tracejit.numpy.elementwise.elementary import logaddexp
+from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.operands import constant, widened
 from tracejit.primitives.elementwise import add, div, exp, log, mul, select, stop_gradient, sub
 from tracejit.primitives.reductions import reduce_max, reduce_sum
 from tracejit.primitives.views import Axes
 from tracejit.trace.array import Array
-from tracejit.transforms.terms import Term
+from tracejit.transforms.stabilize.terms import Term
 
 _MAX_TERMS = 128
 """How many terms and partial sums of one sum are looked at. This keeps matching linear in time."""

@@ -14,11 +14,11 @@ import numpy as np
 
 from tracejit.runtime.settings import changed, config
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.errors import PACKAGE_FILES, Source, StoredSource
+from tracejit.trace.errors.refusals import blame_argument
 from tracejit.trace.observation import pausable
-from tracejit.trace.refusals import blame_argument
-from tracejit.trace.scalars import TracedScalar
-from tracejit.trace.tracer import Tracer
+from tracejit.trace.tracing.tracer import Tracer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

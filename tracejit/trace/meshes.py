@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.runtime import ranks
+from tracejit.runtime.mpi import ranks
+from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.errors import located
-from tracejit.trace.placement import hooks
 from tracejit.trace.types import Shape
 
 Names = tuple[str, ...]

@@ -11,11 +11,11 @@ import numpy as np
 
 from tracejit.runtime.buffers import pool, require_room
 from tracejit.runtime.settings import changed, config
-from tracejit.trace import dtypes, limits
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.errors import Source
-from tracejit.trace.placement import hooks, is_plain
-from tracejit.trace.tracer import current_trace
+from tracejit.trace.arrays.placement import hooks, is_plain
+from tracejit.trace.errors import Source, limits
+from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType
 
 Result = TypeVar("Result", Array, list[Array])

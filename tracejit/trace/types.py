@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.runtime.forks import registry_lock
-from tracejit.trace import dtypes, limits
-from tracejit.trace.errors import located
+from tracejit.runtime.process.forks import registry_lock
+from tracejit.trace import dtypes
+from tracejit.trace.errors import limits, located
 
 Shape = tuple[int, ...]
 

@@ -10,11 +10,14 @@ import tracejit
 import tracejit.numpy as tnp
 from tracejit import debug, debug_mode, grad, io_callback, jit, lax, random, vmap
 from tracejit.errors import CompilerError, StaleTraceError
-from tracejit.lower_mlir import buffers, decompose, fusion, index
-from tracejit.lower_mlir.expression import node
+from tracejit.kernels import buffers
+from tracejit.kernels.fusion import driver
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir.expression import node
+from tracejit.kernels.prepare import decompose
 from tracejit.primitives import elementwise
-from tracejit.trace.program import Equation, Program, Var
-from tracejit.transforms import algebra
+from tracejit.trace.ir.program import Equation, Program, Var
+from tracejit.transforms.optimize import algebra
 
 X = np.linspace(0.1, 2, 200, dtype=np.float32).reshape(10, 20)
 
@@ -44,13 +47,13 @@ def report(function):
 
 
 def plant_in_kernels(monkeypatch, change):
-    finish = fusion._finish
+    finish = driver._finish
 
     def faulty(draft):
         kernel = finish(draft)
         return kernel.with_stores(list(map(change, kernel.stores))) if "sin" in kernel.operations else kernel
 
-    monkeypatch.setattr(fusion, "_finish", faulty)
+    monkeypatch.setattr(driver, "_finish", faulty)
 
 
 def sine(x):

@@ -3,7 +3,7 @@
 import llvmlite.binding as llvm
 import numpy as np
 
-from tracejit.gpu_nvptx.interface import Launch
+from tracejit.gpu_nvptx.driver.interface import Launch
 from tracejit.gpu_nvptx.simulator import Simulator
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.gpu_nvptx.simulator.programs import by_hand, get, put
-from tracejit.gpu_nvptx.interface import DeviceError, Launch
+from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch
 from tracejit.gpu_nvptx.simulator import Simulator
 
 INCREMENT = by_hand(

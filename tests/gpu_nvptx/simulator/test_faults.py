@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.gpu_nvptx.simulator.programs import by_hand, run
-from tracejit.gpu_nvptx.interface import DeviceError, Launch
+from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch
 from tracejit.gpu_nvptx.simulator import Simulator
 
 HEAD = ".shared .align 16 .b8 s[256]; .shared .align 4 .b8 next[256]; .const .align 4 .b8 c[4] = {1};"

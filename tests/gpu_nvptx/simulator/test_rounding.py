@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.gpu_nvptx.simulator.programs import assert_same_floats, each
-from tracejit.gpu_nvptx.simulator.rounding import fma32, fma64
+from tracejit.gpu_nvptx.simulator.opcodes.rounding import fma32, fma64
 
 FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 MODES = {"rn": round, "rz": math.trunc, "rm": math.floor, "rp": math.ceil}

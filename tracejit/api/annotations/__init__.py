@@ -23,7 +23,12 @@ if TYPE_CHECKING:
 _SUBSCRIPTED_DTYPE = re.compile(
     r"""\b(B?Float|U?Int|Bool|Complex|Inexact|Real|Num|Shaped|Key)\w*\[[^]]*,\s*['"]"""
 )
-_FAITHFUL = ("jaxtyping._decorator", "contextlib", "tracejit.api.checkpoint", "tracejit.api.custom")
+_FAITHFUL = (
+    "jaxtyping._decorator",
+    "contextlib",
+    "tracejit.api.autodiff.checkpoint",
+    "tracejit.api.autodiff.custom",
+)
 """The modules whose wrappers hand arguments and results on as they are."""
 
 Item = tuple["Pattern", Any, str]

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import AnnotationError
 
-from tracejit.trace import dtypes, pytree
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.types import Shape
 
 _NUMBER_KINDS = {bool: 0, int: 1, float: 2, complex: 3}

@@ -10,7 +10,7 @@ from tracejit.api.arguments import name_of
 from tracejit.api.debugging import nans, strict
 from tracejit.runtime.settings import config
 from tracejit.trace import boundary
-from tracejit.trace.placement import hooks
+from tracejit.trace.arrays.placement import hooks
 
 
 def debug_mode(enable: bool = True) -> AbstractContextManager[None]:

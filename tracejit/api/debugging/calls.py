@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tracejit.api.debugging import nans
 from tracejit.runtime.settings import changed, config
 from tracejit.trace.array import Array
-from tracejit.trace.program import Program
+from tracejit.trace.ir.program import Program
 
 SETTINGS = frozenset({"debug_infs", "debug_mode", "debug_nans"})
 

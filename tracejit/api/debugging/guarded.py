@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracejit.gpu_nvptx import pipeline as gpu_pipeline
-from tracejit.gpu_nvptx.executable import GpuExecutable
+from tracejit.gpu_nvptx.codegen import pipeline as gpu_pipeline
+from tracejit.gpu_nvptx.driver.executable import GpuExecutable
 from tracejit.gpu_nvptx.gpus import open_gpu
-from tracejit.lower_mlir import pipeline as cpu_pipeline
+from tracejit.kernels.ir.steps import Block
 from tracejit.lower_mlir.cpu import machine_code
-from tracejit.lower_mlir.kernels import Block
-from tracejit.runtime import native
+from tracejit.lower_mlir.cpu import pipeline as cpu_pipeline
 from tracejit.runtime.buffers import aligned_empty, bytes_of
 from tracejit.runtime.devices import CPU, Device
-from tracejit.runtime.executable import Executable
-from tracejit.runtime.target import Target
+from tracejit.runtime.native import llvm_jit
+from tracejit.runtime.native.executable import Executable
+from tracejit.runtime.native.target import Target
 from tracejit.trace import dtypes
 from tracejit.trace.array import Concrete
 from tracejit.trace.types import ArrayType
@@ -42,7 +42,7 @@ class Guarded:
 
     def __init__(self, block: Block, device: Device, target: Target, donated: Sequence[int] = ()) -> None:
         self.donated, self.launch = donated, self._on_cpu if device is CPU else self._on_gpu
-        with native.compile_lock:
+        with llvm_jit.compile_lock:
             if device is CPU:
                 with machine_code.Objects(target) as objects:
                     lowered = cpu_pipeline.lower_block(block, target, donated)

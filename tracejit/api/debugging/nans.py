@@ -10,14 +10,23 @@ from typing import Any
 import numpy as np
 
 from tracejit.runtime.settings import config
-from tracejit.trace import pytree
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.placement import Placed
 from tracejit.trace.errors import Source, located, user_source
-from tracejit.trace.placement import Placed
+from tracejit.trace.ir.program import CALLS_PYTHON, Program
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.program import CALLS_PYTHON, Program
-from tracejit.transforms.jvp import is_float
-from tracejit.transforms.origins import CLEAN, GIVEN, Fault, Site, paired, shadowed, site_of, unpaired
+from tracejit.trace.pytrees import pytree
+from tracejit.transforms.autodiff.jvp import is_float
+from tracejit.transforms.autodiff.nan_origins import (
+    CLEAN,
+    GIVEN,
+    Fault,
+    Site,
+    paired,
+    shadowed,
+    site_of,
+    unpaired,
+)
 
 Run = Callable[[Program, Sequence[Array]], list[Array]]
 

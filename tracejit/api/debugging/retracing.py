@@ -9,8 +9,8 @@ import numpy as np
 from tracejit.api.tracing import Traced
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, StaleTraceError, located
-from tracejit.trace.nesting import mapped_params
-from tracejit.trace.program import Atom, Literal, Program
+from tracejit.trace.ir.program import Atom, Literal, Program
+from tracejit.trace.ir.regions import mapped_params
 
 _REMADE = ("backward", "function", "rule")
 """Parameters that hold the user's functions, which each trace may define anew."""

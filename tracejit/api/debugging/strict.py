@@ -9,11 +9,11 @@ import numpy as np
 
 from tracejit.api.arguments import name_of
 from tracejit.runtime.devices import CPU, Device
-from tracejit.trace import pytree
 from tracejit.trace.array import Concrete
-from tracejit.trace.conversion import users_operands
+from tracejit.trace.arrays.conversion import users_operands
+from tracejit.trace.arrays.placement import Placed
 from tracejit.trace.errors import located
-from tracejit.trace.placement import Placed
+from tracejit.trace.pytrees import pytree
 
 _MOVERS = frozenset(
     {"array", "asarray", "device_get", "device_put", "from_dlpack", "map", "to_device", "tree_map"}

@@ -10,10 +10,10 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from tracejit.primitives.callbacks import HostFunction, Raiser, callback
-from tracejit.trace.interpreter import run_reference
-from tracejit.trace.nesting import mapped_params
-from tracejit.trace.program import Equation, Program
+from tracejit.primitives.higher_order.callbacks import HostFunction, Raiser, callback
+from tracejit.trace.ir.program import Equation, Program
+from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.types import ArrayType
 
 

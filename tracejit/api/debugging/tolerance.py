@@ -17,13 +17,14 @@ import ml_dtypes
 import numpy as np
 
 from tracejit.api.debugging.tape import interpreted
-from tracejit.primitives import control, elementwise
+from tracejit.primitives import elementwise
+from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes
-from tracejit.trace.interpreter import run_reference
-from tracejit.trace.nesting import mapped_params
-from tracejit.trace.program import Equation, Program
+from tracejit.trace.ir.program import Equation, Program
+from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.types import ArrayType
-from tracejit.transforms.jvp import is_float
+from tracejit.transforms.autodiff.jvp import is_float
 
 Arrays = Sequence[np.ndarray]
 Case = tuple[Program, Arrays]

@@ -10,27 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api import compilation
 from tracejit.api.debugging import tape
 from tracejit.api.debugging.guarded import Guarded, poison_for
 from tracejit.api.debugging.tolerance import Arrays, Case, retyped, unexplained
 from tracejit.api.devices import committed_device, current_device
-from tracejit.gpu_nvptx import pipeline as gpu_pipeline
-from tracejit.lower_mlir import pipeline as cpu_pipeline
-from tracejit.lower_mlir.kernels import Block, Buffer, Kernel, OwnKernel, all_steps, blocks_of
-from tracejit.runtime import native
+from tracejit.execution import cpu
+from tracejit.gpu_nvptx.codegen import pipeline as gpu_pipeline
+from tracejit.kernels.ir.steps import Block, Buffer, Kernel, OwnKernel, all_steps, blocks_of
+from tracejit.lower_mlir.cpu import pipeline as cpu_pipeline
 from tracejit.runtime.buffers import bytes_of
 from tracejit.runtime.devices import CPU, Device
-from tracejit.runtime.target import Target, current_target
+from tracejit.runtime.native import llvm_jit
+from tracejit.runtime.native.target import Target, current_target
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.placement import Placed, Residence, is_plain
 from tracejit.trace.errors import CompilerError, Source, located
-from tracejit.trace.nesting import mapped_params
-from tracejit.trace.placement import Placed, Residence, is_plain
+from tracejit.trace.ir.program import Atom, Equation, Program, Var
+from tracejit.trace.ir.regions import mapped_params
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.program import Atom, Equation, Program, Var
-from tracejit.trace.tracer import outside_trace
-from tracejit.transforms.flags import require_valid
-from tracejit.transforms.simplify import simplify
+from tracejit.trace.tracing.tracer import outside_trace
+from tracejit.transforms.lists import require_valid
+from tracejit.transforms.optimize.simplify import simplify
 
 Pass = Callable[[Program], Program]
 
@@ -176,12 +176,12 @@ class _Verified:
         self.passes: dict[str, Pass] = {"simplify": lambda p: simplify(p, device.platform), **back_end.PASSES}
         self.stages = [tape.taped(program)]
         require_valid(self.stages[0], "tracing")
-        with native.compile_lock, outside_trace():
+        with llvm_jit.compile_lock, outside_trace():
             for name, rewrite in self.passes.items():
                 self.stages.append(require_valid(rewrite(self.stages[-1]), name))
             last = self.stages[-1]
             block = cpu_pipeline.kernels_of(last, target) if device is CPU else gpu_pipeline.kernels_of(last)
-            overwritten = compilation.reusable(program, donated) if device is CPU else donated
+            overwritten = cpu.reusable(program, donated) if device is CPU else donated
             self.whole = Guarded(block, device, target, overwritten)
         self.blocks = [block, *(inner for step in all_steps(block) for inner in blocks_of(step))]
         self.units = functools.cache(lambda block: _units(block, lambda part: Guarded(part, device, target)))
@@ -233,7 +233,7 @@ clear = _verified.cache_clear
 def run_verified(program: Program, operands: Sequence[Array], donated: tuple[int, ...]) -> list[Array]:
     home = committed_device(operands)
     device = home or current_device()
-    verified = compilation.abandoning(program, _verified(program, device, current_target(), donated))
+    verified = cpu.abandoning(program, _verified(program, device, current_target(), donated))
     results = verified([x.to_numpy() for x in operands])
     if is_plain(operands):
         return [Concrete(y).pin() for y in results]

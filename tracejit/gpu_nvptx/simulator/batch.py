@@ -9,7 +9,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.faults import Fault, first_lane, value_at
 from tracejit.gpu_nvptx.simulator.memory import HEAP_START, WINDOWS, Heap, Region, Regions
-from tracejit.gpu_nvptx.simulator.operations import U64, UNSIGNED
+from tracejit.gpu_nvptx.simulator.opcodes.operations import U64, UNSIGNED
 
 Mask = np.ndarray | None
 """Flags that broadcast to (blocks, threads), with None for all true."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracejit.gpu_nvptx.interface import DeviceError, Launch, Properties
+from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties
 from tracejit.gpu_nvptx.simulator.execution import execute
 from tracejit.gpu_nvptx.simulator.kernels import Kernel, load_kernels
 from tracejit.gpu_nvptx.simulator.memory import Heap, Region

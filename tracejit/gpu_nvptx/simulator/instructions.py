@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator import (
+from tracejit.gpu_nvptx.simulator.batch import Batch, Step
+from tracejit.gpu_nvptx.simulator.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.opcodes import (
     accesses,
     atomics,
     collectives,
@@ -18,11 +20,9 @@ from tracejit.gpu_nvptx.simulator import (
     integers,
     matrices,
 )
-from tracejit.gpu_nvptx.simulator.batch import Batch, Step
-from tracejit.gpu_nvptx.simulator.collectives import Collective
-from tracejit.gpu_nvptx.simulator.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.opcodes.collectives import Collective
+from tracejit.gpu_nvptx.simulator.opcodes.operations import BOOL, DTYPES, UNSIGNED, Operation, storage
 from tracejit.gpu_nvptx.simulator.operands import Scope, expect
-from tracejit.gpu_nvptx.simulator.operations import BOOL, DTYPES, UNSIGNED, Operation, storage
 from tracejit.gpu_nvptx.simulator.syntax import vector_parts
 
 Builder = Callable[[Scope, list[str]], Step | Collective]

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.interface import DeviceError
-from tracejit.gpu_nvptx.simulator.collectives import Collective
+from tracejit.gpu_nvptx.driver.interface import DeviceError
 from tracejit.gpu_nvptx.simulator.faults import Refusal
 from tracejit.gpu_nvptx.simulator.flow import Instruction, Segment, arrange
 from tracejit.gpu_nvptx.simulator.instructions import builder
 from tracejit.gpu_nvptx.simulator.memory import Region
+from tracejit.gpu_nvptx.simulator.opcodes.collectives import Collective
+from tracejit.gpu_nvptx.simulator.opcodes.operations import BOOL, U8, U32
 from tracejit.gpu_nvptx.simulator.operands import Layout, Scope, expect
-from tracejit.gpu_nvptx.simulator.operations import BOOL, U8, U32
 from tracejit.gpu_nvptx.simulator.syntax import (
     Entry,
     Module,

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.faults import Refusal
 from tracejit.gpu_nvptx.simulator.memory import VARIABLE_AREAS, WINDOWS
-from tracejit.gpu_nvptx.simulator.operations import BOOL, DTYPES, U32, U64, storage
+from tracejit.gpu_nvptx.simulator.opcodes.operations import BOOL, DTYPES, U32, U64, storage
 from tracejit.gpu_nvptx.simulator.syntax import Variable, literal_bits
 
 Reader = Callable[[list[Any]], np.ndarray]

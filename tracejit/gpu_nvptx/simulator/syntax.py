@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracejit.gpu_nvptx.interface import DeviceError
+from tracejit.gpu_nvptx.driver.interface import DeviceError
 from tracejit.gpu_nvptx.simulator.faults import Refusal
-from tracejit.gpu_nvptx.simulator.operations import DTYPES
+from tracejit.gpu_nvptx.simulator.opcodes.operations import DTYPES
 
 
 class Variable(NamedTuple):

@@ -11,17 +11,19 @@ from tracejit.api.arguments import Function, is_array_like
 from tracejit.api.captures import share_captures
 from tracejit.api.tracing import Spec, trace_function
 from tracejit.lax.control_flow.joins import deciding_scalar, join, promoted
-from tracejit.primitives import control, elementwise
-from tracejit.trace import dtypes, pytree
+from tracejit.primitives import elementwise
+from tracejit.primitives.higher_order import control
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_input
+from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
-from tracejit.trace.interpreter import evaluate
+from tracejit.trace.ir.program import Program
 from tracejit.trace.observation import unobserved
-from tracejit.trace.program import Program
-from tracejit.trace.tracer import stage
-from tracejit.transforms.flags import cut
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.trace.tracing.tracer import stage
+from tracejit.transforms.lists import cut
 
 
 def _promoting(name: str, program: Program, weak: Sequence[Weakness], specs: Sequence[Spec]) -> Program:

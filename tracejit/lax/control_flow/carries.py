@@ -15,7 +15,7 @@ import numpy as np
 
 from tracejit.api.tracing import Spec, Traced
 from tracejit.trace.errors import user_source
-from tracejit.trace.tracer import Trace, current_trace
+from tracejit.trace.tracing.tracer import Trace, current_trace
 
 
 @dataclasses.dataclass

@@ -11,12 +11,13 @@ from tracejit.api.arguments import is_array_like
 from tracejit.api.tracing import Spec
 from tracejit.primitives import elementwise
 from tracejit.primitives.checks import require_weak_fit
-from tracejit.trace import dtypes, pytree
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.observation import unobserved
-from tracejit.trace.pytree import PyTreeDef
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
 
 Tree = tuple[Sequence[Spec], PyTreeDef]
 

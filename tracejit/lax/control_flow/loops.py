@@ -18,14 +18,15 @@ from tracejit.lax.control_flow.joins import deciding_scalar, join, promoted
 from tracejit.lax.control_flow.progress import UPDATES, with_progress
 from tracejit.lax.control_flow.traced_loop import TracedLoop
 from tracejit.primitives import elementwise, views
-from tracejit.trace import dtypes, limits, pytree
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import located, user_source
+from tracejit.trace.errors import limits, located, user_source
+from tracejit.trace.ir.program import Literal, Program, Var, equation
 from tracejit.trace.observation import unobserved
-from tracejit.trace.program import Literal, Program, Var, equation
-from tracejit.trace.pytree import PyTreeDef
-from tracejit.trace.tracer import current_trace, full, stage
-from tracejit.transforms.flags import cut
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.tracing.tracer import current_trace, full, stage
+from tracejit.transforms.lists import cut
 
 
 def _carrying_writes(traced: Traced) -> Traced:

@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from tracejit.lax.control_flow.traced_loop import TracedLoop
-from tracejit.primitives import control, elementwise
-from tracejit.primitives.callbacks import callback
+from tracejit.primitives import elementwise
+from tracejit.primitives.higher_order import control
+from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import user_source
-from tracejit.trace.interpreter import evaluate
-from tracejit.trace.tracer import full, stage
-from tracejit.transforms.flags import cut
+from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.trace.tracing.tracer import full, stage
+from tracejit.transforms.lists import cut
 
 UPDATES = 64
 """The most times that a bar moves, however long its loop is."""

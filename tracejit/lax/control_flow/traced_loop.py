@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from tracejit.primitives import control, views
+from tracejit.primitives import views
+from tracejit.primitives.higher_order import control
 from tracejit.trace.array import Array
-from tracejit.trace.interpreter import evaluate
-from tracejit.trace.program import Program
-from tracejit.trace.tracer import stage
-from tracejit.transforms.flags import cut
+from tracejit.trace.ir.program import Program
+from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.trace.tracing.tracer import stage
+from tracejit.transforms.lists import cut
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from tracejit.lower_mlir.buffers import Plan
+from tracejit.kernels.buffers import Plan
+from tracejit.kernels.ir.expression import INDEX
+from tracejit.kernels.ir.steps import HostCall, Loop, Step
+from tracejit.lower_mlir.builder import POINTER, Cell, Code, Value
 from tracejit.lower_mlir.control import ControlWriter
 from tracejit.lower_mlir.cpu.module import Module
-from tracejit.lower_mlir.expression import INDEX
-from tracejit.lower_mlir.instructions import POINTER, Cell, Code, Value
-from tracejit.lower_mlir.kernels import HostCall, Loop, Step
-from tracejit.runtime import context
+from tracejit.runtime.native import context
 
 _FUEL = 1 << 20
 """Instructions, roughly, between one look for Ctrl-C and the next."""

@@ -6,16 +6,9 @@ import contextlib
 import dataclasses
 import functools
 
-from tracejit.lower_mlir.buffers import Plan
-from tracejit.lower_mlir.cpu.calling import CpuControl
-from tracejit.lower_mlir.cpu.lanes import LaneWriter
-from tracejit.lower_mlir.cpu.module import Arguments, Launch, Module, side_by_side
-from tracejit.lower_mlir.cpu.passes import Pass, Pointers
-from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
-from tracejit.lower_mlir.cpu.tasks import passes
-from tracejit.lower_mlir.expression import BOOL, INDEX
-from tracejit.lower_mlir.instructions import POINTER, Code, Value
-from tracejit.lower_mlir.kernels import (
+from tracejit.kernels.buffers import Plan
+from tracejit.kernels.ir.expression import BOOL, INDEX
+from tracejit.kernels.ir.steps import (
     Buffer,
     ForeignCall,
     HostCall,
@@ -25,8 +18,15 @@ from tracejit.lower_mlir.kernels import (
     all_steps,
     copy_kernel,
 )
-from tracejit.runtime import context
-from tracejit.runtime.target import Target
+from tracejit.lower_mlir.builder import POINTER, Code, Value
+from tracejit.lower_mlir.cpu.calling import CpuControl
+from tracejit.lower_mlir.cpu.lanes import LaneWriter
+from tracejit.lower_mlir.cpu.module import Arguments, Launch, Module, side_by_side
+from tracejit.lower_mlir.cpu.passes import Pass, Pointers
+from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
+from tracejit.lower_mlir.cpu.tasks import passes
+from tracejit.runtime.native import context
+from tracejit.runtime.native.target import Target
 
 _INLINE_WORK = 400
 _INLINE_BUDGET = 6000

@@ -10,15 +10,15 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from tracejit.lower_mlir import index
-from tracejit.lower_mlir.buffers import Plan, Storage
+from tracejit.kernels.buffers import Plan, Storage
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
+from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, all_steps
+from tracejit.kernels.loops.normalize import in_lanes, normalize
+from tracejit.lower_mlir.builder import Value
 from tracejit.lower_mlir.cpu.calling import CpuControl
 from tracejit.lower_mlir.cpu.module import Arguments, Module, aligned
 from tracejit.lower_mlir.cpu.tasks import write_in_lanes
-from tracejit.lower_mlir.expression import BOOL, INDEX, Expr
-from tracejit.lower_mlir.instructions import Value
-from tracejit.lower_mlir.kernels import Branch, Buffer, HostCall, Kernel, Loop, all_steps
-from tracejit.lower_mlir.normalize import in_lanes, normalize
 from tracejit.lower_mlir.values import Evaluator, Scope
 
 _TASKS = 64

@@ -12,7 +12,7 @@ import threading
 from typing import Any
 
 from tracejit.lower_mlir.toolchain import LlvmModule, Pointer, call, translate
-from tracejit.runtime.target import Target
+from tracejit.runtime.native.target import Target
 
 _OPTIONS = (b"tracejit", b"-disable-lsr")
 """Addresses are hoisted already, and strength reduction would take a third of the time."""

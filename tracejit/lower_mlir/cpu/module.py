@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracejit.kernels.ir.steps import Buffer, HostCall
+from tracejit.lower_mlir.builder import POINTER, Code, Function, table_definitions
 from tracejit.lower_mlir.cpu.probes import Probes
-from tracejit.lower_mlir.instructions import POINTER, Code, Function, table_definitions
-from tracejit.lower_mlir.kernels import Buffer, HostCall
 from tracejit.runtime.buffers import ALIGNMENT
-from tracejit.runtime.target import Target
+from tracejit.runtime.native.target import Target
 
 MAIN_SIGNATURE = f"(%table: {POINTER}, %context: {POINTER})"
 TASK_SIGNATURE = f"(%arguments: {POINTER}, %task: i64, %worker: i64)"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
-from tracejit.lower_mlir.instructions import Code, Value
-from tracejit.lower_mlir.kernels import Buffer
+from tracejit.kernels.ir.steps import Buffer
+from tracejit.lower_mlir.builder import Code, Value
 
 Pointers = Callable[[Buffer], str]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.lower_mlir.expression import INDEX
-from tracejit.lower_mlir.instructions import POINTER, Code, Value
-from tracejit.lower_mlir.kernels import Block, Step, all_steps, blocks_of
+from tracejit.kernels.ir.expression import INDEX
+from tracejit.kernels.ir.steps import Block, Step, all_steps, blocks_of
+from tracejit.lower_mlir.builder import POINTER, Code, Value
 
 SYMBOL = "probes"
 OUTSIDE = 0

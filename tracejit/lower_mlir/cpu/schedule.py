@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from tracejit.lower_mlir import index
-from tracejit.lower_mlir.costs import operation_cost
-from tracejit.lower_mlir.expression import Expr, walk
-from tracejit.lower_mlir.kernels import Buffer, Kernel
-from tracejit.lower_mlir.nests import MAX_WIDTH, Nest, plan_nest, row_axes
-from tracejit.runtime.target import Target
+from tracejit.kernels.costs import operation_cost
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir.expression import Expr, walk
+from tracejit.kernels.ir.steps import Buffer, Kernel
+from tracejit.kernels.loops.nests import MAX_WIDTH, Nest, plan_nest, row_axes
+from tracejit.runtime.native.target import Target
 
 PARALLEL_WORK = 16_000
 """Vector instructions below which a second thread costs more than it saves."""

@@ -6,22 +6,22 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-from tracejit.lower_mlir import index, kernels
-from tracejit.lower_mlir.cpu.fourier import fourier_pass
+from tracejit.kernels.ir import index, steps
+from tracejit.kernels.ir.expression import INDEX, TRUE, Expr, constant
+from tracejit.kernels.ir.steps import Buffer, Kernel, OwnKernel, Store
+from tracejit.kernels.ir.substitution import transform
+from tracejit.kernels.loops.nests import LONG_AXIS, Nest, row_axes
+from tracejit.kernels.loops.normalize import has_product, normalize
+from tracejit.lower_mlir.builder import Code, Value, padded
+from tracejit.lower_mlir.cpu.fft.kernel import fourier_pass
+from tracejit.lower_mlir.cpu.matmul.plans import plan_product
 from tracejit.lower_mlir.cpu.passes import Pass, Pointers
-from tracejit.lower_mlir.cpu.product_plans import plan_product
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Schedule, row_prefetches, schedule
 from tracejit.lower_mlir.cpu.transposes import transposing_pass
-from tracejit.lower_mlir.expression import INDEX, TRUE, Expr, constant
-from tracejit.lower_mlir.instructions import Code, Value, padded
-from tracejit.lower_mlir.kernels import Buffer, Kernel, OwnKernel, Store
 from tracejit.lower_mlir.loops import LoopWriter, Span
-from tracejit.lower_mlir.nests import LONG_AXIS, Nest, row_axes
-from tracejit.lower_mlir.normalize import has_product, normalize
-from tracejit.lower_mlir.substitution import transform
 from tracejit.lower_mlir.values import Scope
 from tracejit.primitives.reductions import identity
-from tracejit.runtime.target import Target
+from tracejit.runtime.native.target import Target
 
 _OWN_PASSES = {"fourier_lines": fourier_pass}
 _RELAID_READS = 32
@@ -93,7 +93,7 @@ def _with_turned_copies(kernel: Kernel, plan: Schedule, target: Target) -> list[
                 offset = index.flatten(axes, [other.size for other in axes])
                 copies[x] = Store(Buffer(index.extent(axes), x.dtype), offset, x, axes)
         if copies and axis.size >= LONG_AXIS and not kernel.initial:
-            loads = {x: kernels.load(store.buffer, store.offset) for x, store in copies.items()}
+            loads = {x: steps.load(store.buffer, store.offset) for x, store in copies.items()}
             changed = transform(kernel.nodes, lambda x, loads=loads: loads.get(x, x))  # type: ignore[misc]
             relaid = kernel.with_stores([store.map(changed) for store in kernel.stores])
             if schedule(relaid, target).work < 0.7 * plan.work:
@@ -148,9 +148,9 @@ def _start_sums(code: Code, store: Store, lanes: int, target: Target) -> str:
 def _total(parts: Buffer, result: Buffer, combine: str, strides: tuple[int, int]) -> Kernel:
     """Combine the parts of each element. `strides` are those of elements and of parts."""
     element, part = index.axis(0, result.size), index.axis(1, parts.size // result.size)
-    value = kernels.load(parts, index.affine(zip((element, part), strides)))
+    value = steps.load(parts, index.affine(zip((element, part), strides)))
     return Kernel(
-        (Store(result, element, kernels.reduce(combine, tuple(part.axes), value), tuple(element.axes)),)
+        (Store(result, element, steps.reduce(combine, tuple(part.axes), value), tuple(element.axes)),)
     )
 
 

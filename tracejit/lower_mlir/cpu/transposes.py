@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tracejit.lower_mlir import index, kernels
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir import steps as kernels
+from tracejit.kernels.ir.expression import TRUE, Expr
+from tracejit.kernels.ir.steps import Buffer, Kernel
+from tracejit.kernels.ir.substitution import transform
+from tracejit.kernels.loops.nests import Nest, turned_loads
+from tracejit.lower_mlir.builder import Code, Value
 from tracejit.lower_mlir.cpu.passes import Pass, Pointers
-from tracejit.lower_mlir.expression import TRUE, Expr
-from tracejit.lower_mlir.instructions import Code, Value
-from tracejit.lower_mlir.kernels import Buffer, Kernel
 from tracejit.lower_mlir.loops import LoopWriter, Span, over
-from tracejit.lower_mlir.nests import Nest, turned_loads
-from tracejit.lower_mlir.substitution import transform
 from tracejit.lower_mlir.values import Evaluator, Scope, digits
-from tracejit.runtime.target import Target
+from tracejit.runtime.native.target import Target
 
 _TILE_ROWS, _TILE_COLUMNS = 32, 64
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from tracejit.nn import activations, normalization
 from tracejit.nn.functional.validation import beside, floats, indices, require, require_classes
-from tracejit.numpy import elementary
 from tracejit.numpy.arguments import one_axis, require_choice, static_int
 from tracejit.numpy.creation import asarray
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise import elementary
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.primitives.elementwise import expm1
 from tracejit.primitives.views import reshaped

@@ -19,16 +19,16 @@ from tracejit.nn.functional.validation import (
 from tracejit.nn.normalization import softmax
 from tracejit.numpy.arguments import static_int
 from tracejit.numpy.creation import positions
-from tracejit.numpy.joining import concatenate
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.manipulation.joining import concatenate
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, stretch
-from tracejit.primitives.attention import attend
+from tracejit.primitives.fused.attention import attend
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
 _MULTI_HEAD = "multi_head_attention_forward"

@@ -22,12 +22,12 @@ from tracejit.nn.functional.validation import (
 from tracejit.nn.normalization import log_softmax, softmax, softmax_tangent
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.creation import positions
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.indexing.selection import take_along_axis
+from tracejit.numpy.manipulation.shapes import expand_dims
 from tracejit.numpy.operands import ArrayLike, Kind, cast, cast_like, kind_of, unified
-from tracejit.numpy.selection import take_along_axis
-from tracejit.numpy.shapes import expand_dims
-from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, expm1, log1p
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import iota, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

@@ -9,10 +9,10 @@ from typing import Any
 from tracejit.lax.convolutions import grouped_convolution
 from tracejit.lax.sliding import margins, span
 from tracejit.nn.functional.geometry import per_axis, require_channels_first, sliding, window_counts
+from tracejit.numpy.algebra.products import rounding
 from tracejit.numpy.arguments import require_choice, static_int
+from tracejit.numpy.manipulation.shapes import flip, swapaxes
 from tracejit.numpy.operands import ArrayLike, multiplied, place
-from tracejit.numpy.products import rounding
-from tracejit.numpy.shapes import flip, swapaxes
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

@@ -17,18 +17,18 @@ from tracejit.lax.control_flow import scan
 from tracejit.nn.functional.loss_reduction import reduced
 from tracejit.nn.functional.validation import floats, indices, require, require_classes, require_layout
 from tracejit.numpy.arguments import static_int
-from tracejit.numpy.arithmetic import maximum
 from tracejit.numpy.creation import positions
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import maximum
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.indexing.selection import take, take_along_axis
 from tracejit.numpy.operands import ArrayLike, cast_like, stretch
-from tracejit.numpy.selection import take, take_along_axis
 from tracejit.primitives.elementwise import exp, log, stop_gradient
 from tracejit.primitives.reductions import delayed
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.observation import tell
-from tracejit.trace.tracer import full, is_tracer
+from tracejit.trace.tracing.tracer import full, is_tracer
 from tracejit.tree_util import tree_leaves
 
 _NAME = "ctc_loss"

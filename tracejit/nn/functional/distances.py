@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from tracejit.nn.functional.validation import floats, require
 from tracejit.numpy.arguments import one_axis, refuse_out, several_axes
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, common_shape, stretch, unified
-from tracejit.numpy.reductions import kept_shape
-from tracejit.numpy.vector_norms import p_norm, root_mean_square
+from tracejit.numpy.reducing.reductions import kept_shape
+from tracejit.numpy.reducing.vector_norms import p_norm, root_mean_square
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array

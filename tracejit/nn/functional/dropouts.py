@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.nn.functional.validation import floats, is_zero, require_layout, require_probability
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
 from tracejit.random.uniforms import occurs
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
-from tracejit.trace.warnings import warn
+from tracejit.trace.errors.warnings import warn
 
 # What SELU gives for a very negative input.
 _SATURATION = -1.7580993408473766

@@ -9,21 +9,21 @@ from typing import Any
 from tracejit.nn.functional.distances import length
 from tracejit.nn.functional.validation import indices, parameter, require, require_layout
 from tracejit.numpy.arguments import require_choice, static_int
-from tracejit.numpy.arithmetic import maximum
 from tracejit.numpy.creation import positions
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import maximum
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, widened
-from tracejit.numpy.selection import take_along_axis
 from tracejit.ops import segment_max, segment_min, segment_sum
-from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import stop_gradient
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.indexing import gather
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 
 def _rescaled_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.operands import Kind, cast
 from tracejit.trace.array import Array
-from tracejit.trace.warnings import warn
+from tracejit.trace.errors.warnings import warn
 
 
 def chosen(size_average: bool | None, reduce: bool | None, reduction: str) -> str:

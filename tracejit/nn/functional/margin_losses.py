@@ -6,9 +6,9 @@ from tracejit.nn.activations import softplus
 from tracejit.nn.functional.distances import distance, reduced_length
 from tracejit.nn.functional.loss_reduction import chosen, reduced
 from tracejit.nn.functional.validation import beside, floats, require, require_layout
-from tracejit.numpy.arithmetic import minimum
-from tracejit.numpy.elementary import hypot
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import minimum
+from tracejit.numpy.elementwise.elementary import hypot
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, stretch, unified
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

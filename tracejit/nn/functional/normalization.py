@@ -13,9 +13,9 @@ from tracejit.nn.functional.validation import beside, floats, parameter, require
 from tracejit.nn.normalization import half_deviations
 from tracejit.numpy.arguments import static_int, static_shape
 from tracejit.numpy.operands import ArrayLike, cast, cast_like
-from tracejit.numpy.vector_norms import normalizer
-from tracejit.primitives.composite import composite
+from tracejit.numpy.reducing.vector_norms import normalizer
 from tracejit.primitives.elementwise import rsqrt, stop_gradient
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

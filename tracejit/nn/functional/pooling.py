@@ -13,18 +13,18 @@ from tracejit.nn.functional.geometry import per_axis, require_channels_first, sl
 from tracejit.nn.functional.validation import indices as as_indices
 from tracejit.nn.functional.validation import require, require_shape
 from tracejit.numpy.arguments import is_sequence, static_int, static_ints
-from tracejit.numpy.arithmetic import maximum, minimum
 from tracejit.numpy.creation import positions
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import maximum, minimum
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, place, widened
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.indexing import scatter
 from tracejit.primitives.views import Axes, iota, move_axis, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
 Sizes = int | Sequence[int]

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from tracejit.lax import layout
 from tracejit.nn.functional.geometry import per_axis, require_channels_first, sliding, window_counts
-from tracejit.numpy import padding as numpy_padding
 from tracejit.numpy.arguments import require_choice, require_rank, static_ints
+from tracejit.numpy.manipulation import padding as numpy_padding
 from tracejit.numpy.operands import ArrayLike, cast_like, conform, permuted, sliced, widened
 from tracejit.primitives.views import reshaped
 from tracejit.primitives.windows import overlap_add
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 Sizes = int | Sequence[int]

@@ -17,13 +17,13 @@ from tracejit.nn.functional.validation import (
     require_shape,
 )
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.arithmetic import maximum, multiply_no_nan
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import maximum, multiply_no_nan
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, Kind, cast, stretch, unified
-from tracejit.primitives.composite import composite
 from tracejit.primitives.elementwise import exp, log, log1p, logistic
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
-from tracejit.trace.warnings import warn
+from tracejit.trace.errors.warnings import warn
 
 _LEAST_VARIANCE = 1e-12
 """PyTorch's floor under `p * (1 - p)`, which keeps the slope of a cross entropy finite."""

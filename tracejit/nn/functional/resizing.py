@@ -10,14 +10,14 @@ import numpy as np
 
 from tracejit.nn.functional import pooling
 from tracejit.numpy.arguments import is_sequence, require_choice, static_ints
-from tracejit.numpy.arithmetic import clip, floor
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import clip, floor
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, conform, place, sliced, widened
-from tracejit.numpy.reductions import reduce
+from tracejit.numpy.reducing.reductions import reduce
 from tracejit.primitives.views import other_axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from tracejit.nn.functional.resizing import cubic_weights
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.arithmetic import floor, rint
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.arithmetic import floor, rint
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, place, promoted, widened
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.indexing import gather

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.indexing import as_start
+from tracejit.numpy.indexing.reading import as_start
+from tracejit.numpy.indexing.selection import integers
 from tracejit.numpy.operands import Kind, cast, conform, stretch, widened_floats
-from tracejit.numpy.selection import integers
-from tracejit.primitives.callbacks import Raiser, callback
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
+from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.indexing import gather
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, located, user_source
-from tracejit.trace.tracer import is_tracer
+from tracejit.trace.tracing.tracer import is_tracer
 from tracejit.trace.types import Shape
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from tracejit.numpy.arguments import Axis, several_axes, static_int
 from tracejit.numpy.creation import chosen_dtype, positions
-from tracejit.numpy.joining import roll
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.manipulation.joining import roll
 from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.numpy.operands import ArrayLike, cast, conform
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 

@@ -10,7 +10,7 @@ import math
 from tracejit.numpy.fft.mixed_radix import twiddles
 from tracejit.numpy.operands import permuted
 from tracejit.primitives.complex_parts import make_complex
-from tracejit.primitives.fourier_lines import SIGNS, fourier_lines, radices
+from tracejit.primitives.fused.fourier import SIGNS, fourier_lines, radices
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from tracejit.numpy.creation import positions
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, permuted
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.complex_parts import make_complex

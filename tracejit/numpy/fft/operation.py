@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.complex_numbers import from_parts, on_parts
 from tracejit.numpy.creation import positions
+from tracejit.numpy.elementwise.complex_numbers import from_parts, on_parts
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.fft import in_lanes, mixed_radix
-from tracejit.numpy.joining import stack
-from tracejit.numpy.logic import where
+from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.operands import cast, sliced
 from tracejit.primitives import views
-from tracejit.primitives.callbacks import callback
 from tracejit.primitives.elementwise import Operation, require_dtype
-from tracejit.primitives.fourier_lines import SIGNS, radices
+from tracejit.primitives.fused.fourier import SIGNS, radices
+from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.tracer import full, zeros
+from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 
 _SMALL_TRANSFORM = 128

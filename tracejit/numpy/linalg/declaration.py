@@ -12,14 +12,14 @@ import numpy as np
 from tracejit.numpy.linalg.inline import LARGEST, LARGEST_COMPLEX
 from tracejit.numpy.linalg.lapack import require_32_bit_sizes
 from tracejit.numpy.linalg.stacks import is_complex
-from tracejit.primitives.callbacks import callback
-from tracejit.primitives.calls import Multiple
+from tracejit.primitives.higher_order.callbacks import callback
+from tracejit.primitives.higher_order.calls import Multiple
 from tracejit.primitives.views import all_mapped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import BOOL
-from tracejit.trace.interpreter import run_reference
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.tracer import full, stage, zeros
+from tracejit.trace.tracing.interpreter import run_reference
+from tracejit.trace.tracing.tracer import full, stage, zeros
 from tracejit.trace.types import ArrayType
 
 Rule = Callable[..., Any]

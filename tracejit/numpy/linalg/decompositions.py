@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.linalg import factorizations, spectra
 from tracejit.numpy.linalg.stacks import (
     adjoint,
@@ -22,9 +23,8 @@ from tracejit.numpy.linalg.stacks import (
     take_rows,
 )
 from tracejit.numpy.operands import ArrayLike
-from tracejit.numpy.selection import take_along_axis
-from tracejit.numpy.sorting import argsort
-from tracejit.numpy.vector_norms import inverse_scale
+from tracejit.numpy.ordering.sorting import argsort
+from tracejit.numpy.reducing.vector_norms import inverse_scale
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.arithmetic import sign
+from tracejit.numpy.elementwise.arithmetic import sign
 from tracejit.numpy.linalg import factorizations
 from tracejit.numpy.linalg.solving import invert_factored, lu_factors
 from tracejit.numpy.linalg.stacks import (
@@ -38,11 +38,11 @@ from tracejit.numpy.linalg.stacks import (
 )
 from tracejit.numpy.operands import ArrayLike, cast, stretch
 from tracejit.primitives import elementwise, views
-from tracejit.primitives.composite import composite
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.reductions import cumulative, delayed
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import COMPLEX64, FLOAT32
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 _LARGEST_BY_MINORS = 3
 """Up to this size, expansion by minors is as accurate as elimination if the 2 x 2 products are exact."""

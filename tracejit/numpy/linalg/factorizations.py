@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.numpy.indexing.selection import put_along_axis
 from tracejit.numpy.linalg import inline, lapack, loops, references
 from tracejit.numpy.linalg.declaration import declare, single
 from tracejit.numpy.linalg.stacks import (
@@ -24,7 +25,6 @@ from tracejit.numpy.linalg.stacks import (
     triangle,
 )
 from tracejit.numpy.operands import cast, sliced
-from tracejit.numpy.selection import put_along_axis
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import is_linear, not_linear
 from tracejit.primitives.views import reshaped

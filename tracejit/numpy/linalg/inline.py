@@ -10,7 +10,8 @@ import functools
 import operator
 from collections.abc import Iterable, Sequence
 
-from tracejit.numpy.arithmetic import maximum
+from tracejit.numpy.elementwise.arithmetic import maximum
+from tracejit.numpy.elementwise.logic import signbit
 from tracejit.numpy.linalg.stacks import (
     choose,
     conjugate,
@@ -20,14 +21,13 @@ from tracejit.numpy.linalg.stacks import (
     spoiled,
     squared_magnitude,
 )
-from tracejit.numpy.logic import signbit
 from tracejit.numpy.operands import cast, constant, sliced
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.elementwise import select
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 LARGEST = 8
 LARGEST_COMPLEX = 5

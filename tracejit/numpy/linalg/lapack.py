@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.lax.control_flow import map_rows
+from tracejit.numpy.elementwise.logic import isfinite, where
 from tracejit.numpy.linalg.references import routine, work_size
 from tracejit.numpy.linalg.stacks import (
     as_column,
@@ -29,15 +30,14 @@ from tracejit.numpy.linalg.stacks import (
     take_rows,
     triangle,
 )
-from tracejit.numpy.logic import isfinite, where
 from tracejit.numpy.operands import sliced
 from tracejit.primitives import complex_parts, views
-from tracejit.primitives.foreign import foreign_call
+from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32, UINT8
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 Lowering = Callable[..., list[Array]]
 

@@ -20,9 +20,9 @@ from tracejit.numpy.linalg.stacks import (
     squared_magnitude,
 )
 from tracejit.numpy.operands import ArrayLike, cast, conform
-from tracejit.numpy.vector_norms import inverse_scale
-from tracejit.primitives.composite import composite
+from tracejit.numpy.reducing.vector_norms import inverse_scale
 from tracejit.primitives.elementwise import stop_gradient
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT64

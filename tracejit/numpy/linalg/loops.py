@@ -6,6 +6,8 @@ Each step handles one column of the whole stack, and masks keep its shapes fixed
 from __future__ import annotations
 
 from tracejit.lax.control_flow import fori_loop
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.linalg.inline import reflection
 from tracejit.numpy.linalg.stacks import (
     as_column,
@@ -23,14 +25,12 @@ from tracejit.numpy.linalg.stacks import (
     take_rows,
     triangle,
 )
-from tracejit.numpy.logic import where
 from tracejit.numpy.operands import cast
-from tracejit.numpy.selection import take
 from tracejit.primitives import elementwise
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 Pair = tuple[Array, Array]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from tracejit.numpy.arguments import Axis, require_rank, several_axes
+from tracejit.numpy.elementwise.logic import isnan
 from tracejit.numpy.linalg.decompositions import singular_parts
 from tracejit.numpy.linalg.solving import inv
 from tracejit.numpy.linalg.stacks import (
@@ -14,10 +15,9 @@ from tracejit.numpy.linalg.stacks import (
     require_square,
     restored,
 )
-from tracejit.numpy.logic import isnan
 from tracejit.numpy.operands import ArrayLike, as_float, cast, permuted, widened
-from tracejit.numpy.reductions import kept_shape
-from tracejit.numpy.vector_norms import inverse_scale, p_norm
+from tracejit.numpy.reducing.reductions import kept_shape
+from tracejit.numpy.reducing.vector_norms import inverse_scale, p_norm
 from tracejit.primitives.views import Axes, other_axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

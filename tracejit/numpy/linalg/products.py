@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.numpy import matrices, products
+from tracejit.numpy.algebra import products
 from tracejit.numpy.arguments import one_axis, require_rank
+from tracejit.numpy.manipulation import matrices
 from tracejit.numpy.operands import ArrayLike
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 

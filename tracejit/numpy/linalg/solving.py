@@ -19,10 +19,10 @@ from tracejit.numpy.linalg.stacks import (
 )
 from tracejit.numpy.operands import ArrayLike, cast, common_shape, permuted, stretch
 from tracejit.primitives import elementwise, views
-from tracejit.primitives.composite import composite
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 

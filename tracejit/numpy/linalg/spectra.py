@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.arithmetic import minimum
+from tracejit.numpy.elementwise.arithmetic import minimum
 from tracejit.numpy.linalg import lapack, references
 from tracejit.numpy.linalg.declaration import Rule, declare
 from tracejit.numpy.linalg.factorizations import along_diagonal, mirrored
@@ -32,8 +32,8 @@ from tracejit.numpy.linalg.stacks import (
     squared_magnitude,
 )
 from tracejit.numpy.operands import cast
-from tracejit.primitives.calls import Multiple
 from tracejit.primitives.elementwise import stop_gradient
+from tracejit.primitives.higher_order.calls import Multiple
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

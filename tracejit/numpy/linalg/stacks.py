@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.numpy.algebra.products import matmul
 from tracejit.numpy.arguments import require_rank
-from tracejit.numpy.matrices import diagonal
+from tracejit.numpy.indexing.selection import take_along_axis
+from tracejit.numpy.manipulation.matrices import diagonal
 from tracejit.numpy.operands import (
     Kind,
     cast,
@@ -20,14 +22,12 @@ from tracejit.numpy.operands import (
     stretch,
     widened,
 )
-from tracejit.numpy.products import matmul
-from tracejit.numpy.selection import take_along_axis
 from tracejit.primitives import complex_parts, elementwise, views
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import COMPLEX128, FLOAT64
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
 

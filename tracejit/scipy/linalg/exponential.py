@@ -25,7 +25,7 @@ from tracejit.numpy.linalg.stacks import (
     spoiled,
 )
 from tracejit.numpy.operands import ArrayLike, cast
-from tracejit.numpy.vector_norms import runs_on_numpy
+from tracejit.numpy.reducing.vector_norms import runs_on_numpy
 from tracejit.primitives import elementwise
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, INT32

@@ -6,6 +6,7 @@ from typing import Any
 
 from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.indexing.selection import integers
 from tracejit.numpy.linalg import factorizations, spectra
 from tracejit.numpy.linalg.factorizations import mirrored, triangular_solve
 from tracejit.numpy.linalg.solving import general_solve, solve_stacks
@@ -25,7 +26,6 @@ from tracejit.numpy.linalg.stacks import (
     triangle,
 )
 from tracejit.numpy.operands import ArrayLike, cast, common_shape, stretch
-from tracejit.numpy.selection import integers
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32
 from tracejit.trace.errors import located

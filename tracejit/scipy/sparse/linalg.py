@@ -19,12 +19,12 @@ from tracejit.numpy.linalg.stacks import (
     spoiled,
 )
 from tracejit.numpy.operands import cast, cast_like, promoted, shape_of
-from tracejit.numpy.vector_norms import inverse_scale
+from tracejit.numpy.reducing.vector_norms import inverse_scale
 from tracejit.trace.array import Array
-from tracejit.trace.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import FLOAT64, INT64
 from tracejit.trace.errors import located
-from tracejit.trace.tracer import full
+from tracejit.trace.tracing.tracer import full
 
 __all__ = ["cg"]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import unified
 from tracejit.primitives.elementwise import exp, log1p
 from tracejit.scipy.densities import beta_density, log_beta_density

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tracejit.numpy.elementary import arctan2
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.elementary import arctan2
+from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import log, log1p, tan
 from tracejit.scipy.partials import with_partials
 from tracejit.scipy.stats.formulas import Value, formula, log_probability, rescaled

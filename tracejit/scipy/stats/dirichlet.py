@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tracejit.numpy.logic import isfinite, where
+from tracejit.numpy.elementwise.logic import isfinite, where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, promoted, unified
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives import views

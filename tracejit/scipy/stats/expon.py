@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import exp, expm1, log, log1p
 from tracejit.scipy.densities import exp_or_zero
 from tracejit.scipy.partials import with_partials

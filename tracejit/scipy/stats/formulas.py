@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, common_kind, common_shape, conform, constant, unified
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import floor, log, log1p

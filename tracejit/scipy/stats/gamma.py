@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import unified
 from tracejit.primitives.elementwise import log
 from tracejit.scipy.densities import gamma_density, log_gamma_density

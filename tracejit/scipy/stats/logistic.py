@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tracejit.numpy.elementary import with_slope
+from tracejit.numpy.elementwise.elementary import with_slope
 from tracejit.primitives.elementwise import exp, log, log1p, tanh
 from tracejit.scipy.densities import exp_or_zero
 from tracejit.scipy.special import (

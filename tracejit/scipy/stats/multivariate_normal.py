@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.linalg import cholesky
 from tracejit.numpy.linalg.factorizations import divide_right
-from tracejit.numpy.logic import where
 from tracejit.numpy.operands import ArrayLike, cast_like, common_shape, promoted, stretch, widened
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import log, sqrt

@@ -7,8 +7,8 @@ import math
 from fractions import Fraction
 
 from tracejit.numpy.creation import positions
-from tracejit.numpy.elementary import polynomial
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.elementary import polynomial
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import unified
 from tracejit.primitives.elementwise import floor, log
 from tracejit.scipy.densities import gamma_density, log_gamma_density

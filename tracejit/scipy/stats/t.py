@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tracejit.lax.gamma import lgamma
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import unified
 from tracejit.primitives.elementwise import log, log1p
 from tracejit.scipy.densities import exp_or_zero

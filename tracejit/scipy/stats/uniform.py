@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tracejit.numpy.logic import where
+from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import log
 from tracejit.scipy.stats.formulas import Value, formula, standardized
 from tracejit.trace.array import Array

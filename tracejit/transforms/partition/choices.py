@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from tracejit.primitives import calls, collectives, control, layouts
+from tracejit.primitives.distributed import collectives, layouts
+from tracejit.primitives.higher_order import calls, control
+from tracejit.trace.ir.program import Atom, Equation, Program
 from tracejit.trace.meshes import Layout, Mesh, Names, replicated
-from tracejit.trace.program import Atom, Equation, Program
-from tracejit.transforms.flags import cached, cut
+from tracejit.transforms.lists import cached, cut
 from tracejit.transforms.partition.labels import Counting, Labels, counting_arrays, labels_of
 from tracejit.transforms.partition.preparation import in_stages, mentions_mesh
 

@@ -6,18 +6,19 @@ import collections
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tracejit.primitives import calls, control, indexing, reductions, views
-from tracejit.primitives.convolution import convolution
+from tracejit.primitives import indexing, reductions, views
 from tracejit.primitives.elementwise import convert
+from tracejit.primitives.fused.convolution import convolution
+from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.products import dot_general
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
-from tracejit.trace.interpreter import visit
+from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
 from tracejit.trace.meshes import Layout, Mesh, shape_of
-from tracejit.trace.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
-from tracejit.trace.tracer import from_literal, stage
-from tracejit.transforms.flags import cached, cut
+from tracejit.trace.tracing.interpreter import visit
+from tracejit.trace.tracing.tracer import from_literal, stage
+from tracejit.transforms.lists import cached, cut
 from tracejit.transforms.partition.choices import (
     Choice,
     Layouts,

@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tracejit.primitives import views
-from tracejit.primitives.callbacks import callback
-from tracejit.primitives.collectives import REDUCTIONS
+from tracejit.primitives.distributed.collectives import REDUCTIONS
 from tracejit.primitives.elementwise import convert
+from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.views import reshaped
-from tracejit.runtime.transfers import Transfer
+from tracejit.runtime.mpi.transfers import Transfer
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.meshes import Box, Layout, Mesh, Names, overlap, shape_of
-from tracejit.trace.tracer import full, literal_of, zeros
+from tracejit.trace.tracing.tracer import full, literal_of, zeros
 from tracejit.trace.types import Shape
 
 Boxes = Callable[[int], Box]

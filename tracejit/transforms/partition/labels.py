@@ -7,12 +7,13 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tracejit.primitives import checks, control, elementwise, indexing, reductions, views
-from tracejit.primitives.convolution import convolution
+from tracejit.primitives import checks, elementwise, indexing, reductions, views
+from tracejit.primitives.fused.convolution import convolution
+from tracejit.primitives.higher_order import control
 from tracejit.primitives.products import dot_general, free_axes
 from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
-from tracejit.trace.program import Atom, Equation, Literal, Program
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program
 from tracejit.trace.types import Shape
 from tracejit.transforms.partition.preparation import over_grid
 

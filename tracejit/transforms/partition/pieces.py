@@ -7,16 +7,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.primitives import collectives, control, elementwise, indexing, layouts, views
+from tracejit.primitives import elementwise, indexing, views
+from tracejit.primitives.distributed import collectives, layouts
+from tracejit.primitives.higher_order import control
 from tracejit.primitives.views import reshaped
 from tracejit.primitives.windows import replaced, windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.ir.program import Equation, Literal, Program
 from tracejit.trace.meshes import Box, Span, shape_of
-from tracejit.trace.program import Equation, Literal, Program
-from tracejit.trace.tracer import full, zeros
+from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import Shape
-from tracejit.transforms.flags import cut
+from tracejit.transforms.lists import cut
 from tracejit.transforms.partition.choices import Choice
 from tracejit.transforms.partition.exchanges import Exchanger, Part, packed, unpacked
 from tracejit.transforms.partition.labels import Counting, indexed_labels, reshape_groups

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.primitives import calls, collectives, control, elementwise, layouts, reductions, settling, views
+from tracejit.primitives import elementwise, reductions, views
+from tracejit.primitives.distributed import collectives, layouts, settling
+from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
-from tracejit.trace.interpreter import Values, replay, visit
+from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.trace.ir.regions import mapped_params
 from tracejit.trace.meshes import Layout, Mesh
-from tracejit.trace.nesting import mapped_params
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.program import Atom, Equation, Program
-from tracejit.trace.tracer import stage
+from tracejit.trace.tracing.interpreter import Values, replay, visit
+from tracejit.trace.tracing.tracer import stage
 from tracejit.trace.types import ArrayType, Shape
-from tracejit.transforms.flags import cached, cut
-from tracejit.transforms.prune import prune
-from tracejit.transforms.recognition import recognize_attention
+from tracejit.transforms.dead_code import prune
+from tracejit.transforms.lists import cached, cut
+from tracejit.transforms.optimize.recognition import recognize_attention
 
 _ON_A_MESH = (layouts.relayout, layouts.to_local, layouts.from_local)
 

@@ -1,0 +1,12 @@
+from unittest import mock
+
+import pytest
+
+from tracejit.execution import cpu
+
+
+@pytest.fixture(autouse=True, scope="module")
+def code_stays_loaded():
+    """Most of these tests trace to the same few Programs, which then compile once."""
+    with mock.patch.object(cpu, "_loaded", {}):
+        yield

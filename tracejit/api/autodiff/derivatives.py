@@ -1,0 +1,266 @@
+"""Derivatives. Each traces its function with known arguments, rewrites the Program, and evaluates that."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.api.annotations import call_checked
+from tracejit.api.arguments import (
+    Function,
+    flatten_arrays,
+    name_of,
+    require_function,
+    transformed,
+)
+from tracejit.api.inspection import stand_in
+from tracejit.api.named_axes import axes_to_settle
+from tracejit.api.tracing import Traced, spec_of, trace_function, with_weakness
+from tracejit.primitives.distributed.collectives import mesh_index
+from tracejit.primitives.distributed.layouts import relayout_like
+from tracejit.primitives.distributed.settling import settle
+from tracejit.primitives.elementwise import convert
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.placement import hooks
+from tracejit.trace.arrays.scalars import Origin, standing_for
+from tracejit.trace.dtypes import Weakness
+from tracejit.trace.errors import located
+from tracejit.trace.ir.program import Program
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.trace.tracing.tracer import Known, zeros
+from tracejit.trace.types import ArrayType
+from tracejit.transforms.autodiff.cotangents import DENSE, ZERO
+from tracejit.transforms.autodiff.coupling import mark_uncoupled
+from tracejit.transforms.autodiff.jvp import is_float, jvp_program
+from tracejit.transforms.autodiff.transpose import transpose_program
+from tracejit.transforms.dead_code import keeping, prune
+from tracejit.transforms.lists import Flags, cached, cut, flagged, merge
+from tracejit.transforms.partial_eval import Split, split
+
+
+class Differentiated:
+    """A function traced at a point. The Program's outputs are its result, its `aux` and its writes."""
+
+    def __init__(
+        self,
+        operation: str,
+        function: Function,
+        primals: Sequence[Any],
+        has_aux: bool,
+        abstract: bool = False,
+    ) -> None:
+        require_function(function, operation)
+        self.name = name = f"{operation}({name_of(function)})"
+        self.primals, self.structure = flatten_arrays(tuple(primals), name, "the differentiated argument ")
+        self.has_aux = has_aux
+
+        def call(*leaves: Array) -> Any:
+            if any(x.weakness for x in leaves):
+                pairs = zip(leaves, pytree.flatten(tuple(primals))[0])
+                leaves = tuple(standing_for(x, given, least=Origin.DIFFERENTIATED) for x, given in pairs)
+            result, aux = call_checked(function, pytree.unflatten(self.structure, leaves), {}), None
+            if has_aux:
+                if not isinstance(result, tuple | list) or len(result) != 2:
+                    raise located(
+                        TypeError, f"{name}: with has_aux=True the function must return a pair (value, aux)."
+                    )
+                result, aux = result
+            self.aux_leaves, self.aux_structure = pytree.flatten(aux)
+            values, structure = flatten_arrays(
+                result, name, "the result", "Return the rest with has_aux=True."
+            )
+            return pytree.unflatten(structure, values), [x for x in self.aux_leaves if isinstance(x, Array)]
+
+        known = None if abstract else [Known(x, is_float(x)) for x in self.primals]
+        specs = list(map(spec_of, self.primals))
+        self.traced: Traced = trace_function(name, call, specs, known=known, writable=not abstract)
+        self.outputs = len(self.traced.program.outputs)
+        self.operands = self.traced.captured + self.primals
+        self.moving = (False,) * len(self.traced.captured) + tuple(map(is_float, self.primals))
+        self.result_structure = self.traced.structure.child(0)
+        self.result_types = self.traced.program.output_types[: self.result_structure.num_leaves]
+        self.wanted = tuple(map(is_float, self.result_types))
+        self.axes = axes_to_settle(self.traced.program)
+        self.deciders: tuple[list[Array], list[Array]] = [], []
+        """If there are `axes`: the arguments, and the results that have derivatives."""
+
+    def results(self, outputs: Sequence[Array]) -> tuple[Any, tuple[Any, ...]]:
+        """The function's value, and its aux in a tuple that is empty without `has_aux`."""
+        value, arrays = self.traced.results(outputs)
+        is_array = [isinstance(x, Array) for x in self.aux_leaves]
+        leaves = merge(is_array, arrays, [x for x in self.aux_leaves if not isinstance(x, Array)])
+        return value, (pytree.unflatten(self.aux_structure, leaves),) * self.has_aux
+
+    def like_result(self, tangents: Sequence[Array], outputs: Sequence[Array]) -> Any:
+        weak = self.traced.weak[: len(self.wanted)]
+        leaves = with_weakness(_filled(self.wanted, tangents, self.result_types), weak)
+        for _, (_, *indices) in pytree.indexed_nodes(self.result_structure):
+            for number in indices:  # a sparse matrix's tangent has its pattern
+                leaves[number] = outputs[number]
+        return pytree.unflatten(self.result_structure, leaves)
+
+    def like_primals(self, reached: Sequence[bool], cotangents: Sequence[Array]) -> Any:
+        flags = merge(map(is_float, self.primals), reached)
+        for axis in self.axes:
+            arguments, results = flagged(self.deciders[0], flags), self.deciders[1]
+            whole = functools.partial(settle, axis=axis, to="whole", backward=False)
+            cotangents = [whole(y, x, *results) if results else y for y, x in zip(cotangents, arguments)]
+        values = _filled(flags, cotangents, [x.type for x in self.primals])
+        if hooks.has_meshes:  # a gradient lies as its argument does
+            values = [relayout_like(y, x, free=0) if y.ndim else y for y, x in zip(values, self.primals)]
+        return pytree.unflatten(self.structure, with_weakness(values, [x.weakness for x in self.primals]))
+
+    def linearize(self) -> tuple[list[Array], list[Array], Program]:
+        """The outputs, the residuals, and the Program (residuals, tangents) -> the result's tangents."""
+        parts = _linearized(self.traced.program, self.moving, self.wanted)
+        outputs, computed = cut(evaluate(parts.known, self.operands), self.outputs)
+        if self.axes:
+            self.deciders = self.primals, flagged(outputs[: len(self.wanted)], self.wanted)
+        return outputs, flagged(self.operands, parts.forwarded) + computed, parts.rest
+
+
+def with_fixed_parts(tree: Any) -> Any:
+    """A container with `__differentiable__` keeps its indices out of its leaves, so its gradient has them."""
+    holds = lambda x: hasattr(type(x), "__differentiable__")
+    leaves, structure = pytree.flatten(tree, holds)
+    if not any(map(holds, leaves)):
+        return tree
+    return pytree.unflatten(structure, [x.__differentiable__() if holds(x) else x for x in leaves])
+
+
+def _filled(flags: Sequence[bool], values: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
+    return [zeros(type) if x is None else x for x, type in zip(merge(flags, values), types)]
+
+
+@cached
+def _with_tangents(program: Program, moving: Flags, wanted: Flags) -> Program:
+    """The JVP, with tangents for exactly the `wanted` outputs. Any after those are aux."""
+    wanted += (False,) * (len(program.outputs) - len(wanted))
+    both, has_tangent = jvp_program(mark_uncoupled(prune(program), wanted), moving, wanted)
+    return keeping(both, (True,) * len(wanted) + tuple(flagged(wanted, has_tangent)))[0]
+
+
+@cached
+def _linearized(program: Program, moving: Flags, wanted: Flags) -> Split:
+    tangent_outputs = (False,) * len(program.outputs) + (True,) * sum(wanted)
+    parts = split(
+        _with_tangents(program, moving, wanted),
+        (False,) * len(moving) + (True,) * sum(moving),
+        tangent_outputs,
+    )
+    if parts.unknown != tangent_outputs:
+        raise located(
+            TypeError,
+            "a custom_jvp rule computed its primal result from the tangents. "
+            "Only its second result may use them.",
+        )
+    return parts
+
+
+def _directions(
+    name: str,
+    tree: Any,
+    structure: PyTreeDef,
+    types: Sequence[ArrayType],
+    weak: Sequence[Weakness],
+    role: str,
+) -> list[Array]:
+    """The leaves of a tangent or a cotangent that belong to floats, each of the type of its primal."""
+    leaves, given = flatten_arrays(tree, name, role)
+    if given != structure:
+        raise located(TypeError, f"{name}: {pytree.describe_difference(structure, given, role)}.")
+    directions = []
+    for number, (x, type) in enumerate(zip(leaves, types)):
+        if is_float(type):
+            if x.shape != type.shape or (x.dtype != type.dtype and not x.weakness and not weak[number]):
+                kind = ValueError if x.shape != type.shape else TypeError
+                path = role + pytree.leaf_paths(structure)[number]
+                raise located(kind, f"{name}: {path} should be {type}, like its primal, but is {x.type}.")
+            directions.append(x if x.type is type else convert(x, dtype=type.dtype))
+    return directions
+
+
+def _tangents(point: Differentiated, tangents: Sequence[Any]) -> list[Array]:
+    types, weak = [x.type for x in point.primals], [x.weakness for x in point.primals]
+    return _directions(point.name, tuple(tangents), point.structure, types, weak, "tangents")
+
+
+def pullback_of(
+    point: Differentiated, residuals: list[Array], linear: Program
+) -> Callable[[Any], tuple[Any, ...]]:
+    flags = (False,) * len(residuals) + (True,) * (len(linear.inputs) - len(residuals))
+
+    @transformed
+    def pull_back(cotangent: Any) -> tuple[Any, ...]:
+        """The cotangent of each argument, given that of the result."""
+        given = _directions(
+            point.name, cotangent, point.result_structure, point.result_types, point.traced.weak, "cotangent"
+        )
+        for axis in point.axes:
+            share = functools.partial(settle, axis=axis, to="share", backward=False)
+            given = [share(x, x, y) for x, y in zip(given, point.deciders[1])]
+        transposed, kinds = transpose_program(linear, flags, (DENSE,) * len(given))
+        return point.like_primals([kind != ZERO for kind in kinds], evaluate(transposed, residuals + given))
+
+    return pull_back
+
+
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`fun(*primals)`, and its derivative along `tangents` by forward mode; then the aux, if `has_aux`.
+
+    Integers have no derivative: their tangents are ignored, and come back as integer zeros.
+    """
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise located(
+            TypeError,
+            "jvp: primals and tangents must be tuples, with an item for each argument: jvp(f, (x,), (t,)).",
+        )
+    point = Differentiated("jvp", fun, primals, has_aux)
+    both = _with_tangents(point.traced.program, point.moving, point.wanted)
+    outputs, moved = cut(evaluate(both, point.operands + _tangents(point, tangents)), point.outputs)
+    value, aux = point.results(outputs)
+    return value, point.like_result(moved, outputs), *aux
+
+
+def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and a function from tangents to its derivative that does not compute it again."""
+    point = Differentiated("linearize", fun, primals, has_aux)
+    outputs, residuals, linear = point.linearize()
+    value, aux = point.results(outputs)
+    along = lambda *given: point.like_result(evaluate(linear, residuals + _tangents(point, given)), outputs)
+    return value, transformed(along), *aux
+
+
+def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)`, and a function from its cotangent to a tuple of the arguments' cotangents."""
+    point = Differentiated("vjp", fun, with_fixed_parts(primals), has_aux)
+    outputs, residuals, linear = point.linearize()
+    value, aux = point.results(outputs)
+    return value, pullback_of(point, residuals, linear), *aux
+
+
+def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any, ...]]:
+    """The transpose of a linear function. Only the shapes and dtypes of `primals` are used."""
+    leaves, structure = pytree.flatten(primals)
+    stand_ins = pytree.unflatten(structure, map(stand_in, leaves))
+    point = Differentiated("linear_transpose", fun, stand_ins, False, abstract=True)
+    if not all(point.moving[len(point.traced.captured) :]) or not all(point.wanted):
+        raise located(
+            TypeError,
+            f"{point.name}: the arguments and results must be floats. Convert integers with .astype(float).",
+        )
+    if point.axes:  # these are never computed. A mere shape and dtype counts as differing between ranks
+        index = sum(mesh_index(axis=axis) for axis in point.axes)
+        arguments = [
+            x if isinstance(x, Array) else zeros(y.type) * index for x, y in zip(leaves, point.primals)
+        ]
+        arguments = [convert(x, dtype=y.dtype) for x, y in zip(arguments, point.primals)]
+        point.deciders = arguments, evaluate(point.traced.program, point.traced.captured + arguments)
+    parts = split(point.traced.program, point.moving, point.wanted)
+    residuals = flagged(point.traced.captured, parts.forwarded) + evaluate(parts.known, point.traced.captured)
+    return pullback_of(point, residuals, parts.rest)

@@ -1,0 +1,1 @@
+"""Calling Python from transformed code."""

@@ -1,0 +1,210 @@
+"""Calling Python, with NumPy arrays, from transformed and compiled code."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.arguments import Function, name_of, wraps
+from tracejit.api.callbacks.host import Held, Packing, pack
+from tracejit.api.inspection import typeof
+from tracejit.api.tracing import with_weakness
+from tracejit.primitives.elementwise import stop_gradient
+from tracejit.primitives.higher_order.callbacks import callback as callback_primitive
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import SCALARS
+from tracejit.trace.dtypes import Weakness
+from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.tracing.tracer import full, outside_trace
+from tracejit.trace.types import ArrayType
+from tracejit.transforms.autodiff.jvp import is_float
+from tracejit.transforms.lists import Flags
+
+_AT_ONCE = ("expand_dims", "broadcast_all")
+_VMAP_METHODS = (None, "sequential", "sequential_unrolled", *_AT_ONCE)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _HostCall:
+    """A user's function as a host function."""
+
+    name: str
+    function: Held
+    packing: Packing
+    structure: PyTreeDef | None
+    """Of the results, or None if they are ignored."""
+    types: tuple[ArrayType, ...]
+    source: Source
+    vmap_method: str | None
+    levels: tuple[tuple[Flags, int], ...] = ()
+    """The mapped arguments and the number of lanes of each `vmap` around it, from the outside in."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def batched(self, mapped: Sequence[bool], count: int) -> _HostCall | None:
+        if self.vmap_method not in _AT_ONCE:
+            return None
+        types = tuple(type.stacked(count) for type in self.types)
+        return dataclasses.replace(self, types=types, levels=((tuple(mapped), count), *self.levels))
+
+    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        args, kwargs = self.packing.on_host([self._with_lanes(x, n) for n, x in enumerate(arrays)])
+        with outside_trace():
+            result = self.function.value(*args, **kwargs)
+            return [] if self.structure is None else self._checked(result, self.structure)
+
+    def _with_lanes(self, x: np.ndarray, number: int) -> np.ndarray:
+        for axis, (mapped, count) in enumerate(self.levels):
+            if not mapped[number]:
+                x = np.expand_dims(x, axis).repeat(count if self.vmap_method == "broadcast_all" else 1, axis)
+        return x
+
+    def _checked(self, result: Any, structure: PyTreeDef) -> list[np.ndarray]:
+        leaves, got = pytree.flatten(result)
+        if got != structure:
+            raise self._error(TypeError, pytree.describe_difference(structure, got, "the result"))
+        values = []
+        for number, (leaf, expected) in enumerate(zip(leaves, self.types)):
+            is_number = type(leaf) in (bool, int, float)
+            if is_number and dtypes.kind(SCALARS[type(leaf)][0]) <= dtypes.kind(expected.dtype):
+                leaf = np.asarray(leaf, expected.dtype)
+            x = np.asarray(leaf) if is_number or isinstance(leaf, Array | np.ndarray | np.generic) else None
+            if x is None or x.shape != expected.shape or x.dtype != expected.dtype:
+                found = (
+                    f"a {type(leaf).__name__}"
+                    if x is None
+                    else f"{dtypes.name(x.dtype)}[{','.join(map(str, x.shape))}]"
+                )
+                problem = (
+                    f"the result{pytree.leaf_paths(structure)[number]} should be {expected}, but is {found}"
+                )
+                raise self._error(
+                    TypeError if x is None or x.shape == expected.shape else ValueError, problem
+                )
+            values.append(x)
+        return values
+
+    def _error(self, kind: type[Exception], problem: str) -> Exception:
+        advice = "Return what was declared (.astype changes a dtype), or change the declaration."
+        if self.levels:
+            advice += f" With vmap_method={self.vmap_method!r}, results have a first axis for each vmap."
+        return located(kind, f"{self.name}: {problem}. {advice}", self.source)
+
+
+def _declared(name: str, results: Any) -> tuple[tuple[ArrayType, ...], list[Weakness], PyTreeDef]:
+    leaves, structure = pytree.flatten(results)
+    for number, leaf in enumerate(leaves):
+        if isinstance(leaf, type) or not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
+            raise located(
+                TypeError,
+                f"{name}: the declared result{pytree.leaf_paths(structure)[number]} is {leaf!r}, which has "
+                "no shape and dtype. Use ShapeDtypeStruct(shape, dtype), or an array like the result.",
+            )
+    types = tuple(ArrayType(tuple(x.shape), dtypes.canonical(x.dtype, name)) for x in leaves)
+    return types, [getattr(x, "weakness", False) for x in leaves], structure
+
+
+def _named(operation: str, function: Function) -> str:
+    if not callable(function):
+        raise located(TypeError, f"{operation}: expected a function, but got {type(function).__name__}.")
+    return f"{operation}({name_of(function)})"
+
+
+def _require_method(name: str, vmap_method: str | None) -> None:
+    if vmap_method not in _VMAP_METHODS:
+        problem = f"expected vmap_method to be one of {_VMAP_METHODS}, but got {vmap_method!r}."
+        raise located(ValueError, f"{name}: {problem}")
+
+
+def _apply(host: _HostCall, arrays: Sequence[Array], pure: bool) -> list[Array]:
+    if not any(map(is_float, host.types)):  # then there is no derivative to lose
+        arrays = [stop_gradient(x) if is_float(x) else x for x in arrays]
+    return callback_primitive(
+        full(True, (), dtypes.BOOL), *arrays, function=host, results=host.types, pure=pure
+    )
+
+
+def call_for_effect(operation: str, function: Function, arrays: Sequence[Array], packing: Packing) -> None:
+    """Call a function in program order, and ignore what it returns."""
+    name = _named(operation, function)
+    _apply(_HostCall(name, Held.of(function), packing, None, (), user_source(), None), arrays, pure=False)
+
+
+def _call_for_results(
+    name: str,
+    function: Function,
+    results: Any,
+    packed: tuple[list[Array], Packing],
+    pure: bool,
+    vmap_method: str | None = None,
+) -> Any:
+    (types, weak, structure), (arrays, packing) = _declared(name, results), packed
+    host = _HostCall(name, Held.of(function), packing, structure, types, user_source(), vmap_method)
+    return pytree.unflatten(structure, with_weakness(_apply(host, arrays, pure), weak))
+
+
+def pure_callback(
+    callback: Function, result_shape_dtypes: Any, *args: Any, vmap_method: str | None = None, **kwargs: Any
+) -> Any:
+    """Call a Python function that has no side effects: the call may be dropped, or repeated.
+
+    It gets NumPy arrays in place of the arrays and numbers in `args` and `kwargs`, and must return
+    exactly the structure, shapes and dtypes of `result_shape_dtypes`, a pytree of ShapeDtypeStructs
+    or arrays. It has no derivative unless `custom_jvp` or `custom_vjp` gives it one.
+
+    Under `vmap` it is called once for each lane, unless `vmap_method` says that it can take all of
+    them along a first axis. Arguments that the lanes share then get that axis too: of size 1 with
+    "expand_dims", and of full size with "broadcast_all".
+    """
+    name = _named("pure_callback", callback)
+    _require_method(name, vmap_method)
+    return _call_for_results(name, callback, result_shape_dtypes, pack(name, args, kwargs), True, vmap_method)
+
+
+def io_callback(
+    callback: Function, result_shape_dtypes: Any, *args: Any, ordered: bool = False, **kwargs: Any
+) -> Any:
+    """Like `pure_callback`, for a function with side effects. It runs exactly once each time it is reached.
+
+    Effects always keep program order, whatever `ordered` says. Under `vmap`, lanes call it in turn
+    if its arguments differ between them, and share one call if not.
+    """
+    name = _named("io_callback", callback)
+    return _call_for_results(name, callback, result_shape_dtypes, pack(name, args, kwargs), False)
+
+
+def numpy_function(result_shape: Any, *, vmap_method: str | None = None) -> Callable[[Function], Function]:
+    """Decorate a pure function of NumPy arrays, so that it can be called under any transform.
+
+    `result_shape` declares its results, as for `pure_callback`. It may instead be a function that
+    does, given the arguments with a ShapeDtypeStruct for each array: `lambda x: x` for an
+    element-wise operation. Wrap the result in `custom_vjp` or `custom_jvp` to differentiate it.
+    """
+    _require_method("numpy_function", vmap_method)
+
+    def decorate(function: Function) -> Function:
+        name = _named("numpy_function", function)
+
+        @wraps(function, "numpy_function")
+        def call(*args: Any, **kwargs: Any) -> Any:
+            arrays, packing = pack(name, args, kwargs)
+            results = result_shape
+            if callable(result_shape):
+                described, named = packing.rebuild(list(map(typeof, arrays)))
+                results = result_shape(*described, **named)
+            return _call_for_results(name, function, results, (arrays, packing), True, vmap_method)
+
+        return call
+
+    return decorate
+
+
+def effects_barrier() -> None:
+    """Return once all prints and callbacks have run. On the CPU they have: a call waits for its own."""

@@ -1,0 +1,156 @@
+"""Looking at what a function would do, without running it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.api.arguments import (
+    Function,
+    argument_numbers,
+    name_of,
+    positional_names,
+    require_function,
+    wraps,
+)
+from tracejit.api.jit.jitted import Arguments, Jitted, jitted_functions, select_arguments
+from tracejit.api.jit.stateful import overwritten_inputs
+from tracejit.api.tracing import Traced, spec_of
+from tracejit.trace import dtypes
+from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.errors import located
+from tracejit.trace.ir.program import Names, Program
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.tracer import full
+from tracejit.trace.types import ArrayType, Shape
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class ShapeDtypeStruct:
+    """A shape and a dtype, to stand for an array where no data is needed."""
+
+    shape: Shape
+    dtype: np.dtype
+    weak_type: bool
+    _from_integers: bool = dataclasses.field(default=False, compare=False)
+
+    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: dtypes.Weakness = False) -> None:
+        if not isinstance(shape, Iterable):
+            raise located(TypeError, f"ShapeDtypeStruct: shape must be a tuple of sizes, but got {shape!r}.")
+        sizes = tuple(map(operator.index, shape))
+        if min(sizes, default=0) < 0:
+            raise located(ValueError, f"ShapeDtypeStruct: sizes cannot be negative, but got {sizes}.")
+        given = dtypes.canonical(dtype, "ShapeDtypeStruct")
+        weak = bool(weak_type) and (given in dtypes.NARROWER or given in dtypes.NARROWER.values())
+        vars(self).update(shape=sizes, dtype=given, weak_type=weak)
+        vars(self).update(_from_integers=weak and weak_type == dtypes.FROM_INTEGERS)
+
+    @property
+    def weakness(self) -> dtypes.Weakness:
+        return dtypes.FROM_INTEGERS if self._from_integers else self.weak_type
+
+    @property
+    def type(self) -> ArrayType:
+        return ArrayType(self.shape, self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    def __repr__(self) -> str:
+        weak = ", weak_type=True" if self.weakness else ""
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name(self.dtype)}{weak})"
+
+
+def typeof(x: Any) -> ShapeDtypeStruct:
+    """The shape, dtype and weakness that an array or a number has under a transform."""
+    if isinstance(x, ShapeDtypeStruct):
+        return x
+    if isinstance(x, np.ndarray):
+        return ShapeDtypeStruct(x.shape, to_input(np.empty(0, x.dtype), "typeof", borrow=True).dtype)
+    array = to_input(x, "typeof")
+    return ShapeDtypeStruct(array.shape, array.dtype, weak_type=array.weakness)
+
+
+def stand_in(x: Any) -> Any:
+    """An array that takes no memory, for a leaf of which only the type matters."""
+    if isinstance(x, ShapeDtypeStruct | np.ndarray):
+        type = typeof(x)
+        return full(np.zeros((), type.dtype)[()], type.shape, type.dtype, type.weakness)
+    return x
+
+
+class Inspected(NamedTuple):
+    traced: Traced
+    donated: list[int]
+    """The inputs that the function may overwrite."""
+    leaves: list[Any]
+    """Those of the arguments that are not static."""
+    names: Callable[[], Names]
+    arguments: Arguments
+
+
+def _names(function: Function, arguments: Arguments, traced: Traced) -> Names:
+    positional = positional_names(function)
+    inputs = ["captured"] * len(traced.captured) + ["shared"] * len(traced.reads)
+    for group, key, *rest in arguments.structure.accessors():
+        name = key.entry
+        if group.entry == 0:
+            name = positional[name] if name < len(positional) else f"args[{name}]"
+        inputs.append(functools.reduce(lambda code, entry: entry.codify(code), rest, name))
+    results = ["result" + path for path in pytree.leaf_paths(traced.structure)]
+    return Names(name_of(function), inputs, results + ["shared, updated"] * len(traced.writes))
+
+
+def trace_abstractly(
+    operation: str,
+    function: Function,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    static: Sequence[int] = (),
+) -> Inspected:
+    """Trace a function as `jit` would, with its own options if it has any."""
+    require_function(function, operation)
+    if isinstance(function, types.MethodType) and function.__func__ in jitted_functions:
+        args, function = (function.__self__, *args), function.__func__
+        static = [n + (n >= 0) for n in static]
+    known = jitted_functions.get(function) if hasattr(function, "clear_cache") else None
+    state = (known and known()) or Jitted(function)
+    chosen = select_arguments(state.function, static, None, "static")
+    state = Jitted(state.function, state.static | chosen, state.donated)
+    arguments = state.flatten(args, kwargs)
+    leaves, arguments.leaves = arguments.leaves, list(map(stand_in, arguments.leaves))
+    traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))))
+    donated = [*state.donated_inputs(arguments, traced), *overwritten_inputs(traced)]
+    return Inspected(
+        traced, donated, leaves, functools.partial(_names, state.function, arguments, traced), arguments
+    )
+
+
+def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Function:
+    """A function that takes `fun`'s arguments and returns its Program, to print or draw with `to_dot`."""
+    static = argument_numbers(static_argnums, "make_ir", "static_argnums")
+
+    @wraps(fun, "make_ir")
+    def traced(*args: Any, **kwargs: Any) -> Program:
+        inspected = trace_abstractly("make_ir", fun, args, kwargs, static)
+        return inspected.traced.program.named(inspected.names())
+
+    return traced
+
+
+def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
+    """The result of `fun` with a ShapeDtypeStruct for each array. Arguments may be those too."""
+    traced = trace_abstractly("eval_shape", fun, args, kwargs).traced
+    leaves = [ShapeDtypeStruct(type.shape, type.dtype, weak_type=weak) for type, weak in traced.specs]
+    return pytree.unflatten(traced.structure, leaves)

@@ -1,0 +1,1 @@
+"""`jit`, and the path of a call."""

@@ -1,0 +1,381 @@
+"""`jit`: trace once for each signature, compile, and call."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import weakref
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from tracejit.api.annotations import call_checked
+from tracejit.api.arguments import (
+    MAKE_STATIC,
+    Function,
+    argument_numbers,
+    as_arrays,
+    describe_argument,
+    name_of,
+    positional_names,
+    wraps,
+)
+from tracejit.api.debugging import nans
+from tracejit.api.debugging.calls import is_debugging
+from tracejit.api.debugging.retracing import require_same_trace
+from tracejit.api.jit import stateful
+from tracejit.api.jit.fastpath import MISS, FastPath, write_fast_path
+from tracejit.api.jit.recompiles import History, Signature, nearest, outdated
+from tracejit.api.tracing import Spec, Traced, note_call, spec_of, trace_function
+from tracejit.execution import cpu
+from tracejit.execution.cpu import Invoke, pinned
+from tracejit.guards.borrowing import Borrowed, borrow_captures, captured_values
+from tracejit.guards.checks import Guards
+from tracejit.guards.kinds import is_constant
+from tracejit.guards.recording import record_reads
+from tracejit.primitives.higher_order import calls
+from tracejit.runtime.native.llvm_jit import compile_lock
+from tracejit.runtime.settings import UNTRACED, config
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.placement import is_plain
+from tracejit.trace.arrays.scalars import origin_of, standing_for
+from tracejit.trace.boundary import shorten
+from tracejit.trace.errors import located
+from tracejit.trace.observation import tell, unobserved
+from tracejit.trace.pytrees import pytree, registry
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.pytrees.static_values import hashable_key, static_key
+from tracejit.trace.tracing.tracer import current_trace
+
+_SIGNATURES = 512
+"""For how many signatures one function keeps traces."""
+_VARIANTS = 8
+"""How many traces it keeps for one signature, as for a flag that it reads and that goes back and forth."""
+_LIGHT_BYTES = 1 << 20
+"""An outdated trace that holds more is dropped, since its arrays have most likely been replaced for good."""
+_FAST_PATHS = 4
+"""How many of the latest signatures a call tries before it flattens its arguments."""
+
+jitted_functions: weakref.WeakKeyDictionary[Function, weakref.ref[Jitted]] = weakref.WeakKeyDictionary()
+
+
+@dataclasses.dataclass
+class Arguments:
+    tree: tuple[tuple[Any, ...], dict[str, Any]]
+    """(args, kwargs), with None in place of each static argument."""
+    leaves: list[Any]
+    structure: PyTreeDef
+    orders: tuple[tuple[Any, ...], ...]
+    """The keys of each dict in their order, which the function can see but structures do not compare."""
+    keys: list[Any]
+    """Those of the keys that are objects, and not plain constants."""
+    static: dict[int | str, Any]
+    static_data: list[Any]
+    """That of each registered container, children first."""
+
+    @property
+    def roots(self) -> list[Any]:
+        """The Python objects that the function gets as they are."""
+        held = [x for data in self.static_data for x in registry.static_values(data)]
+        return [*self.static.values(), *held, *self.keys]
+
+
+@dataclasses.dataclass
+class _Entry:
+    traced: Traced
+    guards: Guards
+    captured: list[Array | Borrowed]
+    invoke: Invoke | None = None
+    fast_path: FastPath | None = None
+
+    def is_light(self) -> bool:
+        """Whether it is worth keeping once it has failed its guards."""
+        constants = sum(x.nbytes for x in self.captured if isinstance(x, Array))
+        return constants + self.guards.held_bytes() <= _LIGHT_BYTES
+
+    def filled(self, values: Sequence[Any]) -> Traced:
+        """The trace with the captured values of a call whose guards read `values`."""
+        return dataclasses.replace(self.traced, captured=captured_values(self.captured, values))
+
+
+def select_arguments(
+    function: Function, numbers: Any, names: str | Iterable[str] | None, option: str
+) -> frozenset[int | str]:
+    """Chosen arguments, each by position and by name, since a caller may pass it either way."""
+    positions = argument_numbers(numbers, "jit", f"{option}_argnums")
+    keywords = [names] if isinstance(names, str) else list(names or ())
+    if not positions and not keywords:
+        return frozenset()
+    known, code = positional_names(function), getattr(function, "__code__", None)
+    if code and not hasattr(function, "__wrapped__"):
+        open_positions, open_names = (
+            code.co_flags & inspect.CO_VARARGS,
+            code.co_flags & inspect.CO_VARKEYWORDS,
+        )
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        unknown: list[Any] = [
+            n for n in positions if not open_positions and not -len(known) <= n < code.co_argcount
+        ]
+        unknown += [name for name in keywords if not open_names and name not in parameters]
+        if unknown:
+            problem = f"{name_of(function)} has no argument {unknown[0]!r} to mark as {option}"
+            raise located(ValueError, f"jit: {problem}. It takes {parameters}.")
+        if not open_positions:
+            positions = tuple(n + len(known) if n < 0 else n for n in positions)
+    pairs = [pair for pair in enumerate(known) if pair[0] in positions or pair[1] in keywords]
+    return frozenset([*positions, *keywords, *(x for pair in pairs for x in pair)])
+
+
+class Jitted:
+    """The state of one jitted function."""
+
+    def __init__(
+        self,
+        function: Function,
+        static: frozenset[int | str] = frozenset(),
+        donated: frozenset[int | str] = frozenset(),
+    ) -> None:
+        self.function, self.static, self.donated = function, static, donated
+        self.name = f"jit({name_of(function)})"
+        self.entries: dict[Signature, list[_Entry]] = {}
+        """For each signature, the latest trace first."""
+        self.clear()
+        cpu.caches.add(self)
+
+    def clear(self) -> None:
+        self.entries.clear()
+        self.depends_on_origins = False
+        """Whether a trace told Python's scalars from NumPy's and from arrays, so that signatures must."""
+        self.history = History(self.name, self.function)
+        self._forget_fast_paths()
+
+    def _forget_fast_paths(self) -> None:
+        self.fast_path: FastPath = lambda args, kwargs: MISS
+        self.recent: list[FastPath] = []
+        """The latest call paths, of which `fast_path` is the first."""
+
+    def _prefer(self, path: FastPath) -> None:
+        self.fast_path = path
+        self.recent = [path, *[other for other in self.recent if other is not path][: _FAST_PATHS - 1]]
+
+    def flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        static: dict[int | str, Any] = {}
+        if self.static:
+            static.update(
+                (n, x) for n, x in enumerate(args) if n in self.static or n - len(args) in self.static
+            )
+            static.update((name, kwargs[name]) for name in sorted(kwargs) if name in self.static)
+            args = [None if n in static else x for n, x in enumerate(args)]
+            kwargs = {name: None if name in static else x for name, x in kwargs.items()}
+        tree = tuple(args), kwargs
+        orders: list[tuple[Any, ...]] = []
+        keys: list[Any] = []
+
+        def note_order(node: Any) -> bool:
+            if isinstance(node, dict):
+                orders.append(tuple(key if type(key) is str else static_key(key) for key in node))
+                keys.extend(key for key in node if type(key) is not str and not is_constant(key))
+            elif node is tree:  # flattening starts again when it meets a new class
+                orders.clear()
+                keys.clear()
+            return False
+
+        leaves, structure = pytree.flatten(tree, note_order)
+        return Arguments(tree, leaves, structure, tuple(orders), keys, static, pytree.static_data(structure))
+
+    def arrays(self, arguments: Arguments, borrow: bool = False) -> list[Array]:
+        describe = functools.partial(describe_argument, self.function, arguments.structure)
+        return as_arrays(arguments.leaves, self.name, describe, MAKE_STATIC, borrow=borrow)
+
+    @unobserved
+    def _apply(self, arguments: Arguments, *leaves: Array) -> Any:
+        leaves = tuple(map(standing_for, leaves, arguments.leaves))
+        (args, kwargs), static = pytree.unflatten(arguments.structure, leaves), arguments.static
+        args = tuple(static.get(n, x) for n, x in enumerate(args))
+        return call_checked(self.function, args, {k: static.get(k, x) for k, x in kwargs.items()})
+
+    def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
+        describe = functools.partial(describe_argument, self.function, arguments.structure)
+        function = functools.partial(self._apply, arguments)
+        return trace_function(self.name, function, specs, describe, writable=True, repeated=True, jitted=True)
+
+    def donated_inputs(self, arguments: Arguments, traced: Traced) -> list[int]:
+        if not self.donated:
+            return []
+        count = arguments.structure.child(0).num_children
+        chosen = {*self.donated, *(n + count for n in self.donated if isinstance(n, int) and n < 0)}
+        return [
+            len(traced.captured) + len(traced.reads) + n
+            for n, path in enumerate(arguments.structure.paths())
+            if path[1] in chosen
+        ]
+
+    def _static_keys(self, arguments: Arguments) -> tuple[tuple[int | str, Hashable], ...]:
+        for place, value in arguments.static.items():
+            try:
+                hash(value)
+            except TypeError:
+                raise located(
+                    TypeError,
+                    f"{self.name}: the static argument {place!r} is a "
+                    f"{type(value).__name__}, which is not hashable. "
+                    "Use a tuple or a frozen dataclass, or pass an array as an ordinary argument.",
+                ) from None
+        return tuple((place, hashable_key(value)) for place, value in arguments.static.items())
+
+    def entry_for(self, arguments: Arguments, arrays: Sequence[Array]) -> tuple[_Entry, list[Array]]:
+        """A trace that holds for this call, and the values that it captures."""
+        specs, roots = tuple(map(spec_of, arrays)), arguments.roots
+        settings = [item for item in config.values().items() if item[0] not in UNTRACED]
+        key = Signature(
+            arguments.structure,
+            arguments.orders,
+            specs,
+            self._static_keys(arguments),
+            (*settings, ("on the CPU", is_plain(arrays))),
+            tuple(map(registry.static_data_key, arguments.static_data)),
+            tuple(arguments.static.values()),
+            tuple(map(origin_of, arguments.leaves)) if self.depends_on_origins else (),
+        )
+        variants = self.entries.get(key, [])
+        for entry in variants:
+            values = entry.guards.check(roots)
+            if values is not None and entry.traced.fits_variables() and entry.guards.deferred_hold():
+                tell("include", entry.guards, values)
+                if config.debug_mode:
+                    fresh, fresh_values, _ = self._record(arguments, specs)
+                    require_same_trace(self.name, entry.filled(values), fresh.filled(fresh_values))
+                return entry, captured_values(entry.captured, values)
+        pytree.require_shallow(arguments.structure, self.name)
+        self.history.note(
+            specs,
+            lambda: (
+                outdated(variants[0].guards, roots) if variants else nearest(key, self.entries, self.function)
+            ),
+        )
+        entry, values, is_complete = self._record(arguments, specs)
+        if variants:
+            self._forget_fast_paths()  # they would keep the old values alive
+        if entry.traced.reusable and is_complete:
+            if entry.traced.depends_on_origins:
+                self.depends_on_origins = True
+                key = dataclasses.replace(key, origins=tuple(map(origin_of, arguments.leaves)))
+            self.entries[key] = [entry, *[x for x in variants if x.is_light()][: _VARIANTS - 1]]
+            for old in list(self.entries)[:-_SIGNATURES]:  # a copy, since other threads may be adding theirs
+                self.entries.pop(old, None)
+        return entry, captured_values(entry.captured, values)
+
+    def _record(self, arguments: Arguments, specs: Sequence[Spec]) -> tuple[_Entry, list[Any], bool]:
+        """A new trace, the values of its guards, and whether all that it read was seen."""
+        roots = arguments.roots
+        known: dict[int | str, str] = dict(enumerate(positional_names(self.function) if self.static else ()))
+        names = [known.get(place, str(place)) for place in arguments.static]
+        names += ["a container's static data"] * (len(roots) - len(names))
+        trace = functools.partial(self.trace, arguments, specs)
+        traced, reading = record_reads(trace, self.function, roots, names)
+        traced, captured = borrow_captures(traced, reading)
+        return _Entry(traced, reading.guards, captured), reading.values, reading.record.is_complete
+
+    def call_another_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for path in self.recent[1:]:
+            result = path(args, kwargs)
+            if result is not MISS:
+                self._prefer(path)
+                return result
+        return self.call(args, kwargs)
+
+    @unobserved
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = self.flatten(args, kwargs)
+        if config.disable_jit:
+            result = self._apply(arguments, *self.arrays(arguments))
+            nans.require_clean(result)
+            return result
+        arrays = self.arrays(arguments, borrow=True)
+        entry, captured = self.entry_for(arguments, arrays)
+        traced = entry.traced
+        if current_trace.get() is not None:
+            note_call(traced, traced.length)
+            name, values = name_of(self.function), [variable.get_value() for variable in traced.reads]
+            return traced.results(
+                calls.call(*captured, *values, *arrays, name=name, body=traced.program, compiled=True)
+            )
+        operands = list(map(pinned, [*captured, *arrays]))
+        if is_debugging():
+            invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
+            return pytree.unflatten(traced.structure, invoke(*operands))  # type: ignore[arg-type]
+        if entry.invoke is None:
+            with compile_lock:  # it may import modules, whose locks a fork would leave held
+                entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
+                cpu.keep_for(self.function, traced.program, entry.invoke)
+            return pytree.unflatten(traced.structure, entry.invoke(*operands))  # type: ignore[arg-type]
+        if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
+            entry.fast_path = write_fast_path(  # a second call suggests that there will be many
+                arguments.tree,
+                arguments.structure,
+                arguments.static,
+                entry.guards,
+                entry.invoke,
+                entry.captured,
+                traced.structure,
+                traced.depends_on_origins,
+            )
+        self._prefer(entry.fast_path)
+        run = functools.partial(entry.invoke, *operands)
+        return pytree.unflatten(traced.structure, self.history.weigh(entry.guards, arguments.roots, run))
+
+
+def jit(
+    fun: Function | None = None,
+    /,
+    *,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+    keep_unused: bool = False,
+    inline: bool = False,
+) -> Any:
+    """Compile a function to native code, once for each combination of shapes and dtypes.
+
+    Static arguments are ordinary Python values, which must be hashable; each new value compiles
+    again. A donated argument's memory may be reused for a result, and the array cannot be used
+    afterwards. Each call sees the present values of the globals, closure variables, attributes, items
+    and arrays that the function reads, and traces again if it must. `keep_unused` and `inline` change
+    nothing: nested calls are always inlined.
+    Without `fun`, this returns a decorator.
+    """
+    if fun is None:
+        return functools.partial(
+            jit,
+            static_argnums=static_argnums,
+            static_argnames=static_argnames,
+            donate_argnums=donate_argnums,
+            donate_argnames=donate_argnames,
+        )
+
+    @wraps(fun, "jit", guarded=False)  # an entrance would cost a fifth of a small call
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        try:
+            result = state.fast_path(args, kwargs)
+            return state.call_another_signature(args, kwargs) if result is MISS else result
+        except Exception as error:
+            shorten(error)
+            raise
+
+    static = select_arguments(fun, static_argnums, static_argnames, "static")
+    donated = select_arguments(fun, donate_argnums, donate_argnames, "donate")
+    if static & donated:
+        raise located(
+            ValueError, f"jit: an argument cannot be both static and donated, but {set(static & donated)} is."
+        )
+    state = Jitted(fun, static, donated)
+    jitted_functions[jitted] = weakref.ref(state)
+    jitted.clear_cache = state.clear  # type: ignore[attr-defined]
+    return jitted
+
+
+def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
+    """Inside this `with` block nothing compiles: jitted functions run as plain Python, on NumPy."""
+    return config.override(disable_jit=disable)

@@ -1,0 +1,165 @@
+"""Calling compiled code that reads and sets shared variables.
+
+A call either sets all its variables or none. Memory that is overwritten cannot be restored, so a
+variable is updated in place only by code that cannot stop halfway.
+"""
+
+from __future__ import annotations
+
+import _signal as signal  # type: ignore[import-not-found]  # its wrapper `signal` costs 20 µs a call
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tracejit.api.tracing import Traced
+from tracejit.execution import dispatch
+from tracejit.execution.cpu import Invoke, reusable
+from tracejit.primitives.higher_order import control
+from tracejit.primitives.higher_order.callbacks import Raiser, callback
+from tracejit.runtime.native.llvm_jit import compile_lock
+from tracejit.runtime.process.forks import uninterrupted
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.placement import is_plain
+from tracejit.trace.errors import located
+from tracejit.trace.ir.program import Program
+from tracejit.transforms.dead_code import keeping
+
+_UNINTERRUPTED_STEPS = 1024
+"""The most steps of loops that Ctrl-C has to wait for."""
+
+
+def _steps(program: Program) -> float:
+    """How many steps its loops may take."""
+    total = 0.0
+    for step in program.equations:
+        inner = sum(map(_steps, step.programs()))
+        if step.primitive is control.while_loop:
+            return float("inf")
+        total += max(step.params["length"], 1) * (1 + inner) if step.primitive is control.scan else inner
+    return total
+
+
+def calls_back(program: Program) -> bool:
+    """Whether it runs Python, which may raise even if it is pure, other than to report a failed check."""
+    return any(
+        step.primitive is callback and not (step.effects and isinstance(step.params["function"], Raiser))
+        for step in program.all_equations()
+    )
+
+
+def _checks_alone(program: Program) -> Program:
+    """A Program with the same inputs, which only raises what this one would."""
+    return keeping(program, (False,) * len(program.outputs))[0]
+
+
+def overwritten_inputs(traced: Traced) -> tuple[int, ...]:
+    """The inputs that hold the variables which a call updates in place."""
+    program, first, written = traced.program, len(traced.captured), set(traced.writes)
+    large = reusable(program, [first + n for n, variable in enumerate(traced.reads) if variable in written])
+    if not large or calls_back(program) or _steps(program) > _UNINTERRUPTED_STEPS:
+        return ()
+    if program.effects:  # the checks can run first, if that costs less than the copy that it saves
+        checks = _checks_alone(program)
+        work = sum(x.type.nbytes for step in checks.all_equations() for x in step.outputs)
+        if work * (1 + _steps(checks)) > sum(program.inputs[n].type.nbytes for n in large) / 4:
+            return ()
+    return large
+
+
+@contextlib.contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """Ctrl-C takes effect at the end of the block."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[Any] = []
+    signal.signal(signal.SIGINT, lambda *args: received.append(args))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if received:
+            handler(*received[0])
+
+
+class _Stateful:
+    """Like `invoke`, it takes the captured values and the arguments, and gives the function's results."""
+
+    def __init__(self, traced: Traced, operands: Sequence[Array], donated: Sequence[int]) -> None:
+        self.traced, self.donated, self.overwritten = traced, donated, overwritten_inputs(traced)
+        self.first, self.written = len(traced.captured), set(traced.writes)
+        self.weak = [x.weakness for x in operands]
+        self.weak[self.first : self.first] = [False] * len(traced.reads)
+        self.calls_back = calls_back(traced.program)
+        self.in_lock_order = sorted(traced.reads, key=id)
+        self.bound: dict[bool, tuple[Invoke | None, Invoke]] = {}
+        """By whether the operands are plain, which `set_value` can change: the checks, and the call."""
+
+    def _bind(self, plain: bool) -> tuple[Invoke | None, Invoke]:
+        program, checks = self.traced.program, None
+        if self.overwritten and program.effects:
+            checks = dispatch.bind_types(_checks_alone(program), plain, self.weak, [])
+        weak = self.traced.weak + [False] * len(self.written)
+        return checks, dispatch.bind_types(program, plain, self.weak, weak, self.donated, self.overwritten)
+
+    def __call__(self, *args: Any) -> tuple[Array, ...] | None:
+        locked = []
+        try:
+            for variable in self.in_lock_order:
+                variable.lock.acquire()
+                locked.append(variable)
+            values = [x.held if x in self.written else x.snapshot() for x in self.traced.reads]
+            if len(locked) > len(self.written):  # calls that only read a variable may overlap
+                only_read = [x for x in locked if x not in self.written]
+                locked = [x for x in locked if x in self.written]
+                for variable in only_read:
+                    variable.lock.release()
+            return self._run([*args[: self.first], *values, *args[self.first :]])
+        finally:
+            for variable in locked:
+                variable.lock.release()
+
+    def _run(self, operands: list[Any]) -> tuple[Array, ...] | None:
+        plain = is_plain(operands)
+        if plain not in self.bound:
+            with compile_lock:
+                self.bound[plain] = self._bind(plain)
+        checks, invoke = self.bound[plain]
+        if self.calls_back:
+            return self._store(self._watched(invoke, operands))
+        if not self.overwritten:
+            return self._store(invoke(*operands))
+        if checks is not None and checks(*operands) is None:
+            return None
+        with _interrupt_deferred():
+            return uninterrupted(lambda: self._store(invoke(*operands)))
+
+    def _watched(self, invoke: Invoke, operands: list[Any]) -> Any:
+        """Other threads wait for the variables' locks, so only a callback can have set one meanwhile."""
+        before = [variable.held for variable in self.traced.writes]
+        results = invoke(*operands)
+        if any(variable.held is not x for variable, x in zip(self.traced.writes, before)):
+            raise located(
+                RuntimeError,
+                "set_value: a callback set a shared variable that the jitted function around it also sets, "
+                "so one write would be lost. Return the value through io_callback, and set it outside.",
+            )
+        return results
+
+    def _store(self, results: Any) -> tuple[Array, ...] | None:
+        if results is None:
+            return None
+        count = len(self.traced.weak)
+        # No bytecode runs between these assignments, so Ctrl-C cannot come between them.
+        list(map(setattr, self.traced.writes, itertools.repeat("held"), results[count:]))
+        return results[:count]
+
+
+def bind(traced: Traced, operands: Sequence[Array], donated: Sequence[int]) -> Invoke:
+    """The compiled function of captured values and arguments like these. It returns None for any others."""
+    if traced.reads:
+        return _Stateful(traced, operands, donated)
+    return dispatch.bind(traced.program, operands, traced.weak, donated)

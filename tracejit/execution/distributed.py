@@ -1,0 +1,198 @@
+"""Sharded arrays, and running a Program on them: each rank compiles and calls its own part."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import traceback
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.api.devices import device_of
+from tracejit.execution.cpu import Invoke, pinned
+from tracejit.primitives.distributed import layouts
+from tracejit.primitives.higher_order import calls
+from tracejit.runtime.mpi import ranks
+from tracejit.runtime.mpi.transfers import Transfer
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.placement import Placed, Residence, hooks, is_plain
+from tracejit.trace.errors import PACKAGE_FILES, UNKNOWN_SOURCE, Source, located
+from tracejit.trace.ir.program import Literal, Program
+from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.meshes import Layout, Mesh, replicated
+from tracejit.trace.tracing.tracer import outside_trace, stage
+from tracejit.trace.types import ArrayType
+from tracejit.transforms.lists import cached
+from tracejit.transforms.partition.emission import Partitioned, partition
+from tracejit.transforms.partition.preparation import meshes_of
+
+_SAMPLED_ELEMENTS = 1 << 16
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shard:
+    """What a sharded array's Residence holds, both as its memory and as the way to download it."""
+
+    mesh: Mesh
+    layout: Layout
+    local: Array
+    serial: ranks.Serial = dataclasses.field(default_factory=ranks.next_serial)
+
+    def as_array(self, type: ArrayType) -> Array:
+        return Placed(Residence(device_of(self.local), False, None, self, self), type)
+
+    def download(self, memory: Any, type: ArrayType) -> np.ndarray:
+        """The whole array. Every rank must ask for it."""
+        with outside_trace():
+            whole = lambda x: [layouts.relayout(x, mesh=self.mesh, layout=replicated(type.ndim))]
+            given = self.as_array(type)
+            return calls.dispatch(stage(whole, [type], UNKNOWN_SOURCE), [given])[0].to_numpy()
+
+    def synchronize(self) -> None:
+        self.local.block_until_ready()
+
+
+def sharded(local: Array, type: ArrayType, mesh: Mesh, layout: Layout) -> Array:
+    """The array of which this rank has a part. One that every rank holds whole is an ordinary array."""
+    return Shard(mesh, layout, local).as_array(type) if any(layout) else local
+
+
+def shard_of(x: Any) -> Shard | None:
+    memory = x.residence.memory if type(x) is Placed and x.residence else None
+    return memory if isinstance(memory, Shard) else None
+
+
+def mesh_for(program: Program, operands: Sequence[Any]) -> Mesh | None:
+    """The mesh that a call is spread over, if any."""
+    if not hooks.has_meshes:
+        return None
+    meshes = {*meshes_of(program), *(shard.mesh for x in operands if (shard := shard_of(x)))}
+    if len(meshes) > 1:
+        names = " and ".join(sorted(map(repr, meshes)))
+        raise located(
+            ValueError, f"one computation cannot use two meshes, {names}. Move an array with relayout."
+        )
+    return next(iter(meshes), None)
+
+
+def partitioned(program: Program, mesh: Mesh, operands: Sequence[Any]) -> Partitioned:
+    shards = zip(map(shard_of, operands), program.input_types)
+    given = [shard.layout if shard else replicated(type.ndim) for shard, type in shards]
+    with outside_trace():
+        return partition(program, mesh, ranks.process_index(), tuple(given))
+
+
+class Collective(NamedTuple):
+    kind: str
+    axes: tuple[str, ...]
+    bytes: int
+    """The larger of what this rank hands to MPI and what it gets back, each time that it runs."""
+    source: Source
+
+    def __str__(self) -> str:
+        return f"{self.kind} over {', '.join(self.axes)}: {self.bytes:,} bytes\n  {self.source.describe()}"
+
+
+def collectives_of(program: Program) -> list[Collective]:
+    return [
+        Collective(
+            host.kind, host.axes, max(step.inputs[1].type.nbytes, step.outputs[0].type.nbytes), step.source
+        )
+        for step in program.all_equations()
+        if isinstance(host := step.params.get("function"), Transfer)
+    ]
+
+
+@cached
+def _outline(program: Program) -> str:
+    """All that the ranks must agree on. Their lines and their callbacks may differ."""
+    numbers: dict[Any, Any] = {x: n for n, x in enumerate(program.inputs)}
+    atom = lambda x: (x.type, x.value.tobytes()) if isinstance(x, Literal) else numbers[x]
+    lines: list[Any] = [program.input_types]
+    for step in program.equations:
+        params = mapped_params(step, _outline)
+        shown = {key: x for key, x in params.items() if key not in ("backward", "function", "rule", "source")}
+        lines.append((step.primitive, list(map(atom, step.inputs)), shown))
+        for y in step.outputs:
+            numbers[y] = len(numbers)
+    return hashlib.sha256(repr([*lines, *map(atom, program.outputs)]).encode()).hexdigest()
+
+
+def _fingerprint(arrays: Sequence[Array]) -> int:
+    """Of a sample of each array. It is never 0."""
+    checksum = 0
+    for x in arrays:
+        values = x.to_numpy()
+        sample = values.flat[:: max(values.size // _SAMPLED_ELEMENTS, 1)]
+        checksum = zlib.crc32(sample.tobytes(), checksum)
+    return checksum + 1
+
+
+def _report(error: BaseException) -> str:
+    """The traceback that the user would have seen, had the error been free to reach them."""
+    frames = traceback.extract_stack() + traceback.extract_tb(error.__traceback__)
+    lines = traceback.format_list([frame for frame in frames if not frame.filename.startswith(PACKAGE_FILES)])
+    lines += traceback.format_exception_only(error)
+    reason = "The other ranks did not fail with it and need its data, so it cannot be caught."
+    return "".join(["Traceback (most recent call last):\n", *lines, reason])
+
+
+class RankCall:
+    """A Program for operands with certain layouts. `bind(program, plain)` compiles this rank's."""
+
+    def __init__(
+        self, program: Program, mesh: Mesh, operands: Sequence[Array], bind: Callable[[Program, bool], Invoke]
+    ) -> None:
+        self.mesh, self.types, self.bind = mesh, program.output_types, bind
+        self.own = own = partitioned(program, mesh, operands)
+        text = repr((_outline(program), mesh, own.inputs, own.outputs))
+        self.digest = int.from_bytes(hashlib.sha256(text.encode()).digest()[:7]) + 1
+        self.boxes = [
+            tuple(slice(*span) for span in mesh.box(x.shape, layout, ranks.process_index()))
+            if any(layout)
+            else None
+            for x, layout in zip(operands, own.inputs)
+        ]
+        # Between a shard_map and its derivative, each rank's own values travel as ordinary arrays.
+        manual = (layouts.to_local, layouts.from_local)
+        self.checks_data = not any(step.primitive in manual for step in program.all_equations())
+        self.invokes: dict[bool, Invoke] = {}
+
+    def _local(self, x: Array, box: Any) -> Array:
+        if shard := shard_of(x):
+            x = shard.local
+        elif box is not None:
+            x = Concrete(x.to_numpy()[box])
+        return pinned(x.with_weak_type(False) if x.weakness else x)
+
+    def __call__(self, operands: Sequence[Array]) -> list[Array]:
+        job = ranks.world()
+        if not (job and self.own.communicates):
+            return self._run(operands)
+        with job.turn():
+            is_first = self.checks_data and not self.invokes
+            data = _fingerprint([x for x in operands if not shard_of(x)]) if is_first else 0
+            try:
+                job.agree(self.digest, data, [shard.serial for x in operands if (shard := shard_of(x))])
+            except ranks.RankMismatchError as error:
+                raise located(ranks.RankMismatchError, str(error)) from None
+            try:
+                return self._run(operands)
+            except BaseException as error:
+                job.fail_together(functools.partial(_report, error))
+                raise
+
+    def _run(self, operands: Sequence[Array]) -> list[Array]:
+        own, arrays = self.own, list(map(self._local, operands, self.boxes))
+        plain = is_plain(arrays)
+        if plain not in self.invokes:
+            self.invokes[plain] = self.bind(own.program, plain)
+        results = self.invokes[plain](*arrays)
+        assert results is not None
+        return [
+            sharded(y, type, self.mesh, layout) for y, type, layout in zip(results, self.types, own.outputs)
+        ]

@@ -1,0 +1,234 @@
+"""Programs, and the values in them, as JSON data. Exported files hold this, so its names never change.
+
+Only what the tables here name can be rebuilt, so decoding runs no code that a file chooses.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.callbacks.host import Held
+from tracejit.trace import dtypes
+from tracejit.trace.errors import Source
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.types import ArrayType
+
+NAMED = {
+    "raiser": "primitives.higher_order.callbacks:Raiser",
+    "range check": "kernels.prepare.decompose:_refusal",
+    "layer check": "nn.functional.validation:_refusal",
+    "sparse check": "sparse.validation:_refusal",
+    "user check": "debug:_Failure",
+    "packing": "api.callbacks.host:Packing",
+    "complex host": "transforms.complex.real_form:_Reinterpreting",
+    "host algebra": "numpy.linalg.declaration:_OnHost",
+    "host fourier": "numpy.fft.operation:_ScipyTransform",
+    "host entry": "runtime.native.executable:HostEntry",
+    "cpu layout": "runtime.native.executable:Layout",
+    "gpu program": "gpu_nvptx.steps:HostProgram",
+    "gpu place": "gpu_nvptx.steps:Place",
+    "gpu launch": "gpu_nvptx.steps:KernelLaunch",
+    "gpu launches": "gpu_nvptx.steps:Launches",
+    "gpu row": "gpu_nvptx.steps:Row",
+    "gpu swap": "gpu_nvptx.steps:Swap",
+    "gpu loop": "gpu_nvptx.steps:HostLoop",
+    "gpu branch": "gpu_nvptx.steps:HostBranch",
+    "gpu callback": "gpu_nvptx.steps:Callback",
+    "gpu raise": "gpu_nvptx.steps:RaiseFailure",
+}
+"""The package's functions and records that may be stored: each one's name in a file, and where it is now."""
+
+_NAMES = {f"tracejit.{place}": name for name, place in NAMED.items()}
+_DTYPES = {dtypes.name(dtype): dtype for dtype in dtypes.ANY}
+_primitives: dict[str, Primitive[Any]] = {}
+
+
+class Unstorable(Exception):
+    """Its argument is the value that has no encoding."""
+
+
+def named(name: str) -> Any:
+    module, _, attribute = NAMED[name].partition(":")
+    return getattr(importlib.import_module(f"tracejit.{module}"), attribute)
+
+
+def _primitive_name(primitive: Primitive[Any]) -> str:
+    return primitive.name + "*" * primitive.multiple
+
+
+def _primitive(name: str) -> Primitive[Any] | None:
+    """The package's primitive of this name, among the modules that are loaded."""
+    if name not in _primitives:
+        modules = [module for key, module in list(sys.modules.items()) if key.startswith("tracejit.")]
+        found = (x for module in modules for x in list(vars(module).values()) if type(x) is Primitive)
+        _primitives.update({_primitive_name(x): x for x in found})
+    return _primitives.get(name)
+
+
+@functools.lru_cache(maxsize=1024)
+def type_from(text: str) -> ArrayType:
+    """The inverse of `str` on a type."""
+    name, _, sizes = text.removesuffix("]").partition("[")
+    shape = tuple(map(int, sizes.split(","))) if sizes else ()
+    if min(shape, default=0) < 0:
+        raise ValueError(f"{text} is no type")
+    return ArrayType(shape, _DTYPES[name])
+
+
+class Encoder:
+    """Each Program and each source line is written once, in a table, and then referred to by its number."""
+
+    def __init__(self) -> None:
+        self.programs: list[Any] = []
+        self.sources: dict[Source, int] = {}
+        self._numbers: dict[Program, int] = {}
+        self._types: Callable[[ArrayType], str] = functools.cache(str)
+
+    def source(self, source: Source) -> int:
+        return self.sources.setdefault(source, len(self.sources))
+
+    def params(self, step: Equation) -> dict[str, Any]:
+        return {key: self.value(x) for key, x in step.params.items()}
+
+    def primitive(self, primitive: Primitive[Any]) -> str:
+        if _primitive(name := _primitive_name(primitive)) is not primitive:
+            raise Unstorable(primitive)
+        return name
+
+    def program(self, program: Program) -> int:
+        if program not in self._numbers:
+            numbers: dict[Atom, int] = {x: n for n, x in enumerate(program.inputs)}
+
+            def atom(x: Atom) -> Any:
+                return (
+                    [self._types(x.type), x.value.tobytes().hex()] if isinstance(x, Literal) else numbers[x]
+                )
+
+            equations = []
+            for step in program.equations:
+                operands = list(map(atom, step.inputs))
+                equations.append(
+                    [self.primitive(step.primitive), operands, self.params(step), self.source(step.source)]
+                )
+                for y in step.outputs:
+                    numbers[y] = len(numbers)
+            inputs, outputs = list(map(self._types, program.input_types)), list(map(atom, program.outputs))
+            self._numbers[program] = len(self.programs)
+            self.programs.append({"inputs": inputs, "equations": equations, "outputs": outputs})
+        return self._numbers[program]
+
+    def value(self, x: Any) -> Any:
+        """None, bools, ints and strings stay, a tuple is a list, and the rest is {kind: content}."""
+        kind = type(x)
+        if x is None or kind in (bool, int, str):
+            return x
+        if kind is tuple:
+            return list(map(self.value, x))
+        if kind is list:
+            return {"list": list(map(self.value, x))}
+        if kind is dict:
+            return {"dict": list(map(self.value, x.items()))}
+        if kind is float:
+            return {"float": x.hex()}
+        if kind is ArrayType:
+            return {"type": self._types(x)}
+        if kind is Program:
+            return {"program": self.program(x)}
+        if kind is Primitive:
+            return {"primitive": self.primitive(x)}
+        if isinstance(x, Source):
+            return {"source": self.source(x)}
+        if isinstance(x, np.dtype) and x in dtypes.ANY:
+            return {"dtype": dtypes.name(x)}
+        if isinstance(x, np.generic) and x.dtype in dtypes.ANY:
+            return {"scalar": [dtypes.name(x.dtype), x.tobytes().hex()]}
+        return self._object(x)
+
+    def _object(self, x: Any) -> Any:
+        if isinstance(x, Held):
+            return {"held": self.value(x.value)}
+        if isinstance(x, PyTreeDef):
+            return {"structure": self.value(pytree.unflatten(x, range(x.num_leaves)))}
+        if isinstance(x, type) and issubclass(x, Exception) and x in vars(builtins).values():
+            return {"exception": x.__name__}
+        if name := _NAMES.get(f"{getattr(x, '__module__', '')}:{getattr(x, '__qualname__', '')}"):
+            return {"function": name}
+        if name := _NAMES.get(f"{type(x).__module__}:{type(x).__qualname__}"):
+            fields = getattr(x, "_fields", None) or [field.name for field in dataclasses.fields(x)]
+            return {"record": [name, {field: self.value(getattr(x, field)) for field in fields}]}
+        raise Unstorable(x)
+
+
+class Decoder:
+    """Malformed data raises one of `MALFORMED`."""
+
+    def __init__(self, sources: list[Source], programs: list[Any] | None = None) -> None:
+        self.sources = sources
+        self.programs: list[Program] = []
+        for data in programs or ():
+            self.programs.append(self._program(data))
+
+    def _primitive(self, name: str) -> Primitive[Any]:
+        if _primitive(name) is None:
+            importlib.import_module("tracejit.sparse")  # the one library that is loaded on demand
+        return _primitive(name) or _primitives[name]
+
+    def _program(self, data: Any) -> Program:
+        inputs = [Var(type_from(text)) for text in data["inputs"]]
+        variables, equations = list(inputs), []
+
+        def atom(x: Any) -> Atom:
+            if isinstance(x, int):
+                return variables[x]
+            return Literal(np.frombuffer(bytes.fromhex(x[1]), type_from(x[0]).dtype)[0], type_from(x[0]))
+
+        for name, given, encoded, source in data["equations"]:
+            primitive, operands = self._primitive(name), list(map(atom, given))
+            params = {key: self.value(x) for key, x in encoded.items()}
+            outputs = list(map(Var, primitive.result_types([x.type for x in operands], params)))
+            equations.append(Equation(primitive, operands, params, outputs, self.sources[source]))
+            variables += outputs
+        return Program(inputs, equations, map(atom, data["outputs"]))
+
+    def value(self, data: Any) -> Any:
+        if isinstance(data, list):
+            return tuple(map(self.value, data))
+        if not isinstance(data, dict):
+            return data
+        ((kind, content),) = data.items()
+        return self.tagged(kind, content)
+
+    def tagged(self, kind: str, content: Any) -> Any:
+        if kind == "exception" and not issubclass(getattr(builtins, content), Exception):
+            raise ValueError(f"{content} is no exception")
+        readers: dict[str, Callable[[], Any]] = {
+            "list": lambda: list(map(self.value, content)),
+            "dict": lambda: dict(map(self.value, content)),
+            "float": lambda: float.fromhex(content),
+            "type": lambda: type_from(content),
+            "program": lambda: self.programs[content],
+            "primitive": lambda: self._primitive(content),
+            "source": lambda: self.sources[content],
+            "dtype": lambda: _DTYPES[content],
+            "scalar": lambda: np.frombuffer(bytes.fromhex(content[1]), _DTYPES[content[0]])[0],
+            "held": lambda: Held.of(self.value(content)),
+            "structure": lambda: pytree.flatten(self.value(content))[1],
+            "exception": lambda: getattr(builtins, content),
+            "function": lambda: named(content),
+            "record": lambda: named(content[0])(**{key: self.value(x) for key, x in content[1].items()}),
+        }
+        return readers[kind]()
+
+
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)

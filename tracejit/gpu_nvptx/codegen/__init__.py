@@ -1,0 +1,1 @@
+"""GPU schedules, written as MLIR and compiled to PTX."""

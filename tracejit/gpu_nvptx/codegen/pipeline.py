@@ -1,0 +1,212 @@
+"""From a Program to PTX, and to the host's steps that launch it."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection, Sequence
+
+from tracejit.gpu_nvptx import steps
+from tracejit.gpu_nvptx.codegen import threads
+from tracejit.gpu_nvptx.codegen.division import divide
+from tracejit.gpu_nvptx.codegen.instructions import Grid, Module
+from tracejit.gpu_nvptx.codegen.schedules import grids
+from tracejit.gpu_nvptx.steps import HostProgram, HostStep, Place, RaiseFailure
+from tracejit.kernels.buffers import Plan, Storage, plan_buffers
+from tracejit.kernels.fusion.driver import fuse
+from tracejit.kernels.fusion.groups import Style
+from tracejit.kernels.ir.steps import (
+    Block,
+    Branch,
+    Buffer,
+    ForeignCall,
+    HostCall,
+    Kernel,
+    Loop,
+    OwnKernel,
+    Step,
+    all_steps,
+)
+from tracejit.kernels.prepare.decompose import decompose
+from tracejit.lower_mlir.cpu.pipeline import host_entry
+from tracejit.lower_mlir.toolchain import to_llvm_ir
+from tracejit.runtime.native import llvm_jit
+from tracejit.runtime.native.target import Target
+from tracejit.trace.errors import located
+from tracejit.trace.ir.program import Program
+
+_STYLE = Style(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
+PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose, "divide": divide}
+CAPABILITIES = (75, 80, 86, 89, 90)
+_MAX_BLOCKS = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Lowered:
+    plan: Plan
+    mlir: str
+    layout: HostProgram
+    capability: int
+
+    def llvm(self) -> str:
+        return to_llvm_ir(self.mlir, gpu=True)
+
+    def assembly(self, llvm_ir: str) -> str:
+        return llvm_jit.assembly(
+            llvm_ir, Target("nvptx64-nvidia-cuda", f"sm_{self.capability}", "+ptx78", 16, 255, 0)
+        )
+
+
+def lower(program: Program, capability: int, donated: Collection[int] = ()) -> Lowered:
+    """A simplified Program, for the newest known GPU that is no newer than `capability`.
+
+    The driver compiles PTX for later ones.
+    """
+    for rewrite in PASSES.values():
+        program = rewrite(program)
+    return lower_block(kernels_of(program), capability, donated)
+
+
+def kernels_of(program: Program) -> Block:
+    return fuse(program, _STYLE)
+
+
+def lower_block(block: Block, capability: int, donated: Collection[int] = ()) -> Lowered:
+    plan = plan_buffers(block, donated)
+    module = Module(max(known for known in CAPABILITIES if known <= capability))
+    layout = _Host(plan, module).program([x.nbytes for x in block.outputs])
+    return Lowered(plan, module.text(), layout, module.capability)
+
+
+class _Host:
+    """After the planned values, the arena holds the failure key, the locals, records and scratch."""
+
+    def __init__(self, plan: Plan, module: Module) -> None:
+        self.plan, self.module = plan, module
+        self.arena = len(plan.block.inputs) + len(plan.block.outputs)
+        self.scratch, self.bases = self.arena + 1, self.arena + 3
+        self.failure, self.arena_bytes = Place(self.arena, plan.arena_bytes), plan.arena_bytes + 16
+        self.scratch_bytes = 0
+        self.places: dict[Storage, Place] = {}
+        self.checks: list[HostCall] = []
+        self.has_checks = any(map(threads.is_check, all_steps(plan.block)))
+        self.record_bytes = 0
+
+    def program(self, result_bytes: Sequence[int]) -> HostProgram:
+        body = self.block(self.plan.block) + [RaiseFailure()] * bool(self.checks)
+        records = Place(self.arena, self.arena_bytes)
+        scratch = -(-(self.arena_bytes + self.record_bytes) // 256) * 256
+        return HostProgram(
+            steps=body,
+            kernel_names=list(self.module.kernels.values()),
+            bases=self.bases,
+            result_bytes=result_bytes,
+            reused=self.plan.reused,
+            arena_bytes=scratch + self.scratch_bytes,
+            checks=list(map(host_entry, self.checks)),
+            failure=self.failure,
+            records=records,
+            scratch=Place(self.arena, scratch),
+        )
+
+    def place(self, key: object) -> Place:
+        if not isinstance(key, Buffer):
+            return {
+                "failure": self.failure,
+                "records": Place(self.scratch + 1),
+                "scratch": Place(self.scratch),
+            }[str(key)]
+        storage = self.plan.storages[key]
+        if storage.kind == "local" and storage not in self.places:
+            self.places[storage] = Place(self.arena, self.arena_bytes)
+            self.arena_bytes += -(-storage.nbytes // 16) * 16
+        if storage in self.places:
+            return self.places[storage]
+        if storage.kind == "arena":
+            return Place(self.arena, storage.place)
+        return Place(storage.place + len(self.plan.block.inputs) * (storage.kind == "result"))
+
+    def _moving(self, buffer: Buffer) -> int:
+        """A new base, for a buffer whose address a loop changes."""
+        self.places[self.plan.storages[buffer]] = Place(self.bases)
+        self.bases += 1
+        return self.bases - 1
+
+    def _site(self, call: HostCall) -> int:
+        self.checks.append(call)
+        return len(self.checks) - 1
+
+    def _alignment(self, buffer: Buffer) -> int:
+        return math.gcd(buffer.nbytes, 16) if self.plan.storages[buffer].kind == "row" else 16
+
+    def _launch(self, made: list[HostStep], grid: Grid) -> None:
+        if grid.blocks > _MAX_BLOCKS:
+            raise located(
+                ValueError,
+                f"jit: a GPU kernel can have {_MAX_BLOCKS:,} blocks of threads, but an operation on arrays "
+                f"this large needs {grid.blocks:,}. Apply it to parts of the arrays.",
+            )
+        name, keys = self.module.add(grid, self._alignment)
+        self.scratch_bytes = max(self.scratch_bytes, grid.scratch_bytes)
+        launch = steps.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, keys)))
+        if made and isinstance(made[-1], steps.Launches):
+            made[-1].kernels.append(launch)
+        else:
+            made.append(steps.Launches([launch]))
+
+    def block(self, block: Block) -> list[HostStep]:
+        made: list[HostStep] = []
+        for step in block.steps:
+            if isinstance(step, Kernel | OwnKernel):
+                for grid in grids(step, self.module.capability):
+                    self._launch(made, grid)
+            elif isinstance(step, ForeignCall):
+                raise AssertionError("a lowering for the GPU called LAPACK")
+            elif (isinstance(step, Loop) and step.in_lanes) or threads.fits_one_thread(step):
+                self._on_threads(made, step)
+            elif isinstance(step, Loop):
+                made.append(self._loop(step))
+            elif isinstance(step, Branch):
+                made.append(
+                    steps.HostBranch(self.place(step.operands[0]), list(map(self.block, step.blocks)))
+                )
+            else:
+                made.append(
+                    steps.Callback(host_entry(step), list(map(self.place, [*step.operands, *step.results])))
+                )
+        return made
+
+    def _on_threads(self, made: list[HostStep], step: Loop | Branch | HostCall) -> None:
+        if isinstance(step, Loop) and step.in_lanes:
+            grid = threads.lane_grid(self.plan, step, self._site)
+            needed = grid.blocks * grid.threads * self.plan.lane_bytes[step]
+            self.scratch_bytes = max(self.scratch_bytes, needed)
+        else:
+            grid = threads.single_thread_grid(self.plan, step, self._site)
+        count, size = grid.blocks * grid.threads, threads.record_bytes(step)
+        self.record_bytes = max(self.record_bytes, count * size)
+        # A lone check lets the work go on, since every access clamps. A loop that fails one stops short,
+        # and one that follows a failure might never end.
+        is_lone = isinstance(step, HostCall)
+        made += [RaiseFailure()] * (not is_lone and (size > 0 or (self.has_checks and _may_not_end(step))))
+        self._launch(made, grid)
+        made += [RaiseFailure(count, size)] * (size > 0 and not is_lone)
+
+    def _loop(self, loop: Loop) -> steps.HostLoop:
+        outer, swaps = dict(self.places), []
+        for carry, following in loop.swaps:
+            homes = self.place(carry), self.place(following)
+            swaps.append(steps.Swap((self._moving(carry), self._moving(following)), homes, carry.nbytes))
+        rows = [steps.Row(self._moving(row), self.place(stacked), row.nbytes) for row, stacked in loop.rows]
+        test, predicate = (
+            (self.block(loop.test), self.place(loop.test.outputs[0])) if loop.test else ([], None)
+        )
+        made = steps.HostLoop(self.block(loop.body), test, predicate, loop.length, loop.reverse, rows, swaps)
+        for storage in (self.plan.storages[buffer] for pair in loop.swaps for buffer in pair):
+            del self.places[storage]
+            self.places.update({storage: outer[storage]} if storage in outer else {})
+        return made
+
+
+def _may_not_end(step: Step) -> bool:
+    return any(isinstance(inner, Loop) and inner.test for inner in threads.steps_inside(step))

@@ -1,0 +1,1 @@
+"""Running compiled code on a GPU: the driver's interface, memory and launches."""

@@ -1,0 +1,194 @@
+"""Guards: the reads of a trace, in order, each with a test of what it must give."""
+
+from __future__ import annotations
+
+import dataclasses
+import keyword
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.guards import readers
+from tracejit.guards.readers import MISSING, Reader
+from tracejit.trace.array import Concrete
+from tracejit.trace.arrays.placement import Placed
+from tracejit.trace.observation import tell
+from tracejit.trace.pytrees.static_values import has_key, static_key
+
+FAILURES = (AttributeError, LookupError, TypeError, ValueError)
+"""What a read may raise once its object has changed."""
+ROOTS = -1
+"""In place of an owner: the static values of the call."""
+
+_ARRAYS = (np.ndarray, Concrete, Placed)
+_ITEM_BYTES = 200
+"""Comparing an item of a container takes as long as comparing this many bytes of an array."""
+
+
+class Test:
+    SAME = "same"
+    EQUAL = "equal"
+    """By `static_key`."""
+    TYPE = "type"
+    """Any object of the same class will do. Later guards check what was read from it."""
+    ALIAS = "alias"
+    """It is the object that an earlier guard read."""
+
+
+@dataclasses.dataclass(slots=True)
+class Guard:
+    reader: Reader
+    owner: int
+    """The earlier guard whose value it reads from."""
+    key: Any
+    test: str
+    expected: Any
+    name: str = ""
+
+    def accepts(self, value: Any, values: Sequence[Any]) -> bool:
+        if self.test is Test.TYPE:
+            return type(value) is self.expected
+        if self.test is Test.ALIAS:
+            return value is values[self.expected]
+        if value is self.expected:
+            return True
+        return self.test is Test.EQUAL and has_key(value, static_key(self.expected))
+
+
+class Guards:
+    def __init__(self, guards: list[Guard], deferred: Sequence[list[Guards]] = ()) -> None:
+        self.guards, self.deferred = guards, deferred
+        """For each derivative rule that is traced only when it is needed, its guards once it has been."""
+
+    def deferred_hold(self) -> bool:
+        """They matter only to a transform of the function, so a plain call need not ask."""
+        for guards in (guards for traced in self.deferred for guards in traced):
+            if (values := guards.check(())) is None or not guards.deferred_hold():
+                return False
+            tell("include", guards, values)
+        return True
+
+    def _read(self, roots: Sequence[Any]) -> list[Any]:
+        """The value of each guard, up to the first that fails."""
+        values: list[Any] = []
+        for guard in self.guards:
+            try:
+                value = guard.reader.read(roots if guard.owner == ROOTS else values[guard.owner], guard.key)
+            except FAILURES:
+                break
+            if not guard.accepts(value, values):
+                break
+            values.append(value)
+        return values
+
+    def check(self, roots: Sequence[Any]) -> list[Any] | None:
+        """The value of each guard, or None if the trace does not hold any more."""
+        values = self._read(roots)
+        return values if len(values) == len(self.guards) else None
+
+    def explain(self, roots: Sequence[Any]) -> str:
+        """What has changed. Empty if nothing has."""
+        failed = len(self._read(roots))
+        if failed == len(self.guards):
+            return ""
+        guard = self.guards[failed]
+        verb = "changed" if guard.reader.whole else "was rebound"
+        return f"{self.describe(failed)} {verb}"
+
+    def describe(self, number: int) -> str:
+        path = self.path(number)
+        return f"the variable {path}" if path.isidentifier() else path or "an object that it read"
+
+    def path(self, number: int) -> str:
+        """How the user's code names a guard's value."""
+        path = ""
+        while not (guard := self.guards[number]).name and guard.owner != ROOTS:
+            owner = self.guards[guard.owner]
+            if guard.reader is readers.ITEM and owner.reader in (readers.NAMESPACE, readers.CONSTANT):
+                path = f".{guard.key}{path}"
+            elif guard.reader in (readers.ITEM, readers.INDEX, readers.CONTAINS):
+                path = f"[{guard.key!r}]{path}"
+            elif guard.reader is readers.FIELD:
+                path = f".{guard.key}{path}"
+            elif guard.reader is readers.SLOT:
+                path = f".{_slot_name(guard.key, self._class_of(guard.owner))}{path}"
+            number = guard.owner
+        return (guard.name + path).removeprefix(".")
+
+    def largest_comparison(self) -> tuple[int, int]:
+        """The work of the costliest guard, in bytes compared, and its number."""
+        units = {readers.BYTES: 1, readers.MEMBERS: _ITEM_BYTES, readers.VALUES: _ITEM_BYTES}
+        costs = [(len(x.key) * units[x.reader], n) for n, x in enumerate(self.guards) if x.reader in units]
+        return max(costs, default=(0, 0))
+
+    def held_bytes(self) -> int:
+        """The size of the arrays and copies that it keeps alive."""
+        copies = sum(len(x.key) for x in self.guards if x.reader is readers.BYTES)
+        return copies + sum(x.expected.nbytes for x in self.guards if type(x.expected) in _ARRAYS)
+
+    def write(self, roots: Sequence[str], constant: Callable[[Any], str]) -> tuple[list[str], list[str]]:
+        """As source: conditions, of which one is true or raises if a guard fails, and each value's name."""
+        conditions: list[str] = []
+        names: list[str] = []
+        used = {x.owner for x in self.guards} | {x.expected for x in self.guards if x.test is Test.ALIAS}
+        for number, guard in enumerate(self.guards):
+            if guard.reader is readers.CONSTANT:
+                names.append(constant(guard.key))
+                continue
+            name = f"g{number}"
+            if guard.reader is readers.ROOT:
+                value = roots[guard.key]
+            else:
+                value = self._expression(guard, names[guard.owner], constant)
+            if (
+                guard.expected is MISSING
+                and guard.reader is readers.ITEM
+                and self._class_of(guard.owner) is dict
+            ):
+                conditions.append(f"{constant(guard.key)} in {names[guard.owner]}")
+            elif guard.test is Test.SAME:
+                name = constant(guard.expected)
+                conditions.append(f"{value} is not {name}")
+            elif guard.test is Test.ALIAS:
+                name = names[guard.expected]
+                conditions.append(f"{value} is not {name}")
+            elif guard.test is Test.TYPE:
+                conditions.append(f"type({name} := {value}) is not {constant(guard.expected)}")
+            else:
+                name = name if number in used else "value"
+                expected, key = constant(guard.expected), constant(static_key(guard.expected))
+                differs = f"not {constant(has_key)}({name}, {key})"
+                conditions.append(f"(({name} := {value}) is not {expected} and {differs})")
+            names.append(name)
+        return conditions, names
+
+    def _expression(self, guard: Guard, owner: str, constant: Callable[[Any], str]) -> str:
+        reader, source, cls = guard.reader, guard.reader.source, self._class_of(guard.owner)
+        is_plain = cls in (dict, list, tuple, set, frozenset)
+        if guard.expected is MISSING:
+            source = ""
+        elif is_plain:
+            source = _ON_PLAIN_CONTAINERS.get(reader, source)
+        elif reader is readers.FIELD and guard.key.isidentifier() and not keyword.iskeyword(guard.key):
+            source = f"{{0}}.{guard.key}"
+        elif reader is readers.NAMESPACE and guard.key is cls.__getattribute__:
+            source = "{0}.__dict__"
+        return (source or f"{constant(reader.read)}({{0}}, {{1}})").format(owner, constant(guard.key))
+
+    def _class_of(self, number: int) -> Any:
+        guard = self.guards[number]
+        return guard.expected if guard.test is Test.TYPE else type(guard.expected)
+
+
+def _slot_name(descriptor: Any, cls: type) -> str:
+    return next((name for base in cls.__mro__ for name, x in vars(base).items() if x is descriptor), "?")
+
+
+_ON_PLAIN_CONTAINERS = {
+    readers.ITEM: "{0}[{1}]",
+    readers.INDEX: "{0}[{1}]",
+    readers.CONTAINS: "({1} in {0})",
+    readers.LENGTH: "len({0})",
+    readers.TRUTH: "(not not {0})",
+}

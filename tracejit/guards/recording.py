@@ -1,0 +1,211 @@
+"""Making a record while a function is traced, and choosing the guards to keep."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tracejit.api.tracing import Traced
+from tracejit.guards import readers
+from tracejit.guards.calls import note_call
+from tracejit.guards.checks import FAILURES, ROOTS, Guard, Guards, Test
+from tracejit.guards.frames import Observer
+from tracejit.guards.hooks import observe
+from tracejit.guards.kinds import Kind
+from tracejit.guards.objects import ObjectRecord
+from tracejit.guards.readers import MISSING
+from tracejit.trace.array import Array
+from tracejit.trace.observation import recordings, tell, thread
+from tracejit.trace.pytrees import pytree
+
+
+class TraceRecord(ObjectRecord):
+    def include(self, guards: Guards, values: Sequence[Any]) -> None:
+        """A trace calls a jitted function, and so reads what that function's trace read."""
+        self.deferred += [x for x in guards.deferred if not any(x is y for y in self.deferred)]
+        for guard, value in zip(guards.guards, values):
+            if guard.owner == ROOTS:
+                is_namespace = type(value) is dict and guard.reader is readers.CONSTANT
+                if is_namespace or (type(value) is types.CellType and id(value) not in self.new_cells):
+                    self.know(value, guard.name)
+                continue
+            holder, reader = values[guard.owner], guard.reader
+            if (owner := self.known.get(id(holder))) is None:
+                continue
+            if reader in (readers.BYTES, readers.READ_ONLY):
+                self.depend_on_values(holder)
+            elif reader is readers.ITSELF:
+                self.depend_on_equality(holder) if guard.test is Test.EQUAL else self.pin(holder)
+            elif reader in (readers.MEMBERS, readers.VALUES):
+                self.iterate(holder, values=reader is readers.VALUES)
+            elif self.kinds[type(holder)] is Kind.SEQUENCE and id(holder) in self.mutated:
+                self.item(holder, guard.key) if reader is readers.INDEX else self.measure(holder)
+            elif reader not in (readers.LAYOUT, readers.ARRAY_TYPE, readers.UNCHANGED):
+                self.read(reader, owner, guard.key)
+
+
+class Reading(NamedTuple):
+    """What a trace read."""
+
+    record: ObjectRecord
+    guards: Guards
+    values: list[Any]
+    """What each of the guards read."""
+    numbers: dict[int, int]
+    """For the guards of the record that are checked at each call, their numbers in `guards`."""
+
+
+def record_reads(
+    trace: Callable[[], Traced],
+    function: Any,
+    static: Sequence[Any],
+    names: Sequence[str],
+) -> tuple[Traced, Reading]:
+    """Run `trace`, which calls `function` with these static values."""
+    record, outer = TraceRecord(), thread.record
+    _begin(record, function, static, names)
+    recordings.append(record)
+    thread.record = record
+    try:
+        traced = observe(Observer(record), trace)
+        record.keep_unchanged(pytree.static_data(traced.structure))
+    finally:  # an enclosing trace may catch an error, and then depends on its cause
+        thread.record = outer
+        recordings.remove(record)
+        reading = _end(record, outer)
+    return traced, reading
+
+
+def deferring(trace: Callable[[], Traced], captured: Sequence[Array]) -> Callable[[], Traced]:
+    """For a derivative rule that may be traced after the current trace has ended and been cached."""
+    if thread.record is None:
+        return trace
+    traced_guards: list[Guards] = []
+    thread.record.deferred.append(traced_guards)
+    for array in captured:  # the rule's own captured values will be matched against these
+        tell("depend_on_values", array)
+
+    def recorded() -> Traced:
+        traced, reading = record_reads(trace, None, (), ())
+        traced_guards.append(reading.guards)
+        return traced
+
+    return recorded
+
+
+def _begin(record: ObjectRecord, function: Any, static: Sequence[Any], names: Sequence[str]) -> None:
+    record.add_roots(function, static, names)
+    while function is not None:  # the package's wrappers pass their arguments on
+        note_call(record, function, list(static))
+        is_wrapper = type(function) is types.FunctionType and id(function.__code__) not in record.codes
+        function = getattr(function, "__wrapped__", None) if is_wrapper else None
+
+
+def _end(record: ObjectRecord, outer: ObjectRecord | None) -> Reading:
+    record.read_defaults()
+    record.settle_arrays()
+    reading = _Selection(record).choose()
+    if outer is not None:
+        tell("include", reading.guards, reading.values)
+        outer.is_complete &= record.is_complete
+        outer.has_imported |= record.has_imported
+        outer.counters |= record.counters
+        outer.written = record.written | outer.written
+        outer.mutated = record.mutated | outer.mutated
+    return reading
+
+
+class _Selection:
+    """Leaves out the function's own bookkeeping: what the trace changed, and so would change at each call.
+
+    What it put back as it was, such as a stack of contexts, stays guarded, as does what it made on first use.
+    """
+
+    def __init__(self, record: ObjectRecord) -> None:
+        self.record = record
+        self.kept: list[Guard] = []
+        self.values: list[Any] = []
+        self.numbers: dict[int, int] = {}
+        self.detached: dict[int, int] = {}
+        self.from_static: set[int] = set()
+        self.altered = {holder for holder, _ in record.written} | record.mutated.keys()
+        self.has_initialized = not record.unset.isdisjoint(record.written)
+
+    def _holds(self, number: int) -> bool:
+        guard, values = self.record.guards[number], self.record.values
+        if guard.owner == ROOTS or guard.reader in (readers.BYTES, readers.CALL):
+            return True
+        try:
+            value = guard.reader.read(values[guard.owner], guard.key)
+        except FAILURES:
+            return False
+        return value is values[number] or (guard.test is Test.EQUAL and guard.accepts(value, values))
+
+    def _is_wanted(self, number: int) -> bool:
+        record, guard = self.record, self.record.guards[number]
+        if guard.owner == ROOTS:
+            return True
+        holder, value = record.values[guard.owner], record.values[number]
+        place = id(holder), None if guard.reader.whole else guard.key
+        if number in record.rereads:
+            is_state = record.written.get(place, True)
+            is_count = type(value) is int and is_state and place in record.counters
+            return (is_state or self.has_initialized) and not is_count and self._holds(number)
+        if (before := record.mutated.get(id(holder))) is not None and len(before) != len(holder):
+            return guard.reader is readers.INDEX and guard.key >= 0 and self._holds(number)  # a log
+        if id(holder) in self.altered and (
+            guard.reader.whole or place in record.written or id(holder) in record.mutated
+        ):
+            return self._holds(number)
+        if record.has_imported and (value is MISSING or value is False or guard.reader.whole):
+            return self._holds(number)
+        return True  # if another thread has changed it, the next call traces again
+
+    def _keep(self, guard: Guard, value: Any) -> int:
+        self.kept.append(guard)
+        self.values.append(value)
+        return len(self.kept) - 1
+
+    def _detach(self, number: int) -> int:
+        """A guard for the very object that another one read, with no regard to where that found it."""
+        if number not in self.detached:
+            value = self.record.values[number]
+            name = Guards(self.record.guards).path(number)
+            self.detached[number] = self._keep(
+                Guard(readers.CONSTANT, ROOTS, value, Test.SAME, value, name), value
+            )
+        return self.detached[number]
+
+    def _renumber(self, number: int) -> int:
+        return self.numbers[number] if number in self.numbers else self._detach(number)
+
+    def choose(self) -> Reading:
+        record, transient = self.record, set()
+        if not self.altered and not record.has_imported:  # the usual case
+            return Reading(
+                record,
+                Guards(record.guards, record.deferred),
+                record.values,
+                {n: n for n in range(len(record.guards))},
+            )
+        needed = {guard.owner for guard in record.guards}
+        for number, guard in enumerate(record.guards):
+            if guard.owner in transient or not self._is_wanted(number):
+                if guard.owner in transient or (number in record.rereads and not self._holds(number)):
+                    transient.add(number)  # the trace made it, and has let go of it
+                continue
+            if guard.reader is readers.CONSTANT and number not in needed:
+                continue
+            owner, expected = guard.owner, guard.expected
+            if guard.reader is readers.ROOT or owner in self.from_static:
+                self.from_static.add(number)
+            if number in record.rereads and owner in self.from_static:
+                owner = self._detach(owner)  # an equal static value need not have been used yet
+            elif owner != ROOTS:
+                owner = self._renumber(owner)
+            if guard.test is Test.ALIAS:
+                expected = self._renumber(expected)
+            kept = Guard(guard.reader, owner, guard.key, guard.test, expected, guard.name)
+            self.numbers[number] = self._keep(kept, record.values[number])
+        return Reading(record, Guards(self.kept, record.deferred), self.values, self.numbers)

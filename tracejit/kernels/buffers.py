@@ -1,0 +1,356 @@
+"""The buffer plan: which values share memory, and where in the arena that memory is.
+
+Updates and loop carries take over the memory of a value that dies there. A block's results are
+computed straight into their destination when it is free in time, and copied when it is not.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import math
+from collections.abc import Collection, Sequence
+
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir.expression import walk
+from tracejit.kernels.ir.steps import (
+    Block,
+    Branch,
+    Buffer,
+    ForeignCall,
+    Kernel,
+    Loop,
+    Step,
+    Store,
+    all_steps,
+    blocks_of,
+    copy_kernel,
+    load,
+)
+from tracejit.kernels.ir.substitution import BINDERS
+from tracejit.runtime.buffers import ALIGNMENT, POOLED_BYTES
+
+TINY_BYTES = 256
+"""Inside a loop, a value up to this size is a local variable, which LLVM keeps in registers."""
+_PLACED_BY_SIZE = 256
+
+
+@dataclasses.dataclass(eq=False)
+class Storage:
+    nbytes: int
+    kind: str
+    """"argument" or "result" (number `place`), "arena" (at offset `place`), "local", or "row" of a scan."""
+    place: int = 0
+    merged_into: Storage | None = None
+
+
+@dataclasses.dataclass
+class Plan:
+    """A block whose every output is already where it belongs."""
+
+    block: Block
+    storages: dict[Buffer, Storage]
+    arena_bytes: int
+    lane_bytes: dict[Loop, int]
+    """The arena that one step of each loop in lanes or tasks needs. The offsets of its values are in that."""
+    reused: dict[int, int]
+    """Results that take over the memory of a donated argument."""
+
+
+@dataclasses.dataclass
+class _Draft:
+    """A block whose steps are planned, and whose outputs are not yet in their destinations."""
+
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Buffer]
+    steps: list[Step] = dataclasses.field(default_factory=list)
+    born: dict[Storage, int] = dataclasses.field(default_factory=dict)
+    touched: dict[Storage, float] = dataclasses.field(default_factory=dict)
+
+
+def plan_buffers(block: Block, donated: Collection[int] = ()) -> Plan:
+    planner = _Planner()
+    for number, buffer in enumerate(block.inputs):
+        planner.storages[buffer] = Storage(buffer.nbytes, "argument", number)
+    spare = [block.inputs[number] for number in donated]
+    draft = planner.plan(block, set(spare), False)
+    destinations, reused = [], {}
+    for number, output in enumerate(block.outputs):
+        fitting = [x for x in spare if (x.size, x.dtype) == (output.size, output.dtype)]
+        own = [x for x in fitting if planner.storage(x) is planner.storage(output)]
+        taken = next(iter(own or [x for x in fitting if planner.can_merge(draft, output, x)]), None)
+        if taken is None:
+            taken = planner.fresh(output, "result", number)
+        else:
+            spare.remove(taken)
+            reused[number] = planner.storage(taken).place
+        destinations.append(taken)
+    planned = planner.settle(draft, destinations)[0]
+    storages = {buffer: planner.storage(buffer) for buffer in planner.storages}
+    lanes = [step for step in all_steps(planned) if isinstance(step, Loop) and step.side_by_side]
+    lane_bytes = {loop: _pack(loop.body, storages, loop.body.inputs[: loop.consts]) for loop in lanes}
+    _borrow_results(planned, storages)
+    return Plan(planned, storages, _pack(planned, storages, ()), lane_bytes, reused)
+
+
+class _Planner:
+    def __init__(self) -> None:
+        self.storages: dict[Buffer, Storage] = {}
+        self.in_lanes = False
+
+    def storage(self, buffer: Buffer) -> Storage:
+        found = self.storages[buffer]
+        while found.merged_into:
+            found = found.merged_into
+        return found
+
+    def fresh(self, like: Buffer, kind: str, place: int = 0) -> Buffer:
+        buffer = Buffer(like.size, like.dtype)
+        self.storages[buffer] = Storage(buffer.nbytes, kind, place)
+        return buffer
+
+    def _temporary(self, buffer: Buffer, looping: bool) -> Storage:
+        local = looping and buffer.nbytes <= TINY_BYTES
+        self.storages[buffer] = Storage(buffer.nbytes, "local" if local else "arena")
+        return self.storages[buffer]
+
+    def plan(self, block: Block, owned: set[Buffer], looping: bool) -> _Draft:
+        """Give storage to everything that a block computes. It may overwrite the `owned` inputs."""
+        draft = _Draft(block.inputs, block.outputs)
+        outputs = set(block.outputs)
+        last_use = {x: step for step in block.steps for x in step.operands if x not in outputs}
+        for step in block.steps:
+            dying = {x for x in step.operands if last_use.get(x) is step and x in owned}
+            if isinstance(step, Loop):
+                self._loop(draft, step, dying)
+            elif isinstance(step, Branch):
+                self._branch(draft, step, dying, looping)
+            elif isinstance(step, ForeignCall):
+                self._foreign_call(draft, step, dying, looping)
+            elif isinstance(step, Kernel) and step.initial:
+                self._update(draft, step, step.initial in dying, looping)
+            else:
+                self._append(draft, step, looping)
+            owned.update(step.results)
+        for output in block.outputs:
+            if output not in self.storages:  # empty, so nothing wrote it
+                self._temporary(output, looping)
+            draft.touched[self.storage(output)] = math.inf
+        return draft
+
+    def _append(self, draft: _Draft, step: Step, looping: bool) -> None:
+        for buffer in (*step.operands, *step.results):
+            if buffer not in self.storages:
+                draft.born[self._temporary(buffer, looping)] = len(draft.steps)
+            draft.touched[self.storage(buffer)] = len(draft.steps)
+        draft.steps.append(step)
+
+    def _take_over(self, draft: _Draft, source: Buffer, target: Buffer, dies: bool, looping: bool) -> None:
+        """Make `target` hold what `source` does, in memory that may be overwritten."""
+        if dies and source.size:
+            self.storages[target] = self.storage(source)
+        elif source.size:
+            self._append(draft, copy_kernel(source, target), looping)
+        else:
+            self._temporary(target, looping)
+
+    def _update(self, draft: _Draft, kernel: Kernel, dies: bool, looping: bool) -> None:
+        (store,), initial = kernel.stores, kernel.initial
+        assert initial
+        if dies and initial in kernel.loaded:
+            reads = [
+                x for x in walk([store.offset, store.guard]) if x.op == "load" and x.attribute is initial
+            ]
+            dies = not reads and index.extent(store.axes) < initial.size
+            if dies:  # the new values are computed from the old ones, so they wait until all are known
+                waiting = Buffer(index.extent(store.axes), store.buffer.dtype)
+                position = index.flatten(store.axes, [axis.size for axis in store.axes])
+                first = Kernel(
+                    (Store(waiting, position, store.value, store.axes),), kernel.sources, kernel.operations
+                )
+                self._append(draft, first, looping)
+                kernel = kernel.with_stores([dataclasses.replace(store, value=load(waiting, position))])
+        self._take_over(draft, initial, store.buffer, dies, looping)
+        self._append(draft, dataclasses.replace(kernel, initial=store.buffer), looping)
+
+    def _foreign_call(self, draft: _Draft, call: ForeignCall, dying: set[Buffer], looping: bool) -> None:
+        operands = list(call.operands)
+        for position, result in zip(call.written, call.results):
+            given, operands[position] = operands[position], result
+            dies = given in dying and sum(x is given for x in call.operands) == 1
+            self._take_over(draft, given, result, dies, looping)
+        self._append(draft, dataclasses.replace(call, operands=operands), looping)
+
+    def _bind(self, inputs: Sequence[Buffer], operands: Sequence[Buffer]) -> None:
+        for inner, outer in zip(inputs, operands):
+            self.storages[inner] = self.storage(outer) if outer.size else Storage(0, "local")
+
+    def _loop(self, draft: _Draft, loop: Loop, dying: set[Buffer]) -> None:
+        consts, fixed = loop.consts, loop.consts + loop.carries
+        carried = loop.results[: loop.carries]
+        for initial, carry in zip(loop.operands[consts:fixed], carried):
+            alone = sum(x is initial for x in loop.operands) == 1
+            in_registers = initial.nbytes > TINY_BYTES or (
+                initial.size and self.storage(initial).kind == "local"
+            )
+            self._take_over(draft, initial, carry, initial in dying and alone and bool(in_registers), True)
+        operands = [*loop.operands[:consts], *carried, *loop.operands[fixed:]]
+        outer_lanes, self.in_lanes = self.in_lanes, self.in_lanes or loop.in_lanes
+        test = None
+        if loop.test:
+            self._bind(loop.test.inputs, operands)
+            planned = self.plan(loop.test, set(), True)
+            test = Block(planned.inputs, planned.steps, planned.outputs)
+        self._bind(loop.body.inputs, operands[:fixed])
+        for row in loop.body.inputs[fixed:]:
+            self.storages[row] = Storage(row.nbytes, "row")
+        inner = self.plan(loop.body, set(loop.body.inputs[consts:fixed]), True)
+        rows = [self.fresh(y, "row") for y in loop.body.outputs[loop.carries :]]
+        body, swaps = self.settle(inner, [*carried, *rows], 0 if self.in_lanes else loop.carries)
+        self.in_lanes = outer_lanes
+        planned_loop = dataclasses.replace(loop, operands=operands, body=body, test=test, swaps=swaps)
+        self._append(draft, planned_loop, False)
+
+    def _branch(self, draft: _Draft, branch: Branch, dying: set[Buffer], looping: bool) -> None:
+        operands = branch.operands[1:]
+        free = [x for x in operands if x in dying and x.size and sum(y is x for y in branch.operands) == 1]
+        drafts = []
+        for block in branch.blocks:
+            self._bind(block.inputs, operands)
+            drafts.append(self.plan(block, {x for x, y in zip(block.inputs, operands) if y in free}, looping))
+        spare = {self.storage(x) for x in free}
+        for number, result in enumerate(branch.results):
+            # Where a branch leaves a result in an operand's memory, all of them do.
+            shared = next((s for d in drafts if (s := self.storage(d.outputs[number])) in spare), None)
+            if shared:
+                spare.remove(shared)
+                self.storages[result] = shared
+            else:
+                draft.born[self._temporary(result, looping)] = len(draft.steps)
+        blocks = [self.settle(inner, branch.results)[0] for inner in drafts]
+        self._append(draft, dataclasses.replace(branch, blocks=blocks), looping)
+
+    def can_merge(self, draft: _Draft, output: Buffer, destination: Buffer) -> bool:
+        """Whether an output can be computed in the destination's memory from the start."""
+        source, target = self.storage(output), self.storage(destination)
+        if source not in draft.born or (source.kind == "local" and target.kind != "local"):
+            return False
+        if self.in_lanes and target.kind == "row":  # two vectors of lanes may overlap, and both write a row
+            return False
+        born, last = draft.born[source], draft.touched.get(target, -1)
+        return last < born or (last == born and self._is_pointwise(draft.steps[born], source, target))
+
+    def _is_pointwise(self, step: Step, source: Storage, target: Storage) -> bool:
+        """Whether a step reads each element of `target` only to write the same element of `source`."""
+        if not isinstance(step, Kernel) or any(
+            s.mode != "write" or s.axes != step.stores[0].axes for s in step.stores
+        ):
+            return False
+        stores = [store for store in step.stores if self.storage(store.buffer) is source]
+        bodies = walk(arg for x in step.nodes if x.op in BINDERS for arg in x.args)
+        loads = [x for x in step.nodes if x.op == "load" and self.storage(x.attribute) is target]
+        if any(self.storage(buffer) is target for buffer in step.results) or not set(loads).isdisjoint(
+            bodies
+        ):
+            return False
+        # With no loops left, every load comes before every store.
+        return not stores[0].axes or (len(stores) == 1 and all(x.args[0] is stores[0].offset for x in loads))
+
+    def settle(
+        self, draft: _Draft, destinations: Sequence[Buffer], swappable: int = 0
+    ) -> tuple[Block, list[tuple[Buffer, Buffer]]]:
+        """Put each output in its destination. The first `swappable` may trade places with it instead."""
+        moves, swaps = [], []
+        for number, (output, destination) in enumerate(zip(draft.outputs, destinations)):
+            source, target = self.storage(output), self.storage(destination)
+            if source is target or output.size == 0:
+                continue
+            if self.can_merge(draft, output, destination):
+                source.merged_into = target
+                draft.touched[target] = math.inf
+            elif number < swappable and source.kind == "arena" and draft.born.pop(source, None) is not None:
+                swaps.append((destination, output))
+            else:
+                moves.append((output, destination))
+        # A move must not overwrite what another has yet to read.
+        overwritten = {self.storage(destination) for _, destination in moves}
+        for number, (output, destination) in enumerate(moves):
+            if self.storage(output) in overwritten:
+                saved = self.fresh(output, "local" if output.nbytes <= TINY_BYTES else "arena")
+                draft.steps.append(copy_kernel(output, saved))
+                moves[number] = (saved, destination)
+        steps = draft.steps + [copy_kernel(*move) for move in moves]
+        return Block(draft.inputs, steps, destinations), swaps
+
+
+def _lifetimes(
+    block: Block, storages: dict[Buffer, Storage], kind: str = "arena"
+) -> dict[Storage, list[int]]:
+    spans: dict[Storage, list[int]] = {}
+    clock = 0
+
+    def touch(buffers: Sequence[Buffer]) -> None:
+        for buffer in buffers:
+            if buffer.size and storages[buffer].kind == kind:
+                spans.setdefault(storages[buffer], [clock, clock])[1] = clock
+
+    def visit(steps: Sequence[Step]) -> None:
+        nonlocal clock
+        for step in steps:
+            clock += 1
+            swapped = [buffer for pair in step.swaps for buffer in pair] if isinstance(step, Loop) else []
+            touch([*step.operands, *step.results, *swapped])
+            if not (isinstance(step, Loop) and step.side_by_side):
+                for inner in blocks_of(step):
+                    visit(inner.steps)
+                    touch(inner.outputs)
+                touch([*step.operands, *step.results, *swapped])
+
+    visit(block.steps)
+    return spans
+
+
+def _borrow_results(block: Block, storages: dict[Buffer, Storage]) -> None:
+    """Until a large result is written, its memory holds a temporary: the longest-lived of those that fit."""
+    results = [
+        (x, span[0]) for x, span in _lifetimes(block, storages, "result").items() if x.nbytes >= POOLED_BYTES
+    ]
+    temporaries = (
+        [item for item in _lifetimes(block, storages).items() if item[0].nbytes >= POOLED_BYTES]
+        if results
+        else []
+    )
+    for result, written in results:
+        fitting = [
+            (x.nbytes * (end - start), number)
+            for number, (x, (start, end)) in enumerate(temporaries)
+            if end < written and x.nbytes <= result.nbytes
+        ]
+        if fitting:
+            guest = temporaries.pop(max(fitting)[1])[0]
+            guest.kind, guest.place = "result", result.place
+
+
+def _pack(block: Block, storages: dict[Buffer, Storage], outside: Sequence[Buffer]) -> int:
+    """Give each arena value of a block an offset, in the smallest gap that holds it. Returns the total."""
+    spans = _lifetimes(block, storages)
+    for buffer in outside:
+        spans.pop(storages[buffer], None)
+    # The largest go first, since they leave gaps that the others fit in. The rest go in order of birth.
+    by_size = sorted(spans, key=lambda storage: -storage.nbytes)
+    first, rest = by_size[:_PLACED_BY_SIZE], sorted(by_size[_PLACED_BY_SIZE:], key=lambda x: spans[x][0])
+    placed: list[tuple[int, int, int, int]] = []
+    total = 0
+    for number, storage in enumerate(first + rest):
+        size, (start, end) = -(-storage.nbytes // ALIGNMENT) * ALIGNMENT, spans[storage]
+        if number >= len(first):
+            placed = [entry for entry in placed if entry[3] >= start]
+        gaps, free = [], 0
+        for low, high, born, dies in placed:
+            if born <= end and start <= dies:
+                gaps += [(low - free, free)] if low - free >= size else []
+                free = max(free, high)
+        storage.place = min(gaps)[1] if gaps else free
+        bisect.insort(placed, (storage.place, storage.place + size, start, end))
+        total = max(total, storage.place + size)
+    return total

@@ -1,0 +1,116 @@
+"""Rough costs, in vector instructions, for fusion and the schedules to weigh choices by."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+
+from tracejit.kernels.ir.index import extent
+from tracejit.kernels.ir.steps import Buffer, Kernel
+from tracejit.kernels.ir.substitution import BINDERS
+from tracejit.kernels.math import COSTS
+from tracejit.primitives import indexing, views
+from tracejit.primitives.products import dot_general
+from tracejit.trace.dtypes import FLOATING
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
+
+SHORT_AXIS = 4
+"""Loops of up to this many steps are unrolled."""
+CHEAP = 10
+
+_COSTS = {
+    **COSTS,
+    "div": 4,
+    "sqrt": 5,
+    "convert": 1,
+    "max": 2,
+    "min": 2,
+    "abs": 1,
+    "fma": 1,
+    "add": 1,
+    "mul": 1,
+}
+_FREE = dict.fromkeys(("constant", "axis", "bitcast", "affine"), 0)
+
+
+def operation_cost(name: str) -> int:
+    return _FREE.get(name, _COSTS.get(name, 1))
+
+
+def traffic(kernel: Kernel) -> tuple[int, int]:
+    """The operations on floats in one run of a kernel, and the bytes of the elements that it touches."""
+    flops = 0
+    touched: collections.Counter[Buffer] = collections.Counter()
+    for x in kernel.nodes:
+        if x.op == "load":
+            touched[x.attribute] += extent(x.axes)
+        elif x.dtype in FLOATING and x.op in BINDERS:
+            flops += extent(x.axes.union(x.attribute[1])) * len(x.args)
+        elif x.dtype in FLOATING and x.op not in (*_FREE, "select", "convert"):
+            flops += extent(x.axes) * (2 if x.op == "fma" else 1)
+    for store in kernel.stores:
+        touched[store.buffer] += extent(store.axes)
+        flops += extent(store.axes) * (store.buffer.dtype in FLOATING and store.combine != "set")
+    return flops, sum(min(count, buffer.size) * buffer.dtype.itemsize for buffer, count in touched.items())
+
+
+@dataclasses.dataclass
+class Survey:
+    """What fusion needs to know of a value's past, which it has not reached yet as it walks backward."""
+
+    cost: int
+    """Instructions to compute one element, from values that would be stored rather than computed twice."""
+    reads: dict[Atom, int]
+    """The sizes in bytes of those values."""
+    lineage: int
+    """A bit for each value of at least this size that it derives from. Sharing one is a reason to fuse."""
+    replaces: int = 0
+    """The bytes of those that nothing else needs, which would not be stored if this value were."""
+
+
+def survey(program: Program) -> dict[Atom, Survey]:
+    surveys: dict[Atom, Survey] = {}
+
+    uses = collections.Counter(
+        [*program.outputs, *(x for step in program.equations for x in set(step.inputs))]
+    )
+    fusible: set[Atom] = set()
+
+    def origin(x: Var) -> Survey:
+        return Survey(0, {x: x.type.nbytes}, 1 << len(surveys) % 1021)
+
+    for x in program.inputs:
+        surveys[x] = origin(x)
+    for step in program.equations:
+        if step.primitive.family == "other" and step.primitive is not indexing.gather:
+            for x in step.outputs:
+                surveys[x] = origin(x)
+            fusible.update(step.outputs if step.primitive is dot_general else ())
+            continue
+        (result,) = step.outputs
+        made = surveys[result] = origin(result)
+        made.cost, made.reads = _own_cost(step), {}
+        fusible.add(result)
+        for operand in step.inputs:
+            if not isinstance(operand, Literal):
+                past = surveys[operand]
+                recomputed = past.cost <= CHEAP
+                made.cost += past.cost if recomputed else 0
+                made.reads.update(past.reads if recomputed else {operand: operand.type.nbytes})
+                if uses[operand] == 1 and operand in fusible and operand.type.size == result.type.size:
+                    made.replaces += (
+                        past.replaces
+                        if recomputed and past.reads.keys() != {operand}
+                        else operand.type.nbytes
+                    )
+                made.lineage |= past.lineage if operand.type.size >= result.type.size else 0
+    return surveys
+
+
+def _own_cost(step: Equation) -> int:
+    family = step.primitive.family
+    if family == "reduction":
+        return CHEAP + 1
+    if step.primitive in (views.concatenate, views.pad, indexing.gather):
+        return len(step.inputs)
+    return 0 if family == "view" else max(operation_cost(step.primitive.name), 1)

@@ -1,0 +1,189 @@
+"""A plan as a picture: a group for each kernel, with what it computes for one element.
+
+Edges follow memory, so they show updates in place. Views have no nodes: they are index arithmetic.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from tracejit.kernels.buffers import Plan, Storage
+from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
+from tracejit.kernels.ir.index import extent
+from tracejit.kernels.ir.steps import (
+    Block,
+    Branch,
+    Buffer,
+    ForeignCall,
+    HostCall,
+    Kernel,
+    Loop,
+    OwnKernel,
+    Store,
+)
+from tracejit.primitives.higher_order.callbacks import Raiser
+from tracejit.trace.ir.drawing import argument_nodes, loop_title, result_nodes
+from tracejit.trace.ir.program import Program
+from tracejit.trace.pictures.graphs import Graph, Group, Node, call_text, kind_of
+
+_REDUCTIONS = {"add": "reduce_sum", "mul": "reduce_prod"}
+_INDEX_FORMS = {"affine": "add", "index_div": "floor_divide", "index_mod": "remainder", "cast": "convert"}
+
+
+def _reduction(combine: str) -> str:
+    return _REDUCTIONS.get(combine, f"reduce_{combine}")
+
+
+def _type(x: Expr) -> str:
+    """The dtype, and the sizes of the loops over which the value varies."""
+    axes = sorted(x.axes, key=lambda axis: str(axis.attribute[0]).zfill(4))
+    return f"{x.dtype}[{','.join(str(axis.size) for axis in axes)}]"
+
+
+def _constant(x: Expr) -> str | None:
+    return str(x.dtype.type(x.value)) if x.op == "constant" else None
+
+
+def _computed(kernel: Kernel) -> set[Expr]:
+    """The expressions that deserve a node: those on the way to a stored value, but not to an address."""
+    from_data: set[Expr] = set()
+    for x in kernel.nodes:
+        if x.op == "load" or not from_data.isdisjoint(x.args):
+            from_data.add(x)
+    wanted, shown = {store.value for store in kernel.stores}, set()
+    for x in reversed(kernel.nodes):
+        if x not in wanted or x.op == "constant":
+            continue
+        if x.op == "load":
+            shown.update([x] if x.args[0] in from_data else [])
+        elif x in from_data or x.dtype not in (BOOL, INDEX):
+            shown.add(x)
+            wanted.update(x.args)
+    return shown
+
+
+def _operation(x: Expr) -> Node:
+    if x.op == "reduce":
+        return Node("reduction", _reduction(x.attribute[0]), _type(x))
+    name = {"load": "gather", "product": "dot_general", **_INDEX_FORMS}.get(x.op, x.op)
+    title = name if x.op == "load" else call_text(name, list(map(_constant, x.args)))
+    return Node(kind_of(name, "elementwise"), title, _type(x))
+
+
+def _storing(store: Store) -> Node:
+    if store.mode == "write":
+        value = _constant(store.value)
+        return Node("view", f"fill({value})" if value else "copy", repr(store.buffer))
+    name = {"accumulate": _reduction(store.combine), "running": "cumulative", "update": "scatter"}[store.mode]
+    return Node(kind_of(name, "reduction"), name, repr(store.buffer))
+
+
+class _Drawing:
+    def __init__(self, plan: Plan, title: str) -> None:
+        self.graph, self.storages, self.numbers = Graph(Group("", title)), plan.storages, itertools.count()
+        self.writers: dict[Storage, list[Node]] = {}
+        """The nodes that wrote what each piece of memory now holds."""
+
+    def read(self, buffers: Sequence[Buffer]) -> list[Node]:
+        return [node for x in buffers if x.size for node in self.writers.get(self.storages[x], ())]
+
+    def write(self, buffers: Sequence[Buffer], nodes: list[Node]) -> None:
+        self.writers.update((self.storages[x], nodes) for x in buffers if x.size)
+
+    def block(self, group: Group, block: Block) -> None:
+        parts: dict[Buffer, list[Node]] = {}
+        for step in block.steps:
+            if isinstance(step, Kernel):
+                self.kernel(group, step, parts)
+            elif isinstance(step, Loop):
+                self.loop(group, step)
+            elif isinstance(step, Branch):
+                self.branch(group, step)
+            else:
+                self.call(group, step)
+
+    def frame(self, outer: Group, kernel: Kernel | OwnKernel) -> Group:
+        operations = ", ".join(kernel.operations) or "copy"
+        return outer.open("kernel", f"kernel {next(self.numbers)}", kernel.sources, operations)
+
+    def kernel(self, outer: Group, kernel: Kernel, parts: dict[Buffer, list[Node]]) -> None:
+        """`parts` has the earlier writers of each buffer, since several kernels may fill one."""
+        group, shown = self.frame(outer, kernel), _computed(kernel)
+        origins: dict[Expr, list[Node]] = {}
+        for x in kernel.nodes:
+            found = [node for arg in x.args for node in origins[arg]]
+            found += self.read([x.attribute]) if x.op == "load" else []
+            origins[x] = (
+                [self.graph.add(group, _operation(x), found)] if x in shown else [*dict.fromkeys(found)]
+            )
+        for store in kernel.stores:
+            nodes = origins[store.value]
+            if store.mode != "write" or store.value not in shown:
+                earlier = self.read([store.buffer]) if store.mode == "update" else []
+                nodes = [self.graph.add(group, _storing(store), [*earlier, *origins[store.offset], *nodes])]
+            is_part = store.mode == "write" and extent(store.axes) < store.buffer.size
+            parts[store.buffer] = [*parts.get(store.buffer, ()), *nodes] if is_part else nodes
+        for buffer in kernel.results:
+            self.write([buffer], parts[buffer])
+
+    def call(self, group: Group, step: HostCall | ForeignCall) -> None:
+        if isinstance(step, OwnKernel):
+            group, node = self.frame(group, step), Node(kind_of(step.routine), step.routine)
+        elif isinstance(step, ForeignCall):
+            node = Node("other", f"LAPACK {step.routine}")
+        else:
+            node = Node("effect", "check" if isinstance(step.function, Raiser) else "callback")
+        node.detail = ", ".join(map(repr, step.results))
+        self.write(step.results, [self.graph.add(group, node, self.read(step.operands))])
+
+    def loop(self, outer: Group, loop: Loop) -> None:
+        title = loop_title(None if loop.test else loop.length, loop.reverse)
+        group = outer.open("control", title + ", side by side" * loop.side_by_side)
+        carries, ports = loop.results[: loop.carries], []
+        for number, x in enumerate(carries):
+            ports.append(self.graph.add(group, Node("control", f"carry {number}", repr(x)), self.read([x])))
+            self.write([x], ports[-1:])
+        taken = len(loop.operands) - loop.consts - loop.carries
+        for row, stacked in loop.rows[:taken]:
+            self.write(
+                [row], [self.graph.add(group, Node("control", "row", repr(row)), self.read([stacked]))]
+            )
+        if loop.test:
+            test = group.open("call", "condition")
+            self.block(test, loop.test)
+            self.graph.add(test, Node("control", "continue?"), self.read(loop.test.outputs))
+        self.block(group, loop.body)
+        for carry, following in loop.swaps:
+            self.write([carry], self.read([following]))
+        for x, port in zip(carries, ports):
+            self.graph.feed_back(self.read([x]), port)
+        for row, stacked in loop.rows[taken:]:
+            stack = self.graph.add(group, Node("control", "stack", repr(stacked)), self.read([row]))
+            self.write([stacked], [stack])
+
+    def branch(self, outer: Group, branch: Branch) -> None:
+        group, before = outer.open("control", "cond"), self.writers
+        results = self.read(branch.operands[:1])
+        for number, block in enumerate(branch.blocks):
+            self.writers = dict(before)
+            inner = group.open("call", f"branch {number}")
+            self.block(inner, block)
+            given = self.read(branch.results)
+            results += given if inner.members else [self.graph.add(inner, Node("control", "return"), given)]
+        self.writers = before
+        chosen = Node("control", "choose", ", ".join(map(repr, branch.results)))
+        self.write(branch.results, [self.graph.add(group, chosen, results)])
+
+
+def draw_plan(plan: Plan, program: Program) -> Graph:
+    """The plan that was made from `program`, with its kernels numbered in order."""
+    drawing, arguments = _Drawing(plan, program.names.function), argument_nodes(program)
+    graph = drawing.graph
+    for buffer, node in zip(plan.block.inputs, arguments, strict=True):
+        drawing.write([buffer], [node])
+    drawing.block(graph.root, plan.block)
+    for buffer, node in zip(plan.block.outputs, result_nodes(program), strict=True):
+        graph.add(graph.root, node, drawing.read([buffer]))
+    graph.place_arguments(arguments)
+    return graph

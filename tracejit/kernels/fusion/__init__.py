@@ -1,0 +1,1 @@
+"""Choosing which equations share a kernel, and which values are stored."""

@@ -1,0 +1,1 @@
+"""Analyses and rewrites of a kernel's loops, which every target's schedules use."""

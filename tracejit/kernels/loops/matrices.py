@@ -1,0 +1,63 @@
+"""A kernel that holds a product, seen as a batch of matrix products with an epilogue."""
+
+from __future__ import annotations
+
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir.expression import Expr, walk
+from tracejit.kernels.ir.steps import Axes, Kernel, Store
+from tracejit.kernels.ir.substitution import Substitution, transform
+
+
+def in_memory_order(axes: Axes, operand: Expr) -> Axes:
+    """The axes by falling stride in an operand, if it is one load with known strides."""
+    loads = [x for x in walk([operand]) if x.op == "load" and not x.axes.isdisjoint(axes)]
+    strides = {axis: index.stride_along(loads[0].args[0], axis) for axis in axes} if len(loads) == 1 else {}
+    known = strides and all(strides.values())
+    return tuple(sorted(axes, key=lambda axis: -abs(strides[axis] or 0))) if known else axes
+
+
+class Matrices:
+    """result[batch, row, column] is the sum over `depth` of `left` * `right`.
+
+    Each of those four axes is merged from its `parts`, in which the `unmerged` operands are written.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.product = kernel, next(x for x in kernel.nodes if x.op == "product")
+        self.dtype, axes = self.product.dtype, kernel.stores[0].axes
+        # Vectors run along the kernel's last axis, so the operand that has it is the right one.
+        self.unmerged = left, right = self.product.args[:: -1 if axes[-1] in self.product.args[0].axes else 1]
+        columns = tuple(x for x in axes if x is axes[-1] or (x in right.axes and x not in left.axes))
+        batch = tuple(x for x in axes if x in right.axes and x not in columns)
+        self.parts: dict[Expr, Axes] = {}
+        self.batch, self.column = self._merge("batch", batch), self._merge("column", columns)
+        self.row = self._merge("row", tuple(x for x in axes if x not in columns + batch))
+        self.depth = self._merge("depth", self.product.attribute[1])
+        self._merged = self._substitution(*self.parts)
+        self.left, self.right = self._merged(left), self._merged(right)
+
+    def _merge(self, name: str, axes: Axes) -> Expr:
+        """One axis in place of several. It stays an axis even if it has one step."""
+        whole = index.loop_axis(name, index.extent(axes))
+        self.parts[whole] = axes
+        return whole
+
+    def _substitution(self, *wholes: Expr) -> Substitution:
+        positions: dict[Expr, Expr] = {}
+        for whole in wholes:
+            parts = self.parts[whole]
+            positions.update(zip(parts, index.unflatten(whole, [axis.size for axis in parts])))
+        return Substitution(positions)
+
+    def merged(self, x: Expr, *wholes: Expr) -> Expr:
+        """An expression with only these axes in place of their parts."""
+        return self._substitution(*wholes)(x)
+
+    def epilogue(self, result: Expr, *wholes: Expr) -> list[Store]:
+        """The kernel's stores over (row, column), with `result` for an element of the product.
+
+        If `wholes` are given, only they are merged.
+        """
+        changed = transform(self.kernel.nodes, lambda x: result if x is self.product else x)
+        merged = self._substitution(*wholes) if wholes else self._merged
+        return [store.map(changed).map(merged, (self.row, self.column)) for store in self.kernel.stores]

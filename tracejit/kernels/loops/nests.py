@@ -1,0 +1,179 @@
+"""Choosing the order of a nest of loops, and the axis that goes across the lanes of a vector."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Collection, Sequence
+
+from tracejit.kernels.costs import operation_cost
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir.expression import BOOL, INDEX, TRUE, Expr, walk
+from tracejit.kernels.ir.steps import Axes, Kernel, Store
+from tracejit.runtime.native.target import Target
+
+MAX_WIDTH = 64
+_MAX_TURNED = 4
+_ACCESS_COST = 2
+_HORIZONTAL_COST = 12
+LONG_AXIS = 16
+"""An axis of this length fills a vector, so reading along it may repay a transposition."""
+_LIGHT_LOOP, _HEAVY_LOOP = 10, 80
+"""Up to these costs, a loop's body leaves registers for vectors that are four times, or twice, as wide."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Nest:
+    axes: Axes
+    vector: Expr | None = None
+    width: int = 0
+
+    def width_of(self, axis: Expr) -> int:
+        return self.width if axis is self.vector else 0
+
+
+class _Work:
+    """The instructions under some roots, to be priced for each choice of vector axis."""
+
+    def __init__(self, axes: Axes, roots: Sequence[Expr], stores: Sequence[Store], target: Target) -> None:
+        self.nodes = [x for x in walk(roots) if x.axes or x.op == "reduce"]
+        # What varies with a reduction's axis is not hoisted out of any loop around that reduction.
+        around: dict[Expr, frozenset[Expr]] = {}
+
+        def loops(used: frozenset[Expr]) -> frozenset[Expr]:
+            return used.union(*[around[axis] for axis in used if axis in around])
+
+        for x in reversed(self.nodes):
+            for axis in x.attribute[1] if x.op == "reduce" else ():
+                if axis not in axes:
+                    around.setdefault(axis, loops(x.axes).union(axes))
+        self.loops = {x: loops(x.axes) if around else x.axes for x in self.nodes}
+        self.accesses = [(x.args[0], self.loops[x]) for x in self.nodes if x.op == "load"]
+        self.accesses += [(store.offset, frozenset(store.axes)) for store in stores]
+        # The widest dtype of the work that counts: a few wide results do not narrow the loops that make them.
+        sizes = [
+            (x.dtype, self.loops[x]) for x in self.nodes if x.op == "load" or x.dtype not in (INDEX, BOOL)
+        ]
+        counts = [
+            (dtype, index.extent(used)) for dtype, used in sizes + [(s.buffer.dtype, s.axes) for s in stores]
+        ]
+        most = max((count for _, count in counts), default=0)
+        itemsize = max((dtype.itemsize for dtype, count in counts if 16 * count >= most), default=4)
+        self.lanes = target.vector_bytes // itemsize
+
+    def _share(self, axis: Expr) -> float:
+        return math.ceil(axis.size / self.lanes) / axis.size
+
+    def _access_share(self, offset: Expr, axis: Expr) -> float:
+        stride = index.stride_along(offset, axis)
+        if stride is None or abs(stride) > 4:
+            return 1
+        return self._share(axis) * max(abs(stride), 1)
+
+    def cost(self, candidates: Collection[Expr]) -> float:
+        """Instructions in all, if each uses the best of the candidate axes that it depends on."""
+        total = 0.0
+        for x in self.nodes:
+            share = min((self._share(axis) for axis in self.loops[x] if axis in candidates), default=1)
+            if x.op == "reduce" and any(axis in candidates for axis in x.attribute[1]):
+                total += _HORIZONTAL_COST * index.extent(x.axes)
+            if x.op == "reduce":
+                inner = [*x.axes, *x.attribute[1]]
+                total += index.extent(inner) * min(
+                    (self._share(a) for a in inner if a in candidates), default=1
+                )
+            elif x.op != "load":
+                total += operation_cost(x.op) * index.extent(self.loops[x]) * share
+        for offset, axes in self.accesses:
+            share = min((self._access_share(offset, axis) for axis in axes if axis in candidates), default=1)
+            total += _ACCESS_COST * index.extent(axes) * share
+        return total
+
+    def strided(self, axis: Expr) -> list[Expr]:
+        return [offset for offset, _ in self.accesses if self._access_share(offset, axis) == 1]
+
+    def width(self, axis: Expr, chained: bool) -> int:
+        """A vector of several registers hides the latency of a `chained` sum, and a light loop's overhead."""
+        weight = sum(operation_cost(x.op) for x in self.nodes if axis in x.axes)
+        accumulators = sum(x.op == "reduce" for x in self.nodes if axis in x.axes)
+        if self.strided(axis):
+            registers = 1
+        elif chained:
+            registers = (
+                4 if weight <= _LIGHT_LOOP and accumulators <= 2 else 2 if weight <= _HEAVY_LOOP else 1
+            )
+        else:
+            registers = 2 if weight <= _HEAVY_LOOP else 1
+        return min(self.lanes * registers, MAX_WIDTH, axis.size)
+
+
+def plan_nest(
+    axes: Axes,
+    roots: Sequence[Expr],
+    stores: Sequence[Store],
+    target: Target,
+    scalar: Collection[Expr] = (),
+    fixed: int = 0,
+) -> tuple[Nest, float]:
+    """The cheapest way to run loops over `axes`, and its cost. No `scalar` axis may be the vector axis.
+
+    The first `fixed` axes keep their places.
+    """
+    work = _Work(axes, roots, stores, target)
+    reductions = [x for x in work.nodes if x.op == "reduce" and not x.axes.isdisjoint(axes)]
+    deeper = {axis for x in work.nodes if x.op == "reduce" for axis in x.attribute[1]}
+    deeper.update(axis for store in stores for axis in store.axes[-1:] if store.mode != "running")
+    options: list[tuple[float, Expr | None]] = [
+        (work.cost([axis]), axis) for axis in reversed(axes) if axis not in scalar
+    ]
+    options.append((work.cost(deeper.difference(axes) if reductions or stores else ()), None))
+    cost, vector = min(options, key=lambda option: option[0])
+    if vector is None:
+        return Nest(axes), cost
+    chained = not stores or bool(reductions) or any(vector not in store.offset.axes for store in stores)
+    order = list(axes)
+    if all(x.axes.issuperset(axes) for x in reductions) and vector not in axes[:fixed]:
+        order.remove(vector)
+        order.append(vector)
+    return Nest(tuple(order), vector, work.width(vector, chained)), cost
+
+
+def row_axes(kernel: Kernel) -> Axes:
+    """The outer loops that all stores share, and that all reductions are inside.
+
+    Those of an accumulated sum count in any case: dividing them into tasks is what keeps it accurate. So do
+    those of updates that may meet, since only the rows are kept out of vectors and in order.
+    """
+    first, accumulates = kernel.stores[0], any(store.mode == "accumulate" for store in kernel.stores)
+    rows = first.axes[:-1] if first.mode == "running" else first.axes
+    outermost = [
+        x
+        for x in walk((r for s in kernel.stores for r in s.roots), lambda x: x.op != "reduce")
+        if x.op == "reduce" and not accumulates and not kernel.ordered
+    ]
+    for depth, axis in enumerate(rows):
+        if any(s.axes[depth : depth + 1] != (axis,) for s in kernel.stores) or any(
+            axis not in x.axes for x in outermost
+        ):
+            return rows[:depth]
+    return rows
+
+
+def turned_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Expr]] | None:
+    """The axis along which the stores are consecutive, another along which some loads are, and those."""
+    axes, offset = kernel.stores[0].axes, kernel.stores[0].offset
+    if any(s.mode != "write" or s.axes != axes for s in kernel.stores) or any(
+        x.op == "reduce" for x in kernel.nodes
+    ):
+        return None
+    long = [axis for axis in axes if axis.size >= LONG_AXIS]
+    for written in (axis for axis in long if index.stride_along(offset, axis) == 1):
+        apart = [
+            x
+            for x in kernel.nodes
+            if x.op == "load" and x.args[1] is TRUE and abs(index.stride_along(x.args[0], written) or 0) > 4
+        ]
+        for read in long:
+            if loads := [x for x in apart if index.stride_along(x.args[0], read) == 1]:
+                return written, read, loads[:_MAX_TURNED]
+    return None

@@ -1,0 +1,255 @@
+"""Rewrites of a kernel's loops that every schedule wants: split, collapse, unroll and peel."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from tracejit.kernels.costs import SHORT_AXIS
+from tracejit.kernels.ir import index
+from tracejit.kernels.ir import steps as kernels
+from tracejit.kernels.ir.expression import INDEX, Expr, apply, constant, fma, node, walk
+from tracejit.kernels.ir.steps import Axes, Kernel, Store
+from tracejit.kernels.ir.substitution import BINDERS, Substitution, transform
+from tracejit.kernels.loops.matrices import in_memory_order
+
+_UNROLLED_NODES = 1500
+_MAX_PIECES = 8
+_WINDOW = 9
+
+
+def normalize(kernel: Kernel) -> list[Kernel]:
+    """Kernels that together do the same work, and can run in any order."""
+    if has_product(kernel):
+        return [_collapse(_order_depth(_split(_unroll_reductions(kernel))))]
+    kernel = _unroll_stores(_collapse(_split(_unroll_reductions(kernel))))
+    return _peel(kernel) if all(store.mode == "write" for store in kernel.stores) else [kernel]
+
+
+def has_product(kernel: Kernel) -> bool:
+    return any(x.op == "product" for x in kernel.nodes)
+
+
+def _order_depth(kernel: Kernel) -> Kernel:
+    """Sum a product's depth in the order in which its larger operand lies in memory."""
+    product = next(x for x in kernel.nodes if x.op == "product")
+    kind, depth = product.attribute
+    ordered = in_memory_order(depth, max(product.args, key=lambda x: index.extent(x.axes)))
+    if ordered == depth:
+        return kernel
+    changed = transform(
+        kernel.nodes, lambda x: node(x.op, x.dtype, x.args, (kind, ordered)) if x is product else x
+    )
+    return kernel.with_stores([store.map(changed) for store in kernel.stores])
+
+
+def _nests(kernel: Kernel) -> list[Axes]:
+    """Each tuple of axes that is looped over together."""
+    bound = [x.attribute[1] for x in kernel.nodes if x.op in BINDERS]
+    return list(dict.fromkeys([store.axes for store in kernel.stores] + bound))
+
+
+def _is_sequential(kernel: Kernel) -> bool:
+    return bool(kernel.ordered) or kernel.stores[0].mode == "running"
+
+
+def rename(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Axes]) -> Kernel:
+    """Replace axes everywhere: by `values` where they are used, and by `loops` where they are looped over."""
+
+    def relooped(axes: Axes) -> Axes:
+        return tuple(new for axis in axes for new in loops.get(axis, (axis,)))
+
+    def change(expr: Expr) -> Expr:
+        if expr.op in BINDERS:
+            return node(expr.op, expr.dtype, expr.args, (expr.attribute[0], relooped(expr.attribute[1])))
+        return values.get(expr, expr) if expr.op == "axis" else expr
+
+    renamed = transform(kernel.nodes + walk([kernel.row] if kernel.row is not None else []), change)
+    return dataclasses.replace(
+        kernel,
+        stores=tuple(store.map(renamed, relooped(store.axes)) for store in kernel.stores),
+        ordered=relooped(kernel.ordered),
+        row=None if kernel.row is None else renamed(kernel.row),
+    )
+
+
+def derived_axis(parent: Expr, role: str, size: int) -> Expr:
+    return index.axis(f"{parent.attribute[0]}of{parent.size}{role}", size)
+
+
+def _split(kernel: Kernel) -> Kernel:
+    """Make two loops of one whose counter is divided, as after a reshape, so that the division goes."""
+    if kernel.stores[0].mode == "running":
+        return kernel
+    for _ in range(8):
+        looped = {axis for axes in _nests(kernel) for axis in axes}
+        divided = (x for x in kernel.nodes if x.op in ("index_div", "index_mod") and x.args[0] in looped)
+        found = next((x for x in divided if x.args[0].size % x.attribute == 0), None)
+        if found is None:
+            break
+        (axis,), divisor = found.args, found.attribute
+        parts = derived_axis(axis, "high", axis.size // divisor), derived_axis(axis, "low", divisor)
+        kernel = rename(kernel, {axis: index.affine(zip(parts, (divisor, 1)))}, {axis: parts})
+    return kernel
+
+
+def _collapse(kernel: Kernel) -> Kernel:
+    """Make one loop of two that step through memory as one."""
+    while pair := next(_collapsible(kernel), None):
+        outer, inner = pair
+        both = derived_axis(outer, f"by{inner.attribute[0]}", outer.size * inner.size)
+        kernel = rename(kernel, {outer: index.ZERO, inner: both}, {outer: (), inner: (both,)})
+    return kernel
+
+
+def _collapsible(kernel: Kernel) -> Iterator[tuple[Expr, Expr]]:
+    nests = _nests(kernel)
+    pairs = dict.fromkeys(pair for axes in nests for pair in itertools.pairwise(axes))
+    if not pairs:
+        return
+    uses = {arg for x in kernel.nodes if x.op != "affine" for arg in x.args}
+    uses.update(root for store in kernel.stores for root in store.roots)
+    sums = [index.terms_of(x)[0] for x in uses if x.op in ("affine", "axis")]
+    for outer, inner in pairs:
+        if kernel.stores[0].mode == "running" and inner is kernel.stores[0].axes[-1]:
+            continue
+        together = all(
+            (outer, inner) in itertools.pairwise(axes) or not {outer, inner} & set(axes) for axes in nests
+        )
+        in_step = all(terms.get(outer, 0) == terms.get(inner, 0) * inner.size for terms in sums)
+        if together and in_step and (outer in kernel.ordered) == (inner in kernel.ordered):
+            yield outer, inner
+
+
+def _points(axes: Sequence[Expr]) -> list[Substitution]:
+    steps = [[constant(step, INDEX) for step in range(axis.size)] for axis in axes]
+    return [Substitution(dict(zip(axes, point))) for point in itertools.product(*steps)]
+
+
+def _unroll_reductions(kernel: Kernel) -> Kernel:
+    """Write out a short reduction, or the rows of a small window."""
+
+    def is_short(expr: Expr) -> bool:
+        axes: Sequence[Expr] = expr.attribute[1] if expr.op == "reduce" else ()
+        return bool(axes) and axes[-1].size <= (SHORT_AXIS if len(axes) == 1 else _WINDOW)
+
+    def slides(body: Expr, axis: Expr) -> bool:
+        sums = [
+            index.terms_of(x.args[0])[0] for x in walk([body], lambda x: axis in x.axes) if x.op == "load"
+        ]
+        return any(axis in terms and list(terms.values()).count(terms[axis]) > 1 for terms in sums)
+
+    budget = [_UNROLLED_NODES]
+    points = functools.cache(_points)
+
+    def unroll(expr: Expr) -> Expr:
+        if not is_short(expr):
+            return expr
+        (combine, axes), (body,) = expr.attribute, expr.args
+        inner = axes if index.extent(axes) <= _WINDOW else axes[-1:]
+        # Other short axes are usually one loop once they are collapsed.
+        if len(axes) > 1 and not any(slides(body, axis) for axis in axes) and index.extent(axes) > SHORT_AXIS:
+            return expr
+        budget[0] -= index.extent(inner) * len(walk([body], lambda x: not x.axes.isdisjoint(inner)))
+        if budget[0] < 0:
+            return expr
+        first, *terms = [point(body) for point in points(inner)]
+        for term in terms:
+            fuses = combine == "add" and term.op == "mul" and term.dtype.kind == "f"
+            first = fma(term.args[0], term.args[1], first) if fuses else apply(combine, first, term)
+        return kernels.reduce(combine, axes[: -len(inner)], first)
+
+    if not any(map(is_short, kernel.nodes)):
+        return kernel
+    unrolled = transform(kernel.nodes, unroll)
+    return kernel.with_stores([store.map(unrolled) for store in kernel.stores])
+
+
+def _unroll_stores(kernel: Kernel) -> Kernel:
+    """Write a short loop out, so that its steps share what they can and a longer axis fills the vectors."""
+    if _is_sequential(kernel) or kernel.stores[0].mode == "update":
+        return kernel
+    copies = 1
+    for axis in reversed(dict.fromkeys(axis for store in kernel.stores for axis in store.axes)):
+        users = [store for store in kernel.stores if axis in store.axes]
+        summed = any(store.mode == "accumulate" and axis not in store.offset.axes for store in users)
+        leads = axis is users[0].axes[0] and index.extent(users[0].axes) > SHORT_AXIS**3
+        growth = axis.size * sum(axis in x.axes for x in kernel.nodes)
+        if (
+            axis.size > SHORT_AXIS
+            or summed
+            or leads
+            or copies * axis.size > SHORT_AXIS**2
+            or growth > _UNROLLED_NODES
+        ):
+            continue
+        copies *= axis.size
+        points = _points([axis])
+        stores = [
+            store.map(point, tuple(x for x in store.axes if x is not axis)) if axis in store.axes else store
+            for store in kernel.stores
+            for point in (points if axis in store.axes else points[:1])
+        ]
+        kernel = kernel.with_stores(stores)
+    return kernel
+
+
+def _edges(stores: Sequence[Store], axis: Expr) -> list[int]:
+    """The steps of an axis at which a comparison with a constant changes, with 0 and its size."""
+    edges = {0, axis.size}
+    roots = [root for store in stores for root in store.roots]
+    for x in walk(roots, lambda x: axis in x.axes):
+        if x.op in ("lt", "le") and x.args[0].dtype == INDEX and x.axes == {axis}:
+            terms, offset = index.terms_of(index.affine(zip(x.args, (1, -1))))
+            if list(terms) == [axis]:
+                slope, offset = terms[axis], offset - (x.op == "le")  # now: slope * axis + offset < 0
+                edges.add(-(offset // slope) if slope > 0 else offset // -slope + 1)
+    return sorted(edge for edge in edges if 0 <= edge <= axis.size)
+
+
+def _pieces(stores: Sequence[Store], axis: Expr) -> list[list[Store]]:
+    edges = _edges(stores, axis)
+    pieces = []
+    for start, stop in itertools.pairwise(edges) if 2 < len(edges) <= _MAX_PIECES + 1 else ():
+        part = derived_axis(axis, f"from{start}", stop - start)
+        within: Callable[[Expr], Expr] = Substitution({axis: index.shift(part, start)})
+        loops = [tuple(y for x in store.axes for y in (part.axes if x is axis else [x])) for store in stores]
+        pieces.append([store.map(within, axes) for store, axes in zip(stores, loops)])
+    return pieces or [list(stores)]
+
+
+def _peel(kernel: Kernel) -> list[Kernel]:
+    """Give each side of a pad's or a concatenation's edge its own loop, so that none tests for it."""
+    axes = kernel.stores[0].axes
+    if not any(x.op in ("lt", "le") and x.args[0].dtype == INDEX for x in kernel.nodes):
+        return [kernel]
+    if any(store.axes != axes for store in kernel.stores) or any(x.op == "reduce" for x in kernel.nodes):
+        return [kernel]
+    parts = [list(kernel.stores)]
+    for axis in axes:
+        pieces = [_pieces(stores, axis) for stores in parts]
+        if (
+            sum(len(walk(root for s in piece for root in s.roots)) for group in pieces for piece in group)
+            > _UNROLLED_NODES
+        ):
+            break
+        if axis is axes[-1] and len(axes) > 1:  # the pieces of a row stay together
+            parts = [[store for piece in group for store in piece] for group in pieces]
+        else:
+            parts = [piece for group in pieces for piece in group]
+    return [kernel.with_stores(stores) for stores in parts]
+
+
+def in_lanes(kernel: Kernel, spread: Callable[[kernels.Buffer, Expr], Expr]) -> Kernel:
+    """The kernel with `spread(buffer, offset)` for each offset, where that adds a lane's part to it."""
+
+    def change(expr: Expr) -> Expr:
+        if expr.op != "load":
+            return expr
+        return kernels.load(expr.attribute, spread(expr.attribute, expr.args[0]), expr.args[1])
+
+    changed = transform(kernel.nodes, change)
+    stores = [store.map(changed) for store in kernel.stores]
+    return kernel.with_stores([dataclasses.replace(s, offset=spread(s.buffer, s.offset)) for s in stores])

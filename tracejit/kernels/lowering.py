@@ -1,0 +1,180 @@
+"""Each primitive as a scalar expression: which elements it reads, and what it does with them."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from tracejit.kernels.ir import expression, index
+from tracejit.kernels.ir.expression import TRUE, Expr, constant, select
+from tracejit.kernels.ir.index import ZERO, Index
+from tracejit.kernels.ir.steps import stored_dtype
+from tracejit.primitives import reductions, views
+from tracejit.primitives.products import dot_general, free_axes
+from tracejit.primitives.windows import windows
+from tracejit.trace import dtypes
+from tracejit.trace.ir.program import Atom, Equation, Literal
+from tracejit.trace.types import Shape
+
+Reads = list[tuple[Atom, Index]]
+Combine = Callable[..., Expr]
+_TILED_SIDE, _TILED_DEPTH, _TILED_WORK = 8, 4, 2048
+"""Tiles need one side this long, and more than this contraction length and number of multiplications."""
+
+
+def literal_value(literal: Literal) -> Expr:
+    dtype = literal.type.dtype
+    return constant(literal.value["key"] if dtype == dtypes.KEY else literal.value, stored_dtype(dtype))
+
+
+def elementwise_value(step: Equation, rsqrt: Combine | None, *args: Expr) -> Expr:
+    name = step.primitive.name
+    if name == "rsqrt" and rsqrt and args[0].dtype.itemsize >= 4:
+        return rsqrt(*args)
+    if name == "select":
+        return select(*args)
+    if name == "convert":
+        return expression.convert(args[0], step.params["dtype"])
+    if name == "bitcast":
+        return expression.bitcast(args[0], stored_dtype(step.params["dtype"]))
+    if name == "fma":
+        (x, y, z), (product_sign, term_sign) = args, step.params["signs"]
+        return expression.fma(x if product_sign > 0 else -x, y, z if term_sign > 0 else -z)
+    return index.arithmetic(name, args)
+
+
+def _same(value: Expr) -> Expr:
+    return value
+
+
+def _pad(step: Equation, at: Index) -> tuple[Reads, Combine]:
+    (x,) = step.inputs
+    inside, source = TRUE, []
+    for position, size, (before, _, gap) in zip(at, x.type.shape, step.params["padding"]):
+        position = index.shift(position, -before)
+        inside &= index.within(position, size + (size - 1) * gap)
+        inside &= expression.equal(index.modulo(position, gap + 1), 0)
+        source.append(ZERO if size == 1 else index.floor_div(position, gap + 1))
+    return [(x, tuple(source))], lambda value: select(inside, value, 0)
+
+
+def _concatenate(step: Equation, at: Index) -> tuple[Reads, Combine]:
+    axis = step.params["axis"]
+    position, reads, stops = at[axis], [], []
+    edges = [0, *itertools.accumulate(x.type.shape[axis] for x in step.inputs)]
+    for x, start, stop in zip(step.inputs, edges, edges[1:]):
+        if position.low < stop and position.high >= start:
+            inner = ZERO if stop - start == 1 else index.shift(position, -start)
+            reads.append((x, (*at[:axis], inner, *at[axis + 1 :])))
+            stops.append(stop)
+
+    def pick(*values: Expr) -> Expr:
+        result = values[-1] if values else constant(0, stored_dtype(step.outputs[0].type.dtype))
+        for value, stop in zip(values[-2::-1], stops[-2::-1]):
+            result = select(position < stop, value, result)
+        return result
+
+    return reads, pick
+
+
+def view_reads(step: Equation, at: Index) -> tuple[Reads, Combine]:
+    """The elements that a view reads for its element `at`, and the function that picks among them."""
+    primitive, params = step.primitive, step.params
+    if primitive is views.iota:
+        return [], lambda: at[params["axis"]]
+    if primitive is views.pad:
+        return _pad(step, at)
+    if primitive is views.concatenate:
+        return _concatenate(step, at)
+    (x,) = step.inputs
+    shape = x.type.shape
+    source: Sequence[Expr]
+    if primitive is views.reshape:
+        source = _reshaped(at, params["shape"], shape)
+    elif primitive is views.transpose:
+        source = [at[axis] for axis in views.inverse_permutation(params["permutation"])]
+    elif primitive is views.broadcast:
+        source = [ZERO if size == 1 else at[axis] for size, axis in zip(shape, params["axes"])]
+    elif primitive is windows:
+        along = index.affine([(at[params["axis"]], params["stride"]), (at[-1], params["dilation"])])
+        source = [along if n == params["axis"] else position for n, position in enumerate(at[:-1])]
+    elif primitive is views.reverse:
+        source = [index.shift(p, shape[n] - 1, -1) if n in params["axes"] else p for n, p in enumerate(at)]
+    else:
+        source = list(map(index.shift, at, params["starts"], params["steps"]))
+    return [(x, tuple(source))], _same
+
+
+def _reshaped(at: Index, shape: Shape, source_shape: Shape) -> Index:
+    if [size for size in shape if size != 1] == [size for size in source_shape if size != 1]:
+        positions = iter([position for position, size in zip(at, shape) if size != 1])
+        return tuple(ZERO if size == 1 else next(positions) for size in source_shape)
+    return index.unflatten(index.flatten(at, shape), source_shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class Contraction:
+    """A reduction or a product, as a loop nest over `shape` of which the `reduced` axes are combined."""
+
+    combine: str
+    shape: Shape
+    reduced: tuple[int, ...]
+    kept: tuple[int, ...]
+    """The axis of `shape` for each axis of the result."""
+    operands: tuple[tuple[Atom, tuple[int, ...]], ...]
+    """Each operand, with the axis of `shape` for each of its own. Two are multiplied."""
+
+    @property
+    def length(self) -> int:
+        """How many values meet in each element of the result."""
+        return math.prod(self.shape[axis] for axis in self.reduced)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def reads(self, at: Index) -> Reads:
+        return [(x, tuple(at[axis] for axis in axes)) for x, axes in self.operands]
+
+
+def contraction_of(step: Equation) -> Contraction | None:
+    if step.primitive in reductions.COMBINERS:
+        (x,), axes = step.inputs, tuple(sorted(step.params["axes"]))
+        everything = tuple(range(x.type.ndim))
+        combine = reductions.COMBINERS[step.primitive]
+        return Contraction(
+            combine, x.type.shape, axes, views.other_axes(x.type.ndim, axes), ((x, everything),)
+        )
+    if step.primitive is not dot_general:
+        return None
+    contract, batch = step.params["contract"], step.params["batch"]
+    free = free_axes(step.inputs[0].type, step.inputs[1].type, contract, batch)
+    # The nest follows the layout of the larger operand, and then the other's own axes.
+    major = int(step.inputs[1].type.size > step.inputs[0].type.size)
+    minor, large, small = 1 - major, step.inputs[major].type, step.inputs[1 - major].type
+    places = {major: dict(enumerate(range(large.ndim)))}
+    places[minor] = dict(zip(contract[minor] + batch[minor], contract[major] + batch[major]))
+    places[minor].update((axis, large.ndim + n) for n, axis in enumerate(free[minor]))
+    return Contraction(
+        "add",
+        large.shape + tuple(small.shape[axis] for axis in free[minor]),
+        tuple(sorted(contract[major])),
+        tuple([places[0][axis] for axis in batch[0] + free[0]] + [places[1][axis] for axis in free[1]]),
+        tuple((x, tuple(places[n][axis] for axis in range(x.type.ndim))) for n, x in enumerate(step.inputs)),
+    )
+
+
+def is_matrix_product(step: Equation) -> bool:
+    """Whether tiles pay: both operands are reused, and there is enough work to repay packing."""
+    if step.primitive is not dot_general or step.outputs[0].type.dtype.itemsize < 4:
+        return False
+    x, y = (operand.type for operand in step.inputs)
+    rows, columns = (
+        math.prod(operand.shape[axis] for axis in axes)
+        for operand, axes in zip((x, y), free_axes(x, y, step.params["contract"], step.params["batch"]))
+    )
+    depth = math.prod(x.shape[axis] for axis in step.params["contract"][0])
+    is_large = max(rows, columns) >= _TILED_SIDE and rows * columns * depth > _TILED_WORK
+    return min(rows, columns) > 1 and depth > _TILED_DEPTH and is_large

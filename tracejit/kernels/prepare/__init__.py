@@ -1,0 +1,1 @@
+"""Rewrites of a Program into the form that fusion takes."""

@@ -1,0 +1,102 @@
+"""Computing an element-wise value again, in place of keeping it from a forward pass for the backward one."""
+
+from __future__ import annotations
+
+from tracejit.kernels.costs import operation_cost
+from tracejit.primitives import views
+from tracejit.trace.ir.program import Atom, Equation, Program, Var
+
+_LARGE_BYTES = 128 * 1024
+_FAR_BYTES = 2 << 20
+"""After so much other output, a value has left the caches."""
+_MAX_COST = 48
+_VIEWS = (views.reshape, views.transpose, views.broadcast, views.static_slice, views.reverse, views.iota)
+
+
+def recompute(program: Program) -> Program:
+    """The Program with copies of some equations. They need only large values that are alive anyway."""
+    if sum(map(_bytes_written, program.equations)) <= _FAR_BYTES:
+        return program
+    return _Recomputer(program).run()
+
+
+def _is_inlined(step: Equation) -> bool:
+    return step.primitive.family == "elementwise" or step.primitive in _VIEWS
+
+
+def _bytes_written(step: Equation) -> int:
+    return 0 if _is_inlined(step) else sum(x.type.nbytes for x in step.outputs)
+
+
+class _Recomputer:
+    def __init__(self, program: Program) -> None:
+        self.program, self.position, self.clock = program, 0, 0
+        self.last_use: dict[Atom, int] = dict.fromkeys(
+            (*program.inputs, *program.outputs), len(program.equations)
+        )
+        self.live: list[tuple[int, Equation]] = []
+        self.kept = set(program.outputs)
+        first_use = dict(self.last_use)
+        for position, step in reversed(list(enumerate(program.equations))):
+            if step.primitive.multiple or step.outputs[0] in self.last_use:
+                self.live.append((position, step))
+                runs = first_use[step.outputs[0]] if self._is_deferred(step) else position
+                until = self.last_use[step.outputs[0]] if step.primitive in _VIEWS else runs
+                self.last_use.update([(x, max(until, self.last_use.get(x, 0))) for x in step.inputs])
+                first_use.update([(x, min(runs, first_use.get(x, runs))) for x in step.inputs])
+        self.definitions: dict[Atom, Equation] = {}
+        self.touched: dict[Atom, int] = {}
+        self.copies: dict[Atom, Var] = {}
+        self.equations: list[Equation] = []
+
+    def _is_deferred(self, step: Equation) -> bool:
+        """Whether fusion moves an equation to its first user, as it moves a slope to the backward pass."""
+        if not _is_inlined(step) or step.outputs[0] in self.kept:
+            return False
+        return all(x.type.nbytes <= step.outputs[0].type.nbytes for x in step.inputs)
+
+    def run(self) -> Program:
+        for position, step in reversed(self.live):
+            self.position = position
+            for x in step.inputs:
+                plan: dict[Atom, Equation] = {}
+                if self._is_far(x) and self._plan(x, plan):
+                    for original in plan.values():
+                        self._emit(original, [Var(original.outputs[0].type)])
+            self._emit(step, list(step.outputs))
+            if _is_inlined(step) and step.outputs[0] not in self.kept:
+                self.definitions[step.outputs[0]] = step
+            self.clock += _bytes_written(step)
+        return Program(self.program.inputs, self.equations, self.program.outputs)
+
+    def _emit(self, step: Equation, outputs: list[Var]) -> None:
+        inputs = [self.copies.get(x, x) for x in step.inputs]
+        self.equations.append(Equation(step.primitive, inputs, step.params, outputs, step.source))
+        self.copies.update(zip(step.outputs, outputs))
+        self.touched.update(dict.fromkeys((*step.inputs, *step.outputs), self.clock))
+
+    def _is_far(self, x: Atom) -> bool:
+        return (
+            x in self.definitions
+            and x.type.nbytes >= _LARGE_BYTES
+            and self.clock - self.touched[x] > _FAR_BYTES
+        )
+
+    def _plan(self, x: Atom, plan: dict[Atom, Equation], depth: int = 16) -> bool:
+        """Add the equations that make `x` again, in order, or return False and add none."""
+        step, before = self.definitions[x], len(plan)
+        found = depth > 0 and all(
+            y in plan
+            or not isinstance(y, Var)
+            or (self._is_far(y) and self._plan(y, plan, depth - 1))
+            or self.last_use[y] >= self.position
+            or self.clock - self.touched[y] <= _FAR_BYTES
+            or y.type.nbytes < _LARGE_BYTES
+            for y in step.inputs
+        )
+        plan[x] = step
+        if found and sum(operation_cost(other.primitive.name) for other in plan.values()) <= _MAX_COST:
+            return True
+        while len(plan) > before:
+            plan.popitem()
+        return False

@@ -1,0 +1,45 @@
+"""Turning a matrix once, ahead of a loop that multiplies by it at every step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tracejit.kernels.lowering import is_matrix_product
+from tracejit.primitives import views
+from tracejit.primitives.higher_order import control
+from tracejit.primitives.products import dot_general
+from tracejit.trace.array import Array
+from tracejit.trace.ir.program import Atom, Equation, Program, Var
+
+_ENOUGH_STEPS = 4
+_SHORT_ROW = 128
+
+
+def _is_better_turned(step: Equation, side: int) -> bool:
+    matrix, contracted = step.inputs[side].type, step.params["contract"][side]
+    if matrix.ndim != 2 or len(contracted) != 1 or step.params["batch"][side]:
+        return False
+    if is_matrix_product(step):  # a tile reads the right operand along its columns
+        return side == 1 and contracted == (1,)
+    rows, length = matrix.shape
+    return matrix.size > control.SMALL_ARRAY and 1 < length < _SHORT_ROW and rows >= 2 * length
+
+
+def arrange_consts(
+    body: Program, consts: Sequence[Array], steps: int = _ENOUGH_STEPS
+) -> tuple[Program, list[Array]]:
+    """The body reading some consts through transposed copies, and those copies, which it takes first."""
+    values: dict[Atom, Array] = dict(zip(body.inputs, consts)) if steps >= _ENOUGH_STEPS else {}
+    turned: dict[Atom, Var] = {}
+    equations = []
+    for step in body.equations:
+        for side, x in enumerate(step.inputs) if step.primitive is dot_general else ():
+            if x in values and _is_better_turned(step, side):
+                inputs, contract = list(step.inputs), list(step.params["contract"])
+                inputs[side] = turned.setdefault(x, Var(x.type.with_shape(x.type.shape[::-1])))
+                contract[side] = (1 - contract[side][0],)
+                params = {**step.params, "contract": tuple(contract)}
+                step = Equation(dot_general, inputs, params, step.outputs, step.source)
+        equations.append(step)
+    copies = [views.transpose(values[x], permutation=(1, 0)) for x in turned]
+    return Program([*turned.values(), *body.inputs], equations, body.outputs), copies

@@ -1,0 +1,109 @@
+"""The back end's steps, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection
+
+from tracejit.kernels.buffers import Plan, plan_buffers
+from tracejit.kernels.fusion.driver import fuse
+from tracejit.kernels.fusion.groups import Style
+from tracejit.kernels.ir.expression import Expr
+from tracejit.kernels.ir.steps import Block, HostCall, Loop, all_steps
+from tracejit.kernels.math import power
+from tracejit.kernels.prepare.decompose import decompose
+from tracejit.lower_mlir.cpu import machine_code
+from tracejit.lower_mlir.cpu.driver import write_main
+from tracejit.lower_mlir.cpu.module import Module
+from tracejit.lower_mlir.cpu.probes import Probes
+from tracejit.lower_mlir.toolchain import to_llvm_ir
+from tracejit.runtime.native import llvm_jit
+from tracejit.runtime.native.executable import HostEntry, Layout
+from tracejit.runtime.native.target import Target
+from tracejit.trace.ir.program import Program
+
+_BRIEF_WORK = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Lowered:
+    plan: Plan
+    mlir: str
+    layout: Layout
+    target: Target
+    probes: Probes | None
+
+    def llvm(self) -> str:
+        return to_llvm_ir(self.mlir)
+
+    def assembly(self, llvm_ir: str) -> str:
+        with llvm_jit.compile_lock:
+            return machine_code.assembly(self.mlir, self.target)
+
+
+def host_entry(call: HostCall) -> HostEntry:
+    arguments, results = (
+        [(x.shape, x.dtype) for x in types] for types in (call.argument_types, call.result_types)
+    )
+    return HostEntry(call.function, arguments, results)
+
+
+def rsqrt_for(target: Target) -> Callable[[Expr], Expr]:
+    if target.vector_bytes <= 32:  # the width of a divider
+        return power.rsqrt_by_division
+    return power.rsqrt_from_estimate if target.has_avx512 else power.rsqrt
+
+
+PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose}
+"""From a simplified Program to the one that is fused."""
+
+
+def kernels_of(program: Program, target: Target) -> Block:
+    return fuse(program, Style(rsqrt=rsqrt_for(target)))
+
+
+def lower(
+    program: Program,
+    target: Target,
+    donated: Collection[int] = (),
+    probed: bool = False,
+    send: Callable[[str], None] | None = None,
+) -> Lowered:
+    """A simplified Program as MLIR. It may overwrite the `donated` arguments.
+
+    With `send`, kernels go there in modules of their own, and the result has only the rest.
+    """
+    for rewrite in PASSES.values():
+        program = rewrite(program)
+    return lower_block(kernels_of(program, target), target, donated, probed, send)
+
+
+def lower_block(
+    block: Block,
+    target: Target,
+    donated: Collection[int] = (),
+    probed: bool = False,
+    send: Callable[[str], None] | None = None,
+) -> Lowered:
+    plan = plan_buffers(block, donated)
+    module = Module(target, Probes(plan.block, target.threads) if probed else None, send=send)
+    text = module.text(write_main(plan, module))
+    loops = any(isinstance(step, Loop) for step in all_steps(plan.block))
+    layout = Layout(
+        result_bytes=[x.nbytes for x in block.outputs],
+        reused=plan.reused,
+        arena_bytes=plan.arena_bytes + module.scratch_bytes,
+        brief=module.work < _BRIEF_WORK and not loops and not probed,
+        routines=list(module.routines),
+        hosts=list(map(host_entry, module.host_calls)),
+    )
+    return Lowered(plan, text, layout, target, module.probes)
+
+
+def compile_program(
+    program: Program, target: Target, donated: Collection[int] = (), probed: bool = False
+) -> tuple[Lowered, list[bytes]]:
+    """A simplified Program as object files."""
+    with llvm_jit.compile_lock, machine_code.Objects(target) as objects:
+        lowered = lower(program, target, donated, probed, objects.start if objects.is_parallel else None)
+        return lowered, objects.finish(lowered.mlir)

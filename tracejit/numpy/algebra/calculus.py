@@ -1,0 +1,130 @@
+"""Differences, sums and polynomials of sampled functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracejit.numpy.arguments import Axis, one_axis, require_choice, require_rank, several_axes, static_shape
+from tracejit.numpy.manipulation.joining import concatenate, join
+from tracejit.numpy.manipulation.shapes import moveaxis, ravel
+from tracejit.numpy.operands import (
+    ArrayLike,
+    as_float,
+    cast,
+    cast_like,
+    common_kind,
+    common_shape,
+    conform,
+    kind_of,
+    promoted,
+    shape_of,
+    sliced,
+    stretch,
+    widened,
+    widened_floats,
+)
+from tracejit.numpy.reducing.reductions import kept_shape
+from tracejit.primitives.views import reshaped
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.dtypes import HALF
+from tracejit.trace.errors import located
+from tracejit.trace.tracing.tracer import full
+
+
+def diff(
+    a: ArrayLike,
+    n: int = 1,
+    axis: int = -1,
+    prepend: ArrayLike | None = None,
+    append: ArrayLike | None = None,
+) -> Array:
+    """Each element minus the one before it, `n` times over. Bools give whether they differ."""
+    x = to_array(a, "diff")
+    axis, (n,) = one_axis("diff", axis, x.ndim), static_shape("diff", (n,))
+    if n:
+        parts = promoted("diff", *[part for part in (prepend, x, append) if part is not None])
+        x = join([v if v.ndim else stretch("diff", v, kept_shape(x.shape, (axis,))) for v in parts], axis)
+    for _ in range(n):
+        later, earlier = sliced(x, axis, 1, None), sliced(x, axis, 0, -1)
+        x = later != earlier if x.dtype == dtypes.BOOL else later - earlier
+    return x
+
+
+def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike | None = None) -> Array:
+    """The differences of the flattened array, between `to_begin` and `to_end`."""
+    steps = diff(ravel(ary))
+    parts = [part for part in (to_begin, steps, to_end) if part is not None]
+    return concatenate([conform("ediff1d", part, kind_of("ediff1d", steps)) for part in parts], None)
+
+
+def _slopes(f: Array, spacing: Any, edge_order: int) -> Array:
+    """`gradient` along the last axis."""
+    count = f.shape[-1]
+    if count <= edge_order or shape_of(spacing) not in ((), (count,)):
+        raise located(
+            ValueError,
+            f"gradient: expected more than {edge_order} points on an axis, and a step or a coordinate for "
+            f"each, but got {count} points and a spacing of shape {shape_of(spacing)}.",
+        )
+    steps = diff(widened(as_float("gradient", spacing))) if shape_of(spacing) else spacing
+    steps = conform("gradient", steps, kind_of("gradient", f), (count - 1,))
+    slopes = diff(f) / steps
+    bends = diff(slopes) / (steps[:-1] + steps[1:])
+    first, last = slopes[..., :1], slopes[..., -1:]
+    if edge_order == 2:
+        first, last = first - steps[0] * bends[..., :1], last + steps[-1] * bends[..., -1:]
+    inner = (
+        slopes[..., :-1] + steps[:-1] * bends
+        if shape_of(spacing)
+        else (f[..., 2:] - f[..., :-2]) / (2 * steps[0])
+    )
+    return join([first, inner, last], f.ndim - 1)
+
+
+def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: int | None = None) -> Any:
+    """Estimate derivatives by central differences. Several axes give a list.
+
+    `varargs` is one step for all axes, or a step or a vector of coordinates for each.
+    """
+    x = as_float("gradient", f)
+    require_choice("gradient", "edge_order", edge_order, (None, 1, 2))
+    axes = several_axes("gradient", axis, x.ndim)
+    spacings = (varargs or (1,)) * (len(axes) if len(varargs) < 2 else 1)
+    if len(spacings) != len(axes):
+        raise located(TypeError, f"gradient: expected 0, 1 or {len(axes)} spacings, but got {len(varargs)}.")
+    results = [
+        cast_like(moveaxis(_slopes(moveaxis(widened(x), n, -1), step, edge_order or 1), -1, n), x)
+        for n, step in zip(axes, spacings)
+    ]
+    return results[0] if len(results) == 1 else results
+
+
+def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
+    """Integrate samples by the trapezoid rule. They are at the coordinates `x`, or `dx` apart."""
+    (heights, spacing), kind = widened_floats("trapezoid", y, dx if x is None else x)
+    axis = one_axis("trapezoid", axis, heights.ndim)
+    if x is not None:  # in their own precision, so that large integers keep their differences
+        points = widened(as_float("trapezoid", x))
+        if points.ndim == 1:
+            points = reshaped(points, points.shape + (1,) * (heights.ndim - axis - 1))
+        spacing = cast_like(diff(points, axis=axis - heights.ndim), heights)
+    areas = spacing * (sliced(heights, axis, 1, None) + sliced(heights, axis, 0, -1))
+    return cast(0.5 * areas.sum(axis - heights.ndim), *kind)
+
+
+def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
+    """Evaluate a polynomial, given its coefficients from the highest power down. It is always unrolled."""
+    kind = common_kind("polyval", (p, x))
+    coefficients, x = widened_floats("polyval", p, x)[0] if kind[0] in HALF else promoted("polyval", p, x)
+    require_rank("polyval", coefficients, 1)
+    shape = common_shape("polyval", [coefficients.shape[1:], x.shape])
+    result = (
+        stretch("polyval", coefficients[0], shape)
+        if len(coefficients)
+        else full(0, shape, x.dtype, x.weakness)
+    )
+    for coefficient in coefficients[1:]:
+        result = result * x + coefficient
+    return cast(result, *kind)

@@ -1,0 +1,93 @@
+"""The modified Bessel functions of orders 0 and 1, and the window that is made of them.
+
+They are computed in float64, from the power series up to 20 and the asymptotic one beyond.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tracejit.numpy.arguments import static_int
+from tracejit.numpy.creation import positions
+from tracejit.numpy.elementwise.elementary import polynomial
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, stretch, widened
+from tracejit.numpy.real_operands import as_real
+from tracejit.primitives.elementwise import exp, rsqrt, sqrt
+from tracejit.primitives.higher_order.composite import composite
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import FLOAT64
+from tracejit.trace.errors import located
+
+_LARGE = 20
+
+
+def _power_series(order: int, terms: int) -> list[float]:
+    return [1 / (math.factorial(k) * math.factorial(k + order)) for k in range(terms)]
+
+
+def _asymptotic_series(order: int, terms: int) -> list[float]:
+    return [
+        math.prod((2 * j + 1) ** 2 - 4 * order**2 for j in range(k)) / (math.factorial(k) * 8**k)
+        for k in range(terms)
+    ]
+
+
+def _by_series(given: Array, *, order: int, scaled: bool) -> Array:
+    x, double = cast(given, FLOAT64), given.dtype == FLOAT64
+    size = abs(x)
+    near = polynomial(0.25 * x * x, _power_series(order, 37 if double else 27))
+    far = polynomial(1 / size, _asymptotic_series(order, 27 if double else 9))
+    far = far * rsqrt(size) / math.sqrt(2 * math.pi)
+    if scaled:
+        near = near * exp(-size)
+    else:
+        root = exp(0.5 * size)  # `exp(size)` overflows before the result does
+        far = where(size == math.inf, math.inf, far * root * root)
+    for _ in range(order):
+        near, far = 0.5 * x * near, where(x < 0, -far, far)
+    return cast_like(where(size > _LARGE, far, near), given)
+
+
+def _tangent(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], order: int, scaled: bool
+) -> Array:
+    """By the neighboring orders. The derivative of the series would be NaN where they overflow."""
+    x = primals[0]
+    slope = _unscaled(x, order=order + 1, scaled=scaled)
+    return tangents[0] * (
+        0.5 * slope + 0.5 * _unscaled(x, order=order - 1, scaled=scaled) if order else slope
+    )
+
+
+_scaled, _unscaled = composite("bessel_i")(_by_series), composite("bessel_i", _tangent)(_by_series)
+
+
+def bessel_i(x: Array, *, order: int, scaled: bool) -> Array:
+    """The function of this order. If it is `scaled`, times `exp(-abs(x))`."""
+    return (
+        _scaled(x, order=order, scaled=True)
+        if scaled
+        else cast_like(_unscaled(widened(x), order=order, scaled=False), x)
+    )
+
+
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind and order 0."""
+    return bessel_i(as_real("i0", x, True), order=0, scaled=False)
+
+
+def kaiser(M: int, beta: ArrayLike) -> Array:
+    """The Kaiser window of `M` points. A larger `beta` gives a narrower one."""
+    size, shape = max(static_int("kaiser", M, "the number of points"), 0), as_real("kaiser", beta)
+    if shape.ndim:
+        raise located(ValueError, f"kaiser: expected a scalar as beta, but got {shape.type}. Use vmap.")
+    dtype = dtypes.default_float() if shape.weakness else shape.dtype
+    shape, place = abs(cast(shape, FLOAT64)), cast(positions(size), FLOAT64)
+    if size <= 1:
+        return cast(constant(1, place), dtype)
+    height = shape * (2 * sqrt(place * (size - 1 - place)) / (size - 1))
+    peak = stretch("kaiser", bessel_i(shape, order=0, scaled=True), place.shape)
+    return cast(bessel_i(height, order=0, scaled=True) / peak * exp(height - shape), dtype)

@@ -1,0 +1,76 @@
+"""Functions of a float's binary exponent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tracejit.numpy.elementwise.arithmetic import clip
+from tracejit.numpy.indexing.reading import as_start
+from tracejit.numpy.operands import (
+    ArrayLike,
+    as_float,
+    cast,
+    cast_like,
+    common_shape,
+    constant,
+    stretch,
+    widened,
+)
+from tracejit.primitives import elementwise
+from tracejit.primitives.elementwise import require_dtype, select
+from tracejit.primitives.higher_order.composite import composite
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.dtypes import BITWISE, FLOAT32, FLOAT64, FLOATING, INT32, INT64
+
+_LAYOUT = {FLOAT32: (INT32, 23, 127), FLOAT64: (INT64, 52, 1023)}
+"""The integer of the same width, the number of fraction bits, and the exponent's bias."""
+
+
+def _scaled(x: Array, exponent: Array) -> Array:
+    """`x * 2**exponent` in two steps, each by a power that is a normal number."""
+    integer, bits, bias = _LAYOUT[x.dtype]
+    exponent = cast(clip(exponent, 2 - 2 * bias, 2 * bias), integer)
+    for part in (exponent >> 1, exponent - (exponent >> 1)):
+        x = x * elementwise.bitcast((part + bias) << bits, dtype=x.dtype)
+    return x
+
+
+def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
+    """A fraction whose magnitude is from 0.5 up to 1, and an int32 exponent: `x = fraction * 2**exponent`."""
+    x = as_float("frexp", x, True)
+    require_dtype("frexp", x.type, FLOATING)
+    wide = widened(x)
+    (integer, bits, bias), size = _LAYOUT[wide.dtype], abs(wide)
+    subnormal = size < 2.0 ** (1 - bias)
+    stored = elementwise.bitcast(select(subnormal, size * 2.0**bits, size), dtype=integer) >> bits
+    exponent = select(subnormal, stored - bits, stored) - (bias - 1)
+    exponent = select((size > 0) & (size < np.inf), exponent, constant(0, exponent))
+    return cast_like(_scaled(wide, -exponent), x), cast(exponent, INT32)
+
+
+def _ldexp_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+    return _scaled(tangents[0], primals[1])
+
+
+@composite("ldexp", _ldexp_tangent)
+def _ldexp(x: Array, shift: Array) -> Array:
+    fraction, exponent = frexp(x)
+    return _scaled(fraction, exponent + shift)
+
+
+def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """`x1 * 2**x2` for an integer `x2`, rounded once."""
+    x, shift = as_float("ldexp", x1, True), to_array(x2, "ldexp", borrow=True)
+    require_dtype("ldexp", x.type, FLOATING)
+    require_dtype("ldexp", shift.type, BITWISE)
+    shape, shift = common_shape("ldexp", [x.shape, shift.shape]), clip(as_start(shift), -5000, 5000)
+    return cast_like(_ldexp(stretch("ldexp", widened(x), shape), stretch("ldexp", shift, shape)), x)
+
+
+def spacing(x: ArrayLike, /) -> Array:
+    """The step from `x` to the next float away from zero."""
+    x = as_float("spacing", x, True)
+    return elementwise.nextafter(x, select(x < 0, constant(-np.inf, x), constant(np.inf, x))) - x

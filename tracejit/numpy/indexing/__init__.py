@@ -1,0 +1,1 @@
+"""Reading and updating elements by index or mask."""

@@ -1,0 +1,238 @@
+"""`x[index]`: views for fixed indices, and windows for `gather` and `scatter` otherwise."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy import blocks
+from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.creation import positions
+from tracejit.numpy.indexing.index_parsing import Index, entries_of, is_mask, parse
+from tracejit.numpy.manipulation.shapes import flip
+from tracejit.numpy.operands import cast, conform, constant, permuted, place, stretch
+from tracejit.primitives import elementwise, views
+from tracejit.primitives.checks import check_index, index_error
+from tracejit.primitives.indexing import gather, window_shape
+from tracejit.primitives.views import reshaped
+from tracejit.runtime.settings import config
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.dtypes import INT64
+from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.tracing.tracer import current_trace, full, literal_of, zeros
+from tracejit.trace.types import ArrayType
+
+MODES = (None, "clip", "fill", "drop", "promise_in_bounds")
+_LEAST, _GREATEST = dtypes.extremes(INT64)
+_JOINED = 64
+
+
+def _source() -> Source:
+    trace = current_trace.get()
+    return (trace and trace.source) or user_source()
+
+
+def as_start(index: Array) -> Array:
+    """Integers as int64. A uint64 too large for that stays too large for any axis."""
+    if index.dtype == dtypes.UINT64:
+        index = elementwise.minimum(index, constant(_GREATEST, index))
+    return cast(index, INT64)
+
+
+def from_front(index: Array, size: int) -> Array:
+    """Integers as int64, with the negative ones counted from the end of an axis."""
+    start = as_start(index)
+    return start if index.dtype in dtypes.UNSIGNED else elementwise.select(start < 0, start + size, start)
+
+
+def _known_start(pick: Any, size: int, label: int, mode: str | None, wrap: bool) -> tuple[Array, bool]:
+    """The start for positions that are known now, and whether they all lie inside the axis."""
+    least, greatest = (pick, pick) if isinstance(pick, int) else (int(pick.min()), int(pick.max()))
+    inside = (-size if wrap else 0) <= least and greatest < size
+    if not inside and mode is None:
+        values = np.ravel(pick)
+        raise index_error(
+            int(values[(values < (-size if wrap else 0)) | (values >= size)][0]), size, label, _source()
+        )
+    if isinstance(pick, int):
+        return full(min(max(pick + size if wrap and pick < 0 else pick, -1), size), (), INT64), inside
+    values = (np.minimum(pick, _GREATEST) if greatest > _GREATEST else pick).astype(np.int64)
+    return Concrete(np.where(values < 0, values + size, values) if wrap and least < 0 else values), inside
+
+
+def bounded_start(pick: Any, size: int, label: int, mode: str | None, wrap: bool) -> tuple[Array, bool]:
+    """An int64 start for `gather` or `scatter`, and whether it certainly lies inside the axis."""
+    if not isinstance(pick, Array):
+        return _known_start(pick, size, label, mode, wrap)
+    literal = literal_of(pick)
+    if literal is not None and 0 <= int(literal.value) < size:
+        return cast(pick, INT64), True
+    if mode is None:
+        check_index(pick, size=size, axis=label, source=_source())
+    return from_front(pick, size) if wrap else as_start(pick), False
+
+
+class Windows:
+    """An index as the operands of `gather` and `scatter`, with its bounds checked as `mode` asks.
+
+    A slice with step 1 or -1 is a window. One with a longer step adds an axis to the positions.
+    """
+
+    def __init__(self, index: Index, mode: str | None, wrap: bool = True) -> None:
+        self.index = index
+        self.slices = {axis: pick for axis, pick in enumerate(index.picks) if isinstance(pick, range)}
+        strided = [axis for axis, pick in self.slices.items() if abs(pick.step) > 1 and len(pick) > 1]
+        rank = len(index.positions)
+        grid = (*index.positions, *[len(self.slices[axis]) for axis in strided])
+        self.starts: list[Array] = []
+        self.doubtful: list[tuple[Array, int]] = []
+        """The starts that may be out of bounds, each with the size of its axis."""
+        sizes: dict[int, int] = {}
+        for axis, (pick, size) in enumerate(zip(index.picks, index.source)):
+            if not isinstance(pick, range):
+                start, inside = bounded_start(pick, size, index.labels[axis], mode, wrap)
+                self.doubtful += [] if inside else [(start, size)]
+                start, sizes[axis] = place(start, grid, range(rank - start.ndim, rank)), 1
+            elif axis in strided:
+                start = positions(len(pick), min(pick[0], pick[-1]), abs(pick.step))
+                start, sizes[axis] = place(start, grid, (rank + strided.index(axis),)), 1
+            elif len(pick) < size:
+                start, sizes[axis] = full(min(pick[0], pick[-1]) if pick else 0, grid, INT64), len(pick)
+            else:
+                continue
+            self.starts.append(start)
+        self.axes, self.sizes = tuple(sizes), tuple(sizes.values())
+        self.gathered_shape = grid + window_shape(index.source, self.axes, self.sizes)
+        # Each axis of the result is named: a slice by its axis, and the positions by negative numbers.
+        ours = [*range(-rank, 0), *strided, *[axis for axis in self.slices if axis not in strided]]
+        theirs = list(self.slices)
+        theirs[index.first : index.first] = range(-rank, 0)
+        lengths = [index.positions[name] if name < 0 else len(self.slices[name]) for name in ours]
+        self.compact_shape, self.order = tuple(lengths), [ours.index(name) for name in theirs]
+        self.backward = [n for n, name in enumerate(ours) if name >= 0 and self.slices[name].step < 0]
+
+    def arrange(self, gathered: Array) -> Array:
+        """From the layout of `gather` to NumPy's."""
+        if self.backward or self.order != sorted(self.order):
+            gathered = permuted(flip(reshaped(gathered, self.compact_shape), self.backward), self.order)
+        return reshaped(gathered, self.index.shape)
+
+    def disarrange(self, values: Array) -> Array:
+        """From NumPy's layout, or a scalar, to that of `scatter`."""
+        if values.size == 1:
+            return place(reshaped(values, ()), self.gathered_shape, ())
+        if self.backward or self.order != sorted(self.order):
+            values = reshaped(values, [self.compact_shape[n] for n in self.order])
+            values = flip(permuted(values, views.inverse_permutation(self.order)), self.backward)
+        return reshaped(values, self.gathered_shape)
+
+    def inside(self) -> Array:
+        """Whether each gathered element was in bounds. Only for when some start is doubtful."""
+        found, *others = [(start >= 0) & (start < size) for start, size in self.doubtful]
+        for other in others:
+            found = found & other
+        rank = len(self.index.positions)
+        return place(found, self.gathered_shape, range(rank - found.ndim, rank))
+
+
+def _view(x: Array, index: Index) -> Array:
+    """The result of an index that holds only slices and fixed positions that are in bounds."""
+    starts, stops, steps, backward = [], [], [], []
+    for axis, pick in enumerate(index.picks):
+        if not isinstance(pick, range):
+            start = int(pick) % index.source[axis]
+            pick = range(start, start + 1)
+        elif pick.step < 0:
+            pick = pick[::-1]
+            backward.append(axis)
+        starts.append(pick[0] if pick else 0)
+        stops.append(pick[-1] + 1 if pick else 0)
+        steps.append(pick.step if len(pick) > 1 else 1)
+    if any(starts) or tuple(stops) != x.shape or max(steps, default=1) > 1:
+        x = views.static_slice(x, starts=tuple(starts), stops=tuple(stops), steps=tuple(steps))
+    return reshaped(flip(x, backward) if backward else x, index.shape)
+
+
+def _is_view(index: Index) -> bool:
+    return all(
+        isinstance(pick, range) or (isinstance(pick, int) and -size <= pick < size)
+        for pick, size in zip(index.picks, index.source)
+    )
+
+
+def filler(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Array:
+    """What stands in for the elements of `x` that a bad index asks for."""
+    if fill_value is not None:
+        return stretch(name, reshaped(conform(name, fill_value, (x.dtype, x.weakness)), ()), shape)
+    if x.dtype == dtypes.KEY:
+        return zeros(ArrayType(shape, x.dtype))
+    value = np.nan if x.dtype in dtypes.INEXACT else dtypes.extremes(x.dtype)[x.dtype not in dtypes.SIGNED]
+    return full(value, shape, x.dtype, x.weakness)
+
+
+def _read_in_runs(entries: list[Any], index: Index, read_part: Callable[[Any], Array]) -> Array | None:
+    """The result of one huge array of narrow positions, which is widened to int64 a run at a time."""
+    arrays = [n for n, entry in enumerate(entries) if isinstance(entry, Array | np.ndarray)]
+    if (
+        len(arrays) != 1
+        or is_mask(pick := entries[arrays[0]])
+        or pick.dtype.itemsize == 8
+        or 0 in index.shape
+    ):
+        return None
+    (number,), slices = arrays, [len(other) for other in index.picks if isinstance(other, range)]
+    before, after = math.prod(slices[: index.first]), math.prod(slices[index.first :])
+    parts = [
+        reshaped(read_part((*entries[:number], run, *entries[number + 1 :])), (before, run.size, after))
+        for run in blocks.runs(reshaped(to_array(pick, "index", borrow=True), (pick.size,)))
+    ]
+    while len(parts) > 1:  # a few at a time, because a GPU compiles a kernel for all of the operands
+        parts = [views.concatenate(*parts[n : n + _JOINED], axis=1) for n in range(0, len(parts), _JOINED)]
+    return reshaped(parts[0], index.shape)
+
+
+def read(
+    x: Array,
+    given: Any,
+    mode: str | None = None,
+    fill_value: Any = None,
+    wrap: bool = True,
+    name: str = "index",
+) -> Array:
+    """`x[given]`. A bad index raises if `mode` is None. "fill" and "drop" fill it, and the rest clamp."""
+    require_choice(name, "mode", mode, MODES)
+    entries = entries_of(given, x.shape)
+    index = parse(entries, x.shape)
+    if wrap and _is_view(index):
+        return _view(x, index)
+    if blocks.wants_blocks(math.prod(index.positions)):
+        whole = _read_in_runs(entries, index, lambda part: read(x, part, mode, fill_value, wrap, name))
+        if whole is not None:
+            return whole
+    if mode is None and config.bad_index != "raise" and x.size:
+        mode = "clip"
+    nothing = (
+        zeros(ArrayType(index.shape, x.dtype)).with_weak_type(x.weakness)
+        if 0 in index.shape or not x.size
+        else None
+    )
+    if nothing is not None and 0 in index.positions:
+        return nothing
+    windows, fills = Windows(index, mode, wrap), mode in ("fill", "drop")
+    if nothing is not None:
+        if mode is not None and nothing.size and not fills:
+            raise located(
+                IndexError, f'{name}: {x.type} has no element to clamp an index to. Use mode="fill".'
+            )
+        return filler(name, x, fill_value, index.shape) if fills else nothing
+    result = reshaped(x, index.source)
+    if windows.axes:
+        result = gather(result, *windows.starts, axes=windows.axes, sizes=windows.sizes)
+    if fills and windows.doubtful:
+        result = elementwise.select(windows.inside(), result, filler(name, x, fill_value, result.shape))
+    return windows.arrange(result)

@@ -1,0 +1,205 @@
+"""Functions that take and put elements by position. By default they do not raise for a bad one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.numpy.arguments import refuse_out, require_choice, static_shape
+from tracejit.numpy.creation import asarray, positions
+from tracejit.numpy.elementwise.arithmetic import clip
+from tracejit.numpy.indexing.reading import MODES, as_start, bounded_start, filler, from_front, read
+from tracejit.numpy.indexing.update_values import stored
+from tracejit.numpy.indexing.updates import write
+from tracejit.numpy.manipulation.joining import resize, stack
+from tracejit.numpy.manipulation.shapes import broadcast_arrays, flat_or_along, ravel
+from tracejit.numpy.operands import ArrayLike, cast, common_shape, place, stretch, unified
+from tracejit.primitives import elementwise, views
+from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.indexing import gather
+from tracejit.primitives.views import reshaped
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.errors import located
+
+
+def integers(name: str, given: Any) -> Array:
+    """An operand that holds positions. It may be a list."""
+    x = asarray(given) if isinstance(given, list | tuple | range) else to_array(given, name)
+    if x.size == 0:
+        return cast(x, dtypes.INT64)
+    require_dtype(name, x.type, dtypes.INTEGER)
+    return x
+
+
+def _wrapped(index: Array, size: int) -> Array:
+    return (index if index.dtype == dtypes.UINT64 else as_start(index)) % size
+
+
+def take(
+    a: ArrayLike,
+    indices: Any,
+    axis: int | None = None,
+    out: None = None,
+    mode: str | None = None,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+    fill_value: ArrayLike | None = None,
+) -> Array:
+    """The elements at `indices` along an axis, or of the flattened array.
+
+    A bad index gives `fill_value` (NaN for floats), unless the mode is "raise", "wrap" or "clip".
+    With "clip" a negative index is 0, as in NumPy.
+    """
+    refuse_out("take", out)
+    require_choice("take", "mode", mode, (*MODES, "wrap", "raise"))
+    (x, axis), index = flat_or_along("take", a, axis), integers("take", indices)
+    if mode == "wrap":
+        index, mode = _wrapped(index, x.shape[axis]), "clip"
+    mode = None if mode == "raise" else mode or "fill"
+    return read(x, (*[slice(None)] * axis, index), mode, fill_value, mode != "clip", "take")
+
+
+def _aligned(name: str, arr: Any, indices: Any, axis: int | None) -> tuple[Array, Array, int]:
+    """The array, the indices broadcast against its other axes, and the axis."""
+    (x, axis), index = flat_or_along(name, arr, axis), integers(name, indices)
+    if index.ndim != x.ndim:
+        raise located(
+            ValueError,
+            f"{name}: expected indices with as many axes as {x.type}, but got {index.type}. "
+            "Add axes of size 1, as in indices[..., None].",
+        )
+    shape = common_shape(name, [(*x.shape[:axis], 1, *x.shape[axis + 1 :]), index.shape])
+    return x, stretch(name, index, shape), axis
+
+
+def take_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    axis: int | None = -1,
+    mode: str | None = None,
+    fill_value: ArrayLike | None = None,
+    *,
+    wrap_negative_indices: bool | None = None,
+) -> Array:
+    """From each line along `axis`, the elements at its own indices. A bad index is filled, as in `take`."""
+    name = "take_along_axis"
+    require_choice(name, "mode", mode, MODES)
+    x, index, axis = _aligned(name, arr, indices, axis)
+    size, fills = x.shape[axis], mode in (None, "fill", "drop")
+    if index.size == 0 or (size == 0 and fills):
+        return filler(name, x, fill_value, index.shape)
+    start, inside = bounded_start(index, size, axis, mode or "fill", wrap_negative_indices is not False)
+    axes = tuple(n for n in range(x.ndim) if n == axis or x.shape[n] > 1)
+    starts = [start if n == axis else views.iota(shape=index.shape, axis=n) for n in axes]
+    picked = reshaped(gather(x, *starts, axes=axes, sizes=(1,) * len(axes)), index.shape)
+    if inside or not fills:
+        return picked
+    return elementwise.select((start >= 0) & (start < size), picked, filler(name, x, fill_value, index.shape))
+
+
+def _refuse_in_place(name: str, inplace: bool) -> None:
+    if inplace:
+        raise located(ValueError, f"{name}: arrays are immutable. Pass inplace=False, and use the result.")
+
+
+def put_along_axis(
+    arr: ArrayLike,
+    indices: ArrayLike,
+    values: ArrayLike,
+    axis: int | None,
+    inplace: bool = True,
+    *,
+    mode: str | None = None,
+) -> Array:
+    """A copy of `arr` with `values` where `take_along_axis` would read. A bad index is dropped."""
+    _refuse_in_place("put_along_axis", inplace)
+    x, index, along = _aligned("put_along_axis", arr, indices, axis)
+    where = [
+        place(positions(size), index.shape, (n,)) if n != along else index for n, size in enumerate(x.shape)
+    ]
+    result = write("put_along_axis", "set", x, tuple(where), values, mode=mode or "drop")
+    return reshaped(result, to_array(arr, "put_along_axis", borrow=True).shape)
+
+
+def put(a: ArrayLike, ind: Any, v: Any, mode: str | None = None, *, inplace: bool = True) -> Array:
+    """A copy of `a` with `v`, repeated as needed, at flat positions. By default a bad one is dropped."""
+    _refuse_in_place("put", inplace)
+    require_choice("put", "mode", mode, (None, "clip", "wrap"))
+    x, index = to_array(a, "put"), ravel(integers("put", ind))
+    values = stored("put", v, x)
+    if not values.size:
+        return x
+    index = _wrapped(index, x.size) if mode == "wrap" else index
+    result = write(
+        "put", "set", ravel(x), index, resize(values, index.size), False, "clip" if mode else "drop", not mode
+    )
+    return reshaped(result, x.shape)
+
+
+def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True) -> Array:
+    """A copy of a matrix with `val`, repeated as needed, on its diagonal. `wrap` goes on down a tall one."""
+    _refuse_in_place("fill_diagonal", inplace)
+    x = to_array(a, "fill_diagonal")
+    if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
+        raise located(ValueError, f"fill_diagonal: expected a matrix, or axes of one size, but got {x.type}.")
+    step = sum(x.shape[-1] ** power for power in range(x.ndim))
+    stop = x.size if wrap else min(x.size, min(x.shape) * step)
+    values = stored("fill_diagonal", val, x)
+    if not values.size:
+        return x
+    values = resize(values, len(range(0, stop, step)))
+    return reshaped(write("fill_diagonal", "set", ravel(x), slice(0, stop, step), values), x.shape)
+
+
+def _limited(name: str, index: Array, size: int, mode: str) -> Array:
+    """int64 positions from 0 up to `size`, by NumPy's "raise", "wrap" or "clip"."""
+    if index.size and not size:
+        raise located(ValueError, f"{name}: an axis of size 0 has no position for an index.")
+    if mode == "raise":
+        known = index.force(f'{name}() with mode="raise"')
+        bad = known[(known < 0) | (known >= size)]
+        if bad.size:
+            raise located(
+                ValueError,
+                f'{name}: expected indices from 0 to {size - 1}, but got {bad[0]}. See mode="clip".',
+            )
+    return as_start(_wrapped(index, size)) if mode == "wrap" else clip(as_start(index), 0, size - 1)
+
+
+def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
+    """For each element of `a`, the element in the same place of the choice with that number.
+
+    A traced `a` needs the mode "wrap" or "clip".
+    """
+    refuse_out("choose", out)
+    require_choice("choose", "mode", mode, ("raise", "wrap", "clip"))
+    index, *options = broadcast_arrays(integers("choose", a), *unified("choose", *choices))
+    return take_along_axis(stack(options), _limited("choose", index, len(options), mode)[None], 0, "clip")[0]
+
+
+def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
+    """Flat positions as a position along each axis. Negative ones count back; bad ones are clipped."""
+    sizes = static_shape("unravel_index", shape)
+    total, index = math.prod(sizes), integers("unravel_index", indices)
+    if index.size and not total:
+        raise located(ValueError, f"unravel_index: an array of shape {sizes} has no position to clip one to.")
+    flat = clip(from_front(index, total), 0, total - 1)
+    return tuple(flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
+
+
+def ravel_multi_index(
+    multi_index: Sequence[ArrayLike], dims: Any, mode: str = "raise", order: str = "C", *, dtype: Any = None
+) -> Array:
+    """A position along each axis as one flat position. Traced ones need the mode "wrap" or "clip"."""
+    name, sizes = "ravel_multi_index", static_shape("ravel_multi_index", dims)
+    require_choice(name, "mode", mode, ("raise", "wrap", "clip"))
+    require_choice(name, "order", order, ("C", "F"))
+    if len(multi_index) != len(sizes):
+        raise located(ValueError, f"{name}: expected {len(sizes)} indices, but got {len(multi_index)}.")
+    flat = asarray(0)
+    for axis in range(len(sizes))[:: 1 if order == "C" else -1]:
+        flat = flat * sizes[axis] + _limited(name, integers(name, multi_index[axis]), sizes[axis], mode)
+    return flat if dtype is None else asarray(flat.with_weak_type(True), dtype)  # weak, so that it must fit

@@ -1,0 +1,262 @@
+"""`x.at[index]`: reading with a rule for bad indices, and updates that return a new array."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.elementwise import arithmetic
+from tracejit.numpy.indexing.index_parsing import entries_of, is_mask, parse, require_mask_shape
+from tracejit.numpy.indexing.reading import MODES, Windows, read
+from tracejit.numpy.indexing.update_values import (
+    combined_with,
+    recombined,
+    stored,
+    totals_by_window,
+    unlisted,
+)
+from tracejit.numpy.operands import (
+    ArrayLike,
+    cast,
+    cast_like,
+    common_kind,
+    conform,
+    constant,
+    kind_of,
+    place,
+    stretch,
+    widened,
+)
+from tracejit.primitives import elementwise
+from tracejit.primitives.indexing import clamp_starts, gather, scatter
+from tracejit.primitives.views import reshaped
+from tracejit.runtime.settings import config
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.tracing.tracer import full
+
+Operation = Callable[[Array, Array], Array]
+
+_COMBINE: dict[str, Operation] = {
+    "set": lambda old, new: new,
+    "add": elementwise.add,
+    "mul": elementwise.mul,
+    "max": elementwise.maximum,
+    "min": elementwise.minimum,
+}
+
+
+def _lone_mask(entries: list[Any], x: Array) -> Array | None:
+    """The index as a mask with the shape of `x`, if it is one mask among whole axes."""
+    parts = [entry for entry in entries if entry is not Ellipsis and entry is not None]
+    others = [n for n, entry in enumerate(parts) if not _is_whole(entry)]
+    if len(others) != 1 or not is_mask(parts[others[0]]):
+        return None
+    axis, mask = others[0], to_array(parts[others[0]], "at[]")
+    require_mask_shape(mask, x.shape, axis)
+    return place(mask, x.shape, range(axis, axis + mask.ndim))
+
+
+def _is_whole(entry: Any) -> bool:
+    return isinstance(entry, slice) and entry.start is None and entry.stop is None and entry.step is None
+
+
+def write(
+    name: str,
+    combine: str,
+    x: Array,
+    given: Any,
+    values: Any,
+    unique: bool = False,
+    mode: str | None = None,
+    wrap: bool = True,
+    finish: Operation | None = None,
+) -> Array:
+    """`x` with `values` combined into `x[given]`. The result has the dtype of `x`, and is weak if that is.
+
+    With `finish`, the values that go to an element are combined with each other, in their own dtype, and
+    the element becomes `finish(element, total)`. Only the elements that are picked are ever converted.
+    """
+    require_choice(name, "mode", mode, MODES)
+    if x.weakness is True and x.dtype in dtypes.INEXACT and isinstance(values, Array):
+        x = x.with_weak_type(common_kind(name, (x, values))[1] or True)  # integers may make it large
+    if finish is None:
+        values = combined_with(name, combine, values, x)
+        if values.dtype != x.dtype:
+            finish = functools.partial(recombined, name, _COMBINE[combine])
+    operation, entries = finish or _COMBINE[combine], entries_of(given, x.shape)
+    mask = _lone_mask(entries, x) if values.size == 1 else None
+    if mask is not None:
+        return elementwise.select(mask, operation(x, stretch(name, reshaped(values, ()), x.shape)), x)
+    index = parse(entries, x.shape)
+    extra = max(values.ndim - len(index.shape), 0)
+    if values.shape[:extra] == (1,) * extra:
+        values = reshaped(values, values.shape[extra:])
+    if values.size != 1 or values.ndim > len(index.shape):
+        values = stretch(name, values, index.shape)
+    if 0 in index.positions:
+        return x
+    if mode is None and config.bad_index != "raise":
+        mode = "drop"
+    windows = Windows(index, mode, wrap)
+    if 0 in index.shape or not x.size:
+        return x
+    target, values = reshaped(x, index.source), windows.disarrange(values)
+    if not windows.axes:
+        return operation(x, reshaped(values, x.shape))
+    starts, axes, sizes = windows.starts, windows.axes, windows.sizes
+    if mode == "clip" and windows.doubtful:  # which can make distinct indices equal
+        starts, unique = clamp_starts(index.source, starts, axes, sizes), False
+    unique = unique or index.unique
+    if finish is not None:
+        if not unique:
+            values = totals_by_window(combine, target.shape, values, starts, axes, sizes)
+        if mode in ("fill", "drop") and windows.doubtful:  # a dropped update must not spoil a derivative
+            values = elementwise.select(windows.inside(), values, constant(1, values))
+        combine, values = "set", finish(gather(target, *starts, axes=axes, sizes=sizes), values)
+    return reshaped(scatter(target, values, *starts, axes=axes, combine=combine, unique=unique), x.shape)
+
+
+def _update_method(name: str, doc: str, update: Callable[..., Array]) -> Callable[..., Array]:
+    def method(
+        self: Selection,
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: str | None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        def put(combine: str, target: Array, updates: Any, finish: Operation | None = None) -> Array:
+            options = unique_indices, mode, wrap_negative_indices
+            return write(f"at[].{name}", combine, target, self.index, updates, *options, finish)
+
+        return update(put, self.array, values)
+
+    method.__name__, method.__qualname__, method.__doc__ = name, f"Selection.{name}", doc
+    return method
+
+
+def _subtract(put: Callable[..., Array], x: Array, values: Any) -> Array:
+    name = "at[].subtract"
+    values = unlisted(name, values, x)
+    if kind_of(name, values)[0] not in dtypes.INEXACT:  # unsigned values cannot be negated as they are
+        values = combined_with(name, "add", values, x)
+    return put("add", x, -values)
+
+
+def _by_product(name: str, operation: Operation, floating: bool) -> Callable[..., Array]:
+    """The update `operation(element, the product of the values that go to it)`."""
+
+    def update(put: Callable[..., Array], x: Array, values: Any) -> Array:
+        values = unlisted(name, values, x)
+        kind = max(dtypes.kind(kind_of(name, values)[0]), dtypes.kind(dtypes.FLOAT64) if floating else 0)
+        if kind > dtypes.kind(x.dtype):  # as for a Python number, so that no element is rounded
+            x = cast(x, *common_kind(name, (x, (0, 0, 0.0, 0j)[kind])))
+        factors = conform(name, values, (dtypes.FLOAT32 if x.dtype in dtypes.HALF else x.dtype, x.weakness))
+        return put("mul", x, factors, lambda old, total: cast_like(operation(widened(old), total), old))
+
+    return update
+
+
+class Selection:
+    """Some elements of an array, as `x.at[index]` picks them. No method changes `x`.
+
+    With no `mode`, an index out of bounds raises IndexError. "clip" moves it to the nearest
+    element. "fill" and "drop" read `fill_value` and skip the update. Where an index repeats,
+    every update applies. `unique_indices=True` promises that none does, which can be faster.
+
+    An update keeps the dtype of `x`, and warns if floats that may have a fraction go into integers.
+    """
+
+    __slots__ = ("array", "index")
+
+    def __init__(self, array: Array, index: Any) -> None:
+        self.array, self.index = array, index
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at[{self.index!r}]"
+
+    def get(
+        self,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: str | None = None,
+        fill_value: ArrayLike | None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """`x[index]`. The default fill is NaN, the least signed or greatest unsigned integer, or True."""
+        if fill_value is not None and mode is None:
+            mode = "fill"
+        return read(self.array, self.index, mode, fill_value, wrap_negative_indices, "at[].get")
+
+    set = _update_method("set", "`x[index] = values`.", lambda put, x, values: put("set", x, values))
+    add = _update_method("add", "`x[index] += values`.", lambda put, x, values: put("add", x, values))
+    subtract = _update_method("subtract", "`x[index] -= values`.", _subtract)
+    multiply = mul = _update_method(
+        "multiply", "`x[index] *= values`.", lambda put, x, values: put("mul", x, values)
+    )
+    divide = _update_method(
+        "divide",
+        "`x[index] /= values`. Integers give floats.",
+        _by_product("at[].divide", arithmetic.divide, floating=True),
+    )
+    power = _update_method(
+        "power", "`x[index] **= values`.", _by_product("at[].power", arithmetic.power, floating=False)
+    )
+    min = _update_method(
+        "min", "Keep the lesser of each element and its value.", lambda put, x, values: put("min", x, values)
+    )
+    max = _update_method(
+        "max", "Keep the greater of each element and its value.", lambda put, x, values: put("max", x, values)
+    )
+
+    def apply(
+        self,
+        func: Callable[[Array], ArrayLike],
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: str | None = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """Apply an element-wise function to each element, as many times as the index picks it."""
+        x, wrap = self.array, wrap_negative_indices
+
+        def applied(values: Array) -> Array:
+            return stretch("at[].apply", stored("at[].apply", func(values), x), values.shape)
+
+        mask = _lone_mask(entries_of(self.index, x.shape), x)
+        if mask is not None:
+            return elementwise.select(mask, applied(x), x)
+        picked = read(x, self.index, mode, 0, wrap, "at[].apply")
+        result = applied(picked)
+        if not (unique_indices or parse(entries_of(self.index, x.shape), x.shape).unique):
+            from tracejit.lax import fori_loop
+
+            counts = write(
+                "at[].apply", "add", full(0, x.shape, dtypes.INT64), self.index, 1, False, mode, wrap
+            )
+            times = read(counts, self.index, mode, 0, wrap)
+
+            def again(done: Array, values: Array) -> Array:
+                return elementwise.select(done < times, applied(values), values)
+
+            result = fori_loop(1, times.max(initial=1), again, result)
+        return write("at[].apply", "set", x, self.index, result, unique_indices, mode, wrap)
+
+
+class Indexer:
+    """`x.at`. Index it, then call a method: `x.at[i].set(y)`."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> Selection:
+        return Selection(self.array, index)

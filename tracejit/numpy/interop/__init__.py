@@ -1,0 +1,1 @@
+"""Exchanging arrays with NumPy, other libraries and files."""

@@ -1,0 +1,228 @@
+"""DLPack: sharing an array's memory with another library, in either direction.
+
+NumPy makes and consumes the capsules, and so keeps the memory alive. It knows neither bfloat16 nor a GPU,
+so it is shown uint16 on the CPU, at an address that it never reads, and the capsule is then relabelled.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.devices import device_of
+from tracejit.numpy.creation import array
+from tracejit.numpy.namespace import DeviceLike, on_device
+from tracejit.runtime.devices import CPU, SIMULATOR, Device
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.conversion import conversion_advice
+from tracejit.trace.arrays.placement import Placed, Residence
+from tracejit.trace.errors import located
+from tracejit.trace.tracing.tracer import outside_trace
+from tracejit.trace.types import ArrayType
+
+_CPU, _CUDA, _PINNED = 1, 2, 3
+_UNSIGNED_CODE, _BFLOAT_CODE = 1, 4
+_VERSIONED_PREFIX = 32
+"""The bytes of version, context, deleter and flags that precede the tensor in a versioned capsule."""
+_GPU_ALIGNMENT = 16
+"""The widest load that a kernel makes."""
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Label(ctypes.Structure):
+    """The start of a DLTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+    )
+
+
+def _label(capsule: Any) -> _Label:
+    name = _capsule_name(capsule)
+    if name not in (b"dltensor", b"dltensor_versioned"):
+        raise located(BufferError, f"from_dlpack: expected an unused DLPack capsule, but got {capsule!r}.")
+    return _Label.from_address(_capsule_pointer(capsule, name) + _VERSIONED_PREFIX * (name != b"dltensor"))
+
+
+class _BorrowedMemory:
+    """Another library's GPU memory, which stands where an allocation of our own would."""
+
+    def __init__(self, view: np.ndarray, gpu: Any) -> None:
+        self.view, self.gpu, self.address, self.nbytes = view, gpu, view.ctypes.data, view.nbytes
+
+    def __del__(self) -> None:
+        self.gpu.synchronize()  # Its owner does not know about the kernels that we have queued.
+
+
+def _gpu_of(x: Array) -> Device | None:
+    """The GPU that holds `x`. The simulator's memory is of no use to another library, so it is not one."""
+    return device if isinstance(x, Placed) and (device := device_of(x)) not in (CPU, SIMULATOR) else None
+
+
+def dlpack_device(self: Array, /) -> tuple[int, int]:
+    """`Array.__dlpack_device__`: DLPack's number for the kind of device, and which one of that kind."""
+    gpu = _gpu_of(self)
+    return (_CPU, 0) if gpu is None else (_CUDA, gpu.id)
+
+
+def _exported_memory(x: Array, gpu: Device | None, copy: bool | None) -> tuple[Any, int]:
+    """An object that keeps the contiguous data of `x` alive, on that GPU or on the host, and its address."""
+    if gpu is not None:
+        from tracejit.execution.gpu import memory_of, open_gpu
+
+        memory = open_gpu(gpu).duplicate(memory_of(x, gpu)) if copy else memory_of(x, gpu)
+        open_gpu(gpu).synchronize()  # after which any stream may read it
+        return memory, memory.address
+    if copy is False and isinstance(x, Placed) and device_of(x) != CPU:
+        raise located(
+            BufferError,
+            f"__dlpack__: copy=False, but the data must be copied from {device_of(x)}. Pass None.",
+        )
+    if isinstance(x, Concrete) and not copy:
+        x.pin()
+    host = np.array(x.force("__dlpack__()", drops_derivative=True), order="C", copy=copy or None)
+    return host, host.ctypes.data
+
+
+def dlpack(
+    self: Array,
+    /,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """`Array.__dlpack__`: a capsule that shares this array's memory. The consumer must not write to it."""
+    if self.dtype == dtypes.KEY:
+        raise located(BufferError, "__dlpack__: a random key has no DLPack dtype. Use random.key_data(key).")
+    own = dlpack_device(self)
+    target = own if dl_device is None else (int(getattr(dl_device[0], "value", dl_device[0])), dl_device[1])
+    if target not in (own, (_CPU, 0)):
+        raise located(
+            BufferError, f"__dlpack__: expected the DLPack device {own} or the CPU, but got {dl_device}."
+        )
+    if target[0] == _CPU and stream not in (None, -1):
+        raise located(ValueError, f"__dlpack__: expected stream=None for the CPU, but got {stream!r}.")
+    owner, address = _exported_memory(self, _gpu_of(self) if target[0] == _CUDA else None, copy)
+    is_bfloat = self.dtype == dtypes.BFLOAT16
+    # Before version 1 a capsule cannot say that it is read-only, and NumPy would refuse to make one.
+    read_only = not copy and max_version is not None and max_version[0] >= 1
+    interface = {
+        "version": 3,
+        "data": (address, read_only),
+        "shape": self.shape,
+        "typestr": (dtypes.UINT16 if is_bfloat else self.dtype).str,
+    }
+    view = np.asarray(SimpleNamespace(owner=owner, __array_interface__=interface))
+    capsule = view.__dlpack__(max_version=max_version)
+    label = _label(capsule)
+    label.device_type, label.device_id = target
+    if is_bfloat:
+        label.code = _BFLOAT_CODE
+    return capsule
+
+
+def _request(x: Any, gpu: Device | None) -> Any:
+    """A capsule from `x`. On a GPU, its library makes our stream wait until the data is ready."""
+    options = {}
+    if gpu is not None:
+        from tracejit.execution.gpu import open_gpu
+
+        driver: Any = open_gpu(gpu).driver
+        options["stream"] = int(driver.stream)
+    try:
+        return x.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # a producer from before version 1
+        return x.__dlpack__(**options)
+
+
+def _consume(capsule: Any) -> np.ndarray:
+    """A view that owns the capsule's tensor. If that is on a GPU, nothing may read the view."""
+    label = _label(capsule)
+    original = label.device_type, label.device_id, label.code
+    is_bfloat = label.code == _BFLOAT_CODE
+    label.device_type, label.device_id, label.code = _CPU, 0, _UNSIGNED_CODE if is_bfloat else label.code
+    try:
+        view = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule))
+    except RuntimeError as error:
+        raise located(BufferError, f"from_dlpack: {error} Convert to a supported dtype first.") from None
+    finally:
+        label.device_type, label.device_id, label.code = original
+    return view.view(dtypes.BFLOAT16) if is_bfloat else view
+
+
+def _borrow_from_gpu(view: np.ndarray, device: Device, copy: bool | None) -> Array:
+    from tracejit.execution.gpu import open_gpu
+
+    if not view.flags.c_contiguous:
+        raise located(
+            BufferError,
+            f"from_dlpack: expected a contiguous array on {device}, but got the strides {view.strides} for "
+            f"the shape {view.shape}. Make it contiguous first.",
+        )
+    gpu, type = open_gpu(device), ArrayType(view.shape, dtypes.canonical(view.dtype, "from_dlpack"))
+    if not view.size:
+        return Placed(Residence(device, True, np.empty(view.shape, view.dtype)), type)
+    memory: Any = _BorrowedMemory(view, gpu)
+    misaligned = memory.address % _GPU_ALIGNMENT
+    if misaligned and copy is False:
+        raise located(
+            ValueError, f"from_dlpack: copy=False, but the data is not aligned to {_GPU_ALIGNMENT} bytes."
+        )
+    if copy or misaligned:
+        return Placed(Residence(device, True, None, gpu.duplicate(memory), gpu), type)
+    residence = Residence(device, True, None, memory, gpu)
+    # A second reference marks the memory as shared, so that donating the array does not overwrite it.
+    weakref.finalize(residence, id, memory)
+    return Placed(residence, type)
+
+
+def _borrow(x: Any, copy: bool | None) -> tuple[Array, Device]:
+    """The data of another library's array, and the device that it is on."""
+    if not (hasattr(x, "__dlpack__") and hasattr(x, "__dlpack_device__")):
+        problem = f"expected an array with __dlpack__, but got {type(x).__name__}"
+        raise located(TypeError, f"from_dlpack: {problem}. {conversion_advice(x) or 'Use asarray.'}")
+    kind, number = x.__dlpack_device__()
+    if kind not in (_CPU, _PINNED, _CUDA):
+        raise located(
+            BufferError, f"from_dlpack: expected an array on the CPU or a CUDA GPU, but got device {kind!r}."
+        )
+    gpu = Device(f"gpu:{number}") if kind == _CUDA else None
+    view = _consume(_request(x, gpu))
+    if gpu is not None:
+        return _borrow_from_gpu(view, gpu, copy), gpu
+    host = view.copy() if copy else view
+    return Concrete(host, ArrayType(host.shape, dtypes.canonical(host.dtype, "from_dlpack"))), CPU
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
+    """An Array that borrows the memory of another library's array, on the CPU or a GPU.
+
+    Do not change that array while this one is in use, or else pass `copy=True`.
+    """
+    if isinstance(x, Array):
+        home = device_of(x)
+        result = on_device(array(x), home if isinstance(x, Placed) else None) if copy else x
+    elif isinstance(x, np.ndarray) and hasattr(x, "_mask"):
+        raise located(TypeError, "from_dlpack: a masked array would lose its mask. Use .filled(value).")
+    else:
+        with outside_trace():
+            result, home = _borrow(x, copy)
+    result = on_device(result, device)
+    if copy is False and device is not None and device_of(result) != home:
+        raise located(ValueError, f"from_dlpack: copy=False, but the array is on {home}, not on {device}.")
+    return result

@@ -1,0 +1,50 @@
+"""Packing bools into the bits of bytes, and back."""
+
+from __future__ import annotations
+
+from tracejit.numpy.arguments import require_choice, static_int
+from tracejit.numpy.creation import positions
+from tracejit.numpy.manipulation.shapes import flat_or_along, moveaxis
+from tracejit.numpy.operands import ArrayLike, as_bool, cast
+from tracejit.primitives import views
+from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.views import reshaped
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import BITWISE, UINT8
+from tracejit.trace.errors import located
+
+
+def _shifts(name: str, bitorder: str) -> Array:
+    require_choice(name, "bitorder", bitorder, ("big", "little"))
+    return cast(positions(8, 7, -1) if bitorder == "big" else positions(8), UINT8)
+
+
+def _with_length(bits: Array, length: int) -> Array:
+    """The last axis cut to `length`, or filled up to it with zeros."""
+    padding = ((0, 0, 0),) * (bits.ndim - 1) + ((0, max(length - bits.shape[-1], 0), 0),)
+    return views.pad(bits, padding=padding)[..., :length]
+
+
+def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
+    """Whether each element is nonzero, eight to a uint8 along an axis. Zeros fill the last byte."""
+    x, axis = flat_or_along("packbits", a, axis)
+    require_dtype("packbits", x.type, BITWISE)
+    count = -(-x.shape[axis] // 8)
+    bits = _with_length(cast(as_bool("packbits", moveaxis(x, axis, -1)), UINT8), 8 * count)
+    weighted = reshaped(bits, (*bits.shape[:-1], count, 8)) << _shifts("packbits", bitorder)
+    return moveaxis(weighted.sum(-1, UINT8), -1, axis)
+
+
+def unpackbits(
+    a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
+) -> Array:
+    """The bits of uint8 values, as zeros and ones along an axis. A negative `count` drops that many."""
+    x, axis = flat_or_along("unpackbits", a, axis)
+    if x.dtype != UINT8:
+        raise located(TypeError, f"unpackbits: expected uint8, but got {x.type}. Convert it with .astype.")
+    available = 8 * x.shape[axis]
+    length = available if count is None else static_int("unpackbits", count, "count")
+    if length < -available:
+        raise located(ValueError, f"unpackbits: cannot drop {-length} of {available} bits.")
+    bits = (moveaxis(x, axis, -1)[..., None] >> _shifts("unpackbits", bitorder)) & 1
+    return moveaxis(_with_length(reshaped(bits, (*bits.shape[:-2], available)), length), -1, axis)

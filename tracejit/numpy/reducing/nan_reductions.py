@@ -1,0 +1,156 @@
+"""Reductions that pass over NaN. Where there is nothing else, NumPy warns and these do not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.arguments import Axis
+from tracejit.numpy.elementwise import logic
+from tracejit.numpy.operands import ArrayLike, constant
+from tracejit.numpy.reducing import reductions, statistics
+from tracejit.primitives.elementwise import select
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
+
+
+def _replaced(name: str, a: Any, value: float) -> Array:
+    x = to_array(a, name)
+    return select(x != x, constant(value, x), x) if x.dtype in dtypes.INEXACT else x
+
+
+def _counted(a: Any, where: Any) -> Array:
+    present = ~logic.isnan(a)
+    return present if where is None else present & where
+
+
+def nansum(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """`sum`, with NaN as 0."""
+    return reductions.sum(_replaced("nansum", a, 0), axis, dtype, out, keepdims, initial, where)
+
+
+def nanprod(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """`prod`, with NaN as 1."""
+    return reductions.prod(_replaced("nanprod", a, 1), axis, dtype, out, keepdims, initial, where)
+
+
+def nancumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """`cumsum`, with NaN as 0."""
+    return reductions.cumsum(_replaced("nancumsum", a, 0), axis, dtype, out)
+
+
+def nancumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    """`cumprod`, with NaN as 1."""
+    return reductions.cumprod(_replaced("nancumprod", a, 1), axis, dtype, out)
+
+
+def _nan_if_absent(extreme: Array, a: Any, axis: Axis, keepdims: bool, initial: Any) -> Array:
+    if initial is not None or extreme.dtype not in dtypes.INEXACT:
+        return extreme
+    return select(logic.isnan(a).all(axis, keepdims=keepdims), constant(np.nan, extreme), extreme)
+
+
+def nanmax(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The greatest element that is not NaN, or NaN if there is none."""
+    extreme = reductions.max(_replaced("nanmax", a, -np.inf), axis, out, keepdims, initial, where)
+    return _nan_if_absent(extreme, a, axis, keepdims, initial)
+
+
+def nanmin(
+    a: ArrayLike,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The least element that is not NaN, or NaN if there is none."""
+    extreme = reductions.min(_replaced("nanmin", a, np.inf), axis, out, keepdims, initial, where)
+    return _nan_if_absent(extreme, a, axis, keepdims, initial)
+
+
+def _position(
+    extreme: Callable[..., Array], a: Any, axis: int | None, out: None, keepdims: bool | None
+) -> Array:
+    found = a == extreme(a, axis, out, keepdims=True)
+    return logic.where(found.any(axis, keepdims=bool(keepdims)), found.argmax(axis, keepdims=keepdims), -1)
+
+
+def nanargmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+    """The position of the greatest element that is not NaN, or -1 if there is none."""
+    return _position(nanmax, a, axis, out, keepdims)
+
+
+def nanargmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+    """The position of the least element that is not NaN, or -1 if there is none."""
+    return _position(nanmin, a, axis, out, keepdims)
+
+
+def nanmean(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The mean of the elements that are not NaN."""
+    return statistics.mean(a, axis, dtype, out, keepdims, where=_counted(a, where))
+
+
+def nanvar(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+) -> Array:
+    """The variance of the elements that are not NaN. It is NaN unless there are more than `ddof`."""
+    counted = _counted(a, where)
+    variance = statistics.var(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
+    return logic.where(counted.sum(axis, keepdims=keepdims) > ddof, variance, np.nan)
+
+
+def nanstd(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+) -> Array:
+    """The square root of `nanvar`."""
+    counted = _counted(a, where)
+    deviation = statistics.std(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
+    return logic.where(counted.sum(axis, keepdims=keepdims) > ddof, deviation, np.nan)

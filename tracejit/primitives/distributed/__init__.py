@@ -1,0 +1,1 @@
+"""Primitives that act across ranks or a named axis."""

@@ -1,0 +1,220 @@
+"""Attention as one operation, so that compiled code need not store its scores.
+
+The *scores* are where(mask & causal, q @ k^T * scale + bias, fill), and the result is softmax(scores) @ v.
+q is [*batch, queries, depth], k is [*batch, keys, depth] and v is [*batch, keys, width]. Each axis of
+`bias` and `mask` is that of the scores, or 1. `causal=c` shows key j to query i when j <= i + c.
+
+Each primitive has a plain definition, which gives its values on NumPy and its further derivatives.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.primitives import views
+from tracejit.primitives.elementwise import convert, exp, is_linear, like, not_linear, select, stop_gradient
+from tracejit.primitives.fused import attention_tiles
+from tracejit.primitives.higher_order import control
+from tracejit.primitives.products import dot_general
+from tracejit.primitives.reductions import reduce_max, reduce_sum, spread
+from tracejit.primitives.views import stretched
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.tracing.interpreter import run_reference
+from tracejit.trace.tracing.tracer import full, stage
+from tracejit.trace.types import ArrayType
+
+_MIN_LENGTH, _MIN_SCORES = 32, 128 * 128
+
+
+def tiles_pay(queries: int, keys: int) -> bool:
+    """Whether the scores are too many to store, and the tiles full enough to be fast."""
+    return min(queries, keys) >= _MIN_LENGTH and queries * keys >= _MIN_SCORES
+
+
+def _product(x: Array, y: Array, left: int, right: int) -> Array:
+    """Matrix by matrix, contracting an axis of each, counted from the end."""
+    batch = tuple(range(x.ndim - 2))
+    return dot_general(x, y, contract=((x.ndim + left,), (y.ndim + right,)), batch=(batch, batch))
+
+
+def _row_sums(x: Array) -> Array:
+    return spread(reduce_sum(x, axes=(x.ndim - 1,)), x.shape, (x.ndim - 1,))
+
+
+class _Weights:
+    """The softmax of the scores, written out in full."""
+
+    def __init__(
+        self, q: Array, k: Array, bias: Array, mask: Array, scale: float, causal: int | None, fill: float
+    ) -> None:
+        scores = _product(q, k, -1, -1) * scale
+        shape, last = scores.shape, q.ndim - 1
+        self.visible = stretched(mask, shape)
+        if causal is not None:
+            self.visible &= (
+                views.iota(shape=shape, axis=last) <= views.iota(shape=shape, axis=last - 1) + causal
+            )
+        scores = select(self.visible, scores + stretched(bias, shape), like(fill, scores))
+        self.peak = reduce_max(stop_gradient(scores), axes=(last,))
+        powers = exp(scores - spread(self.peak, shape, (last,)))
+        self.total = reduce_sum(powers, axes=(last,))
+        self.values = powers / spread(self.total, shape, (last,))
+
+    def masked(self, x: Array) -> Array:
+        return select(self.visible, x, like(0, x))
+
+    def slope(self, change: Array) -> Array:
+        """The derivative of the softmax, which is its own transpose."""
+        return self.values * (change - _row_sums(self.values * change))
+
+
+def _forward(q: Array, k: Array, v: Array, bias: Array, mask: Array, **params: Any) -> list[Array]:
+    weights = _Weights(q, k, bias, mask, **params)
+    return [_product(weights.values, v, -1, -2), weights.peak, weights.total]
+
+
+def _tangent(q: Array, k: Array, v: Array, bias: Array, mask: Array, *rest: Array, **params: Any) -> Array:
+    weights, (dq, dk, dv) = _Weights(q, k, bias, mask, **params), rest[-3:]
+    change = weights.masked((_product(dq, k, -1, -1) + _product(q, dk, -1, -1)) * params["scale"])
+    return _product(weights.slope(change), v, -1, -2) + _product(weights.values, dv, -1, -2)
+
+
+def _backward(
+    q: Array, k: Array, v: Array, bias: Array, mask: Array, *rest: Array, **params: Any
+) -> list[Array]:
+    weights, cotangent = _Weights(q, k, bias, mask, **params), rest[-1]
+    change = weights.masked(weights.slope(_product(cotangent, v, -1, -1))) * params["scale"]
+    return [
+        _product(change, k, -1, -2),
+        _product(change, q, -2, -2),
+        _product(weights.values, cotangent, -2, -2),
+    ]
+
+
+def _attention_type(
+    q: ArrayType, k: ArrayType, v: ArrayType, bias: ArrayType, mask: ArrayType, **params: Any
+) -> list[ArrayType]:
+    scores = (*q.shape[:-1], *k.shape[-2:-1])
+    fits = (
+        2 <= q.ndim == k.ndim == v.ndim == bias.ndim == mask.ndim
+        and k.shape == (*q.shape[:-2], v.shape[-2], q.shape[-1])
+        and k.shape[:-1] == v.shape[:-1]
+        and all(size in (1, whole) for x in (bias, mask) for size, whole in zip(x.shape, scores))
+    )
+    typed = q.dtype == k.dtype == v.dtype == bias.dtype and q.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+    if not (fits and typed and mask.dtype == dtypes.BOOL):
+        raise located(
+            TypeError,
+            "attention: expected float32 or float64 queries, keys, values and bias that fit together, and a "
+            f"bool mask, but got {q}, {k}, {v}, {bias} and {mask}.",
+        )
+    rows = q.with_shape(q.shape[:-1])
+    return [q.with_shape((*rows.shape, v.shape[-1])), rows, rows]
+
+
+def _attention_jvp(
+    primals: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array | None], **params: Any
+) -> list[Array | None]:
+    q, k, v, bias, mask = primals
+    terms = []
+    if any(tangent is not None for tangent in tangents[:3]):
+        terms.append(
+            attention_tangent(*primals, *results, *views.filled(primals[:3], tangents[:3]), **params)
+        )
+    if tangents[3] is not None:
+        weights = _Weights(q, k, bias, mask, **params)
+        change = weights.masked(stretched(tangents[3], weights.values.shape))
+        terms.append(_product(weights.slope(change), v, -1, -2))
+    return [sum(terms[1:], terms[0]), None, None]
+
+
+def _tangent_transpose(cotangent: Array, *operands: Any, **params: Any) -> list[Array | None]:
+    known = operands[:-3]
+    if any(map(is_linear, known)):
+        raise not_linear("attention")
+    return [*[None] * len(known), *attention_backward(*known, cotangent, **params)]
+
+
+def _declare(
+    name: str,
+    infer: Callable[..., Any],
+    definition: Callable[..., Any],
+    tiled: Callable[..., Any],
+    **rules: Any,
+) -> Primitive[Any]:
+    multiple = definition is not _tangent
+
+    def plain(*operands: Array, **params: Any) -> list[Array]:
+        results = definition(*operands, **params)
+        return results if multiple else [results]
+
+    def reference(*values: Any, **params: Any) -> Any:
+        program = stage(lambda *args: plain(*args, **params), [ArrayType(x.shape, x.dtype) for x in values])
+        return run_reference(program, values)[slice(None) if multiple else 0]
+
+    def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Any:
+        lanes = views.lane_count(operands, mapped)
+        return primitive(
+            *[
+                x if is_mapped else views.repeat_first(x, 1 if number in (3, 4) else lanes)
+                for number, (x, is_mapped) in enumerate(zip(operands, mapped))
+            ],
+            **params,
+        )
+
+    def lowering(platform: str, *operands: Array, **params: Any) -> Any:
+        sizes = [x.size for x in operands]
+        if platform == "gpu" and multiple and all(sizes):  # a small one may be in a loop that one thread runs
+            return None if max(sizes) > control.SMALL_ARRAY else definition(*operands, **params)
+        return (tiled if all(sizes) else definition)(*operands, **params)
+
+    primitive: Primitive[Any] = Primitive(
+        name, infer, reference, batch=batch, multiple=multiple, lowering=lowering, definition=plain, **rules
+    )
+    return primitive
+
+
+attention = _declare("attention", _attention_type, _forward, attention_tiles.forward, jvp=_attention_jvp)
+"""attention(q, k, v, bias, mask) -> (result, peak, total).
+
+`peak` is each row's highest score, and `total` its sum of exp(score - peak). They have no derivatives: they
+only spare the two primitives below some work. They stay apart, since a huge peak would swallow log(total).
+"""
+attention_tangent = _declare(
+    "attention_tangent", lambda *types, **params: types[5], _tangent, _tangent, transpose=_tangent_transpose
+)
+"""attention_tangent(the five operands, the three results, dq, dk, dv) -> the tangent of the result."""
+attention_backward = _declare(
+    "attention_backward", lambda *types, **params: types[:3], _backward, attention_tiles.backward
+)
+"""attention_backward(the five operands, the three results, cotangent) -> the cotangents of q, k and v."""
+
+
+def attend(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    scale: float,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    causal: int | None = None,
+    fill: float = -math.inf,
+) -> Array:
+    """The result of attention, in tiles where they pay. Halves are computed in float32."""
+    dtype, ones = q.dtype, (1,) * q.ndim
+    operands = [q, k, v, full(-0.0, ones, dtype) if bias is None else bias]
+    operands = [
+        (convert(x, dtype=dtypes.FLOAT32) if dtype in dtypes.HALF else x).with_weak_type(False)
+        for x in operands
+    ]
+    operands.append(full(True, ones, dtypes.BOOL) if mask is None else mask)
+    _attention_type(*[x.type for x in operands])
+    how = attention if tiles_pay(q.shape[-2], k.shape[-2]) else _forward
+    result = how(*operands, scale=float(scale), causal=causal, fill=float(fill))[0]
+    return convert(result, dtype=dtype) if dtype in dtypes.HALF else result

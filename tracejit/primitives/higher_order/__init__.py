@@ -1,0 +1,1 @@
+"""Primitives that call something: a Program, Python or a native routine."""

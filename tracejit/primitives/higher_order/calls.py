@@ -1,0 +1,119 @@
+"""Primitives that call a Program. Their transform rules are in `transforms`."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.trace.array import Array
+from tracejit.trace.errors import Source, located
+from tracejit.trace.ir.effects import silenced
+from tracejit.trace.ir.program import Program
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.tracing.interpreter import evaluate, run_reference
+from tracejit.trace.types import ArrayType
+
+Multiple = Primitive[list[Array]]
+Dispatcher = Callable[[Program, Sequence[Array]], list[Array]]
+
+_dispatcher: list[Dispatcher] = []
+
+
+def install_dispatcher(run_compiled: Dispatcher) -> None:
+    """Say how to compile and run a Program. The compiler is above this layer."""
+    _dispatcher[:] = [run_compiled]
+
+
+def dispatch(program: Program, operands: Sequence[Array]) -> list[Array]:
+    """Run a Program as native code, outside any trace."""
+    return _dispatcher[0](program, operands)
+
+
+def require_types(name: str, expected: Sequence[ArrayType], got: Sequence[ArrayType]) -> None:
+    if list(expected) != list(got):
+        raise located(TypeError, f"{name}: expected the types {list(expected)}, but got {list(got)}.")
+
+
+def _call_type(*types: ArrayType, body: Program, **params: Any) -> list[ArrayType]:
+    require_types(params.get("name", "call"), body.input_types, types)
+    return body.output_types
+
+
+def _call_eagerly(primitive: Multiple, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
+    return (dispatch if params.get("compiled") else evaluate)(params["body"], operands)
+
+
+def _calling(name: str) -> Multiple:
+    return Primitive(
+        name,
+        _call_type,
+        lambda *args, body, **params: run_reference(body, args),
+        multiple=True,
+        effects=lambda body, **params: body.effects,
+        eager=_call_eagerly,
+    )
+
+
+call = _calling("call")
+"""call(*args, name, body, compiled): a jitted function if `compiled`, and otherwise a composite."""
+
+checkpoint = _calling("checkpoint")
+"""checkpoint(*args, body, repeated): reverse mode computes `body` again instead of keeping its values.
+
+A `repeated` one is that second computation, which must not be merged with the first.
+"""
+
+custom_jvp = _calling("custom_jvp")
+"""custom_jvp(*args, name, body, rule, captured): `body`, differentiated by `rule`.
+
+The first `captured` operands are values from the function's closure, which the rule has no tangents for.
+"""
+
+
+class Rule(abc.ABC):
+    """A custom derivative. It is hashable, and is only turned into a Program if it is used."""
+
+    @abc.abstractmethod
+    def program(self) -> Program:
+        """(operands, a tangent for each uncaptured float operand) -> (results, one for each float result)."""
+
+    def silenced(self) -> Rule:
+        return _SilencedRule(self)
+
+    def __repr__(self) -> str:
+        return "<rule>"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _SilencedRule(Rule):
+    rule: Rule
+
+    def program(self) -> Program:
+        return silenced(self.rule.program())
+
+
+def forward_mode_error(name: str, source: Source) -> TypeError:
+    return located(
+        TypeError,
+        f"{name} has a custom_vjp, which defines only reverse mode. Use grad, vjp or jacrev, "
+        "or define its derivative with custom_jvp.",
+        source,
+    )
+
+
+def _custom_linear_reference(*args: np.ndarray, name: str, source: Source, **params: Any) -> list[np.ndarray]:
+    raise forward_mode_error(name, source)
+
+
+custom_linear: Multiple = Primitive(
+    "custom_linear", lambda *types, results, **params: results, _custom_linear_reference, multiple=True
+)
+"""custom_linear(*residuals, *tangents, name, source, backward, residuals, results).
+
+A linear map that is known only by its transpose, as `custom_vjp` defines one. `backward.program()`
+takes the residuals and a cotangent for each of the `results` types, and gives one for each tangent.
+"""

@@ -1,0 +1,92 @@
+"""Named composites: library functions that stay one equation, with an optional derivative of their own."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.primitives.higher_order.calls import Rule, call, custom_jvp
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import Source, user_source
+from tracejit.trace.ir.program import Equation, Program
+from tracejit.trace.tracing.tracer import current_trace, differentiating, stage
+from tracejit.trace.types import ArrayType
+
+Function = Callable[..., Array]
+Params = tuple[tuple[str, Any], ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def _body(function: Function, types: tuple[ArrayType, ...], params: Params, source: Source) -> Program:
+    return stage(lambda *args: [function(*args, **dict(params)).with_weak_type(False)], types, source)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _LibraryRule(Rule):
+    name: str
+    function: Function
+    jvp: Function
+    types: tuple[ArrayType, ...]
+    params: Params
+    source: Source
+
+    def program(self) -> Program:
+        def both(*args: Array) -> list[Array]:
+            primals, given = args[: len(self.types)], iter(args[len(self.types) :])
+            tangents = [next(given) if x.dtype in dtypes.INEXACT else None for x in primals]
+            result = self.function(*primals, **dict(self.params))
+            differentiating(self.name)
+            return [result, self.jvp(primals, result, tangents, **dict(self.params))]
+
+        return stage(both, [*self.types, *(t for t in self.types if t.dtype in dtypes.INEXACT)], self.source)
+
+
+def _unwrapped_rule(step: Equation) -> Any:
+    rule = step.params["rule"]
+    while hasattr(rule, "rule"):
+        rule = rule.rule
+    return rule
+
+
+def is_composite(step: Equation, name: str) -> bool:
+    """Whether a `custom_jvp` equation is the library's function of this name, perhaps batched."""
+    return step.params["name"] == name and isinstance(_unwrapped_rule(step), _LibraryRule)
+
+
+def composite_params(step: Equation) -> tuple[dict[str, Any], int]:
+    """The parameters of such an equation, and how many batch axes its first operand has gained."""
+    rule = _unwrapped_rule(step)
+    return dict(rule.params), step.inputs[0].type.ndim - rule.types[0].ndim
+
+
+def composite(name: str, jvp: Function | None = None) -> Callable[[Function], Function]:
+    """Decorate `f(*arrays, **hashable_params) -> Array`, which must capture no arrays.
+
+    `jvp(primals, result, tangents, **params)` gives the result's tangent. The tangent of a float
+    operand is always an array, and that of any other is None. The result must then be a float.
+    """
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def apply(*args: Array, **params: Any) -> Array:
+            trace = current_trace.get()
+            if trace is None:
+                result = function(*[x.with_weak_type(False) for x in args], **params)
+            else:
+                types, fixed = tuple(x.type for x in args), tuple(params.items())
+                source = trace.source or user_source()
+                body = _body(function, types, fixed, source)
+                if jvp is None:
+                    (result,) = call(*args, name=name, body=body, compiled=False)
+                else:
+                    rule = _LibraryRule(name, apply, jvp, types, fixed, source)
+                    (result,) = custom_jvp(*args, name=name, body=body, rule=rule, captured=0)
+            alike = [x.weakness for x in args if x.dtype == result.dtype]
+            return result.with_weak_type(bool(alike) and dtypes.joint_weakness(alike))
+
+        return apply
+
+    return decorate

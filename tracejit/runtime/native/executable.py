@@ -1,0 +1,130 @@
+"""Loaded machine code, and the builtin functions that call it."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.runtime.buffers import ALIGNMENT, pool
+from tracejit.runtime.native import llvm_jit, support
+from tracejit.runtime.native.lapack import routine_address
+from tracejit.runtime.settings import config
+
+Described = tuple[tuple[int, ...], np.dtype]
+Signature = Sequence[tuple[Any, int | None]]
+
+_SHARING_BYTES = 1024
+_SHARED_BLOCK_BYTES = 16 * 1024
+"""Small results share blocks, and keeping one result keeps its block."""
+_SLOTS = ("type", "weakness", "host", "address", "owner")
+
+
+@dataclasses.dataclass(frozen=True)
+class HostEntry:
+    """A call into Python. Its addresses are those of a predicate, the arguments and the results."""
+
+    function: Callable[..., Sequence[np.ndarray]]
+    arguments: Sequence[Described]
+    results: Sequence[Described]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What compiled code needs from its caller."""
+
+    result_bytes: Sequence[int]
+    reused: dict[int, int]
+    """Results that take over the memory of a donated argument."""
+    arena_bytes: int
+    brief: bool
+    hosts: Sequence[HostEntry]
+    routines: Sequence[str]
+    """The LAPACK routines that it calls, each as `lapack_` and its name."""
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.arena_bytes + sum(
+            size for n, size in enumerate(self.result_bytes) if n not in self.reused
+        )
+
+
+def _view(address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    memory: Any = (ctypes.c_char * size).from_address(address) if size else None
+    return np.ndarray(shape, dtype, memory)
+
+
+def _call_host(hosts: Sequence[HostEntry], number: int, table: int) -> None:
+    entry = hosts[number]
+    described = [((), np.dtype(np.bool_)), *entry.arguments, *entry.results]
+    addresses = (ctypes.c_void_p * len(described)).from_address(table)
+    wanted, *views = (_view(address, *description) for address, description in zip(addresses, described))
+    count = len(entry.arguments)
+    if wanted and hasattr(entry.function, "into"):  # it keeps nothing, so it needs no copies
+        return entry.function.into(views[:count], views[count:])
+    zeros = (np.zeros((), dtype) for _, dtype in entry.results)
+    for view, value in zip(views[count:], entry.function(*map(np.array, views[:count])) if wanted else zeros):
+        view[...] = value
+
+
+@functools.cache
+def _slot_offsets(array_class: type) -> list[int]:
+    probe: object = object.__new__(array_class)
+    markers = [object() for _ in _SLOTS]
+    for name, marker in zip(_SLOTS, markers):
+        setattr(probe, name, marker)
+    words = list((ctypes.c_size_t * (array_class.__basicsize__ // 8)).from_address(id(probe)))
+    return [8 * words.index(id(marker)) for marker in markers]
+
+
+class Executable:
+    def __init__(
+        self, objects: Sequence[bytes], layout: Layout, symbols: dict[str, int] | None = None
+    ) -> None:
+        imports = {f"lapack_{name}": routine_address(name) for name in layout.routines} | (symbols or {})
+        self.layout, self.library = layout, llvm_jit.Library(objects, ["main"], imports)
+
+    def _blocks(self) -> tuple[list[int], list[tuple[int, int]]]:
+        """The size of each block, with the arena last, and the (block, offset) of each result."""
+        sizes: list[int] = []
+        places, shared = [], -1
+        for number, size in enumerate(self.layout.result_bytes):
+            if number in self.layout.reused:
+                places.append((-1 - self.layout.reused[number], 0))
+                continue
+            if size > _SHARING_BYTES or shared < 0 or sizes[shared] >= _SHARED_BLOCK_BYTES:
+                sizes.append(0)
+                shared = shared if size > _SHARING_BYTES else len(sizes) - 1
+            block = len(sizes) - 1 if size > _SHARING_BYTES else shared
+            places.append((block, sizes[block]))
+            sizes[block] += -(-size // ALIGNMENT) * ALIGNMENT
+        return [*sizes, self.layout.arena_bytes], places
+
+    def bind(self, array_class: type, arguments: Signature, results: Signature) -> Callable[..., Any]:
+        """A function from pinned arrays with these (type, weakness) to a tuple of arrays with those.
+
+        It returns None, and does nothing, for any other arguments. A weakness of None admits both.
+        """
+        sizes, places = self._blocks()
+        if max(sizes) >= 2**62:
+            raise MemoryError(f"cannot allocate {max(sizes):,} bytes for a compiled function.")
+        handler, take = functools.partial(_call_host, self.layout.hosts), pool.take
+        tables = [
+            np.array([(id(type), 0 if weak is None else id(weak)) for type, weak in arguments], np.int64),
+            np.array(sizes, np.int64),
+            np.array(
+                [(id(type), id(weak), *place) for (type, weak), place in zip(results, places)], np.int64
+            ),
+        ]
+        header = [self.library["main"], len(arguments), len(results), len(sizes), self.layout.brief]
+        header += [id(handler), id(array_class), id(take), *_slot_offsets(array_class)]
+        call = np.array(header + [table.ctypes.data for table in tables] + [config.num_threads], np.int64)
+        return support.bind_invoke(
+            call.ctypes.data, call, tables, self, handler, take, list(arguments), list(results)
+        )

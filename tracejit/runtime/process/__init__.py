@@ -1,0 +1,1 @@
+"""This process and its machine: limits, files, forks and exits."""

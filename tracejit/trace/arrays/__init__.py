@@ -1,0 +1,1 @@
+"""Where Arrays come from, and where their data is."""

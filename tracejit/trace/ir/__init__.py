@@ -1,0 +1,1 @@
+"""The IR as data: Programs, the regions that equations hold, and their text and pictures."""

@@ -1,0 +1,138 @@
+"""A Program as a picture: a node for each equation, and a group for each loop, branch and call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tracejit.trace.ir.printer import format_param
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program
+from tracejit.trace.pictures.dot import NODES_SHOWN, DrawingError, listing, note
+from tracejit.trace.pictures.graphs import Graph, Group, Node, call_text, kind_of
+
+Origin = Node | Literal
+"""What gives a value. A literal is written into the nodes that use it."""
+
+
+def argument_nodes(program: Program) -> list[Node]:
+    names = program.names.inputs or [f"input {n}" for n in range(len(program.inputs))]
+    return [Node("value", name, str(x.type)) for name, x in zip(names, program.inputs, strict=True)]
+
+
+def result_nodes(program: Program) -> list[Node]:
+    names = program.names.outputs or [f"output {n}" for n in range(len(program.outputs))]
+    return [Node("value", name, str(x.type)) for name, x in zip(names, program.outputs, strict=True)]
+
+
+def _types(atoms: Sequence[Atom]) -> str:
+    return ", ".join(str(x.type) for x in atoms)
+
+
+class _Drawing:
+    def __init__(self, title: str) -> None:
+        self.graph = Graph(Group("", title))
+
+    def add(self, group: Group, node: Node, operands: Sequence[Origin]) -> Node:
+        node.title = call_text(
+            node.title, [str(x.value) if isinstance(x, Literal) else None for x in operands]
+        )
+        return self.graph.add(group, node, [x for x in operands if isinstance(x, Node)])
+
+    def end(self, group: Group, node: Node, origin: Origin) -> Node:
+        """Add a node that only names a value."""
+        if isinstance(origin, Literal):
+            node.title += f" = {origin.value}"
+        return self.graph.add(group, node, [origin] if isinstance(origin, Node) else [])
+
+    def program(self, group: Group, program: Program, operands: Sequence[Origin]) -> list[Origin]:
+        origins: dict[Atom, Origin] = dict(zip(program.inputs, operands, strict=True))
+
+        def find(atoms: Sequence[Atom]) -> list[Origin]:
+            return [x if isinstance(x, Literal) else origins[x] for x in atoms]
+
+        for step in program.equations:
+            origins.update(zip(step.outputs, self.equation(group, step, find(step.inputs)), strict=True))
+        return find(program.outputs)
+
+    def equation(self, group: Group, step: Equation, operands: list[Origin]) -> Sequence[Origin]:
+        name, params = step.primitive.name, step.params
+        if name in ("scan", "while"):
+            return self.loop(group, step, operands)
+        if name == "cond":
+            return self.branches(group, step, operands)
+        body = params.get("body")
+        fits = isinstance(body, Program) and body.input_types == [x.type for x in step.inputs]
+        if body and fits and body.equations and body.output_types == [x.type for x in step.outputs]:
+            inner = group.open("call", params.get("name", name), [step.source])
+            return self.program(inner, body, operands)
+        plain = [f"{key}={format_param(x)}" for key, x in params.items() if not isinstance(x, Program)]
+        kind, hint = kind_of(name, step.primitive.family), ", ".join([_types(step.outputs), *plain])
+        node = Node(kind, params.get("name", name), _types(step.outputs), step.source, hint.lstrip(", "))
+        return [self.add(group, node, operands)] * len(step.outputs)
+
+    def loop(self, outer: Group, step: Equation, operands: list[Origin]) -> Sequence[Origin]:
+        params = step.params
+        body, consts, count = params["body"], params["consts"], params.get("carries", len(step.outputs))
+        title = loop_title(params.get("length"), params.get("reverse", False))
+        group = outer.open("control", title, [step.source])
+        ports = [
+            self.end(group, Node("control", f"carry {n}" if n < count else "row", str(x.type)), origin)
+            for n, (x, origin) in enumerate(zip(body.inputs[consts:], operands[consts:]))
+        ]
+        inputs = [*operands[:consts], *ports]
+        if "test" in params:
+            test = group.open("call", "condition")
+            self.end(test, Node("control", "continue?"), self.program(test, params["test"], inputs)[0])
+        results = self.program(group, body, inputs)
+        for port, result in zip(ports[:count], results):
+            if isinstance(result, Literal):
+                port.title += f", then {result.value}"
+            else:
+                self.graph.feed_back([result], port)
+        stacks = [
+            self.end(group, Node("control", "stack", str(y.type)), result)
+            for y, result in zip(step.outputs[count:], results[count:])
+        ]
+        last = [x if isinstance(x, Node) else port for port, x in zip(ports[:count], results)]
+        return [*last, *stacks]
+
+    def branches(self, outer: Group, step: Equation, operands: list[Origin]) -> Sequence[Origin]:
+        group, results = outer.open("control", "cond", [step.source]), []
+        for number, branch in enumerate(step.params["branches"]):
+            inner = group.open("call", f"branch {number}")
+            given = self.program(inner, branch, operands[1:])
+            own = set(inner.nodes())
+            for x, y in zip(given, step.outputs):
+                if x not in own:
+                    x = self.end(inner, Node("control", "return", str(y.type)), x)
+                results.append(x)
+        chosen = self.add(group, Node("control", "choose", _types(step.outputs)), [operands[0], *results])
+        return [chosen] * len(step.outputs)
+
+
+def loop_title(length: int | None, reverse: bool) -> str:
+    if length is None:
+        return "while"
+    return f"scan, {length:,} step{'s' * (length != 1)}{', reversed' * reverse}"
+
+
+def draw_program(program: Program) -> Graph:
+    drawing, arguments = _Drawing(program.names.function), argument_nodes(program)
+    root = drawing.graph.root
+    for node, origin in zip(result_nodes(program), drawing.program(root, program, arguments)):
+        drawing.end(root, node, origin)
+    drawing.graph.place_arguments(arguments)
+    return drawing.graph
+
+
+def program_html(program: Program) -> str:
+    """The picture beside the text, or only the text if it cannot be drawn."""
+    text = listing(repr(program), "print(...)", style="max-height:746px")
+    try:
+        figure = program.to_dot(NODES_SHOWN).figure()
+    except DrawingError as error:
+        return f"<div>{text}{note(str(error))}</div>"
+    return (
+        '<div style="display:flex;flex-wrap:wrap;gap:16px;align-items:flex-start">'
+        f'<div style="flex:1 1 460px;min-width:0">{figure}</div>'
+        f'<div style="flex:1 1 360px;min-width:0">{text}</div></div>'
+    )

@@ -1,0 +1,211 @@
+"""The IR: a Program is a list of equations over typed variables, each assigned once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tracejit.runtime.process.forks import cached_property
+from tracejit.trace.errors import Source
+from tracejit.trace.types import ArrayType
+
+if TYPE_CHECKING:
+    from tracejit.trace.pictures.dot import Dot
+    from tracejit.trace.primitive import Primitive
+
+# Effects are bit flags. An equation that has one is kept even if its results are unused.
+CHECKS = 1
+"""May raise an index error."""
+CALLS_PYTHON = 2
+"""Prints or calls back, in program order."""
+
+
+class Var:
+    __slots__ = ("type",)
+
+    def __init__(self, type: ArrayType) -> None:
+        self.type = type
+
+
+class Literal:
+    """An array of any shape whose elements all equal `value`, a NumPy scalar."""
+
+    __slots__ = ("_key", "type", "value")
+
+    def __init__(self, value: Any, type: ArrayType) -> None:
+        if value.__class__ is not type.dtype.type:
+            with np.errstate(all="ignore"):
+                value = np.asarray(value, type.dtype)[()]
+        self.value, self.type = value, type
+        self._key = (value.tobytes(), type)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Literal) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def to_numpy(self) -> np.ndarray:
+        return np.ndarray(self.type.shape, self.type.dtype, self._key[0], 0, (0,) * self.type.ndim)
+
+
+Atom = Var | Literal
+
+
+class Equation:
+    __slots__ = ("effects", "inputs", "outputs", "params", "primitive", "source")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Atom],
+        params: dict[str, Any],
+        outputs: Sequence[Var],
+        source: Source,
+    ) -> None:
+        self.primitive, self.params, self.source = primitive, params, source
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self.effects: int = primitive.effects(**params) if primitive.effects else 0
+
+    def programs(self) -> Iterator[Program]:
+        """The Programs that this equation holds."""
+        for value in self.params.values():
+            if isinstance(value, Program):
+                yield value
+            elif isinstance(value, tuple) and value and isinstance(value[0], Program):
+                yield from value
+
+
+def equation(primitive: Primitive, inputs: Sequence[Atom], source: Source, **params: Any) -> Equation:
+    """A new equation, with new variables for its results."""
+    types = primitive.result_types([x.type for x in inputs], params)
+    return Equation(primitive, inputs, params, [Var(type) for type in types], source)
+
+
+class Names(NamedTuple):
+    """What a picture calls a Program, its inputs and its outputs."""
+
+    function: str = "program"
+    inputs: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+
+
+class Program:
+    """A closed function. Programs that differ only in the identity of their variables are equal."""
+
+    names = Names()
+
+    def __init__(self, inputs: Iterable[Var], equations: Iterable[Equation], outputs: Iterable[Atom]) -> None:
+        self.inputs, self.equations, self.outputs = tuple(inputs), tuple(equations), tuple(outputs)
+
+    @property
+    def input_types(self) -> list[ArrayType]:
+        return [x.type for x in self.inputs]
+
+    @property
+    def output_types(self) -> list[ArrayType]:
+        return [x.type for x in self.outputs]
+
+    @cached_property
+    def effects(self) -> int:
+        effects = 0
+        for step in self.equations:
+            effects |= step.effects
+        return effects
+
+    @cached_property
+    def length(self) -> int:
+        """How many equations it has, with those of every Program inside it."""
+        return len(self.equations) + sum(inner.length for step in self.equations for inner in step.programs())
+
+    def all_equations(self) -> Iterator[Equation]:
+        """The equations of this Program and of every Program inside it."""
+        for step in self.equations:
+            yield step
+            for inner in step.programs():
+                yield from inner.all_equations()
+
+    @cached_property
+    def _structure(self) -> tuple[Hashable, ...]:
+        numbers: dict[Atom, Any] = {x: n for n, x in enumerate(self.inputs)}
+        parts: list[Hashable] = [tuple(self.input_types)]
+        for step in self.equations:
+            operands = [numbers.get(x, x) for x in step.inputs]
+            parts.append((step.primitive, step.source, *operands, *step.params.items()))
+            for x in step.outputs:
+                numbers[x] = len(numbers)
+        return (*parts, tuple([numbers.get(x, x) for x in self.outputs]))
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self._structure)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        return (
+            isinstance(other, Program) and self._hash == other._hash and self._structure == other._structure
+        )
+
+    def __repr__(self) -> str:
+        from tracejit.trace.ir.printer import format_program
+
+        return format_program(self)
+
+    def named(self, names: Names) -> Program:
+        """An equal Program that is drawn with these names. This one may be in a cache, and stays as it is."""
+        program = Program(self.inputs, self.equations, self.outputs)
+        program.names = names
+        return program
+
+    def to_dot(self, limit: int | None = None) -> Dot:
+        """The graph as a string in Graphviz's DOT language, coloured by kind of operation.
+
+        With a `limit`, parts are folded away until at most that many nodes remain. A notebook draws
+        the result, and its `to_svg()` gives SVG.
+        """
+        from tracejit.trace.ir.drawing import draw_program
+        from tracejit.trace.pictures.dot import Dot
+
+        return Dot(draw_program(self), limit)
+
+    def _repr_html_(self) -> str:
+        from tracejit.trace.ir.drawing import program_html
+
+        return program_html(self)
+
+
+def check_program(program: Program) -> None:
+    """Raise AssertionError unless every variable is assigned once, before use, at its inferred type."""
+    defined: set[Var] = set()
+
+    def refuse(problem: str) -> NoReturn:
+        raise AssertionError(f"malformed Program: {problem}\n{program}")
+
+    def define(variables: Iterable[Var]) -> None:
+        for x in variables:
+            if x in defined:
+                refuse(f"a {x.type} variable is assigned twice")
+            defined.add(x)
+
+    are_defined = lambda atoms: all(x in defined or isinstance(x, Literal) for x in atoms)
+    define(program.inputs)
+    for step in program.equations:
+        if not are_defined(step.inputs):
+            refuse(f"an operand of {step.primitive} at {step.source} is not defined")
+        try:
+            inferred = step.primitive.result_types([x.type for x in step.inputs], step.params)
+        except (TypeError, ValueError) as error:
+            refuse(f"{step.primitive} at {step.source} refuses its operands: {error}")
+        if inferred != (recorded := [x.type for x in step.outputs]):
+            refuse(f"{step.primitive} at {step.source} gives {inferred}, not {recorded}")
+        for inner in step.programs():
+            check_program(inner)
+        define(step.outputs)
+    if not are_defined(program.outputs):
+        refuse("an output is not defined")

@@ -1,0 +1,1 @@
+"""Graphs as pictures, for Programs and kernels alike."""

@@ -1,0 +1,1 @@
+"""Pytrees, and the static values in them."""

@@ -1,0 +1,126 @@
+"""Pytrees: nested containers with arrays at their leaves, on optree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import optree
+
+from tracejit.runtime.process import exits
+from tracejit.trace.errors import limits
+from tracejit.trace.pytrees import registry
+from tracejit.trace.pytrees.registry import NAMESPACE
+
+PyTreeDef = optree.PyTreeSpec
+
+
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], PyTreeDef]:
+    """The leaves and the structure. A dataclass is registered the first time it turns up as a leaf."""
+    while True:
+        # Another thread may register a class between the two steps; `settled` is from before both.
+        settled = len(registry.registered)
+        try:
+            leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+        except RecursionError as error:
+            if "flattening" not in str(error):  # Python's own, and not optree's
+                raise
+            raise limits.tree_too_deep("flatten") from None
+        if exits.closing:
+            exits.make_way()
+        if registry.seen.issuperset(map(type, leaves)) and settled == len(registry.registered):
+            return leaves, structure
+        registry.adopt(map(type, leaves))
+
+
+def require_shallow(structure: PyTreeDef, operation: str) -> None:
+    """Refuse a tree that is too deep to trace. Transforms put two levels of their own around the user's."""
+    most = limits.MAX_TREE_DEPTH + 2
+    if structure.num_nodes - structure.num_leaves > most:
+        depth: Any = structure.walk(
+            [0] * structure.num_leaves, lambda kind, data, depths: 1 + max(depths) if depths else 0
+        )
+        if depth > most:
+            raise limits.tree_too_deep(operation)
+
+
+def unflatten(structure: PyTreeDef, leaves: Iterable[Any]) -> Any:
+    return structure.unflatten(leaves)
+
+
+def indexed_nodes(structure: PyTreeDef) -> list[tuple[type, tuple[int, ...]]]:
+    """The class, and the numbers of the leaves, of each node that has indices among its leaves."""
+    found = []
+
+    def visit(kind: Any, static: Any, children: Any) -> None:
+        if kind in registry.indexed and len(children) > 1 and None not in children:
+            found.append((kind, tuple(children)))
+
+    if registry.indexed:
+        structure.walk(range(structure.num_leaves), visit)
+    return found
+
+
+def unflatten_mapped(structure: PyTreeDef, columns: Sequence[Sequence[Any]], results: list[Any]) -> Any:
+    """The tree of what a function made from each row of leaves. `columns` has the leaves of each tree."""
+    for kind, numbers in indexed_nodes(structure):
+        *given, made = ([column[n] for n in numbers] for column in (*columns, results))
+        for number, leaf in zip(numbers, registry.indexed[kind](given, made)):
+            results[number] = leaf
+    return structure.unflatten(results)
+
+
+def static_data(structure: PyTreeDef) -> list[Any]:
+    """That of each registered container, children first."""
+    found: list[Any] = []
+
+    def note(cls: type, data: Any, children: Any) -> None:
+        if cls in registry.containers:
+            found.append(data)
+
+    structure.walk([None] * structure.num_leaves, note)
+    return found
+
+
+def leaf_paths(structure: PyTreeDef) -> list[str]:
+    """Where each leaf is, as code to append to the tree's name: `['w'][0]`."""
+    return [accessor.codify("") for accessor in structure.accessors()]
+
+
+def key_paths(structure: PyTreeDef) -> list[tuple[Any, ...]]:
+    """Where each leaf is, as a tuple of keys."""
+    return [tuple(map(registry.key_of, accessor)) for accessor in structure.accessors()]
+
+
+def broadcast_prefix(prefix: Any, structure: PyTreeDef) -> list[Any]:
+    """One leaf of `prefix` for each leaf of `structure`. None is a leaf of the prefix.
+
+    Raises ValueError if it is not a prefix.
+    """
+    values, outline = flatten(prefix, lambda x: x is None)
+    subtrees = outline.flatten_up_to(unflatten(structure, range(structure.num_leaves)))
+    return [value for value, subtree in zip(values, subtrees) for _ in flatten(subtree)[0]]
+
+
+def describe_difference(expected: PyTreeDef, got: PyTreeDef, name: str, as_prefix: bool = False) -> str:
+    """Say where two different structures first differ. `name` is what to call the root.
+
+    With `as_prefix`, a subtree where `expected` has a leaf is not a difference.
+    """
+    if expected.one_level() == got.one_level() and not expected.is_leaf():
+        entries = (expected.one_level() or expected).accessors()
+        for entry, first, second in zip(entries, expected.children(), got.children()):
+            if not first.is_prefix(second) if as_prefix else first != second:
+                return describe_difference(first, second, entry.codify(name), as_prefix)
+    return f"{name} should be {_outline(expected)}, but is {_outline(got)}"
+
+
+def _outline(structure: PyTreeDef) -> str:
+    if structure.is_leaf():
+        return "an array"
+    return (
+        repr(structure)
+        .removeprefix("PyTreeSpec(")
+        .removesuffix(")")
+        .removesuffix(f", namespace={NAMESPACE!r}")
+    )

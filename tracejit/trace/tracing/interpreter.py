@@ -1,0 +1,83 @@
+"""Running a Program one equation at a time: on Arrays, or on NumPy alone as the oracle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tracejit.trace.array import Array
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.observation import unobserved
+from tracejit.trace.tracing.tracer import current_trace, from_literal
+
+
+class Values(dict[Atom, Array]):
+    """The Array of each variable of a Program. Literals are made when asked for."""
+
+    def __missing__(self, atom: Atom) -> Array:
+        if isinstance(atom, Literal):
+            return from_literal(atom)
+        raise KeyError(atom)
+
+    def read(self, atoms: Sequence[Atom]) -> list[Array]:
+        return [self[x] for x in atoms]
+
+
+def visit(equations: Sequence[Equation]) -> Iterator[Equation]:
+    """Yield each equation, and give its source line to whatever is recorded meanwhile."""
+    trace = current_trace.get()
+    if trace is None:
+        yield from equations
+        return
+    outer = trace.source
+    try:
+        for step in equations:
+            trace.source = step.source
+            yield step
+    finally:
+        trace.source = outer
+
+
+def replay(step: Equation, operands: Sequence[Array]) -> list[Array]:
+    """Apply an equation to other operands of the same types."""
+    trace = current_trace.get()
+    if trace is None:
+        return step.primitive.bind(operands, step.params, step.source)
+    return trace.record(step.primitive, operands, step.params, [x.type for x in step.outputs])
+
+
+def _last_uses(program: Program) -> dict[Equation, list[Var]]:
+    last = {x: step for step in program.equations for x in (*step.outputs, *step.inputs)}
+    for x in program.outputs:
+        last.pop(x, None)
+    released: dict[Equation, list[Var]] = {}
+    for x, step in last.items():
+        if isinstance(x, Var):
+            released.setdefault(step, []).append(x)
+    return released
+
+
+@unobserved
+def evaluate(program: Program, args: Sequence[Array]) -> list[Array]:
+    """Apply a Program where it is called: at once if eager, and into the current trace if not."""
+    values = Values(zip(program.inputs, args, strict=True))
+    released = _last_uses(program) if current_trace.get() is None else {}
+    for step in visit(program.equations):
+        values.update(zip(step.outputs, replay(step, values.read(step.inputs))))
+        for x in released.get(step, ()):
+            del values[x]
+    return values.read(program.outputs)
+
+
+def run_reference(program: Program, args: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Run a Program with each primitive's NumPy reference. Nothing is compiled, not even loops."""
+    values: dict[Atom, np.ndarray] = dict(zip(program.inputs, args, strict=True))
+
+    def read(atoms: Sequence[Atom]) -> list[np.ndarray]:
+        return [x.to_numpy() if isinstance(x, Literal) else values[x] for x in atoms]
+
+    with np.errstate(all="ignore"):
+        for step in program.equations:
+            values.update(zip(step.outputs, step.primitive.run(read(step.inputs), step.params)))
+    return read(program.outputs)

@@ -1,0 +1,1 @@
+"""Differentiation. Reverse mode is `jvp`, then partial evaluation, then `transpose`."""

@@ -1,0 +1,418 @@
+"""Transposing a Program that is linear in some of its inputs: the last step of reverse mode."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.primitives import elementwise, indexing, views
+from tracejit.primitives.higher_order import calls, control
+from tracejit.primitives.indexing import Update
+from tracejit.primitives.reductions import reduce_sum
+from tracejit.primitives.windows import windows
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.trace.tracing.interpreter import Values, evaluate, replay, visit
+from tracejit.trace.tracing.tracer import full, stage, zeros
+from tracejit.trace.types import ArrayType
+from tracejit.transforms.autodiff.accumulation import (
+    LoopSums,
+    is_indexed,
+    is_read_in_part,
+    wide_types,
+    widened,
+)
+from tracejit.transforms.autodiff.cotangents import (
+    DENSE,
+    MASKED,
+    ZERO,
+    Cotangent,
+    Cotangents,
+    Kinds,
+    Sum,
+    deliver,
+    dense,
+    joined_kinds,
+    kinds_of,
+    pack,
+    packed_types,
+    unpack,
+)
+from tracejit.transforms.autodiff.reversal import reverse_while
+from tracejit.transforms.lists import Flags, cached, carry_fixpoint, cut, flagged, merge, present, unflagged
+from tracejit.transforms.partial_eval import split
+
+Operand = Array | Sum
+"""A known operand is its value. A linear one is the sum that its cotangent is added to."""
+
+_STACKED_COTANGENT_ELEMENTS = 1 << 22
+"""Independent steps each store their own cotangent for the consts, if all those together are no larger."""
+_SLICED_SIZE, _SLICED_SHARE = 256, 64
+"""A slice's cotangent is added in place if the array has this many elements, and this many times its own."""
+
+
+class Transposed(NamedTuple):
+    program: Program
+    """(The other inputs, the sums to add to, the outputs' cotangents) -> the linear inputs' cotangents."""
+    kinds: Kinds
+
+
+class Started(NamedTuple):
+    """The sums so far of a Program's first linear inputs, which it adds to, in place if it can."""
+
+    kinds: Kinds = ()
+    types: tuple[ArrayType, ...] = ()
+    """Of the sums as they go in and come out, which may be wider than the inputs."""
+
+
+def _repacked(result: Transposed, kinds: Kinds, types: Sequence[ArrayType]) -> Program:
+    def run(*args: Array) -> list[Array]:
+        return pack(unpack(evaluate(result.program, args), result.kinds), kinds, types)
+
+    return result.program if kinds == result.kinds else stage(run, result.program.input_types)
+
+
+@cached
+def transpose_program(
+    program: Program,
+    linear: Flags,
+    kinds: Kinds,
+    masks: bool = False,
+    started: Started | None = None,
+    wide: frozenset[ArrayType] = frozenset(),
+) -> Transposed:
+    """`kinds` describes the outputs' cotangents. Results are masked only if `masks` allows it.
+
+    Values of the `wide` types have float32 cotangents, both going in and coming out.
+    """
+    known, types = unflagged(program.input_types, linear), flagged(program.input_types, linear)
+    start_kinds, start_types = started or Started()
+    start_seeds, sum_types = (
+        packed_types(start_types, start_kinds),
+        [*start_types, *widened(types[len(start_types) :], wide)],
+    )
+    result_kinds: list[int] = []
+
+    def run(*args: Array) -> list[Array]:
+        values, starts, cotangents = cut(args, len(known), len(start_seeds))
+        sums = list(map(Sum, types))
+        deliver(sums[: len(start_kinds)], unpack(starts, start_kinds))
+        pull_back(program, merge(linear, sums, values), unpack(cotangents, kinds))
+        totals = [total.take() for total in sums]
+        result_kinds.extend(kinds_of(totals, masks))
+        return pack(totals, tuple(result_kinds), sum_types)
+
+    seeds = start_seeds + packed_types(widened(program.output_types, wide), kinds)
+    return Transposed(stage(run, known + seeds), tuple(result_kinds))
+
+
+def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotangents) -> None:
+    """Add to the sum of each linear operand what the outputs' cotangents give it."""
+    values = Values((x, y) for x, y in zip(program.inputs, operands) if isinstance(y, Array))
+    sums: dict[Atom, Sum] = {x: y for x, y in zip(program.inputs, operands) if isinstance(y, Sum)}
+    linear_steps = []
+    for step in visit(program.equations):
+        if any(x in sums for x in step.inputs):
+            linear_steps.append(step)
+            sums.update((x, Sum(x.type)) for x in step.outputs)
+        else:
+            values.update(zip(step.outputs, replay(step, values.read(step.inputs))))
+    for x, cotangent in zip(program.outputs, cotangents):
+        if cotangent is not None and x in sums:
+            sums[x].add(cotangent)
+    for step in visit(linear_steps[::-1]):
+        if step.primitive in (views.reshape, views.transpose):
+            _pass_updates(step, sums[step.outputs[0]], sums[step.inputs[0]])
+        rule = _RULES.get(step.primitive)
+        keeps_width = bool(rule) or step.primitive.family == "elementwise" or _moves(step)
+        arriving = [sums.pop(x).total(keeps_width) for x in step.outputs]
+        if any(present(arriving)):
+            arguments = [sums[x] if x in sums else values[x] for x in step.inputs]
+            if rule:
+                rule(step, arguments, arriving, **step.params)
+            else:
+                _simple(step, arguments, arriving[0])  # type: ignore[arg-type]
+
+
+def _pass_updates(view: Equation, result: Sum, operand: Sum) -> None:
+    """Updates of a view become updates of its operand, since adding them up would cost the whole array."""
+    if result.count:
+        return
+    updates, result.updates = result.updates, []
+    for update in updates:
+        if view.primitive is views.reshape:
+            operand.add(update._replace(shape=result.type.shape) if update.shape is None else update)
+        elif update.shape is None:
+            operand.add(update.before_transpose(view.params["permutation"]))
+        else:
+            result.add(update)
+
+
+def _moves(step: Equation) -> bool:
+    """Whether its transpose only moves, copies and adds elements."""
+    if step.primitive is indexing.scatter:
+        return step.params["combine"] in ("set", "add")
+    return step.primitive.family == "view" or step.primitive in (reduce_sum, indexing.gather)
+
+
+def _simple(step: Equation, operands: list[Operand], cotangent: Cotangent) -> None:
+    primitive, mask = step.primitive, cotangent.mask
+    if primitive.transpose is None:
+        raise elementwise.not_linear(primitive.name)
+    arguments: list[Any] = [x.type if isinstance(x, Sum) else x for x in operands]
+    own, dtype, moves = step.outputs[0].type.dtype, cotangent.value.dtype, _moves(step)
+    if dtype != own:
+        arguments = [_converted(x, dtype) if x.dtype == own else x for x in arguments]
+    keeps_mask = mask is not None and (moves or primitive.family == "elementwise")
+    adds_up = not keeps_mask or primitive in (views.broadcast, windows, indexing.gather)
+    values = primitive.transpose(cotangent.plain() if adds_up else cotangent.value, *arguments, **step.params)
+    masks = [mask if keeps_mask else None] * len(values)
+    if mask is not None and moves and primitive is not indexing.gather:
+        # A mask moves as the values do, and a sum of bools is their `any`.
+        masks = primitive.transpose(mask, *map(_as_bools, arguments), **step.params)
+    zeroed = adds_up or (cotangent.zeroed and (moves or primitive is elementwise.add))
+    for operand, value, moved_mask in zip(operands, values, masks):
+        if isinstance(operand, Sum) and isinstance(value, Update):
+            operand.add(value._replace(mask=mask))
+        elif isinstance(operand, Sum) and value is not None:
+            operand.add(Cotangent(value, moved_mask, zeroed))
+
+
+def _converted(x: Array | ArrayType, dtype: np.dtype) -> Array | ArrayType:
+    return x.with_dtype(dtype) if isinstance(x, ArrayType) else elementwise.convert(x, dtype=dtype)
+
+
+def _as_bools(x: Array | ArrayType) -> Array | ArrayType:
+    """A stand-in for an operand, in the transpose that moves a mask. Indices stay as they are."""
+    if isinstance(x, ArrayType):
+        return x.with_dtype(dtypes.BOOL)
+    return zeros(x.type.with_dtype(dtypes.BOOL)) if x.dtype in dtypes.INEXACT else x
+
+
+def _select(step: Equation, operands: list[Operand], cotangents: list[Cotangent]) -> None:
+    condition, picked, other = operands
+    if not isinstance(condition, Array):
+        raise elementwise.not_linear("a choice that depends on an input")
+    if isinstance(picked, Sum):
+        picked.add(cotangents[0].restricted(condition))
+    if isinstance(other, Sum):
+        other.add(cotangents[0].restricted(elementwise.bitwise_not(condition)))
+
+
+def _slice(
+    step: Equation, operands: list[Sum], cotangents: list[Cotangent], starts: Any, stops: Any, steps: Any
+) -> None:
+    """A small part of a large array is added in place, where padding it would cost the whole."""
+    (x,), (cotangent,) = operands, cotangents
+    if set(steps) != {1} or x.type.size < max(_SLICED_SHARE * cotangent.value.size, _SLICED_SIZE):
+        return _simple(step, [x], cotangent)
+    corner = tuple(full(start, (), dtypes.INT64) for start in starts)
+    x.add(Update(cotangent.plain(), corner, tuple(range(len(starts))), cotangent.mask))
+
+
+def _parts(operands: Sequence[Operand]) -> tuple[Flags, list[Any], list[Any]]:
+    """Which operands are linear, their sums, and the values of the others."""
+    linear = tuple(isinstance(x, Sum) for x in operands)
+    return linear, flagged(operands, linear), unflagged(operands, linear)
+
+
+def _lend(
+    sums: Sequence[Sum], bodies: Sequence[Program], wide: frozenset[ArrayType]
+) -> tuple[Started, list[Array]]:
+    """The sums so far of the large operands that some Programs index, for them to add to in place."""
+    starts = [x.take() if any(is_indexed(x.type, body) for body in bodies) else None for x in sums]
+    own = widened([x.type for x in sums], wide)
+    types = tuple(type if start is None else start.value.type for type, start in zip(own, starts))
+    return Started(kinds_of(starts), types), pack(starts, kinds_of(starts), types)
+
+
+def _already_wide(step: Equation, cotangents: Cotangents) -> list[ArrayType]:
+    return [y.type for y, given in zip(step.outputs, cotangents) if given and given.value.type != y.type]
+
+
+def _call(
+    step: Equation, operands: list[Operand], cotangents: Cotangents, body: Program, **params: Any
+) -> None:
+    linear, sums, known = _parts(operands)
+    wide = wide_types(_already_wide(step, cotangents), [body])
+    kinds, (started, starts) = kinds_of(cotangents), _lend(sums, [body], wide)
+    transposed, result_kinds = transpose_program(body, linear, kinds, True, started, wide)
+    seeds = pack(cotangents, kinds, widened(body.output_types, wide))
+    results = step.primitive(*known, *starts, *seeds, body=transposed, **params)
+    deliver(sums, unpack(results, result_kinds))
+
+
+def _custom_linear(
+    step: Equation,
+    operands: list[Operand],
+    cotangents: Cotangents,
+    backward: calls.Rule,
+    residuals: int,
+    **params: Any,
+) -> None:
+    values, sums = cut(operands, residuals)
+    results = evaluate(backward.program(), values + dense(cotangents, params["results"]))
+    deliver(sums, list(map(Cotangent, results)))
+
+
+def _cond(
+    step: Equation, operands: list[Operand], cotangents: Cotangents, branches: tuple[Program, ...]
+) -> None:
+    index, (linear, sums, known) = operands[0], _parts(operands[1:])
+    if not isinstance(index, Array):
+        raise elementwise.not_linear("a branch that depends on an input")
+    wide = wide_types(_already_wide(step, cotangents), branches)
+    kinds, (started, starts) = kinds_of(cotangents), _lend(sums, branches, wide)
+    transposed = [transpose_program(branch, linear, kinds, True, started, wide) for branch in branches]
+    # Where the branches differ, a mask says what the one that ran gave. It would cost too much to fill
+    # one for an operand that they only index.
+    joined = tuple(
+        MASKED
+        if len(set(choices)) > 1 and not any(is_read_in_part(x.type, branch) for branch in branches)
+        else max(choices)
+        for x, *choices in zip(sums, *[result.kinds for result in transposed])
+    )
+    agreeing = tuple(_repacked(result, joined, started.types) for result in transposed)
+    seeds = pack(cotangents, kinds, widened(branches[0].output_types, wide))
+    deliver(sums, unpack(control.cond(index, *known, *starts, *seeds, branches=agreeing), joined))
+
+
+def _carried_kinds(
+    body: Program, linear: Flags, consts: int, wide: frozenset[ArrayType], final: Kinds, stacked: Kinds = ()
+) -> tuple[Kinds, Transposed]:
+    """The kinds that hold a loop's carried cotangents at every step, and its body transposed for them."""
+    kinds, tried = final, set()
+    while True:
+        transposed = transpose_program(body, linear, kinds + stacked, True, None, wide)
+        given = transposed.kinds[consts : consts + len(kinds)]
+        if joined_kinds(kinds, given) != kinds:
+            kinds = joined_kinds(kinds, given)
+            continue
+        # A carry whose last cotangent has no mask may still get one from each step.
+        tried.add(kinds)
+        masked = tuple(MASKED if (kind, new) == (DENSE, MASKED) else kind for kind, new in zip(kinds, given))
+        if masked in tried:
+            return kinds, transposed
+        kinds = masked
+
+
+def _scan(
+    step: Equation,
+    operands: list[Operand],
+    cotangents: Cotangents,
+    body: Program,
+    consts: int,
+    carries: int,
+    length: int,
+    reverse: bool,
+) -> None:
+    const_operands, carry_operands, row_operands = cut(operands, consts, carries)
+    linear_consts, const_sums, known_consts = _parts(const_operands)
+    linear_rows, row_sums, known_rows = _parts(row_operands)
+    # After `split` every carry is linear, even one that starts from a known zero.
+    linear = linear_consts + (True,) * carries + linear_rows
+    const_types, carry_types, row_types = cut(flagged(body.input_types, linear), len(const_sums), carries)
+    wide = wide_types(carry_types, [body])
+    carry_types = widened(carry_types, wide)
+    final, stacked = cut(cotangents, carries)
+    stacked_kinds = kinds_of(stacked)
+    carry_kinds, transposed = _carried_kinds(
+        body, linear, len(const_sums), wide, kinds_of(final), stacked_kinds
+    )
+    const_kinds, reached, row_kinds = cut(transposed.kinds, len(const_sums), carries)
+    rows = known_rows + pack(stacked, stacked_kinds, [y.type for y in step.outputs[carries:]])
+    backward = {"consts": len(known_consts), "length": length, "reverse": not reverse}
+
+    # Independent steps stay independent if each gives its own cotangent for the consts.
+    stacked_size = length * sum(type.size for type in const_types)
+    if carries == 0 and stacked_size <= _STACKED_COTANGENT_ELEMENTS and control.is_small(body):
+        results = control.scan(*known_consts, *rows, body=transposed.program, carries=0, **backward)
+        by_consts, by_rows = cut(results, len(packed_types(const_types, const_kinds)))
+        totals = [reduce_sum(x, axes=(0,)) for x in by_consts]
+        return deliver([*const_sums, *row_sums], unpack(totals + by_rows, transposed.kinds))
+
+    sums = LoopSums(const_sums, const_kinds, body, length)
+    if any(sums.kinds):
+        started = Started(sums.kinds, tuple(sums.types))
+        transposed = transpose_program(body, linear, carry_kinds + stacked_kinds, True, started, wide)
+    start = pack(final, carry_kinds, carry_types)
+
+    def step_back(*args: Array) -> list[Array]:
+        fixed, summed, carried, row, seeds = cut(
+            args, len(known_consts), len(sums.start), len(start), len(known_rows)
+        )
+        seeds = pack(unpack(seeds, stacked_kinds), stacked_kinds, widened(body.output_types[carries:], wide))
+        results = evaluate(transposed.program, [*fixed, *row, *summed[: sums.packed], *carried, *seeds])
+        accumulators, others = cut(unpack(results, transposed.kinds), len(const_sums))
+        following = pack(others, carry_kinds + row_kinds, carry_types + row_types)
+        return sums.after_step(accumulators, summed) + following
+
+    fixed = known_consts + sums.start + start
+    types = [x.type for x in fixed] + [x.type.with_shape(x.shape[1:]) for x in rows]
+    results = control.scan(
+        *fixed, *rows, body=stage(step_back, types), carries=len(sums.start) + len(start), **backward
+    )
+    summed, others = cut(results, len(sums.start))
+    by_carries, by_rows = cut(unpack(others, carry_kinds + row_kinds), carries)
+    deliver(const_sums, sums.finish(summed))
+    deliver(
+        carry_operands, [x if kind != ZERO or length == 0 else None for x, kind in zip(by_carries, reached)]
+    )
+    deliver(row_sums, by_rows)
+
+
+def _while(
+    step: Equation, operands: list[Operand], cotangents: Cotangents, test: Program, body: Program, consts: int
+) -> None:
+    fixed, start = cut(tuple(isinstance(x, Sum) for x in operands), consts)
+    carried = carry_fixpoint(start, lambda flags: split(body, fixed + flags).unknown)
+    decided = split(test, fixed + carried)
+    if decided.unknown[0]:
+        raise elementwise.not_linear("a loop whose condition depends on an input")
+    parts = split(body, fixed + carried, carried)
+    const_sums: list[Any] = flagged(operands[:consts], fixed)
+    count, final = len(const_sums), flagged(cotangents, carried)
+    linear = (False,) * (len(parts.rest.inputs) - count - len(final)) + (True,) * (count + len(final))
+    wide = wide_types(flagged(body.output_types, carried), [parts.rest])
+    carry_kinds, transposed = _carried_kinds(parts.rest, linear, count, wide, kinds_of(final))
+    if not any(carry_kinds):
+        return
+    sums = LoopSums(const_sums, transposed.kinds[:count], parts.rest, math.inf)
+    if any(sums.kinds):
+        transposed = transpose_program(
+            parts.rest, linear, carry_kinds, True, Started(sums.kinds, tuple(sums.types)), wide
+        )
+    carry_types = widened(flagged(body.output_types, carried), wide)
+
+    def step_back(saved: Sequence[Array], totals: Sequence[Array]) -> list[Array]:
+        summed, seeds = cut(totals, len(sums.start))
+        results = evaluate(transposed.program, [*saved, *summed[: sums.packed], *seeds])
+        accumulators, others = cut(unpack(results, transposed.kinds), count)
+        return sums.after_step(accumulators, summed) + pack(others, carry_kinds, carry_types)
+
+    totals = sums.start + pack(final, carry_kinds, carry_types)
+    known_consts, known_carries = cut(unflagged(operands, fixed + carried), fixed.count(False))
+    summed, others = cut(
+        reverse_while(decided.known, parts, known_consts, known_carries, step_back, totals), len(sums.start)
+    )
+    deliver(const_sums, sums.finish(summed))
+    deliver(flagged(operands[consts:], carried), unpack(others, carry_kinds))
+
+
+_RULES: dict[Any, Callable[..., None]] = {
+    elementwise.select: _select,
+    views.static_slice: _slice,
+    calls.call: _call,
+    calls.checkpoint: _call,
+    calls.custom_jvp: lambda step, operands, cotangents, body, **params: pull_back(
+        body, operands, cotangents
+    ),
+    calls.custom_linear: _custom_linear,
+    control.cond: _cond,
+    control.scan: _scan,
+    control.while_loop: _while,
+}

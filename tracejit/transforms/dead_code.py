@@ -1,0 +1,102 @@
+"""Removing what no output and no effect needs, down into calls, loops and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tracejit.primitives.higher_order import calls, control
+from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.transforms.lists import Flags, cached, carry_fixpoint, either, flagged
+
+
+def prune(program: Program) -> Program:
+    needed: set[Atom] = set(program.outputs)
+    kept = []
+    for step in reversed(program.equations):
+        if step.effects or not needed.isdisjoint(step.outputs):
+            if step.primitive in _RULES:
+                step = _RULES[step.primitive](step, tuple(x in needed for x in step.outputs), **step.params)
+            kept.append(step)
+            needed.update(step.inputs)
+    return Program(program.inputs, reversed(kept), program.outputs)
+
+
+@cached
+def keeping(program: Program, outputs: Flags) -> tuple[Program, Flags]:
+    """The Program with only these outputs, and which inputs it then uses."""
+    pruned = prune(Program(program.inputs, program.equations, flagged(program.outputs, outputs)))
+    used = {x for step in pruned.equations for x in step.inputs}.union(pruned.outputs)
+    return pruned, tuple(x in used for x in program.inputs)
+
+
+def _taking(program: Program, inputs: Flags) -> Program:
+    return (
+        program
+        if all(inputs)
+        else Program(flagged(program.inputs, inputs), program.equations, program.outputs)
+    )
+
+
+def _reduced(step: Equation, inputs: Flags, outputs: Flags, **params: Any) -> Equation:
+    return Equation(
+        step.primitive,
+        flagged(step.inputs, inputs),
+        {**step.params, **params},
+        flagged(step.outputs, outputs),
+        step.source,
+    )
+
+
+def _call(step: Equation, outputs: Flags, body: Program, **params: Any) -> Equation:
+    body, inputs = keeping(body, outputs)
+    return _reduced(step, inputs, outputs, body=_taking(body, inputs))
+
+
+def _scan(
+    step: Equation, outputs: Flags, body: Program, consts: int, carries: int, **params: Any
+) -> Equation:
+    stacked = outputs[carries:]
+    carried = carry_fixpoint(outputs[:carries], lambda flags: keeping(body, flags + stacked)[1][consts:])
+    body, used = keeping(body, carried + stacked)
+    inputs = used[:consts] + carried + used[consts + carries :]
+    return _reduced(
+        step,
+        inputs,
+        carried + stacked,
+        body=_taking(body, inputs),
+        consts=sum(used[:consts]),
+        carries=sum(carried),
+    )
+
+
+def _while(step: Equation, outputs: Flags, test: Program, body: Program, consts: int) -> Equation:
+    test, tested = keeping(test, (True,))
+    carried = carry_fixpoint(either(outputs, tested[consts:]), lambda flags: keeping(body, flags)[1][consts:])
+    body, used = keeping(body, carried)
+    inputs = either(used, tested)[:consts] + carried
+    return _reduced(
+        step,
+        inputs,
+        carried,
+        test=_taking(test, inputs),
+        body=_taking(body, inputs),
+        consts=sum(inputs[:consts]),
+    )
+
+
+def _cond(step: Equation, outputs: Flags, branches: tuple[Program, ...]) -> Equation:
+    pruned = [keeping(branch, outputs) for branch in branches]
+    inputs = either(*[used for _, used in pruned])
+    return _reduced(
+        step, (True, *inputs), outputs, branches=tuple(_taking(branch, inputs) for branch, _ in pruned)
+    )
+
+
+_RULES: dict[Any, Callable[..., Equation]] = {
+    calls.call: _call,
+    calls.checkpoint: _call,
+    control.scan: _scan,
+    control.while_loop: _while,
+    control.cond: _cond,
+}

@@ -1,0 +1,1 @@
+"""Rewrites that keep a Program's values and make it cheaper."""

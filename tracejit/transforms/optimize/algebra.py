@@ -1,0 +1,322 @@
+"""Local rewrites of one equation. Each holds for every value, NaN, infinities and signed zeros included."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tracejit.primitives import elementwise, indexing, reductions, views
+from tracejit.primitives.products import dot_general, free_axes
+from tracejit.primitives.windows import windows
+from tracejit.trace import dtypes
+from tracejit.trace.ir.program import Atom, Equation, Literal
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.types import ArrayType
+
+
+class Builder(Protocol):
+    def emit(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Atom:
+        """Add an equation, itself simplified."""
+
+    def made_by(self, x: Atom, primitive: Primitive[Any]) -> Equation | None:
+        """The equation that defines `x`, if it applies this primitive."""
+
+
+def rewrite(
+    b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any], type: ArrayType
+) -> Atom | None:
+    """A simpler value for an equation's result, if there is one."""
+    if primitive.family == "elementwise":
+        if all(isinstance(x, Literal) for x in inputs):
+            with np.errstate(all="ignore"):
+                return Literal(primitive.run([np.asarray(x.value) for x in inputs], params)[0][()], type)  # type: ignore[union-attr]
+        if (narrow := _before_broadcast(b, primitive, inputs, params)) is not None:
+            return narrow
+    elif primitive in _MOVING and isinstance(inputs[0], Literal):
+        return Literal(inputs[0].value, type)
+    rule = _RULES.get(primitive)
+    return rule(b, type, *inputs, **params) if rule else None
+
+
+def _before_broadcast(
+    b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any]
+) -> Atom | None:
+    """Compute on the small arrays, and broadcast the result."""
+    steps = {x: b.made_by(x, views.broadcast) for x in inputs if not isinstance(x, Literal)}
+    first = next(iter(steps.values()))
+    sources = {
+        x: step.inputs[0] for x, step in steps.items() if step and first and step.params == first.params
+    }
+    if first is None or len(sources) < len(steps):
+        return None
+    shape = first.inputs[0].type.shape
+    small = [
+        Literal(x.value, x.type.with_shape(shape)) if isinstance(x, Literal) else sources[x] for x in inputs
+    ]
+    return b.emit(views.broadcast, b.emit(primitive, *small, **params), **first.params)
+
+
+def integer_bounds(b: Builder, x: Atom, depth: int = 6) -> tuple[int, int]:
+    """The least and the greatest value that an integer array can hold, by how it was made."""
+    whole = dtypes.extremes(x.type.dtype)
+    if isinstance(x, Literal):
+        return int(x.value), int(x.value)
+    step = next(filter(None, (b.made_by(x, primitive) for primitive in _BOUNDED)), None) if depth else None
+    if step is None:
+        return whole
+    if step.primitive in (views.iota, reductions.argmax, reductions.argmin):
+        return 0, (step.inputs or step.outputs)[0].type.shape[step.params["axis"]] - 1
+    operands = step.inputs[1:] if step.primitive is elementwise.select else step.inputs[:2]
+    if operands[0].type.dtype not in dtypes.BITWISE:
+        return whole
+    lows, highs = zip(*[integer_bounds(b, operand, depth - 1) for operand in operands])
+    if step.primitive is elementwise.remainder:
+        return (0, highs[1] - 1) if lows[1] > 0 else whole
+    low, high = _BOUNDED[step.primitive](lows, highs)
+    return (int(low), int(high)) if whole[0] <= low and high <= whole[1] else whole
+
+
+def _is(x: Atom, value: float) -> bool:
+    return (
+        isinstance(x, Literal)
+        and x.type.dtype in dtypes.ORDERED
+        and x.value == value
+        and math.copysign(1, x.value) == math.copysign(1, value)
+    )
+
+
+def _mul(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    return y if _is(x, 1) else x if _is(y, 1) else None
+
+
+def _add(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    zero = -0.0 if type.dtype in dtypes.FLOATING else 0
+    return y if _is(x, zero) else x if _is(y, zero) else None
+
+
+def _div(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    if isinstance(y, Literal) and type.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+        fraction, exponent = math.frexp(y.value)
+        if abs(fraction) == 0.5 and abs(exponent) < 100:
+            return b.emit(elementwise.mul, x, Literal(1 / y.value, type))
+    return None
+
+
+def _neg(b: Builder, type: ArrayType, x: Atom) -> Atom | None:
+    step = b.made_by(x, elementwise.neg)
+    return step.inputs[0] if step else None
+
+
+def _select(b: Builder, type: ArrayType, condition: Atom, x: Atom, y: Atom) -> Atom | None:
+    if isinstance(condition, Literal) or x == y:
+        return y if isinstance(condition, Literal) and not condition.value else x
+    if step := b.made_by(condition, elementwise.bitwise_not):
+        return b.emit(elementwise.select, step.inputs[0], y, x)
+    step = b.made_by(x, elementwise.select)
+    return (
+        b.emit(elementwise.select, condition, step.inputs[1], y)
+        if step and step.inputs[0] is condition
+        else None
+    )
+
+
+def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | None:
+    if x.type is type:
+        return x
+    # Weak values are 64 bits wide. Narrowing where they are made saves computing with them.
+    step = b.made_by(x, elementwise.select)
+    if step and all(isinstance(y, Literal) for y in step.inputs[1:]):
+        return b.emit(
+            elementwise.select,
+            step.inputs[0],
+            *[b.emit(elementwise.convert, y, dtype=dtype) for y in step.inputs[1:]],
+        )
+    step = b.made_by(x, elementwise.convert)
+    source = step.inputs[0].type.dtype if step else x.type.dtype
+    exact = source == dtypes.BOOL or (dtypes.kind(source) == 2 and x.type.dtype == dtypes.FLOAT64)
+    return b.emit(elementwise.convert, step.inputs[0], dtype=dtype) if step and exact else None
+
+
+def _reshape(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...]) -> Atom | None:
+    """A reshape that only splits axes goes before a transpose, so that transposes meet and cancel."""
+    if x.type is type:
+        return x
+    if step := b.made_by(x, views.reshape):
+        return b.emit(views.reshape, step.inputs[0], shape=shape)
+    step = b.made_by(x, views.transpose)
+    pieces = _pieces(x.type.shape, shape) if step and type.size else None
+    if step is None or pieces is None:
+        return None
+    order = [n for axis in views.inverse_permutation(step.params["permutation"]) for n in pieces[axis]]
+    source = b.emit(views.reshape, step.inputs[0], shape=tuple(shape[n] for n in order))
+    return b.emit(views.transpose, source, permutation=views.inverse_permutation(order))
+
+
+def _pieces(whole: tuple[int, ...], shape: tuple[int, ...]) -> list[range] | None:
+    """The axes of `shape` that each axis of `whole` is split into, if none are merged."""
+    pieces, start = [], 0
+    for size in whole:
+        stop = start
+        while math.prod(shape[start:stop]) < size:
+            stop += 1
+        if math.prod(shape[start:stop]) != size:
+            return None
+        pieces.append(range(start, stop))
+        start = stop
+    return [*pieces[:-1], range(pieces[-1].start, len(shape))]
+
+
+def _pad(b: Builder, type: ArrayType, x: Atom, padding: views.Padding) -> Atom | None:
+    """Padding keeps the layout that the data has in memory."""
+    step = b.made_by(x, views.transpose)
+    if x.type is type or step is None:
+        return x if x.type is type else None
+    amounts = tuple(padding[n] for n in views.inverse_permutation(step.params["permutation"]))
+    return b.emit(views.transpose, b.emit(views.pad, step.inputs[0], padding=amounts), **step.params)
+
+
+def _transpose(b: Builder, type: ArrayType, x: Atom, permutation: views.Axes) -> Atom | None:
+    long = [axis for axis in permutation if x.type.shape[axis] != 1]
+    if long == sorted(long):
+        return b.emit(views.reshape, x, shape=type.shape)
+    step = b.made_by(x, views.transpose)
+    return (
+        b.emit(
+            views.transpose,
+            step.inputs[0],
+            permutation=tuple(step.params["permutation"][n] for n in permutation),
+        )
+        if step
+        else None
+    )
+
+
+def _broadcast(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...], axes: views.Axes) -> Atom | None:
+    """Afterwards a broadcast only adds axes, so that two of the same kind have equal parameters."""
+    if x.type.size == type.size and type.size:
+        return b.emit(views.reshape, x, shape=shape)
+    if step := b.made_by(x, views.broadcast):
+        return b.emit(
+            views.broadcast, step.inputs[0], shape=shape, axes=tuple(axes[n] for n in step.params["axes"])
+        )
+    if 1 in x.type.shape:
+        kept = tuple(axis for axis, size in zip(axes, x.type.shape) if size != 1)
+        return b.emit(
+            views.broadcast,
+            b.emit(views.reshape, x, shape=tuple(shape[n] for n in kept)),
+            shape=shape,
+            axes=kept,
+        )
+    return None
+
+
+def _unchanged(b: Builder, type: ArrayType, x: Atom, **params: Any) -> Atom | None:
+    return x if x.type is type else None
+
+
+def _reduction(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
+    return b.emit(views.reshape, x, shape=type.shape) if x.type.size == type.size and type.size else None
+
+
+def _sum(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
+    """The sum of an outer product, over axes that both factors have, is a matrix product."""
+    step = b.made_by(x, elementwise.mul)
+    spreads = [b.made_by(factor, views.broadcast) for factor in step.inputs] if step else []
+    factors = [(spread.inputs[0], spread.params["axes"]) for spread in spreads if spread]
+    if len(factors) < 2 or type.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64) or not x.type.size:
+        return _reduction(b, type, x, axes)
+    (left, rows), (right, columns) = factors
+    summed = [axis for axis in axes if x.type.shape[axis] > 1]
+    shared = [axis for axis in rows if axis in columns and axis not in axes]
+    own = [[axis for axis in mine if axis not in other] for mine, other in ((rows, columns), (columns, rows))]
+    order = shared + own[0] + own[1]
+    covered = math.prod(x.type.shape[axis] for axis in order) == type.size
+    if not (covered and summed and all(own) and set(summed) <= set(rows) & set(columns)):
+        return _reduction(b, type, x, axes)
+    contract, batch = (
+        tuple(tuple(map(mine.index, group)) for mine in (rows, columns)) for group in (summed, shared)
+    )
+    product = b.emit(dot_general, left, right, contract=contract, batch=batch)
+    product = b.emit(views.transpose, product, permutation=tuple(map(order.index, sorted(order))))
+    return b.emit(views.reshape, product, shape=type.shape)
+
+
+def _gather(
+    b: Builder, type: ArrayType, x: Atom, *starts: Atom, axes: views.Axes, sizes: tuple[int, ...]
+) -> Atom | None:
+    known = [int(start.value) for start in starts if isinstance(start, Literal) and not start.type.shape]
+    if len(known) < len(starts):
+        return None
+    first = dict(zip(axes, known))
+    corner = tuple(min(max(first.get(n, 0), 0), size - type.shape[n]) for n, size in enumerate(x.type.shape))
+    stops = tuple(start + size for start, size in zip(corner, type.shape))
+    return b.emit(views.static_slice, x, starts=corner, stops=stops, steps=(1,) * type.ndim)
+
+
+def _dot(
+    b: Builder, type: ArrayType, x: Atom, y: Atom, contract: Any, batch: Any, **options: Any
+) -> Atom | None:
+    """A product reads an operand through a transpose that leaves its free axes in order."""
+    for side, operand in enumerate((x, y)):
+        if step := b.made_by(operand, views.transpose):
+            order = step.params["permutation"]
+            free = [order[axis] for axis in free_axes(x.type, y.type, contract, batch)[side]]
+            if free == sorted(free):
+                pairs = [
+                    tuple(tuple(order[a] for a in axes) if n == side else axes for n, axes in enumerate(pair))
+                    for pair in (contract, batch)
+                ]
+                operands = (x, step.inputs[0]) if side else (step.inputs[0], y)
+                return b.emit(dot_general, *operands, contract=pairs[0], batch=pairs[1], **options)
+    return None
+
+
+_MOVING = (
+    views.reshape,
+    views.transpose,
+    views.broadcast,
+    views.reverse,
+    views.static_slice,
+    windows,
+    indexing.gather,
+)
+
+
+def _product_bounds(lows: Sequence[int], highs: Sequence[int]) -> tuple[int, int]:
+    corners = [x * y for x in (lows[0], highs[0]) for y in (lows[1], highs[1])]
+    return min(corners), max(corners)
+
+
+_BOUNDED: dict[Any, Any] = {
+    **dict.fromkeys((views.iota, reductions.argmax, reductions.argmin, elementwise.remainder)),
+    **dict.fromkeys((*_MOVING, elementwise.convert), lambda lows, highs: (lows[0], highs[0])),
+    elementwise.select: lambda lows, highs: (min(lows), max(highs)),
+    elementwise.add: lambda lows, highs: (sum(lows), sum(highs)),
+    elementwise.sub: lambda lows, highs: (lows[0] - highs[1], highs[0] - lows[1]),
+    elementwise.neg: lambda lows, highs: (-highs[0], -lows[0]),
+    elementwise.mul: _product_bounds,
+    elementwise.maximum: lambda lows, highs: (max(lows), max(highs)),
+    elementwise.minimum: lambda lows, highs: (min(lows), min(highs)),
+}
+_RULES: dict[Any, Callable[..., Atom | None]] = {
+    elementwise.mul: _mul,
+    elementwise.add: _add,
+    elementwise.sub: lambda b, type, x, y: x if _is(y, 0) else None,
+    elementwise.div: _div,
+    elementwise.neg: _neg,
+    elementwise.select: _select,
+    elementwise.convert: _convert,
+    views.reshape: _reshape,
+    views.transpose: _transpose,
+    views.broadcast: _broadcast,
+    views.static_slice: _unchanged,
+    views.pad: _pad,
+    views.concatenate: lambda b, type, *parts, axis: parts[0] if len(parts) == 1 else None,
+    indexing.gather: _gather,
+    dot_general: _dot,
+    **dict.fromkeys(reductions.COMBINERS, _reduction),
+    reductions.reduce_sum: _sum,
+}

@@ -1,0 +1,186 @@
+"""A choice between an array and its update, as an update that is made only where it is chosen.
+
+`where(c, x.at[i].add(u), x)` reads and writes all of `x`. `x.at[i].add(where(c, u, -0.0))` is the same
+array, and can be made in place, so a loop of them takes time in proportion to its steps.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+from tracejit.primitives import elementwise, indexing, reductions, views
+from tracejit.primitives.higher_order import calls, control
+from tracejit.trace import dtypes
+from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program, equation
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.types import ArrayType, Shape
+from tracejit.transforms.dead_code import prune
+from tracejit.transforms.partial_eval import inlined
+
+_LONGEST_CHAIN = 64
+"""How many updates and reshapes to follow back from each side of a choice, which bounds the search."""
+_UPDATED_SHARE = 4
+"""Updates to more than one element in this many cost as much as the choice that they would replace."""
+
+
+def predicate_updates(program: Program) -> Program:
+    choices = [step for step in program.equations if _is_large_choice(step)]
+    if not choices or not any(step.primitive is indexing.scatter for step in program.all_equations()):
+        return program
+    rewriter = _Rewriter()
+    opened = _with_calls_opened(program, {x for step in choices for x in step.inputs[1:]})
+    for step in opened.equations:
+        if not (_is_large_choice(step) and rewriter.predicate(step)):
+            rewriter.add(step)
+    if not rewriter.retired:
+        return program
+    equations, rewriter.equations = rewriter.equations, []
+    for step in equations:
+        if not (step.primitive is indexing.gather and rewriter.bypass(step)):
+            rewriter.add(step)
+    return prune(Program(program.inputs, rewriter.equations, opened.outputs))
+
+
+def _is_large_choice(step: Equation) -> bool:
+    return step.primitive is elementwise.select and step.outputs[0].type.size > control.SMALL_ARRAY
+
+
+def _with_calls_opened(program: Program, sides: set[Atom]) -> Program:
+    """The Program with the calls inlined that give a side of some choice."""
+    equations: list[Equation] = []
+    names: dict[Atom, Atom] = {}
+    for step in program.equations:
+        inputs = [names.get(x, x) for x in step.inputs]
+        if step.primitive is calls.call and not sides.isdisjoint(step.outputs):
+            inner, results = inlined(step.params["body"], inputs)
+            equations += inner
+            names.update(zip(step.outputs, results))
+        else:
+            equations.append(Equation(step.primitive, inputs, step.params, step.outputs, step.source))
+    return Program(program.inputs, equations, [names.get(x, x) for x in program.outputs])
+
+
+class _Rewriter:
+    def __init__(self) -> None:
+        self.equations: list[Equation] = []
+        self.definitions: dict[Atom, Equation] = {}
+        self.retired: set[Atom] = set()
+        """The results of the unconditional updates. While one is still read, its array has to be copied."""
+        self.source = UNKNOWN_SOURCE
+
+    def add(self, step: Equation) -> None:
+        self.equations.append(step)
+        self.definitions.update(dict.fromkeys(step.outputs, step))
+
+    def _emit(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Atom:
+        self.add(equation(primitive, inputs, self.source, **params))
+        return self.equations[-1].outputs[0]
+
+    def _finish(self, step: Equation) -> bool:
+        """The last equation that was emitted takes the place of `step`."""
+        last = self.equations.pop()
+        self.add(Equation(last.primitive, last.inputs, last.params, step.outputs, step.source))
+        return True
+
+    def _reshaped(self, x: Atom, shape: Shape) -> Atom:
+        return x if x.type.shape == shape else self._emit(views.reshape, x, shape=shape)
+
+    def _history(self, x: Atom) -> list[Atom]:
+        """An array, and then each earlier one that it is an update or a reshape of."""
+        versions = [x]
+        while (step := self.definitions.get(versions[-1])) and len(versions) <= _LONGEST_CHAIN:
+            if step.primitive not in (indexing.scatter, views.reshape):
+                break
+            versions.append(step.inputs[0])
+        return versions
+
+    def predicate(self, choice: Equation) -> bool:
+        (condition, *sides), (result,), self.source = choice.inputs, choice.outputs, choice.source
+        histories = list(map(self._history, sides))
+        array = next((x for x in histories[0] if x in histories[1]), None)
+        if array is None:
+            return False
+        chains = [[self.definitions[x] for x in versions[: versions.index(array)]] for versions in histories]
+        chains = [
+            [step for step in reversed(chain) if step.primitive is indexing.scatter] for chain in chains
+        ]
+        touched = [step.inputs[1].type.size for chain in chains for step in chain]
+        if not touched or _UPDATED_SHARE * sum(touched) > result.type.size:
+            return False
+        for when_true, chain in zip((True, False), chains):
+            for step in chain:
+                array = self._update(
+                    self._reshaped(array, step.inputs[0].type.shape), step, condition, when_true
+                )
+                self.retired.update(step.outputs)
+        self._reshaped(array, result.type.shape)
+        return self._finish(choice)
+
+    def _update(self, array: Atom, step: Equation, condition: Atom, when_true: bool) -> Atom:
+        (_, values, *starts), combine = step.inputs, step.params["combine"]
+        window = {"axes": step.params["axes"], "sizes": _sizes(step)}
+        spread = self.definitions.get(condition)
+        if spread and spread.primitive is views.broadcast and spread.inputs[0].type.size == 1:
+            holds = self._spread(self._reshaped(spread.inputs[0], ()), values.type.shape, ())
+        else:
+            holds = self._emit(
+                indexing.gather, self._reshaped(condition, array.type.shape), *starts, **window
+            )
+        if combine == "set":
+            idle = self._emit(indexing.gather, array, *starts, **window)
+        else:
+            idle = _neutral(combine, values.type)
+        chosen = self._emit(elementwise.select, holds, *((values, idle) if when_true else (idle, values)))
+        return self._emit(indexing.scatter, array, chosen, *starts, **step.params)
+
+    def _spread(self, x: Atom, shape: Shape, axes: Iterable[int]) -> Atom:
+        return self._emit(views.broadcast, x, shape=shape, axes=tuple(axes))
+
+    def bypass(self, read: Equation) -> bool:
+        """Read past retired updates of one row each, as when a choice depends on what it proposes."""
+        (array, *starts), (result,), self.source = read.inputs, read.outputs, read.source
+        updates = []
+        while array in self.retired and set(read.params["sizes"]) == {1}:
+            step = self.definitions[array]
+            is_alike = step.params["axes"] == read.params["axes"] and _sizes(step) == read.params["sizes"]
+            if not is_alike or step.inputs[2].type.shape:
+                break
+            updates.append(step)
+            array = step.inputs[0]
+        if not updates:
+            return False
+        shape, positions = result.type.shape, starts[0].type
+        value, clamped = self._emit(indexing.gather, array, *starts, **read.params), []
+        for start, axis in zip(starts, read.params["axes"]):
+            start = self._emit(elementwise.maximum, start, Literal(0, positions))
+            clamped.append(
+                self._emit(elementwise.minimum, start, Literal(array.type.shape[axis] - 1, positions))
+            )
+        for step in reversed(updates):
+            (_, values, *places), combine = step.inputs, step.params["combine"]
+            equal = [
+                self._emit(elementwise.eq, x, self._spread(y, positions.shape, ()))
+                for x, y in zip(clamped, places)
+            ]
+            meets = functools.reduce(functools.partial(self._emit, elementwise.bitwise_and), equal)
+            new = self._spread(values, shape, range(positions.ndim, len(shape)))
+            new = new if combine == "set" else self._emit(reductions.OPERATIONS[combine], value, new)
+            value = self._emit(
+                elementwise.select, self._spread(meets, shape, range(positions.ndim)), new, value
+            )
+        return self._finish(read)
+
+
+def _sizes(scatter: Equation) -> Shape:
+    _, values, *starts = (x.type for x in scatter.inputs)
+    return indexing.window_sizes(values, starts, scatter.params["axes"])
+
+
+def _neutral(combine: str, type: ArrayType) -> Literal:
+    """An update that changes nothing, not even the sign of a zero."""
+    if combine == "add" and type.dtype in dtypes.INEXACT:
+        return Literal(complex(-0.0, -0.0) if type.dtype in dtypes.COMPLEX else -0.0, type)
+    return Literal(reductions.identity(combine, type.dtype), type)

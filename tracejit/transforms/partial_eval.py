@@ -1,0 +1,358 @@
+"""Dividing a Program into the part that can run on its known inputs, and the rest.
+
+Reverse mode splits primal values from tangents. Loops use the same split to move out what does not change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tracejit.primitives import views
+from tracejit.primitives.elementwise import convert
+from tracejit.primitives.higher_order import calls, control
+from tracejit.primitives.windows import windows
+from tracejit.trace.array import Array
+from tracejit.trace.errors import Source
+from tracejit.trace.ir.effects import silenced
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var, equation
+from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.trace.tracing.tracer import stage, zeros
+from tracejit.transforms.dead_code import prune
+from tracejit.transforms.lists import Flags, cached, carry_fixpoint, cut, either, flagged, merge, unflagged
+
+_FREE_VIEWS = (views.broadcast, views.iota, views.reshape, views.transpose, windows)
+
+
+class Split(NamedTuple):
+    known: Program
+    """The known inputs -> (the known outputs, the residuals that it computes)."""
+    rest: Program
+    """(The `forwarded` known inputs, the computed residuals, the unknown inputs) -> the unknown outputs."""
+    unknown: Flags
+    """Which outputs are unknown."""
+    forwarded: Flags
+    """Which known inputs the rest uses as they are. A loop never stacks these."""
+
+    @property
+    def computed(self) -> int:
+        return len(self.known.outputs) - self.unknown.count(False)
+
+
+Halves = tuple[list[Equation], list[Equation], Flags]
+"""Known equations, unknown ones, and which results of the equation that they replace are unknown."""
+
+
+@cached
+def split(program: Program, unknown: Flags, forced: Flags | None = None, hoisting: bool = False) -> Split:
+    """`forced` outputs count as unknown. When `hoisting`, effects and loops stay where they are."""
+    hidden: set[Atom] = set(flagged(program.inputs, unknown))
+    known_steps: list[Equation] = []
+    other_steps: list[Equation] = []
+    for step in program.equations:
+        flags = tuple(x in hidden for x in step.inputs)
+        if not any(flags) and not (hoisting and _must_stay(step)):
+            known_steps.append(step)
+        elif step.primitive in _RULES and not hoisting:
+            early, late, results = _RULES[step.primitive](step, flags, **step.params)
+            known_steps += early
+            other_steps += late
+            hidden.update(flagged(step.outputs, results))
+        else:
+            other_steps.append(step)
+            hidden.update(step.outputs)
+    outputs = tuple(x in hidden for x in program.outputs)
+    outputs = either(outputs, forced or outputs)
+    inputs = unflagged(program.inputs, unknown)
+    rest = prune(Program(program.inputs, other_steps, flagged(program.outputs, outputs)))
+    repeated, needed = _residuals(known_steps, rest, hidden)
+    forwarded = tuple(x in needed for x in inputs)
+    computed = [x for step in known_steps for x in step.outputs if x in needed]
+    return Split(
+        prune(Program(inputs, known_steps, unflagged(program.outputs, outputs) + computed)),
+        Program(
+            flagged(inputs, forwarded) + computed + flagged(program.inputs, unknown),
+            repeated + list(rest.equations),
+            rest.outputs,
+        ),
+        outputs,
+        forwarded,
+    )
+
+
+def _must_stay(step: Equation) -> bool:
+    return (
+        bool(step.effects)
+        or (step.primitive.multiple and not step.primitive.lowering and step.primitive is not control.scan)
+        or any(inner.primitive.multiple for program in step.programs() for inner in program.equations)
+    )
+
+
+def _free_steps(equations: Sequence[Equation]) -> set[Equation]:
+    """Those that cost less to repeat than to keep: views, and conversions of positions."""
+    positions = {step.outputs[0] for step in equations if step.primitive is views.iota}
+    return {
+        step
+        for step in equations
+        if step.primitive in _FREE_VIEWS or (step.primitive is convert and step.inputs[0] in positions)
+    }
+
+
+def _residuals(
+    known_steps: Sequence[Equation], rest: Program, hidden: set[Atom]
+) -> tuple[list[Equation], set[Atom]]:
+    """The known values that the rest reads. It repeats a view instead of keeping the view's result."""
+    needed = {x for step in rest.equations for x in step.inputs}.union(rest.outputs) - hidden
+    repeated, free = [], _free_steps(known_steps)
+    for step in reversed(known_steps):
+        if step in free and step.outputs[0] in needed:
+            needed.remove(step.outputs[0])
+            needed.update(step.inputs)
+            repeated.append(step)
+    return repeated[::-1], needed
+
+
+def _fresh(atoms: Sequence[Atom]) -> list[Var]:
+    return [Var(x.type) for x in atoms]
+
+
+def _call(step: Equation, flags: Flags, body: Program, **params: Any) -> Halves:
+    parts, known = split(body, flags), unflagged(step.inputs, flags)
+    residuals = _fresh(parts.known.outputs[parts.unknown.count(False) :])
+    early = Equation(
+        step.primitive,
+        known,
+        {**params, "body": parts.known},
+        unflagged(step.outputs, parts.unknown) + residuals,
+        step.source,
+    )
+    operands = flagged(known, parts.forwarded) + residuals + flagged(step.inputs, flags)
+    late = Equation(
+        step.primitive,
+        operands,
+        {**params, "body": parts.rest},
+        flagged(step.outputs, parts.unknown),
+        step.source,
+    )
+    return [early], [late], parts.unknown
+
+
+def _checkpoint(step: Equation, flags: Flags, body: Program, repeated: bool) -> Halves:
+    """The rest keeps no residuals: it takes the known inputs, and computes them again."""
+    parts, known = split(body, flags), unflagged(step.inputs, flags)
+    count = parts.unknown.count(False)
+    forward = prune(Program(parts.known.inputs, parts.known.equations, parts.known.outputs[:count]))
+    again = silenced(Program(parts.known.inputs, parts.known.equations, parts.known.outputs[count:]))
+
+    def rest(*args: Array) -> list[Array]:
+        inputs, unknowns = cut(args, len(known))
+        return evaluate(parts.rest, [*flagged(inputs, parts.forwarded), *evaluate(again, inputs), *unknowns])
+
+    operands = known + flagged(step.inputs, flags)
+    late_params = {"body": prune(stage(rest, [x.type for x in operands])), "repeated": True}
+    early = Equation(
+        step.primitive,
+        known,
+        {"body": forward, "repeated": repeated},
+        unflagged(step.outputs, parts.unknown),
+        step.source,
+    )
+    return (
+        [early],
+        [Equation(step.primitive, operands, late_params, flagged(step.outputs, parts.unknown), step.source)],
+        parts.unknown,
+    )
+
+
+def inlined(program: Program, operands: Sequence[Atom]) -> tuple[list[Equation], list[Atom]]:
+    """A Program's equations on these operands, with new variables, and its outputs."""
+    names: dict[Atom, Atom] = dict(zip(program.inputs, operands, strict=True))
+    equations = []
+    for step in program.equations:
+        outputs = _fresh(step.outputs)
+        equations.append(
+            Equation(
+                step.primitive, [names.get(x, x) for x in step.inputs], step.params, outputs, step.source
+            )
+        )
+        names.update(zip(step.outputs, outputs))
+    return equations, [names.get(x, x) for x in program.outputs]
+
+
+def hoist(body: Program, consts: Sequence[Atom]) -> tuple[list[Equation], list[Atom], Program]:
+    """What a loop's body computes from its consts alone, the consts that it then needs, and the body."""
+    varying = (False,) * len(consts) + (True,) * (len(body.inputs) - len(consts))
+    parts = split(body, varying, (True,) * len(body.outputs), hoisting=True)
+    equations, invariants = inlined(parts.known, consts)
+    return equations, flagged(consts, parts.forwarded) + invariants, parts.rest
+
+
+def _scan(
+    step: Equation, flags: Flags, body: Program, consts: int, carries: int, length: int, reverse: bool
+) -> Halves:
+    fixed, start, rows = cut(flags, consts, carries)
+    carried = carry_fixpoint(start, lambda carry: split(body, fixed + carry + rows).unknown)
+    parts = split(body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries))
+    const_atoms, carry_atoms, row_atoms = cut(step.inputs, consts, carries)
+    known_consts, known_carries, known_rows = (
+        unflagged(const_atoms, fixed),
+        unflagged(carry_atoms, carried),
+        unflagged(row_atoms, rows),
+    )
+
+    # A residual becomes a const of the second loop, a row that it is given, or a row that the first stacks.
+    before, invariants, first = hoist(parts.known, known_consts)
+    count = parts.unknown.count(False)
+    outer: dict[Atom, Atom] = dict(zip(first.inputs, invariants))
+    given_rows: dict[Atom, Atom] = dict(zip(first.inputs[len(invariants) + len(known_carries) :], known_rows))
+    invariant_steps, repeated_outputs = _invariant_views(first, outer)
+    before += invariant_steps
+    forwarded_consts, forwarded_others = cut(parts.forwarded, len(known_consts))
+    inner_residuals = flagged(first.inputs[len(invariants) :], forwarded_others) + list(first.outputs[count:])
+    stacked = {
+        x: Var(x.type.stacked(length))
+        for x in inner_residuals
+        if x not in repeated_outputs and x not in given_rows
+    }
+    early = Equation(
+        control.scan,
+        invariants + known_carries + known_rows,
+        dict(
+            body=prune(Program(first.inputs, first.equations, [*first.outputs[:count], *stacked])),
+            consts=len(invariants),
+            carries=len(known_carries),
+            length=length,
+            reverse=reverse,
+        ),
+        unflagged(step.outputs, parts.unknown) + list(stacked.values()),
+        step.source,
+    )
+
+    given, residuals, late_consts, late_carries, late_rows = cut(
+        parts.rest.inputs, sum(forwarded_consts), len(inner_residuals), sum(fixed), sum(carried)
+    )
+    invariant = [x in repeated_outputs for x in inner_residuals]
+    second_consts = [*given, *flagged(residuals, invariant), *late_consts]
+    second = Program(
+        [*second_consts, *late_carries, *unflagged(residuals, invariant), *late_rows],
+        parts.rest.equations,
+        parts.rest.outputs,
+    )
+    operands = flagged(known_consts, forwarded_consts) + [
+        repeated_outputs[x] for x in flagged(inner_residuals, invariant)
+    ]
+    operands += flagged(const_atoms, fixed) + flagged(carry_atoms, carried)
+    operands += [given_rows.get(x) or stacked[x] for x in unflagged(inner_residuals, invariant)] + flagged(
+        row_atoms, rows
+    )
+    late_params = dict(
+        body=second, consts=len(second_consts), carries=sum(carried), length=length, reverse=reverse
+    )
+    return (
+        [*before, early],
+        [Equation(control.scan, operands, late_params, flagged(step.outputs, parts.unknown), step.source)],
+        parts.unknown,
+    )
+
+
+def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equation], dict[Atom, Atom]]:
+    """Outside the loop: the views that the body takes of its consts, and each invariant value's atom."""
+    equations, outer, free = [], dict(outer), _free_steps(body.equations)
+    for step in body.equations:
+        if step in free and all(x in outer or isinstance(x, Literal) for x in step.inputs):
+            equations.append(
+                equation(step.primitive, [outer.get(x, x) for x in step.inputs], step.source, **step.params)
+            )
+            outer[step.outputs[0]] = equations[-1].outputs[0]
+    return equations, outer
+
+
+def _while(step: Equation, flags: Flags, test: Program, body: Program, consts: int) -> Halves:
+    """The trip count is unknown, so nothing is stacked. The rest repeats the whole loop, silently."""
+    fixed, start = cut(flags, consts)
+    carried = carry_fixpoint(start, lambda carry: split(body, fixed + carry).unknown)
+    decided = split(test, fixed + carried)
+    if decided.unknown[0]:
+        return [], [step], (True,) * len(step.outputs)
+    forward = split(body, fixed + carried, carried).known
+    params = dict(
+        test=prune(Program(decided.known.inputs, decided.known.equations, decided.known.outputs[:1])),
+        body=prune(Program(forward.inputs, forward.equations, forward.outputs[: carried.count(False)])),
+        consts=fixed.count(False),
+    )
+    early = Equation(
+        control.while_loop,
+        unflagged(step.inputs, fixed + carried),
+        params,
+        unflagged(step.outputs, carried),
+        step.source,
+    )
+    results = merge(carried, flagged(step.outputs, carried), _fresh(early.outputs))
+    late = Equation(
+        control.while_loop,
+        step.inputs,
+        dict(test=silenced(test), body=silenced(body), consts=consts),
+        results,
+        step.source,
+    )
+    return [early], [late], carried
+
+
+def _cond(step: Equation, flags: Flags, branches: tuple[Program, ...]) -> Halves:
+    if flags[0]:
+        return [], [step], (True,) * len(step.outputs)
+    (index, *operands), flags = step.inputs, flags[1:]
+    unknown = either(*[split(branch, flags).unknown for branch in branches])
+    splits = [split(branch, flags, unknown) for branch in branches]
+    count, known = unknown.count(False), unflagged(operands, flags)
+    # Every branch returns the residuals of all, with zeros for those of the others.
+    residuals = [_fresh(parts.known.outputs[count:]) for parts in splits]
+    shared = [x for group in residuals for x in group]
+    forwarded = either(*[parts.forwarded for parts in splits])
+    late_operands = flagged(known, forwarded) + shared + flagged(operands, flags)
+
+    def early_branch(own: int) -> Program:
+        def run(*args: Array) -> list[Array]:
+            results, computed = cut(evaluate(splits[own].known, args), count)
+            return results + [
+                y
+                for n, group in enumerate(residuals)
+                for y in (computed if n == own else [zeros(x.type) for x in group])
+            ]
+
+        return stage(run, [x.type for x in known], step.source)
+
+    def late_branch(own: int) -> Program:
+        def run(*args: Array) -> list[Array]:
+            given, *groups, unknowns = cut(args, sum(forwarded), *map(len, residuals))
+            return evaluate(
+                splits[own].rest,
+                [*flagged(merge(forwarded, given), splits[own].forwarded), *groups[own], *unknowns],
+            )
+
+        return stage(run, [x.type for x in late_operands], step.source)
+
+    def branching(
+        make: Callable[[int], Program], inputs: list[Atom], outputs: list[Var], source: Source
+    ) -> list[Equation]:
+        return [
+            Equation(
+                control.cond,
+                [index, *inputs],
+                {"branches": tuple(map(make, range(len(branches))))},
+                outputs,
+                source,
+            )
+        ]
+
+    early = branching(early_branch, known, unflagged(step.outputs, unknown) + shared, step.source)
+    return early, branching(late_branch, late_operands, flagged(step.outputs, unknown), step.source), unknown
+
+
+_RULES: dict[Any, Callable[..., Halves]] = {
+    calls.call: _call,
+    calls.checkpoint: _checkpoint,
+    control.scan: _scan,
+    control.while_loop: _while,
+    control.cond: _cond,
+}

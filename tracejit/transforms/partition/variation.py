@@ -1,0 +1,142 @@
+"""Which values of a `shard_map`'s body may differ along a mesh axis, and what that means for gradients."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable
+
+from tracejit.primitives.distributed import collectives
+from tracejit.primitives.distributed.settling import applies, converted, settle
+from tracejit.primitives.higher_order import calls, control
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.tracing.interpreter import Values, replay, visit
+from tracejit.trace.tracing.tracer import stage
+from tracejit.transforms.lists import Flags, cached, carry_fixpoint, cut, either, flagged
+
+
+def communicates_along(program: Program) -> set[collectives.Axis]:
+    steps = program.all_equations()
+    return {step.params["axis"] for step in steps if step.primitive in collectives.ACROSS_LANES}
+
+
+def refuse_divergent_collectives(step: Equation, name: Hashable = None) -> None:
+    """For a branch or a loop that some take and others do not. Without a name, every axis counts."""
+    for inner in (inner for program in step.programs() for inner in program.all_equations()):
+        axis = inner.params["axis"] if inner.primitive in collectives.ACROSS_LANES else None
+        if axis and (axis.size > 1 if name is None else axis.name == name):
+            raise located(
+                ValueError,
+                f"a collective over {axis.name!r} is inside a {step.primitive} whose "
+                "condition differs between lanes or ranks, so not all of them would reach it. Move it "
+                "outside, or make the condition the same for all with pmax.",
+                inner.source,
+            )
+
+
+def _walk(program: Program, inputs: Flags, name: str) -> set[Atom]:
+    found: set[Atom] = set(flagged(program.inputs, inputs))
+    for step in program.equations:
+        found.update(flagged(step.outputs, _results(step, tuple(x in found for x in step.inputs), name)))
+    return found
+
+
+@cached
+def varying(program: Program, inputs: Flags, name: str) -> Flags:
+    """Which outputs may differ, if these inputs do."""
+    found = _walk(program, inputs, name)
+    return tuple(x in found for x in program.outputs)
+
+
+def _entering(step: Equation, flags: Flags, name: str) -> Flags:
+    """Which inputs of an equation's Programs may differ, at any step of a loop."""
+    if step.primitive is control.cond:
+        return flags[1:]
+    if step.primitive not in (control.scan, control.while_loop):
+        return flags
+    consts, body = step.params["consts"], step.params["body"]
+    fixed, start, rows = cut(flags, consts, step.params.get("carries", len(flags) - consts))
+    return fixed + carry_fixpoint(start, lambda carry: varying(body, fixed + carry + rows, name)) + rows
+
+
+def _results(step: Equation, flags: Flags, name: str) -> Flags:
+    primitive, params, count = step.primitive, step.params, len(step.outputs)
+    if primitive is settle:
+        adds = _is_settle(step, name) and params["to"] == "whole" and not params["backward"]
+        return (flags[0] and not (adds and applies("whole", flags[1:])),)
+    if primitive is collectives.mesh_index or primitive in collectives.ACROSS_LANES:
+        if params["axis"].mesh is None or params["axis"].name != name:
+            return (any(flags[:1]),)
+        return (primitive not in (collectives.all_reduce, collectives.all_gather),)
+    inner = _entering(step, flags, name)
+    if primitive is control.scan:
+        carried = inner[params["consts"] :][: params["carries"]]
+        return carried + varying(params["body"], inner, name)[len(carried) :]
+    if primitive is control.while_loop:
+        results, (diverges,) = inner[params["consts"] :], varying(params["test"], inner, name)
+    elif primitive is control.cond:
+        results, diverges = either(*[varying(x, inner, name) for x in params["branches"]]), flags[0]
+    else:
+        return varying(params["body"], flags, name) if "body" in params else (any(flags),) * count
+    if diverges:
+        refuse_divergent_collectives(step, name)
+    return (True,) * count if diverges else results
+
+
+def _is_settle(step: Equation, name: str) -> bool:
+    """Whether this is an undecided `settle` along that axis."""
+    return step.primitive is settle and step.params["axis"].name == name and len(step.inputs) > 1
+
+
+def _may_settle(step: Equation, name: str) -> bool:
+    """Whether this is one, or has a rule that may hold one."""
+    if step.primitive is not calls.custom_jvp:
+        return _is_settle(step, name)
+    return any(axis.name == name for axis in communicates_along(step.params["body"]))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _SettledRule(calls.Rule):
+    rule: calls.Rule
+    operands: Flags
+    name: str
+
+    def program(self) -> Program:
+        inner = self.rule.program()
+        return settled(inner, self.operands + (True,) * (len(inner.inputs) - len(self.operands)), self.name)
+
+
+def _decided(x: Array, differs: Flags, axis: collectives.Axis, to: str, backward: bool) -> Array:
+    if not applies(to, differs):
+        return x
+    return settle(x, axis=axis, to=to, backward=True) if backward else converted(x, axis, to)
+
+
+@cached
+def settled(program: Program, inputs: Flags, name: str) -> Program:
+    """The Program with each `settle` along this axis decided, if these inputs may differ."""
+    if not any(_may_settle(step, name) for step in program.all_equations()):
+        return program
+    found = _walk(program, inputs, name)
+
+    def rewritten(step: Equation, operands: list[Array]) -> list[Array]:
+        flags = tuple(x in found for x in step.inputs)
+        if _is_settle(step, name):
+            return [_decided(operands[0], flags[1:], **step.params)]
+        if "body" not in step.params and step.primitive is not control.cond:
+            return replay(step, operands)
+        inner = _entering(step, flags, name)
+        params = mapped_params(step, lambda body: settled(body, inner, name))
+        if _may_settle(step, name):
+            params["rule"] = _SettledRule(params["rule"], flags, name)
+        return step.primitive.bind(operands, params)
+
+    def run(*args: Array) -> list[Array]:
+        values = Values(zip(program.inputs, args))
+        for step in visit(program.equations):
+            values.update(zip(step.outputs, rewritten(step, values.read(step.inputs))))
+        return values.read(program.outputs)
+
+    return stage(run, program.input_types)

@@ -1,0 +1,1 @@
+"""Finding formulas that overflow or cancel. What replaces them is in `stability`."""

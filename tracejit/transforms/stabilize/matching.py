@@ -1,0 +1,189 @@
+"""Replacing formulas that overflow or cancel by ones that do not, before anything differentiates them.
+
+This is the mechanism. The rules are written in the libraries' functions, so they are installed from above.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tracejit.primitives import elementwise
+from tracejit.primitives.higher_order import calls
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import Source
+from tracejit.trace.ir.program import Atom, Equation, Program, Var
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.tracing.tracer import Trace, Tracer
+from tracejit.transforms.lists import cached
+from tracejit.transforms.stabilize.cancellation import exposed
+from tracejit.transforms.stabilize.terms import Graph, Term
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    name: str
+    """The formula as a user writes it."""
+    roots: tuple[Primitive[Any], ...]
+    """The primitives that its last operation can be."""
+    rewrite: Callable[[Term], Array | None]
+    """Given that operation's result, computes it another way, in any float dtype. None if it is no match."""
+
+
+class Rewrite(NamedTuple):
+    """A rule that fired, and the line that it fired on."""
+
+    rule: str
+    source: Source
+
+
+_NEAR_ZERO = 0.5
+"""Beyond this size, neither `log(u)` nor `u - 1` magnifies the rounding of u."""
+
+_rules: dict[Primitive[Any], list[Rule]] = {}
+
+_Placed = tuple[Equation, Equation | None]
+"""An equation, and the outermost jitted call that it was taken out of."""
+
+
+def install_rules(rules: Sequence[Rule]) -> None:
+    """Where several rules match, the earliest fires."""
+    _rules.clear()
+    for rule in rules:
+        for root in rule.roots:
+            _rules.setdefault(root, []).append(rule)
+
+
+@cached
+def stabilize(program: Program) -> tuple[Program, tuple[Rewrite, ...]]:
+    """The Program with every rule applied, and those that fired.
+
+    A formula may cross the edge of a jitted call. The bodies of loops and branches were stabilized as they
+    were traced.
+    """
+    jitted = {step for step in program.equations if _is_jitted(step)}
+    attempt = _Attempt(program, jitted)
+    if not attempt.fired:
+        return program, ()
+    if attempt.entered != jitted:
+        narrower = _Attempt(program, attempt.entered)
+        # A call that no formula enters may still show two values to be equal, or two errors to cancel.
+        attempt = narrower if narrower.outcome == attempt.outcome else attempt
+    return attempt.result()
+
+
+def _is_jitted(step: Equation) -> bool:
+    return step.primitive is calls.call and step.params["compiled"]
+
+
+def _renamed(step: Equation, names: dict[Atom, Atom], outputs: Sequence[Var]) -> Equation:
+    return Equation(step.primitive, [names.get(x, x) for x in step.inputs], step.params, outputs, step.source)
+
+
+def _inlined(call: Equation, names: dict[Atom, Atom]) -> Iterator[Equation]:
+    """The equations inside a jitted call, with new variables. Its results are added to `names`."""
+    body = call.params["body"]
+    inner: dict[Atom, Atom] = {own: names.get(x, x) for own, x in zip(body.inputs, call.inputs)}
+    for step in body.equations:
+        if _is_jitted(step):
+            yield from _inlined(step, inner)
+        else:
+            copy = _renamed(step, inner, [Var(x.type) for x in step.outputs])
+            inner.update(zip(step.outputs, copy.outputs))
+            yield copy
+    names.update(zip(call.outputs, [inner.get(x, x) for x in body.outputs]))
+
+
+def _opened(program: Program, opening: Container[Equation]) -> tuple[list[_Placed], list[Atom]]:
+    names: dict[Atom, Atom] = {}
+    placed: list[_Placed] = []
+    for step in program.equations:
+        if step in opening:
+            placed += [(inner, step) for inner in _inlined(step, names)]
+        else:
+            placed.append((_renamed(step, names, step.outputs) if names else step, None))
+    return placed, [names.get(x, x) for x in program.outputs]
+
+
+class _Attempt:
+    """One pass over a Program in which some jitted calls are open."""
+
+    def __init__(self, program: Program, opening: Container[Equation]) -> None:
+        placed, outputs = _opened(program, opening)
+        self.inputs = program.inputs
+        self.placed: list[_Placed] = []
+        self.fired: dict[Atom, Rewrite] = {}
+        self.entered: set[Equation] = set()
+        """The calls that a formula reaches into."""
+        self.exposed: set[Atom] = set()
+        """The results whose rounding errors cancel others. Near zero they stay as written."""
+        self.names: dict[Atom, Atom] = {}
+        if any(step.primitive in _rules for step, _ in placed):
+            with Trace("a rewrite") as trace:
+                graph = Graph([step for step, _ in placed], lambda x: Tracer(trace, self.names.get(x, x)))
+                self._run(placed, graph, trace)
+                self.exposed = exposed(graph, self.names) if self.names else set()
+                if self.exposed:
+                    self.placed, self.fired, self.names = [], {}, {}
+                    self._run(placed, graph, trace)
+        self.outputs = [self.names.get(x, x) for x in outputs]
+
+    @property
+    def outcome(self) -> tuple[list[Rewrite], int]:
+        return list(self.fired.values()), len(self.exposed)
+
+    def _run(self, placed: list[_Placed], graph: Graph, trace: Trace) -> None:
+        origins, names = dict(placed), self.names
+        for step, origin in placed:
+            rules = _rules.get(step.primitive, ())
+            applies = rules and len(step.outputs) == 1 and step.outputs[0].type.dtype in dtypes.FLOATING
+            for rule in rules if applies else ():
+                (old,), trace.source, trace.equations, graph.visited = step.outputs, step.source, [], []
+                result = rule.rewrite(Term(graph, old))
+                if result is not None:
+                    if result.dtype != old.type.dtype:
+                        result = elementwise.convert(result, dtype=old.type.dtype)
+                    if old in self.exposed:
+                        written = step.primitive(*map(graph.read, step.inputs))
+                        result = elementwise.select(abs(result) < _NEAR_ZERO, written, result)
+                    assert result.type is old.type and not trace.captures, f"{rule.name} gave {result}"
+                    names[old] = trace.atom(result)
+                    self.fired[names[old]] = Rewrite(rule.name, step.source)
+                    self.entered.update(filter(None, map(origins.get, graph.visited)))
+                    self.placed += [(new, origin) for new in trace.equations]
+                    break
+            else:
+                changed = not names.keys().isdisjoint(step.inputs)
+                self.placed.append((_renamed(step, names, step.outputs) if changed else step, origin))
+
+    def result(self) -> tuple[Program, tuple[Rewrite, ...]]:
+        """What is still needed, with each call closed again, so that it stays compiled outside `jit`."""
+        needed: set[Atom] = set(self.outputs)
+        equations: list[Equation] = []
+        for origin, group in itertools.groupby(reversed(self.placed), lambda placed: placed[1]):
+            steps = [step for step, _ in group]
+            exported = [x for step in reversed(steps) for x in step.outputs if x in needed] if origin else []
+            kept = []
+            for step in steps:
+                if step.effects or not needed.isdisjoint(step.outputs):
+                    kept.append(step)
+                    needed.update(step.inputs)
+            equations += [_closed(origin, kept[::-1], exported)] if origin and kept else kept
+        fired = dict.fromkeys(rewrite for x, rewrite in self.fired.items() if x in needed)
+        return Program(self.inputs, reversed(equations), self.outputs), tuple(fired)
+
+
+def _closed(call: Equation, steps: list[Equation], exported: list[Var]) -> Equation:
+    made = [x for step in steps for x in step.outputs]
+    names: dict[Atom, Any] = {x: Var(x.type) for x in made}
+    used = dict.fromkeys(x for step in steps for x in step.inputs if isinstance(x, Var) and x not in names)
+    names.update((x, Var(x.type)) for x in used)
+    body = Program(
+        [names[x] for x in used],
+        [_renamed(step, names, [names[x] for x in step.outputs]) for step in steps],
+        [names[x] for x in exported],
+    )
+    return Equation(calls.call, list(used), {**call.params, "body": body}, exported, call.source)
