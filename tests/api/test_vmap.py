@@ -61,9 +61,9 @@ def test_an_argument_that_is_not_mapped_is_passed_as_it_is():
 
 def test_work_that_all_lanes_share_is_done_once():
     program = make_ir(vmap(lambda x, w: x + tnp.exp(w), (0, None)))(A[0], A[0, 0])
-    assert [step.outputs[0].type.shape for step in program.equations if step.primitive.name == "exp"] == [
-        (4,)
-    ]
+    assert [
+        equation.outputs[0].type.shape for equation in program.equations if equation.primitive.name == "exp"
+    ] == [(4,)]
 
 
 def test_an_inner_vmap_may_capture_an_outer_lane():

@@ -84,7 +84,9 @@ def test_every_operation_survives_its_encoding():
     trials = [trial for row in TABLE for trial in trials_of(row, [(2, 3)], [usual_dtype(row)])]
     for trial in trials:
         program = tracejit.make_ir(lambda *xs, trial=trial: trial.function(*xs))(*trial.arrays)
-        if not any(step.primitive.name in ("callback", "custom_linear") for step in program.all_equations()):
+        if not any(
+            equation.primitive.name in ("callback", "custom_linear") for equation in program.all_equations()
+        ):
             encoder, program = Encoder(), export.saving._frozen(program)
             entry = encoder.program(program)
             assert Decoder(list(encoder.sources), encoder.programs).programs[entry] == program

@@ -50,14 +50,14 @@ def _dtypes_in(step):
 
 def _dissolved(program):
     names = set()
-    for step in program.all_equations():
-        if step.primitive in _DISSOLVED or step.primitive.lowering:
-            names.add(step.primitive.name)
-        if step.primitive is calls.call and step.params["name"] == "custom_linear":
+    for equation in program.all_equations():
+        if equation.primitive in _DISSOLVED or equation.primitive.lowering:
+            names.add(equation.primitive.name)
+        if equation.primitive is calls.call and equation.params["name"] == "custom_linear":
             names.add("custom_linear")
-        if step.primitive.lowering:
-            types, params = tuple(x.type for x in step.inputs), tuple(step.params.items())
-            lowered = lowered_program(step.primitive, types, params, "cpu", step.source)
+        if equation.primitive.lowering:
+            types, params = tuple(x.type for x in equation.inputs), tuple(equation.params.items())
+            lowered = lowered_program(equation.primitive, types, params, "cpu", equation.source)
             names |= _dissolved(lowered) if lowered else set()
     return names
 
@@ -68,13 +68,13 @@ def observed(program):
     names, kinds = set(), set()
 
     def note(stage):
-        for step in stage.all_equations():
-            names.add(step.primitive.name)
-            kinds.update(_dtypes_in(step))
+        for equation in stage.all_equations():
+            names.add(equation.primitive.name)
+            kinds.update(_dtypes_in(equation))
         return stage
 
     with mock.patch.dict(pipeline.PASSES, {"before": note, **pipeline.PASSES, "after": note}, clear=True):
         yield names
     live = prune(program)
-    kinds.update(*(_dtypes_in(step) & dtypes.COMPLEX for step in live.all_equations()))
+    kinds.update(*(_dtypes_in(equation) & dtypes.COMPLEX for equation in live.all_equations()))
     names.update(_dissolved(live), map(dtypes.name, kinds))

@@ -88,7 +88,7 @@ def test_scan_without_steps_rows_carries_or_results(mode):
 
 def test_unroll_writes_the_body_out():
     def sines(loop):
-        return sum(step.primitive.name == "sin" for step in make_ir(loop)(1.0).all_equations())
+        return sum(equation.primitive.name == "sin" for equation in make_ir(loop)(1.0).all_equations())
 
     for unroll, copies in [(False, 1), (1, 1), (3, 3), (4, 5), (True, 6), (0, 6), (100, 6)]:
         assert (

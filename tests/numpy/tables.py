@@ -116,7 +116,7 @@ def primitives(function, *args):
     from tracejit.trace.tracing.tracer import stage
 
     program = stage(lambda *operands: [function(*operands)], [tnp.asarray(x).type for x in args])
-    return [step.primitive.name for step in program.equations]
+    return [equation.primitive.name for equation in program.equations]
 
 
 def slopes(function, points, order=1, compiled=False):

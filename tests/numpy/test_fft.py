@@ -145,7 +145,7 @@ def test_on_the_simulator():
 )
 def test_only_large_transforms_with_a_large_prime_call_python(platform, shape, calls_python):
     program = simplify(stage(lambda x: [tnp.fft.rfft(x)], [tnp.zeros(shape).type]), platform)
-    assert any(step.primitive.name == "callback" for step in program.all_equations()) == calls_python
+    assert any(equation.primitive.name == "callback" for equation in program.all_equations()) == calls_python
 
 
 @pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])

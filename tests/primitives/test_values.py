@@ -33,7 +33,7 @@ def test_the_cases_of_a_row_use_its_primitive(row):
         if row.derivatives == "reverse":  # it stands for a derivative, and is recorded only in one
             function = lambda *xs, trial=trial: tracejit.jvp(trial.function, xs, xs)
         program = tracejit.make_ir(function)(*trial.arrays)
-        assert row.primitive in {step.primitive for step in program.all_equations()}, trial.label
+        assert row.primitive in {equation.primitive for equation in program.all_equations()}, trial.label
 
 
 @for_rows()

@@ -64,7 +64,9 @@ def test_a_call_that_was_opened_stays_a_call_and_keeps_its_effects(capsys):
         return 1 + tnp.exp(x), x
 
     f = lambda x: tnp.log(inner(x)[0]) + inner(x)[1] + jit(tnp.sin)(x)
-    calls = [step.params["name"] for step in make_ir(f)(1.0).equations if step.params.get("compiled")]
+    calls = [
+        equation.params["name"] for equation in make_ir(f)(1.0).equations if equation.params.get("compiled")
+    ]
     assert calls == ["inner", "inner", "sin"]
     assert grad(f)(1000.0) == pytest.approx(2 + np.cos(1000))
     assert capsys.readouterr().out == "once\nonce\n"
@@ -105,7 +107,7 @@ def test_a_stable_form_is_not_rewritten_again():
     x = tnp.ones((8, 64))
     once, thrice = explain(naive_softmax, x), explain(jit(vmap(jit(naive_softmax))), x)
     for explanation in (once, thrice):
-        names = [step.primitive.name for step in explanation.ir.equations]
+        names = [equation.primitive.name for equation in explanation.ir.equations]
         assert (names.count("exp"), names.count("reduce_max"), len(explanation.kernels)) == (1, 1, 1)
 
 

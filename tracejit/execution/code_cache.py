@@ -32,14 +32,14 @@ class _KeyEncoder(Encoder):
         super().__init__()
         self.functions: dict[Any, int] = {}
 
-    def params(self, step: Equation) -> dict[str, Any]:
-        params = dict(step.params)
-        if step.primitive is callback:
+    def params(self, equation: Equation) -> dict[str, Any]:
+        params = dict(equation.params)
+        if equation.primitive is callback:
             function = params["function"]
             params["function"] = self.functions.setdefault(function, len(self.functions))
             params["raises"] = isinstance(function, Raiser)
-        elif step.primitive is calls.custom_jvp:
-            params["rule"] = is_composite(step, params["name"])
+        elif equation.primitive is calls.custom_jvp:
+            params["rule"] = is_composite(equation, params["name"])
         return {key: self.value(x) for key, x in params.items()}
 
     def _object(self, x: Any) -> Any:

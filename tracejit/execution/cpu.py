@@ -122,7 +122,7 @@ def bind(
 def abandoning(program: Program, function: Callable[..., Any]) -> Callable[..., Any]:
     """If a call fails, tell the host functions that keep something open, such as a progress bar."""
     steps = program.all_equations() if program.effects & CALLS_PYTHON else ()
-    hosts = [host for step in steps if hasattr(host := step.params.get("function"), "abandon")]
+    hosts = [host for equation in steps if hasattr(host := equation.params.get("function"), "abandon")]
 
     def call(*args: Any) -> Any:
         try:

@@ -100,10 +100,13 @@ class Collective(NamedTuple):
 def collectives_of(program: Program) -> list[Collective]:
     return [
         Collective(
-            host.kind, host.axes, max(step.inputs[1].type.nbytes, step.outputs[0].type.nbytes), step.source
+            host.kind,
+            host.axes,
+            max(equation.inputs[1].type.nbytes, equation.outputs[0].type.nbytes),
+            equation.source,
         )
-        for step in program.all_equations()
-        if isinstance(host := step.params.get("function"), Transfer)
+        for equation in program.all_equations()
+        if isinstance(host := equation.params.get("function"), Transfer)
     ]
 
 
@@ -113,11 +116,11 @@ def _outline(program: Program) -> str:
     numbers: dict[Any, Any] = {x: n for n, x in enumerate(program.inputs)}
     atom = lambda x: (x.type, x.value.tobytes()) if isinstance(x, Literal) else numbers[x]
     lines: list[Any] = [program.input_types]
-    for step in program.equations:
-        params = mapped_params(step, _outline)
+    for equation in program.equations:
+        params = mapped_params(equation, _outline)
         shown = {key: x for key, x in params.items() if key not in ("backward", "function", "rule", "source")}
-        lines.append((step.primitive, list(map(atom, step.inputs)), shown))
-        for y in step.outputs:
+        lines.append((equation.primitive, list(map(atom, equation.inputs)), shown))
+        for y in equation.outputs:
             numbers[y] = len(numbers)
     return hashlib.sha256(repr([*lines, *map(atom, program.outputs)]).encode()).hexdigest()
 
@@ -159,7 +162,7 @@ class RankCall:
         ]
         # Between a shard_map and its derivative, each rank's own values travel as ordinary arrays.
         manual = (layouts.to_local, layouts.from_local)
-        self.checks_data = not any(step.primitive in manual for step in program.all_equations())
+        self.checks_data = not any(equation.primitive in manual for equation in program.all_equations())
         self.invokes: dict[bool, Invoke] = {}
 
     def _local(self, x: Array, box: Any) -> Array:

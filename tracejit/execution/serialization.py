@@ -98,8 +98,8 @@ class Encoder:
     def source(self, source: Source) -> int:
         return self.sources.setdefault(source, len(self.sources))
 
-    def params(self, step: Equation) -> dict[str, Any]:
-        return {key: self.value(x) for key, x in step.params.items()}
+    def params(self, equation: Equation) -> dict[str, Any]:
+        return {key: self.value(x) for key, x in equation.params.items()}
 
     def primitive(self, primitive: Primitive[Any]) -> str:
         if _primitive(name := _primitive_name(primitive)) is not primitive:
@@ -116,12 +116,17 @@ class Encoder:
                 )
 
             equations = []
-            for step in program.equations:
-                operands = list(map(atom, step.inputs))
+            for equation in program.equations:
+                operands = list(map(atom, equation.inputs))
                 equations.append(
-                    [self.primitive(step.primitive), operands, self.params(step), self.source(step.source)]
+                    [
+                        self.primitive(equation.primitive),
+                        operands,
+                        self.params(equation),
+                        self.source(equation.source),
+                    ]
                 )
-                for y in step.outputs:
+                for y in equation.outputs:
                     numbers[y] = len(numbers)
             inputs, outputs = list(map(self._types, program.input_types)), list(map(atom, program.outputs))
             self._numbers[program] = len(self.programs)

@@ -50,7 +50,7 @@ def _target(name: Any, max_threads: Any) -> Target:
 
 def _weights(traced: Traced, program: Program) -> Weights:
     arrays = [*traced.captured, *(variable.get_value() for variable in traced.reads)]
-    used = {*program.outputs, *(x for step in program.equations for x in step.inputs)}
+    used = {*program.outputs, *(x for equation in program.equations for x in equation.inputs)}
     return Weights([array if x in used else None for array, x in zip(arrays, program.inputs)])
 
 

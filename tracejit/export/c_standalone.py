@@ -25,19 +25,19 @@ _USERS_OF = {
 
 def _outside_steps(program: Program) -> Iterator[Equation]:
     """The equations that call LAPACK or Python, other than to report a failed check."""
-    for step in program.all_equations():
-        is_callback = step.primitive is callback and not isinstance(step.params["function"], Raiser)
-        if is_callback or step.primitive is foreign_call:
-            yield step
+    for equation in program.all_equations():
+        is_callback = equation.primitive is callback and not isinstance(equation.params["function"], Raiser)
+        if is_callback or equation.primitive is foreign_call:
+            yield equation
 
 
-def _lowering(step: Equation, platform: str) -> Program:
+def _lowering(equation: Equation, platform: str) -> Program:
     def run(*operands: Array) -> list[Array]:
-        assert step.primitive.lowering
-        results = step.primitive.lowering(platform, *operands, **step.params)
-        return list(results) if step.primitive.multiple else [results]
+        assert equation.primitive.lowering
+        results = equation.primitive.lowering(platform, *operands, **equation.params)
+        return list(results) if equation.primitive.multiple else [results]
 
-    return stage(run, [x.type for x in step.inputs], step.source)
+    return stage(run, [x.type for x in equation.inputs], equation.source)
 
 
 def _within(parameter: Any) -> Any:
@@ -49,17 +49,17 @@ def _within(parameter: Any) -> Any:
 def _generated(program: Program) -> Program:
     """The Program with its lowerings chosen, so that generated code takes the place of libraries."""
     equations = []
-    for step in program.equations:
-        primitive = step.primitive
+    for equation in program.equations:
+        primitive = equation.primitive
         if primitive.lowering and primitive is not fourier_lines:
-            body = _lowering(step, "cpu")
+            body = _lowering(equation, "cpu")
             if any(_outside_steps(body)):  # a GPU has neither library, so its lowering does without
-                body = _lowering(step, "gpu")
+                body = _lowering(equation, "gpu")
             params = {"name": primitive.name, "body": _generated(body), "compiled": False}
             primitive = calls.call
         else:
-            params = {key: _within(value) for key, value in step.params.items()}
-        equations.append(Equation(primitive, step.inputs, params, step.outputs, step.source))
+            params = {key: _within(value) for key, value in equation.params.items()}
+        equations.append(Equation(primitive, equation.inputs, params, equation.outputs, equation.source))
     return Program(program.inputs, equations, program.outputs)
 
 
@@ -67,23 +67,25 @@ def _refusal(problem: str, fix: str, source: Source | None) -> Exception:
     return located(ValueError, f"export.save_c: {problem}, so it cannot go into a C program. {fix}", source)
 
 
-def _outside_error(step: Equation) -> Exception:
-    function: Any = step.params.get("function")
+def _outside_error(equation: Equation) -> Exception:
+    function: Any = equation.params.get("function")
     while not hasattr(function, "name") and hasattr(function, "function"):  # wrapped, for complex operands
         function = function.function
-    if step.primitive is foreign_call or hasattr(function, "primitive"):
-        name = step.params.get("routine") or function.primitive.name
+    if equation.primitive is foreign_call or hasattr(function, "primitive"):
+        name = equation.params.get("routine") or function.primitive.name
         fix = "Compute it beforehand, or use solve, inv, det, cholesky, lu or qr, which can be exported."
-        return _refusal(f"linalg.{name}{_USERS_OF.get(name, '')} calls LAPACK", fix, step.source)
+        return _refusal(f"linalg.{name}{_USERS_OF.get(name, '')} calls LAPACK", fix, equation.source)
     if hasattr(function, "abandon"):
-        return _refusal(f"the progress bar {function.name!r} calls Python", "Turn it off.", step.source)
+        return _refusal(f"the progress bar {function.name!r} calls Python", "Turn it off.", equation.source)
     fix = "Remove it, or write it in tracejit's operations and return what you want to see."
-    return _refusal(f"{getattr(function, 'name', 'a callback')} calls Python", fix, step.source)
+    return _refusal(f"{getattr(function, 'name', 'a callback')} calls Python", fix, equation.source)
 
 
 def _write_error(traced: Traced) -> Exception:
     written = traced.program.outputs[len(traced.weak)]
-    source = next((step.source for step in traced.program.equations if written in step.outputs), None)
+    source = next(
+        (equation.source for equation in traced.program.equations if written in equation.outputs), None
+    )
     problem = f"the function sets a shared variable ({written.type}), which lives in Python"
     return _refusal(problem, "Take its value as an argument, and return the new one.", source)
 

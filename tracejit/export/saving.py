@@ -35,8 +35,8 @@ from tracejit.transforms.optimize.recognition import recognize_attention
 def _frozen(program: Program) -> Program:
     """The Program without its custom derivatives, which are Python."""
     program, equations = recognize_attention(program), []
-    for step in program.equations:
-        primitive, params = step.primitive, mapped_params(step, _frozen)
+    for equation in program.equations:
+        primitive, params = equation.primitive, mapped_params(equation, _frozen)
         if primitive is calls.custom_jvp:
             primitive, params = (
                 calls.call,
@@ -49,9 +49,9 @@ def _frozen(program: Program) -> Program:
                 TypeError,
                 "export.save: a callback, a print or a progress bar calls Python, which a file cannot hold. "
                 "Take it out of the function. debug.check may stay.",
-                step.source,
+                equation.source,
             )
-        equations.append(Equation(primitive, step.inputs, params, step.outputs, step.source))
+        equations.append(Equation(primitive, equation.inputs, params, equation.outputs, equation.source))
     return Program(program.inputs, equations, program.outputs)
 
 

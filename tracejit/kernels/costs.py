@@ -72,7 +72,7 @@ def survey(program: Program) -> dict[Atom, Survey]:
     surveys: dict[Atom, Survey] = {}
 
     uses = collections.Counter(
-        [*program.outputs, *(x for step in program.equations for x in set(step.inputs))]
+        [*program.outputs, *(x for equation in program.equations for x in set(equation.inputs))]
     )
     fusible: set[Atom] = set()
 
@@ -81,17 +81,17 @@ def survey(program: Program) -> dict[Atom, Survey]:
 
     for x in program.inputs:
         surveys[x] = origin(x)
-    for step in program.equations:
-        if step.primitive.family == "other" and step.primitive is not indexing.gather:
-            for x in step.outputs:
+    for equation in program.equations:
+        if equation.primitive.family == "other" and equation.primitive is not indexing.gather:
+            for x in equation.outputs:
                 surveys[x] = origin(x)
-            fusible.update(step.outputs if step.primitive is dot_general else ())
+            fusible.update(equation.outputs if equation.primitive is dot_general else ())
             continue
-        (result,) = step.outputs
+        (result,) = equation.outputs
         made = surveys[result] = origin(result)
-        made.cost, made.reads = _own_cost(step), {}
+        made.cost, made.reads = _own_cost(equation), {}
         fusible.add(result)
-        for operand in step.inputs:
+        for operand in equation.inputs:
             if not isinstance(operand, Literal):
                 past = surveys[operand]
                 recomputed = past.cost <= CHEAP
@@ -107,10 +107,10 @@ def survey(program: Program) -> dict[Atom, Survey]:
     return surveys
 
 
-def _own_cost(step: Equation) -> int:
-    family = step.primitive.family
+def _own_cost(equation: Equation) -> int:
+    family = equation.primitive.family
     if family == "reduction":
         return CHEAP + 1
-    if step.primitive in (views.concatenate, views.pad, indexing.gather):
-        return len(step.inputs)
-    return 0 if family == "view" else max(operation_cost(step.primitive.name), 1)
+    if equation.primitive in (views.concatenate, views.pad, indexing.gather):
+        return len(equation.inputs)
+    return 0 if family == "view" else max(operation_cost(equation.primitive.name), 1)

@@ -29,18 +29,18 @@ def literal_value(literal: Literal) -> Expr:
     return constant(literal.value["key"] if dtype == dtypes.KEY else literal.value, stored_dtype(dtype))
 
 
-def elementwise_value(step: Equation, rsqrt: Combine | None, *args: Expr) -> Expr:
-    name = step.primitive.name
+def elementwise_value(equation: Equation, rsqrt: Combine | None, *args: Expr) -> Expr:
+    name = equation.primitive.name
     if name == "rsqrt" and rsqrt and args[0].dtype.itemsize >= 4:
         return rsqrt(*args)
     if name == "select":
         return select(*args)
     if name == "convert":
-        return expression.convert(args[0], step.params["dtype"])
+        return expression.convert(args[0], equation.params["dtype"])
     if name == "bitcast":
-        return expression.bitcast(args[0], stored_dtype(step.params["dtype"]))
+        return expression.bitcast(args[0], stored_dtype(equation.params["dtype"]))
     if name == "fma":
-        (x, y, z), (product_sign, term_sign) = args, step.params["signs"]
+        (x, y, z), (product_sign, term_sign) = args, equation.params["signs"]
         return expression.fma(x if product_sign > 0 else -x, y, z if term_sign > 0 else -z)
     return index.arithmetic(name, args)
 
@@ -49,10 +49,10 @@ def _same(value: Expr) -> Expr:
     return value
 
 
-def _pad(step: Equation, at: Index) -> tuple[Reads, Combine]:
-    (x,) = step.inputs
+def _pad(equation: Equation, at: Index) -> tuple[Reads, Combine]:
+    (x,) = equation.inputs
     inside, source = TRUE, []
-    for position, size, (before, _, gap) in zip(at, x.type.shape, step.params["padding"]):
+    for position, size, (before, _, gap) in zip(at, x.type.shape, equation.params["padding"]):
         position = index.shift(position, -before)
         inside &= index.within(position, size + (size - 1) * gap)
         inside &= expression.equal(index.modulo(position, gap + 1), 0)
@@ -60,18 +60,18 @@ def _pad(step: Equation, at: Index) -> tuple[Reads, Combine]:
     return [(x, tuple(source))], lambda value: select(inside, value, 0)
 
 
-def _concatenate(step: Equation, at: Index) -> tuple[Reads, Combine]:
-    axis = step.params["axis"]
+def _concatenate(equation: Equation, at: Index) -> tuple[Reads, Combine]:
+    axis = equation.params["axis"]
     position, reads, stops = at[axis], [], []
-    edges = [0, *itertools.accumulate(x.type.shape[axis] for x in step.inputs)]
-    for x, start, stop in zip(step.inputs, edges, edges[1:]):
+    edges = [0, *itertools.accumulate(x.type.shape[axis] for x in equation.inputs)]
+    for x, start, stop in zip(equation.inputs, edges, edges[1:]):
         if position.low < stop and position.high >= start:
             inner = ZERO if stop - start == 1 else index.shift(position, -start)
             reads.append((x, (*at[:axis], inner, *at[axis + 1 :])))
             stops.append(stop)
 
     def pick(*values: Expr) -> Expr:
-        result = values[-1] if values else constant(0, stored_dtype(step.outputs[0].type.dtype))
+        result = values[-1] if values else constant(0, stored_dtype(equation.outputs[0].type.dtype))
         for value, stop in zip(values[-2::-1], stops[-2::-1]):
             result = select(position < stop, value, result)
         return result
@@ -79,16 +79,16 @@ def _concatenate(step: Equation, at: Index) -> tuple[Reads, Combine]:
     return reads, pick
 
 
-def view_reads(step: Equation, at: Index) -> tuple[Reads, Combine]:
+def view_reads(equation: Equation, at: Index) -> tuple[Reads, Combine]:
     """The elements that a view reads for its element `at`, and the function that picks among them."""
-    primitive, params = step.primitive, step.params
+    primitive, params = equation.primitive, equation.params
     if primitive is views.iota:
         return [], lambda: at[params["axis"]]
     if primitive is views.pad:
-        return _pad(step, at)
+        return _pad(equation, at)
     if primitive is views.concatenate:
-        return _concatenate(step, at)
-    (x,) = step.inputs
+        return _concatenate(equation, at)
+    (x,) = equation.inputs
     shape = x.type.shape
     source: Sequence[Expr]
     if primitive is views.reshape:
@@ -139,21 +139,21 @@ class Contraction:
         return [(x, tuple(at[axis] for axis in axes)) for x, axes in self.operands]
 
 
-def contraction_of(step: Equation) -> Contraction | None:
-    if step.primitive in reductions.COMBINERS:
-        (x,), axes = step.inputs, tuple(sorted(step.params["axes"]))
+def contraction_of(equation: Equation) -> Contraction | None:
+    if equation.primitive in reductions.COMBINERS:
+        (x,), axes = equation.inputs, tuple(sorted(equation.params["axes"]))
         everything = tuple(range(x.type.ndim))
-        combine = reductions.COMBINERS[step.primitive]
+        combine = reductions.COMBINERS[equation.primitive]
         return Contraction(
             combine, x.type.shape, axes, views.other_axes(x.type.ndim, axes), ((x, everything),)
         )
-    if step.primitive is not dot_general:
+    if equation.primitive is not dot_general:
         return None
-    contract, batch = step.params["contract"], step.params["batch"]
-    free = free_axes(step.inputs[0].type, step.inputs[1].type, contract, batch)
+    contract, batch = equation.params["contract"], equation.params["batch"]
+    free = free_axes(equation.inputs[0].type, equation.inputs[1].type, contract, batch)
     # The nest follows the layout of the larger operand, and then the other's own axes.
-    major = int(step.inputs[1].type.size > step.inputs[0].type.size)
-    minor, large, small = 1 - major, step.inputs[major].type, step.inputs[1 - major].type
+    major = int(equation.inputs[1].type.size > equation.inputs[0].type.size)
+    minor, large, small = 1 - major, equation.inputs[major].type, equation.inputs[1 - major].type
     places = {major: dict(enumerate(range(large.ndim)))}
     places[minor] = dict(zip(contract[minor] + batch[minor], contract[major] + batch[major]))
     places[minor].update((axis, large.ndim + n) for n, axis in enumerate(free[minor]))
@@ -162,19 +162,23 @@ def contraction_of(step: Equation) -> Contraction | None:
         large.shape + tuple(small.shape[axis] for axis in free[minor]),
         tuple(sorted(contract[major])),
         tuple([places[0][axis] for axis in batch[0] + free[0]] + [places[1][axis] for axis in free[1]]),
-        tuple((x, tuple(places[n][axis] for axis in range(x.type.ndim))) for n, x in enumerate(step.inputs)),
+        tuple(
+            (x, tuple(places[n][axis] for axis in range(x.type.ndim))) for n, x in enumerate(equation.inputs)
+        ),
     )
 
 
-def is_matrix_product(step: Equation) -> bool:
+def is_matrix_product(equation: Equation) -> bool:
     """Whether tiles pay: both operands are reused, and there is enough work to repay packing."""
-    if step.primitive is not dot_general or step.outputs[0].type.dtype.itemsize < 4:
+    if equation.primitive is not dot_general or equation.outputs[0].type.dtype.itemsize < 4:
         return False
-    x, y = (operand.type for operand in step.inputs)
+    x, y = (operand.type for operand in equation.inputs)
     rows, columns = (
         math.prod(operand.shape[axis] for axis in axes)
-        for operand, axes in zip((x, y), free_axes(x, y, step.params["contract"], step.params["batch"]))
+        for operand, axes in zip(
+            (x, y), free_axes(x, y, equation.params["contract"], equation.params["batch"])
+        )
     )
-    depth = math.prod(x.shape[axis] for axis in step.params["contract"][0])
+    depth = math.prod(x.shape[axis] for axis in equation.params["contract"][0])
     is_large = max(rows, columns) >= _TILED_SIDE and rows * columns * depth > _TILED_WORK
     return min(rows, columns) > 1 and depth > _TILED_DEPTH and is_large

@@ -30,26 +30,26 @@ def _is_flat_at_zero(term: Term, depth: int = _MAX_DEPTH) -> bool:
         return number >= 0
     if term.atom.type.dtype == BOOL or _saturates(term) or term.operand(exp) or term.operand(exp2):
         return True
-    step = term.graph.definition(term.bare().atom)
-    if step is None or not depth:
+    equation = term.graph.definition(term.bare().atom)
+    if equation is None or not depth:
         return False
-    operands = [Term(term.graph, x) for x in step.inputs]
+    operands = [Term(term.graph, x) for x in equation.inputs]
     flat = lambda operand: _is_flat_at_zero(operand, depth - 1)
-    if step.primitive is mul and operands[0].same(operands[1]):
+    if equation.primitive is mul and operands[0].same(operands[1]):
         return True
-    if step.primitive is sub:
+    if equation.primitive is sub:
         return operands[0].number == 1 and _saturates(operands[1])
-    if step.primitive is select:  # one on equality may be this rule's own
+    if equation.primitive is select:  # one on equality may be this rule's own
         return not operands[0].operands(eq) and all(map(flat, operands[1:]))
-    return step.primitive in (add, mul, div, convert, reduce_sum) and all(map(flat, operands))
+    return equation.primitive in (add, mul, div, convert, reduce_sum) and all(map(flat, operands))
 
 
 def entropy_of_exponential(term: Term) -> Array | None:
-    step = term.graph.definition(term.atom)
-    if step is None or not any(is_composite(step, name) for name in _ENTROPIES):
+    equation = term.graph.definition(term.atom)
+    if equation is None or not any(is_composite(equation, name) for name in _ENTROPIES):
         return None
-    first = Term(term.graph, step.inputs[0])
+    first = Term(term.graph, equation.inputs[0])
     if first.number is not None or not _is_flat_at_zero(first):
         return None
-    p, *rest = map(term.graph.read, step.inputs)
-    return custom_jvp(select(p == 0, constant(0, p), p), *rest, **step.params)[0]
+    p, *rest = map(term.graph.read, equation.inputs)
+    return custom_jvp(select(p == 0, constant(0, p), p), *rest, **equation.params)[0]

@@ -28,38 +28,41 @@ def log_of_determinant(term: Term) -> Array | None:
     return magnitude if size else magnitude + log(signs)
 
 
-def _swaps(step: Equation) -> bool | None:
+def _swaps(equation: Equation) -> bool | None:
     """Whether a view of a stack transposes its matrices. None if it does anything else to them."""
-    before, after = step.inputs[0].type, step.outputs[0].type
-    if step.primitive is views.transpose:
+    before, after = equation.inputs[0].type, equation.outputs[0].type
+    if equation.primitive is views.transpose:
         rows, columns = before.ndim - 2, before.ndim - 1
-        return {(rows, columns): False, (columns, rows): True}.get(step.params["permutation"][-2:])
-    if step.primitive is views.broadcast and step.params["axes"][-2:] != (after.ndim - 2, after.ndim - 1):
+        return {(rows, columns): False, (columns, rows): True}.get(equation.params["permutation"][-2:])
+    if equation.primitive is views.broadcast and equation.params["axes"][-2:] != (
+        after.ndim - 2,
+        after.ndim - 1,
+    ):
         return None
-    kept = step.primitive in (views.reshape, views.broadcast) and after.shape[-2:] == before.shape[-2:]
+    kept = equation.primitive in (views.reshape, views.broadcast) and after.shape[-2:] == before.shape[-2:]
     return False if kept else None
 
 
 def product_with_inverse(term: Term) -> Array | None:
-    step = term.graph.definition(term.atom)
-    assert step is not None
-    contract, batch = step.params["contract"], step.params["batch"]
+    equation = term.graph.definition(term.atom)
+    assert equation is not None
+    contract, batch = equation.params["contract"], equation.params["batch"]
     for side in range(2) if len(contract[0]) == 1 else ():
-        made = Term(term.graph, step.inputs[side]).made_by("inv")
+        made = Term(term.graph, equation.inputs[side]).made_by("inv")
         if made is None or any(_swaps(view) is None for view in made[1].views):
             continue
-        ndim = step.inputs[side].type.ndim
+        ndim = equation.inputs[side].type.ndim
         if contract[side][0] < ndim - 2 or max(batch[side], default=-1) >= ndim - 2:
             continue
         a = made[1].viewed(term.graph.read(made[0].inputs[0]))
-        return _solved(step, side, a, cast(term.graph.read(step.inputs[1 - side]), a.dtype))
+        return _solved(equation, side, a, cast(term.graph.read(equation.inputs[1 - side]), a.dtype))
     return None
 
 
-def _solved(step: Equation, side: int, a: Array, b: Array) -> Array:
+def _solved(equation: Equation, side: int, a: Array, b: Array) -> Array:
     """The product `step` of `b` and, on one `side`, the inverse of `a`."""
-    contract, batch = step.params["contract"], step.params["batch"]
-    free = free_axes(step.inputs[0].type, step.inputs[1].type, contract, batch)
+    contract, batch = equation.params["contract"], equation.params["batch"]
+    free = free_axes(equation.inputs[0].type, equation.inputs[1].type, contract, batch)
     a = flipped(a) if contract[side][0] == a.ndim - 2 else a
     a = permuted(a, (*batch[side], *free[side][:-1], a.ndim - 2, a.ndim - 1))
     b = permuted(b, (*batch[1 - side], *contract[1 - side], *free[1 - side]))

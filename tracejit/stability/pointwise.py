@@ -41,14 +41,14 @@ def _log_erfc(x: Array) -> Array:
 def _offset(term: Term) -> tuple[float, int, Term] | None:
     """(c, s, y) if the term is `c + s * y`, where c and s are each 1 or -1."""
     term, graph = term.bare(), term.graph
-    step = graph.definition(term.atom)
-    if step is None or step.primitive not in (add, sub):
+    equation = graph.definition(term.atom)
+    if equation is None or equation.primitive not in (add, sub):
         return None
-    signs = (1, 1 if step.primitive is add else -1)
-    for place, operand in enumerate(step.inputs):
+    signs = (1, 1 if equation.primitive is add else -1)
+    for place, operand in enumerate(equation.inputs):
         if (number := graph.number(operand)) in (1, -1):
             assert number is not None
-            other, sign = Term(graph, step.inputs[1 - place], term.views), signs[1 - place]
+            other, sign = Term(graph, equation.inputs[1 - place], term.views), signs[1 - place]
             negated = other.operand(neg)
             return number * signs[place], -sign if negated else sign, negated or other
     return None

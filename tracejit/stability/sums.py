@@ -53,9 +53,9 @@ def _total(term: Term | None) -> _Total | None:
     made = term and term.made_by(reduce_sum)
     if made is None:
         return None
-    step, result = made
-    exponents = result.whole(step.inputs[0]).operand(exp)
-    return exponents and _Total(exponents, step.params["axes"], result)
+    equation, result = made
+    exponents = result.whole(equation.inputs[0]).operand(exp)
+    return exponents and _Total(exponents, equation.params["axes"], result)
 
 
 def _share(term: Term) -> tuple[Term, _Total] | None:
@@ -86,10 +86,10 @@ def exp_over_summed_exp(term: Term) -> Array | None:
 
 def _log_of_share(term: Term) -> Array | None:
     if made := term.made_by("softmax"):
-        step, result = made
-        peaks = (inner for inner in step.params["body"].equations if inner.primitive is reduce_max)
+        equation, result = made
+        peaks = (inner for inner in equation.params["body"].equations if inner.primitive is reduce_max)
         axes = next((peak.params["axes"] for peak in peaks), ())
-        return result.viewed(log_softmax(term.graph.read(step.inputs[0]), axes))
+        return result.viewed(log_softmax(term.graph.read(equation.inputs[0]), axes))
     if (share := _share(term)) is None:
         return None
     exponent, total = share
@@ -124,20 +124,23 @@ def log_of_mean_exp(term: Term) -> Array | None:
     made = inner and (inner.made_by(div) or inner.made_by(mul))
     if made is None:
         return None
-    step, result = made
-    operands = result.operands(step.primitive)
-    for summed, factor in (operands,) if step.primitive is div else (operands, operands[::-1]):
+    equation, result = made
+    operands = result.operands(equation.primitive)
+    for summed, factor in (operands,) if equation.primitive is div else (operands, operands[::-1]):
         number, total = factor.number, _total(summed)
         if number is None or not 0 < number < math.inf or total is None or total.is_shifted:
             continue
-        exponents, divisor = widened(total.exponents.value), number if step.primitive is div else 1 / number
+        exponents, divisor = (
+            widened(total.exponents.value),
+            number if equation.primitive is div else 1 / number,
+        )
         if divisor == math.prod(exponents.shape[axis] for axis in total.axes):
             return total.result.viewed(logmeanexp(exponents, total.axes))
         if not 1 / _MAX_FACTOR < divisor < _MAX_FACTOR:
             return total.result.viewed(logsumexp(exponents, total.axes)) - math.log(divisor)
         # The logarithms of the sum and of the factor would cancel.
         peak, rest = total.parts()
-        return total.result.viewed(peak + log(rest / number if step.primitive is div else rest * number))
+        return total.result.viewed(peak + log(rest / number if equation.primitive is div else rest * number))
     return None
 
 

@@ -65,34 +65,34 @@ def batch_program(
 def _run_batched(program: Program, args: Sequence[Array], mapped: Sequence[bool]) -> Results:
     values = Values(zip(program.inputs, args))
     varying: set[Atom] = set(flagged(program.inputs, mapped))
-    for step in visit(program.equations):
-        operands, flags = values.read(step.inputs), tuple(x in varying for x in step.inputs)
+    for equation in visit(program.equations):
+        operands, flags = values.read(equation.inputs), tuple(x in varying for x in equation.inputs)
         results: Sequence[Array]
         if not any(flags):
-            results = replay(step, operands)
-        elif step.primitive in collectives.ACROSS_LANES:
-            result, is_mapped = collectives.batched(step.primitive, operands, flags, **step.params)
+            results = replay(equation, operands)
+        elif equation.primitive in collectives.ACROSS_LANES:
+            result, is_mapped = collectives.batched(equation.primitive, operands, flags, **equation.params)
             results = [result]
-            varying.update(step.outputs * is_mapped)
-        elif step.primitive.batch:
-            made = step.primitive.batch(operands, flags, **step.params)
-            results = made if step.primitive.multiple else [made]
-            varying.update(step.outputs)
+            varying.update(equation.outputs * is_mapped)
+        elif equation.primitive.batch:
+            made = equation.primitive.batch(operands, flags, **equation.params)
+            results = made if equation.primitive.multiple else [made]
+            varying.update(equation.outputs)
         else:
-            results, result_flags = _RULES[step.primitive](
-                step, operands, flags, lane_count(operands, flags), **step.params
+            results, result_flags = _RULES[equation.primitive](
+                equation, operands, flags, lane_count(operands, flags), **equation.params
             )
-            varying.update(flagged(step.outputs, result_flags))
-        values.update(zip(step.outputs, results))
+            varying.update(flagged(equation.outputs, result_flags))
+        values.update(zip(equation.outputs, results))
     return values.read(program.outputs), [x in varying for x in program.outputs]
 
 
-def _alone(step: Equation) -> Program:
-    return stage(lambda *args: replay(step, args), [x.type for x in step.inputs])
+def _alone(equation: Equation) -> Program:
+    return stage(lambda *args: replay(equation, args), [x.type for x in equation.inputs])
 
 
-def _lane_by_lane(step: Equation, operands: list[Array], mapped: Flags, lanes: int) -> Results:
-    whole = _alone(step)
+def _lane_by_lane(equation: Equation, operands: list[Array], mapped: Flags, lanes: int) -> Results:
+    whole = _alone(equation)
     body = Program(
         unflagged(whole.inputs, mapped) + flagged(whole.inputs, mapped), whole.equations, whole.outputs
     )
@@ -104,10 +104,10 @@ def _lane_by_lane(step: Equation, operands: list[Array], mapped: Flags, lanes: i
 
 
 def _call(
-    step: Equation, operands: list[Array], mapped: Flags, lanes: int, body: Program, **params: Any
+    equation: Equation, operands: list[Array], mapped: Flags, lanes: int, body: Program, **params: Any
 ) -> Results:
     batched, flags = batch_program(body, mapped, lanes)
-    return step.primitive(*operands, body=batched, **params), flags
+    return equation.primitive(*operands, body=batched, **params), flags
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -134,7 +134,7 @@ class _BatchedRule(calls.Rule):
 
 
 def _custom_jvp(
-    step: Equation,
+    equation: Equation,
     operands: list[Array],
     mapped: Flags,
     lanes: int,
@@ -151,7 +151,7 @@ def _custom_jvp(
 
 
 def _custom_linear(
-    step: Equation,
+    equation: Equation,
     operands: list[Array],
     mapped: Flags,
     lanes: int,
@@ -167,11 +167,17 @@ def _custom_linear(
 
 
 def _callback(
-    step: Equation, operands: list[Array], mapped: Flags, lanes: int, function: Any, results: Any, pure: bool
+    equation: Equation,
+    operands: list[Array],
+    mapped: Flags,
+    lanes: int,
+    function: Any,
+    results: Any,
+    pure: bool,
 ) -> Results:
     batched = function.batched(mapped[1:], lanes) if hasattr(function, "batched") and not mapped[0] else None
     if batched is None:
-        return _lane_by_lane(step, operands, mapped, lanes)
+        return _lane_by_lane(equation, operands, mapped, lanes)
     everything = (True,) * len(results)
     return callback(
         *operands, function=batched, results=tuple(_types(results, everything, lanes)), pure=pure
@@ -179,7 +185,7 @@ def _callback(
 
 
 def _scan(
-    step: Equation,
+    equation: Equation,
     operands: list[Array],
     mapped: Flags,
     lanes: int,
@@ -199,7 +205,7 @@ def _scan(
     is_apart = (fills_vectors or not carries) and control.is_small(body)
     if lanes and (is_apart or (carries and _would_copy(body, batched, consts + carries))):
         if carries:
-            each = _lane_by_lane(step, operands, mapped, lanes)[0]
+            each = _lane_by_lane(equation, operands, mapped, lanes)[0]
         else:
             each = _merged_lanes(operands, mapped, lanes, body, consts, params["length"])
         return [y if varies else y[0] for y, varies in zip(each, flags)], flags
@@ -222,9 +228,9 @@ def _would_copy(body: Program, batched: Program, count: int) -> bool:
     if largest <= control.SMALL_ARRAY or _CARRY_SHARE * touched(body) > largest:
         return False
     return touched(batched) >= whole or any(
-        step.primitive is control.scan and not step.params["carries"] and x.type.size >= whole
-        for step in batched.all_equations()
-        for x in (*step.inputs, *step.outputs)
+        equation.primitive is control.scan and not equation.params["carries"] and x.type.size >= whole
+        for equation in batched.all_equations()
+        for x in (*equation.inputs, *equation.outputs)
     )
 
 
@@ -254,20 +260,20 @@ def _lane(x: Array, number: Array) -> Array:
     return views.reshape(indexing.gather(x, number, axes=(0,), sizes=(1,)), shape=x.shape[1:])
 
 
-def _keeps_lanes_apart(step: Equation, lanes: int) -> bool:
+def _keeps_lanes_apart(equation: Equation, lanes: int) -> bool:
     return (
         lanes == 0
-        or all(map(control.is_small, step.programs()))
+        or all(map(control.is_small, equation.programs()))
         or any(
             inner.primitive is callback or inner.effects & CALLS_PYTHON
-            for program in step.programs()
+            for program in equation.programs()
             for inner in program.all_equations()
         )
     )
 
 
 def _while(
-    step: Equation,
+    equation: Equation,
     operands: list[Array],
     mapped: Flags,
     lanes: int,
@@ -279,18 +285,18 @@ def _while(
     carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags, lanes)[1])
     batched_test, (diverges,) = batch_program(test, fixed + carried, lanes)
     if diverges:
-        refuse_divergent_collectives(step)
+        refuse_divergent_collectives(equation)
     if diverges and not test.effects & CALLS_PYTHON and any(map(is_float, flagged(operands[:consts], fixed))):
         (runs,) = evaluate(batched_test, _widen(operands, mapped, fixed + carried, lanes))
         operands = [_used_where(runs, x) if flag else x for x, flag in zip(operands, fixed)] + operands[
             consts:
         ]
-    if diverges and _keeps_lanes_apart(step, lanes):
-        return _lane_by_lane(step, operands, mapped, lanes)
+    if diverges and _keeps_lanes_apart(equation, lanes):
+        return _lane_by_lane(equation, operands, mapped, lanes)
     if not diverges:
         batched_body = batch_program(body, fixed + carried, lanes, carried)[0]
         if lanes and _would_copy(body, batched_body, len(operands)):
-            each = _lane_by_lane(step, operands, mapped, lanes)[0]
+            each = _lane_by_lane(equation, operands, mapped, lanes)[0]
             return [y if varies else y[0] for y, varies in zip(each, carried)], carried
         arguments = _widen(operands, mapped, fixed + carried, lanes)
         return control.while_loop(*arguments, test=batched_test, body=batched_body, consts=consts), carried
@@ -303,7 +309,7 @@ def _while(
 
     batched_body = batch_program(stage(advance, body.input_types), fixed + everything, lanes, everything)[0]
     if _would_copy(body, batched_body, len(operands)):
-        return _lane_by_lane(step, operands, mapped, lanes)
+        return _lane_by_lane(equation, operands, mapped, lanes)
     each_test = batch_program(test, fixed + everything, lanes)[0]
     any_test = stage(
         lambda *args: [reductions.reduce_max(*evaluate(each_test, args), axes=(0,))], each_test.input_types
@@ -315,9 +321,9 @@ def _while(
 def _is_harmless(branch: Program) -> bool:
     """Whether a branch can run on any operands: it ends, raises nothing, and `where` masks its gradient."""
     return all(
-        step.primitive.family in ("elementwise", "view")
-        or step.primitive in (calls.call, reductions.reduce_sum)
-        for step in branch.all_equations()
+        equation.primitive.family in ("elementwise", "view")
+        or equation.primitive in (calls.call, reductions.reduce_sum)
+        for equation in branch.all_equations()
     )
 
 
@@ -331,16 +337,16 @@ def _used_where(active: Array, x: Array) -> Array:
 
 
 def _cond(
-    step: Equation, operands: list[Array], mapped: Flags, lanes: int, branches: tuple[Program, ...]
+    equation: Equation, operands: list[Array], mapped: Flags, lanes: int, branches: tuple[Program, ...]
 ) -> Results:
     (index, *values), flags = operands, mapped[1:]
     if not mapped[0]:
         wanted = either(*[batch_program(branch, flags, lanes)[1] for branch in branches])
         batched = tuple(batch_program(branch, flags, lanes, wanted)[0] for branch in branches)
         return control.cond(*operands, branches=batched), wanted
-    refuse_divergent_collectives(step)
+    refuse_divergent_collectives(equation)
     harmless = [_is_harmless(branch) for branch in branches]
-    if not all(harmless) and _keeps_lanes_apart(step, lanes):
+    if not all(harmless) and _keeps_lanes_apart(equation, lanes):
         used = [
             {*branch.outputs, *(x for inner in branch.equations for x in inner.inputs)} for branch in branches
         ]
@@ -348,8 +354,8 @@ def _cond(
             for number, branch in enumerate(branches):
                 if branch.inputs[n] not in used[number]:
                     values[n] = _used_where(index != number, values[n])
-        return _lane_by_lane(step, [index, *values], mapped, lanes)
-    everything = (True,) * len(step.outputs)
+        return _lane_by_lane(equation, [index, *values], mapped, lanes)
+    everything = (True,) * len(equation.outputs)
     results: list[Array] = []
     for number, branch in enumerate(branches):
         active, whole = index == number, batch_program(branch, flags, lanes, everything)[0]

@@ -13,12 +13,14 @@ from tracejit.transforms.lists import Flags, cached, carry_fixpoint, either, fla
 def prune(program: Program) -> Program:
     needed: set[Atom] = set(program.outputs)
     kept = []
-    for step in reversed(program.equations):
-        if step.effects or not needed.isdisjoint(step.outputs):
-            if step.primitive in _RULES:
-                step = _RULES[step.primitive](step, tuple(x in needed for x in step.outputs), **step.params)
-            kept.append(step)
-            needed.update(step.inputs)
+    for equation in reversed(program.equations):
+        if equation.effects or not needed.isdisjoint(equation.outputs):
+            if equation.primitive in _RULES:
+                equation = _RULES[equation.primitive](
+                    equation, tuple(x in needed for x in equation.outputs), **equation.params
+                )
+            kept.append(equation)
+            needed.update(equation.inputs)
     return Program(program.inputs, reversed(kept), program.outputs)
 
 
@@ -26,7 +28,7 @@ def prune(program: Program) -> Program:
 def keeping(program: Program, outputs: Flags) -> tuple[Program, Flags]:
     """The Program with only these outputs, and which inputs it then uses."""
     pruned = prune(Program(program.inputs, program.equations, flagged(program.outputs, outputs)))
-    used = {x for step in pruned.equations for x in step.inputs}.union(pruned.outputs)
+    used = {x for equation in pruned.equations for x in equation.inputs}.union(pruned.outputs)
     return pruned, tuple(x in used for x in program.inputs)
 
 
@@ -38,30 +40,30 @@ def _taking(program: Program, inputs: Flags) -> Program:
     )
 
 
-def _reduced(step: Equation, inputs: Flags, outputs: Flags, **params: Any) -> Equation:
+def _reduced(equation: Equation, inputs: Flags, outputs: Flags, **params: Any) -> Equation:
     return Equation(
-        step.primitive,
-        flagged(step.inputs, inputs),
-        {**step.params, **params},
-        flagged(step.outputs, outputs),
-        step.source,
+        equation.primitive,
+        flagged(equation.inputs, inputs),
+        {**equation.params, **params},
+        flagged(equation.outputs, outputs),
+        equation.source,
     )
 
 
-def _call(step: Equation, outputs: Flags, body: Program, **params: Any) -> Equation:
+def _call(equation: Equation, outputs: Flags, body: Program, **params: Any) -> Equation:
     body, inputs = keeping(body, outputs)
-    return _reduced(step, inputs, outputs, body=_taking(body, inputs))
+    return _reduced(equation, inputs, outputs, body=_taking(body, inputs))
 
 
 def _scan(
-    step: Equation, outputs: Flags, body: Program, consts: int, carries: int, **params: Any
+    equation: Equation, outputs: Flags, body: Program, consts: int, carries: int, **params: Any
 ) -> Equation:
     stacked = outputs[carries:]
     carried = carry_fixpoint(outputs[:carries], lambda flags: keeping(body, flags + stacked)[1][consts:])
     body, used = keeping(body, carried + stacked)
     inputs = used[:consts] + carried + used[consts + carries :]
     return _reduced(
-        step,
+        equation,
         inputs,
         carried + stacked,
         body=_taking(body, inputs),
@@ -70,13 +72,13 @@ def _scan(
     )
 
 
-def _while(step: Equation, outputs: Flags, test: Program, body: Program, consts: int) -> Equation:
+def _while(equation: Equation, outputs: Flags, test: Program, body: Program, consts: int) -> Equation:
     test, tested = keeping(test, (True,))
     carried = carry_fixpoint(either(outputs, tested[consts:]), lambda flags: keeping(body, flags)[1][consts:])
     body, used = keeping(body, carried)
     inputs = either(used, tested)[:consts] + carried
     return _reduced(
-        step,
+        equation,
         inputs,
         carried,
         test=_taking(test, inputs),
@@ -85,11 +87,11 @@ def _while(step: Equation, outputs: Flags, test: Program, body: Program, consts:
     )
 
 
-def _cond(step: Equation, outputs: Flags, branches: tuple[Program, ...]) -> Equation:
+def _cond(equation: Equation, outputs: Flags, branches: tuple[Program, ...]) -> Equation:
     pruned = [keeping(branch, outputs) for branch in branches]
     inputs = either(*[used for _, used in pruned])
     return _reduced(
-        step, (True, *inputs), outputs, branches=tuple(_taking(branch, inputs) for branch, _ in pruned)
+        equation, (True, *inputs), outputs, branches=tuple(_taking(branch, inputs) for branch, _ in pruned)
     )
 
 

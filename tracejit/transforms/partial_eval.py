@@ -15,7 +15,7 @@ from tracejit.primitives.windows import windows
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
 from tracejit.trace.ir.effects import silenced
-from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var, equation
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var, new_equation
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.tracer import stage, zeros
 from tracejit.transforms.dead_code import prune
@@ -49,25 +49,25 @@ def split(program: Program, unknown: Flags, forced: Flags | None = None, hoistin
     hidden: set[Atom] = set(flagged(program.inputs, unknown))
     known_steps: list[Equation] = []
     other_steps: list[Equation] = []
-    for step in program.equations:
-        flags = tuple(x in hidden for x in step.inputs)
-        if not any(flags) and not (hoisting and _must_stay(step)):
-            known_steps.append(step)
-        elif step.primitive in _RULES and not hoisting:
-            early, late, results = _RULES[step.primitive](step, flags, **step.params)
+    for equation in program.equations:
+        flags = tuple(x in hidden for x in equation.inputs)
+        if not any(flags) and not (hoisting and _must_stay(equation)):
+            known_steps.append(equation)
+        elif equation.primitive in _RULES and not hoisting:
+            early, late, results = _RULES[equation.primitive](equation, flags, **equation.params)
             known_steps += early
             other_steps += late
-            hidden.update(flagged(step.outputs, results))
+            hidden.update(flagged(equation.outputs, results))
         else:
-            other_steps.append(step)
-            hidden.update(step.outputs)
+            other_steps.append(equation)
+            hidden.update(equation.outputs)
     outputs = tuple(x in hidden for x in program.outputs)
     outputs = either(outputs, forced or outputs)
     inputs = unflagged(program.inputs, unknown)
     rest = prune(Program(program.inputs, other_steps, flagged(program.outputs, outputs)))
     repeated, needed = _residuals(known_steps, rest, hidden)
     forwarded = tuple(x in needed for x in inputs)
-    computed = [x for step in known_steps for x in step.outputs if x in needed]
+    computed = [x for equation in known_steps for x in equation.outputs if x in needed]
     return Split(
         prune(Program(inputs, known_steps, unflagged(program.outputs, outputs) + computed)),
         Program(
@@ -80,21 +80,26 @@ def split(program: Program, unknown: Flags, forced: Flags | None = None, hoistin
     )
 
 
-def _must_stay(step: Equation) -> bool:
+def _must_stay(equation: Equation) -> bool:
     return (
-        bool(step.effects)
-        or (step.primitive.multiple and not step.primitive.lowering and step.primitive is not control.scan)
-        or any(inner.primitive.multiple for program in step.programs() for inner in program.equations)
+        bool(equation.effects)
+        or (
+            equation.primitive.multiple
+            and not equation.primitive.lowering
+            and equation.primitive is not control.scan
+        )
+        or any(inner.primitive.multiple for program in equation.programs() for inner in program.equations)
     )
 
 
 def _free_steps(equations: Sequence[Equation]) -> set[Equation]:
     """Those that cost less to repeat than to keep: views, and conversions of positions."""
-    positions = {step.outputs[0] for step in equations if step.primitive is views.iota}
+    positions = {equation.outputs[0] for equation in equations if equation.primitive is views.iota}
     return {
-        step
-        for step in equations
-        if step.primitive in _FREE_VIEWS or (step.primitive is convert and step.inputs[0] in positions)
+        equation
+        for equation in equations
+        if equation.primitive in _FREE_VIEWS
+        or (equation.primitive is convert and equation.inputs[0] in positions)
     }
 
 
@@ -102,13 +107,13 @@ def _residuals(
     known_steps: Sequence[Equation], rest: Program, hidden: set[Atom]
 ) -> tuple[list[Equation], set[Atom]]:
     """The known values that the rest reads. It repeats a view instead of keeping the view's result."""
-    needed = {x for step in rest.equations for x in step.inputs}.union(rest.outputs) - hidden
+    needed = {x for equation in rest.equations for x in equation.inputs}.union(rest.outputs) - hidden
     repeated, free = [], _free_steps(known_steps)
-    for step in reversed(known_steps):
-        if step in free and step.outputs[0] in needed:
-            needed.remove(step.outputs[0])
-            needed.update(step.inputs)
-            repeated.append(step)
+    for equation in reversed(known_steps):
+        if equation in free and equation.outputs[0] in needed:
+            needed.remove(equation.outputs[0])
+            needed.update(equation.inputs)
+            repeated.append(equation)
     return repeated[::-1], needed
 
 
@@ -116,30 +121,30 @@ def _fresh(atoms: Sequence[Atom]) -> list[Var]:
     return [Var(x.type) for x in atoms]
 
 
-def _call(step: Equation, flags: Flags, body: Program, **params: Any) -> Halves:
-    parts, known = split(body, flags), unflagged(step.inputs, flags)
+def _call(equation: Equation, flags: Flags, body: Program, **params: Any) -> Halves:
+    parts, known = split(body, flags), unflagged(equation.inputs, flags)
     residuals = _fresh(parts.known.outputs[parts.unknown.count(False) :])
     early = Equation(
-        step.primitive,
+        equation.primitive,
         known,
         {**params, "body": parts.known},
-        unflagged(step.outputs, parts.unknown) + residuals,
-        step.source,
+        unflagged(equation.outputs, parts.unknown) + residuals,
+        equation.source,
     )
-    operands = flagged(known, parts.forwarded) + residuals + flagged(step.inputs, flags)
+    operands = flagged(known, parts.forwarded) + residuals + flagged(equation.inputs, flags)
     late = Equation(
-        step.primitive,
+        equation.primitive,
         operands,
         {**params, "body": parts.rest},
-        flagged(step.outputs, parts.unknown),
-        step.source,
+        flagged(equation.outputs, parts.unknown),
+        equation.source,
     )
     return [early], [late], parts.unknown
 
 
-def _checkpoint(step: Equation, flags: Flags, body: Program, repeated: bool) -> Halves:
+def _checkpoint(equation: Equation, flags: Flags, body: Program, repeated: bool) -> Halves:
     """The rest keeps no residuals: it takes the known inputs, and computes them again."""
-    parts, known = split(body, flags), unflagged(step.inputs, flags)
+    parts, known = split(body, flags), unflagged(equation.inputs, flags)
     count = parts.unknown.count(False)
     forward = prune(Program(parts.known.inputs, parts.known.equations, parts.known.outputs[:count]))
     again = silenced(Program(parts.known.inputs, parts.known.equations, parts.known.outputs[count:]))
@@ -148,18 +153,26 @@ def _checkpoint(step: Equation, flags: Flags, body: Program, repeated: bool) -> 
         inputs, unknowns = cut(args, len(known))
         return evaluate(parts.rest, [*flagged(inputs, parts.forwarded), *evaluate(again, inputs), *unknowns])
 
-    operands = known + flagged(step.inputs, flags)
+    operands = known + flagged(equation.inputs, flags)
     late_params = {"body": prune(stage(rest, [x.type for x in operands])), "repeated": True}
     early = Equation(
-        step.primitive,
+        equation.primitive,
         known,
         {"body": forward, "repeated": repeated},
-        unflagged(step.outputs, parts.unknown),
-        step.source,
+        unflagged(equation.outputs, parts.unknown),
+        equation.source,
     )
     return (
         [early],
-        [Equation(step.primitive, operands, late_params, flagged(step.outputs, parts.unknown), step.source)],
+        [
+            Equation(
+                equation.primitive,
+                operands,
+                late_params,
+                flagged(equation.outputs, parts.unknown),
+                equation.source,
+            )
+        ],
         parts.unknown,
     )
 
@@ -168,14 +181,18 @@ def inlined(program: Program, operands: Sequence[Atom]) -> tuple[list[Equation],
     """A Program's equations on these operands, with new variables, and its outputs."""
     names: dict[Atom, Atom] = dict(zip(program.inputs, operands, strict=True))
     equations = []
-    for step in program.equations:
-        outputs = _fresh(step.outputs)
+    for equation in program.equations:
+        outputs = _fresh(equation.outputs)
         equations.append(
             Equation(
-                step.primitive, [names.get(x, x) for x in step.inputs], step.params, outputs, step.source
+                equation.primitive,
+                [names.get(x, x) for x in equation.inputs],
+                equation.params,
+                outputs,
+                equation.source,
             )
         )
-        names.update(zip(step.outputs, outputs))
+        names.update(zip(equation.outputs, outputs))
     return equations, [names.get(x, x) for x in program.outputs]
 
 
@@ -188,12 +205,12 @@ def hoist(body: Program, consts: Sequence[Atom]) -> tuple[list[Equation], list[A
 
 
 def _scan(
-    step: Equation, flags: Flags, body: Program, consts: int, carries: int, length: int, reverse: bool
+    equation: Equation, flags: Flags, body: Program, consts: int, carries: int, length: int, reverse: bool
 ) -> Halves:
     fixed, start, rows = cut(flags, consts, carries)
     carried = carry_fixpoint(start, lambda carry: split(body, fixed + carry + rows).unknown)
     parts = split(body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries))
-    const_atoms, carry_atoms, row_atoms = cut(step.inputs, consts, carries)
+    const_atoms, carry_atoms, row_atoms = cut(equation.inputs, consts, carries)
     known_consts, known_carries, known_rows = (
         unflagged(const_atoms, fixed),
         unflagged(carry_atoms, carried),
@@ -224,8 +241,8 @@ def _scan(
             length=length,
             reverse=reverse,
         ),
-        unflagged(step.outputs, parts.unknown) + list(stacked.values()),
-        step.source,
+        unflagged(equation.outputs, parts.unknown) + list(stacked.values()),
+        equation.source,
     )
 
     given, residuals, late_consts, late_carries, late_rows = cut(
@@ -250,7 +267,11 @@ def _scan(
     )
     return (
         [*before, early],
-        [Equation(control.scan, operands, late_params, flagged(step.outputs, parts.unknown), step.source)],
+        [
+            Equation(
+                control.scan, operands, late_params, flagged(equation.outputs, parts.unknown), equation.source
+            )
+        ],
         parts.unknown,
     )
 
@@ -258,22 +279,27 @@ def _scan(
 def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equation], dict[Atom, Atom]]:
     """Outside the loop: the views that the body takes of its consts, and each invariant value's atom."""
     equations, outer, free = [], dict(outer), _free_steps(body.equations)
-    for step in body.equations:
-        if step in free and all(x in outer or isinstance(x, Literal) for x in step.inputs):
+    for equation in body.equations:
+        if equation in free and all(x in outer or isinstance(x, Literal) for x in equation.inputs):
             equations.append(
-                equation(step.primitive, [outer.get(x, x) for x in step.inputs], step.source, **step.params)
+                new_equation(
+                    equation.primitive,
+                    [outer.get(x, x) for x in equation.inputs],
+                    equation.source,
+                    **equation.params,
+                )
             )
-            outer[step.outputs[0]] = equations[-1].outputs[0]
+            outer[equation.outputs[0]] = equations[-1].outputs[0]
     return equations, outer
 
 
-def _while(step: Equation, flags: Flags, test: Program, body: Program, consts: int) -> Halves:
+def _while(equation: Equation, flags: Flags, test: Program, body: Program, consts: int) -> Halves:
     """The trip count is unknown, so nothing is stacked. The rest repeats the whole loop, silently."""
     fixed, start = cut(flags, consts)
     carried = carry_fixpoint(start, lambda carry: split(body, fixed + carry).unknown)
     decided = split(test, fixed + carried)
     if decided.unknown[0]:
-        return [], [step], (True,) * len(step.outputs)
+        return [], [equation], (True,) * len(equation.outputs)
     forward = split(body, fixed + carried, carried).known
     params = dict(
         test=prune(Program(decided.known.inputs, decided.known.equations, decided.known.outputs[:1])),
@@ -282,26 +308,26 @@ def _while(step: Equation, flags: Flags, test: Program, body: Program, consts: i
     )
     early = Equation(
         control.while_loop,
-        unflagged(step.inputs, fixed + carried),
+        unflagged(equation.inputs, fixed + carried),
         params,
-        unflagged(step.outputs, carried),
-        step.source,
+        unflagged(equation.outputs, carried),
+        equation.source,
     )
-    results = merge(carried, flagged(step.outputs, carried), _fresh(early.outputs))
+    results = merge(carried, flagged(equation.outputs, carried), _fresh(early.outputs))
     late = Equation(
         control.while_loop,
-        step.inputs,
+        equation.inputs,
         dict(test=silenced(test), body=silenced(body), consts=consts),
         results,
-        step.source,
+        equation.source,
     )
     return [early], [late], carried
 
 
-def _cond(step: Equation, flags: Flags, branches: tuple[Program, ...]) -> Halves:
+def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Halves:
     if flags[0]:
-        return [], [step], (True,) * len(step.outputs)
-    (index, *operands), flags = step.inputs, flags[1:]
+        return [], [equation], (True,) * len(equation.outputs)
+    (index, *operands), flags = equation.inputs, flags[1:]
     unknown = either(*[split(branch, flags).unknown for branch in branches])
     splits = [split(branch, flags, unknown) for branch in branches]
     count, known = unknown.count(False), unflagged(operands, flags)
@@ -320,7 +346,7 @@ def _cond(step: Equation, flags: Flags, branches: tuple[Program, ...]) -> Halves
                 for y in (computed if n == own else [zeros(x.type) for x in group])
             ]
 
-        return stage(run, [x.type for x in known], step.source)
+        return stage(run, [x.type for x in known], equation.source)
 
     def late_branch(own: int) -> Program:
         def run(*args: Array) -> list[Array]:
@@ -330,7 +356,7 @@ def _cond(step: Equation, flags: Flags, branches: tuple[Program, ...]) -> Halves
                 [*flagged(merge(forwarded, given), splits[own].forwarded), *groups[own], *unknowns],
             )
 
-        return stage(run, [x.type for x in late_operands], step.source)
+        return stage(run, [x.type for x in late_operands], equation.source)
 
     def branching(
         make: Callable[[int], Program], inputs: list[Atom], outputs: list[Var], source: Source
@@ -345,8 +371,12 @@ def _cond(step: Equation, flags: Flags, branches: tuple[Program, ...]) -> Halves
             )
         ]
 
-    early = branching(early_branch, known, unflagged(step.outputs, unknown) + shared, step.source)
-    return early, branching(late_branch, late_operands, flagged(step.outputs, unknown), step.source), unknown
+    early = branching(early_branch, known, unflagged(equation.outputs, unknown) + shared, equation.source)
+    return (
+        early,
+        branching(late_branch, late_operands, flagged(equation.outputs, unknown), equation.source),
+        unknown,
+    )
 
 
 _RULES: dict[Any, Callable[..., Halves]] = {

@@ -124,7 +124,7 @@ def test_eager_derivatives_compile_nothing():
 
 def test_a_zero_tangent_is_never_computed():
     program = make_ir(lambda x, y: jvp(lambda x: x + tnp.exp(y), (x,), (x,)))(X, X)
-    assert [step.primitive.name for step in program.equations] == ["exp", "add"]
+    assert [equation.primitive.name for equation in program.equations] == ["exp", "add"]
     assert_close(grad(lambda x: x + tnp.sqrt(lax.stop_gradient(x)))(0.0), 1)
 
 

@@ -46,9 +46,15 @@ def malformed():
         first.primitive, first.inputs, {}, [Var(first.outputs[0].type.stacked(2))], first.source
     )
     loop = make_ir(lambda x: lax.map(tnp.sin, x))(X)
-    (step,) = loop.equations
-    hollow = Program(step.params["body"].inputs, [], step.params["body"].outputs)
-    broken = Equation(step.primitive, step.inputs, {**step.params, "body": hollow}, step.outputs, step.source)
+    (equation,) = loop.equations
+    hollow = Program(equation.params["body"].inputs, [], equation.params["body"].outputs)
+    broken = Equation(
+        equation.primitive,
+        equation.inputs,
+        {**equation.params, "body": hollow},
+        equation.outputs,
+        equation.source,
+    )
     integer = Var(first.inputs[0].type.with_dtype(np.dtype(np.int32)))
     refused = Equation(first.primitive, [integer], {}, first.outputs, first.source)
     return [
@@ -84,7 +90,11 @@ def test_every_equation_keeps_the_users_line_through_rewrites():
         return lax.fori_loop(0, 3, lambda i, v: tnp.sin(v), x)  # the only line
 
     program = make_ir(vmap(grad(jit(function))))(X)
-    sources = {step.source.text for step in program.all_equations() if step.primitive.name in ("sin", "cos")}
+    sources = {
+        equation.source.text
+        for equation in program.all_equations()
+        if equation.primitive.name in ("sin", "cos")
+    }
     assert len(sources) == 1
     assert sources.pop().endswith("# the only line")
 

@@ -113,4 +113,4 @@ def test_an_access_that_does_not_run_does_not_raise():
 def test_a_gradient_checks_once():
     for function in (read, checkpoint(read)):
         program = make_ir(grad(grad(lambda s, i, f=function: f(s * X, i) ** 2)))(1.0, 1)
-        assert sum(step.primitive.name == "check_index" for step in program.all_equations()) == 1
+        assert sum(equation.primitive.name == "check_index" for equation in program.all_equations()) == 1

@@ -46,7 +46,7 @@ SPELLINGS = {
 
 def tiled(function):
     program = recognize_attention(make_ir(function)(Q, K, V))
-    return [step.params for step in program.equations if step.primitive is attention]
+    return [equation.params for equation in program.equations if equation.primitive is attention]
 
 
 @pytest.mark.parametrize("name", SPELLINGS)

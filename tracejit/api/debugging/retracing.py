@@ -56,7 +56,9 @@ def require_same_trace(name: str, old: Traced, new: Traced) -> None:
         found = "it now returns something else", None
     for x, before, after in zip(new.program.inputs, old.captured, new.captured):
         if found is None and not _same_bits(before, after):
-            source = next((step.source for step in new.program.equations if x in step.inputs), None)
+            source = next(
+                (equation.source for equation in new.program.equations if x in equation.inputs), None
+            )
             found = f"a captured {x.type} array now holds other values", source
     if found:
         raise located(

@@ -46,11 +46,11 @@ class _Taped:
 def taped(program: Program) -> Program:
     """The Program, with each impure callback recorded on its first run and played back on later ones."""
 
-    def changed(step: Equation) -> Equation:
-        params = mapped_params(step, taped)
-        if step.primitive is callback and step.effects and not isinstance(params["function"], Raiser):
+    def changed(equation: Equation) -> Equation:
+        params = mapped_params(equation, taped)
+        if equation.primitive is callback and equation.effects and not isinstance(params["function"], Raiser):
             params["function"] = _Taped(params["function"], params["results"])
-        return Equation(step.primitive, step.inputs, params, step.outputs, step.source)
+        return Equation(equation.primitive, equation.inputs, params, equation.outputs, equation.source)
 
     return Program(program.inputs, map(changed, program.equations), program.outputs)
 

@@ -77,32 +77,42 @@ class _Noise:
     def applied(self, program: Program) -> Program:
         return Program(program.inputs, map(self._equation, program.equations), program.outputs)
 
-    def _equation(self, step: Equation) -> Equation:
-        primitive, combine = step.primitive, step.params.get("combine")
+    def _equation(self, equation: Equation) -> Equation:
+        primitive, combine = equation.primitive, equation.params.get("combine")
         reference: Callable[..., Any] = primitive.reference
         if primitive is control.while_loop:
-            reference = functools.partial(self._while, step)
-        elif primitive in (elementwise.eq, elementwise.ne) and step.inputs[0].type.dtype in dtypes.INEXACT:
-            reference = functools.partial(self._equality, step)
-        elif any(step.programs()) or primitive.family == "view" or combine in ("set", "max", "min"):
+            reference = functools.partial(self._while, equation)
+        elif (
+            primitive in (elementwise.eq, elementwise.ne) and equation.inputs[0].type.dtype in dtypes.INEXACT
+        ):
+            reference = functools.partial(self._equality, equation)
+        elif any(equation.programs()) or primitive.family == "view" or combine in ("set", "max", "min"):
             pass
-        elif primitive.name not in _EXACT and any(y.type.dtype in dtypes.INEXACT for y in step.outputs):
-            reference = functools.partial(self._rounded, step)
+        elif primitive.name not in _EXACT and any(y.type.dtype in dtypes.INEXACT for y in equation.outputs):
+            reference = functools.partial(self._rounded, equation)
         noisy = dataclasses.replace(primitive, reference=reference)
-        return Equation(noisy, step.inputs, mapped_params(step, self.applied), step.outputs, step.source)
+        return Equation(
+            noisy, equation.inputs, mapped_params(equation, self.applied), equation.outputs, equation.source
+        )
 
-    def _while(self, step: Equation, *args: np.ndarray, test: Program, body: Program, consts: int) -> Arrays:
+    def _while(
+        self, equation: Equation, *args: np.ndarray, test: Program, body: Program, consts: int
+    ) -> Arrays:
         """With noise, a loop that waits for a value to settle might never end."""
         state, count = list(args), 0
-        while run_reference(test, state)[0] and not (self.on and count > 2 * self.trips[step] + 16):
+        while run_reference(test, state)[0] and not (self.on and count > 2 * self.trips[equation] + 16):
             state[consts:], count = run_reference(body, state), count + 1
-        self.trips[step] = max(self.trips[step], 0 if self.on else count)
+        self.trips[equation] = max(self.trips[equation], 0 if self.on else count)
         return state[consts:]
 
-    def _equality(self, step: Equation, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def _equality(self, equation: Equation, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Noise would hardly ever make two values equal, so those within its reach compare at random."""
-        self.compared[step] += 1
-        key, gap, exact = (step, self.compared[step]), _wide(x) - _wide(y), step.primitive.reference(x, y)
+        self.compared[equation] += 1
+        key, gap, exact = (
+            (equation, self.compared[equation]),
+            _wide(x) - _wide(y),
+            equation.primitive.reference(x, y),
+        )
         quiet = self.gaps.get(key, gap) if self.on else self.gaps.setdefault(key, gap)
         return exact ^ ((np.abs(quiet) < _MARGIN * np.abs(gap - quiet)) & (self.random.random(x.shape) < 0.5))
 
@@ -112,8 +122,8 @@ class _Noise:
         moved = _wide(x) + direction * _ULPS * _ulp(magnitude, x.dtype)
         return np.asarray(np.where(np.isfinite(x), moved, _wide(x)).astype(x.dtype))
 
-    def _rounded(self, step: Equation, *args: np.ndarray, **params: Any) -> Any:
-        primitive = step.primitive
+    def _rounded(self, equation: Equation, *args: np.ndarray, **params: Any) -> Any:
+        primitive = equation.primitive
         if not self.on:
             return primitive.reference(*args, **params)
 

@@ -88,8 +88,8 @@ def _first_miscompiled(program: Program, rewrite: Pass, args: Arrays) -> Source 
     """The line of the equation that a faulty pass gets wrong, by bisecting the Program."""
 
     def is_wrong(count: int) -> bool:
-        made = [y for step in program.equations[:count] for y in step.outputs]
-        used = {x for step in program.equations[count:] for x in step.inputs}.union(program.outputs)
+        made = [y for equation in program.equations[:count] for y in equation.outputs]
+        used = {x for equation in program.equations[count:] for x in equation.inputs}.union(program.outputs)
         start = Program(program.inputs, program.equations[:count], [y for y in made if y in used])
         return _pass_mismatch(start, rewrite(start), args) is not None
 
@@ -99,14 +99,14 @@ def _first_miscompiled(program: Program, rewrite: Pass, args: Arrays) -> Source 
         right, wrong = (right, middle) if is_wrong(middle) else (middle, wrong)
     if not wrong:
         return None
-    step = program.equations[wrong - 1]
-    for inner in step.programs():
+    equation = program.equations[wrong - 1]
+    for inner in equation.programs():
         seen: list[dict[Var, np.ndarray]] = []
         note = lambda values, seen=seen: None if seen else seen.append(values)
         _interpreted(_observed(program, {id(inner): (inner.inputs, note)}), args)
         if seen and _pass_mismatch(inner, rewrite(inner), operands := list(seen[0].values())):
-            return _first_miscompiled(inner, rewrite, operands) or step.source
-    return step.source
+            return _first_miscompiled(inner, rewrite, operands) or equation.source
+    return equation.source
 
 
 @dataclasses.dataclass
@@ -123,7 +123,9 @@ class _Unit:
         found = None if damage else _run_mismatch(self.program, args, results, expected)
         if damage or found:
             result = self.program.outputs[found[0] if found else 0]
-            source = next(step.source for step in self.program.equations if result in step.outputs)
+            source = next(
+                equation.source for equation in self.program.equations if result in equation.outputs
+            )
             culprit = "the " + "\nand the ".join(map(repr, self.kernels)) + "\n"
             raise _error(culprit, damage or found[1], source)  # type: ignore[index]
 
@@ -135,14 +137,16 @@ def _run_mismatch(program: Program, args: Arrays, got: Arrays, expected: Arrays)
 def _units(block: Block, build: Callable[[Block], Guarded]) -> list[_Unit]:
     assert block.program
     variables = {buffer: x for x, buffer in block.buffers.items()}
-    definitions = {y: (n, step) for n, step in enumerate(block.program.equations) for y in step.outputs}
+    definitions = {
+        y: (n, equation) for n, equation in enumerate(block.program.equations) for y in equation.outputs
+    }
     groups: dict[Any, list[Kernel | OwnKernel]] = {}
     """By each buffer that they write."""
-    for step in block.steps:
-        if isinstance(step, Kernel | OwnKernel):
+    for equation in block.steps:
+        if isinstance(equation, Kernel | OwnKernel):
             # A constant has no variable, so it is filled inside the unit that needs it.
-            earlier = [x for x in step.operands if x not in variables] + list(step.results)
-            group = list(dict.fromkeys([*(k for x in earlier for k in groups.get(x, ())), step]))
+            earlier = [x for x in equation.operands if x not in variables] + list(equation.results)
+            group = list(dict.fromkeys([*(k for x in earlier for k in groups.get(x, ())), equation]))
             groups.update({x: group for kernel in group for x in kernel.results})
     units = []
     for group in {id(group): group for group in groups.values()}.values():
@@ -163,7 +167,7 @@ def _units(block: Block, build: Callable[[Block], Guarded]) -> list[_Unit]:
         if results:
             unread = [Buffer(x.type.size, x.type.dtype) for x in inputs[len(read) :]]
             program = Program(inputs, [needed[n] for n in sorted(needed)], outputs)
-            ordered = [step for step in block.steps if step in group]
+            ordered = [equation for equation in block.steps if equation in group]
             units.append(_Unit(ordered, program, build(Block([*read, *unread], ordered, results))))
     return units
 
@@ -195,7 +199,9 @@ class _Verified:
             found = None if damage else _run_mismatch(last, args, results, expected)
         if damage or found:
             result = last.outputs[found[0]] if found else None
-            source = next((step.source for step in last.equations if result in step.outputs), None)
+            source = next(
+                (equation.source for equation in last.equations if result in equation.outputs), None
+            )
             culprit = "each kernel is right alone, but with its buffer plan and control flow the function"
             raise _error(culprit, damage or found[1], source)  # type: ignore[index]
         return retyped(results, self.stages[0].output_types)
@@ -220,7 +226,7 @@ class _Verified:
             assert block.program
             variables = [
                 *block.program.inputs,
-                *(y for step in block.program.equations for y in step.outputs),
+                *(y for equation in block.program.equations for y in equation.outputs),
             ]
             observers[id(block.program)] = variables, functools.partial(check, block)
         return _interpreted(_observed(self.stages[-1], observers), args)

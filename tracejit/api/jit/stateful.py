@@ -33,19 +33,22 @@ _UNINTERRUPTED_STEPS = 1024
 def _steps(program: Program) -> float:
     """How many steps its loops may take."""
     total = 0.0
-    for step in program.equations:
-        inner = sum(map(_steps, step.programs()))
-        if step.primitive is control.while_loop:
+    for equation in program.equations:
+        inner = sum(map(_steps, equation.programs()))
+        if equation.primitive is control.while_loop:
             return float("inf")
-        total += max(step.params["length"], 1) * (1 + inner) if step.primitive is control.scan else inner
+        total += (
+            max(equation.params["length"], 1) * (1 + inner) if equation.primitive is control.scan else inner
+        )
     return total
 
 
 def calls_back(program: Program) -> bool:
     """Whether it runs Python, which may raise even if it is pure, other than to report a failed check."""
     return any(
-        step.primitive is callback and not (step.effects and isinstance(step.params["function"], Raiser))
-        for step in program.all_equations()
+        equation.primitive is callback
+        and not (equation.effects and isinstance(equation.params["function"], Raiser))
+        for equation in program.all_equations()
     )
 
 
@@ -62,7 +65,7 @@ def overwritten_inputs(traced: Traced) -> tuple[int, ...]:
         return ()
     if program.effects:  # the checks can run first, if that costs less than the copy that it saves
         checks = _checks_alone(program)
-        work = sum(x.type.nbytes for step in checks.all_equations() for x in step.outputs)
+        work = sum(x.type.nbytes for equation in checks.all_equations() for x in equation.outputs)
         if work * (1 + _steps(checks)) > sum(program.inputs[n].type.nbytes for n in large) / 4:
             return ()
     return large

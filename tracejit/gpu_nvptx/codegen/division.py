@@ -37,19 +37,19 @@ _TABLE_PLACES, _TABLE_PARTS = 1 << 26, 32
 def divide(program: Program) -> Program:
     def run(*args: Array) -> list[Array]:
         values = Values(zip(program.inputs, args))
-        for step in visit(program.equations):
-            operands, primitive = values.read(step.inputs), step.primitive
+        for equation in visit(program.equations):
+            operands, primitive = values.read(equation.inputs), equation.primitive
             if primitive in reductions.COMBINERS:
-                results = [_reduce(primitive, operands[0], step.params["axes"])]
+                results = [_reduce(primitive, operands[0], equation.params["axes"])]
             elif primitive in _RULES:
-                results = [_RULES[primitive](*operands, **step.params)]
-            elif not all(map(control.is_small, step.programs())):
+                results = [_RULES[primitive](*operands, **equation.params)]
+            elif not all(map(control.is_small, equation.programs())):
                 results = primitive.bind(
-                    operands, {key: _inside(value) for key, value in step.params.items()}
+                    operands, {key: _inside(value) for key, value in equation.params.items()}
                 )
             else:
-                results = replay(step, operands)
-            values.update(zip(step.outputs, results))
+                results = replay(equation, operands)
+            values.update(zip(equation.outputs, results))
         return values.read(program.outputs)
 
     return stage(run, program.input_types)

@@ -72,48 +72,48 @@ class _Fusion(Inliner):
         self.steps: list[Draft | Step] = []
         self.users: dict[Atom, list[Equation]] = {}
         """Of each scatter's result."""
-        for step in program.equations:
-            for x in step.inputs:
-                self.users.get(x, []).append(step)
-            if step.primitive is indexing.scatter:
-                self.users[step.outputs[0]] = []
+        for equation in program.equations:
+            for x in equation.inputs:
+                self.users.get(x, []).append(equation)
+            if equation.primitive is indexing.scatter:
+                self.users[equation.outputs[0]] = []
 
     def block(self) -> Block:
         outputs = [self._stored(x, -1) for x in self.program.outputs]
-        for step in reversed(self.program.equations):
-            if step.primitive.multiple:
-                self._control(step)
-            elif step.outputs[0] in self.requests or step.outputs[0] in self.deadlines:
-                self._place(step, list(self.requests.get(step.outputs[0], ())))
+        for equation in reversed(self.program.equations):
+            if equation.primitive.multiple:
+                self._control(equation)
+            elif equation.outputs[0] in self.requests or equation.outputs[0] in self.deadlines:
+                self._place(equation, list(self.requests.get(equation.outputs[0], ())))
         for wanted, operands, combine in reversed(self.recipes):
             self.values[wanted] = combine(*map(self._value, operands))
         # A constant is written just before the step that needs it.
         numbered = [(n, 0, _finish(s) if isinstance(s, Draft) else s) for n, s in enumerate(self.steps)]
         numbered += [(n, 1, fill) for n, fill in self.fills]
-        steps = [step for *_, step in sorted(numbered, key=lambda entry: entry[:2], reverse=True)]
+        steps = [equation for *_, equation in sorted(numbered, key=lambda entry: entry[:2], reverse=True)]
         inputs = [self._buffer(x) for x in self.program.inputs]
         buffers = {x: buffer for x, buffer in self.buffers.items() if isinstance(x, Var)}
         return Block(inputs, steps, outputs, self.program, buffers)
 
-    def _place(self, step: Equation, requests: list[Request]) -> None:
-        (result,) = step.outputs
-        primitive = step.primitive
+    def _place(self, equation: Equation, requests: list[Request]) -> None:
+        (result,) = equation.outputs
+        primitive = equation.primitive
         if primitive in (indexing.scatter, compensated_scatter):
-            self._scatter(step)
+            self._scatter(equation)
         elif primitive is reductions.cumulative:
-            self._cumulative(step)
+            self._cumulative(equation)
         elif result in self.apart:
             users = [wanted.draft.number for wanted in requests]
-            self._store(step, [], max([self.deadlines.get(result, -1), *users]))
-        elif self._frees_operand(step, requests, len(self.steps)):
-            self._store(step, [], len(self.steps) - 1)
-        elif result not in self.deadlines and self._inlines(step, requests):
+            self._store(equation, [], max([self.deadlines.get(result, -1), *users]))
+        elif self._frees_operand(equation, requests, len(self.steps)):
+            self._store(equation, [], len(self.steps) - 1)
+        elif result not in self.deadlines and self._inlines(equation, requests):
             for wanted in requests:
-                self._inline(step, wanted)
+                self._inline(equation, wanted)
         elif primitive is views.concatenate:
-            self._concatenate(step)
+            self._concatenate(equation)
         else:
-            self._store(step, requests, self.deadlines.get(result, -1))
+            self._store(equation, requests, self.deadlines.get(result, -1))
 
     def _new_draft(self, loops: Axes, domain: tuple[int, ...], result: Var) -> Draft:
         draft = Draft(len(self.steps), loops, squeezed(domain), self.surveys[result].lineage)
@@ -123,45 +123,49 @@ class _Fusion(Inliner):
     def _add_store(self, draft: Draft, store: Callable[[Expr], Store], wanted: Wanted) -> None:
         draft.stores.append(lambda: store(self._value(wanted)))
 
-    def _store(self, step: Equation, requests: list[Request], loaded_by: int) -> None:
-        (result,) = step.outputs
-        shape, contraction = result.type.shape, contraction_of(step)
+    def _store(self, equation: Equation, requests: list[Request], loaded_by: int) -> None:
+        (result,) = equation.outputs
+        shape, contraction = result.type.shape, contraction_of(equation)
         first_user = max([wanted.draft.number for wanted in requests], default=-1)
         earliest = [wanted for wanted in requests if wanted.draft.number == first_user]
         ready_before = max(first_user, loaded_by)
         if (
             contraction
-            and not self._is_tiled(step)
+            and not self._is_tiled(equation)
             and (leading := groups.leading_axes(contraction, self.style))
         ):
-            return self._accumulate(step, contraction, leading, ready_before)
+            return self._accumulate(equation, contraction, leading, ready_before)
         loops, at = nest(shape)
-        if self._is_tiled(step) or self._reads_updated(step):
+        if self._is_tiled(equation) or self._reads_updated(equation):
             domain, sibling = shape, None
         else:
             domain = shape + (
                 (contraction.length,) if contraction and contraction.length > SHORT_AXIS else ()
             )
             sibling = self._sibling(result, domain, loops, ready_before)
-        if first_user > loaded_by and len(earliest) == 1 and self._joins(step, earliest[0]):
+        if first_user > loaded_by and len(earliest) == 1 and self._joins(equation, earliest[0]):
             wanted = earliest[0]
-        elif sibling and self._fits(step, Request(sibling, loops, at)):
+        elif sibling and self._fits(equation, Request(sibling, loops, at)):
             wanted = Request(sibling, loops, at)
         else:
             wanted = Request(self._new_draft(loops, domain, result), loops, at)
         wanted.draft.uniform &= wanted.loops == wanted.draft.loops
-        self._inline(step, wanted)
+        self._inline(equation, wanted)
         offset, buffer = index.flatten(wanted.at, shape), self._buffer(result)
         self._add_store(
             wanted.draft, lambda value: Store(buffer, offset, value, wanted.loops), (result, wanted)
         )
 
-    def _joins(self, step: Equation, wanted: Request) -> bool:
+    def _joins(self, equation: Equation, wanted: Request) -> bool:
         """Whether the first kernel that needs a value can store it too, for the later ones."""
         draft = wanted.draft
-        if not draft.takes_stores or self._reads_updated(step) or not self._shares_loops(draft, wanted.loops):
+        if (
+            not draft.takes_stores
+            or self._reads_updated(equation)
+            or not self._shares_loops(draft, wanted.loops)
+        ):
             return False
-        return groups.covers(wanted, step.outputs[0].type.shape) and self._fits(step, wanted)
+        return groups.covers(wanted, equation.outputs[0].type.shape) and self._fits(equation, wanted)
 
     def _shares_loops(self, draft: Draft, loops: Axes) -> bool:
         if draft.has_product:
@@ -180,8 +184,10 @@ class _Fusion(Inliner):
                 return draft
         return None
 
-    def _accumulate(self, step: Equation, contraction: Contraction, leading: int, ready_before: int) -> None:
-        (result,) = step.outputs
+    def _accumulate(
+        self, equation: Equation, contraction: Contraction, leading: int, ready_before: int
+    ) -> None:
+        (result,) = equation.outputs
         outer = [axis for axis in range(len(contraction.shape)) if axis < leading or axis in contraction.kept]
         inner = views.other_axes(len(contraction.shape), outer)
         if not contraction.kept or result.type.size == 1:
@@ -199,7 +205,7 @@ class _Fusion(Inliner):
         if draft is None or draft.has_product:
             draft = self._new_draft(loops, contraction.shape, result)
         draft.uniform = False
-        draft.equations.append(step)
+        draft.equations.append(equation)
         reads = contraction.reads(tuple(places[axis] for axis in sorted(places)))
         operands, combine = self._reduction(contraction, reads, draft, all_loops, all_loops[len(loops) :])
         offset = index.flatten([places[axis] for axis in contraction.kept], result.type.shape)
@@ -210,124 +216,126 @@ class _Fusion(Inliner):
             )
         )
 
-    def _concatenate(self, step: Equation) -> None:
+    def _concatenate(self, equation: Equation) -> None:
         """Each part is computed straight into its place."""
-        (result,), axis = step.outputs, step.params["axis"]
-        starts = [0, *itertools.accumulate(x.type.shape[axis] for x in step.inputs)]
+        (result,), axis = equation.outputs, equation.params["axis"]
+        starts = [0, *itertools.accumulate(x.type.shape[axis] for x in equation.inputs)]
         draft = None
-        for x, start in reversed(list(zip(step.inputs, starts))):
+        for x, start in reversed(list(zip(equation.inputs, starts))):
             loops, at = nest(x.type.shape)
             if draft is None or draft.loops != loops or not draft.takes_stores:
                 draft = self._new_draft(loops, x.type.shape, result)
-                draft.equations.append(step)
+                draft.equations.append(equation)
             offset = index.flatten(
                 (*at[:axis], index.shift(at[axis], start), *at[axis + 1 :]), result.type.shape
             )
             store = functools.partial(Store, self._buffer(result), offset, axes=loops)
             self._add_store(draft, store, self._want(x, Request(draft, loops, at)))
 
-    def _closed_draft(self, step: Equation, shape: tuple[int, ...]) -> Request:
+    def _closed_draft(self, equation: Equation, shape: tuple[int, ...]) -> Request:
         loops, at = nest(shape)
-        draft = self._new_draft(loops, shape, step.outputs[0])
+        draft = self._new_draft(loops, shape, equation.outputs[0])
         draft.closed, draft.uniform = True, False
-        draft.equations.append(step)
+        draft.equations.append(equation)
         return Request(draft, loops, at)
 
-    def _cumulative(self, step: Equation) -> None:
-        (x,), (result,), axis = step.inputs, step.outputs, step.params["axis"]
+    def _cumulative(self, equation: Equation) -> None:
+        (x,), (result,), axis = equation.inputs, equation.outputs, equation.params["axis"]
         shape = x.type.shape
         draft, loops, (*others, along) = self._closed_draft(
-            step, (*shape[:axis], *shape[axis + 1 :], shape[axis])
+            equation, (*shape[:axis], *shape[axis + 1 :], shape[axis])
         )
-        along = index.shift(along, shape[axis] - 1, -1) if step.params["reverse"] else along
+        along = index.shift(along, shape[axis] - 1, -1) if equation.params["reverse"] else along
         at = (*others[:axis], along, *others[axis:])
         mode = "running" if shape[axis] > 1 else "write"
         buffer, offset = self._buffer(result), index.flatten(at, shape)
         store = functools.partial(
-            Store, buffer, offset, axes=loops, mode=mode, combine=step.params["combine"]
+            Store, buffer, offset, axes=loops, mode=mode, combine=equation.params["combine"]
         )
         self._add_store(draft, store, self._want(x, Request(draft, loops, at)))
 
-    def _scatter(self, step: Equation) -> None:
-        (x, updates, *starts), (result,) = step.inputs, step.outputs
-        wanted = self._closed_draft(step, updates.type.shape)
-        draft, axes = wanted.draft, step.params["axes"]
+    def _scatter(self, equation: Equation) -> None:
+        (x, updates, *starts), (result,) = equation.inputs, equation.outputs
+        wanted = self._closed_draft(equation, updates.type.shape)
+        draft, axes = wanted.draft, equation.params["axes"]
         sizes = indexing.window_sizes(updates.type, [start.type for start in starts], axes)
-        shape = x.type.shape[step.primitive is compensated_scatter :]
-        element, fits = self._window_element(shape, starts, sizes, step, wanted)
-        if not step.params.get("unique"):
+        shape = x.type.shape[equation.primitive is compensated_scatter :]
+        element, fits = self._window_element(shape, starts, sizes, equation, wanted)
+        if not equation.params.get("unique"):
             draft.ordered = nest(starts[0].type.shape)[0]
             draft.row = element[axes[0]] if sizes[0] == 1 else None
         buffer, offset = self._buffer(result), index.flatten(element, shape)
-        combine = step.params.get("combine", COMPENSATED)
+        combine = equation.params.get("combine", COMPENSATED)
         store = functools.partial(
             Store, buffer, offset, axes=wanted.loops, mode="update", combine=combine, guard=fits
         )
         self._add_store(draft, store, self._want(updates, wanted))
-        if isinstance(x, Literal) and self._is_read_only_where_written(step, sizes):
-            draft.initial = self._fill_windows(step, x, sizes)
+        if isinstance(x, Literal) and self._is_read_only_where_written(equation, sizes):
+            draft.initial = self._fill_windows(equation, x, sizes)
         else:
             draft.initial = self._stored(x, draft.number)
 
-    def _is_read_only_where_written(self, step: Equation, sizes: tuple[int, ...]) -> bool:
+    def _is_read_only_where_written(self, equation: Equation, sizes: tuple[int, ...]) -> bool:
         """Whether a scatter makes a large table, of which only gathers of the same windows read anything."""
-        (_, updates, *starts), (result,) = step.inputs, step.outputs
+        (_, updates, *starts), (result,) = equation.inputs, equation.outputs
         if result not in self.users or result in self.program.outputs:
             return False
-        same = {"axes": step.params["axes"], "sizes": sizes}
+        same = {"axes": equation.params["axes"], "sizes": sizes}
         return result.type.size > _FILLED_SHARE * updates.type.size and all(
             user.primitive is indexing.gather and user.inputs == (result, *starts) and user.params == same
             for user in self.users[result]
         )
 
-    def _fill_windows(self, step: Equation, x: Literal, sizes: tuple[int, ...]) -> Buffer:
+    def _fill_windows(self, equation: Equation, x: Literal, sizes: tuple[int, ...]) -> Buffer:
         """A buffer with a literal in a scatter's windows, clamped as by a gather, and junk elsewhere."""
-        _, updates, *starts = step.inputs
-        wanted, buffer = self._closed_draft(step, updates.type.shape), Buffer(x.type.size, x.type.dtype)
+        _, updates, *starts = equation.inputs
+        wanted, buffer = self._closed_draft(equation, updates.type.shape), Buffer(x.type.size, x.type.dtype)
         offset = index.flatten(
-            self._window_element(x.type.shape, starts, sizes, step, wanted)[0], x.type.shape
+            self._window_element(x.type.shape, starts, sizes, equation, wanted)[0], x.type.shape
         )
         wanted.draft.ordered = nest(starts[0].type.shape)[0]
         wanted.draft.stores.append(lambda: Store(buffer, offset, literal_value(x), wanted.loops, "update"))
         return buffer
 
-    def _control(self, step: Equation) -> None:
-        number, params = len(self.steps), step.params
-        results = [self._buffer(x) for x in step.outputs]
-        if step.primitive.lowering:
+    def _control(self, equation: Equation) -> None:
+        number, params = len(self.steps), equation.params
+        results = [self._buffer(x) for x in equation.outputs]
+        if equation.primitive.lowering:
             inputs = [
-                self._stored(x, number) if isinstance(x, Var) else literal_value(x) for x in step.inputs
+                self._stored(x, number) if isinstance(x, Var) else literal_value(x) for x in equation.inputs
             ]
-            stored, types = [x for x in inputs if isinstance(x, Buffer)], [x.type for x in step.inputs]
-            name = step.primitive.name
-            self.steps.append(OwnKernel(stored, results, name, (), inputs, types, params, (step.source,)))
+            stored, types = [x for x in inputs if isinstance(x, Buffer)], [x.type for x in equation.inputs]
+            name = equation.primitive.name
+            self.steps.append(OwnKernel(stored, results, name, (), inputs, types, params, (equation.source,)))
             return
-        operands = [self._stored(x, number) for x in step.inputs]
+        operands = [self._stored(x, number) for x in equation.inputs]
         made: Step
-        if step.primitive is control.scan:
+        if equation.primitive is control.scan:
             side_by_side = (
                 not self.in_lanes
                 and params["carries"] == 0
                 and params["length"] >= self.style.min_lanes
                 and control.is_small(params["body"])
             )
-            in_tasks = self.style.shares_steps and not (self.in_lanes or side_by_side) and _is_shareable(step)
+            in_tasks = (
+                self.style.shares_steps and not (self.in_lanes or side_by_side) and _is_shareable(equation)
+            )
             style = dataclasses.replace(self.style, shares_steps=False) if in_tasks else self.style
             body = fuse(params["body"], style, self.in_lanes or side_by_side)
             made = Loop(
                 operands, results, **{**params, "body": body}, in_lanes=side_by_side, in_tasks=in_tasks
             )
-        elif step.primitive is control.while_loop:
+        elif equation.primitive is control.while_loop:
             test, body = (fuse(params[part], self.style, self.in_lanes) for part in ("test", "body"))
             made = Loop(operands, results, body, params["consts"], len(results), test)
-        elif step.primitive is control.cond:
+        elif equation.primitive is control.cond:
             made = Branch(
                 operands, results, [fuse(branch, self.style, self.in_lanes) for branch in params["branches"]]
             )
-        elif step.primitive is foreign_call:
+        elif equation.primitive is foreign_call:
             made = ForeignCall(operands, results, **params)
         else:
-            types = [x.type for x in step.inputs[1:]]
+            types = [x.type for x in equation.inputs[1:]]
             made = HostCall(operands, results, params["function"], types, params["results"])
         self.steps.append(made)
 
@@ -337,9 +345,14 @@ def _is_shareable(scan: Equation) -> bool:
     if scan.params["carries"] or scan.params["length"] < 2 or scan.effects:
         return False
     steps = list(scan.params["body"].all_equations())
-    computed = [step for step in steps if step.primitive.family != "view" and not step.primitive.multiple]
-    return all(step.primitive is not foreign_call for step in steps) and all(
-        step.primitive is indexing.scatter or step.outputs[0].type.nbytes <= _TASK_BYTES for step in computed
+    computed = [
+        equation
+        for equation in steps
+        if equation.primitive.family != "view" and not equation.primitive.multiple
+    ]
+    return all(equation.primitive is not foreign_call for equation in steps) and all(
+        equation.primitive is indexing.scatter or equation.outputs[0].type.nbytes <= _TASK_BYTES
+        for equation in computed
     )
 
 
@@ -347,8 +360,8 @@ def _finish(draft: Draft) -> Kernel:
     equations = draft.equations[::-1]
     return Kernel(
         tuple(store() for store in reversed(draft.stores)),
-        tuple(dict.fromkeys(step.source for step in equations)),
-        tuple(dict.fromkeys(step.primitive.name for step in equations)),
+        tuple(dict.fromkeys(equation.source for equation in equations)),
+        tuple(dict.fromkeys(equation.primitive.name for equation in equations)),
         draft.initial,
         draft.ordered,
         draft.row,

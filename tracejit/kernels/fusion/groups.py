@@ -192,13 +192,15 @@ def takes_reduction(wanted: Request, contraction: Contraction, style: Style) -> 
     )
 
 
-def takes_product(wanted: Request, step: Equation) -> bool:
+def takes_product(wanted: Request, equation: Equation) -> bool:
     """Whether the draft can be the epilogue of a matrix product."""
-    draft, shape = wanted.draft, step.outputs[0].type.shape
+    draft, shape = wanted.draft, equation.outputs[0].type.shape
     if draft.has_product or draft.reductions or not draft.uniform or wanted.loops != draft.loops:
         return False
     places = {position: axis for axis, position in enumerate(wanted.at) if shape[axis] > 1}
     whole = len(places) == len(squeezed(shape)) and all(p.size == shape[axis] for p, axis in places.items())
     return (
-        whole and set(places) == set(draft.loops) and places[draft.loops[-1]] >= len(step.params["batch"][0])
+        whole
+        and set(places) == set(draft.loops)
+        and places[draft.loops[-1]] >= len(equation.params["batch"][0])
     )

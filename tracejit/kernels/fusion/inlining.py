@@ -49,7 +49,7 @@ def _is_swollen(at: Index) -> bool:
 class Inliner:
     def __init__(self, program: Program, style: Style, in_lanes: bool) -> None:
         self.program, self.style, self.in_lanes = program, style, in_lanes
-        self.definitions = {x: step for step in program.equations for x in step.outputs}
+        self.definitions = {x: equation for equation in program.equations for x in equation.outputs}
         self.surveys = survey(program)
         self.buffers: dict[Atom, Buffer] = {}
         self.requests: dict[Atom, dict[Request, None]] = {}
@@ -98,62 +98,69 @@ class Inliner:
         """The expression for an element now, through views and perhaps cheap arithmetic, down to loads."""
         if isinstance(x, Literal):
             return literal_value(x)
-        step = self.definitions.get(x)
+        equation = self.definitions.get(x)
         is_cheap = self.surveys[x].cost <= CHEAP and depth < _MAX_PEEK_DEPTH and not _is_swollen(at)
-        if step and is_cheap and not self._reads_updated(step):
-            primitive = step.primitive
+        if equation and is_cheap and not self._reads_updated(equation):
+            primitive = equation.primitive
             if primitive.family == "view" and (arithmetic or primitive not in (views.concatenate, views.pad)):
-                reads, combine = view_reads(step, at)
+                reads, combine = view_reads(equation, at)
                 return combine(*[self._peek(*read, draft, arithmetic, depth + 1) for read in reads])
-            if primitive is indexing.gather and not step.inputs[1].type.shape and not arithmetic:
+            if primitive is indexing.gather and not equation.inputs[1].type.shape and not arithmetic:
                 wanted = Request(draft, (), at)
                 source = self._window_element(
-                    step.inputs[0].type.shape, step.inputs[1:], step.params["sizes"], step, wanted
+                    equation.inputs[0].type.shape,
+                    equation.inputs[1:],
+                    equation.params["sizes"],
+                    equation,
+                    wanted,
                 )
-                return self._peek(step.inputs[0], source[0], draft, arithmetic, depth + 1)
+                return self._peek(equation.inputs[0], source[0], draft, arithmetic, depth + 1)
             if primitive.family == "elementwise" and (arithmetic or primitive is elementwise.convert):
                 return elementwise_value(
-                    step,
+                    equation,
                     self.style.rsqrt,
-                    *[self._peek(y, at, draft, arithmetic, depth + 1) for y in step.inputs],
+                    *[self._peek(y, at, draft, arithmetic, depth + 1) for y in equation.inputs],
                 )
         return steps.load(self._stored(x, draft.number), index.flatten(at, x.type.shape))
 
     # Inlining.
 
-    def _reads_updated(self, step: Equation) -> bool:
+    def _reads_updated(self, equation: Equation) -> bool:
         """A small read of an array that is updated is made at once, so that the update can be in place."""
-        if step.primitive is not indexing.gather and step.primitive is not views.static_slice:
+        if equation.primitive is not indexing.gather and equation.primitive is not views.static_slice:
             return False
-        source = step.inputs[0]
-        return self._base(source) in self.updated and 4 * step.outputs[0].type.size <= source.type.size
+        source = equation.inputs[0]
+        return self._base(source) in self.updated and 4 * equation.outputs[0].type.size <= source.type.size
 
-    def _inlines(self, step: Equation, requests: list[Request]) -> bool:
-        (result,) = step.outputs
-        if step.primitive is views.reshape:
+    def _inlines(self, equation: Equation, requests: list[Request]) -> bool:
+        (result,) = equation.outputs
+        if equation.primitive is views.reshape:
             return True
-        if self._reads_updated(step) or not all(self._fits(step, wanted) for wanted in requests):
+        if self._reads_updated(equation) or not all(self._fits(equation, wanted) for wanted in requests):
             return False
-        if step.inputs and any(_is_swollen(wanted.at) for wanted in requests):
+        if equation.inputs and any(_is_swollen(wanted.at) for wanted in requests):
             return False
-        if step.primitive is views.concatenate:
-            return len(step.inputs) <= _MAX_INLINE_PARTS and len(requests) <= groups.MAX_COPIES
-        computes = step.primitive.family != "view" or step.primitive is views.pad
+        if equation.primitive is views.concatenate:
+            return len(equation.inputs) <= _MAX_INLINE_PARTS and len(requests) <= groups.MAX_COPIES
+        computes = equation.primitive.family != "view" or equation.primitive is views.pad
         if computes and max(map(groups.elements, requests)) >= max(
             2 * result.type.size, _COPIED_UNDER_WINDOWS
         ):
             return False  # it lies under sliding windows, where even a pad's masks cost more than a copy
-        if step.primitive.family == "view":
+        if equation.primitive.family == "view":
             return True
-        if len(requests) > 1 and contraction_of(step):
+        if len(requests) > 1 and contraction_of(equation):
             return False
         return groups.worth_recomputing(result, self.surveys[result], requests) and not (
-            step.primitive is dot_general and groups.evaluations(requests[0]) > result.type.size
+            equation.primitive is dot_general and groups.evaluations(requests[0]) > result.type.size
         )
 
-    def _frees_operand(self, step: Equation, requests: list[Request], now: int) -> bool:
+    def _frees_operand(self, equation: Equation, requests: list[Request], now: int) -> bool:
         """Whether a large mask is wanted long after the numbers that it compares, as that of a ReLU is."""
-        mask, compared = step.outputs[0].type, [self._base(x) for x in step.inputs if isinstance(x, Var)]
+        mask, compared = (
+            equation.outputs[0].type,
+            [self._base(x) for x in equation.inputs if isinstance(x, Var)],
+        )
         if mask.dtype != BOOL or mask.size < _LARGE_MASK or len(compared) != 1:
             return False
         (x,), soon = compared, now - _SOON
@@ -164,17 +171,17 @@ class Inliner:
         computed = self.definitions[x].primitive.family != "view"
         return computed and x.type.dtype.itemsize >= 4 and first_use < soon <= last_other_use
 
-    def _is_tiled(self, step: Equation) -> bool:
-        return not self.in_lanes and is_matrix_product(step)
+    def _is_tiled(self, equation: Equation) -> bool:
+        return not self.in_lanes and is_matrix_product(equation)
 
-    def _fits(self, step: Equation, wanted: Request) -> bool:
-        if step.primitive.family == "view" and step.primitive is not views.concatenate:
+    def _fits(self, equation: Equation, wanted: Request) -> bool:
+        if equation.primitive.family == "view" and equation.primitive is not views.concatenate:
             return True
         if not wanted.draft.has_room:
             return False
-        if self._is_tiled(step):
-            return groups.takes_product(wanted, step)
-        contraction = contraction_of(step)
+        if self._is_tiled(equation):
+            return groups.takes_product(wanted, equation)
+        contraction = contraction_of(equation)
         return contraction is None or groups.takes_reduction(wanted, contraction, self.style)
 
     def _want(self, x: Atom, wanted: Request) -> Wanted:
@@ -185,51 +192,54 @@ class Inliner:
     def _want_all(self, reads: Reads, draft: Draft, loops: Axes) -> list[Wanted]:
         return [self._want(x, request(draft, loops, at)) for x, at in reads]
 
-    def _inline(self, step: Equation, wanted: Request) -> None:
+    def _inline(self, equation: Equation, wanted: Request) -> None:
         draft, loops, at = wanted
         combine: Combine
-        if step.primitive.family == "elementwise":
-            operands = [self._want(x, wanted) for x in step.inputs]
-            combine = functools.partial(elementwise_value, step, self.style.rsqrt)
-            draft.cost += operation_cost(step.primitive.name)
-        elif step.primitive.family == "view":
-            reads, combine = view_reads(step, at)
+        if equation.primitive.family == "elementwise":
+            operands = [self._want(x, wanted) for x in equation.inputs]
+            combine = functools.partial(elementwise_value, equation, self.style.rsqrt)
+            draft.cost += operation_cost(equation.primitive.name)
+        elif equation.primitive.family == "view":
+            reads, combine = view_reads(equation, at)
             operands = self._want_all(reads, draft, loops)
-        elif step.primitive is indexing.gather:
+        elif equation.primitive is indexing.gather:
             source = self._window_element(
-                step.inputs[0].type.shape, step.inputs[1:], step.params["sizes"], step, wanted
+                equation.inputs[0].type.shape, equation.inputs[1:], equation.params["sizes"], equation, wanted
             )[0]
-            operands, combine = self._want_all([(step.inputs[0], source)], draft, loops), lambda value: value
+            operands, combine = (
+                self._want_all([(equation.inputs[0], source)], draft, loops),
+                lambda value: value,
+            )
         else:
-            operands, combine = self._contract(step, wanted)
-        if step.primitive.family != "view" or not step.inputs:
-            draft.equations.append(step)
-        self.recipes.append(((step.outputs[0], wanted), operands, combine))
+            operands, combine = self._contract(equation, wanted)
+        if equation.primitive.family != "view" or not equation.inputs:
+            draft.equations.append(equation)
+        self.recipes.append(((equation.outputs[0], wanted), operands, combine))
 
     def _window_element(
-        self, shape: Shape, starts: Sequence[Atom], sizes: Sequence[int], step: Equation, wanted: Request
+        self, shape: Shape, starts: Sequence[Atom], sizes: Sequence[int], equation: Equation, wanted: Request
     ) -> tuple[Index, Expr]:
         """Where in an array an element of a gather's or scatter's window is, and whether the window fits."""
         rank = starts[0].type.ndim
         element, fits = list(wanted.at[rank:]), TRUE
-        for start, axis, size in zip(starts, step.params["axes"], sizes):
+        for start, axis, size in zip(starts, equation.params["axes"], sizes):
             first, last = self._peek(start, wanted.at[:rank], wanted.draft, True), shape[axis] - size
             element[axis] = index.affine([(index.clamp(first, last), 1), (element[axis], 1)])
             fits &= index.within(first, last + 1)
         return tuple(element), fits
 
-    def _contract(self, step: Equation, wanted: Request) -> tuple[list[Wanted], Combine]:
-        contraction = contraction_of(step)
+    def _contract(self, equation: Equation, wanted: Request) -> tuple[list[Wanted], Combine]:
+        contraction = contraction_of(equation)
         assert contraction
         draft = wanted.draft
         loops, inner = nest(tuple(contraction.shape[axis] for axis in contraction.reduced), wanted.loops)
         places = dict(zip(contraction.kept + contraction.reduced, wanted.at + inner))
         reads = contraction.reads(tuple(places[axis] for axis in sorted(places)))
         bound = loops[len(wanted.loops) :]
-        if self._is_tiled(step):
+        if self._is_tiled(equation):
             draft.has_product = True
             left, right = (self._peek(x, at, draft, False) for x, at in reads)
-            tiled = steps.product(bound, left, right, step.params.get("tf32", False))
+            tiled = steps.product(bound, left, right, equation.params.get("tf32", False))
             return [], lambda: tiled
         draft.reductions += contraction.length > SHORT_AXIS
         # What is read inside a loop that hides one of the kernel's is not one element to each point.

@@ -46,37 +46,37 @@ def decompose(program: Program) -> Program:
 
 def _apply(program: Program, args: Sequence[Array]) -> list[Array]:
     values = Values(zip(program.inputs, args))
-    for step in visit(program.equations):
-        results = _decompose(step, values.read(step.inputs))
-        values.update((x, y if x.type.size else zeros(x.type)) for x, y in zip(step.outputs, results))
+    for equation in visit(program.equations):
+        results = _decompose(equation, values.read(equation.inputs))
+        values.update((x, y if x.type.size else zeros(x.type)) for x, y in zip(equation.outputs, results))
     return values.read(program.outputs)
 
 
-def _decompose(step: Equation, operands: list[Array]) -> list[Array]:
-    primitive, params = step.primitive, step.params
+def _decompose(equation: Equation, operands: list[Array]) -> list[Array]:
+    primitive, params = equation.primitive, equation.params
     if not primitive.multiple:
-        result = step.outputs[0].type
+        result = equation.outputs[0].type
         if result.size == 0:
             return [zeros(result)]
         if not all(x.size for x in operands):
-            return [_of_empty_operands(step, operands)]
+            return [_of_empty_operands(equation, operands)]
         if primitive in _ACCUMULATING and result.dtype in dtypes.HALF:
             wide = [convert(x, dtype=dtypes.FLOAT32) if x.dtype == result.dtype else x for x in operands]
             return [convert(primitive(*wide, **params), dtype=result.dtype)]
     rule = _RULES.get(primitive)
     results = rule(*operands, **params) if rule else None
-    return replay(step, operands) if results is None else results
+    return replay(equation, operands) if results is None else results
 
 
-def _of_empty_operands(step: Equation, operands: list[Array]) -> Array:
-    result = step.outputs[0].type
-    if step.primitive is views.concatenate:
-        return views.concatenate(*[x for x in operands if x.size], **step.params)
-    if step.primitive is indexing.scatter:
+def _of_empty_operands(equation: Equation, operands: list[Array]) -> Array:
+    result = equation.outputs[0].type
+    if equation.primitive is views.concatenate:
+        return views.concatenate(*[x for x in operands if x.size], **equation.params)
+    if equation.primitive is indexing.scatter:
         return operands[0]
-    if step.primitive in reductions.COMBINERS:
+    if equation.primitive in reductions.COMBINERS:
         return full(
-            reductions.identity(reductions.COMBINERS[step.primitive], result.dtype),
+            reductions.identity(reductions.COMBINERS[equation.primitive], result.dtype),
             result.shape,
             result.dtype,
         )
@@ -188,23 +188,25 @@ def _contract(program: Program) -> Program:
     Deciding this here gives each variable one value, however often kernels recompute it. Left to
     LLVM, `x * s - max(x * s)` could round the two products differently, and overflow `exp`.
     """
-    uses = collections.Counter(x for step in program.equations for x in step.inputs)
+    uses = collections.Counter(x for equation in program.equations for x in equation.inputs)
     uses.update(program.outputs)
     products: dict[Atom, Equation] = {}
     equations = []
-    for step in program.equations:
-        result: Var | None = step.outputs[0] if step.outputs else None
-        if step.primitive is elementwise.mul and result and uses[result] == 1:
+    for equation in program.equations:
+        result: Var | None = equation.outputs[0] if equation.outputs else None
+        if equation.primitive is elementwise.mul and result and uses[result] == 1:
             if result.type.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
-                products[result] = step
-        elif step.primitive in (elementwise.add, elementwise.sub):
-            sign = 1 if step.primitive is elementwise.add else -1
-            x, y = step.inputs
+                products[result] = equation
+        elif equation.primitive in (elementwise.add, elementwise.sub):
+            sign = 1 if equation.primitive is elementwise.add else -1
+            x, y = equation.inputs
             for term, other, signs in ((y, x, (sign, 1)), (x, y, (1, sign))):
                 if term in products:
                     operands = (*products[term].inputs, other)
                     params = {"signs": signs}
-                    step = Equation(fused_multiply_add, operands, params, step.outputs, step.source)
+                    equation = Equation(
+                        fused_multiply_add, operands, params, equation.outputs, equation.source
+                    )
                     break
-        equations.append(step)
+        equations.append(equation)
     return Program(program.inputs, equations, program.outputs)

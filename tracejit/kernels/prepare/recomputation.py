@@ -20,12 +20,12 @@ def recompute(program: Program) -> Program:
     return _Recomputer(program).run()
 
 
-def _is_inlined(step: Equation) -> bool:
-    return step.primitive.family == "elementwise" or step.primitive in _VIEWS
+def _is_inlined(equation: Equation) -> bool:
+    return equation.primitive.family == "elementwise" or equation.primitive in _VIEWS
 
 
-def _bytes_written(step: Equation) -> int:
-    return 0 if _is_inlined(step) else sum(x.type.nbytes for x in step.outputs)
+def _bytes_written(equation: Equation) -> int:
+    return 0 if _is_inlined(equation) else sum(x.type.nbytes for x in equation.outputs)
 
 
 class _Recomputer:
@@ -37,23 +37,23 @@ class _Recomputer:
         self.live: list[tuple[int, Equation]] = []
         self.kept = set(program.outputs)
         first_use = dict(self.last_use)
-        for position, step in reversed(list(enumerate(program.equations))):
-            if step.primitive.multiple or step.outputs[0] in self.last_use:
-                self.live.append((position, step))
-                runs = first_use[step.outputs[0]] if self._is_deferred(step) else position
-                until = self.last_use[step.outputs[0]] if step.primitive in _VIEWS else runs
-                self.last_use.update([(x, max(until, self.last_use.get(x, 0))) for x in step.inputs])
-                first_use.update([(x, min(runs, first_use.get(x, runs))) for x in step.inputs])
+        for position, equation in reversed(list(enumerate(program.equations))):
+            if equation.primitive.multiple or equation.outputs[0] in self.last_use:
+                self.live.append((position, equation))
+                runs = first_use[equation.outputs[0]] if self._is_deferred(equation) else position
+                until = self.last_use[equation.outputs[0]] if equation.primitive in _VIEWS else runs
+                self.last_use.update([(x, max(until, self.last_use.get(x, 0))) for x in equation.inputs])
+                first_use.update([(x, min(runs, first_use.get(x, runs))) for x in equation.inputs])
         self.definitions: dict[Atom, Equation] = {}
         self.touched: dict[Atom, int] = {}
         self.copies: dict[Atom, Var] = {}
         self.equations: list[Equation] = []
 
-    def _is_deferred(self, step: Equation) -> bool:
+    def _is_deferred(self, equation: Equation) -> bool:
         """Whether fusion moves an equation to its first user, as it moves a slope to the backward pass."""
-        if not _is_inlined(step) or step.outputs[0] in self.kept:
+        if not _is_inlined(equation) or equation.outputs[0] in self.kept:
             return False
-        return all(x.type.nbytes <= step.outputs[0].type.nbytes for x in step.inputs)
+        return all(x.type.nbytes <= equation.outputs[0].type.nbytes for x in equation.inputs)
 
     def run(self) -> Program:
         for position, step in reversed(self.live):
@@ -69,11 +69,11 @@ class _Recomputer:
             self.clock += _bytes_written(step)
         return Program(self.program.inputs, self.equations, self.program.outputs)
 
-    def _emit(self, step: Equation, outputs: list[Var]) -> None:
-        inputs = [self.copies.get(x, x) for x in step.inputs]
-        self.equations.append(Equation(step.primitive, inputs, step.params, outputs, step.source))
-        self.copies.update(zip(step.outputs, outputs))
-        self.touched.update(dict.fromkeys((*step.inputs, *step.outputs), self.clock))
+    def _emit(self, equation: Equation, outputs: list[Var]) -> None:
+        inputs = [self.copies.get(x, x) for x in equation.inputs]
+        self.equations.append(Equation(equation.primitive, inputs, equation.params, outputs, equation.source))
+        self.copies.update(zip(equation.outputs, outputs))
+        self.touched.update(dict.fromkeys((*equation.inputs, *equation.outputs), self.clock))
 
     def _is_far(self, x: Atom) -> bool:
         return (

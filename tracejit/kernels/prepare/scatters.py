@@ -87,27 +87,29 @@ def lower_scatters(program: Program) -> Program:
     """Of the Program's own equations. Those of its loops and branches have been lowered already."""
     if not any(map(_needs_lowering, program.equations)):
         return program
-    uses = collections.Counter([*program.outputs, *(x for step in program.equations for x in step.inputs)])
-    definitions = {x: (n, step) for n, step in enumerate(program.equations) for x in step.outputs}
+    uses = collections.Counter(
+        [*program.outputs, *(x for equation in program.equations for x in equation.inputs)]
+    )
+    definitions = {x: (n, equation) for n, equation in enumerate(program.equations) for x in equation.outputs}
 
     def run(*args: Array) -> list[Array]:
         values = Values(zip(program.inputs, args))
 
         def recompute(x: Atom) -> Array:
             steps = _private_equations(x, definitions, uses)
-            copies = Values((y, values[y]) for y in (x, *(y for step in steps for y in step.inputs)))
-            for step in steps:
-                copies.update(zip(step.outputs, replay(step, copies.read(step.inputs))))
+            copies = Values((y, values[y]) for y in (x, *(y for equation in steps for y in equation.inputs)))
+            for equation in steps:
+                copies.update(zip(equation.outputs, replay(equation, copies.read(equation.inputs))))
             return copies[x]
 
-        for step in visit(program.equations):
-            operands, params = values.read(step.inputs), step.params
-            if _needs_lowering(step):
+        for equation in visit(program.equations):
+            operands, params = values.read(equation.inputs), equation.params
+            if _needs_lowering(equation):
                 x, updates, *starts = operands
-                windows = _Windows(starts, params["axes"], updates, lambda y=step.inputs[1]: recompute(y))  # type: ignore[misc]
-                values[step.outputs[0]] = _lowered(x, windows, params["combine"], params["unique"])
+                windows = _Windows(starts, params["axes"], updates, lambda y=equation.inputs[1]: recompute(y))  # type: ignore[misc]
+                values[equation.outputs[0]] = _lowered(x, windows, params["combine"], params["unique"])
             else:
-                values.update(zip(step.outputs, replay(step, operands)))
+                values.update(zip(equation.outputs, replay(equation, operands)))
         return values.read(program.outputs)
 
     return stage(run, program.input_types)
@@ -117,11 +119,13 @@ def _is_long_sum(dtype: np.dtype, count: int, combine: str, unique: bool) -> boo
     return combine == "add" and dtype in dtypes.FLOATING and not unique and count > summation.SUM_CHAIN
 
 
-def _needs_lowering(step: Equation) -> bool:
-    if step.primitive is not scatter or step.params["combine"] == "set":
+def _needs_lowering(equation: Equation) -> bool:
+    if equation.primitive is not scatter or equation.params["combine"] == "set":
         return False
-    dtype, count = step.outputs[0].type.dtype, step.inputs[2].type.size
-    return dtype in dtypes.HALF or _is_long_sum(dtype, count, step.params["combine"], step.params["unique"])
+    dtype, count = equation.outputs[0].type.dtype, equation.inputs[2].type.size
+    return dtype in dtypes.HALF or _is_long_sum(
+        dtype, count, equation.params["combine"], equation.params["unique"]
+    )
 
 
 def _private_equations(
@@ -132,11 +136,11 @@ def _private_equations(
     while pending:
         seen[y := pending.pop()] += 1
         if isinstance(y, Var) and y in definitions and seen[y] == uses[y]:
-            number, step = definitions[y]
-            if step.primitive.family in ("elementwise", "view") or step.primitive is gather:
-                found.append((number, step))
-                pending += step.inputs
-    return [step for _, step in sorted(found)]
+            number, equation = definitions[y]
+            if equation.primitive.family in ("elementwise", "view") or equation.primitive is gather:
+                found.append((number, equation))
+                pending += equation.inputs
+    return [equation for _, equation in sorted(found)]
 
 
 def _lowered(x: Array, windows: _Windows, combine: str, unique: bool) -> Array:

@@ -15,11 +15,11 @@ _ENOUGH_STEPS = 4
 _SHORT_ROW = 128
 
 
-def _is_better_turned(step: Equation, side: int) -> bool:
-    matrix, contracted = step.inputs[side].type, step.params["contract"][side]
-    if matrix.ndim != 2 or len(contracted) != 1 or step.params["batch"][side]:
+def _is_better_turned(equation: Equation, side: int) -> bool:
+    matrix, contracted = equation.inputs[side].type, equation.params["contract"][side]
+    if matrix.ndim != 2 or len(contracted) != 1 or equation.params["batch"][side]:
         return False
-    if is_matrix_product(step):  # a tile reads the right operand along its columns
+    if is_matrix_product(equation):  # a tile reads the right operand along its columns
         return side == 1 and contracted == (1,)
     rows, length = matrix.shape
     return matrix.size > control.SMALL_ARRAY and 1 < length < _SHORT_ROW and rows >= 2 * length
@@ -32,14 +32,14 @@ def arrange_consts(
     values: dict[Atom, Array] = dict(zip(body.inputs, consts)) if steps >= _ENOUGH_STEPS else {}
     turned: dict[Atom, Var] = {}
     equations = []
-    for step in body.equations:
-        for side, x in enumerate(step.inputs) if step.primitive is dot_general else ():
-            if x in values and _is_better_turned(step, side):
-                inputs, contract = list(step.inputs), list(step.params["contract"])
+    for equation in body.equations:
+        for side, x in enumerate(equation.inputs) if equation.primitive is dot_general else ():
+            if x in values and _is_better_turned(equation, side):
+                inputs, contract = list(equation.inputs), list(equation.params["contract"])
                 inputs[side] = turned.setdefault(x, Var(x.type.with_shape(x.type.shape[::-1])))
                 contract[side] = (1 - contract[side][0],)
-                params = {**step.params, "contract": tuple(contract)}
-                step = Equation(dot_general, inputs, params, step.outputs, step.source)
-        equations.append(step)
+                params = {**equation.params, "contract": tuple(contract)}
+                equation = Equation(dot_general, inputs, params, equation.outputs, equation.source)
+        equations.append(equation)
     copies = [views.transpose(values[x], permutation=(1, 0)) for x in turned]
     return Program([*turned.values(), *body.inputs], equations, body.outputs), copies

@@ -21,7 +21,7 @@ from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import limits, located, user_source
-from tracejit.trace.ir.program import Literal, Program, Var, equation
+from tracejit.trace.ir.program import Literal, Program, Var, new_equation
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
@@ -210,7 +210,7 @@ def _bounds(name: str, lower: Any, upper: Any) -> list[Array]:
 def _counted(traced: Traced, start: list[Array], first: Array) -> TracedLoop:
     """The loop of a body whose last input is a counter, which becomes its last carry."""
     body, counter = traced.program, traced.program.inputs[-1]
-    advance = equation(elementwise.add, [counter, Literal(1, counter.type)], user_source())
+    advance = new_equation(elementwise.add, [counter, Literal(1, counter.type)], user_source())
     counting = Program(body.inputs, [*body.equations, advance], body.outputs + advance.outputs)
     return TracedLoop(counting, traced.captured, [*start, first])
 

@@ -72,7 +72,9 @@ def with_progress(
 ) -> list[Array]:
     """`run(loop)` under a bar of `total` steps, `stride` to a turn. It adds a last const and carry."""
     # The bars inside a loop tell it from them, even if all come from one line.
-    inner = sum(isinstance(step.params.get("function"), _Report) for step in loop.body.all_equations())
+    inner = sum(
+        isinstance(equation.params.get("function"), _Report) for equation in loop.body.all_equations()
+    )
     identity = user_source(), inner
 
     def report(action: str, count: Array) -> None:

@@ -44,22 +44,22 @@ class _LibraryRule(Rule):
         return stage(both, [*self.types, *(t for t in self.types if t.dtype in dtypes.INEXACT)], self.source)
 
 
-def _unwrapped_rule(step: Equation) -> Any:
-    rule = step.params["rule"]
+def _unwrapped_rule(equation: Equation) -> Any:
+    rule = equation.params["rule"]
     while hasattr(rule, "rule"):
         rule = rule.rule
     return rule
 
 
-def is_composite(step: Equation, name: str) -> bool:
+def is_composite(equation: Equation, name: str) -> bool:
     """Whether a `custom_jvp` equation is the library's function of this name, perhaps batched."""
-    return step.params["name"] == name and isinstance(_unwrapped_rule(step), _LibraryRule)
+    return equation.params["name"] == name and isinstance(_unwrapped_rule(equation), _LibraryRule)
 
 
-def composite_params(step: Equation) -> tuple[dict[str, Any], int]:
+def composite_params(equation: Equation) -> tuple[dict[str, Any], int]:
     """The parameters of such an equation, and how many batch axes its first operand has gained."""
-    rule = _unwrapped_rule(step)
-    return dict(rule.params), step.inputs[0].type.ndim - rule.types[0].ndim
+    rule = _unwrapped_rule(equation)
+    return dict(rule.params), equation.inputs[0].type.ndim - rule.types[0].ndim
 
 
 def composite(name: str, jvp: Function | None = None) -> Callable[[Function], Function]:

@@ -116,26 +116,28 @@ def largest_touched(program: Program, skips_rare: bool = False, in_branch: bool 
     `skips_rare` leaves out element-wise work inside branches, such as moving a sum into its subtotal.
     """
     largest: float = 0
-    updated = [step.inputs[0] for step in program.equations if step.primitive is scatter]
+    updated = [equation.inputs[0] for equation in program.equations if equation.primitive is scatter]
     stored = {*program.outputs, *updated}
-    for step in program.equations:
-        if step.primitive is callback and not isinstance(step.params["function"], Raiser):
+    for equation in program.equations:
+        if equation.primitive is callback and not isinstance(equation.params["function"], Raiser):
             return math.inf
-        if step.primitive is foreign_call or isinstance(step.params.get("axis"), tuple):  # or a collective
+        if equation.primitive is foreign_call or isinstance(
+            equation.params.get("axis"), tuple
+        ):  # or a collective
             return math.inf
-        if skips_rare and in_branch and step.primitive.family == "elementwise":
+        if skips_rare and in_branch and equation.primitive.family == "elementwise":
             continue
-        if step.primitive is scatter:
-            touched = step.inputs[1:]
-        elif any(step.programs()) or step.effects or step.primitive is reshape:
-            rare = in_branch or step.primitive is cond
-            largest = max([largest, *(largest_touched(x, skips_rare, rare) for x in step.programs())])
+        if equation.primitive is scatter:
+            touched = equation.inputs[1:]
+        elif any(equation.programs()) or equation.effects or equation.primitive is reshape:
+            rare = in_branch or equation.primitive is cond
+            largest = max([largest, *(largest_touched(x, skips_rare, rare) for x in equation.programs())])
             continue
-        elif step.primitive is transpose and step.outputs[0] not in stored:
+        elif equation.primitive is transpose and equation.outputs[0] not in stored:
             continue
-        elif step.primitive in (gather, static_slice):
-            touched = step.outputs
+        elif equation.primitive in (gather, static_slice):
+            touched = equation.outputs
         else:
-            touched = step.inputs + step.outputs
+            touched = equation.inputs + equation.outputs
         largest = max(largest, *[x.type.size for x in touched])
     return largest

@@ -49,31 +49,35 @@ class _Drawing:
         def find(atoms: Sequence[Atom]) -> list[Origin]:
             return [x if isinstance(x, Literal) else origins[x] for x in atoms]
 
-        for step in program.equations:
-            origins.update(zip(step.outputs, self.equation(group, step, find(step.inputs)), strict=True))
+        for equation in program.equations:
+            origins.update(
+                zip(equation.outputs, self.equation(group, equation, find(equation.inputs)), strict=True)
+            )
         return find(program.outputs)
 
-    def equation(self, group: Group, step: Equation, operands: list[Origin]) -> Sequence[Origin]:
-        name, params = step.primitive.name, step.params
+    def equation(self, group: Group, equation: Equation, operands: list[Origin]) -> Sequence[Origin]:
+        name, params = equation.primitive.name, equation.params
         if name in ("scan", "while"):
-            return self.loop(group, step, operands)
+            return self.loop(group, equation, operands)
         if name == "cond":
-            return self.branches(group, step, operands)
+            return self.branches(group, equation, operands)
         body = params.get("body")
-        fits = isinstance(body, Program) and body.input_types == [x.type for x in step.inputs]
-        if body and fits and body.equations and body.output_types == [x.type for x in step.outputs]:
-            inner = group.open("call", params.get("name", name), [step.source])
+        fits = isinstance(body, Program) and body.input_types == [x.type for x in equation.inputs]
+        if body and fits and body.equations and body.output_types == [x.type for x in equation.outputs]:
+            inner = group.open("call", params.get("name", name), [equation.source])
             return self.program(inner, body, operands)
         plain = [f"{key}={format_param(x)}" for key, x in params.items() if not isinstance(x, Program)]
-        kind, hint = kind_of(name, step.primitive.family), ", ".join([_types(step.outputs), *plain])
-        node = Node(kind, params.get("name", name), _types(step.outputs), step.source, hint.lstrip(", "))
-        return [self.add(group, node, operands)] * len(step.outputs)
+        kind, hint = kind_of(name, equation.primitive.family), ", ".join([_types(equation.outputs), *plain])
+        node = Node(
+            kind, params.get("name", name), _types(equation.outputs), equation.source, hint.lstrip(", ")
+        )
+        return [self.add(group, node, operands)] * len(equation.outputs)
 
-    def loop(self, outer: Group, step: Equation, operands: list[Origin]) -> Sequence[Origin]:
-        params = step.params
-        body, consts, count = params["body"], params["consts"], params.get("carries", len(step.outputs))
+    def loop(self, outer: Group, equation: Equation, operands: list[Origin]) -> Sequence[Origin]:
+        params = equation.params
+        body, consts, count = params["body"], params["consts"], params.get("carries", len(equation.outputs))
         title = loop_title(params.get("length"), params.get("reverse", False))
-        group = outer.open("control", title, [step.source])
+        group = outer.open("control", title, [equation.source])
         ports = [
             self.end(group, Node("control", f"carry {n}" if n < count else "row", str(x.type)), origin)
             for n, (x, origin) in enumerate(zip(body.inputs[consts:], operands[consts:]))
@@ -90,23 +94,23 @@ class _Drawing:
                 self.graph.feed_back([result], port)
         stacks = [
             self.end(group, Node("control", "stack", str(y.type)), result)
-            for y, result in zip(step.outputs[count:], results[count:])
+            for y, result in zip(equation.outputs[count:], results[count:])
         ]
         last = [x if isinstance(x, Node) else port for port, x in zip(ports[:count], results)]
         return [*last, *stacks]
 
-    def branches(self, outer: Group, step: Equation, operands: list[Origin]) -> Sequence[Origin]:
-        group, results = outer.open("control", "cond", [step.source]), []
-        for number, branch in enumerate(step.params["branches"]):
+    def branches(self, outer: Group, equation: Equation, operands: list[Origin]) -> Sequence[Origin]:
+        group, results = outer.open("control", "cond", [equation.source]), []
+        for number, branch in enumerate(equation.params["branches"]):
             inner = group.open("call", f"branch {number}")
             given = self.program(inner, branch, operands[1:])
             own = set(inner.nodes())
-            for x, y in zip(given, step.outputs):
+            for x, y in zip(given, equation.outputs):
                 if x not in own:
                     x = self.end(inner, Node("control", "return", str(y.type)), x)
                 results.append(x)
-        chosen = self.add(group, Node("control", "choose", _types(step.outputs)), [operands[0], *results])
-        return [chosen] * len(step.outputs)
+        chosen = self.add(group, Node("control", "choose", _types(equation.outputs)), [operands[0], *results])
+        return [chosen] * len(equation.outputs)
 
 
 def loop_title(length: int | None, reverse: bool) -> str:

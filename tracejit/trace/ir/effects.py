@@ -8,21 +8,21 @@ from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Equation, Program
 
 
-def without_effects(step: Equation) -> list[Equation]:
-    """Equations with the results of `step` that print, call back and check nothing."""
-    if not step.effects:
-        return [step]
-    if not step.outputs:
+def without_effects(equation: Equation) -> list[Equation]:
+    """Equations with the results of `equation` that print, call back and check nothing."""
+    if not equation.effects:
+        return [equation]
+    if not equation.outputs:
         return []
-    if not any(step.programs()):
+    if not any(equation.programs()):
         raise located(
             TypeError,
             "io_callback: its result would have to be computed again (for checkpoint, or for the gradient "
             "of a while_loop), and that would repeat its effect. Use pure_callback, or move it outside.",
-            step.source,
+            equation.source,
         )
-    params = {key: _strip(value) for key, value in step.params.items()}
-    return [Equation(step.primitive, step.inputs, params, step.outputs, step.source)]
+    params = {key: _strip(value) for key, value in equation.params.items()}
+    return [Equation(equation.primitive, equation.inputs, params, equation.outputs, equation.source)]
 
 
 def _strip(param: Any) -> Any:
@@ -39,8 +39,8 @@ def silenced(program: Program) -> Program:
         return program
     needed = set(program.outputs)
     kept: list[Equation] = []
-    for step in reversed(program.equations):
-        if not needed.isdisjoint(step.outputs):
-            kept += without_effects(step)
-            needed.update(step.inputs)
+    for equation in reversed(program.equations):
+        if not needed.isdisjoint(equation.outputs):
+            kept += without_effects(equation)
+            needed.update(equation.inputs)
     return Program(program.inputs, reversed(kept), program.outputs)

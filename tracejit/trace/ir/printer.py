@@ -37,18 +37,18 @@ def _lines(program: Program, title: str, fresh: Iterator[str]) -> list[str]:
         return str(x.value) if isinstance(x, Literal) else names.get(x, "<undefined>")
 
     lines = [f"{title}({declare(program.inputs)}):"]
-    for step in program.equations:
-        arguments = [use(x) for x in step.inputs]
+    for equation in program.equations:
+        arguments = [use(x) for x in equation.inputs]
         nested = []
-        for key, value in step.params.items():
+        for key, value in equation.params.items():
             if isinstance(value, Program):
                 nested.append((key, value))
             elif isinstance(value, tuple) and value and isinstance(value[0], Program):
                 nested += [(f"{key}[{n}]", inner) for n, inner in enumerate(value)]
             else:
                 arguments.append(f"{key}={format_param(value)}")
-        results = f"{declare(step.outputs)} = " if step.outputs else ""
-        lines.append(f"  {results}{step.primitive}({', '.join(arguments)})")
+        results = f"{declare(equation.outputs)} = " if equation.outputs else ""
+        lines.append(f"  {results}{equation.primitive}({', '.join(arguments)})")
         for key, inner in nested:
             lines += ["    " + line for line in _lines(inner, key, fresh)]
     # An operand's type shows in its equation's result, but nothing else would show a returned literal's.

@@ -78,7 +78,7 @@ class Equation:
                 yield from value
 
 
-def equation(primitive: Primitive, inputs: Sequence[Atom], source: Source, **params: Any) -> Equation:
+def new_equation(primitive: Primitive, inputs: Sequence[Atom], source: Source, **params: Any) -> Equation:
     """A new equation, with new variables for its results."""
     types = primitive.result_types([x.type for x in inputs], params)
     return Equation(primitive, inputs, params, [Var(type) for type in types], source)
@@ -111,30 +111,32 @@ class Program:
     @cached_property
     def effects(self) -> int:
         effects = 0
-        for step in self.equations:
-            effects |= step.effects
+        for equation in self.equations:
+            effects |= equation.effects
         return effects
 
     @cached_property
     def length(self) -> int:
         """How many equations it has, with those of every Program inside it."""
-        return len(self.equations) + sum(inner.length for step in self.equations for inner in step.programs())
+        return len(self.equations) + sum(
+            inner.length for equation in self.equations for inner in equation.programs()
+        )
 
     def all_equations(self) -> Iterator[Equation]:
         """The equations of this Program and of every Program inside it."""
-        for step in self.equations:
-            yield step
-            for inner in step.programs():
+        for equation in self.equations:
+            yield equation
+            for inner in equation.programs():
                 yield from inner.all_equations()
 
     @cached_property
     def _structure(self) -> tuple[Hashable, ...]:
         numbers: dict[Atom, Any] = {x: n for n, x in enumerate(self.inputs)}
         parts: list[Hashable] = [tuple(self.input_types)]
-        for step in self.equations:
-            operands = [numbers.get(x, x) for x in step.inputs]
-            parts.append((step.primitive, step.source, *operands, *step.params.items()))
-            for x in step.outputs:
+        for equation in self.equations:
+            operands = [numbers.get(x, x) for x in equation.inputs]
+            parts.append((equation.primitive, equation.source, *operands, *equation.params.items()))
+            for x in equation.outputs:
                 numbers[x] = len(numbers)
         return (*parts, tuple([numbers.get(x, x) for x in self.outputs]))
 
@@ -195,17 +197,17 @@ def check_program(program: Program) -> None:
 
     are_defined = lambda atoms: all(x in defined or isinstance(x, Literal) for x in atoms)
     define(program.inputs)
-    for step in program.equations:
-        if not are_defined(step.inputs):
-            refuse(f"an operand of {step.primitive} at {step.source} is not defined")
+    for equation in program.equations:
+        if not are_defined(equation.inputs):
+            refuse(f"an operand of {equation.primitive} at {equation.source} is not defined")
         try:
-            inferred = step.primitive.result_types([x.type for x in step.inputs], step.params)
+            inferred = equation.primitive.result_types([x.type for x in equation.inputs], equation.params)
         except (TypeError, ValueError) as error:
-            refuse(f"{step.primitive} at {step.source} refuses its operands: {error}")
-        if inferred != (recorded := [x.type for x in step.outputs]):
-            refuse(f"{step.primitive} at {step.source} gives {inferred}, not {recorded}")
-        for inner in step.programs():
+            refuse(f"{equation.primitive} at {equation.source} refuses its operands: {error}")
+        if inferred != (recorded := [x.type for x in equation.outputs]):
+            refuse(f"{equation.primitive} at {equation.source} gives {inferred}, not {recorded}")
+        for inner in equation.programs():
             check_program(inner)
-        define(step.outputs)
+        define(equation.outputs)
     if not are_defined(program.outputs):
         refuse("an output is not defined")

@@ -8,7 +8,7 @@ from typing import Any
 from tracejit.trace.ir.program import Equation, Program
 
 
-def mapped_params(step: Equation, function: Callable[[Program], Any]) -> dict[str, Any]:
+def mapped_params(equation: Equation, function: Callable[[Program], Any]) -> dict[str, Any]:
     """An equation's parameters, with `function` applied to each Program among them."""
 
     def mapped(value: Any) -> Any:
@@ -16,4 +16,4 @@ def mapped_params(step: Equation, function: Callable[[Program], Any]) -> dict[st
             return tuple(map(function, value))
         return function(value) if isinstance(value, Program) else value
 
-    return {key: mapped(value) for key, value in step.params.items()}
+    return {key: mapped(value) for key, value in equation.params.items()}

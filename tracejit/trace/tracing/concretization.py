@@ -72,25 +72,25 @@ class _Forcing:
     def can_catch_up(self) -> bool:
         """Whether the pending effects can run now, and leave the trace what its derivative needs."""
         try:
-            for step in self.trace.equations[self.indexed :]:
-                if step.effects and any(step.programs()):
-                    without_effects(step)
+            for equation in self.trace.equations[self.indexed :]:
+                if equation.effects and any(equation.programs()):
+                    without_effects(equation)
         except TypeError:  # an io_callback's result, inside a jitted call, a loop or a branch
             return False
         return True
 
     def index_only(self) -> None:
-        for step in self.trace.equations[self.indexed :]:
-            self.definitions.update(dict.fromkeys(step.outputs, step))
+        for equation in self.trace.equations[self.indexed :]:
+            self.definitions.update(dict.fromkeys(equation.outputs, equation))
 
-    def _run_effect(self, step: Equation) -> None:
+    def _run_effect(self, equation: Equation) -> None:
         # It leaves the trace first, so that a function that catches its error can go on.
         del self.trace.equations[self.indexed]
-        self._run(step, [self.value(x) for x in step.inputs])
-        if any(self.values[x].differentiated for x in step.outputs):
-            self.trace.equations[self.indexed : self.indexed] = without_effects(step)
+        self._run(equation, [self.value(x) for x in equation.inputs])
+        if any(self.values[x].differentiated for x in equation.outputs):
+            self.trace.equations[self.indexed : self.indexed] = without_effects(equation)
         else:
-            for x in step.outputs:
+            for x in equation.outputs:
                 self.trace.capture(x, self.values[x].array)
 
     def value(self, atom: Atom) -> _Value:
@@ -125,11 +125,11 @@ class _Forcing:
         outer = _resolve(known.value)
         return _Value(outer.array, outer.differentiated or known.differentiated)
 
-    def _run(self, step: Equation, operands: list[_Value]) -> None:
-        results = step.primitive.bind([x.array for x in operands], step.params)
-        has_derivative = step.primitive.jvp is not None or step.primitive.multiple
+    def _run(self, equation: Equation, operands: list[_Value]) -> None:
+        results = equation.primitive.bind([x.array for x in operands], equation.params)
+        has_derivative = equation.primitive.jvp is not None or equation.primitive.multiple
         differentiated = has_derivative and any(x.differentiated for x in operands)
-        for variable, result in zip(step.outputs, results):
+        for variable, result in zip(equation.outputs, results):
             self.values[variable] = _Value(result, differentiated and result.dtype in dtypes.INEXACT)
 
 

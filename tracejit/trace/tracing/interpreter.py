@@ -32,29 +32,29 @@ def visit(equations: Sequence[Equation]) -> Iterator[Equation]:
         return
     outer = trace.source
     try:
-        for step in equations:
-            trace.source = step.source
-            yield step
+        for equation in equations:
+            trace.source = equation.source
+            yield equation
     finally:
         trace.source = outer
 
 
-def replay(step: Equation, operands: Sequence[Array]) -> list[Array]:
+def replay(equation: Equation, operands: Sequence[Array]) -> list[Array]:
     """Apply an equation to other operands of the same types."""
     trace = current_trace.get()
     if trace is None:
-        return step.primitive.bind(operands, step.params, step.source)
-    return trace.record(step.primitive, operands, step.params, [x.type for x in step.outputs])
+        return equation.primitive.bind(operands, equation.params, equation.source)
+    return trace.record(equation.primitive, operands, equation.params, [x.type for x in equation.outputs])
 
 
 def _last_uses(program: Program) -> dict[Equation, list[Var]]:
-    last = {x: step for step in program.equations for x in (*step.outputs, *step.inputs)}
+    last = {x: equation for equation in program.equations for x in (*equation.outputs, *equation.inputs)}
     for x in program.outputs:
         last.pop(x, None)
     released: dict[Equation, list[Var]] = {}
-    for x, step in last.items():
+    for x, equation in last.items():
         if isinstance(x, Var):
-            released.setdefault(step, []).append(x)
+            released.setdefault(equation, []).append(x)
     return released
 
 
@@ -63,9 +63,9 @@ def evaluate(program: Program, args: Sequence[Array]) -> list[Array]:
     """Apply a Program where it is called: at once if eager, and into the current trace if not."""
     values = Values(zip(program.inputs, args, strict=True))
     released = _last_uses(program) if current_trace.get() is None else {}
-    for step in visit(program.equations):
-        values.update(zip(step.outputs, replay(step, values.read(step.inputs))))
-        for x in released.get(step, ()):
+    for equation in visit(program.equations):
+        values.update(zip(equation.outputs, replay(equation, values.read(equation.inputs))))
+        for x in released.get(equation, ()):
             del values[x]
     return values.read(program.outputs)
 
@@ -78,6 +78,8 @@ def run_reference(program: Program, args: Sequence[np.ndarray]) -> list[np.ndarr
         return [x.to_numpy() if isinstance(x, Literal) else values[x] for x in atoms]
 
     with np.errstate(all="ignore"):
-        for step in program.equations:
-            values.update(zip(step.outputs, step.primitive.run(read(step.inputs), step.params)))
+        for equation in program.equations:
+            values.update(
+                zip(equation.outputs, equation.primitive.run(read(equation.inputs), equation.params))
+            )
     return read(program.outputs)

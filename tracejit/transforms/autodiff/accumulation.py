@@ -71,14 +71,16 @@ def _reads(body: Program, while_steps: float) -> dict[ArrayType, float]:
     """How many windows a Program may read from the arrays of each type."""
     counts: dict[ArrayType, float] = collections.defaultdict(float)
     viewed: dict[Atom, ArrayType] = {}
-    for step in body.equations:
-        if step.primitive in (views.reshape, views.transpose):
-            viewed[step.outputs[0]] = viewed.get(step.inputs[0], step.inputs[0].type)
-        elif step.primitive in (indexing.gather, views.static_slice):
-            positions = step.inputs[1].type.size if step.primitive is indexing.gather else 1
-            counts[viewed.get(step.inputs[0], step.inputs[0].type)] += max(positions, 1)
-        for program in step.programs():
-            steps = while_steps if step.primitive is control.while_loop else step.params.get("length", 1)
+    for equation in body.equations:
+        if equation.primitive in (views.reshape, views.transpose):
+            viewed[equation.outputs[0]] = viewed.get(equation.inputs[0], equation.inputs[0].type)
+        elif equation.primitive in (indexing.gather, views.static_slice):
+            positions = equation.inputs[1].type.size if equation.primitive is indexing.gather else 1
+            counts[viewed.get(equation.inputs[0], equation.inputs[0].type)] += max(positions, 1)
+        for program in equation.programs():
+            steps = (
+                while_steps if equation.primitive is control.while_loop else equation.params.get("length", 1)
+            )
             for type, count in _reads(program, while_steps).items():
                 counts[type] += count * max(steps, 1)
     return dict(counts)

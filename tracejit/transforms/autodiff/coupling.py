@@ -55,25 +55,25 @@ def _reduced(labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     return np.where(lowest == highest, highest, 0)
 
 
-def _labels_after(step: Equation, operands: Sequence[_Dependence]) -> np.ndarray | None:
+def _labels_after(equation: Equation, operands: Sequence[_Dependence]) -> np.ndarray | None:
     """The labels of the result of an equation that depends on values alone."""
     if any(x.values and x.labels is None for x in operands):
         return None
     labels = [
         x.labels if x.labels is not None else np.broadcast_to(np.int32(0), atom.type.shape)
-        for x, atom in zip(operands, step.inputs)
+        for x, atom in zip(operands, equation.inputs)
     ]
-    if step.primitive.family == "view":
-        return step.primitive.run(labels, step.params)[0]
-    if step.primitive.family == "elementwise":
+    if equation.primitive.family == "view":
+        return equation.primitive.run(labels, equation.params)[0]
+    if equation.primitive.family == "elementwise":
         first, *others = (label for label, x in zip(labels, operands) if x.values)
         return first if all(np.array_equal(first, other) for other in others) else None
-    if step.primitive.family == "reduction":
-        return _reduced(labels[0], step.params["axes"])
+    if equation.primitive.family == "reduction":
+        return _reduced(labels[0], equation.params["axes"])
     if (
-        step.primitive is dot_general
+        equation.primitive is dot_general
         and all(label.ndim == 1 for label in labels)
-        and step.params["contract"][0]
+        and equation.params["contract"][0]
     ):
         return _reduced(np.stack(labels), (0, 1))
     return None
@@ -94,24 +94,26 @@ class _Analysis:
 
     def outputs(self, program: Program, inputs: Sequence[_Dependence] = ()) -> list[_Dependence]:
         found: dict[Atom, _Dependence] = dict(zip(program.inputs, inputs))
-        for step in program.equations:
-            results = self._results(step, [found.get(x, _NOTHING) for x in step.inputs])
-            found.update((x, y) for x, y in zip(step.outputs, results) if x.type.dtype in dtypes.INEXACT)
+        for equation in program.equations:
+            results = self._results(equation, [found.get(x, _NOTHING) for x in equation.inputs])
+            found.update((x, y) for x, y in zip(equation.outputs, results) if x.type.dtype in dtypes.INEXACT)
         return [found.get(x, _NOTHING) for x in program.outputs]
 
-    def _results(self, step: Equation, operands: list[_Dependence]) -> list[_Dependence]:
-        reduces = step.primitive is calls.custom_jvp and any(is_composite(step, x) for x in _REDUCTIONS)
-        if reduces or step.primitive in (calls.call, calls.checkpoint):
-            return self.outputs(step.params["body"], operands)
-        if step.primitive is elementwise.stop_gradient:
+    def _results(self, equation: Equation, operands: list[_Dependence]) -> list[_Dependence]:
+        reduces = equation.primitive is calls.custom_jvp and any(
+            is_composite(equation, x) for x in _REDUCTIONS
+        )
+        if reduces or equation.primitive in (calls.call, calls.checkpoint):
+            return self.outputs(equation.params["body"], operands)
+        if equation.primitive is elementwise.stop_gradient:
             return [_NOTHING]
-        whole = self.joined([*operands, *(x for body in step.programs() for x in self.outputs(body))])
-        if step.primitive.name in _DECOMPOSITIONS:
-            shape = step.outputs[0].type.shape
+        whole = self.joined([*operands, *(x for body in equation.programs() for x in self.outputs(body))])
+        if equation.primitive.name in _DECOMPOSITIONS:
+            shape = equation.outputs[0].type.shape
             values = _labelled(np.broadcast_to(np.arange(1, shape[-1] + 1, dtype=np.int32), shape))
-            return [values, *[_Dependence(whole.values, True)] * (len(step.outputs) - 1)]
-        labels = _labels_after(step, operands) if whole.values and not whole.vectors else None
-        return [whole] * len(step.outputs) if labels is None else [_labelled(labels)]
+            return [values, *[_Dependence(whole.values, True)] * (len(equation.outputs) - 1)]
+        labels = _labels_after(equation, operands) if whole.values and not whole.vectors else None
+        return [whole] * len(equation.outputs) if labels is None else [_labelled(labels)]
 
 
 def _marked(program: Program, coupled: set[int]) -> Program:
@@ -120,13 +122,13 @@ def _marked(program: Program, coupled: set[int]) -> Program:
             return tuple(map(inside, value))
         return _marked(value, coupled) if isinstance(value, Program) and _decomposes(value) else value
 
-    def marked(step: Equation) -> Equation:
-        params = {name: inside(value) for name, value in step.params.items()}
-        if step.primitive.name in _DECOMPOSITIONS and params["vectors"]:
+    def marked(equation: Equation) -> Equation:
+        params = {name: inside(value) for name, value in equation.params.items()}
+        if equation.primitive.name in _DECOMPOSITIONS and params["vectors"]:
             params["uncoupled"] = tuple(
-                n for n in range(step.outputs[0].type.shape[-1]) if n + 1 not in coupled
+                n for n in range(equation.outputs[0].type.shape[-1]) if n + 1 not in coupled
             )
-        return Equation(step.primitive, step.inputs, params, step.outputs, step.source)
+        return Equation(equation.primitive, equation.inputs, params, equation.outputs, equation.source)
 
     return Program(program.inputs, map(marked, program.equations), program.outputs)
 

@@ -62,26 +62,26 @@ def push_forward(program: Program, args: Sequence[Array], seeds: Sequence[Array 
     program = predicate_updates(recognize_attention(program))
     values = Values(zip(program.inputs, args))
     tangents: dict[Atom, Array | None] = dict(zip(program.inputs, seeds))
-    for step in visit(program.equations):
-        operands, moving = values.read(step.inputs), [tangents.get(x) for x in step.inputs]
-        still = all(t is None for t in moving) or not any(is_float(x.type) for x in step.outputs)
-        if step.primitive in _RULES and not still:
-            results, outgoing = _RULES[step.primitive](step, operands, moving, **step.params)
-        elif step.primitive.definition and not step.primitive.jvp and not still:
-            definition = functools.partial(step.primitive.definition, **step.params)
+    for equation in visit(program.equations):
+        operands, moving = values.read(equation.inputs), [tangents.get(x) for x in equation.inputs]
+        still = all(t is None for t in moving) or not any(is_float(x.type) for x in equation.outputs)
+        if equation.primitive in _RULES and not still:
+            results, outgoing = _RULES[equation.primitive](equation, operands, moving, **equation.params)
+        elif equation.primitive.definition and not equation.primitive.jvp and not still:
+            definition = functools.partial(equation.primitive.definition, **equation.params)
             results, outgoing = push_forward(stage(definition, [x.type for x in operands]), operands, moving)
         else:
-            results, rule = replay(step, operands), step.primitive.jvp
+            results, rule = replay(equation, operands), equation.primitive.jvp
             if still or rule is None:
                 outgoing = []
             else:
-                differentiating(step.primitive.name)
-                if step.primitive.multiple:
-                    outgoing = rule(operands, results, moving, **step.params)
+                differentiating(equation.primitive.name)
+                if equation.primitive.multiple:
+                    outgoing = rule(operands, results, moving, **equation.params)
                 else:
-                    outgoing = [rule(operands, results[0], moving, **step.params)]
-        values.update(zip(step.outputs, results))
-        tangents.update(zip(step.outputs, map(_unless_zero, outgoing)))
+                    outgoing = [rule(operands, results[0], moving, **equation.params)]
+        values.update(zip(equation.outputs, results))
+        tangents.update(zip(equation.outputs, map(_unless_zero, outgoing)))
     return values.read(program.outputs), [tangents.get(x) for x in program.outputs]
 
 
@@ -95,14 +95,16 @@ def _divide(results: Sequence[Array], has_tangent: Flags) -> Results:
     return primals, merge(has_tangent, tangents)
 
 
-def _call(step: Equation, operands: list[Array], tangents: Tangents, body: Program, **params: Any) -> Results:
+def _call(
+    equation: Equation, operands: list[Array], tangents: Tangents, body: Program, **params: Any
+) -> Results:
     moving = present(tangents)
     both, has_tangent = jvp_program(body, moving)
-    return _divide(step.primitive(*operands, *given(tangents), body=both, **params), has_tangent)
+    return _divide(equation.primitive(*operands, *given(tangents), body=both, **params), has_tangent)
 
 
 def _custom_jvp(
-    step: Equation,
+    equation: Equation,
     operands: list[Array],
     tangents: Tangents,
     name: str,
@@ -117,24 +119,24 @@ def _custom_jvp(
             f"{name} has a custom derivative, but also depends on a differentiated value that its rule "
             "does not cover: one from its closure, or one of its nondiff_argnums. Pass that value as an "
             "ordinary argument.",
-            step.source,
+            equation.source,
         )
     moved = flagged(filled(operands[captured:], tangents[captured:]), map(is_float, operands[captured:]))
     return _divide(evaluate(rule.program(), operands + moved), tuple(map(is_float, body.output_types)))
 
 
 def _custom_linear(
-    step: Equation, operands: list[Array], tangents: Tangents, name: str, source: Any, **params: Any
+    equation: Equation, operands: list[Array], tangents: Tangents, name: str, source: Any, **params: Any
 ) -> Results:
     raise calls.forward_mode_error(name, source)
 
 
-def _callback(step: Equation, operands: list[Array], tangents: Tangents, **params: Any) -> Results:
+def _callback(equation: Equation, operands: list[Array], tangents: Tangents, **params: Any) -> Results:
     raise located(
         TypeError,
         "a callback cannot be differentiated, because Python code is opaque. Give it a derivative with "
         "custom_vjp or custom_jvp, or pass its arguments through lax.stop_gradient.",
-        step.source,
+        equation.source,
     )
 
 
@@ -157,13 +159,13 @@ def _grouped_operands(operands: list[Array], tangents: Tangents, groups: Sequenc
 
 
 def _loop(
-    rule: Callable[..., Results], step: Equation, operands: list[Array], tangents: Tangents, **params: Any
+    rule: Callable[..., Results], equation: Equation, operands: list[Array], tangents: Tangents, **params: Any
 ) -> Results:
     """A carry that never changes becomes a const, so it is not stacked, and its cotangent is accurate."""
-    consts, carries = params["consts"], params.get("carries", len(step.outputs))
+    consts, carries = params["consts"], params.get("carries", len(equation.outputs))
     invariant = invariant_carries(params["body"], consts, carries)
     if not any(invariant):
-        return rule(step, operands, tangents, **params)
+        return rule(equation, operands, tangents, **params)
 
     def moved(items: list[Any]) -> list[Any]:
         fixed, start, rows = cut(items, consts, carries)
@@ -178,12 +180,12 @@ def _loop(
         params["test"] = as_consts(params["test"], consts, invariant, is_body=False)
     else:
         params["carries"] = invariant.count(False)
-    results, outgoing = rule(step, moved(operands), moved(tangents), **params)
+    results, outgoing = rule(equation, moved(operands), moved(tangents), **params)
     return restored(operands, results), restored(tangents, outgoing)
 
 
 def _scan(
-    step: Equation,
+    equation: Equation,
     operands: list[Array],
     tangents: Tangents,
     body: Program,
@@ -208,7 +210,7 @@ def _scan(
 
 
 def _while(
-    step: Equation, operands: list[Array], tangents: Tangents, test: Program, body: Program, consts: int
+    equation: Equation, operands: list[Array], tangents: Tangents, test: Program, body: Program, consts: int
 ) -> Results:
     fixed, start = cut(present(tangents), consts)
     carried = carry_fixpoint(start, lambda flags: jvp_program(body, fixed + flags)[1])
@@ -224,7 +226,7 @@ def _while(
 
 
 def _cond(
-    step: Equation, operands: list[Array], tangents: Tangents, branches: tuple[Program, ...]
+    equation: Equation, operands: list[Array], tangents: Tangents, branches: tuple[Program, ...]
 ) -> Results:
     moving = present(tangents[1:])
     has_tangent = either(*[jvp_program(branch, moving)[1] for branch in branches])

@@ -142,27 +142,27 @@ def _run(
             return known.get(x)
         return fault.mark(values[x], _code(*site) if site and not fault.infinite else GIVEN)
 
-    for step in visit(program.equations):
-        site = Site(name or step.primitive.name, step.source)
-        operands, arriving = values.read(step.inputs), [shadow(x, site) for x in step.inputs]
-        if step.primitive in (calls.call, calls.checkpoint, calls.custom_jvp):
-            is_composite = step.primitive is not calls.checkpoint and not step.params.get("compiled")
-            inner = name or (step.params["name"] if is_composite else None)
-            results, leaving = _run(step.params["body"], operands, arriving, fault, inner)
-        elif step.primitive in (control.scan, control.while_loop, control.cond):
-            params = _control_params(step, fault, name)
-            results, leaving = unpaired(step.primitive(*paired(operands, arriving), **params))
+    for equation in visit(program.equations):
+        site = Site(name or equation.primitive.name, equation.source)
+        operands, arriving = values.read(equation.inputs), [shadow(x, site) for x in equation.inputs]
+        if equation.primitive in (calls.call, calls.checkpoint, calls.custom_jvp):
+            is_composite = equation.primitive is not calls.checkpoint and not equation.params.get("compiled")
+            inner = name or (equation.params["name"] if is_composite else None)
+            results, leaving = _run(equation.params["body"], operands, arriving, fault, inner)
+        elif equation.primitive in (control.scan, control.while_loop, control.cond):
+            params = _control_params(equation, fault, name)
+            results, leaving = unpaired(equation.primitive(*paired(operands, arriving), **params))
         else:
-            results = replay(step, operands)
-            leaving = fault.shadows(step.primitive, operands, arriving, step.params, results, site)
-        values.update(zip(step.outputs, results))
-        known.update(zip(step.outputs, leaving))
+            results = replay(equation, operands)
+            leaving = fault.shadows(equation.primitive, operands, arriving, equation.params, results, site)
+        values.update(zip(equation.outputs, results))
+        known.update(zip(equation.outputs, leaving))
     return values.read(program.outputs), list(map(shadow, program.outputs))
 
 
-def _control_params(step: Equation, fault: Fault, name: str | None) -> dict[str, Any]:
-    params = mapped_params(step, lambda program: shadowed(program, fault, name))
+def _control_params(equation: Equation, fault: Fault, name: str | None) -> dict[str, Any]:
+    params = mapped_params(equation, lambda program: shadowed(program, fault, name))
     counts = [key for key in ("consts", "carries") if key in params]
-    for key, group in zip(counts, cut(step.inputs, *map(params.__getitem__, counts))):
+    for key, group in zip(counts, cut(equation.inputs, *map(params.__getitem__, counts))):
         params[key] += sum(is_float(x.type) for x in group)
     return params

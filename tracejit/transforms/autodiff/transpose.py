@@ -115,27 +115,27 @@ def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotange
     values = Values((x, y) for x, y in zip(program.inputs, operands) if isinstance(y, Array))
     sums: dict[Atom, Sum] = {x: y for x, y in zip(program.inputs, operands) if isinstance(y, Sum)}
     linear_steps = []
-    for step in visit(program.equations):
-        if any(x in sums for x in step.inputs):
-            linear_steps.append(step)
-            sums.update((x, Sum(x.type)) for x in step.outputs)
+    for equation in visit(program.equations):
+        if any(x in sums for x in equation.inputs):
+            linear_steps.append(equation)
+            sums.update((x, Sum(x.type)) for x in equation.outputs)
         else:
-            values.update(zip(step.outputs, replay(step, values.read(step.inputs))))
+            values.update(zip(equation.outputs, replay(equation, values.read(equation.inputs))))
     for x, cotangent in zip(program.outputs, cotangents):
         if cotangent is not None and x in sums:
             sums[x].add(cotangent)
-    for step in visit(linear_steps[::-1]):
-        if step.primitive in (views.reshape, views.transpose):
-            _pass_updates(step, sums[step.outputs[0]], sums[step.inputs[0]])
-        rule = _RULES.get(step.primitive)
-        keeps_width = bool(rule) or step.primitive.family == "elementwise" or _moves(step)
-        arriving = [sums.pop(x).total(keeps_width) for x in step.outputs]
+    for equation in visit(linear_steps[::-1]):
+        if equation.primitive in (views.reshape, views.transpose):
+            _pass_updates(equation, sums[equation.outputs[0]], sums[equation.inputs[0]])
+        rule = _RULES.get(equation.primitive)
+        keeps_width = bool(rule) or equation.primitive.family == "elementwise" or _moves(equation)
+        arriving = [sums.pop(x).total(keeps_width) for x in equation.outputs]
         if any(present(arriving)):
-            arguments = [sums[x] if x in sums else values[x] for x in step.inputs]
+            arguments = [sums[x] if x in sums else values[x] for x in equation.inputs]
             if rule:
-                rule(step, arguments, arriving, **step.params)
+                rule(equation, arguments, arriving, **equation.params)
             else:
-                _simple(step, arguments, arriving[0])  # type: ignore[arg-type]
+                _simple(equation, arguments, arriving[0])  # type: ignore[arg-type]
 
 
 def _pass_updates(view: Equation, result: Sum, operand: Sum) -> None:
@@ -152,28 +152,30 @@ def _pass_updates(view: Equation, result: Sum, operand: Sum) -> None:
             result.add(update)
 
 
-def _moves(step: Equation) -> bool:
+def _moves(equation: Equation) -> bool:
     """Whether its transpose only moves, copies and adds elements."""
-    if step.primitive is indexing.scatter:
-        return step.params["combine"] in ("set", "add")
-    return step.primitive.family == "view" or step.primitive in (reduce_sum, indexing.gather)
+    if equation.primitive is indexing.scatter:
+        return equation.params["combine"] in ("set", "add")
+    return equation.primitive.family == "view" or equation.primitive in (reduce_sum, indexing.gather)
 
 
-def _simple(step: Equation, operands: list[Operand], cotangent: Cotangent) -> None:
-    primitive, mask = step.primitive, cotangent.mask
+def _simple(equation: Equation, operands: list[Operand], cotangent: Cotangent) -> None:
+    primitive, mask = equation.primitive, cotangent.mask
     if primitive.transpose is None:
         raise elementwise.not_linear(primitive.name)
     arguments: list[Any] = [x.type if isinstance(x, Sum) else x for x in operands]
-    own, dtype, moves = step.outputs[0].type.dtype, cotangent.value.dtype, _moves(step)
+    own, dtype, moves = equation.outputs[0].type.dtype, cotangent.value.dtype, _moves(equation)
     if dtype != own:
         arguments = [_converted(x, dtype) if x.dtype == own else x for x in arguments]
     keeps_mask = mask is not None and (moves or primitive.family == "elementwise")
     adds_up = not keeps_mask or primitive in (views.broadcast, windows, indexing.gather)
-    values = primitive.transpose(cotangent.plain() if adds_up else cotangent.value, *arguments, **step.params)
+    values = primitive.transpose(
+        cotangent.plain() if adds_up else cotangent.value, *arguments, **equation.params
+    )
     masks = [mask if keeps_mask else None] * len(values)
     if mask is not None and moves and primitive is not indexing.gather:
         # A mask moves as the values do, and a sum of bools is their `any`.
-        masks = primitive.transpose(mask, *map(_as_bools, arguments), **step.params)
+        masks = primitive.transpose(mask, *map(_as_bools, arguments), **equation.params)
     zeroed = adds_up or (cotangent.zeroed and (moves or primitive is elementwise.add))
     for operand, value, moved_mask in zip(operands, values, masks):
         if isinstance(operand, Sum) and isinstance(value, Update):
@@ -193,7 +195,7 @@ def _as_bools(x: Array | ArrayType) -> Array | ArrayType:
     return zeros(x.type.with_dtype(dtypes.BOOL)) if x.dtype in dtypes.INEXACT else x
 
 
-def _select(step: Equation, operands: list[Operand], cotangents: list[Cotangent]) -> None:
+def _select(equation: Equation, operands: list[Operand], cotangents: list[Cotangent]) -> None:
     condition, picked, other = operands
     if not isinstance(condition, Array):
         raise elementwise.not_linear("a choice that depends on an input")
@@ -204,12 +206,12 @@ def _select(step: Equation, operands: list[Operand], cotangents: list[Cotangent]
 
 
 def _slice(
-    step: Equation, operands: list[Sum], cotangents: list[Cotangent], starts: Any, stops: Any, steps: Any
+    equation: Equation, operands: list[Sum], cotangents: list[Cotangent], starts: Any, stops: Any, steps: Any
 ) -> None:
     """A small part of a large array is added in place, where padding it would cost the whole."""
     (x,), (cotangent,) = operands, cotangents
     if set(steps) != {1} or x.type.size < max(_SLICED_SHARE * cotangent.value.size, _SLICED_SIZE):
-        return _simple(step, [x], cotangent)
+        return _simple(equation, [x], cotangent)
     corner = tuple(full(start, (), dtypes.INT64) for start in starts)
     x.add(Update(cotangent.plain(), corner, tuple(range(len(starts))), cotangent.mask))
 
@@ -230,24 +232,24 @@ def _lend(
     return Started(kinds_of(starts), types), pack(starts, kinds_of(starts), types)
 
 
-def _already_wide(step: Equation, cotangents: Cotangents) -> list[ArrayType]:
-    return [y.type for y, given in zip(step.outputs, cotangents) if given and given.value.type != y.type]
+def _already_wide(equation: Equation, cotangents: Cotangents) -> list[ArrayType]:
+    return [y.type for y, given in zip(equation.outputs, cotangents) if given and given.value.type != y.type]
 
 
 def _call(
-    step: Equation, operands: list[Operand], cotangents: Cotangents, body: Program, **params: Any
+    equation: Equation, operands: list[Operand], cotangents: Cotangents, body: Program, **params: Any
 ) -> None:
     linear, sums, known = _parts(operands)
-    wide = wide_types(_already_wide(step, cotangents), [body])
+    wide = wide_types(_already_wide(equation, cotangents), [body])
     kinds, (started, starts) = kinds_of(cotangents), _lend(sums, [body], wide)
     transposed, result_kinds = transpose_program(body, linear, kinds, True, started, wide)
     seeds = pack(cotangents, kinds, widened(body.output_types, wide))
-    results = step.primitive(*known, *starts, *seeds, body=transposed, **params)
+    results = equation.primitive(*known, *starts, *seeds, body=transposed, **params)
     deliver(sums, unpack(results, result_kinds))
 
 
 def _custom_linear(
-    step: Equation,
+    equation: Equation,
     operands: list[Operand],
     cotangents: Cotangents,
     backward: calls.Rule,
@@ -260,12 +262,12 @@ def _custom_linear(
 
 
 def _cond(
-    step: Equation, operands: list[Operand], cotangents: Cotangents, branches: tuple[Program, ...]
+    equation: Equation, operands: list[Operand], cotangents: Cotangents, branches: tuple[Program, ...]
 ) -> None:
     index, (linear, sums, known) = operands[0], _parts(operands[1:])
     if not isinstance(index, Array):
         raise elementwise.not_linear("a branch that depends on an input")
-    wide = wide_types(_already_wide(step, cotangents), branches)
+    wide = wide_types(_already_wide(equation, cotangents), branches)
     kinds, (started, starts) = kinds_of(cotangents), _lend(sums, branches, wide)
     transposed = [transpose_program(branch, linear, kinds, True, started, wide) for branch in branches]
     # Where the branches differ, a mask says what the one that ran gave. It would cost too much to fill
@@ -301,7 +303,7 @@ def _carried_kinds(
 
 
 def _scan(
-    step: Equation,
+    equation: Equation,
     operands: list[Operand],
     cotangents: Cotangents,
     body: Program,
@@ -324,7 +326,7 @@ def _scan(
         body, linear, len(const_sums), wide, kinds_of(final), stacked_kinds
     )
     const_kinds, reached, row_kinds = cut(transposed.kinds, len(const_sums), carries)
-    rows = known_rows + pack(stacked, stacked_kinds, [y.type for y in step.outputs[carries:]])
+    rows = known_rows + pack(stacked, stacked_kinds, [y.type for y in equation.outputs[carries:]])
     backward = {"consts": len(known_consts), "length": length, "reverse": not reverse}
 
     # Independent steps stay independent if each gives its own cotangent for the consts.
@@ -366,7 +368,12 @@ def _scan(
 
 
 def _while(
-    step: Equation, operands: list[Operand], cotangents: Cotangents, test: Program, body: Program, consts: int
+    equation: Equation,
+    operands: list[Operand],
+    cotangents: Cotangents,
+    test: Program,
+    body: Program,
+    consts: int,
 ) -> None:
     fixed, start = cut(tuple(isinstance(x, Sum) for x in operands), consts)
     carried = carry_fixpoint(start, lambda flags: split(body, fixed + flags).unknown)

@@ -36,7 +36,7 @@ def _is_complex(x: Any) -> bool:
 
 
 def has_complex(program: Program) -> bool:
-    atoms = (x for step in program.all_equations() for x in (*step.inputs, *step.outputs))
+    atoms = (x for equation in program.all_equations() for x in (*equation.inputs, *equation.outputs))
     return any(_is_complex(x.type) for group in (program.inputs, program.outputs, atoms) for x in group)
 
 
@@ -88,23 +88,23 @@ def _run(program: Program, args: Sequence[Parts]) -> list[Parts]:
             return tuple(full(part, x.type.shape, part.dtype) for part in (x.value.real, x.value.imag))
         return (from_literal(x),) if isinstance(x, Literal) else values[x]
 
-    for step in visit(program.equations):
-        operands = list(map(read, step.inputs))
-        if any(step.programs()):
-            results = _control(step, operands)
-        elif not any(_is_complex(x.type) for x in (*step.inputs, *step.outputs)):
-            results = [(y,) for y in replay(step, _flat(operands))]
-        elif step.primitive.multiple:
-            results = _outside(step, operands)
+    for equation in visit(program.equations):
+        operands = list(map(read, equation.inputs))
+        if any(equation.programs()):
+            results = _control(equation, operands)
+        elif not any(_is_complex(x.type) for x in (*equation.inputs, *equation.outputs)):
+            results = [(y,) for y in replay(equation, _flat(operands))]
+        elif equation.primitive.multiple:
+            results = _outside(equation, operands)
         else:
-            results = [_apply(step, operands)]
-        values.update(zip(step.outputs, results))
+            results = [_apply(equation, operands)]
+        values.update(zip(equation.outputs, results))
     return list(map(read, program.outputs))
 
 
-def _control(step: Equation, operands: list[Parts]) -> list[Parts]:
+def _control(equation: Equation, operands: list[Parts]) -> list[Parts]:
     params: dict[str, Any] = {
-        key: _inner(value) if isinstance(value, Program) else value for key, value in step.params.items()
+        key: _inner(value) if isinstance(value, Program) else value for key, value in equation.params.items()
     }
     if "branches" in params:
         params["branches"] = tuple(map(_inner, params["branches"]))
@@ -112,7 +112,7 @@ def _control(step: Equation, operands: list[Parts]) -> list[Parts]:
         params["carries"] = len(_flat(operands[params["consts"] :][: params["carries"]]))
     if "consts" in params:
         params["consts"] = len(_flat(operands[: params["consts"]]))
-    return _grouped(step.primitive.bind(_flat(operands), params), [x.type for x in step.outputs])
+    return _grouped(equation.primitive.bind(_flat(operands), params), [x.type for x in equation.outputs])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,19 +129,19 @@ class _Reinterpreting:
         return [np.stack([y.real, y.imag], -1) if _is_complex(y) else y for y in results]
 
 
-def _outside(step: Equation, operands: list[Parts]) -> list[Parts]:
-    params, types = dict(step.params), [x.type for x in step.outputs]
-    if step.primitive is callback:
-        function = _Reinterpreting(params["function"], tuple(x.type for x in step.inputs[1:]))
+def _outside(equation: Equation, operands: list[Parts]) -> list[Parts]:
+    params, types = dict(equation.params), [x.type for x in equation.outputs]
+    if equation.primitive is callback:
+        function = _Reinterpreting(params["function"], tuple(x.type for x in equation.inputs[1:]))
         params["function"] = Raiser(function, ()) if isinstance(params["function"], Raiser) else function  # type: ignore[arg-type]
         params["results"] = tuple(map(_interleaved_type, types))
-    elif step.primitive is not foreign_call:
+    elif equation.primitive is not foreign_call:
         raise calls.forward_mode_error(params["name"], params["source"])
-    return _separated(step.primitive.bind(list(map(_interleaved, operands)), params), types)
+    return _separated(equation.primitive.bind(list(map(_interleaved, operands)), params), types)
 
 
-def _apply(step: Equation, operands: list[Parts]) -> Parts:
-    primitive, params = step.primitive, step.params
+def _apply(equation: Equation, operands: list[Parts]) -> Parts:
+    primitive, params = equation.primitive, equation.params
     if primitive in FUNCTIONS:
         return FUNCTIONS[primitive](*operands)
     if primitive in _RULES and params.get("combine", "mul") == "mul":

@@ -48,7 +48,9 @@ def _before_broadcast(
     steps = {x: b.made_by(x, views.broadcast) for x in inputs if not isinstance(x, Literal)}
     first = next(iter(steps.values()))
     sources = {
-        x: step.inputs[0] for x, step in steps.items() if step and first and step.params == first.params
+        x: equation.inputs[0]
+        for x, equation in steps.items()
+        if equation and first and equation.params == first.params
     }
     if first is None or len(sources) < len(steps):
         return None
@@ -64,18 +66,20 @@ def integer_bounds(b: Builder, x: Atom, depth: int = 6) -> tuple[int, int]:
     whole = dtypes.extremes(x.type.dtype)
     if isinstance(x, Literal):
         return int(x.value), int(x.value)
-    step = next(filter(None, (b.made_by(x, primitive) for primitive in _BOUNDED)), None) if depth else None
-    if step is None:
+    equation = (
+        next(filter(None, (b.made_by(x, primitive) for primitive in _BOUNDED)), None) if depth else None
+    )
+    if equation is None:
         return whole
-    if step.primitive in (views.iota, reductions.argmax, reductions.argmin):
-        return 0, (step.inputs or step.outputs)[0].type.shape[step.params["axis"]] - 1
-    operands = step.inputs[1:] if step.primitive is elementwise.select else step.inputs[:2]
+    if equation.primitive in (views.iota, reductions.argmax, reductions.argmin):
+        return 0, (equation.inputs or equation.outputs)[0].type.shape[equation.params["axis"]] - 1
+    operands = equation.inputs[1:] if equation.primitive is elementwise.select else equation.inputs[:2]
     if operands[0].type.dtype not in dtypes.BITWISE:
         return whole
     lows, highs = zip(*[integer_bounds(b, operand, depth - 1) for operand in operands])
-    if step.primitive is elementwise.remainder:
+    if equation.primitive is elementwise.remainder:
         return (0, highs[1] - 1) if lows[1] > 0 else whole
-    low, high = _BOUNDED[step.primitive](lows, highs)
+    low, high = _BOUNDED[equation.primitive](lows, highs)
     return (int(low), int(high)) if whole[0] <= low and high <= whole[1] else whole
 
 
@@ -144,14 +148,14 @@ def _reshape(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...]) -> At
     """A reshape that only splits axes goes before a transpose, so that transposes meet and cancel."""
     if x.type is type:
         return x
-    if step := b.made_by(x, views.reshape):
-        return b.emit(views.reshape, step.inputs[0], shape=shape)
-    step = b.made_by(x, views.transpose)
-    pieces = _pieces(x.type.shape, shape) if step and type.size else None
-    if step is None or pieces is None:
+    if equation := b.made_by(x, views.reshape):
+        return b.emit(views.reshape, equation.inputs[0], shape=shape)
+    equation = b.made_by(x, views.transpose)
+    pieces = _pieces(x.type.shape, shape) if equation and type.size else None
+    if equation is None or pieces is None:
         return None
-    order = [n for axis in views.inverse_permutation(step.params["permutation"]) for n in pieces[axis]]
-    source = b.emit(views.reshape, step.inputs[0], shape=tuple(shape[n] for n in order))
+    order = [n for axis in views.inverse_permutation(equation.params["permutation"]) for n in pieces[axis]]
+    source = b.emit(views.reshape, equation.inputs[0], shape=tuple(shape[n] for n in order))
     return b.emit(views.transpose, source, permutation=views.inverse_permutation(order))
 
 
@@ -171,25 +175,25 @@ def _pieces(whole: tuple[int, ...], shape: tuple[int, ...]) -> list[range] | Non
 
 def _pad(b: Builder, type: ArrayType, x: Atom, padding: views.Padding) -> Atom | None:
     """Padding keeps the layout that the data has in memory."""
-    step = b.made_by(x, views.transpose)
-    if x.type is type or step is None:
+    equation = b.made_by(x, views.transpose)
+    if x.type is type or equation is None:
         return x if x.type is type else None
-    amounts = tuple(padding[n] for n in views.inverse_permutation(step.params["permutation"]))
-    return b.emit(views.transpose, b.emit(views.pad, step.inputs[0], padding=amounts), **step.params)
+    amounts = tuple(padding[n] for n in views.inverse_permutation(equation.params["permutation"]))
+    return b.emit(views.transpose, b.emit(views.pad, equation.inputs[0], padding=amounts), **equation.params)
 
 
 def _transpose(b: Builder, type: ArrayType, x: Atom, permutation: views.Axes) -> Atom | None:
     long = [axis for axis in permutation if x.type.shape[axis] != 1]
     if long == sorted(long):
         return b.emit(views.reshape, x, shape=type.shape)
-    step = b.made_by(x, views.transpose)
+    equation = b.made_by(x, views.transpose)
     return (
         b.emit(
             views.transpose,
-            step.inputs[0],
-            permutation=tuple(step.params["permutation"][n] for n in permutation),
+            equation.inputs[0],
+            permutation=tuple(equation.params["permutation"][n] for n in permutation),
         )
-        if step
+        if equation
         else None
     )
 
@@ -198,9 +202,12 @@ def _broadcast(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...], axe
     """Afterwards a broadcast only adds axes, so that two of the same kind have equal parameters."""
     if x.type.size == type.size and type.size:
         return b.emit(views.reshape, x, shape=shape)
-    if step := b.made_by(x, views.broadcast):
+    if equation := b.made_by(x, views.broadcast):
         return b.emit(
-            views.broadcast, step.inputs[0], shape=shape, axes=tuple(axes[n] for n in step.params["axes"])
+            views.broadcast,
+            equation.inputs[0],
+            shape=shape,
+            axes=tuple(axes[n] for n in equation.params["axes"]),
         )
     if 1 in x.type.shape:
         kept = tuple(axis for axis, size in zip(axes, x.type.shape) if size != 1)
@@ -261,15 +268,15 @@ def _dot(
 ) -> Atom | None:
     """A product reads an operand through a transpose that leaves its free axes in order."""
     for side, operand in enumerate((x, y)):
-        if step := b.made_by(operand, views.transpose):
-            order = step.params["permutation"]
+        if equation := b.made_by(operand, views.transpose):
+            order = equation.params["permutation"]
             free = [order[axis] for axis in free_axes(x.type, y.type, contract, batch)[side]]
             if free == sorted(free):
                 pairs = [
                     tuple(tuple(order[a] for a in axes) if n == side else axes for n, axes in enumerate(pair))
                     for pair in (contract, batch)
                 ]
-                operands = (x, step.inputs[0]) if side else (step.inputs[0], y)
+                operands = (x, equation.inputs[0]) if side else (equation.inputs[0], y)
                 return b.emit(dot_general, *operands, contract=pairs[0], batch=pairs[1], **options)
     return None
 

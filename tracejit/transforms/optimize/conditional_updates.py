@@ -14,7 +14,7 @@ from tracejit.primitives import elementwise, indexing, reductions, views
 from tracejit.primitives.higher_order import calls, control
 from tracejit.trace import dtypes
 from tracejit.trace.errors import UNKNOWN_SOURCE
-from tracejit.trace.ir.program import Atom, Equation, Literal, Program, equation
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program, new_equation
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType, Shape
 from tracejit.transforms.dead_code import prune
@@ -27,39 +27,41 @@ _UPDATED_SHARE = 4
 
 
 def predicate_updates(program: Program) -> Program:
-    choices = [step for step in program.equations if _is_large_choice(step)]
-    if not choices or not any(step.primitive is indexing.scatter for step in program.all_equations()):
+    choices = [equation for equation in program.equations if _is_large_choice(equation)]
+    if not choices or not any(equation.primitive is indexing.scatter for equation in program.all_equations()):
         return program
     rewriter = _Rewriter()
-    opened = _with_calls_opened(program, {x for step in choices for x in step.inputs[1:]})
-    for step in opened.equations:
-        if not (_is_large_choice(step) and rewriter.predicate(step)):
-            rewriter.add(step)
+    opened = _with_calls_opened(program, {x for equation in choices for x in equation.inputs[1:]})
+    for equation in opened.equations:
+        if not (_is_large_choice(equation) and rewriter.predicate(equation)):
+            rewriter.add(equation)
     if not rewriter.retired:
         return program
     equations, rewriter.equations = rewriter.equations, []
-    for step in equations:
-        if not (step.primitive is indexing.gather and rewriter.bypass(step)):
-            rewriter.add(step)
+    for equation in equations:
+        if not (equation.primitive is indexing.gather and rewriter.bypass(equation)):
+            rewriter.add(equation)
     return prune(Program(program.inputs, rewriter.equations, opened.outputs))
 
 
-def _is_large_choice(step: Equation) -> bool:
-    return step.primitive is elementwise.select and step.outputs[0].type.size > control.SMALL_ARRAY
+def _is_large_choice(equation: Equation) -> bool:
+    return equation.primitive is elementwise.select and equation.outputs[0].type.size > control.SMALL_ARRAY
 
 
 def _with_calls_opened(program: Program, sides: set[Atom]) -> Program:
     """The Program with the calls inlined that give a side of some choice."""
     equations: list[Equation] = []
     names: dict[Atom, Atom] = {}
-    for step in program.equations:
-        inputs = [names.get(x, x) for x in step.inputs]
-        if step.primitive is calls.call and not sides.isdisjoint(step.outputs):
-            inner, results = inlined(step.params["body"], inputs)
+    for equation in program.equations:
+        inputs = [names.get(x, x) for x in equation.inputs]
+        if equation.primitive is calls.call and not sides.isdisjoint(equation.outputs):
+            inner, results = inlined(equation.params["body"], inputs)
             equations += inner
-            names.update(zip(step.outputs, results))
+            names.update(zip(equation.outputs, results))
         else:
-            equations.append(Equation(step.primitive, inputs, step.params, step.outputs, step.source))
+            equations.append(
+                Equation(equation.primitive, inputs, equation.params, equation.outputs, equation.source)
+            )
     return Program(program.inputs, equations, [names.get(x, x) for x in program.outputs])
 
 
@@ -71,18 +73,18 @@ class _Rewriter:
         """The results of the unconditional updates. While one is still read, its array has to be copied."""
         self.source = UNKNOWN_SOURCE
 
-    def add(self, step: Equation) -> None:
-        self.equations.append(step)
-        self.definitions.update(dict.fromkeys(step.outputs, step))
+    def add(self, equation: Equation) -> None:
+        self.equations.append(equation)
+        self.definitions.update(dict.fromkeys(equation.outputs, equation))
 
     def _emit(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Atom:
-        self.add(equation(primitive, inputs, self.source, **params))
+        self.add(new_equation(primitive, inputs, self.source, **params))
         return self.equations[-1].outputs[0]
 
-    def _finish(self, step: Equation) -> bool:
-        """The last equation that was emitted takes the place of `step`."""
+    def _finish(self, equation: Equation) -> bool:
+        """The last equation that was emitted takes the place of `equation`."""
         last = self.equations.pop()
-        self.add(Equation(last.primitive, last.inputs, last.params, step.outputs, step.source))
+        self.add(Equation(last.primitive, last.inputs, last.params, equation.outputs, equation.source))
         return True
 
     def _reshaped(self, x: Atom, shape: Shape) -> Atom:
@@ -91,10 +93,10 @@ class _Rewriter:
     def _history(self, x: Atom) -> list[Atom]:
         """An array, and then each earlier one that it is an update or a reshape of."""
         versions = [x]
-        while (step := self.definitions.get(versions[-1])) and len(versions) <= _LONGEST_CHAIN:
-            if step.primitive not in (indexing.scatter, views.reshape):
+        while (equation := self.definitions.get(versions[-1])) and len(versions) <= _LONGEST_CHAIN:
+            if equation.primitive not in (indexing.scatter, views.reshape):
                 break
-            versions.append(step.inputs[0])
+            versions.append(equation.inputs[0])
         return versions
 
     def predicate(self, choice: Equation) -> bool:
@@ -105,23 +107,24 @@ class _Rewriter:
             return False
         chains = [[self.definitions[x] for x in versions[: versions.index(array)]] for versions in histories]
         chains = [
-            [step for step in reversed(chain) if step.primitive is indexing.scatter] for chain in chains
+            [equation for equation in reversed(chain) if equation.primitive is indexing.scatter]
+            for chain in chains
         ]
-        touched = [step.inputs[1].type.size for chain in chains for step in chain]
+        touched = [equation.inputs[1].type.size for chain in chains for equation in chain]
         if not touched or _UPDATED_SHARE * sum(touched) > result.type.size:
             return False
         for when_true, chain in zip((True, False), chains):
-            for step in chain:
+            for equation in chain:
                 array = self._update(
-                    self._reshaped(array, step.inputs[0].type.shape), step, condition, when_true
+                    self._reshaped(array, equation.inputs[0].type.shape), equation, condition, when_true
                 )
-                self.retired.update(step.outputs)
+                self.retired.update(equation.outputs)
         self._reshaped(array, result.type.shape)
         return self._finish(choice)
 
-    def _update(self, array: Atom, step: Equation, condition: Atom, when_true: bool) -> Atom:
-        (_, values, *starts), combine = step.inputs, step.params["combine"]
-        window = {"axes": step.params["axes"], "sizes": _sizes(step)}
+    def _update(self, array: Atom, equation: Equation, condition: Atom, when_true: bool) -> Atom:
+        (_, values, *starts), combine = equation.inputs, equation.params["combine"]
+        window = {"axes": equation.params["axes"], "sizes": _sizes(equation)}
         spread = self.definitions.get(condition)
         if spread and spread.primitive is views.broadcast and spread.inputs[0].type.size == 1:
             holds = self._spread(self._reshaped(spread.inputs[0], ()), values.type.shape, ())
@@ -134,7 +137,7 @@ class _Rewriter:
         else:
             idle = _neutral(combine, values.type)
         chosen = self._emit(elementwise.select, holds, *((values, idle) if when_true else (idle, values)))
-        return self._emit(indexing.scatter, array, chosen, *starts, **step.params)
+        return self._emit(indexing.scatter, array, chosen, *starts, **equation.params)
 
     def _spread(self, x: Atom, shape: Shape, axes: Iterable[int]) -> Atom:
         return self._emit(views.broadcast, x, shape=shape, axes=tuple(axes))
@@ -144,12 +147,14 @@ class _Rewriter:
         (array, *starts), (result,), self.source = read.inputs, read.outputs, read.source
         updates = []
         while array in self.retired and set(read.params["sizes"]) == {1}:
-            step = self.definitions[array]
-            is_alike = step.params["axes"] == read.params["axes"] and _sizes(step) == read.params["sizes"]
-            if not is_alike or step.inputs[2].type.shape:
+            equation = self.definitions[array]
+            is_alike = (
+                equation.params["axes"] == read.params["axes"] and _sizes(equation) == read.params["sizes"]
+            )
+            if not is_alike or equation.inputs[2].type.shape:
                 break
-            updates.append(step)
-            array = step.inputs[0]
+            updates.append(equation)
+            array = equation.inputs[0]
         if not updates:
             return False
         shape, positions = result.type.shape, starts[0].type
@@ -159,8 +164,8 @@ class _Rewriter:
             clamped.append(
                 self._emit(elementwise.minimum, start, Literal(array.type.shape[axis] - 1, positions))
             )
-        for step in reversed(updates):
-            (_, values, *places), combine = step.inputs, step.params["combine"]
+        for equation in reversed(updates):
+            (_, values, *places), combine = equation.inputs, equation.params["combine"]
             equal = [
                 self._emit(elementwise.eq, x, self._spread(y, positions.shape, ()))
                 for x, y in zip(clamped, places)

@@ -28,20 +28,20 @@ class HalfPlane(NamedTuple):
         return None if any(self.slopes) else self.inside if self.offset >= 0 else self.outside
 
 
-def axis_places(step: Equation) -> Sequence[int | None] | None:
+def axis_places(equation: Equation) -> Sequence[int | None] | None:
     """For a view that only renames or adds axes: where each axis of its operand goes, if longer than 1."""
-    if step.primitive not in (views.broadcast, views.transpose, views.reshape):
+    if equation.primitive not in (views.broadcast, views.transpose, views.reshape):
         return None
-    shape, result = step.inputs[0].type.shape, step.outputs[0].type.shape
-    if step.primitive is views.reshape:
+    shape, result = equation.inputs[0].type.shape, equation.outputs[0].type.shape
+    if equation.primitive is views.reshape:
         if [size for size in shape if size != 1] != [size for size in result if size != 1]:
             return None
         long = iter([axis for axis, size in enumerate(result) if size != 1])
         return [None if size == 1 else next(long) for size in shape]
     places = (
-        step.params["axes"]
-        if "axes" in step.params
-        else views.inverse_permutation(step.params["permutation"])
+        equation.params["axes"]
+        if "axes" in equation.params
+        else views.inverse_permutation(equation.params["permutation"])
     )
     return [None if size == 1 else place for size, place in zip(shape, places)]
 
@@ -50,39 +50,39 @@ def half_plane(definitions: Mapping[Atom, Equation], x: Atom, depth: int = _MAX_
     rank = x.type.ndim
     if isinstance(x, Literal):
         return HalfPlane((0,) * rank, 0, x.value, x.value)
-    step = definitions.get(x)
-    if step is None or depth == 0 or step.primitive.family not in ("view", "elementwise"):
+    equation = definitions.get(x)
+    if equation is None or depth == 0 or equation.primitive.family not in ("view", "elementwise"):
         return None
-    if step.primitive is views.iota:
-        return HalfPlane(tuple(int(axis == step.params["axis"]) for axis in range(rank)), 0)
+    if equation.primitive is views.iota:
+        return HalfPlane(tuple(int(axis == equation.params["axis"]) for axis in range(rank)), 0)
     parts = []
-    for operand in step.inputs:
+    for operand in equation.inputs:
         if (part := half_plane(definitions, operand, depth - 1)) is None:
             return None
         parts.append(part)
-    if (places := axis_places(step)) is not None:
+    if (places := axis_places(equation)) is not None:
         slopes = dict(zip(places, parts[0].slopes))
         return parts[0]._replace(slopes=tuple(slopes.get(axis, 0) for axis in range(rank)))
-    if step.primitive.family == "view":
+    if equation.primitive.family == "view":
         return None
-    return (_of_sums if any(part.inside is None for part in parts) else _of_sides)(step, parts)
+    return (_of_sums if any(part.inside is None for part in parts) else _of_sides)(equation, parts)
 
 
-def _of_sides(step: Equation, parts: list[HalfPlane]) -> HalfPlane | None:
+def _of_sides(equation: Equation, parts: list[HalfPlane]) -> HalfPlane | None:
     edges = {part[:2] for part in parts if part.constant is None} or {parts[0][:2]}
     if len(edges) > 1:
         return None
     sides = [
         np.array(part[2:] if part.constant is None else [part.constant] * 2, x.type.dtype)
-        for part, x in zip(parts, step.inputs)
+        for part, x in zip(parts, equation.inputs)
     ]
     with np.errstate(all="ignore"):
-        return HalfPlane(*edges.pop(), *step.primitive.run(sides, step.params)[0])
+        return HalfPlane(*edges.pop(), *equation.primitive.run(sides, equation.params)[0])
 
 
-def _of_sums(step: Equation, parts: list[HalfPlane]) -> HalfPlane | None:
-    if step.primitive is elementwise.convert:
-        return parts[0] if step.params["dtype"] in (dtypes.INT32, dtypes.INT64) else None
+def _of_sums(equation: Equation, parts: list[HalfPlane]) -> HalfPlane | None:
+    if equation.primitive is elementwise.convert:
+        return parts[0] if equation.params["dtype"] in (dtypes.INT32, dtypes.INT64) else None
     signs = {
         elementwise.add: (1, 1),
         elementwise.sub: (1, -1),
@@ -90,11 +90,11 @@ def _of_sums(step: Equation, parts: list[HalfPlane]) -> HalfPlane | None:
         elementwise.lt: (-1, 1),
     }
     offsets = [part.offset if part.inside is None else part.constant for part in parts]
-    if step.primitive not in signs or any(n is None or abs(int(n)) > _MAX_OFFSET for n in offsets):
+    if equation.primitive not in signs or any(n is None or abs(int(n)) > _MAX_OFFSET for n in offsets):
         return None
-    first, second = signs[step.primitive]
+    first, second = signs[equation.primitive]
     slopes = tuple(first * a + second * b for a, b in zip(parts[0].slopes, parts[1].slopes))
     offset = first * int(offsets[0]) + second * int(offsets[1])
     if first > 0:
         return HalfPlane(slopes, offset)
-    return HalfPlane(slopes, offset - (step.primitive is elementwise.lt), True, False)
+    return HalfPlane(slopes, offset - (equation.primitive is elementwise.lt), True, False)

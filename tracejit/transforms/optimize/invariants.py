@@ -11,23 +11,25 @@ from tracejit.transforms.lists import Flags, cached, cut, flagged, unflagged
 def _forwarded(program: Program) -> tuple[int | None, ...]:
     """For each output, the number of the input that it always equals, if there is one."""
     numbers: dict[Atom, int] = {x: n for n, x in enumerate(program.inputs)}
-    for step in program.equations:
-        if step.primitive.multiple:
-            for x, operand in zip(step.outputs, _forwarded_operands(step)):
-                if operand is not None and step.inputs[operand] in numbers:
-                    numbers[x] = numbers[step.inputs[operand]]
+    for equation in program.equations:
+        if equation.primitive.multiple:
+            for x, operand in zip(equation.outputs, _forwarded_operands(equation)):
+                if operand is not None and equation.inputs[operand] in numbers:
+                    numbers[x] = numbers[equation.inputs[operand]]
     return tuple(map(numbers.get, program.outputs))
 
 
-def _forwarded_operands(step: Equation) -> list[int | None]:
-    params = step.params
-    if step.primitive in (calls.call, calls.checkpoint):
+def _forwarded_operands(equation: Equation) -> list[int | None]:
+    params = equation.params
+    if equation.primitive in (calls.call, calls.checkpoint):
         return list(_forwarded(params["body"]))
-    if step.primitive is control.cond:
+    if equation.primitive is control.cond:
         agreed = zip(*map(_forwarded, params["branches"]))
         return [n + 1 if n is not None and set(others) <= {n} else None for n, *others in agreed]
-    if step.primitive in (control.scan, control.while_loop):
-        flags = invariant_carries(params["body"], params["consts"], params.get("carries", len(step.outputs)))
+    if equation.primitive in (control.scan, control.while_loop):
+        flags = invariant_carries(
+            params["body"], params["consts"], params.get("carries", len(equation.outputs))
+        )
         return [n if flag else None for n, flag in enumerate(flags, params["consts"])]
     return []
 

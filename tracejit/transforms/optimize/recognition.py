@@ -43,26 +43,33 @@ def _require(condition: object) -> None:
 
 def recognize_attention(program: Program) -> Program:
     if not any(
-        step.primitive is calls.custom_jvp and is_composite(step, "softmax") for step in program.equations
+        equation.primitive is calls.custom_jvp and is_composite(equation, "softmax")
+        for equation in program.equations
     ):
         return program
-    definitions: dict[Atom, Equation] = {x: step for step in program.equations for x in step.outputs}
-    uses = collections.Counter([*program.outputs, *(x for step in program.equations for x in step.inputs)])
+    definitions: dict[Atom, Equation] = {
+        x: equation for equation in program.equations for x in equation.outputs
+    }
+    uses = collections.Counter(
+        [*program.outputs, *(x for equation in program.equations for x in equation.inputs)]
+    )
     matches = {}
-    for step in program.equations:
-        for side in range(2) if step.primitive is dot_general else ():
+    for equation in program.equations:
+        for side in range(2) if equation.primitive is dot_general else ():
             try:
-                matches[step] = _Match(definitions, uses, step, side)
+                matches[equation] = _Match(definitions, uses, equation, side)
             except _NoMatch:
                 continue
 
     def run(*args: Array) -> list[Array]:
         values = Values(zip(program.inputs, args))
-        for step in visit(program.equations):
+        for equation in visit(program.equations):
             results = (
-                [matches[step].apply(values)] if step in matches else replay(step, values.read(step.inputs))
+                [matches[equation].apply(values)]
+                if equation in matches
+                else replay(equation, values.read(equation.inputs))
             )
-            values.update(zip(step.outputs, results))
+            values.update(zip(equation.outputs, results))
         return values.read(program.outputs)
 
     return prune(stage(run, program.input_types)) if matches else program
@@ -79,7 +86,9 @@ class _Match:
         _require(softmax.primitive is calls.custom_jvp and is_composite(softmax, "softmax"))
         scores, v = softmax.inputs[0], mix.inputs[1 - side]
         (peak,) = (
-            step for step in softmax.params["body"].equations if step.primitive is reductions.reduce_max
+            equation
+            for equation in softmax.params["body"].equations
+            if equation.primitive is reductions.reduce_max
         )
         free = free_axes(mix.inputs[0].type, mix.inputs[1].type, contract, batch)
         _require(peak.params["axes"] == contract[side] and len(contract[side]) == len(free[1 - side]) == 1)
@@ -116,62 +125,62 @@ class _Match:
         return None if plane is None or plane.constant is None else float(plane.constant)
 
     def _leads_to_product(self, x: Atom, depth: int = 6) -> bool:
-        step = self.definitions.get(x) if depth else None
-        if step is None or step.primitive.family != "elementwise":
-            return step is not None and step.primitive in (dot_general, views.transpose)
-        return any(self._leads_to_product(operand, depth - 1) for operand in step.inputs)
+        equation = self.definitions.get(x) if depth else None
+        if equation is None or equation.primitive.family != "elementwise":
+            return equation is not None and equation.primitive in (dot_general, views.transpose)
+        return any(self._leads_to_product(operand, depth - 1) for operand in equation.inputs)
 
     def _scores(self, term: _Term) -> tuple[Equation, Labels]:
         """Go back from the scores to the product, and note what is done to it on the way."""
         x, labels = term
-        while (step := self._made(x)).primitive is not dot_general:
-            if step.primitive is views.transpose:
-                x = step.inputs[0]
-                labels = tuple(labels[n] for n in views.inverse_permutation(step.params["permutation"]))
+        while (equation := self._made(x)).primitive is not dot_general:
+            if equation.primitive is views.transpose:
+                x = equation.inputs[0]
+                labels = tuple(labels[n] for n in views.inverse_permutation(equation.params["permutation"]))
                 continue
             _require(
-                step.primitive in (elementwise.select, elementwise.add, elementwise.mul, elementwise.div)
+                equation.primitive in (elementwise.select, elementwise.add, elementwise.mul, elementwise.div)
             )
-            first = step.primitive is elementwise.div or self._leads_to_product(step.inputs[-2])
-            x, other = step.inputs[-2:] if first else step.inputs[:-3:-1]
+            first = equation.primitive is elementwise.div or self._leads_to_product(equation.inputs[-2])
+            x, other = equation.inputs[-2:] if first else equation.inputs[:-3:-1]
             constant, source = self._constant(other), self._source(_Term(other, labels))
-            if step.primitive is elementwise.select:
+            if equation.primitive is elementwise.select:
                 _require(constant is not None and not self.biases and not self.factors)
                 fill = self.scale * (constant or 0)
                 _require(self.fill in (None, fill) and fill < math.inf)
                 self.fill = fill
-                self.masks += self._conditions(_Term(step.inputs[0], labels), first)
-            elif step.primitive is elementwise.add:
+                self.masks += self._conditions(_Term(equation.inputs[0], labels), first)
+            elif equation.primitive is elementwise.add:
                 _require(not self.factors)
                 self.biases.append((source, self.scale))
             elif constant is not None:
                 _require(1e-6 < abs(constant) < 1e6)
-                self.scale *= constant if step.primitive is elementwise.mul else 1 / constant
+                self.scale *= constant if equation.primitive is elementwise.mul else 1 / constant
             else:
                 _require(source.atom.type.size == 1)
-                self.factors.append((step.primitive, source.atom))
-        return step, labels
+                self.factors.append((equation.primitive, source.atom))
+        return equation, labels
 
     def _conditions(self, term: _Term, wanted: bool) -> Iterator[tuple[_Term, bool]]:
         """Terms that must each have a truth value, for this one to have the `wanted` one."""
         term = self._source(term)
-        step = self.definitions.get(term.atom)
+        equation = self.definitions.get(term.atom)
         joins = elementwise.bitwise_and if wanted else elementwise.bitwise_or
-        if step is None or step.primitive not in (joins, elementwise.bitwise_not):
+        if equation is None or equation.primitive not in (joins, elementwise.bitwise_not):
             yield term, wanted
             return
-        for x in step.inputs:
-            yield from self._conditions(_Term(x, term.labels), wanted == (step.primitive is joins))
+        for x in equation.inputs:
+            yield from self._conditions(_Term(x, term.labels), wanted == (equation.primitive is joins))
 
-    def _product(self, step: Equation, labels: Labels) -> None:
-        contract, batch = step.params["contract"], step.params["batch"]
-        _require(len(contract[0]) == 1 and step.inputs[0].type.size)
+    def _product(self, equation: Equation, labels: Labels) -> None:
+        contract, batch = equation.params["contract"], equation.params["batch"]
+        _require(len(contract[0]) == 1 and equation.inputs[0].type.size)
         free, rest = (
-            free_axes(step.inputs[0].type, step.inputs[1].type, contract, batch),
+            free_axes(equation.inputs[0].type, equation.inputs[1].type, contract, batch),
             iter(labels[len(batch[0]) :]),
         )
         terms = []
-        for x, shared, own in zip(step.inputs, batch, free):
+        for x, shared, own in zip(equation.inputs, batch, free):
             places = dict(zip(shared, labels)) | {axis: next(rest) for axis in own}
             terms.append(_Term(x, tuple(places.get(axis, "inner") for axis in range(x.type.ndim))))
         self.q, self.k = terms[::-1] if self.key in terms[0].labels else terms

@@ -89,21 +89,21 @@ class _Simplifier:
     def _run(
         self, equations: Sequence[Equation], names: dict[Atom, Atom], outputs: Sequence[Atom]
     ) -> list[Atom]:
-        for step in equations:
-            self.source, inputs = step.source, [names.get(x, x) for x in step.inputs]
-            rule = _RULES.get(step.primitive)
-            types = [x.type for x in step.outputs]
+        for equation in equations:
+            self.source, inputs = equation.source, [names.get(x, x) for x in equation.inputs]
+            rule = _RULES.get(equation.primitive)
+            types = [x.type for x in equation.outputs]
             results = (
-                rule(self, *inputs, **step.params)
+                rule(self, *inputs, **equation.params)
                 if rule
-                else self._add(step.primitive, inputs, step.params, types)
+                else self._add(equation.primitive, inputs, equation.params, types)
             )
-            names.update(zip(step.outputs, results))
+            names.update(zip(equation.outputs, results))
         return [names.get(x, x) for x in outputs]
 
     def made_by(self, x: Atom, primitive: Primitive[Any]) -> Equation | None:
-        step = self.definitions.get(x)
-        return step if step is not None and step.primitive is primitive else None
+        equation = self.definitions.get(x)
+        return equation if equation is not None and equation.primitive is primitive else None
 
     def emit(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Atom:
         return self.emit_all(primitive, *inputs, **params)[0]

@@ -59,9 +59,9 @@ def plan(program: Program, mesh: Mesh, inputs: Layouts, wanted: Layouts) -> Plan
 
     def forward(start: Layouts, hints: dict[Atom, Layout]) -> dict[Atom, Layout]:
         known: dict[Atom, Layout] = dict(zip(program.inputs, start))
-        for step in program.equations:
-            given, hinted = lookup(known, step.inputs), lookup(hints, step.outputs)
-            known.update(zip(step.outputs, choose(step, mesh, given, hinted, counting).final))
+        for equation in program.equations:
+            given, hinted = lookup(known, equation.inputs), lookup(hints, equation.outputs)
+            known.update(zip(equation.outputs, choose(equation, mesh, given, hinted, counting).final))
         return known
 
     def want(atoms: Sequence[Atom], asked: Layouts) -> None:
@@ -71,9 +71,9 @@ def plan(program: Program, mesh: Mesh, inputs: Layouts, wanted: Layouts) -> Plan
     hints: dict[Atom, Layout] = {}
     known = forward(inputs, {})
     want(program.outputs, tuple(map(refined, lookup(known, program.outputs), wanted)))
-    for step in reversed(program.equations):
-        given, hinted = lookup(known, step.inputs), lookup(hints, step.outputs)
-        want(step.inputs, choose(step, mesh, given, hinted, counting).operands)
+    for equation in reversed(program.equations):
+        given, hinted = lookup(known, equation.inputs), lookup(hints, equation.outputs)
+        want(equation.inputs, choose(equation, mesh, given, hinted, counting).operands)
     hinted_inputs = tuple(map(refined, inputs, lookup(hints, program.inputs)))
     outputs = lookup(forward(hinted_inputs, hints), program.outputs)
     return Plan(hints, hinted_inputs, tuple(map(refined, outputs, wanted)))
@@ -83,22 +83,22 @@ def lookup(known: dict[Atom, Layout], atoms: Sequence[Atom]) -> Layouts:
     return tuple(known.get(x) or replicated(x.type.ndim) for x in atoms)
 
 
-def body_of(step: Equation, given: Layouts) -> Program | None:
+def body_of(equation: Equation, given: Layouts) -> Program | None:
     """The Program that an equation is partitioned as, if it is not a loop or a branch."""
-    return step.params["body"] if step.primitive is calls.checkpoint else in_stages(step, given)
+    return equation.params["body"] if equation.primitive is calls.checkpoint else in_stages(equation, given)
 
 
-def shares_steps(step: Equation, given: Layouts, hinted: Layouts) -> bool:
+def shares_steps(equation: Equation, given: Layouts, hinted: Layouts) -> bool:
     """Whether this is a scan of independent steps, which the ranks divide between them."""
-    if step.primitive is not control.scan or step.params["carries"] or step.effects:
+    if equation.primitive is not control.scan or equation.params["carries"] or equation.effects:
         return False
-    is_divided = any(layout[0] for layout in given[step.params["consts"] :] + hinted)
-    return is_divided and not mentions_mesh(step.params["body"])
+    is_divided = any(layout[0] for layout in given[equation.params["consts"] :] + hinted)
+    return is_divided and not mentions_mesh(equation.params["body"])
 
 
-def choose(step: Equation, mesh: Mesh, given: Layouts, hinted: Layouts, counting: Counting) -> Choice:
-    primitive, params = step.primitive, step.params
-    if (body := body_of(step, given)) is not None:
+def choose(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts, counting: Counting) -> Choice:
+    primitive, params = equation.primitive, equation.params
+    if (body := body_of(equation, given)) is not None:
         return Choice(*plan(body, mesh, given, hinted)[1:])
     if primitive is control.cond:
         plans = [plan(branch, mesh, given[1:], hinted) for branch in params["branches"]]
@@ -106,31 +106,37 @@ def choose(step: Equation, mesh: Mesh, given: Layouts, hinted: Layouts, counting
         for other in plans[1:]:
             results = tuple(map(refined, results, other.outputs))
         return Choice(given, results)
-    if primitive in (control.scan, control.while_loop) and not shares_steps(step, given, hinted):
-        return _loop(step, mesh, given, hinted)
+    if primitive in (control.scan, control.while_loop) and not shares_steps(equation, given, hinted):
+        return _loop(equation, mesh, given, hinted)
     if primitive in (layouts.relayout, layouts.relayout_like):
         fixed = params.get("layout") or (None,) * params.get("free", 0) + given[-1][params.get("free", 0) :]
         used = {name for axes in fixed for name in axes or ()}
         kept = [own if used.isdisjoint(own) else () for own in given[0]]
         layout = mesh.normal(
-            step.inputs[0].type.shape, tuple(k if x is None else x for x, k in zip(fixed, kept))
+            equation.inputs[0].type.shape, tuple(k if x is None else x for x, k in zip(fixed, kept))
         )
         return Choice((layout, *given[1:]), (layout,))
     if primitive is layouts.to_local:
-        return Choice((mesh.normal(step.inputs[0].type.shape, params["layout"]),), whole(step.outputs))
+        return Choice(
+            (mesh.normal(equation.inputs[0].type.shape, params["layout"]),), whole(equation.outputs)
+        )
     if primitive is layouts.from_local:
         summed = layouts.unused_axes(mesh, params["layout"]) if params["summed"] else ()
-        result = mesh.normal(step.outputs[0].type.shape, params["layout"])
-        return Choice(whole(step.inputs), (result,), tuple(name for name in summed if mesh.shape[name] > 1))
+        result = mesh.normal(equation.outputs[0].type.shape, params["layout"])
+        return Choice(
+            whole(equation.inputs), (result,), tuple(name for name in summed if mesh.shape[name] > 1)
+        )
     if primitive is collectives.all_reduce and params["axis"].size > 1:
-        return Choice(whole(step.inputs), whole(step.outputs), (params["axis"].name,), params["combine"])
-    return _by_labels(step, labels_of(step, counting), mesh, given, hinted)
+        return Choice(
+            whole(equation.inputs), whole(equation.outputs), (params["axis"].name,), params["combine"]
+        )
+    return _by_labels(equation, labels_of(equation, counting), mesh, given, hinted)
 
 
-def _loop(step: Equation, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice:
+def _loop(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice:
     """A carry keeps the layout that it starts with, and is divided further wherever a step divides it."""
-    body, consts = step.params["body"], step.params["consts"]
-    count = step.params.get("carries", len(given) - consts)
+    body, consts = equation.params["body"], equation.params["consts"]
+    count = equation.params.get("carries", len(given) - consts)
     fixed, start, stacked = cut(given, consts, count)
     rows, row_hints = (tuple(layout[1:] for layout in group) for group in (stacked, hinted[count:]))
     carried = tuple(map(refined, start, hinted))
@@ -139,17 +145,19 @@ def _loop(step: Equation, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice
         if (wider := tuple(map(refined, carried, inner.outputs))) == carried:
             break
         carried = wider
-    if step.primitive is control.scan:
+    if equation.primitive is control.scan:
         fixed, _, rows = cut(inner.inputs, consts, count)
     rows, results = (tuple(((), *layout) for layout in group) for group in (rows, inner.outputs[count:]))
     return Choice(fixed + carried + rows, carried + results)
 
 
-def _by_labels(step: Equation, labels: Labels, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice:
+def _by_labels(equation: Equation, labels: Labels, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice:
     kept = {
-        label: size for y, row in zip(step.outputs, labels.results) for label, size in zip(row, y.type.shape)
+        label: size
+        for y, row in zip(equation.outputs, labels.results)
+        for label, size in zip(row, y.type.shape)
     }
-    result_size = sum(y.type.size for y in step.outputs)
+    result_size = sum(y.type.size for y in equation.outputs)
     divided: dict[Hashable, Names] = {}
     used: set[str] = set()
 
@@ -167,7 +175,7 @@ def _by_labels(step: Equation, labels: Labels, mesh: Mesh, given: Layouts, hinte
     # What would cost most to move stays. Dividing a label that is summed over costs the result's size.
     offers = [
         (x.type.size - result_size * (label not in kept), label, axes)
-        for x, row, layout in zip(step.inputs, labels.operands, given)
+        for x, row, layout in zip(equation.inputs, labels.operands, given)
         for label, axes in zip(row, layout)
         if axes
     ]
@@ -189,7 +197,10 @@ def _by_labels(step: Equation, labels: Labels, mesh: Mesh, given: Layouts, hinte
     def layouts_of(atoms: Sequence[Atom], rows: Sequence[tuple[Hashable, ...]]) -> Layouts:
         return tuple(tuple(divided.get(label, ()) for label in row) for _, row in zip(atoms, rows))
 
-    operands, results = layouts_of(step.inputs, labels.operands), layouts_of(step.outputs, labels.results)
+    operands, results = (
+        layouts_of(equation.inputs, labels.operands),
+        layouts_of(equation.outputs, labels.results),
+    )
     reduced = tuple(name for label, axes in divided.items() if label not in kept for name in axes)
     if not reduced or not labels.combine:
         return Choice(operands, results)

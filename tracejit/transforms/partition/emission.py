@@ -95,19 +95,19 @@ class _Writer:
         return self.moved[x, layout]
 
     def run(self) -> None:
-        for step in visit(self.program.equations):
-            is_barrier = step.effects & CALLS_PYTHON or step.primitive is control.while_loop
+        for equation in visit(self.program.equations):
+            is_barrier = equation.effects & CALLS_PYTHON or equation.primitive is control.while_loop
             if is_barrier or len(self.waiting) > _MAX_WAITING:
                 self._catch_up()
-            self._consider(step)
+            self._consider(equation)
         self._catch_up()
 
-    def _consider(self, step: Equation) -> None:
-        if self.blocked.isdisjoint(step.inputs):
-            self._write(step)
+    def _consider(self, equation: Equation) -> None:
+        if self.blocked.isdisjoint(equation.inputs):
+            self._write(equation)
         else:
-            self.waiting.append(step)
-            self.blocked.update(step.outputs)
+            self.waiting.append(equation)
+            self.blocked.update(equation.outputs)
 
     def _catch_up(self) -> None:
         while self.unreduced:
@@ -121,65 +121,71 @@ class _Writer:
             for step in visit(waiting):
                 self._consider(step)
 
-    def _write(self, step: Equation) -> None:
-        parts, hinted = list(map(self.part, step.inputs)), lookup(self.hints, step.outputs)
+    def _write(self, equation: Equation) -> None:
+        parts, hinted = list(map(self.part, equation.inputs)), lookup(self.hints, equation.outputs)
         given = tuple(self.mesh.normal(part.shape, part.layout) for part in parts)
-        if step.primitive is views.static_slice:
-            (y,), params = step.outputs, step.params
+        if equation.primitive is views.static_slice:
+            (y,), params = equation.outputs, equation.params
             self.parts[y] = self.exchanger.sliced(parts[0], y.type.shape, params["starts"], params["steps"])
             return
-        choice = choose(step, self.mesh, given, hinted, self.counting)
-        operand = lambda number: self.laid_out(step.inputs[number], choice.operands[number])
-        if choice.reduced and step.outputs[0].type.dtype in dtypes.HALF and step.primitive in _ACCUMULATING:
-            return self._write_widened(step, choice, operand)
-        body = body_of(step, given)
-        if body is not None or (step.primitive in _CONTROL and not shares_steps(step, given, hinted)):
-            results = self._nested(step, choice, body, list(map(operand, range(len(parts)))))
+        choice = choose(equation, self.mesh, given, hinted, self.counting)
+        operand = lambda number: self.laid_out(equation.inputs[number], choice.operands[number])
+        if (
+            choice.reduced
+            and equation.outputs[0].type.dtype in dtypes.HALF
+            and equation.primitive in _ACCUMULATING
+        ):
+            return self._write_widened(equation, choice, operand)
+        body = body_of(equation, given)
+        if body is not None or (equation.primitive in _CONTROL and not shares_steps(equation, given, hinted)):
+            results = self._nested(equation, choice, body, list(map(operand, range(len(parts)))))
         else:
-            results = Piece(self.exchanger, step, choice, parts, operand, self.counting).results()
+            results = Piece(self.exchanger, equation, choice, parts, operand, self.counting).results()
         if choice.reduced:
-            results = [self._reduced(step, choice, results[0])]
+            results = [self._reduced(equation, choice, results[0])]
         self.parts.update(
-            (y, Part(x, y.type.shape, own)) for y, x, own in zip(step.outputs, results, choice.final)
+            (y, Part(x, y.type.shape, own)) for y, x, own in zip(equation.outputs, results, choice.final)
         )
 
-    def _write_widened(self, step: Equation, choice: Choice, operand: Callable[[int], Array]) -> None:
+    def _write_widened(self, equation: Equation, choice: Choice, operand: Callable[[int], Array]) -> None:
         """A rank's partial result may not fit a half, so it is rounded only once it is complete."""
-        (result,), inputs = step.outputs, list(step.inputs)
+        (result,), inputs = equation.outputs, list(equation.inputs)
         wide = Var(result.type.with_dtype(dtypes.FLOAT32))
-        for number, x in enumerate(step.inputs):
+        for number, x in enumerate(equation.inputs):
             if x.type.dtype == result.type.dtype:
                 inputs[number] = Var(x.type.with_dtype(dtypes.FLOAT32))
                 local = convert(operand(number), dtype=dtypes.FLOAT32)
                 self.parts[inputs[number]] = Part(local, x.type.shape, choice.operands[number])
         if result in self.hints:
             self.hints[wide] = self.hints[result]
-        self._write(Equation(step.primitive, inputs, step.params, [wide], step.source))
-        self._consider(Equation(convert, [wide], {"dtype": result.type.dtype}, step.outputs, step.source))
+        self._write(Equation(equation.primitive, inputs, equation.params, [wide], equation.source))
+        self._consider(
+            Equation(convert, [wide], {"dtype": result.type.dtype}, equation.outputs, equation.source)
+        )
 
-    def _reduced(self, step: Equation, choice: Choice, x: Array) -> Array:
+    def _reduced(self, equation: Equation, choice: Choice, x: Array) -> Array:
         if choice.scattered is not None:
             return self.exchanger.reduce_scatter(x, choice.reduced, choice.scattered)
         shares = self.mesh.parts(name for axes in choice.results[0] for name in axes)
-        if step.outputs[0].type.nbytes > COMBINED_BYTES * shares:
+        if equation.outputs[0].type.nbytes > COMBINED_BYTES * shares:
             return self.exchanger.all_reduce([x], choice.reduced, choice.combine)[0]
-        self.unreduced[tuple(sorted(choice.reduced)), choice.combine, x.dtype].append(step)
-        self.blocked.add(step.outputs[0])
+        self.unreduced[tuple(sorted(choice.reduced)), choice.combine, x.dtype].append(equation)
+        self.blocked.add(equation.outputs[0])
         return x
 
     def _nested(
-        self, step: Equation, choice: Choice, body: Program | None, operands: list[Array]
+        self, equation: Equation, choice: Choice, body: Program | None, operands: list[Array]
     ) -> list[Array]:
-        params, inputs, outputs = step.params, choice.operands, choice.results
+        params, inputs, outputs = equation.params, choice.operands, choice.results
         local = lambda program, inputs, outputs: _local(program, self.exchanger, inputs, outputs)
         if body is not None:
-            repeated = step.primitive is calls.checkpoint
+            repeated = equation.primitive is calls.checkpoint
             return calls.checkpoint(*operands, body=local(body, inputs, outputs), repeated=repeated)
-        if step.primitive is control.cond:
+        if equation.primitive is control.cond:
             return control.cond(
                 *operands, branches=tuple(local(x, inputs[1:], outputs) for x in params["branches"])
             )
-        if step.primitive is control.while_loop:
+        if equation.primitive is control.while_loop:
             test, body = local(params["test"], inputs, ((),)), local(params["body"], inputs, outputs)
             return control.while_loop(*operands, test=test, body=body, consts=params["consts"])
         (fixed, rows), (carried, stacked) = (

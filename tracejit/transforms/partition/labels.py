@@ -34,27 +34,31 @@ def counting_arrays(program: Program) -> Counting:
     """Such an array as an index means "each row its own", as in `x[arange(n), labels]`."""
     found: dict[Atom, int] = {}
     negative: set[Atom] = set()
-    for step in program.equations:
-        primitive, first = step.primitive, found.get(step.inputs[0]) if step.inputs else None
+    for equation in program.equations:
+        primitive, first = equation.primitive, found.get(equation.inputs[0]) if equation.inputs else None
         if primitive is views.iota:
-            found[step.outputs[0]] = step.params["axis"]
-        elif primitive is elementwise.select and step.inputs[0] in negative and step.inputs[2] in found:
-            found[step.outputs[0]] = found[step.inputs[2]]
+            found[equation.outputs[0]] = equation.params["axis"]
+        elif (
+            primitive is elementwise.select and equation.inputs[0] in negative and equation.inputs[2] in found
+        ):
+            found[equation.outputs[0]] = found[equation.inputs[2]]
         elif first is None:
             continue
-        elif primitive is elementwise.lt and step.inputs[1] == Literal(0, step.inputs[1].type):
-            negative.add(step.outputs[0])  # never true: how a negative index is wrapped
-        elif primitive in (elementwise.maximum, elementwise.minimum) and isinstance(step.inputs[1], Literal):
-            limit, last = step.inputs[1].value, step.inputs[0].type.shape[first] - 1
+        elif primitive is elementwise.lt and equation.inputs[1] == Literal(0, equation.inputs[1].type):
+            negative.add(equation.outputs[0])  # never true: how a negative index is wrapped
+        elif primitive in (elementwise.maximum, elementwise.minimum) and isinstance(
+            equation.inputs[1], Literal
+        ):
+            limit, last = equation.inputs[1].value, equation.inputs[0].type.shape[first] - 1
             if limit <= 0 if primitive is elementwise.maximum else limit >= last:  # a clamp that does nothing
-                found[step.outputs[0]] = first
-        elif primitive is elementwise.convert and step.params["dtype"] in (dtypes.INT32, dtypes.INT64):
-            found.update({step.outputs[0]: first} if step.inputs[0].type.size < 2**31 else {})
+                found[equation.outputs[0]] = first
+        elif primitive is elementwise.convert and equation.params["dtype"] in (dtypes.INT32, dtypes.INT64):
+            found.update({equation.outputs[0]: first} if equation.inputs[0].type.size < 2**31 else {})
         elif primitive in (views.broadcast, views.reshape, views.transpose):
-            (before,), (after,), _ = labels_of(step, {})
-            old, new = step.inputs[0].type.shape, step.outputs[0].type.shape
+            (before,), (after,), _ = labels_of(equation, {})
+            old, new = equation.inputs[0].type.shape, equation.outputs[0].type.shape
             if before[first] is not None and old[first] == new[after.index(before[first])]:
-                found[step.outputs[0]] = after.index(before[first])
+                found[equation.outputs[0]] = after.index(before[first])
     return found
 
 
@@ -67,23 +71,25 @@ def reshape_groups(old: Shape, new: Shape) -> list[tuple[range, range]]:
     return [tuple(range(s[a], s[b]) for s in starts) for a, b in itertools.pairwise(edges)]  # type: ignore[misc]
 
 
-def _reshape(step: Equation, shape: Shape) -> Labels:
-    old = step.inputs[0].type.shape
+def _reshape(equation: Equation, shape: Shape) -> Labels:
+    old = equation.inputs[0].type.shape
     groups = reshape_groups(old, shape) if math.prod(shape) else []
     firsts = [{group[side][0]: number for number, group in enumerate(groups)} for side in range(2)]
     before, after = (tuple(map(firsts[side].get, range(len(x)))) for side, x in enumerate((old, shape)))
     return Labels([before], [after])
 
 
-def _broadcast(step: Equation, shape: Shape, axes: views.Axes) -> Labels:
-    own = tuple(axis if size == shape[axis] else None for size, axis in zip(step.inputs[0].type.shape, axes))
+def _broadcast(equation: Equation, shape: Shape, axes: views.Axes) -> Labels:
+    own = tuple(
+        axis if size == shape[axis] else None for size, axis in zip(equation.inputs[0].type.shape, axes)
+    )
     return Labels([own], [tuple(range(len(shape)))])
 
 
-def _dot(step: Equation, contract: Any, batch: Any, **options: Any) -> Labels:
-    free = free_axes(step.inputs[0].type, step.inputs[1].type, contract, batch)
+def _dot(equation: Equation, contract: Any, batch: Any, **options: Any) -> Labels:
+    free = free_axes(equation.inputs[0].type, equation.inputs[1].type, contract, batch)
     rows = []
-    for side, x in enumerate(step.inputs):
+    for side, x in enumerate(equation.inputs):
         kinds = {"batch": batch[side], "inner": contract[side], side: free[side]}
         labels = {axis: (kind, n) for kind, axes in kinds.items() for n, axis in enumerate(axes)}
         rows.append(tuple(labels[axis] for axis in range(x.type.ndim)))
@@ -91,17 +97,21 @@ def _dot(step: Equation, contract: Any, batch: Any, **options: Any) -> Labels:
     return Labels(rows, [tuple(result)], "add")
 
 
-def _convolution(step: Equation, strides: Shape, **params: Any) -> Labels:
+def _convolution(equation: Equation, strides: Shape, **params: Any) -> Labels:
     space = (None,) * len(strides)
     operands = [("group", "batch", "channel", *space), ("group", "filter", "channel", *space)]
     return Labels(operands, [("group", "batch", "filter", *space)], "add")
 
 
-def indexed_labels(step: Equation, counting: Counting) -> tuple[Row, Row, Row]:
+def indexed_labels(equation: Equation, counting: Counting) -> tuple[Row, Row, Row]:
     """For a gather or a scatter: the labels of the array, of the positions and of the window."""
-    is_gather = step.primitive is indexing.gather
-    x, starts, axes = step.inputs[0].type, step.inputs[1 if is_gather else 2 :], step.params["axes"]
-    places, other = starts[0].type.shape, (step.outputs[0] if is_gather else step.inputs[1]).type
+    is_gather = equation.primitive is indexing.gather
+    x, starts, axes = (
+        equation.inputs[0].type,
+        equation.inputs[1 if is_gather else 2 :],
+        equation.params["axes"],
+    )
+    places, other = starts[0].type.shape, (equation.outputs[0] if is_gather else equation.inputs[1]).type
     positions: list[Hashable] = [("position", n) for n in range(len(places))]
     own: list[Hashable] = list(range(x.ndim))
     window, paired = list(own), set()
@@ -115,45 +125,45 @@ def indexed_labels(step: Equation, counting: Counting) -> tuple[Row, Row, Row]:
             paired.add(along)
         elif size != 1 or (is_gather and x.dtype == dtypes.KEY):
             own[axis] = None
-    if not is_gather and step.params["combine"] != "add":
+    if not is_gather and equation.params["combine"] != "add":
         positions = [label if n in paired else None for n, label in enumerate(positions)]
     return tuple(own), tuple(positions), tuple(window)
 
 
-def _indexed(step: Equation, counting: Counting) -> Labels:
-    own, positions, window = indexed_labels(step, counting)
-    starts = [positions] * len(step.params["axes"])
-    if step.primitive is indexing.gather:
+def _indexed(equation: Equation, counting: Counting) -> Labels:
+    own, positions, window = indexed_labels(equation, counting)
+    starts = [positions] * len(equation.params["axes"])
+    if equation.primitive is indexing.gather:
         return Labels([own, *starts], [positions + window], "add")
     return Labels([own, positions + window, *starts], [own], "add")
 
 
-def _all_but(step: Equation, whole: Sequence[int] = ()) -> Labels:
+def _all_but(equation: Equation, whole: Sequence[int] = ()) -> Labels:
     """Every operand and result has the same axes."""
-    ndim = (step.inputs or step.outputs)[0].type.ndim
+    ndim = (equation.inputs or equation.outputs)[0].type.ndim
     row = tuple(None if axis in whole or axis - ndim in whole else axis for axis in range(ndim))
-    return Labels([row] * len(step.inputs), [row] * len(step.outputs))
+    return Labels([row] * len(equation.inputs), [row] * len(equation.outputs))
 
 
-def _without(step: Equation, axes: Sequence[int], combine: str | None) -> Labels:
-    ndim = step.inputs[0].type.ndim
+def _without(equation: Equation, axes: Sequence[int], combine: str | None) -> Labels:
+    ndim = equation.inputs[0].type.ndim
     row = tuple(None if axis in axes and not combine else axis for axis in range(ndim))
     return Labels([row], [views.other_axes(ndim, axes)], combine)
 
 
-def _stacks(step: Equation, count: int) -> Labels:
+def _stacks(equation: Equation, count: int) -> Labels:
     """Every operand and result starts with `count` axes that go together, or that are 1."""
-    sizes = step.outputs[0].type.shape if count else ()
+    sizes = equation.outputs[0].type.shape if count else ()
     row = lambda x: tuple(
         n if n < count and size == sizes[n] else None for n, size in enumerate(x.type.shape)
     )
-    return Labels(list(map(row, step.inputs)), list(map(row, step.outputs)))
+    return Labels(list(map(row, equation.inputs)), list(map(row, equation.outputs)))
 
 
-def _independent_steps(step: Equation, consts: int, grid: Shape = (0,), **params: Any) -> Labels:
+def _independent_steps(equation: Equation, consts: int, grid: Shape = (0,), **params: Any) -> Labels:
     row = lambda x, count: (*range(count), *(None,) * (x.type.ndim - count))
-    operands = [row(x, 0 if n < consts else len(grid)) for n, x in enumerate(step.inputs)]
-    return Labels(operands, [row(y, len(grid)) for y in step.outputs])
+    operands = [row(x, 0 if n < consts else len(grid)) for n, x in enumerate(equation.inputs)]
+    return Labels(operands, [row(y, len(grid)) for y in equation.outputs])
 
 
 _RULES: dict[Any, Callable[..., Labels]] = {
@@ -178,22 +188,23 @@ _OWN_AXES = {
 _POINTWISE = ("betainc", "betaincc", "gammainc", "gammaincc")
 
 
-def labels_of(step: Equation, counting: Counting) -> Labels:
-    primitive = step.primitive
+def labels_of(equation: Equation, counting: Counting) -> Labels:
+    primitive = equation.primitive
     if primitive in _RULES:
-        return _RULES[primitive](step, **step.params)
+        return _RULES[primitive](equation, **equation.params)
     if primitive in (indexing.gather, indexing.scatter):
-        return _indexed(step, counting)
+        return _indexed(equation, counting)
     if primitive in reductions.COMBINERS:
-        return _without(step, step.params["axes"], reductions.COMBINERS[primitive])
+        return _without(equation, equation.params["axes"], reductions.COMBINERS[primitive])
     if (
         primitive.family in ("elementwise", "view")
         or primitive in checks.RANGES
         or primitive.name in _POINTWISE
     ):
-        return _all_but(step)
+        return _all_but(equation)
     if primitive.name == "fourier":
-        return _all_but(step, step.params["axes"])
+        return _all_but(equation, equation.params["axes"])
     return _stacks(
-        step, step.inputs[0].type.ndim - _OWN_AXES[primitive.name] if primitive.name in _OWN_AXES else 0
+        equation,
+        equation.inputs[0].type.ndim - _OWN_AXES[primitive.name] if primitive.name in _OWN_AXES else 0,
     )

@@ -29,7 +29,7 @@ class Piece:
     def __init__(
         self,
         exchanger: Exchanger,
-        step: Equation,
+        equation: Equation,
         choice: Choice,
         parts: Sequence[Part],
         operand: Callable[[int], Array],
@@ -38,7 +38,7 @@ class Piece:
         """`operand(n)` gives this rank's part of an operand, in the layout that was chosen for it."""
         self.exchanger, self.mesh, self.rank = exchanger, exchanger.mesh, exchanger.rank
         self.step, self.choice, self.parts, self.operand, self.counting = (
-            step,
+            equation,
             choice,
             parts,
             operand,
@@ -46,14 +46,14 @@ class Piece:
         )
 
     def results(self) -> list[Array]:
-        step, params = self.step, self.step.params
-        if step.primitive in collectives.ACROSS_LANES and params["axis"].size == 1:
-            return [collectives.on_one(step.primitive, self.operand(0), **params)]
-        if step.primitive in _RULES:
-            return [_RULES[step.primitive](self, **params)]
-        if step.primitive in (control.scan, over_grid):
+        equation, params = self.step, self.step.params
+        if equation.primitive in collectives.ACROSS_LANES and params["axis"].size == 1:
+            return [collectives.on_one(equation.primitive, self.operand(0), **params)]
+        if equation.primitive in _RULES:
+            return [_RULES[equation.primitive](self, **params)]
+        if equation.primitive in (control.scan, over_grid):
             return self._steps(**params)
-        return step.primitive.bind(list(map(self.operand, range(len(step.inputs)))), params)
+        return equation.primitive.bind(list(map(self.operand, range(len(equation.inputs)))), params)
 
     def _steps(self, body: Program, consts: int, grid: Shape = (0,), **params: Any) -> list[Array]:
         """This rank's share of some independent steps."""

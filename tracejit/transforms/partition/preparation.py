@@ -27,11 +27,13 @@ _ON_A_MESH = (layouts.relayout, layouts.to_local, layouts.from_local)
 def meshes_of(program: Program) -> frozenset[Mesh]:
     """The meshes of several ranks that a Program names."""
     found = set()
-    for step in program.all_equations():
-        if step.primitive in _ON_A_MESH:
-            found.add(step.params["mesh"])
+    for equation in program.all_equations():
+        if equation.primitive in _ON_A_MESH:
+            found.add(equation.params["mesh"])
         elif (
-            isinstance(axis := step.params.get("axis"), collectives.Axis) and axis.mesh and axis.mesh.size > 1
+            isinstance(axis := equation.params.get("axis"), collectives.Axis)
+            and axis.mesh
+            and axis.mesh.size > 1
         ):
             found.add(axis.mesh)
     return frozenset(found)
@@ -62,29 +64,31 @@ As a scan they have one flat axis, of which a rank's part of the grid need not b
 def _with_grids(program: Program, args: Sequence[Array]) -> list[Array]:
     values = Values(zip(program.inputs, args))
     unreshaped: dict[Atom, Array] = {}
-    for step in visit(program.equations):
-        operands, params = values.read(step.inputs), step.params
-        if step.primitive is views.reshape:
-            x = unreshaped[step.outputs[0]] = unreshaped.get(step.inputs[0], operands[0])
+    for equation in visit(program.equations):
+        operands, params = values.read(equation.inputs), equation.params
+        if equation.primitive is views.reshape:
+            x = unreshaped[equation.outputs[0]] = unreshaped.get(equation.inputs[0], operands[0])
             results = [x if x.shape == params["shape"] else views.reshape(x, **params)]
-        elif grid := _grid_of(step, unreshaped):
+        elif grid := _grid_of(equation, unreshaped):
             consts, rows = cut(operands, params["consts"])
-            given = [unreshaped.get(x, own) for x, own in zip(step.inputs[len(consts) :], rows)]
+            given = [unreshaped.get(x, own) for x, own in zip(equation.inputs[len(consts) :], rows)]
             given = [views.reshape(x, shape=grid + row.shape[1:]) for x, row in zip(given, rows)]
             made = over_grid(*consts, *given, body=params["body"], consts=len(consts), grid=grid)
-            unreshaped.update(zip(step.outputs, made))
-            results = [views.reshape(x, shape=y.type.shape) for x, y in zip(made, step.outputs)]
+            unreshaped.update(zip(equation.outputs, made))
+            results = [views.reshape(x, shape=y.type.shape) for x, y in zip(made, equation.outputs)]
         else:
-            results = replay(step, operands)
-        values.update(zip(step.outputs, results))
+            results = replay(equation, operands)
+        values.update(zip(equation.outputs, results))
     return values.read(program.outputs)
 
 
-def _grid_of(step: Equation, unreshaped: dict[Atom, Array]) -> Shape:
+def _grid_of(equation: Equation, unreshaped: dict[Atom, Array]) -> Shape:
     """The axes that were merged to make the steps of a scan, if those are independent."""
-    if step.primitive is not control.scan or step.params["carries"] or step.effects:
+    if equation.primitive is not control.scan or equation.params["carries"] or equation.effects:
         return ()
-    for x in step.inputs[step.params["consts"] :] if not mentions_mesh(step.params["body"]) else ():
+    for x in (
+        equation.inputs[equation.params["consts"] :] if not mentions_mesh(equation.params["body"]) else ()
+    ):
         before, row = unreshaped[x].shape if x in unreshaped else (), x.type.shape[1:]
         count = len(before) - len(row)
         if count > 1 and before[count:] == row and x.type.size:
@@ -95,28 +99,32 @@ def _grid_of(step: Equation, unreshaped: dict[Atom, Array]) -> Shape:
 def _inlined(program: Program, args: Sequence[Array]) -> list[Array]:
     program = recognize_attention(program)
     values = Values(zip(program.inputs, args))
-    for step in visit(program.equations):
-        operands = values.read(step.inputs)
-        if step.primitive in (calls.call, calls.checkpoint, calls.custom_jvp) and not step.params.get(
+    for equation in visit(program.equations):
+        operands = values.read(equation.inputs)
+        if equation.primitive in (calls.call, calls.checkpoint, calls.custom_jvp) and not equation.params.get(
             "repeated"
         ):
-            results = _inlined(step.params["body"], operands)
-        elif step.primitive is settling.settle:
-            results = [settling.undifferentiated(*operands, **step.params)]
+            results = _inlined(equation.params["body"], operands)
+        elif equation.primitive is settling.settle:
+            results = [settling.undifferentiated(*operands, **equation.params)]
         else:  # the Programs that a library's primitive holds run whole, and stay as they are
-            params = step.params if step.primitive.lowering else mapped_params(step, flattened)
-            results = step.primitive.bind(operands, params)
-        values.update(zip(step.outputs, results))
+            params = equation.params if equation.primitive.lowering else mapped_params(equation, flattened)
+            results = equation.primitive.bind(operands, params)
+        values.update(zip(equation.outputs, results))
     return values.read(program.outputs)
 
 
-def in_stages(step: Equation, given: Sequence[Layout]) -> Program | None:
+def in_stages(equation: Equation, given: Sequence[Layout]) -> Program | None:
     """An operation along divided axes, as several that need less communication. Otherwise None."""
-    if step.primitive in (reductions.argmax, reductions.argmin) and given[0][step.params["axis"]]:
-        return _position_of_extreme(step.primitive, step.inputs[0].type, step.params["axis"], step.source)
-    axes = step.params["axes"] if step.primitive.name == "fourier" else ()
+    if equation.primitive in (reductions.argmax, reductions.argmin) and given[0][equation.params["axis"]]:
+        return _position_of_extreme(
+            equation.primitive, equation.inputs[0].type, equation.params["axis"], equation.source
+        )
+    axes = equation.params["axes"] if equation.primitive.name == "fourier" else ()
     if len(axes) > 1 and (divided := tuple(axis for axis in axes if given[0][axis])):
-        return _fourier_stages(step.primitive, step.inputs[0].type, divided, step.source, **step.params)
+        return _fourier_stages(
+            equation.primitive, equation.inputs[0].type, divided, equation.source, **equation.params
+        )
     return None
 
 

@@ -19,17 +19,17 @@ from tracejit.transforms.lists import Flags, cached, carry_fixpoint, cut, either
 
 def communicates_along(program: Program) -> set[collectives.Axis]:
     steps = program.all_equations()
-    return {step.params["axis"] for step in steps if step.primitive in collectives.ACROSS_LANES}
+    return {equation.params["axis"] for equation in steps if equation.primitive in collectives.ACROSS_LANES}
 
 
-def refuse_divergent_collectives(step: Equation, name: Hashable = None) -> None:
+def refuse_divergent_collectives(equation: Equation, name: Hashable = None) -> None:
     """For a branch or a loop that some take and others do not. Without a name, every axis counts."""
-    for inner in (inner for program in step.programs() for inner in program.all_equations()):
+    for inner in (inner for program in equation.programs() for inner in program.all_equations()):
         axis = inner.params["axis"] if inner.primitive in collectives.ACROSS_LANES else None
         if axis and (axis.size > 1 if name is None else axis.name == name):
             raise located(
                 ValueError,
-                f"a collective over {axis.name!r} is inside a {step.primitive} whose "
+                f"a collective over {axis.name!r} is inside a {equation.primitive} whose "
                 "condition differs between lanes or ranks, so not all of them would reach it. Move it "
                 "outside, or make the condition the same for all with pmax.",
                 inner.source,
@@ -38,8 +38,10 @@ def refuse_divergent_collectives(step: Equation, name: Hashable = None) -> None:
 
 def _walk(program: Program, inputs: Flags, name: str) -> set[Atom]:
     found: set[Atom] = set(flagged(program.inputs, inputs))
-    for step in program.equations:
-        found.update(flagged(step.outputs, _results(step, tuple(x in found for x in step.inputs), name)))
+    for equation in program.equations:
+        found.update(
+            flagged(equation.outputs, _results(equation, tuple(x in found for x in equation.inputs), name))
+        )
     return found
 
 
@@ -50,27 +52,27 @@ def varying(program: Program, inputs: Flags, name: str) -> Flags:
     return tuple(x in found for x in program.outputs)
 
 
-def _entering(step: Equation, flags: Flags, name: str) -> Flags:
+def _entering(equation: Equation, flags: Flags, name: str) -> Flags:
     """Which inputs of an equation's Programs may differ, at any step of a loop."""
-    if step.primitive is control.cond:
+    if equation.primitive is control.cond:
         return flags[1:]
-    if step.primitive not in (control.scan, control.while_loop):
+    if equation.primitive not in (control.scan, control.while_loop):
         return flags
-    consts, body = step.params["consts"], step.params["body"]
-    fixed, start, rows = cut(flags, consts, step.params.get("carries", len(flags) - consts))
+    consts, body = equation.params["consts"], equation.params["body"]
+    fixed, start, rows = cut(flags, consts, equation.params.get("carries", len(flags) - consts))
     return fixed + carry_fixpoint(start, lambda carry: varying(body, fixed + carry + rows, name)) + rows
 
 
-def _results(step: Equation, flags: Flags, name: str) -> Flags:
-    primitive, params, count = step.primitive, step.params, len(step.outputs)
+def _results(equation: Equation, flags: Flags, name: str) -> Flags:
+    primitive, params, count = equation.primitive, equation.params, len(equation.outputs)
     if primitive is settle:
-        adds = _is_settle(step, name) and params["to"] == "whole" and not params["backward"]
+        adds = _is_settle(equation, name) and params["to"] == "whole" and not params["backward"]
         return (flags[0] and not (adds and applies("whole", flags[1:])),)
     if primitive is collectives.mesh_index or primitive in collectives.ACROSS_LANES:
         if params["axis"].mesh is None or params["axis"].name != name:
             return (any(flags[:1]),)
         return (primitive not in (collectives.all_reduce, collectives.all_gather),)
-    inner = _entering(step, flags, name)
+    inner = _entering(equation, flags, name)
     if primitive is control.scan:
         carried = inner[params["consts"] :][: params["carries"]]
         return carried + varying(params["body"], inner, name)[len(carried) :]
@@ -81,20 +83,20 @@ def _results(step: Equation, flags: Flags, name: str) -> Flags:
     else:
         return varying(params["body"], flags, name) if "body" in params else (any(flags),) * count
     if diverges:
-        refuse_divergent_collectives(step, name)
+        refuse_divergent_collectives(equation, name)
     return (True,) * count if diverges else results
 
 
-def _is_settle(step: Equation, name: str) -> bool:
+def _is_settle(equation: Equation, name: str) -> bool:
     """Whether this is an undecided `settle` along that axis."""
-    return step.primitive is settle and step.params["axis"].name == name and len(step.inputs) > 1
+    return equation.primitive is settle and equation.params["axis"].name == name and len(equation.inputs) > 1
 
 
-def _may_settle(step: Equation, name: str) -> bool:
+def _may_settle(equation: Equation, name: str) -> bool:
     """Whether this is one, or has a rule that may hold one."""
-    if step.primitive is not calls.custom_jvp:
-        return _is_settle(step, name)
-    return any(axis.name == name for axis in communicates_along(step.params["body"]))
+    if equation.primitive is not calls.custom_jvp:
+        return _is_settle(equation, name)
+    return any(axis.name == name for axis in communicates_along(equation.params["body"]))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -117,26 +119,26 @@ def _decided(x: Array, differs: Flags, axis: collectives.Axis, to: str, backward
 @cached
 def settled(program: Program, inputs: Flags, name: str) -> Program:
     """The Program with each `settle` along this axis decided, if these inputs may differ."""
-    if not any(_may_settle(step, name) for step in program.all_equations()):
+    if not any(_may_settle(equation, name) for equation in program.all_equations()):
         return program
     found = _walk(program, inputs, name)
 
-    def rewritten(step: Equation, operands: list[Array]) -> list[Array]:
-        flags = tuple(x in found for x in step.inputs)
-        if _is_settle(step, name):
-            return [_decided(operands[0], flags[1:], **step.params)]
-        if "body" not in step.params and step.primitive is not control.cond:
-            return replay(step, operands)
-        inner = _entering(step, flags, name)
-        params = mapped_params(step, lambda body: settled(body, inner, name))
-        if _may_settle(step, name):
+    def rewritten(equation: Equation, operands: list[Array]) -> list[Array]:
+        flags = tuple(x in found for x in equation.inputs)
+        if _is_settle(equation, name):
+            return [_decided(operands[0], flags[1:], **equation.params)]
+        if "body" not in equation.params and equation.primitive is not control.cond:
+            return replay(equation, operands)
+        inner = _entering(equation, flags, name)
+        params = mapped_params(equation, lambda body: settled(body, inner, name))
+        if _may_settle(equation, name):
             params["rule"] = _SettledRule(params["rule"], flags, name)
-        return step.primitive.bind(operands, params)
+        return equation.primitive.bind(operands, params)
 
     def run(*args: Array) -> list[Array]:
         values = Values(zip(program.inputs, args))
-        for step in visit(program.equations):
-            values.update(zip(step.outputs, rewritten(step, values.read(step.inputs))))
+        for equation in visit(program.equations):
+            values.update(zip(equation.outputs, rewritten(equation, values.read(equation.inputs))))
         return values.read(program.outputs)
 
     return stage(run, program.input_types)

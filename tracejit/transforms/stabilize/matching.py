@@ -64,7 +64,7 @@ def stabilize(program: Program) -> tuple[Program, tuple[Rewrite, ...]]:
     A formula may cross the edge of a jitted call. The bodies of loops and branches were stabilized as they
     were traced.
     """
-    jitted = {step for step in program.equations if _is_jitted(step)}
+    jitted = {equation for equation in program.equations if _is_jitted(equation)}
     attempt = _Attempt(program, jitted)
     if not attempt.fired:
         return program, ()
@@ -75,24 +75,30 @@ def stabilize(program: Program) -> tuple[Program, tuple[Rewrite, ...]]:
     return attempt.result()
 
 
-def _is_jitted(step: Equation) -> bool:
-    return step.primitive is calls.call and step.params["compiled"]
+def _is_jitted(equation: Equation) -> bool:
+    return equation.primitive is calls.call and equation.params["compiled"]
 
 
-def _renamed(step: Equation, names: dict[Atom, Atom], outputs: Sequence[Var]) -> Equation:
-    return Equation(step.primitive, [names.get(x, x) for x in step.inputs], step.params, outputs, step.source)
+def _renamed(equation: Equation, names: dict[Atom, Atom], outputs: Sequence[Var]) -> Equation:
+    return Equation(
+        equation.primitive,
+        [names.get(x, x) for x in equation.inputs],
+        equation.params,
+        outputs,
+        equation.source,
+    )
 
 
 def _inlined(call: Equation, names: dict[Atom, Atom]) -> Iterator[Equation]:
     """The equations inside a jitted call, with new variables. Its results are added to `names`."""
     body = call.params["body"]
     inner: dict[Atom, Atom] = {own: names.get(x, x) for own, x in zip(body.inputs, call.inputs)}
-    for step in body.equations:
-        if _is_jitted(step):
-            yield from _inlined(step, inner)
+    for equation in body.equations:
+        if _is_jitted(equation):
+            yield from _inlined(equation, inner)
         else:
-            copy = _renamed(step, inner, [Var(x.type) for x in step.outputs])
-            inner.update(zip(step.outputs, copy.outputs))
+            copy = _renamed(equation, inner, [Var(x.type) for x in equation.outputs])
+            inner.update(zip(equation.outputs, copy.outputs))
             yield copy
     names.update(zip(call.outputs, [inner.get(x, x) for x in body.outputs]))
 
@@ -100,11 +106,11 @@ def _inlined(call: Equation, names: dict[Atom, Atom]) -> Iterator[Equation]:
 def _opened(program: Program, opening: Container[Equation]) -> tuple[list[_Placed], list[Atom]]:
     names: dict[Atom, Atom] = {}
     placed: list[_Placed] = []
-    for step in program.equations:
-        if step in opening:
-            placed += [(inner, step) for inner in _inlined(step, names)]
+    for equation in program.equations:
+        if equation in opening:
+            placed += [(inner, equation) for inner in _inlined(equation, names)]
         else:
-            placed.append((_renamed(step, names, step.outputs) if names else step, None))
+            placed.append((_renamed(equation, names, equation.outputs) if names else equation, None))
     return placed, [names.get(x, x) for x in program.outputs]
 
 
@@ -121,9 +127,11 @@ class _Attempt:
         self.exposed: set[Atom] = set()
         """The results whose rounding errors cancel others. Near zero they stay as written."""
         self.names: dict[Atom, Atom] = {}
-        if any(step.primitive in _rules for step, _ in placed):
+        if any(equation.primitive in _rules for equation, _ in placed):
             with Trace("a rewrite") as trace:
-                graph = Graph([step for step, _ in placed], lambda x: Tracer(trace, self.names.get(x, x)))
+                graph = Graph(
+                    [equation for equation, _ in placed], lambda x: Tracer(trace, self.names.get(x, x))
+                )
                 self._run(placed, graph, trace)
                 self.exposed = exposed(graph, self.names) if self.names else set()
                 if self.exposed:
@@ -137,27 +145,36 @@ class _Attempt:
 
     def _run(self, placed: list[_Placed], graph: Graph, trace: Trace) -> None:
         origins, names = dict(placed), self.names
-        for step, origin in placed:
-            rules = _rules.get(step.primitive, ())
-            applies = rules and len(step.outputs) == 1 and step.outputs[0].type.dtype in dtypes.FLOATING
+        for equation, origin in placed:
+            rules = _rules.get(equation.primitive, ())
+            applies = (
+                rules and len(equation.outputs) == 1 and equation.outputs[0].type.dtype in dtypes.FLOATING
+            )
             for rule in rules if applies else ():
-                (old,), trace.source, trace.equations, graph.visited = step.outputs, step.source, [], []
+                (old,), trace.source, trace.equations, graph.visited = (
+                    equation.outputs,
+                    equation.source,
+                    [],
+                    [],
+                )
                 result = rule.rewrite(Term(graph, old))
                 if result is not None:
                     if result.dtype != old.type.dtype:
                         result = elementwise.convert(result, dtype=old.type.dtype)
                     if old in self.exposed:
-                        written = step.primitive(*map(graph.read, step.inputs))
+                        written = equation.primitive(*map(graph.read, equation.inputs))
                         result = elementwise.select(abs(result) < _NEAR_ZERO, written, result)
                     assert result.type is old.type and not trace.captures, f"{rule.name} gave {result}"
                     names[old] = trace.atom(result)
-                    self.fired[names[old]] = Rewrite(rule.name, step.source)
+                    self.fired[names[old]] = Rewrite(rule.name, equation.source)
                     self.entered.update(filter(None, map(origins.get, graph.visited)))
                     self.placed += [(new, origin) for new in trace.equations]
                     break
             else:
-                changed = not names.keys().isdisjoint(step.inputs)
-                self.placed.append((_renamed(step, names, step.outputs) if changed else step, origin))
+                changed = not names.keys().isdisjoint(equation.inputs)
+                self.placed.append(
+                    (_renamed(equation, names, equation.outputs) if changed else equation, origin)
+                )
 
     def result(self) -> tuple[Program, tuple[Rewrite, ...]]:
         """What is still needed, with each call closed again, so that it stays compiled outside `jit`."""

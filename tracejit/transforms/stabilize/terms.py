@@ -31,7 +31,9 @@ class Graph:
         self.read = read
         self.visited: list[Equation] = []
         self.equations = equations
-        self._definitions: dict[Atom, Equation] = {x: step for step in equations for x in step.outputs}
+        self._definitions: dict[Atom, Equation] = {
+            x: equation for equation in equations for x in equation.outputs
+        }
         self._found: dict[Any, set[int]] = {}
 
     @functools.cached_property
@@ -63,9 +65,9 @@ class Graph:
         for _ in range(_MAX_VIEWS):
             if isinstance(x, Literal):
                 return float(x.value)
-            if (step := self.definition(x)) is None or step.primitive not in _VIEWS:
+            if (equation := self.definition(x)) is None or equation.primitive not in _VIEWS:
                 break
-            x = step.inputs[0]
+            x = equation.inputs[0]
         return None
 
     def same(self, x: Atom, y: Atom) -> bool:
@@ -132,12 +134,12 @@ class _Numbering:
         return primitive, *operands, *equation.params.items()
 
 
-def _viewed_operand(step: Equation) -> int | None:
+def _viewed_operand(equation: Equation) -> int | None:
     """Which operand an equation only rearranges. Filling with NaN counts: it commutes with every formula."""
-    if step.primitive is elementwise.select:
-        fill = step.inputs[2]
+    if equation.primitive is elementwise.select:
+        fill = equation.inputs[2]
         return 1 if isinstance(fill, Literal) and fill.value != fill.value else None
-    return 0 if step.primitive in _VIEWS else None
+    return 0 if equation.primitive in _VIEWS else None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -163,10 +165,10 @@ class Term:
     def operands(self, primitive: Primitive[Any]) -> tuple[Term, ...]:
         """The operands of the element-wise operation that made this, in the same views. Otherwise none."""
         term = self.bare()
-        step = self.graph.definition(term.atom)
-        if step is None or step.primitive is not primitive:
+        equation = self.graph.definition(term.atom)
+        if equation is None or equation.primitive is not primitive:
             return ()
-        return tuple([Term(self.graph, x, term.views) for x in step.inputs])
+        return tuple([Term(self.graph, x, term.views) for x in equation.inputs])
 
     def operand(self, primitive: Primitive[Any]) -> Term | None:
         return next(iter(self.operands(primitive)), None)
@@ -179,11 +181,15 @@ class Term:
         term = self.bare()
         if term.atom.type.dtype in dtypes.HALF and (wide := term.operand(elementwise.convert)):
             term = wide.bare() if wide.atom.type.dtype == dtypes.FLOAT32 else term
-        step = self.graph.definition(term.atom)
-        if step is None:
+        equation = self.graph.definition(term.atom)
+        if equation is None:
             return None
-        named = isinstance(maker, str) and step.primitive is calls.custom_jvp and is_composite(step, maker)
-        return (step, term) if named or step.primitive is maker else None
+        named = (
+            isinstance(maker, str)
+            and equation.primitive is calls.custom_jvp
+            and is_composite(equation, maker)
+        )
+        return (equation, term) if named or equation.primitive is maker else None
 
     def whole(self, atom: Atom) -> Term:
         """Another atom, in no views, from before any widening of a half type."""
@@ -206,11 +212,13 @@ class Term:
 
     def viewed(self, x: Array) -> Array:
         """Apply the views to another array with the shape of the atom."""
-        for step in self.views:
-            if step.primitive is elementwise.select:
-                x = elementwise.select(self.graph.read(step.inputs[0]), x, full(math.nan, x.shape, x.dtype))
+        for equation in self.views:
+            if equation.primitive is elementwise.select:
+                x = elementwise.select(
+                    self.graph.read(equation.inputs[0]), x, full(math.nan, x.shape, x.dtype)
+                )
             else:
-                x = step.primitive(x, *map(self.graph.read, step.inputs[1:]), **step.params)
+                x = equation.primitive(x, *map(self.graph.read, equation.inputs[1:]), **equation.params)
         return x
 
     @property
