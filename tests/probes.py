@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tracejit import tree
-from tracejit.execution import cpu
+from tracejit.execution.backends import cpu
 
 
 def assert_close(got, expected, tolerance=1e-12):

@@ -20,7 +20,7 @@ from tests.fuzz.programs import Builder, random_function, random_shape
 from tests.fuzz.rounding import wrong_elements
 from tests.primitives import rows
 from tracejit.api.inspection import trace_abstractly
-from tracejit.execution.cpu import reusable
+from tracejit.execution.backends.cpu import reusable
 from tracejit.runtime.buffers import bytes_of
 from tracejit.trace.arrays.conversion import copy_from_numpy
 from tracejit.trace.tracing.interpreter import evaluate, run_reference

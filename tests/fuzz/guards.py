@@ -12,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-from tracejit.api.debugging.guarded import poison_for
+from tracejit.execution.debugging.guarded import poison_for
 from tracejit.runtime.buffers import ALIGNMENT, bytes_of
 from tracejit.runtime.native.executable import Executable
 from tracejit.trace.array import Concrete

@@ -1,6 +1,6 @@
 """Whether rounding explains a difference between a compiled program and the interpreter."""
 
-from tracejit.api.debugging import tape, tolerance
+from tracejit.execution.debugging import tape, tolerance
 from tracejit.transforms.optimize.simplify import simplify
 
 

@@ -2,7 +2,7 @@ from unittest import mock
 
 import pytest
 
-from tracejit.execution import cpu
+from tracejit.execution.backends import cpu
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -18,7 +18,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.probes import compiling
 from tracejit import config, jit, lax
-from tracejit.execution import cpu
+from tracejit.execution.backends import cpu
 from tracejit.runtime import cache
 
 X = np.arange(4, dtype=np.float32)
@@ -38,7 +38,7 @@ def entries(folder):
 @pytest.fixture
 def builds(monkeypatch):
     """Runs a function in a process that has forgotten everything, and counts its compilations."""
-    from tracejit.execution import gpu
+    from tracejit.execution.backends import gpu
 
     seen = []
     for module in (cpu, gpu):
@@ -214,7 +214,7 @@ os.replace = replace
 @pytest.mark.parametrize("device", ["cpu", "gpu-sim"])
 @pytest.mark.parametrize("calls_back", [False, True])
 def test_dropping_a_function_frees_its_code(device, calls_back):
-    from tracejit.execution import gpu
+    from tracejit.execution.backends import gpu
 
     tracejit.clear_caches()
     f = jit(lambda x: tracejit.pure_callback(np.negative, x, x) if calls_back else -x)

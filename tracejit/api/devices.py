@@ -153,7 +153,7 @@ def device_put(x: Any, device: Any = None) -> Any:
             )
             array, held = Placed(residence, array.type, array.weakness), residence
         if held.device is not CPU:
-            from tracejit.execution.gpu import memory_of
+            from tracejit.execution.backends.gpu import memory_of
 
             memory_of(array, held.device)
         return array

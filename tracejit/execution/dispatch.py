@@ -7,11 +7,12 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.api.debugging import calls as debugged
-from tracejit.api.debugging import nans, strict
+from tracejit.api.debugging import strict
 from tracejit.api.devices import committed_device, current_device, device_of
-from tracejit.execution import cpu, distributed
-from tracejit.execution.cpu import Invoke, pinned
+from tracejit.execution.backends import cpu, distributed
+from tracejit.execution.backends.cpu import Invoke, pinned
+from tracejit.execution.debugging import calls as debugged
+from tracejit.execution.debugging import nans
 from tracejit.primitives import views
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.higher_order.calls import install_dispatcher
@@ -87,7 +88,7 @@ class _Routed:
         home = committed_device(args)
         device = home or current_device()
         if device is not CPU and device not in self.functions:
-            from tracejit.execution.gpu import GpuFunction
+            from tracejit.execution.backends.gpu import GpuFunction
 
             function = GpuFunction(self.program, device, (*self.donated, *self.lent))
             self.functions[device] = cpu.abandoning(self.program, function)
@@ -203,7 +204,7 @@ def clear_caches() -> None:
     cpu.clear()
     _one_operation.cache_clear()
     _routed.cache_clear()
-    for name in ("tracejit.execution.gpu", "tracejit.api.debugging.verification"):
+    for name in ("tracejit.execution.backends.gpu", "tracejit.execution.debugging.verification"):
         if module := sys.modules.get(name):
             module.clear()
 

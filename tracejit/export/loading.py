@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracejit.api.arguments import as_arrays
-from tracejit.api.debugging.calls import is_debugging
 from tracejit.api.devices import committed_device, current_device
 from tracejit.api.tracing import with_weakness
-from tracejit.execution import cpu, dispatch
+from tracejit.execution import dispatch
+from tracejit.execution.backends import cpu
+from tracejit.execution.backends.cpu import Invoke, pinned
 from tracejit.execution.code_cache import Code
-from tracejit.execution.cpu import Invoke, pinned
+from tracejit.execution.debugging.calls import is_debugging
 from tracejit.execution.serialization import MALFORMED, Decoder
 from tracejit.export import targets, trees
 from tracejit.export.container import Reader
@@ -131,7 +132,7 @@ class Exported:
             if device is CPU:
                 self._executables[device] = cpu.adopt(self._program, code)
             else:
-                from tracejit.execution import gpu
+                from tracejit.execution.backends import gpu
 
                 self._executables[device] = gpu.adopt(self._program, code, device)
 

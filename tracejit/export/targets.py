@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tracejit.execution import cpu
+from tracejit.execution.backends import cpu
 from tracejit.execution.code_cache import Code
 from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.native.target import NAMED_TARGETS, current_target, host
@@ -55,7 +55,7 @@ def _system(triple: str) -> list[str]:
 def build(program: Program, name: str, threads: int) -> tuple[dict[str, Any], Code]:
     """What a machine needs to run the code, and the code."""
     if name in _GPUS:
-        from tracejit.execution.gpu import code_for
+        from tracejit.execution.backends.gpu import code_for
 
         return {"abi": ABI, "capability": int(name[3:])}, code_for(program, int(name[3:]), ())
     target = dataclasses.replace(NAMED_TARGETS.get(name) or current_target(), threads=threads)

@@ -13,7 +13,7 @@ from tracejit.api.arguments import flatten_arrays, is_array_like
 from tracejit.api.devices import device_of
 from tracejit.api.named_axes import inside_shard_map
 from tracejit.api.tracing import trace_function
-from tracejit.execution.distributed import shard_of, sharded
+from tracejit.execution.backends.distributed import shard_of, sharded
 from tracejit.primitives.distributed import layouts
 from tracejit.primitives.higher_order import calls
 from tracejit.runtime.mpi.ranks import process_index

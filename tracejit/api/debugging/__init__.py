@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from tracejit.api.arguments import name_of
-from tracejit.api.debugging import nans, strict
+from tracejit.api.debugging import strict
+from tracejit.execution.debugging import nans
 from tracejit.runtime.settings import config
 from tracejit.trace import boundary
 from tracejit.trace.arrays.placement import hooks

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from tracejit.api.arguments import Function
 from tracejit.api.devices import committed_device, current_device
 from tracejit.api.inspection import Inspected, ShapeDtypeStruct, trace_abstractly
-from tracejit.api.inspection.profiles import Profile, profile
-from tracejit.execution import distributed
-from tracejit.execution.cpu import reusable
-from tracejit.execution.distributed import Collective
+from tracejit.execution.backends import distributed
+from tracejit.execution.backends.cpu import reusable
+from tracejit.execution.backends.distributed import Collective
+from tracejit.execution.profiling import Profile, profile
 from tracejit.runtime.devices import CPU
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.target import NAMED_TARGETS, current_target

@@ -29,7 +29,7 @@ from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType
 
 if TYPE_CHECKING:
-    from tracejit.execution.cpu import Invoke
+    from tracejit.execution.backends.cpu import Invoke
 
 MISS = object()
 FastPath = Callable[[tuple[Any, ...], dict[str, Any]], Any]

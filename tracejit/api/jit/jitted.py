@@ -21,15 +21,15 @@ from tracejit.api.arguments import (
     positional_names,
     wraps,
 )
-from tracejit.api.debugging import nans
-from tracejit.api.debugging.calls import is_debugging
 from tracejit.api.debugging.retracing import require_same_trace
 from tracejit.api.jit import stateful
 from tracejit.api.jit.fastpath import MISS, FastPath, write_fast_path
 from tracejit.api.jit.recompiles import History, Signature, nearest, outdated
 from tracejit.api.tracing import Spec, Traced, note_call, spec_of, trace_function
-from tracejit.execution import cpu
-from tracejit.execution.cpu import Invoke, pinned
+from tracejit.execution.backends import cpu
+from tracejit.execution.backends.cpu import Invoke, pinned
+from tracejit.execution.debugging import nans
+from tracejit.execution.debugging.calls import is_debugging
 from tracejit.guards.borrowing import Borrowed, borrow_captures, captured_values
 from tracejit.guards.checks import Guards
 from tracejit.guards.kinds import is_constant

@@ -15,7 +15,7 @@ from typing import Any
 
 from tracejit.api.tracing import Traced
 from tracejit.execution import dispatch
-from tracejit.execution.cpu import Invoke, reusable
+from tracejit.execution.backends.cpu import Invoke, reusable
 from tracejit.primitives.higher_order import control
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.runtime.native.llvm_jit import compile_lock

@@ -81,7 +81,7 @@ def dlpack_device(self: Array, /) -> tuple[int, int]:
 def _exported_memory(x: Array, gpu: Device | None, copy: bool | None) -> tuple[Any, int]:
     """An object that keeps the contiguous data of `x` alive, on that GPU or on the host, and its address."""
     if gpu is not None:
-        from tracejit.execution.gpu import memory_of, open_gpu
+        from tracejit.execution.backends.gpu import memory_of, open_gpu
 
         memory = open_gpu(gpu).duplicate(memory_of(x, gpu)) if copy else memory_of(x, gpu)
         open_gpu(gpu).synchronize()  # after which any stream may read it
@@ -140,7 +140,7 @@ def _request(x: Any, gpu: Device | None) -> Any:
     """A capsule from `x`. On a GPU, its library makes our stream wait until the data is ready."""
     options = {}
     if gpu is not None:
-        from tracejit.execution.gpu import open_gpu
+        from tracejit.execution.backends.gpu import open_gpu
 
         driver: Any = open_gpu(gpu).driver
         options["stream"] = int(driver.stream)
@@ -166,7 +166,7 @@ def _consume(capsule: Any) -> np.ndarray:
 
 
 def _borrow_from_gpu(view: np.ndarray, device: Device, copy: bool | None) -> Array:
-    from tracejit.execution.gpu import open_gpu
+    from tracejit.execution.backends.gpu import open_gpu
 
     if not view.flags.c_contiguous:
         raise located(

@@ -16,7 +16,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tracejit.api.debugging.tape import interpreted
+from tracejit.execution.debugging.tape import interpreted
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes

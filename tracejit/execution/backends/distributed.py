@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.api.devices import device_of
-from tracejit.execution.cpu import Invoke, pinned
+from tracejit.execution.backends.cpu import Invoke, pinned
 from tracejit.primitives.distributed import layouts
 from tracejit.primitives.higher_order import calls
 from tracejit.runtime.mpi import ranks

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.debugging import tape
-from tracejit.api.debugging.guarded import Guarded, poison_for
-from tracejit.api.debugging.tolerance import Arrays, Case, retyped, unexplained
 from tracejit.api.devices import committed_device, current_device
-from tracejit.execution import cpu
+from tracejit.execution.backends import cpu
+from tracejit.execution.debugging import tape
+from tracejit.execution.debugging.guarded import Guarded, poison_for
+from tracejit.execution.debugging.tolerance import Arrays, Case, retyped, unexplained
 from tracejit.gpu_nvptx.codegen import pipeline as gpu_pipeline
 from tracejit.kernels.ir.steps import Block, Buffer, Kernel, OwnKernel, all_steps, blocks_of
 from tracejit.lower_mlir.cpu import pipeline as cpu_pipeline

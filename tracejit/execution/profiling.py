@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tracejit.execution.cpu import pinned
+from tracejit.execution.backends.cpu import pinned
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.executable import Executable
 from tracejit.runtime.native.target import Target

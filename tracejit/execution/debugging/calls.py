@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from tracejit.api.debugging import nans
+from tracejit.execution.debugging import nans
 from tracejit.runtime.settings import changed, config
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Program
@@ -24,7 +24,7 @@ def run_program(
 ) -> list[Array]:
     """Like `run`, which is the usual way. It overwrites no operand, though it checks code that would."""
     if config.debug_mode and not config.disable_jit:
-        from tracejit.api.debugging.verification import run_verified
+        from tracejit.execution.debugging.verification import run_verified
 
         # A Program with shadows has more inputs, so the numbers of the donated ones are not its own.
         run = functools.partial(run_verified, donated=() if nans.watched() else tuple(donated))

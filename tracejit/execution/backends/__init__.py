@@ -1,0 +1,1 @@
+"""The implementations of `Backend`: the CPU, a GPU, and the ranks of an MPI job."""

@@ -1,0 +1,1 @@
+"""Running a Program under `debug_mode`, `debug_nans` and `debug_infs`."""
