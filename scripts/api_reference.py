@@ -35,7 +35,17 @@ RETURNED = {"x.at[index]": Selection, "explain(f, *args)": Explanation, "make_ir
 NOT_CONSTRUCTED = {"Array", "Device", "Exported", "Shared"}
 """A function makes these, so their constructors are not shown."""
 INTERNAL = {
-    "Array": {"address", "force", "host", "owner", "pin", "to_numpy", "type", "weakness", "with_weak_type"},
+    "Array": {
+        "address",
+        "concretize",
+        "host",
+        "owner",
+        "pin",
+        "to_numpy",
+        "type",
+        "weakness",
+        "with_weak_type",
+    },
     "Config": {"base"},
     "Key": {"dtypes"},
     "Mesh": {"box", "normal"},

@@ -40,7 +40,7 @@ def _segment_reduction(name: str, combine: str, summary: str) -> Callable[..., A
                 ValueError, f"{name}: expected a segment for each row of {x.type}, but got {numbers.type}."
             )
         if num_segments is None:
-            known = numbers.force(f"{name}() without num_segments=")
+            known = numbers.concretize(f"{name}() without num_segments=")
             num_segments = max(int(known.max()) + 1, 0) if known.size else 0
         shape = static_shape(name, (num_segments, *x.shape[numbers.ndim :]))
         start = full(identity(combine, x.dtype), shape, x.dtype, x.weakness)

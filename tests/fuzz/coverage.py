@@ -12,7 +12,7 @@ from tracejit.primitives import complex_parts, elementwise
 from tracejit.primitives.higher_order import calls
 from tracejit.trace import dtypes
 from tracejit.trace.primitive import Primitive
-from tracejit.transforms.dead_code import prune
+from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize.simplify import lowered_program
 
 _DISSOLVED = {calls.call, calls.checkpoint, calls.custom_jvp, elementwise.stop_gradient}
@@ -75,6 +75,6 @@ def observed(program):
 
     with mock.patch.dict(pipeline.PASSES, {"before": note, **pipeline.PASSES, "after": note}, clear=True):
         yield names
-    live = prune(program)
+    live = eliminate_dead_code(program)
     kinds.update(*(_dtypes_in(equation) & dtypes.COMPLEX for equation in live.all_equations()))
     names.update(_dissolved(live), map(dtypes.name, kinds))

@@ -113,7 +113,7 @@ def ulps(got, exact):
 
 def primitives(function, *args):
     """The names of the equations that tracing a function records."""
-    from tracejit.trace.tracing.tracer import stage
+    from tracejit.trace.rewriter import stage
 
     program = stage(lambda *operands: [function(*operands)], [tnp.asarray(x).type for x in args])
     return [equation.primitive.name for equation in program.equations]

@@ -9,7 +9,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.numpy.tables import agree, assert_same, complex_normal, every_way, normal, refuses
 from tracejit.numpy.fft.operation import in_products
-from tracejit.trace.tracing.tracer import stage
+from tracejit.trace.rewriter import stage
 from tracejit.transforms.optimize.simplify import simplify
 
 ARRAYS = {

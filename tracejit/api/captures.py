@@ -9,8 +9,9 @@ from typing import Any
 from tracejit.api.tracing import Traced
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Program, Var
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.tracer import Tracer, stage
+from tracejit.trace.tracing.tracer import Tracer
 
 
 def capture_key(x: Array) -> Any:

@@ -16,12 +16,12 @@ from tracejit.primitives.distributed.collectives import Axis
 from tracejit.primitives.views import iota, move_axis
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.lists import drop_where, keep_where, merge_lists, not_none, split_list
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.transforms.batching import batch_program
-from tracejit.transforms.lists import cut, flagged, merge, present, unflagged
 
 
 def _axes(name: str, option: str, axes: Any, structure: PyTreeDef) -> list[int | None]:
@@ -79,14 +79,14 @@ def vmap(
             name, "in_axes", tuple(in_axes) if isinstance(in_axes, list) else in_axes, structure.child(0)
         )
         axes += [0] * (len(leaves) - len(axes))
-        flags = present(axes)
-        numbers = flagged(range(len(leaves)), flags)
+        flags = not_none(axes)
+        numbers = keep_where(range(len(leaves)), flags)
 
         def describe(n: int) -> str:
             return describe_argument(fun, structure, numbers[n]) if n < len(numbers) else "axis_index"
 
         advice = " Use None in in_axes for an argument that is not mapped."
-        arrays = as_arrays(flagged(leaves, flags), name, describe, advice.strip())
+        arrays = as_arrays(keep_where(leaves, flags), name, describe, advice.strip())
         for n, (x, axis) in enumerate(zip(arrays, [axis for axis in axes if axis is not None])):
             arrays[n] = move_axis(x, _in_range(name, axis, x.ndim, functools.partial(describe, n), advice), 0)
         lanes = _lane_count(name, arrays, axis_size, describe)
@@ -95,9 +95,9 @@ def vmap(
         arrays += indices
 
         def call(*traced: Array) -> Any:
-            given, own = cut(traced, len(numbers))
+            given, own = split_list(traced, len(numbers))
             lane_args, lane_kwargs = pytree.unflatten(
-                structure, merge(flags, given, unflagged(leaves, flags))
+                structure, merge_lists(flags, given, drop_where(leaves, flags))
             )
             with named_axes.binding([(Axis(axis_name, lanes, None), index) for index in own]):
                 return call_checked(fun, lane_args, lane_kwargs)
@@ -106,12 +106,12 @@ def vmap(
         traced = trace_function(name, call, specs, describe, writable=True)
         places = _axes(name, "out_axes", out_axes, traced.structure) + [None] * len(traced.writes)
         inputs = (False,) * len(traced.captured) + (True,) * len(arrays)
-        batched, outputs = batch_program(traced.program, inputs, lanes, present(places))
+        batched, outputs = batch_program(traced.program, inputs, lanes, not_none(places))
 
         def result_name(n: int) -> str:
             return "the result" + pytree.leaf_paths(traced.structure)[n]
 
-        for variable in flagged(traced.writes, outputs[len(traced.weak) :]):
+        for variable in keep_where(traced.writes, outputs[len(traced.weak) :]):
             raise located(
                 ValueError,
                 f"{name}: set_value gives a shared variable ({variable.type}) a value that differs between "

@@ -13,7 +13,8 @@ from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, located
 from tracejit.trace.ir.program import Equation, Program
-from tracejit.trace.tracing.tracer import is_tracer, stage
+from tracejit.trace.rewriter import stage
+from tracejit.trace.tracing.tracer import is_tracer
 from tracejit.transforms.optimize.simplify import simplify
 
 _USERS_OF = {

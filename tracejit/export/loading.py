@@ -35,7 +35,7 @@ from tracejit.trace.types import ArrayType
 
 
 @dataclasses.dataclass(frozen=True)
-class _NoDerivative(calls.Rule):
+class _NoDerivative(calls.CustomRule):
     name: str
 
     def program(self) -> Program:

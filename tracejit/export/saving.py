@@ -24,10 +24,10 @@ from tracejit.runtime.settings import MAX_THREADS, config
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Equation, Program
-from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.tracing.tracer import is_tracer
-from tracejit.transforms.dead_code import prune
-from tracejit.transforms.lists import cached
+from tracejit.transforms.caching import cached
+from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize.recognition import recognize_attention
 
 
@@ -36,7 +36,7 @@ def _frozen(program: Program) -> Program:
     """The Program without its custom derivatives, which are Python."""
     program, equations = recognize_attention(program), []
     for equation in program.equations:
-        primitive, params = equation.primitive, mapped_params(equation, _frozen)
+        primitive, params = equation.primitive, map_programs(equation, _frozen)
         if primitive is calls.custom_jvp:
             primitive, params = (
                 calls.call,
@@ -96,7 +96,7 @@ def save(
         raise located(
             TypeError, "export.save: the function captures a tracer. Save it outside any transform."
         )
-    program, encoder, codes = _frozen(prune(traced.program)), Encoder(), {}
+    program, encoder, codes = _frozen(eliminate_dead_code(traced.program)), Encoder(), {}
     tensors: dict[str, np.ndarray] = {}
     try:
         entry = encoder.program(program)

@@ -17,8 +17,9 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.observation import recordings, tell
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.tracer import current_trace, stage
+from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType
 
 _NO_DATA = np.empty(0)

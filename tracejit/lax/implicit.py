@@ -87,7 +87,9 @@ def custom_root(
     def moved(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
         values, x = primals[0], at_root(*primals)
         seeds = [t if is_float(value) else None for value, t in zip(values, tangents[0])]
-        change = views.filled(*push_forward(silenced(residuals), [*values, *x], seeds + [None] * len(x)))
+        change = views.instantiate_zeros(
+            *push_forward(silenced(residuals), [*values, *x], seeds + [None] * len(x))
+        )
         return x, evaluate(silenced(corrections), [*values, *x, *change])
 
     root = pytree.unflatten(structure, at_root(captured, found))
@@ -117,7 +119,7 @@ def _solve_transpose(cotangent: Array, *operands: Any, maps: tuple[Program, ...]
 
 
 def _solve_batch(operands: Sequence[Array], mapped: Sequence[bool], maps: tuple[Program, ...]) -> Array:
-    lanes, b = views.lane_count(operands, mapped), operands[-1]
+    lanes, b = views.batch_size(operands, mapped), operands[-1]
     batched = tuple(batch_program(program, (*mapped[:-1], True), lanes, (True,))[0] for program in maps)
     return linear_solve(*operands[:-1], b if mapped[-1] else views.repeat_first(b, lanes), maps=batched)
 

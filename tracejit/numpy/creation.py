@@ -255,7 +255,7 @@ def _static_number(value: Any) -> int | float:
         elementwise.require_dtype("arange", x.type, dtypes.ORDERED)
     if shape_of(x):
         raise located(ValueError, f"arange: expected scalar bounds and step, but got shape {shape_of(x)}.")
-    return x.force("arange()", drops_derivative=True).item() if isinstance(x, Array) else x
+    return x.concretize("arange()", drops_derivative=True).item() if isinstance(x, Array) else x
 
 
 def arange(

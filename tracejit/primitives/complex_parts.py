@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracejit.primitives.elementwise import Operation, elementwise, like, neg, operation, require_dtype
-from tracejit.primitives.views import filled
+from tracejit.primitives.views import instantiate_zeros
 from tracejit.trace import dtypes
 from tracejit.trace.errors import located
 from tracejit.trace.types import ArrayType
@@ -52,7 +52,7 @@ make_complex: Operation = elementwise(
     "complex",
     _complex_type,
     _complex_reference,
-    jvp=lambda primals, result, tangents: make_complex(*filled(primals, tangents)),
+    jvp=lambda primals, result, tangents: make_complex(*instantiate_zeros(primals, tangents)),
     transpose=lambda cotangent, x, y: [real(cotangent), neg(imag(cotangent))],
 )
 conj: Operation = operation(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.primitives import references
-from tracejit.primitives.views import all_mapped, filled
+from tracejit.primitives.views import broadcast_batch, instantiate_zeros
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import (
@@ -62,7 +62,7 @@ def _same_type(name: str, accepted: frozenset[np.dtype], first: ArrayType, *othe
 
 def elementwise(name: str, infer: Rule, reference: Rule, **rules: Any) -> Operation:
     def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
-        return primitive(*all_mapped(operands, mapped), **params)
+        return primitive(*broadcast_batch(operands, mapped), **params)
 
     primitive: Operation = Primitive(name, infer, reference, batch=batch, family="elementwise", **rules)
     return primitive
@@ -314,7 +314,7 @@ select: Operation = elementwise(
     "select",
     _select_type,
     np.where,
-    jvp=lambda primals, result, tangents: select(primals[0], *filled(primals[1:], tangents[1:])),
+    jvp=lambda primals, result, tangents: select(primals[0], *instantiate_zeros(primals[1:], tangents[1:])),
     transpose=lambda c, condition, x, y: [
         None,
         select(condition, c, zeros(c.type)),

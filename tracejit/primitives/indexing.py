@@ -16,7 +16,14 @@ import numpy as np
 from tracejit.primitives import elementwise, summation, views
 from tracejit.primitives.elementwise import Operation, is_linear, like, require_dtype, select
 from tracejit.primitives.reductions import UFUNCS, combinable
-from tracejit.primitives.views import Axes, all_mapped, filled, lane_count, require_axes, shifted
+from tracejit.primitives.views import (
+    Axes,
+    batch_size,
+    broadcast_batch,
+    instantiate_zeros,
+    require_axes,
+    shifted,
+)
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -120,7 +127,7 @@ def _gather_transpose(cotangent: Array, x: ArrayType, *starts: Array, axes: Axes
 
 
 def _with_lane_starts(starts: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
-    starts = all_mapped(starts, mapped)
+    starts = broadcast_batch(starts, mapped)
     return [views.iota(shape=starts[0].shape, axis=0), *starts]
 
 
@@ -129,7 +136,7 @@ def _gather_batch(operands: Sequence[Array], mapped: Sequence[bool], axes: Axes,
     if not any(mapped[1:]):
         return views.move_axis(gather(x, *starts, axes=shifted(axes), sizes=sizes), starts[0].ndim, 0)
     if not mapped[0]:
-        return gather(x, *all_mapped(starts, mapped[1:]), axes=axes, sizes=sizes)
+        return gather(x, *broadcast_batch(starts, mapped[1:]), axes=axes, sizes=sizes)
     starts = _with_lane_starts(starts, mapped[1:])
     picked = gather(x, *starts, axes=(0, *shifted(axes)), sizes=(1, *sizes))
     return views.reshape(picked, shape=starts[0].shape + picked.shape[starts[0].ndim + 1 :])
@@ -203,7 +210,7 @@ def _scatter_jvp(
     unique: bool,
 ) -> Array:
     x, updates, *starts = primals
-    dx, dupdates = filled(primals[:2], tangents[:2])
+    dx, dupdates = instantiate_zeros(primals[:2], tangents[:2])
 
     def put(target: Array, values: Array, how: str = "add") -> Array:
         return scatter(target, values, *starts, axes=axes, combine=how, unique=unique)
@@ -261,7 +268,7 @@ def _scatter_transpose(
 
 
 def _scatter_batch(operands: Sequence[Array], mapped: Sequence[bool], axes: Axes, **params: Any) -> Array:
-    count = lane_count(operands, mapped)
+    count = batch_size(operands, mapped)
     x, updates = (
         v if is_mapped else views.repeat_first(v, count) for v, is_mapped in zip(operands[:2], mapped)
     )

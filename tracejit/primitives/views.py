@@ -43,12 +43,12 @@ def repeat_first(x: Array, count: int) -> Array:
     return broadcast(x, shape=(count, *x.shape), axes=shifted(tuple(range(x.ndim))))
 
 
-def lane_count(operands: Sequence[Array], mapped: Sequence[bool]) -> int:
+def batch_size(operands: Sequence[Array], mapped: Sequence[bool]) -> int:
     return next(x.shape[0] for x, is_mapped in zip(operands, mapped) if is_mapped)
 
 
-def all_mapped(operands: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
-    count = lane_count(operands, mapped)
+def broadcast_batch(operands: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
+    count = batch_size(operands, mapped)
     return [x if is_mapped else repeat_first(x, count) for x, is_mapped in zip(operands, mapped)]
 
 
@@ -255,7 +255,7 @@ def _concatenate_type(*parts: ArrayType, axis: int) -> ArrayType:
     return first.with_shape((*before, sum(part.shape[axis] for part in parts), *after))
 
 
-def filled(primals: Sequence[Array], tangents: Sequence[Array | None]) -> list[Array]:
+def instantiate_zeros(primals: Sequence[Array], tangents: Sequence[Array | None]) -> list[Array]:
     """The tangents, with real zeros for the symbolic ones."""
     return [zeros(x.type) if tangent is None else tangent for x, tangent in zip(primals, tangents)]
 
@@ -272,9 +272,9 @@ concatenate: Primitive[Array] = Primitive(
     "concatenate",
     _concatenate_type,
     lambda *parts, axis: np.concatenate(parts, axis),
-    jvp=lambda primals, result, tangents, axis: concatenate(*filled(primals, tangents), axis=axis),
+    jvp=lambda primals, result, tangents, axis: concatenate(*instantiate_zeros(primals, tangents), axis=axis),
     transpose=_concatenate_transpose,
-    batch=lambda operands, mapped, axis: concatenate(*all_mapped(operands, mapped), axis=axis + 1),
+    batch=lambda operands, mapped, axis: concatenate(*broadcast_batch(operands, mapped), axis=axis + 1),
     family="view",
 )
 

@@ -19,7 +19,7 @@ from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, unifie
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import exp, expm1, log, log1p
 from tracejit.primitives.higher_order.composite import composite
-from tracejit.primitives.views import all_mapped
+from tracejit.primitives.views import broadcast_batch
 from tracejit.scipy import tails
 from tracejit.scipy.densities import beta_density, exp_or_zero, gamma_density
 from tracejit.scipy.each_element import each_element
@@ -134,7 +134,7 @@ def _distribution_function(name: str, family: Family, upper: bool) -> Primitive[
         jvp=lambda primals, result, tangents: chain_rule(
             tangents, lambda i: _slope(family, upper, primals, i)
         ),
-        batch=lambda operands, mapped: primitive(*all_mapped(operands, mapped)),
+        batch=lambda operands, mapped: primitive(*broadcast_batch(operands, mapped)),
         lowering=lowering,
     )
     return primitive

@@ -18,8 +18,8 @@ from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
 from tracejit.trace.meshes import Layout, Mesh, replicated
 from tracejit.trace.pytrees import pytree
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.tracer import stage
 from tracejit.transforms.partition.variation import settled, varying
 
 

@@ -35,7 +35,7 @@ def index_dtype(shape: Shape, nse: int) -> np.dtype:
 def known(x: Array) -> np.ndarray | None:
     """The value of `x`, unless it depends on a traced argument."""
     try:
-        return x.force("a sparse pattern")
+        return x.concretize("a sparse pattern")
     except ConcretizationTypeError:
         return None
 

@@ -61,7 +61,7 @@ class Array:
         """The data, for the eager path. Nothing may write to it."""
         raise TypeError("Array is abstract: make arrays with tracejit.numpy.asarray.")
 
-    def force(self, purpose: str, *, drops_derivative: bool = False) -> np.ndarray:
+    def concretize(self, purpose: str, *, drops_derivative: bool = False) -> np.ndarray:
         """The value, computed now if it is traced. `purpose` names what needs it, for the error."""
         return self.to_numpy()
 
@@ -78,7 +78,7 @@ class Array:
             advice = "Use .any() or .all()." if purpose == "bool()" else "Index or reduce it first."
             kind = ValueError if purpose in ("bool()", "item()") else TypeError
             raise located(kind, f"{purpose}: expected one element, but got {self.type}. {advice}")
-        return self.force(purpose, drops_derivative=drops_derivative).item()
+        return self.concretize(purpose, drops_derivative=drops_derivative).item()
 
     def __bool__(self) -> bool:
         return bool(self._scalar("bool()"))
@@ -102,15 +102,15 @@ class Array:
     def item(self, *position: int) -> Any:
         """One element, as a Python number."""
         if position:
-            return self.force("item()", drops_derivative=True).item(*position)
+            return self.concretize("item()", drops_derivative=True).item(*position)
         return self._scalar("item()", drops_derivative=True)
 
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""
-        return self.force("tolist()", drops_derivative=True).tolist()
+        return self.concretize("tolist()", drops_derivative=True).tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        values = self.force("numpy.asarray()", drops_derivative=True)
+        values = self.concretize("numpy.asarray()", drops_derivative=True)
         if copy or (dtype is not None and dtype != values.dtype):
             return np.array(values, dtype, order="C", copy=copy)
         # The reshape resets the strides of axes of length 1, which NumPy ignores and other libraries read.

@@ -29,7 +29,7 @@ _ADAPTERS = (
     os.path.join(PACKAGE_FILES[0], "numpy", "augmented.py"),
 )
 """Files whose functions only pass a call on."""
-_INTERNAL = frozenset({"__init__", "__repr__", "force", "snapshot", "to_numpy", "with_weak_type"})
+_INTERNAL = frozenset({"__init__", "__repr__", "concretize", "snapshot", "to_numpy", "with_weak_type"})
 _DATA = frozenset(
     {Tracer, TracedScalar, Concrete, np.ndarray, bool, int, float, complex, str, type(None), type(...)}
 )

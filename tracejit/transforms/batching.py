@@ -16,15 +16,25 @@ from tracejit.primitives import elementwise, indexing, reductions, views
 from tracejit.primitives.distributed import collectives
 from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.higher_order.callbacks import callback
-from tracejit.primitives.views import lane_count, move_axis, repeat_first
+from tracejit.primitives.views import batch_size, move_axis, repeat_first
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Program
+from tracejit.trace.lists import (
+    Flags,
+    carry_fixpoint,
+    drop_where,
+    either,
+    keep_where,
+    merge_lists,
+    split_list,
+)
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, evaluate, replay, visit
-from tracejit.trace.tracing.tracer import stage, zeros
+from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.jvp import is_float
-from tracejit.transforms.lists import Flags, cached, carry_fixpoint, cut, either, flagged, merge, unflagged
+from tracejit.transforms.caching import cached
 from tracejit.transforms.optimize.conditional_updates import predicate_updates
 from tracejit.transforms.partition.variation import refuse_divergent_collectives
 
@@ -64,7 +74,7 @@ def batch_program(
 
 def _run_batched(program: Program, args: Sequence[Array], mapped: Sequence[bool]) -> Results:
     values = Values(zip(program.inputs, args))
-    varying: set[Atom] = set(flagged(program.inputs, mapped))
+    varying: set[Atom] = set(keep_where(program.inputs, mapped))
     for equation in visit(program.equations):
         operands, flags = values.read(equation.inputs), tuple(x in varying for x in equation.inputs)
         results: Sequence[Array]
@@ -80,9 +90,9 @@ def _run_batched(program: Program, args: Sequence[Array], mapped: Sequence[bool]
             varying.update(equation.outputs)
         else:
             results, result_flags = _RULES[equation.primitive](
-                equation, operands, flags, lane_count(operands, flags), **equation.params
+                equation, operands, flags, batch_size(operands, flags), **equation.params
             )
-            varying.update(flagged(equation.outputs, result_flags))
+            varying.update(keep_where(equation.outputs, result_flags))
         values.update(zip(equation.outputs, results))
     return values.read(program.outputs), [x in varying for x in program.outputs]
 
@@ -94,9 +104,9 @@ def _alone(equation: Equation) -> Program:
 def _lane_by_lane(equation: Equation, operands: list[Array], mapped: Flags, lanes: int) -> Results:
     whole = _alone(equation)
     body = Program(
-        unflagged(whole.inputs, mapped) + flagged(whole.inputs, mapped), whole.equations, whole.outputs
+        drop_where(whole.inputs, mapped) + keep_where(whole.inputs, mapped), whole.equations, whole.outputs
     )
-    arguments = unflagged(operands, mapped) + flagged(operands, mapped)
+    arguments = drop_where(operands, mapped) + keep_where(operands, mapped)
     results = control.scan(
         *arguments, body=body, consts=mapped.count(False), carries=0, length=lanes, reverse=False
     )
@@ -111,8 +121,8 @@ def _call(
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _BatchedRule(calls.Rule):
-    rule: calls.Rule
+class _BatchedRule(calls.CustomRule):
+    rule: calls.CustomRule
     mapped: Flags
     lanes: int
     summed: Flags = ()
@@ -139,11 +149,11 @@ def _custom_jvp(
     mapped: Flags,
     lanes: int,
     body: Program,
-    rule: calls.Rule,
+    rule: calls.CustomRule,
     **params: Any,
 ) -> Results:
     captured, everything = params["captured"], (True,) * len(body.outputs)
-    tangents = tuple(flagged(mapped[captured:], map(is_float, operands[captured:])))
+    tangents = tuple(keep_where(mapped[captured:], map(is_float, operands[captured:])))
     batched = batch_program(body, mapped, lanes, everything)[0]
     return calls.custom_jvp(
         *operands, body=batched, rule=_BatchedRule(rule, mapped + tangents, lanes), **params
@@ -155,11 +165,11 @@ def _custom_linear(
     operands: list[Array],
     mapped: Flags,
     lanes: int,
-    backward: calls.Rule,
+    backward: calls.CustomRule,
     results: Any,
     **params: Any,
 ) -> Results:
-    (residuals, tangents), everything = cut(mapped, params["residuals"]), (True,) * len(results)
+    (residuals, tangents), everything = split_list(mapped, params["residuals"]), (True,) * len(results)
     rule = _BatchedRule(backward, residuals + everything, lanes, tuple(not flag for flag in tangents))
     return calls.custom_linear(
         *operands, backward=rule, results=tuple(_types(results, everything, lanes)), **params
@@ -194,7 +204,7 @@ def _scan(
     carries: int,
     **params: Any,
 ) -> Results:
-    fixed, start, rows = cut(mapped, consts, carries)
+    fixed, start, rows = split_list(mapped, consts, carries)
     carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags + rows, lanes)[1])
     batched, flags = batch_program(
         body, fixed + carried + rows, lanes, carried + (False,) * (len(body.outputs) - carries)
@@ -209,7 +219,7 @@ def _scan(
         else:
             each = _merged_lanes(operands, mapped, lanes, body, consts, params["length"])
         return [y if varies else y[0] for y, varies in zip(each, flags)], flags
-    const_values, carry_values, row_values = cut(operands, consts, carries)
+    const_values, carry_values, row_values = split_list(operands, consts, carries)
     row_values = [move_axis(x, 0, 1) if is_mapped else x for x, is_mapped in zip(row_values, rows)]
     arguments = const_values + _widen(carry_values, start, carried, lanes) + row_values
     results = control.scan(*arguments, body=batched, consts=consts, carries=carries, **params)
@@ -238,13 +248,13 @@ def _merged_lanes(
     operands: list[Array], mapped: Flags, lanes: int, body: Program, consts: int, length: int
 ) -> list[Array]:
     """Independent steps in independent lanes are one longer run of independent steps."""
-    const_values, row_values = cut(operands, consts)
+    const_values, row_values = split_list(operands, consts)
     # A const that differs between lanes is looked up by the lane's number, so that it is not copied.
     numbers = views.iota(shape=(lanes, length), axis=0)
     rows = [numbers, *_widen(row_values, mapped[consts:], [True] * len(row_values), lanes)]
 
     def run(*args: Array) -> list[Array]:
-        fixed, (number,), own = cut(args, consts, 1)
+        fixed, (number,), own = split_list(args, consts, 1)
         picked = [_lane(x, number) if is_mapped else x for x, is_mapped in zip(fixed, mapped)]
         return evaluate(body, [*picked, *own])
 
@@ -281,12 +291,16 @@ def _while(
     body: Program,
     consts: int,
 ) -> Results:
-    fixed, start = cut(mapped, consts)
+    fixed, start = split_list(mapped, consts)
     carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags, lanes)[1])
     batched_test, (diverges,) = batch_program(test, fixed + carried, lanes)
     if diverges:
         refuse_divergent_collectives(equation)
-    if diverges and not test.effects & CALLS_PYTHON and any(map(is_float, flagged(operands[:consts], fixed))):
+    if (
+        diverges
+        and not test.effects & CALLS_PYTHON
+        and any(map(is_float, keep_where(operands[:consts], fixed)))
+    ):
         (runs,) = evaluate(batched_test, _widen(operands, mapped, fixed + carried, lanes))
         operands = [_used_where(runs, x) if flag else x for x, flag in zip(operands, fixed)] + operands[
             consts:
@@ -350,7 +364,7 @@ def _cond(
         used = [
             {*branch.outputs, *(x for inner in branch.equations for x in inner.inputs)} for branch in branches
         ]
-        for n in flagged(range(len(values)), flags):
+        for n in keep_where(range(len(values)), flags):
             for number, branch in enumerate(branches):
                 if branch.inputs[n] not in used[number]:
                     values[n] = _used_where(index != number, values[n])
@@ -373,10 +387,10 @@ def _on_active_lanes(branch: Program, active: Array, operands: Sequence[Array], 
         first = reductions.argmax(active, axis=0)
         lent = [
             repeat_first(elementwise.stop_gradient(_lane(x, first)), x.shape[0])
-            for x in flagged(args, mapped)
+            for x in keep_where(args, mapped)
         ]
-        own = [_where(active, x, other) for x, other in zip(flagged(args, mapped), lent)]
-        return evaluate(branch, merge(mapped, own, unflagged(args, mapped)))
+        own = [_where(active, x, other) for x, other in zip(keep_where(args, mapped), lent)]
+        return evaluate(branch, merge_lists(mapped, own, drop_where(args, mapped)))
 
     types = [active.type, *branch.input_types]
     skip = stage(lambda *args: list(map(zeros, branch.output_types)), types)

@@ -7,10 +7,11 @@ from typing import Any
 
 from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.ir.program import Atom, Equation, Program
-from tracejit.transforms.lists import Flags, cached, carry_fixpoint, either, flagged
+from tracejit.trace.lists import Flags, carry_fixpoint, either, keep_where
+from tracejit.transforms.caching import cached
 
 
-def prune(program: Program) -> Program:
+def eliminate_dead_code(program: Program) -> Program:
     needed: set[Atom] = set(program.outputs)
     kept = []
     for equation in reversed(program.equations):
@@ -25,9 +26,11 @@ def prune(program: Program) -> Program:
 
 
 @cached
-def keeping(program: Program, outputs: Flags) -> tuple[Program, Flags]:
+def keep_outputs(program: Program, outputs: Flags) -> tuple[Program, Flags]:
     """The Program with only these outputs, and which inputs it then uses."""
-    pruned = prune(Program(program.inputs, program.equations, flagged(program.outputs, outputs)))
+    pruned = eliminate_dead_code(
+        Program(program.inputs, program.equations, keep_where(program.outputs, outputs))
+    )
     used = {x for equation in pruned.equations for x in equation.inputs}.union(pruned.outputs)
     return pruned, tuple(x in used for x in program.inputs)
 
@@ -36,22 +39,22 @@ def _taking(program: Program, inputs: Flags) -> Program:
     return (
         program
         if all(inputs)
-        else Program(flagged(program.inputs, inputs), program.equations, program.outputs)
+        else Program(keep_where(program.inputs, inputs), program.equations, program.outputs)
     )
 
 
 def _reduced(equation: Equation, inputs: Flags, outputs: Flags, **params: Any) -> Equation:
     return Equation(
         equation.primitive,
-        flagged(equation.inputs, inputs),
+        keep_where(equation.inputs, inputs),
         {**equation.params, **params},
-        flagged(equation.outputs, outputs),
+        keep_where(equation.outputs, outputs),
         equation.source,
     )
 
 
 def _call(equation: Equation, outputs: Flags, body: Program, **params: Any) -> Equation:
-    body, inputs = keeping(body, outputs)
+    body, inputs = keep_outputs(body, outputs)
     return _reduced(equation, inputs, outputs, body=_taking(body, inputs))
 
 
@@ -59,8 +62,8 @@ def _scan(
     equation: Equation, outputs: Flags, body: Program, consts: int, carries: int, **params: Any
 ) -> Equation:
     stacked = outputs[carries:]
-    carried = carry_fixpoint(outputs[:carries], lambda flags: keeping(body, flags + stacked)[1][consts:])
-    body, used = keeping(body, carried + stacked)
+    carried = carry_fixpoint(outputs[:carries], lambda flags: keep_outputs(body, flags + stacked)[1][consts:])
+    body, used = keep_outputs(body, carried + stacked)
     inputs = used[:consts] + carried + used[consts + carries :]
     return _reduced(
         equation,
@@ -73,9 +76,11 @@ def _scan(
 
 
 def _while(equation: Equation, outputs: Flags, test: Program, body: Program, consts: int) -> Equation:
-    test, tested = keeping(test, (True,))
-    carried = carry_fixpoint(either(outputs, tested[consts:]), lambda flags: keeping(body, flags)[1][consts:])
-    body, used = keeping(body, carried)
+    test, tested = keep_outputs(test, (True,))
+    carried = carry_fixpoint(
+        either(outputs, tested[consts:]), lambda flags: keep_outputs(body, flags)[1][consts:]
+    )
+    body, used = keep_outputs(body, carried)
     inputs = either(used, tested)[:consts] + carried
     return _reduced(
         equation,
@@ -88,7 +93,7 @@ def _while(equation: Equation, outputs: Flags, test: Program, body: Program, con
 
 
 def _cond(equation: Equation, outputs: Flags, branches: tuple[Program, ...]) -> Equation:
-    pruned = [keeping(branch, outputs) for branch in branches]
+    pruned = [keep_outputs(branch, outputs) for branch in branches]
     inputs = either(*[used for _, used in pruned])
     return _reduced(
         equation, (True, *inputs), outputs, branches=tuple(_taking(branch, inputs) for branch, _ in pruned)

@@ -16,15 +16,25 @@ from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
 from tracejit.trace.ir.effects import silenced
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var, new_equation
+from tracejit.trace.lists import (
+    Flags,
+    carry_fixpoint,
+    drop_where,
+    either,
+    keep_where,
+    merge_lists,
+    split_list,
+)
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.tracer import stage, zeros
-from tracejit.transforms.dead_code import prune
-from tracejit.transforms.lists import Flags, cached, carry_fixpoint, cut, either, flagged, merge, unflagged
+from tracejit.trace.tracing.tracer import zeros
+from tracejit.transforms.caching import cached
+from tracejit.transforms.dead_code import eliminate_dead_code
 
 _FREE_VIEWS = (views.broadcast, views.iota, views.reshape, views.transpose, windows)
 
 
-class Split(NamedTuple):
+class PartialEval(NamedTuple):
     known: Program
     """The known inputs -> (the known outputs, the residuals that it computes)."""
     rest: Program
@@ -44,9 +54,11 @@ Halves = tuple[list[Equation], list[Equation], Flags]
 
 
 @cached
-def split(program: Program, unknown: Flags, forced: Flags | None = None, hoisting: bool = False) -> Split:
+def partial_eval(
+    program: Program, unknown: Flags, forced: Flags | None = None, hoisting: bool = False
+) -> PartialEval:
     """`forced` outputs count as unknown. When `hoisting`, effects and loops stay where they are."""
-    hidden: set[Atom] = set(flagged(program.inputs, unknown))
+    hidden: set[Atom] = set(keep_where(program.inputs, unknown))
     known_steps: list[Equation] = []
     other_steps: list[Equation] = []
     for equation in program.equations:
@@ -57,21 +69,21 @@ def split(program: Program, unknown: Flags, forced: Flags | None = None, hoistin
             early, late, results = _RULES[equation.primitive](equation, flags, **equation.params)
             known_steps += early
             other_steps += late
-            hidden.update(flagged(equation.outputs, results))
+            hidden.update(keep_where(equation.outputs, results))
         else:
             other_steps.append(equation)
             hidden.update(equation.outputs)
     outputs = tuple(x in hidden for x in program.outputs)
     outputs = either(outputs, forced or outputs)
-    inputs = unflagged(program.inputs, unknown)
-    rest = prune(Program(program.inputs, other_steps, flagged(program.outputs, outputs)))
+    inputs = drop_where(program.inputs, unknown)
+    rest = eliminate_dead_code(Program(program.inputs, other_steps, keep_where(program.outputs, outputs)))
     repeated, needed = _residuals(known_steps, rest, hidden)
     forwarded = tuple(x in needed for x in inputs)
     computed = [x for equation in known_steps for x in equation.outputs if x in needed]
-    return Split(
-        prune(Program(inputs, known_steps, unflagged(program.outputs, outputs) + computed)),
+    return PartialEval(
+        eliminate_dead_code(Program(inputs, known_steps, drop_where(program.outputs, outputs) + computed)),
         Program(
-            flagged(inputs, forwarded) + computed + flagged(program.inputs, unknown),
+            keep_where(inputs, forwarded) + computed + keep_where(program.inputs, unknown),
             repeated + list(rest.equations),
             rest.outputs,
         ),
@@ -122,21 +134,21 @@ def _fresh(atoms: Sequence[Atom]) -> list[Var]:
 
 
 def _call(equation: Equation, flags: Flags, body: Program, **params: Any) -> Halves:
-    parts, known = split(body, flags), unflagged(equation.inputs, flags)
+    parts, known = partial_eval(body, flags), drop_where(equation.inputs, flags)
     residuals = _fresh(parts.known.outputs[parts.unknown.count(False) :])
     early = Equation(
         equation.primitive,
         known,
         {**params, "body": parts.known},
-        unflagged(equation.outputs, parts.unknown) + residuals,
+        drop_where(equation.outputs, parts.unknown) + residuals,
         equation.source,
     )
-    operands = flagged(known, parts.forwarded) + residuals + flagged(equation.inputs, flags)
+    operands = keep_where(known, parts.forwarded) + residuals + keep_where(equation.inputs, flags)
     late = Equation(
         equation.primitive,
         operands,
         {**params, "body": parts.rest},
-        flagged(equation.outputs, parts.unknown),
+        keep_where(equation.outputs, parts.unknown),
         equation.source,
     )
     return [early], [late], parts.unknown
@@ -144,22 +156,26 @@ def _call(equation: Equation, flags: Flags, body: Program, **params: Any) -> Hal
 
 def _checkpoint(equation: Equation, flags: Flags, body: Program, repeated: bool) -> Halves:
     """The rest keeps no residuals: it takes the known inputs, and computes them again."""
-    parts, known = split(body, flags), unflagged(equation.inputs, flags)
+    parts, known = partial_eval(body, flags), drop_where(equation.inputs, flags)
     count = parts.unknown.count(False)
-    forward = prune(Program(parts.known.inputs, parts.known.equations, parts.known.outputs[:count]))
+    forward = eliminate_dead_code(
+        Program(parts.known.inputs, parts.known.equations, parts.known.outputs[:count])
+    )
     again = silenced(Program(parts.known.inputs, parts.known.equations, parts.known.outputs[count:]))
 
     def rest(*args: Array) -> list[Array]:
-        inputs, unknowns = cut(args, len(known))
-        return evaluate(parts.rest, [*flagged(inputs, parts.forwarded), *evaluate(again, inputs), *unknowns])
+        inputs, unknowns = split_list(args, len(known))
+        return evaluate(
+            parts.rest, [*keep_where(inputs, parts.forwarded), *evaluate(again, inputs), *unknowns]
+        )
 
-    operands = known + flagged(equation.inputs, flags)
-    late_params = {"body": prune(stage(rest, [x.type for x in operands])), "repeated": True}
+    operands = known + keep_where(equation.inputs, flags)
+    late_params = {"body": eliminate_dead_code(stage(rest, [x.type for x in operands])), "repeated": True}
     early = Equation(
         equation.primitive,
         known,
         {"body": forward, "repeated": repeated},
-        unflagged(equation.outputs, parts.unknown),
+        drop_where(equation.outputs, parts.unknown),
         equation.source,
     )
     return (
@@ -169,7 +185,7 @@ def _checkpoint(equation: Equation, flags: Flags, body: Program, repeated: bool)
                 equation.primitive,
                 operands,
                 late_params,
-                flagged(equation.outputs, parts.unknown),
+                keep_where(equation.outputs, parts.unknown),
                 equation.source,
             )
         ],
@@ -199,22 +215,22 @@ def inlined(program: Program, operands: Sequence[Atom]) -> tuple[list[Equation],
 def hoist(body: Program, consts: Sequence[Atom]) -> tuple[list[Equation], list[Atom], Program]:
     """What a loop's body computes from its consts alone, the consts that it then needs, and the body."""
     varying = (False,) * len(consts) + (True,) * (len(body.inputs) - len(consts))
-    parts = split(body, varying, (True,) * len(body.outputs), hoisting=True)
+    parts = partial_eval(body, varying, (True,) * len(body.outputs), hoisting=True)
     equations, invariants = inlined(parts.known, consts)
-    return equations, flagged(consts, parts.forwarded) + invariants, parts.rest
+    return equations, keep_where(consts, parts.forwarded) + invariants, parts.rest
 
 
 def _scan(
     equation: Equation, flags: Flags, body: Program, consts: int, carries: int, length: int, reverse: bool
 ) -> Halves:
-    fixed, start, rows = cut(flags, consts, carries)
-    carried = carry_fixpoint(start, lambda carry: split(body, fixed + carry + rows).unknown)
-    parts = split(body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries))
-    const_atoms, carry_atoms, row_atoms = cut(equation.inputs, consts, carries)
+    fixed, start, rows = split_list(flags, consts, carries)
+    carried = carry_fixpoint(start, lambda carry: partial_eval(body, fixed + carry + rows).unknown)
+    parts = partial_eval(body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries))
+    const_atoms, carry_atoms, row_atoms = split_list(equation.inputs, consts, carries)
     known_consts, known_carries, known_rows = (
-        unflagged(const_atoms, fixed),
-        unflagged(carry_atoms, carried),
-        unflagged(row_atoms, rows),
+        drop_where(const_atoms, fixed),
+        drop_where(carry_atoms, carried),
+        drop_where(row_atoms, rows),
     )
 
     # A residual becomes a const of the second loop, a row that it is given, or a row that the first stacks.
@@ -224,8 +240,10 @@ def _scan(
     given_rows: dict[Atom, Atom] = dict(zip(first.inputs[len(invariants) + len(known_carries) :], known_rows))
     invariant_steps, repeated_outputs = _invariant_views(first, outer)
     before += invariant_steps
-    forwarded_consts, forwarded_others = cut(parts.forwarded, len(known_consts))
-    inner_residuals = flagged(first.inputs[len(invariants) :], forwarded_others) + list(first.outputs[count:])
+    forwarded_consts, forwarded_others = split_list(parts.forwarded, len(known_consts))
+    inner_residuals = keep_where(first.inputs[len(invariants) :], forwarded_others) + list(
+        first.outputs[count:]
+    )
     stacked = {
         x: Var(x.type.stacked(length))
         for x in inner_residuals
@@ -235,33 +253,35 @@ def _scan(
         control.scan,
         invariants + known_carries + known_rows,
         dict(
-            body=prune(Program(first.inputs, first.equations, [*first.outputs[:count], *stacked])),
+            body=eliminate_dead_code(
+                Program(first.inputs, first.equations, [*first.outputs[:count], *stacked])
+            ),
             consts=len(invariants),
             carries=len(known_carries),
             length=length,
             reverse=reverse,
         ),
-        unflagged(equation.outputs, parts.unknown) + list(stacked.values()),
+        drop_where(equation.outputs, parts.unknown) + list(stacked.values()),
         equation.source,
     )
 
-    given, residuals, late_consts, late_carries, late_rows = cut(
+    given, residuals, late_consts, late_carries, late_rows = split_list(
         parts.rest.inputs, sum(forwarded_consts), len(inner_residuals), sum(fixed), sum(carried)
     )
     invariant = [x in repeated_outputs for x in inner_residuals]
-    second_consts = [*given, *flagged(residuals, invariant), *late_consts]
+    second_consts = [*given, *keep_where(residuals, invariant), *late_consts]
     second = Program(
-        [*second_consts, *late_carries, *unflagged(residuals, invariant), *late_rows],
+        [*second_consts, *late_carries, *drop_where(residuals, invariant), *late_rows],
         parts.rest.equations,
         parts.rest.outputs,
     )
-    operands = flagged(known_consts, forwarded_consts) + [
-        repeated_outputs[x] for x in flagged(inner_residuals, invariant)
+    operands = keep_where(known_consts, forwarded_consts) + [
+        repeated_outputs[x] for x in keep_where(inner_residuals, invariant)
     ]
-    operands += flagged(const_atoms, fixed) + flagged(carry_atoms, carried)
-    operands += [given_rows.get(x) or stacked[x] for x in unflagged(inner_residuals, invariant)] + flagged(
-        row_atoms, rows
-    )
+    operands += keep_where(const_atoms, fixed) + keep_where(carry_atoms, carried)
+    operands += [
+        given_rows.get(x) or stacked[x] for x in drop_where(inner_residuals, invariant)
+    ] + keep_where(row_atoms, rows)
     late_params = dict(
         body=second, consts=len(second_consts), carries=sum(carried), length=length, reverse=reverse
     )
@@ -269,7 +289,11 @@ def _scan(
         [*before, early],
         [
             Equation(
-                control.scan, operands, late_params, flagged(equation.outputs, parts.unknown), equation.source
+                control.scan,
+                operands,
+                late_params,
+                keep_where(equation.outputs, parts.unknown),
+                equation.source,
             )
         ],
         parts.unknown,
@@ -295,25 +319,29 @@ def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equat
 
 def _while(equation: Equation, flags: Flags, test: Program, body: Program, consts: int) -> Halves:
     """The trip count is unknown, so nothing is stacked. The rest repeats the whole loop, silently."""
-    fixed, start = cut(flags, consts)
-    carried = carry_fixpoint(start, lambda carry: split(body, fixed + carry).unknown)
-    decided = split(test, fixed + carried)
+    fixed, start = split_list(flags, consts)
+    carried = carry_fixpoint(start, lambda carry: partial_eval(body, fixed + carry).unknown)
+    decided = partial_eval(test, fixed + carried)
     if decided.unknown[0]:
         return [], [equation], (True,) * len(equation.outputs)
-    forward = split(body, fixed + carried, carried).known
+    forward = partial_eval(body, fixed + carried, carried).known
     params = dict(
-        test=prune(Program(decided.known.inputs, decided.known.equations, decided.known.outputs[:1])),
-        body=prune(Program(forward.inputs, forward.equations, forward.outputs[: carried.count(False)])),
+        test=eliminate_dead_code(
+            Program(decided.known.inputs, decided.known.equations, decided.known.outputs[:1])
+        ),
+        body=eliminate_dead_code(
+            Program(forward.inputs, forward.equations, forward.outputs[: carried.count(False)])
+        ),
         consts=fixed.count(False),
     )
     early = Equation(
         control.while_loop,
-        unflagged(equation.inputs, fixed + carried),
+        drop_where(equation.inputs, fixed + carried),
         params,
-        unflagged(equation.outputs, carried),
+        drop_where(equation.outputs, carried),
         equation.source,
     )
-    results = merge(carried, flagged(equation.outputs, carried), _fresh(early.outputs))
+    results = merge_lists(carried, keep_where(equation.outputs, carried), _fresh(early.outputs))
     late = Equation(
         control.while_loop,
         equation.inputs,
@@ -328,18 +356,18 @@ def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Ha
     if flags[0]:
         return [], [equation], (True,) * len(equation.outputs)
     (index, *operands), flags = equation.inputs, flags[1:]
-    unknown = either(*[split(branch, flags).unknown for branch in branches])
-    splits = [split(branch, flags, unknown) for branch in branches]
-    count, known = unknown.count(False), unflagged(operands, flags)
+    unknown = either(*[partial_eval(branch, flags).unknown for branch in branches])
+    splits = [partial_eval(branch, flags, unknown) for branch in branches]
+    count, known = unknown.count(False), drop_where(operands, flags)
     # Every branch returns the residuals of all, with zeros for those of the others.
     residuals = [_fresh(parts.known.outputs[count:]) for parts in splits]
     shared = [x for group in residuals for x in group]
     forwarded = either(*[parts.forwarded for parts in splits])
-    late_operands = flagged(known, forwarded) + shared + flagged(operands, flags)
+    late_operands = keep_where(known, forwarded) + shared + keep_where(operands, flags)
 
     def early_branch(own: int) -> Program:
         def run(*args: Array) -> list[Array]:
-            results, computed = cut(evaluate(splits[own].known, args), count)
+            results, computed = split_list(evaluate(splits[own].known, args), count)
             return results + [
                 y
                 for n, group in enumerate(residuals)
@@ -350,10 +378,10 @@ def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Ha
 
     def late_branch(own: int) -> Program:
         def run(*args: Array) -> list[Array]:
-            given, *groups, unknowns = cut(args, sum(forwarded), *map(len, residuals))
+            given, *groups, unknowns = split_list(args, sum(forwarded), *map(len, residuals))
             return evaluate(
                 splits[own].rest,
-                [*flagged(merge(forwarded, given), splits[own].forwarded), *groups[own], *unknowns],
+                [*keep_where(merge_lists(forwarded, given), splits[own].forwarded), *groups[own], *unknowns],
             )
 
         return stage(run, [x.type for x in late_operands], equation.source)
@@ -371,10 +399,10 @@ def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Ha
             )
         ]
 
-    early = branching(early_branch, known, unflagged(equation.outputs, unknown) + shared, equation.source)
+    early = branching(early_branch, known, drop_where(equation.outputs, unknown) + shared, equation.source)
     return (
         early,
-        branching(late_branch, late_operands, flagged(equation.outputs, unknown), equation.source),
+        branching(late_branch, late_operands, keep_where(equation.outputs, unknown), equation.source),
         unknown,
     )
 

@@ -31,12 +31,12 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import Source, is_users, located, user_source
 from tracejit.trace.ir.program import Program
+from tracejit.trace.lists import keep_where, merge_lists, split_list
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.tracing.tracer import Known, current_trace, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.jvp import is_float
-from tracejit.transforms.lists import cut, flagged, merge
 
 
 class _Mismatch(Exception):
@@ -64,7 +64,7 @@ class _Call:
     def __init__(self, owner: _Custom, args: Sequence[Any]) -> None:
         self.name, self.source = name_of(owner.fun), user_source()
         self.is_fixed = [n in owner.nondiff or n - len(args) in owner.nondiff for n in range(len(args))]
-        self.fixed = flagged(args, self.is_fixed)
+        self.fixed = keep_where(args, self.is_fixed)
         moving = tuple(x for x, fixed in zip(args, self.is_fixed) if not fixed)
         self.operands, self.structure = flatten_arrays(
             moving, self.name, "args", "List it in nondiff_argnums."
@@ -76,7 +76,7 @@ class _Call:
         self.axes = [axis for axis in axes_to_settle(self.body.program) if axis.size > 1]
 
     def all_arguments(self, leaves: Sequence[Array]) -> list[Any]:
-        return merge(self.is_fixed, self.fixed, pytree.unflatten(self.structure, leaves))
+        return merge_lists(self.is_fixed, self.fixed, pytree.unflatten(self.structure, leaves))
 
     def conform(
         self,
@@ -123,7 +123,7 @@ class _Call:
         writes = self.body.writes
 
         def with_state(*leaves: Array) -> list[Array]:
-            results, tangents = cut(apply(*cut(leaves, len(self.specs))), len(self.body.weak))
+            results, tangents = split_list(apply(*split_list(leaves, len(self.specs))), len(self.body.weak))
             values = [variable.get_value() for variable in writes]
             return [*results, *values, *tangents, *(zeros(x.type) for x in values if is_float(x))]
 
@@ -139,7 +139,7 @@ class _Call:
 
 
 def _with_zeros(specs: Sequence[Spec], floats: Sequence[Array]) -> list[Array]:
-    given = merge([is_float(type) for type, _ in specs], floats)
+    given = merge_lists([is_float(type) for type, _ in specs], floats)
     return with_weakness(
         [zeros(type) if x is None else x for x, (type, _) in zip(given, specs)], [weak for _, weak in specs]
     )

@@ -27,6 +27,7 @@ from tracejit.trace.arrays.scalars import Origin, standing_for
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
+from tracejit.trace.lists import Flags, keep_where, merge_lists, split_list
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.tracing.interpreter import evaluate
@@ -36,9 +37,9 @@ from tracejit.transforms.autodiff.cotangents import DENSE, ZERO
 from tracejit.transforms.autodiff.coupling import mark_uncoupled
 from tracejit.transforms.autodiff.jvp import is_float, jvp_program
 from tracejit.transforms.autodiff.transpose import transpose_program
-from tracejit.transforms.dead_code import keeping, prune
-from tracejit.transforms.lists import Flags, cached, cut, flagged, merge
-from tracejit.transforms.partial_eval import Split, split
+from tracejit.transforms.caching import cached
+from tracejit.transforms.dead_code import eliminate_dead_code, keep_outputs
+from tracejit.transforms.partial_eval import PartialEval, partial_eval
 
 
 class Differentiated:
@@ -91,7 +92,7 @@ class Differentiated:
         """The function's value, and its aux in a tuple that is empty without `has_aux`."""
         value, arrays = self.traced.results(outputs)
         is_array = [isinstance(x, Array) for x in self.aux_leaves]
-        leaves = merge(is_array, arrays, [x for x in self.aux_leaves if not isinstance(x, Array)])
+        leaves = merge_lists(is_array, arrays, [x for x in self.aux_leaves if not isinstance(x, Array)])
         return value, (pytree.unflatten(self.aux_structure, leaves),) * self.has_aux
 
     def like_result(self, tangents: Sequence[Array], outputs: Sequence[Array]) -> Any:
@@ -103,9 +104,9 @@ class Differentiated:
         return pytree.unflatten(self.result_structure, leaves)
 
     def like_primals(self, reached: Sequence[bool], cotangents: Sequence[Array]) -> Any:
-        flags = merge(map(is_float, self.primals), reached)
+        flags = merge_lists(map(is_float, self.primals), reached)
         for axis in self.axes:
-            arguments, results = flagged(self.deciders[0], flags), self.deciders[1]
+            arguments, results = keep_where(self.deciders[0], flags), self.deciders[1]
             whole = functools.partial(settle, axis=axis, to="whole", backward=False)
             cotangents = [whole(y, x, *results) if results else y for y, x in zip(cotangents, arguments)]
         values = _filled(flags, cotangents, [x.type for x in self.primals])
@@ -116,10 +117,10 @@ class Differentiated:
     def linearize(self) -> tuple[list[Array], list[Array], Program]:
         """The outputs, the residuals, and the Program (residuals, tangents) -> the result's tangents."""
         parts = _linearized(self.traced.program, self.moving, self.wanted)
-        outputs, computed = cut(evaluate(parts.known, self.operands), self.outputs)
+        outputs, computed = split_list(evaluate(parts.known, self.operands), self.outputs)
         if self.axes:
-            self.deciders = self.primals, flagged(outputs[: len(self.wanted)], self.wanted)
-        return outputs, flagged(self.operands, parts.forwarded) + computed, parts.rest
+            self.deciders = self.primals, keep_where(outputs[: len(self.wanted)], self.wanted)
+        return outputs, keep_where(self.operands, parts.forwarded) + computed, parts.rest
 
 
 def with_fixed_parts(tree: Any) -> Any:
@@ -132,21 +133,21 @@ def with_fixed_parts(tree: Any) -> Any:
 
 
 def _filled(flags: Sequence[bool], values: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
-    return [zeros(type) if x is None else x for x, type in zip(merge(flags, values), types)]
+    return [zeros(type) if x is None else x for x, type in zip(merge_lists(flags, values), types)]
 
 
 @cached
 def _with_tangents(program: Program, moving: Flags, wanted: Flags) -> Program:
     """The JVP, with tangents for exactly the `wanted` outputs. Any after those are aux."""
     wanted += (False,) * (len(program.outputs) - len(wanted))
-    both, has_tangent = jvp_program(mark_uncoupled(prune(program), wanted), moving, wanted)
-    return keeping(both, (True,) * len(wanted) + tuple(flagged(wanted, has_tangent)))[0]
+    both, has_tangent = jvp_program(mark_uncoupled(eliminate_dead_code(program), wanted), moving, wanted)
+    return keep_outputs(both, (True,) * len(wanted) + tuple(keep_where(wanted, has_tangent)))[0]
 
 
 @cached
-def _linearized(program: Program, moving: Flags, wanted: Flags) -> Split:
+def _linearized(program: Program, moving: Flags, wanted: Flags) -> PartialEval:
     tangent_outputs = (False,) * len(program.outputs) + (True,) * sum(wanted)
-    parts = split(
+    parts = partial_eval(
         _with_tangents(program, moving, wanted),
         (False,) * len(moving) + (True,) * sum(moving),
         tangent_outputs,
@@ -222,7 +223,7 @@ def jvp(
         )
     point = Differentiated("jvp", fun, primals, has_aux)
     both = _with_tangents(point.traced.program, point.moving, point.wanted)
-    outputs, moved = cut(evaluate(both, point.operands + _tangents(point, tangents)), point.outputs)
+    outputs, moved = split_list(evaluate(both, point.operands + _tangents(point, tangents)), point.outputs)
     value, aux = point.results(outputs)
     return value, point.like_result(moved, outputs), *aux
 
@@ -261,6 +262,8 @@ def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any,
         ]
         arguments = [convert(x, dtype=y.dtype) for x, y in zip(arguments, point.primals)]
         point.deciders = arguments, evaluate(point.traced.program, point.traced.captured + arguments)
-    parts = split(point.traced.program, point.moving, point.wanted)
-    residuals = flagged(point.traced.captured, parts.forwarded) + evaluate(parts.known, point.traced.captured)
+    parts = partial_eval(point.traced.program, point.moving, point.wanted)
+    residuals = keep_where(point.traced.captured, parts.forwarded) + evaluate(
+        parts.known, point.traced.captured
+    )
     return pullback_of(point, residuals, parts.rest)

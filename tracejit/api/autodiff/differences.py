@@ -17,9 +17,9 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.errors import located
+from tracejit.trace.lists import drop_where, keep_where, merge_lists
 from tracejit.trace.pytrees import pytree
 from tracejit.transforms.autodiff.jvp import is_float
-from tracejit.transforms.lists import flagged, merge, unflagged
 
 Flat = Callable[..., Sequence[Array]]
 
@@ -155,13 +155,13 @@ def check_grads(
     leaves, structure = pytree.flatten(tuple(args))
     leaves = [x if isinstance(x, int) or not is_array_like(x) else to_input(x, name) for x in leaves]
     moving = [isinstance(x, Array) and is_float(x) for x in leaves]
-    point = flagged(leaves, moving)
+    point = keep_where(leaves, moving)
     is_complex = [x.dtype in dtypes.COMPLEX for x in point]
     point = list(map(_as_real, point))
 
     def results(*floats: Array) -> tuple[list[Array], pytree.PyTreeDef]:
         whole = [make_complex(x[0], x[1]) if joins else x for x, joins in zip(floats, is_complex)]
-        given = structure.unflatten(merge(moving, whole, unflagged(leaves, moving)))
+        given = structure.unflatten(merge_lists(moving, whole, drop_where(leaves, moving)))
         values, returned = flatten_arrays(f(*given), name, "the result")
         return list(map(_as_real, values)), returned
 
@@ -169,11 +169,11 @@ def check_grads(
     wanted = list(map(is_float, outputs))
     if not point or not any(wanted):
         raise located(TypeError, f"{name}: there is nothing to check without a float argument and result.")
-    dtype = max((x.dtype for x in point + flagged(outputs, wanted)), key=list(_DEFAULTS).index)
+    dtype = max((x.dtype for x in point + keep_where(outputs, wanted)), key=list(_DEFAULTS).index)
     step, tolerance = _DEFAULTS[dtype]
     rounding = 2 * float(ml_dtypes.finfo(dtype).eps) if atol is None else 0
     atol, rtol = (tolerance if given is None else given for given in (atol, rtol))
     checker = _Checker(name, point, modes, eps or step, atol, rtol, rounding, np.random.default_rng(0))
-    names = [f"the result{path}" for path in flagged(pytree.leaf_paths(returned), wanted)]
-    arguments = [f"args{path}" for path in flagged(pytree.leaf_paths(structure), moving)]
-    checker.check(lambda *floats: flagged(results(*floats)[0], wanted), names, arguments, order)
+    names = [f"the result{path}" for path in keep_where(pytree.leaf_paths(returned), wanted)]
+    arguments = [f"args{path}" for path in keep_where(pytree.leaf_paths(structure), moving)]
+    checker.check(lambda *floats: keep_where(results(*floats)[0], wanted), names, arguments, order)

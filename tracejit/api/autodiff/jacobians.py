@@ -14,9 +14,9 @@ from tracejit.primitives import views
 from tracejit.primitives.elementwise import convert
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.lists import drop_where, merge_lists
 from tracejit.trace.pytrees import pytree
 from tracejit.transforms.autodiff.jvp import is_float
-from tracejit.transforms.lists import merge, unflagged
 
 Argnums = int | Sequence[int]
 
@@ -82,7 +82,7 @@ def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
         )
         leaves, aux_structure = traced_aux[0]
         is_array = [isinstance(x, Array) for x in leaves]
-        aux = aux_structure.unflatten(merge(is_array, aux_arrays, unflagged(leaves, is_array)))
+        aux = aux_structure.unflatten(merge_lists(is_array, aux_arrays, drop_where(leaves, is_array)))
         return (result, *aux) if has_aux else result
 
     return jacobian

@@ -21,14 +21,15 @@ from tracejit.primitives.higher_order import calls
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.state import Variable
-from tracejit.trace.tracing.tracer import Trace, current_trace, outside_trace, stage
+from tracejit.trace.tracing.tracer import Trace, current_trace, outside_trace
 
 _MAX_NESTING = 3
 
 
-class TracedRule(calls.Rule):
+class TracedRule(calls.CustomRule):
     """A rule's Program, or the error that tracing it raised. The Program may refer to this rule."""
 
     _comparing = threading.local()

@@ -19,12 +19,12 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import SCALARS
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.lists import Flags
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.tracing.tracer import full, outside_trace
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.jvp import is_float
-from tracejit.transforms.lists import Flags
 
 _AT_ONCE = ("expand_dims", "broadcast_all")
 _VMAP_METHODS = (None, "sequential", "sequential_unrolled", *_AT_ONCE)

@@ -14,11 +14,11 @@ from tracejit.api.arguments import is_array_like
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.lists import Flags, drop_where, keep_where, merge_lists
 from tracejit.trace.observation import tell
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.pytrees.static_values import hashable_key
-from tracejit.transforms.lists import Flags, flagged, merge, unflagged
 
 
 def _identity(value: Any) -> Hashable:
@@ -62,7 +62,9 @@ class Packing:
     others: tuple[Held, ...]
 
     def rebuild(self, arrays: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return pytree.unflatten(self.structure, merge(self.is_array, arrays, [x.value for x in self.others]))
+        return pytree.unflatten(
+            self.structure, merge_lists(self.is_array, arrays, [x.value for x in self.others])
+        )
 
     def on_host(self, arrays: Sequence[np.ndarray]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Keys stay Arrays, since NumPy can do nothing with them."""
@@ -73,5 +75,5 @@ def pack(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[A
     """The arrays and numbers among these arguments. Other leaves, such as strings, stay as they are."""
     leaves, structure = pytree.flatten((tuple(args), kwargs))
     flags = tuple(map(is_array_like, leaves))
-    packing = Packing(structure, flags, tuple(map(Held.of, unflagged(leaves, flags))))
-    return [to_input(x, name) for x in flagged(leaves, flags)], packing
+    packing = Packing(structure, flags, tuple(map(Held.of, drop_where(leaves, flags))))
+    return [to_input(x, name) for x in keep_where(leaves, flags)], packing

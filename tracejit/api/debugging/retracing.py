@@ -10,7 +10,7 @@ from tracejit.api.tracing import Traced
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, StaleTraceError, located
 from tracejit.trace.ir.program import Atom, Literal, Program
-from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.ir.regions import map_programs
 
 _REMADE = ("backward", "function", "rule")
 """Parameters that hold the user's functions, which each trace may define anew."""
@@ -34,7 +34,7 @@ def _difference(old: Program, new: Program) -> tuple[str, Source | None] | None:
             if found := _difference(*pair):
                 return found[0], found[1] or after.source
         earlier, later = (
-            mapped_params(step, lambda program: program.output_types) for step in (before, after)
+            map_programs(step, lambda program: program.output_types) for step in (before, after)
         )
         for key, value in later.items():
             if key not in _REMADE and earlier.get(key) != value:

@@ -24,7 +24,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import is_plain
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
-from tracejit.transforms.dead_code import keeping
+from tracejit.transforms.dead_code import keep_outputs
 
 _UNINTERRUPTED_STEPS = 1024
 """The most steps of loops that Ctrl-C has to wait for."""
@@ -54,7 +54,7 @@ def calls_back(program: Program) -> bool:
 
 def _checks_alone(program: Program) -> Program:
     """A Program with the same inputs, which only raises what this one would."""
-    return keeping(program, (False,) * len(program.outputs))[0]
+    return keep_outputs(program, (False,) * len(program.outputs))[0]
 
 
 def overwritten_inputs(traced: Traced) -> tuple[int, ...]:

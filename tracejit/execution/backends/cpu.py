@@ -23,7 +23,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.ir.program import CALLS_PYTHON, Program
 from tracejit.trace.tracing.tracer import outside_trace
-from tracejit.transforms.lists import clear_rewrites
+from tracejit.transforms.caching import clear_rewrites
 from tracejit.transforms.optimize.simplify import simplify
 
 Invoke = Callable[..., tuple[Array, ...] | None]

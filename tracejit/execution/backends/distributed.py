@@ -22,11 +22,12 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, Residence, hooks, is_plain
 from tracejit.trace.errors import PACKAGE_FILES, UNKNOWN_SOURCE, Source, located
 from tracejit.trace.ir.program import Literal, Program
-from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.meshes import Layout, Mesh, replicated
-from tracejit.trace.tracing.tracer import outside_trace, stage
+from tracejit.trace.rewriter import stage
+from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.trace.types import ArrayType
-from tracejit.transforms.lists import cached
+from tracejit.transforms.caching import cached
 from tracejit.transforms.partition.emission import Partitioned, partition
 from tracejit.transforms.partition.preparation import meshes_of
 
@@ -117,7 +118,7 @@ def _outline(program: Program) -> str:
     atom = lambda x: (x.type, x.value.tobytes()) if isinstance(x, Literal) else numbers[x]
     lines: list[Any] = [program.input_types]
     for equation in program.equations:
-        params = mapped_params(equation, _outline)
+        params = map_programs(equation, _outline)
         shown = {key: x for key, x in params.items() if key not in ("backward", "function", "rule", "source")}
         lines.append((equation.primitive, list(map(atom, equation.inputs)), shown))
         for y in equation.outputs:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tracejit.primitives.higher_order.callbacks import HostFunction, Raiser, callback
 from tracejit.trace.ir.program import Equation, Program
-from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.types import ArrayType
 
@@ -47,7 +47,7 @@ def taped(program: Program) -> Program:
     """The Program, with each impure callback recorded on its first run and played back on later ones."""
 
     def changed(equation: Equation) -> Equation:
-        params = mapped_params(equation, taped)
+        params = map_programs(equation, taped)
         if equation.primitive is callback and equation.effects and not isinstance(params["function"], Raiser):
             params["function"] = _Taped(params["function"], params["results"])
         return Equation(equation.primitive, equation.inputs, params, equation.outputs, equation.source)

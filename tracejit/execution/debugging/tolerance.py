@@ -21,7 +21,7 @@ from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Equation, Program
-from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.jvp import is_float
@@ -92,7 +92,7 @@ class _Noise:
             reference = functools.partial(self._rounded, equation)
         noisy = dataclasses.replace(primitive, reference=reference)
         return Equation(
-            noisy, equation.inputs, mapped_params(equation, self.applied), equation.outputs, equation.source
+            noisy, equation.inputs, map_programs(equation, self.applied), equation.outputs, equation.source
         )
 
     def _while(

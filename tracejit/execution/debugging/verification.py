@@ -26,10 +26,10 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, Residence, is_plain
 from tracejit.trace.errors import CompilerError, Source, located
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
-from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import outside_trace
-from tracejit.transforms.lists import require_valid
+from tracejit.transforms.caching import require_valid
 from tracejit.transforms.optimize.simplify import simplify
 
 Pass = Callable[[Program], Program]
@@ -63,7 +63,7 @@ def _observed(program: Program, observers: dict[int, tuple[Sequence[Var], Callab
     """The Program, in which those with these identities show some values to a function as they end."""
     equations = [
         Equation(
-            s.primitive, s.inputs, mapped_params(s, lambda p: _observed(p, observers)), s.outputs, s.source
+            s.primitive, s.inputs, map_programs(s, lambda p: _observed(p, observers)), s.outputs, s.source
         )
         for s in program.equations
     ]

@@ -18,8 +18,9 @@ from tracejit.primitives.views import reshape, slice_axis
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Program
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, replay, visit
-from tracejit.trace.tracing.tracer import full, stage
+from tracejit.trace.tracing.tracer import full
 
 _THREADS = 1 << 17
 """Enough to fill a large GPU."""

@@ -25,8 +25,9 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, replay, visit
-from tracejit.trace.tracing.tracer import full, literal_of, stage, zeros
+from tracejit.trace.tracing.tracer import full, literal_of, zeros
 
 
 def _fused_reference(x: np.ndarray, y: np.ndarray, z: np.ndarray, signs: tuple[int, int]) -> np.ndarray:

@@ -22,8 +22,9 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, replay, visit
-from tracejit.trace.tracing.tracer import Trace, full, stage, zeros
+from tracejit.trace.tracing.tracer import Trace, full, zeros
 from tracejit.trace.types import ArrayType
 
 _WIDENED_SHARE = 8

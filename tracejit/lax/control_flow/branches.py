@@ -19,16 +19,16 @@ from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
+from tracejit.trace.lists import split_list
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.tracer import stage
-from tracejit.transforms.lists import cut
 
 
 def _promoting(name: str, program: Program, weak: Sequence[Weakness], specs: Sequence[Spec]) -> Program:
     def run(*args: Array) -> list[Array]:
-        results, written = cut(evaluate(program, args), len(specs))
+        results, written = split_list(evaluate(program, args), len(specs))
         return [
             promoted(x.with_weak_type(flag), spec) for x, flag, spec in zip(results, weak, specs)
         ] + written

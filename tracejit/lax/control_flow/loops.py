@@ -22,11 +22,12 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import limits, located, user_source
 from tracejit.trace.ir.program import Literal, Program, Var, new_equation
+from tracejit.trace.lists import split_list
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
-from tracejit.trace.tracing.tracer import current_trace, full, stage
-from tracejit.transforms.lists import cut
+from tracejit.trace.rewriter import stage
+from tracejit.trace.tracing.tracer import current_trace, full
 
 
 def _carrying_writes(traced: Traced) -> Traced:
@@ -34,8 +35,8 @@ def _carrying_writes(traced: Traced) -> Traced:
     if not traced.reads:
         return traced
     body = traced.program
-    captures, reads, arguments = cut(body.inputs, len(traced.captured), len(traced.reads))
-    results, written = cut(body.outputs, len(traced.weak))
+    captures, reads, arguments = split_list(body.inputs, len(traced.captured), len(traced.reads))
+    results, written = split_list(body.outputs, len(traced.weak))
     constant = dict(zip(traced.reads, reads))
     carried = [constant.pop(variable) for variable in traced.writes]
     body = Program([*captures, *constant.values(), *carried, *arguments], body.equations, written + results)
@@ -45,7 +46,7 @@ def _carrying_writes(traced: Traced) -> Traced:
 
 def _results(traced: Traced, outputs: Sequence[Array]) -> Any:
     """(carry, ys) from the outputs of a loop whose body `_trace_loop` gave."""
-    written, results = cut(list(outputs), len(traced.writes))
+    written, results = split_list(list(outputs), len(traced.writes))
     return traced.results(results + written)
 
 
@@ -182,7 +183,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     structure = body.structure.child(0)
 
     def going(*leaves: Array) -> Array:
-        trace, (written, carry) = current_trace.get(), cut(leaves, len(body.writes))
+        trace, (written, carry) = current_trace.get(), split_list(leaves, len(body.writes))
         assert trace is not None
         trace.state.values.update(zip(body.writes, written))
         value = cond_fun(pytree.unflatten(structure, carry))
@@ -231,7 +232,7 @@ def _run_until(name: str, loop: TracedLoop, stop: Array, progress: bool) -> list
     stride = -(-total // UPDATES)
 
     def stretch(end: Array, stride: Array, *args: Array) -> list[Array]:
-        consts, carry = cut(list(args), len(loop.consts) - 1)
+        consts, carry = split_list(list(args), len(loop.consts) - 1)
         counter = carry[-1].astype(np.int64)
         pause = (counter + elementwise.minimum(stride, end.astype(np.int64) - counter)).astype(end.dtype)
         return run(TracedLoop(body, [pause, *consts], carry))
@@ -271,7 +272,7 @@ def fori_loop(
         results = _run_scan(name, loop, [], max(int(upper) - int(lower), 0), False, unroll, progress)
     else:
         results = _run_until(name, loop, stop, progress)
-    return _results(traced, cut(results, len(start))[0])[0]
+    return _results(traced, split_list(results, len(start))[0])[0]
 
 
 def map_rows(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:

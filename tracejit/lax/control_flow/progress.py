@@ -20,9 +20,10 @@ from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import user_source
+from tracejit.trace.lists import split_list
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.tracer import full, stage
-from tracejit.transforms.lists import cut
+from tracejit.trace.tracing.tracer import full
 
 UPDATES = 64
 """The most times that a bar moves, however long its loop is."""
@@ -87,12 +88,12 @@ def with_progress(
         )
 
     def counting(*args: Array) -> list[Array]:
-        consts, (advance,), carry, (done,), rows = cut(args, len(loop.consts), 1, len(loop.start), 1)
+        consts, (advance,), carry, (done,), rows = split_list(args, len(loop.consts), 1, len(loop.start), 1)
         report("move", done)
-        carry, ys = cut(evaluate(loop.body, consts + carry + rows), len(carry))
+        carry, ys = split_list(evaluate(loop.body, consts + carry + rows), len(carry))
         return [*carry, done + advance, *ys]
 
-    consts, carry, rows = cut(loop.body.input_types, len(loop.consts), len(loop.start))
+    consts, carry, rows = split_list(loop.body.input_types, len(loop.consts), len(loop.start))
     body = stage(counting, [*consts, control.COUNTER, *carry, control.COUNTER, *rows])
     zero = full(0, (), dtypes.INT64)
     total = elementwise.maximum(total, zero)

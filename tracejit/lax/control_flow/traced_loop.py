@@ -9,9 +9,9 @@ from tracejit.primitives import views
 from tracejit.primitives.higher_order import control
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Program
+from tracejit.trace.lists import split_list
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.tracer import stage
-from tracejit.transforms.lists import cut
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +42,13 @@ class TracedLoop:
         groups, left = divmod(length, copies)
         whole = slice(left, None) if reverse else slice(length - left)
         grouped = [views.reshape(x[whole], shape=(groups, copies, *x.shape[1:])) for x in rows]
-        carry, ys = cut(run(grouped, groups, reverse), len(self.start))
+        carry, ys = split_list(run(grouped, groups, reverse), len(self.start))
         ys = [views.reshape(y, shape=(length - left, *y.shape[2:])) for y in ys]
         if left:
             rest = [x[:left] if reverse else x[length - left :] for x in rows]
-            carry, more = cut(TracedLoop(self.body, self.consts, carry).scan(rest, left, reverse), len(carry))
+            carry, more = split_list(
+                TracedLoop(self.body, self.consts, carry).scan(rest, left, reverse), len(carry)
+            )
             ys = [views.concatenate(*(pair[::-1] if reverse else pair), axis=0) for pair in zip(ys, more)]
         return carry + ys
 
@@ -54,10 +56,12 @@ class TracedLoop:
         """A body that takes `copies` steps, on that many rows."""
 
         def run(*args: Array) -> list[Array]:
-            consts, carry, rows = cut(list(args), len(self.consts), len(self.start))
+            consts, carry, rows = split_list(list(args), len(self.consts), len(self.start))
             ys = {}
             for n in reversed(range(copies)) if reverse else range(copies):
-                carry, ys[n] = cut(evaluate(self.body, consts + carry + [x[n] for x in rows]), len(carry))
+                carry, ys[n] = split_list(
+                    evaluate(self.body, consts + carry + [x[n] for x in rows]), len(carry)
+                )
             columns = zip(*(ys[n] for n in range(copies)))
             return carry + [views.concatenate(*(y[None] for y in column), axis=0) for column in columns]
 
@@ -67,11 +71,11 @@ class TracedLoop:
         """A loop whose body is a scan of this many steps."""
 
         def run(*args: Array) -> list[Array]:
-            consts, carry, rows = cut(list(args), len(self.consts), len(self.start))
+            consts, carry, rows = split_list(list(args), len(self.consts), len(self.start))
             return TracedLoop(self.body, consts, carry).scan(rows, steps, reverse, copies)
 
         return TracedLoop(self._on_groups(run, steps), self.consts, self.start)
 
     def _on_groups(self, run: Callable[..., list[Array]], steps: int) -> Program:
-        fixed, row_types = cut(self.body.input_types, len(self.consts) + len(self.start))
+        fixed, row_types = split_list(self.body.input_types, len(self.consts) + len(self.start))
         return stage(run, fixed + [type.stacked(steps) for type in row_types])

@@ -154,7 +154,7 @@ def one_hot(tensor: Any, num_classes: int = -1) -> Array:
     if classes == -1:
         if not labels.size:
             raise located(ValueError, "one_hot: there is no label to count the classes by. Pass num_classes.")
-        classes = max(int(labels.force("one_hot() without num_classes=").max()) + 1, 1)
+        classes = max(int(labels.concretize("one_hot() without num_classes=").max()) + 1, 1)
     if classes < 1:
         raise located(ValueError, f"one_hot: expected num_classes to be positive or -1, but got {classes}.")
     require_classes("one_hot", labels, classes)

@@ -110,7 +110,7 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
     numbers = positions(p.shape, 0)
     leading = choose(p != 0, numbers, len(p) - 1).min()
     if strip_zeros:
-        p = p[int(leading.force("roots, unless it is given strip_zeros=False,")) :]
+        p = p[int(leading.concretize("roots, unless it is given strip_zeros=False,")) :]
         return restored(_companion_values(p, len(p) - 1), kind)
     degree = len(p) - 1 - leading
     shifted = choose(numbers <= degree, take(p, numbers + leading, mode="clip"))

@@ -39,7 +39,7 @@ def _aligned(name: str, a1: Any, a2: Any) -> list[Array]:
 
 def _without_leading_zeros(name: str, x: Array, tolerance: float = 0) -> Array:
     """At least one coefficient stays."""
-    significant = np.flatnonzero((~(abs(x) <= tolerance)).force(f"{name}(trim_leading_zeros=True)"))
+    significant = np.flatnonzero((~(abs(x) <= tolerance)).concretize(f"{name}(trim_leading_zeros=True)"))
     return x[int(significant[0]) if significant.size else -1 :]
 
 

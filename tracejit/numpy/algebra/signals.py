@@ -78,7 +78,7 @@ slide: Operation = Primitive(
     _slide_reference,
     jvp=_slide_jvp,
     transpose=_slide_transpose,
-    batch=lambda operands, mapped: slide(*views.all_mapped(operands, mapped)),
+    batch=lambda operands, mapped: slide(*views.broadcast_batch(operands, mapped)),
     lowering=_slide_lowering,
 )
 """`result[..., i] = sum(x[..., i + j] * taps[..., j] for j)`, wherever the taps fit."""

@@ -124,7 +124,7 @@ def require_mask_shape(mask: Any, shape: Shape, axis: int) -> None:
 
 def _known_mask(mask: Array | np.ndarray) -> np.ndarray:
     try:
-        return mask.force("a boolean index") if isinstance(mask, Array) else mask
+        return mask.concretize("a boolean index") if isinstance(mask, Array) else mask
     except ConcretizationTypeError:
         raise located(
             NonConcreteBooleanIndexError,

@@ -23,7 +23,7 @@ from tracejit.trace.errors import located
 def kept_positions(name: str, mask: Array, size: int | None) -> Array:
     """Where a vector of bools holds. With `size` there are that many, and spare ones are past the end."""
     if size is None:
-        return asarray(mask.force(f"{name}() without size=").nonzero()[0])
+        return asarray(mask.concretize(f"{name}() without size=").nonzero()[0])
     return flatnonzero(mask, size=static_shape(name, (size,))[0], fill_value=mask.size)
 
 
@@ -42,7 +42,7 @@ def _listed(name: str, given: Any) -> Array:
 
 
 def _compress(name: str, mask: Array, x: Array, size: int | None, fill_value: Any) -> Array:
-    if mask.size > len(x) and mask[len(x) :].force(f"{name}() with too long a condition").any():
+    if mask.size > len(x) and mask[len(x) :].concretize(f"{name}() with too long a condition").any():
         raise located(IndexError, f"{name}: the condition holds past the end of an axis of {len(x)}.")
     length = min(mask.size, len(x))
     return rows_at(name, x[:length], kept_positions(name, mask[:length], size), fill_value)
@@ -99,7 +99,7 @@ def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Array:
     """
     x, ends = to_array(filt, "trim_zeros"), trim.lower() if isinstance(trim, str) else trim
     require_choice("trim_zeros", "trim", ends, ("fb", "bf", "f", "b"))
-    occupied = as_bool("trim_zeros", x).force("trim_zeros()")
+    occupied = as_bool("trim_zeros", x).concretize("trim_zeros()")
     for along in several_axes("trim_zeros", axis, x.ndim):
         found = np.flatnonzero(occupied.any(other_axes(x.ndim, (along,))))
         if found.size:

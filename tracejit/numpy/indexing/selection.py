@@ -159,7 +159,7 @@ def _limited(name: str, index: Array, size: int, mode: str) -> Array:
     if index.size and not size:
         raise located(ValueError, f"{name}: an axis of size 0 has no position for an index.")
     if mode == "raise":
-        known = index.force(f'{name}() with mode="raise"')
+        known = index.concretize(f'{name}() with mode="raise"')
         bad = known[(known < 0) | (known >= size)]
         if bad.size:
             raise located(

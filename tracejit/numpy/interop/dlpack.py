@@ -93,7 +93,7 @@ def _exported_memory(x: Array, gpu: Device | None, copy: bool | None) -> tuple[A
         )
     if isinstance(x, Concrete) and not copy:
         x.pin()
-    host = np.array(x.force("__dlpack__()", drops_derivative=True), order="C", copy=copy or None)
+    host = np.array(x.concretize("__dlpack__()", drops_derivative=True), order="C", copy=copy or None)
     return host, host.ctypes.data
 
 

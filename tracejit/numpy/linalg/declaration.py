@@ -14,12 +14,13 @@ from tracejit.numpy.linalg.lapack import require_32_bit_sizes
 from tracejit.numpy.linalg.stacks import is_complex
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.higher_order.calls import Multiple
-from tracejit.primitives.views import all_mapped
+from tracejit.primitives.views import broadcast_batch
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import BOOL
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import run_reference
-from tracejit.trace.tracing.tracer import full, stage, zeros
+from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 
 Rule = Callable[..., Any]
@@ -84,7 +85,7 @@ def declare(
         return callback(full(True, (), BOOL), *operands, function=host, results=tuple(types), pure=True)
 
     def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> list[Array]:
-        return primitive(*all_mapped(operands, mapped), **params)
+        return primitive(*broadcast_batch(operands, mapped), **params)
 
     options: dict[str, Any] = {"batch": batch, "lowering": lowering, **rules}
     primitive: Multiple = Primitive(name, infer, for_stack, multiple=True, **options)
@@ -96,7 +97,7 @@ def single(primitive: Multiple, **rules: Rule) -> Primitive[Array]:
     lowering: Any = primitive.lowering
 
     def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
-        return bare(*all_mapped(operands, mapped), **params)
+        return bare(*broadcast_batch(operands, mapped), **params)
 
     options: dict[str, Any] = {"batch": batch, **rules}
     bare: Primitive[Array] = Primitive(

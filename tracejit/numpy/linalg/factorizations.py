@@ -46,7 +46,7 @@ def _lanes_as_columns(solve: Callable[..., Array]) -> Callable[..., Array]:
 
     def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
         if any(mapped[:-1]):
-            return solve(*views.all_mapped(operands, mapped), **params)
+            return solve(*views.broadcast_batch(operands, mapped), **params)
         last = operands[-1].ndim - 1
         b = views.move_axis(operands[-1], 0, last)
         x = solve(*operands[:-1], reshaped(b, (*b.shape[:-2], math.prod(b.shape[-2:]))), **params)

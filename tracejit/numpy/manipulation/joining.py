@@ -206,7 +206,7 @@ def repeat(
     if counts.shape not in ((), (1,), (length,)) or (counts.size and counts.dtype not in dtypes.INTEGER):
         raise located(ValueError, f"repeat: expected 1 or {length} integer counts, but got {counts.type}.")
     if total_repeat_length is None:
-        known = counts.force("repeat() without total_repeat_length").astype(np.int64)
+        known = counts.concretize("repeat() without total_repeat_length").astype(np.int64)
         if (known < 0).any():
             raise located(ValueError, f"repeat: expected counts that are not negative, but got {known}.")
         return x[(*[slice(None)] * axis, np.repeat(np.arange(length), known))]

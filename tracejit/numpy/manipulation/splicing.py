@@ -61,7 +61,7 @@ def delete(
             zeros(count, int).at[where(kept, kept.cumsum() - 1, count)].set(positions(size), mode="drop")
         )
         return take(x, sources, axis, mode="clip")
-    known = places.force("delete() without assume_unique_indices=True")
+    known = places.concretize("delete() without assume_unique_indices=True")
     if known.dtype != dtypes.BOOL:
         _require_within("delete", known, size, size - 1)
     elif known.size != size:
@@ -82,7 +82,7 @@ def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Ar
     if places.ndim > 1:
         raise located(ValueError, f"insert: expected an index or a vector of them, but got {places.type}.")
     if places.dtype == dtypes.BOOL:
-        places = asarray(np.flatnonzero(places.force("insert() with a mask")))
+        places = asarray(np.flatnonzero(places.concretize("insert() with a mask")))
     new = conform("insert", asarray(values, x.dtype) if isinstance(values, list | tuple) else values, kind)
     new = reshaped(new, (1,) * (x.ndim - new.ndim) + new.shape)
     new = new if places.ndim else moveaxis(new, 0, axis)

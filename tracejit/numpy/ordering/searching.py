@@ -52,7 +52,7 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     mask = as_bool("nonzero", a)
     require_rank("nonzero", mask, 1)
     if size is None:
-        return tuple(map(asarray, mask.force("nonzero() without size=").nonzero()))
+        return tuple(map(asarray, mask.concretize("nonzero() without size=").nonzero()))
     (size,) = static_shape("nonzero", (size,))
     fills = fill_value if is_sequence(fill_value) else [0 if fill_value is None else fill_value] * mask.ndim
     if len(fills) != mask.ndim:
@@ -88,7 +88,7 @@ def bincount(
         )
     if length is None:
         length = max(
-            minlength, int(values.force("bincount() without length=").max()) + 1 if values.size else 0, 0
+            minlength, int(values.concretize("bincount() without length=").max()) + 1 if values.size else 0, 0
         )
     amounts = asarray(1) if weights is None else to_array(weights, "bincount")
     amounts = accumulated("bincount", amounts)

@@ -84,7 +84,7 @@ sort: Primitive[list[Array]] = Primitive(
     _sort_types,
     _sort_reference,
     jvp=_sort_jvp,
-    batch=lambda operands, mapped, keys: sort(*views.all_mapped(operands, mapped), keys=keys),
+    batch=lambda operands, mapped, keys: sort(*views.broadcast_batch(operands, mapped), keys=keys),
     multiple=True,
     lowering=_sort_lowering,
 )

@@ -62,7 +62,7 @@ def _limits(name: str, x: Array, limits: Any) -> tuple[Array, Array]:
 
 def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
     if isinstance(bins, str):
-        known = x.force(f"{name}() with a rule as bins=")
+        known = x.concretize(f"{name}() with a rule as bins=")
         try:
             bins = np.histogram_bin_edges(known, bins, limits).size - 1
         except ValueError as error:

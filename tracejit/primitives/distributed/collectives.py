@@ -20,8 +20,9 @@ from tracejit.primitives.windows import replaced
 from tracejit.trace.array import Array
 from tracejit.trace.meshes import Mesh
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import run_reference
-from tracejit.trace.tracing.tracer import full, stage, zeros
+from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 
 
@@ -172,6 +173,6 @@ def batched(
     """The rule for `vmap`: the result, and whether it is mapped."""
     (x, index), lanes = operands, functools.partial(ACROSS_LANES[primitive], **params)
     if mapped[1]:
-        return lanes(views.all_mapped(operands, mapped)[0])
+        return lanes(views.broadcast_batch(operands, mapped)[0])
     moved: dict[str, Any] = {key: params[key] + 1 for key in ("dim", "split") if key in params}
     return primitive(x, index, **{**params, **moved}), True

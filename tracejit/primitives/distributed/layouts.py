@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.primitives.higher_order.control import compile_and_run
-from tracejit.primitives.views import all_mapped
+from tracejit.primitives.views import broadcast_batch
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import Layout, Mesh
@@ -41,7 +41,7 @@ relayout: Primitive[Array] = _declare(
 
 
 def _like_batch(operands: Sequence[Array], mapped: Sequence[bool], free: int) -> Array:
-    return relayout_like(*all_mapped(operands, mapped), free=free + 1)
+    return relayout_like(*broadcast_batch(operands, mapped), free=free + 1)
 
 
 relayout_like: Primitive[Array] = Primitive(

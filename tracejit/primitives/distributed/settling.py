@@ -45,7 +45,7 @@ def _transpose(cotangent: Array, x: Any, *deciders: Array, axis: Axis, to: str, 
 
 
 def _batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
-    return settle(views.all_mapped(operands, mapped)[0], *operands[1:], **params)
+    return settle(views.broadcast_batch(operands, mapped)[0], *operands[1:], **params)
 
 
 settle: Primitive[Array] = Primitive(

@@ -24,8 +24,9 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import run_reference
-from tracejit.trace.tracing.tracer import full, stage
+from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import ArrayType
 
 _MIN_LENGTH, _MIN_SCORES = 32, 128 * 128
@@ -124,7 +125,9 @@ def _attention_jvp(
     terms = []
     if any(tangent is not None for tangent in tangents[:3]):
         terms.append(
-            attention_tangent(*primals, *results, *views.filled(primals[:3], tangents[:3]), **params)
+            attention_tangent(
+                *primals, *results, *views.instantiate_zeros(primals[:3], tangents[:3]), **params
+            )
         )
     if tangents[3] is not None:
         weights = _Weights(q, k, bias, mask, **params)
@@ -158,7 +161,7 @@ def _declare(
         return run_reference(program, values)[slice(None) if multiple else 0]
 
     def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Any:
-        lanes = views.lane_count(operands, mapped)
+        lanes = views.batch_size(operands, mapped)
         return primitive(
             *[
                 x if is_mapped else views.repeat_first(x, 1 if number in (3, 4) else lanes)

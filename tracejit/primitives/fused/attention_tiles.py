@@ -22,7 +22,8 @@ from tracejit.primitives.views import move_axis, reshape
 from tracejit.primitives.windows import resized
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.tracing.tracer import Trace, full, stage, zeros
+from tracejit.trace.rewriter import stage
+from tracejit.trace.tracing.tracer import Trace, full, zeros
 
 _QUERY_BYTES, _KEYS = 256, 128
 _UNDERFLOW = 750

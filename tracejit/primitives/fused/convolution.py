@@ -21,8 +21,9 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import run_reference
-from tracejit.trace.tracing.tracer import stage, zeros
+from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
 Padding = tuple[tuple[int, int], ...]

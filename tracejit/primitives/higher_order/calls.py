@@ -74,14 +74,14 @@ The first `captured` operands are values from the function's closure, which the 
 """
 
 
-class Rule(abc.ABC):
+class CustomRule(abc.ABC):
     """A custom derivative. It is hashable, and is only turned into a Program if it is used."""
 
     @abc.abstractmethod
     def program(self) -> Program:
         """(operands, a tangent for each uncaptured float operand) -> (results, one for each float result)."""
 
-    def silenced(self) -> Rule:
+    def silenced(self) -> CustomRule:
         return _SilencedRule(self)
 
     def __repr__(self) -> str:
@@ -89,8 +89,8 @@ class Rule(abc.ABC):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _SilencedRule(Rule):
-    rule: Rule
+class _SilencedRule(CustomRule):
+    rule: CustomRule
 
     def program(self) -> Program:
         return silenced(self.rule.program())

@@ -7,12 +7,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.primitives.higher_order.calls import Rule, call, custom_jvp
+from tracejit.primitives.higher_order.calls import CustomRule, call, custom_jvp
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source, user_source
 from tracejit.trace.ir.program import Equation, Program
-from tracejit.trace.tracing.tracer import current_trace, differentiating, stage
+from tracejit.trace.rewriter import stage
+from tracejit.trace.tracing.tracer import current_trace, differentiating
 from tracejit.trace.types import ArrayType
 
 Function = Callable[..., Array]
@@ -25,7 +26,7 @@ def _body(function: Function, types: tuple[ArrayType, ...], params: Params, sour
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _LibraryRule(Rule):
+class _LibraryRule(CustomRule):
     name: str
     function: Function
     jvp: Function

@@ -19,8 +19,8 @@ from tracejit.trace.array import Array
 from tracejit.trace.errors import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import run_reference
-from tracejit.trace.tracing.tracer import stage
 from tracejit.trace.types import ArrayType
 
 COUNTER = ArrayType((), dtypes.INT64)

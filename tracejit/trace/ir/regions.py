@@ -8,7 +8,7 @@ from typing import Any
 from tracejit.trace.ir.program import Equation, Program
 
 
-def mapped_params(equation: Equation, function: Callable[[Program], Any]) -> dict[str, Any]:
+def map_programs(equation: Equation, function: Callable[[Program], Any]) -> dict[str, Any]:
     """An equation's parameters, with `function` applied to each Program among them."""
 
     def mapped(value: Any) -> Any:

@@ -49,7 +49,7 @@ class _Value:
     differentiated: bool
 
 
-class _Forcing:
+class _Concretizer:
     """What is known of one trace's variables. Each equation is indexed once and run at most once."""
 
     def __init__(self, trace: Trace) -> None:
@@ -133,10 +133,10 @@ class _Forcing:
             self.values[variable] = _Value(result, differentiated and result.dtype in dtypes.INEXACT)
 
 
-def _state(trace: Trace) -> _Forcing:
-    if trace.forcing is None:
-        trace.forcing = _Forcing(trace)
-    return trace.forcing
+def _state(trace: Trace) -> _Concretizer:
+    if trace.concretizer is None:
+        trace.concretizer = _Concretizer(trace)
+    return trace.concretizer
 
 
 def _resolve(x: Array) -> _Value:
@@ -174,7 +174,7 @@ def _foreign_advice() -> str:
     return "SciPy's sparse matrices take no traced values. Convert one with tracejit.sparse.CSR.from_scipy."
 
 
-def force(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
+def concretize(tracer: Tracer, purpose: str, drops_derivative: bool) -> np.ndarray:
     if isinstance(tracer.atom, Literal):
         return tracer.atom.to_numpy()
     traces = _enclosing(current_trace.get() or tracer.builder)

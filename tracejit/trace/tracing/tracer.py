@@ -47,13 +47,13 @@ class Tracer(Array):
         if isinstance(self.atom, Literal):
             return self.atom.to_numpy()
         if self.builder.active and current_trace.get() is not None:  # Matplotlib, for one, calls this method
-            return self.force("numpy.asarray()", drops_derivative=True)
+            return self.concretize("numpy.asarray()", drops_derivative=True)
         raise self.leak_error()
 
-    def force(self, purpose: str, *, drops_derivative: bool = False) -> np.ndarray:
-        from tracejit.trace.tracing.concretization import force
+    def concretize(self, purpose: str, *, drops_derivative: bool = False) -> np.ndarray:
+        from tracejit.trace.tracing.concretization import concretize
 
-        return force(self, purpose, drops_derivative)
+        return concretize(self, purpose, drops_derivative)
 
     def leak_error(self) -> UnexpectedTracerError:
         made = next((e.source for e in self.builder.equations if self.atom in e.outputs), None)
@@ -90,7 +90,7 @@ class Tracer(Array):
             return format(value, spec)
         if spec and not self.shape:
             with contextlib.suppress(ConcretizationTypeError):
-                return format(self.force("format()").item(), spec)
+                return format(self.concretize("format()").item(), spec)
         return repr(self)
 
 
@@ -118,7 +118,7 @@ class Trace:
         self.known: dict[Var, Known] = {}
         self.equations: list[Equation] = []
         self.active = False
-        self.forcing: Any = None
+        self.concretizer: Any = None
         self.saw_outer_value = False
         """Python asked for the value of an enclosing trace's tracer, so the Program holds only for that."""
         self.depends_on_origins = False
@@ -144,7 +144,7 @@ class Trace:
     def __exit__(self, *exception: Any) -> None:
         current_trace.reset(self._token)
         # A leaked tracer keeps its trace alive, and must not keep the data too.
-        self.active, self.forcing, self.parent, self.state = False, None, None, State()
+        self.active, self.concretizer, self.parent, self.state = False, None, None, State()
         self.known, self._captured, self._copies, self.revived = {}, {}, {}, ()
 
     def add_input(self, type: ArrayType, weak: Weakness = False, known: Known | None = None) -> Tracer:
@@ -231,17 +231,6 @@ class Trace:
         outputs = [self.atom(x) for x in (*results, *map(state.values.__getitem__, state.written))]
         inputs = [*self.captures, *state.inputs.values(), *self.inputs]
         return Program(inputs, self.equations, outputs), self.captured_values()
-
-
-def stage(
-    function: Callable[..., Sequence[Array]], types: Sequence[ArrayType], source: Source | None = None
-) -> Program:
-    """Trace a function of flat, strong arguments that captures nothing. Rewrites build Programs so."""
-    with Trace("a rewrite") as trace:
-        trace.source = source or trace.source
-        program, captured = trace.finish(function(*[trace.add_input(type) for type in types]))
-    assert not captured, f"a rewrite captured {captured}"
-    return program
 
 
 def differentiating(operation: str) -> None:

@@ -17,7 +17,9 @@ from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Program
-from tracejit.trace.tracing.tracer import full, stage, zeros
+from tracejit.trace.lists import split_list
+from tracejit.trace.rewriter import stage
+from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.cotangents import (
     ZERO,
@@ -32,7 +34,7 @@ from tracejit.transforms.autodiff.cotangents import (
     unpack,
     widest,
 )
-from tracejit.transforms.lists import cached, cut
+from tracejit.transforms.caching import cached
 
 _WHILE_LEVELS = 2
 """Subtotals for a loop of unknown length. Chains stay short for 2**24 steps, and then grow very slowly."""
@@ -146,7 +148,7 @@ class LoopSums:
         return [*pack(sums, self.kinds, self.types), count, *values[len(sums) :]]  # type: ignore[list-item]
 
     def finish(self, carries: Sequence[Array]) -> Cotangents:
-        packed, rest = cut(carries, self.packed)
+        packed, rest = split_list(carries, self.packed)
         sums = unpack(packed, self.kinds)
         for (number, _), subtotal in zip(self.subtotals, rest[1:]):
             if total := sums[number]:

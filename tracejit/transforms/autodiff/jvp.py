@@ -8,26 +8,27 @@ from typing import Any
 
 from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.higher_order.callbacks import callback
-from tracejit.primitives.views import filled
+from tracejit.primitives.views import instantiate_zeros
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Atom, Equation, Program
-from tracejit.trace.tracing.interpreter import Values, evaluate, replay, visit
-from tracejit.trace.tracing.tracer import differentiating, literal_of, stage
-from tracejit.transforms.dead_code import keeping
-from tracejit.transforms.lists import (
+from tracejit.trace.lists import (
     Flags,
-    cached,
     carry_fixpoint,
-    cut,
+    drop_none,
+    drop_where,
     either,
-    flagged,
-    given,
-    merge,
-    present,
-    unflagged,
+    keep_where,
+    merge_lists,
+    not_none,
+    split_list,
 )
+from tracejit.trace.rewriter import stage
+from tracejit.trace.tracing.interpreter import Values, evaluate, replay, visit
+from tracejit.trace.tracing.tracer import differentiating, literal_of
+from tracejit.transforms.caching import cached
+from tracejit.transforms.dead_code import keep_outputs
 from tracejit.transforms.optimize.conditional_updates import predicate_updates
 from tracejit.transforms.optimize.invariants import as_consts, invariant_carries
 from tracejit.transforms.optimize.recognition import recognize_attention
@@ -51,11 +52,11 @@ def jvp_program(program: Program, moving: Flags, wanted: Flags | None = None) ->
     has_tangent: list[bool] = []
 
     def both(*args: Array) -> list[Array]:
-        results, tangents = push_forward(program, args[:count], merge(moving, args[count:]))
-        has_tangent.extend(either(present(tangents), wanted or present(tangents)))
-        return results + flagged(filled(results, tangents), has_tangent)
+        results, tangents = push_forward(program, args[:count], merge_lists(moving, args[count:]))
+        has_tangent.extend(either(not_none(tangents), wanted or not_none(tangents)))
+        return results + keep_where(instantiate_zeros(results, tangents), has_tangent)
 
-    return stage(both, program.input_types + flagged(program.input_types, moving)), tuple(has_tangent)
+    return stage(both, program.input_types + keep_where(program.input_types, moving)), tuple(has_tangent)
 
 
 def push_forward(program: Program, args: Sequence[Array], seeds: Sequence[Array | None]) -> Results:
@@ -91,16 +92,16 @@ def _unless_zero(tangent: Array | None) -> Array | None:
 
 
 def _divide(results: Sequence[Array], has_tangent: Flags) -> Results:
-    primals, tangents = cut(list(results), len(has_tangent))
-    return primals, merge(has_tangent, tangents)
+    primals, tangents = split_list(list(results), len(has_tangent))
+    return primals, merge_lists(has_tangent, tangents)
 
 
 def _call(
     equation: Equation, operands: list[Array], tangents: Tangents, body: Program, **params: Any
 ) -> Results:
-    moving = present(tangents)
+    moving = not_none(tangents)
     both, has_tangent = jvp_program(body, moving)
-    return _divide(equation.primitive(*operands, *given(tangents), body=both, **params), has_tangent)
+    return _divide(equation.primitive(*operands, *drop_none(tangents), body=both, **params), has_tangent)
 
 
 def _custom_jvp(
@@ -109,11 +110,11 @@ def _custom_jvp(
     tangents: Tangents,
     name: str,
     body: Program,
-    rule: calls.Rule,
+    rule: calls.CustomRule,
     captured: int,
 ) -> Results:
-    used = keeping(body, (True,) * len(body.outputs))[1]
-    if given(flagged(tangents[:captured], used[:captured])):
+    used = keep_outputs(body, (True,) * len(body.outputs))[1]
+    if drop_none(keep_where(tangents[:captured], used[:captured])):
         raise located(
             TypeError,
             f"{name} has a custom derivative, but also depends on a differentiated value that its rule "
@@ -121,7 +122,9 @@ def _custom_jvp(
             "ordinary argument.",
             equation.source,
         )
-    moved = flagged(filled(operands[captured:], tangents[captured:]), map(is_float, operands[captured:]))
+    moved = keep_where(
+        instantiate_zeros(operands[captured:], tangents[captured:]), map(is_float, operands[captured:])
+    )
     return _divide(evaluate(rule.program(), operands + moved), tuple(map(is_float, body.output_types)))
 
 
@@ -146,7 +149,7 @@ def _regrouped(
     """Move each group's tangents from the end to just after the group. A group is given as its flags."""
 
     def regroup(atoms: Sequence[Any], groups: Sequence[Sequence[bool]]) -> list[Any]:
-        parts = cut(atoms, *map(len, groups), *map(sum, groups))
+        parts = split_list(atoms, *map(len, groups), *map(sum, groups))
         return [x for primals, tangents in zip(parts, parts[len(groups) : -1]) for x in (*primals, *tangents)]
 
     return Program(regroup(program.inputs, inputs), program.equations, regroup(program.outputs, outputs))
@@ -154,8 +157,10 @@ def _regrouped(
 
 def _grouped_operands(operands: list[Array], tangents: Tangents, groups: Sequence[Flags]) -> list[Array]:
     sizes = list(map(len, groups))
-    parts = zip(cut(operands, *sizes), cut(filled(operands, tangents), *sizes), groups)
-    return [x for primals, moved, flags in parts for x in (*primals, *flagged(moved, flags))]
+    parts = zip(
+        split_list(operands, *sizes), split_list(instantiate_zeros(operands, tangents), *sizes), groups
+    )
+    return [x for primals, moved, flags in parts for x in (*primals, *keep_where(moved, flags))]
 
 
 def _loop(
@@ -168,12 +173,14 @@ def _loop(
         return rule(equation, operands, tangents, **params)
 
     def moved(items: list[Any]) -> list[Any]:
-        fixed, start, rows = cut(items, consts, carries)
-        return fixed + flagged(start, invariant) + unflagged(start, invariant) + rows
+        fixed, start, rows = split_list(items, consts, carries)
+        return fixed + keep_where(start, invariant) + drop_where(start, invariant) + rows
 
     def restored(items: list[Any], results: list[Any]) -> list[Any]:
-        final, stacked = cut(results, invariant.count(False))
-        return merge(invariant, flagged(items[consts : consts + carries], invariant), final) + stacked
+        final, stacked = split_list(results, invariant.count(False))
+        return (
+            merge_lists(invariant, keep_where(items[consts : consts + carries], invariant), final) + stacked
+        )
 
     params.update(body=as_consts(params["body"], consts, invariant), consts=consts + sum(invariant))
     if "test" in params:
@@ -193,7 +200,7 @@ def _scan(
     carries: int,
     **params: Any,
 ) -> Results:
-    fixed, start, rows = cut(present(tangents), consts, carries)
+    fixed, start, rows = split_list(not_none(tangents), consts, carries)
     carried = carry_fixpoint(start, lambda flags: jvp_program(body, fixed + flags + rows)[1])
     both, has_tangent = jvp_program(
         body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries)
@@ -205,14 +212,16 @@ def _scan(
         carries=carries + sum(carried),
         **params,
     )
-    final, moved, stacked, stacked_moved = cut(results, carries, sum(carried), len(body.outputs) - carries)
-    return final + stacked, merge(has_tangent, moved + stacked_moved)
+    final, moved, stacked, stacked_moved = split_list(
+        results, carries, sum(carried), len(body.outputs) - carries
+    )
+    return final + stacked, merge_lists(has_tangent, moved + stacked_moved)
 
 
 def _while(
     equation: Equation, operands: list[Array], tangents: Tangents, test: Program, body: Program, consts: int
 ) -> Results:
-    fixed, start = cut(present(tangents), consts)
+    fixed, start = split_list(not_none(tangents), consts)
     carried = carry_fixpoint(start, lambda flags: jvp_program(body, fixed + flags)[1])
     both = jvp_program(body, fixed + carried, carried)[0]
     wider_test = stage(lambda *args: evaluate(test, args[: len(test.inputs)]), both.input_types)
@@ -228,10 +237,10 @@ def _while(
 def _cond(
     equation: Equation, operands: list[Array], tangents: Tangents, branches: tuple[Program, ...]
 ) -> Results:
-    moving = present(tangents[1:])
+    moving = not_none(tangents[1:])
     has_tangent = either(*[jvp_program(branch, moving)[1] for branch in branches])
     both = tuple(jvp_program(branch, moving, has_tangent)[0] for branch in branches)
-    return _divide(control.cond(*operands, *given(tangents[1:]), branches=both), has_tangent)
+    return _divide(control.cond(*operands, *drop_none(tangents[1:]), branches=both), has_tangent)
 
 
 _RULES: dict[Any, Callable[..., Results]] = {

@@ -20,12 +20,14 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program
-from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.ir.regions import map_programs
+from tracejit.trace.lists import drop_none, split_list
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, replay, visit
-from tracejit.trace.tracing.tracer import full, stage
+from tracejit.trace.tracing.tracer import full
 from tracejit.transforms.autodiff.jvp import is_float
-from tracejit.transforms.lists import cached, cut, given
+from tracejit.transforms.caching import cached
 
 CLEAN, GIVEN = 0, 1
 """An ordinary element, and one that was not made here. Higher codes are sites, the earliest highest."""
@@ -85,7 +87,7 @@ class Fault:
                 found.append(None)
                 continue
             made = self.mark(y, _code(*site))
-            if given(shadows):
+            if drop_none(shadows):
                 arrived = _moved(primitive, operands, shadows, params, y)
                 made = select(self.carries(y) & (arrived != CLEAN), arrived, made)
             found.append(made)
@@ -95,7 +97,7 @@ class Fault:
 def _moved(
     primitive: Primitive[Any], operands: Sequence[Array], shadows: Shadows, params: dict[str, Any], y: Array
 ) -> Array:
-    floats = given(shadows)
+    floats = drop_none(shadows)
     if primitive in (select, indexing.gather) or primitive.family == "view":
         return primitive(*[x if s is None else s for x, s in zip(operands, shadows)], **params)
     if primitive is indexing.scatter:
@@ -111,7 +113,7 @@ def _moved(
 
 def paired(values: Sequence[Any], shadows: Sequence[Any]) -> list[Any]:
     """Each value, followed by its shadow if it has one."""
-    return given(x for pair in zip(values, shadows, strict=True) for x in pair)
+    return drop_none(x for pair in zip(values, shadows, strict=True) for x in pair)
 
 
 def unpaired(both: Sequence[Array]) -> tuple[list[Array], list[Array | None]]:
@@ -161,8 +163,8 @@ def _run(
 
 
 def _control_params(equation: Equation, fault: Fault, name: str | None) -> dict[str, Any]:
-    params = mapped_params(equation, lambda program: shadowed(program, fault, name))
+    params = map_programs(equation, lambda program: shadowed(program, fault, name))
     counts = [key for key in ("consts", "carries") if key in params]
-    for key, group in zip(counts, cut(equation.inputs, *map(params.__getitem__, counts))):
+    for key, group in zip(counts, split_list(equation.inputs, *map(params.__getitem__, counts))):
         params[key] += sum(is_float(x.type) for x in group)
     return params

@@ -16,10 +16,10 @@ from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Program
+from tracejit.trace.lists import keep_where, split_list
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.tracer import Trace, full, zeros
-from tracejit.transforms.lists import cut, flagged
-from tracejit.transforms.partial_eval import Split
+from tracejit.transforms.partial_eval import PartialEval
 
 _STACK_DEPTH = 40
 """Enough for 2**39 blocks, which no loop has the time to run."""
@@ -71,7 +71,7 @@ def _write(stacks: State, position: Array, values: State) -> State:
 
 def reverse_while(
     test: Program,
-    body: Split,
+    body: PartialEval,
     consts: State,
     start: State,
     step_back: Callable[[State, State], State],
@@ -79,15 +79,15 @@ def reverse_while(
 ) -> State:
     """Apply `step_back(residuals, totals)` for each step of the known loop, from its last to its first."""
     carries = len(start)
-    forwarded_consts, forwarded_carries = cut(body.forwarded, len(consts))
+    forwarded_consts, forwarded_carries = split_list(body.forwarded, len(consts))
 
     def step(state: State) -> tuple[State, State]:
-        following, computed = cut(evaluate(body.known, consts + state), carries)
-        return following, flagged(state, forwarded_carries) + computed
+        following, computed = split_list(evaluate(body.known, consts + state), carries)
+        return following, keep_where(state, forwarded_carries) + computed
 
     # Where the state is not much larger than the residuals, it goes on the tape and they are computed again.
     states = [x.type for x in start]
-    residuals = flagged(states, forwarded_carries) + body.known.output_types[carries:]
+    residuals = keep_where(states, forwarded_carries) + body.known.output_types[carries:]
     tapes_states = sum(x.nbytes for x in states) <= 4 * sum(x.nbytes for x in residuals) + _TAPED_STATE_BYTES
     taped = states if tapes_states else residuals
     # A tape as large as the state makes copying a state cost no more than the steps between copies.
@@ -113,7 +113,7 @@ def reverse_while(
         return top, stacks
 
     def reverse_block(last: Array, top: Array, *carried: Array) -> State:
-        stacks, tapes, totals = cut(list(carried), 1 + carries, len(taped))
+        stacks, tapes, totals = split_list(list(carried), 1 + carries, len(taped))
         top, stacks = descend(last, top, stacks)
         count = elementwise.minimum(trips - last * block, _number(block))
 
@@ -124,7 +124,7 @@ def reverse_while(
         def play(n: Array, totals: State) -> State:
             saved = _read(tapes, count - 1 - n)
             return step_back(
-                flagged(consts, forwarded_consts) + (step(saved)[1] if tapes_states else saved), totals
+                keep_where(consts, forwarded_consts) + (step(saved)[1] if tapes_states else saved), totals
             )
 
         tapes = _repeat(count, record, _read(stacks[1:], top) + tapes)[carries:]

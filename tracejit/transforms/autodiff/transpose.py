@@ -16,8 +16,18 @@ from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.trace.lists import (
+    Flags,
+    carry_fixpoint,
+    drop_where,
+    keep_where,
+    merge_lists,
+    not_none,
+    split_list,
+)
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, evaluate, replay, visit
-from tracejit.trace.tracing.tracer import full, stage, zeros
+from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.accumulation import (
     LoopSums,
@@ -43,8 +53,8 @@ from tracejit.transforms.autodiff.cotangents import (
     unpack,
 )
 from tracejit.transforms.autodiff.reversal import reverse_while
-from tracejit.transforms.lists import Flags, cached, carry_fixpoint, cut, flagged, merge, present, unflagged
-from tracejit.transforms.partial_eval import split
+from tracejit.transforms.caching import cached
+from tracejit.transforms.partial_eval import partial_eval
 
 Operand = Array | Sum
 """A known operand is its value. A linear one is the sum that its cotangent is added to."""
@@ -89,7 +99,7 @@ def transpose_program(
 
     Values of the `wide` types have float32 cotangents, both going in and coming out.
     """
-    known, types = unflagged(program.input_types, linear), flagged(program.input_types, linear)
+    known, types = drop_where(program.input_types, linear), keep_where(program.input_types, linear)
     start_kinds, start_types = started or Started()
     start_seeds, sum_types = (
         packed_types(start_types, start_kinds),
@@ -98,10 +108,10 @@ def transpose_program(
     result_kinds: list[int] = []
 
     def run(*args: Array) -> list[Array]:
-        values, starts, cotangents = cut(args, len(known), len(start_seeds))
+        values, starts, cotangents = split_list(args, len(known), len(start_seeds))
         sums = list(map(Sum, types))
         deliver(sums[: len(start_kinds)], unpack(starts, start_kinds))
-        pull_back(program, merge(linear, sums, values), unpack(cotangents, kinds))
+        pull_back(program, merge_lists(linear, sums, values), unpack(cotangents, kinds))
         totals = [total.take() for total in sums]
         result_kinds.extend(kinds_of(totals, masks))
         return pack(totals, tuple(result_kinds), sum_types)
@@ -130,7 +140,7 @@ def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotange
         rule = _RULES.get(equation.primitive)
         keeps_width = bool(rule) or equation.primitive.family == "elementwise" or _moves(equation)
         arriving = [sums.pop(x).total(keeps_width) for x in equation.outputs]
-        if any(present(arriving)):
+        if any(not_none(arriving)):
             arguments = [sums[x] if x in sums else values[x] for x in equation.inputs]
             if rule:
                 rule(equation, arguments, arriving, **equation.params)
@@ -219,7 +229,7 @@ def _slice(
 def _parts(operands: Sequence[Operand]) -> tuple[Flags, list[Any], list[Any]]:
     """Which operands are linear, their sums, and the values of the others."""
     linear = tuple(isinstance(x, Sum) for x in operands)
-    return linear, flagged(operands, linear), unflagged(operands, linear)
+    return linear, keep_where(operands, linear), drop_where(operands, linear)
 
 
 def _lend(
@@ -252,11 +262,11 @@ def _custom_linear(
     equation: Equation,
     operands: list[Operand],
     cotangents: Cotangents,
-    backward: calls.Rule,
+    backward: calls.CustomRule,
     residuals: int,
     **params: Any,
 ) -> None:
-    values, sums = cut(operands, residuals)
+    values, sums = split_list(operands, residuals)
     results = evaluate(backward.program(), values + dense(cotangents, params["results"]))
     deliver(sums, list(map(Cotangent, results)))
 
@@ -312,20 +322,22 @@ def _scan(
     length: int,
     reverse: bool,
 ) -> None:
-    const_operands, carry_operands, row_operands = cut(operands, consts, carries)
+    const_operands, carry_operands, row_operands = split_list(operands, consts, carries)
     linear_consts, const_sums, known_consts = _parts(const_operands)
     linear_rows, row_sums, known_rows = _parts(row_operands)
     # After `split` every carry is linear, even one that starts from a known zero.
     linear = linear_consts + (True,) * carries + linear_rows
-    const_types, carry_types, row_types = cut(flagged(body.input_types, linear), len(const_sums), carries)
+    const_types, carry_types, row_types = split_list(
+        keep_where(body.input_types, linear), len(const_sums), carries
+    )
     wide = wide_types(carry_types, [body])
     carry_types = widened(carry_types, wide)
-    final, stacked = cut(cotangents, carries)
+    final, stacked = split_list(cotangents, carries)
     stacked_kinds = kinds_of(stacked)
     carry_kinds, transposed = _carried_kinds(
         body, linear, len(const_sums), wide, kinds_of(final), stacked_kinds
     )
-    const_kinds, reached, row_kinds = cut(transposed.kinds, len(const_sums), carries)
+    const_kinds, reached, row_kinds = split_list(transposed.kinds, len(const_sums), carries)
     rows = known_rows + pack(stacked, stacked_kinds, [y.type for y in equation.outputs[carries:]])
     backward = {"consts": len(known_consts), "length": length, "reverse": not reverse}
 
@@ -333,7 +345,7 @@ def _scan(
     stacked_size = length * sum(type.size for type in const_types)
     if carries == 0 and stacked_size <= _STACKED_COTANGENT_ELEMENTS and control.is_small(body):
         results = control.scan(*known_consts, *rows, body=transposed.program, carries=0, **backward)
-        by_consts, by_rows = cut(results, len(packed_types(const_types, const_kinds)))
+        by_consts, by_rows = split_list(results, len(packed_types(const_types, const_kinds)))
         totals = [reduce_sum(x, axes=(0,)) for x in by_consts]
         return deliver([*const_sums, *row_sums], unpack(totals + by_rows, transposed.kinds))
 
@@ -344,12 +356,12 @@ def _scan(
     start = pack(final, carry_kinds, carry_types)
 
     def step_back(*args: Array) -> list[Array]:
-        fixed, summed, carried, row, seeds = cut(
+        fixed, summed, carried, row, seeds = split_list(
             args, len(known_consts), len(sums.start), len(start), len(known_rows)
         )
         seeds = pack(unpack(seeds, stacked_kinds), stacked_kinds, widened(body.output_types[carries:], wide))
         results = evaluate(transposed.program, [*fixed, *row, *summed[: sums.packed], *carried, *seeds])
-        accumulators, others = cut(unpack(results, transposed.kinds), len(const_sums))
+        accumulators, others = split_list(unpack(results, transposed.kinds), len(const_sums))
         following = pack(others, carry_kinds + row_kinds, carry_types + row_types)
         return sums.after_step(accumulators, summed) + following
 
@@ -358,8 +370,8 @@ def _scan(
     results = control.scan(
         *fixed, *rows, body=stage(step_back, types), carries=len(sums.start) + len(start), **backward
     )
-    summed, others = cut(results, len(sums.start))
-    by_carries, by_rows = cut(unpack(others, carry_kinds + row_kinds), carries)
+    summed, others = split_list(results, len(sums.start))
+    by_carries, by_rows = split_list(unpack(others, carry_kinds + row_kinds), carries)
     deliver(const_sums, sums.finish(summed))
     deliver(
         carry_operands, [x if kind != ZERO or length == 0 else None for x, kind in zip(by_carries, reached)]
@@ -375,16 +387,16 @@ def _while(
     body: Program,
     consts: int,
 ) -> None:
-    fixed, start = cut(tuple(isinstance(x, Sum) for x in operands), consts)
-    carried = carry_fixpoint(start, lambda flags: split(body, fixed + flags).unknown)
-    decided = split(test, fixed + carried)
+    fixed, start = split_list(tuple(isinstance(x, Sum) for x in operands), consts)
+    carried = carry_fixpoint(start, lambda flags: partial_eval(body, fixed + flags).unknown)
+    decided = partial_eval(test, fixed + carried)
     if decided.unknown[0]:
         raise elementwise.not_linear("a loop whose condition depends on an input")
-    parts = split(body, fixed + carried, carried)
-    const_sums: list[Any] = flagged(operands[:consts], fixed)
-    count, final = len(const_sums), flagged(cotangents, carried)
+    parts = partial_eval(body, fixed + carried, carried)
+    const_sums: list[Any] = keep_where(operands[:consts], fixed)
+    count, final = len(const_sums), keep_where(cotangents, carried)
     linear = (False,) * (len(parts.rest.inputs) - count - len(final)) + (True,) * (count + len(final))
-    wide = wide_types(flagged(body.output_types, carried), [parts.rest])
+    wide = wide_types(keep_where(body.output_types, carried), [parts.rest])
     carry_kinds, transposed = _carried_kinds(parts.rest, linear, count, wide, kinds_of(final))
     if not any(carry_kinds):
         return
@@ -393,21 +405,21 @@ def _while(
         transposed = transpose_program(
             parts.rest, linear, carry_kinds, True, Started(sums.kinds, tuple(sums.types)), wide
         )
-    carry_types = widened(flagged(body.output_types, carried), wide)
+    carry_types = widened(keep_where(body.output_types, carried), wide)
 
     def step_back(saved: Sequence[Array], totals: Sequence[Array]) -> list[Array]:
-        summed, seeds = cut(totals, len(sums.start))
+        summed, seeds = split_list(totals, len(sums.start))
         results = evaluate(transposed.program, [*saved, *summed[: sums.packed], *seeds])
-        accumulators, others = cut(unpack(results, transposed.kinds), count)
+        accumulators, others = split_list(unpack(results, transposed.kinds), count)
         return sums.after_step(accumulators, summed) + pack(others, carry_kinds, carry_types)
 
     totals = sums.start + pack(final, carry_kinds, carry_types)
-    known_consts, known_carries = cut(unflagged(operands, fixed + carried), fixed.count(False))
-    summed, others = cut(
+    known_consts, known_carries = split_list(drop_where(operands, fixed + carried), fixed.count(False))
+    summed, others = split_list(
         reverse_while(decided.known, parts, known_consts, known_carries, step_back, totals), len(sums.start)
     )
     deliver(const_sums, sums.finish(summed))
-    deliver(flagged(operands[consts:], carried), unpack(others, carry_kinds))
+    deliver(keep_where(operands[consts:], carried), unpack(others, carry_kinds))
 
 
 _RULES: dict[Any, Callable[..., None]] = {

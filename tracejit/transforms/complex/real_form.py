@@ -22,8 +22,9 @@ from tracejit.primitives.products import dot_general
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import replay, visit
-from tracejit.trace.tracing.tracer import from_literal, full, stage
+from tracejit.trace.tracing.tracer import from_literal, full
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.complex.complex_math import FUNCTIONS, multiply
 

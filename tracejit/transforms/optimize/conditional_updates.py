@@ -17,7 +17,7 @@ from tracejit.trace.errors import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, new_equation
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType, Shape
-from tracejit.transforms.dead_code import prune
+from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.partial_eval import inlined
 
 _LONGEST_CHAIN = 64
@@ -41,7 +41,7 @@ def predicate_updates(program: Program) -> Program:
     for equation in equations:
         if not (equation.primitive is indexing.gather and rewriter.bypass(equation)):
             rewriter.add(equation)
-    return prune(Program(program.inputs, rewriter.equations, opened.outputs))
+    return eliminate_dead_code(Program(program.inputs, rewriter.equations, opened.outputs))
 
 
 def _is_large_choice(equation: Equation) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.ir.program import Atom, Equation, Program
-from tracejit.transforms.lists import Flags, cached, cut, flagged, unflagged
+from tracejit.trace.lists import Flags, drop_where, keep_where, split_list
+from tracejit.transforms.caching import cached
 
 
 @cached
@@ -41,8 +42,8 @@ def invariant_carries(body: Program, consts: int, carries: int) -> Flags:
 
 def as_consts(program: Program, consts: int, invariant: Flags, is_body: bool = True) -> Program:
     """A loop's body or test, in which these carries follow the consts. A body no longer returns them."""
-    fixed, carried, rows = cut(program.inputs, consts, len(invariant))
-    inputs = [*fixed, *flagged(carried, invariant), *unflagged(carried, invariant), *rows]
-    following, stacked = cut(program.outputs, len(invariant))
-    outputs = [*unflagged(following, invariant), *stacked] if is_body else program.outputs
+    fixed, carried, rows = split_list(program.inputs, consts, len(invariant))
+    inputs = [*fixed, *keep_where(carried, invariant), *drop_where(carried, invariant), *rows]
+    following, stacked = split_list(program.outputs, len(invariant))
+    outputs = [*drop_where(following, invariant), *stacked] if is_body else program.outputs
     return Program(inputs, program.equations, outputs)

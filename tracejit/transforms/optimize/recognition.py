@@ -18,9 +18,9 @@ from tracejit.primitives.products import dot_general, free_axes
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, replay, visit
-from tracejit.trace.tracing.tracer import stage
-from tracejit.transforms.dead_code import prune
+from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize.half_planes import axis_places, half_plane
 
 Labels = tuple[Any, ...]
@@ -72,7 +72,7 @@ def recognize_attention(program: Program) -> Program:
             values.update(zip(equation.outputs, results))
         return values.read(program.outputs)
 
-    return prune(stage(run, program.input_types)) if matches else program
+    return eliminate_dead_code(stage(run, program.input_types)) if matches else program
 
 
 class _Match:

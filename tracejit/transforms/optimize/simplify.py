@@ -14,12 +14,13 @@ from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.array import Array
 from tracejit.trace.errors import UNKNOWN_SOURCE, Source
 from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
+from tracejit.trace.lists import drop_where, keep_where, merge_lists, split_list
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.tracing.tracer import stage
+from tracejit.trace.rewriter import stage
 from tracejit.trace.types import ArrayType
+from tracejit.transforms.caching import cached
 from tracejit.transforms.complex.real_form import has_complex, real_form
-from tracejit.transforms.dead_code import prune
-from tracejit.transforms.lists import cached, cut, flagged, merge, unflagged
+from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize import algebra
 from tracejit.transforms.optimize.conditional_updates import predicate_updates
 from tracejit.transforms.optimize.invariants import as_consts, invariant_carries
@@ -47,7 +48,7 @@ def _specialized(program: Program, operands: Sequence[Atom], platform: str) -> P
         x if isinstance(x, Literal) else first.setdefault(x, own) for x, own in zip(operands, program.inputs)
     ]
     outputs = builder.run(program, inputs)
-    return predicate_updates(prune(Program(program.inputs, builder.equations, outputs)))
+    return predicate_updates(eliminate_dead_code(Program(program.inputs, builder.equations, outputs)))
 
 
 @cached
@@ -171,39 +172,39 @@ class _Simplifier:
     def scan(
         self, *operands: Atom, body: Program, consts: int, carries: int, **params: Any
     ) -> Sequence[Atom]:
-        fixed, start, rows = cut(operands, consts, carries)
+        fixed, start, rows = split_list(operands, consts, carries)
         still = invariant_carries(body, consts, carries)
         body = as_consts(body, consts, still)
-        fixed, body = self._lightened(body, [*fixed, *flagged(start, still)])
+        fixed, body = self._lightened(body, [*fixed, *keep_where(start, still)])
         count = still.count(False)
         results = self.emit_all(
             control.scan,
             *fixed,
-            *unflagged(start, still),
+            *drop_where(start, still),
             *rows,
             body=body,
             consts=len(fixed),
             carries=count,
             **params,
         )
-        return [*merge(still, flagged(start, still), results[:count]), *results[count:]]
+        return [*merge_lists(still, keep_where(start, still), results[:count]), *results[count:]]
 
     def while_loop(self, *operands: Atom, test: Program, body: Program, consts: int) -> Sequence[Atom]:
-        fixed, start = cut(operands, consts)
+        fixed, start = split_list(operands, consts)
         still = invariant_carries(body, consts, len(start))
         (test_consts, test), (body_consts, body) = (
-            self._lightened(as_consts(program, consts, still, is_body), [*fixed, *flagged(start, still)])
+            self._lightened(as_consts(program, consts, still, is_body), [*fixed, *keep_where(start, still)])
             for program, is_body in ((test, False), (body, True))
         )
         # Both take the consts of both, and each ignores the other's.
-        own, carried = cut(test.inputs, len(test_consts))
+        own, carried = split_list(test.inputs, len(test_consts))
         test = Program([*own, *(Var(x.type) for x in body_consts), *carried], test.equations, test.outputs)
         body = Program([*(Var(x.type) for x in test_consts), *body.inputs], body.equations, body.outputs)
         fixed = test_consts + body_consts
         results = self.emit_all(
-            control.while_loop, *fixed, *unflagged(start, still), test=test, body=body, consts=len(fixed)
+            control.while_loop, *fixed, *drop_where(start, still), test=test, body=body, consts=len(fixed)
         )
-        return merge(still, flagged(start, still), results)
+        return merge_lists(still, keep_where(start, still), results)
 
 
 _RULES: dict[Any, Callable[..., Sequence[Atom]]] = {

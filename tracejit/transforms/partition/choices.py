@@ -8,8 +8,9 @@ from typing import NamedTuple
 from tracejit.primitives.distributed import collectives, layouts
 from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.trace.lists import split_list
 from tracejit.trace.meshes import Layout, Mesh, Names, replicated
-from tracejit.transforms.lists import cached, cut
+from tracejit.transforms.caching import cached
 from tracejit.transforms.partition.labels import Counting, Labels, counting_arrays, labels_of
 from tracejit.transforms.partition.preparation import in_stages, mentions_mesh
 
@@ -137,7 +138,7 @@ def _loop(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts) -> Ch
     """A carry keeps the layout that it starts with, and is divided further wherever a step divides it."""
     body, consts = equation.params["body"], equation.params["consts"]
     count = equation.params.get("carries", len(given) - consts)
-    fixed, start, stacked = cut(given, consts, count)
+    fixed, start, stacked = split_list(given, consts, count)
     rows, row_hints = (tuple(layout[1:] for layout in group) for group in (stacked, hinted[count:]))
     carried = tuple(map(refined, start, hinted))
     while True:
@@ -146,7 +147,7 @@ def _loop(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts) -> Ch
             break
         carried = wider
     if equation.primitive is control.scan:
-        fixed, _, rows = cut(inner.inputs, consts, count)
+        fixed, _, rows = split_list(inner.inputs, consts, count)
     rows, results = (tuple(((), *layout) for layout in group) for group in (rows, inner.outputs[count:]))
     return Choice(fixed + carried + rows, carried + results)
 

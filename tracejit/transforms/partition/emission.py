@@ -15,10 +15,12 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
 from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
+from tracejit.trace.lists import split_list
 from tracejit.trace.meshes import Layout, Mesh, shape_of
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import visit
-from tracejit.trace.tracing.tracer import from_literal, stage
-from tracejit.transforms.lists import cached, cut
+from tracejit.trace.tracing.tracer import from_literal
+from tracejit.transforms.caching import cached
 from tracejit.transforms.partition.choices import (
     Choice,
     Layouts,
@@ -189,8 +191,8 @@ class _Writer:
             test, body = local(params["test"], inputs, ((),)), local(params["body"], inputs, outputs)
             return control.while_loop(*operands, test=test, body=body, consts=params["consts"])
         (fixed, rows), (carried, stacked) = (
-            cut(inputs, params["consts"] + params["carries"]),
-            cut(outputs, params["carries"]),
+            split_list(inputs, params["consts"] + params["carries"]),
+            split_list(outputs, params["carries"]),
         )
         rows, stacked = (tuple(layout[1:] for layout in group) for group in (rows, stacked))
         return control.scan(

@@ -15,10 +15,10 @@ from tracejit.primitives.windows import replaced, windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Equation, Literal, Program
+from tracejit.trace.lists import split_list
 from tracejit.trace.meshes import Box, Span, shape_of
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import Shape
-from tracejit.transforms.lists import cut
 from tracejit.transforms.partition.choices import Choice
 from tracejit.transforms.partition.exchanges import Exchanger, Part, packed, unpacked
 from tracejit.transforms.partition.labels import Counting, indexed_labels, reshape_groups
@@ -57,7 +57,7 @@ class Piece:
 
     def _steps(self, body: Program, consts: int, grid: Shape = (0,), **params: Any) -> list[Array]:
         """This rank's share of some independent steps."""
-        fixed, rows = cut(list(map(self.operand, range(len(self.parts)))), consts)
+        fixed, rows = split_list(list(map(self.operand, range(len(self.parts)))), consts)
         own = shape_of(self.box())[: len(grid)]
         rows = [reshaped(x, (math.prod(own), *x.shape[len(own) :])) for x in rows]
         results = control.scan(

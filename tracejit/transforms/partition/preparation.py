@@ -10,14 +10,15 @@ from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.array import Array
 from tracejit.trace.errors import Source
 from tracejit.trace.ir.program import Atom, Equation, Program
-from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.ir.regions import map_programs
+from tracejit.trace.lists import split_list
 from tracejit.trace.meshes import Layout, Mesh
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, replay, visit
-from tracejit.trace.tracing.tracer import stage
 from tracejit.trace.types import ArrayType, Shape
-from tracejit.transforms.dead_code import prune
-from tracejit.transforms.lists import cached, cut
+from tracejit.transforms.caching import cached
+from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize.recognition import recognize_attention
 
 _ON_A_MESH = (layouts.relayout, layouts.to_local, layouts.from_local)
@@ -47,7 +48,7 @@ def mentions_mesh(program: Program) -> bool:
 def flattened(program: Program) -> Program:
     """Without calls, which have been differentiated by now, and without what nothing needs."""
     inlined = stage(lambda *args: _inlined(program, args), program.input_types)
-    return prune(stage(lambda *args: _with_grids(inlined, args), program.input_types))
+    return eliminate_dead_code(stage(lambda *args: _with_grids(inlined, args), program.input_types))
 
 
 def _grid_type(*types: ArrayType, body: Program, consts: int, grid: Shape) -> list[ArrayType]:
@@ -70,7 +71,7 @@ def _with_grids(program: Program, args: Sequence[Array]) -> list[Array]:
             x = unreshaped[equation.outputs[0]] = unreshaped.get(equation.inputs[0], operands[0])
             results = [x if x.shape == params["shape"] else views.reshape(x, **params)]
         elif grid := _grid_of(equation, unreshaped):
-            consts, rows = cut(operands, params["consts"])
+            consts, rows = split_list(operands, params["consts"])
             given = [unreshaped.get(x, own) for x, own in zip(equation.inputs[len(consts) :], rows)]
             given = [views.reshape(x, shape=grid + row.shape[1:]) for x, row in zip(given, rows)]
             made = over_grid(*consts, *given, body=params["body"], consts=len(consts), grid=grid)
@@ -108,7 +109,7 @@ def _inlined(program: Program, args: Sequence[Array]) -> list[Array]:
         elif equation.primitive is settling.settle:
             results = [settling.undifferentiated(*operands, **equation.params)]
         else:  # the Programs that a library's primitive holds run whole, and stay as they are
-            params = equation.params if equation.primitive.lowering else mapped_params(equation, flattened)
+            params = equation.params if equation.primitive.lowering else map_programs(equation, flattened)
             results = equation.primitive.bind(operands, params)
         values.update(zip(equation.outputs, results))
     return values.read(program.outputs)

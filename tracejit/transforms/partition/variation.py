@@ -11,10 +11,11 @@ from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Atom, Equation, Program
-from tracejit.trace.ir.regions import mapped_params
+from tracejit.trace.ir.regions import map_programs
+from tracejit.trace.lists import Flags, carry_fixpoint, either, keep_where, split_list
+from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, replay, visit
-from tracejit.trace.tracing.tracer import stage
-from tracejit.transforms.lists import Flags, cached, carry_fixpoint, cut, either, flagged
+from tracejit.transforms.caching import cached
 
 
 def communicates_along(program: Program) -> set[collectives.Axis]:
@@ -37,10 +38,10 @@ def refuse_divergent_collectives(equation: Equation, name: Hashable = None) -> N
 
 
 def _walk(program: Program, inputs: Flags, name: str) -> set[Atom]:
-    found: set[Atom] = set(flagged(program.inputs, inputs))
+    found: set[Atom] = set(keep_where(program.inputs, inputs))
     for equation in program.equations:
         found.update(
-            flagged(equation.outputs, _results(equation, tuple(x in found for x in equation.inputs), name))
+            keep_where(equation.outputs, _results(equation, tuple(x in found for x in equation.inputs), name))
         )
     return found
 
@@ -59,7 +60,7 @@ def _entering(equation: Equation, flags: Flags, name: str) -> Flags:
     if equation.primitive not in (control.scan, control.while_loop):
         return flags
     consts, body = equation.params["consts"], equation.params["body"]
-    fixed, start, rows = cut(flags, consts, equation.params.get("carries", len(flags) - consts))
+    fixed, start, rows = split_list(flags, consts, equation.params.get("carries", len(flags) - consts))
     return fixed + carry_fixpoint(start, lambda carry: varying(body, fixed + carry + rows, name)) + rows
 
 
@@ -100,8 +101,8 @@ def _may_settle(equation: Equation, name: str) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _SettledRule(calls.Rule):
-    rule: calls.Rule
+class _SettledRule(calls.CustomRule):
+    rule: calls.CustomRule
     operands: Flags
     name: str
 
@@ -130,7 +131,7 @@ def settled(program: Program, inputs: Flags, name: str) -> Program:
         if "body" not in equation.params and equation.primitive is not control.cond:
             return replay(equation, operands)
         inner = _entering(equation, flags, name)
-        params = mapped_params(equation, lambda body: settled(body, inner, name))
+        params = map_programs(equation, lambda body: settled(body, inner, name))
         if _may_settle(equation, name):
             params["rule"] = _SettledRule(params["rule"], flags, name)
         return equation.primitive.bind(operands, params)

@@ -18,13 +18,13 @@ from tracejit.trace.errors import Source
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import Trace, Tracer
-from tracejit.transforms.lists import cached
+from tracejit.transforms.caching import cached
 from tracejit.transforms.stabilize.cancellation import exposed
 from tracejit.transforms.stabilize.terms import Graph, Term
 
 
 @dataclasses.dataclass(frozen=True)
-class Rule:
+class StabilityRule:
     name: str
     """The formula as a user writes it."""
     roots: tuple[Primitive[Any], ...]
@@ -43,13 +43,13 @@ class Rewrite(NamedTuple):
 _NEAR_ZERO = 0.5
 """Beyond this size, neither `log(u)` nor `u - 1` magnifies the rounding of u."""
 
-_rules: dict[Primitive[Any], list[Rule]] = {}
+_rules: dict[Primitive[Any], list[StabilityRule]] = {}
 
 _Placed = tuple[Equation, Equation | None]
 """An equation, and the outermost jitted call that it was taken out of."""
 
 
-def install_rules(rules: Sequence[Rule]) -> None:
+def install_rules(rules: Sequence[StabilityRule]) -> None:
     """Where several rules match, the earliest fires."""
     _rules.clear()
     for rule in rules:
