@@ -76,9 +76,9 @@ class Profile:
 
 def _entry(step: Step, runs: float, seconds: float) -> Entry:
     from tracejit.kernels.costs import traffic
-    from tracejit.kernels.ir.steps import ForeignCall, Kernel, OwnKernel
+    from tracejit.kernels.ir.steps import CustomKernel, ForeignCall, Kernel
 
-    if isinstance(step, OwnKernel):
+    if isinstance(step, CustomKernel):
         nbytes = sum(x.nbytes for x in (*step.operands, *step.results))
         return Entry(step.summary, step.sources, runs, seconds, float("nan"), runs * nbytes)
     if not isinstance(step, Kernel):

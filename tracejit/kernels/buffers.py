@@ -14,13 +14,13 @@ from collections.abc import Collection, Sequence
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import walk
 from tracejit.kernels.ir.steps import (
-    Block,
     Branch,
     Buffer,
     ForeignCall,
     Kernel,
     Loop,
     Step,
+    StepBlock,
     Store,
     all_steps,
     blocks_of,
@@ -45,10 +45,10 @@ class Storage:
 
 
 @dataclasses.dataclass
-class Plan:
+class BufferPlan:
     """A block whose every output is already where it belongs."""
 
-    block: Block
+    block: StepBlock
     storages: dict[Buffer, Storage]
     arena_bytes: int
     lane_bytes: dict[Loop, int]
@@ -68,7 +68,7 @@ class _Draft:
     touched: dict[Storage, float] = dataclasses.field(default_factory=dict)
 
 
-def plan_buffers(block: Block, donated: Collection[int] = ()) -> Plan:
+def plan_buffers(block: StepBlock, donated: Collection[int] = ()) -> BufferPlan:
     planner = _Planner()
     for number, buffer in enumerate(block.inputs):
         planner.storages[buffer] = Storage(buffer.nbytes, "argument", number)
@@ -87,10 +87,10 @@ def plan_buffers(block: Block, donated: Collection[int] = ()) -> Plan:
         destinations.append(taken)
     planned = planner.settle(draft, destinations)[0]
     storages = {buffer: planner.storage(buffer) for buffer in planner.storages}
-    lanes = [step for step in all_steps(planned) if isinstance(step, Loop) and step.side_by_side]
+    lanes = [step for step in all_steps(planned) if isinstance(step, Loop) and step.is_parallel]
     lane_bytes = {loop: _pack(loop.body, storages, loop.body.inputs[: loop.consts]) for loop in lanes}
     _borrow_results(planned, storages)
-    return Plan(planned, storages, _pack(planned, storages, ()), lane_bytes, reused)
+    return BufferPlan(planned, storages, _pack(planned, storages, ()), lane_bytes, reused)
 
 
 class _Planner:
@@ -114,7 +114,7 @@ class _Planner:
         self.storages[buffer] = Storage(buffer.nbytes, "local" if local else "arena")
         return self.storages[buffer]
 
-    def plan(self, block: Block, owned: set[Buffer], looping: bool) -> _Draft:
+    def plan(self, block: StepBlock, owned: set[Buffer], looping: bool) -> _Draft:
         """Give storage to everything that a block computes. It may overwrite the `owned` inputs."""
         draft = _Draft(block.inputs, block.outputs)
         outputs = set(block.outputs)
@@ -200,7 +200,7 @@ class _Planner:
         if loop.test:
             self._bind(loop.test.inputs, operands)
             planned = self.plan(loop.test, set(), True)
-            test = Block(planned.inputs, planned.steps, planned.outputs)
+            test = StepBlock(planned.inputs, planned.steps, planned.outputs)
         self._bind(loop.body.inputs, operands[:fixed])
         for row in loop.body.inputs[fixed:]:
             self.storages[row] = Storage(row.nbytes, "row")
@@ -258,7 +258,7 @@ class _Planner:
 
     def settle(
         self, draft: _Draft, destinations: Sequence[Buffer], swappable: int = 0
-    ) -> tuple[Block, list[tuple[Buffer, Buffer]]]:
+    ) -> tuple[StepBlock, list[tuple[Buffer, Buffer]]]:
         """Put each output in its destination. The first `swappable` may trade places with it instead."""
         moves, swaps = [], []
         for number, (output, destination) in enumerate(zip(draft.outputs, destinations)):
@@ -280,11 +280,11 @@ class _Planner:
                 draft.steps.append(copy_kernel(output, saved))
                 moves[number] = (saved, destination)
         steps = draft.steps + [copy_kernel(*move) for move in moves]
-        return Block(draft.inputs, steps, destinations), swaps
+        return StepBlock(draft.inputs, steps, destinations), swaps
 
 
 def _lifetimes(
-    block: Block, storages: dict[Buffer, Storage], kind: str = "arena"
+    block: StepBlock, storages: dict[Buffer, Storage], kind: str = "arena"
 ) -> dict[Storage, list[int]]:
     spans: dict[Storage, list[int]] = {}
     clock = 0
@@ -300,7 +300,7 @@ def _lifetimes(
             clock += 1
             swapped = [buffer for pair in step.swaps for buffer in pair] if isinstance(step, Loop) else []
             touch([*step.operands, *step.results, *swapped])
-            if not (isinstance(step, Loop) and step.side_by_side):
+            if not (isinstance(step, Loop) and step.is_parallel):
                 for inner in blocks_of(step):
                     visit(inner.steps)
                     touch(inner.outputs)
@@ -310,7 +310,7 @@ def _lifetimes(
     return spans
 
 
-def _borrow_results(block: Block, storages: dict[Buffer, Storage]) -> None:
+def _borrow_results(block: StepBlock, storages: dict[Buffer, Storage]) -> None:
     """Until a large result is written, its memory holds a temporary: the longest-lived of those that fit."""
     results = [
         (x, span[0]) for x, span in _lifetimes(block, storages, "result").items() if x.nbytes >= POOLED_BYTES
@@ -331,7 +331,7 @@ def _borrow_results(block: Block, storages: dict[Buffer, Storage]) -> None:
             guest.kind, guest.place = "result", result.place
 
 
-def _pack(block: Block, storages: dict[Buffer, Storage], outside: Sequence[Buffer]) -> int:
+def _pack(block: StepBlock, storages: dict[Buffer, Storage], outside: Sequence[Buffer]) -> int:
     """Give each arena value of a block an offset, in the smallest gap that holds it. Returns the total."""
     spans = _lifetimes(block, storages)
     for buffer in outside:

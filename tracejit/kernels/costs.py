@@ -55,7 +55,7 @@ def traffic(kernel: Kernel) -> tuple[int, int]:
 
 
 @dataclasses.dataclass
-class Survey:
+class ProducerCost:
     """What fusion needs to know of a value's past, which it has not reached yet as it walks backward."""
 
     cost: int
@@ -68,16 +68,16 @@ class Survey:
     """The bytes of those that nothing else needs, which would not be stored if this value were."""
 
 
-def survey(program: Program) -> dict[Atom, Survey]:
-    surveys: dict[Atom, Survey] = {}
+def survey(program: Program) -> dict[Atom, ProducerCost]:
+    surveys: dict[Atom, ProducerCost] = {}
 
     uses = collections.Counter(
         [*program.outputs, *(x for equation in program.equations for x in set(equation.inputs))]
     )
     fusible: set[Atom] = set()
 
-    def origin(x: Var) -> Survey:
-        return Survey(0, {x: x.type.nbytes}, 1 << len(surveys) % 1021)
+    def origin(x: Var) -> ProducerCost:
+        return ProducerCost(0, {x: x.type.nbytes}, 1 << len(surveys) % 1021)
 
     for x in program.inputs:
         surveys[x] = origin(x)

@@ -8,18 +8,18 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tracejit.kernels.buffers import Plan, Storage
+from tracejit.kernels.buffers import BufferPlan, Storage
 from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
 from tracejit.kernels.ir.index import extent
 from tracejit.kernels.ir.steps import (
-    Block,
     Branch,
     Buffer,
+    CustomKernel,
     ForeignCall,
     HostCall,
     Kernel,
     Loop,
-    OwnKernel,
+    StepBlock,
     Store,
 )
 from tracejit.primitives.higher_order.callbacks import Raiser
@@ -80,7 +80,7 @@ def _storing(store: Store) -> Node:
 
 
 class _Drawing:
-    def __init__(self, plan: Plan, title: str) -> None:
+    def __init__(self, plan: BufferPlan, title: str) -> None:
         self.graph, self.storages, self.numbers = Graph(Group("", title)), plan.storages, itertools.count()
         self.writers: dict[Storage, list[Node]] = {}
         """The nodes that wrote what each piece of memory now holds."""
@@ -91,7 +91,7 @@ class _Drawing:
     def write(self, buffers: Sequence[Buffer], nodes: list[Node]) -> None:
         self.writers.update((self.storages[x], nodes) for x in buffers if x.size)
 
-    def block(self, group: Group, block: Block) -> None:
+    def block(self, group: Group, block: StepBlock) -> None:
         parts: dict[Buffer, list[Node]] = {}
         for step in block.steps:
             if isinstance(step, Kernel):
@@ -103,7 +103,7 @@ class _Drawing:
             else:
                 self.call(group, step)
 
-    def frame(self, outer: Group, kernel: Kernel | OwnKernel) -> Group:
+    def frame(self, outer: Group, kernel: Kernel | CustomKernel) -> Group:
         operations = ", ".join(kernel.operations) or "copy"
         return outer.open("kernel", f"kernel {next(self.numbers)}", kernel.sources, operations)
 
@@ -128,7 +128,7 @@ class _Drawing:
             self.write([buffer], parts[buffer])
 
     def call(self, group: Group, step: HostCall | ForeignCall) -> None:
-        if isinstance(step, OwnKernel):
+        if isinstance(step, CustomKernel):
             group, node = self.frame(group, step), Node(kind_of(step.routine), step.routine)
         elif isinstance(step, ForeignCall):
             node = Node("other", f"LAPACK {step.routine}")
@@ -139,7 +139,7 @@ class _Drawing:
 
     def loop(self, outer: Group, loop: Loop) -> None:
         title = loop_title(None if loop.test else loop.length, loop.reverse)
-        group = outer.open("control", title + ", side by side" * loop.side_by_side)
+        group = outer.open("control", title + ", side by side" * loop.is_parallel)
         carries, ports = loop.results[: loop.carries], []
         for number, x in enumerate(carries):
             ports.append(self.graph.add(group, Node("control", f"carry {number}", repr(x)), self.read([x])))
@@ -176,7 +176,7 @@ class _Drawing:
         self.write(branch.results, [self.graph.add(group, chosen, results)])
 
 
-def draw_plan(plan: Plan, program: Program) -> Graph:
+def draw_plan(plan: BufferPlan, program: Program) -> Graph:
     """The plan that was made from `program`, with its kernels numbered in order."""
     drawing, arguments = _Drawing(plan, program.names.function), argument_nodes(program)
     graph = drawing.graph

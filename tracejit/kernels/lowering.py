@@ -168,7 +168,7 @@ def contraction_of(equation: Equation) -> Contraction | None:
     )
 
 
-def is_matrix_product(equation: Equation) -> bool:
+def is_tiled_matmul(equation: Equation) -> bool:
     """Whether tiles pay: both operands are reused, and there is enough work to repay packing."""
     if equation.primitive is not dot_general or equation.outputs[0].type.dtype.itemsize < 4:
         return False

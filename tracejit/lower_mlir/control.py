@@ -10,9 +10,8 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
-from tracejit.kernels.buffers import Plan, Storage
+from tracejit.kernels.buffers import BufferPlan, Storage
 from tracejit.kernels.ir.steps import (
-    Block,
     Branch,
     Buffer,
     ForeignCall,
@@ -20,6 +19,7 @@ from tracejit.kernels.ir.steps import (
     Kernel,
     Loop,
     Step,
+    StepBlock,
     blocks_of,
 )
 from tracejit.lower_mlir.builder import Cell, Code, Value
@@ -30,7 +30,7 @@ class ControlWriter(abc.ABC):
 
     exit = "^exit"
 
-    def __init__(self, plan: Plan, code: Code) -> None:
+    def __init__(self, plan: BufferPlan, code: Code) -> None:
         self.plan, self.code = plan, code
         self.labels = (f"^block{number}" for number in itertools.count())
         self.pointers: dict[Storage, Callable[[], str]] = {}
@@ -89,7 +89,7 @@ class ControlWriter(abc.ABC):
         yield
         self.label(end)
 
-    def run(self, block: Block) -> float:
+    def run(self, block: StepBlock) -> float:
         work = 0.0
         for step in block.steps:
             if not blocks_of(step):

@@ -132,7 +132,7 @@ class Evaluator:
     def _operands(self, expr: Expr) -> tuple[Expr, ...]:
         if expr.op == "load" or (expr in self.kept and self.kept[expr].ready):
             return ()
-        if expr.op == "rarely":
+        if expr.op == "unlikely":
             return expr.args[0], expr.args[2]
         expansion = self._expansion(expr)
         return expr.args if expansion is None else (expansion,)
@@ -155,8 +155,8 @@ class Evaluator:
         if op == "axis":
             assert scope.lanes
             return code.apply("add", code.splat(scope.lanes.first, width), code.steps(width))
-        if op == "rarely":
-            return self._rarely(scope, expr, width)
+        if op == "unlikely":
+            return self._unlikely(scope, expr, width)
         if op == "lookup":
             return self.load(scope, code.table(expr.dtype, expr.attribute), expr.dtype, expr.args[0])
         if (expansion := self._expansion(expr)) is not None:
@@ -180,7 +180,7 @@ class Evaluator:
         value = code.apply("max", self.value(scope, position, width), 0)
         return code.cast(code.apply("min", value, expr.high), INDEX)
 
-    def _rarely(self, scope: Scope, expr: Expr, width: int) -> Value:
+    def _unlikely(self, scope: Scope, expr: Expr, width: int) -> Value:
         condition, usual = (self.value(scope, expr.args[n], width) for n in (0, 2))
         result = Cell(scope.code, usual)
         with scope.code.when(scope.code.any_lane(condition)) as code:

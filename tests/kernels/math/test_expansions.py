@@ -206,7 +206,7 @@ def usual_path(expr):
         node = pending.pop()
         if node not in seen:
             seen.add(node)
-            pending += node.args[::2] if node.op == "rarely" else node.args
+            pending += node.args[::2] if node.op == "unlikely" else node.args
     return [node for node in seen if node.op not in ("constant", "load", "bitcast")]
 
 

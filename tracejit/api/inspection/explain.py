@@ -27,7 +27,7 @@ from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.transforms.optimize.simplify import simplify
 
 if TYPE_CHECKING:
-    from tracejit.kernels.ir.steps import Kernel, OwnKernel
+    from tracejit.kernels.ir.steps import CustomKernel, Kernel
     from tracejit.trace.pictures.dot import Dot
     from tracejit.transforms.stabilize.matching import Rewrite
 
@@ -37,7 +37,7 @@ class Explanation:
 
     ir: Program
     """The Program, after simplification."""
-    kernels: list[Kernel | OwnKernel]
+    kernels: list[Kernel | CustomKernel]
     """The fused kernels in order, those inside loops included. Each has `.sources` and `.operations`."""
     mlir: str
     peak_bytes: int
@@ -51,7 +51,7 @@ class Explanation:
     def __init__(
         self, inspected: Inspected, target: str | None, platform: str, lower: Callable[[Program], Any]
     ) -> None:
-        from tracejit.kernels.ir.steps import Kernel, OwnKernel, all_steps
+        from tracejit.kernels.ir.steps import CustomKernel, Kernel, all_steps
 
         traced, program = inspected.traced, inspected.traced.program
         operands = [*traced.captured, *(x.get_value() for x in traced.reads), *inspected.leaves]
@@ -65,7 +65,7 @@ class Explanation:
         self.target = target or ("cpu" if platform == "cpu" else f"sm_{lowered.capability}")
         self.rewrites = list(traced.rewrites)
         self.kernels = [
-            step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel | OwnKernel)
+            step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel | CustomKernel)
         ]
         self.mlir, self.peak_bytes = lowered.mlir, lowered.layout.peak_bytes
 

@@ -11,7 +11,7 @@ import numpy as np
 from tracejit.gpu_nvptx.codegen import pipeline as gpu_pipeline
 from tracejit.gpu_nvptx.driver.executable import GpuExecutable
 from tracejit.gpu_nvptx.gpus import open_gpu
-from tracejit.kernels.ir.steps import Block
+from tracejit.kernels.ir.steps import StepBlock
 from tracejit.lower_mlir.cpu import machine_code
 from tracejit.lower_mlir.cpu import pipeline as cpu_pipeline
 from tracejit.runtime.buffers import aligned_empty, bytes_of
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 class Guarded:
     """A Block, compiled for a device."""
 
-    def __init__(self, block: Block, device: Device, target: Target, donated: Sequence[int] = ()) -> None:
+    def __init__(self, block: StepBlock, device: Device, target: Target, donated: Sequence[int] = ()) -> None:
         self.donated, self.launch = donated, self._on_cpu if device is CPU else self._on_gpu
         with llvm_jit.compile_lock:
             if device is CPU:

@@ -16,7 +16,7 @@ from tracejit.execution.debugging import tape
 from tracejit.execution.debugging.guarded import Guarded, poison_for
 from tracejit.execution.debugging.tolerance import Arrays, Case, retyped, unexplained
 from tracejit.gpu_nvptx.codegen import pipeline as gpu_pipeline
-from tracejit.kernels.ir.steps import Block, Buffer, Kernel, OwnKernel, all_steps, blocks_of
+from tracejit.kernels.ir.steps import Buffer, CustomKernel, Kernel, StepBlock, all_steps, blocks_of
 from tracejit.lower_mlir.cpu import pipeline as cpu_pipeline
 from tracejit.runtime.buffers import bytes_of
 from tracejit.runtime.devices import CPU, Device
@@ -113,7 +113,7 @@ def _first_miscompiled(program: Program, rewrite: Pass, args: Arrays) -> Source 
 class _Unit:
     """A kernel, or the few that fill one array, and the equations that it stands for."""
 
-    kernels: Sequence[Kernel | OwnKernel]
+    kernels: Sequence[Kernel | CustomKernel]
     program: Program
     code: Guarded
 
@@ -134,16 +134,16 @@ def _run_mismatch(program: Program, args: Arrays, got: Arrays, expected: Arrays)
     return _mismatch(got, expected, lambda: [(program, args)])
 
 
-def _units(block: Block, build: Callable[[Block], Guarded]) -> list[_Unit]:
+def _units(block: StepBlock, build: Callable[[StepBlock], Guarded]) -> list[_Unit]:
     assert block.program
     variables = {buffer: x for x, buffer in block.buffers.items()}
     definitions = {
         y: (n, equation) for n, equation in enumerate(block.program.equations) for y in equation.outputs
     }
-    groups: dict[Any, list[Kernel | OwnKernel]] = {}
+    groups: dict[Any, list[Kernel | CustomKernel]] = {}
     """By each buffer that they write."""
     for equation in block.steps:
-        if isinstance(equation, Kernel | OwnKernel):
+        if isinstance(equation, Kernel | CustomKernel):
             # A constant has no variable, so it is filled inside the unit that needs it.
             earlier = [x for x in equation.operands if x not in variables] + list(equation.results)
             group = list(dict.fromkeys([*(k for x in earlier for k in groups.get(x, ())), equation]))
@@ -168,7 +168,7 @@ def _units(block: Block, build: Callable[[Block], Guarded]) -> list[_Unit]:
             unread = [Buffer(x.type.size, x.type.dtype) for x in inputs[len(read) :]]
             program = Program(inputs, [needed[n] for n in sorted(needed)], outputs)
             ordered = [equation for equation in block.steps if equation in group]
-            units.append(_Unit(ordered, program, build(Block([*read, *unread], ordered, results))))
+            units.append(_Unit(ordered, program, build(StepBlock([*read, *unread], ordered, results))))
     return units
 
 
@@ -214,9 +214,9 @@ class _Verified:
 
     def _check_kernels(self, args: Arrays) -> list[np.ndarray]:
         """Interpret the last stage, and try each kernel on its values: in a loop, at steps 1, 2, 4..."""
-        runs: collections.Counter[Block] = collections.Counter()
+        runs: collections.Counter[StepBlock] = collections.Counter()
 
-        def check(block: Block, values: dict[Var, np.ndarray]) -> None:
+        def check(block: StepBlock, values: dict[Var, np.ndarray]) -> None:
             runs[block] += 1
             for unit in self.units(block) if runs[block].bit_count() == 1 else ():
                 unit.check(values)

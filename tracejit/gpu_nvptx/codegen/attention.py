@@ -18,7 +18,7 @@ from tracejit.gpu_nvptx.codegen.instructions import BLOCK, GpuCode, Grid, Pointe
 from tracejit.gpu_nvptx.codegen.register_tiles import LINE, OWN, Dots, Mixture, Stack, Team
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import FALSE, TRUE, Expr, apply, cast, equal, fma, select, unequal
-from tracejit.kernels.ir.steps import Buffer, OwnKernel, load
+from tracejit.kernels.ir.steps import Buffer, CustomKernel, load
 from tracejit.lower_mlir.builder import INT32, Cell
 
 _SUM_BYTES = 1024
@@ -47,7 +47,7 @@ class _Walk(abc.ABC):
 
     owns_keys = False
 
-    def __init__(self, step: OwnKernel) -> None:
+    def __init__(self, step: CustomKernel) -> None:
         self.step, self.dtype = step, step.types[0].dtype
         self.scale, self.fill, self.causal = (step.params[name] for name in ("scale", "fill", "causal"))
         self.stacks = [Stack(x, *(1, *type.shape)[-2:]) for x, type in zip(step.inputs, step.types)]
@@ -201,7 +201,7 @@ class _Forward(_Walk):
 class _Backward(_Walk):
     """A query's *overlap* is the dot product of its result and that result's cotangent."""
 
-    def __init__(self, step: OwnKernel) -> None:
+    def __init__(self, step: CustomKernel) -> None:
         super().__init__(step)
         self.result, self.cotangent, (self.peak, self.total) = *self.stacks[5::3], step.inputs[6:8]
 
@@ -291,9 +291,9 @@ class _ByKeys(_Backward):
             sums.store(buffer, self.k.length, self.top)
 
 
-def forward_grids(step: OwnKernel) -> list[Grid]:
+def forward_grids(step: CustomKernel) -> list[Grid]:
     return [_Forward(step).grid()]
 
 
-def backward_grids(step: OwnKernel) -> list[Grid]:
+def backward_grids(step: CustomKernel) -> list[Grid]:
     return [_ByQueries(step).grid(step.types[6].nbytes), _ByKeys(step).grid()]

@@ -19,7 +19,7 @@ from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import INDEX, TRUE, Expr, constant, walk
 from tracejit.kernels.ir.steps import Buffer, Kernel
 from tracejit.kernels.ir.substitution import transform
-from tracejit.kernels.loops.matrices import Matrices, in_memory_order
+from tracejit.kernels.loops.matrices import MatmulView, in_memory_order
 from tracejit.kernels.loops.nests import Nest
 from tracejit.lower_mlir.builder import INT32, Code, Value
 from tracejit.lower_mlir.values import Evaluator, Scope, digits
@@ -53,7 +53,7 @@ class _Fetcher(Evaluator):
         return math.gcd(self.alignments[pointer], math.gcd(width, shift, *others) * dtype.itemsize)
 
 
-class _Product(Matrices):
+class _Product(MatmulView):
     def __init__(self, kernel: Kernel, capability: int) -> None:
         super().__init__(kernel)
         self.multiplier: Multiplier = choose_multiplier(self, capability)
@@ -72,7 +72,7 @@ class _Product(Matrices):
         multiplier.start(code, self.thread)
         self._stash(code, shared, list(self._fetch(code, code.constant(0))))
         code.barrier()
-        with code.loop(0, math.ceil(self.depth.size / multiplier.depth)) as (body, step):
+        with code.loop(0, math.ceil(self.contraction.size / multiplier.depth)) as (body, step):
             assert isinstance(body, GpuCode)
             # Past the end this fetches zeros that nothing reads, which saves a branch.
             following = body.apply("add", step, 1)
@@ -104,7 +104,7 @@ class _Product(Matrices):
 
     def _fetch(self, code: Code, first: Value) -> Iterator[tuple[int, Value, int, Value]]:
         """This thread's pieces of two slabs: (which operand, offset in its slab, stride there, values)."""
-        multiplier, depth = self.multiplier, self.depth
+        multiplier, depth = self.multiplier, self.contraction
         for side, (operand, outer) in enumerate(zip(multiplier.operands, (self.row, self.column))):
             along_depth = self._density(side, depth) > self._density(side, outer)
             slow, fast = (outer, depth) if along_depth else (depth, outer)

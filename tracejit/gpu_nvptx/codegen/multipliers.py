@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tracejit.gpu_nvptx.codegen.instructions import WARP, GpuCode
 from tracejit.kernels.ir.expression import Expr, bitcast, equal, select
-from tracejit.kernels.loops.matrices import Matrices
+from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.lower_mlir.builder import FLOATS, INT32, Cell, Code, Value
 from tracejit.lower_mlir.values import digits
 from tracejit.trace import dtypes
@@ -45,7 +45,7 @@ class Multiplier(abc.ABC):
 class _Fma(Multiplier):
     """Threads form a 16 x 16 grid, and each has squares of 4 x 4 sums that lie 64 apart."""
 
-    def __init__(self, product: Matrices, side: int) -> None:
+    def __init__(self, product: MatmulView, side: int) -> None:
         self.operands, self.dtype = (product.left, product.right), product.dtype
         self.side = side if self.dtype.itemsize == 4 else 64
         self.depth = 16 if self.side * self.dtype.itemsize == 256 else 8
@@ -158,7 +158,7 @@ def _to_tf32(x: Expr) -> Expr:
     return select(equal(x, x), rounded, math.nan)
 
 
-def choose_multiplier(product: Matrices, capability: int) -> Multiplier:
+def choose_multiplier(product: MatmulView, capability: int) -> Multiplier:
     tiles = product.batch.size * math.ceil(product.row.size / 128) * math.ceil(product.column.size / 128)
     side = (
         128
@@ -178,6 +178,6 @@ def choose_multiplier(product: Matrices, capability: int) -> Multiplier:
         )
         if kind:
             return _TensorCores((left.args[0], right.args[0]), kind, side, capability)
-    if product.product.attribute[0] == "tf32" and capability >= 80:
+    if product.matmul.attribute[0] == "tf32" and capability >= 80:
         return _TensorCores((_to_tf32(left), _to_tf32(right)), "tf32", side, capability)
     return _Fma(product, side)

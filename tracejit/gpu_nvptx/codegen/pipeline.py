@@ -12,19 +12,19 @@ from tracejit.gpu_nvptx.codegen.division import divide
 from tracejit.gpu_nvptx.codegen.instructions import Grid, Module
 from tracejit.gpu_nvptx.codegen.schedules import grids
 from tracejit.gpu_nvptx.steps import HostProgram, HostStep, Place, RaiseFailure
-from tracejit.kernels.buffers import Plan, Storage, plan_buffers
+from tracejit.kernels.buffers import BufferPlan, Storage, plan_buffers
 from tracejit.kernels.fusion.driver import fuse
-from tracejit.kernels.fusion.groups import Style
+from tracejit.kernels.fusion.groups import FusionOptions
 from tracejit.kernels.ir.steps import (
-    Block,
     Branch,
     Buffer,
+    CustomKernel,
     ForeignCall,
     HostCall,
     Kernel,
     Loop,
-    OwnKernel,
     Step,
+    StepBlock,
     all_steps,
 )
 from tracejit.kernels.prepare.decompose import decompose
@@ -35,7 +35,7 @@ from tracejit.runtime.native.target import Target
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
 
-_STYLE = Style(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
+_FUSION_OPTIONS = FusionOptions(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
 PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose, "divide": divide}
 CAPABILITIES = (75, 80, 86, 89, 90)
 _MAX_BLOCKS = 2**31 - 1
@@ -43,7 +43,7 @@ _MAX_BLOCKS = 2**31 - 1
 
 @dataclasses.dataclass(frozen=True)
 class Lowered:
-    plan: Plan
+    plan: BufferPlan
     mlir: str
     layout: HostProgram
     capability: int
@@ -67,11 +67,11 @@ def lower(program: Program, capability: int, donated: Collection[int] = ()) -> L
     return lower_block(kernels_of(program), capability, donated)
 
 
-def kernels_of(program: Program) -> Block:
-    return fuse(program, _STYLE)
+def kernels_of(program: Program) -> StepBlock:
+    return fuse(program, _FUSION_OPTIONS)
 
 
-def lower_block(block: Block, capability: int, donated: Collection[int] = ()) -> Lowered:
+def lower_block(block: StepBlock, capability: int, donated: Collection[int] = ()) -> Lowered:
     plan = plan_buffers(block, donated)
     module = Module(max(known for known in CAPABILITIES if known <= capability))
     layout = _Host(plan, module).program([x.nbytes for x in block.outputs])
@@ -81,7 +81,7 @@ def lower_block(block: Block, capability: int, donated: Collection[int] = ()) ->
 class _Host:
     """After the planned values, the arena holds the failure key, the locals, records and scratch."""
 
-    def __init__(self, plan: Plan, module: Module) -> None:
+    def __init__(self, plan: BufferPlan, module: Module) -> None:
         self.plan, self.module = plan, module
         self.arena = len(plan.block.inputs) + len(plan.block.outputs)
         self.scratch, self.bases = self.arena + 1, self.arena + 3
@@ -154,10 +154,10 @@ class _Host:
         else:
             made.append(steps.Launches([launch]))
 
-    def block(self, block: Block) -> list[HostStep]:
+    def block(self, block: StepBlock) -> list[HostStep]:
         made: list[HostStep] = []
         for step in block.steps:
-            if isinstance(step, Kernel | OwnKernel):
+            if isinstance(step, Kernel | CustomKernel):
                 for grid in grids(step, self.module.capability):
                     self._launch(made, grid)
             elif isinstance(step, ForeignCall):

@@ -12,9 +12,9 @@ from tracejit.gpu_nvptx.codegen.matmul import product_grid, untiled_if_thin
 from tracejit.gpu_nvptx.codegen.transposes import transposing_grid
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr
-from tracejit.kernels.ir.steps import COMPENSATED, Axes, Kernel, OwnKernel
+from tracejit.kernels.ir.steps import COMPENSATED, Axes, CustomKernel, Kernel
 from tracejit.kernels.loops.nests import Nest, plan_nest, row_axes
-from tracejit.kernels.loops.normalize import has_product, normalize
+from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import FLOATS, Value
 from tracejit.lower_mlir.values import Scope, digits
 
@@ -28,11 +28,11 @@ _MANY_ELEMENTS = 1 << 18
 _OWN_GRIDS = {"attention": forward_grids, "attention_backward": backward_grids}
 
 
-def grids(kernel: Kernel | OwnKernel, capability: int) -> list[Grid]:
-    if isinstance(kernel, OwnKernel):
+def grids(kernel: Kernel | CustomKernel, capability: int) -> list[Grid]:
+    if isinstance(kernel, CustomKernel):
         return _OWN_GRIDS[kernel.routine](kernel)
-    parts = normalize(untiled_if_thin(kernel) if has_product(kernel) else kernel)
-    if has_product(parts[0]):
+    parts = normalize(untiled_if_thin(kernel) if has_matmul(kernel) else kernel)
+    if has_matmul(parts[0]):
         return [product_grid(parts[0], capability)]
     return [transposing_grid(part) or _row_grid(part) for part in parts]
 

@@ -8,23 +8,23 @@ from collections.abc import Callable, Sequence
 from tracejit.gpu_nvptx.codegen.groups import GroupWriter
 from tracejit.gpu_nvptx.codegen.instructions import WARP, GpuCode, Grid, Pointers
 from tracejit.gpu_nvptx.steps import NO_FAILURE, record_offsets
-from tracejit.kernels.buffers import Plan, Storage
+from tracejit.kernels.buffers import BufferPlan, Storage
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import BOOL, INDEX
 from tracejit.kernels.ir.steps import (
-    Block,
     Branch,
     Buffer,
+    CustomKernel,
     HostCall,
     Kernel,
     Loop,
-    OwnKernel,
     Step,
+    StepBlock,
     all_steps,
     copy_kernel,
 )
 from tracejit.kernels.loops.nests import Nest, row_axes
-from tracejit.kernels.loops.normalize import has_product, normalize
+from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import Cell, Value
 from tracejit.lower_mlir.control import ControlWriter
 from tracejit.lower_mlir.values import Scope
@@ -36,7 +36,7 @@ _SCRATCH_BYTES = 256 << 20
 
 
 def steps_inside(step: Step) -> list[Step]:
-    return list(all_steps(Block((), [step], ())))
+    return list(all_steps(StepBlock((), [step], ())))
 
 
 def is_check(step: Step) -> bool:
@@ -51,10 +51,10 @@ def fits_one_thread(step: Step) -> bool:
                 index.extent(axes)
                 for axes in [*(x.axes for x in inner.nodes), *(s.axes for s in inner.stores)]
             )
-            if points > _SMALL_KERNEL or has_product(inner):
+            if points > _SMALL_KERNEL or has_matmul(inner):
                 return False
         elif (
-            isinstance(inner, OwnKernel)
+            isinstance(inner, CustomKernel)
             or (isinstance(inner, HostCall) and not is_check(inner))
             or (isinstance(inner, Loop) and (inner.in_lanes or inner.swaps))
         ):
@@ -67,7 +67,9 @@ class _Thread(ControlWriter):
 
     code: GpuCode
 
-    def __init__(self, plan: Plan, code: GpuCode, outside: Pointers, site: Callable[[HostCall], int]) -> None:
+    def __init__(
+        self, plan: BufferPlan, code: GpuCode, outside: Pointers, site: Callable[[HostCall], int]
+    ) -> None:
         super().__init__(plan, code)
         self.outside, self.site = outside, site
         self.lane, self.record_offset = code.constant(0), code.constant(0)
@@ -124,7 +126,9 @@ def record_bytes(step: Step) -> int:
     return max((record_offsets([x.nbytes for x in call.operands[1:]])[-1] for call in calls), default=0)
 
 
-def single_thread_grid(plan: Plan, step: Loop | Branch | HostCall, site: Callable[[HostCall], int]) -> Grid:
+def single_thread_grid(
+    plan: BufferPlan, step: Loop | Branch | HostCall, site: Callable[[HostCall], int]
+) -> Grid:
     def write(code: GpuCode, pointer: Pointers, alignments: dict[str, int]) -> None:
         thread = _Thread(plan, code, pointer, site)
         if isinstance(step, HostCall):  # the host looks later, so an earlier failure must stay
@@ -139,7 +143,7 @@ def single_thread_grid(plan: Plan, step: Loop | Branch | HostCall, site: Callabl
 
         for buffer in held(step.operands):
             thread.copy(buffer, pointer(buffer), thread.pointer(buffer))
-        thread.run(Block((), [step], ()))
+        thread.run(StepBlock((), [step], ()))
         for buffer in held(step.results):
             thread.copy(buffer, thread.pointer(buffer), pointer(buffer))
         thread.finish()
@@ -147,7 +151,7 @@ def single_thread_grid(plan: Plan, step: Loop | Branch | HostCall, site: Callabl
     return Grid(write, 1, 1)
 
 
-def lane_grid(plan: Plan, loop: Loop, site: Callable[[HostCall], int]) -> Grid:
+def lane_grid(plan: BufferPlan, loop: Loop, site: Callable[[HostCall], int]) -> Grid:
     """Thread t runs steps t, t + threads and so on. There is one thread a step, if scratch allows."""
     lane_bytes = plan.lane_bytes[loop]
     wanted = min(loop.length, max(_SCRATCH_BYTES // max(lane_bytes + record_bytes(loop), 1), WARP))

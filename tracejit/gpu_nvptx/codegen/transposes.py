@@ -10,7 +10,7 @@ from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE
 from tracejit.kernels.ir.steps import Buffer, Kernel, Store
 from tracejit.kernels.ir.substitution import transform
-from tracejit.kernels.loops.nests import Nest, turned_loads
+from tracejit.kernels.loops.nests import Nest, transposed_loads
 from tracejit.lower_mlir.values import Scope, digits
 
 _SIDE = WARP
@@ -19,7 +19,7 @@ _PITCH = _SIDE + 1
 
 
 def transposing_grid(kernel: Kernel) -> Grid | None:
-    found = turned_loads(kernel)
+    found = transposed_loads(kernel)
     if found is None:
         return None
     written, read, loads = found

@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection
 
 from tracejit.kernels.costs import SHORT_AXIS
 from tracejit.kernels.fusion import groups
-from tracejit.kernels.fusion.groups import Draft, Request, Style, nest, squeezed
+from tracejit.kernels.fusion.groups import FusionGroup, FusionOptions, Request, nest, squeezed
 from tracejit.kernels.fusion.inlining import Inliner, Wanted
 from tracejit.kernels.fusion.repeats import repeated_sums
 from tracejit.kernels.ir import index
@@ -24,15 +24,15 @@ from tracejit.kernels.ir.expression import Expr
 from tracejit.kernels.ir.steps import (
     COMPENSATED,
     Axes,
-    Block,
     Branch,
     Buffer,
+    CustomKernel,
     ForeignCall,
     HostCall,
     Kernel,
     Loop,
-    OwnKernel,
     Step,
+    StepBlock,
     Store,
 )
 from tracejit.kernels.lowering import Contraction, contraction_of, literal_value
@@ -48,7 +48,7 @@ _FILLED_SHARE = 8
 """A table is filled whole if it has at most this many elements for each one that is read."""
 
 
-def fuse(program: Program, style: Style, in_lanes: bool = False) -> Block:
+def fuse(program: Program, style: FusionOptions, in_lanes: bool = False) -> StepBlock:
     """The kernels and control steps of a Program. `in_lanes` says that it is the body of a loop in lanes."""
     apart: set[Var] = set()
     if in_lanes:
@@ -65,11 +65,13 @@ def fuse(program: Program, style: Style, in_lanes: bool = False) -> Block:
 
 
 class _Fusion(Inliner):
-    def __init__(self, program: Program, style: Style, in_lanes: bool, apart: Collection[Var]) -> None:
+    def __init__(
+        self, program: Program, style: FusionOptions, in_lanes: bool, apart: Collection[Var]
+    ) -> None:
         super().__init__(program, style, in_lanes)
         self.apart = apart
         """Values that no kernel both computes and uses."""
-        self.steps: list[Draft | Step] = []
+        self.steps: list[FusionGroup | Step] = []
         self.users: dict[Atom, list[Equation]] = {}
         """Of each scatter's result."""
         for equation in program.equations:
@@ -78,7 +80,7 @@ class _Fusion(Inliner):
             if equation.primitive is indexing.scatter:
                 self.users[equation.outputs[0]] = []
 
-    def block(self) -> Block:
+    def block(self) -> StepBlock:
         outputs = [self._stored(x, -1) for x in self.program.outputs]
         for equation in reversed(self.program.equations):
             if equation.primitive.multiple:
@@ -88,12 +90,12 @@ class _Fusion(Inliner):
         for wanted, operands, combine in reversed(self.recipes):
             self.values[wanted] = combine(*map(self._value, operands))
         # A constant is written just before the step that needs it.
-        numbered = [(n, 0, _finish(s) if isinstance(s, Draft) else s) for n, s in enumerate(self.steps)]
+        numbered = [(n, 0, _finish(s) if isinstance(s, FusionGroup) else s) for n, s in enumerate(self.steps)]
         numbered += [(n, 1, fill) for n, fill in self.fills]
         steps = [equation for *_, equation in sorted(numbered, key=lambda entry: entry[:2], reverse=True)]
         inputs = [self._buffer(x) for x in self.program.inputs]
         buffers = {x: buffer for x, buffer in self.buffers.items() if isinstance(x, Var)}
-        return Block(inputs, steps, outputs, self.program, buffers)
+        return StepBlock(inputs, steps, outputs, self.program, buffers)
 
     def _place(self, equation: Equation, requests: list[Request]) -> None:
         (result,) = equation.outputs
@@ -115,12 +117,12 @@ class _Fusion(Inliner):
         else:
             self._store(equation, requests, self.deadlines.get(result, -1))
 
-    def _new_draft(self, loops: Axes, domain: tuple[int, ...], result: Var) -> Draft:
-        draft = Draft(len(self.steps), loops, squeezed(domain), self.surveys[result].lineage)
+    def _new_draft(self, loops: Axes, domain: tuple[int, ...], result: Var) -> FusionGroup:
+        draft = FusionGroup(len(self.steps), loops, squeezed(domain), self.surveys[result].lineage)
         self.steps.append(draft)
         return draft
 
-    def _add_store(self, draft: Draft, store: Callable[[Expr], Store], wanted: Wanted) -> None:
+    def _add_store(self, draft: FusionGroup, store: Callable[[Expr], Store], wanted: Wanted) -> None:
         draft.stores.append(lambda: store(self._value(wanted)))
 
     def _store(self, equation: Equation, requests: list[Request], loaded_by: int) -> None:
@@ -167,16 +169,18 @@ class _Fusion(Inliner):
             return False
         return groups.covers(wanted, equation.outputs[0].type.shape) and self._fits(equation, wanted)
 
-    def _shares_loops(self, draft: Draft, loops: Axes) -> bool:
-        if draft.has_product:
+    def _shares_loops(self, draft: FusionGroup, loops: Axes) -> bool:
+        if draft.has_matmul:
             return loops == draft.loops
         return loops[:1] == draft.loops[:1] or index.extent(draft.loops + loops) <= SHORT_AXIS**2
 
-    def _sibling(self, result: Var, domain: tuple[int, ...], loops: Axes, ready_before: int) -> Draft | None:
+    def _sibling(
+        self, result: Var, domain: tuple[int, ...], loops: Axes, ready_before: int
+    ) -> FusionGroup | None:
         """A kernel that runs in time, over the same domain, and reads some of the same data."""
         lineage = self.surveys[result].lineage
         for draft in reversed(self.steps[max(ready_before + 1, len(self.steps) - _SIBLING_WINDOW) :]):
-            if not isinstance(draft, Draft) or draft.initial:
+            if not isinstance(draft, FusionGroup) or draft.initial:
                 break  # waiting past a loop or an update would keep old values alive
             related = draft.domain == squeezed(domain) and draft.lineage & lineage
             if related and draft.takes_stores and self._shares_loops(draft, loops):
@@ -202,7 +206,7 @@ class _Fusion(Inliner):
         all_loops, inner_at = nest(tuple(contraction.shape[axis] for axis in inner), loops)
         places = dict(zip((*outer, *inner), at + inner_at))
         draft = self._sibling(result, contraction.shape, loops, ready_before)
-        if draft is None or draft.has_product:
+        if draft is None or draft.has_matmul:
             draft = self._new_draft(loops, contraction.shape, result)
         draft.uniform = False
         draft.equations.append(equation)
@@ -306,7 +310,9 @@ class _Fusion(Inliner):
             ]
             stored, types = [x for x in inputs if isinstance(x, Buffer)], [x.type for x in equation.inputs]
             name = equation.primitive.name
-            self.steps.append(OwnKernel(stored, results, name, (), inputs, types, params, (equation.source,)))
+            self.steps.append(
+                CustomKernel(stored, results, name, (), inputs, types, params, (equation.source,))
+            )
             return
         operands = [self._stored(x, number) for x in equation.inputs]
         made: Step
@@ -356,7 +362,7 @@ def _is_shareable(scan: Equation) -> bool:
     )
 
 
-def _finish(draft: Draft) -> Kernel:
+def _finish(draft: FusionGroup) -> Kernel:
     equations = draft.equations[::-1]
     return Kernel(
         tuple(store() for store in reversed(draft.stores)),

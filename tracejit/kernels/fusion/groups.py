@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tracejit.kernels.costs import CHEAP, SHORT_AXIS, Survey
+from tracejit.kernels.costs import CHEAP, SHORT_AXIS, ProducerCost
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr
 from tracejit.kernels.ir.index import Index
@@ -31,7 +31,7 @@ _SHORT_ROW, _MANY_ROWS = 256, 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Style:
+class FusionOptions:
     """What fusion must know of the machine."""
 
     min_lanes: int = MIN_LANES
@@ -47,7 +47,7 @@ class Style:
 
 
 @dataclasses.dataclass(eq=False)
-class Draft:
+class FusionGroup:
     number: int
     """Drafts are made from the end of the Program backward, so a higher number runs earlier."""
     loops: Axes
@@ -58,7 +58,7 @@ class Draft:
     equations: list[Equation] = dataclasses.field(default_factory=list)
     cost: int = 0
     reductions: int = 0
-    has_product: bool = False
+    has_matmul: bool = False
     uniform: bool = True
     """Every store writes one element at each point of `loops`."""
     closed: bool = False
@@ -79,12 +79,12 @@ class Draft:
 class Request(NamedTuple):
     """A draft needs the element `at` of some value, inside `loops`."""
 
-    draft: Draft
+    draft: FusionGroup
     loops: Axes
     at: Index
 
 
-def request(draft: Draft, loops: Axes, at: Index) -> Request:
+def request(draft: FusionGroup, loops: Axes, at: Index) -> Request:
     """A request that is hoisted out of the inner loops that it does not depend on."""
     used = frozenset().union(*[position.axes for position in at])
     depth = len(loops)
@@ -122,7 +122,7 @@ def evaluations(wanted: Request) -> int:
     return elements(wanted) * (1 if ignored <= SHORT_AXIS else ignored)
 
 
-def worth_recomputing(value: Var, past: Survey, requests: list[Request]) -> bool:
+def worth_recomputing(value: Var, past: ProducerCost, requests: list[Request]) -> bool:
     """Whether computing a value wherever it is wanted beats storing it."""
     if len(requests) > MAX_COPIES:
         return False
@@ -145,7 +145,7 @@ def covers(wanted: Request, shape: Shape) -> bool:
     return in_order and index.extent(wanted.loops) == index.extent(nest(shape)[0])
 
 
-def leading_axes(contraction: Contraction, style: Style) -> int:
+def leading_axes(contraction: Contraction, style: FusionOptions) -> int:
     """How many of a contraction's outermost axes are reduced, if a pass that accumulates them is best.
 
     Such a pass reads memory in order and splits over threads, where a loop for each element of
@@ -165,12 +165,12 @@ def leading_axes(contraction: Contraction, style: Style) -> int:
     )
 
 
-def takes_reduction(wanted: Request, contraction: Contraction, style: Style) -> bool:
+def takes_reduction(wanted: Request, contraction: Contraction, style: FusionOptions) -> bool:
     draft = wanted.draft
     if contraction.length <= SHORT_AXIS:
         return True
     if (
-        draft.has_product
+        draft.has_matmul
         or draft.closed
         or draft.reductions >= MAX_REDUCTIONS
         or leading_axes(contraction, style)
@@ -195,7 +195,7 @@ def takes_reduction(wanted: Request, contraction: Contraction, style: Style) -> 
 def takes_product(wanted: Request, equation: Equation) -> bool:
     """Whether the draft can be the epilogue of a matrix product."""
     draft, shape = wanted.draft, equation.outputs[0].type.shape
-    if draft.has_product or draft.reductions or not draft.uniform or wanted.loops != draft.loops:
+    if draft.has_matmul or draft.reductions or not draft.uniform or wanted.loops != draft.loops:
         return False
     places = {position: axis for axis, position in enumerate(wanted.at) if shape[axis] > 1}
     whole = len(places) == len(squeezed(shape)) and all(p.size == shape[axis] for p, axis in places.items())

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tracejit.kernels.costs import CHEAP, SHORT_AXIS, operation_cost, survey
 from tracejit.kernels.fusion import groups
-from tracejit.kernels.fusion.groups import Draft, Request, Style, nest, request
+from tracejit.kernels.fusion.groups import FusionGroup, FusionOptions, Request, nest, request
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import BOOL, TRUE, Expr, apply
 from tracejit.kernels.ir.index import Index
@@ -18,7 +18,7 @@ from tracejit.kernels.lowering import (
     Reads,
     contraction_of,
     elementwise_value,
-    is_matrix_product,
+    is_tiled_matmul,
     literal_value,
     view_reads,
 )
@@ -47,7 +47,7 @@ def _is_swollen(at: Index) -> bool:
 
 
 class Inliner:
-    def __init__(self, program: Program, style: Style, in_lanes: bool) -> None:
+    def __init__(self, program: Program, style: FusionOptions, in_lanes: bool) -> None:
         self.program, self.style, self.in_lanes = program, style, in_lanes
         self.definitions = {x: equation for equation in program.equations for x in equation.outputs}
         self.surveys = survey(program)
@@ -94,7 +94,7 @@ class Inliner:
         found = self.values.get(wanted)
         return steps.load(self._buffer(x), index.flatten(at, x.type.shape)) if found is None else found
 
-    def _peek(self, x: Atom, at: Index, draft: Draft, arithmetic: bool, depth: int = 0) -> Expr:
+    def _peek(self, x: Atom, at: Index, draft: FusionGroup, arithmetic: bool, depth: int = 0) -> Expr:
         """The expression for an element now, through views and perhaps cheap arithmetic, down to loads."""
         if isinstance(x, Literal):
             return literal_value(x)
@@ -172,7 +172,7 @@ class Inliner:
         return computed and x.type.dtype.itemsize >= 4 and first_use < soon <= last_other_use
 
     def _is_tiled(self, equation: Equation) -> bool:
-        return not self.in_lanes and is_matrix_product(equation)
+        return not self.in_lanes and is_tiled_matmul(equation)
 
     def _fits(self, equation: Equation, wanted: Request) -> bool:
         if equation.primitive.family == "view" and equation.primitive is not views.concatenate:
@@ -189,7 +189,7 @@ class Inliner:
             self.requests.setdefault(x, {})[wanted] = None
         return x, wanted
 
-    def _want_all(self, reads: Reads, draft: Draft, loops: Axes) -> list[Wanted]:
+    def _want_all(self, reads: Reads, draft: FusionGroup, loops: Axes) -> list[Wanted]:
         return [self._want(x, request(draft, loops, at)) for x, at in reads]
 
     def _inline(self, equation: Equation, wanted: Request) -> None:
@@ -237,9 +237,9 @@ class Inliner:
         reads = contraction.reads(tuple(places[axis] for axis in sorted(places)))
         bound = loops[len(wanted.loops) :]
         if self._is_tiled(equation):
-            draft.has_product = True
+            draft.has_matmul = True
             left, right = (self._peek(x, at, draft, False) for x, at in reads)
-            tiled = steps.product(bound, left, right, equation.params.get("tf32", False))
+            tiled = steps.matmul(bound, left, right, equation.params.get("tf32", False))
             return [], lambda: tiled
         draft.reductions += contraction.length > SHORT_AXIS
         # What is read inside a loop that hides one of the kernel's is not one element to each point.
@@ -247,7 +247,7 @@ class Inliner:
         return self._reduction(contraction, reads, draft, loops, bound)
 
     def _reduction(
-        self, contraction: Contraction, reads: Reads, draft: Draft, loops: Axes, bound: Axes
+        self, contraction: Contraction, reads: Reads, draft: FusionGroup, loops: Axes, bound: Axes
     ) -> tuple[list[Wanted], Combine]:
         for x, _ in reads:
             # The vector of a matrix-vector product would be computed one number at a time.

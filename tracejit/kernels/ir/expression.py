@@ -6,7 +6,7 @@ number into a constant of the other operand's dtype. `==` stays identity: use `e
 
 An expression's `op` is one of:
 
-- A leaf or a structure: `constant`, `axis`, `load`, `reduce`, `product`, `lookup`, `rarely`,
+- A leaf or a structure: `constant`, `axis`, `load`, `reduce`, `product`, `lookup`, `unlikely`,
   and the index forms of `index.py`.
 - A *basic* operation, which is one machine instruction or close to it:
   `add sub mul neg` (wrapping on integers); `div abs sqrt fma floor ceil round trunc copysign`
@@ -244,11 +244,11 @@ def select(condition: Expr, picked: Operand, other: Operand) -> Expr:
     return y if condition is FALSE else node("select", dtype, (condition, x, y))
 
 
-def rarely(condition: Expr, slow: Expr, usual: Expr) -> Expr:
+def unlikely(condition: Expr, slow: Expr, usual: Expr) -> Expr:
     """Like `select`, but what only `slow` needs is skipped when no lane of a vector picks it."""
     if condition.op == "constant":
         return slow if condition is TRUE else usual
-    return node("rarely", usual.dtype, (condition, slow, usual))
+    return node("unlikely", usual.dtype, (condition, slow, usual))
 
 
 def lookup(table: Sequence[int | float], dtype: Any, position: Expr) -> Expr:

@@ -54,7 +54,7 @@ def reduce(combine: str, axes: Axes, body: Expr) -> Expr:
     return node("reduce", body.dtype, (body,), (combine, axes)) if axes else body
 
 
-def product(depth: Axes, left: Expr, right: Expr, tf32: bool) -> Expr:
+def matmul(depth: Axes, left: Expr, right: Expr, tf32: bool) -> Expr:
     """The sum of left * right over `depth`, to be computed by a tiled matrix product."""
     return node("product", left.dtype, (left, right), ("tf32" if tf32 else "add", depth))
 
@@ -143,11 +143,11 @@ class Kernel:
         return _description(self)
 
 
-def _summary(kernel: Kernel | OwnKernel) -> str:
+def _summary(kernel: Kernel | CustomKernel) -> str:
     return f"{', '.join(map(repr, kernel.results))} = {', '.join(kernel.operations) or 'copy'}"
 
 
-def _description(kernel: Kernel | OwnKernel) -> str:
+def _description(kernel: Kernel | CustomKernel) -> str:
     return f"kernel {_summary(kernel)}" + "".join(f"\n  {source.describe()}" for source in kernel.sources)
 
 
@@ -157,7 +157,7 @@ def copy_kernel(source: Buffer, destination: Buffer) -> Kernel:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Block:
+class StepBlock:
     inputs: Sequence[Buffer]
     steps: Sequence[Step]
     outputs: Sequence[Buffer]
@@ -172,10 +172,10 @@ class Loop:
 
     operands: Sequence[Buffer]
     results: Sequence[Buffer]
-    body: Block
+    body: StepBlock
     consts: int
     carries: int
-    test: Block | None = None
+    test: StepBlock | None = None
     length: int = 0
     reverse: bool = False
     in_lanes: bool = False
@@ -186,7 +186,7 @@ class Loop:
     """From the buffer plan: a carry and its next value, which trade places after each step."""
 
     @property
-    def side_by_side(self) -> bool:
+    def is_parallel(self) -> bool:
         return self.in_lanes or self.in_tasks
 
     @property
@@ -203,7 +203,7 @@ class Branch:
 
     operands: Sequence[Buffer]
     results: Sequence[Buffer]
-    blocks: Sequence[Block]
+    blocks: Sequence[StepBlock]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -228,7 +228,7 @@ class ForeignCall:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class OwnKernel(ForeignCall):
+class CustomKernel(ForeignCall):
     """Its `routine` is a primitive that is not lowered: the back end has kernels of its own for it."""
 
     inputs: Sequence[Buffer | Expr]
@@ -258,13 +258,13 @@ class OwnKernel(ForeignCall):
 Step = Kernel | Loop | Branch | HostCall | ForeignCall
 
 
-def blocks_of(step: Step) -> Sequence[Block]:
+def blocks_of(step: Step) -> Sequence[StepBlock]:
     if isinstance(step, Loop):
         return [step.body] if step.test is None else [step.test, step.body]
     return step.blocks if isinstance(step, Branch) else ()
 
 
-def all_steps(block: Block) -> Iterator[Step]:
+def all_steps(block: StepBlock) -> Iterator[Step]:
     for step in block.steps:
         yield step
         for inner in blocks_of(step):

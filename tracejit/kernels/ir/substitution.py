@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tracejit.kernels.ir import index
-from tracejit.kernels.ir.expression import BOOL, COMPARISONS, Expr, apply, cast, node, rarely, select, walk
+from tracejit.kernels.ir.expression import BOOL, COMPARISONS, Expr, apply, cast, node, select, unlikely, walk
 
 BINDERS = ("reduce", "product")
 
@@ -23,8 +23,8 @@ def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
         return index.modulo(args[0], expr.attribute)
     if op == "clamp":
         return index.clamp(args[0], expr.attribute)
-    if op in ("select", "rarely"):
-        return (select if op == "select" else rarely)(*args)
+    if op in ("select", "unlikely"):
+        return (select if op == "select" else unlikely)(*args)
     if op == "cast":
         return cast(args[0], expr.dtype)
     if op in COMPARISONS or (expr.dtype == BOOL and op in ("and", "or", "not")):

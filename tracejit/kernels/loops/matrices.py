@@ -16,23 +16,23 @@ def in_memory_order(axes: Axes, operand: Expr) -> Axes:
     return tuple(sorted(axes, key=lambda axis: -abs(strides[axis] or 0))) if known else axes
 
 
-class Matrices:
+class MatmulView:
     """result[batch, row, column] is the sum over `depth` of `left` * `right`.
 
     Each of those four axes is merged from its `parts`, in which the `unmerged` operands are written.
     """
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.product = kernel, next(x for x in kernel.nodes if x.op == "product")
-        self.dtype, axes = self.product.dtype, kernel.stores[0].axes
+        self.kernel, self.matmul = kernel, next(x for x in kernel.nodes if x.op == "product")
+        self.dtype, axes = self.matmul.dtype, kernel.stores[0].axes
         # Vectors run along the kernel's last axis, so the operand that has it is the right one.
-        self.unmerged = left, right = self.product.args[:: -1 if axes[-1] in self.product.args[0].axes else 1]
+        self.unmerged = left, right = self.matmul.args[:: -1 if axes[-1] in self.matmul.args[0].axes else 1]
         columns = tuple(x for x in axes if x is axes[-1] or (x in right.axes and x not in left.axes))
         batch = tuple(x for x in axes if x in right.axes and x not in columns)
         self.parts: dict[Expr, Axes] = {}
         self.batch, self.column = self._merge("batch", batch), self._merge("column", columns)
         self.row = self._merge("row", tuple(x for x in axes if x not in columns + batch))
-        self.depth = self._merge("depth", self.product.attribute[1])
+        self.contraction = self._merge("depth", self.matmul.attribute[1])
         self._merged = self._substitution(*self.parts)
         self.left, self.right = self._merged(left), self._merged(right)
 
@@ -58,6 +58,6 @@ class Matrices:
 
         If `wholes` are given, only they are merged.
         """
-        changed = transform(self.kernel.nodes, lambda x: result if x is self.product else x)
+        changed = transform(self.kernel.nodes, lambda x: result if x is self.matmul else x)
         merged = self._substitution(*wholes) if wholes else self._merged
         return [store.map(changed).map(merged, (self.row, self.column)) for store in self.kernel.stores]

@@ -159,7 +159,7 @@ def row_axes(kernel: Kernel) -> Axes:
     return rows
 
 
-def turned_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Expr]] | None:
+def transposed_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Expr]] | None:
     """The axis along which the stores are consecutive, another along which some loads are, and those."""
     axes, offset = kernel.stores[0].axes, kernel.stores[0].offset
     if any(s.mode != "write" or s.axes != axes for s in kernel.stores) or any(

@@ -22,13 +22,13 @@ _WINDOW = 9
 
 def normalize(kernel: Kernel) -> list[Kernel]:
     """Kernels that together do the same work, and can run in any order."""
-    if has_product(kernel):
+    if has_matmul(kernel):
         return [_collapse(_order_depth(_split(_unroll_reductions(kernel))))]
     kernel = _unroll_stores(_collapse(_split(_unroll_reductions(kernel))))
     return _peel(kernel) if all(store.mode == "write" for store in kernel.stores) else [kernel]
 
 
-def has_product(kernel: Kernel) -> bool:
+def has_matmul(kernel: Kernel) -> bool:
     return any(x.op == "product" for x in kernel.nodes)
 
 

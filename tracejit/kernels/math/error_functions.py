@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tracejit.kernels.ir.expression import Expr, apply, constant, equal, fma, rarely, select
+from tracejit.kernels.ir.expression import Expr, apply, constant, equal, fma, select, unlikely
 from tracejit.kernels.math import coefficients
 from tracejit.kernels.math.exponential import nearest_integer, power_of_two, scale_widely
 from tracejit.kernels.math.formats import (
@@ -52,4 +52,4 @@ def erf_inv(x: Expr) -> Expr:
     central = fma(w, polynomial(w - 3, coefficients.ERF_INV), math.sqrt(math.pi) / 2)
     tail = polynomial(apply("sqrt", w) - (3.25 if x.dtype == FLOAT32 else 4.25), coefficients.ERF_INV_TAIL)
     tail = select(gap > 0, tail, select(equal(gap, 0), constant(math.inf, x.dtype), math.nan))
-    return x * rarely(gap < math.exp(-6.25), tail, central)
+    return x * unlikely(gap < math.exp(-6.25), tail, central)

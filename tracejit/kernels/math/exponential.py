@@ -9,7 +9,7 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import NamedTuple
 
-from tracejit.kernels.ir.expression import Expr, Operand, bitcast, fma, rarely, select
+from tracejit.kernels.ir.expression import Expr, Operand, bitcast, fma, select, unlikely
 from tracejit.kernels.math import coefficients
 from tracejit.kernels.math.formats import FORMATS, LN2, LOG2_E, at_least, at_most, bits_of, polynomial
 
@@ -120,7 +120,7 @@ def sech_squared(x: Expr) -> Expr:
     neglected = float(LN2 - Fraction(float(x.dtype.type(float(LN2)))))
     factor = fma(small, -small, fma(abs(n), neglected, 1))
     tail = 4 * exp(-2 * abs(x))
-    return rarely(abs(x) > _tanh_limit(x), tail, factor * scale * 4 / (denominator * denominator))
+    return unlikely(abs(x) > _tanh_limit(x), tail, factor * scale * 4 / (denominator * denominator))
 
 
 def _logistic_limit(x: Expr) -> float:
@@ -151,4 +151,4 @@ def logistic_slope(x: Expr) -> Expr:
     one, fraction, scale = _logistic_parts(x)
     small = fraction * scale
     usual = small / fma(small, fma(small, 1 / one, 2), one)
-    return rarely(abs(x) > _logistic_limit(x), exp(-abs(x)), usual)
+    return unlikely(abs(x) > _logistic_limit(x), exp(-abs(x)), usual)

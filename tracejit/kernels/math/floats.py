@@ -13,9 +13,9 @@ from tracejit.kernels.ir.expression import (
     convert,
     equal,
     fma,
-    rarely,
     select,
     unequal,
+    unlikely,
 )
 from tracejit.kernels.math.formats import FLOAT32, FORMATS, bits_of, copysign
 
@@ -55,7 +55,7 @@ def rem(x: Expr, y: Expr) -> Expr:
     # The division may have rounded up to the next integer.
     left = select(left < 0, left + step, left)
     exact = (quotient < 2.0 ** FORMATS[x.dtype].mantissa) & (step < math.inf)
-    return rarely(~exact, apply("raw_rem", x, y), copysign(left, x))
+    return unlikely(~exact, apply("raw_rem", x, y), copysign(left, x))
 
 
 def _is_past_floor(left: Expr, y: Expr) -> Expr:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tracejit.kernels.ir.expression import Expr, bitcast, cast, constant, equal, fma, rarely, select
+from tracejit.kernels.ir.expression import Expr, bitcast, cast, constant, equal, fma, select, unlikely
 from tracejit.kernels.math import coefficients
 from tracejit.kernels.math.formats import FLOAT32, FORMATS, LN2, LOG2_E, Format, bits_of, polynomial
 
@@ -65,11 +65,11 @@ def log_of_bits(bits: Expr, form: Format) -> Expr:
 def _with_special_cases(x: Expr, result: Expr) -> Expr:
     at_most_zero = select(equal(x, 0), constant(-math.inf, x.dtype), math.nan)
     special = select(x <= 0, at_most_zero, select(x < math.inf, result, x))
-    return rarely(is_not_positive_normal(x), special, result)
+    return unlikely(is_not_positive_normal(x), special, result)
 
 
 def _usable_bits(x: Expr) -> Expr:
-    return rarely(is_not_positive_normal(x), normalized_bits(x), bits_of(x))
+    return unlikely(is_not_positive_normal(x), normalized_bits(x), bits_of(x))
 
 
 def log(x: Expr) -> Expr:

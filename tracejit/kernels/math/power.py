@@ -13,9 +13,9 @@ from tracejit.kernels.ir.expression import (
     constant,
     equal,
     fma,
-    rarely,
     select,
     unequal,
+    unlikely,
 )
 from tracejit.kernels.math import coefficients
 from tracejit.kernels.math.exponential import clamp_exponent, nearest_integer, power_of_two, scale_widely
@@ -43,7 +43,7 @@ def power(x: Expr, y: Expr) -> Expr:
     size = abs(x)
     magnitude = _single_power(size, y) if x.dtype == FLOAT32 else _double_power(size, y)
     unusual = is_not_positive_normal(x) | ~(abs(y) < math.inf)
-    return rarely(unusual, _special_power(x, y, magnitude), magnitude)
+    return unlikely(unusual, _special_power(x, y, magnitude), magnitude)
 
 
 def _special_power(x: Expr, y: Expr, magnitude: Expr) -> Expr:
@@ -86,7 +86,7 @@ def _long_logarithm(x: Expr) -> tuple[Expr, Expr]:
 
     With s = 2 (m - 1) / (m + 1), log(m) = s + s^3 / 12 + ...; those two terms carry their rounding errors.
     """
-    bits = rarely(x < 2.0 ** (1 - _DOUBLE.bias), normalized_bits(x), bits_of(x))
+    bits = unlikely(x < 2.0 ** (1 - _DOUBLE.bias), normalized_bits(x), bits_of(x))
     m, k, _ = decompose(bits, _DOUBLE)
     f = m - 1
     inverse = 2 / (m + 1)
@@ -126,7 +126,7 @@ def rsqrt(x: Expr) -> Expr:
     guess = bitcast(round(1.5 * (form.bias - 0.045) * 2**form.mantissa) - (bits >> 1), x.dtype)
     root = _corrected_rsqrt(x, _corrected_rsqrt(x, guess, 3), 1 if form.width == 32 else 3)
     least = 1 << form.mantissa
-    return rarely(bits - least >= form.exponent_mask - least, rsqrt_by_division(x), root)
+    return unlikely(bits - least >= form.exponent_mask - least, rsqrt_by_division(x), root)
 
 
 def rsqrt_by_division(x: Expr) -> Expr:

@@ -20,8 +20,8 @@ from tracejit.kernels.ir.expression import (
     equal,
     fma,
     lookup,
-    rarely,
     select,
+    unlikely,
 )
 from tracejit.kernels.math import coefficients
 from tracejit.kernels.math.exponential import nearest_integer
@@ -51,7 +51,7 @@ def sin(x: Expr) -> Expr:
     n, holder = nearest_integer(x, float(1 / PI), 0)
     usual = _negate_if_odd(_subtract_multiple(x, n, PI), bits_of(holder))
     huge = _negate_if_odd(*_reduce_huge(abs(x), parts=2))
-    return _sin_reduced(rarely(_is_huge(x), _times_sign_of(huge, x), usual))
+    return _sin_reduced(unlikely(_is_huge(x), _times_sign_of(huge, x), usual))
 
 
 def cos(x: Expr) -> Expr:
@@ -60,14 +60,14 @@ def cos(x: Expr) -> Expr:
     holder = fma(size, float(1 / PI), 0.5) + rounder
     usual = _negate_if_odd(_subtract_multiple(size, holder - rounder - 0.5, PI), bits_of(holder))
     huge = _negate_if_odd(*_reduce_huge(size, parts=2, phase=0.25))
-    return _sin_reduced(rarely(_is_huge(x), huge, usual))
+    return _sin_reduced(unlikely(_is_huge(x), huge, usual))
 
 
 def tan(x: Expr) -> Expr:
     """tan(n pi / 2 + r) is tan(r) for even n, and -cot(r) for odd n."""
     n, holder = nearest_integer(x, float(2 / PI), 0)
     usual = _tan_reduced(_subtract_multiple(x, n, PI / 2), bits_of(holder))
-    return rarely(_is_huge(x), _times_sign_of(_tan_reduced(*_reduce_huge(abs(x), parts=4)), x), usual)
+    return unlikely(_is_huge(x), _times_sign_of(_tan_reduced(*_reduce_huge(abs(x), parts=4)), x), usual)
 
 
 def atan2(y: Expr, x: Expr) -> Expr:

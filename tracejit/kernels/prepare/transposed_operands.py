@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.kernels.lowering import is_matrix_product
+from tracejit.kernels.lowering import is_tiled_matmul
 from tracejit.primitives import views
 from tracejit.primitives.higher_order import control
 from tracejit.primitives.products import dot_general
@@ -19,7 +19,7 @@ def _is_better_turned(equation: Equation, side: int) -> bool:
     matrix, contracted = equation.inputs[side].type, equation.params["contract"][side]
     if matrix.ndim != 2 or len(contracted) != 1 or equation.params["batch"][side]:
         return False
-    if is_matrix_product(equation):  # a tile reads the right operand along its columns
+    if is_tiled_matmul(equation):  # a tile reads the right operand along its columns
         return side == 1 and contracted == (1,)
     rows, length = matrix.shape
     return matrix.size > control.SMALL_ARRAY and 1 < length < _SHORT_ROW and rows >= 2 * length

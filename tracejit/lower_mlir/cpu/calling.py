@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from tracejit.kernels.buffers import Plan
+from tracejit.kernels.buffers import BufferPlan
 from tracejit.kernels.ir.expression import INDEX
 from tracejit.kernels.ir.steps import HostCall, Loop, Step
 from tracejit.lower_mlir.builder import POINTER, Cell, Code, Value
@@ -23,7 +23,7 @@ class CpuControl(ControlWriter):
     width = 1
     """How many steps of a loop it runs at once."""
 
-    def __init__(self, plan: Plan, module: Module) -> None:
+    def __init__(self, plan: BufferPlan, module: Module) -> None:
         super().__init__(plan, module.new_code())
         self.module, self.fuel = module, Cell(self.code, self.code.constant(_FUEL))
 

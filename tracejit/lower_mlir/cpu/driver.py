@@ -6,15 +6,15 @@ import contextlib
 import dataclasses
 import functools
 
-from tracejit.kernels.buffers import Plan
+from tracejit.kernels.buffers import BufferPlan
 from tracejit.kernels.ir.expression import BOOL, INDEX
 from tracejit.kernels.ir.steps import (
     Buffer,
+    CustomKernel,
     ForeignCall,
     HostCall,
     Kernel,
     Loop,
-    OwnKernel,
     all_steps,
     copy_kernel,
 )
@@ -41,7 +41,7 @@ _LONG_LOOP = 100
 """Steps that hold a longer loop are shared among threads, however little one pass of it costs."""
 
 
-def write_main(plan: Plan, module: Module) -> Code:
+def write_main(plan: BufferPlan, module: Module) -> Code:
     driver = _Main(plan, module)
     module.work = driver.run(plan.block)
     driver.begin(None)
@@ -68,7 +68,7 @@ class _Driver(CpuControl):
 
     arena: str
 
-    def __init__(self, plan: Plan, module: Module, target: Target, arena_bytes: int) -> None:
+    def __init__(self, plan: BufferPlan, module: Module, target: Target, arena_bytes: int) -> None:
         super().__init__(plan, module)
         self.target, self.arena_bytes, self.scratch_bytes = target, arena_bytes, 0
         self.argument_tables: dict[int, str] = {}
@@ -95,7 +95,7 @@ class _Driver(CpuControl):
     def _scratch(self, offset: int) -> str:
         return self.code.address(self.arena, self.arena_bytes + offset)
 
-    def kernel(self, kernel: Kernel | OwnKernel) -> float:
+    def kernel(self, kernel: Kernel | CustomKernel) -> float:
         structure, buffers = kernel.structure()
         # A local stays in registers only if its address is never passed to a function.
         wanted = bool(self.depth) or any(self.plan.storages[x].kind == "local" for x in buffers)
@@ -170,7 +170,7 @@ class _Driver(CpuControl):
 
     def loop(self, loop: Loop) -> float:
         """Each swapped carry trades addresses with its next value after a step, and goes home at the end."""
-        if loop.side_by_side:
+        if loop.is_parallel:
             return self._side_by_side(loop)
         code, outer = self.code, {}
         for pair in loop.swaps:
@@ -226,7 +226,7 @@ class _Driver(CpuControl):
         return 2
 
     def foreign_call(self, call: ForeignCall) -> float:
-        if isinstance(call, OwnKernel):
+        if isinstance(call, CustomKernel):
             return self.kernel(call)
         types = self.module.routines[call.routine] = ", ".join([POINTER] * len(call.operands))
         addresses = ", ".join(map(self.pointer, call.operands))
@@ -247,7 +247,7 @@ class _Driver(CpuControl):
 class _Main(_Driver):
     context = "%context"
 
-    def __init__(self, plan: Plan, module: Module) -> None:
+    def __init__(self, plan: BufferPlan, module: Module) -> None:
         super().__init__(plan, module, module.target, plan.arena_bytes)
         self.results_at, self.worker = len(plan.block.inputs), self.code.constant(0)
         self.arena = self.code.function.entry.load_pointer(
@@ -264,7 +264,7 @@ class _Main(_Driver):
 class _TaskWriter(_Driver):
     """A loop in tasks: each thread runs the body's kernels alone, in an arena of its own."""
 
-    def __init__(self, plan: Plan, module: Module, loop: Loop) -> None:
+    def __init__(self, plan: BufferPlan, module: Module, loop: Loop) -> None:
         super().__init__(plan, module, dataclasses.replace(module.target, threads=1), plan.lane_bytes[loop])
         self.outer, self.arguments, self.tasks = loop, Arguments(self.code), min(loop.length, _LOOP_TASKS)
         self.context, self.arena, self.depth = self.arguments("context"), "%arena", 1

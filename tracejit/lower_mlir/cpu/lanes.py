@@ -10,7 +10,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from tracejit.kernels.buffers import Plan, Storage
+from tracejit.kernels.buffers import BufferPlan, Storage
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
 from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, all_steps
@@ -29,7 +29,7 @@ _DOUBLED_NODES = 300
 class LaneWriter(CpuControl):
     """Element e of a value is at e * width + lane. Only the loop's own operands and results differ."""
 
-    def __init__(self, plan: Plan, module: Module, loop: Loop) -> None:
+    def __init__(self, plan: BufferPlan, module: Module, loop: Loop) -> None:
         super().__init__(plan, module)
         self.outer, self.arguments = loop, Arguments(self.code)
         self.context = self.arguments("context")

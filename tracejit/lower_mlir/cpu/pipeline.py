@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection
 
-from tracejit.kernels.buffers import Plan, plan_buffers
+from tracejit.kernels.buffers import BufferPlan, plan_buffers
 from tracejit.kernels.fusion.driver import fuse
-from tracejit.kernels.fusion.groups import Style
+from tracejit.kernels.fusion.groups import FusionOptions
 from tracejit.kernels.ir.expression import Expr
-from tracejit.kernels.ir.steps import Block, HostCall, Loop, all_steps
+from tracejit.kernels.ir.steps import HostCall, Loop, StepBlock, all_steps
 from tracejit.kernels.math import power
 from tracejit.kernels.prepare.decompose import decompose
 from tracejit.lower_mlir.cpu import machine_code
@@ -27,7 +27,7 @@ _BRIEF_WORK = 2000
 
 @dataclasses.dataclass(frozen=True)
 class Lowered:
-    plan: Plan
+    plan: BufferPlan
     mlir: str
     layout: Layout
     target: Target
@@ -58,8 +58,8 @@ PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose}
 """From a simplified Program to the one that is fused."""
 
 
-def kernels_of(program: Program, target: Target) -> Block:
-    return fuse(program, Style(rsqrt=rsqrt_for(target)))
+def kernels_of(program: Program, target: Target) -> StepBlock:
+    return fuse(program, FusionOptions(rsqrt=rsqrt_for(target)))
 
 
 def lower(
@@ -79,7 +79,7 @@ def lower(
 
 
 def lower_block(
-    block: Block,
+    block: StepBlock,
     target: Target,
     donated: Collection[int] = (),
     probed: bool = False,

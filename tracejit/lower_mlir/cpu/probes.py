@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tracejit.kernels.ir.expression import INDEX
-from tracejit.kernels.ir.steps import Block, Step, all_steps, blocks_of
+from tracejit.kernels.ir.steps import Step, StepBlock, all_steps, blocks_of
 from tracejit.lower_mlir.builder import POINTER, Code, Value
 
 SYMBOL = "probes"
@@ -15,7 +15,7 @@ OUTSIDE = 0
 class Probes:
     """A row of `table` is a thread's: the number of its step, and then a count for each step from 1 on."""
 
-    def __init__(self, block: Block, threads: int) -> None:
+    def __init__(self, block: StepBlock, threads: int) -> None:
         self.steps = [step for step in all_steps(block) if not blocks_of(step)]
         self.numbers = {step: number for number, step in enumerate(self.steps, 1)}
         self.table = np.zeros((threads, len(self.steps) + 16), np.int64)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import INDEX, TRUE, Expr, constant
-from tracejit.kernels.ir.steps import Buffer, Kernel, OwnKernel, Store
+from tracejit.kernels.ir.steps import Buffer, CustomKernel, Kernel, Store
 from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.nests import LONG_AXIS, Nest, row_axes
-from tracejit.kernels.loops.normalize import has_product, normalize
+from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import Code, Value, padded
 from tracejit.lower_mlir.cpu.fft.kernel import fourier_pass
 from tracejit.lower_mlir.cpu.matmul.plans import plan_product
@@ -31,12 +31,12 @@ _SHARED_WINDOW = 16
 _SUMS_IN_REGISTERS = 16
 
 
-def passes(kernel: Kernel | OwnKernel, target: Target) -> list[Pass]:
+def passes(kernel: Kernel | CustomKernel, target: Target) -> list[Pass]:
     """The passes of a kernel, in order."""
-    if isinstance(kernel, OwnKernel):
+    if isinstance(kernel, CustomKernel):
         return [_OWN_PASSES[kernel.routine](kernel, target)]
     parts = normalize(kernel)
-    if has_product(parts[0]):
+    if has_matmul(parts[0]):
         plan = plan_product(parts[0], target)
         before, after = (
             [made for x in group for made in passes(x, target)] for group in (plan.before, plan.after)

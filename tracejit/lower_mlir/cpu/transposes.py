@@ -10,7 +10,7 @@ from tracejit.kernels.ir import steps as kernels
 from tracejit.kernels.ir.expression import TRUE, Expr
 from tracejit.kernels.ir.steps import Buffer, Kernel
 from tracejit.kernels.ir.substitution import transform
-from tracejit.kernels.loops.nests import Nest, turned_loads
+from tracejit.kernels.loops.nests import Nest, transposed_loads
 from tracejit.lower_mlir.builder import Code, Value
 from tracejit.lower_mlir.cpu.passes import Pass, Pointers
 from tracejit.lower_mlir.loops import LoopWriter, Span, over
@@ -65,7 +65,7 @@ def turn(
 
 def transposing_pass(kernel: Kernel, target: Target) -> Pass | None:
     """An element-wise kernel that reads along one axis and writes along another, a tile at a time."""
-    found = turned_loads(kernel)
+    found = transposed_loads(kernel)
     if found is None or any(x.dtype.itemsize < 4 for x in found[2]):
         return None
     written, read, loads = found

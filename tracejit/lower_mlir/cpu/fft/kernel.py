@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tracejit.kernels.ir.expression import INDEX, Expr
-from tracejit.kernels.ir.steps import Buffer, OwnKernel
+from tracejit.kernels.ir.steps import Buffer, CustomKernel
 from tracejit.lower_mlir.builder import Code, Value
 from tracejit.lower_mlir.cpu.fft.butterflies import Butterflies, Complex
 from tracejit.lower_mlir.cpu.passes import Pass, Pointers
@@ -59,7 +59,7 @@ class _Points:
 
 
 class _Transform:
-    def __init__(self, kernel: OwnKernel, target: Target) -> None:
+    def __init__(self, kernel: CustomKernel, target: Target) -> None:
         self.kernel, self.kind, length = kernel, kernel.params["kind"], kernel.params["length"]
         self.sign, self.dtype = SIGNS[self.kind], kernel.types[0].dtype
         before, self.given, self.after = kernel.types[0].shape
@@ -200,7 +200,7 @@ class _Transform:
             sink.write(body, mirror, arithmetic.conjugate(arithmetic.subtract(even, odd)))
 
 
-def fourier_pass(kernel: OwnKernel, target: Target) -> Pass:
+def fourier_pass(kernel: CustomKernel, target: Target) -> Pass:
     transform = _Transform(kernel, target)
     share = math.ceil(transform.groups / _TASKS)
 

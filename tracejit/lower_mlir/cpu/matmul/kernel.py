@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE, Expr, walk
 from tracejit.kernels.ir.steps import Buffer, Kernel, Store
-from tracejit.kernels.loops.matrices import Matrices
+from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.kernels.loops.nests import Nest
 from tracejit.lower_mlir.builder import FLOATS, Cell, Code, Value
 from tracejit.lower_mlir.cpu.matmul.packing import Packer, Placed, run_cycles, write_box
@@ -36,7 +36,7 @@ _LINES = 8
 _AHEAD_BYTES = 4096
 
 
-class Product(Matrices):
+class Product(MatmulView):
     """With several `parts`, each sums some of the depth into its own copy of the kernel's one buffer."""
 
     def __init__(self, kernel: Kernel, target: Target, threads: int = 1) -> None:
@@ -61,7 +61,7 @@ class Product(Matrices):
 
     def cycles(self) -> float:
         """An estimate, to choose among ways of computing one product."""
-        tiling, rows, columns, depth = self.tiling, self.row.size, self.column.size, self.depth.size
+        tiling, rows, columns, depth = self.tiling, self.row.size, self.column.size, self.contraction.size
         offsets = [store.offset for store in self.kernel.stores]
         total = depth * tiling.cycles(rows) + depth * rows * tiling.columns.count * self.packer.left_cycles()
         total += depth * columns * self.row_blocks * self.packer.right_cycles()
@@ -69,7 +69,7 @@ class Product(Matrices):
         return self.batch.size * total
 
     def as_pass(self) -> Pass:
-        work = index.extent((self.batch, self.row, self.column, self.depth)) / self.tiling.lanes
+        work = index.extent((self.batch, self.row, self.column, self.contraction)) / self.tiling.lanes
         private = self.sums, self.packer.panels, self.packer.strip
         return Pass(math.prod(self._counts), work, self._write, 1000, private=private)
 

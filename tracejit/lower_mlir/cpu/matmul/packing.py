@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr
 from tracejit.kernels.ir.steps import Buffer, Kernel, Store
-from tracejit.kernels.loops.matrices import Matrices
+from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.kernels.loops.nests import Nest
 from tracejit.kernels.loops.normalize import normalize
 from tracejit.lower_mlir.builder import Code, Value
@@ -77,11 +77,11 @@ class Placed(NamedTuple):
 
 
 class Packer:
-    def __init__(self, product: Matrices, tiling: Tiling, target: Target) -> None:
+    def __init__(self, product: MatmulView, tiling: Tiling, target: Target) -> None:
         self.product, self.tiling, self.target = product, tiling, target
         self.dtype, wide = product.dtype, tiling.wide
-        self.left_strides = strides_of(product.left, product.depth, product.row)
-        self.right_strides = strides = strides_of(product.right, product.depth, product.column)
+        self.left_strides = strides_of(product.left, product.contraction, product.row)
+        self.right_strides = strides = strides_of(product.right, product.contraction, product.column)
         aligned, self.layout = tiling.columns.is_aligned(wide), "rows"
         if tiling.in_place:
             self.layout = "in place"
@@ -114,7 +114,7 @@ class Packer:
 
     def left_cycles(self) -> float:
         """The cost of packing, for each element."""
-        last = self.product.parts[self.product.depth][-1]
+        last = self.product.parts[self.product.contraction][-1]
         offsets = loaded_offsets(self.product.unmerged[0])
         return 0 if self.left_strides else run_cycles(offsets, last, self.tiling.lanes)
 
@@ -143,7 +143,7 @@ class Packer:
         product, tall, code = self.product, self.tiling.tall, scope.code
         assert self.left_strides
         corner = self._element(
-            scope, pointer, product.left, {product.row: code.constant(0), product.depth: depths.span[0]}
+            scope, pointer, product.left, {product.row: code.constant(0), product.contraction: depths.span[0]}
         )
         with code.loop(0, code.apply("sub", *depths.span[::-1])) as (outer, step):
             source = self.moved(outer, corner, (step, self.left_strides[0]))
@@ -164,7 +164,7 @@ class Packer:
         if self.group_rows:
             return Placed(self.moved(code, pointer(self.strip), (in_group, pitch)), self.tiling.tall, 1)
         if self.left_strides:
-            corner = {product.row: top, product.depth: depths.span[0]}
+            corner = {product.row: top, product.contraction: depths.span[0]}
             return Placed(self._element(scope, pointer, product.left, corner), *self.left_strides)
         origin = self.moved(code, pointer(self.strip), (top, -pitch), (depths.steps[0], -blocks.grain))
         offset = index.affine([(product.row, pitch), (blocks.position, 1)])
@@ -177,7 +177,7 @@ class Packer:
         """A block of columns. Its `stride` holds from one tile to the next, and inside a tile it is 1."""
         product, tiling, code, wide = self.product, self.tiling, scope.code, self.tiling.wide
         if self.layout == "in place":
-            corner = {product.column: columns.span[0], product.depth: depths.span[0]}
+            corner = {product.column: columns.span[0], product.contraction: depths.span[0]}
             return Placed(self._element(scope, pointer, product.right, corner), *self.right_strides or ())
         placed = Placed(
             pointer(self.panels), *((self.pitch, 1) if self.layout == "rows" else (wide, tiling.depths.size))
@@ -196,7 +196,7 @@ class Packer:
             )
             return placed
         origin = self.moved(code, placed.address, (columns.span[0], -placed.stride), (depths.span[0], -wide))
-        spans = {product.column: columns.span, product.depth: depths.span}
+        spans = {product.column: columns.span, product.contraction: depths.span}
         if self.layout == "turned":
 
             def place(code: Code, column: Value) -> str:
@@ -205,8 +205,8 @@ class Packer:
 
             turn(scope, pointer, product.right, spans, place, wide, self.target)
             return placed
-        parts = index.floor_div(product.column, wide), product.depth, index.modulo(product.column, wide)
-        nest = Nest((product.depth, product.column), product.column, wide)
+        parts = index.floor_div(product.column, wide), product.contraction, index.modulo(product.column, wide)
+        nest = Nest((product.contraction, product.column), product.column, wide)
         store = Store(
             self.panels, index.affine(zip(parts, (placed.stride * wide, wide, 1))), product.right, nest.axes
         )

@@ -46,8 +46,10 @@ def _with_copies(kernel: Kernel, target: Target) -> tuple[list[Kernel], Product]
     """An operand that is slow to pack is laid out once, unless it is a view that repeats its elements."""
     product = Product(kernel, target)
     parts, operands, copies = product.parts, list(product.unmerged), []
-    uses = product.batch.size * product.tiling.columns.count * product.row.size * product.depth.size
-    for side, groups in enumerate([(product.row, product.depth), (product.depth, product.column)]):
+    uses = product.batch.size * product.tiling.columns.count * product.row.size * product.contraction.size
+    for side, groups in enumerate(
+        [(product.row, product.contraction), (product.contraction, product.column)]
+    ):
         operand = operands[side]
         axes = tuple(
             axis for group in (product.batch, *groups) for axis in parts[group] if axis in operand.axes
@@ -62,7 +64,7 @@ def _with_copies(kernel: Kernel, target: Target) -> tuple[list[Kernel], Product]
             operands[side] = steps.load(copies[-1].results[0], _plain(axes))
     if not copies:
         return [], product
-    whole = product.product
+    whole = product.matmul
     (kernel,) = normalize(
         _replacing(kernel, whole, node(whole.op, whole.dtype, tuple(operands), whole.attribute))
     )
@@ -88,15 +90,15 @@ def plan_product(kernel: Kernel, target: Target) -> ProductPlan:
     batch, rows, columns = (first.parts[axis] for axis in (first.batch, first.row, first.column))
     plan = ProductPlan(*_with_copies(kernel, target), [])
     if plan.product.depth_parts > 1:
-        plan = _apart(kernel, first.product, batch + rows + columns, plan.product.depth_parts, target)
-    least = index.extent((first.batch, first.row, first.column, first.depth)) / (2 * first.tiling.lanes)
+        plan = _apart(kernel, first.matmul, batch + rows + columns, plan.product.depth_parts, target)
+    least = index.extent((first.batch, first.row, first.column, first.contraction)) / (2 * first.tiling.lanes)
     if (
         plan.cycles() > 1.35 * least + 2 * _PASS_CYCLES
         and rows
         and first.unmerged[0].axes.isdisjoint(columns)
     ):
         axes = batch + in_memory_order(columns, first.unmerged[1]) + in_memory_order(rows, first.unmerged[0])
-        turned = _apart(kernel, first.product, axes, plan.product.depth_parts, target)
+        turned = _apart(kernel, first.matmul, axes, plan.product.depth_parts, target)
         plan = turned if turned.cycles() < 0.9 * plan.cycles() else plan
     if target.threads > 1:
         plan = plan._replace(product=Product(plan.product.kernel, target, target.threads))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import TRUE, Expr, walk
 from tracejit.kernels.ir.steps import Axes
-from tracejit.kernels.loops.matrices import Matrices
+from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.lower_mlir.builder import Value
 from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
 from tracejit.lower_mlir.loops import Span
@@ -162,19 +162,19 @@ class Tiling:
         return math.ceil(rows / self.tall) * index.extent(self.columns.outer) * along
 
 
-def depth_parts(product: Matrices, tiling: Tiling) -> int:
+def depth_parts(product: MatmulView, tiling: Tiling) -> int:
     """A small result of long sums has too few blocks for the threads, so it is summed in parts."""
     small = index.extent((product.batch, product.row, product.column)) <= _SMALL_RESULT
-    long = product.depth.size >= 4 * _MAX_DEPTH and tiling.depths.count >= 4
+    long = product.contraction.size >= 4 * _MAX_DEPTH and tiling.depths.count >= 4
     return min(tiling.depths.count // 2 * 2, _MAX_PARTS) if small and long else 1
 
 
-def choose_tiling(product: Matrices, target: Target) -> Tiling:
+def choose_tiling(product: MatmulView, target: Target) -> Tiling:
     """The tiling for one thread. Only the depth of a block affects rounding, and `shared_out` keeps it."""
     itemsize, rows, columns = product.dtype.itemsize, product.row.size, product.column.size
     lanes = target.vector_bytes // itemsize
-    strides = strides_of(product.right, product.depth, product.column)
-    packs_left = strides_of(product.left, product.row, product.depth) is None
+    strides = strides_of(product.right, product.contraction, product.column)
+    packs_left = strides_of(product.left, product.row, product.contraction) is None
     offsets = loaded_offsets(product.right)
 
     def with_vectors(vectors: int) -> Tiling:
@@ -190,9 +190,9 @@ def choose_tiling(product: Matrices, target: Target) -> Tiling:
         if strides and strides[1] == 1 and len(product.parts[product.column]) == 1:
             narrow = 0 < strides[0] <= 2 * wide and (strides[0] % lanes == 0 or strides[0] < lanes)
             in_place = narrow or rows <= 2 * tall
-            if in_place and not narrow and product.depth.size * columns * itemsize > target.cache_bytes:
+            if in_place and not narrow and product.contraction.size * columns * itemsize > target.cache_bytes:
                 depth = _STREAMED_DEPTH
-        depths = Blocks.of(product.parts[product.depth], depth, 16)
+        depths = Blocks.of(product.parts[product.contraction], depth, 16)
         # Smaller blocks leave room in the cache, but a left operand that is packed is packed for each.
         limit = target.cache_bytes // ((2 if packs_left else _BLOCK_SHARE) * depths.size * itemsize)
         limit = min(limit, _PITCH_BYTES // itemsize) if by_rows else limit
@@ -208,14 +208,14 @@ def choose_tiling(product: Matrices, target: Target) -> Tiling:
     return min(map(with_vectors, range(min(target.registers // 5, 4), 0, -1)), key=cost)
 
 
-def shared_out(product: Matrices, tiling: Tiling, threads: int) -> Tiling:
+def shared_out(product: MatmulView, tiling: Tiling, threads: int) -> Tiling:
     """The tiling with blocks enough for the threads.
 
     More blocks of columns cost a second reading of the left operand; more of rows, a second packing.
     """
     rows, outer = product.row.size, product.batch.size * depth_parts(product, tiling)
     if (
-        index.extent((product.batch, product.row, product.column, product.depth))
+        index.extent((product.batch, product.row, product.column, product.contraction))
         <= tiling.lanes * PARALLEL_WORK
     ):
         return tiling
