@@ -83,7 +83,7 @@ THRESHOLDS = {
         "a matrix is transposed ahead of a loop",
         {"_ENOUGH_STEPS": 2, "_SHORT_ROW": 8},
     ),
-    "lower_mlir.loops": ("a row's values are kept between loops", {"_KEPT_BYTES": 256}),
+    "lower_mlir.emitters.loop_nests": ("a row's values are kept between loops", {"_KEPT_BYTES": 256}),
     "kernels.lowering": ("a product is tiled", {"_TILED_SIDE": 2, "_TILED_DEPTH": 1, "_TILED_WORK": 8}),
     "kernels.loops.nests": (
         "the width of vectors; transposing copies",
@@ -102,7 +102,7 @@ THRESHOLDS = {
         "a scatter is widened, or goes through a table",
         {"_WIDENED_SHARE": 1, "_WIDE_WINDOW": 2},
     ),
-    "lower_mlir.cpu.driver": (
+    "lower_mlir.cpu.entry_point": (
         "kernels are inlined, called or shared among threads",
         {
             "_INLINE_WORK": 20,
@@ -115,11 +115,14 @@ THRESHOLDS = {
         },
     ),
     "lower_mlir.cpu.fft.kernel": ("several transforms to a task", {"_TASKS": 2}),
-    "lower_mlir.cpu.lanes": ("the width of lanes, and their tasks", {"_TASKS": 2, "_DOUBLED_NODES": 20}),
+    "lower_mlir.cpu.vectorized_loop": (
+        "the width of lanes, and their tasks",
+        {"_TASKS": 2, "_DOUBLED_NODES": 20},
+    ),
     "lower_mlir.cpu.module": ("machine code is made in several modules", {"_BATCH_CHARACTERS": 2000}),
     "lower_mlir.cpu.matmul.packing": ("strips are packed in groups", {"_FAR_BYTES": 16, "_GROUPED_DEPTH": 2}),
     "lower_mlir.cpu.matmul.plans": ("an operand is copied before a product", {"_PASS_CYCLES": 0}),
-    "lower_mlir.cpu.schedule": (
+    "lower_mlir.cpu.scheduling.tasks": (
         "a kernel is divided into tasks",
         {
             "PARALLEL_WORK": 20,
@@ -131,7 +134,7 @@ THRESHOLDS = {
             "_ACCUMULATOR_ELEMENTS": 256,
         },
     ),
-    "lower_mlir.cpu.tasks": (
+    "lower_mlir.cpu.kernel_stages": (
         "operands are copied; threads share a scatter; sums stay in registers",
         {"_RELAID_READS": 2, "_SHARED_WINDOW": 2, "_SUMS_IN_REGISTERS": 2},
     ),
@@ -163,14 +166,14 @@ THRESHOLDS = {
             "_TABLE_PARTS": 3,
         },
     ),
-    "gpu_nvptx.codegen.groups": ("a group's loop is unrolled", {"_HEAVY": 8}),
-    "gpu_nvptx.codegen.multipliers": ("large tiles", {"_LARGE_TILES": 1}),
+    "gpu_nvptx.codegen.thread_groups": ("a group's loop is unrolled", {"_HEAVY": 8}),
+    "gpu_nvptx.codegen.matmul_tiles": ("large tiles", {"_LARGE_TILES": 1}),
     "gpu_nvptx.codegen.matmul": ("a thin product is a reduction", {"THIN": 1}),
     "gpu_nvptx.codegen.schedules": (
         "a row has a thread, a warp or a block",
         {"_LONG_ROW": 16, "_SHORT_ROW": 3, "_MANY_ROWS": 4, "_MANY_ELEMENTS": 8},
     ),
-    "gpu_nvptx.codegen.threads": (
+    "gpu_nvptx.codegen.control_flow": (
         "a loop runs in one thread, and its steps in several rounds",
         {"_SMALL_KERNEL": 8, "_LANE_THREADS": 32, "_SCRATCH_BYTES": 64},
     ),

@@ -9,7 +9,7 @@ from tests.huge import LONG, MATRIX, MIDDLE, MIDDLE_MATRIX, WIDE
 from tracejit import ShapeDtypeStruct, jit, lax
 from tracejit.gpu_nvptx import gpus
 from tracejit.gpu_nvptx.codegen import division
-from tracejit.gpu_nvptx.simulator.batch import Batch
+from tracejit.gpu_nvptx.simulator.machine.batch import Batch
 from tracejit.numpy import blocks
 from tracejit.runtime.devices import SIMULATOR
 from tracejit.trace.arrays.placement import Placed, Residence

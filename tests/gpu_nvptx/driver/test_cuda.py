@@ -8,7 +8,7 @@ from tests.gpu_nvptx import driver_checks, stand_in
 
 REPORT = """
 import json, sys
-from tracejit.gpu_nvptx import cuda
+from tracejit.gpu_nvptx.driver import cuda
 try:
     cuda.CudaDriver(0)
 except cuda.DeviceError as error:

@@ -11,7 +11,7 @@ import tracejit.numpy as tnp
 from tracejit import grad, jit, lax, ops, vmap
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.steps import Buffer, Kernel, Store, load, reduce
-from tracejit.lower_mlir.cpu.schedule import schedule
+from tracejit.lower_mlir.cpu.scheduling.tasks import schedule
 from tracejit.runtime.native.target import current_target
 from tracejit.trace.dtypes import FLOAT64
 

@@ -14,8 +14,8 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 
-from tracejit.gpu_nvptx.codegen.instructions import BLOCK, GpuCode, Grid, Pointers
-from tracejit.gpu_nvptx.codegen.register_tiles import LINE, OWN, Dots, Mixture, Stack, Team
+from tracejit.gpu_nvptx.codegen.attention_tiles import LINE, OWN, Dots, Mixture, Stack, Team
+from tracejit.gpu_nvptx.codegen.builder import BLOCK, GpuCode, Grid, Pointers
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import FALSE, TRUE, Expr, apply, cast, equal, fma, select, unequal
 from tracejit.kernels.ir.steps import Buffer, CustomKernel, load

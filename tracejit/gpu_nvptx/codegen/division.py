@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.gpu_nvptx.codegen.instructions import BLOCK
+from tracejit.gpu_nvptx.codegen.builder import BLOCK
 from tracejit.gpu_nvptx.codegen.matmul import THIN
-from tracejit.gpu_nvptx.codegen.multipliers import SMALL_SIDE
+from tracejit.gpu_nvptx.codegen.matmul_tiles import SMALL_SIDE
 from tracejit.kernels.costs import SHORT_AXIS
 from tracejit.primitives import elementwise, indexing, reductions, views
 from tracejit.primitives.elementwise import like, select

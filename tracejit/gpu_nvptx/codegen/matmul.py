@@ -12,9 +12,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tracejit.gpu_nvptx.codegen.groups import GroupWriter, elements_per_thread
-from tracejit.gpu_nvptx.codegen.instructions import BLOCK, GpuCode, Grid, Pointers
-from tracejit.gpu_nvptx.codegen.multipliers import Multiplier, choose_multiplier
+from tracejit.gpu_nvptx.codegen.builder import BLOCK, GpuCode, Grid, Pointers
+from tracejit.gpu_nvptx.codegen.matmul_tiles import Multiplier, choose_multiplier
+from tracejit.gpu_nvptx.codegen.thread_groups import GroupWriter, elements_per_thread
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import INDEX, TRUE, Expr, constant, walk
 from tracejit.kernels.ir.steps import Buffer, Kernel
@@ -22,7 +22,7 @@ from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.matrices import MatmulView, in_memory_order
 from tracejit.kernels.loops.nests import Nest
 from tracejit.lower_mlir.builder import INT32, Code, Value
-from tracejit.lower_mlir.values import Evaluator, Scope, digits
+from tracejit.lower_mlir.emitters.expressions import Evaluator, Scope, digits
 
 THIN = 4
 """With so few rows or columns, a tile would be nearly all padding."""

@@ -6,12 +6,12 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Sequence
 
-from tracejit.gpu_nvptx import steps
-from tracejit.gpu_nvptx.codegen import threads
+from tracejit.gpu_nvptx.codegen import control_flow
+from tracejit.gpu_nvptx.codegen.builder import Grid, Module
 from tracejit.gpu_nvptx.codegen.division import divide
-from tracejit.gpu_nvptx.codegen.instructions import Grid, Module
 from tracejit.gpu_nvptx.codegen.schedules import grids
-from tracejit.gpu_nvptx.steps import HostProgram, HostStep, Place, RaiseFailure
+from tracejit.gpu_nvptx.driver import host_program as host
+from tracejit.gpu_nvptx.driver.host_program import HostProgram, HostStep, Place, RaiseFailure
 from tracejit.kernels.buffers import BufferPlan, Storage, plan_buffers
 from tracejit.kernels.fusion.driver import fuse
 from tracejit.kernels.fusion.groups import FusionOptions
@@ -89,7 +89,7 @@ class _Host:
         self.scratch_bytes = 0
         self.places: dict[Storage, Place] = {}
         self.checks: list[HostCall] = []
-        self.has_checks = any(map(threads.is_check, all_steps(plan.block)))
+        self.has_checks = any(map(control_flow.is_check, all_steps(plan.block)))
         self.record_bytes = 0
 
     def program(self, result_bytes: Sequence[int]) -> HostProgram:
@@ -148,11 +148,11 @@ class _Host:
             )
         name, keys = self.module.add(grid, self._alignment)
         self.scratch_bytes = max(self.scratch_bytes, grid.scratch_bytes)
-        launch = steps.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, keys)))
-        if made and isinstance(made[-1], steps.Launches):
+        launch = host.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, keys)))
+        if made and isinstance(made[-1], host.Launches):
             made[-1].kernels.append(launch)
         else:
-            made.append(steps.Launches([launch]))
+            made.append(host.Launches([launch]))
 
     def block(self, block: StepBlock) -> list[HostStep]:
         made: list[HostStep] = []
@@ -162,28 +162,26 @@ class _Host:
                     self._launch(made, grid)
             elif isinstance(step, ForeignCall):
                 raise AssertionError("a lowering for the GPU called LAPACK")
-            elif (isinstance(step, Loop) and step.in_lanes) or threads.fits_one_thread(step):
+            elif (isinstance(step, Loop) and step.in_lanes) or control_flow.fits_one_thread(step):
                 self._on_threads(made, step)
             elif isinstance(step, Loop):
                 made.append(self._loop(step))
             elif isinstance(step, Branch):
-                made.append(
-                    steps.HostBranch(self.place(step.operands[0]), list(map(self.block, step.blocks)))
-                )
+                made.append(host.HostBranch(self.place(step.operands[0]), list(map(self.block, step.blocks))))
             else:
                 made.append(
-                    steps.Callback(host_entry(step), list(map(self.place, [*step.operands, *step.results])))
+                    host.Callback(host_entry(step), list(map(self.place, [*step.operands, *step.results])))
                 )
         return made
 
     def _on_threads(self, made: list[HostStep], step: Loop | Branch | HostCall) -> None:
         if isinstance(step, Loop) and step.in_lanes:
-            grid = threads.lane_grid(self.plan, step, self._site)
+            grid = control_flow.lane_grid(self.plan, step, self._site)
             needed = grid.blocks * grid.threads * self.plan.lane_bytes[step]
             self.scratch_bytes = max(self.scratch_bytes, needed)
         else:
-            grid = threads.single_thread_grid(self.plan, step, self._site)
-        count, size = grid.blocks * grid.threads, threads.record_bytes(step)
+            grid = control_flow.single_thread_grid(self.plan, step, self._site)
+        count, size = grid.blocks * grid.threads, control_flow.record_bytes(step)
         self.record_bytes = max(self.record_bytes, count * size)
         # A lone check lets the work go on, since every access clamps. A loop that fails one stops short,
         # and one that follows a failure might never end.
@@ -192,16 +190,16 @@ class _Host:
         self._launch(made, grid)
         made += [RaiseFailure(count, size)] * (size > 0 and not is_lone)
 
-    def _loop(self, loop: Loop) -> steps.HostLoop:
+    def _loop(self, loop: Loop) -> host.HostLoop:
         outer, swaps = dict(self.places), []
         for carry, following in loop.swaps:
             homes = self.place(carry), self.place(following)
-            swaps.append(steps.Swap((self._moving(carry), self._moving(following)), homes, carry.nbytes))
-        rows = [steps.Row(self._moving(row), self.place(stacked), row.nbytes) for row, stacked in loop.rows]
+            swaps.append(host.Swap((self._moving(carry), self._moving(following)), homes, carry.nbytes))
+        rows = [host.Row(self._moving(row), self.place(stacked), row.nbytes) for row, stacked in loop.rows]
         test, predicate = (
             (self.block(loop.test), self.place(loop.test.outputs[0])) if loop.test else ([], None)
         )
-        made = steps.HostLoop(self.block(loop.body), test, predicate, loop.length, loop.reverse, rows, swaps)
+        made = host.HostLoop(self.block(loop.body), test, predicate, loop.length, loop.reverse, rows, swaps)
         for storage in (self.plan.storages[buffer] for pair in loop.swaps for buffer in pair):
             del self.places[storage]
             self.places.update({storage: outer[storage]} if storage in outer else {})
@@ -209,4 +207,4 @@ class _Host:
 
 
 def _may_not_end(step: Step) -> bool:
-    return any(isinstance(inner, Loop) and inner.test for inner in threads.steps_inside(step))
+    return any(isinstance(inner, Loop) and inner.test for inner in control_flow.steps_inside(step))

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from tracejit.gpu_nvptx.codegen.attention import backward_grids, forward_grids
-from tracejit.gpu_nvptx.codegen.groups import WARP_AS_VECTOR, GroupWriter, elements_per_thread
-from tracejit.gpu_nvptx.codegen.instructions import BLOCK, WARP, GpuCode, Grid, Pointers
+from tracejit.gpu_nvptx.codegen.builder import BLOCK, WARP, GpuCode, Grid, Pointers
 from tracejit.gpu_nvptx.codegen.matmul import product_grid, untiled_if_thin
+from tracejit.gpu_nvptx.codegen.thread_groups import WARP_AS_VECTOR, GroupWriter, elements_per_thread
 from tracejit.gpu_nvptx.codegen.transposes import transposing_grid
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr
@@ -16,7 +16,7 @@ from tracejit.kernels.ir.steps import COMPENSATED, Axes, CustomKernel, Kernel
 from tracejit.kernels.loops.nests import Nest, plan_nest, row_axes
 from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import FLOATS, Value
-from tracejit.lower_mlir.values import Scope, digits
+from tracejit.lower_mlir.emitters.expressions import Scope, digits
 
 _LONG_ROW = 2048
 _SHORT_ROW = 8

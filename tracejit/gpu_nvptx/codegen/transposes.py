@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from tracejit.gpu_nvptx.codegen.groups import GroupWriter
-from tracejit.gpu_nvptx.codegen.instructions import BLOCK, WARP, GpuCode, Grid, Pointers
+from tracejit.gpu_nvptx.codegen.builder import BLOCK, WARP, GpuCode, Grid, Pointers
+from tracejit.gpu_nvptx.codegen.thread_groups import GroupWriter
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE
 from tracejit.kernels.ir.steps import Buffer, Kernel, Store
 from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.nests import Nest, transposed_loads
-from tracejit.lower_mlir.values import Scope, digits
+from tracejit.lower_mlir.emitters.expressions import Scope, digits
 
 _SIDE = WARP
 _PITCH = _SIDE + 1

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracejit.gpu_nvptx import steps
+from tracejit.gpu_nvptx.driver import host_program as host
 from tracejit.gpu_nvptx.driver.allocator import Allocation, Allocator
+from tracejit.gpu_nvptx.driver.host_program import NO_FAILURE, HostProgram, HostStep, Place
 from tracejit.gpu_nvptx.driver.interface import Launch
-from tracejit.gpu_nvptx.steps import NO_FAILURE, HostProgram, HostStep, Place
 from tracejit.runtime.native.executable import Described
 
 
 class _Sequence:
     """Launches whose table of addresses has a fixed place, so that their graph never changes."""
 
-    def __init__(self, launches: steps.Launches, kernels: dict[str, object], allocator: Allocator) -> None:
+    def __init__(self, launches: host.Launches, kernels: dict[str, object], allocator: Allocator) -> None:
         places = np.array(
             [place for launch in launches.kernels for place in launch.table] or [Place(0)], np.int64
         )
@@ -55,7 +55,7 @@ class GpuExecutable:
         self.program, self.allocator = program, allocator
         names = program.kernel_names
         self.kernels = dict(zip(names, allocator.driver.load(ptx, names))) if names else {}
-        self.sequences: dict[steps.Launches, _Sequence] = {}
+        self.sequences: dict[host.Launches, _Sequence] = {}
 
     def __call__(self, arguments: Sequence[Allocation]) -> list[Allocation]:
         """Queue the work, and return the results' memory. It waits only to decide, call back or check."""
@@ -98,27 +98,27 @@ class _Call:
 
     def decide(self, place: Place, dtype: type) -> int:
         """A value that steers the host. After a failed check it would mean nothing."""
-        self.raise_failure(steps.RaiseFailure())
+        self.raise_failure(host.RaiseFailure())
         return int(self.fetch(place, ((), np.dtype(dtype))))
 
     def run(self, sequence: Sequence[HostStep]) -> None:
         for step in sequence:
-            if isinstance(step, steps.Launches):
+            if isinstance(step, host.Launches):
                 known = self.executable.sequences
                 if step not in known:
                     known[step] = _Sequence(step, self.executable.kernels, self.executable.allocator)
                 known[step].run(self.bases)
                 self.checked = not self.program.checks
-            elif isinstance(step, steps.HostLoop):
+            elif isinstance(step, host.HostLoop):
                 self.loop(step)
-            elif isinstance(step, steps.HostBranch):
+            elif isinstance(step, host.HostBranch):
                 self.run(step.blocks[self.decide(step.choice, np.int64)])
-            elif isinstance(step, steps.Callback):
+            elif isinstance(step, host.Callback):
                 self.call_back(step)
             else:
                 self.raise_failure(step)
 
-    def loop(self, loop: steps.HostLoop) -> None:
+    def loop(self, loop: host.HostLoop) -> None:
         bases = self.bases
         for swap in loop.swaps:
             bases[list(swap.bases)] = list(map(self.address, swap.homes))
@@ -138,7 +138,7 @@ class _Call:
             if current != home:
                 self.driver.copy(home, current, swap.nbytes)
 
-    def call_back(self, step: steps.Callback) -> None:
+    def call_back(self, step: host.Callback) -> None:
         entry, (predicate, *places) = step.entry, step.places
         if self.decide(predicate, np.bool_):
             results = entry.function(*map(self.fetch, places, entry.arguments))
@@ -148,7 +148,7 @@ class _Call:
             if values.size:
                 self.driver.upload(self.address(place), np.ascontiguousarray(values))
 
-    def raise_failure(self, step: steps.RaiseFailure) -> None:
+    def raise_failure(self, step: host.RaiseFailure) -> None:
         if self.checked:
             return
         number = ((), np.dtype(np.int64))
@@ -157,7 +157,7 @@ class _Call:
             base, start = self.program.records
             start += lane % step.records * step.record_bytes
             entry = self.program.checks[int(self.fetch(Place(base, start), number))]
-            offsets = steps.record_offsets(
+            offsets = host.record_offsets(
                 [int(np.prod(shape)) * dtype.itemsize for shape, dtype in entry.arguments]
             )
             entry.function(

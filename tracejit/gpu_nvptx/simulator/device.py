@@ -9,8 +9,8 @@ import numpy as np
 
 from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties
 from tracejit.gpu_nvptx.simulator.execution import execute
-from tracejit.gpu_nvptx.simulator.kernels import Kernel, load_kernels
-from tracejit.gpu_nvptx.simulator.memory import Heap, Region
+from tracejit.gpu_nvptx.simulator.loading import Kernel, load_kernels
+from tracejit.gpu_nvptx.simulator.machine.memory import Heap, Region
 
 
 def _bytes_of(operation: str, array: np.ndarray) -> np.ndarray:

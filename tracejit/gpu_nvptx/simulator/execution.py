@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch
-from tracejit.gpu_nvptx.simulator.batch import Batch, Mask, both
-from tracejit.gpu_nvptx.simulator.faults import Fault, first_lane
-from tracejit.gpu_nvptx.simulator.flow import Segment
-from tracejit.gpu_nvptx.simulator.kernels import Kernel
-from tracejit.gpu_nvptx.simulator.memory import Heap, Region, Regions
-from tracejit.gpu_nvptx.simulator.opcodes.operations import BOOL, U8, U32
-from tracejit.gpu_nvptx.simulator.races import History
+from tracejit.gpu_nvptx.simulator.control_flow import Segment
+from tracejit.gpu_nvptx.simulator.loading import Kernel
+from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Mask, both
+from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, U8, U32
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, first_lane
+from tracejit.gpu_nvptx.simulator.machine.memory import Heap, Region, Regions
+from tracejit.gpu_nvptx.simulator.machine.races import History
 
 _THREADS_AT_ONCE = 1 << 15
 _PRIVATE_BYTES_AT_ONCE = 1 << 26

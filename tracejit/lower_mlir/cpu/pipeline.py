@@ -13,7 +13,7 @@ from tracejit.kernels.ir.steps import HostCall, Loop, StepBlock, all_steps
 from tracejit.kernels.math import power
 from tracejit.kernels.prepare.decompose import decompose
 from tracejit.lower_mlir.cpu import machine_code
-from tracejit.lower_mlir.cpu.driver import write_main
+from tracejit.lower_mlir.cpu.entry_point import write_main
 from tracejit.lower_mlir.cpu.module import Module
 from tracejit.lower_mlir.cpu.probes import Probes
 from tracejit.lower_mlir.toolchain import to_llvm_ir

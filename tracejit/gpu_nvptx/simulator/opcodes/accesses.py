@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.batch import Batch, Mask, Step, both
-from tracejit.gpu_nvptx.simulator.faults import Fault, Refusal, first_lane
-from tracejit.gpu_nvptx.simulator.memory import WINDOWS
-from tracejit.gpu_nvptx.simulator.opcodes.operations import DTYPES, U8, U32, U64, storage
-from tracejit.gpu_nvptx.simulator.operands import Scope, expect
-from tracejit.gpu_nvptx.simulator.syntax import literal_bits, vector_parts
+from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Mask, Step, both
+from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, U8, U32, U64, storage
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.machine.memory import WINDOWS
+from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.syntax import literal_bits, vector_parts
 
 
 def _elements(operand: str, count: str | None, dtype: np.dtype) -> list[str]:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.batch import Batch, Step
-from tracejit.gpu_nvptx.simulator.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Step
+from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, storage
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, Refusal, first_lane
 from tracejit.gpu_nvptx.simulator.opcodes.accesses import SCOPE
 from tracejit.gpu_nvptx.simulator.opcodes.integers import LOGIC
-from tracejit.gpu_nvptx.simulator.opcodes.operations import DTYPES, storage
 from tracejit.gpu_nvptx.simulator.opcodes.rounding import flush, narrow, sum_to_odd, widen
-from tracejit.gpu_nvptx.simulator.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
 
 _UPDATES: dict[str, Callable[..., Any]] = {
     "add": np.add,

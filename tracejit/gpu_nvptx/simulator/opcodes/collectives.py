@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.batch import Batch, Gate, Step, both
-from tracejit.gpu_nvptx.simulator.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Gate, Step, both
+from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, U32
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, Refusal, first_lane
 from tracejit.gpu_nvptx.simulator.opcodes.integers import LOGIC
-from tracejit.gpu_nvptx.simulator.opcodes.operations import BOOL, DTYPES, U32
-from tracejit.gpu_nvptx.simulator.operands import Scope, expect
-from tracejit.gpu_nvptx.simulator.syntax import literal_bits
+from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.syntax import literal_bits
 
 WHOLE_WARP = 0xFFFFFFFF
 _UNDEFINED = 0x7FFDEAD1

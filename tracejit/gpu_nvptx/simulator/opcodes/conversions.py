@@ -4,17 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.faults import Refusal
+from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, F32, F64, U32
+from tracejit.gpu_nvptx.simulator.machine.faults import Refusal
 from tracejit.gpu_nvptx.simulator.opcodes.floats import saturate
-from tracejit.gpu_nvptx.simulator.opcodes.operations import (
-    DTYPES,
-    F32,
-    F64,
-    U32,
-    Operation,
-    Rule,
-    join_halves,
-)
+from tracejit.gpu_nvptx.simulator.opcodes.operations import Operation, Rule, join_halves
 from tracejit.gpu_nvptx.simulator.opcodes.rounding import (
     FORMATS,
     TO_INTEGER,

@@ -7,16 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, storage
 from tracejit.gpu_nvptx.simulator.opcodes.integers import COMPARISONS
-from tracejit.gpu_nvptx.simulator.opcodes.operations import (
-    BOOL,
-    DTYPES,
-    Operation,
-    Rule,
-    closed,
-    paired,
-    storage,
-)
+from tracejit.gpu_nvptx.simulator.opcodes.operations import Operation, Rule, closed, paired
 from tracejit.gpu_nvptx.simulator.opcodes.rounding import flush, fma32, fma64, narrow, sum_to_odd, widen
 
 Function = Callable[..., Any]

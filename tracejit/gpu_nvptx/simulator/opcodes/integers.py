@@ -8,19 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.opcodes.operations import (
-    BOOL,
-    DTYPES,
-    SIGNED,
-    U8,
-    U32,
-    U64,
-    Operation,
-    Rule,
-    closed,
-    paired,
-    storage,
-)
+from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, SIGNED, U8, U32, U64, storage
+from tracejit.gpu_nvptx.simulator.opcodes.operations import Operation, Rule, closed, paired
 
 LOGIC: dict[str, Any] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 COMPARISONS: dict[str, Any] = {

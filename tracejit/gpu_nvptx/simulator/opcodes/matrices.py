@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.batch import Batch, both
+from tracejit.gpu_nvptx.simulator.machine.batch import Batch, both
+from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, F32, U16, U32
 from tracejit.gpu_nvptx.simulator.opcodes.collectives import WHOLE_WARP, Collective, ballot, lanes
-from tracejit.gpu_nvptx.simulator.opcodes.operations import DTYPES, F32, U16, U32
 from tracejit.gpu_nvptx.simulator.opcodes.rounding import widen
-from tracejit.gpu_nvptx.simulator.operands import Scope, expect
-from tracejit.gpu_nvptx.simulator.syntax import vector_parts
+from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.syntax import vector_parts
 
 
 def _whole_warps(registers: list[Any], batch: Batch, arrived: np.ndarray) -> np.ndarray:

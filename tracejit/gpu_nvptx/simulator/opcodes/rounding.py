@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.opcodes.operations import F32, F64, U16, U32
+from tracejit.gpu_nvptx.simulator.machine.dtypes import F32, F64, U16, U32
 
 
 class Format(NamedTuple):

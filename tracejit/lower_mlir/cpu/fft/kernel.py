@@ -16,7 +16,7 @@ from tracejit.kernels.ir.expression import INDEX, Expr
 from tracejit.kernels.ir.steps import Buffer, CustomKernel
 from tracejit.lower_mlir.builder import Code, Value
 from tracejit.lower_mlir.cpu.fft.butterflies import Butterflies, Complex
-from tracejit.lower_mlir.cpu.passes import Pass, Pointers
+from tracejit.lower_mlir.cpu.scheduling.stage import Pass, Pointers
 from tracejit.primitives.fused.fourier import SIGNS, radices
 from tracejit.runtime.native.target import Target
 

@@ -26,9 +26,9 @@ from tracejit.lower_mlir.cpu.matmul.tiling import (
     round_up,
     shared_out,
 )
-from tracejit.lower_mlir.cpu.passes import Pass, Pointers
-from tracejit.lower_mlir.loops import LoopWriter, Span
-from tracejit.lower_mlir.values import Evaluator, Scope, digits
+from tracejit.lower_mlir.cpu.scheduling.stage import Pass, Pointers
+from tracejit.lower_mlir.emitters.expressions import Evaluator, Scope, digits
+from tracejit.lower_mlir.emitters.loop_nests import LoopWriter, Span
 from tracejit.runtime.native.target import Target
 
 _LINES = 8

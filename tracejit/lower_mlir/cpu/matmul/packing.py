@@ -25,10 +25,10 @@ from tracejit.lower_mlir.cpu.matmul.tiling import (
     round_up,
     strides_of,
 )
-from tracejit.lower_mlir.cpu.passes import Pointers
-from tracejit.lower_mlir.cpu.transposes import turn
-from tracejit.lower_mlir.loops import LoopWriter, Span
-from tracejit.lower_mlir.values import Evaluator, Scope
+from tracejit.lower_mlir.cpu.scheduling.stage import Pointers
+from tracejit.lower_mlir.cpu.scheduling.transposes import turn
+from tracejit.lower_mlir.emitters.expressions import Evaluator, Scope
+from tracejit.lower_mlir.emitters.loop_nests import LoopWriter, Span
 from tracejit.runtime.native.target import Target
 
 GATHER_CYCLES = 1.2

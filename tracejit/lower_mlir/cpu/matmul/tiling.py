@@ -11,9 +11,9 @@ from tracejit.kernels.ir.expression import TRUE, Expr, walk
 from tracejit.kernels.ir.steps import Axes
 from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.lower_mlir.builder import Value
-from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
-from tracejit.lower_mlir.loops import Span
-from tracejit.lower_mlir.values import Scope, digits
+from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK
+from tracejit.lower_mlir.emitters.expressions import Scope, digits
+from tracejit.lower_mlir.emitters.loop_nests import Span
 from tracejit.runtime.native.target import Target
 
 _MAX_DEPTH = 1024

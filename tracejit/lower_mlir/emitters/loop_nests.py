@@ -13,7 +13,7 @@ from tracejit.kernels.ir.expression import TRUE, Expr, walk
 from tracejit.kernels.ir.steps import COMPENSATED, Axes, Buffer, Store
 from tracejit.kernels.loops.nests import Nest, plan_nest
 from tracejit.lower_mlir.builder import FLOATS, Cell, Code, Value, update_lanes
-from tracejit.lower_mlir.values import Evaluator, Kept, Scope
+from tracejit.lower_mlir.emitters.expressions import Evaluator, Kept, Scope
 from tracejit.primitives.reductions import identity
 from tracejit.primitives.summation import SUM_CHAIN
 from tracejit.runtime.native.target import Target

@@ -15,11 +15,11 @@ from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import Code, Value, padded
 from tracejit.lower_mlir.cpu.fft.kernel import fourier_pass
 from tracejit.lower_mlir.cpu.matmul.plans import plan_product
-from tracejit.lower_mlir.cpu.passes import Pass, Pointers
-from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK, Schedule, row_prefetches, schedule
-from tracejit.lower_mlir.cpu.transposes import transposing_pass
-from tracejit.lower_mlir.loops import LoopWriter, Span
-from tracejit.lower_mlir.values import Scope
+from tracejit.lower_mlir.cpu.scheduling.stage import Pass, Pointers
+from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, Schedule, row_prefetches, schedule
+from tracejit.lower_mlir.cpu.scheduling.transposes import transposing_pass
+from tracejit.lower_mlir.emitters.expressions import Scope
+from tracejit.lower_mlir.emitters.loop_nests import LoopWriter, Span
 from tracejit.primitives.reductions import identity
 from tracejit.runtime.native.target import Target
 

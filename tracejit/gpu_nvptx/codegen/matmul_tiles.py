@@ -6,11 +6,11 @@ import abc
 import math
 from collections.abc import Iterator
 
-from tracejit.gpu_nvptx.codegen.instructions import WARP, GpuCode
+from tracejit.gpu_nvptx.codegen.builder import WARP, GpuCode
 from tracejit.kernels.ir.expression import Expr, bitcast, equal, select
 from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.lower_mlir.builder import FLOATS, INT32, Cell, Code, Value
-from tracejit.lower_mlir.values import digits
+from tracejit.lower_mlir.emitters.expressions import digits
 from tracejit.trace import dtypes
 
 Results = Iterator[tuple[Value, list[tuple[Value, Value]]]]

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.opcodes.operations import U8
-from tracejit.gpu_nvptx.simulator.races import History
+from tracejit.gpu_nvptx.simulator.machine.dtypes import U8
+from tracejit.gpu_nvptx.simulator.machine.races import History
 
 WINDOWS = {"generic": 0, "global": 0, "shared": 1 << 40, "local": 2 << 40, "const": 3 << 40, "param": 4 << 40}
 """What turns an address in each space into a generic address."""

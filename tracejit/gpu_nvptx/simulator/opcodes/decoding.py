@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.batch import Batch, Step
-from tracejit.gpu_nvptx.simulator.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Step
+from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, UNSIGNED, storage
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, Refusal, first_lane
 from tracejit.gpu_nvptx.simulator.opcodes import (
     accesses,
     atomics,
@@ -21,9 +22,9 @@ from tracejit.gpu_nvptx.simulator.opcodes import (
     matrices,
 )
 from tracejit.gpu_nvptx.simulator.opcodes.collectives import Collective
-from tracejit.gpu_nvptx.simulator.opcodes.operations import BOOL, DTYPES, UNSIGNED, Operation, storage
-from tracejit.gpu_nvptx.simulator.operands import Scope, expect
-from tracejit.gpu_nvptx.simulator.syntax import vector_parts
+from tracejit.gpu_nvptx.simulator.opcodes.operations import Operation
+from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.syntax import vector_parts
 
 Builder = Callable[[Scope, list[str]], Step | Collective]
 

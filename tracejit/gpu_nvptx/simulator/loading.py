@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from tracejit.gpu_nvptx.driver.interface import DeviceError
-from tracejit.gpu_nvptx.simulator.faults import Refusal
-from tracejit.gpu_nvptx.simulator.flow import Instruction, Segment, arrange
-from tracejit.gpu_nvptx.simulator.instructions import builder
-from tracejit.gpu_nvptx.simulator.memory import Region
+from tracejit.gpu_nvptx.simulator.control_flow import Instruction, Segment, arrange
+from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, U8, U32
+from tracejit.gpu_nvptx.simulator.machine.faults import Refusal
+from tracejit.gpu_nvptx.simulator.machine.memory import Region
 from tracejit.gpu_nvptx.simulator.opcodes.collectives import Collective
-from tracejit.gpu_nvptx.simulator.opcodes.operations import BOOL, U8, U32
-from tracejit.gpu_nvptx.simulator.operands import Layout, Scope, expect
-from tracejit.gpu_nvptx.simulator.syntax import (
+from tracejit.gpu_nvptx.simulator.opcodes.decoding import builder
+from tracejit.gpu_nvptx.simulator.ptx.operands import Layout, Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.syntax import (
     Entry,
     Module,
     Statement,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from tracejit.gpu_nvptx.simulator.batch import Gate, Step
+from tracejit.gpu_nvptx.simulator.machine.batch import Gate, Step
 
 
 @dataclass(slots=True)

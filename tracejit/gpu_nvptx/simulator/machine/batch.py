@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.faults import Fault, first_lane, value_at
-from tracejit.gpu_nvptx.simulator.memory import HEAP_START, WINDOWS, Heap, Region, Regions
-from tracejit.gpu_nvptx.simulator.opcodes.operations import U64, UNSIGNED
+from tracejit.gpu_nvptx.simulator.machine.dtypes import U64, UNSIGNED
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, first_lane, value_at
+from tracejit.gpu_nvptx.simulator.machine.memory import HEAP_START, WINDOWS, Heap, Region, Regions
 
 Mask = np.ndarray | None
 """Flags that broadcast to (blocks, threads), with None for all true."""

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracejit.gpu_nvptx.codegen.instructions import BLOCK, WARP, GpuCode, Pointers
+from tracejit.gpu_nvptx.codegen.builder import BLOCK, WARP, GpuCode, Pointers
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import TRUE, Expr, node
 from tracejit.kernels.ir.steps import Buffer
 from tracejit.lower_mlir.builder import INT32, Cell, Code, Value, padded
-from tracejit.lower_mlir.values import Evaluator, Scope
+from tracejit.lower_mlir.emitters.expressions import Evaluator, Scope
 
 LINE, ROWS = 16, 4
 OWN = ROWS * BLOCK // LINE

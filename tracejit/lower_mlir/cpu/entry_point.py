@@ -19,12 +19,12 @@ from tracejit.kernels.ir.steps import (
     copy_kernel,
 )
 from tracejit.lower_mlir.builder import POINTER, Code, Value
-from tracejit.lower_mlir.cpu.calling import CpuControl
-from tracejit.lower_mlir.cpu.lanes import LaneWriter
+from tracejit.lower_mlir.cpu.kernel_stages import passes
 from tracejit.lower_mlir.cpu.module import Arguments, Launch, Module, side_by_side
-from tracejit.lower_mlir.cpu.passes import Pass, Pointers
-from tracejit.lower_mlir.cpu.schedule import PARALLEL_WORK
-from tracejit.lower_mlir.cpu.tasks import passes
+from tracejit.lower_mlir.cpu.runtime_calls import CpuControl
+from tracejit.lower_mlir.cpu.scheduling.stage import Pass, Pointers
+from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK
+from tracejit.lower_mlir.cpu.vectorized_loop import LaneWriter
 from tracejit.runtime.native import context
 from tracejit.runtime.native.target import Target
 

@@ -16,10 +16,10 @@ from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
 from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, all_steps
 from tracejit.kernels.loops.normalize import in_lanes, normalize
 from tracejit.lower_mlir.builder import Value
-from tracejit.lower_mlir.cpu.calling import CpuControl
+from tracejit.lower_mlir.cpu.kernel_stages import write_in_lanes
 from tracejit.lower_mlir.cpu.module import Arguments, Module, aligned
-from tracejit.lower_mlir.cpu.tasks import write_in_lanes
-from tracejit.lower_mlir.values import Evaluator, Scope
+from tracejit.lower_mlir.cpu.runtime_calls import CpuControl
+from tracejit.lower_mlir.emitters.expressions import Evaluator, Scope
 
 _TASKS = 64
 _DOUBLED_NODES = 300

@@ -12,9 +12,9 @@ from tracejit.kernels.ir.steps import Buffer, Kernel
 from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.nests import Nest, transposed_loads
 from tracejit.lower_mlir.builder import Code, Value
-from tracejit.lower_mlir.cpu.passes import Pass, Pointers
-from tracejit.lower_mlir.loops import LoopWriter, Span, over
-from tracejit.lower_mlir.values import Evaluator, Scope, digits
+from tracejit.lower_mlir.cpu.scheduling.stage import Pass, Pointers
+from tracejit.lower_mlir.emitters.expressions import Evaluator, Scope, digits
+from tracejit.lower_mlir.emitters.loop_nests import LoopWriter, Span, over
 from tracejit.runtime.native.target import Target
 
 _TILE_ROWS, _TILE_COLUMNS = 32, 64

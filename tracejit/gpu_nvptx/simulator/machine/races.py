@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.faults import Fault
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault
 
 _NOBODY, _SEVERAL = -1, -2
 _CONFLICTS = {"read": ("write", "atomic"), "write": ("read", "write", "atomic"), "atomic": ("read", "write")}

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tracejit.gpu_nvptx.codegen.groups import GroupWriter
-from tracejit.gpu_nvptx.codegen.instructions import WARP, GpuCode, Grid, Pointers
-from tracejit.gpu_nvptx.steps import NO_FAILURE, record_offsets
+from tracejit.gpu_nvptx.codegen.builder import WARP, GpuCode, Grid, Pointers
+from tracejit.gpu_nvptx.codegen.thread_groups import GroupWriter
+from tracejit.gpu_nvptx.driver.host_program import NO_FAILURE, record_offsets
 from tracejit.kernels.buffers import BufferPlan, Storage
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import BOOL, INDEX
@@ -26,8 +26,8 @@ from tracejit.kernels.ir.steps import (
 from tracejit.kernels.loops.nests import Nest, row_axes
 from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import Cell, Value
-from tracejit.lower_mlir.control import ControlWriter
-from tracejit.lower_mlir.values import Scope
+from tracejit.lower_mlir.emitters.control_flow import ControlWriter
+from tracejit.lower_mlir.emitters.expressions import Scope
 from tracejit.primitives.higher_order.callbacks import Raiser
 
 _SMALL_KERNEL = 256

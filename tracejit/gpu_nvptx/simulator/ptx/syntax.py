@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tracejit.gpu_nvptx.driver.interface import DeviceError
-from tracejit.gpu_nvptx.simulator.faults import Refusal
-from tracejit.gpu_nvptx.simulator.opcodes.operations import DTYPES
+from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES
+from tracejit.gpu_nvptx.simulator.machine.faults import Refusal
 
 
 class Variable(NamedTuple):

@@ -9,8 +9,8 @@ from tracejit.kernels.buffers import BufferPlan
 from tracejit.kernels.ir.expression import INDEX
 from tracejit.kernels.ir.steps import HostCall, Loop, Step
 from tracejit.lower_mlir.builder import POINTER, Cell, Code, Value
-from tracejit.lower_mlir.control import ControlWriter
 from tracejit.lower_mlir.cpu.module import Module
+from tracejit.lower_mlir.emitters.control_flow import ControlWriter
 from tracejit.runtime.native import context
 
 _FUEL = 1 << 20

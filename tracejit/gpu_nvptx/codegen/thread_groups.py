@@ -6,15 +6,15 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 
-from tracejit.gpu_nvptx.codegen.instructions import WARP, GpuCode, Pointers
+from tracejit.gpu_nvptx.codegen.builder import WARP, GpuCode, Pointers
 from tracejit.kernels.costs import operation_cost
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import BOOL, TRUE, Expr, walk
 from tracejit.kernels.ir.steps import COMPENSATED, Axes, Store
 from tracejit.kernels.loops.nests import Nest, plan_nest
 from tracejit.lower_mlir.builder import Code, Value
-from tracejit.lower_mlir.loops import LoopWriter, Span, error_offset, over, rounding_error
-from tracejit.lower_mlir.values import Scope
+from tracejit.lower_mlir.emitters.expressions import Scope
+from tracejit.lower_mlir.emitters.loop_nests import LoopWriter, Span, error_offset, over, rounding_error
 from tracejit.runtime.native.target import Target
 
 WARP_AS_VECTOR = Target("", "", "", vector_bytes=4 * WARP, registers=1, cache_bytes=0)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.faults import Refusal
-from tracejit.gpu_nvptx.simulator.memory import VARIABLE_AREAS, WINDOWS
-from tracejit.gpu_nvptx.simulator.opcodes.operations import BOOL, DTYPES, U32, U64, storage
-from tracejit.gpu_nvptx.simulator.syntax import Variable, literal_bits
+from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, U32, U64, storage
+from tracejit.gpu_nvptx.simulator.machine.faults import Refusal
+from tracejit.gpu_nvptx.simulator.machine.memory import VARIABLE_AREAS, WINDOWS
+from tracejit.gpu_nvptx.simulator.ptx.syntax import Variable, literal_bits
 
 Reader = Callable[[list[Any]], np.ndarray]
 

@@ -1,0 +1,1 @@
+"""Reading PTX: its syntax, and the operands of its instructions."""
