@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit.runtime.settings import config
 from tracejit.trace.errors import located
-from tracejit.trace.errors.refusals import refusing
+from tracejit.trace.errors.blame import refusing
 
 BOOL = np.dtype(np.bool_)
 INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))

@@ -16,7 +16,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import adopt
 from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.errors import located
-from tracejit.trace.errors.refusals import refusing
+from tracejit.trace.errors.blame import refusing
 from tracejit.trace.observation import recordings, tell
 from tracejit.trace.tracing.tracer import current_trace, full
 

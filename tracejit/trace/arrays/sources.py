@@ -10,7 +10,7 @@ import numpy as np
 from tracejit.trace import dtypes
 from tracejit.trace.arrays.conversion import is_foreign, require_supported
 from tracejit.trace.errors import limits
-from tracejit.trace.errors.refusals import refusing
+from tracejit.trace.errors.blame import refusing
 
 NESTING = (list, tuple, range)
 _PYTHON_NUMBERS = frozenset({bool, int, float, complex})
