@@ -17,7 +17,7 @@ from tests.primitives.rows import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGER
 from tracejit import lax, random
 from tracejit.primitives import checks, reductions, windows
 from tracejit.primitives import elementwise as each
-from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.tracing.tracer import full
 
 UINT64, COMPLEX = np.dtype(np.uint64), (np.dtype(np.complex64), np.dtype(np.complex128))

@@ -29,7 +29,7 @@ from tracejit import lax
 from tracejit.primitives import checks, elementwise, indexing, products, reductions, views
 from tracejit.primitives.higher_order import callbacks
 from tracejit.primitives.higher_order.composite import composite
-from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 
 DRAWS = {"set": between(-3, 3), "add": eighths, "mul": factors, "max": between(-3, 3), "min": between(-3, 3)}
 

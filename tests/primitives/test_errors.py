@@ -11,7 +11,7 @@ from tests.primitives.trials import generator, usual_dtype
 from tracejit import custom_vjp, jit, jvp, vmap
 from tracejit.primitives import checks, elementwise, indexing, products, reductions, views
 from tracejit.trace.arrays.conversion import copy_from_numpy
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 
 every_way = pytest.mark.parametrize("transform", [lambda f: f, jit], ids=["eager", "jit"])
 

@@ -15,8 +15,8 @@ from optree import PyTreeKind
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import conversion_advice, scalar_type, to_input
 from tracejit.trace.boundary import entrance
-from tracejit.trace.errors import ArgumentName, located
-from tracejit.trace.errors.blame import blame
+from tracejit.trace.errors import located
+from tracejit.trace.errors.blame import ArgumentName, blame
 from tracejit.trace.nodes import GetAttrKey
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree, registry

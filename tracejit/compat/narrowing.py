@@ -23,7 +23,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import narrowed_numpy
 from tracejit.trace.boundary import pause_for, shorten
 from tracejit.trace.dtypes import NARROWER
-from tracejit.trace.errors import PACKAGE_FILES
+from tracejit.trace.errors.source_lines import PACKAGE_FILES
 from tracejit.trace.errors.warnings import warn
 from tracejit.trace.observation import pausable
 from tracejit.trace.tracing.tracer import Tracer, is_tracer

@@ -21,7 +21,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, Residence, hooks, is_plain
 from tracejit.trace.dtypes import Weakness
-from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage

@@ -15,7 +15,7 @@ from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.executable import Executable
 from tracejit.runtime.native.target import Target
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Program
 from tracejit.trace.tracing.tracer import outside_trace
 

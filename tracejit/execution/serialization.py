@@ -17,7 +17,7 @@ import numpy as np
 
 from tracejit.api.callbacks.host import Held
 from tracejit.trace import dtypes
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.pytrees import pytree

@@ -11,7 +11,8 @@ from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source, located
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.tracer import is_tracer

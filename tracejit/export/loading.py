@@ -28,7 +28,8 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, Residence, is_plain
 from tracejit.trace.boundary import entrance
-from tracejit.trace.errors import StoredSource, located
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import StoredSource
 from tracejit.trace.ir.program import Program
 from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.tracing import Traced
 from tracejit.guards.kinds import Kind
-from tracejit.guards.recording import Reading
+from tracejit.guards.recording import Reading, Traced
 from tracejit.primitives.elementwise import convert
 from tracejit.primitives.views import transpose
 from tracejit.trace.array import Array, Concrete

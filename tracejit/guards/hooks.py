@@ -12,7 +12,7 @@ from tracejit.guards.frames import Observer
 from tracejit.guards.instructions import Activation
 from tracejit.guards.kinds import NEVER_OBSERVED, origin_of
 from tracejit.guards.sites import sites_of
-from tracejit.trace.errors import PACKAGE_FILES
+from tracejit.trace.errors.source_lines import PACKAGE_FILES
 from tracejit.trace.observation import pausable, thread
 
 Result = TypeVar("Result")

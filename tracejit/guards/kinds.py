@@ -15,7 +15,7 @@ import numpy as np
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, hooks
 from tracejit.trace.arrays.scalars import TracedScalar
-from tracejit.trace.errors import PACKAGE_FILES
+from tracejit.trace.errors.source_lines import PACKAGE_FILES
 from tracejit.trace.tracing.tracer import Tracer
 
 

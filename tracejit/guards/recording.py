@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
-from tracejit.api.tracing import Traced
 from tracejit.guards import readers
 from tracejit.guards.calls import note_call
 from tracejit.guards.checks import FAILURES, ROOTS, Guard, Guards, Test
@@ -16,8 +15,21 @@ from tracejit.guards.kinds import Kind
 from tracejit.guards.objects import ObjectRecord
 from tracejit.guards.readers import MISSING
 from tracejit.trace.array import Array
+from tracejit.trace.ir.program import Program
 from tracejit.trace.observation import recordings, tell, thread
 from tracejit.trace.pytrees import pytree
+
+
+class TraceResult(Protocol):
+    """What the guards need of the dataclass that tracing a function returns."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    program: Program
+    captured: list[Array]
+    structure: pytree.PyTreeDef
+
+
+Traced = TypeVar("Traced", bound=TraceResult)
 
 
 class TraceRecord(ObjectRecord):

@@ -15,7 +15,8 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import require_fit, scalar_type, to_array, users_operands
 from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATING, HALF, INTEGER, Weakness
-from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.errors.warnings import PerformanceWarning, warn
 from tracejit.trace.tracing.tracer import full, literal_of
 from tracejit.trace.types import Shape

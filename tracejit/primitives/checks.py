@@ -10,7 +10,8 @@ import numpy as np
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.ir.program import CHECKS
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import current_trace, literal_of

@@ -11,7 +11,8 @@ from tracejit.numpy.creation import positions
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.types import Shape
 
 

@@ -15,8 +15,8 @@ import numpy as np
 from tracejit.runtime.settings import changed, config
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.scalars import TracedScalar
-from tracejit.trace.errors import PACKAGE_FILES, Source, StoredSource
 from tracejit.trace.errors.blame import blame_argument
+from tracejit.trace.errors.source_lines import PACKAGE_FILES, Source, StoredSource
 from tracejit.trace.observation import pausable
 from tracejit.trace.tracing.tracer import Tracer
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit.runtime.settings import config
 from tracejit.trace.errors import located
-from tracejit.trace.errors.blame import refusing
+from tracejit.trace.errors.blame import with_culprit
 
 BOOL = np.dtype(np.bool_)
 INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
@@ -93,7 +93,7 @@ def canonical(dtype: Any, operation: str = "dtype") -> np.dtype:
     if found is None:
         supported = "bool, (u)int8 to (u)int64, float16, bfloat16, float32, float64 and complex"
         message = f"{operation}: dtype {given} is not supported. The dtypes are {supported}."
-        raise refusing(located(TypeError, message), given)
+        raise with_culprit(located(TypeError, message), given)
     return found
 
 

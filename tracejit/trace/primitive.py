@@ -14,7 +14,8 @@ from tracejit.runtime.settings import changed, config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import hooks, is_plain
-from tracejit.trace.errors import Source, limits
+from tracejit.trace.errors import limits
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Program
 from tracejit.trace.tracing.tracer import Trace
 from tracejit.trace.types import ArrayType

@@ -13,7 +13,7 @@ from tracejit.primitives.elementwise import convert
 from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.windows import windows
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.effects import silenced
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var, new_equation
 from tracejit.trace.lists import (

@@ -17,7 +17,7 @@ from tracejit.export.container import VERSION
 from tracejit.nn import functional
 from tracejit.scipy import special
 from tracejit.scipy.sparse.linalg import cg
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 
 WEIGHTS = np.arange(12, dtype=np.float32).reshape(3, 4) / 8
 

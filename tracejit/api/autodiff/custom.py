@@ -29,7 +29,8 @@ from tracejit.primitives.higher_order import calls
 from tracejit.runtime.process.forks import cached_property
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.errors import Source, is_users, located, user_source
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source, is_users, user_source
 from tracejit.trace.ir.program import Program
 from tracejit.trace.lists import keep_where, merge_lists, split_list
 from tracejit.trace.pytrees import pytree

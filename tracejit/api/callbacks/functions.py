@@ -18,7 +18,8 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import SCALARS
 from tracejit.trace.dtypes import Weakness
-from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.lists import Flags
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef

@@ -8,7 +8,8 @@ import numpy as np
 
 from tracejit.api.tracing import Traced
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source, StaleTraceError, located
+from tracejit.trace.errors import StaleTraceError, located
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Literal, Program
 from tracejit.trace.ir.regions import map_programs
 

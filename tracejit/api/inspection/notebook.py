@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from typing import TYPE_CHECKING
 
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.pictures.dot import NODES_SHOWN, DrawingError, listing, note, printable
 
 if TYPE_CHECKING:

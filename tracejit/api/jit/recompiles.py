@@ -20,7 +20,7 @@ from tracejit.guards.readers import BYTES
 from tracejit.runtime.settings import SETTINGS, config
 from tracejit.trace.arrays.scalars import Origin
 from tracejit.trace.dtypes import FROM_INTEGERS
-from tracejit.trace.errors import Source, user_source
+from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.errors.warnings import PerformanceWarning, warn
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef

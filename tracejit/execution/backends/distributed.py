@@ -20,7 +20,8 @@ from tracejit.runtime.mpi import ranks
 from tracejit.runtime.mpi.transfers import Transfer
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, Residence, hooks, is_plain
-from tracejit.trace.errors import PACKAGE_FILES, UNKNOWN_SOURCE, Source, located
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import PACKAGE_FILES, UNKNOWN_SOURCE, Source
 from tracejit.trace.ir.program import Literal, Program
 from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.meshes import Layout, Mesh, replicated

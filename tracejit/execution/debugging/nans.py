@@ -12,7 +12,8 @@ import numpy as np
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed
-from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.ir.program import CALLS_PYTHON, Program
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.pytrees import pytree

@@ -24,7 +24,8 @@ from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.target import Target, current_target
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, Residence, is_plain
-from tracejit.trace.errors import CompilerError, Source, located
+from tracejit.trace.errors import CompilerError, located
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.primitive import Primitive

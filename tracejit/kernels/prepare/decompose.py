@@ -23,7 +23,7 @@ from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.products import dot_general
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import Values, replay, visit

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from tracejit.api.tracing import Spec, Traced
-from tracejit.trace.errors import user_source
+from tracejit.trace.errors.source_lines import user_source
 from tracejit.trace.tracing.tracer import Trace, current_trace
 
 

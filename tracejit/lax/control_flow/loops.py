@@ -20,7 +20,8 @@ from tracejit.lax.control_flow.traced_loop import TracedLoop
 from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import limits, located, user_source
+from tracejit.trace.errors import limits, located
+from tracejit.trace.errors.source_lines import user_source
 from tracejit.trace.ir.program import Literal, Program, Var, new_equation
 from tracejit.trace.lists import split_list
 from tracejit.trace.observation import unobserved

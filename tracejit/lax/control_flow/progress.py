@@ -19,7 +19,7 @@ from tracejit.primitives.higher_order import control
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import user_source
+from tracejit.trace.errors.source_lines import user_source
 from tracejit.trace.lists import split_list
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate

@@ -23,7 +23,8 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import INT64
-from tracejit.trace.errors import Source, located, user_source
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.tracing.tracer import current_trace, full, literal_of, zeros
 from tracejit.trace.types import ArrayType
 

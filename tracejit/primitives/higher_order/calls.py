@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source, located
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.effects import silenced
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive

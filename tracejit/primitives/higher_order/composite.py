@@ -10,7 +10,7 @@ from typing import Any
 from tracejit.primitives.higher_order.calls import CustomRule, call, custom_jvp
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source, user_source
+from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.tracer import current_trace, differentiating

@@ -16,7 +16,7 @@ from tracejit.primitives.indexing import gather, scatter
 from tracejit.primitives.views import reshape, static_slice, transpose
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage

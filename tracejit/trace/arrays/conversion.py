@@ -16,7 +16,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import adopt
 from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.errors import located
-from tracejit.trace.errors.blame import refusing
+from tracejit.trace.errors.blame import with_culprit
 from tracejit.trace.observation import recordings, tell
 from tracejit.trace.tracing.tracer import current_trace, full
 
@@ -83,7 +83,7 @@ def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
         return Concrete(np.asarray(x)) if borrow and dtype == x.dtype else copy_from_numpy(x)
     advice = _WRAP if isinstance(x, list | tuple | range) else conversion_advice(x)
     message = f"{operation}: expected an array or a number, but got {type(x).__name__}. {advice}"
-    raise refusing(located(TypeError, message.rstrip()), x)
+    raise with_culprit(located(TypeError, message.rstrip()), x)
 
 
 def conversion_advice(x: Any) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from tracejit.trace import dtypes
 from tracejit.trace.arrays.conversion import is_foreign, require_supported
 from tracejit.trace.errors import limits
-from tracejit.trace.errors.blame import refusing
+from tracejit.trace.errors.blame import with_culprit
 
 NESTING = (list, tuple, range)
 _PYTHON_NUMBERS = frozenset({bool, int, float, complex})
@@ -48,6 +48,6 @@ def as_numpy(operation: str, x: Any) -> Any:
     try:
         dtypes.canonical(host.dtype, operation)
     except TypeError as error:
-        refusing(error, x)
+        with_culprit(error, x)
         raise
     return host

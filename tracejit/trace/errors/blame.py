@@ -1,4 +1,4 @@
-"""NumPy data that cannot become an Array, and finding the argument that held it."""
+"""Naming the argument that an error is about."""
 
 from __future__ import annotations
 
@@ -9,11 +9,18 @@ from typing import Any
 
 import numpy as np
 
-_DEPTH, _ITEMS = 8, 10_000
-"""How far to look into the arguments' containers."""
+_MAX_DEPTH, _MAX_ITEMS = 8, 10_000
+"""How far to search an argument's containers, which may be huge or contain themselves."""
 
 
-def refusing(error: TypeError, culprit: Any) -> TypeError:
+class ArgumentName(str):
+    """What a message calls a leaf of a function's arguments."""
+
+    static_advice: str
+    """How to make that leaf static under `jit`, as a sentence that starts in lower case."""
+
+
+def with_culprit(error: TypeError, culprit: Any) -> TypeError:
     """Mark an error with the value that it refuses, or with that value's dtype."""
     error.culprit = culprit  # type: ignore[attr-defined]
     return error
@@ -28,7 +35,7 @@ def blame(error: Exception, name: str) -> None:
 
 def _parts(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     yield name, value
-    if isinstance(value, list | tuple | dict) and depth < _DEPTH:
+    if isinstance(value, list | tuple | dict) and depth < _MAX_DEPTH:
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _parts(f"{name}[{key!r}]", part, depth + 1)
 
@@ -53,7 +60,7 @@ def blame_argument(
     except (TypeError, ValueError):
         arguments = {"args": args, **kwargs}
     for argument in arguments.items():
-        for name, x in itertools.islice(_parts(*argument), _ITEMS):
+        for name, x in itertools.islice(_parts(*argument), _MAX_ITEMS):
             if _is_like(x, culprit):
                 blame(error, f"the argument {name}")
                 return

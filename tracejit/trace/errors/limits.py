@@ -1,4 +1,4 @@
-"""The limits on rank, size, nesting and length, and their refusals. docs/production.md states them."""
+"""The limits on rank, size, nesting and length, and their errors. docs/production.md states them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ MAX_TREE_DEPTH = 100
 MAX_LENGTH = 1_000_000
 """The equations of one Program, once the jitted functions that it calls are inlined."""
 
-_SHALLOW, _DEEP_FRAMES = 16, 4000
+_SHALLOW_NESTING, _RECURSION_LIMIT = 16, 4000
+"""The nesting that fits in Python's default recursion limit, and a limit in which `MAX_NESTING` fits."""
 
 
 def too_many_axes(operation: str, got: object) -> ValueError:
@@ -45,8 +46,8 @@ def require_nesting(operation: str, depth: int) -> None:
             "cond are traced. Write the recursion as a while_loop or a scan.",
         )
     # Each level takes a few dozen Python frames, now and in every pass that later meets the Program.
-    if depth > _SHALLOW and sys.getrecursionlimit() < _DEEP_FRAMES:
-        sys.setrecursionlimit(_DEEP_FRAMES)
+    if depth > _SHALLOW_NESTING and sys.getrecursionlimit() < _RECURSION_LIMIT:
+        sys.setrecursionlimit(_RECURSION_LIMIT)
 
 
 def tree_too_deep(operation: str) -> RecursionError:

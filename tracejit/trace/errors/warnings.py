@@ -6,7 +6,8 @@ import sys
 import warnings
 
 from tracejit.runtime.settings import config
-from tracejit.trace.errors import PACKAGE_FILES, located
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import PACKAGE_FILES
 
 
 class PerformanceWarning(UserWarning):

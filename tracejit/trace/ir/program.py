@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 import numpy as np
 
 from tracejit.runtime.process.forks import cached_property
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.types import ArrayType
 
 if TYPE_CHECKING:

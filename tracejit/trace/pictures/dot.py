@@ -10,7 +10,8 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tracejit.trace.errors import Source, located
+from tracejit.trace.errors import located
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.pictures.graphs import Graph, Group, Node
 
 NODES_SHOWN = 100

@@ -7,7 +7,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from tracejit.trace.errors import UNKNOWN_SOURCE, Source
+from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
 
 _KINDS = {
     "reduction": "reduce_sum reduce_prod reduce_max reduce_min argmax argmin cumulative",

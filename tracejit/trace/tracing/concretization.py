@@ -13,13 +13,13 @@ import numpy as np
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import (
-    PACKAGE_FILES,
-    ArgumentName,
     ConcretizationTypeError,
     TracerArrayConversionError,
     TracerBoolConversionError,
     located,
 )
+from tracejit.trace.errors.blame import ArgumentName
+from tracejit.trace.errors.source_lines import PACKAGE_FILES
 from tracejit.trace.ir.effects import without_effects
 from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Var
 from tracejit.trace.observation import tell

@@ -13,15 +13,8 @@ import numpy as np
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import Weakness
-from tracejit.trace.errors import (
-    ConcretizationTypeError,
-    Source,
-    UnexpectedTracerError,
-    derived,
-    limits,
-    located,
-    user_source,
-)
+from tracejit.trace.errors import ConcretizationTypeError, UnexpectedTracerError, limits, located
+from tracejit.trace.errors.source_lines import Source, derived, user_source
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.tracing.state import State, Variable
 from tracejit.trace.types import ArrayType, Shape

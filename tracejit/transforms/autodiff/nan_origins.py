@@ -18,7 +18,7 @@ from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.reductions import reduce_max
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program
 from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.lists import drop_none, split_list

@@ -13,7 +13,7 @@ from typing import Any
 from tracejit.primitives import elementwise, indexing, reductions, views
 from tracejit.primitives.higher_order import calls, control
 from tracejit.trace import dtypes
-from tracejit.trace.errors import UNKNOWN_SOURCE
+from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, new_equation
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType, Shape

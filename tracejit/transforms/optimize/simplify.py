@@ -12,7 +12,7 @@ from typing import Any
 from tracejit.primitives import checks, elementwise
 from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.array import Array
-from tracejit.trace.errors import UNKNOWN_SOURCE, Source
+from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
 from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
 from tracejit.trace.lists import drop_where, keep_where, merge_lists, split_list
 from tracejit.trace.primitive import Primitive

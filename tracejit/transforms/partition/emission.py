@@ -13,7 +13,7 @@ from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.products import dot_general
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
 from tracejit.trace.lists import split_list
 from tracejit.trace.meshes import Layout, Mesh, shape_of

@@ -8,7 +8,7 @@ from tracejit.primitives import elementwise, reductions, views
 from tracejit.primitives.distributed import collectives, layouts, settling
 from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Program
 from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.lists import split_list

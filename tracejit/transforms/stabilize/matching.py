@@ -14,7 +14,7 @@ from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order import calls
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import Source
+from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import Trace, Tracer
