@@ -24,7 +24,7 @@ from tracejit.api.jit.frozen import Frozen
 from tracejit.api.jit.jitted import jit
 from tracejit.api.jit.stateful import calls_back
 from tracejit.api.tracing import Spec, spec_of, with_weakness
-from tracejit.lax.control_flow.progress import open_bar
+from tracejit.control_flow.progress import open_bar
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes

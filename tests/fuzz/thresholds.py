@@ -182,7 +182,7 @@ THRESHOLDS = {
     "lax.sliding": ("windows are searched an axis at a time", {"_JOINT_WINDOW": 2}),
     "lax.windows": ("a window is reduced by a loop", {"_UNROLLED_WINDOW": 2}),
     "numpy.blocks": ("eager work in blocks", {"HUGE": 2000, "BLOCK": 500}),
-    "numpy.fft.in_lanes": ("a transform is divided", {"_MOST_POINTS": 32, "_FEWEST_DIVIDED": 16}),
+    "numpy.fft.butterflies": ("a transform is divided", {"_MOST_POINTS": 32, "_FEWEST_DIVIDED": 16}),
     "numpy.fft.mixed_radix": (
         "the radices; Bluestein's method",
         {"_PREFERRED_RADIX": 4, "_LARGEST_RADIX": 16},
@@ -192,10 +192,10 @@ THRESHOLDS = {
         {"_SMALL_TRANSFORM": 8, "_PRODUCT_LENGTH": 6, "_PRODUCT_SIZE": 20, "_PRODUCT_RADIX": 8},
     ),
     "numpy.indexing.reading": ("indices are joined in groups", {"_JOINED": 2}),
-    "numpy.linalg.inline": ("unrolled or LAPACK", {"LARGEST": 2, "LARGEST_COMPLEX": 1}),
-    "numpy.ordering.sets": ("comparing or sorting", {"_MOST_COMPARED": 2, "_MOST_KEYS": 1}),
-    "numpy.algebra.signals": ("unrolled taps", {"_UNROLLED_TAPS": 2}),
-    "numpy.ordering.sort_algorithms": (
+    "numpy.linalg.implementations.inline": ("unrolled or LAPACK", {"LARGEST": 2, "LARGEST_COMPLEX": 1}),
+    "numpy.sorting.sets": ("comparing or sorting", {"_MOST_COMPARED": 2, "_MOST_KEYS": 1}),
+    "numpy.signals.convolution": ("unrolled taps", {"_UNROLLED_TAPS": 2}),
+    "numpy.sort_primitives.algorithms": (
         "a network, ranks, a radix sort or merging; selection in blocks",
         {
             "_LONGEST_NETWORK": 2,

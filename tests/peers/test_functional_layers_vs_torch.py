@@ -10,7 +10,15 @@ import torch
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.nn.layer_cases import CONSTANTS, TABLES, VARIABLES, cotangent, run, used, values_and_gradients
+from tests.nn.functional.layer_cases import (
+    CONSTANTS,
+    TABLES,
+    VARIABLES,
+    cotangent,
+    run,
+    used,
+    values_and_gradients,
+)
 from tests.numpy.tables import normal
 from tracejit.nn import functional as F
 

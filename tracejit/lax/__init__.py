@@ -1,5 +1,7 @@
 """Operations close to the primitives, and control flow."""
 
+from tracejit.control_flow import cond, fori_loop, scan, switch, while_loop
+from tracejit.control_flow import map_rows as map
 from tracejit.lax.arithmetic import (
     bitcast_convert_type,
     clamp,
@@ -31,8 +33,6 @@ from tracejit.lax.collectives import (
     psum_scatter,
     with_sharding_constraint,
 )
-from tracejit.lax.control_flow import cond, fori_loop, scan, switch, while_loop
-from tracejit.lax.control_flow import map_rows as map
 from tracejit.lax.convolutions import (
     ConvDimensionNumbers,
     conv,
@@ -66,8 +66,7 @@ from tracejit.lax.layout import (
 )
 from tracejit.lax.sorting import sort, sort_key_val, top_k
 from tracejit.lax.windows import cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_window
-from tracejit.numpy.algebra.products import Precision
-from tracejit.numpy.creation import full
+from tracejit.numpy.creation.filled import full
 from tracejit.numpy.elementwise.arithmetic import absolute as abs
 from tracejit.numpy.elementwise.arithmetic import add, sign, square
 from tracejit.numpy.elementwise.arithmetic import fmod as rem
@@ -82,6 +81,7 @@ from tracejit.numpy.elementwise.complex_numbers import from_parts as complex
 from tracejit.numpy.elementwise.complex_numbers import imag, real
 from tracejit.numpy.elementwise.elementary import cos, exp, expm1, log, log1p, sin, sqrt, tanh
 from tracejit.numpy.manipulation.shapes import broadcast_shapes
+from tracejit.numpy.products.matrix_products import Precision
 
 # fmt: off
 __all__ = [

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.numpy.algebra.products import as_preferred, factors, rounding
 from tracejit.numpy.arguments import static_int, static_ints
 from tracejit.numpy.elementwise import arithmetic, logic
 from tracejit.numpy.elementwise.bits import reinterpreted
 from tracejit.numpy.elementwise.elementary import float_function
 from tracejit.numpy.operands import ArrayLike, cast_with_warning, pair, shape_of, unified
+from tracejit.numpy.products.matrix_products import as_preferred, factors, rounding
 from tracejit.primitives import elementwise, products
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tracejit.lax.sliding import Margins, margins, positive_per_axis, span
-from tracejit.numpy.algebra.products import as_preferred, factors, rounding
 from tracejit.numpy.arguments import is_sequence, require_choice, static_int, static_ints
 from tracejit.numpy.manipulation.shapes import flip, swapaxes
 from tracejit.numpy.operands import ArrayLike, permuted, shape_of
+from tracejit.numpy.products.matrix_products import as_preferred, factors, rounding
 from tracejit.primitives.fused.convolution import convolution
 from tracejit.primitives.views import inverse_permutation, move_axis, reshaped
 from tracejit.trace.array import Array

@@ -6,12 +6,12 @@ import builtins
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.numpy import creation
 from tracejit.numpy.arguments import one_axis, several_axes, static_int, static_ints, static_shape
+from tracejit.numpy.creation import filled
 from tracejit.numpy.indexing.reading import as_start, from_front
 from tracejit.numpy.manipulation import joining, shapes
-from tracejit.numpy.manipulation.padding import pad_with
 from tracejit.numpy.operands import ArrayLike, cast, permuted, place, promoted, shape_of, sliced
+from tracejit.numpy.padding import pad_with
 from tracejit.primitives import views
 from tracejit.primitives.indexing import clamp_starts, gather, scatter
 from tracejit.primitives.views import reshaped
@@ -25,7 +25,7 @@ from tracejit.trace.types import Shape
 
 def full_like(x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
     """An array filled with `fill_value`, with the shape and the dtype of `x` by default."""
-    return creation.full_like(x, fill_value, dtype, shape)
+    return filled.full_like(x, fill_value, dtype, shape)
 
 
 def broadcasted_iota(dtype: Any, shape: Any, dimension: int) -> Array:

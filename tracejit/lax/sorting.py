@@ -7,7 +7,7 @@ from typing import Any
 
 from tracejit.numpy.arguments import one_axis, static_int
 from tracejit.numpy.operands import ArrayLike
-from tracejit.numpy.ordering.sort_primitives import picked, sort_together, top_positions
+from tracejit.numpy.sort_primitives.declarations import picked, sort_together, top_positions
 from tracejit.primitives.views import move_axis
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array

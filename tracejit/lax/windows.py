@@ -10,8 +10,8 @@ from typing import Any
 
 from tracejit import tree
 from tracejit.api.vmap import vmap
+from tracejit.control_flow import fori_loop
 from tracejit.lax import layout
-from tracejit.lax.control_flow import fori_loop
 from tracejit.lax.sliding import Sliding, margins, positive_per_axis, reduce_each, span
 from tracejit.numpy.arguments import one_axis
 from tracejit.numpy.elementwise import arithmetic, logic

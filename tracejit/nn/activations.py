@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from tracejit.numpy.arguments import one_axis, static_shape
-from tracejit.numpy.creation import chosen_dtype
+from tracejit.numpy.creation.filled import chosen_dtype
 from tracejit.numpy.elementwise.arithmetic import clip, maximum
 from tracejit.numpy.elementwise.elementary import LOG_2, Unary, with_slope
 from tracejit.numpy.elementwise.logic import where

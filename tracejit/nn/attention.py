@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.nn.normalization import logsumexp
 from tracejit.numpy.arguments import require_choice, static_ints
-from tracejit.numpy.creation import positions
+from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.indexing.selection import integers
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, multiplied, place, widened
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.fused.attention import attend
 from tracejit.primitives.views import reshaped
+from tracejit.scipy.special.log_sum_exp import logsumexp
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array

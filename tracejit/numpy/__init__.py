@@ -25,25 +25,7 @@ from numpy import (
 )
 
 from tracejit.numpy import fft, linalg
-from tracejit.numpy.algebra.calculus import diff, ediff1d, gradient, polyval, trapezoid
-from tracejit.numpy.algebra.contractions import einsum, einsum_path
-from tracejit.numpy.algebra.polynomial_fitting import polyfit, roots
-from tracejit.numpy.algebra.polynomials import poly, polyadd, polyder, polydiv, polyint, polymul, polysub
-from tracejit.numpy.algebra.products import (
-    cross,
-    dot,
-    inner,
-    kron,
-    matmul,
-    matvec,
-    outer,
-    tensordot,
-    vdot,
-    vecdot,
-    vecmat,
-)
-from tracejit.numpy.algebra.signals import bartlett, blackman, convolve, correlate, hamming, hanning, unwrap
-from tracejit.numpy.creation import (
+from tracejit.numpy.creation.filled import (
     arange,
     array,
     asarray,
@@ -61,6 +43,29 @@ from tracejit.numpy.creation import (
     ones_like,
     zeros,
     zeros_like,
+)
+from tracejit.numpy.creation.matrices import (
+    diag,
+    diag_indices,
+    diag_indices_from,
+    diagflat,
+    diagonal,
+    eye,
+    identity,
+    indices,
+    ix_,
+    meshgrid,
+    mgrid,
+    ogrid,
+    trace,
+    tri,
+    tril,
+    tril_indices,
+    tril_indices_from,
+    triu,
+    triu_indices,
+    triu_indices_from,
+    vander,
 )
 from tracejit.numpy.elementwise.arithmetic import (
     absolute,
@@ -173,7 +178,6 @@ from tracejit.numpy.elementwise.logic import (
     signbit,
     where,
 )
-from tracejit.numpy.indexing.masks import compress, extract, place, trim_zeros
 from tracejit.numpy.indexing.selection import (
     choose,
     fill_diagonal,
@@ -184,6 +188,7 @@ from tracejit.numpy.indexing.selection import (
     take_along_axis,
     unravel_index,
 )
+from tracejit.numpy.indexing.splicing import c_, delete, insert, r_
 from tracejit.numpy.interop.dlpack import from_dlpack
 from tracejit.numpy.interop.storage import load, save, savez
 from tracejit.numpy.manipulation.bit_packing import packbits, unpackbits
@@ -208,30 +213,6 @@ from tracejit.numpy.manipulation.joining import (
     vsplit,
     vstack,
 )
-from tracejit.numpy.manipulation.matrices import (
-    diag,
-    diag_indices,
-    diag_indices_from,
-    diagflat,
-    diagonal,
-    eye,
-    identity,
-    indices,
-    ix_,
-    meshgrid,
-    mgrid,
-    ogrid,
-    trace,
-    tri,
-    tril,
-    tril_indices,
-    tril_indices_from,
-    triu,
-    triu_indices,
-    triu_indices_from,
-    vander,
-)
-from tracejit.numpy.manipulation.padding import pad
 from tracejit.numpy.manipulation.shapes import (
     atleast_1d,
     atleast_2d,
@@ -257,32 +238,25 @@ from tracejit.numpy.manipulation.shapes import (
     swapaxes,
     transpose,
 )
-from tracejit.numpy.manipulation.splicing import c_, delete, insert, r_
 from tracejit.numpy.namespace import API_VERSION as __array_api_version__
 from tracejit.numpy.namespace import namespace_info as __array_namespace_info__
-from tracejit.numpy.ordering.searching import (
-    argwhere,
-    bincount,
-    digitize,
-    flatnonzero,
-    interp,
-    nonzero,
-    searchsorted,
+from tracejit.numpy.padding import pad
+from tracejit.numpy.polynomials.coefficients import poly, polyadd, polyder, polydiv, polyint, polymul, polysub
+from tracejit.numpy.polynomials.fitting import polyfit, roots
+from tracejit.numpy.products.einsum import einsum, einsum_path
+from tracejit.numpy.products.matrix_products import (
+    cross,
+    dot,
+    inner,
+    kron,
+    matmul,
+    matvec,
+    outer,
+    tensordot,
+    vdot,
+    vecdot,
+    vecmat,
 )
-from tracejit.numpy.ordering.sets import (
-    intersect1d,
-    isin,
-    setdiff1d,
-    setxor1d,
-    union1d,
-    unique,
-    unique_all,
-    unique_counts,
-    unique_inverse,
-    unique_values,
-)
-from tracejit.numpy.ordering.sorting import argpartition, argsort, lexsort, partition, sort, sort_complex
-from tracejit.numpy.reducing.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
 from tracejit.numpy.reducing.nan_reductions import (
     nanargmax,
     nanargmin,
@@ -295,14 +269,6 @@ from tracejit.numpy.reducing.nan_reductions import (
     nanstd,
     nansum,
     nanvar,
-)
-from tracejit.numpy.reducing.quantiles import (
-    median,
-    nanmedian,
-    nanpercentile,
-    nanquantile,
-    percentile,
-    quantile,
 )
 from tracejit.numpy.reducing.reductions import (
     all,
@@ -320,7 +286,6 @@ from tracejit.numpy.reducing.reductions import (
     ptp,
     sum,
 )
-from tracejit.numpy.reducing.statistics import average, corrcoef, cov, mean, std, var
 from tracejit.numpy.scalar_types import (
     bfloat16,
     bool_,
@@ -349,6 +314,49 @@ from tracejit.numpy.scalar_types import (
     uint16,
     uint32,
     uint64,
+)
+from tracejit.numpy.signals.convolution import (
+    bartlett,
+    blackman,
+    convolve,
+    correlate,
+    hamming,
+    hanning,
+    unwrap,
+)
+from tracejit.numpy.signals.differences import diff, ediff1d, gradient, polyval, trapezoid
+from tracejit.numpy.sorting.masks import compress, extract, place, trim_zeros
+from tracejit.numpy.sorting.searching import (
+    argwhere,
+    bincount,
+    digitize,
+    flatnonzero,
+    interp,
+    nonzero,
+    searchsorted,
+)
+from tracejit.numpy.sorting.sets import (
+    intersect1d,
+    isin,
+    setdiff1d,
+    setxor1d,
+    union1d,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
+from tracejit.numpy.sorting.sorts import argpartition, argsort, lexsort, partition, sort, sort_complex
+from tracejit.numpy.statistics.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
+from tracejit.numpy.statistics.moments import average, corrcoef, cov, mean, std, var
+from tracejit.numpy.statistics.quantiles import (
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
 )
 from tracejit.numpy.vectorizing import apply_along_axis, fromfunction, piecewise, vectorize
 from tracejit.trace.array import Array

@@ -8,17 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy import creation, namespace, scalar_operators
-from tracejit.numpy.algebra import products
+from tracejit.numpy import namespace, scalar_operators
 from tracejit.numpy.arguments import is_sequence
+from tracejit.numpy.creation import filled, matrices
 from tracejit.numpy.elementwise import arithmetic, complex_numbers, logic
 from tracejit.numpy.elementwise.bits import reinterpreted
-from tracejit.numpy.indexing import masks, reading, selection
+from tracejit.numpy.indexing import reading, selection
 from tracejit.numpy.indexing.updates import Indexer
 from tracejit.numpy.interop import augmented, dispatch, dlpack
-from tracejit.numpy.manipulation import joining, matrices, shapes
-from tracejit.numpy.ordering import searching, sorting
-from tracejit.numpy.reducing import reductions, statistics
+from tracejit.numpy.manipulation import joining, shapes
+from tracejit.numpy.products import matrix_products
+from tracejit.numpy.reducing import reductions
+from tracejit.numpy.sorting import masks, searching, sorts
+from tracejit.numpy.statistics import moments
 from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -39,7 +41,7 @@ _REFLECTED: dict[str, Callable[[Any, Any], Any]] = {
     "mod": arithmetic.remainder,
     "divmod": arithmetic.divmod,
     "pow": arithmetic.power,
-    "matmul": products.matmul,
+    "matmul": matrix_products.matmul,
     "and": logic.bitwise_and,
     "or": logic.bitwise_or,
     "xor": logic.bitwise_xor,
@@ -89,7 +91,7 @@ def _transpose(self: Array, *axes: Any) -> Array:
 
 def _astype(self: Array, dtype: Any, copy: bool = False, device: namespace.DeviceLike = None) -> Array:
     """The values in another dtype."""
-    return creation.astype(self, dtype, copy=copy, device=device)
+    return filled.astype(self, dtype, copy=copy, device=device)
 
 
 def _not_whole(x: Array, target: np.dtype) -> ValueError:
@@ -111,17 +113,17 @@ def _view(self: Array, dtype: Any) -> Array:
         result = complex_numbers.from_parts(parts[..., 0::2], parts[..., 1::2])
         return result if self.ndim else result[0]
     x, bits = (
-        creation.astype(self, np.uint8) if self.dtype == dtypes.BOOL else self,
+        filled.astype(self, np.uint8) if self.dtype == dtypes.BOOL else self,
         dtypes.UINT8 if target == dtypes.BOOL else target,
     )
     if x.itemsize != bits.itemsize and (not x.ndim or x.shape[-1] * x.itemsize % bits.itemsize):
         raise _not_whole(self, target)
     if x.itemsize == bits.itemsize:
-        return creation.astype(reinterpreted("view", x, bits), target)
+        return filled.astype(reinterpreted("view", x, bits), target)
     count = x.shape[-1] * x.itemsize // bits.itemsize
     if x.itemsize < bits.itemsize:
         x = shapes.reshape(x, (*x.shape[:-1], count, bits.itemsize // x.itemsize))
-    return creation.astype(shapes.reshape(reinterpreted("view", x, bits), (*self.shape[:-1], count)), target)
+    return filled.astype(shapes.reshape(reinterpreted("view", x, bits), (*self.shape[:-1], count)), target)
 
 
 def _view_method(self: Array, dtype: Any = None, *more: Any) -> Array:
@@ -173,15 +175,15 @@ _METHODS: dict[str, Any] = {
 }
 _NAMESAKES: list[Callable[..., Any]] = [
     *(complex_numbers.conjugate, searching.nonzero, searching.searchsorted, selection.choose, selection.take),
-    *(arithmetic.clip, arithmetic.round, creation.copy, joining.repeat, matrices.diagonal, matrices.trace),
+    *(arithmetic.clip, arithmetic.round, filled.copy, joining.repeat, matrices.diagonal, matrices.trace),
     *(
-        products.dot,
+        matrix_products.dot,
         shapes.ravel,
         shapes.squeeze,
         shapes.swapaxes,
-        statistics.mean,
-        statistics.std,
-        statistics.var,
+        moments.mean,
+        moments.std,
+        moments.var,
     ),
     *(
         reductions.all,
@@ -191,7 +193,7 @@ _NAMESAKES: list[Callable[..., Any]] = [
         reductions.cumprod,
         reductions.cumsum,
     ),
-    *(sorting.argpartition, sorting.argsort, sorting.sort),
+    *(sorts.argpartition, sorts.argsort, sorts.sort),
     *(reductions.max, reductions.min, reductions.prod, reductions.ptp, reductions.sum),
 ]
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from tracejit.api.vmap import vmap
 from tracejit.numpy.arguments import one_axis, static_shape
-from tracejit.numpy.creation import asarray, zeros_like
+from tracejit.numpy.creation.filled import asarray, zeros_like
+from tracejit.numpy.creation.matrices import indices
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.manipulation.matrices import indices
 from tracejit.numpy.operands import ArrayLike, as_bool, common_shape, conform, stretch
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array

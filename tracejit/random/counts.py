@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.api.jit.jitted import jit
-from tracejit.lax.control_flow import cond, while_loop
+from tracejit.control_flow import cond, while_loop
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
 from tracejit.primitives.elementwise import exp, floor, log, log1p, sqrt, stop_gradient
@@ -19,8 +19,8 @@ from tracejit.random.keys import one_key
 from tracejit.random.parameters import Sizes, float_dtype, result_dtype
 from tracejit.random.rejection import first_accepted, open_uniform, wide_parameters
 from tracejit.random.threefry import random_bits
-from tracejit.scipy.each_element import each_element
-from tracejit.scipy.stirling import log_beta_kernel, log_gamma_kernel
+from tracejit.scipy.special.each_element import each_element
+from tracejit.scipy.special.stirling import log_beta_kernel, log_gamma_kernel
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT64, INTEGER, KEY

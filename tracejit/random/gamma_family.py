@@ -26,9 +26,9 @@ from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import Sizes, float_dtype, require_broadcast, result_shape
 from tracejit.random.rejection import first_accepted, open_uniform, wide_parameters
 from tracejit.random.threefry import random_bits
-from tracejit.scipy.each_element import each_element
-from tracejit.scipy.incomplete import gammainc
-from tracejit.scipy.stirling import log_gamma_kernel
+from tracejit.scipy.special.each_element import each_element
+from tracejit.scipy.special.incomplete import gammainc
+from tracejit.scipy.special.stirling import log_gamma_kernel
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64, KEY

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.lax.control_flow import cond
+from tracejit.control_flow import cond
 from tracejit.numpy.arguments import static_shape
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, common_shape, conform, shape_of, stretch

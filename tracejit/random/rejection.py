@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.lax.control_flow import while_loop
+from tracejit.control_flow import while_loop
 from tracejit.numpy.operands import ArrayLike, cast, conform, stretch
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.random.parameters import result_shape

@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from tracejit.numpy.arguments import one_axis, static_int
-from tracejit.numpy.creation import asarray, positions
+from tracejit.numpy.creation.filled import asarray, positions
 from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
-from tracejit.numpy.ordering.searching import searchsorted
-from tracejit.numpy.ordering.sort_primitives import sort_together, top_positions
+from tracejit.numpy.sort_primitives.declarations import sort_together, top_positions
+from tracejit.numpy.sorting.searching import searchsorted
 from tracejit.primitives.elementwise import log
 from tracejit.primitives.views import reshaped
 from tracejit.random.discrete import noise_dtype, ranking_noise

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.lax.control_flow import fori_loop
+from tracejit.control_flow import fori_loop
 from tracejit.numpy.elementwise.arithmetic import clip, maximum, minimum
 from tracejit.numpy.elementwise.elementary import polynomial
 from tracejit.numpy.elementwise.logic import where

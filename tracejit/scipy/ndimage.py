@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, require_choice, static_int
-from tracejit.numpy.creation import asarray
+from tracejit.numpy.creation.filled import asarray
 from tracejit.numpy.elementwise.arithmetic import clip
 from tracejit.numpy.elementwise.logic import isfinite, where
 from tracejit.numpy.operands import ArrayLike, cast, common_shape, conform, widened

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy import fft
-from tracejit.numpy.algebra.products import rounding
 from tracejit.numpy.arguments import Axis, require_choice, several_axes
 from tracejit.numpy.elementwise.arithmetic import rint
-from tracejit.numpy.manipulation.padding import pad
 from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, promoted, sliced
+from tracejit.numpy.padding import pad
+from tracejit.numpy.products.matrix_products import rounding
 from tracejit.primitives.fused.convolution import convolution
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.lax.control_flow import while_loop
+from tracejit.control_flow import while_loop
 from tracejit.numpy import concatenate, flatnonzero, searchsorted, unique, where
 from tracejit.numpy.operands import cast
 from tracejit.primitives import views

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.lax.control_flow import scan
+from tracejit.control_flow import scan
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast
-from tracejit.numpy.ordering.sort_primitives import numbering, sort
+from tracejit.numpy.sort_primitives.declarations import numbering, sort
 from tracejit.primitives import views
 from tracejit.primitives.indexing import scatter
 from tracejit.primitives.views import reshaped

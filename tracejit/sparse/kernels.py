@@ -11,7 +11,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from tracejit.lax.control_flow import cond, fori_loop, scan, while_loop
+from tracejit.control_flow import cond, fori_loop, scan, while_loop
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, place
 from tracejit.primitives import views

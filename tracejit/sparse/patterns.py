@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation import positions
+from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast
 from tracejit.runtime.buffers import aligned_empty

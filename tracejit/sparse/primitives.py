@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.lax.control_flow import scan
+from tracejit.control_flow import scan
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, widened
 from tracejit.primitives import views

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tracejit.nn.normalization import less_peak, log_softmax, logmeanexp, logsumexp
 from tracejit.numpy.elementwise.elementary import logaddexp
 from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.operands import constant, widened
 from tracejit.primitives.elementwise import add, div, exp, log, mul, select, stop_gradient, sub
 from tracejit.primitives.reductions import reduce_max, reduce_sum
 from tracejit.primitives.views import Axes
+from tracejit.scipy.special.log_sum_exp import less_peak, log_softmax, logmeanexp, logsumexp
 from tracejit.trace.array import Array
 from tracejit.transforms.stabilize.terms import Term
 

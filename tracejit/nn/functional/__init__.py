@@ -22,22 +22,6 @@ from tracejit.nn.functional.activations import (
     tanhshrink,
 )
 from tracejit.nn.functional.attention import multi_head_attention_forward, scaled_dot_product_attention
-from tracejit.nn.functional.class_losses import (
-    cross_entropy,
-    multi_margin_loss,
-    multilabel_margin_loss,
-    multilabel_soft_margin_loss,
-    nll_loss,
-)
-from tracejit.nn.functional.convolutions import (
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_transpose1d,
-    conv_transpose2d,
-    conv_transpose3d,
-)
-from tracejit.nn.functional.ctc import ctc_loss
 from tracejit.nn.functional.distances import cosine_similarity, normalize, pairwise_distance
 from tracejit.nn.functional.dropouts import (
     alpha_dropout,
@@ -47,15 +31,42 @@ from tracejit.nn.functional.dropouts import (
     feature_alpha_dropout,
 )
 from tracejit.nn.functional.embeddings import embedding, embedding_bag
-from tracejit.nn.functional.margin_losses import (
+from tracejit.nn.functional.losses.classification import (
+    cross_entropy,
+    multi_margin_loss,
+    multilabel_margin_loss,
+    multilabel_soft_margin_loss,
+    nll_loss,
+)
+from tracejit.nn.functional.losses.ctc import ctc_loss
+from tracejit.nn.functional.losses.margins import (
     cosine_embedding_loss,
     hinge_embedding_loss,
     margin_ranking_loss,
     soft_margin_loss,
     triplet_margin_loss,
 )
+from tracejit.nn.functional.losses.regression import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    poisson_nll_loss,
+    smooth_l1_loss,
+)
 from tracejit.nn.functional.normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
-from tracejit.nn.functional.pooling import (
+from tracejit.nn.functional.projections import bilinear, in_projection, in_projection_packed, linear
+from tracejit.nn.functional.spatial.convolutions import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from tracejit.nn.functional.spatial.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -73,20 +84,9 @@ from tracejit.nn.functional.pooling import (
     max_unpool2d,
     max_unpool3d,
 )
-from tracejit.nn.functional.projections import bilinear, in_projection, in_projection_packed, linear
-from tracejit.nn.functional.rearranging import fold, pad, pixel_shuffle, pixel_unshuffle, unfold
-from tracejit.nn.functional.regression_losses import (
-    binary_cross_entropy,
-    binary_cross_entropy_with_logits,
-    huber_loss,
-    kl_div,
-    l1_loss,
-    mse_loss,
-    poisson_nll_loss,
-    smooth_l1_loss,
-)
-from tracejit.nn.functional.resizing import interpolate
-from tracejit.nn.functional.sampling import grid_sample
+from tracejit.nn.functional.spatial.rearranging import fold, pad, pixel_shuffle, pixel_unshuffle, unfold
+from tracejit.nn.functional.spatial.resizing import interpolate
+from tracejit.nn.functional.spatial.sampling import grid_sample
 
 __all__ = [
     "adaptive_avg_pool1d",

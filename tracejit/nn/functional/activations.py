@@ -6,15 +6,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.nn import activations, normalization
+from tracejit.nn import activations
 from tracejit.nn.functional.validation import beside, floats, indices, require, require_classes
 from tracejit.numpy.arguments import one_axis, require_choice, static_int
-from tracejit.numpy.creation import asarray
+from tracejit.numpy.creation.filled import asarray
 from tracejit.numpy.elementwise import elementary
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.primitives.elementwise import expm1
 from tracejit.primitives.views import reshaped
+from tracejit.scipy.special import log_sum_exp
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -132,17 +133,17 @@ def softmax(input: ArrayLike, dim: int | None = None, _stacklevel: int = 3, dtyp
 
     Without `dim`, that is axis 0 of an input with 1 or 3 axes, and axis 1 of any other.
     """
-    return _along("softmax", normalization.softmax, input, dim, dtype)
+    return _along("softmax", log_sum_exp.softmax, input, dim, dtype)
 
 
 def softmin(input: ArrayLike, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Array:
     """The `softmax` of `-input`."""
-    return _along("softmin", lambda x, axis: normalization.softmax(-x, axis), input, dim, dtype)
+    return _along("softmin", lambda x, axis: log_sum_exp.softmax(-x, axis), input, dim, dtype)
 
 
 def log_softmax(input: ArrayLike, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that rounds to 0."""
-    return _along("log_softmax", normalization.log_softmax, input, dim, dtype)
+    return _along("log_softmax", log_sum_exp.log_softmax, input, dim, dtype)
 
 
 def one_hot(tensor: Any, num_classes: int = -1) -> Array:

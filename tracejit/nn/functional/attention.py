@@ -16,14 +16,14 @@ from tracejit.nn.functional.validation import (
     require_probability,
     require_shape,
 )
-from tracejit.nn.normalization import softmax
 from tracejit.numpy.arguments import static_int
-from tracejit.numpy.creation import positions
+from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.manipulation.joining import concatenate
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, stretch
 from tracejit.primitives.fused.attention import attend
 from tracejit.primitives.views import reshaped
+from tracejit.scipy.special.log_sum_exp import softmax
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array

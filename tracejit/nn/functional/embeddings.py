@@ -9,7 +9,7 @@ from typing import Any
 from tracejit.nn.functional.distances import length
 from tracejit.nn.functional.validation import indices, parameter, require, require_layout
 from tracejit.numpy.arguments import require_choice, static_int
-from tracejit.numpy.creation import positions
+from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.arithmetic import maximum
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.indexing.selection import take_along_axis

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.nn.functional.validation import require_layout, require_shape
-from tracejit.numpy.algebra.products import inner, vecdot
 from tracejit.numpy.manipulation.joining import split
 from tracejit.numpy.operands import ArrayLike, multiplied, stretch
+from tracejit.numpy.products.matrix_products import inner, vecdot
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located

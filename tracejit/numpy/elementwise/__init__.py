@@ -1,1 +1,1 @@
-"""Functions of each element."""
+"""Element-wise functions, which NumPy calls ufuncs."""

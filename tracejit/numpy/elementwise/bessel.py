@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from tracejit.numpy.arguments import static_int
-from tracejit.numpy.creation import positions
+from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.elementary import polynomial
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, stretch, widened

@@ -234,7 +234,7 @@ def where(
     With the condition alone, this is `nonzero`.
     """
     if x is None and y is None:
-        from tracejit.numpy.ordering.searching import nonzero
+        from tracejit.numpy.sorting.searching import nonzero
 
         return nonzero(condition, size=size, fill_value=fill_value)
     if x is None or y is None or size is not None or fill_value is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.numpy.arguments import Axis, several_axes, static_int
-from tracejit.numpy.creation import chosen_dtype, positions
+from tracejit.numpy.creation.filled import chosen_dtype, positions
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.manipulation.joining import roll
 from tracejit.numpy.namespace import DeviceLike, on_device

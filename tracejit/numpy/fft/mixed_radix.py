@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from tracejit.numpy.creation import positions
+from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, permuted
 from tracejit.primitives import elementwise, views

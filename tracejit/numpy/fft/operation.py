@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation import positions
+from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.complex_numbers import from_parts, on_parts
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.fft import in_lanes, mixed_radix
+from tracejit.numpy.fft import butterflies, mixed_radix
 from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.operands import cast, sliced
 from tracejit.primitives import views
@@ -87,15 +87,15 @@ def _axis_by_axis(
 
     *others, last = axes
     sign = SIGNS[kind]
-    halves = halves and length % 2 == 0 and in_lanes.takes(length // 2, x.size // x.shape[last])
+    halves = halves and length % 2 == 0 and butterflies.takes(length // 2, x.size // x.shape[last])
     if kind == "rfftn" and halves:
-        x = along(x, last, in_lanes.whole_lines, kind, length)
+        x = along(x, last, butterflies.whole_lines, kind, length)
     elif kind == "rfftn":
         x = resized(along(cast(x, dtypes.WHOLE[x.dtype]), last, transform, sign), last, length // 2 + 1)
     for axis in others:
         x = along(x, axis, transform, sign)
     if kind == "irfftn" and halves:
-        return along(resized(x, last, length // 2 + 1), last, in_lanes.whole_lines, kind, length)
+        return along(resized(x, last, length // 2 + 1), last, butterflies.whole_lines, kind, length)
     if kind == "irfftn":
         whole = resized(_with_mirror_images(x, last, length, 2.0), last, length)
         return along(whole, last, transform, sign).real
@@ -109,7 +109,7 @@ def in_products(x: Array, kind: str, axes: Axes, length: int) -> Array:
 
 def in_butterflies(x: Array, kind: str, axes: Axes, length: int) -> Array:
     """The transform by the CPU's kernel. No length may have a prime factor above 13."""
-    return _axis_by_axis(x, kind, axes, length, in_lanes.transform, halves=True)
+    return _axis_by_axis(x, kind, axes, length, butterflies.transform, halves=True)
 
 
 @dataclasses.dataclass(frozen=True)

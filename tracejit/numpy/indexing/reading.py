@@ -10,7 +10,7 @@ import numpy as np
 
 from tracejit.numpy import blocks
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.creation import positions
+from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.indexing.index_parsing import Index, entries_of, is_mask, parse
 from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import cast, conform, constant, permuted, place, stretch

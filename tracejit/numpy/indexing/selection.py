@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import refuse_out, require_choice, static_shape
-from tracejit.numpy.creation import asarray, positions
+from tracejit.numpy.creation.filled import asarray, positions
 from tracejit.numpy.elementwise.arithmetic import clip
 from tracejit.numpy.indexing.reading import MODES, as_start, bounded_start, filler, from_front, read
 from tracejit.numpy.indexing.update_values import stored

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation import asarray, positions
+from tracejit.numpy.creation.filled import asarray, positions
 from tracejit.numpy.elementwise.arithmetic import maximum, minimum
 from tracejit.numpy.operands import (
     beside_float16,
@@ -108,9 +108,7 @@ def _group_numbers(vectors: Sequence[Array]) -> Array:
     if count <= _MOST_PAIRED:
         equal = [place(x, (count, count), (0,)) == place(x, (count, count), (1,)) for x in vectors]
         return argmax(functools.reduce(elementwise.bitwise_and, equal), axis=1)
-    from tracejit.numpy.ordering.sort_primitives import (
-        sort,  # It needs `take`, whose module imports this one.
-    )
+    from tracejit.numpy.sort_primitives.declarations import sort
 
     *ordered, order = sort(*vectors, positions(count), keys=len(vectors))
     changes = functools.reduce(elementwise.bitwise_or, [x != delayed(x, 0, 1, 0, False) for x in ordered])

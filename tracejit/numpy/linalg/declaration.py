@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.linalg.inline import LARGEST, LARGEST_COMPLEX
-from tracejit.numpy.linalg.lapack import require_32_bit_sizes
+from tracejit.numpy.linalg.implementations.inline import LARGEST, LARGEST_COMPLEX
+from tracejit.numpy.linalg.implementations.lapack import require_32_bit_sizes
 from tracejit.numpy.linalg.stacks import is_complex
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.higher_order.calls import Multiple

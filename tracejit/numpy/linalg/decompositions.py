@@ -23,8 +23,8 @@ from tracejit.numpy.linalg.stacks import (
     take_rows,
 )
 from tracejit.numpy.operands import ArrayLike
-from tracejit.numpy.ordering.sorting import argsort
 from tracejit.numpy.reducing.vector_norms import inverse_scale
+from tracejit.numpy.sorting.sorts import argsort
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.indexing.selection import put_along_axis
-from tracejit.numpy.linalg import inline, lapack, loops, references
 from tracejit.numpy.linalg.declaration import declare, single
+from tracejit.numpy.linalg.implementations import inline, lapack, loops, references
 from tracejit.numpy.linalg.stacks import (
     adjoint,
     below,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.numpy.algebra import products
 from tracejit.numpy.arguments import one_axis, require_rank
-from tracejit.numpy.manipulation import matrices
+from tracejit.numpy.creation import matrices
 from tracejit.numpy.operands import ArrayLike
+from tracejit.numpy.products import matrix_products
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
@@ -18,7 +18,7 @@ def matmul(
     x1: ArrayLike, x2: ArrayLike, /, *, precision: Any = None, preferred_element_type: Any = None
 ) -> Array:
     """`x1 @ x2`."""
-    return products.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
+    return matrix_products.matmul(x1, x2, precision=precision, preferred_element_type=preferred_element_type)
 
 
 def tensordot(
@@ -31,7 +31,7 @@ def tensordot(
     preferred_element_type: Any = None,
 ) -> Array:
     """The sum of products over the last `axes` of `x1` and the first of `x2`, or over two lists of axes."""
-    return products.tensordot(
+    return matrix_products.tensordot(
         x1, x2, axes, precision=precision, preferred_element_type=preferred_element_type
     )
 
@@ -41,7 +41,7 @@ def outer(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x1, x2 = to_array(x1, "outer"), to_array(x2, "outer")
     if x1.ndim != 1 or x2.ndim != 1:
         raise located(ValueError, f"outer: expected two vectors, but got {x1.type} and {x2.type}. Use ravel.")
-    return products.outer(x1, x2)
+    return matrix_products.outer(x1, x2)
 
 
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
@@ -51,7 +51,7 @@ def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Array:
         raise located(
             ValueError, f"cross: expected 3 elements along axis {axis}, but got {x1.type} and {x2.type}."
         )
-    return products.cross(x1, x2, axis=axis)
+    return matrix_products.cross(x1, x2, axis=axis)
 
 
 def diagonal(x: ArrayLike, /, *, offset: int = 0) -> Array:
@@ -96,7 +96,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: Any = None) -> Array:
     def run(start: int, stop: int) -> Array:
         if stop - start == 1:
             return chain[start]
-        return products.matmul(
+        return matrix_products.matmul(
             run(start, splits[start, stop]), run(splits[start, stop], stop), precision=precision
         )
 

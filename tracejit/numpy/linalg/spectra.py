@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.elementwise.arithmetic import minimum
-from tracejit.numpy.linalg import lapack, references
 from tracejit.numpy.linalg.declaration import Rule, declare
 from tracejit.numpy.linalg.factorizations import along_diagonal, mirrored
+from tracejit.numpy.linalg.implementations import lapack, references
 from tracejit.numpy.linalg.solving import general_solve
 from tracejit.numpy.linalg.stacks import (
     adjoint,

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.algebra.products import matmul
 from tracejit.numpy.arguments import require_rank
+from tracejit.numpy.creation.matrices import diagonal
 from tracejit.numpy.indexing.selection import take_along_axis
-from tracejit.numpy.manipulation.matrices import diagonal
 from tracejit.numpy.operands import (
     Kind,
     cast,
@@ -22,6 +21,7 @@ from tracejit.numpy.operands import (
     stretch,
     widened,
 )
+from tracejit.numpy.products.matrix_products import matmul
 from tracejit.primitives import complex_parts, elementwise, views
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array

@@ -18,7 +18,7 @@ from tracejit.numpy.arguments import (
     static_ints,
     static_shape,
 )
-from tracejit.numpy.creation import asarray
+from tracejit.numpy.creation.filled import asarray
 from tracejit.numpy.manipulation.shapes import (
     atleast_1d,
     atleast_2d,

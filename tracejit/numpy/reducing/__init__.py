@@ -1,1 +1,1 @@
-"""Reductions and statistics."""
+"""Sums, products, extrema and norms along axes."""

@@ -10,7 +10,8 @@ import numpy as np
 from tracejit.numpy.arguments import Axis
 from tracejit.numpy.elementwise import logic
 from tracejit.numpy.operands import ArrayLike, constant
-from tracejit.numpy.reducing import reductions, statistics
+from tracejit.numpy.reducing import reductions
+from tracejit.numpy.statistics import moments
 from tracejit.primitives.elementwise import select
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -121,7 +122,7 @@ def nanmean(
     where: ArrayLike | None = None,
 ) -> Array:
     """The mean of the elements that are not NaN."""
-    return statistics.mean(a, axis, dtype, out, keepdims, where=_counted(a, where))
+    return moments.mean(a, axis, dtype, out, keepdims, where=_counted(a, where))
 
 
 def nanvar(
@@ -136,7 +137,7 @@ def nanvar(
 ) -> Array:
     """The variance of the elements that are not NaN. It is NaN unless there are more than `ddof`."""
     counted = _counted(a, where)
-    variance = statistics.var(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
+    variance = moments.var(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
     return logic.where(counted.sum(axis, keepdims=keepdims) > ddof, variance, np.nan)
 
 
@@ -152,5 +153,5 @@ def nanstd(
 ) -> Array:
     """The square root of `nanvar`."""
     counted = _counted(a, where)
-    deviation = statistics.std(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
+    deviation = moments.std(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
     return logic.where(counted.sum(axis, keepdims=keepdims) > ddof, deviation, np.nan)

@@ -3,8 +3,7 @@
 The `overwrite_*`, `check_finite`, `debug`, `turbo` and `lwork` arguments are accepted, and change nothing.
 """
 
-from tracejit.scipy.linalg.exponential import expm
-from tracejit.scipy.linalg.factors import (
+from tracejit.scipy.linalg.decompositions import (
     cho_factor,
     cho_solve,
     cholesky,
@@ -19,7 +18,8 @@ from tracejit.scipy.linalg.factors import (
     solve_triangular,
     svd,
 )
-from tracejit.scipy.linalg.patterns import block_diag, toeplitz
+from tracejit.scipy.linalg.exponential import expm
+from tracejit.scipy.linalg.special_matrices import block_diag, toeplitz
 
 __all__ = [
     "block_diag",

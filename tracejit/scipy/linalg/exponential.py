@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from tracejit.api.arguments import as_count
-from tracejit.lax.control_flow import cond, fori_loop
+from tracejit.control_flow import cond, fori_loop
 from tracejit.numpy import ceil, exp2, floor, log2, maximum
 from tracejit.numpy.linalg.stacks import (
     as_column,

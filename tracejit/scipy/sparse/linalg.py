@@ -7,7 +7,7 @@ from typing import Any
 
 from tracejit import tree
 from tracejit.api.arguments import Function, flatten_arrays, is_array_like
-from tracejit.lax.control_flow import while_loop
+from tracejit.control_flow import while_loop
 from tracejit.lax.implicit import custom_linear_solve, custom_root
 from tracejit.numpy import ceil, finfo, isfinite, matmul, maximum, where, zeros_like
 from tracejit.numpy.linalg.stacks import (

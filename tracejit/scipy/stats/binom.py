@@ -7,8 +7,8 @@ import math
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import unified
 from tracejit.primitives.elementwise import exp, log1p
-from tracejit.scipy.densities import beta_density, log_beta_density
 from tracejit.scipy.special import xlog1py, xlogy
+from tracejit.scipy.special.densities import beta_density, log_beta_density
 from tracejit.scipy.stats.formulas import Value, double_formula, not_a_count
 from tracejit.trace.array import Array
 

@@ -7,7 +7,7 @@ import math
 from tracejit.numpy.elementwise.elementary import arctan2
 from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import log, log1p, tan
-from tracejit.scipy.partials import with_partials
+from tracejit.scipy.special.partials import with_partials
 from tracejit.scipy.stats.formulas import Value, formula, log_probability, rescaled
 from tracejit.trace.array import Array
 

@@ -10,9 +10,9 @@ from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import log, stop_gradient
 from tracejit.primitives.views import reshaped
-from tracejit.scipy.densities import exp_or_zero, log_gamma_density
-from tracejit.scipy.gamma_functions import positive_betaln
 from tracejit.scipy.special import xlog1py, xlogy
+from tracejit.scipy.special.densities import exp_or_zero, log_gamma_density
+from tracejit.scipy.special.gamma_functions import positive_betaln
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64, HALF
 from tracejit.trace.errors import located

@@ -6,8 +6,8 @@ import math
 
 from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import exp, expm1, log, log1p
-from tracejit.scipy.densities import exp_or_zero
-from tracejit.scipy.partials import with_partials
+from tracejit.scipy.special.densities import exp_or_zero
+from tracejit.scipy.special.partials import with_partials
 from tracejit.scipy.stats.formulas import (
     Value,
     double_formula,

@@ -12,7 +12,7 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, common_kind, common_shape, conform, constant, unified
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import floor, log, log1p
-from tracejit.scipy.partials import mul_no_nan, quotient, with_partials
+from tracejit.scipy.special.partials import mul_no_nan, quotient, with_partials
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF
 

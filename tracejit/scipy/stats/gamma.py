@@ -7,9 +7,9 @@ import math
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import unified
 from tracejit.primitives.elementwise import log
-from tracejit.scipy.densities import gamma_density, log_gamma_density
-from tracejit.scipy.incomplete import GAMMA, gammainc, gammaincc, log_probability
-from tracejit.scipy.partials import quotient
+from tracejit.scipy.special.densities import gamma_density, log_gamma_density
+from tracejit.scipy.special.incomplete import GAMMA, gammainc, gammaincc, log_probability
+from tracejit.scipy.special.partials import quotient
 from tracejit.scipy.stats.formulas import Value, double_formula, standardized
 from tracejit.trace.array import Array
 

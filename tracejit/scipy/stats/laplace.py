@@ -5,7 +5,7 @@ from __future__ import annotations
 from tracejit.numpy.elementwise.elementary import LOG_2
 from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import exp, log
-from tracejit.scipy.densities import exp_or_zero
+from tracejit.scipy.special.densities import exp_or_zero
 from tracejit.scipy.stats.formulas import Value, formula, saturated, standardized
 from tracejit.trace.array import Array
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from tracejit.numpy.elementwise.elementary import with_slope
 from tracejit.primitives.elementwise import exp, log, log1p, tanh
-from tracejit.scipy.densities import exp_or_zero
 from tracejit.scipy.special import (
     expit,
     logit,
 )
+from tracejit.scipy.special.densities import exp_or_zero
 from tracejit.scipy.stats.formulas import Value, formula, rescaled, saturated, standardized
 from tracejit.trace.array import Array
 

@@ -11,8 +11,8 @@ from tracejit.numpy.operands import ArrayLike, cast_like, common_shape, promoted
 from tracejit.numpy.real_operands import refuse_complex
 from tracejit.primitives.elementwise import log, sqrt
 from tracejit.primitives.views import reshaped
-from tracejit.scipy.densities import exp_or_zero
-from tracejit.scipy.stirling import LOG_ROOT_TWO_PI
+from tracejit.scipy.special.densities import exp_or_zero
+from tracejit.scipy.special.stirling import LOG_ROOT_TWO_PI
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 

@@ -6,15 +6,15 @@ import functools
 import math
 from fractions import Fraction
 
-from tracejit.numpy.creation import positions
+from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.elementary import polynomial
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import unified
 from tracejit.primitives.elementwise import floor, log
-from tracejit.scipy.densities import gamma_density, log_gamma_density
 from tracejit.scipy.special import entr, gammaincc, gammaln
+from tracejit.scipy.special.densities import gamma_density, log_gamma_density
+from tracejit.scipy.special.stirling import LOG_ROOT_TWO_PI
 from tracejit.scipy.stats.formulas import Value, double_formula, not_a_count
-from tracejit.scipy.stirling import LOG_ROOT_TWO_PI
 from tracejit.trace.array import Array
 
 _SERIES_FROM, _COUNTS, _SERIES_TERMS = 36, 112, 24

@@ -8,10 +8,10 @@ from tracejit.lax.gamma import lgamma
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import unified
 from tracejit.primitives.elementwise import log, log1p
-from tracejit.scipy.densities import exp_or_zero
-from tracejit.scipy.partials import with_partials
+from tracejit.scipy.special.densities import exp_or_zero
+from tracejit.scipy.special.partials import with_partials
+from tracejit.scipy.special.stirling import LARGE, LOG_ROOT_TWO_PI, log1p_remainder, stirling_series
 from tracejit.scipy.stats.formulas import Value, double_formula
-from tracejit.scipy.stirling import LARGE, LOG_ROOT_TWO_PI, log1p_remainder, stirling_series
 from tracejit.trace.array import Array
 
 _FAR = 1e17

@@ -1,6 +1,0 @@
-"""Loops and branches that are traced once and run as native code."""
-
-from tracejit.lax.control_flow.branches import cond, switch
-from tracejit.lax.control_flow.loops import fori_loop, map_rows, scan, while_loop
-
-__all__ = ["cond", "fori_loop", "map_rows", "scan", "switch", "while_loop"]

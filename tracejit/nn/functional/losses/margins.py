@@ -1,0 +1,125 @@
+"""Losses that ask for a margin between pairs or triplets. Their targets are 1 and -1."""
+
+from __future__ import annotations
+
+from tracejit.nn.activations import softplus
+from tracejit.nn.functional.distances import distance, reduced_length
+from tracejit.nn.functional.losses.reducing import chosen, reduced
+from tracejit.nn.functional.validation import beside, floats, require, require_layout
+from tracejit.numpy.elementwise.arithmetic import minimum
+from tracejit.numpy.elementwise.elementary import hypot
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.operands import ArrayLike, stretch, unified
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+
+
+def _hinge(x: Array) -> Array:
+    """`max(x, 0)`, with a slope of 1 at 0."""
+    return where(x < 0, 0, x)
+
+
+def _require_equal_ranks(name: str, **operands: Array) -> None:
+    if len({x.ndim for x in operands.values()}) > 1:
+        shapes = ", ".join(f"{role} {x.shape}" for role, x in operands.items())
+        raise located(ValueError, f"{name}: expected equal numbers of axes, but got {shapes}.")
+
+
+def soft_margin_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Array:
+    """`log(1 + exp(-target * input))`, with no overflow on the way."""
+    name = "soft_margin_loss"
+    (x, y), kind = floats(name, input, target)
+    losses = softplus(-x * stretch(name, y, x.shape))
+    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+
+
+def hinge_embedding_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Array:
+    """`input` where the target is 1, and `max(0, margin - input)` where it is -1."""
+    name = "hinge_embedding_loss"
+    (x,), kind = floats(name, input)
+    x, y = unified(name, x, beside(name, target, x))
+    losses = where(y != -1, x, 0) + where(y != 1, _hinge(margin - x), 0)
+    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+
+
+def margin_ranking_loss(
+    input1: ArrayLike,
+    input2: ArrayLike,
+    target: ArrayLike,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Array:
+    """`max(0, margin - target * (input1 - input2))`."""
+    name = "margin_ranking_loss"
+    (first, second, y), kind = floats(name, input1, input2, target)
+    _require_equal_ranks(name, input1=first, input2=second, target=y)
+    first, second, y = unified(name, first, second, y)
+    return reduced(name, _hinge(margin - y * (first - second)), chosen(size_average, reduce, reduction), kind)
+
+
+def cosine_embedding_loss(
+    input1: ArrayLike,
+    input2: ArrayLike,
+    target: ArrayLike,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Array:
+    """For the cosine between two rows: `1 - cos` where the target is 1, and `max(0, cos - margin)` at -1."""
+    name = "cosine_embedding_loss"
+    (first, second), kind = floats(name, input1, input2)
+    y = beside(name, target, first)
+    require_layout(name, "target", y, y.ndim < 2, "(N,) or ()")
+    for role, x in (("input1", first), ("input2", second)):
+        require_layout(name, role, x, x.ndim == y.ndim + 1, "(N, features)" if y.ndim else "(features,)")
+    first, second = unified(name, first, second)
+
+    def direction(x: Array) -> Array:
+        norm, factor = reduced_length(x, (x.ndim - 1,))
+        return x / hypot(norm, 1e-6 * factor) * factor
+
+    cosine, y = unified(name, (direction(first) * direction(second)).sum(-1), y)
+    losses = where(y == 1, 1 - cosine, where(y == -1, _hinge(cosine - margin), 0))
+    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+
+
+def triplet_margin_loss(
+    anchor: ArrayLike,
+    positive: ArrayLike,
+    negative: ArrayLike,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Array:
+    """`max(0, margin + d(anchor, positive) - d(anchor, negative))`, where d is `pairwise_distance`.
+
+    With `swap`, the negative's distance is taken from the nearer of the other two.
+    """
+    name = "triplet_margin_loss"
+    require(margin > 0, margin, f"{name}: expected margin to be positive, but got {{}}.")
+    (centre, like, unlike), kind = floats(name, anchor, positive, negative)
+    _require_equal_ranks(name, anchor=centre, positive=like, negative=unlike)
+    far = distance(name, centre, unlike, p, eps)
+    far = minimum(far, distance(name, like, unlike, p, eps)) if swap else far
+    near, far = unified(name, distance(name, centre, like, p, eps), far)
+    return reduced(name, _hinge(near + margin - far), chosen(size_average, reduce, reduction), kind)

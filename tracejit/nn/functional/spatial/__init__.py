@@ -1,0 +1,1 @@
+"""Layers on the spatial axes of [batch, channels, *spatial] arrays."""

@@ -1,0 +1,144 @@
+"""Convolutions and transposed convolutions, with channels before the spatial axes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.lax.convolutions import grouped_convolution
+from tracejit.lax.sliding import margins, span
+from tracejit.nn.functional.spatial.geometry import per_axis, require_channels_first, sliding, window_counts
+from tracejit.numpy.arguments import require_choice, static_int
+from tracejit.numpy.manipulation.shapes import flip, swapaxes
+from tracejit.numpy.operands import ArrayLike, multiplied, place
+from tracejit.numpy.products.matrix_products import rounding
+from tracejit.primitives.views import reshaped
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+
+Sizes = int | Sequence[int]
+
+
+def _operands(
+    name: str, rank: int, given: Sequence[Any], groups: int, transposed: bool
+) -> tuple[Array, Array, Array | None]:
+    """The input, the weight and the bias in one dtype, once their shapes are seen to agree."""
+    x, w, *rest = multiplied(name, *(given[:2] if given[2] is None else given), borrow=True)
+    require_channels_first(name, x, rank)
+    if w.ndim != rank + 2 or 0 in w.shape[2:]:
+        roles = "in_channels, out_channels / groups" if transposed else "out_channels, in_channels / groups"
+        raise located(
+            ValueError,
+            f"{name}: expected a weight with {rank + 2} axes, ({roles}, *kernel_size), and a kernel that is "
+            f"not empty, but got {w.shape}.",
+        )
+    if static_int(name, groups, "groups") < 1 or w.shape[0] % groups:
+        side = "input" if transposed else "output"
+        raise located(
+            ValueError, f"{name}: weight has {w.shape[0]} {side} channels, which groups={groups} must divide."
+        )
+    whole, grouped = w.shape[0], w.shape[1] * groups
+    inputs, outputs = (whole, grouped) if transposed else (grouped, whole)
+    if x.shape[-rank - 1] != inputs:
+        each = f" ({inputs // groups} in each of {groups} groups)" if groups > 1 else ""
+        raise located(
+            ValueError, f"{name}: input has {x.shape[-rank - 1]} channels but weight expects {inputs}{each}."
+        )
+    if rest and rest[0].shape != (outputs,):
+        raise located(
+            ValueError, f"{name}: bias has the shape {rest[0].shape} but weight gives {outputs} channels."
+        )
+    return x, w, rest[0] if rest else None
+
+
+def _apply(name: str, x: Array, w: Array, bias: Array | None, groups: int, **options: Any) -> Array:
+    batched = x.ndim == w.ndim
+    y = grouped_convolution(x if batched else x[None], w, groups, **options, **rounding(name, None, x))
+    y = y if bias is None else y + place(bias, y.shape, (1,))
+    return y if batched else reshaped(y, y.shape[1:])
+
+
+def _convolution(rank: int) -> Callable[..., Array]:
+    name = f"conv{rank}d"
+
+    def conv(
+        input: ArrayLike,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+    ) -> Array:
+        """Slide filters [out_channels, in_channels / groups, *kernel], unflipped, over [N, C, *spatial].
+
+        N may be absent. `padding` is an amount of zeros for both ends, "valid" for none, or "same" for a
+        result as large as the input.
+        """
+        x, w, b = _operands(name, rank, (input, weight, bias), groups, False)
+        over = sliding(
+            name, x.shape, rank, w.shape[2:], stride, 0 if isinstance(padding, str) else padding, dilation
+        )
+        if isinstance(padding, str):
+            require_choice(name, "padding", padding, ("valid", "same"))
+            if padding == "same" and max(over.strides) > 1:
+                raise located(ValueError, f"{name}: padding='same' needs a stride of 1, but got {stride}.")
+            spans = list(map(span, over.sizes, over.dilations))
+            over = dataclasses.replace(
+                over, padding=margins(name, padding, x.shape[-rank:], spans, over.strides)
+            )
+        window_counts(name, x.shape, over)
+        steps = {"strides": over.strides, "kernel_dilation": over.dilations, "input_dilation": (1,) * rank}
+        return _apply(name, x, w, b, groups, padding=over.padding, **steps)
+
+    conv.__name__ = conv.__qualname__ = name
+    return conv
+
+
+def _transposed_convolution(rank: int) -> Callable[..., Array]:
+    name = f"conv_transpose{rank}d"
+
+    def conv_transpose(
+        input: ArrayLike,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        dilation: Sizes = 1,
+    ) -> Array:
+        """The gradient, by its input, of the convolution with these settings and this weight.
+
+        The weight is [in_channels, out_channels / groups, *kernel]. `padding` crops both ends of the
+        result, and `output_padding` lengthens its far end.
+        """
+        x, w, b = _operands(name, rank, (input, weight, bias), groups, True)
+        over = sliding(name, x.shape, rank, w.shape[2:], stride, padding, dilation)
+        extras = per_axis(name, "output_padding", output_padding, rank, 0)
+        if any(extra >= max(steps) for extra, *steps in zip(extras, over.strides, over.dilations)):
+            raise located(
+                ValueError,
+                f"{name}: output_padding must be less than the stride or the dilation, but got "
+                f"{output_padding} with stride {stride} and dilation {dilation}.",
+            )
+        spans = list(map(span, over.sizes, over.dilations))
+        ends = tuple(
+            (k - 1 - low, k - 1 - high + n) for k, (low, high), n in zip(spans, over.padding, extras)
+        )
+        spread = map(span, x.shape[-rank:], over.strides)
+        if any(length + sum(pair) < k for length, pair, k in zip(spread, ends, spans)):
+            raise located(ValueError, f"{name}: padding={padding} crops away the whole result for {x.shape}.")
+        inputs, outputs = w.shape[0] // groups, w.shape[1]
+        w = swapaxes(reshaped(flip(w, range(2, w.ndim)), (groups, inputs, outputs, *over.sizes)), 1, 2)
+        w = reshaped(w, (groups * outputs, inputs, *over.sizes))
+        steps = {"strides": (1,) * rank, "kernel_dilation": over.dilations, "input_dilation": over.strides}
+        return _apply(name, x, w, b, groups, padding=ends, **steps)
+
+    conv_transpose.__name__ = conv_transpose.__qualname__ = name
+    return conv_transpose
+
+
+conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution, (1, 2, 3))

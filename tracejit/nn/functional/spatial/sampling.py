@@ -1,0 +1,104 @@
+"""`grid_sample`: reading images at positions that are data."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from typing import Any
+
+from tracejit.nn.functional.spatial.resizing import cubic_weights
+from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.elementwise.arithmetic import floor, rint
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, place, promoted, widened
+from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.indexing import gather
+from tracejit.primitives.views import iota, move_axis, reshaped
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+
+_NAME = "grid_sample"
+
+
+def _brought_inside(place: Array, size: int, padding_mode: str, align_corners: bool) -> Array:
+    """A position, in elements, as the padding mode moves it. At or past an edge it has no gradient."""
+    if padding_mode == "zeros":
+        return place
+    if size == 1:
+        return constant(0, place)
+    if padding_mode == "reflection":
+        edge, width = (0, size - 1) if align_corners else (-0.5, size)
+        phase = (place - edge) % (2 * width)
+        place = where(phase < width, phase, 2 * width - phase) + edge
+    return where(place > 0, where(place < size - 1, place, size - 1), 0)
+
+
+def _neighbours(
+    coordinate: Array, size: int, mode: str, padding_mode: str, align_corners: bool
+) -> list[tuple[Array, Any]]:
+    """The whole positions along one axis that contribute, with their weights."""
+    inside = functools.partial(
+        _brought_inside, size=size, padding_mode=padding_mode, align_corners=align_corners
+    )
+    place = (coordinate + 1) * ((size - 1) / 2) if align_corners else (coordinate + 1) * (size / 2) - 0.5
+    if mode == "nearest":
+        return [(rint(inside(place)), 1)]
+    place = inside(place) if mode == "bilinear" else place
+    below = floor(place)
+    fraction = place - below
+    if mode == "bilinear":
+        return [(below, 1 - fraction), (below + 1, fraction)]
+    distances = {-1: 1 + fraction, 0: fraction, 1: 1 - fraction, 2: 2 - fraction}
+    return [(inside(below + n), cubic_weights(far, -0.75)[n in (-1, 2)]) for n, far in distances.items()]
+
+
+def _read(x: Array, places: tuple[Array, ...]) -> Array:
+    """[N, C, *positions] from whole positions [N, *positions], with zeros outside the image."""
+    shape, axes = places[0].shape, (0, *range(2, x.ndim))
+    starts = [iota(shape=shape, axis=0), *[cast(position, dtypes.INT64) for position in places]]
+    values = gather(x, *starts, axes=axes, sizes=(1,) * len(axes))
+    values = move_axis(reshaped(values, (*shape, x.shape[1])), len(shape), 1)
+    inside = [(position >= 0) & (position < size) for position, size in zip(places, x.shape[2:])]
+    return where(place(functools.reduce(operator.and_, inside), values.shape, axes), values, 0)
+
+
+def grid_sample(
+    input: ArrayLike,
+    grid: ArrayLike,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Array:
+    """Sample [N, C, H, W] at a grid [N, H', W', 2] of (x, y), or [N, C, D, H, W] at one of (x, y, z).
+
+    Coordinates run from -1 to 1: between the outer edges of the image or, with `align_corners`, between
+    the centres of its outer pixels. `mode` is "bilinear", "nearest" or, for images, "bicubic". Outside,
+    `padding_mode` gives "zeros", the "border" or a "reflection".
+    """
+    require_choice(_NAME, "mode", mode, ("bilinear", "nearest", "bicubic"))
+    require_choice(_NAME, "padding_mode", padding_mode, ("zeros", "border", "reflection"))
+    x, points = promoted(_NAME, input, grid, floating=True, borrow=True)
+    require_dtype(_NAME, x.type, dtypes.FLOATING)
+    rank = x.ndim - 2
+    ranks_fit = rank in (2, 3) and points.ndim == x.ndim
+    if not ranks_fit or (points.shape[0], points.shape[-1]) != (x.shape[0], rank) or 0 in x.shape[2:]:
+        raise located(
+            ValueError,
+            f"{_NAME}: expected an input (N, C, H, W) and a grid (N, H', W', 2), or (N, C, D, H, W) and "
+            f"(N, D', H', W', 3), with an image that is not empty, but got {x.shape} and {points.shape}.",
+        )
+    if mode == "bicubic" and rank == 3:
+        raise located(ValueError, f"{_NAME}: mode 'bicubic' needs an input (N, C, H, W), but got {x.shape}.")
+    wide, points = widened(x), widened(points)
+    neighbours = [
+        _neighbours(points[..., rank - 1 - axis], size, mode, padding_mode, bool(align_corners))
+        for axis, size in enumerate(x.shape[2:])
+    ]
+    terms = []
+    for corner in itertools.product(*neighbours):
+        places, weights = zip(*corner)
+        term = _read(wide, places)
+        terms.append(term if mode == "nearest" else term * functools.reduce(operator.mul, weights)[:, None])
+    return cast_like(functools.reduce(operator.add, terms), x)

@@ -1,1 +1,0 @@
-"""Products, polynomials and sampled functions."""

@@ -1,0 +1,1 @@
+"""How the primitives of linear algebra run: eagerly, unrolled, through LAPACK, or as loops on a GPU."""

@@ -1,0 +1,1 @@
+"""Polynomials, as vectors of coefficients from the highest power down."""

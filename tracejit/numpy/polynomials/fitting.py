@@ -1,0 +1,120 @@
+"""Polynomials through linear algebra: least-squares fits, and roots."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy import linalg
+from tracejit.numpy.arguments import require_choice, static_int
+from tracejit.numpy.creation.matrices import vander
+from tracejit.numpy.indexing.selection import take
+from tracejit.numpy.linalg.stacks import (
+    adjoint,
+    as_column,
+    below,
+    choose,
+    inexact,
+    positions,
+    product,
+    real_dtype,
+    restored,
+)
+from tracejit.numpy.operands import ArrayLike, cast, conform
+from tracejit.numpy.sorting.sorts import argsort
+from tracejit.primitives.views import reshaped
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.tracing.tracer import full as filled
+
+
+def polyfit(
+    x: ArrayLike,
+    y: ArrayLike,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: ArrayLike | None = None,
+    cov: bool | str = False,
+) -> Any:
+    """The coefficients, highest first, that best fit `y`, or each of its columns. `w` scales the errors.
+
+    `full` adds the squared residuals, the rank, the singular values and `rcond`. Otherwise `cov` adds the
+    coefficients' covariance, scaled by the variance of the residuals unless it is "unscaled".
+    """
+    require_choice("polyfit", "cov", cov, (False, True, "unscaled"))
+    (x, y, *weights), kind = inexact("polyfit", x, y, *([] if w is None else [w]))
+    count = static_int("polyfit", deg, "the degree") + 1
+    if count < 1:
+        raise located(ValueError, f"polyfit: expected a degree of 0 or more, but got {deg}.")
+    if (
+        x.ndim != 1
+        or not x.size
+        or y.ndim > 2
+        or y.shape[:1] != x.shape
+        or any(v.shape != x.shape for v in weights)
+    ):
+        raise located(
+            TypeError,
+            "polyfit: expected x and w of shape (m,) with m > 0, and y of shape (m,) or (m, k), "
+            f"but got {[v.type for v in (x, y, *weights)]}.",
+        )
+    powers, columns = vander(x, count), as_column(y) if y.ndim == 1 else y
+    for weight in weights:
+        powers, columns = powers * as_column(weight), columns * as_column(weight)
+    scale = linalg.norm(powers, axis=0)
+    scale = choose(scale != 0, scale, 1)
+    powers, cutoff = powers / scale, len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
+    solution, residuals, rank, values = linalg.lstsq(powers, columns, cutoff)
+    coefficients = restored(reshaped(solution / as_column(scale), (count, *y.shape[1:])), kind)
+    if full:
+        used = conform("polyfit", cutoff, (values.dtype, False))
+        return coefficients, restored(residuals, kind), rank, restored(values, kind), restored(used, kind)
+    if not cov:
+        return coefficients
+    # Inverting the normal equations would square the condition number.
+    inverse = linalg.pinv(powers, 0) / as_column(scale)
+    spread = as_column(product(inverse, adjoint(inverse)))
+    if cov == "unscaled":
+        return coefficients, restored(spread if y.ndim == 2 else spread[..., 0], kind)
+    if len(x) <= count:
+        raise located(
+            ValueError,
+            f"polyfit: scaling the covariance needs more than {count} points, but got {len(x)}. "
+            "Pass cov='unscaled'.",
+        )
+    spread = spread * residuals / (len(x) - count)
+    return coefficients, restored(reshaped(spread, (count, count, *y.shape[1:])), kind)
+
+
+def _companion_values(p: Array, degree: Any) -> Array:
+    """The eigenvalues of the companion matrix of the first terms of `p`, with zeros for any others."""
+    shape = (len(p) - 1,) * 2
+    ones = cast((below(shape) == 1) & (positions(shape, 0) < degree), p.dtype)
+    return linalg.eigvals(choose(positions(shape, 0) > 0, ones, -p[1:] / p[0]))
+
+
+def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
+    """The complex roots of a polynomial whose highest coefficient comes first.
+
+    Each leading zero is one root fewer, so under `jit` pass `strip_zeros=False`, which gives NaN for it.
+    """
+    (p,), kind = inexact("roots", p)
+    if p.ndim > 1:
+        raise located(ValueError, f"roots: expected a vector of coefficients, but got {p.type}.")
+    if p.size < 2:
+        return restored(filled(0, (0,), dtypes.WHOLE[real_dtype(p.dtype)]), kind)
+    numbers = positions(p.shape, 0)
+    leading = choose(p != 0, numbers, len(p) - 1).min()
+    if strip_zeros:
+        p = p[int(leading.concretize("roots, unless it is given strip_zeros=False,")) :]
+        return restored(_companion_values(p, len(p) - 1), kind)
+    degree = len(p) - 1 - leading
+    shifted = choose(numbers <= degree, take(p, numbers + leading, mode="clip"))
+    values = _companion_values(choose((numbers > 0) | (degree > 0), shifted, 1), degree)
+    # The padding adds exact zeros, which go last.
+    values = take(values, argsort(values == 0), mode="clip")
+    return restored(choose(numbers[:-1] < degree, values, complex(math.nan, math.nan)), kind)

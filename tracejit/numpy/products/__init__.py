@@ -1,0 +1,1 @@
+"""Matrix, vector and tensor products."""

@@ -1,0 +1,180 @@
+"""Sliding products of vectors, window functions and phase unwrapping."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.arguments import one_axis, require_choice, require_rank, static_int
+from tracejit.numpy.creation.filled import positions
+from tracejit.numpy.elementwise.arithmetic import divide
+from tracejit.numpy.elementwise.elementary import cos
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.manipulation.joining import join
+from tracejit.numpy.manipulation.shapes import atleast_1d, flip, moveaxis
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, sliced, widened
+from tracejit.numpy.products.matrix_products import as_preferred, factors, rounding
+from tracejit.numpy.reducing.reductions import reduce
+from tracejit.primitives import indexing, views
+from tracejit.primitives.elementwise import Operation, is_linear, not_linear, require_dtype
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.errors import located
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.tracing.tracer import full
+from tracejit.trace.types import ArrayType
+
+_UNROLLED_TAPS = 16
+
+
+def _zero_padded(x: Array, before: int, after: int) -> Array:
+    return views.pad(x, padding=((0, 0, 0),) * (x.ndim - 1) + ((before, after, 0),))
+
+
+def _slide_type(x: ArrayType, taps: ArrayType) -> ArrayType:
+    if x.dtype != taps.dtype or x.shape[:-1] != taps.shape[:-1] or not 0 < taps.shape[-1] <= x.shape[-1]:
+        raise located(TypeError, f"slide: expected taps that fit in the signal, but got {taps} and {x}.")
+    return x.with_shape((*x.shape[:-1], x.shape[-1] - taps.shape[-1] + 1))
+
+
+def _slide_reference(x: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    wide = np.promote_types(x.dtype, np.float64) if dtypes.kind(x.dtype) > 1 else x.dtype
+    result = np.empty((*x.shape[:-1], x.shape[-1] - taps.shape[-1] + 1), x.dtype)
+    for row in np.ndindex(x.shape[:-1]):
+        result[row] = np.convolve(x[row].astype(wide), taps[row][::-1].astype(wide), "valid")
+    return result
+
+
+def _slide_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array | None]) -> Array:
+    (x, taps), (dx, dtaps) = primals, tangents
+    terms = ([] if dx is None else [slide(dx, taps)]) + ([] if dtaps is None else [slide(x, dtaps)])
+    return sum(terms[1:], terms[0])
+
+
+def _slide_transpose(cotangent: Array, x: Any, taps: Any) -> list[Array | None]:
+    if is_linear(x) and is_linear(taps):
+        raise not_linear("a product of two inputs")
+    if is_linear(taps):
+        return [None, slide(x, cotangent)]
+    return [_overlaps(cotangent, flip(taps, -1), "full"), None]
+
+
+def _slide_lowering(platform: str, x: Array, taps: Array) -> Array:
+    last, width = x.ndim - 1, taps.shape[-1]
+    count, signal, weights = x.shape[-1] - width + 1, widened(x), widened(taps)
+    if width <= _UNROLLED_TAPS:
+        terms = [sliced(signal, last, n, n + count) * sliced(weights, last, n, n + 1) for n in range(width)]
+        return cast(sum(terms[1:], terms[0]), x.dtype)
+    windows = indexing.gather(signal, positions(count), axes=(last,), sizes=(width,))
+    return cast(moveaxis(reduce("slide", "add", windows * weights, (x.ndim,)), 0, -1), x.dtype)
+
+
+slide: Operation = Primitive(
+    "slide",
+    _slide_type,
+    _slide_reference,
+    jvp=_slide_jvp,
+    transpose=_slide_transpose,
+    batch=lambda operands, mapped: slide(*views.broadcast_batch(operands, mapped)),
+    lowering=_slide_lowering,
+)
+"""`result[..., i] = sum(x[..., i + j] * taps[..., j] for j)`, wherever the taps fit."""
+
+
+def _overlaps(x: Array, taps: Array, mode: str) -> Array:
+    """`slide` over the positions that `mode` asks for. The shorter operand does the sliding."""
+    if x.shape[-1] < taps.shape[-1]:
+        return flip(_overlaps(taps, x, mode), -1)
+    width = taps.shape[-1]
+    margins = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1, width - 1)}
+    return slide(_zero_padded(x, *margins[mode]), taps)
+
+
+def _vectors(name: str, a: Any, v: Any, mode: str, precision: Any, preferred: Any) -> list[Array]:
+    require_choice(name, "mode", mode, ("full", "same", "valid"))
+    x, y = map(atleast_1d, factors(name, (a, v), preferred))
+    rounding(name, precision, x)
+    if x.ndim != 1 or y.ndim != 1 or not x.size or not y.size:
+        raise located(
+            ValueError, f"{name}: expected vectors that are not empty, but got {x.type} and {y.type}."
+        )
+    return [x, y]
+
+
+def convolve(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "full",
+    *,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The convolution of two vectors: every overlap, the "same" length as the longer, or "valid" ones."""
+    x, taps = sorted(
+        _vectors("convolve", a, v, mode, precision, preferred_element_type), key=lambda x: -len(x)
+    )
+    return as_preferred(_overlaps(x, flip(taps), mode), preferred_element_type)
+
+
+def correlate(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "valid",
+    *,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The dot product of `a` with the conjugate of `v` at each shift. The modes are those of `convolve`."""
+    x, taps = _vectors("correlate", a, v, mode, precision, preferred_element_type)
+    return as_preferred(_overlaps(x, taps.conj(), mode), preferred_element_type)
+
+
+def _window(name: str, length: Any, cosines: Sequence[float] | None) -> Array:
+    """A sum of cosines with these weights, or a triangle, sampled from -1 to 1."""
+    count = static_int(name, length, "M")
+    if count < 2:
+        return full(1, (max(count, 0),), dtypes.default_float())
+    x = cast(positions(count, 1 - count, 2), dtypes.FLOAT64) / (count - 1)
+    if cosines is None:
+        return cast(1 - abs(x), dtypes.default_float())
+    terms = [weight * cos(n * math.pi * x) for n, weight in enumerate(cosines)]
+    return cast(sum(terms[1:], terms[0]), dtypes.default_float())
+
+
+def bartlett(M: int) -> Array:
+    """A triangular window of `M` points, zero at both ends."""
+    return _window("bartlett", M, None)
+
+
+def hanning(M: int) -> Array:
+    """A raised cosine of `M` points, zero at both ends."""
+    return _window("hanning", M, (0.5, 0.5))
+
+
+def hamming(M: int) -> Array:
+    """A raised cosine of `M` points, 0.08 at both ends."""
+    return _window("hamming", M, (0.54, 0.46))
+
+
+def blackman(M: int) -> Array:
+    """A window of `M` points made of three cosines, which leaks less than `hanning` and is wider."""
+    return _window("blackman", M, (0.42, 0.5, 0.08))
+
+
+def unwrap(
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
+) -> Array:
+    """Add whole periods so that no step along `axis` exceeds `discont`, or half a period if that is more."""
+    phases = as_float("unwrap", p)
+    require_dtype("unwrap", phases.type, dtypes.FLOATING)
+    require_rank("unwrap", phases, 1)
+    axis, x, half = one_axis("unwrap", axis, phases.ndim), widened(phases), divide(period, 2)
+    steps = sliced(x, axis, 1, None) - sliced(x, axis, 0, -1)
+    nearest = (steps + half) % period - half
+    nearest = where((nearest == -half) & (steps > 0), half, nearest)
+    corrections = where(abs(steps) < (half if discont is None else discont), 0, nearest - steps)
+    later = sliced(x, axis, 1, None) + cast_like(corrections, x).cumsum(axis)
+    return cast_like(join([sliced(x, axis, 0, 1), later], axis), phases)

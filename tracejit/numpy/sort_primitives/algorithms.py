@@ -1,0 +1,220 @@
+"""What sorting compiles to. Each algorithm is stable, and orders the rows of matrices of one shape.
+
+The shortest rows go through a network, and short ones are ranked by comparing all pairs: neither has
+a branch, so both fill vectors. Long ones take a radix sort on the CPU and merges on the GPU. The first
+`count` operands are the keys.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tracejit.control_flow import fori_loop, scan, while_loop
+from tracejit.numpy.elementwise.arithmetic import minimum
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.manipulation.joining import concatenate, stack
+from tracejit.numpy.operands import cast, constant, widened
+from tracejit.primitives import elementwise, views
+from tracejit.primitives.indexing import gather, scatter
+from tracejit.primitives.views import reshaped
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import INT32, INT64
+from tracejit.trace.tracing.tracer import full, zeros
+
+_LONGEST_NETWORK = 12
+_LONGEST_RANKED = 256
+_WIDEST_DIGIT = 11
+_FIRST_RUN = 64
+_MOST_SELECTED = 32
+_LEAST_BLOCK = 16
+
+
+def ordered_bits(x: Array) -> Array:
+    """Signed integers of 32 or 64 bits in the order of `x`. Zeros are equal, and so are NaNs, at the top."""
+    if x.dtype in dtypes.FLOATING:
+        x = widened(x)
+        bits = elementwise.bitcast(x, dtype=np.dtype(f"i{x.itemsize}"))
+        greatest = dtypes.extremes(bits.dtype)[1]
+        return where(x != x, greatest, where(bits < 0, -(bits & greatest), bits))
+    if x.dtype in (dtypes.UINT32, dtypes.UINT64):
+        bits = elementwise.bitcast(x, dtype=np.dtype(f"i{x.itemsize}"))
+        return bits ^ dtypes.extremes(bits.dtype)[0]
+    return cast(x, INT64 if x.dtype == INT64 else INT32)
+
+
+def _numbers(shape: Sequence[int], axis: int) -> Array:
+    """Positions along an axis, in 32 bits if they fit with room to double, since a vector holds more."""
+    return cast(views.iota(shape=tuple(shape), axis=axis), INT32 if shape[axis] < 2**29 else INT64)
+
+
+def _precedes(first: Sequence[Array], second: Sequence[Array], if_equal: Array | None = None) -> Array:
+    """Whether one list of keys comes before another. Earlier keys count for more."""
+    before = first[-1] < second[-1]
+    if if_equal is not None:
+        before = before | ((first[-1] == second[-1]) & if_equal)
+    for one, other in zip(first[-2::-1], second[-2::-1]):
+        before = (one < other) | ((one == other) & before)
+    return before
+
+
+def _picked(x: Array, columns: Array) -> Array:
+    starts = views.iota(shape=columns.shape, axis=0), cast(columns, INT64)
+    return reshaped(gather(x, *starts, axes=(0, 1), sizes=(1, 1)), columns.shape)
+
+
+def _moved(x: Array, columns: Array) -> Array:
+    """Each element sent to its column. The columns of a row are all different."""
+    starts = views.iota(shape=x.shape, axis=0), cast(columns, INT64)
+    updates = reshaped(x, (*x.shape, 1, 1))
+    return scatter(zeros(x.type), updates, *starts, axes=(0, 1), combine="set", unique=True)
+
+
+def _filled_up(key: Array, multiple: int, value: int) -> Array:
+    return concatenate([key, full(value, (len(key), -key.shape[1] % multiple), key.dtype)], 1)
+
+
+def _by_network(operands: Sequence[Array], count: int) -> list[Array]:
+    """Exchanges of neighbours, written out, so that a row stays in registers."""
+    length = operands[0].shape[1]
+    columns = [[x[:, n] for x in (*map(ordered_bits, operands[:count]), *operands)] for n in range(length)]
+    for step in range(length):
+        for n in range(step % 2, length - 1, 2):
+            low, high = columns[n : n + 2]
+            swap = _precedes(high[:count], low[:count])
+            columns[n] = [elementwise.select(swap, y, x) for x, y in zip(low, high)]
+            columns[n + 1] = [elementwise.select(swap, x, y) for x, y in zip(low, high)]
+    return [stack(parts, 1) for parts in list(zip(*columns))[count:]]
+
+
+def _ranks(keys: Sequence[Array]) -> Array:
+    """How many elements of its row come before each."""
+    numbers = _numbers(keys[0].shape[1:], 0)
+    others, own = [key[:, :, None] for key in keys], [key[:, None, :] for key in keys]
+    return cast(_precedes(others, own, numbers[:, None] < numbers), INT32).sum(1, dtype=INT32)
+
+
+def _by_ranks(operands: Sequence[Array], count: int) -> list[Array]:
+    ranks = _ranks([ordered_bits(x) for x in operands[:count]])
+    return [_moved(x, ranks) for x in operands]
+
+
+def _distributed(operands: Sequence[Array], digits: Array, buckets: int) -> list[Array]:
+    """Vectors in the order of their digits: one pass of a radix sort."""
+    one = constant(1, _numbers(digits.shape, 0))
+    counts = full(0, (buckets,), one.dtype).at[digits].add(one, mode="promise_in_bounds")
+
+    def put(target: Array, value: Array, position: Array) -> Array:
+        start = cast(position, INT64)
+        return scatter(target, reshaped(value, (1,)), start, axes=(0,), combine="set", unique=True)
+
+    def step(state: tuple[Array, list[Array]], row: list[Array]) -> tuple[tuple[Array, list[Array]], None]:
+        (free, targets), (digit, *values) = state, row
+        slot = reshaped(gather(free, cast(digit, INT64), axes=(0,), sizes=(1,)), ())
+        return (put(free, slot + 1, digit), [put(x, value, slot) for x, value in zip(targets, values)]), None
+
+    start = counts.cumsum(dtype=one.dtype) - counts, [zeros(x.type) for x in operands]
+    return scan(step, start, [digits, *operands])[0][1]
+
+
+def _radix_passes(operands: Sequence[Array], which: int) -> list[Array]:
+    """Vectors in the order of one of them. Only the digits that the range of its values needs are sorted."""
+    key = ordered_bits(operands[which])
+    width, unsigned = 8 * key.itemsize, np.dtype(f"u{key.itemsize}")
+    passes = -(-width // min(_WIDEST_DIGIT, key.size.bit_length() - 2))
+    digit_bits, least = -(-width // passes), key.min()
+    spread = elementwise.bitcast(key.max() - least, dtype=unsigned)
+
+    def step(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        shift, vectors = state
+        offsets = elementwise.bitcast(ordered_bits(vectors[which]) - least, dtype=unsigned)
+        digits = cast((offsets >> shift) & ((1 << digit_bits) - 1), dtypes.UINT16)
+        return shift + digit_bits, _distributed(vectors, digits, 1 << digit_bits)
+
+    return while_loop(lambda state: spread >> state[0] != 0, step, (full(0, (), unsigned), list(operands)))[1]
+
+
+def _by_radix(operands: Sequence[Array], count: int) -> list[Array]:
+    def one_row(row: list[Array]) -> list[Array]:
+        return functools.reduce(_radix_passes, reversed(range(count)), row)
+
+    if operands[0].shape[0] == 1:
+        return [x[None] for x in one_row([x[0] for x in operands])]
+    # A carry keeps the rows out of vector lanes, where each would need a copy of its counters and buffers.
+    return scan(lambda done, row: (done + 1, one_row(row)), 0, list(operands))[1]
+
+
+def _merged_columns(keys: Sequence[Array], run: Array) -> Array:
+    """Where each element goes when sorted runs merge in pairs: it searches the other run of its pair."""
+    length, own = keys[0].shape[1], _numbers(keys[0].shape, 1)
+    first = own & -run
+    other = first ^ run
+    available, passed = minimum(length - other, run), constant(0, own)
+    for level in reversed(range((length - 1).bit_length())):
+        more = passed + (1 << level)
+        probes = [_picked(key, other + minimum(more, run) - 1) for key in keys]
+        passed = where((more <= available) & _precedes(probes, keys, other < first), more, passed)
+    return minimum(first, other) + (own - first) + passed
+
+
+def _by_merges(operands: Sequence[Array], count: int) -> list[Array]:
+    rows, length = operands[0].shape
+    runs = -(-length // _FIRST_RUN)
+    keys = [ordered_bits(x) for x in operands[:count]]
+    # The filling is greatest and starts last, so it ends last.
+    keys = [_filled_up(key, _FIRST_RUN, dtypes.extremes(key.dtype)[1]) for key in keys]
+    origins = _numbers(keys[0].shape, 1)
+    pieces = [reshaped(x, (rows * runs, _FIRST_RUN)) for x in (*keys, origins)]
+    start = [reshaped(x, origins.shape) for x in _by_ranks(pieces, count)]
+
+    def step(level: Array, state: list[Array]) -> list[Array]:
+        columns = _merged_columns(state[:count], _FIRST_RUN << cast(level, origins.dtype))
+        return [_moved(x, columns) for x in state]
+
+    order = fori_loop(0, (runs - 1).bit_length(), step, start)[-1]
+    return [_picked(x, order[:, :length]) for x in operands]
+
+
+def sorted_rows(platform: str, operands: Sequence[Array], count: int) -> list[Array]:
+    """Matrices with each row in the order of the keys."""
+    length = operands[0].shape[1]
+    if length <= _LONGEST_NETWORK:
+        return _by_network(operands, count)
+    if length <= _LONGEST_RANKED:
+        return _by_ranks(operands, count)
+    return (_by_radix if platform == "cpu" else _by_merges)(operands, count)
+
+
+def _greatest(platform: str, key: Array, k: int) -> Array:
+    """A few of the greatest take a pass each, and many take a sort."""
+    numbers, (least, greatest) = _numbers(key.shape, 1), dtypes.extremes(key.dtype)
+    if k > min(_MOST_SELECTED, key.shape[1] // 4):
+        return sorted_rows(platform, [~key, numbers], 1)[1][:, :k]
+
+    def step(last: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        left = _precedes([key], [last[0][:, None]], numbers > last[1][:, None])
+        best = where(left, key, least).max(1)
+        column = where(left & (key == best[:, None]), numbers, key.shape[1]).min(1)
+        return (best, column), column
+
+    start = full(greatest, key.shape[:1], key.dtype), full(-1, key.shape[:1], numbers.dtype)
+    return scan(step, start, length=k)[1].T
+
+
+def greatest_columns(platform: str, x: Array, k: int) -> Array:
+    """The columns of the `k` greatest elements of each row, from the greatest.
+
+    They lie in the `k` blocks of a row with the greatest maxima, so a long row is read only once.
+    """
+    key, (rows, length) = ordered_bits(x), x.shape
+    if length < 4 * _LEAST_BLOCK * k:
+        return cast(_greatest(platform, key, k), INT64)
+    width = max(_LEAST_BLOCK, 1 << (length // k).bit_length() // 2)
+    key = _filled_up(key, width, dtypes.extremes(key.dtype)[0])
+    maxima = reshaped(key, (rows, key.shape[1] // width, width)).max(2)
+    (blocks,) = sorted_rows(platform, [_greatest(platform, maxima, k)], 1)
+    columns = reshaped(cast(blocks, INT64)[:, :, None] * width + _numbers((width,), 0), (rows, k * width))
+    return cast(_picked(columns, _greatest(platform, _picked(key, columns), k)), INT64)

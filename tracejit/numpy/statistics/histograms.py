@@ -1,0 +1,183 @@
+"""Histograms. A bin holds its lower edge, and the last holds its upper one too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.arguments import is_sequence, static_int
+from tracejit.numpy.creation.filled import asarray, positions
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.manipulation.joining import stack
+from tracejit.numpy.manipulation.shapes import ravel
+from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, place, shape_of, widened
+from tracejit.numpy.sorting.searching import bincount, searchsorted
+from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.views import reshaped
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.errors import located
+from tracejit.trace.observation import tell
+from tracejit.trace.tracing.tracer import Tracer
+
+
+def _samples(name: str, a: Any) -> Array:
+    x = as_float(name, a)
+    require_dtype(name, x.type, dtypes.FLOATING)
+    return widened(x)
+
+
+def _in_precision_of(name: str, given: Any, x: Array) -> Array:
+    """Numbers in the dtype of `x`. Those in a list are not rounded to the default float on the way."""
+    return cast_like(
+        asarray(given, x.dtype) if isinstance(given, list | tuple | range) else to_array(given, name), x
+    )
+
+
+def _are_known(given: Any) -> bool:
+    tell("depend_on_values", given)
+    return not any(isinstance(x, Tracer) for x in (given if isinstance(given, list | tuple) else [given]))
+
+
+def _limits(name: str, x: Array, limits: Any) -> tuple[Array, Array]:
+    if limits is None and x.size:
+        low, high = x.min(), x.max()
+    else:
+        limits = (0, 1) if limits is None else limits
+        if not is_sequence(limits) or len(limits) != 2:
+            raise located(ValueError, f"{name}: expected a range of two numbers, but got {limits!r}.")
+        low, high = _in_precision_of(name, limits, x)
+    ends = [low, high] if limits is None else limits
+    if _are_known(ends) and not -math.inf < float(ends[0]) <= float(ends[1]) < math.inf:
+        raise located(
+            ValueError,
+            f"{name}: expected a finite range that rises, but got {ends[0]} to {ends[1]}. Pass range=.",
+        )
+    return where(low == high, low - 0.5, low), where(low == high, high + 0.5, high)
+
+
+def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
+    if isinstance(bins, str):
+        known = x.concretize(f"{name}() with a rule as bins=")
+        try:
+            bins = np.histogram_bin_edges(known, bins, limits).size - 1
+        except ValueError as error:
+            raise located(ValueError, f"{name}: {error}.") from None
+    if is_sequence(bins):
+        edges = (
+            _in_precision_of(name, bins, x)
+            if isinstance(bins, list | tuple | range)
+            else as_float(name, bins)
+        )
+        if (
+            edges.ndim != 1
+            or not edges.size
+            or (_are_known(bins) and (np.diff(np.asarray(bins, float)) < 0).any())
+        ):
+            raise located(ValueError, f"{name}: expected a vector of edges that rise, but got {bins!r}.")
+        return edges
+    count = static_int(name, bins, "the number of bins")
+    if count < 1:
+        raise located(ValueError, f"{name}: expected at least one bin, but got {count}.")
+    # In float64, so that an edge is the nearest number to the exact one, and round data fall as expected.
+    low, high = (cast(end, dtypes.FLOAT64) for end in _limits(name, x, limits))
+    steps = positions(count + 1)
+    return cast_like(where(steps == count, high, low + steps * ((high - low) / count)), x)
+
+
+def _count(
+    name: str, columns: Sequence[Array], edges: Sequence[Array], weights: Any, density: bool | None
+) -> Array:
+    if weights is not None and shape_of(to_array(weights, name)) != columns[0].shape:
+        raise located(
+            ValueError, f"{name}: expected weights of shape {columns[0].shape}, but got {shape_of(weights)}."
+        )
+    shape = tuple(bounds.size - 1 for bounds in edges)
+    cell, inside = asarray(0), asarray(True)
+    for x, bounds, size in zip(map(ravel, columns), edges, shape):
+        cell = cell * size + searchsorted(bounds[1:-1], x, "right")
+        inside = inside & (x >= bounds[0]) & (x <= bounds[-1])
+    amounts = None if weights is None else ravel(weights)
+    amounts = widened(amounts) if amounts is not None and density else amounts  # their total may be large
+    totals = reshaped(bincount(where(inside, cell, -1), amounts, length=math.prod(shape)), shape)
+    if not density:
+        return totals.with_weak_type(False) if weights is None else totals
+    totals = totals / totals.sum()
+    for axis, bounds in enumerate(edges):
+        totals = totals / place(bounds[1:] - bounds[:-1], shape, (axis,))
+    return totals
+
+
+def histogram_bin_edges(a: ArrayLike, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+    """The edges that `histogram` uses."""
+    return _edges("histogram_bin_edges", _samples("histogram_bin_edges", a), bins, range)
+
+
+def histogram(
+    a: ArrayLike, bins: Any = 10, range: Any = None, weights: Any = None, density: bool | None = None
+) -> tuple[Array, Array]:
+    """How many elements fall in each bin, or the sum of their weights; and the edges of the bins.
+
+    `bins` is the edges, or how many equal bins divide `range`, by default that of the data. For data that
+    are known it may name one of NumPy's rules. With `density` the histogram integrates to 1.
+    """
+    x = _samples("histogram", a)
+    edges = _edges("histogram", x, bins, range)
+    return _count("histogram", [x], [edges], weights, density), edges
+
+
+def _joint(
+    name: str, points: Array, bins: Any, limits: Any, weights: Any, density: bool | None
+) -> tuple[Array, list[Array]]:
+    columns = list(points.T)
+    bins = bins if is_sequence(bins) else [bins] * len(columns)
+    limits = [None] * len(columns) if limits is None else limits
+    if not is_sequence(limits) or not len(bins) == len(limits) == len(columns):
+        raise located(
+            ValueError,
+            f"{name}: expected bins and a range for each of {len(columns)} dimensions, "
+            f"but got {bins!r} and {limits!r}.",
+        )
+    edges = [_edges(name, *arguments) for arguments in zip(columns, bins, limits)]
+    return _count(name, columns, edges, weights, density), edges
+
+
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, weights: Any = None, density: bool | None = None
+) -> tuple[Array, list[Array]]:
+    """`histogram` of points that are the rows of a matrix, or a list of vectors of coordinates.
+
+    `bins` and `range` have an entry for each dimension. One number of bins serves all.
+    """
+    name = "histogramdd"
+    points = _samples(name, stack(sample, -1) if isinstance(sample, list | tuple) else sample)
+    points = points[:, None] if points.ndim == 1 else points
+    if points.ndim != 2 or not points.shape[1]:
+        raise located(
+            ValueError, f"{name}: expected a matrix with a point in each row, but got {points.type}."
+        )
+    return _joint(name, points, bins, range, weights, density)
+
+
+def histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: Any = None,
+    density: bool | None = None,
+) -> tuple[Array, Array, Array]:
+    """`histogramdd` of the points (x, y), with the edges of each. One vector of edges may serve both."""
+    name = "histogram2d"
+    first, second = _samples(name, x), _samples(name, y)
+    if first.ndim != 1 or first.shape != second.shape:
+        raise located(
+            ValueError, f"{name}: expected two vectors of one length, but got {first.type} and {second.type}."
+        )
+    bins = [bins, bins] if is_sequence(bins) and len(bins) != 2 else bins
+    totals, edges = _joint(name, stack([first, second], 1), bins, range, weights, density)
+    return totals, edges[0], edges[1]

@@ -1,0 +1,145 @@
+"""Special functions: error, normal, gamma, beta and Bessel functions, and entropies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tracejit import nn
+from tracejit.lax.gamma import digamma as _digamma
+from tracejit.lax.gamma import lgamma
+from tracejit.nn import logsumexp
+from tracejit.numpy.arguments import Axis, static_shape
+from tracejit.numpy.creation.filled import positions
+from tracejit.numpy.elementwise.bessel import bessel_i, i0
+from tracejit.numpy.elementwise.elementary import Unary, float_function, with_slope
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.operands import ArrayLike, cast_like, unified, widened
+from tracejit.numpy.real_operands import as_real, refuse_complex
+from tracejit.primitives import elementwise
+from tracejit.primitives.elementwise import log, log1p
+from tracejit.scipy.special import entropies, normal
+from tracejit.scipy.special.gamma_functions import beta, betaln, gamma, polygamma
+from tracejit.scipy.special.incomplete import betainc, gammainc, gammaincc
+from tracejit.trace.array import Array
+
+__all__ = [
+    "beta",
+    "betainc",
+    "betaln",
+    "digamma",
+    "entr",
+    "erf",
+    "erfc",
+    "erfcx",
+    "erfinv",
+    "expit",
+    "gamma",
+    "gammainc",
+    "gammaincc",
+    "gammaln",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "kl_div",
+    "log_ndtr",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "multigammaln",
+    "ndtr",
+    "ndtri",
+    "polygamma",
+    "rel_entr",
+    "softmax",
+    "xlog1py",
+    "xlogy",
+]
+
+
+@with_slope("logit", lambda x, y: 1 / x + 1 / (1 - x))
+def _logit(x: Array) -> Array:
+    return where(x < 0.25, log(x / (1 - x)), log1p((2 * x - 1) / (1 - x)))
+
+
+def _bessel(order: int, scaled: bool) -> Unary:
+    return lambda x: bessel_i(x, order=order, scaled=scaled)
+
+
+def _of_real(name: str, function: Unary, doc: str) -> Callable[[ArrayLike], Array]:
+    return float_function(name, lambda x: function(as_real(name, x)), doc)
+
+
+digamma = _of_real("digamma", _digamma, "The derivative of `gammaln`.")
+erf = _of_real("erf", elementwise.erf, "The error function.")
+erfc = _of_real("erfc", elementwise.erfc, "`1 - erf(x)`, accurate for large `x`.")
+erfcx = _of_real("erfcx", normal.erfcx, "`exp(x * x) * erfc(x)`, without overflow on the way.")
+erfinv = _of_real("erfinv", elementwise.erf_inv, "The inverse of `erf`.")
+expit = float_function("expit", elementwise.logistic, "`1 / (1 + exp(-x))`.")
+logit = _of_real("logit", _logit, "`log(x / (1 - x))`, the inverse of `expit`.")
+gammaln = _of_real("gammaln", lgamma, "The logarithm of the magnitude of the gamma function.")
+i0e = _of_real("i0e", _bessel(0, True), "`exp(-abs(x)) * i0(x)`, which does not overflow.")
+i1 = _of_real("i1", _bessel(1, False), "The modified Bessel function of the first kind and order 1.")
+i1e = _of_real("i1e", _bessel(1, True), "`exp(-abs(x)) * i1(x)`, which does not overflow.")
+ndtr = _of_real("ndtr", normal.ndtr, "The standard normal distribution function.")
+
+
+def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
+    """`log(ndtr(x))`, accurate in both tails. Enough terms are always used, whatever `series_order` is."""
+    return normal.log_ndtr(as_real("log_ndtr", x, True))
+
+
+def ndtri(p: ArrayLike) -> Array:
+    """The inverse of `ndtr`."""
+    return normal.ndtri(as_real("ndtri", p, True))
+
+
+def multigammaln(a: ArrayLike, d: int) -> Array:
+    """The logarithm of the multivariate gamma function in `d` dimensions."""
+    x, (d,) = as_real("multigammaln", a), static_shape("multigammaln", (d,))
+    terms = lgamma(widened(x)[..., None] - 0.5 * positions(d))
+    return cast_like(terms.sum(-1) + d * (d - 1) / 4 * math.log(math.pi), x)
+
+
+def softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
+    """`nn.softmax`, by default over all axes."""
+    return nn.softmax(x, axis)
+
+
+def log_softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
+    """`nn.log_softmax`, by default over all axes."""
+    return nn.log_softmax(x, axis)
+
+
+def _of_two(name: str, function: Callable[[Array, Array], Array], x: Any, y: Any) -> Array:
+    refuse_complex(name, x, y)
+    x, y = unified(name, x, y, floating=True, borrow=True)
+    return cast_like(function(widened(x), widened(y)), x)
+
+
+def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x * log(y)`, but 0 where `x` is 0."""
+    return _of_two("xlogy", entropies.xlogy, x, y)
+
+
+def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
+    """`x * log1p(y)`, but 0 where `x` is 0."""
+    return _of_two("xlog1py", entropies.xlog1py, x, y)
+
+
+def entr(x: ArrayLike) -> Array:
+    """`-x * log(x)`, which is 0 at 0, with an infinite slope, and -inf for negative `x`."""
+    x = as_real("entr", x, True)
+    return cast_like(entropies.entr(widened(x)), x)
+
+
+def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:
+    """`p * log(p / q)`. It is 0 where `p` is 0, and infinite where either is negative or only `q` is 0."""
+    return _of_two("rel_entr", entropies.rel_entr, p, q)
+
+
+def kl_div(p: ArrayLike, q: ArrayLike) -> Array:
+    """`rel_entr(p, q) - p + q`, which is never negative."""
+    return _of_two("kl_div", entropies.kl_div, p, q)

@@ -1,0 +1,239 @@
+"""Functions that normalize along axes: softmax and its relatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.numpy.arguments import Axis, require_choice, several_axes
+from tracejit.numpy.elementwise import logic
+from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted, unified, widened
+from tracejit.numpy.reducing.reductions import kept_shape, mask_for, reduce
+from tracejit.numpy.reducing.vector_norms import normalizer
+from tracejit.numpy.statistics import moments
+from tracejit.primitives.elementwise import exp, expm1, log, log1p, rsqrt, select, sign, stop_gradient
+from tracejit.primitives.higher_order.composite import composite
+from tracejit.primitives.reductions import spread
+from tracejit.primitives.views import Axes, reshaped
+from tracejit.trace.array import Array
+from tracejit.trace.dtypes import BOOL, COMPLEX
+from tracejit.trace.tracing.tracer import full
+
+_DOMINANT = 0.75
+"""Only one share can be above this, however they round. Below it, `1 - share` loses at most two bits."""
+
+
+def _total(x: Array, axes: Axes) -> Array:
+    return reduce("sum", "add", x, axes)
+
+
+def _peak(x: Array, axes: Axes) -> Array:
+    return reduce("max", "max", stop_gradient(x), axes)
+
+
+def _less_mean(tangent: Array, shares: Array, axes: Axes) -> Array:
+    """The tangent less its mean, weighted by shares that add up to 1.
+
+    A share that rounds to 1 would leave its own element with no slope, so that element's tangent is
+    taken from all the others first, which changes nothing in exact arithmetic.
+    """
+    leading = _total(select(shares > _DOMINANT, tangent, constant(0, tangent)), axes)
+    tangent = tangent - spread(leading, shares.shape, axes)
+    return tangent - spread(_total(shares * tangent, axes), shares.shape, axes)
+
+
+def softmax_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes) -> Array:
+    return result * _less_mean(tangents[0], result, axes)
+
+
+@composite("softmax", softmax_tangent)
+def _softmax(x: Array, axes: Axes) -> Array:
+    weights = exp(x - spread(_peak(x, axes), x.shape, axes))
+    return weights / spread(_total(weights, axes), x.shape, axes)
+
+
+def _log_softmax_tangent(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
+) -> Array:
+    return _less_mean(tangents[0], exp(result), axes)
+
+
+def _log_total(shifted: Array, is_peak: Array, axes: Axes) -> Array:
+    """`log(sum(exp(shifted)))`. The 1 of a peak stays out of the sum, where it would swamp small terms."""
+    zero, one = constant(0, shifted), constant(1, shifted)
+    ties = _total(select(is_peak, one, zero), axes) - 1
+    return log1p(_total(select(is_peak, zero, exp(shifted)), axes) + ties)
+
+
+@composite("log_softmax", _log_softmax_tangent)
+def _log_softmax(x: Array, axes: Axes) -> Array:
+    shifted = x - spread(_peak(x, axes), x.shape, axes)
+    return shifted - spread(_log_total(shifted, shifted == 0, axes), x.shape, axes)
+
+
+def _sorted_axes(name: str, axis: Axis, x: Array) -> Axes:
+    return tuple(sorted(several_axes(name, axis, x.ndim)))
+
+
+def _normalized(
+    name: str, function: Callable[..., Array], x: Any, axis: Axis, where: Any, absent: float
+) -> Array:
+    x = as_float(name, x, True)
+    wide, axes = widened(x), _sorted_axes(name, axis, x)
+    if where is None:
+        return cast_like(function(wide, axes=axes), x)
+    mask = mask_for(name, where, x)
+    result = function(select(mask, wide, constant(-math.inf, wide)), axes=axes)
+    return cast_like(select(mask, result, constant(absent, result)), x)
+
+
+def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
+    """`exp(x)` scaled to sum to 1 along axes. Elements outside `where` give 0 and affect nothing."""
+    return _normalized("softmax", _softmax, x, axis, where, 0)
+
+
+def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
+    """The logarithm of `softmax`, which stays finite where that rounds to 0. Outside `where` it is -inf."""
+    return _normalized("log_softmax", _log_softmax, x, axis, where, -math.inf)
+
+
+def less_peak(x: Array, axes: Axes, counted: Array | None = None) -> tuple[Array, Array]:
+    """`x` less its peak, and the peak. An infinite peak counts as 0, so that infinities do not cancel."""
+    peak = _peak(x if counted is None else select(counted, x, constant(-math.inf, x)), axes)
+    peak = select(abs(peak) < math.inf, peak, constant(0, peak))
+    return x - spread(peak, x.shape, axes), peak
+
+
+@composite("logsumexp_weights", softmax_tangent)
+def _shares(x: Array, axes: Axes) -> Array:
+    """`softmax`, but peaks of inf share everything, and a line of -inf gives zeros."""
+    peak = spread(_peak(x, axes), x.shape, axes)
+    weights = select(x == peak, cast_like(peak > -math.inf, x), exp(x - peak))
+    total = _total(weights, axes)
+    return weights * spread(1 / select(total == 0, constant(1, total), total), x.shape, axes)
+
+
+def _logsumexp_tangent(
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
+) -> Array:
+    # Not exp(x - result): the rounding of a large result would spoil the weights.
+    return _total(_shares(primals[0], axes=axes) * tangents[0], axes)
+
+
+@composite("logsumexp", _logsumexp_tangent)
+def _logsumexp(x: Array, axes: Axes) -> Array:
+    peak = _peak(x, axes)
+    peaks = spread(peak, x.shape, axes)
+    return _log_total(x - peaks, x == peaks, axes) + peak
+
+
+def _weighted_logsumexp(x: Array, weights: Array, axes: Axes) -> tuple[Array, Array]:
+    """The logarithm of the magnitude of the sum, and its sign."""
+    shifted, peak = less_peak(x, axes, weights != 0)
+    # A term whose weight is 0 must not overflow, but otherwise stays, for the derivative by that weight.
+    shifted = select((weights == 0) & ~(shifted < 80), constant(-math.inf, x), shifted)
+    total = _total(weights * exp(shifted), axes)
+    return log(abs(total)) + peak, sign(total)
+
+
+def logsumexp(
+    a: ArrayLike,
+    axis: Axis = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike | None = None,
+) -> Any:
+    """`log(sum(b * exp(a)))` along axes, with no overflow on the way.
+
+    A negative sum gives NaN. With `return_sign` the result is the logarithm of its magnitude, and its sign.
+    """
+    x, *weights = unified("logsumexp", *([a] if b is None else [a, b]), floating=True, borrow=True)
+    wide, axes = widened(x), _sorted_axes("logsumexp", axis, x)
+    if where is not None:
+        mask = mask_for("logsumexp", where, x)
+        wide, weights = (
+            select(mask, wide, constant(-math.inf, wide)),
+            [logic.where(mask, w, 0) for w in weights],
+        )
+    if weights:
+        result, signs = _weighted_logsumexp(wide, widened(weights[0]), axes)
+        results = [result, signs] if return_sign else [logic.where(signs < 0, math.nan, result)]
+    else:
+        result = _logsumexp(wide, axes=axes)
+        results = [result]
+        if return_sign:
+            results.append(logic.where(result != result, result, cast_like(result > -math.inf, result)))
+    results = [cast_like(reshaped(v, kept_shape(x.shape, axes)) if keepdims else v, x) for v in results]
+    return tuple(results) if return_sign else results[0]
+
+
+@composite("logmeanexp", _logsumexp_tangent)
+def _logmeanexp(x: Array, counted: Array, axes: Axes) -> Array:
+    """Elements that are not counted must be -inf. `logsumexp - log(count)` would cancel."""
+    (shifted, peak), count = less_peak(x, axes), _total(cast_like(counted, x), axes)
+    mean = _total(exp(shifted), axes) / count
+    deficit = _total(select(counted, expm1(shifted), constant(0, x)), axes) / count
+    return peak + select(mean > 0.5, log1p(deficit), log(mean))
+
+
+def logmeanexp(
+    x: ArrayLike, axis: Axis = None, where: ArrayLike | None = None, keepdims: bool = False
+) -> Array:
+    """`log(mean(exp(x)))` along axes, with no overflow on the way."""
+    x = as_float("logmeanexp", x, True)
+    wide, axes = widened(x), _sorted_axes("logmeanexp", axis, x)
+    counted = full(True, x.shape, BOOL) if where is None else mask_for("logmeanexp", where, x)
+    result = _logmeanexp(select(counted, wide, constant(-math.inf, wide)), counted, axes=axes)
+    return cast_like(reshaped(result, kept_shape(x.shape, axes)) if keepdims else result, x)
+
+
+def half_deviations(x: Array, axis: Axis, where: Any = None) -> Array:
+    """Half of `x` less its mean. Neither the sum nor the difference overflows."""
+    count = math.prod(x.shape[n] for n in several_axes("standardize", axis, x.ndim))
+    shrink = 2.0 ** -count.bit_length()
+    return 0.5 * x - moments.mean(x * shrink, axis, keepdims=True, where=where) * (0.5 / shrink)
+
+
+def _inverse_spread(centred: Array, axis: Axis, epsilon: ArrayLike, where: Any) -> Array:
+    centred, epsilon = promoted("standardize", centred, epsilon)
+    axes = _sorted_axes("standardize", axis, centred)
+    if where is not None:
+        mask = mask_for("standardize", where, centred)
+        share = cast_like(mask, centred).mean(axes, keepdims=True)
+        centred = select(mask, centred, constant(0, centred)) * rsqrt(share)
+    return normalizer(centred, epsilon, axes=axes)
+
+
+def standardize(
+    x: ArrayLike,
+    axis: Axis = -1,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    epsilon: ArrayLike = 1e-5,
+    where: ArrayLike | None = None,
+    *,
+    algorithm: str = "fast",
+) -> Array:
+    """`(x - mean) / sqrt(variance + epsilon)`, by default with the statistics of `x` along axes.
+
+    Both algorithms take the variance in two passes, so it cannot cancel.
+    """
+    require_choice("standardize", "algorithm", algorithm, ("fast", "stable"))
+    x = as_float("standardize", x, True)
+    wide = widened(x)
+    if mean is None and variance is None and x.dtype not in COMPLEX:
+        centred, epsilon = (
+            half_deviations(wide, axis, where),
+            0.25 * widened(as_float("standardize", epsilon)),
+        )
+    else:
+        centred = wide - (moments.mean(wide, axis, keepdims=True, where=where) if mean is None else mean)
+    if variance is None and centred.dtype not in COMPLEX:
+        result = centred * _inverse_spread(centred, axis, epsilon, where)
+    else:
+        if variance is None:
+            variance = moments.mean(centred * centred, axis, keepdims=True, where=where)
+        result = centred * rsqrt(widened(as_float("standardize", variance)) + epsilon)
+    return cast_like(result, x) if result.dtype == wide.dtype else result
