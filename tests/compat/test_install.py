@@ -27,7 +27,7 @@ def test_what_is_missing_says_so():
         for statement, kind, name in [
             ("jax.pmap", AttributeError, "jax.pmap"),
             ("jnp.no_such_name", AttributeError, "jax.numpy.no_such_name"),
-            ("jax.lax.control_flow", AttributeError, "jax.lax.control_flow"),
+            ("jax.lax.layout", AttributeError, "jax.lax.layout"),
             ("jax.jit(abs).lower(1).compiler_ir", AttributeError, "Lowered.compiler_ir"),
             ("from jax import pmap", ImportError, "jax.pmap"),
             ("import jax._src.core", ImportError, "jax._src"),

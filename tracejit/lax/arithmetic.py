@@ -8,7 +8,7 @@ from tracejit.numpy.arguments import static_int, static_ints
 from tracejit.numpy.elementwise import arithmetic, logic
 from tracejit.numpy.elementwise.bits import reinterpreted
 from tracejit.numpy.elementwise.elementary import float_function
-from tracejit.numpy.operands import ArrayLike, cast_with_warning, pair, shape_of, unified
+from tracejit.numpy.operands import ArrayLike, cast_with_warning, shape_of, unified, unified_pair
 from tracejit.numpy.products.matrix_products import as_preferred, factors, rounding
 from tracejit.primitives import elementwise, products
 from tracejit.trace import dtypes
@@ -26,7 +26,7 @@ erf_inv = float_function("erf_inv", elementwise.erf_inv, "The inverse of `erf`."
 
 def div(x: ArrayLike, y: ArrayLike) -> Array:
     """`x / y`. Integers stay integers, and round toward zero."""
-    return elementwise.div(*pair("div", x, y))
+    return elementwise.div(*unified_pair("div", x, y))
 
 
 def integer_pow(x: ArrayLike, y: int) -> Array:

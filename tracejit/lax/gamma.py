@@ -14,8 +14,7 @@ import numpy as np
 
 from tracejit.numpy.elementwise.elementary import polynomial, with_slope
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant
-from tracejit.numpy.real_operands import as_real
+from tracejit.numpy.operands import ArrayLike, as_real, cast, cast_like, constant
 from tracejit.primitives.elementwise import cos, log, round_even, sin
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array

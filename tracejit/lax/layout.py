@@ -8,9 +8,10 @@ from typing import Any
 
 from tracejit.numpy.arguments import one_axis, several_axes, static_int, static_ints, static_shape
 from tracejit.numpy.creation import filled
-from tracejit.numpy.indexing.reading import as_start, from_front
+from tracejit.numpy.index_values import as_start, from_front
 from tracejit.numpy.manipulation import joining, shapes
-from tracejit.numpy.operands import ArrayLike, cast, permuted, place, promoted, shape_of, sliced
+from tracejit.numpy.operands import ArrayLike, cast, permuted, promoted, shape_of, sliced
+from tracejit.numpy.operands import broadcast_in_dim as broadcast_axes
 from tracejit.numpy.padding import pad_with
 from tracejit.primitives import views
 from tracejit.primitives.indexing import clamp_starts, gather, scatter
@@ -52,7 +53,7 @@ def broadcast_in_dim(operand: ArrayLike, shape: Any, broadcast_dimensions: Seque
     if len(axes) == x.ndim:
         x = permuted(x, views.inverse_permutation(axes))
     views.broadcast.infer(x.type, shape=shape, axes=tuple(sorted(axes)))
-    return place(x, shape, sorted(axes))
+    return broadcast_axes(x, shape, sorted(axes))
 
 
 def reshape(operand: ArrayLike, new_sizes: Any, dimensions: Sequence[int] | None = None) -> Array:

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from tracejit.lax import layout
 from tracejit.numpy.arguments import is_sequence, require_choice, static_ints
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import cast, cast_like, conform, constant, widened
 from tracejit.numpy.reducing.reductions import reduce
 from tracejit.primitives.higher_order.composite import composite

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import one_axis, static_int
+from tracejit.numpy.indexing.selection import take_in_bounds
 from tracejit.numpy.operands import ArrayLike
-from tracejit.numpy.sort_primitives.declarations import picked, sort_together, top_positions
+from tracejit.numpy.sort_primitives.declarations import sort_together, top_positions
 from tracejit.primitives.views import move_axis
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -54,4 +55,4 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
     x = to_array(operand, "top_k")
     axis, last = one_axis("top_k", axis, x.ndim), x.ndim - 1
     found = move_axis(top_positions(move_axis(x, axis, last), k=static_int("top_k", k, "k")), last, axis)
-    return picked(x, found, axis), found
+    return take_in_bounds(x, found, axis), found

@@ -21,11 +21,11 @@ from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
+    broadcasted,
     cast_like,
     conform,
     shape_of,
     sliced,
-    stretch,
     widened,
 )
 from tracejit.primitives.reductions import combinable, cumulative, identity
@@ -102,7 +102,7 @@ def _folded(
     def numbered_step(number: Array, totals: list[Array]) -> list[Array]:
         return step([number // math.prod(over.sizes[n + 1 :]) % k for n, k in enumerate(over.sizes)], totals)
 
-    totals = [stretch("reduce_window", initial, flat) for initial in initials]
+    totals = [broadcasted("reduce_window", initial, flat) for initial in initials]
     if math.prod(over.sizes) > _UNROLLED_WINDOW:
         totals = fori_loop(0, math.prod(over.sizes), numbered_step, totals)
     else:
@@ -156,7 +156,9 @@ def reduce_window(
     ends = margins(name, padding, x.shape, list(map(span, sizes, dilations)), strides)
     over = Sliding(tuple(range(x.ndim)), sizes, strides, ends, dilations, gaps)
     if 0 in over.counts(x.shape):
-        return tree.unflatten(structure, [stretch(name, start, over.counts(x.shape)) for start in initials])
+        return tree.unflatten(
+            structure, [broadcasted(name, start, over.counts(x.shape)) for start in initials]
+        )
     known = _BOOL_COMBINERS if x.dtype == dtypes.BOOL else _COMBINERS
     plain = next((combine for function, combine in known.items() if function is behind(computation)), None)
     if plain and leaves[0] is operand and x.dtype in combinable(plain):

@@ -26,8 +26,9 @@ from tracejit.nn.activations import (
     squareplus,
 )
 from tracejit.nn.attention import dot_product_attention
+from tracejit.nn.normalization import standardize
 from tracejit.numpy.elementwise.elementary import tanh
-from tracejit.scipy.special.log_sum_exp import log_softmax, logmeanexp, logsumexp, softmax, standardize
+from tracejit.scipy.special.log_sum_exp import log_softmax, logmeanexp, logsumexp, softmax
 
 # isort: split
 # Last, because this loads `random` and `scipy`, which take names from above.

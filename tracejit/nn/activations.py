@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from tracejit.numpy.arguments import one_axis, static_shape
-from tracejit.numpy.creation.filled import chosen_dtype
+from tracejit.numpy.conversion import chosen_dtype
 from tracejit.numpy.elementwise.arithmetic import clip, maximum
 from tracejit.numpy.elementwise.elementary import LOG_2, Unary, with_slope
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.indexing.reading import as_start
+from tracejit.numpy.index_values import as_start
 from tracejit.numpy.indexing.selection import integers
 from tracejit.numpy.manipulation.joining import split
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, place, widened
+from tracejit.numpy.operands import ArrayLike, as_float, broadcast_in_dim, cast, cast_like, constant, widened
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import (
     erfc,
@@ -284,5 +284,5 @@ def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> A
     labels = integers("one_hot", x)
     axis = one_axis("one_hot", axis, labels.ndim + 1)
     shape = static_shape("one_hot", (*labels.shape[:axis], num_classes, *labels.shape[axis:]))
-    labels = place(as_start(labels), shape, views.other_axes(len(shape), [axis]))
+    labels = broadcast_in_dim(as_start(labels), shape, views.other_axes(len(shape), [axis]))
     return cast(labels == views.iota(shape=shape, axis=axis), chosen_dtype("one_hot", dtype))

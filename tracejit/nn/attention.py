@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.arguments import require_choice, static_ints
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import integers
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, multiplied, place, widened
+from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, cast, cast_like, promoted_for_matmul, widened
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.fused.attention import attend
 from tracejit.primitives.views import reshaped
@@ -33,7 +33,7 @@ def repeated_heads(name: str, role: str, x: Array, heads: int) -> Array:
     if not own or heads % own:
         raise located(ValueError, f"{name}: {own} {role} heads cannot be shared by {heads} query heads.")
     grouped = (*x.shape[:-2], heads // own, *x.shape[-2:])
-    x = place(x, grouped, [axis for axis in range(x.ndim + 1) if axis != x.ndim - 2])
+    x = broadcast_in_dim(x, grouped, [axis for axis in range(x.ndim + 1) if axis != x.ndim - 2])
     return reshaped(x, (*grouped[:-4], heads, *grouped[-2:]))
 
 
@@ -87,7 +87,7 @@ def _window(size: Any, queries: int, keys: int) -> Array:
 
 def _heads_first(query: Any, key: Any, value: Any) -> tuple[list[Array], Array]:
     """The operands in the shape (batch, heads, positions, features), and the queries as they were given."""
-    given = multiplied(_NAME, query, key, value, floating=True, borrow=True)
+    given = promoted_for_matmul(_NAME, query, key, value, floating=True, borrow=True)
     require_dtype(_NAME, given[0].type, dtypes.FLOATING)
     if all(x.ndim in (3, 4) for x in given):
         q, k, v = [(x if x.ndim == 4 else x[None]).swapaxes(1, 2) for x in given]

@@ -25,48 +25,30 @@ from numpy import (
 )
 
 from tracejit.numpy import fft, linalg
+from tracejit.numpy.conversion import array, asarray, astype, copy, frombuffer
 from tracejit.numpy.creation.filled import (
-    arange,
-    array,
-    asarray,
-    astype,
-    copy,
     empty,
     empty_like,
-    frombuffer,
     full,
     full_like,
-    geomspace,
-    linspace,
-    logspace,
     ones,
     ones_like,
     zeros,
     zeros_like,
 )
+from tracejit.numpy.creation.grids import meshgrid, mgrid, ogrid
 from tracejit.numpy.creation.matrices import (
     diag,
-    diag_indices,
-    diag_indices_from,
     diagflat,
     diagonal,
     eye,
     identity,
-    indices,
-    ix_,
-    meshgrid,
-    mgrid,
-    ogrid,
-    trace,
     tri,
     tril,
-    tril_indices,
-    tril_indices_from,
     triu,
-    triu_indices,
-    triu_indices_from,
     vander,
 )
+from tracejit.numpy.creation.ranges import arange, geomspace, linspace, logspace
 from tracejit.numpy.elementwise.arithmetic import (
     absolute,
     add,
@@ -104,7 +86,7 @@ from tracejit.numpy.elementwise.arithmetic import (
     subtract,
     trunc,
 )
-from tracejit.numpy.elementwise.bessel import i0, kaiser
+from tracejit.numpy.elementwise.bessel import i0
 from tracejit.numpy.elementwise.complex_numbers import (
     angle,
     conjugate,
@@ -176,11 +158,21 @@ from tracejit.numpy.elementwise.logic import (
     right_shift,
     select,
     signbit,
-    where,
+)
+from tracejit.numpy.indexing.index_arrays import (
+    diag_indices,
+    diag_indices_from,
+    indices,
+    ix_,
+    tril_indices,
+    tril_indices_from,
+    triu_indices,
+    triu_indices_from,
 )
 from tracejit.numpy.indexing.selection import (
     choose,
     fill_diagonal,
+    place,
     put,
     put_along_axis,
     ravel_multi_index,
@@ -188,7 +180,7 @@ from tracejit.numpy.indexing.selection import (
     take_along_axis,
     unravel_index,
 )
-from tracejit.numpy.indexing.splicing import c_, delete, insert, r_
+from tracejit.numpy.indexing.splicing import c_, delete, insert, r_, trim_zeros
 from tracejit.numpy.interop.dlpack import from_dlpack
 from tracejit.numpy.interop.storage import load, save, savez
 from tracejit.numpy.manipulation.bit_packing import packbits, unpackbits
@@ -241,7 +233,16 @@ from tracejit.numpy.manipulation.shapes import (
 from tracejit.numpy.namespace import API_VERSION as __array_api_version__
 from tracejit.numpy.namespace import namespace_info as __array_namespace_info__
 from tracejit.numpy.padding import pad
-from tracejit.numpy.polynomials.coefficients import poly, polyadd, polyder, polydiv, polyint, polymul, polysub
+from tracejit.numpy.polynomials.coefficients import (
+    poly,
+    polyadd,
+    polyder,
+    polydiv,
+    polyint,
+    polymul,
+    polysub,
+    polyval,
+)
 from tracejit.numpy.polynomials.fitting import polyfit, roots
 from tracejit.numpy.products.einsum import einsum, einsum_path
 from tracejit.numpy.products.matrix_products import (
@@ -253,6 +254,7 @@ from tracejit.numpy.products.matrix_products import (
     matvec,
     outer,
     tensordot,
+    trace,
     vdot,
     vecdot,
     vecmat,
@@ -263,12 +265,9 @@ from tracejit.numpy.reducing.nan_reductions import (
     nancumprod,
     nancumsum,
     nanmax,
-    nanmean,
     nanmin,
     nanprod,
-    nanstd,
     nansum,
-    nanvar,
 )
 from tracejit.numpy.reducing.reductions import (
     all,
@@ -315,26 +314,12 @@ from tracejit.numpy.scalar_types import (
     uint32,
     uint64,
 )
-from tracejit.numpy.signals.convolution import (
-    bartlett,
-    blackman,
-    convolve,
-    correlate,
-    hamming,
-    hanning,
-    unwrap,
-)
-from tracejit.numpy.signals.differences import diff, ediff1d, gradient, polyval, trapezoid
-from tracejit.numpy.sorting.masks import compress, extract, place, trim_zeros
-from tracejit.numpy.sorting.searching import (
-    argwhere,
-    bincount,
-    digitize,
-    flatnonzero,
-    interp,
-    nonzero,
-    searchsorted,
-)
+from tracejit.numpy.signals.convolution import convolve, correlate
+from tracejit.numpy.signals.differences import diff, ediff1d, gradient, trapezoid, unwrap
+from tracejit.numpy.signals.interpolation import interp
+from tracejit.numpy.signals.windows import bartlett, blackman, hamming, hanning, kaiser
+from tracejit.numpy.sorting.masks import compress, extract
+from tracejit.numpy.sorting.searching import argwhere, flatnonzero, nonzero, searchsorted, where
 from tracejit.numpy.sorting.sets import (
     intersect1d,
     isin,
@@ -348,8 +333,16 @@ from tracejit.numpy.sorting.sets import (
     unique_values,
 )
 from tracejit.numpy.sorting.sorts import argpartition, argsort, lexsort, partition, sort, sort_complex
-from tracejit.numpy.statistics.histograms import histogram, histogram2d, histogram_bin_edges, histogramdd
+from tracejit.numpy.statistics.histograms import (
+    bincount,
+    digitize,
+    histogram,
+    histogram2d,
+    histogram_bin_edges,
+    histogramdd,
+)
 from tracejit.numpy.statistics.moments import average, corrcoef, cov, mean, std, var
+from tracejit.numpy.statistics.nan_moments import nanmean, nanstd, nanvar
 from tracejit.numpy.statistics.quantiles import (
     median,
     nanmedian,

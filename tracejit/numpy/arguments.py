@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.primitives.views import Axes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import ConcretizationTypeError, located
 from tracejit.trace.types import Shape
@@ -77,3 +78,7 @@ def require_rank(name: str, x: Array, least: int) -> None:
 def refuse_out(name: str, out: Any) -> None:
     if out is not None:
         raise located(TypeError, f"{name}: arrays are immutable, so out= must be None. Use the result.")
+
+
+def sorted_axes(name: str, axis: Axis, x: Array) -> Axes:
+    return tuple(sorted(several_axes(name, axis, x.ndim)))

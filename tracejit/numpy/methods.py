@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy import namespace, scalar_operators
+from tracejit.numpy import conversion, namespace, scalar_operators
 from tracejit.numpy.arguments import is_sequence
-from tracejit.numpy.creation import filled, matrices
+from tracejit.numpy.creation import matrices
 from tracejit.numpy.elementwise import arithmetic, complex_numbers, logic
 from tracejit.numpy.elementwise.bits import reinterpreted
 from tracejit.numpy.indexing import reading, selection
@@ -91,7 +91,7 @@ def _transpose(self: Array, *axes: Any) -> Array:
 
 def _astype(self: Array, dtype: Any, copy: bool = False, device: namespace.DeviceLike = None) -> Array:
     """The values in another dtype."""
-    return filled.astype(self, dtype, copy=copy, device=device)
+    return conversion.astype(self, dtype, copy=copy, device=device)
 
 
 def _not_whole(x: Array, target: np.dtype) -> ValueError:
@@ -113,17 +113,19 @@ def _view(self: Array, dtype: Any) -> Array:
         result = complex_numbers.from_parts(parts[..., 0::2], parts[..., 1::2])
         return result if self.ndim else result[0]
     x, bits = (
-        filled.astype(self, np.uint8) if self.dtype == dtypes.BOOL else self,
+        conversion.astype(self, np.uint8) if self.dtype == dtypes.BOOL else self,
         dtypes.UINT8 if target == dtypes.BOOL else target,
     )
     if x.itemsize != bits.itemsize and (not x.ndim or x.shape[-1] * x.itemsize % bits.itemsize):
         raise _not_whole(self, target)
     if x.itemsize == bits.itemsize:
-        return filled.astype(reinterpreted("view", x, bits), target)
+        return conversion.astype(reinterpreted("view", x, bits), target)
     count = x.shape[-1] * x.itemsize // bits.itemsize
     if x.itemsize < bits.itemsize:
         x = shapes.reshape(x, (*x.shape[:-1], count, bits.itemsize // x.itemsize))
-    return filled.astype(shapes.reshape(reinterpreted("view", x, bits), (*self.shape[:-1], count)), target)
+    return conversion.astype(
+        shapes.reshape(reinterpreted("view", x, bits), (*self.shape[:-1], count)), target
+    )
 
 
 def _view_method(self: Array, dtype: Any = None, *more: Any) -> Array:
@@ -175,7 +177,14 @@ _METHODS: dict[str, Any] = {
 }
 _NAMESAKES: list[Callable[..., Any]] = [
     *(complex_numbers.conjugate, searching.nonzero, searching.searchsorted, selection.choose, selection.take),
-    *(arithmetic.clip, arithmetic.round, filled.copy, joining.repeat, matrices.diagonal, matrices.trace),
+    *(
+        arithmetic.clip,
+        arithmetic.round,
+        conversion.copy,
+        joining.repeat,
+        matrices.diagonal,
+        matrix_products.trace,
+    ),
     *(
         matrix_products.dot,
         shapes.ravel,

@@ -14,7 +14,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import require_fit, scalar_type, to_array, users_operands
 from tracejit.trace.arrays.scalars import TracedScalar
-from tracejit.trace.dtypes import FLOAT16, FLOAT32, FLOAT64, FLOATING, HALF, INTEGER, Weakness
+from tracejit.trace.dtypes import COMPLEX, FLOAT16, FLOAT32, FLOAT64, FLOATING, HALF, INTEGER, Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.errors.warnings import PerformanceWarning, warn
@@ -106,7 +106,7 @@ def widened(x: Array) -> Array:
     return cast(x, FLOAT32) if x.type.dtype in HALF else x
 
 
-def place(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
+def broadcast_in_dim(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
     """Broadcast `x` to `shape`, with its axes at the increasing `axes`."""
     if x.type.shape == shape:
         return x
@@ -116,7 +116,7 @@ def place(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
     return views.broadcast(x, shape=shape, axes=tuple(axes))
 
 
-def stretch(name: str, x: Array, shape: Shape) -> Array:
+def broadcasted(name: str, x: Array, shape: Shape) -> Array:
     """Broadcast `x` to `shape` by NumPy's rule."""
     own = x.type.shape
     if own == shape:
@@ -128,7 +128,7 @@ def stretch(name: str, x: Array, shape: Shape) -> Array:
             f"{name}: cannot broadcast the shape {own} to {shape}. "
             "Counted from the last axis, each size must be the same or 1.",
         )
-    return place(x, shape, range(extra, len(shape)))
+    return broadcast_in_dim(x, shape, range(extra, len(shape)))
 
 
 def permuted(x: Array, order: Iterable[int]) -> Array:
@@ -167,7 +167,7 @@ def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: b
     x = to_array(x, name, borrow=borrow)
     require_weak_fit(x, dtype)
     x = cast_with_warning(name, x, dtype, weak)
-    return x if shape is None else stretch(name, x, shape)
+    return x if shape is None else broadcasted(name, x, shape)
 
 
 def promoted(name: str, *operands: Any, floating: bool = False, borrow: bool = False) -> list[Array]:
@@ -187,7 +187,9 @@ _widened_at: set[Source] = set()
 _REMEMBERED_LINES = 4096
 
 
-def multiplied(name: str, *operands: Any, floating: bool = False, borrow: bool = False) -> list[Array]:
+def promoted_for_matmul(
+    name: str, *operands: Any, floating: bool = False, borrow: bool = False
+) -> list[Array]:
     """`promoted` for the factors of a product. Widening one to float64 earns each line one warning."""
     arrays = promoted(name, *operands, floating=floating, borrow=borrow)
     widens = arrays[0].dtype == FLOAT64 and any(kind_of(name, x) == (FLOAT32, False) for x in operands)
@@ -233,7 +235,7 @@ def _beside(number: int | float, x: Array, floating: bool) -> Array | None:
     return None
 
 
-def pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
+def unified_pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
     """`unified` for two operands whose result is fresh memory. The usual cases take a short cut."""
     if isinstance(x, Array):
         if isinstance(y, Array):
@@ -243,7 +245,7 @@ def pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
                     return x, y
                 shape = common_shape(name, (first.shape, second.shape))
                 refuse_rank_promotion(name, (x, y))
-                return stretch(name, x, shape), stretch(name, y, shape)
+                return broadcasted(name, x, shape), broadcasted(name, y, shape)
         elif type(y) in (float, int) and (number := _beside(y, x, floating)) is not None:
             return x, number
     elif type(x) in (float, int) and isinstance(y, Array) and (number := _beside(x, y, floating)) is not None:
@@ -268,8 +270,8 @@ def beside_float16(name: str, x: Any) -> Array:
 
 
 def real_floats(name: str, x: Any, y: Any) -> Sequence[Array]:
-    """`pair` for a function of floats that has no meaning on complex numbers."""
-    operands = pair(name, x, y, True)
+    """`unified_pair` for a function of floats that has no meaning on complex numbers."""
+    operands = unified_pair(name, x, y, True)
     elementwise.require_dtype(name, operands[0].type, FLOATING)
     return operands
 
@@ -284,3 +286,16 @@ def as_float(name: str, x: Any, borrow: bool = False) -> Array:
 def as_bool(name: str, x: Any) -> Array:
     """Whether each element is not zero."""
     return cast(to_array(x, name), dtypes.BOOL)
+
+
+def refuse_complex(name: str, *operands: Any) -> None:
+    for x in operands:
+        dtype = kind_of(name, x)[0]
+        if dtype in COMPLEX:
+            raise located(TypeError, f"{name}: expected real numbers, but got {dtype}. Take .real first.")
+
+
+def as_real(name: str, x: Any, borrow: bool = False) -> Array:
+    """`as_float`, for an operand that may not be complex."""
+    refuse_complex(name, x)
+    return as_float(name, x, borrow)

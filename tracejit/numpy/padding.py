@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, require_choice, static_shape
-from tracejit.numpy.creation.filled import linspace
+from tracejit.numpy.creation.ranges import linspace
 from tracejit.numpy.manipulation.joining import join
 from tracejit.numpy.manipulation.shapes import flip
-from tracejit.numpy.operands import ArrayLike, cast_like, conform, shape_of, sliced, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast_like, conform, shape_of, sliced
 from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -87,7 +87,7 @@ def _border(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
         part = sliced(x, axis, 0, None if option is None else static_shape("pad", option)[0])
         edge = {"maximum": part.max, "mean": part.mean, "minimum": part.min}[mode](axis, keepdims=True)
         edge = cast_like(edge.round() if x.dtype in dtypes.INTEGER else edge, x)
-    return stretch("pad", edge, shape)
+    return broadcasted("pad", edge, shape)
 
 
 def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.numpy.creation import filled
+from tracejit.numpy import conversion
 from tracejit.numpy.elementwise import arithmetic, logic
 from tracejit.numpy.operands import conform, kind_of
 from tracejit.runtime.settings import config
@@ -65,7 +65,7 @@ def rounded(self: Array, ndigits: int | None = None) -> Array:
     """`round(x)`, which with no `ndigits` gives integers."""
     result = arithmetic.round(self, ndigits or 0)
     if ndigits is None:
-        result = filled.astype(result, int)
+        result = conversion.astype(result, int)
         if self.weakness and not self.shape:  # the round of a number is a Python int
             return standing_for(result.with_weak_type(True), self)
     return standing_for(result, self)

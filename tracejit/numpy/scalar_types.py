@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tracejit.numpy.creation.filled import asarray
+from tracejit.numpy.conversion import asarray
 from tracejit.numpy.operands import Kind, kind_of, shape_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

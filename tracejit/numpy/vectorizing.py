@@ -9,10 +9,11 @@ from typing import Any
 
 from tracejit.api.vmap import vmap
 from tracejit.numpy.arguments import one_axis, static_shape
-from tracejit.numpy.creation.filled import asarray, zeros_like
-from tracejit.numpy.creation.matrices import indices
+from tracejit.numpy.conversion import asarray
+from tracejit.numpy.creation.filled import zeros_like
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, as_bool, common_shape, conform, stretch
+from tracejit.numpy.indexing.index_arrays import indices
+from tracejit.numpy.operands import ArrayLike, as_bool, broadcasted, common_shape, conform
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -151,5 +152,5 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
 
     result = piece(funclist[-1]) if len(funclist) > len(conditions) else zeros_like(values)
     for condition, rule in zip(conditions, funclist):
-        result = where(stretch("piecewise", condition, values.shape), piece(rule), result)
+        result = where(broadcasted("piecewise", condition, values.shape), piece(rule), result)
     return result

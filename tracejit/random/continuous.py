@@ -11,7 +11,7 @@ import numpy as np
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise.arithmetic import clip, maximum, minimum
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, constant, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, constant
 from tracejit.primitives import elementwise
 from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.elementwise import erf_inv, exp, log, log1p
@@ -55,7 +55,7 @@ def uniform(
     scale = where(high - low == math.inf, constant(2, low), 1)
     x = between(unit_uniform(name, key, sizes, dtype), low / scale, high / scale) * scale
     most = where((low < high) & (high < math.inf), neighbor(high, low), maximum(low, high))
-    return rounded_into(x, stretch(name, low, sizes), stretch(name, most, sizes))
+    return rounded_into(x, broadcasted(name, low, sizes), broadcasted(name, most, sizes))
 
 
 def _normal(u: Array) -> Array:

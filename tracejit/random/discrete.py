@@ -9,8 +9,7 @@ import numpy as np
 
 from tracejit.numpy.arguments import one_axis, require_choice, require_rank
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
-from tracejit.numpy.real_operands import refuse_complex
+from tracejit.numpy.operands import ArrayLike, as_float, cast, refuse_complex, widened
 from tracejit.numpy.sort_primitives.declarations import top_positions
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import floor, log, log1p

@@ -14,11 +14,9 @@ from typing import Any
 from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.jit.jitted import jit
 from tracejit.lax.gamma import digamma
-from tracejit.nn import softmax
 from tracejit.numpy.arguments import require_rank
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, conform, constant, stretch
-from tracejit.numpy.real_operands import refuse_complex
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, conform, constant, refuse_complex
 from tracejit.primitives.elementwise import erf_inv, exp, log, log1p, logistic, rsqrt, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.random.continuous import normal
@@ -28,6 +26,7 @@ from tracejit.random.rejection import first_accepted, open_uniform, wide_paramet
 from tracejit.random.threefry import random_bits
 from tracejit.scipy.special.each_element import each_element
 from tracejit.scipy.special.incomplete import gammainc
+from tracejit.scipy.special.log_sum_exp import softmax
 from tracejit.scipy.special.stirling import log_gamma_kernel
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
@@ -146,7 +145,7 @@ def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: Sizes | None = None, dtyp
     require_broadcast(name, "the batch of alpha", alpha.shape[:-1], sizes)
     alpha = _magnified(alpha, alpha.sum(-1, keepdims=True))
     unit = _scale(stop_gradient(alpha)).max(-1, keepdims=True, initial=1)
-    logarithms = _log_gamma(one_key(name, key), stretch(name, alpha, (*sizes, alpha.shape[-1])), unit)
+    logarithms = _log_gamma(one_key(name, key), broadcasted(name, alpha, (*sizes, alpha.shape[-1])), unit)
     return cast(softmax(logarithms), float_dtype(name, dtype))
 
 

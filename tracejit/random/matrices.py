@@ -8,8 +8,7 @@ from typing import Any
 from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice, require_rank, static_shape
 from tracejit.numpy.elementwise.logic import isnan, where
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, promoted, widened
-from tracejit.numpy.real_operands import refuse_complex
+from tracejit.numpy.operands import ArrayLike, cast, common_shape, promoted, refuse_complex, widened
 from tracejit.primitives.elementwise import sqrt
 from tracejit.random.continuous import normal
 from tracejit.random.keys import one_key

@@ -10,7 +10,7 @@ import numpy as np
 from tracejit.control_flow import cond
 from tracejit.numpy.arguments import static_shape
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, common_shape, conform, shape_of, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape, conform, shape_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -57,7 +57,7 @@ def float_parameters(name: str, shape: Any, dtype: np.dtype, **given: ArrayLike)
     """The result's shape, and the parameters in this dtype and in their common shape."""
     arrays = {role: conform(name, x, (dtype, False)) for role, x in given.items()}
     sizes, common = result_shape(name, shape, **arrays), result_shape(name, None, **arrays)
-    return sizes, [stretch(name, x, common) for x in arrays.values()]
+    return sizes, [broadcasted(name, x, common) for x in arrays.values()]
 
 
 def with_exceptions(is_ordinary: Array, ordinary: Array, careful: Callable[[], Array]) -> Array:

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.control_flow import while_loop
-from tracejit.numpy.operands import ArrayLike, cast, conform, stretch
-from tracejit.numpy.real_operands import refuse_complex
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, conform, refuse_complex
 from tracejit.random.parameters import result_shape
 from tracejit.random.threefry import encipher, joined, words
 from tracejit.trace.array import Array
@@ -20,7 +19,7 @@ def wide_parameters(name: str, shape: Any, **given: ArrayLike) -> list[Array]:
     refuse_complex(name, *given.values())
     arrays = {role: conform(name, x, (FLOAT64, False)) for role, x in given.items()}
     sizes = result_shape(name, shape, **arrays)
-    return [stretch(name, x, sizes) for x in arrays.values()]
+    return [broadcasted(name, x, sizes) for x in arrays.values()]
 
 
 def open_uniform(key: Array, attempt: Array | int, stream: int) -> Array:

@@ -6,7 +6,8 @@ import math
 from typing import Any
 
 from tracejit.numpy.arguments import one_axis, static_int
-from tracejit.numpy.creation.filled import asarray, positions
+from tracejit.numpy.conversion import asarray
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
 from tracejit.numpy.sort_primitives.declarations import sort_together, top_positions

@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, constant, stretch, widened
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, constant, widened
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.random.keys import one_key
@@ -123,5 +123,7 @@ def rounded_between(x: Array, low: Array, high: Array, dtype: np.dtype) -> Array
 
     least, most = inward(low, 1), inward(high, -1)
     is_empty = (least > most) | (low >= high)
-    limits = (stretch("random", where(is_empty, cast(low, dtype), limit), x.shape) for limit in (least, most))
+    limits = (
+        broadcasted("random", where(is_empty, cast(low, dtype), limit), x.shape) for limit in (least, most)
+    )
     return rounded_into(cast(x, dtype), *limits)

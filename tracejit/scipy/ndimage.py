@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, require_choice, static_int
-from tracejit.numpy.creation.filled import asarray
+from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise.arithmetic import clip
 from tracejit.numpy.elementwise.logic import isfinite, where
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, conform, widened
-from tracejit.numpy.real_operands import as_real
+from tracejit.numpy.operands import ArrayLike, as_real, cast, common_shape, conform, widened
 from tracejit.primitives.elementwise import floor, sign, trunc
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from tracejit.control_flow import cond, fori_loop, scan, while_loop
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import cast, place
+from tracejit.numpy.operands import broadcast_in_dim, cast
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import like, minimum
 from tracejit.primitives.higher_order.control import SMALL_ARRAY
@@ -75,7 +75,7 @@ class _Terms:
 
     def _times(self, factors: Array, columns: Array) -> Array:
         dense = self.read(columns)
-        return place(factors, dense.shape, range(factors.ndim)) * dense
+        return broadcast_in_dim(factors, dense.shape, range(factors.ndim)) * dense
 
     def _written_out(self, size: int, start: Array) -> Array:
         factors, columns = _window(self.values, start, size), _window(self.columns, start, size)

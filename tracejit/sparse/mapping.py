@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import tracejit.numpy as tnp
-from tracejit.numpy.creation.filled import positions
+from tracejit.numpy.index_values import positions
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.sparse import patterns
 from tracejit.trace import dtypes

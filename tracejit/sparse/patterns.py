@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import cast
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.devices import CPU

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import positions
+from tracejit.numpy.index_values import positions
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

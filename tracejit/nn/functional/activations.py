@@ -9,7 +9,7 @@ from typing import Any
 from tracejit.nn import activations
 from tracejit.nn.functional.validation import beside, floats, indices, require, require_classes
 from tracejit.numpy.arguments import one_axis, require_choice, static_int
-from tracejit.numpy.creation.filled import asarray
+from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise import elementary
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast

@@ -17,10 +17,10 @@ from tracejit.nn.functional.validation import (
     require_shape,
 )
 from tracejit.numpy.arguments import static_int
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.joining import concatenate
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, cast_like, common_shape
 from tracejit.primitives.fused.attention import attend
 from tracejit.primitives.views import reshaped
 from tracejit.scipy.special.log_sum_exp import softmax
@@ -108,7 +108,7 @@ def scaled_dot_product_attention(
         shape = (*batch, q.shape[-2], k.shape[-2])
         given = over_scores(name, "attn_mask", _mask(name, "attn_mask", attn_mask), shape)
         bias, mask = (None, given) if given.dtype == dtypes.BOOL else (cast_like(given, q), None)
-    operands = [stretch(name, x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
+    operands = [broadcasted(name, x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
     return cast(_attention(name, operands, scale, bias, mask, is_causal, (dropout_p, dropout_key))[0], *kind)
 
 
@@ -142,7 +142,7 @@ def _with_extras(role: str, x: Array, bias: Any, static: Any, add_zero: bool) ->
         require_layout(
             _MULTI_HEAD, f"bias_{role}", bias, bias.size == heads * size, f"(1, 1, {heads * size})"
         )
-        pieces.append(stretch(_MULTI_HEAD, reshaped(bias, one[1:]), one))
+        pieces.append(broadcasted(_MULTI_HEAD, reshaped(bias, one[1:]), one))
     if add_zero:
         pieces.append(full(0, one, x.dtype, x.weakness))
     return concatenate(pieces, 2) if len(pieces) > 1 else x

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tracejit.nn.functional.validation import floats, require
 from tracejit.numpy.arguments import one_axis, refuse_out, several_axes
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, stretch, unified
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, common_shape, unified
 from tracejit.numpy.reducing.reductions import kept_shape
 from tracejit.numpy.reducing.vector_norms import p_norm, root_mean_square
 from tracejit.primitives.elementwise import stop_gradient
@@ -66,7 +66,7 @@ def cosine_similarity(x1: ArrayLike, x2: ArrayLike, dim: int = 1, eps: float = 1
     def direction(v: Array) -> Array:
         # Only the summed axis is broadcast, so that comparing all pairs takes each length once.
         sizes = (1,) * (len(shape) - v.ndim) + v.shape
-        v = stretch(name, v, tuple(shape[n] if n == axis else size for n, size in enumerate(sizes)))
+        v = broadcasted(name, v, tuple(shape[n] if n == axis else size for n, size in enumerate(sizes)))
         norm, factor = reduced_length(v, axes)
         # As in PyTorch, a length that is raised to eps keeps its slope.
         return v / where(norm < eps * factor, norm - stop_gradient(norm) + eps * factor, norm) * factor

@@ -9,9 +9,9 @@ from typing import Any
 from tracejit.nn.functional.distances import length
 from tracejit.nn.functional.validation import indices, parameter, require, require_layout
 from tracejit.numpy.arguments import require_choice, static_int
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.arithmetic import maximum
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, widened
 from tracejit.ops import segment_max, segment_min, segment_sum

@@ -10,13 +10,13 @@ import numpy as np
 
 from tracejit.api.shared import Shared
 from tracejit.nn.functional.validation import beside, floats, parameter, require_layout
+from tracejit.nn.normalization import half_deviations
 from tracejit.numpy.arguments import static_int, static_shape
 from tracejit.numpy.operands import ArrayLike, cast, cast_like
 from tracejit.numpy.reducing.vector_norms import normalizer
 from tracejit.primitives.elementwise import rsqrt, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import Axes, reshaped
-from tracejit.scipy.special.log_sum_exp import half_deviations
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tracejit.nn.functional.validation import require_layout, require_shape
 from tracejit.numpy.manipulation.joining import split
-from tracejit.numpy.operands import ArrayLike, multiplied, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, promoted_for_matmul
 from tracejit.numpy.products.matrix_products import inner, vecdot
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -26,12 +26,12 @@ def _biased(name: str, result: Array, bias: Any) -> Array:
     if offset.ndim and result.ndim and offset.shape[-1] not in (1, result.shape[-1]):
         problem = f"weight gives {result.shape[-1]} features but bias has shape {offset.shape}."
         raise located(ValueError, f"{name}: {problem}")
-    return result + stretch(name, offset, result.shape)
+    return result + broadcasted(name, offset, result.shape)
 
 
 def project(name: str, role: str, input: Any, weight: Any, bias: Any) -> Array:
     """`linear`, with errors in the terms of the function that calls it."""
-    x, w = multiplied(name, input, weight, borrow=True)
+    x, w = promoted_for_matmul(name, input, weight, borrow=True)
     require_layout(name, "weight", w, w.ndim in (1, 2), "(out_features, in_features)")
     _require_features(name, role, x, w.shape[-1])
     return _biased(name, inner(x, w), bias)
@@ -45,7 +45,7 @@ def linear(input: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -
 def bilinear(input1: ArrayLike, input2: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None) -> Array:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output feature k and each leading position."""
     name = "bilinear"
-    x, y, w = multiplied(name, input1, input2, weight, borrow=True)
+    x, y, w = promoted_for_matmul(name, input1, input2, weight, borrow=True)
     require_layout(name, "weight", w, w.ndim == 3, "(out_features, in1_features, in2_features)")
     _require_features(name, "input1", x, w.shape[1])
     _require_features(name, "input2", y, w.shape[2])

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.indexing.reading import as_start
+from tracejit.numpy.index_values import as_start
 from tracejit.numpy.indexing.selection import integers
-from tracejit.numpy.operands import Kind, cast, conform, stretch, widened_floats
+from tracejit.numpy.operands import Kind, broadcasted, cast, conform, widened_floats
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.indexing import gather
@@ -77,7 +77,7 @@ def require(holds: Any, values: Any, message: str, kind: type[Exception] = Value
             raise _refusal(np.ravel(values)[np.argmin(holds)], kind, message, user_source())
     elif holds.size and (is_tracer(holds) or not holds.to_numpy().all()):
         failed = reshaped(~holds, (holds.size,))
-        values = reshaped(stretch("check", stop_gradient(values), holds.shape), failed.shape)
+        values = reshaped(broadcasted("check", stop_gradient(values), holds.shape), failed.shape)
         first = reshaped(gather(values, failed.argmax(), axes=(0,), sizes=(1,)), ())
         raiser = Raiser(_refusal, (kind, message, user_source()))
         callback(failed.any(), first, function=raiser, results=(), pure=False)

@@ -7,6 +7,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
+from tracejit.control_flow import while_loop
 from tracejit.numpy.arguments import refuse_out, static_int
 from tracejit.numpy.elementwise.complex_numbers import direction, extreme, magnitude, on_parts
 from tracejit.numpy.operands import (
@@ -20,9 +21,9 @@ from tracejit.numpy.operands import (
     constant,
     kind_of,
     may_exceed_float16,
-    pair,
     real_floats,
     unified,
+    unified_pair,
     widened,
 )
 from tracejit.primitives import elementwise
@@ -42,15 +43,15 @@ _ACCURATE_IN_FLOAT64 = range(-64, 65)
 
 def number_pair(name: str, x: Any, y: Any) -> Sequence[Array]:
     """Operands of an operation that has no meaning on bools, which count as int8 as in NumPy."""
-    x, y = pair(name, x, y)
+    x, y = unified_pair(name, x, y)
     return (cast(x, INT8), cast(y, INT8)) if x.type.dtype == BOOL else (x, y)
 
 
 def _combine(name: str, primitive: Operation, x: Any, y: Any, floating: bool = False) -> Array:
     """One of the four operations. An operand beyond the range of a float16 result is taken in float32."""
-    first, second = pair(name, x, y, floating)
+    first, second = unified_pair(name, x, y, floating)
     if first.type.dtype is FLOAT16 and (may_exceed_float16(name, x) or may_exceed_float16(name, y)):
-        return cast(primitive(*pair(name, beside_float16(name, x), beside_float16(name, y))), FLOAT16)
+        return cast(primitive(*unified_pair(name, beside_float16(name, x), beside_float16(name, y))), FLOAT16)
     return primitive(first, second)
 
 
@@ -126,12 +127,12 @@ def sign(x: ArrayLike, /) -> Array:
 
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The magnitude of `x1` with the sign bit of `x2`."""
-    return elementwise.copysign(*pair("copysign", x1, x2, True))
+    return elementwise.copysign(*unified_pair("copysign", x1, x2, True))
 
 
 def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The float next to `x` in the direction of `y`."""
-    return elementwise.nextafter(*pair("nextafter", x, y, True))
+    return elementwise.nextafter(*unified_pair("nextafter", x, y, True))
 
 
 def reciprocal(x: ArrayLike, /) -> Array:
@@ -149,25 +150,25 @@ def square(x: ArrayLike, /) -> Array:
 
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The greater of each pair, or NaN if either is. A tie shares the derivative evenly."""
-    x, y = pair("maximum", x, y)
+    x, y = unified_pair("maximum", x, y)
     return extreme(x, y, greatest=True) if x.type.dtype in COMPLEX else elementwise.maximum(x, y)
 
 
 def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The lesser of each pair, or NaN if either is. A tie shares the derivative evenly."""
-    x, y = pair("minimum", x, y)
+    x, y = unified_pair("minimum", x, y)
     return extreme(x, y, greatest=False) if x.type.dtype in COMPLEX else elementwise.minimum(x, y)
 
 
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greater of each pair, passing over NaN."""
-    x, y = pair("fmax", x1, x2)
+    x, y = unified_pair("fmax", x1, x2)
     return select((x > y) | (y != y), x, y)
 
 
 def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The lesser of each pair, passing over NaN."""
-    x, y = pair("fmin", x1, x2)
+    x, y = unified_pair("fmin", x1, x2)
     return select((x < y) | (y != y), x, y)
 
 
@@ -191,8 +192,8 @@ def clip(arr: Any = None, /, min: ArrayLike | None = None, max: ArrayLike | None
         min = maximum(min, low) if _is_wider_weak_integer(min, x) else min
         max = minimum(max, high) if _is_wider_weak_integer(max, x) and x.itemsize < 8 else max
     if min is not None:
-        x = elementwise.maximum(*pair("clip", x, min))
-    return x if max is None else elementwise.minimum(*pair("clip", x, max))
+        x = elementwise.maximum(*unified_pair("clip", x, min))
+    return x if max is None else elementwise.minimum(*unified_pair("clip", x, max))
 
 
 def repeated_product(name: str, x: Array, exponent: int) -> Array:
@@ -303,19 +304,18 @@ def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def multiply_no_nan(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x * y`, but 0 wherever `y` is 0, even if `x` is infinite or NaN."""
-    x, y = pair("multiply_no_nan", x, y)
+    x, y = unified_pair("multiply_no_nan", x, y)
     return select((y == 0) & ~(abs(x) < np.inf), constant(0, x), x * y)
 
 
 def divide_no_nan(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x / y`, but 0 wherever `y` is 0."""
-    x, y = pair("divide_no_nan", x, y, True)
+    x, y = unified_pair("divide_no_nan", x, y, True)
     return select(y == 0, constant(0, x), x / y)
 
 
 def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
     """The greatest common divisor of integers, which is never negative."""
-    from tracejit.lax import while_loop
 
     def unfinished(state: tuple[Array, Array]) -> Array:
         return (state[1] != 0).any()

@@ -1,4 +1,4 @@
-"""The modified Bessel functions of orders 0 and 1, and the window that is made of them.
+"""The modified Bessel functions of orders 0 and 1.
 
 They are computed in float64, from the power series up to 20 and the asymptotic one beyond.
 """
@@ -8,18 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tracejit.numpy.arguments import static_int
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.elementary import polynomial
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, stretch, widened
-from tracejit.numpy.real_operands import as_real
-from tracejit.primitives.elementwise import exp, rsqrt, sqrt
+from tracejit.numpy.operands import ArrayLike, as_real, cast, cast_like, widened
+from tracejit.primitives.elementwise import exp, rsqrt
 from tracejit.primitives.higher_order.composite import composite
-from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64
-from tracejit.trace.errors import located
 
 _LARGE = 20
 
@@ -77,17 +72,3 @@ def bessel_i(x: Array, *, order: int, scaled: bool) -> Array:
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
     return bessel_i(as_real("i0", x, True), order=0, scaled=False)
-
-
-def kaiser(M: int, beta: ArrayLike) -> Array:
-    """The Kaiser window of `M` points. A larger `beta` gives a narrower one."""
-    size, shape = max(static_int("kaiser", M, "the number of points"), 0), as_real("kaiser", beta)
-    if shape.ndim:
-        raise located(ValueError, f"kaiser: expected a scalar as beta, but got {shape.type}. Use vmap.")
-    dtype = dtypes.default_float() if shape.weakness else shape.dtype
-    shape, place = abs(cast(shape, FLOAT64)), cast(positions(size), FLOAT64)
-    if size <= 1:
-        return cast(constant(1, place), dtype)
-    height = shape * (2 * sqrt(place * (size - 1 - place)) / (size - 1))
-    peak = stretch("kaiser", bessel_i(shape, order=0, scaled=True), place.shape)
-    return cast(bessel_i(height, order=0, scaled=True) / peak * exp(height - shape), dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import positions
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import cast
 from tracejit.primitives import elementwise
 from tracejit.trace.array import Array

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracejit.numpy.elementwise.arithmetic import clip
-from tracejit.numpy.indexing.reading import as_start
+from tracejit.numpy.index_values import as_start
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
+    broadcasted,
     cast,
     cast_like,
     common_shape,
     constant,
-    stretch,
     widened,
 )
 from tracejit.primitives import elementwise
@@ -67,7 +67,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     require_dtype("ldexp", x.type, FLOATING)
     require_dtype("ldexp", shift.type, BITWISE)
     shape, shift = common_shape("ldexp", [x.shape, shift.shape]), clip(as_start(shift), -5000, 5000)
-    return cast_like(_ldexp(stretch("ldexp", widened(x), shape), stretch("ldexp", shift, shape)), x)
+    return cast_like(_ldexp(broadcasted("ldexp", widened(x), shape), broadcasted("ldexp", shift, shape)), x)
 
 
 def spacing(x: ArrayLike, /) -> Array:

@@ -14,16 +14,16 @@ from tracejit.numpy.elementwise.complex_numbers import on_parts, precedes
 from tracejit.numpy.operands import (
     ArrayLike,
     as_bool,
+    broadcasted,
     cast,
     common_kind,
     common_shape,
     conform,
     kind_of,
-    pair,
     refuse_rank_promotion,
     shape_of,
-    stretch,
     unified,
+    unified_pair,
 )
 from tracejit.primitives import elementwise
 from tracejit.primitives.elementwise import Operation
@@ -52,13 +52,13 @@ def _compare_integers(name: str, primitive: Operation, x: Any, y: Any) -> Array:
         # A number outside the dtype's range compares with every element as it does with 0.
         values = [int(v) if isinstance(v, int | np.int64) else 0 for v in (x, y)]
         if all(low <= value <= high for value in values):
-            return primitive(*pair(name, x, y))
+            return primitive(*unified_pair(name, x, y))
         return full(meaning(*values), shape_of(x) or shape_of(y), BOOL)
     x, y = (to_array(v, name, borrow=True).with_weak_type(False) for v in (x, y))
     if common_kind(name, (x, y))[0] not in FLOATING:
-        return primitive(*pair(name, x, y))
+        return primitive(*unified_pair(name, x, y))
     signed, if_negative = (x, meaning(-1, 0)) if x.dtype in SIGNED else (y, meaning(0, -1))
-    as_unsigned = primitive(*pair(name, cast(x, UINT64), cast(y, UINT64)))
+    as_unsigned = primitive(*unified_pair(name, cast(x, UINT64), cast(y, UINT64)))
     return where(signed < 0, if_negative, as_unsigned)
 
 
@@ -72,10 +72,10 @@ def _compare(name: str, primitive: Operation, x: Any, y: Any) -> Array:
     if isinstance(x, Array) and (
         x.type.dtype in FLOATING or (type(y) is int and 0 <= y < 128 and x.dtype in BITWISE)
     ):
-        return _compare_alike(primitive, *pair(name, x, y))
+        return _compare_alike(primitive, *unified_pair(name, x, y))
     if kind_of(name, x)[0] in BITWISE and kind_of(name, y)[0] in BITWISE:
         return _compare_integers(name, primitive, x, y)
-    return _compare_alike(primitive, *pair(name, x, y))
+    return _compare_alike(primitive, *unified_pair(name, x, y))
 
 
 def equal(x: ArrayLike, y: ArrayLike, /) -> Array:
@@ -109,7 +109,7 @@ def greater_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 
 def _truths(name: str, x: Any, y: Any) -> Sequence[Array]:
-    return pair(name, as_bool(name, x), as_bool(name, y))
+    return unified_pair(name, as_bool(name, x), as_bool(name, y))
 
 
 def logical_and(x: ArrayLike, y: ArrayLike, /) -> Array:
@@ -134,17 +134,17 @@ def logical_not(x: ArrayLike, /) -> Array:
 
 def bitwise_and(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x & y`."""
-    return elementwise.bitwise_and(*pair("bitwise_and", x, y))
+    return elementwise.bitwise_and(*unified_pair("bitwise_and", x, y))
 
 
 def bitwise_or(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x | y`."""
-    return elementwise.bitwise_or(*pair("bitwise_or", x, y))
+    return elementwise.bitwise_or(*unified_pair("bitwise_or", x, y))
 
 
 def bitwise_xor(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x ^ y`."""
-    return elementwise.bitwise_xor(*pair("bitwise_xor", x, y))
+    return elementwise.bitwise_xor(*unified_pair("bitwise_xor", x, y))
 
 
 def invert(x: ArrayLike, /) -> Array:
@@ -220,32 +220,13 @@ def signbit(x: ArrayLike, /) -> Array:
     return x < 0
 
 
-def where(
-    condition: ArrayLike,
-    x: ArrayLike | None = None,
-    y: ArrayLike | None = None,
-    /,
-    *,
-    size: int | None = None,
-    fill_value: Any = None,
-) -> Any:
-    """`x` where the condition holds and `y` elsewhere. The other branch adds nothing to any derivative.
-
-    With the condition alone, this is `nonzero`.
-    """
-    if x is None and y is None:
-        from tracejit.numpy.sorting.searching import nonzero
-
-        return nonzero(condition, size=size, fill_value=fill_value)
-    if x is None or y is None or size is not None or fill_value is not None:
-        raise located(
-            ValueError, "where: expected both x and y, or neither. size and fill_value go with neither."
-        )
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array:
+    """`where` with three arguments. The public one, in `sorting/searching.py`, can also be `nonzero`."""
     mask, kind = as_bool("where", condition), common_kind("where", (x, y))
     shape = common_shape("where", [mask.shape, shape_of(x), shape_of(y)])
     refuse_rank_promotion("where", (condition, x, y))
     picked, other = conform("where", x, kind, shape, True), conform("where", y, kind, shape, True)
-    return elementwise.select(stretch("where", mask, shape), picked, other)
+    return elementwise.select(broadcasted("where", mask, shape), picked, other)
 
 
 def select(condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0) -> Array:
@@ -290,7 +271,7 @@ def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
     """Whether `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
-    x, y = pair("isclose", a, b, True)
+    x, y = unified_pair("isclose", a, b, True)
     close = ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x) & isfinite(y)) | (x == y)
     return close | ((x != x) & (y != y)) if equal_nan else close
 

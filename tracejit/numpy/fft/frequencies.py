@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tracejit.numpy.arguments import Axis, several_axes, static_int
-from tracejit.numpy.creation.filled import chosen_dtype, positions
+from tracejit.numpy.conversion import chosen_dtype
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.joining import roll
 from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.numpy.operands import ArrayLike, cast, conform

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import cast, permuted
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.complex_parts import make_complex

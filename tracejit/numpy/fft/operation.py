@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.complex_numbers import from_parts, on_parts
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.fft import butterflies, mixed_radix
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.operands import cast, sliced
 from tracejit.primitives import views

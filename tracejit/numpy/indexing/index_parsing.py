@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import asarray
+from tracejit.numpy.conversion import asarray
 from tracejit.numpy.operands import common_shape
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete

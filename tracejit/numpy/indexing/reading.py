@@ -10,10 +10,10 @@ import numpy as np
 
 from tracejit.numpy import blocks
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.creation.filled import positions
+from tracejit.numpy.index_values import as_start, from_front, positions
 from tracejit.numpy.indexing.index_parsing import Index, entries_of, is_mask, parse
 from tracejit.numpy.manipulation.shapes import flip
-from tracejit.numpy.operands import cast, conform, constant, permuted, place, stretch
+from tracejit.numpy.operands import broadcast_in_dim, broadcasted, cast, conform, permuted
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.checks import check_index, index_error
 from tracejit.primitives.indexing import gather, window_shape
@@ -36,19 +36,6 @@ _JOINED = 64
 def _source() -> Source:
     trace = current_trace.get()
     return (trace and trace.source) or user_source()
-
-
-def as_start(index: Array) -> Array:
-    """Integers as int64. A uint64 too large for that stays too large for any axis."""
-    if index.dtype == dtypes.UINT64:
-        index = elementwise.minimum(index, constant(_GREATEST, index))
-    return cast(index, INT64)
-
-
-def from_front(index: Array, size: int) -> Array:
-    """Integers as int64, with the negative ones counted from the end of an axis."""
-    start = as_start(index)
-    return start if index.dtype in dtypes.UNSIGNED else elementwise.select(start < 0, start + size, start)
 
 
 def _known_start(pick: Any, size: int, label: int, mode: str | None, wrap: bool) -> tuple[Array, bool]:
@@ -98,10 +85,10 @@ class Windows:
             if not isinstance(pick, range):
                 start, inside = bounded_start(pick, size, index.labels[axis], mode, wrap)
                 self.doubtful += [] if inside else [(start, size)]
-                start, sizes[axis] = place(start, grid, range(rank - start.ndim, rank)), 1
+                start, sizes[axis] = broadcast_in_dim(start, grid, range(rank - start.ndim, rank)), 1
             elif axis in strided:
                 start = positions(len(pick), min(pick[0], pick[-1]), abs(pick.step))
-                start, sizes[axis] = place(start, grid, (rank + strided.index(axis),)), 1
+                start, sizes[axis] = broadcast_in_dim(start, grid, (rank + strided.index(axis),)), 1
             elif len(pick) < size:
                 start, sizes[axis] = full(min(pick[0], pick[-1]) if pick else 0, grid, INT64), len(pick)
             else:
@@ -126,7 +113,7 @@ class Windows:
     def disarrange(self, values: Array) -> Array:
         """From NumPy's layout, or a scalar, to that of `scatter`."""
         if values.size == 1:
-            return place(reshaped(values, ()), self.gathered_shape, ())
+            return broadcast_in_dim(reshaped(values, ()), self.gathered_shape, ())
         if self.backward or self.order != sorted(self.order):
             values = reshaped(values, [self.compact_shape[n] for n in self.order])
             values = flip(permuted(values, views.inverse_permutation(self.order)), self.backward)
@@ -138,7 +125,7 @@ class Windows:
         for other in others:
             found = found & other
         rank = len(self.index.positions)
-        return place(found, self.gathered_shape, range(rank - found.ndim, rank))
+        return broadcast_in_dim(found, self.gathered_shape, range(rank - found.ndim, rank))
 
 
 def _view(x: Array, index: Index) -> Array:
@@ -169,7 +156,7 @@ def _is_view(index: Index) -> bool:
 def filler(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Array:
     """What stands in for the elements of `x` that a bad index asks for."""
     if fill_value is not None:
-        return stretch(name, reshaped(conform(name, fill_value, (x.dtype, x.weakness)), ()), shape)
+        return broadcasted(name, reshaped(conform(name, fill_value, (x.dtype, x.weakness)), ()), shape)
     if x.dtype == dtypes.KEY:
         return zeros(ArrayType(shape, x.dtype))
     value = np.nan if x.dtype in dtypes.INEXACT else dtypes.extremes(x.dtype)[x.dtype not in dtypes.SIGNED]

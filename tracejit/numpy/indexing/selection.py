@@ -7,17 +7,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import refuse_out, require_choice, static_shape
-from tracejit.numpy.creation.filled import asarray, positions
+from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise.arithmetic import clip
-from tracejit.numpy.indexing.reading import MODES, as_start, bounded_start, filler, from_front, read
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import as_start, from_front, gather_along_axis, positions
+from tracejit.numpy.indexing.reading import MODES, bounded_start, filler, read
 from tracejit.numpy.indexing.update_values import stored
 from tracejit.numpy.indexing.updates import write
 from tracejit.numpy.manipulation.joining import resize, stack
 from tracejit.numpy.manipulation.shapes import broadcast_arrays, flat_or_along, ravel
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, place, stretch, unified
-from tracejit.primitives import elementwise, views
+from tracejit.numpy.operands import (
+    ArrayLike,
+    as_bool,
+    broadcast_in_dim,
+    broadcasted,
+    cast,
+    common_shape,
+    unified,
+)
+from tracejit.primitives import elementwise
 from tracejit.primitives.elementwise import require_dtype
-from tracejit.primitives.indexing import gather
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -72,7 +81,7 @@ def _aligned(name: str, arr: Any, indices: Any, axis: int | None) -> tuple[Array
             "Add axes of size 1, as in indices[..., None].",
         )
     shape = common_shape(name, [(*x.shape[:axis], 1, *x.shape[axis + 1 :]), index.shape])
-    return x, stretch(name, index, shape), axis
+    return x, broadcasted(name, index, shape), axis
 
 
 def take_along_axis(
@@ -92,9 +101,7 @@ def take_along_axis(
     if index.size == 0 or (size == 0 and fills):
         return filler(name, x, fill_value, index.shape)
     start, inside = bounded_start(index, size, axis, mode or "fill", wrap_negative_indices is not False)
-    axes = tuple(n for n in range(x.ndim) if n == axis or x.shape[n] > 1)
-    starts = [start if n == axis else views.iota(shape=index.shape, axis=n) for n in axes]
-    picked = reshaped(gather(x, *starts, axes=axes, sizes=(1,) * len(axes)), index.shape)
+    picked = gather_along_axis(x, start, axis)
     if inside or not fills:
         return picked
     return elementwise.select((start >= 0) & (start < size), picked, filler(name, x, fill_value, index.shape))
@@ -118,7 +125,8 @@ def put_along_axis(
     _refuse_in_place("put_along_axis", inplace)
     x, index, along = _aligned("put_along_axis", arr, indices, axis)
     where = [
-        place(positions(size), index.shape, (n,)) if n != along else index for n, size in enumerate(x.shape)
+        broadcast_in_dim(positions(size), index.shape, (n,)) if n != along else index
+        for n, size in enumerate(x.shape)
     ]
     result = write("put_along_axis", "set", x, tuple(where), values, mode=mode or "drop")
     return reshaped(result, to_array(arr, "put_along_axis", borrow=True).shape)
@@ -203,3 +211,23 @@ def ravel_multi_index(
     for axis in range(len(sizes))[:: 1 if order == "C" else -1]:
         flat = flat * sizes[axis] + _limited(name, integers(name, multi_index[axis]), sizes[axis], mode)
     return flat if dtype is None else asarray(flat.with_weak_type(True), dtype)  # weak, so that it must fit
+
+
+def take_in_bounds(x: Array, order: Array, axis: int = -1) -> Array:
+    """`take_along_axis` for positions that are known to be in bounds."""
+    return take_along_axis(x, order, axis, "clip", wrap_negative_indices=False)
+
+
+def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
+    """A copy of `arr` with `vals`, in turn and repeated as needed, wherever the mask holds."""
+    _refuse_in_place("place", inplace)
+    x, chosen = to_array(arr, "place"), ravel(as_bool("place", mask))
+    values = ravel(stored("place", vals, x))
+    if chosen.size != x.size or not values.size:
+        raise located(
+            ValueError,
+            f"place: expected a mask of {x.size} elements and some values, "
+            f"but got {chosen.size} and {values.size}.",
+        )
+    turns = take(values, chosen.cumsum() - 1, mode="wrap")
+    return reshaped(where(chosen, turns, ravel(x)), x.shape)

@@ -1,4 +1,4 @@
-"""Inserting and deleting entries along an axis, and joining by index notation."""
+"""Inserting, deleting and trimming entries along an axis, and joining by index notation."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import asarray, positions, zeros
-from tracejit.numpy.creation.matrices import slice_values
+from tracejit.numpy.arguments import Axis, require_choice, several_axes
+from tracejit.numpy.conversion import asarray
+from tracejit.numpy.creation.filled import zeros
+from tracejit.numpy.creation.grids import slice_values
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import integers, take
 from tracejit.numpy.manipulation.joining import concatenate, join
 from tracejit.numpy.manipulation.shapes import flat_or_along, moveaxis, ravel
-from tracejit.numpy.operands import ArrayLike, conform, sliced, stretch
-from tracejit.numpy.sorting.sorts import argsort
-from tracejit.primitives.views import reshaped
+from tracejit.numpy.operands import ArrayLike, as_bool, broadcasted, conform, sliced
+from tracejit.numpy.sort_primitives.declarations import sorting_order
+from tracejit.primitives.views import other_axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import scalar_type, to_array
@@ -71,7 +74,11 @@ def delete(
 
 def _ranks(places: Array) -> Array:
     """Where each would be after a stable sort."""
-    return zeros(places.shape, int).at[argsort(places)].set(positions(places.size), mode="clip")
+    return (
+        zeros(places.shape, int)
+        .at[sorting_order("insert", [places], 0)]
+        .set(positions(places.size), mode="clip")
+    )
 
 
 def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Array:
@@ -87,7 +94,7 @@ def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Ar
     new = reshaped(new, (1,) * (x.ndim - new.ndim) + new.shape)
     new = new if places.ndim else moveaxis(new, 0, axis)
     count = new.shape[axis] if places.size == 1 else places.size
-    new = stretch("insert", new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    new = broadcasted("insert", new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     if isinstance(obj, int | np.integer):
         _require_within("insert", np.asarray(obj), size, size)
         return join([sliced(x, axis, 0, int(obj)), new, sliced(x, axis, int(obj), None)], axis)
@@ -141,3 +148,22 @@ class _Joiner:
 
 
 r_, c_ = _Joiner("r_", 0, 1, -1), _Joiner("c_", -1, 2, 0)
+
+
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Array:
+    """The array without the slices of zeros at the front ("f") and back ("b") of axes, by default all.
+
+    The values must be known, so it cannot take an argument of `jit`.
+    """
+    x, ends = to_array(filt, "trim_zeros"), trim.lower() if isinstance(trim, str) else trim
+    require_choice("trim_zeros", "trim", ends, ("fb", "bf", "f", "b"))
+    occupied = as_bool("trim_zeros", x).concretize("trim_zeros()")
+    for along in several_axes("trim_zeros", axis, x.ndim):
+        found = np.flatnonzero(occupied.any(other_axes(x.ndim, (along,))))
+        if found.size:
+            x = sliced(
+                x, along, int(found[0]) if "f" in ends else 0, int(found[-1]) + 1 if "b" in ends else None
+            )
+        else:
+            x = sliced(x, along, 0, 0)
+    return x

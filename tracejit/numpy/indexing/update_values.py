@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import asarray, positions
+from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise.arithmetic import maximum, minimum
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import (
     beside_float16,
+    broadcast_in_dim,
     cast,
     cast_like,
     common_kind,
@@ -20,8 +22,8 @@ from tracejit.numpy.operands import (
     constant,
     kind_of,
     may_exceed_float16,
-    place,
 )
+from tracejit.numpy.sort_primitives.declarations import sort
 from tracejit.primitives import elementwise
 from tracejit.primitives.indexing import gather, scatter
 from tracejit.primitives.reductions import argmax, delayed, identity
@@ -106,9 +108,11 @@ def _group_numbers(vectors: Sequence[Array]) -> Array:
     """A number below their length for each position, the same where all of the vectors are the same."""
     count = vectors[0].size
     if count <= _MOST_PAIRED:
-        equal = [place(x, (count, count), (0,)) == place(x, (count, count), (1,)) for x in vectors]
+        equal = [
+            broadcast_in_dim(x, (count, count), (0,)) == broadcast_in_dim(x, (count, count), (1,))
+            for x in vectors
+        ]
         return argmax(functools.reduce(elementwise.bitwise_and, equal), axis=1)
-    from tracejit.numpy.sort_primitives.declarations import sort
 
     *ordered, order = sort(*vectors, positions(count), keys=len(vectors))
     changes = functools.reduce(elementwise.bitwise_or, [x != delayed(x, 0, 1, 0, False) for x in ordered])

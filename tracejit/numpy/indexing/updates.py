@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from tracejit.control_flow import fori_loop
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise import arithmetic
 from tracejit.numpy.indexing.index_parsing import entries_of, is_mask, parse, require_mask_shape
@@ -19,14 +20,14 @@ from tracejit.numpy.indexing.update_values import (
 )
 from tracejit.numpy.operands import (
     ArrayLike,
+    broadcast_in_dim,
+    broadcasted,
     cast,
     cast_like,
     common_kind,
     conform,
     constant,
     kind_of,
-    place,
-    stretch,
     widened,
 )
 from tracejit.primitives import elementwise
@@ -57,7 +58,7 @@ def _lone_mask(entries: list[Any], x: Array) -> Array | None:
         return None
     axis, mask = others[0], to_array(parts[others[0]], "at[]")
     require_mask_shape(mask, x.shape, axis)
-    return place(mask, x.shape, range(axis, axis + mask.ndim))
+    return broadcast_in_dim(mask, x.shape, range(axis, axis + mask.ndim))
 
 
 def _is_whole(entry: Any) -> bool:
@@ -90,13 +91,13 @@ def write(
     operation, entries = finish or _COMBINE[combine], entries_of(given, x.shape)
     mask = _lone_mask(entries, x) if values.size == 1 else None
     if mask is not None:
-        return elementwise.select(mask, operation(x, stretch(name, reshaped(values, ()), x.shape)), x)
+        return elementwise.select(mask, operation(x, broadcasted(name, reshaped(values, ()), x.shape)), x)
     index = parse(entries, x.shape)
     extra = max(values.ndim - len(index.shape), 0)
     if values.shape[:extra] == (1,) * extra:
         values = reshaped(values, values.shape[extra:])
     if values.size != 1 or values.ndim > len(index.shape):
-        values = stretch(name, values, index.shape)
+        values = broadcasted(name, values, index.shape)
     if 0 in index.positions:
         return x
     if mode is None and config.bad_index != "raise":
@@ -228,7 +229,7 @@ class Selection:
         x, wrap = self.array, wrap_negative_indices
 
         def applied(values: Array) -> Array:
-            return stretch("at[].apply", stored("at[].apply", func(values), x), values.shape)
+            return broadcasted("at[].apply", stored("at[].apply", func(values), x), values.shape)
 
         mask = _lone_mask(entries_of(self.index, x.shape), x)
         if mask is not None:
@@ -236,8 +237,6 @@ class Selection:
         picked = read(x, self.index, mode, 0, wrap, "at[].apply")
         result = applied(picked)
         if not (unique_indices or parse(entries_of(self.index, x.shape), x.shape).unique):
-            from tracejit.lax import fori_loop
-
             counts = write(
                 "at[].apply", "add", full(0, x.shape, dtypes.INT64), self.index, 1, False, mode, wrap
             )

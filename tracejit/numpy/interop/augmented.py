@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import astype
+from tracejit.numpy.conversion import astype
 from tracejit.numpy.interop import dispatch
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.creation.filled import asarray, astype
+from tracejit.numpy.conversion import asarray, astype
 from tracejit.numpy.reducing import reductions
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes

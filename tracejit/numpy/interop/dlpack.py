@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.devices import device_of
-from tracejit.numpy.creation.filled import array
+from tracejit.numpy.conversion import array
 from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.runtime.devices import CPU, SIMULATOR, Device
 from tracejit.trace import dtypes

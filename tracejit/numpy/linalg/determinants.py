@@ -36,7 +36,7 @@ from tracejit.numpy.linalg.stacks import (
     restored,
     take_rows,
 )
-from tracejit.numpy.operands import ArrayLike, cast, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.reductions import cumulative, delayed
@@ -104,7 +104,9 @@ def _cofactors_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[A
     unit = r / as_column(choose(d != 0, d, 1))
     w = take_rows(factorizations.triangular_solve(unit, eye, lower=False, unit=True, transposed=False), back)
     change = product(adjoint(q), product(da, w))
-    others = choose(~diagonal, _products_of_others(choose(~diagonal, stretch("det", as_row(d), a.shape), 1)))
+    others = choose(
+        ~diagonal, _products_of_others(choose(~diagonal, broadcasted("det", as_row(d), a.shape), 1))
+    )
     inner = choose(~diagonal, -others * flipped(change), product(others, as_column(diagonal_of(change))))
     phase = _determinant(take_rows(flipped(q), back))
     return per_matrix(phase, a.shape) * product(conjugate(q), product(inner, flipped(w)))

@@ -65,7 +65,7 @@ def trace(x: ArrayLike, /, *, offset: int = 0, dtype: Any = None) -> Array:
     """The sum of a diagonal of each matrix in the last two axes."""
     x = to_array(x, "trace")
     require_rank("trace", x, 2)
-    return matrices.trace(x, offset, -2, -1, dtype)
+    return matrix_products.trace(x, offset, -2, -1, dtype)
 
 
 def _cheapest_splits(sizes: Sequence[int]) -> dict[tuple[int, int], int]:

@@ -17,7 +17,7 @@ from tracejit.numpy.linalg.stacks import (
     require_square,
     restored,
 )
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, permuted, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, common_shape, permuted
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import reshaped
@@ -44,7 +44,7 @@ def solve_stacks(
     shared = [axis for axis, size in enumerate(stack) if size != own[axis]]
     kept = views.other_axes(len(stack), shared)
     order = (*kept, len(stack), *shared, len(stack) + 1)
-    arranged = permuted(stretch(name, columns, stack + columns.shape[-2:]), order)
+    arranged = permuted(broadcasted(name, columns, stack + columns.shape[-2:]), order)
     outer, inner = arranged.shape[: len(kept)], arranged.shape[len(kept) :]
     matrices = [reshaped(x, outer + x.shape[a.ndim - 2 :]) for x in matrices]
     x = solver(*matrices, reshaped(arranged, (*outer, inner[0], math.prod(inner[1:]))))

@@ -12,13 +12,13 @@ from tracejit.numpy.creation.matrices import diagonal
 from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.operands import (
     Kind,
+    broadcast_in_dim,
+    broadcasted,
     cast,
     common_kind,
     conform,
     constant,
     permuted,
-    place,
-    stretch,
     widened,
 )
 from tracejit.numpy.products.matrix_products import matmul
@@ -124,7 +124,7 @@ def below(shape: Shape) -> Array:
 def choose(mask: Array, x: Array, otherwise: Any = 0) -> Array:
     """`x` where the mask holds. The mask and `otherwise` are broadcast to it."""
     other = otherwise if isinstance(otherwise, Array) else constant(otherwise, x)
-    return elementwise.select(stretch("linalg", mask, x.shape), x, stretch("linalg", other, x.shape))
+    return elementwise.select(broadcasted("linalg", mask, x.shape), x, broadcasted("linalg", other, x.shape))
 
 
 def triangle(x: Array, lower: bool, strict: bool = False) -> Array:
@@ -133,7 +133,7 @@ def triangle(x: Array, lower: bool, strict: bool = False) -> Array:
 
 
 def identity(shape: Shape, dtype: np.dtype) -> Array:
-    return stretch("linalg", choose(below(shape[-2:]) == 0, full(1, shape[-2:], dtype)), shape)
+    return broadcasted("linalg", choose(below(shape[-2:]) == 0, full(1, shape[-2:], dtype)), shape)
 
 
 def diagonal_of(x: Array) -> Array:
@@ -150,7 +150,7 @@ def as_column(x: Array) -> Array:
 
 def per_matrix(values: Array, shape: Shape) -> Array:
     """One value for each matrix, broadcast to a shape that starts with the stack's."""
-    return place(values, shape, range(values.ndim))
+    return broadcast_in_dim(values, shape, range(values.ndim))
 
 
 def spoiled(x: Array, good: Array) -> Array:

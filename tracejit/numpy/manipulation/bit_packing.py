@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tracejit.numpy.arguments import require_choice, static_int
-from tracejit.numpy.creation.filled import positions
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.shapes import flat_or_along, moveaxis
 from tracejit.numpy.operands import ArrayLike, as_bool, cast
 from tracejit.primitives import views

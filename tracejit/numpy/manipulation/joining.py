@@ -18,7 +18,7 @@ from tracejit.numpy.arguments import (
     static_ints,
     static_shape,
 )
-from tracejit.numpy.creation.filled import asarray
+from tracejit.numpy.conversion import asarray
 from tracejit.numpy.manipulation.shapes import (
     atleast_1d,
     atleast_2d,
@@ -27,8 +27,9 @@ from tracejit.numpy.manipulation.shapes import (
     flat_or_along,
     ravel,
 )
-from tracejit.numpy.operands import ArrayLike, common_kind, conform, place, shape_of, sliced
+from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, common_kind, conform, shape_of, sliced
 from tracejit.primitives import views
+from tracejit.primitives.indexing import gather
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -184,7 +185,7 @@ def tile(A: ArrayLike, reps: Any) -> Array:
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape))
     shape = tuple(count * size for count, size in pairs)
     if any(count != 1 for count in counts):
-        x = place(x, sum(pairs, ()), range(2 * (len(pairs) - x.ndim) + 1, 2 * len(pairs), 2))
+        x = broadcast_in_dim(x, sum(pairs, ()), range(2 * (len(pairs) - x.ndim) + 1, 2 * len(pairs), 2))
     return reshaped(x, shape)
 
 
@@ -200,7 +201,9 @@ def repeat(
     if total_repeat_length is None and not is_sequence(repeats):
         (count,) = static_shape("repeat", repeats)
         if count != 1:
-            x = place(x, (*before, length, count, *after), views.other_axes(x.ndim + 1, [axis + 1]))
+            x = broadcast_in_dim(
+                x, (*before, length, count, *after), views.other_axes(x.ndim + 1, [axis + 1])
+            )
         return reshaped(x, (*before, length * count, *after))
     counts = asarray(repeats)
     if counts.shape not in ((), (1,), (length,)) or (counts.size and counts.dtype not in dtypes.INTEGER):
@@ -230,8 +233,6 @@ def _roll_axis(x: Array, shift: Any, axis: int) -> Array:
     if length < 2:
         return x
     if isinstance(shift, Array):
-        from tracejit.primitives.indexing import gather
-
         start = length - (shift.astype(dtypes.INT64) % length)
         return gather(join([x, x], axis), start, axes=(axis,), sizes=(length,))
     cut = -static_int("roll", shift, "a shift") % length

@@ -18,7 +18,7 @@ from tracejit.numpy.arguments import (
     static_ints,
     static_shape,
 )
-from tracejit.numpy.operands import ArrayLike, common_shape, permuted, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape, permuted
 from tracejit.primitives import views
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
@@ -162,14 +162,14 @@ def broadcast_shapes(*shapes: Any) -> Shape:
 
 def broadcast_to(array: ArrayLike, shape: Any) -> Array:
     """Repeat an array along new leading axes and along those of size 1."""
-    return stretch("broadcast_to", to_array(array, "broadcast_to"), static_shape("broadcast_to", shape))
+    return broadcasted("broadcast_to", to_array(array, "broadcast_to"), static_shape("broadcast_to", shape))
 
 
 def broadcast_arrays(*args: ArrayLike) -> list[Array]:
     """The arrays, all broadcast to one shape."""
     arrays = [to_array(x, "broadcast_arrays") for x in args]
     shape = common_shape("broadcast_arrays", [x.shape for x in arrays])
-    return [stretch("broadcast_arrays", x, shape) for x in arrays]
+    return [broadcasted("broadcast_arrays", x, shape) for x in arrays]
 
 
 def flip(m: ArrayLike, axis: Axis = None) -> Array:

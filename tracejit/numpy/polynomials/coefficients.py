@@ -8,16 +8,28 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.arguments import require_rank, static_shape
-from tracejit.numpy.creation.filled import positions
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.update_values import unlisted
 from tracejit.numpy.linalg import eigvals
 from tracejit.numpy.manipulation.joining import join, stack
 from tracejit.numpy.manipulation.shapes import atleast_1d
-from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted
+from tracejit.numpy.operands import (
+    ArrayLike,
+    as_float,
+    broadcasted,
+    cast,
+    cast_like,
+    common_kind,
+    common_shape,
+    constant,
+    promoted,
+    widened_floats,
+)
 from tracejit.numpy.signals.convolution import convolve
 from tracejit.primitives import views
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import HALF
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
@@ -121,3 +133,19 @@ def polyint(p: ArrayLike, m: int = 1, k: Any = None) -> Array:
     for step in range(order):
         x = join([x / _falling_factorials(x, len(x), 1), constants[step % len(constants), None]], 0)
     return x
+
+
+def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
+    """Evaluate a polynomial, given its coefficients from the highest power down. It is always unrolled."""
+    kind = common_kind("polyval", (p, x))
+    coefficients, x = widened_floats("polyval", p, x)[0] if kind[0] in HALF else promoted("polyval", p, x)
+    require_rank("polyval", coefficients, 1)
+    shape = common_shape("polyval", [coefficients.shape[1:], x.shape])
+    result = (
+        broadcasted("polyval", coefficients[0], shape)
+        if len(coefficients)
+        else full(0, shape, x.dtype, x.weakness)
+    )
+    for coefficient in coefficients[1:]:
+        result = result * x + coefficient
+    return cast(result, *kind)

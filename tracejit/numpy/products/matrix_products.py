@@ -12,17 +12,19 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, one_axis, refuse_out, require_rank, several_axes, static_int
+from tracejit.numpy.creation.matrices import diagonal
 from tracejit.numpy.manipulation.joining import stack, unstack
 from tracejit.numpy.manipulation.shapes import expand_dims, moveaxis, ravel
 from tracejit.numpy.operands import (
     ArrayLike,
     cast,
     common_shape,
-    multiplied,
     permuted,
     promoted,
+    promoted_for_matmul,
     widened_floats,
 )
+from tracejit.numpy.reducing import reductions
 from tracejit.primitives.products import Pair, dot_general
 from tracejit.primitives.views import inverse_permutation, reshaped
 from tracejit.runtime.settings import config
@@ -62,7 +64,7 @@ def rounding(name: str, precision: Any, x: Array) -> dict[str, Any]:
 
 def factors(name: str, operands: Sequence[Any], preferred: Any) -> list[Array]:
     """The operands of a product, in the dtype that it is computed in."""
-    arrays = multiplied(name, *operands, borrow=len(operands) > 1)
+    arrays = promoted_for_matmul(name, *operands, borrow=len(operands) > 1)
     if preferred is None:
         return arrays
     working, _ = dtypes.promote([(arrays[0].dtype, False), (dtypes.canonical(preferred, name), False)])
@@ -163,7 +165,7 @@ def vecdot(
 
 def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Matrices times vectors. Leading axes broadcast."""
-    x, y = multiplied("matvec", x1, x2, borrow=True)
+    x, y = promoted_for_matmul("matvec", x1, x2, borrow=True)
     require_rank("matvec", x, 2)
     require_rank("matvec", y, 1)
     return _matmul("matvec", None, x, expand_dims(y, -1)).squeeze(-1)
@@ -171,7 +173,7 @@ def matvec(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Conjugated vectors times matrices. Leading axes broadcast."""
-    x, y = multiplied("vecmat", x1, x2, borrow=True)
+    x, y = promoted_for_matmul("vecmat", x1, x2, borrow=True)
     require_rank("vecmat", x, 1)
     require_rank("vecmat", y, 2)
     return _matmul("vecmat", None, expand_dims(x.conj(), -2), y).squeeze(-2)
@@ -246,3 +248,11 @@ def _cross(x: Array, y: Array, axisa: int, axisb: int, axisc: int) -> Array:
     if len(v) == 2:
         return stack([-u[2] * v[1], u[2] * v[0], third], axisc)
     return stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], third], axisc)
+
+
+def trace(
+    a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None
+) -> Array:
+    """The sum of a diagonal."""
+    refuse_out("trace", out)
+    return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)

@@ -11,7 +11,6 @@ from tracejit.numpy.arguments import Axis
 from tracejit.numpy.elementwise import logic
 from tracejit.numpy.operands import ArrayLike, constant
 from tracejit.numpy.reducing import reductions
-from tracejit.numpy.statistics import moments
 from tracejit.primitives.elementwise import select
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -21,11 +20,6 @@ from tracejit.trace.arrays.conversion import to_array
 def _replaced(name: str, a: Any, value: float) -> Array:
     x = to_array(a, name)
     return select(x != x, constant(value, x), x) if x.dtype in dtypes.INEXACT else x
-
-
-def _counted(a: Any, where: Any) -> Array:
-    present = ~logic.isnan(a)
-    return present if where is None else present & where
 
 
 def nansum(
@@ -111,47 +105,3 @@ def nanargmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims:
 def nanargmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
     """The position of the least element that is not NaN, or -1 if there is none."""
     return _position(nanmin, a, axis, out, keepdims)
-
-
-def nanmean(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    where: ArrayLike | None = None,
-) -> Array:
-    """The mean of the elements that are not NaN."""
-    return moments.mean(a, axis, dtype, out, keepdims, where=_counted(a, where))
-
-
-def nanvar(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-) -> Array:
-    """The variance of the elements that are not NaN. It is NaN unless there are more than `ddof`."""
-    counted = _counted(a, where)
-    variance = moments.var(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
-    return logic.where(counted.sum(axis, keepdims=keepdims) > ddof, variance, np.nan)
-
-
-def nanstd(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-) -> Array:
-    """The square root of `nanvar`."""
-    counted = _counted(a, where)
-    deviation = moments.std(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
-    return logic.where(counted.sum(axis, keepdims=keepdims) > ddof, deviation, np.nan)

@@ -15,12 +15,12 @@ from tracejit.numpy.manipulation.shapes import flat_or_along
 from tracejit.numpy.operands import (
     ArrayLike,
     as_bool,
+    broadcasted,
     cast,
     cast_with_warning,
     conform,
     constant,
     shape_of,
-    stretch,
 )
 from tracejit.primitives import elementwise, reductions
 from tracejit.primitives.elementwise import Operation
@@ -60,7 +60,7 @@ def mask_for(name: str, where: Any, x: Array) -> Array:
     mask = to_array(where, name)
     if mask.dtype != dtypes.BOOL:
         raise located(TypeError, f"{name}: expected bools as where=, but got {mask.type}. Compare it with 0.")
-    return stretch(name, mask, x.shape)
+    return broadcasted(name, mask, x.shape)
 
 
 def reduce(

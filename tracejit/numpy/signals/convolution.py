@@ -1,30 +1,24 @@
-"""Sliding products of vectors, window functions and phase unwrapping."""
+"""Convolution and correlation of 1-D signals."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.arguments import one_axis, require_choice, require_rank, static_int
-from tracejit.numpy.creation.filled import positions
-from tracejit.numpy.elementwise.arithmetic import divide
-from tracejit.numpy.elementwise.elementary import cos
-from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.manipulation.joining import join
+from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.shapes import atleast_1d, flip, moveaxis
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, sliced, widened
+from tracejit.numpy.operands import ArrayLike, cast, sliced, widened
 from tracejit.numpy.products.matrix_products import as_preferred, factors, rounding
 from tracejit.numpy.reducing.reductions import reduce
 from tracejit.primitives import indexing, views
-from tracejit.primitives.elementwise import Operation, is_linear, not_linear, require_dtype
+from tracejit.primitives.elementwise import Operation, is_linear, not_linear
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import ArrayType
 
 _UNROLLED_TAPS = 16
@@ -130,51 +124,3 @@ def correlate(
     """The dot product of `a` with the conjugate of `v` at each shift. The modes are those of `convolve`."""
     x, taps = _vectors("correlate", a, v, mode, precision, preferred_element_type)
     return as_preferred(_overlaps(x, taps.conj(), mode), preferred_element_type)
-
-
-def _window(name: str, length: Any, cosines: Sequence[float] | None) -> Array:
-    """A sum of cosines with these weights, or a triangle, sampled from -1 to 1."""
-    count = static_int(name, length, "M")
-    if count < 2:
-        return full(1, (max(count, 0),), dtypes.default_float())
-    x = cast(positions(count, 1 - count, 2), dtypes.FLOAT64) / (count - 1)
-    if cosines is None:
-        return cast(1 - abs(x), dtypes.default_float())
-    terms = [weight * cos(n * math.pi * x) for n, weight in enumerate(cosines)]
-    return cast(sum(terms[1:], terms[0]), dtypes.default_float())
-
-
-def bartlett(M: int) -> Array:
-    """A triangular window of `M` points, zero at both ends."""
-    return _window("bartlett", M, None)
-
-
-def hanning(M: int) -> Array:
-    """A raised cosine of `M` points, zero at both ends."""
-    return _window("hanning", M, (0.5, 0.5))
-
-
-def hamming(M: int) -> Array:
-    """A raised cosine of `M` points, 0.08 at both ends."""
-    return _window("hamming", M, (0.54, 0.46))
-
-
-def blackman(M: int) -> Array:
-    """A window of `M` points made of three cosines, which leaks less than `hanning` and is wider."""
-    return _window("blackman", M, (0.42, 0.5, 0.08))
-
-
-def unwrap(
-    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
-) -> Array:
-    """Add whole periods so that no step along `axis` exceeds `discont`, or half a period if that is more."""
-    phases = as_float("unwrap", p)
-    require_dtype("unwrap", phases.type, dtypes.FLOATING)
-    require_rank("unwrap", phases, 1)
-    axis, x, half = one_axis("unwrap", axis, phases.ndim), widened(phases), divide(period, 2)
-    steps = sliced(x, axis, 1, None) - sliced(x, axis, 0, -1)
-    nearest = (steps + half) % period - half
-    nearest = where((nearest == -half) & (steps > 0), half, nearest)
-    corrections = where(abs(steps) < (half if discont is None else discont), 0, nearest - steps)
-    later = sliced(x, axis, 1, None) + cast_like(corrections, x).cumsum(axis)
-    return cast_like(join([sliced(x, axis, 0, 1), later], axis), phases)

@@ -1,36 +1,36 @@
-"""Differences, sums and polynomials of sampled functions."""
+"""Differences, derivatives and integrals of sampled functions, and phase unwrapping."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tracejit.numpy.arguments import Axis, one_axis, require_choice, require_rank, several_axes, static_shape
+from tracejit.numpy.elementwise.arithmetic import divide
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.manipulation.joining import concatenate, join
 from tracejit.numpy.manipulation.shapes import moveaxis, ravel
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
+    broadcasted,
     cast,
     cast_like,
-    common_kind,
-    common_shape,
     conform,
     kind_of,
     promoted,
     shape_of,
     sliced,
-    stretch,
     widened,
     widened_floats,
 )
 from tracejit.numpy.reducing.reductions import kept_shape
+from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.dtypes import HALF
 from tracejit.trace.errors import located
-from tracejit.trace.tracing.tracer import full
 
 
 def diff(
@@ -45,7 +45,7 @@ def diff(
     axis, (n,) = one_axis("diff", axis, x.ndim), static_shape("diff", (n,))
     if n:
         parts = promoted("diff", *[part for part in (prepend, x, append) if part is not None])
-        x = join([v if v.ndim else stretch("diff", v, kept_shape(x.shape, (axis,))) for v in parts], axis)
+        x = join([v if v.ndim else broadcasted("diff", v, kept_shape(x.shape, (axis,))) for v in parts], axis)
     for _ in range(n):
         later, earlier = sliced(x, axis, 1, None), sliced(x, axis, 0, -1)
         x = later != earlier if x.dtype == dtypes.BOOL else later - earlier
@@ -114,17 +114,17 @@ def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axi
     return cast(0.5 * areas.sum(axis - heights.ndim), *kind)
 
 
-def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
-    """Evaluate a polynomial, given its coefficients from the highest power down. It is always unrolled."""
-    kind = common_kind("polyval", (p, x))
-    coefficients, x = widened_floats("polyval", p, x)[0] if kind[0] in HALF else promoted("polyval", p, x)
-    require_rank("polyval", coefficients, 1)
-    shape = common_shape("polyval", [coefficients.shape[1:], x.shape])
-    result = (
-        stretch("polyval", coefficients[0], shape)
-        if len(coefficients)
-        else full(0, shape, x.dtype, x.weakness)
-    )
-    for coefficient in coefficients[1:]:
-        result = result * x + coefficient
-    return cast(result, *kind)
+def unwrap(
+    p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * math.pi
+) -> Array:
+    """Add whole periods so that no step along `axis` exceeds `discont`, or half a period if that is more."""
+    phases = as_float("unwrap", p)
+    require_dtype("unwrap", phases.type, dtypes.FLOATING)
+    require_rank("unwrap", phases, 1)
+    axis, x, half = one_axis("unwrap", axis, phases.ndim), widened(phases), divide(period, 2)
+    steps = sliced(x, axis, 1, None) - sliced(x, axis, 0, -1)
+    nearest = (steps + half) % period - half
+    nearest = where((nearest == -half) & (steps > 0), half, nearest)
+    corrections = where(abs(steps) < (half if discont is None else discont), 0, nearest - steps)
+    later = sliced(x, axis, 1, None) + cast_like(corrections, x).cumsum(axis)
+    return cast_like(join([sliced(x, axis, 0, 1), later], axis), phases)

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracejit.numpy.indexing.selection import take_along_axis
+from tracejit.numpy.index_values import as_start, gather_along_axis
 from tracejit.numpy.operands import cast
+from tracejit.numpy.sort_primitives.algorithms import greatest_columns, sorted_rows
 from tracejit.primitives import views
 from tracejit.primitives.complex_parts import imag, make_complex, real
 from tracejit.primitives.elementwise import Operation, require_dtype
@@ -22,11 +23,6 @@ from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType
-
-
-def picked(x: Array, order: Array, axis: int = -1) -> Array:
-    """`take_along_axis` for positions that are known to be in bounds."""
-    return take_along_axis(x, order, axis, "clip", wrap_negative_indices=False)
 
 
 def numbering(x: Array, axis: int) -> Array:
@@ -65,12 +61,16 @@ def _sort_reference(*operands: np.ndarray, keys: int) -> list[np.ndarray]:
 def _sort_jvp(
     primals: Sequence[Array], results: Sequence[Array], tangents: Sequence[Array | None], keys: int
 ) -> list[Array | None]:
+    if not primals[0].size:
+        return list(tangents)
     order = sort(*primals[:keys], numbering(primals[0], primals[0].ndim - 1), keys=keys)[-1]
-    return [None if tangent is None else picked(tangent, order) for tangent in tangents]
+    return [
+        None if tangent is None else gather_along_axis(tangent, as_start(order), order.ndim - 1)
+        for tangent in tangents
+    ]
 
 
 def _sort_lowering(platform: str, *operands: Array, keys: int) -> list[Array]:
-    from tracejit.numpy.sort_primitives.algorithms import sorted_rows
 
     if not operands[0].size:
         return list(operands)
@@ -101,7 +101,6 @@ def _top_reference(x: np.ndarray, k: int) -> np.ndarray:
 
 
 def _top_lowering(platform: str, x: Array, k: int) -> Array:
-    from tracejit.numpy.sort_primitives.algorithms import greatest_columns
 
     result = _top_type(x.type, k)
     return (

@@ -1,20 +1,18 @@
-"""Keeping or replacing the elements that a mask picks."""
+"""Keeping the elements that a mask picks."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from tracejit.numpy.arguments import Axis, refuse_out, require_choice, several_axes, static_shape
-from tracejit.numpy.creation.filled import asarray
+from tracejit.numpy.arguments import refuse_out, static_shape
+from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.indexing.update_values import stored
 from tracejit.numpy.manipulation.shapes import flat_or_along, ravel
-from tracejit.numpy.operands import ArrayLike, as_bool, sliced, stretch
+from tracejit.numpy.operands import ArrayLike, as_bool, broadcasted
 from tracejit.numpy.sorting.searching import flatnonzero
-from tracejit.primitives.views import move_axis, other_axes, reshaped
+from tracejit.primitives.views import move_axis, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
@@ -29,7 +27,7 @@ def kept_positions(name: str, mask: Array, size: int | None) -> Array:
 
 def rows_at(name: str, x: Array, found: Array, fill_value: Any) -> Array:
     """The rows of `x` at some positions. One past the end gives `fill_value`, which may be a row."""
-    fill = stretch(name, stored(name, fill_value, x), (found.size, *x.shape[1:]))
+    fill = broadcasted(name, stored(name, fill_value, x), (found.size, *x.shape[1:]))
     if not len(x):
         return fill
     return where(
@@ -74,41 +72,6 @@ def extract(
     """`compress` of the flattened array by the flattened condition."""
     mask, x = as_bool("extract", condition), to_array(arr, "extract")
     return _compress("extract", ravel(mask), ravel(x), size, fill_value)
-
-
-def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
-    """A copy of `arr` with `vals`, in turn and repeated as needed, wherever the mask holds."""
-    if inplace:
-        raise located(ValueError, "place: arrays are immutable. Pass inplace=False, and use the result.")
-    x, chosen = to_array(arr, "place"), ravel(as_bool("place", mask))
-    values = ravel(stored("place", vals, x))
-    if chosen.size != x.size or not values.size:
-        raise located(
-            ValueError,
-            f"place: expected a mask of {x.size} elements and some values, "
-            f"but got {chosen.size} and {values.size}.",
-        )
-    turns = take(values, chosen.cumsum() - 1, mode="wrap")
-    return reshaped(where(chosen, turns, ravel(x)), x.shape)
-
-
-def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axis = None) -> Array:
-    """The array without the slices of zeros at the front ("f") and back ("b") of axes, by default all.
-
-    The values must be known, so it cannot take an argument of `jit`.
-    """
-    x, ends = to_array(filt, "trim_zeros"), trim.lower() if isinstance(trim, str) else trim
-    require_choice("trim_zeros", "trim", ends, ("fb", "bf", "f", "b"))
-    occupied = as_bool("trim_zeros", x).concretize("trim_zeros()")
-    for along in several_axes("trim_zeros", axis, x.ndim):
-        found = np.flatnonzero(occupied.any(other_axes(x.ndim, (along,))))
-        if found.size:
-            x = sliced(
-                x, along, int(found[0]) if "f" in ends else 0, int(found[-1]) + 1 if "b" in ends else None
-            )
-        else:
-            x = sliced(x, along, 0, 0)
-    return x
 
 
 def compress_method(self: Array, condition: ArrayLike, axis: int | None = None, **options: Any) -> Array:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from tracejit.control_flow import scan
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.indexing.updates import write
@@ -47,8 +48,6 @@ class UniqueInverseResult(NamedTuple):
 
 def _row_order(name: str, rows: Array) -> Array:
     """The positions that sort the rows of a matrix. Wide ones take a loop, so that the code stays small."""
-    from tracejit.control_flow import scan  # lax imports this package.
-
     if 0 < rows.shape[1] <= _MOST_KEYS:
         return sorting_order(name, list(rows.T), 0)
 

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.arguments import is_sequence, static_int
-from tracejit.numpy.creation.filled import asarray, positions
+from tracejit.numpy import blocks
+from tracejit.numpy.arguments import is_sequence, static_int, static_shape
+from tracejit.numpy.conversion import asarray
+from tracejit.numpy.elementwise import logic
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
+from tracejit.numpy.indexing.selection import integers
+from tracejit.numpy.indexing.updates import write
 from tracejit.numpy.manipulation.joining import stack
-from tracejit.numpy.manipulation.shapes import ravel
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, place, shape_of, widened
-from tracejit.numpy.sorting.searching import bincount, searchsorted
+from tracejit.numpy.manipulation.shapes import flip, ravel
+from tracejit.numpy.operands import ArrayLike, as_float, broadcast_in_dim, cast, cast_like, shape_of, widened
+from tracejit.numpy.reducing.reductions import accumulated
+from tracejit.numpy.sorting.searching import searchsorted
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
@@ -22,7 +29,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.observation import tell
-from tracejit.trace.tracing.tracer import Tracer
+from tracejit.trace.tracing.tracer import Tracer, full
 
 
 def _samples(name: str, a: Any) -> Array:
@@ -108,7 +115,7 @@ def _count(
         return totals.with_weak_type(False) if weights is None else totals
     totals = totals / totals.sum()
     for axis, bounds in enumerate(edges):
-        totals = totals / place(bounds[1:] - bounds[:-1], shape, (axis,))
+        totals = totals / broadcast_in_dim(bounds[1:] - bounds[:-1], shape, (axis,))
     return totals
 
 
@@ -181,3 +188,45 @@ def histogram2d(
     bins = [bins, bins] if is_sequence(bins) and len(bins) != 2 else bins
     totals, edges = _joint(name, stack([first, second], 1), bins, range, weights, density)
     return totals, edges[0], edges[1]
+
+
+def bincount(
+    x: ArrayLike, weights: ArrayLike | None = None, minlength: int = 0, *, length: int | None = None
+) -> Array:
+    """How often each integer from 0 occurs, or the sum of its weights, in the dtype that `sum` gives.
+
+    A traced `x` needs `length`. Values that are negative, or not below `length`, are dropped.
+    """
+    values = to_array(x, "bincount")
+    values = integers("bincount", cast(values, dtypes.UINT8) if values.dtype == dtypes.BOOL else values)
+    if values.ndim != 1 or (weights is not None and shape_of(weights) != values.shape):
+        raise located(
+            ValueError, f"bincount: expected a vector, and weights of its shape, but got {values.type}."
+        )
+    if length is None:
+        length = max(
+            minlength, int(values.concretize("bincount() without length=").max()) + 1 if values.size else 0, 0
+        )
+    amounts = asarray(1) if weights is None else to_array(weights, "bincount")
+    amounts = accumulated("bincount", amounts)
+    totals = full(0, static_shape("bincount", (length,)), amounts.dtype, amounts.weakness)
+    parts: Iterable[tuple[Array, Array]] = [(values, amounts)]
+    if blocks.wants_blocks(values.size):  # positions are widened to int64
+        parts = zip(
+            blocks.runs(values, length),
+            blocks.runs(amounts, length) if amounts.ndim else itertools.repeat(amounts),
+        )
+    for bins, added in parts:
+        totals = write("bincount", "add", totals, bins, added, False, "drop", False)
+    return totals
+
+
+def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Array:
+    """The number of the bin that each value falls in. The edges rise or fall throughout."""
+    edges, side, method = to_array(bins, "digitize"), "left" if right else "right", method or "scan"
+    rising = searchsorted(edges, x, side, method=method)
+    if edges.size < 2:
+        return rising
+    return logic.where(
+        edges[0] > edges[-1], edges.size - searchsorted(flip(edges), x, side, method=method), rising
+    )

@@ -16,13 +16,13 @@ from tracejit.numpy.operands import (
     ArrayLike,
     Kind,
     as_float,
+    broadcast_in_dim,
     cast,
     cast_like,
     common_kind,
     conform,
     constant,
     permuted,
-    place,
     promoted,
     widened_floats,
 )
@@ -212,7 +212,7 @@ def average(
                 ValueError,
                 f"average: expected weights shaped like {x.type} or its axes {axis}, but got {w.type}.",
             )
-        w = place(permuted(w, inverse_permutation(given)), x.shape, axes)
+        w = broadcast_in_dim(permuted(w, inverse_permutation(given)), x.shape, axes)
     shares = _summable(w, axes)
     total, weighted = (reduce("average", "add", v, axes, keepdims) for v in (shares, x * shares))
     result = cast(weighted / total, *kind)

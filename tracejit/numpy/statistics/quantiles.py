@@ -10,20 +10,21 @@ import numpy as np
 from tracejit.numpy.arguments import Axis, require_choice, several_axes
 from tracejit.numpy.elementwise.arithmetic import ceil, clip, floor, maximum, minimum, rint
 from tracejit.numpy.elementwise.logic import isfinite, where
+from tracejit.numpy.indexing.selection import take_in_bounds
 from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
+    broadcast_in_dim,
+    broadcasted,
     cast,
     cast_like,
     constant,
     permuted,
-    place,
-    stretch,
     widened,
 )
 from tracejit.numpy.reducing.reductions import kept_shape, operand_and_axes
-from tracejit.numpy.sort_primitives.declarations import picked, sort_together
+from tracejit.numpy.sort_primitives.declarations import sort_together
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.views import inverse_permutation, other_axes, reshaped
 from tracejit.trace import dtypes
@@ -69,7 +70,7 @@ def _interpolated(rows: Array, position: Array, count: Array) -> Array:
     last = maximum(count - 1, 0)
     position = clip(position, 0, cast_like(last, position))
     below = cast(floor(position), dtypes.INT64)
-    low, high = picked(rows, minimum(below, last)), picked(rows, minimum(below + 1, last))
+    low, high = take_in_bounds(rows, minimum(below, last)), take_in_bounds(rows, minimum(below + 1, last))
     share, gap = cast_like(position - floor(position), rows), high - low
     # From the nearer end, the result is exact between equal values. Beside an infinity no gap can be used.
     near = where(share < 0.5, low + gap * share, high - gap * (1 - share))
@@ -83,7 +84,7 @@ def _weighted(name: str, rows: Array, weights: Array, fractions: Array) -> Array
     reached = running / running[:, -1:]
     short = (reached[:, None, :] < fractions[:, None]) | (reached[:, None, :] == 0)
     valid = (weights >= 0).all(1, keepdims=True) & (running[:, -1:] > 0)
-    return where(valid, picked(rows, short.sum(2)), math.nan)
+    return where(valid, take_in_bounds(rows, short.sum(2)), math.nan)
 
 
 def _weights_for(name: str, weights: Any, x: Array, axis: Axis, method: str) -> Array:
@@ -96,7 +97,7 @@ def _weights_for(name: str, weights: Any, x: Array, axis: Axis, method: str) -> 
         raise located(
             ValueError, f"{name}: expected weights shaped like {x.type} or its axes {axis}, but got {w.type}."
         )
-    return place(permuted(w, inverse_permutation(given)), x.shape, sorted(given))
+    return broadcast_in_dim(permuted(w, inverse_permutation(given)), x.shape, sorted(given))
 
 
 def _quantile(
@@ -119,7 +120,7 @@ def _quantile(
     count = present if name.startswith("nan") else constant(rows.shape[1], present)
     if weights is None:
         position = _POSITIONS[method](cast_like(count, fractions), fractions)
-        position = stretch(name, position, (rows.shape[0], given.size))
+        position = broadcasted(name, position, (rows.shape[0], given.size))
         found = _interpolated(sort_together(name, [rows], 1)[0], position, count)
     else:
         found = _weighted(name, rows, as_rows(_weights_for(name, weights, x, axis, method)), fractions)

@@ -25,7 +25,7 @@ from tracejit.numpy.linalg.stacks import (
     take_rows,
     triangle,
 )
-from tracejit.numpy.operands import ArrayLike, cast, common_shape, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, common_shape
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT32
 from tracejit.trace.errors import located
@@ -262,7 +262,7 @@ def eigh(
             ValueError, f"eigh: expected eigvals from 0 to {size - 1}, in order, but got {eigvals}."
         )
     shape = common_shape("eigh", [x.shape for x in given])
-    a, *metric = (stretch("eigh", x if lower else adjoint(x), shape) for x in given)
+    a, *metric = (broadcasted("eigh", x if lower else adjoint(x), shape) for x in given)
     if metric:
         results = _generalized(mirrored(a), factorizations.cholesky(*metric), type, not eigvals_only)
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tracejit.numpy import atleast_1d, atleast_2d, concatenate, take, zeros
 from tracejit.numpy.linalg.stacks import below, conjugate
-from tracejit.numpy.operands import ArrayLike, common_shape, promoted, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape, promoted
 from tracejit.primitives import views
 from tracejit.trace.array import Array
 
@@ -19,7 +19,7 @@ def block_diag(*arrs: ArrayLike) -> Array:
     for x in blocks:
         after -= x.shape[-1]
         padding = ((0, 0, 0),) * (len(stack) + 1) + ((before, after, 0),)
-        bands.append(views.pad(stretch("block_diag", x, stack + x.shape[-2:]), padding=padding))
+        bands.append(views.pad(broadcasted("block_diag", x, stack + x.shape[-2:]), padding=padding))
         before += x.shape[-1]
     return concatenate(bands, -2)
 
@@ -37,5 +37,5 @@ def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     if 0 in shape:
         return zeros(stack + shape, column.dtype)
     parts = (conjugate(row) if r is None else row)[..., :0:-1], column
-    values = concatenate([stretch("toeplitz", x, stack + x.shape[-1:]) for x in parts], -1)
+    values = concatenate([broadcasted("toeplitz", x, stack + x.shape[-1:]) for x in parts], -1)
     return take(values, below(shape) + (shape[1] - 1), -1, mode="clip")

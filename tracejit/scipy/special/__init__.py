@@ -6,22 +6,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tracejit import nn
 from tracejit.lax.gamma import digamma as _digamma
 from tracejit.lax.gamma import lgamma
-from tracejit.nn import logsumexp
 from tracejit.numpy.arguments import Axis, static_shape
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.bessel import bessel_i, i0
 from tracejit.numpy.elementwise.elementary import Unary, float_function, with_slope
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast_like, unified, widened
-from tracejit.numpy.real_operands import as_real, refuse_complex
+from tracejit.numpy.index_values import positions
+from tracejit.numpy.operands import ArrayLike, as_real, cast_like, refuse_complex, unified, widened
 from tracejit.primitives import elementwise
 from tracejit.primitives.elementwise import log, log1p
-from tracejit.scipy.special import entropies, normal
+from tracejit.scipy.special import entropies, log_sum_exp, normal
 from tracejit.scipy.special.gamma_functions import beta, betaln, gamma, polygamma
 from tracejit.scipy.special.incomplete import betainc, gammainc, gammaincc
+from tracejit.scipy.special.log_sum_exp import logsumexp
 from tracejit.trace.array import Array
 
 __all__ = [
@@ -105,12 +103,12 @@ def multigammaln(a: ArrayLike, d: int) -> Array:
 
 def softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
     """`nn.softmax`, by default over all axes."""
-    return nn.softmax(x, axis)
+    return log_sum_exp.softmax(x, axis)
 
 
 def log_softmax(x: ArrayLike, /, *, axis: Axis = None) -> Array:
     """`nn.log_softmax`, by default over all axes."""
-    return nn.log_softmax(x, axis)
+    return log_sum_exp.log_softmax(x, axis)
 
 
 def _of_two(name: str, function: Callable[[Array, Array], Array], x: Any, y: Any) -> Array:

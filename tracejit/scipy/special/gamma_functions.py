@@ -6,11 +6,19 @@ import math
 from collections.abc import Sequence
 
 from tracejit.lax.gamma import digamma, lgamma
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.elementary import with_slope
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, common_shape, stretch, unified
-from tracejit.numpy.real_operands import as_real, refuse_complex
+from tracejit.numpy.index_values import positions
+from tracejit.numpy.operands import (
+    ArrayLike,
+    as_real,
+    broadcasted,
+    cast,
+    cast_like,
+    common_shape,
+    refuse_complex,
+    unified,
+)
 from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, round_even, sin
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.scipy.special.partials import with_partials
@@ -163,4 +171,6 @@ def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
         problem = f"expected integers as n, but got {order.type}"
         raise located(ValueError, f"polygamma: {problem}. Convert it with .astype(int).")
     shape = common_shape("polygamma", [order.shape, x.shape])
-    return _polygamma(stretch("polygamma", cast(order, dtypes.INT64), shape), stretch("polygamma", x, shape))
+    return _polygamma(
+        broadcasted("polygamma", cast(order, dtypes.INT64), shape), broadcasted("polygamma", x, shape)
+    )

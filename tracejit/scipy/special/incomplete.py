@@ -15,8 +15,7 @@ import numpy as np
 from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.jit.jitted import jit
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, unified
-from tracejit.numpy.real_operands import refuse_complex
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, refuse_complex, unified
 from tracejit.primitives.elementwise import exp, expm1, log, log1p
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import broadcast_batch

@@ -1,4 +1,4 @@
-"""Functions that normalize along axes: softmax and its relatives."""
+"""`logsumexp`, `softmax` and their relatives, which `nn` exports too."""
 
 from __future__ import annotations
 
@@ -6,18 +6,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tracejit.numpy.arguments import Axis, require_choice, several_axes
+from tracejit.numpy.arguments import Axis, sorted_axes
 from tracejit.numpy.elementwise import logic
-from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted, unified, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, unified, widened
 from tracejit.numpy.reducing.reductions import kept_shape, mask_for, reduce
-from tracejit.numpy.reducing.vector_norms import normalizer
-from tracejit.numpy.statistics import moments
-from tracejit.primitives.elementwise import exp, expm1, log, log1p, rsqrt, select, sign, stop_gradient
+from tracejit.primitives.elementwise import exp, expm1, log, log1p, select, sign, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.reductions import spread
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import BOOL, COMPLEX
+from tracejit.trace.dtypes import BOOL
 from tracejit.trace.tracing.tracer import full
 
 _DOMINANT = 0.75
@@ -72,15 +70,11 @@ def _log_softmax(x: Array, axes: Axes) -> Array:
     return shifted - spread(_log_total(shifted, shifted == 0, axes), x.shape, axes)
 
 
-def _sorted_axes(name: str, axis: Axis, x: Array) -> Axes:
-    return tuple(sorted(several_axes(name, axis, x.ndim)))
-
-
 def _normalized(
     name: str, function: Callable[..., Array], x: Any, axis: Axis, where: Any, absent: float
 ) -> Array:
     x = as_float(name, x, True)
-    wide, axes = widened(x), _sorted_axes(name, axis, x)
+    wide, axes = widened(x), sorted_axes(name, axis, x)
     if where is None:
         return cast_like(function(wide, axes=axes), x)
     mask = mask_for(name, where, x)
@@ -150,7 +144,7 @@ def logsumexp(
     A negative sum gives NaN. With `return_sign` the result is the logarithm of its magnitude, and its sign.
     """
     x, *weights = unified("logsumexp", *([a] if b is None else [a, b]), floating=True, borrow=True)
-    wide, axes = widened(x), _sorted_axes("logsumexp", axis, x)
+    wide, axes = widened(x), sorted_axes("logsumexp", axis, x)
     if where is not None:
         mask = mask_for("logsumexp", where, x)
         wide, weights = (
@@ -183,57 +177,7 @@ def logmeanexp(
 ) -> Array:
     """`log(mean(exp(x)))` along axes, with no overflow on the way."""
     x = as_float("logmeanexp", x, True)
-    wide, axes = widened(x), _sorted_axes("logmeanexp", axis, x)
+    wide, axes = widened(x), sorted_axes("logmeanexp", axis, x)
     counted = full(True, x.shape, BOOL) if where is None else mask_for("logmeanexp", where, x)
     result = _logmeanexp(select(counted, wide, constant(-math.inf, wide)), counted, axes=axes)
     return cast_like(reshaped(result, kept_shape(x.shape, axes)) if keepdims else result, x)
-
-
-def half_deviations(x: Array, axis: Axis, where: Any = None) -> Array:
-    """Half of `x` less its mean. Neither the sum nor the difference overflows."""
-    count = math.prod(x.shape[n] for n in several_axes("standardize", axis, x.ndim))
-    shrink = 2.0 ** -count.bit_length()
-    return 0.5 * x - moments.mean(x * shrink, axis, keepdims=True, where=where) * (0.5 / shrink)
-
-
-def _inverse_spread(centred: Array, axis: Axis, epsilon: ArrayLike, where: Any) -> Array:
-    centred, epsilon = promoted("standardize", centred, epsilon)
-    axes = _sorted_axes("standardize", axis, centred)
-    if where is not None:
-        mask = mask_for("standardize", where, centred)
-        share = cast_like(mask, centred).mean(axes, keepdims=True)
-        centred = select(mask, centred, constant(0, centred)) * rsqrt(share)
-    return normalizer(centred, epsilon, axes=axes)
-
-
-def standardize(
-    x: ArrayLike,
-    axis: Axis = -1,
-    mean: ArrayLike | None = None,
-    variance: ArrayLike | None = None,
-    epsilon: ArrayLike = 1e-5,
-    where: ArrayLike | None = None,
-    *,
-    algorithm: str = "fast",
-) -> Array:
-    """`(x - mean) / sqrt(variance + epsilon)`, by default with the statistics of `x` along axes.
-
-    Both algorithms take the variance in two passes, so it cannot cancel.
-    """
-    require_choice("standardize", "algorithm", algorithm, ("fast", "stable"))
-    x = as_float("standardize", x, True)
-    wide = widened(x)
-    if mean is None and variance is None and x.dtype not in COMPLEX:
-        centred, epsilon = (
-            half_deviations(wide, axis, where),
-            0.25 * widened(as_float("standardize", epsilon)),
-        )
-    else:
-        centred = wide - (moments.mean(wide, axis, keepdims=True, where=where) if mean is None else mean)
-    if variance is None and centred.dtype not in COMPLEX:
-        result = centred * _inverse_spread(centred, axis, epsilon, where)
-    else:
-        if variance is None:
-            variance = moments.mean(centred * centred, axis, keepdims=True, where=where)
-        result = centred * rsqrt(widened(as_float("standardize", variance)) + epsilon)
-    return cast_like(result, x) if result.dtype == wide.dtype else result

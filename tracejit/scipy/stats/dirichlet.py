@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 
 from tracejit.numpy.elementwise.logic import isfinite, where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, promoted, unified
-from tracejit.numpy.real_operands import refuse_complex
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, promoted, refuse_complex, unified
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import log, stop_gradient
 from tracejit.primitives.views import reshaped

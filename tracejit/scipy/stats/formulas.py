@@ -9,8 +9,15 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import cast, common_kind, common_shape, conform, constant, unified
-from tracejit.numpy.real_operands import refuse_complex
+from tracejit.numpy.operands import (
+    cast,
+    common_kind,
+    common_shape,
+    conform,
+    constant,
+    refuse_complex,
+    unified,
+)
 from tracejit.primitives.elementwise import floor, log, log1p
 from tracejit.scipy.special.partials import mul_no_nan, quotient, with_partials
 from tracejit.trace.array import Array

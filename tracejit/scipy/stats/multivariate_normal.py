@@ -7,8 +7,15 @@ import math
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.linalg import cholesky
 from tracejit.numpy.linalg.factorizations import divide_right
-from tracejit.numpy.operands import ArrayLike, cast_like, common_shape, promoted, stretch, widened
-from tracejit.numpy.real_operands import refuse_complex
+from tracejit.numpy.operands import (
+    ArrayLike,
+    broadcasted,
+    cast_like,
+    common_shape,
+    promoted,
+    refuse_complex,
+    widened,
+)
 from tracejit.primitives.elementwise import log, sqrt
 from tracejit.primitives.views import reshaped
 from tracejit.scipy.special.densities import exp_or_zero
@@ -26,8 +33,8 @@ def _whitened(offset: Array, factor: Array) -> Array:
         rows = reshaped(offset, (math.prod(offset.shape[:-1]), size))
         return reshaped(divide_right(rows, factor.mT, lower=False), offset.shape)
     batch = common_shape(_NAME, [offset.shape[:-1], factor.shape[:-2]])
-    rows = stretch(_NAME, offset[..., None, :], (*batch, 1, size))
-    return divide_right(rows, stretch(_NAME, factor.mT, (*batch, size, size)), lower=False)[..., 0, :]
+    rows = broadcasted(_NAME, offset[..., None, :], (*batch, 1, size))
+    return divide_right(rows, broadcasted(_NAME, factor.mT, (*batch, size, size)), lower=False)[..., 0, :]
 
 
 def _log_density(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> tuple[Array, Array]:

@@ -6,9 +6,9 @@ import functools
 import math
 from fractions import Fraction
 
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.elementary import polynomial
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import unified
 from tracejit.primitives.elementwise import floor, log
 from tracejit.scipy.special import entr, gammaincc, gammaln

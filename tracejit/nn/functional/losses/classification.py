@@ -20,8 +20,8 @@ from tracejit.nn.functional.validation import (
     require_shape,
 )
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.manipulation.shapes import expand_dims
 from tracejit.numpy.operands import ArrayLike, Kind, cast, cast_like, kind_of, unified

@@ -17,11 +17,11 @@ from tracejit.control_flow import scan
 from tracejit.nn.functional.losses.reducing import reduced
 from tracejit.nn.functional.validation import floats, indices, require, require_classes, require_layout
 from tracejit.numpy.arguments import static_int
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.arithmetic import maximum
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import take, take_along_axis
-from tracejit.numpy.operands import ArrayLike, cast_like, stretch
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast_like
 from tracejit.primitives.elementwise import exp, log, stop_gradient
 from tracejit.primitives.reductions import delayed
 from tracejit.primitives.views import reshaped
@@ -82,7 +82,7 @@ def _log_likelihood(log_probs: Array, labels: Array, frames: Array, lengths: Arr
         arrived = _log_sum(reached, moved, where(may_skip, skipped, -math.inf))
         return where(frame[1], arrived + frame[0], reached), None
 
-    start = stretch(_NAME, cast_like(where(state == 0, 0, -math.inf), log_probs), classes.shape)
+    start = broadcasted(_NAME, cast_like(where(state == 0, 0, -math.inf), log_probs), classes.shape)
     reached, _ = scan(advance, start, (emitted, active))
     ends = 2 * lengths[:, None] - positions(2)
     last = take_along_axis(reached, ends, 1, fill_value=-math.inf, wrap_negative_indices=False)

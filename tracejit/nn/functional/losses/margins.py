@@ -9,7 +9,7 @@ from tracejit.nn.functional.validation import beside, floats, require, require_l
 from tracejit.numpy.elementwise.arithmetic import minimum
 from tracejit.numpy.elementwise.elementary import hypot
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, stretch, unified
+from tracejit.numpy.operands import ArrayLike, broadcasted, unified
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 
@@ -35,7 +35,7 @@ def soft_margin_loss(
     """`log(1 + exp(-target * input))`, with no overflow on the way."""
     name = "soft_margin_loss"
     (x, y), kind = floats(name, input, target)
-    losses = softplus(-x * stretch(name, y, x.shape))
+    losses = softplus(-x * broadcasted(name, y, x.shape))
     return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
 
 

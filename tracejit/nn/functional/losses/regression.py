@@ -19,7 +19,7 @@ from tracejit.nn.functional.validation import (
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise.arithmetic import maximum, multiply_no_nan
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, Kind, cast, stretch, unified
+from tracejit.numpy.operands import ArrayLike, Kind, broadcasted, cast, unified
 from tracejit.primitives.elementwise import exp, log, log1p, logistic
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
@@ -39,11 +39,13 @@ def _errors(name: str, input: Any, target: Any, weight: Any = None) -> tuple[Arr
             f"{name}: the target size {y.shape} differs from the input size {x.shape}, so they broadcast "
             f"to {first.shape}. That is rarely what is meant: give both the same shape."
         )
-    return first - second, None if weights is None else stretch(name, weights, first.shape), kind
+    return first - second, None if weights is None else broadcasted(name, weights, first.shape), kind
 
 
 def _weighted(name: str, losses: Array, weight: Any) -> Array:
-    return losses if weight is None else losses * stretch(name, beside(name, weight, losses), losses.shape)
+    return (
+        losses if weight is None else losses * broadcasted(name, beside(name, weight, losses), losses.shape)
+    )
 
 
 def l1_loss(

@@ -11,7 +11,7 @@ from tracejit.lax.sliding import margins, span
 from tracejit.nn.functional.spatial.geometry import per_axis, require_channels_first, sliding, window_counts
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.manipulation.shapes import flip, swapaxes
-from tracejit.numpy.operands import ArrayLike, multiplied, place
+from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, promoted_for_matmul
 from tracejit.numpy.products.matrix_products import rounding
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
@@ -24,7 +24,7 @@ def _operands(
     name: str, rank: int, given: Sequence[Any], groups: int, transposed: bool
 ) -> tuple[Array, Array, Array | None]:
     """The input, the weight and the bias in one dtype, once their shapes are seen to agree."""
-    x, w, *rest = multiplied(name, *(given[:2] if given[2] is None else given), borrow=True)
+    x, w, *rest = promoted_for_matmul(name, *(given[:2] if given[2] is None else given), borrow=True)
     require_channels_first(name, x, rank)
     if w.ndim != rank + 2 or 0 in w.shape[2:]:
         roles = "in_channels, out_channels / groups" if transposed else "out_channels, in_channels / groups"
@@ -55,7 +55,7 @@ def _operands(
 def _apply(name: str, x: Array, w: Array, bias: Array | None, groups: int, **options: Any) -> Array:
     batched = x.ndim == w.ndim
     y = grouped_convolution(x if batched else x[None], w, groups, **options, **rounding(name, None, x))
-    y = y if bias is None else y + place(bias, y.shape, (1,))
+    y = y if bias is None else y + broadcast_in_dim(bias, y.shape, (1,))
     return y if batched else reshaped(y, y.shape[1:])
 
 

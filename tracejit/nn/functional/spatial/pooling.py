@@ -13,10 +13,10 @@ from tracejit.nn.functional.spatial.geometry import per_axis, require_channels_f
 from tracejit.nn.functional.validation import indices as as_indices
 from tracejit.nn.functional.validation import require, require_shape
 from tracejit.numpy.arguments import is_sequence, static_int, static_ints
-from tracejit.numpy.creation.filled import positions
 from tracejit.numpy.elementwise.arithmetic import maximum, minimum
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, place, widened
+from tracejit.numpy.index_values import positions
+from tracejit.numpy.operands import ArrayLike, as_float, broadcast_in_dim, cast, cast_like, widened
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.indexing import scatter
 from tracejit.primitives.views import Axes, iota, move_axis, reshaped
@@ -185,7 +185,7 @@ class _Uneven:
             )
             places = starts[:, None] + positions(widest)
             x = move_axis(x.take(places, axis, mode="clip"), axis + 1, x.ndim)
-            x = where(place(places < stops[:, None], x.shape, (axis, x.ndim - 1)), x, fill)
+            x = where(broadcast_in_dim(places < stops[:, None], x.shape, (axis, x.ndim - 1)), x, fill)
         return x
 
     def stages(self) -> Sequence[_Uneven]:

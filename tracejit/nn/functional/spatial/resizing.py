@@ -12,7 +12,7 @@ from tracejit.nn.functional.spatial import pooling
 from tracejit.numpy.arguments import is_sequence, require_choice, static_ints
 from tracejit.numpy.elementwise.arithmetic import clip, floor
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, conform, place, sliced, widened
+from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, cast, cast_like, conform, sliced, widened
 from tracejit.numpy.reducing.reductions import reduce
 from tracejit.primitives.views import other_axes, reshaped
 from tracejit.trace import dtypes
@@ -51,7 +51,7 @@ def _nearest(x: Array, axis: int, count: int, step: float, exact: bool) -> Array
     places = np.minimum(sources.astype(np.int64), length - 1)
     if count % length == 0 and np.array_equal(places, np.arange(count) // (count // length)):
         shape = (*x.shape[: axis + 1], count // length, *x.shape[axis + 1 :])
-        repeated = place(x, shape, other_axes(x.ndim + 1, [axis + 1]))
+        repeated = broadcast_in_dim(x, shape, other_axes(x.ndim + 1, [axis + 1]))
         return reshaped(repeated, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     if length % count == 0 and np.array_equal(np.diff(places), [length // count] * (count - 1)):
         return sliced(x, axis, int(places[0]), int(places[-1]) + 1, length // count)
@@ -81,7 +81,7 @@ def _taps(
 
 def _blend(x: Array, axis: int, places: np.ndarray, weights: np.ndarray) -> Array:
     values = x.take(places, axis, mode="clip")
-    factors = place(conform(_NAME, weights, (x.dtype, x.weakness)), values.shape, (axis, axis + 1))
+    factors = broadcast_in_dim(conform(_NAME, weights, (x.dtype, x.weakness)), values.shape, (axis, axis + 1))
     if not weights.all():  # an infinity that has no weight must not show as NaN
         values = where(factors == 0, 0, values)
     return reduce(_NAME, "add", values * factors, (axis + 1,))

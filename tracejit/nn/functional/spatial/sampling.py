@@ -11,7 +11,7 @@ from tracejit.nn.functional.spatial.resizing import cubic_weights
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise.arithmetic import floor, rint
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, place, promoted, widened
+from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, cast, cast_like, constant, promoted, widened
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.indexing import gather
 from tracejit.primitives.views import iota, move_axis, reshaped
@@ -61,7 +61,7 @@ def _read(x: Array, places: tuple[Array, ...]) -> Array:
     values = gather(x, *starts, axes=axes, sizes=(1,) * len(axes))
     values = move_axis(reshaped(values, (*shape, x.shape[1])), len(shape), 1)
     inside = [(position >= 0) & (position < size) for position, size in zip(places, x.shape[2:])]
-    return where(place(functools.reduce(operator.and_, inside), values.shape, axes), values, 0)
+    return where(broadcast_in_dim(functools.reduce(operator.and_, inside), values.shape, axes), values, 0)
 
 
 def grid_sample(
