@@ -22,6 +22,7 @@ from tracejit.primitives import indexing
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.higher_order import callbacks
 from tracejit.primitives.views import reshaped
+from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -96,8 +97,9 @@ def callback(callback: Callable[..., Any], *args: Any, ordered: bool = False, **
     call_for_effect("debug.callback", callback, *pack("debug.callback", args, kwargs))
 
 
+@stored_as("user check")
 @dataclasses.dataclass(frozen=True)
-class _Failure:
+class CheckFailure:
     """Makes the exception of a failed check, from the values and, if `shape` has axes, the position."""
 
     message: str
@@ -140,7 +142,7 @@ def check(condition: ArrayLike, message: str, *args: Any, **kwargs: Any) -> None
         failed = failed.any()
     if args or kwargs:
         _require_format(name, message, values, packing)
-    raiser = callbacks.Raiser(_Failure(message, packing, holds.shape, user_source()), ())
+    raiser = callbacks.Raiser(CheckFailure(message, packing, holds.shape, user_source()), ())
     callbacks.callback(failed, *values, *position, function=raiser, results=(), pure=False)
 
 

@@ -15,6 +15,7 @@ from tracejit.numpy.operands import cast, promoted, sliced
 from tracejit.primitives import views
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.views import reshaped
+from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -25,6 +26,7 @@ from tracejit.trace.tracing.tracer import full
 __all__ = ["ravel_pytree"]
 
 
+@stored_as("ravel check")
 def _rounded_integers(leaf: int, dtype: np.dtype, source: Source) -> ValueError:
     problem = f"leaf {leaf} holds an integer that {dtype}, the dtype of the vector, would round"
     return located(ValueError, f"ravel_pytree: {problem}. Leave it out of the tree, or convert it.", source)

@@ -18,8 +18,9 @@ import tracejit.numpy as tnp
 from tests.fuzz import damage
 from tests.probes import compiling
 from tracejit import export, tree
-from tracejit.execution import serialization
 from tracejit.export import container, targets
+from tracejit.flatten_util import ravel_pytree
+from tracejit.runtime import storable
 
 SAMPLES = pathlib.Path(__file__).with_name("samples")
 VERSIONS = range(1, container.VERSION + 1)
@@ -57,8 +58,32 @@ def test_the_operations_of_each_version_keep_their_meaning(version):
         np.testing.assert_allclose(np.asarray(got), np.asarray(expected), rtol=2e-5, atol=2e-5)
 
 
-def test_every_stored_name_leads_somewhere():
-    assert all(callable(serialization.named(name)) for name in serialization.NAMED)
+def test_every_name_of_format_1_is_registered_once_its_user_is_loaded():
+    """A GPU's back end is loaded before its code is decoded, and `sparse` when a name is unknown."""
+    names = ["raiser", "packing", "complex host", "host algebra", "host fourier", "host entry", "cpu layout"]
+    names += [f"{kind} check" for kind in ("range", "layer", "sparse", "user")]
+    steps = ("program", "place", "launch", "launches", "row", "swap", "loop", "branch", "callback", "raise")
+    names += [f"gpu {step}" for step in steps]
+    script = f"""
+import sys, tracejit.export, tracejit.sparse, tracejit.execution.backends.gpu
+from tracejit.runtime import storable
+print(sorted(set({names}) - set(storable.by_name)), "mlir" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[] False\n"
+
+
+def test_a_stored_name_has_one_meaning():
+    with pytest.raises(ValueError, match="already stored as 'raiser'"):
+        storable.stored_as("raiser")(lambda: None)
+
+
+def test_the_check_in_ravel_pytree_is_stored(tmp_path):
+    f = lambda n, x: ravel_pytree((n, x))[0]
+    export.save(tmp_path / "f", f, np.int32(0), np.float32(0))
+    loaded = export.load(tmp_path / "f")
+    assert loaded(np.int32(3), np.float32(0.5)).tolist() == [3, 0.5]
+    with pytest.raises(ValueError, match="ravel_pytree"):
+        loaded(np.int32(2**24 + 1), np.float32(0.5))
 
 
 def test_it_is_a_safetensors_file(path):

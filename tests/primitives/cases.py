@@ -29,6 +29,7 @@ from tracejit import lax
 from tracejit.primitives import checks, elementwise, indexing, products, reductions, views
 from tracejit.primitives.higher_order import callbacks
 from tracejit.primitives.higher_order.composite import composite
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 
 DRAWS = {"set": between(-3, 3), "add": eighths, "mul": factors, "max": between(-3, 3), "min": between(-3, 3)}
@@ -337,14 +338,20 @@ def cond(shape, dtype):
         )
 
 
+def flipped(x):
+    return x.reshape(-1)[::-1].reshape(x.shape)
+
+
+class Flipping(HostFunction):
+    def __call__(self, x):
+        return [flipped(x)]
+
+
 def callback(shape, dtype):
-    flipped = lambda x: x.reshape(-1)[::-1].reshape(x.shape)
     for pure in (False, True):
 
         def apply(predicate, x, pure=pure):
-            return callbacks.callback(
-                predicate, x, function=lambda x: [flipped(x)], results=(x.type,), pure=pure
-            )
+            return callbacks.callback(predicate, x, function=Flipping(), results=(x.type,), pure=pure)
 
         for called in (0.2, 0.8):
             predicate = index((), lambda rng, shape, called=called: rng.random(shape) < called, BOOL)

@@ -17,6 +17,7 @@ from tracejit.control_flow.traced_loop import TracedLoop
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order import control
 from tracejit.primitives.higher_order.callbacks import callback
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors.source_lines import user_source
@@ -44,26 +45,30 @@ def _open_bars() -> dict[Hashable, Any]:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Report:
+class _Report(HostFunction):
     """A host function that opens, moves or closes the bar of one loop."""
 
     action: str
     name: str
     loop: Hashable = dataclasses.field(repr=False)
+    holds_resources = True
+
+    def describe(self) -> str:
+        return f"the progress bar {self.name!r}"
 
     def __call__(self, count: np.ndarray) -> list[np.ndarray]:
         bars = _open_bars()
         if self.action == "open":
-            self.abandon()
+            self.release()
             bars[self.loop] = open_bar(self.name, int(count), leave=not bars)
         elif (bar := bars.get(self.loop)) is not None:
             bar.update(max(int(count), bar.n) - bar.n)
             if self.action == "close":
-                self.abandon()
+                self.release()
         return []
 
-    def abandon(self) -> None:
-        """Close the bar where it stands. A compiled call that fails calls this."""
+    def release(self) -> None:
+        """Close the bar where it stands."""
         if (bar := _open_bars().pop(self.loop, None)) is not None:
             bar.close()
 

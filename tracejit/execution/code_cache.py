@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tracejit.execution.serialization import Decoder, Encoder, Unstorable
+from tracejit.execution.serialization import Decoder, Encoder, Unregistered, Unstorable
 from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.higher_order.composite import is_composite
@@ -70,7 +70,8 @@ def cached_code(program: Program, options: Sequence[Any], build: Callable[[], Co
     settings = {name: x for name, x in config.values().items() if name not in (*UNTRACED, "mesh")}
     key = json.dumps([encoder.programs, repr(options), settings]).encode()
     if (parts := cache.read(key)) is not None:
-        return Code(_EntryDecoder(encoder).value(json.loads(parts[0])), parts[1:])
+        with contextlib.suppress(Unregistered):  # only building it would load that module
+            return Code(_EntryDecoder(encoder).value(json.loads(parts[0])), parts[1:])
     code, known = build(), (len(encoder.sources), len(encoder.programs))
     with contextlib.suppress(Unstorable):
         layout = encoder.value(code.layout)

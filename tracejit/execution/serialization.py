@@ -1,6 +1,6 @@
 """Programs, and the values in them, as JSON data. Exported files hold this, so its names never change.
 
-Only what the tables here name can be rebuilt, so decoding runs no code that a file chooses.
+Besides plain data, only primitives and what `runtime.storable` lists can be rebuilt.
 """
 
 from __future__ import annotations
@@ -8,14 +8,15 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import functools
-import importlib
 import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tracejit.api.callbacks.host import Held
+from tracejit.primitives.higher_order.held import Held
+from tracejit.runtime import storable
 from tracejit.trace import dtypes
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
@@ -24,32 +25,6 @@ from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.types import ArrayType
 
-NAMED = {
-    "raiser": "primitives.higher_order.callbacks:Raiser",
-    "range check": "kernels.prepare.decompose:_refusal",
-    "layer check": "nn.functional.validation:_refusal",
-    "sparse check": "sparse.validation:_refusal",
-    "user check": "debug:_Failure",
-    "packing": "api.callbacks.host:Packing",
-    "complex host": "transforms.complex.real_form:_Reinterpreting",
-    "host algebra": "numpy.linalg.declaration:_OnHost",
-    "host fourier": "numpy.fft.operation:_ScipyTransform",
-    "host entry": "runtime.native.executable:HostEntry",
-    "cpu layout": "runtime.native.executable:Layout",
-    "gpu program": "gpu_nvptx.driver.host_program:HostProgram",
-    "gpu place": "gpu_nvptx.driver.host_program:Place",
-    "gpu launch": "gpu_nvptx.driver.host_program:KernelLaunch",
-    "gpu launches": "gpu_nvptx.driver.host_program:Launches",
-    "gpu row": "gpu_nvptx.driver.host_program:Row",
-    "gpu swap": "gpu_nvptx.driver.host_program:Swap",
-    "gpu loop": "gpu_nvptx.driver.host_program:HostLoop",
-    "gpu branch": "gpu_nvptx.driver.host_program:HostBranch",
-    "gpu callback": "gpu_nvptx.driver.host_program:Callback",
-    "gpu raise": "gpu_nvptx.driver.host_program:RaiseFailure",
-}
-"""The package's functions and records that may be stored: each one's name in a file, and where it is now."""
-
-_NAMES = {f"tracejit.{place}": name for name, place in NAMED.items()}
 _DTYPES = {dtypes.name(dtype): dtype for dtype in dtypes.ANY}
 _primitives: dict[str, Primitive[Any]] = {}
 
@@ -58,9 +33,14 @@ class Unstorable(Exception):
     """Its argument is the value that has no encoding."""
 
 
-def named(name: str) -> Any:
-    module, _, attribute = NAMED[name].partition(":")
-    return getattr(importlib.import_module(f"tracejit.{module}"), attribute)
+class Unregistered(LookupError):
+    """No module that is loaded has registered a name. That may be a library which is loaded on demand."""
+
+
+def _registered(name: str) -> Callable[..., Any]:
+    if name not in storable.by_name:
+        raise Unregistered(name)
+    return storable.by_name[name]
 
 
 def _primitive_name(primitive: Primitive[Any]) -> str:
@@ -167,9 +147,9 @@ class Encoder:
             return {"structure": self.value(pytree.unflatten(x, range(x.num_leaves)))}
         if isinstance(x, type) and issubclass(x, Exception) and x in vars(builtins).values():
             return {"exception": x.__name__}
-        if name := _NAMES.get(f"{getattr(x, '__module__', '')}:{getattr(x, '__qualname__', '')}"):
+        if name := isinstance(x, type | types.FunctionType) and storable.names.get(x):
             return {"function": name}
-        if name := _NAMES.get(f"{type(x).__module__}:{type(x).__qualname__}"):
+        if name := storable.names.get(type(x)):
             fields = getattr(x, "_fields", None) or [field.name for field in dataclasses.fields(x)]
             return {"record": [name, {field: self.value(getattr(x, field)) for field in fields}]}
         raise Unstorable(x)
@@ -185,9 +165,9 @@ class Decoder:
             self.programs.append(self._program(data))
 
     def _primitive(self, name: str) -> Primitive[Any]:
-        if _primitive(name) is None:
-            importlib.import_module("tracejit.sparse")  # the one library that is loaded on demand
-        return _primitive(name) or _primitives[name]
+        if (primitive := _primitive(name)) is None:
+            raise Unregistered(name)
+        return primitive
 
     def _program(self, data: Any) -> Program:
         inputs = [Var(type_from(text)) for text in data["inputs"]]
@@ -230,8 +210,10 @@ class Decoder:
             "held": lambda: Held.of(self.value(content)),
             "structure": lambda: pytree.flatten(self.value(content))[1],
             "exception": lambda: getattr(builtins, content),
-            "function": lambda: named(content),
-            "record": lambda: named(content[0])(**{key: self.value(x) for key, x in content[1].items()}),
+            "function": lambda: _registered(content),
+            "record": lambda: _registered(content[0])(
+                **{key: self.value(x) for key, x in content[1].items()}
+            ),
         }
         return readers[kind]()
 

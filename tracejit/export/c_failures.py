@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracejit.debug import CheckFailure
 from tracejit.export.c_interface import Status
 from tracejit.primitives.higher_order.callbacks import Raiser
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.native.executable import HostEntry
 from tracejit.trace.errors import located
 
@@ -37,12 +39,10 @@ class _Blank:
 
 def _innermost(raiser: Any) -> Raiser:
     """A check among complex values is wrapped in another."""
-    while isinstance(inner := getattr(raiser.make, "function", None), Raiser):
-        raiser = inner
-    return raiser
+    return _innermost(raiser.make.unwrapped()) if isinstance(raiser.make, HostFunction) else raiser
 
 
-def _users_check(check: Any, blanks: list[_Blank]) -> Exception:
+def _users_check(check: CheckFailure, blanks: list[_Blank]) -> Exception:
     """`debug.check` has Python's formats, so its values follow the message and do not fill it."""
     place = f" (at flat index {blanks.pop()})" if check.shape else ""
     values = f" (with {', '.join(map(str, blanks))})" if blanks else ""
@@ -59,8 +59,8 @@ def _conversion(dtype: np.dtype) -> str:
 
 def failure_of(host: HostEntry) -> Failure:
     raiser, blanks = _innermost(host.function), list(map(_Blank, range(len(host.arguments))))
-    is_users = hasattr(raiser.make, "packing")
-    error = _users_check(raiser.make, blanks) if is_users else raiser.make(*blanks, *raiser.details)
+    make = raiser.make
+    error = _users_check(make, blanks) if isinstance(make, CheckFailure) else make(*blanks, *raiser.details)
     text = str(error)
     if source := getattr(error, "source", None):
         text = text.replace(source.describe(), source.describe_publicly())

@@ -10,6 +10,7 @@ from tracejit.primitives.fused.fourier import fourier_lines
 from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.higher_order.foreign import foreign_call
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source
@@ -69,18 +70,20 @@ def _refusal(problem: str, fix: str, source: Source | None) -> Exception:
     return located(ValueError, f"export.save_c: {problem}, so it cannot go into a C program. {fix}", source)
 
 
+def _lapack_error(name: str, source: Source) -> Exception:
+    fix = "Compute it beforehand, or use solve, inv, det, cholesky, lu or qr, which can be exported."
+    return _refusal(f"linalg.{name}{_USERS_OF.get(name, '')} calls LAPACK", fix, source)
+
+
 def _outside_error(equation: Equation) -> Exception:
-    function: Any = equation.params.get("function")
-    while not hasattr(function, "name") and hasattr(function, "function"):  # wrapped, for complex operands
-        function = function.function
-    if equation.primitive is foreign_call or hasattr(function, "primitive"):
-        name = equation.params.get("routine") or function.primitive.name
-        fix = "Compute it beforehand, or use solve, inv, det, cholesky, lu or qr, which can be exported."
-        return _refusal(f"linalg.{name}{_USERS_OF.get(name, '')} calls LAPACK", fix, equation.source)
-    if hasattr(function, "abandon"):
-        return _refusal(f"the progress bar {function.name!r} calls Python", "Turn it off.", equation.source)
+    if equation.primitive is foreign_call:
+        return _lapack_error(equation.params["routine"], equation.source)
+    function: HostFunction = equation.params["function"].unwrapped()
+    if function.calls_lapack:
+        return _lapack_error(function.describe(), equation.source)
     fix = "Remove it, or write it in tracejit's operations and return what you want to see."
-    return _refusal(f"{getattr(function, 'name', 'a callback')} calls Python", fix, equation.source)
+    problem = f"{function.describe()} calls Python"
+    return _refusal(problem, "Turn it off." if function.holds_resources else fix, equation.source)
 
 
 def _write_error(traced: Traced) -> Exception:

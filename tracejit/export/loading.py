@@ -16,7 +16,7 @@ from tracejit.execution.backends import cpu
 from tracejit.execution.backends.cpu import Invoke, pinned
 from tracejit.execution.code_cache import Code
 from tracejit.execution.debugging.calls import is_debugging
-from tracejit.execution.serialization import MALFORMED, Decoder
+from tracejit.execution.serialization import MALFORMED, Decoder, Unregistered
 from tracejit.export import targets, trees
 from tracejit.export.container import Reader
 from tracejit.export.errors import LoadError
@@ -47,6 +47,16 @@ class _NoDerivative(calls.CustomRule):
         )
 
 
+def _decoder_for(stored: dict[str, Any]) -> Decoder:
+    sources = [StoredSource(*x) for x in stored["sources"]]
+    try:
+        return Decoder(sources, stored["programs"])
+    except Unregistered:
+        import tracejit.sparse  # noqa: F401  # the one library with primitives that is loaded on demand
+
+        return Decoder(sources, stored["programs"])
+
+
 class Exported:
     """A function that was loaded from a file. Call it as the original, or inside `jit` and `vmap`."""
 
@@ -56,7 +66,7 @@ class Exported:
     def __init__(self, reader: Reader, verify: bool) -> None:
         manifest, stored = reader.manifest, json.loads(bytes(reader.tensor("program")))
         self.__name__, self.__doc__, self.targets = manifest["name"], manifest["doc"], (*manifest["targets"],)
-        self._decoder = Decoder([StoredSource(*x) for x in stored["sources"]], stored["programs"])
+        self._decoder = _decoder_for(stored)
         self._program, self._codes = self._decoder.programs[stored["entry"]], stored["targets"]
         self._objects = {
             name: [bytes(reader.tensor(f"code/{name}/{n}")) for n in range(code["objects"])]
@@ -129,12 +139,12 @@ class Exported:
             ]
         name = targets.best_for(device, self._codes)
         if name is not None:
+            if device is not CPU:
+                from tracejit.execution.backends import gpu
             code = Code(self._decoder.value(self._codes[name]["layout"]), self._objects[name])
             if device is CPU:
                 self._executables[device] = cpu.adopt(self._program, code)
             else:
-                from tracejit.execution.backends import gpu
-
                 self._executables[device] = gpu.adopt(self._program, code, device)
 
     @entrance

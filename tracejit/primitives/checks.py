@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.primitives.elementwise import require_dtype
+from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -41,6 +42,12 @@ def _overflow_error(value: Any, dtype: np.dtype, source: Source, exponent: bool 
     return located(
         OverflowError, f"the integer {value} does not fit in {dtype}. Convert to a wider dtype first.", source
     )
+
+
+@stored_as("range check")
+def range_error(value: Any, check: Check, *params: tuple[str, Any]) -> Exception:
+    """What compiled code raises for a value that fails a check."""
+    return ERRORS[check](value.item(), **dict(params))
 
 
 def _check(name: str, limits: Callable[..., tuple[int, int]], error: Callable[..., Exception]) -> Check:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tracejit.numpy.index_values import positions
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
+from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -16,6 +17,7 @@ from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.types import Shape
 
 
+@stored_as("sparse check")
 def _refusal(message: str, source: Source) -> ValueError:
     return located(ValueError, message, source)
 

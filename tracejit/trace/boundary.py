@@ -26,7 +26,7 @@ _WATCHED = frozenset({"debug_infs", "debug_nans", "strict_mode"})
 _ADAPTERS = (
     __file__,
     *(os.path.join(PACKAGE_FILES[0], *path) for path in (["compat"], ["api", "debugging"])),
-    os.path.join(PACKAGE_FILES[0], "numpy", "augmented.py"),
+    os.path.join(PACKAGE_FILES[0], "numpy", "interop", "augmented.py"),
 )
 """Files whose functions only pass a call on."""
 _INTERNAL = frozenset({"__init__", "__repr__", "concretize", "snapshot", "to_numpy", "with_weak_type"})

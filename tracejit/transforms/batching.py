@@ -185,7 +185,7 @@ def _callback(
     results: Any,
     pure: bool,
 ) -> Results:
-    batched = function.batched(mapped[1:], lanes) if hasattr(function, "batched") and not mapped[0] else None
+    batched = None if mapped[0] else function.batched(mapped[1:], lanes)
     if batched is None:
         return _lane_by_lane(equation, operands, mapped, lanes)
     everything = (True,) * len(results)

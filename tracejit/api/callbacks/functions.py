@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.arguments import Function, name_of, wraps
-from tracejit.api.callbacks.host import Held, Packing, pack
+from tracejit.api.callbacks.host import Packing, pack
 from tracejit.api.inspection import typeof
 from tracejit.api.tracing import with_weakness
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.higher_order.callbacks import callback as callback_primitive
+from tracejit.primitives.higher_order.held import Held
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import SCALARS
@@ -32,7 +34,7 @@ _VMAP_METHODS = (None, "sequential", "sequential_unrolled", *_AT_ONCE)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _HostCall:
+class _HostCall(HostFunction):
     """A user's function as a host function."""
 
     name: str
@@ -49,11 +51,14 @@ class _HostCall:
     def __repr__(self) -> str:
         return self.name
 
-    def batched(self, mapped: Sequence[bool], count: int) -> _HostCall | None:
+    def describe(self) -> str:
+        return self.name
+
+    def batched(self, mapped: Sequence[bool], batch_size: int) -> _HostCall | None:
         if self.vmap_method not in _AT_ONCE:
             return None
-        types = tuple(type.stacked(count) for type in self.types)
-        return dataclasses.replace(self, types=types, levels=((tuple(mapped), count), *self.levels))
+        types = tuple(type.stacked(batch_size) for type in self.types)
+        return dataclasses.replace(self, types=types, levels=((tuple(mapped), batch_size), *self.levels))
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
         args, kwargs = self.packing.on_host([self._with_lanes(x, n) for n, x in enumerate(arrays)])

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.execution.code_cache import Code, cached_code
-from tracejit.primitives.higher_order.callbacks import Raiser
+from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.runtime.buffers import POOLED_BYTES, Block, MemoryView, pool
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.executable import Executable
@@ -121,15 +121,16 @@ def bind(
 
 def abandoning(program: Program, function: Callable[..., Any]) -> Callable[..., Any]:
     """If a call fails, tell the host functions that keep something open, such as a progress bar."""
-    steps = program.all_equations() if program.effects & CALLS_PYTHON else ()
-    hosts = [host for equation in steps if hasattr(host := equation.params.get("function"), "abandon")]
+    equations = program.all_equations() if program.effects & CALLS_PYTHON else ()
+    hosts = [equation.params["function"] for equation in equations if equation.primitive is callback]
+    hosts = [host for host in hosts if host.holds_resources]
 
     def call(*args: Any) -> Any:
         try:
             return function(*args)
         except BaseException:
             for host in hosts:
-                host.abandon()  # type: ignore[union-attr]
+                host.release()
             raise
 
     return call if hosts else function

@@ -10,7 +10,8 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from tracejit.primitives.higher_order.callbacks import HostFunction, Raiser, callback
+from tracejit.primitives.higher_order.callbacks import Raiser, callback
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.tracing.interpreter import run_reference
@@ -27,7 +28,7 @@ _current: ContextVar[_Tape] = ContextVar("tracejit_tape")
 
 
 @dataclasses.dataclass(frozen=True)
-class _Taped:
+class _Taped(HostFunction):
     function: HostFunction
     types: tuple[ArrayType, ...]
 

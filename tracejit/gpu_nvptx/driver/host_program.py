@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tracejit.runtime.native.executable import HostEntry
+from tracejit.runtime.storable import stored_as
 
 NO_FAILURE = 2**63 - 1
 """The failure key, until a check fails and lowers it to the number of its lane."""
@@ -23,11 +24,13 @@ def record_offsets(sizes: Sequence[int]) -> list[int]:
     return list(itertools.accumulate((-(-size // 8) * 8 for size in sizes), initial=8))
 
 
+@stored_as("gpu place")
 class Place(NamedTuple):
     base: int
     offset: int = 0
 
 
+@stored_as("gpu launch")
 class KernelLaunch(NamedTuple):
     name: str
     blocks: int
@@ -35,6 +38,7 @@ class KernelLaunch(NamedTuple):
     table: Sequence[Place]
 
 
+@stored_as("gpu launches")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Launches:
     """Kernels with no host work between them, which are replayed as one graph."""
@@ -42,18 +46,21 @@ class Launches:
     kernels: list[KernelLaunch]
 
 
+@stored_as("gpu row")
 class Row(NamedTuple):
     base: int
     stacked: Place
     nbytes: int
 
 
+@stored_as("gpu swap")
 class Swap(NamedTuple):
     bases: tuple[int, int]
     homes: tuple[Place, Place]
     nbytes: int
 
 
+@stored_as("gpu loop")
 class HostLoop(NamedTuple):
     body: Sequence[HostStep]
     test: Sequence[HostStep]
@@ -65,17 +72,20 @@ class HostLoop(NamedTuple):
     swaps: Sequence[Swap]
 
 
+@stored_as("gpu branch")
 class HostBranch(NamedTuple):
     choice: Place
     blocks: Sequence[Sequence[HostStep]]
 
 
+@stored_as("gpu callback")
 class Callback(NamedTuple):
     entry: HostEntry
     places: Sequence[Place]
     """Of the predicate, the arguments and the results."""
 
 
+@stored_as("gpu raise")
 class RaiseFailure(NamedTuple):
     """Wait for the device, and raise if a check has failed. Lane n's record is number n % records."""
 
@@ -86,6 +96,7 @@ class RaiseFailure(NamedTuple):
 HostStep = Launches | HostLoop | HostBranch | Callback | RaiseFailure
 
 
+@stored_as("gpu program")
 @dataclasses.dataclass(frozen=True)
 class HostProgram:
     steps: Sequence[HostStep]

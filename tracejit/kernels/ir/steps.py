@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import TRUE, Expr, node, walk
-from tracejit.primitives.higher_order.callbacks import HostFunction
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.trace import dtypes
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Program, Var

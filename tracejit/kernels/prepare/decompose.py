@@ -103,10 +103,6 @@ def _position_of(extreme: elementwise.Operation) -> Callable[..., list[Array]]:
     return rule
 
 
-def _refusal(value: Any, check: checks.Check, *params: tuple[str, Any]) -> Exception:
-    return checks.ERRORS[check](value.item(), **dict(params))
-
-
 def _check(check: checks.Check, x: Array, **params: Any) -> list[Array]:
     """A call into Python, made only if some value is out of range, that raises for the first such."""
     if x.size == 0:
@@ -119,7 +115,7 @@ def _check(check: checks.Check, x: Array, **params: Any) -> list[Array]:
     if x.size > 1:
         first = _first_position(bad, 0)
         bad, flat = first < x.size, indexing.gather(flat, first, axes=(0,), sizes=(1,))
-    raiser = Raiser(_refusal, (check, *params.items()))
+    raiser = Raiser(checks.range_error, (check, *params.items()))
     return callback(views.reshape(bad, shape=()), flat, function=raiser, results=(), pure=False)
 
 

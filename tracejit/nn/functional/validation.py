@@ -13,6 +13,7 @@ from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.indexing import gather
 from tracejit.primitives.views import reshaped
+from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -63,6 +64,7 @@ def is_zero(option: Any) -> bool:
     return not isinstance(option, Array) and option == 0
 
 
+@stored_as("layer check")
 def _refusal(value: Any, kind: type[Exception], message: str, source: Source) -> Exception:
     return located(kind, message.format(str(value)), source)
 

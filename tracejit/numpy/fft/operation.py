@@ -20,6 +20,8 @@ from tracejit.primitives.elementwise import Operation, require_dtype
 from tracejit.primitives.fused.fourier import SIGNS, radices
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.views import Axes, reshaped
+from tracejit.runtime.host_functions import HostFunction
+from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.primitive import Primitive
@@ -112,8 +114,9 @@ def in_butterflies(x: Array, kind: str, axes: Axes, length: int) -> Array:
     return _axis_by_axis(x, kind, axes, length, butterflies.transform, halves=True)
 
 
+@stored_as("host fourier")
 @dataclasses.dataclass(frozen=True)
-class _ScipyTransform:
+class _ScipyTransform(HostFunction):
     """The reference as a host function. Complex arrays come and go as pairs in a last axis."""
 
     kind: str

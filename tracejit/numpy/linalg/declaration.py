@@ -15,6 +15,8 @@ from tracejit.numpy.linalg.stacks import is_complex
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.higher_order.calls import Multiple
 from tracejit.primitives.views import broadcast_batch
+from tracejit.runtime.host_functions import HostFunction
+from tracejit.runtime.storable import stored_as
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import BOOL
 from tracejit.trace.primitive import Primitive
@@ -26,10 +28,15 @@ from tracejit.trace.types import ArrayType
 Rule = Callable[..., Any]
 
 
+@stored_as("host algebra")
 @dataclasses.dataclass(frozen=True)
-class _OnHost:
+class _OnHost(HostFunction):
     primitive: Multiple
     params: tuple[tuple[str, Any], ...]
+    calls_lapack = True
+
+    def describe(self) -> str:
+        return self.primitive.name
 
     def __call__(self, *operands: np.ndarray) -> list[np.ndarray]:
         with np.errstate(all="ignore"):

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracejit.primitives.higher_order.calls import Multiple, require_types
+from tracejit.runtime.host_functions import HostFunction
+from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import CALLS_PYTHON
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType
-
-HostFunction = Callable[..., Sequence[np.ndarray]]
 
 PREDICATE = ArrayType((), dtypes.BOOL)
 
@@ -47,15 +47,14 @@ callback: Multiple = Primitive(
 )
 """callback(predicate, *args, function, results, pure) calls `function` if the predicate holds.
 
-`function` is hashable, gets contiguous NumPy arrays that it may keep, and returns a list of arrays of exactly
-the `results` types. If it is not called the results are zeros. A `pure` one may be dropped or repeated.
-Under `vmap` it is called once for each lane, unless it has a method `batched(mapped, count)` that
-returns a function to call once instead, with a first axis on the mapped arguments and on all results.
+`function` is a HostFunction. If it is not called the results are zeros. A `pure` one may be dropped
+or repeated.
 """
 
 
+@stored_as("raiser")
 @dataclasses.dataclass(frozen=True)
-class Raiser:
+class Raiser(HostFunction):
     """A host function that raises the exception that `make(*args, *details)` returns."""
 
     make: Callable[..., Exception]

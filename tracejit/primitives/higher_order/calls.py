@@ -12,7 +12,7 @@ import numpy as np
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source
-from tracejit.trace.ir.effects import silenced
+from tracejit.trace.ir.effects import DeferredProgram, silenced
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.interpreter import evaluate, run_reference
@@ -75,7 +75,7 @@ The first `captured` operands are values from the function's closure, which the 
 """
 
 
-class CustomRule(abc.ABC):
+class CustomRule(DeferredProgram):
     """A custom derivative. It is hashable, and is only turned into a Program if it is used."""
 
     @abc.abstractmethod

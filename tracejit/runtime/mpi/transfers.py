@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.mpi.ranks import World, world
 
 MAX_MESSAGE_BYTES = 1 << 30
@@ -32,7 +33,7 @@ def _exchange(job: World, group: Any, sent: Sequence[np.ndarray], received: Sequ
 
 
 @dataclasses.dataclass(frozen=True)
-class Transfer:
+class Transfer(HostFunction):
     """One rank's part in a collective, as a host function from a flat array to a flat array."""
 
     kind: str
@@ -45,11 +46,11 @@ class Transfer:
 
     def __call__(self, x: np.ndarray) -> list[np.ndarray]:
         result = np.empty(sum(self.received), x.dtype)
-        self.into([np.ascontiguousarray(x)], [result])
+        self.run_into([np.ascontiguousarray(x)], [result])
         return [result]
 
-    def into(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
-        """The same, on compiled code's own memory."""
+    def run_into(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
+        """It keeps nothing, so it needs no copies."""
         (x,), (y,), job = arguments, results, world()
         assert job
         group = job.group(self.ranks)

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from tracejit.runtime.buffers import ALIGNMENT, pool
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.native import llvm_jit, support
 from tracejit.runtime.native.lapack import routine_address
 from tracejit.runtime.settings import config
+from tracejit.runtime.storable import stored_as
 
 Described = tuple[tuple[int, ...], np.dtype]
 Signature = Sequence[tuple[Any, int | None]]
@@ -25,15 +27,17 @@ _SHARED_BLOCK_BYTES = 16 * 1024
 _SLOTS = ("type", "weakness", "host", "address", "owner")
 
 
+@stored_as("host entry")
 @dataclasses.dataclass(frozen=True)
 class HostEntry:
     """A call into Python. Its addresses are those of a predicate, the arguments and the results."""
 
-    function: Callable[..., Sequence[np.ndarray]]
+    function: HostFunction
     arguments: Sequence[Described]
     results: Sequence[Described]
 
 
+@stored_as("cpu layout")
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """What compiled code needs from its caller."""
@@ -66,11 +70,10 @@ def _call_host(hosts: Sequence[HostEntry], number: int, table: int) -> None:
     addresses = (ctypes.c_void_p * len(described)).from_address(table)
     wanted, *views = (_view(address, *description) for address, description in zip(addresses, described))
     count = len(entry.arguments)
-    if wanted and hasattr(entry.function, "into"):  # it keeps nothing, so it needs no copies
-        return entry.function.into(views[:count], views[count:])
-    zeros = (np.zeros((), dtype) for _, dtype in entry.results)
-    for view, value in zip(views[count:], entry.function(*map(np.array, views[:count])) if wanted else zeros):
-        view[...] = value
+    if wanted:
+        return entry.function.run_into(views[:count], views[count:])
+    for view in views[count:]:
+        view[...] = np.zeros((), view.dtype)
 
 
 @functools.cache

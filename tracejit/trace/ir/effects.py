@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import abc
 from typing import Any
 
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Equation, Program
+
+
+class DeferredProgram(abc.ABC):
+    """A parameter that only becomes a Program when it is used, as a custom derivative does."""
+
+    @abc.abstractmethod
+    def silenced(self) -> DeferredProgram:
+        """The same, but its Program will have no effects."""
 
 
 def without_effects(equation: Equation) -> list[Equation]:
@@ -30,7 +39,7 @@ def _strip(param: Any) -> Any:
         return silenced(param)
     if isinstance(param, tuple):
         return tuple(map(_strip, param))
-    return param.silenced() if hasattr(param, "silenced") else param
+    return param.silenced() if isinstance(param, DeferredProgram) else param
 
 
 def silenced(program: Program) -> Program:

@@ -16,9 +16,11 @@ import numpy as np
 from tracejit.primitives import complex_parts, elementwise, indexing, reductions, views
 from tracejit.primitives.elementwise import convert, like
 from tracejit.primitives.higher_order import calls, control
-from tracejit.primitives.higher_order.callbacks import HostFunction, Raiser, callback
+from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.primitives.products import dot_general
+from tracejit.runtime.host_functions import HostFunction
+from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program
@@ -116,8 +118,9 @@ def _control(equation: Equation, operands: list[Parts]) -> list[Parts]:
     return _grouped(equation.primitive.bind(_flat(operands), params), [x.type for x in equation.outputs])
 
 
+@stored_as("complex host")
 @dataclasses.dataclass(frozen=True)
-class _Reinterpreting:
+class _Reinterpreting(HostFunction):
     """A host function of complex arrays, as one of the real arrays that have their bytes."""
 
     function: HostFunction
@@ -128,6 +131,9 @@ class _Reinterpreting:
             *[x.view(type.dtype).reshape(type.shape) for x, type in zip(args, self.types)]
         )
         return [np.stack([y.real, y.imag], -1) if _is_complex(y) else y for y in results]
+
+    def unwrapped(self) -> HostFunction:
+        return self.function.unwrapped()
 
 
 def _outside(equation: Equation, operands: list[Parts]) -> list[Parts]:
