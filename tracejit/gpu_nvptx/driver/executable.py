@@ -15,7 +15,7 @@ from tracejit.gpu_nvptx.driver.interface import Launch
 from tracejit.runtime.native.executable import Described
 
 
-class _Sequence:
+class _LaunchGraph:
     """Launches whose table of addresses has a fixed place, so that their graph never changes."""
 
     def __init__(self, launches: host.Launches, kernels: dict[str, object], allocator: Allocator) -> None:
@@ -55,7 +55,7 @@ class GpuExecutable:
         self.program, self.allocator = program, allocator
         names = program.kernel_names
         self.kernels = dict(zip(names, allocator.driver.load(ptx, names))) if names else {}
-        self.sequences: dict[host.Launches, _Sequence] = {}
+        self.sequences: dict[host.Launches, _LaunchGraph] = {}
 
     def __call__(self, arguments: Sequence[Allocation]) -> list[Allocation]:
         """Queue the work, and return the results' memory. It waits only to decide, call back or check."""
@@ -75,13 +75,13 @@ class GpuExecutable:
         bases = np.zeros(program.bases, np.int64)
         fixed = [*addresses, *(addresses[-1] + place.offset for place in (program.scratch, program.records))]
         bases[: len(fixed)] = fixed
-        call = _Call(self, bases)
+        call = _HostRun(self, bases)
         if program.checks:
             call.driver.upload(call.address(program.failure), np.array([NO_FAILURE]))
         call.run(program.steps)
 
 
-class _Call:
+class _HostRun:
     def __init__(self, executable: GpuExecutable, bases: np.ndarray) -> None:
         self.executable, self.program, self.bases = executable, executable.program, bases
         self.driver = executable.allocator.driver
@@ -106,7 +106,7 @@ class _Call:
             if isinstance(step, host.Launches):
                 known = self.executable.sequences
                 if step not in known:
-                    known[step] = _Sequence(step, self.executable.kernels, self.executable.allocator)
+                    known[step] = _LaunchGraph(step, self.executable.kernels, self.executable.allocator)
                 known[step].run(self.bases)
                 self.checked = not self.program.checks
             elif isinstance(step, host.HostLoop):

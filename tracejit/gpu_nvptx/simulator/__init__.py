@@ -1,7 +1,7 @@
 """A GPU in NumPy: it executes PTX text, and reports the faults that hardware lets pass.
 
-Loading parses the text (`syntax`), turns each instruction into a closure (`instructions`) and orders the
-control flow (`flow`). A launch runs many blocks at once (`execution`): a register is one array that
+Loading parses the text (`ptx`), turns each instruction into a closure (`opcodes`) and orders the
+control flow (`control_flow`). A launch runs many blocks at once (`execution`): a register is one array that
 broadcasts to (blocks, threads), so a value that threads share is computed once.
 
 Where it differs from hardware:

@@ -9,7 +9,7 @@ from tracejit.gpu_nvptx.simulator.machine.batch import Gate, Step
 
 
 @dataclass(slots=True)
-class Instruction:
+class Decoded:
     step: Step
     line: int
     reads: list[int]
@@ -25,7 +25,7 @@ class Segment:
 
     line: int = 0
     gate: Gate | None = None
-    instructions: list[Instruction] = field(default_factory=list)
+    instructions: list[Decoded] = field(default_factory=list)
     selector: int | None = None
     successors: list[Segment] = field(default_factory=list)
 
@@ -61,7 +61,7 @@ def _rank(entry: Segment) -> list[Segment]:
     """Order segments so that running the lowest rank first brings threads together as early as can be.
 
     The order is topological, whatever the layout of the text, and keeps each loop in one piece. Back edges
-    pass through an added segment that ends the loop, where early threads wait for the rest of the turn.
+    pass through an added segment that ends the loop, where early threads wait for the rest of the iteration.
     """
     order = _reverse_postorder(entry)
     number = {segment: i for i, segment in enumerate(order)}

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties
 from tracejit.gpu_nvptx.simulator.execution import execute
-from tracejit.gpu_nvptx.simulator.loading import Kernel, load_kernels
+from tracejit.gpu_nvptx.simulator.loading import LoadedKernel, load_kernels
 from tracejit.gpu_nvptx.simulator.machine.memory import Heap, Region
 
 
@@ -21,7 +21,7 @@ def _bytes_of(operation: str, array: np.ndarray) -> np.ndarray:
 
 def _check(launch: Launch) -> None:
     kernel = launch.kernel
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, LoadedKernel):
         raise DeviceError(f"launch: expected a kernel from the simulator's `load`, got {kernel!r}")
     required = kernel.directives.get("reqntid")
     most = min(required or kernel.directives.get("maxntid", 1024), 1024)
@@ -132,7 +132,7 @@ class Simulator:
             if nbytes:
                 self._region("forget", address, nbytes).forget(address, nbytes)
 
-    def load(self, ptx: str, names: Sequence[str]) -> list[Kernel]:
+    def load(self, ptx: str, names: Sequence[str]) -> list[LoadedKernel]:
         """The named kernels of a PTX module. Raises DeviceError for anything in it that is not known."""
         kernels = load_kernels(ptx, self.properties.capability)
         if missing := [name for name in names if name not in kernels]:

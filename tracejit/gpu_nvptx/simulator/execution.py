@@ -1,4 +1,4 @@
-"""Run a launch: batches of blocks, whose threads part at branches and join again.
+"""Run a launch: batches of blocks, whose threads diverge at branches and reconverge.
 
 Threads wait in groups at the starts of segments, and the group of lowest rank that can run goes next.
 A step computes on every thread, active or not; afterwards the waiting threads get their registers back.
@@ -12,14 +12,15 @@ import numpy as np
 
 from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch
 from tracejit.gpu_nvptx.simulator.control_flow import Segment
-from tracejit.gpu_nvptx.simulator.loading import Kernel
+from tracejit.gpu_nvptx.simulator.loading import LoadedKernel
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Mask, both
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, U8, U32
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, first_lane
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, first_thread
 from tracejit.gpu_nvptx.simulator.machine.memory import Heap, Region, Regions
-from tracejit.gpu_nvptx.simulator.machine.races import History
+from tracejit.gpu_nvptx.simulator.machine.races import AccessHistory
 
 _THREADS_AT_ONCE = 1 << 15
+"""Enough threads to an array that NumPy's cost per call is small, and few enough to stay in the cache."""
 _PRIVATE_BYTES_AT_ONCE = 1 << 26
 
 
@@ -39,7 +40,7 @@ def _special(name: str, launch: Launch, blocks: range, width: int) -> np.ndarray
 
 
 def _variables(launch: Launch, shape: tuple[int, int]) -> Regions:
-    kernel: Kernel = launch.kernel
+    kernel: LoadedKernel = launch.kernel
     regions, arguments = list(kernel.module_regions), dict(zip(kernel.parameters, launch.arguments))
     copies = {"param": (1, 1), "shared": (shape[0], 1), "local": shape}
     for (name, space, _, nbytes, _), address in kernel.variables:
@@ -47,13 +48,15 @@ def _variables(launch: Launch, shape: tuple[int, int]) -> Regions:
         if space == "param":
             region.fill(address, np.frombuffer((int(arguments[name]) % 2**64).to_bytes(8, "little"), U8))
         elif space == "shared":
-            region.history = History(f"shared `{name}`", region.stride, shape[1], kernel.uses_warp_barriers)
+            region.history = AccessHistory(
+                f"shared `{name}`", region.stride, shape[1], kernel.uses_warp_barriers
+            )
         regions.append(region)
     return Regions(regions)
 
 
 class _Scheduler:
-    def __init__(self, kernel: Kernel, registers: list[Any], batch: Batch) -> None:
+    def __init__(self, kernel: LoadedKernel, registers: list[Any], batch: Batch) -> None:
         self.segments = kernel.segments
         self.registers = registers
         self.batch = batch
@@ -82,7 +85,7 @@ class _Scheduler:
 
     def _deadlock(self) -> Fault:
         rank = min(self.waiting)
-        block, thread = first_lane(self.waiting[rank])
+        block, thread = first_thread(self.waiting[rank])
         self.line = self.segments[rank].line
         places = [
             f"{self.batch.spread(mask)[block].sum()} at line {self.segments[other].line}"
@@ -97,7 +100,7 @@ class _Scheduler:
         )
 
     def _choose(self, segment: Segment, mask: Mask) -> Segment | None:
-        """The successor that all the active threads take. If they part, they are parked instead."""
+        """The successor that all the active threads take. If they diverge, they are parked instead."""
         successors = segment.successors
         if segment.selector is None:
             if not successors:
@@ -107,7 +110,7 @@ class _Scheduler:
         if choice.dtype != BOOL:
             if (wild := both(mask, choice >= len(successors))).any():
                 self.line = segment.line
-                raise Fault("the index is past the end of the branch targets", *first_lane(wild))
+                raise Fault("the index is past the end of the branch targets", *first_thread(wild))
             for index in np.unique(self.batch.active(choice, mask)):
                 self._park(successors[index], both(mask, choice == index))
             return None
@@ -146,7 +149,7 @@ class _Scheduler:
             count += len(segment.steps) + 1
             if count > limit:
                 self.line = segment.line or self.line
-                raise Fault(f"still running after {limit} steps (`step_limit`)", *first_lane(mask))
+                raise Fault(f"still running after {limit} steps (`step_limit`)", *first_thread(mask))
 
             following = self._choose(segment, mask)
             if following is not None:
@@ -163,7 +166,7 @@ def execute(
     launch: Launch, blocks: range, heap: Heap, bounds: dict[int, list[tuple[int, int]]], step_limit: int
 ) -> int:
     """Run these blocks of a launch, and return the number of steps taken."""
-    kernel: Kernel = launch.kernel
+    kernel: LoadedKernel = launch.kernel
     # Warp instructions need whole warps. The threads that fill up the last one are never alive.
     width = -(-launch.threads // 32) * 32 if kernel.uses_warps else launch.threads
     private_bytes = kernel.bytes_in("shared") + width * kernel.bytes_in("local") + 1

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from tracejit.gpu_nvptx.driver.interface import DeviceError
-from tracejit.gpu_nvptx.simulator.control_flow import Instruction, Segment, arrange
+from tracejit.gpu_nvptx.simulator.control_flow import Decoded, Segment, arrange
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, U8, U32
-from tracejit.gpu_nvptx.simulator.machine.faults import Refusal
+from tracejit.gpu_nvptx.simulator.machine.faults import InvalidPtx
 from tracejit.gpu_nvptx.simulator.machine.memory import Region
-from tracejit.gpu_nvptx.simulator.opcodes.collectives import Collective
-from tracejit.gpu_nvptx.simulator.opcodes.decoding import builder
-from tracejit.gpu_nvptx.simulator.ptx.operands import Layout, Scope, expect
+from tracejit.gpu_nvptx.simulator.opcodes.collectives import GatedStep
+from tracejit.gpu_nvptx.simulator.opcodes.decoding import decoder_for
+from tracejit.gpu_nvptx.simulator.ptx.operands import Symbols, VariableLayout, expect
 from tracejit.gpu_nvptx.simulator.ptx.syntax import (
-    Entry,
-    Module,
+    PtxEntry,
+    PtxModule,
+    PtxVariable,
     Statement,
-    Variable,
     parse_module,
     parse_variable,
     split_operands,
@@ -32,18 +32,18 @@ _CONST_LIMIT = 64 * 1024
 
 
 @dataclass(eq=False, repr=False)
-class Kernel:
+class LoadedKernel:
     """A kernel that is ready to launch."""
 
     name: str
-    module: Module
+    module: PtxModule
     parameters: list[str]
     directives: dict[str, int]
     segments: list[Segment]
     registers: list[Any]
     specials: dict[str, int]
     module_regions: list[Region]
-    variables: list[tuple[Variable, int]]
+    variables: list[tuple[PtxVariable, int]]
     """The parameters and the shared and local variables that it uses, with their generic addresses."""
     uses_warps: bool
     uses_warp_barriers: bool
@@ -60,11 +60,11 @@ class Kernel:
         return total
 
 
-class _Decoder:
+class _KernelDecoder:
     """Builds segments from statements. A guarded instruction becomes a branch around it."""
 
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols = symbols
         self.entry = self.current = Segment()
         self.exit = Segment()
         self.labels: defaultdict[str, Segment] = defaultdict(Segment)
@@ -87,16 +87,16 @@ class _Decoder:
 
     def _directive(self, line: int, opcode: str, text: str) -> None:
         if opcode == ".reg":
-            self.scope.declare(text)
+            self.symbols.declare(text)
         elif opcode in (".shared", ".local"):
-            self.scope.layout.add(parse_variable(f"{opcode} {text}"))
+            self.symbols.layout.add(parse_variable(f"{opcode} {text}"))
         elif opcode == ".branchtargets" and self.defined:
             self.tables[self.defined[-1]] = [self._label(name, line) for name in split_operands(text)]
         elif opcode != ".pragma":
-            raise Refusal(f"unknown directive `{opcode}`")
+            raise InvalidPtx(f"unknown directive `{opcode}`")
 
     def _instruction(self, line: int, opcode: str, operands: list[str]) -> None:
-        scope = self.scope
+        symbols = self.symbols
         if opcode in ("bra", "bra.uni"):
             self._branch(line, None, [self._label(expect(operands, 1)[0], line)])
         elif opcode in ("ret", "ret.uni", "exit"):
@@ -104,26 +104,26 @@ class _Decoder:
         elif opcode in ("brx.idx", "brx.idx.uni"):
             index, table = expect(operands, 2)
             if table not in self.tables:
-                raise Refusal(f"`{table}` is not a list of branch targets")
-            self._branch(line, scope.read(index, U32), self.tables[table])
+                raise InvalidPtx(f"`{table}` is not a list of branch targets")
+            self._branch(line, symbols.read(index, U32), self.tables[table])
         else:
-            scope.reads, scope.writes = [], []
-            step = builder(opcode)(scope, operands)
-            if isinstance(step, Collective):
+            symbols.reads, symbols.writes = [], []
+            step = decoder_for(opcode)(symbols, operands)
+            if isinstance(step, GatedStep):
                 self._continue_in(Segment(line, step.gate))
                 step = step.step
-            self.current.instructions.append(Instruction(step, line, scope.reads, scope.writes))
-            scope.reads = []
+            self.current.instructions.append(Decoded(step, line, symbols.reads, symbols.writes))
+            symbols.reads = []
 
     def add(self, statement: Statement) -> None:
         line, guard, opcode, text = statement
         if opcode == "{":
-            self.scope.enter()
+            self.symbols.enter()
         elif opcode == "}":
-            self.scope.leave()
+            self.symbols.leave()
         elif opcode == ":":
             if text in self.defined:
-                raise Refusal(f"the label `{text}` is defined twice")
+                raise InvalidPtx(f"the label `{text}` is defined twice")
             self.defined.append(text)
             self._continue_in(self._label(text, line))
         elif opcode[0] == ".":
@@ -132,14 +132,14 @@ class _Decoder:
             self._instruction(line, opcode, split_operands(text))
         else:
             after, guarded = Segment(), Segment()
-            selector = self.scope.read(guard.removeprefix("!"), BOOL)
+            selector = self.symbols.read(guard.removeprefix("!"), BOOL)
             self._branch(line, selector, [guarded, after] if guard[0] == "!" else [after, guarded])
             self.current = guarded
             self._instruction(line, opcode, split_operands(text))
             self._continue_in(after)
 
 
-def _check_limits(kernel: Kernel) -> None:
+def _check_limits(kernel: LoadedKernel) -> None:
     parameter_limit = 32764 if kernel.module.version >= (8, 1) else 4096
     for what, size, limit in [
         ("parameters", 8 * len(kernel.parameters), parameter_limit),
@@ -155,53 +155,55 @@ def _check_limits(kernel: Kernel) -> None:
             raise DeviceError(f"load: kernel {kernel.name} has {size} bytes of {what}; the limit is {limit}")
 
 
-def _decode(module: Module, entry: Entry, layout: Layout, regions: list[Region]) -> Kernel:
-    scope = Scope(layout, module.target)
+def _decode(
+    module: PtxModule, entry: PtxEntry, layout: VariableLayout, regions: list[Region]
+) -> LoadedKernel:
+    symbols = Symbols(layout, module.target)
     for name in entry.parameters:
-        scope.layout.add(Variable(name, "param", 8, 8, b""))
-    decoder, line = _Decoder(scope), 1
+        symbols.layout.add(PtxVariable(name, "param", 8, 8, b""))
+    decoder, line = _KernelDecoder(symbols), 1
     try:
         for statement in entry.statements:
             line = statement.line
             decoder.add(statement)
         for name in decoder.labels.keys() - decoder.defined:
             line = decoder.labels[name].line
-            raise Refusal(f"the label `{name}` is not defined")
-    except Refusal as refusal:
-        raise DeviceError(f"load: kernel {entry.name}, {module.quote(line)}: {refusal}") from None
+            raise InvalidPtx(f"the label `{name}` is not defined")
+    except InvalidPtx as problem:
+        raise DeviceError(f"load: kernel {entry.name}, {module.quote(line)}: {problem}") from None
     segments = arrange(decoder.entry)
     # Compilers leave undefined values in registers that are never written, so reading one is no fault.
     for slot in segments[0].live:
-        if scope.initial[slot] is None:
-            scope.initial[slot] = np.full((1, 1), 0x7FFDEAD17FFD7FFD).astype(scope.dtypes[slot])
+        if symbols.initial[slot] is None:
+            symbols.initial[slot] = np.full((1, 1), 0x7FFDEAD17FFD7FFD).astype(symbols.dtypes[slot])
     variables = [
         (variable, address)
-        for name, (variable, address) in scope.layout.variables.items()
-        if name in scope.used_variables and variable.space not in ("global", "const")
+        for name, (variable, address) in symbols.layout.variables.items()
+        if name in symbols.used_variables and variable.space not in ("global", "const")
     ]
-    kernel = Kernel(
+    kernel = LoadedKernel(
         entry.name,
         module._replace(entries={}),
         entry.parameters,
         entry.directives,
         segments,
-        scope.initial,
-        scope.specials,
+        symbols.initial,
+        symbols.specials,
         regions,
         variables,
-        scope.uses_warps,
-        scope.uses_warp_barriers,
+        symbols.uses_warps,
+        symbols.uses_warp_barriers,
     )
     _check_limits(kernel)
     return kernel
 
 
-def load_kernels(ptx: str, capability: int) -> dict[str, Kernel]:
+def load_kernels(ptx: str, capability: int) -> dict[str, LoadedKernel]:
     """Every kernel of a module, by name."""
     module = parse_module(ptx)
     if module.target > capability:
         raise DeviceError(f"load: the PTX targets sm_{module.target}, but the device is sm_{capability}")
-    layout, regions = Layout(), []
+    layout, regions = VariableLayout(), []
     for variable in module.variables:
         layout.add(variable)
         if variable.space != "shared":

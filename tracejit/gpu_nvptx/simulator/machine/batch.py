@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.dtypes import U64, UNSIGNED
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, first_lane, value_at
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, first_thread, value_at
 from tracejit.gpu_nvptx.simulator.machine.memory import HEAP_START, WINDOWS, Heap, Region, Regions
 
 Mask = np.ndarray | None
@@ -22,7 +22,7 @@ def both(a: Mask, b: np.ndarray) -> np.ndarray:
     return b if a is None else a & b
 
 
-class Place(NamedTuple):
+class Access(NamedTuple):
     """Where the threads in `mask` access one region. Other threads are given some harmless offset."""
 
     region: Region
@@ -63,12 +63,14 @@ class Batch:
         return region if region and space in ("generic", region.space) else None
 
     def _fault(self, what: str, space: str, addresses: np.ndarray, width: int, culprits: Mask) -> Fault:
-        block, thread = first_lane(culprits)
+        block, thread = first_thread(culprits)
         address = value_at(addresses, block, thread) + WINDOWS[space]
         where = (self.heap if address >= HEAP_START else self.variables).locate(address)
         return Fault(f"{what} of {width} bytes ({space}) {where}", block, thread)
 
-    def places(self, kind: str, space: str, addresses: np.ndarray, width: int, mask: Mask) -> Iterator[Place]:
+    def places(
+        self, kind: str, space: str, addresses: np.ndarray, width: int, mask: Mask
+    ) -> Iterator[Access]:
         """Check an access of the given kind (read, write or atomic), and split it by region."""
         window = WINDOWS[space]
         if addresses.size == 1:
@@ -76,7 +78,7 @@ class Batch:
         else:
             if mask is not None:
                 addresses = np.where(
-                    mask, addresses, addresses.dtype.type(value_at(addresses, *first_lane(mask)))
+                    mask, addresses, addresses.dtype.type(value_at(addresses, *first_thread(mask)))
                 )
             low, high = int(addresses.min()), int(addresses.max())
             union = int(np.bitwise_or.reduce(addresses, None))
@@ -110,9 +112,9 @@ class Batch:
             region.history.record(kind, offsets, width, mask)
         if region.copy_offsets is not None:
             offsets = offsets + region.copy_offsets
-        yield Place(region, offsets, mask)
+        yield Access(region, offsets, mask)
 
-    def require_written(self, place: Place, width: int) -> None:
+    def require_written(self, place: Access, width: int) -> None:
         """Raise a Fault if any byte that is about to be read has never been written."""
         region, offsets, mask = place
         size = min(width, 8)

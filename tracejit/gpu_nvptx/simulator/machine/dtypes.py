@@ -17,7 +17,7 @@ DTYPES: dict[str, np.dtype] = {
     **dict.fromkeys(["f16", "bf16"], U16),
     **dict.fromkeys(["f16x2", "bf16x2", "s16x2", "u16x2", "tf32"], U32),
 }
-"""How a value of each type is passed to an Operation. Narrow floats and pairs are passed as bits."""
+"""How a value of each type is passed to a Computation. Narrow floats and pairs are passed as bits."""
 
 
 def storage(dtype: np.dtype) -> np.dtype:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 
-class Refusal(Exception):
+class InvalidPtx(Exception):
     """The PTX is ill formed, or uses something that the simulator does not implement."""
 
 
@@ -18,7 +18,7 @@ class Fault(Exception):
         self.thread = thread
 
 
-def first_lane(flags: np.ndarray | None) -> tuple[int, int]:
+def first_thread(flags: np.ndarray | None) -> tuple[int, int]:
     """The block and thread of the first true flag. None stands for all true."""
     return (0, 0) if flags is None else divmod(int(flags.argmax()), flags.shape[1])
 

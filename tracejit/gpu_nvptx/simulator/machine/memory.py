@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.dtypes import U8
-from tracejit.gpu_nvptx.simulator.machine.races import History
+from tracejit.gpu_nvptx.simulator.machine.races import AccessHistory
 
 WINDOWS = {"generic": 0, "global": 0, "shared": 1 << 40, "local": 2 << 40, "const": 3 << 40, "param": 4 << 40}
 """What turns an address in each space into a generic address."""
@@ -44,7 +44,7 @@ class Region:
         self.copy_offsets = None if count == 1 else (np.arange(count) * self.stride).reshape(copies)
         self.data = _lazy_zeros(count * self.stride)
         self.written = _lazy_zeros(count * self.stride)
-        self.history: History | None = None
+        self.history: AccessHistory | None = None
 
     def span(self, address: int, nbytes: int) -> slice:
         """Where these addresses lie in `data` and `written`."""

@@ -10,7 +10,7 @@ _NOBODY, _SEVERAL = -1, -2
 _CONFLICTS = {"read": ("write", "atomic"), "write": ("read", "write", "atomic"), "atomic": ("read", "write")}
 
 
-class History:
+class AccessHistory:
     """The accesses to one shared variable that no barrier has yet put in the past.
 
     For each kind of access, a table names the thread that made it. If the kernel has warp barriers, which

@@ -10,25 +10,27 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Mask, Step, both
 from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, U8, U32, U64, storage
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, InvalidPtx, first_thread
 from tracejit.gpu_nvptx.simulator.machine.memory import WINDOWS
-from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.operands import Symbols, expect
 from tracejit.gpu_nvptx.simulator.ptx.syntax import literal_bits, vector_parts
 
 
 def _elements(operand: str, count: str | None, dtype: np.dtype) -> list[str]:
     parts = expect(vector_parts(operand), int(count or 1))
     if len(parts) * dtype.itemsize > 16:
-        raise Refusal("an access may be at most 16 bytes wide")
+        raise InvalidPtx("an access may be at most 16 bytes wide")
     return parts
 
 
-def _load(scope: Scope, operands: list[str], space: str | None, count: str | None, type_name: str) -> Step:
+def _load(
+    symbols: Symbols, operands: list[str], space: str | None, count: str | None, type_name: str
+) -> Step:
     destination, source = expect(operands, 2)
     dtype, where = DTYPES[type_name], space or "generic"
-    address = scope.address(source, where)
-    slots = [scope.write(part, dtype, may_be_wider=True) for part in _elements(destination, count, dtype)]
-    targets = [(position, slot, scope.dtypes[slot]) for position, slot in enumerate(slots)]
+    address = symbols.address(source, where)
+    slots = [symbols.write(part, dtype, may_be_wider=True) for part in _elements(destination, count, dtype)]
+    targets = [(position, slot, symbols.dtypes[slot]) for position, slot in enumerate(slots)]
     element = dtype if dtype.kind == "i" else storage(dtype)
 
     def step(registers: list[Any], batch: Batch) -> None:
@@ -39,11 +41,13 @@ def _load(scope: Scope, operands: list[str], space: str | None, count: str | Non
     return step
 
 
-def _store(scope: Scope, operands: list[str], space: str | None, count: str | None, type_name: str) -> Step:
+def _store(
+    symbols: Symbols, operands: list[str], space: str | None, count: str | None, type_name: str
+) -> Step:
     destination, source = expect(operands, 2)
     dtype, where = DTYPES[type_name], space or "generic"
-    address = scope.address(destination, where)
-    slots = [scope.read(part, dtype, may_be_wider=True) for part in _elements(source, count, dtype)]
+    address = symbols.address(destination, where)
+    slots = [symbols.read(part, dtype, may_be_wider=True) for part in _elements(source, count, dtype)]
     element = storage(dtype)
 
     def step(registers: list[Any], batch: Batch) -> None:
@@ -53,9 +57,9 @@ def _store(scope: Scope, operands: list[str], space: str | None, count: str | No
     return step
 
 
-def _convert_address(scope: Scope, operands: list[str], from_generic: str | None, space: str) -> Step:
+def _convert_address(symbols: Symbols, operands: list[str], from_generic: str | None, space: str) -> Step:
     destination, source = expect(operands, 2)
-    operand, result = scope.read(source, U64), scope.write(destination, U64)
+    operand, result = symbols.read(source, U64), symbols.write(destination, U64)
     shift = np.array([[(-WINDOWS[space] if from_generic else WINDOWS[space]) % 2**64]], U64)
 
     def step(registers: list[Any], batch: Batch) -> None:
@@ -78,19 +82,19 @@ def _flags(mask: Mask) -> np.ndarray:
     return np.ones((1, 1), bool) if mask is None else mask
 
 
-def _start_copy(scope: Scope, operands: list[str], cache: str) -> Step:
-    scope.require(80)
+def _start_copy(symbols: Symbols, operands: list[str], cache: str) -> Step:
+    symbols.require(80)
     expect(operands, 3, 4)
-    destination, source = scope.address(operands[0], "shared"), scope.address(operands[1], "global")
-    width, source_size = literal_bits(operands[2], U32), scope.read(operands[-1], U32)
+    destination, source = symbols.address(operands[0], "shared"), symbols.address(operands[1], "global")
+    width, source_size = literal_bits(operands[2], U32), symbols.read(operands[-1], U32)
     if width not in ((16,) if cache == "cg" else (4, 8, 16)):
-        raise Refusal(f"cp.async.{cache} cannot copy {width} bytes")
+        raise InvalidPtx(f"cp.async.{cache} cannot copy {width} bytes")
 
     def step(registers: list[Any], batch: Batch) -> None:
         mask, sizes, sources = _flags(batch.mask), registers[source_size], source(registers)
         if (wrong := mask & ((sizes > width) | (sizes > 0) & (sources % width != 0))).any():
             raise Fault(
-                f"the source is misaligned, or longer than the {width} bytes copied", *first_lane(wrong)
+                f"the source is misaligned, or longer than the {width} bytes copied", *first_thread(wrong)
             )
         data = np.zeros((*batch.shape, width), U8)
         if (whole := mask & (sizes == width)).any():
@@ -114,8 +118,8 @@ def _commit_copies(registers: list[Any], batch: Batch) -> None:
         copy.commits = copy.commits + _flags(batch.mask)
 
 
-def _await_copies(scope: Scope, operands: list[str], which: str) -> Step:
-    scope.require(80)
+def _await_copies(symbols: Symbols, operands: list[str], which: str) -> Step:
+    symbols.require(80)
     expect(operands, int(which == "wait_group"))
     if which == "commit_group":
         return _commit_copies
@@ -131,7 +135,7 @@ def _await_copies(scope: Scope, operands: list[str], which: str) -> Step:
     return step
 
 
-def _fence(scope: Scope, operands: list[str]) -> Step:
+def _fence(symbols: Symbols, operands: list[str]) -> Step:
     expect(operands, 0)
     # Every access takes effect at once, so there is nothing to order.
     return lambda registers, batch: None
@@ -140,7 +144,7 @@ def _fence(scope: Scope, operands: list[str]) -> Step:
 SCOPE = r"\.(?:cta|gpu|sys)"
 _SHAPE = r"(?:\.v([24]))?\.([bsu](?:8|16|32|64)|f32|f64)"
 _HINTS = r"(?:\.L1::(?:evict_(?:normal|first|last)|no_allocate))?(?:\.L2::(?:64|128|256)B)?"
-RULES: list[tuple[str, Callable[..., Step]]] = [
+OPCODES: list[tuple[str, Callable[..., Step]]] = [
     (
         rf"ld(?:\.weak|\.volatile|\.(?:relaxed|acquire){SCOPE})?(?:\.(global|shared|local|const|param))?"
         rf"(?:\.(?:ca|cg|cs|lu|cv))?{_HINTS}{_SHAPE}",

@@ -9,11 +9,11 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Step
 from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, storage
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, InvalidPtx, first_thread
 from tracejit.gpu_nvptx.simulator.opcodes.accesses import SCOPE
 from tracejit.gpu_nvptx.simulator.opcodes.integers import LOGIC
 from tracejit.gpu_nvptx.simulator.opcodes.rounding import flush, narrow, sum_to_odd, widen
-from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.operands import Symbols, expect
 
 _UPDATES: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -75,23 +75,23 @@ def _function(name: str, type_name: str, space: str) -> Callable[..., Any]:
 
 
 def _atomic(
-    scope: Scope, operands: list[str], opcode: str, qualifiers: str, name: str, type_name: str
+    symbols: Symbols, operands: list[str], opcode: str, qualifiers: str, name: str, type_name: str
 ) -> Step:
     if opcode == "red" and name in ("cas", "exch"):
-        raise Refusal(f"`{name}` needs `atom`")
-    scope.require(90 if type_name == "bf16" else 0)
+        raise InvalidPtx(f"`{name}` needs `atom`")
+    symbols.require(90 if type_name == "bf16" else 0)
     destination, target, *sources = expect(["_"] * (opcode == "red") + operands, 4 if name == "cas" else 3)
     space = next((space for space in ("global", "shared") if space in qualifiers), "generic")
     dtype = DTYPES[type_name]
-    address, slots = scope.address(target, space), [scope.read(source, dtype) for source in sources]
-    result = scope.write(destination, dtype)
+    address, slots = symbols.address(target, space), [symbols.read(source, dtype) for source in sources]
+    result = symbols.write(destination, dtype)
 
     def step(registers: list[Any], batch: Batch) -> None:
         found = np.zeros(batch.shape, dtype)
         for place in batch.places("atomic", space, address(registers), dtype.itemsize, batch.mask):
             region, offsets, mask = place
             if region.space == "local":
-                raise Fault("atomic access to local memory", *first_lane(mask))
+                raise Fault("atomic access to local memory", *first_thread(mask))
             batch.require_written(place, dtype.itemsize)
             memory, indices = region.data.view(dtype), batch.active(offsets // dtype.itemsize, mask)
             values = [batch.active(registers[slot].view(dtype), mask) for slot in slots]
@@ -106,7 +106,7 @@ def _atomic(
 
 
 _START = rf"(atom|red)((?:\.(?:relaxed|acquire|release|acq_rel|global|shared)|{SCOPE})*)\."
-RULES: list[tuple[str, Callable[..., Step]]] = [
+OPCODES: list[tuple[str, Callable[..., Step]]] = [
     (_START + r"(add)\.(u32|s32|u64|f32|f64)", _atomic),
     (_START + r"(add)\.noftz\.(f16|bf16)", _atomic),
     (_START + r"(min|max)\.([su](?:32|64))", _atomic),

@@ -9,9 +9,9 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Gate, Step, both
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, U32
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, InvalidPtx, first_thread
 from tracejit.gpu_nvptx.simulator.opcodes.integers import LOGIC
-from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.operands import Symbols, expect
 from tracejit.gpu_nvptx.simulator.ptx.syntax import literal_bits
 
 WHOLE_WARP = 0xFFFFFFFF
@@ -19,7 +19,7 @@ _UNDEFINED = 0x7FFDEAD1
 """What a shuffle reads from a thread that takes no part: a NaN, or an absurd integer."""
 
 
-class Collective(NamedTuple):
+class GatedStep(NamedTuple):
     step: Step
     gate: Gate
 
@@ -38,28 +38,28 @@ def ballot(batch: Batch, flags: np.ndarray | None) -> np.ndarray:
 
 
 def _among_members(
-    scope: Scope, operand: str, action: Callable[[list[Any], Batch, np.ndarray], None]
-) -> Collective:
+    symbols: Symbols, operand: str, action: Callable[[list[Any], Batch, np.ndarray], None]
+) -> GatedStep:
     """An instruction that waits for those threads of a member mask that have not exited."""
-    scope.uses_warps = True
-    members = scope.read(operand, U32)
+    symbols.uses_warps = True
+    members = symbols.read(operand, U32)
 
     def gate(registers: list[Any], batch: Batch, arrived: np.ndarray) -> np.ndarray:
         return arrived & (registers[members] & ballot(batch, both(batch.alive, ~arrived)) == 0)
 
     def step(registers: list[Any], batch: Batch) -> None:
         if (strangers := both(batch.mask, registers[members] >> lanes(batch) & 1 == 0)).any():
-            raise Fault("the thread is not in the member mask", *first_lane(strangers))
+            raise Fault("the thread is not in the member mask", *first_thread(strangers))
         action(registers, batch, registers[members] & ballot(batch, batch.mask))
 
-    return Collective(step, gate)
+    return GatedStep(step, gate)
 
 
-def _shuffle(scope: Scope, operands: list[str], mode: str) -> Collective:
+def _shuffle(symbols: Symbols, operands: list[str], mode: str) -> GatedStep:
     destinations, *sources, members = expect(operands, 5)
-    value, distance, limits = (scope.read(source, U32) for source in sources)
+    value, distance, limits = (symbols.read(source, U32) for source in sources)
     first, _, second = destinations.partition("|")
-    result, in_range = scope.write(first.strip(), U32), scope.write(second.strip() or "_", BOOL)
+    result, in_range = symbols.write(first.strip(), U32), symbols.write(second.strip() or "_", BOOL)
 
     def action(registers: list[Any], batch: Batch, present: np.ndarray) -> None:
         lane, amount = lanes(batch).view(np.int32), registers[distance].view(np.int32) & 31
@@ -78,7 +78,7 @@ def _shuffle(scope: Scope, operands: list[str], mode: str) -> Collective:
         registers[result] = values if defined.all() else np.where(defined, values, _UNDEFINED)
         registers[in_range] = valid
 
-    return _among_members(scope, members, action)
+    return _among_members(symbols, members, action)
 
 
 _VOTES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -89,21 +89,21 @@ _VOTES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 }
 
 
-def _vote(scope: Scope, operands: list[str], mode: str) -> Collective:
+def _vote(symbols: Symbols, operands: list[str], mode: str) -> GatedStep:
     destination, source, members = expect(operands, 3)
-    choice, result = scope.predicate(source), scope.write(destination, DTYPES[mode.split(".")[1]])
+    choice, result = symbols.predicate(source), symbols.write(destination, DTYPES[mode.split(".")[1]])
 
     def action(registers: list[Any], batch: Batch, present: np.ndarray) -> None:
         registers[result] = _VOTES[mode](ballot(batch, choice(registers)) & present, present)
 
-    return _among_members(scope, members, action)
+    return _among_members(symbols, members, action)
 
 
-def _reduce(scope: Scope, operands: list[str], name: str, type_name: str) -> Collective:
-    scope.require(80)
+def _reduce(symbols: Symbols, operands: list[str], name: str, type_name: str) -> GatedStep:
+    symbols.require(80)
     destination, source, members = expect(operands, 3)
     dtype = DTYPES[type_name]
-    value, result = scope.read(source, dtype), scope.write(destination, dtype)
+    value, result = symbols.read(source, dtype), symbols.write(destination, dtype)
     function = {"add": np.add, "min": np.minimum, "max": np.maximum, **LOGIC}[name]
 
     def action(registers: list[Any], batch: Batch, present: np.ndarray) -> None:
@@ -113,12 +113,12 @@ def _reduce(scope: Scope, operands: list[str], name: str, type_name: str) -> Col
             total = np.where(present >> (lanes(batch) ^ distance) & 1, function(total, others), total)
         registers[result] = total.view(U32)
 
-    return _among_members(scope, members, action)
+    return _among_members(symbols, members, action)
 
 
-def _active_mask(scope: Scope, operands: list[str]) -> Step:
-    scope.uses_warps = True
-    result = scope.write(expect(operands, 1)[0], U32)
+def _active_mask(symbols: Symbols, operands: list[str]) -> Step:
+    symbols.uses_warps = True
+    result = symbols.write(expect(operands, 1)[0], U32)
 
     def step(registers: list[Any], batch: Batch) -> None:
         registers[result] = ballot(batch, batch.mask)
@@ -126,19 +126,19 @@ def _active_mask(scope: Scope, operands: list[str]) -> Step:
     return step
 
 
-def _warp_barrier(scope: Scope, operands: list[str]) -> Collective:
-    scope.uses_warp_barriers = True
+def _warp_barrier(symbols: Symbols, operands: list[str]) -> GatedStep:
+    symbols.uses_warp_barriers = True
 
     def action(registers: list[Any], batch: Batch, present: np.ndarray) -> None:
         for history in batch.histories:
             history.pass_warp_barrier(batch.mask)
 
-    return _among_members(scope, expect(operands, 1)[0], action)
+    return _among_members(symbols, expect(operands, 1)[0], action)
 
 
-def _barrier(scope: Scope, operands: list[str], spelling: str, aligned: str | None) -> Collective:
+def _barrier(symbols: Symbols, operands: list[str], spelling: str, aligned: str | None) -> GatedStep:
     if len(operands) != 1 or literal_bits(operands[0], U32) > 15:
-        raise Refusal("expected a barrier number below 16, and no count of threads")
+        raise InvalidPtx("expected a barrier number below 16, and no count of threads")
 
     def gate(registers: list[Any], batch: Batch, arrived: np.ndarray) -> np.ndarray:
         # An aligned barrier is undefined unless the whole block takes the same path to it.
@@ -149,17 +149,17 @@ def _barrier(scope: Scope, operands: list[str], spelling: str, aligned: str | No
         for history in batch.histories:
             history.pass_barrier(batch.mask)
 
-    return Collective(step, gate)
+    return GatedStep(step, gate)
 
 
 def _reducing_barrier(
-    scope: Scope, operands: list[str], spelling: str, name: str, aligned: str | None, type_name: str
-) -> Collective:
+    symbols: Symbols, operands: list[str], spelling: str, name: str, aligned: str | None, type_name: str
+) -> GatedStep:
     if (name == "popc") != (type_name == "u32"):
-        raise Refusal(f"`{name}` cannot give a .{type_name}")
+        raise InvalidPtx(f"`{name}` cannot give a .{type_name}")
     destination, number, source = expect(operands, 3)
-    barrier = _barrier(scope, [number], spelling, aligned)
-    choice, result = scope.predicate(source), scope.write(destination, DTYPES[type_name])
+    barrier = _barrier(symbols, [number], spelling, aligned)
+    choice, result = symbols.predicate(source), symbols.write(destination, DTYPES[type_name])
 
     def step(registers: list[Any], batch: Batch) -> None:
         barrier.step(registers, batch)
@@ -167,10 +167,10 @@ def _reducing_barrier(
         count = batch.spread(flags).sum(axis=1, keepdims=True, dtype=U32)
         registers[result] = count if name == "popc" else count == 0 if name == "and" else count > 0
 
-    return Collective(step, barrier.gate)
+    return GatedStep(step, barrier.gate)
 
 
-RULES: list[tuple[str, Callable[..., Step | Collective]]] = [
+OPCODES: list[tuple[str, Callable[..., Step | GatedStep]]] = [
     (r"(bar|barrier)(?:\.cta)?\.sync(\.aligned)?", _barrier),
     (r"(bar|barrier)(?:\.cta)?\.red\.(popc|and|or)(\.aligned)?\.(u32|pred)", _reducing_barrier),
     (r"bar\.warp\.sync", _warp_barrier),

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, F32, F64, U32
-from tracejit.gpu_nvptx.simulator.machine.faults import Refusal
+from tracejit.gpu_nvptx.simulator.machine.faults import InvalidPtx
 from tracejit.gpu_nvptx.simulator.opcodes.floats import saturate
-from tracejit.gpu_nvptx.simulator.opcodes.operations import Operation, Rule, join_halves
+from tracejit.gpu_nvptx.simulator.opcodes.operations import Computation, OpcodePattern, join_pair
 from tracejit.gpu_nvptx.simulator.opcodes.rounding import (
     FORMATS,
     TO_INTEGER,
@@ -25,14 +25,16 @@ def _capability(target: str, source: str) -> int:
     return 80 if target == "tf32" else 0
 
 
-def _between_integers(clamps: str | None, target: str, source: str) -> Operation:
+def _between_integers(clamps: str | None, target: str, source: str) -> Computation:
     result, operand = DTYPES[target], DTYPES[source]
     low = max(np.iinfo(result).min, np.iinfo(operand).min)
     high = min(np.iinfo(result).max, np.iinfo(operand).max)
-    return Operation(lambda x: (np.clip(x, low, high) if clamps else x).astype(result), (result,), (operand,))
+    return Computation(
+        lambda x: (np.clip(x, low, high) if clamps else x).astype(result), (result,), (operand,)
+    )
 
 
-def _integer_to_float(mode: str, target: str, source: str) -> Operation:
+def _integer_to_float(mode: str, target: str, source: str) -> Computation:
     def function(x: np.ndarray) -> np.ndarray:
         if mode == "rn" and target in ("f32", "f64"):
             return x.astype(DTYPES[target])
@@ -45,10 +47,10 @@ def _integer_to_float(mode: str, target: str, source: str) -> Operation:
         direction = {"rz": -np.sign(nearest), "rm": -1, "rp": 1}[mode]
         return np.where(error * direction > 0, np.nextafter(nearest, direction * np.inf), nearest)
 
-    return Operation(function, (DTYPES[target],), (DTYPES[source],), _capability(target, source))
+    return Computation(function, (DTYPES[target],), (DTYPES[source],), _capability(target, source))
 
 
-def _float_to_integer(mode: str, flushes: str | None, target: str, source: str) -> Operation:
+def _float_to_integer(mode: str, flushes: str | None, target: str, source: str) -> Computation:
     dtype = DTYPES[target]
     limits = np.iinfo(dtype)
     # NaN gives zero, except that it gives the top bit alone wherever 64 bits are involved.
@@ -63,16 +65,16 @@ def _float_to_integer(mode: str, flushes: str | None, target: str, source: str) 
         result[np.isnan(whole)] = from_nan
         return result
 
-    return Operation(function, (dtype,), (DTYPES[source],), _capability(target, source))
+    return Computation(function, (dtype,), (DTYPES[source],), _capability(target, source))
 
 
 def _between_floats(
     mode: str | None, whole: str | None, flushes: str | None, clamp: str | None, target: str, source: str
-) -> Operation:
+) -> Computation:
     if whole and target != source:
-        raise Refusal("rounding to a whole number needs equal types")
+        raise InvalidPtx("rounding to a whole number needs equal types")
     if not mode and DTYPES[target].itemsize < DTYPES[source].itemsize:
-        raise Refusal("a narrowing conversion needs a rounding mode")
+        raise InvalidPtx("a narrowing conversion needs a rounding mode")
 
     def function(x: np.ndarray) -> np.ndarray:
         x = widen(x, source)
@@ -92,17 +94,17 @@ def _between_floats(
     capability = max(_capability(target, source), 80 if clamp == "relu" else 0)
     if target == "tf32" and mode != "rna":
         capability = 90
-    return Operation(function, (DTYPES[target],), (DTYPES[source],), capability)
+    return Computation(function, (DTYPES[target],), (DTYPES[source],), capability)
 
 
-def _to_pair(mode: str, clamp: str | None, target: str) -> Operation:
+def _to_pair(mode: str, clamp: str | None, target: str) -> Computation:
     single = _between_floats(mode, None, None, clamp, target, "f32").function
-    return Operation(lambda high, low: join_halves(single(low), single(high)), (U32,), (F32, F32), 80)
+    return Computation(lambda high, low: join_pair(single(low), single(high)), (U32,), (F32, F32), 80)
 
 
 _INTEGER = "([su](?:8|16|32|64))"
 _FLOAT = "(bf16|f16|f32|f64)"
-RULES: list[Rule] = [
+OPCODES: list[OpcodePattern] = [
     (rf"cvt(\.sat)?\.{_INTEGER}\.{_INTEGER}", _between_integers),
     (rf"cvt\.(r[nzmp])\.{_FLOAT}\.{_INTEGER}", _integer_to_float),
     (rf"cvt\.(r[nzmp])i(\.ftz)?(?:\.sat)?\.{_INTEGER}\.{_FLOAT}", _float_to_integer),

@@ -1,4 +1,4 @@
-"""Turn one instruction into a closure over its operands' slots. An opcode that matches no rule is refused."""
+"""Turn one instruction into a closure over its operands' slots. An unknown opcode is refused."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Step
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, UNSIGNED, storage
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, Refusal, first_lane
+from tracejit.gpu_nvptx.simulator.machine.faults import Fault, InvalidPtx, first_thread
 from tracejit.gpu_nvptx.simulator.opcodes import (
     accesses,
     atomics,
@@ -21,15 +21,15 @@ from tracejit.gpu_nvptx.simulator.opcodes import (
     integers,
     matrices,
 )
-from tracejit.gpu_nvptx.simulator.opcodes.collectives import Collective
-from tracejit.gpu_nvptx.simulator.opcodes.operations import Operation
-from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.opcodes.collectives import GatedStep
+from tracejit.gpu_nvptx.simulator.opcodes.operations import Computation
+from tracejit.gpu_nvptx.simulator.ptx.operands import Symbols, expect
 from tracejit.gpu_nvptx.simulator.ptx.syntax import vector_parts
 
-Builder = Callable[[Scope, list[str]], Step | Collective]
+Decode = Callable[[Symbols, list[str]], Step | GatedStep]
 
 
-def _bind(operation: Operation, results: list[int], sources: list[int]) -> Step:
+def _bind(operation: Computation, results: list[int], sources: list[int]) -> Step:
     """The common shapes are spelled out, because a loop over operands would double the cost of a step."""
     function, result, held = operation.function, results[0], storage(operation.results[0])
 
@@ -59,25 +59,25 @@ def _bind(operation: Operation, results: list[int], sources: list[int]) -> Step:
     return on_bits if a_type.kind in "ub" and operation.results[0].kind in "ub" else binary
 
 
-def _compute(operation: Operation, scope: Scope, operands: list[str]) -> Step:
-    scope.require(operation.capability)
+def _compute(operation: Computation, symbols: Symbols, operands: list[str]) -> Step:
+    symbols.require(operation.capability)
     destination, *sources = expect(operands, 1 + len(operation.operands))
-    slots = [scope.read(source, dtype) for source, dtype in zip(sources, operation.operands)]
+    slots = [symbols.read(source, dtype) for source, dtype in zip(sources, operation.operands)]
     destinations = expect(destination.split("|"), len(operation.results))
-    results = [scope.write(name.strip(), dtype) for name, dtype in zip(destinations, operation.results)]
+    results = [symbols.write(name.strip(), dtype) for name, dtype in zip(destinations, operation.results)]
     return _bind(operation, results, slots)
 
 
-def _convert(operation: Operation, scope: Scope, operands: list[str]) -> Step:
+def _convert(operation: Computation, symbols: Symbols, operands: list[str]) -> Step:
     """`cvt` alone among computations may name registers wider than its types."""
     if len(operation.operands) > 1:
-        return _compute(operation, scope, operands)
-    scope.require(operation.capability)
+        return _compute(operation, symbols, operands)
+    symbols.require(operation.capability)
     destination, source = expect(operands, 2)
     function, (result_type,), (operand_type,), _ = operation
-    operand = scope.read(source, operand_type, may_be_wider=True)
-    result = scope.write(destination, result_type, may_be_wider=True)
-    operand_bits, held = storage(operand_type), scope.dtypes[result]
+    operand = symbols.read(source, operand_type, may_be_wider=True)
+    result = symbols.write(destination, result_type, may_be_wider=True)
+    operand_bits, held = storage(operand_type), symbols.dtypes[result]
     # Sign extension needs the signed type, and only when the register is wider.
     extended = (
         result_type
@@ -92,11 +92,11 @@ def _convert(operation: Operation, scope: Scope, operands: list[str]) -> Step:
     return step
 
 
-def _move(scope: Scope, operands: list[str], type_name: str) -> Step:
+def _move(symbols: Symbols, operands: list[str], type_name: str) -> Step:
     destination, source = expect(operands, 2)
     dtype = DTYPES[type_name]
     if "{" not in (destination[0], source[0]):
-        operand, result = scope.read(source, dtype), scope.write(destination, dtype)
+        operand, result = symbols.read(source, dtype), symbols.write(destination, dtype)
 
         def step(registers: list[Any], batch: Batch) -> None:
             registers[result] = registers[operand]
@@ -105,7 +105,7 @@ def _move(scope: Scope, operands: list[str], type_name: str) -> Step:
 
     parts = expect(vector_parts(source if source[0] == "{" else destination), 2, 4)
     if type_name[0] != "b" or len(parts) > dtype.itemsize:
-        raise Refusal(f"a .{type_name} cannot be made of {len(parts)} parts")
+        raise InvalidPtx(f"a .{type_name} cannot be made of {len(parts)} parts")
     piece = UNSIGNED[dtype.itemsize // len(parts)]
     shifts = range(0, 8 * dtype.itemsize, 8 * piece.itemsize)
 
@@ -116,48 +116,48 @@ def _move(scope: Scope, operands: list[str], type_name: str) -> Step:
         return [(value >> shift).astype(piece) for shift in shifts]
 
     if source[0] == "{":
-        return _compute(Operation(pack, (dtype,), (piece,) * len(parts)), scope, [destination, *parts])
-    return _compute(Operation(unpack, (piece,) * len(parts), (dtype,)), scope, ["|".join(parts), source])
+        return _compute(Computation(pack, (dtype,), (piece,) * len(parts)), symbols, [destination, *parts])
+    return _compute(Computation(unpack, (piece,) * len(parts), (dtype,)), symbols, ["|".join(parts), source])
 
 
 def _carry(
-    scope: Scope, operands: list[str], name: str, takes: str | None, gives: str | None, type_name: str
+    symbols: Symbols, operands: list[str], name: str, takes: str | None, gives: str | None, type_name: str
 ) -> Step:
     destination, *sources = expect(operands, 3)
     dtype = DTYPES[type_name]
     slots = [
-        *(scope.read(source, dtype) for source in sources),
-        scope.carry if takes else scope.read("0", BOOL),
+        *(symbols.read(source, dtype) for source in sources),
+        symbols.carry if takes else symbols.read("0", BOOL),
     ]
-    results = [scope.write(destination, dtype), scope.carry if gives else scope.write("_", BOOL)]
-    scope.reads += [scope.carry] if takes else []
-    scope.writes += [scope.carry] if gives else []
+    results = [symbols.write(destination, dtype), symbols.carry if gives else symbols.write("_", BOOL)]
+    symbols.reads += [symbols.carry] if takes else []
+    symbols.writes += [symbols.carry] if gives else []
     return _bind(integers.with_carry(name, type_name), results, slots)
 
 
-def _trap(scope: Scope, operands: list[str]) -> Step:
+def _trap(symbols: Symbols, operands: list[str]) -> Step:
     expect(operands, 0)
 
     def step(registers: list[Any], batch: Batch) -> None:
-        raise Fault("the kernel executed `trap`", *first_lane(batch.mask))
+        raise Fault("the kernel executed `trap`", *first_thread(batch.mask))
 
     return step
 
 
-_OPERATIONS = [*integers.RULES, *floats.RULES, *conversions.RULES]
-_BUILDERS: list[tuple[str, Callable[..., Step | Collective]]] = [
+_OPERATIONS = [*integers.OPCODES, *floats.OPCODES, *conversions.OPCODES]
+_DECODERS: list[tuple[str, Callable[..., Step | GatedStep]]] = [
     (r"mov\.(pred|[bsu](?:16|32|64)|f32|f64)", _move),
     (r"(add|sub)(?=c|\.cc)(c)?(\.cc)?\.([su](?:32|64))", _carry),
     (r"trap", _trap),
-    *accesses.RULES,
-    *atomics.RULES,
-    *collectives.RULES,
-    *matrices.RULES,
+    *accesses.OPCODES,
+    *atomics.OPCODES,
+    *collectives.OPCODES,
+    *matrices.OPCODES,
 ]
 
 
 @functools.cache
-def builder(opcode: str) -> Builder:
+def decoder_for(opcode: str) -> Decode:
     """What makes a step from an instruction with this opcode."""
     plain = opcode.replace(".shared::cta", ".shared")
     for pattern, make in _OPERATIONS:
@@ -165,8 +165,8 @@ def builder(opcode: str) -> Builder:
             return functools.partial(
                 _convert if opcode.startswith("cvt") else _compute, make(*match.groups())
             )
-    for pattern, build in _BUILDERS:
+    for pattern, build in _DECODERS:
         if match := re.fullmatch(pattern, plain):
             groups = match.groups()
-            return lambda scope, operands: build(scope, operands, *groups)
-    raise Refusal(f"unknown instruction or modifier in `{opcode}`")
+            return lambda symbols, operands: build(symbols, operands, *groups)
+    raise InvalidPtx(f"unknown instruction or modifier in `{opcode}`")

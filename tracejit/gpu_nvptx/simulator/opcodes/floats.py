@@ -9,7 +9,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, storage
 from tracejit.gpu_nvptx.simulator.opcodes.integers import COMPARISONS
-from tracejit.gpu_nvptx.simulator.opcodes.operations import Operation, Rule, closed, paired
+from tracejit.gpu_nvptx.simulator.opcodes.operations import Computation, OpcodePattern, closed, paired
 from tracejit.gpu_nvptx.simulator.opcodes.rounding import flush, fma32, fma64, narrow, sum_to_odd, widen
 
 Function = Callable[..., Any]
@@ -39,7 +39,7 @@ def saturate(x: np.ndarray) -> np.ndarray:
 
 def _in_float64(
     function: Function, arity: int, type_name: str, mode: str, flushes: str | None, capability: int = 0
-) -> Operation:
+) -> Computation:
     """Compute in float64, and round the result to the type, unless it is a predicate (no `mode`)."""
     name = type_name.removesuffix("x2")
 
@@ -51,13 +51,13 @@ def _in_float64(
         result = narrow(result, name, mode)
         return narrow(flush(widen(result, name), name), name) if flushes else result
 
-    single = Operation(wrapped, (DTYPES[name] if mode else BOOL,), (DTYPES[name],) * arity, capability)
+    single = Computation(wrapped, (DTYPES[name] if mode else BOOL,), (DTYPES[name],) * arity, capability)
     return single if name == type_name else paired(single, capability)
 
 
 def _arithmetic(
     name: str, mode: str | None, flushes: str | None, clamps: str | None, type_name: str
-) -> Operation:
+) -> Computation:
     fused = name in ("fma", "mad")
     function, arity = (fma32 if type_name == "f32" else fma64, 3) if fused else _FUNCTIONS[name]
     mode = mode or "rn"
@@ -76,28 +76,28 @@ def _arithmetic(
     return _in_float64(clamped, arity, type_name, mode, flushes, capability)
 
 
-def _approximation(name: str, flushes: str | None, type_name: str) -> Operation:
+def _approximation(name: str, flushes: str | None, type_name: str) -> Computation:
     return _in_float64(*_FUNCTIONS[name], type_name, "rn", flushes, 90 if type_name.startswith("bf16") else 0)
 
 
-def _divide_approximately(flushes: str | None) -> Operation:
+def _divide_approximately(flushes: str | None) -> Computation:
     # It multiplies by a reciprocal, which is zero for the largest divisors.
     return _in_float64(lambda a, b: a * flush(1 / b), 2, "f32", "rn", flushes)
 
 
 def _unrounded(
     function: Function, arity: int, flushes: str | None, type_name: str, capability: int
-) -> Operation:
+) -> Computation:
     if type_name in ("f32", "f64") and not flushes:
         return closed(function, DTYPES[type_name], arity, capability)
     return _in_float64(function, arity, type_name, "rn", flushes, capability)
 
 
-def _sign(name: str, flushes: str | None, type_name: str) -> Operation:
+def _sign(name: str, flushes: str | None, type_name: str) -> Computation:
     return _unrounded(*_FUNCTIONS[name], flushes, type_name, 80 if type_name.startswith("bf16") else 0)
 
 
-def _extremum(name: str, flushes: str | None, keeps_nan: str | None, type_name: str) -> Operation:
+def _extremum(name: str, flushes: str | None, keeps_nan: str | None, type_name: str) -> Computation:
     choose = np.minimum if name == "min" else np.maximum
     # Equal values differ only if they are zeros, and -0 counts as the smaller.
     break_tie = np.bitwise_or if name == "min" else np.bitwise_and
@@ -120,10 +120,10 @@ _ORDERED: dict[str, Function] = {
 _OPPOSITES = {"equ": "ne", "neu": "eq", "ltu": "ge", "leu": "gt", "gtu": "le", "geu": "lt", "nan": "num"}
 
 
-def _compare(name: str, flushes: str | None, type_name: str) -> Operation:
+def _compare(name: str, flushes: str | None, type_name: str) -> Computation:
     function = _ORDERED.get(name) or (lambda a, b: ~_ORDERED[_OPPOSITES[name]](a, b))
     if type_name in ("f32", "f64") and not flushes:
-        return Operation(function, (BOOL,), (DTYPES[type_name],) * 2)
+        return Computation(function, (BOOL,), (DTYPES[type_name],) * 2)
     return _in_float64(function, 2, type_name, "", flushes, 90 if type_name.startswith("bf16") else 0)
 
 
@@ -139,7 +139,7 @@ _CLASSES: dict[str, Function] = {
 _FTZ = r"(\.ftz)?"
 _ANY = r"(f32|f64|b?f16(?:x2)?)"
 _RELATION = "|".join([*_ORDERED, *_OPPOSITES])
-RULES: list[Rule] = [
+OPCODES: list[OpcodePattern] = [
     (rf"(add|sub|mul)(?:\.(r[nzmp]))?{_FTZ}(\.sat)?\.(f32)", _arithmetic),
     (rf"(fma|mad)\.(r[nzmp]){_FTZ}(\.sat)?\.(f32)", _arithmetic),
     (rf"(div|rcp|sqrt)\.(r[nzmp]){_FTZ}()\.(f32)", _arithmetic),
@@ -160,6 +160,6 @@ RULES: list[Rule] = [
     (rf"setp\.({_RELATION}){_FTZ}\.{_ANY}", _compare),
     (
         rf"testp\.({'|'.join(_CLASSES)})\.(f32|f64)",
-        lambda kind, name: Operation(_CLASSES[kind], (BOOL,), (DTYPES[name],)),
+        lambda kind, name: Computation(_CLASSES[kind], (BOOL,), (DTYPES[name],)),
     ),
 ]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, SIGNED, U8, U32, U64, storage
-from tracejit.gpu_nvptx.simulator.opcodes.operations import Operation, Rule, closed, paired
+from tracejit.gpu_nvptx.simulator.opcodes.operations import Computation, OpcodePattern, closed, paired
 
 LOGIC: dict[str, Any] = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 COMPARISONS: dict[str, Any] = {
@@ -61,7 +61,7 @@ _UNARY: dict[str, Any] = {
 }
 
 
-def _binary(name: str, type_name: str) -> Operation:
+def _binary(name: str, type_name: str) -> Computation:
     if type_name.endswith("x2"):
         return paired(_binary(name, type_name[:-2]), 90)
     if name in _SIGN_BLIND:
@@ -69,18 +69,18 @@ def _binary(name: str, type_name: str) -> Operation:
     return closed(_SIGN_AWARE[name], DTYPES[type_name], 2)
 
 
-def _unary(name: str, type_name: str) -> Operation:
+def _unary(name: str, type_name: str) -> Computation:
     return closed(_UNARY[name], DTYPES[type_name], 1)
 
 
-def _saturating(name: str) -> Operation:
+def _saturating(name: str) -> Computation:
     def function(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.clip(_SIGN_BLIND[name](a, b, dtype=np.int64), -(2**31), 2**31 - 1).astype(np.int32)
 
     return closed(function, SIGNED[4], 2)
 
 
-def _multiply(name: str, part: str, type_name: str) -> Operation:
+def _multiply(name: str, part: str, type_name: str) -> Computation:
     dtype = storage(DTYPES[type_name]) if part == "lo" else DTYPES[type_name]
     result = _doubled(dtype) if part == "wide" else dtype
     products: dict[str, Callable[..., Any]] = {
@@ -90,11 +90,11 @@ def _multiply(name: str, part: str, type_name: str) -> Operation:
     }
     product = products[part]
     if name == "mul":
-        return Operation(product, (result,), (dtype, dtype))
-    return Operation(lambda a, b, c: product(a, b) + c, (result,), (dtype, dtype, result))
+        return Computation(product, (result,), (dtype, dtype))
+    return Computation(lambda a, b, c: product(a, b) + c, (result,), (dtype, dtype, result))
 
 
-def with_carry(name: str, type_name: str) -> Operation:
+def with_carry(name: str, type_name: str) -> Computation:
     """`add` or `sub` of two operands and a carry flag, giving the result and the next flag."""
     dtype = storage(DTYPES[type_name])
 
@@ -103,17 +103,17 @@ def with_carry(name: str, type_name: str) -> Operation:
             return a + b + carry, (a + b < a) | (a + b + carry < a + b)
         return a - b - carry, (a < b) | (a - b < carry)
 
-    return Operation(function, (dtype, BOOL), (dtype, dtype, BOOL))
+    return Computation(function, (dtype, BOOL), (dtype, dtype, BOOL))
 
 
-def _shift(name: str, type_name: str) -> Operation:
+def _shift(name: str, type_name: str) -> Computation:
     dtype = DTYPES[type_name]
     shift = operator.lshift if name == "shl" else operator.rshift
     # NumPy, like PTX, shifts everything out when the amount reaches the width.
-    return Operation(lambda a, b: shift(a, np.minimum(b, 64).astype(dtype)), (dtype,), (dtype, U32))
+    return Computation(lambda a, b: shift(a, np.minimum(b, 64).astype(dtype)), (dtype,), (dtype, U32))
 
 
-def _funnel_shift(direction: str, mode: str) -> Operation:
+def _funnel_shift(direction: str, mode: str) -> Computation:
     def function(low: np.ndarray, high: np.ndarray, amount: np.ndarray) -> np.ndarray:
         amount = amount & 31 if mode == "wrap" else np.minimum(amount, 32)
         if direction == "l":
@@ -129,27 +129,27 @@ def _bit_length(a: np.ndarray) -> np.ndarray:
     return np.bitwise_count(a).astype(U32)
 
 
-def _count(name: str, type_name: str) -> Operation:
+def _count(name: str, type_name: str) -> Computation:
     functions: dict[str, Callable[..., Any]] = {
         "popc": lambda a: np.bitwise_count(a).astype(U32),
         "clz": lambda a: 8 * a.itemsize - _bit_length(a),
     }
-    return Operation(functions[name], (U32,), (DTYPES[type_name],))
+    return Computation(functions[name], (U32,), (DTYPES[type_name],))
 
 
-def _find_bit(as_shift: str | None, type_name: str) -> Operation:
+def _find_bit(as_shift: str | None, type_name: str) -> Computation:
     def function(a: np.ndarray) -> np.ndarray:
         length = _bit_length(np.where(a < 0, ~a, a).view(storage(a.dtype)))
         return np.where(length == 0, 0xFFFFFFFF, 8 * a.itemsize - length if as_shift else length - 1)
 
-    return Operation(function, (U32,), (DTYPES[type_name],))
+    return Computation(function, (U32,), (DTYPES[type_name],))
 
 
 def _reverse_bits(a: np.ndarray) -> np.ndarray:
     return _REVERSED_BYTES.take(np.ascontiguousarray(a).view(U8)).view(a.dtype).byteswap()
 
 
-def _extract_field(type_name: str) -> Operation:
+def _extract_field(type_name: str) -> Computation:
     dtype = DTYPES[type_name]
 
     def function(a: np.ndarray, start: np.ndarray, length: np.ndarray) -> np.ndarray:
@@ -157,10 +157,10 @@ def _extract_field(type_name: str) -> Operation:
         spare = width - np.minimum(length & 255, width).astype(dtype)
         return a >> (start & 255).astype(dtype) << spare >> spare
 
-    return Operation(function, (dtype,), (dtype, U32, U32))
+    return Computation(function, (dtype,), (dtype, U32, U32))
 
 
-def _insert_field(type_name: str) -> Operation:
+def _insert_field(type_name: str) -> Computation:
     dtype = DTYPES[type_name]
 
     def function(field: np.ndarray, base: np.ndarray, start: np.ndarray, length: np.ndarray) -> np.ndarray:
@@ -168,7 +168,7 @@ def _insert_field(type_name: str) -> Operation:
         mask = (1 << (length & 255).astype(dtype)) - 1 << start
         return base & ~mask | field << start & mask
 
-    return Operation(function, (dtype,), (dtype, dtype, U32, U32))
+    return Computation(function, (dtype,), (dtype, dtype, U32, U32))
 
 
 def _permute(a: np.ndarray, b: np.ndarray, selectors: np.ndarray) -> np.ndarray:
@@ -191,17 +191,17 @@ def _lookup_logic(a: np.ndarray, b: np.ndarray, c: np.ndarray, table: np.ndarray
     return result
 
 
-def _compare(name: str, type_name: str) -> Operation:
-    return Operation(COMPARISONS[name], (BOOL,), (DTYPES[type_name],) * 2)
+def _compare(name: str, type_name: str) -> Computation:
+    return Computation(COMPARISONS[name], (BOOL,), (DTYPES[type_name],) * 2)
 
 
-def _select(type_name: str) -> Operation:
+def _select(type_name: str) -> Computation:
     dtype = DTYPES[type_name]
-    return Operation(lambda a, b, chosen: np.where(chosen, a, b), (dtype,), (dtype, dtype, BOOL))
+    return Computation(lambda a, b, chosen: np.where(chosen, a, b), (dtype,), (dtype, dtype, BOOL))
 
 
 _WIDTH = "(?:16|32|64)"
-RULES: list[Rule] = [
+OPCODES: list[OpcodePattern] = [
     (rf"(add|sub|min|max|div|rem)\.([su]{_WIDTH})", _binary),
     (r"(add|min|max)\.([su]16x2)", _binary),
     (rf"(and|or|xor)\.(pred|b{_WIDTH})", _binary),

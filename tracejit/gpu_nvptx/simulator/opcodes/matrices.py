@@ -13,9 +13,9 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, both
 from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, F32, U16, U32
-from tracejit.gpu_nvptx.simulator.opcodes.collectives import WHOLE_WARP, Collective, ballot, lanes
+from tracejit.gpu_nvptx.simulator.opcodes.collectives import WHOLE_WARP, GatedStep, ballot, lanes
 from tracejit.gpu_nvptx.simulator.opcodes.rounding import widen
-from tracejit.gpu_nvptx.simulator.ptx.operands import Scope, expect
+from tracejit.gpu_nvptx.simulator.ptx.operands import Symbols, expect
 from tracejit.gpu_nvptx.simulator.ptx.syntax import vector_parts
 
 
@@ -23,16 +23,16 @@ def _whole_warps(registers: list[Any], batch: Batch, arrived: np.ndarray) -> np.
     return arrived & (ballot(batch, arrived) == WHOLE_WARP)
 
 
-def _multiply(scope: Scope, operands: list[str], depth: str, type_name: str) -> Collective:
-    scope.require(75 if (depth, type_name) == ("8", "f16") else 80)
-    scope.uses_warps = True
+def _multiply(symbols: Symbols, operands: list[str], depth: str, type_name: str) -> GatedStep:
+    symbols.require(75 if (depth, type_name) == ("8", "f16") else 80)
+    symbols.uses_warps = True
     element = DTYPES[type_name]
     tiles = int(depth) * element.itemsize // 16
     d_parts, a_parts, b_parts, c_parts = map(vector_parts, expect(operands, 4))
-    a_slots = [scope.read(part, U32) for part in expect(a_parts, 2 * tiles)]
-    b_slots = [scope.read(part, U32) for part in expect(b_parts, tiles)]
-    c_slots = [scope.read(part, F32) for part in expect(c_parts, 4)]
-    d_slots = [scope.write(part, F32) for part in expect(d_parts, 4)]
+    a_slots = [symbols.read(part, U32) for part in expect(a_parts, 2 * tiles)]
+    b_slots = [symbols.read(part, U32) for part in expect(b_parts, tiles)]
+    c_slots = [symbols.read(part, F32) for part in expect(c_parts, 4)]
+    d_slots = [symbols.write(part, F32) for part in expect(d_parts, 4)]
 
     def step(registers: list[Any], batch: Batch) -> None:
         def rows(slots: list[int]) -> np.ndarray:
@@ -46,31 +46,31 @@ def _multiply(scope: Scope, operands: list[str], depth: str, type_name: str) -> 
             part = product[:, i // 2 * 8 : i // 2 * 8 + 8, i % 2 :: 2].reshape(batch.shape)
             registers[slot] = (part + addend).astype(F32).view(U32)
 
-    return Collective(step, _whole_warps)
+    return GatedStep(step, _whole_warps)
 
 
 def _load_tiles(
-    scope: Scope, operands: list[str], count: str, transposes: str | None, space: str | None
-) -> Collective:
-    scope.require(75)
-    scope.uses_warps = True
+    symbols: Symbols, operands: list[str], count: str, transposes: str | None, space: str | None
+) -> GatedStep:
+    symbols.require(75)
+    symbols.uses_warps = True
     destinations, source = expect(operands, 2)
-    address = scope.address(source, space or "generic")
-    slots = [scope.write(part, U32) for part in expect(vector_parts(destinations), int(count))]
+    address = symbols.address(source, space or "generic")
+    slots = [symbols.write(part, U32) for part in expect(vector_parts(destinations), int(count))]
 
     def step(registers: list[Any], batch: Batch) -> None:
         # Each group of 8 lanes gives the addresses of one tile's rows. Up to sm_75 all must be valid.
-        used = lanes(batch) < (8 * len(slots) if scope.target > 75 else 32)
+        used = lanes(batch) < (8 * len(slots) if symbols.target > 75 else 32)
         rows = batch.load(space or "generic", address(registers), U16, 8, both(batch.mask, used))
         tiles = np.broadcast_to(rows, (*batch.shape, 8)).reshape(-1, 4, 8, 8)
         for i, slot in enumerate(slots):
             tile = tiles[:, i].transpose(0, 2, 1) if transposes else tiles[:, i]
             registers[slot] = np.ascontiguousarray(tile).view(U32).reshape(batch.shape)
 
-    return Collective(step, _whole_warps)
+    return GatedStep(step, _whole_warps)
 
 
-RULES: list[tuple[str, Callable[..., Collective]]] = [
+OPCODES: list[tuple[str, Callable[..., GatedStep]]] = [
     (r"mma\.sync\.aligned\.m16n8k(8|16)\.row\.col\.f32\.(f16|bf16)\.\2\.f32", _multiply),
     (r"mma\.sync\.aligned\.m16n8k(4|8)\.row\.col\.f32\.(tf32)\.tf32\.f32", _multiply),
     (r"ldmatrix\.sync\.aligned\.m8n8\.x([124])(\.trans)?(?:\.(shared))?\.b16", _load_tiles),

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, U32, U64, storage
-from tracejit.gpu_nvptx.simulator.machine.faults import Refusal
+from tracejit.gpu_nvptx.simulator.machine.faults import InvalidPtx
 from tracejit.gpu_nvptx.simulator.machine.memory import VARIABLE_AREAS, WINDOWS
-from tracejit.gpu_nvptx.simulator.ptx.syntax import Variable, literal_bits
+from tracejit.gpu_nvptx.simulator.ptx.syntax import PtxVariable, literal_bits
 
-Reader = Callable[[list[Any]], np.ndarray]
+Getter = Callable[[list[Any]], np.ndarray]
 
 _DECLARATION = re.compile(r"\.(\w+)\s+(.*)", re.DOTALL)
 _NUMBERED = re.compile(r"(.*?)(\d+)")
@@ -21,25 +21,25 @@ _ADDRESS = re.compile(r"\[\s*([%\w$]+)\s*(?:\+\s*(-?\w+)\s*)?\]")
 _SPECIAL = re.compile(r"%(?:n?(?:tid|ctaid)\.[xyz]|laneid|warpid|lanemask_(?:eq|lt|le|gt|ge))")
 
 
-class Layout:
+class VariableLayout:
     """Addresses for variables, with gaps between them so that an overrun lands in none."""
 
-    def __init__(self, parent: Layout | None = None) -> None:
-        self.variables: dict[str, tuple[Variable, int]] = dict(parent.variables) if parent else {}
+    def __init__(self, parent: VariableLayout | None = None) -> None:
+        self.variables: dict[str, tuple[PtxVariable, int]] = dict(parent.variables) if parent else {}
         self._next: dict[str, int] = dict(parent._next if parent else VARIABLE_AREAS)
 
-    def add(self, variable: Variable) -> None:
+    def add(self, variable: PtxVariable) -> None:
         """Give a variable a generic address that has the declared alignment and no better."""
         base = self._next[variable.space] + (1 << 20)
         self.variables[variable.name] = variable, base + variable.alignment
         self._next[variable.space] = base + (variable.nbytes >> 20 << 20) + (1 << 20)
 
 
-class Scope:
+class Symbols:
     """The names visible in a kernel. It notes the slots that the current instruction reads and writes."""
 
-    def __init__(self, layout: Layout, target: int) -> None:
-        self.layout = Layout(layout)
+    def __init__(self, layout: VariableLayout, target: int) -> None:
+        self.layout = VariableLayout(layout)
         self.target = target
         self.dtypes: list[np.dtype] = []
         self.initial: list[np.ndarray | None] = []
@@ -58,7 +58,7 @@ class Scope:
     def require(self, capability: int) -> None:
         """Refuse an instruction that the module's target lacks."""
         if capability > self.target:
-            raise Refusal(f"this instruction needs sm_{capability}, but the target is sm_{self.target}")
+            raise InvalidPtx(f"this instruction needs sm_{capability}, but the target is sm_{self.target}")
 
     def enter(self) -> None:
         """Open a block in braces."""
@@ -73,7 +73,7 @@ class Scope:
         """Declare the registers of a `.reg` directive."""
         match = _DECLARATION.fullmatch(text)
         if match is None or match[1] not in DTYPES:
-            raise Refusal("unknown type of register")
+            raise InvalidPtx("unknown type of register")
         dtype = storage(DTYPES[match[1]])
         for item in match[2].split(","):
             name, _, count = item.strip().rstrip(">").partition("<")
@@ -104,7 +104,7 @@ class Scope:
         fits = held.itemsize == dtype.itemsize or (may_be_wider and held.itemsize > dtype.itemsize)
         if not fits or (held is BOOL) != (dtype is BOOL):
             expected = "a predicate" if dtype is BOOL else f"{8 * dtype.itemsize} bits"
-            raise Refusal(f"expected an operand of {expected}, got {name}")
+            raise InvalidPtx(f"expected an operand of {expected}, got {name}")
 
     def _constant(self, text: str, dtype: np.dtype) -> int:
         name, _, offset = (part.strip() for part in text.partition("+"))
@@ -134,21 +134,21 @@ class Scope:
         """The slot of a destination."""
         slot = self._new_slot(storage(dtype)) if text == "_" else self._register(text)
         if slot is None:
-            raise Refusal(f"`{text}` is not a declared register")
+            raise InvalidPtx(f"`{text}` is not a declared register")
         self._check_width(text, slot, dtype, may_be_wider)
         self.writes.append(slot)
         return slot
 
-    def predicate(self, text: str) -> Reader:
+    def predicate(self, text: str) -> Getter:
         """A predicate that `!` may negate."""
         slot = self.read(text.removeprefix("!"), BOOL)
         return (lambda registers: ~registers[slot]) if text[0] == "!" else (lambda registers: registers[slot])
 
-    def address(self, text: str, space: str) -> Reader:
+    def address(self, text: str, space: str) -> Getter:
         """An address in brackets."""
         match = _ADDRESS.fullmatch(text)
         if match is None:
-            raise Refusal(f"expected an address in brackets, got `{text}`")
+            raise InvalidPtx(f"expected an address in brackets, got `{text}`")
         slot = self.read(match[1], U64 if self._register(match[1]) is None else U32, may_be_wider=True)
         dtype = self.dtypes[slot]
         offset = literal_bits(match[2] or "0", dtype)
@@ -163,5 +163,5 @@ class Scope:
 def expect(operands: list[str], *counts: int) -> list[str]:
     """The operands, if there are as many as one of the counts."""
     if len(operands) not in counts:
-        raise Refusal(f"expected {' or '.join(map(str, counts))} operands, got {len(operands)}")
+        raise InvalidPtx(f"expected {' or '.join(map(str, counts))} operands, got {len(operands)}")
     return operands

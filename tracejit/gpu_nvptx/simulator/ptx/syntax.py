@@ -10,10 +10,10 @@ import numpy as np
 
 from tracejit.gpu_nvptx.driver.interface import DeviceError
 from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES
-from tracejit.gpu_nvptx.simulator.machine.faults import Refusal
+from tracejit.gpu_nvptx.simulator.machine.faults import InvalidPtx
 
 
-class Variable(NamedTuple):
+class PtxVariable(NamedTuple):
     name: str
     space: str
     alignment: int
@@ -30,18 +30,18 @@ class Statement(NamedTuple):
     operands: str
 
 
-class Entry(NamedTuple):
+class PtxEntry(NamedTuple):
     name: str
     parameters: list[str]
     directives: dict[str, int]
     statements: list[Statement]
 
 
-class Module(NamedTuple):
+class PtxModule(NamedTuple):
     version: tuple[int, int]
     target: int
-    variables: list[Variable]
-    entries: dict[str, Entry]
+    variables: list[PtxVariable]
+    entries: dict[str, PtxEntry]
     text: str
 
     def quote(self, line: int) -> str:
@@ -84,7 +84,7 @@ def literal_bits(text: str, dtype: np.dtype) -> int:
     """The bits of a number written in PTX, as a value of this type."""
     if match := _INTEGER.fullmatch(text):
         if dtype.kind == "f":
-            raise Refusal(f"expected a floating-point literal, got {text}")
+            raise InvalidPtx(f"expected a floating-point literal, got {text}")
         value = int(match[1] + match[2], 0)
         return int(value != 0) if dtype.kind == "b" else value % (1 << 8 * dtype.itemsize)
     if _HEXADECIMAL_FLOAT.fullmatch(text):
@@ -94,28 +94,28 @@ def literal_bits(text: str, dtype: np.dtype) -> int:
     elif _DECIMAL_FLOAT.fullmatch(text):
         number = float(text)
     else:
-        raise Refusal(f"`{text}` is not a declared register, a variable or a number")
+        raise InvalidPtx(f"`{text}` is not a declared register, a variable or a number")
     if dtype.kind != "f":
-        raise Refusal(f"expected an integer of {8 * dtype.itemsize} bits, got {text}")
+        raise InvalidPtx(f"expected an integer of {8 * dtype.itemsize} bits, got {text}")
     return int.from_bytes(np.array(number, dtype).tobytes(), "little")
 
 
-def parse_variable(text: str) -> Variable:
+def parse_variable(text: str) -> PtxVariable:
     """A declaration in the global, const, shared or local space."""
     match = _VARIABLE.fullmatch(text.strip())
     if match is None or match[3] not in DTYPES:
-        raise Refusal("unknown form of variable declaration")
+        raise InvalidPtx("unknown form of variable declaration")
     space, alignment, type_name, name, extents, initializer = match.groups()
     dtype = DTYPES[type_name]
     nbytes = dtype.itemsize * math.prod(map(int, re.findall(r"\d+", extents)))
     items = re.findall(r"[^\s,{}]+", initializer or "")
     contents = b"".join(literal_bits(item, dtype).to_bytes(dtype.itemsize, "little") for item in items)
     if len(contents) > nbytes or (contents and space in ("shared", "local")):
-        raise Refusal(f"the initializer does not suit `{name}`")
-    return Variable(name, space, int(alignment or dtype.itemsize), nbytes, contents)
+        raise InvalidPtx(f"the initializer does not suit `{name}`")
+    return PtxVariable(name, space, int(alignment or dtype.itemsize), nbytes, contents)
 
 
-class _Reader:
+class _Parser:
     def __init__(self, text: str) -> None:
         self.text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text).rstrip()
         self.position = 0
@@ -126,7 +126,7 @@ class _Reader:
         if match is None:
             rest = self.text[self.position :]
             self.line += rest.count("\n", 0, len(rest) - len(rest.lstrip()))
-            raise Refusal(f"expected {expected}")
+            raise InvalidPtx(f"expected {expected}")
         self.line += match[0].count("\n")
         self.position = match.end()
         return match
@@ -146,24 +146,24 @@ class _Reader:
                     return statements
                 statements.append(Statement(self.line, None, brace, ""))
 
-    def entry(self, head: re.Match[str]) -> Entry:
+    def entry(self, head: re.Match[str]) -> PtxEntry:
         parameters = []
         for declaration in filter(str.strip, head["parameters"].split(",")):
             if not (match := _PARAMETER.fullmatch(declaration)):
-                raise Refusal(f"expected a 64-bit parameter, got `{declaration.strip()}`")
+                raise InvalidPtx(f"expected a 64-bit parameter, got `{declaration.strip()}`")
             parameters.append(match[1])
         if unknown := _TUNING.sub("", head["tuning"]).strip():
-            raise Refusal(f"unknown directive `{unknown}`")
+            raise InvalidPtx(f"unknown directive `{unknown}`")
         directives = {
             name: math.prod(map(int, values.split(","))) for name, values in _TUNING.findall(head["tuning"])
         }
-        return Entry(head["name"], parameters, directives, self.body())
+        return PtxEntry(head["name"], parameters, directives, self.body())
 
 
-def parse_module(text: str) -> Module:
+def parse_module(text: str) -> PtxModule:
     """The structure of a PTX module. Raises DeviceError, with the line, for what it cannot read."""
-    reader = _Reader(text)
-    module = Module((0, 0), 0, [], {}, text)
+    reader = _Parser(text)
+    module = PtxModule((0, 0), 0, [], {}, text)
     try:
         header = reader.take(_HEADER, "`.version`, `.target sm_NN` and `.address_size 64`")
         while reader.position < len(reader.text):
@@ -172,6 +172,6 @@ def parse_module(text: str) -> Module:
                 module.entries[item["name"]] = reader.entry(item)
             elif item["variable"]:
                 module.variables.append(parse_variable(item["variable"]))
-    except Refusal as refusal:
-        raise DeviceError(f"load: {module.quote(reader.line)}: {refusal}") from None
+    except InvalidPtx as problem:
+        raise DeviceError(f"load: {module.quote(reader.line)}: {problem}") from None
     return module._replace(version=(int(header[1]), int(header[2])), target=int(header[3]))
