@@ -25,7 +25,7 @@ def main():
     jax = importlib.import_module("jax") if importlib.util.find_spec("jax") else None
     if jax:
         jax.config.update("jax_enable_x64", True)
-    print(f"{'µs':<38}{'butterflies':>12}{'products':>12}{'SciPy':>12}{'JAX':>12}")
+    print(f"{'µs':<38}{'butterflies':>12}{'matmuls':>12}{'SciPy':>12}{'JAX':>12}")
     for kind, dtype in (("fftn", np.complex64), ("rfftn", np.float64)):
         for shape, axes in CASES:
             values = np.random.default_rng(0).random(shape).astype(dtype)

@@ -10,7 +10,7 @@ Results are compared with JAX's, or else PyTorch's, or else tracejit's own on th
 or differs gets no time, and the run exits 1 if that engine is tracejit.
 
 "% copy" is a workload's arguments and results, in bytes a second, over what a large device-to-device copy
-reads and writes. "% cuBLAS" is the time of PyTorch's product over tracejit's.
+reads and writes. "% cuBLAS" is the time of PyTorch's matrix multiplication over tracejit's.
 """
 
 import argparse
@@ -104,7 +104,7 @@ def measure(name, workers, cpu, small):
 
 
 def comparisons(name, row, bandwidth):
-    """tracejit's speed as a multiple of each thing that it can be held against in this row."""
+    """tracejit's speed relative to JAX, to copy bandwidth and to cuBLAS, where this row has them."""
     if "tracejit" not in row:
         return {}
     ours, ceiling, found = row["tracejit"]["steady"], WORKLOADS[name].ceiling, {}
@@ -129,20 +129,20 @@ def table_line(name, times, shares):
 
 
 def summary(found):
-    """A line for each aim, from the comparisons of every workload."""
-    aims = {
-        "jax": ("speed against JAX", ".2f", "1.00"),
-        "copy": ("share of copy bandwidth", ".0%", "85%"),
-        "cublas": ("share of cuBLAS", ".0%", "70%"),
+    """A line for each kind of comparison, with its geometric mean and its worst workload."""
+    kinds = {
+        "jax": ("speed against JAX", ".2f"),
+        "copy": ("share of copy bandwidth", ".0%"),
+        "cublas": ("share of cuBLAS", ".0%"),
     }
-    for key, (title, spec, aim) in aims.items():
+    for key, (title, spec) in kinds.items():
         values = {name: row[key] for name, row in found.items() if key in row}
         if not values:
             yield f"{title}: not measured"
             continue
         mean, worst = statistics.geometric_mean(values.values()), min(values, key=values.get)
         yield (
-            f"{title}: geometric mean {mean:{spec}} over {len(values)} (the aim is {aim}); "
+            f"{title}: geometric mean {mean:{spec}} over {len(values)}; "
             f"worst {values[worst]:{spec}}, {worst}"
         )
 

@@ -77,7 +77,7 @@ def prepare_torch(build, small):
     on_gpu = current.ordinal is not None
     torch.set_float32_matmul_precision("high" if build.precision == "tensorfloat32" else "highest")
     torch.backends.cudnn.allow_tf32 = build.precision == "tensorfloat32"
-    # tracejit sums half-precision products in float32, so cuBLAS must too.
+    # tracejit sums half-precision matmuls in float32, so cuBLAS must too.
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     current.settings.callback(torch.cuda.empty_cache)
@@ -103,7 +103,7 @@ def prepare_traced(build, small):
     if current.engine == "jax":
         library.config.update("jax_enable_x64", build.float64)
     current.settings.callback(library.clear_caches)
-    # Always stated, because JAX would otherwise give float32 products only TF32's precision.
+    # Always stated, because JAX would otherwise give float32 matmuls only TF32's precision.
     current.settings.enter_context(library.default_matmul_precision(build.precision))
     function, inputs = build(library, small)
     return library.jit(function), arrays(inputs), library.device_put, np.asarray, library.block_until_ready

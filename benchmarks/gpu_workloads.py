@@ -1,4 +1,4 @@
-"""The speed suite at sizes that fill a GPU, with half-precision and TF32 products and plain memory traffic.
+"""The speed suite at sizes that fill a GPU, plus half-precision and TF32 matmuls and plain memory traffic.
 
 A workload takes the library (`jax` or `tracejit`) and `small`, and returns the function to compile and
 descriptions of its arguments, which `arrays` turns into NumPy arrays and `shapes` into ShapeDtypeStructs:
@@ -25,7 +25,7 @@ WORKLOADS = {}
 
 
 def workload(group, *, float64=False, tolerance=1e-4, precision="float32", ceiling=None):
-    """`ceiling` is what the time is held against: "copy" (its bandwidth), "cublas" or nothing."""
+    """`ceiling` is what the speed is compared with: "copy" (a copy's bandwidth), "cublas" or nothing."""
 
     def register(build):
         @functools.wraps(build)
@@ -161,7 +161,7 @@ def embedding_grad(jax, size):
     return suite.embedding_grad(jax)[0], (normal(words, width), labels(picks, words), normal(picks, width))
 
 
-# Dense: matrix products dominate.
+# Dense: matrix multiplications dominate.
 
 
 def square_product(side, dtype):

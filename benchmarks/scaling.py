@@ -31,7 +31,7 @@ def in_new_process(*arguments, **environment):
 
 
 def threads():
-    """One thread's time over two threads'. They take turns, and each one's best median counts."""
+    """The speed-up from a second thread. The two settings alternate, and each one's best median counts."""
     import tracejit
 
     for name, build in WORKLOADS.items():

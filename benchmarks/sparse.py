@@ -1,4 +1,4 @@
-"""Time products of a sparse matrix with a million non-zeros, beside SciPy, JAX and PyTorch.
+"""Time sparse-by-dense matrix multiplications with a million non-zeros, beside SciPy, JAX and PyTorch.
 
     python -m benchmarks.sparse [--rounds 20] [--threads 1]
 
@@ -24,7 +24,6 @@ import tracejit.numpy as tnp
 from tracejit.sparse import CSR
 
 ENTRIES, SIZE, GRID, WIDTH = 1_000_000, 100_000, 448, 32
-TARGET = 1.5
 TURN_SECONDS, REST_SECONDS = 0.02, 0.02
 """After its turn an engine's threads spin for a while, which would slow the next engine."""
 
@@ -74,7 +73,7 @@ def in_torch(a: Any, x: np.ndarray, backward: bool) -> Call:
     import torch
 
     torch.set_num_threads(tracejit.config.num_threads)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that the format is in beta
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # PyTorch warns that CSR is in beta
         matrix = torch.sparse_csr_tensor(*map(torch.from_numpy, (a.indptr, a.indices, a.data)), a.shape)
     matrix, dense = matrix.t() if backward else matrix, torch.from_numpy(x)
     return lambda: matrix @ dense
@@ -105,7 +104,7 @@ def measure(
     for name, call in calls.items():
         got = np.asarray(call())
         if got.dtype != a.dtype or not (abs(got - expected) <= allowed).all():
-            raise SystemExit(f"{name} gave a wrong product")
+            raise SystemExit(f"{name} gave a wrong result")
     return best_seconds(calls, rounds)
 
 
@@ -119,7 +118,7 @@ def main() -> None:
         tracejit.config.update("num_threads", options.threads)
     peers = ["scipy", *(n for n in ("jax", "torch") if n in options.engines and importlib.util.find_spec(n))]
     print(f"Threads: {tracejit.config.num_threads}. A ratio is the peer's time over tracejit's.")
-    print(f"{'matrix':9}{'dtype':9}{'product':18}{'tracejit, ms':>13}" + "".join(f"{n:>9}" for n in peers))
+    print(f"{'matrix':9}{'dtype':9}{'operand':18}{'tracejit, ms':>13}" + "".join(f"{n:>9}" for n in peers))
     forward_ratios = []
     for name, matrix in matrices():
         for dtype in ("float32", "float64"):
@@ -132,11 +131,7 @@ def main() -> None:
                     forward_ratios += [] if backward else ratios[:1]
                     row = f"{name:9}{dtype:9}{label + ', vjp' * backward:18}{1e3 * best['tracejit']:13.2f}"
                     print(row + "".join(f"{ratio:8.2f}x" for ratio in ratios), flush=True)
-    met = sum(ratio >= TARGET for ratio in forward_ratios)
-    print(
-        f"{met} of {len(forward_ratios)} forward products are at least {TARGET}x SciPy; "
-        f"the lowest is {min(forward_ratios):.2f}x."
-    )
+    print(f"Forward, tracejit is {min(forward_ratios):.2f}x to {max(forward_ratios):.2f}x as fast as SciPy.")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ EPOCHS, BATCH, RATE, DROPOUT = 20, 64, 0.01, 0.3
 
 
 def initial_model(key):
-    """The running statistics are shared variables: gradients and optimizers pass them by."""
+    """The running statistics are shared variables, which `grad` and the optimizer leave alone."""
     draw, (*keys, last) = initializers.he_normal(in_axis=1, out_axis=0), random.split(key, len(CHANNELS))
     blocks = [
         {
@@ -37,7 +37,7 @@ def initial_model(key):
 
 
 def predict(model, x, key=None):
-    """The logits of a batch of images. With a key it is training: it drops features and keeps statistics."""
+    """The logits of a batch of images. A key means training: dropout is on, and statistics are updated."""
     training = key is not None
     for block in model["blocks"]:
         x = F.conv2d(x, block["filters"], padding=1)

@@ -42,10 +42,10 @@ def solve(rates):
             t, y, dt = state
             taken = tnp.minimum(dt, end - t)
             new, error = runge_kutta(y, taken, rates)
-            # Step sizes are a choice of the solver's, and no part of the solution's derivative.
+            # Step sizes are the solver's own choice, so the solution's derivative should ignore them.
             excess = lax.stop_gradient(tnp.max(abs(error) / (TOLERANCE * (1 + abs(y)))))
             dt = taken * tnp.clip(0.9 / tnp.cbrt(excess), 0.2, 5)
-            rejected = excess > 1  # not for NaN, which then reaches t and ends the loop
+            rejected = excess > 1  # a NaN is accepted, so that it reaches t and ends the loop
             return tnp.where(rejected, t, t + taken), tnp.where(rejected, y, new), dt
 
         state = lax.while_loop(lambda state: state[0] < end, attempt, state)
@@ -69,7 +69,7 @@ def adam_step(state, counts, number):
 
 
 def true_populations():
-    """From SciPy's solver, so that the data owes nothing to the one above."""
+    """Computed by SciPy's solver, so that the data does not depend on the solver above."""
     equations = lambda t, y: np.asarray(slope(y, TRUE_RATES))
     return solve_ivp(equations, (0, TIMES[-1]), START, "DOP853", TIMES, rtol=1e-9, atol=1e-9).y.T
 

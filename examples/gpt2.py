@@ -49,7 +49,7 @@ def attend(weights, name, x, heads, cache, position):
 
 
 def transformer(weights, tokens, sizes, caches=None, position=0):
-    """The last states of tokens [batch, length], and each layer's keys and values."""
+    """The final hidden states of tokens [batch, length], and each layer's keys and values."""
     places = position + tnp.arange(tokens.shape[1])
     x = F.embedding(tokens, weights["wte.weight"]) + F.embedding(places, weights["wpe.weight"])
     updated = []
@@ -74,7 +74,7 @@ def gpt2(weights, tokens, sizes):
 def generate(weights, prompt, sizes, count):
     """The `count` tokens that greedily continue prompts [batch, length], and the logits that chose them.
 
-    The keys and values are carried by the loop, so each step writes its own into them in place.
+    The loop carries the key-value cache, so each step writes its own keys and values into it in place.
     """
 
     def step(carry, position):
@@ -93,11 +93,12 @@ def generate(weights, prompt, sizes, count):
 
 def load_weights(path):
     stored = {name.removeprefix("transformer."): x for name, x in load_file(path).items()}
-    return {name: tnp.asarray(x) for name, x in stored.items() if not name.endswith(".attn.bias")}  # a mask
+    # The checkpoint's "attn.bias" is the causal mask, and not a weight.
+    return {name: tnp.asarray(x) for name, x in stored.items() if not name.endswith(".attn.bias")}
 
 
 def median_seconds(*functions):
-    """The functions take turns, with a pause in which the other's threads go to sleep."""
+    """Time the functions alternately, with pauses in which the previous one's threads go to sleep."""
     times = [[] for _ in functions]
     for _ in range(TURNS):
         for function, record in zip(functions, times):

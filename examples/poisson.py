@@ -1,6 +1,6 @@
 """Solve a Poisson problem with `cg`, and recover its conductivity by differentiating through the solve.
 
-Heat is made evenly in a unit square whose sides are held at zero: -div(k grad u) = 1. The conductivity k
+Heat is generated evenly in a unit square whose sides are held at zero: -div(k grad u) = 1. The conductivity k
 has a round inclusion, whose place and strength are found from the temperatures at a few sensors. The
 gradient costs one more solve, however many steps `cg` takes.
 """
@@ -21,7 +21,7 @@ RADIUS, SENSORS_ACROSS = 0.15, 6
 
 
 def grid(side):
-    """The matrix of slopes along the edges between `side` x `side` unknowns, and each edge's midpoint."""
+    """The finite-difference gradient on a `side` x `side` grid, and the midpoint of each of its edges."""
     along = scipy.sparse.diags_array([1.0, -1.0], offsets=[0, -1], shape=(side + 1, side)) * (side + 1)
     across = scipy.sparse.eye_array(side)
     slopes = [scipy.sparse.kron(along, across, "csr"), scipy.sparse.kron(across, along, "csr")]
@@ -31,7 +31,7 @@ def grid(side):
 
 
 def stiffness(inclusion, slopes, midpoints):
-    """The pattern of this product is worked out once, while tracing. Only its values are computed."""
+    """The result's sparsity pattern is found once, while tracing. Each call computes only its values."""
     distances = ((midpoints - inclusion[:2, None]) ** 2).sum(0)
     conductivity = tnp.exp(inclusion[2] * tnp.exp(-distances / (2 * RADIUS**2)))
     return slopes.T @ (conductivity[:, None] * slopes)

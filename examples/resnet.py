@@ -54,7 +54,7 @@ def resnet(weights, images, depths):
 
 @jit
 def prepare(photograph):
-    """From bytes [height, width, 3] to a batch of one: the normalized middle of a smaller copy."""
+    """Normalize, resize and centre-crop a uint8 image [height, width, 3], as a batch of one."""
     image = ((photograph.astype(tnp.float32) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None]
     height, width = (size * 256 // min(image.shape[2:]) for size in image.shape[2:])
     image = F.interpolate(image, (height, width), mode="bicubic", antialias=True)
@@ -67,7 +67,7 @@ def load_weights(path):
 
 
 def median_seconds(*functions):
-    """The functions take turns, with a pause in which the other's threads go to sleep."""
+    """Time the functions alternately, with pauses in which the previous one's threads go to sleep."""
     times = [[] for _ in functions]
     for _ in range(TURNS):
         for function, record in zip(functions, times):
