@@ -5,7 +5,7 @@ NOTEBOOKS ?= notebooks/*.ipynb
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-mpi test-gpu test-ptx lint api-reference check-release bench bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
+.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-mpi test-gpu test-ptx lint api-reference check-release bench bench-report bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -24,7 +24,8 @@ help:
 	@echo "make api-reference  write docs/api from the docstrings"
 	@echo "make check-release  build the wheel, and install it in clean environments (ARGS='python3.11 python3.13')"
 	@echo "make bench          time tracejit beside its peers (ARGS='softmax --engines tracejit,jax')"
-	@echo "make bench-sparse   time sparse products beside SciPy, JAX and PyTorch (ARGS='--threads 1')"
+	@echo "make bench-report   run the benchmark three times, and write its figures into the README and the manual"
+	@echo "make bench-sparse   time sparse matrix multiplications beside SciPy, JAX and PyTorch (ARGS='--threads 1')"
 	@echo "make bench-scaling  measure threads, peak memory, long programs and start-up"
 	@echo "make bench-production  measure what the disk cache saves, and whether memory stays flat"
 	@echo "make bench-ranks    train a network on 2 MPI ranks beside 1"
@@ -83,6 +84,11 @@ lint: .venv/installed-lint
 bench: .venv/installed-peers
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(if $(strip $(ARGS)),,$(BIN)/python -m benchmarks.sparse)
+
+bench-report: .venv/installed-peers
+	mkdir -p build
+	for run in 1 2 3; do $(BIN)/python benchmarks/run.py --json build/figures-$$run.json || exit 1; done
+	$(BIN)/python benchmarks/report.py build/figures-[123].json
 
 bench-sparse: .venv/installed-peers
 	$(BIN)/python -m benchmarks.sparse $(ARGS)
