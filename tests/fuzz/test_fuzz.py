@@ -14,6 +14,7 @@ from tests.fuzz.rounding import wrong_elements
 from tests.fuzz.workers import outcomes
 from tests.primitives.table import TABLE
 from tracejit.kernels import math
+from tracejit.kernels.ir import ops
 from tracejit.lower_mlir.builder import Code
 from tracejit.trace import dtypes
 
@@ -30,7 +31,7 @@ def test_random_program_with_shrunk_thresholds(seed):
 
 @pytest.mark.parametrize(
     ("seed", "dtype", "right", "wrong"),
-    [(253, dtypes.INT32, "floor_divide", "div"), (510, dtypes.FLOAT64, "remainder", "rem")],
+    [(253, dtypes.INT32, ops.FLOOR_DIVIDE, ops.DIV), (510, dtypes.FLOAT64, ops.REMAINDER, ops.REM)],
 )
 def test_a_planted_fault_is_found(seed, dtype, right, wrong):
     """The seeds are of programs that use the operation. They change with the generator."""

@@ -8,6 +8,7 @@ import numpy as np
 
 import tracejit
 from tests.fuzz.thresholds import FIXED, THRESHOLDS, shrunk
+from tracejit.kernels.ir.steps import Matmul
 
 ROOT = pathlib.Path(tracejit.__file__).parent
 PASSES = ("primitives", "transforms", "kernels", "lower_mlir", "gpu_nvptx")
@@ -37,7 +38,7 @@ def test_every_constant_of_the_compiler_is_listed():
 def test_a_small_product_is_tiled_only_while_shrunk():
     def is_tiled():
         (kernel,) = tracejit.explain(lambda x: x @ x, np.ones((5, 5))).kernels
-        return any(x.op == "product" for x in kernel.nodes)
+        return any(isinstance(x, Matmul) for x in kernel.nodes)
 
     assert not is_tiled()
     with shrunk():

@@ -227,10 +227,11 @@ FIXED = {
     "shapes of tiles": "SMALL_SIDE LINE ROWS OTHER_BYTES _ACCESS _DEPTH_BYTES _EPILOGUE_ROWS _TILE_ROWS "
     "_TILE_COLUMNS _GROUP_BYTES _STREAMED_DEPTH _CACHE_PER_STEP",
     "weights of costs, and prefetches": "_ACCESS_COST _HORIZONTAL_COST _AHEAD _AHEAD_BYTES _LINES",
-    "facts of arithmetic": "_UNDERFLOW _ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
+    "facts of arithmetic": "_EXACT_BOUND _UNDERFLOW _ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
     "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS _FUEL "
     "SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
     "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_FACTORS",
+    "how text is printed": "_REPR_DEPTH",
     "met only on several ranks": "COMBINED_BYTES _MAX_WAITING",
 }
 """The compiler's other integer constants, by the reason that they stay as they are."""

@@ -8,39 +8,56 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
+import enum
 import math
 from collections.abc import Collection, Sequence
 
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import walk
 from tracejit.kernels.ir.steps import (
+    Binder,
     Branch,
     Buffer,
     ForeignCall,
     Kernel,
+    Load,
     Loop,
     Step,
     StepBlock,
     Store,
+    StoreMode,
     all_steps,
     blocks_of,
     copy_kernel,
     load,
 )
-from tracejit.kernels.ir.substitution import BINDERS
 from tracejit.runtime.buffers import ALIGNMENT, POOLED_BYTES
+from tracejit.trace.errors import Source
 
 TINY_BYTES = 256
 """Inside a loop, a value up to this size is a local variable, which LLVM keeps in registers."""
 _PLACED_BY_SIZE = 256
 
 
+class Memory(enum.Enum):
+    ARGUMENT = enum.auto()
+    RESULT = enum.auto()
+    ARENA = enum.auto()
+    """The one allocation that a call's temporaries share."""
+    LOCAL = enum.auto()
+    """A variable on the stack."""
+    ROW = enum.auto()
+    """One row of an array that a scan reads or stacks. It moves with each step."""
+
+
 @dataclasses.dataclass(eq=False)
 class Storage:
+    """A piece of memory. Buffers share one when one of them takes over from another."""
+
     nbytes: int
-    kind: str
-    """"argument" or "result" (number `place`), "arena" (at offset `place`), "local", or "row" of a scan."""
+    kind: Memory
     place: int = 0
+    """The number of the argument or result, or the offset in the arena."""
     merged_into: Storage | None = None
 
 
@@ -71,7 +88,7 @@ class _Draft:
 def plan_buffers(block: StepBlock, donated: Collection[int] = ()) -> BufferPlan:
     planner = _Planner()
     for number, buffer in enumerate(block.inputs):
-        planner.storages[buffer] = Storage(buffer.nbytes, "argument", number)
+        planner.storages[buffer] = Storage(buffer.nbytes, Memory.ARGUMENT, number)
     spare = [block.inputs[number] for number in donated]
     draft = planner.plan(block, set(spare), False)
     destinations, reused = [], {}
@@ -80,12 +97,12 @@ def plan_buffers(block: StepBlock, donated: Collection[int] = ()) -> BufferPlan:
         own = [x for x in fitting if planner.storage(x) is planner.storage(output)]
         taken = next(iter(own or [x for x in fitting if planner.can_merge(draft, output, x)]), None)
         if taken is None:
-            taken = planner.fresh(output, "result", number)
+            taken = planner.fresh(output, Memory.RESULT, number)
         else:
             spare.remove(taken)
             reused[number] = planner.storage(taken).place
         destinations.append(taken)
-    planned = planner.settle(draft, destinations)[0]
+    planned = planner.settle(draft, destinations, ())[0]
     storages = {buffer: planner.storage(buffer) for buffer in planner.storages}
     lanes = [step for step in all_steps(planned) if isinstance(step, Loop) and step.is_parallel]
     lane_bytes = {loop: _pack(loop.body, storages, loop.body.inputs[: loop.consts]) for loop in lanes}
@@ -104,14 +121,14 @@ class _Planner:
             found = found.merged_into
         return found
 
-    def fresh(self, like: Buffer, kind: str, place: int = 0) -> Buffer:
+    def fresh(self, like: Buffer, kind: Memory, place: int = 0) -> Buffer:
         buffer = Buffer(like.size, like.dtype)
         self.storages[buffer] = Storage(buffer.nbytes, kind, place)
         return buffer
 
     def _temporary(self, buffer: Buffer, looping: bool) -> Storage:
         local = looping and buffer.nbytes <= TINY_BYTES
-        self.storages[buffer] = Storage(buffer.nbytes, "local" if local else "arena")
+        self.storages[buffer] = Storage(buffer.nbytes, Memory.LOCAL if local else Memory.ARENA)
         return self.storages[buffer]
 
     def plan(self, block: StepBlock, owned: set[Buffer], looping: bool) -> _Draft:
@@ -145,12 +162,14 @@ class _Planner:
             draft.touched[self.storage(buffer)] = len(draft.steps)
         draft.steps.append(step)
 
-    def _take_over(self, draft: _Draft, source: Buffer, target: Buffer, dies: bool, looping: bool) -> None:
+    def _take_over(
+        self, draft: _Draft, step: Step, source: Buffer, target: Buffer, dies: bool, looping: bool
+    ) -> None:
         """Make `target` hold what `source` does, in memory that may be overwritten."""
         if dies and source.size:
             self.storages[target] = self.storage(source)
         elif source.size:
-            self._append(draft, copy_kernel(source, target), looping)
+            self._append(draft, copy_kernel(source, target, step.sources), looping)
         else:
             self._temporary(target, looping)
 
@@ -159,7 +178,7 @@ class _Planner:
         assert initial
         if dies and initial in kernel.loaded:
             reads = [
-                x for x in walk([store.offset, store.guard]) if x.op == "load" and x.attribute is initial
+                x for x in walk([store.offset, store.guard]) if isinstance(x, Load) and x.buffer is initial
             ]
             dies = not reads and index.extent(store.axes) < initial.size
             if dies:  # the new values are computed from the old ones, so they wait until all are known
@@ -170,7 +189,7 @@ class _Planner:
                 )
                 self._append(draft, first, looping)
                 kernel = kernel.with_stores([dataclasses.replace(store, value=load(waiting, position))])
-        self._take_over(draft, initial, store.buffer, dies, looping)
+        self._take_over(draft, kernel, initial, store.buffer, dies, looping)
         self._append(draft, dataclasses.replace(kernel, initial=store.buffer), looping)
 
     def _foreign_call(self, draft: _Draft, call: ForeignCall, dying: set[Buffer], looping: bool) -> None:
@@ -178,12 +197,12 @@ class _Planner:
         for position, result in zip(call.written, call.results):
             given, operands[position] = operands[position], result
             dies = given in dying and sum(x is given for x in call.operands) == 1
-            self._take_over(draft, given, result, dies, looping)
+            self._take_over(draft, call, given, result, dies, looping)
         self._append(draft, dataclasses.replace(call, operands=operands), looping)
 
     def _bind(self, inputs: Sequence[Buffer], operands: Sequence[Buffer]) -> None:
         for inner, outer in zip(inputs, operands):
-            self.storages[inner] = self.storage(outer) if outer.size else Storage(0, "local")
+            self.storages[inner] = self.storage(outer) if outer.size else Storage(0, Memory.LOCAL)
 
     def _loop(self, draft: _Draft, loop: Loop, dying: set[Buffer]) -> None:
         consts, fixed = loop.consts, loop.consts + loop.carries
@@ -191,9 +210,11 @@ class _Planner:
         for initial, carry in zip(loop.operands[consts:fixed], carried):
             alone = sum(x is initial for x in loop.operands) == 1
             in_registers = initial.nbytes > TINY_BYTES or (
-                initial.size and self.storage(initial).kind == "local"
+                initial.size and self.storage(initial).kind is Memory.LOCAL
             )
-            self._take_over(draft, initial, carry, initial in dying and alone and bool(in_registers), True)
+            self._take_over(
+                draft, loop, initial, carry, initial in dying and alone and bool(in_registers), True
+            )
         operands = [*loop.operands[:consts], *carried, *loop.operands[fixed:]]
         outer_lanes, self.in_lanes = self.in_lanes, self.in_lanes or loop.in_lanes
         test = None
@@ -203,10 +224,12 @@ class _Planner:
             test = StepBlock(planned.inputs, planned.steps, planned.outputs)
         self._bind(loop.body.inputs, operands[:fixed])
         for row in loop.body.inputs[fixed:]:
-            self.storages[row] = Storage(row.nbytes, "row")
+            self.storages[row] = Storage(row.nbytes, Memory.ROW)
         inner = self.plan(loop.body, set(loop.body.inputs[consts:fixed]), True)
-        rows = [self.fresh(y, "row") for y in loop.body.outputs[loop.carries :]]
-        body, swaps = self.settle(inner, [*carried, *rows], 0 if self.in_lanes else loop.carries)
+        rows = [self.fresh(y, Memory.ROW) for y in loop.body.outputs[loop.carries :]]
+        body, swaps = self.settle(
+            inner, [*carried, *rows], loop.sources, 0 if self.in_lanes else loop.carries
+        )
         self.in_lanes = outer_lanes
         planned_loop = dataclasses.replace(loop, operands=operands, body=body, test=test, swaps=swaps)
         self._append(draft, planned_loop, False)
@@ -227,15 +250,17 @@ class _Planner:
                 self.storages[result] = shared
             else:
                 draft.born[self._temporary(result, looping)] = len(draft.steps)
-        blocks = [self.settle(inner, branch.results)[0] for inner in drafts]
+        blocks = [self.settle(inner, branch.results, branch.sources)[0] for inner in drafts]
         self._append(draft, dataclasses.replace(branch, blocks=blocks), looping)
 
     def can_merge(self, draft: _Draft, output: Buffer, destination: Buffer) -> bool:
         """Whether an output can be computed in the destination's memory from the start."""
         source, target = self.storage(output), self.storage(destination)
-        if source not in draft.born or (source.kind == "local" and target.kind != "local"):
+        if source not in draft.born or (source.kind is Memory.LOCAL and target.kind is not Memory.LOCAL):
             return False
-        if self.in_lanes and target.kind == "row":  # two vectors of lanes may overlap, and both write a row
+        if (
+            self.in_lanes and target.kind is Memory.ROW
+        ):  # two vectors of lanes may overlap, and both write a row
             return False
         born, last = draft.born[source], draft.touched.get(target, -1)
         return last < born or (last == born and self._is_pointwise(draft.steps[born], source, target))
@@ -243,12 +268,12 @@ class _Planner:
     def _is_pointwise(self, step: Step, source: Storage, target: Storage) -> bool:
         """Whether a step reads each element of `target` only to write the same element of `source`."""
         if not isinstance(step, Kernel) or any(
-            s.mode != "write" or s.axes != step.stores[0].axes for s in step.stores
+            s.mode is not StoreMode.WRITE or s.axes != step.stores[0].axes for s in step.stores
         ):
             return False
         stores = [store for store in step.stores if self.storage(store.buffer) is source]
-        bodies = walk(arg for x in step.nodes if x.op in BINDERS for arg in x.args)
-        loads = [x for x in step.nodes if x.op == "load" and self.storage(x.attribute) is target]
+        bodies = walk(arg for x in step.nodes if isinstance(x, Binder) for arg in x.args)
+        loads = [x for x in step.nodes if isinstance(x, Load) and self.storage(x.buffer) is target]
         if any(self.storage(buffer) is target for buffer in step.results) or not set(loads).isdisjoint(
             bodies
         ):
@@ -257,7 +282,7 @@ class _Planner:
         return not stores[0].axes or (len(stores) == 1 and all(x.args[0] is stores[0].offset for x in loads))
 
     def settle(
-        self, draft: _Draft, destinations: Sequence[Buffer], swappable: int = 0
+        self, draft: _Draft, destinations: Sequence[Buffer], sources: tuple[Source, ...], swappable: int = 0
     ) -> tuple[StepBlock, list[tuple[Buffer, Buffer]]]:
         """Put each output in its destination. The first `swappable` may trade places with it instead."""
         moves, swaps = [], []
@@ -268,7 +293,11 @@ class _Planner:
             if self.can_merge(draft, output, destination):
                 source.merged_into = target
                 draft.touched[target] = math.inf
-            elif number < swappable and source.kind == "arena" and draft.born.pop(source, None) is not None:
+            elif (
+                number < swappable
+                and source.kind is Memory.ARENA
+                and draft.born.pop(source, None) is not None
+            ):
                 swaps.append((destination, output))
             else:
                 moves.append((output, destination))
@@ -276,22 +305,22 @@ class _Planner:
         overwritten = {self.storage(destination) for _, destination in moves}
         for number, (output, destination) in enumerate(moves):
             if self.storage(output) in overwritten:
-                saved = self.fresh(output, "local" if output.nbytes <= TINY_BYTES else "arena")
-                draft.steps.append(copy_kernel(output, saved))
+                saved = self.fresh(output, Memory.LOCAL if output.nbytes <= TINY_BYTES else Memory.ARENA)
+                draft.steps.append(copy_kernel(output, saved, sources))
                 moves[number] = (saved, destination)
-        steps = draft.steps + [copy_kernel(*move) for move in moves]
+        steps = draft.steps + [copy_kernel(*move, sources) for move in moves]
         return StepBlock(draft.inputs, steps, destinations), swaps
 
 
 def _lifetimes(
-    block: StepBlock, storages: dict[Buffer, Storage], kind: str = "arena"
+    block: StepBlock, storages: dict[Buffer, Storage], kind: Memory = Memory.ARENA
 ) -> dict[Storage, list[int]]:
     spans: dict[Storage, list[int]] = {}
     clock = 0
 
     def touch(buffers: Sequence[Buffer]) -> None:
         for buffer in buffers:
-            if buffer.size and storages[buffer].kind == kind:
+            if buffer.size and storages[buffer].kind is kind:
                 spans.setdefault(storages[buffer], [clock, clock])[1] = clock
 
     def visit(steps: Sequence[Step]) -> None:
@@ -313,7 +342,9 @@ def _lifetimes(
 def _borrow_results(block: StepBlock, storages: dict[Buffer, Storage]) -> None:
     """Until a large result is written, its memory holds a temporary: the longest-lived of those that fit."""
     results = [
-        (x, span[0]) for x, span in _lifetimes(block, storages, "result").items() if x.nbytes >= POOLED_BYTES
+        (x, span[0])
+        for x, span in _lifetimes(block, storages, Memory.RESULT).items()
+        if x.nbytes >= POOLED_BYTES
     ]
     temporaries = (
         [item for item in _lifetimes(block, storages).items() if item[0].nbytes >= POOLED_BYTES]
@@ -328,7 +359,7 @@ def _borrow_results(block: StepBlock, storages: dict[Buffer, Storage]) -> None:
         ]
         if fitting:
             guest = temporaries.pop(max(fitting)[1])[0]
-            guest.kind, guest.place = "result", result.place
+            guest.kind, guest.place = Memory.RESULT, result.place
 
 
 def _pack(block: StepBlock, storages: dict[Buffer, Storage], outside: Sequence[Buffer]) -> int:

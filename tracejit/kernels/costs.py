@@ -4,37 +4,29 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+from typing import Any
 
+from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.index import extent
-from tracejit.kernels.ir.steps import Buffer, Kernel
-from tracejit.kernels.ir.substitution import BINDERS
-from tracejit.kernels.math import COSTS
+from tracejit.kernels.ir.steps import Binder, Buffer, Kernel, Load
+from tracejit.kernels.math import OPERATIONS
 from tracejit.primitives import indexing, views
 from tracejit.primitives.products import dot_general
 from tracejit.trace.dtypes import FLOATING
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.primitive import Primitive
 
 SHORT_AXIS = 4
 """Loops of up to this many steps are unrolled."""
 CHEAP = 10
 
-_COSTS = {
-    **COSTS,
-    "div": 4,
-    "sqrt": 5,
-    "convert": 1,
-    "max": 2,
-    "min": 2,
-    "abs": 1,
-    "fma": 1,
-    "add": 1,
-    "mul": 1,
-}
-_FREE = dict.fromkeys(("constant", "axis", "bitcast", "affine"), 0)
+_NOT_ARITHMETIC = frozenset({ops.CONSTANT, ops.AXIS, ops.BITCAST, ops.SELECT, ops.CONVERT})
 
 
-def operation_cost(name: str) -> int:
-    return _FREE.get(name, _COSTS.get(name, 1))
+def primitive_cost(primitive: Primitive[Any]) -> int:
+    """The instructions for one element of an element-wise primitive. Any other counts as one."""
+    op = OPERATIONS.get(primitive.name)
+    return op.cost if op else 1
 
 
 def traffic(kernel: Kernel) -> tuple[int, int]:
@@ -42,15 +34,15 @@ def traffic(kernel: Kernel) -> tuple[int, int]:
     flops = 0
     touched: collections.Counter[Buffer] = collections.Counter()
     for x in kernel.nodes:
-        if x.op == "load":
-            touched[x.attribute] += extent(x.axes)
-        elif x.dtype in FLOATING and x.op in BINDERS:
-            flops += extent(x.axes.union(x.attribute[1])) * len(x.args)
-        elif x.dtype in FLOATING and x.op not in (*_FREE, "select", "convert"):
-            flops += extent(x.axes) * (2 if x.op == "fma" else 1)
+        if isinstance(x, Load):
+            touched[x.buffer] += extent(x.axes)
+        elif x.dtype in FLOATING and isinstance(x, Binder):
+            flops += extent(x.axes.union(x.over)) * len(x.args)
+        elif x.dtype in FLOATING and x.op not in _NOT_ARITHMETIC:
+            flops += extent(x.axes) * (2 if x.op is ops.FMA else 1)
     for store in kernel.stores:
         touched[store.buffer] += extent(store.axes)
-        flops += extent(store.axes) * (store.buffer.dtype in FLOATING and store.combine != "set")
+        flops += extent(store.axes) * (store.buffer.dtype in FLOATING and store.combine is not ops.SET)
     return flops, sum(min(count, buffer.size) * buffer.dtype.itemsize for buffer, count in touched.items())
 
 
@@ -113,4 +105,4 @@ def _own_cost(equation: Equation) -> int:
         return CHEAP + 1
     if equation.primitive in (views.concatenate, views.pad, indexing.gather):
         return len(equation.inputs)
-    return 0 if family == "view" else max(operation_cost(equation.primitive.name), 1)
+    return 0 if family == "view" else max(primitive_cost(equation.primitive), 1)

@@ -9,8 +9,10 @@ import itertools
 from collections.abc import Sequence
 
 from tracejit.kernels.buffers import BufferPlan, Storage
-from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
-from tracejit.kernels.ir.index import extent
+from tracejit.kernels.ir import ops
+from tracejit.kernels.ir.expression import BOOL, INDEX, Constant, Expr
+from tracejit.kernels.ir.index import extent, name_of
+from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.ir.steps import (
     Branch,
     Buffer,
@@ -18,44 +20,56 @@ from tracejit.kernels.ir.steps import (
     ForeignCall,
     HostCall,
     Kernel,
+    Load,
     Loop,
+    Reduce,
     StepBlock,
     Store,
+    StoreMode,
 )
 from tracejit.primitives.higher_order.callbacks import Raiser
 from tracejit.trace.ir.drawing import argument_nodes, loop_title, result_nodes
 from tracejit.trace.ir.program import Program
 from tracejit.trace.pictures.graphs import Graph, Group, Node, call_text, kind_of
 
-_REDUCTIONS = {"add": "reduce_sum", "mul": "reduce_prod"}
-_INDEX_FORMS = {"affine": "add", "index_div": "floor_divide", "index_mod": "remainder", "cast": "convert"}
+_REDUCTIONS = {ops.ADD: "reduce_sum", ops.MUL: "reduce_prod"}
+_SHOWN_AS = {
+    ops.LOAD: "gather",
+    ops.MATMUL: "dot_general",
+    ops.AFFINE: "add",
+    ops.INDEX_DIV: "floor_divide",
+    ops.INDEX_MOD: "remainder",
+    ops.CAST: "convert",
+}
+"""Users know the primitives' names, and not the kernel IR's."""
 
 
-def _reduction(combine: str) -> str:
+def _reduction(combine: Op) -> str:
     return _REDUCTIONS.get(combine, f"reduce_{combine}")
 
 
 def _type(x: Expr) -> str:
     """The dtype, and the sizes of the loops over which the value varies."""
-    axes = sorted(x.axes, key=lambda axis: str(axis.attribute[0]).zfill(4))
+    axes = sorted(x.axes, key=lambda axis: str(name_of(axis)).zfill(4))
     return f"{x.dtype}[{','.join(str(axis.size) for axis in axes)}]"
 
 
 def _constant(x: Expr) -> str | None:
-    return str(x.dtype.type(x.value)) if x.op == "constant" else None
+    return str(x.dtype.type(x.value)) if isinstance(x, Constant) else None
 
 
 def _computed(kernel: Kernel) -> set[Expr]:
     """The expressions that deserve a node: those on the way to a stored value, but not to an address."""
     from_data: set[Expr] = set()
     for x in kernel.nodes:
-        if x.op == "load" or not from_data.isdisjoint(x.args):
+        if isinstance(x, Load) or not from_data.isdisjoint(x.args):
             from_data.add(x)
-    wanted, shown = {store.value for store in kernel.stores}, set()
+    wanted = {store.value for store in kernel.stores}
+    shown: set[Expr] = set()
     for x in reversed(kernel.nodes):
-        if x not in wanted or x.op == "constant":
+        if x not in wanted or isinstance(x, Constant):
             continue
-        if x.op == "load":
+        if isinstance(x, Load):
             shown.update([x] if x.args[0] in from_data else [])
         elif x in from_data or x.dtype not in (BOOL, INDEX):
             shown.add(x)
@@ -64,18 +78,20 @@ def _computed(kernel: Kernel) -> set[Expr]:
 
 
 def _operation(x: Expr) -> Node:
-    if x.op == "reduce":
-        return Node("reduction", _reduction(x.attribute[0]), _type(x))
-    name = {"load": "gather", "product": "dot_general", **_INDEX_FORMS}.get(x.op, x.op)
-    title = name if x.op == "load" else call_text(name, list(map(_constant, x.args)))
+    if isinstance(x, Reduce):
+        return Node("reduction", _reduction(x.combine), _type(x))
+    name = _SHOWN_AS.get(x.op, x.op.name)
+    title = name if isinstance(x, Load) else call_text(name, list(map(_constant, x.args)))
     return Node(kind_of(name, "elementwise"), title, _type(x))
 
 
 def _storing(store: Store) -> Node:
-    if store.mode == "write":
+    if store.mode is StoreMode.WRITE:
         value = _constant(store.value)
         return Node("view", f"fill({value})" if value else "copy", repr(store.buffer))
-    name = {"accumulate": _reduction(store.combine), "running": "cumulative", "update": "scatter"}[store.mode]
+    name = {StoreMode.RUNNING: "cumulative", StoreMode.UPDATE: "scatter"}.get(
+        store.mode, _reduction(store.combine)
+    )
     return Node(kind_of(name, "reduction"), name, repr(store.buffer))
 
 
@@ -113,16 +129,16 @@ class _Drawing:
         origins: dict[Expr, list[Node]] = {}
         for x in kernel.nodes:
             found = [node for arg in x.args for node in origins[arg]]
-            found += self.read([x.attribute]) if x.op == "load" else []
+            found += self.read([x.buffer]) if isinstance(x, Load) else []
             origins[x] = (
                 [self.graph.add(group, _operation(x), found)] if x in shown else [*dict.fromkeys(found)]
             )
         for store in kernel.stores:
             nodes = origins[store.value]
-            if store.mode != "write" or store.value not in shown:
-                earlier = self.read([store.buffer]) if store.mode == "update" else []
+            if store.mode is not StoreMode.WRITE or store.value not in shown:
+                earlier = self.read([store.buffer]) if store.mode is StoreMode.UPDATE else []
                 nodes = [self.graph.add(group, _storing(store), [*earlier, *origins[store.offset], *nodes])]
-            is_part = store.mode == "write" and extent(store.axes) < store.buffer.size
+            is_part = store.mode is StoreMode.WRITE and extent(store.axes) < store.buffer.size
             parts[store.buffer] = [*parts.get(store.buffer, ()), *nodes] if is_part else nodes
         for buffer in kernel.results:
             self.write([buffer], parts[buffer])

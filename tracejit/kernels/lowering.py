@@ -7,10 +7,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from tracejit.kernels.ir import expression, index
+from tracejit.kernels.ir import expression, index, ops
 from tracejit.kernels.ir.expression import TRUE, Expr, constant, select
 from tracejit.kernels.ir.index import ZERO, Index
+from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.ir.steps import stored_dtype
+from tracejit.kernels.math import OPERATIONS
 from tracejit.primitives import reductions, views
 from tracejit.primitives.products import dot_general, free_axes
 from tracejit.primitives.windows import windows
@@ -42,7 +44,7 @@ def elementwise_value(equation: Equation, rsqrt: Combine | None, *args: Expr) ->
     if name == "fma":
         (x, y, z), (product_sign, term_sign) = args, equation.params["signs"]
         return expression.fma(x if product_sign > 0 else -x, y, z if term_sign > 0 else -z)
-    return index.arithmetic(name, args)
+    return index.arithmetic(OPERATIONS[name], args)
 
 
 def _same(value: Expr) -> Expr:
@@ -118,7 +120,7 @@ def _reshaped(at: Index, shape: Shape, source_shape: Shape) -> Index:
 class Contraction:
     """A reduction or a product, as a loop nest over `shape` of which the `reduced` axes are combined."""
 
-    combine: str
+    combine: Op
     shape: Shape
     reduced: tuple[int, ...]
     kept: tuple[int, ...]
@@ -143,7 +145,7 @@ def contraction_of(equation: Equation) -> Contraction | None:
     if equation.primitive in reductions.COMBINERS:
         (x,), axes = equation.inputs, tuple(sorted(equation.params["axes"]))
         everything = tuple(range(x.type.ndim))
-        combine = reductions.COMBINERS[equation.primitive]
+        combine = ops.BY_NAME[reductions.COMBINERS[equation.primitive]]
         return Contraction(
             combine, x.type.shape, axes, views.other_axes(x.type.ndim, axes), ((x, everything),)
         )
@@ -158,7 +160,7 @@ def contraction_of(equation: Equation) -> Contraction | None:
     places[minor] = dict(zip(contract[minor] + batch[minor], contract[major] + batch[major]))
     places[minor].update((axis, large.ndim + n) for n, axis in enumerate(free[minor]))
     return Contraction(
-        "add",
+        ops.ADD,
         large.shape + tuple(small.shape[axis] for axis in free[minor]),
         tuple(sorted(contract[major])),
         tuple([places[0][axis] for axis in batch[0] + free[0]] + [places[1][axis] for axis in free[1]]),

@@ -11,9 +11,9 @@ import tracejit.numpy as tnp
 from tracejit import debug, debug_mode, grad, io_callback, jit, lax, random, vmap
 from tracejit.errors import CompilerError, StaleTraceError
 from tracejit.kernels import buffers
+from tracejit.kernels.buffers import Memory
 from tracejit.kernels.fusion import driver
 from tracejit.kernels.ir import index
-from tracejit.kernels.ir.expression import node
 from tracejit.kernels.prepare import decompose
 from tracejit.primitives import elementwise
 from tracejit.trace.ir.program import Equation, Program, Var
@@ -96,7 +96,7 @@ def test_a_pass_that_makes_malformed_ir(monkeypatch, device):
 
 @pytest.mark.parametrize("function", [model, looped])
 def test_a_kernel_with_wrong_values(monkeypatch, device, function):
-    square = lambda v: node("mul", v.dtype, (v, v))
+    square = lambda v: v * v
     plant_in_kernels(monkeypatch, lambda store: dataclasses.replace(store, value=square(store.value)))
     message = report(function)
     assert re.search(r"the kernel float32\[200\] = .*sin", message)
@@ -126,7 +126,7 @@ def test_a_buffer_plan_that_overlaps_live_values(monkeypatch, device):
     def faulty(block, storages, outside):
         total = pack(block, storages, outside)
         for storage in storages.values():
-            storage.place *= storage.kind != "arena"
+            storage.place *= storage.kind is not Memory.ARENA
         return total
 
     monkeypatch.setattr(buffers, "_pack", faulty)

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import tracejit
-from tracejit.kernels.ir import expression
-from tracejit.kernels.math import COSTS, expand
+from tracejit.kernels.ir import expression, ops
+from tracejit.kernels.ir.expression import Lookup
+from tracejit.kernels.ir.steps import Buffer, load
+from tracejit.kernels.math import OPERATIONS, expand
 from tracejit.primitives import elementwise
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
@@ -179,24 +181,24 @@ def test_bool_operations():
 
 
 def variable(dtype):
-    return expression.node("load", np.dtype(dtype), (), "variable")
+    return load(Buffer(1, np.dtype(dtype)), expression.constant(0, np.int64))
 
 
 def test_basic_and_structural_nodes_are_left_alone():
     x, i, half = variable("f4"), variable("i4"), variable("f2")
-    nodes = [x, half, x + x, x / x, abs(x), x < x, expression.fma(x, x, x), expression.apply("max", i, i)]
+    nodes = [x, half, x + x, x / x, abs(x), x < x, expression.fma(x, x, x), expression.apply(ops.MAX, i, i)]
     nodes += [expression.constant(1, "f2"), expression.select(x < x, half, 0), expression.bitcast(half, "u2")]
     assert [expand(node) for node in nodes] == [None] * len(nodes)
 
 
 def test_constants_make_guards_vanish():
     x, i = variable("f4"), variable("i4")
-    assert expand(expression.apply("max", x, 0)) is expression.select(x < 0, 0, x)
-    assert expand(expression.apply("shift_left", i, 3)) is i << 3
-    assert expand(expression.apply("shift_right", i, 3)) is i >> 3
-    assert expand(expression.apply("floor_divide", i, 8)) is i >> 3
-    assert expand(expression.apply("div", i, 7)) is expression.apply("raw_div", i, 7)
-    assert expand(expression.apply("pow", i, 3)) is i * (i * i)
+    assert expand(expression.apply(ops.MAX, x, 0)) is expression.select(x < 0, 0, x)
+    assert expand(expression.apply(ops.SHIFT_LEFT, i, 3)) is i << 3
+    assert expand(expression.apply(ops.SHIFT_RIGHT, i, 3)) is i >> 3
+    assert expand(expression.apply(ops.FLOOR_DIVIDE, i, 8)) is i >> 3
+    assert expand(expression.apply(ops.DIV, i, 7)) is expression.apply(ops.RAW_DIV, i, 7)
+    assert expand(expression.apply(ops.POW, i, 3)) is i * (i * i)
 
 
 def usual_path(expr):
@@ -206,8 +208,8 @@ def usual_path(expr):
         node = pending.pop()
         if node not in seen:
             seen.add(node)
-            pending += node.args[::2] if node.op == "unlikely" else node.args
-    return [node for node in seen if node.op not in ("constant", "load", "bitcast")]
+            pending += node.args[::2] if node.op is ops.UNLIKELY else node.args
+    return [node for node in seen if node.op not in (ops.CONSTANT, ops.LOAD, ops.BITCAST)]
 
 
 @pytest.mark.parametrize(
@@ -227,16 +229,16 @@ def usual_path(expr):
     ],
 )
 def test_the_usual_path_costs_what_fusion_is_told(name):
-    nodes = usual_path(expand(expression.apply(name, variable("f4"))))
-    assert not any(node.op == "lookup" for node in nodes)
+    nodes = usual_path(expand(expression.apply(OPERATIONS[name], variable("f4"))))
+    assert not any(isinstance(node, Lookup) for node in nodes)
     # A comparison and its select are one instruction when they make a minimum or a maximum.
-    assert len([node for node in nodes if node.op != "select"]) <= COSTS[name] + 2
+    assert len([node for node in nodes if node.op is not ops.SELECT]) <= OPERATIONS[name].cost + 2
 
 
 @pytest.mark.parametrize(("name", "slope"), [("tanh", "sech_squared"), ("logistic", "logistic_slope")])
 def test_a_slope_shares_the_exponential_of_its_function(name, slope):
     x = variable("f4")
-    value, both = (set(usual_path(expand(expression.apply(op, x)))) for op in (name, slope))
+    value, both = (set(usual_path(expand(expression.apply(OPERATIONS[op], x)))) for op in (name, slope))
     assert len(both - value) <= 12
 
 

@@ -10,7 +10,8 @@ import tracejit
 import tracejit.numpy as tnp
 from tracejit import grad, jit, lax, ops, vmap
 from tracejit.kernels.ir import index
-from tracejit.kernels.ir.steps import Buffer, Kernel, Store, load, reduce
+from tracejit.kernels.ir.ops import ADD
+from tracejit.kernels.ir.steps import Buffer, Kernel, Store, StoreMode, load, reduce
 from tracejit.lower_mlir.cpu.scheduling.tasks import schedule
 from tracejit.runtime.native.target import current_target
 from tracejit.trace.dtypes import FLOAT64
@@ -98,8 +99,8 @@ def test_the_bits_do_not_depend_on_threads(dtype):
 
 def test_updates_stay_in_order_beside_a_reduction_that_ignores_their_position():
     position, column, term = index.axis(0, 64), index.axis(1, 2), index.axis(2, 3)
-    total = reduce("add", (term,), load(Buffer(6, FLOAT64), index.flatten([column, term], (2, 3))))
+    total = reduce(ADD, (term,), load(Buffer(6, FLOAT64), index.flatten([column, term], (2, 3))))
     value = load(Buffer(64, FLOAT64), position) + total
-    store = Store(Buffer(2, FLOAT64), column, value, (position, column), "update", "add")
+    store = Store(Buffer(2, FLOAT64), column, value, (position, column), StoreMode.UPDATE, ADD)
     rows = schedule(Kernel((store,), ordered=(position,)), current_target()).rows
     assert rows.axes[:1] == (position,) and rows.vector is not position

@@ -16,9 +16,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tracejit.gpu_nvptx.codegen.attention_tiles import LINE, OWN, Dots, Mixture, Stack, Team
 from tracejit.gpu_nvptx.codegen.builder import BLOCK, GpuCode, Grid, Pointers
-from tracejit.kernels.ir import index
+from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import FALSE, TRUE, Expr, apply, cast, equal, fma, select, unequal
 from tracejit.kernels.ir.steps import Buffer, CustomKernel, load
+from tracejit.kernels.math import OPERATIONS
 from tracejit.lower_mlir.builder import INT32, Cell
 
 _SUM_BYTES = 1024
@@ -178,10 +179,10 @@ class _Forward(_Walk):
             powers, decays = [], []
             for row, peak, total in zip(scores, peaks, totals):
                 before = team.read(peak)
-                higher = team.across_line("max", [before, *row])
+                higher = team.across_line(ops.MAX, [before, *row])
                 shift = select(equal(higher, -math.inf), 0, higher)
-                powers.append([apply("exp", x - shift) for x in row])
-                decays.append(apply("exp", before - shift))
+                powers.append([apply(OPERATIONS["exp"], x - shift) for x in row])
+                decays.append(apply(OPERATIONS["exp"], before - shift))
                 added = functools.reduce(operator.add, powers[-1])
                 total.set(team.code, team.value(fma(team.read(total), decays[-1], added)))
                 peak.set(team.code, team.value(higher))
@@ -189,7 +190,7 @@ class _Forward(_Walk):
             mixed.add(powers)
         highest = list(map(team.read, peaks))
         sums = [
-            select(equal(peak, -math.inf), math.nan, team.across_line("add", [team.read(total)]))
+            select(equal(peak, -math.inf), math.nan, team.across_line(ops.ADD, [team.read(total)]))
             for peak, total in zip(highest, totals)
         ]
         mixed.scale("div", sums)
@@ -208,7 +209,7 @@ class _Backward(_Walk):
     def weights(self) -> Tile:
         def weight(score: Expr, query: Expr, real: Expr) -> Expr:
             peak, total = (_element(x, self.of_query(query)) for x in (self.peak, self.total))
-            return select(real, apply("exp", score - peak) * (1 / total), 0)
+            return select(real, apply(OPERATIONS["exp"], score - peak) * (1 / total), 0)
 
         return _each(weight, self.scores(), self.queries, self.real)
 
@@ -239,7 +240,7 @@ class _ByQueries(_Backward):
                     offset = index.affine([(self.of_query(row), size), (index.clamp(column, size - 1), 1)])
                     x, y = (_element(stack.source, offset) for stack in (self.result, self.cotangent))
                     cell.set(team.code, team.value(fma(x, y, team.read(cell))))
-        return [team.across_line("add", [team.read(cell)]) for cell in sums]
+        return [team.across_line(ops.ADD, [team.read(cell)]) for cell in sums]
 
     def run(self) -> None:
         team, overlaps = self.team, self._overlaps()

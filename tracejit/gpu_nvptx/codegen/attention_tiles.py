@@ -16,8 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tracejit.gpu_nvptx.codegen.builder import BLOCK, WARP, GpuCode, Pointers
-from tracejit.kernels.ir import index
-from tracejit.kernels.ir.expression import TRUE, Expr, node
+from tracejit.kernels.ir import index, ops
+from tracejit.kernels.ir.expression import TRUE, Expr
+from tracejit.kernels.ir.index import LoopAxis
+from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.ir.steps import Buffer
 from tracejit.lower_mlir.builder import INT32, Cell, Code, Value, padded
 from tracejit.lower_mlir.emitters.expressions import Evaluator, Scope
@@ -89,7 +91,7 @@ class Team:
 
     def given(self, x: Value) -> Expr:
         """A scalar, for use in expressions."""
-        leaf = node("axis", x.dtype, (), (f"given{next(self._names)}", 0))
+        leaf = LoopAxis.intern(ops.AXIS, x.dtype, (), (f"given{next(self._names)}", 0))
         self.scope.bind(leaf, x)
         return leaf
 
@@ -126,13 +128,13 @@ class Team:
                 scope.bind(axis, position)
             yield
 
-    def _combined(self, how: str, x: Value, threads: int) -> Value:
+    def _combined(self, how: Op, x: Value, threads: int) -> Value:
         while threads > 1:
             threads //= 2
             x = self.code.combine(how, x, self.code.exchange(x, threads))
         return x
 
-    def across_line(self, how: str, terms: Sequence[Expr]) -> Expr:
+    def across_line(self, how: Op, terms: Sequence[Expr]) -> Expr:
         """The terms of all threads in a line, combined."""
         total, *others = map(self.value, terms)
         for other in others:
@@ -143,11 +145,11 @@ class Team:
         """Whether a condition holds in any thread of the block."""
         code, warps = self.code, BLOCK // WARP
         warp, lane = index.unflatten(self.thread, (warps, WARP))
-        found = self._combined("or", code.cast(self.value(condition), INT32), WARP)
+        found = self._combined(ops.OR, code.cast(self.value(condition), INT32), WARP)
         with self.when(lane < 1):
             self.code.store(found, self.code.address(self.slabs, self.value(warp), INT32))
         code.barrier()
-        found = code.across_lanes("or", code.load(self.slabs, INT32, warps, alignment=_ACCESS), 0)
+        found = code.across_lanes(ops.OR, code.load(self.slabs, INT32, warps, alignment=_ACCESS), 0)
         code.barrier()
         return self.given(code.apply("ne", found, 0))
 

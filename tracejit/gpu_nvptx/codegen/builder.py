@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import BOOL, INDEX
+from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.ir.steps import Buffer
 from tracejit.lower_mlir.builder import FLOATS, INT32, POINTER, Cell, Code, Function, Value, table_definitions
 
@@ -73,12 +75,12 @@ class GpuCode(Code):
         self.lines.append(f"{name}:2 = gpu.shuffle xor {x.name}, {', '.join(operands)} : {x.type}")
         return x._replace(name=f"{name}#0")
 
-    def atomically(self, how: str, address: str, x: Value) -> Value:
+    def atomically(self, how: Op, address: str, x: Value) -> Value:
         """Combine `x` into memory. Returns what was there."""
         if x.dtype in FLOATS:
-            name = {"add": "fadd", "max": "fmaximum", "min": "fminimum"}[how]
+            name = {ops.ADD: "fadd", ops.MAX: "fmaximum", ops.MIN: "fminimum"}[how]
         else:
-            name = f"u{how}" if x.dtype.kind == "u" and how != "add" else how
+            name = f"u{how}" if x.dtype.kind == "u" and how is not ops.ADD else how.name
         old = self.assign(
             f'llvm.atomicrmw {name} {address}, {x.name} syncscope("device") monotonic : {POINTER}, {x.type}'
         )

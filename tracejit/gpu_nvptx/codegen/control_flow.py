@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from tracejit.gpu_nvptx.codegen.builder import WARP, GpuCode, Grid, Pointers
 from tracejit.gpu_nvptx.codegen.thread_groups import GroupWriter
 from tracejit.gpu_nvptx.driver.host_program import NO_FAILURE, record_offsets
-from tracejit.kernels.buffers import BufferPlan, Storage
-from tracejit.kernels.ir import index
+from tracejit.kernels.buffers import BufferPlan, Memory, Storage
+from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import BOOL, INDEX
 from tracejit.kernels.ir.steps import (
     Branch,
@@ -79,7 +79,7 @@ class _Thread(ControlWriter):
         storage = self.plan.storages[buffer]
         if storage in self.pointers:
             return self.pointers[storage]()
-        if storage.kind == "local":
+        if storage.kind is Memory.LOCAL:
             self.view(buffer, self.code.local(storage.nbytes))
             return self.pointer(buffer)
         return self.code.address(self.scratch, storage.place) if self.scratch else self.outside(buffer)
@@ -116,7 +116,7 @@ class _Thread(ControlWriter):
                 call.operands[1:], record_offsets([x.nbytes for x in call.operands[1:]])
             ):
                 self.copy(buffer, self.pointer(buffer), code.address(record, offset))
-            code.atomically("min", self.outside("failure"), self.lane)
+            code.atomically(ops.MIN, self.outside("failure"), self.lane)
             self.jump_unless(code.constant(False, BOOL), self.exit)
         return 0
 
@@ -139,7 +139,7 @@ def single_thread_grid(
         def held(buffers: Sequence[Buffer]) -> list[Buffer]:
             """Those that the thread keeps in registers, and that the kernels around it keep in memory."""
             by_storage: dict[Storage, Buffer] = {plan.storages[x]: x for x in buffers if x.size}
-            return [x for storage, x in by_storage.items() if storage.kind == "local"]
+            return [x for storage, x in by_storage.items() if storage.kind is Memory.LOCAL]
 
         for buffer in held(step.operands):
             thread.copy(buffer, pointer(buffer), thread.pointer(buffer))

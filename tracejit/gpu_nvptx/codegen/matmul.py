@@ -15,9 +15,10 @@ import numpy as np
 from tracejit.gpu_nvptx.codegen.builder import BLOCK, GpuCode, Grid, Pointers
 from tracejit.gpu_nvptx.codegen.matmul_tiles import Multiplier, choose_multiplier
 from tracejit.gpu_nvptx.codegen.thread_groups import GroupWriter, elements_per_thread
-from tracejit.kernels.ir import index, steps
-from tracejit.kernels.ir.expression import INDEX, TRUE, Expr, constant, walk
-from tracejit.kernels.ir.steps import Buffer, Kernel
+from tracejit.kernels.ir import index, ops, steps
+from tracejit.kernels.ir.expression import INDEX, TRUE, Constant, Expr, constant, walk
+from tracejit.kernels.ir.index import Affine
+from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Matmul
 from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.matrices import MatmulView, in_memory_order
 from tracejit.kernels.loops.nests import Nest
@@ -33,12 +34,16 @@ class _Fetcher(Evaluator):
     """For operands whose offsets are worked out anew for each slab, as a convolution's are."""
 
     def _compute(self, scope: Scope, expr: Expr) -> Value:
-        if expr.op != "affine" or scope.width_of(expr) or not -(2**31) <= expr.low <= expr.high < 2**31:
+        if (
+            not isinstance(expr, Affine)
+            or scope.width_of(expr)
+            or not -(2**31) <= expr.low <= expr.high < 2**31
+        ):
             return super()._compute(scope, expr)
         code, (terms, shift) = scope.code, index.terms_of(expr)
 
         def narrow(x: Expr) -> Value:
-            return self.value(scope, x) if x.op == "constant" else code.cast(self.value(scope, x), INT32)
+            return self.value(scope, x) if isinstance(x, Constant) else code.cast(self.value(scope, x), INT32)
 
         total = narrow(constant(shift, INT32))
         for x, multiple in terms.items():  # a term may wrap, since the sum fits
@@ -97,7 +102,7 @@ class _Product(MatmulView):
                 min(axis.size * x.dtype.itemsize / _SECTOR_BYTES, 1) / abs(stride)
                 for operand, axis in ways
                 for x in walk([operand])
-                if x.op == "load" and (stride := index.stride_along(x.args[0], axis))
+                if isinstance(x, Load) and (stride := index.stride_along(x.args[0], axis))
             ),
             default=0,
         )
@@ -196,15 +201,15 @@ class _Product(MatmulView):
 
 def untiled_if_thin(kernel: Kernel) -> Kernel:
     """A convolution with a few channels to a group, as a plain sum for each result."""
-    product = next(x for x in kernel.nodes if x.op == "product")
-    (left, right), depth = product.args, product.attribute[1]
+    product = next(x for x in kernel.nodes if isinstance(x, Matmul))
+    (left, right), depth = product.args, product.over
     if (
         len(depth) < 2
         or min(index.extent(left.axes - right.axes), index.extent(right.axes - left.axes)) > THIN
     ):
         return kernel
     total = steps.reduce(
-        "add", in_memory_order(depth, max(left, right, key=lambda x: index.extent(x.axes))), left * right
+        ops.ADD, in_memory_order(depth, max(left, right, key=lambda x: index.extent(x.axes))), left * right
     )
     changed = transform(kernel.nodes, lambda x: total if x is product else x)
     return kernel.with_stores([store.map(changed) for store in kernel.stores])

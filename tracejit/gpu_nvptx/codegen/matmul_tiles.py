@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 
 from tracejit.gpu_nvptx.codegen.builder import WARP, GpuCode
+from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import Expr, bitcast, equal, select
 from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.lower_mlir.builder import FLOATS, INT32, Cell, Code, Value
@@ -168,7 +169,7 @@ def choose_multiplier(product: MatmulView, capability: int) -> Multiplier:
     left, right = product.left, product.right
     if product.dtype != dtypes.FLOAT32:
         return _Fma(product, side)
-    if left.op == right.op == "convert" and (stored := left.args[0].dtype) == right.args[0].dtype:
+    if left.op is right.op is ops.CONVERT and (stored := left.args[0].dtype) == right.args[0].dtype:
         kind = (
             "f16"
             if stored == dtypes.FLOAT16
@@ -178,6 +179,6 @@ def choose_multiplier(product: MatmulView, capability: int) -> Multiplier:
         )
         if kind:
             return _TensorCores((left.args[0], right.args[0]), kind, side, capability)
-    if product.matmul.attribute[0] == "tf32" and capability >= 80:
+    if product.matmul.tf32 and capability >= 80:
         return _TensorCores((_to_tf32(left), _to_tf32(right)), "tf32", side, capability)
     return _Fma(product, side)

@@ -12,7 +12,7 @@ from tracejit.gpu_nvptx.codegen.division import divide
 from tracejit.gpu_nvptx.codegen.schedules import grids
 from tracejit.gpu_nvptx.driver import host_program as host
 from tracejit.gpu_nvptx.driver.host_program import HostProgram, HostStep, Place, RaiseFailure
-from tracejit.kernels.buffers import BufferPlan, Storage, plan_buffers
+from tracejit.kernels.buffers import BufferPlan, Memory, Storage, plan_buffers
 from tracejit.kernels.fusion.driver import fuse
 from tracejit.kernels.fusion.groups import FusionOptions
 from tracejit.kernels.ir.steps import (
@@ -117,14 +117,14 @@ class _Host:
                 "scratch": Place(self.scratch),
             }[str(key)]
         storage = self.plan.storages[key]
-        if storage.kind == "local" and storage not in self.places:
+        if storage.kind is Memory.LOCAL and storage not in self.places:
             self.places[storage] = Place(self.arena, self.arena_bytes)
             self.arena_bytes += -(-storage.nbytes // 16) * 16
         if storage in self.places:
             return self.places[storage]
-        if storage.kind == "arena":
+        if storage.kind is Memory.ARENA:
             return Place(self.arena, storage.place)
-        return Place(storage.place + len(self.plan.block.inputs) * (storage.kind == "result"))
+        return Place(storage.place + len(self.plan.block.inputs) * (storage.kind is Memory.RESULT))
 
     def _moving(self, buffer: Buffer) -> int:
         """A new base, for a buffer whose address a loop changes."""
@@ -137,7 +137,7 @@ class _Host:
         return len(self.checks) - 1
 
     def _alignment(self, buffer: Buffer) -> int:
-        return math.gcd(buffer.nbytes, 16) if self.plan.storages[buffer].kind == "row" else 16
+        return math.gcd(buffer.nbytes, 16) if self.plan.storages[buffer].kind is Memory.ROW else 16
 
     def _launch(self, made: list[HostStep], grid: Grid) -> None:
         if grid.blocks > _MAX_BLOCKS:

@@ -10,9 +10,9 @@ from tracejit.gpu_nvptx.codegen.builder import BLOCK, WARP, GpuCode, Grid, Point
 from tracejit.gpu_nvptx.codegen.matmul import product_grid, untiled_if_thin
 from tracejit.gpu_nvptx.codegen.thread_groups import WARP_AS_VECTOR, GroupWriter, elements_per_thread
 from tracejit.gpu_nvptx.codegen.transposes import transposing_grid
-from tracejit.kernels.ir import index
+from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import Expr
-from tracejit.kernels.ir.steps import COMPENSATED, Axes, CustomKernel, Kernel
+from tracejit.kernels.ir.steps import Axes, CustomKernel, Kernel, Reduce, StoreMode
 from tracejit.kernels.loops.nests import Nest, plan_nest, row_axes
 from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import FLOATS, Value
@@ -40,7 +40,9 @@ def grids(kernel: Kernel | CustomKernel, capability: int) -> list[Grid]:
 def _is_atomic(kernel: Kernel) -> bool:
     """Whether updates that may meet can be made in any order."""
     store = kernel.stores[0]
-    commutes = store.combine in ("add", "max", "min", COMPENSATED) and store.buffer.dtype.itemsize >= 4
+    commutes = (
+        store.combine in (ops.ADD, ops.MAX, ops.MIN, ops.COMPENSATED_ADD) and store.buffer.dtype.itemsize >= 4
+    )
     return (
         bool(kernel.ordered)
         and commutes
@@ -62,9 +64,9 @@ def _independent(kernel: Kernel, rows: Axes) -> Axes:
 
 
 def _group_size(kernel: Kernel, rows: Axes) -> int:
-    inner = [index.extent(x.attribute[1]) for x in kernel.nodes if x.op == "reduce"]
+    inner = [index.extent(x.over) for x in kernel.nodes if isinstance(x, Reduce)]
     longest = max(inner + [index.extent(store.axes[len(rows) :]) for store in kernel.stores])
-    if longest < _SHORT_ROW or kernel.stores[0].mode != "write":
+    if longest < _SHORT_ROW or kernel.stores[0].mode is not StoreMode.WRITE:
         return 1
     return BLOCK if longest >= _LONG_ROW or (longest >= BLOCK and index.extent(rows) < _MANY_ROWS) else WARP
 
@@ -79,7 +81,7 @@ def _row_grid(kernel: Kernel) -> Grid:
     size, width = (_group_size(kernel, rows), 1) if fastest is None else (1, 1)
     if fastest is not None:
         spread = (*(axis for axis in spread if axis is not fastest), fastest)
-        is_light = not kernel.ordered and not any(x.op == "reduce" for x in kernel.nodes)
+        is_light = not kernel.ordered and not any(isinstance(x, Reduce) for x in kernel.nodes)
         if is_light or (index.extent(spread) >= _MANY_ELEMENTS and not kernel.ordered):
             width = elements_per_thread(fastest, roots, kernel.stores, ragged=len(spread) == 1)
     counts = [math.ceil(axis.size / (width if axis is fastest else 1)) for axis in spread]

@@ -7,10 +7,10 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from tracejit.gpu_nvptx.codegen.builder import WARP, GpuCode, Pointers
-from tracejit.kernels.costs import operation_cost
-from tracejit.kernels.ir import index
+from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import BOOL, TRUE, Expr, walk
-from tracejit.kernels.ir.steps import COMPENSATED, Axes, Store
+from tracejit.kernels.ir.ops import Op
+from tracejit.kernels.ir.steps import Axes, Load, Store
 from tracejit.kernels.loops.nests import Nest, plan_nest
 from tracejit.lower_mlir.builder import Code, Value
 from tracejit.lower_mlir.emitters.expressions import Scope
@@ -32,7 +32,7 @@ def elements_per_thread(
     one thread's steps and the next's.
     """
     nodes = [x for x in walk(roots) if axis in x.axes]
-    accesses = [(x.attribute, x.args[0]) for x in nodes if x.op == "load"] + [
+    accesses = [(x.buffer, x.args[0]) for x in nodes if isinstance(x, Load)] + [
         (s.buffer, s.offset) for s in stores
     ]
     if not accesses:
@@ -42,7 +42,7 @@ def elements_per_thread(
         return 1
     sizes = [buffer.dtype.itemsize for buffer, _ in accesses]
     count = 16 // max(sizes) if min(sizes) > 1 else 1
-    weight = sum(operation_cost(x.op) for x in nodes)
+    weight = sum(x.op.cost for x in nodes)
     while count > 1 and (
         count * weight > 4 * _HEAVY
         or axis.size < count
@@ -96,7 +96,7 @@ class GroupWriter(LoopWriter):
         with code.loop(first, stop, self.step(width)) as (body, position):
             yield Scope(body, scope).bind(axis, position, width, width)
 
-    def across_lanes(self, code: Code, how: str, partial: Value) -> Value:
+    def across_lanes(self, code: Code, how: Op, partial: Value) -> Value:
         assert isinstance(code, GpuCode)
         total = self._across_threads(code, how, super().across_lanes(code, how, partial), WARP)
         if self.size == WARP:
@@ -113,7 +113,7 @@ class GroupWriter(LoopWriter):
         )
         return self._across_threads(code, how, own, warps)
 
-    def _across_threads(self, code: GpuCode, how: str, total: Value, count: int) -> Value:
+    def _across_threads(self, code: GpuCode, how: Op, total: Value, count: int) -> Value:
         while count > 1:
             count //= 2
             total = code.combine(how, total, code.exchange(total, count))
@@ -129,10 +129,10 @@ class GroupWriter(LoopWriter):
             place = functools.partial(
                 evaluator.address, scope, evaluator.pointer(store.buffer), store.buffer.dtype
             )
-            value, compensates = evaluator.value(scope, store.value), store.combine == COMPENSATED
-            old = code.atomically("add" if compensates else store.combine, place(store.offset), value)
+            value, compensates = evaluator.value(scope, store.value), store.combine is ops.COMPENSATED_ADD
+            old = code.atomically(ops.ADD if compensates else store.combine, place(store.offset), value)
             if compensates:
                 error = rounding_error(code, old, value, code.apply("add", old, value))
-                code.atomically("add", place(error_offset(store)), error)
+                code.atomically(ops.ADD, place(error_offset(store)), error)
         else:
             super().write(scope, stores)

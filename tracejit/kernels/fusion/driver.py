@@ -19,10 +19,9 @@ from tracejit.kernels.fusion import groups
 from tracejit.kernels.fusion.groups import FusionGroup, FusionOptions, Request, nest, squeezed
 from tracejit.kernels.fusion.inlining import Inliner, Wanted
 from tracejit.kernels.fusion.repeats import repeated_sums
-from tracejit.kernels.ir import index
+from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import Expr
 from tracejit.kernels.ir.steps import (
-    COMPENSATED,
     Axes,
     Branch,
     Buffer,
@@ -34,6 +33,7 @@ from tracejit.kernels.ir.steps import (
     Step,
     StepBlock,
     Store,
+    StoreMode,
 )
 from tracejit.kernels.lowering import Contraction, contraction_of, literal_value
 from tracejit.kernels.prepare.scatters import compensated_scatter
@@ -216,7 +216,12 @@ class _Fusion(Inliner):
         buffer = self._buffer(result)
         draft.stores.append(
             lambda: Store(
-                buffer, offset, combine(*map(self._value, operands)), loops, "accumulate", contraction.combine
+                buffer,
+                offset,
+                combine(*map(self._value, operands)),
+                loops,
+                StoreMode.ACCUMULATE,
+                contraction.combine,
             )
         )
 
@@ -251,10 +256,15 @@ class _Fusion(Inliner):
         )
         along = index.shift(along, shape[axis] - 1, -1) if equation.params["reverse"] else along
         at = (*others[:axis], along, *others[axis:])
-        mode = "running" if shape[axis] > 1 else "write"
+        mode = StoreMode.RUNNING if shape[axis] > 1 else StoreMode.WRITE
         buffer, offset = self._buffer(result), index.flatten(at, shape)
         store = functools.partial(
-            Store, buffer, offset, axes=loops, mode=mode, combine=equation.params["combine"]
+            Store,
+            buffer,
+            offset,
+            axes=loops,
+            mode=mode,
+            combine=ops.BY_NAME[equation.params["combine"]] if shape[axis] > 1 else ops.SET,
         )
         self._add_store(draft, store, self._want(x, Request(draft, loops, at)))
 
@@ -269,9 +279,9 @@ class _Fusion(Inliner):
             draft.ordered = nest(starts[0].type.shape)[0]
             draft.row = element[axes[0]] if sizes[0] == 1 else None
         buffer, offset = self._buffer(result), index.flatten(element, shape)
-        combine = equation.params.get("combine", COMPENSATED)
+        combine = ops.BY_NAME[equation.params.get("combine", ops.COMPENSATED_ADD.name)]
         store = functools.partial(
-            Store, buffer, offset, axes=wanted.loops, mode="update", combine=combine, guard=fits
+            Store, buffer, offset, axes=wanted.loops, mode=StoreMode.UPDATE, combine=combine, guard=fits
         )
         self._add_store(draft, store, self._want(updates, wanted))
         if isinstance(x, Literal) and self._is_read_only_where_written(equation, sizes):
@@ -298,11 +308,13 @@ class _Fusion(Inliner):
             self._window_element(x.type.shape, starts, sizes, equation, wanted)[0], x.type.shape
         )
         wanted.draft.ordered = nest(starts[0].type.shape)[0]
-        wanted.draft.stores.append(lambda: Store(buffer, offset, literal_value(x), wanted.loops, "update"))
+        wanted.draft.stores.append(
+            lambda: Store(buffer, offset, literal_value(x), wanted.loops, StoreMode.UPDATE)
+        )
         return buffer
 
     def _control(self, equation: Equation) -> None:
-        number, params = len(self.steps), equation.params
+        number, params, sources = len(self.steps), equation.params, (equation.source,)
         results = [self._buffer(x) for x in equation.outputs]
         if equation.primitive.lowering:
             inputs = [
@@ -310,9 +322,7 @@ class _Fusion(Inliner):
             ]
             stored, types = [x for x in inputs if isinstance(x, Buffer)], [x.type for x in equation.inputs]
             name = equation.primitive.name
-            self.steps.append(
-                CustomKernel(stored, results, name, (), inputs, types, params, (equation.source,))
-            )
+            self.steps.append(CustomKernel(stored, results, sources, name, (), inputs, types, params))
             return
         operands = [self._stored(x, number) for x in equation.inputs]
         made: Step
@@ -329,20 +339,28 @@ class _Fusion(Inliner):
             style = dataclasses.replace(self.style, shares_steps=False) if in_tasks else self.style
             body = fuse(params["body"], style, self.in_lanes or side_by_side)
             made = Loop(
-                operands, results, **{**params, "body": body}, in_lanes=side_by_side, in_tasks=in_tasks
+                operands,
+                results,
+                sources,
+                **{**params, "body": body},
+                in_lanes=side_by_side,
+                in_tasks=in_tasks,
             )
         elif equation.primitive is control.while_loop:
             test, body = (fuse(params[part], self.style, self.in_lanes) for part in ("test", "body"))
-            made = Loop(operands, results, body, params["consts"], len(results), test)
+            made = Loop(operands, results, sources, body, params["consts"], len(results), test)
         elif equation.primitive is control.cond:
             made = Branch(
-                operands, results, [fuse(branch, self.style, self.in_lanes) for branch in params["branches"]]
+                operands,
+                results,
+                sources,
+                [fuse(branch, self.style, self.in_lanes) for branch in params["branches"]],
             )
         elif equation.primitive is foreign_call:
-            made = ForeignCall(operands, results, **params)
+            made = ForeignCall(operands, results, sources, **params)
         else:
             types = [x.type for x in equation.inputs[1:]]
-            made = HostCall(operands, results, params["function"], types, params["results"])
+            made = HostCall(operands, results, sources, params["function"], types, params["results"])
         self.steps.append(made)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from tracejit.kernels.costs import CHEAP, SHORT_AXIS, operation_cost, survey
+from tracejit.kernels.costs import CHEAP, SHORT_AXIS, primitive_cost, survey
 from tracejit.kernels.fusion import groups
 from tracejit.kernels.fusion.groups import FusionGroup, FusionOptions, Request, nest, request
-from tracejit.kernels.ir import index, steps
+from tracejit.kernels.ir import index, ops, steps
 from tracejit.kernels.ir.expression import BOOL, TRUE, Expr, apply
 from tracejit.kernels.ir.index import Index
 from tracejit.kernels.ir.steps import Axes, Buffer, Kernel, Store
@@ -198,7 +198,7 @@ class Inliner:
         if equation.primitive.family == "elementwise":
             operands = [self._want(x, wanted) for x in equation.inputs]
             combine = functools.partial(elementwise_value, equation, self.style.rsqrt)
-            draft.cost += operation_cost(equation.primitive.name)
+            draft.cost += primitive_cost(equation.primitive)
         elif equation.primitive.family == "view":
             reads, combine = view_reads(equation, at)
             operands = self._want_all(reads, draft, loops)
@@ -257,7 +257,7 @@ class Inliner:
 
         def combine(*values: Expr) -> Expr:
             return steps.reduce(
-                contraction.combine, bound, apply("mul", *values) if values[1:] else values[0]
+                contraction.combine, bound, apply(ops.MUL, *values) if values[1:] else values[0]
             )
 
         return self._want_all(reads, draft, loops), combine

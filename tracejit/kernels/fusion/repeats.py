@@ -9,19 +9,19 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 
 from tracejit.kernels.costs import SHORT_AXIS
-from tracejit.kernels.ir import index
+from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import Expr, walk
-from tracejit.kernels.ir.steps import Axes, Kernel
+from tracejit.kernels.ir.steps import Axes, Kernel, Reduce
 from tracejit.kernels.loops.nests import row_axes
 from tracejit.kernels.loops.normalize import normalize
 
 
 def _rounds(x: Expr) -> bool:
-    return x.op == "reduce" and x.attribute[0] in ("add", "mul") and x.dtype.kind not in "biu"
+    return isinstance(x, Reduce) and x.combine in (ops.ADD, ops.MUL) and x.dtype.kind not in "biu"
 
 
 def _is_short(reduction: Expr) -> bool:
-    return index.extent(reduction.attribute[1]) <= SHORT_AXIS
+    return isinstance(reduction, Reduce) and index.extent(reduction.over) <= SHORT_AXIS
 
 
 def _repeated(kernel: Kernel, rows: Axes) -> set[Expr]:
@@ -29,14 +29,14 @@ def _repeated(kernel: Kernel, rows: Axes) -> set[Expr]:
     homes: dict[Expr, set[Hashable]] = {}
 
     def visit(roots: Sequence[Expr], loops: Mapping[Expr, Hashable]) -> None:
-        for x in walk(roots, lambda x: x.op != "reduce"):
-            if x.op != "reduce":
+        for x in walk(roots, lambda x: not isinstance(x, Reduce)):
+            if not isinstance(x, Reduce):
                 continue
             home, known = frozenset(loops[axis] for axis in x.axes), homes.setdefault(x, set())
             enters = not known if _rounds(x) else home not in known
             known.add(home)
             if enters:
-                visit(x.args, {**loops, **dict.fromkeys(x.attribute[1], (x, home))})
+                visit(x.args, {**loops, **dict.fromkeys(x.over, (x, home))})
 
     for store in kernel.stores:
         visit(store.roots, {axis: rows if axis in rows else store.axes for axis in store.axes})

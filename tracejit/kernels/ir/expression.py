@@ -4,20 +4,9 @@ Expressions are immutable and interned, so `a is b` means that they are equal, a
 that is built twice is computed once. Python's operators build expressions, and turn a Python
 number into a constant of the other operand's dtype. `==` stays identity: use `equal`.
 
-An expression's `op` is one of:
-
-- A leaf or a structure: `constant`, `axis`, `load`, `reduce`, `product`, `lookup`, `unlikely`,
-  and the index forms of `index.py`.
-- A *basic* operation, which is one machine instruction or close to it:
-  `add sub mul neg` (wrapping on integers); `div abs sqrt fma floor ceil round trunc copysign`
-  (float32 and float64; `round` ties to even); `and or xor not` (integers and bool);
-  `eq ne lt le` (IEEE: only `ne` holds for a NaN); `select`; `bitcast`; `popcount`,
-  `leading_zeros`; `max min` on integers; and five that are undefined on bad input:
-  `raw_div raw_rem` (integers truncate; `raw_rem` on floats is C's fmod), `raw_shl raw_shr`
-  (arithmetic if signed), and `cast` (any C conversion that involves no half and does not
-  give a bool).
-- Any other element-wise primitive, by its name. `expansions` rewrites those, and all
-  arithmetic on halves, into basic operations.
+Each node has an operation from `ops`. One that needs more than its operands is a subclass of `Expr`:
+`Constant`, `Cast` and `Lookup` here, the index forms in `index`, and `Load`, `Reduce` and `Matmul` in
+`steps`.
 
 Nothing is contracted or reassociated after it is built: an `fma` is fused, and a `mul`
 followed by an `add` rounds twice.
@@ -25,154 +14,193 @@ followed by an `add` rounds twice.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
-BOOL, INDEX = np.dtype(np.bool_), np.dtype(np.int64)
-COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
+from tracejit.kernels.ir import ops
+from tracejit.kernels.ir.ops import BOOL, COMPARISONS, INDEX, Op
+
+Namer = Callable[[Any], str]
+"""Gives the name that a buffer is printed with."""
 NO_AXES: frozenset[Expr] = frozenset()
 
 _INTEGER_RANGES = {
     np.dtype(name): (int(np.iinfo(name).min), int(np.iinfo(name).max))
     for name in ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 }
-_interned: weakref.WeakValueDictionary[Hashable, Expr] = weakref.WeakValueDictionary()
+_REPR_DEPTH = 6
+"""A repr writes shared operands out each time, so a deeper one could be huge. `printing` shows everything."""
+_interned: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 _serials = itertools.count()
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True, weakref_slot=True)
 class Expr:
-    """One node. `axes` are the loop axes it varies with; an integer lies in [`low`, `high`]."""
+    """One node. Make it with the functions of this package, which fold it and intern it."""
 
-    __slots__ = ("__weakref__", "args", "attribute", "axes", "depth", "dtype", "high", "low", "op", "serial")
     __array_ufunc__ = None
 
-    op: str
+    op: Op
     dtype: np.dtype
     args: tuple[Expr, ...]
-    attribute: Any
+    fields: tuple[Hashable, ...]
+    """The values of the fields that a subclass adds. With the three above, they identify the node."""
     axes: frozenset[Expr]
+    """The loop axes that it varies with."""
     depth: int
     """The longest path down to a leaf."""
     low: int
     high: int
+    """An integer lies in [`low`, `high`]."""
     serial: int
+    """When it was made. That orders the terms of a sum, so that equal sums are one node."""
 
-    @property
-    def value(self) -> Any:
-        """The Python number that a constant holds."""
-        return np.frombuffer(self.attribute, self.dtype)[0].item()
+    @classmethod
+    def intern(
+        cls,
+        op: Op,
+        dtype: np.dtype,
+        args: tuple[Expr, ...] = (),
+        fields: tuple[Hashable, ...] = (),
+        bounds: tuple[int, int] | None = None,
+    ) -> Self:
+        """The one node with this operation, dtype, operands and fields. Nothing is folded."""
+        key = (op, dtype, args, fields)
+        found = _interned.get(key)
+        if found is not None:
+            return found
+        axes, depth = NO_AXES, 0
+        for arg in args:
+            if arg.depth >= depth:
+                depth = arg.depth + 1
+            if not arg.axes <= axes:
+                axes = axes | arg.axes if axes else arg.axes
+        low, high = bounds or _INTEGER_RANGES.get(dtype, (0, 1))
+        made = _interned[key] = cls(op, dtype, args, fields, axes, depth, low, high, next(_serials), *fields)
+        return made
+
+    def with_args(self, args: tuple[Expr, ...]) -> Self:
+        """The same node on other operands. Nothing is folded, as it is by `substitution.rebuild`."""
+        return self.intern(self.op, self.dtype, args, self.fields)
 
     @property
     def size(self) -> int:
         """The number of steps of an axis."""
         return self.high + 1
 
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        """The node as text, given that of its operands."""
+        if self.op.symbol:
+            return f" {self.op.symbol} ".join(args)
+        changes_dtype = len(args) == 1 and self.args[0].dtype != self.dtype
+        return f"{self.op}({', '.join([*args, *[str(self.dtype)] * changes_dtype])})"
+
+    def _abridged(self, depth: int, is_operand: bool = False) -> str:
+        if self.args and not depth:
+            return "..."
+        text = self.spell([x._abridged(depth - 1, bool(self.op.symbol)) for x in self.args], repr)
+        return f"({text})" if is_operand and self.op.symbol else text
+
     def __repr__(self) -> str:
-        if self.op == "constant":
-            return repr(self.value)
-        if self.op == "axis":
-            return f"i{self.attribute[0]}<{self.size}"
-        return f"{self.op}#{self.serial}"
+        return self._abridged(_REPR_DEPTH)
 
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value while it is being built: use select")
 
     def __neg__(self) -> Expr:
-        return apply("neg", self)
+        return apply(ops.NEG, self)
 
     def __abs__(self) -> Expr:
-        return apply("abs", self)
+        return apply(ops.ABS, self)
 
     def __invert__(self) -> Expr:
-        return apply("not", self)
+        return apply(ops.NOT, self)
 
     def __add__(self, other: Operand) -> Expr:
-        return apply("add", self, other)
+        return apply(ops.ADD, self, other)
 
     def __radd__(self, other: Operand) -> Expr:
-        return apply("add", other, self)
+        return apply(ops.ADD, other, self)
 
     def __sub__(self, other: Operand) -> Expr:
-        return apply("sub", self, other)
+        return apply(ops.SUB, self, other)
 
     def __rsub__(self, other: Operand) -> Expr:
-        return apply("sub", other, self)
+        return apply(ops.SUB, other, self)
 
     def __mul__(self, other: Operand) -> Expr:
-        return apply("mul", self, other)
+        return apply(ops.MUL, self, other)
 
     def __rmul__(self, other: Operand) -> Expr:
-        return apply("mul", other, self)
+        return apply(ops.MUL, other, self)
 
     def __truediv__(self, other: Operand) -> Expr:
-        return apply("div", self, other)
+        return apply(ops.DIV, self, other)
 
     def __rtruediv__(self, other: Operand) -> Expr:
-        return apply("div", other, self)
+        return apply(ops.DIV, other, self)
 
     def __and__(self, other: Operand) -> Expr:
-        return apply("and", self, other)
+        return apply(ops.AND, self, other)
 
     def __or__(self, other: Operand) -> Expr:
-        return apply("or", self, other)
+        return apply(ops.OR, self, other)
 
     def __xor__(self, other: Operand) -> Expr:
-        return apply("xor", self, other)
+        return apply(ops.XOR, self, other)
 
     def __lshift__(self, other: Operand) -> Expr:
-        return apply("raw_shl", self, other)
+        return apply(ops.RAW_SHL, self, other)
 
     def __rshift__(self, other: Operand) -> Expr:
-        return apply("raw_shr", self, other)
+        return apply(ops.RAW_SHR, self, other)
 
     def __lt__(self, other: Operand) -> Expr:
-        return apply("lt", self, other)
+        return apply(ops.LT, self, other)
 
     def __le__(self, other: Operand) -> Expr:
-        return apply("le", self, other)
+        return apply(ops.LE, self, other)
 
     def __gt__(self, other: Operand) -> Expr:
-        return apply("lt", other, self)
+        return apply(ops.LT, other, self)
 
     def __ge__(self, other: Operand) -> Expr:
-        return apply("le", other, self)
+        return apply(ops.LE, other, self)
 
 
 Operand = Expr | int | float
 
 
-def node(
-    op: str,
-    dtype: np.dtype,
-    args: tuple[Expr, ...] = (),
-    attribute: Hashable = None,
-    bounds: tuple[int, int] | None = None,
-) -> Expr:
-    """Return the one node with these fields, folding nothing."""
-    key = (op, dtype, args, attribute)
-    found = _interned.get(key)
-    if found is not None:
-        return found
-    made = _interned[key] = Expr()
-    made.op, made.dtype, made.args, made.attribute = key
-    made.serial = next(_serials)
-    made.low, made.high = bounds or _INTEGER_RANGES.get(dtype, (0, 1))
-    axes, made.depth = NO_AXES, 0
-    for arg in args:
-        if arg.depth >= made.depth:
-            made.depth = arg.depth + 1
-        if not arg.axes <= axes:
-            axes = axes | arg.axes if axes else arg.axes
-    if op == "axis":
-        axes = frozenset((made,))
-    elif op in ("reduce", "product"):
-        axes = axes.difference(made.attribute[1])
-    made.axes = axes
-    return made
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Constant(Expr):
+    bits: bytes
+    """Not a number, so that -0.0 is not 0.0, and a NaN equals itself."""
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.dtype)[0].item()
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        return str(self.dtype.type(self.value))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Cast(Expr):
+    exact: bool
+    """It is between integer dtypes, and the operand's bounds prove that the value is kept."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Lookup(Expr):
+    table: bytes
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        return f"lookup({self.dtype}[{len(self.table) // self.dtype.itemsize}], {args[0]})"
 
 
 def constant(value: Any, dtype: Any) -> Expr:
@@ -181,79 +209,89 @@ def constant(value: Any, dtype: Any) -> Expr:
     if dtype.kind in "iu":
         low, high = _INTEGER_RANGES[dtype]
         value = (int(value) - low) % (high - low + 1) + low
-        return node("constant", dtype, (), dtype.type(value).tobytes(), (value, value))
-    return node("constant", dtype, (), np.asarray(value, dtype).tobytes())
+        return Constant.intern(ops.CONSTANT, dtype, (), (dtype.type(value).tobytes(),), (value, value))
+    return Constant.intern(ops.CONSTANT, dtype, (), (np.asarray(value, dtype).tobytes(),))
 
 
 TRUE, FALSE = constant(True, BOOL), constant(False, BOOL)
 
 
-def apply(op: str, *operands: Operand, attribute: Hashable = None) -> Expr:
+def _dtype_of(operands: Iterable[Operand]) -> np.dtype:
+    for x in operands:
+        if isinstance(x, Expr):
+            return x.dtype
+    raise TypeError("at least one operand must be an expression")
+
+
+def apply(op: Op, *operands: Operand) -> Expr:
     """An element-wise operation on operands of one dtype."""
-    dtype = next(x.dtype for x in operands if isinstance(x, Expr))
+    dtype = _dtype_of(operands)
     args = tuple([x if isinstance(x, Expr) else constant(x, dtype) for x in operands])
-    assert all(arg.dtype == dtype for arg in args), (op, [arg.dtype for arg in args])
+    for arg in args:
+        assert arg.dtype == dtype, f"{op} of {dtype} and {arg.dtype}"
     if op in COMPARISONS:
         known = _compare_by_bounds(op, *args) if dtype.kind in "iu" else None
-        return node(op, BOOL, args) if known is None else TRUE if known else FALSE
+        return Expr.intern(op, BOOL, args) if known is None else TRUE if known else FALSE
     if dtype == BOOL and (folded := _fold_logic(op, args)) is not None:
         return folded
-    return node(op, dtype, args, attribute)
+    return Expr.intern(op, dtype, args)
 
 
-def _compare_by_bounds(op: str, x: Expr, y: Expr) -> bool | None:
-    if op == "lt":
+def _compare_by_bounds(op: Op, x: Expr, y: Expr) -> bool | None:
+    if op is ops.LT:
         return True if x.high < y.low else False if x.low >= y.high else None
-    if op == "le":
+    if op is ops.LE:
         return True if x.high <= y.low else False if x.low > y.high else None
     if x is y or x.high < y.low or y.high < x.low:
-        return (x is y) == (op == "eq")
+        return (x is y) == (op is ops.EQ)
     return None
 
 
-def _fold_logic(op: str, args: tuple[Expr, ...]) -> Expr | None:
-    if op == "not" and args[0].op == "constant":
+def _fold_logic(op: Op, args: tuple[Expr, ...]) -> Expr | None:
+    if op is ops.NOT and isinstance(args[0], Constant):
         return FALSE if args[0] is TRUE else TRUE
-    if op in ("and", "or"):
-        neutral = TRUE if op == "and" else FALSE
+    if op is ops.AND or op is ops.OR:
+        neutral = TRUE if op is ops.AND else FALSE
         for x, y in (args, args[::-1]):
-            if x.op == "constant":
+            if isinstance(x, Constant):
                 return y if x is neutral else x
     return None
 
 
 def equal(x: Operand, y: Operand) -> Expr:
-    return apply("eq", x, y)
+    return apply(ops.EQ, x, y)
 
 
 def unequal(x: Operand, y: Operand) -> Expr:
-    return apply("ne", x, y)
+    return apply(ops.NE, x, y)
 
 
 def fma(x: Operand, y: Operand, z: Operand) -> Expr:
     """x * y + z with one rounding."""
-    return apply("fma", x, y, z)
+    return apply(ops.FMA, x, y, z)
 
 
 def select(condition: Expr, picked: Operand, other: Operand) -> Expr:
     """`picked` where the condition holds. Both are computed; at least one must be an Expr."""
-    dtype = next(x.dtype for x in (picked, other) if isinstance(x, Expr))
+    dtype = _dtype_of((picked, other))
     x, y = (v if isinstance(v, Expr) else constant(v, dtype) for v in (picked, other))
     if condition is TRUE or x is y:
         return x
-    return y if condition is FALSE else node("select", dtype, (condition, x, y))
+    return y if condition is FALSE else Expr.intern(ops.SELECT, dtype, (condition, x, y))
 
 
 def unlikely(condition: Expr, slow: Expr, usual: Expr) -> Expr:
     """Like `select`, but what only `slow` needs is skipped when no lane of a vector picks it."""
-    if condition.op == "constant":
+    if isinstance(condition, Constant):
         return slow if condition is TRUE else usual
-    return node("unlikely", usual.dtype, (condition, slow, usual))
+    return Expr.intern(ops.UNLIKELY, usual.dtype, (condition, slow, usual))
 
 
 def lookup(table: Sequence[int | float], dtype: Any, position: Expr) -> Expr:
     """An entry of a constant table. The caller keeps the integer `position` in range in every lane."""
-    return node("lookup", np.dtype(dtype), (cast(position, INDEX),), np.array(table, dtype).tobytes())
+    return Lookup.intern(
+        ops.LOOKUP, np.dtype(dtype), (cast(position, INDEX),), (np.array(table, dtype).tobytes(),)
+    )
 
 
 def cast(x: Expr, dtype: Any) -> Expr:
@@ -262,13 +300,14 @@ def cast(x: Expr, dtype: Any) -> Expr:
     if x.dtype == dtype:
         return x
     if x.dtype.kind in "iu" and dtype.kind in "iu":
-        if x.op == "constant":
+        if isinstance(x, Constant):
             return constant(x.low, dtype)
         low, high = _INTEGER_RANGES[dtype]
         if low <= x.low and x.high <= high:
-            kept = x.op == "cast" and x.attribute == "exact"
-            return cast(x.args[0], dtype) if kept else node("cast", dtype, (x,), "exact", (x.low, x.high))
-    return node("cast", dtype, (x,))
+            if isinstance(x, Cast) and x.exact:
+                return cast(x.args[0], dtype)
+            return Cast.intern(ops.CAST, dtype, (x,), (True,), (x.low, x.high))
+    return Cast.intern(ops.CAST, dtype, (x,), (False,))
 
 
 def convert(x: Expr, dtype: Any) -> Expr:
@@ -276,29 +315,35 @@ def convert(x: Expr, dtype: Any) -> Expr:
     dtype = np.dtype(dtype)
     if x.dtype == dtype or (x.dtype.kind in "iu" and dtype.kind in "iu"):
         return cast(x, dtype)
-    return node("convert", dtype, (x,))
+    return Expr.intern(ops.CONVERT, dtype, (x,))
 
 
 def bitcast(x: Expr, dtype: Any) -> Expr:
     """The same bits as another dtype of the same width."""
     dtype = np.dtype(dtype)
-    if x.op == "bitcast":
+    if x.op is ops.BITCAST:
         x = x.args[0]
-    return x if x.dtype == dtype else node("bitcast", dtype, (x,))
+    return x if x.dtype == dtype else Expr.intern(ops.BITCAST, dtype, (x,))
 
 
-def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> list[Expr]:
+def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """Every node under `roots`, operands first. The operands of a node that `enter` refuses are skipped."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        expr, finished = stack.pop()
-        if finished:
-            order.append(expr)
-        elif expr not in seen:
+    path: list[tuple[Expr, Iterator[Expr]]] = []
+    siblings = iter(roots)
+    while True:
+        for expr in siblings:
+            if expr in seen:
+                continue
             seen.add(expr)
-            stack.append((expr, True))
-            if expr.args and enter(expr):
-                stack.extend([(arg, False) for arg in reversed(expr.args)])
-    return order
+            if expr.args and (enter is None or enter(expr)):
+                path.append((expr, siblings))
+                siblings = iter(expr.args)
+                break
+            order.append(expr)
+        else:
+            if not path:
+                return order
+            expr, siblings = path.pop()
+            order.append(expr)

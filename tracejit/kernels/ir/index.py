@@ -1,30 +1,86 @@
-"""Index expressions: int64 arithmetic on loop axes, simplified by known bounds as it is built.
-
-An `affine` node is a constant plus multiples of its operands. `index_div` and `index_mod` divide
-an operand that is never negative by a constant. `clamp` brings a computed position into bounds.
-"""
+"""Index expressions: int64 arithmetic on loop axes, simplified by known bounds as it is built."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 
-from tracejit.kernels.ir.expression import INDEX, TRUE, Expr, apply, constant, node
+from tracejit.kernels.ir import ops
+from tracejit.kernels.ir.expression import INDEX, TRUE, Constant, Expr, Namer, apply, constant
+from tracejit.kernels.ir.ops import Op
 
 Index = tuple[Expr, ...]
 Terms = dict[Expr, int]
 
 ZERO = constant(0, INDEX)
+_EXACT_BOUND = 2**31
+"""Arithmetic on int64 values below this cannot wrap, so it may be rearranged as on true integers."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class LoopAxis(Expr):
+    """A loop variable. Two loops with the same name and length have the same one."""
+
+    name: int | str
+    length: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "axes", frozenset((self,)))
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        return self.name if isinstance(self.name, str) and self.name[0].isalpha() else f"i{self.name}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Affine(Expr):
+    """`offset` plus a multiple of each operand."""
+
+    multiples: tuple[int, ...]
+    offset: int
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        terms = [{1: x, -1: f"-{x}"}.get(n, f"{n}*{x}") for x, n in zip(args, self.multiples)]
+        return " + ".join(terms + [str(self.offset)] * bool(self.offset)).replace("+ -", "- ")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class IndexDivision(Expr):
+    """The quotient (INDEX_DIV) or the remainder (INDEX_MOD) of an operand that is never negative."""
+
+    divisor: int
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        return f"{args[0]} {self.op.symbol} {self.divisor}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Clamp(Expr):
+    """The nearest position to the operand in [0, `limit`]."""
+
+    limit: int
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        return f"clamp({args[0]}, 0, {self.limit})"
 
 
 def loop_axis(name: int | str, size: int) -> Expr:
     """A loop variable that counts from 0 to size - 1."""
-    return node("axis", INDEX, (), (name, size), (0, size - 1))
+    return LoopAxis.intern(ops.AXIS, INDEX, (), (name, size), (0, size - 1))
 
 
 def axis(name: int | str, size: int) -> Expr:
     """A position along a dimension: a loop variable, or just zero if there is only one."""
     return ZERO if size == 1 else loop_axis(name, size)
+
+
+def name_of(axis: Expr) -> int | str:
+    assert isinstance(axis, LoopAxis)
+    return axis.name
+
+
+def spell_loops(axes: Iterable[Expr]) -> str:
+    return ", ".join(f"{axis!r} < {axis.size}" for axis in axes)
 
 
 def extent(axes: Iterable[Expr]) -> int:
@@ -34,9 +90,9 @@ def extent(axes: Iterable[Expr]) -> int:
 
 def terms_of(x: Expr) -> tuple[Terms, int]:
     """(multiples, constant) such that x = constant + the sum of operand * multiple."""
-    if x.op == "affine":
-        return dict(zip(x.args, x.attribute[0])), x.attribute[1]
-    return ({}, x.low) if x.op == "constant" else ({x: 1}, 0)
+    if isinstance(x, Affine):
+        return dict(zip(x.args, x.multiples)), x.offset
+    return ({}, x.low) if isinstance(x, Constant) else ({x: 1}, 0)
 
 
 def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
@@ -49,8 +105,9 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
             terms[operand] = terms.get(operand, 0) + factor * multiple
     terms = {operand: multiple for operand, multiple in terms.items() if multiple}
     for operand, multiple in terms.items():
-        if operand.op == "index_mod":  # (x // c) * c + x % c is x again
-            (whole,), divisor = operand.args, operand.attribute
+        if isinstance(operand, IndexDivision) and operand.op is ops.INDEX_MOD:
+            # (x // c) * c + x % c is x again.
+            (whole,), divisor = operand.args, operand.divisor
             quotient, shift = terms_of(floor_div(whole, divisor))
             if quotient and all(terms.get(q) == n * multiple * divisor for q, n in quotient.items()):
                 rest = [(x, n) for x, n in terms.items() if x is not operand and x not in quotient]
@@ -63,7 +120,7 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     low = offset + sum([n * (x.low if n > 0 else x.high) for x, n in ordered])
     high = offset + sum([n * (x.high if n > 0 else x.low) for x, n in ordered])
     operands, multiples = zip(*ordered)
-    return node("affine", INDEX, operands, (multiples, offset), (low, high))
+    return Affine.intern(ops.AFFINE, INDEX, operands, (multiples, offset), (low, high))
 
 
 def shift(x: Expr, offset: int, multiple: int = 1) -> Expr:
@@ -97,10 +154,12 @@ def floor_div(x: Expr, divisor: int) -> Expr:
         return quotient
     if common := _common_factor(rest, divisor):
         part = floor_div(common[1], divisor // common[0])
-    elif rest.op == "index_div":
-        part = floor_div(rest.args[0], rest.attribute * divisor)
+    elif isinstance(rest, IndexDivision) and rest.op is ops.INDEX_DIV:
+        part = floor_div(rest.args[0], rest.divisor * divisor)
     else:
-        part = node("index_div", INDEX, (rest,), divisor, (rest.low // divisor, rest.high // divisor))
+        part = IndexDivision.intern(
+            ops.INDEX_DIV, INDEX, (rest,), (divisor,), (rest.low // divisor, rest.high // divisor)
+        )
     return affine([(quotient, 1), (part, 1)])
 
 
@@ -111,9 +170,9 @@ def modulo(x: Expr, divisor: int) -> Expr:
     if common := _common_factor(rest, divisor):
         factor, quotient, low_part = common
         return affine([(modulo(quotient, divisor // factor), factor), (low_part, 1)])
-    if rest.op == "index_mod" and rest.attribute % divisor == 0:
+    if isinstance(rest, IndexDivision) and rest.op is ops.INDEX_MOD and rest.divisor % divisor == 0:
         return modulo(rest.args[0], divisor)
-    return node("index_mod", INDEX, (rest,), divisor, (0, divisor - 1))
+    return IndexDivision.intern(ops.INDEX_MOD, INDEX, (rest,), (divisor,), (0, divisor - 1))
 
 
 def clamp(x: Expr, high: int) -> Expr:
@@ -122,7 +181,7 @@ def clamp(x: Expr, high: int) -> Expr:
         return x
     if x.high <= 0 or x.low >= high or high == 0:
         return constant(0 if x.high <= 0 else high, INDEX)
-    return node("clamp", INDEX, (x,), high, (max(x.low, 0), min(x.high, high)))
+    return Clamp.intern(ops.CLAMP, INDEX, (x,), (high,), (max(x.low, 0), min(x.high, high)))
 
 
 def within(x: Expr, size: int) -> Expr:
@@ -140,27 +199,32 @@ def flatten(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
 
 
 def unflatten(position: Expr, shape: Sequence[int]) -> Index:
+    """The element at a position in row-major order."""
     index, stride = [], math.prod(shape)
     for size in shape:
         outermost = stride == math.prod(shape)
         stride //= size
-        digit = ZERO if size == 1 else floor_div(position, stride)
-        index.append(digit if outermost else modulo(digit, size))
+        coordinate = ZERO if size == 1 else floor_div(position, stride)
+        index.append(coordinate if outermost else modulo(coordinate, size))
     return tuple(index)
 
 
-def arithmetic(op: str, args: Sequence[Expr]) -> Expr:
+def arithmetic(op: Op, args: Sequence[Expr]) -> Expr:
     """An element-wise operation that stays an index expression, with its bounds, where it can."""
-    if args[0].dtype == INDEX and len(args) == 2 and all(x.low > -(2**31) and x.high < 2**31 for x in args):
+    if (
+        args[0].dtype == INDEX
+        and len(args) == 2
+        and all(x.low > -_EXACT_BOUND and x.high < _EXACT_BOUND for x in args)
+    ):
         x, y = args
-        if op in ("add", "sub"):
-            return affine([(x, 1), (y, 1 if op == "add" else -1)])
-        if op == "mul" and "constant" in (x.op, y.op):
-            return shift(x, 0, y.low) if y.op == "constant" else shift(y, 0, x.low)
-        if op in ("max", "min") and (x.high <= y.low or y.high <= x.low):
-            return y if (x.high <= y.low) == (op == "max") else x
-        if op in ("floor_divide", "remainder") and y.op == "constant" and y.low > 0:
-            return (floor_div if op == "floor_divide" else modulo)(x, y.low)
+        if op in (ops.ADD, ops.SUB):
+            return affine([(x, 1), (y, 1 if op is ops.ADD else -1)])
+        if op is ops.MUL and ops.CONSTANT in (x.op, y.op):
+            return shift(x, 0, y.low) if isinstance(y, Constant) else shift(y, 0, x.low)
+        if op in (ops.MAX, ops.MIN) and (x.high <= y.low or y.high <= x.low):
+            return y if (x.high <= y.low) == (op is ops.MAX) else x
+        if op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and isinstance(y, Constant) and y.low > 0:
+            return (floor_div if op is ops.FLOOR_DIVIDE else modulo)(x, y.low)
     return apply(op, *args)
 
 
@@ -173,12 +237,12 @@ def stride_along(x: Expr, along: Expr, alignment: int = 1) -> int | None:
         return 0
     if x is along:
         return 1
-    if x.op == "affine":
+    if isinstance(x, Affine):
         strides = [stride_along(operand, along, alignment) for operand in x.args]
-        return None if None in strides else sum(s * n for s, n in zip(strides, x.attribute[0]))
-    if x.op in ("index_div", "index_mod") and alignment > 1 and x.attribute % alignment == 0:
+        return None if None in strides else sum((s or 0) * n for s, n in zip(strides, x.multiples))
+    if isinstance(x, IndexDivision) and alignment > 1 and x.divisor % alignment == 0:
         terms, offset = terms_of(x.args[0])
         aligned = terms.pop(along, 0) == 1 and offset % alignment == 0
         if aligned and all(n % alignment == 0 and along not in other.axes for other, n in terms.items()):
-            return int(x.op == "index_mod")
+            return int(x.op is ops.INDEX_MOD)
     return None

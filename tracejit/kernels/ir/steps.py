@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from tracejit.kernels.ir import index
-from tracejit.kernels.ir.expression import TRUE, Expr, node, walk
+from tracejit.kernels.ir import index, ops
+from tracejit.kernels.ir.expression import TRUE, Expr, Namer, walk
+from tracejit.kernels.ir.ops import Op
 from tracejit.runtime.host_functions import HostFunction
 from tracejit.trace import dtypes
 from tracejit.trace.errors.source_lines import Source
@@ -19,21 +21,20 @@ from tracejit.trace.types import ArrayType
 
 Axes = tuple[Expr, ...]
 
-COMPENSATED = "compensated"
-"""An update that adds to the first half of a buffer, and adds its rounding error to the second half."""
-
 
 def stored_dtype(dtype: np.dtype) -> np.dtype:
     return dtypes.UINT64 if dtype == dtypes.KEY else dtype
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Buffer:
     """The elements of one value, in row-major order. The buffer plan decides where they live."""
 
-    __slots__ = ("dtype", "size")
+    size: int
+    dtype: np.dtype
 
-    def __init__(self, size: int, dtype: np.dtype) -> None:
-        self.size, self.dtype = size, stored_dtype(dtype)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", stored_dtype(self.dtype))
 
     @property
     def nbytes(self) -> int:
@@ -43,20 +44,72 @@ class Buffer:
         return f"{self.dtype}[{self.size}]"
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Load(Expr):
+    """An element of a buffer. Its operands are an offset and a guard: where that fails, nothing is read."""
+
+    buffer: Buffer
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        return f"{name(self.buffer)}[{args[0]}{'' if self.args[1] is TRUE else f' if {args[1]}'}]"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Binder(Expr):
+    """A node with loops of its own. Inside it, they hide any outer loops over the same axes."""
+
+    over: Axes
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "axes", self.axes.difference(self.over))
+
+    def with_loops(self, over: Axes) -> Self:
+        return self.intern(self.op, self.dtype, self.args, (over, *self.fields[1:]))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Reduce(Binder):
+    combine: Op
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        return f"reduce_{self.combine}({args[0]} for {index.spell_loops(self.over)})"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Matmul(Binder):
+    """The sum of the products of two operands, to be computed in tiles."""
+
+    tf32: bool
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        return f"matmul{'_tf32' * self.tf32}({', '.join(args)} for {index.spell_loops(self.over)})"
+
+
 def load(buffer: Buffer, offset: Expr, guard: Expr | None = None) -> Expr:
     """An element of a buffer. Where the offset is out of bounds, nothing is read and the value is junk."""
     guard = index.within(offset, buffer.size) if guard is None else guard
-    return node("load", buffer.dtype, (offset, guard), buffer)
+    return Load.intern(ops.LOAD, buffer.dtype, (offset, guard), (buffer,))
 
 
-def reduce(combine: str, axes: Axes, body: Expr) -> Expr:
-    """`body` combined over `axes`. Inside it, they hide any outer loops over the same axes."""
-    return node("reduce", body.dtype, (body,), (combine, axes)) if axes else body
+def reduce(combine: Op, axes: Axes, body: Expr) -> Expr:
+    return Reduce.intern(ops.REDUCE, body.dtype, (body,), (axes, combine)) if axes else body
 
 
-def matmul(depth: Axes, left: Expr, right: Expr, tf32: bool) -> Expr:
-    """The sum of left * right over `depth`, to be computed by a tiled matrix product."""
-    return node("product", left.dtype, (left, right), ("tf32" if tf32 else "add", depth))
+def matmul(contracted: Axes, left: Expr, right: Expr, tf32: bool) -> Expr:
+    return Matmul.intern(ops.MATMUL, left.dtype, (left, right), (contracted, tf32))
+
+
+class StoreMode(enum.Enum):
+    """Which of a store's values are combined."""
+
+    WRITE = enum.auto()
+    """None: each element is written once."""
+    ACCUMULATE = enum.auto()
+    """Those at one offset, over the axes that the offset does not use. Those axes are the outermost."""
+    RUNNING = enum.auto()
+    """Each with those before it on the last axis."""
+    UPDATE = enum.auto()
+    """Each with what the buffer holds: in order, along the kernel's `ordered` axes."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,14 +120,8 @@ class Store:
     offset: Expr
     value: Expr
     axes: Axes
-    mode: str = "write"
-    """How values meet. With "write" they do not: each element is written once. Otherwise they `combine`:
-
-    "accumulate": the values at one offset, over the axes that the offset does not use, which lead.
-    "running": each value with those before it on the last axis.
-    "update": each value with what the buffer holds, in order if the axis is among the kernel's `ordered`.
-    """
-    combine: str = "set"
+    mode: StoreMode = StoreMode.WRITE
+    combine: Op = ops.SET
     guard: Expr = TRUE
 
     @property
@@ -108,7 +155,7 @@ class Kernel:
 
     @functools.cached_property
     def loaded(self) -> list[Buffer]:
-        return list(dict.fromkeys(x.attribute for x in self.nodes if x.op == "load"))
+        return list(dict.fromkeys(x.buffer for x in self.nodes if isinstance(x, Load)))
 
     @property
     def operands(self) -> list[Buffer]:
@@ -124,7 +171,7 @@ class Kernel:
         numbers: dict[object, int] = {x: n for n, x in enumerate([*buffers, *self.nodes])}
         number = numbers.__getitem__
         nodes = [
-            (x.op, x.dtype, number(x.attribute) if x.op == "load" else x.attribute, *map(number, x.args))
+            (x.op, x.dtype, number(x.buffer) if isinstance(x, Load) else x.fields, *map(number, x.args))
             for x in self.nodes
         ]
         stores = [(number(s.buffer), s.axes, s.mode, s.combine, *map(number, s.roots)) for s in self.stores]
@@ -151,9 +198,9 @@ def _description(kernel: Kernel | CustomKernel) -> str:
     return f"kernel {_summary(kernel)}" + "".join(f"\n  {source.describe()}" for source in kernel.sources)
 
 
-def copy_kernel(source: Buffer, destination: Buffer) -> Kernel:
+def copy_kernel(source: Buffer, destination: Buffer, sources: tuple[Source, ...] = ()) -> Kernel:
     position = index.axis(0, source.size)
-    return Kernel((Store(destination, position, load(source, position), tuple(position.axes)),))
+    return Kernel((Store(destination, position, load(source, position), tuple(position.axes)),), sources)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -167,11 +214,22 @@ class StepBlock:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Loop:
-    """A `scan`, which has a `length`, or a `while`, which has a `test`."""
+class EquationStep:
+    """A step that stands for one equation, which is not fused with any other."""
 
     operands: Sequence[Buffer]
     results: Sequence[Buffer]
+    sources: tuple[Source, ...]
+    """The user's line that it comes from. It is a tuple, as a Kernel's is."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Loop(EquationStep):
+    """A `scan`, which has a `length`, or a `while`, which has a `test`.
+
+    Its operands are `consts` constants, then `carries` initial values, then the arrays that it takes rows of.
+    """
+
     body: StepBlock
     consts: int
     carries: int
@@ -198,31 +256,25 @@ class Loop:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Branch:
+class Branch(EquationStep):
     """Runs the block that the first operand picks, on the other operands."""
 
-    operands: Sequence[Buffer]
-    results: Sequence[Buffer]
     blocks: Sequence[StepBlock]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class HostCall:
+class HostCall(EquationStep):
     """Calls Python with the other operands, if the first holds."""
 
-    operands: Sequence[Buffer]
-    results: Sequence[Buffer]
     function: HostFunction
     argument_types: Sequence[ArrayType]
     result_types: Sequence[ArrayType]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class ForeignCall:
+class ForeignCall(EquationStep):
     """Calls a routine with the operands' addresses. Each result is what it leaves in a `written` one."""
 
-    operands: Sequence[Buffer]
-    results: Sequence[Buffer]
     routine: str
     written: Sequence[int]
 
@@ -235,7 +287,6 @@ class CustomKernel(ForeignCall):
     """The primitive's operands. A literal stays a constant, and the others are the `operands`."""
     types: Sequence[ArrayType]
     params: Mapping[str, Any]
-    sources: tuple[Source, ...]
 
     @property
     def operations(self) -> tuple[str, ...]:

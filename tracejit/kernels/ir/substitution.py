@@ -4,32 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tracejit.kernels.ir import index
-from tracejit.kernels.ir.expression import BOOL, COMPARISONS, Expr, apply, cast, node, select, unlikely, walk
-
-BINDERS = ("reduce", "product")
+from tracejit.kernels.ir import index, ops
+from tracejit.kernels.ir.expression import BOOL, Expr, apply, cast, select, unlikely, walk
+from tracejit.kernels.ir.index import Affine, Clamp, IndexDivision
+from tracejit.kernels.ir.steps import Binder
 
 
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
-    """The same operation on other operands."""
+    """The same operation on other operands, folded as if it had been built from them."""
     op, args = expr.op, tuple(args)
     if args == expr.args:
         return expr
-    if op == "affine":
-        return index.affine(zip(args, expr.attribute[0]), expr.attribute[1])
-    if op == "index_div":
-        return index.floor_div(args[0], expr.attribute)
-    if op == "index_mod":
-        return index.modulo(args[0], expr.attribute)
-    if op == "clamp":
-        return index.clamp(args[0], expr.attribute)
-    if op in ("select", "unlikely"):
-        return (select if op == "select" else unlikely)(*args)
-    if op == "cast":
+    if isinstance(expr, Affine):
+        return index.affine(zip(args, expr.multiples), expr.offset)
+    if isinstance(expr, IndexDivision):
+        return (index.floor_div if op is ops.INDEX_DIV else index.modulo)(args[0], expr.divisor)
+    if isinstance(expr, Clamp):
+        return index.clamp(args[0], expr.limit)
+    if op is ops.SELECT or op is ops.UNLIKELY:
+        return (select if op is ops.SELECT else unlikely)(*args)
+    if op is ops.CAST:
         return cast(args[0], expr.dtype)
-    if op in COMPARISONS or (expr.dtype == BOOL and op in ("and", "or", "not")):
+    if op in ops.COMPARISONS or (expr.dtype == BOOL and op in (ops.AND, ops.OR, ops.NOT)):
         return apply(op, *args)
-    return node(op, expr.dtype, args, expr.attribute)
+    return expr.with_args(args)
 
 
 class Substitution:
@@ -40,6 +38,7 @@ class Substitution:
     ) -> None:
         self.values, self.done = values, dict(values)
         self.family = {} if family is None else family
+        """The substitutions of fewer axes that apply inside reductions, kept so that none repeats work."""
 
     def _inside(self, bound: Sequence[Expr]) -> Substitution:
         kept = frozenset(self.values).difference(bound)
@@ -53,18 +52,18 @@ class Substitution:
         def pending(expr: Expr) -> bool:
             return expr not in done and not axes.isdisjoint(expr.axes)
 
-        for expr in walk([root], lambda x: x.op not in BINDERS and pending(x)):
+        for expr in walk([root], lambda x: not isinstance(x, Binder) and pending(x)):
             if not pending(expr):
                 continue
-            if expr.op in BINDERS:
-                done[expr] = rebuild(expr, list(map(self._inside(expr.attribute[1]), expr.args)))
+            if isinstance(expr, Binder):
+                done[expr] = rebuild(expr, list(map(self._inside(expr.over), expr.args)))
             else:
                 done[expr] = rebuild(expr, [done.get(arg, arg) for arg in expr.args])
         return done.get(root, root)
 
 
 def transform(nodes: Sequence[Expr], change: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
-    """Apply `change` to each node, operands first. Returns the map from old nodes to new."""
+    """Apply `change` to each operands first. Returns the map from old nodes to new."""
     done: dict[Expr, Expr] = {}
     for expr in nodes:
         done[expr] = change(rebuild(expr, [done[arg] for arg in expr.args]))

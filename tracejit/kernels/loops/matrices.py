@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr, walk
-from tracejit.kernels.ir.steps import Axes, Kernel, Store
+from tracejit.kernels.ir.steps import Axes, Kernel, Load, Matmul, Store
 from tracejit.kernels.ir.substitution import Substitution, transform
 
 
 def in_memory_order(axes: Axes, operand: Expr) -> Axes:
     """The axes by falling stride in an operand, if it is one load with known strides."""
-    loads = [x for x in walk([operand]) if x.op == "load" and not x.axes.isdisjoint(axes)]
+    loads = [x for x in walk([operand]) if isinstance(x, Load) and not x.axes.isdisjoint(axes)]
     strides = {axis: index.stride_along(loads[0].args[0], axis) for axis in axes} if len(loads) == 1 else {}
     known = strides and all(strides.values())
     return tuple(sorted(axes, key=lambda axis: -abs(strides[axis] or 0))) if known else axes
@@ -23,7 +23,7 @@ class MatmulView:
     """
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.matmul = kernel, next(x for x in kernel.nodes if x.op == "product")
+        self.kernel, self.matmul = kernel, next(x for x in kernel.nodes if isinstance(x, Matmul))
         self.dtype, axes = self.matmul.dtype, kernel.stores[0].axes
         # Vectors run along the kernel's last axis, so the operand that has it is the right one.
         self.unmerged = left, right = self.matmul.args[:: -1 if axes[-1] in self.matmul.args[0].axes else 1]
@@ -32,7 +32,7 @@ class MatmulView:
         self.parts: dict[Expr, Axes] = {}
         self.batch, self.column = self._merge("batch", batch), self._merge("column", columns)
         self.row = self._merge("row", tuple(x for x in axes if x not in columns + batch))
-        self.contraction = self._merge("depth", self.matmul.attribute[1])
+        self.contraction = self._merge("depth", self.matmul.over)
         self._merged = self._substitution(*self.parts)
         self.left, self.right = self._merged(left), self._merged(right)
 

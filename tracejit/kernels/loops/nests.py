@@ -6,10 +6,9 @@ import dataclasses
 import math
 from collections.abc import Collection, Sequence
 
-from tracejit.kernels.costs import operation_cost
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import BOOL, INDEX, TRUE, Expr, walk
-from tracejit.kernels.ir.steps import Axes, Kernel, Store
+from tracejit.kernels.ir.steps import Axes, Kernel, Load, Reduce, Store, StoreMode
 from tracejit.runtime.native.target import Target
 
 MAX_WIDTH = 64
@@ -36,7 +35,7 @@ class _Work:
     """The instructions under some roots, to be priced for each choice of vector axis."""
 
     def __init__(self, axes: Axes, roots: Sequence[Expr], stores: Sequence[Store], target: Target) -> None:
-        self.nodes = [x for x in walk(roots) if x.axes or x.op == "reduce"]
+        self.nodes = [x for x in walk(roots) if x.axes or isinstance(x, Reduce)]
         # What varies with a reduction's axis is not hoisted out of any loop around that reduction.
         around: dict[Expr, frozenset[Expr]] = {}
 
@@ -44,15 +43,17 @@ class _Work:
             return used.union(*[around[axis] for axis in used if axis in around])
 
         for x in reversed(self.nodes):
-            for axis in x.attribute[1] if x.op == "reduce" else ():
+            for axis in x.over if isinstance(x, Reduce) else ():
                 if axis not in axes:
                     around.setdefault(axis, loops(x.axes).union(axes))
         self.loops = {x: loops(x.axes) if around else x.axes for x in self.nodes}
-        self.accesses = [(x.args[0], self.loops[x]) for x in self.nodes if x.op == "load"]
+        self.accesses = [(x.args[0], self.loops[x]) for x in self.nodes if isinstance(x, Load)]
         self.accesses += [(store.offset, frozenset(store.axes)) for store in stores]
         # The widest dtype of the work that counts: a few wide results do not narrow the loops that make them.
         sizes = [
-            (x.dtype, self.loops[x]) for x in self.nodes if x.op == "load" or x.dtype not in (INDEX, BOOL)
+            (x.dtype, self.loops[x])
+            for x in self.nodes
+            if isinstance(x, Load) or x.dtype not in (INDEX, BOOL)
         ]
         counts = [
             (dtype, index.extent(used)) for dtype, used in sizes + [(s.buffer.dtype, s.axes) for s in stores]
@@ -75,15 +76,15 @@ class _Work:
         total = 0.0
         for x in self.nodes:
             share = min((self._share(axis) for axis in self.loops[x] if axis in candidates), default=1)
-            if x.op == "reduce" and any(axis in candidates for axis in x.attribute[1]):
+            if isinstance(x, Reduce) and any(axis in candidates for axis in x.over):
                 total += _HORIZONTAL_COST * index.extent(x.axes)
-            if x.op == "reduce":
-                inner = [*x.axes, *x.attribute[1]]
+            if isinstance(x, Reduce):
+                inner = [*x.axes, *x.over]
                 total += index.extent(inner) * min(
                     (self._share(a) for a in inner if a in candidates), default=1
                 )
-            elif x.op != "load":
-                total += operation_cost(x.op) * index.extent(self.loops[x]) * share
+            elif not isinstance(x, Load):
+                total += x.op.cost * index.extent(self.loops[x]) * share
         for offset, axes in self.accesses:
             share = min((self._access_share(offset, axis) for axis in axes if axis in candidates), default=1)
             total += _ACCESS_COST * index.extent(axes) * share
@@ -94,8 +95,8 @@ class _Work:
 
     def width(self, axis: Expr, chained: bool) -> int:
         """A vector of several registers hides the latency of a `chained` sum, and a light loop's overhead."""
-        weight = sum(operation_cost(x.op) for x in self.nodes if axis in x.axes)
-        accumulators = sum(x.op == "reduce" for x in self.nodes if axis in x.axes)
+        weight = sum(x.op.cost for x in self.nodes if axis in x.axes)
+        accumulators = sum(isinstance(x, Reduce) for x in self.nodes if axis in x.axes)
         if self.strided(axis):
             registers = 1
         elif chained:
@@ -120,9 +121,9 @@ def plan_nest(
     The first `fixed` axes keep their places.
     """
     work = _Work(axes, roots, stores, target)
-    reductions = [x for x in work.nodes if x.op == "reduce" and not x.axes.isdisjoint(axes)]
-    deeper = {axis for x in work.nodes if x.op == "reduce" for axis in x.attribute[1]}
-    deeper.update(axis for store in stores for axis in store.axes[-1:] if store.mode != "running")
+    reductions = [x for x in work.nodes if isinstance(x, Reduce) and not x.axes.isdisjoint(axes)]
+    deeper = {axis for x in work.nodes if isinstance(x, Reduce) for axis in x.over}
+    deeper.update(axis for store in stores for axis in store.axes[-1:] if store.mode is not StoreMode.RUNNING)
     options: list[tuple[float, Expr | None]] = [
         (work.cost([axis]), axis) for axis in reversed(axes) if axis not in scalar
     ]
@@ -144,12 +145,12 @@ def row_axes(kernel: Kernel) -> Axes:
     Those of an accumulated sum count in any case: dividing them into tasks is what keeps it accurate. So do
     those of updates that may meet, since only the rows are kept out of vectors and in order.
     """
-    first, accumulates = kernel.stores[0], any(store.mode == "accumulate" for store in kernel.stores)
-    rows = first.axes[:-1] if first.mode == "running" else first.axes
+    first, accumulates = kernel.stores[0], any(store.mode is StoreMode.ACCUMULATE for store in kernel.stores)
+    rows = first.axes[:-1] if first.mode is StoreMode.RUNNING else first.axes
     outermost = [
         x
-        for x in walk((r for s in kernel.stores for r in s.roots), lambda x: x.op != "reduce")
-        if x.op == "reduce" and not accumulates and not kernel.ordered
+        for x in walk((r for s in kernel.stores for r in s.roots), lambda x: not isinstance(x, Reduce))
+        if isinstance(x, Reduce) and not accumulates and not kernel.ordered
     ]
     for depth, axis in enumerate(rows):
         if any(s.axes[depth : depth + 1] != (axis,) for s in kernel.stores) or any(
@@ -159,11 +160,11 @@ def row_axes(kernel: Kernel) -> Axes:
     return rows
 
 
-def transposed_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Expr]] | None:
+def transposed_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Load]] | None:
     """The axis along which the stores are consecutive, another along which some loads are, and those."""
     axes, offset = kernel.stores[0].axes, kernel.stores[0].offset
-    if any(s.mode != "write" or s.axes != axes for s in kernel.stores) or any(
-        x.op == "reduce" for x in kernel.nodes
+    if any(s.mode is not StoreMode.WRITE or s.axes != axes for s in kernel.stores) or any(
+        isinstance(x, Reduce) for x in kernel.nodes
     ):
         return None
     long = [axis for axis in axes if axis.size >= LONG_AXIS]
@@ -171,7 +172,9 @@ def transposed_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Expr]] | None:
         apart = [
             x
             for x in kernel.nodes
-            if x.op == "load" and x.args[1] is TRUE and abs(index.stride_along(x.args[0], written) or 0) > 4
+            if isinstance(x, Load)
+            and x.args[1] is TRUE
+            and abs(index.stride_along(x.args[0], written) or 0) > 4
         ]
         for read in long:
             if loads := [x for x in apart if index.stride_along(x.args[0], read) == 1]:

@@ -8,11 +8,12 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from tracejit.kernels.costs import SHORT_AXIS
-from tracejit.kernels.ir import index
+from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir import steps as kernels
-from tracejit.kernels.ir.expression import INDEX, Expr, apply, constant, fma, node, walk
-from tracejit.kernels.ir.steps import Axes, Kernel, Store
-from tracejit.kernels.ir.substitution import BINDERS, Substitution, transform
+from tracejit.kernels.ir.expression import INDEX, Expr, apply, constant, fma, walk
+from tracejit.kernels.ir.index import Affine, IndexDivision, LoopAxis
+from tracejit.kernels.ir.steps import Axes, Binder, Kernel, Load, Matmul, Reduce, Store, StoreMode
+from tracejit.kernels.ir.substitution import Substitution, transform
 from tracejit.kernels.loops.matrices import in_memory_order
 
 _UNROLLED_NODES = 1500
@@ -23,36 +24,33 @@ _WINDOW = 9
 def normalize(kernel: Kernel) -> list[Kernel]:
     """Kernels that together do the same work, and can run in any order."""
     if has_matmul(kernel):
-        return [_collapse(_order_depth(_split(_unroll_reductions(kernel))))]
+        return [_collapse(_order_contraction(_split(_unroll_reductions(kernel))))]
     kernel = _unroll_stores(_collapse(_split(_unroll_reductions(kernel))))
-    return _peel(kernel) if all(store.mode == "write" for store in kernel.stores) else [kernel]
+    return _peel(kernel) if all(store.mode is StoreMode.WRITE for store in kernel.stores) else [kernel]
 
 
 def has_matmul(kernel: Kernel) -> bool:
-    return any(x.op == "product" for x in kernel.nodes)
+    return any(isinstance(x, Matmul) for x in kernel.nodes)
 
 
-def _order_depth(kernel: Kernel) -> Kernel:
-    """Sum a product's depth in the order in which its larger operand lies in memory."""
-    product = next(x for x in kernel.nodes if x.op == "product")
-    kind, depth = product.attribute
-    ordered = in_memory_order(depth, max(product.args, key=lambda x: index.extent(x.axes)))
-    if ordered == depth:
+def _order_contraction(kernel: Kernel) -> Kernel:
+    """Loop over a matmul's contracted axes in the order in which its larger operand lies in memory."""
+    matmul = next(x for x in kernel.nodes if isinstance(x, Matmul))
+    ordered = in_memory_order(matmul.over, max(matmul.args, key=lambda x: index.extent(x.axes)))
+    if ordered == matmul.over:
         return kernel
-    changed = transform(
-        kernel.nodes, lambda x: node(x.op, x.dtype, x.args, (kind, ordered)) if x is product else x
-    )
+    changed = transform(kernel.nodes, lambda x: matmul.with_loops(ordered) if x is matmul else x)
     return kernel.with_stores([store.map(changed) for store in kernel.stores])
 
 
 def _nests(kernel: Kernel) -> list[Axes]:
     """Each tuple of axes that is looped over together."""
-    bound = [x.attribute[1] for x in kernel.nodes if x.op in BINDERS]
+    bound = [x.over for x in kernel.nodes if isinstance(x, Binder)]
     return list(dict.fromkeys([store.axes for store in kernel.stores] + bound))
 
 
 def _is_sequential(kernel: Kernel) -> bool:
-    return bool(kernel.ordered) or kernel.stores[0].mode == "running"
+    return bool(kernel.ordered) or kernel.stores[0].mode is StoreMode.RUNNING
 
 
 def rename(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Axes]) -> Kernel:
@@ -62,9 +60,9 @@ def rename(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Axes]) ->
         return tuple(new for axis in axes for new in loops.get(axis, (axis,)))
 
     def change(expr: Expr) -> Expr:
-        if expr.op in BINDERS:
-            return node(expr.op, expr.dtype, expr.args, (expr.attribute[0], relooped(expr.attribute[1])))
-        return values.get(expr, expr) if expr.op == "axis" else expr
+        if isinstance(expr, Binder):
+            return expr.with_loops(relooped(expr.over))
+        return values.get(expr, expr) if isinstance(expr, LoopAxis) else expr
 
     renamed = transform(kernel.nodes + walk([kernel.row] if kernel.row is not None else []), change)
     return dataclasses.replace(
@@ -76,20 +74,20 @@ def rename(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Axes]) ->
 
 
 def derived_axis(parent: Expr, role: str, size: int) -> Expr:
-    return index.axis(f"{parent.attribute[0]}of{parent.size}{role}", size)
+    return index.axis(f"{index.name_of(parent)}of{parent.size}{role}", size)
 
 
 def _split(kernel: Kernel) -> Kernel:
     """Make two loops of one whose counter is divided, as after a reshape, so that the division goes."""
-    if kernel.stores[0].mode == "running":
+    if kernel.stores[0].mode is StoreMode.RUNNING:
         return kernel
     for _ in range(8):
         looped = {axis for axes in _nests(kernel) for axis in axes}
-        divided = (x for x in kernel.nodes if x.op in ("index_div", "index_mod") and x.args[0] in looped)
-        found = next((x for x in divided if x.args[0].size % x.attribute == 0), None)
+        divided = (x for x in kernel.nodes if isinstance(x, IndexDivision) and x.args[0] in looped)
+        found = next((x for x in divided if x.args[0].size % x.divisor == 0), None)
         if found is None:
             break
-        (axis,), divisor = found.args, found.attribute
+        (axis,), divisor = found.args, found.divisor
         parts = derived_axis(axis, "high", axis.size // divisor), derived_axis(axis, "low", divisor)
         kernel = rename(kernel, {axis: index.affine(zip(parts, (divisor, 1)))}, {axis: parts})
     return kernel
@@ -99,7 +97,7 @@ def _collapse(kernel: Kernel) -> Kernel:
     """Make one loop of two that step through memory as one."""
     while pair := next(_collapsible(kernel), None):
         outer, inner = pair
-        both = derived_axis(outer, f"by{inner.attribute[0]}", outer.size * inner.size)
+        both = derived_axis(outer, f"by{index.name_of(inner)}", outer.size * inner.size)
         kernel = rename(kernel, {outer: index.ZERO, inner: both}, {outer: (), inner: (both,)})
     return kernel
 
@@ -109,11 +107,11 @@ def _collapsible(kernel: Kernel) -> Iterator[tuple[Expr, Expr]]:
     pairs = dict.fromkeys(pair for axes in nests for pair in itertools.pairwise(axes))
     if not pairs:
         return
-    uses = {arg for x in kernel.nodes if x.op != "affine" for arg in x.args}
+    uses = {arg for x in kernel.nodes if not isinstance(x, Affine) for arg in x.args}
     uses.update(root for store in kernel.stores for root in store.roots)
-    sums = [index.terms_of(x)[0] for x in uses if x.op in ("affine", "axis")]
+    sums = [index.terms_of(x)[0] for x in uses if isinstance(x, Affine | LoopAxis)]
     for outer, inner in pairs:
-        if kernel.stores[0].mode == "running" and inner is kernel.stores[0].axes[-1]:
+        if kernel.stores[0].mode is StoreMode.RUNNING and inner is kernel.stores[0].axes[-1]:
             continue
         together = all(
             (outer, inner) in itertools.pairwise(axes) or not {outer, inner} & set(axes) for axes in nests
@@ -132,12 +130,14 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
     """Write out a short reduction, or the rows of a small window."""
 
     def is_short(expr: Expr) -> bool:
-        axes: Sequence[Expr] = expr.attribute[1] if expr.op == "reduce" else ()
+        axes: Sequence[Expr] = expr.over if isinstance(expr, Reduce) else ()
         return bool(axes) and axes[-1].size <= (SHORT_AXIS if len(axes) == 1 else _WINDOW)
 
     def slides(body: Expr, axis: Expr) -> bool:
         sums = [
-            index.terms_of(x.args[0])[0] for x in walk([body], lambda x: axis in x.axes) if x.op == "load"
+            index.terms_of(x.args[0])[0]
+            for x in walk([body], lambda x: axis in x.axes)
+            if isinstance(x, Load)
         ]
         return any(axis in terms and list(terms.values()).count(terms[axis]) > 1 for terms in sums)
 
@@ -145,9 +145,9 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
     points = functools.cache(_points)
 
     def unroll(expr: Expr) -> Expr:
-        if not is_short(expr):
+        if not (isinstance(expr, Reduce) and is_short(expr)):
             return expr
-        (combine, axes), (body,) = expr.attribute, expr.args
+        combine, axes, (body,) = expr.combine, expr.over, expr.args
         inner = axes if index.extent(axes) <= _WINDOW else axes[-1:]
         # Other short axes are usually one loop once they are collapsed.
         if len(axes) > 1 and not any(slides(body, axis) for axis in axes) and index.extent(axes) > SHORT_AXIS:
@@ -157,7 +157,7 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
             return expr
         first, *terms = [point(body) for point in points(inner)]
         for term in terms:
-            fuses = combine == "add" and term.op == "mul" and term.dtype.kind == "f"
+            fuses = combine is ops.ADD and term.op is ops.MUL and term.dtype.kind == "f"
             first = fma(term.args[0], term.args[1], first) if fuses else apply(combine, first, term)
         return kernels.reduce(combine, axes[: -len(inner)], first)
 
@@ -169,12 +169,12 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
 
 def _unroll_stores(kernel: Kernel) -> Kernel:
     """Write a short loop out, so that its steps share what they can and a longer axis fills the vectors."""
-    if _is_sequential(kernel) or kernel.stores[0].mode == "update":
+    if _is_sequential(kernel) or kernel.stores[0].mode is StoreMode.UPDATE:
         return kernel
     copies = 1
     for axis in reversed(dict.fromkeys(axis for store in kernel.stores for axis in store.axes)):
         users = [store for store in kernel.stores if axis in store.axes]
-        summed = any(store.mode == "accumulate" and axis not in store.offset.axes for store in users)
+        summed = any(store.mode is StoreMode.ACCUMULATE and axis not in store.offset.axes for store in users)
         leads = axis is users[0].axes[0] and index.extent(users[0].axes) > SHORT_AXIS**3
         growth = axis.size * sum(axis in x.axes for x in kernel.nodes)
         if (
@@ -201,10 +201,10 @@ def _edges(stores: Sequence[Store], axis: Expr) -> list[int]:
     edges = {0, axis.size}
     roots = [root for store in stores for root in store.roots]
     for x in walk(roots, lambda x: axis in x.axes):
-        if x.op in ("lt", "le") and x.args[0].dtype == INDEX and x.axes == {axis}:
+        if x.op in (ops.LT, ops.LE) and x.args[0].dtype == INDEX and x.axes == {axis}:
             terms, offset = index.terms_of(index.affine(zip(x.args, (1, -1))))
             if list(terms) == [axis]:
-                slope, offset = terms[axis], offset - (x.op == "le")  # now: slope * axis + offset < 0
+                slope, offset = terms[axis], offset - (x.op is ops.LE)  # now: slope * axis + offset < 0
                 edges.add(-(offset // slope) if slope > 0 else offset // -slope + 1)
     return sorted(edge for edge in edges if 0 <= edge <= axis.size)
 
@@ -223,9 +223,9 @@ def _pieces(stores: Sequence[Store], axis: Expr) -> list[list[Store]]:
 def _peel(kernel: Kernel) -> list[Kernel]:
     """Give each side of a pad's or a concatenation's edge its own loop, so that none tests for it."""
     axes = kernel.stores[0].axes
-    if not any(x.op in ("lt", "le") and x.args[0].dtype == INDEX for x in kernel.nodes):
+    if not any(x.op in (ops.LT, ops.LE) and x.args[0].dtype == INDEX for x in kernel.nodes):
         return [kernel]
-    if any(store.axes != axes for store in kernel.stores) or any(x.op == "reduce" for x in kernel.nodes):
+    if any(store.axes != axes for store in kernel.stores) or any(isinstance(x, Reduce) for x in kernel.nodes):
         return [kernel]
     parts = [list(kernel.stores)]
     for axis in axes:
@@ -246,9 +246,9 @@ def in_lanes(kernel: Kernel, spread: Callable[[kernels.Buffer, Expr], Expr]) -> 
     """The kernel with `spread(buffer, offset)` for each offset, where that adds a lane's part to it."""
 
     def change(expr: Expr) -> Expr:
-        if expr.op != "load":
+        if not isinstance(expr, Load):
             return expr
-        return kernels.load(expr.attribute, spread(expr.attribute, expr.args[0]), expr.args[1])
+        return kernels.load(expr.buffer, spread(expr.buffer, expr.args[0]), expr.args[1])
 
     changed = transform(kernel.nodes, change)
     stores = [store.map(changed) for store in kernel.stores]

@@ -7,7 +7,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.kernels.ir.expression import BOOL, Expr, apply, bitcast, cast, constant, select, unequal
+from tracejit.kernels.ir.expression import (
+    BOOL,
+    Constant,
+    Expr,
+    apply,
+    bitcast,
+    cast,
+    constant,
+    select,
+    unequal,
+)
+from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.math.formats import (
     BFLOAT16,
     FLOAT16,
@@ -57,7 +68,7 @@ def _saturate(x: Expr, dtype: np.dtype) -> Expr:
 
 def widen_half(x: Expr) -> Expr:
     """A half as float32, which is exact."""
-    if x.op == "constant":
+    if isinstance(x, Constant):
         return constant(x.value, FLOAT32)
     half = FORMATS[x.dtype]
     bits = cast(bits_of(x), INT32)
@@ -106,7 +117,7 @@ def _round_to_half(x: Expr, half: Format) -> Expr:
     return bitcast(cast(rounded | sign, half.unsigned), half.dtype)
 
 
-def through_float32(op: str, *operands: Expr) -> Expr:
+def through_float32(op: Op, *operands: Expr) -> Expr:
     """An operation on halves, computed in float32."""
     result = apply(op, *map(widen_half, operands))
     return result if result.dtype == BOOL else convert(result, operands[0].dtype)

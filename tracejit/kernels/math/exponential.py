@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tracejit.kernels.ir.expression import Expr, Operand, bitcast, fma, select, unlikely
 from tracejit.kernels.math import coefficients
+from tracejit.kernels.math.declarations import elementary
 from tracejit.kernels.math.formats import FORMATS, LN2, LOG2_E, at_least, at_most, bits_of, polynomial
 
 
@@ -49,12 +50,14 @@ def _reduce(x: Expr, offset: int) -> tuple[Expr, Expr]:
     return fma(n, -low, fma(n, -high, x)), holder
 
 
+@elementary(cost=17)
 def exp(x: Expr) -> Expr:
     """e^x."""
     r, holder = _reduce(clamp_exponent(x, float(LN2)), 2 * FORMATS[x.dtype].bias)
     return scale_widely(fma(polynomial(r, coefficients.EXP), r, 1), holder)
 
 
+@elementary(cost=16)
 def exp2(x: Expr) -> Expr:
     """2^x, exact at integers."""
     form = FORMATS[x.dtype]
@@ -65,6 +68,7 @@ def exp2(x: Expr) -> Expr:
     return scale_widely(fma(polynomial(r, coefficients.EXP2), r, 1), holder)
 
 
+@elementary(cost=19)
 def expm1(x: Expr) -> Expr:
     """e^x - 1, as 2^n expm1(r) + (2^n - 1)."""
     form = FORMATS[x.dtype]
@@ -107,12 +111,14 @@ def _tanh_fraction(x: Expr) -> _TanhFraction:
     return _TanhFraction(fma(above, small, below), fma(below, small, above), n, scale, small)
 
 
+@elementary(cost=18)
 def tanh(x: Expr) -> Expr:
     """The result is exactly odd and never leaves [-1, 1]."""
     fraction = _tanh_fraction(x)
     return fraction.numerator / fraction.denominator
 
 
+@elementary(cost=23)
 def sech_squared(x: Expr) -> Expr:
     """1 - tanh(x)^2, which is 4 * 2^n * (1 - small^2) / denominator^2. Beside `tanh` it costs little."""
     _, denominator, n, scale, small = _tanh_fraction(x)
@@ -140,12 +146,14 @@ def _logistic_parts(x: Expr) -> tuple[float, Expr, Expr]:
     return 2.0**-shift, fma(polynomial(r, coefficients.EXP), r, 1), power_of_two(holder)
 
 
+@elementary(cost=17)
 def logistic(x: Expr) -> Expr:
     """1 / (1 + e^-x)."""
     one, fraction, scale = _logistic_parts(x)
     return one / fma(fraction, scale, one)
 
 
+@elementary(cost=20)
 def logistic_slope(x: Expr) -> Expr:
     """e^-x / (1 + e^-x)^2. Beside `logistic` it costs little."""
     one, fraction, scale = _logistic_parts(x)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import (
+    Constant,
     Expr,
     apply,
     bitcast,
@@ -17,6 +19,7 @@ from tracejit.kernels.ir.expression import (
     unequal,
     unlikely,
 )
+from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.math.formats import FLOAT32, FORMATS, bits_of, copysign
 
 
@@ -30,16 +33,16 @@ def minimum(x: Expr, y: Expr) -> Expr:
     return _extreme(x, y, lambda op, loser, winner: apply(op, winner, loser))
 
 
-def _extreme(x: Expr, y: Expr, loses: Callable[[str, Expr, Expr], Expr]) -> Expr:
-    if _is_number(x):
+def _extreme(x: Expr, y: Expr, loses: Callable[[Op, Expr, Expr], Expr]) -> Expr:
+    if isinstance(x, Constant) and _is_number(x):
         # The strict form is one instruction, and a tie shows only between zeros.
-        return select(loses("le" if x.value == 0 else "lt", y, x), x, y)
-    picked = select(loses("lt", x, y), y, x)
+        return select(loses(ops.LE if x.value == 0 else ops.LT, y, x), x, y)
+    picked = select(loses(ops.LT, x, y), y, x)
     return picked if _is_number(y) else select(unequal(y, y), y, picked)
 
 
 def _is_number(x: Expr) -> bool:
-    return x.op == "constant" and not math.isnan(x.value)
+    return isinstance(x, Constant) and not math.isnan(x.value)
 
 
 def sign(x: Expr) -> Expr:
@@ -51,11 +54,11 @@ def rem(x: Expr, y: Expr) -> Expr:
     """C's fmod. The library is called only where the quotient is too large to be exact."""
     size, step = abs(x), abs(y)
     quotient = size / step
-    left = fma(-apply("trunc", quotient), step, size)
+    left = fma(-apply(ops.TRUNC, quotient), step, size)
     # The division may have rounded up to the next integer.
     left = select(left < 0, left + step, left)
     exact = (quotient < 2.0 ** FORMATS[x.dtype].mantissa) & (step < math.inf)
-    return unlikely(~exact, apply("raw_rem", x, y), copysign(left, x))
+    return unlikely(~exact, apply(ops.RAW_REM, x, y), copysign(left, x))
 
 
 def _is_past_floor(left: Expr, y: Expr) -> Expr:
@@ -73,7 +76,7 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
     left = rem(x, y)
     quotient = (x - left) / y
     quotient = select(_is_past_floor(left, y), quotient - 1, quotient)
-    floor = apply("floor", quotient)
+    floor = apply(ops.FLOOR, quotient)
     nearest = select(quotient - floor > 0.5, floor + 1, floor)
     plain = x / y
     return select(equal(y, 0), plain, copysign(nearest, plain))

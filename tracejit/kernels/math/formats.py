@@ -10,6 +10,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 
+from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import Expr, Operand, apply, bitcast, constant, fma, select
 from tracejit.kernels.math import coefficients
 
@@ -94,7 +95,7 @@ def flip_sign(x: Expr, sign_bit: Expr) -> Expr:
 
 def copysign(magnitude: Operand, sign: Expr) -> Expr:
     """`magnitude` with the sign bit of `sign`."""
-    return apply("copysign", magnitude, sign)
+    return apply(ops.COPYSIGN, magnitude, sign)
 
 
 def at_most(x: Expr, limit: float) -> Expr:

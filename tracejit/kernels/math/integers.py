@@ -7,7 +7,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.kernels.ir.expression import Expr, apply, cast, constant, equal, select, unequal, unlikely
+from tracejit.kernels.ir import ops
+from tracejit.kernels.ir.expression import (
+    Constant,
+    Expr,
+    apply,
+    cast,
+    constant,
+    equal,
+    select,
+    unequal,
+    unlikely,
+)
 from tracejit.kernels.math.formats import FLOAT32, FLOAT64, INT32
 
 # Exponents below 2^_USUAL_EXPONENT_BITS take the short path of `power`.
@@ -20,13 +31,13 @@ def _width(x: Expr) -> int:
 
 def absolute(x: Expr) -> Expr:
     """|x|. The most negative integer stays as it is."""
-    return x if x.low >= 0 else apply("max", x, -x)
+    return x if x.low >= 0 else apply(ops.MAX, x, -x)
 
 
 def sign(x: Expr) -> Expr:
     """-1, 0 or 1."""
-    capped = apply("min", x, 1)
-    return capped if x.low >= 0 else apply("max", capped, -1)
+    capped = apply(ops.MIN, x, 1)
+    return capped if x.low >= 0 else apply(ops.MAX, capped, -1)
 
 
 def _divide(x: Expr, y: Expr) -> tuple[Expr, Expr]:
@@ -35,8 +46,8 @@ def _divide(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     if x.dtype.kind == "i":
         traps = traps | (equal(y, -1) & equal(x, np.iinfo(x.dtype).min))
     divisor = select(traps, 1, y)
-    if divisor.op == "constant" or _width(x) == 64:
-        quotient = apply("raw_div", x, divisor)
+    if isinstance(divisor, Constant) or _width(x) == 64:
+        quotient = apply(ops.RAW_DIV, x, divisor)
     else:
         # No vector unit divides integers, and a float of twice the width truncates to the same quotient.
         real, whole = (FLOAT64, x.dtype) if _width(x) == 32 else (FLOAT32, INT32)
@@ -55,7 +66,7 @@ def rem(x: Expr, y: Expr) -> Expr:
 
 
 def _is_power_of_two(y: Expr) -> bool:
-    return y.op == "constant" and y.low > 0 and y.low.bit_count() == 1
+    return isinstance(y, Constant) and y.low > 0 and y.low.bit_count() == 1
 
 
 def _is_past_floor(x: Expr, y: Expr, left: Expr) -> Expr:
@@ -123,5 +134,5 @@ def power(x: Expr, y: Expr) -> Expr:
 
 
 def _has_bit(y: Expr, bit: int) -> Expr:
-    masked = constant(y.low & (1 << bit), y.dtype) if y.op == "constant" else y & (1 << bit)
+    masked = constant(y.low & (1 << bit), y.dtype) if isinstance(y, Constant) else y & (1 << bit)
     return unequal(masked, 0)

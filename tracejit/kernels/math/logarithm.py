@@ -8,6 +8,7 @@ import numpy as np
 
 from tracejit.kernels.ir.expression import Expr, bitcast, cast, constant, equal, fma, select, unlikely
 from tracejit.kernels.math import coefficients
+from tracejit.kernels.math.declarations import elementary
 from tracejit.kernels.math.formats import FLOAT32, FORMATS, LN2, LOG2_E, Format, bits_of, polynomial
 
 
@@ -72,17 +73,20 @@ def _usable_bits(x: Expr) -> Expr:
     return unlikely(is_not_positive_normal(x), normalized_bits(x), bits_of(x))
 
 
+@elementary(cost=19)
 def log(x: Expr) -> Expr:
     """The natural logarithm."""
     return _with_special_cases(x, log_of_bits(_usable_bits(x), FORMATS[x.dtype]))
 
 
+@elementary(cost=20)
 def log2(x: Expr) -> Expr:
     """The binary logarithm, exact at powers of two."""
     m, k, unit = decompose(_usable_bits(x), FORMATS[x.dtype])
     return _with_special_cases(x, fma(_log1p_reduced(m - 1), LOG2_E, k if unit == 1 else k * unit))
 
 
+@elementary(cost=23)
 def log1p(x: Expr) -> Expr:
     """log(1 + x). Only k comes from the rounded sum: m - 1 is x / 2^k - (1 - 2^-k)."""
     form = FORMATS[x.dtype]

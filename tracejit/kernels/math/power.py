@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import (
     Expr,
     apply,
@@ -18,6 +19,7 @@ from tracejit.kernels.ir.expression import (
     unlikely,
 )
 from tracejit.kernels.math import coefficients
+from tracejit.kernels.math.declarations import elementary
 from tracejit.kernels.math.exponential import clamp_exponent, nearest_integer, power_of_two, scale_widely
 from tracejit.kernels.math.formats import (
     FLOAT32,
@@ -47,11 +49,11 @@ def power(x: Expr, y: Expr) -> Expr:
 
 
 def _special_power(x: Expr, y: Expr, magnitude: Expr) -> Expr:
-    size, whole, half = abs(x), equal(apply("trunc", y), y), y * 0.5
+    size, whole, half = abs(x), equal(apply(ops.TRUNC, y), y), y * 0.5
     extreme = select((size < 1) ^ (y < 0), 0, constant(math.inf, x.dtype))
     finite = (size > 0) & (size < math.inf)
     result = select(finite, select(equal(size, 1), 1, magnitude), extreme)
-    result = select(has_sign_bit(x) & whole & unequal(apply("trunc", half), half), -result, result)
+    result = select(has_sign_bit(x) & whole & unequal(apply(ops.TRUNC, half), half), -result, result)
     result = select(unequal(x, x) | unequal(y, y) | (finite & (x < 0) & ~whole), math.nan, result)
     return select(equal(x, 1) | equal(y, 0), 1, result)
 
@@ -118,6 +120,7 @@ def _corrected_rsqrt(x: Expr, guess: Expr, terms: int) -> Expr:
     return fma(guess * error, series, guess)
 
 
+@elementary(cost=10)
 def rsqrt(x: Expr) -> Expr:
     """1 / sqrt(x), from a guess and two corrections, for machines whose dividers are slow."""
     form = FORMATS[x.dtype]
@@ -130,18 +133,19 @@ def rsqrt(x: Expr) -> Expr:
 
 
 def rsqrt_by_division(x: Expr) -> Expr:
-    return 1 / apply("sqrt", x)
+    return 1 / apply(ops.SQRT, x)
 
 
 def rsqrt_from_estimate(x: Expr) -> Expr:
     """From AVX-512's 14 bits. They are exact at zero and infinity, where the correction is NaN."""
-    guess = apply("rsqrt14", x)
+    guess = apply(ops.RSQRT14, x)
     root = _corrected_rsqrt(x, guess, 1 if x.dtype == FLOAT32 else 4)
     # This product is NaN where the root is, and is known sooner, so its test can mask the last instruction.
     product = x * guess
-    return select(apply("eq", product, product), root, guess)
+    return select(apply(ops.EQ, product, product), root, guess)
 
 
+@elementary(cost=28)
 def cbrt(x: Expr) -> Expr:
     """The cube root, from an iteration for its inverse, which needs no division. Cubes come out exact."""
     form = FORMATS[x.dtype]

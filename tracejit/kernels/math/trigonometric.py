@@ -10,6 +10,7 @@ import functools
 import math
 from fractions import Fraction
 
+from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import (
     INDEX,
     Expr,
@@ -24,6 +25,7 @@ from tracejit.kernels.ir.expression import (
     unlikely,
 )
 from tracejit.kernels.math import coefficients
+from tracejit.kernels.math.declarations import elementary
 from tracejit.kernels.math.exponential import nearest_integer
 from tracejit.kernels.math.formats import (
     FLOAT32,
@@ -46,6 +48,7 @@ _HUGE = {FLOAT32: 2.0**17, FLOAT64: 2.0**40}
 _ROW_BITS = 4
 
 
+@elementary(cost=18)
 def sin(x: Expr) -> Expr:
     """sin(n pi + r) = sin((-1)^n r)."""
     n, holder = nearest_integer(x, float(1 / PI), 0)
@@ -54,6 +57,7 @@ def sin(x: Expr) -> Expr:
     return _sin_reduced(unlikely(_is_huge(x), _times_sign_of(huge, x), usual))
 
 
+@elementary(cost=20)
 def cos(x: Expr) -> Expr:
     """cos((n - 1/2) pi + r) = sin((-1)^n r)."""
     size, rounder = abs(x), FORMATS[x.dtype].rounder
@@ -63,6 +67,7 @@ def cos(x: Expr) -> Expr:
     return _sin_reduced(unlikely(_is_huge(x), huge, usual))
 
 
+@elementary(cost=21)
 def tan(x: Expr) -> Expr:
     """tan(n pi / 2 + r) is tan(r) for even n, and -cot(r) for odd n."""
     n, holder = nearest_integer(x, float(2 / PI), 0)
@@ -70,6 +75,7 @@ def tan(x: Expr) -> Expr:
     return unlikely(_is_huge(x), _times_sign_of(_tan_reduced(*_reduce_huge(abs(x), parts=4)), x), usual)
 
 
+@elementary(cost=28)
 def atan2(y: Expr, x: Expr) -> Expr:
     """The angle of the point (x, y), from the arctangent of the smaller size over the larger."""
     rise, run = abs(y), abs(x)
@@ -131,7 +137,7 @@ def _reduce_huge(size: Expr, parts: int, phase: float = 0) -> tuple[Expr, Expr]:
     first = form.bias + form.mantissa - (1 << _ROW_BITS)
     rows = ((2 * form.bias + 1 - first) >> _ROW_BITS) + 1
     field = cast((bits_of(size) & form.exponent_mask) >> form.mantissa, INDEX)
-    row = cast(apply("max", field - first, 0), _DOUBLE.unsigned) >> _ROW_BITS
+    row = cast(apply(ops.MAX, field - first, 0), _DOUBLE.unsigned) >> _ROW_BITS
     scale = _DOUBLE.power_bits(1 << _ROW_BITS) - (row << (_DOUBLE.mantissa + _ROW_BITS))
     whole = cast(size, FLOAT64) * bitcast(scale, FLOAT64)
     words = [lookup(_turn_table(rows, word), FLOAT64, row) for word in range(form.width // 16)]
@@ -152,7 +158,7 @@ def _single_turns(whole: Expr, words: list[Expr], parts: int, phase: float) -> t
 
 def _double_turns(whole: Expr, words: list[Expr], parts: int, phase: float) -> tuple[Expr, Expr]:
     def fraction(turns: Expr) -> Expr:
-        return turns - apply("round", turns)
+        return turns - apply(ops.ROUND, turns)
 
     # Adding a full turn makes `second` a multiple of 2^-52 like the rest, so that `turns` is exact.
     first, second = whole * words[0], fma(whole, words[1], 1)

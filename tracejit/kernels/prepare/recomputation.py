@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tracejit.kernels.costs import operation_cost
+from tracejit.kernels.costs import primitive_cost
 from tracejit.primitives import views
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 
@@ -95,7 +95,7 @@ class _Recomputer:
             for y in step.inputs
         )
         plan[x] = step
-        if found and sum(operation_cost(other.primitive.name) for other in plan.values()) <= _MAX_COST:
+        if found and sum(primitive_cost(other.primitive) for other in plan.values()) <= _MAX_COST:
             return True
         while len(plan) > before:
             plan.popitem()

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import BOOL, INDEX
+from tracejit.kernels.ir.ops import Op
 
 POINTER = "!llvm.ptr"
 BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
@@ -206,14 +208,14 @@ class Code:
             instruction = "trunci" if not grows else "extsi" if signed else "extui"
         return Value(self.assign(f"arith.{instruction} {x.name} : {source} to {target}"), dtype, x.width)
 
-    def combine(self, how: str, x: Value, y: Value) -> Value:
+    def combine(self, how: Op, x: Value, y: Value) -> Value:
         """One step of a reduction. A NaN wins a maximum or a minimum."""
         if x.dtype == BOOL:
-            return self.apply("or" if how in ("add", "max") else "and", x, y)
-        if how in ("max", "min") and x.dtype in FLOATS:
-            keeps = self.apply("lt", y, x) if how == "max" else self.apply("lt", x, y)
+            return self.apply("or" if how in (ops.ADD, ops.MAX) else "and", x, y)
+        if how in (ops.MAX, ops.MIN) and x.dtype in FLOATS:
+            keeps = self.apply("lt", y, x) if how is ops.MAX else self.apply("lt", x, y)
             return self.select(self.apply("ne", x, x), x, self.select(keeps, x, y))
-        return self.apply(how, x, y)
+        return self.apply(how.name, x, y)
 
     def shuffle(self, x: Value, y: Value, lanes: Sequence[int]) -> Value:
         """Lanes of x and then y, spare ones counted. The last one chosen fills the result's spare lanes."""
@@ -267,7 +269,7 @@ class Code:
             self.assign(f"vector.extract {x.name}[{position}] : {type_name(x.dtype)} from {x.type}"), x.dtype
         )
 
-    def across_lanes(self, how: str, x: Value, identity: Any) -> Value:
+    def across_lanes(self, how: Op, x: Value, identity: Any) -> Value:
         """Combine the lanes of a vector, as a tree."""
         width = padded(x.width)
         if width != x.width:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 
-from tracejit.kernels.buffers import BufferPlan
+from tracejit.kernels.buffers import BufferPlan, Memory
 from tracejit.kernels.ir.expression import BOOL, INDEX
 from tracejit.kernels.ir.steps import (
     Buffer,
@@ -77,12 +77,12 @@ class _Driver(CpuControl):
 
     def pointer(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
-        if storage.kind == "local" and storage not in self.pointers:
+        if storage.kind is Memory.LOCAL and storage not in self.pointers:
             address = self.code.local(storage.nbytes)
             self.pointers[storage] = lambda: address
         if storage in self.pointers:
             return self.pointers[storage]()
-        assert storage.kind == "arena"
+        assert storage.kind is Memory.ARENA
         return self.code.address(self.arena, storage.place)
 
     def read(self, buffer: Buffer) -> Value:
@@ -98,7 +98,7 @@ class _Driver(CpuControl):
     def kernel(self, kernel: Kernel | CustomKernel) -> float:
         structure, buffers = kernel.structure()
         # A local stays in registers only if its address is never passed to a function.
-        wanted = bool(self.depth) or any(self.plan.storages[x].kind == "local" for x in buffers)
+        wanted = bool(self.depth) or any(self.plan.storages[x].kind is Memory.LOCAL for x in buffers)
         inlines = wanted and self.inlined < _INLINE_BUDGET
         key = structure, inlines, self.target.threads
         if key not in self.module.launches:
@@ -235,7 +235,7 @@ class _Driver(CpuControl):
 
     def _exposed(self, buffer: Buffer) -> str:
         """An address to hand to Python. A local is copied: its own address would keep it out of registers."""
-        if self.plan.storages[buffer].kind != "local" or not buffer.size:
+        if self.plan.storages[buffer].kind is not Memory.LOCAL or not buffer.size:
             return self.pointer(buffer)
         copy = self.code.local(buffer.nbytes)
         self.code.store(
@@ -256,9 +256,11 @@ class _Main(_Driver):
 
     def pointer(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
-        if storage in self.pointers or storage.kind not in ("argument", "result"):
+        if storage in self.pointers or storage.kind not in (Memory.ARGUMENT, Memory.RESULT):
             return super().pointer(buffer)
-        return self.code.load_pointer("%table", storage.place + self.results_at * (storage.kind == "result"))
+        return self.code.load_pointer(
+            "%table", storage.place + self.results_at * (storage.kind is Memory.RESULT)
+        )
 
 
 class _TaskWriter(_Driver):

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import INDEX, TRUE, Expr, constant
-from tracejit.kernels.ir.steps import Buffer, CustomKernel, Kernel, Store
+from tracejit.kernels.ir.ops import Op, identity
+from tracejit.kernels.ir.steps import Buffer, CustomKernel, Kernel, Load, Reduce, Store, StoreMode
 from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.nests import LONG_AXIS, Nest, row_axes
 from tracejit.kernels.loops.normalize import has_matmul, normalize
@@ -20,7 +21,6 @@ from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, Schedule, ro
 from tracejit.lower_mlir.cpu.scheduling.transposes import transposing_pass
 from tracejit.lower_mlir.emitters.expressions import Scope
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter, Span
-from tracejit.primitives.reductions import identity
 from tracejit.runtime.native.target import Target
 
 _OWN_PASSES = {"fourier_lines": fourier_pass}
@@ -53,11 +53,11 @@ def _loop_passes(kernel: Kernel, target: Target) -> list[Pass]:
         return relaid
     if kernel.row is not None and plan.work > 4 * PARALLEL_WORK and target.threads > 1:
         kernel, plan = _divide_rows(kernel, plan, target)
-    sums = {store.buffer: store for store in kernel.stores if store.mode == "accumulate"}
+    sums = {store.buffer: store for store in kernel.stores if store.mode is StoreMode.ACCUMULATE}
     partials = {buffer: Buffer(plan.tasks * buffer.size, buffer.dtype) for buffer in sums if plan.tasks > 1}
 
     def write(code: Code, pointer: Pointers, task: Value) -> None:
-        writer = LoopWriter(pointer, target, any(x.op == "reduce" for x in kernel.nodes))
+        writer = LoopWriter(pointer, target, any(isinstance(x, Reduce) for x in kernel.nodes))
         writer.prefetches = row_prefetches(kernel, plan, target)
         for buffer, store in sums.items():
             across = plan.rows.vector is not None and plan.rows.vector not in store.offset.axes
@@ -86,10 +86,10 @@ def _with_turned_copies(kernel: Kernel, plan: Schedule, target: Target) -> list[
         copies = {}
         for x in kernel.nodes:
             is_reused = (
-                x.op == "load" and x.args[1] is TRUE and _RELAID_READS * index.extent(x.axes) <= points
+                isinstance(x, Load) and x.args[1] is TRUE and _RELAID_READS * index.extent(x.axes) <= points
             )
             if is_reused and abs(index.stride_along(x.args[0], axis) or 0) > 1:
-                axes = (*sorted(x.axes - {axis}, key=lambda other: str(other.attribute)), axis)
+                axes = (*sorted(x.axes - {axis}, key=lambda other: str(other.fields)), axis)
                 offset = index.flatten(axes, [other.size for other in axes])
                 copies[x] = Store(Buffer(index.extent(axes), x.dtype), offset, x, axes)
         if copies and axis.size >= LONG_AXIS and not kernel.initial:
@@ -145,7 +145,7 @@ def _start_sums(code: Code, store: Store, lanes: int, target: Target) -> str:
     return address
 
 
-def _total(parts: Buffer, result: Buffer, combine: str, strides: tuple[int, int]) -> Kernel:
+def _total(parts: Buffer, result: Buffer, combine: Op, strides: tuple[int, int]) -> Kernel:
     """Combine the parts of each element. `strides` are those of elements and of parts."""
     element, part = index.axis(0, result.size), index.axis(1, parts.size // result.size)
     value = steps.load(parts, index.affine(zip((element, part), strides)))
@@ -168,7 +168,7 @@ def write_in_lanes(
     target: Target,
 ) -> None:
     """A kernel whose offsets depend on `lane`, which is the vector axis of all its loops."""
-    writer = LoopWriter(pointer, target, any(x.op == "reduce" for x in kernel.nodes))
+    writer = LoopWriter(pointer, target, any(isinstance(x, Reduce) for x in kernel.nodes))
     writer.masks = masks
     scope = Scope(code).bind(lane, code.constant(0, INDEX), lane.size, lane.size)
     writer.stores(scope, Nest(row_axes(kernel)), kernel.stores)

@@ -10,8 +10,8 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from tracejit.kernels.buffers import BufferPlan, Storage
-from tracejit.kernels.ir import index
+from tracejit.kernels.buffers import BufferPlan, Memory, Storage
+from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
 from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, all_steps
 from tracejit.kernels.loops.normalize import in_lanes, normalize
@@ -77,7 +77,7 @@ class LaneWriter(CpuControl):
     def pointer(self, buffer: Buffer) -> str:
         storage, entry = self.plan.storages[buffer], self.code.function.entry
         if storage not in self.pointers:
-            local = storage.kind == "local"
+            local = storage.kind is Memory.LOCAL
             address = (
                 entry.local(storage.nbytes * self.width)
                 if local
@@ -131,7 +131,7 @@ class LaneWriter(CpuControl):
             numbers = code.select(
                 failing, code.steps(self.width), code.constant(self.width, INDEX, self.width)
             )
-            first = code.across_lanes("min", numbers, self.width)
+            first = code.across_lanes(ops.MIN, numbers, self.width)
             pointers = [code.local(1)]
             code.store(code.constant(True, BOOL), pointers[0])
             for buffer in call.operands[1:]:

@@ -12,13 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracejit.kernels.ir import index
-from tracejit.kernels.ir.expression import INDEX, TRUE, Expr
-from tracejit.kernels.ir.steps import Buffer
+from tracejit.kernels.ir import index, ops
+from tracejit.kernels.ir.expression import INDEX, TRUE, Cast, Constant, Expr, Lookup
+from tracejit.kernels.ir.index import Affine, IndexDivision, LoopAxis
+from tracejit.kernels.ir.steps import Buffer, Load
 from tracejit.kernels.math import expand
 from tracejit.lower_mlir.builder import INT32, Cell, Code, Value, in_memory
 
-_INDEX_FORMS = ("affine", "index_div", "index_mod")
+_INDEX_FORMS = (Affine, IndexDivision)
 
 
 class Lanes(NamedTuple):
@@ -98,8 +99,8 @@ class Evaluator:
 
     def value(self, scope: Scope, expr: Expr, width: int | None = None) -> Value:
         """The value of `expr`, spread to `width` lanes if it is a scalar. Its reductions must be known."""
-        if expr.op == "constant":
-            return scope.code.constant_bits(expr.attribute, expr.dtype, width or 0)
+        if isinstance(expr, Constant):
+            return scope.code.constant_bits(expr.bits, expr.dtype, width or 0)
         found = scope.find(expr, expr) or self._compute_all(scope, expr)
         if not width or found.width:
             return found
@@ -116,7 +117,9 @@ class Evaluator:
             if scope.find(expr, expr):
                 stack.pop()
                 continue
-            missing = [x for x in self._operands(expr) if x.op != "constant" and not scope.find(x, x)]
+            missing = [
+                x for x in self._operands(expr) if not isinstance(x, Constant) and not scope.find(x, x)
+            ]
             if missing:
                 stack += reversed(missing)
             else:
@@ -130,9 +133,9 @@ class Evaluator:
         return self._expansions[expr]
 
     def _operands(self, expr: Expr) -> tuple[Expr, ...]:
-        if expr.op == "load" or (expr in self.kept and self.kept[expr].ready):
+        if isinstance(expr, Load) or (expr in self.kept and self.kept[expr].ready):
             return ()
-        if expr.op == "unlikely":
+        if expr.op is ops.UNLIKELY:
             return expr.args[0], expr.args[2]
         expansion = self._expansion(expr)
         return expr.args if expansion is None else (expansion,)
@@ -149,33 +152,33 @@ class Evaluator:
 
     def _compute(self, scope: Scope, expr: Expr) -> Value:
         code, op, width = scope.code, expr.op, scope.width_of(expr)
-        if op == "load":
-            buffer, (offset, guard) = expr.attribute, expr.args
+        if isinstance(expr, Load):
+            buffer, (offset, guard) = expr.buffer, expr.args
             return self.load(scope, self.pointer(buffer), buffer.dtype, offset, guard, buffer.size)
-        if op == "axis":
+        if op is ops.AXIS:
             assert scope.lanes
             return code.apply("add", code.splat(scope.lanes.first, width), code.steps(width))
-        if op == "unlikely":
+        if op is ops.UNLIKELY:
             return self._unlikely(scope, expr, width)
-        if op == "lookup":
-            return self.load(scope, code.table(expr.dtype, expr.attribute), expr.dtype, expr.args[0])
+        if isinstance(expr, Lookup):
+            return self.load(scope, code.table(expr.dtype, expr.table), expr.dtype, expr.args[0])
         if (expansion := self._expansion(expr)) is not None:
             return self.value(scope, expansion, width)
-        if op == "clamp":
+        if op is ops.CLAMP:
             return self._clamp(scope, expr, width)
         args = [self.value(scope, arg, width) for arg in expr.args]
-        if op in _INDEX_FORMS:
+        if isinstance(expr, _INDEX_FORMS):
             return _index_form(code, expr, args)
-        if op == "select":
+        if op is ops.SELECT:
             return code.select(*args)
-        if op in ("cast", "bitcast"):
-            return code.cast(args[0], expr.dtype, bits=op == "bitcast")
-        return code.apply(op, *args)
+        if op in (ops.CAST, ops.BITCAST):
+            return code.cast(args[0], expr.dtype, bits=op is ops.BITCAST)
+        return code.apply(op.name, *args)
 
     def _clamp(self, scope: Scope, expr: Expr, width: int) -> Value:
         """A 32-bit index is clamped before it is widened, with twice as many to a vector."""
         code, (position,) = scope.code, expr.args
-        if position.op == "cast" and position.attribute == "exact" and position.args[0].dtype.itemsize == 4:
+        if isinstance(position, Cast) and position.exact and position.args[0].dtype.itemsize == 4:
             position = position.args[0]
         value = code.apply("max", self.value(scope, position, width), 0)
         return code.cast(code.apply("min", value, expr.high), INDEX)
@@ -193,7 +196,7 @@ class Evaluator:
         """An offset's value in lane 0, for one whose stride across the lanes is known."""
         if not scope.width_of(offset):
             return self.value(scope, offset)
-        if offset.op == "axis":
+        if isinstance(offset, LoopAxis):
             assert scope.lanes
             return scope.lanes.first
         found = scope.find(offset, (offset, "first"))
@@ -209,7 +212,7 @@ class Evaluator:
     def address(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, shift: int = 0) -> str:
         """The address of lane 0's element. The constant goes last, so that neighbours share the rest."""
         constant = index.terms_of(offset)[1]
-        if offset.op != "constant":
+        if not isinstance(offset, Constant):
             pointer = scope.code.address(
                 pointer, self.first_lane(scope, index.shift(offset, -constant)), dtype
             )
@@ -287,20 +290,21 @@ class Evaluator:
 
 
 def _index_form(code: Code, expr: Expr, args: list[Value]) -> Value:
-    if expr.op != "affine":
+    if isinstance(expr, IndexDivision):
         # Narrow division is several times faster, in vectors and on a GPU.
-        narrow = max(expr.args[0].high, expr.attribute) < 2**31
+        narrow = max(expr.args[0].high, expr.divisor) < 2**31
         unsigned = code.cast(args[0], np.dtype(np.uint32 if narrow else np.uint64))
         return code.cast(
-            code.apply("raw_div" if expr.op == "index_div" else "raw_rem", unsigned, expr.attribute), INDEX
+            code.apply("raw_div" if expr.op is ops.INDEX_DIV else "raw_rem", unsigned, expr.divisor), INDEX
         )
-    multiples, offset = expr.attribute
+    assert isinstance(expr, Affine)
+    multiples, offset = expr.multiples, expr.offset
     total, *others = [
         x if multiple == 1 else code.apply("mul", x, multiple) for x, multiple in zip(args, multiples)
     ]
-    for term in [*others, offset] if offset else others:
+    for term in others:
         total = code.apply("add", total, term)
-    return total
+    return code.apply("add", total, offset) if offset else total
 
 
 def digits(code: Code, number: Value, sizes: Sequence[int]) -> list[Value]:

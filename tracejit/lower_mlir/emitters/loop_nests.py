@@ -7,14 +7,14 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from tracejit.kernels.costs import CHEAP, operation_cost
-from tracejit.kernels.ir import index
+from tracejit.kernels.costs import CHEAP
+from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import TRUE, Expr, walk
-from tracejit.kernels.ir.steps import COMPENSATED, Axes, Buffer, Store
+from tracejit.kernels.ir.ops import Op, identity
+from tracejit.kernels.ir.steps import Axes, Buffer, Reduce, Store, StoreMode
 from tracejit.kernels.loops.nests import Nest, plan_nest
 from tracejit.lower_mlir.builder import FLOATS, Cell, Code, Value, update_lanes
 from tracejit.lower_mlir.emitters.expressions import Evaluator, Kept, Scope
-from tracejit.primitives.reductions import identity
 from tracejit.primitives.summation import SUM_CHAIN
 from tracejit.runtime.native.target import Target
 
@@ -85,14 +85,14 @@ class LoopWriter:
         """How far a loop of this vector width moves in one trip."""
         return width or 1
 
-    def across_lanes(self, code: Code, how: str, partial: Value) -> Value:
+    def across_lanes(self, code: Code, how: Op, partial: Value) -> Value:
         return code.across_lanes(how, partial, identity(how, partial.dtype))
 
     def plan(self, scope: Scope, axes: Axes, roots: Sequence[Expr], stores: Sequence[Store]) -> Nest:
         if scope.lanes or not axes:
             return Nest(axes)
         # An accumulator has lanes only for the vector axis of the kernel's rows.
-        summed = {a for s in stores if s.mode == "accumulate" for a in axes if a not in s.offset.axes}
+        summed = {a for s in stores if s.mode is StoreMode.ACCUMULATE for a in axes if a not in s.offset.axes}
         return plan_nest(axes, roots, stores, self.target, summed)[0]
 
     # Stores.
@@ -131,7 +131,7 @@ class LoopWriter:
         for axes, group in groups.items():
             if not axes:
                 self.write(scope, group)
-            elif group[0].mode == "running":
+            elif group[0].mode is StoreMode.RUNNING:
                 self._running(scope, group[0])
             else:
                 self.stores(scope, self.plan(scope, axes, _roots(group), group), group)
@@ -149,7 +149,7 @@ class LoopWriter:
             )
         for store, value in values.items():
             pointer, dtype, offset = evaluator.pointer(store.buffer), store.buffer.dtype, store.offset
-            if store.mode == "accumulate":
+            if store.mode is StoreMode.ACCUMULATE:
                 pointer, lanes = self.accumulators[store.buffer]
                 if lanes:
                     address = evaluator.address(scope, pointer, dtype, index.shift(offset, 0, lanes))
@@ -157,13 +157,13 @@ class LoopWriter:
                         code, address, dtype, width, functools.partial(code.combine, store.combine, y=value)
                     )
                     continue
-            if store.combine == COMPENSATED:
+            if store.combine is ops.COMPENSATED_ADD:
                 old, second = evaluator.load(scope, pointer, dtype, offset), error_offset(store)
                 value, term = code.apply("add", old, value), value
                 errors = evaluator.load(scope, pointer, dtype, second)
                 errors = code.apply("add", errors, rounding_error(code, old, term, value))
                 self._put(scope, store, pointer, second, errors)
-            elif store.mode != "write" and store.combine != "set":
+            elif store.combine is not ops.SET:
                 value = code.combine(store.combine, evaluator.load(scope, pointer, dtype, offset), value)
             self._put(scope, store, pointer, offset, value)
 
@@ -179,7 +179,9 @@ class LoopWriter:
 
     def _interleaving(self, scope: Scope, stores: Sequence[Store]) -> list[list[Store]]:
         """Groups of strided stores that together fill consecutive memory, as a short last axis gives."""
-        plain = {(s.buffer, s.offset): s for s in stores if s.mode == "write" and not self.masks(s.buffer)}
+        plain = {
+            (s.buffer, s.offset): s for s in stores if s.mode is StoreMode.WRITE and not self.masks(s.buffer)
+        }
         groups = []
         for buffer, offset in list(plain) if scope.lanes and len(plain) > 1 else ():
             stride = index.stride_along(offset, scope.lanes.axis) or 0  # type: ignore[union-attr]
@@ -190,8 +192,8 @@ class LoopWriter:
 
     def _running(self, scope: Scope, store: Store) -> None:
         dtype, width = store.buffer.dtype, scope.lanes.width if scope.lanes else 0
-        wide = FLOATS[1] if dtype in FLOATS and store.combine in ("add", "mul") else dtype
-        start = -0.0 if dtype in FLOATS and store.combine == "add" else identity(store.combine, wide)
+        wide = FLOATS[1] if dtype in FLOATS and store.combine in (ops.ADD, ops.MUL) else dtype
+        start = -0.0 if dtype in FLOATS and store.combine is ops.ADD else identity(store.combine, wide)
         total = Cell(scope.code, scope.code.constant(start, wide, width))
         for inner in over(scope, store.axes[-1]):
             self._prepare(inner, store.roots)
@@ -220,13 +222,13 @@ class LoopWriter:
             earlier = seen[axes]
 
             def varies(x: Expr, axes: Axes = axes) -> bool:
-                return x.op != "reduce" and x.axes.issuperset(axes)
+                return not isinstance(x, Reduce) and x.axes.issuperset(axes)
 
             for x in walk(roots, lambda x, earlier=earlier: varies(x) and x not in earlier):  # type: ignore[misc]
                 nbytes = index.extent(axes) * x.dtype.itemsize
                 if x in earlier and x not in kept and nbytes <= room:
                     cone = walk([x], lambda y: varies(y) and y not in kept)
-                    if sum(operation_cost(y.op) for y in cone if varies(y) and y not in kept) > CHEAP:
+                    if sum(y.op.cost for y in cone if varies(y) and y not in kept) > CHEAP:
                         room -= nbytes
                         kept[x] = Kept(scope.code.local(nbytes), index.flatten(axes, [a.size for a in axes]))
             earlier.update(x for x in walk(roots, varies) if varies(x))
@@ -240,26 +242,26 @@ class LoopWriter:
 
     # Reductions.
 
-    def _ready(self, scope: Scope, roots: Sequence[Expr]) -> dict[tuple[int, Axes, Scope], list[Expr]]:
+    def _ready(self, scope: Scope, roots: Sequence[Expr]) -> dict[tuple[int, Axes, Scope], list[Reduce]]:
         """The reductions that can start in this scope, in groups that can share a loop, in order."""
-        levels: dict[Expr, int] = {}
+        levels: dict[Reduce, int] = {}
 
         def visit(roots: Sequence[Expr], bound: frozenset[Expr]) -> int:
             deepest = 0
-            for x in walk(roots, lambda x: x.op != "reduce"):
-                if x.op != "reduce" or (x.axes <= bound and scope.find(x, x)):
+            for x in walk(roots, lambda x: not isinstance(x, Reduce)):
+                if not isinstance(x, Reduce) or (x.axes <= bound and scope.find(x, x)):
                     continue
                 if x.axes <= bound and x not in levels:
-                    levels[x] = 1 + visit(x.args, bound.difference(x.attribute[1]))
+                    levels[x] = 1 + visit(x.args, bound.difference(x.over))
                 deepest = max(
-                    deepest, levels[x] if x.axes <= bound else visit(x.args, bound.difference(x.attribute[1]))
+                    deepest, levels[x] if x.axes <= bound else visit(x.args, bound.difference(x.over))
                 )
             return deepest
 
         visit(roots, frozenset(scope.binders))
         groups = collections.defaultdict(list)
         for x in sorted(levels, key=levels.__getitem__):
-            groups[levels[x], x.attribute[1], scope.home(x)].append(x)
+            groups[levels[x], x.over, scope.home(x)].append(x)
         return groups
 
     def _prepare(self, scope: Scope, roots: Sequence[Expr]) -> None:
@@ -271,32 +273,29 @@ class LoopWriter:
             self._fold(home, nest, 0, group, cells)
             for x, cell in zip(group, cells):
                 value = cell.get(home.code)
-                home.values[x] = self.across_lanes(home.code, x.attribute[0], value) if nest.width else value
+                home.values[x] = self.across_lanes(home.code, x.combine, value) if nest.width else value
             self._finish_keeping(home)
 
-    def _cells(self, scope: Scope, group: Sequence[Expr], widths: Sequence[int]) -> list[Cell]:
+    def _cells(self, scope: Scope, group: Sequence[Reduce], widths: Sequence[int]) -> list[Cell]:
         code = scope.code
         return [
-            Cell(code, code.constant(identity(x.attribute[0], x.dtype), x.dtype, w))
-            for x, w in zip(group, widths)
+            Cell(code, code.constant(identity(x.combine, x.dtype), x.dtype, w)) for x, w in zip(group, widths)
         ]
 
     def _subtotal(
-        self, scope: Scope, group: Sequence[Expr], cells: Sequence[Cell], fill: Callable[[list[Cell]], None]
+        self, scope: Scope, group: Sequence[Reduce], cells: Sequence[Cell], fill: Callable[[list[Cell]], None]
     ) -> None:
         parts = self._cells(scope, group, [cell.width for cell in cells])
         fill(parts)
         for x, cell, part in zip(group, cells, parts):
-            cell.set(
-                scope.code, scope.code.combine(x.attribute[0], cell.get(scope.code), part.get(scope.code))
-            )
+            cell.set(scope.code, scope.code.combine(x.combine, cell.get(scope.code), part.get(scope.code)))
 
     def _fold(
         self,
         scope: Scope,
         nest: Nest,
         level: int,
-        group: Sequence[Expr],
+        group: Sequence[Reduce],
         cells: Sequence[Cell],
         span: Span | None = None,
         length: int = 0,
@@ -311,7 +310,7 @@ class LoopWriter:
             return
         axis, code = nest.axes[level], scope.code
         trips = [math.ceil(a.size / self.step(nest.width_of(a))) for a in nest.axes[level:]]
-        rounds = any(x.attribute[0] == "add" and x.dtype in FLOATS for x in group)
+        rounds = any(x.combine is ops.ADD and x.dtype in FLOATS for x in group)
         block = self.step(nest.width_of(axis))
         if rounds and (length or axis.size) > SUM_CHAIN * block:
             while (length or axis.size) > SUM_CHAIN * block:
@@ -334,8 +333,8 @@ class LoopWriter:
             else:
                 self._fold(inner, nest, level + 1, group, cells)
 
-    def _combine(self, scope: Scope, reduction: Expr, cell: Cell) -> None:
-        code, how, (body,) = scope.code, reduction.attribute[0], reduction.args
+    def _combine(self, scope: Scope, reduction: Reduce, cell: Cell) -> None:
+        code, how, (body,) = scope.code, reduction.combine, reduction.args
         width = scope.lanes.width if scope.lanes and cell.width else 0
         for buffer, offset in self.prefetches.get(reduction, ()):
             if (
@@ -346,7 +345,7 @@ class LoopWriter:
                 start = self.evaluator.address(scope, self.evaluator.pointer(buffer), buffer.dtype, offset)
                 for line in range(0, width * buffer.dtype.itemsize, 64):
                     code.prefetch(code.address(start, line))
-        if how == "add" and body.op == "mul" and body.dtype in FLOATS and body not in self.evaluator.kept:
+        if how is ops.ADD and body.op is ops.MUL and body.dtype in FLOATS and body not in self.evaluator.kept:
             step = functools.partial(
                 code.apply, "fma", *[self.evaluator.value(scope, x, width) for x in body.args]
             )

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from tracejit.kernels.ir.expression import INDEX, Expr
+from tracejit.kernels.ir.expression import INDEX, Constant, Expr
 from tracejit.kernels.ir.steps import Buffer, CustomKernel
 from tracejit.lower_mlir.builder import Code, Value
 from tracejit.lower_mlir.cpu.fft.butterflies import Butterflies, Complex
@@ -86,7 +86,8 @@ class _Transform:
 
         def start(x: Buffer | Expr, length: int) -> str | Value:
             if isinstance(x, Expr):
-                return code.constant_bits(x.attribute, self.dtype, self.width)
+                assert isinstance(x, Constant)
+                return code.constant_bits(x.bits, self.dtype, self.width)
             line = code.apply("mul", first, length) if self.is_turned else first
             return code.address(
                 pointer(x), code.apply("add", code.apply("mul", row, length * self.after), line), self.dtype

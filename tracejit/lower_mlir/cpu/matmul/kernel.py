@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE, Expr, walk
-from tracejit.kernels.ir.steps import Buffer, Kernel, Store
+from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Reduce, Store
 from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.kernels.loops.nests import Nest
 from tracejit.lower_mlir.builder import FLOATS, Cell, Code, Value
@@ -208,7 +208,7 @@ class Product(MatmulView):
         """What the epilogue reads and writes that is too large to be in the cache."""
         roots = [store.value for store in self.stores]
         reads = [
-            (x.attribute, x.args[0]) for x in walk(roots) if x.op == "load" and x.attribute is not self.sums
+            (x.buffer, x.args[0]) for x in walk(roots) if isinstance(x, Load) and x.buffer is not self.sums
         ]
         return [
             (buffer, offset)
@@ -261,7 +261,7 @@ class Product(MatmulView):
         writer = LoopWriter(
             functools.partial(_except, pointer, self.sums, self.packer.moved(scope.code, origin, start)),
             self.target,
-            any(x.op == "reduce" for x in self.kernel.nodes),
+            any(isinstance(x, Reduce) for x in self.kernel.nodes),
         )
         if widths:
             nest = Nest((self.row, self.column), self.column, widths[0])

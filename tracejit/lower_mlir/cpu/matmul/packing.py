@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr
-from tracejit.kernels.ir.steps import Buffer, Kernel, Store
+from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Store
 from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.kernels.loops.nests import Nest
 from tracejit.kernels.loops.normalize import normalize
@@ -96,7 +96,11 @@ class Packer:
         self.panels = Buffer(0 if tiling.in_place else tiling.depths.size * room + 2 * wide, self.dtype)
         self.strip_pitch = (math.ceil(tiling.depths.size / tiling.lanes) | 1) * tiling.lanes
         by_rows = self.left_strides and self.left_strides[0] == 1 and self.left_strides[1] > 0
-        self.left_streams = bool(by_rows) and product.left.attribute.nbytes >= target.cache_bytes // 8
+        self.left_streams = (
+            bool(by_rows)
+            and isinstance(product.left, Load)
+            and product.left.buffer.nbytes >= target.cache_bytes // 8
+        )
         """Whether it is read in place, and may come from beyond the cache."""
         self.group_rows = 0
         """If the left operand is transposed: how many of its rows are packed at once, as several strips."""
@@ -133,10 +137,11 @@ class Packer:
         return LoopWriter(lambda buffer: origin if buffer is scratch else pointer(buffer), self.target, False)
 
     def _element(self, scope: Scope, pointer: Pointers, operand: Expr, at: dict[Expr, Value]) -> str:
+        assert isinstance(operand, Load)
         inner = scope.isolated()
         for axis, position in at.items():
             inner.bind(axis, position)
-        return Evaluator(pointer).address(inner, pointer(operand.attribute), self.dtype, operand.args[0])
+        return Evaluator(pointer).address(inner, pointer(operand.buffer), self.dtype, operand.args[0])
 
     def group(self, scope: Scope, pointer: Pointers, rows: Span, depths: Block) -> None:
         """Pack some strips of a transposed left operand together, so that each line of it is read once."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tracejit.kernels.ir import index, steps
-from tracejit.kernels.ir.expression import Expr, node, walk
-from tracejit.kernels.ir.steps import Axes, Buffer, Kernel, Store
+from tracejit.kernels.ir import index, ops, steps
+from tracejit.kernels.ir.expression import Expr, walk
+from tracejit.kernels.ir.steps import Axes, Buffer, Kernel, Load, Store
 from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.matrices import in_memory_order
 from tracejit.kernels.loops.normalize import normalize
@@ -59,15 +59,13 @@ def _with_copies(kernel: Kernel, target: Target) -> tuple[list[Kernel], Product]
             is_slow = product.packer.right_cycles() >= GATHER_CYCLES
         else:
             is_slow = product.packer.left_cycles() >= GATHER_CYCLES / 3 and uses > size
-        if is_slow and size <= 2 * sum(x.attribute.size for x in walk([operand]) if x.op == "load"):
+        if is_slow and size <= 2 * sum(x.buffer.size for x in walk([operand]) if isinstance(x, Load)):
             copies.append(Kernel((Store(Buffer(size, operand.dtype), _plain(axes), operand, axes),)))
             operands[side] = steps.load(copies[-1].results[0], _plain(axes))
     if not copies:
         return [], product
     whole = product.matmul
-    (kernel,) = normalize(
-        _replacing(kernel, whole, node(whole.op, whole.dtype, tuple(operands), whole.attribute))
-    )
+    (kernel,) = normalize(_replacing(kernel, whole, whole.with_args(tuple(operands))))
     return copies, Product(kernel, target)
 
 
@@ -79,7 +77,7 @@ def _apart(kernel: Kernel, whole: Expr, axes: Axes, parts: int, target: Target) 
     if product.depth_parts != parts:
         return _apart(kernel, whole, axes, product.depth_parts, target)
     total = steps.reduce(
-        "add", tuple(part.axes), steps.load(sums, index.affine([(part, size), (_plain(axes), 1)]))
+        ops.ADD, tuple(part.axes), steps.load(sums, index.affine([(part, size), (_plain(axes), 1)]))
     )
     return ProductPlan(before, product, [_replacing(kernel, whole, total)])
 

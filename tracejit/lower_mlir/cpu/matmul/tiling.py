@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import TRUE, Expr, walk
-from tracejit.kernels.ir.steps import Axes
+from tracejit.kernels.ir.steps import Axes, Load
 from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.lower_mlir.builder import Value
 from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK
@@ -120,14 +120,14 @@ class Blocks:
 
 def strides_of(operand: Expr, *axes: Expr) -> list[int] | None:
     """The strides of an operand that can be read in place."""
-    if operand.op != "load" or operand.args[1] is not TRUE:
+    if not isinstance(operand, Load) or operand.args[1] is not TRUE:
         return None
     strides = [index.stride_along(operand.args[0], axis) for axis in axes]
     return None if None in strides else strides  # type: ignore[return-value]
 
 
 def loaded_offsets(*roots: Expr) -> list[Expr]:
-    return [x.args[0] for x in walk(roots) if x.op == "load"]
+    return [x.args[0] for x in walk(roots) if isinstance(x, Load)]
 
 
 def has_runs(offsets: list[Expr], axis: Expr, alignment: int = 1) -> bool:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from tracejit.kernels.costs import operation_cost
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr, walk
-from tracejit.kernels.ir.steps import Buffer, Kernel
+from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Reduce, StoreMode
 from tracejit.kernels.loops.nests import MAX_WIDTH, Nest, plan_nest, row_axes
 from tracejit.runtime.native.target import Target
 
@@ -44,7 +43,7 @@ class Schedule:
 
 def schedule(kernel: Kernel, target: Target) -> Schedule:
     rows = row_axes(kernel)
-    sums = [store for store in kernel.stores if store.mode == "accumulate"]
+    sums = [store for store in kernel.stores if store.mode is StoreMode.ACCUMULATE]
     summed = [axis for axis in rows if all(axis not in store.offset.axes for store in sums)] if sums else []
     scalar = set(kernel.ordered)
     for store in sums:  # a sum across the vector axis keeps a vector for each element
@@ -93,8 +92,8 @@ def row_prefetches(kernel: Kernel, plan: Schedule, target: Target) -> dict[Expr,
     if plan.rows.vector is not None or not plan.rows.axes:
         return {}
     row = plan.rows.axes[-1]
-    reductions = [x for x in kernel.nodes if x.op == "reduce" and row in x.axes]
-    accesses = [(x.attribute, x.args[0], True) for x in kernel.nodes if x.op == "load"]
+    reductions = [x for x in kernel.nodes if isinstance(x, Reduce) and row in x.axes]
+    accesses = [(x.buffer, x.args[0], True) for x in kernel.nodes if isinstance(x, Load)]
     accesses += [(store.buffer, store.offset, False) for store in kernel.stores]
     ahead = []
     for buffer, offset, is_read in accesses:
@@ -104,6 +103,6 @@ def row_prefetches(kernel: Kernel, plan: Schedule, target: Target) -> dict[Expr,
             ahead.append((buffer, index.shift(offset, stride * (rows if is_read else rows - 1))))
 
     def weight(reduction: Expr) -> int:
-        return sum(operation_cost(x.op) for x in walk(reduction.args, lambda x: x.op != "reduce"))
+        return sum(x.op.cost for x in walk(reduction.args, lambda x: not isinstance(x, Reduce)))
 
     return {max(reductions, key=weight): ahead} if reductions else {}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir import steps as kernels
 from tracejit.kernels.ir.expression import TRUE, Expr
-from tracejit.kernels.ir.steps import Buffer, Kernel
+from tracejit.kernels.ir.steps import Buffer, Kernel, Load
 from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.nests import Nest, transposed_loads
 from tracejit.lower_mlir.builder import Code, Value
@@ -23,7 +23,7 @@ _TILE_ROWS, _TILE_COLUMNS = 32, 64
 def turn(
     scope: Scope,
     pointer: Pointers,
-    load: Expr,
+    load: Load,
     spans: dict[Expr, Span],
     destination: Callable[[Code, Value], str],
     pitch: int,
@@ -40,7 +40,7 @@ def turn(
     side = min(target.vector_bytes, 32) // dtype.itemsize
     zero = scope.code.constant(0)
     origin = scope.isolated().bind(apart, zero).bind(along, zero)
-    corner = Evaluator(pointer).address(origin, pointer(load.attribute), dtype, load.args[0])
+    corner = Evaluator(pointer).address(origin, pointer(load.buffer), dtype, load.args[0])
     for across in over(scope.isolated(), apart, side, columns):
         assert across.lanes
         code, column, count = across.code, across.lanes.first, across.lanes.width
