@@ -21,6 +21,7 @@ from tracejit import (
     tree,
     tree_util,
 )
+from tracejit import stability as _stability  # noqa: F401 (it registers its rules)
 from tracejit.api.autodiff.checkpoint import checkpoint, remat
 from tracejit.api.autodiff.custom import custom_jvp, custom_vjp
 from tracejit.api.autodiff.derivatives import jvp, linear_transpose, linearize, vjp
@@ -57,12 +58,10 @@ from tracejit.runtime.mpi.ranks import process_count, process_index
 from tracejit.runtime.package import VERSION as _VERSION
 from tracejit.runtime.settings import config
 from tracejit.sharding.mapping import shard_map
-from tracejit.stability import RULES as _RULES
 from tracejit.steps import run_steps
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import open_entrances as _open_entrances
 from tracejit.trace.tracing.tracer import is_tracer
-from tracejit.transforms.stabilize.matching import install_rules as _install_rules
 
 __version__ = _VERSION
 
@@ -140,7 +139,6 @@ __all__ = [
 
 _install_methods()
 _install_devices()
-_install_rules(_RULES)
 _install_watchers()
 _install_abort()
 _open_entrances(_sys.modules[__name__], [Array, Shared, _Selection, custom_jvp.__base__])

@@ -1,7 +1,6 @@
 """Which primitives and dtypes there are, and which of them reached the back end."""
 
 import contextlib
-import gc
 import importlib
 import pkgutil
 from unittest import mock
@@ -11,12 +10,19 @@ from tracejit.lower_mlir.cpu import pipeline
 from tracejit.primitives import complex_parts, elementwise
 from tracejit.primitives.higher_order import calls
 from tracejit.trace import dtypes
-from tracejit.trace.primitive import Primitive
+from tracejit.trace.primitive import PRIMITIVES
+from tracejit.trace.rewriter import constant
 from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize.simplify import lowered_program
 
 _DISSOLVED = {calls.call, calls.checkpoint, calls.custom_jvp, elementwise.stop_gradient}
-_DISSOLVED |= {complex_parts.real, complex_parts.imag, complex_parts.make_complex, complex_parts.conj}
+_DISSOLVED |= {
+    constant,
+    complex_parts.real,
+    complex_parts.imag,
+    complex_parts.make_complex,
+    complex_parts.conj,
+}
 """Like those with a lowering, these never pass `simplify`. They count where a result needs them."""
 
 BETWEEN_RANKS = {"over_grid", "relayout", "to_local", "from_local", "settle"}
@@ -37,15 +43,15 @@ def every_primitive():
     for module in pkgutil.walk_packages(tracejit.__path__, "tracejit."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
-    return {x.name for x in gc.get_objects() if type(x) is Primitive}
+    return set(PRIMITIVES)
 
 
 def every_dtype():
     return set(map(dtypes.name, dtypes.ANY))
 
 
-def _dtypes_in(step):
-    return {x.type.dtype for x in (*step.inputs, *step.outputs) if x.type.size}
+def _dtypes_in(equation):
+    return {x.type.dtype for x in (*equation.inputs, *equation.outputs) if x.type.size}
 
 
 def _dissolved(program):

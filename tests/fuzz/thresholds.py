@@ -232,6 +232,7 @@ FIXED = {
     "SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
     "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_FACTORS",
     "how text is printed": "_REPR_DEPTH",
+    "how far a search goes, which can only lose an optimization": "_BOUNDS_DEPTH _MAX_CHAIN",
     "met only on several ranks": "COMBINED_BYTES _MAX_WAITING",
 }
 """The compiler's other integer constants, by the reason that they stay as they are."""

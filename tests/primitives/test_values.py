@@ -15,10 +15,10 @@ from tracejit.trace.primitive import Primitive
 def test_every_primitive_has_one_row():
     defined = {x for x in vars(tracejit.sparse.primitives).values() if isinstance(x, Primitive)}
     for module in pkgutil.walk_packages(tracejit.primitives.__path__, "tracejit.primitives."):
-        if module.name.endswith((".collectives", ".layouts", ".settling")):
+        if ".distributed." in module.name:
             continue  # they need named axes or ranks: see tests/lax/test_collectives.py and tests/sharding
-        if module.name.endswith(".fourier_lines"):
-            continue  # only the CPU's lowering of an FFT makes it: see tests/numpy/test_fft.py
+        if module.name.endswith((".fourier", ".constants")):
+            continue  # only lowerings and rules make them: see the tests of the FFT and of the rewriter
         defined |= {
             x for x in vars(importlib.import_module(module.name)).values() if isinstance(x, Primitive)
         }

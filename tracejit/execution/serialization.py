@@ -8,7 +8,6 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -20,13 +19,14 @@ from tracejit.runtime import storable
 from tracejit.trace import dtypes
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
-from tracejit.trace.primitive import Primitive
+from tracejit.trace.primitive import PRIMITIVES, Primitive
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.types import ArrayType
 
 _DTYPES = {dtypes.name(dtype): dtype for dtype in dtypes.ANY}
-_primitives: dict[str, Primitive[Any]] = {}
+_SEVERAL = "*"
+"""What follows the stored name of a primitive that has several results."""
 
 
 class Unstorable(Exception):
@@ -41,19 +41,6 @@ def _registered(name: str) -> Callable[..., Any]:
     if name not in storable.by_name:
         raise Unregistered(name)
     return storable.by_name[name]
-
-
-def _primitive_name(primitive: Primitive[Any]) -> str:
-    return primitive.name + "*" * primitive.multiple
-
-
-def _primitive(name: str) -> Primitive[Any] | None:
-    """The package's primitive of this name, among the modules that are loaded."""
-    if name not in _primitives:
-        modules = [module for key, module in list(sys.modules.items()) if key.startswith("tracejit.")]
-        found = (x for module in modules for x in list(vars(module).values()) if type(x) is Primitive)
-        _primitives.update({_primitive_name(x): x for x in found})
-    return _primitives.get(name)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -82,9 +69,9 @@ class Encoder:
         return {key: self.value(x) for key, x in equation.params.items()}
 
     def primitive(self, primitive: Primitive[Any]) -> str:
-        if _primitive(name := _primitive_name(primitive)) is not primitive:
+        if not primitive.registered:
             raise Unstorable(primitive)
-        return name
+        return primitive.name + _SEVERAL * primitive.multiple
 
     def program(self, program: Program) -> int:
         if program not in self._numbers:
@@ -132,6 +119,8 @@ class Encoder:
             return {"program": self.program(x)}
         if kind is Primitive:
             return {"primitive": self.primitive(x)}
+        if kind is bytes:
+            return {"bytes": x.hex()}
         if isinstance(x, Source):
             return {"source": self.source(x)}
         if isinstance(x, np.dtype) and x in dtypes.ANY:
@@ -165,7 +154,7 @@ class Decoder:
             self.programs.append(self._program(data))
 
     def _primitive(self, name: str) -> Primitive[Any]:
-        if (primitive := _primitive(name)) is None:
+        if (primitive := PRIMITIVES.get(name.removesuffix(_SEVERAL))) is None:
             raise Unregistered(name)
         return primitive
 
@@ -201,6 +190,7 @@ class Decoder:
             "list": lambda: list(map(self.value, content)),
             "dict": lambda: dict(map(self.value, content)),
             "float": lambda: float.fromhex(content),
+            "bytes": lambda: bytes.fromhex(content),
             "type": lambda: type_from(content),
             "program": lambda: self.programs[content],
             "primitive": lambda: self._primitive(content),

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from tracejit.api.tracing import Traced
-from tracejit.primitives.fused.fourier import fourier_lines
-from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.runtime.host_functions import HostFunction
@@ -15,7 +12,8 @@ from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Equation, Program
-from tracejit.trace.rewriter import stage
+from tracejit.trace.ir.regions import map_programs
+from tracejit.trace.rewriter import lowering_of, rewrite
 from tracejit.trace.tracing.tracer import is_tracer
 from tracejit.transforms.optimize.simplify import simplify
 
@@ -34,36 +32,17 @@ def _outside_steps(program: Program) -> Iterator[Equation]:
             yield equation
 
 
-def _lowering(equation: Equation, platform: str) -> Program:
-    def run(*operands: Array) -> list[Array]:
-        assert equation.primitive.lowering
-        results = equation.primitive.lowering(platform, *operands, **equation.params)
-        return list(results) if equation.primitive.multiple else [results]
-
-    return stage(run, [x.type for x in equation.inputs], equation.source)
-
-
-def _within(parameter: Any) -> Any:
-    if isinstance(parameter, tuple) and any(isinstance(x, Program) for x in parameter):
-        return tuple(map(_within, parameter))
-    return _generated(parameter) if isinstance(parameter, Program) else parameter
-
-
 def _generated(program: Program) -> Program:
     """The Program with its lowerings chosen, so that generated code takes the place of libraries."""
-    equations = []
-    for equation in program.equations:
-        primitive = equation.primitive
-        if primitive.lowering and primitive is not fourier_lines:
-            body = _lowering(equation, "cpu")
-            if any(_outside_steps(body)):  # a GPU has neither library, so its lowering does without
-                body = _lowering(equation, "gpu")
-            params = {"name": primitive.name, "body": _generated(body), "compiled": False}
-            primitive = calls.call
-        else:
-            params = {key: _within(value) for key, value in equation.params.items()}
-        equations.append(Equation(primitive, equation.inputs, params, equation.outputs, equation.source))
-    return Program(program.inputs, equations, program.outputs)
+
+    def lowered(equation: Equation, operands: list[Array]) -> list[Array] | Program:
+        body = lowering_of(equation, "cpu")
+        if body is None:
+            return equation.primitive.bind(operands, map_programs(equation, _generated))
+        # A GPU has neither library, so its lowering does without.
+        return (any(_outside_steps(body)) and lowering_of(equation, "gpu")) or body
+
+    return rewrite(program, lowered)
 
 
 def _refusal(problem: str, fix: str, source: Source | None) -> Exception:

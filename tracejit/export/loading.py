@@ -30,7 +30,7 @@ from tracejit.trace.arrays.placement import Placed, Residence, is_plain
 from tracejit.trace.boundary import entrance
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import StoredSource
-from tracejit.trace.ir.program import Program
+from tracejit.trace.lists import Flags
 from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType
 
@@ -39,7 +39,7 @@ from tracejit.trace.types import ArrayType
 class _NoDerivative(calls.CustomRule):
     name: str
 
-    def program(self) -> Program:
+    def specialize(self, nonzero: Flags) -> calls.RuleProgram:
         raise located(
             TypeError,
             f"{self.name} was loaded from a file, which holds no derivatives. Export its gradient as well, "

@@ -11,6 +11,7 @@ from tracejit.primitives.elementwise import require_dtype
 from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.ir.program import CHECKS
@@ -66,9 +67,9 @@ def _check(name: str, limits: Callable[..., tuple[int, int]], error: Callable[..
         name,
         infer,
         reference,
-        batch=lambda operands, mapped, **params: primitive(*operands, **params),
         multiple=True,
         effects=lambda **params: CHECKS,
+        traits=Traits(core_rank=0, drawn_as="effect"),
     )
     RANGES[primitive], ERRORS[primitive] = limits, error
     return primitive

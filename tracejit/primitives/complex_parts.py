@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.primitives.elementwise import Operation, elementwise, like, neg, operation, require_dtype
+from tracejit.primitives.elementwise import EXACT, Operation, elementwise, like, neg, operation, require_dtype
 from tracejit.primitives.views import instantiate_zeros
 from tracejit.trace import dtypes
 from tracejit.trace.errors import located
@@ -40,6 +40,7 @@ real: Operation = elementwise(
     lambda x: x.real.copy(),
     jvp=lambda primals, result, tangents: real(*tangents),
     transpose=lambda cotangent, x: [make_complex(cotangent, like(0, cotangent))],
+    traits=EXACT,
 )
 imag: Operation = elementwise(
     "imag",
@@ -47,6 +48,7 @@ imag: Operation = elementwise(
     lambda x: x.imag.copy(),
     jvp=lambda primals, result, tangents: imag(*tangents),
     transpose=lambda cotangent, x: [make_complex(like(0, cotangent), neg(cotangent))],
+    traits=EXACT,
 )
 make_complex: Operation = elementwise(
     "complex",
@@ -54,7 +56,8 @@ make_complex: Operation = elementwise(
     _complex_reference,
     jvp=lambda primals, result, tangents: make_complex(*instantiate_zeros(primals, tangents)),
     transpose=lambda cotangent, x, y: [real(cotangent), neg(imag(cotangent))],
+    traits=EXACT,
 )
 conj: Operation = operation(
-    "conj", dtypes.COMPLEX, np.conj, lambda t, x, y: conj(t), transpose=lambda c, x: [conj(c)]
+    "conj", dtypes.COMPLEX, np.conj, lambda t, x, y: conj(t), transpose=lambda c, x: [conj(c)], traits=EXACT
 )

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from tracejit.primitives import references
-from tracejit.primitives.views import broadcast_batch, instantiate_zeros
+from tracejit.primitives.views import instantiate_zeros
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits, TypeRule, zero_tangent
 from tracejit.trace.dtypes import (
     ANY,
     ARITHMETIC,
@@ -30,9 +31,12 @@ from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import full, literal_of, zeros
 from tracejit.trace.types import ArrayType
 
-Rule = Callable[..., Any]
+NumpyFunction = Callable[..., Any]
+TangentTerm = Callable[..., Array]
+"""(an operand's tangent, *operands, result) -> its term of the result's tangent."""
 Operation = Primitive[Array]
 
+EXACT, _COMMUTATIVE = Traits(exact=True), Traits(commutative=True)
 _SIGNED = NUMBER | COMPLEX
 _ACCEPTED = {
     FLOATING: "real floats",
@@ -60,39 +64,41 @@ def _same_type(name: str, accepted: frozenset[np.dtype], first: ArrayType, *othe
     return first
 
 
-def elementwise(name: str, infer: Rule, reference: Rule, **rules: Any) -> Operation:
-    def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
-        return primitive(*broadcast_batch(operands, mapped), **params)
-
-    primitive: Operation = Primitive(name, infer, reference, batch=batch, family="elementwise", **rules)
-    return primitive
+def elementwise(name: str, infer: TypeRule, reference: NumpyFunction | None, **rules: Any) -> Operation:
+    return Primitive(name, infer, reference, family="elementwise", **rules)
 
 
 def operation(
     name: str,
     accepted: frozenset[np.dtype],
-    reference: Rule,
-    *tangents: Rule | None,
-    transpose: Rule | None = None,
+    reference: NumpyFunction,
+    *terms: TangentTerm | None,
+    **rules: Any,
 ) -> Operation:
-    """`tangents` has a rule per operand: (its tangent, *operands, result) -> its term of the result's."""
+    """A function of operands of one type. `terms` has a rule for each, or None where its slope is zero."""
 
-    def jvp(primals: Sequence[Array], result: Array, given: Sequence[Array | None]) -> Array | None:
-        terms = [rule(t, *primals, result) for rule, t in zip(tangents, given) if rule and t is not None]
-        return functools.reduce(add, terms) if terms else None
+    def jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array | None]) -> Array | None:
+        parts = [rule(t, *primals, result) for rule, t in zip(terms, tangents) if rule and t is not None]
+        return functools.reduce(add, parts) if parts else None
 
     infer = functools.partial(_same_type, name, accepted)
-    return elementwise(name, infer, reference, jvp=jvp if tangents else None, transpose=transpose)
+    return elementwise(name, infer, reference, **{"jvp": jvp if terms else None, **rules})
 
 
 def smooth(
     name: str,
-    reference: Rule,
+    reference: NumpyFunction,
     slope: Callable[[Array, Array], Array],
     accepted: frozenset[np.dtype] = INEXACT,
+    **rules: Any,
 ) -> Operation:
     """A function of one float. `slope(x, y)` is its derivative at x, where its value is y."""
-    return operation(name, accepted, reference, lambda t, x, y: t * slope(x, y))
+    return operation(name, accepted, reference, lambda t, x, y: t * slope(x, y), **rules)
+
+
+def _flat(name: str, accepted: frozenset[np.dtype], reference: NumpyFunction) -> Operation:
+    """An exact function whose derivative counts as zero."""
+    return operation(name, accepted, reference, jvp=zero_tangent, traits=EXACT)
 
 
 def like(value: complex, x: Array) -> Array:
@@ -184,15 +190,17 @@ def _share(t: Array, x: Array, other: Array, result: Array) -> Array:
     return select((x == result) | (x != x), t * select(x == other, like(0.5, t), like(1, t)), like(0, t))
 
 
-_identity: Rule = lambda t, *values: t
+_identity: TangentTerm = lambda t, *values: t
 _ERF_IS_FLAT = 28
 """Past this the slope of `erf` is 0 in float64, and an overflowing `2 * x` would make the next one NaN."""
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 
 neg: Operation = operation(
-    "neg", _SIGNED, np.negative, lambda t, x, y: neg(t), transpose=lambda c, x: [neg(c)]
+    "neg", _SIGNED, np.negative, lambda t, x, y: neg(t), transpose=lambda c, x: [neg(c)], traits=EXACT
 )
-add: Operation = operation("add", ARITHMETIC, np.add, _identity, _identity, transpose=lambda c, x, y: [c, c])
+add: Operation = operation(
+    "add", ARITHMETIC, np.add, _identity, _identity, transpose=lambda c, x, y: [c, c], traits=_COMMUTATIVE
+)
 sub: Operation = elementwise(
     "sub",
     functools.partial(_same_type, "sub", _SIGNED),
@@ -207,6 +215,7 @@ mul: Operation = operation(
     lambda t, x, y, z: t * y,
     lambda t, x, y, z: x * t,
     transpose=_mul_transpose,
+    traits=_COMMUTATIVE,
 )
 div: Operation = operation(
     "div",
@@ -219,7 +228,7 @@ div: Operation = operation(
 """True division of floats. Integers round toward zero."""
 rem: Operation = operation("rem", NUMBER, np.fmod, _identity, lambda t, x, y, z: t * round_even((z - x) / y))
 """The remainder with the sign of the dividend."""
-floor_divide: Operation = operation("floor_divide", NUMBER, np.floor_divide)
+floor_divide: Operation = operation("floor_divide", NUMBER, np.floor_divide, jvp=zero_tangent)
 remainder: Operation = operation(
     "remainder", NUMBER, np.remainder, _identity, lambda t, x, y, z: t * -floor_divide(x, y)
 )
@@ -231,19 +240,25 @@ power: Operation = operation(
     lambda t, x, y, z: t * _power_by_base(x, y),
     lambda t, x, y, z: t * _power_by_exponent(x, y),
 )
-maximum: Operation = operation("max", ORDERED, np.maximum, _share, lambda t, x, y, z: _share(t, y, x, z))
-minimum: Operation = operation("min", ORDERED, np.minimum, _share, lambda t, x, y, z: _share(t, y, x, z))
-absolute: Operation = operation("abs", NUMBER, np.abs, lambda t, x, y: t * sign(x))
+_SHARES = _share, lambda t, x, y, z: _share(t, y, x, z)
+maximum: Operation = operation("max", ORDERED, np.maximum, *_SHARES, traits=EXACT)
+minimum: Operation = operation("min", ORDERED, np.minimum, *_SHARES, traits=EXACT)
+absolute: Operation = operation("abs", NUMBER, np.abs, lambda t, x, y: t * sign(x), traits=EXACT)
 copysign: Operation = operation(
-    "copysign", FLOATING, np.copysign, lambda t, x, y, z: t * (sign(x) * copysign(like(1, y), y)), None
+    "copysign",
+    FLOATING,
+    np.copysign,
+    lambda t, x, y, z: t * (sign(x) * copysign(like(1, y), y)),
+    None,
+    traits=EXACT,
 )
-nextafter: Operation = operation("nextafter", FLOATING, references.nextafter, _identity, None)
-sign: Operation = operation("sign", NUMBER, references.sign)
-floor: Operation = operation("floor", FLOATING, np.floor)
-ceil: Operation = operation("ceil", FLOATING, np.ceil)
-trunc: Operation = operation("trunc", FLOATING, np.trunc)
-round_even: Operation = operation("round", FLOATING, np.rint)
-stop_gradient: Operation = operation("stop_gradient", ANY, lambda x: x)
+nextafter: Operation = operation("nextafter", FLOATING, references.nextafter, _identity, None, traits=EXACT)
+sign: Operation = _flat("sign", NUMBER, references.sign)
+floor: Operation = _flat("floor", FLOATING, np.floor)
+ceil: Operation = _flat("ceil", FLOATING, np.ceil)
+trunc: Operation = _flat("trunc", FLOATING, np.trunc)
+round_even: Operation = _flat("round", FLOATING, np.rint)
+stop_gradient: Operation = _flat("stop_gradient", ANY, lambda x: x)
 
 sqrt: Operation = smooth("sqrt", np.sqrt, lambda x, y: 0.5 / y)
 rsqrt: Operation = smooth(
@@ -291,7 +306,7 @@ popcount: Operation = operation(
 )
 
 
-def _comparison(name: str, accepted: frozenset[np.dtype], reference: Rule) -> Operation:
+def _comparison(name: str, accepted: frozenset[np.dtype], reference: NumpyFunction) -> Operation:
     return elementwise(name, lambda x, y: _same_type(name, accepted, x, y).with_dtype(BOOL), reference)
 
 
@@ -321,6 +336,7 @@ select: Operation = elementwise(
         select(condition, zeros(c.type), c),
     ],
     weak_from=slice(1, None),
+    traits=EXACT,
 )
 
 
@@ -352,4 +368,6 @@ def _bitcast_type(x: ArrayType, dtype: np.dtype) -> ArrayType:
     return x.with_dtype(dtype)
 
 
-bitcast: Operation = elementwise("bitcast", _bitcast_type, lambda x, dtype: x.view(dtype), weak_from=None)
+bitcast: Operation = elementwise(
+    "bitcast", _bitcast_type, lambda x, dtype: x.view(dtype), jvp=zero_tangent, weak_from=None, traits=EXACT
+)

@@ -26,7 +26,8 @@ from tracejit.primitives.views import (
 )
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import located
+from tracejit.trace.contract import Traits
+from tracejit.trace.errors import limits, located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
@@ -150,6 +151,7 @@ gather: Operation = Primitive(
     transpose=_gather_transpose,
     batch=_gather_batch,
     weak_from=slice(1),
+    traits=Traits(exact=True, copies=True, drawn_as="indexing"),
 )
 """gather(x, *starts, axes, sizes). A start is clamped so that its window fits."""
 
@@ -168,6 +170,7 @@ def _scatter_type(
 def _scatter_reference(
     x: np.ndarray, updates: np.ndarray, *starts: np.ndarray, axes: Axes, combine: str, unique: bool
 ) -> np.ndarray:
+    limits.require_indexable("scatter", max(x.ndim, updates.ndim))
     sizes = window_sizes(updates, starts, axes)
     fits = np.all([(s >= 0) & (s <= x.shape[axis] - n) for s, axis, n in zip(starts, axes, sizes)], 0)
     if not fits.any():
@@ -288,6 +291,7 @@ scatter: Operation = Primitive(
     transpose=_scatter_transpose,
     batch=_scatter_batch,
     weak_from=slice(2),
+    traits=Traits(sums=True, drawn_as="indexing"),
 )
 """scatter(x, updates, *starts, axes, combine, unique). `combine` is "set", "add", "mul", "max" or "min".
 

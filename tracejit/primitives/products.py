@@ -13,6 +13,7 @@ from tracejit.primitives.elementwise import Operation, add, is_linear, not_linea
 from tracejit.primitives.views import Axes, other_axes, require_axes, shifted
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType
@@ -154,6 +155,7 @@ dot_general: Operation = Primitive(
     jvp=lambda primals, result, tangents, **params: bilinear_jvp(dot_general, primals, tangents, params),
     transpose=_dot_transpose,
     batch=_dot_batch,
+    traits=Traits(sums=True, drawn_as="product"),
 )
 """`contract` and `batch` each pair axes of x with axes of y.
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from tracejit.primitives import elementwise, views
-from tracejit.primitives.elementwise import Operation, like, require_dtype, select
+from tracejit.primitives.elementwise import EXACT, Operation, like, require_dtype, select
 from tracejit.primitives.views import Axes, other_axes, require_axes, shifted, slice_axis
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType
@@ -109,11 +110,12 @@ reduce_sum: Operation = _reduction(
     "add",
     lambda x, result, tangent, axes: reduce_sum(tangent, axes=axes),
     transpose=lambda cotangent, x, axes: [spread(cotangent, x.shape, axes)],
+    traits=Traits(sums=True),
 )
 """On bools this is `any`, as `add` is `or`."""
 reduce_prod = _reduction("reduce_prod", "mul", _product_tangent)
-reduce_max = _reduction("reduce_max", "max", _extreme_tangent)
-reduce_min = _reduction("reduce_min", "min", _extreme_tangent)
+reduce_max = _reduction("reduce_max", "max", _extreme_tangent, traits=EXACT)
+reduce_min = _reduction("reduce_min", "min", _extreme_tangent, traits=EXACT)
 
 COMBINERS = {reduce_sum: "add", reduce_prod: "mul", reduce_max: "max", reduce_min: "min"}
 
@@ -131,6 +133,7 @@ def _position_of(name: str, reference: Callable[..., Any]) -> Operation:
         lambda x, axis: reference(x.astype(np.float32) if x.dtype in dtypes.HALF else x, axis),
         batch=lambda operands, mapped, axis: primitive(*operands, axis=axis + 1),
         weak_from=None,
+        traits=Traits(drawn_as="reduction"),
     )
     return primitive
 
@@ -191,5 +194,6 @@ cumulative: Operation = Primitive(
     jvp=_cumulative_jvp,
     transpose=_cumulative_transpose,
     batch=lambda operands, mapped, axis, **params: cumulative(*operands, axis=axis + 1, **params),
+    traits=Traits(sums=True, drawn_as="reduction"),
 )
 """A running "add", "mul", "max" or "min" along an axis, from its end if `reverse`."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import zeros
@@ -18,6 +19,8 @@ from tracejit.trace.types import ArrayType, Shape
 
 Axes = tuple[int, ...]
 Padding = tuple[tuple[int, int, int], ...]
+
+COPIES = Traits(exact=True, copies=True)
 
 
 def shifted(axes: Axes) -> Axes:
@@ -64,9 +67,9 @@ def linear(
     reference: Callable[..., Any],
     transposed: Callable[..., Array],
     batched: Callable[..., Array],
-    family: str = "view",
+    traits: Traits = COPIES,
 ) -> Primitive[Array]:
-    """A primitive that is linear in its one operand, and so is its own derivative."""
+    """A view that is linear in its one operand, and so is its own derivative."""
     primitive: Primitive[Array] = Primitive(
         name,
         infer,
@@ -74,7 +77,8 @@ def linear(
         jvp=lambda primals, result, tangents, **params: primitive(*tangents, **params),
         transpose=lambda cotangent, x, **params: [transposed(cotangent, x, **params)],
         batch=lambda operands, mapped, **params: batched(*operands, **params),
-        family=family,
+        family="view",
+        traits=traits,
     )
     return primitive
 
@@ -237,6 +241,7 @@ pad: Primitive[Array] = linear(
     _pad_reference,
     _pad_transposed,
     lambda x, padding: pad(x, padding=((0, 0, 0), *padding)),
+    Traits(exact=True),
 )
 """Adds zeros (before, after, between neighbours) on each axis."""
 
@@ -276,6 +281,7 @@ concatenate: Primitive[Array] = Primitive(
     transpose=_concatenate_transpose,
     batch=lambda operands, mapped, axis: concatenate(*broadcast_batch(operands, mapped), axis=axis + 1),
     family="view",
+    traits=Traits(exact=True),
 )
 
 

@@ -7,7 +7,7 @@ from tracejit.primitives.elementwise import add, div, log, log1p, mul, sub
 from tracejit.primitives.higher_order.calls import custom_jvp
 from tracejit.primitives.products import dot_general
 from tracejit.stability import entropies, matrices, norms, pointwise, sums
-from tracejit.transforms.stabilize.matching import StabilityRule
+from tracejit.transforms.stabilize.matching import StabilityRule, register_rules
 
 RULES = (
     StabilityRule("log(1 - sigmoid(x))", (log, log1p), pointwise.log_of_one_minus_sigmoid),
@@ -35,3 +35,5 @@ RULES = (
     StabilityRule("inv(A) @ b", (dot_general,), matrices.product_with_inverse),
 )
 """A formula comes before the formulas that it contains."""
+
+register_rules(RULES)

@@ -55,6 +55,6 @@ def split_list(items: Sequence[Item], *counts: int) -> list[Any]:
 def carry_fixpoint(initial: Sequence[bool], after_step: Callable[[Flags], Sequence[bool]]) -> Flags:
     """The least flags that include `initial` and that a step of the loop adds nothing to."""
     flags = tuple(initial)
-    while (wider := either(flags, after_step(flags)[: len(flags)])) != flags:
+    while flags and (wider := either(flags, after_step(flags)[: len(flags)])) != flags:
         flags = wider
     return flags

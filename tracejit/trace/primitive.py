@@ -1,9 +1,8 @@
-"""A primitive operation, and the shapes of its rules."""
+"""A primitive operation: the one declaration from which every pass learns how to treat it."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -11,20 +10,25 @@ import numpy as np
 
 from tracejit.runtime.buffers import pool, require_room
 from tracejit.runtime.settings import changed, config
-from tracejit.trace import dtypes
+from tracejit.trace import contract, dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import hooks, is_plain
-from tracejit.trace.errors import limits
+from tracejit.trace.contract import Family, Traits
+from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source
-from tracejit.trace.tracing.tracer import current_trace
+from tracejit.trace.ir.program import Equation
+from tracejit.trace.ir.regions import RegionInterface
+from tracejit.trace.tracing.tracer import current_trace, outside_trace
 from tracejit.trace.types import ArrayType
 
 Result = TypeVar("Result", Array, list[Array])
 
 _SMALL = 1 << 20
 """No limit on memory is so low that it matters to this many elements."""
-_INDEXING = frozenset({"scatter", "sort"})
 _WEAK_DTYPES = frozenset([*dtypes.NARROWER, *dtypes.NARROWER.values()]) - dtypes.UNSIGNED
+
+PRIMITIVES: dict[str, Primitive[Any]] = {}
+"""Each registered primitive by its name, which is how exported files refer to it."""
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -32,40 +36,68 @@ class Primitive(Generic[Result]):
     """An operation of the IR. Calling it records an equation inside a trace, and runs it outside one.
 
     Operands are Arrays of exactly the types that `infer` asks for; parameters are hashable keywords.
-    A primitive with `multiple` results returns a list, and so do its rules.
+    `contract.py` gives the rules' signatures. A pass that misses a rule works on the `definition` instead,
+    and raises by name if there is none.
     """
 
     name: str
-    infer: Callable[..., Any]
-    """(*operand types, **params) -> result type. Raises the user's error for bad operands."""
-    reference: Callable[..., Any]
-    """(*ndarrays, **params) -> ndarray. The eager path, and the oracle for compiled code."""
-    jvp: Callable[..., Any] | None = None
-    """(primals, result, tangents, **params) -> tangent. None is zero, and one tangent is not zero."""
-    transpose: Callable[..., Any] | None = None
-    """(cotangent, *operands, **params) -> a cotangent for each operand. A linear one is just its type."""
-    batch: Callable[..., Any] | None = None
-    """(operands, mapped, **params) -> result. Mapped operands, and the result, have a new first axis."""
-    family: str = "other"
-    """"elementwise", "view", "reduction" or "other"."""
+    infer: contract.TypeRule
+    reference: Callable[..., Any] | None = None
+    """(*ndarrays) -> ndarray. The eager path, and the oracle for compiled code."""
+    _: dataclasses.KW_ONLY
+    definition: contract.Definition | None = None
+    jvp: contract.JvpRule | None = None
+    value_and_jvp: contract.ValueAndJvpRule | None = None
+    transpose: contract.TransposeRule | None = None
+    batch: contract.BatchRule | None = None
+    """Not needed by an element-wise primitive, or by one with a `core_rank`."""
+    lowering: contract.Lowering | None = None
+    in_stages: contract.Definition | None = None
+    """(x, divided) -> the result of a `separable` primitive, taken along the other axes first."""
+    eager: Callable[[Primitive[Any], Sequence[Array], dict[str, Any]], list[Array]] | None = None
+    """(primitive, operands, params) -> results. Replaces `reference` outside a trace."""
+
     multiple: bool = False
+    """It returns a list of results."""
+    family: Family = "other"
+    traits: Traits = Traits()  # noqa: RUF009
+    regions: RegionInterface | None = None
+    """For a call, a branch or a loop. Its effects are then those of its Programs."""
     effects: Callable[..., int] | None = None
     """(**params) -> effect flags."""
     weak_from: slice | None = dataclasses.field(default_factory=lambda: slice(None))
     """The operands that must all be weak for the result to be weak. None if it never is."""
-    eager: Callable[..., list[Array]] | None = None
-    """(primitive, operands, params) -> results. Replaces `reference` outside a trace."""
+    registered: bool = True
+    """False for one that is made for a single use, and cannot be exported."""
 
-    lowering: Callable[..., Any] | None = None
-    """("cpu" or "gpu", *operands, **params) -> result, in other primitives. Compiled code runs that.
-
-    With `multiple` results it may return None: that platform's back end has kernels of its own.
-    """
-    definition: Callable[..., list[Array]] | None = None
-    """(*operands, **params) -> results, in other primitives. It is differentiated if there is no `jvp`."""
+    def __post_init__(self) -> None:
+        if not (self.reference or self.definition):
+            raise TypeError(f"the primitive {self.name} needs a reference or a definition.")
+        if self.registered and PRIMITIVES.setdefault(self.name, self) is not self:
+            raise ValueError(f"there is already a primitive named {self.name}.")
 
     def __repr__(self) -> str:
         return self.name
+
+    def listed(self, results: Any) -> list[Any]:
+        """What a rule returned, as a list with an item for each result."""
+        return list(results) if self.multiple else [results]
+
+    def require_types(
+        self, role: str, got: Sequence[Any], expected: Sequence[Any], source: Source | None = None
+    ) -> None:
+        if got != expected:
+            raise located(TypeError, f"the {role} of {self} gave {got}, but must give {expected}.", source)
+
+    def require_results(
+        self, role: str, results: Sequence[Any], equation: Equation, allows_none: bool = False
+    ) -> None:
+        """Raise unless a rule gave an Array of the type of each of the equation's results."""
+        expected: list[ArrayType | None] = [y.type for y in equation.outputs]
+        got = [x.type if isinstance(x, Array) else x for x in results]
+        if got != expected and allows_none:
+            expected = [None if x is None else y for x, y in zip(got, expected)] + expected[len(got) :]
+        self.require_types(role, got, expected, equation.source)
 
     def result_types(self, types: Sequence[ArrayType], params: dict[str, Any]) -> list[ArrayType]:
         inferred = self.infer(*types, **params)
@@ -73,10 +105,13 @@ class Primitive(Generic[Result]):
 
     def run(self, values: Sequence[np.ndarray], params: dict[str, Any]) -> list[np.ndarray]:
         """The reference's results. The caller silences NumPy's floating-point warnings."""
-        if self.name in _INDEXING:
-            limits.require_indexable(self.name, max(x.ndim for x in values))
-        results = self.reference(*values, **params)
-        return [np.asarray(x) for x in results] if self.multiple else [np.asarray(results)]
+        if self.reference is None:
+            assert self.definition
+            with outside_trace():
+                results = self.definition(*[Concrete(x, None) for x in values], **params)
+            return [x.to_numpy() for x in self.listed(results)]
+        made = self.reference(*values, **params)
+        return [np.asarray(x) for x in made] if self.multiple else [np.asarray(made)]
 
     def bind(
         self, operands: Sequence[Array], params: dict[str, Any], source: Source | None = None
@@ -99,6 +134,7 @@ class Primitive(Generic[Result]):
     def on_numpy(
         self, operands: Sequence[Array], params: dict[str, Any], types: Sequence[ArrayType] = ()
     ) -> list[Array]:
+        types = types or self.result_types([x.type for x in operands], params)
         if types and types[0].size > _SMALL and operands and self.family != "view":
             require_room(types[0].nbytes, f"the result of {self.name}")
         try:
@@ -108,7 +144,10 @@ class Primitive(Generic[Result]):
             if self.effects or not pool.clear():
                 raise
             return self.on_numpy(operands, params, types)
-        return [Concrete(value, type) for value, type in itertools.zip_longest(values, types)]
+        for value, type in zip(values, types, strict=True):
+            if value.shape != type.shape or value.dtype != type.dtype:
+                self.require_types("reference", [ArrayType(x.shape, x.dtype) for x in values], types)
+        return list(map(Concrete, values, types))
 
     def __call__(self, *operands: Array, **params: Any) -> Result:
         results = self.bind(operands, params)

@@ -1,25 +1,26 @@
-"""Batching, which is `vmap`. A mapped value always has its lanes on its first axis.
+"""Batching, which is `vmap`. A mapped value always has the batch as its first axis.
 
-Where lanes may take different paths there are two ways to keep each from disturbing the others.
-Small bodies, and any that call Python, become a `scan` over the lanes with no carry: each lane then
-runs exactly its own path, and the back end runs such steps side by side. Large bodies stay batched,
-so that their products stay matrix products, and an inactive lane borrows an active lane's operands.
+Where the elements of a batch may take different paths, there are two ways to keep each from disturbing the
+others. Small bodies, and any that call Python, become a `scan` over the batch with no carry: each element
+then runs exactly its own path, and the back end runs such steps in parallel. Large bodies stay batched, so
+that their matrix multiplications stay large, and an inactive element borrows an active one's operands.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Concatenate
 
 from tracejit.primitives import elementwise, indexing, reductions, views
-from tracejit.primitives.distributed import collectives
 from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.views import batch_size, move_axis, repeat_first
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Program
+from tracejit.trace.contract import Unbatched
+from tracejit.trace.ir.program import CALLS_PYTHON, Equation, Program
 from tracejit.trace.lists import (
     Flags,
     carry_fixpoint,
@@ -29,9 +30,10 @@ from tracejit.trace.lists import (
     merge_lists,
     split_list,
 )
-from tracejit.trace.rewriter import stage
-from tracejit.trace.tracing.interpreter import Values, evaluate, replay, visit
-from tracejit.trace.tracing.tracer import zeros
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import definition_of, stage
+from tracejit.trace.tracing.interpreter import evaluate, interpret, replay
+from tracejit.trace.tracing.tracer import from_literal, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.jvp import is_float
 from tracejit.transforms.caching import cached
@@ -44,119 +46,125 @@ _CARRY_SHARE = 16
 """Copying a carry this many times as large as anything that a step touches would dominate the step."""
 
 
-def _types(types: Sequence[ArrayType], mapped: Sequence[bool], lanes: int) -> list[ArrayType]:
-    return [type.stacked(lanes) if is_mapped else type for type, is_mapped in zip(types, mapped, strict=True)]
+def _types(types: Sequence[ArrayType], mapped: Sequence[bool], size: int) -> list[ArrayType]:
+    return [type.stacked(size) if is_mapped else type for type, is_mapped in zip(types, mapped, strict=True)]
 
 
 def _widen(
-    values: Sequence[Array], mapped: Sequence[bool], wanted: Sequence[bool], lanes: int
+    values: Sequence[Array], mapped: Sequence[bool], instantiate: Sequence[bool], size: int
 ) -> list[Array]:
     return [
-        repeat_first(x, lanes) if want and not has else x
-        for x, has, want in zip(values, mapped, wanted, strict=True)
+        repeat_first(x, size) if want and not has else x
+        for x, has, want in zip(values, mapped, instantiate, strict=True)
     ]
 
 
 @cached
 def batch_program(
-    program: Program, mapped: Flags, lanes: int, wanted: Flags | None = None
+    program: Program, mapped: Flags, size: int, instantiate: Flags | None = None
 ) -> tuple[Program, Flags]:
-    """The Program over `lanes` lanes, and which outputs are mapped. The `wanted` ones always are."""
+    """The Program over a batch, and which outputs are mapped. Those that `instantiate` flags always are."""
     results: list[bool] = []
 
     def run(*args: Array) -> list[Array]:
         outputs, flags = _run_batched(program, args, mapped)
-        results.extend(either(flags, wanted or flags))
-        return _widen(outputs, flags, results, lanes)
+        results.extend(either(flags, instantiate or flags))
+        return _widen(outputs, flags, results, size)
 
-    return stage(run, _types(program.input_types, mapped, lanes)), tuple(results)
+    return stage(run, _types(program.input_types, mapped, size)), tuple(results)
 
 
 def _run_batched(program: Program, args: Sequence[Array], mapped: Sequence[bool]) -> Results:
-    values = Values(zip(program.inputs, args))
-    varying: set[Atom] = set(keep_where(program.inputs, mapped))
-    for equation in visit(program.equations):
-        operands, flags = values.read(equation.inputs), tuple(x in varying for x in equation.inputs)
-        results: Sequence[Array]
-        if not any(flags):
-            results = replay(equation, operands)
-        elif equation.primitive in collectives.ACROSS_LANES:
-            result, is_mapped = collectives.batched(equation.primitive, operands, flags, **equation.params)
-            results = [result]
-            varying.update(equation.outputs * is_mapped)
-        elif equation.primitive.batch:
-            made = equation.primitive.batch(operands, flags, **equation.params)
-            results = made if equation.primitive.multiple else [made]
-            varying.update(equation.outputs)
-        else:
-            results, result_flags = _RULES[equation.primitive](
-                equation, operands, flags, batch_size(operands, flags), **equation.params
-            )
-            varying.update(keep_where(equation.outputs, result_flags))
-        values.update(zip(equation.outputs, results))
-    return values.read(program.outputs), [x in varying for x in program.outputs]
+    outputs = interpret(program, list(zip(args, mapped)), _batch, lambda x: (from_literal(x), False))
+    return [x for x, _ in outputs], [is_mapped for _, is_mapped in outputs]
+
+
+def _batch(equation: Equation, pairs: list[tuple[Array, bool]]) -> list[tuple[Array, bool]] | Program:
+    primitive, params = equation.primitive, equation.params
+    operands, mapped = [x for x, _ in pairs], tuple(is_mapped for _, is_mapped in pairs)
+    if not any(mapped):
+        return [(y, False) for y in replay(equation, operands)]
+    size = batch_size(operands, mapped)
+    if primitive in _RULES:
+        return list(zip(*_RULES[primitive](equation, operands, mapped, size, **params)))
+    if primitive.batch:
+        made = primitive.listed(primitive.batch(operands, mapped, **params))
+    elif primitive.family == "elementwise" or primitive.traits.core_rank is not None:
+        made = primitive.bind(views.broadcast_batch(operands, mapped), params)
+    else:
+        return definition_of(equation, "batching")
+    results = [(y.value, False) if isinstance(y, Unbatched) else (y, True) for y in made]
+    expected = [
+        x.type if isinstance(y, Unbatched) else x.type.stacked(size)
+        for x, y in zip(equation.outputs, itertools.chain(made, itertools.repeat(None)))
+    ]
+    primitive.require_types(
+        "batching rule", [getattr(y, "type", y) for y, _ in results], expected, equation.source
+    )
+    return results
 
 
 def _alone(equation: Equation) -> Program:
     return stage(lambda *args: replay(equation, args), [x.type for x in equation.inputs])
 
 
-def _lane_by_lane(equation: Equation, operands: list[Array], mapped: Flags, lanes: int) -> Results:
+def _one_at_a_time(equation: Equation, operands: list[Array], mapped: Flags, size: int) -> Results:
     whole = _alone(equation)
     body = Program(
         drop_where(whole.inputs, mapped) + keep_where(whole.inputs, mapped), whole.equations, whole.outputs
     )
     arguments = drop_where(operands, mapped) + keep_where(operands, mapped)
     results = control.scan(
-        *arguments, body=body, consts=mapped.count(False), carries=0, length=lanes, reverse=False
+        *arguments, body=body, consts=mapped.count(False), carries=0, length=size, reverse=False
     )
     return results, [True] * len(results)
 
 
 def _call(
-    equation: Equation, operands: list[Array], mapped: Flags, lanes: int, body: Program, **params: Any
+    equation: Equation, operands: list[Array], mapped: Flags, size: int, body: Program, **params: Any
 ) -> Results:
-    batched, flags = batch_program(body, mapped, lanes)
+    batched, flags = batch_program(body, mapped, size)
     return equation.primitive(*operands, body=batched, **params), flags
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _BatchedRule(calls.CustomRule):
-    rule: calls.CustomRule
-    mapped: Flags
-    lanes: int
+class _BatchedRule(calls.TransformedRule):
+    operands: Flags
+    tangents: Flags
+    """Which of its operands, and of all the tangents that it could take, are mapped."""
+    size: int
     summed: Flags = ()
-    """Outputs whose lanes are added up: the cotangents of values that all lanes share."""
+    """Outputs that are summed over the batch: the cotangents of values that all of it shares."""
 
-    def program(self) -> Program:
-        inner = self.rule.program()
-        batched = batch_program(inner, self.mapped, self.lanes, (True,) * len(inner.outputs))[0]
-        if not any(self.summed):
-            return batched
+    def specialize(self, nonzero: Flags) -> calls.RuleProgram:
+        inner, takes, gives = self.rule.specialize(nonzero)
+        mapped = (*self.operands, *keep_where(self.tangents, takes))
+        batched = batch_program(inner, mapped, self.size, (True,) * len(inner.outputs))[0]
 
         def run(*args: Array) -> list[Array]:
-            return [
-                reductions.reduce_sum(x, axes=(0,)) if summed else x
-                for x, summed in zip(evaluate(batched, args), self.summed)
-            ]
+            summed = keep_where(self.summed, gives) if gives else self.summed
+            outputs = zip(evaluate(batched, args), summed)
+            return [reductions.reduce_sum(x, axes=(0,)) if is_summed else x for x, is_summed in outputs]
 
-        return stage(run, batched.input_types)
+        return calls.RuleProgram(
+            stage(run, batched.input_types) if any(self.summed) else batched, takes, gives
+        )
 
 
 def _custom_jvp(
     equation: Equation,
     operands: list[Array],
     mapped: Flags,
-    lanes: int,
+    size: int,
     body: Program,
     rule: calls.CustomRule,
     **params: Any,
 ) -> Results:
     captured, everything = params["captured"], (True,) * len(body.outputs)
     tangents = tuple(keep_where(mapped[captured:], map(is_float, operands[captured:])))
-    batched = batch_program(body, mapped, lanes, everything)[0]
+    batched = batch_program(body, mapped, size, everything)[0]
     return calls.custom_jvp(
-        *operands, body=batched, rule=_BatchedRule(rule, mapped + tangents, lanes), **params
+        *operands, body=batched, rule=_BatchedRule(rule, mapped, tangents, size), **params
     ), everything
 
 
@@ -164,15 +172,15 @@ def _custom_linear(
     equation: Equation,
     operands: list[Array],
     mapped: Flags,
-    lanes: int,
+    size: int,
     backward: calls.CustomRule,
     results: Any,
     **params: Any,
 ) -> Results:
     (residuals, tangents), everything = split_list(mapped, params["residuals"]), (True,) * len(results)
-    rule = _BatchedRule(backward, residuals + everything, lanes, tuple(not flag for flag in tangents))
+    rule = _BatchedRule(backward, residuals, everything, size, tuple(not flag for flag in tangents))
     return calls.custom_linear(
-        *operands, backward=rule, results=tuple(_types(results, everything, lanes)), **params
+        *operands, backward=rule, results=tuple(_types(results, everything, size)), **params
     ), everything
 
 
@@ -180,17 +188,17 @@ def _callback(
     equation: Equation,
     operands: list[Array],
     mapped: Flags,
-    lanes: int,
+    size: int,
     function: Any,
     results: Any,
     pure: bool,
 ) -> Results:
-    batched = None if mapped[0] else function.batched(mapped[1:], lanes)
+    batched = None if mapped[0] else function.batched(mapped[1:], size)
     if batched is None:
-        return _lane_by_lane(equation, operands, mapped, lanes)
+        return _one_at_a_time(equation, operands, mapped, size)
     everything = (True,) * len(results)
     return callback(
-        *operands, function=batched, results=tuple(_types(results, everything, lanes)), pure=pure
+        *operands, function=batched, results=tuple(_types(results, everything, size)), pure=pure
     ), everything
 
 
@@ -198,30 +206,30 @@ def _scan(
     equation: Equation,
     operands: list[Array],
     mapped: Flags,
-    lanes: int,
+    size: int,
     body: Program,
     consts: int,
     carries: int,
     **params: Any,
 ) -> Results:
     fixed, start, rows = split_list(mapped, consts, carries)
-    carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags + rows, lanes)[1])
+    carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags + rows, size)[1])
     batched, flags = batch_program(
-        body, fixed + carried + rows, lanes, carried + (False,) * (len(body.outputs) - carries)
+        body, fixed + carried + rows, size, carried + (False,) * (len(body.outputs) - carries)
     )
-    fills_vectors = lanes >= 2 * control.MIN_LANES and all(
+    fills_vectors = size >= 2 * control.MIN_LANES and all(
         x.size <= control.SMALL_ARRAY for x in body.input_types[: consts + carries]
     )
-    is_apart = (fills_vectors or not carries) and control.is_small(body)
-    if lanes and (is_apart or (carries and _would_copy(body, batched, consts + carries))):
+    one_at_a_time = (fills_vectors or not carries) and control.is_small(body)
+    if size and (one_at_a_time or (carries and _would_copy(body, batched, consts + carries))):
         if carries:
-            each = _lane_by_lane(equation, operands, mapped, lanes)[0]
+            each = _one_at_a_time(equation, operands, mapped, size)[0]
         else:
-            each = _merged_lanes(operands, mapped, lanes, body, consts, params["length"])
+            each = _flattened_steps(operands, mapped, size, body, consts, params["length"])
         return [y if varies else y[0] for y, varies in zip(each, flags)], flags
     const_values, carry_values, row_values = split_list(operands, consts, carries)
     row_values = [move_axis(x, 0, 1) if is_mapped else x for x, is_mapped in zip(row_values, rows)]
-    arguments = const_values + _widen(carry_values, start, carried, lanes) + row_values
+    arguments = const_values + _widen(carry_values, start, carried, size) + row_values
     results = control.scan(*arguments, body=batched, consts=consts, carries=carries, **params)
     return [move_axis(y, 1, 0) if n >= carries and flags[n] else y for n, y in enumerate(results)], flags
 
@@ -229,7 +237,7 @@ def _scan(
 def _would_copy(body: Program, batched: Program, count: int) -> bool:
     """Whether a loop's steps touch little of a large operand, of which the batched steps would touch all.
 
-    That happens where lanes take different paths, and it would make the loop's time, or its gradient's,
+    That happens where elements take different paths, and it would make the loop's time, or its gradient's,
     quadratic. `count` is the number of consts and carries.
     """
     pairs = [(x.size, y.size) for x, y in zip(body.input_types[:count], batched.input_types) if x != y]
@@ -244,56 +252,53 @@ def _would_copy(body: Program, batched: Program, count: int) -> bool:
     )
 
 
-def _merged_lanes(
-    operands: list[Array], mapped: Flags, lanes: int, body: Program, consts: int, length: int
+def _flattened_steps(
+    operands: list[Array], mapped: Flags, size: int, body: Program, consts: int, length: int
 ) -> list[Array]:
-    """Independent steps in independent lanes are one longer run of independent steps."""
+    """Independent steps for each element of a batch are one longer run of independent steps."""
     const_values, row_values = split_list(operands, consts)
-    # A const that differs between lanes is looked up by the lane's number, so that it is not copied.
-    numbers = views.iota(shape=(lanes, length), axis=0)
-    rows = [numbers, *_widen(row_values, mapped[consts:], [True] * len(row_values), lanes)]
+    # A mapped const is looked up by the element's number, so that it is not copied.
+    numbers = views.iota(shape=(size, length), axis=0)
+    rows = [numbers, *_widen(row_values, mapped[consts:], [True] * len(row_values), size)]
 
     def run(*args: Array) -> list[Array]:
         fixed, (number,), own = split_list(args, consts, 1)
-        picked = [_lane(x, number) if is_mapped else x for x, is_mapped in zip(fixed, mapped)]
+        picked = [_element(x, number) if is_mapped else x for x, is_mapped in zip(fixed, mapped)]
         return evaluate(body, [*picked, *own])
 
     merged = stage(run, [*(x.type for x in const_values), control.COUNTER, *body.input_types[consts:]])
-    flat = [views.reshape(x, shape=(lanes * length, *x.shape[2:])) for x in rows]
+    flat = [views.reshape(x, shape=(size * length, *x.shape[2:])) for x in rows]
     results = control.scan(
-        *const_values, *flat, body=merged, consts=consts, carries=0, length=lanes * length, reverse=False
+        *const_values, *flat, body=merged, consts=consts, carries=0, length=size * length, reverse=False
     )
-    return [views.reshape(y, shape=(lanes, length, *y.shape[1:])) for y in results]
+    return [views.reshape(y, shape=(size, length, *y.shape[1:])) for y in results]
 
 
-def _lane(x: Array, number: Array) -> Array:
+def _element(x: Array, number: Array) -> Array:
     return views.reshape(indexing.gather(x, number, axes=(0,), sizes=(1,)), shape=x.shape[1:])
 
 
-def _keeps_lanes_apart(equation: Equation, lanes: int) -> bool:
-    return (
-        lanes == 0
-        or all(map(control.is_small, equation.programs()))
-        or any(
-            inner.primitive is callback or inner.effects & CALLS_PYTHON
-            for program in equation.programs()
-            for inner in program.all_equations()
-        )
-    )
+def _runs_one_at_a_time(equation: Equation, size: int) -> bool:
+    """Whether a branch or a loop that diverges should run for one element of the batch at a time."""
+    inside = [inner for program in equation.programs() for inner in program.all_equations()]
+    if size and any(inner.primitive.traits.spans_batch for inner in inside):
+        return False
+    calls_python = any(inner.primitive is callback or inner.effects & CALLS_PYTHON for inner in inside)
+    return size == 0 or calls_python or all(map(control.is_small, equation.programs()))
 
 
 def _while(
     equation: Equation,
     operands: list[Array],
     mapped: Flags,
-    lanes: int,
+    size: int,
     test: Program,
     body: Program,
     consts: int,
 ) -> Results:
     fixed, start = split_list(mapped, consts)
-    carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags, lanes)[1])
-    batched_test, (diverges,) = batch_program(test, fixed + carried, lanes)
+    carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags, size)[1])
+    batched_test, (diverges,) = batch_program(test, fixed + carried, size)
     if diverges:
         refuse_divergent_collectives(equation)
     if (
@@ -301,18 +306,18 @@ def _while(
         and not test.effects & CALLS_PYTHON
         and any(map(is_float, keep_where(operands[:consts], fixed)))
     ):
-        (runs,) = evaluate(batched_test, _widen(operands, mapped, fixed + carried, lanes))
+        (runs,) = evaluate(batched_test, _widen(operands, mapped, fixed + carried, size))
         operands = [_used_where(runs, x) if flag else x for x, flag in zip(operands, fixed)] + operands[
             consts:
         ]
-    if diverges and _keeps_lanes_apart(equation, lanes):
-        return _lane_by_lane(equation, operands, mapped, lanes)
+    if diverges and _runs_one_at_a_time(equation, size):
+        return _one_at_a_time(equation, operands, mapped, size)
     if not diverges:
-        batched_body = batch_program(body, fixed + carried, lanes, carried)[0]
-        if lanes and _would_copy(body, batched_body, len(operands)):
-            each = _lane_by_lane(equation, operands, mapped, lanes)[0]
+        batched_body = batch_program(body, fixed + carried, size, carried)[0]
+        if size and _would_copy(body, batched_body, len(operands)):
+            each = _one_at_a_time(equation, operands, mapped, size)[0]
             return [y if varies else y[0] for y, varies in zip(each, carried)], carried
-        arguments = _widen(operands, mapped, fixed + carried, lanes)
+        arguments = _widen(operands, mapped, fixed + carried, size)
         return control.while_loop(*arguments, test=batched_test, body=batched_body, consts=consts), carried
     everything = (True,) * len(start)
     idle = Program(body.inputs, (), body.inputs[consts:])
@@ -321,14 +326,14 @@ def _while(
         going = elementwise.convert(evaluate(test, args)[0], dtype=dtypes.INT64)
         return control.cond(going, *args, branches=(idle, body))
 
-    batched_body = batch_program(stage(advance, body.input_types), fixed + everything, lanes, everything)[0]
+    batched_body = batch_program(stage(advance, body.input_types), fixed + everything, size, everything)[0]
     if _would_copy(body, batched_body, len(operands)):
-        return _lane_by_lane(equation, operands, mapped, lanes)
-    each_test = batch_program(test, fixed + everything, lanes)[0]
+        return _one_at_a_time(equation, operands, mapped, size)
+    each_test = batch_program(test, fixed + everything, size)[0]
     any_test = stage(
         lambda *args: [reductions.reduce_max(*evaluate(each_test, args), axes=(0,))], each_test.input_types
     )
-    arguments = _widen(operands, mapped, fixed + everything, lanes)
+    arguments = _widen(operands, mapped, fixed + everything, size)
     return control.while_loop(*arguments, test=any_test, body=batched_body, consts=consts), everything
 
 
@@ -346,21 +351,21 @@ def _where(active: Array, picked: Array, other: Array) -> Array:
 
 
 def _used_where(active: Array, x: Array) -> Array:
-    """`x`, with a masked cotangent in the other lanes, whether or not the lanes run apart."""
+    """`x`, with a masked cotangent in the inactive elements, whether or not they run one at a time."""
     return _where(active, x, elementwise.stop_gradient(x)) if is_float(x) else x
 
 
 def _cond(
-    equation: Equation, operands: list[Array], mapped: Flags, lanes: int, branches: tuple[Program, ...]
+    equation: Equation, operands: list[Array], mapped: Flags, size: int, branches: tuple[Program, ...]
 ) -> Results:
     (index, *values), flags = operands, mapped[1:]
     if not mapped[0]:
-        wanted = either(*[batch_program(branch, flags, lanes)[1] for branch in branches])
-        batched = tuple(batch_program(branch, flags, lanes, wanted)[0] for branch in branches)
-        return control.cond(*operands, branches=batched), wanted
+        instantiate = either(*[batch_program(branch, flags, size)[1] for branch in branches])
+        batched = tuple(batch_program(branch, flags, size, instantiate)[0] for branch in branches)
+        return control.cond(*operands, branches=batched), instantiate
     refuse_divergent_collectives(equation)
     harmless = [_is_harmless(branch) for branch in branches]
-    if not all(harmless) and _keeps_lanes_apart(equation, lanes):
+    if not all(harmless) and _runs_one_at_a_time(equation, size):
         used = [
             {*branch.outputs, *(x for inner in branch.equations for x in inner.inputs)} for branch in branches
         ]
@@ -368,25 +373,23 @@ def _cond(
             for number, branch in enumerate(branches):
                 if branch.inputs[n] not in used[number]:
                     values[n] = _used_where(index != number, values[n])
-        return _lane_by_lane(equation, [index, *values], mapped, lanes)
+        return _one_at_a_time(equation, [index, *values], mapped, size)
     everything = (True,) * len(equation.outputs)
     results: list[Array] = []
     for number, branch in enumerate(branches):
-        active, whole = index == number, batch_program(branch, flags, lanes, everything)[0]
-        outputs = (
-            evaluate(whole, values) if harmless[number] else _on_active_lanes(whole, active, values, flags)
-        )
+        active, whole = index == number, batch_program(branch, flags, size, everything)[0]
+        outputs = evaluate(whole, values) if harmless[number] else _where_active(whole, active, values, flags)
         results = [_where(active, new, old) for new, old in zip(outputs, results)] if number else outputs
     return results, everything
 
 
-def _on_active_lanes(branch: Program, active: Array, operands: Sequence[Array], mapped: Flags) -> list[Array]:
-    """Run a batched branch if any lane takes it. The other lanes repeat the work of the first that does."""
+def _where_active(branch: Program, active: Array, operands: Sequence[Array], mapped: Flags) -> list[Array]:
+    """Run a batched branch if any element takes it. The others repeat the work of the first that does."""
 
     def run(active: Array, *args: Array) -> list[Array]:
         first = reductions.argmax(active, axis=0)
         lent = [
-            repeat_first(elementwise.stop_gradient(_lane(x, first)), x.shape[0])
+            repeat_first(elementwise.stop_gradient(_element(x, first)), x.shape[0])
             for x in keep_where(args, mapped)
         ]
         own = [_where(active, x, other) for x, other in zip(keep_where(args, mapped), lent)]
@@ -398,7 +401,7 @@ def _on_active_lanes(branch: Program, active: Array, operands: Sequence[Array], 
     return control.cond(any_active, active, *operands, branches=(skip, stage(run, types)))
 
 
-_RULES: dict[Any, Callable[..., Results]] = {
+_RULES: dict[Primitive[Any], Callable[Concatenate[Equation, list[Array], Flags, int, ...], Results]] = {
     calls.call: _call,
     calls.checkpoint: _call,
     calls.custom_jvp: _custom_jvp,

@@ -1,12 +1,9 @@
-"""Removing what no output and no effect needs, down into calls, loops and branches."""
+"""Dead-code elimination: removing what no output and no effect needs, in calls, loops and branches too."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-from tracejit.primitives.higher_order import calls, control
 from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.trace.ir.regions import Regions
 from tracejit.trace.lists import Flags, carry_fixpoint, either, keep_where
 from tracejit.transforms.caching import cached
 
@@ -16,10 +13,8 @@ def eliminate_dead_code(program: Program) -> Program:
     kept = []
     for equation in reversed(program.equations):
         if equation.effects or not needed.isdisjoint(equation.outputs):
-            if equation.primitive in _RULES:
-                equation = _RULES[equation.primitive](
-                    equation, tuple(x in needed for x in equation.outputs), **equation.params
-                )
+            if equation.primitive.regions and not equation.primitive.regions.is_fixed:
+                equation = _with_outputs(equation, tuple(x in needed for x in equation.outputs))
             kept.append(equation)
             needed.update(equation.inputs)
     return Program(program.inputs, reversed(kept), program.outputs)
@@ -28,82 +23,38 @@ def eliminate_dead_code(program: Program) -> Program:
 @cached
 def keep_outputs(program: Program, outputs: Flags) -> tuple[Program, Flags]:
     """The Program with only these outputs, and which inputs it then uses."""
-    pruned = eliminate_dead_code(
+    live = eliminate_dead_code(
         Program(program.inputs, program.equations, keep_where(program.outputs, outputs))
     )
-    used = {x for equation in pruned.equations for x in equation.inputs}.union(pruned.outputs)
-    return pruned, tuple(x in used for x in program.inputs)
+    used = {x for equation in live.equations for x in equation.inputs}.union(live.outputs)
+    return live, tuple(x in used for x in program.inputs)
 
 
-def _taking(program: Program, inputs: Flags) -> Program:
-    return (
-        program
-        if all(inputs)
-        else Program(keep_where(program.inputs, inputs), program.equations, program.outputs)
+def _with_inputs(program: Program, inputs: Flags) -> Program:
+    if all(inputs):
+        return program
+    return Program(keep_where(program.inputs, inputs), program.equations, program.outputs)
+
+
+def _with_outputs(equation: Equation, outputs: Flags) -> Equation:
+    """A call, a branch or a loop with only these results, and the carries and operands that they need."""
+    regions = Regions(equation)
+    consts, ys = regions.consts, outputs[regions.carries :]
+    tests = [keep_outputs(regions.test, (True,))] if regions.test else []
+
+    def live(carried: Flags) -> list[tuple[Program, Flags]]:
+        return [keep_outputs(body, carried + ys) for body in regions.bodies] + tests
+
+    def used(carried: Flags) -> Flags:
+        return either(*[inputs for _, inputs in live(carried)])
+
+    carried = carry_fixpoint(outputs[: regions.carries], lambda carried: used(carried)[consts:])
+    inputs = used(carried)
+    inputs = inputs[:consts] + carried + inputs[consts + regions.carries :]
+    programs = [_with_inputs(program, inputs) for program, _ in live(carried)]
+    test = programs.pop() if tests else None
+    return equation.replace(
+        keep_where(equation.inputs, (True,) * regions.selectors + inputs),
+        regions.rebuilt(programs, test, sum(inputs[:consts]), sum(carried)),
+        keep_where(equation.outputs, carried + ys),
     )
-
-
-def _reduced(equation: Equation, inputs: Flags, outputs: Flags, **params: Any) -> Equation:
-    return Equation(
-        equation.primitive,
-        keep_where(equation.inputs, inputs),
-        {**equation.params, **params},
-        keep_where(equation.outputs, outputs),
-        equation.source,
-    )
-
-
-def _call(equation: Equation, outputs: Flags, body: Program, **params: Any) -> Equation:
-    body, inputs = keep_outputs(body, outputs)
-    return _reduced(equation, inputs, outputs, body=_taking(body, inputs))
-
-
-def _scan(
-    equation: Equation, outputs: Flags, body: Program, consts: int, carries: int, **params: Any
-) -> Equation:
-    stacked = outputs[carries:]
-    carried = carry_fixpoint(outputs[:carries], lambda flags: keep_outputs(body, flags + stacked)[1][consts:])
-    body, used = keep_outputs(body, carried + stacked)
-    inputs = used[:consts] + carried + used[consts + carries :]
-    return _reduced(
-        equation,
-        inputs,
-        carried + stacked,
-        body=_taking(body, inputs),
-        consts=sum(used[:consts]),
-        carries=sum(carried),
-    )
-
-
-def _while(equation: Equation, outputs: Flags, test: Program, body: Program, consts: int) -> Equation:
-    test, tested = keep_outputs(test, (True,))
-    carried = carry_fixpoint(
-        either(outputs, tested[consts:]), lambda flags: keep_outputs(body, flags)[1][consts:]
-    )
-    body, used = keep_outputs(body, carried)
-    inputs = either(used, tested)[:consts] + carried
-    return _reduced(
-        equation,
-        inputs,
-        carried,
-        test=_taking(test, inputs),
-        body=_taking(body, inputs),
-        consts=sum(inputs[:consts]),
-    )
-
-
-def _cond(equation: Equation, outputs: Flags, branches: tuple[Program, ...]) -> Equation:
-    pruned = [keep_outputs(branch, outputs) for branch in branches]
-    inputs = either(*[used for _, used in pruned])
-    return _reduced(
-        equation, (True, *inputs), outputs, branches=tuple(_taking(branch, inputs) for branch, _ in pruned)
-    )
-
-
-_RULES: dict[Any, Callable[..., Equation]] = {
-    calls.call: _call,
-    calls.checkpoint: _call,
-    control.scan: _scan,
-    control.while_loop: _while,
-    control.cond: _cond,
-}

@@ -1,19 +1,19 @@
-"""Dividing a Program into the part that can run on its known inputs, and the rest.
+"""Partial evaluation: dividing a Program into the part that can run on its known inputs, and the rest.
 
-Reverse mode splits primal values from tangents. Loops use the same split to move out what does not change.
+Reverse mode uses it to part primal values from tangents, and loops to hoist what does not change. An equation
+with an unknown operand goes to the rest whole, unless its primitive has a rule here.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, NamedTuple
 
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import convert
 from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.windows import windows
 from tracejit.trace.array import Array
-from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.effects import silenced
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var, new_equation
 from tracejit.trace.lists import (
@@ -25,7 +25,8 @@ from tracejit.trace.lists import (
     merge_lists,
     split_list,
 )
-from tracejit.trace.rewriter import stage
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import inline, stage
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.tracer import zeros
 from tracejit.transforms.caching import cached
@@ -49,39 +50,41 @@ class PartialEval(NamedTuple):
         return len(self.known.outputs) - self.unknown.count(False)
 
 
-Halves = tuple[list[Equation], list[Equation], Flags]
+Parts = tuple[list[Equation], list[Equation], Flags]
 """Known equations, unknown ones, and which results of the equation that they replace are unknown."""
 
 
 @cached
 def partial_eval(
-    program: Program, unknown: Flags, forced: Flags | None = None, hoisting: bool = False
+    program: Program, unknown: Flags, instantiate: Flags | None = None, hoisting: bool = False
 ) -> PartialEval:
-    """`forced` outputs count as unknown. When `hoisting`, effects and loops stay where they are."""
-    hidden: set[Atom] = set(keep_where(program.inputs, unknown))
-    known_steps: list[Equation] = []
-    other_steps: list[Equation] = []
+    """Outputs that `instantiate` flags count as unknown. When `hoisting`, effects and loops do not move."""
+    unknowns: set[Atom] = set(keep_where(program.inputs, unknown))
+    known_equations: list[Equation] = []
+    other_equations: list[Equation] = []
     for equation in program.equations:
-        flags = tuple(x in hidden for x in equation.inputs)
+        flags = tuple(x in unknowns for x in equation.inputs)
         if not any(flags) and not (hoisting and _must_stay(equation)):
-            known_steps.append(equation)
+            known_equations.append(equation)
         elif equation.primitive in _RULES and not hoisting:
             early, late, results = _RULES[equation.primitive](equation, flags, **equation.params)
-            known_steps += early
-            other_steps += late
-            hidden.update(keep_where(equation.outputs, results))
+            known_equations += early
+            other_equations += late
+            unknowns.update(keep_where(equation.outputs, results))
         else:
-            other_steps.append(equation)
-            hidden.update(equation.outputs)
-    outputs = tuple(x in hidden for x in program.outputs)
-    outputs = either(outputs, forced or outputs)
+            other_equations.append(equation)
+            unknowns.update(equation.outputs)
+    outputs = tuple(x in unknowns for x in program.outputs)
+    outputs = either(outputs, instantiate or outputs)
     inputs = drop_where(program.inputs, unknown)
-    rest = eliminate_dead_code(Program(program.inputs, other_steps, keep_where(program.outputs, outputs)))
-    repeated, needed = _residuals(known_steps, rest, hidden)
+    rest = eliminate_dead_code(Program(program.inputs, other_equations, keep_where(program.outputs, outputs)))
+    repeated, needed = _residuals(known_equations, rest, unknowns)
     forwarded = tuple(x in needed for x in inputs)
-    computed = [x for equation in known_steps for x in equation.outputs if x in needed]
+    computed = [x for equation in known_equations for x in equation.outputs if x in needed]
     return PartialEval(
-        eliminate_dead_code(Program(inputs, known_steps, drop_where(program.outputs, outputs) + computed)),
+        eliminate_dead_code(
+            Program(inputs, known_equations, drop_where(program.outputs, outputs) + computed)
+        ),
         Program(
             keep_where(inputs, forwarded) + computed + keep_where(program.inputs, unknown),
             repeated + list(rest.equations),
@@ -104,7 +107,7 @@ def _must_stay(equation: Equation) -> bool:
     )
 
 
-def _free_steps(equations: Sequence[Equation]) -> set[Equation]:
+def _free_equations(equations: Sequence[Equation]) -> set[Equation]:
     """Those that cost less to repeat than to keep: views, and conversions of positions."""
     positions = {equation.outputs[0] for equation in equations if equation.primitive is views.iota}
     return {
@@ -116,12 +119,12 @@ def _free_steps(equations: Sequence[Equation]) -> set[Equation]:
 
 
 def _residuals(
-    known_steps: Sequence[Equation], rest: Program, hidden: set[Atom]
+    known_equations: Sequence[Equation], rest: Program, unknowns: set[Atom]
 ) -> tuple[list[Equation], set[Atom]]:
     """The known values that the rest reads. It repeats a view instead of keeping the view's result."""
-    needed = {x for equation in rest.equations for x in equation.inputs}.union(rest.outputs) - hidden
-    repeated, free = [], _free_steps(known_steps)
-    for equation in reversed(known_steps):
+    needed = {x for equation in rest.equations for x in equation.inputs}.union(rest.outputs) - unknowns
+    repeated, free = [], _free_equations(known_equations)
+    for equation in reversed(known_equations):
         if equation in free and equation.outputs[0] in needed:
             needed.remove(equation.outputs[0])
             needed.update(equation.inputs)
@@ -133,28 +136,20 @@ def _fresh(atoms: Sequence[Atom]) -> list[Var]:
     return [Var(x.type) for x in atoms]
 
 
-def _call(equation: Equation, flags: Flags, body: Program, **params: Any) -> Halves:
+def _call(equation: Equation, flags: Flags, body: Program, **params: Any) -> Parts:
     parts, known = partial_eval(body, flags), drop_where(equation.inputs, flags)
     residuals = _fresh(parts.known.outputs[parts.unknown.count(False) :])
-    early = Equation(
-        equation.primitive,
-        known,
-        {**params, "body": parts.known},
-        drop_where(equation.outputs, parts.unknown) + residuals,
-        equation.source,
+    early = equation.replace(
+        known, {**params, "body": parts.known}, drop_where(equation.outputs, parts.unknown) + residuals
     )
     operands = keep_where(known, parts.forwarded) + residuals + keep_where(equation.inputs, flags)
-    late = Equation(
-        equation.primitive,
-        operands,
-        {**params, "body": parts.rest},
-        keep_where(equation.outputs, parts.unknown),
-        equation.source,
+    late = equation.replace(
+        operands, {**params, "body": parts.rest}, keep_where(equation.outputs, parts.unknown)
     )
     return [early], [late], parts.unknown
 
 
-def _checkpoint(equation: Equation, flags: Flags, body: Program, repeated: bool) -> Halves:
+def _checkpoint(equation: Equation, flags: Flags, body: Program, repeated: bool) -> Parts:
     """The rest keeps no residuals: it takes the known inputs, and computes them again."""
     parts, known = partial_eval(body, flags), drop_where(equation.inputs, flags)
     count = parts.unknown.count(False)
@@ -171,58 +166,25 @@ def _checkpoint(equation: Equation, flags: Flags, body: Program, repeated: bool)
 
     operands = known + keep_where(equation.inputs, flags)
     late_params = {"body": eliminate_dead_code(stage(rest, [x.type for x in operands])), "repeated": True}
-    early = Equation(
-        equation.primitive,
-        known,
-        {"body": forward, "repeated": repeated},
-        drop_where(equation.outputs, parts.unknown),
-        equation.source,
+    early = equation.replace(
+        known, {"body": forward, "repeated": repeated}, drop_where(equation.outputs, parts.unknown)
     )
     return (
         [early],
-        [
-            Equation(
-                equation.primitive,
-                operands,
-                late_params,
-                keep_where(equation.outputs, parts.unknown),
-                equation.source,
-            )
-        ],
+        [equation.replace(operands, late_params, keep_where(equation.outputs, parts.unknown))],
         parts.unknown,
     )
 
 
-def inlined(program: Program, operands: Sequence[Atom]) -> tuple[list[Equation], list[Atom]]:
-    """A Program's equations on these operands, with new variables, and its outputs."""
-    names: dict[Atom, Atom] = dict(zip(program.inputs, operands, strict=True))
-    equations = []
-    for equation in program.equations:
-        outputs = _fresh(equation.outputs)
-        equations.append(
-            Equation(
-                equation.primitive,
-                [names.get(x, x) for x in equation.inputs],
-                equation.params,
-                outputs,
-                equation.source,
-            )
-        )
-        names.update(zip(equation.outputs, outputs))
-    return equations, [names.get(x, x) for x in program.outputs]
-
-
-def hoist(body: Program, consts: Sequence[Atom]) -> tuple[list[Equation], list[Atom], Program]:
-    """What a loop's body computes from its consts alone, the consts that it then needs, and the body."""
-    varying = (False,) * len(consts) + (True,) * (len(body.inputs) - len(consts))
-    parts = partial_eval(body, varying, (True,) * len(body.outputs), hoisting=True)
-    equations, invariants = inlined(parts.known, consts)
-    return equations, keep_where(consts, parts.forwarded) + invariants, parts.rest
+def hoist(body: Program, consts: int) -> PartialEval:
+    """What a loop's body computes from its consts alone, and the rest, which takes that as consts."""
+    varying = (False,) * consts + (True,) * (len(body.inputs) - consts)
+    return partial_eval(body, varying, (True,) * len(body.outputs), hoisting=True)
 
 
 def _scan(
     equation: Equation, flags: Flags, body: Program, consts: int, carries: int, length: int, reverse: bool
-) -> Halves:
+) -> Parts:
     fixed, start, rows = split_list(flags, consts, carries)
     carried = carry_fixpoint(start, lambda carry: partial_eval(body, fixed + carry + rows).unknown)
     parts = partial_eval(body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries))
@@ -234,12 +196,14 @@ def _scan(
     )
 
     # A residual becomes a const of the second loop, a row that it is given, or a row that the first stacks.
-    before, invariants, first = hoist(parts.known, known_consts)
+    hoisted = hoist(parts.known, len(known_consts))
+    before, computed = inline(hoisted.known, known_consts)
+    invariants, first = keep_where(known_consts, hoisted.forwarded) + computed, hoisted.rest
     count = parts.unknown.count(False)
     outer: dict[Atom, Atom] = dict(zip(first.inputs, invariants))
     given_rows: dict[Atom, Atom] = dict(zip(first.inputs[len(invariants) + len(known_carries) :], known_rows))
-    invariant_steps, repeated_outputs = _invariant_views(first, outer)
-    before += invariant_steps
+    invariant_views, repeated_outputs = _invariant_views(first, outer)
+    before += invariant_views
     forwarded_consts, forwarded_others = split_list(parts.forwarded, len(known_consts))
     inner_residuals = keep_where(first.inputs[len(invariants) :], forwarded_others) + list(
         first.outputs[count:]
@@ -249,8 +213,7 @@ def _scan(
         for x in inner_residuals
         if x not in repeated_outputs and x not in given_rows
     }
-    early = Equation(
-        control.scan,
+    early = equation.replace(
         invariants + known_carries + known_rows,
         dict(
             body=eliminate_dead_code(
@@ -262,7 +225,6 @@ def _scan(
             reverse=reverse,
         ),
         drop_where(equation.outputs, parts.unknown) + list(stacked.values()),
-        equation.source,
     )
 
     given, residuals, late_consts, late_carries, late_rows = split_list(
@@ -287,22 +249,14 @@ def _scan(
     )
     return (
         [*before, early],
-        [
-            Equation(
-                control.scan,
-                operands,
-                late_params,
-                keep_where(equation.outputs, parts.unknown),
-                equation.source,
-            )
-        ],
+        [equation.replace(operands, late_params, keep_where(equation.outputs, parts.unknown))],
         parts.unknown,
     )
 
 
 def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equation], dict[Atom, Atom]]:
     """Outside the loop: the views that the body takes of its consts, and each invariant value's atom."""
-    equations, outer, free = [], dict(outer), _free_steps(body.equations)
+    equations, outer, free = [], dict(outer), _free_equations(body.equations)
     for equation in body.equations:
         if equation in free and all(x in outer or isinstance(x, Literal) for x in equation.inputs):
             equations.append(
@@ -317,7 +271,7 @@ def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equat
     return equations, outer
 
 
-def _while(equation: Equation, flags: Flags, test: Program, body: Program, consts: int) -> Halves:
+def _while(equation: Equation, flags: Flags, test: Program, body: Program, consts: int) -> Parts:
     """The trip count is unknown, so nothing is stacked. The rest repeats the whole loop, silently."""
     fixed, start = split_list(flags, consts)
     carried = carry_fixpoint(start, lambda carry: partial_eval(body, fixed + carry).unknown)
@@ -334,25 +288,17 @@ def _while(equation: Equation, flags: Flags, test: Program, body: Program, const
         ),
         consts=fixed.count(False),
     )
-    early = Equation(
-        control.while_loop,
-        drop_where(equation.inputs, fixed + carried),
-        params,
-        drop_where(equation.outputs, carried),
-        equation.source,
+    early = equation.replace(
+        drop_where(equation.inputs, fixed + carried), params, drop_where(equation.outputs, carried)
     )
     results = merge_lists(carried, keep_where(equation.outputs, carried), _fresh(early.outputs))
-    late = Equation(
-        control.while_loop,
-        equation.inputs,
-        dict(test=silenced(test), body=silenced(body), consts=consts),
-        results,
-        equation.source,
+    late = equation.replace(
+        equation.inputs, dict(test=silenced(test), body=silenced(body), consts=consts), results
     )
     return [early], [late], carried
 
 
-def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Halves:
+def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Parts:
     if flags[0]:
         return [], [equation], (True,) * len(equation.outputs)
     (index, *operands), flags = equation.inputs, flags[1:]
@@ -386,28 +332,15 @@ def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Ha
 
         return stage(run, [x.type for x in late_operands], equation.source)
 
-    def branching(
-        make: Callable[[int], Program], inputs: list[Atom], outputs: list[Var], source: Source
-    ) -> list[Equation]:
-        return [
-            Equation(
-                control.cond,
-                [index, *inputs],
-                {"branches": tuple(map(make, range(len(branches))))},
-                outputs,
-                source,
-            )
-        ]
+    def branching(make: Callable[[int], Program], inputs: list[Atom], outputs: list[Var]) -> list[Equation]:
+        params = {"branches": tuple(map(make, range(len(branches))))}
+        return [equation.replace([index, *inputs], params, outputs)]
 
-    early = branching(early_branch, known, drop_where(equation.outputs, unknown) + shared, equation.source)
-    return (
-        early,
-        branching(late_branch, late_operands, keep_where(equation.outputs, unknown), equation.source),
-        unknown,
-    )
+    early = branching(early_branch, known, drop_where(equation.outputs, unknown) + shared)
+    return early, branching(late_branch, late_operands, keep_where(equation.outputs, unknown)), unknown
 
 
-_RULES: dict[Any, Callable[..., Halves]] = {
+_RULES: dict[Primitive[Any], Callable[Concatenate[Equation, Flags, ...], Parts]] = {
     calls.call: _call,
     calls.checkpoint: _checkpoint,
     control.scan: _scan,

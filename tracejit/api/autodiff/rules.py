@@ -21,6 +21,7 @@ from tracejit.primitives.higher_order import calls
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
+from tracejit.trace.lists import Flags
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.state import Variable
@@ -37,7 +38,7 @@ class TracedRule(calls.CustomRule):
     def __init__(self, name: str, result: Program | Exception | Callable[[], Program] | None = None) -> None:
         self.name, self.result = name, result
 
-    def program(self) -> Program:
+    def specialize(self, nonzero: Flags) -> calls.RuleProgram:
         if callable(self.result):
             self.result = self.result()
         if self.result is None:
@@ -47,7 +48,7 @@ class TracedRule(calls.CustomRule):
             )
         if isinstance(self.result, Exception):
             raise self.result
-        return self.result
+        return calls.RuleProgram(self.result, (True,) * len(nonzero))
 
     def __hash__(self) -> int:
         return hash(self.name)

@@ -16,7 +16,6 @@ from typing import Any
 from tracejit.api.tracing import Traced
 from tracejit.execution import dispatch
 from tracejit.execution.backends.cpu import Invoke, reusable
-from tracejit.primitives.higher_order import control
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.runtime.process.forks import uninterrupted
@@ -24,6 +23,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import is_plain
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
+from tracejit.trace.ir.regions import trip_count
 from tracejit.transforms.dead_code import keep_outputs
 
 _UNINTERRUPTED_STEPS = 1024
@@ -35,11 +35,8 @@ def _steps(program: Program) -> float:
     total = 0.0
     for equation in program.equations:
         inner = sum(map(_steps, equation.programs()))
-        if equation.primitive is control.while_loop:
-            return float("inf")
-        total += (
-            max(equation.params["length"], 1) * (1 + inner) if equation.primitive is control.scan else inner
-        )
+        is_loop = equation.primitive.regions and equation.primitive.regions.consts
+        total += max(trip_count(equation), 1) * (1 + inner) if is_loop else inner
     return total
 
 

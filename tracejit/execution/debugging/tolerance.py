@@ -30,11 +30,6 @@ Arrays = Sequence[np.ndarray]
 Case = tuple[Program, Arrays]
 
 _ULPS, _MARGIN, _SAMPLES = 4, 8, 64
-_EXACT = frozenset(
-    "abs bitcast callback ceil complex conj copysign floor gather imag max min neg nextafter real reduce_max "  # noqa: SIM905
-    "reduce_min round select sign stop_gradient trunc".split()
-)
-_SUMS = frozenset({"convolution", "cumulative", "dot_general", "fma", "reduce_sum", "scatter"})
 
 
 def retyped(arrays: Arrays, types: Sequence[ArrayType]) -> list[np.ndarray]:
@@ -79,7 +74,7 @@ class _Noise:
 
     def _equation(self, equation: Equation) -> Equation:
         primitive, combine = equation.primitive, equation.params.get("combine")
-        reference: Callable[..., Any] = primitive.reference
+        reference: Callable[..., Any] | None = primitive.reference
         if primitive is control.while_loop:
             reference = functools.partial(self._while, equation)
         elif (
@@ -88,9 +83,9 @@ class _Noise:
             reference = functools.partial(self._equality, equation)
         elif any(equation.programs()) or primitive.family == "view" or combine in ("set", "max", "min"):
             pass
-        elif primitive.name not in _EXACT and any(y.type.dtype in dtypes.INEXACT for y in equation.outputs):
+        elif not primitive.traits.exact and any(y.type.dtype in dtypes.INEXACT for y in equation.outputs):
             reference = functools.partial(self._rounded, equation)
-        noisy = dataclasses.replace(primitive, reference=reference)
+        noisy = dataclasses.replace(primitive, reference=reference, registered=False)
         return Equation(
             noisy, equation.inputs, map_programs(equation, self.applied), equation.outputs, equation.source
         )
@@ -111,7 +106,7 @@ class _Noise:
         key, gap, exact = (
             (equation, self.compared[equation]),
             _wide(x) - _wide(y),
-            equation.primitive.reference(x, y),
+            equation.primitive.run([x, y], {})[0],
         )
         quiet = self.gaps.get(key, gap) if self.on else self.gaps.setdefault(key, gap)
         return exact ^ ((np.abs(quiet) < _MARGIN * np.abs(gap - quiet)) & (self.random.random(x.shape) < 0.5))
@@ -125,14 +120,15 @@ class _Noise:
     def _rounded(self, equation: Equation, *args: np.ndarray, **params: Any) -> Any:
         primitive = equation.primitive
         if not self.on:
-            return primitive.reference(*args, **params)
+            results = primitive.run(args, params)
+            return results if primitive.multiple else results[0]
 
         def of(change: Callable[[np.ndarray], np.ndarray], **options: Any) -> list[np.ndarray]:
             return primitive.run(
                 [np.asarray(change(x)) if is_float(x) else x for x in args], params | options
             )
 
-        if primitive.name in _SUMS and params.get("combine", "add") == "add":
+        if primitive.traits.sums and params.get("combine", "add") == "add":
             positive = {"signs": (1, 1)} if "signs" in params else {}
             results, (sizes,), (counts,) = (
                 of(lambda x: x),

@@ -75,7 +75,7 @@ def _observed(program: Program, observers: dict[int, tuple[Sequence[Var], Callab
             observer(dict(zip(variables, values)))
             return []
 
-        hook: Primitive[Any] = Primitive("observe", lambda *types: [], show, multiple=True)
+        hook: Primitive[Any] = Primitive("observe", lambda *types: [], show, multiple=True, registered=False)
         equations.append(Equation(hook, variables, {}, [], Source("", 0)))
     return Program(program.inputs, equations, program.outputs)
 

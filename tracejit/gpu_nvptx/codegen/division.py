@@ -17,9 +17,10 @@ from tracejit.primitives.products import dot_general, free_axes
 from tracejit.primitives.views import reshape, slice_axis
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.ir.program import Program
-from tracejit.trace.rewriter import stage
-from tracejit.trace.tracing.interpreter import Values, replay, visit
+from tracejit.trace.ir.program import Equation, Program
+from tracejit.trace.ir.regions import map_programs
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import rewrite, stage
 from tracejit.trace.tracing.tracer import full
 
 _THREADS = 1 << 17
@@ -36,34 +37,18 @@ _TABLE_PLACES, _TABLE_PARTS = 1 << 26, 32
 
 
 def divide(program: Program) -> Program:
-    def run(*args: Array) -> list[Array]:
-        values = Values(zip(program.inputs, args))
-        for equation in visit(program.equations):
-            operands, primitive = values.read(equation.inputs), equation.primitive
-            if primitive in reductions.COMBINERS:
-                results = [_reduce(primitive, operands[0], equation.params["axes"])]
-            elif primitive in _RULES:
-                results = [_RULES[primitive](*operands, **equation.params)]
-            elif not all(map(control.is_small, equation.programs())):
-                results = primitive.bind(
-                    operands, {key: _inside(value) for key, value in equation.params.items()}
-                )
-            else:
-                results = replay(equation, operands)
-            values.update(zip(equation.outputs, results))
-        return values.read(program.outputs)
-
-    return stage(run, program.input_types)
+    return rewrite(program, _divided)
 
 
-def _inside(param: Any) -> Any:
-    return (
-        tuple(map(_inside, param))
-        if isinstance(param, tuple)
-        else divide(param)
-        if isinstance(param, Program)
-        else param
-    )
+def _divided(equation: Equation, operands: list[Array]) -> list[Array] | None:
+    primitive = equation.primitive
+    if primitive in reductions.COMBINERS:
+        return [_reduce(primitive, operands[0], equation.params["axes"])]
+    if primitive in _RULES:
+        return [_RULES[primitive](*operands, **equation.params)]
+    if all(map(control.is_small, equation.programs())):
+        return None
+    return primitive.bind(operands, map_programs(equation, divide))
 
 
 def _chunks(x: Array, axis: int, length: int) -> tuple[Array, Array | None]:
@@ -227,7 +212,7 @@ def _are_last_in_parts(sizes: Sequence[int], starts: Sequence[Array]) -> Array:
     return control.scan(*carries, body=body, consts=0, carries=2, length=count, reverse=False)[1]
 
 
-_RULES: dict[Any, Callable[..., Array]] = {
+_RULES: dict[Primitive[Any], Callable[..., Array]] = {
     dot_general: _dot,
     reductions.cumulative: _cumulative,
     indexing.scatter: _scatter,

@@ -1,6 +1,6 @@
 """Rewriting a Program into the smaller set of primitives that fusion knows.
 
-Afterwards there are no calls, no empty arrays, no index checks or arg-reductions, and no sums of halves.
+Afterwards there are no calls, empty arrays, index checks or arg-reductions, and no sums in half precision.
 """
 
 from __future__ import annotations
@@ -18,15 +18,18 @@ from tracejit.kernels.prepare.scatters import lower_scatters
 from tracejit.kernels.prepare.transposed_operands import arrange_consts
 from tracejit.primitives import checks, elementwise, indexing, reductions, views
 from tracejit.primitives.elementwise import convert, like, select
-from tracejit.primitives.higher_order import calls, control
+from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
-from tracejit.primitives.products import dot_general
+from tracejit.primitives.indexing import scatter
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
-from tracejit.trace.rewriter import stage
-from tracejit.trace.tracing.interpreter import Values, replay, visit
+from tracejit.trace.ir.regions import Regions, called_body, trip_count
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import rewrite
+from tracejit.trace.tracing.interpreter import replay
 from tracejit.trace.tracing.tracer import full, literal_of, zeros
 
 
@@ -34,46 +37,45 @@ def _fused_reference(x: np.ndarray, y: np.ndarray, z: np.ndarray, signs: tuple[i
     return (signs[0] * x.astype(np.float64) * y + signs[1] * z).astype(x.dtype)
 
 
-fused_multiply_add = elementwise.elementwise("fma", lambda x, y, z, signs: x, _fused_reference)
+fused_multiply_add = elementwise.elementwise(
+    "fma", lambda x, y, z, signs: x, _fused_reference, traits=Traits(sums=True)
+)
 """signs[0] * x * y + signs[1] * z, rounded once. It exists only below `decompose`."""
-
-_ACCUMULATING = (*reductions.COMBINERS, reductions.cumulative, dot_general)
 
 
 def decompose(program: Program) -> Program:
-    smaller = stage(lambda *args: _apply(program, args), program.input_types)
-    return reads_before_updates(recompute(_contract(lower_scatters(smaller))))
+    return reads_before_updates(recompute(_contract(lower_scatters(rewrite(program, _decompose)))))
 
 
-def _apply(program: Program, args: Sequence[Array]) -> list[Array]:
-    values = Values(zip(program.inputs, args))
-    for equation in visit(program.equations):
-        results = _decompose(equation, values.read(equation.inputs))
-        values.update((x, y if x.type.size else zeros(x.type)) for x, y in zip(equation.outputs, results))
-    return values.read(program.outputs)
-
-
-def _decompose(equation: Equation, operands: list[Array]) -> list[Array]:
+def _decompose(equation: Equation, operands: list[Array]) -> list[Array] | Program | None:
     primitive, params = equation.primitive, equation.params
+    if primitive.regions:
+        return called_body(equation) or _control_flow(equation, operands)
     if not primitive.multiple:
         result = equation.outputs[0].type
         if result.size == 0:
             return [zeros(result)]
         if not all(x.size for x in operands):
             return [_of_empty_operands(equation, operands)]
-        if primitive in _ACCUMULATING and result.dtype in dtypes.HALF:
+        # `lower_scatters` widens only the part of the array that it must.
+        accumulates = primitive.family == "reduction" or (primitive.traits.sums and primitive is not scatter)
+        if accumulates and result.dtype in dtypes.HALF:
             wide = [convert(x, dtype=dtypes.FLOAT32) if x.dtype == result.dtype else x for x in operands]
             return [convert(primitive(*wide, **params), dtype=result.dtype)]
-    rule = _RULES.get(primitive)
-    results = rule(*operands, **params) if rule else None
-    return replay(equation, operands) if results is None else results
+    if primitive in _RULES:
+        return _RULES[primitive](*operands, **params)
+    return _without_empty(replay(equation, operands)) if primitive.multiple else None
+
+
+def _without_empty(results: Sequence[Array]) -> list[Array]:
+    return [x if x.size else zeros(x.type) for x in results]
 
 
 def _of_empty_operands(equation: Equation, operands: list[Array]) -> Array:
     result = equation.outputs[0].type
     if equation.primitive is views.concatenate:
         return views.concatenate(*[x for x in operands if x.size], **equation.params)
-    if equation.primitive is indexing.scatter:
+    if equation.primitive is scatter:
         return operands[0]
     if equation.primitive in reductions.COMBINERS:
         return full(
@@ -135,52 +137,35 @@ def _scatter(x: Array, updates: Array, *starts: Array, axes: views.Axes, combine
     return [select(inside, views.pad(updates, padding=padding), x)]
 
 
-def _scan(*operands: Array, body: Program, **params: Any) -> list[Array]:
-    consts, carries = params["consts"], params["carries"]
-    if params["length"] == 0:
-        return [
-            *operands[consts : consts + carries],
-            *(zeros(y.stacked(0)) for y in body.output_types[carries:]),
-        ]
-    body, added = arrange_consts(decompose(body), operands[:consts], params["length"])
-    return control.scan(*added, *operands, body=body, **{**params, "consts": len(added) + consts})
-
-
-def _while(*operands: Array, test: Program, body: Program, consts: int) -> list[Array]:
-    body, added = arrange_consts(decompose(body), operands[:consts])
-    test = decompose(test)
-    test = Program([*(Var(x.type) for x in added), *test.inputs], test.equations, test.outputs)
-    return control.while_loop(*added, *operands, test=test, body=body, consts=len(added) + consts)
+def _control_flow(equation: Equation, operands: list[Array]) -> list[Array]:
+    regions = Regions(equation)
+    _, consts, carries, _ = regions.split(operands)
+    if regions.length == 0:
+        return [*carries, *(zeros(y.type) for y in equation.outputs[regions.carries :])]
+    bodies, added = list(map(decompose, regions.bodies)), list[Array]()
+    if regions.is_loop:
+        bodies[0], added = arrange_consts(bodies[0], consts, trip_count(equation))
+    test = regions.test and decompose(regions.test).ignoring(added)
+    params = regions.rebuilt(bodies, test, len(added) + regions.consts)
+    return _without_empty(equation.primitive.bind([*added, *operands], params))
 
 
 def _custom_linear(*operands: Array, name: str, source: Source, **params: Any) -> list[Array]:
     raise calls.forward_mode_error(name, source)
 
 
-def _inline(*operands: Array, body: Program, **params: Any) -> list[Array]:
-    return _apply(body, operands)
-
-
-_RULES: dict[Any, Callable[..., Any]] = {
+_RULES: dict[Primitive[Any], Callable[..., list[Array] | None]] = {
     elementwise.stop_gradient: lambda x: [x],
     reductions.argmax: _position_of(reductions.reduce_max),
     reductions.argmin: _position_of(reductions.reduce_min),
     **{check: functools.partial(_check, check) for check in checks.RANGES},
-    indexing.scatter: _scatter,
-    calls.call: _inline,
-    calls.checkpoint: _inline,
-    calls.custom_jvp: _inline,
+    scatter: _scatter,
     calls.custom_linear: _custom_linear,
-    control.scan: _scan,
-    control.while_loop: _while,
-    control.cond: lambda *operands, branches: control.cond(
-        *operands, branches=tuple(map(decompose, branches))
-    ),
 }
 
 
 def _contract(program: Program) -> Program:
-    """Fuse a product into the sum that is its only use.
+    """Fuse a multiplication into the addition that is its only use.
 
     Deciding this here gives each variable one value, however often kernels recompute it. Left to
     LLVM, `x * s - max(x * s)` could round the two products differently, and overflow `exp`.

@@ -31,18 +31,18 @@ def reads_before_updates(program: Program) -> Program:
         waiting.append(len(needed))
         makers.update(dict.fromkeys(equation.outputs, position))
 
-    def turn(position: int) -> tuple[float, int]:
+    def priority(position: int) -> tuple[float, int]:
         equation = equations[position]
         if equation.primitive is indexing.scatter:
             return last_read[bases.get(equation.inputs[0], equation.inputs[0])] + 0.5, position
         return position, position
 
-    ready, ordered = sorted(turn(position) for position, count in enumerate(waiting) if not count), []
+    ready, ordered = sorted(priority(position) for position, count in enumerate(waiting) if not count), []
     while ready:
         position = heapq.heappop(ready)[1]
         ordered.append(equations[position])
         for follower in followers[position]:
             waiting[follower] -= 1
             if not waiting[follower]:
-                heapq.heappush(ready, turn(follower))
+                heapq.heappush(ready, priority(follower))
     return Program(program.inputs, ordered, program.outputs)

@@ -7,9 +7,13 @@ from tracejit.primitives import views
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 
 _LARGE_BYTES = 128 * 1024
+"""A smaller value costs too little to load again for recomputing to pay."""
 _FAR_BYTES = 2 << 20
 """After so much other output, a value has left the caches."""
 _MAX_COST = 48
+"""The vector instructions that cost about as much as one load from memory."""
+_MAX_CHAIN = 16
+"""How many equations back the search for what to recompute goes."""
 _VIEWS = (views.reshape, views.transpose, views.broadcast, views.static_slice, views.reverse, views.iota)
 
 
@@ -56,22 +60,22 @@ class _Recomputer:
         return all(x.type.nbytes <= equation.outputs[0].type.nbytes for x in equation.inputs)
 
     def run(self) -> Program:
-        for position, step in reversed(self.live):
+        for position, equation in reversed(self.live):
             self.position = position
-            for x in step.inputs:
+            for x in equation.inputs:
                 plan: dict[Atom, Equation] = {}
                 if self._is_far(x) and self._plan(x, plan):
                     for original in plan.values():
                         self._emit(original, [Var(original.outputs[0].type)])
-            self._emit(step, list(step.outputs))
-            if _is_inlined(step) and step.outputs[0] not in self.kept:
-                self.definitions[step.outputs[0]] = step
-            self.clock += _bytes_written(step)
+            self._emit(equation, list(equation.outputs))
+            if _is_inlined(equation) and equation.outputs[0] not in self.kept:
+                self.definitions[equation.outputs[0]] = equation
+            self.clock += _bytes_written(equation)
         return Program(self.program.inputs, self.equations, self.program.outputs)
 
     def _emit(self, equation: Equation, outputs: list[Var]) -> None:
         inputs = [self.copies.get(x, x) for x in equation.inputs]
-        self.equations.append(Equation(equation.primitive, inputs, equation.params, outputs, equation.source))
+        self.equations.append(equation.replace(inputs, outputs=outputs))
         self.copies.update(zip(equation.outputs, outputs))
         self.touched.update(dict.fromkeys((*equation.inputs, *equation.outputs), self.clock))
 
@@ -82,9 +86,9 @@ class _Recomputer:
             and self.clock - self.touched[x] > _FAR_BYTES
         )
 
-    def _plan(self, x: Atom, plan: dict[Atom, Equation], depth: int = 16) -> bool:
+    def _plan(self, x: Atom, plan: dict[Atom, Equation], depth: int = _MAX_CHAIN) -> bool:
         """Add the equations that make `x` again, in order, or return False and add none."""
-        step, before = self.definitions[x], len(plan)
+        equation, before = self.definitions[x], len(plan)
         found = depth > 0 and all(
             y in plan
             or not isinstance(y, Var)
@@ -92,9 +96,9 @@ class _Recomputer:
             or self.last_use[y] >= self.position
             or self.clock - self.touched[y] <= _FAR_BYTES
             or y.type.nbytes < _LARGE_BYTES
-            for y in step.inputs
+            for y in equation.inputs
         )
-        plan[x] = step
+        plan[x] = equation
         if found and sum(primitive_cost(other.primitive) for other in plan.values()) <= _MAX_COST:
             return True
         while len(plan) > before:

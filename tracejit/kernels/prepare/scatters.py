@@ -22,8 +22,8 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.rewriter import stage
-from tracejit.trace.tracing.interpreter import Values, replay, visit
+from tracejit.trace.rewriter import rewrite, stage
+from tracejit.trace.tracing.interpreter import Values, replay
 from tracejit.trace.tracing.tracer import Trace, full, zeros
 from tracejit.trace.types import ArrayType
 
@@ -40,7 +40,8 @@ def _compensated_type(pair: ArrayType, updates: ArrayType, *starts: ArrayType, a
 
 
 def _compensated_reference(pair: np.ndarray, *operands: np.ndarray, axes: Axes) -> np.ndarray:
-    return np.stack([scatter.reference(pair[0], *operands, axes=axes, combine="add", unique=False), pair[1]])
+    (sums,) = scatter.run([pair[0], *operands], {"axes": axes, "combine": "add", "unique": False})
+    return np.stack([sums, pair[1]])
 
 
 compensated_scatter: elementwise.Operation = Primitive(
@@ -93,27 +94,24 @@ def lower_scatters(program: Program) -> Program:
     )
     definitions = {x: (n, equation) for n, equation in enumerate(program.equations) for x in equation.outputs}
 
-    def run(*args: Array) -> list[Array]:
-        values = Values(zip(program.inputs, args))
+    values = Values()
 
-        def recompute(x: Atom) -> Array:
-            steps = _private_equations(x, definitions, uses)
-            copies = Values((y, values[y]) for y in (x, *(y for equation in steps for y in equation.inputs)))
-            for equation in steps:
-                copies.update(zip(equation.outputs, replay(equation, copies.read(equation.inputs))))
-            return copies[x]
+    def recompute(x: Atom) -> Array:
+        equations = _private_equations(x, definitions, uses)
+        copies = Values((y, values[y]) for y in (x, *(y for equation in equations for y in equation.inputs)))
+        for equation in equations:
+            copies.update(zip(equation.outputs, replay(equation, copies.read(equation.inputs))))
+        return copies[x]
 
-        for equation in visit(program.equations):
-            operands, params = values.read(equation.inputs), equation.params
-            if _needs_lowering(equation):
-                x, updates, *starts = operands
-                windows = _Windows(starts, params["axes"], updates, lambda y=equation.inputs[1]: recompute(y))  # type: ignore[misc]
-                values[equation.outputs[0]] = _lowered(x, windows, params["combine"], params["unique"])
-            else:
-                values.update(zip(equation.outputs, replay(equation, operands)))
-        return values.read(program.outputs)
+    def lowered(equation: Equation, operands: list[Array]) -> list[Array] | None:
+        values.update(zip(equation.inputs, operands))
+        if not _needs_lowering(equation):
+            return None
+        (x, updates, *starts), params = operands, equation.params
+        windows = _Windows(starts, params["axes"], updates, lambda: recompute(equation.inputs[1]))
+        return [_lowered(x, windows, params["combine"], params["unique"])]
 
-    return stage(run, program.input_types)
+    return rewrite(program, lowered)
 
 
 def _is_long_sum(dtype: np.dtype, count: int, combine: str, unique: bool) -> bool:

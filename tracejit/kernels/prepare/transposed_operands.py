@@ -1,4 +1,4 @@
-"""Turning a matrix once, ahead of a loop that multiplies by it at every step."""
+"""Transposing a matrix once, ahead of a loop that multiplies by it at every step."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 
 _ENOUGH_STEPS = 4
+"""With fewer steps, the transposition costs more than it saves."""
 _SHORT_ROW = 128
+"""A matrix-vector product over rows this short spends its time summing across SIMD lanes."""
 
 
-def _is_better_turned(equation: Equation, side: int) -> bool:
+def _is_better_transposed(equation: Equation, side: int) -> bool:
     matrix, contracted = equation.inputs[side].type, equation.params["contract"][side]
     if matrix.ndim != 2 or len(contracted) != 1 or equation.params["batch"][side]:
         return False
@@ -25,21 +27,19 @@ def _is_better_turned(equation: Equation, side: int) -> bool:
     return matrix.size > control.SMALL_ARRAY and 1 < length < _SHORT_ROW and rows >= 2 * length
 
 
-def arrange_consts(
-    body: Program, consts: Sequence[Array], steps: int = _ENOUGH_STEPS
-) -> tuple[Program, list[Array]]:
+def arrange_consts(body: Program, consts: Sequence[Array], steps: float) -> tuple[Program, list[Array]]:
     """The body reading some consts through transposed copies, and those copies, which it takes first."""
     values: dict[Atom, Array] = dict(zip(body.inputs, consts)) if steps >= _ENOUGH_STEPS else {}
-    turned: dict[Atom, Var] = {}
+    transposed: dict[Atom, Var] = {}
     equations = []
     for equation in body.equations:
         for side, x in enumerate(equation.inputs) if equation.primitive is dot_general else ():
-            if x in values and _is_better_turned(equation, side):
+            if x in values and _is_better_transposed(equation, side):
                 inputs, contract = list(equation.inputs), list(equation.params["contract"])
-                inputs[side] = turned.setdefault(x, Var(x.type.with_shape(x.type.shape[::-1])))
+                inputs[side] = transposed.setdefault(x, Var(x.type.with_shape(x.type.shape[::-1])))
                 contract[side] = (1 - contract[side][0],)
                 params = {**equation.params, "contract": tuple(contract)}
-                equation = Equation(dot_general, inputs, params, equation.outputs, equation.source)
+                equation = equation.replace(inputs, params)
         equations.append(equation)
-    copies = [views.transpose(values[x], permutation=(1, 0)) for x in turned]
-    return Program([*turned.values(), *body.inputs], equations, body.outputs), copies
+    copies = [views.transpose(values[x], permutation=(1, 0)) for x in transposed]
+    return Program([*transposed.values(), *body.inputs], equations, body.outputs), copies

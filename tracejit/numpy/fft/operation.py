@@ -24,6 +24,7 @@ from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
@@ -157,6 +158,20 @@ def _fourier_lowering(platform: str, x: Array, **params: Any) -> Array:
     return (in_products if platform == "gpu" else _fastest_on_cpu(x, **params))(x, **params)
 
 
+def _fourier_stages(x: Array, divided: Axes, kind: str, axes: Axes, length: int) -> Array:
+    """First along the axes that are whole, and then along the others. A real axis is first, or last."""
+    first = tuple(axis for axis in axes if axis not in divided)
+    if kind == "rfftn":
+        first = first if axes[-1] in first else axes[-1:]
+    else:
+        first = tuple(axis for axis in first if kind != "irfftn" or axis != axes[-1]) or axes[:1]
+    rest = tuple(axis for axis in axes if axis not in first)
+    kinds = {"rfftn": ("rfftn", "fftn"), "irfftn": ("ifftn", "irfftn")}.get(kind, (kind, kind))
+    for own, along in zip(kinds, (first, rest)):
+        x = fourier(x, kind=own, axes=along, length=length if own == "irfftn" else x.shape[along[-1]])
+    return x
+
+
 fourier: Operation = Primitive(
     "fourier",
     _fourier_type,
@@ -165,6 +180,8 @@ fourier: Operation = Primitive(
     transpose=_fourier_transpose,
     batch=lambda operands, mapped, **params: fourier(*operands, **params),
     lowering=_fourier_lowering,
+    in_stages=_fourier_stages,
+    traits=Traits(separable=True),
 )
 """fourier(x, kind, axes, length) is SciPy's "fftn", "ifftn", "rfftn" or "irfftn", with no normalization.
 

@@ -13,11 +13,10 @@ from tracejit.numpy.linalg.implementations.inline import LARGEST, LARGEST_COMPLE
 from tracejit.numpy.linalg.implementations.lapack import require_32_bit_sizes
 from tracejit.numpy.linalg.stacks import is_complex
 from tracejit.primitives.higher_order.callbacks import callback
-from tracejit.primitives.higher_order.calls import Multiple
-from tracejit.primitives.views import broadcast_batch
 from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.storable import stored_as
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.dtypes import BOOL
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
@@ -31,7 +30,7 @@ Rule = Callable[..., Any]
 @stored_as("host algebra")
 @dataclasses.dataclass(frozen=True)
 class _OnHost(HostFunction):
-    primitive: Multiple
+    primitive: Primitive[Any]
     params: tuple[tuple[str, Any], ...]
     calls_lapack = True
 
@@ -52,8 +51,10 @@ def declare(
     gpu: Rule | None = None,
     inline: Rule | None = None,
     rank: int = 2,
-    **rules: Rule,
-) -> Multiple:
+    multiple: bool = True,
+    spectral: bool = False,
+    **rules: Any,
+) -> Primitive[Any]:
     """A primitive on stacks of operands, of which the first has `rank` axes of its own.
 
     `reference` takes one of each. With no `gpu` lowering it runs on the host. No rule sees an empty
@@ -91,27 +92,21 @@ def declare(
         host = _OnHost(primitive, tuple(params.items()))
         return callback(full(True, (), BOOL), *operands, function=host, results=tuple(types), pure=True)
 
-    def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> list[Array]:
-        return primitive(*broadcast_batch(operands, mapped), **params)
+    def returned(rule: Callable[..., Any]) -> Callable[..., Any]:
+        return rule if multiple else lambda *args, **params: rule(*args, **params)[0]
 
-    options: dict[str, Any] = {"batch": batch, "lowering": lowering, **rules}
-    primitive: Multiple = Primitive(name, infer, for_stack, multiple=True, **options)
+    primitive: Primitive[Any] = Primitive(
+        name,
+        returned(infer),
+        returned(for_stack),
+        lowering=returned(lowering),
+        multiple=multiple,
+        traits=Traits(core_rank=rank, spectral=spectral),
+        **rules,
+    )
     return primitive
 
 
-def single(primitive: Multiple, **rules: Rule) -> Primitive[Array]:
-    """A declared primitive that has one result, as one that returns it bare and so can be transposed."""
-    lowering: Any = primitive.lowering
-
-    def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
-        return bare(*broadcast_batch(operands, mapped), **params)
-
-    options: dict[str, Any] = {"batch": batch, **rules}
-    bare: Primitive[Array] = Primitive(
-        primitive.name,
-        lambda *types, **params: primitive.infer(*types, **params)[0],
-        lambda *operands, **params: primitive.reference(*operands, **params)[0],
-        lowering=lambda *operands, **params: lowering(*operands, **params)[0],
-        **options,
-    )
-    return bare
+def single(*args: Any, **options: Any) -> Primitive[Array]:
+    """`declare` for a primitive that returns its one result bare. Its implementations still give a list."""
+    return declare(*args, multiple=False, **options)

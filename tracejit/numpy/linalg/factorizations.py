@@ -55,7 +55,7 @@ def _lanes_as_columns(solve: Callable[..., Array]) -> Callable[..., Array]:
     return batch
 
 
-def _solver(declared: Any, moving_part: Callable[..., Array]) -> Primitive[Array]:
+def _solver(moving_part: Callable[..., Array], *declaration: Any, **implementations: Any) -> Primitive[Array]:
     """The rules of `solve(a, ..., b, transposed)`. `moving_part` keeps the entries of `a` that it reads."""
 
     def jvp(primals: Sequence[Array], x: Array, tangents: Tangents, transposed: bool, **params: Any) -> Any:
@@ -73,20 +73,18 @@ def _solver(declared: Any, moving_part: Callable[..., Array]) -> Primitive[Array
         return [*others, solve(*operands[:-1], cotangent, transposed=not transposed, **params)]
 
     batch = _lanes_as_columns(lambda *operands, **params: solve(*operands, **params))
-    solve = single(declared, jvp=jvp, transpose=transpose, batch=batch)
+    solve = single(*declaration, jvp=jvp, transpose=transpose, batch=batch, **implementations)
     return solve
 
 
 triangular_solve = _solver(
-    declare(
-        "triangular_solve",
-        lambda a, b, **params: [b],
-        references.triangular_solve,
-        inline=inline.triangular_solve,
-        cpu=lapack.triangular_solve,
-        gpu=loops.triangular_solve,
-    ),
     lambda da, lower, unit: triangle(da, lower, strict=unit),
+    "triangular_solve",
+    lambda a, b, **params: [b],
+    references.triangular_solve,
+    inline=inline.triangular_solve,
+    cpu=lapack.triangular_solve,
+    gpu=loops.triangular_solve,
 )
 """triangular_solve(a, b, lower, unit, transposed) reads one triangle, and no diagonal if it is `unit`."""
 
@@ -113,15 +111,13 @@ def inverse_order(order: Array) -> Array:
 
 
 factored_solve = _solver(
-    declare(
-        "solve",
-        lambda a, factors, order, b, transposed: [b],
-        lambda a, *rest, **params: references.factored_solve(*rest, **params),
-        inline=inline.factored_solve,
-        cpu=_in_two_steps,
-        gpu=_in_two_steps,
-    ),
     lambda da: da,
+    "solve",
+    lambda a, factors, order, b, transposed: [b],
+    lambda a, *rest, **params: references.factored_solve(*rest, **params),
+    inline=inline.factored_solve,
+    cpu=_in_two_steps,
+    gpu=_in_two_steps,
 )
 """factored_solve(a, factors, order, b, transposed), given the LU factors of `a` and the order of its rows.
 
@@ -129,15 +125,13 @@ Derivatives are by `a` and `b`, and use the factors again.
 """
 
 row_order = single(
-    declare(
-        "row_order",
-        lambda pivots, size: [pivots.with_shape((*pivots.shape[:-1], size))],
-        references.row_order,
-        inline=inline.row_order,
-        cpu=loops.row_order,
-        gpu=loops.row_order,
-        rank=1,
-    )
+    "row_order",
+    lambda pivots, size: [pivots.with_shape((*pivots.shape[:-1], size))],
+    references.row_order,
+    inline=inline.row_order,
+    cpu=loops.row_order,
+    gpu=loops.row_order,
+    rank=1,
 )
 """row_order(pivots, size): which row of the matrix each row is after the exchanges."""
 
@@ -191,14 +185,12 @@ def _cholesky_jvp(primals: Sequence[Array], factor: Array, tangents: Tangents) -
 
 
 cholesky = single(
-    declare(
-        "cholesky",
-        lambda a: [a],
-        references.cholesky,
-        inline=inline.cholesky,
-        cpu=lapack.cholesky,
-        gpu=loops.cholesky,
-    ),
+    "cholesky",
+    lambda a: [a],
+    references.cholesky,
+    inline=inline.cholesky,
+    cpu=lapack.cholesky,
+    gpu=loops.cholesky,
     jvp=_cholesky_jvp,
 )
 """The lower factor, from the lower triangle. That triangle is NaN if the matrix is not positive definite."""
@@ -220,24 +212,20 @@ reflectors = declare(
 """R with Householder's vectors below its diagonal, and their weights."""
 
 _reflector_product = single(
-    declare(
-        "reflector_product",
-        lambda packed, weights, columns: [packed.with_shape((*packed.shape[:-1], columns))],
-        references.reflector_product,
-        inline=inline.reflector_product,
-        cpu=lapack.reflector_product,
-        gpu=loops.reflector_product,
-    )
+    "reflector_product",
+    lambda packed, weights, columns: [packed.with_shape((*packed.shape[:-1], columns))],
+    references.reflector_product,
+    inline=inline.reflector_product,
+    cpu=lapack.reflector_product,
+    gpu=loops.reflector_product,
 )
 
 column_order = single(
-    declare(
-        "column_order",
-        lambda a: [ArrayType((*a.shape[:-2], a.shape[-1]), INT32)],
-        references.column_order,
-        cpu=loops.column_order,
-        gpu=loops.column_order,
-    )
+    "column_order",
+    lambda a: [ArrayType((*a.shape[:-2], a.shape[-1]), INT32)],
+    references.column_order,
+    cpu=loops.column_order,
+    gpu=loops.column_order,
 )
 """The order of the columns in a QR factorization that always takes the longest of those that remain."""
 

@@ -51,12 +51,12 @@ def _real_values(a: ArrayType) -> ArrayType:
 
 
 def _declare(name: str, infer: Rule, reference: Rule, cpu: Rule, jvp: Rule) -> Multiple:
-    """Only the derivative reads the parameter `uncoupled`, which `transforms/coupling.py` sets."""
+    """Only the derivative reads the parameter `uncoupled`, which `transforms/autodiff/coupling.py` sets."""
 
     def ignoring(rule: Rule) -> Rule:
         return lambda *operands, uncoupled=(), **params: rule(*operands, **params)
 
-    return declare(name, ignoring(infer), ignoring(reference), cpu=ignoring(cpu), jvp=jvp)
+    return declare(name, ignoring(infer), ignoring(reference), cpu=ignoring(cpu), jvp=jvp, spectral=True)
 
 
 def _uncertainties(a: Array, values: Array, left: Array, right: Array, uncoupled: Positions) -> Array:

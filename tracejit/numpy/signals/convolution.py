@@ -17,6 +17,7 @@ from tracejit.primitives import indexing, views
 from tracejit.primitives.elementwise import Operation, is_linear, not_linear
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType
@@ -72,7 +73,7 @@ slide: Operation = Primitive(
     _slide_reference,
     jvp=_slide_jvp,
     transpose=_slide_transpose,
-    batch=lambda operands, mapped: slide(*views.broadcast_batch(operands, mapped)),
+    traits=Traits(core_rank=1),
     lowering=_slide_lowering,
 )
 """`result[..., i] = sum(x[..., i + j] * taps[..., j] for j)`, wherever the taps fit."""

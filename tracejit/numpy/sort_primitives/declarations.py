@@ -19,7 +19,8 @@ from tracejit.primitives.elementwise import Operation, require_dtype
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.errors import located
+from tracejit.trace.contract import Traits
+from tracejit.trace.errors import limits, located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType
@@ -49,6 +50,7 @@ def _sort_types(*operands: ArrayType, keys: int) -> list[ArrayType]:
 
 
 def _sort_reference(*operands: np.ndarray, keys: int) -> list[np.ndarray]:
+    limits.require_indexable("sort", operands[0].ndim)
     first = _comparable(operands[0])
     if len(operands) == 1:
         # NumPy's unstable sort is much the faster, and only zeros of both signs could show the difference.
@@ -82,7 +84,7 @@ sort: Primitive[list[Array]] = Primitive(
     _sort_types,
     _sort_reference,
     jvp=_sort_jvp,
-    batch=lambda operands, mapped, keys: sort(*views.broadcast_batch(operands, mapped), keys=keys),
+    traits=Traits(core_rank=1),
     multiple=True,
     lowering=_sort_lowering,
 )
@@ -112,7 +114,7 @@ top_positions: Operation = Primitive(
     "top_positions",
     _top_type,
     _top_reference,
-    batch=lambda operands, mapped, k: top_positions(*operands, k=k),
+    traits=Traits(core_rank=1),
     weak_from=None,
     lowering=_top_lowering,
 )

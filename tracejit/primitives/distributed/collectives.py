@@ -1,11 +1,11 @@
-"""Operations across a named axis, which is an axis of a mesh or the lanes of a `vmap`.
+"""Operations across a named axis, which is an axis of a mesh or the batch of a `vmap`.
 
-Each takes the axis's index as its last operand. A `vmap` so knows its own: those whose index it maps.
+Each takes the axis's index as its last operand. That is how a `vmap` tells its own collectives from those of
+an enclosing axis: it maps their index.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from tracejit.primitives.higher_order.control import COUNTER, compile_and_run
 from tracejit.primitives.views import move_axis, reshape
 from tracejit.primitives.windows import replaced
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits, Unbatched
 from tracejit.trace.meshes import Mesh
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
@@ -32,19 +33,30 @@ class Axis(NamedTuple):
     mesh: Mesh | None
 
 
-ACROSS_LANES: dict[Primitive[Array], Callable[..., tuple[Array, bool]]] = {}
-"""(the operand of every lane, **params) -> the result, and whether it has an axis of lanes."""
+_OnBatch = Callable[..., Array | Unbatched]
+"""(the operands of all the axis's members, stacked) -> their results stacked, or the one that all share."""
+
+ON_BATCH: dict[Primitive[Array], _OnBatch] = {}
+"""Each collective, and what it computes when its axis is a batch."""
 
 REDUCTIONS = {combine: primitive for primitive, combine in reductions.COMBINERS.items()}
 
 
 def on_one(primitive: Primitive[Array], x: Array, **params: Any) -> Array:
     """The result on an axis of size 1."""
-    y, has_lanes = ACROSS_LANES[primitive](reshape(x, shape=(1, *x.shape)), **params)
-    return reshape(y, shape=y.shape[1:]) if has_lanes else y
+    y = ON_BATCH[primitive](reshape(x, shape=(1, *x.shape)), **params)
+    return y.value if isinstance(y, Unbatched) else reshape(y, shape=y.shape[1:])
 
 
-def _declare(name: str, shape: Callable[..., Any], lanes: Any, transposed: Any, jvp: Any = None) -> Any:
+def _declare(
+    name: str, shape: Callable[..., Any], on_batch: _OnBatch, transposed: Any, jvp: Any = None
+) -> Any:
+    def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array | Unbatched:
+        if mapped[1]:
+            return on_batch(views.broadcast_batch(operands, mapped)[0], **params)
+        moved: dict[str, Any] = {key: params[key] + 1 for key in ("dim", "split") if key in params}
+        return primitive(*operands, **{**params, **moved})
+
     def lowering(platform: str, x: Array, index: Array, axis: Axis, **params: Any) -> Array:
         return on_one(primitive, x, axis=axis, **params) if axis.size == 1 else needs_partition()
 
@@ -67,9 +79,11 @@ def _declare(name: str, shape: Callable[..., Any], lanes: Any, transposed: Any, 
         transpose=lambda cotangent, x, index, **params: [transposed(cotangent, index, **params), None],
         weak_from=slice(1),
         eager=eager,
+        batch=batch,
         lowering=lowering,
+        traits=Traits(collective=True),
     )
-    ACROSS_LANES[primitive] = lanes
+    ON_BATCH[primitive] = on_batch
     return primitive
 
 
@@ -86,7 +100,7 @@ def _reduce_jvp(
 all_reduce: Primitive[Array] = _declare(
     "all_reduce",
     lambda shape, **params: shape,
-    lambda x, axis, combine: (REDUCTIONS[combine](x, axes=(0,)), False),
+    lambda x, axis, combine: Unbatched(REDUCTIONS[combine](x, axes=(0,))),
     lambda cotangent, index, **params: all_reduce(cotangent, index, **params),
     _reduce_jvp,
 )
@@ -99,7 +113,7 @@ def _joined(x: Array, source: int, dim: int) -> Array:
     return reshape(x, shape=(*x.shape[:dim], x.shape[dim] * x.shape[dim + 1], *x.shape[dim + 2 :]))
 
 
-def _dealt(x: Array, dim: int, count: int) -> Array:
+def _chunks(x: Array, dim: int, count: int) -> Array:
     """An axis cut into equal parts, which go along a new first axis."""
     return move_axis(reshape(x, shape=replaced(x.shape, dim, count, x.shape[dim] // count)), dim, 0)
 
@@ -107,7 +121,7 @@ def _dealt(x: Array, dim: int, count: int) -> Array:
 all_gather: Primitive[Array] = _declare(
     "all_gather",
     lambda shape, axis, dim: replaced(shape, dim, shape[dim] * axis.size),
-    lambda x, axis, dim: (_joined(x, 0, dim), False),
+    lambda x, axis, dim: Unbatched(_joined(x, 0, dim)),
     lambda cotangent, index, **params: reduce_scatter(cotangent, index, **params),
 )
 """all_gather(x, index, axis, dim) concatenates along `dim`."""
@@ -115,7 +129,7 @@ all_gather: Primitive[Array] = _declare(
 reduce_scatter: Primitive[Array] = _declare(
     "reduce_scatter",
     lambda shape, axis, dim: replaced(shape, dim, shape[dim] // axis.size),
-    lambda x, axis, dim: (_dealt(reductions.reduce_sum(x, axes=(0,)), dim, axis.size), True),
+    lambda x, axis, dim: _chunks(reductions.reduce_sum(x, axes=(0,)), dim, axis.size),
     lambda cotangent, index, **params: all_gather(cotangent, index, **params),
 )
 """reduce_scatter(x, index, axis, dim) adds, and gives each its part of `dim`."""
@@ -129,13 +143,13 @@ def _swapped_shape(shape: tuple[int, ...], axis: Axis, split: int, dim: int) -> 
 all_to_all: Primitive[Array] = _declare(
     "all_to_all",
     _swapped_shape,
-    lambda x, axis, split, dim: (_joined(_dealt(x, split + 1, axis.size), 1, dim + 1), True),
+    lambda x, axis, split, dim: _joined(_chunks(x, split + 1, axis.size), 1, dim + 1),
     lambda cotangent, index, axis, split, dim: all_to_all(cotangent, index, axis=axis, split=dim, dim=split),
 )
 """all_to_all(x, index, axis, split, dim) sends each its part of `split`, and concatenates along `dim`."""
 
 
-def _permuted_lanes(x: Array, axis: Axis, pairs: tuple[tuple[int, int], ...]) -> tuple[Array, bool]:
+def _permuted_batch(x: Array, axis: Axis, pairs: tuple[tuple[int, int], ...]) -> Array:
     sources = {destination: source for source, destination in pairs}
     runs: list[list[Any]] = []  # the first source, or None, and a length: a shift is then two slices
     for source in map(sources.get, range(axis.size)):
@@ -145,13 +159,13 @@ def _permuted_lanes(x: Array, axis: Axis, pairs: tuple[tuple[int, int], ...]) ->
             runs.append([source, 1])
     nothing = lambda count: zeros(x.type.with_shape((count, *x.shape[1:])))
     parts = [nothing(n) if start is None else views.slice_axis(x, 0, start, start + n) for start, n in runs]
-    return views.concatenate(*parts, axis=0) if parts else x, True
+    return views.concatenate(*parts, axis=0) if parts else x
 
 
 permute: Primitive[Array] = _declare(
     "permute",
     lambda shape, **params: shape,
-    _permuted_lanes,
+    _permuted_batch,
     lambda cotangent, index, axis, pairs: permute(
         cotangent, index, axis=axis, pairs=tuple(p[::-1] for p in pairs)
     ),
@@ -163,16 +177,6 @@ mesh_index: Primitive[Array] = Primitive(
     lambda axis: COUNTER,
     lambda axis: np.zeros((), COUNTER.dtype) if axis.size == 1 else needs_partition(),
     lowering=lambda platform, axis: full(0, (), COUNTER.dtype) if axis.size == 1 else needs_partition(),
+    traits=Traits(collective=True),
 )
 """This rank's position along an axis of the mesh."""
-
-
-def batched(
-    primitive: Primitive[Array], operands: Sequence[Array], mapped: Sequence[bool], **params: Any
-) -> Any:
-    """The rule for `vmap`: the result, and whether it is mapped."""
-    (x, index), lanes = operands, functools.partial(ACROSS_LANES[primitive], **params)
-    if mapped[1]:
-        return lanes(views.broadcast_batch(operands, mapped)[0])
-    moved: dict[str, Any] = {key: params[key] + 1 for key in ("dim", "split") if key in params}
-    return primitive(x, index, **{**params, **moved}), True

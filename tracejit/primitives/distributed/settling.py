@@ -13,6 +13,7 @@ from typing import Any
 from tracejit.primitives import views
 from tracejit.primitives.distributed.collectives import Axis, all_reduce, mesh_index
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 
@@ -56,6 +57,7 @@ settle: Primitive[Array] = Primitive(
     transpose=_transpose,
     batch=_batch,
     weak_from=slice(1),
+    traits=Traits(collective=True),
     lowering=lambda platform, *operands, **params: undifferentiated(*operands, **params),
 )
 """settle(x, *deciders, axis, to, backward): `x`, or if `applies` says so, `converted(x, axis, to)`.

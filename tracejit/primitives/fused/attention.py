@@ -22,6 +22,7 @@ from tracejit.primitives.reductions import reduce_max, reduce_sum, spread
 from tracejit.primitives.views import stretched
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
@@ -152,12 +153,9 @@ def _declare(
 ) -> Primitive[Any]:
     multiple = definition is not _tangent
 
-    def plain(*operands: Array, **params: Any) -> list[Array]:
-        results = definition(*operands, **params)
-        return results if multiple else [results]
-
     def reference(*values: Any, **params: Any) -> Any:
-        program = stage(lambda *args: plain(*args, **params), [ArrayType(x.shape, x.dtype) for x in values])
+        types = [ArrayType(x.shape, x.dtype) for x in values]
+        program = stage(lambda *args: primitive.listed(definition(*args, **params)), types)
         return run_reference(program, values)[slice(None) if multiple else 0]
 
     def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Any:
@@ -177,7 +175,15 @@ def _declare(
         return (tiled if all(sizes) else definition)(*operands, **params)
 
     primitive: Primitive[Any] = Primitive(
-        name, infer, reference, batch=batch, multiple=multiple, lowering=lowering, definition=plain, **rules
+        name,
+        infer,
+        reference,
+        batch=batch,
+        multiple=multiple,
+        lowering=lowering,
+        definition=definition,
+        traits=Traits(core_rank=2, drawn_as="product"),
+        **rules,
     )
     return primitive
 

@@ -19,6 +19,7 @@ from tracejit.primitives.views import move_axis, reshape, slice_axis, spread_len
 from tracejit.primitives.windows import replaced, resized, window_count, windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
@@ -198,6 +199,7 @@ convolution: Operation = Primitive(
     jvp=lambda primals, result, tangents, **params: bilinear_jvp(convolution, primals, tangents, params),
     transpose=_convolution_transpose,
     batch=_convolution_batch,
+    traits=Traits(sums=True, drawn_as="product"),
     lowering=lambda platform, x, w, **params: _in_products(x, w, **params),
 )
 """A correlation: the filters are not flipped. `padding` may be negative."""

@@ -12,6 +12,7 @@ from tracejit.primitives.higher_order.calls import Multiple, require_types
 from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
+from tracejit.trace.contract import Traits
 from tracejit.trace.ir.program import CALLS_PYTHON
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType
@@ -44,6 +45,7 @@ callback: Multiple = Primitive(
     _callback_reference,
     multiple=True,
     effects=lambda pure, **params: 0 if pure else CALLS_PYTHON,
+    traits=Traits(exact=True, drawn_as="effect"),
 )
 """callback(predicate, *args, function, results, pure) calls `function` if the predicate holds.
 

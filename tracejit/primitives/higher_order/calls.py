@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.effects import DeferredProgram, silenced
 from tracejit.trace.ir.program import Program
+from tracejit.trace.ir.regions import RegionInterface
+from tracejit.trace.lists import Flags
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.interpreter import evaluate, run_reference
 from tracejit.trace.types import ArrayType
@@ -48,13 +50,13 @@ def _call_eagerly(primitive: Multiple, operands: Sequence[Array], params: dict[s
     return (dispatch if params.get("compiled") else evaluate)(params["body"], operands)
 
 
-def _calling(name: str) -> Multiple:
+def _calling(name: str, is_fixed: bool = False) -> Multiple:
     return Primitive(
         name,
         _call_type,
         lambda *args, body, **params: run_reference(body, args),
         multiple=True,
-        effects=lambda body, **params: body.effects,
+        regions=RegionInterface(is_fixed=is_fixed),
         eager=_call_eagerly,
     )
 
@@ -68,19 +70,35 @@ checkpoint = _calling("checkpoint")
 A `repeated` one is that second computation, which must not be merged with the first.
 """
 
-custom_jvp = _calling("custom_jvp")
+custom_jvp = _calling("custom_jvp", is_fixed=True)
 """custom_jvp(*args, name, body, rule, captured): `body`, differentiated by `rule`.
 
 The first `captured` operands are values from the function's closure, which the rule has no tangents for.
 """
 
 
+class RuleProgram(NamedTuple):
+    """A custom rule for one pattern of zeros. For a backward rule, read cotangents for tangents."""
+
+    program: Program
+    """(Operands, the tangents that it takes) -> (results, the tangents that it gives)."""
+    takes: Flags
+    """Which tangents it takes. They include all that are not zero."""
+    gives: Flags | None = None
+    """Which tangents it gives, if not all. The others are zero."""
+
+
 class CustomRule(DeferredProgram):
     """A custom derivative. It is hashable, and is only turned into a Program if it is used."""
 
     @abc.abstractmethod
-    def program(self) -> Program:
-        """(operands, a tangent for each uncaptured float operand) -> (results, one for each float result)."""
+    def specialize(self, nonzero: Flags) -> RuleProgram:
+        """The rule when these tangents are not zero. There is a flag for each uncaptured float operand."""
+
+    @property
+    def original(self) -> CustomRule:
+        """The rule as it was written, before any transform."""
+        return self
 
     def silenced(self) -> CustomRule:
         return _SilencedRule(self)
@@ -90,11 +108,20 @@ class CustomRule(DeferredProgram):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _SilencedRule(CustomRule):
+class TransformedRule(CustomRule):
+    """The base of rules that a transform has been applied to, which it applies when they are used."""
+
     rule: CustomRule
 
-    def program(self) -> Program:
-        return silenced(self.rule.program())
+    @property
+    def original(self) -> CustomRule:
+        return self.rule.original
+
+
+class _SilencedRule(TransformedRule):
+    def specialize(self, nonzero: Flags) -> RuleProgram:
+        inner = self.rule.specialize(nonzero)
+        return inner._replace(program=silenced(inner.program))
 
 
 def forward_mode_error(name: str, source: Source) -> TypeError:
@@ -115,6 +142,6 @@ custom_linear: Multiple = Primitive(
 )
 """custom_linear(*residuals, *tangents, name, source, backward, residuals, results).
 
-A linear map that is known only by its transpose, as `custom_vjp` defines one. `backward.program()`
-takes the residuals and a cotangent for each of the `results` types, and gives one for each tangent.
+A linear map that is known only by its transpose, as `custom_vjp` defines one. The CustomRule `backward`
+goes from the residuals and the cotangents of the `results` types to those of the tangents.
 """

@@ -7,11 +7,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.primitives.higher_order.calls import CustomRule, call, custom_jvp
+from tracejit.primitives.higher_order.calls import CustomRule, RuleProgram, call, custom_jvp
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.ir.program import Equation, Program
+from tracejit.trace.lists import Flags
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.tracer import current_trace, differentiating
 from tracejit.trace.types import ArrayType
@@ -34,7 +35,7 @@ class _LibraryRule(CustomRule):
     params: Params
     source: Source
 
-    def program(self) -> Program:
+    def specialize(self, nonzero: Flags) -> RuleProgram:
         def both(*args: Array) -> list[Array]:
             primals, given = args[: len(self.types)], iter(args[len(self.types) :])
             tangents = [next(given) if x.dtype in dtypes.INEXACT else None for x in primals]
@@ -42,24 +43,18 @@ class _LibraryRule(CustomRule):
             differentiating(self.name)
             return [result, self.jvp(primals, result, tangents, **dict(self.params))]
 
-        return stage(both, [*self.types, *(t for t in self.types if t.dtype in dtypes.INEXACT)], self.source)
-
-
-def _unwrapped_rule(equation: Equation) -> Any:
-    rule = equation.params["rule"]
-    while hasattr(rule, "rule"):
-        rule = rule.rule
-    return rule
+        types = [*self.types, *(t for t in self.types if t.dtype in dtypes.INEXACT)]
+        return RuleProgram(stage(both, types, self.source), (True,) * len(nonzero))
 
 
 def is_composite(equation: Equation, name: str) -> bool:
     """Whether a `custom_jvp` equation is the library's function of this name, perhaps batched."""
-    return equation.params["name"] == name and isinstance(_unwrapped_rule(equation), _LibraryRule)
+    return equation.params["name"] == name and isinstance(equation.params["rule"].original, _LibraryRule)
 
 
 def composite_params(equation: Equation) -> tuple[dict[str, Any], int]:
     """The parameters of such an equation, and how many batch axes its first operand has gained."""
-    rule = _unwrapped_rule(equation)
+    rule = equation.params["rule"].original
     return dict(rule.params), equation.inputs[0].type.ndim - rule.types[0].ndim
 
 

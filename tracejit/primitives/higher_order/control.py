@@ -1,8 +1,10 @@
-"""Loops and branches. They compile even outside `jit`. Their transform rules are in `transforms`."""
+"""Loops and branches. They compile even outside `jit`.
+
+Most passes know them by their region interface alone. Their other rules are in `transforms`.
+"""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,8 +18,10 @@ from tracejit.primitives.indexing import gather, scatter
 from tracejit.primitives.views import reshape, static_slice, transpose
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.contract import TypeRule
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Program
+from tracejit.trace.ir.regions import RegionInterface
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import run_reference
@@ -32,12 +36,8 @@ def compile_and_run(primitive: Multiple, operands: Sequence[Array], params: dict
     return dispatch(program, operands)
 
 
-def _control(name: str, infer: Callable[..., Any], reference: Callable[..., Any]) -> Multiple:
-    def effects(**params: Any) -> int:
-        programs = [*params.get("branches", ()), *(p for p in params.values() if isinstance(p, Program))]
-        return functools.reduce(int.__or__, (program.effects for program in programs))
-
-    return Primitive(name, infer, reference, multiple=True, effects=effects, eager=compile_and_run)
+def _control(name: str, infer: TypeRule, reference: Callable[..., Any], regions: RegionInterface) -> Multiple:
+    return Primitive(name, infer, reference, multiple=True, regions=regions, eager=compile_and_run)
 
 
 def _scan_type(
@@ -62,7 +62,9 @@ def _scan_reference(
     return carry + ys
 
 
-scan = _control("scan", _scan_type, _scan_reference)
+scan = _control(
+    "scan", _scan_type, _scan_reference, RegionInterface(consts="consts", carries="carries", length="length")
+)
 """scan(*consts, *carries, *xs), where `body` is (consts, carries, a row of each x) -> (carries, ys).
 
 With no carries the steps are independent, and compiled code runs several at once.
@@ -82,7 +84,7 @@ def _while_reference(*args: np.ndarray, test: Program, body: Program, consts: in
     return state[consts:]
 
 
-while_loop = _control("while", _while_type, _while_reference)
+while_loop = _control("while", _while_type, _while_reference, RegionInterface(consts="consts", test="test"))
 """while(*consts, *carries). `test` and `body` both take all of them."""
 
 
@@ -97,21 +99,23 @@ def _cond_reference(index: np.ndarray, *args: np.ndarray, branches: tuple[Progra
     return run_reference(branches[int(index)], args)
 
 
-cond = _control("cond", _cond_type, _cond_reference)
+cond = _control("cond", _cond_type, _cond_reference, RegionInterface(bodies="branches", selects=True))
 """cond(index, *operands) runs `branches[index]`. The index must be in range."""
 
 
 SMALL_ARRAY = 64
+"""An array of up to this many elements fills too few vectors to be worth a loop of its own."""
 MIN_LANES = 4
+"""The fewest independent steps that are worth running in the lanes of a vector."""
 
 
 def is_small(program: Program) -> bool:
-    """Whether every step works on a few numbers, so that vectors are better filled with lanes of `vmap`."""
+    """Whether every step works on a few numbers, so that vectors are better filled across a batch."""
     return largest_touched(program) <= SMALL_ARRAY
 
 
 def largest_touched(program: Program, skips_rare: bool = False, in_branch: bool = False) -> float:
-    """The most elements that one equation touches, or infinity if one cannot run in a lane of its own.
+    """The most elements that one equation touches, or infinity if one cannot run in a SIMD lane.
 
     `skips_rare` leaves out element-wise work inside branches, such as moving a sum into its subtotal.
     """
@@ -119,11 +123,10 @@ def largest_touched(program: Program, skips_rare: bool = False, in_branch: bool 
     updated = [equation.inputs[0] for equation in program.equations if equation.primitive is scatter]
     stored = {*program.outputs, *updated}
     for equation in program.equations:
+        traits = equation.primitive.traits
         if equation.primitive is callback and not isinstance(equation.params["function"], Raiser):
             return math.inf
-        if equation.primitive is foreign_call or isinstance(
-            equation.params.get("axis"), tuple
-        ):  # or a collective
+        if equation.primitive is foreign_call or traits.collective or traits.spans_batch:
             return math.inf
         if skips_rare and in_branch and equation.primitive.family == "elementwise":
             continue

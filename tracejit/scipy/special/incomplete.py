@@ -18,13 +18,13 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, refuse_complex, unified
 from tracejit.primitives.elementwise import exp, expm1, log, log1p
 from tracejit.primitives.higher_order.composite import composite
-from tracejit.primitives.views import broadcast_batch
 from tracejit.scipy.special import tails
 from tracejit.scipy.special.densities import beta_density, exp_or_zero, gamma_density
 from tracejit.scipy.special.each_element import each_element
 from tracejit.scipy.special.partials import Function, chain_rule, mul_no_nan, quotient
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.contract import Traits
 from tracejit.trace.dtypes import FLOAT64
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import outside_trace
@@ -133,7 +133,7 @@ def _distribution_function(name: str, family: Family, upper: bool) -> Primitive[
         jvp=lambda primals, result, tangents: chain_rule(
             tangents, lambda i: _slope(family, upper, primals, i)
         ),
-        batch=lambda operands, mapped: primitive(*broadcast_batch(operands, mapped)),
+        traits=Traits(core_rank=0),
         lowering=lowering,
     )
     return primitive

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from tracejit.trace.ir.printer import format_param
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program
+from tracejit.trace.ir.regions import Regions, called_body
 from tracejit.trace.pictures.dot import NODES_SHOWN, DrawingError, listing, note
-from tracejit.trace.pictures.graphs import Graph, Group, Node, call_text, kind_of
+from tracejit.trace.pictures.graphs import Graph, Group, Node, call_text
 
 Origin = Node | Literal
 """What gives a value. A literal is written into the nodes that use it."""
@@ -56,36 +57,36 @@ class _Drawing:
         return find(program.outputs)
 
     def equation(self, group: Group, equation: Equation, operands: list[Origin]) -> Sequence[Origin]:
-        name, params = equation.primitive.name, equation.params
-        if name in ("scan", "while"):
-            return self.loop(group, equation, operands)
-        if name == "cond":
-            return self.branches(group, equation, operands)
-        body = params.get("body")
-        fits = isinstance(body, Program) and body.input_types == [x.type for x in equation.inputs]
-        if body and fits and body.equations and body.output_types == [x.type for x in equation.outputs]:
+        primitive, params = equation.primitive, equation.params
+        name, body = primitive.name, called_body(equation)
+        if body and body.equations:
             inner = group.open("call", params.get("name", name), [equation.source])
             return self.program(inner, body, operands)
+        if primitive.regions and not body:
+            return (self.branches if primitive.regions.selects else self.loop)(group, equation, operands)
         plain = [f"{key}={format_param(x)}" for key, x in params.items() if not isinstance(x, Program)]
-        kind, hint = kind_of(name, equation.primitive.family), ", ".join([_types(equation.outputs), *plain])
+        kind, hint = (
+            primitive.traits.drawn_as or primitive.family,
+            ", ".join([_types(equation.outputs), *plain]),
+        )
         node = Node(
             kind, params.get("name", name), _types(equation.outputs), equation.source, hint.lstrip(", ")
         )
         return [self.add(group, node, operands)] * len(equation.outputs)
 
     def loop(self, outer: Group, equation: Equation, operands: list[Origin]) -> Sequence[Origin]:
-        params = equation.params
-        body, consts, count = params["body"], params["consts"], params.get("carries", len(equation.outputs))
-        title = loop_title(params.get("length"), params.get("reverse", False))
+        regions = Regions(equation)
+        (body,), consts, count = regions.bodies, regions.consts, regions.carries
+        title = loop_title(regions.length, equation.params.get("reverse", False))
         group = outer.open("control", title, [equation.source])
         ports = [
             self.end(group, Node("control", f"carry {n}" if n < count else "row", str(x.type)), origin)
             for n, (x, origin) in enumerate(zip(body.inputs[consts:], operands[consts:]))
         ]
         inputs = [*operands[:consts], *ports]
-        if "test" in params:
+        if regions.test:
             test = group.open("call", "condition")
-            self.end(test, Node("control", "continue?"), self.program(test, params["test"], inputs)[0])
+            self.end(test, Node("control", "continue?"), self.program(test, regions.test, inputs)[0])
         results = self.program(group, body, inputs)
         for port, result in zip(ports[:count], results):
             if isinstance(result, Literal):
@@ -100,8 +101,8 @@ class _Drawing:
         return [*last, *stacks]
 
     def branches(self, outer: Group, equation: Equation, operands: list[Origin]) -> Sequence[Origin]:
-        group, results = outer.open("control", "cond", [equation.source]), []
-        for number, branch in enumerate(equation.params["branches"]):
+        group, results = outer.open("control", equation.primitive.name, [equation.source]), []
+        for number, branch in enumerate(Regions(equation).bodies):
             inner = group.open("call", f"branch {number}")
             given = self.program(inner, branch, operands[1:])
             own = set(inner.nodes())

@@ -21,6 +21,8 @@ def _fresh_names() -> Iterator[str]:
 def format_param(value: Any) -> str:
     if isinstance(value, np.dtype):
         return dtypes.name(value)
+    if isinstance(value, bytes):
+        return f"<{len(value):,} bytes>"
     if isinstance(value, str) and value.isprintable():
         return value
     return getattr(value, "__name__", None) or repr(value)

@@ -68,6 +68,22 @@ class Equation:
         self.primitive, self.params, self.source = primitive, params, source
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.effects: int = primitive.effects(**params) if primitive.effects else 0
+        for program in self.programs() if primitive.regions else ():
+            self.effects |= program.effects
+
+    def replace(
+        self,
+        inputs: Sequence[Atom] | None = None,
+        params: dict[str, Any] | None = None,
+        outputs: Sequence[Var] | None = None,
+    ) -> Equation:
+        return Equation(
+            self.primitive,
+            self.inputs if inputs is None else inputs,
+            self.params if params is None else params,
+            self.outputs if outputs is None else outputs,
+            self.source,
+        )
 
     def programs(self) -> Iterator[Program]:
         """The Programs that this equation holds."""
@@ -158,6 +174,11 @@ class Program:
         from tracejit.trace.ir.printer import format_program
 
         return format_program(self)
+
+    def ignoring(self, operands: Sequence[Any], position: int = 0) -> Program:
+        """The Program with unused inputs, of these atoms' or arrays' types, before that position."""
+        before, after = self.inputs[:position], self.inputs[position:]
+        return Program([*before, *(Var(x.type) for x in operands), *after], self.equations, self.outputs)
 
     def named(self, names: Names) -> Program:
         """An equal Program that is drawn with these names. This one may be in a cache, and stays as it is."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.contract import zero_tangent
 from tracejit.trace.errors import (
     ConcretizationTypeError,
     TracerArrayConversionError,
@@ -127,7 +128,7 @@ class _Concretizer:
 
     def _run(self, equation: Equation, operands: list[_Value]) -> None:
         results = equation.primitive.bind([x.array for x in operands], equation.params)
-        has_derivative = equation.primitive.jvp is not None or equation.primitive.multiple
+        has_derivative = equation.primitive.jvp is not zero_tangent
         differentiated = has_derivative and any(x.differentiated for x in operands)
         for variable, result in zip(equation.outputs, results):
             self.values[variable] = _Value(result, differentiated and result.dtype in dtypes.INEXACT)

@@ -1,8 +1,9 @@
-"""Running a Program one equation at a time: on Arrays, or on NumPy alone as the oracle."""
+"""Running a Program one equation at a time: for a pass, on Arrays, or on NumPy alone as the oracle."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.observation import unobserved
 from tracejit.trace.tracing.tracer import current_trace, from_literal
+
+Value = TypeVar("Value")
 
 
 class Values(dict[Atom, Array]):
@@ -37,6 +40,27 @@ def visit(equations: Sequence[Equation]) -> Iterator[Equation]:
             yield equation
     finally:
         trace.source = outer
+
+
+def interpret(
+    program: Program,
+    args: Sequence[Value],
+    rule: Callable[[Equation, list[Value]], Sequence[Value] | Program],
+    literal: Callable[[Literal], Any] = from_literal,
+) -> list[Value]:
+    """Run a Program on values of any kind: Arrays, Arrays with tangents, or the facts of an analysis.
+
+    `rule(equation, operands)` gives an equation's results, or a Program to inline in its place.
+    `literal` gives the value of a literal.
+    """
+    values: dict[Atom, Value] = dict(zip(program.inputs, args, strict=True))
+    for equation in visit(program.equations):
+        operands = [literal(x) if isinstance(x, Literal) else values[x] for x in equation.inputs]
+        results = rule(equation, operands)
+        if isinstance(results, Program):
+            results = interpret(results, operands, rule, literal)
+        values.update(zip(equation.outputs, results, strict=True))
+    return [literal(x) if isinstance(x, Literal) else values[x] for x in program.outputs]
 
 
 def replay(equation: Equation, operands: Sequence[Array]) -> list[Array]:

@@ -17,6 +17,7 @@ from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Program
+from tracejit.trace.ir.regions import trip_count
 from tracejit.trace.lists import split_list
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.tracer import full, zeros
@@ -80,9 +81,7 @@ def _reads(body: Program, while_steps: float) -> dict[ArrayType, float]:
             positions = equation.inputs[1].type.size if equation.primitive is indexing.gather else 1
             counts[viewed.get(equation.inputs[0], equation.inputs[0].type)] += max(positions, 1)
         for program in equation.programs():
-            steps = (
-                while_steps if equation.primitive is control.while_loop else equation.params.get("length", 1)
-            )
+            steps = while_steps if trip_count(equation) == math.inf else trip_count(equation)
             for type, count in _reads(program, while_steps).items():
                 counts[type] += count * max(steps, 1)
     return dict(counts)

@@ -9,7 +9,7 @@ decomposition is told, in its parameter `uncoupled`, the positions of the values
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,8 @@ from tracejit.primitives.higher_order.composite import is_composite
 from tracejit.primitives.products import dot_general
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.trace.ir.regions import map_programs
 
-_DECOMPOSITIONS = frozenset({"eig", "eigh", "svd"})
-"""Their first result is the values, and any others are vectors."""
 _REDUCTIONS = ("logsumexp", "mean_square", "norm")
 """Composites whose bodies show all that their derivatives depend on."""
 
@@ -45,7 +44,7 @@ def _labelled(labels: np.ndarray) -> _Dependence:
 
 
 def _decomposes(program: Program) -> bool:
-    return any(x.primitive.name in _DECOMPOSITIONS for x in program.all_equations())
+    return any(x.primitive.traits.spectral for x in program.all_equations())
 
 
 def _reduced(labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -108,7 +107,7 @@ class _Analysis:
         if equation.primitive is elementwise.stop_gradient:
             return [_NOTHING]
         whole = self.joined([*operands, *(x for body in equation.programs() for x in self.outputs(body))])
-        if equation.primitive.name in _DECOMPOSITIONS:
+        if equation.primitive.traits.spectral:
             shape = equation.outputs[0].type.shape
             values = _labelled(np.broadcast_to(np.arange(1, shape[-1] + 1, dtype=np.int32), shape))
             return [values, *[_Dependence(whole.values, True)] * (len(equation.outputs) - 1)]
@@ -117,18 +116,13 @@ class _Analysis:
 
 
 def _marked(program: Program, coupled: set[int]) -> Program:
-    def inside(value: Any) -> Any:
-        if isinstance(value, tuple) and value and isinstance(value[0], Program):
-            return tuple(map(inside, value))
-        return _marked(value, coupled) if isinstance(value, Program) and _decomposes(value) else value
-
     def marked(equation: Equation) -> Equation:
-        params = {name: inside(value) for name, value in equation.params.items()}
-        if equation.primitive.name in _DECOMPOSITIONS and params["vectors"]:
+        params = map_programs(equation, lambda body: _marked(body, coupled) if _decomposes(body) else body)
+        if equation.primitive.traits.spectral and params["vectors"]:
             params["uncoupled"] = tuple(
                 n for n in range(equation.outputs[0].type.shape[-1]) if n + 1 not in coupled
             )
-        return Equation(equation.primitive, equation.inputs, params, equation.outputs, equation.source)
+        return equation.replace(params=params)
 
     return Program(program.inputs, map(marked, program.equations), program.outputs)
 

@@ -14,18 +14,17 @@ from typing import Any, NamedTuple
 
 from tracejit.primitives import indexing, reductions, views
 from tracejit.primitives.elementwise import like, maximum, select
-from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.reductions import reduce_max
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors.source_lines import Source
-from tracejit.trace.ir.program import Atom, Equation, Literal, Program
-from tracejit.trace.ir.regions import map_programs
-from tracejit.trace.lists import drop_none, split_list
+from tracejit.trace.ir.program import Equation, Program
+from tracejit.trace.ir.regions import Regions, called_body
+from tracejit.trace.lists import drop_none
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
-from tracejit.trace.tracing.interpreter import Values, replay, visit
-from tracejit.trace.tracing.tracer import full
+from tracejit.trace.tracing.interpreter import interpret, replay
+from tracejit.trace.tracing.tracer import from_literal, full
 from tracejit.transforms.autodiff.jvp import is_float
 from tracejit.transforms.caching import cached
 
@@ -135,36 +134,28 @@ def shadowed(program: Program, fault: Fault, name: str | None = None) -> Program
 def _run(
     program: Program, args: Sequence[Array], shadows: Shadows, fault: Fault, name: str | None
 ) -> tuple[list[Array], list[Array | None]]:
-    values = Values(zip(program.inputs, args))
-    known: dict[Atom, Array | None] = dict(zip(program.inputs, shadows))
-
-    def shadow(x: Atom, site: Site | None = None) -> Array | None:
-        """An infinity that is written out is meant. A NaN is put down to the operation that picks it."""
-        if not isinstance(x, Literal) or not is_float(x.type):
-            return known.get(x)
-        return fault.mark(values[x], _code(*site) if site and not fault.infinite else GIVEN)
-
-    for equation in visit(program.equations):
-        site = Site(name or equation.primitive.name, equation.source)
-        operands, arriving = values.read(equation.inputs), [shadow(x, site) for x in equation.inputs]
-        if equation.primitive in (calls.call, calls.checkpoint, calls.custom_jvp):
-            is_composite = equation.primitive is not calls.checkpoint and not equation.params.get("compiled")
+    def follow(equation: Equation, pairs: list[tuple[Array, Array | None]]) -> list[tuple[Array, Any]]:
+        site, primitive = Site(name or equation.primitive.name, equation.source), equation.primitive
+        operands, arriving = [x for x, _ in pairs], [_shadow(*pair, fault, site) for pair in pairs]
+        if body := called_body(equation):
+            is_composite = "name" in equation.params and not equation.params.get("compiled")
             inner = name or (equation.params["name"] if is_composite else None)
-            results, leaving = _run(equation.params["body"], operands, arriving, fault, inner)
-        elif equation.primitive in (control.scan, control.while_loop, control.cond):
-            params = _control_params(equation, fault, name)
-            results, leaving = unpaired(equation.primitive(*paired(operands, arriving), **params))
+            results, leaving = _run(body, operands, arriving, fault, inner)
+        elif primitive.regions:
+            widths = [1 + is_float(x) for x in operands]
+            params = Regions(equation).expanded(lambda program: shadowed(program, fault, name), widths)
+            results, leaving = unpaired(primitive.bind(paired(operands, arriving), params))
         else:
             results = replay(equation, operands)
-            leaving = fault.shadows(equation.primitive, operands, arriving, equation.params, results, site)
-        values.update(zip(equation.outputs, results))
-        known.update(zip(equation.outputs, leaving))
-    return values.read(program.outputs), list(map(shadow, program.outputs))
+            leaving = fault.shadows(primitive, operands, arriving, equation.params, results, site)
+        return list(zip(results, leaving))
+
+    outputs = interpret(program, list(zip(args, shadows)), follow, lambda x: (from_literal(x), None))
+    return [x for x, _ in outputs], [_shadow(*pair, fault) for pair in outputs]
 
 
-def _control_params(equation: Equation, fault: Fault, name: str | None) -> dict[str, Any]:
-    params = map_programs(equation, lambda program: shadowed(program, fault, name))
-    counts = [key for key in ("consts", "carries") if key in params]
-    for key, group in zip(counts, split_list(equation.inputs, *map(params.__getitem__, counts))):
-        params[key] += sum(is_float(x.type) for x in group)
-    return params
+def _shadow(x: Array, shadow: Array | None, fault: Fault, site: Site | None = None) -> Array | None:
+    """A literal has none yet. Its infinity is meant, and its NaN is blamed on its reader."""
+    if shadow is not None or not is_float(x):
+        return shadow
+    return fault.mark(x, _code(*site) if site and not fault.infinite else GIVEN)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,8 @@ from tracejit.trace.lists import (
     not_none,
     split_list,
 )
-from tracejit.trace.rewriter import stage
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import definition_of, stage
 from tracejit.trace.tracing.interpreter import Values, evaluate, replay, visit
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
@@ -124,17 +125,17 @@ def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotange
     """Add to the sum of each linear operand what the outputs' cotangents give it."""
     values = Values((x, y) for x, y in zip(program.inputs, operands) if isinstance(y, Array))
     sums: dict[Atom, Sum] = {x: y for x, y in zip(program.inputs, operands) if isinstance(y, Sum)}
-    linear_steps = []
+    linear_equations = []
     for equation in visit(program.equations):
         if any(x in sums for x in equation.inputs):
-            linear_steps.append(equation)
+            linear_equations.append(equation)
             sums.update((x, Sum(x.type)) for x in equation.outputs)
         else:
             values.update(zip(equation.outputs, replay(equation, values.read(equation.inputs))))
     for x, cotangent in zip(program.outputs, cotangents):
         if cotangent is not None and x in sums:
             sums[x].add(cotangent)
-    for equation in visit(linear_steps[::-1]):
+    for equation in visit(linear_equations[::-1]):
         if equation.primitive in (views.reshape, views.transpose):
             _pass_updates(equation, sums[equation.outputs[0]], sums[equation.inputs[0]])
         rule = _RULES.get(equation.primitive)
@@ -144,8 +145,38 @@ def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotange
             arguments = [sums[x] if x in sums else values[x] for x in equation.inputs]
             if rule:
                 rule(equation, arguments, arriving, **equation.params)
+            elif not equation.primitive.transpose:
+                _through_definition(equation, arguments, arriving)
+            elif equation.primitive.multiple:
+                _several(equation, arguments, arriving)
             else:
                 _simple(equation, arguments, arriving[0])  # type: ignore[arg-type]
+
+
+def _through_definition(equation: Equation, operands: list[Operand], cotangents: Cotangents) -> None:
+    if not equation.primitive.definition:
+        raise elementwise.not_linear(equation.primitive.name)
+    pull_back(definition_of(equation, "transpose"), operands, cotangents)
+
+
+def _transposed(equation: Equation, cotangent: Any, arguments: Sequence[Any]) -> Sequence[Any]:
+    """What a primitive's own rule gives, once that is known to fit the operands."""
+    primitive = equation.primitive
+    assert primitive.transpose
+    values = primitive.transpose(cotangent, *arguments, **equation.params)
+    got = [
+        y.type if isinstance(y, Array) and isinstance(x, ArrayType) else x for x, y in zip(arguments, values)
+    ]
+    if len(values) != len(arguments) or any(x is not y for x, y in zip(got, arguments)):
+        given, expected = ([getattr(x, "type", x) for x in group] for group in (values, arguments))
+        primitive.require_types("transpose rule", given, expected, equation.source)
+    return values
+
+
+def _several(equation: Equation, operands: list[Operand], cotangents: Cotangents) -> None:
+    arguments = [x.type if isinstance(x, Sum) else x for x in operands]
+    values = _transposed(equation, [x and x.plain() for x in cotangents], arguments)
+    deliver(operands, [None if x is None else Cotangent(x) for x in values])
 
 
 def _pass_updates(view: Equation, result: Sum, operand: Sum) -> None:
@@ -171,21 +202,17 @@ def _moves(equation: Equation) -> bool:
 
 def _simple(equation: Equation, operands: list[Operand], cotangent: Cotangent) -> None:
     primitive, mask = equation.primitive, cotangent.mask
-    if primitive.transpose is None:
-        raise elementwise.not_linear(primitive.name)
     arguments: list[Any] = [x.type if isinstance(x, Sum) else x for x in operands]
     own, dtype, moves = equation.outputs[0].type.dtype, cotangent.value.dtype, _moves(equation)
     if dtype != own:
         arguments = [_converted(x, dtype) if x.dtype == own else x for x in arguments]
     keeps_mask = mask is not None and (moves or primitive.family == "elementwise")
     adds_up = not keeps_mask or primitive in (views.broadcast, windows, indexing.gather)
-    values = primitive.transpose(
-        cotangent.plain() if adds_up else cotangent.value, *arguments, **equation.params
-    )
-    masks = [mask if keeps_mask else None] * len(values)
+    values = _transposed(equation, cotangent.plain() if adds_up else cotangent.value, arguments)
+    masks: Sequence[Any] = [mask if keeps_mask else None] * len(values)
     if mask is not None and moves and primitive is not indexing.gather:
         # A mask moves as the values do, and a sum of bools is their `any`.
-        masks = primitive.transpose(mask, *map(_as_bools, arguments), **equation.params)
+        masks = _transposed(equation, mask, list(map(_as_bools, arguments)))
     zeroed = adds_up or (cotangent.zeroed and (moves or primitive is elementwise.add))
     for operand, value, moved_mask in zip(operands, values, masks):
         if isinstance(operand, Sum) and isinstance(value, Update):
@@ -267,8 +294,10 @@ def _custom_linear(
     **params: Any,
 ) -> None:
     values, sums = split_list(operands, residuals)
-    results = evaluate(backward.program(), values + dense(cotangents, params["results"]))
-    deliver(sums, list(map(Cotangent, results)))
+    program, takes, gives = backward.specialize(not_none(cotangents))
+    seeds = keep_where(dense(cotangents, params["results"]), takes)
+    results = list(map(Cotangent, evaluate(program, values + seeds)))
+    deliver(sums, merge_lists(gives, results) if gives else results)
 
 
 def _cond(
@@ -325,7 +354,7 @@ def _scan(
     const_operands, carry_operands, row_operands = split_list(operands, consts, carries)
     linear_consts, const_sums, known_consts = _parts(const_operands)
     linear_rows, row_sums, known_rows = _parts(row_operands)
-    # After `split` every carry is linear, even one that starts from a known zero.
+    # After partial evaluation every carry is linear, even one that starts from a known zero.
     linear = linear_consts + (True,) * carries + linear_rows
     const_types, carry_types, row_types = split_list(
         keep_where(body.input_types, linear), len(const_sums), carries
@@ -422,12 +451,12 @@ def _while(
     deliver(keep_where(operands[consts:], carried), unpack(others, carry_kinds))
 
 
-_RULES: dict[Any, Callable[..., None]] = {
+_RULES: dict[Primitive[Any], Callable[Concatenate[Equation, Any, Any, ...], None]] = {
     elementwise.select: _select,
     views.static_slice: _slice,
     calls.call: _call,
     calls.checkpoint: _call,
-    calls.custom_jvp: lambda step, operands, cotangents, body, **params: pull_back(
+    calls.custom_jvp: lambda equation, operands, cotangents, body, **params: pull_back(
         body, operands, cotangents
     ),
     calls.custom_linear: _custom_linear,

@@ -23,9 +23,12 @@ from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.ir.program import Atom, Equation, Literal, Program
+from tracejit.trace.errors import located
+from tracejit.trace.ir.program import Equation, Literal, Program
+from tracejit.trace.ir.regions import Regions
+from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
-from tracejit.trace.tracing.interpreter import replay, visit
+from tracejit.trace.tracing.interpreter import interpret, replay
 from tracejit.trace.tracing.tracer import from_literal, full
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.complex.complex_math import FUNCTIONS, multiply
@@ -84,38 +87,22 @@ def _inner(program: Program) -> Program:
 
 
 def _run(program: Program, args: Sequence[Parts]) -> list[Parts]:
-    values: dict[Atom, Parts] = dict(zip(program.inputs, args))
-
-    def read(x: Atom) -> Parts:
-        if isinstance(x, Literal) and _is_complex(x.type):
-            return tuple(full(part, x.type.shape, part.dtype) for part in (x.value.real, x.value.imag))
-        return (from_literal(x),) if isinstance(x, Literal) else values[x]
-
-    for equation in visit(program.equations):
-        operands = list(map(read, equation.inputs))
-        if any(equation.programs()):
-            results = _control(equation, operands)
-        elif not any(_is_complex(x.type) for x in (*equation.inputs, *equation.outputs)):
-            results = [(y,) for y in replay(equation, _flat(operands))]
-        elif equation.primitive.multiple:
-            results = _outside(equation, operands)
-        else:
-            results = [_apply(equation, operands)]
-        values.update(zip(equation.outputs, results))
-    return list(map(read, program.outputs))
+    return interpret(program, args, _in_parts, _literal_parts)
 
 
-def _control(equation: Equation, operands: list[Parts]) -> list[Parts]:
-    params: dict[str, Any] = {
-        key: _inner(value) if isinstance(value, Program) else value for key, value in equation.params.items()
-    }
-    if "branches" in params:
-        params["branches"] = tuple(map(_inner, params["branches"]))
-    if "carries" in params:
-        params["carries"] = len(_flat(operands[params["consts"] :][: params["carries"]]))
-    if "consts" in params:
-        params["consts"] = len(_flat(operands[: params["consts"]]))
-    return _grouped(equation.primitive.bind(_flat(operands), params), [x.type for x in equation.outputs])
+def _literal_parts(x: Literal) -> Parts:
+    if _is_complex(x.type):
+        return tuple(full(part, x.type.shape, part.dtype) for part in (x.value.real, x.value.imag))
+    return (from_literal(x),)
+
+
+def _in_parts(equation: Equation, operands: list[Parts]) -> list[Parts]:
+    if equation.primitive.regions:
+        params = Regions(equation).expanded(_inner, list(map(len, operands)))
+        return _grouped(equation.primitive.bind(_flat(operands), params), [x.type for x in equation.outputs])
+    if not any(_is_complex(x.type) for x in (*equation.inputs, *equation.outputs)):
+        return [(y,) for y in replay(equation, _flat(operands))]
+    return _outside(equation, operands) if equation.primitive.multiple else [_apply(equation, operands)]
 
 
 @stored_as("complex host")
@@ -153,6 +140,9 @@ def _apply(equation: Equation, operands: list[Parts]) -> Parts:
         return FUNCTIONS[primitive](*operands)
     if primitive in _RULES and params.get("combine", "mul") == "mul":
         return _RULES[primitive](*operands, **params)
+    if not primitive.transpose:
+        problem = f"the primitive {primitive} has no rule for complex numbers, and no definition"
+        raise located(NotImplementedError, f"{problem}.", equation.source)
     # What remains is linear over the reals, with real indices and conditions.
     return tuple(primitive(*[parts[n % len(parts)] for parts in operands], **params) for n in (0, 1))
 
@@ -177,7 +167,7 @@ def _ones(like_parts: Parts, axis: int, count: int) -> Parts:
 
 
 def _reduce_prod(x: Any, axes: views.Axes) -> Parts:
-    """By halves."""
+    """As a tree: each round multiplies the first half by the second."""
     kept = views.other_axes(x[0].ndim, axes)
     shape = (math.prod(x[0].shape[axis] for axis in axes), *(x[0].shape[axis] for axis in kept))
     x = [views.reshape(views.transpose(part, permutation=(*axes, *kept)), shape=shape) for part in x]
@@ -219,7 +209,7 @@ def _scatter_product(
     return tuple(control.scan(*x, *rows, body=body, consts=0, carries=2, length=count, reverse=False))
 
 
-_RULES: dict[Any, Callable[..., Parts]] = {
+_RULES: dict[Primitive[Any], Callable[..., Parts]] = {
     complex_parts.real: lambda z: z[:1],
     complex_parts.imag: lambda z: z[1:],
     complex_parts.make_complex: lambda x, y: x + y,

@@ -10,19 +10,21 @@ import numpy as np
 
 from tracejit.primitives import elementwise, indexing, reductions, views
 from tracejit.primitives.products import dot_general, free_axes
-from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Literal
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType
+
+_BOUNDS_DEPTH = 6
+"""How many equations back the search for an index's bounds goes. It may branch at each."""
 
 
 class Builder(Protocol):
     def emit(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Atom:
         """Add an equation, itself simplified."""
 
-    def made_by(self, x: Atom, primitive: Primitive[Any]) -> Equation | None:
-        """The equation that defines `x`, if it applies this primitive."""
+    def made_by(self, x: Atom, primitive: Primitive[Any] | None = None) -> Equation | None:
+        """The equation that defines `x`, unless it applies another primitive than this one."""
 
 
 def rewrite(
@@ -35,7 +37,7 @@ def rewrite(
                 return Literal(primitive.run([np.asarray(x.value) for x in inputs], params)[0][()], type)  # type: ignore[union-attr]
         if (narrow := _before_broadcast(b, primitive, inputs, params)) is not None:
             return narrow
-    elif primitive in _MOVING and isinstance(inputs[0], Literal):
+    elif primitive.traits.copies and isinstance(inputs[0], Literal):
         return Literal(inputs[0].value, type)
     rule = _RULES.get(primitive)
     return rule(b, type, *inputs, **params) if rule else None
@@ -45,14 +47,14 @@ def _before_broadcast(
     b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any]
 ) -> Atom | None:
     """Compute on the small arrays, and broadcast the result."""
-    steps = {x: b.made_by(x, views.broadcast) for x in inputs if not isinstance(x, Literal)}
-    first = next(iter(steps.values()))
+    broadcasts = {x: b.made_by(x, views.broadcast) for x in inputs if not isinstance(x, Literal)}
+    first = next(iter(broadcasts.values()))
     sources = {
         x: equation.inputs[0]
-        for x, equation in steps.items()
+        for x, equation in broadcasts.items()
         if equation and first and equation.params == first.params
     }
-    if first is None or len(sources) < len(steps):
+    if first is None or len(sources) < len(broadcasts):
         return None
     shape = first.inputs[0].type.shape
     small = [
@@ -61,15 +63,15 @@ def _before_broadcast(
     return b.emit(views.broadcast, b.emit(primitive, *small, **params), **first.params)
 
 
-def integer_bounds(b: Builder, x: Atom, depth: int = 6) -> tuple[int, int]:
+def integer_bounds(b: Builder, x: Atom, depth: int = _BOUNDS_DEPTH) -> tuple[int, int]:
     """The least and the greatest value that an integer array can hold, by how it was made."""
     whole = dtypes.extremes(x.type.dtype)
     if isinstance(x, Literal):
         return int(x.value), int(x.value)
-    equation = (
-        next(filter(None, (b.made_by(x, primitive) for primitive in _BOUNDED)), None) if depth else None
-    )
-    if equation is None:
+    equation = b.made_by(x) if depth else None
+    if equation is not None and equation.primitive.traits.copies:
+        return integer_bounds(b, equation.inputs[0], depth - 1)
+    if equation is None or equation.primitive not in _BOUNDED:
         return whole
     if equation.primitive in (views.iota, reductions.argmax, reductions.argmin):
         return 0, (equation.inputs or equation.outputs)[0].type.shape[equation.params["axis"]] - 1
@@ -110,19 +112,19 @@ def _div(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
 
 
 def _neg(b: Builder, type: ArrayType, x: Atom) -> Atom | None:
-    step = b.made_by(x, elementwise.neg)
-    return step.inputs[0] if step else None
+    equation = b.made_by(x, elementwise.neg)
+    return equation.inputs[0] if equation else None
 
 
 def _select(b: Builder, type: ArrayType, condition: Atom, x: Atom, y: Atom) -> Atom | None:
     if isinstance(condition, Literal) or x == y:
         return y if isinstance(condition, Literal) and not condition.value else x
-    if step := b.made_by(condition, elementwise.bitwise_not):
-        return b.emit(elementwise.select, step.inputs[0], y, x)
-    step = b.made_by(x, elementwise.select)
+    if equation := b.made_by(condition, elementwise.bitwise_not):
+        return b.emit(elementwise.select, equation.inputs[0], y, x)
+    equation = b.made_by(x, elementwise.select)
     return (
-        b.emit(elementwise.select, condition, step.inputs[1], y)
-        if step and step.inputs[0] is condition
+        b.emit(elementwise.select, condition, equation.inputs[1], y)
+        if equation and equation.inputs[0] is condition
         else None
     )
 
@@ -131,17 +133,17 @@ def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | No
     if x.type is type:
         return x
     # Weak values are 64 bits wide. Narrowing where they are made saves computing with them.
-    step = b.made_by(x, elementwise.select)
-    if step and all(isinstance(y, Literal) for y in step.inputs[1:]):
+    equation = b.made_by(x, elementwise.select)
+    if equation and all(isinstance(y, Literal) for y in equation.inputs[1:]):
         return b.emit(
             elementwise.select,
-            step.inputs[0],
-            *[b.emit(elementwise.convert, y, dtype=dtype) for y in step.inputs[1:]],
+            equation.inputs[0],
+            *[b.emit(elementwise.convert, y, dtype=dtype) for y in equation.inputs[1:]],
         )
-    step = b.made_by(x, elementwise.convert)
-    source = step.inputs[0].type.dtype if step else x.type.dtype
+    equation = b.made_by(x, elementwise.convert)
+    source = equation.inputs[0].type.dtype if equation else x.type.dtype
     exact = source == dtypes.BOOL or (dtypes.kind(source) == 2 and x.type.dtype == dtypes.FLOAT64)
-    return b.emit(elementwise.convert, step.inputs[0], dtype=dtype) if step and exact else None
+    return b.emit(elementwise.convert, equation.inputs[0], dtype=dtype) if equation and exact else None
 
 
 def _reshape(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...]) -> Atom | None:
@@ -230,8 +232,8 @@ def _reduction(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom |
 
 def _sum(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
     """The sum of an outer product, over axes that both factors have, is a matrix product."""
-    step = b.made_by(x, elementwise.mul)
-    spreads = [b.made_by(factor, views.broadcast) for factor in step.inputs] if step else []
+    equation = b.made_by(x, elementwise.mul)
+    spreads = [b.made_by(factor, views.broadcast) for factor in equation.inputs] if equation else []
     factors = [(spread.inputs[0], spread.params["axes"]) for spread in spreads if spread]
     if len(factors) < 2 or type.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64) or not x.type.size:
         return _reduction(b, type, x, axes)
@@ -281,17 +283,6 @@ def _dot(
     return None
 
 
-_MOVING = (
-    views.reshape,
-    views.transpose,
-    views.broadcast,
-    views.reverse,
-    views.static_slice,
-    windows,
-    indexing.gather,
-)
-
-
 def _product_bounds(lows: Sequence[int], highs: Sequence[int]) -> tuple[int, int]:
     corners = [x * y for x in (lows[0], highs[0]) for y in (lows[1], highs[1])]
     return min(corners), max(corners)
@@ -299,7 +290,7 @@ def _product_bounds(lows: Sequence[int], highs: Sequence[int]) -> tuple[int, int
 
 _BOUNDED: dict[Any, Any] = {
     **dict.fromkeys((views.iota, reductions.argmax, reductions.argmin, elementwise.remainder)),
-    **dict.fromkeys((*_MOVING, elementwise.convert), lambda lows, highs: (lows[0], highs[0])),
+    elementwise.convert: lambda lows, highs: (lows[0], highs[0]),
     elementwise.select: lambda lows, highs: (min(lows), max(highs)),
     elementwise.add: lambda lows, highs: (sum(lows), sum(highs)),
     elementwise.sub: lambda lows, highs: (lows[0] - highs[1], highs[0] - lows[1]),
@@ -308,7 +299,7 @@ _BOUNDED: dict[Any, Any] = {
     elementwise.maximum: lambda lows, highs: (max(lows), max(highs)),
     elementwise.minimum: lambda lows, highs: (min(lows), min(highs)),
 }
-_RULES: dict[Any, Callable[..., Atom | None]] = {
+_RULES: dict[Primitive[Any], Callable[..., Atom | None]] = {
     elementwise.mul: _mul,
     elementwise.add: _add,
     elementwise.sub: lambda b, type, x, y: x if _is(y, 0) else None,

@@ -16,9 +16,9 @@ from tracejit.trace import dtypes
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, new_equation
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import inline
 from tracejit.trace.types import ArrayType, Shape
 from tracejit.transforms.dead_code import eliminate_dead_code
-from tracejit.transforms.partial_eval import inlined
 
 _LONGEST_CHAIN = 64
 """How many updates and reshapes to follow back from each side of a choice, which bounds the search."""
@@ -30,42 +30,27 @@ def predicate_updates(program: Program) -> Program:
     choices = [equation for equation in program.equations if _is_large_choice(equation)]
     if not choices or not any(equation.primitive is indexing.scatter for equation in program.all_equations()):
         return program
-    rewriter = _Rewriter()
-    opened = _with_calls_opened(program, {x for equation in choices for x in equation.inputs[1:]})
-    for equation in opened.equations:
-        if not (_is_large_choice(equation) and rewriter.predicate(equation)):
-            rewriter.add(equation)
-    if not rewriter.retired:
-        return program
-    equations, rewriter.equations = rewriter.equations, []
+    predicator = _Predicator()
+    sides = {x for equation in choices for x in equation.inputs[1:]}
+    gives_a_side = lambda call: call.primitive is calls.call and not sides.isdisjoint(call.outputs)
+    equations, outputs = inline(program, program.inputs, gives_a_side)
     for equation in equations:
-        if not (equation.primitive is indexing.gather and rewriter.bypass(equation)):
-            rewriter.add(equation)
-    return eliminate_dead_code(Program(program.inputs, rewriter.equations, opened.outputs))
+        if not (_is_large_choice(equation) and predicator.predicate(equation)):
+            predicator.add(equation)
+    if not predicator.retired:
+        return program
+    equations, predicator.equations = predicator.equations, []
+    for equation in equations:
+        if not (equation.primitive is indexing.gather and predicator.bypass(equation)):
+            predicator.add(equation)
+    return eliminate_dead_code(Program(program.inputs, predicator.equations, outputs))
 
 
 def _is_large_choice(equation: Equation) -> bool:
     return equation.primitive is elementwise.select and equation.outputs[0].type.size > control.SMALL_ARRAY
 
 
-def _with_calls_opened(program: Program, sides: set[Atom]) -> Program:
-    """The Program with the calls inlined that give a side of some choice."""
-    equations: list[Equation] = []
-    names: dict[Atom, Atom] = {}
-    for equation in program.equations:
-        inputs = [names.get(x, x) for x in equation.inputs]
-        if equation.primitive is calls.call and not sides.isdisjoint(equation.outputs):
-            inner, results = inlined(equation.params["body"], inputs)
-            equations += inner
-            names.update(zip(equation.outputs, results))
-        else:
-            equations.append(
-                Equation(equation.primitive, inputs, equation.params, equation.outputs, equation.source)
-            )
-    return Program(program.inputs, equations, [names.get(x, x) for x in program.outputs])
-
-
-class _Rewriter:
+class _Predicator:
     def __init__(self) -> None:
         self.equations: list[Equation] = []
         self.definitions: dict[Atom, Equation] = {}
@@ -84,7 +69,7 @@ class _Rewriter:
     def _finish(self, equation: Equation) -> bool:
         """The last equation that was emitted takes the place of `equation`."""
         last = self.equations.pop()
-        self.add(Equation(last.primitive, last.inputs, last.params, equation.outputs, equation.source))
+        self.add(last.replace(outputs=equation.outputs))
         return True
 
     def _reshaped(self, x: Atom, shape: Shape) -> Atom:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from tracejit.primitives.higher_order import calls, control
-from tracejit.trace.ir.program import Atom, Equation, Program
-from tracejit.trace.lists import Flags, drop_where, keep_where, split_list
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.trace.ir.program import Atom, Equation, Program, Var, new_equation
+from tracejit.trace.ir.regions import Regions
+from tracejit.trace.lists import Flags, drop_where, keep_where, merge_lists, partition_list
 from tracejit.transforms.caching import cached
 
 
@@ -13,37 +16,45 @@ def _forwarded(program: Program) -> tuple[int | None, ...]:
     """For each output, the number of the input that it always equals, if there is one."""
     numbers: dict[Atom, int] = {x: n for n, x in enumerate(program.inputs)}
     for equation in program.equations:
-        if equation.primitive.multiple:
-            for x, operand in zip(equation.outputs, _forwarded_operands(equation)):
+        if equation.primitive.regions and not equation.primitive.regions.is_fixed:
+            for x, operand in zip(equation.outputs, _forwarded_operands(Regions(equation))):
                 if operand is not None and equation.inputs[operand] in numbers:
                     numbers[x] = numbers[equation.inputs[operand]]
     return tuple(map(numbers.get, program.outputs))
 
 
-def _forwarded_operands(equation: Equation) -> list[int | None]:
-    params = equation.params
-    if equation.primitive in (calls.call, calls.checkpoint):
-        return list(_forwarded(params["body"]))
-    if equation.primitive is control.cond:
-        agreed = zip(*map(_forwarded, params["branches"]))
-        return [n + 1 if n is not None and set(others) <= {n} else None for n, *others in agreed]
-    if equation.primitive in (control.scan, control.while_loop):
-        flags = invariant_carries(
-            params["body"], params["consts"], params.get("carries", len(equation.outputs))
-        )
-        return [n if flag else None for n, flag in enumerate(flags, params["consts"])]
-    return []
+def _forwarded_operands(regions: Regions) -> list[int | None]:
+    if regions.is_loop:
+        return [n if flag else None for n, flag in enumerate(_invariant_carries(regions), regions.consts)]
+    agreed = zip(*map(_forwarded, regions.bodies))
+    return [n + regions.selectors if n is not None and set(others) <= {n} else None for n, *others in agreed]
 
 
-def invariant_carries(body: Program, consts: int, carries: int) -> Flags:
+def _invariant_carries(loop: Regions) -> Flags:
     """Which carries a loop's body returns as it got them, perhaps through calls, branches and loops."""
-    return tuple(number == n for n, number in enumerate(_forwarded(body)[:carries], consts))
+    numbers = _forwarded(loop.bodies[0])[: loop.carries] if loop.carries else ()
+    return tuple(number == n for n, number in enumerate(numbers, loop.consts))
 
 
-def as_consts(program: Program, consts: int, invariant: Flags, is_body: bool = True) -> Program:
-    """A loop's body or test, in which these carries follow the consts. A body no longer returns them."""
-    fixed, carried, rows = split_list(program.inputs, consts, len(invariant))
-    inputs = [*fixed, *keep_where(carried, invariant), *drop_where(carried, invariant), *rows]
-    following, stacked = split_list(program.outputs, len(invariant))
-    outputs = [*drop_where(following, invariant), *stacked] if is_body else program.outputs
-    return Program(inputs, program.equations, outputs)
+def without_invariant_carries(equation: Equation) -> Program | None:
+    """A Program that does what a loop does, with such carries as consts. None if it has none."""
+    loop = Regions(equation)
+    if not any(invariant := _invariant_carries(loop)):
+        return None
+    dropped = invariant + (False,) * (len(equation.outputs) - loop.carries)
+
+    def reordered(items: Sequence[Any]) -> list[Any]:
+        _, consts, carries, xs = loop.split(items)
+        more_consts, carries = partition_list(carries, invariant)
+        return [*consts, *more_consts, *carries, *xs]
+
+    params = loop.rebuilt(
+        [Program(reordered(x.inputs), x.equations, drop_where(x.outputs, dropped)) for x in loop.bodies],
+        loop.test and Program(reordered(loop.test.inputs), loop.test.equations, loop.test.outputs),
+        loop.consts + sum(invariant),
+        loop.carries - sum(invariant),
+    )
+    inputs = [Var(x.type) for x in equation.inputs]
+    smaller = new_equation(equation.primitive, reordered(inputs), equation.source, **params)
+    unchanged = keep_where(loop.split(inputs)[2], invariant)
+    return Program(inputs, [smaller], merge_lists(dropped, unchanged, smaller.outputs))

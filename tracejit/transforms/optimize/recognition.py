@@ -18,8 +18,8 @@ from tracejit.primitives.products import dot_general, free_axes
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program
-from tracejit.trace.rewriter import stage
-from tracejit.trace.tracing.interpreter import Values, replay, visit
+from tracejit.trace.rewriter import rewrite
+from tracejit.trace.tracing.interpreter import Values
 from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize.half_planes import axis_places, half_plane
 
@@ -61,18 +61,13 @@ def recognize_attention(program: Program) -> Program:
             except _NoMatch:
                 continue
 
-    def run(*args: Array) -> list[Array]:
-        values = Values(zip(program.inputs, args))
-        for equation in visit(program.equations):
-            results = (
-                [matches[equation].apply(values)]
-                if equation in matches
-                else replay(equation, values.read(equation.inputs))
-            )
-            values.update(zip(equation.outputs, results))
-        return values.read(program.outputs)
+    values = Values()
 
-    return eliminate_dead_code(stage(run, program.input_types)) if matches else program
+    def recognized(equation: Equation, operands: list[Array]) -> list[Array] | None:
+        values.update(zip(equation.inputs, operands))
+        return [matches[equation].apply(values)] if equation in matches else None
+
+    return eliminate_dead_code(rewrite(program, recognized)) if matches else program
 
 
 class _Match:

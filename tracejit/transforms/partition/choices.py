@@ -6,8 +6,9 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from tracejit.primitives.distributed import collectives, layouts
-from tracejit.primitives.higher_order import calls, control
+from tracejit.primitives.higher_order import control
 from tracejit.trace.ir.program import Atom, Equation, Program
+from tracejit.trace.ir.regions import Regions, called_body
 from tracejit.trace.lists import split_list
 from tracejit.trace.meshes import Layout, Mesh, Names, replicated
 from tracejit.transforms.caching import cached
@@ -86,7 +87,7 @@ def lookup(known: dict[Atom, Layout], atoms: Sequence[Atom]) -> Layouts:
 
 def body_of(equation: Equation, given: Layouts) -> Program | None:
     """The Program that an equation is partitioned as, if it is not a loop or a branch."""
-    return equation.params["body"] if equation.primitive is calls.checkpoint else in_stages(equation, given)
+    return called_body(equation) or in_stages(equation, given)
 
 
 def shares_steps(equation: Equation, given: Layouts, hinted: Layouts) -> bool:
@@ -101,14 +102,14 @@ def choose(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts, coun
     primitive, params = equation.primitive, equation.params
     if (body := body_of(equation, given)) is not None:
         return Choice(*plan(body, mesh, given, hinted)[1:])
-    if primitive is control.cond:
-        plans = [plan(branch, mesh, given[1:], hinted) for branch in params["branches"]]
+    if primitive.regions and primitive.regions.selects:
+        plans = [plan(branch, mesh, given[1:], hinted) for branch in Regions(equation).bodies]
         results = plans[0].outputs
         for other in plans[1:]:
             results = tuple(map(refined, results, other.outputs))
         return Choice(given, results)
-    if primitive in (control.scan, control.while_loop) and not shares_steps(equation, given, hinted):
-        return _loop(equation, mesh, given, hinted)
+    if primitive.regions and not shares_steps(equation, given, hinted):
+        return _loop(Regions(equation), mesh, given, hinted)
     if primitive in (layouts.relayout, layouts.relayout_like):
         fixed = params.get("layout") or (None,) * params.get("free", 0) + given[-1][params.get("free", 0) :]
         used = {name for axes in fixed for name in axes or ()}
@@ -134,10 +135,9 @@ def choose(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts, coun
     return _by_labels(equation, labels_of(equation, counting), mesh, given, hinted)
 
 
-def _loop(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice:
+def _loop(loop: Regions, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice:
     """A carry keeps the layout that it starts with, and is divided further wherever a step divides it."""
-    body, consts = equation.params["body"], equation.params["consts"]
-    count = equation.params.get("carries", len(given) - consts)
+    (body,), consts, count = loop.bodies, loop.consts, loop.carries
     fixed, start, stacked = split_list(given, consts, count)
     rows, row_hints = (tuple(layout[1:] for layout in group) for group in (stacked, hinted[count:]))
     carried = tuple(map(refined, start, hinted))
@@ -146,7 +146,7 @@ def _loop(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts) -> Ch
         if (wider := tuple(map(refined, carried, inner.outputs))) == carried:
             break
         carried = wider
-    if equation.primitive is control.scan:
+    if not loop.test:
         fixed, _, rows = split_list(inner.inputs, consts, count)
     rows, results = (tuple(((), *layout) for layout in group) for group in (rows, inner.outputs[count:]))
     return Choice(fixed + carried + rows, carried + results)

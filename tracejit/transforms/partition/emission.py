@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tracejit.primitives import indexing, reductions, views
+from tracejit.primitives import reductions, views
 from tracejit.primitives.elementwise import convert
-from tracejit.primitives.fused.convolution import convolution
-from tracejit.primitives.higher_order import calls, control
-from tracejit.primitives.products import dot_general
+from tracejit.primitives.higher_order import calls
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
-from tracejit.trace.lists import split_list
+from tracejit.trace.ir.regions import Regions, trip_count
 from tracejit.trace.meshes import Layout, Mesh, shape_of
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import visit
@@ -39,7 +38,7 @@ from tracejit.transforms.partition.preparation import flattened
 COMBINED_BYTES = 1 << 20
 """A reduction up to this size costs mostly its latency, so it is worth copying into a shared one."""
 _MAX_WAITING = 4096
-_ACCUMULATING = (reductions.reduce_sum, reductions.reduce_prod, dot_general, convolution, indexing.scatter)
+"""How many equations may wait for reductions, which bounds the time spent on going over them again."""
 
 
 class Partitioned(NamedTuple):
@@ -98,7 +97,7 @@ class _Writer:
 
     def run(self) -> None:
         for equation in visit(self.program.equations):
-            is_barrier = equation.effects & CALLS_PYTHON or equation.primitive is control.while_loop
+            is_barrier = equation.effects & CALLS_PYTHON or trip_count(equation) == math.inf
             if is_barrier or len(self.waiting) > _MAX_WAITING:
                 self._catch_up()
             self._consider(equation)
@@ -113,15 +112,15 @@ class _Writer:
 
     def _catch_up(self) -> None:
         while self.unreduced:
-            for (axes, combine, _), steps in self.unreduced.items():
-                results = [step.outputs[0] for step in steps]
-                for _ in visit(steps[:1]):
+            for (axes, combine, _), equations in self.unreduced.items():
+                results = [equation.outputs[0] for equation in equations]
+                for _ in visit(equations[:1]):
                     totals = self.exchanger.all_reduce([self.parts[y].local for y in results], axes, combine)
                     self.parts.update((y, self.parts[y]._replace(local=x)) for y, x in zip(results, totals))
             self.unreduced.clear()
             waiting, self.waiting, self.blocked = self.waiting, [], set()
-            for step in visit(waiting):
-                self._consider(step)
+            for equation in visit(waiting):
+                self._consider(equation)
 
     def _write(self, equation: Equation) -> None:
         parts, hinted = list(map(self.part, equation.inputs)), lookup(self.hints, equation.outputs)
@@ -135,11 +134,11 @@ class _Writer:
         if (
             choice.reduced
             and equation.outputs[0].type.dtype in dtypes.HALF
-            and equation.primitive in _ACCUMULATING
+            and (equation.primitive.traits.sums or equation.primitive is reductions.reduce_prod)
         ):
             return self._write_widened(equation, choice, operand)
         body = body_of(equation, given)
-        if body is not None or (equation.primitive in _CONTROL and not shares_steps(equation, given, hinted)):
+        if body is not None or (equation.primitive.regions and not shares_steps(equation, given, hinted)):
             results = self._nested(equation, choice, body, list(map(operand, range(len(parts)))))
         else:
             results = Piece(self.exchanger, equation, choice, parts, operand, self.counting).results()
@@ -150,7 +149,7 @@ class _Writer:
         )
 
     def _write_widened(self, equation: Equation, choice: Choice, operand: Callable[[int], Array]) -> None:
-        """A rank's partial result may not fit a half, so it is rounded only once it is complete."""
+        """A rank's partial result may not fit in half precision, so only the total is rounded."""
         (result,), inputs = equation.outputs, list(equation.inputs)
         wide = Var(result.type.with_dtype(dtypes.FLOAT32))
         for number, x in enumerate(equation.inputs):
@@ -160,7 +159,7 @@ class _Writer:
                 self.parts[inputs[number]] = Part(local, x.type.shape, choice.operands[number])
         if result in self.hints:
             self.hints[wide] = self.hints[result]
-        self._write(Equation(equation.primitive, inputs, equation.params, [wide], equation.source))
+        self._write(equation.replace(inputs, outputs=[wide]))
         self._consider(
             Equation(convert, [wide], {"dtype": result.type.dtype}, equation.outputs, equation.source)
         )
@@ -178,26 +177,15 @@ class _Writer:
     def _nested(
         self, equation: Equation, choice: Choice, body: Program | None, operands: list[Array]
     ) -> list[Array]:
-        params, inputs, outputs = equation.params, choice.operands, choice.results
-        local = lambda program, inputs, outputs: _local(program, self.exchanger, inputs, outputs)
+        inputs, outputs = choice.operands, choice.results
         if body is not None:
-            repeated = equation.primitive is calls.checkpoint
-            return calls.checkpoint(*operands, body=local(body, inputs, outputs), repeated=repeated)
-        if equation.primitive is control.cond:
-            return control.cond(
-                *operands, branches=tuple(local(x, inputs[1:], outputs) for x in params["branches"])
-            )
-        if equation.primitive is control.while_loop:
-            test, body = local(params["test"], inputs, ((),)), local(params["body"], inputs, outputs)
-            return control.while_loop(*operands, test=test, body=body, consts=params["consts"])
-        (fixed, rows), (carried, stacked) = (
-            split_list(inputs, params["consts"] + params["carries"]),
-            split_list(outputs, params["carries"]),
-        )
-        rows, stacked = (tuple(layout[1:] for layout in group) for group in (rows, stacked))
-        return control.scan(
-            *operands, **{**params, "body": local(params["body"], fixed + rows, carried + stacked)}
-        )
-
-
-_CONTROL: Sequence[Any] = (control.cond, control.scan, control.while_loop)
+            local, repeated = _local(body, self.exchanger, inputs, outputs), bool(equation.primitive.regions)
+            return calls.checkpoint(*operands, body=local, repeated=repeated)
+        regions = Regions(equation)
+        _, consts, carries, xs = regions.split(inputs)
+        inputs = consts + carries + tuple(layout[1:] for layout in xs)
+        if regions.is_loop:
+            outputs = outputs[: regions.carries] + tuple(layout[1:] for layout in outputs[regions.carries :])
+        test = regions.test and _local(regions.test, self.exchanger, inputs, ((),))
+        bodies = [_local(program, self.exchanger, inputs, outputs) for program in regions.bodies]
+        return equation.primitive.bind(operands, regions.rebuilt(bodies, test))

@@ -7,13 +7,14 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tracejit.primitives import checks, elementwise, indexing, reductions, views
+from tracejit.primitives import elementwise, indexing, reductions, views
 from tracejit.primitives.fused.convolution import convolution
 from tracejit.primitives.higher_order import control
 from tracejit.primitives.products import dot_general, free_axes
 from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program
+from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import Shape
 from tracejit.transforms.partition.preparation import over_grid
 
@@ -166,26 +167,21 @@ def _independent_steps(equation: Equation, consts: int, grid: Shape = (0,), **pa
     return Labels(operands, [row(y, len(grid)) for y in equation.outputs])
 
 
-_RULES: dict[Any, Callable[..., Labels]] = {
+_RULES: dict[Primitive[Any], Callable[..., Labels]] = {
     views.broadcast: _broadcast,
     views.reshape: _reshape,
-    views.transpose: lambda step, permutation: Labels([tuple(range(len(permutation)))], [permutation]),
-    windows: lambda step, **params: Labels([row := tuple(range(step.inputs[0].type.ndim))], [(*row, None)]),
+    views.transpose: lambda equation, permutation: Labels([tuple(range(len(permutation)))], [permutation]),
+    windows: lambda equation, **params: Labels(
+        [row := tuple(range(equation.inputs[0].type.ndim))], [(*row, None)]
+    ),
     dot_general: _dot,
     convolution: _convolution,
     over_grid: _independent_steps,
     control.scan: _independent_steps,
-    reductions.cumulative: lambda step, axis, **params: _all_but(step, [axis]),
-    reductions.argmax: lambda step, axis: _without(step, [axis], None),
-    reductions.argmin: lambda step, axis: _without(step, [axis], None),
+    reductions.cumulative: lambda equation, axis, **params: _all_but(equation, [axis]),
+    reductions.argmax: lambda equation, axis: _without(equation, [axis], None),
+    reductions.argmin: lambda equation, axis: _without(equation, [axis], None),
 }
-_MATRICES = "cholesky eig eigh lu qr reflector_product reflectors solve svd triangular_solve".split()  # noqa: SIM905
-_OWN_AXES = {
-    **dict.fromkeys(["attention", "attention_backward", "attention_tangent", *_MATRICES], 2),
-    **dict.fromkeys(["row_order", "sort", "top_positions"], 1),
-}
-"""The libraries' primitives on stacks, by name: how many last axes of the first operand are not the stack."""
-_POINTWISE = ("betainc", "betaincc", "gammainc", "gammaincc")
 
 
 def labels_of(equation: Equation, counting: Counting) -> Labels:
@@ -196,15 +192,9 @@ def labels_of(equation: Equation, counting: Counting) -> Labels:
         return _indexed(equation, counting)
     if primitive in reductions.COMBINERS:
         return _without(equation, equation.params["axes"], reductions.COMBINERS[primitive])
-    if (
-        primitive.family in ("elementwise", "view")
-        or primitive in checks.RANGES
-        or primitive.name in _POINTWISE
-    ):
+    if primitive.family in ("elementwise", "view") or primitive.traits.core_rank == 0:
         return _all_but(equation)
-    if primitive.name == "fourier":
+    if primitive.traits.separable:
         return _all_but(equation, equation.params["axes"])
-    return _stacks(
-        equation,
-        equation.inputs[0].type.ndim - _OWN_AXES[primitive.name] if primitive.name in _OWN_AXES else 0,
-    )
+    core_rank = primitive.traits.core_rank
+    return _stacks(equation, 0 if core_rank is None else equation.inputs[0].type.ndim - core_rank)

@@ -17,6 +17,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Equation, Literal, Program
 from tracejit.trace.lists import split_list
 from tracejit.trace.meshes import Box, Span, shape_of
+from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import Shape
 from tracejit.transforms.partition.choices import Choice
@@ -37,17 +38,12 @@ class Piece:
     ) -> None:
         """`operand(n)` gives this rank's part of an operand, in the layout that was chosen for it."""
         self.exchanger, self.mesh, self.rank = exchanger, exchanger.mesh, exchanger.rank
-        self.step, self.choice, self.parts, self.operand, self.counting = (
-            equation,
-            choice,
-            parts,
-            operand,
-            counting,
-        )
+        self.equation, self.choice, self.parts = equation, choice, parts
+        self.operand, self.counting = operand, counting
 
     def results(self) -> list[Array]:
-        equation, params = self.step, self.step.params
-        if equation.primitive in collectives.ACROSS_LANES and params["axis"].size == 1:
+        equation, params = self.equation, self.equation.params
+        if equation.primitive in collectives.ON_BATCH and params["axis"].size == 1:
             return [collectives.on_one(equation.primitive, self.operand(0), **params)]
         if equation.primitive in _RULES:
             return [_RULES[equation.primitive](self, **params)]
@@ -67,11 +63,11 @@ class Piece:
 
     def box(self, rank: int | None = None) -> Box:
         """A rank's part of the result."""
-        shape = self.step.outputs[0].type.shape
+        shape = self.equation.outputs[0].type.shape
         return self.mesh.box(shape, self.choice.results[0], self.rank if rank is None else rank)
 
     def _nothing(self) -> Array:
-        return zeros(self.step.outputs[0].type.with_shape(shape_of(self.box())))
+        return zeros(self.equation.outputs[0].type.with_shape(shape_of(self.box())))
 
     def _source(self, number: int, span: Callable[[int, int, int], Span]) -> Array:
         """The part of an operand that is `span(axis, low, high)` for each axis of the result's part."""
@@ -157,7 +153,7 @@ class Piece:
         shape, layout = self.parts[0].shape, self.choice.operands[0]
         held, (own, positions, _) = (
             self.mesh.box(shape, layout, self.rank),
-            indexed_labels(self.step, self.counting),
+            indexed_labels(self.equation, self.counting),
         )
         owned, local = [], list(sizes)
         for number, axis in enumerate(axes):
@@ -186,7 +182,7 @@ class Piece:
         window = self.parts[1].shape[starts[0].ndim :]
         known = {
             axis: int(start.value)
-            for axis, start in zip(axes, self.step.inputs[2:])
+            for axis, start in zip(axes, self.equation.inputs[2:])
             if isinstance(start, Literal) and not start.type.shape and window[axis] != shape[axis]
         }
         if any(not 0 <= start <= shape[axis] - window[axis] for axis, start in known.items()):
@@ -218,7 +214,7 @@ class Piece:
         return full(self.mesh.places[self.rank][str(axis.name)], (), dtypes.INT64)
 
     def all_gather(self, axis: collectives.Axis, dim: int) -> Array:
-        x, shape = self.operand(0), self.step.outputs[0].type.shape
+        x, shape = self.operand(0), self.equation.outputs[0].type.shape
         layout = tuple((str(axis.name),) if n == dim else () for n in range(x.ndim))
         return self.exchanger.laid_out(Part(x, shape, layout), self.choice.results[0])
 
@@ -240,7 +236,7 @@ class Piece:
 
 
 _as_given: Callable[..., Array] = lambda piece, **params: piece.operand(0)
-_RULES: dict[Any, Callable[..., Array]] = {
+_RULES: dict[Primitive[Any], Callable[..., Array]] = {
     views.broadcast: Piece.broadcast,
     views.concatenate: Piece.concatenate,
     views.iota: Piece.iota,

@@ -7,31 +7,30 @@ from collections.abc import Hashable
 
 from tracejit.primitives.distributed import collectives
 from tracejit.primitives.distributed.settling import applies, converted, settle
-from tracejit.primitives.higher_order import calls, control
+from tracejit.primitives.higher_order import calls
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Atom, Equation, Program
-from tracejit.trace.ir.regions import map_programs
-from tracejit.trace.lists import Flags, carry_fixpoint, either, keep_where, split_list
-from tracejit.trace.rewriter import stage
-from tracejit.trace.tracing.interpreter import Values, replay, visit
+from tracejit.trace.ir.regions import Regions, map_programs
+from tracejit.trace.lists import Flags, carry_fixpoint, either, keep_where
+from tracejit.trace.rewriter import rewrite
 from tracejit.transforms.caching import cached
 
 
 def communicates_along(program: Program) -> set[collectives.Axis]:
-    steps = program.all_equations()
-    return {equation.params["axis"] for equation in steps if equation.primitive in collectives.ACROSS_LANES}
+    equations = program.all_equations()
+    return {equation.params["axis"] for equation in equations if equation.primitive in collectives.ON_BATCH}
 
 
 def refuse_divergent_collectives(equation: Equation, name: Hashable = None) -> None:
     """For a branch or a loop that some take and others do not. Without a name, every axis counts."""
     for inner in (inner for program in equation.programs() for inner in program.all_equations()):
-        axis = inner.params["axis"] if inner.primitive in collectives.ACROSS_LANES else None
+        axis = inner.params["axis"] if inner.primitive in collectives.ON_BATCH else None
         if axis and (axis.size > 1 if name is None else axis.name == name):
             raise located(
                 ValueError,
                 f"a collective over {axis.name!r} is inside a {equation.primitive} whose "
-                "condition differs between lanes or ranks, so not all of them would reach it. Move it "
+                "condition differs across the batch or the ranks, so not all of them would reach it. Move it "
                 "outside, or make the condition the same for all with pmax.",
                 inner.source,
             )
@@ -53,15 +52,14 @@ def varying(program: Program, inputs: Flags, name: str) -> Flags:
     return tuple(x in found for x in program.outputs)
 
 
-def _entering(equation: Equation, flags: Flags, name: str) -> Flags:
+def _entering(regions: Regions, flags: Flags, name: str) -> Flags:
     """Which inputs of an equation's Programs may differ, at any step of a loop."""
-    if equation.primitive is control.cond:
-        return flags[1:]
-    if equation.primitive not in (control.scan, control.while_loop):
-        return flags
-    consts, body = equation.params["consts"], equation.params["body"]
-    fixed, start, rows = split_list(flags, consts, equation.params.get("carries", len(flags) - consts))
-    return fixed + carry_fixpoint(start, lambda carry: varying(body, fixed + carry + rows, name)) + rows
+    _, consts, start, xs = regions.split(flags)
+    return (
+        consts
+        + carry_fixpoint(start, lambda carry: varying(regions.bodies[0], consts + carry + xs, name))
+        + xs
+    )
 
 
 def _results(equation: Equation, flags: Flags, name: str) -> Flags:
@@ -69,20 +67,17 @@ def _results(equation: Equation, flags: Flags, name: str) -> Flags:
     if primitive is settle:
         adds = _is_settle(equation, name) and params["to"] == "whole" and not params["backward"]
         return (flags[0] and not (adds and applies("whole", flags[1:])),)
-    if primitive is collectives.mesh_index or primitive in collectives.ACROSS_LANES:
+    if primitive is collectives.mesh_index or primitive in collectives.ON_BATCH:
         if params["axis"].mesh is None or params["axis"].name != name:
             return (any(flags[:1]),)
         return (primitive not in (collectives.all_reduce, collectives.all_gather),)
-    inner = _entering(equation, flags, name)
-    if primitive is control.scan:
-        carried = inner[params["consts"] :][: params["carries"]]
-        return carried + varying(params["body"], inner, name)[len(carried) :]
-    if primitive is control.while_loop:
-        results, (diverges,) = inner[params["consts"] :], varying(params["test"], inner, name)
-    elif primitive is control.cond:
-        results, diverges = either(*[varying(x, inner, name) for x in params["branches"]]), flags[0]
-    else:
-        return varying(params["body"], flags, name) if "body" in params else (any(flags),) * count
+    if not primitive.regions:
+        return (any(flags),) * count
+    regions = Regions(equation)
+    inner = _entering(regions, flags, name)
+    results = either(*[varying(body, inner, name) for body in regions.bodies])
+    results = inner[regions.consts :][: regions.carries] + results[regions.carries :]
+    diverges = any(flags[: regions.selectors]) or (regions.test and varying(regions.test, inner, name)[0])
     if diverges:
         refuse_divergent_collectives(equation, name)
     return (True,) * count if diverges else results
@@ -101,14 +96,14 @@ def _may_settle(equation: Equation, name: str) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _SettledRule(calls.CustomRule):
-    rule: calls.CustomRule
+class _SettledRule(calls.TransformedRule):
     operands: Flags
     name: str
 
-    def program(self) -> Program:
-        inner = self.rule.program()
-        return settled(inner, self.operands + (True,) * (len(inner.inputs) - len(self.operands)), self.name)
+    def specialize(self, nonzero: Flags) -> calls.RuleProgram:
+        inner = self.rule.specialize(nonzero)
+        differ = self.operands + (True,) * sum(inner.takes)
+        return inner._replace(program=settled(inner.program, differ, self.name))
 
 
 def _decided(x: Array, differs: Flags, axis: collectives.Axis, to: str, backward: bool) -> Array:
@@ -124,22 +119,16 @@ def settled(program: Program, inputs: Flags, name: str) -> Program:
         return program
     found = _walk(program, inputs, name)
 
-    def rewritten(equation: Equation, operands: list[Array]) -> list[Array]:
+    def rewritten(equation: Equation, operands: list[Array]) -> list[Array] | None:
         flags = tuple(x in found for x in equation.inputs)
         if _is_settle(equation, name):
             return [_decided(operands[0], flags[1:], **equation.params)]
-        if "body" not in equation.params and equation.primitive is not control.cond:
-            return replay(equation, operands)
-        inner = _entering(equation, flags, name)
+        if not equation.primitive.regions:
+            return None
+        inner = _entering(Regions(equation), flags, name)
         params = map_programs(equation, lambda body: settled(body, inner, name))
         if _may_settle(equation, name):
             params["rule"] = _SettledRule(params["rule"], flags, name)
         return equation.primitive.bind(operands, params)
 
-    def run(*args: Array) -> list[Array]:
-        values = Values(zip(program.inputs, args))
-        for equation in visit(program.equations):
-            values.update(zip(equation.outputs, rewritten(equation, values.read(equation.inputs))))
-        return values.read(program.outputs)
-
-    return stage(run, program.input_types)
+    return rewrite(program, rewritten)

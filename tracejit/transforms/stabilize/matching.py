@@ -1,13 +1,13 @@
 """Replacing formulas that overflow or cancel by ones that do not, before anything differentiates them.
 
-This is the mechanism. The rules are written in the libraries' functions, so they are installed from above.
+This is the mechanism. The rules are written in the libraries' functions, so `stability` registers them.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 from tracejit.primitives import elementwise
@@ -17,6 +17,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.rewriter import inline
 from tracejit.trace.tracing.tracer import Trace, Tracer
 from tracejit.transforms.caching import cached
 from tracejit.transforms.stabilize.cancellation import exposed
@@ -49,9 +50,8 @@ _Placed = tuple[Equation, Equation | None]
 """An equation, and the outermost jitted call that it was taken out of."""
 
 
-def install_rules(rules: Sequence[StabilityRule]) -> None:
+def register_rules(rules: Sequence[StabilityRule]) -> None:
     """Where several rules match, the earliest fires."""
-    _rules.clear()
     for rule in rules:
         for root in rule.roots:
             _rules.setdefault(root, []).append(rule)
@@ -79,28 +79,8 @@ def _is_jitted(equation: Equation) -> bool:
     return equation.primitive is calls.call and equation.params["compiled"]
 
 
-def _renamed(equation: Equation, names: dict[Atom, Atom], outputs: Sequence[Var]) -> Equation:
-    return Equation(
-        equation.primitive,
-        [names.get(x, x) for x in equation.inputs],
-        equation.params,
-        outputs,
-        equation.source,
-    )
-
-
-def _inlined(call: Equation, names: dict[Atom, Atom]) -> Iterator[Equation]:
-    """The equations inside a jitted call, with new variables. Its results are added to `names`."""
-    body = call.params["body"]
-    inner: dict[Atom, Atom] = {own: names.get(x, x) for own, x in zip(body.inputs, call.inputs)}
-    for equation in body.equations:
-        if _is_jitted(equation):
-            yield from _inlined(equation, inner)
-        else:
-            copy = _renamed(equation, inner, [Var(x.type) for x in equation.outputs])
-            inner.update(zip(equation.outputs, copy.outputs))
-            yield copy
-    names.update(zip(call.outputs, [inner.get(x, x) for x in body.outputs]))
+def _renamed(equation: Equation, names: dict[Atom, Atom]) -> Equation:
+    return equation.replace([names.get(x, x) for x in equation.inputs])
 
 
 def _opened(program: Program, opening: Container[Equation]) -> tuple[list[_Placed], list[Atom]]:
@@ -108,9 +88,12 @@ def _opened(program: Program, opening: Container[Equation]) -> tuple[list[_Place
     placed: list[_Placed] = []
     for equation in program.equations:
         if equation in opening:
-            placed += [(inner, equation) for inner in _inlined(equation, names)]
+            operands = [names.get(x, x) for x in equation.inputs]
+            equations, results = inline(equation.params["body"], operands, _is_jitted)
+            placed += [(inner, equation) for inner in equations]
+            names.update(zip(equation.outputs, results))
         else:
-            placed.append((_renamed(equation, names, equation.outputs) if names else equation, None))
+            placed.append((_renamed(equation, names) if names else equation, None))
     return placed, [names.get(x, x) for x in program.outputs]
 
 
@@ -151,12 +134,8 @@ class _Attempt:
                 rules and len(equation.outputs) == 1 and equation.outputs[0].type.dtype in dtypes.FLOATING
             )
             for rule in rules if applies else ():
-                (old,), trace.source, trace.equations, graph.visited = (
-                    equation.outputs,
-                    equation.source,
-                    [],
-                    [],
-                )
+                (old,), trace.source = equation.outputs, equation.source
+                trace.equations, graph.visited = [], []
                 result = rule.rewrite(Term(graph, old))
                 if result is not None:
                     if result.dtype != old.type.dtype:
@@ -172,35 +151,33 @@ class _Attempt:
                     break
             else:
                 changed = not names.keys().isdisjoint(equation.inputs)
-                self.placed.append(
-                    (_renamed(equation, names, equation.outputs) if changed else equation, origin)
-                )
+                self.placed.append((_renamed(equation, names) if changed else equation, origin))
 
     def result(self) -> tuple[Program, tuple[Rewrite, ...]]:
         """What is still needed, with each call closed again, so that it stays compiled outside `jit`."""
         needed: set[Atom] = set(self.outputs)
         equations: list[Equation] = []
         for origin, group in itertools.groupby(reversed(self.placed), lambda placed: placed[1]):
-            steps = [step for step, _ in group]
-            exported = [x for step in reversed(steps) for x in step.outputs if x in needed] if origin else []
+            members = [equation for equation, _ in group]
+            exported = (
+                [x for equation in reversed(members) for x in equation.outputs if x in needed]
+                if origin
+                else []
+            )
             kept = []
-            for step in steps:
-                if step.effects or not needed.isdisjoint(step.outputs):
-                    kept.append(step)
-                    needed.update(step.inputs)
+            for equation in members:
+                if equation.effects or not needed.isdisjoint(equation.outputs):
+                    kept.append(equation)
+                    needed.update(equation.inputs)
             equations += [_closed(origin, kept[::-1], exported)] if origin and kept else kept
         fired = dict.fromkeys(rewrite for x, rewrite in self.fired.items() if x in needed)
         return Program(self.inputs, reversed(equations), self.outputs), tuple(fired)
 
 
-def _closed(call: Equation, steps: list[Equation], exported: list[Var]) -> Equation:
-    made = [x for step in steps for x in step.outputs]
-    names: dict[Atom, Any] = {x: Var(x.type) for x in made}
-    used = dict.fromkeys(x for step in steps for x in step.inputs if isinstance(x, Var) and x not in names)
-    names.update((x, Var(x.type)) for x in used)
-    body = Program(
-        [names[x] for x in used],
-        [_renamed(step, names, [names[x] for x in step.outputs]) for step in steps],
-        [names[x] for x in exported],
-    )
-    return Equation(calls.call, list(used), {**call.params, "body": body}, exported, call.source)
+def _closed(call: Equation, equations: list[Equation], exported: list[Var]) -> Equation:
+    made = {x for equation in equations for x in equation.outputs}
+    operands = (x for equation in equations for x in equation.inputs)
+    used = list(dict.fromkeys(x for x in operands if isinstance(x, Var) and x not in made))
+    inputs = [Var(x.type) for x in used]
+    body = Program(inputs, *inline(Program(used, equations, exported), inputs))
+    return call.replace(used, {**call.params, "body": body}, exported)

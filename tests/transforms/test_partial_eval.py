@@ -1,0 +1,49 @@
+"""Partial evaluation and dead-code elimination, as functions from Program to Program."""
+
+from tests.programs import f64, names, only, program_of, run
+from tracejit import checkpoint, lax
+from tracejit.primitives.elementwise import exp
+from tracejit.transforms.dead_code import keep_outputs
+from tracejit.transforms.partial_eval import partial_eval
+
+X = f64()
+
+
+def test_the_known_part_gives_its_outputs_and_then_the_residuals():
+    parts = partial_eval(program_of(lambda a, x: [a + 1, exp(a) * x + a], X, X), (False, True))
+    assert (parts.unknown, parts.forwarded) == ((False, True), (True,))
+    assert run(parts.known, 0) == [1, 1]
+    assert (names(parts.rest), run(parts.rest, 2, 3, 4)) == (["mul", "add"], [14])
+
+
+def test_a_scan_stacks_only_the_residuals_that_change():
+    def loop(w, a, x):
+        return list(lax.scan(lambda c, _: ((c[0] + 1, c[1] * c[0] * exp(w)), None), (a, x), length=5)[0])
+
+    parts = partial_eval(program_of(loop, X, X, X), (False, False, True))
+    assert parts.unknown == (False, True)
+    assert sorted(x.shape for x in parts.known.output_types[1:]) == [(), (5,)]
+
+
+def test_a_checkpoint_keeps_no_residuals():
+    parts = partial_eval(program_of(lambda a, x: [checkpoint(lambda: exp(a) * x)()], X, X), (False, True))
+    assert not parts.known.outputs
+    assert names(only(parts.rest, "checkpoint").params["body"]) == ["exp", "mul"]
+
+
+def test_a_loop_keeps_the_carries_that_its_results_and_its_test_need():
+    def loop(*start):
+        return list(
+            lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] + s[2], s[2] * 2, -s[3]), start)
+        )
+
+    live, used = keep_outputs(program_of(loop, X, X, X, X), (False, True, False, False))
+    assert used == (True, True, True, False)
+    assert run(live, 0, 0, 1, 0) == [7]
+
+
+def test_a_branch_keeps_the_operands_that_any_side_needs():
+    program = program_of(lambda p, a, b, c: list(lax.cond(p > 0, lambda: (a, c), lambda: (b, c))), X, X, X, X)
+    live, used = keep_outputs(program, (True, False))
+    assert used == (True, True, True, False)
+    assert [run(live, p, 1, 2, 3) for p in (1, -1)] == [[1], [2]]
