@@ -51,40 +51,35 @@ THRESHOLDS = {
         {"TINY_BYTES": 8, "_PLACED_BY_SIZE": 2},
     ),
     "kernels.costs": ("unrolling; recomputation", {"SHORT_AXIS": 2, "CHEAP": 4}),
-    "kernels.fusion.groups": (
-        "a kernel is full; a reduction accumulates, or gets a kernel of its own",
+    "kernels.fusion.groups": ("a kernel is full", {"MAX_OPERATIONS": 8, "MAX_STORES": 2}),
+    "kernels.fusion.heuristics": (
+        "a value is stored and not inlined; a reduction accumulates, or gets a kernel of its own",
         {
-            "MAX_OPERATIONS": 8,
-            "MAX_REDUCTIONS": 2,
-            "MAX_STORES": 2,
-            "MAX_COPIES": 2,
+            "_MAX_REDUCTIONS": 2,
+            "_MAX_COPIES": 2,
             "SMALL": 16,
             "MIN_ACCUMULATED_ROWS": 3,
             "_SHORT_ROW": 8,
             "_MANY_ROWS": 2,
-        },
-    ),
-    "kernels.fusion.driver": (
-        "siblings fuse; threads share steps; a table is filled in part",
-        {"_SIBLING_WINDOW": 2, "_TASK_BYTES": 256, "_FILLED_SHARE": 0},
-    ),
-    "kernels.fusion.inlining": (
-        "a value is stored and not inlined",
-        {
             "_MAX_INLINE_PARTS": 2,
             "_LARGE_MASK": 4,
             "_SOON": 1,
             "_COPIED_UNDER_WINDOWS": 8,
             "_MAX_INDEX_DEPTH": 2,
-            "_MAX_PEEK_DEPTH": 2,
         },
     ),
+    "kernels.fusion.driver": (
+        "siblings fuse; a table is filled in part",
+        {"_SIBLING_WINDOW": 2, "_FILLED_SHARE": 0},
+    ),
+    "kernels.fusion.control": ("threads share a loop's steps", {"_TASK_BYTES": 256}),
+    "kernels.fusion.inlining": ("an index is stored", {"_MAX_PEEK_DEPTH": 2}),
     "kernels.prepare.transposed_operands": (
         "a matrix is transposed ahead of a loop",
         {"_ENOUGH_STEPS": 2, "_SHORT_ROW": 8},
     ),
     "lower_mlir.emitters.loop_nests": ("a row's values are kept between loops", {"_KEPT_BYTES": 256}),
-    "kernels.lowering": ("a product is tiled", {"_TILED_SIDE": 2, "_TILED_DEPTH": 1, "_TILED_WORK": 8}),
+    "kernels.lowering": ("a product is tiled", {"_TILED_SIDE": 2, "_TILED_CONTRACTION": 1, "_TILED_WORK": 8}),
     "kernels.loops.nests": (
         "the width of vectors; transposing copies",
         {"LONG_AXIS": 5, "_MAX_TURNED": 1, "_LIGHT_LOOP": 3, "_HEAVY_LOOP": 8},
@@ -220,7 +215,7 @@ THRESHOLDS = {
 }
 
 FIXED = {
-    "codes": "ZERO MASKED DENSE CLEAN GIVEN _FIRST_SITE OUTSIDE NO_FAILURE _BIAS _MASK _ASSEMBLY _OBJECT "
+    "codes": "END ZERO MASKED DENSE CLEAN GIVEN _FIRST_SITE OUTSIDE NO_FAILURE _BIAS _MASK _ASSEMBLY _OBJECT "
     "_LESS_OPTIMIZED _POSITION_INDEPENDENT _SMALL_CODE",
     "facts of the hardware": "WARP BLOCK SHARED_BYTES _MAX_BLOCKS _THREADS MAX_WIDTH MIN_LANES "
     "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES",
@@ -231,6 +226,8 @@ FIXED = {
     "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS _FUEL "
     "SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
     "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_FACTORS",
+    "ratios in cost models": "_ANCESTOR_BITS _FREE_VECTOR_COST _MAX_RECOMPUTATIONS _OUTER_COST "
+    "_OUTER_GROWTH _SMALL_READ_SHARE",
     "how text is printed": "_REPR_DEPTH",
     "how far a search goes, which can only lose an optimization": "_BOUNDS_DEPTH _MAX_CHAIN",
     "met only on several ranks": "COMBINED_BYTES _MAX_WAITING",

@@ -6,12 +6,13 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tracejit.kernels.ir import expression, index, ops
 from tracejit.kernels.ir.expression import TRUE, Expr, constant, select
 from tracejit.kernels.ir.index import ZERO, Index
 from tracejit.kernels.ir.ops import Op
-from tracejit.kernels.ir.steps import stored_dtype
+from tracejit.kernels.ir.steps import Axes, reduce, stored_dtype
 from tracejit.kernels.math import OPERATIONS
 from tracejit.primitives import reductions, views
 from tracejit.primitives.products import dot_general, free_axes
@@ -21,8 +22,7 @@ from tracejit.trace.ir.program import Atom, Equation, Literal
 from tracejit.trace.types import Shape
 
 Reads = list[tuple[Atom, Index]]
-Combine = Callable[..., Expr]
-_TILED_SIDE, _TILED_DEPTH, _TILED_WORK = 8, 4, 2048
+_TILED_SIDE, _TILED_CONTRACTION, _TILED_WORK = 8, 4, 2048
 """Tiles need one side this long, and more than this contraction length and number of multiplications."""
 
 
@@ -31,27 +31,60 @@ def literal_value(literal: Literal) -> Expr:
     return constant(literal.value["key"] if dtype == dtypes.KEY else literal.value, stored_dtype(dtype))
 
 
-def elementwise_value(equation: Equation, rsqrt: Combine | None, *args: Expr) -> Expr:
-    name = equation.primitive.name
-    if name == "rsqrt" and rsqrt and args[0].dtype.itemsize >= 4:
-        return rsqrt(*args)
-    if name == "select":
-        return select(*args)
-    if name == "convert":
-        return expression.convert(args[0], equation.params["dtype"])
-    if name == "bitcast":
-        return expression.bitcast(args[0], stored_dtype(equation.params["dtype"]))
-    if name == "fma":
-        (x, y, z), (product_sign, term_sign) = args, equation.params["signs"]
-        return expression.fma(x if product_sign > 0 else -x, y, z if term_sign > 0 else -z)
-    return index.arithmetic(OPERATIONS[name], args)
+class Elementwise(NamedTuple):
+    equation: Equation
+    rsqrt: Callable[[Expr], Expr] | None
+    """The target's own expansion, if it has one."""
+
+    def build(self, args: Sequence[Expr]) -> Expr:
+        name, params = self.equation.primitive.name, self.equation.params
+        if name == "rsqrt" and self.rsqrt and args[0].dtype in ops.MACHINE_FLOATS:
+            return self.rsqrt(*args)
+        if name == "select":
+            return select(*args)
+        if name == "convert":
+            return expression.convert(args[0], params["dtype"])
+        if name == "bitcast":
+            return expression.bitcast(args[0], stored_dtype(params["dtype"]))
+        if name == "fma":
+            (x, y, z), (product_sign, term_sign) = args, params["signs"]
+            return expression.fma(x if product_sign > 0 else -x, y, z if term_sign > 0 else -z)
+        return index.arithmetic(OPERATIONS[name], args)
 
 
-def _same(value: Expr) -> Expr:
-    return value
+class Selection(NamedTuple):
+    """The first operand whose condition holds. Failing that the `default`, or with none the last operand."""
+
+    conditions: Sequence[Expr]
+    default: Expr | None = None
+
+    def build(self, args: Sequence[Expr]) -> Expr:
+        result = args[-1] if self.default is None else self.default
+        for position in reversed(range(len(self.conditions))):
+            result = select(self.conditions[position], args[position], result)
+        return result
 
 
-def _pad(equation: Equation, at: Index) -> tuple[Reads, Combine]:
+class Reduction(NamedTuple):
+    """Of one operand, or of the product of two."""
+
+    combine: Op
+    over: Axes
+
+    def build(self, args: Sequence[Expr]) -> Expr:
+        return reduce(self.combine, self.over, args[0] * args[1] if len(args) > 1 else args[0])
+
+
+Formula = Elementwise | Selection | Reduction
+"""How an element is made from the elements that it reads."""
+IDENTITY = Selection(())
+
+
+def _zero(equation: Equation) -> Expr:
+    return constant(0, stored_dtype(equation.outputs[0].type.dtype))
+
+
+def _pad(equation: Equation, at: Index) -> tuple[Reads, Selection]:
     (x,) = equation.inputs
     inside, source = TRUE, []
     for position, size, (before, _, gap) in zip(at, x.type.shape, equation.params["padding"]):
@@ -59,10 +92,10 @@ def _pad(equation: Equation, at: Index) -> tuple[Reads, Combine]:
         inside &= index.within(position, size + (size - 1) * gap)
         inside &= expression.equal(index.modulo(position, gap + 1), 0)
         source.append(ZERO if size == 1 else index.floor_div(position, gap + 1))
-    return [(x, tuple(source))], lambda value: select(inside, value, 0)
+    return [(x, tuple(source))], Selection([inside], _zero(equation))
 
 
-def _concatenate(equation: Equation, at: Index) -> tuple[Reads, Combine]:
+def _concatenate(equation: Equation, at: Index) -> tuple[Reads, Selection]:
     axis = equation.params["axis"]
     position, reads, stops = at[axis], [], []
     edges = [0, *itertools.accumulate(x.type.shape[axis] for x in equation.inputs)]
@@ -71,21 +104,14 @@ def _concatenate(equation: Equation, at: Index) -> tuple[Reads, Combine]:
             inner = ZERO if stop - start == 1 else index.shift(position, -start)
             reads.append((x, (*at[:axis], inner, *at[axis + 1 :])))
             stops.append(stop)
-
-    def pick(*values: Expr) -> Expr:
-        result = values[-1] if values else constant(0, stored_dtype(equation.outputs[0].type.dtype))
-        for value, stop in zip(values[-2::-1], stops[-2::-1]):
-            result = select(position < stop, value, result)
-        return result
-
-    return reads, pick
+    return reads, Selection([position < stop for stop in stops[:-1]], None if reads else _zero(equation))
 
 
-def view_reads(equation: Equation, at: Index) -> tuple[Reads, Combine]:
-    """The elements that a view reads for its element `at`, and the function that picks among them."""
+def view_reads(equation: Equation, at: Index) -> tuple[Reads, Selection]:
+    """The elements that a view reads for its element `at`, and how it picks among them."""
     primitive, params = equation.primitive, equation.params
     if primitive is views.iota:
-        return [], lambda: at[params["axis"]]
+        return [], Selection((), at[params["axis"]])
     if primitive is views.pad:
         return _pad(equation, at)
     if primitive is views.concatenate:
@@ -106,7 +132,7 @@ def view_reads(equation: Equation, at: Index) -> tuple[Reads, Combine]:
         source = [index.shift(p, shape[n] - 1, -1) if n in params["axes"] else p for n, p in enumerate(at)]
     else:
         source = list(map(index.shift, at, params["starts"], params["steps"]))
-    return [(x, tuple(source))], _same
+    return [(x, tuple(source))], IDENTITY
 
 
 def _reshaped(at: Index, shape: Shape, source_shape: Shape) -> Index:
@@ -118,7 +144,7 @@ def _reshaped(at: Index, shape: Shape, source_shape: Shape) -> Index:
 
 @dataclasses.dataclass(frozen=True)
 class Contraction:
-    """A reduction or a product, as a loop nest over `shape` of which the `reduced` axes are combined."""
+    """A reduction or a dot_general, as a loop nest over `shape` of which the `reduced` axes are combined."""
 
     combine: Op
     shape: Shape
@@ -181,6 +207,6 @@ def is_tiled_matmul(equation: Equation) -> bool:
             (x, y), free_axes(x, y, equation.params["contract"], equation.params["batch"])
         )
     )
-    depth = math.prod(x.shape[axis] for axis in equation.params["contract"][0])
-    is_large = max(rows, columns) >= _TILED_SIDE and rows * columns * depth > _TILED_WORK
-    return min(rows, columns) > 1 and depth > _TILED_DEPTH and is_large
+    length = math.prod(x.shape[axis] for axis in equation.params["contract"][0])
+    is_large = max(rows, columns) >= _TILED_SIDE and rows * columns * length > _TILED_WORK
+    return min(rows, columns) > 1 and length > _TILED_CONTRACTION and is_large

@@ -47,13 +47,13 @@ def report(function):
 
 
 def plant_in_kernels(monkeypatch, change):
-    finish = driver._finish
+    finish = driver._Walk._kernel
 
-    def faulty(draft):
-        kernel = finish(draft)
+    def faulty(walk, group):
+        kernel = finish(walk, group)
         return kernel.with_stores(list(map(change, kernel.stores))) if "sin" in kernel.operations else kernel
 
-    monkeypatch.setattr(driver, "_finish", faulty)
+    monkeypatch.setattr(driver._Walk, "_kernel", faulty)
 
 
 def sine(x):

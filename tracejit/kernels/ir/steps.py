@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -135,6 +135,23 @@ class Store:
         )
 
 
+class Refusal(NamedTuple):
+    """An operation whose result is stored, and one that loads it where it might have computed it."""
+
+    producer: str
+    type: ArrayType
+    source: Source
+    consumer: str
+    consumer_source: Source
+    reason: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.producer} ({self.source.brief}) stores {self.type} "
+            f"for {self.consumer} ({self.consumer_source.brief}): {self.reason}"
+        )
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
     """Stores that share their outer loops. Loads see memory as it was before the kernel."""
@@ -143,11 +160,15 @@ class Kernel:
     sources: tuple[Source, ...] = ()
     """The user's lines that it computes."""
     operations: tuple[str, ...] = ()
+    """The names of its primitives, for people to read."""
     initial: Buffer | None = None
-    """What the buffer of an "update" store holds beforehand."""
+    """What the buffer of an UPDATE store holds beforehand."""
     ordered: Axes = ()
+    """The axes along which updates may meet, and so must be made in order."""
     row: Expr | None = None
     """Updates at different values of this expression touch different elements."""
+    refusals: tuple[Refusal, ...] = ()
+    """Why it was not fused with the later steps that load what it stores."""
 
     @functools.cached_property
     def nodes(self) -> list[Expr]:

@@ -1,0 +1,96 @@
+"""What fusion finds out about a Program before it starts."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+
+from tracejit.kernels.costs import CHEAP, primitive_cost
+from tracejit.kernels.fusion.groups import FusionOptions
+from tracejit.kernels.lowering import contraction_of, is_tiled_matmul
+from tracejit.primitives import indexing, views
+from tracejit.primitives.products import dot_general
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
+
+_ANCESTOR_BITS = 1021
+"""Values share the bits of `ancestors` in turn, so that it stays short. A false match is harmless."""
+
+
+@dataclasses.dataclass
+class ProducerCost:
+    """What it takes to compute a value. The backward walk needs this before it reaches the producers."""
+
+    cost: int
+    """Instructions to compute one element, from values that would be stored rather than computed twice."""
+    reads: dict[Atom, int]
+    """The sizes in bytes of those values."""
+    ancestors: int
+    """A bit for each value of at least this size that it derives from. Sharing one is a reason to fuse."""
+    replaces: int = 0
+    """The bytes of those that nothing else needs, which would not be stored if this value were."""
+
+
+class Analysis:
+    """Nothing in it changes during the walk."""
+
+    def __init__(self, program: Program, options: FusionOptions) -> None:
+        equations = program.equations
+        self.program, self.options = program, options
+        self.definitions = {x: equation for equation in equations for x in equation.outputs}
+        self.users: dict[Atom, list[Equation]] = collections.defaultdict(list)
+        for equation in equations:
+            for x in set(equation.inputs):
+                self.users[x].append(equation)
+        self.contractions = {equation: found for equation in equations if (found := contraction_of(equation))}
+        self.tiled = set() if options.in_lanes else set(filter(is_tiled_matmul, self.contractions))
+        self.updated = {self.base(e.inputs[0]) for e in equations if e.primitive is indexing.scatter}
+        self.costs = self._producer_costs()
+
+    def base(self, x: Atom) -> Atom:
+        """The value that `x` is a reshape of. They share a buffer."""
+        while isinstance(x, Var) and x in self.definitions and self.definitions[x].primitive is views.reshape:
+            x = self.definitions[x].inputs[0]
+        return x
+
+    def _producer_costs(self) -> dict[Atom, ProducerCost]:
+        costs: dict[Atom, ProducerCost] = {}
+        outputs = set(self.program.outputs)
+        fusible: set[Atom] = set()
+
+        def stored(x: Var) -> ProducerCost:
+            return ProducerCost(0, {x: x.type.nbytes}, 1 << len(costs) % _ANCESTOR_BITS)
+
+        for x in self.program.inputs:
+            costs[x] = stored(x)
+        for equation in self.program.equations:
+            if equation.primitive.family == "other" and equation.primitive is not indexing.gather:
+                for x in equation.outputs:
+                    costs[x] = stored(x)
+                fusible.update(equation.outputs if equation.primitive is dot_general else ())
+                continue
+            (result,) = equation.outputs
+            made = costs[result] = stored(result)
+            made.cost, made.reads = _own_cost(equation), {}
+            fusible.add(result)
+            for operand in equation.inputs:
+                if isinstance(operand, Literal):
+                    continue
+                producer, nbytes = costs[operand], operand.type.nbytes
+                recomputed = producer.cost <= CHEAP
+                made.cost += producer.cost if recomputed else 0
+                made.reads.update(producer.reads if recomputed else {operand: nbytes})
+                is_only_use = len(self.users[operand]) == 1 and operand not in outputs
+                if is_only_use and operand in fusible and operand.type.size == result.type.size:
+                    is_inlined = recomputed and producer.reads.keys() != {operand}
+                    made.replaces += producer.replaces if is_inlined else nbytes
+                made.ancestors |= producer.ancestors if operand.type.size >= result.type.size else 0
+        return costs
+
+
+def _own_cost(equation: Equation) -> int:
+    family = equation.primitive.family
+    if family == "reduction":
+        return CHEAP + 1  # never computed twice
+    if equation.primitive in (views.concatenate, views.pad, indexing.gather):
+        return len(equation.inputs)
+    return 0 if family == "view" else max(primitive_cost(equation.primitive), 1)
