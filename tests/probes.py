@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tracejit import tree
-from tracejit.execution.backends import cpu
+from tracejit.execution.backends import compilation
 
 
 def assert_close(got, expected, tolerance=1e-12):
@@ -31,7 +31,7 @@ def kind_of(x):
 @contextlib.contextmanager
 def compiling(times):
     """The block compiles exactly this many Programs."""
-    with mock.patch.object(cpu, "code_for", wraps=cpu.code_for) as spy:
+    with mock.patch.object(compilation, "code_for", wraps=compilation.code_for) as spy:
         yield
     assert spy.call_count == times
 

@@ -49,11 +49,9 @@ from tracejit.api.scopes import named_call, named_scope
 from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap
 from tracejit.execution.dispatch import clear_caches
-from tracejit.execution.dispatch import install_devices as _install_devices
 from tracejit.numpy.indexing.updates import Selection as _Selection
 from tracejit.numpy.methods import install_methods as _install_methods
 from tracejit.runtime.devices import Device
-from tracejit.runtime.mpi.ranks import install_abort as _install_abort
 from tracejit.runtime.mpi.ranks import process_count, process_index
 from tracejit.runtime.package import VERSION as _VERSION
 from tracejit.runtime.settings import config
@@ -138,9 +136,7 @@ __all__ = [
 ]
 
 _install_methods()
-_install_devices()
 _install_watchers()
-_install_abort()
 _open_entrances(_sys.modules[__name__], [Array, Shared, _Selection, custom_jvp.__base__])
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from tracejit import lax
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, as_arrays, flatten_arrays, wraps
-from tracejit.api.devices import block_until_ready, committed_device, device_put
+from tracejit.api.devices import block_until_ready, device_put
 from tracejit.api.inspection import trace_abstractly
 from tracejit.api.jit.frozen import Frozen
 from tracejit.api.jit.jitted import jit
@@ -29,7 +29,7 @@ from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import Placed, adopt
+from tracejit.trace.arrays.placement import ROUTED_CLASSES, adopt, committed_device
 from tracejit.trace.arrays.scalars import origin_of, standing_for
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
@@ -190,7 +190,7 @@ class _Runner:
             leaves, "run_steps", lambda n: "batch" + pytree.leaf_paths(structure)[n], borrow=True
         )
         # Stacking arrays that are on a device would bring them back to the host.
-        stackable = self.may_stack and Placed not in map(type, leaves)
+        stackable = self.may_stack and ROUTED_CLASSES.isdisjoint(map(type, leaves))
         origins = tuple(map(origin_of, leaves))
         key = _outline(self.state), structure, tuple(map(spec_of, arrays)), origins, stackable
         if key not in self.plans:

@@ -14,6 +14,7 @@ from tests.primitives.table import TABLE
 from tests.primitives.trials import trials_of, usual_dtype
 from tests.probes import compiling
 from tracejit import ShapeDtypeStruct, export, grad, jit, lax, nn, random, tree, vmap
+from tracejit.execution.backends import cpu
 from tracejit.execution.serialization import Decoder, Encoder
 from tracejit.trace.dtypes import ARITHMETIC
 
@@ -64,7 +65,7 @@ def test_with_no_matching_target_it_compiles(round_trip, monkeypatch):
         ("x86_64-unknown-linux-gnu", "+avx", None),
     ]:
         machine = dataclasses.replace(host, triple=triple, features=features)
-        monkeypatch.setattr(export.targets, "host", lambda machine=machine: machine)
+        monkeypatch.setattr(cpu, "host", lambda machine=machine: machine)
         assert loaded.target == best
     tracejit.clear_caches()
     with compiling(1):

@@ -20,7 +20,7 @@ from tests.fuzz.programs import Builder, random_function, random_shape
 from tests.fuzz.rounding import wrong_elements
 from tests.primitives import rows
 from tracejit.api.inspection import trace_abstractly
-from tracejit.execution.backends.cpu import reusable
+from tracejit.execution.backends.cpu import large_inputs
 from tracejit.runtime.buffers import bytes_of
 from tracejit.trace.arrays.conversion import copy_from_numpy
 from tracejit.trace.tracing.interpreter import evaluate, run_reference
@@ -223,7 +223,7 @@ def check(seed, device="cpu", shrink=False):
         bits, threads = rng.choice(["native", "native", 128, 256]), rng.randint(1, 3)
         with (
             tracejit.config.override(vector_bits=bits, num_threads=threads, device=device),
-            guard_pages(rng.choice(["start", "end"]), reusable(program, donated))
+            guard_pages(rng.choice(["start", "end"]), large_inputs(program, donated))
             if device == "cpu"
             else contextlib.nullcontext() as runs,
             coverage.observed(program) as covered,

@@ -4,7 +4,6 @@ import gc
 import types
 import warnings
 import weakref
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +15,6 @@ from tracejit.api.jit import recompiles
 from tracejit.api.jit.jitted import jitted_functions
 from tracejit.errors import PerformanceWarning
 from tracejit.guards import readers
-from tracejit.trace.arrays.placement import hooks
 
 LAYOUTS = {
     "contiguous": lambda a: a,
@@ -76,10 +74,9 @@ def test_an_operand_that_is_narrowed_is_borrowed():
 def test_an_array_on_a_device_may_be_rebound():
     w, traces = None, []
     function = jit(lambda x: (traces.append(1), x * w)[1])
-    with mock.patch.object(hooks, "has_meshes", False):
-        for value in (1.0, 2.0, 3.0):
-            w = device_put(np.full(2, value), devices("cpu")[0])
-            assert_close(function(1.0), [value] * 2)
+    for value in (1.0, 2.0, 3.0):
+        w = device_put(np.full(2, value), devices("cpu")[0])
+        assert_close(function(1.0), [value] * 2)
     assert len(traces) == 1
 
 

@@ -18,7 +18,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.probes import compiling
 from tracejit import config, jit, lax
-from tracejit.execution.backends import cpu
+from tracejit.execution.backends import compilation
 from tracejit.runtime import cache
 
 X = np.arange(4, dtype=np.float32)
@@ -38,11 +38,8 @@ def entries(folder):
 @pytest.fixture
 def builds(monkeypatch):
     """Runs a function in a process that has forgotten everything, and counts its compilations."""
-    from tracejit.execution.backends import gpu
-
     seen = []
-    for module in (cpu, gpu):
-        monkeypatch.setattr(module, "simplify", lambda *a, f=module.simplify: seen.append(a) or f(*a))
+    monkeypatch.setattr(compilation, "simplify", lambda *a, f=compilation.simplify: seen.append(a) or f(*a))
 
     def run(f, *args):
         tracejit.clear_caches(), seen.clear()
@@ -214,13 +211,11 @@ os.replace = replace
 @pytest.mark.parametrize("device", ["cpu", "gpu-sim"])
 @pytest.mark.parametrize("calls_back", [False, True])
 def test_dropping_a_function_frees_its_code(device, calls_back):
-    from tracejit.execution.backends import gpu
-
     tracejit.clear_caches()
     f = jit(lambda x: tracejit.pure_callback(np.negative, x, x) if calls_back else -x)
     with tracejit.default_device(device):
         assert [f(X).tolist() for _ in range(3)][-1] == [0, -1, -2, -3]
-    (code,) = map(weakref.ref, (cpu if device == "cpu" else gpu)._loaded.values())
+    (code,) = map(weakref.ref, compilation._loaded.values())
     del f
     gc.collect()
     assert code() is None

@@ -81,7 +81,7 @@ import os, tracejit
 from unittest import mock
 mock.patch("tracejit.gpu_nvptx.driver.cuda.device_count", lambda: 2).start()
 with mock.patch("tracejit.gpu_nvptx.gpus.open_gpu"):
-    device = tracejit.api.devices.current_device()
+    device = tracejit.runtime.devices.current_device()
 assert str(device) == f"gpu:{tracejit.process_index() % 2}", device
 assert tracejit.config.num_threads <= max(os.cpu_count() // 3, 1)
 """

@@ -9,13 +9,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tracejit.api.devices import committed_device, device_put
+from tracejit.api.devices import device_put
 from tracejit.primitives.checks import require_weak_fit
 from tracejit.primitives.elementwise import convert
 from tracejit.runtime.devices import Device
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.arrays.placement import committed_device
 from tracejit.trace.arrays.sources import samples
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import registry

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.api.devices import current_device
 from tracejit.api.inspection import ShapeDtypeStruct
+from tracejit.runtime.devices import current_device
 from tracejit.sharding import Sharding, SingleDeviceSharding
 from tracejit.trace import dtypes
 from tracejit.trace.errors import located

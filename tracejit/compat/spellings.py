@@ -11,7 +11,6 @@ import numpy as np
 
 import tracejit
 from tracejit.api.arguments import wraps
-from tracejit.api.devices import device_of
 from tracejit.compat import options, staging
 from tracejit.compat.narrowing import narrow_methods, narrow_numpy_calls, narrowed_dtype, narrowed_result
 from tracejit.compat.sharding import ShapedArray
@@ -172,7 +171,7 @@ def adapt_arrays() -> None:
     attributes = {
         "__array_namespace__": _array_namespace,
         "aval": property(typeof),
-        "devices": lambda self: {device_of(self)},
+        "devices": lambda self: {self.device},
     }
     for name, attribute in attributes.items():
         setattr(Array, name, attribute)

@@ -14,8 +14,8 @@ from tracejit.api.jit.jitted import Jitted, jitted_functions
 from tracejit.api.jit.jitted import jit as plain_jit
 from tracejit.api.tracing import spec_of, with_weakness
 from tracejit.compat.sharding import require_one_device
-from tracejit.execution.backends.cpu import pinned
 from tracejit.runtime.process.forks import cached_property
+from tracejit.trace.arrays.placement import pinned
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import current_trace

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tracejit.execution.backends.cpu import pinned
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.executable import Executable
 from tracejit.runtime.native.target import Target
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.placement import pinned
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Program
 from tracejit.trace.tracing.tracer import outside_trace

@@ -9,7 +9,7 @@ import builtins
 import dataclasses
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -147,7 +147,7 @@ class Encoder:
 class Decoder:
     """Malformed data raises one of `MALFORMED`."""
 
-    def __init__(self, sources: list[Source], programs: list[Any] | None = None) -> None:
+    def __init__(self, sources: Sequence[Source], programs: list[Any] | None = None) -> None:
         self.sources = sources
         self.programs: list[Program] = []
         for data in programs or ():

@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracejit.api.arguments import as_arrays
-from tracejit.api.devices import committed_device, current_device
 from tracejit.api.tracing import with_weakness
 from tracejit.execution import dispatch
-from tracejit.execution.backends import cpu
-from tracejit.execution.backends.cpu import Invoke, pinned
+from tracejit.execution.backends import backend_of, compilation
+from tracejit.execution.backends.interface import Invoke
 from tracejit.execution.code_cache import Code
 from tracejit.execution.debugging.calls import is_debugging
 from tracejit.execution.serialization import MALFORMED, Decoder, Unregistered
@@ -22,11 +21,11 @@ from tracejit.export.container import Reader
 from tracejit.export.errors import LoadError
 from tracejit.numpy.operands import conform
 from tracejit.primitives.higher_order import calls
-from tracejit.runtime.devices import CPU, Device
+from tracejit.runtime.devices import CPU, Device, current_device
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import Placed, Residence, is_plain
+from tracejit.trace.arrays.placement import Placed, Residence, committed_device, is_plain, pinned
 from tracejit.trace.boundary import entrance
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import StoredSource
@@ -139,13 +138,8 @@ class Exported:
             ]
         name = targets.best_for(device, self._codes)
         if name is not None:
-            if device is not CPU:
-                from tracejit.execution.backends import gpu
             code = Code(self._decoder.value(self._codes[name]["layout"]), self._objects[name])
-            if device is CPU:
-                self._executables[device] = cpu.adopt(self._program, code)
-            else:
-                self._executables[device] = gpu.adopt(self._program, code, device)
+            self._executables[device] = compilation.adopt(self._program, backend_of(device), code)
 
     @entrance
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.arguments import Function, as_count, name_of, positional_names
-from tracejit.api.devices import committed_device, current_device
 from tracejit.api.inspection import trace_abstractly
 from tracejit.execution.serialization import Encoder, Unstorable
 from tracejit.export import container, trees
@@ -21,7 +20,6 @@ from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.runtime.package import VERSION
 from tracejit.runtime.settings import MAX_THREADS, config
-from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import map_programs
@@ -82,9 +80,7 @@ def save(
     function = functools.partial(f) if inspect.ismethod(f) else f
     seen = trace_abstractly("export.save", function, example_args, example_kwargs)
     traced, arguments, leaves = seen.traced, seen.arguments, seen.leaves
-    names = code_targets.names_for(
-        targets, committed_device([x for x in leaves if isinstance(x, Array)]) or current_device()
-    )
+    compilers = code_targets.compilers_for(targets, leaves)
     if traced.writes:
         raise located(
             TypeError,
@@ -100,8 +96,8 @@ def save(
     tensors: dict[str, np.ndarray] = {}
     try:
         entry = encoder.program(program)
-        for name in names:
-            needs, code = code_targets.build(program, name, threads)
+        for name, compiler in compilers.items():
+            needs, code = code_targets.build(program, compiler, threads)
             codes[name] = {**needs, "objects": len(code.objects), "layout": encoder.value(code.layout)}
             tensors.update({f"code/{name}/{n}": _as_tensor(data) for n, data in enumerate(code.objects)})
     except Unstorable as error:
@@ -128,6 +124,6 @@ def save(
         "results": trees.describe(traced.structure),
         "weak_results": traced.weak,
         "weights": len(weights),
-        "targets": names,
+        "targets": list(compilers),
     }
     container.write(path, manifest, tensors)

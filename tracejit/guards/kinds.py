@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import Placed, hooks
+from tracejit.trace.arrays.placement import Placed, Sharded
 from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.errors.source_lines import PACKAGE_FILES
 from tracejit.trace.tracing.tracer import Tracer
@@ -37,7 +37,7 @@ class Kind:
 
 CONTAINERS = (Kind.DICT, Kind.SEQUENCE, Kind.SET)
 CONSTANTS = frozenset({bool, bytes, complex, float, int, range, str, type(None), type(...)})
-INERT = CONSTANTS | {Tracer, TracedScalar, Concrete, Placed}
+INERT = CONSTANTS | {Tracer, TracedScalar, Concrete, Placed, Sharded}
 """Classes of which no instruction can read anything that changes. Arrays report their own use."""
 
 _BY_BASE: tuple[tuple[Any, str], ...] = (
@@ -82,9 +82,7 @@ def kind_of_class(cls: type) -> str:
         return Kind.CONSTANT
     if cls is np.ndarray:
         return Kind.NUMPY
-    if cls is Concrete or (
-        cls is Placed and not hooks.has_meshes
-    ):  # a trace can see a sharded array's layout
+    if cls in (Concrete, Placed):  # not Sharded, since a trace can see such an array's layout
         return Kind.ARRAY
     for base, kind in _BY_BASE:
         if issubclass(cls, base):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.devices import current_device, device_put, devices
-from tracejit.runtime.devices import CPU, Device
+from tracejit.api.devices import device_put, devices
+from tracejit.runtime.devices import CPU, Device, current_device
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

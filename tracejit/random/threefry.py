@@ -16,8 +16,9 @@ from tracejit.primitives import views
 from tracejit.primitives.elementwise import bitcast
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import reshaped
+from tracejit.trace import meshes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import hooks, is_plain
+from tracejit.trace.arrays.placement import is_plain
 from tracejit.trace.dtypes import KEY, UINT32, UINT64
 from tracejit.trace.tracing.tracer import current_trace, full
 from tracejit.trace.types import Shape
@@ -67,7 +68,7 @@ def _enciphered(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
 
 def _grid(shape: Shape) -> Shape:
     # Flat positions make the best loops, but only those in the result's own shape can be sharded as it is.
-    is_shaped = hooks.has_meshes and current_trace.get() is not None and len(shape) > 1
+    is_shaped = meshes.in_use and current_trace.get() is not None and len(shape) > 1
     return shape if is_shaped else (math.prod(shape),)
 
 

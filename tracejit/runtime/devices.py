@@ -1,8 +1,11 @@
-"""Devices, as names. What stands behind a GPU's name is in `gpu_nvptx`."""
+"""Devices, as names. What stands behind a name is in `execution.backends`."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
+
+from tracejit.runtime.settings import config
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,3 +32,18 @@ class Device:
 
 
 CPU, SIMULATOR = Device("cpu"), Device("gpu-sim")
+
+Finder = Callable[[str], Device]
+_find: Finder = Device
+
+
+def finds_devices(finder: Finder) -> Finder:
+    """Register what turns the `device` setting into a Device. It asks drivers, which are above this layer."""
+    global _find
+    _find = finder
+    return finder
+
+
+def current_device() -> Device:
+    """Where new arrays go, and where operations run unless an operand is committed elsewhere."""
+    return _find(config.device)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,8 +18,8 @@ class HostFunction(abc.ABC):
     """Whether it keeps something open between calls, which `release` must close after a failure."""
 
     @abc.abstractmethod
-    def __call__(self, *arguments: np.ndarray) -> Sequence[np.ndarray]:
-        """Arrays of exactly the equation's result types. It may keep its contiguous arguments."""
+    def __call__(self, *args: Any, **kwargs: Any) -> Sequence[np.ndarray]:
+        """Takes contiguous arrays, which it may keep, and gives arrays of exactly the declared types."""
 
     def run_into(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
         """The same on compiled code's own memory, which is only valid until it returns."""

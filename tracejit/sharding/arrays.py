@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracejit.api.arguments import flatten_arrays, is_array_like
-from tracejit.api.devices import device_of
+from tracejit.api.devices import put_on
 from tracejit.api.named_axes import inside_shard_map
 from tracejit.api.tracing import trace_function
-from tracejit.execution.backends.distributed import shard_of, sharded
 from tracejit.primitives.distributed import layouts
 from tracejit.primitives.higher_order import calls
 from tracejit.runtime.mpi.ranks import process_index
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding, as_sharding
+from tracejit.trace import meshes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
-from tracejit.trace.arrays.placement import hooks
+from tracejit.trace.arrays.placement import shard_of, sharded
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import Mesh, replicated, shape_of
 from tracejit.trace.pytrees import pytree
@@ -32,11 +32,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def sharding_of(x: Array) -> Sharding:
     """How the array is laid out. Inside a transform that is not yet decided: use `relayout_like` there."""
-    if is_tracer(x) and hooks.has_meshes:
+    if is_tracer(x) and meshes.in_use:
         raise located(AttributeError, "sharding: a traced array has no layout yet. Use relayout_like(y, x).")
     shard = shard_of(x)
     if shard is None:
-        return SingleDeviceSharding(device_of(x))
+        return SingleDeviceSharding(x.device)
     return NamedSharding(shard.mesh, PartitionSpec(*shard.layout))
 
 
@@ -67,7 +67,7 @@ def _on_another_mesh(x: Array, mesh: Mesh, layout: Any) -> Array:
 def _held(operation: str, tree: Any) -> tuple[list[Array], pytree.PyTreeDef]:
     """NumPy arrays are borrowed where only a part of each will be copied."""
     leaves, structure = pytree.flatten(tree)
-    if hooks.has_meshes and all(map(is_array_like, leaves)):
+    if meshes.in_use and all(map(is_array_like, leaves)):
         return [to_input(x, operation, borrow=True) for x in leaves], structure
     return flatten_arrays(tree, operation, "x")
 
@@ -92,9 +92,12 @@ def relayout(x: Any, sharding: Any) -> Any:
     return pytree.unflatten(structure, copied)
 
 
+put_on.register(NamedSharding, lambda sharding, x: relayout(x, sharding))
+
+
 def like(x: Array, other: Any) -> Array:
     """`x` laid out as `other`, if that is an array of its rank."""
-    if not hooks.has_meshes or not isinstance(other, Array) or other.ndim != x.ndim:
+    if not meshes.in_use or not isinstance(other, Array) or other.ndim != x.ndim:
         return x
     if not x.ndim and not inside_shard_map():  # where it differs between ranks if `other` does
         return x
@@ -156,7 +159,7 @@ def with_out_sharding(function: Function) -> Function:
     def make(*args: Any, out_sharding: Any = None, **kwargs: Any) -> Any:
         if out_sharding is None:
             result = function(*args, **kwargs)
-            return like(result, args[0]) if hooks.has_meshes and args and name.endswith("_like") else result
+            return like(result, args[0]) if meshes.in_use and args and name.endswith("_like") else result
         if isinstance(as_sharding(name, out_sharding), SingleDeviceSharding):
             return function(*args, **kwargs)
         # One compiled call, so that the layout reaches back to where the values are made.

@@ -127,12 +127,6 @@ class NamedSharding(Sharding):
         layout = self.mesh.normal(global_shape, self.layout(len(global_shape), "shard_shape"))
         return shape_of(self.mesh.box(global_shape, layout, process_index()))
 
-    def place(self, x: Any) -> Any:
-        """What `device_put` does with this in place of a device."""
-        from tracejit.sharding.arrays import relayout
-
-        return relayout(x, self)
-
 
 @dataclasses.dataclass(frozen=True)
 class _NoMesh:

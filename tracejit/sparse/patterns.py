@@ -14,13 +14,13 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import cast
 from tracejit.runtime.buffers import aligned_empty
-from tracejit.runtime.devices import CPU
+from tracejit.runtime.devices import CPU, current_device
 from tracejit.runtime.process.forks import cached_property
 from tracejit.sparse import grouping
 from tracejit.sparse.primitives import Walk, sparse_product
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import adopt, hooks
+from tracejit.trace.arrays.placement import adopt
 from tracejit.trace.errors import ConcretizationTypeError
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
@@ -108,7 +108,7 @@ class Fixed(Pattern):
         """One Array for each device, so that an index is captured once and uploaded once."""
         if host is None:
             return _nothing()
-        key = id(host), hooks.default_device()
+        key = id(host), current_device()
         if key not in self._arrays:
             self._arrays[key] = Concrete(host) if key[1] is CPU else adopt(host)
         return self._arrays[key]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracejit.runtime.buffers import MemoryView
+from tracejit.runtime.devices import Device, current_device
 from tracejit.trace import dtypes
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
@@ -56,6 +57,15 @@ class Array:
     @property
     def nbytes(self) -> int:
         return self.type.nbytes
+
+    @property
+    def device(self) -> Device:
+        """The device that holds this array."""
+        return current_device()
+
+    def devices(self) -> set[Device]:
+        """A set that holds the array's one device."""
+        return {self.device}
 
     def to_numpy(self) -> np.ndarray:
         """The data, for the eager path. Nothing may write to it."""

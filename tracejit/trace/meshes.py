@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tracejit.runtime.mpi import ranks
-from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 
@@ -18,6 +17,9 @@ Layout = tuple[Names, ...]
 """For each axis of an array, the mesh axes that divide it, the slowest first."""
 Span = tuple[int, int]
 Box = tuple[Span, ...]
+
+in_use = False
+"""Whether a mesh of several ranks has been made. Until then nothing need look for sharded arrays."""
 
 
 class Mesh:
@@ -49,7 +51,8 @@ class Mesh:
         self.places = {int(rank): dict(zip(names, place)) for place, rank in np.ndenumerate(grid)}
         """Each rank's position along each axis."""
         self._key = (names, grid.shape, tuple(self.places))
-        hooks.has_meshes |= count > 1
+        global in_use
+        in_use |= count > 1
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mesh) and self._key == other._key

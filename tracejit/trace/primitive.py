@@ -127,7 +127,7 @@ class Primitive(Generic[Result]):
             watched = hooks.watch_primitive(self, operands, params, source)
             if watched is not None:
                 return watched
-        if hooks.run_primitive and not is_plain(operands) and not config.disable_jit:
+        if not is_plain(operands) and not config.disable_jit:
             return hooks.run_primitive(self, operands, params)
         return self.on_numpy(operands, params, types)
 

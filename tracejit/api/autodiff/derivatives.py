@@ -21,8 +21,8 @@ from tracejit.primitives.distributed.collectives import mesh_index
 from tracejit.primitives.distributed.layouts import relayout_like
 from tracejit.primitives.distributed.settling import settle
 from tracejit.primitives.elementwise import convert
+from tracejit.trace import meshes
 from tracejit.trace.array import Array
-from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.arrays.scalars import Origin, standing_for
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
@@ -110,7 +110,7 @@ class Differentiated:
             whole = functools.partial(settle, axis=axis, to="whole", backward=False)
             cotangents = [whole(y, x, *results) if results else y for y, x in zip(cotangents, arguments)]
         values = _filled(flags, cotangents, [x.type for x in self.primals])
-        if hooks.has_meshes:  # a gradient lies as its argument does
+        if meshes.in_use:  # a gradient lies as its argument does
             values = [relayout_like(y, x, free=0) if y.ndim else y for y, x in zip(values, self.primals)]
         return pytree.unflatten(self.structure, with_weakness(values, [x.weakness for x in self.primals]))
 

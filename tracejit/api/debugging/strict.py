@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tracejit.api.arguments import name_of
-from tracejit.runtime.devices import CPU, Device
+from tracejit.execution.device_transfers import is_off_host, refuse_transfers
+from tracejit.runtime.devices import CPU
 from tracejit.trace.array import Concrete
 from tracejit.trace.arrays.conversion import users_operands
-from tracejit.trace.arrays.placement import Placed
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 
@@ -24,29 +24,9 @@ _FETCHERS = {
 }
 
 
-def _on_gpu(x: Any) -> bool:
-    return isinstance(x, Placed) and x.residence is not None and x.residence.device is not CPU
-
-
-def _on_host(x: Any) -> bool:
-    return isinstance(x, np.ndarray | Concrete) and not _on_gpu(x)
-
-
-def refuse_transfers(name: str, operands: Sequence[Any], device: Device) -> None:
-    """For an operation that runs on `device`. Scalars may go to a GPU, as Python's numbers do."""
-    for x in operands:
-        if _on_gpu(x) if device is CPU else _on_host(x) and x.ndim:
-            way = "the GPU to the host" if device is CPU else "the host to the GPU"
-            raise located(
-                RuntimeError,
-                f"{name} would copy an array of shape {x.shape} from {way}, which strict_mode refuses. "
-                "Move it with device_put.",
-            )
-
-
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name, operands = name_of(function), pytree.flatten((args, kwargs))[0]
-    if name in _FETCHERS and _on_gpu(args[0]):
+    if name in _FETCHERS and is_off_host(args[0]):
         raise located(
             RuntimeError,
             f"{_FETCHERS[name]} would copy a {args[0].type} array from the GPU to the host, which "
@@ -60,5 +40,5 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     kinds = (Concrete, np.ndarray, np.generic) if name.startswith("array_") else Concrete  # NumPy's protocols
     arrays = [y for y in pytree.flatten(result)[0] if isinstance(y, kinds)]
     if arrays and name not in _MOVERS and not name.endswith("_like"):
-        refuse_transfers(name.strip("_"), operands, next((y.device for y in arrays if _on_gpu(y)), CPU))  # type: ignore[arg-type]
+        refuse_transfers(name.strip("_"), operands, next((y.device for y in arrays if is_off_host(y)), CPU))  # type: ignore[arg-type]
     return result

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tracejit.api.arguments import Function
-from tracejit.api.devices import committed_device, current_device
 from tracejit.api.inspection import Inspected, ShapeDtypeStruct, trace_abstractly
-from tracejit.execution.backends import distributed
-from tracejit.execution.backends.cpu import reusable
-from tracejit.execution.backends.distributed import Collective
+from tracejit.execution import backends, dispatch
+from tracejit.execution.backends.cpu import CpuCompiler
+from tracejit.execution.backends.distributed import Collective, collectives_of
+from tracejit.execution.backends.interface import Compiler
 from tracejit.execution.profiling import Profile, profile
-from tracejit.runtime.devices import CPU
 from tracejit.runtime.native import llvm_jit
-from tracejit.runtime.native.target import NAMED_TARGETS, current_target
 from tracejit.runtime.process.forks import cached_property
-from tracejit.trace.array import Array
+from tracejit.trace import meshes
 from tracejit.trace.arrays.conversion import to_input
-from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
 from tracejit.trace.pytrees import pytree
@@ -48,21 +43,20 @@ class Explanation:
     """This rank's communication, in order. Each has `.kind`, `.axes`, `.bytes` and `.source`."""
     target: str
 
-    def __init__(
-        self, inspected: Inspected, target: str | None, platform: str, lower: Callable[[Program], Any]
-    ) -> None:
+    def __init__(self, inspected: Inspected, compiler: Compiler) -> None:
         from tracejit.kernels.ir.steps import CustomKernel, Kernel, all_steps
 
         traced, program = inspected.traced, inspected.traced.program
         operands = [*traced.captured, *(x.get_value() for x in traced.reads), *inspected.leaves]
-        if mesh := distributed.mesh_for(program, operands):
-            program = distributed.partitioned(program, mesh, operands).program
-        self.collectives, self._is_partitioned = distributed.collectives_of(program), mesh is not None
+        ranks = dispatch.ranks_for(program, operands)
+        donated = () if meshes.in_use else compiler.overwritable(program, inspected.donated)
+        program = ranks.partition(program).program if ranks else program
+        self.collectives, self._is_partitioned = collectives_of(program), ranks is not None
         with llvm_jit.compile_lock, outside_trace():
-            self.ir = simplify(program, platform).named(inspected.names())
-            self._lowered = lowered = lower(self.ir)
-        self._traced, self._leaves = traced, inspected.leaves
-        self.target = target or ("cpu" if platform == "cpu" else f"sm_{lowered.capability}")
+            self.ir = simplify(program, compiler.platform).named(inspected.names())
+            self._lowered = lowered = compiler.lower(self.ir, donated)
+        self._traced, self._leaves, self._compiler = traced, inspected.leaves, compiler
+        self.target = compiler.name
         self.rewrites = list(traced.rewrites)
         self.kernels = [
             step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel | CustomKernel)
@@ -84,7 +78,7 @@ class Explanation:
 
         Its prints and callbacks happen on every run. No argument is donated, and no shared variable changes.
         """
-        if self.target != "cpu":
+        if not isinstance(self._compiler, CpuCompiler) or self.target != "cpu":
             raise located(
                 ValueError, "profile: only code for this machine's CPU can be profiled. Pass target='cpu'."
             )
@@ -98,7 +92,7 @@ class Explanation:
             )
         arguments = [to_input(x, "profile") for x in self._leaves]
         operands = [*self._traced.captured, *(x.get_value() for x in self._traced.reads), *arguments]
-        return profile(self.ir, operands, self._lowered.target, seconds)
+        return profile(self.ir, operands, self._compiler.target, seconds)
 
     def to_dot(self, limit: int | None = None) -> Dot:
         """The graph in Graphviz's DOT language, grouped by kernel. It takes `limit` as a Program's does."""
@@ -129,25 +123,8 @@ def explain(fun: Function, /, *args: Any, target: str | None = None, **kwargs: A
     or a GPU from "sm_75" to "sm_90"; any of them can be explained on any machine. By default it is
     the device that the call would run on.
     """
-    arrays = [x for x in pytree.flatten((args, kwargs))[0] if isinstance(x, Array)]
-    platform, lower = _lowering(target, arrays)
-    inspected = trace_abstractly("explain", fun, args, kwargs)
-    donated = [] if hooks.has_meshes else inspected.donated
-    overwritten = reusable(inspected.traced.program, donated) if platform == "cpu" else donated
-    return Explanation(inspected, target, platform, functools.partial(lower, donated=overwritten))
-
-
-def _lowering(target: str | None, arrays: list[Array]) -> tuple[str, Callable[..., Any]]:
-    from tracejit.gpu_nvptx.codegen import pipeline as gpu
-    from tracejit.gpu_nvptx.gpus import open_gpu
-    from tracejit.lower_mlir.cpu import pipeline as cpu
-
-    capabilities = {f"sm_{capability}": capability for capability in gpu.CAPABILITIES}
-    if target is None and (device := committed_device(arrays) or current_device()) is not CPU:
-        return "gpu", functools.partial(gpu.lower, capability=open_gpu(device).driver.properties.capability)
-    if target in capabilities:
-        return "gpu", functools.partial(gpu.lower, capability=capabilities[target])
-    if target not in (None, "cpu", *NAMED_TARGETS):
-        names = ", ".join(map(repr, ["cpu", *NAMED_TARGETS, *capabilities]))
-        raise located(ValueError, f"explain: there is no target {target!r}. The targets are {names}.")
-    return "cpu", functools.partial(cpu.lower, target=current_target(target))
+    if target is None:
+        compiler = backends.device_backend_for(pytree.flatten((args, kwargs))[0]).compiler()
+    else:
+        compiler = backends.compiler_named("explain", target)
+    return Explanation(trace_abstractly("explain", fun, args, kwargs), compiler)

@@ -10,11 +10,12 @@ import collections
 import ctypes
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import optree
 
 from tracejit.api.arguments import is_array_like
+from tracejit.execution.backends.interface import Invoke
 from tracejit.guards.borrowing import Borrowed
 from tracejit.guards.checks import FAILURES, Guards
 from tracejit.guards.kinds import is_constant
@@ -27,9 +28,6 @@ from tracejit.trace.pytrees.registry import flatten_function, registered, static
 from tracejit.trace.pytrees.static_values import has_key, static_key
 from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType
-
-if TYPE_CHECKING:
-    from tracejit.execution.backends.cpu import Invoke
 
 MISS = object()
 FastPath = Callable[[tuple[Any, ...], dict[str, Any]], Any]

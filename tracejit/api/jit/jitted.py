@@ -26,8 +26,9 @@ from tracejit.api.jit import stateful
 from tracejit.api.jit.fastpath import MISS, FastPath, write_fast_path
 from tracejit.api.jit.recompiles import History, Signature, nearest, outdated
 from tracejit.api.tracing import Spec, Traced, note_call, spec_of, trace_function
+from tracejit.execution import caches
 from tracejit.execution.backends import cpu
-from tracejit.execution.backends.cpu import Invoke, pinned
+from tracejit.execution.backends.interface import Invoke
 from tracejit.execution.debugging import nans
 from tracejit.execution.debugging.calls import is_debugging
 from tracejit.guards.borrowing import Borrowed, borrow_captures, captured_values
@@ -38,7 +39,7 @@ from tracejit.primitives.higher_order import calls
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.array import Array
-from tracejit.trace.arrays.placement import is_plain
+from tracejit.trace.arrays.placement import is_plain, pinned
 from tracejit.trace.arrays.scalars import origin_of, standing_for
 from tracejit.trace.boundary import shorten
 from tracejit.trace.errors import located
@@ -141,7 +142,7 @@ class Jitted:
         self.entries: dict[Signature, list[_Entry]] = {}
         """For each signature, the latest trace first."""
         self.clear()
-        cpu.caches.add(self)
+        caches.owners.add(self)
 
     def clear(self) -> None:
         self.entries.clear()
@@ -308,7 +309,7 @@ class Jitted:
         if entry.invoke is None:
             with compile_lock:  # it may import modules, whose locks a fork would leave held
                 entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
-                cpu.keep_for(self.function, traced.program, entry.invoke)
+                cpu.keep_for(self.function, traced.program)
             return pytree.unflatten(traced.structure, entry.invoke(*operands))  # type: ignore[arg-type]
         if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
             entry.fast_path = write_fast_path(  # a second call suggests that there will be many

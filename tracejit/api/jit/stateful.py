@@ -15,7 +15,8 @@ from typing import Any
 
 from tracejit.api.tracing import Traced
 from tracejit.execution import dispatch
-from tracejit.execution.backends.cpu import Invoke, reusable
+from tracejit.execution.backends.cpu import large_inputs
+from tracejit.execution.backends.interface import Invoke
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.runtime.process.forks import uninterrupted
@@ -57,7 +58,9 @@ def _checks_alone(program: Program) -> Program:
 def overwritten_inputs(traced: Traced) -> tuple[int, ...]:
     """The inputs that hold the variables which a call updates in place."""
     program, first, written = traced.program, len(traced.captured), set(traced.writes)
-    large = reusable(program, [first + n for n, variable in enumerate(traced.reads) if variable in written])
+    large = large_inputs(
+        program, [first + n for n, variable in enumerate(traced.reads) if variable in written]
+    )
     if not large or calls_back(program) or _steps(program) > _UNINTERRUPTED_STEPS:
         return ()
     if program.effects:  # the checks can run first, if that costs less than the copy that it saves

@@ -1,102 +1,166 @@
-"""From a Program to a CPU function that Python can call, compiling each Program once."""
+"""The CPU's back end, and the native call path that plain arrays take to it."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import functools
-import gc
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracejit.execution.code_cache import Code, cached_code
-from tracejit.primitives.higher_order.callbacks import Raiser, callback
+from tracejit.execution import caches
+from tracejit.execution.backends import compilation
+from tracejit.execution.backends.interface import (
+    BareCode,
+    Compiler,
+    DeviceBackend,
+    Donated,
+    Invoke,
+    Lowered,
+    Pass,
+    Requirements,
+    Run,
+)
+from tracejit.execution.code_cache import Code
+from tracejit.primitives.higher_order.callbacks import Raiser
 from tracejit.runtime.buffers import POOLED_BYTES, Block, MemoryView, pool
-from tracejit.runtime.native import llvm_jit
+from tracejit.runtime.devices import CPU, current_device
 from tracejit.runtime.native.executable import Executable
-from tracejit.runtime.native.target import Target, current_target
+from tracejit.runtime.native.target import NAMED_TARGETS, Target, current_target, host
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.arrays.placement import ROUTED_CLASSES, Placed, Residence, committed_device, pinned
 from tracejit.trace.dtypes import Weakness
-from tracejit.trace.ir.program import CALLS_PYTHON, Program
-from tracejit.trace.tracing.tracer import outside_trace
-from tracejit.transforms.caching import clear_rewrites
-from tracejit.transforms.optimize.simplify import simplify
+from tracejit.trace.ir.program import Program
+from tracejit.trace.primitive import Primitive
 
-Invoke = Callable[..., tuple[Array, ...] | None]
+if TYPE_CHECKING:
+    from tracejit.kernels.ir.steps import StepBlock
 
-caches: weakref.WeakSet[Any] = weakref.WeakSet()
-"""Objects with a `clear` method, for `clear_caches`."""
-
-_KEPT = 8
-_loaded: weakref.WeakValueDictionary[Any, Executable] = weakref.WeakValueDictionary()
-"""Code is loaded for as long as something can call it."""
+TARGETS = ("cpu", *NAMED_TARGETS)
+_BEST_FIRST = ("cpu", "avx512", "avx2", "arm64")
+_AVX2 = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_NEEDED_FEATURES = {
+    "avx2": _AVX2,
+    "avx512": (*_AVX2, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"),
+    "arm64": (),
+}
+_KEPT_PER_FUNCTION = 8
 _kept: weakref.WeakKeyDictionary[Any, collections.deque[Executable]] = weakref.WeakKeyDictionary()
 
 
-def reusable(program: Program, donated: Sequence[int]) -> tuple[int, ...]:
-    """The donated arguments that are large enough to have memory of their own."""
-    return tuple(number for number in donated if program.inputs[number].type.nbytes >= POOLED_BYTES)
+def _pipeline() -> ModuleType:
+    """Imported on first use, since a process that only runs stored code needs none of it."""
+    from tracejit.lower_mlir.cpu import pipeline
+
+    return pipeline
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A compilation makes many objects and frees few, so collections would only walk the whole heap again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _features(target: Target) -> list[str]:
+    return [feature[1:] for feature in target.features.split(",") if feature.startswith("+")]
 
 
-def code_for(program: Program, target: Target, donated: tuple[int, ...]) -> Code:
-    """Machine code, from the disk cache if it is there."""
+def _system(target: Target) -> list[str]:
+    triple = target.triple
+    return [triple.partition("-")[0].replace("arm64", "aarch64"), "linux" if "linux" in triple else triple]
 
-    def build() -> Code:
-        from tracejit.lower_mlir.cpu.pipeline import compile_program
 
-        lowered, objects = compile_program(simplify(program), target, donated)
+def large_inputs(program: Program, numbers: Sequence[int]) -> Donated:
+    """Those of these inputs that are large enough to have memory of their own."""
+    return tuple(number for number in numbers if program.inputs[number].type.nbytes >= POOLED_BYTES)
+
+
+@dataclasses.dataclass(frozen=True)
+class CpuCompiler(Compiler):
+    target: Target
+    name: str = dataclasses.field(default="cpu", compare=False, repr=False)
+    platform = "cpu"
+
+    def overwritable(self, program: Program, donated: Sequence[int]) -> Donated:
+        return large_inputs(program, donated)
+
+    def passes(self) -> Mapping[str, Pass]:
+        return _pipeline().PASSES
+
+    def fuse(self, program: Program) -> StepBlock:
+        return _pipeline().kernels_of(program, self.target)
+
+    def lower(self, program: Program, donated: Donated) -> Lowered:
+        return _pipeline().lower(program, self.target, donated)
+
+    def build(self, program: Program, donated: Donated) -> Code:
+        lowered, objects = _pipeline().compile_program(program, self.target, donated)
         return Code(lowered.layout, objects)
 
-    with llvm_jit.compile_lock, outside_trace(), _collector_paused():
-        return cached_code(program, (target, donated), build)
+    def for_export(self, threads: int) -> tuple[Compiler, Requirements]:
+        target = dataclasses.replace(NAMED_TARGETS.get(self.name, self.target), threads=threads)
+        features = _NEEDED_FEATURES.get(self.name, _features(target))
+        requirements = {"system": _system(target), "features": features, "threads": threads}
+        return CpuCompiler(target, self.name), requirements
 
 
-def _executable(program: Program, target: Target, donated: tuple[int, ...]) -> Executable:
-    key = program, target, donated
-    if (found := _loaded.get(key)) is not None:
-        return found
-    with llvm_jit.compile_lock:  # another thread may be compiling the same
-        if (found := _loaded.get(key)) is None:
-            code = code_for(*key)
-            found = _loaded[key] = Executable(code.objects, code.layout)
-    return found
+class CpuBackend(DeviceBackend):
+    """Plain arrays take `bind`. This serves those that are committed to the CPU, or come from elsewhere."""
+
+    device, has_own_memory = CPU, False
+
+    def compiler(self) -> CpuCompiler:
+        return CpuCompiler(current_target())
+
+    def load(self, code: Code) -> Executable:
+        return Executable(code.objects, code.layout)
+
+    def compile(self, program: Program, donated: Donated) -> Run:
+        invoke = _bind_any_weakness(program)
+        return functools.partial(_on_host, lambda arrays: invoke(*map(pinned, arrays)))
+
+    def shortcut(
+        self, primitive: Primitive[Any], operands: Sequence[Array], params: dict[str, Any]
+    ) -> list[Array]:
+        return _on_host(lambda arrays: primitive.on_numpy(arrays, params), operands)
+
+    def load_bare(self, block: StepBlock, donated: Donated) -> BareCode:
+        from tracejit.lower_mlir.cpu import machine_code
+
+        with machine_code.Objects(target := current_target()) as objects:
+            lowered = _pipeline().lower_block(block, target, donated)
+            # Code finds its results and its arena after its arguments, so they can be passed as more.
+            bare = dataclasses.replace(lowered.layout, result_bytes=[], reused={}, arena_bytes=0)
+            executable = Executable(objects.finish(lowered.mlir), bare)
+
+        def run(memories: list[np.ndarray], offset: int) -> None:
+            arrays = [Concrete(memory[offset:]).pin() for memory in memories]
+            executable.bind(Concrete, [(x.type, None) for x in arrays], [])(*arrays)
+
+        return BareCode(run, lowered.layout.arena_bytes, lowered.layout.reused)
+
+    def best_target(self, stored: Mapping[str, Requirements]) -> str | None:
+        system, features = _system(host()), set(_features(host()))
+        fits = lambda needs: needs["system"] == system and features.issuperset(needs["features"])
+        return next((name for name in _BEST_FIRST if name in stored and fits(stored[name])), None)
+
+    def upload(self, x: Array) -> None:
+        """It is there already."""
+
+    def clear(self) -> None:
+        pool.clear()
 
 
-def adopt(program: Program, code: Code) -> Executable:
-    """Use this code for a Program, under the settings in force, for as long as the result is kept."""
-    made = _loaded[program, current_target(), ()] = Executable(code.objects, code.layout)
-    return made
+BACKEND = CpuBackend()
 
 
-def keep_for(function: Any, program: Program, invoke: Invoke) -> None:
-    """Keep a Program's code while the user's function lives, so that `jit(f)` finds it again.
-
-    Code that calls back is not kept: the callback may refer to the function, which would then never die.
-    """
-    found = _loaded.get((program, current_target(), ()))
-    if found is not None and all(isinstance(host.function, Raiser) for host in found.layout.hosts):
-        with contextlib.suppress(TypeError):  # it takes no weak references
-            _kept.setdefault(function, collections.deque(maxlen=_KEPT)).append(found)
-
-
-def pinned(x: Array) -> Concrete:
-    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weakness)).pin()
+def _on_host(run: Callable[[list[Array]], Any], operands: Sequence[Array]) -> list[Array]:
+    """Run a function of plain arrays. Its results stay on the CPU, whatever the default device is."""
+    committed = committed_device(operands) == CPU
+    results = run([Concrete(x.to_numpy(), x.type) if type(x) in ROUTED_CLASSES else x for x in operands])
+    if not committed and current_device() is CPU:
+        return list(results)
+    return [Placed(Residence(CPU, committed, y.to_numpy()), y.type) for y in results]
 
 
 def bind(
@@ -106,34 +170,16 @@ def bind(
     donated: Sequence[int] = (),
     lent: Sequence[int] = (),
 ) -> Invoke:
-    """The compiled Program, as a function of pinned arrays. It returns None for arguments of other types.
+    """The compiled Program, as a native function of pinned, plain arrays.
 
     A `lent` array is overwritten as a donated one is, but is never marked as deleted.
     """
-    overwritten = reusable(program, [*donated, *lent])
-    executable = _executable(program, current_target(), overwritten)
-    invoke = executable.bind(
+    overwritten = large_inputs(program, [*donated, *lent])
+    invoke = compilation.executable_for(program, BACKEND, overwritten).bind(
         Concrete, list(zip(program.input_types, weak_inputs)), list(zip(program.output_types, weak_outputs))
     )
-    invoke = abandoning(program, invoke)
+    invoke = compilation.releasing_on_failure(program, invoke)
     return functools.partial(_donating, invoke, donated, overwritten) if donated or lent else invoke
-
-
-def abandoning(program: Program, function: Callable[..., Any]) -> Callable[..., Any]:
-    """If a call fails, tell the host functions that keep something open, such as a progress bar."""
-    equations = program.all_equations() if program.effects & CALLS_PYTHON else ()
-    hosts = [equation.params["function"] for equation in equations if equation.primitive is callback]
-    hosts = [host for host in hosts if host.holds_resources]
-
-    def call(*args: Any) -> Any:
-        try:
-            return function(*args)
-        except BaseException:
-            for host in hosts:
-                host.release()
-            raise
-
-    return call if hosts else function
 
 
 def _donating(
@@ -170,23 +216,31 @@ def _pooled_copy(x: Concrete) -> Concrete:
     return copy
 
 
-@functools.lru_cache(maxsize=256)
-def _bound(program: Program, target: Target) -> Invoke:
-    """A loop or a branch outside `jit` has no function to keep its code, so the latest ones are kept here."""
+def _bind_any_weakness(program: Program) -> Invoke:
     return bind(program, [None] * len(program.inputs), [False] * len(program.outputs))
 
 
-def run_compiled(program: Program, operands: Sequence[Array]) -> list[Array]:
-    results = _bound(program, current_target())(*map(pinned, operands))
+@functools.lru_cache(maxsize=256)
+def _recent(program: Program, target: Target) -> Invoke:
+    """A loop or a branch outside `jit` has no function to keep its code, so the latest ones are kept here."""
+    return _bind_any_weakness(program)
+
+
+caches.on_clear(_recent.cache_clear, _kept.clear)
+
+
+def run_plain(program: Program, operands: Sequence[Array]) -> list[Array]:
+    results = _recent(program, current_target())(*map(pinned, operands))
     assert results is not None
     return list(results)
 
 
-def clear() -> None:
-    for cache in list(caches):
-        cache.clear()
-    _bound.cache_clear()
-    _loaded.clear()
-    _kept.clear()
-    clear_rewrites()
-    pool.clear()
+def keep_for(function: Any, program: Program) -> None:
+    """Keep a Program's code while the user's function lives, so that `jit(f)` finds it again.
+
+    Code that calls back is not kept: the callback may refer to the function, which would then never die.
+    """
+    found = compilation.loaded(program, BACKEND)
+    if found is not None and all(isinstance(entry.function, Raiser) for entry in found.layout.hosts):
+        with contextlib.suppress(TypeError):  # it takes no weak references
+            _kept.setdefault(function, collections.deque(maxlen=_KEPT_PER_FUNCTION)).append(found)

@@ -1,4 +1,4 @@
-"""Sharded arrays, and running a Program on them: each rank compiles and calls its own part."""
+"""The back end for sharded arrays: each rank runs its own part of a Program on its own device."""
 
 from __future__ import annotations
 
@@ -12,19 +12,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.api.devices import device_of
-from tracejit.execution.backends.cpu import Invoke, pinned
+from tracejit.execution.backends.interface import Backend, Donated, Invoke, Run
 from tracejit.primitives.distributed import layouts
 from tracejit.primitives.higher_order import calls
 from tracejit.runtime.mpi import ranks
 from tracejit.runtime.mpi.transfers import Transfer
+from tracejit.trace import meshes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import Placed, Residence, hooks, is_plain
+from tracejit.trace.arrays.placement import (
+    Shard,
+    Sharded,
+    is_plain,
+    pinned,
+    shard_of,
+    sharded,
+)
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import PACKAGE_FILES, UNKNOWN_SOURCE, Source
 from tracejit.trace.ir.program import Literal, Program
 from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.meshes import Layout, Mesh, replicated
+from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.trace.types import ArrayType
@@ -33,59 +41,52 @@ from tracejit.transforms.partition.emission import Partitioned, partition
 from tracejit.transforms.partition.preparation import meshes_of
 
 _SAMPLED_ELEMENTS = 1 << 16
+"""Enough of an array to notice that ranks seeded it differently, and quick to read."""
+
+BindPart = Callable[[Program, bool], Invoke]
+"""Compiles one rank's Program, given whether its operands are plain."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Shard:
-    """What a sharded array's Residence holds, both as its memory and as the way to download it."""
+@dataclasses.dataclass(frozen=True)
+class RanksBackend(Backend):
+    """The ranks of a mesh, for operands with these layouts."""
 
     mesh: Mesh
-    layout: Layout
-    local: Array
-    serial: ranks.Serial = dataclasses.field(default_factory=ranks.next_serial)
+    layouts: tuple[Layout | None, ...]
+    """None for an operand that is not sharded."""
+    bind_part: BindPart
 
-    def as_array(self, type: ArrayType) -> Array:
-        return Placed(Residence(device_of(self.local), False, None, self, self), type)
-
-    def download(self, memory: Any, type: ArrayType) -> np.ndarray:
-        """The whole array. Every rank must ask for it."""
+    def partition(self, program: Program) -> Partitioned:
+        given = tuple(layout or replicated(x.ndim) for layout, x in zip(self.layouts, program.input_types))
         with outside_trace():
-            whole = lambda x: [layouts.relayout(x, mesh=self.mesh, layout=replicated(type.ndim))]
-            given = self.as_array(type)
-            return calls.dispatch(stage(whole, [type], UNKNOWN_SOURCE), [given])[0].to_numpy()
+            return partition(program, self.mesh, ranks.process_index(), given)
 
-    def synchronize(self) -> None:
-        self.local.block_until_ready()
+    def compile(self, program: Program, donated: Donated) -> Run:
+        return _RankCall(program, self)
 
-
-def sharded(local: Array, type: ArrayType, mesh: Mesh, layout: Layout) -> Array:
-    """The array of which this rank has a part. One that every rank holds whole is an ordinary array."""
-    return Shard(mesh, layout, local).as_array(type) if any(layout) else local
+    def shortcut(self, primitive: Primitive[Any], operands: Sequence[Array], params: dict[str, Any]) -> None:
+        """Even a view may move data between ranks."""
 
 
-def shard_of(x: Any) -> Shard | None:
-    memory = x.residence.memory if type(x) is Placed and x.residence else None
-    return memory if isinstance(memory, Shard) else None
-
-
-def mesh_for(program: Program, operands: Sequence[Any]) -> Mesh | None:
-    """The mesh that a call is spread over, if any."""
-    if not hooks.has_meshes:
+def mesh_for(program: Program | None, operands: Sequence[Any]) -> Mesh | None:
+    if not meshes.in_use:
         return None
-    meshes = {*meshes_of(program), *(shard.mesh for x in operands if (shard := shard_of(x)))}
-    if len(meshes) > 1:
-        names = " and ".join(sorted(map(repr, meshes)))
+    found = {
+        *(meshes_of(program) if program is not None else ()),
+        *(shard.mesh for x in operands if (shard := shard_of(x))),
+    }
+    if len(found) > 1:
+        names = " and ".join(sorted(map(repr, found)))
         raise located(
             ValueError, f"one computation cannot use two meshes, {names}. Move an array with relayout."
         )
-    return next(iter(meshes), None)
+    return next(iter(found), None)
 
 
-def partitioned(program: Program, mesh: Mesh, operands: Sequence[Any]) -> Partitioned:
-    shards = zip(map(shard_of, operands), program.input_types)
-    given = [shard.layout if shard else replicated(type.ndim) for shard, type in shards]
+def gather(shard: Shard, type: ArrayType) -> np.ndarray:
     with outside_trace():
-        return partition(program, mesh, ranks.process_index(), tuple(given))
+        whole = lambda x: [layouts.relayout(x, mesh=shard.mesh, layout=replicated(type.ndim))]
+        return calls.dispatch(stage(whole, [type], UNKNOWN_SOURCE), [Sharded(shard, type)])[0].to_numpy()
 
 
 class Collective(NamedTuple):
@@ -146,21 +147,18 @@ def _report(error: BaseException) -> str:
     return "".join(["Traceback (most recent call last):\n", *lines, reason])
 
 
-class RankCall:
-    """A Program for operands with certain layouts. `bind(program, plain)` compiles this rank's."""
-
-    def __init__(
-        self, program: Program, mesh: Mesh, operands: Sequence[Array], bind: Callable[[Program, bool], Invoke]
-    ) -> None:
-        self.mesh, self.types, self.bind = mesh, program.output_types, bind
-        self.own = own = partitioned(program, mesh, operands)
+class _RankCall:
+    def __init__(self, program: Program, backend: RanksBackend) -> None:
+        mesh = self.mesh = backend.mesh
+        self.types, self.bind = program.output_types, backend.bind_part
+        self.own = own = backend.partition(program)
         text = repr((_outline(program), mesh, own.inputs, own.outputs))
         self.digest = int.from_bytes(hashlib.sha256(text.encode()).digest()[:7]) + 1
         self.boxes = [
             tuple(slice(*span) for span in mesh.box(x.shape, layout, ranks.process_index()))
             if any(layout)
             else None
-            for x, layout in zip(operands, own.inputs)
+            for x, layout in zip(program.input_types, own.inputs)
         ]
         # Between a shard_map and its derivative, each rank's own values travel as ordinary arrays.
         manual = (layouts.to_local, layouts.from_local)

@@ -1,53 +1,84 @@
-"""Compiling and running a Program on a GPU."""
+"""The back end of an NVIDIA GPU, or of the simulator."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import sys
-import weakref
-from collections.abc import Sequence
-from types import FrameType
-from typing import Any
+from collections.abc import Mapping, Sequence
+from types import FrameType, ModuleType
+from typing import TYPE_CHECKING, Any
 
-from tracejit.execution.code_cache import Code, cached_code
+import numpy as np
+
+from tracejit.execution.backends import compilation
+from tracejit.execution.backends.interface import (
+    BareCode,
+    Compiler,
+    DeviceBackend,
+    Donated,
+    Lowered,
+    Pass,
+    Requirements,
+    Run,
+)
+from tracejit.execution.code_cache import Code
 from tracejit.gpu_nvptx.driver.allocator import Allocation
 from tracejit.gpu_nvptx.driver.executable import GpuExecutable
+from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
 from tracejit.gpu_nvptx.gpus import open_gpu, opened
+from tracejit.primitives import views
 from tracejit.runtime.devices import Device
-from tracejit.runtime.native import llvm_jit
 from tracejit.trace.array import Array
-from tracejit.trace.arrays.placement import Placed, Residence
+from tracejit.trace.arrays.placement import Placed, Residence, committed_device
 from tracejit.trace.ir.program import Program
-from tracejit.trace.tracing.tracer import outside_trace
-from tracejit.transforms.optimize.simplify import simplify
+from tracejit.trace.primitive import Primitive
+from tracejit.trace.types import ArrayType
 
-_loaded: weakref.WeakValueDictionary[Any, GpuExecutable] = weakref.WeakValueDictionary()
-
-
-def code_for(program: Program, capability: int, donated: tuple[int, ...]) -> Code:
-    """PTX, from the disk cache if it is there."""
-
-    def build() -> Code:
-        from tracejit.gpu_nvptx.codegen.pipeline import lower
-
-        lowered = lower(simplify(program, "gpu"), capability, donated)
-        return Code(lowered.layout, [lowered.assembly(lowered.llvm()).encode()])
-
-    with llvm_jit.compile_lock, outside_trace():
-        return cached_code(program, ("gpu", capability, donated), build)
+if TYPE_CHECKING:
+    from tracejit.kernels.ir.steps import StepBlock
 
 
-def adopt(program: Program, code: Code, device: Device, donated: tuple[int, ...] = ()) -> GpuExecutable:
-    """Use this code for a Program, for as long as the result is kept."""
-    made = GpuExecutable(code.objects[0].decode(), code.layout, open_gpu(device).allocator)
-    _loaded[program, device, donated] = made
-    return made
+def _pipeline() -> ModuleType:
+    """Imported on first use, since a process that only runs stored code needs none of it."""
+    from tracejit.gpu_nvptx.codegen import pipeline
+
+    return pipeline
 
 
-def _executable(program: Program, device: Device, donated: tuple[int, ...]) -> GpuExecutable:
-    capability = open_gpu(device).driver.properties.capability
-    with llvm_jit.compile_lock:
-        found = _loaded.get((program, device, donated))
-        return found or adopt(program, code_for(program, capability, donated), device, donated)
+@dataclasses.dataclass(frozen=True)
+class GpuCompiler(Compiler):
+    capability: int
+    platform = "gpu"
+
+    @property
+    def name(self) -> str:
+        return f"sm_{self.capability}"
+
+    def overwritable(self, program: Program, donated: Sequence[int]) -> Donated:
+        return tuple(donated)
+
+    def passes(self) -> Mapping[str, Pass]:
+        return _pipeline().PASSES
+
+    def fuse(self, program: Program) -> StepBlock:
+        return _pipeline().kernels_of(program)
+
+    def lower(self, program: Program, donated: Donated) -> Lowered:
+        return _pipeline().lower(program, self.capability, donated)
+
+    def build(self, program: Program, donated: Donated) -> Code:
+        return _code(self.lower(program, donated))
+
+    def for_export(self, threads: int) -> tuple[Compiler, Requirements]:
+        return self, {"capability": self.capability}
+
+
+COMPILERS = {compiler.name: compiler for compiler in map(GpuCompiler, CAPABILITIES)}
+
+
+def _code(lowered: Lowered) -> Code:
+    return Code(lowered.layout, [lowered.assembly(lowered.llvm()).encode()])
 
 
 def memory_of(x: Array, device: Device) -> Allocation:
@@ -76,32 +107,78 @@ def _is_timed() -> bool:
     return frame is not None
 
 
-class GpuFunction:
-    """A Program on one GPU. It may overwrite the `donated` arguments."""
+class GpuBackend(DeviceBackend):
+    has_own_memory = True
 
-    def __init__(self, program: Program, device: Device, donated: tuple[int, ...] = ()) -> None:
-        self.device, self.donated, self.types = device, donated, program.output_types
-        self.executable = _executable(program, device, donated)
+    def __init__(self, device: Device) -> None:
+        self.device = device
 
-    def __call__(self, operands: Sequence[Array], committed: bool) -> list[Array]:
-        gpu = open_gpu(self.device)
+    def _runnable(self) -> list[GpuCompiler]:
+        """The newest first. The driver compiles PTX for any later GPU."""
+        capability = open_gpu(self.device).driver.properties.capability
+        return [compiler for compiler in reversed(COMPILERS.values()) if compiler.capability <= capability]
+
+    def compiler(self) -> GpuCompiler:
+        return self._runnable()[0]
+
+    def best_target(self, stored: Mapping[str, Requirements]) -> str | None:
+        return next((compiler.name for compiler in self._runnable() if compiler.name in stored), None)
+
+    def load(self, code: Code) -> GpuExecutable:
+        return GpuExecutable(code.objects[0].decode(), code.layout, open_gpu(self.device).allocator)
+
+    def compile(self, program: Program, donated: Donated) -> Run:
+        executable = compilation.executable_for(program, self, donated)
+        run = functools.partial(self._launch, executable, program.output_types, donated)
+        return compilation.releasing_on_failure(program, run)
+
+    def _launch(
+        self,
+        executable: GpuExecutable,
+        types: Sequence[ArrayType],
+        donated: Donated,
+        operands: Sequence[Array],
+    ) -> list[Array]:
+        gpu, committed = open_gpu(self.device), committed_device(operands) is not None
         shared = [
             n
-            for n in self.donated
+            for n in donated
             if not _is_exclusive(operands[n]) or sum(x is operands[n] for x in operands) > 1
         ]
         arguments = [memory_of(x, self.device) for x in operands]
         for number in shared:
             arguments[number] = gpu.duplicate(arguments[number])
-        results = zip(self.executable(arguments), self.types)
+        results = zip(executable(arguments), types)
         if "IPython" in sys.modules and _is_timed():
             gpu.synchronize()
         return [
             Placed(Residence(self.device, committed, None, memory, gpu), type) for memory, type in results
         ]
 
+    def shortcut(
+        self, primitive: Primitive[Any], operands: Sequence[Array], params: dict[str, Any]
+    ) -> list[Array] | None:
+        """Arrays on a GPU are contiguous, so a reshape shares its operand's memory."""
+        x = operands[0] if primitive is views.reshape else None
+        if isinstance(x, Placed) and x.residence and x.residence.host is None:
+            return [Placed(x.residence, x.type.with_shape(params["shape"]))]
+        return None
 
-def clear() -> None:
-    _loaded.clear()
-    for gpu in list(opened.values()):
-        gpu.allocator.clear()
+    def load_bare(self, block: StepBlock, donated: Donated) -> BareCode:
+        lowered = _pipeline().lower_block(block, self.compiler().capability, donated)
+        gpu, executable = open_gpu(self.device), self.load(_code(lowered))
+
+        def run(memories: list[np.ndarray], offset: int) -> None:
+            copies = list(map(gpu.upload, memories))
+            executable.run([copy.address + offset for copy in copies])
+            for memory, copy in zip(memories, copies):
+                gpu.driver.download(memory, copy.address)
+
+        return BareCode(run, lowered.layout.arena_bytes, lowered.layout.reused)
+
+    def upload(self, x: Array) -> None:
+        memory_of(x, self.device)
+
+    def clear(self) -> None:
+        if self.device in opened:
+            opened[self.device].allocator.clear()

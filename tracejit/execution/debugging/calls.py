@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tracejit.execution.debugging import nans
 from tracejit.runtime.settings import changed, config
@@ -12,15 +12,13 @@ from tracejit.trace.ir.program import Program
 
 SETTINGS = frozenset({"debug_infs", "debug_mode", "debug_nans"})
 
-Run = Callable[[Program, Sequence[Array]], list[Array]]
-
 
 def is_debugging() -> bool:
     return not changed.isdisjoint(SETTINGS) and any(getattr(config, name) for name in SETTINGS)
 
 
 def run_program(
-    program: Program, operands: Sequence[Array], run: Run, donated: Sequence[int] = ()
+    program: Program, operands: Sequence[Array], run: nans.Run, donated: Sequence[int] = ()
 ) -> list[Array]:
     """Like `run`, which is the usual way. It overwrites no operand, though it checks code that would."""
     if config.debug_mode and not config.disable_jit:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import Placed
+from tracejit.trace.arrays.placement import Placed, shard_of
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.ir.program import CALLS_PYTHON, Program
@@ -46,7 +46,7 @@ def _unwatched() -> AbstractContextManager[None]:
 
 
 def _data(x: Array) -> Any:
-    return x.residence if isinstance(x, Placed) else x.to_numpy()
+    return x.residence if isinstance(x, Placed) else shard_of(x) or x.to_numpy()
 
 
 def _holds(x: Array, fault: Fault) -> bool:

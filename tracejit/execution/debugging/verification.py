@@ -10,20 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.devices import committed_device, current_device
-from tracejit.execution.backends import cpu
+from tracejit.execution import caches
+from tracejit.execution.backends import device_backend_for
+from tracejit.execution.backends.compilation import releasing_on_failure
+from tracejit.execution.backends.interface import Compiler, DeviceBackend, Donated, Pass
 from tracejit.execution.debugging import tape
 from tracejit.execution.debugging.guarded import Guarded, poison_for
 from tracejit.execution.debugging.tolerance import Arrays, Case, retyped, unexplained
-from tracejit.gpu_nvptx.codegen import pipeline as gpu_pipeline
 from tracejit.kernels.ir.steps import Buffer, CustomKernel, Kernel, StepBlock, all_steps, blocks_of
-from tracejit.lower_mlir.cpu import pipeline as cpu_pipeline
 from tracejit.runtime.buffers import bytes_of
-from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.native import llvm_jit
-from tracejit.runtime.native.target import Target, current_target
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import Placed, Residence, is_plain
+from tracejit.trace.arrays.placement import Placed, Residence, committed_device, is_plain
 from tracejit.trace.errors import CompilerError, located
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
@@ -32,8 +30,6 @@ from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.transforms.caching import require_valid
 from tracejit.transforms.optimize.simplify import simplify
-
-Pass = Callable[[Program], Program]
 
 _REPORT = "This is a fault in tracejit, not in your program. Please report it; disable_jit() avoids it."
 
@@ -176,20 +172,22 @@ def _units(block: StepBlock, build: Callable[[StepBlock], Guarded]) -> list[_Uni
 class _Verified:
     """A Program at each stage of its compilation."""
 
-    def __init__(self, program: Program, device: Device, target: Target, donated: tuple[int, ...]) -> None:
-        back_end = cpu_pipeline if device is CPU else gpu_pipeline
-        self.passes: dict[str, Pass] = {"simplify": lambda p: simplify(p, device.platform), **back_end.PASSES}
+    def __init__(
+        self, program: Program, backend: DeviceBackend, compiler: Compiler, donated: Donated
+    ) -> None:
+        self.passes: dict[str, Pass] = {
+            "simplify": lambda p: simplify(p, compiler.platform),
+            **compiler.passes(),
+        }
         self.stages = [tape.taped(program)]
         require_valid(self.stages[0], "tracing")
         with llvm_jit.compile_lock, outside_trace():
             for name, rewrite in self.passes.items():
                 self.stages.append(require_valid(rewrite(self.stages[-1]), name))
-            last = self.stages[-1]
-            block = cpu_pipeline.kernels_of(last, target) if device is CPU else gpu_pipeline.kernels_of(last)
-            overwritten = cpu.reusable(program, donated) if device is CPU else donated
-            self.whole = Guarded(block, device, target, overwritten)
+            block = compiler.fuse(self.stages[-1])
+            self.whole = Guarded(block, backend, compiler.overwritable(program, donated))
         self.blocks = [block, *(inner for step in all_steps(block) for inner in blocks_of(step))]
-        self.units = functools.cache(lambda block: _units(block, lambda part: Guarded(part, device, target)))
+        self.units = functools.cache(lambda block: _units(block, lambda part: Guarded(part, backend)))
 
     def __call__(self, args: Arrays) -> list[np.ndarray]:
         last = self.stages[-1]
@@ -234,15 +232,14 @@ class _Verified:
 
 
 _verified = functools.lru_cache(maxsize=64)(_Verified)
-clear = _verified.cache_clear
+caches.on_clear(_verified.cache_clear)
 
 
 def run_verified(program: Program, operands: Sequence[Array], donated: tuple[int, ...]) -> list[Array]:
-    home = committed_device(operands)
-    device = home or current_device()
-    verified = cpu.abandoning(program, _verified(program, device, current_target(), donated))
+    backend, committed = device_backend_for(operands), committed_device(operands) is not None
+    verified = releasing_on_failure(program, _verified(program, backend, backend.compiler(), donated))
     results = verified([x.to_numpy() for x in operands])
     if is_plain(operands):
         return [Concrete(y).pin() for y in results]
     types = program.output_types
-    return [Placed(Residence(device, home is not None, y), type) for y, type in zip(results, types)]
+    return [Placed(Residence(backend.device, committed, y), type) for y, type in zip(results, types)]

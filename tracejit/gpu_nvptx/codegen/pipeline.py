@@ -12,6 +12,7 @@ from tracejit.gpu_nvptx.codegen.division import divide
 from tracejit.gpu_nvptx.codegen.schedules import grids
 from tracejit.gpu_nvptx.driver import host_program as host
 from tracejit.gpu_nvptx.driver.host_program import HostProgram, HostStep, Place, RaiseFailure
+from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
 from tracejit.kernels.buffers import BufferPlan, Memory, Storage, plan_buffers
 from tracejit.kernels.fusion.driver import fuse
 from tracejit.kernels.fusion.groups import FusionOptions
@@ -37,7 +38,6 @@ from tracejit.trace.ir.program import Program
 
 _FUSION_OPTIONS = FusionOptions(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
 PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose, "divide": divide}
-CAPABILITIES = (75, 80, 86, 89, 90)
 _MAX_BLOCKS = 2**31 - 1
 
 

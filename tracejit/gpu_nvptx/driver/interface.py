@@ -7,6 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+CAPABILITIES = (75, 80, 86, 89, 90)
+"""The compute capabilities that code is generated for, the oldest first."""
+
 
 class Properties(NamedTuple):
     name: str

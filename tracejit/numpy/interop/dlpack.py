@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.devices import device_of
 from tracejit.numpy.conversion import array
 from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.runtime.devices import CPU, SIMULATOR, Device
@@ -69,7 +68,7 @@ class _BorrowedMemory:
 
 def _gpu_of(x: Array) -> Device | None:
     """The GPU that holds `x`. The simulator's memory is of no use to another library, so it is not one."""
-    return device if isinstance(x, Placed) and (device := device_of(x)) not in (CPU, SIMULATOR) else None
+    return device if isinstance(x, Placed) and (device := x.device) not in (CPU, SIMULATOR) else None
 
 
 def dlpack_device(self: Array, /) -> tuple[int, int]:
@@ -86,10 +85,10 @@ def _exported_memory(x: Array, gpu: Device | None, copy: bool | None) -> tuple[A
         memory = open_gpu(gpu).duplicate(memory_of(x, gpu)) if copy else memory_of(x, gpu)
         open_gpu(gpu).synchronize()  # after which any stream may read it
         return memory, memory.address
-    if copy is False and isinstance(x, Placed) and device_of(x) != CPU:
+    if copy is False and isinstance(x, Placed) and x.device != CPU:
         raise located(
             BufferError,
-            f"__dlpack__: copy=False, but the data must be copied from {device_of(x)}. Pass None.",
+            f"__dlpack__: copy=False, but the data must be copied from {x.device}. Pass None.",
         )
     if isinstance(x, Concrete) and not copy:
         x.pin()
@@ -215,7 +214,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     Do not change that array while this one is in use, or else pass `copy=True`.
     """
     if isinstance(x, Array):
-        home = device_of(x)
+        home = x.device
         result = on_device(array(x), home if isinstance(x, Placed) else None) if copy else x
     elif isinstance(x, np.ndarray) and hasattr(x, "_mask"):
         raise located(TypeError, "from_dlpack: a masked array would lose its mask. Use .filled(value).")
@@ -223,6 +222,6 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
         with outside_trace():
             result, home = _borrow(x, copy)
     result = on_device(result, device)
-    if copy is False and device is not None and device_of(result) != home:
+    if copy is False and device is not None and result.device != home:
         raise located(ValueError, f"from_dlpack: copy=False, but the array is on {home}, not on {device}.")
     return result

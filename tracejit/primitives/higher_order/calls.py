@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.effects import DeferredProgram, silenced
@@ -21,19 +22,11 @@ from tracejit.trace.tracing.interpreter import evaluate, run_reference
 from tracejit.trace.types import ArrayType
 
 Multiple = Primitive[list[Array]]
-Dispatcher = Callable[[Program, Sequence[Array]], list[Array]]
-
-_dispatcher: list[Dispatcher] = []
-
-
-def install_dispatcher(run_compiled: Dispatcher) -> None:
-    """Say how to compile and run a Program. The compiler is above this layer."""
-    _dispatcher[:] = [run_compiled]
 
 
 def dispatch(program: Program, operands: Sequence[Array]) -> list[Array]:
     """Run a Program as native code, outside any trace."""
-    return _dispatcher[0](program, operands)
+    return hooks.run_program(program, operands)
 
 
 def require_types(name: str, expected: Sequence[ArrayType], got: Sequence[ArrayType]) -> None:

@@ -212,14 +212,13 @@ def _end_job(report: Callable[[], object]) -> None:
         mpi.COMM_WORLD.Abort(1)
 
 
-def install_abort() -> None:
-    """Make an uncaught exception end the whole job once MPI has started: the others would wait for ever."""
-    report, process = sys.excepthook, os.getpid()
+def _ending_the_job(report: Callable[..., Any], process: int, *exception: Any) -> None:
+    """An uncaught exception ends the whole job once MPI has started: the others would wait for ever."""
+    if os.getpid() != process or not _running_mpi():
+        return report(*exception)
+    _end_job(lambda: report(*exception))
 
-    def abort(*exception: Any) -> None:
-        if os.getpid() != process or not _running_mpi():
-            return report(*exception)
-        _end_job(lambda: report(*exception))
 
-    if launcher.size() > 1:
-        sys.excepthook = abort
+# Not left to `World`, since the user's own import of mpi4py may be what starts MPI.
+if launcher.size() > 1:
+    sys.excepthook = functools.partial(_ending_the_job, sys.excepthook, os.getpid())

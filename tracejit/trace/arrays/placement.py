@@ -1,4 +1,4 @@
-"""Arrays that belong to a device, and the hook through which eager operations reach it."""
+"""Arrays that belong to a device or to a mesh, and the hooks through which eager operations reach them."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tracejit.runtime.devices import CPU, Device
+from tracejit.runtime.devices import CPU, Device, current_device
+from tracejit.runtime.mpi import ranks
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import Weakness
+from tracejit.trace.errors import located
+from tracejit.trace.meshes import Layout, Mesh
 from tracejit.trace.observation import tell
 from tracejit.trace.types import ArrayType
 
@@ -34,13 +37,17 @@ class Residence:
 
 
 class Placed(Concrete):
-    """An array on a GPU, or one that is committed to the CPU. The native call path refuses this class."""
+    """An array on a GPU, or one that is committed to the CPU."""
 
     __slots__ = ("residence",)
 
     def __init__(self, residence: Residence | None, type: ArrayType, weak: Weakness = False) -> None:
         self.residence, self.type, self.weakness = residence, type, weak
         self.host = self.address = self.owner = None
+
+    @property
+    def device(self) -> Device:
+        return self.residence.device if self.residence else current_device()
 
     def to_numpy(self) -> np.ndarray:
         tell("depend_on_values", self)
@@ -73,16 +80,96 @@ class Placed(Concrete):
         return self
 
 
-@dataclasses.dataclass
-class Hooks:
-    """Filled in by the layer that knows the devices."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shard:
+    """One rank's part of an array."""
 
-    has_meshes: bool = False
-    """Whether a mesh of several ranks has been made, so that arrays may be sharded."""
-    default_device: Callable[[], Device] = lambda: CPU
-    run_primitive: Callable[..., list[Array]] | None = None
-    """(primitive, operands, params), on the device that the operands call for."""
-    watch_primitive: Callable[..., list[Array] | None] = lambda *args: None
+    mesh: Mesh
+    layout: Layout
+    local: Array
+    serial: ranks.Serial = dataclasses.field(default_factory=ranks.next_serial)
+
+
+class Sharded(Concrete):
+    """An array that is divided among the ranks of a mesh."""
+
+    __slots__ = ("shard",)
+
+    def __init__(self, shard: Shard | None, type: ArrayType, weak: Weakness = False) -> None:
+        self.shard, self.type, self.weakness = shard, type, weak
+        self.host = self.address = self.owner = None
+
+    @property
+    def device(self) -> Device:
+        return self.shard.local.device if self.shard else current_device()
+
+    def to_numpy(self) -> np.ndarray:
+        """The whole array. Every rank must ask for it."""
+        tell("depend_on_values", self)
+        return hooks.gather(self.shard, self.type) if self.shard else super().to_numpy()
+
+    def pin(self) -> Concrete:
+        return self
+
+    def is_deleted(self) -> bool:
+        return self.shard is None
+
+    def delete(self) -> None:
+        self.shard = self.owner = None
+
+    def with_weak_type(self, weak: Weakness) -> Sharded:
+        twin = Sharded(self.shard, self.type, weak)
+        tell("note_variant", self, twin)
+        return twin
+
+    def block_until_ready(self) -> Array:
+        if self.shard:
+            self.shard.local.block_until_ready()
+        return self
+
+
+ROUTED_CLASSES = frozenset({Placed, Sharded})
+"""The arrays that choose their back end. The CPU's native call path refuses them."""
+
+
+def sharded(local: Array, type: ArrayType, mesh: Mesh, layout: Layout) -> Array:
+    """The array of which this rank has a part. One that every rank holds whole is an ordinary array."""
+    return Sharded(Shard(mesh, layout, local), type) if any(layout) else local
+
+
+def shard_of(x: Any) -> Shard | None:
+    return x.shard if type(x) is Sharded else None
+
+
+def pinned(x: Array) -> Concrete:
+    """An array that compiled code can take: on the CPU, one with an address."""
+    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weakness)).pin()
+
+
+def committed_device(operands: Sequence[Any]) -> Device | None:
+    """The device that these arrays are committed to, if any is."""
+    homes = {
+        x.residence.device
+        for x in operands
+        if isinstance(x, Placed) and x.residence and x.residence.committed
+    }
+    if len(homes) > 1:
+        names = " and ".join(sorted(map(str, homes)))
+        raise located(
+            ValueError, f"the operands are on different devices, {names}. Move one with device_put."
+        )
+    return homes.pop() if homes else None
+
+
+class Hooks:
+    """How this layer runs what needs a compiler. `execution` sets them as it is imported."""
+
+    run_primitive: Callable[..., list[Array]]
+    """(primitive, operands, params), on the back end that the operands call for."""
+    run_program: Callable[..., list[Array]]
+    """(program, operands), likewise."""
+    gather: Callable[[Shard, ArrayType], np.ndarray]
+    watch_primitive: Callable[..., list[Array] | None]
     """(primitive, operands, params, source), under `debug_nans`. None if nothing is being watched."""
 
 
@@ -91,12 +178,12 @@ hooks = Hooks()
 
 def is_plain(operands: Sequence[Any]) -> bool:
     """Whether an operation runs on the CPU, and no device has a claim on its results."""
-    return hooks.default_device() is CPU and Placed not in map(type, operands)
+    return current_device() is CPU and ROUTED_CLASSES.isdisjoint(map(type, operands))
 
 
 def adopt(host: np.ndarray) -> Concrete:
     """An array of the default device, which takes over a NumPy array that nothing else will change."""
-    device = hooks.default_device()
+    device = current_device()
     if device is CPU:
         return Concrete(host)
     return Placed(Residence(device, False, host), ArrayType(host.shape, host.dtype))
