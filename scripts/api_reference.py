@@ -20,7 +20,7 @@ from tracejit.api.inspection.explain import Explanation
 from tracejit.numpy.indexing.updates import Selection
 from tracejit.runtime.process.forks import cached_property
 from tracejit.trace.array import Concrete
-from tracejit.trace.boundary import behind
+from tracejit.trace.boundary import unwrap
 from tracejit.trace.ir.program import Program
 
 FOLDER = pathlib.Path(__file__).resolve().parent.parent / "docs" / "api"
@@ -65,8 +65,8 @@ LIBRARIES = {"jaxtyping": "jaxtyping", "numpy": "NumPy", "optree": "optree"}
 
 
 def is_ours(value):
-    """An entrance has our module's name, but may lead to another library's function."""
-    return str(getattr(behind(value), "__module__", "")).partition(".")[0] == "tracejit"
+    """A public wrapper has our module's name, but may hold another library's function."""
+    return str(getattr(unwrap(value), "__module__", "")).partition(".")[0] == "tracejit"
 
 
 def public_names(module):
@@ -113,7 +113,7 @@ def originals():
     """The module and the name under which each of our functions, classes and dtypes is described, by id."""
 
     def claim(module, name, value):
-        is_inside = f"{behind(value).__module__}.".startswith(f"{module.__name__}.")
+        is_inside = f"{unwrap(value).__module__}.".startswith(f"{module.__name__}.")
         return name == getattr(value, "__name__", name), len(module.__name__) * is_inside
 
     places = [(module, *item) for module in public_modules() for item in contents(module).items()]
@@ -121,7 +121,7 @@ def originals():
     for module, name, value in sorted(
         (place for place in places if is_ours(place[2])), key=lambda place: claim(*place), reverse=True
     ):
-        found.setdefault(id(behind(value)), (module, name))
+        found.setdefault(id(unwrap(value)), (module, name))
     return found
 
 
@@ -226,7 +226,7 @@ def describe_members(cls, here):
     for name, member in members(cls).items():
         function = member.__func__ if isinstance(member, classmethod) else member
         if inspect.isfunction(function):
-            module, original = originals().get(id(behind(function)), (None, None))
+            module, original = originals().get(id(unwrap(function)), (None, None))
             if original == name and module is tracejit.numpy:
                 borrowed.append(f"`{name}`")
             elif module:
@@ -267,9 +267,9 @@ def describe(module, name, value):
     if isinstance(value, str):
         return f'- **`{name}`** is `"{value}"`.'
     if not is_ours(value):
-        library = (home if is_imported else behind(value).__module__).partition(".")[0]
+        library = (home if is_imported else unwrap(value).__module__).partition(".")[0]
         return f"- **`{name}`** is {LIBRARIES[library]}'s."
-    if (original := originals()[id(behind(value))]) != (module, name):
+    if (original := originals()[id(unwrap(value))]) != (module, name):
         return f"- **`{name}`** is {link(*original, module)}."
     if inspect.isclass(value):
         title, text = describe_class(name, value, module)

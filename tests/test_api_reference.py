@@ -8,7 +8,7 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from scripts import api_reference
-from tracejit.trace.boundary import behind
+from tracejit.trace.boundary import unwrap
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_every_public_name_has_an_entry(pages):
 
 
 def test_another_library_is_named_and_not_quoted(pages):
-    assert behind(tnp.set_printoptions) is np.set_printoptions
+    assert unwrap(tnp.set_printoptions) is np.set_printoptions
     for name in ("dtype", "iterable", "newaxis", "pi", "printoptions", "set_printoptions"):
         assert f"- **`{name}`** is NumPy's.\n" in pages["tracejit.numpy.md"]
     assert not [name for name, text in pages.items() if ">>>" in text or "-----" in text]

@@ -80,13 +80,6 @@ def reused_donated_array():
     f(x)  # here
 
 
-def bad_index_at_run_time():
-    def f(x, i):
-        return x[i]  # here
-
-    jit(f)(X, 5)
-
-
 def bad_update():
     X.at[0].set(X)  # here
 
@@ -148,7 +141,6 @@ def own_exception():
         (unhashable_static_argument, TypeError, "Use a tuple"),
         (string_argument, TypeError, "argument mode is a str.*static_argnames"),
         (reused_donated_array, RuntimeError, "Use that function's result"),
-        (bad_index_at_run_time, IndexError, "mode="),
         (bad_update, ValueError, "broadcast"),
         (through_numpy, ValueError, "broadcast"),
         (grad_by_a_shared_variable, TypeError, "get_value"),
@@ -170,6 +162,15 @@ def test_the_traceback_holds_only_the_users_lines(mistake, kind, advice):
     assert frames[-1].line.endswith("# here")
     assert caught.value.__cause__ is None
     assert caught.value.__context__ is None or caught.value.__suppress_context__
+
+
+def test_an_error_at_run_time_names_the_line_that_was_traced():
+    def f(x, i):
+        return x[i]
+
+    with pytest.raises(IndexError, match=r"(?s)mode=.*test_mistakes.py:\d+: return x\[i\]") as caught:
+        jit(f)(X, 5)
+    assert [frame.line for frame in traceback.extract_tb(caught.value.__traceback__)] == ["jit(f)(X, 5)"]
 
 
 def test_a_fault_of_the_packages_own_keeps_its_frames(monkeypatch):

@@ -1,7 +1,6 @@
 """A tracing JIT for Python: `jit`, `grad` and `vmap` on fused, vectorized, threaded native code."""
 
 import importlib as _importlib
-import sys as _sys
 from typing import Any as _Any
 
 from tracejit import (
@@ -30,7 +29,6 @@ from tracejit.api.autodiff.gradients import grad, value_and_grad
 from tracejit.api.autodiff.jacobians import hessian, jacfwd, jacobian, jacrev
 from tracejit.api.callbacks.functions import effects_barrier, io_callback, numpy_function, pure_callback
 from tracejit.api.debugging import debug_infs, debug_mode, debug_nans, log_compiles, strict_mode
-from tracejit.api.debugging import install_watchers as _install_watchers
 from tracejit.api.devices import (
     block_until_ready,
     default_backend,
@@ -49,8 +47,7 @@ from tracejit.api.scopes import named_call, named_scope
 from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap
 from tracejit.execution.dispatch import clear_caches
-from tracejit.numpy.indexing.updates import Selection as _Selection
-from tracejit.numpy.methods import install_methods as _install_methods
+from tracejit.numpy import methods as _methods  # noqa: F401 (it gives Array its operators)
 from tracejit.runtime.devices import Device
 from tracejit.runtime.mpi.ranks import process_count, process_index
 from tracejit.runtime.package import VERSION as _VERSION
@@ -58,7 +55,7 @@ from tracejit.runtime.settings import config
 from tracejit.sharding.mapping import shard_map
 from tracejit.steps import run_steps
 from tracejit.trace.array import Array
-from tracejit.trace.boundary import open_entrances as _open_entrances
+from tracejit.trace.boundary import publish as _publish
 from tracejit.trace.tracing.tracer import is_tracer
 
 __version__ = _VERSION
@@ -135,9 +132,7 @@ __all__ = [
     "vmap",
 ]
 
-_install_methods()
-_install_watchers()
-_open_entrances(_sys.modules[__name__], [Array, Shared, _Selection, custom_jvp.__base__])
+_publish(globals())
 
 
 def __getattr__(name: str) -> _Any:

@@ -26,6 +26,7 @@ from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import publish
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.tracing.tracer import outside_trace
@@ -148,3 +149,6 @@ def check(condition: ArrayLike, message: str, *args: Any, **kwargs: Any) -> None
 
 def _element(x: Array, position: Array) -> Array:
     return reshaped(indexing.gather(reshaped(x, (x.size,)), position, axes=(0,), sizes=(1,)), ())
+
+
+publish(globals())

@@ -6,6 +6,7 @@ from typing import Any
 
 from tracejit.numpy import scalar_types
 from tracejit.numpy.scalar_types import canonicalize_dtype
+from tracejit.trace.boundary import publish
 from tracejit.trace.dtypes import prng_key
 
 __all__ = ["canonicalize_dtype", "issubdtype", "prng_key", "result_type"]
@@ -20,3 +21,6 @@ def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype in which arrays, numbers and dtypes meet, and on request whether it is weak."""
     dtype, weak = scalar_types.result_kind("result_type", args)
     return (dtype, bool(weak)) if return_weak_type_flag else dtype
+
+
+publish(globals())

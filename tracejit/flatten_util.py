@@ -19,6 +19,7 @@ from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import as_library, publish
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.tracing.tracer import full
@@ -44,6 +45,7 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[Any], Any]]:
     edges = [0, *itertools.accumulate(x.size for x in leaves)]
     is_mixed = len({x.dtype for x in leaves}) > 1
 
+    @as_library
     def unravel(vector: Any) -> Any:
         """The tree whose elements are those of `vector`."""
         flat = to_array(vector, "unravel")
@@ -67,3 +69,6 @@ def ravel_pytree(pytree: Any) -> tuple[Array, Callable[[Any], Any]]:
             raiser = Raiser(_rounded_integers, (number, part.dtype, user_source()))
             callback((cast(part, x.dtype) != x).any(), function=raiser, results=(), pure=False)
     return views.concatenate(*[reshaped(x, (x.size,)) for x in parts], axis=0), unravel
+
+
+publish(globals())

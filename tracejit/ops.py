@@ -11,6 +11,7 @@ from tracejit.numpy.operands import ArrayLike
 from tracejit.primitives.reductions import identity
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import publish
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
@@ -60,3 +61,6 @@ segment_max = _segment_reduction(
 segment_min = _segment_reduction(
     "segment_min", "min", "Each segment's minimum: the greatest value if it is empty."
 )
+
+
+publish(globals())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 import operator
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -31,6 +32,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import ROUTED_CLASSES, adopt, committed_device
 from tracejit.trace.arrays.scalars import origin_of, standing_for
+from tracejit.trace.boundary import as_library, as_user
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
@@ -127,7 +129,7 @@ class _Runner:
     def __init__(self, step: Function, state: Any, fixed: int | None, bar: Any, watches: bool) -> None:
         @wraps(step, "run_steps")
         def checked(state: Any, batch: Any) -> Any:
-            result = call_checked(step, (state, batch), {})
+            result = call_checked(as_user(step), (state, batch), {})
             if not isinstance(result, tuple | list) or len(result) != 2:
                 advice = "Return (state, None) if there are no metrics."
                 raise located(TypeError, f"run_steps: step must return a pair (state, metrics). {advice}")
@@ -257,7 +259,9 @@ class _Runner:
             state, _, columns, last = lax.fori_loop(0, count, turn, start)
             return state, filed(columns, last, count - 1)
 
-        return _Plan(rows, capacity, jit(steps, donate_argnums=0), True, frozen.changed if frozen else None)
+        return _Plan(
+            rows, capacity, jit(as_library(steps), donate_argnums=0), True, frozen.changed if frozen else None
+        )
 
 
 def _fixed_count(given: Any) -> int | None:
@@ -296,7 +300,7 @@ def run_steps(
     with open_bar("run_steps", total, disable=not progress) as bar:
         runner = _Runner(step, state, fixed, bar, fixed is None and type(batches) not in _COLLECTIONS)
         try:
-            for batch in iterator:
+            for batch in map(as_user(next), itertools.repeat(iterator)):  # which ends when `next` does
                 runner.feed(batch)
         except Exception:
             runner.flush()  # the steps before a bad batch still print and set their shared variables

@@ -12,6 +12,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from tracejit.trace.boundary import publish
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
@@ -191,3 +192,6 @@ def transpose(outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_
     if got != expected:
         raise located(TypeError, f"{name}: {pytree.describe_difference(expected, got, 'the tree')}.")
     return inner_treedef.unflatten([outer_treedef.unflatten(values[n::count]) for n in range(count)])
+
+
+publish(globals(), transparent=True)

@@ -7,9 +7,9 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from tracejit.trace.boundary import call_user, publish
 from tracejit.trace.errors import located
 from tracejit.trace.nodes import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
-from tracejit.trace.observation import observed
 from tracejit.trace.pytrees import registry
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.tree import all as tree_all
@@ -59,7 +59,7 @@ def register_pytree_node(
     Static data is compared with `==`. `flatten_with_keys_func` gives (key, child) pairs as the children.
     """
     flatten = registry.checked_flatten(flatten_with_keys_func or flatten_func, bool(flatten_with_keys_func))
-    registry.register("register_pytree_node", nodetype, flatten, functools.partial(observed, unflatten_func))
+    registry.register("register_pytree_node", nodetype, flatten, functools.partial(call_user, unflatten_func))
 
 
 def _register_methods(operation: str, cls: Any, method: str) -> None:
@@ -67,7 +67,7 @@ def _register_methods(operation: str, cls: Any, method: str) -> None:
         needed = f"a method {method}(self) and a class method tree_unflatten(cls, static_data, children)"
         raise located(TypeError, f"{operation}: expected a class with {needed}, but got {cls!r}.")
     flatten = registry.checked_flatten(getattr(cls, method), keyed=method != "tree_flatten")
-    registry.register(operation, cls, flatten, functools.partial(observed, cls.tree_unflatten))
+    registry.register(operation, cls, flatten, functools.partial(call_user, cls.tree_unflatten))
 
 
 def register_pytree_node_class(cls: Class) -> Class:
@@ -120,7 +120,7 @@ def register_dataclass(
         raise located(ValueError, f"{name}: {problem} Put a field to leave out in drop_fields.")
     flatten = registry.attribute_flatten(data_fields, meta_fields)
     rebuild = lambda fields, values: nodetype(**fields.named(values))
-    registry.register(name, nodetype, flatten, functools.partial(observed, rebuild))
+    registry.register(name, nodetype, flatten, functools.partial(call_user, rebuild))
     return nodetype
 
 
@@ -154,3 +154,6 @@ registry.register(
     lambda node: ((node.args, node.keywords), node.func, (GetAttrKey("args"), GetAttrKey("keywords"))),
     lambda func, children: Partial(func, *children[0], **children[1]),
 )
+
+
+publish(globals(), transparent=True)

@@ -14,7 +14,7 @@ from optree import PyTreeKind
 
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import conversion_advice, scalar_type, to_input
-from tracejit.trace.boundary import entrance
+from tracejit.trace.boundary import public, unwrap_callback
 from tracejit.trace.errors import located
 from tracejit.trace.errors.blame import ArgumentName, blame
 from tracejit.trace.nodes import GetAttrKey
@@ -33,6 +33,7 @@ MAKE_STATIC = "Mark it static with static_argnums or static_argnames."
 
 
 def name_of(function: Function) -> str:
+    function = unwrap_callback(function)
     return getattr(function, "__name__", None) or name_of(getattr(function, "func", type(function)))
 
 
@@ -151,14 +152,17 @@ def require_function(function: Any, operation: str) -> None:
 
 
 def wraps(function: Function, operation: str, guarded: bool = True) -> Callable[[Wrapper], Wrapper]:
-    """Give a transformed function the name, docstring and signature of the original, and an entrance."""
+    """Give a transformed function the name, docstring and signature of the original.
+
+    With `guarded` it gets a `public` wrapper too.
+    """
     require_function(function, operation)
-    rename = functools.wraps(function, updated=())
+    rename = functools.wraps(unwrap_callback(function), updated=())
 
     return lambda made: rename(transformed(rename(made)) if guarded else made)  # type: ignore[return-value]
 
 
 def transformed(function: Wrapper) -> Wrapper:
-    """The entrance of a function that a transform made, which is more than one operation."""
+    """The `public` wrapper of a function that a transform made, which is more than one operation."""
     function.is_transformed = True  # type: ignore[attr-defined]
-    return entrance(function)
+    return public(function)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracejit.api.arguments import Function, name_of, wraps
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 
 
@@ -30,6 +31,7 @@ def named_scope(name: str) -> Any:
     return _noting(name)
 
 
+@takes_callbacks("fun")
 def named_call(fun: Function, *, name: str | None = None) -> Function:
     """`fun` inside a `named_scope`, which by default has the function's own name."""
     scope = named_scope(name_of(fun) if name is None else name)

@@ -18,6 +18,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.placement import committed_device
 from tracejit.trace.arrays.sources import samples
+from tracejit.trace.boundary import public_methods
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import registry
 from tracejit.trace.tracing.tracer import current_trace
@@ -53,6 +54,7 @@ def _on(device: Device | None, x: Array) -> Concrete:
     return device_put(x, device).pin()
 
 
+@public_methods()
 class Shared:
     """A variable that holds an array. Make one with `tracejit.shared`.
 

@@ -15,6 +15,7 @@ from tracejit.api.tracing import trace_function
 from tracejit.primitives.distributed.collectives import Axis
 from tracejit.primitives.views import iota, move_axis
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.lists import drop_where, keep_where, merge_lists, not_none, split_list
 from tracejit.trace.observation import unobserved
@@ -54,6 +55,7 @@ def _in_range(name: str, axis: int, ndim: int, describe: Callable[[], str], advi
     return int(axis) % ndim
 
 
+@takes_callbacks("fun")
 def vmap(
     fun: Function,
     in_axes: Any = 0,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from tracejit.trace.boundary import array_rules, publish
+
 __all__ = ["install"]
 
 
@@ -14,7 +16,7 @@ def install() -> None:
     set, reads out of bounds clamp, and updates out of bounds are dropped. Call it before anything
     imports JAX. A second call does nothing.
     """
-    from tracejit.compat import modules, options, spellings
+    from tracejit.compat import methods, modules, options  # only here, to keep `import tracejit` quick
 
     if any(isinstance(finder, modules.Finder) for finder in sys.meta_path):
         return
@@ -24,5 +26,8 @@ def install() -> None:
             "Call install() before the first `import jax`, or run `python -m tracejit script.py`."
         )
     options.adopt_rules()
-    spellings.adapt_arrays()
+    array_rules.intercept = methods.call_method
     sys.meta_path.insert(0, modules.Finder())
+
+
+publish(globals())

@@ -10,39 +10,35 @@ from types import ModuleType
 from typing import Any
 
 import tracejit
-from tracejit.compat.narrowing import narrow_methods, narrowing
+from tracejit.compat.narrowing import narrowed_call
 from tracejit.compat.spellings import SPELLINGS
-from tracejit.numpy.scalar_types import ScalarType
+from tracejit.trace.boundary import Hook, public, public_names, unwrap
 
-_COMPUTING = ("jax.flatten_util", "jax.lax", "jax.nn", "jax.numpy", "jax.ops", "jax.random", "jax.scipy")
+_ARRAY_MODULES = ("jax.flatten_util", "jax.lax", "jax.nn", "jax.numpy", "jax.ops", "jax.random", "jax.scipy")
 """The modules whose functions make arrays. Transforms follow the `narrow_inputs` setting by themselves."""
-_ASKING = frozenset({"can_cast", "finfo", "frombuffer", "iinfo", "isdtype", "result_type", "save", "savez"})
+_NOT_NARROWED = frozenset(
+    {"can_cast", "finfo", "frombuffer", "iinfo", "isdtype", "result_type", "save", "savez"}
+)
 """Functions of those modules that must see a 64-bit dtype or NumPy array as it is."""
+_NARROWING = Hook(narrowed_call)
 
 
-def _public_names(source: ModuleType) -> list[str]:
-    if hasattr(source, "__all__"):
-        return list(source.__all__)
-    own = [name for name, x in vars(source).items() if getattr(x, "__module__", "") == source.__name__]
-    return [name for name in own if not name.startswith("_")]
-
-
-def _source(name: str) -> ModuleType | None:
-    """What stands behind a module's name in tracejit, or None."""
+def _namesake(name: str) -> ModuleType | None:
+    """The namesake in tracejit of a module of `jax`, or None."""
     if name == "jax":
         return tracejit
     parent, _, last = name.rpartition(".")
-    holder = _source(parent)
-    if holder is None or name == "jax.compat" or last not in _public_names(holder):
+    holder = _namesake(parent)
+    if holder is None or name == "jax.compat" or last not in public_names(vars(holder)):
         return None
     return getattr(holder, last) if inspect.ismodule(getattr(holder, last)) else None
 
 
 def _exists(name: str) -> bool:
-    return name in SPELLINGS or _source(name) is not None
+    return name in SPELLINGS or _namesake(name) is not None
 
 
-def _absence(name: str) -> str:
+def _missing_message(name: str) -> str:
     return (
         f"{name} is not available: in this process `jax` is tracejit {tracejit.__version__}, "
         "which does not have that name. If JAX has it, run the program without tracejit."
@@ -55,7 +51,7 @@ class JaxModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if _exists(f"{self.__name__}.{name}"):
             return importlib.import_module(f"{self.__name__}.{name}")
-        raise AttributeError(_absence(f"{self.__name__}.{name}"), name=name, obj=self)
+        raise AttributeError(_missing_message(f"{self.__name__}.{name}"), name=name, obj=self)
 
 
 class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -63,39 +59,34 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def __init__(self) -> None:
         self._functions: dict[Any, Any] = {}
-        self._classes: set[type] = {ScalarType}
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname.partition(".")[0] != "jax":
             return None
         if not _exists(fullname):
             # Without `name=`, so that `from jax import x` shows this message instead of Python's own.
-            raise ModuleNotFoundError(_absence(fullname))
+            raise ModuleNotFoundError(_missing_message(fullname))
         return ModuleSpec(fullname, self, origin="tracejit", is_package=True)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return JaxModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        name, source = module.__name__, _source(module.__name__)
-        members = {} if source is None else {key: getattr(source, key) for key in _public_names(source)}
+        name, source = module.__name__, _namesake(module.__name__)
+        members = {} if source is None else {key: getattr(source, key) for key in public_names(vars(source))}
         members = {key: value for key, value in members.items() if not inspect.ismodule(value)}
         members |= SPELLINGS.get(name, {})
-        if name.startswith(_COMPUTING):
+        if name.startswith(_ARRAY_MODULES):
             members = {
-                key: x if key in _ASKING else self._adapted(name, key, x) for key, x in members.items()
+                key: x if key in _NOT_NARROWED else self._adapted(name, key, x) for key, x in members.items()
             }
         vars(module).update(members, __all__=[key for key in members if not key.startswith("_")])
         module.__doc__ = f"{name}, as tracejit provides it."
 
     def _adapted(self, module: str, key: str, value: Any) -> Any:
-        if inspect.isroutine(value):
-            if value not in self._functions:  # so that two names of one function stay one
-                made = self._functions[value] = narrowing(value)
-                made.__module__, made.__qualname__ = module, key  # where pickle finds it
-            return self._functions[value]
-        cls = type(value)
-        if cls.__module__.startswith("tracejit.numpy") and cls not in self._classes:  # such as that of mgrid
-            self._classes.add(cls)
-            narrow_methods(cls)
-        return value
+        if not inspect.isroutine(value):
+            return value
+        if value not in self._functions:  # so that two names of one function stay one
+            made = self._functions[value] = public(unwrap(value), _NARROWING)
+            made.__module__, made.__qualname__ = module, key  # where pickle finds it
+        return self._functions[value]

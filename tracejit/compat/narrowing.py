@@ -15,18 +15,14 @@ from typing import Any
 import numpy as np
 
 from tracejit.compat.sharding import require_one_device
-from tracejit.numpy.interop import dispatch
 from tracejit.numpy.operands import cast
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import narrowed_numpy
-from tracejit.trace.boundary import pause_for, shorten
+from tracejit.trace.boundary import run_checked
 from tracejit.trace.dtypes import NARROWER
-from tracejit.trace.errors.source_lines import PACKAGE_FILES
 from tracejit.trace.errors.warnings import warn
-from tracejit.trace.observation import pausable
-from tracejit.trace.tracing.tracer import Tracer, is_tracer
 
 _NUMPY = (np.ndarray, np.generic)
 _DTYPE_PARAMETERS = ("dtype", "new_dtype", "preferred_element_type")
@@ -52,7 +48,7 @@ def _requested(name: str, given: Any) -> Any:
     return NARROWER.get(dtype, given)
 
 
-def _operand(x: Any) -> Any:
+def narrowed_operand(x: Any) -> Any:
     return narrowed_numpy(x) if isinstance(x, _NUMPY) and x.dtype in NARROWER and config.narrow_inputs else x
 
 
@@ -82,11 +78,7 @@ def narrowed_result(x: Any, operands: Sequence[Any] = ()) -> Any:
     return x
 
 
-def _is_library(depth: int) -> bool:
-    """Whether the code this many calls above the caller is tracejit's own."""
-    return sys._getframe(depth + 1).f_code.co_filename.startswith(PACKAGE_FILES)
-
-
+@functools.cache
 def _dtype_position(function: Callable[..., Any]) -> int:
     """Where the function takes a dtype among its positional arguments; past the end of any if nowhere."""
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
@@ -95,62 +87,21 @@ def _dtype_position(function: Callable[..., Any]) -> int:
     return sys.maxsize
 
 
-def _narrow_keywords(name: str, function: Callable[..., Any], kwargs: dict[str, Any]) -> None:
+def _narrowed_keywords(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    name = function.__name__
     if "out_sharding" not in getattr(getattr(function, "__signature__", None), "parameters", ()):
         require_one_device(name, "out_sharding", kwargs.pop("out_sharding", None))
-    for key, value in kwargs.items():
-        kwargs[key] = _requested(name, value) if key in _DTYPE_PARAMETERS else _operand(value)
+    return {
+        key: _requested(name, value) if key in _DTYPE_PARAMETERS else narrowed_operand(value)
+        for key, value in kwargs.items()
+    }
 
 
-def narrowing(function: Callable[..., Any], *, shared: bool = False) -> Callable[..., Any]:
-    """`function` under JAX's rules. A `shared` one is left as it is for calls from the libraries."""
-    name, position = getattr(function, "__name__", "call"), _dtype_position(function)
-
-    @functools.wraps(function)
-    def narrowed(*args: Any, **kwargs: Any) -> Any:
-        if shared and _is_library(1):
-            return function(*args, **kwargs)
-        hook = pause_for(args, kwargs) if pausable else None
-        try:
-            operands = list(map(_operand, args))
-            if position < len(operands):
-                operands[position] = _requested(name, operands[position])
-            if kwargs:
-                _narrow_keywords(name, function, kwargs)
-            return narrowed_result(function(*operands, **kwargs), operands)
-        except Exception as error:
-            shorten(error)
-            raise
-        finally:
-            if hook is not None:
-                sys.settrace(hook)
-
-    return narrowed
-
-
-def narrow_methods(cls: type, exempt: Sequence[str] = ()) -> None:
-    """Put the methods of a class under JAX's rules, in place."""
-    for name, method in list(vars(cls).items()):
-        if inspect.isfunction(method) and name not in ("__init__", "__repr__", *exempt):
-            setattr(cls, name, narrowing(method, shared=True))
-
-
-def narrow_numpy_calls() -> None:
-    """Narrow the Arrays that NumPy's functions return. Only an operator narrows its operands too."""
-
-    def finish(result: Any, operands: Sequence[Any]) -> Any:
-        return result if _is_library(2) else narrowed_result(result, operands)
-
-    def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        # As in JAX, `ndarray += tracer` is `ndarray = ndarray + tracer`, whoever else holds the array.
-        if options and is_tracer(inputs[-1]) and dispatch.is_augmented_assignment(sys._getframe(1)):
-            options = {}
-        if not options and method == "__call__" and dispatch.is_reflected_operator(ufunc, inputs):
-            inputs = inputs if _is_library(1) else tuple(map(_operand, inputs))
-        return finish(dispatch.array_ufunc(self, ufunc, method, *inputs, **options), inputs)
-
-    def array_function(self: Array, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return finish(dispatch.array_function(self, function, types, args, kwargs), args)
-
-    Array.__array_ufunc__ = Tracer.__array_ufunc__ = array_ufunc  # type: ignore[attr-defined]
-    Array.__array_function__ = array_function  # type: ignore[attr-defined]
+def narrowed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A call of the user's, with its operands, its `dtype=` and its result in 32 bits."""
+    operands, position = list(map(narrowed_operand, args)), _dtype_position(function)
+    if position < len(operands):
+        operands[position] = _requested(function.__name__, operands[position])
+    if kwargs:
+        kwargs = _narrowed_keywords(function, kwargs)
+    return narrowed_result(run_checked(function, tuple(operands), kwargs), operands)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +11,9 @@ import numpy as np
 import tracejit
 from tracejit.api.arguments import wraps
 from tracejit.compat import options, staging
-from tracejit.compat.narrowing import narrow_methods, narrow_numpy_calls, narrowed_dtype, narrowed_result
+from tracejit.compat.narrowing import narrowed_dtype, narrowed_result
 from tracejit.compat.sharding import ShapedArray
-from tracejit.numpy import namespace, scalar_types
-from tracejit.numpy.indexing.updates import Selection
+from tracejit.numpy import scalar_types
 from tracejit.numpy.operands import ArrayLike
 from tracejit.runtime.settings import config
 from tracejit.sharding import SingleDeviceSharding
@@ -70,11 +68,6 @@ def frombuffer(*args: Any, **kwargs: Any) -> Array:
     return narrowed_result(tracejit.numpy.frombuffer(*args, **kwargs))
 
 
-def _array_namespace(self: Array, /, *, api_version: str | None = None) -> Any:
-    namespace.array_namespace(self, api_version=api_version)  # which checks the version
-    return importlib.import_module("jax.numpy")
-
-
 def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype in which arrays, numbers and dtypes meet, and on request whether it is weak."""
     strong = [x.dtype if isinstance(x, np.generic) else x for x in args]
@@ -113,7 +106,11 @@ def _counting(sampler: Callable[..., Array]) -> Callable[..., Array]:
     @functools.wraps(sampler)
     def sample(*args: Any, **kwargs: Any) -> Array:
         counts = sampler(*args, **kwargs)
-        return counts.clip(max=2**31 - 1) if narrowed_dtype(counts.dtype) != counts.dtype else counts
+        return (
+            counts.clip(max=np.iinfo(np.int32).max)
+            if narrowed_dtype(counts.dtype) != counts.dtype
+            else counts
+        )
 
     return sample
 
@@ -158,20 +155,3 @@ SPELLINGS: dict[str, dict[str, Any]] = {
     "jax.typing": {"ArrayLike": ArrayLike, "DTypeLike": str | type | np.dtype | scalar_types.ScalarType},
 }
 """For each module of JAX, what it has beyond its namesake in tracejit, or in place of it."""
-
-
-def adapt_arrays() -> None:
-    """Give arrays JAX's attributes, and put their operators and methods under its rules."""
-    # The class's own methods give Python values, and need no rule.
-    exempt = [name for name, x in vars(Array).items() if getattr(x, "__module__", "") == Array.__module__]
-    narrow_methods(Array, exempt)
-    narrow_numpy_calls()
-    narrow_methods(Selection)
-    narrow_methods(scalar_types.ScalarType, ("__eq__", "__hash__", "__instancecheck__"))
-    attributes = {
-        "__array_namespace__": _array_namespace,
-        "aval": property(typeof),
-        "devices": lambda self: {self.device},
-    }
-    for name, attribute in attributes.items():
-        setattr(Array, name, attribute)

@@ -16,6 +16,7 @@ from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
@@ -74,6 +75,7 @@ def _operands(name: str, operands: Sequence[Any], named: dict[str, Any]) -> Sequ
     return list(named.values()) if named else operands
 
 
+@takes_callbacks("true_fun", "false_fun")
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, **named: Any) -> Any:
     """`true_fun(*operands)` if `pred` holds, and otherwise `false_fun(*operands)`. Only one of them runs.
 
@@ -86,6 +88,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, **n
     return _choose("cond", index, functions, _operands("cond", operands, named))
 
 
+@takes_callbacks("branches")
 def switch(index: Any, branches: Sequence[Function], *operands: Any, **named: Any) -> Any:
     """`branches[index](*operands)`, with the index clamped into range. See `cond`."""
     number = deciding_scalar("switch", index, dtypes.BITWISE, "the index must be an integer scalar")

@@ -20,6 +20,7 @@ from tracejit.control_flow.traced_loop import TracedLoop
 from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import limits, located
 from tracejit.trace.errors.source_lines import user_source
 from tracejit.trace.ir.program import Literal, Program, Var, new_equation
@@ -147,6 +148,7 @@ def _trace_scan(name: str, f: Function, init: Any, rows: Sequence[Array], struct
 
 
 @unobserved
+@takes_callbacks("f")
 def scan(
     f: Function,
     init: Any,
@@ -172,6 +174,7 @@ def scan(
 
 
 @unobserved
+@takes_callbacks("cond_fun", "body_fun")
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """Run `val = body_fun(val)` for as long as `cond_fun(val)` holds.
 
@@ -245,6 +248,7 @@ def _run_until(name: str, loop: TracedLoop, stop: Array, progress: bool) -> list
 
 
 @unobserved
+@takes_callbacks("body_fun")
 def fori_loop(
     lower: Any,
     upper: Any,
@@ -276,6 +280,7 @@ def fori_loop(
     return _results(traced, split_list(results, len(start))[0])[0]
 
 
+@takes_callbacks("f")
 def map_rows(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
     """Stack `f(x)` for each x along the first axis of `xs`, as a loop, which takes less memory than `vmap`.
 

@@ -1,7 +1,5 @@
 """Saving a compiled function: as one file that Python loads, or as an object file for a C program."""
 
-import sys as _sys
-
 from tracejit.export.c_library import save_c
 from tracejit.export.errors import (
     DamagedFileError,
@@ -12,7 +10,7 @@ from tracejit.export.errors import (
 )
 from tracejit.export.loading import Exported, load
 from tracejit.export.saving import save
-from tracejit.trace.boundary import open_entrances as _open_entrances
+from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
     "DamagedFileError",
@@ -26,4 +24,4 @@ __all__ = [
     "save_c",
 ]
 
-_open_entrances(_sys.modules[__name__])
+_publish(globals())

@@ -26,7 +26,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Placed, Residence, committed_device, is_plain, pinned
-from tracejit.trace.boundary import entrance
+from tracejit.trace.boundary import public
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import StoredSource
 from tracejit.trace.lists import Flags
@@ -141,7 +141,7 @@ class Exported:
             code = Code(self._decoder.value(self._codes[name]["layout"]), self._objects[name])
             self._executables[device] = compilation.adopt(self._program, backend_of(device), code)
 
-    @entrance
+    @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._reader.require_unchanged()
         try:

@@ -82,6 +82,7 @@ from tracejit.numpy.elementwise.complex_numbers import imag, real
 from tracejit.numpy.elementwise.elementary import cos, exp, expm1, log, log1p, sin, sqrt, tanh
 from tracejit.numpy.manipulation.shapes import broadcast_shapes
 from tracejit.numpy.products.matrix_products import Precision
+from tracejit.trace.boundary import publish as _publish
 
 # fmt: off
 __all__ = [
@@ -184,3 +185,5 @@ __all__ = [
     "with_sharding_constraint",
 ]
 # fmt: on
+
+_publish(globals())

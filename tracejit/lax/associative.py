@@ -11,6 +11,7 @@ from tracejit.numpy.operands import promoted, sliced
 from tracejit.primitives import views
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 
@@ -47,6 +48,7 @@ def _prefixes(combine: Combine, items: list[Array], axes: list[int]) -> list[Arr
     return list(map(_interleaved, even, odd, axes))
 
 
+@takes_callbacks("fn")
 def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0) -> Any:
     """`[a, fn(a, b), fn(fn(a, b), c), ...]` along an axis of a pytree of arrays.
 

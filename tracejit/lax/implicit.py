@@ -16,6 +16,7 @@ from tracejit.primitives import views
 from tracejit.primitives.elementwise import Operation, is_linear, not_linear, stop_gradient
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library, takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.ir.effects import silenced
 from tracejit.trace.ir.program import Program
@@ -53,6 +54,7 @@ def _as_constant(name: str, function: Callable[[], Any]) -> Any:
     return traced.results(evaluate(traced.program, list(map(stop_gradient, traced.captured))))
 
 
+@takes_callbacks("f", "solve", "tangent_solve")
 def custom_root(
     f: Function, initial_guess: Any, solve: Function, tangent_solve: Function, has_aux: bool = False
 ) -> Any:
@@ -84,6 +86,7 @@ def custom_root(
         return x
 
     @at_root.defjvp
+    @as_library
     def moved(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
         values, x = primals[0], at_root(*primals)
         seeds = [t if is_float(value) else None for value, t in zip(values, tangents[0])]
@@ -142,6 +145,7 @@ linear_solve: Operation = Primitive(
 """
 
 
+@takes_callbacks("matvec", "solve", "transpose_solve")
 def custom_linear_solve(
     matvec: Function,
     b: Any,

@@ -33,7 +33,7 @@ from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.boundary import behind
+from tracejit.trace.boundary import takes_callbacks, unwrap
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import is_tracer, literal_of
 
@@ -122,6 +122,7 @@ def _plainly(x: Array, initial: Array, computation: Any, combine: str, over: Sli
     return logic.where(combined == result, result, combined) if combine in ("max", "min") else combined
 
 
+@takes_callbacks("computation")
 def reduce_window(
     operand: Any,
     init_value: Any,
@@ -160,7 +161,7 @@ def reduce_window(
             structure, [broadcasted(name, start, over.counts(x.shape)) for start in initials]
         )
     known = _BOOL_COMBINERS if x.dtype == dtypes.BOOL else _COMBINERS
-    plain = next((combine for function, combine in known.items() if function is behind(computation)), None)
+    plain = next((combine for function, combine in known.items() if function is unwrap(computation)), None)
     if plain and leaves[0] is operand and x.dtype in combinable(plain):
         return _plainly(x, initials[0], computation, plain, over)
 

@@ -29,6 +29,7 @@ from tracejit.nn.attention import dot_product_attention
 from tracejit.nn.normalization import standardize
 from tracejit.numpy.elementwise.elementary import tanh
 from tracejit.scipy.special.log_sum_exp import log_softmax, logmeanexp, logsumexp, softmax
+from tracejit.trace.boundary import publish as _publish
 
 # isort: split
 # Last, because this loads `random` and `scipy`, which take names from above.
@@ -72,3 +73,5 @@ __all__ = [
     "swish",
     "tanh",
 ]
+
+_publish(globals())

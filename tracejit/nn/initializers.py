@@ -19,6 +19,7 @@ from tracejit.random.parameters import working_dtype
 from tracejit.random.uniforms import neighbor, rounded_between
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library, publish
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 
@@ -73,7 +74,7 @@ def _initializer(
             raise located(ValueError, f"{name}: expected a float dtype, but got {dtypes.name(chosen)}.")
         return finish(make(key, static_shape(name, shape), chosen), chosen)
 
-    return init
+    return as_library(init)
 
 
 def _sampler(
@@ -254,3 +255,6 @@ def orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> In
         return scale * tnp.moveaxis(matrix.reshape(*rows, columns), -1, column_axis)
 
     return _sampler("orthogonal", dtype, make)
+
+
+publish(globals())

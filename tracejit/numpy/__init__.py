@@ -353,6 +353,7 @@ from tracejit.numpy.statistics.quantiles import (
 )
 from tracejit.numpy.vectorizing import apply_along_axis, fromfunction, piecewise, vectorize
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import publish as _publish
 
 ndarray = Array
 abs = absolute
@@ -776,3 +777,5 @@ __all__ = [
     "zeros_like",
 ]
 # fmt: on
+
+_publish(globals())

@@ -1,9 +1,10 @@
-"""The operators and methods of `Array`, which are functions of this library."""
+"""The operators and methods of `Array` that are library functions. Importing this module attaches them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -25,40 +26,20 @@ from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.scalars import TracedScalar
+from tracejit.trace.boundary import array_method as method
+from tracejit.trace.boundary import as_library, public
 from tracejit.trace.errors import located
 from tracejit.trace.observation import unobserved
-from tracejit.trace.tracing.tracer import Tracer
+
+Method = Callable[..., Any]
 
 # Sequences are refused here with advice. Python would otherwise repeat them, or compare identities.
 _OPERANDS = (Array, float, int, np.ndarray, np.generic, list, tuple, complex)
 
-_REFLECTED: dict[str, Callable[[Any, Any], Any]] = {
-    "add": arithmetic.add,
-    "sub": arithmetic.subtract,
-    "mul": arithmetic.multiply,
-    "truediv": arithmetic.divide,
-    "floordiv": arithmetic.floor_divide,
-    "mod": arithmetic.remainder,
-    "divmod": arithmetic.divmod,
-    "pow": arithmetic.power,
-    "matmul": matrix_products.matmul,
-    "and": logic.bitwise_and,
-    "or": logic.bitwise_or,
-    "xor": logic.bitwise_xor,
-    "lshift": logic.left_shift,
-    "rshift": logic.right_shift,
-}
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "eq": logic.equal,
-    "ne": logic.not_equal,
-    "lt": logic.less,
-    "le": logic.less_equal,
-    "gt": logic.greater,
-    "ge": logic.greater_equal,
-}
 
+def _operator(function: Callable[[Any, Any], Any]) -> tuple[Method, Method]:
+    """The operator's method, and the reflected one."""
 
-def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Array, Any], Any]:
     def forward(self: Array, other: Any) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
@@ -74,7 +55,15 @@ def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> C
         return function(other, self)
 
     forward.__name__ = backward.__name__ = function.__name__
-    return backward if reflected else forward
+    return method(forward), method(backward)
+
+
+def _unary(function: Callable[[Array], Array]) -> Method:
+    return method(scalar_operators.unary(function))
+
+
+def _property(function: Callable[[Array], Array]) -> property:
+    return property(unobserved(as_library(function)))
 
 
 def _reshape(self: Array, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
@@ -147,73 +136,62 @@ def _contains(self: Array, value: Any) -> bool:
     return bool(reductions.any(logic.equal(self, value)))
 
 
-_METHODS: dict[str, Any] = {
-    "__abs__": scalar_operators.unary(arithmetic.absolute),
-    "__array_function__": dispatch.array_function,
-    "__array_namespace__": namespace.array_namespace,
-    "__array_ufunc__": dispatch.array_ufunc,
-    "__contains__": _contains,
-    "__dlpack__": dlpack.dlpack,
-    "__dlpack_device__": dlpack.dlpack_device,
-    "__getitem__": reading.read,
-    "__invert__": scalar_operators.unary(logic.invert),
-    "__neg__": scalar_operators.unary(arithmetic.negative),
-    "__pos__": scalar_operators.unary(arithmetic.positive),
-    "__round__": scalar_operators.rounded,
-    "T": property(unobserved(shapes.transpose)),
-    "at": property(Indexer),
-    "mT": property(unobserved(shapes.matrix_transpose)),
-    "sharding": property(sharding_of),
-    "real": property(unobserved(complex_numbers.real)),
-    "imag": property(unobserved(complex_numbers.imag)),
-    "astype": _astype,
-    "compress": masks.compress_method,
-    "conj": complex_numbers.conjugate,
-    "view": _view_method,
-    "flatten": _flatten,
-    "reshape": _reshape,
-    "to_device": namespace.to_device,
-    "transpose": _transpose,
-}
-_NAMESAKES: list[Callable[..., Any]] = [
-    *(complex_numbers.conjugate, searching.nonzero, searching.searchsorted, selection.choose, selection.take),
-    *(
-        arithmetic.clip,
-        arithmetic.round,
-        conversion.copy,
-        joining.repeat,
-        matrices.diagonal,
-        matrix_products.trace,
-    ),
-    *(
-        matrix_products.dot,
-        shapes.ravel,
-        shapes.squeeze,
-        shapes.swapaxes,
-        moments.mean,
-        moments.std,
-        moments.var,
-    ),
-    *(
-        reductions.all,
-        reductions.any,
-        reductions.argmax,
-        reductions.argmin,
-        reductions.cumprod,
-        reductions.cumsum,
-    ),
-    *(sorts.argpartition, sorts.argsort, sorts.sort),
-    *(reductions.max, reductions.min, reductions.prod, reductions.ptp, reductions.sum),
-]
+def abstract_value(self: Array) -> Any:
+    """JAX's name for `typeof(x)`. It exists only where `import jax` gives tracejit."""
+    raise located(AttributeError, "aval: that is JAX's attribute. Use tracejit.typeof(x).")
 
 
-def install_methods() -> None:
-    """Give `Array` its operators and methods. The package calls this once, when it is imported."""
-    methods = {**_METHODS, **{function.__name__: function for function in _NAMESAKES}}
-    for name, function in (_REFLECTED | _COMPARISONS).items():
-        methods[f"__{name}__"] = _operator(function)
-    for name, function in _REFLECTED.items():
-        methods[f"__r{name}__"] = _operator(function, reflected=True)
-    for name, method in methods.items():
-        setattr(Array, name, method)
-    Tracer.__array_ufunc__ = augmented.tracer_ufunc  # type: ignore[attr-defined]
+class ArrayMethods:
+    """The definition of each member that `Array` only declares."""
+
+    __add__, __radd__ = _operator(arithmetic.add)
+    __sub__, __rsub__ = _operator(arithmetic.subtract)
+    __mul__, __rmul__ = _operator(arithmetic.multiply)
+    __truediv__, __rtruediv__ = _operator(arithmetic.divide)
+    __floordiv__, __rfloordiv__ = _operator(arithmetic.floor_divide)
+    __mod__, __rmod__ = _operator(arithmetic.remainder)
+    __divmod__, __rdivmod__ = _operator(arithmetic.divmod)
+    __pow__, __rpow__ = _operator(arithmetic.power)
+    __matmul__, __rmatmul__ = _operator(matrix_products.matmul)
+    __and__, __rand__ = _operator(logic.bitwise_and)
+    __or__, __ror__ = _operator(logic.bitwise_or)
+    __xor__, __rxor__ = _operator(logic.bitwise_xor)
+    __lshift__, __rlshift__ = _operator(logic.left_shift)
+    __rshift__, __rrshift__ = _operator(logic.right_shift)
+    __eq__, __ne__ = _operator(logic.equal)[0], _operator(logic.not_equal)[0]
+    __lt__, __le__ = _operator(logic.less)[0], _operator(logic.less_equal)[0]
+    __gt__, __ge__ = _operator(logic.greater)[0], _operator(logic.greater_equal)[0]
+    __neg__, __pos__ = _unary(arithmetic.negative), _unary(arithmetic.positive)
+    __abs__, __invert__ = _unary(arithmetic.absolute), _unary(logic.invert)
+    __round__ = method(scalar_operators.rounded)
+    __getitem__, __contains__, at = method(reading.read), method(_contains), property(Indexer)
+
+    __array_ufunc__, __array_function__ = augmented.array_ufunc, method(dispatch.array_function)
+    __array_namespace__ = method(namespace.array_namespace)
+    __dlpack__, __dlpack_device__ = public(dlpack.dlpack), public(dlpack.dlpack_device)
+    to_device = method(namespace.to_device)
+    sharding, aval = property(sharding_of), property(method(abstract_value))
+
+    T, mT = _property(shapes.transpose), _property(shapes.matrix_transpose)
+    real, imag = _property(complex_numbers.real), _property(complex_numbers.imag)
+    conj = conjugate = method(complex_numbers.conjugate)
+    astype, view, copy = method(_astype), method(_view_method), method(conversion.copy)
+    reshape, transpose, flatten = method(_reshape), method(_transpose), method(_flatten)
+    ravel, squeeze, swapaxes = method(shapes.ravel), method(shapes.squeeze), method(shapes.swapaxes)
+    take, choose, compress = method(selection.take), method(selection.choose), method(masks.compress_method)
+    repeat, diagonal = method(joining.repeat), method(matrices.diagonal)
+    clip, round = method(arithmetic.clip), method(arithmetic.round)
+    dot, trace = method(matrix_products.dot), method(matrix_products.trace)
+    sum, prod = method(reductions.sum), method(reductions.prod)
+    cumsum, cumprod = method(reductions.cumsum), method(reductions.cumprod)
+    all, any = method(reductions.all), method(reductions.any)
+    max, min, ptp = method(reductions.max), method(reductions.min), method(reductions.ptp)
+    argmax, argmin = method(reductions.argmax), method(reductions.argmin)
+    mean, std, var = method(moments.mean), method(moments.std), method(moments.var)
+    sort, argsort, argpartition = method(sorts.sort), method(sorts.argsort), method(sorts.argpartition)
+    nonzero, searchsorted = method(searching.nonzero), method(searching.searchsorted)
+
+
+for _name, _member in vars(ArrayMethods).items():
+    if isinstance(_member, FunctionType | property):
+        setattr(Array, _name, _member)

@@ -12,7 +12,9 @@ from tracejit.numpy.operands import Kind, kind_of, shape_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import SCALARS, scalar_type
+from tracejit.trace.boundary import array_method
 from tracejit.trace.errors import located
+from tracejit.trace.observation import DATA_TYPES
 
 
 class ScalarType:
@@ -21,8 +23,10 @@ class ScalarType:
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype, self.__name__ = dtype, dtype.name
 
-    def __call__(self, x: Any) -> Array:
+    def _asarray(self, x: Any) -> Array:
         return asarray(x, self.dtype)
+
+    __call__ = array_method(_asarray)
 
     def __eq__(self, other: object) -> Any:
         if isinstance(other, ScalarType):
@@ -39,6 +43,7 @@ class ScalarType:
         return f"tracejit.numpy.{self.__name__}"
 
 
+DATA_TYPES.add(ScalarType)
 bool_ = ScalarType(dtypes.BOOL)
 int8, int16, int32, int64 = map(ScalarType, (dtypes.INT8, dtypes.INT16, dtypes.INT32, dtypes.INT64))
 uint8, uint16, uint32, uint64 = map(ScalarType, (dtypes.UINT8, dtypes.UINT16, dtypes.UINT32, dtypes.UINT64))

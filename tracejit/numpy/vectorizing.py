@@ -17,6 +17,7 @@ from tracejit.numpy.operands import ArrayLike, as_bool, broadcasted, common_shap
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import as_library, takes_callbacks, unwrap_callback
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 
@@ -74,6 +75,7 @@ def _over_leading_axes(function: Callable[..., Any], arrays: list[Array], leadin
     return function(*squeezed)
 
 
+@takes_callbacks("pyfunc")
 def vectorize(
     pyfunc: Callable[..., Any], *, excluded: Collection[int | str] = frozenset(), signature: str | None = None
 ) -> Callable[..., Any]:
@@ -86,7 +88,7 @@ def vectorize(
         raise _error(f"expected names, or positions from 0 up, as excluded, but got {excluded}.")
     inputs, outputs = (None, None) if signature is None else _read_signature(signature)
 
-    @functools.wraps(pyfunc)
+    @functools.wraps(unwrap_callback(pyfunc))
     def vectorized(*args: Any, **kwargs: Any) -> Any:
         given: dict[Any, Any] = dict(enumerate(args)) | kwargs
         keys = [key for key in given if key not in excluded]
@@ -106,9 +108,10 @@ def vectorize(
 
         return _over_leading_axes(on_cores, list(arrays.values()), leading)
 
-    return vectorized
+    return as_library(vectorized)
 
 
+@takes_callbacks("func1d")
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
 ) -> Array:
@@ -123,6 +126,7 @@ def apply_along_axis(
     return function(x)
 
 
+@takes_callbacks("function")
 def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
     """The array of `function(i, j, ...)` at each position. As in JAX, the function sees scalars."""
     grids = indices(static_shape("fromfunction", shape), dtype, sparse=True)
@@ -130,6 +134,7 @@ def fromfunction(function: Callable[..., Any], shape: Any, *, dtype: Any = float
     return _over_leading_axes(at_position, list(grids), [grid.shape for grid in grids])
 
 
+@takes_callbacks("funclist")
 def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
     """For each element, the function or constant of the last condition that holds, in the dtype of `x`.
 

@@ -17,9 +17,11 @@ from tracejit.optim.transformations import (
     require_not_negative,
     squared,
     stateless,
+    transformation,
     widened,
 )
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import call_user
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import is_tracer
 
@@ -62,9 +64,9 @@ def _descend(name: str, rate: Any) -> GradientTransformation:
         return stateless(lambda updates, params: scaled(updates, rate))
 
     def update(updates: Any, state: ScaleByScheduleState, params: Any = None) -> tuple[Any, Any]:
-        return scaled(updates, rate(state.count)), ScaleByScheduleState(_next(state.count))
+        return scaled(updates, call_user(rate, state.count)), ScaleByScheduleState(_next(state.count))
 
-    return GradientTransformation(lambda params: ScaleByScheduleState(tnp.zeros((), np.int32)), update)
+    return transformation(lambda params: ScaleByScheduleState(tnp.zeros((), np.int32)), update)
 
 
 def sgd(
@@ -81,7 +83,7 @@ def sgd(
         return updates, TraceState(_in_dtype(totals, accumulator_dtype))
 
     init = lambda params: TraceState(_zeros("sgd", params, accumulator_dtype))
-    return chain(GradientTransformation(init, update), _descend("sgd", learning_rate))
+    return chain(transformation(init, update), _descend("sgd", learning_rate))
 
 
 def _unbiased(averages: Any, decay: Any, count: Array) -> Any:
@@ -120,7 +122,7 @@ def _adam_direction(
         directions = tree.map(lambda mean, square: mean / (tnp.sqrt(square + eps_root) + eps), means, squares)
         return directions, ScaleByAdamState(count, _in_dtype(mu, mu_dtype), nu)
 
-    return GradientTransformation(init, update)
+    return transformation(init, update)
 
 
 def adam(
@@ -152,16 +154,18 @@ def _decay_weights(rate: Any, mask: Any) -> GradientTransformation:
             return whole
         # A model with `__call__` can be a pytree of bools too.
         is_function = callable(mask) and all(map(callable, tree.leaves(mask)))
-        chosen = tree.broadcast(mask(params) if is_function else mask, params)
+        chosen = tree.broadcast(call_user(mask, params) if is_function else mask, params)
         return tree.map(tnp.where, chosen, whole, updates)
 
     if not callable(rate):
         return stateless(lambda updates, params: decayed(updates, params, rate))
 
     def update(updates: Any, state: ScaleByScheduleState, params: Any = None) -> tuple[Any, Any]:
-        return decayed(updates, params, rate(state.count)), ScaleByScheduleState(_next(state.count))
+        return decayed(updates, params, call_user(rate, state.count)), ScaleByScheduleState(
+            _next(state.count)
+        )
 
-    return GradientTransformation(lambda params: ScaleByScheduleState(tnp.zeros((), np.int32)), update)
+    return transformation(lambda params: ScaleByScheduleState(tnp.zeros((), np.int32)), update)
 
 
 def adamw(

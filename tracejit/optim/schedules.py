@@ -8,6 +8,7 @@ from typing import Any
 
 import tracejit.numpy as tnp
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import is_tracer
 
@@ -27,7 +28,7 @@ def cosine_decay_schedule(
         raise located(
             ValueError, f"cosine_decay_schedule: decay_steps must be positive, but is {decay_steps}."
         )
-    return lambda count: _cosine(count, init_value, alpha * init_value, decay_steps, exponent)
+    return as_library(lambda count: _cosine(count, init_value, alpha * init_value, decay_steps, exponent))
 
 
 def warmup_cosine_decay_schedule(
@@ -51,4 +52,4 @@ def warmup_cosine_decay_schedule(
         falling = _cosine(count - warmup_steps, peak_value, end_value, decay_steps - warmup_steps, exponent)
         return tnp.where(count < warmup_steps, rising, falling)
 
-    return schedule
+    return as_library(schedule)

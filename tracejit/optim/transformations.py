@@ -11,6 +11,7 @@ from tracejit.api.arguments import flatten_arrays
 from tracejit.numpy.operands import cast
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import is_tracer
@@ -27,9 +28,13 @@ class EmptyState(NamedTuple):
     pass
 
 
+def transformation(init: Callable[[Any], Any], update: Callable[..., Any]) -> GradientTransformation:
+    return GradientTransformation(as_library(init), as_library(update))
+
+
 def stateless(change: Callable[[Any, Any], Any]) -> GradientTransformation:
     """The transformation whose updates are `change(updates, params)`."""
-    return GradientTransformation(
+    return transformation(
         lambda params: EmptyState(), lambda updates, state, params=None: (change(updates, params), state)
     )
 

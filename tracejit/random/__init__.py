@@ -23,6 +23,7 @@ from tracejit.random.keys import PRNGKey, fold_in, key, key_data, split, wrap_ke
 from tracejit.random.matrices import multivariate_normal, orthogonal
 from tracejit.random.shuffles import choice, permutation
 from tracejit.random.truncated import truncated_normal
+from tracejit.trace.boundary import publish as _publish
 
 # fmt: off
 __all__ = [
@@ -32,3 +33,5 @@ __all__ = [
     "poisson", "rademacher", "randint", "split", "t", "truncated_normal", "uniform", "wrap_key_data",
 ]
 # fmt: on
+
+_publish(globals())

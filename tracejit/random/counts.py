@@ -23,6 +23,7 @@ from tracejit.scipy.special.each_element import each_element
 from tracejit.scipy.special.stirling import log_beta_kernel, log_gamma_kernel
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library
 from tracejit.trace.dtypes import INT64, INTEGER, KEY
 
 OfCount = Callable[[Array], Array]
@@ -92,11 +93,13 @@ def _one_binomial(key: Array, trials: Array, chance: Array) -> Array:
 
 
 @jit
+@as_library
 def _poisson(key: Array, mean: Array) -> Array:
     return each_element(_one_poisson, random_bits(key, shape=mean.shape, dtype=KEY), mean)
 
 
 @jit
+@as_library
 def _binomial(key: Array, n: Array, p: Array) -> Array:
     return each_element(_one_binomial, random_bits(key, shape=n.shape, dtype=KEY), n, p)
 

@@ -30,6 +30,7 @@ from tracejit.scipy.special.log_sum_exp import softmax
 from tracejit.scipy.special.stirling import log_gamma_kernel
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library
 from tracejit.trace.dtypes import FLOAT64, KEY
 
 _NEARLY_NORMAL = 1e16
@@ -69,11 +70,13 @@ def _draw_one(key: Array, a: Array) -> Array:
 
 
 @jit
+@as_library
 def _draw(key: Array, a: Array) -> Array:
     return each_element(_draw_one, random_bits(key, shape=a.shape, dtype=KEY), a)
 
 
 @jit
+@as_library
 def _slope(a: Array, logarithm: Array) -> Array:
     """The derivative of a sample's logarithm by that of its shape."""
     # The distribution function of a tiny sample is `x**a / gamma(a + 1)`, and `x` may underflow.

@@ -17,6 +17,7 @@ from tracejit.numpy.operands import ArrayLike, as_real, cast, common_shape, conf
 from tracejit.primitives.elementwise import floor, sign, trunc
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import publish
 from tracejit.trace.dtypes import BITWISE, COMPLEX128, FLOAT64, INT64
 from tracejit.trace.errors import located
 
@@ -101,3 +102,6 @@ def map_coordinates(
     unknown = fill if x.dtype in BITWISE or (mode == "constant" and not order) else math.nan
     total = where(functools.reduce(operator.and_, known), total, unknown)
     return cast(_rounded(total) if x.dtype in BITWISE and order else total, x.dtype)
+
+
+publish(globals())

@@ -16,6 +16,7 @@ from tracejit.sharding.specs import (
     get_default_mesh,
     make_mesh,
 )
+from tracejit.trace.boundary import publish as _publish
 from tracejit.trace.meshes import Mesh
 
 __all__ = [
@@ -33,3 +34,5 @@ __all__ = [
     "relayout",
     "relayout_like",
 ]
+
+_publish(globals())

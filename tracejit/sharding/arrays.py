@@ -21,6 +21,7 @@ from tracejit.trace import meshes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.placement import shard_of, sharded
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import Mesh, replicated, shape_of
 from tracejit.trace.pytrees import pytree
@@ -127,6 +128,7 @@ def _box(operation: str, shape: Shape, given: Any) -> tuple[Any, Any, Any]:
     return sharding.mesh, layout, sharding.mesh.box(shape, layout, process_index())
 
 
+@takes_callbacks("data_callback")
 def make_array_from_callback(
     shape: Sequence[int], sharding: Any, data_callback: Callable[[tuple[slice, ...]], Any]
 ) -> Array:

@@ -14,6 +14,7 @@ from tracejit.primitives.distributed import collectives, layouts
 from tracejit.primitives.higher_order import calls
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, required_mesh
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_user
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
 from tracejit.trace.meshes import Layout, Mesh, replicated
@@ -99,7 +100,7 @@ def shard_map(
         def call(*parts: Array) -> Any:
             axes = [collectives.Axis(axis, size, on) for axis, size in on.shape.items()]
             with named_axes.binding([(axis, collectives.mesh_index(axis=axis)) for axis in axes], check_vma):
-                return call_checked(f, *pytree.unflatten(structure, parts))
+                return call_checked(as_user(f), *pytree.unflatten(structure, parts))
 
         local = [
             (layouts.to_local.infer(x.type, on, layout), x.weakness) for x, layout in zip(arrays, inputs)

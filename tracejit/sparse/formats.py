@@ -19,6 +19,7 @@ from tracejit.sparse.patterns import Fixed, Pattern, Varying
 from tracejit.sparse.validation import refuse_if
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import public_methods
 from tracejit.trace.errors import located
 from tracejit.trace.nodes import GetAttrKey
 from tracejit.trace.observation import tell
@@ -41,6 +42,7 @@ def _capacity(name: str, nse: Any) -> int | None:
     return None if nse is None else validation.checked_capacity(name, nse)
 
 
+@public_methods()
 class Matrix:
     """What the two formats share."""
 

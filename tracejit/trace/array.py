@@ -10,9 +10,11 @@ import numpy as np
 from tracejit.runtime.buffers import MemoryView
 from tracejit.runtime.devices import Device, current_device
 from tracejit.trace import dtypes
+from tracejit.trace.boundary import public
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
-from tracejit.trace.observation import recordings, tell
+from tracejit.trace.errors.tracebacks import shorten
+from tracejit.trace.observation import DATA_TYPES, recordings, tell
 from tracejit.trace.types import ArrayType, Shape
 
 
@@ -29,6 +31,9 @@ class Array:
 
     type: ArrayType
     weakness: Weakness
+
+    def __init_subclass__(cls) -> None:
+        DATA_TYPES.add(cls)
 
     @property
     def weak_type(self) -> bool:
@@ -79,6 +84,7 @@ class Array:
         """The same value, weak or strong. A weak value has 64 bits, or 32 if it was narrowed."""
         raise TypeError("Array is abstract: make arrays with tracejit.numpy.asarray.")
 
+    @public
     def block_until_ready(self) -> Array:
         """Wait until the array is computed, and return it. On the CPU it always is."""
         return self
@@ -90,18 +96,23 @@ class Array:
             raise located(kind, f"{purpose}: expected one element, but got {self.type}. {advice}")
         return self.concretize(purpose, drops_derivative=drops_derivative).item()
 
+    @public
     def __bool__(self) -> bool:
         return bool(self._scalar("bool()"))
 
+    @public
     def __int__(self) -> int:
         return int(self._scalar("int()"))
 
+    @public
     def __float__(self) -> float:
         return float(self._scalar("float()", drops_derivative=True))
 
+    @public
     def __complex__(self) -> complex:
         return complex(self._scalar("complex()", drops_derivative=True))
 
+    @public
     def __index__(self) -> int:
         if self.shape or self.dtype not in dtypes.INTEGER:
             raise located(
@@ -109,16 +120,19 @@ class Array:
             )
         return int(self._scalar("using it as a Python index or size"))
 
+    @public
     def item(self, *position: int) -> Any:
         """One element, as a Python number."""
         if position:
             return self.concretize("item()", drops_derivative=True).item(*position)
         return self._scalar("item()", drops_derivative=True)
 
+    @public
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""
         return self.concretize("tolist()", drops_derivative=True).tolist()
 
+    @public
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         values = self.concretize("numpy.asarray()", drops_derivative=True)
         if copy or (dtype is not None and dtype != values.dtype):
@@ -133,15 +147,21 @@ class Array:
         return np.asarray(values, order="C")
 
     def __len__(self) -> int:
-        if not self.shape:
-            raise located(TypeError, "len(): a scalar has no length.")
-        return self.shape[0]
+        try:  # a `public` wrapper would triple the cost
+            if not self.type.shape:
+                raise located(TypeError, "len(): a scalar has no length.")
+            return self.type.shape[0]
+        except TypeError as error:
+            shorten(error)
+            raise
 
+    @public
     def __iter__(self) -> Iterator[Array]:
         if not self.shape:
             raise located(TypeError, "iter(): cannot iterate over a scalar.")
         return (self[position] for position in range(self.shape[0]))
 
+    @public
     def __setitem__(self, index: Any, value: Any) -> None:
         raise located(TypeError, "arrays are immutable. Instead of x[i] = y, write x = x.at[i].set(y).")
 
@@ -152,8 +172,7 @@ class Array:
         return self.__copy__()
 
     if TYPE_CHECKING:
-        # Operators, indexing and methods are written in `tracejit.numpy`, which installs them.
-        def __getattr__(self, name: str) -> Any: ...
+        # These are library functions, which this layer cannot import. `numpy.methods` defines them all.
         def __getitem__(self, index: Any) -> Array: ...
         def _unary(self) -> Array: ...
         def _binary(self, other: Any) -> Array: ...
@@ -167,6 +186,24 @@ class Array:
 
         def __eq__(self, other: Any) -> Array: ...  # type: ignore[override]
         def __ne__(self, other: Any) -> Array: ...  # type: ignore[override]
+        def _gives_array(self, *args: Any, **kwargs: Any) -> Array: ...
+        def _gives_any(self, *args: Any, **kwargs: Any) -> Any: ...
+
+        astype = copy = flatten = ravel = reshape = squeeze = swapaxes = transpose = view = _gives_array
+        all = any = cumprod = cumsum = max = mean = min = prod = ptp = std = sum = var = _gives_array
+        argmax = argmin = argpartition = argsort = searchsorted = sort = _gives_array
+        choose = compress = diagonal = repeat = take = to_device = _gives_array
+        clip = conj = conjugate = dot = round = trace = __round__ = _gives_array
+        nonzero = __contains__ = __divmod__ = __rdivmod__ = _gives_any
+        __array_function__ = __array_namespace__ = __array_ufunc__ = _gives_any
+        __dlpack__ = __dlpack_device__ = _gives_any
+        T: Array
+        mT: Array
+        real: Array
+        imag: Array
+        at: Any
+        aval: Any
+        sharding: Any
 
 
 class Concrete(Array):

@@ -1,189 +1,221 @@
-"""Where the user's code enters the package: errors leave with a short traceback, and checks may watch."""
+"""The API boundary: the wrappers through which control passes between the user's code and the package's.
+
+A call that the user makes gets a short traceback, the checks of `strict_mode` and `debug_nans`, and JAX's
+32-bit rules. A call that a library makes gets none of them. Libraries import the raw functions, but they
+share Array's operators with the user, so each thread has a flag that says whose code is running. A `public`
+wrapper sets it, and it is cleared again around each of the user's callbacks.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
-import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from types import FrameType, ModuleType, TracebackType
+import threading
+from collections.abc import Callable, Iterator, ValuesView
+from types import FunctionType
 from typing import Any, TypeVar
 
-import numpy as np
-
-from tracejit.runtime.settings import changed, config
-from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.scalars import TracedScalar
+from tracejit.runtime.settings import changed
 from tracejit.trace.errors.blame import blame_argument
-from tracejit.trace.errors.source_lines import PACKAGE_FILES, Source, StoredSource
-from tracejit.trace.observation import pausable
-from tracejit.trace.tracing.tracer import Tracer
+from tracejit.trace.errors.tracebacks import shorten
+from tracejit.trace.observation import DATA_TYPES, are_data, observed, pausable, recordings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
 
-_WATCHED = frozenset({"debug_infs", "debug_nans", "strict_mode"})
-_ADAPTERS = (
-    __file__,
-    *(os.path.join(PACKAGE_FILES[0], *path) for path in (["compat"], ["api", "debugging"])),
-    os.path.join(PACKAGE_FILES[0], "numpy", "interop", "augmented.py"),
-)
-"""Files whose functions only pass a call on."""
-_INTERNAL = frozenset({"__init__", "__repr__", "concretize", "snapshot", "to_numpy", "with_weak_type"})
-_DATA = frozenset(
-    {Tracer, TracedScalar, Concrete, np.ndarray, bool, int, float, complex, str, type(None), type(...)}
-)
-_DATA_BASES = (Array, np.generic, np.dtype)
-_entrances: dict[Any, Any] = {}
-
-watchers: list[Callable[..., Any]] = []
-"""At most one: (function, args, kwargs) -> result. Under a watched setting, it makes the user's calls."""
+Interceptor = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+"""(function, args, kwargs) -> result. It makes a call on the user's behalf."""
 
 
-def caller_of(frame: FrameType) -> FrameType:
-    """The first frame from this one outward that does more than pass a call on."""
-    while frame.f_back and frame.f_code.co_filename.startswith(_ADAPTERS):
-        frame = frame.f_back
-    return frame
+@dataclasses.dataclass(slots=True)
+class _Side:
+    in_library: bool = False
 
 
-def _is_ours(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(PACKAGE_FILES)
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.side = _Side()  # an object of its own, since each access to a thread-local is slow
 
 
-def _line_table(line: int, instructions: int) -> bytes:
-    """CPython's table for code that starts at line 1, as IPython expects of a whole file, and is at `line`.
-
-    It has no columns, so that Python underlines nothing in the user's line.
-    """
-    no_columns, step = 0xE8, 2 * (line - 1)
-    *digits, last = (step >> shift & 63 for shift in range(0, step.bit_length() or 1, 6))
-    return bytes([no_columns, *(64 | digit for digit in digits), last, *[no_columns, 0] * (instructions - 1)])
+_thread = _PerThread()
 
 
-def _frame_at(source: Source) -> TracebackType:
-    """A traceback entry for a line that ran while tracing, and is no longer on the stack."""
-    code = compile("raise LookupError", source.file, "exec")
+@dataclasses.dataclass(slots=True)
+class Hook:
+    """Where a higher layer puts an interceptor."""
+
+    intercept: Interceptor | None = None
+
+
+checks = Hook()
+"""`api.debugging` checks the user's calls here."""
+array_rules = Hook()
+"""`compat` applies JAX's rules here, to the operators and methods that give arrays."""
+
+_NO_RULES = Hook()
+_SEQUENCES = (list, tuple, Iterator, ValuesView)
+_CHECKED_SETTINGS = frozenset({"debug_infs", "debug_nans", "strict_mode"})
+_published: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""The wrapper of each function that a module has published, so that all its names give one object."""
+
+
+def _running_as(function: Any, in_library: bool) -> Any:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        side = _thread.side
+        before, side.in_library = side.in_library, in_library
+        try:
+            return function(*args, **kwargs)
+        finally:
+            side.in_library = before
+
+    return functools.update_wrapper(run, function, updated=())
+
+
+def as_user(function: Function) -> Function:
+    """A callback of the user's, whose operations count as the user's wherever it is called from."""
+    return _running_as(function, False)
+
+
+def as_library(function: Function) -> Function:
+    """A function of ours that can be reached with no `public` wrapper, such as a closure that we return."""
+    return _running_as(function, True)
+
+
+_MARKER_CODE = _running_as(len, False).__code__
+
+
+def unwrap_callback(function: Any) -> Any:
+    """The function that was given to `as_user` or `as_library`. Anything else is returned as it is."""
+    is_marked = type(function) is FunctionType and function.__code__ is _MARKER_CODE
+    return function.__wrapped__ if is_marked else function
+
+
+def call_user(function: Callable[..., Any], /, *args: Any) -> Any:
+    """Call a function that is the user's, whoever asks: a pytree's own method, or a schedule."""
+    side = _thread.side
+    if not side.in_library and not recordings:
+        return function(*args)
+    before, side.in_library = side.in_library, False
     try:
-        lines = _line_table(source.line, len(code.co_code) // 2)
-        exec(code.replace(co_name="<traced>", co_linetable=lines), {})
-    except LookupError as error:
-        assert error.__traceback__ and error.__traceback__.tb_next
-        return error.__traceback__.tb_next
-    raise AssertionError
+        return observed(function, *args)
+    finally:
+        side.in_library = before
 
 
-def shorten(error: BaseException) -> None:
-    """Take the package's frames out of a traceback. Follow it with a bare `raise`, which adds none.
+def takes_callbacks(*names: str) -> Callable[[Function], Function]:
+    """Declare the parameters that take a function or a sequence of them, for `public` to mark `as_user`.
 
-    They stay if the error is the package's own, and not one that it worded for the user.
+    The function itself is not wrapped, so a callback that a library passes stays the library's.
     """
-    entries, entry = [], error.__traceback__
-    while entry is not None:
-        entries.append(entry)
-        entry = entry.tb_next
-    source = getattr(error, "source", None)
-    source = source if isinstance(source, Source) else None
-    caller = caller_of(entries[0].tb_frame.f_back or entries[0].tb_frame)
-    if config.full_tracebacks or _is_ours(caller):
-        return
-    if source is None and len(entries) > 1 and _is_ours(entries[-1].tb_frame):
-        return
-    kept = [entry for entry in entries if not _is_ours(entry.tb_frame)]
-    last = (kept[-1].tb_frame, kept[-1].tb_lineno) if kept else (caller, caller.f_lineno)
-    is_here = not isinstance(source, StoredSource)
-    if source and source.line and is_here and source != (last[0].f_code.co_filename, last[1]):
-        kept.append(_frame_at(source))
-    error.__traceback__ = functools.reduce(
-        lambda inner, entry: TracebackType(inner, entry.tb_frame, entry.tb_lasti, entry.tb_lineno),
-        reversed(kept),
-        None,
-    )
+
+    def declare(function: Any) -> Any:
+        code = inspect.unwrap(function).__code__
+        positional = code.co_varnames[: code.co_argcount]
+        function.callback_parameters = {*names, *(n for n, name in enumerate(positional) if name in names)}
+        return function
+
+    return declare
 
 
-def _are_data(values: Iterable[Any]) -> bool:
-    """Whether an operation on these can run none of the user's code, which `jit` would have to observe."""
-    for value in values:
-        cls = type(value)
-        if cls in _DATA or issubclass(cls, _DATA_BASES):
-            continue
-        if cls is slice:
-            parts: Sequence[Any] = value.start, value.stop, value.step
-        elif cls in (tuple, list):
-            parts = value
-        elif str(cls.__module__).startswith("tracejit.numpy"):  # a scalar type, or `x.at[index]`
-            parts = (getattr(value, "index", None),)
-        elif cls is type and (value in _DATA or issubclass(value, np.generic)):
-            continue
-        else:
-            return False
-        if not _DATA.issuperset(map(type, parts)) and not _are_data(parts):
-            return False
-    return True
+def _as_callback(value: Any) -> Any:
+    if callable(value):
+        return as_user(value)
+    return list(map(_as_callback, value)) if isinstance(value, _SEQUENCES) else value
 
 
-def pause_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Take out `jit`'s trace function for an operation on data. Returns it, to be put back, or None."""
-    if (hook := sys.gettrace()) not in pausable:
-        return None
-    sys.settrace(None)
-    if _are_data(args) and _are_data(kwargs.values()):
-        return hook
-    sys.settrace(hook)
-    return None
+def run_checked(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Make a call of the user's, under the checks that are switched on."""
+    if changed.isdisjoint(_CHECKED_SETTINGS) or checks.intercept is None:
+        return function(*args, **kwargs)
+    return checks.intercept(function, args, kwargs)
 
 
-def entrance(function: Function) -> Function:
-    """The same function, for users to call."""
+def public(function: Function, rules: Hook = _NO_RULES, *, transparent: bool = False) -> Function:
+    """The same function, for users to call.
+
+    A `transparent` one does no arithmetic, as `tree.map` does none, so its callbacks need no marking.
+    """
     is_operation = not hasattr(function, "is_transformed")
+    callbacks = getattr(function, "callback_parameters", ())
 
-    def enter(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        side = _thread.side
+        if side.in_library:
+            return function(*args, **kwargs)
         hook = None
         try:
+            side.in_library = not transparent
+            # Python 3.11 runs slowly under `jit`'s trace function, and an operation on data needs none.
             if pausable and is_operation and (current := sys.gettrace()) in pausable:
                 sys.settrace(None)
-                hook = current
-                given = (*args, *kwargs.values()) if kwargs else args  # `pause_for`, without the call
-                if not _DATA.issuperset(map(type, given)) and not _are_data(given):
+                hook, given = current, (*args, *kwargs.values()) if kwargs else args
+                if not DATA_TYPES.issuperset(map(type, given)) and not are_data(given):
                     sys.settrace(hook)
                     hook = None
-            if changed.isdisjoint(_WATCHED) or _is_ours(caller_of(sys._getframe(1))):
+            if callbacks:
+                args = tuple([_as_callback(x) if n in callbacks else x for n, x in enumerate(args)])
+                kwargs = {key: _as_callback(x) if key in callbacks else x for key, x in kwargs.items()}
+            if rules.intercept:
+                return rules.intercept(function, args, kwargs)
+            if changed.isdisjoint(_CHECKED_SETTINGS):
                 return function(*args, **kwargs)
-            return watchers[0](function, args, kwargs)
+            return run_checked(function, args, kwargs)
         except Exception as error:
             blame_argument(error, function, args, kwargs)
             shorten(error)
             raise
         finally:
+            side.in_library = False
             if hook is not None:
                 sys.settrace(hook)
 
-    return functools.wraps(function)(enter)  # type: ignore[return-value]
+    return functools.update_wrapper(call, function)  # type: ignore[return-value]
 
 
-def behind(function: Any) -> Any:
-    """What an entrance leads to. Anything else is returned as it is."""
-    is_entrance = inspect.isfunction(function) and function.__globals__ is globals()
-    return function.__closure__[0].cell_contents if is_entrance else function
+def array_method(function: Function) -> Function:
+    """`public`, for an operator or a method that computes arrays."""
+    return public(function, array_rules)
 
 
-def open_entrances(module: ModuleType, classes: Iterable[Any] = ()) -> None:
-    """Put an entrance before each public function of a module, its submodules and some classes."""
-    own = [name for name, x in vars(module).items() if getattr(x, "__module__", None) == module.__name__]
-    for name in getattr(module, "__all__", own):
-        value = vars(module).get(name)
-        if inspect.ismodule(value):
-            open_entrances(value)
-        elif inspect.isfunction(value) and not name.startswith("_"):
-            if value not in _entrances:  # so that two names of one function stay one
-                made = _entrances[value] = entrance(value)
-                made.__module__, made.__qualname__ = module.__name__, name  # where pickle finds it
-                _entrances[made] = made
-            setattr(module, name, _entrances[value])
-    for cls in classes:
+def public_methods(wrap: Callable[[Any], Any] = public) -> Callable[[Class], Class]:
+    """A class decorator that wraps the operators, and the methods with no leading underscore."""
+
+    def decorate(cls: Class) -> Class:
         for name, method in list(vars(cls).items()):
-            is_public = name.endswith("__") or not name.startswith("_")
-            if inspect.isfunction(method) and is_public and name not in _INTERNAL:
-                setattr(cls, name, entrance(method))
-            elif isinstance(method, classmethod) and is_public:
-                setattr(cls, name, classmethod(entrance(method.__func__)))
+            if name in ("__init__", "__repr__") or (name.startswith("_") and not name.endswith("__")):
+                continue
+            if isinstance(method, classmethod):
+                setattr(cls, name, classmethod(wrap(method.__func__)))
+            elif inspect.isfunction(method):
+                setattr(cls, name, wrap(method))
+        return cls
+
+    return decorate
+
+
+def public_names(namespace: dict[str, Any]) -> list[str]:
+    """A module's `__all__`, or without one the names that it defines with no leading underscore."""
+    if "__all__" in namespace:
+        return namespace["__all__"]
+    own = [name for name, x in namespace.items() if getattr(x, "__module__", None) == namespace["__name__"]]
+    return [name for name in own if not name.startswith("_")]
+
+
+def publish(namespace: dict[str, Any], *, transparent: bool = False) -> None:
+    """Wrap a module's public functions. The module itself calls this last, with its `globals()`."""
+    for name in public_names(namespace):
+        if inspect.isfunction(function := namespace[name]):
+            if function not in _published:
+                made = _published[function] = public(function, transparent=transparent)
+                made.__module__, made.__qualname__ = namespace["__name__"], name  # where pickle looks
+                _published[made] = made
+            namespace[name] = _published[function]
+
+
+def unwrap(function: Any) -> Any:
+    """The function inside any wrappers that this module made."""
+    while type(function) is FunctionType and function.__globals__ is globals() and function.__closure__:
+        function = function.__closure__[function.__code__.co_freevars.index("function")].cell_contents
+    return function

@@ -1,6 +1,6 @@
 """What the package tells `jit` of its own reads, since only the user's code is observed while tracing.
 
-The observer is in `api/guards`. Hot paths test `recordings` before they call `tell`, which is slower.
+The observer is in `guards`. Hot paths test `recordings` before they call `tell`, which is slower.
 """
 
 from __future__ import annotations
@@ -8,12 +8,12 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
 
+if TYPE_CHECKING:
     from tracejit.trace.array import Concrete
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,17 +45,40 @@ class Listener(Protocol):
         """An Array was given another weakness, or a NumPy array was narrowed to 32 bits."""
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     record: Any = None
     paused: Any = None
     """The trace function that `observed` puts back."""
 
 
-thread = _Thread()
+thread = _ThreadState()
 recordings: list[Listener] = []
 """The records that are being made, in all threads."""
 pausable: list[Callable[..., Any]] = []
 """The trace functions that serve only us. Python 3.11 runs all code slowly while it has one."""
+
+DATA_TYPES: set[type] = {np.ndarray, bool, int, float, complex, str, type(None), type(...)}
+"""An operation on values of these classes runs none of the user's code. Array's classes add themselves."""
+DATA_HOLDERS: dict[type, Callable[[Any], Iterable[Any]]] = {
+    tuple: iter,
+    list: iter,
+    slice: lambda x: (x.start, x.stop, x.step),
+}
+"""Classes that are data if their parts are, with the function that lists the parts."""
+
+
+def are_data(values: Iterable[Any]) -> bool:
+    """Whether an operation on these can run none of the user's code, which `jit` would have to observe."""
+    for value in values:
+        cls = type(value)
+        if cls in DATA_TYPES or issubclass(cls, (np.generic, np.dtype)):
+            continue
+        if cls in DATA_HOLDERS:
+            if not are_data(DATA_HOLDERS[cls](value)):
+                return False
+        elif cls is not type or not (value in DATA_TYPES or issubclass(value, np.generic)):
+            return False
+    return True
 
 
 def tell(event: str, *args: Any) -> Any:

@@ -8,6 +8,7 @@ import pytest
 import tracejit.numpy as tnp
 from tests.probes import assert_close, raises
 from tracejit import debug_nans, eval_shape, grad, jit, lax, vmap
+from tracejit.errors import UnexpectedTracerError
 
 OPERATORS = ["+", "-", "*", "/", "//", "%", "**", "@", "&", "|", "^", "<<", ">>"]
 WRITES = [
@@ -82,19 +83,45 @@ def test_other_holders_of_the_array_are_noticed():
         total += x
         function_of("total += x")(total, x)
 
-    def in_a_loop(x):
+    for function in (aliased, attribute, later):
+        with raises(TypeError, "would miss the update", "a = a + x"):
+            jit(function)(np.ones(2))
+    assert start.tolist() == state.total.tolist() == [1, 1]
+
+
+def test_an_update_in_a_traced_loop_cannot_be_read_after_it():
+    def function(x):
         total = np.zeros(2)
 
         def step(i, carry):
             nonlocal total
-            total += tnp.ones(2)
+            total += x
 
         lax.fori_loop(0, 2, step, None)
+        return total
 
-    for function in (aliased, attribute, later, in_a_loop):
-        with raises(TypeError, "would miss the update", "a = a + x"):
-            jit(function)(np.ones(2))
-    assert start.tolist() == state.total.tolist() == [1, 1]
+    with raises((TypeError, UnexpectedTracerError), "total += x"):
+        jit(function)(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    "statement", ["np.add(total, x, out=total)", "total.__iadd__(x)", "other = total.__iadd__(x); x = x + 1"]
+)
+def test_an_update_whose_result_does_not_replace_the_array_is_refused(statement):
+    function = function_of("total = np.zeros(2)", statement, "return total.sum()")
+    for transform in (jit, grad):
+        with raises(TypeError, "would miss the update"):
+            transform(lambda x: function(None, x))(np.ones(2))
+
+
+def test_a_known_value_is_written_through_out():
+    function = function_of("total = np.ones(2)", "np.add(total, x, out=total)", "return total")
+    assert jit(lambda x: function(None, tnp.ones(2)) * x)(2.0).tolist() == [4, 4]
+
+
+def test_an_item_that_only_its_container_holds_is_rebound():
+    function = function_of("sums = {'a': np.ones(2)}", "sums['a'] += x", "sums['a'] += x", "return sums")
+    assert jit(lambda x: function(None, x))(np.ones(2))["a"].tolist() == [3, 3]
 
 
 def test_a_value_with_no_derivative_is_written_under_eager_grad():

@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tracejit.trace.boundary import behind
+from tracejit.trace.boundary import unwrap
 from tracejit.trace.errors import located
 from tracejit.trace.observation import observed
 
@@ -109,7 +109,7 @@ def _receiver(
     takes and gives other values. The transforms check the function themselves when they call it.
     """
     while not getattr(function, "__no_type_check__", False):
-        function = behind(function)
+        function = unwrap(function)
         if isinstance(function, types.MethodType):
             function, args = function.__func__, (function.__self__, *args)
         elif isinstance(function, functools.partial):

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.arguments import Function, argument_numbers, name_of, wraps
+from tracejit.api.arguments import Function, argument_numbers, name_of, require_function, wraps
 from tracejit.api.tracing import trace_function
 from tracejit.primitives.higher_order import calls
 from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.boundary import as_user
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import current_trace
 
@@ -36,6 +37,9 @@ def checkpoint(
     static = argument_numbers(static_argnums, "checkpoint", "static_argnums")
     if fun is None:
         return functools.partial(checkpoint, prevent_cse=prevent_cse, static_argnums=static_argnums)
+
+    require_function(fun, "checkpoint")
+    fun = as_user(fun)
 
     @wraps(fun, "checkpoint")
     def checkpointed(*args: Any, **kwargs: Any) -> Any:

@@ -29,6 +29,7 @@ from tracejit.primitives.higher_order import calls
 from tracejit.runtime.process.forks import cached_property
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import as_user, call_user, public_methods
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, is_users, user_source
 from tracejit.trace.ir.program import Program
@@ -150,6 +151,7 @@ def _floats(specs: Sequence[Spec]) -> list[Spec]:
     return [spec for spec in specs if is_float(spec[0])]
 
 
+@public_methods()
 class _Custom(abc.ABC):
     user_functions = ("fun", "rules")
     """The attributes that a jitted caller's guards follow."""
@@ -159,7 +161,7 @@ class _Custom(abc.ABC):
     ) -> None:
         kind = type(self).__name__
         wraps(fun, kind)(self)
-        self.fun = fun
+        self.fun = as_user(fun)
         self.rules: tuple[Function, ...] = ()
         self.nondiff = set(argument_numbers(nondiff_argnums, kind, "nondiff_argnums"))
         for name in [nondiff_argnames] if isinstance(nondiff_argnames, str) else nondiff_argnames:
@@ -226,7 +228,7 @@ class custom_jvp(_Custom):
     def defjvp(self, jvp: Function) -> Function:
         """Set the rule: `jvp(*nondiff_args, primals, tangents)` returns (result, its tangent)."""
         require_function(jvp, "defjvp")
-        self.rules = (jvp,)
+        self.rules = (as_user(jvp),)
         return jvp
 
     def defjvps(self, *jvps: Function | None) -> None:
@@ -239,7 +241,11 @@ class custom_jvp(_Custom):
                 problem = f"got {len(jvps)} rules, but {name_of(self.fun)} has {len(primals)} arguments"
                 raise located(TypeError, f"defjvps: {problem}. Give one for each, or None.")
             result = self(*primals)
-            terms = [pytree.flatten(rule(t, result, *primals))[0] for rule, t in zip(jvps, tangents) if rule]
+            terms = [
+                pytree.flatten(call_user(rule, t, result, *primals))[0]
+                for rule, t in zip(jvps, tangents)
+                if rule
+            ]
             total = [functools.reduce(lambda x, y: x + y, group) for group in zip(*terms)]
             return result, pytree.unflatten(pytree.flatten(result)[1], total) if terms else None
 
@@ -274,7 +280,7 @@ class custom_vjp(_Custom):
         """
         require_function(fwd, "defvjp")
         require_function(bwd, "defvjp")
-        self.rules = (fwd, bwd)
+        self.rules = (as_user(fwd), as_user(bwd))
 
     def _apply_rule(
         self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function

@@ -24,6 +24,7 @@ from tracejit.primitives.elementwise import convert
 from tracejit.trace import meshes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.scalars import Origin, standing_for
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
@@ -209,6 +210,7 @@ def pullback_of(
     return pull_back
 
 
+@takes_callbacks("fun")
 def jvp(
     fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -228,6 +230,7 @@ def jvp(
     return value, point.like_result(moved, outputs), *aux
 
 
+@takes_callbacks("fun")
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from tangents to its derivative that does not compute it again."""
     point = Differentiated("linearize", fun, primals, has_aux)
@@ -237,6 +240,7 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
     return value, transformed(along), *aux
 
 
+@takes_callbacks("fun")
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`fun(*primals)`, and a function from its cotangent to a tuple of the arguments' cotangents."""
     point = Differentiated("vjp", fun, with_fixed_parts(primals), has_aux)
@@ -245,6 +249,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     return value, pullback_of(point, residuals, linear), *aux
 
 
+@takes_callbacks("fun")
 def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any, ...]]:
     """The transpose of a linear function. Only the shapes and dtypes of `primals` are used."""
     leaves, structure = pytree.flatten(primals)

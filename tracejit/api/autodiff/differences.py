@@ -16,6 +16,7 @@ from tracejit.primitives.views import concatenate
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.lists import drop_where, keep_where, merge_lists
 from tracejit.trace.pytrees import pytree
@@ -129,6 +130,7 @@ class _Checker:
             self.check(derivative, described, arguments, order - 1)
 
 
+@takes_callbacks("f")
 def check_grads(
     f: Function,
     args: Sequence[Any],

@@ -23,6 +23,7 @@ from tracejit.api.shared import Shared
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import conversion_advice, require_supported
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
@@ -131,6 +132,7 @@ def _value_and_grad(
     return value, aux, gradients if isinstance(argnums, Sequence) else gradients[0]
 
 
+@takes_callbacks("fun")
 def grad(
     fun: Function,
     argnums: int | Sequence[int] = 0,
@@ -157,6 +159,7 @@ def grad(
     return gradient
 
 
+@takes_callbacks("fun")
 def value_and_grad(
     fun: Function,
     argnums: int | Sequence[int] = 0,

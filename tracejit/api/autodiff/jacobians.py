@@ -13,6 +13,7 @@ from tracejit.api.vmap import vmap
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import convert
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.lists import drop_where, merge_lists
 from tracejit.trace.pytrees import pytree
@@ -48,6 +49,7 @@ def _chosen(argnums: Argnums, by_argument: tuple[Any, ...]) -> Any:
     return by_argument if isinstance(argnums, Sequence) else by_argument[0]
 
 
+@takes_callbacks("fun")
 def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """The Jacobian by forward mode, a column for each input: the better choice when inputs are few.
 
@@ -88,6 +90,7 @@ def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
     return jacobian
 
 
+@takes_callbacks("fun")
 def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """The Jacobian by reverse mode, a row for each output: the better choice when outputs are few.
 
@@ -120,6 +123,7 @@ def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
     return jacobian
 
 
+@takes_callbacks("fun")
 def jacobian(
     fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Function:
@@ -127,6 +131,7 @@ def jacobian(
     return jacrev(fun, argnums, has_aux, holomorphic)
 
 
+@takes_callbacks("fun")
 def hessian(
     fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Function:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from tracejit.runtime.host_functions import HostFunction
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import SCALARS
+from tracejit.trace.boundary import call_user
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
@@ -63,7 +65,7 @@ class _HostCall(HostFunction):
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
         args, kwargs = self.packing.on_host([self._with_lanes(x, n) for n, x in enumerate(arrays)])
         with outside_trace():
-            result = self.function.value(*args, **kwargs)
+            result = call_user(functools.partial(self.function.value, **kwargs), *args)
             return [] if self.structure is None else self._checked(result, self.structure)
 
     def _with_lanes(self, x: np.ndarray, number: int) -> np.ndarray:

@@ -51,12 +51,11 @@ def strict_mode(enable: bool = True) -> AbstractContextManager[None]:
     return config.override(strict_mode=enable)
 
 
-def _watch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _check_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     result = strict.call(function, args, kwargs) if config.strict_mode else function(*args, **kwargs)
     is_transform = hasattr(function, "is_transformed") or any(map(callable, args))
     nans.require_clean(result, None if is_transform else name_of(function).strip("_"))
     return result
 
 
-def install_watchers() -> None:
-    boundary.watchers[:], hooks.watch_primitive = [_watch], nans.run_primitive
+boundary.checks.intercept, hooks.watch_primitive = _check_call, nans.run_primitive

@@ -39,6 +39,6 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         users_operands.reset(token)
     kinds = (Concrete, np.ndarray, np.generic) if name.startswith("array_") else Concrete  # NumPy's protocols
     arrays = [y for y in pytree.flatten(result)[0] if isinstance(y, kinds)]
-    if arrays and name not in _MOVERS and not name.endswith("_like"):
+    if arrays and name.strip("_") not in _MOVERS and not name.endswith("_like"):
         refuse_transfers(name.strip("_"), operands, next((y.device for y in arrays if is_off_host(y)), CPU))  # type: ignore[arg-type]
     return result

@@ -41,8 +41,9 @@ from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import is_plain, pinned
 from tracejit.trace.arrays.scalars import origin_of, standing_for
-from tracejit.trace.boundary import shorten
+from tracejit.trace.boundary import as_library, as_user
 from tracejit.trace.errors import located
+from tracejit.trace.errors.tracebacks import shorten
 from tracejit.trace.observation import tell, unobserved
 from tracejit.trace.pytrees import pytree, registry
 from tracejit.trace.pytrees.pytree import PyTreeDef
@@ -129,7 +130,7 @@ def select_arguments(
 
 
 class Jitted:
-    """The state of one jitted function."""
+    """The state of one jitted function. That runs as the user's code, unless it is marked `as_library`."""
 
     def __init__(
         self,
@@ -194,7 +195,7 @@ class Jitted:
         leaves = tuple(map(standing_for, leaves, arguments.leaves))
         (args, kwargs), static = pytree.unflatten(arguments.structure, leaves), arguments.static
         args = tuple(static.get(n, x) for n, x in enumerate(args))
-        return call_checked(self.function, args, {k: static.get(k, x) for k, x in kwargs.items()})
+        return call_checked(as_user(self.function), args, {k: static.get(k, x) for k, x in kwargs.items()})
 
     def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
@@ -287,6 +288,7 @@ class Jitted:
         return self.call(args, kwargs)
 
     @unobserved
+    @as_library
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = self.flatten(args, kwargs)
         if config.disable_jit:
@@ -356,7 +358,7 @@ def jit(
             donate_argnames=donate_argnames,
         )
 
-    @wraps(fun, "jit", guarded=False)  # an entrance would cost a fifth of a small call
+    @wraps(fun, "jit", guarded=False)  # a public wrapper would cost a fifth of a small call
     def jitted(*args: Any, **kwargs: Any) -> Any:
         try:
             result = state.fast_path(args, kwargs)

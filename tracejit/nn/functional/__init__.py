@@ -87,6 +87,7 @@ from tracejit.nn.functional.spatial.pooling import (
 from tracejit.nn.functional.spatial.rearranging import fold, pad, pixel_shuffle, pixel_unshuffle, unfold
 from tracejit.nn.functional.spatial.resizing import interpolate
 from tracejit.nn.functional.spatial.sampling import grid_sample
+from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -178,3 +179,5 @@ __all__ = [
     "triplet_margin_loss",
     "unfold",
 ]
+
+_publish(globals())

@@ -12,6 +12,7 @@ from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, promoted
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import array_method, public_methods
 
 
 def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> list[Array]:
@@ -37,6 +38,7 @@ def slice_values(bounds: slice) -> Array:
     return arange(start, bounds.stop, bounds.step)
 
 
+@public_methods(array_method)
 class _Grid:
     """Index it with slices to get their grid: stacked from `mgrid`, and as a sparse list from `ogrid`."""
 

@@ -17,6 +17,7 @@ from tracejit.numpy.fft.transforms import (
     rfft2,
     rfftn,
 )
+from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
     "fft",
@@ -38,3 +39,5 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+
+_publish(globals())

@@ -23,6 +23,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import scalar_type, to_array
 from tracejit.trace.arrays.scalars import example_of
+from tracejit.trace.boundary import array_method, public_methods
 from tracejit.trace.errors import located
 
 
@@ -106,6 +107,7 @@ def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Ar
     return take(join([x, new], axis), sources, axis, mode="clip")
 
 
+@public_methods(array_method)
 class _Joiner:
     """Index it with arrays, numbers and slices to join them: `r_` along rows, and `c_` as columns.
 

@@ -37,6 +37,8 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import array_method, public_methods, takes_callbacks
+from tracejit.trace.observation import DATA_HOLDERS
 from tracejit.trace.tracing.tracer import full
 
 Operation = Callable[[Array, Array], Array]
@@ -163,6 +165,7 @@ def _by_product(name: str, operation: Operation, floating: bool) -> Callable[...
     return update
 
 
+@public_methods(array_method)
 class Selection:
     """Some elements of an array, as `x.at[index]` picks them. No method changes `x`.
 
@@ -216,6 +219,7 @@ class Selection:
         "max", "Keep the greater of each element and its value.", lambda put, x, values: put("max", x, values)
     )
 
+    @takes_callbacks("func")
     def apply(
         self,
         func: Callable[[Array], ArrayLike],
@@ -247,6 +251,9 @@ class Selection:
 
             result = fori_loop(1, times.max(initial=1), again, result)
         return write("at[].apply", "set", x, self.index, result, unique_indices, mode, wrap)
+
+
+DATA_HOLDERS[Selection] = lambda selection: (selection.index,)
 
 
 class Indexer:

@@ -7,12 +7,10 @@ NumPy's results, so that code which goes on to write to a result still works.
 from __future__ import annotations
 
 import collections
-import dis
 import functools
 import importlib
 import sys
 from collections.abc import Callable, Collection
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -115,9 +113,17 @@ def is_reflected_operator(ufunc: np.ufunc, inputs: tuple[Any, ...]) -> bool:
     )
 
 
-def is_augmented_assignment(caller: FrameType) -> bool:
-    """`a += x` and `np.add(a, x, out=a)` arrive alike, but only the first binds `a` to what we return."""
-    return caller.f_code.co_code[caller.f_lasti] == dis.opmap["BINARY_OP"]
+def is_traced_update(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether this is how NumPy spells `ndarray += tracer`, and the like. `@=` adds `axes`."""
+    return (
+        method == "__call__"
+        and options.keys() - {"axes"} == {"out"}
+        and options["out"][0] is inputs[0]
+        and isinstance(inputs[-1], Tracer)
+        and ufunc not in _COMPARISONS
+        and ufunc.nout == 1
+        and is_reflected_operator(ufunc, inputs)
+    )
 
 
 def _traced_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:

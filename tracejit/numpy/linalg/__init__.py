@@ -8,6 +8,7 @@ from tracejit.numpy.linalg.products import cross, diagonal, matmul, multi_dot, o
 from tracejit.numpy.linalg.solving import inv, matrix_power, solve, tensorinv, tensorsolve
 from tracejit.numpy.manipulation.shapes import matrix_transpose
 from tracejit.numpy.products.matrix_products import vecdot
+from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
     "cholesky",
@@ -42,3 +43,5 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+_publish(globals())

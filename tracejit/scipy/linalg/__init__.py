@@ -20,6 +20,7 @@ from tracejit.scipy.linalg.decompositions import (
 )
 from tracejit.scipy.linalg.exponential import expm
 from tracejit.scipy.linalg.special_matrices import block_diag, toeplitz
+from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
     "block_diag",
@@ -39,3 +40,5 @@ __all__ = [
     "svd",
     "toeplitz",
 ]
+
+_publish(globals())

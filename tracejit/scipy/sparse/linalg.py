@@ -22,6 +22,7 @@ from tracejit.numpy.operands import cast, cast_like, promoted, shape_of
 from tracejit.numpy.reducing.vector_norms import inverse_scale
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import as_user, publish, takes_callbacks
 from tracejit.trace.dtypes import FLOAT64, INT64
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
@@ -40,7 +41,9 @@ def _operator(given: Any) -> Function:
     shape = shape_of(given)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise located(ValueError, f"cg: expected a square matrix, but got the shape {shape}.")
-    return functools.partial(matmul, given, precision="highest") if is_array_like(given) else given.__matmul__
+    if is_array_like(given):
+        return functools.partial(matmul, given, precision="highest")
+    return as_user(given.__matmul__)
 
 
 def _inner(x: Any, y: Any) -> Any:
@@ -106,6 +109,7 @@ def _iterate(
     return x, good & (_inner(residual, residual) <= enough)
 
 
+@takes_callbacks("A", "M")
 def cg(
     A: Any,
     b: Any,
@@ -164,3 +168,6 @@ def cg(
         equation = lambda x: _moved(apply(x), -1, b)
         x, converged = custom_root(equation, b, first, lambda slope, side: solve(side)[0], has_aux=True)
     return x, (1 - cast(converged != 0, INT64)) * cast(ceil(maximum(limit, 1)), INT64)
+
+
+publish(globals())

@@ -21,6 +21,7 @@ from tracejit.scipy.special.gamma_functions import beta, betaln, gamma, polygamm
 from tracejit.scipy.special.incomplete import betainc, gammainc, gammaincc
 from tracejit.scipy.special.log_sum_exp import logsumexp
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
     "beta",
@@ -141,3 +142,6 @@ def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:
 def kl_div(p: ArrayLike, q: ArrayLike) -> Array:
     """`rel_entr(p, q) - p + q`, which is never negative."""
     return _of_two("kl_div", entropies.kl_div, p, q)
+
+
+_publish(globals())

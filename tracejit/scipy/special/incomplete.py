@@ -24,6 +24,7 @@ from tracejit.scipy.special.each_element import each_element
 from tracejit.scipy.special.partials import Function, chain_rule, mul_no_nan, quotient
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import as_library
 from tracejit.trace.contract import Traits
 from tracejit.trace.dtypes import FLOAT64
 from tracejit.trace.primitive import Primitive
@@ -70,7 +71,7 @@ def _differentiated(scalar: Function, by: tuple[int, ...], *operands: Array) -> 
     return each_element(scalar, *operands)
 
 
-_compiled = jit(_differentiated, static_argnums=(0, 1))
+_compiled = jit(as_library(_differentiated), static_argnums=(0, 1))
 
 
 def _log_tail_tangent(

@@ -17,6 +17,7 @@ from tracejit.scipy.stats import (
     t,
     uniform,
 )
+from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
     "bernoulli",
@@ -35,3 +36,6 @@ __all__ = [
     "t",
     "uniform",
 ]
+
+for _distribution in __all__:
+    _publish(vars(globals()[_distribution]))

@@ -13,9 +13,10 @@ import optree
 
 from tracejit.runtime.process.forks import registry_lock
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import call_user
 from tracejit.trace.errors import located
 from tracejit.trace.nodes import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
-from tracejit.trace.observation import observed, recordings, tell
+from tracejit.trace.observation import recordings, tell
 from tracejit.trace.pytrees.static_values import static_key
 
 NAMESPACE = "tracejit"
@@ -38,6 +39,9 @@ containers: set[type] = set()
 
 _adopted: set[type] = set()
 _REMEMBERED_CLASSES = 1024
+"""How many classes `seen` may keep alive."""
+_ITERABLE = (tuple, list, Iterable)
+"""The first two are much quicker to test for."""
 
 
 class _Entry(optree.PyTreeEntry):
@@ -99,7 +103,7 @@ def flatten_function(cls: type) -> Callable[[Any], Any]:
 
 def _natural_functions(cls: Any) -> tuple[Flatten, Unflatten] | None:
     if hasattr(cls, "__tree_flatten__") and hasattr(cls, "__tree_unflatten__"):
-        return checked_flatten(cls.__tree_flatten__), functools.partial(observed, cls.__tree_unflatten__)
+        return checked_flatten(cls.__tree_flatten__), functools.partial(call_user, cls.__tree_unflatten__)
     # The package's own dataclasses, such as ShapeDtypeStruct and the keys above, are plain values.
     if hasattr(cls, "__dataclass_fields__") and not any(map(_is_own_dataclass, cls.__mro__)):
         return attribute_flatten(*marked_fields(cls), keep_others=True), functools.partial(_rebuild, cls)
@@ -114,8 +118,8 @@ def checked_flatten(function: Callable[[Any], Any], keyed: bool = False) -> Flat
     """A user's function from a node to (children, static data). `keyed` children are (key, child) pairs."""
 
     def flatten(node: Any) -> tuple[Any, Any, Any]:
-        result = observed(function, node) if recordings else function(node)
-        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[0], Iterable):
+        result = call_user(function, node)
+        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[0], _ITERABLE):
             raise located(
                 TypeError,
                 f"flatten: the function that flattens a {type(node).__name__} must return a pair "

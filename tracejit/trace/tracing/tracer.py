@@ -127,6 +127,8 @@ class Trace:
         """How deep the functions that it called are nested."""
         self.inlined = 0
         """The equations of the jitted functions that it called."""
+        self.final_checks: list[Callable[[Sequence[Atom]], None]] = []
+        """Each gets the outputs as the trace finishes, and may refuse them."""
         self._captured: dict[Any, Var] = {}
         self._copies: dict[int, Concrete] = self.parent._copies if self.parent else {}
 
@@ -222,6 +224,8 @@ class Trace:
         """
         state = self.state
         outputs = [self.atom(x) for x in (*results, *map(state.values.__getitem__, state.written))]
+        for check in self.final_checks:
+            check(outputs)
         inputs = [*self.captures, *state.inputs.values(), *self.inputs]
         return Program(inputs, self.equations, outputs), self.captured_values()
 
