@@ -16,6 +16,11 @@ def test_the_rules_of_jax_hold():
     assert done.stdout == "passed on tracejit\n", done.stderr
 
 
+def test_dtypes_do_not_depend_on_how_a_function_is_reached():
+    done = python("-m", "tracejit", RULES.with_name("reach_program.py"))
+    assert done.stdout == "passed\n", done.stderr
+
+
 def test_what_is_missing_says_so():
     output = passes("""
         import sys, tracejit

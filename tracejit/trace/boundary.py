@@ -88,7 +88,7 @@ _MARKER_CODE = _running_as(len, False).__code__
 
 def unwrap_callback(function: Any) -> Any:
     """The function that was given to `as_user` or `as_library`. Anything else is returned as it is."""
-    is_marked = type(function) is FunctionType and function.__code__ is _MARKER_CODE
+    is_marked = inspect.isfunction(function) and function.__code__ is _MARKER_CODE
     return function.__wrapped__ if is_marked else function
 
 
