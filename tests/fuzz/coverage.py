@@ -61,7 +61,7 @@ def _dissolved(program):
             names.add(equation.primitive.name)
         if equation.primitive is calls.call and equation.params["name"] == "custom_linear":
             names.add("custom_linear")
-        if equation.primitive.lowering:
+        if equation.primitive.lowering or equation.primitive.definition:
             types, params = tuple(x.type for x in equation.inputs), tuple(equation.params.items())
             lowered = lowered_program(equation.primitive, types, params, "cpu", equation.source)
             names |= _dissolved(lowered) if lowered else set()

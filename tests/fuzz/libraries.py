@@ -11,6 +11,7 @@ from tracejit import lax, nn, sparse
 from tracejit.primitives.distributed import collectives, layouts
 from tracejit.primitives.fused.attention import attention as tiled_attention
 from tracejit.scipy import linalg, special, stats
+from tracejit.trace.primitive import Primitive
 
 
 def _is_complex(builder):
@@ -169,8 +170,16 @@ def implicit_solve(builder, x):
     return lax.custom_linear_solve(lambda v: scale * v, b, lambda _, v: v / scale, symmetric=True)
 
 
+def rule_with_constant(builder, x):
+    """A primitive that is only its definition, which makes an array."""
+    x = builder.bounded(builder.rng.choice([(2,), (3, 5), (70,)]))
+    weights = np.cos(np.arange(x.size)).reshape(x.shape).astype(x.dtype)
+    definition = lambda x: x * tnp.asarray(weights)
+    return Primitive("weighted", lambda x: x, definition=definition, registered=False)(x)
+
+
 def collective(builder, x):
-    """Across the lanes of a `vmap`, or on an axis of one rank."""
+    """Across the batch of a `vmap`, or on an axis of one rank."""
     rng, size = builder.rng, builder.rng.choice([1, 1, 2, 3, 5])
     axis, x = (
         collectives.Axis("fuzz", size, None),
@@ -195,4 +204,4 @@ def collective(builder, x):
 
 
 OPERATIONS = [factorization] * 5 + [fourier, convolution, attention, sparse_product] * 2
-OPERATIONS += [distribution, implicit_solve] + [collective] * 3
+OPERATIONS += [distribution, implicit_solve, rule_with_constant] + [collective] * 3

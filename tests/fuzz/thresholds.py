@@ -40,7 +40,13 @@ THRESHOLDS = {
     ),
     "transforms.autodiff.reversal": (
         "what a reversed while keeps on its tape, and for how many steps",
-        {"_MIN_BLOCK": 1, "_MAX_BLOCK": 2, "_TAPE_BYTES": 8, "_TAPED_STATE_BYTES": -(1 << 20)},
+        {
+            "_MIN_BLOCK": 1,
+            "_MAX_BLOCK": 2,
+            "_TAPE_BYTES": 8,
+            "_TAPED_STATE_SHARE": 1,
+            "_TAPED_STATE_BYTES": -(1 << 20),
+        },
     ),
     "transforms.autodiff.transpose": (
         "cotangents are stacked or summed, and padded or added in place",
@@ -153,10 +159,11 @@ THRESHOLDS = {
         {
             "_RUN": 4,
             "_ROW_RUN": 8,
+            "_MIN_PARTS": 2,
             "_SERIAL_UPDATES": 2,
-            "_SHALLOWEST": 4,
-            "_DEEP": 16,
-            "_DEEPEST": 32,
+            "_MIN_TERMS": 4,
+            "_LONG_CONTRACTION": 16,
+            "_MAX_TERMS": 32,
             "_TABLE_PLACES": 8,
             "_TABLE_PARTS": 3,
         },
@@ -222,14 +229,14 @@ FIXED = {
     "shapes of tiles": "SMALL_SIDE LINE ROWS OTHER_BYTES _ACCESS _DEPTH_BYTES _EPILOGUE_ROWS _TILE_ROWS "
     "_TILE_COLUMNS _GROUP_BYTES _STREAMED_DEPTH _CACHE_PER_STEP",
     "weights of costs, and prefetches": "_ACCESS_COST _HORIZONTAL_COST _AHEAD _AHEAD_BYTES _LINES",
-    "facts of arithmetic": "_EXACT_BOUND _UNDERFLOW _ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
+    "facts of arithmetic": "_EXACT_BOUND _SAFE_EXPONENT _UNDERFLOW _ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
     "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS _FUEL "
     "SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
     "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_FACTORS",
     "ratios in cost models": "_ANCESTOR_BITS _FREE_VECTOR_COST _MAX_RECOMPUTATIONS _OUTER_COST "
     "_OUTER_GROWTH _SMALL_READ_SHARE",
     "how text is printed": "_REPR_DEPTH",
-    "how far a search goes, which can only lose an optimization": "_BOUNDS_DEPTH _MAX_CHAIN",
+    "how far a search goes, which can only lose an optimization": "_BOUNDS_DEPTH _MAX_CHAIN _MAX_SCORE_CHAIN",
     "met only on several ranks": "COMBINED_BYTES _MAX_WAITING",
 }
 """The compiler's other integer constants, by the reason that they stay as they are."""

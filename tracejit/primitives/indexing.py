@@ -127,7 +127,7 @@ def _gather_transpose(cotangent: Array, x: ArrayType, *starts: Array, axes: Axes
     return [Update(cotangent, tuple(clamp_starts(x.shape, starts, axes, sizes)), axes), *[None] * len(starts)]
 
 
-def _with_lane_starts(starts: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
+def _with_batch_starts(starts: Sequence[Array], mapped: Sequence[bool]) -> list[Array]:
     starts = broadcast_batch(starts, mapped)
     return [views.iota(shape=starts[0].shape, axis=0), *starts]
 
@@ -138,7 +138,7 @@ def _gather_batch(operands: Sequence[Array], mapped: Sequence[bool], axes: Axes,
         return views.move_axis(gather(x, *starts, axes=shifted(axes), sizes=sizes), starts[0].ndim, 0)
     if not mapped[0]:
         return gather(x, *broadcast_batch(starts, mapped[1:]), axes=axes, sizes=sizes)
-    starts = _with_lane_starts(starts, mapped[1:])
+    starts = _with_batch_starts(starts, mapped[1:])
     picked = gather(x, *starts, axes=(0, *shifted(axes)), sizes=(1, *sizes))
     return views.reshape(picked, shape=starts[0].shape + picked.shape[starts[0].ndim + 1 :])
 
@@ -278,7 +278,7 @@ def _scatter_batch(operands: Sequence[Array], mapped: Sequence[bool], axes: Axes
     starts = operands[2:]
     if not any(mapped[2:]):
         return scatter(x, views.move_axis(updates, 0, starts[0].ndim), *starts, axes=shifted(axes), **params)
-    starts = _with_lane_starts(starts, mapped[2:])
+    starts = _with_batch_starts(starts, mapped[2:])
     updates = views.reshape(updates, shape=(*starts[0].shape, 1, *updates.shape[starts[0].ndim :]))
     return scatter(x, updates, *starts, axes=(0, *shifted(axes)), **params)
 

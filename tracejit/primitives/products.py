@@ -62,7 +62,7 @@ def _blocked_matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     size = batch * rows * columns
     if length <= _LONGEST_UNBLOCKED or left.dtype not in dtypes.INEXACT or not size:
         return left @ right
-    # A large product keeps BLAS's pace only in long blocks, which BLAS divides again by itself.
+    # A large multiplication keeps BLAS's pace only in long blocks, which BLAS divides again by itself.
     block = _LONGEST_UNBLOCKED if min(rows, columns) >= _FEWEST_TILED else _BLOCK
     count = length // block
     whole, together = count * block, max(_PARTIAL_ELEMENTS // size, 1)
@@ -135,13 +135,13 @@ def _dot_batch(
         return dot_general(
             x, y, contract=contract, batch=((0, *shifted(batch[0])), (0, *shifted(batch[1]))), **options
         )
-    # The mapped operand goes first, so that its lanes become rows of one larger product.
+    # The mapped operand goes first, so that the batch becomes rows of one larger matrix.
     side = mapped.index(True)
-    lanes, shared = operands[side], operands[1 - side]
+    batched, shared = operands[side], operands[1 - side]
     contract, batch = ((shifted(pair[side]), pair[1 - side]) for pair in (contract, batch))
-    product = dot_general(lanes, shared, contract=contract, batch=batch, **options)
+    product = dot_general(batched, shared, contract=contract, batch=batch, **options)
     first = len(batch[0])
-    own = tuple(range(first + 1, lanes.ndim - len(contract[0])))
+    own = tuple(range(first + 1, batched.ndim - len(contract[0])))
     others = other_axes(product.ndim, (*range(first + 1), *own))
     return views.transpose(
         product, permutation=(first, *range(first), *(others + own if side else own + others))

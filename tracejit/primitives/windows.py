@@ -16,6 +16,7 @@ from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
 _MAX_TERMS = 8
+"""The most shifted copies that one sum adds. Longer windows are nested, so that code stays short."""
 
 
 def window_count(length: int, size: int, stride: int, dilation: int) -> int:

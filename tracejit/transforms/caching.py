@@ -15,6 +15,7 @@ Rewrite = TypeVar("Rewrite", bound=Callable[..., Any])
 
 _CACHED_REWRITES = 512
 _CACHED_EQUATIONS = 1_000_000
+"""The entries of each pass, and the equations of all of them, which bound the memory that is kept."""
 _caches: list[Any] = []
 _equations = 0
 

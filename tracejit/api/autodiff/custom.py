@@ -67,9 +67,9 @@ class _Call:
         self.name, self.source = name_of(owner.fun), user_source()
         self.is_fixed = [n in owner.nondiff or n - len(args) in owner.nondiff for n in range(len(args))]
         self.fixed = keep_where(args, self.is_fixed)
-        moving = tuple(x for x, fixed in zip(args, self.is_fixed) if not fixed)
+        differentiable = tuple(x for x, fixed in zip(args, self.is_fixed) if not fixed)
         self.operands, self.structure = flatten_arrays(
-            moving, self.name, "args", "List it in nondiff_argnums."
+            differentiable, self.name, "args", "List it in nondiff_argnums."
         )
         self.specs = list(map(spec_of, self.operands))
         known = [Known(x) for x in self.operands]
@@ -306,7 +306,7 @@ class custom_vjp(_Custom):
         for axis in call.axes:  # the rule takes and gives whole cotangents
             share = functools.partial(settle, axis=axis, to="share", backward=True)
             tangents = [share(t, x, *floats) for t, x in zip(tangents, filter(is_float, primals))]
-        moved = calls.custom_linear(
+        outgoing = calls.custom_linear(
             *traced.captured,
             *tangents,
             name=call.name,
@@ -316,5 +316,7 @@ class custom_vjp(_Custom):
             results=tuple(type for type, _ in _floats(specs)),
         )
         for axis in call.axes:
-            moved = [settle(t, y, y, axis=axis, to="whole", backward=True) for t, y in zip(moved, floats)]
-        return results + moved
+            outgoing = [
+                settle(t, y, y, axis=axis, to="whole", backward=True) for t, y in zip(outgoing, floats)
+            ]
+        return results + outgoing

@@ -27,11 +27,15 @@ _THREADS = 1 << 17
 """Enough to fill a large GPU."""
 _BLOCKS = _THREADS // BLOCK
 _RUN = 64
+"""The fewest elements that one thread reduces or scans, so that it repays its launch."""
+_MIN_PARTS = 4
+"""Dividing work into fewer parts gains less than the second kernel costs."""
 _ROW_RUN = 4096
 """The fewest elements of a row that a block of threads reduces, as `_RUN` is for one thread."""
 _SERIAL_UPDATES = 32
 """Up to this many updates that may set one place are made one after another."""
-_SHALLOWEST, _DEEP, _DEEPEST = 256, 2048, 8192
+_MIN_TERMS, _LONG_CONTRACTION, _MAX_TERMS = 256, 2048, 8192
+"""Contraction lengths: of the shortest part, of one worth dividing, and of the longest accurate part."""
 _TABLE_PLACES, _TABLE_PARTS = 1 << 26, 32
 """A scatter's table has an int64 for each place. A larger one is made in at most this many parts."""
 
@@ -72,7 +76,7 @@ def _reduce(primitive: elementwise.Operation, x: Array, axes: views.Axes) -> Arr
     # Along rows, a block of threads shares each reduction. Down columns, a thread has each to itself.
     along_rows = bool(long) and math.prod(x.shape[long[-1] + 1 :]) == 1
     least, parts = (_ROW_RUN, _BLOCKS // results) if along_rows else (_RUN, _THREADS // results)
-    if length <= 4 * least or parts < 4:
+    if length <= _MIN_PARTS * least or parts < _MIN_PARTS:
         return primitive(x, axes=axes)
     shape, first = tuple(x.shape[axis] for axis in views.other_axes(x.ndim, axes)), long[0]
     run = next(n for n in range(first, x.ndim + 1) if n not in axes)
@@ -91,32 +95,32 @@ def _reduce(primitive: elementwise.Operation, x: Array, axes: views.Axes) -> Arr
 
 
 def _dot(x: Array, y: Array, contract: Any, batch: Any, **options: Any) -> Array:
-    """A deep product with few results is the sum of a batch of shallower ones, and more accurate so."""
-    depth = math.prod(x.shape[axis] for axis in contract[0])
-    if depth >= _DEEP and sum(x.shape[axis] > 1 for axis in contract[0]) > 1:
-        return _nested_dot(x, y, contract, batch, depth, options)
-    results = x.size * y.size // (depth**2 * math.prod(x.shape[axis] for axis in batch[0]))
-    parts = max(_THREADS // results, depth // _DEEPEST)
+    """Split-K: a long contraction with few results is the sum of a batch of shorter ones."""
+    terms = math.prod(x.shape[axis] for axis in contract[0])
+    if terms >= _LONG_CONTRACTION and sum(x.shape[axis] > 1 for axis in contract[0]) > 1:
+        return _nested_dot(x, y, contract, batch, terms, options)
+    results = x.size * y.size // (terms**2 * math.prod(x.shape[axis] for axis in batch[0]))
+    parts = max(_THREADS // results, terms // _MAX_TERMS)
     axes = max(zip(*contract), key=lambda pair: x.shape[pair[0]], default=None)
-    if axes is None or parts < 4 or depth < _DEEP:
+    if axes is None or parts < _MIN_PARTS or terms < _LONG_CONTRACTION:
         return dot_general(x, y, contract=contract, batch=batch, **options)
     size = x.shape[axes[0]]
-    length = min(_chunk_length(size, parts, _SHALLOWEST), size // 2)
+    length = min(_chunk_length(size, parts, _MIN_TERMS), size // 2)
     return _chunked_dot(x, y, contract, batch, axes, length, options)
 
 
-def _nested_dot(x: Array, y: Array, contract: Any, batch: Any, depth: int, options: Any) -> Array:
-    """A depth of several axes, as a convolution's, is divided from the outermost, to keep runs whole."""
+def _nested_dot(x: Array, y: Array, contract: Any, batch: Any, terms: int, options: Any) -> Array:
+    """A contraction over several axes, as a convolution's, is divided from the outermost."""
     matrices = math.prod(x.shape[axis] for axis in batch[0])
     free = [[z.shape[n] for n in axes] for z, axes in zip((x, y), free_axes(x.type, y.type, contract, batch))]
     if min(map(math.prod, free)) > THIN:
         parts = _BLOCKS // (matrices * math.prod(math.ceil(math.prod(sizes) / SMALL_SIDE) for sizes in free))
-        shallowest = _SHALLOWEST
+        min_terms = _MIN_TERMS
     else:  # a thread takes all steps of the short axes
-        shallowest = 2 * _RUN
+        min_terms = 2 * _RUN
         parts = _THREADS // (matrices * math.prod(n for sizes in free for n in sizes if n > SHORT_AXIS))
-    parts = min(max(parts, depth // _DEEPEST), depth // shallowest)
-    if parts < 4:
+    parts = min(max(parts, terms // _MAX_TERMS), terms // min_terms)
+    if parts < _MIN_PARTS:
         return dot_general(x, y, contract=contract, batch=batch, **options)
     inner, outer = list(zip(*contract)), []
     while (size := x.shape[inner[0][0]]) <= parts:
@@ -151,7 +155,7 @@ def _chunked_dot(
 def _cumulative(x: Array, axis: int, combine: str, reverse: bool) -> Array:
     """Runs that each start afresh, combined with the running total of the runs before them."""
     size = x.shape[axis]
-    if size <= 4 * _RUN or x.size // size >= _THREADS // 4:
+    if size <= _MIN_PARTS * _RUN or x.size // size >= _THREADS // _MIN_PARTS:
         return reductions.cumulative(x, axis=axis, combine=combine, reverse=reverse)
     if reverse:
         return views.reverse(_cumulative(views.reverse(x, axes=(axis,)), axis, combine, False), axes=(axis,))

@@ -1,8 +1,13 @@
-"""Between whole cotangents and the ranks' shares of them, inside `shard_map`.
+"""The cotangents of replicated values inside `shard_map`, which each rank holds only as a partial sum.
 
-Transposition gives each rank a share of a shared value's cotangent, and the shares add up to the whole. The
-user's seeds, gradients and backward rules deal in whole ones. Which values are shared is known only once the
-body is complete, so until then `settle` stands for each conversion, with the values that decide it.
+A value is replicated if it is the same on every rank along an axis. Transposition leaves each rank a partial
+sum of such a value's cotangent, a "share", and the ranks' shares add up to the "whole". Users expect the
+whole: in the cotangents that they pass to a VJP, in gradients, and in their backward rules. So on the way in
+a cotangent is divided by the number of ranks, and on the way out the shares are summed with `all_reduce`.
+
+A value that differs between ranks needs neither conversion, and which values do is known only once the body
+has been traced. Until then `settle` marks each place where one may be needed. Its further operands, the
+*deciders*, are the values whose replication decides that. `transforms/partition/variation.py` resolves it.
 """
 
 from __future__ import annotations
@@ -19,12 +24,12 @@ from tracejit.trace.primitive import Primitive
 
 
 def converted(x: Array, axis: Axis, to: str) -> Array:
-    """`x` as a "share" of itself, or as the "whole" of its shares."""
+    """This rank's "share" of a whole cotangent, or the "whole" from every rank's share."""
     return x / axis.size if to == "share" else all_reduce(x, mesh_index(axis=axis), axis=axis, combine="add")
 
 
 def undifferentiated(x: Any, *deciders: Any, axis: Axis, to: str, backward: bool) -> Any:
-    """What a `settle` that is still there computes, once nothing more will be transposed."""
+    """The value of a `settle` that differentiation left behind. A `backward` one only affects cotangents."""
     if backward:
         return x
     raise located(
@@ -39,7 +44,7 @@ def _jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Any], **par
 
 
 def _transpose(cotangent: Array, x: Any, *deciders: Array, axis: Axis, to: str, backward: bool) -> list[Any]:
-    """Each conversion is its own transpose."""
+    """Dividing by the number of ranks is its own transpose, and so is `all_reduce`."""
     if not deciders:
         return [converted(cotangent, axis, to)]
     return [settle(cotangent, *deciders, axis=axis, to=to, backward=False), *[None] * len(deciders)]
@@ -67,5 +72,10 @@ A `backward` one leaves `x` as it is, and converts its cotangent. One with no de
 
 
 def applies(to: str, differs: Sequence[bool]) -> bool:
-    """Given which deciders differ: to a share if none does, to a whole if the first and another do not."""
+    """Whether a conversion is needed, given which deciders differ between ranks.
+
+    A cotangent going in becomes a share if every decider is replicated. For one coming out, the first decider
+    is the argument, and the others are the results. It is a share if the argument is replicated, and so is
+    one of the results.
+    """
     return not any(differs) if to == "share" else not differs[0] and not all(differs[1:])

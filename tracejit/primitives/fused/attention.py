@@ -1,7 +1,7 @@
 """Attention as one operation, so that compiled code need not store its scores.
 
 The *scores* are where(mask & causal, q @ k^T * scale + bias, fill), and the result is softmax(scores) @ v.
-q is [*batch, queries, depth], k is [*batch, keys, depth] and v is [*batch, keys, width]. Each axis of
+q is [*batch, queries, d_k], k is [*batch, keys, d_k] and v is [*batch, keys, d_v]. Each axis of
 `bias` and `mask` is that of the scores, or 1. `causal=c` shows key j to query i when j <= i + c.
 
 Each primitive has a plain definition, which gives its values on NumPy and its further derivatives.
@@ -31,6 +31,7 @@ from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import ArrayType
 
 _MIN_LENGTH, _MIN_SCORES = 32, 128 * 128
+"""Shorter sequences leave most of a tile empty, and fewer scores stay in the cache even when stored."""
 
 
 def tiles_pay(queries: int, keys: int) -> bool:
@@ -38,7 +39,7 @@ def tiles_pay(queries: int, keys: int) -> bool:
     return min(queries, keys) >= _MIN_LENGTH and queries * keys >= _MIN_SCORES
 
 
-def _product(x: Array, y: Array, left: int, right: int) -> Array:
+def _matmul(x: Array, y: Array, left: int, right: int) -> Array:
     """Matrix by matrix, contracting an axis of each, counted from the end."""
     batch = tuple(range(x.ndim - 2))
     return dot_general(x, y, contract=((x.ndim + left,), (y.ndim + right,)), batch=(batch, batch))
@@ -54,7 +55,7 @@ class _Weights:
     def __init__(
         self, q: Array, k: Array, bias: Array, mask: Array, scale: float, causal: int | None, fill: float
     ) -> None:
-        scores = _product(q, k, -1, -1) * scale
+        scores = _matmul(q, k, -1, -1) * scale
         shape, last = scores.shape, q.ndim - 1
         self.visible = stretched(mask, shape)
         if causal is not None:
@@ -77,24 +78,24 @@ class _Weights:
 
 def _forward(q: Array, k: Array, v: Array, bias: Array, mask: Array, **params: Any) -> list[Array]:
     weights = _Weights(q, k, bias, mask, **params)
-    return [_product(weights.values, v, -1, -2), weights.peak, weights.total]
+    return [_matmul(weights.values, v, -1, -2), weights.peak, weights.total]
 
 
 def _tangent(q: Array, k: Array, v: Array, bias: Array, mask: Array, *rest: Array, **params: Any) -> Array:
     weights, (dq, dk, dv) = _Weights(q, k, bias, mask, **params), rest[-3:]
-    change = weights.masked((_product(dq, k, -1, -1) + _product(q, dk, -1, -1)) * params["scale"])
-    return _product(weights.slope(change), v, -1, -2) + _product(weights.values, dv, -1, -2)
+    change = weights.masked((_matmul(dq, k, -1, -1) + _matmul(q, dk, -1, -1)) * params["scale"])
+    return _matmul(weights.slope(change), v, -1, -2) + _matmul(weights.values, dv, -1, -2)
 
 
 def _backward(
     q: Array, k: Array, v: Array, bias: Array, mask: Array, *rest: Array, **params: Any
 ) -> list[Array]:
     weights, cotangent = _Weights(q, k, bias, mask, **params), rest[-1]
-    change = weights.masked(weights.slope(_product(cotangent, v, -1, -1))) * params["scale"]
+    change = weights.masked(weights.slope(_matmul(cotangent, v, -1, -1))) * params["scale"]
     return [
-        _product(change, k, -1, -2),
-        _product(change, q, -2, -2),
-        _product(weights.values, cotangent, -2, -2),
+        _matmul(change, k, -1, -2),
+        _matmul(change, q, -2, -2),
+        _matmul(weights.values, cotangent, -2, -2),
     ]
 
 
@@ -133,7 +134,7 @@ def _attention_jvp(
     if tangents[3] is not None:
         weights = _Weights(q, k, bias, mask, **params)
         change = weights.masked(stretched(tangents[3], weights.values.shape))
-        terms.append(_product(weights.slope(change), v, -1, -2))
+        terms.append(_matmul(weights.slope(change), v, -1, -2))
     return [sum(terms[1:], terms[0]), None, None]
 
 
@@ -159,10 +160,10 @@ def _declare(
         return run_reference(program, values)[slice(None) if multiple else 0]
 
     def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Any:
-        lanes = views.batch_size(operands, mapped)
+        size = views.batch_size(operands, mapped)
         return primitive(
             *[
-                x if is_mapped else views.repeat_first(x, 1 if number in (3, 4) else lanes)
+                x if is_mapped else views.repeat_first(x, 1 if number in (3, 4) else size)
                 for number, (x, is_mapped) in enumerate(zip(operands, mapped))
             ],
             **params,
@@ -215,7 +216,7 @@ def attend(
     causal: int | None = None,
     fill: float = -math.inf,
 ) -> Array:
-    """The result of attention, in tiles where they pay. Halves are computed in float32."""
+    """The result of attention, in tiles where they pay. Half precision is computed in float32."""
     dtype, ones = q.dtype, (1,) * q.ndim
     operands = [q, k, v, full(-0.0, ones, dtype) if bias is None else bias]
     operands = [

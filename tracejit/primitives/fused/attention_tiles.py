@@ -1,7 +1,7 @@
 """Attention as loops over tiles of scores, with an online softmax.
 
 A tile is [keys, queries]: vectors run across queries. So the softmax needs no sums across the lanes of a
-vector, and every product reads keys and values where they lie.
+vector, and every matrix multiplication reads keys and values where they lie.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.tracer import Trace, full, zeros
 
 _QUERY_BYTES, _KEYS = 256, 128
+"""A tile's queries fill four 512-bit vectors, and its scores 32 KB, the size of a first-level cache."""
 _UNDERFLOW = 750
 """exp of minus this is zero in every dtype."""
 
@@ -52,12 +53,12 @@ def _repeat(body: Body, *state: Array) -> list[Array]:
     return control.while_loop(*consts, *state, test=test, body=program, consts=len(consts))[2:]
 
 
-def _times(x: Array, y: Array, axis: int) -> Array:
+def _matmul(x: Array, y: Array, axis: int) -> Array:
     """An axis of `x` contracted with the first of `y`."""
     return dot_general(x, y, contract=((axis,), (0,)), batch=((), ()))
 
 
-def _across(row: Array, tile: Array) -> Array:
+def _per_query(row: Array, tile: Array) -> Array:
     """A value for each query, repeated down a tile."""
     return spread(row, tile.shape, (0,))
 
@@ -81,23 +82,23 @@ class _Tiles:
     ) -> None:
         self.batch, self.queries, self.keys = q.shape[:-2], q.shape[-2], k.shape[-2]
         self.scale, self.causal, self.fill = scale, causal, fill
-        self.width = _QUERY_BYTES // q.dtype.itemsize
-        self.columns, self.rows = math.ceil(self.queries / self.width), math.ceil(self.keys / _KEYS)
-        self.height = math.ceil(self.keys / self.rows)
+        self.tile_queries = _QUERY_BYTES // q.dtype.itemsize
+        self.columns, self.rows = math.ceil(self.queries / self.tile_queries), math.ceil(self.keys / _KEYS)
+        self.tile_keys = math.ceil(self.keys / self.rows)
         self.hides = causal is not None or bias.size > 1 or mask.size > 1
-        self.bias, self.mask = self._turned(bias), self._turned(mask)
+        self.bias, self.mask = self._transposed(bias), self._transposed(mask)
 
-    def _turned(self, x: Array) -> Array:
+    def _transposed(self, x: Array) -> Array:
         """A bias or a mask as [*batch, tiles of queries, tiles of keys, keys, queries], where it varies."""
         rank = len(self.batch)
-        x = _tiled(x, rank + 1, *((self.rows, self.height) if x.shape[rank + 1] > 1 else (1, 1)))
-        x = _tiled(x, rank, *((self.columns, self.width) if x.shape[rank] > 1 else (1, 1)))
+        x = _tiled(x, rank + 1, *((self.rows, self.tile_keys) if x.shape[rank + 1] > 1 else (1, 1)))
+        x = _tiled(x, rank, *((self.columns, self.tile_queries) if x.shape[rank] > 1 else (1, 1)))
         return move_axis(x, rank + 1, rank + 3)
 
     def split(self, x: Array, by_keys: bool = False) -> Array:
         """[*batch, length, ...] as [matrices, tiles, length of a tile, ...]."""
         x = reshape(x, shape=(math.prod(self.batch), *x.shape[len(self.batch) :]))
-        return _tiled(x, 1, *((self.rows, self.height) if by_keys else (self.columns, self.width)))
+        return _tiled(x, 1, *((self.rows, self.tile_keys) if by_keys else (self.columns, self.tile_queries)))
 
     def joined(self, x: Array, length: int, *rest: int) -> Array:
         x = reshape(x, shape=(*self.batch, x.size // math.prod(self.batch + rest), *rest))
@@ -119,18 +120,21 @@ class _Tiles:
             shown = reduce_max(shown, axes=(rank + 2, rank + 3))
             seen &= views.broadcast(shown, shape=shape, axes=tuple(range(rank + 2)))
         if self.causal is not None:
-            seen &= row * self.height < (views.iota(shape=shape, axis=rank) + 1) * self.width + self.causal
+            seen &= (
+                row * self.tile_keys
+                < (views.iota(shape=shape, axis=rank) + 1) * self.tile_queries + self.causal
+            )
         for x in operands if self.hides else ():
             limit = math.sqrt(np.finfo(x.dtype).max / (x.shape[-1] * max(abs(self.scale), 1)))
-            is_wild = reduce_max(~(absolute(x) < limit), axes=(rank, rank + 1))
-            seen |= spread(is_wild, shape, (rank, rank + 1))
+            may_overflow = reduce_max(~(absolute(x) < limit), axes=(rank, rank + 1))
+            seen |= spread(may_overflow, shape, (rank, rank + 1))
         last = reduce_max(select(seen, row, like(0, row)), axes=(rank + 1,))
         return reshape(last, shape=(math.prod(self.batch), self.columns))
 
     def goes_on(self, row: Array, last_row: Array, peak: Array) -> Array:
         """Hidden keys still count for a query whose visible scores are no higher than `fill`, or NaN."""
-        faint = reduce_max(~(peak > like(self.fill + _UNDERFLOW, peak)), axes=(0,))
-        return (row < last_row) | (faint & (row < self.rows - 1))
+        needs_hidden = reduce_max(~(peak > like(self.fill + _UNDERFLOW, peak)), axes=(0,))
+        return (row < last_row) | (needs_hidden & (row < self.rows - 1))
 
     def scores(self, products: Array, matrix: Array, column: Array, row: Array) -> tuple[Array, Array]:
         """A tile's scores, and which of them are visible."""
@@ -139,20 +143,21 @@ class _Tiles:
             views.broadcast(_pick(x, *self._place(matrix), column, row), shape=shape, axes=(0, 1))
             for x in (self.bias, self.mask)
         )
-        key = views.iota(shape=shape[:1], axis=0) + row * self.height
+        key = views.iota(shape=shape[:1], axis=0) + row * self.tile_keys
         if self.causal is not None:  # in 32 bits, for twice as many to a vector
             first = minimum(
-                maximum(key - column * self.width - self.causal, like(0, key)), like(self.width, key)
+                maximum(key - column * self.tile_queries - self.causal, like(0, key)),
+                like(self.tile_queries, key),
             )
             query = convert(views.iota(shape=shape, axis=1), dtype=dtypes.INT32)
             visible &= spread(convert(first, dtype=dtypes.INT32), shape, (1,)) <= query
         scores = select(visible, products + bias, like(self.fill, products))
-        if self.rows * self.height > self.keys:
+        if self.rows * self.tile_keys > self.keys:
             scores = select(spread(key < self.keys, shape, (1,)), scores, like(-math.inf, scores))
         return scores, visible
 
 
-def _together(x: Array) -> Array:
+def _flat_tiles(x: Array) -> Array:
     return reshape(x, shape=(x.shape[0] * x.shape[1], *x.shape[2:]))
 
 
@@ -165,24 +170,24 @@ def forward(q: Array, k: Array, v: Array, bias: Array, mask: Array, **params: An
         queries = move_axis(queries, 0, 1) * tiles.scale
 
         def step(row: Array, peak: Array, total: Array, mixed: Array) -> list[Array]:
-            scores = tiles.scores(_times(_pick(keys, matrix, row), queries, 1), matrix, column, row)[0]
+            scores = tiles.scores(_matmul(_pick(keys, matrix, row), queries, 1), matrix, column, row)[0]
             higher = maximum(peak, reduce_max(scores, axes=(0,)))
             shift = select(higher == -math.inf, like(0, higher), higher)
-            powers, decay = exp(scores - _across(shift, scores)), exp(peak - shift)
+            powers, decay = exp(scores - _per_query(shift, scores)), exp(peak - shift)
             return [
                 tiles.goes_on(row, last_row, higher),
                 higher,
                 total * decay + reduce_sum(powers, axes=(0,)),
-                mixed * _across(decay, mixed) + _times(_pick(values, matrix, row), powers, 0),
+                mixed * _per_query(decay, mixed) + _matmul(_pick(values, matrix, row), powers, 0),
             ]
 
-        empty = full(0, (tiles.width,), q.dtype)
+        empty = full(0, (tiles.tile_queries,), q.dtype)
         peak, total, mixed = _repeat(
-            step, like(-math.inf, empty), empty, full(0, (v.shape[-1], tiles.width), q.dtype)
+            step, like(-math.inf, empty), empty, full(0, (v.shape[-1], tiles.tile_queries), q.dtype)
         )
-        return [move_axis(mixed / _across(total, mixed), 0, 1), peak, total]
+        return [move_axis(mixed / _per_query(total, mixed), 0, 1), peak, total]
 
-    result, *rows = _map(attend, _together(tiles.split(q)), _together(tiles.last_rows(q, k, v)))
+    result, *rows = _map(attend, _flat_tiles(tiles.split(q)), _flat_tiles(tiles.last_rows(q, k, v)))
     return [tiles.joined(result, tiles.queries, v.shape[-1]), *(tiles.joined(x, tiles.queries) for x in rows)]
 
 
@@ -211,28 +216,33 @@ def backward(
         def one_column(column: Array, by_q: Array, by_k: Array, by_v: Array) -> list[Array]:
             queries, change, peak, share, overlap, last_row = (_pick(x, column) for x in by_column)
             queries = queries * tiles.scale
-            turned_queries, turned_change = move_axis(queries, 0, 1), move_axis(change, 0, 1)
+            transposed_queries, transposed_change = move_axis(queries, 0, 1), move_axis(change, 0, 1)
 
             def step(row: Array, by_q: Array, by_k: Array, by_v: Array) -> list[Array]:
                 scores, visible = tiles.scores(
-                    _times(_pick(keys, row), turned_queries, 1), matrix, column, row
+                    _matmul(_pick(keys, row), transposed_queries, 1), matrix, column, row
                 )
-                weights = exp(scores - _across(peak, scores)) * _across(share, scores)
-                if tiles.columns * tiles.width > tiles.queries:  # those that fill up a tile have no weight
-                    real = _across(
-                        views.iota(shape=peak.shape, axis=0) < tiles.queries - column * tiles.width, scores
+                weights = exp(scores - _per_query(peak, scores)) * _per_query(share, scores)
+                if (
+                    tiles.columns * tiles.tile_queries > tiles.queries
+                ):  # those that fill up a tile have no weight
+                    real = _per_query(
+                        views.iota(shape=peak.shape, axis=0) < tiles.queries - column * tiles.tile_queries,
+                        scores,
                     )
                     weights, visible = select(real, weights, like(0, weights)), visible & real
-                slopes = weights * (_times(_pick(values, row), turned_change, 1) - _across(overlap, scores))
+                slopes = weights * (
+                    _matmul(_pick(values, row), transposed_change, 1) - _per_query(overlap, scores)
+                )
                 slopes = select(visible, slopes, like(0, slopes))
                 return [
                     tiles.goes_on(row, last_row, peak),
-                    by_q + _times(_pick(keys, row), slopes, 0),
-                    add_to(by_k, row, _times(slopes, queries, 1)),
-                    add_to(by_v, row, _times(weights, change, 1)),
+                    by_q + _matmul(_pick(keys, row), slopes, 0),
+                    add_to(by_k, row, _matmul(slopes, queries, 1)),
+                    add_to(by_v, row, _matmul(weights, change, 1)),
                 ]
 
-            own, by_k, by_v = _repeat(step, zeros(turned_queries.type), by_k, by_v)
+            own, by_k, by_v = _repeat(step, zeros(transposed_queries.type), by_k, by_v)
             by_q = add_to(by_q, column, move_axis(own, 0, 1) * tiles.scale, "set")
             return [column < tiles.columns - 1, by_q, by_k, by_v]
 

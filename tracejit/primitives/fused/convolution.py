@@ -30,6 +30,7 @@ from tracejit.trace.types import ArrayType, Shape
 Padding = tuple[tuple[int, int], ...]
 
 _REFERENCE_ELEMENTS = 1 << 24
+"""The most elements of windows that the reference copies at once, which bounds its memory."""
 
 
 def _convolution_type(
@@ -178,7 +179,7 @@ def _convolution_transpose(
 
 
 def _convolution_batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
-    """Lanes become more groups if both operands have them, and otherwise more inputs or more filters."""
+    """The batch becomes more groups if both operands are mapped, and otherwise more inputs or filters."""
     axis = 0 if all(mapped) else 1
 
     def folded(x: Array) -> Array:

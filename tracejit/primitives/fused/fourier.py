@@ -1,4 +1,4 @@
-"""Fourier transforms of many lines at once, for which the CPU's back end has a kernel of its own."""
+"""Fourier transforms of many 1-D signals at once, for which the CPU's back end has a kernel of its own."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ SIGNS = {"fftn": -1, "rfftn": -1, "ifftn": 1, "irfftn": 1}
 
 
 def radices(points: int) -> list[int]:
-    """The kernel's passes over a line. There are none if a prime factor is above 13."""
+    """The kernel's passes over a signal. There are none if a prime factor is above 13."""
     twos = (points & -points).bit_length() - 1
     count = -(-twos // 3)
     found, points = [1 << (twos + n) // count for n in reversed(range(count))], points >> twos
@@ -40,6 +40,6 @@ fourier_lines: Multiple = Primitive(
 )
 """fourier_lines(*parts, kind, length) transforms the middle one of three axes, with no normalization.
 
-A complex array is two parts, and a real one is one. A real line's `length` is even, and counts as half as
-many points, which must have `radices`. It is for lowerings, so it is never differentiated or batched.
+A complex array is two parts, and a real one is one. A real signal's `length` is even, and counts as half
+as many points, which must have `radices`. It is for lowerings, so it is never differentiated or batched.
 """

@@ -63,10 +63,10 @@ class _Concretizer:
         """Index the new equations. An eager trace also runs their effects, in order."""
         equations = self.trace.equations
         while self.indexed < len(equations):
-            step = equations[self.indexed]
-            self.definitions.update(dict.fromkeys(step.outputs, step))
-            if step.effects and self.trace.eager:
-                self._run_effect(step)
+            equation = equations[self.indexed]
+            self.definitions.update(dict.fromkeys(equation.outputs, equation))
+            if equation.effects and self.trace.eager:
+                self._run_effect(equation)
             else:
                 self.indexed += 1
 
@@ -105,13 +105,13 @@ class _Concretizer:
             elif variable not in self.definitions:
                 self.values[variable] = self._input(variable)
             else:
-                step = self.definitions[variable]
-                if step.effects & CALLS_PYTHON:
-                    raise _Abstract(f"the effect at {step.source.describe()}\ninside {self.trace.name}")
-                missing = [x for x in step.inputs if isinstance(x, Var) and x not in self.values]
+                equation = self.definitions[variable]
+                if equation.effects & CALLS_PYTHON:
+                    raise _Abstract(f"the effect at {equation.source.describe()}\ninside {self.trace.name}")
+                missing = [x for x in equation.inputs if isinstance(x, Var) and x not in self.values]
                 pending += missing
                 if not missing:
-                    self._run(step, [self.value(x) for x in step.inputs])
+                    self._run(equation, [self.value(x) for x in equation.inputs])
         return self.values[atom]
 
     def _input(self, variable: Var) -> _Value:

@@ -24,9 +24,11 @@ from tracejit.transforms.partial_eval import PartialEval
 _STACK_DEPTH = 40
 """Enough for 2**39 blocks, which no loop has the time to run."""
 _MIN_BLOCK, _MAX_BLOCK = 8, 1 << 20
+"""The steps in a block: enough to repay pushing a state, and a bound for a tape of nothing."""
 _TAPE_BYTES = 16 * 1024
-_TAPED_STATE_BYTES = 1024
-"""A state this small is as cheap to put on the tape as any residuals."""
+"""The least room for a tape, which still fits in a first-level cache."""
+_TAPED_STATE_BYTES, _TAPED_STATE_SHARE = 1024, 4
+"""A state this small, or at most this many times the residuals, is as cheap to put on the tape."""
 
 State = list[Array]
 
@@ -88,7 +90,10 @@ def reverse_while(
     # Where the state is not much larger than the residuals, it goes on the tape and they are computed again.
     states = [x.type for x in start]
     residuals = keep_where(states, forwarded_carries) + body.known.output_types[carries:]
-    tapes_states = sum(x.nbytes for x in states) <= 4 * sum(x.nbytes for x in residuals) + _TAPED_STATE_BYTES
+    tapes_states = (
+        sum(x.nbytes for x in states)
+        <= _TAPED_STATE_SHARE * sum(x.nbytes for x in residuals) + _TAPED_STATE_BYTES
+    )
     taped = states if tapes_states else residuals
     # A tape as large as the state makes copying a state cost no more than the steps between copies.
     tape_bytes = max(sum(x.nbytes for x in start), _TAPE_BYTES)

@@ -32,8 +32,8 @@ def multiply(z: Pair, w: Pair) -> Pair:
 
 def divide(z: Pair, w: Pair) -> Pair:
     """Smith's method, which scales by the larger part of the divisor."""
-    turned = abs(w[0]) < abs(w[1])
-    (a, b), (c, d) = _either(turned, (z[1], -z[0]), z), _either(turned, (w[1], -w[0]), w)
+    swapped = abs(w[0]) < abs(w[1])
+    (a, b), (c, d) = _either(swapped, (z[1], -z[0]), z), _either(swapped, (w[1], -w[0]), w)
     ratio = d / c
     scale = c + d * ratio
     return _either(c == 0, (z[0] / abs(c), z[1] / abs(c)), ((a + b * ratio) / scale, (b - a * ratio) / scale))

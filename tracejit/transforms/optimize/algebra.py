@@ -17,6 +17,8 @@ from tracejit.trace.types import ArrayType
 
 _BOUNDS_DEPTH = 6
 """How many equations back the search for an index's bounds goes. It may branch at each."""
+_SAFE_EXPONENT = 100
+"""Within this, the reciprocal of a power of two is a normal number in float32 too."""
 
 
 class Builder(Protocol):
@@ -106,7 +108,7 @@ def _add(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
 def _div(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
     if isinstance(y, Literal) and type.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
         fraction, exponent = math.frexp(y.value)
-        if abs(fraction) == 0.5 and abs(exponent) < 100:
+        if abs(fraction) == 0.5 and abs(exponent) < _SAFE_EXPONENT:
             return b.emit(elementwise.mul, x, Literal(1 / y.value, type))
     return None
 
@@ -268,7 +270,7 @@ def _gather(
 def _dot(
     b: Builder, type: ArrayType, x: Atom, y: Atom, contract: Any, batch: Any, **options: Any
 ) -> Atom | None:
-    """A product reads an operand through a transpose that leaves its free axes in order."""
+    """A matrix multiplication reads an operand through a transpose that leaves its free axes in order."""
     for side, operand in enumerate((x, y)):
         if equation := b.made_by(operand, views.transpose):
             order = equation.params["permutation"]

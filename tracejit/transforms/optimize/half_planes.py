@@ -12,7 +12,9 @@ from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Literal
 
 _MAX_DEPTH = 12
+"""How many equations back a mask is followed. The search may branch at each."""
 _MAX_OFFSET = 2**24
+"""Larger constants might overflow the 32-bit integers that the positions were converted to."""
 
 
 class HalfPlane(NamedTuple):

@@ -24,7 +24,12 @@ from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize.half_planes import axis_places, half_plane
 
 Labels = tuple[Any, ...]
-"""A label for each axis: that of the scores, "inner" for the depth or the width, or None for a size of 1."""
+"""A label for each axis: that of the scores, "inner" for the head dimension, or None for a size of 1."""
+
+_MAX_SCORE_CHAIN = 6
+"""How many element-wise operations back the search for `q @ k.T` goes."""
+_MAX_SCALE = 1e6
+"""The scale is applied to `q` in place of the scores. A more extreme one could leave the range there."""
 
 
 class _Term(NamedTuple):
@@ -71,7 +76,7 @@ def recognize_attention(program: Program) -> Program:
 
 
 class _Match:
-    """A product whose operand on one `side` is the softmax of scores. Raises _NoMatch if it is not."""
+    """A matrix multiplication whose operand on one `side` is the softmax of scores, or else _NoMatch."""
 
     def __init__(
         self, definitions: dict[Atom, Equation], uses: dict[Atom, int], mix: Equation, side: int
@@ -111,22 +116,22 @@ class _Match:
 
     def _source(self, term: _Term) -> _Term:
         """What a term is a broadcast or a transpose of."""
-        while (step := self.definitions.get(term.atom)) and (places := axis_places(step)) is not None:
-            term = _Term(step.inputs[0], tuple(None if n is None else term.labels[n] for n in places))
+        while (view := self.definitions.get(term.atom)) and (places := axis_places(view)) is not None:
+            term = _Term(view.inputs[0], tuple(None if n is None else term.labels[n] for n in places))
         return term
 
     def _constant(self, x: Atom) -> float | None:
         plane = half_plane(self.definitions, x)
         return None if plane is None or plane.constant is None else float(plane.constant)
 
-    def _leads_to_product(self, x: Atom, depth: int = 6) -> bool:
+    def _leads_to_product(self, x: Atom, depth: int = _MAX_SCORE_CHAIN) -> bool:
         equation = self.definitions.get(x) if depth else None
         if equation is None or equation.primitive.family != "elementwise":
             return equation is not None and equation.primitive in (dot_general, views.transpose)
         return any(self._leads_to_product(operand, depth - 1) for operand in equation.inputs)
 
     def _scores(self, term: _Term) -> tuple[Equation, Labels]:
-        """Go back from the scores to the product, and note what is done to it on the way."""
+        """Go back from the scores to `q @ k.T`, and note what is done to it on the way."""
         x, labels = term
         while (equation := self._made(x)).primitive is not dot_general:
             if equation.primitive is views.transpose:
@@ -149,7 +154,7 @@ class _Match:
                 _require(not self.factors)
                 self.biases.append((source, self.scale))
             elif constant is not None:
-                _require(1e-6 < abs(constant) < 1e6)
+                _require(1 / _MAX_SCALE < abs(constant) < _MAX_SCALE)
                 self.scale *= constant if equation.primitive is elementwise.mul else 1 / constant
             else:
                 _require(source.atom.type.size == 1)

@@ -164,8 +164,8 @@ class Piece:
                 starts[number] = start = start - held[axis][0]
                 owned += [] if own[axis] in positions else [(start >= 0) & (start < x.shape[axis])]
         type = self._nothing().type
-        nought = -0j if x.dtype in dtypes.COMPLEX else -0.0  # adding it keeps the sign of a zero
-        absent = full(nought, type.shape, type.dtype) if x.dtype in dtypes.INEXACT else zeros(type)
+        zero = -0j if x.dtype in dtypes.COMPLEX else -0.0  # adding it keeps the sign of a zero
+        absent = full(zero, type.shape, type.dtype) if x.dtype in dtypes.INEXACT else zeros(type)
         y = indexing.gather(x, *starts, axes=axes, sizes=tuple(local)) if x.size else absent
         if not owned:
             return y
@@ -188,13 +188,13 @@ class Piece:
         if any(not 0 <= start <= shape[axis] - window[axis] for axis, start in known.items()):
             return x
         if known:
-            moving = [axis for axis in axes if axis not in known and window[axis] != shape[axis]]
+            sliding = [axis for axis in axes if axis not in known and window[axis] != shape[axis]]
 
             def span(axis: int, low: int, high: int) -> Span:
                 first, size = known.get(axis, 0), window[axis]
                 return (
                     (0, size)
-                    if axis in moving
+                    if axis in sliding
                     else (min(max(low - first, 0), size), min(max(high - first, 0), size))
                 )
 

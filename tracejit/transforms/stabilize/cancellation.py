@@ -4,7 +4,8 @@ Near u = 1, `log(u)` and `u - 1` both magnify the rounding of u, and by the same
 `(u ** n - 1) / log(u)` is accurate as written, and is not once its denominator is `log1p(r)`.
 
 Such an operation is a *magnifier* of its *base* u. Two magnifiers of one base *meet* when one is above a
-fraction line and the other below, or when they are terms of one sum. Values are known by `Graph.likeness`.
+fraction line and the other below, or when they are terms of one sum. Values are compared by
+`Graph.loose_number`.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ class _Factor(NamedTuple):
 def exposed(graph: Graph, rewritten: Collection[Atom]) -> set[Atom]:
     """Those of the values that meet a magnifier which stays as written, directly or through each other."""
     search = _Search(graph)
-    changed = {graph.likeness(x) for x in rewritten}
+    changed = {graph.loose_number(x) for x in rewritten}
     bases = {base for magnifier, base in search.magnifiers.items() if magnifier in changed}
     meetings = search.meetings(bases) if bases else {}
     reached = {magnifier for magnifier in meetings if magnifier not in changed}
@@ -47,7 +48,7 @@ def exposed(graph: Graph, rewritten: Collection[Atom]) -> set[Atom]:
         others = meetings[pending.pop()] - reached
         reached |= others
         pending += others
-    return {x for x in rewritten if graph.likeness(x) in reached}
+    return {x for x in rewritten if graph.loose_number(x) in reached}
 
 
 class _Search:
@@ -62,11 +63,11 @@ class _Search:
                 self._classify(equation)
 
     def _base(self, x: Atom) -> int:
-        number = self.graph.likeness(x)
+        number = self.graph.loose_number(x)
         return self.bases.get(number, number)
 
     def _classify(self, equation: Equation) -> None:
-        primitive, result = equation.primitive, self.graph.likeness(equation.outputs[0])
+        primitive, result = equation.primitive, self.graph.loose_number(equation.outputs[0])
         if primitive in _POWERS:
             self.bases[result] = self._base(equation.inputs[0])
         elif primitive in _LOGARITHMS or _is_log10(equation):
@@ -84,13 +85,13 @@ class _Search:
         found: dict[int, set[int]] = collections.defaultdict(set)
         factors: dict[int, list[_Factor]] = {}
         for equation in self.equations:
-            result = self.graph.likeness(equation.outputs[0])
+            result = self.graph.loose_number(equation.outputs[0])
             if result in factors:
                 continue
             if self.magnifiers.get(result) in bases:
                 factors[result] = [_Factor(result, self.magnifiers[result])]
                 continue
-            operands = [factors.get(self.graph.likeness(x), []) for x in equation.inputs]
+            operands = [factors.get(self.graph.loose_number(x), []) for x in equation.inputs]
             if not any(operands):
                 continue
             operands = self._inherited(equation, operands)

@@ -50,15 +50,15 @@ class Graph:
         return _Numbering(self.equations, exact=True)
 
     @functools.cached_property
-    def likeness(self) -> _Numbering:
+    def loose_number(self) -> _Numbering:
         """A number that an atom shares with its views, and with the same formula in any views or spelling."""
         return _Numbering(self.equations, exact=False)
 
     def definition(self, x: Atom) -> Equation | None:
-        step = self._definitions.get(x)
-        if step is not None:
-            self.visited.append(step)
-        return step
+        equation = self._definitions.get(x)
+        if equation is not None:
+            self.visited.append(equation)
+        return equation
 
     def number(self, x: Atom) -> float | None:
         """The value of every element, if the atom is a constant or a view of one."""
@@ -89,8 +89,8 @@ class Graph:
         """Whether `match` finds the like of `wanted` in the result of any equation of these primitives."""
         if match not in self._found:
             terms = (match(Term(self, x.outputs[0])) for x in self.equations if x.primitive in roots)
-            self._found[match] = {self.likeness(term.atom) for term in terms if term}
-        return bool(self._found[match]) and self.likeness(wanted.atom) in self._found[match]
+            self._found[match] = {self.loose_number(term.atom) for term in terms if term}
+        return bool(self._found[match]) and self.loose_number(wanted.atom) in self._found[match]
 
 
 class _Numbering:
@@ -129,7 +129,7 @@ class _Numbering:
         primitive, operands = equation.primitive, list(map(self, equation.inputs))
         if not self._exact and primitive is elementwise.sub:
             primitive, operands = elementwise.add, [operands[0], self._negated(operands[1])]
-        if primitive is elementwise.add or primitive is elementwise.mul:
+        if primitive.traits.commutative:
             operands.sort()
         return primitive, *operands, *equation.params.items()
 
@@ -156,10 +156,10 @@ class Term:
     def bare(self) -> Term:
         """The same value, with the views that made its atom moved into `views`."""
         atom, seen = self.atom, self.views
-        while len(seen) < _MAX_VIEWS and (step := self.graph.definition(atom)):
-            if (place := _viewed_operand(step)) is None:
+        while len(seen) < _MAX_VIEWS and (equation := self.graph.definition(atom)):
+            if (place := _viewed_operand(equation)) is None:
                 break
-            atom, seen = step.inputs[place], (step, *seen)
+            atom, seen = equation.inputs[place], (equation, *seen)
         return self if atom is self.atom else Term(self.graph, atom, seen)
 
     def operands(self, primitive: Primitive[Any]) -> tuple[Term, ...]:
@@ -176,7 +176,7 @@ class Term:
     def made_by(self, maker: Primitive[Any] | str) -> tuple[Equation, Term] | None:
         """The equation of a primitive or a named composite that made this, and its result in these views.
 
-        It may have worked in float32 on behalf of a half type.
+        It may have worked in float32 on half-precision operands.
         """
         term = self.bare()
         if term.atom.type.dtype in dtypes.HALF and (wide := term.operand(elementwise.convert)):
@@ -192,7 +192,7 @@ class Term:
         return (equation, term) if named or equation.primitive is maker else None
 
     def whole(self, atom: Atom) -> Term:
-        """Another atom, in no views, from before any widening of a half type."""
+        """Another atom, in no views, from before any widening from half precision."""
         term = Term(self.graph, atom)
         narrow = term.operand(elementwise.convert) if atom.type.dtype == dtypes.FLOAT32 else None
         return narrow if narrow and narrow.atom.type.dtype in dtypes.HALF else term
