@@ -7,7 +7,7 @@ import timeit
 import numpy as np
 
 import tracejit
-from tracejit.numpy.fft.operation import in_butterflies, in_products, in_scipy
+from tracejit.numpy.fft.operation import by_butterflies, by_matmuls, by_scipy
 
 SHAPES = [(1, 64), (1, 128), (1, 256), (1, 1024), (1, 4096), (1, 1 << 16), (1, 1 << 20), (16, 128), (64, 64)]
 SHAPES += [(1024, 8), (1024, 16), (1024, 64), (256, 1000), (256, 1024), (64, 4096), (16, 1 << 15)]
@@ -30,7 +30,7 @@ def main():
         for shape, axes in CASES:
             values = np.random.default_rng(0).random(shape).astype(dtype)
             x, options = tracejit.numpy.asarray(values), {"kind": kind, "axes": axes, "length": shape[-1]}
-            ways = (in_butterflies, in_products, in_scipy)
+            ways = (by_butterflies, by_matmuls, by_scipy)
             times = [microseconds(tracejit.jit(functools.partial(way, **options)), x) for way in ways]
             if jax:
                 theirs = jax.jit(functools.partial(getattr(jax.numpy.fft, kind), axes=axes))

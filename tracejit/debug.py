@@ -1,7 +1,7 @@
 """Looking at values, and checking them, inside transformed and compiled code.
 
 These are effects: they keep program order, run once however often `grad` or `checkpoint` computes
-their surroundings, and do not run in a lane of `vmap` that is not on their branch or in their loop.
+their surroundings, and under `vmap` run only for the batch elements that reach them.
 """
 
 from __future__ import annotations

@@ -18,7 +18,7 @@ def issubdtype(a: Any, b: Any) -> bool:
 
 
 def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
-    """The dtype in which arrays, numbers and dtypes meet, and on request whether it is weak."""
+    """The promoted dtype of arrays, numbers and dtypes, and on request whether it is weak."""
     dtype, weak = scalar_types.result_kind("result_type", args)
     return (dtype, bool(weak)) if return_weak_type_flag else dtype
 

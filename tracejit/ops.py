@@ -1,11 +1,11 @@
-"""Reductions over segments: groups of rows that share a number."""
+"""Reductions over segments: groups of rows that have the same segment number."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from tracejit.numpy.arguments import static_shape
-from tracejit.numpy.indexing.selection import integers
+from tracejit.numpy.indexing.selection import index_operand
 from tracejit.numpy.indexing.updates import write
 from tracejit.numpy.operands import ArrayLike
 from tracejit.primitives.reductions import identity
@@ -35,7 +35,7 @@ def _segment_reduction(name: str, combine: str, summary: str) -> Callable[..., A
         bucket_size: int | None = None,
         mode: str | None = None,
     ) -> Array:
-        x, numbers = to_array(data, name), integers(name, segment_ids)
+        x, numbers = to_array(data, name), index_operand(name, segment_ids)
         if x.shape[: numbers.ndim] != numbers.shape:
             raise located(
                 ValueError, f"{name}: expected a segment for each row of {x.type}, but got {numbers.type}."

@@ -41,20 +41,25 @@ from tracejit.trace.tracing.tracer import current_trace, zeros
 _CALL_SECONDS = 0.05
 """How long a call should take: Python's share is then nothing, and the bar still moves."""
 _AUTO_BYTES, _AUTO_STEPS = 4 << 20, 1024
+"""The limits of a stack when `steps_per_execution` is "auto"."""
 _MOST_BYTES, _MOST_STEPS = 256 << 20, 65536
-"""The limits of a stack when the number is tuned, and when it is given."""
+"""The limits of a stack when `steps_per_execution` is a number."""
 _COLLECTIONS = (list, tuple, range, np.ndarray, Concrete)
 """Drawing a batch from one of these runs none of the user's code."""
 
-Outline = tuple[PyTreeDef, tuple[Spec, ...]]
+TreeSpec = tuple[PyTreeDef, tuple[Spec, ...]]
+_MOST_UNREAD = 64
+"""The metrics of this many single steps may stay on the device before they are read."""
+_MOST_GROWTH = 4
+"""Each call takes at most this many times the steps of the last, in case that one was timed too low."""
 
 
-def _outline(tree: Any) -> Outline:
+def _tree_spec(tree: Any) -> TreeSpec:
     leaves, structure = pytree.flatten(tree)
     return structure, tuple(map(spec_of, leaves))
 
 
-def _kind(leaf: Any) -> object:
+def _stacking_key(leaf: Any) -> object:
     """Equal for leaves that can share a stack."""
     if isinstance(leaf, np.ndarray):
         return type(leaf), leaf.shape, leaf.dtype
@@ -71,8 +76,8 @@ class _Metrics:
         self.unread: list[list[Array]] = []
         """Those of single steps. Reading each at once would make a GPU wait for Python."""
 
-    def expect(self, outline: Outline) -> None:
-        structure, specs = outline
+    def expect(self, tree_spec: TreeSpec) -> None:
+        structure, specs = tree_spec
         if self.structure is None:
             self.structure, self.specs = structure, list(specs)
         advice = "Metrics are stacked, so every step must give the same shapes. Reduce them over the batch."
@@ -88,7 +93,7 @@ class _Metrics:
 
     def add_one(self, metrics: Any) -> None:
         self.unread.append(pytree.flatten(metrics)[0])
-        if len(self.unread) >= 64:
+        if len(self.unread) >= _MOST_UNREAD:
             self._read()
 
     def add_rows(self, stacks: Sequence[Array], count: int) -> None:
@@ -112,7 +117,7 @@ class _Metrics:
 
 
 @dataclasses.dataclass
-class _Plan:
+class _StepPlan:
     """How to run steps from one type of state on one type of batch."""
 
     rows: tuple[Spec, ...]
@@ -136,22 +141,23 @@ class _Runner:
             return tuple(result)
 
         leaves, structure = flatten_arrays(state, "run_steps", "state")
-        # Donating a second handle leaves the caller's arrays whole: memory that two can see is copied first.
+        # The state is donated, so take second handles to it: memory that two handles share is copied first,
+        # and the caller's arrays survive.
         self.state = pytree.unflatten(structure, map(copy.copy, leaves))
         self.step, self.fixed, self.bar = jit(checked, donate_argnums=0), fixed, bar
         self.watches, self.may_stack = watches, True
         """Whether to look out for changes by the iterator, and whether there has been none."""
         self.metrics = _Metrics()
-        self.plans: dict[Hashable, _Plan] = {}
+        self.plans: dict[Hashable, _StepPlan] = {}
         self.stacks: list[np.ndarray] = []
         self.filled, self.wanted, self.started = 0, 1, time.perf_counter()
-        self.plan: _Plan
+        self.plan: _StepPlan
         self.accepted: Any = None
         """The structure of the batches that `plan` is for, and the kinds of their leaves."""
 
     def feed(self, batch: Any) -> None:
         leaves, structure = pytree.flatten(batch)
-        kinds = list(map(_kind, leaves))
+        kinds = list(map(_stacking_key, leaves))
         if (structure, kinds) != self.accepted:
             self.flush()
             self._prepare(leaves, structure)
@@ -185,7 +191,7 @@ class _Runner:
         before, self.started = self.started, time.perf_counter()
         if self.fixed is None:
             fitting = int(count * _CALL_SECONDS / max(self.started - before, 1e-9))
-            self.wanted = max(1, min(fitting, 4 * self.wanted, self.plan.capacity))
+            self.wanted = max(1, min(fitting, _MOST_GROWTH * self.wanted, self.plan.capacity))
 
     def _prepare(self, leaves: Sequence[Any], structure: PyTreeDef) -> None:
         arrays = as_arrays(
@@ -194,7 +200,7 @@ class _Runner:
         # Stacking arrays that are on a device would bring them back to the host.
         stackable = self.may_stack and ROUTED_CLASSES.isdisjoint(map(type, leaves))
         origins = tuple(map(origin_of, leaves))
-        key = _outline(self.state), structure, tuple(map(spec_of, arrays)), origins, stackable
+        key = _tree_spec(self.state), structure, tuple(map(spec_of, arrays)), origins, stackable
         if key not in self.plans:
             self.plans[key] = self._plan(leaves, arrays, structure, stackable)
         self.plan = plan = self.plans[key]
@@ -204,7 +210,7 @@ class _Runner:
 
     def _plan(
         self, leaves: Sequence[Any], arrays: Sequence[Array], structure: PyTreeDef, stackable: bool
-    ) -> _Plan:
+    ) -> _StepPlan:
         numbers = [x if origin_of(x) else None for x in leaves]
         example = (
             self.state,
@@ -217,9 +223,9 @@ class _Runner:
             traced = frozen.traced
         after, metrics = traced.structure.children()
         specs, count = tuple(traced.specs), after.num_leaves
-        outline, rows = (metrics, specs[count:]), tuple(map(spec_of, arrays))
-        self.metrics.expect(outline)
-        each = max(sum(type.nbytes for type, _ in (*rows, *outline[1])), 1)
+        tree_spec, rows = (metrics, specs[count:]), tuple(map(spec_of, arrays))
+        self.metrics.expect(tree_spec)
+        each = max(sum(type.nbytes for type, _ in (*rows, *tree_spec[1])), 1)
         if self.fixed is not None:
             capacity = min(_MOST_BYTES // each, _MOST_STEPS, self.fixed)
         elif (
@@ -227,39 +233,39 @@ class _Runner:
             or calls_back(traced.program)
             or (self.watches and not (frozen and frozen.is_watched))
         ):
-            capacity = 1  # it could be told that the step ran late
+            capacity = 1  # its effects, or what it reads, would show that it ran late
         else:
             capacity = min(_AUTO_BYTES // each, _AUTO_STEPS)
-        settled = (after, specs[:count]) == _outline(self.state)
+        settled = (after, specs[:count]) == _tree_spec(self.state)
         if capacity < 2 or not settled or not stackable:
-            return _Plan(rows, 1, None, settled)
+            return _StepPlan(rows, 1, None, settled)
         step = frozen or self.step
 
         def steps(state: Any, stacks: list[Array], count: Array) -> Any:
-            # A batch is fetched a turn early, and metrics are filed a turn late. Neither then fuses with
-            # the step, which keeps the kernels, and so the rounding, that it has alone.
+            # Each batch is fetched an iteration early, and its metrics are stored an iteration late. Neither
+            # then fuses with the step, which keeps the kernels, and so the rounding, that it has alone.
             def fetch(n: Array | int) -> list[Array]:
                 return [lax.dynamic_index_in_dim(stack, n, keepdims=False) for stack in stacks]
 
-            def filed(columns: list[Array], metrics: list[Array], n: Array) -> list[Array]:
+            def stored(columns: list[Array], metrics: list[Array], n: Array) -> list[Array]:
                 return [lax.dynamic_update_index_in_dim(*pair, n, 0) for pair in zip(columns, metrics)]
 
-            def turn(n: Array, carry: Any) -> Any:
+            def iteration(n: Array, carry: Any) -> Any:
                 state, row, columns, previous = carry
-                columns = filed(columns, previous, lax.max(n - 1, 0))
+                columns = stored(columns, previous, lax.max(n - 1, 0))
                 row = with_weakness(row, [weak for _, weak in rows])
                 batch = pytree.unflatten(structure, map(standing_for, row, numbers))
                 state, metrics = step(state, batch)
                 latest = [x.with_weak_type(False) for x in pytree.flatten(metrics)[0]]
                 return state, fetch(lax.min(n + 1, count - 1)), columns, latest
 
-            types = [type for type, _ in outline[1]]
+            types = [type for type, _ in tree_spec[1]]
             columns = [zeros(type.stacked(capacity)) for type in types]
             start = state, fetch(0), columns, list(map(zeros, types))
-            state, _, columns, last = lax.fori_loop(0, count, turn, start)
-            return state, filed(columns, last, count - 1)
+            state, _, columns, last = lax.fori_loop(0, count, iteration, start)
+            return state, stored(columns, last, count - 1)
 
-        return _Plan(
+        return _StepPlan(
             rows, capacity, jit(as_library(steps), donate_argnums=0), True, frozen.changed if frozen else None
         )
 

@@ -70,27 +70,27 @@ def structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
     return pytree.flatten(tree, is_leaf)[1]
 
 
-def _subtrees(name: str, outline: PyTreeDef, tree: Any, role: str) -> list[Any]:
-    """What `tree` has at each leaf of `outline`."""
+def _subtrees(name: str, treedef: PyTreeDef, tree: Any, role: str) -> list[Any]:
+    """What `tree` has at each leaf of `treedef`."""
     try:
-        return outline.flatten_up_to(tree)
+        return treedef.flatten_up_to(tree)
     except ValueError:
         got = structure(tree)
-        if outline.is_prefix(got):
+        if treedef.is_prefix(got):
             raise
-    problem = pytree.describe_difference(outline, got, role, as_prefix=True)
+    problem = pytree.describe_difference(treedef, got, role, as_prefix=True)
     raise located(ValueError, f"{name}: the trees must have one structure, but {problem}.")
 
 
-def _columns(name: str, outline: PyTreeDef, rest: Sequence[Any]) -> list[list[Any]]:
-    return [_subtrees(name, outline, other, f"rest[{number}]") for number, other in enumerate(rest)]
+def _columns(name: str, treedef: PyTreeDef, rest: Sequence[Any]) -> list[list[Any]]:
+    return [_subtrees(name, treedef, other, f"rest[{number}]") for number, other in enumerate(rest)]
 
 
 def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """The tree of `f(leaf, *others)`. The `rest` have its structure, and may have subtrees at its leaves."""
-    values, outline = pytree.flatten(tree, is_leaf)
-    columns = [values, *_columns("tree.map", outline, rest)]
-    return pytree.unflatten_mapped(outline, columns, [f(*row) for row in zip(*columns)])
+    values, treedef = pytree.flatten(tree, is_leaf)
+    columns = [values, *_columns("tree.map", treedef, rest)]
+    return pytree.unflatten_mapped(treedef, columns, [f(*row) for row in zip(*columns)])
 
 
 def _flatten_by_path(
@@ -102,8 +102,8 @@ def _flatten_by_path(
     if level.is_leaf():
         return children, level
     parts = [_flatten_by_path(x, is_leaf, path + step) for x, step in zip(children, pytree.key_paths(level))]
-    outlines = (outline for _, outline in parts)
-    return [leaf for found, _ in parts for leaf in found], level.transform(None, lambda _: next(outlines))
+    treedefs = (treedef for _, treedef in parts)
+    return [leaf for found, _ in parts for leaf in found], level.transform(None, lambda _: next(treedefs))
 
 
 def flatten_with_path(
@@ -114,10 +114,10 @@ def flatten_with_path(
     With `is_leaf_takes_path`, the test is called as `is_leaf(path, node)`.
     """
     if is_leaf is not None and is_leaf_takes_path:
-        values, outline = _flatten_by_path(tree, is_leaf, ())
+        values, treedef = _flatten_by_path(tree, is_leaf, ())
     else:
-        values, outline = pytree.flatten(tree, is_leaf)
-    return list(zip(pytree.key_paths(outline), values)), outline
+        values, treedef = pytree.flatten(tree, is_leaf)
+    return list(zip(pytree.key_paths(treedef), values)), treedef
 
 
 def leaves_with_path(
@@ -131,10 +131,10 @@ def map_with_path(
     f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None, is_leaf_takes_path: bool = False
 ) -> Any:
     """Like `map`, but calls `f(path, leaf, *others)`."""
-    pairs, outline = flatten_with_path(tree, is_leaf, is_leaf_takes_path)
-    columns = [[leaf for _, leaf in pairs], *_columns("tree.map_with_path", outline, rest)]
+    pairs, treedef = flatten_with_path(tree, is_leaf, is_leaf_takes_path)
+    columns = [[leaf for _, leaf in pairs], *_columns("tree.map_with_path", treedef, rest)]
     results = [f(path, *row) for (path, _), *row in zip(pairs, *columns)]
-    return pytree.unflatten_mapped(outline, columns, results)
+    return pytree.unflatten_mapped(treedef, columns, results)
 
 
 def all(tree: Any, *, is_leaf: IsLeaf = None) -> bool:
@@ -169,9 +169,9 @@ def reduce_associative(
 
 def broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> Any:
     """`full_tree`, with each leaf replaced by the leaf of `prefix_tree` that stands above it."""
-    values, outline = pytree.flatten(prefix_tree, is_leaf)
-    parts = builtins.map(structure, _subtrees("tree.broadcast", outline, full_tree, "full_tree"))
-    return outline.unflatten([part.unflatten([x] * part.num_leaves) for x, part in zip(values, parts)])
+    values, treedef = pytree.flatten(prefix_tree, is_leaf)
+    parts = builtins.map(structure, _subtrees("tree.broadcast", treedef, full_tree, "full_tree"))
+    return treedef.unflatten([part.unflatten([x] * part.num_leaves) for x, part in zip(values, parts)])
 
 
 def transpose(outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_to_transpose: Any) -> Any:

@@ -190,8 +190,8 @@ THRESHOLDS = {
         {"_PREFERRED_RADIX": 4, "_LARGEST_RADIX": 16},
     ),
     "numpy.fft.operation": (
-        "butterflies, products or SciPy",
-        {"_SMALL_TRANSFORM": 8, "_PRODUCT_LENGTH": 6, "_PRODUCT_SIZE": 20, "_PRODUCT_RADIX": 8},
+        "butterflies, matrix multiplications or SciPy",
+        {"_SMALL_TRANSFORM": 8, "_MATMUL_LENGTH": 6, "_MATMUL_SIZE": 20, "_MATMUL_RADIX": 8},
     ),
     "numpy.indexing.reading": ("indices are joined in groups", {"_JOINED": 2}),
     "numpy.linalg.implementations.inline": ("unrolled or LAPACK", {"LARGEST": 2, "LARGEST_COMPLEX": 1}),

@@ -10,7 +10,7 @@ from typing import Any
 from tracejit.api.arguments import Function, is_array_like
 from tracejit.api.captures import share_captures
 from tracejit.api.tracing import Spec, trace_function
-from tracejit.control_flow.joins import deciding_scalar, join, promoted
+from tracejit.control_flow.joins import common_specs, control_scalar, converted_to
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes
@@ -28,10 +28,12 @@ from tracejit.trace.tracing.interpreter import evaluate
 
 
 def _promoting(name: str, program: Program, weak: Sequence[Weakness], specs: Sequence[Spec]) -> Program:
+    """A branch's Program, with its results converted to the types that all branches share."""
+
     def run(*args: Array) -> list[Array]:
         results, written = split_list(evaluate(program, args), len(specs))
         return [
-            promoted(x.with_weak_type(flag), spec) for x, flag, spec in zip(results, weak, specs)
+            converted_to(x.with_weak_type(flag), spec) for x, flag, spec in zip(results, weak, specs)
         ] + written
 
     settled = all(x is type for x, (type, _) in zip(program.output_types, specs))
@@ -61,7 +63,7 @@ def _choose(name: str, index: Array, functions: dict[str, Function], operands: S
     specs, returned, first = traces[0].specs, traces[0].structure, next(iter(functions))
     for label, traced in zip(functions, traces):
         advice = f"Make {label} return the same structure and shapes as {first}."
-        specs = join(name, "the result", advice, (specs, returned), (traced.specs, traced.structure))
+        specs = common_specs(name, "the result", advice, (specs, returned), (traced.specs, traced.structure))
     captured, programs = share_captures(traces)
     branches = tuple(_promoting(name, program, x.weak, specs) for program, x in zip(programs, traces))
     outputs = control.cond(index, *captured, branches=branches)
@@ -82,7 +84,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, **n
     Their results must agree in structure and shapes; dtypes are promoted. A single operand may be
     passed as `operand=`.
     """
-    truth = deciding_scalar("cond", pred, dtypes.ORDERED, "the predicate must be a scalar")
+    truth = control_scalar("cond", pred, dtypes.ORDERED, "the predicate must be a scalar")
     index = elementwise.convert(truth if truth.dtype == dtypes.BOOL else truth != 0, dtype=dtypes.INT64)
     functions = {"false_fun": false_fun, "true_fun": true_fun}
     return _choose("cond", index, functions, _operands("cond", operands, named))
@@ -91,7 +93,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, **n
 @takes_callbacks("branches")
 def switch(index: Any, branches: Sequence[Function], *operands: Any, **named: Any) -> Any:
     """`branches[index](*operands)`, with the index clamped into range. See `cond`."""
-    number = deciding_scalar("switch", index, dtypes.BITWISE, "the index must be an integer scalar")
+    number = control_scalar("switch", index, dtypes.BITWISE, "the index must be an integer scalar")
     if not isinstance(branches, Iterable):
         got = type(branches).__name__
         raise located(TypeError, f"switch: branches must be a sequence of functions, but got a {got}.")
@@ -99,7 +101,7 @@ def switch(index: Any, branches: Sequence[Function], *operands: Any, **named: An
     if not functions:
         raise located(ValueError, "switch: there must be at least one branch.")
     last = len(functions) - 1
-    if number.dtype == dtypes.UINT64:  # or a large one would turn negative
+    if number.dtype == dtypes.UINT64:  # a large one would be negative as int64
         number = elementwise.minimum(number, elementwise.like(last, number))
     number = elementwise.convert(number, dtype=dtypes.INT64)
     number = elementwise.maximum(number, elementwise.like(0, number))

@@ -19,35 +19,46 @@ from tracejit.trace.tracing.tracer import Trace, current_trace
 
 
 @dataclasses.dataclass
-class _Loop:
+class _CarryTypes:
+    """What is known of one loop's carry, and of the loops in its body, between traces of that body."""
+
     start: list[Spec]
     specs: list[Spec]
-    """As far as they have been promoted."""
+    """The carry's types, as far as they have been promoted from `start`."""
     outside: Trace | None = None
-    inner: dict[Hashable, _Loop] = dataclasses.field(default_factory=dict)
-    """By their line, their start, and how many of the same came before them in the body."""
+    inner: dict[Hashable, _CarryTypes] = dataclasses.field(default_factory=dict)
+    """Keyed by source line, starting types, and how many such loops came earlier in the body."""
     met: collections.Counter[Hashable] = dataclasses.field(default_factory=collections.Counter)
 
     def forget(self, stale: set[np.dtype]) -> None:
-        """Python can read a carry's dtype, so an inner loop may owe its own to one that has since changed."""
+        """Reset the inner loops that were promoted to a `stale` dtype.
+
+        Python can read a carry's dtype, so an inner loop may owe its own to one that has since changed.
+        """
         for loop in self.inner.values():
             if any(spec[0].dtype in stale and spec != first for spec, first in zip(loop.specs, loop.start)):
                 loop.specs = list(loop.start)
             loop.forget(stale)
 
     def holds(self, trace: Trace | None) -> bool:
-        """Whether a trace is made again whenever this loop's body is. A jitted function's may not be."""
+        """Whether `trace` is repeated whenever this loop's body is traced.
+
+        A jitted function's may be cached.
+        """
         while trace is not None and trace.parent is not self.outside and not trace.state.repeated:
             trace = trace.parent
         return trace is not None and trace.parent is self.outside
 
 
-_enclosing: ContextVar[_Loop | None] = ContextVar("tracejit_loop", default=None)
+_enclosing: ContextVar[_CarryTypes | None] = ContextVar("tracejit_loop", default=None)
 
 
-def settle_carry(start: list[Spec], trace: Callable[[list[Spec]], Traced]) -> tuple[Traced, list[Spec]]:
-    """The last trace, and its carry's types. `trace` promotes, in place, the list that it is given."""
-    loop, outer = _Loop(start, list(start)), _enclosing.get()
+def carry_fixed_point(start: list[Spec], trace: Callable[[list[Spec]], Traced]) -> tuple[Traced, list[Spec]]:
+    """Trace until the carry's types stop changing. Returns the last trace, and those types.
+
+    `trace` promotes, in place, the list that it is given.
+    """
+    loop, outer = _CarryTypes(start, list(start)), _enclosing.get()
     if outer is not None and outer.holds(current_trace.get()):
         key = user_source(), *start
         outer.met[key] += 1

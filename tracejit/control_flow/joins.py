@@ -1,4 +1,4 @@
-"""The types in which the steps of a loop, or the branches of a choice, meet."""
+"""Promoting the results of branches, or a loop's carry before and after a step, to common types."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 
-Tree = tuple[Sequence[Spec], PyTreeDef]
+TreeSpec = tuple[Sequence[Spec], PyTreeDef]
 
 
 @unobserved
-def join(name: str, what: str, advice: str, first: Tree, second: Tree) -> list[Spec]:
-    """The types in which two pytrees meet. Their structures and shapes must be the same."""
+def common_specs(name: str, what: str, advice: str, first: TreeSpec, second: TreeSpec) -> list[Spec]:
+    """The promoted types of the leaves of two pytrees, whose structures and shapes must be the same."""
     if first[1] != second[1]:
         raise located(TypeError, f"{name}: {pytree.describe_difference(first[1], second[1], what)}. {advice}")
     joined = []
@@ -37,8 +37,8 @@ def join(name: str, what: str, advice: str, first: Tree, second: Tree) -> list[S
     return joined
 
 
-def promoted(x: Array, spec: Spec) -> Array:
-    """`x` in a type that it was joined into. A Python int must fit."""
+def converted_to(x: Array, spec: Spec) -> Array:
+    """`x` in a type that `common_specs` gave. A Python int must fit."""
     type, weak = spec
     if x.type is type:
         return x.with_weak_type(weak)
@@ -46,8 +46,8 @@ def promoted(x: Array, spec: Spec) -> Array:
     return elementwise.convert(x, dtype=type.dtype).with_weak_type(weak)
 
 
-def deciding_scalar(name: str, value: Any, accepted: frozenset[np.dtype], what: str) -> Array:
-    """A predicate, an index or a bound. `what` says what it must be."""
+def control_scalar(name: str, value: Any, accepted: frozenset[np.dtype], what: str) -> Array:
+    """Check a predicate, a branch's index or a loop's bound. `what` tells the user what it must be."""
     x = to_array(value, name) if is_array_like(value) else None
     if x is None or x.shape or x.dtype not in accepted:
         got = type(value).__name__ if x is None else x.type

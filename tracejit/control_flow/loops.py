@@ -13,8 +13,8 @@ from tracejit.api.arguments import Function, as_count, flatten_arrays, require_f
 from tracejit.api.captures import share_captures
 from tracejit.api.tracing import Spec, Traced, note_length, spec_of, trace_function
 from tracejit.api.vmap import vmap
-from tracejit.control_flow.carries import settle_carry
-from tracejit.control_flow.joins import deciding_scalar, join, promoted
+from tracejit.control_flow.carries import carry_fixed_point
+from tracejit.control_flow.joins import common_specs, control_scalar, converted_to
 from tracejit.control_flow.progress import UPDATES, with_progress
 from tracejit.control_flow.traced_loop import TracedLoop
 from tracejit.primitives import elementwise, views
@@ -33,7 +33,7 @@ from tracejit.trace.tracing.tracer import current_trace, full
 
 
 def _carrying_writes(traced: Traced) -> Traced:
-    """A loop's body in which the shared variables that it sets are the first carries, and the rest consts."""
+    """Rewrite a body so that the shared variables it sets are its first carries, and the others consts."""
     if not traced.reads:
         return traced
     body = traced.program
@@ -66,10 +66,12 @@ def _trace_loop(
     def body(specs: list[Spec], *leaves: Array) -> Any:
         carry, y = step(pytree.unflatten(structure, leaves[: len(start)]), *leaves[len(start) :])
         values, returned = flatten_arrays(carry, name, "the returned carry")
-        specs[:] = join(name, "the carry", advice, (specs, structure), (list(map(spec_of, values)), returned))
-        carry = pytree.unflatten(structure, [promoted(x, spec) for x, spec in zip(values, specs)])
-        ys, outline = flatten_arrays(y, name, "y")
-        return carry, pytree.unflatten(outline, ys)
+        specs[:] = common_specs(
+            name, "the carry", advice, (specs, structure), (list(map(spec_of, values)), returned)
+        )
+        carry = pytree.unflatten(structure, [converted_to(x, spec) for x, spec in zip(values, specs)])
+        ys, y_structure = flatten_arrays(y, name, "y")
+        return carry, pytree.unflatten(y_structure, ys)
 
     def describe(n: int) -> str:
         return (
@@ -82,9 +84,9 @@ def _trace_loop(
             f"the body of {name}", function, [*specs, *rows], describe, writable=True, repeated=True
         )
 
-    traced, specs = settle_carry(list(map(spec_of, start)), trace)
+    traced, specs = carry_fixed_point(list(map(spec_of, start)), trace)
     values = [variable.get_value() for variable in traced.writes]
-    return _carrying_writes(traced), values + [promoted(x, spec) for x, spec in zip(start, specs)]
+    return _carrying_writes(traced), values + [converted_to(x, spec) for x, spec in zip(start, specs)]
 
 
 def _length(name: str, rows: Sequence[Array], structure: PyTreeDef, length: int | None) -> int:
@@ -162,7 +164,7 @@ def scan(
     """Run `carry, y = f(carry, x)` for each x along the first axis of `xs`. Returns (carry, stacked ys).
 
     The carry keeps its structure and shapes; its dtypes are promoted as a Python loop would promote
-    them. `unroll` writes out that many steps at a time (True or 0: all), which a native loop seldom
+    them. `unroll` copies the body that many times (True or 0: all), which a native loop seldom
     needs. `progress=True` shows a progress bar.
     """
     require_function(f, "scan")
@@ -186,30 +188,30 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     body, start = _trace_loop(name, lambda carry: (body_fun(carry), None), init_val)
     structure = body.structure.child(0)
 
-    def going(*leaves: Array) -> Array:
+    def condition(*leaves: Array) -> Array:
         trace, (written, carry) = current_trace.get(), split_list(leaves, len(body.writes))
         assert trace is not None
         trace.state.values.update(zip(body.writes, written))
         value = cond_fun(pytree.unflatten(structure, carry))
-        return deciding_scalar(name, value, frozenset({dtypes.BOOL}), "the condition must be a bool scalar")
+        return control_scalar(name, value, frozenset({dtypes.BOOL}), "the condition must be a bool scalar")
 
     def describe(n: int) -> str:
         n -= len(body.writes)
         return "a shared variable" if n < 0 else "the carry" + pytree.leaf_paths(structure)[n]
 
-    test = trace_function(f"the condition of {name}", going, list(map(spec_of, start)), describe)
+    test = trace_function(f"the condition of {name}", condition, list(map(spec_of, start)), describe)
     consts, (test_program, body_program) = share_captures([test, body])
     return _results(body, TracedLoop(body_program, consts, start).repeat_while(test_program))[0]
 
 
 def _bounds(name: str, lower: Any, upper: Any) -> list[Array]:
     what = "the bounds must be integer scalars"
-    bounds = [deciding_scalar(name, x, dtypes.INTEGER, what) for x in (lower, upper)]
+    bounds = [control_scalar(name, x, dtypes.INTEGER, what) for x in (lower, upper)]
     dtype, weak = dtypes.promote([(x.dtype, x.weakness) for x in bounds])
     if dtype not in dtypes.INTEGER:
         problem = f"no integer dtype holds both bounds, {bounds[0].type} and {bounds[1].type}"
         raise located(TypeError, f"{name}: {problem}. Convert one with .astype.")
-    return [promoted(x, (x.type.with_dtype(dtype), weak)) for x in bounds]
+    return [converted_to(x, (x.type.with_dtype(dtype), weak)) for x in bounds]
 
 
 def _counted(traced: Traced, start: list[Array], first: Array) -> TracedLoop:
@@ -235,13 +237,13 @@ def _run_until(name: str, loop: TracedLoop, stop: Array, progress: bool) -> list
     total = stop.astype(np.int64) - first.astype(np.int64)
     stride = -(-total // UPDATES)
 
-    def stretch(end: Array, stride: Array, *args: Array) -> list[Array]:
+    def until_next_report(end: Array, stride: Array, *args: Array) -> list[Array]:
         consts, carry = split_list(list(args), len(loop.consts) - 1)
         counter = carry[-1].astype(np.int64)
         pause = (counter + elementwise.minimum(stride, end.astype(np.int64) - counter)).astype(end.dtype)
         return run(TracedLoop(body, [pause, *consts], carry))
 
-    outer = stage(stretch, [stop.type, stride.type, *body.input_types[1:]])
+    outer = stage(until_next_report, [stop.type, stride.type, *body.input_types[1:]])
     return with_progress(
         name, TracedLoop(outer, [stop, stride, *loop.consts[1:]], loop.start), total, stride, run
     )

@@ -1,6 +1,6 @@
 """Progress bars for compiled loops.
 
-The loop becomes two, of which only the outer one reports, so its steps pay nothing.
+The loop is split into an outer and an inner one. Only the outer one reports, so a step costs no more.
 """
 
 from __future__ import annotations
@@ -76,8 +76,11 @@ class _Report(HostFunction):
 def with_progress(
     name: str, loop: TracedLoop, total: Array, stride: Array, run: Callable[[TracedLoop], list[Array]]
 ) -> list[Array]:
-    """`run(loop)` under a bar of `total` steps, `stride` to a turn. It adds a last const and carry."""
-    # The bars inside a loop tell it from them, even if all come from one line.
+    """`run(loop)` under a bar of `total` steps, which each iteration advances by `stride`.
+
+    The loop that `run` gets has one more const and one more carry, both last.
+    """
+    # Nested loops may share a source line, so the number of bars inside tells them apart.
     inner = sum(
         isinstance(equation.params.get("function"), _Report) for equation in loop.body.all_equations()
     )

@@ -28,10 +28,10 @@ class TracedLoop:
         )
 
     def scan(self, rows: Sequence[Array], length: int, reverse: bool, copies: int = 1) -> list[Array]:
-        """The last carries and the stacked ys, with `copies` steps written out in each turn of the loop."""
+        """The last carries and the stacked ys, with the body unrolled `copies` times."""
         if copies > 1:
-            wide = TracedLoop(self._repeated(copies, reverse), self.consts, self.start)
-            return self.in_groups(rows, length, reverse, copies, wide.scan)
+            unrolled = TracedLoop(self._repeated(copies, reverse), self.consts, self.start)
+            return self.in_groups(rows, length, reverse, copies, unrolled.scan)
         counts = {"consts": len(self.consts), "carries": len(self.start), "length": length}
         return control.scan(*self.consts, *self.start, *rows, body=self.body, reverse=reverse, **counts)
 

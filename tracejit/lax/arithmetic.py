@@ -1,4 +1,4 @@
-"""Element-wise operations, conversions and products. Operands are promoted and broadcast as in NumPy."""
+"""Element-wise operations, conversions and `dot`. Unlike in JAX, operands promote and broadcast."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tracejit.numpy.elementwise import arithmetic, logic
 from tracejit.numpy.elementwise.bits import reinterpreted
 from tracejit.numpy.elementwise.elementary import float_function
 from tracejit.numpy.operands import ArrayLike, cast_with_warning, shape_of, unified, unified_pair
-from tracejit.numpy.products.matrix_products import as_preferred, factors, rounding
+from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
 from tracejit.primitives import elementwise, products
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -31,7 +31,7 @@ def div(x: ArrayLike, y: ArrayLike) -> Array:
 
 def integer_pow(x: ArrayLike, y: int) -> Array:
     """`x ** y` by multiplications alone, however large the fixed integer `y` is."""
-    return arithmetic.repeated_product(
+    return arithmetic.power_by_squaring(
         "integer_pow", to_array(x, "integer_pow"), static_int("integer_pow", y, "y")
     )
 
@@ -90,11 +90,11 @@ def dot_general(
     precision: Any = None,
     preferred_element_type: Any = None,
 ) -> Array:
-    """A general product, by `((lhs_contracted, rhs_contracted), (lhs_batch, rhs_batch))`.
+    """A general matrix multiplication, by `((lhs_contracted, rhs_contracted), (lhs_batch, rhs_batch))`.
 
     The result has the batch axes, then the other axes of `lhs`, then those of `rhs`.
     """
-    x, y = factors("dot_general", (lhs, rhs), preferred_element_type)
+    x, y = matmul_operands("dot_general", (lhs, rhs), preferred_element_type)
     try:
         (left, right), (left_batch, right_batch) = dimension_numbers
     except (TypeError, ValueError):
@@ -105,7 +105,11 @@ def dot_general(
         ) from None
     axes = [static_ints("dot_general", group, "an axis") for group in (left, right, left_batch, right_batch)]
     product = products.dot_general(
-        x, y, contract=(axes[0], axes[1]), batch=(axes[2], axes[3]), **rounding("dot_general", precision, x)
+        x,
+        y,
+        contract=(axes[0], axes[1]),
+        batch=(axes[2], axes[3]),
+        **precision_options("dot_general", precision, x),
     )
     return as_preferred(product, preferred_element_type)
 

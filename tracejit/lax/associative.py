@@ -1,4 +1,4 @@
-"""Running combinations under any associative operation, as whole-array steps."""
+"""`associative_scan`: a parallel prefix scan, as whole-array steps."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _interleaved(even: Array, odd: Array, axis: int) -> Array:
 
 
 def _prefixes(combine: Combine, items: list[Array], axes: list[int]) -> list[Array]:
-    """Scan the combined neighbours, which gives the odd places. Each even place is one step further."""
+    """Scanning adjacent pairs gives the results at odd indices. One more combination gives the even ones."""
     length = items[0].shape[axes[0]]
     if length < 2:
         return items

@@ -1,4 +1,7 @@
-"""Operations across the named axes of `shard_map` and `vmap`. Each takes a pytree, and has derivatives."""
+"""Operations across the named axes of `shard_map` and `vmap`. Each takes a pytree, and has derivatives.
+
+A member of an axis is a rank under `shard_map`, and an element of the batch under `vmap`.
+"""
 
 from __future__ import annotations
 
@@ -40,15 +43,15 @@ def _size(axes: Iterable[Bound]) -> int:
     return math.prod(axis.size for axis, _ in axes)
 
 
-def _only(name: str, axis_name: AxisName) -> Bound:
+def _single_axis(name: str, axis_name: AxisName) -> Bound:
     axes = find(name, axis_name)
     if len(axes) != 1:
         raise located(ValueError, f"{name}: expected one axis, but got {axis_name!r}. Call it for each.")
     return axes[0]
 
 
-class _Group:
-    """Those along an axis that `axis_index_groups` puts with this one. It picks them from a gather of all."""
+class _IndexGroup:
+    """This member's group in `axis_index_groups`. Its operations gather from all members and then select."""
 
     def __init__(self, name: str, axis_name: AxisName, groups: Sequence[Sequence[int]]) -> None:
         count = _size(find(name, axis_name))
@@ -78,7 +81,7 @@ def _joined(stack: Array, dim: int) -> Array:
 
 
 def _count(name: str, axis_name: AxisName, groups: Groups) -> int:
-    return _size(find(name, axis_name)) if groups is None else _Group(name, axis_name, groups).size
+    return _size(find(name, axis_name)) if groups is None else _IndexGroup(name, axis_name, groups).size
 
 
 def _reduced(name: str, x: Any, axis_name: AxisName, combine: str, groups: Groups) -> Any:
@@ -86,7 +89,7 @@ def _reduced(name: str, x: Any, axis_name: AxisName, combine: str, groups: Group
         require_dtype(name, leaf.type, dtypes.ARITHMETIC if combine == "add" else dtypes.ORDERED)
         leaf = cast(leaf, dtypes.INT64) if leaf.dtype == dtypes.BOOL and combine == "add" else leaf
         if groups is not None:
-            stack = _Group(name, axis_name, groups).stacked(leaf)
+            stack = _IndexGroup(name, axis_name, groups).stacked(leaf)
             return stack.sum(0, leaf.dtype) if combine == "add" else getattr(stack, combine)(0)
         for axis, index in axes:
             leaf = collectives.all_reduce(leaf, index, axis=axis, combine=combine)
@@ -97,12 +100,12 @@ def _reduced(name: str, x: Any, axis_name: AxisName, combine: str, groups: Group
 
 
 def axis_size(axis_name: AxisName) -> int:
-    """The number of ranks or lanes along a named axis, or along several."""
+    """The number of ranks, or the batch size, along a named axis. Several names give the product."""
     return _size(find("axis_size", axis_name))
 
 
 def axis_index(axis_name: AxisName) -> Array:
-    """The position of this rank or lane along a named axis. Of several, the first counts slowest."""
+    """The index of this rank or batch element along a named axis. Several names give a row-major index."""
     position = full(0, (), dtypes.INT64)
     for axis, index in find("axis_index", axis_name):
         position = position * axis.size + index
@@ -110,14 +113,14 @@ def axis_index(axis_name: AxisName) -> Array:
 
 
 def psum(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> Any:
-    """The sum over a named axis, for all along it. For a Python number the result is one too."""
+    """The sum over a named axis, which every member receives. A Python number gives a Python number."""
     if type(x) in (int, float):
         return x * _count("psum", axis_name, axis_index_groups)
     return _reduced("psum", x, axis_name, "add", axis_index_groups)
 
 
 def pmean(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> Any:
-    """The mean over a named axis, for all along it."""
+    """The mean over a named axis, which every member receives."""
     count = _count("pmean", axis_name, axis_index_groups)
 
     def mean(leaf: Array) -> Array:
@@ -129,12 +132,12 @@ def pmean(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> A
 
 
 def pmax(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> Any:
-    """The maximum over a named axis, for all along it. Those that tie share its derivative."""
+    """The maximum over a named axis, which every member receives. Tied members share its derivative."""
     return _reduced("pmax", x, axis_name, "max", axis_index_groups)
 
 
 def pmin(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> Any:
-    """The minimum over a named axis, for all along it. Those that tie share its derivative."""
+    """The minimum over a named axis, which every member receives. Tied members share its derivative."""
     return _reduced("pmin", x, axis_name, "min", axis_index_groups)
 
 
@@ -157,7 +160,7 @@ def all_gather(
     tiled: bool = False,
     to: str = "varying",
 ) -> Any:
-    """Everyone's `x`, stacked along a new `axis`, or if `tiled` concatenated along that one.
+    """Every member's `x`, stacked along a new `axis`, or if `tiled` concatenated along that one.
 
     `to` may be "varying" or "invarying". The result serves as either.
     """
@@ -169,7 +172,7 @@ def all_gather(
         dim = one_axis(name, axis, leaf.ndim + (not tiled))
         leaf = leaf if tiled else _with_axis(leaf, dim)
         if axis_index_groups is not None:
-            return _joined(_Group(name, axis_name, axis_index_groups).stacked(leaf), dim)
+            return _joined(_IndexGroup(name, axis_name, axis_index_groups).stacked(leaf), dim)
         for named, index in reversed(axes):
             leaf = collectives.all_gather(leaf, index, axis=named, dim=dim)
         return leaf
@@ -185,7 +188,10 @@ def psum_scatter(
     axis_index_groups: Groups = None,
     tiled: bool = False,
 ) -> Any:
-    """The sum over a named axis, of which each gets its own slice. Unless `tiled`, that axis is dropped."""
+    """The sum over a named axis, of which each member gets its own slice along `scatter_dimension`.
+
+    Unless `tiled`, that dimension must have one element for each member, and is dropped.
+    """
     name, axes = "psum_scatter", find("psum_scatter", axis_name)
 
     def scatter(leaf: Array) -> Array:
@@ -197,7 +203,7 @@ def psum_scatter(
             for axis, index in axes:
                 leaf = collectives.reduce_scatter(leaf, index, axis=axis, dim=dim)
         else:
-            group = _Group(name, axis_name, axis_index_groups)
+            group = _IndexGroup(name, axis_name, axis_index_groups)
             leaf = group.own_part(group.stacked(leaf), dim + 1).sum(0, leaf.dtype)
         return leaf if tiled else reshaped(leaf, replaced(leaf.shape, dim))
 
@@ -213,16 +219,16 @@ def all_to_all(
     axis_index_groups: Groups = None,
     tiled: bool = False,
 ) -> Any:
-    """Send each a slice along `split_axis`, and join what arrives along `concat_axis`.
+    """Send each member a slice along `split_axis`, and join what arrives along `concat_axis`.
 
     Unless `tiled`, the first axis is dropped, and the second is a new axis of the result.
     """
-    name, (axis, index) = "all_to_all", _only("all_to_all", axis_name)
+    name, (axis, index) = "all_to_all", _single_axis("all_to_all", axis_name)
 
     def exchange(leaf: Array, split: int, dim: int) -> Array:
         if axis_index_groups is None:
             return collectives.all_to_all(leaf, index, axis=axis, split=split, dim=dim)
-        group = _Group(name, axis_name, axis_index_groups)
+        group = _IndexGroup(name, axis_name, axis_index_groups)
         return _joined(group.own_part(group.stacked(leaf), split + 1), dim)
 
     def swap(leaf: Array) -> Array:
@@ -238,8 +244,8 @@ def all_to_all(
 
 
 def ppermute(x: Any, axis_name: AxisName, perm: Iterable[tuple[int, int]]) -> Any:
-    """Send `x` along each (source, destination) of `perm`. Whoever is no destination gets zeros."""
-    axis, index = _only("ppermute", axis_name)
+    """Send `x` along each (source, destination) of `perm`. A member that is no destination gets zeros."""
+    axis, index = _single_axis("ppermute", axis_name)
     pairs = tuple((operator.index(source), operator.index(destination)) for source, destination in perm)
     for ends in zip(*pairs):
         if len(set(ends)) != len(ends) or not all(0 <= end < axis.size for end in ends):

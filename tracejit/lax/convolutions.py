@@ -1,4 +1,4 @@
-"""Convolutions in any layout, as views around the one primitive."""
+"""Convolutions in any layout, as transposes and reshapes around the `convolution` primitive."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tracejit.lax.sliding import Margins, margins, positive_per_axis, span
 from tracejit.numpy.arguments import is_sequence, require_choice, static_int, static_ints
 from tracejit.numpy.manipulation.shapes import flip, swapaxes
 from tracejit.numpy.operands import ArrayLike, permuted, shape_of
-from tracejit.numpy.products.matrix_products import as_preferred, factors, rounding
+from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
 from tracejit.primitives.fused.convolution import convolution
 from tracejit.primitives.views import inverse_permutation, move_axis, reshaped
 from tracejit.trace.array import Array
@@ -103,7 +103,7 @@ def _convolve(
     dimension_numbers: Any = None,
     group_counts: tuple[int, int] = (1, 1),
 ) -> Array:
-    x, w = factors(name, operands, preferred)
+    x, w = matmul_operands(name, operands, preferred)
     layouts, rank = _layouts(name, x.shape, w.shape, dimension_numbers), x.ndim - 2
     x, w = permuted(x, layouts.lhs_spec), permuted(w, layouts.rhs_spec)
     by_feature, by_batch = (static_int(name, count, "a group count") for count in group_counts)
@@ -131,7 +131,7 @@ def _convolve(
         padding=padding,
         input_dilation=input_dilation,
         kernel_dilation=kernel_dilation,
-        **rounding(name, precision, x),
+        **precision_options(name, precision, x),
     )
     return as_preferred(permuted(result, inverse_permutation(layouts.out_spec)), preferred)
 
@@ -218,10 +218,10 @@ def conv_transpose(
     preferred_element_type: Any = None,
     use_consistent_padding: bool = False,
 ) -> Array:
-    """A convolution of `lhs` with its elements spread `strides` apart. Features come last by default.
+    """A convolution of `lhs` dilated by `strides`. Features come last by default.
 
     With `transpose_kernel` it is the gradient of the convolution by the same kernel. Pairs as `padding`
-    pad the spread input or, with `use_consistent_padding`, are the padding of that convolution.
+    pad the dilated input or, with `use_consistent_padding`, are the padding of that convolution.
     """
     name, rank = "conv_transpose", len(shape_of(lhs)) - 2
     if dimension_numbers is None:

@@ -87,7 +87,7 @@ def custom_root(
 
     @at_root.defjvp
     @as_library
-    def moved(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
+    def root_jvp(primals: Any, tangents: Any) -> tuple[list[Array], list[Array]]:
         values, x = primals[0], at_root(*primals)
         seeds = [t if is_float(value) else None for value, t in zip(values, tangents[0])]
         change = views.instantiate_zeros(

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracejit.numpy.arguments import one_axis, several_axes, static_int, static_ints, static_shape
 from tracejit.numpy.creation import filled
-from tracejit.numpy.index_values import as_start, from_front
+from tracejit.numpy.index_values import as_index, non_negative_index
 from tracejit.numpy.manipulation import joining, shapes
 from tracejit.numpy.operands import ArrayLike, cast, permuted, promoted, shape_of, sliced
 from tracejit.numpy.operands import broadcast_in_dim as broadcast_axes
@@ -77,6 +77,16 @@ def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
     return joining.concatenate(operands, dimension)
 
 
+def cropped(x: Array, amounts: Sequence[Sequence[int]]) -> Array:
+    """Apply the negative ones among the amounts (before, after, ...) of padding for each axis."""
+    for axis, (low, high, *_) in enumerate(amounts):
+        start, stop = max(-low, 0), x.shape[axis] + min(high, 0)
+        if start > stop:
+            raise located(ValueError, f"pad: {amounts[axis]} removes more elements than axis {axis} has.")
+        x = sliced(x, axis, start, stop)
+    return x
+
+
 def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[Sequence[int]]) -> Array:
     """Add a value (before, after, between neighbours) on each axis. A negative before or after removes."""
     x, value = promoted("pad", operand, padding_value)
@@ -87,12 +97,7 @@ def pad(operand: ArrayLike, padding_value: ArrayLike, padding_config: Sequence[S
             f"pad: expected (before, after, between >= 0) for each axis of {x.type}, but got {config}.",
         )
     x = pad_with("pad", x, value, tuple((max(low, 0), max(high, 0), gap) for low, high, gap in config))
-    for axis, (low, high, _) in enumerate(config):
-        start, stop = max(-low, 0), x.shape[axis] + min(high, 0)
-        if start > stop:
-            raise located(ValueError, f"pad: {config[axis]} removes more elements than axis {axis} has.")
-        x = sliced(x, axis, start, stop)
-    return x
+    return cropped(x, config)
 
 
 def slice(
@@ -110,7 +115,7 @@ def slice(
     return x if views.static_slice.infer(x.type, **bounds) is x.type else views.static_slice(x, **bounds)
 
 
-def _along(usual: Sequence[Any], axis: int, value: Any) -> list[Any]:
+def _replaced_at(usual: Sequence[Any], axis: int, value: Any) -> list[Any]:
     return [*usual[:axis], value, *usual[axis + 1 :]]
 
 
@@ -124,7 +129,10 @@ def slice_in_dim(
     given = (0 if start_index is None else start_index, size if limit_index is None else limit_index)
     start, stop = (n + size if n < 0 else n for n in static_ints("slice_in_dim", given, "a bound"))
     return slice(
-        x, _along([0] * x.ndim, axis, start), _along(x.shape, axis, stop), _along([1] * x.ndim, axis, stride)
+        x,
+        _replaced_at([0] * x.ndim, axis, start),
+        _replaced_at(x.shape, axis, stop),
+        _replaced_at([1] * x.ndim, axis, stride),
     )
 
 
@@ -154,13 +162,13 @@ def _starts(name: str, x: Array, given: Any, sizes: Shape, wrap: bool) -> dict[i
         elif start.shape or start.dtype not in dtypes.INTEGER:
             raise located(TypeError, f"{name}: expected integer scalars as starts, but got {start.type}.")
         elif size < length:
-            start = from_front(start, length) if wrap else as_start(start)
+            start = non_negative_index(start, length) if wrap else as_index(start)
         if size < length:
             starts[axis] = start
     return starts
 
 
-def _fixed(start: int) -> Array:
+def _constant_index(start: int) -> Array:
     return tracer.full(start, (), dtypes.INT64)
 
 
@@ -173,7 +181,7 @@ def dynamic_slice(
     if all(isinstance(start, int) for start in starts.values()):
         first = [int(starts.get(axis, 0)) for axis in range(x.ndim)]
         return slice(x, first, [start + size for start, size in zip(first, sizes)])
-    arrays = [_fixed(start) if isinstance(start, int) else start for start in starts.values()]
+    arrays = [_constant_index(start) if isinstance(start, int) else start for start in starts.values()]
     return gather(x, *arrays, axes=tuple(starts), sizes=tuple(sizes[axis] for axis in starts))
 
 
@@ -186,7 +194,7 @@ def dynamic_update_slice(
     if not starts or not new.size:
         return x if starts else new
     arrays = [
-        _fixed(start)
+        _constant_index(start)
         if isinstance(start, int)
         else clamp_starts(x.shape, [start], (axis,), (new.shape[axis],))[0]
         for axis, start in starts.items()
@@ -205,7 +213,7 @@ def dynamic_slice_in_dim(
     """`dynamic_slice` along one axis."""
     x = to_array(operand, "dynamic_slice_in_dim")
     axis = one_axis("dynamic_slice_in_dim", axis, x.ndim)
-    starts, sizes = _along([0] * x.ndim, axis, start_index), _along(x.shape, axis, slice_size)
+    starts, sizes = _replaced_at([0] * x.ndim, axis, start_index), _replaced_at(x.shape, axis, slice_size)
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
@@ -232,7 +240,7 @@ def dynamic_update_slice_in_dim(
 ) -> Array:
     """`dynamic_update_slice` along one axis."""
     rank = len(shape_of(operand))
-    starts = _along([0] * rank, one_axis("dynamic_update_slice_in_dim", axis, rank), start_index)
+    starts = _replaced_at([0] * rank, one_axis("dynamic_update_slice_in_dim", axis, rank), start_index)
     return dynamic_update_slice(operand, update, starts, allow_negative_indices=allow_negative_indices)
 
 

@@ -24,6 +24,7 @@ from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
 Margins = tuple[tuple[int, int], ...]
+"""The padding (low, high) of each axis."""
 
 # A larger window is reduced one axis at a time, which costs the sum of its sides and not their product.
 _JOINT_WINDOW = 32
@@ -40,7 +41,7 @@ def positive_per_axis(name: str, role: str, given: Any, rank: int) -> Shape:
     if len(values) != rank or min(values, default=1) < 1:
         raise located(
             ValueError,
-            f"{name}: expected {role} to be {rank} positive integers, one an axis, but got {given}.",
+            f"{name}: expected {role} to be {rank} positive integers, one per axis, but got {given}.",
         )
     return values
 
@@ -61,7 +62,7 @@ def margins(name: str, padding: Any, lengths: Shape, spans: Sequence[int], strid
         raise located(
             ValueError,
             f"{name}: expected padding to be 'VALID', 'SAME', 'SAME_LOWER' or {len(lengths)} pairs "
-            f"(low, high), one an axis, but got {padding}.",
+            f"(low, high), one per axis, but got {padding}.",
         )
     return tuple((low, high) for low, high in pairs)
 
@@ -73,10 +74,13 @@ class Windows(Protocol):
     def axes(self) -> Axes: ...
 
     def of(self, x: Array, fill: Any) -> Array:
-        """Each of `axes` counts windows, and as many new last axes hold their elements, or else `fill`."""
+        """The windows of `x`. Each of `axes` counts windows, and as many new last axes hold their elements.
+
+        Elements in the padding are `fill`.
+        """
 
     def stages(self) -> Sequence[Windows]:
-        """Windows whose reductions, one after another, give the reduction of these."""
+        """Simpler windows whose reductions, one after another, give the reduction of these."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,17 +135,17 @@ def _plain_reduction(x: Array, combine: str, over: Windows) -> Array:
     return cast_like(result, x)
 
 
-def _places(x: Array, over: Windows) -> tuple[Array, int]:
-    """Where each element of each window is in the flattened `over.axes`, and the value for padding."""
+def _flat_indices(x: Array, over: Windows) -> tuple[Array, int]:
+    """The index of each window's elements in the flattened `over.axes`, and the index that marks padding."""
     shape = [size if axis in over.axes else 1 for axis, size in enumerate(x.shape)]
     count = math.prod(shape)
     numbers = cast(positions(count), dtypes.INT32 if count < 2**31 else dtypes.INT64)
     return over.of(reshaped(numbers, shape), count), count
 
 
-def extreme_places(x: Array, extremes: Array, over: Windows) -> Array:
-    """Where in the flattened `over.axes` each window's first extreme is or, as in PyTorch, its last NaN."""
-    (places, nowhere), elements, inner = _places(x, over), over.of(x, False), _inner_axes(x, over)
+def extreme_indices(x: Array, extremes: Array, over: Windows) -> Array:
+    """The flat index of each window's first extreme or, as in PyTorch, of its last NaN."""
+    (places, nowhere), elements, inner = _flat_indices(x, over), over.of(x, False), _inner_axes(x, over)
     ranks = where(elements == spread(extremes, elements.shape, inner), places, nowhere)
     best = reduce("reduce_window", "min", where(elements != elements, -1 - places, ranks), inner)
     return where(best < 0, -1 - best, best)
@@ -152,7 +156,7 @@ def _extreme_tangent(
 ) -> Array:
     (x,), elements = primals, over.of(tangents[0], 0)
     inner = _inner_axes(x, over)
-    chosen = _places(x, over)[0] == spread(extreme_places(x, result, over), elements.shape, inner)
+    chosen = _flat_indices(x, over)[0] == spread(extreme_indices(x, result, over), elements.shape, inner)
     return reduce("reduce_window", "add", where(chosen, elements, constant(0, elements)), inner)
 
 

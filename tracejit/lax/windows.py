@@ -1,4 +1,4 @@
-"""Reductions over a window that grows or slides along axes."""
+"""Cumulative reductions, and `reduce_window`."""
 
 from __future__ import annotations
 
@@ -49,9 +49,10 @@ _BOOL_COMBINERS: dict[Any, str] = {
     **dict.fromkeys((logic.logical_and, logic.bitwise_and, operator.and_), "min"),
 }
 _UNROLLED_WINDOW = 32
+"""A general reduction of a window is unrolled up to this many elements, and is a loop beyond."""
 
 
-def _running(name: str, combine: str, doc: str) -> Callable[..., Array]:
+def _cumulative(name: str, combine: str, doc: str) -> Callable[..., Array]:
     def running(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
         x = to_array(operand, name, borrow=True)
         return cumulative(x, axis=one_axis(name, axis, x.ndim), combine=combine, reverse=bool(reverse))
@@ -60,10 +61,12 @@ def _running(name: str, combine: str, doc: str) -> Callable[..., Array]:
     return running
 
 
-cumsum = _running("cumsum", "add", "Running sums along an axis, from its end if `reverse`. Nothing widens.")
-cumprod = _running("cumprod", "mul", "Running products along an axis, from its end if `reverse`.")
-cummax = _running("cummax", "max", "Running maxima along an axis, from its end if `reverse`.")
-cummin = _running("cummin", "min", "Running minima along an axis, from its end if `reverse`.")
+cumsum = _cumulative(
+    "cumsum", "add", "Running sums along an axis, from its end if `reverse`. Integers keep their dtype."
+)
+cumprod = _cumulative("cumprod", "mul", "Running products along an axis, from its end if `reverse`.")
+cummax = _cumulative("cummax", "max", "Running maxima along an axis, from its end if `reverse`.")
+cummin = _cumulative("cummin", "min", "Running minima along an axis, from its end if `reverse`.")
 
 
 def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
@@ -85,7 +88,7 @@ def _is_identity(initial: Array, combine: str) -> bool:
     return (initial.item() if literal is None else literal.value) == identity(combine, initial.dtype)
 
 
-def _folded(
+def _general_reduction(
     arrays: list[Array], initials: list[Array], combine: Callable[..., list[Array]], over: Sliding
 ) -> list[Array]:
     """Any reduction of windows over every axis: their elements one by one, in row-major order."""
@@ -111,7 +114,8 @@ def _folded(
     return [reshaped(total, counts) for total in totals]
 
 
-def _plainly(x: Array, initial: Array, computation: Any, combine: str, over: Sliding) -> Array:
+def _standard_reduction(x: Array, initial: Array, computation: Any, combine: str, over: Sliding) -> Array:
+    """`reduce_window` by a sum, a product, a maximum or a minimum, which have primitives of their own."""
     settings = zip(over.sizes, over.strides, over.padding, over.input_dilations)
     over = over.only([axis for axis, setting in enumerate(settings) if setting != (1, 1, (0, 0), 1)])
     result = reduce_each(x, combine, over)
@@ -137,7 +141,7 @@ def reduce_window(
 
     `init_value` should be its identity. `operand` may be a pytree of arrays of one shape, with a like
     pytree as `init_value`. `padding` is "VALID", "SAME", "SAME_LOWER" or a (low, high) for each axis.
-    Any computation has derivatives. With `lax.max` or `lax.min`, a tie's goes to its first element.
+    Any computation has derivatives. With `lax.max` or `lax.min`, the first of tied elements gets it.
     """
     name = "reduce_window"
     (leaves, structure), (starts, start_structure) = tree.flatten(operand), tree.flatten(init_value)
@@ -163,7 +167,7 @@ def reduce_window(
     known = _BOOL_COMBINERS if x.dtype == dtypes.BOOL else _COMBINERS
     plain = next((combine for function, combine in known.items() if function is unwrap(computation)), None)
     if plain and leaves[0] is operand and x.dtype in combinable(plain):
-        return _plainly(x, initials[0], computation, plain, over)
+        return _standard_reduction(x, initials[0], computation, plain, over)
 
     def combine(totals: list[Array], elements: list[Array]) -> list[Array]:
         given = computation(tree.unflatten(structure, totals), tree.unflatten(structure, elements))
@@ -175,4 +179,4 @@ def reduce_window(
             )
         return results
 
-    return tree.unflatten(structure, _folded(arrays, initials, combine, over))
+    return tree.unflatten(structure, _general_reduction(arrays, initials, combine, over))

@@ -10,10 +10,10 @@ from typing import Any, Concatenate, ParamSpec
 from tracejit.numpy.arguments import one_axis, static_shape
 from tracejit.numpy.conversion import chosen_dtype
 from tracejit.numpy.elementwise.arithmetic import clip, maximum
-from tracejit.numpy.elementwise.elementary import LOG_2, Unary, with_slope
+from tracejit.numpy.elementwise.elementary import LOG_2, Unary, with_derivative
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.index_values import as_start
-from tracejit.numpy.indexing.selection import integers
+from tracejit.numpy.index_values import as_index
+from tracejit.numpy.indexing.selection import index_operand
 from tracejit.numpy.manipulation.joining import split
 from tracejit.numpy.operands import ArrayLike, as_float, broadcast_in_dim, cast, cast_like, constant, widened
 from tracejit.primitives import views
@@ -64,7 +64,7 @@ def _clipped_tangent(
     bottom: float = 0,
     top: float | None = None,
 ) -> Array:
-    # The result serves as well as the operand, and is usually kept anyway.
+    # Test the result and not the operand, since the backward pass usually keeps the result anyway.
     inside = result > bottom if top is None else (result > bottom) & (result < top)
     return select(inside, tangents[0], constant(0, result))
 
@@ -95,7 +95,7 @@ def sigmoid(x: ArrayLike) -> Array:
     return logistic(as_float("sigmoid", x, True))
 
 
-@with_slope("softplus", lambda x, y: logistic(x))
+@with_derivative("softplus", lambda x, y: logistic(x))
 def _softplus(x: Array) -> Array:
     return maximum(x, 0) + log1p(exp(-abs(x)))
 
@@ -110,7 +110,7 @@ def log_sigmoid(x: ArrayLike) -> Array:
     return -_softplus(-as_float("log_sigmoid", x, True))
 
 
-@with_slope("log1mexp", lambda x, y: exp(-x) / -expm1(-x))
+@with_derivative("log1mexp", lambda x, y: exp(-x) / -expm1(-x))
 def _log1mexp(x: Array) -> Array:
     return select(x < LOG_2, log(-expm1(-x)), log1p(-exp(-x)))
 
@@ -121,24 +121,27 @@ def log1mexp(x: ArrayLike) -> Array:
 
 
 def _gated(x: Array, gate: Array) -> Array:
-    """`x * gate`, where the gate falls to 0 on the left. So does the product, even at -inf."""
+    """`x * gate`, for a gate that falls to 0 as `x` falls. The result is 0 at -inf too, and not NaN."""
     return select(x < -_SATURATED, constant(-_SATURATED, x), x) * gate  # one instruction fewer than `maximum`
 
 
-def _gated_slope(gate: Array, rate: Array, stretch: Array) -> Array:
-    """The slope of `x * gate`, where x times the gate's own is `stretch * rate`. The rate vanishes first."""
-    return select(rate == 0, gate, gate + stretch * rate)
+def _gated_slope(gate: Array, rate: Array, factor: Array) -> Array:
+    """The derivative of `x * gate`, given `x * gate' = factor * rate`.
+
+    A zero rate wins over an infinite factor.
+    """
+    return select(rate == 0, gate, gate + factor * rate)
 
 
-def _logistic_gate_slope(x: Array, argument: Unary, stretch: Unary) -> Array:
-    """The slope of `x * logistic(argument(x))` for an odd argument, whose slope times x is `stretch(x)`.
+def _logistic_gate_slope(x: Array, argument: Unary, factor: Unary) -> Array:
+    """The derivative of `x * logistic(argument(x))`, for an odd `argument` with `factor = x * argument'(x)`.
 
-    The slopes at x and -x add up to 1. On the left the gate is small and `gate - gate * gate` does not
-    cancel, so a backward pass needs only x and one exponential.
+    The derivatives at x and -x add up to 1. For negative x the gate is small and `gate - gate * gate` does
+    not cancel, so a backward pass needs only x and one exponential.
     """
     left = maximum(select(x < 0, x, -x), -_SATURATED)
     gate = logistic(argument(left))
-    slope = gate + stretch(left) * (gate - gate * gate)
+    slope = gate + factor(left) * (gate - gate * gate)
     return select(x < 0, slope, 1 - slope)
 
 
@@ -146,7 +149,7 @@ def _cubic(x: Array, factor: int = 1) -> Array:
     return x * (_GELU_SLOPE + factor * _GELU_SLOPE * 0.044715 * (x * x))
 
 
-@with_slope("gelu", lambda x, y: _logistic_gate_slope(x, _cubic, lambda x: _cubic(x, 3)))
+@with_derivative("gelu", lambda x, y: _logistic_gate_slope(x, _cubic, lambda x: _cubic(x, 3)))
 def _tanh_gelu(x: Array) -> Array:
     # (1 + tanh(u)) / 2 is logistic(2u), which does not cancel for negative u.
     return _gated(x, logistic(_cubic(x)))
@@ -160,7 +163,7 @@ def _gelu_slope(x: Array, y: Array) -> Array:
     return _gated_slope(_normal_distribution(x), exp(-0.5 * x * x), x * math.tau**-0.5)
 
 
-@with_slope("gelu", _gelu_slope)
+@with_derivative("gelu", _gelu_slope)
 def _gelu(x: Array) -> Array:
     return _gated(x, _normal_distribution(x))
 
@@ -170,7 +173,7 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     return (_tanh_gelu if approximate else _gelu)(as_float("gelu", x, True))
 
 
-@with_slope("silu", lambda x, y: _logistic_gate_slope(x, lambda x: x, lambda x: x))
+@with_derivative("silu", lambda x, y: _logistic_gate_slope(x, lambda x: x, lambda x: x))
 def _silu(x: Array) -> Array:
     return _gated(x, logistic(x))
 
@@ -186,7 +189,7 @@ def _mish_slope(x: Array, y: Array) -> Array:
     return _gated_slope(tanh(soft), logistic(x) * sech_squared(soft), x)
 
 
-@with_slope("mish", _mish_slope)
+@with_derivative("mish", _mish_slope)
 def _mish(x: Array) -> Array:
     return _gated(x, tanh(_softplus(x)))
 
@@ -228,7 +231,7 @@ def hard_tanh(x: Array) -> Array:
 
 @_activation
 def hard_sigmoid(x: Array) -> Array:
-    """A straight line from 0 at -3 to 1 at 3, and level beyond."""
+    """A straight line from 0 at -3 to 1 at 3, and constant beyond."""
     return (_relu(x, bottom=-3, top=3) + 3) / 6
 
 
@@ -238,7 +241,7 @@ def hard_silu(x: Array) -> Array:
     return _gated(x, hard_sigmoid(x))
 
 
-@with_slope("soft_sign", lambda x, y: (1 / (1 + abs(x))) ** 2)
+@with_derivative("soft_sign", lambda x, y: (1 / (1 + abs(x))) ** 2)
 def _soft_sign(x: Array) -> Array:
     return select(abs(x) == math.inf, sign(x), x / (1 + abs(x)))
 
@@ -257,7 +260,7 @@ def sparse_plus(x: Array) -> Array:
 
 @_activation
 def sparse_sigmoid(x: Array) -> Array:
-    """A straight line from 0 at -1 to 1 at 1, and level beyond."""
+    """A straight line from 0 at -1 to 1 at 1, and constant beyond."""
     return 0.5 * (clip(x, -1, 1) + 1)
 
 
@@ -281,8 +284,8 @@ def glu(x: Array, axis: int = -1) -> Array:
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
     """Add an axis of classes, with a 1 at each label. A label outside the classes gives all zeros."""
-    labels = integers("one_hot", x)
+    labels = index_operand("one_hot", x)
     axis = one_axis("one_hot", axis, labels.ndim + 1)
     shape = static_shape("one_hot", (*labels.shape[:axis], num_classes, *labels.shape[axis:]))
-    labels = broadcast_in_dim(as_start(labels), shape, views.other_axes(len(shape), [axis]))
+    labels = broadcast_in_dim(as_index(labels), shape, views.other_axes(len(shape), [axis]))
     return cast(labels == views.iota(shape=shape, axis=axis), chosen_dtype("one_hot", dtype))

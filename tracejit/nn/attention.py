@@ -10,7 +10,7 @@ import numpy as np
 from tracejit.numpy.arguments import require_choice, static_ints
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
-from tracejit.numpy.indexing.selection import integers
+from tracejit.numpy.indexing.selection import index_operand
 from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, cast, cast_like, promoted_for_matmul, widened
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.fused.attention import attend
@@ -23,6 +23,8 @@ from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 
 _NAME = "dot_product_attention"
+_FILL_FRACTION = 0.7
+"""Masked scores are minus this fraction of the largest float, so a difference of scores stays finite."""
 
 
 def repeated_heads(name: str, role: str, x: Array, heads: int) -> Array:
@@ -37,7 +39,7 @@ def repeated_heads(name: str, role: str, x: Array, heads: int) -> Array:
     return reshaped(x, (*grouped[:-4], heads, *grouped[-2:]))
 
 
-def over_scores(name: str, role: str, given: Any, shape: Shape) -> Array:
+def aligned_with_scores(name: str, role: str, given: Any, shape: Shape) -> Array:
     """A mask or a bias with as many axes as scores of this shape. It is not broadcast."""
     x = to_array(given, name, borrow=True)
     sizes = (1,) * (len(shape) - x.ndim) + x.shape
@@ -49,7 +51,10 @@ def over_scores(name: str, role: str, given: Any, shape: Shape) -> Array:
 
 
 def with_scale(q: Array, scale: Any) -> tuple[Array, float]:
-    """The queries, and the scale as a Python float. One that is an Array moves into the queries."""
+    """The queries, and the scale as a Python float.
+
+    A scale that is an Array is multiplied into the queries.
+    """
     if isinstance(scale, Array):
         return q * cast_like(scale, q), 1.0
     return q, max(q.shape[-1], 1) ** -0.5 if scale is None else float(scale)
@@ -58,7 +63,7 @@ def with_scale(q: Array, scale: Any) -> tuple[Array, float]:
 def plain_scores(
     q: Array, k: Array, scale: float, bias: Array | None, mask: Array | None, causal: int | None, fill: float
 ) -> Array:
-    """The scores that `attend` need not store, for those who must see them."""
+    """The scores as an array, for callers that need them. `attend` itself does not store them."""
     scores = q @ k.mT * scale
     scores = scores if bias is None else scores + bias
     scores = scores if mask is None else where(mask, scores, fill)
@@ -67,9 +72,9 @@ def plain_scores(
     return where(positions(k.shape[-2]) <= positions(q.shape[-2])[:, None] + causal, scores, fill)
 
 
-def _within(role: str, lengths: Any, batch: int, size: int) -> Array:
+def _length_mask(role: str, lengths: Any, batch: int, size: int) -> Array:
     """Whether each position of each sequence lies before its length, in the shape (batch, 1, size)."""
-    ends = integers(_NAME, lengths)
+    ends = index_operand(_NAME, lengths)
     if ends.shape != (batch,):
         raise located(ValueError, f"{_NAME}: expected {role} of shape ({batch},), but got {ends.shape}.")
     return positions(size) < ends[:, None, None]
@@ -128,8 +133,8 @@ def dot_product_attention(
     (q, k, v), model = _heads_first(query, key, value)
     q, scale = with_scale(q, scale)
     batch, _, queries, keys = shape = (*q.shape[:3], k.shape[2])
-    offsets = None if bias is None else cast_like(over_scores(_NAME, "bias", bias, shape), q)
-    masks = [] if mask is None else [over_scores(_NAME, "mask", mask, shape)]
+    offsets = None if bias is None else cast_like(aligned_with_scores(_NAME, "bias", bias, shape), q)
+    masks = [] if mask is None else [aligned_with_scores(_NAME, "mask", mask, shape)]
     if masks and masks[0].dtype != dtypes.BOOL:
         raise located(
             TypeError, f"{_NAME}: expected bools as mask, but got {masks[0].dtype}. Pass it as bias."
@@ -137,12 +142,12 @@ def dot_product_attention(
     if local_window_size is not None:
         masks.append(_window(local_window_size, queries, keys))
     if key_value_seq_lengths is not None:
-        masks.append(_within("key_value_seq_lengths", key_value_seq_lengths, batch, keys)[:, None])
+        masks.append(_length_mask("key_value_seq_lengths", key_value_seq_lengths, batch, keys)[:, None])
     visible = masks[0] if masks else None
     for other in masks[1:]:
         visible = other & visible
     # A finite fill leaves a query that sees nothing with equal weights, and not with NaN.
-    lowest = -0.7 * float(np.finfo(q.dtype).max)
+    lowest = -_FILL_FRACTION * float(np.finfo(q.dtype).max)
     fill, causal = lowest if masks else -math.inf, 0 if is_causal else None
     results = [attend(q, k, v, scale=scale, bias=offsets, mask=visible, causal=causal, fill=fill)]
     if return_residual:
@@ -150,7 +155,7 @@ def dot_product_attention(
             logsumexp(stop_gradient(plain_scores(q, k, scale, offsets, visible, causal, fill)), -1)
         )
     if query_seq_lengths is not None:
-        live = _within("query_seq_lengths", query_seq_lengths, batch, queries)
+        live = _length_mask("query_seq_lengths", query_seq_lengths, batch, queries)
         results = [where(live[..., None], results[0], 0), *[where(live, x, lowest) for x in results[1:]]]
     results = [cast(x.swapaxes(1, 2), model.dtype, model.weakness) for x in results]
     results = [x[0] if model.ndim == 3 else x for x in results]

@@ -118,21 +118,21 @@ def _unit_uniform(key: Any, shape: Shape, dtype: np.dtype) -> Array:
     """On an interval or a disc around zero, with a variance of one."""
     if dtype not in dtypes.COMPLEX:
         return random.uniform(key, shape, dtype, -1) * math.sqrt(3)
-    area, turn = _pair(random.uniform, key, shape, dtype)
-    return tnp.sqrt(2 * area) * tnp.exp(2j * math.pi * turn)
+    area, phase = _pair(random.uniform, key, shape, dtype)
+    return tnp.sqrt(2 * area) * tnp.exp(2j * math.pi * phase)
 
 
 def _unit_truncated_normal(key: Any, shape: Shape, dtype: np.dtype) -> Array:
-    """Widened again after the cut, to a variance of one."""
+    """A truncated normal sample, rescaled to a variance of one."""
     if dtype not in dtypes.COMPLEX:
         density = math.exp(-(_CUT**2) / 2) / math.sqrt(2 * math.pi)
         variance = 1 - 2 * _CUT * density / math.erf(_CUT / math.sqrt(2))
         return random.truncated_normal(key, -_CUT, _CUT, shape, dtype) / math.sqrt(variance)
     # The squared modulus of a complex normal number is exponential.
-    level, turn = _pair(random.uniform, key, shape, dtype)
+    level, phase = _pair(random.uniform, key, shape, dtype)
     modulus = tnp.sqrt(-tnp.log1p(math.expm1(-(_CUT**2)) * level))
     variance = 1 - _CUT**2 / math.expm1(_CUT**2)
-    return modulus / math.sqrt(variance) * tnp.exp(2j * math.pi * turn)
+    return modulus / math.sqrt(variance) * tnp.exp(2j * math.pi * phase)
 
 
 _DISTRIBUTIONS = {
@@ -160,7 +160,7 @@ def normal(stddev: Any = 0.01, dtype: Any = None) -> Initializer:
 def truncated_normal(
     stddev: Any = 0.01, dtype: Any = None, lower: Any = -2.0, upper: Any = 2.0
 ) -> Initializer:
-    """A standard normal cut to (lower, upper), times `stddev`. The cut makes its deviation less than that."""
+    """A standard normal truncated to (lower, upper), times `stddev`. Its deviation is less than `stddev`."""
     make = lambda key, shape, dtype: random.truncated_normal(key, lower, upper, shape, dtype) * stddev
 
     def within_the_cut(x: Array, dtype: np.dtype) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 from tracejit.numpy.arguments import Axis, require_choice, several_axes, sorted_axes
 from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted, widened
 from tracejit.numpy.reducing.reductions import mask_for
-from tracejit.numpy.reducing.vector_norms import normalizer
+from tracejit.numpy.reducing.vector_norms import inverse_rms
 from tracejit.numpy.statistics import moments
 from tracejit.primitives.elementwise import rsqrt, select
 from tracejit.trace.array import Array
@@ -16,20 +16,20 @@ from tracejit.trace.dtypes import COMPLEX
 
 
 def half_deviations(x: Array, axis: Axis, where: Any = None) -> Array:
-    """Half of `x` less its mean. Neither the sum nor the difference overflows."""
+    """`(x - mean(x)) / 2`, computed so that neither the sum nor the difference overflows."""
     count = math.prod(x.shape[n] for n in several_axes("standardize", axis, x.ndim))
     shrink = 2.0 ** -count.bit_length()
     return 0.5 * x - moments.mean(x * shrink, axis, keepdims=True, where=where) * (0.5 / shrink)
 
 
-def _inverse_spread(centred: Array, axis: Axis, epsilon: ArrayLike, where: Any) -> Array:
+def _inverse_deviation(centred: Array, axis: Axis, epsilon: ArrayLike, where: Any) -> Array:
     centred, epsilon = promoted("standardize", centred, epsilon)
     axes = sorted_axes("standardize", axis, centred)
     if where is not None:
         mask = mask_for("standardize", where, centred)
         share = cast_like(mask, centred).mean(axes, keepdims=True)
         centred = select(mask, centred, constant(0, centred)) * rsqrt(share)
-    return normalizer(centred, epsilon, axes=axes)
+    return inverse_rms(centred, epsilon, axes=axes)
 
 
 def standardize(
@@ -57,7 +57,7 @@ def standardize(
     else:
         centred = wide - (moments.mean(wide, axis, keepdims=True, where=where) if mean is None else mean)
     if variance is None and centred.dtype not in COMPLEX:
-        result = centred * _inverse_spread(centred, axis, epsilon, where)
+        result = centred * _inverse_deviation(centred, axis, epsilon, where)
     else:
         if variance is None:
             variance = moments.mean(centred * centred, axis, keepdims=True, where=where)

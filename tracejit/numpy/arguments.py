@@ -1,4 +1,7 @@
-"""Checking the arguments that are not arrays: axes, shapes and options."""
+"""Checking the arguments that are not arrays: axes, shapes and options.
+
+Throughout the libraries, `name` is the public function that an error should blame, and `role` the argument.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ Axis = int | Sequence[int] | None
 
 
 def static_int(name: str, value: Any, role: str) -> int:
-    """`value` as a Python int. A traced one must be known now."""
+    """`value` as a Python int. A tracer is accepted only if its value is known while tracing."""
     try:
         return operator.index(value)
     except ConcretizationTypeError:
@@ -45,7 +48,7 @@ def static_shape(name: str, shape: Any) -> Shape:
 
 
 def one_axis(name: str, axis: Any, ndim: int) -> int:
-    """An axis of an array with `ndim` of them, counted from the front."""
+    """An axis of an array of rank `ndim`, checked and made non-negative."""
     axis = static_int(name, axis, "an axis")
     if not -ndim <= axis < ndim:
         valid = f"an axis from {-ndim} to {ndim - 1}" if ndim else "no axis for a scalar"
@@ -54,7 +57,7 @@ def one_axis(name: str, axis: Any, ndim: int) -> int:
 
 
 def several_axes(name: str, axis: Axis, ndim: int) -> tuple[int, ...]:
-    """Distinct axes counted from the front, in the order given. None means all of them."""
+    """Distinct non-negative axes, in the order given. None means all of them."""
     if axis is None:
         return tuple(range(ndim))
     axes = tuple([one_axis(name, given, ndim) for given in static_ints(name, axis, "an axis")])

@@ -1,7 +1,7 @@
-"""Eager work on a huge array, a block at a time.
+"""Eager operations on a huge array, a block at a time.
 
-Compiled code widens an element as it reads it. An eager operation stores its whole result, so the sum
-of int8 would first make a copy of eight times the size.
+Compiled code converts each element as it reads it, but an eager operation stores its whole result. An eager
+sum of int8 would first make an int64 copy, eight times the size.
 """
 
 from __future__ import annotations
@@ -17,8 +17,9 @@ from tracejit.trace.tracing.tracer import current_trace, full
 from tracejit.trace.types import Shape
 
 HUGE = 1 << 26
-"""With more elements than this, memory counts for more than the number of operations."""
+"""Above this many elements, saving memory matters more than the cost of more operations."""
 BLOCK = 1 << 20
+"""The elements in a block: 8 MB as int64, and enough to hide the cost of dispatching an operation."""
 
 
 def wants_blocks(size: int) -> bool:
@@ -26,12 +27,12 @@ def wants_blocks(size: int) -> bool:
 
 
 def _block(x: Array, corner: Shape, shape: Shape) -> Array:
-    """The corner is data, so that a GPU compiles once for all blocks of a shape."""
+    """The block of `x` that starts at `corner`. The start is an operand, so a GPU compiles once per shape."""
     return gather(x, *[full(n, (), INT64) for n in corner], axes=tuple(range(x.ndim)), sizes=shape)
 
 
-def runs(vector: Array, least: int = 0) -> Iterator[Array]:
-    """Consecutive parts of a vector. All but the last have at least `least` elements."""
+def chunks(vector: Array, least: int = 0) -> Iterator[Array]:
+    """Consecutive slices of a vector. All but the last have at least `least` elements."""
     length = max(BLOCK, least)
     for start in range(0, vector.size, length):
         yield _block(vector, (start,), (min(length, vector.size - start),))
@@ -60,7 +61,7 @@ def reduced_by_blocks(
             )
 
         half = shape[axis] // 2
-        halves = part(0, half), part(half, shape[axis] - half)
-        return combine(*halves) if axis in axes else views.concatenate(*halves, axis=axis)
+        parts = part(0, half), part(half, shape[axis] - half)
+        return combine(*parts) if axis in axes else views.concatenate(*parts, axis=axis)
 
     return visit((0,) * operands[0].ndim, operands[0].shape)

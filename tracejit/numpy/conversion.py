@@ -41,18 +41,19 @@ def _inferred_kind(name: str, leaves: list[Any]) -> Kind:
     return dtype, weak
 
 
-def _ragged(name: str) -> ValueError:
+def _ragged_error(name: str) -> ValueError:
     return located(ValueError, f"{name}: expected nested sequences of equal shapes, but they differ.")
 
 
 def _assemble(name: str, nested: Any, kind: Kind) -> Array:
+    """Stack nested sequences that hold Arrays, which NumPy could not convert under a trace."""
     if not isinstance(nested, NESTING):
         return conform(name, nested, kind)
     parts = [_assemble(name, part, kind) for part in nested]
     if not parts:
         return tracer.full(0, (0,), *kind)
     if any(part.type is not parts[0].type for part in parts):
-        raise _ragged(name)
+        raise _ragged_error(name)
     parts = [reshaped(part, (1, *part.shape)) for part in parts]
     return parts[0] if len(parts) == 1 else views.concatenate(*parts, axis=0)
 
@@ -63,11 +64,12 @@ def _from_sequence(name: str, nested: Any, dtype: np.dtype | None) -> Array:
         return _from_sequence(name, as_numpy(name, nested), dtype)
     inferred = _inferred_kind(name, leaves)
     if inferred[1] and inferred[0] in INEXACT and not any(map(shape_of, leaves)):
-        inferred = inferred[0], dtypes.FROM_INTEGERS  # no narrower than if they were Python numbers
+        # As wide as the Python numbers that they stand for would be.
+        inferred = inferred[0], dtypes.FROM_INTEGERS
     kind = inferred if dtype is None else (dtype, False)
     if any(isinstance(x, Array) for x in leaves):
         return _assemble(name, nested, kind)
-    # Floats become integers by our rule, which saturates, and not by NumPy's.
+    # Floats are read as floats and cast afterward, since our cast to integers saturates and NumPy's does not.
     read_as = FLOAT64 if inferred[0] in FLOATING and kind[0] in INTEGER else kind[0]
     read_as = dtypes.COMPLEX128 if inferred[0] in COMPLEX else read_as
     try:
@@ -78,11 +80,12 @@ def _from_sequence(name: str, nested: Any, dtype: np.dtype | None) -> Array:
             OverflowError, f"{name}: an integer does not fit in {read_as}. Pass a wider dtype."
         ) from None
     except ValueError:
-        raise _ragged(name) from None
+        raise _ragged_error(name) from None
     return cast_with_warning(name, copy_from_numpy(host), *kind)
 
 
 def converted(name: str, a: Any, dtype: Any) -> Array:
+    """An Array from an array, a number or nested sequences, in `dtype` if that is not None."""
     dtype = None if dtype is None else dtypes.canonical(dtype, name)
     if isinstance(a, NESTING):
         return _from_sequence(name, a, dtype)
@@ -108,10 +111,10 @@ def asarray(
     x = converted("asarray", a, dtype)
     if copy is False and not (isinstance(a, Array) and a.dtype == x.dtype):
         raise located(ValueError, "asarray: copy=False, but this conversion needs a copy. Pass copy=None.")
-    return on_device(_own_copy(x) if copy and isinstance(a, Array) else x, device)
+    return on_device(_copied(x) if copy and isinstance(a, Array) else x, device)
 
 
-def _own_copy(x: Array) -> Array:
+def _copied(x: Array) -> Array:
     """The same value in memory of its own, so that it outlives the donation of `x`."""
     if isinstance(x, Concrete) and tracer.current_trace.get() is None:
         return copy_from_numpy(x.to_numpy()).with_weak_type(x.weakness)
@@ -130,7 +133,7 @@ def array(
     """Like `asarray`, but it copies an Array too, and adds leading axes until there are `ndmin`."""
     require_choice("array", "order", order, (None, "K", "A", "C", "F"))
     x = converted("array", object, dtype)
-    x = _own_copy(x) if copy and isinstance(object, Array) else x
+    x = _copied(x) if copy and isinstance(object, Array) else x
     return on_device(reshaped(x, (1,) * (ndmin - x.ndim) + x.shape), device)
 
 
@@ -140,11 +143,17 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
 
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: DeviceLike = None) -> Array:
-    """Convert to a dtype, strongly. A float becomes an integer by truncation; it saturates, and NaN is 0."""
+    """Convert to a dtype. The result is never weak.
+
+    A float becomes an integer by truncation. Unlike NumPy's, the conversion saturates, and NaN becomes 0.
+    """
     result = cast_with_warning("astype", to_array(x, "astype"), chosen_dtype("astype", dtype))
-    return on_device(_own_copy(result) if copy else result, device)
+    return on_device(_copied(result) if copy else result, device)
 
 
 def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
-    """A copy of raw bytes, read as a vector. `float` means float64 here, as the bytes are Python's."""
+    """A copy of raw bytes, read as a vector.
+
+    Here `float` means float64, as in NumPy, not the default float.
+    """
     return to_array(np.frombuffer(buffer, dtype, count, offset), "frombuffer")

@@ -11,22 +11,22 @@ from tracejit.trace.dtypes import INT64
 
 
 def positions(count: int, start: int = 0, step: int = 1) -> Array:
-    """`count` int64 values from `start`, `step` apart."""
+    """`count` int64 values from `start`, `step` apart: `arange` with no checks."""
     result = views.iota(shape=(count,), axis=0)
     result = result if step == 1 else result * step
     return result if start == 0 else result + start
 
 
-def as_start(index: Array) -> Array:
-    """Integers as int64. A uint64 too large for that stays too large for any axis."""
+def as_index(index: Array) -> Array:
+    """Integers as int64. A uint64 beyond that range saturates, so it stays out of bounds."""
     if index.dtype == dtypes.UINT64:
         index = elementwise.minimum(index, constant(dtypes.extremes(INT64)[1], index))
     return cast(index, INT64)
 
 
-def from_front(index: Array, size: int) -> Array:
-    """Integers as int64, with the negative ones counted from the end of an axis."""
-    start = as_start(index)
+def non_negative_index(index: Array, size: int) -> Array:
+    """`as_index`, with negative indices counted from the end of an axis of this size."""
+    start = as_index(index)
     return start if index.dtype in dtypes.UNSIGNED else elementwise.select(start < 0, start + size, start)
 
 

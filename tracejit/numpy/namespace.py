@@ -40,7 +40,8 @@ def to_device(self: Array, device: Device | str, /, *, stream: Any = None) -> Ar
     """This array on a device, as `device_put` gives it."""
     if stream is not None:
         raise located(
-            ValueError, f"to_device: expected stream=None, as a device has one, but got {stream!r}."
+            ValueError,
+            f"to_device: expected stream=None, since a device has only one stream, but got {stream!r}.",
         )
     return device_put(self, device)
 

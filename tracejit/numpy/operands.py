@@ -1,4 +1,9 @@
-"""Promotion and broadcasting: from what users pass to the equal types that primitives demand."""
+"""Promotion and broadcasting: from what users pass to the equal types that primitives demand.
+
+A weak dtype, such as that of a Python number, yields to the other operand's in promotion. `floating=True`
+promotes integers and bools to floats. `borrow=True` reads a NumPy operand without copying it, which is safe
+only if the caller's result cannot be a view of that operand.
+"""
 
 from __future__ import annotations
 
@@ -29,9 +34,12 @@ Kind = tuple[np.dtype, Weakness]
 _LEAST_FLOAT16, _GREATEST_FLOAT16 = 2.0**-14, 65504.0
 """The range of float16's normal numbers."""
 _WITHIN_FLOAT16 = frozenset({dtypes.BOOL, dtypes.INT8, dtypes.UINT8, dtypes.INT16, FLOAT16})
+_FITS_EVERY_FLOAT, _FITS_EVERY_INTEGER = 60000, 128
+"""Magnitudes below these are within the range of float16 and of int8, the narrowest dtypes."""
 
 
 def kind_of(name: str, x: Any) -> Kind:
+    """The dtype and the weakness of any operand, found without converting it if possible."""
     if isinstance(x, Array):
         return x.type.dtype, x.weakness
     if type(x) is np.ndarray or (isinstance(x, np.ndarray) and not hasattr(x, "_mask")):
@@ -50,7 +58,7 @@ def _is_integer_array(x: Any) -> bool:
 
 
 def common_kind(name: str, operands: Collection[Any], floating: bool = False) -> Kind:
-    """Where the operands meet. If a `floating` result is wanted, integers and bools give a weak float."""
+    """The promoted dtype and weakness of the operands. With `floating`, integers give a weak float."""
     dtype, weak = dtypes.promote([kind_of(name, x) for x in operands])
     if floating and dtype in dtypes.BITWISE:
         dtype, weak = FLOAT64, True
@@ -60,6 +68,7 @@ def common_kind(name: str, operands: Collection[Any], floating: bool = False) ->
 
 
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
+    """The shape that these shapes broadcast to."""
     result: Shape = ()
     for shape in shapes:
         if not result or shape == result:
@@ -90,7 +99,10 @@ def cast(x: Array, dtype: np.dtype, weak: Weakness = False) -> Array:
 
 
 def cast_with_warning(name: str, x: Array, dtype: np.dtype, weak: Weakness = False) -> Array:
-    """`cast` for a conversion that the user asked for, which warns as NumPy does if it loses a part."""
+    """`cast` for a conversion that the user asked for.
+
+    Like NumPy, it warns if that drops an imaginary part.
+    """
     if x.type.dtype in dtypes.COMPLEX and dtype in dtypes.NUMBER:
         message = f"{name}: converting {x.type} to {dtype} discards the imaginary part. Take .real first."
         warn(message, np.exceptions.ComplexWarning)
@@ -107,7 +119,7 @@ def widened(x: Array) -> Array:
 
 
 def broadcast_in_dim(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
-    """Broadcast `x` to `shape`, with its axes at the increasing `axes`."""
+    """Broadcast `x` to `shape`. Its axes become the result's `axes`, which must increase."""
     if x.type.shape == shape:
         return x
     literal = literal_of(x)
@@ -145,13 +157,20 @@ def sliced(x: Array, axis: int, start: int | None, stop: int | None, step: int =
     return views.slice_axis(x, axis, start, max(start, stop), step)
 
 
+def zero_padded(x: Array, axis: int, before: int, after: int) -> Array:
+    """`x` with zeros added at the ends of one axis."""
+    padding = [(0, 0, 0)] * x.ndim
+    padding[axis] = before, after, 0
+    return views.pad(x, padding=tuple(padding))
+
+
 def constant(value: Any, model: Array) -> Array:
     """`value` with the shape, the dtype and the weakness of `model`."""
     return full(value, model.type.shape, model.type.dtype, model.weakness)
 
 
 def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: bool = False) -> Array:
-    """An operand as an Array of this kind, and of this shape if one is given."""
+    """Convert an operand to an Array of this kind, and broadcast it to `shape` if one is given."""
     dtype, weak = kind
     if not isinstance(x, Array):
         scalar = scalar_type(x)
@@ -171,13 +190,13 @@ def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: b
 
 
 def promoted(name: str, *operands: Any, floating: bool = False, borrow: bool = False) -> list[Array]:
-    """The operands in one dtype, each with its own shape."""
+    """The operands promoted to one dtype, and not broadcast."""
     kind = common_kind(name, operands, floating)
     return [conform(name, x, kind, None, borrow) for x in operands]
 
 
 def widened_floats(name: str, *operands: Any, borrow: bool = False) -> tuple[list[Array], Kind]:
-    """The operands in the floats to compute in, float32 for half precision, and the kind of the result."""
+    """The operands as floats of at least single precision, and the kind that the result should have."""
     kind = common_kind(name, operands, floating=True)
     working = (FLOAT32, False) if kind[0] in HALF else kind
     return [conform(name, x, working, None, borrow) for x in operands], kind
@@ -185,12 +204,13 @@ def widened_floats(name: str, *operands: Any, borrow: bool = False) -> tuple[lis
 
 _widened_at: set[Source] = set()
 _REMEMBERED_LINES = 4096
+"""How many source lines `_widened_at` holds before it is emptied."""
 
 
 def promoted_for_matmul(
     name: str, *operands: Any, floating: bool = False, borrow: bool = False
 ) -> list[Array]:
-    """`promoted` for the factors of a product. Widening one to float64 earns each line one warning."""
+    """`promoted`, with a warning, once for each source line, if a float32 operand becomes float64."""
     arrays = promoted(name, *operands, floating=floating, borrow=borrow)
     widens = arrays[0].dtype == FLOAT64 and any(kind_of(name, x) == (FLOAT32, False) for x in operands)
     if widens and (config.strict_mode or user_source() not in _widened_at):
@@ -198,15 +218,15 @@ def promoted_for_matmul(
             _widened_at.clear()
         _widened_at.add(user_source())
         warn(
-            f"{name}: a float64 operand widens a float32 one, so the product takes at least twice as long. "
-            "NumPy makes float64 by default. Convert one of them with .astype, so that they agree.",
+            f"{name}: a float64 operand widens a float32 one, so the multiplication takes at least twice as "
+            "long. NumPy makes float64 by default. Convert one of them with .astype, so that they agree.",
             PerformanceWarning,
         )
     return arrays
 
 
 def refuse_rank_promotion(name: str, operands: Sequence[Any]) -> None:
-    """Only between the user's own operands: a library function may broadcast what it computes."""
+    """Under `strict_mode`, refuse to broadcast the user's own operands if their ranks differ."""
     given = users_operands.get()
     shapes = [shape_of(x) for x in operands if shape_of(x) and any(x is y for y in given)] if given else ()
     if len(set(map(len, shapes))) > 1:
@@ -218,25 +238,25 @@ def refuse_rank_promotion(name: str, operands: Sequence[Any]) -> None:
 
 
 def unified(name: str, *operands: Any, floating: bool = False, borrow: bool = False) -> list[Array]:
-    """The operands in one dtype and one shape."""
+    """The operands promoted to one dtype and broadcast to one shape."""
     kind = common_kind(name, operands, floating)
     shape = common_shape(name, [shape_of(x) for x in operands])
     refuse_rank_promotion(name, operands)
     return [conform(name, x, kind, shape, borrow) for x in operands]
 
 
-def _beside(number: int | float, x: Array, floating: bool) -> Array | None:
-    """A Python number with the type of `x`, if that is where the two meet and the number is ordinary."""
+def _scalar_like(number: int | float, x: Array, floating: bool) -> Array | None:
+    """The fast path for a Python number: a constant like `x`, or None if the general rules must decide."""
     dtype = x.type.dtype
     if dtype in FLOATING:
-        return constant(dtype.type(number), x) if -60000 < number < 60000 else None
-    if not floating and type(number) is int and 0 <= number < 128 and dtype in INTEGER:
+        return constant(dtype.type(number), x) if -_FITS_EVERY_FLOAT < number < _FITS_EVERY_FLOAT else None
+    if not floating and type(number) is int and 0 <= number < _FITS_EVERY_INTEGER and dtype in INTEGER:
         return constant(dtype.type(number), x)
     return None
 
 
 def unified_pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[Array]:
-    """`unified` for two operands whose result is fresh memory. The usual cases take a short cut."""
+    """`unified` with `borrow=True` for two operands, with fast paths for the usual cases."""
     if isinstance(x, Array):
         if isinstance(y, Array):
             first, second = x.type, y.type
@@ -246,9 +266,13 @@ def unified_pair(name: str, x: Any, y: Any, floating: bool = False) -> Sequence[
                 shape = common_shape(name, (first.shape, second.shape))
                 refuse_rank_promotion(name, (x, y))
                 return broadcasted(name, x, shape), broadcasted(name, y, shape)
-        elif type(y) in (float, int) and (number := _beside(y, x, floating)) is not None:
+        elif type(y) in (float, int) and (number := _scalar_like(y, x, floating)) is not None:
             return x, number
-    elif type(x) in (float, int) and isinstance(y, Array) and (number := _beside(x, y, floating)) is not None:
+    elif (
+        type(x) in (float, int)
+        and isinstance(y, Array)
+        and (number := _scalar_like(x, y, floating)) is not None
+    ):
         return number, y
     return unified(name, x, y, floating=floating, borrow=True)
 
@@ -260,8 +284,8 @@ def may_exceed_float16(name: str, x: Any) -> bool:
     return kind_of(name, x)[0] not in _WITHIN_FLOAT16
 
 
-def beside_float16(name: str, x: Any) -> Array:
-    """An operand as float32. A weak one is still rounded to float16, wherever that can hold it."""
+def as_float32_for_float16(name: str, x: Any) -> Array:
+    """An operand of float16 arithmetic, as float32. A weak one is rounded to float16 where it is in range."""
     wide = conform(name, x, (FLOAT32, False), borrow=True)
     if kind_of(name, x)[1] is not True:
         return wide
@@ -270,7 +294,7 @@ def beside_float16(name: str, x: Any) -> Array:
 
 
 def real_floats(name: str, x: Any, y: Any) -> Sequence[Array]:
-    """`unified_pair` for a function of floats that has no meaning on complex numbers."""
+    """`unified_pair` for a function of floats that is not defined on complex numbers."""
     operands = unified_pair(name, x, y, True)
     elementwise.require_dtype(name, operands[0].type, FLOATING)
     return operands

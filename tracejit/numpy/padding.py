@@ -28,6 +28,7 @@ _OPTION = {
     "symmetric": "reflect_type",
     "wrap": None,
 }
+"""The keyword that each mode takes, if any."""
 
 
 def pad_with(name: str, x: Array, value: Any, padding: views.Padding) -> Array:
@@ -57,7 +58,7 @@ def _pairs(role: str, given: Any, ndim: int) -> list[list[Any]]:
 
 
 def _periodic(x: Array, axis: int, before: int, after: int, mode: str, odd: bool) -> Array:
-    """Extend by wrapping or mirroring. Each round adds at most whole periods of what is there."""
+    """Extend by wrapping or mirroring. Padding longer than the axis takes several rounds."""
     skip = int(mode == "reflect")
     period = x.shape[axis] - skip
     while before or after:
@@ -79,7 +80,7 @@ def _periodic(x: Array, axis: int, before: int, after: int, mode: str, odd: bool
 
 
 def _border(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
-    """What goes before `x`, in a mode that computes it from the first elements."""
+    """The padding before `x`, in a mode that computes it from the first elements."""
     shape, edge = (*x.shape[:axis], width, *x.shape[axis + 1 :]), sliced(x, axis, 0, 1)
     if mode == "linear_ramp":
         return cast_like(linspace(option, edge.squeeze(axis), width, False, dtype=x.dtype, axis=axis), x)

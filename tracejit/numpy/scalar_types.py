@@ -129,7 +129,7 @@ def result_kind(name: str, args: tuple[Any, ...]) -> Kind:
 
 
 def result_type(*args: Any) -> np.dtype:
-    """The dtype in which arrays, numbers and dtypes meet. A weak result is float64 or int64.
+    """The promoted dtype of arrays, numbers and dtypes. A weak result is float64 or int64.
 
     The class `float` yields to any other float, and is otherwise the default float.
     """
@@ -137,7 +137,7 @@ def result_type(*args: Any) -> np.dtype:
 
 
 def promote_types(a: Any, b: Any) -> np.dtype:
-    """The dtype in which two dtypes meet. An integer never widens a float."""
+    """The dtype that two dtypes promote to. Unlike in NumPy, an integer never widens a float."""
     return result_kind("promote_types", (a, b))[0]
 
 
@@ -147,5 +147,5 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
 
 
 def isscalar(element: Any) -> bool:
-    """Whether this is a number, or an array with no axes."""
+    """Whether this is a number or, unlike in NumPy, an array with no axes."""
     return np.isscalar(element) or (isinstance(element, Array | np.ndarray) and not shape_of(element))

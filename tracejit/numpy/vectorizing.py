@@ -22,7 +22,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 
 Core = tuple[str, ...]
-"""The names of the trailing axes that a vectorized function sees of one array."""
+"""The names of an array's core axes: the trailing ones, which the vectorized function handles itself."""
 
 _CORE = r"\((?:\w+(?:,\w+)*)?\)"
 _SIGNATURE = re.compile(rf"{_CORE}(?:,{_CORE})*->{_CORE}(?:,{_CORE})*")
@@ -115,7 +115,7 @@ def vectorize(
 def apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: ArrayLike, *args: Any, **kwargs: Any
 ) -> Array:
-    """Apply a function to each vector along `axis`, with `vmap`. Its result's axes take that one's place."""
+    """Apply a function to each 1-D slice along `axis`, with `vmap`. The axes of its result replace `axis`."""
     x = to_array(arr, "apply_along_axis")
     axis = one_axis("apply_along_axis", axis, x.ndim)
     function = lambda vector: func1d(vector, *args, **kwargs)
@@ -151,11 +151,11 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
             f"default, but got {len(funclist)}.",
         )
 
-    def piece(rule: Any) -> Array:
-        found = vectorize(lambda v: rule(v, *args, **kw))(values) if callable(rule) else rule
+    def piece(function: Any) -> Array:
+        found = vectorize(lambda v: function(v, *args, **kw))(values) if callable(function) else function
         return conform("piecewise", found, (values.dtype, values.weakness), values.shape)
 
     result = piece(funclist[-1]) if len(funclist) > len(conditions) else zeros_like(values)
-    for condition, rule in zip(conditions, funclist):
-        result = where(broadcasted("piecewise", condition, values.shape), piece(rule), result)
+    for condition, function in zip(conditions, funclist):
+        result = where(broadcasted("piecewise", condition, values.shape), piece(function), result)
     return result

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import tracejit.numpy as tnp
 from tracejit import tree
+from tracejit.numpy.linalg.stacks import squared_magnitude
+from tracejit.numpy.operands import widened
 from tracejit.optim.transformations import (
     GradientTransformation,
     chain,
-    like,
+    converted_like,
     map_leaves,
     require_not_negative,
-    squared,
     stateless,
     transformation,
-    widened,
 )
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import call_user
@@ -40,8 +41,8 @@ class ScaleByScheduleState(NamedTuple):
     count: Array  # type: ignore[assignment]
 
 
-def _next(count: Array) -> Array:
-    """It stops at the largest int32 rather than wrap."""
+def _incremented(count: Array) -> Array:
+    """`count + 1`, which stops at the largest int32 rather than wrap around."""
     return tnp.minimum(count, np.iinfo(np.int32).max - 1) + 1
 
 
@@ -54,19 +55,28 @@ def _zeros(name: str, params: Any, dtype: Any = None) -> Any:
     return _in_dtype(map_leaves(name, lambda x: tnp.zeros_like(widened(x)), params=params), dtype)
 
 
+def _with_rate(rate: Any, change: Callable[[Any, Any, Any], Any]) -> GradientTransformation:
+    """The transformation `change(updates, params, size)`. The size is `rate`, or a schedule's value."""
+    if not callable(rate):
+        return stateless(lambda updates, params: change(updates, params, rate))
+
+    def update(updates: Any, state: ScaleByScheduleState, params: Any = None) -> tuple[Any, Any]:
+        return change(updates, params, call_user(rate, state.count)), ScaleByScheduleState(
+            _incremented(state.count)
+        )
+
+    return transformation(lambda params: ScaleByScheduleState(tnp.zeros((), np.int32)), update)
+
+
 def _descend(name: str, rate: Any) -> GradientTransformation:
     """Multiply by minus the learning rate, which is a number or a schedule."""
 
-    def scaled(updates: Any, size: Any) -> Any:
-        return map_leaves(name, lambda x: like(widened(x) * like(-size, widened(x)), x), updates=updates)
+    def scaled(updates: Any, params: Any, size: Any) -> Any:
+        return map_leaves(
+            name, lambda x: converted_like(widened(x) * converted_like(-size, widened(x)), x), updates=updates
+        )
 
-    if not callable(rate):
-        return stateless(lambda updates, params: scaled(updates, rate))
-
-    def update(updates: Any, state: ScaleByScheduleState, params: Any = None) -> tuple[Any, Any]:
-        return scaled(updates, call_user(rate, state.count)), ScaleByScheduleState(_next(state.count))
-
-    return transformation(lambda params: ScaleByScheduleState(tnp.zeros((), np.int32)), update)
+    return _with_rate(rate, scaled)
 
 
 def sgd(
@@ -90,10 +100,10 @@ def _unbiased(averages: Any, decay: Any, count: Array) -> Any:
     """Averages that began at zero, divided by the weight that `count` steps have given them."""
 
     @functools.cache
-    def weight(dtype: np.dtype) -> Array:  # 1 - decay**count, which would cancel in float32
+    def weight(dtype: np.dtype) -> Array:  # 1 - decay**count, in a form that does not cancel
         return -tnp.expm1(count.astype(dtype) * tnp.log(decay))
 
-    return tree.map(lambda x: like(x / weight(widened(x).real.dtype), x), averages)
+    return tree.map(lambda x: converted_like(x / weight(widened(x).real.dtype), x), averages)
 
 
 def _adam_direction(
@@ -108,13 +118,13 @@ def _adam_direction(
         return ScaleByAdamState(tnp.zeros((), np.int32), _zeros(name, params, mu_dtype), _zeros(name, params))
 
     def update(updates: Any, state: ScaleByAdamState, params: Any = None) -> tuple[Any, Any]:
-        updates, count = map_leaves(name, widened, updates=updates), _next(state.count)
+        updates, count = map_leaves(name, widened, updates=updates), _incremented(state.count)
         mu = map_leaves(name, lambda x, old: (1 - b1) * x + b1 * old, updates=updates, state=state.mu)
         nu = map_leaves(
-            name, lambda x, old: (1 - b2) * squared(x) + b2 * old, updates=updates, state=state.nu
+            name, lambda x, old: (1 - b2) * squared_magnitude(x) + b2 * old, updates=updates, state=state.nu
         )
         if nesterov:
-            ahead, now = _unbiased(mu, b1, _next(count)), _unbiased(updates, b1, count)
+            ahead, now = _unbiased(mu, b1, _incremented(count)), _unbiased(updates, b1, count)
             means = tree.map(lambda mean, x: b1 * mean + (1 - b1) * x, ahead, now)
         else:
             means = _unbiased(mu, b1, count)
@@ -157,15 +167,7 @@ def _decay_weights(rate: Any, mask: Any) -> GradientTransformation:
         chosen = tree.broadcast(call_user(mask, params) if is_function else mask, params)
         return tree.map(tnp.where, chosen, whole, updates)
 
-    if not callable(rate):
-        return stateless(lambda updates, params: decayed(updates, params, rate))
-
-    def update(updates: Any, state: ScaleByScheduleState, params: Any = None) -> tuple[Any, Any]:
-        return decayed(updates, params, call_user(rate, state.count)), ScaleByScheduleState(
-            _next(state.count)
-        )
-
-    return transformation(lambda params: ScaleByScheduleState(tnp.zeros((), np.int32)), update)
+    return _with_rate(rate, decayed)
 
 
 def adamw(

@@ -39,7 +39,7 @@ def warmup_cosine_decay_schedule(
     end_value: Any = 0.0,
     exponent: Any = 1.0,
 ) -> Schedule:
-    """Rises in a line to `peak_value`, then falls along a cosine. `decay_steps` includes the warm-up."""
+    """Rises linearly to `peak_value`, then falls along a cosine. `decay_steps` includes the warm-up."""
     if not is_tracer(decay_steps) and not is_tracer(warmup_steps) and not 0 <= warmup_steps < decay_steps:
         raise located(
             ValueError,

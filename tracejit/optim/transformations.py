@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import tracejit.numpy as tnp
 from tracejit import tree
 from tracejit.api.arguments import flatten_arrays
-from tracejit.numpy.operands import cast
+from tracejit.numpy.operands import cast, widened
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_library
@@ -48,9 +48,9 @@ def map_leaves(name: str, function: Callable[..., Array], **trees: Any) -> Any:
         matrix = first + pytree.leaf_paths(structure)[number].removesuffix(".data")
         problem = f"{matrix} has a varying pattern, whose indices are leaves and cannot be optimized"
         raise located(TypeError, f"{name}: {problem}. Use its .fixed(), or optimize its .data.")
-    for role, (more, outline) in others:
-        if outline != structure:
-            problem = pytree.describe_difference(structure, outline, role)
+    for role, (more, other_structure) in others:
+        if other_structure != structure:
+            problem = pytree.describe_difference(structure, other_structure, role)
             raise located(ValueError, f"{name}: {problem}. It must match {first}.")
         for number, (x, y) in enumerate(zip(leaves, more)):
             if x.shape != y.shape:
@@ -59,17 +59,8 @@ def map_leaves(name: str, function: Callable[..., Array], **trees: Any) -> Any:
     return pytree.unflatten(structure, map(function, leaves, *(more for _, (more, _) in others)))
 
 
-def like(x: Any, model: Array) -> Array:
+def converted_like(x: Any, model: Array) -> Array:
     return cast(tnp.asarray(x, model.dtype), model.dtype, model.weakness)
-
-
-def widened(x: Array) -> Array:
-    """Halves as float32."""
-    return x.astype(dtypes.FLOAT32) if x.dtype in dtypes.FLOATING and x.itemsize < 4 else x
-
-
-def squared(x: Array) -> Array:
-    return x.real * x.real + x.imag * x.imag if x.dtype in dtypes.COMPLEX else x * x
 
 
 def require_not_negative(name: str, **options: Any) -> None:
@@ -107,11 +98,13 @@ def clip_by_global_norm(max_norm: Any) -> GradientTransformation:
         norms = tree.leaves(map_leaves(name, lambda x: tnp.linalg.norm(widened(x)), updates=updates))
         norm = tnp.linalg.norm(tnp.asarray(norms, dtypes.FLOAT64))
         factor = tnp.where(norm <= max_norm, 1, max_norm / norm).with_weak_type(True)
-        return map_leaves(name, lambda x: like(widened(x) * factor, x), updates=updates)
+        return map_leaves(name, lambda x: converted_like(widened(x) * factor, x), updates=updates)
 
     return stateless(clip)
 
 
 def apply_updates(params: Any, updates: Any) -> Any:
     """`params + updates` at each leaf, in the parameter's dtype."""
-    return map_leaves("apply_updates", lambda x, change: like(x + change, x), params=params, updates=updates)
+    return map_leaves(
+        "apply_updates", lambda x, change: converted_like(x + change, x), params=params, updates=updates
+    )

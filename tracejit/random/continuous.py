@@ -81,13 +81,13 @@ def lognormal(key: ArrayLike, sigma: ArrayLike = 1.0, shape: Sizes | None = None
 
 
 def _draw(name: str, key: ArrayLike, shape: Any, dtype: Any) -> tuple[Array, Array, np.dtype]:
-    """A uniform number and its complement, to compute with, and the dtype of the result."""
+    """A uniform number and its complement in the working dtype, and the dtype of the result."""
     dtype = float_dtype(name, dtype)
     return *uniform_and_complement(name, key, shape, working_dtype(dtype)), dtype
 
 
 def _minus_log(u: Array, complement: Array, cells: int = 1) -> Array:
-    """`-log(u)`. Within `cells` of 1, the complement has digits that `u` lacks."""
+    """`-log(u)`. Within `cells` grid steps of 1, the complement has digits that `u` lacks."""
     return where(complement < cells * cell_width(u.dtype), complement * (1 + 0.5 * complement), -log(u))
 
 
@@ -116,7 +116,7 @@ def logistic(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
 
 @with_out_sharding
 def cauchy(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
-    """Floats with the density `1 / (pi * (1 + x**2))`. They stop at the largest finite float16."""
+    """Floats with the density `1 / (pi * (1 + x**2))`, clipped to the dtype's finite range."""
     u, complement, dtype = _draw("random.cauchy", key, shape, dtype)
     width, tail, most = cell_width(u.dtype), minimum(u, complement), float(ml_dtypes.finfo(dtype).max)
     angle = math.pi * (between(u, constant(width, u), constant(1, u)) - 0.5)
@@ -127,7 +127,10 @@ def cauchy(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
 def gumbel_noise(
     name: str, key: ArrayLike, shape: Any, dtype: np.dtype, mode: str | None, cells: int = 1
 ) -> Array:
-    """`gumbel` in float32 or float64, from uniform numbers that are refined within `cells` of 0 and 1."""
+    """`gumbel` in float32 or float64.
+
+    Its uniform numbers get extra bits within `cells` grid steps of 0 and 1.
+    """
     require_choice(name, "mode", mode, (None, "low", "high"))
     if mode != "high":
         return -log(_minus_log(*uniform_and_complement(name, key, shape, dtype, cells), cells))

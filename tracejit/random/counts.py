@@ -1,7 +1,7 @@
 """Poisson and binomial samplers.
 
 A mean below 10 inverts the distribution function. A larger one uses Hörmann's transformed rejection
-(PTRS and BTRS, both 1993), whose cost does not grow with it. The constants are those of his hats.
+(PTRS and BTRS, both 1993), whose cost does not grow with it. The constants are from his papers.
 """
 
 from __future__ import annotations
@@ -29,25 +29,33 @@ from tracejit.trace.dtypes import INT64, INTEGER, KEY
 OfCount = Callable[[Array], Array]
 
 _SMALL_MEAN = 10
+"""The least mean for which Hörmann's envelopes hold."""
+_HUGE_MEAN = 1e30
+"""From this mean on, the standard deviation is lost in the rounding of the mean, which is returned."""
+_NEGLIGIBLE_CHANCE = 1e-18
+"""A probability below this is finer than a float64 uniform number can resolve."""
 
 
-def _inverted(key: Array, first: Array, ratio: OfCount) -> Array:
-    """`first` is the probability of 0, and `ratio(k)` that of k + 1 over that of k."""
+def _by_inversion(key: Array, first: Array, ratio: OfCount) -> Array:
+    """Invert the distribution function by a sequential search.
+
+    `first` is the probability of 0, and `ratio(k)` is that of k + 1 divided by that of k.
+    """
 
     def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         k, chance, left = carry
         return k + 1, chance * ratio(k), left - chance
 
-    def going(carry: tuple[Array, ...]) -> Array:
+    def unfinished(carry: tuple[Array, ...]) -> Array:
         # Rounding may leave the sum of all the probabilities below the uniform number.
         k, chance, left = carry
-        return (left > chance) & (chance * ratio(k) > 1e-18)
+        return (left > chance) & (chance * ratio(k) > _NEGLIGIBLE_CHANCE)
 
-    return while_loop(going, step, (constant(0, first), first, open_uniform(key, 0, 2)))[0]
+    return while_loop(unfinished, step, (constant(0, first), first, open_uniform(key, 0, 2)))[0]
 
 
 def _transformed_rejection(key: Array, a: Array, b: Array, centre: Array, log_height: OfCount) -> Array:
-    """`log_height(k)` is the logarithm of the probability, scaled to lie below the hat of `a` and `b`."""
+    """`log_height(k)` is the log-probability, scaled to lie below the envelope that `a` and `b` define."""
 
     def propose(u: Array, v: Array) -> tuple[Array, Array]:
         margin = 0.5 - abs(u - 0.5)
@@ -58,7 +66,7 @@ def _transformed_rejection(key: Array, a: Array, b: Array, centre: Array, log_he
 
 
 def _one_poisson(key: Array, given: Array) -> Array:
-    ordinary = (given >= 0) & (given < 1e30)  # beyond that, the spread is lost in the rounding of the mean
+    ordinary = (given >= 0) & (given < _HUGE_MEAN)
     mean = where(ordinary, given, 0)
 
     def large() -> Array:
@@ -67,18 +75,18 @@ def _one_poisson(key: Array, given: Array) -> Array:
         height = lambda k: log_gamma_kernel(k + 1, mean) - offset
         return _transformed_rejection(key, 0.02483 * b - 0.059, b, mean + 0.43, height)
 
-    count = cond(mean < _SMALL_MEAN, lambda: _inverted(key, exp(-mean), lambda k: mean / (k + 1)), large)
+    count = cond(mean < _SMALL_MEAN, lambda: _by_inversion(key, exp(-mean), lambda k: mean / (k + 1)), large)
     return where(ordinary, count, where(given > 0, given, -1))
 
 
 def _one_binomial(key: Array, trials: Array, chance: Array) -> Array:
     valid = (trials >= 0) & (chance >= 0) & (chance <= 1)
     p = where(valid, where(chance > 0.5, 1 - chance, chance), 0)
-    ordinary = valid & (trials * p < 1e30)
+    ordinary = valid & (trials * p < _HUGE_MEAN)
     n = where(ordinary, floor(trials), 0)
 
     def small() -> Array:
-        return _inverted(key, exp(n * log1p(-p)), lambda k: (n - k) * p / ((k + 1) * (1 - p)))
+        return _by_inversion(key, exp(n * log1p(-p)), lambda k: (n - k) * p / ((k + 1) * (1 - p)))
 
     def large() -> Array:
         spread, mode = sqrt(n * p * (1 - p)), floor((n + 1) * p)

@@ -20,15 +20,15 @@ from tracejit.random.parameters import (
     require_broadcast,
     result_dtype,
     result_shape,
-    with_exceptions,
+    unless_exceptional,
     working_dtype,
 )
 from tracejit.random.uniforms import (
     NEGLIGIBLE,
+    bernoulli_trials,
     cell_width,
     is_below,
     is_extreme,
-    occurs,
     uniform_and_offset,
     unit_uniform,
 )
@@ -40,15 +40,18 @@ from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 
 _REFINED_CELLS = int(1 / NEGLIGIBLE)
-"""A class may win by noise from far in the tail. Past this many cells, one more hardly changes it."""
+"""How many grid steps from 0 and from 1 the uniform numbers of Gumbel noise get extra bits.
+
+An unlikely class wins only by noise from far in the tail. Further in, one step hardly changes the noise.
+"""
 _TIED_CLASSES = 2**14
-"""With more classes, over `NEGLIGIBLE` of them share their float32 noise with another."""
+"""With more classes than this, over a fraction `NEGLIGIBLE` of them tie with another in float32 noise."""
 _LARGE_LOGIT = 2.0**10
-"""Added to a larger float32 logit, noise is rounded to steps that approach `NEGLIGIBLE`."""
+"""Noise that is added to a larger float32 logit is rounded by nearly `NEGLIGIBLE`."""
 
 
 def noise_dtype(x: Array) -> np.dtype:
-    """JAX draws in the dtype of the parameter, but by default it has narrowed a float64 first."""
+    """The dtype that JAX would draw in: the parameter's, but by default it has narrowed a float64."""
     return dtypes.default_float() if x.dtype == FLOAT64 else x.dtype
 
 
@@ -64,7 +67,7 @@ def bernoulli(key: ArrayLike, p: ArrayLike = 0.5, shape: Sizes | None = None, mo
     chance = as_float(name, p)
     dtype, sizes = noise_dtype(chance), result_shape(name, shape, p=chance)
     if mode == "low":
-        return occurs(name, key, sizes, p if isinstance(p, float) else chance, dtype)
+        return bernoulli_trials(name, key, sizes, p if isinstance(p, float) else chance, dtype)
     coarse, fine = unit_uniform(name, key, (2, *sizes), working_dtype(dtype))
     return is_below(coarse, cell_width(fine.dtype) * fine, chance, always=True)
 
@@ -95,7 +98,7 @@ def geometric(key: ArrayLike, p: ArrayLike, shape: Sizes | None = None, dtype: A
     if u.dtype == FLOAT64 or (isinstance(p, float) and not is_extreme(p, u.dtype)):
         return plain
     careful = lambda: count(cast(u, FLOAT64) + cast(offset, FLOAT64))
-    return with_exceptions(~is_extreme(chance, u.dtype), plain, careful)
+    return unless_exceptional(~is_extreme(chance, u.dtype), plain, careful)
 
 
 def class_noise(name: str, key: ArrayLike, shape: Shape, dtype: np.dtype, mode: str | None) -> Array:
@@ -115,7 +118,7 @@ def ranking_noise(
 
 
 def _centered(logits: Array, axis: int) -> Array:
-    """Logits that are small enough for noise to show in them."""
+    """Logits minus their maximum, where that is so large that adding noise would round the noise away."""
     top = logits.max(axis, keepdims=True)
     return logits - where((abs(top) > _LARGE_LOGIT) & (abs(top) < math.inf), top, 0)
 

@@ -1,5 +1,5 @@
 """The gamma sampler, and those made from it. They draw logarithms in float64, which never underflow.
-They are logarithms of a sample over its `_scale`, so that a large shape costs them no digits.
+Each sample is divided by its `_scale` before the logarithm is taken, so a large shape costs no digits.
 
 Derivatives by the shape parameters are implicit (Figurnov and others, "Implicit reparameterization
 gradients", 2018): a sample moves so that its quantile stays the same.
@@ -40,6 +40,7 @@ _TINY, _MAGNIFICATION = 2.0**-600, 2.0**400
 
 
 def _scale(a: Array) -> Array:
+    """About the size of a sample: the shape parameter, but at least 1."""
     return where((a > 1) & (a < math.inf), a, 1)
 
 
@@ -106,7 +107,7 @@ def _gamma(key: Array, a: Array) -> Array:
 
 
 def _log_gamma(key: Array, a: Array, unit: Array | int = 1) -> Array:
-    """The logarithm of a sample over `unit`."""
+    """The logarithm of a sample divided by `unit`."""
     return log(_scale(a) / unit) + _log_ratio(key, a)
 
 

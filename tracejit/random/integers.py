@@ -12,7 +12,7 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.random.keys import one_key, split
-from tracejit.random.parameters import Sizes, result_dtype, result_shape, with_exceptions
+from tracejit.random.parameters import Sizes, result_dtype, result_shape, unless_exceptional
 from tracejit.random.threefry import joined, random_bits
 from tracejit.random.uniforms import NEGLIGIBLE
 from tracejit.sharding.arrays import with_out_sharding
@@ -23,7 +23,7 @@ from tracejit.trace.dtypes import INT32, INT64, INTEGER, UINT32, UINT64, UNSIGNE
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
-Bound = int | Array
+Limit = int | Array
 
 
 @with_out_sharding
@@ -34,7 +34,7 @@ def bits(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     return random_bits(one_key(name, key), shape=result_shape(name, shape), dtype=dtype)
 
 
-def _bound(name: str, given: ArrayLike) -> Bound:
+def _bound(name: str, given: ArrayLike) -> Limit:
     if isinstance(given, int | np.integer) or (isinstance(given, float) and math.isfinite(given)):
         return int(given)
     x = to_array(given, name)
@@ -42,7 +42,7 @@ def _bound(name: str, given: ArrayLike) -> Bound:
     return x if x.dtype in INTEGER else cast(x, INT64)
 
 
-def _clipped(x: Bound, least: int, most: int, dtype: np.dtype) -> Array:
+def _clipped(x: Limit, least: int, most: int, dtype: np.dtype) -> Array:
     if isinstance(x, int):
         return full(min(max(x, least), most), (), dtype)
     own = dtypes.extremes(x.dtype)
@@ -58,7 +58,7 @@ def _high_product(x: Array, y: Array) -> Array:
 
 
 def _unbiased(key: Array, upper: Array, lower: Array, span: Array) -> Array:
-    """A uniform number below `span`, given that `lower` lies past the last whole multiple of `span`."""
+    """A uniform integer below `span`, to replace a draw whose `lower` is past the last multiple of `span`."""
     if span.dtype == UINT32:
         return cast(joined(upper, lower, UINT64) % cast(span, UINT64), UINT32)
     # There is no wider division, so scale a fraction of 128 bits by the span.
@@ -67,7 +67,7 @@ def _unbiased(key: Array, upper: Array, lower: Array, span: Array) -> Array:
     return _high_product(upper, span) + cast(carry, UINT64)
 
 
-def _integers(key: Array, shape: Shape, minval: Bound, maxval: Bound, dtype: np.dtype) -> Array:
+def _integers(key: Array, shape: Shape, minval: Limit, maxval: Limit, dtype: np.dtype) -> Array:
     """JAX's method: two random words, as one number of twice the width, modulo the size of the range.
 
     Its arithmetic loses the upper word once the range needs more than half a word. Where that would
@@ -90,7 +90,7 @@ def _integers(key: Array, shape: Shape, minval: Bound, maxval: Bound, dtype: np.
     if not (isinstance(minval, int) and isinstance(maxval, int) and maxval - minval <= widest):
         is_surplus = lambda: lower - offset > ~span + 1
         fair = lambda: where(is_surplus(), _unbiased(split(key, 3)[2], upper, lower, span), offset)
-        offset = with_exceptions(span <= widest, offset, fair)
+        offset = unless_exceptional(span <= widest, offset, fair)
     return cast(low + cast(where(is_whole, lower, offset), signed), dtype)
 
 
@@ -107,7 +107,7 @@ def randint(key: ArrayLike, shape: Sizes, minval: ArrayLike, maxval: ArrayLike, 
     if dtype is not None and dtype is not int:
         return _integers(*arguments, result_dtype(name, dtype, INTEGER, INT64))
 
-    def fits(x: Bound, most: int) -> Any:
+    def fits(x: Limit, most: int) -> Any:
         return True if isinstance(x, Array) and np.can_cast(x.dtype, INT32) else (x >= -(2**31)) & (x <= most)
 
     is_narrow = fits(low, 2**31 - 1) & fits(high, 2**31)

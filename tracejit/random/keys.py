@@ -54,8 +54,9 @@ def _seeded(name: str, seed: ArrayLike) -> Array:
 def key(seed: ArrayLike, *, impl: str | None = None, dtype: Any = None) -> Array:
     """A typed key from an integer, which may be traced.
 
-    A seed that fits in 32 bits gives JAX's key, so -1 and `2**32 - 1` are one seed. A wider one counts in
-    full, and is hashed if it passes 64 bits. The `narrow_inputs` setting keeps the low 32, as JAX does.
+    A seed that fits in 32 bits gives JAX's key, so -1 and `2**32 - 1` are one seed. All the bits of a wider
+    one are used, and it is hashed if it has more than 64. The `narrow_inputs` setting keeps the low 32, as
+    JAX does.
     """
     _require_threefry("random.key", impl, dtype)
     return _seeded("random.key", seed)

@@ -17,7 +17,7 @@ from tracejit.random.parameters import (
     float_dtype,
     require_broadcast,
     result_shape,
-    with_exceptions,
+    unless_exceptional,
     working_dtype,
 )
 from tracejit.random.uniforms import NEGLIGIBLE, cell_width
@@ -58,7 +58,7 @@ def _square_root(cov: Array, method: str) -> Array:
     factor = linalg.cholesky(cov)
     failed = isnan(factor[..., :1, :1])
     singular = lambda: _spectral_root(where(failed, cov, 1), "eigh", tolerance, always_scale=True)
-    return with_exceptions(~failed, factor, singular)
+    return unless_exceptional(~failed, factor, singular)
 
 
 @with_out_sharding

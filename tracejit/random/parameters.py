@@ -60,8 +60,8 @@ def float_parameters(name: str, shape: Any, dtype: np.dtype, **given: ArrayLike)
     return sizes, [broadcasted(name, x, common) for x in arrays.values()]
 
 
-def with_exceptions(is_ordinary: Array, ordinary: Array, careful: Callable[[], Array]) -> Array:
-    """`where(is_ordinary, ordinary, careful())`, which costs nothing if all the parameters are ordinary."""
+def unless_exceptional(is_ordinary: Array, ordinary: Array, careful: Callable[[], Array]) -> Array:
+    """`where(is_ordinary, ordinary, careful())`. If every element is ordinary, `careful` does not run."""
     mixed = lambda: where(is_ordinary, ordinary, careful())
     if current_trace.get() is None:
         return ordinary if is_ordinary.all() else mixed()

@@ -15,7 +15,7 @@ from tracejit.trace.tracing.tracer import full
 
 
 def wide_parameters(name: str, shape: Any, **given: ArrayLike) -> list[Array]:
-    """In float64, and with the result's shape."""
+    """The parameters in float64, broadcast to the result's shape."""
     refuse_complex(name, *given.values())
     arrays = {role: conform(name, x, (FLOAT64, False)) for role, x in given.items()}
     sizes = result_shape(name, shape, **arrays)

@@ -52,9 +52,9 @@ def _population(name: str, given: Any, axis: int) -> tuple[Array | None, int, in
 
 @with_out_sharding
 def permutation(key: ArrayLike, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
-    """The slices of `x` along an axis in a random order, or the integers below `x` if that is one.
+    """The slices of `x` along an axis in a random order. An integer `x` stands for `arange(x)`.
 
-    With `independent`, each line along the axis has an order of its own.
+    With `independent`, each 1-D slice along the axis is shuffled separately.
     """
     name = "random.permutation"
     typed, (items, axis, count) = one_key(name, key), _population(name, x, axis)
@@ -74,7 +74,7 @@ def _chances(name: str, p: Any, count: int) -> Array:
 
 
 def _weighted(name: str, key: Array, chances: Array, shape: Shape, replace: bool, mode: str | None) -> Array:
-    """Positions in `chances`. In float32, a small chance would be lost in the running sum of the others."""
+    """Indices drawn with these chances. They are summed in float64, where a small one is not lost."""
     dtype, weights = noise_dtype(chances), cast(chances, dtypes.FLOAT64)
     if not replace:
         noise = ranking_noise(name, key, weights.shape, dtype, mode, weights.size)
@@ -94,7 +94,7 @@ def choice(
     axis: int = 0,
     mode: str | None = None,
 ) -> Array:
-    """Random slices of `a` along an axis, which `shape` replaces, or integers below `a` if that is one.
+    """Random slices of `a` along an axis, which `shape` replaces. An integer `a` stands for `arange(a)`.
 
     `p` gives their relative chances, by default equal. Without `replace` none is drawn twice, and `mode`
     is that of `gumbel`.

@@ -31,7 +31,7 @@ _BLOCK = 32768
 
 
 def encipher(key: tuple[Any, Any], counter: tuple[Any, Any]) -> tuple[Any, Any]:
-    """Two uint32 words from a key and a counter of two each. They are all Arrays, or all NumPy's."""
+    """Encrypt a counter of two uint32 words with a key of two. The words are all Arrays, or all NumPy's."""
     schedule = (*key, key[0] ^ key[1] ^ _PARITY)
     x, y = counter[0] + key[0], counter[1] + key[1]
     for number in range(_ROUNDS):
@@ -55,7 +55,7 @@ def joined(high: Array, low: Array, dtype: np.dtype) -> Array:
 
 
 def _enciphered(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
-    """`encipher` for vectors of counters. Eagerly on the CPU it spares its 120 steps their dispatch."""
+    """`encipher` for vectors of counters. An eager call on the CPU uses NumPy, to skip 120 dispatches."""
     if current_trace.get() is not None or not is_plain((key, high, low)):
         return encipher(words(key), (high, low))
     first, second = (x.to_numpy().reshape(1) for x in words(key))
@@ -67,7 +67,8 @@ def _enciphered(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
 
 
 def _grid(shape: Shape) -> Shape:
-    # Flat positions make the best loops, but only those in the result's own shape can be sharded as it is.
+    # Flat counters compile to the best loops, but only counters in the result's shape can be sharded like the
+    # result.
     is_shaped = meshes.in_use and current_trace.get() is not None and len(shape) > 1
     return shape if is_shaped else (math.prod(shape),)
 

@@ -16,7 +16,7 @@ from tracejit.numpy.elementwise.elementary import polynomial
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.primitives.elementwise import erf, erf_inv, erfc, exp, expm1, log, log1p, sqrt
-from tracejit.random.parameters import Sizes, float_dtype, float_parameters, with_exceptions, working_dtype
+from tracejit.random.parameters import Sizes, float_dtype, float_parameters, unless_exceptional, working_dtype
 from tracejit.random.uniforms import NEGLIGIBLE, between, cell_width, rounded_between, unit_uniform
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
@@ -24,12 +24,12 @@ from tracejit.trace.dtypes import FLOAT64
 
 _ROOT_TWO = math.sqrt(2)
 _TAIL = 2.0
-"""Beyond this, one rounding of `erf` moves a sample by many of its own."""
+"""Beyond this, an error of one ulp in `erf` moves a sample by many ulps."""
 _ASYMPTOTIC = 20.0
 """From here on, `_MILLS_SERIES` reaches float64's precision."""
 _MILLS_SERIES = [(-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(10)]
 _UNREACHED = 40.0
-"""The density is zero in float64 at this distance from zero, and at its square over `x` beyond any `x`."""
+"""The density is zero in float64 from here on. A tail from `x` is zero within `_UNREACHED**2 / x` of it."""
 _NEWTON_STEPS = 3
 """The start is within a few percent, and each step more than doubles the digits."""
 
@@ -69,7 +69,8 @@ def _inverse_tail(u: Array, low: Array, high: Array) -> Array:
         log_mills = _log_mills(low + distance)
         return distance - (decay(distance, log_mills) - wanted) * exp(log_mills)
 
-    # Under `vmap`, a branch with a loop is skipped where no element takes it. A straight one always runs.
+    # A loop, not unrolled steps: under `vmap` a branch with a loop is skipped if no element takes it, and one
+    # without always runs.
     return low + fori_loop(0, _NEWTON_STEPS, newton_step, guess)
 
 
@@ -89,7 +90,7 @@ def _level(bound: Array) -> Array:
 
 
 def _is_ordinary(lower: Any, upper: Any) -> bool:
-    """Whether the bounds are Python numbers, for which JAX's way serves."""
+    """Whether the bounds are Python numbers for which `erf_inv` in the working precision is accurate."""
     if not (isinstance(lower, int | float) and isinstance(upper, int | float)):
         return False
     return _holds_enough(math.erf(lower / _ROOT_TWO), math.erf(upper / _ROOT_TWO), max)
@@ -111,5 +112,5 @@ def truncated_normal(
     x = _inverse_erf(u, first, second)
     if not _is_ordinary(lower, upper):
         careful = lambda: cast(_inverse_anywhere(u, low, high), u.dtype)
-        x = with_exceptions(_holds_enough(first, second, maximum), x, careful)
+        x = unless_exceptional(_holds_enough(first, second, maximum), x, careful)
     return where(low <= high, rounded_between(x, low, high, dtype), math.nan)

@@ -1,8 +1,8 @@
-"""The uniform numbers that the samplers of closed form are made from.
+"""The uniform numbers from which the closed-form samplers are made.
 
-JAX's float32 numbers lie on a grid of 2**23 cells, too few for rare events. The cipher gives 64 bits
-for each, so the spare ones can say where in its cell a number lies. Using them only where the grid
-shows keeps JAX's numbers everywhere else.
+JAX's float32 numbers lie on a grid of 2**23 cells, too coarse for rare events. The cipher gives 64 bits for
+each, so the spare ones can place a number within its cell. They are used only where the grid would distort
+the distribution, so the numbers are JAX's everywhere else.
 """
 
 from __future__ import annotations
@@ -29,6 +29,7 @@ NEGLIGIBLE = 2.0**-10
 
 
 def cell_width(dtype: np.dtype) -> float:
+    """The spacing of the grid that uniform numbers of this dtype lie on."""
     return float(ml_dtypes.finfo(dtype).eps)
 
 
@@ -38,7 +39,7 @@ def _word_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def _fraction(word: Array, dtype: np.dtype) -> Array:
-    """The leading bits of a word as the fraction of a float in [1, 2), less one."""
+    """A float in [0, 1) from the leading bits of a word: they are the mantissa of one in [1, 2), minus 1."""
     unsigned, surplus = np.dtype(f"u{dtype.itemsize}"), 8 * word.dtype.itemsize - ml_dtypes.finfo(dtype).nmant
     one = int(np.ones((), dtype).view(unsigned))
     return elementwise.bitcast((cast(word, unsigned) >> surplus) | one, dtype=dtype) - 1
@@ -76,7 +77,7 @@ def is_extreme(p: Any, dtype: np.dtype) -> Any:
     return (p < least) | (p > 1 - least)
 
 
-def occurs(name: str, key: ArrayLike, shape: Any, p: Array | float, dtype: np.dtype) -> Array:
+def bernoulli_trials(name: str, key: ArrayLike, shape: Any, p: Array | float, dtype: np.dtype) -> Array:
     """Bools that are true with probability `p`, from uniform numbers of this dtype."""
     if not isinstance(p, Array) and not is_extreme(p, dtype):
         return unit_uniform(name, key, shape, dtype) < p

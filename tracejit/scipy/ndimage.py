@@ -28,12 +28,13 @@ _FARTHEST = 2.0**62
 
 
 def _rounded(x: Array) -> Array:
-    """To the nearest whole number, with halves away from zero."""
+    """Round to the nearest integer, with ties away from zero."""
     whole = trunc(x)
     return where(abs(x - whole) >= 0.5, whole + sign(x), whole)
 
 
 def _folded(index: Array, size: int, mode: str) -> Array:
+    """Map an index outside an axis to the element that `mode` extends the axis with."""
     if mode in ("constant", "nearest") or size == 1:
         return clip(index, 0, size - 1)
     if mode == "wrap":
@@ -64,8 +65,8 @@ def map_coordinates(
     """`input` at fractional positions: the nearest element if `order` is 0, and linear if it is 1.
 
     `coordinates` has an array for each axis. `mode` says how `input` continues past its edges:
-    "constant" (with `cval`), "nearest", "wrap", "mirror" or "reflect". As in JAX, interpolation goes
-    on out there, so "constant" and "wrap" are SciPy's "grid-constant" and "grid-wrap".
+    "constant" (with `cval`), "nearest", "wrap", "mirror" or "reflect". As in JAX, it interpolates
+    past the edges too, so "constant" and "wrap" are SciPy's "grid-constant" and "grid-wrap".
 
     A NaN coordinate gives NaN, as an infinite one does where `input` repeats. It gives `cval` instead if
     `input` holds integers, or with order 0 in the mode "constant".

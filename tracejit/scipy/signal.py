@@ -11,7 +11,7 @@ from tracejit.numpy.elementwise.arithmetic import rint
 from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, promoted, sliced
 from tracejit.numpy.padding import pad
-from tracejit.numpy.products.matrix_products import rounding
+from tracejit.numpy.products.matrix_products import precision_options
 from tracejit.primitives.fused.convolution import convolution
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
@@ -51,7 +51,7 @@ def _kept(name: str, mode: str, first: Sequence[int], second: Sequence[int]) -> 
     return [range(min(n, k) - 1, max(n, k)) for n, k in sizes]
 
 
-def _by_sums(name: str, x: Array, y: Array, kept: Sequence[range], precision: Any) -> Array:
+def _direct(name: str, x: Array, y: Array, kept: Sequence[range], precision: Any) -> Array:
     x, y = (x, y) if x.size >= y.size else (y, x)
     ones = (1,) * x.ndim
     result = convolution(
@@ -61,19 +61,19 @@ def _by_sums(name: str, x: Array, y: Array, kept: Sequence[range], precision: An
         padding=tuple((k - 1 - part.start, part.stop - n) for n, k, part in zip(x.shape, y.shape, kept)),
         input_dilation=ones,
         kernel_dilation=ones,
-        **rounding(name, precision, x),
+        **precision_options(name, precision, x),
     )
     return reshaped(result, result.shape[3:])
 
 
-def _smooth_length(least: int) -> int:
+def _fast_fft_length(least: int) -> int:
     """The first length from `least` that has no prime factor above 5."""
     powers = range(least.bit_length())
     odd_parts = [3**threes * 5**fives for threes in powers for fives in powers]
     return min(odd << ((least - 1) // odd).bit_length() for odd in odd_parts)
 
 
-def _by_transforms(name: str, x: Array, y: Array, mode: str, axes: Sequence[int]) -> Array:
+def _by_fft(name: str, x: Array, y: Array, mode: str, axes: Sequence[int]) -> Array:
     if any(
         n != k and 1 not in (n, k) for axis, (n, k) in enumerate(zip(x.shape, y.shape)) if axis not in axes
     ):
@@ -85,7 +85,7 @@ def _by_transforms(name: str, x: Array, y: Array, mode: str, axes: Sequence[int]
     first, second = ([v.shape[axis] for axis in axes] for v in (x, y))
     kept = _kept(name, mode, first, second)
     if axes:
-        lengths = [_smooth_length(n + k - 1) for n, k in zip(first, second)]
+        lengths = [_fast_fft_length(n + k - 1) for n, k in zip(first, second)]
         forward, back = (fft.fftn, fft.ifftn) if x.dtype in dtypes.COMPLEX else (fft.rfftn, fft.irfftn)
         result = cast_like(back(forward(x, lengths, axes) * forward(y, lengths, axes), lengths, axes), x)
     else:
@@ -102,17 +102,17 @@ def fftconvolve(in1: ArrayLike, in2: ArrayLike, mode: str = "full", axes: Axis =
     """`convolve` along `axes` by Fourier transforms, in floats. The other axes broadcast."""
     name = "fftconvolve"
     x, y = _signals(name, as_float(name, in1), as_float(name, in2))
-    return _by_transforms(name, x, y, mode, several_axes(name, axes, x.ndim))
+    return _by_fft(name, x, y, mode, several_axes(name, axes, x.ndim))
 
 
 def _convolve(name: str, x: Array, y: Array, mode: str, method: str, precision: Any) -> Array:
     require_choice(name, "method", method, ("auto", "direct", "fft"))
     kept = _kept(name, mode, x.shape, y.shape)
     if method != "fft":
-        return _by_sums(name, x, y, kept, precision)
+        return _direct(name, x, y, kept, precision)
     if x.dtype in dtypes.INEXACT:
-        return _by_transforms(name, x, y, mode, range(x.ndim))
-    result = _by_transforms(name, cast(x, dtypes.FLOAT64), cast(y, dtypes.FLOAT64), mode, range(x.ndim))
+        return _by_fft(name, x, y, mode, range(x.ndim))
+    result = _by_fft(name, cast(x, dtypes.FLOAT64), cast(y, dtypes.FLOAT64), mode, range(x.ndim))
     return cast_like(cast(rint(result), dtypes.INT64), x)
 
 
@@ -136,18 +136,18 @@ def correlate(
     return _convolve("correlate", x, flip(y.conj()), mode, method, precision)
 
 
-def _bounded(
+def _with_boundary(
     name: str, x: Array, y: Array, kept: list[range], boundary: str, fillvalue: Any, precision: Any
 ) -> Array:
     require_choice(name, "boundary", boundary, list(_BOUNDARIES))
     zero_filled = boundary == "fill" and isinstance(fillvalue, int | float) and fillvalue == 0
     if zero_filled:
-        return _by_sums(name, x, y, kept, precision)
+        return _direct(name, x, y, kept, precision)
     widths = [(k - 1 - part.start, part.stop - n) for n, k, part in zip(x.shape, y.shape, kept)]
     x = pad(
         x, widths, _BOUNDARIES[boundary], **({"constant_values": fillvalue} if boundary == "fill" else {})
     )
-    return _by_sums(name, x, y, _kept(name, "valid", x.shape, y.shape), precision)
+    return _direct(name, x, y, _kept(name, "valid", x.shape, y.shape), precision)
 
 
 def convolve2d(
@@ -162,7 +162,7 @@ def convolve2d(
     x, y = _signals("convolve2d", in1, in2, 2)
     x, y = (y, x) if mode == "valid" and x.size < y.size else (x, y)
     kept = _kept("convolve2d", mode, x.shape, y.shape)
-    return _bounded("convolve2d", x, y, kept, boundary, fillvalue, precision)
+    return _with_boundary("convolve2d", x, y, kept, boundary, fillvalue, precision)
 
 
 def correlate2d(
@@ -180,7 +180,7 @@ def correlate2d(
     kept = _kept("correlate2d", mode, x.shape, y.shape)
     if mode == "same":
         kept = [range(k // 2, k // 2 + n) for n, k in zip(x.shape, y.shape)]
-    return _bounded("correlate2d", x, y, kept, boundary, fillvalue, precision)
+    return _with_boundary("correlate2d", x, y, kept, boundary, fillvalue, precision)
 
 
 publish(globals())

@@ -1,4 +1,7 @@
-"""Operations whose results have a new pattern. Each takes values and patterns, and returns both."""
+"""Operations whose results have a new pattern. Each takes values and patterns, and returns both.
+
+The key of an entry is its row-major position. Padding has the key `rows * columns`, and so sorts last.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,17 @@ from tracejit.numpy import concatenate, flatnonzero, searchsorted, unique, where
 from tracejit.numpy.operands import cast
 from tracejit.primitives import views
 from tracejit.sparse import grouping
-from tracejit.sparse.kernels import picked
-from tracejit.sparse.patterns import Fixed, Pattern, Varying, fixed, index_dtype, known, of_keys, of_sorted
+from tracejit.sparse.kernels import take_rows
+from tracejit.sparse.patterns import (
+    Fixed,
+    Pattern,
+    Varying,
+    fixed,
+    from_keys,
+    from_sorted,
+    index_dtype,
+    known_value,
+)
 from tracejit.sparse.validation import refuse_if, require_coo, require_csr, too_small
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -25,8 +37,9 @@ from tracejit.trace.tracing.tracer import full
 Parts = tuple[Array, Pattern]
 
 _PLANNED_TERMS = 32
-"""A product lists its terms if there are at most this many for each entry of its operands."""
+"""A product of fixed patterns lists its scalar terms ahead of time, up to this many for each entry."""
 _MIN_CHUNK = 1024
+"""The fewest terms that one iteration of the loop computes, when they are not listed ahead of time."""
 _SECOND = object()
 
 
@@ -38,25 +51,26 @@ _PASS_NSE = "Pass nse=, the most entries that the result can have."
 
 
 def _at(data: Array, places: np.ndarray | None) -> Array:
-    return data if places is None else picked(data, copy_from_numpy(places))
+    return data if places is None else take_rows(data, copy_from_numpy(places))
 
 
-def _swapped(result: Any, old: object, new: object) -> Any:
+def _substituted(result: Any, old: object, new: object) -> Any:
     if type(result) is tuple:
-        return tuple(_swapped(part, old, new) for part in result)
+        return tuple(_substituted(part, old, new) for part in result)
     return new if result is old else result
 
 
-def _remembered(function: Callable[[Fixed, Fixed], Any]) -> Callable[[Fixed, Fixed], Any]:
-    """Work something out once for two patterns, and keep it while both live."""
+def _cached_on_patterns(function: Callable[[Fixed, Fixed], Any]) -> Callable[[Fixed, Fixed], Any]:
+    """Cache a function of two fixed patterns, for as long as both live."""
 
     @functools.wraps(function)
     def lookup(first: Fixed, second: Fixed) -> Any:
         results = first.derived.setdefault(second, {})
         if function.__name__ not in results:
-            # Equal patterns are one object, so a result may hold `second`, which would keep its own key.
-            results[function.__name__] = _swapped(function(first, second), second, _SECOND)
-        return _swapped(results[function.__name__], _SECOND, second)
+            # The result may contain `second` itself, which would keep its own weak key alive, so a
+            # placeholder is stored instead.
+            results[function.__name__] = _substituted(function(first, second), second, _SECOND)
+        return _substituted(results[function.__name__], _SECOND, second)
 
     return lookup
 
@@ -65,7 +79,7 @@ def made_fixed(name: str, data: Array, pattern: Pattern, advice: str = _PASS_NSE
     """The same matrix with no padding, if its indices are known."""
     if isinstance(pattern, Fixed):
         return data, pattern
-    (first, second), shape = map(known, pattern.indices), pattern.shape
+    (first, second), shape = map(known_value, pattern.indices), pattern.shape
     if first is None or second is None:
         raise _needs_capacity(name, "the pattern of the matrix", advice)
     if pattern.compressed:
@@ -97,30 +111,30 @@ def _with_capacity(name: str, data: Array, pattern: Pattern, nse: int | None) ->
     return (data, pattern) if nse is None else made_varying(name, data, pattern, nse)
 
 
-def _fitting(name: str, keys: Array, end: int) -> Array:
-    """Sorted keys without their spare last place, which must hold padding."""
+def _require_fit(name: str, keys: Array, end: int) -> Array:
+    """Sorted keys without the extra last one. It raises unless that is padding: the result did not fit."""
     refuse_if(keys[-1] != end, too_small(name, len(keys) - 1))
     return keys[:-1]
 
 
-def of_dense(name: str, x: Array, compressed: bool, nse: int | None) -> Parts:
+def from_dense(name: str, x: Array, compressed: bool, nse: int | None) -> Parts:
     stored, flat = x != 0, x.reshape(-1)
-    if (mask := known(stored)) is not None:
+    if (mask := known_value(stored)) is not None:
         places = np.flatnonzero(mask)
-        return _with_capacity(name, _at(flat, places), of_keys(compressed, x.shape, places), nse)
+        return _with_capacity(name, _at(flat, places), from_keys(compressed, x.shape, places), nse)
     if nse is None:
         raise _needs_capacity(name, "which elements are zero", _PASS_NSE)
-    keys = _fitting(name, flatnonzero(stored, size=nse + 1, fill_value=x.size), x.size)
-    pattern = of_keys(compressed, x.shape, keys)
-    return pattern.without_padding(picked(flat, keys)), pattern
+    keys = _require_fit(name, flatnonzero(stored, size=nse + 1, fill_value=x.size), x.size)
+    pattern = from_keys(compressed, x.shape, keys)
+    return pattern.without_padding(take_rows(flat, keys)), pattern
 
 
 def _rearranged_pattern(pattern: Fixed, compressed: bool, step: int) -> tuple[Array | None, Pattern]:
     (row, col), shape = pattern.host_coordinates[::step], pattern.shape[::step]
     order = grouping.host_grouping(row, shape[0])[1] if compressed else None
     if order is None:
-        return None, of_sorted(compressed, shape, row, col)
-    return copy_from_numpy(order), of_sorted(compressed, shape, row[order], col[order])
+        return None, from_sorted(compressed, shape, row, col)
+    return copy_from_numpy(order), from_sorted(compressed, shape, row[order], col[order])
 
 
 def rearranged(data: Array, pattern: Pattern, compressed: bool, transposed: bool = False) -> Parts:
@@ -133,18 +147,18 @@ def rearranged(data: Array, pattern: Pattern, compressed: bool, transposed: bool
         if key not in results:
             results[key] = _rearranged_pattern(pattern, compressed, step)
         order, result = results[key]
-        return data if order is None else picked(data, order), result
+        return data if order is None else take_rows(data, order), result
     row, col = pattern.coordinates()[::step]
     if compressed:
         order = grouping.sorting_order(row)
-        data, row, col = (picked(x, order) for x in (data, row, col))
-    return data, of_sorted(compressed, pattern.shape[::step], row, col)
+        data, row, col = (take_rows(x, order) for x in (data, row, col))
+    return data, from_sorted(compressed, pattern.shape[::step], row, col)
 
 
-@_remembered
+@_cached_on_patterns
 def _union(first: Fixed, second: Fixed) -> tuple[Array, Pattern]:
     keys, slots = np.unique(np.concatenate([first.host_keys(), second.host_keys()]), return_inverse=True)
-    return copy_from_numpy(slots), of_keys(first.compressed, first.shape, keys)
+    return copy_from_numpy(slots), from_keys(first.compressed, first.shape, keys)
 
 
 def add(name: str, a: Array, first: Pattern, b: Array, second: Pattern, nse: int | None) -> Parts:
@@ -155,24 +169,24 @@ def add(name: str, a: Array, first: Pattern, b: Array, second: Pattern, nse: int
         data = grouping.added_at(full(0, (pattern.nse,), a.dtype), concatenate([a, b]), slots)
         return _with_capacity(name, data, pattern, nse)
     keys, end = concatenate([first.keys(), second.keys()]), first.shape[0] * first.shape[1]
-    distinct = _fitting(name, _distinct(keys, (len(keys) if nse is None else nse) + 1, end), end)
+    distinct = _require_fit(name, _distinct(keys, (len(keys) if nse is None else nse) + 1, end), end)
     values = concatenate([first.without_padding(a), second.without_padding(b)])
     data = grouping.added_at(full(0, distinct.shape, a.dtype), values, searchsorted(distinct, keys))
-    return data, of_keys(first.compressed, first.shape, distinct)
+    return data, from_keys(first.compressed, first.shape, distinct)
 
 
 def _distinct(keys: Array, size: int, end: int) -> Array:
-    """The first `size` distinct keys, in order, filled up with `end`."""
+    """The first `size` distinct keys, in order, padded with `end`."""
     return unique(concatenate([keys, full(end, (1,), keys.dtype)]), size=size, fill_value=end)
 
 
-class _Terms:
-    """The products of an entry of one matrix and an entry of another, made a chunk at a time."""
+class _ProductTerms:
+    """The scalar terms `a[i, k] * b[k, j]` of a product of sparse matrices, computed a chunk at a time."""
 
     def __init__(self, first: Pattern, second: Pattern, capacity: int) -> None:
         (self.row, inner), (other_inner, self.col) = first.coordinates(), second.coordinates()
         self.shape, self.order = (first.shape[0], second.shape[1]), grouping.sorting_order(other_inner)
-        inner, other_inner = cast(inner, dtypes.INT64), cast(picked(other_inner, self.order), dtypes.INT64)
+        inner, other_inner = cast(inner, dtypes.INT64), cast(take_rows(other_inner, self.order), dtypes.INT64)
         starts, self.stops = (
             cast(searchsorted(other_inner, inner, side), dtypes.INT64) for side in ("left", "right")
         )
@@ -188,8 +202,8 @@ class _Terms:
         def chunk(state: tuple[Array, Array]) -> tuple[Array, Array]:
             numbers = state[0] + views.iota(shape=(self.size,), axis=0)
             left = searchsorted(self.ends, numbers, "right")
-            right = picked(self.order, picked(self.stops - self.ends, left) + numbers)
-            keys = cast(picked(self.row, left), dtypes.INT64) * self.shape[1] + picked(self.col, right)
+            right = take_rows(self.order, take_rows(self.stops - self.ends, left) + numbers)
+            keys = cast(take_rows(self.row, left), dtypes.INT64) * self.shape[1] + take_rows(self.col, right)
             return state[0] + self.size, step(
                 state[1], left, right, where(numbers < self.ends[-1], keys, self.end)
             )
@@ -213,7 +227,7 @@ class _Terms:
                 where(keys < self.end, x, size)
                 for x, size in zip((searchsorted(distinct, keys), right), shape)
             )
-            return total + of_sorted(False, shape, *at).times(picked(a, left), b[:, None])[:, 0]
+            return total + from_sorted(False, shape, *at).times(take_rows(a, left), b[:, None])[:, 0]
 
         return self.fold(add_chunk, full(0, distinct.shape, a.dtype))
 
@@ -226,15 +240,19 @@ def _product_keys(first: Fixed, second: Fixed) -> np.ndarray:
     return np.sort(found.row.astype(np.int64) * second.shape[1] + found.col)
 
 
-@_remembered
+@_cached_on_patterns
 def _product_plan(first: Fixed, second: Fixed) -> tuple[Pattern, tuple[Array, Fixed] | None]:
-    """The result's pattern. If the terms are few, also each one's left entry, and a matrix of them all."""
+    """The pattern of a product, and a way to compute its values if the terms are few.
+
+    That is the left entry of each term, and the pattern of a matrix that sums the terms from the right
+    entries.
+    """
     (row, inner), (other_inner, col) = first.host_coordinates, second.host_coordinates
     shape, order = (first.shape[0], second.shape[1]), np.argsort(other_inner, kind="stable")
     starts, stops = (np.searchsorted(other_inner[order], inner, side) for side in ("left", "right"))
     counts = stops - starts
     if counts.sum() > _PLANNED_TERMS * (first.nse + second.nse):
-        return of_keys(first.compressed, shape, _product_keys(first, second)), None
+        return from_keys(first.compressed, shape, _product_keys(first, second)), None
     left = np.repeat(np.arange(first.nse, dtype=first.dtype), counts)
     right = order[(stops - counts.cumsum())[left] + np.arange(len(left))]
     keys = row[left].astype(np.int64) * shape[1] + col[right]
@@ -242,7 +260,7 @@ def _product_plan(first: Fixed, second: Fixed) -> tuple[Pattern, tuple[Array, Fi
     keys = keys[by_key]
     firsts = np.flatnonzero(np.diff(keys, prepend=-1))
     terms = Fixed(True, (len(firsts), second.nse), right[by_key], np.append(firsts, len(keys)))
-    return of_keys(first.compressed, shape, keys[firsts]), (copy_from_numpy(left[by_key]), terms)
+    return from_keys(first.compressed, shape, keys[firsts]), (copy_from_numpy(left[by_key]), terms)
 
 
 def multiply(name: str, a: Array, first: Pattern, b: Array, second: Pattern, nse: int | None) -> Parts:
@@ -252,11 +270,11 @@ def multiply(name: str, a: Array, first: Pattern, b: Array, second: Pattern, nse
     if isinstance(first, Fixed) and isinstance(second, Fixed):
         pattern, listed = _product_plan(first, second)
         if listed is None:
-            data = _Terms(first, second, pattern.nse).totals(a, b, pattern.keys())
+            data = _ProductTerms(first, second, pattern.nse).totals(a, b, pattern.keys())
         else:
-            data = listed[1].times(picked(a, listed[0]), b[:, None])[:, 0]
+            data = listed[1].times(take_rows(a, listed[0]), b[:, None])[:, 0]
         return _with_capacity(name, data, pattern, nse)
     assert nse is not None
-    terms = _Terms(first, second, nse)
-    distinct = _fitting(name, terms.distinct(nse + 1), terms.end)
-    return terms.totals(a, b, distinct), of_keys(first.compressed, terms.shape, distinct)
+    terms = _ProductTerms(first, second, nse)
+    distinct = _require_fit(name, terms.distinct(nse + 1), terms.end)
+    return terms.totals(a, b, distinct), from_keys(first.compressed, terms.shape, distinct)

@@ -18,7 +18,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.tracing.tracer import full
 
 
-def written_out(data: Array, pattern: Pattern) -> Array:
+def to_dense(data: Array, pattern: Pattern) -> Array:
     flat = full(0, (math.prod(pattern.shape),), data.dtype)
     return reshaped(added_at(flat, data, pattern.keys()), pattern.shape)
 
@@ -37,10 +37,10 @@ def at_entries(name: str, x: Any, pattern: Pattern) -> Any:
     return gather(x, *at, axes=(0, 1), sizes=(1, 1)).reshape(-1) if x.size else full(1, (), x.dtype)
 
 
-def line_sums(data: Array, pattern: Pattern, axis: int) -> Array:
+def sums_along(data: Array, pattern: Pattern, axis: int) -> Array:
     """The sums along an axis, as one column."""
     if data.dtype in dtypes.COMPLEX:  # times a complex 1, an infinity would give a NaN
-        return make_complex(line_sums(data.real, pattern, axis), line_sums(data.imag, pattern, axis))
+        return make_complex(sums_along(data.real, pattern, axis), sums_along(data.imag, pattern, axis))
     data = cast(data, data[:0].sum().dtype)
     return pattern.times(data, full(1, (pattern.shape[axis], 1), data.dtype), transposed=axis == 0)
 

@@ -66,7 +66,7 @@ class Matrix:
         shape, data = validation.checked_shape(name, shape), _numbers(name, parts[0])
         refuse_if(data.ndim != 1, f"{name}: expected a vector of values, but got {data.type}.")
         given = [x if isinstance(x, np.ndarray) else tnp.asarray(x) for x in parts[1:]]
-        values = [x if isinstance(x, np.ndarray) else patterns.known(x) for x in given]
+        values = [x if isinstance(x, np.ndarray) else patterns.known_value(x) for x in given]
         require = validation.require_csr if self._compressed else validation.require_coo
         first, second = (x if value is None else value for x, value in zip(given, values))
         for indices in (first, second):
@@ -154,7 +154,7 @@ class Matrix:
                 "To change only the values, use with_data.",
             )
             if not pattern.is_valid:
-                values: list[Any] = list(map(patterns.known, indices))
+                values: list[Any] = list(map(patterns.known_value, indices))
                 is_known = all(x is not None for x in values)
                 first, second = values if is_known else indices
                 validation.require_padded(name, pattern.compressed, first, second, pattern.shape)
@@ -186,7 +186,10 @@ class Matrix:
         return own((coo.data, coo.row, coo.col), shape=coo.shape)
 
     def to_scipy(self) -> Any:
-        """A SciPy `csr_array` or `coo_array` with its own copy of the entries. Halves become float32."""
+        """A SciPy `csr_array` or `coo_array` with its own copy of the entries.
+
+        Half precision becomes float32.
+        """
         from scipy.sparse import coo_array, csr_array
 
         data, pattern = combining.made_fixed("to_scipy", *self._parts("to_scipy"), "Call it outside jit.")
@@ -203,11 +206,11 @@ class Matrix:
             raise located(TypeError, f"{name}: expected a dense matrix, but got SciPy's. Use from_scipy.")
         x = _numbers(name, x)
         refuse_if(x.ndim != 2, f"{name}: expected a matrix, but got {x.type}.")
-        return cls._of(*combining.of_dense(name, x, cls._compressed, _capacity(name, nse)))
+        return cls._of(*combining.from_dense(name, x, cls._compressed, _capacity(name, nse)))
 
     def todense(self) -> Array:
         """The matrix as an Array, in which duplicates are added up."""
-        return dense.written_out(*self._parts("todense"))
+        return dense.to_dense(*self._parts("todense"))
 
     def tocsr(self) -> CSR:
         """The same entries as a CSR."""
@@ -264,7 +267,7 @@ class Matrix:
         )
         shape = [1 if n in axes else size for n, size in enumerate(self.shape) if keepdims or n not in axes]
         total = (
-            pattern.without_padding(data).sum() if len(axes) == 2 else dense.line_sums(data, pattern, *axes)
+            pattern.without_padding(data).sum() if len(axes) == 2 else dense.sums_along(data, pattern, *axes)
         )
         return reshaped(total, shape)
 

@@ -7,17 +7,21 @@ import numpy as np
 from tracejit.control_flow import scan
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast
-from tracejit.numpy.sort_primitives.declarations import numbering, sort
+from tracejit.numpy.sort_primitives.declarations import narrow_iota, sort
 from tracejit.primitives import views
 from tracejit.primitives.indexing import scatter
 from tracejit.primitives.views import reshaped
-from tracejit.sparse.kernels import picked
+from tracejit.sparse.kernels import take_rows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.tracing.tracer import full
 
 _MAX_DIAGONALS = 32
+"""A matrix is multiplied diagonal by diagonal if it has at most this many, since each is unrolled."""
 _MAX_DIAGONAL_FILL = 1.3
+"""The most slots in those diagonals for each stored entry. More would waste work on zeros."""
+_PROBED_ENTRIES = 4096
+"""Counting the diagonals of so many entries rules out most matrices without sorting all of them."""
 
 
 def host_grouping(row: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -33,7 +37,7 @@ def host_grouping(row: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray | 
 def diagonal_table(row: np.ndarray, col: np.ndarray, rows: int) -> tuple[tuple[int, ...], np.ndarray] | None:
     """For a matrix of a few nearly full diagonals: their offsets, and each one's entry in each row, or -1."""
     shifts = col.astype(np.int64) - row
-    if not len(row) or len(np.unique(shifts[:4096])) > _MAX_DIAGONALS:
+    if not len(row) or len(np.unique(shifts[:_PROBED_ENTRIES])) > _MAX_DIAGONALS:
         return None
     offsets = np.unique(shifts)
     if len(offsets) > _MAX_DIAGONALS or len(offsets) * rows > _MAX_DIAGONAL_FILL * len(row):
@@ -60,7 +64,7 @@ def row_bounds(row: Array, rows: int) -> Array:
 
 
 def sorting_order(row: Array) -> Array:
-    return sort(row, numbering(row, 0), keys=1)[1]
+    return sort(row, narrow_iota(row, 0), keys=1)[1]
 
 
 def counting_order(row: Array, bounds: Array) -> Array:
@@ -68,9 +72,9 @@ def counting_order(row: Array, bounds: Array) -> Array:
     last = len(bounds) - 1
 
     def take_place(free: Array, at: Array) -> tuple[Array, Array]:
-        return added_at(free, full(1, (), free.dtype), at), picked(free, at)
+        return added_at(free, full(1, (), free.dtype), at), take_rows(free, at)
 
     places = scan(take_place, bounds, where((row >= 0) & (row < last), row, last))[1]
-    numbers = reshaped(cast(numbering(row, 0), row.dtype), (len(row), 1))
+    numbers = reshaped(cast(narrow_iota(row, 0), row.dtype), (len(row), 1))
     unfilled = full(0, row.shape, row.dtype)
     return scatter(unfilled, numbers, cast(places, dtypes.INT64), axes=(0,), combine="set", unique=True)

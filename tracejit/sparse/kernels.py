@@ -1,7 +1,7 @@
 """A sparse matrix times a dense one, as compiled code runs it.
 
-Rows are independent steps of a `scan`, so threads share them and the bits do not depend on how many
-there are. Every access is a `gather`, which clamps. No operand is empty.
+Rows are independent steps of a `scan`, so threads divide them, and the result's bits do not depend on the
+number of threads. Every access is a `gather`, which clamps. No operand is empty.
 """
 
 from __future__ import annotations
@@ -25,10 +25,12 @@ from tracejit.trace.array import Array
 from tracejit.trace.tracing.tracer import full
 
 _MIN_BLOCK = 256
+"""The fewest entries in a block of a long row. See `_block_size`."""
 _MAX_STRIDE = 9
+"""Rows of up to this mean length, such as a nine-point stencil's, are unrolled whole."""
 
-Stretch = Callable[[Array], Array]
-"""The place of an entry -> the sum of a fixed number of terms from there on."""
+RunSum = Callable[[Array], Array]
+"""Gives the sum of a fixed number of consecutive terms, from the index of the first."""
 
 
 def _unsigned(index: Array) -> Array:
@@ -40,8 +42,8 @@ def _window(x: Array, start: Array, size: int) -> Array:
     return gather(x, cast(_unsigned(start), dtypes.INT64), axes=(0,), sizes=(size,))
 
 
-def picked(x: Array, index: Array) -> Array:
-    """`x[index]`, in which a bad index gives some other row."""
+def take_rows(x: Array, index: Array) -> Array:
+    """`x[index]`, in which an index out of bounds gives some other row."""
     shape = index.shape + x.shape[1:]
     return reshaped(_window(x, index, 1), shape) if len(x) else full(0, shape, x.dtype)
 
@@ -51,9 +53,9 @@ def _block_size(entries: int) -> int:
     return max(_MIN_BLOCK, 1 << math.isqrt(entries).bit_length() - 1)
 
 
-def _repeat(stretch: Stretch, size: int, start: Array, stop: Array, total: Array) -> tuple[Array, Array]:
-    """Add stretches of `size` entries while they fit. Returns where they end, and the total."""
-    step = lambda state: (state[0] + size, state[1] + stretch(state[0]))
+def _repeat(run_sum: RunSum, size: int, start: Array, stop: Array, total: Array) -> tuple[Array, Array]:
+    """Add runs of `size` entries while they fit before `stop`. Returns where they end, and the total."""
+    step = lambda state: (state[0] + size, state[1] + run_sum(state[0]))
     return while_loop(lambda state: state[0] + size <= stop, step, (start, total))
 
 
@@ -65,7 +67,7 @@ def _spans(bounds: Array, entries: int) -> tuple[Array, Array]:
 
 
 @dataclasses.dataclass
-class _Terms:
+class _RowSums:
     """Sums of consecutive entries, each times the part of the dense operand that its column picks."""
 
     values: Array
@@ -77,17 +79,17 @@ class _Terms:
         dense = self.read(columns)
         return broadcast_in_dim(factors, dense.shape, range(factors.ndim)) * dense
 
-    def _written_out(self, size: int, start: Array) -> Array:
+    def _unrolled(self, size: int, start: Array) -> Array:
         factors, columns = _window(self.values, start, size), _window(self.columns, start, size)
         first, *others = [self._times(factors[n], columns[n]) for n in range(size)]
         return sum(others, first)
 
     def _block(self, size: int, start: Array) -> Array:
         if self.zero.ndim and self.zero.size <= SMALL_ARRAY:
-            # Its large arrays also keep rows out of vector lanes, where every load would be a gather.
+            # These large temporaries also stop vectorization over rows, which would make every load a gather.
             terms = self._times(_window(self.values, start, size), _window(self.columns, start, size))
             return reduce_sum(terms, axes=(0,))
-        step = lambda n, total: total + self._written_out(4, start + cast(4 * n, start.dtype))
+        step = lambda n, total: total + self._unrolled(4, start + cast(4 * n, start.dtype))
         return fori_loop(0, size // 4, step, self.zero)
 
     def row(self, start: Array, stop: Array, rows: int) -> Array:
@@ -96,8 +98,9 @@ class _Terms:
         # Blocks come off the end, so that the short loops have a counter of their own, in a register.
         rest = start + ((stop - start) & block - 1)
         total = self.zero
-        for size in dict.fromkeys((mean if mean <= _MAX_STRIDE else 4, 1)):  # a stencil's row is one step
-            start, total = _repeat(functools.partial(self._written_out, size), size, start, rest, total)
+        # A stencil's whole row takes one iteration.
+        for size in dict.fromkeys((mean if mean <= _MAX_STRIDE else 4, 1)):
+            start, total = _repeat(functools.partial(self._unrolled, size), size, start, rest, total)
         if entries >= block:
             total += _repeat(functools.partial(self._block, block), block, rest, stop, self.zero)[1]
         return total
@@ -105,7 +108,7 @@ class _Terms:
 
 def by_rows(values: Array, columns: Array, bounds: Array, x: Array) -> Array:
     """For a matrix `x` on the CPU: a row of the result is summed in vector registers."""
-    terms = _Terms(values, columns, functools.partial(picked, x), full(0, x.shape[1:], x.dtype))
+    terms = _RowSums(values, columns, functools.partial(take_rows, x), full(0, x.shape[1:], x.dtype))
     row = functools.partial(terms.row, rows=len(bounds) - 1)
     return scan(lambda _, span: (None, row(*span)), None, _spans(bounds, len(values)))[1]
 
@@ -119,8 +122,8 @@ def by_elements(values: Array, columns: Array, bounds: Array, x: Array) -> Array
             at = cast(column, dtypes.INT64), number % width
             return reshaped(gather(x, *at, axes=(0, 1), sizes=(1, 1)), ())
 
-        terms, row = _Terms(values, columns, read, full(0, (), x.dtype)), number // width
-        return None, terms.row(picked(starts, row), picked(stops, row), rows)
+        terms, row = _RowSums(values, columns, read, full(0, (), x.dtype)), number // width
+        return None, terms.row(take_rows(starts, row), take_rows(stops, row), rows)
 
     return reshaped(scan(element, None, views.iota(shape=(rows * width,), axis=0))[1], (rows, width))
 
@@ -131,14 +134,15 @@ def by_entries(values: Array, columns: Array, bounds: Array, x: Array) -> Array:
     A loop over a short row would end at a branch that the processor cannot predict.
     """
     entries, rows = len(values), len(bounds) - 1
+    # About twice the mean length of a row, so that most rows fit in one masked vector.
     size = min(8 if entries <= 4 * rows else 16 if entries <= 12 * rows else 32, entries)
-    terms, block = values * picked(x, columns), _block_size(entries)
+    terms, block = values * take_rows(x, columns), _block_size(entries)
 
     def masked(start: Array, stop: Array) -> Array:
         first = minimum(start, like(entries - size, start))  # the last windows move back to stay inside
         window = _window(terms, first, size)
-        lanes = cast(views.iota(shape=(size,), axis=0), start.dtype) + (first - start)  # unsigned: it wraps
-        return where(lanes < stop - start, window, like(0, window))
+        offsets = cast(views.iota(shape=(size,), axis=0), start.dtype) + (first - start)  # unsigned: it wraps
+        return where(offsets < stop - start, window, like(0, window))
 
     def whole_block(start: Array) -> Array:
         return reduce_sum(_window(terms, start, block), axes=(0,))
@@ -164,6 +168,6 @@ def by_diagonals(values: Array, table: Array, offsets: tuple[int, ...], x: Array
     x = views.pad(x, padding=((before, max(max(offsets) + rows - len(x), 0), 0),))
     terms = []
     for entries, offset in zip(table, offsets):
-        term = picked(values, entries) * x[before + offset :][:rows]
+        term = take_rows(values, entries) * x[before + offset :][:rows]
         terms.append(where(entries >= 0, term, like(0, term)))
     return sum(terms[1:], terms[0])

@@ -1,8 +1,9 @@
 """Checking what `tree.map` did to a matrix whose indices are leaves.
 
-A map may move whole matrices, as stacking or selecting does, or change the values on one pattern. If it
-computed with the indices they may still be valid, by chance, so they are made malformed: the next use raises.
-The error waits until then because a map may only be after the leaves, or be making a buffer to fill.
+A map may move whole matrices, as stacking or selecting does, or change the values on one pattern. Indices
+that it computed with could still look valid by chance, so they are overwritten with invalid ones, and the
+next use raises. The error waits until then because the map may only be collecting leaves, or making a buffer
+to fill.
 """
 
 from __future__ import annotations
@@ -50,13 +51,13 @@ def _hash(*parts: Any) -> Array:
 
 
 def _pattern_hash(leaves: Leaves) -> Array:
-    """One for each matrix of the batch."""
+    """A hash of the indices, for each matrix of the batch."""
     first, second = (_hash(np.uint64(n), positions(x.shape[-1]), x) for n, x in enumerate(leaves[1:]))
     return first.sum(-1) + second.sum(-1)
 
 
 def _matrix_hash(compressed: bool, leaves: Leaves) -> Array:
-    """Of the values too. The order of a COO's entries does not count."""
+    """A hash of the indices and the values. The order of a COO's entries does not affect it."""
     data, first, second = leaves
     if not isinstance(data, Array | np.ndarray) or data.shape != first.shape:
         return _pattern_hash(leaves)
@@ -68,7 +69,7 @@ def _matrix_hash(compressed: bool, leaves: Leaves) -> Array:
 
 
 def _is_sound(compressed: bool, given: Sequence[Leaves], result: Leaves) -> Array:
-    """For each resulting matrix: whether it has the one pattern of the arguments, or is one of them."""
+    """For each resulting matrix, whether it has the pattern of all the arguments, or equals one of them."""
     pattern, before = _pattern_hash(result), list(map(_pattern_hash, given))
     if all(x.shape == pattern.shape for x in before):
         is_kept = (tnp.stack(before) == pattern).all(0)
@@ -91,7 +92,7 @@ def checked(compressed: bool, arguments: Sequence[Leaves], result: Leaves) -> Le
     data, *indices = result
     given = list(filter(_is_integer, given))
     is_sound = _is_sound(compressed, given, result) if given else tnp.asarray(False)
-    if (verdict := patterns.known(is_sound.all())) is not None and verdict:
+    if (verdict := patterns.known_value(is_sound.all())) is not None and verdict:
         return result
     if given and _has_indices((None, data)) and data.shape == indices[0].shape:
         is_zero = tnp.stack([(tnp.asarray(x) == 0).all(-1) for x in result]).all(0)

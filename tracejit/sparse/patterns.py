@@ -32,7 +32,7 @@ def index_dtype(shape: Shape, nse: int) -> np.dtype:
     return dtypes.INT32 if max(*shape, nse) < 2**31 - 1 else dtypes.INT64
 
 
-def known(x: Array) -> np.ndarray | None:
+def known_value(x: Array) -> np.ndarray | None:
     """The value of `x`, unless it depends on a traced argument."""
     try:
         return x.concretize("a sparse pattern")
@@ -64,7 +64,7 @@ class Pattern(abc.ABC):
 
     @abc.abstractmethod
     def walk(self, by_columns: bool) -> tuple[Walk, tuple[int, ...]]:
-        """A walk, and the offsets of its diagonals."""
+        """The entries in order of rows, or of columns; and the offsets of the diagonals, if it is banded."""
 
     def without_padding(self, data: Array) -> Array:
         """`data` with zeros for the padding."""
@@ -89,7 +89,10 @@ class Pattern(abc.ABC):
 
 
 class Fixed(Pattern):
-    """Part of a pytree's structure, which reaches compiled code as hidden arguments. It has no padding."""
+    """A pattern that is part of a pytree's structure, and reaches compiled code as hidden arguments.
+
+    It has no padding.
+    """
 
     def __init__(self, compressed: bool, shape: Shape, first: np.ndarray, second: np.ndarray) -> None:
         self.compressed, self.shape, self.dtype = compressed, shape, index_dtype(shape, len(first))
@@ -160,12 +163,12 @@ def fixed(compressed: bool, shape: Shape, first: np.ndarray, second: np.ndarray)
 
 
 class Varying(Pattern):
-    """Its indices are leaves of a pytree. Padding lies past `indptr[-1]`, or has the shape as coordinates."""
+    """A pattern whose indices are leaves. Padding lies past `indptr[-1]`, or has the shape as coordinates."""
 
     def __init__(self, compressed: bool, shape: Shape, first: Array, second: Array) -> None:
         self.compressed, self.shape, self._indices = compressed, shape, (first, second)
         self.is_valid = True
-        """False from a pytree's leaves, which `tree.map` may have changed, until they are checked."""
+        """False after unflattening, until the indices are checked: `tree.map` may have changed them."""
 
     @property
     def indices(self) -> Sequence[Array]:
@@ -188,7 +191,7 @@ class Varying(Pattern):
         return where(is_entry, data, full(0, (), data.dtype))
 
 
-def of_sorted(compressed: bool, shape: Shape, row: Any, col: Any) -> Pattern:
+def from_sorted(compressed: bool, shape: Shape, row: Any, col: Any) -> Pattern:
     """The pattern of NumPy or traced coordinates, which must be in order of rows if it is `compressed`."""
     if isinstance(row, np.ndarray):
         indices = (col, np.searchsorted(row, np.arange(shape[0] + 1))) if compressed else (row, col)
@@ -199,9 +202,9 @@ def of_sorted(compressed: bool, shape: Shape, row: Any, col: Any) -> Pattern:
     )
 
 
-def of_keys(compressed: bool, shape: Shape, keys: Any) -> Pattern:
+def from_keys(compressed: bool, shape: Shape, keys: Any) -> Pattern:
     """The pattern of increasing row-major positions. Traced ones may end with padding."""
     row, col = divmod(keys, max(shape[1], 1))
     if isinstance(keys, Array):
         row, col = (where(keys < shape[0] * shape[1], x, size) for x, size in zip((row, col), shape))
-    return of_sorted(compressed, shape, row, col)
+    return from_sorted(compressed, shape, row, col)

@@ -19,7 +19,7 @@ from tracejit.primitives.elementwise import Operation, is_linear, like, not_line
 from tracejit.primitives.reductions import reduce_sum
 from tracejit.primitives.views import reshaped
 from tracejit.sparse import grouping, kernels
-from tracejit.sparse.kernels import picked
+from tracejit.sparse.kernels import take_rows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -31,7 +31,9 @@ Offsets = tuple[tuple[int, ...], tuple[int, ...]]
 """The diagonals of each walk's `table`."""
 
 _REFERENCE_BLOCK = 1024
+"""An eager product sums a longer row in blocks of this many entries, for accuracy."""
 _REFERENCE_ELEMENTS = 1 << 18
+"""An eager sampled product works on this many elements at a time, to bound its memory."""
 
 
 class Walk(NamedTuple):
@@ -46,7 +48,9 @@ class Walk(NamedTuple):
     """See `grouping.diagonal_table`."""
 
 
-def _flipped(layout: Sequence[Any], shape: Shape, offsets: Offsets) -> tuple[list[Any], dict[str, Any]]:
+def _transposed_layout(
+    layout: Sequence[Any], shape: Shape, offsets: Offsets
+) -> tuple[list[Any], dict[str, Any]]:
     """The layout and the parameters of the transposed matrix."""
     row, col, *walks = layout
     return [col, row, *walks[4:], *walks[:4]], {"shape": shape[::-1], "offsets": offsets[::-1]}
@@ -97,7 +101,8 @@ def _product_reference(
         )
         columns = col if order is None else col[order]
     values = data[order] if order is not None and order.size else data
-    # SciPy trusts its indices, and adds up a row in one chain.
+    # SciPy does not check indices, so they are clipped. It also sums a row sequentially, so long rows are cut
+    # into blocks.
     bounds, columns = np.maximum.accumulate(bounds.clip(0, len(data))), columns.clip(0, shape[1] - 1)
     bounds[0], wide = 0, _summing_dtype(x.dtype)
 
@@ -154,8 +159,8 @@ def _product_lowering(
     if not bounds.size:
         bounds = grouping.row_bounds(row, shape[0])
         order = grouping.counting_order(row, bounds) if platform == "cpu" else grouping.sorting_order(row)
-        columns = picked(col, order)
-    values = picked(values, order) if order.size else values
+        columns = take_rows(col, order)
+    values = take_rows(values, order) if order.size else values
     if platform != "cpu":
         y = kernels.by_elements(values, columns, bounds, x)
     elif is_vector:
@@ -168,7 +173,7 @@ def _product_lowering(
 def _sampled_lowering(
     platform: str, y: Array, x: Array, row: Array, col: Array, *_: Array, shape: Shape, offsets: Offsets
 ) -> Array:
-    totals = reduce_sum(widened(picked(y, row)) * widened(picked(x, col)), axes=(1,))
+    totals = reduce_sum(widened(take_rows(y, row)) * widened(take_rows(x, col)), axes=(1,))
     return cast(where(_is_inside(row, col, shape), totals, like(0, totals)), x.dtype)
 
 
@@ -189,8 +194,8 @@ def _product_transpose(cotangent: Array, data: Any, x: Any, *layout: Array, **pa
         raise not_linear("a product of two inputs")
     if is_linear(data):
         return [sampled_product(cotangent, x, *layout, **params), None, *[None] * len(layout)]
-    flipped, flipped_params = _flipped(layout, **params)
-    return [None, sparse_product(data, cotangent, *flipped, **flipped_params), *[None] * len(layout)]
+    transposed, transposed_params = _transposed_layout(layout, **params)
+    return [None, sparse_product(data, cotangent, *transposed, **transposed_params), *[None] * len(layout)]
 
 
 def _sampled_transpose(cotangent: Array, y: Any, x: Any, *layout: Array, **params: Any) -> list[Any]:
@@ -198,28 +203,30 @@ def _sampled_transpose(cotangent: Array, y: Any, x: Any, *layout: Array, **param
         raise not_linear("a product of two inputs")
     if is_linear(y):
         return [sparse_product(cotangent, x, *layout, **params), None, *[None] * len(layout)]
-    flipped, flipped_params = _flipped(layout, **params)
-    return [None, sparse_product(cotangent, y, *flipped, **flipped_params), *[None] * len(layout)]
+    transposed, transposed_params = _transposed_layout(layout, **params)
+    return [None, sparse_product(cotangent, y, *transposed, **transposed_params), *[None] * len(layout)]
 
 
-def _lane_by_lane(
+def _scan_over_batch(
     primitive: Operation, operands: Sequence[Array], mapped: Sequence[bool], **params: Any
 ) -> Array:
-    def lane(_: None, rows: list[Array]) -> tuple[None, Array]:
+    def step(_: None, rows: list[Array]) -> tuple[None, Array]:
         given = iter(rows)
         return None, primitive(*[next(given) if flag else x for x, flag in zip(operands, mapped)], **params)
 
-    return scan(lane, None, [x for x, flag in zip(operands, mapped) if flag])[1]
+    return scan(step, None, [x for x, flag in zip(operands, mapped) if flag])[1]
 
 
 def _product_batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
-    """The lanes of the dense operand become more columns."""
+    """A batch of dense operands becomes more columns."""
     data, x, *layout = operands
     if mapped[0] or any(mapped[2:]):
-        return _lane_by_lane(sparse_product, operands, mapped, **params)
-    lanes, inner, width = x.shape
-    y = sparse_product(data, reshaped(views.move_axis(x, 0, 1), (inner, lanes * width)), *layout, **params)
-    return views.move_axis(reshaped(y, (len(y), lanes, width)), 1, 0)
+        return _scan_over_batch(sparse_product, operands, mapped, **params)
+    batch_size, inner, width = x.shape
+    y = sparse_product(
+        data, reshaped(views.move_axis(x, 0, 1), (inner, batch_size * width)), *layout, **params
+    )
+    return views.move_axis(reshaped(y, (len(y), batch_size, width)), 1, 0)
 
 
 sparse_product: Operation = Primitive(
@@ -240,7 +247,7 @@ sampled_product: Operation = Primitive(
     _sampled_reference,
     jvp=_bilinear_jvp(lambda: sampled_product),
     transpose=_sampled_transpose,
-    batch=lambda operands, mapped, **params: _lane_by_lane(sampled_product, operands, mapped, **params),
+    batch=lambda operands, mapped, **params: _scan_over_batch(sampled_product, operands, mapped, **params),
     weak_from=slice(2),
     lowering=_sampled_lowering,
 )

@@ -29,7 +29,7 @@ RULES = (
     StabilityRule("exp(x) - 1", (add, sub), pointwise.exp_minus_one),
     StabilityRule("1 - sigmoid(x)", (add, sub), pointwise.one_minus_sigmoid),
     StabilityRule("1 - erf(x)", (add, sub), pointwise.one_minus_erf),
-    StabilityRule("(1 + x) - 1", (add, sub), pointwise.one_plus_less_one),
+    StabilityRule("(1 + x) - 1", (add, sub), pointwise.one_plus_minus_one),
     StabilityRule("norm(x) ** 2", (mul,), norms.square_of_norm),
     StabilityRule("entr(softmax(x))", (custom_jvp,), entropies.entropy_of_exponential),
     StabilityRule("inv(A) @ b", (dot_general,), matrices.product_with_inverse),

@@ -1,7 +1,7 @@
 """The entropy of probabilities that may be exactly 0.
 
-Its slope by such a probability is infinite. If that is an exponential or a square, its own slope is 0, and
-the chain rule would give NaN where the limit is 0.
+Its derivative by such a probability is infinite. If the probability is an exponential or a square, its own
+derivative is 0 there, and the chain rule would give NaN where the limit is 0.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ def _saturates(term: Term) -> bool:
 
 
 def _is_flat_at_zero(term: Term, depth: int = _MAX_DEPTH) -> bool:
-    """Whether the term is a weight that has no slope wherever it is 0."""
+    """Whether the term is a non-negative weight whose derivative is 0 wherever it is 0."""
     if (number := term.number) is not None:
         return number >= 0
     if term.atom.type.dtype == BOOL or _saturates(term) or term.operand(exp) or term.operand(exp2):
@@ -39,7 +39,7 @@ def _is_flat_at_zero(term: Term, depth: int = _MAX_DEPTH) -> bool:
         return True
     if equation.primitive is sub:
         return operands[0].number == 1 and _saturates(operands[1])
-    if equation.primitive is select:  # one on equality may be this rule's own
+    if equation.primitive is select:  # a select on equality may be this rule's own output
         return not operands[0].operands(eq) and all(map(flat, operands[1:]))
     return equation.primitive in (add, mul, div, convert, reduce_sum) and all(map(flat, operands))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tracejit.numpy.linalg import determinants, solving
-from tracejit.numpy.linalg.stacks import flipped
+from tracejit.numpy.linalg.stacks import transposed_matrices
 from tracejit.numpy.operands import cast, permuted
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import absolute, log
@@ -23,12 +23,14 @@ def log_of_determinant(term: Term) -> Array | None:
     made = source and source.made_by("det")
     if made is None:
         return None
-    step, result = made
-    signs, magnitude = map(result.viewed, determinants.sign_and_logarithm(term.graph.read(step.inputs[0])))
+    equation, result = made
+    signs, magnitude = map(
+        result.viewed, determinants.sign_and_logarithm(term.graph.read(equation.inputs[0]))
+    )
     return magnitude if size else magnitude + log(signs)
 
 
-def _swaps(equation: Equation) -> bool | None:
+def _transposes(equation: Equation) -> bool | None:
     """Whether a view of a stack transposes its matrices. None if it does anything else to them."""
     before, after = equation.inputs[0].type, equation.outputs[0].type
     if equation.primitive is views.transpose:
@@ -49,7 +51,7 @@ def product_with_inverse(term: Term) -> Array | None:
     contract, batch = equation.params["contract"], equation.params["batch"]
     for side in range(2) if len(contract[0]) == 1 else ():
         made = Term(term.graph, equation.inputs[side]).made_by("inv")
-        if made is None or any(_swaps(view) is None for view in made[1].views):
+        if made is None or any(_transposes(view) is None for view in made[1].views):
             continue
         ndim = equation.inputs[side].type.ndim
         if contract[side][0] < ndim - 2 or max(batch[side], default=-1) >= ndim - 2:
@@ -60,10 +62,10 @@ def product_with_inverse(term: Term) -> Array | None:
 
 
 def _solved(equation: Equation, side: int, a: Array, b: Array) -> Array:
-    """The product `step` of `b` and, on one `side`, the inverse of `a`."""
+    """The matrix multiplication `equation` as a solve: operand `side` is `inv(a)`, and the other is `b`."""
     contract, batch = equation.params["contract"], equation.params["batch"]
     free = free_axes(equation.inputs[0].type, equation.inputs[1].type, contract, batch)
-    a = flipped(a) if contract[side][0] == a.ndim - 2 else a
+    a = transposed_matrices(a) if contract[side][0] == a.ndim - 2 else a
     a = permuted(a, (*batch[side], *free[side][:-1], a.ndim - 2, a.ndim - 1))
     b = permuted(b, (*batch[1 - side], *contract[1 - side], *free[1 - side]))
     shared, own = len(batch[0]), len(free[side])

@@ -20,7 +20,7 @@ _Scaling = tuple[tuple[Operation, tuple[Term, ...]], ...]
 
 
 def _scaled_norms(term: Term, depth: int = _MAX_FACTORS) -> Iterator[tuple[Term, _Scaling]]:
-    """Each norm that the term is a multiple of, and what makes the term of it."""
+    """Each norm that the term is a multiple of, with the operations that scale it to the term."""
     if term.made_by("norm"):
         yield term, ()
     for primitive in (mul, div, neg) if depth else ():
@@ -33,10 +33,10 @@ def _scaled_norms(term: Term, depth: int = _MAX_FACTORS) -> Iterator[tuple[Term,
 def _square(norm: Term, scaling: _Scaling) -> Array:
     made = norm.made_by("norm")
     assert made is not None
-    step, result = made
-    params, batch_axes = composite_params(step)
+    equation, result = made
+    params, batch_axes = composite_params(equation)
     axes = tuple(axis + batch_axes for axis in params["axes"])
-    squares = mean_square(norm.graph.read(step.inputs[0]), axes=axes, count=params["count"])
+    squares = mean_square(norm.graph.read(equation.inputs[0]), axes=axes, count=params["count"])
     square = cast(result.viewed(squares), norm.atom.type.dtype)
     for primitive, others in scaling:
         square = primitive(square, *(x.value for x in others))
@@ -52,6 +52,7 @@ def square_of_norm(term: Term) -> Array | None:
             square = _square(norm, first + second)
             if not first + second:
                 return square
-            # The factors may be what keeps the square in range, so only a zero norm is treated apart.
+            # The factors may be what keeps the square in range, so the rewritten form is used only where the
+            # norm is 0.
             return select(norm.value == 0, square, left.value * right.value)
     return None

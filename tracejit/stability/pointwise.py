@@ -1,6 +1,6 @@
-"""Stable forms of formulas in one number at a time.
+"""Stable forms of element-wise formulas.
 
-They negate as `0 - x` and pass results through `+ 0`, which give +0 where the written formula does.
+They negate as `0 - x` and add 0 to results, so that a zero is +0 wherever the written formula gives +0.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from tracejit.nn.activations import log1mexp, softplus
-from tracejit.numpy.elementwise.elementary import with_slope
+from tracejit.numpy.elementwise.elementary import with_derivative
 from tracejit.numpy.operands import widened
 from tracejit.primitives.elementwise import (
     add,
@@ -33,12 +33,12 @@ def _log_erfc_slope(x: Array, y: Array) -> Array:
     return -2 / math.sqrt(math.pi) * select(x < 0, exp(-x * x) / erfc(x), 1 / erfcx(x))
 
 
-@with_slope("log_erfc", _log_erfc_slope)
+@with_derivative("log_erfc", _log_erfc_slope)
 def _log_erfc(x: Array) -> Array:
     return select(x < 0.5, log1p(0 - erf(x)), log(erfcx(x)) - x * x)
 
 
-def _offset(term: Term) -> tuple[float, int, Term] | None:
+def _as_one_plus(term: Term) -> tuple[float, int, Term] | None:
     """(c, s, y) if the term is `c + s * y`, where c and s are each 1 or -1."""
     term, graph = term.bare(), term.graph
     equation = graph.definition(term.atom)
@@ -54,15 +54,16 @@ def _offset(term: Term) -> tuple[float, int, Term] | None:
     return None
 
 
-def _shifted(term: Term, constant: int, sign: int) -> Term | None:
-    found = _offset(term)
+def _other_term(term: Term, constant: int, sign: int) -> Term | None:
+    """y, if the term is `constant + sign * y`."""
+    found = _as_one_plus(term)
     return found[2] if found and found[:2] == (constant, sign) else None
 
 
 def _inside_log(term: Term, sign: int) -> Term | None:
     """y, if the term is `log(1 + sign * y)`, however it is spelt."""
     if inner := term.operand(log):
-        return _shifted(inner, 1, sign)
+        return _other_term(inner, 1, sign)
     inner = term.operand(log1p)
     return inner if inner is None or sign > 0 else inner.operand(neg)
 
@@ -74,7 +75,7 @@ def _exponent(term: Term | None) -> Term | None:
 def _over_one_plus_exp(term: Term) -> tuple[Term, Term] | None:
     """(n, y) if the term is `n / (1 + exp(y))`."""
     operands = term.operands(div)
-    exponent = _exponent(_shifted(operands[1], 1, 1)) if operands else None
+    exponent = _exponent(_other_term(operands[1], 1, 1)) if operands else None
     return (operands[0], exponent) if exponent else None
 
 
@@ -92,20 +93,20 @@ def _logit(term: Term | None) -> Array | None:
     return exponent.value if (own := _exponent(numerator)) and own.same(exponent) else None
 
 
-def _negative(term: Term) -> Term | None:
+def _negated(term: Term) -> Term | None:
     """y, if the term is `-y` or `0 - y`."""
     operands = term.operands(sub)
     return operands[1] if operands and operands[0].number == 0 else term.operand(neg)
 
 
-def _positive(term: Term) -> Term:
+def _without_added_zero(term: Term) -> Term:
     """The term without any `+ 0` that an earlier rewrite put around it."""
     operands = term.operands(add)
     return operands[0] if operands and operands[1].number == 0 else term
 
 
 def _signed_as(term: Term, result: Array) -> Array:
-    """`log1p` keeps a -0, and `log` never gives one."""
+    """`result` with the zero that the term would give: `log1p` keeps -0, and `log` never gives it."""
     return result + 0 if term.operand(log) else result
 
 
@@ -126,14 +127,14 @@ def log_of_one_plus_exp(term: Term) -> Array | None:
 
 def log_of_one_minus_exp(term: Term) -> Array | None:
     inner = term.operand(log)
-    negated = inner and _negative(inner)
+    negated = inner and _negated(inner)
     x = _exponent(_inside_log(term, -1)) or (negated and negated.operand(expm1))
     return x and _signed_as(term, log1mexp(0 - x.value))
 
 
 def log_of_exp_minus_one(term: Term) -> Array | None:
     inner = term.operand(log)
-    x = inner and (_exponent(_shifted(inner, -1, 1)) or _positive(inner).operand(expm1))
+    x = inner and (_exponent(_other_term(inner, -1, 1)) or _without_added_zero(inner).operand(expm1))
     if x is None:
         return None
     value = widened(x.value)
@@ -146,10 +147,10 @@ def log_of_erfc(term: Term) -> Array | None:
     return x and _log_erfc(x.value)
 
 
-def _less_one(term: Term) -> Term | None:
+def _one_plus_minus_one(term: Term) -> Term | None:
     """u, if the term is `u - 1` for a u that is `1 + x` or `1 - x`."""
-    found = _offset(term)
-    return found[2] if found and found[0] == -found[1] and _offset(found[2]) else None
+    found = _as_one_plus(term)
+    return found[2] if found and found[0] == -found[1] and _as_one_plus(found[2]) else None
 
 
 def _logged_exp(term: Term) -> Term | None:
@@ -159,9 +160,9 @@ def _logged_exp(term: Term) -> Term | None:
 
 def log_of_one_plus(term: Term) -> Array | None:
     inner = term.operand(log)
-    if inner is None or (found := _offset(inner)) is None or found[0] != 1:
+    if inner is None or (found := _as_one_plus(inner)) is None or found[0] != 1:
         return None
-    if term.graph.has((add, sub), _less_one, inner):
+    if term.graph.has((add, sub), _one_plus_minus_one, inner):
         return None  # Kahan's log(u) * x / (u - 1) needs both to see the same rounded u
     return log1p(found[2].value + 0 if found[1] > 0 else 0 - found[2].value)
 
@@ -173,10 +174,14 @@ def _rewritten_log1p(term: Term) -> Term | None:
     return operands[0] if operands and operands[1].number == 0 else None
 
 
-def one_plus_less_one(term: Term) -> Array | None:
-    """A jitted or mapped function is rewritten before its caller is seen, and the caller must follow suit."""
+def one_plus_minus_one(term: Term) -> Array | None:
+    """`(1 + x) - 1` as `x`, if `log(1 + x)` has already become `log1p(x)`.
+
+    Kahan's `log(u) * x / (u - 1)` needs both parts to see the same `u`. A jitted or mapped function is
+    rewritten before its caller is seen, so the caller's part must be rewritten to match.
+    """
     outer = _distance_from_one(term) if log1p in term.graph.primitives else None
-    inner = outer and _offset(outer[1])
+    inner = outer and _as_one_plus(outer[1])
     if not outer or not inner or inner[0] != 1 or not term.graph.has((log1p,), _rewritten_log1p, inner[2]):
         return None
     return inner[2].value + 0 if outer[0] == inner[1] else 0 - inner[2].value
@@ -189,7 +194,7 @@ def _rewritten_expm1(term: Term) -> Term | None:
 
 
 def log_of_exp(term: Term) -> Array | None:
-    """The counterpart of `one_plus_less_one`."""
+    """`log(exp(x))` as `x`, if `exp(x) - 1` has already become `expm1(x)`. See `one_plus_minus_one`."""
     x = _exponent(term.operand(log))
     return x.value + 0 if x and term.graph.has((add, sub), _rewritten_expm1, x) else None
 
@@ -202,7 +207,7 @@ def exp_over_one_plus_exp(term: Term) -> Array | None:
 
 def over_one_plus_exp(term: Term) -> Array | None:
     if (parts := _over_one_plus_exp(term)) is None or _exponent(parts[0]):
-        return None  # another exponential above the line could overflow where the sigmoid is 0
+        return None  # an exponential in the numerator could overflow where the sigmoid is 0
     # In half precision the sigmoid would lose bits to underflow long before the quotient does.
     share = logistic(-widened(parts[1].value))
     return share if parts[0].number == 1 else widened(parts[0].value) * share
@@ -210,14 +215,14 @@ def over_one_plus_exp(term: Term) -> Array | None:
 
 def _distance_from_one(term: Term) -> tuple[int, Term] | None:
     """(1, y) for `y - 1`, and (-1, y) for `1 - y`."""
-    found = _offset(term)
+    found = _as_one_plus(term)
     return found[1:] if found and found[0] == -found[1] else None
 
 
 def exp_minus_one(term: Term) -> Array | None:
     found = _distance_from_one(term)
     if found is None or (x := _exponent(found[1])) is None or term.graph.has((log,), _logged_exp, found[1]):
-        return None  # as does his (u - 1) * x / log(u)
+        return None  # Kahan's (u - 1) * x / log(u) needs both to see the same rounded u
     return expm1(x.value) + 0 if found[0] > 0 else 0 - expm1(x.value)
 
 

@@ -11,20 +11,21 @@ from tracejit.numpy.operands import constant, widened
 from tracejit.primitives.elementwise import add, div, exp, log, mul, select, stop_gradient, sub
 from tracejit.primitives.reductions import reduce_max, reduce_sum
 from tracejit.primitives.views import Axes
-from tracejit.scipy.special.log_sum_exp import less_peak, log_softmax, logmeanexp, logsumexp
+from tracejit.scipy.special.log_sum_exp import log_softmax, logmeanexp, logsumexp, minus_maximum
 from tracejit.trace.array import Array
 from tracejit.transforms.stabilize.terms import Term
 
 _MAX_TERMS = 128
 """How many terms and partial sums of one sum are looked at. This keeps matching linear in time."""
 _MAX_GUARDS = 8
-"""Likewise for the selections and `stop_gradient`s around a maximum."""
+"""How many selects and `stop_gradient`s around a maximum are looked through, for the same reason."""
 _MAX_FACTOR = 2.0**60
 """A sum of shifted exponentials can be multiplied or divided by this, and stay within float32."""
-_FAR = 64
+_SAFE_EXPONENT = 64
+"""The exponential of this is well within float32's range."""
 
 
-class _Total(NamedTuple):
+class _SumOfExps(NamedTuple):
     """`sum(exp(exponents), axes)`. `result` is that sum, in the views that it is used in."""
 
     exponents: Term
@@ -44,30 +45,30 @@ class _Total(NamedTuple):
         return made is not None and made[0].params["axes"] == self.axes and not self.exponents.views
 
     def parts(self) -> tuple[Array, Array]:
-        """A peak, and the sum with that taken from each exponent."""
-        shifted, peak = less_peak(widened(self.exponents.value), self.axes)
+        """The maximum exponent, and the sum with that subtracted from each exponent."""
+        shifted, peak = minus_maximum(widened(self.exponents.value), self.axes)
         return peak, reduce_sum(exp(shifted), axes=self.axes)
 
 
-def _total(term: Term | None) -> _Total | None:
+def _as_sum_of_exps(term: Term | None) -> _SumOfExps | None:
     made = term and term.made_by(reduce_sum)
     if made is None:
         return None
     equation, result = made
     exponents = result.whole(equation.inputs[0]).operand(exp)
-    return exponents and _Total(exponents, equation.params["axes"], result)
+    return exponents and _SumOfExps(exponents, equation.params["axes"], result)
 
 
-def _share(term: Term) -> tuple[Term, _Total] | None:
+def _as_exp_over_sum(term: Term) -> tuple[Term, _SumOfExps] | None:
     """(a, total) if the term is `exp(a) / total`."""
     operands = term.operands(div)
     exponent = operands[0].operand(exp) if operands else None
-    total = exponent and _total(operands[1])
+    total = exponent and _as_sum_of_exps(operands[1])
     return (exponent, total) if exponent and total else None
 
 
 def exp_over_summed_exp(term: Term) -> Array | None:
-    if (share := _share(term)) is None:
+    if (share := _as_exp_over_sum(term)) is None:
         return None
     exponent, total = share
     # An exponent from elsewhere may be so far above the peak that it overflows, though the quotient does not.
@@ -78,19 +79,20 @@ def exp_over_summed_exp(term: Term) -> Array | None:
     source = exponent.bare()
     if summed.same(Term(term.graph, source.atom, source.views[: len(summed.views)])):
         return exp(gap) / rest
-    # From another part of the array, it may be a little too far. The excess is applied after the division.
-    is_far, number = gap > _FAR, lambda value: constant(value, gap)
-    near = exp(gap - select(is_far, number(_FAR), number(0)))
-    return near / rest * select(is_far, number(math.exp(_FAR)), number(1))
+    # An exponent from another part of the array may be far above the maximum. Its excess is applied after the
+    # division.
+    is_far, number = gap > _SAFE_EXPONENT, lambda value: constant(value, gap)
+    near = exp(gap - select(is_far, number(_SAFE_EXPONENT), number(0)))
+    return near / rest * select(is_far, number(math.exp(_SAFE_EXPONENT)), number(1))
 
 
-def _log_of_share(term: Term) -> Array | None:
+def _log_of_normalized(term: Term) -> Array | None:
     if made := term.made_by("softmax"):
         equation, result = made
         peaks = (inner for inner in equation.params["body"].equations if inner.primitive is reduce_max)
         axes = next((peak.params["axes"] for peak in peaks), ())
         return result.viewed(log_softmax(term.graph.read(equation.inputs[0]), axes))
-    if (share := _share(term)) is None:
+    if (share := _as_exp_over_sum(term)) is None:
         return None
     exponent, total = share
     if total.is_shifted:
@@ -104,16 +106,16 @@ def log_of_softmax(term: Term) -> Array | None:
     inner = term.operand(log)
     masked = inner and inner.made_by(select)
     if not masked:
-        return inner and _log_of_share(inner)
+        return inner and _log_of_normalized(inner)
     mask, shown, hidden = (Term(term.graph, x) for x in masked[0].inputs)
-    result = _log_of_share(shown) if hidden.number == 0 else None
+    result = _log_of_normalized(shown) if hidden.number == 0 else None
     if result is None:
         return None
     return masked[1].viewed(select(mask.value, result, constant(-math.inf, result)))
 
 
 def log_of_summed_exp(term: Term) -> Array | None:
-    total = _total(term.operand(log))
+    total = _as_sum_of_exps(term.operand(log))
     if total is None or total.is_shifted:
         return None
     return total.result.viewed(logsumexp(widened(total.exponents.value), total.axes))
@@ -127,7 +129,7 @@ def log_of_mean_exp(term: Term) -> Array | None:
     equation, result = made
     operands = result.operands(equation.primitive)
     for summed, factor in (operands,) if equation.primitive is div else (operands, operands[::-1]):
-        number, total = factor.number, _total(summed)
+        number, total = factor.number, _as_sum_of_exps(summed)
         if number is None or not 0 < number < math.inf or total is None or total.is_shifted:
             continue
         exponents, divisor = (

@@ -8,7 +8,7 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tests.numpy.tables import agree, assert_same, complex_normal, every_way, normal, refuses
-from tracejit.numpy.fft.operation import in_products
+from tracejit.numpy.fft.operation import by_matmuls
 from tracejit.trace.rewriter import stage
 from tracejit.transforms.optimize.simplify import simplify
 
@@ -71,7 +71,7 @@ def test_frequencies_and_shifts(compiled):
 )
 def test_generated_code_is_accurate(length, dtype):
     z = complex_normal(length, 2, dtype=dtype)
-    found = tracejit.jit(lambda z: in_products(z, "fftn", (-2,), length))(z)
+    found = tracejit.jit(lambda z: by_matmuls(z, "fftn", (-2,), length))(z)
     exact = np.fft.fft(z.astype(np.clongdouble), axis=0)
     assert np.linalg.norm(np.asarray(found) - exact) < 4 * np.finfo(dtype).eps * np.linalg.norm(exact)
 

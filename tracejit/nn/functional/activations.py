@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.nn import activations
-from tracejit.nn.functional.validation import beside, floats, indices, require, require_classes
+from tracejit.nn.functional.validation import float_operands, in_dtype_of, indices, require, require_classes
 from tracejit.numpy.arguments import one_axis, require_choice, static_int
 from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise import elementary
@@ -28,13 +28,13 @@ def relu(input: ArrayLike, inplace: bool = False) -> Array:
 
 def leaky_relu(input: ArrayLike, negative_slope: float = 0.01, inplace: bool = False) -> Array:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
-    (x,), kind = floats("leaky_relu", input)
+    (x,), kind = float_operands("leaky_relu", input)
     return cast(where(x > 0, x, x * negative_slope), *kind)
 
 
 def prelu(input: ArrayLike, weight: ArrayLike) -> Array:
     """`leaky_relu` with a learned slope: one in all, or one for each channel along axis 1."""
-    (x, slope), kind = floats("prelu", input, weight)
+    (x, slope), kind = float_operands("prelu", input, weight)
     channels = x.shape[1] if x.ndim > 1 else 1
     if slope.ndim > 1 or slope.size not in (1, channels):
         raise located(ValueError, f"prelu: input has {channels} channels but weight has shape {slope.shape}.")
@@ -44,7 +44,7 @@ def prelu(input: ArrayLike, weight: ArrayLike) -> Array:
 
 def elu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Array:
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
-    (x,), kind = floats("elu", input)
+    (x,), kind = float_operands("elu", input)
     return cast(where(x > 0, x, expm1(x) * alpha), *kind)
 
 
@@ -79,7 +79,7 @@ def tanh(input: ArrayLike) -> Array:
     return elementary.tanh(input)
 
 
-@elementary.with_slope("tanhshrink", lambda x, y: elementary.tanh(x) ** 2)
+@elementary.with_derivative("tanhshrink", lambda x, y: elementary.tanh(x) ** 2)
 def _tanhshrink(x: Array) -> Array:
     # The difference cancels near 0. The series of x cosh(x) - sinh(x) has only positive terms.
     square = x * x
@@ -89,39 +89,39 @@ def _tanhshrink(x: Array) -> Array:
 
 def tanhshrink(input: ArrayLike) -> Array:
     """`input - tanh(input)`."""
-    (x,), kind = floats("tanhshrink", input)
+    (x,), kind = float_operands("tanhshrink", input)
     return cast(_tanhshrink(x), *kind)
 
 
 def softsign(input: ArrayLike) -> Array:
     """`input / (1 + |input|)`."""
-    (x,), kind = floats("softsign", input)
+    (x,), kind = float_operands("softsign", input)
     return cast(activations.soft_sign(x), *kind)
 
 
 def softplus(input: ArrayLike, beta: float = 1.0, threshold: float = 20.0) -> Array:
     """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` passes the threshold."""
-    (x,), kind = floats("softplus", input)
+    (x,), kind = float_operands("softplus", input)
     scaled = x * beta
     return cast(where(scaled > threshold, x, activations.softplus(scaled) / beta), *kind)
 
 
 def hardshrink(input: ArrayLike, lambd: float = 0.5) -> Array:
     """`input`, with 0 wherever it is within `lambd` of 0."""
-    (x,), kind = floats("hardshrink", input)
+    (x,), kind = float_operands("hardshrink", input)
     return cast(where(abs(x) <= lambd, 0, x), *kind)
 
 
 def softshrink(input: ArrayLike, lambd: float = 0.5) -> Array:
     """`input` moved toward 0 by `lambd`, and no further than 0."""
-    (x,), kind = floats("softshrink", input)
+    (x,), kind = float_operands("softshrink", input)
     require(lambd >= 0, lambd, "softshrink: expected lambd to be at least 0, but got {}.")
-    step = beside("softshrink", lambd, x)
+    step = in_dtype_of("softshrink", lambd, x)
     return cast(where(abs(x) <= step, 0, x - where(x > 0, step, -step)), *kind)
 
 
 def _along(name: str, function: Callable[..., Array], input: Any, dim: int | None, dtype: Any) -> Array:
-    (x,), kind = floats(name, input if dtype is None else asarray(input, dtype))
+    (x,), kind = float_operands(name, input if dtype is None else asarray(input, dtype))
     if dim is None:
         dim = 0 if x.ndim in (0, 1, 3) else 1
     axis = one_axis(name, dim, max(x.ndim, 1))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tracejit.nn.attention import over_scores, plain_scores, repeated_heads, with_scale
-from tracejit.nn.functional.dropouts import dropped
+from tracejit.nn.attention import aligned_with_scores, plain_scores, repeated_heads, with_scale
+from tracejit.nn.functional.dropouts import apply_dropout
 from tracejit.nn.functional.projections import bias_thirds, project, project_each, project_packed
 from tracejit.nn.functional.validation import (
-    beside,
-    floats,
+    float_operands,
+    in_dtype_of,
     is_zero,
     require_layout,
     require_probability,
@@ -53,22 +53,23 @@ def _attention(
 ) -> tuple[Array, Array | None]:
     """The result, and the weights if they are needed. Both are zeros for a query that sees no key."""
     (q, scale), k, v = with_scale(operands[0], scale), *operands[1:]
-    causal, alive = 0 if is_causal else None, None
+    causal, sees_any = 0 if is_causal else None, None
     if (bias is not None or mask is not None) and k.shape[-2]:
         shown = True if bias is None else bias != -math.inf
         seen = to_array(shown if mask is None else mask & shown, name)
-        alive = seen.any(-1, keepdims=True)
+        sees_any = seen.any(-1, keepdims=True)
         if is_causal:
-            alive = alive & (seen.argmax(-1, keepdims=True) <= positions(q.shape[-2])[:, None])
-        # Such a query is shown every key, so that no NaN arises to spoil the gradients of the others.
-        bias = None if bias is None else where(alive, bias, 0)
-        mask = None if mask is None else mask | ~alive
+            sees_any = sees_any & (seen.argmax(-1, keepdims=True) <= positions(q.shape[-2])[:, None])
+        # A query that sees no key is unmasked here and zeroed later, so that no NaN reaches the gradients of
+        # the others.
+        bias = None if bias is None else where(sees_any, bias, 0)
+        mask = None if mask is None else mask | ~sees_any
     if is_zero(dropout[0]) and not need_weights:
         result = attend(q, k, v, scale=scale, bias=bias, mask=mask, causal=causal)
-        return result if alive is None else where(alive, result, 0), None
+        return result if sees_any is None else where(sees_any, result, 0), None
     weights = softmax(plain_scores(q, k, scale, bias, mask, causal, -math.inf))
-    weights = weights if alive is None else where(alive, weights, 0)
-    weights = dropped(name, weights, dropout[0], True, dropout[1], keyword="dropout_key")
+    weights = weights if sees_any is None else where(sees_any, weights, 0)
+    weights = apply_dropout(name, weights, dropout[0], True, dropout[1], keyword="dropout_key")
     return weights @ v, weights
 
 
@@ -91,7 +92,7 @@ def scaled_dot_product_attention(
     zeros. With `enable_gqa`, each head of `key` and `value` serves a group of the query's, along axis -3.
     """
     name = "scaled_dot_product_attention"
-    (q, k, v), kind = floats(name, query, key, value)
+    (q, k, v), kind = float_operands(name, query, key, value)
     require_probability(name, "dropout_p", dropout_p)
     layout = "(..., heads, positions, features)" if enable_gqa else "(..., positions, features)"
     for role, x in (("query", q), ("key", k), ("value", v)):
@@ -106,20 +107,20 @@ def scaled_dot_product_attention(
     bias = mask = None
     if attn_mask is not None:
         shape = (*batch, q.shape[-2], k.shape[-2])
-        given = over_scores(name, "attn_mask", _mask(name, "attn_mask", attn_mask), shape)
+        given = aligned_with_scores(name, "attn_mask", _mask(name, "attn_mask", attn_mask), shape)
         bias, mask = (None, given) if given.dtype == dtypes.BOOL else (cast_like(given, q), None)
     operands = [broadcasted(name, x, (*batch, *x.shape[-2:])) for x in (q, k, v)]
     return cast(_attention(name, operands, scale, bias, mask, is_causal, (dropout_p, dropout_key))[0], *kind)
 
 
 def _sequences(query: Any, key: Any, value: Any, embed_dim: int) -> list[Array]:
-    """The three inputs. Those that were one object stay one, so that they can share a product."""
+    """The three inputs. Those that were one object stay one, so that one matmul projects them."""
     arrays = {id(x): to_array(x, _MULTI_HEAD, borrow=True) for x in (query, key, value)}
     q, k, v = (arrays[id(x)] for x in (query, key, value))
     require_layout(_MULTI_HEAD, "query", q, q.ndim in (2, 3), "(L, N, E) or (L, E)")
     layout = f"(S, {q.shape[1]}, features)" if q.ndim == 3 else "(S, features)"
     require_layout(_MULTI_HEAD, "key", k, k.ndim == q.ndim and k.shape[1:-1] == q.shape[1:-1], layout)
-    require_shape(_MULTI_HEAD, "value", v, (*k.shape[:-1], *v.shape[-1:]), f"beside a key of shape {k.shape}")
+    require_shape(_MULTI_HEAD, "value", v, (*k.shape[:-1], *v.shape[-1:]), f"for a key of shape {k.shape}")
     if q.shape[-1] != embed_dim:
         problem = f"query has {q.shape[-1]} features but embed_dim_to_check is {embed_dim}."
         raise located(ValueError, f"{_MULTI_HEAD}: {problem}")
@@ -132,13 +133,13 @@ def _with_extras(role: str, x: Array, bias: Any, static: Any, add_zero: bool) ->
     if static is not None:
         if bias is not None:
             raise located(ValueError, f"{_MULTI_HEAD}: bias_{role} cannot be added to static_{role}.")
-        x = beside(_MULTI_HEAD, static, x)
+        x = in_dtype_of(_MULTI_HEAD, static, x)
         fits = x.ndim == 3 and x.shape[::2] == (batch * heads, size)
         require_layout(_MULTI_HEAD, f"static_{role}", x, fits, f"({batch * heads}, S, {size})")
         x = reshaped(x, (batch, heads, *x.shape[1:]))
     pieces, one = [x], (batch, heads, 1, size)
     if bias is not None:
-        bias = beside(_MULTI_HEAD, bias, x)
+        bias = in_dtype_of(_MULTI_HEAD, bias, x)
         require_layout(
             _MULTI_HEAD, f"bias_{role}", bias, bias.size == heads * size, f"(1, 1, {heads * size})"
         )
@@ -148,7 +149,7 @@ def _with_extras(role: str, x: Array, bias: Any, static: Any, add_zero: bool) ->
     return concatenate(pieces, 2) if len(pieces) > 1 else x
 
 
-def _hiding(role: str, given: Any, layouts: dict[Shape, Shape], added: int) -> Array:
+def _padded_mask(role: str, given: Any, layouts: dict[Shape, Shape], added: int) -> Array:
     """A mask in the layout of the scores, which hides none of the `added` keys at the end."""
     mask = _mask(_MULTI_HEAD, role, given)
     require_layout(_MULTI_HEAD, role, mask, mask.shape in layouts, " or ".join(map(str, layouts)))
@@ -228,7 +229,7 @@ def multi_head_attention_forward(
         projected = project_each(name, inputs, separate, bias_thirds(name, in_proj_bias, features))
     else:
         projected = project_packed(name, inputs[0], inputs[1], inputs[2], in_proj_weight, in_proj_bias)
-    wide, kind = floats(name, *projected)
+    wide, kind = float_operands(name, *projected)
     q, k, v = [reshaped(x, (x.shape[0], batch, heads, features // heads)).transpose(1, 2, 0, 3) for x in wide]
     k = _with_extras("k", k, bias_k, static_k, add_zero_attn)
     v = _with_extras("v", v, bias_v, static_v, add_zero_attn)
@@ -240,12 +241,12 @@ def multi_head_attention_forward(
     if attn_mask is not None:
         layouts: dict[Shape, Shape] = {(length, keys): (1, 1, length, keys)}
         layouts[batch * heads, length, keys] = (batch, heads, length, keys)
-        masks.append(_hiding("attn_mask", attn_mask, layouts, added))
-    # As in PyTorch, the promise replaces the mask only where nothing else needs the scores.
+        masks.append(_padded_mask("attn_mask", attn_mask, layouts, added))
+    # As in PyTorch, `is_causal` replaces `attn_mask` only if nothing else needs the scores.
     is_causal = is_causal and key_padding_mask is None and not need_weights
     if key_padding_mask is not None:
         layouts = {(*leading, keys): (batch, 1, 1, keys)}
-        masks.append(_hiding("key_padding_mask", key_padding_mask, layouts, added))
+        masks.append(_padded_mask("key_padding_mask", key_padding_mask, layouts, added))
     bias, visible = _merged([] if is_causal else masks, q)
 
     dropout = (dropout_p if training else 0, dropout_key)

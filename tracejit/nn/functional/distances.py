@@ -1,11 +1,11 @@
-"""Lengths of vectors, and distances and angles between them."""
+"""Norms of vectors, and distances and angles between them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from tracejit.nn.functional.validation import floats, require
+from tracejit.nn.functional.validation import float_operands, require
 from tracejit.numpy.arguments import one_axis, refuse_out, several_axes
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, common_shape, unified
@@ -16,13 +16,13 @@ from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
 
 
-def length(x: Array, p: float, axes: Axes, keepdims: bool = True) -> Array:
+def vector_norm(x: Array, p: float, axes: Axes, keepdims: bool = True) -> Array:
     """The p-norm along axes."""
     norm = p_norm(x, float(p), tuple(sorted(axes)))
     return reshaped(norm, kept_shape(x.shape, axes)) if keepdims else norm
 
 
-def reduced_length(x: Array, axes: Axes) -> tuple[Array, float]:
+def scaled_norm(x: Array, axes: Axes) -> tuple[Array, float]:
     """The 2-norm times a power of two that keeps it finite, with `axes` kept; and that factor."""
     divisor = 1 << (math.prod(x.shape[axis] for axis in axes).bit_length() + 1) // 2
     norm = root_mean_square(x, axes=tuple(sorted(axes)), count=divisor**2)
@@ -31,7 +31,7 @@ def reduced_length(x: Array, axes: Axes) -> tuple[Array, float]:
 
 def distance(name: str, x: Array, y: Array, p: float, eps: float, keepdims: bool = False) -> Array:
     x, y = unified(name, x, y)
-    return length(x - y + eps, p, (x.ndim - 1,) if x.ndim else (), keepdims)
+    return vector_norm(x - y + eps, p, (x.ndim - 1,) if x.ndim else (), keepdims)
 
 
 def normalize(
@@ -39,10 +39,10 @@ def normalize(
 ) -> Array:
     """`input` divided by its p-norm along `dim`, or by `eps` where that is greater."""
     refuse_out("normalize", out)
-    (x,), kind = floats("normalize", input)
+    (x,), kind = float_operands("normalize", input)
     axes = several_axes("normalize", dim, max(x.ndim, 1))
     axes = axes if x.ndim else ()
-    norm, factor = reduced_length(x, axes) if p == 2 else (length(x, p, axes), 1)
+    norm, factor = scaled_norm(x, axes) if p == 2 else (vector_norm(x, p, axes), 1)
     return cast(x / where(norm < eps * factor, eps * factor, norm) * factor, *kind)
 
 
@@ -50,14 +50,14 @@ def pairwise_distance(
     x1: ArrayLike, x2: ArrayLike, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Array:
     """The p-norm of `x1 - x2 + eps` along the last axis."""
-    (x, y), kind = floats("pairwise_distance", x1, x2)
+    (x, y), kind = float_operands("pairwise_distance", x1, x2)
     return cast(distance("pairwise_distance", x, y, p, eps, keepdim), *kind)
 
 
 def cosine_similarity(x1: ArrayLike, x2: ArrayLike, dim: int = 1, eps: float = 1e-8) -> Array:
     """The cosine of the angle between vectors along `dim`. A length below `eps` counts as `eps`."""
     name = "cosine_similarity"
-    (x, y), kind = floats(name, x1, x2)
+    (x, y), kind = float_operands(name, x1, x2)
     require(eps >= 0, eps, f"{name}: expected eps to be at least 0, but got {{}}.")
     shape = common_shape(name, [x.shape, y.shape])
     axis = one_axis(name, dim, max(len(shape), 1))
@@ -67,8 +67,8 @@ def cosine_similarity(x1: ArrayLike, x2: ArrayLike, dim: int = 1, eps: float = 1
         # Only the summed axis is broadcast, so that comparing all pairs takes each length once.
         sizes = (1,) * (len(shape) - v.ndim) + v.shape
         v = broadcasted(name, v, tuple(shape[n] if n == axis else size for n, size in enumerate(sizes)))
-        norm, factor = reduced_length(v, axes)
-        # As in PyTorch, a length that is raised to eps keeps its slope.
+        norm, factor = scaled_norm(v, axes)
+        # As in PyTorch, a norm that is raised to eps keeps its derivative.
         return v / where(norm < eps * factor, norm - stop_gradient(norm) + eps * factor, norm) * factor
 
     return cast((direction(x) * direction(y)).sum(axes), *kind)

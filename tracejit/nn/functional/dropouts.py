@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.nn.functional.validation import floats, is_zero, require_layout, require_probability
+from tracejit.nn.functional.validation import float_operands, is_zero, require_layout, require_probability
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
-from tracejit.random.uniforms import occurs
+from tracejit.random.uniforms import bernoulli_trials
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -18,7 +18,7 @@ from tracejit.trace.errors.warnings import warn
 _SATURATION = -1.7580993408473766
 
 
-def dropped(
+def apply_dropout(
     name: str,
     input: Any,
     p: Any,
@@ -39,10 +39,12 @@ def dropped(
             f"{name}: dropping at random needs a key. Pass {keyword}=tracejit.random.key(0), "
             "and a new one from random.split at each step.",
         )
-    (x,), kind = floats(name, input)
+    (x,), kind = float_operands(name, input)
     drawn = x.shape[:drawn_axes]
     p = p if isinstance(p, int | float) else widened(as_float(name, p))
-    kept = occurs(name, key, drawn, 1 - p, dtypes.FLOAT32).reshape(drawn + (1,) * (x.ndim - len(drawn)))
+    kept = bernoulli_trials(name, key, drawn, 1 - p, dtypes.FLOAT32).reshape(
+        drawn + (1,) * (x.ndim - len(drawn))
+    )
     # At p = 1 nothing is kept, and any finite scale serves.
     share = 1 - p + (p == 1)
     if not alpha:
@@ -63,7 +65,7 @@ def dropout(
     input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False, *, key: Any = None
 ) -> Array:
     """In training, set each element to 0 with probability `p`, and divide the others by `1 - p`."""
-    return dropped("dropout", input, p, training, key)
+    return apply_dropout("dropout", input, p, training, key)
 
 
 def dropout2d(
@@ -71,7 +73,7 @@ def dropout2d(
 ) -> Array:
     """`dropout` of whole channels of (N, C, H, W). As in PyTorch, three axes are read as (N, C, L)."""
     x = _with_channels("dropout2d", input, (3, 4), "(N, C, H, W) or (N, C, L)")
-    return dropped("dropout2d", x, p, training, key, drawn_axes=2)
+    return apply_dropout("dropout2d", x, p, training, key, drawn_axes=2)
 
 
 def dropout3d(
@@ -79,14 +81,14 @@ def dropout3d(
 ) -> Array:
     """`dropout` of whole channels of (N, C, D, H, W) or (C, D, H, W)."""
     x = _with_channels("dropout3d", input, (4, 5), "(N, C, D, H, W) or (C, D, H, W)")
-    return dropped("dropout3d", x, p, training, key, drawn_axes=2 if x.ndim == 5 else 1)
+    return apply_dropout("dropout3d", x, p, training, key, drawn_axes=2 if x.ndim == 5 else 1)
 
 
 def alpha_dropout(
     input: ArrayLike, p: float = 0.5, training: bool = False, inplace: bool = False, *, key: Any = None
 ) -> Array:
     """Dropout for SELU networks, which keeps a mean of 0 and a variance of 1. It is off by default."""
-    return dropped("alpha_dropout", input, p, training, key, alpha=True)
+    return apply_dropout("alpha_dropout", input, p, training, key, alpha=True)
 
 
 def feature_alpha_dropout(
@@ -96,4 +98,4 @@ def feature_alpha_dropout(
     name = "feature_alpha_dropout"
     x = to_array(input, name)
     require_layout(name, "input", x, x.ndim >= 2 or not training, "(N, C, ...)")
-    return dropped(name, x, p, training, key, drawn_axes=2, alpha=True)
+    return apply_dropout(name, x, p, training, key, drawn_axes=2, alpha=True)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.nn.functional.distances import length
+from tracejit.nn.functional.distances import vector_norm
 from tracejit.nn.functional.validation import indices, parameter, require, require_layout
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.elementwise.arithmetic import maximum
@@ -24,6 +24,9 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
+
+_RENORM_EPSILON = 1e-7
+"""What PyTorch adds to a row's norm before it divides `max_norm` by it."""
 
 
 def _rescaled_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
@@ -60,8 +63,8 @@ def _rows(name: str, index: Array, table: Array, max_norm: Any, norm_type: float
     wide = widened(as_float(name, rows))
     factor = slope = full(1, (), wide.dtype, wide.weakness)
     if max_norm is not None:
-        norm = length(stop_gradient(wide), norm_type, (index.ndim,))
-        factor = where(norm > max_norm, max_norm / (norm + 1e-7), 1)
+        norm = vector_norm(stop_gradient(wide), norm_type, (index.ndim,))
+        factor = where(norm > max_norm, max_norm / (norm + _RENORM_EPSILON), 1)
     if by_count:
         slope = 1 / cast_like(_pick(segment_sum(constant(1, index), index, count), index), wide)[..., None]
     return cast_like(_rescaled(wide, factor, slope), rows)

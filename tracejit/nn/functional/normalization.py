@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.shared import Shared
-from tracejit.nn.functional.validation import beside, floats, parameter, require_layout
+from tracejit.nn.functional.validation import float_operands, in_dtype_of, parameter, require_layout
 from tracejit.nn.normalization import half_deviations
 from tracejit.numpy.arguments import static_int, static_shape
 from tracejit.numpy.operands import ArrayLike, cast, cast_like
-from tracejit.numpy.reducing.vector_norms import normalizer
+from tracejit.numpy.reducing.vector_norms import inverse_rms
 from tracejit.primitives.elementwise import rsqrt, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import Axes, reshaped
@@ -38,21 +38,24 @@ def _standardized_tangent(
 ) -> Array:
     # Neither mean depends on the other, so the backward pass takes both in one sweep.
     (x, eps), (dx, deps) = primals, tangents
-    scale = 0.5 * normalizer(half_deviations(x, axes), 0.25 * eps, axes=axes)
+    scale = 0.5 * inverse_rms(half_deviations(x, axes), 0.25 * eps, axes=axes)
     return scale * (dx - _mean(dx, axes) - result * (_mean(result * dx, axes) + 0.5 * scale * deps))
 
 
 @composite("standardize", _standardized_tangent)
 def _standardized(x: Array, eps: Array, axes: Axes) -> Array:
-    halves = half_deviations(x, axes)
-    return halves * normalizer(halves, 0.25 * eps, axes=axes)
+    deviations = half_deviations(x, axes)
+    return deviations * inverse_rms(deviations, 0.25 * eps, axes=axes)
 
 
 def _per_channel(name: str, role: str, given: Any, x: Array) -> Array | None:
     """A vector with an element for each channel of `x`, shaped to broadcast against it."""
     if given is None:
         return None
-    values, channels = beside(name, given.get_value() if isinstance(given, Shared) else given, x), x.shape[1]
+    values, channels = (
+        in_dtype_of(name, given.get_value() if isinstance(given, Shared) else given, x),
+        x.shape[1],
+    )
     if values.shape != (channels,):
         raise located(
             ValueError, f"{name}: input has {channels} channels but {role} has shape {values.shape}."
@@ -85,7 +88,7 @@ def _by_channel(
     eps: Any,
     batch_axes: Axes,
 ) -> Array:
-    (x,), kind = floats(name, input)
+    (x,), kind = float_operands(name, input)
     require_layout(name, "input", x, x.ndim >= 2, "(N, C, ...)")
     roles = ("running_mean", "running_var", "weight", "bias")
     mean, variance, gain, shift = (
@@ -97,7 +100,7 @@ def _by_channel(
         if mean is None or variance is None:
             switch = "training" if batch_axes else "use_input_stats"
             raise located(ValueError, f"{name}: {switch}=False needs running_mean and running_var.")
-        scale = _affine(rsqrt(variance + beside(name, eps, x)), gain, None)
+        scale = _affine(rsqrt(variance + in_dtype_of(name, eps, x)), gain, None)
         return cast(x * scale + _affine(-mean, scale, shift), *kind)
     axes = (*batch_axes, *range(2, x.ndim))
     count = math.prod(x.shape[axis] for axis in axes)
@@ -111,7 +114,7 @@ def _by_channel(
         mean, variance = _moments(stop_gradient(x), axes)
         _update(running[0], mean, momentum)
         _update(running[1], variance * (count / (count - 1)), momentum)
-    return cast(_affine(_standardized(x, beside(name, eps, x), axes=axes), gain, shift), *kind)
+    return cast(_affine(_standardized(x, in_dtype_of(name, eps, x), axes=axes), gain, shift), *kind)
 
 
 def batch_norm(
@@ -157,13 +160,13 @@ def group_norm(
 ) -> Array:
     """Standardize each group of neighbouring channels in each sample of (N, C, ...)."""
     name = "group_norm"
-    (x,), kind = floats(name, input)
+    (x,), kind = float_operands(name, input)
     require_layout(name, "input", x, x.ndim >= 2, "(N, C, ...)")
     groups, channels = static_int(name, num_groups, "num_groups"), x.shape[1]
     if groups < 1 or channels % groups:
         raise located(ValueError, f"{name}: cannot divide {channels} channels into {groups} equal groups.")
     grouped = reshaped(x, (x.shape[0], groups, channels // groups, math.prod(x.shape[2:])))
-    result = reshaped(_standardized(grouped, beside(name, eps, x), axes=(2, 3)), x.shape)
+    result = reshaped(_standardized(grouped, in_dtype_of(name, eps, x), axes=(2, 3)), x.shape)
     gain, shift = _per_channel(name, "weight", weight, x), _per_channel(name, "bias", bias, x)
     return cast(_affine(result, gain, shift), *kind)
 
@@ -190,10 +193,10 @@ def layer_norm(
 ) -> Array:
     """Standardize over the last axes, whose sizes are `normalized_shape`, then scale and shift."""
     name = "layer_norm"
-    (x,), kind = floats(name, input)
+    (x,), kind = float_operands(name, input)
     axes = _last_axes(name, x, normalized_shape)
     gain, shift = _per_element(name, "weight", weight, x, axes), _per_element(name, "bias", bias, x, axes)
-    return cast(_affine(_standardized(x, beside(name, eps, x), axes=axes), gain, shift), *kind)
+    return cast(_affine(_standardized(x, in_dtype_of(name, eps, x), axes=axes), gain, shift), *kind)
 
 
 def rms_norm(
@@ -204,7 +207,7 @@ def rms_norm(
 ) -> Array:
     """Divide by the root mean square over the last axes. `eps` defaults to that of float32 or float64."""
     name = "rms_norm"
-    (x,), kind = floats(name, input)
+    (x,), kind = float_operands(name, input)
     axes = _last_axes(name, x, normalized_shape)
-    scale = normalizer(x, beside(name, np.finfo(x.dtype).eps if eps is None else eps, x), axes=axes)
+    scale = inverse_rms(x, in_dtype_of(name, np.finfo(x.dtype).eps if eps is None else eps, x), axes=axes)
     return cast(_affine(x * scale, _per_element(name, "weight", weight, x, axes), None), *kind)

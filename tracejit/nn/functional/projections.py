@@ -1,4 +1,4 @@
-"""Linear layers, and the projections at the entrance of attention."""
+"""Linear layers, and the input projections of attention."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def bilinear(input1: ArrayLike, input2: ArrayLike, weight: ArrayLike, bias: Arra
     require_layout(name, "weight", w, w.ndim == 3, "(out_features, in1_features, in2_features)")
     _require_features(name, "input1", x, w.shape[1])
     _require_features(name, "input2", y, w.shape[2])
-    require_shape(name, "input2", y, (*x.shape[:-1], w.shape[2]), f"beside input1 of shape {x.shape}")
+    require_shape(name, "input2", y, (*x.shape[:-1], w.shape[2]), f"for input1 of shape {x.shape}")
     return _biased(name, vecdot(x.conj()[..., None, :], inner(y, w)), bias)
 
 
@@ -72,7 +72,7 @@ def bias_thirds(name: str, bias: Any, size: int) -> list[Any]:
 
 
 def project_packed(name: str, q: Any, k: Any, v: Any, weight: Any, bias: Any) -> tuple[Array, ...]:
-    """`project_each` with the weights stacked. One array in all three roles takes a single product."""
+    """`project_each` with the weights stacked. Self-attention takes a single matmul."""
     w, query = to_array(weight, name, borrow=True), to_array(q, name, borrow=True)
     require_layout(name, "query", query, query.ndim > 0, "(..., features)")
     size = query.shape[-1]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.index_values import as_start
-from tracejit.numpy.indexing.selection import integers
+from tracejit.numpy.index_values import as_index
+from tracejit.numpy.indexing.selection import index_operand
 from tracejit.numpy.operands import Kind, broadcasted, cast, conform, widened_floats
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
@@ -22,21 +22,21 @@ from tracejit.trace.tracing.tracer import is_tracer
 from tracejit.trace.types import Shape
 
 
-def floats(name: str, *operands: Any) -> tuple[list[Array], Kind]:
+def float_operands(name: str, *operands: Any) -> tuple[list[Array], Kind]:
     """The operands in the dtype to compute in, float32 for half precision, and the kind of the result."""
     arrays, kind = widened_floats(name, *operands, borrow=True)
     require_dtype(name, arrays[0].type, dtypes.FLOATING)
     return arrays, kind
 
 
-def beside(name: str, given: Any, x: Array) -> Array:
+def in_dtype_of(name: str, given: Any, x: Array) -> Array:
     """A weight or an option in the dtype of `x`, so that it does not change the dtype of the result."""
     return conform(name, given, (x.dtype, x.weakness), borrow=True)
 
 
 def parameter(name: str, role: str, given: Any, shape: Shape, x: Array) -> Array:
-    """`beside`, for an operand that must have this shape."""
-    array = beside(name, given, x)
+    """`in_dtype_of`, for an operand that must have this shape."""
+    array = in_dtype_of(name, given, x)
     require_shape(name, role, array, shape, f"for an input of shape {x.shape}")
     return array
 
@@ -46,7 +46,7 @@ def indices(name: str, role: str, given: Any) -> Array:
     dtype = getattr(given, "dtype", dtypes.INT64)
     if dtype not in dtypes.INTEGER and given.size:
         raise located(TypeError, f"{name}: expected integers as {role}, but got {dtype}. Use .astype(int).")
-    return cast(as_start(integers(name, given)), dtypes.INT64)
+    return cast(as_index(index_operand(name, given)), dtypes.INT64)
 
 
 def require_shape(name: str, role: str, x: Array, shape: Shape, reason: str) -> None:

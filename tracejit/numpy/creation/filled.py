@@ -48,11 +48,12 @@ def ones(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
 
 @with_out_sharding
 def empty(shape: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
-    """An array of zeros: there is no uninitialized memory."""
+    """An array of zeros. Unlike NumPy's, its memory is initialized."""
     return zeros(shape, dtype, device=device)
 
 
 def _like(name: str, model: Any, dtype: Any, shape: Any) -> tuple[Shape, Kind]:
+    """The shape and the kind of the result of `zeros_like` and its relatives."""
     if dtype is None and isinstance(example := example_of(model), np.generic):
         model = example
     if dtype is not None:

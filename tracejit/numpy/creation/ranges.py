@@ -48,7 +48,7 @@ def _static_number(value: Any) -> int | float:
 def arange(
     start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: DeviceLike = None
 ) -> Array:
-    """Values from `start` up to but not including `stop`. The arguments fix the size, so are not traced."""
+    """Values from `start` up to but not including `stop`. The arguments fix the size, so cannot be traced."""
     given = [x for x in (start, stop, step) if x is not None]
     start, stop = (0, start) if stop is None else (start, stop)
     start, stop, step = map(_static_number, (start, stop, 1 if step is None else step))
@@ -71,7 +71,7 @@ def arange(
     return on_device(cast(positions(len(values), *wrapped), dtype), device)
 
 
-def _spaced(name: str, start: Array, stop: Array, num: Any, endpoint: bool) -> tuple[Array, Array]:
+def _evenly_spaced(name: str, start: Array, stop: Array, num: Any, endpoint: bool) -> tuple[Array, Array]:
     """Evenly spaced values along a new first axis, and the step between them."""
     (num,) = static_shape(name, (num,))
     shape = (num, *common_shape(name, [start.shape, stop.shape]))
@@ -81,12 +81,12 @@ def _spaced(name: str, start: Array, stop: Array, num: Any, endpoint: bool) -> t
         return broadcasted(name, start, shape), step
     count = broadcast_in_dim(positions(num), shape, (0,))
     values = cast(count, FLOAT64) * step + start
-    return elementwise.select(
-        count == num - 1, broadcasted(name, stop, shape), values
-    ) if endpoint else values, step
+    if endpoint:
+        values = elementwise.select(count == num - 1, broadcasted(name, stop, shape), values)
+    return values, step
 
 
-def _ends(name: str, start: Any, stop: Any, dtype: Any) -> tuple[Array, Array, Kind]:
+def _endpoints(name: str, start: Any, stop: Any, dtype: Any) -> tuple[Array, Array, Kind]:
     """The ends of a range in double precision, and the kind of the result."""
     examples = [asarray(x) if isinstance(x, NESTING) else example_of(x) for x in (start, stop)]
     kind = common_kind(name, examples, floating=True)
@@ -98,7 +98,8 @@ def _ends(name: str, start: Any, stop: Any, dtype: Any) -> tuple[Array, Array, K
     return conform(name, start, wide), conform(name, stop, wide), kind
 
 
-def _along(name: str, values: Array, axis: int, kind: Kind) -> Array:
+def _to_axis(name: str, values: Array, axis: int, kind: Kind) -> Array:
+    """Move the first axis of `values` to `axis`, and convert them to the result's kind."""
     order = list(range(1, values.ndim))
     order.insert(one_axis(name, axis, values.ndim), 0)
     return cast_with_warning(name, permuted(values, order), *kind)
@@ -116,13 +117,13 @@ def linspace(
     device: DeviceLike = None,
 ) -> Any:
     """`num` evenly spaced values from `start` to `stop`, and their spacing too if `retstep`."""
-    start, stop, kind = _ends("linspace", start, stop, dtype)
-    values, step = _spaced("linspace", start, stop, num, endpoint)
+    start, stop, kind = _endpoints("linspace", start, stop, dtype)
+    values, step = _evenly_spaced("linspace", start, stop, num, endpoint)
     if kind[0] in INEXACT:
         step = cast(step, *kind)
     else:
         values = elementwise.floor(values)
-    values = on_device(_along("linspace", values, axis, kind), device)
+    values = on_device(_to_axis("linspace", values, axis, kind), device)
     return (values, step) if retstep else values
 
 
@@ -136,9 +137,11 @@ def logspace(
     axis: int = 0,
 ) -> Array:
     """`base` raised to `num` evenly spaced exponents."""
-    start, stop, kind = _ends("logspace", start, stop, dtype)
+    start, stop, kind = _endpoints("logspace", start, stop, dtype)
     start = broadcasted("logspace", start, common_shape("logspace", [start.shape, shape_of(base)]))
-    return _along("logspace", power(base, _spaced("logspace", start, stop, num, endpoint)[0]), axis, kind)
+    return _to_axis(
+        "logspace", power(base, _evenly_spaced("logspace", start, stop, num, endpoint)[0]), axis, kind
+    )
 
 
 def geomspace(
@@ -147,13 +150,13 @@ def geomspace(
     """`num` values from `start` to `stop` with a constant ratio. Real ends must have the same sign."""
     if any(scalar_type(end) and end == 0 for end in (start, stop)):
         raise located(ValueError, "geomspace: expected ends that are not 0, which no ratio reaches.")
-    start, stop, kind = _ends("geomspace", start, stop, dtype)
+    start, stop, kind = _endpoints("geomspace", start, stop, dtype)
     start, stop = (cast(x, dtypes.COMPLEX128) if kind[0] in COMPLEX else x for x in (start, stop))
     side = sign(start)
-    exponents, _ = _spaced(
+    exponents, _ = _evenly_spaced(
         "geomspace", elementwise.log2(start / side), elementwise.log2(stop / side), num, endpoint
     )
     values, count = elementwise.exp2(exponents) * side, views.iota(shape=exponents.shape, axis=0)
     for position, end in [(num - 1, stop), (0, start)][not endpoint :]:
         values = elementwise.select(count == position, broadcasted("geomspace", end, values.shape), values)
-    return _along("geomspace", values, axis, kind)
+    return _to_axis("geomspace", values, axis, kind)

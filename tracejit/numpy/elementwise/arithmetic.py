@@ -9,11 +9,11 @@ import numpy as np
 
 from tracejit.control_flow import while_loop
 from tracejit.numpy.arguments import refuse_out, static_int
-from tracejit.numpy.elementwise.complex_numbers import direction, extreme, magnitude, on_parts
+from tracejit.numpy.elementwise.complex_numbers import complex_extremum, complex_sign, magnitude, on_parts
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
-    beside_float16,
+    as_float32_for_float16,
     cast,
     cast_like,
     common_kind,
@@ -47,36 +47,39 @@ def number_pair(name: str, x: Any, y: Any) -> Sequence[Array]:
     return (cast(x, INT8), cast(y, INT8)) if x.type.dtype == BOOL else (x, y)
 
 
-def _combine(name: str, primitive: Operation, x: Any, y: Any, floating: bool = False) -> Array:
-    """One of the four operations. An operand beyond the range of a float16 result is taken in float32."""
+def _arithmetic(name: str, primitive: Operation, x: Any, y: Any, floating: bool = False) -> Array:
+    """Add, subtract, multiply or divide. If float16 cannot hold an operand, the work is done in float32."""
     first, second = unified_pair(name, x, y, floating)
     if first.type.dtype is FLOAT16 and (may_exceed_float16(name, x) or may_exceed_float16(name, y)):
-        return cast(primitive(*unified_pair(name, beside_float16(name, x), beside_float16(name, y))), FLOAT16)
+        return cast(
+            primitive(*unified_pair(name, as_float32_for_float16(name, x), as_float32_for_float16(name, y))),
+            FLOAT16,
+        )
     return primitive(first, second)
 
 
 def add(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x + y`. On bools this is `or`."""
-    return _combine("add", elementwise.add, x, y)
+    return _arithmetic("add", elementwise.add, x, y)
 
 
 def subtract(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x - y`."""
-    return _combine("subtract", elementwise.sub, x, y)
+    return _arithmetic("subtract", elementwise.sub, x, y)
 
 
 def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x * y`. On bools this is `and`."""
-    return _combine("multiply", elementwise.mul, x, y)
+    return _arithmetic("multiply", elementwise.mul, x, y)
 
 
 def divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 / x2`. Integers give a weak float."""
-    return _combine("divide", elementwise.div, x1, x2, True)
+    return _arithmetic("divide", elementwise.div, x1, x2, True)
 
 
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 // x2`. An integer divided by zero is 0."""
+    """`x1 // x2`. An integer divided by zero is 0, with no warning."""
     return elementwise.floor_divide(*number_pair("floor_divide", x1, x2))
 
 
@@ -107,7 +110,7 @@ def positive(x: ArrayLike, /) -> Array:
 
 
 def absolute(x: ArrayLike, /) -> Array:
-    """`abs(x)`. Its slope at 0 is 0."""
+    """`abs(x)`. Its derivative at 0 is 0."""
     x = to_array(x, "absolute")
     if x.dtype in COMPLEX:
         return magnitude(x)
@@ -122,7 +125,7 @@ def fabs(x: ArrayLike, /) -> Array:
 def sign(x: ArrayLike, /) -> Array:
     """-1, 0 or 1. NaN gives NaN, and a complex number that is not zero gives `x / abs(x)`."""
     x = to_array(x, "sign", borrow=True)
-    return direction(x) if x.dtype in COMPLEX else elementwise.sign(x)
+    return complex_sign(x) if x.dtype in COMPLEX else elementwise.sign(x)
 
 
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -151,23 +154,23 @@ def square(x: ArrayLike, /) -> Array:
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The greater of each pair, or NaN if either is. A tie shares the derivative evenly."""
     x, y = unified_pair("maximum", x, y)
-    return extreme(x, y, greatest=True) if x.type.dtype in COMPLEX else elementwise.maximum(x, y)
+    return complex_extremum(x, y, greatest=True) if x.type.dtype in COMPLEX else elementwise.maximum(x, y)
 
 
 def minimum(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The lesser of each pair, or NaN if either is. A tie shares the derivative evenly."""
     x, y = unified_pair("minimum", x, y)
-    return extreme(x, y, greatest=False) if x.type.dtype in COMPLEX else elementwise.minimum(x, y)
+    return complex_extremum(x, y, greatest=False) if x.type.dtype in COMPLEX else elementwise.minimum(x, y)
 
 
 def fmax(x1: ArrayLike, x2: ArrayLike) -> Array:
-    """The greater of each pair, passing over NaN."""
+    """The greater of each pair, ignoring NaN."""
     x, y = unified_pair("fmax", x1, x2)
     return select((x > y) | (y != y), x, y)
 
 
 def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
-    """The lesser of each pair, passing over NaN."""
+    """The lesser of each pair, ignoring NaN."""
     x, y = unified_pair("fmin", x1, x2)
     return select((x < y) | (y != y), x, y)
 
@@ -196,8 +199,8 @@ def clip(arr: Any = None, /, min: ArrayLike | None = None, max: ArrayLike | None
     return x if max is None else elementwise.minimum(*unified_pair("clip", x, max))
 
 
-def repeated_product(name: str, x: Array, exponent: int) -> Array:
-    """`x ** exponent` by squaring."""
+def power_by_squaring(name: str, x: Array, exponent: int) -> Array:
+    """`x ** exponent` by repeated squaring."""
     if exponent < 0:
         if x.dtype not in dtypes.INEXACT:
             raise located(
@@ -217,23 +220,23 @@ def repeated_product(name: str, x: Array, exponent: int) -> Array:
 def _static_power(x: Array, exponent: Any) -> Array:
     if x.dtype not in dtypes.INEXACT:
         require_fit(abs(int(exponent)), x.dtype, "power")
-        return repeated_product("power", x, int(exponent))
+        return power_by_squaring("power", x, int(exponent))
     if exponent == 0.5:
         return elementwise.sqrt(x)
     if float(exponent).is_integer():
         whole = int(exponent)
         if whole in _ACCURATE_EXPONENTS:
-            return cast_like(repeated_product("power", x if 0 <= whole <= 2 else widened(x), whole), x)
+            return cast_like(power_by_squaring("power", x if 0 <= whole <= 2 else widened(x), whole), x)
         if whole in _ACCURATE_IN_FLOAT64 and x.dtype in COMPLEX:  # so that 1j ** 6 is exact, as in NumPy
-            return repeated_product("power", x, whole)
+            return power_by_squaring("power", x, whole)
         if whole in _ACCURATE_IN_FLOAT64 and x.dtype != FLOAT64:
             wide = cast(x, FLOAT64 if x.dtype == FLOAT32 else FLOAT32)
-            return cast_like(repeated_product("power", wide, whole), x)
+            return cast_like(power_by_squaring("power", wide, whole), x)
     return elementwise.power(x, constant(float(exponent), x))
 
 
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """`x1 ** x2`. A small whole exponent that is a Python number becomes multiplications."""
+    """`x1 ** x2`. A small integer exponent that is a Python number is computed by multiplications."""
     if isinstance(x2, int | float | np.integer) and not isinstance(x2, bool):
         return _static_power(conform("power", x1, common_kind("power", (x1, x2))), x2)
     base, exponent = number_pair("power", x1, x2)
@@ -268,12 +271,12 @@ def trunc(x: ArrayLike) -> Array:
 
 
 def rint(x: ArrayLike, /) -> Array:
-    """The nearest whole number, as a float. A half goes to the even one."""
+    """The nearest whole number, as a float. Ties go to the even one."""
     return on_parts(elementwise.round_even, as_float("rint", x, True))
 
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
-    """Round to a number of decimal places, which may be negative. A half goes to the even digit."""
+    """Round to a number of decimal places, which may be negative. Ties go to the even digit."""
     refuse_out("round", out)
     x, decimals = to_array(a, "round"), static_int("round", decimals, "decimals")
     if x.dtype in COMPLEX:
@@ -288,12 +291,14 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
 
 
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
-    """The fractional and the whole part, both with the sign of `x`."""
+    """The fractional and the integral part, both with the sign of `x`."""
     refuse_out("modf", out)
     x = as_float("modf", x, True)
     whole = elementwise.trunc(x)
-    side = elementwise.copysign(constant(1, x), x)  # taken out and put back, so that a zero gets it too
-    return side * select(abs(x) == np.inf, constant(0, x), side * x - side * whole), whole
+    signs = elementwise.copysign(
+        constant(1, x), x
+    )  # factored out, so that a zero fraction keeps the sign too
+    return signs * select(abs(x) == np.inf, constant(0, x), signs * x - signs * whole), whole
 
 
 def heaviside(x1: ArrayLike, x2: ArrayLike, /) -> Array:

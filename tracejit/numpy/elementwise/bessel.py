@@ -16,7 +16,8 @@ from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64
 
-_LARGE = 20
+_ASYMPTOTIC_FROM = 20
+"""Where the asymptotic series takes over. The numbers of terms reach each dtype's precision here."""
 
 
 def _power_series(order: int, terms: int) -> list[float]:
@@ -32,24 +33,24 @@ def _asymptotic_series(order: int, terms: int) -> list[float]:
 
 def _by_series(given: Array, *, order: int, scaled: bool) -> Array:
     x, double = cast(given, FLOAT64), given.dtype == FLOAT64
-    size = abs(x)
+    magnitude = abs(x)
     near = polynomial(0.25 * x * x, _power_series(order, 37 if double else 27))
-    far = polynomial(1 / size, _asymptotic_series(order, 27 if double else 9))
-    far = far * rsqrt(size) / math.sqrt(2 * math.pi)
+    far = polynomial(1 / magnitude, _asymptotic_series(order, 27 if double else 9))
+    far = far * rsqrt(magnitude) / math.sqrt(2 * math.pi)
     if scaled:
-        near = near * exp(-size)
+        near = near * exp(-magnitude)
     else:
-        root = exp(0.5 * size)  # `exp(size)` overflows before the result does
-        far = where(size == math.inf, math.inf, far * root * root)
+        root = exp(0.5 * magnitude)  # `exp(size)` overflows before the result does
+        far = where(magnitude == math.inf, math.inf, far * root * root)
     for _ in range(order):
         near, far = 0.5 * x * near, where(x < 0, -far, far)
-    return cast_like(where(size > _LARGE, far, near), given)
+    return cast_like(where(magnitude > _ASYMPTOTIC_FROM, far, near), given)
 
 
 def _tangent(
     primals: Sequence[Array], result: Array, tangents: Sequence[Array], order: int, scaled: bool
 ) -> Array:
-    """By the neighboring orders. The derivative of the series would be NaN where they overflow."""
+    """From the functions of the neighboring orders. Differentiating the series would give NaN on overflow."""
     x = primals[0]
     slope = _unscaled(x, order=order + 1, scaled=scaled)
     return tangents[0] * (
@@ -61,7 +62,7 @@ _scaled, _unscaled = composite("bessel_i")(_by_series), composite("bessel_i", _t
 
 
 def bessel_i(x: Array, *, order: int, scaled: bool) -> Array:
-    """The function of this order. If it is `scaled`, times `exp(-abs(x))`."""
+    """The modified Bessel function of the first kind. If `scaled`, it is multiplied by `exp(-abs(x))`."""
     return (
         _scaled(x, order=order, scaled=True)
         if scaled

@@ -16,7 +16,11 @@ def _bitcast(x: Array, dtype: np.dtype) -> Array:
 
 
 def reinterpreted(name: str, x: Array, dtype: np.dtype) -> Array:
-    """A narrower dtype adds a last axis of pieces, the lowest first. A wider one consumes such an axis."""
+    """The bits of `x` as another dtype.
+
+    A narrower dtype adds a last axis of pieces, the least significant first. A wider one consumes such an
+    axis.
+    """
     if x.itemsize == dtype.itemsize:
         return _bitcast(x, dtype)
     narrow, wide = sorted((x.itemsize, dtype.itemsize))

@@ -1,4 +1,4 @@
-"""The parts, the size, the direction and the order of complex numbers. Real ones are accepted too."""
+"""The parts, magnitude, sign and order of complex numbers. Real ones are accepted too."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ def imag(val: ArrayLike, /) -> Array:
 
 
 def conjugate(x: ArrayLike, /) -> Array:
-    """The number with the opposite imaginary part."""
+    """The complex conjugate. A real array is returned as it is."""
     z = to_array(x, "conjugate")
     return complex_parts.conj(z) if z.dtype in COMPLEX else z
 
 
 def from_parts(x: ArrayLike, y: ArrayLike) -> Array:
-    """`x + 1j * y`, but an infinite, NaN or signed zero part stays as it is. Halves give complex64."""
+    """`x + 1j * y`, keeping infinities, NaN and signed zeros in each part. Half precision gives complex64."""
     return make_complex(*map(widened, real_floats("complex", x, y)))
 
 
@@ -48,7 +48,7 @@ def on_parts(function: Callable[[Array], Array], z: Array) -> Array:
 
 
 def angle(z: ArrayLike, deg: bool = False) -> Array:
-    """The direction from the positive real axis, from -pi to pi, or in degrees if `deg`."""
+    """The angle from the positive real axis, from -pi to pi, or in degrees if `deg`."""
     z = as_float("angle", z)
     radians = elementwise.atan2(imag(z), real(z))
     return radians * (180 / math.pi) if deg else radians
@@ -78,8 +78,8 @@ def isrealobj(x: Any) -> bool:
 
 
 def _cosine_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    # The quotient rule would give 1 - cosine ** 2 for the square of the sine, which cancels.
-    (x, y), size = primals, length(*primals)
+    # The derivative needs sine ** 2. The quotient rule would compute it as 1 - cosine ** 2, which cancels.
+    (x, y), size = primals, real_hypot(*primals)
     sine = _cosine(y, x)
     rate = sine / select(size == 0, constant(1, size), size)
     return tangents[0] * (sine * rate) - tangents[1] * (result * rate)
@@ -89,7 +89,7 @@ def _cosine_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[
 def _cosine(x: Array, y: Array) -> Array:
     """`x / hypot(x, y)`, and 0 at the origin."""
     half = select(elementwise.maximum(abs(x), abs(y)) > 1, constant(0.5, x), constant(1, x))
-    size = length(half * x, half * y)  # the whole length may overflow
+    size = real_hypot(half * x, half * y)  # the whole length may overflow
     share = half * x / select(size == 0, constant(1, size), size)
     return select((abs(x) == math.inf) & (abs(y) < math.inf), elementwise.sign(x), share)
 
@@ -100,7 +100,7 @@ def _hypot_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[A
 
 
 @composite("hypot", _hypot_tangent)
-def length(x: Array, y: Array) -> Array:
+def real_hypot(x: Array, y: Array) -> Array:
     """`hypot` of two float32 or float64 arrays of one type."""
     # A power of two scales exactly, and keeps the squares from overflowing or vanishing.
     limit, factor = (2.0**50, 2.0**90) if x.dtype == FLOAT32 else (2.0**500, 2.0**600)
@@ -112,11 +112,11 @@ def length(x: Array, y: Array) -> Array:
 
 
 def magnitude(z: Array) -> Array:
-    return length(real(z), imag(z))
+    return real_hypot(real(z), imag(z))
 
 
-def direction(z: Array) -> Array:
-    """`z / abs(z)`, or 0 at 0. One infinite part decides it alone."""
+def complex_sign(z: Array) -> Array:
+    """`z / abs(z)`, or 0 at 0. If just one part is infinite, the result lies along that part's axis."""
     size = magnitude(z)
     size = select(size == 0, constant(1, size), size)
     x, y = (abs(part) == math.inf for part in (real(z), imag(z)))
@@ -132,6 +132,6 @@ def precedes(z: Array, w: Array, or_equal: bool = False) -> Array:
     return ((real(z) < real(w)) & (z == z) & (w == w)) | tied
 
 
-def extreme(z: Array, w: Array, greatest: bool) -> Array:
-    """The greater or the lesser of each pair. One with a NaN wins."""
+def complex_extremum(z: Array, w: Array, greatest: bool) -> Array:
+    """The greater or the lesser of each pair of complex numbers. A NaN propagates."""
     return select((precedes(w, z, True) if greatest else precedes(z, w, True)) | (z != z), z, w)

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from tracejit.numpy.elementwise import complex_elementary
-from tracejit.numpy.elementwise.complex_numbers import length
+from tracejit.numpy.elementwise.complex_elementary import ONE_IS_NEGLIGIBLE, Unary
+from tracejit.numpy.elementwise.complex_numbers import real_hypot
 from tracejit.numpy.elementwise.exponents import frexp
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, real_floats, widened
 from tracejit.primitives import elementwise
@@ -15,16 +16,15 @@ from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64, joint_weakness
 
-Unary = Callable[[Array], Array]
 LOG_2 = math.log(2)
-_ONE_IS_NEGLIGIBLE = 2.0**28
-"""Beyond this, `x * x + 1` rounds to `x * x`."""
 _LOG10_2_HIGH, _LOG10_2_LOW = 0.30102999566361177, 3.6942390771589303e-13
 """log10(2) in two parts. The first has 40 bits, so its product with an exponent is exact."""
+_EXP_OVERFLOWS = {FLOAT32: 88, FLOAT64: 709}
+"""The largest integers whose exponentials are finite."""
 
 
 def float_function(name: str, function: Unary, doc: str) -> Callable[[ArrayLike], Array]:
-    """The public form of a function of one float array, whose result is fresh memory."""
+    """Make the public function of one float array. `function` must not return a view of its operand."""
 
     def apply(x: ArrayLike, /) -> Array:
         return function(as_float(name, x, True))
@@ -33,16 +33,16 @@ def float_function(name: str, function: Unary, doc: str) -> Callable[[ArrayLike]
     return apply
 
 
-def _either(on_real: Unary, on_complex: Unary) -> Unary:
+def _real_or_complex(on_real: Unary, on_complex: Unary) -> Unary:
     return lambda x: on_complex(x) if x.type.dtype in COMPLEX else on_real(x)
 
 
 def rounded_once(function: Unary) -> Unary:
-    """Compute half precision in float32."""
+    """Wrap a function so that half precision is computed in float32, and rounded at the end."""
     return lambda x: cast_like(function(widened(x)), x)
 
 
-def with_slope(name: str, slope: Callable[[Array, Array], Array]) -> Callable[[Unary], Unary]:
+def with_derivative(name: str, slope: Callable[[Array, Array], Array]) -> Callable[[Unary], Unary]:
     """Make a function of one float a composite. Its derivative at x, with value y, is `slope(x, y)`."""
 
     def jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
@@ -74,71 +74,74 @@ tanh = float_function("tanh", elementwise.tanh, "The hyperbolic tangent.")
 
 
 def arctan2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """The angle, from -pi to pi, of the point whose height is `x1` and whose horizontal position is `x2`."""
+    """The angle, from -pi to pi, of the point whose y coordinate is `x1` and whose x coordinate is `x2`."""
     return elementwise.atan2(*real_floats("arctan2", x1, x2))
 
 
-@with_slope("one_less_square", lambda x, y: -2 * x)
-def _one_less_square(x: Array) -> Array:
-    """`1 - x * x`. That form cancels near 1, and the derivative of this one would cancel near 0."""
+@with_derivative("one_less_square", lambda x, y: -2 * x)
+def _one_minus_square(x: Array) -> Array:
+    """`1 - x * x`, factored so that it does not cancel near 1. The declared derivative does not near 0."""
     return (1 - x) * (1 + x)
 
 
-@with_slope("arcsin", lambda x, y: elementwise.rsqrt(_one_less_square(x)))
+@with_derivative("arcsin", lambda x, y: elementwise.rsqrt(_one_minus_square(x)))
 def _arcsin(x: Array) -> Array:
     return arctan2(x, sqrt((1 - x) * (1 + x)))
 
 
-@with_slope("arccos", lambda x, y: -elementwise.rsqrt(_one_less_square(x)))
+@with_derivative("arccos", lambda x, y: -elementwise.rsqrt(_one_minus_square(x)))
 def _arccos(x: Array) -> Array:
     return arctan2(sqrt((1 - x) * (1 + x)), x)
 
 
 def _halved_near_overflow(x: Array) -> tuple[Array, Array]:
-    """`exp` overflows a little before `sinh` and `cosh` do. There they square the exponential of half."""
+    """`abs(x)`, halved where its `exp` would overflow; and where that is.
+
+    `sinh` and `cosh` overflow a little later than `exp`, so there they square the exponential of the half.
+    """
     size = abs(x)
-    large = size > (88 if x.dtype == FLOAT32 else 709)
+    large = size > _EXP_OVERFLOWS[x.dtype]
     return select(large, 0.5 * size, size), large
 
 
-@with_slope("sinh", lambda x, y: cosh(x))
+@with_derivative("sinh", lambda x, y: cosh(x))
 def _sinh(x: Array) -> Array:
     size, large = _halved_near_overflow(x)
     grown = expm1(size)
     return elementwise.copysign(select(large, 0.5 * grown * grown, 0.5 * (grown + grown / (grown + 1))), x)
 
 
-@with_slope("cosh", lambda x, y: sinh(x))
+@with_derivative("cosh", lambda x, y: sinh(x))
 def _cosh(x: Array) -> Array:
     size, large = _halved_near_overflow(x)
     grown = exp(size)
     return select(large, 0.5 * grown * grown, 0.5 * grown + 0.5 / grown)
 
 
-@with_slope("arcsinh", lambda x, y: 1 / hypot(x, 1))
+@with_derivative("arcsinh", lambda x, y: 1 / hypot(x, 1))
 def _arcsinh(x: Array) -> Array:
     size, square = abs(x), x * x
-    large = size > _ONE_IS_NEGLIGIBLE
+    large = size > ONE_IS_NEGLIGIBLE
     logarithm = log1p(select(large, size - 1, size + square / (1 + sqrt(1 + square))))
     return elementwise.copysign(select(large, logarithm + LOG_2, logarithm), x)
 
 
-@with_slope("arccosh", lambda x, y: elementwise.rsqrt(x - 1) * elementwise.rsqrt(x + 1))
+@with_derivative("arccosh", lambda x, y: elementwise.rsqrt(x - 1) * elementwise.rsqrt(x + 1))
 def _arccosh(x: Array) -> Array:
-    excess, large = select(x < 1, constant(math.nan, x), x - 1), x > _ONE_IS_NEGLIGIBLE
+    excess, large = select(x < 1, constant(math.nan, x), x - 1), x > ONE_IS_NEGLIGIBLE
     logarithm = log1p(select(large, excess, excess + sqrt(2 * excess + excess * excess)))
     return select(large, logarithm + LOG_2, logarithm)
 
 
-@with_slope("arctanh", lambda x, y: 1 / _one_less_square(x))
+@with_derivative("arctanh", lambda x, y: 1 / _one_minus_square(x))
 def _arctanh(x: Array) -> Array:
     size = abs(x)
     return elementwise.copysign(0.5 * log1p(2 * size / (1 - size)), x)
 
 
-@with_slope("log10", lambda x, y: (1 / math.log(10)) / x)
+@with_derivative("log10", lambda x, y: (1 / math.log(10)) / x)
 def _log10(x: Array) -> Array:
-    # Powers of ten must give whole numbers, which one rounded product of log(x) does not.
+    # Powers of ten must give exact integers, which log(x) times a rounded constant does not.
     if x.dtype == FLOAT32:
         return cast(log(cast(x, FLOAT64)) * (1 / math.log(10)), FLOAT32)
     fraction, exponent = frexp(x)
@@ -153,40 +156,42 @@ def _sinc(x: Array) -> Array:
     series = polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])
     if x.dtype in COMPLEX:
         return select(abs(angle) < 1, series, sin(angle) / angle)
-    # Whole turns are taken off exactly, before the product with pi rounds or overflows.
+    # Multiples of the period are removed exactly, before the multiplication by pi rounds or overflows.
     rest = x - 2 * elementwise.round_even(0.5 * x)
     return select(abs(angle) < 1, series, sin(math.pi * rest) / math.pi / x)
 
 
 arcsin = float_function(
-    "arcsin", _either(_arcsin, complex_elementary.arcsin), "The inverse sine, from -pi/2 to pi/2."
+    "arcsin", _real_or_complex(_arcsin, complex_elementary.arcsin), "The inverse sine, from -pi/2 to pi/2."
 )
 arccos = float_function(
-    "arccos", _either(_arccos, complex_elementary.arccos), "The inverse cosine, from 0 to pi."
+    "arccos", _real_or_complex(_arccos, complex_elementary.arccos), "The inverse cosine, from 0 to pi."
 )
 arctan = float_function(
     "arctan",
-    _either(lambda x: arctan2(x, 1), complex_elementary.arctan),
+    _real_or_complex(lambda x: arctan2(x, 1), complex_elementary.arctan),
     "The inverse tangent, from -pi/2 to pi/2.",
 )
 sinh: Callable[[ArrayLike], Array] = float_function(
-    "sinh", _either(_sinh, complex_elementary.sinh), "The hyperbolic sine."
+    "sinh", _real_or_complex(_sinh, complex_elementary.sinh), "The hyperbolic sine."
 )
 cosh: Callable[[ArrayLike], Array] = float_function(
-    "cosh", _either(_cosh, complex_elementary.cosh), "The hyperbolic cosine."
+    "cosh", _real_or_complex(_cosh, complex_elementary.cosh), "The hyperbolic cosine."
 )
 arcsinh = float_function(
-    "arcsinh", _either(_arcsinh, complex_elementary.arcsinh), "The inverse hyperbolic sine."
+    "arcsinh", _real_or_complex(_arcsinh, complex_elementary.arcsinh), "The inverse hyperbolic sine."
 )
 arccosh = float_function(
     "arccosh",
-    _either(_arccosh, complex_elementary.arccosh),
+    _real_or_complex(_arccosh, complex_elementary.arccosh),
     "The inverse hyperbolic cosine. A real below 1 gives NaN.",
 )
 arctanh = float_function(
-    "arctanh", _either(_arctanh, complex_elementary.arctanh), "The inverse hyperbolic tangent."
+    "arctanh", _real_or_complex(_arctanh, complex_elementary.arctanh), "The inverse hyperbolic tangent."
 )
-log10 = float_function("log10", _either(_log10, complex_elementary.log10), "The logarithm to base 10.")
+log10 = float_function(
+    "log10", _real_or_complex(_log10, complex_elementary.log10), "The logarithm to base 10."
+)
 sinc = float_function("sinc", rounded_once(_sinc), "`sin(pi x) / (pi x)`, which is 1 at 0.")
 deg2rad = float_function("deg2rad", rounded_once(lambda x: x * (math.pi / 180)), "Degrees as radians.")
 rad2deg = float_function("rad2deg", rounded_once(lambda x: x * (180 / math.pi)), "Radians as degrees.")
@@ -195,10 +200,10 @@ rad2deg = float_function("rad2deg", rounded_once(lambda x: x * (180 / math.pi)),
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, with no overflow on the way. Its derivative at the origin is 0."""
     x, y = real_floats("hypot", x1, x2)
-    return cast(length(widened(x), widened(y)), x.dtype, joint_weakness([x.weakness, y.weakness]))
+    return cast(real_hypot(widened(x), widened(y)), x.dtype, joint_weakness([x.weakness, y.weakness]))
 
 
-def _gap(x: Array, y: Array) -> Array:
+def _difference(x: Array, y: Array) -> Array:
     """`x - y`, but 0 between equal infinities."""
     gap = x - y
     return select((x == y) & (gap != gap), constant(0, gap), gap)
@@ -207,13 +212,13 @@ def _gap(x: Array, y: Array) -> Array:
 def _log_add_tangent(
     primals: Sequence[Array], result: Array, tangents: Sequence[Array], binary: bool
 ) -> Array:
-    gap = _gap(*primals) * LOG_2 if binary else _gap(*primals)
+    gap = _difference(*primals) * LOG_2 if binary else _difference(*primals)
     return tangents[0] * elementwise.logistic(gap) + tangents[1] * elementwise.logistic(-gap)
 
 
 @composite("logaddexp", _log_add_tangent)
 def _log_add(x: Array, y: Array, binary: bool) -> Array:
-    below = -abs(_gap(x, y))
+    below = -abs(_difference(x, y))
     return elementwise.maximum(x, y) + (log1p(exp2(below)) / LOG_2 if binary else log1p(exp(below)))
 
 

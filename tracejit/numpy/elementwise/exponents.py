@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracejit.numpy.elementwise.arithmetic import clip
-from tracejit.numpy.index_values import as_start
+from tracejit.numpy.index_values import as_index
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
@@ -27,10 +27,12 @@ from tracejit.trace.dtypes import BITWISE, FLOAT32, FLOAT64, FLOATING, INT32, IN
 
 _LAYOUT = {FLOAT32: (INT32, 23, 127), FLOAT64: (INT64, 52, 1023)}
 """The integer of the same width, the number of fraction bits, and the exponent's bias."""
+_SATURATING_SHIFT = 5000
+"""A shift by this much takes any float64 to zero or to infinity, so a larger one can be clipped."""
 
 
 def _scaled(x: Array, exponent: Array) -> Array:
-    """`x * 2**exponent` in two steps, each by a power that is a normal number."""
+    """`x * 2**exponent` in two steps, so that each power of two is a normal number."""
     integer, bits, bias = _LAYOUT[x.dtype]
     exponent = cast(clip(exponent, 2 - 2 * bias, 2 * bias), integer)
     for part in (exponent >> 1, exponent - (exponent >> 1)):
@@ -66,7 +68,10 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x, shift = as_float("ldexp", x1, True), to_array(x2, "ldexp", borrow=True)
     require_dtype("ldexp", x.type, FLOATING)
     require_dtype("ldexp", shift.type, BITWISE)
-    shape, shift = common_shape("ldexp", [x.shape, shift.shape]), clip(as_start(shift), -5000, 5000)
+    shape, shift = (
+        common_shape("ldexp", [x.shape, shift.shape]),
+        clip(as_index(shift), -_SATURATING_SHIFT, _SATURATING_SHIFT),
+    )
     return cast_like(_ldexp(broadcasted("ldexp", widened(x), shape), broadcasted("ldexp", shift, shape)), x)
 
 

@@ -34,7 +34,7 @@ from tracejit.trace.dtypes import BITWISE, BOOL, COMPLEX, FLOATING, SIGNED, UINT
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
-_MEANING: dict[Operation, Callable[[int, int], bool]] = {
+_PYTHON_OPERATORS: dict[Operation, Callable[[int, int], bool]] = {
     elementwise.eq: operator.eq,
     elementwise.ne: operator.ne,
     elementwise.lt: operator.lt,
@@ -43,26 +43,26 @@ _MEANING: dict[Operation, Callable[[int, int], bool]] = {
 
 
 def _compare_integers(name: str, primitive: Operation, x: Any, y: Any) -> Array:
-    """The true answer, even where no dtype holds both operands."""
-    meaning = _MEANING[primitive]
+    """Compare by true values, even where no dtype holds both operands, as with int64 and uint64."""
+    compare = _PYTHON_OPERATORS[primitive]
     if isinstance(x, int | np.int64) and isinstance(y, int | np.int64):
-        return full(meaning(int(x), int(y)), (), BOOL)
+        return full(compare(int(x), int(y)), (), BOOL)
     if isinstance(x, int | np.int64) or isinstance(y, int | np.int64):
         low, high = dtypes.extremes(common_kind(name, (x, y))[0])
         # A number outside the dtype's range compares with every element as it does with 0.
         values = [int(v) if isinstance(v, int | np.int64) else 0 for v in (x, y)]
         if all(low <= value <= high for value in values):
             return primitive(*unified_pair(name, x, y))
-        return full(meaning(*values), shape_of(x) or shape_of(y), BOOL)
+        return full(compare(*values), shape_of(x) or shape_of(y), BOOL)
     x, y = (to_array(v, name, borrow=True).with_weak_type(False) for v in (x, y))
     if common_kind(name, (x, y))[0] not in FLOATING:
         return primitive(*unified_pair(name, x, y))
-    signed, if_negative = (x, meaning(-1, 0)) if x.dtype in SIGNED else (y, meaning(0, -1))
+    signed, if_negative = (x, compare(-1, 0)) if x.dtype in SIGNED else (y, compare(0, -1))
     as_unsigned = primitive(*unified_pair(name, cast(x, UINT64), cast(y, UINT64)))
     return where(signed < 0, if_negative, as_unsigned)
 
 
-def _compare_alike(primitive: Operation, x: Array, y: Array) -> Array:
+def _compare_same_type(primitive: Operation, x: Array, y: Array) -> Array:
     if x.type.dtype in COMPLEX and primitive in (elementwise.lt, elementwise.le):
         return precedes(x, y, or_equal=primitive is elementwise.le)
     return primitive(x, y)
@@ -72,10 +72,10 @@ def _compare(name: str, primitive: Operation, x: Any, y: Any) -> Array:
     if isinstance(x, Array) and (
         x.type.dtype in FLOATING or (type(y) is int and 0 <= y < 128 and x.dtype in BITWISE)
     ):
-        return _compare_alike(primitive, *unified_pair(name, x, y))
+        return _compare_same_type(primitive, *unified_pair(name, x, y))
     if kind_of(name, x)[0] in BITWISE and kind_of(name, y)[0] in BITWISE:
         return _compare_integers(name, primitive, x, y)
-    return _compare_alike(primitive, *unified_pair(name, x, y))
+    return _compare_same_type(primitive, *unified_pair(name, x, y))
 
 
 def equal(x: ArrayLike, y: ArrayLike, /) -> Array:
@@ -108,23 +108,23 @@ def greater_equal(x: ArrayLike, y: ArrayLike, /) -> Array:
     return _compare("greater_equal", elementwise.le, y, x)
 
 
-def _truths(name: str, x: Any, y: Any) -> Sequence[Array]:
+def _as_bools(name: str, x: Any, y: Any) -> Sequence[Array]:
     return unified_pair(name, as_bool(name, x), as_bool(name, y))
 
 
 def logical_and(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Whether both are nonzero."""
-    return elementwise.bitwise_and(*_truths("logical_and", x, y))
+    return elementwise.bitwise_and(*_as_bools("logical_and", x, y))
 
 
 def logical_or(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Whether either is nonzero."""
-    return elementwise.bitwise_or(*_truths("logical_or", x, y))
+    return elementwise.bitwise_or(*_as_bools("logical_or", x, y))
 
 
 def logical_xor(x: ArrayLike, y: ArrayLike, /) -> Array:
     """Whether exactly one is nonzero."""
-    return elementwise.bitwise_xor(*_truths("logical_xor", x, y))
+    return elementwise.bitwise_xor(*_as_bools("logical_xor", x, y))
 
 
 def logical_not(x: ArrayLike, /) -> Array:

@@ -1,4 +1,4 @@
-"""The discrete Fourier transform as small matrix products, for any target and any length.
+"""The discrete Fourier transform as small matrix multiplications, for any target and any length.
 
 Arrays have three axes, and the middle one is transformed. `sign` is that of the exponent.
 """
@@ -20,6 +20,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 
 _PREFERRED_RADIX = 16
+"""Small primes are merged into radices up to this, which saves passes over the data."""
 _LARGEST_RADIX = 127
 """A larger prime factor goes through Bluestein's convolution, whose cost does not grow as its square."""
 
@@ -45,7 +46,10 @@ def radices(length: int) -> list[int]:
 
 
 def _roots_of_unity(powers: Array, order: int, sign: int, dtype: np.dtype) -> Array:
-    """`exp(sign * 2 pi i * powers / order)`. Quarter turns come out in integers, so they are exact."""
+    """`exp(sign * 2 pi i * powers / order)`.
+
+    Multiples of pi / 2 are removed in integers, so they are exact.
+    """
     quarters = (8 * powers + order) // (2 * order)
     rest = cast(4 * powers - quarters * order, dtypes.FLOAT64) * (math.pi / (2 * order))
     rest = cast(rest, dtypes.PART[dtype])
@@ -83,7 +87,7 @@ def _one_factor(z: Array, sign: int) -> Array:
 
 
 def transform(z: Array, sign: int) -> Array:
-    """Stockham's order: each pass moves one digit of the frequency behind the positions that remain."""
+    """Stockham's algorithm: a pass for each radix, with a transpose that leaves the result in order."""
     shape = before, remaining, after = z.shape
     for radix in radices(remaining):
         remaining //= radix

@@ -14,8 +14,7 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.fft import butterflies, mixed_radix
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.joining import stack
-from tracejit.numpy.operands import cast, sliced
-from tracejit.primitives import views
+from tracejit.numpy.operands import cast, sliced, zero_padded
 from tracejit.primitives.elementwise import Operation, require_dtype
 from tracejit.primitives.fused.fourier import SIGNS, radices
 from tracejit.primitives.higher_order.callbacks import callback
@@ -30,18 +29,17 @@ from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 
 _SMALL_TRANSFORM = 128
-"""Up to this many points in all, a transform fuses with its neighbours, and may run in a lane of a loop."""
-_PRODUCT_LENGTH, _PRODUCT_SIZE, _PRODUCT_RADIX = 32, 2048, 64
+"""Up to this many points in all, a transform is left as equations, which can fuse and vectorize."""
+_MATMUL_LENGTH, _MATMUL_SIZE, _MATMUL_RADIX = 32, 2048, 64
 """Matrix multiplications beat a call to SciPy below this length, or up to this size and below this radix."""
 
 
 def resized(x: Array, axis: int, length: int) -> Array:
-    """One axis cut to `length`, or filled up to it with zeros."""
+    """One axis truncated or padded with zeros to `length`."""
     axis %= x.ndim
     if length <= x.shape[axis]:
         return sliced(x, axis, 0, length)
-    padding = tuple((0, length - size if n == axis else 0, 0) for n, size in enumerate(x.shape))
-    return views.pad(x, padding=padding).with_weak_type(x.weakness)
+    return zero_padded(x, axis, 0, length - x.shape[axis]).with_weak_type(x.weakness)
 
 
 def _fourier_type(x: ArrayType, kind: str, axes: Axes, length: int) -> ArrayType:
@@ -61,8 +59,8 @@ def _fourier_reference(x: np.ndarray, kind: str, axes: Axes, length: int) -> np.
     return getattr(scipy.fft, kind)(x, [*(x.shape[axis] for axis in axes[:-1]), length], axes, norm)
 
 
-def _with_mirror_images(z: Array, axis: int, length: int, factor: float) -> Array:
-    """Scale the frequencies of half a spectrum that stand for their negatives too."""
+def _scale_paired_frequencies(z: Array, axis: int, length: int, factor: float) -> Array:
+    """Scale the frequencies of a real signal's spectrum whose negatives are left out: not 0 or Nyquist's."""
     frequency = reshaped(positions(z.shape[axis]), (z.shape[axis],) + (1,) * (-axis - 1))
     weights = where((frequency == 0) | (2 * frequency == length), 1.0, factor)
     return on_parts(lambda part: part * weights, z)
@@ -70,18 +68,21 @@ def _with_mirror_images(z: Array, axis: int, length: int, factor: float) -> Arra
 
 def _fourier_transpose(cotangent: Array, x: ArrayType, kind: str, axes: Axes, length: int) -> list[Array]:
     if kind == "rfftn":
-        halved = _with_mirror_images(cotangent.conj(), axes[-1], length, 0.5)
+        halved = _scale_paired_frequencies(cotangent.conj(), axes[-1], length, 0.5)
         return [fourier(halved, kind="irfftn", axes=axes, length=length)]
     if kind == "irfftn":
         spectrum = fourier(cotangent, kind="rfftn", axes=axes, length=length)
-        return [_with_mirror_images(spectrum.conj(), axes[-1], length, 2.0)]
+        return [_scale_paired_frequencies(spectrum.conj(), axes[-1], length, 2.0)]
     return [fourier(cotangent, kind=kind, axes=axes, length=length)]  # the matrix is symmetric
 
 
 def _axis_by_axis(
-    x: Array, kind: str, axes: Axes, length: int, transform: Callable[[Array, int], Array], halves: bool
+    x: Array, kind: str, axes: Axes, length: int, transform: Callable[[Array, int], Array], real_kernel: bool
 ) -> Array:
-    """With a `transform` of complex lines. With `halves`, the CPU's kernel takes real ones as they are."""
+    """A multidimensional transform, from a `transform` of complex 1-D signals.
+
+    With `real_kernel`, real signals go to the CPU's kernel where it accepts them, and are not made complex.
+    """
 
     def along(x: Array, axis: int, function: Callable[..., Array], *args: Any) -> Array:
         outer, inner = x.shape[:axis], x.shape[x.ndim + axis + 1 :]
@@ -90,29 +91,31 @@ def _axis_by_axis(
 
     *others, last = axes
     sign = SIGNS[kind]
-    halves = halves and length % 2 == 0 and butterflies.takes(length // 2, x.size // x.shape[last])
-    if kind == "rfftn" and halves:
-        x = along(x, last, butterflies.whole_lines, kind, length)
+    real_kernel = (
+        real_kernel and length % 2 == 0 and butterflies.kernel_accepts(length // 2, x.size // x.shape[last])
+    )
+    if kind == "rfftn" and real_kernel:
+        x = along(x, last, butterflies.call_kernel, kind, length)
     elif kind == "rfftn":
         x = resized(along(cast(x, dtypes.WHOLE[x.dtype]), last, transform, sign), last, length // 2 + 1)
     for axis in others:
         x = along(x, axis, transform, sign)
-    if kind == "irfftn" and halves:
-        return along(resized(x, last, length // 2 + 1), last, butterflies.whole_lines, kind, length)
+    if kind == "irfftn" and real_kernel:
+        return along(resized(x, last, length // 2 + 1), last, butterflies.call_kernel, kind, length)
     if kind == "irfftn":
-        whole = resized(_with_mirror_images(x, last, length, 2.0), last, length)
+        whole = resized(_scale_paired_frequencies(x, last, length, 2.0), last, length)
         return along(whole, last, transform, sign).real
     return x if kind == "rfftn" else along(x, last, transform, sign)
 
 
-def in_products(x: Array, kind: str, axes: Axes, length: int) -> Array:
-    """The transform as small matrix products, for any target."""
-    return _axis_by_axis(x, kind, axes, length, mixed_radix.transform, halves=False)
+def by_matmuls(x: Array, kind: str, axes: Axes, length: int) -> Array:
+    """The transform as small matrix multiplications, for any target."""
+    return _axis_by_axis(x, kind, axes, length, mixed_radix.transform, real_kernel=False)
 
 
-def in_butterflies(x: Array, kind: str, axes: Axes, length: int) -> Array:
+def by_butterflies(x: Array, kind: str, axes: Axes, length: int) -> Array:
     """The transform by the CPU's kernel. No length may have a prime factor above 13."""
-    return _axis_by_axis(x, kind, axes, length, butterflies.transform, halves=True)
+    return _axis_by_axis(x, kind, axes, length, butterflies.transform, real_kernel=True)
 
 
 @stored_as("host fourier")
@@ -130,7 +133,7 @@ class _ScipyTransform(HostFunction):
         return [y if self.kind == "irfftn" else y[..., None].view(dtypes.PART[y.dtype])]
 
 
-def in_scipy(x: Array, **params: Any) -> Array:
+def by_scipy(x: Array, **params: Any) -> Array:
     """The transform as a pure callback."""
     result = _fourier_type(x.type, **params)
     in_pairs = result.dtype in dtypes.COMPLEX
@@ -142,20 +145,20 @@ def in_scipy(x: Array, **params: Any) -> Array:
 
 
 def _fastest_on_cpu(x: Array, kind: str, axes: Axes, length: int) -> Callable[..., Array]:
-    """Products win if there is a single small one, or if they take less than a callback's fixed cost."""
+    """Choose a method. Matrix multiplications win if they are small, or cheaper than a call to Python."""
     lengths = [*(x.shape[axis] for axis in axes[:-1]), length]
     size = x.size // x.shape[axes[-1]] * length
     if size > _SMALL_TRANSFORM and all(n == 1 or radices(n) for n in lengths):
-        return in_butterflies
+        return by_butterflies
     largest = max((radix for n in lengths for radix in mixed_radix.radices(n)), default=1)
-    is_short = len(axes) == 1 and length < _PRODUCT_LENGTH
-    return in_products if is_short or (size <= _PRODUCT_SIZE and largest < _PRODUCT_RADIX) else in_scipy
+    is_short = len(axes) == 1 and length < _MATMUL_LENGTH
+    return by_matmuls if is_short or (size <= _MATMUL_SIZE and largest < _MATMUL_RADIX) else by_scipy
 
 
 def _fourier_lowering(platform: str, x: Array, **params: Any) -> Array:
     if not x.size:
         return zeros(_fourier_type(x.type, **params))
-    return (in_products if platform == "gpu" else _fastest_on_cpu(x, **params))(x, **params)
+    return (by_matmuls if platform == "gpu" else _fastest_on_cpu(x, **params))(x, **params)
 
 
 def _fourier_stages(x: Array, divided: Axes, kind: str, axes: Axes, length: int) -> Array:

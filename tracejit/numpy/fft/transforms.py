@@ -69,7 +69,7 @@ def _along_two(name: str, kind: str, a: Any, s: Sizes, axes: Sequence[int], norm
 
 
 def fft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    """The discrete Fourier transform along an axis, which is first cut or padded with zeros to `n` points.
+    """The discrete Fourier transform along an axis, which is first truncated or zero-padded to `n`.
 
     `norm` says which direction divides by `n`: "backward" (the default), "forward", or with "ortho"
     both, by its square root.

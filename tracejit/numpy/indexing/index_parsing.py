@@ -1,4 +1,4 @@
-"""Reading a NumPy index: what it picks along each axis, and where each axis goes in the result."""
+"""Parsing a NumPy index: what it selects along each axis, and where each axis goes in the result."""
 
 from __future__ import annotations
 
@@ -18,25 +18,25 @@ from tracejit.trace.observation import recordings, tell
 from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import Shape
 
-Pick = range | int | np.ndarray | Array
-"""A slice, a fixed position, positions that are known now, or positions that are data."""
+AxisIndex = range | int | np.ndarray | Array
+"""The index along one axis: a slice, an integer, a constant index array, or a traced one."""
 
 _SLICE = slice(None)
 
 
 @dataclasses.dataclass
-class Index:
-    """An index into an array of shape `source`, which has an axis of size 1 for each bool scalar."""
+class ParsedIndex:
+    """An index into an array of shape `source`, which has an extra axis of size 1 for each bool scalar."""
 
     source: Shape
-    picks: list[Pick]
+    picks: list[AxisIndex]
     """One for each axis of `source`."""
     labels: list[int]
-    """The user's number for each of those axes."""
+    """Which axis of the user's array each of those is, for error messages."""
     positions: Shape
     """The shape that the index arrays broadcast to."""
     first: int
-    """How many sliced axes come before the positions in the result."""
+    """How many sliced axes come before the axes of the index arrays in the result."""
     shape: Shape
     """The shape of the result."""
     unique: bool
@@ -61,7 +61,8 @@ def _entry(given: Any) -> Any:
     elif isinstance(given, Concrete) and current_trace.get() is None:
         given = given.to_numpy()
     elif recordings and type(given) is np.ndarray and given.ndim and given.dtype.kind in "iu":
-        given = asarray(given) if tell("can_borrow", given) else given  # or its values would have to stay
+        # As an operand, it may change with no retracing.
+        given = asarray(given) if tell("can_borrow", given) else given
     if isinstance(given, Array | np.ndarray):
         if given.dtype.kind not in "biu":
             raise located(
@@ -133,9 +134,9 @@ def _known_mask(mask: Array | np.ndarray) -> np.ndarray:
         ) from None
 
 
-def parse(entries: list[Any], shape: Shape) -> Index:
-    """Work out an index from the result of `entries_of`."""
-    axes: list[tuple[int, Pick, int]] = []  # size, pick and label
+def parse(entries: list[Any], shape: Shape) -> ParsedIndex:
+    """Interpret the result of `entries_of` by NumPy's rules of basic and advanced indexing."""
+    axes: list[tuple[int, AxisIndex, int]] = []  # size, pick and label
     sizes: list[int] = []  # of the result, without the positions
     advanced: list[int] = []  # which entries are neither slices nor new axes
     mask_counts: list[int] = []
@@ -162,7 +163,7 @@ def parse(entries: list[Any], shape: Shape) -> Index:
                 axes.append((shape[axis], entry, axis))
                 axis += 1
     if advanced and advanced[-1] - advanced[0] >= len(advanced):
-        first = place = 0  # index arrays that are not neighbours put their axes in front
+        first = place = 0  # as in NumPy, index arrays that are not adjacent put their axes first
     picks = [pick for _, pick, _ in axes]
     shapes = [pick.shape for pick in picks if not isinstance(pick, range | int)]
     try:
@@ -172,7 +173,7 @@ def parse(entries: list[Any], shape: Shape) -> Index:
             IndexError, f"index: expected index arrays that broadcast together, but got the shapes {shapes}."
         ) from None
     count = math.prod(positions)
-    return Index(
+    return ParsedIndex(
         source=tuple([size for size, _, _ in axes]),
         picks=picks,
         labels=[label for _, _, label in axes],

@@ -1,4 +1,4 @@
-"""`x[index]`: views for fixed indices, and windows for `gather` and `scatter` otherwise."""
+"""`x[index]`: a view for a basic index, and otherwise the operands of `gather` and `scatter`."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 
 from tracejit.numpy import blocks
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.index_values import as_start, from_front, positions
-from tracejit.numpy.indexing.index_parsing import Index, entries_of, is_mask, parse
+from tracejit.numpy.index_values import as_index, non_negative_index, positions
+from tracejit.numpy.indexing.index_parsing import ParsedIndex, entries_of, is_mask, parse
 from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import broadcast_in_dim, broadcasted, cast, conform, permuted
 from tracejit.primitives import elementwise, views
@@ -31,6 +31,7 @@ from tracejit.trace.types import ArrayType
 MODES = (None, "clip", "fill", "drop", "promise_in_bounds")
 _LEAST, _GREATEST = dtypes.extremes(INT64)
 _JOINED = 64
+"""The most chunks in one concatenation, since a GPU compiles a kernel for all of its operands."""
 
 
 def _source() -> Source:
@@ -62,29 +63,30 @@ def bounded_start(pick: Any, size: int, label: int, mode: str | None, wrap: bool
         return cast(pick, INT64), True
     if mode is None:
         check_index(pick, size=size, axis=label, source=_source())
-    return from_front(pick, size) if wrap else as_start(pick), False
+    return non_negative_index(pick, size) if wrap else as_index(pick), False
 
 
-class Windows:
+class GatherPlan:
     """An index as the operands of `gather` and `scatter`, with its bounds checked as `mode` asks.
 
-    A slice with step 1 or -1 is a window. One with a longer step adds an axis to the positions.
+    Those primitives move a window at each start. A slice with step 1 or -1 becomes the window's extent, and
+    one with a longer step adds an axis of starts.
     """
 
-    def __init__(self, index: Index, mode: str | None, wrap: bool = True) -> None:
+    def __init__(self, index: ParsedIndex, mode: str | None, wrap: bool = True) -> None:
         self.index = index
         self.slices = {axis: pick for axis, pick in enumerate(index.picks) if isinstance(pick, range)}
         strided = [axis for axis, pick in self.slices.items() if abs(pick.step) > 1 and len(pick) > 1]
         rank = len(index.positions)
         grid = (*index.positions, *[len(self.slices[axis]) for axis in strided])
         self.starts: list[Array] = []
-        self.doubtful: list[tuple[Array, int]] = []
+        self.unchecked: list[tuple[Array, int]] = []
         """The starts that may be out of bounds, each with the size of its axis."""
         sizes: dict[int, int] = {}
         for axis, (pick, size) in enumerate(zip(index.picks, index.source)):
             if not isinstance(pick, range):
                 start, inside = bounded_start(pick, size, index.labels[axis], mode, wrap)
-                self.doubtful += [] if inside else [(start, size)]
+                self.unchecked += [] if inside else [(start, size)]
                 start, sizes[axis] = broadcast_in_dim(start, grid, range(rank - start.ndim, rank)), 1
             elif axis in strided:
                 start = positions(len(pick), min(pick[0], pick[-1]), abs(pick.step))
@@ -96,22 +98,25 @@ class Windows:
             self.starts.append(start)
         self.axes, self.sizes = tuple(sizes), tuple(sizes.values())
         self.gathered_shape = grid + window_shape(index.source, self.axes, self.sizes)
-        # Each axis of the result is named: a slice by its axis, and the positions by negative numbers.
-        ours = [*range(-rank, 0), *strided, *[axis for axis in self.slices if axis not in strided]]
-        theirs = list(self.slices)
-        theirs[index.first : index.first] = range(-rank, 0)
-        lengths = [index.positions[name] if name < 0 else len(self.slices[name]) for name in ours]
-        self.compact_shape, self.order = tuple(lengths), [ours.index(name) for name in theirs]
-        self.backward = [n for n, name in enumerate(ours) if name >= 0 and self.slices[name].step < 0]
+        # To match the two layouts, label each sliced axis by its number, and the axes of the index arrays by
+        # negative numbers.
+        gathered_order = [*range(-rank, 0), *strided, *[axis for axis in self.slices if axis not in strided]]
+        numpy_order = list(self.slices)
+        numpy_order[index.first : index.first] = range(-rank, 0)
+        lengths = [index.positions[name] if name < 0 else len(self.slices[name]) for name in gathered_order]
+        self.compact_shape, self.order = tuple(lengths), [gathered_order.index(name) for name in numpy_order]
+        self.backward = [
+            n for n, name in enumerate(gathered_order) if name >= 0 and self.slices[name].step < 0
+        ]
 
-    def arrange(self, gathered: Array) -> Array:
-        """From the layout of `gather` to NumPy's."""
+    def to_numpy_layout(self, gathered: Array) -> Array:
+        """The result of `gather`, with its axes where NumPy puts them."""
         if self.backward or self.order != sorted(self.order):
             gathered = permuted(flip(reshaped(gathered, self.compact_shape), self.backward), self.order)
         return reshaped(gathered, self.index.shape)
 
-    def disarrange(self, values: Array) -> Array:
-        """From NumPy's layout, or a scalar, to that of `scatter`."""
+    def to_scatter_layout(self, values: Array) -> Array:
+        """An update in NumPy's layout, or a scalar, as `scatter` takes it."""
         if values.size == 1:
             return broadcast_in_dim(reshaped(values, ()), self.gathered_shape, ())
         if self.backward or self.order != sorted(self.order):
@@ -120,15 +125,15 @@ class Windows:
         return reshaped(values, self.gathered_shape)
 
     def inside(self) -> Array:
-        """Whether each gathered element was in bounds. Only for when some start is doubtful."""
-        found, *others = [(start >= 0) & (start < size) for start, size in self.doubtful]
+        """Whether each gathered element was in bounds. `unchecked` must not be empty."""
+        found, *others = [(start >= 0) & (start < size) for start, size in self.unchecked]
         for other in others:
             found = found & other
         rank = len(self.index.positions)
         return broadcast_in_dim(found, self.gathered_shape, range(rank - found.ndim, rank))
 
 
-def _view(x: Array, index: Index) -> Array:
+def _view(x: Array, index: ParsedIndex) -> Array:
     """The result of an index that holds only slices and fixed positions that are in bounds."""
     starts, stops, steps, backward = [], [], [], []
     for axis, pick in enumerate(index.picks):
@@ -146,15 +151,15 @@ def _view(x: Array, index: Index) -> Array:
     return reshaped(flip(x, backward) if backward else x, index.shape)
 
 
-def _is_view(index: Index) -> bool:
+def _is_view(index: ParsedIndex) -> bool:
     return all(
         isinstance(pick, range) or (isinstance(pick, int) and -size <= pick < size)
         for pick, size in zip(index.picks, index.source)
     )
 
 
-def filler(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Array:
-    """What stands in for the elements of `x` that a bad index asks for."""
+def out_of_bounds_fill(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Array:
+    """What a read out of bounds gives: `fill_value`, or by default NaN or an extreme of the dtype."""
     if fill_value is not None:
         return broadcasted(name, reshaped(conform(name, fill_value, (x.dtype, x.weakness)), ()), shape)
     if x.dtype == dtypes.KEY:
@@ -163,8 +168,13 @@ def filler(name: str, x: Array, fill_value: Any, shape: tuple[int, ...]) -> Arra
     return full(value, shape, x.dtype, x.weakness)
 
 
-def _read_in_runs(entries: list[Any], index: Index, read_part: Callable[[Any], Array]) -> Array | None:
-    """The result of one huge array of narrow positions, which is widened to int64 a run at a time."""
+def _read_in_chunks(
+    entries: list[Any], index: ParsedIndex, read_part: Callable[[Any], Array]
+) -> Array | None:
+    """Read by one huge array of narrow integers, converted to int64 a chunk at a time.
+
+    None for other indices.
+    """
     arrays = [n for n, entry in enumerate(entries) if isinstance(entry, Array | np.ndarray)]
     if (
         len(arrays) != 1
@@ -176,10 +186,10 @@ def _read_in_runs(entries: list[Any], index: Index, read_part: Callable[[Any], A
     (number,), slices = arrays, [len(other) for other in index.picks if isinstance(other, range)]
     before, after = math.prod(slices[: index.first]), math.prod(slices[index.first :])
     parts = [
-        reshaped(read_part((*entries[:number], run, *entries[number + 1 :])), (before, run.size, after))
-        for run in blocks.runs(reshaped(to_array(pick, "index", borrow=True), (pick.size,)))
+        reshaped(read_part((*entries[:number], chunk, *entries[number + 1 :])), (before, chunk.size, after))
+        for chunk in blocks.chunks(reshaped(to_array(pick, "index", borrow=True), (pick.size,)))
     ]
-    while len(parts) > 1:  # a few at a time, because a GPU compiles a kernel for all of the operands
+    while len(parts) > 1:
         parts = [views.concatenate(*parts[n : n + _JOINED], axis=1) for n in range(0, len(parts), _JOINED)]
     return reshaped(parts[0], index.shape)
 
@@ -192,35 +202,37 @@ def read(
     wrap: bool = True,
     name: str = "index",
 ) -> Array:
-    """`x[given]`. A bad index raises if `mode` is None. "fill" and "drop" fill it, and the rest clamp."""
+    """`x[given]`. An index out of bounds raises if `mode` is None, and is otherwise filled or clamped."""
     require_choice(name, "mode", mode, MODES)
     entries = entries_of(given, x.shape)
     index = parse(entries, x.shape)
     if wrap and _is_view(index):
         return _view(x, index)
     if blocks.wants_blocks(math.prod(index.positions)):
-        whole = _read_in_runs(entries, index, lambda part: read(x, part, mode, fill_value, wrap, name))
+        whole = _read_in_chunks(entries, index, lambda part: read(x, part, mode, fill_value, wrap, name))
         if whole is not None:
             return whole
     if mode is None and config.bad_index != "raise" and x.size:
         mode = "clip"
-    nothing = (
+    empty = (
         zeros(ArrayType(index.shape, x.dtype)).with_weak_type(x.weakness)
         if 0 in index.shape or not x.size
         else None
     )
-    if nothing is not None and 0 in index.positions:
-        return nothing
-    windows, fills = Windows(index, mode, wrap), mode in ("fill", "drop")
-    if nothing is not None:
-        if mode is not None and nothing.size and not fills:
+    if empty is not None and 0 in index.positions:
+        return empty
+    plan, fills = GatherPlan(index, mode, wrap), mode in ("fill", "drop")
+    if empty is not None:
+        if mode is not None and empty.size and not fills:
             raise located(
                 IndexError, f'{name}: {x.type} has no element to clamp an index to. Use mode="fill".'
             )
-        return filler(name, x, fill_value, index.shape) if fills else nothing
+        return out_of_bounds_fill(name, x, fill_value, index.shape) if fills else empty
     result = reshaped(x, index.source)
-    if windows.axes:
-        result = gather(result, *windows.starts, axes=windows.axes, sizes=windows.sizes)
-    if fills and windows.doubtful:
-        result = elementwise.select(windows.inside(), result, filler(name, x, fill_value, result.shape))
-    return windows.arrange(result)
+    if plan.axes:
+        result = gather(result, *plan.starts, axes=plan.axes, sizes=plan.sizes)
+    if fills and plan.unchecked:
+        result = elementwise.select(
+            plan.inside(), result, out_of_bounds_fill(name, x, fill_value, result.shape)
+        )
+    return plan.to_numpy_layout(result)

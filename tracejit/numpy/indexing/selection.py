@@ -1,4 +1,4 @@
-"""Functions that take and put elements by position. By default they do not raise for a bad one."""
+"""Taking and putting elements by index. Unlike in NumPy, an index out of bounds does not raise by default."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from tracejit.numpy.arguments import refuse_out, require_choice, static_shape
 from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise.arithmetic import clip
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.index_values import as_start, from_front, gather_along_axis, positions
-from tracejit.numpy.indexing.reading import MODES, bounded_start, filler, read
-from tracejit.numpy.indexing.update_values import stored
+from tracejit.numpy.index_values import as_index, gather_along_axis, non_negative_index, positions
+from tracejit.numpy.indexing.reading import MODES, bounded_start, out_of_bounds_fill, read
+from tracejit.numpy.indexing.update_values import replacement_values
 from tracejit.numpy.indexing.updates import write
 from tracejit.numpy.manipulation.joining import resize, stack
 from tracejit.numpy.manipulation.shapes import broadcast_arrays, flat_or_along, ravel
@@ -34,8 +34,8 @@ from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 
-def integers(name: str, given: Any) -> Array:
-    """An operand that holds positions. It may be a list."""
+def index_operand(name: str, given: Any) -> Array:
+    """An operand that must hold integers, as an Array. It may be a list."""
     x = asarray(given) if isinstance(given, list | tuple | range) else to_array(given, name)
     if x.size == 0:
         return cast(x, dtypes.INT64)
@@ -44,7 +44,7 @@ def integers(name: str, given: Any) -> Array:
 
 
 def _wrapped(index: Array, size: int) -> Array:
-    return (index if index.dtype == dtypes.UINT64 else as_start(index)) % size
+    return (index if index.dtype == dtypes.UINT64 else as_index(index)) % size
 
 
 def take(
@@ -59,21 +59,21 @@ def take(
 ) -> Array:
     """The elements at `indices` along an axis, or of the flattened array.
 
-    A bad index gives `fill_value` (NaN for floats), unless the mode is "raise", "wrap" or "clip".
+    An index out of bounds gives `fill_value` (NaN for floats), unless the mode is "raise", "wrap" or "clip".
     With "clip" a negative index is 0, as in NumPy.
     """
     refuse_out("take", out)
     require_choice("take", "mode", mode, (*MODES, "wrap", "raise"))
-    (x, axis), index = flat_or_along("take", a, axis), integers("take", indices)
+    (x, axis), index = flat_or_along("take", a, axis), index_operand("take", indices)
     if mode == "wrap":
         index, mode = _wrapped(index, x.shape[axis]), "clip"
     mode = None if mode == "raise" else mode or "fill"
     return read(x, (*[slice(None)] * axis, index), mode, fill_value, mode != "clip", "take")
 
 
-def _aligned(name: str, arr: Any, indices: Any, axis: int | None) -> tuple[Array, Array, int]:
+def _along_axis_operands(name: str, arr: Any, indices: Any, axis: int | None) -> tuple[Array, Array, int]:
     """The array, the indices broadcast against its other axes, and the axis."""
-    (x, axis), index = flat_or_along(name, arr, axis), integers(name, indices)
+    (x, axis), index = flat_or_along(name, arr, axis), index_operand(name, indices)
     if index.ndim != x.ndim:
         raise located(
             ValueError,
@@ -93,18 +93,20 @@ def take_along_axis(
     *,
     wrap_negative_indices: bool | None = None,
 ) -> Array:
-    """From each line along `axis`, the elements at its own indices. A bad index is filled, as in `take`."""
+    """From each 1-D slice along `axis`, the elements at its own indices. Those out of bounds give a fill."""
     name = "take_along_axis"
     require_choice(name, "mode", mode, MODES)
-    x, index, axis = _aligned(name, arr, indices, axis)
+    x, index, axis = _along_axis_operands(name, arr, indices, axis)
     size, fills = x.shape[axis], mode in (None, "fill", "drop")
     if index.size == 0 or (size == 0 and fills):
-        return filler(name, x, fill_value, index.shape)
+        return out_of_bounds_fill(name, x, fill_value, index.shape)
     start, inside = bounded_start(index, size, axis, mode or "fill", wrap_negative_indices is not False)
     picked = gather_along_axis(x, start, axis)
     if inside or not fills:
         return picked
-    return elementwise.select((start >= 0) & (start < size), picked, filler(name, x, fill_value, index.shape))
+    return elementwise.select(
+        (start >= 0) & (start < size), picked, out_of_bounds_fill(name, x, fill_value, index.shape)
+    )
 
 
 def _refuse_in_place(name: str, inplace: bool) -> None:
@@ -121,9 +123,12 @@ def put_along_axis(
     *,
     mode: str | None = None,
 ) -> Array:
-    """A copy of `arr` with `values` where `take_along_axis` would read. A bad index is dropped."""
+    """A copy of `arr` with `values` where `take_along_axis` would read.
+
+    It needs `inplace=False`, since arrays are immutable. An index out of bounds is dropped.
+    """
     _refuse_in_place("put_along_axis", inplace)
-    x, index, along = _aligned("put_along_axis", arr, indices, axis)
+    x, index, along = _along_axis_operands("put_along_axis", arr, indices, axis)
     where = [
         broadcast_in_dim(positions(size), index.shape, (n,)) if n != along else index
         for n, size in enumerate(x.shape)
@@ -133,11 +138,14 @@ def put_along_axis(
 
 
 def put(a: ArrayLike, ind: Any, v: Any, mode: str | None = None, *, inplace: bool = True) -> Array:
-    """A copy of `a` with `v`, repeated as needed, at flat positions. By default a bad one is dropped."""
+    """A copy of `a` with `v`, repeated as needed, at flat indices.
+
+    It needs `inplace=False`, since arrays are immutable. By default an index out of bounds is dropped.
+    """
     _refuse_in_place("put", inplace)
     require_choice("put", "mode", mode, (None, "clip", "wrap"))
-    x, index = to_array(a, "put"), ravel(integers("put", ind))
-    values = stored("put", v, x)
+    x, index = to_array(a, "put"), ravel(index_operand("put", ind))
+    values = replacement_values("put", v, x)
     if not values.size:
         return x
     index = _wrapped(index, x.size) if mode == "wrap" else index
@@ -148,21 +156,25 @@ def put(a: ArrayLike, ind: Any, v: Any, mode: str | None = None, *, inplace: boo
 
 
 def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True) -> Array:
-    """A copy of a matrix with `val`, repeated as needed, on its diagonal. `wrap` goes on down a tall one."""
+    """A copy of a matrix with `val`, repeated as needed, on its diagonal.
+
+    It needs `inplace=False`, since arrays are immutable. With `wrap`, the diagonal starts again further down
+    a matrix that has more rows than columns.
+    """
     _refuse_in_place("fill_diagonal", inplace)
     x = to_array(a, "fill_diagonal")
     if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
         raise located(ValueError, f"fill_diagonal: expected a matrix, or axes of one size, but got {x.type}.")
     step = sum(x.shape[-1] ** power for power in range(x.ndim))
     stop = x.size if wrap else min(x.size, min(x.shape) * step)
-    values = stored("fill_diagonal", val, x)
+    values = replacement_values("fill_diagonal", val, x)
     if not values.size:
         return x
     values = resize(values, len(range(0, stop, step)))
     return reshaped(write("fill_diagonal", "set", ravel(x), slice(0, stop, step), values), x.shape)
 
 
-def _limited(name: str, index: Array, size: int, mode: str) -> Array:
+def _bounded_by_mode(name: str, index: Array, size: int, mode: str) -> Array:
     """int64 positions from 0 up to `size`, by NumPy's "raise", "wrap" or "clip"."""
     if index.size and not size:
         raise located(ValueError, f"{name}: an axis of size 0 has no position for an index.")
@@ -174,7 +186,7 @@ def _limited(name: str, index: Array, size: int, mode: str) -> Array:
                 ValueError,
                 f'{name}: expected indices from 0 to {size - 1}, but got {bad[0]}. See mode="clip".',
             )
-    return as_start(_wrapped(index, size)) if mode == "wrap" else clip(as_start(index), 0, size - 1)
+    return as_index(_wrapped(index, size)) if mode == "wrap" else clip(as_index(index), 0, size - 1)
 
 
 def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") -> Array:
@@ -184,17 +196,19 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
     """
     refuse_out("choose", out)
     require_choice("choose", "mode", mode, ("raise", "wrap", "clip"))
-    index, *options = broadcast_arrays(integers("choose", a), *unified("choose", *choices))
-    return take_along_axis(stack(options), _limited("choose", index, len(options), mode)[None], 0, "clip")[0]
+    index, *options = broadcast_arrays(index_operand("choose", a), *unified("choose", *choices))
+    return take_along_axis(
+        stack(options), _bounded_by_mode("choose", index, len(options), mode)[None], 0, "clip"
+    )[0]
 
 
 def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
-    """Flat positions as a position along each axis. Negative ones count back; bad ones are clipped."""
+    """Flat indices as an index for each axis. Unlike in NumPy, one may be negative, and is clipped."""
     sizes = static_shape("unravel_index", shape)
-    total, index = math.prod(sizes), integers("unravel_index", indices)
+    total, index = math.prod(sizes), index_operand("unravel_index", indices)
     if index.size and not total:
         raise located(ValueError, f"unravel_index: an array of shape {sizes} has no position to clip one to.")
-    flat = clip(from_front(index, total), 0, total - 1)
+    flat = clip(non_negative_index(index, total), 0, total - 1)
     return tuple(flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
 
 
@@ -209,7 +223,9 @@ def ravel_multi_index(
         raise located(ValueError, f"{name}: expected {len(sizes)} indices, but got {len(multi_index)}.")
     flat = asarray(0)
     for axis in range(len(sizes))[:: 1 if order == "C" else -1]:
-        flat = flat * sizes[axis] + _limited(name, integers(name, multi_index[axis]), sizes[axis], mode)
+        flat = flat * sizes[axis] + _bounded_by_mode(
+            name, index_operand(name, multi_index[axis]), sizes[axis], mode
+        )
     return flat if dtype is None else asarray(flat.with_weak_type(True), dtype)  # weak, so that it must fit
 
 
@@ -219,15 +235,18 @@ def take_in_bounds(x: Array, order: Array, axis: int = -1) -> Array:
 
 
 def place(arr: ArrayLike, mask: ArrayLike, vals: ArrayLike, *, inplace: bool = True) -> Array:
-    """A copy of `arr` with `vals`, in turn and repeated as needed, wherever the mask holds."""
+    """A copy of `arr` with the elements of `vals`, in order and repeated as needed, wherever the mask holds.
+
+    It needs `inplace=False`, since arrays are immutable.
+    """
     _refuse_in_place("place", inplace)
     x, chosen = to_array(arr, "place"), ravel(as_bool("place", mask))
-    values = ravel(stored("place", vals, x))
+    values = ravel(replacement_values("place", vals, x))
     if chosen.size != x.size or not values.size:
         raise located(
             ValueError,
             f"place: expected a mask of {x.size} elements and some values, "
             f"but got {chosen.size} and {values.size}.",
         )
-    turns = take(values, chosen.cumsum() - 1, mode="wrap")
-    return reshaped(where(chosen, turns, ravel(x)), x.shape)
+    cycled = take(values, chosen.cumsum() - 1, mode="wrap")
+    return reshaped(where(chosen, cycled, ravel(x)), x.shape)

@@ -13,7 +13,7 @@ from tracejit.numpy.creation.filled import zeros
 from tracejit.numpy.creation.grids import slice_values
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
-from tracejit.numpy.indexing.selection import integers, take
+from tracejit.numpy.indexing.selection import index_operand, take
 from tracejit.numpy.manipulation.joining import concatenate, join
 from tracejit.numpy.manipulation.shapes import flat_or_along, moveaxis, ravel
 from tracejit.numpy.operands import ArrayLike, as_bool, broadcasted, conform, sliced
@@ -33,15 +33,15 @@ def _require_within(name: str, places: np.ndarray, size: int, last: int) -> None
         raise located(IndexError, f"{name}: expected indices from {-size} to {last}, but got {outside[0]}.")
 
 
-def _places(name: str, obj: Any, size: int) -> Array:
-    """Indices or a mask from any of the ways to give them."""
+def _indices_or_mask(name: str, obj: Any, size: int) -> Array:
+    """The `obj` argument of `insert` and `delete` as an array of indices, or a mask."""
     if isinstance(obj, slice):
         chosen = range(size)[obj]
         return positions(len(chosen), chosen.start, chosen.step)
     given = asarray(obj)
     if given.dtype == dtypes.BOOL and given.ndim:
         return given
-    return integers(name, given if given.size else given.astype(int))
+    return index_operand(name, given if given.size else given.astype(int))
 
 
 def delete(
@@ -57,7 +57,7 @@ def delete(
         _require_within("delete", np.asarray(obj), size, size - 1)
         at = int(obj) % size
         return join([sliced(x, axis, 0, at), sliced(x, axis, at + 1, None)], axis)
-    places = ravel(_places("delete", obj, size))
+    places = ravel(_indices_or_mask("delete", obj, size))
     if places.dtype != dtypes.BOOL and (assume_unique_indices or places.size == 1):
         kept = zeros(size, int).at[places].set(1) == 0
         count = max(size - places.size, 0)
@@ -86,7 +86,7 @@ def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Ar
     """The array with `values`, in its dtype, before the given indices along an axis. They may be traced."""
     x, axis = flat_or_along("insert", arr, axis)
     size, kind = x.shape[axis], (x.dtype, x.weakness)
-    places = _places("insert", obj, size)
+    places = _indices_or_mask("insert", obj, size)
     if places.ndim > 1:
         raise located(ValueError, f"insert: expected an index or a vector of them, but got {places.type}.")
     if places.dtype == dtypes.BOOL:
@@ -99,7 +99,8 @@ def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Ar
     if isinstance(obj, int | np.integer):
         _require_within("insert", np.asarray(obj), size, size)
         return join([sliced(x, axis, 0, int(obj)), new, sliced(x, axis, int(obj), None)], axis)
-    # There is one more gap than there are entries. Indexing the gaps raises for a bad index, under jit too.
+    # Insertion points run from 0 to `size`. Indexing an array of them raises for one out of bounds, under jit
+    # too.
     starts = positions(size + 1)[ravel(where(places < 0, places - 1, places))]
     targets = starts + (positions(count) if places.size == 1 else _ranks(starts))
     added = zeros(size + count, int).at[targets].set(positions(count, size + 1), mode="clip")

@@ -13,7 +13,7 @@ from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise.arithmetic import maximum, minimum
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import (
-    beside_float16,
+    as_float32_for_float16,
     broadcast_in_dim,
     cast,
     cast_like,
@@ -42,8 +42,11 @@ _MOST_PAIRED = 256
 """Up to this many indices, comparing all pairs is cheaper than sorting them."""
 
 
-def unlisted(name: str, values: Any, x: Array) -> Any:
-    """A sequence as an Array that meets `x` as its elements would, and is not rounded on the way."""
+def sequence_as_array(name: str, values: Any, x: Array) -> Any:
+    """A list or tuple as an Array, in the dtype that its elements and `x` promote to.
+
+    Others are unchanged.
+    """
     if not isinstance(values, NESTING):
         return values
     return asarray(values, common_kind(name, [x, *samples(name, values)])[0])
@@ -64,21 +67,21 @@ def warn_of_fractions(name: str, values: Any, x: Array) -> None:
         )
 
 
-def stored(name: str, values: Any, x: Array) -> Array:
+def replacement_values(name: str, values: Any, x: Array) -> Array:
     """Values that are to replace elements of `x`, in its dtype."""
-    values = unlisted(name, values, x)
+    values = sequence_as_array(name, values, x)
     warn_of_fractions(name, values, x)
     return conform(name, values, (x.dtype, x.weakness))
 
 
-def combined_with(name: str, combine: str, values: Any, x: Array) -> Array:
+def update_values_for(name: str, combine: str, values: Any, x: Array) -> Array:
     """Values that are to be combined into `x`: in its dtype, unless that would change the result."""
-    values = unlisted(name, values, x)
+    values = sequence_as_array(name, values, x)
     dtype, weak = kind_of(name, values)
     if combine == "set" or dtype == x.dtype:
-        return stored(name, values, x)
+        return replacement_values(name, values, x)
     if combine in ("max", "min") and x.dtype in INTEGER and dtype in INTEGER and not weak:
-        # A value beyond the end that cannot win must not wrap round to one that does.
+        # Clamp first: converted as it is, a value out of range could wrap around and become the extreme.
         (low, high), (least, greatest) = dtypes.extremes(x.dtype), dtypes.extremes(dtype)
         low, high = max(low, least), min(high, greatest)
         values = maximum(values, low) if combine == "max" else minimum(values, high)
@@ -87,12 +90,17 @@ def combined_with(name: str, combine: str, values: Any, x: Array) -> Array:
         wide = FLOAT64 if dtype in FLOATING else common_kind(name, (x, values))[0]
         return conform(name, values, (wide, False))
     if x.dtype == FLOAT16 and combine in ("add", "mul") and may_exceed_float16(name, values):
-        return beside_float16(name, values)
-    return stored(name, values, x)
+        return as_float32_for_float16(name, values)
+    return replacement_values(name, values, x)
 
 
-def recombined(name: str, operation: Callable[[Array, Array], Array], old: Array, totals: Array) -> Array:
-    """`operation(old, totals)` in the wider dtype of `totals`, converted back."""
+def combine_in_wider_dtype(
+    name: str, operation: Callable[[Array, Array], Array], old: Array, totals: Array
+) -> Array:
+    """`operation(old, totals)` in the wider dtype of `totals`, converted back to that of `old`.
+
+    Large 64-bit integers, which float64 would round, are combined as integers wherever the total is one.
+    """
     wide = cast(old, totals.dtype)
     new = operation(wide, totals)
     result = conform(name, new, (old.dtype, old.weakness))
@@ -105,7 +113,7 @@ def recombined(name: str, operation: Callable[[Array, Array], Array], old: Array
 
 
 def _group_numbers(vectors: Sequence[Array]) -> Array:
-    """A number below their length for each position, the same where all of the vectors are the same."""
+    """Label each position with a number below the length. Labels are equal where all the vectors are."""
     count = vectors[0].size
     if count <= _MOST_PAIRED:
         equal = [
@@ -125,7 +133,7 @@ def totals_by_window(
 ) -> Array:
     """For each window of a scatter into `shape`, the combination of all the values that go to it.
 
-    Two windows must be equal or apart. The cost is in proportion to the values, however large `shape` is.
+    Windows must be equal or disjoint. The cost is in proportion to the values, however large `shape` is.
     """
     count, blank = starts[0].size, identity(combine, values.dtype)
     if math.prod(shape) < count * min(count, _MOST_PAIRED):

@@ -1,4 +1,4 @@
-"""`x.at[index]`: reading with a rule for bad indices, and updates that return a new array."""
+"""`x.at[index]`: reads with a choice of how to treat indices out of bounds, and updates of a copy."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from tracejit.control_flow import fori_loop
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise import arithmetic
 from tracejit.numpy.indexing.index_parsing import entries_of, is_mask, parse, require_mask_shape
-from tracejit.numpy.indexing.reading import MODES, Windows, read
+from tracejit.numpy.indexing.reading import MODES, GatherPlan, read
 from tracejit.numpy.indexing.update_values import (
-    combined_with,
-    recombined,
-    stored,
+    combine_in_wider_dtype,
+    replacement_values,
+    sequence_as_array,
     totals_by_window,
-    unlisted,
+    update_values_for,
 )
 from tracejit.numpy.operands import (
     ArrayLike,
@@ -41,9 +41,9 @@ from tracejit.trace.boundary import array_method, public_methods, takes_callback
 from tracejit.trace.observation import DATA_HOLDERS
 from tracejit.trace.tracing.tracer import full
 
-Operation = Callable[[Array, Array], Array]
+Combiner = Callable[[Array, Array], Array]
 
-_COMBINE: dict[str, Operation] = {
+_COMBINE: dict[str, Combiner] = {
     "set": lambda old, new: new,
     "add": elementwise.add,
     "mul": elementwise.mul,
@@ -53,7 +53,7 @@ _COMBINE: dict[str, Operation] = {
 
 
 def _lone_mask(entries: list[Any], x: Array) -> Array | None:
-    """The index as a mask with the shape of `x`, if it is one mask among whole axes."""
+    """The index as a mask with the shape of `x`, if it is one boolean mask and otherwise only `:`."""
     parts = [entry for entry in entries if entry is not Ellipsis and entry is not None]
     others = [n for n, entry in enumerate(parts) if not _is_whole(entry)]
     if len(others) != 1 or not is_mask(parts[others[0]]):
@@ -76,7 +76,7 @@ def write(
     unique: bool = False,
     mode: str | None = None,
     wrap: bool = True,
-    finish: Operation | None = None,
+    finish: Combiner | None = None,
 ) -> Array:
     """`x` with `values` combined into `x[given]`. The result has the dtype of `x`, and is weak if that is.
 
@@ -85,11 +85,12 @@ def write(
     """
     require_choice(name, "mode", mode, MODES)
     if x.weakness is True and x.dtype in dtypes.INEXACT and isinstance(values, Array):
-        x = x.with_weak_type(common_kind(name, (x, values))[1] or True)  # integers may make it large
+        # Values from integers keep it at least float32.
+        x = x.with_weak_type(common_kind(name, (x, values))[1] or True)
     if finish is None:
-        values = combined_with(name, combine, values, x)
+        values = update_values_for(name, combine, values, x)
         if values.dtype != x.dtype:
-            finish = functools.partial(recombined, name, _COMBINE[combine])
+            finish = functools.partial(combine_in_wider_dtype, name, _COMBINE[combine])
     operation, entries = finish or _COMBINE[combine], entries_of(given, x.shape)
     mask = _lone_mask(entries, x) if values.size == 1 else None
     if mask is not None:
@@ -104,21 +105,21 @@ def write(
         return x
     if mode is None and config.bad_index != "raise":
         mode = "drop"
-    windows = Windows(index, mode, wrap)
+    plan = GatherPlan(index, mode, wrap)
     if 0 in index.shape or not x.size:
         return x
-    target, values = reshaped(x, index.source), windows.disarrange(values)
-    if not windows.axes:
+    target, values = reshaped(x, index.source), plan.to_scatter_layout(values)
+    if not plan.axes:
         return operation(x, reshaped(values, x.shape))
-    starts, axes, sizes = windows.starts, windows.axes, windows.sizes
-    if mode == "clip" and windows.doubtful:  # which can make distinct indices equal
+    starts, axes, sizes = plan.starts, plan.axes, plan.sizes
+    if mode == "clip" and plan.unchecked:  # clamping can make distinct indices equal
         starts, unique = clamp_starts(index.source, starts, axes, sizes), False
     unique = unique or index.unique
     if finish is not None:
         if not unique:
             values = totals_by_window(combine, target.shape, values, starts, axes, sizes)
-        if mode in ("fill", "drop") and windows.doubtful:  # a dropped update must not spoil a derivative
-            values = elementwise.select(windows.inside(), values, constant(1, values))
+        if mode in ("fill", "drop") and plan.unchecked:  # a dropped update must not spoil a derivative
+            values = elementwise.select(plan.inside(), values, constant(1, values))
         combine, values = "set", finish(gather(target, *starts, axes=axes, sizes=sizes), values)
     return reshaped(scatter(target, values, *starts, axes=axes, combine=combine, unique=unique), x.shape)
 
@@ -133,7 +134,7 @@ def _update_method(name: str, doc: str, update: Callable[..., Array]) -> Callabl
         mode: str | None = None,
         wrap_negative_indices: bool = True,
     ) -> Array:
-        def put(combine: str, target: Array, updates: Any, finish: Operation | None = None) -> Array:
+        def put(combine: str, target: Array, updates: Any, finish: Combiner | None = None) -> Array:
             options = unique_indices, mode, wrap_negative_indices
             return write(f"at[].{name}", combine, target, self.index, updates, *options, finish)
 
@@ -145,17 +146,17 @@ def _update_method(name: str, doc: str, update: Callable[..., Array]) -> Callabl
 
 def _subtract(put: Callable[..., Array], x: Array, values: Any) -> Array:
     name = "at[].subtract"
-    values = unlisted(name, values, x)
+    values = sequence_as_array(name, values, x)
     if kind_of(name, values)[0] not in dtypes.INEXACT:  # unsigned values cannot be negated as they are
-        values = combined_with(name, "add", values, x)
+        values = update_values_for(name, "add", values, x)
     return put("add", x, -values)
 
 
-def _by_product(name: str, operation: Operation, floating: bool) -> Callable[..., Array]:
-    """The update `operation(element, the product of the values that go to it)`."""
+def _with_combined_values(name: str, operation: Combiner, floating: bool) -> Callable[..., Array]:
+    """The update `operation(element, p)`, where p is the product of all the values for that element."""
 
     def update(put: Callable[..., Array], x: Array, values: Any) -> Array:
-        values = unlisted(name, values, x)
+        values = sequence_as_array(name, values, x)
         kind = max(dtypes.kind(kind_of(name, values)[0]), dtypes.kind(dtypes.FLOAT64) if floating else 0)
         if kind > dtypes.kind(x.dtype):  # as for a Python number, so that no element is rounded
             x = cast(x, *common_kind(name, (x, (0, 0, 0.0, 0j)[kind])))
@@ -207,10 +208,12 @@ class Selection:
     divide = _update_method(
         "divide",
         "`x[index] /= values`. Integers give floats.",
-        _by_product("at[].divide", arithmetic.divide, floating=True),
+        _with_combined_values("at[].divide", arithmetic.divide, floating=True),
     )
     power = _update_method(
-        "power", "`x[index] **= values`.", _by_product("at[].power", arithmetic.power, floating=False)
+        "power",
+        "`x[index] **= values`.",
+        _with_combined_values("at[].power", arithmetic.power, floating=False),
     )
     min = _update_method(
         "min", "Keep the lesser of each element and its value.", lambda put, x, values: put("min", x, values)
@@ -233,7 +236,7 @@ class Selection:
         x, wrap = self.array, wrap_negative_indices
 
         def applied(values: Array) -> Array:
-            return broadcasted("at[].apply", stored("at[].apply", func(values), x), values.shape)
+            return broadcasted("at[].apply", replacement_values("at[].apply", func(values), x), values.shape)
 
         mask = _lone_mask(entries_of(self.index, x.shape), x)
         if mask is not None:

@@ -12,15 +12,15 @@ from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.linalg import factorizations, spectra
 from tracejit.numpy.linalg.stacks import (
     adjoint,
+    as_result,
     as_row,
-    choose,
-    flipped,
     hermitian_part,
     identity,
-    one_stack,
+    matrix_operand,
     require_square,
-    restored,
     take_rows,
+    transposed_matrices,
+    where_like,
 )
 from tracejit.numpy.operands import ArrayLike
 from tracejit.numpy.reducing.vector_norms import inverse_scale
@@ -60,9 +60,9 @@ def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True
     The triangle is NaN if the matrix is not positive definite. `a` is first averaged with its conjugate
     transpose; with `symmetrize_input=False` only one triangle is read, as in NumPy.
     """
-    a, kind = one_stack("cholesky", a, square=True)
+    a, kind = matrix_operand("cholesky", a, square=True)
     factor = factorizations.cholesky(_in_lower_triangle(a, upper, symmetrize_input))
-    return restored(adjoint(factor) if upper else factor, kind)
+    return as_result(adjoint(factor) if upper else factor, kind)
 
 
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
@@ -72,29 +72,29 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     Derivatives need the first min(m, n) columns to be independent.
     """
     require_choice("qr", "mode", mode, ("reduced", "complete", "full", "r", "raw"))
-    a, kind = one_stack("qr", a)
+    a, kind = matrix_operand("qr", a)
     if mode == "raw":
         packed, weights = factorizations.reflectors(a)
-        return QRResult(restored(flipped(packed), kind), restored(weights, kind))
+        return QRResult(as_result(transposed_matrices(packed), kind), as_result(weights, kind))
     q, r = factorizations.qr(a, complete=mode == "complete")
     if mode == "r":
-        return restored(r, kind)
-    return QRResult(restored(q if a.size else identity(q.shape, q.dtype), kind), restored(r, kind))
+        return as_result(r, kind)
+    return QRResult(as_result(q if a.size else identity(q.shape, q.dtype), kind), as_result(r, kind))
 
 
-def _hermitian(name: str, a: Any, half: str | None, symmetrize: bool, vectors: bool) -> list[Array]:
-    require_choice(name, "UPLO", half, (None, "L", "U", "l", "u"))
-    a, kind = one_stack(name, a, square=True)
-    results = spectra.eigh(_in_lower_triangle(a, half in ("U", "u"), symmetrize), vectors=vectors)
-    return [restored(x, kind) for x in results]
+def _hermitian(name: str, a: Any, triangle: str | None, symmetrize: bool, vectors: bool) -> list[Array]:
+    require_choice(name, "UPLO", triangle, (None, "L", "U", "l", "u"))
+    a, kind = matrix_operand(name, a, square=True)
+    results = spectra.eigh(_in_lower_triangle(a, triangle in ("U", "u"), symmetrize), vectors=vectors)
+    return [as_result(x, kind) for x in results]
 
 
 def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
     """The ascending eigenvalues of Hermitian matrices, and their orthonormal eigenvectors as columns.
 
     `a` is first averaged with its conjugate transpose; with `symmetrize_input=False` only the `UPLO`
-    triangle is read, as in NumPy. At a repeated value, the other vectors and the projector on its own
-    have derivatives; a product of that value with its vectors has NaN.
+    triangle is read, as in NumPy. At a repeated eigenvalue, the other eigenvectors and the projector onto
+    its eigenspace have derivatives. A formula that combines that eigenvalue with its eigenvectors gives NaN.
     """
     return EighResult(*_hermitian("eigh", a, UPLO, symmetrize_input, True))
 
@@ -105,13 +105,14 @@ def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = T
 
 
 def _general(name: str, a: Any, vectors: bool) -> list[Array]:
-    a, kind = one_stack(name, a, square=True)
-    # Beyond this limit LAPACK scales the matrix itself, and that of SciPy 1.17 never scales the values back.
+    a, kind = matrix_operand(name, a, square=True)
+    # Beyond this limit LAPACK scales the matrix itself, and the build in SciPy 1.17 never scales the
+    # eigenvalues back.
     info, size = np.finfo(a.dtype), abs(a).max((-2, -1), keepdims=True, initial=0)
     limit = float(info.eps) / math.sqrt(info.tiny) / 4
     scale = inverse_scale(size / size.clip(1 / limit, limit))
     values, *basis = spectra.eig(a * scale, vectors=vectors)
-    return [restored(x, kind) for x in (values * (1 / scale[..., 0]), *basis)]
+    return [as_result(x, kind) for x in (values * (1 / scale[..., 0]), *basis)]
 
 
 def eig(a: ArrayLike) -> EigResult:
@@ -125,13 +126,14 @@ def eigvals(a: ArrayLike) -> Array:
 
 
 def _from_eigenvalues(a: Array, vectors: bool) -> list[Array]:
+    """The singular value decomposition of a Hermitian matrix, from its eigenvalues."""
     values, *basis = spectra.eigh(hermitian_part(a), vectors=vectors)
     order = argsort(abs(values))[..., ::-1]
     values = take_along_axis(values, order, -1, mode="clip")
     if not vectors:
         return [abs(values)]
-    u = flipped(take_rows(flipped(basis[0]), order))
-    return [abs(values), u, adjoint(choose(as_row(values) < 0, -u, u))]
+    u = transposed_matrices(take_rows(transposed_matrices(basis[0]), order))
+    return [abs(values), u, adjoint(where_like(as_row(values) < 0, -u, u))]
 
 
 def singular_parts(
@@ -159,7 +161,7 @@ def svd(
     `subset_by_index=(start, stop)` keeps some of the values and their vectors. To differentiate the
     vectors of a matrix that is not square, pass `full_matrices=False`.
     """
-    a, kind = one_stack("svd", a)
+    a, kind = matrix_operand("svd", a)
     count = min(a.shape[-2:])
     start, stop = subset_by_index or (0, count)
     whole = (start, stop) == (0, count)
@@ -170,7 +172,7 @@ def svd(
             f"{subset_by_index} and full_matrices={full_matrices}.",
         )
     parts = singular_parts("svd", a, bool(compute_uv), bool(full_matrices), hermitian)
-    values, *bases = (restored(x, kind) for x in parts)
+    values, *bases = (as_result(x, kind) for x in parts)
     if not compute_uv:
         return values[..., start:stop]
     u, vh = bases
@@ -183,5 +185,5 @@ def svd(
 
 def svdvals(x: ArrayLike, /) -> Array:
     """The singular values of each matrix, in descending order."""
-    x, kind = one_stack("svdvals", x)
-    return restored(singular_parts("svdvals", x, False)[0], kind)
+    x, kind = matrix_operand("svdvals", x)
+    return as_result(singular_parts("svdvals", x, False)[0], kind)

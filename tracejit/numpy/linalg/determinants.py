@@ -19,22 +19,22 @@ from tracejit.numpy.linalg.solving import invert_factored, lu_factors
 from tracejit.numpy.linalg.stacks import (
     adjoint,
     as_column,
+    as_result,
     as_row,
-    below,
-    choose,
     conjugate,
+    diagonal_distance,
     diagonal_of,
-    flipped,
     identity,
     in_double_precision,
+    iota,
     is_complex,
-    one_stack,
+    matrix_operand,
     per_matrix,
-    positions,
-    product,
+    precise_matmul,
     real_part,
-    restored,
     take_rows,
+    transposed_matrices,
+    where_like,
 )
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast
 from tracejit.primitives import elementwise, views
@@ -56,11 +56,12 @@ class SlogdetResult(NamedTuple):
 
 
 def _parity(pivots: Array, dtype: np.dtype) -> Array:
-    return choose(pivots == positions(pivots.shape, -1), full(1, pivots.shape, dtype), -1)
+    """-1 for each row that was exchanged with another, and 1 for the rest."""
+    return where_like(pivots == iota(pivots.shape, -1), full(1, pivots.shape, dtype), -1)
 
 
 def _times_power_of_two(x: Array, power: Array) -> Array:
-    """In three steps, which span the whole range."""
+    """`x * 2**power`, in three steps so that no factor leaves float64's range."""
     power = power.clip(-3 * _LARGEST_EXPONENT, 3 * _LARGEST_EXPONENT)
     third = elementwise.trunc(power / 3)
     step = elementwise.exp2(third)
@@ -70,7 +71,7 @@ def _times_power_of_two(x: Array, power: Array) -> Array:
 def _product(factors: Array) -> Array:
     """The product along the last axis. Powers of two are taken out, so that partial products stay near 1."""
     logarithms = elementwise.log2(abs(factors))
-    logarithms = choose(abs(logarithms) < np.inf, logarithms)
+    logarithms = where_like(abs(logarithms) < np.inf, logarithms)
     if factors.shape[-1] <= _LARGEST_EXPONENT:
         powers = elementwise.round_even(logarithms)
     else:
@@ -98,38 +99,44 @@ def _cofactors_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[A
     # matrix near D are products of its entries, so this holds however near A is to a singular matrix.
     (a,), (da,) = primals, tangents
     order, eye = factorizations.column_order(a), identity(a.shape, a.dtype)
-    back, diagonal = factorizations.inverse_order(order), below(a.shape) == 0
-    q, r = factorizations.qr(flipped(take_rows(flipped(a), order)), complete=False)
+    back, diagonal = factorizations.inverse_order(order), diagonal_distance(a.shape) == 0
+    q, r = factorizations.qr(transposed_matrices(take_rows(transposed_matrices(a), order)), complete=False)
     d = diagonal_of(r)
-    unit = r / as_column(choose(d != 0, d, 1))
+    unit = r / as_column(where_like(d != 0, d, 1))
     w = take_rows(factorizations.triangular_solve(unit, eye, lower=False, unit=True, transposed=False), back)
-    change = product(adjoint(q), product(da, w))
-    others = choose(
-        ~diagonal, _products_of_others(choose(~diagonal, broadcasted("det", as_row(d), a.shape), 1))
+    change = precise_matmul(adjoint(q), precise_matmul(da, w))
+    others = where_like(
+        ~diagonal, _products_of_others(where_like(~diagonal, broadcasted("det", as_row(d), a.shape), 1))
     )
-    inner = choose(~diagonal, -others * flipped(change), product(others, as_column(diagonal_of(change))))
-    phase = _determinant(take_rows(flipped(q), back))
-    return per_matrix(phase, a.shape) * product(conjugate(q), product(inner, flipped(w)))
+    inner = where_like(
+        ~diagonal,
+        -others * transposed_matrices(change),
+        precise_matmul(others, as_column(diagonal_of(change))),
+    )
+    phase = _determinant(take_rows(transposed_matrices(q), back))
+    return per_matrix(phase, a.shape) * precise_matmul(
+        conjugate(q), precise_matmul(inner, transposed_matrices(w))
+    )
 
 
 @composite("cofactors", jvp=_cofactors_jvp)
 def _cofactors(a: Array) -> Array:
-    # They are continuous, so a pivot of zero may become a negligible one, which then cancels.
+    # Cofactors are continuous, so a zero pivot can be replaced by a negligible one, which then cancels.
     factors, pivots = lu_factors(a)
     sizes = abs(diagonal_of(factors))
-    least = choose(sizes != 0, sizes, np.inf).min(-1, initial=np.inf)
+    least = where_like(sizes != 0, sizes, np.inf).min(-1, initial=np.inf)
     largest = abs(factors).max((-2, -1), initial=0)
     negligible = elementwise.minimum(least, largest) * float(np.finfo(a.dtype).eps)
     negligible = per_matrix(cast(negligible, a.dtype), a.shape)
-    factors = choose((factors != 0) | (below(a.shape) != 0), factors, negligible)
+    factors = where_like((factors != 0) | (diagonal_distance(a.shape) != 0), factors, negligible)
     # One pivot scales the right side, since the determinant may be out of range when the cofactors are not.
     signed = _signed_pivots(factors, pivots)
-    smallest = positions(signed.shape, -1) == abs(signed).argmin(-1, keepdims=True)
-    side = identity(a.shape, a.dtype) * per_matrix(choose(smallest, signed).sum(-1), a.shape)
+    smallest = iota(signed.shape, -1) == abs(signed).argmin(-1, keepdims=True)
+    side = identity(a.shape, a.dtype) * per_matrix(where_like(smallest, signed).sum(-1), a.shape)
     order = factorizations.row_order(pivots, size=a.shape[-1])
-    scaled = flipped(factorizations.solve_in_two_steps(factors, order, side, transposed=False))
-    rest = per_matrix(_product(choose(~smallest, signed, 1)), a.shape)
-    return choose(per_matrix(largest != 0, a.shape) & (scaled != 0), rest * scaled)
+    scaled = transposed_matrices(factorizations.solve_with_lu(factors, order, side, transposed=False))
+    rest = per_matrix(_product(where_like(~smallest, signed, 1)), a.shape)
+    return where_like(per_matrix(largest != 0, a.shape) & (scaled != 0), rest * scaled)
 
 
 def _minor(a: Array, rows: Sequence[int], columns: Sequence[int]) -> Array:
@@ -182,18 +189,18 @@ def _determinant(a: Array) -> Array:
     if _is_small(a) and _is_single(a):
         return cast(_by_minors(wide), a.dtype)
     result = _product(_signed_pivots(*lu_factors(wide)))
-    return choose(_fits_single(a), _by_minors(a), result) if _is_small(a) else cast(result, a.dtype)
+    return where_like(_fits_single(a), _by_minors(a), result) if _is_small(a) else cast(result, a.dtype)
 
 
 def det(a: ArrayLike) -> Array:
     """The determinant of each matrix. Its first two derivatives are right at a singular matrix too."""
-    a, kind = one_stack("det", a, square=True)
-    return restored(_determinant(a), kind)
+    a, kind = matrix_operand("det", a, square=True)
+    return as_result(_determinant(a), kind)
 
 
 def _relative_change(primals: Sequence[Array], da: Array) -> Array:
     """The derivative of the logarithm of the determinant."""
-    return (flipped(invert_factored(*primals)) * da).sum((-2, -1))
+    return (transposed_matrices(invert_factored(*primals)) * da).sum((-2, -1))
 
 
 @composite(
@@ -233,9 +240,9 @@ def sign_and_logarithm(a: Array) -> tuple[Array, Array]:
     if _is_single(a):
         return _logarithm_by_minors(wide)
     fits, eye = _fits_single(a), identity(a.shape, a.dtype)
-    exact = _logarithm_by_minors(choose(per_matrix(fits, a.shape), a, eye))
-    general = _logarithm_by_pivots(choose(per_matrix(~fits, a.shape), a, eye))
-    return choose(fits, exact[0], general[0]), choose(fits, exact[1], general[1])
+    exact = _logarithm_by_minors(where_like(per_matrix(fits, a.shape), a, eye))
+    general = _logarithm_by_pivots(where_like(per_matrix(~fits, a.shape), a, eye))
+    return where_like(fits, exact[0], general[0]), where_like(fits, exact[1], general[1])
 
 
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
@@ -244,6 +251,6 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     A singular matrix gives 0 and -inf. `method` changes nothing.
     """
     require_choice("slogdet", "method", method, (None, "lu", "qr"))
-    a, kind = one_stack("slogdet", a, square=True)
+    a, kind = matrix_operand("slogdet", a, square=True)
     signs, logarithm = sign_and_logarithm(a)
-    return SlogdetResult(restored(cast(signs, a.dtype), kind), restored(logarithm, kind))
+    return SlogdetResult(as_result(cast(signs, a.dtype), kind), as_result(logarithm, kind))

@@ -13,16 +13,16 @@ from tracejit.numpy.linalg.declaration import declare, single
 from tracejit.numpy.linalg.implementations import inline, lapack, loops, references
 from tracejit.numpy.linalg.stacks import (
     adjoint,
-    below,
-    choose,
     conjugate,
-    flipped,
+    diagonal_distance,
     identity,
-    positions,
-    product,
+    iota,
+    precise_matmul,
     real_part,
     take_rows,
+    transposed_matrices,
     triangle,
+    where_like,
 )
 from tracejit.numpy.operands import cast, sliced
 from tracejit.primitives import views
@@ -41,8 +41,11 @@ def along_diagonal(a: ArrayType) -> ArrayType:
     return a.with_shape((*a.shape[:-2], min(a.shape[-2:])))
 
 
-def _lanes_as_columns(solve: Callable[..., Array]) -> Callable[..., Array]:
-    """The batching of a solver. Lanes that share a matrix become more right sides for it."""
+def _batch_as_columns(solve: Callable[..., Array]) -> Callable[..., Array]:
+    """The batching rule of a solver.
+
+    If the matrix is not batched, the batch becomes more right-hand sides.
+    """
 
     def batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
         if any(mapped[:-1]):
@@ -55,14 +58,14 @@ def _lanes_as_columns(solve: Callable[..., Array]) -> Callable[..., Array]:
     return batch
 
 
-def _solver(moving_part: Callable[..., Array], *declaration: Any, **implementations: Any) -> Primitive[Array]:
-    """The rules of `solve(a, ..., b, transposed)`. `moving_part` keeps the entries of `a` that it reads."""
+def _solver(used_part: Callable[..., Array], *declaration: Any, **implementations: Any) -> Primitive[Array]:
+    """The rules of `solve(a, ..., b, transposed)`. `used_part` keeps the entries of `a` that it reads."""
 
     def jvp(primals: Sequence[Array], x: Array, tangents: Tangents, transposed: bool, **params: Any) -> Any:
         da, db = tangents[0], tangents[-1]
         if da is not None:
-            da = moving_part(da, **params)
-            change = product(flipped(da) if transposed else da, x)
+            da = used_part(da, **params)
+            change = precise_matmul(transposed_matrices(da) if transposed else da, x)
             db = -change if db is None else db - change
         return None if db is None else solve(*primals[:-1], db, transposed=transposed, **params)
 
@@ -72,7 +75,7 @@ def _solver(moving_part: Callable[..., Array], *declaration: Any, **implementati
         others: list[Array | None] = [None] * (len(operands) - 1)
         return [*others, solve(*operands[:-1], cotangent, transposed=not transposed, **params)]
 
-    batch = _lanes_as_columns(lambda *operands, **params: solve(*operands, **params))
+    batch = _batch_as_columns(lambda *operands, **params: solve(*operands, **params))
     solve = single(*declaration, jvp=jvp, transpose=transpose, batch=batch, **implementations)
     return solve
 
@@ -91,22 +94,25 @@ triangular_solve = _solver(
 
 def divide_right(b: Array, a: Array, lower: bool) -> Array:
     """`b @ inv(a)` for a triangular `a`."""
-    return flipped(triangular_solve(a, flipped(b), lower=lower, unit=False, transposed=True))
+    return transposed_matrices(
+        triangular_solve(a, transposed_matrices(b), lower=lower, unit=False, transposed=True)
+    )
 
 
-def solve_in_two_steps(factors: Array, order: Array, b: Array, transposed: bool) -> Array:
+def solve_with_lu(factors: Array, order: Array, b: Array, transposed: bool) -> Array:
+    """Solve by forward and back substitution, given the LU factors and the order of their rows."""
     b = b if transposed else take_rows(b, order)
     for lower in (not transposed, transposed):
         b = triangular_solve(factors, b, lower=lower, unit=lower, transposed=transposed)
     return take_rows(b, inverse_order(order)) if transposed else b
 
 
-def _in_two_steps(a: Array, factors: Array, order: Array, b: Array, transposed: bool) -> list[Array]:
-    return [solve_in_two_steps(factors, order, b, transposed)]
+def _lu_solve_lowering(a: Array, factors: Array, order: Array, b: Array, transposed: bool) -> list[Array]:
+    return [solve_with_lu(factors, order, b, transposed)]
 
 
 def inverse_order(order: Array) -> Array:
-    numbers = cast(positions(order.shape, -1), order.dtype)
+    numbers = cast(iota(order.shape, -1), order.dtype)
     return put_along_axis(numbers, order, numbers, -1, inplace=False, mode="clip")
 
 
@@ -116,8 +122,8 @@ factored_solve = _solver(
     lambda a, factors, order, b, transposed: [b],
     lambda a, *rest, **params: references.factored_solve(*rest, **params),
     inline=inline.factored_solve,
-    cpu=_in_two_steps,
-    gpu=_in_two_steps,
+    cpu=_lu_solve_lowering,
+    gpu=_lu_solve_lowering,
 )
 """factored_solve(a, factors, order, b, transposed), given the LU factors of `a` and the order of its rows.
 
@@ -152,10 +158,14 @@ def _lu_jvp(primals: Sequence[Array], results: Sequence[Array], tangents: Tangen
         resized(triangle(factors, False), n, n),
     )
     left = left + identity(left.shape, left.dtype)
-    right = choose(positions(right.shape, -2) < m, right, identity(right.shape, right.dtype))
+    right = where_like(iota(right.shape, -2) < m, right, identity(right.shape, right.dtype))
     moved = take_rows(tangents[0], row_order(pivots, size=m))
     both = divide_right(triangular_solve(left, moved, lower=True, unit=True, transposed=False), right, False)
-    return [product(left, triangle(both, True, strict=True)) + product(triangle(both, False), right), None]
+    return [
+        precise_matmul(left, triangle(both, True, strict=True))
+        + precise_matmul(triangle(both, False), right),
+        None,
+    ]
 
 
 lu = declare(
@@ -170,18 +180,20 @@ lu = declare(
 """Both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
 
 
-def mirrored(x: Array, lower: bool = True) -> Array:
+def hermitian_from_triangle(x: Array, lower: bool = True) -> Array:
     """The Hermitian matrices that have one triangle of `x`."""
-    depth = below(x.shape) if lower else -below(x.shape)
-    return choose(depth > 0, x, choose(depth < 0, adjoint(x), cast(real_part(x), x.dtype)))
+    distance = diagonal_distance(x.shape) if lower else -diagonal_distance(x.shape)
+    return where_like(distance > 0, x, where_like(distance < 0, adjoint(x), cast(real_part(x), x.dtype)))
 
 
 def _cholesky_jvp(primals: Sequence[Array], factor: Array, tangents: Tangents) -> Array:
     # inv(L) dA inv(L)^H = X + X^H, where X = inv(L) dL is lower triangular with a real diagonal.
-    half = triangular_solve(factor, mirrored(tangents[0]), lower=True, unit=False, transposed=False)
+    half = triangular_solve(
+        factor, hermitian_from_triangle(tangents[0]), lower=True, unit=False, transposed=False
+    )
     both = triangular_solve(factor, adjoint(half), lower=True, unit=False, transposed=False)
-    depth = below(both.shape)
-    return product(factor, choose(depth > 0, both, choose(depth == 0, both * 0.5)))
+    distance = diagonal_distance(both.shape)
+    return precise_matmul(factor, where_like(distance > 0, both, where_like(distance == 0, both * 0.5)))
 
 
 cholesky = single(
@@ -264,11 +276,13 @@ def _qr_jvp(
         )
     # Q^H dA inv(R) = Q^H dQ + dR inv(R): skew-Hermitian, plus upper triangular with a real diagonal.
     scaled = divide_right(sliced(da, last, 0, min(m, n)), sliced(r, last, 0, min(m, n)), lower=False)
-    both = product(adjoint(q), scaled)
-    depth = below(both.shape)
-    turn = choose(depth > 0, both, choose(depth < 0, -adjoint(both), (both - conjugate(both)) * 0.5))
-    dq = product(q, turn - both) + scaled if m > n else product(q, turn)
-    return [dq, triangle(product(adjoint(q), da) - product(turn, r), lower=False)]
+    both = precise_matmul(adjoint(q), scaled)
+    distance = diagonal_distance(both.shape)
+    rotation = where_like(
+        distance > 0, both, where_like(distance < 0, -adjoint(both), (both - conjugate(both)) * 0.5)
+    )
+    dq = precise_matmul(q, rotation - both) + scaled if m > n else precise_matmul(q, rotation)
+    return [dq, triangle(precise_matmul(adjoint(q), da) - precise_matmul(rotation, r), lower=False)]
 
 
 qr = declare("qr", _qr_type, _qr_reference, cpu=_qr_steps, gpu=_qr_steps, jvp=_qr_jvp)

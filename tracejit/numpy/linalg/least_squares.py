@@ -11,13 +11,13 @@ from tracejit.numpy.linalg.decompositions import singular_parts
 from tracejit.numpy.linalg.stacks import (
     adjoint,
     as_column,
-    choose,
+    as_result,
+    float_operands,
     hermitian_part,
-    inexact,
-    one_stack,
-    product,
-    restored,
+    matrix_operand,
+    precise_matmul,
     squared_magnitude,
+    where_like,
 )
 from tracejit.numpy.operands import ArrayLike, cast, conform
 from tracejit.numpy.reducing.vector_norms import inverse_scale
@@ -41,11 +41,11 @@ def _threshold(name: str, values: Array, tolerance: Any) -> Array:
 
 def _reciprocals(values: Array, threshold: Array) -> Array:
     dropped = values <= threshold
-    return choose(~dropped, 1 / values)
+    return where_like(~dropped, 1 / values)
 
 
 def _balance(inverse: Array) -> Array:
-    """What to divide a matrix by, so that products of its inverse with itself are in range."""
+    """A scale to divide a matrix by, so that its inverse times itself neither overflows nor underflows."""
     return inverse_scale(abs(inverse).max((-2, -1), keepdims=True, initial=0))
 
 
@@ -66,12 +66,16 @@ def _pseudo_inverse_jvp(primals: Sequence[Array], inverse: Array, tangents: Sequ
 
 def _between(x: Array, y: Array, z: Array) -> Array:
     """`x @ y @ z` for shapes (n, m), (m, n) and (n, m), in the cheaper order."""
-    return product(product(x, y), z) if y.shape[-2] >= y.shape[-1] else product(x, product(y, z))
+    return (
+        precise_matmul(precise_matmul(x, y), z)
+        if y.shape[-2] >= y.shape[-1]
+        else precise_matmul(x, precise_matmul(y, z))
+    )
 
 
 @composite("pinv", jvp=_pseudo_inverse_jvp)
 def _pseudo_inverse(a: Array, u: Array, reciprocals: Array, vh: Array) -> Array:
-    return product(adjoint(vh), as_column(reciprocals) * adjoint(u))
+    return precise_matmul(adjoint(vh), as_column(reciprocals) * adjoint(u))
 
 
 def pinv(
@@ -80,15 +84,15 @@ def pinv(
     """The Moore-Penrose pseudo-inverse. Derivatives assume that the rank stays as it is.
 
     Singular values up to `rtol` (or `rcond`) times the largest count as zero. The default is
-    `10 * max(m, n)` roundings.
+    `10 * max(m, n) * eps`.
     """
     if rtol is not None and rcond is not None:
         raise located(ValueError, "pinv: rtol and rcond mean the same. Pass only rtol.")
-    a, kind = one_stack("pinv", a)
+    a, kind = matrix_operand("pinv", a)
     tolerance = next(x for x in (rtol, rcond, 10 * max(a.shape[-2:]) * _epsilon(a)) if x is not None)
     values, u, vh = singular_parts("pinv", stop_gradient(a), True, hermitian=hermitian)
     a = hermitian_part(a) if hermitian else a
-    return restored(
+    return as_result(
         _pseudo_inverse(a, u, _reciprocals(values, _threshold("pinv", values, tolerance)), vh), kind
     )
 
@@ -98,11 +102,11 @@ def matrix_rank(
 ) -> Array:
     """How many singular values exceed `rtol` times the largest, or exceed `tol`.
 
-    The default is an `rtol` of `max(m, n)` roundings.
+    The default is an `rtol` of `max(m, n) * eps`.
     """
     if rtol is not None and tol is not None:
         raise located(ValueError, "matrix_rank: expected at most one of rtol and tol, but got both.")
-    (a,), _ = inexact("matrix_rank", M)
+    (a,), _ = float_operands("matrix_rank", M)
     if a.ndim < 2:
         return cast((a != 0).any(), INT64)
     (values,) = singular_parts("matrix_rank", a, False, hermitian=hermitian)
@@ -117,14 +121,14 @@ def _least_squares_jvp(primals: Sequence[Array], x: Array, tangents: Sequence[Ar
     inverse = _pseudo_inverse(a, *parts)
     scale = _balance(inverse)
     a, b, da, db, inverse = a / scale, b / scale, da / scale, db / scale, inverse * scale
-    outside = product(adjoint(da), product(adjoint(inverse), x))
-    missed = product(adjoint(inverse), product(adjoint(da), b - product(a, x)))
-    return product(inverse, db - product(da, x) + missed - product(a, outside)) + outside
+    outside = precise_matmul(adjoint(da), precise_matmul(adjoint(inverse), x))
+    missed = precise_matmul(adjoint(inverse), precise_matmul(adjoint(da), b - precise_matmul(a, x)))
+    return precise_matmul(inverse, db - precise_matmul(da, x) + missed - precise_matmul(a, outside)) + outside
 
 
 @composite("lstsq", jvp=_least_squares_jvp)
 def _least_squares(a: Array, b: Array, u: Array, reciprocals: Array, vh: Array) -> Array:
-    return product(adjoint(vh), as_column(reciprocals) * product(adjoint(u), b))
+    return precise_matmul(adjoint(vh), as_column(reciprocals) * precise_matmul(adjoint(u), b))
 
 
 def lstsq(
@@ -132,10 +136,10 @@ def lstsq(
 ) -> tuple[Array, Array, Array, Array]:
     """The shortest `x` that minimizes `|a @ x - b|`, the squared residuals, the rank and the singular values.
 
-    The residuals are always given. With `numpy_resid` they are empty unless `a` is tall and has full
-    rank, as in NumPy; that shape depends on data, so it does not work under `jit`.
+    The residuals are always given. With `numpy_resid` they are empty unless `a` has more rows than
+    columns and full rank, as in NumPy. That shape depends on data, so it does not work under `jit`.
     """
-    (a, b), kind = inexact("lstsq", a, b)
+    (a, b), kind = float_operands("lstsq", a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise located(
             ValueError,
@@ -145,15 +149,15 @@ def lstsq(
     columns, (m, n) = as_column(b) if b.ndim == 1 else b, a.shape
     values, u, vh = singular_parts("lstsq", a, True)
     tolerance = conform("lstsq", max(m, n) * _epsilon(a) if rcond is None else rcond, (values.dtype, False))
-    threshold = _threshold("lstsq", values, choose(tolerance >= 0, tolerance, _epsilon(a)))
+    threshold = _threshold("lstsq", values, where_like(tolerance >= 0, tolerance, _epsilon(a)))
     parts = map(stop_gradient, (u, _reciprocals(values, threshold), vh))
     x, rank = _least_squares(a, columns, *parts), (values > threshold).sum()
-    residuals = squared_magnitude(columns - product(a, x)).sum(0)
+    residuals = squared_magnitude(columns - precise_matmul(a, x)).sum(0)
     if numpy_resid and (m <= n or rank < n):
         residuals = residuals[:0]
     return (
-        restored(reshaped(x, (n, *b.shape[1:])), kind),
-        restored(residuals, kind),
+        as_result(reshaped(x, (n, *b.shape[1:])), kind),
+        as_result(residuals, kind),
         rank,
-        restored(values, kind),
+        as_result(values, kind),
     )

@@ -9,11 +9,11 @@ from tracejit.numpy.elementwise.logic import isnan
 from tracejit.numpy.linalg.decompositions import singular_parts
 from tracejit.numpy.linalg.solving import inv
 from tracejit.numpy.linalg.stacks import (
-    choose,
-    one_stack,
+    as_result,
+    matrix_operand,
     real_dtype,
     require_square,
-    restored,
+    where_like,
 )
 from tracejit.numpy.operands import ArrayLike, as_float, cast, permuted, widened
 from tracejit.numpy.reducing.reductions import kept_shape
@@ -86,7 +86,7 @@ def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") 
 
 def cond(x: ArrayLike, p: Order = None) -> Array:
     """The condition number of each matrix in the norm of order `p`, by default 2. It is inf if singular."""
-    x, kind = one_stack("cond", x)
+    x, kind = matrix_operand("cond", x)
     if 0 in x.shape[-2:]:
         raise located(ValueError, f"cond: expected matrices that are not empty, but got {x.type}.")
     axes = (x.ndim - 2, x.ndim - 1)
@@ -98,4 +98,4 @@ def cond(x: ArrayLike, p: Order = None) -> Array:
     else:
         require_square("cond", x)
         ratio = _matrix_norm("cond", x, p, axes) * _matrix_norm("cond", inv(x), p, axes)
-    return restored(choose(~isnan(ratio) | isnan(x).any(axes), ratio, math.inf), kind)
+    return as_result(where_like(~isnan(ratio) | isnan(x).any(axes), ratio, math.inf), kind)

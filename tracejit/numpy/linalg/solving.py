@@ -10,12 +10,12 @@ from tracejit.numpy.arguments import several_axes, static_int
 from tracejit.numpy.linalg import factorizations
 from tracejit.numpy.linalg.stacks import (
     as_column,
+    as_result,
+    float_operands,
     identity,
-    inexact,
-    one_stack,
-    product,
+    matrix_operand,
+    precise_matmul,
     require_square,
-    restored,
 )
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, common_shape, permuted
 from tracejit.primitives import elementwise, views
@@ -29,7 +29,7 @@ from tracejit.trace.errors import located
 def solve_stacks(
     name: str, solver: Callable[..., Array], matrices: Sequence[Array], b: Array, vector: bool
 ) -> Array:
-    """`solver(*matrices, b)`, with stacks broadcast. Right sides that share a matrix become its columns."""
+    """`solver(*matrices, b)`, with stacks broadcast. Right-hand sides of one matrix become columns."""
     a = matrices[0]
     columns = as_column(b) if vector else b
     if columns.ndim < 2 or columns.shape[-2] != a.shape[-1]:
@@ -69,11 +69,11 @@ def general_solve(name: str, a: Array, b: Array, vector: bool) -> Array:
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """The `x` for which `a @ x == b`. `b` is a vector if it has one axis, and otherwise matrices.
 
-    A singular matrix gives NaN or infinities, not an exception.
+    A singular matrix gives NaN or infinities, where NumPy raises LinAlgError.
     """
-    (a, b), kind = inexact("solve", a, b)
+    (a, b), kind = float_operands("solve", a, b)
     require_square("solve", a)
-    return restored(general_solve("solve", a, b, b.ndim == 1), kind)
+    return as_result(general_solve("solve", a, b, b.ndim == 1), kind)
 
 
 def invert_factored(a: Array, factors: Array, pivots: Array) -> Array:
@@ -81,9 +81,11 @@ def invert_factored(a: Array, factors: Array, pivots: Array) -> Array:
 
 
 def _inverse_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    # Not a product with `result`, which the stability rules would take for the user's.
+    # Do not multiply by `result`: the stability rules would take that for the user's own `inv(a) @ b`.
     a, factors, pivots = primals
-    return -solve_factored(a, factors, pivots, product(tangents[0], invert_factored(a, factors, pivots)))
+    return -solve_factored(
+        a, factors, pivots, precise_matmul(tangents[0], invert_factored(a, factors, pivots))
+    )
 
 
 @composite("inv", jvp=_inverse_jvp)
@@ -96,8 +98,8 @@ def inv(a: ArrayLike) -> Array:
 
     A singular matrix gives NaN or infinities. Under a transform, `inv(a) @ b` becomes `solve(a, b)`.
     """
-    a, kind = one_stack("inv", a, square=True)
-    return restored(_inverse(a, *lu_factors(a)), kind)
+    a, kind = matrix_operand("inv", a, square=True)
+    return as_result(_inverse(a, *lu_factors(a)), kind)
 
 
 def matrix_power(a: ArrayLike, n: int) -> Array:

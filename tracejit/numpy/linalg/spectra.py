@@ -1,6 +1,10 @@
 """The primitives that iterate: eigenvalues and singular values, with their derivatives.
 
 Compiled CPU code calls LAPACK for them at every size, and a GPU sends them to the host.
+
+The vectors of equal (tied) values rotate infinitely fast. That rotation cancels unless the program combines
+those values with their vectors, so the derivative leaves it out for the `uncoupled` values, which it does not
+combine.
 """
 
 from __future__ import annotations
@@ -14,22 +18,22 @@ import numpy as np
 
 from tracejit.numpy.elementwise.arithmetic import minimum
 from tracejit.numpy.linalg.declaration import Rule, declare
-from tracejit.numpy.linalg.factorizations import along_diagonal, mirrored
+from tracejit.numpy.linalg.factorizations import along_diagonal, hermitian_from_triangle
 from tracejit.numpy.linalg.implementations import lapack, references
 from tracejit.numpy.linalg.solving import general_solve
 from tracejit.numpy.linalg.stacks import (
     adjoint,
     as_column,
     as_row,
-    below,
-    choose,
     conjugate,
+    diagonal_distance,
     diagonal_of,
-    positions,
-    product,
+    iota,
+    precise_matmul,
     real_dtype,
     real_part,
     squared_magnitude,
+    where_like,
 )
 from tracejit.numpy.operands import cast
 from tracejit.primitives.elementwise import stop_gradient
@@ -43,7 +47,7 @@ Arrays = Sequence[Array]
 Positions = tuple[int, ...]
 
 _ROUNDINGS = 4
-"""LAPACK's values are within about this many roundings of the largest, so closer ones count as repeated."""
+"""LAPACK's values are accurate to about this many ulps of the largest, so closer ones count as repeated."""
 
 
 def _real_values(a: ArrayType) -> ArrayType:
@@ -65,13 +69,13 @@ def _uncertainties(a: Array, values: Array, left: Array, right: Array, uncoupled
     The bound goes entry by entry, so the small values of a graded matrix stay distinct.
     """
     a, values, left, right = (abs(stop_gradient(x)) for x in (a, values, left, right))
-    sizes = minimum((left * product(a, right)).sum(-2), values.max(-1, keepdims=True, initial=0))
-    index = positions(values.shape, -1)
+    sizes = minimum((left * precise_matmul(a, right)).sum(-2), values.max(-1, keepdims=True, initial=0))
+    index = iota(values.shape, -1)
     counted = index < 0
     for _, run in itertools.groupby(enumerate(uncoupled), lambda pair: pair[1] - pair[0]):
         members = [position for _, position in run]
         counted = counted | ((index >= members[0]) & (index <= members[-1]))
-    return choose(counted, sizes * (_ROUNDINGS * float(np.finfo(a.dtype).eps)), -math.inf)
+    return where_like(counted, sizes * (_ROUNDINGS * float(np.finfo(a.dtype).eps)), -math.inf)
 
 
 def _gaps(values: Array) -> Array:
@@ -83,48 +87,58 @@ def _negligible(gaps: Array, uncertainties: Array) -> Array:
     return abs(gaps) <= as_row(uncertainties) + as_column(uncertainties)
 
 
-def _over(x: Array, divisor: Array, left_out: Array) -> Array:
-    return choose(~left_out, x / choose(~left_out, divisor, 1))
+def _masked_quotient(x: Array, divisor: Array, left_out: Array) -> Array:
+    """`x / divisor`, but 0 where `left_out` holds."""
+    return where_like(~left_out, x / where_like(~left_out, divisor, 1))
 
 
-def _drift(x: Array) -> Array:
-    """Zero, with the tangent of `x`. The power makes its second derivative NaN."""
+def _zero_with_tangent(x: Array) -> Array:
+    """Zero, with the tangent of `x`. The power makes its second derivative NaN, rather than wrong."""
     zero = x - stop_gradient(x)
     return zero + abs(zero) ** 1.5
 
 
 def _block_diagonal(reduced: Array, values: Array, tied: Array) -> tuple[Array, Array]:
-    """U^H A V as its real diagonal, and the rest.
+    """The diagonal of `reduced`, which is U^H A V, and its entries between tied values.
 
-    With no rotation among tied vectors, it moves to a matrix with a block for each repeated value. The rest
-    is zero, but second derivatives need its tangent. Third ones would need more terms, and are NaN.
+    If tied vectors do not rotate, a perturbation makes that matrix block diagonal, with a block for each
+    repeated value. The entries off the diagonal are zero, but second derivatives need their tangents. Third
+    derivatives would need more terms, and are NaN.
     """
     diagonal = real_part(diagonal_of(reduced))
-    rest = choose(below(reduced.shape) != 0, reduced, reduced - as_row(diagonal))
-    return stop_gradient(values) + (diagonal - stop_gradient(diagonal)), choose(tied, _drift(rest))
+    rest = where_like(diagonal_distance(reduced.shape) != 0, reduced, reduced - as_row(diagonal))
+    return stop_gradient(values) + (diagonal - stop_gradient(diagonal)), where_like(
+        tied, _zero_with_tangent(rest)
+    )
 
 
 def _eigh_rotation(a: Array, values: Array, basis: Array, change: Array, uncoupled: Positions) -> Array:
     """V^H dV, given V^H dA V."""
-    diagonal = below(a.shape) == 0
+    diagonal = diagonal_distance(a.shape) == 0
     if len(uncoupled) < 2:
-        return _over(change, _gaps(values), diagonal)
+        return _masked_quotient(change, _gaps(values), diagonal)
     tied = _negligible(_gaps(values), _uncertainties(a, values, basis, basis, uncoupled))
-    values, blocks = _block_diagonal(product(adjoint(basis), product(a, basis)), values, tied & ~diagonal)
-    first = _over(change, _gaps(values), tied | diagonal)
-    return _over(change + product(blocks, first) - product(first, blocks), _gaps(values), tied | diagonal)
+    values, blocks = _block_diagonal(
+        precise_matmul(adjoint(basis), precise_matmul(a, basis)), values, tied & ~diagonal
+    )
+    first = _masked_quotient(change, _gaps(values), tied | diagonal)
+    return _masked_quotient(
+        change + precise_matmul(blocks, first) - precise_matmul(first, blocks), _gaps(values), tied | diagonal
+    )
 
 
 def _eigh_jvp(
     primals: Arrays, results: Arrays, tangents: Arrays, vectors: bool, uncoupled: Positions = ()
 ) -> list[Array]:
     values, basis = results if vectors else eigh(*primals, vectors=True)
-    moved = product(mirrored(tangents[0]), basis)
+    moved = precise_matmul(hermitian_from_triangle(tangents[0]), basis)
     slopes = real_part(conjugate(basis) * moved).sum(-2)
     if not vectors:
         return [slopes]
-    rotation = _eigh_rotation(mirrored(primals[0]), values, basis, product(adjoint(basis), moved), uncoupled)
-    return [slopes, product(basis, rotation)]
+    rotation = _eigh_rotation(
+        hermitian_from_triangle(primals[0]), values, basis, precise_matmul(adjoint(basis), moved), uncoupled
+    )
+    return [slopes, precise_matmul(basis, rotation)]
 
 
 eigh = _declare(
@@ -143,37 +157,39 @@ def _svd_type(a: ArrayType, vectors: bool, complete: bool) -> list[ArrayType]:
 def _singular_tangents(
     a: Array, values: Array, u: Array, v: Array, moved: Array, uncoupled: Positions
 ) -> tuple[Array, Array]:
-    """dU and dV of a matrix that is not wide, given dA V."""
-    uncertainties, diagonal = _uncertainties(a, values, u, v, uncoupled), below(v.shape) == 0
+    """dU and dV of a matrix with no more columns than rows, given `moved`, which is dA V."""
+    uncertainties, diagonal = _uncertainties(a, values, u, v, uncoupled), diagonal_distance(v.shape) == 0
     tied, null = _negligible(_gaps(values), uncertainties), as_row(values <= uncertainties)
     both_null = _negligible(as_row(values) + as_column(values), uncertainties)
 
     def rotations(change: Array, values: Array) -> tuple[Array, Array]:
         # The Hermitian part of U^H dA V rotates both bases one way, and the rest rotates them opposite ways.
         sums = as_row(values) + as_column(values)
-        together = _over((change + adjoint(change)) * 0.5, _gaps(values), diagonal | tied)
-        opposed = _over((change - adjoint(change)) * 0.5, sums, (sums == 0) | both_null)
+        together = _masked_quotient((change + adjoint(change)) * 0.5, _gaps(values), diagonal | tied)
+        opposed = _masked_quotient((change - adjoint(change)) * 0.5, sums, (sums == 0) | both_null)
         return together + opposed, together - opposed
 
-    change, tall = product(adjoint(u), moved), u.shape != v.shape
-    outside = moved - product(u, change)
+    change, has_more_rows = precise_matmul(adjoint(u), moved), u.shape != v.shape
+    outside = moved - precise_matmul(u, change)
     if uncoupled:
-        image = product(a, v)
-        reduced = product(adjoint(u), image)
+        image = precise_matmul(a, v)
+        reduced = precise_matmul(adjoint(u), image)
         values, blocks = _block_diagonal(reduced, values, (tied & ~diagonal) | both_null)
         left, right = rotations(change, values)
-        change = change - product(left, blocks) + product(blocks, right)
-        if tall:
+        change = change - precise_matmul(left, blocks) + precise_matmul(blocks, right)
+        if has_more_rows:
             # A zero value is tied to the vectors that U lacks, so A V drifts out of the span of U.
             leak, first = (
-                choose(null, _drift(image - product(u, reduced))),
-                _over(outside, as_row(values), null),
+                where_like(null, _zero_with_tangent(image - precise_matmul(u, reduced))),
+                _masked_quotient(outside, as_row(values), null),
             )
-            change = change + product(adjoint(first), leak)
-            outside = outside + product(leak, right) - product(first, blocks)
+            change = change + precise_matmul(adjoint(first), leak)
+            outside = outside + precise_matmul(leak, right) - precise_matmul(first, blocks)
     left, right = rotations(change, values)
-    du = product(u, left)
-    return du + _over(outside, as_row(values), null) if tall else du, product(v, right)
+    du = precise_matmul(u, left)
+    return du + _masked_quotient(outside, as_row(values), null) if has_more_rows else du, precise_matmul(
+        v, right
+    )
 
 
 def _svd_jvp(
@@ -193,14 +209,16 @@ def _svd_jvp(
             "Pass full_matrices=False.",
         )
     values, u, vh = results if vectors else svd(a, vectors=True, complete=False)
-    moved = product(da, adjoint(vh))
+    moved = precise_matmul(da, adjoint(vh))
     slopes = real_part(conjugate(u) * moved).sum(-2)
     if not vectors:
         return [slopes]
     if m >= n:
         du, dv = _singular_tangents(a, values, u, adjoint(vh), moved, uncoupled)
     else:
-        dv, du = _singular_tangents(adjoint(a), values, adjoint(vh), u, product(adjoint(da), u), uncoupled)
+        dv, du = _singular_tangents(
+            adjoint(a), values, adjoint(vh), u, precise_matmul(adjoint(da), u), uncoupled
+        )
     return [slopes, du, adjoint(dv)]
 
 
@@ -217,15 +235,15 @@ def _eig_jvp(
     primals: Arrays, results: Arrays, tangents: Arrays, vectors: bool, uncoupled: Positions = ()
 ) -> list[Any]:
     values, basis = results if vectors else eig(*primals, vectors=True)
-    both = general_solve("eig", basis, product(cast(tangents[0], basis.dtype), basis), vector=False)
+    both = general_solve("eig", basis, precise_matmul(cast(tangents[0], basis.dtype), basis), vector=False)
     if not vectors or not basis.size:
         return [diagonal_of(both), None][: 1 + vectors]
     gaps = _gaps(values)
     tied = _negligible(gaps, _uncertainties(primals[0], values, basis, basis, uncoupled))
     # A multiple of each vector is removed, so that its length stays 1 and its largest entry real.
-    free = product(basis, _over(both, gaps, tied | (below(gaps.shape) == 0)))
-    largest = positions(basis.shape, -2) == squared_magnitude(basis).argmax(-2, keepdims=True)
-    ratio = choose(largest, free).sum(-2) / choose(largest, basis).sum(-2)
+    free = precise_matmul(basis, _masked_quotient(both, gaps, tied | (diagonal_distance(gaps.shape) == 0)))
+    largest = iota(basis.shape, -2) == squared_magnitude(basis).argmax(-2, keepdims=True)
+    ratio = where_like(largest, free).sum(-2) / where_like(largest, basis).sum(-2)
     excess = real_part(conjugate(basis) * free).sum(-2) + ratio - real_part(ratio)
     return [diagonal_of(both), free - basis * as_row(excess)]
 

@@ -31,14 +31,15 @@ from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
 
-def inexact(name: str, *operands: Any) -> tuple[list[Array], Kind]:
-    """The operands in the strong dtype to compute in, and the kind that results should have."""
+def float_operands(name: str, *operands: Any) -> tuple[list[Array], Kind]:
+    """The operands as strong floats of at least single precision, and the kind that results should have."""
     kind = common_kind(name, operands, floating=True)
     return [widened(conform(name, x, kind)).with_weak_type(False) for x in operands], kind
 
 
-def one_stack(name: str, a: Any, square: bool = False) -> tuple[Array, Kind]:
-    (x,), kind = inexact(name, a)
+def matrix_operand(name: str, a: Any, square: bool = False) -> tuple[Array, Kind]:
+    """`float_operands` for one operand, which must be a matrix or a stack of them."""
+    (x,), kind = float_operands(name, a)
     if square:
         require_square(name, x)
     require_rank(name, x, 2)
@@ -66,7 +67,7 @@ def in_double_precision(x: Array) -> Array:
     return cast(x, COMPLEX128 if is_complex(x) else FLOAT64)
 
 
-def restored(x: Array, kind: Kind) -> Array:
+def as_result(x: Array, kind: Kind) -> Array:
     """A result in the precision of the user's operands."""
     dtype, weak = kind
     if is_complex(x):
@@ -89,51 +90,53 @@ def squared_magnitude(x: Array) -> Array:
     return real * real + imaginary * imaginary
 
 
-def rough_magnitude(x: Array) -> Array:
-    """|real| + |imaginary|, by which LAPACK chooses pivots."""
+def abs1(x: Array) -> Array:
+    """|real| + |imaginary|: LAPACK's cheap magnitude, by which it chooses pivots."""
     return abs(complex_parts.real(x)) + abs(complex_parts.imag(x)) if is_complex(x) else abs(x)
 
 
-def flipped(x: Array) -> Array:
+def transposed_matrices(x: Array) -> Array:
     """The transpose of each matrix."""
     return permuted(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
 def adjoint(x: Array) -> Array:
-    return conjugate(flipped(x))
+    return conjugate(transposed_matrices(x))
 
 
 def hermitian_part(x: Array) -> Array:
     return x * 0.5 + adjoint(x) * 0.5
 
 
-def product(x: Array, y: Array) -> Array:
-    """A matrix product that keeps full precision on a GPU, whatever the default is."""
+def precise_matmul(x: Array, y: Array) -> Array:
+    """A matrix multiplication that keeps full precision on a GPU, whatever the default is."""
     return matmul(x, y, precision="highest")
 
 
-def positions(shape: Shape, axis: int) -> Array:
+def iota(shape: Shape, axis: int) -> Array:
     return views.iota(shape=shape, axis=axis % len(shape))
 
 
-def below(shape: Shape) -> Array:
-    """How far below the diagonal each entry is."""
-    return positions(shape, -2) - positions(shape, -1)
+def diagonal_distance(shape: Shape) -> Array:
+    """Each entry's row minus its column: positive below the diagonal."""
+    return iota(shape, -2) - iota(shape, -1)
 
 
-def choose(mask: Array, x: Array, otherwise: Any = 0) -> Array:
-    """`x` where the mask holds. The mask and `otherwise` are broadcast to it."""
+def where_like(mask: Array, x: Array, otherwise: Any = 0) -> Array:
+    """`where` whose result has the type of `x`. The mask and `otherwise` are broadcast to it."""
     other = otherwise if isinstance(otherwise, Array) else constant(otherwise, x)
     return elementwise.select(broadcasted("linalg", mask, x.shape), x, broadcasted("linalg", other, x.shape))
 
 
 def triangle(x: Array, lower: bool, strict: bool = False) -> Array:
-    depth = below(x.shape) if lower else -below(x.shape)
-    return choose(depth >= int(strict), x)
+    distance = diagonal_distance(x.shape) if lower else -diagonal_distance(x.shape)
+    return where_like(distance >= int(strict), x)
 
 
 def identity(shape: Shape, dtype: np.dtype) -> Array:
-    return broadcasted("linalg", choose(below(shape[-2:]) == 0, full(1, shape[-2:], dtype)), shape)
+    return broadcasted(
+        "linalg", where_like(diagonal_distance(shape[-2:]) == 0, full(1, shape[-2:], dtype)), shape
+    )
 
 
 def diagonal_of(x: Array) -> Array:
@@ -153,9 +156,11 @@ def per_matrix(values: Array, shape: Shape) -> Array:
     return broadcast_in_dim(values, shape, range(values.ndim))
 
 
-def spoiled(x: Array, good: Array) -> Array:
-    """`x` with NaN in all that belongs to a matrix that is not good."""
-    return choose(per_matrix(good, x.shape), x, complex(math.nan, math.nan) if is_complex(x) else math.nan)
+def nan_unless(x: Array, good: Array) -> Array:
+    """`x` with NaN throughout each matrix whose flag in `good` is false."""
+    return where_like(
+        per_matrix(good, x.shape), x, complex(math.nan, math.nan) if is_complex(x) else math.nan
+    )
 
 
 def take_rows(x: Array, order: Array) -> Array:

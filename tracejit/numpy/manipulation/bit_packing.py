@@ -5,8 +5,7 @@ from __future__ import annotations
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.shapes import flat_or_along, moveaxis
-from tracejit.numpy.operands import ArrayLike, as_bool, cast
-from tracejit.primitives import views
+from tracejit.numpy.operands import ArrayLike, as_bool, cast, zero_padded
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
@@ -20,9 +19,8 @@ def _shifts(name: str, bitorder: str) -> Array:
 
 
 def _with_length(bits: Array, length: int) -> Array:
-    """The last axis cut to `length`, or filled up to it with zeros."""
-    padding = ((0, 0, 0),) * (bits.ndim - 1) + ((0, max(length - bits.shape[-1], 0), 0),)
-    return views.pad(bits, padding=padding)[..., :length]
+    """The last axis truncated or padded with zeros to `length`."""
+    return zero_padded(bits, -1, 0, max(length - bits.shape[-1], 0))[..., :length]
 
 
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:

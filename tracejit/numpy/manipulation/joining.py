@@ -180,7 +180,10 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
 
 
 def tile(A: ArrayLike, reps: Any) -> Array:
-    """Repeat the whole array `reps[k]` times along axis k. The shorter of the two gains leading ones."""
+    """Repeat the whole array `reps[k]` times along axis k.
+
+    The shape or `reps` is padded with leading ones.
+    """
     x, counts = to_array(A, "tile"), static_shape("tile", reps)
     pairs = list(zip((1,) * (x.ndim - len(counts)) + counts, (1,) * (len(counts) - x.ndim) + x.shape))
     shape = tuple(count * size for count, size in pairs)
@@ -194,7 +197,7 @@ def repeat(
 ) -> Array:
     """Repeat each element along an axis, all equally often or each by its own count.
 
-    Traced counts need `total_repeat_length`. The result is cut to it, or filled with the last element.
+    Traced counts need `total_repeat_length`. The result is truncated to it, or padded with the last element.
     """
     x, axis = flat_or_along("repeat", a, axis)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -220,7 +223,7 @@ def repeat(
 
 
 def resize(a: ArrayLike, new_shape: Any) -> Array:
-    """An array of another size, filled with the elements of `a` over and over."""
+    """An array of a new shape, filled by cycling through the elements of `a`."""
     x, shape = ravel(a), static_shape("resize", new_shape)
     size = math.prod(shape)
     if x.size == 0:
@@ -240,7 +243,7 @@ def _roll_axis(x: Array, shift: Any, axis: int) -> Array:
 
 
 def roll(a: ArrayLike, shift: Any, axis: int | Sequence[int] | None = None) -> Array:
-    """Move elements forward along axes, those at the end coming round. The shifts may be traced."""
+    """Shift elements along axes, wrapping around at the end. The shifts may be traced."""
     x = to_array(a, "roll")
     if axis is None:
         return reshaped(roll(ravel(x), shift, 0), x.shape)

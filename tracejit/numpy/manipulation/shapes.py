@@ -46,7 +46,7 @@ def size(a: Any, axis: Axis = None) -> int:
 
 
 def reshape(a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
-    """The same elements in another shape. One size may be -1, and is then worked out."""
+    """The same elements in another shape. One size may be -1, and is then inferred."""
     x, sizes = to_array(a, "reshape"), static_ints("reshape", shape, "a size")
     require_choice("reshape", "order", order, ("C", "F"))
     if sizes.count(-1) == 1:
@@ -190,7 +190,7 @@ def flipud(m: ArrayLike) -> Array:
 
 
 def rot90(m: ArrayLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
-    """Turn by `k` quarter turns, from the first of `axes` toward the second."""
+    """Rotate by 90 degrees `k` times, from the first of `axes` toward the second."""
     x, turns = to_array(m, "rot90"), static_int("rot90", k, "k") % 4
     plane = several_axes("rot90", axes, x.ndim)
     if len(plane) != 2:

@@ -14,13 +14,13 @@ from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.linalg.stacks import (
     adjoint,
     as_column,
-    below,
-    choose,
-    inexact,
-    positions,
-    product,
+    as_result,
+    diagonal_distance,
+    float_operands,
+    iota,
+    precise_matmul,
     real_dtype,
-    restored,
+    where_like,
 )
 from tracejit.numpy.operands import ArrayLike, cast, conform
 from tracejit.numpy.sorting.sorts import argsort
@@ -46,7 +46,7 @@ def polyfit(
     coefficients' covariance, scaled by the variance of the residuals unless it is "unscaled".
     """
     require_choice("polyfit", "cov", cov, (False, True, "unscaled"))
-    (x, y, *weights), kind = inexact("polyfit", x, y, *([] if w is None else [w]))
+    (x, y, *weights), kind = float_operands("polyfit", x, y, *([] if w is None else [w]))
     count = static_int("polyfit", deg, "the degree") + 1
     if count < 1:
         raise located(ValueError, f"polyfit: expected a degree of 0 or more, but got {deg}.")
@@ -66,35 +66,38 @@ def polyfit(
     for weight in weights:
         powers, columns = powers * as_column(weight), columns * as_column(weight)
     scale = linalg.norm(powers, axis=0)
-    scale = choose(scale != 0, scale, 1)
+    scale = where_like(scale != 0, scale, 1)
     powers, cutoff = powers / scale, len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
     solution, residuals, rank, values = linalg.lstsq(powers, columns, cutoff)
-    coefficients = restored(reshaped(solution / as_column(scale), (count, *y.shape[1:])), kind)
+    coefficients = as_result(reshaped(solution / as_column(scale), (count, *y.shape[1:])), kind)
     if full:
         used = conform("polyfit", cutoff, (values.dtype, False))
-        return coefficients, restored(residuals, kind), rank, restored(values, kind), restored(used, kind)
+        return coefficients, as_result(residuals, kind), rank, as_result(values, kind), as_result(used, kind)
     if not cov:
         return coefficients
     # Inverting the normal equations would square the condition number.
     inverse = linalg.pinv(powers, 0) / as_column(scale)
-    spread = as_column(product(inverse, adjoint(inverse)))
+    covariance = as_column(precise_matmul(inverse, adjoint(inverse)))
     if cov == "unscaled":
-        return coefficients, restored(spread if y.ndim == 2 else spread[..., 0], kind)
+        return coefficients, as_result(covariance if y.ndim == 2 else covariance[..., 0], kind)
     if len(x) <= count:
         raise located(
             ValueError,
             f"polyfit: scaling the covariance needs more than {count} points, but got {len(x)}. "
             "Pass cov='unscaled'.",
         )
-    spread = spread * residuals / (len(x) - count)
-    return coefficients, restored(reshaped(spread, (count, count, *y.shape[1:])), kind)
+    covariance = covariance * residuals / (len(x) - count)
+    return coefficients, as_result(reshaped(covariance, (count, count, *y.shape[1:])), kind)
 
 
 def _companion_values(p: Array, degree: Any) -> Array:
-    """The eigenvalues of the companion matrix of the first terms of `p`, with zeros for any others."""
+    """The eigenvalues of the companion matrix of `p[: degree + 1]`, padded with zeros.
+
+    `degree` may be traced.
+    """
     shape = (len(p) - 1,) * 2
-    ones = cast((below(shape) == 1) & (positions(shape, 0) < degree), p.dtype)
-    return linalg.eigvals(choose(positions(shape, 0) > 0, ones, -p[1:] / p[0]))
+    ones = cast((diagonal_distance(shape) == 1) & (iota(shape, 0) < degree), p.dtype)
+    return linalg.eigvals(where_like(iota(shape, 0) > 0, ones, -p[1:] / p[0]))
 
 
 def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
@@ -102,19 +105,19 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> Array:
 
     Each leading zero is one root fewer, so under `jit` pass `strip_zeros=False`, which gives NaN for it.
     """
-    (p,), kind = inexact("roots", p)
+    (p,), kind = float_operands("roots", p)
     if p.ndim > 1:
         raise located(ValueError, f"roots: expected a vector of coefficients, but got {p.type}.")
     if p.size < 2:
-        return restored(filled(0, (0,), dtypes.WHOLE[real_dtype(p.dtype)]), kind)
-    numbers = positions(p.shape, 0)
-    leading = choose(p != 0, numbers, len(p) - 1).min()
+        return as_result(filled(0, (0,), dtypes.WHOLE[real_dtype(p.dtype)]), kind)
+    numbers = iota(p.shape, 0)
+    leading = where_like(p != 0, numbers, len(p) - 1).min()
     if strip_zeros:
         p = p[int(leading.concretize("roots, unless it is given strip_zeros=False,")) :]
-        return restored(_companion_values(p, len(p) - 1), kind)
+        return as_result(_companion_values(p, len(p) - 1), kind)
     degree = len(p) - 1 - leading
-    shifted = choose(numbers <= degree, take(p, numbers + leading, mode="clip"))
-    values = _companion_values(choose((numbers > 0) | (degree > 0), shifted, 1), degree)
+    shifted = where_like(numbers <= degree, take(p, numbers + leading, mode="clip"))
+    values = _companion_values(where_like((numbers > 0) | (degree > 0), shifted, 1), degree)
     # The padding adds exact zeros, which go last.
     values = take(values, argsort(values == 0), mode="clip")
-    return restored(choose(numbers[:-1] < degree, values, complex(math.nan, math.nan)), kind)
+    return as_result(where_like(numbers[:-1] < degree, values, complex(math.nan, math.nan)), kind)

@@ -11,7 +11,7 @@ from typing import Any
 from tracejit.numpy.arguments import refuse_out
 from tracejit.numpy.creation.matrices import diagonal
 from tracejit.numpy.operands import permuted, shape_of, widened
-from tracejit.numpy.products.matrix_products import as_preferred, factors, rounding
+from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
 from tracejit.numpy.reducing.reductions import reduce
 from tracejit.primitives.products import dot_general
 from tracejit.primitives.views import reshaped
@@ -23,6 +23,7 @@ from tracejit.trace.tracing.tracer import full
 Labels = list[Any]
 """A name for each axis. The axes that `...` stands for are ("...", n), counted from its end."""
 Term = tuple[Array, Labels]
+"""An operand or an intermediate result, with its labels."""
 
 
 def _error(problem: str) -> ValueError:
@@ -98,7 +99,8 @@ def _summed(term: Term, needed: set[Hashable]) -> Term:
     return reduce("einsum", "add", x, axes), [label for label in labels if label in needed]
 
 
-def _product(first: Term, second: Term, needed: set[Hashable], options: dict[str, Any]) -> Term:
+def _contracted(first: Term, second: Term, needed: set[Hashable], options: dict[str, Any]) -> Term:
+    """The product of two terms, summed over the labels that are not `needed`."""
     (x, left), (y, right) = _summed(first, needed | {*second[1]}), _summed(second, needed | {*first[1]})
     batch = [label for label in left if label in right and label in needed]
     summed = [label for label in left if label in right and label not in needed]
@@ -109,17 +111,17 @@ def _product(first: Term, second: Term, needed: set[Hashable], options: dict[str
 
     if summed:
         return dot_general(x, y, contract=axes(summed), batch=axes(batch), **options), labels
-    return _spread((x, left), labels) * _spread((y, right), labels), labels
+    return _aligned((x, left), labels) * _aligned((y, right), labels), labels
 
 
-def _spread(term: Term, labels: Labels) -> Array:
+def _aligned(term: Term, labels: Labels) -> Array:
     """The array with its axes in the order of `labels`, and size 1 for those that it lacks."""
     x, own = term
     ordered = permuted(x, [own.index(label) for label in labels if label in own])
     return reshaped(ordered, [x.shape[own.index(label)] if label in own else 1 for label in labels])
 
 
-def _equation(terms: list[Term], output: Labels) -> str:
+def _subscripts(terms: list[Term], output: Labels) -> str:
     """The subscripts as opt_einsum reads them. Letters stay, so that its report has the user's own."""
     import opt_einsum
 
@@ -141,7 +143,9 @@ def _path(terms: list[Term], output: Labels, optimize: Any) -> Sequence[Sequence
         optimize = [step for step in optimize if step != "einsum_path"]
     try:
         shapes = [x.shape for x, _ in terms]
-        return opt_einsum.contract_path(_equation(terms, output), *shapes, shapes=True, optimize=optimize)[0]
+        return opt_einsum.contract_path(_subscripts(terms, output), *shapes, shapes=True, optimize=optimize)[
+            0
+        ]
     except (KeyError, IndexError):
         raise _error(
             f"expected 'auto', 'greedy', 'optimal', a bool or a path as optimize, but got {optimize!r}."
@@ -149,7 +153,7 @@ def _path(terms: list[Term], output: Labels, optimize: Any) -> Sequence[Sequence
 
 
 def _has_partial_results(terms: list[Term], output: Labels) -> bool:
-    """Whether a sum or a product is taken before the last step. It may overflow where the result does not."""
+    """Whether there is an intermediate result. In float16 it could overflow where the final one does not."""
     if len(terms) != 2:
         return len(terms) > 2
     return not {*terms[0][1]} ^ {*terms[1][1]} <= {*output}
@@ -172,8 +176,8 @@ def einsum(
     given, inputs, wanted = _read_call(subscripts, operands)
     if not given:
         raise _error("expected at least one operand, but got none.")
-    terms, output = _terms(factors("einsum", given, preferred_element_type), inputs, wanted)
-    options = rounding("einsum", precision, terms[0][0])
+    terms, output = _terms(matmul_operands("einsum", given, preferred_element_type), inputs, wanted)
+    options = precision_options("einsum", precision, terms[0][0])
     sizes = _sizes(terms)
     terms = [_simplified(term, sizes) for term in terms]
     if terms[0][0].dtype == dtypes.FLOAT16 and _has_partial_results(terms, output):
@@ -184,13 +188,13 @@ def einsum(
         terms = [term for n, term in enumerate(terms) if n not in step]
         while others:
             factor = others.pop(0)
-            product = _product(
+            product = _contracted(
                 product, factor, {*output, *(label for t in terms + others for label in t[1])}, options
             )
         terms.append(product)
     if len(terms) != 1:
         raise _error(f"the path {optimize} leaves {len(terms)} operands unmultiplied.")
-    return as_preferred(_spread(_summed(terms[0], {*output}), output), preferred_element_type)
+    return as_preferred(_aligned(_summed(terms[0], {*output}), output), preferred_element_type)
 
 
 def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[list[Any], Any]:
@@ -206,4 +210,4 @@ def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> t
     terms = [_simplified(term, sizes) for term in terms]
     path = [tuple(step) for step in _path(terms, output, optimize)]
     shapes = [x.shape for x, _ in terms]
-    return path, opt_einsum.contract_path(_equation(terms, output), *shapes, shapes=True, optimize=path)[1]
+    return path, opt_einsum.contract_path(_subscripts(terms, output), *shapes, shapes=True, optimize=path)[1]

@@ -34,7 +34,10 @@ from tracejit.trace.errors import located
 
 
 class Precision(enum.Enum):
-    """How precise a product must at least be. `HIGH` allows TF32, and `DEFAULT` follows the setting."""
+    """The least precision of a matrix multiplication.
+
+    `HIGH` allows TF32, and `DEFAULT` follows the setting.
+    """
 
     DEFAULT = "default"
     HIGH = "high"
@@ -48,7 +51,7 @@ _ALLOWS_TF32: dict[Any, bool | None] = {
 }
 
 
-def rounding(name: str, precision: Any, x: Array) -> dict[str, Any]:
+def precision_options(name: str, precision: Any, x: Array) -> dict[str, Any]:
     """The options of `dot_general` that a `precision=` argument means, for operands like `x`."""
     levels = precision if isinstance(precision, tuple | list) else (precision,)
     if not all(isinstance(level, Hashable) and level in _ALLOWS_TF32 for level in levels):
@@ -62,8 +65,8 @@ def rounding(name: str, precision: Any, x: Array) -> dict[str, Any]:
     return {"tf32": True} if allowed and x.dtype == dtypes.FLOAT32 else {}
 
 
-def factors(name: str, operands: Sequence[Any], preferred: Any) -> list[Array]:
-    """The operands of a product, in the dtype that it is computed in."""
+def matmul_operands(name: str, operands: Sequence[Any], preferred: Any) -> list[Array]:
+    """The operands of a matrix multiplication, in the dtype that it is computed in."""
     arrays = promoted_for_matmul(name, *operands, borrow=len(operands) > 1)
     if preferred is None:
         return arrays
@@ -72,6 +75,7 @@ def factors(name: str, operands: Sequence[Any], preferred: Any) -> list[Array]:
 
 
 def as_preferred(result: Array, preferred: Any) -> Array:
+    """A result in the dtype that `preferred_element_type` names, if it names one."""
     return result if preferred is None else cast(result, dtypes.canonical(preferred))
 
 
@@ -82,7 +86,7 @@ def _contract(name: str, precision: Any, x: Array, y: Array, axes: Pair, batch: 
             f"{name}: expected axes {axes[0]} of {x.type} to have the sizes of axes {axes[1]} of {y.type}, "
             "but they differ. Check the order of the operands, or transpose one.",
         )
-    return dot_general(x, y, contract=axes, batch=batch, **rounding(name, precision, x))
+    return dot_general(x, y, contract=axes, batch=batch, **precision_options(name, precision, x))
 
 
 def _matmul(name: str, precision: Any, x: Array, y: Array) -> Array:
@@ -90,7 +94,8 @@ def _matmul(name: str, precision: Any, x: Array, y: Array) -> Array:
     require_rank(name, y, 1)
     if x.ndim == 1 or y.ndim <= 2 or x.shape[-1] != y.shape[-2]:
         return _contract(name, precision, x, y, ((x.ndim - 1,), (max(y.ndim - 2, 0),)))
-    # A leading axis that only one operand really has is a free axis of that one: nothing is broadcast.
+    # A leading axis that one operand lacks, or has with size 1, becomes a free axis of the other, so that
+    # nothing is broadcast.
     leading = common_shape(name, [x.shape[:-2], y.shape[:-2]])
     rank = len(leading)
     left, right = (
@@ -101,7 +106,7 @@ def _matmul(name: str, precision: Any, x: Array, y: Array) -> Array:
     y = reshaped(y, (*[leading[n] for n in right], *y.shape[-2:]))
     batch = tuple(map(left.index, shared)), tuple(map(right.index, shared))
     product = dot_general(
-        x, y, contract=((x.ndim - 1,), (y.ndim - 2,)), batch=batch, **rounding(name, precision, x)
+        x, y, contract=((x.ndim - 1,), (y.ndim - 2,)), batch=batch, **precision_options(name, precision, x)
     )
     order = [
         *shared,
@@ -115,13 +120,13 @@ def _matmul(name: str, precision: Any, x: Array, y: Array) -> Array:
 
 def matmul(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """`a @ b`: the product of the matrices in the last two axes. Leading axes broadcast."""
-    x, y = factors("matmul", (a, b), preferred_element_type)
+    x, y = matmul_operands("matmul", (a, b), preferred_element_type)
     return as_preferred(_matmul("matmul", precision, x, y), preferred_element_type)
 
 
 def dot(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """Contract the last axis of `a` with the last but one of `b`, or with its only one. Scalars multiply."""
-    x, y = factors("dot", (a, b), preferred_element_type)
+    x, y = matmul_operands("dot", (a, b), preferred_element_type)
     product = (
         _contract("dot", precision, x, y, ((x.ndim - 1,), (max(y.ndim - 2, 0),)))
         if x.ndim and y.ndim
@@ -132,7 +137,7 @@ def dot(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_
 
 def inner(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """Contract the last axes of both. Scalars multiply."""
-    x, y = factors("inner", (a, b), preferred_element_type)
+    x, y = matmul_operands("inner", (a, b), preferred_element_type)
     product = (
         _contract("inner", precision, x, y, ((x.ndim - 1,), (y.ndim - 1,))) if x.ndim and y.ndim else x * y
     )
@@ -141,7 +146,7 @@ def inner(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_elemen
 
 def vdot(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """The dot product of the flattened arrays, with `a` conjugated."""
-    x, y = factors("vdot", (a, b), preferred_element_type)
+    x, y = matmul_operands("vdot", (a, b), preferred_element_type)
     return as_preferred(
         _contract("vdot", precision, ravel(x).conj(), ravel(y), ((0,), (0,))), preferred_element_type
     )
@@ -157,7 +162,7 @@ def vecdot(
     preferred_element_type: Any = None,
 ) -> Array:
     """Dot products of the vectors along `axis`, with `x1` conjugated. The other axes broadcast."""
-    x, y = factors("vecdot", (x1, x2), preferred_element_type)
+    x, y = matmul_operands("vecdot", (x1, x2), preferred_element_type)
     x, y = (moveaxis(v, one_axis("vecdot", axis, v.ndim), -1) for v in (x, y))
     product = _matmul("vecdot", precision, expand_dims(x.conj(), -2), expand_dims(y, -1))
     return as_preferred(reshaped(product, product.shape[:-2]), preferred_element_type)
@@ -183,7 +188,7 @@ def tensordot(
     a: ArrayLike, b: ArrayLike, axes: Any = 2, *, precision: Any = None, preferred_element_type: Any = None
 ) -> Array:
     """Contract the last `axes` axes of `a` with the first of `b`, or a pair of lists of axes."""
-    x, y = factors("tensordot", (a, b), preferred_element_type)
+    x, y = matmul_operands("tensordot", (a, b), preferred_element_type)
     if not is_sequence(axes):
         count = static_int("tensordot", axes, "the number of axes")
         axes = (range(-count, 0), range(count)) if count >= 0 else ()
@@ -216,7 +221,7 @@ _EXACT_PRODUCTS = {
     dtypes.FLOAT32: dtypes.FLOAT64,
     dtypes.COMPLEX64: dtypes.COMPLEX128,
 }
-"""A dtype that holds products exactly, so that those of nearly parallel vectors cancel with no error."""
+"""A dtype in which the product of two elements is exact, so that nearly parallel vectors lose no digits."""
 
 
 def cross(

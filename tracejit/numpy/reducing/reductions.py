@@ -1,4 +1,4 @@
-"""Sums, products, extremes and running totals along axes."""
+"""Sums, products, extrema and cumulative sums along axes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from tracejit.numpy import blocks
 from tracejit.numpy.arguments import Axis, one_axis, refuse_out, several_axes
-from tracejit.numpy.elementwise.complex_numbers import extreme, from_parts
+from tracejit.numpy.elementwise.complex_numbers import complex_extremum, from_parts
 from tracejit.numpy.manipulation.joining import join
 from tracejit.numpy.manipulation.shapes import flat_or_along
 from tracejit.numpy.operands import (
@@ -39,7 +39,7 @@ _PRIMITIVES = {
     "min": (reductions.reduce_min, elementwise.minimum),
 }
 _SHORTEST_IN_BLOCKS = 4
-"""The result of a shorter reduction is about as large as its converted operand."""
+"""A shorter reduction gains nothing from blocks: its result is about as large as the converted operand."""
 
 
 def operand_and_axes(name: str, a: Any, axis: Axis, out: Any = None) -> tuple[Array, Axes]:
@@ -98,7 +98,7 @@ def reduce_converted(
     initial: Any = None,
     where: Any = None,
 ) -> Array:
-    """`reduce` of `convert(x)`, an element-wise conversion, which is never stored whole if it is huge."""
+    """`reduce` of `convert(x)`, an element-wise conversion. A huge eager `x` is converted block by block."""
     if (
         not blocks.wants_blocks(x.size)
         or math.prod(x.shape[axis] for axis in axes) < _SHORTEST_IN_BLOCKS
@@ -115,12 +115,13 @@ def reduce_converted(
     return reduce(name, combine, totals, axes, keepdims, initial)
 
 
-def accumulated(name: str, x: Array, dtype: Any = None, promote_integers: bool = True) -> Array:
+def in_accumulator_dtype(name: str, x: Array, dtype: Any = None, promote_integers: bool = True) -> Array:
     """`x` in the dtype that its sum or product has."""
     if dtype is not None:
         return cast_with_warning(name, x, dtypes.canonical(dtype, name))
     if x.dtype == dtypes.BOOL or (promote_integers and x.dtype in dtypes.INTEGER):
-        weak = dtypes.FROM_INTEGERS if x.weakness and x.shape else x.weakness  # a total is no Python int
+        # A sum of an array does not stand for a Python int.
+        weak = dtypes.FROM_INTEGERS if x.weakness and x.shape else x.weakness
         return cast(x, dtypes.UINT64 if x.dtype in dtypes.UNSIGNED else dtypes.INT64, weak)
     return x
 
@@ -140,7 +141,7 @@ def sum(
     return reduce_converted(
         "sum",
         "add",
-        lambda x: accumulated("sum", x, dtype, promote_integers),
+        lambda x: in_accumulator_dtype("sum", x, dtype, promote_integers),
         x,
         axes,
         keepdims,
@@ -164,7 +165,7 @@ def prod(
     return reduce_converted(
         "prod",
         "mul",
-        lambda x: accumulated("prod", x, dtype, promote_integers),
+        lambda x: in_accumulator_dtype("prod", x, dtype, promote_integers),
         x,
         axes,
         keepdims,
@@ -193,7 +194,9 @@ def _complex_extreme(name: str, z: Array, axes: Axes, keepdims: bool, initial: A
     result = from_parts(reshaped(leading, second.shape), second)
     if initial is None:
         return result
-    return extreme(result, conform(name, initial, (z.dtype, z.weakness), result.shape), name == "max")
+    return complex_extremum(
+        result, conform(name, initial, (z.dtype, z.weakness), result.shape), name == "max"
+    )
 
 
 def max(
@@ -258,7 +261,7 @@ def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> Ar
     return reduce_converted(name, "add", lambda x: cast(as_bool(name, x), dtypes.INT64), x, axes, keepdims)
 
 
-def _position(primitive: Operation, a: Any, axis: int | None, out: Any, keepdims: bool | None) -> Array:
+def _arg_extreme(primitive: Operation, a: Any, axis: int | None, out: Any, keepdims: bool | None) -> Array:
     refuse_out(primitive.name, out)
     whole = to_array(a, primitive.name, borrow=True)
     x, along = flat_or_along(primitive.name, whole, axis)
@@ -273,36 +276,38 @@ def _position(primitive: Operation, a: Any, axis: int | None, out: Any, keepdims
 
 def argmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
     """The position of the first greatest element, or of the first NaN. With no axis it is a flat one."""
-    return _position(reductions.argmax, a, axis, out, keepdims)
+    return _arg_extreme(reductions.argmax, a, axis, out, keepdims)
 
 
 def argmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
     """The position of the first least element, or of the first NaN. With no axis it is a flat one."""
-    return _position(reductions.argmin, a, axis, out, keepdims)
+    return _arg_extreme(reductions.argmin, a, axis, out, keepdims)
 
 
-def _running(name: str, combine: str, a: Any, axis: int | None, dtype: Any, out: Any = None) -> Array:
+def _cumulative(name: str, combine: str, a: Any, axis: int | None, dtype: Any, out: Any = None) -> Array:
     refuse_out(name, out)
     x, axis = flat_or_along(name, to_array(a, name, borrow=True), axis)
-    return reductions.cumulative(accumulated(name, x, dtype), axis=axis, combine=combine, reverse=False)
+    return reductions.cumulative(
+        in_accumulator_dtype(name, x, dtype), axis=axis, combine=combine, reverse=False
+    )
 
 
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
     """Running sums along an axis, or over the flattened array. Narrow integers widen as in `sum`."""
-    return _running("cumsum", "add", a, axis, dtype, out)
+    return _cumulative("cumsum", "add", a, axis, dtype, out)
 
 
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
     """Running products along an axis, or over the flattened array."""
-    return _running("cumprod", "mul", a, axis, dtype, out)
+    return _cumulative("cumprod", "mul", a, axis, dtype, out)
 
 
-def _running_from_identity(
+def _cumulative_with_initial(
     name: str, combine: str, x: Any, axis: int | None, dtype: Any, initial: bool
 ) -> Array:
     if axis is None and len(shape_of(x)) > 1:
         raise located(ValueError, f"{name}: expected an axis for an array of shape {x.shape}, but got None.")
-    result = _running(name, combine, x, axis, dtype)
+    result = _cumulative(name, combine, x, axis, dtype)
     if not initial:
         return result
     axis = one_axis(name, axis or 0, result.ndim)
@@ -314,11 +319,11 @@ def cumulative_sum(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     """Running sums, which start with a 0 if `include_initial`. Only a vector may omit the axis."""
-    return _running_from_identity("cumulative_sum", "add", x, axis, dtype, include_initial)
+    return _cumulative_with_initial("cumulative_sum", "add", x, axis, dtype, include_initial)
 
 
 def cumulative_prod(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     """Running products, which start with a 1 if `include_initial`. Only a vector may omit the axis."""
-    return _running_from_identity("cumulative_prod", "mul", x, axis, dtype, include_initial)
+    return _cumulative_with_initial("cumulative_prod", "mul", x, axis, dtype, include_initial)

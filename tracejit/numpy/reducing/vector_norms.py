@@ -24,9 +24,9 @@ from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64, PART
 from tracejit.trace.tracing.tracer import current_trace
 
 _RESCALING = 2.0**600
-"""This factor or its inverse brings into range the square of any float64 whose own square is not."""
+"""If the square of a float64 overflows or underflows, scaling by this or its inverse brings it in range."""
 _SHORT = 4
-"""Up to this many elements stay in registers, where a second sum costs less than a root in float64."""
+"""Up to this many elements stay in registers, where summing twice costs less than working in float64."""
 _SMALLEST_SAFE_SUM = 2.0**-900
 """The squares that underflow are a negligible part of a float64 sum above this."""
 
@@ -36,7 +36,7 @@ def _parts(x: Array) -> list[Array]:
 
 
 def _sum_of_squares(x: Array, axes: Axes, factor: float = 1.0) -> Array:
-    """That of `factor * x`, in float64."""
+    """The sum of the squares of `factor * x`, in float64."""
 
     def squares(block: Array) -> Array:
         wide = [cast(part, FLOAT64) for part in _parts(block)]
@@ -47,12 +47,12 @@ def _sum_of_squares(x: Array, axes: Axes, factor: float = 1.0) -> Array:
 
 
 def runs_on_numpy(x: Array) -> bool:
-    """Whether this is an eager call on the CPU, which can look at values for next to nothing."""
+    """Whether this is an eager call on the CPU, where reading a value costs almost nothing."""
     return current_trace.get() is None and is_plain([x])
 
 
 def _plain_mean_square(x: Array, axes: Axes, count: float) -> Array | None:
-    """An eager call's short cut: the plain formula, if its values show that nothing left the range."""
+    """The fast path of an eager call: the plain formula, or None if that overflowed or underflowed."""
     if not runs_on_numpy(x):
         return None
     result = _inner_product(_parts(x), x, axes) / count
@@ -61,7 +61,7 @@ def _plain_mean_square(x: Array, axes: Axes, count: float) -> Array | None:
 
 
 def _short_mean_square(x: Array, axes: Axes, count: float) -> tuple[Array, Array]:
-    """The plain sum of squares shows what scale a second one needs."""
+    """`_scaled_mean_square` in two sums: the first shows what scale the second needs."""
     # With three quarters of the exponent's range as threshold and as factor, every scaled sum is normal.
     parts, step = _parts(x), 2.0 ** (np.finfo(x.dtype).maxexp * 3 // 4)
     rough = _inner_product(parts, x, axes)
@@ -136,14 +136,14 @@ def root_mean_square(x: Array, axes: Axes, count: float) -> Array:
 
 
 def _normalizer_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes) -> Array:
-    # One factor at a time, since even the square of the result may be out of range.
+    # Multiply by `result` one factor at a time, since even its square may be out of range.
     (x, _), (dx, deps) = primals, tangents
     change = (x * result * dx).mean(axes, keepdims=True) + 0.5 * deps * result
     return change * result * -result
 
 
 @composite("normalizer", _normalizer_jvp)
-def normalizer(x: Array, eps: Array, axes: Axes) -> Array:
+def inverse_rms(x: Array, eps: Array, axes: Axes) -> Array:
     """`rsqrt(mean(x**2) + eps)` for a real `x`, with the axes kept."""
     square, scale = _scaled_mean_square(x, axes, math.prod(x.shape[axis] for axis in axes))
     square, eps = reshaped(square, kept_shape(x.shape, axes)), cast(eps, square.dtype)
@@ -151,7 +151,7 @@ def normalizer(x: Array, eps: Array, axes: Axes) -> Array:
         return cast(rsqrt(square + eps), x.dtype)
     scale = reshaped(scale, square.shape)
     scaled = square + eps / scale / scale
-    # If it overflows, then the squares are nothing beside `eps`.
+    # Where the scaled `eps` overflows, the squares are negligible next to it.
     overflows = (scaled == math.inf) & (scale < 1)
     return where(overflows, rsqrt(eps), rsqrt(scaled) / scale)
 

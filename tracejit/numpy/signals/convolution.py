@@ -10,8 +10,8 @@ import numpy as np
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.shapes import atleast_1d, flip, moveaxis
-from tracejit.numpy.operands import ArrayLike, cast, sliced, widened
-from tracejit.numpy.products.matrix_products import as_preferred, factors, rounding
+from tracejit.numpy.operands import ArrayLike, cast, sliced, widened, zero_padded
+from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
 from tracejit.numpy.reducing.reductions import reduce
 from tracejit.primitives import indexing, views
 from tracejit.primitives.elementwise import Operation, is_linear, not_linear
@@ -23,10 +23,7 @@ from tracejit.trace.primitive import Primitive
 from tracejit.trace.types import ArrayType
 
 _UNROLLED_TAPS = 16
-
-
-def _zero_padded(x: Array, before: int, after: int) -> Array:
-    return views.pad(x, padding=((0, 0, 0),) * (x.ndim - 1) + ((before, after, 0),))
+"""A filter of up to this many taps is a sum of shifted slices. A longer one is a reduction of windows."""
 
 
 def _slide_type(x: ArrayType, taps: ArrayType) -> ArrayType:
@@ -54,7 +51,7 @@ def _slide_transpose(cotangent: Array, x: Any, taps: Any) -> list[Array | None]:
         raise not_linear("a product of two inputs")
     if is_linear(taps):
         return [None, slide(x, cotangent)]
-    return [_overlaps(cotangent, flip(taps, -1), "full"), None]
+    return [_correlation(cotangent, flip(taps, -1), "full"), None]
 
 
 def _slide_lowering(platform: str, x: Array, taps: Array) -> Array:
@@ -79,19 +76,19 @@ slide: Operation = Primitive(
 """`result[..., i] = sum(x[..., i + j] * taps[..., j] for j)`, wherever the taps fit."""
 
 
-def _overlaps(x: Array, taps: Array, mode: str) -> Array:
-    """`slide` over the positions that `mode` asks for. The shorter operand does the sliding."""
+def _correlation(x: Array, taps: Array, mode: str) -> Array:
+    """`slide` at the shifts that `mode` asks for. The shorter operand serves as the filter."""
     if x.shape[-1] < taps.shape[-1]:
-        return flip(_overlaps(taps, x, mode), -1)
+        return flip(_correlation(taps, x, mode), -1)
     width = taps.shape[-1]
     margins = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1, width - 1)}
-    return slide(_zero_padded(x, *margins[mode]), taps)
+    return slide(zero_padded(x, -1, *margins[mode]), taps)
 
 
 def _vectors(name: str, a: Any, v: Any, mode: str, precision: Any, preferred: Any) -> list[Array]:
     require_choice(name, "mode", mode, ("full", "same", "valid"))
-    x, y = map(atleast_1d, factors(name, (a, v), preferred))
-    rounding(name, precision, x)
+    x, y = map(atleast_1d, matmul_operands(name, (a, v), preferred))
+    precision_options(name, precision, x)
     if x.ndim != 1 or y.ndim != 1 or not x.size or not y.size:
         raise located(
             ValueError, f"{name}: expected vectors that are not empty, but got {x.type} and {y.type}."
@@ -111,7 +108,7 @@ def convolve(
     x, taps = sorted(
         _vectors("convolve", a, v, mode, precision, preferred_element_type), key=lambda x: -len(x)
     )
-    return as_preferred(_overlaps(x, flip(taps), mode), preferred_element_type)
+    return as_preferred(_correlation(x, flip(taps), mode), preferred_element_type)
 
 
 def correlate(
@@ -124,4 +121,4 @@ def correlate(
 ) -> Array:
     """The dot product of `a` with the conjugate of `v` at each shift. The modes are those of `convolve`."""
     x, taps = _vectors("correlate", a, v, mode, precision, preferred_element_type)
-    return as_preferred(_overlaps(x, taps.conj(), mode), preferred_element_type)
+    return as_preferred(_correlation(x, taps.conj(), mode), preferred_element_type)

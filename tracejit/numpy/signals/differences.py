@@ -40,7 +40,7 @@ def diff(
     prepend: ArrayLike | None = None,
     append: ArrayLike | None = None,
 ) -> Array:
-    """Each element minus the one before it, `n` times over. Bools give whether they differ."""
+    """Each element minus the one before it, `n` times over. For bools, whether the two differ."""
     x = to_array(a, "diff")
     axis, (n,) = one_axis("diff", axis, x.ndim), static_shape("diff", (n,))
     if n:
@@ -59,7 +59,7 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike
     return concatenate([conform("ediff1d", part, kind_of("ediff1d", steps)) for part in parts], None)
 
 
-def _slopes(f: Array, spacing: Any, edge_order: int) -> Array:
+def _gradient_last_axis(f: Array, spacing: Any, edge_order: int) -> Array:
     """`gradient` along the last axis."""
     count = f.shape[-1]
     if count <= edge_order or shape_of(spacing) not in ((), (count,)):
@@ -71,12 +71,12 @@ def _slopes(f: Array, spacing: Any, edge_order: int) -> Array:
     steps = diff(widened(as_float("gradient", spacing))) if shape_of(spacing) else spacing
     steps = conform("gradient", steps, kind_of("gradient", f), (count - 1,))
     slopes = diff(f) / steps
-    bends = diff(slopes) / (steps[:-1] + steps[1:])
+    curvatures = diff(slopes) / (steps[:-1] + steps[1:])
     first, last = slopes[..., :1], slopes[..., -1:]
     if edge_order == 2:
-        first, last = first - steps[0] * bends[..., :1], last + steps[-1] * bends[..., -1:]
+        first, last = first - steps[0] * curvatures[..., :1], last + steps[-1] * curvatures[..., -1:]
     inner = (
-        slopes[..., :-1] + steps[:-1] * bends
+        slopes[..., :-1] + steps[:-1] * curvatures
         if shape_of(spacing)
         else (f[..., 2:] - f[..., :-2]) / (2 * steps[0])
     )
@@ -95,7 +95,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axis = None, edge_order: i
     if len(spacings) != len(axes):
         raise located(TypeError, f"gradient: expected 0, 1 or {len(axes)} spacings, but got {len(varargs)}.")
     results = [
-        cast_like(moveaxis(_slopes(moveaxis(widened(x), n, -1), step, edge_order or 1), -1, n), x)
+        cast_like(moveaxis(_gradient_last_axis(moveaxis(widened(x), n, -1), step, edge_order or 1), -1, n), x)
         for n, step in zip(axes, spacings)
     ]
     return results[0] if len(results) == 1 else results

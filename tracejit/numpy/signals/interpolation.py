@@ -21,7 +21,7 @@ from tracejit.trace.tracing.tracer import Tracer
 def interp(
     x: ArrayLike, xp: ArrayLike, fp: ArrayLike, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
-    """Interpolate linearly between the points (xp, fp), whose xp rise.
+    """Interpolate linearly between the points (xp, fp), whose xp increase.
 
     Outside them the result is `left` or `right`: the end value by default, or "extrapolate". With a
     `period`, the xp may come in any order, and repeat at that distance, so that nothing is outside.
@@ -34,9 +34,9 @@ def interp(
     if period is not None:
         if shape_of(period) or (not isinstance(period, Tracer) and period == 0):
             raise located(ValueError, f"interp: expected a scalar period that is not 0, but got {period}.")
-        turn, left, right = abs(cast_like(to_array(period, "interp"), xp)), None, None
-        x, (xp, fp) = x % turn, sort_together("interp", [xp % turn, fp], 0)
-        xp, fp = concatenate([xp[-1:] - turn, xp, xp[:1] + turn]), concatenate([fp[-1:], fp, fp[:1]])
+        cycle, left, right = abs(cast_like(to_array(period, "interp"), xp)), None, None
+        x, (xp, fp) = x % cycle, sort_together("interp", [xp % cycle, fp], 0)
+        xp, fp = concatenate([xp[-1:] - cycle, xp, xp[:1] + cycle]), concatenate([fp[-1:], fp, fp[:1]])
     upper = searchsorted(xp, x, "right").clip(1, xp.size - 1)
     x0, x1, y0, y1 = (take(table, index, mode="clip") for table in (xp, fp) for index in (upper - 1, upper))
     result = logic.where(x1 == x0, y1, y0 + (y1 - y0) / (x1 - x0) * (x - x0))

@@ -53,13 +53,13 @@ def blackman(M: int) -> Array:
 
 def kaiser(M: int, beta: ArrayLike) -> Array:
     """The Kaiser window of `M` points. A larger `beta` gives a narrower one."""
-    size, shape = max(static_int("kaiser", M, "the number of points"), 0), as_real("kaiser", beta)
-    if shape.ndim:
-        raise located(ValueError, f"kaiser: expected a scalar as beta, but got {shape.type}. Use vmap.")
-    dtype = dtypes.default_float() if shape.weakness else shape.dtype
-    shape, place = abs(cast(shape, FLOAT64)), cast(positions(size), FLOAT64)
+    size, parameter = max(static_int("kaiser", M, "the number of points"), 0), as_real("kaiser", beta)
+    if parameter.ndim:
+        raise located(ValueError, f"kaiser: expected a scalar as beta, but got {parameter.type}. Use vmap.")
+    dtype = dtypes.default_float() if parameter.weakness else parameter.dtype
+    parameter, point = abs(cast(parameter, FLOAT64)), cast(positions(size), FLOAT64)
     if size <= 1:
-        return cast(constant(1, place), dtype)
-    height = shape * (2 * sqrt(place * (size - 1 - place)) / (size - 1))
-    peak = broadcasted("kaiser", bessel_i(shape, order=0, scaled=True), place.shape)
-    return cast(bessel_i(height, order=0, scaled=True) / peak * exp(height - shape), dtype)
+        return cast(constant(1, point), dtype)
+    height = parameter * (2 * sqrt(point * (size - 1 - point)) / (size - 1))
+    peak = broadcasted("kaiser", bessel_i(parameter, order=0, scaled=True), point.shape)
+    return cast(bessel_i(height, order=0, scaled=True) / peak * exp(height - parameter), dtype)

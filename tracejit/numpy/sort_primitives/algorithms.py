@@ -1,7 +1,7 @@
-"""What sorting compiles to. Each algorithm is stable, and orders the rows of matrices of one shape.
+"""What sorting compiles to. Each algorithm is stable, and sorts the rows of matrices of one shape.
 
-The shortest rows go through a network, and short ones are ranked by comparing all pairs: neither has
-a branch, so both fill vectors. Long ones take a radix sort on the CPU and merges on the GPU. The first
+The shortest rows go through a sorting network, and short ones are ranked by comparing all pairs. Neither has
+a branch, so both vectorize. Long ones take a radix sort on the CPU and a merge sort on the GPU. The first
 `count` operands are the keys.
 """
 
@@ -26,15 +26,24 @@ from tracejit.trace.dtypes import INT32, INT64
 from tracejit.trace.tracing.tracer import full, zeros
 
 _LONGEST_NETWORK = 12
+"""A network's code grows as the square of the row's length."""
 _LONGEST_RANKED = 256
+"""Ranking takes time quadratic in the row's length, and wins only up to here."""
 _WIDEST_DIGIT = 11
+"""The most bits in a pass of the radix sort: its 2,048 counters fit in the first-level cache."""
 _FIRST_RUN = 64
+"""The merge sort starts from runs of this length, which are sorted by ranking."""
 _MOST_SELECTED = 32
+"""`top_k` makes a pass for each of up to this many results. More take a sort."""
 _LEAST_BLOCK = 16
+"""The narrowest block whose maximum is worth finding first, in `greatest_columns`."""
 
 
 def ordered_bits(x: Array) -> Array:
-    """Signed integers of 32 or 64 bits in the order of `x`. Zeros are equal, and so are NaNs, at the top."""
+    """Signed integers of 32 or 64 bits that sort as `x` does.
+
+    Zeros are equal, and NaNs equal and greatest.
+    """
     if x.dtype in dtypes.FLOATING:
         x = widened(x)
         bits = elementwise.bitcast(x, dtype=np.dtype(f"i{x.itemsize}"))
@@ -46,8 +55,8 @@ def ordered_bits(x: Array) -> Array:
     return cast(x, INT64 if x.dtype == INT64 else INT32)
 
 
-def _numbers(shape: Sequence[int], axis: int) -> Array:
-    """Positions along an axis, in 32 bits if they fit with room to double, since a vector holds more."""
+def _iota(shape: Sequence[int], axis: int) -> Array:
+    """Indices along an axis: int32 if twice the largest fits, since a SIMD vector holds more of those."""
     return cast(views.iota(shape=tuple(shape), axis=axis), INT32 if shape[axis] < 2**29 else INT64)
 
 
@@ -61,24 +70,24 @@ def _precedes(first: Sequence[Array], second: Sequence[Array], if_equal: Array |
     return before
 
 
-def _picked(x: Array, columns: Array) -> Array:
+def _take_columns(x: Array, columns: Array) -> Array:
     starts = views.iota(shape=columns.shape, axis=0), cast(columns, INT64)
     return reshaped(gather(x, *starts, axes=(0, 1), sizes=(1, 1)), columns.shape)
 
 
-def _moved(x: Array, columns: Array) -> Array:
+def _scatter_columns(x: Array, columns: Array) -> Array:
     """Each element sent to its column. The columns of a row are all different."""
     starts = views.iota(shape=x.shape, axis=0), cast(columns, INT64)
     updates = reshaped(x, (*x.shape, 1, 1))
     return scatter(zeros(x.type), updates, *starts, axes=(0, 1), combine="set", unique=True)
 
 
-def _filled_up(key: Array, multiple: int, value: int) -> Array:
+def _padded_to_multiple(key: Array, multiple: int, value: int) -> Array:
     return concatenate([key, full(value, (len(key), -key.shape[1] % multiple), key.dtype)], 1)
 
 
 def _by_network(operands: Sequence[Array], count: int) -> list[Array]:
-    """Exchanges of neighbours, written out, so that a row stays in registers."""
+    """Odd-even transposition sort, unrolled so that a row stays in registers."""
     length = operands[0].shape[1]
     columns = [[x[:, n] for x in (*map(ordered_bits, operands[:count]), *operands)] for n in range(length)]
     for step in range(length):
@@ -92,19 +101,19 @@ def _by_network(operands: Sequence[Array], count: int) -> list[Array]:
 
 def _ranks(keys: Sequence[Array]) -> Array:
     """How many elements of its row come before each."""
-    numbers = _numbers(keys[0].shape[1:], 0)
+    numbers = _iota(keys[0].shape[1:], 0)
     others, own = [key[:, :, None] for key in keys], [key[:, None, :] for key in keys]
     return cast(_precedes(others, own, numbers[:, None] < numbers), INT32).sum(1, dtype=INT32)
 
 
 def _by_ranks(operands: Sequence[Array], count: int) -> list[Array]:
     ranks = _ranks([ordered_bits(x) for x in operands[:count]])
-    return [_moved(x, ranks) for x in operands]
+    return [_scatter_columns(x, ranks) for x in operands]
 
 
-def _distributed(operands: Sequence[Array], digits: Array, buckets: int) -> list[Array]:
-    """Vectors in the order of their digits: one pass of a radix sort."""
-    one = constant(1, _numbers(digits.shape, 0))
+def _counting_sort(operands: Sequence[Array], digits: Array, buckets: int) -> list[Array]:
+    """The vectors, stably sorted by `digits`: one pass of a radix sort."""
+    one = constant(1, _iota(digits.shape, 0))
     counts = full(0, (buckets,), one.dtype).at[digits].add(one, mode="promise_in_bounds")
 
     def put(target: Array, value: Array, position: Array) -> Array:
@@ -121,7 +130,7 @@ def _distributed(operands: Sequence[Array], digits: Array, buckets: int) -> list
 
 
 def _radix_passes(operands: Sequence[Array], which: int) -> list[Array]:
-    """Vectors in the order of one of them. Only the digits that the range of its values needs are sorted."""
+    """The vectors, sorted by `operands[which]`. Digits above the range of its values are skipped."""
     key = ordered_bits(operands[which])
     width, unsigned = 8 * key.itemsize, np.dtype(f"u{key.itemsize}")
     passes = -(-width // min(_WIDEST_DIGIT, key.size.bit_length() - 2))
@@ -132,7 +141,7 @@ def _radix_passes(operands: Sequence[Array], which: int) -> list[Array]:
         shift, vectors = state
         offsets = elementwise.bitcast(ordered_bits(vectors[which]) - least, dtype=unsigned)
         digits = cast((offsets >> shift) & ((1 << digit_bits) - 1), dtypes.UINT16)
-        return shift + digit_bits, _distributed(vectors, digits, 1 << digit_bits)
+        return shift + digit_bits, _counting_sort(vectors, digits, 1 << digit_bits)
 
     return while_loop(lambda state: spread >> state[0] != 0, step, (full(0, (), unsigned), list(operands)))[1]
 
@@ -143,19 +152,20 @@ def _by_radix(operands: Sequence[Array], count: int) -> list[Array]:
 
     if operands[0].shape[0] == 1:
         return [x[None] for x in one_row([x[0] for x in operands])]
-    # A carry keeps the rows out of vector lanes, where each would need a copy of its counters and buffers.
+    # The dummy carry stops the loop from being vectorized over rows, which would give each SIMD lane its own
+    # counters and buffers.
     return scan(lambda done, row: (done + 1, one_row(row)), 0, list(operands))[1]
 
 
 def _merged_columns(keys: Sequence[Array], run: Array) -> Array:
     """Where each element goes when sorted runs merge in pairs: it searches the other run of its pair."""
-    length, own = keys[0].shape[1], _numbers(keys[0].shape, 1)
+    length, own = keys[0].shape[1], _iota(keys[0].shape, 1)
     first = own & -run
     other = first ^ run
     available, passed = minimum(length - other, run), constant(0, own)
     for level in reversed(range((length - 1).bit_length())):
         more = passed + (1 << level)
-        probes = [_picked(key, other + minimum(more, run) - 1) for key in keys]
+        probes = [_take_columns(key, other + minimum(more, run) - 1) for key in keys]
         passed = where((more <= available) & _precedes(probes, keys, other < first), more, passed)
     return minimum(first, other) + (own - first) + passed
 
@@ -164,18 +174,18 @@ def _by_merges(operands: Sequence[Array], count: int) -> list[Array]:
     rows, length = operands[0].shape
     runs = -(-length // _FIRST_RUN)
     keys = [ordered_bits(x) for x in operands[:count]]
-    # The filling is greatest and starts last, so it ends last.
-    keys = [_filled_up(key, _FIRST_RUN, dtypes.extremes(key.dtype)[1]) for key in keys]
-    origins = _numbers(keys[0].shape, 1)
+    # The padding has the greatest key and the sort is stable, so it stays at the end.
+    keys = [_padded_to_multiple(key, _FIRST_RUN, dtypes.extremes(key.dtype)[1]) for key in keys]
+    origins = _iota(keys[0].shape, 1)
     pieces = [reshaped(x, (rows * runs, _FIRST_RUN)) for x in (*keys, origins)]
     start = [reshaped(x, origins.shape) for x in _by_ranks(pieces, count)]
 
     def step(level: Array, state: list[Array]) -> list[Array]:
         columns = _merged_columns(state[:count], _FIRST_RUN << cast(level, origins.dtype))
-        return [_moved(x, columns) for x in state]
+        return [_scatter_columns(x, columns) for x in state]
 
     order = fori_loop(0, (runs - 1).bit_length(), step, start)[-1]
-    return [_picked(x, order[:, :length]) for x in operands]
+    return [_take_columns(x, order[:, :length]) for x in operands]
 
 
 def sorted_rows(platform: str, operands: Sequence[Array], count: int) -> list[Array]:
@@ -189,8 +199,8 @@ def sorted_rows(platform: str, operands: Sequence[Array], count: int) -> list[Ar
 
 
 def _greatest(platform: str, key: Array, k: int) -> Array:
-    """A few of the greatest take a pass each, and many take a sort."""
-    numbers, (least, greatest) = _numbers(key.shape, 1), dtypes.extremes(key.dtype)
+    """The columns of the `k` greatest keys of each row: by a pass for each if they are few, or by a sort."""
+    numbers, (least, greatest) = _iota(key.shape, 1), dtypes.extremes(key.dtype)
     if k > min(_MOST_SELECTED, key.shape[1] // 4):
         return sorted_rows(platform, [~key, numbers], 1)[1][:, :k]
 
@@ -213,8 +223,8 @@ def greatest_columns(platform: str, x: Array, k: int) -> Array:
     if length < 4 * _LEAST_BLOCK * k:
         return cast(_greatest(platform, key, k), INT64)
     width = max(_LEAST_BLOCK, 1 << (length // k).bit_length() // 2)
-    key = _filled_up(key, width, dtypes.extremes(key.dtype)[0])
+    key = _padded_to_multiple(key, width, dtypes.extremes(key.dtype)[0])
     maxima = reshaped(key, (rows, key.shape[1] // width, width)).max(2)
     (blocks,) = sorted_rows(platform, [_greatest(platform, maxima, k)], 1)
-    columns = reshaped(cast(blocks, INT64)[:, :, None] * width + _numbers((width,), 0), (rows, k * width))
-    return cast(_picked(columns, _greatest(platform, _picked(key, columns), k)), INT64)
+    columns = reshaped(cast(blocks, INT64)[:, :, None] * width + _iota((width,), 0), (rows, k * width))
+    return cast(_take_columns(columns, _greatest(platform, _take_columns(key, columns), k)), INT64)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracejit.numpy.index_values import as_start, gather_along_axis
+from tracejit.numpy.index_values import as_index, gather_along_axis
 from tracejit.numpy.operands import cast
 from tracejit.numpy.sort_primitives.algorithms import greatest_columns, sorted_rows
 from tracejit.primitives import views
@@ -26,8 +26,8 @@ from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType
 
 
-def numbering(x: Array, axis: int) -> Array:
-    """Each element's position along an axis, in 32 bits if it fits, so that a sort moves less."""
+def narrow_iota(x: Array, axis: int) -> Array:
+    """Each element's index along an axis, as int32 if that fits, so that a sort moves fewer bytes."""
     return cast(views.iota(shape=x.shape, axis=axis), dtypes.INT32 if x.shape[axis] < 2**31 else dtypes.INT64)
 
 
@@ -65,9 +65,9 @@ def _sort_jvp(
 ) -> list[Array | None]:
     if not primals[0].size:
         return list(tangents)
-    order = sort(*primals[:keys], numbering(primals[0], primals[0].ndim - 1), keys=keys)[-1]
+    order = sort(*primals[:keys], narrow_iota(primals[0], primals[0].ndim - 1), keys=keys)[-1]
     return [
-        None if tangent is None else gather_along_axis(tangent, as_start(order), order.ndim - 1)
+        None if tangent is None else gather_along_axis(tangent, as_index(order), order.ndim - 1)
         for tangent in tangents
     ]
 
@@ -88,7 +88,7 @@ sort: Primitive[list[Array]] = Primitive(
     multiple=True,
     lowering=_sort_lowering,
 )
-"""sort(*operands, keys): a stable sort of the last axis by the first `keys` operands, the first foremost."""
+"""sort(*operands, keys): a stable lexicographic sort of the last axis by the first `keys` operands."""
 
 
 def _top_type(x: ArrayType, k: int) -> ArrayType:
@@ -141,5 +141,5 @@ def sort_together(name: str, operands: Sequence[Array], axis: int, keys: int = 1
 
 
 def sorting_order(name: str, keys: Sequence[Array], axis: int) -> Array:
-    """The positions along `axis` that sort by these keys, the first foremost."""
-    return cast(sort_together(name, [*keys, numbering(keys[0], axis)], axis, len(keys))[-1], dtypes.INT64)
+    """The indices along `axis` that sort by these keys. The first key is the most significant."""
+    return cast(sort_together(name, [*keys, narrow_iota(keys[0], axis)], axis, len(keys))[-1], dtypes.INT64)

@@ -8,7 +8,7 @@ from tracejit.numpy.arguments import refuse_out, static_shape
 from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.indexing.selection import take
-from tracejit.numpy.indexing.update_values import stored
+from tracejit.numpy.indexing.update_values import replacement_values
 from tracejit.numpy.manipulation.shapes import flat_or_along, ravel
 from tracejit.numpy.operands import ArrayLike, as_bool, broadcasted
 from tracejit.numpy.sorting.searching import flatnonzero
@@ -18,16 +18,16 @@ from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 
-def kept_positions(name: str, mask: Array, size: int | None) -> Array:
-    """Where a vector of bools holds. With `size` there are that many, and spare ones are past the end."""
+def true_indices(name: str, mask: Array, size: int | None) -> Array:
+    """The indices at which a vector of bools is true. With `size`, they are padded with the mask's length."""
     if size is None:
         return asarray(mask.concretize(f"{name}() without size=").nonzero()[0])
     return flatnonzero(mask, size=static_shape(name, (size,))[0], fill_value=mask.size)
 
 
 def rows_at(name: str, x: Array, found: Array, fill_value: Any) -> Array:
-    """The rows of `x` at some positions. One past the end gives `fill_value`, which may be a row."""
-    fill = broadcasted(name, stored(name, fill_value, x), (found.size, *x.shape[1:]))
+    """The rows of `x` at these indices. The index `len(x)` gives `fill_value`, which may be a row."""
+    fill = broadcasted(name, replacement_values(name, fill_value, x), (found.size, *x.shape[1:]))
     if not len(x):
         return fill
     return where(
@@ -35,7 +35,7 @@ def rows_at(name: str, x: Array, found: Array, fill_value: Any) -> Array:
     )
 
 
-def _listed(name: str, given: Any) -> Array:
+def _as_array(name: str, given: Any) -> Array:
     return asarray(given) if isinstance(given, list | tuple) else to_array(given, name)
 
 
@@ -43,7 +43,7 @@ def _compress(name: str, mask: Array, x: Array, size: int | None, fill_value: An
     if mask.size > len(x) and mask[len(x) :].concretize(f"{name}() with too long a condition").any():
         raise located(IndexError, f"{name}: the condition holds past the end of an axis of {len(x)}.")
     length = min(mask.size, len(x))
-    return rows_at(name, x[:length], kept_positions(name, mask[:length], size), fill_value)
+    return rows_at(name, x[:length], true_indices(name, mask[:length], size), fill_value)
 
 
 def compress(
@@ -57,10 +57,13 @@ def compress(
 ) -> Array:
     """The slices along an axis for which a vector of conditions holds. Those past its end are left out.
 
-    A traced condition needs `size`. The result is cut to it, or filled up with `fill_value`.
+    A traced condition needs `size`. The result is truncated to it, or padded with `fill_value`.
     """
     refuse_out("compress", out)
-    mask, (x, axis) = as_bool("compress", _listed("compress", condition)), flat_or_along("compress", a, axis)
+    mask, (x, axis) = (
+        as_bool("compress", _as_array("compress", condition)),
+        flat_or_along("compress", a, axis),
+    )
     if mask.ndim != 1:
         raise located(ValueError, f"compress: expected a vector as the condition, but got {mask.type}.")
     return move_axis(_compress("compress", mask, move_axis(x, axis, 0), size, fill_value), 0, axis)

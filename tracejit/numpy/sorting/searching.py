@@ -23,17 +23,22 @@ from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
+_WIDEST_ROW = 1 << 14
+"""The running counts within a row must fit int16."""
+_SPARSE_RATIO = 64
+"""Searching by rows pays if a huge mask has this many elements for each index wanted."""
 
-def _first_by_slots(mask: Array, count: int) -> Array:
-    """The first `count` positions at which a vector holds, filled up with -1."""
+
+def _first_by_cumsum(mask: Array, count: int) -> Array:
+    """The first `count` indices at which a vector is true, padded with -1."""
     slots = logic.where(mask, mask.cumsum() - 1, count)
     found = full(-1, (count,), dtypes.INT64)
     return write("nonzero", "set", found, slots, positions(mask.size), True, "drop", False)
 
 
 def _first_by_rows(mask: Array, count: int) -> Array:
-    """The same without a running count for each element: find each one's row, and then its place there."""
-    width = min(2 * math.isqrt(mask.size // count), 1 << 14)
+    """`_first_by_cumsum` with no int64 for each element: it finds a row of the mask, then the column."""
+    width = min(2 * math.isqrt(mask.size // count), _WIDEST_ROW)
     rows = views.pad(mask, padding=((0, -mask.size % width, 0),)).reshape(-1, width)
     ends, numbers = count_nonzero(rows, 1).cumsum(), positions(count)
     row = searchsorted(ends, numbers, "right")
@@ -45,7 +50,7 @@ def _first_by_rows(mask: Array, count: int) -> Array:
 def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
     """The positions of the nonzero elements: one vector for each axis.
 
-    A traced array needs `size`. The vectors are cut to it, or filled up with `fill_value`, by default 0.
+    A traced array needs `size`. The vectors are truncated to it, or padded with `fill_value`, or 0.
     """
     mask = as_bool("nonzero", a)
     require_rank("nonzero", mask, 1)
@@ -55,9 +60,9 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     fills = fill_value if is_sequence(fill_value) else [0 if fill_value is None else fill_value] * mask.ndim
     if len(fills) != mask.ndim:
         raise located(ValueError, f"nonzero: expected 1 or {mask.ndim} fill values, but got {len(fills)}.")
-    shape = [max(length, 1) for length in mask.shape]  # of an empty mask, all that is found is filled
-    are_few = mask.size > blocks.HUGE and 0 < 64 * size <= mask.size
-    flat = (_first_by_rows if are_few else _first_by_slots)(ravel(mask), size)
+    shape = [max(length, 1) for length in mask.shape]  # an empty mask gives only fill values
+    are_few = mask.size > blocks.HUGE and 0 < _SPARSE_RATIO * size <= mask.size
+    flat = (_first_by_rows if are_few else _first_by_cumsum)(ravel(mask), size)
     return tuple(logic.where(flat < 0, fill, found) for fill, found in zip(fills, unravel_index(flat, shape)))
 
 

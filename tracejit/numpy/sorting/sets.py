@@ -1,7 +1,7 @@
 """Distinct elements, and arrays as sets.
 
 How many elements a result has depends on the data, so a traced operand needs `size`. The result is then
-cut to that size, or filled up with `fill_value`.
+truncated to that size, or padded with `fill_value`.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from tracejit.numpy.manipulation.joining import concatenate
 from tracejit.numpy.manipulation.shapes import flat_or_along, ravel
 from tracejit.numpy.operands import ArrayLike, promoted, shape_of
 from tracejit.numpy.sort_primitives.declarations import sort_together, sorting_order
-from tracejit.numpy.sorting.masks import kept_positions, rows_at
+from tracejit.numpy.sorting.masks import rows_at, true_indices
 from tracejit.numpy.sorting.searching import searchsorted
 from tracejit.primitives.views import move_axis, reshaped
 from tracejit.trace import dtypes
@@ -26,7 +26,9 @@ from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.tracing.tracer import full
 
 _MOST_COMPARED = 64
+"""`isin` compares all pairs if either operand has at most this many elements, and otherwise sorts."""
 _MOST_KEYS = 4
+"""Rows of up to this many columns take one sort with a key for each. Wider ones take a loop of sorts."""
 
 
 class UniqueAllResult(NamedTuple):
@@ -47,7 +49,7 @@ class UniqueInverseResult(NamedTuple):
 
 
 def _row_order(name: str, rows: Array) -> Array:
-    """The positions that sort the rows of a matrix. Wide ones take a loop, so that the code stays small."""
+    """The indices that sort the rows of a matrix lexicographically."""
     if 0 < rows.shape[1] <= _MOST_KEYS:
         return sorting_order(name, list(rows.T), 0)
 
@@ -68,8 +70,8 @@ def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
     return concatenate([first, differs.any(tuple(range(1, ordered.ndim)))])
 
 
-def _kept(name: str, ordered: Array, found: Array, fill_value: Any) -> Array:
-    """Rows at rising positions. By default those past the end are the first row found, or else zero."""
+def _rows_or_fill(name: str, ordered: Array, found: Array, fill_value: Any) -> Array:
+    """`rows_at`, whose fill defaults to the first row found, or to zero if there is none."""
     if fill_value is None:
         fill_value = rows_at(name, ordered, found[:1], 0)
     return rows_at(name, ordered, found, fill_value)
@@ -94,10 +96,10 @@ def _unique(
         order = _row_order(name, reshaped(x, (length, math.prod(x.shape[1:]))))
         ordered = take(x, order, 0, mode="clip")
     starts = _run_starts(ordered, equal_nan)
-    found = kept_positions(name, starts, size)
-    results = [move_axis(_kept(name, ordered, found, fill_value), 0, along)]
+    found = true_indices(name, starts, size)
+    results = [move_axis(_rows_or_fill(name, ordered, found, fill_value), 0, along)]
     if index:
-        results.append(_kept(name, order, found, None))
+        results.append(_rows_or_fill(name, order, found, None))
     if inverse:
         groups = write(name, "set", order, order, starts.cumsum() - 1, True, "drop", False)
         results.append(reshaped(groups, shape_of(ar)) if axis is None else groups)
@@ -119,7 +121,7 @@ def unique(
     fill_value: ArrayLike | None = None,
     sorted: bool = True,
 ) -> Any:
-    """The distinct elements, or slices along `axis`, always sorted. By default the least fills up `size`.
+    """The distinct elements, or slices along `axis`, always sorted. Padding defaults to the least.
 
     On request a tuple adds where each first occurs, which of them each element of `ar` is, and their counts.
     """
@@ -151,7 +153,7 @@ def unique_values(x: ArrayLike, /, *, size: int | None = None, fill_value: Any =
     return _unique("unique_values", x, size, fill_value, False)[0]
 
 
-def _among(elements: Array, ordered: Array) -> tuple[Array, Array]:
+def _search_for(elements: Array, ordered: Array) -> tuple[Array, Array]:
     """Whether each element is in a sorted vector, and where it first is if so."""
     where_to = searchsorted(ordered, elements)
     if not ordered.size:
@@ -173,7 +175,7 @@ def isin(
     if method == "compare_all" or (method == "auto" and min(x.size, tests.size) <= _MOST_COMPARED):
         found = (x[..., None] == ravel(tests)).any(-1)
     else:
-        found = _among(x, sort_together("isin", [ravel(tests)], 0)[0])[0]
+        found = _search_for(x, sort_together("isin", [ravel(tests)], 0)[0])[0]
     return ~found if invert else found
 
 
@@ -186,7 +188,7 @@ def _sorted(name: str, x: Array) -> Array:
 
 
 def union1d(ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
-    """The distinct elements that are in either array, sorted. By default the least fills up `size`."""
+    """The distinct elements that are in either array, sorted. Padding defaults to the least."""
     return _unique("union1d", concatenate(_vectors("union1d", ar1, ar2)), size, fill_value)[0]
 
 
@@ -199,18 +201,18 @@ def intersect1d(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
 ) -> Any:
-    """The distinct elements that are in both arrays, sorted. By default the least fills up `size`.
+    """The distinct elements that are in both arrays, sorted. Padding defaults to the least.
 
-    `return_indices` adds where each first occurs in the two flattened arrays. Spare positions
-    are past the end.
+    `return_indices` adds where each first occurs in the two flattened arrays. Their padding
+    is the array's size.
     """
     name = "intersect1d"
     vectors = _vectors(name, ar1, ar2)
     orders = [sorting_order(name, [x], 0) for x in vectors]
     first, second = (take(x, order, mode="clip") for x, order in zip(vectors, orders))
-    shared, partners = _among(first, second)
-    found = kept_positions(name, shared & _run_starts(first), size)
-    values = _kept(name, first, found, fill_value)
+    shared, partners = _search_for(first, second)
+    found = true_indices(name, shared & _run_starts(first), size)
+    values = _rows_or_fill(name, first, found, fill_value)
     if not return_indices:
         return values
     sources = orders[0], rows_at(name, orders[1], partners, 0)
@@ -225,7 +227,7 @@ def setdiff1d(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
 ) -> Array:
-    """The distinct elements of `ar1` that are not in `ar2`, sorted. By default 0 fills up `size`.
+    """The distinct elements of `ar1` that are not in `ar2`, sorted. Padding defaults to 0.
 
     With `assume_unique` they keep their order.
     """
@@ -233,7 +235,7 @@ def setdiff1d(
     (x,), (others,) = _vectors(name, ar1), _vectors(name, ar2)
     x = x if assume_unique else _sorted(name, x)
     wanted = isin(x, others, invert=True)
-    found = kept_positions(name, wanted if assume_unique else wanted & _run_starts(x), size)
+    found = true_indices(name, wanted if assume_unique else wanted & _run_starts(x), size)
     return rows_at(name, x, found, 0 if fill_value is None else fill_value)
 
 
@@ -245,9 +247,9 @@ def setxor1d(
     size: int | None = None,
     fill_value: ArrayLike | None = None,
 ) -> Array:
-    """The distinct elements in just one of the arrays, sorted. By default the least fills up `size`."""
+    """The distinct elements in just one of the arrays, sorted. Padding defaults to the least."""
     name = "setxor1d"
     first, second = (_sorted(name, x) for x in _vectors(name, ar1, ar2))
-    alone = [_run_starts(x) & ~_among(x, other)[0] for x, other in ((first, second), (second, first))]
+    alone = [_run_starts(x) & ~_search_for(x, other)[0] for x, other in ((first, second), (second, first))]
     ordered, wanted = sort_together(name, [concatenate([first, second]), concatenate(alone)], 0)
-    return _kept(name, ordered, kept_positions(name, wanted, size), fill_value)
+    return _rows_or_fill(name, ordered, true_indices(name, wanted, size), fill_value)

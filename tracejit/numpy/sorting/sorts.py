@@ -30,7 +30,7 @@ def sort(
     stable: bool = True,
     descending: bool = False,
 ) -> Array:
-    """A copy sorted along an axis, or flattened if that is None. It is stable whatever the options say."""
+    """A copy sorted along an axis, or flattened if that is None. The sort is stable, whatever `kind` is."""
     _check_options("sort", kind, order)
     x, axis = flat_or_along("sort", a, axis)
     if descending:
@@ -62,7 +62,7 @@ def argsort(
 
 
 def lexsort(keys: ArrayLike | Sequence[ArrayLike], axis: int = -1) -> Array:
-    """The positions that sort by several keys of one shape. The last key counts most."""
+    """The indices that sort by several keys of one shape. The last key is the most significant."""
     name = "lexsort"
     if not isinstance(keys, list | tuple):
         require_rank(name, keys := to_array(keys, name), 1)

@@ -15,12 +15,12 @@ from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise import logic
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
-from tracejit.numpy.indexing.selection import integers
+from tracejit.numpy.indexing.selection import index_operand
 from tracejit.numpy.indexing.updates import write
 from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.manipulation.shapes import flip, ravel
 from tracejit.numpy.operands import ArrayLike, as_float, broadcast_in_dim, cast, cast_like, shape_of, widened
-from tracejit.numpy.reducing.reductions import accumulated
+from tracejit.numpy.reducing.reductions import in_accumulator_dtype
 from tracejit.numpy.sorting.searching import searchsorted
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.views import reshaped
@@ -62,7 +62,7 @@ def _limits(name: str, x: Array, limits: Any) -> tuple[Array, Array]:
     if _are_known(ends) and not -math.inf < float(ends[0]) <= float(ends[1]) < math.inf:
         raise located(
             ValueError,
-            f"{name}: expected a finite range that rises, but got {ends[0]} to {ends[1]}. Pass range=.",
+            f"{name}: expected a finite range that increases, but got {ends[0]} to {ends[1]}. Pass range=.",
         )
     return where(low == high, low - 0.5, low), where(low == high, high + 0.5, high)
 
@@ -85,12 +85,12 @@ def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
             or not edges.size
             or (_are_known(bins) and (np.diff(np.asarray(bins, float)) < 0).any())
         ):
-            raise located(ValueError, f"{name}: expected a vector of edges that rise, but got {bins!r}.")
+            raise located(ValueError, f"{name}: expected a vector of edges that increase, but got {bins!r}.")
         return edges
     count = static_int(name, bins, "the number of bins")
     if count < 1:
         raise located(ValueError, f"{name}: expected at least one bin, but got {count}.")
-    # In float64, so that an edge is the nearest number to the exact one, and round data fall as expected.
+    # Computed in float64, so that each edge is correctly rounded and round values land in the expected bin.
     low, high = (cast(end, dtypes.FLOAT64) for end in _limits(name, x, limits))
     steps = positions(count + 1)
     return cast_like(where(steps == count, high, low + steps * ((high - low) / count)), x)
@@ -195,10 +195,11 @@ def bincount(
 ) -> Array:
     """How often each integer from 0 occurs, or the sum of its weights, in the dtype that `sum` gives.
 
-    A traced `x` needs `length`. Values that are negative, or not below `length`, are dropped.
+    A traced `x` needs `length`. Values from `length` up are dropped, and so are negative ones, for which
+    NumPy raises.
     """
     values = to_array(x, "bincount")
-    values = integers("bincount", cast(values, dtypes.UINT8) if values.dtype == dtypes.BOOL else values)
+    values = index_operand("bincount", cast(values, dtypes.UINT8) if values.dtype == dtypes.BOOL else values)
     if values.ndim != 1 or (weights is not None and shape_of(weights) != values.shape):
         raise located(
             ValueError, f"bincount: expected a vector, and weights of its shape, but got {values.type}."
@@ -208,13 +209,13 @@ def bincount(
             minlength, int(values.concretize("bincount() without length=").max()) + 1 if values.size else 0, 0
         )
     amounts = asarray(1) if weights is None else to_array(weights, "bincount")
-    amounts = accumulated("bincount", amounts)
+    amounts = in_accumulator_dtype("bincount", amounts)
     totals = full(0, static_shape("bincount", (length,)), amounts.dtype, amounts.weakness)
     parts: Iterable[tuple[Array, Array]] = [(values, amounts)]
     if blocks.wants_blocks(values.size):  # positions are widened to int64
         parts = zip(
-            blocks.runs(values, length),
-            blocks.runs(amounts, length) if amounts.ndim else itertools.repeat(amounts),
+            blocks.chunks(values, length),
+            blocks.chunks(amounts, length) if amounts.ndim else itertools.repeat(amounts),
         )
     for bins, added in parts:
         totals = write("bincount", "add", totals, bins, added, False, "drop", False)
@@ -222,7 +223,7 @@ def bincount(
 
 
 def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str | None = None) -> Array:
-    """The number of the bin that each value falls in. The edges rise or fall throughout."""
+    """The index of the bin that each value falls in. The edges must be monotonic."""
     edges, side, method = to_array(bins, "digitize"), "left" if right else "right", method or "scan"
     rising = searchsorted(edges, x, side, method=method)
     if edges.size < 2:

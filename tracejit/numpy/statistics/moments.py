@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from tracejit.numpy import blocks
-from tracejit.numpy.arguments import Axis, several_axes
+from tracejit.numpy.arguments import Axis, several_axes, sorted_axes
 from tracejit.numpy.creation.matrices import diagonal
 from tracejit.numpy.elementwise.arithmetic import clip, maximum
 from tracejit.numpy.elementwise.complex_numbers import on_parts
@@ -42,7 +42,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
 
-def _working(name: str, x: Array, dtype: Any) -> tuple[Array, Kind]:
+def _in_working_dtype(name: str, x: Array, dtype: Any) -> tuple[Array, Kind]:
     """`x` in the float dtype to compute in, and the kind of the result."""
     kind = common_kind(name, (x,), floating=True) if dtype is None else (dtypes.canonical(dtype, name), False)
     if x.dtype in dtypes.COMPLEX and kind[0] not in dtypes.COMPLEX:
@@ -69,12 +69,12 @@ def _is_huge_and_narrow(x: Array, axes: Axes, where: Any) -> bool:
 
 def _squares_by_blocks(name: str, x: Array, axes: Axes, dtype: Any) -> tuple[Array, Kind]:
     """The sums of squared distances from the mean, with `axes` kept."""
-    model, kind = _working(name, full(0, (), x.dtype, x.weakness), dtype)
+    model, kind = _in_working_dtype(name, full(0, (), x.dtype, x.weakness), dtype)
     total = reduce_converted(name, "add", lambda part: cast_like(part, model), x, axes, True)
     centre = conform(name, total / _count(name, x, axes, True, None), (model.dtype, model.weakness), x.shape)
 
     def of_block(part: Array, middle: Array) -> Array:
-        deviation = _working(name, part, dtype)[0] - middle
+        deviation = _in_working_dtype(name, part, dtype)[0] - middle
         return reduce(name, "add", (deviation * deviation.conj()).real, axes, True)
 
     return blocks.reduced_by_blocks(of_block, elementwise.add, [x, centre], axes), kind
@@ -89,13 +89,15 @@ def mean(
     *,
     where: ArrayLike | None = None,
 ) -> Array:
-    """The mean along axes, by default all. That of no elements is NaN."""
+    """The mean along axes, by default all. That of no elements is NaN, with no warning."""
     x, axes = operand_and_axes("mean", a, axis, out)
     if _is_huge_and_narrow(x, axes, where):
-        total = reduce_converted("mean", "add", lambda x: _working("mean", x, dtype)[0], x, axes, keepdims)
-        kind = _working("mean", full(0, (), x.dtype, x.weakness), dtype)[1]
+        total = reduce_converted(
+            "mean", "add", lambda x: _in_working_dtype("mean", x, dtype)[0], x, axes, keepdims
+        )
+        kind = _in_working_dtype("mean", full(0, (), x.dtype, x.weakness), dtype)[1]
         return cast(total / _count("mean", x, axes, keepdims, None), *kind)
-    x, kind = _working("mean", x, dtype)
+    x, kind = _in_working_dtype("mean", x, dtype)
     return cast(_mean("mean", x, axes, keepdims, where), *kind)
 
 
@@ -119,28 +121,28 @@ def _variance(
     kind = common_kind(name, (x,), floating=True) if dtype is None else (dtypes.canonical(dtype, name), False)
     if kind[0] not in dtypes.INEXACT:
         raise located(TypeError, f"{name}: expected a float as dtype=, but got {kind[0]}.")
-    lost = ddof if correction is None else correction
-    if centre is None and _is_huge_and_narrow(x, axes, where) and not isinstance(lost, Array):
+    correction_count = ddof if correction is None else correction
+    if centre is None and _is_huge_and_narrow(x, axes, where) and not isinstance(correction_count, Array):
         total, kind = _squares_by_blocks(name, x, axes, dtype)
-        freedom = _count(name, x, axes, keepdims, None) - lost
-        variance = reduce(name, "add", total, axes, keepdims) / max(freedom, 0)
+        degrees = _count(name, x, axes, keepdims, None) - correction_count
+        variance = reduce(name, "add", total, axes, keepdims) / max(degrees, 0)
         return cast(elementwise.sqrt(variance) if root else variance, *kind)
     if x.dtype in dtypes.COMPLEX:
         x = cast(x, dtypes.WHOLE.get(kind[0], x.dtype), kind[1])
         kind = (dtypes.PART[x.dtype], kind[1]) if dtype is None else kind
     else:
-        x, kind = _working(name, x, dtype)
+        x, kind = _in_working_dtype(name, x, dtype)
     centre = _mean(name, x, axes, True, where) if centre is None else centre
     deviation = x - conform(name, centre, (x.dtype, x.weakness), x.shape)
     if where is not None:
         deviation = elementwise.select(mask_for(name, where, x), deviation, constant(0, deviation))
-    freedom = _count(name, x, axes, keepdims, where) - lost
-    fixed = not isinstance(freedom, Array) and freedom > 0
-    count = float(freedom if fixed else max(_count(name, x, axes, keepdims, None), 1))
+    degrees = _count(name, x, axes, keepdims, where) - correction_count
+    fixed = not isinstance(degrees, Array) and degrees > 0
+    count = float(degrees if fixed else max(_count(name, x, axes, keepdims, None), 1))
     result = (root_mean_square if root else mean_square)(deviation, axes=axes, count=count)
     result = reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
     if not fixed:
-        factor = count / maximum(freedom, 0)
+        factor = count / maximum(degrees, 0)
         result = result * (elementwise.sqrt(factor) if root else factor)
     return cast(result, *kind)
 
@@ -157,7 +159,7 @@ def var(
     mean: ArrayLike | None = None,
     correction: float | None = None,
 ) -> Array:
-    """The sum of squared distances from the mean, divided by the count less `ddof`."""
+    """The variance: the sum of squared deviations from the mean, divided by the count minus `ddof`."""
     return _variance("var", a, axis, dtype, out, ddof, keepdims, where, mean, correction, root=False)
 
 
@@ -173,19 +175,31 @@ def std(
     mean: ArrayLike | None = None,
     correction: float | None = None,
 ) -> Array:
-    """The square root of `var`, even where that is out of range. Its derivative at equal elements is 0."""
+    """The square root of `var`, even where that overflows. Its derivative at equal elements is 0."""
     return _variance("std", a, axis, dtype, out, ddof, keepdims, where, mean, correction, root=True)
 
 
-def _near_one(x: Array, axes: Axes) -> Array:
+def _scaled_near_one(x: Array, axes: Axes) -> Array:
     """`x`, scaled exactly so that its largest magnitude along the axes is about 1."""
     return x * inverse_scale(abs(x).max(axes, keepdims=True, initial=0))
 
 
-def _summable(weights: Array, axes: Axes) -> Array:
+def _scaled_weights(weights: Array, axes: Axes) -> Array:
     """Weights scaled exactly to a total magnitude from 1/4 to 1, so that a weighted sum is in range."""
-    weights = _near_one(weights, axes)
+    weights = _scaled_near_one(weights, axes)
     return weights * (inverse_scale(abs(weights).sum(axes, keepdims=True)) * 0.5)
+
+
+def broadcast_weights(name: str, w: Array, x: Array, axis: Axis) -> Array:
+    """Weights with the shape of `x`, from ones that have that shape or the sizes of the reduced axes."""
+    axes = several_axes(name, axis, x.ndim)
+    if w.shape == x.shape:
+        return w
+    if w.shape != tuple(x.shape[n] for n in axes):
+        raise located(
+            ValueError, f"{name}: expected weights shaped like {x.type} or its axes {axis}, but got {w.type}."
+        )
+    return broadcast_in_dim(permuted(w, inverse_permutation(axes)), x.shape, sorted(axes))
 
 
 def average(
@@ -204,27 +218,19 @@ def average(
         x, axes = operand_and_axes("average", a, axis)
         return (result, constant(_count("average", x, axes, False, None), result)) if returned else result
     (x, w), kind = widened_floats("average", a, weights)
-    given = several_axes("average", axis, x.ndim)
-    axes = tuple(sorted(given))
-    if w.shape != x.shape:
-        if axis is None or w.shape != tuple(x.shape[n] for n in given):
-            raise located(
-                ValueError,
-                f"average: expected weights shaped like {x.type} or its axes {axis}, but got {w.type}.",
-            )
-        w = broadcast_in_dim(permuted(w, inverse_permutation(given)), x.shape, axes)
-    shares = _summable(w, axes)
+    axes, w = sorted_axes("average", axis, x), broadcast_weights("average", w, x, axis)
+    shares = _scaled_weights(w, axes)
     total, weighted = (reduce("average", "add", v, axes, keepdims) for v in (shares, x * shares))
     result = cast(weighted / total, *kind)
     return (result, cast(reduce("average", "add", w, axes, keepdims), *kind)) if returned else result
 
 
 def _variables(name: str, m: Any, y: Any, rowvar: bool, dtype: Any) -> tuple[Array, Kind]:
-    """One variable to a row."""
+    """The data of `cov` and `corrcoef` with a variable in each row, and the kind of the result."""
     parts = promoted(name, *([m] if y is None else [m, y]))
     if any(x.ndim > 2 for x in parts):
         raise located(ValueError, f"{name}: expected vectors or matrices, but got {[x.type for x in parts]}.")
-    return _working(
+    return _in_working_dtype(
         name, vstack([x.T if x.ndim == 2 and not rowvar else atleast_2d(x) for x in parts]), dtype
     )
 
@@ -249,7 +255,7 @@ def cov(
         conform("cov", 1 if w is None else w, (dtypes.PART.get(x.dtype, x.dtype), x.weakness), x.shape[1:])
         for w in (fweights, aweights)
     )
-    trust = trust if aweights is None else _near_one(trust, (0,))
+    trust = trust if aweights is None else _scaled_near_one(trust, (0,))
     weights = repeats * trust
     total = weights.sum()
     # Scaled weights keep each sum from passing through values far above its result.
@@ -263,7 +269,7 @@ def cov(
 def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtype: Any = None) -> Array:
     """The matrix of Pearson's correlation coefficients. The arguments are those of `cov`."""
     variables, kind = _variables("corrcoef", x, y, rowvar, dtype)
-    covariance = atleast_2d(cov(_near_one(variables, (1,))))
+    covariance = atleast_2d(cov(_scaled_near_one(variables, (1,))))
     spread = elementwise.sqrt(diagonal(covariance).real)
     return cast(
         squeeze(on_parts(lambda part: clip(part / spread[:, None] / spread, -1, 1), covariance)), *kind

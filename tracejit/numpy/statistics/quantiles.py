@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.arguments import Axis, require_choice, several_axes
+from tracejit.numpy.arguments import Axis, require_choice
 from tracejit.numpy.elementwise.arithmetic import ceil, clip, floor, maximum, minimum, rint
 from tracejit.numpy.elementwise.logic import isfinite, where
 from tracejit.numpy.indexing.selection import take_in_bounds
@@ -15,7 +15,6 @@ from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
-    broadcast_in_dim,
     broadcasted,
     cast,
     cast_like,
@@ -25,8 +24,9 @@ from tracejit.numpy.operands import (
 )
 from tracejit.numpy.reducing.reductions import kept_shape, operand_and_axes
 from tracejit.numpy.sort_primitives.declarations import sort_together
+from tracejit.numpy.statistics.moments import broadcast_weights
 from tracejit.primitives.elementwise import require_dtype
-from tracejit.primitives.views import inverse_permutation, other_axes, reshaped
+from tracejit.primitives.views import other_axes, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -53,7 +53,7 @@ _POSITIONS = {
 
 
 def _fractions(name: str, q: Any, whole: int) -> Array:
-    """`q` as parts of 1. A list keeps the precision of its Python floats."""
+    """`q` divided by `whole`, which is 1 or 100. A list keeps the precision of its Python floats."""
     if isinstance(q, list | tuple) and not any(isinstance(x, Array) for x in q):
         q = np.array(q, np.float64)
     elif isinstance(q, list | tuple):
@@ -67,12 +67,14 @@ def _fractions(name: str, q: Any, whole: int) -> Array:
 
 
 def _interpolated(rows: Array, position: Array, count: Array) -> Array:
+    """The values at fractional indices of sorted rows, of which the first `count` elements are used."""
     last = maximum(count - 1, 0)
     position = clip(position, 0, cast_like(last, position))
     below = cast(floor(position), dtypes.INT64)
     low, high = take_in_bounds(rows, minimum(below, last)), take_in_bounds(rows, minimum(below + 1, last))
     share, gap = cast_like(position - floor(position), rows), high - low
-    # From the nearer end, the result is exact between equal values. Beside an infinity no gap can be used.
+    # Interpolating from the nearer end is exact between equal values. Next to an infinity the gap is not
+    # finite, so a weighted mean is used.
     near = where(share < 0.5, low + gap * share, high - gap * (1 - share))
     return where(isfinite(gap), near, where(share == 0, low, low * (1 - share) + high * share))
 
@@ -90,20 +92,13 @@ def _weighted(name: str, rows: Array, weights: Array, fractions: Array) -> Array
 def _weights_for(name: str, weights: Any, x: Array, axis: Axis, method: str) -> Array:
     if method != "inverted_cdf":
         raise located(ValueError, f'{name}: weights need method="inverted_cdf", but got {method!r}.')
-    w, given = widened(as_float(name, weights)), several_axes(name, axis, x.ndim)
-    if w.shape == x.shape:
-        return w
-    if w.shape != tuple(x.shape[n] for n in given):
-        raise located(
-            ValueError, f"{name}: expected weights shaped like {x.type} or its axes {axis}, but got {w.type}."
-        )
-    return broadcast_in_dim(permuted(w, inverse_permutation(given)), x.shape, sorted(given))
+    return broadcast_weights(name, widened(as_float(name, weights)), x, axis)
 
 
 def _quantile(
     name: str, a: Any, q: Any, axis: Axis, out: Any, method: str, keepdims: bool, weights: Any = None
 ) -> Array:
-    """The function of this name. Those that start with "nan" leave NaNs out."""
+    """What all the public functions do. A `name` that starts with "nan" ignores NaN."""
     require_choice(name, "method", method, tuple(_POSITIONS))
     require_dtype(name, to_array(a, name, borrow=True).type, dtypes.ORDERED)
     x, axes = operand_and_axes(name, as_float(name, a), axis, out)

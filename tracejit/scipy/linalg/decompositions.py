@@ -6,23 +6,23 @@ from typing import Any
 
 from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice
-from tracejit.numpy.indexing.selection import integers
+from tracejit.numpy.indexing.selection import index_operand
 from tracejit.numpy.linalg import factorizations, spectra
-from tracejit.numpy.linalg.factorizations import mirrored, triangular_solve
+from tracejit.numpy.linalg.factorizations import hermitian_from_triangle, triangular_solve
 from tracejit.numpy.linalg.solving import general_solve, solve_stacks
 from tracejit.numpy.linalg.stacks import (
     adjoint,
+    as_result,
     as_row,
     conjugate,
-    flipped,
+    float_operands,
     identity,
-    inexact,
-    one_stack,
-    positions,
-    product,
+    iota,
+    matrix_operand,
+    precise_matmul,
     require_square,
-    restored,
     take_rows,
+    transposed_matrices,
     triangle,
 )
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, common_shape
@@ -35,7 +35,7 @@ _FORMS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 def _system(name: str, a: Any, b: Any) -> tuple[Array, Array, bool, Any]:
     """The operands, whether `b` is a stack of vectors, and the kind of the result."""
-    (a, b), kind = inexact(name, a, b)
+    (a, b), kind = float_operands(name, a, b)
     require_square(name, a)
     return a, b, b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape[-1] == a.shape[-1]), kind
 
@@ -66,7 +66,7 @@ def solve_triangular(
     def substitute(a: Array, b: Array) -> Array:
         return triangular_solve(a, b, lower=bool(lower), unit=bool(unit_diagonal), transposed=transposed)
 
-    return restored(solve_stacks("solve_triangular", substitute, [a], b, vector), kind)
+    return as_result(solve_stacks("solve_triangular", substitute, [a], b, vector), kind)
 
 
 def cholesky(
@@ -83,7 +83,7 @@ def cho_factor(
     return cholesky(a, lower), lower
 
 
-def _forward_and_back(factor: Array, b: Array) -> Array:
+def _cholesky_solve(factor: Array, b: Array) -> Array:
     half = triangular_solve(factor, b, lower=True, unit=False, transposed=False)
     return conjugate(triangular_solve(factor, conjugate(half), lower=True, unit=False, transposed=True))
 
@@ -94,8 +94,8 @@ def cho_solve(
     """Solve `a @ x == b`, given `cho_factor(a)`."""
     factor, lower = c_and_lower
     factor, b, vector, kind = _system("cho_solve", factor, b)
-    return restored(
-        solve_stacks("cho_solve", _forward_and_back, [factor if lower else adjoint(factor)], b, vector), kind
+    return as_result(
+        solve_stacks("cho_solve", _cholesky_solve, [factor if lower else adjoint(factor)], b, vector), kind
     )
 
 
@@ -116,9 +116,9 @@ def solve(
     require_choice("solve", "assume_a", assume_a, ("gen", "sym", "her", "pos"))
     a, b, vector, kind = _system("solve", a, b)
     if assume_a != "pos":
-        return restored(general_solve("solve", a, b, vector and b.ndim == 1), kind)
+        return as_result(general_solve("solve", a, b, vector and b.ndim == 1), kind)
     factor = factorizations.cholesky(a if lower else adjoint(a))
-    return restored(solve_stacks("solve", _forward_and_back, [factor], b, vector), kind)
+    return as_result(solve_stacks("solve", _cholesky_solve, [factor], b, vector), kind)
 
 
 def inv(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> Array:
@@ -133,14 +133,14 @@ def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> A
 
 def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
     """L and U in one matrix, without the ones of L; and the row that each row was exchanged with."""
-    a, kind = one_stack("lu_factor", a)
+    a, kind = matrix_operand("lu_factor", a)
     factors, pivots = factorizations.lu(a)
-    return restored(factors, kind), pivots
+    return as_result(factors, kind), pivots
 
 
 def _row_order(pivots: Array, size: int) -> Array:
     if not pivots.size:
-        return cast(positions((*pivots.shape[:-1], size), -1), INT32)
+        return cast(iota((*pivots.shape[:-1], size), -1), INT32)
     return factorizations.row_order(cast(pivots, INT32), size=size)
 
 
@@ -153,7 +153,10 @@ def lu_solve(
 ) -> Array:
     """Solve `a @ x == b`, given `lu_factor(a)`. `trans` is as in `solve_triangular`."""
     factors, b, vector, kind = _system("lu_solve", lu_and_piv[0], b)
-    (factors, transposed), pivots = _form("lu_solve", trans, factors), integers("lu_solve", lu_and_piv[1])
+    (factors, transposed), pivots = (
+        _form("lu_solve", trans, factors),
+        index_operand("lu_solve", lu_and_piv[1]),
+    )
     if pivots.shape != factors.shape[:-1]:
         raise located(
             ValueError,
@@ -162,23 +165,23 @@ def lu_solve(
         )
 
     def substitute(factors: Array, order: Array, b: Array) -> Array:
-        return factorizations.solve_in_two_steps(factors, order, b, transposed)
+        return factorizations.solve_with_lu(factors, order, b, transposed)
 
     matrices = [factors, _row_order(pivots, factors.shape[-1])]
-    return restored(solve_stacks("lu_solve", substitute, matrices, b, vector), kind)
+    return as_result(solve_stacks("lu_solve", substitute, matrices, b, vector), kind)
 
 
 def lu(a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     """A permutation P, and triangular L and U, with `a == P @ L @ U`. With `permute_l`, `P @ L` and U."""
-    a, kind = one_stack("lu", a)
+    a, kind = matrix_operand("lu", a)
     factors, pivots = factorizations.lu(a)
     count, order = pivots.shape[-1], _row_order(pivots, a.shape[-2])
     left = triangle(factors[..., :count], lower=True, strict=True)
     left, right = left + identity(left.shape, a.dtype), triangle(factors[..., :count, :], lower=False)
     if permute_l:
-        return restored(take_rows(left, factorizations.inverse_order(order)), kind), restored(right, kind)
-    permutation = positions((a.shape[-2], 1), 0) == as_row(order)
-    return tuple(restored(x, kind) for x in (permutation, left, right))
+        return as_result(take_rows(left, factorizations.inverse_order(order)), kind), as_result(right, kind)
+    permutation = iota((a.shape[-2], 1), 0) == as_row(order)
+    return tuple(as_result(x, kind) for x in (permutation, left, right))
 
 
 def qr(
@@ -194,15 +197,15 @@ def qr(
     `pivoting` adds an order P of the columns, with `a[:, P] == Q @ R`, in which R's diagonal shrinks.
     """
     require_choice("qr", "mode", mode, ("full", "economic", "r"))
-    a, kind = one_stack("qr", a)
+    a, kind = matrix_operand("qr", a)
     orders = []
     if pivoting:
-        unchanged = cast(positions((*a.shape[:-2], a.shape[-1]), -1), INT32)
+        unchanged = cast(iota((*a.shape[:-2], a.shape[-1]), -1), INT32)
         orders = [factorizations.column_order(a) if a.size else unchanged]
-        a = flipped(take_rows(flipped(a), *orders))
+        a = transposed_matrices(take_rows(transposed_matrices(a), *orders))
     q, r = linalg.qr(a, "complete" if mode == "full" else "reduced")
     factors = [factorizations.resized(r, *a.shape[-2:])] if mode == "r" else [q, r]
-    return *(restored(x, kind) for x in factors), *orders
+    return *(as_result(x, kind) for x in factors), *orders
 
 
 def svd(
@@ -224,11 +227,15 @@ def _generalized(a: Array, factor: Array, type: int, vectors: bool) -> list[Arra
     def divide(x: Array, transposed: bool = False) -> Array:
         return triangular_solve(factor, x, lower=True, unit=False, transposed=transposed)
 
-    reduced = divide(adjoint(divide(a))) if type == 1 else product(adjoint(factor), product(a, factor))
+    reduced = (
+        divide(adjoint(divide(a)))
+        if type == 1
+        else precise_matmul(adjoint(factor), precise_matmul(a, factor))
+    )
     values, *bases = spectra.eigh(reduced, vectors=vectors)
     return [
         values,
-        *(product(factor, x) if type == 3 else conjugate(divide(conjugate(x), True)) for x in bases),
+        *(precise_matmul(factor, x) if type == 3 else conjugate(divide(conjugate(x), True)) for x in bases),
     ]
 
 
@@ -250,7 +257,7 @@ def eigh(
     `eigvals` gives the positions of the first and the last value to keep.
     """
     require_choice("eigh", "type", type, (1, 2, 3))
-    given, kind = inexact("eigh", a, *([] if b is None else [b]))
+    given, kind = float_operands("eigh", a, *([] if b is None else [b]))
     for x in given:
         require_square("eigh", x)
     size = given[0].shape[-1]
@@ -264,8 +271,10 @@ def eigh(
     shape = common_shape("eigh", [x.shape for x in given])
     a, *metric = (broadcasted("eigh", x if lower else adjoint(x), shape) for x in given)
     if metric:
-        results = _generalized(mirrored(a), factorizations.cholesky(*metric), type, not eigvals_only)
+        results = _generalized(
+            hermitian_from_triangle(a), factorizations.cholesky(*metric), type, not eigvals_only
+        )
     else:
         results = spectra.eigh(a, vectors=not eigvals_only)
-    kept = tuple(restored(x[..., first : last + 1], kind) for x in results)
+    kept = tuple(as_result(x[..., first : last + 1], kind) for x in results)
     return kept[0] if eigvals_only else kept

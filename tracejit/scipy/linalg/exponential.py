@@ -12,17 +12,17 @@ from tracejit.control_flow import cond, fori_loop
 from tracejit.numpy import ceil, exp2, floor, log2, maximum
 from tracejit.numpy.linalg.stacks import (
     as_column,
-    below,
-    choose,
+    as_result,
+    diagonal_distance,
     diagonal_of,
-    flipped,
     in_double_precision,
-    one_stack,
+    matrix_operand,
+    nan_unless,
     per_matrix,
-    product,
+    precise_matmul,
     real_dtype,
-    restored,
-    spoiled,
+    transposed_matrices,
+    where_like,
 )
 from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.numpy.reducing.vector_norms import runs_on_numpy
@@ -31,7 +31,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, INT32
 
 _DEGREES = {FLOAT32: 12, FLOAT64: 20}
-"""At a norm of 1, the terms above this degree are below one rounding, and so are their derivatives."""
+"""At a norm of 1, the terms above this degree are below one ulp, and so are their derivatives."""
 _POWERS = 4
 """The polynomial is evaluated as one in this power of the matrix (Paterson and Stockmeyer, 1973)."""
 _MOST_SINGLE_SQUARINGS = 6
@@ -39,10 +39,10 @@ _MOST_SINGLE_SQUARINGS = 6
 _UNCOUNTED_SQUARINGS = 3
 """`max_squarings` counts from a norm of 8, so that it allows every matrix that it allows in JAX."""
 _SMALLEST_SHARE = 2.0**-500
-"""An element of a bound is raised to this part of the largest, since underflow would lower the bound."""
+"""The least ratio of an element of a bound to the largest. Underflow would make the bound too low."""
 
 Squaring = tuple[Array, Array]
-"""A matrix, and its diagonal less 1. Near 1 the latter has the digits that the former has rounded away."""
+"""A matrix, and its diagonal minus 1, which keeps the digits that a diagonal near 1 rounds away."""
 
 
 def _log2_of_growth(a: Array) -> Array:
@@ -56,39 +56,46 @@ def _log2_of_growth(a: Array) -> Array:
     for _ in range(5):
         largest = sums.max(-1, keepdims=True)
         growths.append(log2(largest[..., 0]))
-        sums = (as_column(maximum(sums / choose(largest != 0, largest, 1), _SMALLEST_SHARE)) * sizes).sum(-2)
+        sums = (as_column(maximum(sums / where_like(largest != 0, largest, 1), _SMALLEST_SHARE)) * sizes).sum(
+            -2
+        )
     fourth = sum(growths[1:4], growths[0])
     return maximum(fourth / 4, (fourth + growths[4]) / 5) + math.log2(2 * size)
 
 
 def _with_diagonal(x: Array, diagonal: Array) -> Array:
-    return choose(below(x.shape) != 0, x, as_column(diagonal))
+    return where_like(diagonal_distance(x.shape) != 0, x, as_column(diagonal))
 
 
 def _taylor(a: Array) -> Squaring:
     powers, degree = [a], _DEGREES[real_dtype(a.dtype)]
     while len(powers) < _POWERS:
-        powers.append(product(powers[-1], a))
+        powers.append(precise_matmul(powers[-1], a))
     total = None
     for start in reversed(range(0, degree, _POWERS)):
         first, *others = (x * (1 / math.factorial(k)) for k, x in enumerate(powers, start + 1))
-        total = sum(others, first if total is None else first + product(powers[-1], total))
+        total = sum(others, first if total is None else first + precise_matmul(powers[-1], total))
     assert total is not None
     return _with_diagonal(total, diagonal_of(total) + 1), diagonal_of(total)
 
 
 def _squared(x: Array, excess: Array) -> Squaring:
-    diagonal, crossed = diagonal_of(x), choose(below(x.shape) != 0, x * flipped(x)).sum(-1)
+    diagonal, crossed = (
+        diagonal_of(x),
+        where_like(diagonal_distance(x.shape) != 0, x * transposed_matrices(x)).sum(-1),
+    )
     near, far = excess * (2 + excess) + crossed, diagonal * diagonal + crossed
     is_near = (abs(excess) < 0.5) & (abs(near) < 0.5)
-    return _with_diagonal(product(x, x), choose(is_near, near + 1, far)), choose(is_near, near, far - 1)
+    return _with_diagonal(precise_matmul(x, x), where_like(is_near, near + 1, far)), where_like(
+        is_near, near, far - 1
+    )
 
 
 def _exponential(a: Array, squarings: Array) -> Array:
     def square(step: Array, state: Squaring) -> Squaring:
         # A finished matrix is not squared at all, since an overflow would spoil its derivative.
         needed = [per_matrix(step < squarings, x.shape) for x in state]
-        x, excess = map(choose, needed, _squared(*map(choose, needed, state)), state)
+        x, excess = map(where_like, needed, _squared(*map(where_like, needed, state)), state)
         return x, excess
 
     # In two steps, since the whole factor may be subnormal.
@@ -104,13 +111,13 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | N
     The work grows with the logarithm of the norm. With `max_squarings`, a matrix that needs more gives NaN;
     that takes a 1-norm above `8 * 2**max_squarings`. A matrix that is not finite gives NaN.
     """
-    a, kind = one_stack("expm", A, square=True)
+    a, kind = matrix_operand("expm", A, square=True)
     limit = math.inf if max_squarings is None else as_count(max_squarings, "expm", "max_squarings")
     if not a.size:
-        return restored(a, kind)
+        return as_result(a, kind)
     squarings = maximum(ceil(_log2_of_growth(a)), 0)
     good = squarings <= min(limit + _UNCOUNTED_SQUARINGS, 2**31)
-    squarings = choose(good, squarings)
+    squarings = where_like(good, squarings)
 
     def in_double(a: Array, squarings: Array) -> Array:
         return cast(_exponential(in_double_precision(a), squarings), a.dtype)
@@ -121,4 +128,4 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | N
         result = (in_double if many else _exponential)(a, squarings)
     else:
         result = cond(many, in_double, _exponential, a, squarings)
-    return restored(spoiled(result, good), kind)
+    return as_result(nan_unless(result, good), kind)

@@ -1,9 +1,9 @@
-"""Matrices with a pattern."""
+"""Block diagonal and Toeplitz matrices."""
 
 from __future__ import annotations
 
 from tracejit.numpy import atleast_1d, atleast_2d, concatenate, take, zeros
-from tracejit.numpy.linalg.stacks import below, conjugate
+from tracejit.numpy.linalg.stacks import conjugate, diagonal_distance
 from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape, promoted
 from tracejit.primitives import views
 from tracejit.trace.array import Array
@@ -38,4 +38,4 @@ def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
         return zeros(stack + shape, column.dtype)
     parts = (conjugate(row) if r is None else row)[..., :0:-1], column
     values = concatenate([broadcasted("toeplitz", x, stack + x.shape[-1:]) for x in parts], -1)
-    return take(values, below(shape) + (shape[1] - 1), -1, mode="clip")
+    return take(values, diagonal_distance(shape) + (shape[1] - 1), -1, mode="clip")

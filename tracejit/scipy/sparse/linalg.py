@@ -14,9 +14,9 @@ from tracejit.numpy.linalg.stacks import (
     conjugate,
     in_double_precision,
     is_complex,
+    nan_unless,
     real_dtype,
     real_part,
-    spoiled,
 )
 from tracejit.numpy.operands import cast, cast_like, promoted, shape_of
 from tracejit.numpy.reducing.vector_norms import inverse_scale
@@ -47,7 +47,7 @@ def _operator(given: Any) -> Function:
 
 
 def _inner(x: Any, y: Any) -> Any:
-    """In float64, which holds the products of narrower floats whatever their size."""
+    """The inner product of two pytrees, in float64, where products of narrower floats cannot overflow."""
     pairs = zip(*(map(in_double_precision, tree.leaves(v)) for v in (x, y)))
     return sum(real_part(conjugate(a) * b).sum() for a, b in pairs)
 
@@ -56,7 +56,9 @@ def _scaled(x: Any, factor: Array) -> Any:
     return tree.map(lambda a: cast_like(in_double_precision(a) * factor, a), x)
 
 
-def _moved(x: Any, distance: Any, direction: Any) -> Any:
+def _add_scaled(x: Any, distance: Any, direction: Any) -> Any:
+    """`x + distance * direction`, for pytrees."""
+
     def move(a: Array, b: Array) -> Array:
         return a + cast(to_array(distance, "cg"), real_dtype(a.dtype), a.weakness) * b
 
@@ -67,7 +69,7 @@ def _iterate(
     apply: Function, b: Any, start: Any, precondition: Function, tol: Any, atol: Any, limit: Any
 ) -> tuple[Any, Array]:
     """The solution, and whether it met the tolerance."""
-    # The system is linear, so it is solved for a right side near 1, whose squares are in range.
+    # The system is linear, so the right-hand side is scaled to about 1, which keeps its squares in range.
     sizes = [in_double_precision(abs(leaf).max(initial=0)) for leaf in tree.leaves(b)]
     scale = inverse_scale(functools.reduce(maximum, sizes, full(0, (), FLOAT64)))
     b = _scaled(b, scale)
@@ -82,21 +84,21 @@ def _iterate(
         count, x, residual, direction, size = state
         image = apply(direction)
         distance = size / _inner(direction, image)
-        residual = _moved(residual, -distance, image)
+        residual = _add_scaled(residual, -distance, image)
         steepest = precondition(residual)
         new_size = _inner(residual, steepest)
         return (
             count + 1,
-            _moved(x, distance, direction),
+            _add_scaled(x, distance, direction),
             residual,
-            _moved(steepest, new_size / size, direction),
+            _add_scaled(steepest, new_size / size, direction),
             new_size,
         )
 
     x, residual = tree.map(zeros_like, b), b
     if start is not None:
         start = _scaled(start, scale)
-        missed = _moved(b, -1, apply(start))
+        missed = _add_scaled(b, -1, apply(start))
         # The rounding errors of a start stay in the result, so zero replaces one that is far too large.
         error, rounding = _inner(missed, missed), max(float(finfo(a.dtype).eps) for a in tree.leaves(b))
         useful = (error <= whole) | (error * rounding**2 <= enough)
@@ -105,7 +107,7 @@ def _iterate(
     state = (0, x, residual, direction, _inner(residual, direction))
     _, x, residual, _, size = while_loop(unfinished, step, state)
     good = (size == size) & isfinite(whole)
-    x = tree.map(lambda leaf: spoiled(leaf, good), _scaled(x, 1 / scale))
+    x = tree.map(lambda leaf: nan_unless(leaf, good), _scaled(x, 1 / scale))
     return x, good & (_inner(residual, residual) <= enough)
 
 
@@ -149,7 +151,8 @@ def cg(
     def first(equation: Function, guess: Any) -> tuple[Any, Array]:
         return _iterate(apply, b, start, precondition, tol, atol, limit)
 
-    # An extra unknown carries the outcome. Returned as `aux`, it would keep the solve from being transposed.
+    # Whether it converged is returned as an extra unknown. As `aux`, it would keep the solve from being
+    # transposed.
     spare = full(0, (), leaves[0].dtype, leaves[0].weakness) if leaves else full(0, (), FLOAT64)
 
     def again(matvec: Function, side: Any) -> tuple[Any, Array]:
@@ -165,7 +168,7 @@ def cg(
     if x0 is None and isinstance(atol, int | float) and atol == 0:
         x, converged = solve(b)
     else:
-        equation = lambda x: _moved(apply(x), -1, b)
+        equation = lambda x: _add_scaled(apply(x), -1, b)
         x, converged = custom_root(equation, b, first, lambda slope, side: solve(side)[0], has_aux=True)
     return x, (1 - cast(converged != 0, INT64)) * cast(ceil(maximum(limit, 1)), INT64)
 

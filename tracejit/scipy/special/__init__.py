@@ -10,7 +10,7 @@ from tracejit.lax.gamma import digamma as _digamma
 from tracejit.lax.gamma import lgamma
 from tracejit.numpy.arguments import Axis, static_shape
 from tracejit.numpy.elementwise.bessel import bessel_i, i0
-from tracejit.numpy.elementwise.elementary import Unary, float_function, with_slope
+from tracejit.numpy.elementwise.elementary import Unary, float_function, with_derivative
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import ArrayLike, as_real, cast_like, refuse_complex, unified, widened
@@ -58,7 +58,7 @@ __all__ = [
 ]
 
 
-@with_slope("logit", lambda x, y: 1 / x + 1 / (1 - x))
+@with_derivative("logit", lambda x, y: 1 / x + 1 / (1 - x))
 def _logit(x: Array) -> Array:
     return where(x < 0.25, log(x / (1 - x)), log1p((2 * x - 1) / (1 - x)))
 

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import math
 
-from tracejit.lax.gamma import digamma, lgamma
+from tracejit.lax.gamma import STIRLING_FROM, digamma, lgamma
 from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import exp, log, log1p, stop_gradient
 from tracejit.scipy.special.entropies import xlog1py, xlogy
 from tracejit.scipy.special.gamma_functions import positive_betaln
 from tracejit.scipy.special.partials import mul_no_nan, quotient, share, with_partials
-from tracejit.scipy.special.stirling import LARGE, digamma_difference, log_beta_kernel, log_gamma_kernel
+from tracejit.scipy.special.stirling import (
+    digamma_difference,
+    log_beta_kernel,
+    log_gamma_kernel,
+)
 from tracejit.trace.array import Array
 
 _TINY_SHAPE = 0.01
-"""A density is nearly proportional to a shape parameter below this, so its second derivative by that would
-cancel. It is computed from the density whose parameter is 1 larger."""
+"""Below this shape parameter, a density is computed from the one whose parameter is 1 larger.
+
+It is nearly proportional to the parameter there, so its second derivative by that would cancel.
+"""
 _LEAST_DIVISOR = 1e-100
-"""Its cube, which a second derivative divides by, does not underflow."""
+"""The least point that may be divided by: a second derivative divides by its cube, which must not be 0."""
 
 
 def exp_or_zero(logarithm: Array) -> Array:
-    """`exp`, with no slope where it underflows: that of the logarithm may be infinite there."""
+    """`exp`, with a zero derivative where it underflows. That of the logarithm may be infinite there."""
     result = exp(logarithm)
     return where(result == 0, 0, result)
 
@@ -40,7 +46,7 @@ def _near_edge(x: Array, a: Array, rest: Array, away: Array) -> Array:
 
     Through the logarithm of that power, derivatives would cancel near 0 and be NaN at 0.
     """
-    moderate = (a > 0.5) & (a < LARGE) & (rest < math.inf)
+    moderate = (a > 0.5) & (a < STIRLING_FROM) & (rest < math.inf)
     return where((x == 0) | (moderate & (x < 0.5)), mul_no_nan(_power(x, a - 1), rest), away)
 
 
@@ -49,7 +55,7 @@ def _near_edge(x: Array, a: Array, rest: Array, away: Array) -> Array:
 )
 def log_gamma_density(a: Array, x: Array) -> Array:
     plain = xlogy(a - 1, x) - x - lgamma(a)
-    result = where((a > LARGE) & (x > 0), log_gamma_kernel(a, x) - log(x), plain)
+    result = where((a > STIRLING_FROM) & (x > 0), log_gamma_kernel(a, x) - log(x), plain)
     return where((abs(x - a) == math.inf), -math.inf, result)
 
 
@@ -68,7 +74,7 @@ def gamma_density(a: Array, x: Array) -> Array:
 )
 def log_beta_density(a: Array, b: Array, x: Array) -> Array:
     plain = xlogy(a - 1, x) + xlog1py(b - 1, -x) - positive_betaln(a, b)
-    large = (a > LARGE) & (b > LARGE) & (x > 0) & (x < 1)
+    large = (a > STIRLING_FROM) & (b > STIRLING_FROM) & (x > 0) & (x < 1)
     return where(large, log_beta_kernel(a, b, x) - log(x * (1 - x)), plain)
 
 
@@ -84,6 +90,7 @@ def _beta_density(a: Array, b: Array, x: Array) -> Array:
     low = x < 0.5
     distance, near, far = where(low, x, 1 - x), where(low, a, b), where(low, b, a)
     rest = exp((far - 1) * log1p(-distance) - positive_betaln(a, b))
-    # The height at the edge, and that of a uniform distribution, are exact.
+    # The density at the edge, and that of a uniform distribution, get their exact values and keep their
+    # derivatives.
     rest = where((near == 1) & ((distance == 0) | (far == 1)), rest + stop_gradient(far - rest), rest)
     return _near_edge(distance, near, rest, exp_or_zero(log_beta_density(a, b, x)))

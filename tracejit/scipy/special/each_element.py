@@ -1,4 +1,4 @@
-"""Applying a function of scalars, whose loops each element leaves in its own time, to whole arrays."""
+"""Mapping a function of scalars over arrays, so that each element leaves its loops as soon as it is done."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from tracejit.trace.array import Array
 
 
 def each_element(function: Callable[..., Array], *arrays: Array) -> Array:
-    """The arrays have one shape. A scan with no carry runs in vector lanes, or on GPU threads."""
+    """Apply `function` to arrays of one shape. A scan with no carry runs in SIMD lanes, or on GPU threads."""
     shape = arrays[0].shape
     if not shape:
         return function(*arrays)

@@ -1,4 +1,4 @@
-"""Products with a logarithm, which are 0 where the factor is. At an end point, a slope is one-sided."""
+"""`xlogy` and the entropies, in which `0 * log(0)` is 0. At an end point, a derivative is one-sided."""
 
 from __future__ import annotations
 

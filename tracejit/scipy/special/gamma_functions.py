@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tracejit.lax.gamma import digamma, lgamma
-from tracejit.numpy.elementwise.elementary import with_slope
+from tracejit.lax.gamma import STIRLING_FROM, digamma, even_bernoulli, lgamma
+from tracejit.numpy.elementwise.elementary import with_derivative
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import (
@@ -23,10 +23,8 @@ from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, round_
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.scipy.special.partials import with_partials
 from tracejit.scipy.special.stirling import (
-    LARGE,
     LOG_ROOT_TWO_PI,
     digamma_difference,
-    even_bernoulli,
     stirling_series,
 )
 from tracejit.trace import dtypes
@@ -36,7 +34,11 @@ from tracejit.trace.dtypes import FLOAT64
 from tracejit.trace.errors import located
 
 _EXACT_FACTORIALS = 24
+"""Below this, `gamma` uses its recurrence, which gives exactly the factorials that float64 holds."""
 _ZETA_TERMS = 10
+"""The terms of the Hurwitz zeta function that are summed before the Euler-Maclaurin formula takes over."""
+_GAMMA_SATURATES = 200
+"""Beyond this `gamma` is infinite in float64, and its reflection is 0."""
 
 
 def _is_pole(x: Array) -> Array:
@@ -48,7 +50,7 @@ def _alternating(n: Array) -> Array:
     return where(floor(0.5 * n) == 0.5 * n, 1.0, -1.0)
 
 
-@with_slope("gamma", lambda x, y: y * digamma(x))
+@with_derivative("gamma", lambda x, y: y * digamma(x))
 def _gamma(given: Array) -> Array:
     signed = cast(given, FLOAT64)
     reflected = signed < -0.5
@@ -59,8 +61,9 @@ def _gamma(given: Array) -> Array:
     for step in range(2, _EXACT_FACTORIALS):
         small = where(whole > step, small * (rest + step), small)
     small = small / where(whole > 1, 1, where(whole == 1, x, x * (1 + x)))
-    # Two factors, because the power overflows before the result does, and the reflection long after.
-    bounded = where(x > 200, 200, x)
+    # The power is split into two factors: alone it would overflow before the result does, and long before the
+    # reflection underflows.
+    bounded = where(x > _GAMMA_SATURATES, _GAMMA_SATURATES, x)
     root = where(x < _EXACT_FACTORIALS, 1, bounded ** (0.5 * bounded - 0.25))
     large = root * exp(-bounded) * (math.sqrt(2 * math.pi) * exp(stirling_series(bounded)))
     factor = where(x < _EXACT_FACTORIALS, small, large)
@@ -96,9 +99,11 @@ def positive_betaln(a: Array, b: Array) -> Array:
     total, ratio = low + high, low / high
     errors, growth = stirling_series(high) - stirling_series(total), log1p(ratio)
     far = errors + (low - (high - 0.5) * growth) - low * log(total)
-    result = lgamma(low) + where((high >= LARGE) & (total >= LARGE), far, lgamma(high) - lgamma(total))
+    result = lgamma(low) + where(
+        (high >= STIRLING_FROM) & (total >= STIRLING_FROM), far, lgamma(high) - lgamma(total)
+    )
     rest = errors + stirling_series(low) + LOG_ROOT_TWO_PI + 0.5 * (growth - log(low))
-    result = where(low >= LARGE, rest - low * log1p(high / low) - high * growth, result)
+    result = where(low >= STIRLING_FROM, rest - low * log1p(high / low) - high * growth, result)
     result = where((high == math.inf) & (low > 0), -math.inf, result)
     return where((_is_pole(low) | _is_pole(high)) & (total == total), math.inf, result)
 
@@ -129,10 +134,7 @@ def beta(a: ArrayLike, b: ArrayLike) -> Array:
 
 
 def _scaled_zeta(s: Array, x: Array, unit: Array) -> Array:
-    """The sum of `((x + k) / unit) ** -s` over k from 0, for x > 0.
-
-    It is some terms, and then the Euler-Maclaurin formula.
-    """
+    """The Hurwitz zeta function times `unit ** s`: the sum of `((x + k) / unit) ** -s` over k, for x > 0."""
     head = (((x[..., None] + positions(_ZETA_TERMS)) / unit[..., None]) ** -s[..., None]).sum(-1)
     end = x + _ZETA_TERMS
     inverse = 1 / end

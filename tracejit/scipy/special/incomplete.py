@@ -43,7 +43,7 @@ class Family:
     is_lower: Function
     """Whether the tail to compute is the lower one."""
     log_tail: Function
-    """The logarithm of that tail over `factor`. It takes scalars, with the result of `is_lower` first."""
+    """`log(tail / factor)`, for that tail. It takes scalars, with the result of `is_lower` first."""
     factor: Function
     log_factor: Function
     density: Function
@@ -57,7 +57,9 @@ BETA = Family(
 )
 
 
-def _forward(function: Function, position: int) -> Function:
+def _partial_derivative(function: Function, position: int) -> Function:
+    """The derivative of a function by one argument, in forward mode."""
+
     def slope(*given: Array) -> Array:
         varied = lambda value: function(*given[:position], value, *given[position + 1 :])
         return jvp(varied, (given[position],), (constant(1, given[position]),))[1]
@@ -67,7 +69,7 @@ def _forward(function: Function, position: int) -> Function:
 
 def _differentiated(scalar: Function, by: tuple[int, ...], *operands: Array) -> Array:
     for position in by:
-        scalar = _forward(scalar, position)
+        scalar = _partial_derivative(scalar, position)
     return each_element(scalar, *operands)
 
 
@@ -82,7 +84,7 @@ def _log_tail_tangent(
 
 @composite("log_tail", _log_tail_tangent)
 def _log_tail(*operands: Array, family: Family, by: tuple[int, ...] = ()) -> Array:
-    """`family.log_tail`, differentiated by these positions: in forward mode, so no loop is reversed."""
+    """`family.log_tail`, differentiated by the arguments in `by`. Forward mode spares reversing its loops."""
     return _compiled(family.log_tail, by, *operands)
 
 
@@ -91,14 +93,14 @@ def _probability(logarithm: Array, direct: Array) -> Array:
 
 
 def _slope(family: Family, upper: bool, operands: Sequence[Array], position: int) -> Array:
-    """Of the probability of one tail."""
+    """The derivative of the probability of one tail, by the operand at `position`."""
     if position == len(operands) - 1:
         return -family.density(*operands) if upper else family.density(*operands)
     lower = family.is_lower(*operands)
     given, by = (lower, *operands), position + 1
     growth = family.factor(*given) * _log_tail(*given, family=family, by=(by,))
     rest = exp_or_zero(_log_tail(*given, family=family, by=()))
-    slope = mul_no_nan(rest, growth + _forward(family.factor, by)(*given))
+    slope = mul_no_nan(rest, growth + _partial_derivative(family.factor, by)(*given))
     return where(lower != upper, slope, -slope)
 
 
@@ -153,7 +155,7 @@ def _log_probability_tangent(
 
     def slope(position: int) -> Array:
         direct = _log_tail(lower, *primals, family=family, by=(position + 1,))
-        direct = direct + _forward(family.log_factor, position + 1)(lower, *primals)
+        direct = direct + _partial_derivative(family.log_factor, position + 1)(lower, *primals)
         return where(lower != upper, direct, quotient(_slope(family, upper, primals, position), probability))
 
     return chain_rule(tangents, slope)

@@ -19,54 +19,59 @@ from tracejit.trace.dtypes import BOOL
 from tracejit.trace.tracing.tracer import full
 
 _DOMINANT = 0.75
-"""Only one share can be above this, however they round. Below it, `1 - share` loses at most two bits."""
+"""At most one weight is above this, however they round. Below it, `1 - weight` loses at most two bits."""
+_SAFE_EXPONENT = 80
+"""The exponential of anything below this is finite in float32."""
 
 
-def _total(x: Array, axes: Axes) -> Array:
+def _sum(x: Array, axes: Axes) -> Array:
     return reduce("sum", "add", x, axes)
 
 
-def _peak(x: Array, axes: Axes) -> Array:
+def _maximum(x: Array, axes: Axes) -> Array:
     return reduce("max", "max", stop_gradient(x), axes)
 
 
-def _less_mean(tangent: Array, shares: Array, axes: Axes) -> Array:
-    """The tangent less its mean, weighted by shares that add up to 1.
+def _minus_weighted_mean(tangent: Array, weights: Array, axes: Axes) -> Array:
+    """The tangent minus its mean under `weights`, which sum to 1.
 
-    A share that rounds to 1 would leave its own element with no slope, so that element's tangent is
-    taken from all the others first, which changes nothing in exact arithmetic.
+    A weight that rounds to 1 would leave its own element with a zero derivative. So that element's tangent is
+    first subtracted from all, which changes nothing in exact arithmetic.
     """
-    leading = _total(select(shares > _DOMINANT, tangent, constant(0, tangent)), axes)
-    tangent = tangent - spread(leading, shares.shape, axes)
-    return tangent - spread(_total(shares * tangent, axes), shares.shape, axes)
+    leading = _sum(select(weights > _DOMINANT, tangent, constant(0, tangent)), axes)
+    tangent = tangent - spread(leading, weights.shape, axes)
+    return tangent - spread(_sum(weights * tangent, axes), weights.shape, axes)
 
 
 def softmax_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes) -> Array:
-    return result * _less_mean(tangents[0], result, axes)
+    return result * _minus_weighted_mean(tangents[0], result, axes)
 
 
 @composite("softmax", softmax_tangent)
 def _softmax(x: Array, axes: Axes) -> Array:
-    weights = exp(x - spread(_peak(x, axes), x.shape, axes))
-    return weights / spread(_total(weights, axes), x.shape, axes)
+    weights = exp(x - spread(_maximum(x, axes), x.shape, axes))
+    return weights / spread(_sum(weights, axes), x.shape, axes)
 
 
 def _log_softmax_tangent(
     primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
 ) -> Array:
-    return _less_mean(tangents[0], exp(result), axes)
+    return _minus_weighted_mean(tangents[0], exp(result), axes)
 
 
 def _log_total(shifted: Array, is_peak: Array, axes: Axes) -> Array:
-    """`log(sum(exp(shifted)))`. The 1 of a peak stays out of the sum, where it would swamp small terms."""
+    """`log(sum(exp(shifted)))`.
+
+    The maximum's term, 1, stays out of the sum, where it would swamp the rest.
+    """
     zero, one = constant(0, shifted), constant(1, shifted)
-    ties = _total(select(is_peak, one, zero), axes) - 1
-    return log1p(_total(select(is_peak, zero, exp(shifted)), axes) + ties)
+    ties = _sum(select(is_peak, one, zero), axes) - 1
+    return log1p(_sum(select(is_peak, zero, exp(shifted)), axes) + ties)
 
 
 @composite("log_softmax", _log_softmax_tangent)
 def _log_softmax(x: Array, axes: Axes) -> Array:
-    shifted = x - spread(_peak(x, axes), x.shape, axes)
+    shifted = x - spread(_maximum(x, axes), x.shape, axes)
     return shifted - spread(_log_total(shifted, shifted == 0, axes), x.shape, axes)
 
 
@@ -92,19 +97,19 @@ def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -
     return _normalized("log_softmax", _log_softmax, x, axis, where, -math.inf)
 
 
-def less_peak(x: Array, axes: Axes, counted: Array | None = None) -> tuple[Array, Array]:
-    """`x` less its peak, and the peak. An infinite peak counts as 0, so that infinities do not cancel."""
-    peak = _peak(x if counted is None else select(counted, x, constant(-math.inf, x)), axes)
+def minus_maximum(x: Array, axes: Axes, counted: Array | None = None) -> tuple[Array, Array]:
+    """`x` minus its maximum, and that maximum. An infinite one counts as 0, to avoid `inf - inf`."""
+    peak = _maximum(x if counted is None else select(counted, x, constant(-math.inf, x)), axes)
     peak = select(abs(peak) < math.inf, peak, constant(0, peak))
     return x - spread(peak, x.shape, axes), peak
 
 
 @composite("logsumexp_weights", softmax_tangent)
-def _shares(x: Array, axes: Axes) -> Array:
-    """`softmax`, but peaks of inf share everything, and a line of -inf gives zeros."""
-    peak = spread(_peak(x, axes), x.shape, axes)
+def _logsumexp_weights(x: Array, axes: Axes) -> Array:
+    """`softmax`, but elements of inf share the whole weight, and a slice of all -inf gives zeros."""
+    peak = spread(_maximum(x, axes), x.shape, axes)
     weights = select(x == peak, cast_like(peak > -math.inf, x), exp(x - peak))
-    total = _total(weights, axes)
+    total = _sum(weights, axes)
     return weights * spread(1 / select(total == 0, constant(1, total), total), x.shape, axes)
 
 
@@ -112,22 +117,22 @@ def _logsumexp_tangent(
     primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
 ) -> Array:
     # Not exp(x - result): the rounding of a large result would spoil the weights.
-    return _total(_shares(primals[0], axes=axes) * tangents[0], axes)
+    return _sum(_logsumexp_weights(primals[0], axes=axes) * tangents[0], axes)
 
 
 @composite("logsumexp", _logsumexp_tangent)
 def _logsumexp(x: Array, axes: Axes) -> Array:
-    peak = _peak(x, axes)
+    peak = _maximum(x, axes)
     peaks = spread(peak, x.shape, axes)
     return _log_total(x - peaks, x == peaks, axes) + peak
 
 
 def _weighted_logsumexp(x: Array, weights: Array, axes: Axes) -> tuple[Array, Array]:
     """The logarithm of the magnitude of the sum, and its sign."""
-    shifted, peak = less_peak(x, axes, weights != 0)
+    shifted, peak = minus_maximum(x, axes, weights != 0)
     # A term whose weight is 0 must not overflow, but otherwise stays, for the derivative by that weight.
-    shifted = select((weights == 0) & ~(shifted < 80), constant(-math.inf, x), shifted)
-    total = _total(weights * exp(shifted), axes)
+    shifted = select((weights == 0) & ~(shifted < _SAFE_EXPONENT), constant(-math.inf, x), shifted)
+    total = _sum(weights * exp(shifted), axes)
     return log(abs(total)) + peak, sign(total)
 
 
@@ -166,9 +171,9 @@ def logsumexp(
 @composite("logmeanexp", _logsumexp_tangent)
 def _logmeanexp(x: Array, counted: Array, axes: Axes) -> Array:
     """Elements that are not counted must be -inf. `logsumexp - log(count)` would cancel."""
-    (shifted, peak), count = less_peak(x, axes), _total(cast_like(counted, x), axes)
-    mean = _total(exp(shifted), axes) / count
-    deficit = _total(select(counted, expm1(shifted), constant(0, x)), axes) / count
+    (shifted, peak), count = minus_maximum(x, axes), _sum(cast_like(counted, x), axes)
+    mean = _sum(exp(shifted), axes) / count
+    deficit = _sum(select(counted, expm1(shifted), constant(0, x)), axes) / count
     return peak + select(mean > 0.5, log1p(deficit), log(mean))
 
 

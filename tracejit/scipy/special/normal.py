@@ -27,7 +27,14 @@ _ROOT_HALF = math.sqrt(0.5)
 _FAR_TAIL = -20
 """Below this the normal distribution is a series, of which 12 terms reach float64's precision."""
 _FRACTION_FROM, _FRACTION_TERMS = 2.5, 44
-"""The derivatives of `erfcx` cancel as `x` grows. From here, so many terms of a fraction replace them."""
+"""The recurrence for the derivatives of `erfcx` cancels as `x` grows.
+
+From this argument on, a continued fraction of this many terms replaces it.
+"""
+_ERFCX_OVERFLOWS = -27
+"""Below this `erfcx` is infinite in float64."""
+_LINEAR_HAZARD = -1e9
+"""Below this the hazard is `-x` to float64's precision."""
 
 
 @with_partials("normal_density", lambda x, y: mul_no_nan(y, -x))
@@ -69,19 +76,19 @@ def _erfcx(x: Array) -> Array:
     head = round_even(x * 2.0**20) * 2.0**-20
     near = exp(head * head) * (exp((x - head) * (x + head)) * erfc(x))
     far = _tail_series(math.sqrt(2) * x) / math.sqrt(math.pi) / x
-    return where(x > -_FAR_TAIL, far, where(x < -27, math.inf, near))
+    return where(x > -_FAR_TAIL, far, where(x < _ERFCX_OVERFLOWS, math.inf, near))
 
 
 def _hazard_slope(x: Array, hazard: Array) -> Array:
     t = -_ROOT_HALF * x
     excess = where(t > _FRACTION_FROM, -_ROOT_HALF * _derivative_ratio(t, 1), x + hazard)
-    return where(x < -1e9, -1, -mul_no_nan(hazard, excess))
+    return where(x < _LINEAR_HAZARD, -1, -mul_no_nan(hazard, excess))
 
 
 @with_partials("normal_hazard", _hazard_slope)
 def _hazard(x: Array) -> Array:
     """`density(x) / ndtr(x)`"""
-    return where(x < -1e9, -x, math.sqrt(2 / math.pi) / _erfcx(-_ROOT_HALF * x))
+    return where(x < _LINEAR_HAZARD, -x, math.sqrt(2 / math.pi) / _erfcx(-_ROOT_HALF * x))
 
 
 @with_partials("log_ndtr", lambda x, y: _hazard(x))

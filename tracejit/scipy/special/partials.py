@@ -1,7 +1,7 @@
-"""Functions that declare their partial derivatives, under a chain rule that survives end points.
+"""Functions that declare their partial derivatives, with a chain rule that is right at end points.
 
-At the edge of a support a slope is often infinite while a tangent is zero, or the reverse. Such a
-term of the chain rule is 0 here, where IEEE arithmetic would make it NaN.
+At the edge of a support a derivative is often infinite while a tangent is zero, or the reverse. Such a term
+of the chain rule is 0 here, where IEEE arithmetic would make it NaN.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ Function = Callable[..., Array]
 
 
 def chain_rule(tangents: Sequence[Array | None], slope: Callable[[int], Array | None]) -> Array:
-    """The sum of each tangent times the slope by its position. None is zero, on either side."""
+    """The sum of `tangents[i] * slope(i)`. A tangent or a slope that is None is zero."""
     slopes = [(t, slope(position)) for position, t in enumerate(tangents) if t is not None]
     return functools.reduce(add, [mul_no_nan(t, s) for t, s in slopes if s is not None])
 

@@ -1,4 +1,4 @@
-"""What remains of gamma and beta densities once their large terms have cancelled on paper.
+"""Gamma and beta densities with their large terms cancelled algebraically, so that no digits are lost.
 
 The split into Stirling's error and a deviance is Loader's ("Fast and accurate computation of
 binomial probabilities", 2000). Everything here takes and returns float64.
@@ -6,12 +6,10 @@ binomial probabilities", 2000). Everything here takes and returns float64.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 
-from tracejit.lax.gamma import digamma, lgamma
+from tracejit.lax.gamma import STIRLING_FROM, digamma, digamma_series, even_bernoulli, lgamma
 from tracejit.numpy.elementwise.elementary import polynomial
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import constant
@@ -19,18 +17,7 @@ from tracejit.primitives.elementwise import log, log1p
 from tracejit.scipy.special.partials import with_partials
 from tracejit.trace.array import Array
 
-LARGE = 10
-"""From here on Stirling's series reaches float64's precision."""
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
-
-
-@functools.cache
-def even_bernoulli() -> list[Fraction]:
-    """The Bernoulli numbers B(2), B(4), ... B(18)."""
-    numbers = [Fraction(1)]
-    for m in range(1, 19):
-        numbers.append(-sum((math.comb(m + 1, j) * b for j, b in enumerate(numbers)), Fraction()) / (m + 1))
-    return numbers[2::2]
 
 
 def _stirling_coefficients() -> list[float]:
@@ -38,7 +25,7 @@ def _stirling_coefficients() -> list[float]:
 
 
 def stirling_series(x: Array) -> Array:
-    """`stirling_error`, for `x >= LARGE`."""
+    """`stirling_error`, for `x >= STIRLING_FROM`."""
     inverse = 1 / x
     return inverse * polynomial(inverse * inverse, _stirling_coefficients())
 
@@ -61,11 +48,11 @@ def _inverse_difference(x: Array, step: Array) -> Array:
 def digamma_difference(x: Array, step: Array) -> Array:
     """`digamma(x + step) - digamma(x)` for positive arguments, however small the step."""
     total = _inverse_difference(x, step)
-    for k in range(1, LARGE):
+    for k in range(1, STIRLING_FROM):
         total = total + _inverse_difference(x + k, step)
-    x = x + LARGE
+    x = x + STIRLING_FROM
     u, v = 1 / x, 1 / (x + step)
-    coefficients = [0, *(float(b / (2 * k)) for k, b in enumerate(even_bernoulli(), 1))]
+    coefficients = [0, *digamma_series()]
     series = 0.5 + (u + v) * _divided_difference(u * u, v * v, coefficients)[0]
     return total + log1p(step / x) + _inverse_difference(x, step) * series
 
@@ -75,11 +62,11 @@ def digamma_difference(x: Array, step: Array) -> Array:
 )
 def lgamma_difference(x: Array, step: Array) -> Array:
     """`lgamma(x + step) - lgamma(x)` for a positive `x` and a step from 0 to 1, however small."""
-    excess = constant(0, x)  # of the product of `1 + step / (x + k)` over 1
-    for k in range(1, LARGE):
+    excess = constant(0, x)  # the product of `1 + step / (x + k)`, minus 1
+    for k in range(1, STIRLING_FROM):
         excess = excess + (1 + excess) * (step / (x + k))
     first = where(step < x, log1p(step / x), log(x + step) - log(x))
-    x = x + LARGE
+    x = x + STIRLING_FROM
     u, v = 1 / x, 1 / (x + step)
     difference, value = _divided_difference(u * u, v * v, _stirling_coefficients())
     errors = u * v * (value + u * (u + v) * difference)
@@ -89,8 +76,10 @@ def lgamma_difference(x: Array, step: Array) -> Array:
 
 
 def stirling_error(x: Array) -> Array:
-    """`lgamma(x)` less Stirling's approximation of it."""
-    return where(x < LARGE, lgamma(x) - ((x - 0.5) * log(x) - x + LOG_ROOT_TWO_PI), stirling_series(x))
+    """`lgamma(x)` minus Stirling's approximation of it."""
+    return where(
+        x < STIRLING_FROM, lgamma(x) - ((x - 0.5) * log(x) - x + LOG_ROOT_TWO_PI), stirling_series(x)
+    )
 
 
 def log1p_remainder(x: Array) -> Array:

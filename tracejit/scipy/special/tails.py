@@ -47,11 +47,13 @@ _beta_kernel = with_partials(
     lambda a, b, x, y: log1p(-x) + digamma_difference(b, a),
     lambda a, b, x, y: a / x - b / (1 - x),
 )(log_beta_kernel)
+_CONVERGED = 1e-17
+"""A relative term below this no longer changes a float64 sum."""
 
 
 @with_partials("lgamma1p", lambda a, y: digamma(1 + a))
 def _lgamma1p(a: Array) -> Array:
-    """`lgamma(1 + a)`. The second term puts back what that sum has lost of a tiny `a`."""
+    """`lgamma(1 + a)`. The second term restores the digits of a tiny `a` that `1 + a` rounds away."""
     return lgamma(1 + a) - np.euler_gamma * (a - ((1 + a) - 1))
 
 
@@ -98,6 +100,7 @@ def log_gamma_factor(lower: Array, a: Array, x: Array) -> Array:
 
 
 def log_gamma_tail(lower: Array, a: Array, x: Array) -> Array:
+    """`log(tail / gamma_factor)`, for the lower or the upper tail of the gamma distribution."""
     ordinary = (a > 0) & (a < math.inf) & (x > 0) & (x < math.inf)
     invalid = ~((a >= 0) & (x >= 0)) | (a == x)
     edge = where(invalid, math.nan, where(x == 0, log(x), where((a < x) == lower, 0, -math.inf)))
@@ -111,6 +114,7 @@ def log_gamma_tail(lower: Array, a: Array, x: Array) -> Array:
         below = where(small, n * (a + n), where(lower, a + n, x - a + 2 * n + 1 + value))
         return n - 1, where(lower & ~small, 1, 0) + above / below * where(lower, 1, n)
 
+    # Enough terms for float64's precision: the series needs more as x grows, and the fraction fewer.
     steps = where(central, 0, ceil(where(lower, where(x < 50, 14 + 9 * sqrt(x), 78), 36 + 90 / x)))
     value = while_loop(lambda carry: carry[0] > 0, step, (steps, constant(0, x)))[1]
     power = a * log(x) - _lgamma1p(a)
@@ -158,11 +162,11 @@ def _beta_sum(a: Array, b: Array, x: Array, y: Array, shortfall: Array, skipped:
         bound = bound * (abs(ratio) * (x * where(abs(b - n) < 1, 1, abs(b - n))))
         return n + 1, total + where(small, term / (a + n), term), term, following, bound
 
-    def going(carry: tuple[Array, ...]) -> Array:
-        return (carry[4] > 1e-17) & (carry[0] < _MOST_STEPS)
+    def unconverged(carry: tuple[Array, ...]) -> Array:
+        return (carry[4] > _CONVERGED) & (carry[0] < _MOST_STEPS)
 
     one, first = constant(1, x), (a + 1) / (shortfall + 1)
-    # The series is as small as its first term, and so must its last be.
+    # The series' sum is about its first term, so the tolerance is relative to that term.
     bound = where(skipped, 0, where(small, 1 / (x * (b + 1)), one))
     start = (
         one,
@@ -171,7 +175,7 @@ def _beta_sum(a: Array, b: Array, x: Array, y: Array, shortfall: Array, skipped:
         first / a,
         where(bound > 1e100, 1e100, bound),
     )
-    steps, total, *_ = while_loop(going, step, start)
+    steps, total, *_ = while_loop(unconverged, step, start)
     return where(steps < _MOST_STEPS, total, math.nan)
 
 
@@ -183,6 +187,7 @@ def _beta_deviate(a: Array, b: Array, shortfall: Array) -> Array:
 
 
 def log_beta_tail(lower: Array, a: Array, b: Array, x: Array) -> Array:
+    """`log(tail / beta_factor)`, for the lower or the upper tail of the beta distribution."""
     ordinary = (a > 0) & (b > 0) & (a + b < math.inf) & (x > 0) & (x < 1)
     invalid = ~((a >= 0) & (b >= 0) & (x >= 0) & (x <= 1)) | ((a == b) & ((a == 0) | (a == math.inf)))
     log_x, log_y = where(lower, log(x), log1p(-x)), where(lower, log1p(-x), log(x))

@@ -36,5 +36,5 @@ def cdf(k: Value, p: Value) -> Array:
 @formula
 def ppf(q: Value, p: Value) -> Array:
     """The quantile function: the inverse of `cdf`."""
-    # Either subtraction is exact where it is used and decides.
+    # Each subtraction is exact in the range where it is used and the comparison is close.
     return where(where(q > 0.5, 1 - q < p, q > 1 - p), 1.0, 0.0)

@@ -30,8 +30,8 @@ def _folded(offset: Array, scale: Array) -> tuple[Array, Array]:
 
 def _cdf(offset: Array, scale: Array) -> Array:
     far, ratio = _folded(offset, scale)
-    turn = arctan2(ratio, 1) / math.pi
-    return where(far, where(offset < 0, 0, 1) - turn, 0.5 + turn)
+    angle = arctan2(ratio, 1) / math.pi
+    return where(far, where(offset < 0, 0, 1) - angle, 0.5 + angle)
 
 
 def _log_cdf(offset: Array, scale: Array) -> Array:

@@ -17,11 +17,11 @@ from tracejit.trace.dtypes import FLOAT64, HALF
 from tracejit.trace.errors import located
 
 _CONCENTRATED = 1000
-"""From this sum of `alpha` on, the textbook formula would lose more than three digits. Its slopes do not."""
+"""From this sum of `alpha` on, the textbook formula loses over three digits. Its derivatives do not."""
 
 
 def _log_density(x: ArrayLike, alpha: ArrayLike) -> tuple[Array, Array]:
-    """It in float64, and an array of the result's dtype."""
+    """The logarithm of the density in float64, and an array that has the result's dtype."""
     name = "stats.dirichlet.logpdf"
     refuse_complex(name, x, alpha)
     given, alpha = promoted(name, x, alpha, floating=True)

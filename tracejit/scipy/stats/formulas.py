@@ -38,7 +38,7 @@ _DOMAINS: dict[str, Callable[[Array], Array]] = {
 
 
 def formula(function: Method, double: bool = False) -> Method:
-    """Make a public method of a function whose arguments are floats of one dtype, and broadcast."""
+    """Make a distribution's public function from one whose arguments are float Arrays of one dtype."""
     signature = inspect.signature(function)
     name = f"stats.{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
@@ -83,7 +83,7 @@ def standardized(x: Array, loc: Array, scale: Array) -> Array:
 
 
 def saturated(z: Array) -> Array:
-    """`z`, for a function with exponential tails. Where those are flat, no slope of `z` can make a NaN."""
+    """`z`, made infinite where `exp(-abs(z))` is 0, so that its derivative cannot make a NaN there."""
     return where(z > _FLAT_FROM, math.inf, where(z < -_FLAT_FROM, -math.inf, z))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tracejit.numpy.elementwise.elementary import with_slope
+from tracejit.numpy.elementwise.elementary import with_derivative
 from tracejit.primitives.elementwise import exp, log, log1p, tanh
 from tracejit.scipy.special import (
     expit,
@@ -13,7 +13,7 @@ from tracejit.scipy.stats.formulas import Value, formula, rescaled, saturated, s
 from tracejit.trace.array import Array
 
 
-@with_slope("logistic_log_density", lambda z, y: -tanh(0.5 * z))
+@with_derivative("logistic_log_density", lambda z, y: -tanh(0.5 * z))
 def _log_density(z: Array) -> Array:
     return -abs(z) - 2 * log1p(exp(-abs(z)))
 

@@ -38,7 +38,7 @@ def _whitened(offset: Array, factor: Array) -> Array:
 
 
 def _log_density(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> tuple[Array, Array]:
-    """It in float32 or wider, and an array of the result's dtype."""
+    """The logarithm of the density in at least float32, and an array that has the result's dtype."""
     refuse_complex(_NAME, x, mean, cov)
     arrays = promoted(_NAME, x, mean, cov, floating=True)
     x, mean, cov = map(widened, arrays)

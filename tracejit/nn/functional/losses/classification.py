@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.nn.activations import relu
-from tracejit.nn.functional.losses.reducing import chosen, reduced
+from tracejit.nn.functional.losses.reducing import chosen_reduction, reduced_loss
 from tracejit.nn.functional.losses.regression import logit_entropy
 from tracejit.nn.functional.validation import (
-    beside,
-    floats,
+    float_operands,
+    in_dtype_of,
     indices,
     is_zero,
     require_classes,
@@ -38,7 +38,7 @@ def _class_weights(name: str, weight: Any, x: Array, axis: int) -> Array | None:
     """The weight of each class, shaped to broadcast against `x`."""
     if weight is None:
         return None
-    weights, classes = beside(name, weight, x), x.shape[axis]
+    weights, classes = in_dtype_of(name, weight, x), x.shape[axis]
     if weights.shape != (classes,):
         raise located(
             ValueError, f"{name}: input has {classes} classes but weight has shape {weights.shape}."
@@ -48,14 +48,14 @@ def _class_weights(name: str, weight: Any, x: Array, axis: int) -> Array | None:
 
 def _scores(name: str, input: Any, weight: Any) -> tuple[Array, int, Array | None, Kind]:
     """The input, its axis of classes, their weights, and the kind of the loss."""
-    (x,), kind = floats(name, input)
+    (x,), kind = float_operands(name, input)
     axis = min(x.ndim - 1, 1)
     require_layout(name, "input", x, x.ndim > 0 and x.shape[axis] > 0, "(classes,) or (N, classes, ...)")
     return x, axis, _class_weights(name, weight, x, axis), kind
 
 
 def _labels(name: str, target: Any, x: Array, axis: int, ignore_index: int) -> tuple[Array, Array]:
-    """A class index for each line of `x`, and whether it counts."""
+    """The class index of each sample of `x`, and whether it counts, which `ignore_index` does not."""
     labels = indices(name, "class indices", target)
     if x.ndim == 1 and labels.shape == (1,):
         labels = labels[0]
@@ -66,8 +66,8 @@ def _labels(name: str, target: Any, x: Array, axis: int, ignore_index: int) -> t
     return labels, ~ignored
 
 
-def _at(x: Array, labels: Array, axis: int) -> Array:
-    """The element of each line at its label. An ignored label reads any."""
+def _at_labels(x: Array, labels: Array, axis: int) -> Array:
+    """Each sample's element at its label. An ignored label reads an arbitrary one."""
     index = reshaped(labels, (*labels.shape[:axis], 1, *labels.shape[axis:]))
     return reshaped(take_along_axis(x, index, axis, mode="clip", wrap_negative_indices=False), labels.shape)
 
@@ -76,7 +76,7 @@ def _over_labels(
     name: str, losses: Array, shares: Array | None, counted: Array, reduction: str, kind: Kind
 ) -> Array:
     total = cast_like(counted, losses) if shares is None else where(counted, shares, 0)
-    return reduced(name, where(counted, losses, 0), reduction, kind, total)
+    return reduced_loss(name, where(counted, losses, 0), reduction, kind, total)
 
 
 def nll_loss(
@@ -95,18 +95,23 @@ def nll_loss(
     name = "nll_loss"
     x, axis, weights, kind = _scores(name, input, weight)
     labels, counted = _labels(name, target, x, axis, ignore_index)
-    losses, shares = -_at(x, labels, axis), None if weights is None else _at(weights, labels, axis)
+    losses, shares = (
+        -_at_labels(x, labels, axis),
+        None if weights is None else _at_labels(weights, labels, axis),
+    )
     losses = losses if shares is None else losses * shares
-    return _over_labels(name, losses, shares, counted, chosen(size_average, reduce, reduction), kind)
+    return _over_labels(
+        name, losses, shares, counted, chosen_reduction(size_average, reduce, reduction), kind
+    )
 
 
-def _apart_from_label(x: Array, labels: Array, axis: int) -> tuple[Array, Array, Array]:
-    """Where the labels are, their logits less the peak, and the exponentials of the others less the peak."""
-    # Positions that are no wider than the logits fill their vectors.
+def _split_at_label(x: Array, labels: Array, axis: int) -> tuple[Array, Array, Array]:
+    """A mask of the labels, their logits, and the exponentials of the other logits; all less the maximum."""
+    # Indices that are no wider than the logits keep SIMD vectors full.
     dtype = dtypes.INT32 if x.shape[axis] < 2**31 else dtypes.INT64
     is_label = cast(iota(shape=x.shape, axis=axis), dtype) == expand_dims(cast(labels, dtype), axis)
     peak = x.max(axis, keepdims=True)
-    return is_label, _at(x, labels, axis) - peak.squeeze(axis), where(is_label, 0, exp(x - peak))
+    return is_label, _at_labels(x, labels, axis) - peak.squeeze(axis), where(is_label, 0, exp(x - peak))
 
 
 def _label_entropy_curvature(
@@ -118,7 +123,7 @@ def _label_entropy_curvature(
 @composite("cross_entropy_slope", _label_entropy_curvature)
 def _label_entropy_slope(x: Array, labels: Array, axis: int) -> Array:
     """`softmax(x)`, less 1 at the labels. There it is minus the sum of the others, which does not cancel."""
-    is_label, own, others = _apart_from_label(x, labels, axis)
+    is_label, own, others = _split_at_label(x, labels, axis)
     rest = others.sum(axis, keepdims=True)
     return where(is_label, -rest, others) * (1 / (rest + exp(expand_dims(own, axis))))
 
@@ -131,8 +136,8 @@ def _label_entropy_tangent(
 
 @composite("cross_entropy", _label_entropy_tangent)
 def _label_entropy(x: Array, labels: Array, axis: int) -> Array:
-    """Minus the `log_softmax` of each line at its label, with no other log-probability stored."""
-    _, own, others = _apart_from_label(x, labels, axis)
+    """Minus each sample's `log_softmax` at its label, with no other log-probability stored."""
+    _, own, others = _split_at_label(x, labels, axis)
     return log1p(others.sum(axis) + expm1(own)) - own
 
 
@@ -151,23 +156,23 @@ def cross_entropy(
     `target` holds class indices, or probabilities in the shape of the input. `label_smoothing` is the
     share of it that is spread evenly over the classes.
     """
-    name, reduction = "cross_entropy", chosen(size_average, reduce, reduction)
+    name, reduction = "cross_entropy", chosen_reduction(size_average, reduce, reduction)
     x, axis, weights, kind = _scores(name, input, weight)
     require_probability(name, "label_smoothing", label_smoothing)
     smooth, classes = not is_zero(label_smoothing), x.shape[axis]
     if getattr(target, "shape", None) == x.shape and kind_of(name, target)[0] in dtypes.FLOATING:
         if ignore_index >= 0:
             raise located(ValueError, f"{name}: ignore_index needs class indices, but got probabilities.")
-        wanted = beside(name, target, x)
+        wanted = in_dtype_of(name, target, x)
         wanted = wanted * (1 - label_smoothing) + label_smoothing / classes if smooth else wanted
         wanted = wanted if weights is None else wanted * weights
         each = -log_softmax(x, axis)
         # A class that both the input and the target rule out adds nothing.
         losses = where((wanted == 0) & (each == math.inf), 0, wanted * each)
-        return reduced(name, losses.sum(axis), reduction, kind)
+        return reduced_loss(name, losses.sum(axis), reduction, kind)
     labels, counted = _labels(name, target, x, axis, ignore_index)
     losses = _label_entropy(x, labels.clip(0, classes - 1), axis=axis)
-    shares = None if weights is None else _at(weights, labels, axis)
+    shares = None if weights is None else _at_labels(weights, labels, axis)
     losses = losses if shares is None else losses * shares
     if smooth:
         each = -log_softmax(x, axis)
@@ -177,7 +182,7 @@ def cross_entropy(
 
 
 def _rows(name: str, input: Any) -> tuple[Array, Kind]:
-    (x,), kind = floats(name, input)
+    (x,), kind = float_operands(name, input)
     require_layout(name, "input", x, x.ndim <= 2 and x.shape[-1:] != (0,), "(classes,) or (N, classes)")
     return reshaped(x, x.shape or (1,)), kind
 
@@ -200,11 +205,13 @@ def multi_margin_loss(
     labels = reshaped(given, x.shape[:-1]) if given.size * classes == x.size and given.ndim < 2 else given
     require_shape(name, "class indices", labels, x.shape[:-1], f"for an input of shape {x.shape}")
     require_classes(name, labels, classes)
-    gaps = relu(x - _at(x, labels, axis)[..., None] + margin)
+    gaps = relu(x - _at_labels(x, labels, axis)[..., None] + margin)
     losses = where(positions(classes) == labels[..., None], 0, gaps if p == 1 else gaps * gaps).mean(-1)
     if (weights := _class_weights(name, weight, x, axis)) is not None:
-        losses = losses * _at(weights, labels, axis)
-    return reduced(name, reshaped(losses, given.shape), chosen(size_average, reduce, reduction), kind)
+        losses = losses * _at_labels(weights, labels, axis)
+    return reduced_loss(
+        name, reshaped(losses, given.shape), chosen_reduction(size_average, reduce, reduction), kind
+    )
 
 
 def multilabel_margin_loss(
@@ -227,7 +234,7 @@ def multilabel_margin_loss(
     right = (listed & (labels[..., None] == positions(classes))).any(-2, keepdims=True)
     gaps = relu(1 - take_along_axis(x, labels, -1, mode="clip")[..., None] + x[..., None, :])
     losses = where(listed & ~right, gaps, 0).sum((-2, -1)) / classes
-    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)
 
 
 def multilabel_soft_margin_loss(
@@ -240,8 +247,8 @@ def multilabel_soft_margin_loss(
 ) -> Array:
     """`binary_cross_entropy_with_logits`, averaged over the classes along the last axis."""
     name = "multilabel_soft_margin_loss"
-    (x, y), kind = floats(name, input, target)
+    (x, y), kind = float_operands(name, input, target)
     require_layout(name, "input", x, x.ndim > 0, "(..., classes)")
-    x, y, weights = unified(name, x, y, beside(name, 1 if weight is None else weight, x))
+    x, y, weights = unified(name, x, y, in_dtype_of(name, 1 if weight is None else weight, x))
     losses = (logit_entropy(x, y, 1 - y) * weights).mean(-1)
-    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)

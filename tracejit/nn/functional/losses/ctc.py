@@ -14,8 +14,14 @@ from typing import Any
 import numpy as np
 
 from tracejit.control_flow import scan
-from tracejit.nn.functional.losses.reducing import reduced
-from tracejit.nn.functional.validation import floats, indices, require, require_classes, require_layout
+from tracejit.nn.functional.losses.reducing import reduced_loss
+from tracejit.nn.functional.validation import (
+    float_operands,
+    indices,
+    require,
+    require_classes,
+    require_layout,
+)
 from tracejit.numpy.arguments import static_int
 from tracejit.numpy.elementwise.arithmetic import maximum
 from tracejit.numpy.elementwise.logic import where
@@ -107,7 +113,7 @@ def ctc_loss(
     The gradient by `log_probs` is the true one. PyTorch's adds `exp(log_probs)`, which cancels only
     when it goes on through `log_softmax`.
     """
-    (given,), kind = floats(_NAME, log_probs)
+    (given,), kind = float_operands(_NAME, log_probs)
     require_layout(_NAME, "log_probs", given, given.ndim in (2, 3), "(T, N, classes) or (T, classes)")
     x = given if given.ndim == 3 else given[:, None]
     (steps, batch, classes), blank = x.shape, static_int(_NAME, blank, "blank")
@@ -124,4 +130,4 @@ def ctc_loss(
         losses = where(losses == math.inf, 0, losses)
     if reduction == "mean":
         losses = losses / cast_like(maximum(lengths, 1), losses)
-    return reduced(_NAME, reshaped(losses, given.shape[1:-1]), reduction, kind)
+    return reduced_loss(_NAME, reshaped(losses, given.shape[1:-1]), reduction, kind)

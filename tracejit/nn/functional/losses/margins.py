@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from tracejit.nn.activations import softplus
-from tracejit.nn.functional.distances import distance, reduced_length
-from tracejit.nn.functional.losses.reducing import chosen, reduced
-from tracejit.nn.functional.validation import beside, floats, require, require_layout
+from tracejit.nn.functional.distances import distance, scaled_norm
+from tracejit.nn.functional.losses.reducing import chosen_reduction, reduced_loss
+from tracejit.nn.functional.validation import float_operands, in_dtype_of, require, require_layout
 from tracejit.numpy.elementwise.arithmetic import minimum
 from tracejit.numpy.elementwise.elementary import hypot
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, broadcasted, unified
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+
+_NORM_FLOOR = 1e-6
+"""PyTorch adds the square of this to a squared norm, so that a zero vector has a cosine."""
 
 
 def _hinge(x: Array) -> Array:
@@ -34,9 +37,9 @@ def soft_margin_loss(
 ) -> Array:
     """`log(1 + exp(-target * input))`, with no overflow on the way."""
     name = "soft_margin_loss"
-    (x, y), kind = floats(name, input, target)
+    (x, y), kind = float_operands(name, input, target)
     losses = softplus(-x * broadcasted(name, y, x.shape))
-    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)
 
 
 def hinge_embedding_loss(
@@ -49,10 +52,10 @@ def hinge_embedding_loss(
 ) -> Array:
     """`input` where the target is 1, and `max(0, margin - input)` where it is -1."""
     name = "hinge_embedding_loss"
-    (x,), kind = floats(name, input)
-    x, y = unified(name, x, beside(name, target, x))
+    (x,), kind = float_operands(name, input)
+    x, y = unified(name, x, in_dtype_of(name, target, x))
     losses = where(y != -1, x, 0) + where(y != 1, _hinge(margin - x), 0)
-    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)
 
 
 def margin_ranking_loss(
@@ -66,10 +69,12 @@ def margin_ranking_loss(
 ) -> Array:
     """`max(0, margin - target * (input1 - input2))`."""
     name = "margin_ranking_loss"
-    (first, second, y), kind = floats(name, input1, input2, target)
+    (first, second, y), kind = float_operands(name, input1, input2, target)
     _require_equal_ranks(name, input1=first, input2=second, target=y)
     first, second, y = unified(name, first, second, y)
-    return reduced(name, _hinge(margin - y * (first - second)), chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(
+        name, _hinge(margin - y * (first - second)), chosen_reduction(size_average, reduce, reduction), kind
+    )
 
 
 def cosine_embedding_loss(
@@ -83,20 +88,20 @@ def cosine_embedding_loss(
 ) -> Array:
     """For the cosine between two rows: `1 - cos` where the target is 1, and `max(0, cos - margin)` at -1."""
     name = "cosine_embedding_loss"
-    (first, second), kind = floats(name, input1, input2)
-    y = beside(name, target, first)
+    (first, second), kind = float_operands(name, input1, input2)
+    y = in_dtype_of(name, target, first)
     require_layout(name, "target", y, y.ndim < 2, "(N,) or ()")
     for role, x in (("input1", first), ("input2", second)):
         require_layout(name, role, x, x.ndim == y.ndim + 1, "(N, features)" if y.ndim else "(features,)")
     first, second = unified(name, first, second)
 
     def direction(x: Array) -> Array:
-        norm, factor = reduced_length(x, (x.ndim - 1,))
-        return x / hypot(norm, 1e-6 * factor) * factor
+        norm, factor = scaled_norm(x, (x.ndim - 1,))
+        return x / hypot(norm, _NORM_FLOOR * factor) * factor
 
     cosine, y = unified(name, (direction(first) * direction(second)).sum(-1), y)
     losses = where(y == 1, 1 - cosine, where(y == -1, _hinge(cosine - margin), 0))
-    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)
 
 
 def triplet_margin_loss(
@@ -117,9 +122,11 @@ def triplet_margin_loss(
     """
     name = "triplet_margin_loss"
     require(margin > 0, margin, f"{name}: expected margin to be positive, but got {{}}.")
-    (centre, like, unlike), kind = floats(name, anchor, positive, negative)
+    (centre, like, unlike), kind = float_operands(name, anchor, positive, negative)
     _require_equal_ranks(name, anchor=centre, positive=like, negative=unlike)
     far = distance(name, centre, unlike, p, eps)
     far = minimum(far, distance(name, like, unlike, p, eps)) if swap else far
     near, far = unified(name, distance(name, centre, like, p, eps), far)
-    return reduced(name, _hinge(near + margin - far), chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(
+        name, _hinge(near + margin - far), chosen_reduction(size_average, reduce, reduction), kind
+    )

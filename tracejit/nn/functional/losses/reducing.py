@@ -8,7 +8,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.errors.warnings import warn
 
 
-def chosen(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """The reduction that is meant. Either of PyTorch's two older flags overrides `reduction`."""
     if size_average is None and reduce is None:
         return reduction
@@ -18,7 +18,7 @@ def chosen(size_average: bool | None, reduce: bool | None, reduction: str) -> st
     return reduction
 
 
-def reduced(name: str, losses: Array, reduction: str, kind: Kind, weights: Array | None = None) -> Array:
+def reduced_loss(name: str, losses: Array, reduction: str, kind: Kind, weights: Array | None = None) -> Array:
     """The losses, their sum or their mean. With `weights`, the mean divides by their sum, not by a count."""
     require_choice(name, "reduction", reduction, ("none", "mean", "sum"))
     if reduction == "mean":

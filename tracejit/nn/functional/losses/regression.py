@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.nn.activations import softplus
-from tracejit.nn.functional.losses.reducing import chosen, reduced
+from tracejit.nn.functional.losses.reducing import chosen_reduction, reduced_loss
 from tracejit.nn.functional.validation import (
-    beside,
-    floats,
+    float_operands,
+    in_dtype_of,
     parameter,
     require,
     require_probability,
@@ -27,11 +27,13 @@ from tracejit.trace.errors.warnings import warn
 
 _LEAST_VARIANCE = 1e-12
 """PyTorch's floor under `p * (1 - p)`, which keeps the slope of a cross entropy finite."""
+_LEAST_LOG = -100
+"""PyTorch's floor under a logarithm, which keeps a cross entropy finite."""
 
 
 def _errors(name: str, input: Any, target: Any, weight: Any = None) -> tuple[Array, Array | None, Kind]:
     """`input - target`, the weight of each element, and the kind of the loss."""
-    (x, y), kind = floats(name, input, target)
+    (x, y), kind = float_operands(name, input, target)
     weights = None if weight is None else parameter(name, "weight", weight, x.shape, x)
     first, second = unified(name, x, y)
     if x.shape != y.shape:
@@ -44,7 +46,9 @@ def _errors(name: str, input: Any, target: Any, weight: Any = None) -> tuple[Arr
 
 def _weighted(name: str, losses: Array, weight: Any) -> Array:
     return (
-        losses if weight is None else losses * broadcasted(name, beside(name, weight, losses), losses.shape)
+        losses
+        if weight is None
+        else losses * broadcasted(name, in_dtype_of(name, weight, losses), losses.shape)
     )
 
 
@@ -59,7 +63,7 @@ def l1_loss(
     """`|input - target|`. With `weight`, the mean is a weighted one."""
     errors, weights, kind = _errors("l1_loss", input, target, weight)
     losses = _weighted("l1_loss", abs(errors), weights)
-    return reduced("l1_loss", losses, chosen(size_average, reduce, reduction), kind, weights)
+    return reduced_loss("l1_loss", losses, chosen_reduction(size_average, reduce, reduction), kind, weights)
 
 
 def mse_loss(
@@ -73,7 +77,7 @@ def mse_loss(
     """`(input - target) ** 2`. With `weight`, the mean is a weighted one."""
     errors, weights, kind = _errors("mse_loss", input, target, weight)
     losses = _weighted("mse_loss", errors * errors, weights)
-    return reduced("mse_loss", losses, chosen(size_average, reduce, reduction), kind, weights)
+    return reduced_loss("mse_loss", losses, chosen_reduction(size_average, reduce, reduction), kind, weights)
 
 
 def smooth_l1_loss(
@@ -89,7 +93,7 @@ def smooth_l1_loss(
     require(beta >= 0, beta, f"{name}: expected beta to be at least 0, but got {{}}.")
     errors, _, kind = _errors(name, input, target)
     losses = where(abs(errors) < beta, 0.5 * errors * errors / beta, abs(errors) - 0.5 * beta)
-    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)
 
 
 def huber_loss(
@@ -104,7 +108,7 @@ def huber_loss(
     require(delta > 0, delta, f"{name}: expected delta to be positive, but got {{}}.")
     errors, weights, kind = _errors(name, input, target, weight)
     losses = where(abs(errors) < delta, 0.5 * errors * errors, (abs(errors) - 0.5 * delta) * delta)
-    return reduced(name, _weighted(name, losses, weights), reduction, kind)
+    return reduced_loss(name, _weighted(name, losses, weights), reduction, kind)
 
 
 def poisson_nll_loss(
@@ -122,13 +126,13 @@ def poisson_nll_loss(
     `full` adds Stirling's approximation of `log(target!)`.
     """
     name = "poisson_nll_loss"
-    operands, kind = floats(name, input, target)
+    operands, kind = float_operands(name, input, target)
     x, counts = unified(name, *operands)
     rates, logarithms = (exp(x), x) if log_input else (x, log(x + eps))
     losses = rates - where(rates == math.inf, 0, multiply_no_nan(logarithms, counts))
     if full:
         losses = losses + where(counts > 1, counts * log(counts) - counts + 0.5 * log(math.tau * counts), 0)
-    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)
 
 
 def kl_div(
@@ -143,9 +147,9 @@ def kl_div(
 
     "batchmean" divides the sum by the size of the first axis, and so gives the mean divergence of a batch.
     """
-    name, reduction = "kl_div", chosen(size_average, reduce, reduction)
+    name, reduction = "kl_div", chosen_reduction(size_average, reduce, reduction)
     require_choice(name, "reduction", reduction, ("none", "mean", "sum", "batchmean"))
-    operands, kind = floats(name, input, target)
+    operands, kind = float_operands(name, input, target)
     x, y = unified(name, *operands)
     shares, logarithms = (exp(y), y) if log_target else (y, where(y == 0, 0, log(y)))
     # A class that the target rules out adds nothing, even where the input rules it out too.
@@ -153,15 +157,15 @@ def kl_div(
     losses = where(ruled_out, 0, shares * (logarithms - x))
     if reduction == "batchmean":
         return cast(losses.sum() / math.prod(operands[0].shape[:1]), *kind)
-    return reduced(name, losses, reduction, kind)
+    return reduced_loss(name, losses, reduction, kind)
 
 
 def _limited_logs(p: Array) -> tuple[Array, Array]:
-    return maximum(log(p), -100), maximum(log1p(-p), -100)
+    return maximum(log(p), _LEAST_LOG), maximum(log1p(-p), _LEAST_LOG)
 
 
 def _entropy_curvature(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    # Two positive terms, where the quotient rule cancels.
+    # The second derivative as a sum of two positive terms. The quotient rule would cancel.
     p, y = primals
     variance = p * (1 - p)
     curvature = where(variance < _LEAST_VARIANCE, 1 / _LEAST_VARIANCE, y / p / p + (1 - y) / (1 - p) ** 2)
@@ -194,12 +198,12 @@ def binary_cross_entropy(
 ) -> Array:
     """The cross entropy of probabilities. Logarithms stop at -100 and slopes at 1e12, so both are finite."""
     name = "binary_cross_entropy"
-    (p, y), kind = floats(name, input, target)
+    (p, y), kind = float_operands(name, input, target)
     require_shape(name, "target", y, p.shape, "like the input")
     require_probability(name, "every input", p)
     require_probability(name, "every target", y)
-    return reduced(
-        name, _weighted(name, _entropy(p, y), weight), chosen(size_average, reduce, reduction), kind
+    return reduced_loss(
+        name, _weighted(name, _entropy(p, y), weight), chosen_reduction(size_average, reduce, reduction), kind
     )
 
 
@@ -226,7 +230,7 @@ def binary_cross_entropy_with_logits(
 ) -> Array:
     """`binary_cross_entropy` of `sigmoid(input)`, at any magnitude. `pos_weight` scales the positive term."""
     name = "binary_cross_entropy_with_logits"
-    (x, y), kind = floats(name, input, target)
+    (x, y), kind = float_operands(name, input, target)
     require_shape(name, "target", y, x.shape, "like the input")
     losses = _weighted(name, logit_entropy(x, _weighted(name, y, pos_weight), 1 - y), weight)
-    return reduced(name, losses, chosen(size_average, reduce, reduction), kind)
+    return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)

@@ -12,7 +12,7 @@ from tracejit.nn.functional.spatial.geometry import per_axis, require_channels_f
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.manipulation.shapes import flip, swapaxes
 from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, promoted_for_matmul
-from tracejit.numpy.products.matrix_products import rounding
+from tracejit.numpy.products.matrix_products import precision_options
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -54,7 +54,9 @@ def _operands(
 
 def _apply(name: str, x: Array, w: Array, bias: Array | None, groups: int, **options: Any) -> Array:
     batched = x.ndim == w.ndim
-    y = grouped_convolution(x if batched else x[None], w, groups, **options, **rounding(name, None, x))
+    y = grouped_convolution(
+        x if batched else x[None], w, groups, **options, **precision_options(name, None, x)
+    )
     y = y if bias is None else y + broadcast_in_dim(bias, y.shape, (1,))
     return y if batched else reshaped(y, y.shape[1:])
 

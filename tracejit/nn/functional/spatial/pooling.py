@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.lax.arithmetic import div
-from tracejit.lax.sliding import Sliding, Windows, extreme_places, reduce_each, span
+from tracejit.lax.sliding import Sliding, Windows, extreme_indices, reduce_each, span
 from tracejit.nn.functional.spatial.geometry import per_axis, require_channels_first, sliding, window_counts
 from tracejit.nn.functional.validation import indices as as_indices
 from tracejit.nn.functional.validation import require, require_shape
@@ -46,7 +46,7 @@ def _stride(stride: Any, kernel_size: Any) -> Any:
     return kernel_size if stride is None or (is_sequence(stride) and not len(stride)) else stride
 
 
-def _pooled(name: str, shape: Shape, over: Sliding, ceil_mode: bool) -> Sliding:
+def _checked_windows(name: str, shape: Shape, over: Sliding, ceil_mode: bool) -> Sliding:
     """With `ceil_mode`, a last window may overhang the padding if it starts before the input's end."""
     if any(low > size // 2 for (low, _), size in zip(over.padding, over.sizes)):
         raise located(
@@ -67,11 +67,11 @@ def _pooled(name: str, shape: Shape, over: Sliding, ceil_mode: bool) -> Sliding:
 
 def _maxima(x: Array, over: Windows, return_indices: bool) -> Any:
     result = reduce_each(x, "max", over)
-    return (result, cast(extreme_places(x, result, over), dtypes.INT64)) if return_indices else result
+    return (result, cast(extreme_indices(x, result, over), dtypes.INT64)) if return_indices else result
 
 
 def _means(x: Array, over: Windows, counts: Sequence[int | Array]) -> Array:
-    """The sums of windows, over the product of their `counts` along each axis. Integers round to zero."""
+    """The sums of windows, divided by the product of their `counts` along each axis. Integers truncate."""
     sums = reduce_each(cast(x, dtypes.INT64) if x.dtype in dtypes.BITWISE else widened(x), "add", over)
     spread = [
         n if isinstance(n, int) else reshaped(cast_like(n, sums), (n.size, *[1] * (x.ndim - 1 - axis)))
@@ -98,7 +98,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         """
         x = _input(name, input, rank)
         over = sliding(name, x.shape, rank, kernel_size, _stride(stride, kernel_size), padding, dilation)
-        return _maxima(x, _pooled(name, x.shape, over, ceil_mode), return_indices)
+        return _maxima(x, _checked_windows(name, x.shape, over, ceil_mode), return_indices)
 
     return _named(name, max_pool)
 
@@ -116,7 +116,7 @@ def _average(
 ) -> Array:
     x, (kernel_size, stride, padding, ceil_mode) = _input(name, input, rank), settings
     over = sliding(name, x.shape, rank, kernel_size, _stride(stride, kernel_size), padding, 1)
-    over = _pooled(name, x.shape, over, ceil_mode)
+    over = _checked_windows(name, x.shape, over, ceil_mode)
     if divisor is not None:
         if static_int(name, divisor, "divisor_override") == 0:
             raise located(ValueError, f"{name}: expected a divisor_override that is not 0.")
@@ -166,7 +166,7 @@ def _avg_pool(rank: int) -> Callable[..., Array]:
 
 @dataclasses.dataclass(frozen=True)
 class _Uneven:
-    """Along each axis, `counts` equal parts of its length, each widened to whole elements."""
+    """The windows of adaptive pooling: `counts` equal parts of each axis, each widened to whole elements."""
 
     axes: Axes
     lengths: Shape

@@ -21,15 +21,6 @@ Sizes = int | Sequence[int]
 _NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def _cropped(x: Array, pairs: Sequence[tuple[int, int]]) -> Array:
-    for axis, (low, high) in enumerate(pairs):
-        start, stop = max(-low, 0), x.shape[axis] + min(high, 0)
-        if start > stop:
-            raise located(ValueError, f"pad: {(low, high)} removes more elements than axis {axis} has.")
-        x = sliced(x, axis, start, stop)
-    return x
-
-
 def pad(
     input: ArrayLike, pad: Sequence[int], mode: str = "constant", value: ArrayLike | None = None
 ) -> Array:
@@ -48,7 +39,7 @@ def pad(
         raise located(ValueError, f"pad: mode {mode!r} takes no value, but got {value}.")
     pairs = [(0, 0)] * (x.ndim - len(amounts) // 2) + list(zip(amounts[::2], amounts[1::2]))[::-1]
     crops_first = mode in ("constant", "circular")
-    x = _cropped(x, pairs) if crops_first else x
+    x = layout.cropped(x, pairs) if crops_first else x
     widths = [(max(low, 0), max(high, 0)) for low, high in pairs]
     if mode == "constant":
         filler = conform("pad", 0 if value is None else value, (x.dtype, x.weakness))
@@ -61,7 +52,7 @@ def pad(
                 f"pad: mode {mode!r} can extend axis {axis} of {x.type} by at most {limit}, but got {pair}.",
             )
     x = numpy_padding.pad(x, widths, _NUMPY_MODES[mode])
-    return x if crops_first else _cropped(x, pairs)
+    return x if crops_first else layout.cropped(x, pairs)
 
 
 def unfold(

@@ -25,6 +25,8 @@ _NAME = "interpolate"
 _COPYING = ("nearest", "nearest-exact")
 _RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2, "lanczos": 2}
 """The number of spatial axes for each mode that blends neighbours."""
+BICUBIC_SLOPE, _ANTIALIASED_SLOPE = -0.75, -0.5
+"""The parameter of Keys' kernel that PyTorch uses without antialiasing, and with it."""
 
 
 def cubic_weights(distance: Any, a: float) -> tuple[Any, Any]:
@@ -38,7 +40,7 @@ def _filter(mode: str, antialias: bool) -> tuple[int, Callable[[np.ndarray], np.
         return 3, lambda distance: np.sinc(distance) * np.sinc(distance / 3)
     if mode == "bicubic":
         return 2, lambda distance: np.where(
-            distance < 1, *cubic_weights(distance, -0.5 if antialias else -0.75)
+            distance < 1, *cubic_weights(distance, _ANTIALIASED_SLOPE if antialias else BICUBIC_SLOPE)
         )
     return 1, lambda distance: 1 - distance
 
@@ -70,7 +72,7 @@ def _taps(
     if not antialias:
         places = np.floor(centres).astype(np.int64) + np.arange(1 - radius, 1 + radius)
         return places.clip(0, length - 1), weight(abs(places - centres))
-    # The filter is stretched over all that a result stands for, and what falls outside is left out.
+    # The filter widens to cover all the inputs of one output, and taps outside the input are dropped.
     stretch = max(step, 1)
     starts = np.maximum(np.floor(centres - radius * stretch).astype(np.int64) + 1, 0)
     stops = np.minimum(np.floor(centres + radius * stretch).astype(np.int64) + 1, length)
@@ -87,7 +89,7 @@ def _blend(x: Array, axis: int, places: np.ndarray, weights: np.ndarray) -> Arra
     return reduce(_NAME, "add", values * factors, (axis + 1,))
 
 
-def _target(
+def _sizes_and_steps(
     lengths: Shape, size: Any, scale_factor: Any, recompute: bool | None
 ) -> tuple[Shape, list[float]]:
     """The size of the result, and for each axis the distance in the input between its elements."""
@@ -133,8 +135,8 @@ def _require_options(x: Array, mode: str, align_corners: bool | None, antialias:
     raise located(ValueError, f"{_NAME}: {problem}.")
 
 
-def _stored(x: Array, dtype: np.dtype) -> Array:
-    """Blended integers, rounded and held within their range."""
+def _rounded_if_integer(x: Array, dtype: np.dtype) -> Array:
+    """Interpolated values, rounded and clipped if `dtype` is an integer's."""
     return clip(floor(x + 0.5), *map(float, dtypes.extremes(dtype))) if dtype in dtypes.BITWISE else x
 
 
@@ -155,7 +157,7 @@ def interpolate(
     """
     x = to_array(input, _NAME)
     _require_options(x, mode, align_corners, antialias)
-    counts, steps = _target(x.shape[2:], size, scale_factor, recompute_scale_factor)
+    counts, steps = _sizes_and_steps(x.shape[2:], size, scale_factor, recompute_scale_factor)
     axes = list(zip(range(2, x.ndim), counts, steps))
     if mode in _COPYING:
         for axis, count, step in axes:
@@ -170,9 +172,9 @@ def interpolate(
         pool = (pooling.adaptive_avg_pool1d, pooling.adaptive_avg_pool2d, pooling.adaptive_avg_pool3d)[
             x.ndim - 3
         ]
-        return cast_like(_stored(pool(y, counts), x.dtype), x)
+        return cast_like(_rounded_if_integer(pool(y, counts), x.dtype), x)
     for axis, count, step in reversed(axes):
         if count != x.shape[axis] or (mode == "bicubic" and not antialias and step != 1):
             taps = _taps(mode, x.shape[axis], count, step, bool(align_corners), antialias)
-            y = _stored(_blend(y, axis, *taps), x.dtype)
+            y = _rounded_if_integer(_blend(y, axis, *taps), x.dtype)
     return cast_like(y, x)

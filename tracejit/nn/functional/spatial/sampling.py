@@ -1,4 +1,4 @@
-"""`grid_sample`: reading images at positions that are data."""
+"""`grid_sample`: interpolating images at coordinates that are given as an array."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 import operator
 from typing import Any
 
-from tracejit.nn.functional.spatial.resizing import cubic_weights
+from tracejit.nn.functional.spatial.resizing import BICUBIC_SLOPE, cubic_weights
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise.arithmetic import floor, rint
 from tracejit.numpy.elementwise.logic import where
@@ -51,7 +51,9 @@ def _neighbours(
     if mode == "bilinear":
         return [(below, 1 - fraction), (below + 1, fraction)]
     distances = {-1: 1 + fraction, 0: fraction, 1: 1 - fraction, 2: 2 - fraction}
-    return [(inside(below + n), cubic_weights(far, -0.75)[n in (-1, 2)]) for n, far in distances.items()]
+    return [
+        (inside(below + n), cubic_weights(far, BICUBIC_SLOPE)[n in (-1, 2)]) for n, far in distances.items()
+    ]
 
 
 def _read(x: Array, places: tuple[Array, ...]) -> Array:

@@ -13,13 +13,13 @@ from collections.abc import Iterable, Sequence
 from tracejit.numpy.elementwise.arithmetic import maximum
 from tracejit.numpy.elementwise.logic import signbit
 from tracejit.numpy.linalg.stacks import (
-    choose,
+    abs1,
     conjugate,
+    nan_unless,
     per_matrix,
     real_part,
-    rough_magnitude,
-    spoiled,
     squared_magnitude,
+    where_like,
 )
 from tracejit.numpy.operands import cast, constant, sliced
 from tracejit.primitives import elementwise, views
@@ -30,6 +30,7 @@ from tracejit.trace.dtypes import INT32
 from tracejit.trace.tracing.tracer import full
 
 LARGEST = 8
+"""The code grows as the cube of the size. Beyond this, a call of LAPACK for each matrix is faster."""
 LARGEST_COMPLEX = 5
 """Complex entries take four times the code, so LAPACK wins sooner."""
 
@@ -69,6 +70,7 @@ def _total(terms: Iterable[Array]) -> Array:
 
 
 def _exchange(rows: Entries, step: int, pivot: Array) -> None:
+    """Swap row `step` with row `pivot`, which differs from one matrix of the stack to the next."""
     for other in range(step + 1, len(rows)):
         top, bottom = rows[step], rows[other]
         chosen = per_matrix(pivot == other, top[0].shape)
@@ -79,15 +81,15 @@ def _exchange(rows: Entries, step: int, pivot: Array) -> None:
 def _eliminate(a: Array) -> tuple[Entries, list[Array]]:
     rows, pivots = _entries(a), []
     for step in range(min(a.shape[-2:])):
-        pivot, best = full(step, a.shape[:-2], INT32), rough_magnitude(rows[step][step])
+        pivot, best = full(step, a.shape[:-2], INT32), abs1(rows[step][step])
         for other in range(step + 1, len(rows)):
-            size = rough_magnitude(rows[other][step])
+            size = abs1(rows[other][step])
             better = size > best
             pivot, best = select(better, constant(other, pivot), pivot), select(better, size, best)
         pivots.append(pivot)
         _exchange(rows, step, pivot)
         top = rows[step]
-        divisor = choose(best != 0, top[step], 1)
+        divisor = where_like(best != 0, top[step], 1)
         for row in rows[step + 1 :]:
             row[step] = row[step] / divisor
             row[step + 1 :] = [x - row[step] * y for x, y in zip(row[step + 1 :], top[step + 1 :])]
@@ -119,7 +121,7 @@ def cholesky(a: Array) -> list[Array]:
                 row[column] = row[column] - row[step] * conjugate(rows[column][step])
     definite = functools.reduce(operator.and_, good)
     for number, row in enumerate(rows):
-        row[: number + 1] = [spoiled(x, definite) for x in row[: number + 1]]
+        row[: number + 1] = [nan_unless(x, definite) for x in row[: number + 1]]
     return [_matrix(rows)]
 
 
@@ -164,12 +166,16 @@ def factored_solve(a: Array, factors: Array, order: Array, b: Array, transposed:
 
 
 def reflection(head: Array, length: Array, needed: Array) -> tuple[Array, Array, Array]:
-    """For a column of this head and length: its new head, the reflector's weight, and the tail's divisor."""
-    image = cast(choose(signbit(real_part(head)), length, -length), head.dtype)
+    """A Householder reflection, given a column's first element and its norm.
+
+    Returns the new first element, the reflector's weight (LAPACK's tau), and the divisor of the other
+    elements. Where it is not `needed`, the reflection is the identity.
+    """
+    image = cast(where_like(signbit(real_part(head)), length, -length), head.dtype)
     return (
-        choose(needed, image, head),
-        choose(needed, (image - head) / image),
-        choose(needed, head - image, 1),
+        where_like(needed, image, head),
+        where_like(needed, (image - head) / image),
+        where_like(needed, head - image, 1),
     )
 
 
@@ -187,7 +193,7 @@ def reflectors(a: Array) -> list[Array]:
     for step in range(min(a.shape[-2:])):
         head, *tail = column = [row[step] for row in rows[step:]]
         # Squares are taken of scaled entries, so that they neither overflow nor vanish.
-        scale = functools.reduce(maximum, map(rough_magnitude, column))
+        scale = functools.reduce(maximum, map(abs1, column))
         length = scale * elementwise.sqrt(_total(squared_magnitude(x / scale) for x in column))
         needed = functools.reduce(operator.or_, [x != 0 for x in tail], head != real_part(head))
         rows[step][step], weight, divisor = reflection(head, length, needed)

@@ -15,20 +15,20 @@ import numpy as np
 
 from tracejit.control_flow import map_rows
 from tracejit.numpy.elementwise.logic import isfinite, where
-from tracejit.numpy.linalg.implementations.references import routine, work_size
+from tracejit.numpy.linalg.implementations.references import WORKSPACE_PER_COLUMN, routine, work_size
 from tracejit.numpy.linalg.stacks import (
+    abs1,
     as_column,
-    choose,
     diagonal_of,
-    flipped,
+    iota,
     is_complex,
-    positions,
+    nan_unless,
     real_dtype,
     real_part,
-    rough_magnitude,
-    spoiled,
     take_rows,
+    transposed_matrices,
     triangle,
+    where_like,
 )
 from tracejit.numpy.operands import sliced
 from tracejit.primitives import complex_parts, views
@@ -41,9 +41,6 @@ from tracejit.trace.tracing.tracer import full
 
 Lowering = Callable[..., list[Array]]
 
-_BLOCK = 64
-"""Work space of this many values a column lets LAPACK use its blocked algorithms."""
-
 
 class _Written:
     """Marks an operand that the routine writes to."""
@@ -52,11 +49,11 @@ class _Written:
         self.value = value
 
 
-def _space(dtype: np.dtype, *shape: int) -> _Written:
+def _buffer(dtype: np.dtype, *shape: int) -> _Written:
     return _Written(full(0, shape, dtype))
 
 
-def _stored(x: Any) -> Array:
+def _to_fortran(x: Any) -> Array:
     """An operand as Fortran holds it."""
     if isinstance(x, str):
         return full(ord(x), (), UINT8)
@@ -71,7 +68,7 @@ def _stored(x: Any) -> Array:
     return x
 
 
-def _loaded(x: Array, model: Array) -> Array:
+def _from_fortran(x: Array, model: Array) -> Array:
     if not is_complex(model):
         return x
     return complex_parts.make_complex(
@@ -82,8 +79,8 @@ def _loaded(x: Array, model: Array) -> Array:
 def _call(name: str, dtype: np.dtype, *operands: Any) -> list[Array]:
     written = tuple(n for n, x in enumerate(operands) if isinstance(x, _Written))
     values = [x.value if isinstance(x, _Written) else x for x in operands]
-    results = foreign_call(*map(_stored, values), routine=routine(name, dtype), written=written)
-    return [_loaded(x, values[n]) for x, n in zip(results, written)]
+    results = foreign_call(*map(_to_fortran, values), routine=routine(name, dtype), written=written)
+    return [_from_fortran(x, values[n]) for x, n in zip(results, written)]
 
 
 def require_32_bit_sizes(name: str, operands: Sequence[Any], params: Mapping[str, Any]) -> None:
@@ -123,58 +120,68 @@ def _each_matrix(lowering: Lowering) -> Lowering:
 def lu(a: Array) -> list[Array]:
     m, n = a.shape
     factors, pivots, _ = _call(
-        "getrf", a.dtype, m, n, _Written(flipped(a)), m, _space(INT32, min(m, n)), _space(INT32)
+        "getrf", a.dtype, m, n, _Written(transposed_matrices(a)), m, _buffer(INT32, min(m, n)), _buffer(INT32)
     )
-    return [flipped(factors), pivots - 1]
+    return [transposed_matrices(factors), pivots - 1]
 
 
 @_each_matrix
 def cholesky(a: Array) -> list[Array]:
     n = len(a)
-    factor, status = _call("potrf", a.dtype, "L", n, _Written(flipped(a)), n, _space(INT32))
+    factor, status = _call("potrf", a.dtype, "L", n, _Written(transposed_matrices(a)), n, _buffer(INT32))
     good = (status == 0) & (real_part(diagonal_of(factor)) > 0).all()
-    return [triangle(spoiled(flipped(factor), good), lower=True)]
+    return [triangle(nan_unless(transposed_matrices(factor), good), lower=True)]
 
 
 @_each_matrix
 def triangular_solve(a: Array, b: Array, lower: bool, unit: bool, transposed: bool) -> list[Array]:
-    (n, count), half, diagonal = b.shape, "U" if lower else "L", "U" if unit else "N"
+    (n, count), uplo, diagonal = b.shape, "U" if lower else "L", "U" if unit else "N"
     if count == 1:
-        return _call("trsv", a.dtype, half, "N" if transposed else "T", diagonal, n, a, n, _Written(b), 1)
+        return _call("trsv", a.dtype, uplo, "N" if transposed else "T", diagonal, n, a, n, _Written(b), 1)
     form, one = "T" if transposed else "N", full(1, (), a.dtype)
-    return _call("trsm", a.dtype, "R", half, form, diagonal, count, n, one, a, n, _Written(b), count)
+    return _call("trsm", a.dtype, "R", uplo, form, diagonal, count, n, one, a, n, _Written(b), count)
 
 
 @_each_matrix
 def reflectors(a: Array) -> list[Array]:
     (m, n), dtype = a.shape, a.dtype
-    work = _space(dtype, _BLOCK * n), _BLOCK * n
+    work = _buffer(dtype, WORKSPACE_PER_COLUMN * n), WORKSPACE_PER_COLUMN * n
     packed, weights, *_ = _call(
-        "geqrf", dtype, m, n, _Written(flipped(a)), m, _space(dtype, min(m, n)), *work, _space(INT32)
+        "geqrf",
+        dtype,
+        m,
+        n,
+        _Written(transposed_matrices(a)),
+        m,
+        _buffer(dtype, min(m, n)),
+        *work,
+        _buffer(INT32),
     )
-    return [flipped(packed), weights]
+    return [transposed_matrices(packed), weights]
 
 
 @_each_matrix
 def reflector_product(packed: Array, weights: Array, columns: int) -> list[Array]:
     m, count, dtype = len(packed), len(weights), packed.dtype
-    start = views.pad(sliced(flipped(packed), 0, 0, count), padding=((0, columns - count, 0), (0, 0, 0)))
-    work = _space(dtype, _BLOCK * columns), _BLOCK * columns
+    start = views.pad(
+        sliced(transposed_matrices(packed), 0, 0, count), padding=((0, columns - count, 0), (0, 0, 0))
+    )
+    work = _buffer(dtype, WORKSPACE_PER_COLUMN * columns), WORKSPACE_PER_COLUMN * columns
     return [
-        flipped(
-            _call("orgqr", dtype, m, columns, count, _Written(start), m, weights, *work, _space(INT32))[0]
+        transposed_matrices(
+            _call("orgqr", dtype, m, columns, count, _Written(start), m, weights, *work, _buffer(INT32))[0]
         )
     ]
 
 
 def _finite(a: Array) -> tuple[_Written, Array]:
     """A matrix for an iterative routine, which might never finish on NaN; and whether it was finite."""
-    good = isfinite(rough_magnitude(a * 0.5)).all()
-    return _Written(choose(good, flipped(a))), good
+    good = isfinite(abs1(a * 0.5)).all()
+    return _Written(where_like(good, transposed_matrices(a))), good
 
 
 def _checked(results: list[Array], good: Array, status: Array) -> list[Array]:
-    return [spoiled(x, good & (status == 0)) for x in results]
+    return [nan_unless(x, good & (status == 0)) for x in results]
 
 
 @_each_matrix
@@ -183,12 +190,12 @@ def eigh(a: Array, vectors: bool) -> list[Array]:
     start, good = _finite(a)
     size, integers = work_size("syevd", dtype, n, n, vectors), 3 + 5 * n
     reals = 1 + 5 * n + 2 * n * n * vectors
-    work = [_space(dtype, size), size, *([_space(real, reals), reals] if is_complex(a) else [])]
-    work += [_space(INT32, integers), integers]
+    work = [_buffer(dtype, size), size, *([_buffer(real, reals), reals] if is_complex(a) else [])]
+    work += [_buffer(INT32, integers), integers]
     basis, values, *_, status = _call(
-        "syevd", dtype, "NV"[vectors], "L", n, start, n, _space(real, n), *work, _space(INT32)
+        "syevd", dtype, "NV"[vectors], "L", n, start, n, _buffer(real, n), *work, _buffer(INT32)
     )
-    return _checked([values, flipped(basis)] if vectors else [values], good, status)
+    return _checked([values, transposed_matrices(basis)] if vectors else [values], good, status)
 
 
 @_each_matrix
@@ -197,18 +204,20 @@ def svd(a: Array, vectors: bool, complete: bool) -> list[Array]:
     (start, good), k = _finite(a), min(m, n)
     columns, rows = (m, n) if complete else (k, k)
     left, right = ((columns, m), (n, rows)) if vectors else ((1, 1), (1, 1))
-    results = _space(real, k), _space(dtype, *left), left[1], _space(dtype, *right), right[1]
+    results = _buffer(real, k), _buffer(dtype, *left), left[1], _buffer(dtype, *right), right[1]
     size = work_size("gesdd", dtype, m, n, vectors, complete)
     reals = k * max(5 * k + 7, 2 * max(m, n) + 2 * k + 1) if vectors else 7 * k
     work = [
-        _space(dtype, size),
+        _buffer(dtype, size),
         size,
-        *([_space(real, reals)] if is_complex(a) else []),
-        _space(INT32, 8 * k),
+        *([_buffer(real, reals)] if is_complex(a) else []),
+        _buffer(INT32, 8 * k),
     ]
     job = "SA"[complete] if vectors else "N"
-    _, values, u, vh, *_, status = _call("gesdd", dtype, job, m, n, start, m, *results, *work, _space(INT32))
-    return _checked([values, flipped(u), flipped(vh)] if vectors else [values], good, status)
+    _, values, u, vh, *_, status = _call("gesdd", dtype, job, m, n, start, m, *results, *work, _buffer(INT32))
+    return _checked(
+        [values, transposed_matrices(u), transposed_matrices(vh)] if vectors else [values], good, status
+    )
 
 
 @_each_matrix
@@ -217,24 +226,29 @@ def eig(a: Array, vectors: bool) -> list[Array]:
     (start, good), width = _finite(a), n if vectors else 1
     size = work_size("geev", dtype, n, n, vectors)
     problem = "N", "NV"[vectors], n, start, n
-    rest = _space(dtype, 1), 1, _space(dtype, width, width), width, _space(dtype, size), size
+    rest = _buffer(dtype, 1), 1, _buffer(dtype, width, width), width, _buffer(dtype, size), size
     if is_complex(a):
-        reals = _space(real_dtype(dtype), 2 * n)
+        reals = _buffer(real_dtype(dtype), 2 * n)
         _, values, _, basis, *_, status = _call(
-            "geev", dtype, *problem, _space(dtype, n), *rest, reals, _space(INT32)
+            "geev", dtype, *problem, _buffer(dtype, n), *rest, reals, _buffer(INT32)
         )
     else:
-        parts = _space(dtype, n), _space(dtype, n)
-        _, real, imaginary, _, basis, _, status = _call("geev", dtype, *problem, *parts, *rest, _space(INT32))
+        parts = _buffer(dtype, n), _buffer(dtype, n)
+        _, real, imaginary, _, basis, _, status = _call(
+            "geev", dtype, *problem, *parts, *rest, _buffer(INT32)
+        )
         values = complex_parts.make_complex(real, imaginary)
         basis = _unpacked(basis, imaginary) if vectors else basis
-    return _checked([values, flipped(basis)] if vectors else [values], good, status)
+    return _checked([values, transposed_matrices(basis)] if vectors else [values], good, status)
 
 
 def _unpacked(rows: Array, imaginary: Array) -> Array:
-    """A conjugate pair of eigenvectors is stored as the real and then the imaginary part of the first."""
-    number, sign = positions(imaginary.shape, 0), as_column(imaginary)
+    """Complex eigenvectors from LAPACK's real form.
+
+    That stores a conjugate pair in two rows: the real and then the imaginary part of the first vector.
+    """
+    number, sign = iota(imaginary.shape, 0), as_column(imaginary)
     before, after = take_rows(rows, number - 1 + (number == 0)), take_rows(rows, number + 1)
     return complex_parts.make_complex(
-        where(sign < 0, before, rows), where(sign < 0, -rows, choose(sign > 0, after))
+        where(sign < 0, before, rows), where(sign < 0, -rows, where_like(sign > 0, after))
     )

@@ -10,20 +10,20 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.linalg.implementations.inline import reflection
 from tracejit.numpy.linalg.stacks import (
+    abs1,
     as_column,
     as_row,
-    choose,
     conjugate,
     diagonal_of,
-    flipped,
     identity,
-    positions,
+    iota,
+    nan_unless,
     real_part,
-    rough_magnitude,
-    spoiled,
     squared_magnitude,
     take_rows,
+    transposed_matrices,
     triangle,
+    where_like,
 )
 from tracejit.numpy.operands import cast
 from tracejit.primitives import elementwise
@@ -45,7 +45,7 @@ def _row(x: Array, step: Array) -> Array:
 
 def _grid(x: Array) -> Pair:
     """The numbers of the rows, as a column, and of the columns, as a row."""
-    return positions((x.shape[-2], 1), 0), positions((1, x.shape[-1]), 1)
+    return iota((x.shape[-2], 1), 0), iota((1, x.shape[-1]), 1)
 
 
 def _exchanged(x: Array, step: Array, pivot: Array) -> Array:
@@ -60,13 +60,13 @@ def lu(a: Array) -> list[Array]:
     def eliminate(step: Array, state: Pair) -> Pair:
         a, pivots = state
         rows, columns = _grid(a)
-        pivot = choose(rows >= step, rough_magnitude(_column(a, step)), -1).argmax(-2)
+        pivot = where_like(rows >= step, abs1(_column(a, step)), -1).argmax(-2)
         a = _exchanged(a, step, pivot)
         top = _row(a, step)
         head = _column(top, step)
-        factors = _column(a, step) / choose(head != 0, head, 1)
+        factors = _column(a, step) / where_like(head != 0, head, 1)
         a = where((rows > step) & (columns >= step), where(columns == step, factors, a - factors * top), a)
-        return a, where(positions((count,), 0) == step, cast(pivot, INT32), pivots)
+        return a, where(iota((count,), 0) == step, cast(pivot, INT32), pivots)
 
     return list(fori_loop(0, count, eliminate, (a, full(0, (*a.shape[:-2], count), INT32))))
 
@@ -76,7 +76,7 @@ def row_order(pivots: Array, size: int) -> list[Array]:
         return _exchanged(order, step, _column(pivots, step))
 
     shape = (*pivots.shape[:-1], size)
-    start = as_column(cast(positions(shape, -1), INT32))
+    start = as_column(cast(iota(shape, -1), INT32))
     return [reshaped(fori_loop(0, pivots.shape[-1], exchange, start), shape)]
 
 
@@ -87,11 +87,13 @@ def cholesky(a: Array) -> list[Array]:
         root = elementwise.sqrt(head)
         column = where(_grid(a)[0] == step, root, column / root)
         return where(
-            columns < step, a, where(columns == step, column, a - column * conjugate(flipped(column)))
+            columns < step,
+            a,
+            where(columns == step, column, a - column * conjugate(transposed_matrices(column))),
         )
 
     factor = fori_loop(0, a.shape[-1], eliminate, a)
-    return [triangle(spoiled(factor, (real_part(diagonal_of(factor)) > 0).all(-1)), lower=True)]
+    return [triangle(nan_unless(factor, (real_part(diagonal_of(factor)) > 0).all(-1)), lower=True)]
 
 
 def triangular_solve(a: Array, b: Array, lower: bool, unit: bool, transposed: bool) -> list[Array]:
@@ -99,7 +101,7 @@ def triangular_solve(a: Array, b: Array, lower: bool, unit: bool, transposed: bo
 
     def substitute(count: Array, x: Array) -> Array:
         step, rows = count if forward else size - 1 - count, _grid(x)[0]
-        column = flipped(_row(a, step)) if transposed else _column(a, step)
+        column = transposed_matrices(_row(a, step)) if transposed else _column(a, step)
         solved = _row(x, step) if unit else _row(x, step) / _row(column, step)
         return where(
             rows == step, solved, where(rows > step if forward else rows < step, x - column * solved, x)
@@ -109,26 +111,29 @@ def triangular_solve(a: Array, b: Array, lower: bool, unit: bool, transposed: bo
 
 
 def _lengths(x: Array) -> Array:
-    """The length of each column, with no overflow in its squares."""
-    scale = rough_magnitude(x).max(-2, keepdims=True)
+    """The 2-norm of each column, with no overflow in its squares."""
+    scale = abs1(x).max(-2, keepdims=True)
     return scale * elementwise.sqrt(
-        squared_magnitude(x / choose(scale != 0, scale, 1)).sum(-2, keepdims=True)
+        squared_magnitude(x / where_like(scale != 0, scale, 1)).sum(-2, keepdims=True)
     )
 
 
 def _reflected(x: Array, step: Array, tail: Array, weight: Array) -> Array:
     rows = _grid(x)[0]
-    vector = choose(rows > step, tail, cast(rows == step, x.dtype))
-    amounts = weight * choose(rows >= step, conjugate(vector) * x).sum(-2, keepdims=True)
+    vector = where_like(rows > step, tail, cast(rows == step, x.dtype))
+    amounts = weight * where_like(rows >= step, conjugate(vector) * x).sum(-2, keepdims=True)
     return where(rows >= step, x - vector * amounts, x)
 
 
 def _clear_column(a: Array, step: Array) -> Pair:
-    """`a` after the reflection that clears a column, which then holds its vector; and its weight."""
+    """`a` after the reflection that zeros a column below the diagonal, and the reflector's weight.
+
+    As in LAPACK, the reflector's vector is stored in place of the zeros.
+    """
     (rows, columns), column = _grid(a), _column(a, step)
     head = _row(column, step)
     needed = ((rows > step) & (column != 0)).any(-2, keepdims=True) | (head != real_part(head))
-    head, weight, divisor = reflection(head, _lengths(choose(rows >= step, column)), needed)
+    head, weight, divisor = reflection(head, _lengths(where_like(rows >= step, column)), needed)
     column = where(rows < step, column, where(rows == step, head, column / divisor))
     rest = _reflected(a, step, column, conjugate(weight))
     return where(columns < step, a, where(columns == step, column, rest)), weight
@@ -139,7 +144,7 @@ def reflectors(a: Array) -> list[Array]:
 
     def clear(step: Array, state: Pair) -> Pair:
         a, weight = _clear_column(state[0], step)
-        return a, where(positions((count,), 0) == step, reshaped(weight, weight.shape[:-1]), state[1])
+        return a, where(iota((count,), 0) == step, reshaped(weight, weight.shape[:-1]), state[1])
 
     return list(fori_loop(0, count, clear, (a, full(0, (*a.shape[:-2], count), a.dtype))))
 
@@ -158,11 +163,11 @@ def column_order(a: Array) -> list[Array]:
     def clear(step: Array, state: Pair) -> Pair:
         a, order = state
         rows, columns = _grid(a)
-        pivot = choose(columns >= step, _lengths(choose(rows >= step, a)), -1).argmax(-1)
-        return _clear_column(flipped(_exchanged(flipped(a), step, pivot)), step)[0], _exchanged(
-            order, step, pivot
-        )
+        pivot = where_like(columns >= step, _lengths(where_like(rows >= step, a)), -1).argmax(-1)
+        return _clear_column(transposed_matrices(_exchanged(transposed_matrices(a), step, pivot)), step)[
+            0
+        ], _exchanged(order, step, pivot)
 
     shape = (*a.shape[:-2], a.shape[-1])
-    start = as_column(cast(positions(shape, -1), INT32))
+    start = as_column(cast(iota(shape, -1), INT32))
     return [reshaped(fori_loop(0, min(a.shape[-2:]), clear, (a, start))[1], shape)]

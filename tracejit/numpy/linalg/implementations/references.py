@@ -15,6 +15,8 @@ Results = list[np.ndarray]
 
 _PREFIXES = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}
+WORKSPACE_PER_COLUMN = 64
+"""A workspace of this many values for each column lets LAPACK use its blocked algorithms."""
 
 
 @functools.cache
@@ -31,7 +33,7 @@ def _wrapper(name: str, dtype: np.dtype, suffix: str = "") -> Any:
 
 @functools.lru_cache(maxsize=256)
 def work_size(name: str, dtype: np.dtype, m: int, n: int, vectors: bool, complete: bool = False) -> int:
-    """The work space with which an iterative routine is fastest."""
+    """The size of workspace with which an iterative routine is fastest."""
     query = _wrapper(name, dtype, "_lwork")
     if name == "gesdd":
         answer = query(m, n, compute_uv=vectors, full_matrices=complete)
@@ -55,13 +57,13 @@ def row_order(pivots: np.ndarray, size: int) -> Results:
     return [np.array(order, np.int32)]
 
 
-def _spoiled(x: np.ndarray) -> np.ndarray:
+def _all_nan(x: np.ndarray) -> np.ndarray:
     return np.full_like(x, complex(np.nan, np.nan) if x.dtype.kind == "c" else np.nan)
 
 
 def cholesky(a: np.ndarray) -> Results:
     factor, status = _wrapper("potrf", a.dtype)(a, lower=True)
-    return [factor if status == 0 and (factor.diagonal().real > 0).all() else np.tril(_spoiled(factor))]
+    return [factor if status == 0 and (factor.diagonal().real > 0).all() else np.tril(_all_nan(factor))]
 
 
 def triangular_solve(a: np.ndarray, b: np.ndarray, lower: bool, unit: bool, transposed: bool) -> Results:
@@ -76,13 +78,17 @@ def factored_solve(factors: np.ndarray, order: np.ndarray, b: np.ndarray, transp
 
 
 def reflectors(a: np.ndarray) -> Results:
-    return list(_wrapper("geqrf", a.dtype)(a, lwork=64 * a.shape[1])[:2])
+    return list(_wrapper("geqrf", a.dtype)(a, lwork=WORKSPACE_PER_COLUMN * a.shape[1])[:2])
 
 
 def reflector_product(packed: np.ndarray, weights: np.ndarray, columns: int) -> Results:
     start = np.zeros((len(packed), columns), packed.dtype, order="F")
     start[:, : len(weights)] = packed[:, : len(weights)]
-    return [_wrapper("orgqr", packed.dtype)(start, weights, lwork=64 * columns, overwrite_a=True)[0]]
+    return [
+        _wrapper("orgqr", packed.dtype)(
+            start, weights, lwork=WORKSPACE_PER_COLUMN * columns, overwrite_a=True
+        )[0]
+    ]
 
 
 def column_order(a: np.ndarray) -> Results:
@@ -93,7 +99,7 @@ def _iterate(name: str, a: np.ndarray, **options: Any) -> Results:
     """An iterative routine's results, which are NaN if it fails. It never sees NaN, on which it may hang."""
     finite = np.isfinite(a).all()
     *results, status = _wrapper(name, a.dtype)(a if finite else np.zeros_like(a), **options)
-    return results if finite and status == 0 else list(map(_spoiled, results))
+    return results if finite and status == 0 else list(map(_all_nan, results))
 
 
 def eigh(a: np.ndarray, vectors: bool) -> Results:
