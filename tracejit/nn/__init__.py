@@ -1,5 +1,6 @@
 """The functions that neural networks are made of."""
 
+from tracejit.nn import functional, initializers
 from tracejit.nn.activations import (
     celu,
     elu,
@@ -30,10 +31,6 @@ from tracejit.nn.normalization import standardize
 from tracejit.numpy.elementwise.elementary import tanh
 from tracejit.scipy.special.log_sum_exp import log_softmax, logmeanexp, logsumexp, softmax
 from tracejit.trace.boundary import publish as _publish
-
-# isort: split
-# Last, because this loads `random` and `scipy`, which take names from above.
-from tracejit.nn import functional, initializers
 
 swish, hard_swish = silu, hard_silu
 
