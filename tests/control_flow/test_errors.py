@@ -95,5 +95,5 @@ def step(carry, x):
     ],
 )
 def test_bad_arguments(call, kind, phrase):
-    with raises(kind, phrase, "test_control_flow_errors.py"):
+    with raises(kind, phrase, "test_errors.py"):
         call()

@@ -61,9 +61,8 @@ def _with_rate(rate: Any, change: Callable[[Any, Any, Any], Any]) -> GradientTra
         return stateless(lambda updates, params: change(updates, params, rate))
 
     def update(updates: Any, state: ScaleByScheduleState, params: Any = None) -> tuple[Any, Any]:
-        return change(updates, params, call_user(rate, state.count)), ScaleByScheduleState(
-            _incremented(state.count)
-        )
+        size = call_user(rate, state.count)
+        return change(updates, params, size), ScaleByScheduleState(_incremented(state.count))
 
     return transformation(lambda params: ScaleByScheduleState(tnp.zeros((), np.int32)), update)
 

@@ -48,7 +48,7 @@ def test_transforms():
 def test_errors():
     table = """
         np.histogram(x, 0) => ValueError one bin; np.histogram(x, 2.5) => TypeError integer
-        np.histogram(x, [1, 0]) => ValueError rise; np.histogram(x, 2, (1, 0)) => ValueError rises
+        np.histogram(x, [1, 0]) => ValueError increase; np.histogram(x, 2, (1, 0)) => ValueError increases
         np.histogram(x * inf) => ValueError finite; np.histogram(x, 2, 1) => ValueError two numbers
         np.histogram(x, weights=e) => ValueError weights; np.histogram(x, "best") => ValueError best
         np.histogram2d(x, e) => ValueError one length; np.histogramdd(p, (1, 2)) => ValueError 3 dimensions

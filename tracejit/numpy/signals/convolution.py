@@ -13,7 +13,7 @@ from tracejit.numpy.manipulation.shapes import atleast_1d, flip, moveaxis
 from tracejit.numpy.operands import ArrayLike, cast, sliced, widened, zero_padded
 from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
 from tracejit.numpy.reducing.reductions import reduce
-from tracejit.primitives import indexing, views
+from tracejit.primitives import indexing
 from tracejit.primitives.elementwise import Operation, is_linear, not_linear
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
