@@ -1,6 +1,6 @@
 """Saving a compiled function: as one file that Python loads, or as an object file for a C program."""
 
-from tracejit.export.c_library import save_c
+from tracejit.export.c.library import save_c
 from tracejit.export.errors import (
     DamagedFileError,
     ForeignFileError,

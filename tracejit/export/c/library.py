@@ -1,4 +1,4 @@
-"""`save_c`: a function as an object file and a header, for a C program with no Python."""
+"""`save_c` itself: tracing, compiling, and writing the two files."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from tracejit.api.arguments import Function, as_count
 from tracejit.api.inspection import trace_abstractly
 from tracejit.api.tracing import Traced
-from tracejit.export import c_interface
-from tracejit.export.c_header import header
-from tracejit.export.c_standalone import standalone
-from tracejit.export.c_weights import Weights
+from tracejit.export.c import interface
+from tracejit.export.c.header import header
+from tracejit.export.c.standalone import standalone
+from tracejit.export.c.weights import Weights
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.target import NAMED_TARGETS, Target, current_target
 from tracejit.runtime.process.files import replacing
@@ -85,7 +85,7 @@ def save_c(
     Failed checks become status codes. What needs Python or LAPACK raises a ValueError that names it:
     callbacks, prints, progress bars, writes to shared variables, `eig`, `eigh` and `svd`.
     """
-    from tracejit.export.c_entry import llvm_module
+    from tracejit.export.c.entry import llvm_module
     from tracejit.lower_mlir.cpu.pipeline import lower
 
     if not isinstance(folder, str | os.PathLike):
@@ -94,12 +94,12 @@ def save_c(
     machine = _target(target, max_threads)
     inspected = trace_abstractly(_OPERATION, f, example_args, {})
     traced, names = inspected.traced, inspected.names()
-    name = c_interface.function_name(name, names.function)
+    name = interface.function_name(name, names.function)
     with llvm_jit.compile_lock, outside_trace():
         program = standalone(traced)
     weights = _weights(traced, program)
     first = len(weights.offsets)
-    parameters = c_interface.parameters(
+    parameters = interface.parameters(
         [*names.inputs[first:], *names.outputs],
         [*traced.program.input_types[first:], *traced.program.output_types],
         len(program.inputs) - first,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
-from tracejit.export.c_interface import Parameter, Status
+from tracejit.export.c.interface import Parameter, Status
 from tracejit.runtime.native.target import Target
 from tracejit.trace import dtypes
 

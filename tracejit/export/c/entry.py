@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-import importlib.resources
+import pathlib
 import re
 import string
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tracejit.export.c_failures import Failure, failure_of
-from tracejit.export.c_interface import Parameter, Status
-from tracejit.export.c_weights import SECTION, Weights
+from tracejit.export.c.failures import Failure, failure_of
+from tracejit.export.c.interface import Parameter, Status
+from tracejit.export.c.weights import SECTION, Weights
 from tracejit.lower_mlir.cpu.pipeline import Lowered
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.buffers import ALIGNMENT
@@ -22,10 +22,6 @@ from tracejit.runtime.native.target import Target
 
 _LINUX_MONOTONIC_CLOCK = 1
 _NUMBER_CHARACTERS = 24
-
-
-def _template(package: str, file: str) -> string.Template:
-    return string.Template(importlib.resources.files(package).joinpath(file).read_text())
 
 
 def _bytes(text: str) -> bytes:
@@ -139,7 +135,7 @@ def llvm_module(name: str, lowered: Lowered, parameters: Sequence[Parameter], we
     lengths = [len(_bytes(x.format)) + _NUMBER_CHARACTERS * len(x.values) for x in failures]
     message_bytes = max([*lengths, 100 + len(name) + max((len(x.identifier) for x in parameters), default=0)])
     first, arguments = len(weights.offsets), sum(not x.is_result for x in parameters)
-    entry = _template("tracejit.export", "c_entry.ll").substitute(
+    entry = string.Template(pathlib.Path(__file__).with_name("entry.ll").read_text()).substitute(
         vars(context) | {status.name: status.value for status in Status},
         ARENA_AT=first + len(parameters),
         ARENA_BYTES=min(lowered.layout.arena_bytes + ALIGNMENT, 2**63 - 1),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.debug import CheckFailure
-from tracejit.export.c_interface import Status
+from tracejit.export.c.interface import Status
 from tracejit.primitives.higher_order.callbacks import Raiser
 from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.native.executable import HostEntry

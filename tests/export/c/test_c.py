@@ -12,8 +12,8 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tracejit import ShapeDtypeStruct, debug, grad, jit, lax, tree, vmap
-from tracejit.export import c_weights
-from tracejit.export.c_library import save_c
+from tracejit.export.c import weights as c_weights
+from tracejit.export.c.library import save_c
 from tracejit.nn import functional
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
