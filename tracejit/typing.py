@@ -44,7 +44,7 @@ from jaxtyping import (
 from jaxtyping._storage import get_shape_memo
 
 from tracejit.api.annotations.hints import pattern_of
-from tracejit.api.annotations.patterns import Bindings, Mismatch, match_together
+from tracejit.api.annotations.patterns import Bindings, HintMismatch, match_together
 from tracejit.numpy.operands import ArrayLike
 from tracejit.numpy.scalar_types import ScalarType
 from tracejit.trace import dtypes
@@ -123,7 +123,7 @@ class _TreeHint(type):
         trial = bindings.copy()
         try:
             match_together([(pattern, value, "the value")], trial)
-        except Mismatch:
+        except HintMismatch:
             return False
         bindings.adopt(trial)
         return True

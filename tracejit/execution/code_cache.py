@@ -16,11 +16,11 @@ from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.ir.program import Equation, Program
 
 
-class Code(NamedTuple):
+class CompiledCode(NamedTuple):
     """What a back end makes of a Program."""
 
     layout: Any
-    """A `Layout` for the CPU, and a `HostProgram` for a GPU."""
+    """A `CallLayout` for the CPU, and a `HostProgram` for a GPU."""
     objects: Sequence[bytes]
     """Object files, or one module of PTX."""
 
@@ -58,7 +58,7 @@ class _EntryDecoder(Decoder):
         return self.functions[content] if kind == "own" else super().tagged(kind, content)
 
 
-def cached_code(program: Program, options: Sequence[Any], build: Callable[[], Code]) -> Code:
+def cached_code(program: Program, options: Sequence[Any], build: Callable[[], CompiledCode]) -> CompiledCode:
     """What `build` gives, from the disk if it is there. It depends on the Program and `options`."""
     if not cache.is_enabled():
         return build()
@@ -71,7 +71,7 @@ def cached_code(program: Program, options: Sequence[Any], build: Callable[[], Co
     key = json.dumps([encoder.programs, repr(options), settings]).encode()
     if (parts := cache.read(key)) is not None:
         with contextlib.suppress(Unregistered):  # only building it would load that module
-            return Code(_EntryDecoder(encoder).value(json.loads(parts[0])), parts[1:])
+            return CompiledCode(_EntryDecoder(encoder).value(json.loads(parts[0])), parts[1:])
     code, known = build(), (len(encoder.sources), len(encoder.programs))
     with contextlib.suppress(Unstorable):
         layout = encoder.value(code.layout)

@@ -27,7 +27,7 @@ _SHOWN_SHARE = 0.002
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class ProfileEntry:
     """One kernel, or one call to Python or LAPACK. The figures are for one call of the function."""
 
     name: str
@@ -51,12 +51,12 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Profile:
-    entries: Sequence[Entry]
+    entries: Sequence[ProfileEntry]
     """In the program's order."""
     seconds: float
     """The mean time of a call."""
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[ProfileEntry]:
         return iter(self.entries)
 
     def __repr__(self) -> str:
@@ -74,18 +74,18 @@ class Profile:
         return "\n".join([*lines, f"{1e3 * self.seconds:10.4f} in all"])
 
 
-def _entry(step: Step, runs: float, seconds: float) -> Entry:
+def _entry(step: Step, runs: float, seconds: float) -> ProfileEntry:
     from tracejit.kernels.costs import traffic
     from tracejit.kernels.ir.steps import CustomKernel, ForeignCall, Kernel
 
     if isinstance(step, CustomKernel):
         nbytes = sum(x.nbytes for x in (*step.operands, *step.results))
-        return Entry(step.summary, step.sources, runs, seconds, float("nan"), runs * nbytes)
+        return ProfileEntry(step.summary, step.sources, runs, seconds, float("nan"), runs * nbytes)
     if not isinstance(step, Kernel):
-        return Entry(
+        return ProfileEntry(
             f"LAPACK {step.routine}" if isinstance(step, ForeignCall) else "Python", (), runs, seconds, 0, 0
         )
-    return Entry(step.summary, step.sources, runs, seconds, *(runs * count for count in traffic(step)))
+    return ProfileEntry(step.summary, step.sources, runs, seconds, *(runs * count for count in traffic(step)))
 
 
 def _sampled(call: Callable[[], object], marker: np.ndarray, seconds: float) -> tuple[list[int], int, float]:

@@ -70,7 +70,7 @@ def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]
                 file.write(data[start : start + _CHUNK].data)
 
 
-class Reader:
+class FileReader:
     def __init__(self, path: str) -> None:
         self.path = path
         with open(path, "rb") as file:

@@ -13,11 +13,11 @@ from tracejit.api.tracing import with_weakness
 from tracejit.execution import dispatch
 from tracejit.execution.backends import backend_of, compilation
 from tracejit.execution.backends.interface import Invoke
-from tracejit.execution.code_cache import Code
+from tracejit.execution.code_cache import CompiledCode
 from tracejit.execution.debugging.calls import is_debugging
 from tracejit.execution.serialization import MALFORMED, Decoder, Unregistered
 from tracejit.export import targets, trees
-from tracejit.export.container import Reader
+from tracejit.export.container import FileReader
 from tracejit.export.errors import LoadError
 from tracejit.numpy.operands import conform
 from tracejit.primitives.higher_order import calls
@@ -62,7 +62,7 @@ class Exported:
     targets: tuple[str, ...]
     """Those that the file holds code for."""
 
-    def __init__(self, reader: Reader, verify: bool) -> None:
+    def __init__(self, reader: FileReader, verify: bool) -> None:
         manifest, stored = reader.manifest, json.loads(bytes(reader.tensor("program")))
         self.__name__, self.__doc__, self.targets = manifest["name"], manifest["doc"], (*manifest["targets"],)
         self._decoder = _decoder_for(stored)
@@ -76,8 +76,8 @@ class Exported:
         self._parameters, self._weak = manifest["parameters"], manifest["weak_results"]
         self._static = {self._name_of(place): value for place, value in manifest["static"]}
         self._results, (args, kwargs) = (
-            trees.Tree(manifest["results"]),
-            trees.Tree(manifest["arguments"]).children,
+            trees.StoredTree(manifest["results"]),
+            trees.StoredTree(manifest["arguments"]).children,
         )
         self._arguments = dict(
             zip([*map(self._name_of, args.keys), *kwargs.keys], args.children + kwargs.children)
@@ -138,7 +138,7 @@ class Exported:
             ]
         name = targets.best_for(device, self._codes)
         if name is not None:
-            code = Code(self._decoder.value(self._codes[name]["layout"]), self._objects[name])
+            code = CompiledCode(self._decoder.value(self._codes[name]["layout"]), self._objects[name])
             self._executables[device] = compilation.adopt(self._program, backend_of(device), code)
 
     @public
@@ -175,7 +175,7 @@ def load(path: str | os.PathLike[str], *, verify: bool = True) -> Exported:
     compiles the stored Program. A file over 64 MiB is memory-mapped, and `verify=False` skips the weights'
     checksums, so that none is read before it is used. A file that cannot be used raises a `LoadError`.
     """
-    reader = Reader(os.fspath(path))
+    reader = FileReader(os.fspath(path))
     try:
         return Exported(reader, verify)
     except LoadError:

@@ -8,7 +8,7 @@ from typing import Any
 from tracejit.execution import backends
 from tracejit.execution.backends import compilation
 from tracejit.execution.backends.interface import Compiler, Requirements
-from tracejit.execution.code_cache import Code
+from tracejit.execution.code_cache import CompiledCode
 from tracejit.runtime.devices import Device
 from tracejit.trace.ir.program import Program
 
@@ -25,7 +25,7 @@ def compilers_for(targets: str | Iterable[str] | None, operands: Sequence[Any]) 
     return {name: backends.compiler_named("export.save", name) for name in names}
 
 
-def build(program: Program, compiler: Compiler, threads: int) -> tuple[Requirements, Code]:
+def build(program: Program, compiler: Compiler, threads: int) -> tuple[Requirements, CompiledCode]:
     portable, requirements = compiler.for_export(threads)
     return {"abi": ABI, **requirements}, compilation.code_for(program, portable, ())
 

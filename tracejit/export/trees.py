@@ -58,14 +58,14 @@ def _describe(structure: PyTreeDef, node: Any) -> Any:
     return {"kind": "dict", "order": [plain_value(key, "a key") for key in node], **described}
 
 
-class Tree:
+class StoredTree:
     """A stored structure, ready to build results and to take arguments apart."""
 
     def __init__(self, data: Any) -> None:
         decode = Decoder([]).value
         self.kind = data["kind"] if isinstance(data, dict) else data
         self.data = data if isinstance(data, dict) else {"children": []}
-        self.children = list(map(Tree, self.data["children"]))
+        self.children = list(map(StoredTree, self.data["children"]))
         self.keys = list(map(decode, self.data.get("keys", range(len(self.children)))))
         self.order = list(map(decode, self.data.get("order", ()))) or self.keys
         self.static = decode(self.data.get("static"))
@@ -123,5 +123,5 @@ class Tree:
         children, structure = pytree.flatten(value, lambda x: x is not value)
         if self.kind != "object" or structure.kind != _Kind.CUSTOM:
             return None
-        given = Tree(_describe(structure, value))
+        given = StoredTree(_describe(structure, value))
         return dict(zip(given.keys, children)) if given.data["static"] == self.data["static"] else None

@@ -55,7 +55,7 @@ class MemoryView:
         self.__array_interface__ = {"version": 3, "data": (address, True), "shape": (size,), "typestr": "|u1"}
 
 
-class Block:
+class PooledBlock:
     """Memory on loan from the pool. It goes back when the last array or view of it dies."""
 
     __slots__ = ("address", "memory", "pool")
@@ -78,7 +78,7 @@ class Pool:
         self.limit, self.idle_bytes = limit, 0
         self.free: dict[int, list[tuple[np.ndarray, int]]] = collections.defaultdict(list)
 
-    def take(self, size: int) -> tuple[Block, int]:
+    def take(self, size: int) -> tuple[PooledBlock, int]:
         """A block of at least `size` bytes, and its address."""
         step = 1 << max(size.bit_length() - 4, 6)
         size = -(-size // step) * step
@@ -88,7 +88,7 @@ class Pool:
         except IndexError:
             memory = _allocate(size, "a compiled function")
             address = memory.ctypes.data
-        return Block(self, memory, address), address
+        return PooledBlock(self, memory, address), address
 
     def give_back(self, memory: np.ndarray, address: int) -> None:
         if self.idle_bytes + memory.size > self.limit:

@@ -380,7 +380,7 @@ def test_a_failed_save_leaves_the_old_files(tmp_path, monkeypatch):
         file.write(code[:100])
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(c_weights.Weights, "write_object", full_disk)
+    monkeypatch.setattr(c_weights.EmbeddedWeights, "write_object", full_disk)
     with pytest.raises(OSError, match="No space"):
         save_c(tmp_path, lambda x: x * weights, 1.0, name="f")
     monkeypatch.setattr(c_weights, "LIMIT", 399)

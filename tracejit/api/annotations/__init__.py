@@ -18,7 +18,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.observation import observed
 
 if TYPE_CHECKING:
-    from tracejit.api.annotations.patterns import Bindings, Pattern
+    from tracejit.api.annotations.patterns import Bindings, HintPattern
 
 _SUBSCRIPTED_DTYPE = re.compile(
     r"""\b(B?Float|U?Int|Bool|Complex|Inexact|Real|Num|Shaped|Key)\w*\[[^]]*,\s*['"]"""
@@ -31,15 +31,15 @@ _FAITHFUL = (
 )
 """The modules whose wrappers hand arguments and results on as they are."""
 
-Item = tuple["Pattern", Any, str]
+Item = tuple["HintPattern", Any, str]
 """A pattern, the value that must match it, and the value's name."""
 
 
 @dataclasses.dataclass(frozen=True)
-class _Contract:
+class _Hints:
     name: str
     signature: inspect.Signature
-    patterns: dict[str, Pattern]
+    patterns: dict[str, HintPattern]
     """By parameter, and "return" for the result."""
 
     def items(self, given: Mapping[str, Any]) -> Iterator[Item]:
@@ -58,21 +58,21 @@ class _Contract:
     def require(self, items: Sequence[Item], bindings: Bindings) -> None:
         import jaxtyping
 
-        from tracejit.api.annotations.patterns import Mismatch, match_together
+        from tracejit.api.annotations.patterns import HintMismatch, match_together
 
         try:
             match_together(items, bindings)
-        except Mismatch as mismatch:
+        except HintMismatch as mismatch:
             advice = "Correct the value or its annotation, or set JAXTYPING_DISABLE=1 to check none."
             raise located(jaxtyping.TypeCheckError, f"{self.name}: {mismatch}.\n{advice}") from None
         except jaxtyping.AnnotationError as error:
             raise located(jaxtyping.AnnotationError, f"{self.name}: {error}") from None
 
 
-_contracts: weakref.WeakKeyDictionary[types.FunctionType, _Contract | None] = weakref.WeakKeyDictionary()
+_known_hints: weakref.WeakKeyDictionary[types.FunctionType, _Hints | None] = weakref.WeakKeyDictionary()
 
 
-def _read_contract(function: types.FunctionType) -> _Contract | None:
+def _read_hints(function: types.FunctionType) -> _Hints | None:
     from tracejit.api.annotations.hints import pattern_of
 
     names = dict(function.__globals__)
@@ -84,10 +84,10 @@ def _read_contract(function: types.FunctionType) -> _Contract | None:
         for name, hint in function.__annotations__.items()
         if (pattern := pattern_of(hint, names))
     }
-    return _Contract(function.__name__, inspect.signature(function), patterns) if patterns else None
+    return _Hints(function.__name__, inspect.signature(function), patterns) if patterns else None
 
 
-def _contract_of(function: types.FunctionType) -> _Contract | None:
+def _hints_of(function: types.FunctionType) -> _Hints | None:
     hints = function.__annotations__.values()
     if not hints or getattr(function, "__no_type_check__", False):
         return None
@@ -95,9 +95,9 @@ def _contract_of(function: types.FunctionType) -> _Contract | None:
         isinstance(hint, str) and _SUBSCRIPTED_DTYPE.search(hint) for hint in hints
     ):
         return None
-    if function not in _contracts:
-        _contracts[function] = _read_contract(function)
-    return _contracts[function]
+    if function not in _known_hints:
+        _known_hints[function] = _read_hints(function)
+    return _known_hints[function]
 
 
 def _receiver(
@@ -133,11 +133,11 @@ def _receiver(
 def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Return `function(*args, **kwargs)`, checking the arguments and the result against its hints."""
     receiver = _receiver(function, args, kwargs)
-    contract = receiver and _contract_of(receiver[0])
-    if not receiver or not contract or sys.modules["jaxtyping"].config.jaxtyping_disable:
+    hints = receiver and _hints_of(receiver[0])
+    if not receiver or not hints or sys.modules["jaxtyping"].config.jaxtyping_disable:
         return observed(function, *args, **kwargs)
     try:
-        bound = contract.signature.bind(*receiver[1], **receiver[2])
+        bound = hints.signature.bind(*receiver[1], **receiver[2])
     except TypeError:
         bound = None
     if bound is None:  # Python has the better message for a call that does not fit
@@ -146,8 +146,8 @@ def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapp
 
     bound.apply_defaults()
     bindings = Bindings(arguments=bound.arguments)
-    contract.require(list(contract.items(bound.arguments)), bindings)
+    hints.require(list(hints.items(bound.arguments)), bindings)
     result = observed(function, *args, **kwargs)
-    if "return" in contract.patterns:
-        contract.require([(contract.patterns["return"], result, "the result")], bindings)
+    if "return" in hints.patterns:
+        hints.require([(hints.patterns["return"], result, "the result")], bindings)
     return result

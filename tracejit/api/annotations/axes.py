@@ -12,8 +12,8 @@ from jaxtyping import AnnotationError
 
 from tracejit.api.annotations.patterns import (
     Bindings,
-    Mismatch,
-    Pattern,
+    HintMismatch,
+    HintPattern,
     WrongKind,
     describe,
     dtype_name,
@@ -27,7 +27,7 @@ _WEAK_CHOICES = {1: dtypes.INTEGER, 2: dtypes.FLOATING, 3: dtypes.COMPLEX}
 """The dtypes that a weak value of each kind can pass for."""
 
 
-class Axis(NamedTuple):
+class AxisHint(NamedTuple):
     """One word of a shape: its modifiers, out of `#*_?`, and then a name, a number or an expression."""
 
     modifiers: str
@@ -35,14 +35,14 @@ class Axis(NamedTuple):
 
 
 @functools.cache
-def _axes(shape: str) -> tuple[Axis, ...]:
+def _axes(shape: str) -> tuple[AxisHint, ...]:
     """jaxtyping has already refused a malformed shape. A `label=` before a word is only a comment."""
     words = [re.fullmatch(r"([#*_?]*)(?:\w*=(?!=))?([#*_?]*)(.*)", word) for word in shape.split()]
-    return tuple(Axis("*_", "") if x[3] == "..." else Axis(x[1] + x[2], x[3]) for x in words if x)
+    return tuple(AxisHint("*_", "") if x[3] == "..." else AxisHint(x[1] + x[2], x[3]) for x in words if x)
 
 
 @dataclasses.dataclass(frozen=True)
-class Shaped(Pattern):
+class Shaped(HintPattern):
     """An annotation such as `Float[Array, "batch features"]`."""
 
     hint: Any
@@ -53,7 +53,7 @@ class Shaped(Pattern):
             raise WrongKind(f"{name} should be {self}, but is {describe(value)}")
         problem = self._dtype_problem(value) or self._shape_problem(value, name, bindings)
         if problem:
-            raise Mismatch(f"{name} should be {self}, but is {describe(value)}: {problem}")
+            raise HintMismatch(f"{name} should be {self}, but is {describe(value)}: {problem}")
 
     def __str__(self) -> str:
         holder = getattr(self.hint.array_type, "__name__", "Any").rpartition(".")[2]
@@ -71,7 +71,7 @@ class Shaped(Pattern):
     def _shape_problem(self, value: Any, name: str, bindings: Bindings) -> str | None:
         axes, shape = _axes(self.hint.dim_str), tuple(getattr(value, "shape", ()))
         if bindings.stacked and not any("*" in axis.modifiers for axis in axes):
-            axes = (Axis("*_", ""), *axes)
+            axes = (AxisHint("*_", ""), *axes)
         single = sum("*" not in axis.modifiers for axis in axes)
         if len(shape) < single or (len(shape) > single and single == len(axes)):
             least = "at least " * (single < len(axes))
@@ -98,7 +98,7 @@ class Shaped(Pattern):
         return None
 
 
-def _key(axis: Axis, bindings: Bindings) -> str:
+def _key(axis: AxisHint, bindings: Bindings) -> str:
     if "?" not in axis.modifiers:
         return axis.text
     if bindings.leaf is None:
@@ -106,7 +106,7 @@ def _key(axis: Axis, bindings: Bindings) -> str:
     return bindings.leaf + axis.text
 
 
-def _bind_size(axis: Axis, number: int, size: int, name: str, bindings: Bindings) -> str | None:
+def _bind_size(axis: AxisHint, number: int, size: int, name: str, bindings: Bindings) -> str | None:
     key = _key(axis, bindings)
     if key not in bindings.sizes:
         bindings.sizes[key], bindings.origins[key] = size, f"axis {number} of {name}"
@@ -117,7 +117,7 @@ def _bind_size(axis: Axis, number: int, size: int, name: str, bindings: Bindings
     )
 
 
-def _bind_shape(axis: Axis, shape: Shape, name: str, bindings: Bindings) -> str | None:
+def _bind_shape(axis: AxisHint, shape: Shape, name: str, bindings: Bindings) -> str | None:
     if "_" in axis.modifiers:
         return None
     key, stretches = _key(axis, bindings), "#" in axis.modifiers

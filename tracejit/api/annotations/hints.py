@@ -16,7 +16,16 @@ from typing import Any
 import jaxtyping
 
 from tracejit.api.annotations.axes import Shaped
-from tracejit.api.annotations.patterns import Anything, Both, Either, Instance, Items, Pattern, Record, Tree
+from tracejit.api.annotations.patterns import (
+    Anything,
+    Both,
+    Either,
+    Fields,
+    HintPattern,
+    Instance,
+    Items,
+    TreePattern,
+)
 from tracejit.trace.errors import located
 
 _SEQUENCES = (list, collections.deque, collections.abc.Sequence, collections.abc.MutableSequence)
@@ -24,7 +33,7 @@ _TREE_MODULES = ("jaxtyping._pytree_type", "tracejit.typing")
 _SPELLED_OUT = (typing.Annotated, typing.Final, typing.Required, typing.NotRequired)
 
 
-class _Scope(dict[str, Any]):
+class _HintNamespace(dict[str, Any]):
     """A name that is local, or imported only for type checkers, is jaxtyping's or else means anything."""
 
     def __init__(self, names: Mapping[str, Any]) -> None:
@@ -39,7 +48,7 @@ class _Scope(dict[str, Any]):
 
 def _evaluated(text: str, names: Mapping[str, Any]) -> Any:
     try:
-        return eval(text, {}, _Scope(names))
+        return eval(text, {}, _HintNamespace(names))
     except Exception as error:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         if isinstance(error, ValueError) and frame.f_globals.get("__name__", "").startswith("jaxtyping."):
@@ -52,15 +61,15 @@ def _is_record(kind: type) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Reader:
+class _HintReader:
     names: Mapping[str, Any]
     inside: tuple[Any, ...] = ()
     """The strings, aliases and classes that are being read. One that holds itself is read once."""
 
-    def entering(self, hint: Any) -> _Reader:
-        return _Reader(self.names, (*self.inside, hint))
+    def entering(self, hint: Any) -> _HintReader:
+        return _HintReader(self.names, (*self.inside, hint))
 
-    def plain(self, hint: Any) -> tuple[Any, _Reader]:
+    def plain(self, hint: Any) -> tuple[Any, _HintReader]:
         """The hint without quotes, aliases and metadata, and the reader for its parts."""
         if isinstance(hint, typing.ForwardRef):
             return self.plain(hint.__forward_arg__)
@@ -74,7 +83,7 @@ class _Reader:
             return self.plain(typing.get_args(hint)[0])
         return hint, self
 
-    def pattern(self, hint: Any) -> Pattern | None:
+    def pattern(self, hint: Any) -> HintPattern | None:
         hint, reader = self.plain(hint)
         origin, parts = typing.get_origin(hint), typing.get_args(hint)
         if origin in (typing.Union, types.UnionType):
@@ -93,10 +102,10 @@ class _Reader:
         if issubclass(kind, jaxtyping.AbstractArray):
             return Shaped(kind) if hasattr(kind, "dim_str") else None
         if type(kind).__module__ in _TREE_MODULES and hasattr(kind, "leaftype"):
-            return Tree(reader.deciding(kind.leaftype), kind.structure)  # type: ignore[attr-defined]
+            return TreePattern(reader.deciding(kind.leaftype), kind.structure)  # type: ignore[attr-defined]
         return reader.record(kind) if _is_record(kind) and kind not in reader.inside else None
 
-    def deciding(self, hint: Any) -> Pattern:
+    def deciding(self, hint: Any) -> HintPattern:
         """A pattern for any hint, where values that fit must be told from those that do not."""
         hint, reader = self.plain(hint)
         kind = type(None) if hint is None else typing.get_origin(hint) or hint
@@ -104,7 +113,7 @@ class _Reader:
             choices = map(reader.deciding, typing.get_args(hint))
             return Either(sorted(choices, key=lambda choice: isinstance(choice, Instance | Anything)))
         pattern = reader.pattern(hint)
-        if pattern and not isinstance(pattern, Record):
+        if pattern and not isinstance(pattern, Fields):
             return pattern
         kind = dict if typing.is_typeddict(kind) else kind
         try:
@@ -115,20 +124,20 @@ class _Reader:
             return Anything()
         return Both(Instance(kind), pattern) if pattern else Instance(kind)
 
-    def record(self, kind: type) -> Record | None:
-        fields: dict[str, Pattern | None] = {}
+    def record(self, kind: type) -> Fields | None:
+        fields: dict[str, HintPattern | None] = {}
         for base in reversed(kind.__mro__):
             names = getattr(sys.modules.get(base.__module__), "__dict__", {})
-            reader = _Reader(names, (*[x for x in self.inside if not isinstance(x, str)], kind))
+            reader = _HintReader(names, (*[x for x in self.inside if not isinstance(x, str)], kind))
             fields |= {name: reader.pattern(hint) for name, hint in inspect.get_annotations(base).items()}
         checked = {name: pattern for name, pattern in fields.items() if pattern}
-        return Record(kind, checked) if checked else None
+        return Fields(kind, checked) if checked else None
 
 
 def _is_unpacked(hint: Any) -> bool:
     return getattr(hint, "__unpacked__", False) or typing.get_origin(hint) is typing.Unpack
 
 
-def pattern_of(hint: Any, names: Mapping[str, Any]) -> Pattern | None:
+def pattern_of(hint: Any, names: Mapping[str, Any]) -> HintPattern | None:
     """The pattern for a hint, or None if it holds no annotation of jaxtyping's. Strings use `names`."""
-    return _Reader(names).pattern(hint)
+    return _HintReader(names).pattern(hint)

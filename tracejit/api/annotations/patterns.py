@@ -23,11 +23,11 @@ from tracejit.trace.types import Shape
 _NUMBER_KINDS = {bool: 0, int: 1, float: 2, complex: 3}
 
 
-class Mismatch(Exception):
+class HintMismatch(Exception):
     """A value does not match. The message starts with the value's name."""
 
 
-class WrongKind(Mismatch):
+class WrongKind(HintMismatch):
     """A value is not even the right kind of thing, such as None for an array."""
 
 
@@ -64,17 +64,17 @@ class Bindings:
         return f" in {self.origins[key]}" if key in self.origins else ""
 
 
-class Pattern(abc.ABC):
+class HintPattern(abc.ABC):
     @abc.abstractmethod
     def match(self, value: Any, name: str, bindings: Bindings) -> None:
-        """Bind the names that the value decides, or raise Mismatch."""
+        """Bind the names that the value decides, or raise HintMismatch."""
 
     def claims(self, value: Any, bindings: Bindings) -> bool:
         """Whether a node of a pytree is one leaf for this pattern, even if it is a container."""
         return False
 
 
-def match_together(items: Sequence[tuple[Pattern, Any, str]], bindings: Bindings) -> None:
+def match_together(items: Sequence[tuple[HintPattern, Any, str]], bindings: Bindings) -> None:
     """Match values in order. If one uses a name that a later one binds, they are all matched again."""
     for _ in range(2):
         bindings.unresolved.clear()
@@ -109,7 +109,7 @@ def describe(value: Any) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Instance(Pattern):
+class Instance(HintPattern):
     """An ordinary class, where it decides something: in a union with annotated arrays, or as a leaf."""
 
     kind: type
@@ -131,14 +131,14 @@ class Instance(Pattern):
         return is_array(value) and (not np.ndim(value) if is_number else hasattr(kind, "shape"))
 
 
-class Anything(Pattern):
+class Anything(HintPattern):
     def match(self, value: Any, name: str, bindings: Bindings) -> None:
         return
 
 
 @dataclasses.dataclass(frozen=True)
-class Either(Pattern):
-    choices: Sequence[Pattern]
+class Either(HintPattern):
+    choices: Sequence[HintPattern]
 
     def match(self, value: Any, name: str, bindings: Bindings) -> None:
         failures = []
@@ -146,25 +146,25 @@ class Either(Pattern):
             trial = bindings.copy()
             try:
                 choice.match(value, name, trial)
-            except Mismatch as mismatch:
+            except HintMismatch as mismatch:
                 failures.append(mismatch)
             else:
                 return bindings.adopt(trial)
         near = [x for x in failures if not isinstance(x, WrongKind)]
         # Choices that differ only in the array's class fail alike.
         reasons = {str(x).rpartition(": ")[2] if near else str(x): str(x) for x in reversed(near or failures)}
-        raise (Mismatch if near else WrongKind)("; or ".join(reversed(reasons.values())))
+        raise (HintMismatch if near else WrongKind)("; or ".join(reversed(reasons.values())))
 
     def claims(self, value: Any, bindings: Bindings) -> bool:
         return any(choice.claims(value, bindings) for choice in self.choices)
 
 
 @dataclasses.dataclass(frozen=True)
-class Items(Pattern):
+class Items(HintPattern):
     """A tuple with a pattern for each place, or, if `repeated`, a sequence or a mapping with one for all."""
 
     kind: type
-    patterns: Sequence[Pattern]
+    patterns: Sequence[HintPattern]
     repeated: bool
 
     def _entries(self, value: Any) -> list[tuple[Any, Any]] | None:
@@ -194,7 +194,7 @@ class Items(Pattern):
 
 
 @dataclasses.dataclass(frozen=True)
-class Record(Pattern):
+class Fields(HintPattern):
     """A dataclass, a named tuple or a TypedDict with annotated fields.
 
     Its names are its own, since two layers of one class differ in size. `vmap` and `scan` make
@@ -202,10 +202,10 @@ class Record(Pattern):
     """
 
     kind: type
-    fields: Mapping[str, Pattern]
+    fields: Mapping[str, HintPattern]
 
     def match(self, value: Any, name: str, bindings: Bindings) -> None:
-        fields: Iterable[tuple[Pattern, Any, str]]
+        fields: Iterable[tuple[HintPattern, Any, str]]
         if not self.claims(value, bindings):
             return
         if isinstance(value, dict):
@@ -220,9 +220,9 @@ class Record(Pattern):
 
 
 @dataclasses.dataclass(frozen=True)
-class Both(Pattern):
-    first: Pattern
-    second: Pattern
+class Both(HintPattern):
+    first: HintPattern
+    second: HintPattern
 
     def match(self, value: Any, name: str, bindings: Bindings) -> None:
         self.first.match(value, name, bindings)
@@ -233,10 +233,10 @@ class Both(Pattern):
 
 
 @dataclasses.dataclass(frozen=True)
-class Tree(Pattern):
+class TreePattern(HintPattern):
     """`PyTree[leaf]` or `PyTree[leaf, structure]`."""
 
-    leaf: Pattern
+    leaf: HintPattern
     structure: str | None
 
     def match(self, value: Any, name: str, bindings: Bindings) -> None:
@@ -272,7 +272,7 @@ class Tree(Pattern):
         else:
             problem = pytree.describe_difference(wanted, got, name, as_prefix=words[-1] == "...")
         origin = bindings.origin(f"<{self.structure}")
-        raise Mismatch(
+        raise HintMismatch(
             f'{name} should have the structure "{self.structure}"{origin and " as"}{origin}: {problem}'
         )
 

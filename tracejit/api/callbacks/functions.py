@@ -36,7 +36,7 @@ _VMAP_METHODS = (None, "sequential", "sequential_unrolled", *_AT_ONCE)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _HostCall(HostFunction):
+class _UserCallback(HostFunction):
     """A user's function as a host function."""
 
     name: str
@@ -56,19 +56,19 @@ class _HostCall(HostFunction):
     def describe(self) -> str:
         return self.name
 
-    def batched(self, mapped: Sequence[bool], batch_size: int) -> _HostCall | None:
+    def batched(self, mapped: Sequence[bool], batch_size: int) -> _UserCallback | None:
         if self.vmap_method not in _AT_ONCE:
             return None
         types = tuple(type.stacked(batch_size) for type in self.types)
         return dataclasses.replace(self, types=types, levels=((tuple(mapped), batch_size), *self.levels))
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
-        args, kwargs = self.packing.on_host([self._with_lanes(x, n) for n, x in enumerate(arrays)])
+        args, kwargs = self.packing.on_host([self._with_batch_axes(x, n) for n, x in enumerate(arrays)])
         with outside_trace():
             result = call_user(functools.partial(self.function.value, **kwargs), *args)
             return [] if self.structure is None else self._checked(result, self.structure)
 
-    def _with_lanes(self, x: np.ndarray, number: int) -> np.ndarray:
+    def _with_batch_axes(self, x: np.ndarray, number: int) -> np.ndarray:
         for axis, (mapped, count) in enumerate(self.levels):
             if not mapped[number]:
                 x = np.expand_dims(x, axis).repeat(count if self.vmap_method == "broadcast_all" else 1, axis)
@@ -131,7 +131,7 @@ def _require_method(name: str, vmap_method: str | None) -> None:
         raise located(ValueError, f"{name}: {problem}")
 
 
-def _apply(host: _HostCall, arrays: Sequence[Array], pure: bool) -> list[Array]:
+def _apply(host: _UserCallback, arrays: Sequence[Array], pure: bool) -> list[Array]:
     if not any(map(is_float, host.types)):  # then there is no derivative to lose
         arrays = [stop_gradient(x) if is_float(x) else x for x in arrays]
     return callback_primitive(
@@ -142,7 +142,7 @@ def _apply(host: _HostCall, arrays: Sequence[Array], pure: bool) -> list[Array]:
 def call_for_effect(operation: str, function: Function, arrays: Sequence[Array], packing: Packing) -> None:
     """Call a function in program order, and ignore what it returns."""
     name = _named(operation, function)
-    _apply(_HostCall(name, Held.of(function), packing, None, (), user_source(), None), arrays, pure=False)
+    _apply(_UserCallback(name, Held.of(function), packing, None, (), user_source(), None), arrays, pure=False)
 
 
 def _call_for_results(
@@ -154,7 +154,7 @@ def _call_for_results(
     vmap_method: str | None = None,
 ) -> Any:
     (types, weak, structure), (arrays, packing) = _declared(name, results), packed
-    host = _HostCall(name, Held.of(function), packing, structure, types, user_source(), vmap_method)
+    host = _UserCallback(name, Held.of(function), packing, structure, types, user_source(), vmap_method)
     return pytree.unflatten(structure, with_weakness(_apply(host, arrays, pure), weak))
 
 

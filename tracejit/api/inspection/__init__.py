@@ -19,7 +19,7 @@ from tracejit.api.arguments import (
     require_function,
     wraps,
 )
-from tracejit.api.jit.jitted import Arguments, Jitted, jitted_functions, select_arguments
+from tracejit.api.jit.jitted import CallArguments, Jitted, jitted_functions, select_arguments
 from tracejit.api.jit.stateful import overwritten_inputs
 from tracejit.api.tracing import Traced, spec_of
 from tracejit.trace import dtypes
@@ -97,10 +97,10 @@ class Inspected(NamedTuple):
     leaves: list[Any]
     """Those of the arguments that are not static."""
     names: Callable[[], Names]
-    arguments: Arguments
+    arguments: CallArguments
 
 
-def _names(function: Function, arguments: Arguments, traced: Traced) -> Names:
+def _names(function: Function, arguments: CallArguments, traced: Traced) -> Names:
     positional = positional_names(function)
     inputs = ["captured"] * len(traced.captured) + ["shared"] * len(traced.reads)
     for group, key, *rest in arguments.structure.accessors():

@@ -74,7 +74,7 @@ def _retry(invoke: Invoke, *leaves: Any) -> Any:
     return invoke(*arrays)
 
 
-class _Writer:
+class _SourceWriter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
@@ -83,7 +83,7 @@ class _Writer:
         self.static: dict[Any, str] = {}
         self.static_data: list[str] = []
         self.keys: list[str] = []
-        """Code for `Arguments.roots`: static arguments, values in static data, and keys of dicts."""
+        """Code for `CallArguments.roots`: static arguments, values in static data, and keys of dicts."""
         self.names = (f"x{number}" for number in itertools.count())
 
     def constant(self, value: Any) -> str:
@@ -202,7 +202,7 @@ def write_fast_path(
     depends_on_origins: bool = False,
 ) -> FastPath:
     """`example` is (args, kwargs), with None for those in `static`, and `arguments` is its structure."""
-    writer = _Writer()
+    writer = _SourceWriter()
     writer.checks_origins = depends_on_origins
     constant = writer.constant
     changed = [

@@ -63,7 +63,7 @@ jitted_functions: weakref.WeakKeyDictionary[Function, weakref.ref[Jitted]] = wea
 
 
 @dataclasses.dataclass
-class Arguments:
+class CallArguments:
     tree: tuple[tuple[Any, ...], dict[str, Any]]
     """(args, kwargs), with None in place of each static argument."""
     leaves: list[Any]
@@ -84,7 +84,7 @@ class Arguments:
 
 
 @dataclasses.dataclass
-class _Entry:
+class _CachedTrace:
     traced: Traced
     guards: Guards
     captured: list[Array | Borrowed]
@@ -140,7 +140,7 @@ class Jitted:
     ) -> None:
         self.function, self.static, self.donated = function, static, donated
         self.name = f"jit({name_of(function)})"
-        self.entries: dict[Signature, list[_Entry]] = {}
+        self.entries: dict[Signature, list[_CachedTrace]] = {}
         """For each signature, the latest trace first."""
         self.clear()
         caches.owners.add(self)
@@ -161,7 +161,7 @@ class Jitted:
         self.fast_path = path
         self.recent = [path, *[other for other in self.recent if other is not path][: _FAST_PATHS - 1]]
 
-    def flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+    def flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> CallArguments:
         static: dict[int | str, Any] = {}
         if self.static:
             static.update(
@@ -184,25 +184,27 @@ class Jitted:
             return False
 
         leaves, structure = pytree.flatten(tree, note_order)
-        return Arguments(tree, leaves, structure, tuple(orders), keys, static, pytree.static_data(structure))
+        return CallArguments(
+            tree, leaves, structure, tuple(orders), keys, static, pytree.static_data(structure)
+        )
 
-    def arrays(self, arguments: Arguments, borrow: bool = False) -> list[Array]:
+    def arrays(self, arguments: CallArguments, borrow: bool = False) -> list[Array]:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
         return as_arrays(arguments.leaves, self.name, describe, MAKE_STATIC, borrow=borrow)
 
     @unobserved
-    def _apply(self, arguments: Arguments, *leaves: Array) -> Any:
+    def _apply(self, arguments: CallArguments, *leaves: Array) -> Any:
         leaves = tuple(map(standing_for, leaves, arguments.leaves))
         (args, kwargs), static = pytree.unflatten(arguments.structure, leaves), arguments.static
         args = tuple(static.get(n, x) for n, x in enumerate(args))
         return call_checked(as_user(self.function), args, {k: static.get(k, x) for k, x in kwargs.items()})
 
-    def trace(self, arguments: Arguments, specs: Sequence[Spec]) -> Traced:
+    def trace(self, arguments: CallArguments, specs: Sequence[Spec]) -> Traced:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
         function = functools.partial(self._apply, arguments)
         return trace_function(self.name, function, specs, describe, writable=True, repeated=True, jitted=True)
 
-    def donated_inputs(self, arguments: Arguments, traced: Traced) -> list[int]:
+    def donated_inputs(self, arguments: CallArguments, traced: Traced) -> list[int]:
         if not self.donated:
             return []
         count = arguments.structure.child(0).num_children
@@ -213,7 +215,7 @@ class Jitted:
             if path[1] in chosen
         ]
 
-    def _static_keys(self, arguments: Arguments) -> tuple[tuple[int | str, Hashable], ...]:
+    def _static_keys(self, arguments: CallArguments) -> tuple[tuple[int | str, Hashable], ...]:
         for place, value in arguments.static.items():
             try:
                 hash(value)
@@ -226,7 +228,9 @@ class Jitted:
                 ) from None
         return tuple((place, hashable_key(value)) for place, value in arguments.static.items())
 
-    def entry_for(self, arguments: Arguments, arrays: Sequence[Array]) -> tuple[_Entry, list[Array]]:
+    def entry_for(
+        self, arguments: CallArguments, arrays: Sequence[Array]
+    ) -> tuple[_CachedTrace, list[Array]]:
         """A trace that holds for this call, and the values that it captures."""
         specs, roots = tuple(map(spec_of, arrays)), arguments.roots
         settings = [item for item in config.values().items() if item[0] not in UNTRACED]
@@ -268,7 +272,9 @@ class Jitted:
                 self.entries.pop(old, None)
         return entry, captured_values(entry.captured, values)
 
-    def _record(self, arguments: Arguments, specs: Sequence[Spec]) -> tuple[_Entry, list[Any], bool]:
+    def _record(
+        self, arguments: CallArguments, specs: Sequence[Spec]
+    ) -> tuple[_CachedTrace, list[Any], bool]:
         """A new trace, the values of its guards, and whether all that it read was seen."""
         roots = arguments.roots
         known: dict[int | str, str] = dict(enumerate(positional_names(self.function) if self.static else ()))
@@ -277,7 +283,7 @@ class Jitted:
         trace = functools.partial(self.trace, arguments, specs)
         traced, reading = record_reads(trace, self.function, roots, names)
         traced, captured = borrow_captures(traced, reading)
-        return _Entry(traced, reading.guards, captured), reading.values, reading.record.is_complete
+        return _CachedTrace(traced, reading.guards, captured), reading.values, reading.record.is_complete
 
     def call_another_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for path in self.recent[1:]:

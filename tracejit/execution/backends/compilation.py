@@ -10,7 +10,7 @@ from typing import Any
 
 from tracejit.execution import caches
 from tracejit.execution.backends.interface import Compiler, DeviceBackend, Donated
-from tracejit.execution.code_cache import Code, cached_code
+from tracejit.execution.code_cache import CompiledCode, cached_code
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.trace.ir.program import CALLS_PYTHON, Program
@@ -34,7 +34,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def code_for(program: Program, compiler: Compiler, donated: Donated) -> Code:
+def code_for(program: Program, compiler: Compiler, donated: Donated) -> CompiledCode:
     build = lambda: compiler.build(simplify(program, compiler.platform), donated)
     with compile_lock, outside_trace(), _collector_paused():
         return cached_code(program, (compiler, donated), build)
@@ -49,7 +49,7 @@ def loaded(program: Program, backend: DeviceBackend, donated: Donated = ()) -> A
     return _loaded.get(_key(program, backend, donated))
 
 
-def adopt(program: Program, backend: DeviceBackend, code: Code, donated: Donated = ()) -> Any:
+def adopt(program: Program, backend: DeviceBackend, code: CompiledCode, donated: Donated = ()) -> Any:
     """Use this code for a Program, under the settings in force, for as long as the result is kept."""
     executable = _loaded[_key(program, backend, donated)] = backend.load(code)
     return executable

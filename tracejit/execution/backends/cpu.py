@@ -22,14 +22,14 @@ from tracejit.execution.backends.interface import (
     DeviceBackend,
     Donated,
     Invoke,
-    Lowered,
+    LoweredProgram,
     Pass,
     Requirements,
     Run,
 )
-from tracejit.execution.code_cache import Code
+from tracejit.execution.code_cache import CompiledCode
 from tracejit.primitives.higher_order.callbacks import Raiser
-from tracejit.runtime.buffers import POOLED_BYTES, Block, MemoryView, pool
+from tracejit.runtime.buffers import POOLED_BYTES, MemoryView, PooledBlock, pool
 from tracejit.runtime.devices import CPU, current_device
 from tracejit.runtime.native.executable import Executable
 from tracejit.runtime.native.target import NAMED_TARGETS, Target, current_target, host
@@ -90,12 +90,12 @@ class CpuCompiler(Compiler):
     def fuse(self, program: Program) -> StepBlock:
         return _pipeline().kernels_of(program, self.target)
 
-    def lower(self, program: Program, donated: Donated) -> Lowered:
+    def lower(self, program: Program, donated: Donated) -> LoweredProgram:
         return _pipeline().lower(program, self.target, donated)
 
-    def build(self, program: Program, donated: Donated) -> Code:
+    def build(self, program: Program, donated: Donated) -> CompiledCode:
         lowered, objects = _pipeline().compile_program(program, self.target, donated)
-        return Code(lowered.layout, objects)
+        return CompiledCode(lowered.layout, objects)
 
     def for_export(self, threads: int) -> tuple[Compiler, Requirements]:
         target = dataclasses.replace(NAMED_TARGETS.get(self.name, self.target), threads=threads)
@@ -112,7 +112,7 @@ class CpuBackend(DeviceBackend):
     def compiler(self) -> CpuCompiler:
         return CpuCompiler(current_target())
 
-    def load(self, code: Code) -> Executable:
+    def load(self, code: CompiledCode) -> Executable:
         return Executable(code.objects, code.layout)
 
     def compile(self, program: Program, donated: Donated) -> Run:
@@ -202,7 +202,7 @@ def _donating(
 
 def _is_exclusive(x: Concrete) -> bool:
     """Whether no other array and no NumPy view can see this array's memory."""
-    if not isinstance(x.owner, Block):
+    if not isinstance(x.owner, PooledBlock):
         return False
     x.host = None
     return sys.getrefcount(x.owner) == 2

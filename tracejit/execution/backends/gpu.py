@@ -17,12 +17,12 @@ from tracejit.execution.backends.interface import (
     Compiler,
     DeviceBackend,
     Donated,
-    Lowered,
+    LoweredProgram,
     Pass,
     Requirements,
     Run,
 )
-from tracejit.execution.code_cache import Code
+from tracejit.execution.code_cache import CompiledCode
 from tracejit.gpu_nvptx.driver.allocator import Allocation
 from tracejit.gpu_nvptx.driver.executable import GpuExecutable
 from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
@@ -64,10 +64,10 @@ class GpuCompiler(Compiler):
     def fuse(self, program: Program) -> StepBlock:
         return _pipeline().kernels_of(program)
 
-    def lower(self, program: Program, donated: Donated) -> Lowered:
+    def lower(self, program: Program, donated: Donated) -> LoweredProgram:
         return _pipeline().lower(program, self.capability, donated)
 
-    def build(self, program: Program, donated: Donated) -> Code:
+    def build(self, program: Program, donated: Donated) -> CompiledCode:
         return _code(self.lower(program, donated))
 
     def for_export(self, threads: int) -> tuple[Compiler, Requirements]:
@@ -77,8 +77,8 @@ class GpuCompiler(Compiler):
 COMPILERS = {compiler.name: compiler for compiler in map(GpuCompiler, CAPABILITIES)}
 
 
-def _code(lowered: Lowered) -> Code:
-    return Code(lowered.layout, [lowered.assembly(lowered.llvm()).encode()])
+def _code(lowered: LoweredProgram) -> CompiledCode:
+    return CompiledCode(lowered.layout, [lowered.assembly(lowered.llvm()).encode()])
 
 
 def memory_of(x: Array, device: Device) -> Allocation:
@@ -124,7 +124,7 @@ class GpuBackend(DeviceBackend):
     def best_target(self, stored: Mapping[str, Requirements]) -> str | None:
         return next((compiler.name for compiler in self._runnable() if compiler.name in stored), None)
 
-    def load(self, code: Code) -> GpuExecutable:
+    def load(self, code: CompiledCode) -> GpuExecutable:
         return GpuExecutable(code.objects[0].decode(), code.layout, open_gpu(self.device).allocator)
 
     def compile(self, program: Program, donated: Donated) -> Run:

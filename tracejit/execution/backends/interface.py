@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tracejit.execution.code_cache import Code
+from tracejit.execution.code_cache import CompiledCode
 from tracejit.runtime.devices import Device
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Program
@@ -32,7 +32,7 @@ Requirements = Mapping[str, Any]
 """What a machine needs in order to run some code, as JSON data. Exported files hold it."""
 
 
-class Lowered(Protocol):
+class LoweredProgram(Protocol):
     """A Program as MLIR, and what follows from that."""
 
     @property
@@ -68,10 +68,10 @@ class Compiler(Hashable, Protocol):
 
     def fuse(self, program: Program) -> StepBlock: ...
 
-    def lower(self, program: Program, donated: Donated) -> Lowered:
+    def lower(self, program: Program, donated: Donated) -> LoweredProgram:
         """Apply `passes` to a simplified Program, fuse it, plan its buffers and write MLIR."""
 
-    def build(self, program: Program, donated: Donated) -> Code:
+    def build(self, program: Program, donated: Donated) -> CompiledCode:
         """The same, on to code that `DeviceBackend.load` takes."""
 
     def for_export(self, threads: int) -> tuple[Compiler, Requirements]:
@@ -110,7 +110,7 @@ class DeviceBackend(Backend, Protocol):
     def compiler(self) -> Compiler:
         """For this device, under the settings in force."""
 
-    def load(self, code: Code) -> Any:
+    def load(self, code: CompiledCode) -> Any:
         """An executable, in the form that `compile` expects from `compilation.executable_for`."""
 
     def load_bare(self, block: StepBlock, donated: Donated) -> BareCode: ...

@@ -12,7 +12,7 @@ import numpy as np
 
 from tracejit.export.c.failures import Failure, failure_of
 from tracejit.export.c.interface import Parameter, Status
-from tracejit.export.c.weights import SECTION, Weights
+from tracejit.export.c.weights import SECTION, EmbeddedWeights
 from tracejit.lower_mlir.cpu.pipeline import Lowered
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.buffers import ALIGNMENT
@@ -75,7 +75,7 @@ def _host(failures: Sequence[Failure], message_bytes: int) -> Iterator[str]:
     yield "}"
 
 
-def _data(name: str, parameters: Sequence[Parameter], weights: Weights) -> Iterator[str]:
+def _data(name: str, parameters: Sequence[Parameter], weights: EmbeddedWeights) -> Iterator[str]:
     yield _text("null_text", f"{name}: %s is NULL.")
     yield _text("overlap_text", f"{name}: %s overlaps a later result. Give each result its own memory.")
     yield _text("no_memory_text", f"{name}: cannot allocate %llu bytes.")
@@ -128,7 +128,9 @@ def _declared_once(text: str) -> str:
     return "\n".join([pattern.sub("", text), *declarations.values()])
 
 
-def llvm_module(name: str, lowered: Lowered, parameters: Sequence[Parameter], weights: Weights) -> str:
+def llvm_module(
+    name: str, lowered: Lowered, parameters: Sequence[Parameter], weights: EmbeddedWeights
+) -> str:
     code, own = f"tracejit.{name}.", f"tracejit.{name}.entry."
     kernels = to_llvm_ir(lowered.mlir.replace("llvm.func @", "llvm.func internal @").replace("@", f"@{code}"))
     failures = list(map(failure_of, lowered.layout.hosts))

@@ -14,7 +14,7 @@ from tracejit.api.tracing import Traced
 from tracejit.export.c import interface
 from tracejit.export.c.header import header
 from tracejit.export.c.standalone import standalone
-from tracejit.export.c.weights import Weights
+from tracejit.export.c.weights import EmbeddedWeights
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.target import NAMED_TARGETS, Target, current_target
 from tracejit.runtime.process.files import replacing
@@ -48,13 +48,13 @@ def _target(name: Any, max_threads: Any) -> Target:
     return dataclasses.replace(target, threads=threads)
 
 
-def _weights(traced: Traced, program: Program) -> Weights:
+def _weights(traced: Traced, program: Program) -> EmbeddedWeights:
     arrays = [*traced.captured, *(variable.get_value() for variable in traced.reads)]
     used = {*program.outputs, *(x for equation in program.equations for x in equation.inputs)}
-    return Weights([array if x in used else None for array, x in zip(arrays, program.inputs)])
+    return EmbeddedWeights([array if x in used else None for array, x in zip(arrays, program.inputs)])
 
 
-def _write(files: CFiles, text: str, code: bytes, weights: Weights) -> None:
+def _write(files: CFiles, text: str, code: bytes, weights: EmbeddedWeights) -> None:
     """Neither file is replaced until both are written."""
     files.header.parent.mkdir(parents=True, exist_ok=True)
     if files.header.is_dir():

@@ -23,7 +23,7 @@ _EXTENT_AT = 24
 """Where a section's header has its offset in the file, and then its size."""
 
 
-class Weights:
+class EmbeddedWeights:
     def __init__(self, arrays: Sequence[Array | None]) -> None:
         """None stands for an array that the code never reads."""
         self.arrays, self.nbytes = arrays, 0

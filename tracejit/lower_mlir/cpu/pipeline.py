@@ -18,7 +18,7 @@ from tracejit.lower_mlir.cpu.module import Module
 from tracejit.lower_mlir.cpu.probes import Probes
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.native import llvm_jit
-from tracejit.runtime.native.executable import HostEntry, Layout
+from tracejit.runtime.native.executable import CallLayout, HostEntry
 from tracejit.runtime.native.target import Target
 from tracejit.trace.ir.program import Program
 
@@ -29,7 +29,7 @@ _BRIEF_WORK = 2000
 class Lowered:
     plan: BufferPlan
     mlir: str
-    layout: Layout
+    layout: CallLayout
     target: Target
     probes: Probes | None
 
@@ -89,7 +89,7 @@ def lower_block(
     module = Module(target, Probes(plan.block, target.threads) if probed else None, send=send)
     text = module.text(write_main(plan, module))
     loops = any(isinstance(step, Loop) for step in all_steps(plan.block))
-    layout = Layout(
+    layout = CallLayout(
         result_bytes=[x.nbytes for x in block.outputs],
         reused=plan.reused,
         arena_bytes=plan.arena_bytes + module.scratch_bytes,

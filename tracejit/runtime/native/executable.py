@@ -39,7 +39,7 @@ class HostEntry:
 
 @stored_as("cpu layout")
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class CallLayout:
     """What compiled code needs from its caller."""
 
     result_bytes: Sequence[int]
@@ -88,7 +88,7 @@ def _slot_offsets(array_class: type) -> list[int]:
 
 class Executable:
     def __init__(
-        self, objects: Sequence[bytes], layout: Layout, symbols: dict[str, int] | None = None
+        self, objects: Sequence[bytes], layout: CallLayout, symbols: dict[str, int] | None = None
     ) -> None:
         imports = {f"lapack_{name}": routine_address(name) for name in layout.routines} | (symbols or {})
         self.layout, self.library = layout, llvm_jit.Library(objects, ["main"], imports)
