@@ -15,7 +15,7 @@ from tests.fuzz.workers import outcomes
 from tests.primitives.table import TABLE
 from tracejit.kernels import math
 from tracejit.kernels.ir import ops
-from tracejit.lower_mlir.builder import Code
+from tracejit.lower_mlir.builder import Builder
 from tracejit.trace import dtypes
 
 
@@ -68,7 +68,7 @@ def test_dead_code_is_not_covered():
 def _stray(task):
     """Run code whose every load or store is `shift` elements off."""
     access, shift, side = task
-    right = getattr(Code, access)
+    right = getattr(Builder, access)
 
     def load(code, address, dtype, *rest, **options):
         return right(code, code.address(address, shift, dtype), dtype, *rest, **options)
@@ -77,7 +77,10 @@ def _stray(task):
         return right(code, x, code.address(address, shift, x.dtype), *rest, **options)
 
     tracejit.clear_caches()
-    with mock.patch.object(Code, access, {"load": load, "store": store}[access]), guard_pages(side) as runs:
+    with (
+        mock.patch.object(Builder, access, {"load": load, "store": store}[access]),
+        guard_pages(side) as runs,
+    ):
         tracejit.jit(lambda x: -x)(np.ones(37, np.float32))
     return runs[0][0].tolist()
 

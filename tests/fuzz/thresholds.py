@@ -84,7 +84,7 @@ THRESHOLDS = {
         "a matrix is transposed ahead of a loop",
         {"_ENOUGH_STEPS": 2, "_SHORT_ROW": 8},
     ),
-    "lower_mlir.emitters.loop_nests": ("a row's values are kept between loops", {"_KEPT_BYTES": 256}),
+    "lower_mlir.emitters.loop_nests": ("a row's values are kept between loops", {"_ROW_CACHE_BYTES": 256}),
     "kernels.lowering": ("a product is tiled", {"_TILED_SIDE": 2, "_TILED_CONTRACTION": 1, "_TILED_WORK": 8}),
     "kernels.loops.nests": (
         "the width of vectors; transposing copies",
@@ -121,8 +121,11 @@ THRESHOLDS = {
         {"_TASKS": 2, "_DOUBLED_NODES": 20},
     ),
     "lower_mlir.cpu.module": ("machine code is made in several modules", {"_BATCH_CHARACTERS": 2000}),
-    "lower_mlir.cpu.matmul.packing": ("strips are packed in groups", {"_FAR_BYTES": 16, "_GROUPED_DEPTH": 2}),
-    "lower_mlir.cpu.matmul.plans": ("an operand is copied before a product", {"_PASS_CYCLES": 0}),
+    "lower_mlir.cpu.matmul.packing": (
+        "strips are packed in groups",
+        {"_FAR_BYTES": 16, "_GROUPED_CONTRACTION": 2},
+    ),
+    "lower_mlir.cpu.matmul.plans": ("an operand is copied before a product", {"_STAGE_CYCLES": 0}),
     "lower_mlir.cpu.scheduling.tasks": (
         "a kernel is divided into tasks",
         {
@@ -137,20 +140,22 @@ THRESHOLDS = {
     ),
     "lower_mlir.cpu.kernel_stages": (
         "operands are copied; threads share a scatter; sums stay in registers",
-        {"_RELAID_READS": 2, "_SHARED_WINDOW": 2, "_SUMS_IN_REGISTERS": 2},
+        {"_COPIED_READS": 2, "_SHARED_WINDOW": 2, "_SUMS_IN_REGISTERS": 2},
     ),
     "lower_mlir.cpu.matmul.tiling": (
         "a product has several blocks and parts",
         {
-            "_MAX_DEPTH": 16,
+            "_MAX_CONTRACTION": 16,
             "_STRIP_BYTES": 2048,
             "_PITCH_BYTES": 256,
             "_SMALL_RESULT": 200,
             "_MAX_PARTS": 4,
+            "_MAX_BLOCK_SIDE": 40,
+            "_MAX_SUMMED_ROWS": 24,
             "_OWN_ROWS": 4,
             "_BLOCK_SHARE": 4096,
-            "_DEEP": 8,
-            "_TALL_BLOCK": 8,
+            "_LONG_CONTRACTION": 8,
+            "_MANY_BLOCK_ROWS": 8,
         },
     ),
     "gpu_nvptx.codegen.attention": ("a result is divided among blocks", {"_SUM_BYTES": 64}),
@@ -168,7 +173,7 @@ THRESHOLDS = {
             "_TABLE_PARTS": 3,
         },
     ),
-    "gpu_nvptx.codegen.thread_groups": ("a group's loop is unrolled", {"_HEAVY": 8}),
+    "gpu_nvptx.codegen.thread_groups": ("a group's loop is unrolled", {"_THREAD_WORK": 32}),
     "gpu_nvptx.codegen.matmul_tiles": ("large tiles", {"_LARGE_TILES": 1}),
     "gpu_nvptx.codegen.matmul": ("a thin product is a reduction", {"THIN": 1}),
     "gpu_nvptx.codegen.schedules": (
@@ -177,7 +182,7 @@ THRESHOLDS = {
     ),
     "gpu_nvptx.codegen.control_flow": (
         "a loop runs in one thread, and its steps in several rounds",
-        {"_SMALL_KERNEL": 8, "_LANE_THREADS": 32, "_SCRATCH_BYTES": 64},
+        {"_SMALL_KERNEL": 8, "_LOOP_THREADS": 32, "_SCRATCH_BYTES": 64},
     ),
     "runtime.buffers": ("a result lends its memory", {"POOLED_BYTES": 64}),
     "runtime.native.executable": ("results share a block", {"_SHARING_BYTES": 16}),
@@ -225,13 +230,16 @@ FIXED = {
     "codes": "END ZERO MASKED DENSE CLEAN GIVEN _FIRST_SITE OUTSIDE NO_FAILURE _BIAS _MASK _ASSEMBLY _OBJECT "
     "_LESS_OPTIMIZED _POSITION_INDEPENDENT _SMALL_CODE",
     "facts of the hardware": "WARP BLOCK SHARED_BYTES _MAX_BLOCKS _THREADS MAX_WIDTH MIN_LANES "
-    "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES",
-    "shapes of tiles": "SMALL_SIDE LINE ROWS OTHER_BYTES _ACCESS _DEPTH_BYTES _EPILOGUE_ROWS _TILE_ROWS "
-    "_TILE_COLUMNS _GROUP_BYTES _STREAMED_DEPTH _CACHE_PER_STEP",
-    "weights of costs, and prefetches": "_ACCESS_COST _HORIZONTAL_COST _AHEAD _AHEAD_BYTES _LINES",
+    "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES ACCESS_BYTES CACHE_LINE _GLOBAL _SHARED",
+    "shapes of tiles": "SMALL_SIDE _LARGE_SIDE GROUP_THREADS _GROUP_ROWS _TILE_ROW_BYTES _SLAB_ROW_BYTES "
+    "_EPILOGUE_ROWS _TILE_ROWS _TILE_COLUMNS _SQUARE_BYTES _GROUP_BYTES _STREAMED_CONTRACTION "
+    "_WINDOW_ROW_BYTES _MAX_TILE_ROWS _MAX_TILE_VECTORS",
+    "weights of costs, and prefetches": "_ACCESS_COST _HORIZONTAL_COST _AHEAD_BYTES _STEPS_AHEAD "
+    "_PREFETCHED_LINES _MAX_PREFETCHED_ROW _FMA_LATENCY _FMA_PORTS _LEVEL_WORK _TRANSPOSES_WORK "
+    "_TRANSPOSE_WORK HOST_CALL_WORK TASKS_PER_THREAD",
     "facts of arithmetic": "_EXACT_BOUND _SAFE_EXPONENT _UNDERFLOW _ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
-    "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS _FUEL "
-    "SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
+    "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS "
+    "_POLL_WORK SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
     "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_FACTORS",
     "ratios in cost models": "_ANCESTOR_BITS _FREE_VECTOR_COST _MAX_RECOMPUTATIONS _OUTER_COST "
     "_OUTER_GROWTH _SMALL_READ_SHARE",

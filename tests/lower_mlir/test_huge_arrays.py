@@ -139,8 +139,10 @@ def test_tasks_are_joined_when_the_pool_cannot_number_them(monkeypatch):
     [(lambda x: x.transpose(0, 2, 1), (2**27 + 1, 16, 16)), (lambda x: x @ x, (2**27 + 1, 16, 16))],
 )
 def test_no_launch_has_more_tasks_than_the_pool_can_number(function, shape, monkeypatch):
-    counts, launch = [], entry_point._Driver._launch
-    monkeypatch.setattr(entry_point._Driver, "_launch", lambda *args: counts.append(args[3]) or launch(*args))
+    counts, launch = [], entry_point._Launcher._launch
+    monkeypatch.setattr(
+        entry_point._Launcher, "_launch", lambda *args: counts.append(args[3]) or launch(*args)
+    )
     with tracejit.config.override(num_threads=2):
         tracejit.explain(function, ShapeDtypeStruct(shape, np.float32))
     assert 1 < max(counts) < 2**27

@@ -1,1 +1,1 @@
-"""The compiler's back end: Program -> fused kernels -> buffer plan -> MLIR -> LLVM -> machine code."""
+"""Writing MLIR: the builder, the emitters that both targets share, the toolchain, and the CPU's back end."""

@@ -8,6 +8,7 @@ import glob
 import os
 from typing import Any
 
+from tracejit.lower_mlir.builder.locations import lines_named_by
 from tracejit.runtime.native.llvm_jit import compile_lock
 
 _CPU_PASSES = "convert-scf-to-cf, convert-to-llvm, reconcile-unrealized-casts"
@@ -80,7 +81,12 @@ class _Translator:
         self.passes[gpu].run(module.operation)
         root = module.body.operations[0].operation if gpu else module.operation
         messages: list[str] = []
-        with self.context.attach_diagnostic_handler(lambda found: not messages.append(str(found))):  # type: ignore[func-returns-value]
+
+        def record(diagnostic: Any) -> bool:
+            messages.append(f"{diagnostic.location}: {diagnostic}")
+            return True
+
+        with self.context.attach_diagnostic_handler(record):
             made = LlvmModule(Pointer(self.operation_of(root._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")))
         if not made.pointer:
             with made:
@@ -98,9 +104,10 @@ def translate(text: str, gpu: bool = False) -> LlvmModule:
         try:
             return translator.translate(text, gpu)
         except translator.ir.MLIRError as error:
+            where = "".join(f"\n  at {line}" for line in lines_named_by(str(error), text))
             raise RuntimeError(
                 "tracejit generated invalid code for this function. That is a fault in tracejit: please "
-                "report it. Meanwhile, `with tracejit.disable_jit():` runs the function on NumPy."
+                f"report it. Meanwhile, `with tracejit.disable_jit():` runs the function on NumPy.{where}"
             ) from error
 
 

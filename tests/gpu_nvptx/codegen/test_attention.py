@@ -8,7 +8,7 @@ import pytest
 import tracejit
 from tests.gpu_nvptx.assembler import CAPABILITIES, assemble, needs_ptxas
 from tracejit import ShapeDtypeStruct, jit, lax, vjp
-from tracejit.gpu_nvptx.codegen.attention import _Walk
+from tracejit.gpu_nvptx.codegen.attention import _Attention
 from tracejit.kernels.ir.expression import FALSE
 from tracejit.primitives.fused import attention as declared
 from tracejit.primitives.fused.attention import attend, attention
@@ -111,7 +111,7 @@ def test_a_nan_key_under_a_bias_of_minus_infinity(gpu):
 )
 def test_hidden_tiles_are_skipped(gpu, hiding, monkeypatch):
     """With the search for NaN switched off, only a tile that is multiplied spreads its NaN."""
-    monkeypatch.setattr(_Walk, "_is_spoiled", lambda *args: FALSE)
+    monkeypatch.setattr(_Attention, "_has_nonfinite", lambda *args: FALSE)
     q, k, v, cotangent = operands((3,), 128, 128, 4, 4)
     v[0, -1], k[1, -1], cotangent[2, 0] = np.nan, np.nan, np.nan
 

@@ -3,101 +3,95 @@
 from __future__ import annotations
 
 import abc
+import itertools
 import math
 from collections.abc import Iterator
 
-from tracejit.gpu_nvptx.codegen.builder import WARP, GpuCode
+from tracejit.gpu_nvptx.codegen.builder import ACCESS_BYTES, WARP, GpuBuilder
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import Expr, bitcast, equal, select
 from tracejit.kernels.loops.matrices import MatmulView
-from tracejit.lower_mlir.builder import FLOATS, INT32, Cell, Code, Value
-from tracejit.lower_mlir.emitters.expressions import digits
+from tracejit.lower_mlir.builder import FLOATS, INT32, Cell, Value
+from tracejit.lower_mlir.builder.vectors import shuffle
+from tracejit.lower_mlir.emitters.expressions import delinearize
 from tracejit.trace import dtypes
 
 Results = Iterator[tuple[Value, list[tuple[Value, Value]]]]
 
-SMALL_SIDE = 64
+SMALL_SIDE, _LARGE_SIDE = 64, 128
+"""With 256 threads, each holds 16 or 64 sums."""
 _LARGE_TILES = 64
-"""With fewer tiles of 128 than this, a GPU is better filled by tiles of 64."""
+"""With fewer large tiles than this, a GPU is better filled by small ones."""
 
 
-class Multiplier(abc.ABC):
-    """It holds a `side` x `side` tile of sums across the block's 256 threads."""
+class AccumulatorTile(abc.ABC):
+    """A `side` x `side` tile of sums, in the registers of a block's 256 threads."""
 
     operands: tuple[Expr, Expr]
     """What goes into the two slabs."""
     side: int
-    depth: int
+    slab_length: int
+    """The steps of the contraction in one slab."""
     strides: tuple[int, int]
-    """In a slab, of a row (or column) and of the depth."""
+    """In a slab, of a row (or column) and of the contraction."""
     slab_bytes: int
 
     @abc.abstractmethod
-    def start(self, code: Code, thread: Value) -> None: ...
+    def start(self, code: GpuBuilder, thread: Value) -> None: ...
 
     @abc.abstractmethod
-    def multiply(self, code: GpuCode, left: str, right: str) -> None: ...
+    def multiply(self, code: GpuBuilder, left: str, right: str) -> None: ...
 
     @abc.abstractmethod
-    def results(self, code: Code) -> Results:
+    def results(self) -> Results:
         """Each row in which this thread has sums, with the first column of each run of them."""
 
 
-class _Fma(Multiplier):
-    """Threads form a 16 x 16 grid, and each has squares of 4 x 4 sums that lie 64 apart."""
+class _Fma(AccumulatorTile):
+    """Threads form a 16 x 16 grid, and each has a square of 4 x 4 sums in every 64 x 64 of the tile."""
 
-    def __init__(self, product: MatmulView, side: int) -> None:
-        self.operands, self.dtype = (product.left, product.right), product.dtype
-        self.side = side if self.dtype.itemsize == 4 else 64
-        self.depth = 16 if self.side * self.dtype.itemsize == 256 else 8
-        self.strides = 1, self.side + 4
-        self.slab_bytes = self.depth * self.strides[1] * self.dtype.itemsize
-        self.squares = range(0, self.side, 64)
+    def __init__(self, view: MatmulView, side: int) -> None:
+        self.operands, self.dtype = (view.left, view.right), view.dtype
+        self.side = side if self.dtype.itemsize == 4 else SMALL_SIDE
+        self.slab_length = 16 if self.side * self.dtype.itemsize == 256 else 8  # 4 KB at most
+        self.strides = 1, self.side + 4  # padded against bank conflicts
+        self.slab_bytes = self.slab_length * self.strides[1] * self.dtype.itemsize
+        self.squares = range(0, self.side, SMALL_SIDE)
 
-    def start(self, code: Code, thread: Value) -> None:
-        self.row, self.column = (code.apply("mul", n, 4) for n in digits(code, thread, (16, 16)))
+    def start(self, code: GpuBuilder, thread: Value) -> None:
+        self.row, self.column = (n * 4 for n in delinearize(code, thread, (16, 16)))
         rows = [square + n for square in self.squares for n in range(4)]
         self.sums = {row: [Cell(code, code.constant(0, self.dtype, 4)) for _ in self.squares] for row in rows}
 
-    def multiply(self, code: GpuCode, left: str, right: str) -> None:
-        dtype, starts = (
-            self.dtype,
-            (code.address(left, self.row, self.dtype), code.address(right, self.column, self.dtype)),
-        )
-        sums = {row: [cell.get(code) for cell in cells] for row, cells in self.sums.items()}
-        for step in range(self.depth):
-            factors, lines = (
+    def multiply(self, code: GpuBuilder, left: str, right: str) -> None:
+        dtype = self.dtype
+        starts = code.address(left, self.row, dtype), code.address(right, self.column, dtype)
+        sums = {row: [cell.get() for cell in cells] for row, cells in self.sums.items()}
+        for k in range(0, self.slab_length * self.strides[1], self.strides[1]):
+            factors, vectors = (
                 [
-                    code.load(code.address(start, step * self.strides[1] + n, dtype), dtype, 4, alignment=16)
+                    code.load(code.address(x, k + n, dtype), dtype, 4, alignment=ACCESS_BYTES)
                     for n in self.squares
                 ]
-                for start in starts
+                for x in starts
             )
             for row, totals in sums.items():
-                factor = code.shuffle(factors[row // 64], factors[row // 64], [row % 4] * 4)
-                if dtype in FLOATS:
-                    totals[:] = [code.apply("fma", factor, line, total) for line, total in zip(lines, totals)]
-                else:
-                    totals[:] = [
-                        code.apply("add", code.apply("mul", factor, line), total)
-                        for line, total in zip(lines, totals)
-                    ]
+                factor = shuffle(factors[row // SMALL_SIDE], [row % 4] * 4)
+                totals[:] = map(factor.multiply_add, vectors, totals)
         for row, cells in self.sums.items():
             for cell, total in zip(cells, sums[row]):
-                cell.set(code, total)
+                cell.set(total)
 
-    def results(self, code: Code) -> Results:
+    def results(self) -> Results:
         for row, cells in self.sums.items():
-            runs = [
-                (code.apply("add", self.column, n), cell.get(code)) for n, cell in zip(self.squares, cells)
-            ]
-            yield code.apply("add", self.row, row), runs
+            runs = [(self.column + n, cell.get()) for n, cell in zip(self.squares, cells)]
+            yield self.row + row, runs
 
 
-class _TensorCores(Multiplier):
+class _TensorCores(AccumulatorTile):
     """Warps form a 2 x 4 grid. A slab's rows are 16 words of 32 bits, and 4 more against bank conflicts.
 
-    In words, the fragments of all three kinds lie alike: thread 4g + t of a warp has word t, and
+    Counted in words, the fragments of f16, bf16 and tf32 lie alike: thread 4g + t of a warp has word t, and
     word t + 4, of row g. It also has them of row g + 8 on the left.
     """
 
@@ -106,51 +100,47 @@ class _TensorCores(Multiplier):
     def __init__(self, operands: tuple[Expr, Expr], kind: str, side: int, capability: int) -> None:
         self.operands, self.kind, self.side = operands, kind, side
         self.per_word = 4 // operands[0].dtype.itemsize
-        self.depth, self.strides = self._WORDS * self.per_word, (self._PITCH * self.per_word, 1)
+        self.slab_length, self.strides = self._WORDS * self.per_word, (self._PITCH * self.per_word, 1)
         self.slab_bytes = 4 * side * self._PITCH
         self.words = (0, 4) if capability >= 80 else (0,)
-        self.tiles = range(0, side // 2, 16), range(0, side // 4, 8)
+        self.rows, self.columns = range(0, side // 2, 16), range(0, side // 4, 8)
+        """Where a warp's 16 x 8 tiles start."""
 
-    def start(self, code: Code, thread: Value) -> None:
-        warp_row, warp_column, self.group, self.word = digits(code, thread, (2, 4, WARP // 4, 4))
-        self.row = code.apply("add", code.apply("mul", warp_row, self.side // 2), self.group)
-        self.column = code.apply("mul", warp_column, self.side // 4)
+    def start(self, code: GpuBuilder, thread: Value) -> None:
+        warp_row, warp_column, self.group, self.word = delinearize(code, thread, (2, 4, WARP // 4, 4))
+        self.row, self.column = warp_row * (self.side // 2) + self.group, warp_column * (self.side // 4)
         zero = code.constant(0, FLOATS[0])
-        self.sums = {
-            (m, n): [Cell(code, zero) for _ in range(4)] for m in self.tiles[0] for n in self.tiles[1]
-        }
+        self.sums = {(m, n): [Cell(code, zero) for _ in range(4)] for m in self.rows for n in self.columns}
 
-    def multiply(self, code: GpuCode, left: str, right: str) -> None:
+    def multiply(self, code: GpuBuilder, left: str, right: str) -> None:
         left, right = (
-            code.address(slab, code.apply("add", code.apply("mul", line, self._PITCH), self.word), INT32)
-            for slab, line in ((left, self.row), (right, code.apply("add", self.column, self.group)))
+            code.address(slab, row * self._PITCH + self.word, INT32)
+            for slab, row in ((left, self.row), (right, self.column + self.group))
         )
 
-        def word(slab: str, line: int, position: int) -> Value:
-            return code.load(code.address(slab, line * self._PITCH + position, INT32), INT32)
+        def word(slab: str, row: int, position: int) -> Value:
+            return code.load(code.address(slab, row * self._PITCH + position, INT32), INT32)
 
-        for first in range(0, self._WORDS, 4 * len(self.words)):
-            columns = {n: [word(right, n, first + w) for w in self.words] for n in self.tiles[1]}
-            for m in self.tiles[0]:
+        step = 4 * len(self.words)
+        for first in range(0, self._WORDS, step):
+            columns = {n: [word(right, n, first + w) for w in self.words] for n in self.columns}
+            for m in self.rows:
                 rows = [word(left, m + half, first + w) for w in self.words for half in (0, 8)]
                 for n, fragment in columns.items():
-                    cells, depth = self.sums[m, n], 4 * len(self.words) * self.per_word
-                    totals = code.multiply_tiles(
-                        self.kind, depth, rows, fragment, [cell.get(code) for cell in cells]
+                    cells = self.sums[m, n]
+                    totals = code.mma(
+                        self.kind, step * self.per_word, rows, fragment, [x.get() for x in cells]
                     )
                     for cell, total in zip(cells, totals):
-                        cell.set(code, total)
+                        cell.set(total)
 
-    def results(self, code: Code) -> Results:
-        first = code.apply("add", self.column, code.apply("mul", self.word, 2))
-        for m in self.tiles[0]:
-            for half in (0, 1):
-                runs = [
-                    (code.apply("add", first, n + k), self.sums[m, n][2 * half + k].get(code))
-                    for n in self.tiles[1]
-                    for k in (0, 1)
-                ]
-                yield code.apply("add", self.row, m + 8 * half), runs
+    def results(self) -> Results:
+        first = self.column + self.word * 2
+        for m, half in itertools.product(self.rows, (0, 1)):
+            runs = [
+                (first + (n + k), self.sums[m, n][2 * half + k].get()) for n in self.columns for k in (0, 1)
+            ]
+            yield self.row + (m + 8 * half), runs
 
 
 def _to_tf32(x: Expr) -> Expr:
@@ -159,26 +149,16 @@ def _to_tf32(x: Expr) -> Expr:
     return select(equal(x, x), rounded, math.nan)
 
 
-def choose_multiplier(product: MatmulView, capability: int) -> Multiplier:
-    tiles = product.batch.size * math.ceil(product.row.size / 128) * math.ceil(product.column.size / 128)
-    side = (
-        128
-        if tiles >= _LARGE_TILES and min(product.row.size, product.column.size) > SMALL_SIDE
-        else SMALL_SIDE
-    )
-    left, right = product.left, product.right
-    if product.dtype != dtypes.FLOAT32:
-        return _Fma(product, side)
+def choose_tile(view: MatmulView, capability: int) -> AccumulatorTile:
+    sizes, left, right = (view.row.size, view.column.size), view.left, view.right
+    tiles = view.batch.size * math.prod(math.ceil(size / _LARGE_SIDE) for size in sizes)
+    side = _LARGE_SIDE if tiles >= _LARGE_TILES and min(sizes) > SMALL_SIDE else SMALL_SIDE
+    if view.dtype != dtypes.FLOAT32:
+        return _Fma(view, side)
     if left.op is right.op is ops.CONVERT and (stored := left.args[0].dtype) == right.args[0].dtype:
-        kind = (
-            "f16"
-            if stored == dtypes.FLOAT16
-            else "bf16"
-            if stored == dtypes.BFLOAT16 and capability >= 80
-            else None
-        )
+        kind = {dtypes.FLOAT16: "f16", dtypes.BFLOAT16: "bf16" if capability >= 80 else None}.get(stored)
         if kind:
             return _TensorCores((left.args[0], right.args[0]), kind, side, capability)
-    if product.matmul.tf32 and capability >= 80:
+    if view.matmul.tf32 and capability >= 80:
         return _TensorCores((_to_tf32(left), _to_tf32(right)), "tf32", side, capability)
-    return _Fma(product, side)
+    return _Fma(view, side)

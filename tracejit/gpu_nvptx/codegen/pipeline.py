@@ -7,8 +7,9 @@ import math
 from collections.abc import Callable, Collection, Sequence
 
 from tracejit.gpu_nvptx.codegen import control_flow
-from tracejit.gpu_nvptx.codegen.builder import Grid, Module
+from tracejit.gpu_nvptx.codegen.builder import ACCESS_BYTES, GpuBuilder, Grid
 from tracejit.gpu_nvptx.codegen.division import divide
+from tracejit.gpu_nvptx.codegen.module import GpuModule
 from tracejit.gpu_nvptx.codegen.schedules import grids
 from tracejit.gpu_nvptx.driver import host_program as host
 from tracejit.gpu_nvptx.driver.host_program import HostProgram, HostStep, Place, RaiseFailure
@@ -16,6 +17,7 @@ from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
 from tracejit.kernels.buffers import BufferPlan, Memory, Storage, plan_buffers
 from tracejit.kernels.fusion.driver import fuse
 from tracejit.kernels.fusion.groups import FusionOptions
+from tracejit.kernels.ir.index import round_up
 from tracejit.kernels.ir.steps import (
     Branch,
     Buffer,
@@ -29,7 +31,6 @@ from tracejit.kernels.ir.steps import (
     all_steps,
 )
 from tracejit.kernels.prepare.decompose import decompose
-from tracejit.lower_mlir.cpu.pipeline import host_entry
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.target import Target
@@ -39,10 +40,11 @@ from tracejit.trace.ir.program import Program
 _FUSION_OPTIONS = FusionOptions(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
 PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose, "divide": divide}
 _MAX_BLOCKS = 2**31 - 1
+"""CUDA's limit on a one-dimensional grid."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Lowered:
+class GpuLowered:
     plan: BufferPlan
     mlir: str
     layout: HostProgram
@@ -57,7 +59,7 @@ class Lowered:
         )
 
 
-def lower(program: Program, capability: int, donated: Collection[int] = ()) -> Lowered:
+def lower(program: Program, capability: int, donated: Collection[int] = ()) -> GpuLowered:
     """A simplified Program, for the newest known GPU that is no newer than `capability`.
 
     The driver compiles PTX for later ones.
@@ -71,21 +73,21 @@ def kernels_of(program: Program) -> StepBlock:
     return fuse(program, _FUSION_OPTIONS)
 
 
-def lower_block(block: StepBlock, capability: int, donated: Collection[int] = ()) -> Lowered:
+def lower_block(block: StepBlock, capability: int, donated: Collection[int] = ()) -> GpuLowered:
     plan = plan_buffers(block, donated)
-    module = Module(max(known for known in CAPABILITIES if known <= capability))
-    layout = _Host(plan, module).program([x.nbytes for x in block.outputs])
-    return Lowered(plan, module.text(), layout, module.capability)
+    module = GpuModule(max(known for known in CAPABILITIES if known <= capability))
+    layout = _HostPlanner(plan, module).program([x.nbytes for x in block.outputs])
+    return GpuLowered(plan, module.text(), layout, module.capability)
 
 
-class _Host:
-    """After the planned values, the arena holds the failure key, the locals, records and scratch."""
+class _HostPlanner:
+    """Makes the host's steps. Its arena has planned values, the failure key, locals, records, scratch."""
 
-    def __init__(self, plan: BufferPlan, module: Module) -> None:
+    def __init__(self, plan: BufferPlan, module: GpuModule) -> None:
         self.plan, self.module = plan, module
         self.arena = len(plan.block.inputs) + len(plan.block.outputs)
         self.scratch, self.bases = self.arena + 1, self.arena + 3
-        self.failure, self.arena_bytes = Place(self.arena, plan.arena_bytes), plan.arena_bytes + 16
+        self.failure, self.arena_bytes = Place(self.arena, plan.arena_bytes), plan.arena_bytes + ACCESS_BYTES
         self.scratch_bytes = 0
         self.places: dict[Storage, Place] = {}
         self.checks: list[HostCall] = []
@@ -95,7 +97,7 @@ class _Host:
     def program(self, result_bytes: Sequence[int]) -> HostProgram:
         body = self.block(self.plan.block) + [RaiseFailure()] * bool(self.checks)
         records = Place(self.arena, self.arena_bytes)
-        scratch = -(-(self.arena_bytes + self.record_bytes) // 256) * 256
+        scratch = round_up(self.arena_bytes + self.record_bytes, 256)  # aligned as an allocation is
         return HostProgram(
             steps=body,
             kernel_names=list(self.module.kernels.values()),
@@ -103,52 +105,55 @@ class _Host:
             result_bytes=result_bytes,
             reused=self.plan.reused,
             arena_bytes=scratch + self.scratch_bytes,
-            checks=list(map(host_entry, self.checks)),
+            checks=[call.entry for call in self.checks],
             failure=self.failure,
             records=records,
             scratch=Place(self.arena, scratch),
         )
 
-    def place(self, key: object) -> Place:
+    def place(self, key: Buffer | str) -> Place:
         if not isinstance(key, Buffer):
             return {
                 "failure": self.failure,
                 "records": Place(self.scratch + 1),
                 "scratch": Place(self.scratch),
-            }[str(key)]
+            }[key]
         storage = self.plan.storages[key]
         if storage.kind is Memory.LOCAL and storage not in self.places:
             self.places[storage] = Place(self.arena, self.arena_bytes)
-            self.arena_bytes += -(-storage.nbytes // 16) * 16
+            self.arena_bytes += round_up(storage.nbytes, ACCESS_BYTES)
         if storage in self.places:
             return self.places[storage]
         if storage.kind is Memory.ARENA:
             return Place(self.arena, storage.place)
         return Place(storage.place + len(self.plan.block.inputs) * (storage.kind is Memory.RESULT))
 
-    def _moving(self, buffer: Buffer) -> int:
-        """A new base, for a buffer whose address a loop changes."""
+    def _new_base(self, buffer: Buffer) -> int:
+        """For a buffer whose address a loop changes."""
         self.places[self.plan.storages[buffer]] = Place(self.bases)
         self.bases += 1
         return self.bases - 1
 
-    def _site(self, call: HostCall) -> int:
+    def _number_check(self, call: HostCall) -> int:
         self.checks.append(call)
         return len(self.checks) - 1
 
     def _alignment(self, buffer: Buffer) -> int:
-        return math.gcd(buffer.nbytes, 16) if self.plan.storages[buffer].kind is Memory.ROW else 16
+        return math.gcd(buffer.nbytes if self.plan.storages[buffer].kind is Memory.ROW else 0, ACCESS_BYTES)
 
-    def _launch(self, made: list[HostStep], grid: Grid) -> None:
+    def _launch(self, made: list[HostStep], step: Step, grid: Grid) -> None:
         if grid.blocks > _MAX_BLOCKS:
             raise located(
                 ValueError,
                 f"jit: a GPU kernel can have {_MAX_BLOCKS:,} blocks of threads, but an operation on arrays "
                 f"this large needs {grid.blocks:,}. Apply it to parts of the arrays.",
             )
-        name, keys = self.module.add(grid, self._alignment)
+        code = GpuBuilder(self.module.tables, self._alignment)
+        with code.located(step.sources):
+            grid.write(code)
+        name = self.module.add(code, grid.threads)
         self.scratch_bytes = max(self.scratch_bytes, grid.scratch_bytes)
-        launch = host.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, keys)))
+        launch = host.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, code.arguments)))
         if made and isinstance(made[-1], host.Launches):
             made[-1].kernels.append(launch)
         else:
@@ -159,7 +164,7 @@ class _Host:
         for step in block.steps:
             if isinstance(step, Kernel | CustomKernel):
                 for grid in grids(step, self.module.capability):
-                    self._launch(made, grid)
+                    self._launch(made, step, grid)
             elif isinstance(step, ForeignCall):
                 raise AssertionError("a lowering for the GPU called LAPACK")
             elif (isinstance(step, Loop) and step.in_lanes) or control_flow.fits_one_thread(step):
@@ -169,33 +174,29 @@ class _Host:
             elif isinstance(step, Branch):
                 made.append(host.HostBranch(self.place(step.operands[0]), list(map(self.block, step.blocks))))
             else:
-                made.append(
-                    host.Callback(host_entry(step), list(map(self.place, [*step.operands, *step.results])))
-                )
+                made.append(host.Callback(step.entry, list(map(self.place, [*step.operands, *step.results]))))
         return made
 
     def _on_threads(self, made: list[HostStep], step: Loop | Branch | HostCall) -> None:
         if isinstance(step, Loop) and step.in_lanes:
-            grid = control_flow.lane_grid(self.plan, step, self._site)
-            needed = grid.blocks * grid.threads * self.plan.lane_bytes[step]
-            self.scratch_bytes = max(self.scratch_bytes, needed)
+            grid = control_flow.parallel_loop_grid(self.plan, step, self._number_check)
         else:
-            grid = control_flow.single_thread_grid(self.plan, step, self._site)
+            grid = control_flow.single_thread_grid(self.plan, step, self._number_check)
         count, size = grid.blocks * grid.threads, control_flow.record_bytes(step)
         self.record_bytes = max(self.record_bytes, count * size)
-        # A lone check lets the work go on, since every access clamps. A loop that fails one stops short,
-        # and one that follows a failure might never end.
+        # After a check outside a loop the host need not wait, since every access clamps. It must wait after a
+        # loop that holds a check, which stops early, and before a `while`, which might never end on junk.
         is_lone = isinstance(step, HostCall)
         made += [RaiseFailure()] * (not is_lone and (size > 0 or (self.has_checks and _may_not_end(step))))
-        self._launch(made, grid)
+        self._launch(made, step, grid)
         made += [RaiseFailure(count, size)] * (size > 0 and not is_lone)
 
     def _loop(self, loop: Loop) -> host.HostLoop:
         outer, swaps = dict(self.places), []
         for carry, following in loop.swaps:
             homes = self.place(carry), self.place(following)
-            swaps.append(host.Swap((self._moving(carry), self._moving(following)), homes, carry.nbytes))
-        rows = [host.Row(self._moving(row), self.place(stacked), row.nbytes) for row, stacked in loop.rows]
+            swaps.append(host.Swap((self._new_base(carry), self._new_base(following)), homes, carry.nbytes))
+        rows = [host.Row(self._new_base(row), self.place(stacked), row.nbytes) for row, stacked in loop.rows]
         test, predicate = (
             (self.block(loop.test), self.place(loop.test.outputs[0])) if loop.test else ([], None)
         )

@@ -3,42 +3,43 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from tracejit.gpu_nvptx.codegen.attention import backward_grids, forward_grids
-from tracejit.gpu_nvptx.codegen.builder import BLOCK, WARP, GpuCode, Grid, Pointers
-from tracejit.gpu_nvptx.codegen.matmul import product_grid, untiled_if_thin
+from tracejit.gpu_nvptx.codegen.builder import BLOCK, WARP, GpuBuilder, Grid
+from tracejit.gpu_nvptx.codegen.matmul import matmul_grid, untiled_if_thin
 from tracejit.gpu_nvptx.codegen.thread_groups import WARP_AS_VECTOR, GroupWriter, elements_per_thread
 from tracejit.gpu_nvptx.codegen.transposes import transposing_grid
 from tracejit.kernels.ir import index, ops
-from tracejit.kernels.ir.expression import Expr
 from tracejit.kernels.ir.steps import Axes, CustomKernel, Kernel, Reduce, StoreMode
 from tracejit.kernels.loops.nests import Nest, plan_nest, row_axes
 from tracejit.kernels.loops.normalize import has_matmul, normalize
-from tracejit.lower_mlir.builder import FLOATS, Value
-from tracejit.lower_mlir.emitters.expressions import Scope, digits
+from tracejit.lower_mlir.builder import FLOATS
+from tracejit.lower_mlir.emitters.expressions import delinearize
+from tracejit.lower_mlir.emitters.loop_nests import roots_of
+from tracejit.lower_mlir.emitters.scopes import Scope, Span
 
 _LONG_ROW = 2048
+"""A row of this length gives every thread of a block several elements."""
 _SHORT_ROW = 8
 """A shorter row is one thread's work."""
 _MANY_ROWS = 2048
 """With this many rows, a warp for each fills the GPU."""
 _MANY_ELEMENTS = 1 << 18
 """With this many, the GPU stays full although each thread takes several."""
-_OWN_GRIDS = {"attention": forward_grids, "attention_backward": backward_grids}
+_CUSTOM_GRIDS = {"attention": forward_grids, "attention_backward": backward_grids}
 
 
 def grids(kernel: Kernel | CustomKernel, capability: int) -> list[Grid]:
     if isinstance(kernel, CustomKernel):
-        return _OWN_GRIDS[kernel.routine](kernel)
+        return _CUSTOM_GRIDS[kernel.routine](kernel)
     parts = normalize(untiled_if_thin(kernel) if has_matmul(kernel) else kernel)
     if has_matmul(parts[0]):
-        return [product_grid(parts[0], capability)]
+        return [matmul_grid(parts[0], capability)]
     return [transposing_grid(part) or _row_grid(part) for part in parts]
 
 
 def _is_atomic(kernel: Kernel) -> bool:
-    """Whether updates that may meet can be made in any order."""
+    """Whether updates that may collide can be made in any order."""
     store = kernel.stores[0]
     commutes = (
         store.combine in (ops.ADD, ops.MAX, ops.MIN, ops.COMPENSATED_ADD) and store.buffer.dtype.itemsize >= 4
@@ -51,15 +52,15 @@ def _is_atomic(kernel: Kernel) -> bool:
 
 
 def _independent(kernel: Kernel, rows: Axes) -> Axes:
-    """The axes along which no two updates meet: those of the window that no index moves it along."""
+    """The axes along which no two updates collide: those of a scatter's window that no index shifts."""
     terms = index.terms_of(kernel.stores[0].offset)[0]
-    moving = [multiple for x, multiple in terms.items() if not x.axes.isdisjoint(kernel.ordered)]
+    index_strides = [multiple for x, multiple in terms.items() if not x.axes.isdisjoint(kernel.ordered)]
     return tuple(
         axis
         for axis in rows
         if axis not in kernel.ordered
         and axis in terms
-        and not any(terms[axis] <= n < terms[axis] * axis.size for n in moving)
+        and not any(terms[axis] <= n < terms[axis] * axis.size for n in index_strides)
     )
 
 
@@ -74,49 +75,35 @@ def _group_size(kernel: Kernel, rows: Axes) -> int:
 def _row_grid(kernel: Kernel) -> Grid:
     """A group of threads for each point of the rows axes. Other loops run inside the group."""
     atomic, rows = _is_atomic(kernel), row_axes(kernel)
-    spread = _independent(kernel, rows) if kernel.ordered and not atomic else rows
-    serial = tuple(axis for axis in rows if axis not in spread)
-    roots = [root for store in kernel.stores for root in store.roots]
-    fastest = plan_nest(spread, roots, kernel.stores, WARP_AS_VECTOR)[0].vector
+    parallel = _independent(kernel, rows) if kernel.ordered and not atomic else rows
+    serial = tuple(axis for axis in rows if axis not in parallel)
+    roots = roots_of(kernel.stores)
+    fastest = plan_nest(parallel, roots, kernel.stores, WARP_AS_VECTOR)[0].vector
     size, width = (_group_size(kernel, rows), 1) if fastest is None else (1, 1)
     if fastest is not None:
-        spread = (*(axis for axis in spread if axis is not fastest), fastest)
+        parallel = (*(axis for axis in parallel if axis is not fastest), fastest)
         is_light = not kernel.ordered and not any(isinstance(x, Reduce) for x in kernel.nodes)
-        if is_light or (index.extent(spread) >= _MANY_ELEMENTS and not kernel.ordered):
-            width = elements_per_thread(fastest, roots, kernel.stores, ragged=len(spread) == 1)
-    counts = [math.ceil(axis.size / (width if axis is fastest else 1)) for axis in spread]
+        if is_light or (index.extent(parallel) >= _MANY_ELEMENTS and not kernel.ordered):
+            width = elements_per_thread(fastest, roots, kernel.stores, ragged=len(parallel) == 1)
+    counts = [math.ceil(axis.size / (width if axis is fastest else 1)) for axis in parallel]
     groups = math.prod(counts)
     threads = min(math.ceil(groups * size / WARP) * WARP, BLOCK)
 
-    def write(code: GpuCode, pointer: Pointers, alignments: dict[str, int]) -> None:
-        writer = GroupWriter(code, pointer, alignments, size, atomic)
-        number = code.apply("raw_div", code.position(threads), size)
-        with code.when(code.apply("lt", number, groups)) as body:
-            scope = Scope(body)
-            places = dict(zip(spread, digits(body, number, counts)))
-            _run(writer, scope, kernel, places, serial, width)
+    def write(code: GpuBuilder) -> None:
+        writer = GroupWriter(code, size, atomic)
+        group = code.global_id(threads).trunc_div(size)
+        with code.when(group < groups):
+            scope, nest, spans = Scope(code), Nest(serial), {}
+            for axis, place in zip(parallel, delinearize(code, group, counts)):
+                if width == 1 or axis is not fastest:
+                    scope.bind(axis, place)
+                elif axis.size % width == 0:
+                    scope = scope.nested().bind(axis, place * width, width, width)
+                else:  # the last thread has a tail
+                    nest, spans = (
+                        Nest((axis,), axis, width),
+                        {axis: Span.clipped(place * width, width, axis.size)},
+                    )
+            writer.stores(scope, nest, kernel.stores, spans)
 
     return Grid(write, math.ceil(groups * size / threads), threads)
-
-
-def _run(
-    writer: GroupWriter,
-    scope: Scope,
-    kernel: Kernel,
-    places: dict[Expr, Value],
-    serial: Sequence[Expr],
-    width: int,
-) -> None:
-    code, nest, spans = scope.code, Nest(tuple(serial)), {}
-    for axis, place in places.items():
-        if width == 1 or axis is not list(places)[-1]:
-            scope.bind(axis, place)
-        elif axis.size % width == 0:
-            scope = Scope(code, scope).bind(axis, code.apply("mul", place, width), width, width)
-        else:
-            start = code.apply("mul", place, width)
-            nest, spans = (
-                Nest((axis,), axis, width),
-                {axis: (start, code.apply("min", code.apply("add", start, width), axis.size))},
-            )
-    writer.stores(scope, nest, kernel.stores, spans)

@@ -152,10 +152,10 @@ class _HostRun:
         if self.checked:
             return
         number = ((), np.dtype(np.int64))
-        lane, self.checked = int(self.fetch(self.program.failure, number)), True
-        if lane != NO_FAILURE:
+        iteration, self.checked = int(self.fetch(self.program.failure, number)), True
+        if iteration != NO_FAILURE:
             base, start = self.program.records
-            start += lane % step.records * step.record_bytes
+            start += iteration % step.records * step.record_bytes
             entry = self.program.checks[int(self.fetch(Place(base, start), number))]
             offsets = host.record_offsets(
                 [int(np.prod(shape)) * dtype.itemsize for shape, dtype in entry.arguments]

@@ -16,7 +16,7 @@ from tracejit.runtime.native.executable import HostEntry
 from tracejit.runtime.storable import stored_as
 
 NO_FAILURE = 2**63 - 1
-"""The failure key, until a check fails and lowers it to the number of its lane."""
+"""The failure key, until a check fails and lowers it to the iteration in which it failed."""
 
 
 def record_offsets(sizes: Sequence[int]) -> list[int]:
@@ -87,7 +87,7 @@ class Callback(NamedTuple):
 
 @stored_as("gpu raise")
 class RaiseFailure(NamedTuple):
-    """Wait for the device, and raise if a check has failed. Lane n's record is number n % records."""
+    """Wait for the device, and raise if a check has failed. Iteration n's record is number n % records."""
 
     records: int = 1
     record_bytes: int = 0

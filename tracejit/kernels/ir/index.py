@@ -88,6 +88,10 @@ def extent(axes: Iterable[Expr]) -> int:
     return math.prod([x.high + 1 for x in axes])
 
 
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
 def terms_of(x: Expr) -> tuple[Terms, int]:
     """(multiples, constant) such that x = constant + the sum of operand * multiple."""
     if isinstance(x, Affine):

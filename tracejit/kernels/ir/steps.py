@@ -14,6 +14,7 @@ from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import TRUE, Expr, Namer, walk
 from tracejit.kernels.ir.ops import Op
 from tracejit.runtime.host_functions import HostFunction
+from tracejit.runtime.native.executable import HostEntry
 from tracejit.trace import dtypes
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Program, Var
@@ -127,6 +128,11 @@ class Store:
     @property
     def roots(self) -> tuple[Expr, Expr, Expr]:
         return self.offset, self.value, self.guard
+
+    @property
+    def error_offset(self) -> Expr:
+        """Where a compensated update keeps its rounding errors."""
+        return index.shift(self.offset, self.buffer.size // 2)
 
     def map(self, function: Callable[[Expr], Expr], axes: Axes | None = None) -> Store:
         offset, value, guard = map(function, self.roots)
@@ -290,6 +296,14 @@ class HostCall(EquationStep):
     function: HostFunction
     argument_types: Sequence[ArrayType]
     result_types: Sequence[ArrayType]
+
+    @property
+    def entry(self) -> HostEntry:
+        """What the runtime needs to make the call."""
+        arguments, results = (
+            [(x.shape, x.dtype) for x in y] for y in (self.argument_types, self.result_types)
+        )
+        return HostEntry(self.function, arguments, results)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
+from collections.abc import Sequence
 
 from tracejit.kernels.buffers import BufferPlan, Memory
 from tracejit.kernels.ir.expression import BOOL, INDEX
+from tracejit.kernels.ir.index import round_up
 from tracejit.kernels.ir.steps import (
     Buffer,
     CustomKernel,
@@ -18,57 +21,68 @@ from tracejit.kernels.ir.steps import (
     all_steps,
     copy_kernel,
 )
-from tracejit.lower_mlir.builder import POINTER, Code, Value
-from tracejit.lower_mlir.cpu.kernel_stages import passes
-from tracejit.lower_mlir.cpu.module import Arguments, Launch, Module, side_by_side
-from tracejit.lower_mlir.cpu.runtime_calls import CpuControl
-from tracejit.lower_mlir.cpu.scheduling.stage import Pass, Pointers
+from tracejit.lower_mlir.builder import POINTER, Builder, Value
+from tracejit.lower_mlir.cpu.kernel_stages import stages_of
+from tracejit.lower_mlir.cpu.module import CpuModule, StageCall, TaskArguments
+from tracejit.lower_mlir.cpu.runtime_calls import HOST_CALL_WORK, CpuControl
+from tracejit.lower_mlir.cpu.scheduling.stage import Stage
 from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK
-from tracejit.lower_mlir.cpu.vectorized_loop import LaneWriter
+from tracejit.lower_mlir.cpu.vectorized_loop import VectorizedLoop
+from tracejit.lower_mlir.emitters.expressions import Pointers
+from tracejit.lower_mlir.emitters.scopes import Span
+from tracejit.runtime.buffers import ALIGNMENT
 from tracejit.runtime.native import context
 from tracejit.runtime.native.target import Target
 
 _INLINE_WORK = 400
+"""For a kernel with less work, a call and its table of arguments would be much of the time."""
 _INLINE_BUDGET = 6000
+"""Instructions that one function may inline, since LLVM's time is not linear in a function's size."""
 _LOOP_TASKS = 256
+"""A parallel loop has at most this many tasks, which balance iterations of unequal cost."""
 _MAX_TASKS = (1 << 27) - 1
 """The thread pool holds a task's number in 27 bits."""
 _BLOCK_LAUNCHES = 32
-"""LLVM's time is not linear in the length of a block, so a branch follows this many launches."""
+"""LLVM's time is not linear in the length of a basic block, so a branch follows this many launches."""
 _PARALLEL_IN_LOOP = 4 * PARALLEL_WORK
 """A loop's small steps find their data in the caller's cache, and a second thread would carry it away."""
 _LONG_LOOP = 100
-"""Steps that hold a longer loop are shared among threads, however little one pass of it costs."""
+"""A parallel loop that holds a longer one always uses threads: only one inner iteration may be counted."""
 
 
-def write_main(plan: BufferPlan, module: Module) -> Code:
-    driver = _Main(plan, module)
-    module.work = driver.run(plan.block)
-    driver.begin(None)
-    module.scratch_bytes = driver.scratch_bytes
-    return driver.finish()
+def write_main(plan: BufferPlan, module: CpuModule) -> Builder:
+    main = _Main(plan, module)
+    module.work = main.run(plan.block)
+    main.begin(None)
+    module.scratch_bytes = main.scratch_bytes
+    return main.finish()
 
 
-def _within_pool(part: Pass) -> Pass:
-    """The pass, with several of its tasks made one if the pool could not number them all."""
-    if part.tasks <= _MAX_TASKS:
-        return part
-    share = -(-part.tasks // _MAX_TASKS)
-
-    def write(code: Code, pointer: Pointers, task: Value) -> None:
-        first = code.apply("mul", task, share)
-        with code.loop(first, code.apply("min", code.apply("add", first, share), part.tasks)) as (body, own):
-            part.write(body, pointer, own)
-
-    return dataclasses.replace(part, tasks=-(-part.tasks // share), write=write)
+def _lay_out(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], int]:
+    """An aligned offset for each buffer, and the total size."""
+    *offsets, total = itertools.accumulate((round_up(x.nbytes, ALIGNMENT) for x in buffers), initial=0)
+    return dict(zip(buffers, offsets)), total
 
 
-class _Driver(CpuControl):
-    """Writes steps that launch kernels. Its arena holds the planned values, and then kernels' scratch."""
+def _within_pool(stage: Stage) -> Stage:
+    """The stage, with several of its tasks made one if the pool could not number them all."""
+    if stage.tasks <= _MAX_TASKS:
+        return stage
+    share = -(-stage.tasks // _MAX_TASKS)
+
+    def write(code: Builder, pointer: Pointers, task: Value) -> None:
+        with code.loop(*Span.clipped(task * share, share, stage.tasks)) as own:
+            stage.write(code, pointer, own)
+
+    return dataclasses.replace(stage, tasks=-(-stage.tasks // share), write=write)
+
+
+class _Launcher(CpuControl):
+    """Writes a function that launches kernels. Its arena holds the planned values, and then their scratch."""
 
     arena: str
 
-    def __init__(self, plan: BufferPlan, module: Module, target: Target, arena_bytes: int) -> None:
+    def __init__(self, plan: BufferPlan, module: CpuModule, target: Target, arena_bytes: int) -> None:
         super().__init__(plan, module)
         self.target, self.arena_bytes, self.scratch_bytes = target, arena_bytes, 0
         self.argument_tables: dict[int, str] = {}
@@ -78,19 +92,11 @@ class _Driver(CpuControl):
     def pointer(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
         if storage.kind is Memory.LOCAL and storage not in self.pointers:
-            address = self.code.local(storage.nbytes)
-            self.pointers[storage] = lambda: address
+            self.view(buffer, self.code.alloca(storage.nbytes))
         if storage in self.pointers:
             return self.pointers[storage]()
         assert storage.kind is Memory.ARENA
         return self.code.address(self.arena, storage.place)
-
-    def read(self, buffer: Buffer) -> Value:
-        return self.code.load(self.pointer(buffer), buffer.dtype)
-
-    def row(self, row: Buffer, stacked: Buffer, position: Value) -> None:
-        address = self.code.address(self.pointer(stacked), self.code.apply("mul", position, row.nbytes))
-        self.pointers[self.plan.storages[row]] = lambda: address
 
     def _scratch(self, offset: int) -> str:
         return self.code.address(self.arena, self.arena_bytes + offset)
@@ -98,57 +104,63 @@ class _Driver(CpuControl):
     def kernel(self, kernel: Kernel | CustomKernel) -> float:
         structure, buffers = kernel.structure()
         # A local stays in registers only if its address is never passed to a function.
-        wanted = bool(self.depth) or any(self.plan.storages[x].kind is Memory.LOCAL for x in buffers)
+        wanted = bool(self.loop_depth) or any(self.plan.storages[x].kind is Memory.LOCAL for x in buffers)
         inlines = wanted and self.inlined < _INLINE_BUDGET
         key = structure, inlines, self.target.threads
-        if key not in self.module.launches:
-            made = list(map(_within_pool, passes(kernel, self.target)))
-            shared = [buffer for part in made for buffer in part.shared]
-            is_light = all(x.work < _INLINE_WORK and x.tasks == 1 and not x.private for x in made)
+        if key not in self.module.calls:
+            stages = list(map(_within_pool, stages_of(kernel, self.target)))
+            shared = [buffer for stage in stages for buffer in stage.shared]
+            is_light = all(x.work < _INLINE_WORK and x.tasks == 1 and not x.private for x in stages)
             if inlines and not shared and is_light:
-                for part in made:
-                    self.inlined += part.size
-                    self._inline(part, [*kernel.operands, *kernel.results])
-                return sum(part.work for part in made)
-            self.module.launches[key] = [self._outline(part, buffers, *side_by_side(shared)) for part in made]
-        for launch in self.module.launches[key]:
+                for stage in stages:
+                    self._inline(stage, [*kernel.operands, *kernel.results])
+                return sum(stage.work for stage in stages)
+            self.module.calls[key] = [self._outline(x, kernel, buffers, *_lay_out(shared)) for x in stages]
+        for call in self.module.calls[key]:
+            self.module.locations.add(call.function, [kernel.sources])
             pointers = [
-                self._scratch(n) if is_scratch else self.pointer(buffers[n])
-                for is_scratch, n in launch.arguments
+                self._scratch(n) if scratch else self.pointer(buffers[n]) for scratch, n in call.arguments
             ]
-            least = _PARALLEL_IN_LOOP if self.depth else PARALLEL_WORK
-            threads = self._launch(launch.function, pointers, launch.tasks, launch.work >= least)
-            self.scratch_bytes = max(self.scratch_bytes, launch.shared_bytes + threads * launch.private_bytes)
-        return sum(launch.work for launch in self.module.launches[key])
+            least = _PARALLEL_IN_LOOP if self.loop_depth else PARALLEL_WORK
+            threads = self._launch(call.function, pointers, call.tasks, call.work >= least)
+            self.scratch_bytes = max(self.scratch_bytes, call.shared_bytes + threads * call.private_bytes)
+        return sum(call.work for call in self.module.calls[key])
 
-    def _inline(self, part: Pass, buffers: list[Buffer]) -> None:
+    def _inline(self, stage: Stage, buffers: list[Buffer]) -> None:
+        self.inlined += stage.size
         addresses = {buffer: self.pointer(buffer) for buffer in buffers}
-        part.write(self.code, addresses.__getitem__, self.code.constant(0))
+        stage.write(self.code, addresses.__getitem__, self.code.constant(0))
 
     def _outline(
-        self, part: Pass, buffers: list[Buffer], shared: dict[Buffer, int], shared_bytes: int
-    ) -> Launch:
-        code = self.module.new_code()
-        arguments, entry = Arguments(code), code.function.entry
-        private, private_bytes = side_by_side(part.private)
-        own = {}
-        if private:
-            mine = entry.address(
-                arguments("private"), entry.apply("mul", Value("%worker", INDEX), private_bytes)
+        self,
+        stage: Stage,
+        kernel: Kernel | CustomKernel,
+        buffers: list[Buffer],
+        shared: dict[Buffer, int],
+        shared_bytes: int,
+    ) -> StageCall:
+        code = Builder(self.module.tables)
+        arguments, (private, private_bytes) = TaskArguments(code), _lay_out(stage.private)
+        with code.located(kernel.sources):
+            with code.at(code.entry):
+                start = arguments.private(private_bytes) if private else ""
+                own = {buffer: code.address(start, offset) for buffer, offset in private.items()}
+            stage.write(
+                code, lambda buffer: own.get(buffer) or arguments(buffer), Value(code, "%task", INDEX)
             )
-            own = {buffer: entry.address(mine, offset) for buffer, offset in private.items()}
-        part.write(code, lambda buffer: own.get(buffer) or arguments(buffer), Value("%task", INDEX))
-        code.lines.append("llvm.return")
+            code.emit("llvm.return")
         places: dict[object, tuple[bool, int]] = {buffer: (False, n) for n, buffer in enumerate(buffers)}
         places.update((key, (True, offset)) for key, offset in (*shared.items(), ("private", shared_bytes)))
         wanted = [places[key] for key in arguments.names]
-        return Launch(self.module.add_task(code), wanted, part.tasks, part.work, shared_bytes, private_bytes)
+        return StageCall(
+            self.module.add_task(code), wanted, stage.tasks, stage.work, shared_bytes, private_bytes
+        )
 
     def _launch(self, name: str, pointers: list[str], tasks: int, parallel: bool) -> int:
         """Run a task function for each task. Returns how many threads may take part."""
         code, capacity = self.code, 1 << len(pointers).bit_length()
         if capacity not in self.argument_tables:
-            self.argument_tables[capacity] = code.local(8 * capacity)
+            self.argument_tables[capacity] = code.alloca(8 * capacity)
         table = self.argument_tables[capacity]
         self.launched += 1
         if self.launched % _BLOCK_LAUNCHES == 0:
@@ -157,24 +169,20 @@ class _Driver(CpuControl):
             code.store_pointer(pointer, table, position)
         threads = min(tasks, self.target.threads) if parallel else 1
         if threads > 1:
-            function = code.assign(f"llvm.mlir.addressof @{name} : {POINTER}")
-            counts = [(code.constant(count).name, "i64") for count in (tasks, threads)]
-            self.call_runtime(context.PARALLEL, (function, POINTER), (table, POINTER), *counts)
+            self.call_runtime(context.PARALLEL, code.address_of(name), table, tasks, threads)
             return threads
         zero = code.constant(0)
-        with code.loop(0, tasks) if tasks > 1 else contextlib.nullcontext((code, zero)) as (body, number):
-            body.lines.append(
-                f"llvm.call @{name}({table}, {number.name}, {zero.name}) : ({POINTER}, i64, i64) -> ()"
-            )
+        with code.loop(0, tasks) if tasks > 1 else contextlib.nullcontext(zero) as task:
+            code.emit(f"llvm.call @{name}({table}, {task.name}, {zero.name}) : ({POINTER}, i64, i64) -> ()")
         return 1
 
     def loop(self, loop: Loop) -> float:
-        """Each swapped carry trades addresses with its next value after a step, and goes home at the end."""
+        """A double-buffered carry swaps addresses with its next value, and may be copied back at the end."""
         if loop.is_parallel:
-            return self._side_by_side(loop)
+            return self._parallel_loop(loop)
         code, outer = self.code, {}
         for pair in loop.swaps:
-            slots = self.swap_slots[pair] = code.local(16)
+            slots = self.swap_slots[pair] = code.alloca(16)
             for position, buffer in enumerate(pair):
                 storage = self.plan.storages[buffer]
                 code.store_pointer(self.pointer(buffer), slots, position)
@@ -185,33 +193,29 @@ class _Driver(CpuControl):
             del self.pointers[storage]
             self.pointers.update({storage: pointer} if pointer else {})
         for carry, following in loop.swaps:
-            current, home = code.load_pointer(self.swap_slots[carry, following], 0), self.pointer(carry)
-            with self.only_if(Value(code.assign(f'llvm.icmp "ne" {current}, {home} : {POINTER}'), BOOL)):
-                self.kernel(copy_kernel(following, carry))
+            current, planned = code.load_pointer(self.swap_slots[carry, following], 0), self.pointer(carry)
+            with self.only_if(code.define(f'llvm.icmp "ne" {current}, {planned} : {POINTER}', BOOL)):
+                self.kernel(copy_kernel(following, carry, loop.sources))
         return work
 
-    def end_step(self, loop: Loop, work: float) -> float:
+    def end_iteration(self, loop: Loop, work: float) -> float:
         for slots in map(self.swap_slots.__getitem__, loop.swaps):
             for position, address in enumerate([self.code.load_pointer(slots, n) for n in (1, 0)]):
                 self.code.store_pointer(address, slots, position)
-        return super().end_step(loop, work)
+        return super().end_iteration(loop, work)
 
-    def _side_by_side(self, loop: Loop) -> float:
-        writer = (LaneWriter if loop.in_lanes else _TaskWriter)(self.plan, self.module, loop)
-        work = writer.write()
+    def _parallel_loop(self, loop: Loop) -> float:
+        writer = (VectorizedLoop if loop.in_lanes else _ThreadedLoop)(self.plan, self.module, loop)
+        with writer.code.located(loop.sources):
+            work = writer.write()
         steps = list(all_steps(loop.body))
-        endless = any(isinstance(step, Loop) and (step.test or step.length > _LONG_LOOP) for step in steps)
+        is_long = any(isinstance(step, Loop) and (step.test or step.length > _LONG_LOOP) for step in steps)
         # An error is raised in the thread that finds it, and must be the same one on every run.
-        parallel = (endless or work >= PARALLEL_WORK) and not any(
-            isinstance(step, HostCall) for step in steps
-        )
-        name, special = (
-            self.module.add_task(writer.finish()),
-            {"context": self.context, "private": self._scratch(0)},
-        )
+        parallel = (is_long or work >= PARALLEL_WORK) and not any(isinstance(x, HostCall) for x in steps)
+        name = self.module.add_task(writer.finish())
+        named = {"context": self.context, "private": self._scratch(0)}
         pointers = [
-            self.pointer(key) if isinstance(key, Buffer) else special[str(key)]
-            for key in writer.arguments.names
+            self.pointer(x) if isinstance(x, Buffer) else named[str(x)] for x in writer.arguments.names
         ]
         threads = self._launch(name, pointers, writer.tasks, parallel)
         self.scratch_bytes = max(self.scratch_bytes, threads * writer.private_bytes)
@@ -223,65 +227,63 @@ class _Driver(CpuControl):
         # With results it is always made, since they must be filled either way.
         with contextlib.nullcontext() if call.results else self.only_if(wanted):
             self.call_host(call, [*map(self._exposed, call.operands), *map(self.pointer, call.results)])
-        return 2
+        return HOST_CALL_WORK
 
     def foreign_call(self, call: ForeignCall) -> float:
         if isinstance(call, CustomKernel):
             return self.kernel(call)
         types = self.module.routines[call.routine] = ", ".join([POINTER] * len(call.operands))
         addresses = ", ".join(map(self.pointer, call.operands))
-        self.code.lines.append(f"llvm.call @lapack_{call.routine}({addresses}) : ({types}) -> ()")
-        return _INLINE_WORK + max(buffer.size for buffer in call.operands) ** 1.5
+        self.code.emit(f"llvm.call @lapack_{call.routine}({addresses}) : ({types}) -> ()")
+        return _INLINE_WORK + max(buffer.size for buffer in call.operands) ** 1.5  # n ** 3 for n x n
 
     def _exposed(self, buffer: Buffer) -> str:
         """An address to hand to Python. A local is copied: its own address would keep it out of registers."""
         if self.plan.storages[buffer].kind is not Memory.LOCAL or not buffer.size:
             return self.pointer(buffer)
-        copy = self.code.local(buffer.nbytes)
-        self.code.store(
-            self.code.load(self.pointer(buffer), buffer.dtype, buffer.size * (buffer.size > 1)), copy
-        )
+        copy, width = self.code.alloca(buffer.nbytes), buffer.size if buffer.size > 1 else 0
+        self.code.store(self.code.load(self.pointer(buffer), buffer.dtype, width), copy)
         return copy
 
 
-class _Main(_Driver):
+class _Main(_Launcher):
+    """Its table holds the addresses of the arguments, the results and the arena."""
+
     context = "%context"
 
-    def __init__(self, plan: BufferPlan, module: Module) -> None:
+    def __init__(self, plan: BufferPlan, module: CpuModule) -> None:
         super().__init__(plan, module, module.target, plan.arena_bytes)
         self.results_at, self.worker = len(plan.block.inputs), self.code.constant(0)
-        self.arena = self.code.function.entry.load_pointer(
-            "%table", self.results_at + len(plan.block.outputs)
-        )
+        with self.code.at(self.code.entry):
+            self.arena = self.code.load_pointer("%table", self.results_at + len(plan.block.outputs))
 
     def pointer(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
         if storage in self.pointers or storage.kind not in (Memory.ARGUMENT, Memory.RESULT):
             return super().pointer(buffer)
-        return self.code.load_pointer(
-            "%table", storage.place + self.results_at * (storage.kind is Memory.RESULT)
-        )
+        first = self.results_at if storage.kind is Memory.RESULT else 0
+        return self.code.load_pointer("%table", first + storage.place)
 
 
-class _TaskWriter(_Driver):
-    """A loop in tasks: each thread runs the body's kernels alone, in an arena of its own."""
+class _ThreadedLoop(_Launcher):
+    """Threads share a loop's iterations. Each runs the body's kernels alone, in an arena of its own."""
 
-    def __init__(self, plan: BufferPlan, module: Module, loop: Loop) -> None:
+    def __init__(self, plan: BufferPlan, module: CpuModule, loop: Loop) -> None:
         super().__init__(plan, module, dataclasses.replace(module.target, threads=1), plan.lane_bytes[loop])
-        self.outer, self.arguments, self.tasks = loop, Arguments(self.code), min(loop.length, _LOOP_TASKS)
-        self.context, self.arena, self.depth = self.arguments("context"), "%arena", 1
+        self.outer, self.arguments, self.tasks = loop, TaskArguments(self.code), min(loop.length, _LOOP_TASKS)
+        self.context, self.arena, self.loop_depth = self.arguments("context"), "%arena", 1
 
     def write(self) -> float:
-        loop, entry = self.outer, self.code.function.entry
+        code, loop = self.code, self.outer
         for buffer in loop.operands[: loop.consts]:
             self.pointers[self.plan.storages[buffer]] = functools.partial(self.arguments, buffer)
-        with self.share_of(loop.length, self.tasks) as step:
+        with self.share_of(loop.length, self.tasks) as iteration:
             for row, stacked in loop.rows:
-                address = self.code.address(self.arguments(stacked), self.code.apply("mul", step, row.nbytes))
-                self.pointers[self.plan.storages[row]] = functools.partial(str, address)
+                self.view(row, code.address(self.arguments(stacked), iteration * row.nbytes))
             work = self.run(loop.body)
-            self.look_for_interrupt(work)
+            self.poll_after(work)
+        # The arena's size is known only now, so its name was chosen ahead of its definition.
         self.private_bytes = self.arena_bytes + self.scratch_bytes
-        own = entry.address(self.arguments("private"), entry.apply("mul", self.worker, self.private_bytes))
-        entry.lines.append(f"{self.arena} = llvm.getelementptr {own}[0] : ({POINTER}) -> {POINTER}, i8")
+        own = self.arguments.private(self.private_bytes)
+        code.entry.append(f"{self.arena} = llvm.getelementptr {own}[0] : ({POINTER}) -> {POINTER}, i8")
         return work * loop.length

@@ -19,6 +19,7 @@ _OPTIONS = (b"tracejit", b"-disable-lsr")
 _LESS_OPTIMIZED, _POSITION_INDEPENDENT, _SMALL_CODE = 1, 2, 3
 _ASSEMBLY, _OBJECT = 0, 1
 _MAX_THREADS = 8
+"""One thread writes all the MLIR, and could not keep more than these busy."""
 
 _idle_machines: dict[tuple[str, str, str], list[Pointer]] = collections.defaultdict(list)
 
@@ -40,7 +41,7 @@ def _new_machine(triple: str, cpu: str, features: str) -> Pointer:
     return call("LLVMCreateTargetMachine", kind, *names, _LESS_OPTIMIZED, _POSITION_INDEPENDENT, _SMALL_CODE)
 
 
-class _Job:
+class _Compilation:
     """One module on its way to machine code. A machine serves one job at a time."""
 
     def __init__(self, mlir: str, target: Target) -> None:
@@ -82,7 +83,7 @@ class _Job:
 
 
 def assembly(mlir: str, target: Target) -> str:
-    return _Job(mlir, target).emit(_ASSEMBLY).decode()
+    return _Compilation(mlir, target).emit(_ASSEMBLY).decode()
 
 
 class Objects:
@@ -90,7 +91,7 @@ class Objects:
 
     def __init__(self, target: Target) -> None:
         self.target, self.is_parallel = target, target.threads > 1
-        self.jobs: list[_Job] = []
+        self.jobs: list[_Compilation] = []
         self.threads: list[threading.Thread] = []
         self.vacancies = threading.Semaphore(min(target.threads, _MAX_THREADS))
 
@@ -101,14 +102,14 @@ class Objects:
         while self.threads:
             self.threads.pop().join()
 
-    def _emit(self, job: _Job) -> None:
+    def _emit(self, job: _Compilation) -> None:
         try:
             job.emit()
         finally:
             self.vacancies.release()
 
     def start(self, mlir: str) -> None:
-        job = _Job(mlir, self.target)
+        job = _Compilation(mlir, self.target)
         self.jobs.append(job)
         self.vacancies.acquire()
         thread = threading.Thread(target=self._emit, args=(job,), name="tracejit compiler")
@@ -119,7 +120,7 @@ class Objects:
             self._emit(job)
 
     def finish(self, mlir: str) -> list[bytes]:
-        self.jobs.append(_Job(mlir, self.target))
+        self.jobs.append(_Compilation(mlir, self.target))
         self.jobs[-1].emit()
         self.__exit__()
         if not all(job.output for job in self.jobs):

@@ -1,4 +1,4 @@
-"""The back end's steps, in order."""
+"""From a Program to MLIR and machine code for the CPU."""
 
 from __future__ import annotations
 
@@ -9,20 +9,21 @@ from tracejit.kernels.buffers import BufferPlan, plan_buffers
 from tracejit.kernels.fusion.driver import fuse
 from tracejit.kernels.fusion.groups import FusionOptions
 from tracejit.kernels.ir.expression import Expr
-from tracejit.kernels.ir.steps import HostCall, Loop, StepBlock, all_steps
+from tracejit.kernels.ir.steps import Loop, StepBlock, all_steps
 from tracejit.kernels.math import power
 from tracejit.kernels.prepare.decompose import decompose
 from tracejit.lower_mlir.cpu import machine_code
 from tracejit.lower_mlir.cpu.entry_point import write_main
-from tracejit.lower_mlir.cpu.module import Module
+from tracejit.lower_mlir.cpu.module import CpuModule
 from tracejit.lower_mlir.cpu.probes import Probes
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.native import llvm_jit
-from tracejit.runtime.native.executable import CallLayout, HostEntry
+from tracejit.runtime.native.executable import CallLayout
 from tracejit.runtime.native.target import Target
 from tracejit.trace.ir.program import Program
 
 _BRIEF_WORK = 2000
+"""A call with fewer instructions keeps the GIL, since releasing it would be much of the time."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,13 +40,6 @@ class Lowered:
     def assembly(self, llvm_ir: str) -> str:
         with llvm_jit.compile_lock:
             return machine_code.assembly(self.mlir, self.target)
-
-
-def host_entry(call: HostCall) -> HostEntry:
-    arguments, results = (
-        [(x.shape, x.dtype) for x in types] for types in (call.argument_types, call.result_types)
-    )
-    return HostEntry(call.function, arguments, results)
 
 
 def rsqrt_for(target: Target) -> Callable[[Expr], Expr]:
@@ -86,7 +80,7 @@ def lower_block(
     send: Callable[[str], None] | None = None,
 ) -> Lowered:
     plan = plan_buffers(block, donated)
-    module = Module(target, Probes(plan.block, target.threads) if probed else None, send=send)
+    module = CpuModule(target, Probes(plan.block, target.threads) if probed else None, send=send)
     text = module.text(write_main(plan, module))
     loops = any(isinstance(step, Loop) for step in all_steps(plan.block))
     layout = CallLayout(
@@ -95,7 +89,7 @@ def lower_block(
         arena_bytes=plan.arena_bytes + module.scratch_bytes,
         brief=module.work < _BRIEF_WORK and not loops and not probed,
         routines=list(module.routines),
-        hosts=list(map(host_entry, module.host_calls)),
+        hosts=[call.entry for call in module.host_calls],
     )
     return Lowered(plan, text, layout, target, module.probes)
 

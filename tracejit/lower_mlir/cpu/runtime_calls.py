@@ -1,4 +1,4 @@
-"""How compiled CPU code reaches the runtime: to look for Ctrl-C, to call Python, and to start threads."""
+"""How compiled CPU code reaches the runtime: to poll for Ctrl-C, to call Python, and to start threads."""
 
 from __future__ import annotations
 
@@ -8,83 +8,81 @@ from collections.abc import Iterator, Sequence
 from tracejit.kernels.buffers import BufferPlan
 from tracejit.kernels.ir.expression import INDEX
 from tracejit.kernels.ir.steps import HostCall, Loop, Step
-from tracejit.lower_mlir.builder import POINTER, Cell, Code, Value
-from tracejit.lower_mlir.cpu.module import Module
+from tracejit.lower_mlir.builder import POINTER, Builder, Cell, Value
+from tracejit.lower_mlir.cpu.module import CpuModule
 from tracejit.lower_mlir.emitters.control_flow import ControlWriter
 from tracejit.runtime.native import context
 
-_FUEL = 1 << 20
-"""Instructions, roughly, between one look for Ctrl-C and the next."""
+_POLL_WORK = 1 << 20
+"""Instructions between polls for Ctrl-C: under a millisecond, beside which a poll costs nothing."""
+HOST_CALL_WORK = 2
+"""Most host calls are checks, which cost a load and a branch."""
 
 
 class CpuControl(ControlWriter):
     context: str
-    worker = Value("%worker", INDEX)
+    """The pointer to the runtime's context."""
     width = 1
-    """How many steps of a loop it runs at once."""
+    """How many iterations of a loop it runs at once."""
 
-    def __init__(self, plan: BufferPlan, module: Module) -> None:
-        super().__init__(plan, module.new_code())
-        self.module, self.fuel = module, Cell(self.code, self.code.constant(_FUEL))
+    def __init__(self, plan: BufferPlan, module: CpuModule) -> None:
+        super().__init__(plan, Builder(module.tables))
+        self.module, self.worker = module, Value(self.code, "%worker", INDEX)
+        self.until_poll = Cell(self.code, self.code.constant(_POLL_WORK))
 
-    def finish(self) -> Code:
-        super().finish().lines.append("llvm.return")
+    def finish(self) -> Builder:
+        super().finish().emit("llvm.return")
         return self.code
 
     def begin(self, step: Step | None) -> None:
         if self.module.probes:
             self.module.probes.mark(self.code, self.worker, step, self.width)
 
-    def call_runtime(self, slot: int, *arguments: tuple[str, str]) -> None:
-        names, types = zip((self.context, POINTER), *arguments)
+    def call_runtime(self, slot: int, *arguments: str | int) -> None:
+        """Call a function of the context, with pointers and integers."""
+        names = [x if isinstance(x, str) else self.code.constant(x).name for x in (self.context, *arguments)]
+        types = [POINTER if isinstance(x, str) else "i64" for x in (self.context, *arguments)]
         function = self.code.load_pointer(self.context, slot)
-        self.code.lines.append(
-            f"llvm.call {function}({', '.join(names)}) : {POINTER}, ({', '.join(types)}) -> ()"
-        )
+        self.code.emit(f"llvm.call {function}({', '.join(names)}) : {POINTER}, ({', '.join(types)}) -> ()")
 
     def leave_on_failure(self) -> None:
         failed = self.code.load(self.code.address(self.context, context.FAILED, INDEX), INDEX)
-        self.jump_unless(self.code.apply("eq", failed, 0), self.exit)
+        self.jump_unless(failed == 0, self.exit)
 
-    def end_step(self, loop: Loop, work: float) -> float:
-        """A loop that may be long looks for Ctrl-C itself, so the loops around it need not count it."""
-        if not loop.test and work * loop.length < _FUEL:
+    def end_iteration(self, loop: Loop, work: float) -> float:
+        """A loop that may be long polls by itself, so the loops around it need not count it."""
+        if not loop.test and work * loop.length < _POLL_WORK:
             return work * loop.length
-        self.look_for_interrupt(work)
+        self.poll_after(work)
         return work
 
-    def look_for_interrupt(self, work: float) -> None:
-        code = self.code
-        left = code.apply("sub", self.fuel.get(code), min(int(work), _FUEL))
-        self.fuel.set(code, left)
-        with self.only_if(code.apply("le", left, 0)):
-            self.fuel.set(code, code.constant(_FUEL))
+    def poll_after(self, work: float) -> None:
+        """Count this work, and poll if enough has been done."""
+        left = self.until_poll.get() - min(int(work), _POLL_WORK)
+        self.until_poll.set(left)
+        with self.only_if(left <= 0):
+            self.until_poll.set(self.code.constant(_POLL_WORK))
             self.call_runtime(context.POLL)
             self.leave_on_failure()
 
     @contextlib.contextmanager
     def share_of(self, count: int, tasks: int) -> Iterator[Value]:
-        """In a task function: a loop over this task's share of `count` steps."""
-        code, task, head, end = self.code, Value("%task", INDEX), next(self.labels), next(self.labels)
-        first, last = (
-            code.apply("raw_div", code.apply("mul", n, count), tasks)
-            for n in (task, code.apply("add", task, 1))
-        )
-        counter = Cell(code, first)
+        """In a task function: a loop over this task's share of `count` iterations."""
+        task, head, end = Value(self.code, "%task", INDEX), next(self.labels), next(self.labels)
+        first, stop = ((n * count).trunc_div(tasks) for n in (task, task + 1))
+        counter = Cell(self.code, first)
         self.leave_on_failure()
         self.label(head)
-        step = counter.get(code)
-        self.jump_unless(code.apply("lt", step, last), end)
-        yield step
-        counter.set(code, code.apply("add", step, 1))
+        iteration = counter.get()
+        self.jump_unless(iteration < stop, end)
+        yield iteration
+        counter.set(iteration + 1)
         self.label(end, head)
 
     def call_host(self, call: HostCall, pointers: Sequence[str]) -> None:
-        table = self.code.local(8 * len(pointers))
+        table = self.code.alloca(8 * len(pointers))
         for position, pointer in enumerate(pointers):
             self.code.store_pointer(pointer, table, position)
         self.module.host_calls.append(call)
-        self.call_runtime(
-            context.HOST, (self.code.constant(len(self.module.host_calls) - 1).name, "i64"), (table, POINTER)
-        )
+        self.call_runtime(context.HOST, len(self.module.host_calls) - 1, table)
         self.leave_on_failure()

@@ -34,11 +34,7 @@ class Batch:
     """Some blocks of one launch. `mask` holds the threads that execute the current instruction."""
 
     def __init__(
-        self,
-        shape: tuple[int, int],
-        heap: Heap,
-        variables: Regions,
-        bounds: dict[int, list[tuple[int, int]]],
+        self, shape: tuple[int, int], heap: Heap, variables: Regions, bounds: dict[int, list[tuple[int, int]]]
     ) -> None:
         self.shape = shape
         self.heap = heap

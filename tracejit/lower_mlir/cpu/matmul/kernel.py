@@ -1,4 +1,4 @@
-"""The matrix product: packed blocks, a register tile, and the kernel's stores as its epilogue.
+"""Matrix multiplication: packed blocks, a register tile, and the kernel's stores as its epilogue.
 
 A task owns a block of the result. It packs a block of the right operand, which stays in the L2 cache,
 and sweeps strips of rows across it. Each finished strip is still in the L1 cache when the epilogue reads it.
@@ -6,6 +6,7 @@ and sweeps strips of rows across it. Each finished strip is still in the L1 cach
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -13,43 +14,48 @@ from collections.abc import Callable, Iterator
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE, Expr, walk
 from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Reduce, Store
+from tracejit.kernels.loops.accesses import loaded_offsets, needs_no_gather
 from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.kernels.loops.nests import Nest
-from tracejit.lower_mlir.builder import FLOATS, Cell, Code, Value
-from tracejit.lower_mlir.cpu.matmul.packing import Packer, Placed, run_cycles, write_box
-from tracejit.lower_mlir.cpu.matmul.tiling import (
-    Block,
-    choose_tiling,
-    depth_parts,
-    has_runs,
-    loaded_offsets,
-    round_up,
-    shared_out,
+from tracejit.lower_mlir.builder import Builder, Cell, Value
+from tracejit.lower_mlir.builder.memory import CACHE_LINE
+from tracejit.lower_mlir.builder.vectors import splat, widened
+from tracejit.lower_mlir.cpu.matmul.blocking import BlockBounds
+from tracejit.lower_mlir.cpu.matmul.packing import (
+    OperandBlock,
+    Packer,
+    copy_cycles,
+    is_uncached,
+    redirected,
+    write_block,
 )
-from tracejit.lower_mlir.cpu.scheduling.stage import Pass, Pointers
-from tracejit.lower_mlir.emitters.expressions import Evaluator, Scope, digits
-from tracejit.lower_mlir.emitters.loop_nests import LoopWriter, Span
+from tracejit.lower_mlir.cpu.matmul.tiling import choose_tiling, for_threads, split_k_parts
+from tracejit.lower_mlir.cpu.scheduling.stage import Stage
+from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers, delinearize
+from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
+from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
 
-_LINES = 8
-"""How many lines of the cache are asked for at once, of one row."""
+_PREFETCHED_LINES = 8
+"""The most cache lines of one row to prefetch at once. More would fill the core's queue of misses."""
 _AHEAD_BYTES = 4096
+"""How far ahead the left operand is prefetched, to cover the latency of memory."""
 
 
-class Product(MatmulView):
-    """With several `parts`, each sums some of the depth into its own copy of the kernel's one buffer."""
+class TiledMatmul(MatmulView):
+    """With several `split_k` parts, each sums some of the contraction into its own copy of the one result."""
 
     def __init__(self, kernel: Kernel, target: Target, threads: int = 1) -> None:
         super().__init__(kernel)
-        self.target, self.tiling = target, shared_out(self, choose_tiling(self, target), threads)
-        tiling = self.tiling
-        self.packer, self.depth_parts = Packer(self, tiling, target), depth_parts(self, tiling)
+        self.target = target
+        self.tiling = tiling = for_threads(self, choose_tiling(self, target), threads)
+        self.packer, self.split_k = Packer(self, tiling, target), split_k_parts(self, tiling)
         self.row_blocks = math.ceil(self.row.size / tiling.block_rows)
-        self.adds_up = tiling.depths.count > self.depth_parts
-        self.pitch = round_up(tiling.columns.size, tiling.wide)
-        self.sums = Buffer(
-            (tiling.block_rows + tiling.tall if self.adds_up else tiling.tall) * self.pitch, self.dtype
-        )
+        self.task_grid = self.split_k, self.batch.size, self.row_blocks, tiling.columns.count
+        self.accumulates = tiling.contraction.count > self.split_k
+        """Whether a task has several blocks of the contraction, and so keeps the sums of all its rows."""
+        self.pitch = index.round_up(tiling.columns.size, tiling.tile_columns)
+        self.sums = Buffer((tiling.tile_rows + tiling.block_rows * self.accumulates) * self.pitch, self.dtype)
 
     def _stores(self, column: Expr, *axes: Expr) -> list[Store]:
         place = index.affine([(self.row, self.pitch), (column, 1)])
@@ -60,224 +66,200 @@ class Product(MatmulView):
         return self._stores(self.column)
 
     def cycles(self) -> float:
-        """An estimate, to choose among ways of computing one product."""
-        tiling, rows, columns, depth = self.tiling, self.row.size, self.column.size, self.contraction.size
+        """An estimate of the tiles, the packing and the epilogue, to choose among plans."""
+        tiling, rows, columns, length = self.tiling, self.row.size, self.column.size, self.contraction.size
         offsets = [store.offset for store in self.kernel.stores]
-        total = depth * tiling.cycles(rows) + depth * rows * tiling.columns.count * self.packer.left_cycles()
-        total += depth * columns * self.row_blocks * self.packer.right_cycles()
-        total += rows * columns * run_cycles(offsets, self.parts[self.column][-1], tiling.lanes)
+        total = (
+            length * tiling.cycles(rows) + length * rows * tiling.columns.count * self.packer.left_cycles()
+        )
+        total += length * columns * self.row_blocks * self.packer.right_cycles()
+        total += rows * columns * copy_cycles(offsets, self.parts[self.column][-1], tiling.lanes)
         return self.batch.size * total
 
-    def as_pass(self) -> Pass:
+    def as_stage(self) -> Stage:
         work = index.extent((self.batch, self.row, self.column, self.contraction)) / self.tiling.lanes
         private = self.sums, self.packer.panels, self.packer.strip
-        return Pass(math.prod(self._counts), work, self._write, 1000, private=private)
+        return Stage(math.prod(self.task_grid), work, self._write, private=private)
 
-    @property
-    def _counts(self) -> tuple[int, ...]:
-        return self.depth_parts, self.batch.size, self.row_blocks, self.tiling.columns.count
-
-    def _write(self, code: Code, pointer: Pointers, task: Value) -> None:
-        tiling, (part, matrix, row_block, column_block) = self.tiling, digits(code, task, self._counts)
+    def _write(self, code: Builder, pointer: Pointers, task: Value) -> None:
+        tiling, packer = self.tiling, self.packer
+        part, matrix, row_block, column_block = delinearize(code, task, self.task_grid)
         scope = Scope(code).bind(self.batch, matrix)
         columns = tiling.columns.enter(scope, column_block)
-        first_row = code.apply("mul", row_block, tiling.block_rows)
-        last_row = code.apply("min", code.apply("add", first_row, tiling.block_rows), self.row.size)
-        first, stop = (
-            code.apply(
-                "raw_div",
-                code.apply("mul", code.apply("add", part, n), tiling.depths.count),
-                self.depth_parts,
-            )
-            for n in (0, 1)
-        )
-        if self.depth_parts > 1:
+        block_rows = Span.clipped(row_block * tiling.block_rows, tiling.block_rows, self.row.size)
+        numbers = Span(*[((part + n) * tiling.contraction.count).trunc_div(self.split_k) for n in (0, 1)])
+        if self.split_k > 1:
             (result,) = self.kernel.results
-            own = self.packer.moved(code, pointer(result), (part, result.size // self.depth_parts))
-            pointer = functools.partial(_except, pointer, result, own)
-        for block, number in _steps(scope, (first, stop), 1, tiling.depths.count == 1):
-            depths = tiling.depths.enter(block, number)
-            right = self.packer.right(block, pointer, depths, columns)
-            is_later = block.code.apply("ne", number, first)
-            is_last = block.code.apply("eq", block.code.apply("add", number, 1), stop)
-            for strip, row, in_group in self._strips(block, pointer, (first_row, last_row), depths):
-                inner = strip.code
-                rows = row, inner.apply("min", inner.apply("add", row, tiling.tall), self.row.size)
+            own = packer.offset(code, pointer(result), (part, result.size // self.split_k))
+            pointer = redirected(pointer, result, own)
+        with _loop(scope, numbers, 1, once=tiling.contraction.count == 1) as (block, number):
+            contraction = tiling.contraction.enter(block, number)
+            right = packer.right(block, pointer, contraction, columns)
+            is_later, is_last = number != numbers.start, number + 1 == numbers.stop
+            with self._strips(block, pointer, block_rows, contraction) as (strip, row, in_group):
+                rows = Span.clipped(row, tiling.tile_rows, self.row.size)
                 # The last strip moves up to stay inside the matrix, and computes some rows a second time.
-                top = inner.apply("min", row, self.row.size - tiling.tall)
-                left, sums = self.packer.left(strip, pointer, top, in_group, depths), pointer(self.sums)
-                if self.adds_up:
-                    sums = self.packer.moved(inner, sums, (inner.apply("sub", row, first_row), self.pitch))
-                depth = inner.apply("sub", *depths.span[::-1])
-                ahead = functools.partial(self._prefetch, strip, pointer, left, top, columns)
-                self._sweep(
-                    inner, functools.partial(self._tile, left, right, sums, depth, is_later, ahead), columns
-                )
-                with inner.when(is_last) as body:
-                    origin = self.packer.moved(body, sums, (top, -self.pitch))
-                    self._epilogue(Scope(body, strip), pointer, origin, rows, columns)
+                top = row.minimum(self.row.size - tiling.tile_rows)
+                left, sums = packer.left(strip, pointer, top, in_group, contraction), pointer(self.sums)
+                if self.accumulates:
+                    sums = packer.offset(code, sums, (row - block_rows.start, self.pitch))
+                length = contraction.merged.length()
+                for column, width in self._tiles(code, columns):
+                    prefetch = functools.partial(self._prefetch, strip, pointer, left, top, columns, column)
+                    panel = right._replace(address=packer.offset(code, right.address, (column, right.stride)))
+                    tile = code.address(sums, column, self.dtype)
+                    self._save(
+                        code, self._multiply(code, left, panel, width, length, prefetch), tile, is_later
+                    )
+                with code.when(is_last):
+                    self._epilogue(
+                        strip, pointer, packer.offset(code, sums, (top, -self.pitch)), rows, columns
+                    )
 
+    @contextlib.contextmanager
     def _strips(
-        self, scope: Scope, pointer: Pointers, rows: Span, depths: Block
+        self, scope: Scope, pointer: Pointers, rows: Span, contraction: BlockBounds
     ) -> Iterator[tuple[Scope, Value, Value]]:
-        tall, size = self.tiling.tall, self.packer.group_rows
-        for group, first in _steps(scope, rows, size, not size):
-            span = (
-                (first, group.code.apply("min", group.code.apply("add", first, size), rows[1]))
-                if size
-                else rows
-            )
+        """A loop over strips, which gives each one's first row, and that row's place in its packed group."""
+        tile_rows, size = self.tiling.tile_rows, self.packer.group_rows
+        with _loop(scope, rows, size, once=not size) as (group, first):
             if size:
-                self.packer.group(group, pointer, span, depths)
-            for strip, row in _steps(group, span, tall, tall == self.row.size):
-                yield strip, row, strip.code.apply("sub", row, first)
+                rows = Span.clipped(first, size, rows.stop)
+                self.packer.group(group, pointer, rows, contraction)
+            with _loop(group, rows, tile_rows, once=tile_rows == self.row.size) as (strip, row):
+                yield strip, row, row - first
 
-    def _sweep(self, code: Code, tile: Callable[[Code, Value, int], None], columns: Block) -> None:
-        """One strip of rows across a block: whole tiles, and then perhaps a narrower one."""
-        tiling = self.tiling
-        count = code.apply("sub", *columns.span[::-1])
-        tail = max(size % tiling.wide for size in tiling.columns.sizes[-2:])
-        tail = tail if tiling.in_place else round_up(tail, tiling.lanes) % tiling.wide
-        whole = code.apply("sub", count, code.apply("raw_rem", count, tiling.wide)) if tail else count
-        if tiling.columns.size >= tiling.wide or not tail:
-            with code.loop(0, whole, tiling.wide) as (body, column):
-                tile(body, column, tiling.wide)
+    def _tiles(self, code: Builder, columns: BlockBounds) -> Iterator[tuple[Value, int]]:
+        """The first column and the width of a strip's whole tiles, and then perhaps of a narrower one."""
+        tiling, width, count = self.tiling, self.tiling.tile_columns, columns.merged.length()
+        tail = max(size % width for size in tiling.columns.sizes[-2:])
+        tail = tail if tiling.in_place else index.round_up(tail, tiling.lanes) % width
+        whole = count - count.trunc_rem(width) if tail else count
+        if tiling.columns.size >= width or not tail:
+            with code.loop(0, whole, width) as column:
+                yield column, width
         if tail:
-            with code.when(code.apply("ne", whole, count)) as body:
-                tile(body, whole, tail)
+            with code.when(whole != count):
+                yield whole, tail
 
-    def _tile(
+    def _multiply(
         self,
-        left: Placed,
-        right: Placed,
-        sums: str,
-        depth: Value,
-        adds: Value,
-        prefetch: Callable[..., None],
-        code: Code,
-        column: Value,
+        code: Builder,
+        left: OperandBlock,
+        right: OperandBlock,
         width: int,
-    ) -> None:
-        dtype, lanes, moved = self.dtype, self.tiling.lanes, self.packer.moved
-        rows, starts = range(self.tiling.tall), range(0, width, lanes)
-        panel, sums = moved(code, right.address, (column, right.stride)), code.address(sums, column, dtype)
+        length: Value,
+        prefetch: Callable[[Value], None],
+    ) -> dict[tuple[int, int], Cell]:
+        """The micro-kernel: a tile's sums over `length` steps, as a vector at each (row, column)."""
+        dtype, lanes = self.dtype, self.tiling.lanes
+        rows, starts = range(self.tiling.tile_rows), range(0, width, lanes)
         totals = {(row, n): Cell(code, code.constant(0, dtype, lanes)) for row in rows for n in starts}
-        for body, step in self._depth_steps(code, depth, functools.partial(prefetch, column=column)):
-            line = moved(body, panel, (step, right.depth_stride))
-            vectors = {
-                n: body.load(body.address(line, n, dtype), dtype, min(lanes, width - n)) for n in starts
-            }
-            vectors = {
-                n: x if x.width == lanes else body.shuffle(x, x, [min(k, x.width - 1) for k in range(lanes)])
-                for n, x in vectors.items()
-            }
-            factors = moved(body, left.address, (step, left.depth_stride))
+        with self._contraction_loop(code, length, prefetch) as k:
+            factors = self.packer.offset(code, right.address, (k, right.contraction_stride))
+            vectors = [
+                code.load(code.address(factors, n, dtype), dtype, min(lanes, width - n)) for n in starts
+            ]
+            vectors = [widened(x, lanes) for x in vectors]
+            factors = self.packer.offset(code, left.address, (k, left.contraction_stride))
             for row in rows:
-                factor = body.splat(body.load(body.address(factors, row * left.stride, dtype), dtype), lanes)
-                for n, vector in vectors.items():
-                    total = totals[row, n].get(body)
-                    if dtype in FLOATS:
-                        totals[row, n].set(body, body.apply("fma", factor, vector, total))
-                    else:
-                        totals[row, n].set(body, body.apply("add", body.apply("mul", factor, vector), total))
-        places = [code.address(sums, row * self.pitch + n, dtype) for row, n in totals]
-        if self.adds_up:
-            with code.when(adds) as body:
-                for cell, place in zip(totals.values(), places):
-                    cell.set(body, body.apply("add", cell.get(body), body.load(place, dtype, lanes)))
-        for cell, place in zip(totals.values(), places):
-            code.store(cell.get(code), place)
+                factor = splat(code.load(code.address(factors, row * left.stride, dtype), dtype), lanes)
+                for n, vector in zip(starts, vectors):
+                    totals[row, n].set(factor.multiply_add(vector, totals[row, n].get()))
+        return totals
 
-    def _depth_steps(
-        self, code: Code, depth: Value, prefetch: Callable[..., None]
-    ) -> Iterator[tuple[Code, Value]]:
-        """A tile's inner loop. Prefetches go between its pieces, since too many at once would stall it."""
+    def _save(self, code: Builder, totals: dict[tuple[int, int], Cell], sums: str, adds: Value) -> None:
+        """Store a tile, after adding what earlier blocks of the contraction left there if `adds` holds."""
+        places = {x: code.address(sums, row * self.pitch + n, self.dtype) for (row, n), x in totals.items()}
+        if self.accumulates:
+            with code.when(adds):
+                for cell, place in places.items():
+                    cell.set(cell.get() + code.load(place, self.dtype, cell.width))
+        for cell, place in places.items():
+            code.store(cell.get(), place)
+
+    @contextlib.contextmanager
+    def _contraction_loop(
+        self, code: Builder, length: Value, prefetch: Callable[[Value], None]
+    ) -> Iterator[Value]:
+        """With prefetches it runs in pieces, one after each row's, since all at once would stall it."""
         if not self._streams and not self.packer.left_streams:
-            with code.loop(0, depth) as inside:
-                yield inside
+            with code.loop(0, length) as k:
+                yield k
             return
-        length = math.ceil(self.tiling.depths.size / self.tiling.tall)
-        with code.loop(0, self.tiling.tall) as (piece, row):
-            prefetch(piece, row=row)
-            first = piece.apply("mul", row, length)
-            with piece.loop(first, piece.apply("min", piece.apply("add", first, length), depth)) as inside:
-                yield inside
+        piece = math.ceil(self.tiling.contraction.size / self.tiling.tile_rows)
+        with code.loop(0, self.tiling.tile_rows) as row:
+            prefetch(row)
+            with code.loop(*Span.clipped(row * piece, piece, length)) as k:
+                yield k
 
     @functools.cached_property
     def _streams(self) -> list[tuple[Buffer, Expr]]:
         """What the epilogue reads and writes that is too large to be in the cache."""
-        roots = [store.value for store in self.stores]
-        reads = [
-            (x.buffer, x.args[0]) for x in walk(roots) if isinstance(x, Load) and x.buffer is not self.sums
-        ]
+        nodes = walk([store.value for store in self.stores])
+        reads = [(x.buffer, x.args[0]) for x in nodes if isinstance(x, Load) and x.buffer is not self.sums]
         return [
             (buffer, offset)
             for buffer, offset in reads + [(store.buffer, store.offset) for store in self.stores]
             if offset.axes - {self.batch} == {self.row, self.column}
             and index.stride_along(offset, self.column, self.tiling.lanes) == 1
-            and buffer.nbytes >= self.target.cache_bytes // 8
-            and not self.adds_up
+            and is_uncached(buffer, self.target)
+            and not self.accumulates
         ]
 
     def _prefetch(
         self,
         scope: Scope,
         pointer: Pointers,
-        left: Placed,
+        left: OperandBlock,
         top: Value,
-        columns: Block,
-        code: Code,
-        row: Value,
+        columns: BlockBounds,
         column: Value,
+        row: Value,
     ) -> None:
-        """Ask for one row of what this tile's epilogue will touch, and for part of one of the next strip."""
-        inner = Scope(code, scope).isolated().bind(self.row, code.apply("add", top, row))
-        inner.bind(self.column, code.apply("add", columns.span[0], column))
-        starts = [
-            (Evaluator(pointer).address(inner, pointer(x), x.dtype, at), x.dtype) for x, at in self._streams
-        ]
-        lines = [
-            (start, n) for start, dtype in starts for n in range(0, self.tiling.wide * dtype.itemsize, 64)
-        ]
-        if self.packer.left_streams:
-            tiles = math.ceil(self.tiling.columns.size / self.tiling.wide)
-            share = min(math.ceil(self.tiling.depths.size * self.dtype.itemsize / 64 / tiles), _LINES)
-            ahead = max(self.tiling.tall, _AHEAD_BYTES // (left.stride * self.dtype.itemsize))
-            start = self.packer.moved(code, left.address, (code.apply("add", row, ahead), left.stride))
-            start = code.address(
-                start, code.apply("mul", code.apply("raw_div", column, self.tiling.wide), 64 * share)
+        """Prefetch one row of what this tile's epilogue will touch, and part of one of a later strip."""
+        code, tiling, itemsize = scope.code, self.tiling, self.dtype.itemsize
+        inner = scope.isolated().bind(self.row, top + row).bind(self.column, columns.merged.start + column)
+        runs = [
+            (
+                ExpressionWriter(pointer).element(inner, buffer, offset),
+                tiling.tile_columns * buffer.dtype.itemsize,
             )
-            lines += [(start, 64 * n) for n in range(share)]
-        for start, offset in lines:
-            code.prefetch(code.address(start, offset))
+            for buffer, offset in self._streams
+        ]
+        if self.packer.left_streams:  # each tile of the strip takes a share of the row
+            tiles = math.ceil(tiling.columns.size / tiling.tile_columns)
+            lines = math.ceil(tiling.contraction.size * itemsize / CACHE_LINE / tiles)
+            share = CACHE_LINE * min(lines, _PREFETCHED_LINES)
+            ahead = max(tiling.tile_rows, _AHEAD_BYTES // (left.stride * itemsize))
+            start = self.packer.offset(code, left.address, (row + ahead, left.stride))
+            runs.append((code.address(start, column.trunc_div(tiling.tile_columns) * share), share))
+        for start, nbytes in runs:
+            for shift in range(0, nbytes, CACHE_LINE):
+                code.prefetch(code.address(start, shift))
 
-    def _epilogue(self, scope: Scope, pointer: Pointers, origin: str, rows: Span, columns: Block) -> None:
-        lanes, blocks = self.tiling.lanes, self.tiling.columns
-        offsets = [store.offset for store in self.stores] + loaded_offsets(
-            *(store.value for store in self.stores)
-        )
-        widths = [n for n in (2 * lanes, lanes) if blocks.is_aligned(n) and has_runs(offsets, self.column, n)]
-        start = (columns.span[0], -1) if widths else (columns.steps[0], -blocks.grain)
-        writer = LoopWriter(
-            functools.partial(_except, pointer, self.sums, self.packer.moved(scope.code, origin, start)),
-            self.target,
-            any(isinstance(x, Reduce) for x in self.kernel.nodes),
-        )
+    def _epilogue(self, scope: Scope, pointer: Pointers, sums: str, rows: Span, columns: BlockBounds) -> None:
+        """Vectors run along the merged column axis, or along its parts if that saves a gather."""
+        lanes, blocking = self.tiling.lanes, self.tiling.columns
+        offsets = [store.offset for store in self.stores] + loaded_offsets(*(x.value for x in self.stores))
+        widths = [
+            n
+            for n in (2 * lanes, lanes)
+            if blocking.is_aligned(n) and needs_no_gather(offsets, self.column, n)
+        ]
+        start = (columns.merged.start, -1) if widths else (columns.split.start, -blocking.stride)
+        pointer = redirected(pointer, self.sums, self.packer.offset(scope.code, sums, start))
+        writer = LoopWriter(pointer, self.target, any(isinstance(x, Reduce) for x in self.kernel.nodes))
         if widths:
             nest = Nest((self.row, self.column), self.column, widths[0])
-            writer.stores(scope.isolated(), nest, self.stores, {self.row: rows, self.column: columns.span})
+            writer.stores(scope.isolated(), nest, self.stores, {self.row: rows, self.column: columns.merged})
         else:
-            stores = self._stores(blocks.position, self.batch, self.row)
-            write_box(writer, scope, stores, {self.row: rows}, [(blocks, columns)], lanes)
+            stores = self._stores(blocking.position, self.batch, self.row)
+            write_block(writer, scope, stores, {self.row: rows}, [(blocking, columns)], lanes)
 
 
-def _except(pointer: Pointers, special: Buffer, address: str, buffer: Buffer) -> str:
-    return address if buffer is special else pointer(buffer)
-
-
-def _steps(scope: Scope, span: Span, step: int, once: bool) -> Iterator[tuple[Scope, Value]]:
-    if once:
-        yield scope, span[0]
-        return
-    with scope.code.loop(*span, step) as (body, counter):
-        yield Scope(body, scope), counter
+@contextlib.contextmanager
+def _loop(scope: Scope, span: Span, step: int, once: bool) -> Iterator[tuple[Scope, Value]]:
+    """A loop, or just its body if it is known to run `once`."""
+    with contextlib.nullcontext(span.start) if once else scope.code.loop(*span, step) as counter:
+        yield scope if once else scope.nested(), counter

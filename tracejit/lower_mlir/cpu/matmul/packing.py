@@ -1,10 +1,12 @@
-"""Bringing the operands of a matrix product into the order in which its tiles read them.
+"""Bringing the operands of a matrix multiplication into the order in which its tiles read them.
 
 An operand may be any view, such as the sliding windows of a convolution. Only a block is ever copied.
+A *strip* is one tile's rows of the left operand, and a *panel* is one tile's columns of the right.
 """
 
 from __future__ import annotations
 
+import enum
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,223 +14,239 @@ from typing import NamedTuple
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr
 from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Store
+from tracejit.kernels.loops.accesses import loaded_offsets, needs_no_gather, strides_of
 from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.kernels.loops.nests import Nest
 from tracejit.kernels.loops.normalize import normalize
-from tracejit.lower_mlir.builder import Code, Value
-from tracejit.lower_mlir.cpu.matmul.tiling import (
-    Block,
-    Blocks,
-    Tiling,
-    has_runs,
-    loaded_offsets,
-    round_up,
-    strides_of,
-)
-from tracejit.lower_mlir.cpu.scheduling.stage import Pointers
-from tracejit.lower_mlir.cpu.scheduling.transposes import turn
-from tracejit.lower_mlir.emitters.expressions import Evaluator, Scope
-from tracejit.lower_mlir.emitters.loop_nests import LoopWriter, Span
+from tracejit.lower_mlir.builder import Builder, Value
+from tracejit.lower_mlir.builder.memory import CACHE_LINE
+from tracejit.lower_mlir.cpu.matmul.blocking import BlockBounds, Blocking
+from tracejit.lower_mlir.cpu.matmul.tiling import Tiling
+from tracejit.lower_mlir.cpu.scheduling.transposes import copy_transposed
+from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers
+from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
+from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
 
-GATHER_CYCLES = 1.2
-TURN_CYCLES = 0.3
+GATHER_CYCLES, TRANSPOSE_CYCLES = 1.2, 0.3
+"""The cost of copying one element by gathers, and by transposes in registers."""
 _FAR_BYTES = 1024
-"""Steps this far apart compete for the same lines of the L1 cache, and are not prefetched well."""
+"""Accesses at this stride compete for the same sets of the L1 cache, and are not prefetched well."""
 _GROUP_BYTES = 192
-_AHEAD = 16
-_GROUPED_DEPTH = 64
-"""The shortest contraction for which several strips of a transposed operand are packed at once."""
+"""A transposed left operand is packed three cache lines at a time, so that each is read once."""
+_GROUPED_CONTRACTION = 64
+"""With a shorter contraction, those lines stay in the cache from one strip to the next."""
+_STEPS_AHEAD = 16
+"""How far along the contraction that packing prefetches."""
 
 
-def run_cycles(offsets: Sequence[Expr], axis: Expr, lanes: int) -> float:
+def is_uncached(buffer: Buffer, target: Target) -> bool:
+    """Whether a buffer is too large to count on finding in the L2 cache, beside the packed blocks."""
+    return buffer.nbytes >= target.cache_bytes // 8
+
+
+def copy_cycles(offsets: Sequence[Expr], axis: Expr, lanes: int) -> float:
     """The cost for each element of a copy whose inner loop is over this axis."""
-    if not has_runs(list(offsets), axis, lanes):
+    if not needs_no_gather(offsets, axis, lanes):
         return GATHER_CYCLES
     stride = max([abs(index.stride_along(offset, axis, lanes) or 0) for offset in offsets] + [1])
     return min((2 * stride * math.ceil(axis.size / lanes) + 1) / axis.size, GATHER_CYCLES)
 
 
-def write_box(
+def write_block(
     writer: LoopWriter,
     scope: Scope,
     stores: Sequence[Store],
     loops: dict[Expr, Span],
-    boxes: Sequence[tuple[Blocks, Block]],
+    blocks: Sequence[tuple[Blocking, BlockBounds]],
     width: int,
 ) -> None:
-    """Stores over some loops and then over a block of each merged axis, of which the last is consecutive."""
-    spans = {blocks.cut: block.steps for blocks, block in boxes if blocks.length < blocks.cut.size}
-    last = boxes[-1][0]
-    vector = last.cut if last.cut in spans and not last.inner else None
-    whole = tuple(axis for blocks, _ in boxes for axis in (blocks.cut, *blocks.inner) if axis not in spans)
-    kernel = Kernel(tuple(store.map(lambda x: x, whole) for store in stores))
-    for part in normalize(kernel):
+    """Stores over some loops and then over a block of each merged axis, of which the last is contiguous."""
+    spans = {x.split: bounds.split for x, bounds in blocks if x.length < x.split.size}
+    last = blocks[-1][0]
+    vector = last.split if last.split in spans and not last.inner else None
+    whole = tuple(axis for x, _ in blocks for axis in (x.split, *x.inner) if axis not in spans)
+    for part in normalize(Kernel(tuple(store.map(lambda x: x, whole) for store in stores))):
         nest = Nest((*loops, *spans), vector, width if vector is not None else 0)
         writer.stores(scope.isolated(), nest, part.stores, {**loops, **spans})
 
 
-class Placed(NamedTuple):
-    """Where a tile finds an operand: the block's first element, and its strides along depth and across."""
+def redirected(pointer: Pointers, buffer: Buffer, address: str) -> Pointers:
+    return lambda other: address if other is buffer else pointer(other)
+
+
+class RightLayout(enum.Enum):
+    """How a block of the right operand reaches the tiles."""
+
+    IN_PLACE = enum.auto()
+    PANELS = enum.auto()
+    TRANSPOSED_PANELS = enum.auto()
+    """Panels, from an operand that is contiguous along the contraction."""
+    ROWS = enum.auto()
+    """A row-major copy, which any view allows."""
+
+
+class OperandBlock(NamedTuple):
+    """Where a tile finds an operand: the first element, and its strides along the contraction and across."""
 
     address: str
-    depth_stride: int
+    contraction_stride: int
     stride: int
 
 
 class Packer:
-    def __init__(self, product: MatmulView, tiling: Tiling, target: Target) -> None:
-        self.product, self.tiling, self.target = product, tiling, target
-        self.dtype, wide = product.dtype, tiling.wide
-        self.left_strides = strides_of(product.left, product.contraction, product.row)
-        self.right_strides = strides = strides_of(product.right, product.contraction, product.column)
-        aligned, self.layout = tiling.columns.is_aligned(wide), "rows"
+    def __init__(self, view: MatmulView, tiling: Tiling, target: Target) -> None:
+        self.view, self.tiling, self.target, self.dtype = view, tiling, target, view.dtype
+        lanes, length, tile_columns = tiling.lanes, tiling.contraction.size, tiling.tile_columns
+        self.left_strides = left = strides_of(view.left, view.contraction, view.row)
+        self.right_strides = right = strides_of(view.right, view.contraction, view.column)
+        aligned, self.layout = tiling.columns.is_aligned(tile_columns), RightLayout.ROWS
+        is_transposed = right and right[0] == 1 and right[1] > Builder.max_shuffled_stride
         if tiling.in_place:
-            self.layout = "in place"
-        elif aligned and strides and strides[0] == 1 and strides[1] > 4 and tiling.depths.is_aligned(8):
-            self.layout = "turned"
-        elif aligned and has_runs(loaded_offsets(product.right), product.column, wide):
-            self.layout = "panels"
-        # An odd number of vectors, so that rows do not compete for the same lines of the cache.
-        vectors = math.ceil(tiling.columns.size / tiling.lanes)
-        self.pitch = (vectors | (tiling.columns.size > wide)) * tiling.lanes
-        room = self.pitch if self.layout == "rows" else round_up(tiling.columns.size, wide)
-        self.panels = Buffer(0 if tiling.in_place else tiling.depths.size * room + 2 * wide, self.dtype)
-        self.strip_pitch = (math.ceil(tiling.depths.size / tiling.lanes) | 1) * tiling.lanes
-        by_rows = self.left_strides and self.left_strides[0] == 1 and self.left_strides[1] > 0
-        self.left_streams = (
-            bool(by_rows)
-            and isinstance(product.left, Load)
-            and product.left.buffer.nbytes >= target.cache_bytes // 8
+            self.layout = RightLayout.IN_PLACE
+        elif aligned and is_transposed and tiling.contraction.is_aligned(8):  # as `copy_transposed` needs
+            self.layout = RightLayout.TRANSPOSED_PANELS
+        elif aligned and needs_no_gather(loaded_offsets(view.right), view.column, tile_columns):
+            self.layout = RightLayout.PANELS
+        # Each pitch is an odd number of vectors, so that rows do not compete for the same sets of the cache.
+        has_several_panels = tiling.columns.size > tile_columns
+        self.pitch = (math.ceil(tiling.columns.size / lanes) | has_several_panels) * lanes
+        self.strip_pitch = (math.ceil(length / lanes) | 1) * lanes
+        row = (
+            self.pitch
+            if self.layout is RightLayout.ROWS
+            else index.round_up(tiling.columns.size, tile_columns)
         )
-        """Whether it is read in place, and may come from beyond the cache."""
+        self.panels = Buffer(0 if tiling.in_place else length * row + 2 * tile_columns, self.dtype)
+        by_rows = bool(left and left[0] == 1 and left[1] > 0)
+        self.left_streams = by_rows and isinstance(view.left, Load) and is_uncached(view.left.buffer, target)
+        """Whether the left operand is read in place, and may come from beyond the cache."""
         self.group_rows = 0
         """If the left operand is transposed: how many of its rows are packed at once, as several strips."""
-        if self.left_strides and self.left_strides[1] == 1 and tiling.columns.size > wide:
-            is_far = (
-                self.left_strides[0] * self.dtype.itemsize >= _FAR_BYTES
-                and tiling.depths.size >= _GROUPED_DEPTH
-            )
-            self.group_rows = is_far * min(
-                round_up(_GROUP_BYTES // self.dtype.itemsize, tiling.tall), tiling.block_rows
-            )
-        self.strip = Buffer(
-            (self.group_rows if self.left_strides else tiling.tall) * self.strip_pitch, self.dtype
-        )
+        is_far = left and left[1] == 1 and left[0] * self.dtype.itemsize >= _FAR_BYTES
+        if is_far and has_several_panels and length >= _GROUPED_CONTRACTION:
+            wanted = index.round_up(_GROUP_BYTES // self.dtype.itemsize, tiling.tile_rows)
+            self.group_rows = min(wanted, tiling.block_rows)
+        self.strip = Buffer((self.group_rows if left else tiling.tile_rows) * self.strip_pitch, self.dtype)
 
     def left_cycles(self) -> float:
         """The cost of packing, for each element."""
-        last = self.product.parts[self.product.contraction][-1]
-        offsets = loaded_offsets(self.product.unmerged[0])
-        return 0 if self.left_strides else run_cycles(offsets, last, self.tiling.lanes)
+        offsets, last = loaded_offsets(self.view.unmerged[0]), self.view.parts[self.view.contraction][-1]
+        return 0 if self.left_strides else copy_cycles(offsets, last, self.tiling.lanes)
 
     def right_cycles(self) -> float:
-        if self.layout != "rows":
-            return {"in place": 0, "turned": TURN_CYCLES, "panels": 2 / self.tiling.lanes}[self.layout]
-        last = self.product.parts[self.product.column][-1]
-        return run_cycles(loaded_offsets(self.product.unmerged[1]), last, self.tiling.lanes)
+        if self.layout is RightLayout.ROWS:
+            last = self.view.parts[self.view.column][-1]
+            return copy_cycles(loaded_offsets(self.view.unmerged[1]), last, self.tiling.lanes)
+        if self.layout is RightLayout.PANELS:
+            return 2 / self.tiling.lanes  # a load and a store
+        return 0 if self.layout is RightLayout.IN_PLACE else TRANSPOSE_CYCLES
 
-    def moved(self, code: Code, address: str, *terms: tuple[Value, int]) -> str:
+    def offset(self, code: Builder, address: str, *terms: tuple[Value, int]) -> str:
+        """An address, moved by each position times its stride."""
         for position, stride in terms:
-            address = code.address(address, code.apply("mul", position, stride), self.dtype)
+            address = code.address(address, position * stride, self.dtype)
         return address
 
     def _writer(self, pointer: Pointers, scratch: Buffer, origin: str) -> LoopWriter:
-        return LoopWriter(lambda buffer: origin if buffer is scratch else pointer(buffer), self.target, False)
+        """Stores index the scratch by positions in the whole operand, so its `origin` may lie before it."""
+        return LoopWriter(redirected(pointer, scratch, origin), self.target, reduces=False)
 
     def _element(self, scope: Scope, pointer: Pointers, operand: Expr, at: dict[Expr, Value]) -> str:
-        assert isinstance(operand, Load)
         inner = scope.isolated()
         for axis, position in at.items():
             inner.bind(axis, position)
-        return Evaluator(pointer).address(inner, pointer(operand.buffer), self.dtype, operand.args[0])
+        assert isinstance(operand, Load)
+        return ExpressionWriter(pointer).element(inner, operand.buffer, operand.args[0])
 
-    def group(self, scope: Scope, pointer: Pointers, rows: Span, depths: Block) -> None:
-        """Pack some strips of a transposed left operand together, so that each line of it is read once."""
-        product, tall, code = self.product, self.tiling.tall, scope.code
+    def group(self, scope: Scope, pointer: Pointers, rows: Span, contraction: BlockBounds) -> None:
+        """Pack several strips of a transposed left operand."""
         assert self.left_strides
-        corner = self._element(
-            scope, pointer, product.left, {product.row: code.constant(0), product.contraction: depths.span[0]}
-        )
-        with code.loop(0, code.apply("sub", *depths.span[::-1])) as (outer, step):
-            source = self.moved(outer, corner, (step, self.left_strides[0]))
-            place = self.moved(outer, pointer(self.strip), (step, tall), (rows[0], -self.strip_pitch))
-            ahead = self.moved(
-                outer, outer.address(source, _AHEAD * self.left_strides[0], self.dtype), (rows[0], 1)
+        view, tile_rows, code, stride = self.view, self.tiling.tile_rows, scope.code, self.left_strides[0]
+        at = {view.row: code.constant(0), view.contraction: contraction.merged.start}
+        corner = self._element(scope, pointer, view.left, at)
+        with code.loop(0, contraction.merged.length()) as k:
+            source = self.offset(code, corner, (k, stride))
+            place = self.offset(code, pointer(self.strip), (k, tile_rows), (rows.start, -self.strip_pitch))
+            ahead = self.offset(
+                code, code.address(source, _STEPS_AHEAD * stride, self.dtype), (rows.start, 1)
             )
-            for line in range(0, _GROUP_BYTES + 1, 64):
-                outer.prefetch(outer.address(ahead, line))
-            with outer.loop(*rows, tall) as (body, row):
-                top = body.apply("min", row, product.row.size - tall)
-                values = body.load(body.address(source, top, self.dtype), self.dtype, tall)
-                body.store(values, self.moved(body, place, (row, self.strip_pitch)))
+            for shift in range(0, _GROUP_BYTES + 1, CACHE_LINE):
+                code.prefetch(code.address(ahead, shift))
+            with code.loop(*rows, tile_rows) as row:
+                top = row.minimum(view.row.size - tile_rows)
+                values = code.load(code.address(source, top, self.dtype), self.dtype, tile_rows)
+                code.store(values, self.offset(code, place, (row, self.strip_pitch)))
 
-    def left(self, scope: Scope, pointer: Pointers, top: Value, in_group: Value, depths: Block) -> Placed:
-        """A strip of rows, which starts so many rows into its group."""
-        product, blocks, code, pitch = self.product, self.tiling.depths, scope.code, self.strip_pitch
+    def left(
+        self, scope: Scope, pointer: Pointers, top: Value, in_group: Value, contraction: BlockBounds
+    ) -> OperandBlock:
+        """The strip from row `top` on, which starts `in_group` rows into its group."""
+        view, tiling, code, pitch = self.view, self.tiling, scope.code, self.strip_pitch
         if self.group_rows:
-            return Placed(self.moved(code, pointer(self.strip), (in_group, pitch)), self.tiling.tall, 1)
+            return OperandBlock(
+                self.offset(code, pointer(self.strip), (in_group, pitch)), tiling.tile_rows, 1
+            )
         if self.left_strides:
-            corner = {product.row: top, product.contraction: depths.span[0]}
-            return Placed(self._element(scope, pointer, product.left, corner), *self.left_strides)
-        origin = self.moved(code, pointer(self.strip), (top, -pitch), (depths.steps[0], -blocks.grain))
-        offset = index.affine([(product.row, pitch), (blocks.position, 1)])
-        store = Store(self.strip, offset, product.merged(product.unmerged[0], product.batch, product.row), ())
-        rows = {product.row: (top, code.apply("add", top, self.tiling.tall))}
-        write_box(self._writer(pointer, self.strip, origin), scope, [store], rows, [(blocks, depths)], 16)
-        return Placed(pointer(self.strip), 1, pitch)
+            corner = {view.row: top, view.contraction: contraction.merged.start}
+            return OperandBlock(self._element(scope, pointer, view.left, corner), *self.left_strides)
+        starts = (top, -pitch), (contraction.split.start, -tiling.contraction.stride)
+        writer = self._writer(pointer, self.strip, self.offset(code, pointer(self.strip), *starts))
+        offset = index.affine([(view.row, pitch), (tiling.contraction.position, 1)])
+        store = Store(self.strip, offset, view.merged(view.unmerged[0], view.batch, view.row), ())
+        rows = {view.row: Span(top, top + tiling.tile_rows)}
+        write_block(writer, scope, [store], rows, [(tiling.contraction, contraction)], 16)
+        return OperandBlock(pointer(self.strip), 1, pitch)
 
-    def right(self, scope: Scope, pointer: Pointers, depths: Block, columns: Block) -> Placed:
-        """A block of columns. Its `stride` holds from one tile to the next, and inside a tile it is 1."""
-        product, tiling, code, wide = self.product, self.tiling, scope.code, self.tiling.wide
-        if self.layout == "in place":
-            corner = {product.column: columns.span[0], product.contraction: depths.span[0]}
-            return Placed(self._element(scope, pointer, product.right, corner), *self.right_strides or ())
-        placed = Placed(
-            pointer(self.panels), *((self.pitch, 1) if self.layout == "rows" else (wide, tiling.depths.size))
-        )
-        self._clear_edge(code, placed, depths, columns)
-        if self.layout == "rows":
-            starts = (
-                (depths.steps[0], -tiling.depths.grain * self.pitch),
-                (columns.steps[0], -tiling.columns.grain),
-            )
-            offset = index.affine([(tiling.depths.position, self.pitch), (tiling.columns.position, 1)])
-            store = Store(self.panels, offset, product.merged(product.unmerged[1], product.batch), ())
-            writer = self._writer(pointer, self.panels, self.moved(code, placed.address, *starts))
-            write_box(
-                writer, scope, [store], {}, [(tiling.depths, depths), (tiling.columns, columns)], tiling.lanes
-            )
-            return placed
-        origin = self.moved(code, placed.address, (columns.span[0], -placed.stride), (depths.span[0], -wide))
-        spans = {product.column: columns.span, product.contraction: depths.span}
-        if self.layout == "turned":
+    def right(
+        self, scope: Scope, pointer: Pointers, contraction: BlockBounds, columns: BlockBounds
+    ) -> OperandBlock:
+        """A block of columns. Its `stride` is for the first column of each tile. Inside one it is 1."""
+        view, tiling, code, width = self.view, self.tiling, scope.code, self.tiling.tile_columns
+        if self.layout is RightLayout.IN_PLACE:
+            corner = {view.column: columns.merged.start, view.contraction: contraction.merged.start}
+            return OperandBlock(self._element(scope, pointer, view.right, corner), *self.right_strides or ())
+        strides = (self.pitch, 1) if self.layout is RightLayout.ROWS else (width, tiling.contraction.size)
+        packed = OperandBlock(pointer(self.panels), *strides)
+        self._clear_edge(code, packed, contraction, columns)
+        if self.layout is RightLayout.ROWS:
+            blocks = (tiling.contraction, contraction), (tiling.columns, columns)
+            starts = [(bounds.split.start, -x.stride * n) for (x, bounds), n in zip(blocks, strides)]
+            offset = index.affine([(tiling.contraction.position, self.pitch), (tiling.columns.position, 1)])
+            store = Store(self.panels, offset, view.merged(view.unmerged[1], view.batch), ())
+            writer = self._writer(pointer, self.panels, self.offset(code, packed.address, *starts))
+            write_block(writer, scope, [store], {}, blocks, tiling.lanes)
+            return packed
+        spans = {view.column: columns.merged, view.contraction: contraction.merged}
+        starts = [(columns.merged.start, -packed.stride), (contraction.merged.start, -width)]
+        origin = self.offset(code, packed.address, *starts)
+        if self.layout is RightLayout.TRANSPOSED_PANELS:
 
-            def place(code: Code, column: Value) -> str:
-                panel, lane = code.apply("raw_div", column, wide), code.apply("raw_rem", column, wide)
-                return self.moved(code, origin, (panel, placed.stride * wide), (lane, 1))
+            def place(column: Value) -> str:
+                panel, lane = column.trunc_div(width), column.trunc_rem(width)
+                return self.offset(code, origin, (panel, packed.stride * width), (lane, 1))
 
-            turn(scope, pointer, product.right, spans, place, wide, self.target)
-            return placed
-        parts = index.floor_div(product.column, wide), product.contraction, index.modulo(product.column, wide)
-        nest = Nest((product.contraction, product.column), product.column, wide)
+            assert isinstance(view.right, Load)
+            copy_transposed(scope, pointer, view.right, spans, place, width, self.target)
+            return packed
+        parts = index.floor_div(view.column, width), view.contraction, index.modulo(view.column, width)
+        nest = Nest((view.contraction, view.column), view.column, width)
         store = Store(
-            self.panels, index.affine(zip(parts, (placed.stride * wide, wide, 1))), product.right, nest.axes
+            self.panels, index.affine(zip(parts, (packed.stride * width, width, 1))), view.right, nest.axes
         )
         self._writer(pointer, self.panels, origin).stores(scope.isolated(), nest, [store], spans)
-        return placed
+        return packed
 
-    def _clear_edge(self, code: Code, placed: Placed, depths: Block, columns: Block) -> None:
+    def _clear_edge(
+        self, code: Builder, packed: OperandBlock, contraction: BlockBounds, columns: BlockBounds
+    ) -> None:
         """The lanes past a block's edge must not hold subnormals, which are slow."""
-        wide = self.tiling.wide
-        if all(size % wide == 0 for size in self.tiling.columns.sizes[-2:]):
+        width = self.tiling.tile_columns
+        if all(size % width == 0 for size in self.tiling.columns.sizes[-2:]):
             return
-        count = code.apply("sub", *columns.span[::-1])
-        rest = code.apply("raw_rem", count, wide)
-        first = count if self.layout == "rows" else code.apply("sub", count, rest)
-        with (
-            code.when(code.apply("ne", rest, 0)) as edge,
-            edge.loop(0, edge.apply("sub", *depths.span[::-1])) as (body, step),
-        ):
-            line = self.moved(body, placed.address, (first, placed.stride), (step, placed.depth_stride))
-            body.store(body.constant(0, self.dtype, wide), line)
+        count = columns.merged.length()
+        rest = count.trunc_rem(width)
+        first = count if self.layout is RightLayout.ROWS else count - rest
+        with code.when(rest != 0), code.loop(0, contraction.merged.length()) as k:
+            edge = self.offset(code, packed.address, (first, packed.stride), (k, packed.contraction_stride))
+            code.store(code.constant(0, self.dtype, width), edge)

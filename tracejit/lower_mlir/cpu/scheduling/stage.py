@@ -1,4 +1,4 @@
-"""What a CPU schedule makes of a kernel."""
+"""What a CPU schedule makes of a kernel: one or more stages, which run in order."""
 
 from __future__ import annotations
 
@@ -6,21 +6,22 @@ import dataclasses
 from collections.abc import Callable
 
 from tracejit.kernels.ir.steps import Buffer
-from tracejit.lower_mlir.builder import Code, Value
-
-Pointers = Callable[[Buffer], str]
+from tracejit.lower_mlir.builder import Builder, Value
+from tracejit.lower_mlir.emitters.expressions import Pointers
 
 
 @dataclasses.dataclass
-class Pass:
+class Stage:
+    """One parallel region: independent tasks, which threads may share."""
+
     tasks: int
     work: float
     """Roughly, vector instructions in all."""
-    write: Callable[[Code, Pointers, Value], None]
-    """(code, the address of each buffer, the task's number)."""
-    size: int
-    """Roughly, instructions in its code."""
+    write: Callable[[Builder, Pointers, Value], None]
+    """Emits one task, given the buffers' addresses and the task's number."""
+    size: int = 1000
+    """Roughly, instructions in its code. The default is that of a tiled kernel."""
     shared: tuple[Buffer, ...] = ()
-    """Scratch that it shares with the other passes of its kernel."""
+    """Scratch that it shares with the other stages of its kernel."""
     private: tuple[Buffer, ...] = ()
     """Scratch of which each thread has its own."""

@@ -9,23 +9,32 @@ from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr, walk
 from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Reduce, StoreMode
 from tracejit.kernels.loops.nests import MAX_WIDTH, Nest, plan_nest, row_axes
+from tracejit.lower_mlir.builder.memory import CACHE_LINE
 from tracejit.runtime.native.target import Target
 
 PARALLEL_WORK = 16_000
 """Vector instructions below which a second thread costs more than it saves."""
+TASKS_PER_THREAD = 4
+"""With several, a thread that starts late delays the rest little."""
 _TASK_WORK = 4_000
+"""The least work of a task, beside which claiming it costs little."""
 _TASKS = 32
+"""The tasks of a kernel with work enough, where the number of threads must not matter."""
 _AHEAD_BYTES = 3072
+"""How far ahead rows are prefetched, to cover the latency of memory."""
+_MAX_PREFETCHED_ROW = 64 * 1024
+"""A longer row would leave the cache before its turn."""
 _ACCUMULATED_ROWS, _MOST_ACCUMULATED_ROWS = 256, 2048
 """A task adds its rows one after another, so the rounding error of a float sum grows with their number."""
 _LEAST_ACCUMULATED_ROWS = 16
 """With fewer rows, a task's own accumulator costs more than the task."""
 _ACCUMULATOR_ELEMENTS = 16 * 1024
+"""The most in an accumulator that has a vector for each element, since it lies on the stack."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    """A task has one value for each of the first `outer` rows axes, and `block` values of the next."""
+    """The loops over `rows`. A task has one value of each of the first `outer`, and `block` of the next."""
 
     rows: Nest
     work: float
@@ -54,18 +63,15 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     nest, work = plan_nest(rows, roots, kernel.stores, target, scalar, fixed)
 
     # With sums, the tasks decide the rounding, so they must not depend on the number of threads.
-    wanted = (
-        1
-        if work < PARALLEL_WORK
-        else min(int(work / _TASK_WORK), _TASKS if sums else max(_TASKS, 4 * target.threads))
-    )
+    most = _TASKS if sums else max(_TASKS, TASKS_PER_THREAD * target.threads)
+    wanted = 1 if work < PARALLEL_WORK else min(int(work / _TASK_WORK), most)
     if sums:
         steps = index.extent(summed) // (nest.width if nest.vector in summed else 1)
         chain = min(max(_ACCUMULATED_ROWS, math.isqrt(steps)), _MOST_ACCUMULATED_ROWS)
         wanted = max(min(wanted, steps // _LEAST_ACCUMULATED_ROWS), steps // chain)
     elif target.threads == 1:
         wanted = 1
-    free = 0
+    free = 0  # how many of the outer axes may be divided among tasks
     while (
         free < len(nest.axes)
         and nest.axes[free] not in kernel.ordered
@@ -88,7 +94,7 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
 
 
 def row_prefetches(kernel: Kernel, plan: Schedule, target: Target) -> dict[Expr, list[tuple[Buffer, Expr]]]:
-    """A row is read by one loop and written by another. The costliest loop between fetches for both."""
+    """What to prefetch of later rows. The costliest reduction does it, since it leaves memory idle."""
     if plan.rows.vector is not None or not plan.rows.axes:
         return {}
     row = plan.rows.axes[-1]
@@ -98,8 +104,9 @@ def row_prefetches(kernel: Kernel, plan: Schedule, target: Target) -> dict[Expr,
     ahead = []
     for buffer, offset, is_read in accesses:
         stride = index.stride_along(offset, row) or 0
-        if buffer.nbytes >= target.cache_bytes // 2 and 64 <= stride * buffer.dtype.itemsize <= 64 * 1024:
-            rows = math.ceil(_AHEAD_BYTES / (stride * buffer.dtype.itemsize))
+        row_bytes = stride * buffer.dtype.itemsize
+        if buffer.nbytes >= target.cache_bytes // 2 and CACHE_LINE <= row_bytes <= _MAX_PREFETCHED_ROW:
+            rows = math.ceil(_AHEAD_BYTES / row_bytes)
             ahead.append((buffer, index.shift(offset, stride * (rows if is_read else rows - 1))))
 
     def weight(reduction: Expr) -> int:
