@@ -1,6 +1,5 @@
 """A tracing JIT for Python: `jit`, `grad` and `vmap` on fused, vectorized, threaded native code."""
 
-import importlib as _importlib
 from typing import Any as _Any
 
 from tracejit import (
@@ -137,6 +136,12 @@ _publish(globals())
 
 def __getattr__(name: str) -> _Any:
     """The modules that are loaded when they are first named."""
-    if name in ("export", "sparse", "typing"):
-        return _importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "export":
+        import tracejit.export
+    elif name == "sparse":
+        import tracejit.sparse
+    elif name == "typing":
+        import tracejit.typing
+    else:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(tracejit, name)

@@ -32,11 +32,11 @@ def _array_function(self: Array, function: Any, types: Any, args: Any, kwargs: A
 
 
 class _Rebinding(augmented.Replacement):
-    """JAX lets other code hold the array. So only an update whose result is never used counts as lost."""
+    """JAX lets other code hold the array. So only an update whose result is dropped unused is lost."""
 
     def check(self, outputs: Sequence[Atom]) -> None:
-        users = self.equations[self.position :]
-        if self.atom not in outputs and not any(self.atom in equation.inputs for equation in users):
+        uses = [outputs, *(equation.inputs for equation in self.equations[self.position :])]
+        if self.result() is None and not any(self.atom in atoms for atoms in uses):
             super().check(outputs)
 
 

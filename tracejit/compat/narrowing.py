@@ -32,7 +32,7 @@ def narrowed_dtype(dtype: np.dtype) -> np.dtype:
     return NARROWER.get(dtype, dtype) if config.narrow_inputs else dtype
 
 
-def _requested(name: str, given: Any) -> Any:
+def _requested_dtype(name: str, given: Any) -> Any:
     """A `dtype=` argument in 32 bits. Like JAX, it warns if that is not what the user spelled out."""
     if given is None or not config.narrow_inputs:
         return given
@@ -92,7 +92,7 @@ def _narrowed_keywords(function: Callable[..., Any], kwargs: dict[str, Any]) -> 
     if "out_sharding" not in getattr(getattr(function, "__signature__", None), "parameters", ()):
         require_one_device(name, "out_sharding", kwargs.pop("out_sharding", None))
     return {
-        key: _requested(name, value) if key in _DTYPE_PARAMETERS else narrowed_operand(value)
+        key: _requested_dtype(name, value) if key in _DTYPE_PARAMETERS else narrowed_operand(value)
         for key, value in kwargs.items()
     }
 
@@ -101,7 +101,7 @@ def narrowed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
     """A call of the user's, with its operands, its `dtype=` and its result in 32 bits."""
     operands, position = list(map(narrowed_operand, args)), _dtype_position(function)
     if position < len(operands):
-        operands[position] = _requested(function.__name__, operands[position])
+        operands[position] = _requested_dtype(function.__name__, operands[position])
     if kwargs:
         kwargs = _narrowed_keywords(function, kwargs)
     return narrowed_result(run_checked(function, tuple(operands), kwargs), operands)

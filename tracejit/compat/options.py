@@ -12,7 +12,7 @@ from tracejit.api.devices import default_matmul_precision
 from tracejit.runtime.settings import config
 from tracejit.trace.errors import located
 
-_TRUTHS = {
+_BOOL_WORDS = {
     **dict.fromkeys(["1", "true", "t", "yes", "y", "on"], True),
     **dict.fromkeys(["0", "false", "f", "no", "n", "off"], False),
 }
@@ -25,36 +25,36 @@ class _Option:
     """(the option's name, its new value) -> the settings that mean it."""
 
 
-def _truth(name: str, value: Any) -> bool:
-    if str(value).lower() not in _TRUTHS:
+def _parse_bool(name: str, value: Any) -> bool:
+    if str(value).lower() not in _BOOL_WORDS:
         raise located(ValueError, f"config: {name} must be True or False, but got {value!r}.")
-    return _TRUTHS[str(value).lower()]
+    return _BOOL_WORDS[str(value).lower()]
 
 
-def _width(name: str, value: Any) -> dict[str, Any]:
-    wide = _truth(name, value)
+def _x64_settings(name: str, value: Any) -> dict[str, Any]:
+    wide = _parse_bool(name, value)
     return {"narrow_inputs": not wide, "default_float": "float64" if wide else "float32"}
 
 
-def _platform(name: str, value: Any) -> dict[str, Any]:
+def _platform_settings(name: str, value: Any) -> dict[str, Any]:
     first = (value or "auto").partition(",")[0]
     return {"device": "gpu" if first == "cuda" else first}
 
 
-def _precision(name: str, value: Any) -> dict[str, Any]:
+def _precision_settings(name: str, value: Any) -> dict[str, Any]:
     with default_matmul_precision(value):
         return {"default_matmul_precision": config.default_matmul_precision}
 
 
 def _switch(setting: str) -> _Option:
-    return _Option(lambda: getattr(config, setting), lambda name, on: {setting: _truth(name, on)})
+    return _Option(lambda: getattr(config, setting), lambda name, on: {setting: _parse_bool(name, on)})
 
 
 def _fixed(only: Any) -> _Option:
     """An option of which tracejit has one behaviour."""
 
     def settings(name: str, value: Any) -> dict[str, Any]:
-        if (_truth(name, value) if isinstance(only, bool) else value) != only:
+        if (_parse_bool(name, value) if isinstance(only, bool) else value) != only:
             problem = f"tracejit supports only {name}={only!r}, but got {value!r}."
             raise located(NotImplementedError, f"config: {problem}")
         return {}
@@ -62,11 +62,11 @@ def _fixed(only: Any) -> _Option:
     return _Option(lambda: only, settings)
 
 
-_PLATFORM = _Option(lambda: None if config.device == "auto" else config.device, _platform)
+_PLATFORM = _Option(lambda: None if config.device == "auto" else config.device, _platform_settings)
 _OPTIONS = {
-    "jax_enable_x64": _Option(lambda: not config.narrow_inputs, _width),
+    "jax_enable_x64": _Option(lambda: not config.narrow_inputs, _x64_settings),
     **{f"jax_{name}": _switch(name) for name in ("debug_infs", "debug_nans", "disable_jit", "log_compiles")},
-    "jax_default_matmul_precision": _Option(lambda: config.default_matmul_precision, _precision),
+    "jax_default_matmul_precision": _Option(lambda: config.default_matmul_precision, _precision_settings),
     "jax_platforms": _PLATFORM,
     "jax_platform_name": _PLATFORM,
     "jax_default_prng_impl": _fixed("threefry2x32"),
@@ -110,7 +110,7 @@ class Options:
 
 def enable_x64(new_val: bool = True) -> AbstractContextManager[None]:
     """Set `jax_enable_x64` inside a `with` block, for this thread."""
-    return config.override(**_width("jax_enable_x64", new_val))
+    return config.override(**_x64_settings("jax_enable_x64", new_val))
 
 
 def adopt_rules() -> None:

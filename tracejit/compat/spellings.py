@@ -100,7 +100,7 @@ def cg(*args: Any, **kwargs: Any) -> tuple[Any, None]:
     return tracejit.scipy.sparse.linalg.cg(*args, **kwargs)[0], None
 
 
-def _counting(sampler: Callable[..., Array]) -> Callable[..., Array]:
+def _saturating(sampler: Callable[..., Array]) -> Callable[..., Array]:
     """A sampler whose counts stop at the largest int32, where narrowing them would wrap around."""
 
     @functools.wraps(sampler)
@@ -145,8 +145,8 @@ SPELLINGS: dict[str, dict[str, Any]] = {
         "result_type": result_type,
     },
     "jax.random": {
-        "geometric": _counting(tracejit.random.geometric),
-        "poisson": _counting(tracejit.random.poisson),
+        "geometric": _saturating(tracejit.random.geometric),
+        "poisson": _saturating(tracejit.random.poisson),
         "randint": randint,
     },
     "jax.scipy.sparse.linalg": {"cg": cg},

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.guards.kinds import Kind
-from tracejit.guards.recording import Reading, Traced
+from tracejit.guards.recording import RecordedReads, Traced
 from tracejit.primitives.elementwise import convert
 from tracejit.primitives.views import transpose
 from tracejit.trace.array import Array, Concrete
@@ -60,14 +60,14 @@ def _memory_order(array: np.ndarray) -> tuple[int, ...] | None:
     return order if not array.flags.c_contiguous and array.transpose(order).flags.c_contiguous else None
 
 
-def _stand_in(type: ArrayType) -> Concrete:
+def _placeholder(type: ArrayType) -> Concrete:
     """An array with no data, so that a trace keeps alive neither a copy nor an array that was replaced."""
     x = Concrete(_NO_DATA, type)
     x.delete()
     return x
 
 
-def _taking(traced: Traced, sources: Sequence[Array | Borrowed]) -> Traced:
+def _in_memory_order(traced: Traced, sources: Sequence[Array | Borrowed]) -> Traced:
     """The trace, with a Program that takes the borrowed arrays as they lie in memory."""
     program, types = traced.program, [x.type for x in traced.captured]
     orders = [source.order if isinstance(source, Borrowed) else None for source in sources]
@@ -87,7 +87,7 @@ def _taking(traced: Traced, sources: Sequence[Array | Borrowed]) -> Traced:
     return dataclasses.replace(traced, program=stage(adapt, types + program.input_types[len(types) :]))
 
 
-def borrow_captures(traced: Traced, reading: Reading) -> tuple[Traced, list[Array | Borrowed]]:
+def borrow_captures(traced: Traced, reading: RecordedReads) -> tuple[Traced, list[Array | Borrowed]]:
     """Where each captured value comes from. Those that the trace made, or computed with, stay as they are."""
     record, captured = reading.record, list(traced.captured)
     sources: list[Array | Borrowed] = list(captured)
@@ -102,8 +102,8 @@ def borrow_captures(traced: Traced, reading: Reading) -> tuple[Traced, list[Arra
         sources[position] = Borrowed(reading.numbers[number], x.weakness, order)
         if order is not None:
             value = value.transpose(order)
-        captured[position] = _stand_in(x.type if x is value else ArrayType(value.shape, value.dtype))
-    return _taking(dataclasses.replace(traced, captured=captured), sources), sources
+        captured[position] = _placeholder(x.type if x is value else ArrayType(value.shape, value.dtype))
+    return _in_memory_order(dataclasses.replace(traced, captured=captured), sources), sources
 
 
 def captured_values(sources: Sequence[Array | Borrowed], values: Sequence[Any]) -> list[Array]:

@@ -1,4 +1,4 @@
-"""What a call reads. Python code is observed, so this is about the callees that are not."""
+"""What native functions and the package's own read from their arguments, since neither is observed."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from tracejit.guards import readers
-from tracejit.guards.kinds import CONTAINERS, INERT, SUPPORT, Kind, Origin, compares_by_value, origin_of
+from tracejit.guards.kinds import CONTAINERS, INERT, SUPPORT, CodeOrigin, Kind, code_origin, compares_by_value
 from tracejit.guards.objects import ObjectRecord, find_in_classes
 
-Rule = Callable[[ObjectRecord, Sequence[Any]], None]
+ReadRule = Callable[[ObjectRecord, Sequence[Any]], None]
 """Notes what a native function reads from these arguments. A method's first is its object."""
 
 _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
@@ -60,9 +60,9 @@ def _expose_attributes(record: ObjectRecord, args: Sequence[Any]) -> None:
 
 def _map(record: ObjectRecord, args: Sequence[Any]) -> None:
     origin = _origin(record, args[0])
-    if origin is Origin.OWN:
-        record.hand_over(args, is_operand=True)
-    elif origin is Origin.USER:
+    if origin is CodeOrigin.OWN:
+        record.pass_to_package(args, is_operand=True)
+    elif origin is CodeOrigin.USER:
         _iterate(record, args[1:])
     else:
         _expose(record, args)
@@ -83,7 +83,7 @@ def _set_attribute(record: ObjectRecord, args: Sequence[Any]) -> None:
 def _get_item(record: ObjectRecord, args: Sequence[Any]) -> None:
     if len(args) > 1:
         record.item(args[0], args[1])
-        if len(args) > 2 and type(args[2]) is int and id(args[0]) in record.known:
+        if len(args) > 2 and type(args[2]) is int and id(args[0]) in record.tracked:
             record.counters.add((id(args[0]), args[1]))
 
 
@@ -94,7 +94,7 @@ def _set_item(record: ObjectRecord, args: Sequence[Any]) -> None:
 
 def _set_default(record: ObjectRecord, args: Sequence[Any]) -> None:
     _get_item(record, args[:2])
-    if len(args) > 1 and id(args[0]) in record.known and not dict.__contains__(args[0], args[1]):
+    if len(args) > 1 and id(args[0]) in record.tracked and not dict.__contains__(args[0], args[1]):
         record.set_item(*args[:3])
 
 
@@ -120,14 +120,14 @@ def _namespace(record: ObjectRecord, args: Sequence[Any]) -> None:
     record.namespace(args[0])
 
 
-def _pin(record: ObjectRecord, args: Sequence[Any]) -> None:
-    """A static value may be replaced by an equal one, although `repr` takes its id."""
-    is_value = id(args[0]) in record.known and compares_by_value(type(args[0]))
-    record.depend_on_equality(args[0]) if is_value else record.pin(args[0])
+def _identity(record: ObjectRecord, args: Sequence[Any]) -> None:
+    """`id(x)` depends on identity, but equality is enough for an object that compares by value."""
+    is_value = id(args[0]) in record.tracked and compares_by_value(type(args[0]))
+    record.depend_on_equality(args[0]) if is_value else record.require_identity(args[0])
 
 
-def _measure(record: ObjectRecord, args: Sequence[Any]) -> None:
-    record.measure(args[0])
+def _length(record: ObjectRecord, args: Sequence[Any]) -> None:
+    record.read_length(args[0])
 
 
 def _contains(record: ObjectRecord, args: Sequence[Any]) -> None:
@@ -137,14 +137,14 @@ def _contains(record: ObjectRecord, args: Sequence[Any]) -> None:
 
 def _next(record: ObjectRecord, args: Sequence[Any]) -> None:
     if type(args[0]) is not types.GeneratorType:
-        record.pin(args[0])
+        record.require_identity(args[0])
 
 
-def _directory(record: ObjectRecord, args: Sequence[Any]) -> None:
+def _dir(record: ObjectRecord, args: Sequence[Any]) -> None:
     record.iterate(record.namespace(args[0]))
 
 
-def _table(*rows: tuple[Rule, Sequence[Any]]) -> dict[Any, Rule]:
+def _table(*rows: tuple[ReadRule, Sequence[Any]]) -> dict[Any, ReadRule]:
     return {key: rule for rule, keys in rows for key in keys}
 
 
@@ -162,11 +162,11 @@ _FUNCTIONS = _table(
     (_get_item, [operator.getitem]),
     (_set_item, [operator.setitem]),
     (_namespace, [vars]),
-    (_directory, [dir]),
-    (_pin, [id, weakref.ref]),
-    (_measure, [len]),
+    (_dir, [dir]),
+    (_identity, [id, weakref.ref]),
+    (_length, [len]),
     (_next, [next]),
-    (lambda record, args: record.measure(args[0], readers.TRUTH), [bool]),
+    (lambda record, args: record.read_length(args[0], readers.TRUTH), [bool]),
 )
 _METHODS = _table(
     (_get_attribute, ["__getattribute__"]),
@@ -182,7 +182,7 @@ _CONTAINER_METHODS = _METHODS | _table(
     (_mutate, ["append", "appendleft", "clear", "insert", "move_to_end"]),
     (_extend, ["__init__", "extend", "extendleft", "update"]),
     (_contains, ["__contains__"]),
-    (_measure, ["__len__"]),
+    (_length, ["__len__"]),
     (_iterate, ["__iter__", "__reversed__"]),
     (_nothing, ["items", "keys", "values"]),  # what is done with the view reads the dict
     (_copy, ["copy"]),
@@ -191,17 +191,17 @@ _RULES = {id(function): rule for function, rule in _FUNCTIONS.items()}
 
 
 def _note_context_variable(record: ObjectRecord, name: str, variable: Any) -> None:
-    if (number := record.known.get(id(variable))) is not None:
+    if (number := record.tracked.get(id(variable))) is not None:
         record.read(readers.CONTEXT, number) if name == "get" else record.write(readers.CONTEXT, number, None)
 
 
-def _unknown(native: Any) -> Rule:
+def _unknown(native: Any) -> ReadRule:
     """Python's and NumPy's own functions leave attributes alone. A library's serializer does not."""
     package = str(getattr(native, "__module__", None) or "builtins").partition(".")[0]
     return _expose if package in SUPPORT else _expose_attributes
 
 
-def _method_rule(record: ObjectRecord, name: str, owner: Any) -> Rule:
+def _method_rule(record: ObjectRecord, name: str, owner: Any) -> ReadRule:
     if type(owner) is contextvars.ContextVar:
         _note_context_variable(record, name, owner)
         return _nothing
@@ -224,8 +224,8 @@ def _python_method(record: ObjectRecord, callee: Any) -> Any:
     return found if type(found) is types.FunctionType else None
 
 
-def note_call(record: ObjectRecord, callee: Any, args: list[Any]) -> bool:
-    """Note what a call reads out of sight. Returns whether native code sees the results of its callbacks."""
+def record_call(record: ObjectRecord, callee: Any, args: list[Any]) -> bool:
+    """Note what an unobserved callee reads. Returns whether native code sees the results of its callbacks."""
     while type(callee) in (types.MethodType, functools.partial):
         if type(callee) is types.MethodType:
             callee, args = callee.__func__, [callee.__self__, *args]
@@ -241,12 +241,12 @@ def note_call(record: ObjectRecord, callee: Any, args: list[Any]) -> bool:
         rule = _method_rule(record, callee.__name__, args[0])
     elif cls in _UNBOUND and args:
         rule = _method_rule(record, callee.__name__, args[0])
-    elif cls is weakref.ref and id(callee) in record.known:
-        record.read(readers.CALL, record.known[id(callee)], ((), ()))
+    elif cls is weakref.ref and id(callee) in record.tracked:
+        record.read(readers.CALL, record.tracked[id(callee)], ((), ()))
     elif rule is None:
         function = callee if cls is types.FunctionType else _python_method(record, callee)
         if function is not None:
-            _note_python_call(record, callee, function, args)
+            _record_python_call(record, callee, function, args)
             return False
         if cls is type(np.shape) and callee.__name__ in _TYPE_ONLY:
             _expose(record, [x for x in args if type(x) is not np.ndarray])
@@ -265,20 +265,20 @@ def _name(callee: Any) -> str:
     return callee.__name__ if type(callee) is types.BuiltinFunctionType else ""
 
 
-def _note_python_call(record: ObjectRecord, callee: Any, function: Any, args: list[Any]) -> None:
+def _record_python_call(record: ObjectRecord, callee: Any, function: Any, args: list[Any]) -> None:
     if INERT.issuperset(map(type, args)):
         return
-    origin = origin_of(function.__code__, function.__globals__)
-    if origin is Origin.OWN:
+    origin = code_origin(function.__code__, function.__globals__)
+    if origin is CodeOrigin.OWN:
         wrapped = getattr(function, "__wrapped__", None)
         callbacks = [_origin(record, x) for x in args if callable(x) and not issubclass(type(x), type)]
         is_transform = hasattr(function, "clear_cache") or hasattr(wrapped, "is_transformed")
         is_transform = is_transform or function is not callee or bool(callbacks)
-        if not {Origin.USER, Origin.OWN}.issuperset(callbacks):  # as in `tree.map(np.sum, weights)`
+        if not {CodeOrigin.USER, CodeOrigin.OWN}.issuperset(callbacks):  # as in `tree.map(np.sum, weights)`
             _expose(record, args)
         for value in args:
             if type(value) is not np.ndarray or value is not args[0] or function.__name__ not in _TYPE_ONLY:
-                record.hand_over(value, is_operand=not is_transform)
+                record.pass_to_package(value, is_operand=not is_transform)
     elif issubclass(type(callee), type) and record.kinds[callee] is not Kind.INSTANCE:
         _copy(record, args)  # a built-in base class gets them too
 
@@ -288,4 +288,4 @@ def _origin(record: ObjectRecord, callee: Any) -> str | None:
     while type(callee) in (types.MethodType, functools.partial):
         callee = callee.__func__ if type(callee) is types.MethodType else callee.func
     function = callee if type(callee) is types.FunctionType else _python_method(record, callee)
-    return function and origin_of(function.__code__, function.__globals__)
+    return function and code_origin(function.__code__, function.__globals__)

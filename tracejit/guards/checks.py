@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.guards import readers
-from tracejit.guards.readers import MISSING, Reader
+from tracejit.guards.readers import MISSING, GuardReader
 from tracejit.trace.array import Concrete
 from tracejit.trace.arrays.placement import Placed, Sharded
 from tracejit.trace.observation import tell
@@ -26,7 +26,7 @@ _ITEM_BYTES = 200
 """Comparing an item of a container takes as long as comparing this many bytes of an array."""
 
 
-class Test:
+class Comparison:
     SAME = "same"
     EQUAL = "equal"
     """By `static_key`."""
@@ -38,7 +38,7 @@ class Test:
 
 @dataclasses.dataclass(slots=True)
 class Guard:
-    reader: Reader
+    reader: GuardReader
     owner: int
     """The earlier guard whose value it reads from."""
     key: Any
@@ -47,13 +47,13 @@ class Guard:
     name: str = ""
 
     def accepts(self, value: Any, values: Sequence[Any]) -> bool:
-        if self.test is Test.TYPE:
+        if self.test is Comparison.TYPE:
             return type(value) is self.expected
-        if self.test is Test.ALIAS:
+        if self.test is Comparison.ALIAS:
             return value is values[self.expected]
         if value is self.expected:
             return True
-        return self.test is Test.EQUAL and has_key(value, static_key(self.expected))
+        return self.test is Comparison.EQUAL and has_key(value, static_key(self.expected))
 
 
 class Guards:
@@ -62,7 +62,7 @@ class Guards:
         """For each derivative rule that is traced only when it is needed, its guards once it has been."""
 
     def deferred_hold(self) -> bool:
-        """They matter only to a transform of the function, so a plain call need not ask."""
+        """Whether the derivative rules' guards hold. Only a call under a transform needs to check them."""
         for guards in (guards for traced in self.deferred for guards in traced):
             if (values := guards.check(())) is None or not guards.deferred_hold():
                 return False
@@ -128,10 +128,12 @@ class Guards:
         return copies + sum(x.expected.nbytes for x in self.guards if type(x.expected) in _ARRAYS)
 
     def write(self, roots: Sequence[str], constant: Callable[[Any], str]) -> tuple[list[str], list[str]]:
-        """As source: conditions, of which one is true or raises if a guard fails, and each value's name."""
+        """As Python source: conditions that are true or raise on failure, and each value's name."""
         conditions: list[str] = []
         names: list[str] = []
-        used = {x.owner for x in self.guards} | {x.expected for x in self.guards if x.test is Test.ALIAS}
+        used = {x.owner for x in self.guards} | {
+            x.expected for x in self.guards if x.test is Comparison.ALIAS
+        }
         for number, guard in enumerate(self.guards):
             if guard.reader is readers.CONSTANT:
                 names.append(constant(guard.key))
@@ -147,13 +149,13 @@ class Guards:
                 and self._class_of(guard.owner) is dict
             ):
                 conditions.append(f"{constant(guard.key)} in {names[guard.owner]}")
-            elif guard.test is Test.SAME:
+            elif guard.test is Comparison.SAME:
                 name = constant(guard.expected)
                 conditions.append(f"{value} is not {name}")
-            elif guard.test is Test.ALIAS:
+            elif guard.test is Comparison.ALIAS:
                 name = names[guard.expected]
                 conditions.append(f"{value} is not {name}")
-            elif guard.test is Test.TYPE:
+            elif guard.test is Comparison.TYPE:
                 conditions.append(f"type({name} := {value}) is not {constant(guard.expected)}")
             else:
                 name = name if number in used else "value"
@@ -178,7 +180,7 @@ class Guards:
 
     def _class_of(self, number: int) -> Any:
         guard = self.guards[number]
-        return guard.expected if guard.test is Test.TYPE else type(guard.expected)
+        return guard.expected if guard.test is Comparison.TYPE else type(guard.expected)
 
 
 def _slot_name(descriptor: Any, cls: type) -> str:

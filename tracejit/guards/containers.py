@@ -1,4 +1,4 @@
-"""What operations read from containers, and all that native code can see through them."""
+"""Reads from containers, including all that native code could read through one."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Any
 
 from tracejit.guards import readers
 from tracejit.guards.arrays import ArrayRecord
-from tracejit.guards.checks import Test
+from tracejit.guards.checks import Comparison
 from tracejit.guards.kinds import CONTAINERS, INERT, Kind, are_constants, compares_by_value
 from tracejit.guards.readers import MISSING, members
 
 _VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()), types.MappingProxyType)
 _ITERATOR_MODULES = ("builtins", "itertools", "collections", "_collections")
-_SEPARATE_ITEMS = 16
-"""Up to this many numbers in a dict, each has a guard, which can name it."""
+_MAX_SEPARATE_GUARDS = 16
+"""A dict of up to this many constants gets a guard for each, so that a log can name the one that changed."""
 
 
 def _is_unmoved(sequence: Any, before: list[Any], position: int) -> bool:
@@ -28,15 +28,15 @@ class ContainerRecord(ArrayRecord):
 
     def __init__(self) -> None:
         super().__init__()
-        self.opened: set[tuple[int, str]] = set()
-        """The known objects that have been read whole, and in which way."""
+        self.fully_read: set[tuple[int, str]] = set()
+        """(guard, which parts) for the tracked objects that have been read whole."""
         self.exposed_generators: set[int] = set()
         self.defaulted: dict[tuple[int, Any], int] = {}
         """The items that a dict with a default may have made when they were read, and the dict's guard."""
 
     def _is_first(self, number: int, way: str) -> bool:
-        is_first = (number, way) not in self.opened
-        self.opened.add((number, way))
+        is_first = (number, way) not in self.fully_read
+        self.fully_read.add((number, way))
         return is_first
 
     def _is_key(self, key: Any) -> bool:
@@ -52,7 +52,7 @@ class ContainerRecord(ArrayRecord):
     def item(self, container: Any, key: Any) -> None:
         if type(container) is types.MappingProxyType:
             container = self._viewed(container)
-        number, kind = self.known.get(id(container)), self.kinds[type(container)]
+        number, kind = self.tracked.get(id(container)), self.kinds[type(container)]
         if kind is Kind.DICT:
             if not self._is_key(key) or number is None:
                 return
@@ -71,7 +71,7 @@ class ContainerRecord(ArrayRecord):
             self.expose(key)
 
     def set_item(self, container: Any, key: Any, value: Any = MISSING) -> None:
-        number, kind = self.known.get(id(container)), self.kinds[type(container)]
+        number, kind = self.tracked.get(id(container)), self.kinds[type(container)]
         if kind in (Kind.DICT, Kind.SET):
             if self._is_key(key) and number is not None:
                 self.write(readers.ITEM, number, key, value if kind is Kind.DICT else MISSING)
@@ -89,7 +89,7 @@ class ContainerRecord(ArrayRecord):
     def contains(self, container: Any, key: Any) -> None:
         if type(container) in (_VIEWS[0], types.MappingProxyType):
             container = self._viewed(container)
-        number, kind = self.known.get(id(container)), self.kinds[type(container)]
+        number, kind = self.tracked.get(id(container)), self.kinds[type(container)]
         if kind in (Kind.DICT, Kind.SET):
             if self._is_key(key) and number is not None:
                 self.read(readers.CONTAINS, number, key)
@@ -97,11 +97,11 @@ class ContainerRecord(ArrayRecord):
             self.expose(container)
             self.expose(key)
 
-    def measure(self, container: Any, reader: readers.Reader = readers.LENGTH) -> None:
+    def read_length(self, container: Any, reader: readers.GuardReader = readers.LENGTH) -> None:
         """Read a container's length, or whether it has any."""
         if type(container) in _VIEWS:
             container = self._viewed(container)
-        if (number := self.known.get(id(container))) is None:
+        if (number := self.tracked.get(id(container))) is None:
             return
         kind = self.kinds[type(container)]
         if kind is Kind.SEQUENCE and id(container) in self.mutated:
@@ -114,21 +114,21 @@ class ContainerRecord(ArrayRecord):
 
     def mutate(self, container: Any) -> None:
         """A container is about to change, in places that are not known."""
-        if id(container) in self.known and id(container) not in self.mutated:
+        if id(container) in self.tracked and id(container) not in self.mutated:
             is_sequence = self.kinds[type(container)] is Kind.SEQUENCE
             self.mutated[id(container)] = list(members(container)) if is_sequence else None
 
     def _viewed(self, view: Any) -> Any:
         (viewed,) = gc.get_referents(view)
-        if id(view) in self.known:
-            self.know(viewed)
+        if id(view) in self.tracked:
+            self.track(viewed)
         return viewed
 
     def iterate(self, container: Any, values: bool = False) -> None:
         """Read a container's items, but nothing inside them. Of a dict, the keys and perhaps `values`."""
         if type(container) in _VIEWS or issubclass(type(container), _VIEWS[:3]):
             return self.iterate(self._viewed(container), values or not isinstance(container, _VIEWS[::3]))
-        if (number := self.known.get(id(container))) is None:
+        if (number := self.tracked.get(id(container))) is None:
             return None
         kind = self.kinds[type(container)]
         if kind not in CONTAINERS:
@@ -138,10 +138,10 @@ class ContainerRecord(ArrayRecord):
         if self._is_first(number, "keys"):
             self.require(readers.MEMBERS, number, keys := list(members(container)))
             for key in () if are_constants(keys) else keys:
-                self.know(key)
+                self.track(key)
         if values and kind is Kind.DICT and self._is_first(number, "values"):
             held = list(dict.values(container))
-            if len(held) > _SEPARATE_ITEMS and are_constants(held):
+            if len(held) > _MAX_SEPARATE_GUARDS and are_constants(held):
                 self.require(readers.VALUES, number, held)
             else:
                 for key in list(members(container)):
@@ -149,7 +149,7 @@ class ContainerRecord(ArrayRecord):
         return None
 
     def _read_sequence(self, number: int, sequence: Any) -> None:
-        """If the trace has changed it, what matters is what it held before. That may well be restored."""
+        """Guard what it held before the trace changed it, since the trace may undo its change."""
         before = self.mutated.get(id(sequence))
         was_tested = any((number, reader, None) in self.latest for reader in (readers.LENGTH, readers.TRUTH))
         if before == [] and was_tested:
@@ -174,7 +174,7 @@ class ContainerRecord(ArrayRecord):
         """What native code reaches through a value, now read."""
         cls = type(value)
         if kind in CONTAINERS:
-            if id(value) in self.known:
+            if id(value) in self.tracked:
                 self.iterate(value, values=True)
             if cls is list or cls is tuple:
                 return list(value)
@@ -192,14 +192,14 @@ class ContainerRecord(ArrayRecord):
         return []
 
     def _reachable(self, value: Any, way: str) -> list[Any]:
-        """The objects in nested containers. Those in known ones that were opened this way are left out."""
+        """The objects in nested containers. With a `way`, a tracked container is entered only once for it."""
         found, pending, seen = [], [value], set()
         while pending:
             value = pending.pop()
             if type(value) in INERT or id(value) in seen:
                 continue
             seen.add(id(value))
-            number, kind = self.known.get(id(value)), self.kinds[type(value)]
+            number, kind = self.tracked.get(id(value)), self.kinds[type(value)]
             found.append(value)
             if number is None or not way or id(value) in self.mutated or self._is_first(number, way):
                 contents = self._contents(value, kind)
@@ -210,13 +210,13 @@ class ContainerRecord(ArrayRecord):
     def expose(self, value: Any, may_change: bool = False) -> None:
         """Native code gets a value: it can read containers and arrays, and compare other objects."""
         for part in () if type(value) in INERT else self._reachable(value, "exposed"):
-            if id(part) not in self.known:
+            if id(part) not in self.tracked:
                 continue
             if self.kinds[type(part)] in CONTAINERS:
                 if may_change and part is value:
                     self.mutate(part)
             elif type(part) is types.SimpleNamespace:
-                self.expose(self.read(readers.NAMESPACE, self.known[id(part)], object.__getattribute__))
+                self.expose(self.read(readers.NAMESPACE, self.tracked[id(part)], object.__getattribute__))
             else:
                 self.depend_on_values(part)
                 self.depend_on_equality(part)
@@ -226,8 +226,8 @@ class ContainerRecord(ArrayRecord):
             self.read(readers.ITEM, number, key)
 
     def depend_on_equality(self, value: Any) -> None:
-        number = self.known[id(value)]
+        number = self.tracked[id(value)]
         if self.kinds[type(value)] is Kind.INSTANCE and self._is_first(number, "compared"):
             self.require(readers.ITSELF, number, None, value)
             if compares_by_value(type(value)):
-                self.guards[-1].test = Test.EQUAL
+                self.guards[-1].test = Comparison.EQUAL

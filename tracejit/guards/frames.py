@@ -10,7 +10,7 @@ from typing import Any
 from tracejit.guards import readers
 from tracejit.guards.bytecode import EMPTY, first_variable, objects, words
 from tracejit.guards.instructions import Activation
-from tracejit.guards.kinds import INERT, NEVER_OBSERVED, Origin, origin_of
+from tracejit.guards.kinds import INERT, NEVER_OBSERVED, CodeOrigin, code_origin
 from tracejit.guards.objects import ObjectRecord
 from tracejit.guards.sites import sites_of
 
@@ -35,14 +35,15 @@ class Observer:
         self.record = record
         self.active: dict[FrameType | None, Activation] = {}
         self.origins: dict[int, str] = {}
+        """By the id of a module's globals."""
         self.namespaces: list[dict[str, Any]] = []
-        """By the id of a module's globals, which are kept so that the id is not reused."""
+        """Those globals, kept so that their ids are not reused."""
         self.muted_by: FrameType | None = None
-        """A frame that does bookkeeping. Nothing is observed until it ends."""
+        """A frame that imports, logs or prints. Nothing is observed until it ends."""
 
     def _origin(self, frame: FrameType) -> str:
         self.namespaces.append(frame.f_globals)
-        return self.origins.setdefault(id(frame.f_globals), origin_of(frame.f_code, frame.f_globals))
+        return self.origins.setdefault(id(frame.f_globals), code_origin(frame.f_code, frame.f_globals))
 
     def enter(self, frame: FrameType) -> Activation | None:
         """A frame that is not the package's starts or resumes."""
@@ -52,11 +53,11 @@ class Observer:
         origin = self.origins.get(id(frame.f_globals)) or self._origin(frame)
         if origin in NEVER_OBSERVED:
             return None
-        if origin is Origin.BOOKKEEPING or code.co_name == "__del__" or _is_printing(frame):
+        if origin is CodeOrigin.BOOKKEEPING or code.co_name == "__del__" or _is_printing(frame):
             self.muted_by = frame
             record.has_imported |= code.co_name in _IMPORTING
             return None
-        if origin is Origin.SUPPORT and frame.f_back not in self.active and id(code) not in record.codes:
+        if origin is CodeOrigin.SUPPORT and frame.f_back not in self.active and id(code) not in record.codes:
             return None
         sites, base = sites_of(code), first_variable(frame)
         if sites.operands and INERT.issuperset(map(type, objects[base : base + sites.operands])):
@@ -80,4 +81,4 @@ class Observer:
         if is_exposed or (caller is not None and caller.frame.f_lasti in caller.native_call):
             self.record.expose(result)
         elif caller is None:
-            self.record.hand_over(result, is_operand=False)
+            self.record.pass_to_package(result, is_operand=False)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tracejit.guards.frames import Observer
 from tracejit.guards.instructions import Activation
-from tracejit.guards.kinds import NEVER_OBSERVED, origin_of
+from tracejit.guards.kinds import NEVER_OBSERVED, code_origin
 from tracejit.guards.sites import sites_of
 from tracejit.trace.errors.source_lines import PACKAGE_FILES
 from tracejit.trace.observation import pausable, thread
@@ -18,13 +18,13 @@ from tracejit.trace.observation import pausable, thread
 Result = TypeVar("Result")
 
 
-class _Thread(threading.local):
+class _HookState(threading.local):
     observer: Observer | None = None
     hook: _TraceFunction | None = None
-    is_heard = False
+    got_event = False
 
 
-_thread = _Thread()
+_thread = _HookState()
 
 
 _probe = eval(compile("lambda: None", "<probe>", "eval"), {"__name__": __name__})
@@ -74,7 +74,7 @@ class _TraceFunction:
             return other
         if (observer := _thread.observer) is None:
             return other
-        _thread.is_heard = True
+        _thread.got_event = True
         activation = observer.enter(frame)
         if activation is None and observer.muted_by is not frame:
             return other
@@ -170,8 +170,8 @@ class _Monitor:
         if code.co_filename.startswith(PACKAGE_FILES):
             return self.monitoring.DISABLE if error is None else None
         if (observer := _thread.observer) is not None:
-            frame, events, _thread.is_heard = sys._getframe(1), self.events, True
-            if code.co_filename == "<string>" and origin_of(code, frame.f_globals) in NEVER_OBSERVED:
+            frame, events, _thread.got_event = sys._getframe(1), self.events, True
+            if code.co_filename == "<string>" and code_origin(code, frame.f_globals) in NEVER_OBSERVED:
                 return self.monitoring.DISABLE if error is None else None
             activation = observer.enter(frame)
             if (activation or observer.muted_by is frame) and id(code) not in self.codes:
@@ -217,10 +217,10 @@ else:
 
 def observe(observer: Observer, function: Callable[[], Result]) -> Result:
     """Report a call's instructions to `observer`, and not to the one of an enclosing trace."""
-    outer, _thread.observer, _thread.is_heard = _thread.observer, observer, False
+    outer, _thread.observer, _thread.got_event = _thread.observer, observer, False
     try:
         stop = _start()
-        observer.record.is_complete = _thread.is_heard
+        observer.record.is_complete = _thread.got_event
         try:
             return function()
         finally:

@@ -1,4 +1,4 @@
-"""What each instruction reads."""
+"""The handlers that note what each bytecode instruction reads."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ import numpy as np
 
 from tracejit.guards import readers
 from tracejit.guards.bytecode import EMPTY, objects, words
-from tracejit.guards.calls import note_call
+from tracejit.guards.calls import record_call
 from tracejit.guards.kinds import INERT, Kind, is_constant
 from tracejit.guards.objects import ObjectRecord
 from tracejit.guards.readers import MISSING
 from tracejit.trace.array import Array
 
-Site = tuple[Callable[["Activation", int, Any], None], int, Any]
+HandlerSite = tuple[Callable[["Activation", int, Any], None], int, Any]
 """An instruction's handler, the top of its stack counted from the first variable, and its argument."""
 
 _NO_OFFSETS = range(0)
@@ -29,42 +29,44 @@ _MEMOIZED = type(functools.cache(len))
 class Activation:
     """An observed frame. A handler runs before its instruction, and is told where the stack's top is."""
 
-    __slots__ = ("base", "frame", "memoized", "native_call", "record", "settled", "sites")
+    __slots__ = ("base", "frame", "guarded_globals", "memoized", "native_call", "record", "sites")
 
-    def __init__(self, record: ObjectRecord, frame: FrameType, sites: dict[int, Site], base: int) -> None:
+    def __init__(
+        self, record: ObjectRecord, frame: FrameType, sites: dict[int, HandlerSite], base: int
+    ) -> None:
         self.record, self.frame, self.sites, self.base = record, frame, sites, base
-        self.settled = record.settled[id(frame.f_globals)]
+        self.guarded_globals = record.guarded_globals[id(frame.f_globals)]
         self.native_call = _NO_OFFSETS
         """The offsets of its latest call of native code that sees what the functions it calls return."""
         self.memoized: tuple[Any, Any, int] | None = None
         """A call of a `functools.cache` function that is under way, and the offset after it."""
 
     def load_global(self, top: int, name: str) -> None:
-        if name not in self.settled:
-            self.settled.add(name)
+        if name not in self.guarded_globals:
+            self.guarded_globals.add(name)
             if self.record.variable(self.frame.f_globals, name) is MISSING:
                 self.record.variable(self.frame.f_builtins, name)
 
     def store_global(self, top: int, name: str) -> None:
-        self.record.know(self.frame.f_globals)
+        self.record.track(self.frame.f_globals)
         self.record.set_item(self.frame.f_globals, name, objects[top])
 
     def delete_global(self, top: int, name: str) -> None:
-        self.record.know(self.frame.f_globals)
+        self.record.track(self.frame.f_globals)
         self.record.set_item(self.frame.f_globals, name)
 
     def load_cell(self, top: int, variable: tuple[int, str]) -> None:
         cell, record = objects[self.base + variable[0]], self.record
         if id(cell) not in record.new_cells:
-            record.read(readers.CELL, record.know(cell, variable[1]))  # type: ignore[arg-type]
+            record.read(readers.CELL, record.track(cell, variable[1]))  # type: ignore[arg-type]
 
     def store_cell(self, top: int, variable: tuple[int, str]) -> None:
         cell, record = objects[self.base + variable[0]], self.record
         if id(cell) not in record.new_cells:
-            record.write(readers.CELL, record.know(cell, variable[1]), None, objects[top])  # type: ignore[arg-type]
+            record.write(readers.CELL, record.track(cell, variable[1]), None, objects[top])  # type: ignore[arg-type]
 
     def make_function(self, top: int, cells: list[int]) -> None:
-        """Its own cells are new. An inlined comprehension makes them at any time."""
+        """The trace made this frame's cells. An inlined comprehension can make them at any time."""
         for number in cells:
             if words[self.base + number] >= EMPTY and type(objects[self.base + number]) is types.CellType:
                 self.record.new_cells.add(id(objects[self.base + number]))
@@ -85,7 +87,7 @@ class Activation:
 
     def import_module(self, top: int, name: str) -> None:
         if objects[top - 1] == 0 and name in sys.modules:
-            self.record.know(sys.modules, "sys.modules")
+            self.record.track(sys.modules, "sys.modules")
             self.record.item(sys.modules, name)
 
     def load_item(self, top: int, _: Any) -> None:
@@ -93,7 +95,7 @@ class Activation:
         if not issubclass(type(container), Array):
             self.record.item(container, key)
         elif type(key) not in INERT:
-            self.record.hand_over(key, is_operand=True)
+            self.record.pass_to_package(key, is_operand=True)
 
     def load_slice(self, top: int, _: Any) -> None:
         self.record.item(objects[top - 2], slice(objects[top - 1], objects[top]))
@@ -112,7 +114,7 @@ class Activation:
 
     def test(self, top: int, _: Any) -> None:
         if type(value := objects[top]) not in INERT:
-            self.record.measure(value, readers.TRUTH)
+            self.record.read_length(value, readers.TRUTH)
 
     def iterate(self, top: int, _: Any) -> None:
         self.record.iterate(objects[top])
@@ -137,9 +139,11 @@ class Activation:
 
     def compare_identity(self, top: int, _: Any) -> None:
         first, second = objects[top - 1], objects[top]
-        if type(first) is type(second) and self.frame.f_code.co_name != "__eq__":  # where it is a short cut
-            self.record.pin(first)
-            self.record.pin(second)
+        if (
+            type(first) is type(second) and self.frame.f_code.co_name != "__eq__"
+        ):  # there `is` only saves time
+            self.record.require_identity(first)
+            self.record.require_identity(second)
 
     def operate(self, top: int, symbol: str) -> None:
         first, second, record = objects[top - 1], objects[top], self.record
@@ -150,10 +154,10 @@ class Activation:
             if is_update:
                 record.expose(first)
             for operand in (first, second):
-                if type(operand) is np.ndarray and id(operand) in record.known:
-                    record.await_copy(record.known[id(operand)], is_operand=True)
+                if type(operand) is np.ndarray and id(operand) in record.tracked:
+                    record.expect_copy(record.tracked[id(operand)], is_operand=True)
                 else:
-                    record.hand_over(operand, is_operand=True)
+                    record.pass_to_package(operand, is_operand=True)
         elif kind is Kind.SEQUENCE and record.kinds[type(second)] is not Kind.NUMPY and symbol[0] in "+*":
             (record.mutate if is_update and type(first) is not tuple else record.iterate)(first)
             record.iterate(second)
@@ -194,21 +198,21 @@ class Activation:
 
     def _call(self, callee: Any, args: list[Any], offsets: range) -> None:
         if callee is globals:
-            self.record.know(self.frame.f_globals)
+            self.record.track(self.frame.f_globals)
         elif type(callee) is _MEMOIZED:
             self.memoized = callee, args, offsets.stop
-        if note_call(self.record, callee, args) and type(callee) is not _MEMOIZED:
+        if record_call(self.record, callee, args) and type(callee) is not _MEMOIZED:
             self.native_call = offsets
 
     def after_call(self, top: int, argument: tuple[Any, ...]) -> None:
-        """A cache's result is older than the trace, or will be older than the next call."""
+        """Track what a `functools.cache` function returned, since later calls get the same object."""
         offset, is_positional, handler, own_argument = argument
         if self.memoized is not None:
             (callee, args, after), self.memoized = self.memoized, None
-            if after == offset and id(callee) in self.record.known:
+            if after == offset and id(callee) in self.record.tracked:
                 if is_positional and is_constant(tuple(args)):
                     self.record.note_result(callee, tuple(args), objects[top])
                 else:
-                    self.record.know(objects[top])
+                    self.record.track(objects[top])
         if handler is not None:
             handler(self, top, own_argument)

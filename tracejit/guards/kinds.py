@@ -1,4 +1,4 @@
-"""Sorting values by how they can change, and code by whether it is observed."""
+"""Classifying values by how they can change, and code by whether it is observed."""
 
 from __future__ import annotations
 
@@ -49,7 +49,8 @@ _BY_BASE: tuple[tuple[Any, str], ...] = (
     (enum.Enum | Array | weakref.ref, Kind.OPAQUE),
 )
 _IMMUTABLE_TYPE = 1 << 8
-_TRANSPARENT = (object, types.SimpleNamespace)
+"""CPython's Py_TPFLAGS_IMMUTABLETYPE."""
+_STATELESS_BASES = (object, types.SimpleNamespace)
 
 
 def is_mutable_class(cls: type) -> bool:
@@ -87,7 +88,7 @@ def kind_of_class(cls: type) -> str:
     for base, kind in _BY_BASE:
         if issubclass(cls, base):
             return kind
-    if cls is not object and all(base in _TRANSPARENT or _is_plain_python(base) for base in cls.__mro__):
+    if cls is not object and all(base in _STATELESS_BASES or _is_plain_python(base) for base in cls.__mro__):
         return Kind.INSTANCE
     return Kind.VALUE if compares_by_value(cls) else Kind.OPAQUE
 
@@ -104,7 +105,7 @@ def is_constant(value: Any) -> bool:
     return cls in CONSTANTS or (issubclass(cls, (np.generic, np.dtype)) and not issubclass(cls, np.void))
 
 
-class Origin:
+class CodeOrigin:
     OWN = "own"
     """The package's code, which is not observed."""
     BOOKKEEPING = "bookkeeping"
@@ -116,7 +117,7 @@ class Origin:
     USER = "user"
 
 
-NEVER_OBSERVED = (Origin.OWN, Origin.STORAGE)
+NEVER_OBSERVED = (CodeOrigin.OWN, CodeOrigin.STORAGE)
 _BOOKKEEPING = frozenset(
     {"_frozen_importlib", "_frozen_importlib_external", "importlib", "logging", "warnings", "_py_warnings"}
     | {"inspect", "linecache", "re", "traceback", "tqdm", "bdb", "pdb", "ipdb", "debugpy"}
@@ -125,12 +126,12 @@ _BOOKKEEPING = frozenset(
 SUPPORT = sys.stdlib_module_names | {"ml_dtypes", "numpy", "opt_einsum", "optree"}
 
 
-def origin_of(code: types.CodeType, namespace: dict[str, Any]) -> str:
+def code_origin(code: types.CodeType, namespace: dict[str, Any]) -> str:
     package = str(dict.get(namespace, "__name__")).partition(".")[0]
     if package == "tracejit" or code.co_filename.startswith(PACKAGE_FILES):
-        return Origin.OWN
+        return CodeOrigin.OWN
     if package.startswith("namedtuple_"):
-        return Origin.STORAGE
+        return CodeOrigin.STORAGE
     if package in _BOOKKEEPING:
-        return Origin.BOOKKEEPING
-    return Origin.SUPPORT if package in SUPPORT else Origin.USER
+        return CodeOrigin.BOOKKEEPING
+    return CodeOrigin.SUPPORT if package in SUPPORT else CodeOrigin.USER

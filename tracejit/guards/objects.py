@@ -60,19 +60,19 @@ class ObjectRecord(ContainerRecord):
     def __init__(self) -> None:
         super().__init__()
         self.own_modules: set[int] = set()
-        self.spaces: dict[int, dict[str, Any]] = {}
-        """By id, the `__dict__` of known instances."""
+        self.instance_dicts: dict[int, dict[str, Any]] = {}
+        """By id, the `__dict__` of tracked instances."""
         self.members: dict[tuple[type, str], Any] = {}
         """The attributes of classes that have been read, since the trace last assigned to one."""
 
     def variable(self, namespace: dict[str, Any], name: str) -> Any:
         """Read a global, or a member of a module or a class."""
-        return self.read(readers.ITEM, self.know(namespace), name)  # type: ignore[arg-type]
+        return self.read(readers.ITEM, self.track(namespace), name)  # type: ignore[arg-type]
 
     def class_attribute(self, classes: Iterable[type], name: str) -> Any:
         for cls in classes:
             if is_mutable_class(cls):
-                found = self.read(readers.ITEM, self.know(class_namespace(cls), cls.__name__), name)  # type: ignore[arg-type]
+                found = self.read(readers.ITEM, self.track(class_namespace(cls), cls.__name__), name)  # type: ignore[arg-type]
             else:
                 found = cls.__dict__.get(name, MISSING)
             if found is not MISSING:
@@ -86,14 +86,14 @@ class ObjectRecord(ContainerRecord):
         return self.members[cls, name]
 
     def namespace(self, owner: Any) -> dict[str, Any] | None:
-        """An object's `__dict__`, which is known if the object is."""
+        """An object's `__dict__`, which is tracked if the object is."""
         cls: Any = type(owner)
-        if (space := self.spaces.get(id(owner))) is not None:
+        if (space := self.instance_dicts.get(id(owner))) is not None:
             return space
         if issubclass(cls, _GLOBAL_HOLDERS):
             is_class = issubclass(cls, type)
             space = class_namespace(owner) if is_class else object.__getattribute__(owner, "__dict__")
-            self.know(space, owner.__name__ if is_class else str(space.get("__name__")))
+            self.track(space, owner.__name__ if is_class else str(space.get("__name__")))
             return space
         get = (
             threading.local.__getattribute__ if issubclass(cls, threading.local) else object.__getattribute__
@@ -101,9 +101,9 @@ class ObjectRecord(ContainerRecord):
         if not cls.__dictoffset__ and get is object.__getattribute__:
             return None
         try:
-            if (number := self.known.get(id(owner))) is None:
+            if (number := self.tracked.get(id(owner))) is None:
                 return get(owner, "__dict__")
-            return self.spaces.setdefault(id(owner), self.read(readers.NAMESPACE, number, get))
+            return self.instance_dicts.setdefault(id(owner), self.read(readers.NAMESPACE, number, get))
         except AttributeError:
             return None
 
@@ -127,10 +127,10 @@ class ObjectRecord(ContainerRecord):
         elif cls in weakref.ProxyTypes:
             with contextlib.suppress(ReferenceError):
                 target = owner.__getattribute__.__self__
-                if id(owner) in self.known:
-                    self.read(readers.CALL, self.know(weakref.ref(target)), ((), ()))  # type: ignore[arg-type]
+                if id(owner) in self.tracked:
+                    self.read(readers.CALL, self.track(weakref.ref(target)), ((), ()))  # type: ignore[arg-type]
                 self.attribute(target, name)
-        elif cls is not np.ndarray and (id(owner) in self.known or is_mutable_class(cls)):
+        elif cls is not np.ndarray and (id(owner) in self.tracked or is_mutable_class(cls)):
             self._instance_attribute(owner, name)
 
     def _module_attribute(self, module: Any, name: str) -> None:
@@ -148,13 +148,13 @@ class ObjectRecord(ContainerRecord):
             self.class_attribute(order[order.index(cls) + 1 :], name)
 
     def _instance_attribute(self, owner: Any, name: str) -> None:
-        cls, number = type(owner), self.known.get(id(owner))
+        cls, number = type(owner), self.tracked.get(id(owner))
         space, found = self.namespace(owner), self.inherited(cls, name)
         if name == "__dict__":
             return
         if space is not None and (found is MISSING or not hasattr(type(found), "__set__")):
-            if id(space) in self.known:
-                self.read(readers.ITEM, self.known[id(space)], name)
+            if id(space) in self.tracked:
+                self.read(readers.ITEM, self.tracked[id(space)], name)
             if dict.__contains__(space, name):
                 return
         if number is None:
@@ -177,12 +177,12 @@ class ObjectRecord(ContainerRecord):
 
     def set_attribute(self, owner: Any, name: str, value: Any = MISSING) -> None:
         cls = type(owner)
-        if id(owner) not in self.known and not issubclass(cls, _GLOBAL_HOLDERS):
+        if id(owner) not in self.tracked and not issubclass(cls, _GLOBAL_HOLDERS):
             return
         if issubclass(cls, type):
             self.members.clear()
-        if type(found := find_in_classes(cls.__mro__, name)) in _SLOTS and id(owner) in self.known:
-            self.write(readers.SLOT, self.known[id(owner)], found, value)
+        if type(found := find_in_classes(cls.__mro__, name)) in _SLOTS and id(owner) in self.tracked:
+            self.write(readers.SLOT, self.tracked[id(owner)], found, value)
         elif (space := self.namespace(owner)) is not None:
             self.set_item(space, name, value)
             if self.kinds[cls] is Kind.DICT:  # as with `__setattr__ = dict.__setitem__`
@@ -200,7 +200,7 @@ class ObjectRecord(ContainerRecord):
 
     def _fields(self, owner: Any) -> list[Any]:
         """The values of an object's own attributes, now read."""
-        number, space, fields = self.known.get(id(owner)), self.namespace(owner), []
+        number, space, fields = self.tracked.get(id(owner)), self.namespace(owner), []
         for cls in filter(is_mutable_class, type(owner).__mro__):
             for slot in [x for x in vars(cls).values() if type(x) is types.MemberDescriptorType]:
                 fields.append(
@@ -212,16 +212,16 @@ class ObjectRecord(ContainerRecord):
 
     def depend_on_fields(self, node: Any) -> None:
         for field in self._fields(node):
-            self.hand_over(field, is_operand=False)
+            self.pass_to_package(field, is_operand=False)
 
-    def hand_over(self, value: Any, is_operand: bool) -> None:
-        """The package gets a value. If it is not an operand, it may only pass through to the user's code."""
+    def pass_to_package(self, value: Any, is_operand: bool) -> None:
+        """A value is passed to the package: as an operand, or else to be passed on to the user's code."""
         for part in () if type(value) in INERT else self._reachable(value, ""):
-            if (number := self.known.get(id(part))) is None:
+            if (number := self.tracked.get(id(part))) is None:
                 continue
             kind = self.kinds[type(part)]
             if kind is Kind.NUMPY and part.ndim:  # many functions take one with no axes as a Python number
-                self.await_copy(number, is_operand)
+                self.expect_copy(number, is_operand)
             elif kind not in CONTAINERS:
                 self.depend_on_values(part)
                 if dataclasses.is_dataclass(type(part)):
@@ -240,4 +240,4 @@ class ObjectRecord(ContainerRecord):
         else:
             held = [value.__self__] if type(value) in (types.MethodType, types.BuiltinMethodType) else []
         for part in (value, *held):
-            self.pin(part)
+            self.require_identity(part)

@@ -20,7 +20,7 @@ _BASES: tuple[Any, ...] = (collections.OrderedDict, dict, list, tuple, set, froz
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Reader:
+class GuardReader:
     read: Callable[[Any, Any], Any]
     source: str = ""
     """The same as an expression of {0} and {1}, if that is faster. It may raise in place of `MISSING`."""
@@ -83,27 +83,29 @@ def is_read_only(array: np.ndarray, _: None = None) -> bool:
     return True
 
 
-CONSTANT = Reader(lambda roots, value: value, "{1}")
-ROOT = Reader(operator.getitem)
-ITSELF = Reader(lambda value, _: value, "{0}")
-ITEM = Reader(lambda mapping, key: dict.get(mapping, key, MISSING))
-INDEX = Reader(_index)
-CELL = Reader(_cell, "{0}.cell_contents")
-SLOT = Reader(_slot)
-FIELD = Reader(getattr)
+CONSTANT = GuardReader(lambda roots, value: value, "{1}")
+ROOT = GuardReader(operator.getitem)
+ITSELF = GuardReader(lambda value, _: value, "{0}")
+ITEM = GuardReader(lambda mapping, key: dict.get(mapping, key, MISSING))
+INDEX = GuardReader(_index)
+CELL = GuardReader(_cell, "{0}.cell_contents")
+SLOT = GuardReader(_slot)
+FIELD = GuardReader(getattr)
 """An attribute that a built-in class computes."""
-NAMESPACE = Reader(lambda owner, descriptor: descriptor(owner, "__dict__"))
-CONTEXT = Reader(lambda variable, _: variable.get(MISSING))
-CALL = Reader(lambda function, call: function(*call[0], **dict(call[1])))
-CONTAINS = Reader(lambda container, key: container_base(container).__contains__(container, key))
-LENGTH = Reader(lambda container, _: container_base(container).__len__(container), whole=True)
-TRUTH = Reader(lambda container, _: container_base(container).__len__(container) > 0, whole=True)
-MEMBERS = Reader(lambda container, before: _are_same(list(members(container)), before), whole=True)
-VALUES = Reader(lambda mapping, before: _are_same(list(dict.values(mapping)), before), whole=True)
-LAYOUT = Reader(lambda x, layout: (x.shape, x.dtype) == layout, "(({0}.shape, {0}.dtype) == {1})", whole=True)
-ARRAY_TYPE = Reader(
+NAMESPACE = GuardReader(lambda owner, descriptor: descriptor(owner, "__dict__"))
+CONTEXT = GuardReader(lambda variable, _: variable.get(MISSING))
+CALL = GuardReader(lambda function, call: function(*call[0], **dict(call[1])))
+CONTAINS = GuardReader(lambda container, key: container_base(container).__contains__(container, key))
+LENGTH = GuardReader(lambda container, _: container_base(container).__len__(container), whole=True)
+TRUTH = GuardReader(lambda container, _: container_base(container).__len__(container) > 0, whole=True)
+MEMBERS = GuardReader(lambda container, before: _are_same(list(members(container)), before), whole=True)
+VALUES = GuardReader(lambda mapping, before: _are_same(list(dict.values(mapping)), before), whole=True)
+LAYOUT = GuardReader(
+    lambda x, layout: (x.shape, x.dtype) == layout, "(({0}.shape, {0}.dtype) == {1})", whole=True
+)
+ARRAY_TYPE = GuardReader(
     lambda x, spec: (x.type, x.weakness) == spec, "(({0}.type, {0}.weakness) == {1})", whole=True
 )
-BYTES = Reader(_has_bytes, whole=True)
-UNCHANGED = Reader(has_key, whole=True)
-READ_ONLY = Reader(is_read_only)
+BYTES = GuardReader(_has_bytes, whole=True)
+UNCHANGED = GuardReader(has_key, whole=True)
+READ_ONLY = GuardReader(is_read_only)

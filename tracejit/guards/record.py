@@ -1,7 +1,7 @@
 """The reads and writes of one trace.
 
-An object is *known* if the trace reached it from something older than itself: a global, a closure, a class,
-a static value. Only reads from known objects become guards. Any other object was made by the trace.
+An object is *tracked* if the trace reached it from something older than itself: a global, a closure, a class,
+a static value. Only reads from tracked objects become guards. Any other object was made by the trace.
 """
 
 from __future__ import annotations
@@ -13,9 +13,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tracejit.guards import readers
-from tracejit.guards.checks import ROOTS, Guard, Guards, Test
-from tracejit.guards.kinds import Kind, Origin, is_constant, is_own_class, kind_of_class, origin_of
-from tracejit.guards.readers import MISSING, Reader
+from tracejit.guards.checks import ROOTS, Comparison, Guard, Guards
+from tracejit.guards.kinds import CodeOrigin, Kind, code_origin, is_constant, is_own_class, kind_of_class
+from tracejit.guards.readers import MISSING, GuardReader
 from tracejit.trace.pytrees.registry import static_values
 from tracejit.trace.pytrees.static_values import static_key
 from tracejit.trace.tracing.tracer import Tracer
@@ -23,8 +23,8 @@ from tracejit.trace.tracing.tracer import Tracer
 Place = tuple[int, Hashable]
 """An object's id, and a key in it."""
 
-_ANY_OF_ITS_CLASS = (Kind.NUMPY, Kind.ARRAY, Kind.DICT, Kind.SEQUENCE, Kind.SET, Kind.INSTANCE)
-_NOTHING_HIDDEN = frozenset({Kind.CONSTANT, Kind.DICT, Kind.SEQUENCE, Kind.SET})
+_GUARDED_BY_CLASS = (Kind.NUMPY, Kind.ARRAY, Kind.DICT, Kind.SEQUENCE, Kind.SET, Kind.INSTANCE)
+_NO_IMPLICIT_READS = frozenset({Kind.CONSTANT, Kind.DICT, Kind.SEQUENCE, Kind.SET})
 
 
 def _is_tracer(value: Any) -> bool:
@@ -37,74 +37,75 @@ class _Kinds(dict[type, str]):
         return kind
 
 
-class Record:
+class BaseRecord:
     def __init__(self) -> None:
         self.guards: list[Guard] = []
         self.values: list[Any] = []
         """What each guard read. Holding them keeps their ids from being reused."""
-        self.known: dict[int, int] = {}
+        self.tracked: dict[int, int] = {}
         """By an object's id, the guard that first read it."""
         self.kinds = _Kinds()
-        self.latest: dict[tuple[int, Reader, Hashable], int] = {}
+        self.latest: dict[tuple[int, GuardReader, Hashable], int] = {}
         self.new_cells: set[int] = set()
+        """By id, the closure cells that the trace made."""
         self.codes: set[int] = set()
-        """The code of the known functions."""
+        """The code of the tracked functions."""
         self.written: dict[Place, bool] = {}
         """The places that the trace assigned, and whether it had read them before."""
         self.unset: set[Place] = set()
         """Places that were absent, None or False when they were first read."""
         self.counters: set[Place] = set()
-        """The integers that the trace counted up, or down by one."""
+        """The integers that the trace increased, or decreased by one: call counters, which get no guard."""
         self.rereads: set[int] = set()
-        """The guards that read what the trace itself had assigned."""
+        """The guards that read a value that the trace itself had assigned."""
         self.mutated: dict[int, Any] = {}
         """By id, the containers that may have changed in any place. For a sequence, what it held before."""
-        self.settled: dict[int, set[Hashable]] = collections.defaultdict(set)
+        self.guarded_globals: dict[int, set[Hashable]] = collections.defaultdict(set)
         """By a namespace's id, the globals that have been read and not assigned since."""
         self.deferred: list[list[Guards]] = []
         self.is_busy = self.has_imported = False
         self.is_complete = True
         """False if some code ran unobserved, as it does when a debugger takes the hook away."""
 
-    def add(self, reader: Reader, owner: int, key: Any, value: Any, name: str = "") -> int:
+    def add(self, reader: GuardReader, owner: int, key: Any, value: Any, name: str = "") -> int:
         """Guard a read that gave `value`."""
         number, kind = len(self.guards), self.kinds[type(value)]
         if value is None or value is MISSING or type(value) is bool:
-            test, expected, kind = Test.SAME, value, Kind.CONSTANT
+            test, expected, kind = Comparison.SAME, value, Kind.CONSTANT
         elif kind is Kind.CONSTANT or (type(value) in (tuple, frozenset) and is_constant(value)):
-            test, expected = Test.EQUAL, value
-        elif self.known.setdefault(id(value), number) != number:
-            test, expected = Test.ALIAS, self.known[id(value)]
-        elif kind in _ANY_OF_ITS_CLASS and reader is not readers.CONSTANT:
-            test, expected = Test.TYPE, type(value)
+            test, expected = Comparison.EQUAL, value
+        elif self.tracked.setdefault(id(value), number) != number:
+            test, expected = Comparison.ALIAS, self.tracked[id(value)]
+        elif kind in _GUARDED_BY_CLASS and reader is not readers.CONSTANT:
+            test, expected = Comparison.TYPE, type(value)
         else:
-            test, expected = Test.EQUAL if kind is Kind.VALUE else Test.SAME, value
+            test, expected = Comparison.EQUAL if kind is Kind.VALUE else Comparison.SAME, value
         self.guards.append(Guard(reader, owner, key, test, expected, name))
         self.values.append(value)
-        if test is not Test.ALIAS and kind not in _NOTHING_HIDDEN:
-            self._introduce(number, value, kind)
+        if test is not Comparison.ALIAS and kind not in _NO_IMPLICIT_READS:
+            self._guard_new_object(number, value, kind)
         return number
 
-    def require(self, reader: Reader, owner: int, key: Any, expected: Any = True) -> None:
+    def require(self, reader: GuardReader, owner: int, key: Any, expected: Any = True) -> None:
         """Guard a read that must give this very object."""
-        self.guards.append(Guard(reader, owner, key, Test.SAME, expected))
+        self.guards.append(Guard(reader, owner, key, Comparison.SAME, expected))
         self.values.append(expected)
 
-    def know(self, value: Any, name: str = "") -> int | None:
-        """The guard for an object that is older than the trace, and that no call can replace."""
-        number = self.known.get(id(value))
+    def track(self, value: Any, name: str = "") -> int | None:
+        """Track an object that is older than the trace and is the same at every call. Returns its guard."""
+        number = self.tracked.get(id(value))
         if number is None and not is_constant(value):
             return self.add(readers.CONSTANT, ROOTS, value, value, name)
         return number
 
     def add_roots(self, function: Any, static: Sequence[Any], names: Sequence[str]) -> None:
-        self.know(function)
+        self.track(function)
         for position, (value, name) in enumerate(zip(static, names, strict=True)):
             if not is_constant(value):
                 self.add(readers.ROOT, ROOTS, position, value, name)
 
-    def read(self, reader: Reader, owner: int, key: Any = None, name: str = "") -> Any:
-        """Read from a known object, and guard the result unless that is done already."""
+    def read(self, reader: GuardReader, owner: int, key: Any = None, name: str = "") -> Any:
+        """Read from a tracked object, and guard the result unless that is done already."""
         holder = self.values[owner]
         value, last = reader.read(holder, key), self.latest.get((owner, reader, key))
         if last is not None and self.values[last] is value:
@@ -122,11 +123,11 @@ class Record:
             self.unset.add(place)
         return value
 
-    def write(self, reader: Reader, owner: int, key: Any, value: Any = MISSING) -> None:
-        """The trace is about to assign or delete a place in a known object."""
+    def write(self, reader: GuardReader, owner: int, key: Any, value: Any = MISSING) -> None:
+        """The trace is about to assign or delete a place in a tracked object."""
         place = id(self.values[owner]), key
-        if place[0] in self.settled:
-            self.settled[place[0]].discard(key)
+        if place[0] in self.guarded_globals:
+            self.guarded_globals[place[0]].discard(key)
         if (
             type(value) is int
             and type(old := reader.read(self.values[owner], key)) is int
@@ -140,42 +141,42 @@ class Record:
                 number = self.latest[owner, reader, key] = self.add(reader, owner, key, value)
                 self.rereads.add(number)
 
-    def _introduce(self, number: int, value: Any, kind: str) -> None:
-        """Guard what any use of a newly known object reads, and know what it holds out of sight."""
+    def _guard_new_object(self, number: int, value: Any, kind: str) -> None:
+        """Guard what any use of a newly tracked object reads, and track the objects that it holds."""
         cls = type(value)
         if kind is Kind.NUMPY:
             self.require(readers.LAYOUT, number, (value.shape, value.dtype))
         elif kind is Kind.ARRAY:
             self.require(readers.ARRAY_TYPE, number, (value.type, value.weakness))
         elif cls is types.FunctionType:
-            self._introduce_function(number, value)
+            self._guard_new_function(number, value)
         elif cls is types.MethodType:
-            self.know(value.__func__)
-            self.know(value.__self__, "self")
+            self.track(value.__func__)
+            self.track(value.__self__, "self")
         elif cls in (types.BuiltinMethodType, types.MethodWrapperType):
-            self.know(value.__self__)
+            self.track(value.__self__)
         elif cls in (staticmethod, classmethod, property):
-            self.know(value.fget if cls is property else value.__func__)
+            self.track(value.fget if cls is property else value.__func__)
         elif issubclass(cls, functools.partial):
             for part in (value.func, *value.args):
-                self.know(part)
+                self.track(part)
             self.read(readers.FIELD, number, "keywords")
             self.read_items(value.keywords)
         elif is_own_class(cls):
             for name in getattr(cls, "user_functions", ()):
                 self.read_items(self.read(readers.FIELD, number, name))
 
-    def _introduce_function(self, number: int, function: types.FunctionType) -> None:
-        origin = origin_of(function.__code__, function.__globals__)
-        if origin is Origin.OWN:  # a transform's result, which holds the user's functions
+    def _guard_new_function(self, number: int, function: types.FunctionType) -> None:
+        origin = code_origin(function.__code__, function.__globals__)
+        if origin is CodeOrigin.OWN:  # a transform's result, which holds the user's functions
             held: list[Any] = [readers.CELL.read(cell, None) for cell in function.__closure__ or ()]
             for value in [*held, *vars(function).values()]:
                 for part in value if issubclass(type(value), tuple) else (value,):
                     if callable(part):
-                        self.know(part)
+                        self.track(part)
             return
         self.codes.add(id(function.__code__))
-        if origin is Origin.USER:
+        if origin is CodeOrigin.USER:
             self.require(readers.FIELD, number, "__code__", function.__code__)  # %autoreload replaces it
             for name in ("__defaults__", "__kwdefaults__"):
                 if getattr(function, name):
@@ -183,7 +184,7 @@ class Record:
 
     def read_items(self, container: Any) -> None:
         """Read each item of a plain tuple or dict."""
-        number = self.known.get(id(container))
+        number = self.tracked.get(id(container))
         if number is None or type(container) not in (tuple, dict):
             return
         self.read(readers.LENGTH, number)
@@ -191,15 +192,17 @@ class Record:
             self.read(readers.ITEM if type(container) is dict else readers.INDEX, number, key)
 
     def keep_unchanged(self, static_data: Sequence[Any]) -> None:
-        """Each call returns these very objects in its result, and the caller could change them."""
+        """Guard the mutable static data in the result: each call returns the same objects."""
         for value in (value for data in static_data for value in static_values(data)):
-            if self.kinds[type(value)] in _ANY_OF_ITS_CLASS and not is_constant(value):
-                self.guards.append(Guard(readers.CONSTANT, ROOTS, value, Test.SAME, value, "static data"))
+            if self.kinds[type(value)] in _GUARDED_BY_CLASS and not is_constant(value):
+                self.guards.append(
+                    Guard(readers.CONSTANT, ROOTS, value, Comparison.SAME, value, "static data")
+                )
                 self.values.append(value)
                 self.require(readers.UNCHANGED, len(self.guards) - 1, static_key(value))
 
     def note_result(self, function: Any, args: tuple[Any, ...], result: Any) -> None:
-        """A known function that is cheap to call again, such as a cache, has returned."""
-        key = self.known[id(function)], readers.CALL, (args, ())
+        """A tracked function that is cheap to call again, such as a cache, has returned."""
+        key = self.tracked[id(function)], readers.CALL, (args, ())
         if key not in self.latest and not _is_tracer(result):
             self.latest[key] = self.add(readers.CALL, key[0], key[2], result)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from tracejit.guards import readers
-from tracejit.guards.calls import note_call
-from tracejit.guards.checks import FAILURES, ROOTS, Guard, Guards, Test
+from tracejit.guards.calls import record_call
+from tracejit.guards.checks import FAILURES, ROOTS, Comparison, Guard, Guards
 from tracejit.guards.frames import Observer
 from tracejit.guards.hooks import observe
 from tracejit.guards.kinds import Kind
@@ -40,24 +40,26 @@ class TraceRecord(ObjectRecord):
             if guard.owner == ROOTS:
                 is_namespace = type(value) is dict and guard.reader is readers.CONSTANT
                 if is_namespace or (type(value) is types.CellType and id(value) not in self.new_cells):
-                    self.know(value, guard.name)
+                    self.track(value, guard.name)
                 continue
             holder, reader = values[guard.owner], guard.reader
-            if (owner := self.known.get(id(holder))) is None:
+            if (owner := self.tracked.get(id(holder))) is None:
                 continue
             if reader in (readers.BYTES, readers.READ_ONLY):
                 self.depend_on_values(holder)
             elif reader is readers.ITSELF:
-                self.depend_on_equality(holder) if guard.test is Test.EQUAL else self.pin(holder)
+                self.depend_on_equality(holder) if guard.test is Comparison.EQUAL else self.require_identity(
+                    holder
+                )
             elif reader in (readers.MEMBERS, readers.VALUES):
                 self.iterate(holder, values=reader is readers.VALUES)
             elif self.kinds[type(holder)] is Kind.SEQUENCE and id(holder) in self.mutated:
-                self.item(holder, guard.key) if reader is readers.INDEX else self.measure(holder)
+                self.item(holder, guard.key) if reader is readers.INDEX else self.read_length(holder)
             elif reader not in (readers.LAYOUT, readers.ARRAY_TYPE, readers.UNCHANGED):
                 self.read(reader, owner, guard.key)
 
 
-class Reading(NamedTuple):
+class RecordedReads(NamedTuple):
     """What a trace read."""
 
     record: ObjectRecord
@@ -73,7 +75,7 @@ def record_reads(
     function: Any,
     static: Sequence[Any],
     names: Sequence[str],
-) -> tuple[Traced, Reading]:
+) -> tuple[Traced, RecordedReads]:
     """Run `trace`, which calls `function` with these static values."""
     record, outer = TraceRecord(), thread.record
     _begin(record, function, static, names)
@@ -89,7 +91,7 @@ def record_reads(
     return traced, reading
 
 
-def deferring(trace: Callable[[], Traced], captured: Sequence[Array]) -> Callable[[], Traced]:
+def with_deferred_guards(trace: Callable[[], Traced], captured: Sequence[Array]) -> Callable[[], Traced]:
     """For a derivative rule that may be traced after the current trace has ended and been cached."""
     if thread.record is None:
         return trace
@@ -109,15 +111,15 @@ def deferring(trace: Callable[[], Traced], captured: Sequence[Array]) -> Callabl
 def _begin(record: ObjectRecord, function: Any, static: Sequence[Any], names: Sequence[str]) -> None:
     record.add_roots(function, static, names)
     while function is not None:  # the package's wrappers pass their arguments on
-        note_call(record, function, list(static))
+        record_call(record, function, list(static))
         is_wrapper = type(function) is types.FunctionType and id(function.__code__) not in record.codes
         function = getattr(function, "__wrapped__", None) if is_wrapper else None
 
 
-def _end(record: ObjectRecord, outer: ObjectRecord | None) -> Reading:
+def _end(record: ObjectRecord, outer: ObjectRecord | None) -> RecordedReads:
     record.read_defaults()
-    record.settle_arrays()
-    reading = _Selection(record).choose()
+    record.guard_array_values()
+    reading = _GuardFilter(record).choose()
     if outer is not None:
         tell("include", reading.guards, reading.values)
         outer.is_complete &= record.is_complete
@@ -128,10 +130,10 @@ def _end(record: ObjectRecord, outer: ObjectRecord | None) -> Reading:
     return reading
 
 
-class _Selection:
-    """Leaves out the function's own bookkeeping: what the trace changed, and so would change at each call.
+class _GuardFilter:
+    """Drops the guards that the trace's own writes have made false, which would fail at every call.
 
-    What it put back as it was, such as a stack of contexts, stays guarded, as does what it made on first use.
+    State that the trace restored, such as a stack of contexts, or that it initialized lazily, stays guarded.
     """
 
     def __init__(self, record: ObjectRecord) -> None:
@@ -152,7 +154,7 @@ class _Selection:
             value = guard.reader.read(values[guard.owner], guard.key)
         except FAILURES:
             return False
-        return value is values[number] or (guard.test is Test.EQUAL and guard.accepts(value, values))
+        return value is values[number] or (guard.test is Comparison.EQUAL and guard.accepts(value, values))
 
     def _is_wanted(self, number: int) -> bool:
         record, guard = self.record, self.record.guards[number]
@@ -165,7 +167,9 @@ class _Selection:
             is_count = type(value) is int and is_state and place in record.counters
             return (is_state or self.has_initialized) and not is_count and self._holds(number)
         if (before := record.mutated.get(id(holder))) is not None and len(before) != len(holder):
-            return guard.reader is readers.INDEX and guard.key >= 0 and self._holds(number)  # a log
+            return (
+                guard.reader is readers.INDEX and guard.key >= 0 and self._holds(number)
+            )  # a list that grows
         if id(holder) in self.altered and (
             guard.reader.whole or place in record.written or id(holder) in record.mutated
         ):
@@ -180,22 +184,22 @@ class _Selection:
         return len(self.kept) - 1
 
     def _detach(self, number: int) -> int:
-        """A guard for the very object that another one read, with no regard to where that found it."""
+        """A guard that holds the object which guard `number` read, and does not look it up again."""
         if number not in self.detached:
             value = self.record.values[number]
             name = Guards(self.record.guards).path(number)
             self.detached[number] = self._keep(
-                Guard(readers.CONSTANT, ROOTS, value, Test.SAME, value, name), value
+                Guard(readers.CONSTANT, ROOTS, value, Comparison.SAME, value, name), value
             )
         return self.detached[number]
 
     def _renumber(self, number: int) -> int:
         return self.numbers[number] if number in self.numbers else self._detach(number)
 
-    def choose(self) -> Reading:
+    def choose(self) -> RecordedReads:
         record, transient = self.record, set()
         if not self.altered and not record.has_imported:  # the usual case
-            return Reading(
+            return RecordedReads(
                 record,
                 Guards(record.guards, record.deferred),
                 record.values,
@@ -216,8 +220,8 @@ class _Selection:
                 owner = self._detach(owner)  # an equal static value need not have been used yet
             elif owner != ROOTS:
                 owner = self._renumber(owner)
-            if guard.test is Test.ALIAS:
+            if guard.test is Comparison.ALIAS:
                 expected = self._renumber(expected)
             kept = Guard(guard.reader, owner, guard.key, guard.test, expected, guard.name)
             self.numbers[number] = self._keep(kept, record.values[number])
-        return Reading(record, Guards(self.kept, record.deferred), self.values, self.numbers)
+        return RecordedReads(record, Guards(self.kept, record.deferred), self.values, self.numbers)

@@ -11,11 +11,11 @@ from types import CodeType
 from typing import Any
 
 from tracejit.guards.bytecode import Instruction, decode, stack_heights, variable_names
-from tracejit.guards.instructions import Activation, Site
+from tracejit.guards.instructions import Activation, HandlerSite
 
 _CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"
 _CALLS = (_CALL, "CALL_KW", "CALL_FUNCTION_EX")
-_NAMED = {
+_WITH_NAME = {
     "LOAD_GLOBAL": (Activation.load_global, 1),
     "LOAD_NAME": (Activation.load_global, 0),
     "LOAD_FROM_DICT_OR_GLOBALS": (Activation.load_global, 0),
@@ -30,8 +30,10 @@ _NAMED = {
     "IMPORT_NAME": (Activation.import_module, 0),
 }
 """Instructions whose argument picks a name: the handler, and how many low bits are flags."""
-_TESTS = [f"POP_JUMP{way}_IF_{value}" for way in ("", "_FORWARD", "_BACKWARD") for value in ("TRUE", "FALSE")]
-_PLAIN: dict[str, Any] = {
+_BRANCHES = [
+    f"POP_JUMP{way}_IF_{value}" for way in ("", "_FORWARD", "_BACKWARD") for value in ("TRUE", "FALSE")
+]
+_WITHOUT_ARGUMENT: dict[str, Any] = {
     name: handler
     for handler, names in [
         (Activation.load_item, "BINARY_SUBSCR"),
@@ -40,7 +42,7 @@ _PLAIN: dict[str, Any] = {
         (Activation.store_slice, "STORE_SLICE"),
         (Activation.delete_item, "DELETE_SUBSCR"),
         (Activation.contains, "CONTAINS_OP"),
-        (Activation.test, " ".join(_TESTS)),
+        (Activation.test, " ".join(_BRANCHES)),
         (Activation.test, "JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP TO_BOOL UNARY_NOT"),
         (Activation.iterate, "GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND SET_UPDATE"),
         (Activation.merge, "DICT_MERGE DICT_UPDATE GET_LEN"),
@@ -66,7 +68,7 @@ _NOT_ONLY_ARGUMENTS = (
 )
 
 
-class Sites(dict[int, Site]):
+class HandlerSites(dict[int, HandlerSite]):
     """By offset, the instructions that read or write something that can outlive the trace."""
 
     operands: int | None = None
@@ -76,10 +78,10 @@ class Sites(dict[int, Site]):
 def _handler(name: str, instruction: Instruction, code: CodeType, variables: list[str]) -> tuple[Any, Any]:
     """An instruction's handler, or None, and what to pass to it."""
     start, end, _, number = instruction
-    if name in _NAMED:
-        return _NAMED[name][0], code.co_names[number >> _NAMED[name][1]]
-    if name in _PLAIN:
-        return _PLAIN[name], None
+    if name in _WITH_NAME:
+        return _WITH_NAME[name][0], code.co_names[number >> _WITH_NAME[name][1]]
+    if name in _WITHOUT_ARGUMENT:
+        return _WITHOUT_ARGUMENT[name], None
     if name == "CALL_FUNCTION_EX":
         has_keywords = sys.version_info >= (3, 14) or number & 1
         return Activation.call_unpacking, (1 + has_keywords, range(start, end))
@@ -104,9 +106,9 @@ def _handler(name: str, instruction: Instruction, code: CodeType, variables: lis
     return Activation.expose if name == "CALL_INTRINSIC_1" and number == _UNARY_POSITIVE else None, None
 
 
-def _find_sites(code: CodeType) -> Sites:
+def _find_sites(code: CodeType) -> HandlerSites:
     instructions, variables = decode(code), variable_names(code)
-    heights, sites = stack_heights(code, instructions), Sites()
+    heights, sites = stack_heights(code, instructions), HandlerSites()
     before, has_keywords = "", False
     for start, instruction in instructions.items():
         name = dis.opname[instruction.opcode]
@@ -128,11 +130,11 @@ def _find_sites(code: CodeType) -> Sites:
     return sites
 
 
-_sites: dict[int, tuple[weakref.ref[CodeType], Sites]] = {}
+_sites: dict[int, tuple[weakref.ref[CodeType], HandlerSites]] = {}
 """By the code's id, since hashing code is slow."""
 
 
-def sites_of(code: CodeType) -> Sites:
+def sites_of(code: CodeType) -> HandlerSites:
     if (found := _sites.get(id(code))) is None:
         forget = functools.partial(_sites.pop, id(code))
         found = _sites[id(code)] = weakref.ref(code, forget), _find_sites(code)

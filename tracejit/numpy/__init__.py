@@ -1,5 +1,7 @@
 """NumPy's functions on `Array`, written in primitives, so that every transform applies to them."""
 
+import sys as _sys
+
 from numpy import (
     complexfloating,
     dtype,
@@ -231,6 +233,7 @@ from tracejit.numpy.manipulation.shapes import (
     transpose,
 )
 from tracejit.numpy.namespace import API_VERSION as __array_api_version__
+from tracejit.numpy.namespace import counterparts as _counterparts
 from tracejit.numpy.namespace import namespace_info as __array_namespace_info__
 from tracejit.numpy.padding import pad
 from tracejit.numpy.polynomials.coefficients import (
@@ -779,3 +782,4 @@ __all__ = [
 # fmt: on
 
 _publish(globals())
+_counterparts.update({"numpy": _sys.modules[__name__], "numpy.linalg": linalg, "numpy.fft": fft})

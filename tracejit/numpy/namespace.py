@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from types import ModuleType
 from typing import Any
 
@@ -30,6 +29,9 @@ _KINDS = {
 
 DeviceLike = Device | str | None
 
+counterparts: dict[str, ModuleType] = {}
+"""Our modules that have the functions of NumPy or SciPy, by that library's name. Each registers itself."""
+
 
 def on_device(x: Array, device: DeviceLike) -> Array:
     """A constructor's result, committed to the device that its `device=` names, if it names one."""
@@ -52,7 +54,7 @@ def array_namespace(self: Array, /, *, api_version: str | None = None) -> Module
         raise located(
             ValueError, f"__array_namespace__: expected one of {list(_VERSIONS)}, but got {api_version!r}."
         )
-    return sys.modules["tracejit.numpy"]
+    return counterparts["numpy"]
 
 
 class NamespaceInfo:

@@ -42,7 +42,7 @@ class Listener(Protocol):
         """A NumPy array became an operand."""
 
     def note_variant(self, original: Any, variant: Any) -> None:
-        """An Array was given another weakness, or a NumPy array was narrowed to 32 bits."""
+        """An Array was copied with another weak flag, or a NumPy array was narrowed to 32 bits."""
 
 
 class _ThreadState(threading.local):
@@ -55,7 +55,7 @@ thread = _ThreadState()
 recordings: list[Listener] = []
 """The records that are being made, in all threads."""
 pausable: list[Callable[..., Any]] = []
-"""The trace functions that serve only us. Python 3.11 runs all code slowly while it has one."""
+"""The trace functions that no debugger shares, and so can be switched off. They slow Python 3.11 down."""
 
 DATA_TYPES: set[type] = {np.ndarray, bool, int, float, complex, str, type(None), type(...)}
 """An operation on values of these classes runs none of the user's code. Array's classes add themselves."""

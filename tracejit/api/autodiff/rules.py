@@ -16,7 +16,7 @@ from typing import Any
 
 from tracejit.api.captures import capture_key
 from tracejit.api.tracing import Traced
-from tracejit.guards.recording import deferring
+from tracejit.guards.recording import with_deferred_guards
 from tracejit.primitives.higher_order import calls
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import located
@@ -155,7 +155,9 @@ def _find_rule(call: _Tracing, trace_rule: Callable[[], Traced]) -> tuple[Traced
         frame.shared, call.captured = True, _union(call.captured, frame.captured)
     trace = current_trace.get()
     values = dict(trace.state.values) if trace else {}
-    call.rule.result = functools.partial(_trace_late, call, deferring(trace_rule, call.captured), values)
+    call.rule.result = functools.partial(
+        _trace_late, call, with_deferred_guards(trace_rule, call.captured), values
+    )
     return call.rule, call.captured
 
 

@@ -1,4 +1,8 @@
-"""`debug_nans` and `debug_infs`. An array that holds a fault remembers its origin until the user gets it."""
+"""`debug_nans` and `debug_infs`.
+
+An array with a NaN or an infinity gets a shadow: an array of codes for the operations that made them.
+The error is raised when such an array reaches the user, so a NaN that `where` discards is none.
+"""
 
 from __future__ import annotations
 

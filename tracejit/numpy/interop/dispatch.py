@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import importlib
 import sys
 from collections.abc import Callable, Collection
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.conversion import asarray, astype
+from tracejit.numpy.namespace import counterparts
 from tracejit.numpy.reducing import reductions
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
@@ -25,13 +25,13 @@ from tracejit.trace.arrays.scalars import Origin, standing_for
 from tracejit.trace.errors import CANNOT_WRITE, ConcretizationTypeError, located
 from tracejit.trace.tracing.tracer import Tracer
 
-_NESTING = (list, tuple, collections.deque)
+_SEQUENCES = (list, tuple, collections.deque)
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _OPERATORS = _COMPARISONS | {
     *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.divmod, np.power),
     *(np.matmul, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.left_shift, np.right_shift),
 }
-_FOLDS: dict[tuple[np.ufunc, str], Callable[..., Array]] = {
+_UFUNC_REDUCTIONS: dict[tuple[np.ufunc, str], Callable[..., Array]] = {
     (np.add, "reduce"): reductions.sum,
     (np.multiply, "reduce"): reductions.prod,
     (np.maximum, "reduce"): reductions.max,
@@ -46,30 +46,30 @@ _CONSTRUCTORS = {np.array, np.asarray, np.arange, np.empty, np.zeros, np.ones, n
 """These are dispatched only by `like=`, which asks for an Array."""
 _WRITERS = {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 """These write to their first argument. Their namesakes here return a new array instead."""
-_LIBRARIES = ("numpy", "numpy.linalg", "numpy.fft", "scipy.special")
 _OUR_NAMES = {"psi": "digamma"}
 _OUR_KEYWORDS: dict[Any, dict[str, str]] = {np.clip: {"a_min": "min", "a_max": "max"}}
-_PLAIN = np.empty(0)
+_NDARRAY = np.empty(0)
+"""Its `__array_function__` runs NumPy's own implementation, with no more dispatch."""
 
 
 @functools.lru_cache(maxsize=1024)
 def namesake(function: Any) -> Any:
     """Our version of a function of NumPy or of `scipy.special`, or None."""
     name = function.__name__
-    for library in _LIBRARIES:
+    for library, ours in counterparts.items():
         if getattr(sys.modules.get(library), name, None) is function:
-            return getattr(importlib.import_module(f"tracejit.{library}"), _OUR_NAMES.get(name, name), None)
+            return getattr(ours, _OUR_NAMES.get(name, name), None)
     return None
 
 
 def _holds_tracer(x: Any) -> bool:
-    return any(map(_holds_tracer, x)) if isinstance(x, _NESTING) else isinstance(x, Tracer)
+    return any(map(_holds_tracer, x)) if isinstance(x, _SEQUENCES) else isinstance(x, Tracer)
 
 
 def _replaced(x: Any, replace: Callable[[Array], np.ndarray]) -> Any:
     if isinstance(x, Array):
         return replace(x)
-    if isinstance(x, _NESTING):
+    if isinstance(x, _SEQUENCES):
         parts = [_replaced(part, replace) for part in x]
         return tuple(parts) if isinstance(x, tuple) else parts
     return x
@@ -128,9 +128,9 @@ def is_traced_update(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], opti
 
 def _traced_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """The result in this library, or None if the call has no counterpart here."""
-    if (ufunc, method) in _FOLDS and "out" not in options:
+    if (ufunc, method) in _UFUNC_REDUCTIONS and "out" not in options:
         given = {key: x for key, x in options.items() if key != "dtype" or x is not None}
-        return _FOLDS[ufunc, method](as_operand(inputs[0]), **{"axis": 0, **given})
+        return _UFUNC_REDUCTIONS[ufunc, method](as_operand(inputs[0]), **{"axis": 0, **given})
     function = namesake(ufunc)
     allowed = {"dtype", "axis"} if ufunc.signature else {"dtype"}
     if function is None or method not in ("__call__", "outer") or options.keys() - allowed:
@@ -184,5 +184,5 @@ def array_function(
         args, kwargs = _for_numpy(function.__name__, args, kwargs)
     if all(issubclass(kind, Array) or kind is np.ndarray for kind in types):
         # Not dispatched again: an Array inside some other container would come back here for ever.
-        return _PLAIN.__array_function__(function, (np.ndarray,), args, kwargs)
+        return _NDARRAY.__array_function__(function, (np.ndarray,), args, kwargs)
     return function(*args, **kwargs)

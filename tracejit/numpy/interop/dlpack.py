@@ -24,8 +24,8 @@ from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.trace.types import ArrayType
 
-_CPU, _CUDA, _PINNED = 1, 2, 3
-_UNSIGNED_CODE, _BFLOAT_CODE = 1, 4
+_CPU, _CUDA, _PINNED = 1, 2, 3  # DLDeviceType
+_UNSIGNED_CODE, _BFLOAT_CODE = 1, 4  # DLDataTypeCode
 _VERSIONED_PREFIX = 32
 """The bytes of version, context, deleter and flags that precede the tensor in a versioned capsule."""
 _GPU_ALIGNMENT = 16
@@ -37,7 +37,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class _Label(ctypes.Structure):
+class _TensorHeader(ctypes.Structure):
     """The start of a DLTensor."""
 
     _fields_ = (
@@ -49,11 +49,13 @@ class _Label(ctypes.Structure):
     )
 
 
-def _label(capsule: Any) -> _Label:
+def _header_of(capsule: Any) -> _TensorHeader:
     name = _capsule_name(capsule)
     if name not in (b"dltensor", b"dltensor_versioned"):
         raise located(BufferError, f"from_dlpack: expected an unused DLPack capsule, but got {capsule!r}.")
-    return _Label.from_address(_capsule_pointer(capsule, name) + _VERSIONED_PREFIX * (name != b"dltensor"))
+    return _TensorHeader.from_address(
+        _capsule_pointer(capsule, name) + _VERSIONED_PREFIX * (name != b"dltensor")
+    )
 
 
 class _BorrowedMemory:
@@ -128,10 +130,10 @@ def dlpack(
     }
     view = np.asarray(SimpleNamespace(owner=owner, __array_interface__=interface))
     capsule = view.__dlpack__(max_version=max_version)
-    label = _label(capsule)
-    label.device_type, label.device_id = target
+    header = _header_of(capsule)
+    header.device_type, header.device_id = target
     if is_bfloat:
-        label.code = _BFLOAT_CODE
+        header.code = _BFLOAT_CODE
     return capsule
 
 
@@ -151,16 +153,16 @@ def _request(x: Any, gpu: Device | None) -> Any:
 
 def _consume(capsule: Any) -> np.ndarray:
     """A view that owns the capsule's tensor. If that is on a GPU, nothing may read the view."""
-    label = _label(capsule)
-    original = label.device_type, label.device_id, label.code
-    is_bfloat = label.code == _BFLOAT_CODE
-    label.device_type, label.device_id, label.code = _CPU, 0, _UNSIGNED_CODE if is_bfloat else label.code
+    header = _header_of(capsule)
+    original = header.device_type, header.device_id, header.code
+    is_bfloat = header.code == _BFLOAT_CODE
+    header.device_type, header.device_id, header.code = _CPU, 0, _UNSIGNED_CODE if is_bfloat else header.code
     try:
         view = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule))
     except RuntimeError as error:
         raise located(BufferError, f"from_dlpack: {error} Convert to a supported dtype first.") from None
     finally:
-        label.device_type, label.device_id, label.code = original
+        header.device_type, header.device_id, header.code = original
     return view.view(dtypes.BFLOAT16) if is_bfloat else view
 
 

@@ -26,10 +26,10 @@ _MAGIC = npy.magic(1, 0)
 _WEAKNESSES = (False, True, dtypes.FROM_INTEGERS)
 """By the number of tabs that end the header."""
 
-_Entry = tuple[np.ndarray, Weakness]
+_StoredArray = tuple[np.ndarray, Weakness]
 
 
-def _entry(x: Any) -> _Entry:
+def _to_store(x: Any) -> _StoredArray:
     if isinstance(x, np.ndarray) and hasattr(x, "_mask"):
         raise located(TypeError, "save: a masked array would lose its mask. Use .filled(value).")
     return np.asarray(x), x.weakness if isinstance(x, Array) else False
@@ -43,7 +43,7 @@ def _opened(file: Any, mode: str) -> AbstractContextManager[IO[bytes]]:
     return open(file, mode) if isinstance(file, str | bytes | os.PathLike) else contextlib.nullcontext(file)
 
 
-def _write(stream: IO[bytes], entry: _Entry, allow_pickle: bool) -> None:
+def _write(stream: IO[bytes], entry: _StoredArray, allow_pickle: bool) -> None:
     values, weakness = entry
     if not weakness:
         return npy.write_array(stream, values, allow_pickle=allow_pickle)
@@ -63,7 +63,7 @@ def _weakness(stream: IO[bytes]) -> Weakness:
     return _WEAKNESSES[header[-len(_WEAKNESSES) :].count(b"\t") % len(_WEAKNESSES)]
 
 
-def _typed(values: np.ndarray) -> np.ndarray:
+def _with_bfloat16(values: np.ndarray) -> np.ndarray:
     return values.view(dtypes.BFLOAT16) if values.dtype == _TWO_RAW_BYTES else values
 
 
@@ -79,7 +79,7 @@ class Archive(np.lib.npyio.NpzFile):
             weakness = _weakness(stream)
         if weakness or values.dtype == dtypes.KEY:
             return copy_from_numpy(values).with_weak_type(weakness)
-        return _typed(values)
+        return _with_bfloat16(values)
 
 
 def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:
@@ -87,7 +87,7 @@ def save(file: Any, arr: Any, allow_pickle: bool = True) -> None:
 
     `load` restores every dtype, and weakness, with no pickle. NumPy reads bfloat16 as raw bytes.
     """
-    entry = _entry(arr)
+    entry = _to_store(arr)
     with _opened(_with_suffix(file, ".npy"), "wb") as stream:
         _write(stream, entry, allow_pickle)
 
@@ -99,7 +99,7 @@ def savez(file: Any, *args: Any, allow_pickle: bool = True, **kwds: Any) -> None
     numbered = {f"arr_{n}": x for n, x in enumerate(args)}
     if twice := numbered.keys() & kwds.keys():
         raise located(ValueError, f"savez: {min(twice)} names a positional array too. Use another keyword.")
-    entries = {name: _entry(x) for name, x in (kwds | numbered).items()}
+    entries = {name: _to_store(x) for name, x in (kwds | numbered).items()}
     with zipfile.ZipFile(_with_suffix(file, ".npz"), "w") as archive:
         for name, entry in entries.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
@@ -119,7 +119,7 @@ def load(file: Any, *args: Any, **kwargs: Any) -> Any:
         found.__class__ = Archive  # it keeps the open file, and the options
     if not isinstance(found, np.ndarray):
         return found
-    found = _typed(found)
+    found = _with_bfloat16(found)
     if found.dtype.newbyteorder("=") not in dtypes.ANY:
         return found
     return copy_from_numpy(found).with_weak_type(weakness)

@@ -18,8 +18,8 @@ PyTreeDef = optree.PyTreeSpec
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], PyTreeDef]:
     """The leaves and the structure. A dataclass is registered the first time it turns up as a leaf."""
     while True:
-        # Another thread may register a class between the two steps; `settled` is from before both.
-        settled = len(registry.registered)
+        # Another thread may register a class between the two steps; `count` is from before both.
+        count = len(registry.registered)
         try:
             leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
         except RecursionError as error:
@@ -28,9 +28,9 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
             raise limits.tree_too_deep("flatten") from None
         if exits.closing:
             exits.make_way()
-        if registry.seen.issuperset(map(type, leaves)) and settled == len(registry.registered):
+        if registry.seen.issuperset(map(type, leaves)) and count == len(registry.registered):
             return leaves, structure
-        registry.adopt(map(type, leaves))
+        registry.register_implicitly(map(type, leaves))
 
 
 def require_shallow(structure: PyTreeDef, operation: str) -> None:
@@ -62,7 +62,7 @@ def indexed_nodes(structure: PyTreeDef) -> list[tuple[type, tuple[int, ...]]]:
 
 
 def unflatten_mapped(structure: PyTreeDef, columns: Sequence[Sequence[Any]], results: list[Any]) -> Any:
-    """The tree of what a function made from each row of leaves. `columns` has the leaves of each tree."""
+    """The result of `tree.map`, with sparse matrices checked. `columns` has the leaves of each argument."""
     for kind, numbers in indexed_nodes(structure):
         *given, made = ([column[n] for n in numbers] for column in (*columns, results))
         for number, leaf in zip(numbers, registry.indexed[kind](given, made)):
@@ -71,7 +71,7 @@ def unflatten_mapped(structure: PyTreeDef, columns: Sequence[Sequence[Any]], res
 
 
 def static_data(structure: PyTreeDef) -> list[Any]:
-    """That of each registered container, children first."""
+    """The static data of each registered container, children first."""
     found: list[Any] = []
 
     def note(cls: type, data: Any, children: Any) -> None:

@@ -26,7 +26,7 @@ Flatten = Callable[[Any], tuple[Any, Any, Any]]
 Unflatten = Callable[[Any, Any], Any]
 
 seen: set[type] = set()
-"""The classes that `adopt` has already looked at."""
+"""The classes that `register_implicitly` has already looked at."""
 
 registered: list[type] = []
 """Every registration so far. Its length tells whether a class may now be flattened another way."""
@@ -37,14 +37,14 @@ indexed: dict[type, Callable[[Sequence[Sequence[Any]], Sequence[Any]], Sequence[
 containers: set[type] = set()
 """The registered classes."""
 
-_adopted: set[type] = set()
+_implicit: set[type] = set()
 _REMEMBERED_CLASSES = 1024
 """How many classes `seen` may keep alive."""
 _ITERABLE = (tuple, list, Iterable)
 """The first two are much quicker to test for."""
 
 
-class _Entry(optree.PyTreeEntry):
+class _PathEntry(optree.PyTreeEntry):
     """A step into a registered class. optree numbers the children that were given no keys."""
 
     __slots__ = ()
@@ -55,7 +55,7 @@ class _Entry(optree.PyTreeEntry):
 
 def key_of(entry: optree.PyTreeEntry) -> Any:
     """One of optree's steps, as a key of a public path."""
-    if isinstance(entry, _Entry):
+    if isinstance(entry, _PathEntry):
         return FlattenedIndexKey(entry.entry) if isinstance(entry.entry, int) else entry.entry
     if isinstance(entry, optree.NamedTupleEntry | optree.StructSequenceEntry):
         return GetAttrKey(entry.field)
@@ -63,17 +63,19 @@ def key_of(entry: optree.PyTreeEntry) -> Any:
 
 
 def register(operation: str, cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
-    """Make a class a container. This replaces what `adopt` chose, but not an earlier registration."""
+    """Make a class a container. This replaces an implicit registration, but not an explicit one."""
     if not isinstance(cls, type):
         raise located(TypeError, f"{operation}: expected a class, but got {cls!r}.")
     with registry_lock, warnings.catch_warnings():
         # optree warns that this overrides its handling of a named tuple, which is what was asked.
         warnings.simplefilter("ignore", UserWarning)
-        if cls in _adopted:
-            _adopted.remove(cls)
+        if cls in _implicit:
+            _implicit.remove(cls)
             optree.unregister_pytree_node(cls, namespace=NAMESPACE)
         try:
-            optree.register_pytree_node(cls, flatten, unflatten, path_entry_type=_Entry, namespace=NAMESPACE)
+            optree.register_pytree_node(
+                cls, flatten, unflatten, path_entry_type=_PathEntry, namespace=NAMESPACE
+            )
         except ValueError:
             problem = f"{cls.__name__} is a pytree container already. Register a class only once."
             raise located(ValueError, f"{operation}: {problem}") from None
@@ -82,7 +84,7 @@ def register(operation: str, cls: type, flatten: Flatten, unflatten: Unflatten) 
         seen.add(cls)
 
 
-def adopt(classes: Iterable[type]) -> None:
+def register_implicitly(classes: Iterable[type]) -> None:
     """Register those of these classes that are containers with no registration."""
     with registry_lock:
         if len(seen) > len(registered) + _REMEMBERED_CLASSES:  # it keeps them alive
@@ -91,7 +93,7 @@ def adopt(classes: Iterable[type]) -> None:
             functions = _natural_functions(cls)
             if functions and optree.register_pytree_node.get(cls, namespace=NAMESPACE) is None:
                 register("flatten", cls, *functions)
-                _adopted.add(cls)
+                _implicit.add(cls)
             seen.add(cls)
 
 
@@ -168,7 +170,7 @@ def static_values(data: Any) -> list[Any]:
 
 
 def static_data_key(data: Any) -> Any:
-    """Tells static data apart as `static_key` does."""
+    """The `static_key` of a node's static data."""
     return data if type(data) is _Fields else static_key(data)
 
 
