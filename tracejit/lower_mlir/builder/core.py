@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -82,7 +83,9 @@ class Value:
         if isinstance(other, Value):
             if other.dtype == self.dtype and other.width == self.width:
                 return other
-        elif self.dtype in FLOATS or (self.dtype.kind in "iu" and isinstance(other, int | np.integer)):
+        elif (isinstance(other, (int, np.integer)) and self.dtype.kind in "iu") or (
+            isinstance(other, numbers.Real) and self.dtype in FLOATS
+        ):
             return self.code.constant(other, self.dtype, self.width)
         raise TypeError(f"{other!r} does not have the type of {self!r}, which holds {self.dtype}")
 
