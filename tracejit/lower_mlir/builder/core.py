@@ -69,8 +69,8 @@ class Value:
     __array_ufunc__ = None
 
     def __init__(self, code: CoreBuilder, name: str, dtype: np.dtype, width: int = 0) -> None:
-        self.code, self.name, self.dtype, self.width = code, name, dtype, width
-        self.type = type_name(dtype, width)
+        self.code, self.name, self.dtype = code, name, dtype
+        self.width, self.type = width, type_name(dtype, width)
 
     def __repr__(self) -> str:
         return f"{self.name} : {self.type}"
@@ -132,11 +132,13 @@ class CoreBuilder:
         self.body: list[str] = []
         self.lines = self.body
         """The insertion point, which is the end of this list."""
-        self.names = (f"%{number}" for number in itertools.count())
+        self.names = map("%{}".format, itertools.count())
         self.sources: list[Sequence[Source]] = []
         """The user's lines for each location placeholder in the text."""
         self._location = ""
         self._constants: dict[tuple[str, str], str] = {}
+        self._indices: dict[int, Value] = {}
+        """Most constants are scalar offsets, which are found here without being printed."""
 
     def text(self) -> str:
         return "\n".join([*self.entry, *self.body])
@@ -199,9 +201,11 @@ class CoreBuilder:
         return self.literal(f"0x{number:X}" if dtype in FLOATS else str(number), dtype, width)
 
     def constant(self, value: Any, dtype: np.dtype = INDEX, width: int = 0) -> Value:
-        if dtype is INDEX:
-            return self.literal(str(int(value)), dtype, width)
-        return self.constant_bits(np.asarray(value, dtype).tobytes(), dtype, width)
+        if dtype is not INDEX or width:
+            return self.constant_bits(np.asarray(value, dtype).tobytes(), dtype, width)
+        if value not in self._indices:
+            self._indices[value] = self.literal(str(int(value)), dtype, 0)
+        return self._indices[value]
 
     def apply(self, op: Op, x: Value, *others: Value) -> Value:
         """A basic operation of the kernel IR, on values of one type. Emitters use `Value`'s operators."""
