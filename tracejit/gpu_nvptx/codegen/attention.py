@@ -115,6 +115,9 @@ class _Attention(abc.ABC):
         is_narrow = max(-last.low, last.high, key.high) < 2**31
         return cast(key, INT32) <= cast(last, INT32) if is_narrow else key <= last
 
+    def _is_visible(self, query: Expr, key: Expr) -> Expr:
+        return self._is_past(query, key) & self._broadcast(_MASK, query, key)
+
     def weighs_masked(self, row_max: Expr) -> Expr:
         """Whether masked keys get weight: a query's maximum is close to `fill`, or is not finite."""
         return ~((row_max > self.fill + _UNDERFLOW) & (row_max < math.inf))
@@ -148,11 +151,7 @@ class _Attention(abc.ABC):
             self.queries = [[column if self.owns_keys else row for column in columns] for row in self.rows]
             self.keys = [[row if self.owns_keys else column for column in columns] for row in self.rows]
             self.in_range = [[column < self.other.rows for column in columns] for _ in self.rows]
-            self.visible = _each(
-                lambda query, key: self._is_past(query, key) & self._broadcast(_MASK, query, key),
-                self.queries,
-                self.keys,
-            )
+            self.visible = _each(self._is_visible, self.queries, self.keys)
             if self.owns_keys:
                 needed = self._is_past(index.shift(first, block.other_rows - 1), self.top)
             else:
@@ -250,9 +249,8 @@ class _QueryCotangents(_Backward):
             column = index.affine([(number, GROUP_THREADS), (block.member, 1)])
             with block.when(column < size, number):
                 for row, cell in zip(self.rows, sums):
-                    offset = index.affine(
-                        [(self.query_offset(row), size), (index.clamp(column, size - 1), 1)]
-                    )
+                    start = self.query_offset(row)
+                    offset = index.affine([(start, size), (index.clamp(column, size - 1), 1)])
                     x, y = (_element(matrices.source, offset) for matrices in (self.result, self.cotangent))
                     cell.set(block.value(fma(x, y, block.read(cell))))
         return [block.reduce_group(ops.ADD, [block.read(cell)]) for cell in sums]

@@ -228,19 +228,11 @@ class RowDots(_Pipelined):
         self.block, self.top = block, top
         self.count = math.ceil(own.columns * block.dtype.itemsize / _SLAB_ROW_BYTES)
         self.length = index.round_up(math.ceil(own.columns / self.count), block.per_access)
-        pitch = (
-            self.length | block.per_access
-        )  # an odd number of accesses, so that neighbours use other banks
+        # An odd number of accesses to a row, so that neighbours use other banks.
+        pitch, second = self.length | block.per_access, _SLABS_BYTES // 2
         self.slabs = [
-            _Slab(block, own, block.slabs, OWN_ROWS, self.length, pitch),
-            _Slab(
-                block,
-                other,
-                block.code.address(block.slabs, _SLABS_BYTES // 2),
-                block.other_rows,
-                self.length,
-                pitch,
-            ),
+            _Slab(block, x, block.code.address(block.slabs, offset), rows, self.length, pitch)
+            for x, offset, rows in ((own, 0, OWN_ROWS), (other, second, block.other_rows))
         ]
 
     def _fetch(self, number: Expr) -> None:

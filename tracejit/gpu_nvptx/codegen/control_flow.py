@@ -9,20 +9,9 @@ from tracejit.gpu_nvptx.codegen.builder import WARP, GpuBuilder, Grid
 from tracejit.gpu_nvptx.codegen.thread_groups import GroupWriter
 from tracejit.gpu_nvptx.driver.host_program import NO_FAILURE, record_offsets
 from tracejit.kernels.buffers import BufferPlan, Memory, Storage
-from tracejit.kernels.ir import index, ops
+from tracejit.kernels.ir import index, ops, steps
 from tracejit.kernels.ir.expression import BOOL, INDEX
-from tracejit.kernels.ir.steps import (
-    Branch,
-    Buffer,
-    CustomKernel,
-    HostCall,
-    Kernel,
-    Loop,
-    Step,
-    StepBlock,
-    all_steps,
-    copy_kernel,
-)
+from tracejit.kernels.ir.steps import Branch, Buffer, CustomKernel, HostCall, Kernel, Loop, Step
 from tracejit.kernels.loops.nests import Nest, row_axes
 from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import Cell
@@ -39,7 +28,7 @@ _SCRATCH_BYTES = 256 << 20
 
 
 def steps_inside(step: Step) -> list[Step]:
-    return list(all_steps(StepBlock((), [step], ())))
+    return list(steps.all_steps(steps.StepBlock((), [step], ())))
 
 
 def is_check(step: Step) -> bool:
@@ -91,7 +80,7 @@ class _ThreadWriter(ControlWriter):
     def copy(self, like: Buffer, source: str, destination: str) -> None:
         other = Buffer(like.size, like.dtype)
         if like.size:
-            self.kernel(copy_kernel(like, other), {like: source, other: destination})
+            self.kernel(steps.copy_kernel(like, other), {like: source, other: destination})
 
     def host_call(self, call: HostCall) -> float:
         code, (failed, *operands) = self.code, call.operands
@@ -124,7 +113,7 @@ def single_thread_grid(
             thread.jump_unless(code.load(code.pointer("failure"), INDEX) == NO_FAILURE, thread.exit)
         for buffer in locals_among(step.operands):
             thread.copy(buffer, code.pointer(buffer), thread.pointer(buffer))
-        thread.run(StepBlock((), [step], ()))
+        thread.run(steps.StepBlock((), [step], ()))
         for buffer in locals_among(step.results):
             thread.copy(buffer, thread.pointer(buffer), code.pointer(buffer))
         thread.finish()

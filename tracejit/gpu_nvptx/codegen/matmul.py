@@ -95,10 +95,8 @@ class _BlockMatmul(MatmulView):
 
     def _coalescing(self, operand: int, merged: Expr) -> float:
         """How much of each sector of memory is used, when neighbouring threads fetch along an axis."""
-        ways = [
-            (self.tile.operands[operand], merged),
-            *((self.unmerged[operand], x) for x in self.parts[merged][-1:]),
-        ]
+        ways = [(self.unmerged[operand], x) for x in self.parts[merged][-1:]]
+        ways.append((self.tile.operands[operand], merged))
         shares = [
             min(axis.size * x.dtype.itemsize / _SECTOR_BYTES, 1) / abs(stride)
             for root, axis in ways
@@ -111,23 +109,20 @@ class _BlockMatmul(MatmulView):
         """This thread's share of the two slabs that start at step `first` of the contraction."""
         tile, k = self.tile, self.contraction
         for number, (operand, outer) in enumerate(zip(tile.operands, (self.row, self.column))):
-            slow, fast = (
-                (outer, k) if self._coalescing(number, k) > self._coalescing(number, outer) else (k, outer)
-            )
+            along_k = self._coalescing(number, k) > self._coalescing(number, outer)
+            slow, fast = (outer, k) if along_k else (k, outer)
             extents, starts = {outer: tile.side, k: tile.slab_length}, {outer: self.corner[outer], k: first}
             strides, share = dict(zip((outer, k), tile.strides)), tile.side * tile.slab_length // BLOCK
             count = min(elements_per_thread(fast, [operand], (), in_groups=True), share)
             width = count if count > 1 else 0
             for piece in range(share // count):
-                down, across = delinearize(
-                    code, self.thread + piece * BLOCK, (extents[slow], extents[fast] // count)
-                )
+                position = self.thread + piece * BLOCK
+                down, across = delinearize(code, position, (extents[slow], extents[fast] // count))
                 across *= count
                 wanted = {slow: starts[slow] + down, fast: starts[fast] + across}
                 # Rows and columns past the edge repeat the last ones, and are never stored.
-                scope = (
-                    Scope(code).bind(self.batch, self.matrix).bind(slow, wanted[slow].minimum(slow.size - 1))
-                )
+                scope = Scope(code).bind(self.batch, self.matrix)
+                scope.bind(slow, wanted[slow].minimum(slow.size - 1))
                 scope.bind(fast, wanted[fast].minimum(fast.size - count), width, count)
                 values = _SlabExpressions(code.pointer, code.alignments).value(scope, operand, width)
                 zeros = code.constant_bits(bytes(values.dtype.itemsize), values.dtype, width)
@@ -148,9 +143,8 @@ class _BlockMatmul(MatmulView):
         side, dtype, left = self.tile.side, self.dtype, self.corner[self.column]
         sums = Buffer(_EPILOGUE_ROWS * side, dtype)
         stores = self.epilogue(steps.load(sums, index.affine([(self.row, side), (self.column, 1)]), TRUE))
-        count = min(
-            elements_per_thread(self.column, roots_of(stores), stores), ACCESS_BYTES // dtype.itemsize
-        )
+        most = ACCESS_BYTES // dtype.itemsize
+        count = min(elements_per_thread(self.column, roots_of(stores), stores), most)
         with code.loop(0, (self.row.size - self.corner[self.row]).minimum(side), _EPILOGUE_ROWS) as first:
             for row, results in self.tile.results():
                 row -= first
@@ -176,10 +170,8 @@ def untiled_if_thin(kernel: Kernel) -> Kernel:
     """A convolution with a few channels to a group, as a plain sum for each result."""
     matmul = next(x for x in kernel.nodes if isinstance(x, Matmul))
     left, right = matmul.args
-    if (
-        len(matmul.over) < 2
-        or min(map(index.extent, (left.axes - right.axes, right.axes - left.axes))) > THIN
-    ):
+    rows, columns = index.extent(left.axes - right.axes), index.extent(right.axes - left.axes)
+    if len(matmul.over) < 2 or min(rows, columns) > THIN:
         return kernel
     larger = max(left, right, key=lambda x: index.extent(x.axes))
     total = steps.reduce(ops.ADD, in_memory_order(matmul.over, larger), left * right)

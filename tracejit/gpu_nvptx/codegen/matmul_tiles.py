@@ -128,9 +128,8 @@ class _TensorCores(AccumulatorTile):
                 rows = [word(left, m + half, first + w) for w in self.words for half in (0, 8)]
                 for n, fragment in columns.items():
                     cells = self.sums[m, n]
-                    totals = code.mma(
-                        self.kind, step * self.per_word, rows, fragment, [x.get() for x in cells]
-                    )
+                    sums = [cell.get() for cell in cells]
+                    totals = code.mma(self.kind, step * self.per_word, rows, fragment, sums)
                     for cell, total in zip(cells, totals):
                         cell.set(total)
 

@@ -17,19 +17,9 @@ from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
 from tracejit.kernels.buffers import BufferPlan, Memory, Storage, plan_buffers
 from tracejit.kernels.fusion.driver import fuse
 from tracejit.kernels.fusion.groups import FusionOptions
+from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.index import round_up
-from tracejit.kernels.ir.steps import (
-    Branch,
-    Buffer,
-    CustomKernel,
-    ForeignCall,
-    HostCall,
-    Kernel,
-    Loop,
-    Step,
-    StepBlock,
-    all_steps,
-)
+from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, Step, StepBlock
 from tracejit.kernels.prepare.decompose import decompose
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.native import llvm_jit
@@ -91,7 +81,7 @@ class _HostPlanner:
         self.scratch_bytes = 0
         self.places: dict[Storage, Place] = {}
         self.checks: list[HostCall] = []
-        self.has_checks = any(map(control_flow.is_check, all_steps(plan.block)))
+        self.has_checks = any(map(control_flow.is_check, steps.all_steps(plan.block)))
         self.record_bytes = 0
 
     def program(self, result_bytes: Sequence[int]) -> HostProgram:
@@ -162,10 +152,10 @@ class _HostPlanner:
     def block(self, block: StepBlock) -> list[HostStep]:
         made: list[HostStep] = []
         for step in block.steps:
-            if isinstance(step, Kernel | CustomKernel):
+            if isinstance(step, Kernel | steps.CustomKernel):
                 for grid in grids(step, self.module.capability):
                     self._launch(made, step, grid)
-            elif isinstance(step, ForeignCall):
+            elif isinstance(step, steps.ForeignCall):
                 raise AssertionError("a lowering for the GPU called LAPACK")
             elif (isinstance(step, Loop) and step.in_lanes) or control_flow.fits_one_thread(step):
                 self._on_threads(made, step)

@@ -82,7 +82,7 @@ def _row_grid(kernel: Kernel) -> Grid:
     size, width = (_group_size(kernel, rows), 1) if fastest is None else (1, 1)
     if fastest is not None:
         parallel = (*(axis for axis in parallel if axis is not fastest), fastest)
-        is_light = not kernel.ordered and not any(isinstance(x, Reduce) for x in kernel.nodes)
+        is_light = not kernel.ordered and not kernel.has_reduction
         if is_light or (index.extent(parallel) >= _MANY_ELEMENTS and not kernel.ordered):
             width = elements_per_thread(fastest, roots, kernel.stores, ragged=len(parallel) == 1)
     counts = [math.ceil(axis.size / (width if axis is fastest else 1)) for axis in parallel]

@@ -117,10 +117,7 @@ class Simulator:
         with self._lock:
             self.copies += 1
             if nbytes:
-                target, origin = (
-                    self._region("copy", destination, nbytes),
-                    self._region("copy", source, nbytes),
-                )
+                target, origin = (self._region("copy", address, nbytes) for address in (destination, source))
                 if 0 < abs(destination - source) < nbytes:
                     raise DeviceError("copy: the source and the destination overlap")
                 target.data[target.span(destination, nbytes)] = origin.data[origin.span(source, nbytes)]

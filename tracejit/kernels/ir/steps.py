@@ -180,6 +180,10 @@ class Kernel:
     def nodes(self) -> list[Expr]:
         return walk(root for store in self.stores for root in store.roots)
 
+    @property
+    def has_reduction(self) -> bool:
+        return any(isinstance(x, Reduce) for x in self.nodes)
+
     @functools.cached_property
     def loaded(self) -> list[Buffer]:
         return list(dict.fromkeys(x.buffer for x in self.nodes if isinstance(x, Load)))

@@ -30,6 +30,10 @@ class Nest:
     def width_of(self, axis: Expr) -> int:
         return self.width if axis is self.vector else 0
 
+    def inside(self, count: int) -> Nest:
+        """The loops inside the first `count`."""
+        return Nest(self.axes[count:], self.vector, self.width)
+
 
 class _Work:
     """The instructions under some roots, to be priced for each choice of vector axis."""

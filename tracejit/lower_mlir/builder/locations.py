@@ -33,9 +33,8 @@ class Locations:
 
     def add(self, function: str, placeholders: Sequence[Iterable[Source]]) -> None:
         """Record one more use of a function, with the lines of each of its placeholders."""
-        for known, sources in zip(
-            self._sources.setdefault(function, [{} for _ in placeholders]), placeholders
-        ):
+        recorded = self._sources.setdefault(function, [{} for _ in placeholders])
+        for known, sources in zip(recorded, placeholders):
             known.update(dict.fromkeys(sources))
 
     def resolve(self, function: str, text: str) -> str:

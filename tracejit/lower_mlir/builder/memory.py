@@ -8,7 +8,7 @@ import numpy as np
 
 from tracejit.kernels.ir.expression import BOOL
 from tracejit.lower_mlir.builder.core import CoreBuilder, Value
-from tracejit.lower_mlir.builder.types import BYTE, POINTER, in_memory, padded, type_name
+from tracejit.lower_mlir.builder.types import BYTE, POINTER, in_memory, padded, pointer_type, type_name
 from tracejit.lower_mlir.builder.vectors import shuffle, valid_lanes
 
 CACHE_LINE = 64
@@ -43,9 +43,7 @@ class Builder(CoreBuilder):
         """Memory on the stack. LLVM keeps it in registers if it is only used at known offsets."""
         slot = f"{self.constant(1).name} x !llvm.array<{max(nbytes, 1)} x i8>"
         alignment = CACHE_LINE if nbytes >= CACHE_LINE else 8
-        return self.assign(
-            f"llvm.alloca {slot} {{alignment = {alignment} : i64}} : (i64) -> {POINTER}", self.entry
-        )
+        return self.assign(f"llvm.alloca {slot} {{alignment = {alignment}}} : (i64) -> {POINTER}", self.entry)
 
     def address_of(self, symbol: str) -> str:
         return self.assign(f"llvm.mlir.addressof @{symbol} : {POINTER}")
@@ -59,11 +57,8 @@ class Builder(CoreBuilder):
             if offset == 0:
                 return pointer
             offset = self.constant(offset)
-        result = f"vector<{padded(offset.width)}x{POINTER}>" if offset.width else POINTER
-        element = type_name(in_memory(dtype))
-        return self.assign(
-            f"llvm.getelementptr {pointer}[{offset.name}] : ({POINTER}, {offset.type}) -> {result}, {element}"
-        )
+        types = f"({POINTER}, {offset.type}) -> {pointer_type(offset.width)}, {type_name(in_memory(dtype))}"
+        return self.assign(f"llvm.getelementptr {pointer}[{offset.name}] : {types}")
 
     def load_pointer(self, table: str, position: int) -> str:
         return self.assign(f"llvm.load {self.address(table, 8 * position)} : {POINTER} -> {POINTER}")
@@ -92,7 +87,7 @@ class Builder(CoreBuilder):
         type, alignment = type_name(stored, width), alignment or dtype.itemsize
         if mask is not None or gather or len(pieces) > 2:
             mask, zeros = valid_lanes(self, width, mask), self.constant(0, stored, width)
-            kind, pointers = ("gather", f"vector<{padded(width)}x{POINTER}>") if gather else ("load", POINTER)
+            kind, pointers = ("gather", pointer_type(width)) if gather else ("load", POINTER)
             name = self.assign(
                 f"llvm.intr.masked.{kind} {address}, {mask.name}, {zeros.name} "
                 f"{{alignment = {dtype.itemsize} : i32}} : ({pointers}, {mask.type}, {type}) -> {type}"
@@ -103,7 +98,7 @@ class Builder(CoreBuilder):
             rest = shuffle(rest, [lane % tail for lane in range(head)])
             name = shuffle(self.load(address, stored, head), range(2 * head), rest).name
         else:
-            name = self.assign(f"llvm.load {address} {{alignment = {alignment} : i64}} : {POINTER} -> {type}")
+            name = self.assign(f"llvm.load {address} {{alignment = {alignment}}} : {POINTER} -> {type}")
         return self.from_memory(Value(self, name, stored, width), dtype)
 
     def store(
@@ -113,9 +108,7 @@ class Builder(CoreBuilder):
         alignment = x.dtype.itemsize if mask is not None or scatter or not alignment else alignment
         if mask is not None or scatter or len(pieces) > 2:
             mask = valid_lanes(self, x.width, mask)
-            kind, pointers = (
-                ("scatter", f"vector<{padded(x.width)}x{POINTER}>") if scatter else ("store", POINTER)
-            )
+            kind, pointers = ("scatter", pointer_type(x.width)) if scatter else ("store", POINTER)
             self.emit(
                 f"llvm.intr.masked.{kind} {x.name}, {address}, {mask.name} {{alignment = {alignment} : i32}} "
                 f": {x.type}, {mask.type} into {pointers}"
@@ -124,18 +117,15 @@ class Builder(CoreBuilder):
             self.store(shuffle(x, range(pieces[0])), address)
             self.store(shuffle(x, range(pieces[0], x.width)), self.address(address, pieces[0], x.dtype))
         else:
-            self.emit(
-                f"llvm.store {x.name}, {address} {{alignment = {alignment} : i64}} : {x.type}, {POINTER}"
-            )
+            self.emit(f"llvm.store {x.name}, {address} {{alignment = {alignment}}} : {x.type}, {POINTER}")
 
     def update_lanes(
         self, address: str, dtype: np.dtype, width: int, change: Callable[[Value], Value]
     ) -> None:
         """Change the first `width` lanes of an accumulator. It has room for padding, which stays as it is."""
         old = self.load(address, dtype, padded(width)).with_width(width)
-        new = (
-            change(old) if width == padded(width) else self.select(valid_lanes(self, width), change(old), old)
-        )
+        new = change(old)
+        new = new if width == padded(width) else self.select(valid_lanes(self, width), new, old)
         self.store(new.with_width(padded(width)), address)
 
     def prefetch(self, address: str) -> None:

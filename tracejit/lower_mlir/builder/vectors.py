@@ -91,9 +91,8 @@ def reduce_lanes(how: Op, x: Value) -> Value:
     """Combine the lanes of a vector, as a tree."""
     code, width = x.code, padded(x.width)
     if width != x.width:
-        x = code.select(
-            valid_lanes(code, x.width), x, code.constant(identity(how, x.dtype), x.dtype, x.width)
-        )
+        neutral = code.constant(identity(how, x.dtype), x.dtype, x.width)
+        x = code.select(valid_lanes(code, x.width), x, neutral)
     while width > 1:
         width //= 2
         x = code.combine(how, shuffle(x, range(width)), shuffle(x, range(width, 2 * width)))

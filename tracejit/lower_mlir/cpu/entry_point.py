@@ -9,18 +9,10 @@ import itertools
 from collections.abc import Sequence
 
 from tracejit.kernels.buffers import BufferPlan, Memory
+from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.expression import BOOL, INDEX
 from tracejit.kernels.ir.index import round_up
-from tracejit.kernels.ir.steps import (
-    Buffer,
-    CustomKernel,
-    ForeignCall,
-    HostCall,
-    Kernel,
-    Loop,
-    all_steps,
-    copy_kernel,
-)
+from tracejit.kernels.ir.steps import Buffer, CustomKernel, ForeignCall, HostCall, Kernel, Loop
 from tracejit.lower_mlir.builder import POINTER, Builder, Value
 from tracejit.lower_mlir.cpu.kernel_stages import stages_of
 from tracejit.lower_mlir.cpu.module import CpuModule, StageCall, TaskArguments
@@ -33,6 +25,7 @@ from tracejit.lower_mlir.emitters.scopes import Span
 from tracejit.runtime.buffers import ALIGNMENT
 from tracejit.runtime.native import context
 from tracejit.runtime.native.target import Target
+from tracejit.trace.errors import Source
 
 _INLINE_WORK = 400
 """For a kernel with less work, a call and its table of arguments would be much of the time."""
@@ -115,7 +108,7 @@ class _Launcher(CpuControl):
                 for stage in stages:
                     self._inline(stage, [*kernel.operands, *kernel.results])
                 return sum(stage.work for stage in stages)
-            self.module.calls[key] = [self._outline(x, kernel, buffers, *_lay_out(shared)) for x in stages]
+            self.module.calls[key] = [self._outline(x, kernel.sources, buffers, shared) for x in stages]
         for call in self.module.calls[key]:
             self.module.locations.add(call.function, [kernel.sources])
             pointers = [
@@ -132,29 +125,23 @@ class _Launcher(CpuControl):
         stage.write(self.code, addresses.__getitem__, self.code.constant(0))
 
     def _outline(
-        self,
-        stage: Stage,
-        kernel: Kernel | CustomKernel,
-        buffers: list[Buffer],
-        shared: dict[Buffer, int],
-        shared_bytes: int,
+        self, stage: Stage, sources: Sequence[Source], buffers: list[Buffer], scratch: list[Buffer]
     ) -> StageCall:
-        code = Builder(self.module.tables)
+        """Write a stage as a task function. `scratch` is what all the stages of its kernel share."""
+        code, (shared, shared_bytes) = Builder(self.module.tables), _lay_out(scratch)
         arguments, (private, private_bytes) = TaskArguments(code), _lay_out(stage.private)
-        with code.located(kernel.sources):
+        with code.located(sources):
             with code.at(code.entry):
                 start = arguments.private(private_bytes) if private else ""
                 own = {buffer: code.address(start, offset) for buffer, offset in private.items()}
-            stage.write(
-                code, lambda buffer: own.get(buffer) or arguments(buffer), Value(code, "%task", INDEX)
-            )
+            task = Value(code, "%task", INDEX)
+            stage.write(code, lambda buffer: own.get(buffer) or arguments(buffer), task)
             code.emit("llvm.return")
         places: dict[object, tuple[bool, int]] = {buffer: (False, n) for n, buffer in enumerate(buffers)}
         places.update((key, (True, offset)) for key, offset in (*shared.items(), ("private", shared_bytes)))
         wanted = [places[key] for key in arguments.names]
-        return StageCall(
-            self.module.add_task(code), wanted, stage.tasks, stage.work, shared_bytes, private_bytes
-        )
+        name = self.module.add_task(code)
+        return StageCall(name, wanted, stage.tasks, stage.work, shared_bytes, private_bytes)
 
     def _launch(self, name: str, pointers: list[str], tasks: int, parallel: bool) -> int:
         """Run a task function for each task. Returns how many threads may take part."""
@@ -195,7 +182,7 @@ class _Launcher(CpuControl):
         for carry, following in loop.swaps:
             current, planned = code.load_pointer(self.swap_slots[carry, following], 0), self.pointer(carry)
             with self.only_if(code.define(f'llvm.icmp "ne" {current}, {planned} : {POINTER}', BOOL)):
-                self.kernel(copy_kernel(following, carry, loop.sources))
+                self.kernel(steps.copy_kernel(following, carry, loop.sources))
         return work
 
     def end_iteration(self, loop: Loop, work: float) -> float:
@@ -208,10 +195,10 @@ class _Launcher(CpuControl):
         writer = (VectorizedLoop if loop.in_lanes else _ThreadedLoop)(self.plan, self.module, loop)
         with writer.code.located(loop.sources):
             work = writer.write()
-        steps = list(all_steps(loop.body))
-        is_long = any(isinstance(step, Loop) and (step.test or step.length > _LONG_LOOP) for step in steps)
+        body = list(steps.all_steps(loop.body))
+        is_long = any(isinstance(step, Loop) and (step.test or step.length > _LONG_LOOP) for step in body)
         # An error is raised in the thread that finds it, and must be the same one on every run.
-        parallel = (is_long or work >= PARALLEL_WORK) and not any(isinstance(x, HostCall) for x in steps)
+        parallel = (is_long or work >= PARALLEL_WORK) and not any(isinstance(x, HostCall) for x in body)
         name = self.module.add_task(writer.finish())
         named = {"context": self.context, "private": self._scratch(0)}
         pointers = [

@@ -8,7 +8,7 @@ import math
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE, Expr, constant
 from tracejit.kernels.ir.ops import Op, identity
-from tracejit.kernels.ir.steps import Buffer, CustomKernel, Kernel, Load, Reduce, Store, StoreMode
+from tracejit.kernels.ir.steps import Buffer, CustomKernel, Kernel, Load, Store, StoreMode
 from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.nests import LONG_AXIS
 from tracejit.kernels.loops.normalize import has_matmul, normalize
@@ -59,14 +59,14 @@ def _loop_stages(kernel: Kernel, target: Target) -> list[Stage]:
     partials = {buffer: Buffer(plan.tasks * buffer.size, buffer.dtype) for buffer in sums if plan.tasks > 1}
 
     def write(code: Builder, pointer: Pointers, task: Value) -> None:
-        writer = LoopWriter(pointer, target, any(isinstance(x, Reduce) for x in kernel.nodes))
+        writer = LoopWriter(pointer, target, kernel.has_reduction)
         writer.prefetches = row_prefetches(kernel, plan, target)
         for buffer, store in sums.items():
             sums_lanes = plan.rows.vector is not None and plan.rows.vector not in store.offset.axes
             lanes = padded(plan.rows.width) if sums_lanes else 0
             writer.accumulators[buffer] = _new_accumulator(code, store, lanes, target), lanes
         scope, spans = _enter_task(code, plan, task)
-        writer.stores(scope, plan.rows, kernel.stores, spans, plan.outer)
+        writer.stores(scope, plan.rows.inside(plan.outer), kernel.stores, spans)
         for buffer, store in sums.items():
             address, lanes = writer.accumulators[buffer]
             place = code.address(pointer(partials.get(buffer, buffer)), task * buffer.size, buffer.dtype)
@@ -144,9 +144,8 @@ def _new_accumulator(code: Builder, store: Store, lanes: int, target: Target) ->
 def _total(parts: Buffer, result: Buffer, combine: Op, strides: tuple[int, int]) -> Kernel:
     """Combine the parts of each element. `strides` are those of elements and of parts."""
     element, part = index.axis(0, result.size), index.axis(1, parts.size // result.size)
-    total = steps.reduce(
-        combine, tuple(part.axes), steps.load(parts, index.affine(zip((element, part), strides)))
-    )
+    term = steps.load(parts, index.affine(zip((element, part), strides)))
+    total = steps.reduce(combine, tuple(part.axes), term)
     return Kernel((Store(result, element, total, tuple(element.axes)),))
 
 

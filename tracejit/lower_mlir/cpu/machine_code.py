@@ -50,10 +50,8 @@ class _Compilation:
         self.output = b""
         idle = _idle_machines[self.kind]
         self.machine = idle.pop() if idle else _new_machine(*self.kind)
-        layout, options = (
-            call("LLVMCreateTargetDataLayout", self.machine),
-            call("LLVMCreatePassBuilderOptions"),
-        )
+        layout = call("LLVMCreateTargetDataLayout", self.machine)
+        options = call("LLVMCreatePassBuilderOptions")
         call("LLVMSetTarget", self.module.pointer, target.triple.encode())
         call("LLVMSetModuleDataLayout", self.module.pointer, layout)
         # The code is already vectorized and hoisted, so one pass is enough.
@@ -65,19 +63,12 @@ class _Compilation:
         with self.module:
             buffer, error = Pointer(), ctypes.c_char_p()
             outputs = ctypes.byref(error), ctypes.byref(buffer)
-            call(
-                "LLVMTargetMachineEmitToMemoryBuffer",
-                self.machine,
-                self.module.pointer,
-                form,
-                *outputs,
-                holds_gil=False,
-            )
+            inputs = self.machine, self.module.pointer, form
+            call("LLVMTargetMachineEmitToMemoryBuffer", *inputs, *outputs, holds_gil=False)
             _idle_machines[self.kind].append(self.machine)
         if buffer:
-            self.output = ctypes.string_at(
-                call("LLVMGetBufferStart", buffer), call("LLVMGetBufferSize", buffer).value or 0
-            )
+            start, size = call("LLVMGetBufferStart", buffer), call("LLVMGetBufferSize", buffer)
+            self.output = ctypes.string_at(start, size.value or 0)
             call("LLVMDisposeMemoryBuffer", buffer)
         return self.output
 

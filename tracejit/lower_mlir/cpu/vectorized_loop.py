@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from tracejit.kernels.buffers import BufferPlan, Memory, Storage
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
-from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, Reduce, all_steps
+from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, all_steps
 from tracejit.kernels.loops.nests import Nest, row_axes
 from tracejit.kernels.loops.normalize import in_lanes, normalize
 from tracejit.lower_mlir.builder import Value
@@ -41,9 +41,8 @@ class VectorizedLoop(CpuControl):
         kernels = [step for step in all_steps(loop.body) if isinstance(step, Kernel)]
         itemsize = max([x.dtype.itemsize for k in kernels for x in k.results if x.dtype != INDEX] + [4])
         registers = 2 if sum(len(k.nodes) for k in kernels) <= _DOUBLED_NODES else 1
-        self.width = min(
-            registers * module.target.vector_bytes // itemsize, 1 << loop.length.bit_length() - 1
-        )
+        most = 1 << loop.length.bit_length() - 1
+        self.width = min(registers * module.target.vector_bytes // itemsize, most)
         self.lane = index.axis("lane", self.width)
         self.private_bytes = index.round_up(plan.lane_bytes[loop] * self.width, ALIGNMENT)
         self.vectors = math.ceil(loop.length / self.width)
@@ -63,9 +62,8 @@ class VectorizedLoop(CpuControl):
             # The last vector moves back to stay inside, and repeats some iterations.
             start = (vector * self.width).minimum(loop.length - self.width)
             for row, stacked in loop.rows:
-                self._strided_view(
-                    row, code.address(self.arguments(stacked), start * row.nbytes), (1, row.size)
-                )
+                first = code.address(self.arguments(stacked), start * row.nbytes)
+                self._strided_view(row, first, (1, row.size))
             work = self.run(loop.body)
         return work * self.vectors
 
@@ -102,9 +100,7 @@ class VectorizedLoop(CpuControl):
     def kernel(self, kernel: Kernel) -> float:
         for part in normalize(kernel):
             part = in_lanes(part, self._lane_offset)
-            writer = LoopWriter(
-                self.pointer, self.module.target, any(isinstance(x, Reduce) for x in part.nodes)
-            )
+            writer = LoopWriter(self.pointer, self.module.target, part.has_reduction)
             writer.masks = lambda buffer: self.mask if self.plan.storages[buffer] in self.protected else None
             writer.stores(self._scope(), Nest(row_axes(part)), part.stores)
         return 2 * sum(index.extent(x.axes) for x in kernel.nodes)  # a vector may take two registers

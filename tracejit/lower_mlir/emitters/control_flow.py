@@ -11,17 +11,8 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from tracejit.kernels.buffers import BufferPlan, Storage
-from tracejit.kernels.ir.steps import (
-    Branch,
-    Buffer,
-    ForeignCall,
-    HostCall,
-    Kernel,
-    Loop,
-    Step,
-    StepBlock,
-    blocks_of,
-)
+from tracejit.kernels.ir import steps
+from tracejit.kernels.ir.steps import Branch, Buffer, ForeignCall, HostCall, Kernel, Loop, Step
 from tracejit.lower_mlir.builder import Builder, Cell, Value
 from tracejit.lower_mlir.builder.vectors import any_lane
 
@@ -98,11 +89,11 @@ class ControlWriter(abc.ABC):
         yield
         self.label(end)
 
-    def run(self, block: StepBlock) -> float:
+    def run(self, block: steps.StepBlock) -> float:
         work = 0.0
         for step in block.steps:
             with self.code.located(step.sources):
-                if not blocks_of(step):
+                if not steps.blocks_of(step):
                     self.begin(step)
                 if isinstance(step, Kernel):
                     work += self.kernel(step)

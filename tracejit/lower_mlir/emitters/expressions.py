@@ -200,16 +200,14 @@ class ExpressionWriter:
         mask = None if guard is TRUE else self.value(scope, guard, width)
         if stride == 1:
             address = self.address(scope, pointer, dtype, offset)
-            return code.load(
-                address, dtype, width, mask, alignment=self._alignment(scope, pointer, dtype, offset)
-            )
+            alignment = self._alignment(scope, pointer, dtype, offset)
+            return code.load(address, dtype, width, mask, alignment=alignment)
         if stride is None or mask is not None or abs(stride) > code.max_shuffled_stride:
             addresses = self._lane_addresses(scope, pointer, dtype, offset, width)
             return code.load(addresses, dtype, width, mask, gather=True)
         back = max(-stride * (width - 1), 0)
-        count = (
-            stride * width if stride > 0 and offset.high + stride <= size else abs(stride) * (width - 1) + 1
-        )
+        may_overread = stride > 0 and offset.high + stride <= size
+        count = stride * width if may_overread else abs(stride) * (width - 1) + 1
         run = code.load(self.address(scope, pointer, dtype, offset, -back), in_memory(dtype), count)
         return code.from_memory(reordered(run, [back + lane * stride for lane in range(width)], width), dtype)
 

@@ -26,6 +26,8 @@ from tracejit.runtime.native.target import Target
 _ROW_CACHE_BYTES = 128 * 1024
 """Cached rows lie on a thread's stack, and repay their stores only while they stay in the L2 cache."""
 
+Accumulators = Mapping[Reduce, Cell]
+
 
 def rounding_error(x: Value, y: Value, total: Value) -> Value:
     """Exactly what `total`, the rounded x + y, lacks: Knuth's two-sum."""
@@ -72,26 +74,21 @@ class LoopWriter:
     # Stores.
 
     def stores(
-        self,
-        scope: Scope,
-        nest: Nest,
-        stores: Sequence[Store],
-        spans: Mapping[Expr, Span] = {},
-        level: int = 0,
+        self, scope: Scope, nest: Nest, stores: Sequence[Store], spans: Mapping[Expr, Span] = {}
     ) -> None:
-        """Loop over the axes of `nest` from `level` on, and make the stores inside."""
+        """Loop over the axes of `nest`, and make the stores inside."""
         guard = stores[0].guard
         if guard is not TRUE and scope.binders.keys() >= guard.axes and not scope.width_of(guard):
             with scope.code.when(self.expressions.value(scope, guard)):
                 unguarded = [dataclasses.replace(store, guard=TRUE) for store in stores]
-                self.stores(scope.nested(), nest, unguarded, spans, level)
+                self.stores(scope.nested(), nest, unguarded, spans)
             return
-        if level == len(nest.axes):
+        if not nest.axes:
             return self._body(scope, stores)
         self._reduce_ready(scope, roots_of(stores))
-        axis = nest.axes[level]
+        axis = nest.axes[0]
         for inner in self.over(scope, axis, nest.width_of(axis), spans.get(axis)):
-            self.stores(inner, nest, stores, spans, level + 1)
+            self.stores(inner, nest.inside(1), stores, spans)
 
     def _body(self, scope: Scope, stores: Sequence[Store]) -> None:
         """Inside the loops that all stores share. Those with equal further axes share further loops."""
@@ -133,9 +130,8 @@ class LoopWriter:
                 old = expressions.load(scope, pointer, dtype, offset)
                 value, term = old + value, value
                 errors = expressions.load(scope, pointer, dtype, store.error_offset)
-                self._put(
-                    scope, store, pointer, store.error_offset, errors + rounding_error(old, term, value)
-                )
+                errors += rounding_error(old, term, value)
+                self._put(scope, store, pointer, store.error_offset, errors)
             elif store.combine is not ops.SET:
                 value = code.combine(store.combine, expressions.load(scope, pointer, dtype, offset), value)
             self._put(scope, store, pointer, offset, value)
@@ -169,10 +165,8 @@ class LoopWriter:
         for inner in scope.over(store.axes[-1]):
             self._reduce_ready(inner, store.roots)
             pointer, before = self.expressions.pointer(store.buffer), total.get()
-            value = code.combine(
-                how, before, code.cast(self.expressions.value(inner, store.value, width), summed_in)
-            )
-            total.set(value)
+            term = code.cast(self.expressions.value(inner, store.value, width), summed_in)
+            total.set(value := code.combine(how, before, term))
             self._put(inner, store, pointer, store.offset, code.cast(value, dtype))
 
     # Values that several loops over one row need.
@@ -203,9 +197,8 @@ class LoopWriter:
                     continue
                 if x.axes <= bound and x not in levels:
                     levels[x] = 1 + visit(x.args, bound.difference(x.over))
-                deepest = max(
-                    deepest, levels[x] if x.axes <= bound else visit(x.args, bound.difference(x.over))
-                )
+                level = levels[x] if x.axes <= bound else visit(x.args, bound.difference(x.over))
+                deepest = max(deepest, level)
             return deepest
 
         visit(roots, frozenset(scope.binders))
@@ -219,33 +212,26 @@ class LoopWriter:
         for (_, axes, home), group in self._ready(scope, roots).items() if self.reduces else ():
             nest = self.plan(home, axes, [x.args[0] for x in group], ())
             with home.code.at(home.lines):
-                cells = _accumulators(home.code, group, [nest.width or home.width_of(x) for x in group])
-                self._fold(home, nest, 0, group, cells)
-                for x, cell in zip(group, cells):
+                cells = {x: _accumulator(home.code, x, nest.width or home.width_of(x)) for x in group}
+                self._fold(home, nest, cells)
+                for x, cell in cells.items():
                     home.values[x] = self.reduce_lanes(x.combine, cell.get()) if nest.width else cell.get()
             self._end_loop(home)
 
     def _fold(
-        self,
-        scope: Scope,
-        nest: Nest,
-        level: int,
-        group: Sequence[Reduce],
-        cells: Sequence[Cell],
-        span: Span | None = None,
-        length: int = 0,
+        self, scope: Scope, nest: Nest, cells: Accumulators, span: Span | None = None, length: int = 0
     ) -> None:
         """Combine the bodies into their cells, over a `span` of at most `length` or else the whole axis.
 
         Long float sums go by blocks, and blocks of blocks, which keeps them accurate.
         """
-        if level == len(nest.axes):
-            for x, cell in zip(group, cells):
+        if not nest.axes:
+            for x, cell in cells.items():
                 self._combine(scope, x, cell)
             return
-        axis, code = nest.axes[level], scope.code
-        trips = [math.ceil(a.size / self.step(nest.width_of(a))) for a in nest.axes[level:]]
-        rounds = any(x.combine is ops.ADD and x.dtype in FLOATS for x in group)
+        axis, code = nest.axes[0], scope.code
+        trips = [math.ceil(a.size / self.step(nest.width_of(a))) for a in nest.axes]
+        rounds = any(x.combine is ops.ADD and x.dtype in FLOATS for x in cells)
         block = self.step(nest.width_of(axis))
         if rounds and (length or axis.size) > SUM_CHAIN * block:
             while (length or axis.size) > SUM_CHAIN * block:
@@ -253,16 +239,16 @@ class LoopWriter:
             first, stop = span or Span.whole(code, axis.size)
             with code.loop(first, stop, block) as start:
                 part = Span.clipped(start, block, stop)
-                with _subtotals(code, group, cells) as subtotals:
-                    self._fold(scope.nested(), nest, level, group, subtotals, part, block)
+                with _subtotals(code, cells) as subtotals:
+                    self._fold(scope.nested(), nest, subtotals, part, block)
             return
         for inner in self.over(scope, axis, nest.width_of(axis), span):
-            self._reduce_ready(inner, [x.args[0] for x in group])
+            self._reduce_ready(inner, [x.args[0] for x in cells])
             if rounds and len(trips) > 1 and math.prod(trips) > SUM_CHAIN:
-                with _subtotals(code, group, cells) as subtotals:
-                    self._fold(inner, nest, level + 1, group, subtotals)
+                with _subtotals(code, cells) as subtotals:
+                    self._fold(inner, nest.inside(1), subtotals)
             else:
-                self._fold(inner, nest, level + 1, group, cells)
+                self._fold(inner, nest.inside(1), cells)
 
     def _prefetch(self, scope: Scope, buffer: Buffer, offset: Expr, width: int) -> None:
         vector, code = scope.vector, scope.code
@@ -278,23 +264,20 @@ class LoopWriter:
         for buffer, offset in self.prefetches.get(reduction, ()):
             self._prefetch(scope, buffer, offset, width)
         if how is ops.ADD and body.op is ops.MUL and body.dtype in FLOATS and body not in expressions.cached:
-            step = functools.partial(
-                Value.multiply_add, *[expressions.value(scope, x, width) for x in body.args]
-            )
+            x, y = (expressions.value(scope, factor, width) for factor in body.args)
+            step = functools.partial(x.multiply_add, y)
         else:
             step = functools.partial(code.combine, how, y=expressions.value(scope, body, width))
         code.update_lanes(cell.address, cell.dtype, width, step)
 
 
-def _accumulators(code: Builder, group: Sequence[Reduce], widths: Sequence[int]) -> list[Cell]:
-    return [
-        Cell(code, code.constant(identity(x.combine, x.dtype), x.dtype, w)) for x, w in zip(group, widths)
-    ]
+def _accumulator(code: Builder, x: Reduce, width: int) -> Cell:
+    return Cell(code, code.constant(identity(x.combine, x.dtype), x.dtype, width))
 
 
 @contextlib.contextmanager
-def _subtotals(code: Builder, group: Sequence[Reduce], totals: Sequence[Cell]) -> Iterator[list[Cell]]:
+def _subtotals(code: Builder, totals: Accumulators) -> Iterator[Accumulators]:
     """Fresh accumulators, which are combined into the totals at the end."""
-    yield (parts := _accumulators(code, group, [total.width for total in totals]))
-    for x, total, part in zip(group, totals, parts):
-        total.set(code.combine(x.combine, total.get(), part.get()))
+    yield (parts := {x: _accumulator(code, x, total.width) for x, total in totals.items()})
+    for x, total in totals.items():
+        total.set(code.combine(x.combine, total.get(), parts[x].get()))

@@ -109,9 +109,8 @@ class Scope:
             yield self.nested().bind(axis, code.constant(0), width, step)
         elif whole:
             start, stop = span or Span.whole(code, whole)
-            with code.loop(
-                start, stop.minimum(whole) if span and whole < axis.size else stop, step
-            ) as counter:
+            stop = stop.minimum(whole) if span and whole < axis.size else stop
+            with code.loop(start, stop, step) as counter:
                 yield self.nested().bind(axis, counter, width, step)
         if whole == axis.size:
             return

@@ -79,11 +79,8 @@ def _convert(operation: Computation, symbols: Symbols, operands: list[str]) -> S
     result = symbols.write(destination, result_type, may_be_wider=True)
     operand_bits, held = storage(operand_type), symbols.dtypes[result]
     # Sign extension needs the signed type, and only when the register is wider.
-    extended = (
-        result_type
-        if result_type.kind == "i" and held.itemsize > result_type.itemsize
-        else storage(result_type)
-    )
+    is_extended = result_type.kind == "i" and held.itemsize > result_type.itemsize
+    extended = result_type if is_extended else storage(result_type)
 
     def step(registers: list[Any], batch: Batch) -> None:
         value = function(registers[operand].astype(operand_bits, copy=False).view(operand_type))

@@ -54,9 +54,8 @@ class _Points:
 
     def __getitem__(self, position: Value | int) -> Complex:
         fft, parts = self.fft, self.at(position).parts
-        return Complex(
-            *[x if isinstance(x, Value) else fft.code.load(x, fft.dtype, fft.width) for x in parts]
-        )
+        values = [x if isinstance(x, Value) else fft.code.load(x, fft.dtype, fft.width) for x in parts]
+        return Complex(*values)
 
     def __setitem__(self, position: Value | int, point: Complex) -> None:
         for value, address in zip((point.real, point.imag), self.at(position).parts):
@@ -80,9 +79,8 @@ class _Fft:
         self.width = min(target.vector_bytes // self.dtype.itemsize, 1 << room.bit_length() - 1)
         self.vectors_in_row = math.ceil(self.signals / self.width)
         self.vectors = self.vectors_in_row * (1 if self.is_contiguous else outer)
-        self.ordered, self.working = (
-            Buffer(2 * (self.points + 1) * self.width, self.dtype) for _ in range(2)
-        )
+        size = 2 * (self.points + 1) * self.width
+        self.ordered, self.working = Buffer(size, self.dtype), Buffer(size, self.dtype)
         """Scratch for points in their natural order, and for those between passes."""
 
     def write(self, code: Builder, pointer: Pointers, vector: Value) -> None:
@@ -132,10 +130,8 @@ class _Fft:
                 continue
             with code.loop(0, length, side) as position:
                 position = position.minimum(length - side)
-                across, down = (
-                    code.address(signals, position, dtype),
-                    code.address(scratch, position * pitch, dtype),
-                )
+                across = code.address(signals, position, dtype)
+                down = code.address(scratch, position * pitch, dtype)
                 in_array = [code.address(across, n * length, dtype) for n in range(side)]
                 in_scratch = [code.address(down, n * pitch + number * side, dtype) for n in range(side)]
                 read, written = (in_array, in_scratch) if inward else (in_scratch, in_array)
@@ -150,9 +146,8 @@ class _Fft:
 
         def row(position: Value) -> Iterator[Complex]:
             address = code.address(start, position * pitch, dtype)
-            values = (
-                splat(code.load(code.address(address, n, dtype), dtype), self.width) for n in range(pitch)
-            )
+            scalars = (code.load(code.address(address, n, dtype), dtype) for n in range(pitch))
+            values = (splat(x, self.width) for x in scalars)
             return map(Complex, values, values)
 
         return row
@@ -174,10 +169,8 @@ class _Fft:
             source, span = working, stride
         table = code.constant_table(INDEX, places.tobytes())
         with code.loop(0, len(places)) as block:
-            inputs, outputs = (
-                source.at(block * last),
-                sink.at(code.load(code.address(table, block, INDEX), INDEX)),
-            )
+            inputs = source.at(block * last)
+            outputs = sink.at(code.load(code.address(table, block, INDEX), INDEX))
             for n, point in enumerate(butterfly([inputs[n] for n in range(last)], self.sign)):
                 outputs[n * len(places)] = point
 

@@ -49,9 +49,8 @@ class Blocking:
         stride = index.extent(inner)
         multiples = [unit // math.gcd(unit, stride) for unit in units]
         unit = next((n for n in multiples if stride == 1 or n * stride <= limit), 1)
-        return Blocking(
-            parts[:level], split, inner, min(even_size(split.size, limit // stride, unit), split.size)
-        )
+        length = min(even_size(split.size, limit // stride, unit), split.size)
+        return Blocking(parts[:level], split, inner, length)
 
     @property
     def stride(self) -> int:

@@ -10,25 +10,20 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE, Expr, walk
-from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Reduce, Store
+from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Store
 from tracejit.kernels.loops.accesses import loaded_offsets, needs_no_gather
 from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.kernels.loops.nests import Nest
 from tracejit.lower_mlir.builder import Builder, Cell, Value
 from tracejit.lower_mlir.builder.memory import CACHE_LINE
 from tracejit.lower_mlir.builder.vectors import splat, widened
+from tracejit.lower_mlir.cpu.matmul import packing
 from tracejit.lower_mlir.cpu.matmul.blocking import BlockBounds
-from tracejit.lower_mlir.cpu.matmul.packing import (
-    OperandBlock,
-    Packer,
-    copy_cycles,
-    is_uncached,
-    redirected,
-    write_block,
-)
+from tracejit.lower_mlir.cpu.matmul.packing import OperandBlock, Packer, redirected, write_block
 from tracejit.lower_mlir.cpu.matmul.tiling import choose_tiling, for_threads, split_k_parts
 from tracejit.lower_mlir.cpu.scheduling.stage import Stage
 from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers, delinearize
@@ -40,6 +35,15 @@ _PREFETCHED_LINES = 8
 """The most cache lines of one row to prefetch at once. More would fill the core's queue of misses."""
 _AHEAD_BYTES = 4096
 """How far ahead the left operand is prefetched, to cover the latency of memory."""
+
+
+class _Strip(NamedTuple):
+    """The rows of the left operand from `top` on, over `length` steps of the contraction."""
+
+    scope: Scope
+    top: Value
+    left: OperandBlock
+    length: Value
 
 
 class TiledMatmul(MatmulView):
@@ -69,11 +73,9 @@ class TiledMatmul(MatmulView):
         """An estimate of the tiles, the packing and the epilogue, to choose among plans."""
         tiling, rows, columns, length = self.tiling, self.row.size, self.column.size, self.contraction.size
         offsets = [store.offset for store in self.kernel.stores]
-        total = (
-            length * tiling.cycles(rows) + length * rows * tiling.columns.count * self.packer.left_cycles()
-        )
+        total = length * (tiling.cycles(rows) + rows * tiling.columns.count * self.packer.left_cycles())
         total += length * columns * self.row_blocks * self.packer.right_cycles()
-        total += rows * columns * copy_cycles(offsets, self.parts[self.column][-1], tiling.lanes)
+        total += rows * columns * packing.copy_cycles(offsets, self.parts[self.column][-1], tiling.lanes)
         return self.batch.size * total
 
     def as_stage(self) -> Stage:
@@ -96,25 +98,23 @@ class TiledMatmul(MatmulView):
             contraction = tiling.contraction.enter(block, number)
             right = packer.right(block, pointer, contraction, columns)
             is_later, is_last = number != numbers.start, number + 1 == numbers.stop
-            with self._strips(block, pointer, block_rows, contraction) as (strip, row, in_group):
+            with self._strips(block, pointer, block_rows, contraction) as (inner, row, in_group):
                 rows = Span.clipped(row, tiling.tile_rows, self.row.size)
                 # The last strip moves up to stay inside the matrix, and computes some rows a second time.
                 top = row.minimum(self.row.size - tiling.tile_rows)
-                left, sums = packer.left(strip, pointer, top, in_group, contraction), pointer(self.sums)
+                left, sums = packer.left(inner, pointer, top, in_group, contraction), pointer(self.sums)
                 if self.accumulates:
                     sums = packer.offset(code, sums, (row - block_rows.start, self.pitch))
-                length = contraction.merged.length()
+                strip = _Strip(inner, top, left, contraction.merged.length())
                 for column, width in self._tiles(code, columns):
-                    prefetch = functools.partial(self._prefetch, strip, pointer, left, top, columns, column)
+                    prefetch = functools.partial(self._prefetch, strip, pointer, columns.merged, column)
                     panel = right._replace(address=packer.offset(code, right.address, (column, right.stride)))
                     tile = code.address(sums, column, self.dtype)
-                    self._save(
-                        code, self._multiply(code, left, panel, width, length, prefetch), tile, is_later
-                    )
+                    totals = self._multiply(strip, panel, width, prefetch)
+                    self._save(code, totals, tile, is_later)
                 with code.when(is_last):
-                    self._epilogue(
-                        strip, pointer, packer.offset(code, sums, (top, -self.pitch)), rows, columns
-                    )
+                    origin = packer.offset(code, sums, (top, -self.pitch))
+                    self._epilogue(inner, pointer, origin, rows, columns)
 
     @contextlib.contextmanager
     def _strips(
@@ -143,19 +143,13 @@ class TiledMatmul(MatmulView):
                 yield whole, tail
 
     def _multiply(
-        self,
-        code: Builder,
-        left: OperandBlock,
-        right: OperandBlock,
-        width: int,
-        length: Value,
-        prefetch: Callable[[Value], None],
+        self, strip: _Strip, right: OperandBlock, width: int, prefetch: Callable[[Value], None]
     ) -> dict[tuple[int, int], Cell]:
-        """The micro-kernel: a tile's sums over `length` steps, as a vector at each (row, column)."""
-        dtype, lanes = self.dtype, self.tiling.lanes
+        """The micro-kernel: a tile's sums, as a vector at each (row, column)."""
+        code, left, dtype, lanes = strip.scope.code, strip.left, self.dtype, self.tiling.lanes
         rows, starts = range(self.tiling.tile_rows), range(0, width, lanes)
         totals = {(row, n): Cell(code, code.constant(0, dtype, lanes)) for row in rows for n in starts}
-        with self._contraction_loop(code, length, prefetch) as k:
+        with self._contraction_loop(code, strip.length, prefetch) as k:
             factors = self.packer.offset(code, right.address, (k, right.contraction_stride))
             vectors = [
                 code.load(code.address(factors, n, dtype), dtype, min(lanes, width - n)) for n in starts
@@ -203,37 +197,25 @@ class TiledMatmul(MatmulView):
             for buffer, offset in reads + [(store.buffer, store.offset) for store in self.stores]
             if offset.axes - {self.batch} == {self.row, self.column}
             and index.stride_along(offset, self.column, self.tiling.lanes) == 1
-            and is_uncached(buffer, self.target)
+            and packing.is_uncached(buffer, self.target)
             and not self.accumulates
         ]
 
-    def _prefetch(
-        self,
-        scope: Scope,
-        pointer: Pointers,
-        left: OperandBlock,
-        top: Value,
-        columns: BlockBounds,
-        column: Value,
-        row: Value,
-    ) -> None:
+    def _prefetch(self, strip: _Strip, pointer: Pointers, columns: Span, column: Value, row: Value) -> None:
         """Prefetch one row of what this tile's epilogue will touch, and part of one of a later strip."""
-        code, tiling, itemsize = scope.code, self.tiling, self.dtype.itemsize
-        inner = scope.isolated().bind(self.row, top + row).bind(self.column, columns.merged.start + column)
-        runs = [
-            (
-                ExpressionWriter(pointer).element(inner, buffer, offset),
-                tiling.tile_columns * buffer.dtype.itemsize,
-            )
-            for buffer, offset in self._streams
-        ]
+        code, left, tiling, itemsize = strip.scope.code, strip.left, self.tiling, self.dtype.itemsize
+        inner = (
+            strip.scope.isolated().bind(self.row, strip.top + row).bind(self.column, columns.start + column)
+        )
+        writer, width = ExpressionWriter(pointer), tiling.tile_columns
+        runs = [(writer.element(inner, x, at), width * x.dtype.itemsize) for x, at in self._streams]
         if self.packer.left_streams:  # each tile of the strip takes a share of the row
-            tiles = math.ceil(tiling.columns.size / tiling.tile_columns)
+            tiles = math.ceil(tiling.columns.size / width)
             lines = math.ceil(tiling.contraction.size * itemsize / CACHE_LINE / tiles)
             share = CACHE_LINE * min(lines, _PREFETCHED_LINES)
             ahead = max(tiling.tile_rows, _AHEAD_BYTES // (left.stride * itemsize))
             start = self.packer.offset(code, left.address, (row + ahead, left.stride))
-            runs.append((code.address(start, column.trunc_div(tiling.tile_columns) * share), share))
+            runs.append((code.address(start, column.trunc_div(width) * share), share))
         for start, nbytes in runs:
             for shift in range(0, nbytes, CACHE_LINE):
                 code.prefetch(code.address(start, shift))
@@ -249,7 +231,7 @@ class TiledMatmul(MatmulView):
         ]
         start = (columns.merged.start, -1) if widths else (columns.split.start, -blocking.stride)
         pointer = redirected(pointer, self.sums, self.packer.offset(scope.code, sums, start))
-        writer = LoopWriter(pointer, self.target, any(isinstance(x, Reduce) for x in self.kernel.nodes))
+        writer = LoopWriter(pointer, self.target, self.kernel.has_reduction)
         if widths:
             nest = Nest((self.row, self.column), self.column, widths[0])
             writer.stores(scope.isolated(), nest, self.stores, {self.row: rows, self.column: columns.merged})

@@ -112,11 +112,8 @@ class Packer:
         has_several_panels = tiling.columns.size > tile_columns
         self.pitch = (math.ceil(tiling.columns.size / lanes) | has_several_panels) * lanes
         self.strip_pitch = (math.ceil(length / lanes) | 1) * lanes
-        row = (
-            self.pitch
-            if self.layout is RightLayout.ROWS
-            else index.round_up(tiling.columns.size, tile_columns)
-        )
+        whole_panels = index.round_up(tiling.columns.size, tile_columns)
+        row = self.pitch if self.layout is RightLayout.ROWS else whole_panels
         self.panels = Buffer(0 if tiling.in_place else length * row + 2 * tile_columns, self.dtype)
         by_rows = bool(left and left[0] == 1 and left[1] > 0)
         self.left_streams = by_rows and isinstance(view.left, Load) and is_uncached(view.left.buffer, target)
@@ -168,9 +165,8 @@ class Packer:
         with code.loop(0, contraction.merged.length()) as k:
             source = self.offset(code, corner, (k, stride))
             place = self.offset(code, pointer(self.strip), (k, tile_rows), (rows.start, -self.strip_pitch))
-            ahead = self.offset(
-                code, code.address(source, _STEPS_AHEAD * stride, self.dtype), (rows.start, 1)
-            )
+            later = code.address(source, _STEPS_AHEAD * stride, self.dtype)
+            ahead = self.offset(code, later, (rows.start, 1))
             for shift in range(0, _GROUP_BYTES + 1, CACHE_LINE):
                 code.prefetch(code.address(ahead, shift))
             with code.loop(*rows, tile_rows) as row:
@@ -184,9 +180,8 @@ class Packer:
         """The strip from row `top` on, which starts `in_group` rows into its group."""
         view, tiling, code, pitch = self.view, self.tiling, scope.code, self.strip_pitch
         if self.group_rows:
-            return OperandBlock(
-                self.offset(code, pointer(self.strip), (in_group, pitch)), tiling.tile_rows, 1
-            )
+            start = self.offset(code, pointer(self.strip), (in_group, pitch))
+            return OperandBlock(start, tiling.tile_rows, 1)
         if self.left_strides:
             corner = {view.row: top, view.contraction: contraction.merged.start}
             return OperandBlock(self._element(scope, pointer, view.left, corner), *self.left_strides)
@@ -231,9 +226,8 @@ class Packer:
             return packed
         parts = index.floor_div(view.column, width), view.contraction, index.modulo(view.column, width)
         nest = Nest((view.contraction, view.column), view.column, width)
-        store = Store(
-            self.panels, index.affine(zip(parts, (packed.stride * width, width, 1))), view.right, nest.axes
-        )
+        offset = index.affine(zip(parts, (packed.stride * width, width, 1)))
+        store = Store(self.panels, offset, view.right, nest.axes)
         self._writer(pointer, self.panels, origin).stores(scope.isolated(), nest, [store], spans)
         return packed
 

@@ -77,9 +77,8 @@ def _unfused(kernel: Kernel, matmul: Expr, axes: Axes, parts: int, target: Targe
     if tiled.split_k != parts:
         return _unfused(kernel, matmul, axes, tiled.split_k, target)
     term = steps.load(sums, index.affine([(part, size), (_row_major(axes), 1)]))
-    return MatmulPlan(
-        before, tiled, [_replacing(kernel, matmul, steps.reduce(ops.ADD, tuple(part.axes), term))]
-    )
+    total = steps.reduce(ops.ADD, tuple(part.axes), term)
+    return MatmulPlan(before, tiled, [_replacing(kernel, matmul, total)])
 
 
 def plan_matmul(kernel: Kernel, target: Target) -> MatmulPlan:
@@ -89,9 +88,7 @@ def plan_matmul(kernel: Kernel, target: Target) -> MatmulPlan:
     plan, (left, right) = MatmulPlan(*_with_copies(kernel, target), []), direct.unmerged
     if plan.matmul.split_k > 1:
         plan = _unfused(kernel, direct.matmul, batch + rows + columns, plan.matmul.split_k, target)
-    peak = index.extent((direct.batch, direct.row, direct.column, direct.contraction)) / (
-        2 * direct.tiling.lanes
-    )
+    peak = index.extent(direct.parts) / (2 * direct.tiling.lanes)  # two vector FMAs a cycle
     if plan.cycles() > _NEAR_PEAK * peak + 2 * _STAGE_CYCLES and rows and left.axes.isdisjoint(columns):
         axes = batch + in_memory_order(columns, right) + in_memory_order(rows, left)
         transposed = _unfused(kernel, direct.matmul, axes, plan.matmul.split_k, target)

@@ -100,9 +100,8 @@ def choose_tiling(view: MatmulView, target: Target) -> Tiling:
         limit = cache // ((2 if packs_left else _BLOCK_SHARE) * contraction.size * itemsize)
         limit = min(limit, _PITCH_BYTES // itemsize if is_windows else _MAX_BLOCK_SIDE)
         columns = Blocking.of(column_parts, max(limit, tile_columns), tile_columns, lanes)
-        block_rows = even_size(
-            rows, _MAX_BLOCK_SIDE if contraction.count == 1 else _MAX_SUMMED_ROWS, tile_rows
-        )
+        most_rows = _MAX_BLOCK_SIDE if contraction.count == 1 else _MAX_SUMMED_ROWS
+        block_rows = even_size(rows, most_rows, tile_rows)
         return Tiling(tile_rows, tile_columns, lanes, contraction, columns, block_rows, in_place)
 
     def cost(tiling: Tiling) -> float:
@@ -136,9 +135,8 @@ def for_threads(view: MatmulView, tiling: Tiling, threads: int) -> Tiling:
             finer = Blocking.of(view.parts[view.column], columns.size - 1, tiling.tile_columns, tiling.lanes)
             options += [dataclasses.replace(tiling, columns=finer)] if finer.count > columns.count else []
         if block_rows > 4 * tile_rows:  # a packed block still serves several strips
-            shorter = dataclasses.replace(
-                tiling, block_rows=even_size(rows, block_rows - tile_rows, tile_rows)
-            )
+            fewer = even_size(rows, block_rows - tile_rows, tile_rows)
+            shorter = dataclasses.replace(tiling, block_rows=fewer)
             uneven = options and columns.count == 1 and options[0].columns.size > _UNEVEN * columns.size
             is_better = columns.size * 4 < block_rows or (tiling.in_place and columns.size < block_rows)
             options.insert(0 if is_better or (uneven and block_rows >= _MANY_BLOCK_ROWS) else 1, shorter)

@@ -48,18 +48,14 @@ def copy_transposed(
     corner = ExpressionWriter(pointer).element(origin, load.buffer, load.args[0])
     for outer in scope.isolated().over(strided, side, strided_span):
         assert outer.vector
-        source, place = (
-            code.address(corner, outer.vector.first * stride, dtype),
-            destination(outer.vector.first),
-        )
+        i = outer.vector.first
+        source, place = code.address(corner, i * stride, dtype), destination(i)
         for inner in outer.over(contiguous, side, contiguous_span):
             assert inner.vector
             j = inner.vector.first
             start, end = code.address(source, j, dtype), code.address(place, j * pitch, dtype)
-            rows = [
-                code.load(code.address(start, n * stride, dtype), dtype, inner.width)
-                for n in range(outer.width)
-            ]
+            starts = (code.address(start, n * stride, dtype) for n in range(outer.width))
+            rows = [code.load(x, dtype, inner.width) for x in starts]
             square = [widened(x, side) for x in rows] + [code.constant(0, dtype, side)] * (side - len(rows))
             for n, column in enumerate(transposed(square)[: inner.width]):
                 code.store(column, code.address(end, n * pitch, dtype))
