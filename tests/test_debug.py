@@ -101,7 +101,7 @@ def test_an_eager_gradient_that_branches_prints_once(printed):
 
 
 @every_way
-def test_inactive_lanes_print_nothing(transform, printed):
+def test_inactive_batch_elements_print_nothing(transform, printed):
     x = tnp.asarray([-1.0, 3, -2, 20, 5])
     transform(vmap(lambda x: lax.cond(x > 0, noisy_square, lambda x: x, x)))(x)
     assert printed() == ["3.0", "20.0", "5.0"]
@@ -141,15 +141,15 @@ def test_a_check_stops_a_loop_and_the_effects_after_it(printed):
     assert printed() == ["0", "1"]
 
 
-@pytest.mark.parametrize("lanes", [3, 37])
-def test_checks_in_lanes(lanes):
+@pytest.mark.parametrize("size", [3, 37])
+def test_checks_under_vmap(size):
     def descend(x):
         return lax.while_loop(lambda x: x != 1, lambda x: 0 * checked_root(x) + x - 1, x)
 
     def positive(row):
         debug.check((row > 0).all(), "bad row {}", row)
 
-    x = np.arange(1.0, lanes + 1)
+    x = np.arange(1.0, size + 1)
     assert (jit(vmap(lambda x: lax.cond(x > 0, checked_root, tnp.negative, x)))(x - 2) >= 0).all()
     assert (vmap(descend)(x) == 1).all()
     x[2] = 2.5

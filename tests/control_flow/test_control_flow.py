@@ -60,7 +60,7 @@ def test_scan_and_its_gradient(reverse, unroll):
             lambda w, xs: vmap(vmap(f, (0, None)), (None, 0))(w * np.arange(9), tnp.stack([xs, -xs])).sum()
         ),
     ],
-    ids=["jvp", "second order", "few lanes", "vmap of grad", "grad of vmaps"],
+    ids=["jvp", "second order", "small batch", "vmap of grad", "grad of vmaps"],
 )
 def test_scan_under(transform):
     expected = transform(loss_of(network(python_scan)))(0.3, XS)

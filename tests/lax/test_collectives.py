@@ -1,4 +1,4 @@
-"""Collectives over the lanes of `vmap`, against NumPy and finite differences."""
+"""Collectives over the batch axis of `vmap`, against NumPy and finite differences."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ CASES = {
     ),
     "ppermute": (lambda x: lax.ppermute(x, "i", [(0, 1), (1, 2)]), np.stack([0 * X[0], X[0], X[1]])),
     "in a loop": (lambda x: lax.fori_loop(0, 2, lambda _, v: lax.psum(v, "i"), x), each(3 * X.sum(0))),
-    "in other lanes": (vmap(jit(lambda row: lax.all_gather(row, "i")[1])), each(X[1])),
+    "in another batch": (vmap(jit(lambda row: lax.all_gather(row, "i")[1])), each(X[1])),
 }
 
 
@@ -41,7 +41,7 @@ def test_values(name, run):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_derivatives_inside_the_lanes(name):
+def test_derivatives_inside_vmap(name):
     f = CASES[name][0]
     whole = vmap(f, axis_name="i")
     cotangent = np.sin(CASES[name][1])
@@ -79,7 +79,7 @@ def test_a_group_acts_as_an_axis_of_its_own(name):
     check_grads(together, (x,), 1)
 
 
-def test_a_sum_is_shared_by_the_lanes():
+def test_a_sum_is_shared_by_the_batch():
     assert vmap(lambda x: lax.psum(x > 0, "i"), out_axes=None, axis_name="i")(np.array([1, 0, 2])) == 2
 
 

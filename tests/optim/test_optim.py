@@ -51,7 +51,7 @@ def test_the_state_and_the_parameters_keep_their_types():
     assert kinds == {**params, "half": "bfloat16", "number": "weak float64"}
 
 
-def test_clipping_survives_zeros_and_halves():
+def test_clipping_survives_zeros_and_half_precision():
     clip = optim.clip_by_global_norm(1.0)
     assert_close(clip.update(tnp.zeros(2), ())[0], [0, 0])
     assert_close(clip.update(tnp.full(4, 300, "float16"), ())[0], [0.5] * 4)

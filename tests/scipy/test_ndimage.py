@@ -28,7 +28,7 @@ def test_values(image, compiled):
         np.testing.assert_allclose(got, expected, 1e-12, 1e-13, err_msg=f"{order} {mode}")
 
 
-def test_halves_round_away_from_zero_and_coordinates_broadcast():
+def test_ties_round_away_from_zero_and_coordinates_broadcast():
     assert map_coordinates(np.arange(1, 5), [[-0.5, 0.5, 1.5]], 0).tolist() == [0, 2, 3]
     image = normal(3, 4)
     assert map_coordinates(image, [np.arange(3)[:, None], np.arange(4)], 1).tolist() == image.tolist()

@@ -276,7 +276,9 @@ def fori_loop(
     )
     loop = _counted(traced, start, first)
     if static:
-        results = _run_scan(name, loop, [], max(int(upper) - int(lower), 0), False, unroll, progress)
+        results = _run_scan(
+            name, loop, [], max(int(upper) - int(lower), 0), reverse=False, unroll=unroll, progress=progress
+        )
     else:
         results = _run_until(name, loop, stop, progress)
     return _results(traced, split_list(results, len(start))[0])[0]
@@ -293,9 +295,8 @@ def map_rows(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None)
     length = _length("map", rows, structure, None)
     if batch_size is None:
         traced, start = _trace_scan("map", lambda carry, x: (carry, f(x)), (), rows, structure)
-        return _results(traced, TracedLoop(traced.program, traced.captured, start).scan(rows, length, False))[
-            1
-        ]
+        loop = TracedLoop(traced.program, traced.captured, start)
+        return _results(traced, loop.scan(rows, length, reverse=False))[1]
     size = as_count(batch_size, "map", "batch_size")
     if not 0 < size < length:
         return vmap(f)(pytree.unflatten(structure, rows))

@@ -125,9 +125,9 @@ def _lgamma(given: Array) -> Array:
 
 def lgamma(x: ArrayLike) -> Array:
     """The logarithm of the magnitude of the gamma function. It is infinite at 0 and the negative integers."""
-    return _lgamma(as_real("lgamma", x, True))
+    return _lgamma(as_real("lgamma", x, borrow=True))
 
 
 def digamma(x: ArrayLike) -> Array:
     """The derivative of `lgamma`."""
-    return _digamma(as_real("digamma", x, True))
+    return _digamma(as_real("digamma", x, borrow=True))

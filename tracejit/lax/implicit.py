@@ -122,9 +122,9 @@ def _solve_transpose(cotangent: Array, *operands: Any, maps: tuple[Program, ...]
 
 
 def _solve_batch(operands: Sequence[Array], mapped: Sequence[bool], maps: tuple[Program, ...]) -> Array:
-    lanes, b = views.batch_size(operands, mapped), operands[-1]
-    batched = tuple(batch_program(program, (*mapped[:-1], True), lanes, (True,))[0] for program in maps)
-    return linear_solve(*operands[:-1], b if mapped[-1] else views.repeat_first(b, lanes), maps=batched)
+    batch_size, b = views.batch_size(operands, mapped), operands[-1]
+    batched = tuple(batch_program(program, (*mapped[:-1], True), batch_size, (True,))[0] for program in maps)
+    return linear_solve(*operands[:-1], b if mapped[-1] else views.repeat_first(b, batch_size), maps=batched)
 
 
 linear_solve: Operation = Primitive(

@@ -41,6 +41,7 @@ Options = ParamSpec("Options")
 # The constants at which SELU keeps a mean of 0 and a variance of 1.
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+"""The slope at 0 of the argument of `logistic`, in the approximation of GELU by `tanh`."""
 _SATURATED = 1000
 """Beyond this, every gate is exactly 0 or 1 in float64."""
 
@@ -50,7 +51,7 @@ def _activation(function: Callable[Concatenate[Array, Options], Array]) -> Calla
 
     @functools.wraps(function)
     def apply(x: ArrayLike, *args: Any, **kwargs: Any) -> Array:
-        x = as_float(function.__name__, x, True)
+        x = as_float(function.__name__, x, borrow=True)
         result = function(widened(x), *args, **kwargs)
         return cast_like(result, x) if x.dtype in dtypes.HALF and result.dtype == dtypes.FLOAT32 else result
 
@@ -82,7 +83,7 @@ def relu(x: ArrayLike) -> Array:
 
 def relu6(x: ArrayLike) -> Array:
     """`x` limited to the range from 0 to 6. Its slope at both ends is 0."""
-    return _relu(as_float("relu6", x, True), top=6)
+    return _relu(as_float("relu6", x, borrow=True), top=6)
 
 
 def identity(x: ArrayLike) -> Array:
@@ -92,7 +93,7 @@ def identity(x: ArrayLike) -> Array:
 
 def sigmoid(x: ArrayLike) -> Array:
     """`1 / (1 + exp(-x))`."""
-    return logistic(as_float("sigmoid", x, True))
+    return logistic(as_float("sigmoid", x, borrow=True))
 
 
 @with_derivative("softplus", lambda x, y: logistic(x))
@@ -102,12 +103,12 @@ def _softplus(x: Array) -> Array:
 
 def softplus(x: ArrayLike) -> Array:
     """`log(1 + exp(x))`, with no overflow on the way."""
-    return _softplus(as_float("softplus", x, True))
+    return _softplus(as_float("softplus", x, borrow=True))
 
 
 def log_sigmoid(x: ArrayLike) -> Array:
     """`log(sigmoid(x))`, which stays finite for very negative `x`."""
-    return -_softplus(-as_float("log_sigmoid", x, True))
+    return -_softplus(-as_float("log_sigmoid", x, borrow=True))
 
 
 @with_derivative("log1mexp", lambda x, y: exp(-x) / -expm1(-x))
@@ -117,7 +118,7 @@ def _log1mexp(x: Array) -> Array:
 
 def log1mexp(x: ArrayLike) -> Array:
     """`log(1 - exp(-x))`, accurate for small and for large `x`."""
-    return _log1mexp(as_float("log1mexp", x, True))
+    return _log1mexp(as_float("log1mexp", x, borrow=True))
 
 
 def _gated(x: Array, gate: Array) -> Array:
@@ -170,7 +171,7 @@ def _gelu(x: Array) -> Array:
 
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """`x` times the normal distribution function of `x`, or its usual approximation by `tanh`."""
-    return (_tanh_gelu if approximate else _gelu)(as_float("gelu", x, True))
+    return (_tanh_gelu if approximate else _gelu)(as_float("gelu", x, borrow=True))
 
 
 @with_derivative("silu", lambda x, y: _logistic_gate_slope(x, lambda x: x, lambda x: x))
@@ -180,7 +181,7 @@ def _silu(x: Array) -> Array:
 
 def silu(x: ArrayLike) -> Array:
     """`x * sigmoid(x)`, also called swish."""
-    x = as_float("silu", x, True)
+    x = as_float("silu", x, borrow=True)
     return x * logistic(x) if x.dtype in dtypes.COMPLEX else _silu(x)
 
 
@@ -196,7 +197,7 @@ def _mish(x: Array) -> Array:
 
 def mish(x: ArrayLike) -> Array:
     """`x * tanh(softplus(x))`."""
-    return _mish(as_float("mish", x, True))
+    return _mish(as_float("mish", x, borrow=True))
 
 
 @_activation
@@ -248,7 +249,7 @@ def _soft_sign(x: Array) -> Array:
 
 def soft_sign(x: ArrayLike) -> Array:
     """`x / (1 + |x|)`."""
-    x = as_float("soft_sign", x, True)
+    x = as_float("soft_sign", x, borrow=True)
     return x / (1 + abs(x)) if x.dtype in dtypes.COMPLEX else _soft_sign(x)
 
 

@@ -47,7 +47,7 @@ def standardize(
     Both algorithms take the variance in two passes, so it cannot cancel.
     """
     require_choice("standardize", "algorithm", algorithm, ("fast", "stable"))
-    x = as_float("standardize", x, True)
+    x = as_float("standardize", x, borrow=True)
     wide = widened(x)
     if mean is None and variance is None and x.dtype not in COMPLEX:
         centred, epsilon = (

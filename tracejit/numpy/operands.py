@@ -295,7 +295,7 @@ def as_float32_for_float16(name: str, x: Any) -> Array:
 
 def real_floats(name: str, x: Any, y: Any) -> Sequence[Array]:
     """`unified_pair` for a function of floats that is not defined on complex numbers."""
-    operands = unified_pair(name, x, y, True)
+    operands = unified_pair(name, x, y, floating=True)
     elementwise.require_dtype(name, operands[0].type, FLOATING)
     return operands
 

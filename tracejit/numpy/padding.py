@@ -83,7 +83,9 @@ def _border(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
     """The padding before `x`, in a mode that computes it from the first elements."""
     shape, edge = (*x.shape[:axis], width, *x.shape[axis + 1 :]), sliced(x, axis, 0, 1)
     if mode == "linear_ramp":
-        return cast_like(linspace(option, edge.squeeze(axis), width, False, dtype=x.dtype, axis=axis), x)
+        return cast_like(
+            linspace(option, edge.squeeze(axis), width, endpoint=False, dtype=x.dtype, axis=axis), x
+        )
     if mode in ("maximum", "mean", "minimum"):
         part = sliced(x, axis, 0, None if option is None else static_shape("pad", option)[0])
         edge = {"maximum": part.max, "mean": part.mean, "minimum": part.min}[mode](axis, keepdims=True)

@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 
 from tracejit.control_flow import while_loop
-from tracejit.numpy import concatenate, flatnonzero, searchsorted, unique, where
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.manipulation.joining import concatenate
 from tracejit.numpy.operands import cast
+from tracejit.numpy.sorting.searching import flatnonzero, searchsorted
+from tracejit.numpy.sorting.sets import unique
 from tracejit.primitives import views
 from tracejit.sparse import grouping
 from tracejit.sparse.kernels import take_rows
@@ -210,9 +213,8 @@ class _ProductTerms:
 
         if not self.row.size or not self.col.size:
             return start
-        return while_loop(lambda state: state[0] < self.ends[-1], chunk, (full(0, (), dtypes.INT64), start))[
-            1
-        ]
+        unfinished = lambda state: state[0] < self.ends[-1]
+        return while_loop(unfinished, chunk, (full(0, (), dtypes.INT64), start))[1]
 
     def distinct(self, size: int) -> Array:
         merge = lambda found, left, right, keys: _distinct(concatenate([found, keys]), size, self.end)

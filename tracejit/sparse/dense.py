@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tracejit.numpy import asarray, moveaxis
+from tracejit.numpy.conversion import asarray
+from tracejit.numpy.manipulation.shapes import moveaxis
 from tracejit.numpy.operands import cast, promoted, shape_of
 from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.indexing import gather

@@ -17,7 +17,7 @@ from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.devices import CPU, current_device
 from tracejit.runtime.process.forks import cached_property
 from tracejit.sparse import grouping
-from tracejit.sparse.primitives import Walk, sparse_product
+from tracejit.sparse.primitives import SortedEntries, sparse_product
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import adopt
@@ -63,7 +63,7 @@ class Pattern(abc.ABC):
         """The row and the column of each entry. Those of padding are the shape."""
 
     @abc.abstractmethod
-    def walk(self, by_columns: bool) -> tuple[Walk, tuple[int, ...]]:
+    def sorted_entries(self, by_columns: bool) -> tuple[SortedEntries, tuple[int, ...]]:
         """The entries in order of rows, or of columns; and the offsets of the diagonals, if it is banded."""
 
     def without_padding(self, data: Array) -> Array:
@@ -78,7 +78,10 @@ class Pattern(abc.ABC):
     def layout(self, transposed: bool = False) -> tuple[list[Array], dict[str, Any]]:
         """The operands and the parameters by which the primitives know this pattern, or its transpose."""
         step = -1 if transposed else 1
-        (first, offsets), (second, other_offsets) = self.walk(transposed), self.walk(not transposed)
+        (first, offsets), (second, other_offsets) = (
+            self.sorted_entries(transposed),
+            self.sorted_entries(not transposed),
+        )
         params = {"shape": self.shape[::step], "offsets": (offsets, other_offsets)}
         return [*self.coordinates()[::step], *first, *second], params
 
@@ -98,7 +101,7 @@ class Fixed(Pattern):
         self.compressed, self.shape, self.dtype = compressed, shape, index_dtype(shape, len(first))
         self.host = self._kept(first), self._kept(second)
         self._arrays: dict[Any, Array] = {}
-        self._walks: dict[bool, tuple[list[np.ndarray | None], tuple[int, ...]]] = {}
+        self._sorted: dict[bool, tuple[list[np.ndarray | None], tuple[int, ...]]] = {}
         self.derived: weakref.WeakKeyDictionary[Fixed, dict[str, Any]] = weakref.WeakKeyDictionary()
         """What operations have worked out about this pattern and another."""
 
@@ -133,19 +136,19 @@ class Fixed(Pattern):
     def coordinates(self) -> Sequence[Array]:
         return [self._array(x) for x in self.host_coordinates]
 
-    def host_walk(self, by_columns: bool) -> tuple[list[np.ndarray | None], tuple[int, ...]]:
-        if by_columns not in self._walks:
+    def host_sorted_entries(self, by_columns: bool) -> tuple[list[np.ndarray | None], tuple[int, ...]]:
+        if by_columns not in self._sorted:
             (row, col), rows = self.host_coordinates[:: -1 if by_columns else 1], self.shape[by_columns]
             bounds, order = grouping.host_grouping(row, rows)
             offsets, table = grouping.diagonal_table(row, col, rows) or ((), None)
-            self._walks.setdefault(
+            self._sorted.setdefault(
                 by_columns, ([bounds, col if order is None else col[order], order, table], offsets)
             )
-        return self._walks[by_columns]
+        return self._sorted[by_columns]
 
-    def walk(self, by_columns: bool) -> tuple[Walk, tuple[int, ...]]:
-        parts, offsets = self.host_walk(by_columns)
-        return Walk(*map(self._array, parts)), offsets
+    def sorted_entries(self, by_columns: bool) -> tuple[SortedEntries, tuple[int, ...]]:
+        parts, offsets = self.host_sorted_entries(by_columns)
+        return SortedEntries(*map(self._array, parts)), offsets
 
     def __reduce__(self) -> tuple[Any, ...]:
         return fixed, (self.compressed, self.shape, *self.host)
@@ -181,9 +184,9 @@ class Varying(Pattern):
         row = cast(grouping.histogram(indptr[1:], self.nse).cumsum(), indptr.dtype)
         return row, where(row < self.shape[0], col, self.shape[1])
 
-    def walk(self, by_columns: bool) -> tuple[Walk, tuple[int, ...]]:
+    def sorted_entries(self, by_columns: bool) -> tuple[SortedEntries, tuple[int, ...]]:
         given = self._indices[::-1] if self.compressed and not by_columns else (_nothing(), _nothing())
-        return Walk(given[0], given[1], _nothing(), _nothing()), ()
+        return SortedEntries(given[0], given[1], _nothing(), _nothing()), ()
 
     def without_padding(self, data: Array) -> Array:
         first, second = self._indices

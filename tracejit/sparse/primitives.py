@@ -1,7 +1,7 @@
 """The two primitives of sparse matrices, each of which is a transpose of the other.
 
 After their two numeric operands both take the *layout* of a matrix: the row and the column of each
-entry, then a `Walk` by rows, and one by columns. An entry outside the `shape` is padding.
+entry, then its `SortedEntries` by rows, and by columns. An entry outside the `shape` is padding.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import ArrayType, Shape
 
 Offsets = tuple[tuple[int, ...], tuple[int, ...]]
-"""The diagonals of each walk's `table`."""
+"""The diagonals of each order's `table`."""
 
 _REFERENCE_BLOCK = 1024
 """An eager product sums a longer row in blocks of this many entries, for accuracy."""
@@ -36,7 +36,7 @@ _REFERENCE_ELEMENTS = 1 << 18
 """An eager sampled product works on this many elements at a time, to bound its memory."""
 
 
-class Walk(NamedTuple):
+class SortedEntries(NamedTuple):
     """The entries in order of their rows. A part that is not known, or not needed, is empty."""
 
     bounds: Any
@@ -52,8 +52,8 @@ def _transposed_layout(
     layout: Sequence[Any], shape: Shape, offsets: Offsets
 ) -> tuple[list[Any], dict[str, Any]]:
     """The layout and the parameters of the transposed matrix."""
-    row, col, *walks = layout
-    return [col, row, *walks[4:], *walks[:4]], {"shape": shape[::-1], "offsets": offsets[::-1]}
+    row, col, *orders = layout
+    return [col, row, *orders[4:], *orders[:4]], {"shape": shape[::-1], "offsets": offsets[::-1]}
 
 
 def _require_operands(name: str, got: Sequence[ArrayType], shapes: Sequence[Shape]) -> None:
@@ -86,7 +86,7 @@ def _product_reference(
     x: np.ndarray,
     row: np.ndarray,
     col: np.ndarray,
-    *walks: Any,
+    *orders: Any,
     shape: Shape,
     offsets: Offsets,
 ) -> np.ndarray:
@@ -94,7 +94,7 @@ def _product_reference(
 
     if not (data.size and x.size and shape[0]):
         return np.zeros((shape[0], x.shape[1]), x.dtype)
-    bounds, columns, order, _ = walks[:4]
+    bounds, columns, order, _ = orders[:4]
     if not bounds.size:
         bounds, order = grouping.host_grouping(
             np.where((row >= 0) & (row < shape[0]), row, shape[0]), shape[0]
@@ -130,10 +130,8 @@ def _sampled_reference(
     if y.size and x.size:
         step = max(_REFERENCE_ELEMENTS // x.shape[1], 1)
         for part in (slice(start, start + step) for start in range(0, len(row), step)):
-            terms = y.take(row[part], 0, mode="clip").astype(wide) * x.take(col[part], 0, mode="clip").astype(
-                wide
-            )
-            result[part] = terms.sum(1, wide)
+            left, right = y.take(row[part], 0, mode="clip"), x.take(col[part], 0, mode="clip")
+            result[part] = (left.astype(wide) * right.astype(wide)).sum(1, wide)
         result[~_is_inside(row, col, shape)] = 0
     return result
 
@@ -144,14 +142,14 @@ def _product_lowering(
     x: Array,
     row: Array,
     col: Array,
-    *walks: Array,
+    *orders: Array,
     shape: Shape,
     offsets: Offsets,
 ) -> Array:
     result = ArrayType((shape[0], x.shape[1]), x.dtype)
     if not (data.size and x.size and result.size):
         return full(0, result.shape, x.dtype)
-    (bounds, columns, order, table), values, x = walks[:4], widened(data), widened(x)
+    (bounds, columns, order, table), values, x = orders[:4], widened(data), widened(x)
     is_vector = x.shape[1] == 1
     if is_vector and table.size:
         y = kernels.by_diagonals(values, table, offsets[0], x[:, 0])

@@ -149,8 +149,8 @@ def log_of_erfc(term: Term) -> Array | None:
 
 def _one_plus_minus_one(term: Term) -> Term | None:
     """u, if the term is `u - 1` for a u that is `1 + x` or `1 - x`."""
-    found = _as_one_plus(term)
-    return found[2] if found and found[0] == -found[1] and _as_one_plus(found[2]) else None
+    found = _distance_from_one(term)
+    return found[1] if found and _as_one_plus(found[1]) else None
 
 
 def _logged_exp(term: Term) -> Term | None:

@@ -99,9 +99,9 @@ def test_bad_values_raise_in_compiled_code(row):
 
 
 @pytest.mark.parametrize("device", ["cpu", "gpu-sim"])
-def test_a_bad_class_raises_from_one_lane(device):
-    def lanes(x):
+def test_a_bad_class_raises_from_one_example(device):
+    def batch(x):
         return tnp.asarray(np.stack([0 * x, x]))
 
     with tracejit.default_device(device):
-        refused(lines(VALUES)[0], lambda function: tracejit.jit(tracejit.vmap(function)), lanes)
+        refused(lines(VALUES)[0], lambda function: tracejit.jit(tracejit.vmap(function)), batch)

@@ -75,9 +75,9 @@ def test_vmap_over_every_operand(rows):
     second = (floats[0], {**floats[1], **flipped})
     if "text" in second[1]:
         second[1]["text"] = second[1]["text"][::-1]
-    got = jit(vmap(outcomes(rows)))(*tree.map(lambda *lanes: tnp.stack(lanes), first, second))
-    for lane, arrays in enumerate((first, second)):
-        assert_close(tree.map(lambda x, lane=lane: x[lane], got), outcomes(rows)(*arrays), 1e-10)
+    got = jit(vmap(outcomes(rows)))(*tree.map(lambda *examples: tnp.stack(examples), first, second))
+    for example, arrays in enumerate((first, second)):
+        assert_close(tree.map(lambda x, example=example: x[example], got), outcomes(rows)(*arrays), 1e-10)
 
 
 @by_group
@@ -197,7 +197,7 @@ def test_a_broadcast_target_warns_at_the_callers_line(name):
     assert caught[0].filename == __file__
 
 
-def test_a_class_check_goes_through_loops_checkpoints_and_idle_lanes():
+def test_a_class_check_goes_through_loops_checkpoints_and_inactive_examples():
     x, labels = normal(2, 3, 4), np.array([[3, 0, 1], [2, 2, 0]])
 
     def looped(x):

@@ -49,11 +49,11 @@ def with_gradients(row):
 
 
 @pytest.mark.parametrize("row", lines(TABLE))
-def test_compiled_lanes_equal_eager_calls(row):
+def test_compiled_batches_equal_eager_calls(row):
     run, arrays = with_gradients(row)
-    lanes = [arrays, {name: 0.5 - x for name, x in arrays.items()}]
-    stacked = tracejit.tree.map(lambda *parts: np.stack(parts), *lanes)
-    expected = [np.stack(parts) for parts in zip(*map(run, lanes))]
+    examples = [arrays, {name: 0.5 - x for name, x in arrays.items()}]
+    stacked = tracejit.tree.map(lambda *parts: np.stack(parts), *examples)
+    expected = [np.stack(parts) for parts in zip(*map(run, examples))]
     for device in ("cpu", "gpu-sim"):
         with tracejit.default_device(device):
             assert_same(tracejit.jit(tracejit.vmap(run))(stacked), expected, device, roundings=128)

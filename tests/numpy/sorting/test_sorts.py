@@ -124,10 +124,10 @@ def test_random_keys_can_be_carried():
 def test_batching(compiled):
     x, y = normal(6, 300), normal(300)
 
-    def lanes(x):
+    def batched(x):
         return vmap(lambda x: (lax.sort_key_val(x, y)[1], lax.top_k(x, 2)[1]))(x), vmap(tnp.sort, 1, 1)(x)
 
-    (carried, top), columns = (jit(lanes) if compiled else lanes)(x)
+    (carried, top), columns = (jit(batched) if compiled else batched)(x)
     np.testing.assert_array_equal(carried, y[np.argsort(x)])
     np.testing.assert_array_equal(top, np.argsort(-x)[:, :2])
     np.testing.assert_array_equal(columns, np.sort(x, 0))

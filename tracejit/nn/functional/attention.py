@@ -69,7 +69,7 @@ def _attention(
         return result if sees_any is None else where(sees_any, result, 0), None
     weights = softmax(plain_scores(q, k, scale, bias, mask, causal, -math.inf))
     weights = weights if sees_any is None else where(sees_any, weights, 0)
-    weights = apply_dropout(name, weights, dropout[0], True, dropout[1], keyword="dropout_key")
+    weights = apply_dropout(name, weights, dropout[0], training=True, key=dropout[1], keyword="dropout_key")
     return weights @ v, weights
 
 

@@ -146,7 +146,7 @@ def embedding_bag(
     """
     name = "embedding_bag"
     require_choice(name, "mode", mode, ("sum", "mean", "max"))
-    index, table = indices(name, "input", input), as_float(name, weight, True)
+    index, table = indices(name, "input", input), as_float(name, weight, borrow=True)
     padding = _padding_row(name, padding_idx, table)
     require_layout(name, "input", index, index.ndim in (1, 2), "(bags, size), or (entries,) with offsets")
     if index.ndim == 2 and offsets is not None:

@@ -39,7 +39,7 @@ def slice_values(bounds: slice) -> Array:
 
 
 @public_methods(array_method)
-class _Grid:
+class _SliceGrid:
     """Index it with slices to get their grid: stacked from `mgrid`, and as a sparse list from `ogrid`."""
 
     def __init__(self, sparse: bool) -> None:
@@ -52,4 +52,4 @@ class _Grid:
         return grids if self.sparse else stack(grids)
 
 
-mgrid, ogrid = _Grid(sparse=False), _Grid(sparse=True)
+mgrid, ogrid = _SliceGrid(sparse=False), _SliceGrid(sparse=True)

@@ -75,7 +75,7 @@ def multiply(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 def divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 / x2`. Integers give a weak float."""
-    return _arithmetic("divide", elementwise.div, x1, x2, True)
+    return _arithmetic("divide", elementwise.div, x1, x2, floating=True)
 
 
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -119,7 +119,7 @@ def absolute(x: ArrayLike, /) -> Array:
 
 def fabs(x: ArrayLike, /) -> Array:
     """The absolute value, as a float."""
-    return elementwise.absolute(as_float("fabs", x, True))
+    return elementwise.absolute(as_float("fabs", x, borrow=True))
 
 
 def sign(x: ArrayLike, /) -> Array:
@@ -130,12 +130,12 @@ def sign(x: ArrayLike, /) -> Array:
 
 def copysign(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """The magnitude of `x1` with the sign bit of `x2`."""
-    return elementwise.copysign(*unified_pair("copysign", x1, x2, True))
+    return elementwise.copysign(*unified_pair("copysign", x1, x2, floating=True))
 
 
 def nextafter(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The float next to `x` in the direction of `y`."""
-    return elementwise.nextafter(*unified_pair("nextafter", x, y, True))
+    return elementwise.nextafter(*unified_pair("nextafter", x, y, floating=True))
 
 
 def reciprocal(x: ArrayLike, /) -> Array:
@@ -143,7 +143,7 @@ def reciprocal(x: ArrayLike, /) -> Array:
 
     Unlike NumPy's, it gives a float for integers.
     """
-    return 1 / as_float("reciprocal", x, True)
+    return 1 / as_float("reciprocal", x, borrow=True)
 
 
 def square(x: ArrayLike, /) -> Array:
@@ -272,7 +272,7 @@ def trunc(x: ArrayLike) -> Array:
 
 def rint(x: ArrayLike, /) -> Array:
     """The nearest whole number, as a float. Ties go to the even one."""
-    return on_parts(elementwise.round_even, as_float("rint", x, True))
+    return on_parts(elementwise.round_even, as_float("rint", x, borrow=True))
 
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
@@ -293,7 +293,7 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
 def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     """The fractional and the integral part, both with the sign of `x`."""
     refuse_out("modf", out)
-    x = as_float("modf", x, True)
+    x = as_float("modf", x, borrow=True)
     whole = elementwise.trunc(x)
     signs = elementwise.copysign(
         constant(1, x), x
@@ -315,7 +315,7 @@ def multiply_no_nan(x: ArrayLike, y: ArrayLike, /) -> Array:
 
 def divide_no_nan(x: ArrayLike, y: ArrayLike, /) -> Array:
     """`x / y`, but 0 wherever `y` is 0."""
-    x, y = unified_pair("divide_no_nan", x, y, True)
+    x, y = unified_pair("divide_no_nan", x, y, floating=True)
     return select(y == 0, constant(0, x), x / y)
 
 

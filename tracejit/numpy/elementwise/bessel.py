@@ -72,4 +72,4 @@ def bessel_i(x: Array, *, order: int, scaled: bool) -> Array:
 
 def i0(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0."""
-    return bessel_i(as_real("i0", x, True), order=0, scaled=False)
+    return bessel_i(as_real("i0", x, borrow=True), order=0, scaled=False)

@@ -134,4 +134,6 @@ def precedes(z: Array, w: Array, or_equal: bool = False) -> Array:
 
 def complex_extremum(z: Array, w: Array, greatest: bool) -> Array:
     """The greater or the lesser of each pair of complex numbers. A NaN propagates."""
-    return select((precedes(w, z, True) if greatest else precedes(z, w, True)) | (z != z), z, w)
+    return select(
+        (precedes(w, z, or_equal=True) if greatest else precedes(z, w, or_equal=True)) | (z != z), z, w
+    )

@@ -27,7 +27,7 @@ def float_function(name: str, function: Unary, doc: str) -> Callable[[ArrayLike]
     """Make the public function of one float array. `function` must not return a view of its operand."""
 
     def apply(x: ArrayLike, /) -> Array:
-        return function(as_float(name, x, True))
+        return function(as_float(name, x, borrow=True))
 
     apply.__name__, apply.__qualname__, apply.__doc__ = name, name, doc
     return apply

@@ -42,7 +42,7 @@ def _scaled(x: Array, exponent: Array) -> Array:
 
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """A fraction whose magnitude is from 0.5 up to 1, and an int32 exponent: `x = fraction * 2**exponent`."""
-    x = as_float("frexp", x, True)
+    x = as_float("frexp", x, borrow=True)
     require_dtype("frexp", x.type, FLOATING)
     wide = widened(x)
     (integer, bits, bias), size = _LAYOUT[wide.dtype], abs(wide)
@@ -65,7 +65,7 @@ def _ldexp(x: Array, shift: Array) -> Array:
 
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`x1 * 2**x2` for an integer `x2`, rounded once."""
-    x, shift = as_float("ldexp", x1, True), to_array(x2, "ldexp", borrow=True)
+    x, shift = as_float("ldexp", x1, borrow=True), to_array(x2, "ldexp", borrow=True)
     require_dtype("ldexp", x.type, FLOATING)
     require_dtype("ldexp", shift.type, BITWISE)
     shape, shift = (
@@ -77,5 +77,5 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def spacing(x: ArrayLike, /) -> Array:
     """The step from `x` to the next float away from zero."""
-    x = as_float("spacing", x, True)
+    x = as_float("spacing", x, borrow=True)
     return elementwise.nextafter(x, select(x < 0, constant(-np.inf, x), constant(np.inf, x))) - x

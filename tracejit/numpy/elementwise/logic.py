@@ -225,7 +225,10 @@ def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array:
     mask, kind = as_bool("where", condition), common_kind("where", (x, y))
     shape = common_shape("where", [mask.shape, shape_of(x), shape_of(y)])
     refuse_rank_promotion("where", (condition, x, y))
-    picked, other = conform("where", x, kind, shape, True), conform("where", y, kind, shape, True)
+    picked, other = (
+        conform("where", x, kind, shape, borrow=True),
+        conform("where", y, kind, shape, borrow=True),
+    )
     return elementwise.select(broadcasted("where", mask, shape), picked, other)
 
 
@@ -271,7 +274,7 @@ def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
     """Whether `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
-    x, y = unified_pair("isclose", a, b, True)
+    x, y = unified_pair("isclose", a, b, floating=True)
     close = ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x) & isfinite(y)) | (x == y)
     return close | ((x != x) & (y != y)) if equal_nan else close
 

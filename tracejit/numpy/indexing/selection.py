@@ -150,7 +150,14 @@ def put(a: ArrayLike, ind: Any, v: Any, mode: str | None = None, *, inplace: boo
         return x
     index = _wrapped(index, x.size) if mode == "wrap" else index
     result = write(
-        "put", "set", ravel(x), index, resize(values, index.size), False, "clip" if mode else "drop", not mode
+        "put",
+        "set",
+        ravel(x),
+        index,
+        resize(values, index.size),
+        unique=False,
+        mode="clip" if mode else "drop",
+        wrap=not mode,
     )
     return reshaped(result, x.shape)
 

@@ -245,7 +245,14 @@ class Selection:
         result = applied(picked)
         if not (unique_indices or parse(entries_of(self.index, x.shape), x.shape).unique):
             counts = write(
-                "at[].apply", "add", full(0, x.shape, dtypes.INT64), self.index, 1, False, mode, wrap
+                "at[].apply",
+                "add",
+                full(0, x.shape, dtypes.INT64),
+                self.index,
+                1,
+                unique=False,
+                mode=mode,
+                wrap=wrap,
             )
             times = read(counts, self.index, mode, 0, wrap)
 

@@ -1,4 +1,4 @@
-"""What the primitives of linear algebra share: leading axes are a stack, and there are three lowerings."""
+"""Declaring the primitives of linear algebra, whose leading axes are a stack of matrices."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 
-Rule = Callable[..., Any]
+Implementation = Callable[..., Any]
 
 
 @stored_as("host algebra")
@@ -42,14 +42,19 @@ class _OnHost(HostFunction):
             return self.primitive.run(operands, dict(self.params))
 
 
+def _vectorized_cost(size: int) -> int:
+    """What running `inline` on whole stacks of entries costs NumPy, in calls of LAPACK on one matrix."""
+    return 8 * size**3 + 200
+
+
 def declare(
     name: str,
-    infer: Rule,
-    reference: Rule,
+    infer: Implementation,
+    reference: Implementation,
     *,
-    cpu: Rule,
-    gpu: Rule | None = None,
-    inline: Rule | None = None,
+    cpu: Implementation,
+    gpu: Implementation | None = None,
+    inline: Implementation | None = None,
     rank: int = 2,
     multiple: bool = True,
     spectral: bool = False,
@@ -57,11 +62,11 @@ def declare(
 ) -> Primitive[Any]:
     """A primitive on stacks of operands, of which the first has `rank` axes of its own.
 
-    `reference` takes one of each. With no `gpu` lowering it runs on the host. No rule sees an empty
-    operand: the results are then zeros.
+    `reference` takes a single matrix of each operand. Small matrices use `inline`, and others `cpu` or `gpu`;
+    with no `gpu`, they go to the host. No implementation sees an empty operand: the results are then zeros.
     """
 
-    def inlined(first: Any, params: dict[str, Any]) -> Rule | None:
+    def inlined(first: Any, params: dict[str, Any]) -> Implementation | None:
         largest = LARGEST_COMPLEX if is_complex(first) else LARGEST
         return inline if max(*first.shape[-rank:], params.get("size", 0)) <= largest else None
 
@@ -73,8 +78,7 @@ def declare(
             return reference(*operands, **params)
         types = [ArrayType(x.shape, x.dtype) for x in operands]
         small = inlined(operands[0], params)
-        if small and not empty and math.prod(stack) > 8 * operands[0].shape[-1] ** 3 + 200:
-            # NumPy then does better on whole stacks of entries than Python does on each matrix.
+        if small and not empty and math.prod(stack) > _vectorized_cost(operands[0].shape[-1]):
             return run_reference(stage(lambda *args: small(*args, **params), types), operands)
         results = [np.zeros(type.shape, type.dtype) for type in infer(*types, **params)]
         for index in () if empty else np.ndindex(stack):

@@ -96,12 +96,12 @@ def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -
     triangle is read, as in NumPy. At a repeated eigenvalue, the other eigenvectors and the projector onto
     its eigenspace have derivatives. A formula that combines that eigenvalue with its eigenvectors gives NaN.
     """
-    return EighResult(*_hermitian("eigh", a, UPLO, symmetrize_input, True))
+    return EighResult(*_hermitian("eigh", a, UPLO, symmetrize_input, vectors=True))
 
 
 def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
     """The eigenvalues that `eigh` gives."""
-    return _hermitian("eigvalsh", a, UPLO, symmetrize_input, False)[0]
+    return _hermitian("eigvalsh", a, UPLO, symmetrize_input, vectors=False)[0]
 
 
 def _general(name: str, a: Any, vectors: bool) -> list[Array]:
@@ -117,12 +117,12 @@ def _general(name: str, a: Any, vectors: bool) -> list[Array]:
 
 def eig(a: ArrayLike) -> EigResult:
     """The eigenvalues of square matrices, and right eigenvectors of length 1 as columns. Both are complex."""
-    return EigResult(*_general("eig", a, True))
+    return EigResult(*_general("eig", a, vectors=True))
 
 
 def eigvals(a: ArrayLike) -> Array:
     """The eigenvalues of square matrices, which are always complex and in no particular order."""
-    return _general("eigvals", a, False)[0]
+    return _general("eigvals", a, vectors=False)[0]
 
 
 def _from_eigenvalues(a: Array, vectors: bool) -> list[Array]:
@@ -186,4 +186,4 @@ def svd(
 def svdvals(x: ArrayLike, /) -> Array:
     """The singular values of each matrix, in descending order."""
     x, kind = matrix_operand("svdvals", x)
-    return as_result(singular_parts("svdvals", x, False)[0], kind)
+    return as_result(singular_parts("svdvals", x, vectors=False)[0], kind)

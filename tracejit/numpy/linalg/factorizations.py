@@ -154,16 +154,18 @@ def _lu_jvp(primals: Sequence[Array], results: Sequence[Array], tangents: Tangen
     factors, pivots = results
     m, n = factors.shape[-2:]
     left, right = (
-        resized(triangle(factors, True, strict=True), m, m),
-        resized(triangle(factors, False), n, n),
+        resized(triangle(factors, lower=True, strict=True), m, m),
+        resized(triangle(factors, lower=False), n, n),
     )
     left = left + identity(left.shape, left.dtype)
     right = where_like(iota(right.shape, -2) < m, right, identity(right.shape, right.dtype))
     moved = take_rows(tangents[0], row_order(pivots, size=m))
-    both = divide_right(triangular_solve(left, moved, lower=True, unit=True, transposed=False), right, False)
+    both = divide_right(
+        triangular_solve(left, moved, lower=True, unit=True, transposed=False), right, lower=False
+    )
     return [
-        precise_matmul(left, triangle(both, True, strict=True))
-        + precise_matmul(triangle(both, False), right),
+        precise_matmul(left, triangle(both, lower=True, strict=True))
+        + precise_matmul(triangle(both, lower=False), right),
         None,
     ]
 
@@ -253,7 +255,7 @@ def _qr_steps(a: Array, complete: bool) -> list[Array]:
     inner = a.shape[-2] if complete else weights.shape[-1]
     return [
         _reflector_product(packed, weights, columns=inner),
-        triangle(sliced(packed, a.ndim - 2, 0, inner), False),
+        triangle(sliced(packed, a.ndim - 2, 0, inner), lower=False),
     ]
 
 

@@ -90,7 +90,7 @@ def pinv(
         raise located(ValueError, "pinv: rtol and rcond mean the same. Pass only rtol.")
     a, kind = matrix_operand("pinv", a)
     tolerance = next(x for x in (rtol, rcond, 10 * max(a.shape[-2:]) * _epsilon(a)) if x is not None)
-    values, u, vh = singular_parts("pinv", stop_gradient(a), True, hermitian=hermitian)
+    values, u, vh = singular_parts("pinv", stop_gradient(a), vectors=True, hermitian=hermitian)
     a = hermitian_part(a) if hermitian else a
     return as_result(
         _pseudo_inverse(a, u, _reciprocals(values, _threshold("pinv", values, tolerance)), vh), kind
@@ -109,7 +109,7 @@ def matrix_rank(
     (a,), _ = float_operands("matrix_rank", M)
     if a.ndim < 2:
         return cast((a != 0).any(), INT64)
-    (values,) = singular_parts("matrix_rank", a, False, hermitian=hermitian)
+    (values,) = singular_parts("matrix_rank", a, vectors=False, hermitian=hermitian)
     if tol is not None:
         return (values > as_column(conform("matrix_rank", tol, (values.dtype, False)))).sum(-1)
     tolerance = max(a.shape[-2:]) * _epsilon(a) if rtol is None else rtol
@@ -147,7 +147,7 @@ def lstsq(
             "For stacks, use vmap.",
         )
     columns, (m, n) = as_column(b) if b.ndim == 1 else b, a.shape
-    values, u, vh = singular_parts("lstsq", a, True)
+    values, u, vh = singular_parts("lstsq", a, vectors=True)
     tolerance = conform("lstsq", max(m, n) * _epsilon(a) if rcond is None else rcond, (values.dtype, False))
     threshold = _threshold("lstsq", values, where_like(tolerance >= 0, tolerance, _epsilon(a)))
     parts = map(stop_gradient, (u, _reciprocals(values, threshold), vh))

@@ -37,7 +37,7 @@ def _matrix_norm(name: str, x: Array, order: Order, axes: Axes) -> Array:
     if order in (None, "fro", "f"):
         return _vector_norm(name, x, 2, axes)
     if order in (2, -2, "nuc"):
-        (values,) = singular_parts(name, permuted(x, other_axes(x.ndim, axes) + axes), False)
+        (values,) = singular_parts(name, permuted(x, other_axes(x.ndim, axes) + axes), vectors=False)
         return (
             values.sum(-1) if order == "nuc" else values.max(-1, initial=0) if order == 2 else values.min(-1)
         )
@@ -63,7 +63,7 @@ def norm(x: ArrayLike, ord: Order = None, axis: Axis = None, keepdims: bool = Fa
     The default order is the root of the sum of squares. No power overflows or underflows on the way, and
     the derivative at a zero vector is 0.
     """
-    x = as_float("norm", x, True)
+    x = as_float("norm", x, borrow=True)
     axes = several_axes("norm", axis, x.ndim)
     of_vectors = len(axes) == 1 or (ord is None and axis is None)
     if not of_vectors and len(axes) != 2:
@@ -73,15 +73,17 @@ def norm(x: ArrayLike, ord: Order = None, axis: Axis = None, keepdims: bool = Fa
 
 def vector_norm(x: ArrayLike, /, *, axis: Axis = None, keepdims: bool = False, ord: Order = 2) -> Array:
     """The norm of the elements along any number of axes, taken as one vector."""
-    x = as_float("vector_norm", x, True)
-    return _norm("vector_norm", x, ord, several_axes("vector_norm", axis, x.ndim), keepdims, False)
+    x = as_float("vector_norm", x, borrow=True)
+    return _norm(
+        "vector_norm", x, ord, several_axes("vector_norm", axis, x.ndim), keepdims, of_matrices=False
+    )
 
 
 def matrix_norm(x: ArrayLike, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
     """The norm of each matrix in the last two axes."""
-    x = as_float("matrix_norm", x, True)
+    x = as_float("matrix_norm", x, borrow=True)
     require_rank("matrix_norm", x, 2)
-    return _norm("matrix_norm", x, ord, (x.ndim - 2, x.ndim - 1), keepdims, True)
+    return _norm("matrix_norm", x, ord, (x.ndim - 2, x.ndim - 1), keepdims, of_matrices=True)
 
 
 def cond(x: ArrayLike, p: Order = None) -> Array:
@@ -93,7 +95,7 @@ def cond(x: ArrayLike, p: Order = None) -> Array:
     # The result does not depend on the scale, at which a norm or the inverse could overflow.
     x = x * inverse_scale(abs(x).max(axes, keepdims=True))
     if p in (None, 2, -2):
-        (values,) = singular_parts("cond", x, False)
+        (values,) = singular_parts("cond", x, vectors=False)
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     else:
         require_square("cond", x)

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.elementwise.arithmetic import minimum
-from tracejit.numpy.linalg.declaration import Rule, declare
+from tracejit.numpy.linalg.declaration import Implementation, declare
 from tracejit.numpy.linalg.factorizations import along_diagonal, hermitian_from_triangle
 from tracejit.numpy.linalg.implementations import lapack, references
 from tracejit.numpy.linalg.solving import general_solve
@@ -54,10 +54,12 @@ def _real_values(a: ArrayType) -> ArrayType:
     return along_diagonal(a).with_dtype(real_dtype(a.dtype))
 
 
-def _declare(name: str, infer: Rule, reference: Rule, cpu: Rule, jvp: Rule) -> Multiple:
+def _declare(
+    name: str, infer: Implementation, reference: Implementation, cpu: Implementation, jvp: Implementation
+) -> Multiple:
     """Only the derivative reads the parameter `uncoupled`, which `transforms/autodiff/coupling.py` sets."""
 
-    def ignoring(rule: Rule) -> Rule:
+    def ignoring(rule: Implementation) -> Implementation:
         return lambda *operands, uncoupled=(), **params: rule(*operands, **params)
 
     return declare(name, ignoring(infer), ignoring(reference), cpu=ignoring(cpu), jvp=jvp, spectral=True)

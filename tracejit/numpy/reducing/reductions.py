@@ -108,7 +108,7 @@ def reduce_converted(
         return reduce(name, combine, convert(x), axes, keepdims, initial, where)
 
     def of_block(part: Array, mask: Array | None = None) -> Array:
-        return reduce(name, combine, convert(part), axes, True, None, mask)
+        return reduce(name, combine, convert(part), axes, keepdims=True, initial=None, where=mask)
 
     operands = [x] if where is None else [x, mask_for(name, where, x)]
     totals = blocks.reduced_by_blocks(of_block, _PRIMITIVES[combine][1], operands, axes)
@@ -138,16 +138,8 @@ def sum(
 ) -> Array:
     """The sum along axes, by default all. Bools and narrow integers are summed in 64 bits."""
     x, axes = operand_and_axes("sum", a, axis, out)
-    return reduce_converted(
-        "sum",
-        "add",
-        lambda x: in_accumulator_dtype("sum", x, dtype, promote_integers),
-        x,
-        axes,
-        keepdims,
-        initial,
-        where,
-    )
+    convert = lambda x: in_accumulator_dtype("sum", x, dtype, promote_integers)
+    return reduce_converted("sum", "add", convert, x, axes, keepdims, initial, where)
 
 
 def prod(
@@ -162,16 +154,8 @@ def prod(
 ) -> Array:
     """The product along axes, by default all. Its derivative is right where elements are zero."""
     x, axes = operand_and_axes("prod", a, axis, out)
-    return reduce_converted(
-        "prod",
-        "mul",
-        lambda x: in_accumulator_dtype("prod", x, dtype, promote_integers),
-        x,
-        axes,
-        keepdims,
-        initial,
-        where,
-    )
+    convert = lambda x: in_accumulator_dtype("prod", x, dtype, promote_integers)
+    return reduce_converted("prod", "mul", convert, x, axes, keepdims, initial, where)
 
 
 def _extreme(name: str, a: Any, axis: Axis, out: Any, keepdims: bool, initial: Any, where: Any) -> Array:
@@ -187,7 +171,7 @@ def _extreme(name: str, a: Any, axis: Axis, out: Any, keepdims: bool, initial: A
 def _complex_extreme(name: str, z: Array, axes: Axes, keepdims: bool, initial: Any, where: Any) -> Array:
     """The extreme real part, with the extreme imaginary part among the elements that have it."""
     x = elementwise.select(z == z, z.real, constant(math.nan, z.real))
-    leading = reduce(name, name, x, axes, True, None, where)
+    leading = reduce(name, name, x, axes, keepdims=True, initial=None, where=where)
     tied = (x == leading) | (x != x)
     tied = tied if where is None else tied & mask_for(name, where, z)
     second = reduce(name, name, z.imag, axes, keepdims, None, tied)
@@ -266,7 +250,9 @@ def _arg_extreme(primitive: Operation, a: Any, axis: int | None, out: Any, keepd
     whole = to_array(a, primitive.name, borrow=True)
     x, along = flat_or_along(primitive.name, whole, axis)
     if x.dtype in dtypes.COMPLEX:
-        best = _extreme(primitive.name.removeprefix("arg"), x, along, None, True, None, None)
+        best = _extreme(
+            primitive.name.removeprefix("arg"), x, along, None, keepdims=True, initial=None, where=None
+        )
         primitive, x = reductions.argmax, (x == best) | (x != x)
     result = primitive(x, axis=along)
     if keepdims:

@@ -33,7 +33,7 @@ def _first_by_cumsum(mask: Array, count: int) -> Array:
     """The first `count` indices at which a vector is true, padded with -1."""
     slots = logic.where(mask, mask.cumsum() - 1, count)
     found = full(-1, (count,), dtypes.INT64)
-    return write("nonzero", "set", found, slots, positions(mask.size), True, "drop", False)
+    return write("nonzero", "set", found, slots, positions(mask.size), unique=True, mode="drop", wrap=False)
 
 
 def _first_by_rows(mask: Array, count: int) -> Array:

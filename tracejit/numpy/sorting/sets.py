@@ -101,11 +101,13 @@ def _unique(
     if index:
         results.append(_rows_or_fill(name, order, found, None))
     if inverse:
-        groups = write(name, "set", order, order, starts.cumsum() - 1, True, "drop", False)
+        groups = write(name, "set", order, order, starts.cumsum() - 1, unique=True, mode="drop", wrap=False)
         results.append(reshaped(groups, shape_of(ar)) if axis is None else groups)
     if counts:
         totals = full(0, found.shape, dtypes.INT64)
-        results.append(write(name, "add", totals, starts.cumsum() - 1, 1, False, "drop", False))
+        results.append(
+            write(name, "add", totals, starts.cumsum() - 1, 1, unique=False, mode="drop", wrap=False)
+        )
     return results
 
 
@@ -138,19 +140,19 @@ def unique_all(x: ArrayLike, /, *, size: int | None = None, fill_value: Any = No
 
 def unique_counts(x: ArrayLike, /, *, size: int | None = None, fill_value: Any = None) -> UniqueCountsResult:
     """The distinct elements and how often each occurs. Each NaN is distinct."""
-    return UniqueCountsResult(*_unique("unique_counts", x, size, fill_value, False, counts=True))
+    return UniqueCountsResult(*_unique("unique_counts", x, size, fill_value, equal_nan=False, counts=True))
 
 
 def unique_inverse(
     x: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
 ) -> UniqueInverseResult:
     """The distinct elements, and which of them each element of `x` is. Each NaN is distinct."""
-    return UniqueInverseResult(*_unique("unique_inverse", x, size, fill_value, False, inverse=True))
+    return UniqueInverseResult(*_unique("unique_inverse", x, size, fill_value, equal_nan=False, inverse=True))
 
 
 def unique_values(x: ArrayLike, /, *, size: int | None = None, fill_value: Any = None) -> Array:
     """The distinct elements, sorted. Each NaN is distinct."""
-    return _unique("unique_values", x, size, fill_value, False)[0]
+    return _unique("unique_values", x, size, fill_value, equal_nan=False)[0]
 
 
 def _search_for(elements: Array, ordered: Array) -> tuple[Array, Array]:
@@ -175,7 +177,7 @@ def isin(
     if method == "compare_all" or (method == "auto" and min(x.size, tests.size) <= _MOST_COMPARED):
         found = (x[..., None] == ravel(tests)).any(-1)
     else:
-        found = _search_for(x, sort_together("isin", [ravel(tests)], 0)[0])[0]
+        found = _search_for(x, _sorted("isin", ravel(tests)))[0]
     return ~found if invert else found
 
 

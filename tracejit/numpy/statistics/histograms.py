@@ -218,7 +218,7 @@ def bincount(
             blocks.chunks(amounts, length) if amounts.ndim else itertools.repeat(amounts),
         )
     for bins, added in parts:
-        totals = write("bincount", "add", totals, bins, added, False, "drop", False)
+        totals = write("bincount", "add", totals, bins, added, unique=False, mode="drop", wrap=False)
     return totals
 
 

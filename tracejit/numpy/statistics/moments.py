@@ -70,12 +70,14 @@ def _is_huge_and_narrow(x: Array, axes: Axes, where: Any) -> bool:
 def _squares_by_blocks(name: str, x: Array, axes: Axes, dtype: Any) -> tuple[Array, Kind]:
     """The sums of squared distances from the mean, with `axes` kept."""
     model, kind = _in_working_dtype(name, full(0, (), x.dtype, x.weakness), dtype)
-    total = reduce_converted(name, "add", lambda part: cast_like(part, model), x, axes, True)
-    centre = conform(name, total / _count(name, x, axes, True, None), (model.dtype, model.weakness), x.shape)
+    total = reduce_converted(name, "add", lambda part: cast_like(part, model), x, axes, keepdims=True)
+    centre = conform(
+        name, total / _count(name, x, axes, keepdims=True, where=None), (model.dtype, model.weakness), x.shape
+    )
 
     def of_block(part: Array, middle: Array) -> Array:
         deviation = _in_working_dtype(name, part, dtype)[0] - middle
-        return reduce(name, "add", (deviation * deviation.conj()).real, axes, True)
+        return reduce(name, "add", (deviation * deviation.conj()).real, axes, keepdims=True)
 
     return blocks.reduced_by_blocks(of_block, elementwise.add, [x, centre], axes), kind
 
@@ -132,7 +134,7 @@ def _variance(
         kind = (dtypes.PART[x.dtype], kind[1]) if dtype is None else kind
     else:
         x, kind = _in_working_dtype(name, x, dtype)
-    centre = _mean(name, x, axes, True, where) if centre is None else centre
+    centre = _mean(name, x, axes, keepdims=True, where=where) if centre is None else centre
     deviation = x - conform(name, centre, (x.dtype, x.weakness), x.shape)
     if where is not None:
         deviation = elementwise.select(mask_for(name, where, x), deviation, constant(0, deviation))
@@ -216,7 +218,11 @@ def average(
     if weights is None:
         result = mean(a, axis, keepdims=keepdims)
         x, axes = operand_and_axes("average", a, axis)
-        return (result, constant(_count("average", x, axes, False, None), result)) if returned else result
+        return (
+            (result, constant(_count("average", x, axes, keepdims=False, where=None), result))
+            if returned
+            else result
+        )
     (x, w), kind = widened_floats("average", a, weights)
     axes, w = sorted_axes("average", axis, x), broadcast_weights("average", w, x, axis)
     shares = _scaled_weights(w, axes)

@@ -9,7 +9,8 @@ import math
 
 from tracejit.api.arguments import as_count
 from tracejit.control_flow import cond, fori_loop
-from tracejit.numpy import ceil, exp2, floor, log2, maximum
+from tracejit.numpy.elementwise.arithmetic import ceil, floor, maximum
+from tracejit.numpy.elementwise.elementary import exp2, log2
 from tracejit.numpy.linalg.stacks import (
     as_column,
     as_result,

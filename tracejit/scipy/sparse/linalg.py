@@ -9,7 +9,9 @@ from tracejit import tree
 from tracejit.api.arguments import Function, flatten_arrays, is_array_like
 from tracejit.control_flow import while_loop
 from tracejit.lax.implicit import custom_linear_solve, custom_root
-from tracejit.numpy import ceil, finfo, isfinite, matmul, maximum, where, zeros_like
+from tracejit.numpy.creation.filled import zeros_like
+from tracejit.numpy.elementwise.arithmetic import ceil, maximum
+from tracejit.numpy.elementwise.logic import isfinite, where
 from tracejit.numpy.linalg.stacks import (
     conjugate,
     in_double_precision,
@@ -19,7 +21,9 @@ from tracejit.numpy.linalg.stacks import (
     real_part,
 )
 from tracejit.numpy.operands import cast, cast_like, promoted, shape_of
+from tracejit.numpy.products.matrix_products import matmul
 from tracejit.numpy.reducing.vector_norms import inverse_scale
+from tracejit.numpy.scalar_types import finfo
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.boundary import as_user, publish, takes_callbacks

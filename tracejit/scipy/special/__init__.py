@@ -79,20 +79,20 @@ erfinv = _of_real("erfinv", elementwise.erf_inv, "The inverse of `erf`.")
 expit = float_function("expit", elementwise.logistic, "`1 / (1 + exp(-x))`.")
 logit = _of_real("logit", _logit, "`log(x / (1 - x))`, the inverse of `expit`.")
 gammaln = _of_real("gammaln", lgamma, "The logarithm of the magnitude of the gamma function.")
-i0e = _of_real("i0e", _bessel(0, True), "`exp(-abs(x)) * i0(x)`, which does not overflow.")
-i1 = _of_real("i1", _bessel(1, False), "The modified Bessel function of the first kind and order 1.")
-i1e = _of_real("i1e", _bessel(1, True), "`exp(-abs(x)) * i1(x)`, which does not overflow.")
+i0e = _of_real("i0e", _bessel(0, scaled=True), "`exp(-abs(x)) * i0(x)`, which does not overflow.")
+i1 = _of_real("i1", _bessel(1, scaled=False), "The modified Bessel function of the first kind and order 1.")
+i1e = _of_real("i1e", _bessel(1, scaled=True), "`exp(-abs(x)) * i1(x)`, which does not overflow.")
 ndtr = _of_real("ndtr", normal.ndtr, "The standard normal distribution function.")
 
 
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
     """`log(ndtr(x))`, accurate in both tails. Enough terms are always used, whatever `series_order` is."""
-    return normal.log_ndtr(as_real("log_ndtr", x, True))
+    return normal.log_ndtr(as_real("log_ndtr", x, borrow=True))
 
 
 def ndtri(p: ArrayLike) -> Array:
     """The inverse of `ndtr`."""
-    return normal.ndtri(as_real("ndtri", p, True))
+    return normal.ndtri(as_real("ndtri", p, borrow=True))
 
 
 def multigammaln(a: ArrayLike, d: int) -> Array:
@@ -130,7 +130,7 @@ def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
 
 def entr(x: ArrayLike) -> Array:
     """`-x * log(x)`, which is 0 at 0, with an infinite slope, and -inf for negative `x`."""
-    x = as_real("entr", x, True)
+    x = as_real("entr", x, borrow=True)
     return cast_like(entropies.entr(widened(x)), x)
 
 

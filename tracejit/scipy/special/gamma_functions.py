@@ -73,7 +73,7 @@ def _gamma(given: Array) -> Array:
 
 def gamma(x: ArrayLike) -> Array:
     """The gamma function. It is infinite at 0, with the zero's sign, and NaN at the negative integers."""
-    return _gamma(as_real("gamma", x, True))
+    return _gamma(as_real("gamma", x, borrow=True))
 
 
 def _sign_of_gamma(x: Array) -> Array:
@@ -168,7 +168,7 @@ def _polygamma(n: Array, given: Array) -> Array:
 
 def polygamma(n: ArrayLike, x: ArrayLike) -> Array:
     """The `n`th derivative of `digamma`. `n` holds integers, and a negative one gives NaN."""
-    order, x = to_array(n, "polygamma"), as_real("polygamma", x, True)
+    order, x = to_array(n, "polygamma"), as_real("polygamma", x, borrow=True)
     if order.dtype not in dtypes.INTEGER:
         problem = f"expected integers as n, but got {order.type}"
         raise located(ValueError, f"polygamma: {problem}. Convert it with .astype(int).")

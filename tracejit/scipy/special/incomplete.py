@@ -142,10 +142,10 @@ def _distribution_function(name: str, family: Family, upper: bool) -> Primitive[
     return primitive
 
 
-_lower_gamma = _distribution_function("gammainc", GAMMA, False)
-_upper_gamma = _distribution_function("gammaincc", GAMMA, True)
-_lower_beta = _distribution_function("betainc", BETA, False)
-_upper_beta = _distribution_function("betaincc", BETA, True)
+_lower_gamma = _distribution_function("gammainc", GAMMA, upper=False)
+_upper_gamma = _distribution_function("gammaincc", GAMMA, upper=True)
+_lower_beta = _distribution_function("betainc", BETA, upper=False)
+_upper_beta = _distribution_function("betaincc", BETA, upper=True)
 
 
 def _log_probability_tangent(

@@ -78,7 +78,7 @@ def _log_softmax(x: Array, axes: Axes) -> Array:
 def _normalized(
     name: str, function: Callable[..., Array], x: Any, axis: Axis, where: Any, absent: float
 ) -> Array:
-    x = as_float(name, x, True)
+    x = as_float(name, x, borrow=True)
     wide, axes = widened(x), sorted_axes(name, axis, x)
     if where is None:
         return cast_like(function(wide, axes=axes), x)
@@ -181,7 +181,7 @@ def logmeanexp(
     x: ArrayLike, axis: Axis = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
     """`log(mean(exp(x)))` along axes, with no overflow on the way."""
-    x = as_float("logmeanexp", x, True)
+    x = as_float("logmeanexp", x, borrow=True)
     wide, axes = widened(x), sorted_axes("logmeanexp", axis, x)
     counted = full(True, x.shape, BOOL) if where is None else mask_for("logmeanexp", where, x)
     result = _logmeanexp(select(counted, wide, constant(-math.inf, wide)), counted, axes=axes)

@@ -78,7 +78,7 @@ def _convolution(rank: int) -> Callable[..., Array]:
         N may be absent. `padding` is an amount of zeros for both ends, "valid" for none, or "same" for a
         result as large as the input.
         """
-        x, w, b = _operands(name, rank, (input, weight, bias), groups, False)
+        x, w, b = _operands(name, rank, (input, weight, bias), groups, transposed=False)
         over = sliding(
             name, x.shape, rank, w.shape[2:], stride, 0 if isinstance(padding, str) else padding, dilation
         )
@@ -116,7 +116,7 @@ def _transposed_convolution(rank: int) -> Callable[..., Array]:
         The weight is [in_channels, out_channels / groups, *kernel]. `padding` crops both ends of the
         result, and `output_padding` lengthens its far end.
         """
-        x, w, b = _operands(name, rank, (input, weight, bias), groups, True)
+        x, w, b = _operands(name, rank, (input, weight, bias), groups, transposed=True)
         over = sliding(name, x.shape, rank, w.shape[2:], stride, padding, dilation)
         extras = per_axis(name, "output_padding", output_padding, rank, 0)
         if any(extra >= max(steps) for extra, *steps in zip(extras, over.strides, over.dilations)):

@@ -169,10 +169,8 @@ def interpolate(
         else widened(x)
     )
     if mode == "area":
-        pool = (pooling.adaptive_avg_pool1d, pooling.adaptive_avg_pool2d, pooling.adaptive_avg_pool3d)[
-            x.ndim - 3
-        ]
-        return cast_like(_rounded_if_integer(pool(y, counts), x.dtype), x)
+        pools = pooling.adaptive_avg_pool1d, pooling.adaptive_avg_pool2d, pooling.adaptive_avg_pool3d
+        return cast_like(_rounded_if_integer(pools[x.ndim - 3](y, counts), x.dtype), x)
     for axis, count, step in reversed(axes):
         if count != x.shape[axis] or (mode == "bicubic" and not antialias and step != 1):
             taps = _taps(mode, x.shape[axis], count, step, bool(align_corners), antialias)

@@ -1,6 +1,6 @@
 """Small matrices as straight-line code on their entries.
 
-An entry is an array with the shape of the stack, so a stack is computed in vector lanes or GPU
+An entry is an array with the shape of the stack, so a stack is computed in SIMD lanes or GPU
 threads. Pivoting is by selects. The conventions, signs included, are LAPACK's.
 """
 
