@@ -27,349 +27,325 @@ from numpy import (
     unsignedinteger,
 )
 
-from tracejit.numpy import fft
-from tracejit.numpy import linalg
-from tracejit.numpy.conversion import array
-from tracejit.numpy.conversion import asarray
-from tracejit.numpy.conversion import astype
-from tracejit.numpy.conversion import copy
-from tracejit.numpy.conversion import frombuffer
-from tracejit.numpy.creation.filled import empty
-from tracejit.numpy.creation.filled import empty_like
-from tracejit.numpy.creation.filled import full
-from tracejit.numpy.creation.filled import full_like
-from tracejit.numpy.creation.filled import ones
-from tracejit.numpy.creation.filled import ones_like
-from tracejit.numpy.creation.filled import zeros
-from tracejit.numpy.creation.filled import zeros_like
-from tracejit.numpy.creation.grids import meshgrid
-from tracejit.numpy.creation.grids import mgrid
-from tracejit.numpy.creation.grids import ogrid
-from tracejit.numpy.creation.matrices import diag
-from tracejit.numpy.creation.matrices import diagflat
-from tracejit.numpy.creation.matrices import diagonal
-from tracejit.numpy.creation.matrices import eye
-from tracejit.numpy.creation.matrices import identity
-from tracejit.numpy.creation.matrices import tri
-from tracejit.numpy.creation.matrices import tril
-from tracejit.numpy.creation.matrices import triu
-from tracejit.numpy.creation.matrices import vander
-from tracejit.numpy.creation.ranges import arange
-from tracejit.numpy.creation.ranges import geomspace
-from tracejit.numpy.creation.ranges import linspace
-from tracejit.numpy.creation.ranges import logspace
-from tracejit.numpy.elementwise.arithmetic import absolute
-from tracejit.numpy.elementwise.arithmetic import add
-from tracejit.numpy.elementwise.arithmetic import ceil
-from tracejit.numpy.elementwise.arithmetic import clip
-from tracejit.numpy.elementwise.arithmetic import copysign
-from tracejit.numpy.elementwise.arithmetic import divide
-from tracejit.numpy.elementwise.arithmetic import divide_no_nan
-from tracejit.numpy.elementwise.arithmetic import divmod
-from tracejit.numpy.elementwise.arithmetic import fabs
-from tracejit.numpy.elementwise.arithmetic import float_power
-from tracejit.numpy.elementwise.arithmetic import floor
-from tracejit.numpy.elementwise.arithmetic import floor_divide
-from tracejit.numpy.elementwise.arithmetic import fmax
-from tracejit.numpy.elementwise.arithmetic import fmin
-from tracejit.numpy.elementwise.arithmetic import fmod
-from tracejit.numpy.elementwise.arithmetic import gcd
-from tracejit.numpy.elementwise.arithmetic import heaviside
-from tracejit.numpy.elementwise.arithmetic import lcm
-from tracejit.numpy.elementwise.arithmetic import maximum
-from tracejit.numpy.elementwise.arithmetic import minimum
-from tracejit.numpy.elementwise.arithmetic import modf
-from tracejit.numpy.elementwise.arithmetic import multiply
-from tracejit.numpy.elementwise.arithmetic import multiply_no_nan
-from tracejit.numpy.elementwise.arithmetic import negative
-from tracejit.numpy.elementwise.arithmetic import nextafter
-from tracejit.numpy.elementwise.arithmetic import positive
-from tracejit.numpy.elementwise.arithmetic import power
-from tracejit.numpy.elementwise.arithmetic import reciprocal
-from tracejit.numpy.elementwise.arithmetic import remainder
-from tracejit.numpy.elementwise.arithmetic import rint
-from tracejit.numpy.elementwise.arithmetic import round
-from tracejit.numpy.elementwise.arithmetic import sign
-from tracejit.numpy.elementwise.arithmetic import square
-from tracejit.numpy.elementwise.arithmetic import subtract
-from tracejit.numpy.elementwise.arithmetic import trunc
+from tracejit.numpy import fft, linalg
+from tracejit.numpy.conversion import array, asarray, astype, copy, frombuffer
+from tracejit.numpy.creation.filled import (
+    empty,
+    empty_like,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from tracejit.numpy.creation.grids import meshgrid, mgrid, ogrid
+from tracejit.numpy.creation.matrices import diag, diagflat, diagonal, eye, identity, tri, tril, triu, vander
+from tracejit.numpy.creation.ranges import arange, geomspace, linspace, logspace
+from tracejit.numpy.elementwise.arithmetic import (
+    absolute,
+    add,
+    ceil,
+    clip,
+    copysign,
+    divide,
+    divide_no_nan,
+    divmod,
+    fabs,
+    float_power,
+    floor,
+    floor_divide,
+    fmax,
+    fmin,
+    fmod,
+    gcd,
+    heaviside,
+    lcm,
+    maximum,
+    minimum,
+    modf,
+    multiply,
+    multiply_no_nan,
+    negative,
+    nextafter,
+    positive,
+    power,
+    reciprocal,
+    remainder,
+    rint,
+    round,
+    sign,
+    square,
+    subtract,
+    trunc,
+)
 from tracejit.numpy.elementwise.bessel import i0
-from tracejit.numpy.elementwise.complex_numbers import angle
-from tracejit.numpy.elementwise.complex_numbers import conjugate
-from tracejit.numpy.elementwise.complex_numbers import imag
-from tracejit.numpy.elementwise.complex_numbers import iscomplex
-from tracejit.numpy.elementwise.complex_numbers import iscomplexobj
-from tracejit.numpy.elementwise.complex_numbers import isreal
-from tracejit.numpy.elementwise.complex_numbers import isrealobj
-from tracejit.numpy.elementwise.complex_numbers import real
-from tracejit.numpy.elementwise.elementary import arccos
-from tracejit.numpy.elementwise.elementary import arccosh
-from tracejit.numpy.elementwise.elementary import arcsin
-from tracejit.numpy.elementwise.elementary import arcsinh
-from tracejit.numpy.elementwise.elementary import arctan
-from tracejit.numpy.elementwise.elementary import arctan2
-from tracejit.numpy.elementwise.elementary import arctanh
-from tracejit.numpy.elementwise.elementary import cbrt
-from tracejit.numpy.elementwise.elementary import cos
-from tracejit.numpy.elementwise.elementary import cosh
-from tracejit.numpy.elementwise.elementary import deg2rad
-from tracejit.numpy.elementwise.elementary import exp
-from tracejit.numpy.elementwise.elementary import exp2
-from tracejit.numpy.elementwise.elementary import expm1
-from tracejit.numpy.elementwise.elementary import hypot
-from tracejit.numpy.elementwise.elementary import log
-from tracejit.numpy.elementwise.elementary import log10
-from tracejit.numpy.elementwise.elementary import log1p
-from tracejit.numpy.elementwise.elementary import log2
-from tracejit.numpy.elementwise.elementary import logaddexp
-from tracejit.numpy.elementwise.elementary import logaddexp2
-from tracejit.numpy.elementwise.elementary import rad2deg
-from tracejit.numpy.elementwise.elementary import sin
-from tracejit.numpy.elementwise.elementary import sinc
-from tracejit.numpy.elementwise.elementary import sinh
-from tracejit.numpy.elementwise.elementary import sqrt
-from tracejit.numpy.elementwise.elementary import tan
-from tracejit.numpy.elementwise.elementary import tanh
-from tracejit.numpy.elementwise.exponents import frexp
-from tracejit.numpy.elementwise.exponents import ldexp
-from tracejit.numpy.elementwise.exponents import spacing
-from tracejit.numpy.elementwise.logic import allclose
-from tracejit.numpy.elementwise.logic import array_equal
-from tracejit.numpy.elementwise.logic import array_equiv
-from tracejit.numpy.elementwise.logic import bitwise_and
-from tracejit.numpy.elementwise.logic import bitwise_count
-from tracejit.numpy.elementwise.logic import bitwise_or
-from tracejit.numpy.elementwise.logic import bitwise_xor
-from tracejit.numpy.elementwise.logic import equal
-from tracejit.numpy.elementwise.logic import greater
-from tracejit.numpy.elementwise.logic import greater_equal
-from tracejit.numpy.elementwise.logic import invert
-from tracejit.numpy.elementwise.logic import isclose
-from tracejit.numpy.elementwise.logic import isfinite
-from tracejit.numpy.elementwise.logic import isinf
-from tracejit.numpy.elementwise.logic import isnan
-from tracejit.numpy.elementwise.logic import isneginf
-from tracejit.numpy.elementwise.logic import isposinf
-from tracejit.numpy.elementwise.logic import left_shift
-from tracejit.numpy.elementwise.logic import less
-from tracejit.numpy.elementwise.logic import less_equal
-from tracejit.numpy.elementwise.logic import logical_and
-from tracejit.numpy.elementwise.logic import logical_not
-from tracejit.numpy.elementwise.logic import logical_or
-from tracejit.numpy.elementwise.logic import logical_xor
-from tracejit.numpy.elementwise.logic import nan_to_num
-from tracejit.numpy.elementwise.logic import not_equal
-from tracejit.numpy.elementwise.logic import right_shift
-from tracejit.numpy.elementwise.logic import select
-from tracejit.numpy.elementwise.logic import signbit
-from tracejit.numpy.indexing.index_arrays import diag_indices
-from tracejit.numpy.indexing.index_arrays import diag_indices_from
-from tracejit.numpy.indexing.index_arrays import indices
-from tracejit.numpy.indexing.index_arrays import ix_
-from tracejit.numpy.indexing.index_arrays import tril_indices
-from tracejit.numpy.indexing.index_arrays import tril_indices_from
-from tracejit.numpy.indexing.index_arrays import triu_indices
-from tracejit.numpy.indexing.index_arrays import triu_indices_from
-from tracejit.numpy.indexing.selection import choose
-from tracejit.numpy.indexing.selection import fill_diagonal
-from tracejit.numpy.indexing.selection import place
-from tracejit.numpy.indexing.selection import put
-from tracejit.numpy.indexing.selection import put_along_axis
-from tracejit.numpy.indexing.selection import ravel_multi_index
-from tracejit.numpy.indexing.selection import take
-from tracejit.numpy.indexing.selection import take_along_axis
-from tracejit.numpy.indexing.selection import unravel_index
-from tracejit.numpy.indexing.splicing import c_
-from tracejit.numpy.indexing.splicing import delete
-from tracejit.numpy.indexing.splicing import insert
-from tracejit.numpy.indexing.splicing import r_
-from tracejit.numpy.indexing.splicing import trim_zeros
+from tracejit.numpy.elementwise.complex_numbers import (
+    angle,
+    conjugate,
+    imag,
+    iscomplex,
+    iscomplexobj,
+    isreal,
+    isrealobj,
+    real,
+)
+from tracejit.numpy.elementwise.elementary import (
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctan,
+    arctan2,
+    arctanh,
+    cbrt,
+    cos,
+    cosh,
+    deg2rad,
+    exp,
+    exp2,
+    expm1,
+    hypot,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    logaddexp2,
+    rad2deg,
+    sin,
+    sinc,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+)
+from tracejit.numpy.elementwise.exponents import frexp, ldexp, spacing
+from tracejit.numpy.elementwise.logic import (
+    allclose,
+    array_equal,
+    array_equiv,
+    bitwise_and,
+    bitwise_count,
+    bitwise_or,
+    bitwise_xor,
+    equal,
+    greater,
+    greater_equal,
+    invert,
+    isclose,
+    isfinite,
+    isinf,
+    isnan,
+    isneginf,
+    isposinf,
+    left_shift,
+    less,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    nan_to_num,
+    not_equal,
+    right_shift,
+    select,
+    signbit,
+)
+from tracejit.numpy.indexing.index_arrays import (
+    diag_indices,
+    diag_indices_from,
+    indices,
+    ix_,
+    tril_indices,
+    tril_indices_from,
+    triu_indices,
+    triu_indices_from,
+)
+from tracejit.numpy.indexing.selection import (
+    choose,
+    fill_diagonal,
+    place,
+    put,
+    put_along_axis,
+    ravel_multi_index,
+    take,
+    take_along_axis,
+    unravel_index,
+)
+from tracejit.numpy.indexing.splicing import c_, delete, insert, r_, trim_zeros
 from tracejit.numpy.interop.dlpack import from_dlpack
-from tracejit.numpy.interop.storage import load
-from tracejit.numpy.interop.storage import save
-from tracejit.numpy.interop.storage import savez
-from tracejit.numpy.manipulation.bit_packing import packbits
-from tracejit.numpy.manipulation.bit_packing import unpackbits
-from tracejit.numpy.manipulation.joining import append
-from tracejit.numpy.manipulation.joining import array_split
-from tracejit.numpy.manipulation.joining import block
-from tracejit.numpy.manipulation.joining import column_stack
-from tracejit.numpy.manipulation.joining import concat
-from tracejit.numpy.manipulation.joining import concatenate
-from tracejit.numpy.manipulation.joining import dsplit
-from tracejit.numpy.manipulation.joining import dstack
-from tracejit.numpy.manipulation.joining import hsplit
-from tracejit.numpy.manipulation.joining import hstack
-from tracejit.numpy.manipulation.joining import repeat
-from tracejit.numpy.manipulation.joining import resize
-from tracejit.numpy.manipulation.joining import roll
-from tracejit.numpy.manipulation.joining import split
-from tracejit.numpy.manipulation.joining import stack
-from tracejit.numpy.manipulation.joining import tile
-from tracejit.numpy.manipulation.joining import unstack
-from tracejit.numpy.manipulation.joining import vsplit
-from tracejit.numpy.manipulation.joining import vstack
-from tracejit.numpy.manipulation.shapes import atleast_1d
-from tracejit.numpy.manipulation.shapes import atleast_2d
-from tracejit.numpy.manipulation.shapes import atleast_3d
-from tracejit.numpy.manipulation.shapes import broadcast_arrays
-from tracejit.numpy.manipulation.shapes import broadcast_shapes
-from tracejit.numpy.manipulation.shapes import broadcast_to
-from tracejit.numpy.manipulation.shapes import expand_dims
-from tracejit.numpy.manipulation.shapes import flip
-from tracejit.numpy.manipulation.shapes import fliplr
-from tracejit.numpy.manipulation.shapes import flipud
-from tracejit.numpy.manipulation.shapes import matrix_transpose
-from tracejit.numpy.manipulation.shapes import moveaxis
-from tracejit.numpy.manipulation.shapes import ndim
-from tracejit.numpy.manipulation.shapes import permute_dims
-from tracejit.numpy.manipulation.shapes import ravel
-from tracejit.numpy.manipulation.shapes import reshape
-from tracejit.numpy.manipulation.shapes import rollaxis
-from tracejit.numpy.manipulation.shapes import rot90
-from tracejit.numpy.manipulation.shapes import shape
-from tracejit.numpy.manipulation.shapes import size
-from tracejit.numpy.manipulation.shapes import squeeze
-from tracejit.numpy.manipulation.shapes import swapaxes
-from tracejit.numpy.manipulation.shapes import transpose
+from tracejit.numpy.interop.storage import load, save, savez
+from tracejit.numpy.manipulation.bit_packing import packbits, unpackbits
+from tracejit.numpy.manipulation.joining import (
+    append,
+    array_split,
+    block,
+    column_stack,
+    concat,
+    concatenate,
+    dsplit,
+    dstack,
+    hsplit,
+    hstack,
+    repeat,
+    resize,
+    roll,
+    split,
+    stack,
+    tile,
+    unstack,
+    vsplit,
+    vstack,
+)
+from tracejit.numpy.manipulation.shapes import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    expand_dims,
+    flip,
+    fliplr,
+    flipud,
+    matrix_transpose,
+    moveaxis,
+    ndim,
+    permute_dims,
+    ravel,
+    reshape,
+    rollaxis,
+    rot90,
+    shape,
+    size,
+    squeeze,
+    swapaxes,
+    transpose,
+)
 from tracejit.numpy.namespace import API_VERSION as __array_api_version__
 from tracejit.numpy.namespace import counterparts as _counterparts
 from tracejit.numpy.namespace import namespace_info as __array_namespace_info__
 from tracejit.numpy.padding import pad
-from tracejit.numpy.polynomials.coefficients import poly
-from tracejit.numpy.polynomials.coefficients import polyadd
-from tracejit.numpy.polynomials.coefficients import polyder
-from tracejit.numpy.polynomials.coefficients import polydiv
-from tracejit.numpy.polynomials.coefficients import polyint
-from tracejit.numpy.polynomials.coefficients import polymul
-from tracejit.numpy.polynomials.coefficients import polysub
-from tracejit.numpy.polynomials.coefficients import polyval
-from tracejit.numpy.polynomials.fitting import polyfit
-from tracejit.numpy.polynomials.fitting import roots
-from tracejit.numpy.products.einsum import einsum
-from tracejit.numpy.products.einsum import einsum_path
-from tracejit.numpy.products.matrix_products import cross
-from tracejit.numpy.products.matrix_products import dot
-from tracejit.numpy.products.matrix_products import inner
-from tracejit.numpy.products.matrix_products import kron
-from tracejit.numpy.products.matrix_products import matmul
-from tracejit.numpy.products.matrix_products import matvec
-from tracejit.numpy.products.matrix_products import outer
-from tracejit.numpy.products.matrix_products import tensordot
-from tracejit.numpy.products.matrix_products import trace
-from tracejit.numpy.products.matrix_products import vdot
-from tracejit.numpy.products.matrix_products import vecdot
-from tracejit.numpy.products.matrix_products import vecmat
-from tracejit.numpy.reducing.nan_reductions import nanargmax
-from tracejit.numpy.reducing.nan_reductions import nanargmin
-from tracejit.numpy.reducing.nan_reductions import nancumprod
-from tracejit.numpy.reducing.nan_reductions import nancumsum
-from tracejit.numpy.reducing.nan_reductions import nanmax
-from tracejit.numpy.reducing.nan_reductions import nanmin
-from tracejit.numpy.reducing.nan_reductions import nanprod
-from tracejit.numpy.reducing.nan_reductions import nansum
-from tracejit.numpy.reducing.reductions import all
-from tracejit.numpy.reducing.reductions import any
-from tracejit.numpy.reducing.reductions import argmax
-from tracejit.numpy.reducing.reductions import argmin
-from tracejit.numpy.reducing.reductions import count_nonzero
-from tracejit.numpy.reducing.reductions import cumprod
-from tracejit.numpy.reducing.reductions import cumsum
-from tracejit.numpy.reducing.reductions import cumulative_prod
-from tracejit.numpy.reducing.reductions import cumulative_sum
-from tracejit.numpy.reducing.reductions import max
-from tracejit.numpy.reducing.reductions import min
-from tracejit.numpy.reducing.reductions import prod
-from tracejit.numpy.reducing.reductions import ptp
-from tracejit.numpy.reducing.reductions import sum
-from tracejit.numpy.scalar_types import bfloat16
-from tracejit.numpy.scalar_types import bool_
-from tracejit.numpy.scalar_types import can_cast
-from tracejit.numpy.scalar_types import cdouble
-from tracejit.numpy.scalar_types import complex128
-from tracejit.numpy.scalar_types import complex64
-from tracejit.numpy.scalar_types import complex_
-from tracejit.numpy.scalar_types import csingle
-from tracejit.numpy.scalar_types import finfo
-from tracejit.numpy.scalar_types import float16
-from tracejit.numpy.scalar_types import float32
-from tracejit.numpy.scalar_types import float64
-from tracejit.numpy.scalar_types import float_
-from tracejit.numpy.scalar_types import iinfo
-from tracejit.numpy.scalar_types import int16
-from tracejit.numpy.scalar_types import int32
-from tracejit.numpy.scalar_types import int64
-from tracejit.numpy.scalar_types import int8
-from tracejit.numpy.scalar_types import isdtype
-from tracejit.numpy.scalar_types import isscalar
-from tracejit.numpy.scalar_types import issubdtype
-from tracejit.numpy.scalar_types import promote_types
-from tracejit.numpy.scalar_types import result_type
-from tracejit.numpy.scalar_types import uint16
-from tracejit.numpy.scalar_types import uint32
-from tracejit.numpy.scalar_types import uint64
-from tracejit.numpy.scalar_types import uint8
-from tracejit.numpy.signals.convolution import convolve
-from tracejit.numpy.signals.convolution import correlate
-from tracejit.numpy.signals.differences import diff
-from tracejit.numpy.signals.differences import ediff1d
-from tracejit.numpy.signals.differences import gradient
-from tracejit.numpy.signals.differences import trapezoid
-from tracejit.numpy.signals.differences import unwrap
+from tracejit.numpy.polynomials.coefficients import (
+    poly,
+    polyadd,
+    polyder,
+    polydiv,
+    polyint,
+    polymul,
+    polysub,
+    polyval,
+)
+from tracejit.numpy.polynomials.fitting import polyfit, roots
+from tracejit.numpy.products.einsum import einsum, einsum_path
+from tracejit.numpy.products.matrix_products import (
+    cross,
+    dot,
+    inner,
+    kron,
+    matmul,
+    matvec,
+    outer,
+    tensordot,
+    trace,
+    vdot,
+    vecdot,
+    vecmat,
+)
+from tracejit.numpy.reducing.nan_reductions import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmin,
+    nanprod,
+    nansum,
+)
+from tracejit.numpy.reducing.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    cumprod,
+    cumsum,
+    cumulative_prod,
+    cumulative_sum,
+    max,
+    min,
+    prod,
+    ptp,
+    sum,
+)
+from tracejit.numpy.scalar_types import (
+    bfloat16,
+    bool_,
+    can_cast,
+    cdouble,
+    complex64,
+    complex128,
+    complex_,
+    csingle,
+    finfo,
+    float16,
+    float32,
+    float64,
+    float_,
+    iinfo,
+    int8,
+    int16,
+    int32,
+    int64,
+    isdtype,
+    isscalar,
+    issubdtype,
+    promote_types,
+    result_type,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from tracejit.numpy.signals.convolution import convolve, correlate
+from tracejit.numpy.signals.differences import diff, ediff1d, gradient, trapezoid, unwrap
 from tracejit.numpy.signals.interpolation import interp
-from tracejit.numpy.signals.windows import bartlett
-from tracejit.numpy.signals.windows import blackman
-from tracejit.numpy.signals.windows import hamming
-from tracejit.numpy.signals.windows import hanning
-from tracejit.numpy.signals.windows import kaiser
-from tracejit.numpy.sorting.masks import compress
-from tracejit.numpy.sorting.masks import extract
-from tracejit.numpy.sorting.searching import argwhere
-from tracejit.numpy.sorting.searching import flatnonzero
-from tracejit.numpy.sorting.searching import nonzero
-from tracejit.numpy.sorting.searching import searchsorted
-from tracejit.numpy.sorting.searching import where
-from tracejit.numpy.sorting.sets import intersect1d
-from tracejit.numpy.sorting.sets import isin
-from tracejit.numpy.sorting.sets import setdiff1d
-from tracejit.numpy.sorting.sets import setxor1d
-from tracejit.numpy.sorting.sets import union1d
-from tracejit.numpy.sorting.sets import unique
-from tracejit.numpy.sorting.sets import unique_all
-from tracejit.numpy.sorting.sets import unique_counts
-from tracejit.numpy.sorting.sets import unique_inverse
-from tracejit.numpy.sorting.sets import unique_values
-from tracejit.numpy.sorting.sorts import argpartition
-from tracejit.numpy.sorting.sorts import argsort
-from tracejit.numpy.sorting.sorts import lexsort
-from tracejit.numpy.sorting.sorts import partition
-from tracejit.numpy.sorting.sorts import sort
-from tracejit.numpy.sorting.sorts import sort_complex
-from tracejit.numpy.statistics.histograms import bincount
-from tracejit.numpy.statistics.histograms import digitize
-from tracejit.numpy.statistics.histograms import histogram
-from tracejit.numpy.statistics.histograms import histogram2d
-from tracejit.numpy.statistics.histograms import histogram_bin_edges
-from tracejit.numpy.statistics.histograms import histogramdd
-from tracejit.numpy.statistics.moments import average
-from tracejit.numpy.statistics.moments import corrcoef
-from tracejit.numpy.statistics.moments import cov
-from tracejit.numpy.statistics.moments import mean
-from tracejit.numpy.statistics.moments import std
-from tracejit.numpy.statistics.moments import var
-from tracejit.numpy.statistics.nan_moments import nanmean
-from tracejit.numpy.statistics.nan_moments import nanstd
-from tracejit.numpy.statistics.nan_moments import nanvar
-from tracejit.numpy.statistics.quantiles import median
-from tracejit.numpy.statistics.quantiles import nanmedian
-from tracejit.numpy.statistics.quantiles import nanpercentile
-from tracejit.numpy.statistics.quantiles import nanquantile
-from tracejit.numpy.statistics.quantiles import percentile
-from tracejit.numpy.statistics.quantiles import quantile
-from tracejit.numpy.vectorizing import apply_along_axis
-from tracejit.numpy.vectorizing import fromfunction
-from tracejit.numpy.vectorizing import piecewise
-from tracejit.numpy.vectorizing import vectorize
+from tracejit.numpy.signals.windows import bartlett, blackman, hamming, hanning, kaiser
+from tracejit.numpy.sorting.masks import compress, extract
+from tracejit.numpy.sorting.searching import argwhere, flatnonzero, nonzero, searchsorted, where
+from tracejit.numpy.sorting.sets import (
+    intersect1d,
+    isin,
+    setdiff1d,
+    setxor1d,
+    union1d,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
+from tracejit.numpy.sorting.sorts import argpartition, argsort, lexsort, partition, sort, sort_complex
+from tracejit.numpy.statistics.histograms import (
+    bincount,
+    digitize,
+    histogram,
+    histogram2d,
+    histogram_bin_edges,
+    histogramdd,
+)
+from tracejit.numpy.statistics.moments import average, corrcoef, cov, mean, std, var
+from tracejit.numpy.statistics.nan_moments import nanmean, nanstd, nanvar
+from tracejit.numpy.statistics.quantiles import (
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
+)
+from tracejit.numpy.vectorizing import apply_along_axis, fromfunction, piecewise, vectorize
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import publish as _publish
 

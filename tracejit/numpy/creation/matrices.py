@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.numpy.arguments import (
-    require_rank,
-    several_axes,
-    static_int,
-    static_shape,
-)
+from tracejit.numpy.arguments import require_rank, several_axes, static_int, static_shape
 from tracejit.numpy.conversion import chosen_dtype
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.shapes import moveaxis, ravel

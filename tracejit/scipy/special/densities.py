@@ -10,11 +10,7 @@ from tracejit.primitives.elementwise import exp, log, log1p, stop_gradient
 from tracejit.scipy.special.entropies import xlog1py, xlogy
 from tracejit.scipy.special.gamma_functions import positive_betaln
 from tracejit.scipy.special.partials import mul_no_nan, quotient, share, with_partials
-from tracejit.scipy.special.stirling import (
-    digamma_difference,
-    log_beta_kernel,
-    log_gamma_kernel,
-)
+from tracejit.scipy.special.stirling import digamma_difference, log_beta_kernel, log_gamma_kernel
 from tracejit.trace.array import Array
 
 _TINY_SHAPE = 0.01

@@ -22,11 +22,7 @@ from tracejit.numpy.operands import (
 from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, round_even, sin
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.scipy.special.partials import with_partials
-from tracejit.scipy.special.stirling import (
-    LOG_ROOT_TWO_PI,
-    digamma_difference,
-    stirling_series,
-)
+from tracejit.scipy.special.stirling import LOG_ROOT_TWO_PI, digamma_difference, stirling_series
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array

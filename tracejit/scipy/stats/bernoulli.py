@@ -5,10 +5,7 @@ from __future__ import annotations
 import math
 
 from tracejit.numpy.elementwise.logic import where
-from tracejit.scipy.special import (
-    xlog1py,
-    xlogy,
-)
+from tracejit.scipy.special import xlog1py, xlogy
 from tracejit.scipy.stats.formulas import Value, formula, not_a_count
 from tracejit.trace.array import Array
 

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from tracejit.numpy.elementwise.elementary import with_derivative
 from tracejit.primitives.elementwise import exp, log, log1p, tanh
-from tracejit.scipy.special import (
-    expit,
-    logit,
-)
+from tracejit.scipy.special import expit, logit
 from tracejit.scipy.special.densities import exp_or_zero
 from tracejit.scipy.stats.formulas import Value, formula, rescaled, saturated, standardized
 from tracejit.trace.array import Array

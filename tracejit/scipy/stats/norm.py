@@ -6,11 +6,7 @@ import math
 
 from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import log
-from tracejit.scipy.special import (
-    log_ndtr,
-    ndtr,
-    ndtri,
-)
+from tracejit.scipy.special import log_ndtr, ndtr, ndtri
 from tracejit.scipy.special.densities import exp_or_zero
 from tracejit.scipy.special.stirling import LOG_ROOT_TWO_PI
 from tracejit.scipy.stats.formulas import Value, formula, rescaled, standardized
