@@ -94,7 +94,7 @@ class Equation:
                 yield from value
 
 
-def new_equation(primitive: Primitive, inputs: Sequence[Atom], source: Source, **params: Any) -> Equation:
+def new_equation(primitive: Primitive, inputs: Sequence[Atom], source: Source, /, **params: Any) -> Equation:
     """A new equation, with new variables for its results."""
     types = primitive.result_types([x.type for x in inputs], params)
     return Equation(primitive, inputs, params, [Var(type) for type in types], source)
