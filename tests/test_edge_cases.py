@@ -111,7 +111,7 @@ def test_repeated_indices_add_their_gradients(run):
 
 
 @pytest.mark.parametrize("repeats", [1, REPEATS])
-def test_an_inactive_lane_does_not_hang(run, repeats):
+def test_an_inactive_example_does_not_hang(run, repeats):
     def grown(x):
         return lax.cond(x > 0, lambda: lax.while_loop(lambda x: x < 10, lambda x: 2 * x, x), lambda: x)
 
@@ -124,7 +124,7 @@ def test_the_gradient_of_a_loop_with_a_traced_bound(run):
 
 
 @pytest.mark.parametrize("repeats", [1, REPEATS])
-def test_an_inactive_lane_does_not_spoil_a_shared_gradient(run, repeats):
+def test_an_inactive_example_does_not_spoil_a_shared_gradient(run, repeats):
     def total(w, xs):
         return tnp.sum(vmap(lambda x: lax.cond(x[0] > 0, lambda: tnp.log(x) @ w, lambda: 0.0))(xs))
 

@@ -23,9 +23,9 @@ from tracejit.api.devices import block_until_ready, device_put
 from tracejit.api.inspection import trace_abstractly
 from tracejit.api.jit.frozen import Frozen
 from tracejit.api.jit.jitted import jit
-from tracejit.api.jit.stateful import calls_back
 from tracejit.api.tracing import Spec, spec_of, with_weakness
 from tracejit.control_flow.progress import open_bar
+from tracejit.execution.in_place import calls_back
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes

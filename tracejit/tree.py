@@ -12,6 +12,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from tracejit.runtime.process import exits
 from tracejit.trace.boundary import publish
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
@@ -37,6 +38,7 @@ IsLeaf = Callable[..., bool] | None
 Path = tuple[Any, ...]
 
 _NOT_GIVEN: Any = object()
+exits.callers_of_optree.add(__name__)
 
 
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:

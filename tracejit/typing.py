@@ -43,7 +43,7 @@ from jaxtyping import (
 )
 from jaxtyping._storage import get_shape_memo
 
-from tracejit.api.annotations.hints import pattern_of
+from tracejit.api.annotations.hints import TreeHint, pattern_of
 from tracejit.api.annotations.patterns import Bindings, HintMismatch, match_together
 from tracejit.numpy.operands import ArrayLike
 from tracejit.numpy.scalar_types import ScalarType
@@ -100,7 +100,7 @@ DTypeLike: TypeAlias = str | type | np.dtype | ScalarType
 """What a `dtype=` argument takes: a name, a class such as `float`, or a dtype."""
 
 
-class _TreeHint(type):
+class _TreeHint(TreeHint):
     """The class of `PyTree` and of each `PyTree[...]`."""
 
     def __getitem__(cls, item: Any) -> _TreeHint:

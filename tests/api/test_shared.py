@@ -236,16 +236,16 @@ def test_custom_rules_read_and_write(way):
 
 
 @both_ways
-def test_all_lanes_share_it(way):
+def test_the_whole_batch_shares_it(way):
     count = shared(1.0)
 
-    def lane(x):
+    def example(x):
         add(count, 1)
         return x * count.get_value()
 
-    assert_close(way(vmap(lane))(tnp.arange(3.0)), [0, 2, 4])
-    for batched in (count.set_value, jit(count.set_value), lambda x: lax.cond(x > 0, lane, tnp.abs, x)):
-        with raises(ValueError, "vmap", "differs between lanes"):
+    assert_close(way(vmap(example))(tnp.arange(3.0)), [0, 2, 4])
+    for batched in (count.set_value, jit(count.set_value), lambda x: lax.cond(x > 0, example, tnp.abs, x)):
+        with raises(ValueError, "vmap", "differs across the batch"):
             way(vmap(batched))(tnp.arange(3.0))
     assert count.get_value() == 2
 

@@ -59,14 +59,14 @@ def test_an_argument_that_is_not_mapped_is_passed_as_it_is():
     assert_close(result(V, "on", 2, tnp.square), 2 * V**2)
 
 
-def test_work_that_all_lanes_share_is_done_once():
+def test_work_that_the_whole_batch_shares_is_done_once():
     program = make_ir(vmap(lambda x, w: x + tnp.exp(w), (0, None)))(A[0], A[0, 0])
     assert [
         equation.outputs[0].type.shape for equation in program.equations if equation.primitive.name == "exp"
     ] == [(4,)]
 
 
-def test_an_inner_vmap_may_capture_an_outer_lane():
+def test_an_inner_vmap_may_capture_an_outer_example():
     assert_close(vmap(lambda x: vmap(lambda y: x - y)(V))(V), V[:, None] - V)
     assert_close(vmap(lambda x: vmap(lambda y: x, out_axes=None)(V))(V), V)
     assert_close(grad(lambda w: vmap(lambda x: w * x)(V).sum())(1.0), 6)

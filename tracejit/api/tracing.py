@@ -34,7 +34,7 @@ class Traced:
     structure: PyTreeDef
     weak: list[Weakness]
     reusable: bool
-    """Whether it holds outside the enclosing trace: it neither captured nor forced one of its tracers."""
+    """Whether it holds outside the enclosing trace: it captured and concretized none of its tracers."""
     reads: list[Shared]
     """The shared variables that a repeated trace uses. In any other their values are captured."""
     writes: list[Shared]

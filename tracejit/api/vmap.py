@@ -65,11 +65,11 @@ def vmap(
 ) -> Function:
     """Map a function over an axis of its arguments, as one computation on whole arrays.
 
-    `in_axes` gives the mapped axis of each positional argument, or None for one that all lanes
-    share; `out_axes` says where that axis goes in each result. Both may be pytrees, or prefixes
-    of them. Keyword arguments are mapped over their first axis. `axis_size` gives the number of
-    lanes, and is needed only if nothing is mapped. With an `axis_name`, `lax.psum` and its
-    relatives work across the lanes.
+    `in_axes` gives the mapped axis of each positional argument, or None for one that the whole batch
+    shares; `out_axes` says where that axis goes in each result. Both may be pytrees, or prefixes
+    of them. Keyword arguments are mapped over their first axis. `axis_size` gives the batch
+    size, and is needed only if nothing is mapped. With an `axis_name`, `lax.psum` and its
+    relatives work across the batch.
     """
 
     @wraps(fun, "vmap")
@@ -91,24 +91,24 @@ def vmap(
         arrays = as_arrays(keep_where(leaves, flags), name, describe, advice.strip())
         for n, (x, axis) in enumerate(zip(arrays, [axis for axis in axes if axis is not None])):
             arrays[n] = move_axis(x, _in_range(name, axis, x.ndim, functools.partial(describe, n), advice), 0)
-        lanes = _lane_count(name, arrays, axis_size, describe)
+        batch_size = _batch_size(name, arrays, axis_size, describe)
 
-        indices = [] if axis_name is None else [iota(shape=(lanes,), axis=0)]
+        indices = [] if axis_name is None else [iota(shape=(batch_size,), axis=0)]
         arrays += indices
 
         def call(*traced: Array) -> Any:
             given, own = split_list(traced, len(numbers))
-            lane_args, lane_kwargs = pytree.unflatten(
+            example_args, example_kwargs = pytree.unflatten(
                 structure, merge_lists(flags, given, drop_where(leaves, flags))
             )
-            with named_axes.binding([(Axis(axis_name, lanes, None), index) for index in own]):
-                return call_checked(fun, lane_args, lane_kwargs)
+            with named_axes.binding([(Axis(axis_name, batch_size, None), index) for index in own]):
+                return call_checked(fun, example_args, example_kwargs)
 
         specs = [(x.type.with_shape(x.shape[1:]), x.weakness) for x in arrays]
         traced = trace_function(name, call, specs, describe, writable=True)
         places = _axes(name, "out_axes", out_axes, traced.structure) + [None] * len(traced.writes)
         inputs = (False,) * len(traced.captured) + (True,) * len(arrays)
-        batched, outputs = batch_program(traced.program, inputs, lanes, not_none(places))
+        batched, outputs = batch_program(traced.program, inputs, batch_size, not_none(places))
 
         def result_name(n: int) -> str:
             return "the result" + pytree.leaf_paths(traced.structure)[n]
@@ -116,14 +116,14 @@ def vmap(
         for variable in keep_where(traced.writes, outputs[len(traced.weak) :]):
             raise located(
                 ValueError,
-                f"{name}: set_value gives a shared variable ({variable.type}) a value that differs between "
-                "lanes, but all lanes share it. Return the values, and set it outside vmap.",
+                f"{name}: set_value gives a shared variable ({variable.type}) a value that differs across "
+                "the batch, but the whole batch shares it. Return the values, and set it outside vmap.",
             )
         for n, (place, varies) in enumerate(zip(places, outputs)):
             if place is None and varies:
                 raise located(
                     ValueError,
-                    f"{name}: out_axes is None for {result_name(n)}, but it differs between lanes.",
+                    f"{name}: out_axes is None for {result_name(n)}, but it differs across the batch.",
                 )
         return traced.results(
             y
@@ -135,18 +135,18 @@ def vmap(
     return mapped
 
 
-def _lane_count(name: str, arrays: list[Array], axis_size: int | None, describe: Callable[[int], str]) -> int:
+def _batch_size(name: str, arrays: list[Array], axis_size: int | None, describe: Callable[[int], str]) -> int:
     if not arrays and axis_size is None:
         raise located(
             ValueError, f"{name}: no argument is mapped. Give an integer in in_axes, or pass axis_size."
         )
-    lanes = arrays[0].shape[0] if axis_size is None else as_count(axis_size, name, "axis_size")
+    batch_size = arrays[0].shape[0] if axis_size is None else as_count(axis_size, name, "axis_size")
     for n, x in enumerate(arrays):
-        if x.shape[0] != lanes:
+        if x.shape[0] != batch_size:
             first = describe(0) if axis_size is None else "axis_size"
             raise located(
                 ValueError,
-                f"{name}: the mapped axes must have one size, but {first} has {lanes} and "
+                f"{name}: the mapped axes must have one size, but {first} has {batch_size} and "
                 f"{describe(n)} has {x.shape[0]}. Use None in in_axes for an argument that is not mapped.",
             )
-    return lanes
+    return batch_size

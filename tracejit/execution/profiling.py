@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from tracejit.kernels.ir.steps import Step
 
 _INTERVAL = 2e-4
+"""The seconds between samples."""
 _SHOWN_SHARE = 0.002
+"""Kernels with less of the time than this are summed in one line."""
 
 
 @dataclasses.dataclass(frozen=True)

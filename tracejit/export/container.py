@@ -24,6 +24,7 @@ from tracejit.trace.types import ArrayType
 VERSION = 1
 _START = b'{"__metadata__":{"format":"tracejit","version":"'
 _CHUNK = 1 << 26
+"""The most bytes in one write."""
 MAX_COPIED_BYTES = 1 << 26
 """A file up to this size is read, in milliseconds, and may then change. Larger ones are mapped."""
 _CODES = {

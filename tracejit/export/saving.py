@@ -30,11 +30,11 @@ from tracejit.transforms.optimize.recognition import recognize_attention
 
 
 @cached
-def _frozen(program: Program) -> Program:
-    """The Program without its custom derivatives, which are Python."""
+def _without_custom_derivatives(program: Program) -> Program:
+    """Custom derivatives are Python, which a file cannot hold."""
     program, equations = recognize_attention(program), []
     for equation in program.equations:
-        primitive, params = equation.primitive, map_programs(equation, _frozen)
+        primitive, params = equation.primitive, map_programs(equation, _without_custom_derivatives)
         if primitive is calls.custom_jvp:
             primitive, params = (
                 calls.call,
@@ -78,8 +78,8 @@ def save(
     threads = min(max(as_count(threads or config.num_threads, "export.save", "threads"), 1), MAX_THREADS)
     # A jitted method would take its object as an argument. Here that holds the weights, and is captured.
     function = functools.partial(f) if inspect.ismethod(f) else f
-    seen = trace_abstractly("export.save", function, example_args, example_kwargs)
-    traced, arguments, leaves = seen.traced, seen.arguments, seen.leaves
+    inspected = trace_abstractly("export.save", function, example_args, example_kwargs)
+    traced, arguments, leaves = inspected.traced, inspected.arguments, inspected.leaves
     compilers = code_targets.compilers_for(targets, leaves)
     if traced.writes:
         raise located(
@@ -92,7 +92,7 @@ def save(
         raise located(
             TypeError, "export.save: the function captures a tracer. Save it outside any transform."
         )
-    program, encoder, codes = _frozen(eliminate_dead_code(traced.program)), Encoder(), {}
+    program, encoder, codes = _without_custom_derivatives(eliminate_dead_code(traced.program)), Encoder(), {}
     tensors: dict[str, np.ndarray] = {}
     try:
         entry = encoder.program(program)

@@ -11,10 +11,14 @@ import numpy as np
 from tracejit.runtime.process import cgroups
 
 ALIGNMENT = 64
+"""A cache line, and the widest vector."""
+_ALIGNED_BYTES = 1024
+"""Aligning a smaller array would take longer than its unaligned loads do."""
 POOLED_BYTES = 64 * 1024
 """Smaller blocks come straight from Python's allocator, which reuses them well."""
 _MEMORY_LIMIT = cgroups.memory_limit()
 POOL_LIMIT = int(min(1 << 30, _MEMORY_LIMIT / 8))
+"""The most idle memory that the pool keeps."""
 CEILING = _MEMORY_LIMIT + cgroups.swap_bytes()
 """The system grants a larger block than this, and then kills the process that fills it."""
 
@@ -42,7 +46,7 @@ def _allocate(size: int, purpose: str) -> np.ndarray:
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Like `np.empty`, but all except tiny arrays start on a cache line."""
     size = math.prod(shape) * dtype.itemsize
-    if size < 1024:
+    if size < _ALIGNED_BYTES:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, _allocate(size, "an array"))
 
@@ -80,7 +84,7 @@ class Pool:
 
     def take(self, size: int) -> tuple[PooledBlock, int]:
         """A block of at least `size` bytes, and its address."""
-        step = 1 << max(size.bit_length() - 4, 6)
+        step = 1 << max(size.bit_length() - 4, 6)  # eight size classes to each power of two
         size = -(-size // step) * step
         try:
             memory, address = self.free[size].pop()

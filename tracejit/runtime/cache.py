@@ -26,10 +26,13 @@ from tracejit.runtime.settings import config
 
 _IMPORTED_AT = time.time()
 _BLOCK = 4096
+"""The unit in which a file system gives out space, and so in which the cache counts it."""
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 _LEDGER = "ledger"
 """Its length is the number of blocks in use. Appending to it is atomic, so it needs no lock."""
 _ENTRY = re.compile(r"[0-9a-f]{64}")
 _ABANDONED_SECONDS = 600
+"""A half-written entry of this age has lost its writer."""
 
 _logger = logging.getLogger("tracejit")
 
@@ -96,12 +99,12 @@ def read(key: bytes) -> list[bytes] | None:
     except OSError as error:
         _logger.debug("the disk cache missed: %s", error)
         return None
-    if content[:32] != _checksum(name, content[32:]):
+    if content[:_CHECKSUM_BYTES] != _checksum(name, content[_CHECKSUM_BYTES:]):
         _logger.debug("the disk cache's entry %s is damaged", path)
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # so that it is evicted last
-    parts, start = [], 32
+    parts, start = [], _CHECKSUM_BYTES
     while start < len(content):
         (length,) = struct.unpack_from("<Q", content, start)
         parts.append(bytes(content[start + 8 : start + 8 + length]))
@@ -111,7 +114,7 @@ def read(key: bytes) -> list[bytes] | None:
 
 def write(key: bytes, parts: Sequence[bytes]) -> None:
     body = b"".join(struct.pack("<Q", len(part)) + part for part in parts)
-    blocks, limit = _blocks(32 + len(body)), config.cache_bytes // _BLOCK
+    blocks, limit = _blocks(_CHECKSUM_BYTES + len(body)), config.cache_bytes // _BLOCK
     try:
         if (folder := _folder()) is None or blocks > limit:
             return

@@ -121,7 +121,7 @@ class Config:
     def __init__(self) -> None:
         values, variables = {}, [f"TRACEJIT_{name.upper()}" for name in SETTINGS]
         for variable in os.environ:
-            # Others may belong to other versions or tools, but one this close is a slip.
+            # Others may belong to other versions or tools, but one this close is a typo.
             if (
                 variable not in variables
                 and variable.startswith("TRACEJIT_")

@@ -41,7 +41,7 @@ def sharding_of(x: Array) -> Sharding:
     return NamedSharding(shard.mesh, PartitionSpec(*shard.layout))
 
 
-def _relaid(operation: str, x: Array, given: Any) -> Array:
+def _relayout_one(operation: str, x: Array, given: Any) -> Array:
     sharding, shard = as_sharding(operation, given), shard_of(x)
     if isinstance(sharding, SingleDeviceSharding):
         return _whole(x)
@@ -65,7 +65,7 @@ def _on_another_mesh(x: Array, mesh: Mesh, layout: Any) -> Array:
     return layouts.relayout(_whole(x), mesh=mesh, layout=layout)
 
 
-def _held(operation: str, tree: Any) -> tuple[list[Array], pytree.PyTreeDef]:
+def _flatten_borrowing(operation: str, tree: Any) -> tuple[list[Array], pytree.PyTreeDef]:
     """NumPy arrays are borrowed where only a part of each will be copied."""
     leaves, structure = pytree.flatten(tree)
     if meshes.in_use and all(map(is_array_like, leaves)):
@@ -79,13 +79,13 @@ def relayout(x: Any, sharding: Any) -> Any:
     An ordinary array must be the same on every rank, and each keeps its part. Otherwise the ranks exchange
     only what they lack. It works inside transforms, and its derivative is the identity.
     """
-    leaves, structure = _held("relayout", x)
+    leaves, structure = _flatten_borrowing("relayout", x)
     try:
         shardings = pytree.broadcast_prefix(sharding, structure)
     except ValueError:
         problem = f"expected one sharding, or a pytree of them like that of x, but got {sharding!r}"
         raise located(ValueError, f"relayout: {problem}.") from None
-    results = [_relaid("relayout", leaf, own) for leaf, own in zip(leaves, shardings)]
+    results = [_relayout_one("relayout", leaf, own) for leaf, own in zip(leaves, shardings)]
     originals = pytree.flatten(x)[0]  # what was borrowed and came back as it was must be copied after all
     copied = [
         to_input(old, "relayout") if y is leaf else y for y, leaf, old in zip(results, leaves, originals)
@@ -104,7 +104,7 @@ def like(x: Array, other: Any) -> Array:
         return x
     if current_trace.get() is not None:
         return layouts.relayout_like(x, other, free=0)
-    return _relaid("relayout_like", x, sharding_of(other))
+    return _relayout_one("relayout_like", x, sharding_of(other))
 
 
 def relayout_like(x: Any, other: Any) -> Any:
@@ -120,7 +120,7 @@ def relayout_like(x: Any, other: Any) -> Any:
     return pytree.unflatten(structure, map(like, leaves, models))
 
 
-def _box(operation: str, shape: Shape, given: Any) -> tuple[Any, Any, Any]:
+def _own_box(operation: str, shape: Shape, given: Any) -> tuple[Any, Any, Any]:
     sharding = as_sharding(operation, given)
     if isinstance(sharding, SingleDeviceSharding):
         return None, replicated(len(shape)), tuple((0, size) for size in shape)
@@ -134,7 +134,7 @@ def make_array_from_callback(
 ) -> Array:
     """A sharded array of which each rank loads only its part, as `data_callback(slices)`."""
     name, shape = "make_array_from_callback", tuple(shape)
-    mesh, layout, box = _box(name, shape, sharding)
+    mesh, layout, box = _own_box(name, shape, sharding)
     local = to_input(np.asarray(data_callback(tuple(slice(*span) for span in box))), name)
     if local.shape != shape_of(box):
         problem = f"expected this rank's part to have the shape {shape_of(box)}, but got {local.type}"
@@ -150,7 +150,7 @@ def local_part(x: Array) -> Array:
 
 def local_slices(x: Array) -> tuple[slice, ...]:
     """Where `local_part(x)` lies in the whole array."""
-    return tuple(slice(*span) for span in _box("local_slices", x.shape, sharding_of(x))[2])
+    return tuple(slice(*span) for span in _own_box("local_slices", x.shape, sharding_of(x))[2])
 
 
 def with_out_sharding(function: Function) -> Function:
@@ -165,7 +165,7 @@ def with_out_sharding(function: Function) -> Function:
         if isinstance(as_sharding(name, out_sharding), SingleDeviceSharding):
             return function(*args, **kwargs)
         # One compiled call, so that the layout reaches back to where the values are made.
-        run = lambda: _relaid(name, function(*args, **kwargs), out_sharding)
+        run = lambda: _relayout_one(name, function(*args, **kwargs), out_sharding)
         traced = trace_function(name, run, [], known=[])
         return traced.results(calls.call(*traced.captured, name=name, body=traced.program, compiled=True))
 

@@ -1,4 +1,4 @@
-"""Saying how an array lies on a mesh."""
+"""Saying how an array is laid out on a mesh."""
 
 from __future__ import annotations
 

@@ -133,7 +133,7 @@ def test_vmap_methods(transform, method, shapes):
 
 
 @pytest.mark.parametrize("method", [None, "broadcast_all"])
-def test_inactive_lanes_do_not_reach_the_host(method):
+def test_inactive_examples_do_not_reach_the_host(method):
     @numpy_function(lambda x: x, vmap_method=method)
     def root(x):
         assert (x > 0).all()

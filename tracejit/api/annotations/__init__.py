@@ -23,12 +23,7 @@ if TYPE_CHECKING:
 _SUBSCRIPTED_DTYPE = re.compile(
     r"""\b(B?Float|U?Int|Bool|Complex|Inexact|Real|Num|Shaped|Key)\w*\[[^]]*,\s*['"]"""
 )
-_FAITHFUL = (
-    "jaxtyping._decorator",
-    "contextlib",
-    "tracejit.api.autodiff.checkpoint",
-    "tracejit.api.autodiff.custom",
-)
+forwarding_modules = {"jaxtyping._decorator", "contextlib"}
 """The modules whose wrappers hand arguments and results on as they are."""
 
 Item = tuple["HintPattern", Any, str]
@@ -41,6 +36,11 @@ class _Hints:
     signature: inspect.Signature
     patterns: dict[str, HintPattern]
     """By parameter, and "return" for the result."""
+
+    def is_disabled(self) -> bool:
+        import jaxtyping
+
+        return bool(jaxtyping.config.jaxtyping_disable)
 
     def items(self, given: Mapping[str, Any]) -> Iterator[Item]:
         for name, parameter in self.signature.parameters.items():
@@ -116,7 +116,7 @@ def _receiver(
             function, args, kwargs = function.func, (*function.args, *args), {**function.keywords, **kwargs}
         elif hasattr(function, "__wrapped__"):
             home = getattr(function, "__globals__", {}).get("__name__", type(function).__module__)
-            if home not in _FAITHFUL:
+            if home not in forwarding_modules:
                 break
             function = function.__wrapped__
         elif isinstance(function, types.FunctionType):
@@ -134,7 +134,7 @@ def call_checked(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapp
     """Return `function(*args, **kwargs)`, checking the arguments and the result against its hints."""
     receiver = _receiver(function, args, kwargs)
     hints = receiver and _hints_of(receiver[0])
-    if not receiver or not hints or sys.modules["jaxtyping"].config.jaxtyping_disable:
+    if not receiver or not hints or hints.is_disabled():
         return observed(function, *args, **kwargs)
     try:
         bound = hints.signature.bind(*receiver[1], **receiver[2])

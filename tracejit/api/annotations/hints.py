@@ -29,8 +29,11 @@ from tracejit.api.annotations.patterns import (
 from tracejit.trace.errors import located
 
 _SEQUENCES = (list, collections.deque, collections.abc.Sequence, collections.abc.MutableSequence)
-_TREE_MODULES = ("jaxtyping._pytree_type", "tracejit.typing")
 _SPELLED_OUT = (typing.Annotated, typing.Final, typing.Required, typing.NotRequired)
+
+
+class TreeHint(type):
+    """The base of the metaclass of `tracejit.typing.PyTree`."""
 
 
 class _HintNamespace(dict[str, Any]):
@@ -101,7 +104,8 @@ class _HintReader:
             return None
         if issubclass(kind, jaxtyping.AbstractArray):
             return Shaped(kind) if hasattr(kind, "dim_str") else None
-        if type(kind).__module__ in _TREE_MODULES and hasattr(kind, "leaftype"):
+        is_tree = isinstance(kind, TreeHint) or type(kind).__module__ == "jaxtyping._pytree_type"
+        if is_tree and hasattr(kind, "leaftype"):
             return TreePattern(reader.deciding(kind.leaftype), kind.structure)  # type: ignore[attr-defined]
         return reader.record(kind) if _is_record(kind) and kind not in reader.inside else None
 

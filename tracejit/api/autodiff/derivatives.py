@@ -81,13 +81,13 @@ class Differentiated:
         self.traced: Traced = trace_function(name, call, specs, known=known, writable=not abstract)
         self.outputs = len(self.traced.program.outputs)
         self.operands = self.traced.captured + self.primals
-        self.moving = (False,) * len(self.traced.captured) + tuple(map(is_float, self.primals))
+        self.has_tangent_in = (False,) * len(self.traced.captured) + tuple(map(is_float, self.primals))
         self.result_structure = self.traced.structure.child(0)
         self.result_types = self.traced.program.output_types[: self.result_structure.num_leaves]
-        self.wanted = tuple(map(is_float, self.result_types))
+        self.wants_tangent = tuple(map(is_float, self.result_types))
         self.axes = axes_to_settle(self.traced.program)
         self.deciders: tuple[list[Array], list[Array]] = [], []
-        """If there are `axes`: the arguments, and the results that have derivatives."""
+        """Inside `shard_map`: the arguments and the float results, as the deciders of `settle`."""
 
     def results(self, outputs: Sequence[Array]) -> tuple[Any, tuple[Any, ...]]:
         """The function's value, and its aux in a tuple that is empty without `has_aux`."""
@@ -97,8 +97,8 @@ class Differentiated:
         return value, (pytree.unflatten(self.aux_structure, leaves),) * self.has_aux
 
     def like_result(self, tangents: Sequence[Array], outputs: Sequence[Array]) -> Any:
-        weak = self.traced.weak[: len(self.wanted)]
-        leaves = with_weakness(_filled(self.wanted, tangents, self.result_types), weak)
+        weak = self.traced.weak[: len(self.wants_tangent)]
+        leaves = with_weakness(_zero_filled(self.wants_tangent, tangents, self.result_types), weak)
         for _, (_, *indices) in pytree.indexed_nodes(self.result_structure):
             for number in indices:  # a sparse matrix's tangent has its pattern
                 leaves[number] = outputs[number]
@@ -110,17 +110,17 @@ class Differentiated:
             arguments, results = keep_where(self.deciders[0], flags), self.deciders[1]
             whole = functools.partial(settle, axis=axis, to="whole", backward=False)
             cotangents = [whole(y, x, *results) if results else y for y, x in zip(cotangents, arguments)]
-        values = _filled(flags, cotangents, [x.type for x in self.primals])
-        if meshes.in_use:  # a gradient lies as its argument does
+        values = _zero_filled(flags, cotangents, [x.type for x in self.primals])
+        if meshes.in_use:  # a gradient is laid out as its argument is
             values = [relayout_like(y, x, free=0) if y.ndim else y for y, x in zip(values, self.primals)]
         return pytree.unflatten(self.structure, with_weakness(values, [x.weakness for x in self.primals]))
 
     def linearize(self) -> tuple[list[Array], list[Array], Program]:
         """The outputs, the residuals, and the Program (residuals, tangents) -> the result's tangents."""
-        parts = _linearized(self.traced.program, self.moving, self.wanted)
+        parts = _linearized(self.traced.program, self.has_tangent_in, self.wants_tangent)
         outputs, computed = split_list(evaluate(parts.known, self.operands), self.outputs)
         if self.axes:
-            self.deciders = self.primals, keep_where(outputs[: len(self.wanted)], self.wanted)
+            self.deciders = self.primals, keep_where(outputs[: len(self.wants_tangent)], self.wants_tangent)
         return outputs, keep_where(self.operands, parts.forwarded) + computed, parts.rest
 
 
@@ -133,24 +133,26 @@ def with_fixed_parts(tree: Any) -> Any:
     return pytree.unflatten(structure, [x.__differentiable__() if holds(x) else x for x in leaves])
 
 
-def _filled(flags: Sequence[bool], values: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
+def _zero_filled(flags: Sequence[bool], values: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
     return [zeros(type) if x is None else x for x, type in zip(merge_lists(flags, values), types)]
 
 
 @cached
-def _with_tangents(program: Program, moving: Flags, wanted: Flags) -> Program:
-    """The JVP, with tangents for exactly the `wanted` outputs. Any after those are aux."""
-    wanted += (False,) * (len(program.outputs) - len(wanted))
-    both, has_tangent = jvp_program(mark_uncoupled(eliminate_dead_code(program), wanted), moving, wanted)
-    return keep_outputs(both, (True,) * len(wanted) + tuple(keep_where(wanted, has_tangent)))[0]
+def _with_tangents(program: Program, has_tangent_in: Flags, wants_tangent: Flags) -> Program:
+    """The JVP, with tangents for exactly the outputs in `wants_tangent`. Any after those are aux."""
+    wants_tangent += (False,) * (len(program.outputs) - len(wants_tangent))
+    both, has_tangent = jvp_program(
+        mark_uncoupled(eliminate_dead_code(program), wants_tangent), has_tangent_in, wants_tangent
+    )
+    return keep_outputs(both, (True,) * len(wants_tangent) + tuple(keep_where(wants_tangent, has_tangent)))[0]
 
 
 @cached
-def _linearized(program: Program, moving: Flags, wanted: Flags) -> PartialEval:
-    tangent_outputs = (False,) * len(program.outputs) + (True,) * sum(wanted)
+def _linearized(program: Program, has_tangent_in: Flags, wants_tangent: Flags) -> PartialEval:
+    tangent_outputs = (False,) * len(program.outputs) + (True,) * sum(wants_tangent)
     parts = partial_eval(
-        _with_tangents(program, moving, wanted),
-        (False,) * len(moving) + (True,) * sum(moving),
+        _with_tangents(program, has_tangent_in, wants_tangent),
+        (False,) * len(has_tangent_in) + (True,) * sum(has_tangent_in),
         tangent_outputs,
     )
     if parts.unknown != tangent_outputs:
@@ -224,10 +226,12 @@ def jvp(
             "jvp: primals and tangents must be tuples, with an item for each argument: jvp(f, (x,), (t,)).",
         )
     point = Differentiated("jvp", fun, primals, has_aux)
-    both = _with_tangents(point.traced.program, point.moving, point.wanted)
-    outputs, moved = split_list(evaluate(both, point.operands + _tangents(point, tangents)), point.outputs)
+    both = _with_tangents(point.traced.program, point.has_tangent_in, point.wants_tangent)
+    outputs, tangents_out = split_list(
+        evaluate(both, point.operands + _tangents(point, tangents)), point.outputs
+    )
     value, aux = point.results(outputs)
-    return value, point.like_result(moved, outputs), *aux
+    return value, point.like_result(tangents_out, outputs), *aux
 
 
 @takes_callbacks("fun")
@@ -255,7 +259,7 @@ def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any,
     leaves, structure = pytree.flatten(primals)
     stand_ins = pytree.unflatten(structure, map(stand_in, leaves))
     point = Differentiated("linear_transpose", fun, stand_ins, False, abstract=True)
-    if not all(point.moving[len(point.traced.captured) :]) or not all(point.wanted):
+    if not all(point.has_tangent_in[len(point.traced.captured) :]) or not all(point.wants_tangent):
         raise located(
             TypeError,
             f"{point.name}: the arguments and results must be floats. Convert integers with .astype(float).",
@@ -267,7 +271,7 @@ def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any,
         ]
         arguments = [convert(x, dtype=y.dtype) for x, y in zip(arguments, point.primals)]
         point.deciders = arguments, evaluate(point.traced.program, point.traced.captured + arguments)
-    parts = partial_eval(point.traced.program, point.moving, point.wanted)
+    parts = partial_eval(point.traced.program, point.has_tangent_in, point.wants_tangent)
     residuals = keep_where(point.traced.captured, parts.forwarded) + evaluate(
         parts.known, point.traced.captured
     )

@@ -33,7 +33,7 @@ _DEFAULTS = {
 """The step and the tolerance for each dtype, from the most precise to the least."""
 
 
-def _wide(x: Array) -> np.ndarray:
+def _float64(x: Array) -> np.ndarray:
     return np.asarray(x).astype(np.float64)
 
 
@@ -77,24 +77,28 @@ class _Checker:
     def compare_values(
         self, mode: str, names: Sequence[str], got: Sequence[Array], values: Sequence[Array]
     ) -> None:
-        for name, x, y in zip(names, got, map(_wide, values)):
+        for name, x, y in zip(names, got, map(_float64, values)):
             self.compare(
-                f"{name} in {mode} mode", _wide(x), y, self.atol + self.rtol * np.abs(y), "its plain value is"
+                f"{name} in {mode} mode",
+                _float64(x),
+                y,
+                self.atol + self.rtol * np.abs(y),
+                "its plain value is",
             )
 
     def differences(self, f: Flat) -> tuple[list[Array], list[np.ndarray], list[np.ndarray]]:
         """A random direction, the central differences along it, and their absolute tolerances."""
         steps = [self.step * self.direction(x) for x in self.point]
-        ahead, behind = (
-            [_like(_wide(x) + sign * h, x) for x, h in zip(self.point, steps)] for sign in (1, -1)
+        above, below = (
+            [_like(_float64(x) + sign * h, x) for x, h in zip(self.point, steps)] for sign in (1, -1)
         )
         with np.errstate(all="ignore"):
             # The direction is the step that was really taken, after rounding.
-            tangents = [_like((_wide(x) - _wide(y)) / (2 * self.step), x) for x, y in zip(ahead, behind)]
-        if not all(_wide(t).all() for t in tangents):
+            tangents = [_like((_float64(x) - _float64(y)) / (2 * self.step), x) for x, y in zip(above, below)]
+        if not all(_float64(t).all() for t in tangents):
             problem = f"a step of {self.step:g} is lost in rounding at these arguments."
             raise located(ValueError, f"{self.name}: {problem} Pass a larger eps, or use float64.")
-        pairs = [(_wide(x), _wide(y)) for x, y in zip(f(*ahead), f(*behind))]
+        pairs = [(_float64(x), _float64(y)) for x, y in zip(f(*above), f(*below))]
         with np.errstate(all="ignore"):
             slopes = [(x - y) / (2 * self.step) for x, y in pairs]
             return tangents, slopes, [self.atol + self.rounding * np.abs(x) / self.step for x, _ in pairs]
@@ -105,19 +109,19 @@ class _Checker:
         cotangents = [_like(self.direction(y), y) for y in values]
         derivatives: list[tuple[Flat, list[str]]] = []
         if "fwd" in self.modes:
-            primal, moved = jvp(f, self.point, tangents)
+            primal, tangents_out = jvp(f, self.point, tangents)
             self.compare_values("forward", names, primal, values)
             described = [f"the forward derivative of {name}" for name in names]
-            for what, got, slope, margin in zip(described, moved, slopes, margins):
-                self.compare(what, _wide(got), slope, margin + self.rtol * np.abs(slope))
+            for what, got, slope, margin in zip(described, tangents_out, slopes, margins):
+                self.compare(what, _float64(got), slope, margin + self.rtol * np.abs(slope))
             derivatives.append((lambda *x: jvp(f, x, tangents)[1], described))
         if "rev" in self.modes:
             primal, pull_back = vjp(f, *self.point)
             self.compare_values("reverse", names, primal, values)
             # Both sides are the cotangent times the Jacobian times the tangent. Errors add in quadrature.
-            weights, what = list(map(_wide, cotangents)), f"the reverse derivative of {', '.join(names)}"
+            weights, what = list(map(_float64, cotangents)), f"the reverse derivative of {', '.join(names)}"
             with np.errstate(all="ignore"):
-                got = sum(np.vdot(_wide(g), _wide(t)) for g, t in zip(pull_back(cotangents), tangents))
+                got = sum(np.vdot(_float64(g), _float64(t)) for g, t in zip(pull_back(cotangents), tangents))
                 errors = [w * (m + self.rtol * np.abs(s)) for w, m, s in zip(weights, margins, slopes)]
                 expected, allowed = (
                     sum(map(np.vdot, weights, slopes)),
@@ -156,14 +160,16 @@ def check_grads(
         raise located(ValueError, f"{name}: order and eps must be positive, but got {order!r} and {eps!r}.")
     leaves, structure = pytree.flatten(tuple(args))
     leaves = [x if isinstance(x, int) or not is_array_like(x) else to_input(x, name) for x in leaves]
-    moving = [isinstance(x, Array) and is_float(x) for x in leaves]
-    point = keep_where(leaves, moving)
+    is_differentiated = [isinstance(x, Array) and is_float(x) for x in leaves]
+    point = keep_where(leaves, is_differentiated)
     is_complex = [x.dtype in dtypes.COMPLEX for x in point]
     point = list(map(_as_real, point))
 
     def results(*floats: Array) -> tuple[list[Array], pytree.PyTreeDef]:
         whole = [make_complex(x[0], x[1]) if joins else x for x, joins in zip(floats, is_complex)]
-        given = structure.unflatten(merge_lists(moving, whole, drop_where(leaves, moving)))
+        given = structure.unflatten(
+            merge_lists(is_differentiated, whole, drop_where(leaves, is_differentiated))
+        )
         values, returned = flatten_arrays(f(*given), name, "the result")
         return list(map(_as_real, values)), returned
 
@@ -177,5 +183,5 @@ def check_grads(
     atol, rtol = (tolerance if given is None else given for given in (atol, rtol))
     checker = _Checker(name, point, modes, eps or step, atol, rtol, rounding, np.random.default_rng(0))
     names = [f"the result{path}" for path in keep_where(pytree.leaf_paths(returned), wanted)]
-    arguments = [f"args{path}" for path in keep_where(pytree.leaf_paths(structure), moving)]
+    arguments = [f"args{path}" for path in keep_where(pytree.leaf_paths(structure), is_differentiated)]
     checker.check(lambda *floats: keep_where(results(*floats)[0], wanted), names, arguments, order)

@@ -113,7 +113,7 @@ def _value_and_grad(
     kwargs: dict[str, Any],
 ) -> tuple[Any, tuple[Any, ...], Any]:
     point = Differentiated(operation, *restrict(fun, args, kwargs, argnums, operation, allow_int), has_aux)
-    if not point.result_structure.is_leaf() or point.result_types[0].shape or not point.wanted[0]:
+    if not point.result_structure.is_leaf() or point.result_types[0].shape or not point.wants_tangent[0]:
         container = point.result_structure.type
         got = (
             point.result_types[0]

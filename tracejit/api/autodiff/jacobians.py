@@ -22,13 +22,13 @@ from tracejit.transforms.autodiff.jvp import is_float
 Argnums = int | Sequence[int]
 
 
-def _edges(arrays: Sequence[Array]) -> list[int]:
+def _offsets(arrays: Sequence[Array]) -> list[int]:
     return [0, *itertools.accumulate(x.size for x in arrays)]
 
 
 def _basis(arrays: Sequence[Array]) -> tuple[list[Array], int]:
     """The identity matrix over all these arrays' elements, cut into their columns; and its size."""
-    *starts, total = _edges(arrays)
+    *starts, total = _offsets(arrays)
     parts = []
     for x, start in zip(arrays, starts):
         rows, columns = (views.iota(shape=(total, x.size), axis=axis) for axis in range(2))
@@ -41,7 +41,7 @@ def _blocks(stacked: Array, axis: int, arrays: Sequence[Array]) -> list[Array]:
     before, after = stacked.shape[:axis], stacked.shape[axis + 1 :]
     return [
         views.reshape(views.slice_axis(stacked, axis, *ends), shape=(*before, *x.shape, *after))
-        for x, ends in zip(arrays, itertools.pairwise(_edges(arrays)))
+        for x, ends in zip(arrays, itertools.pairwise(_offsets(arrays)))
     ]
 
 

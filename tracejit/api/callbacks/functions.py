@@ -31,8 +31,8 @@ from tracejit.trace.tracing.tracer import full, outside_trace
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.jvp import is_float
 
-_AT_ONCE = ("expand_dims", "broadcast_all")
-_VMAP_METHODS = (None, "sequential", "sequential_unrolled", *_AT_ONCE)
+_WHOLE_BATCH = ("expand_dims", "broadcast_all")
+_VMAP_METHODS = (None, "sequential", "sequential_unrolled", *_WHOLE_BATCH)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -48,7 +48,7 @@ class _UserCallback(HostFunction):
     source: Source
     vmap_method: str | None
     levels: tuple[tuple[Flags, int], ...] = ()
-    """The mapped arguments and the number of lanes of each `vmap` around it, from the outside in."""
+    """The mapped arguments and the batch size of each `vmap` around it, from the outside in."""
 
     def __repr__(self) -> str:
         return self.name
@@ -57,7 +57,7 @@ class _UserCallback(HostFunction):
         return self.name
 
     def batched(self, mapped: Sequence[bool], batch_size: int) -> _UserCallback | None:
-        if self.vmap_method not in _AT_ONCE:
+        if self.vmap_method not in _WHOLE_BATCH:
             return None
         types = tuple(type.stacked(batch_size) for type in self.types)
         return dataclasses.replace(self, types=types, levels=((tuple(mapped), batch_size), *self.levels))
@@ -167,8 +167,8 @@ def pure_callback(
     exactly the structure, shapes and dtypes of `result_shape_dtypes`, a pytree of ShapeDtypeStructs
     or arrays. It has no derivative unless `custom_jvp` or `custom_vjp` gives it one.
 
-    Under `vmap` it is called once for each lane, unless `vmap_method` says that it can take all of
-    them along a first axis. Arguments that the lanes share then get that axis too: of size 1 with
+    Under `vmap` it is called once for each example, unless `vmap_method` says that it can take the whole
+    batch along a first axis. Arguments that are not mapped then get that axis too: of size 1 with
     "expand_dims", and of full size with "broadcast_all".
     """
     name = _named("pure_callback", callback)
@@ -181,8 +181,8 @@ def io_callback(
 ) -> Any:
     """Like `pure_callback`, for a function with side effects. It runs exactly once each time it is reached.
 
-    Effects always keep program order, whatever `ordered` says. Under `vmap`, lanes call it in turn
-    if its arguments differ between them, and share one call if not.
+    Effects always keep program order, whatever `ordered` says. Under `vmap` it is called for each
+    example in turn if an argument is mapped, and once for the whole batch if not.
     """
     name = _named("io_callback", callback)
     return _call_for_results(name, callback, result_shape_dtypes, pack(name, args, kwargs), False)

@@ -24,7 +24,7 @@ from tracejit.api.arguments import (
 from tracejit.api.debugging.retracing import require_same_trace
 from tracejit.api.jit import stateful
 from tracejit.api.jit.fastpath import MISS, FastPath, write_fast_path
-from tracejit.api.jit.recompiles import History, Signature, nearest, outdated
+from tracejit.api.jit.recompiles import CompileHistory, Signature, nearest, outdated
 from tracejit.api.tracing import Spec, Traced, note_call, spec_of, trace_function
 from tracejit.execution import caches
 from tracejit.execution.backends import cpu
@@ -54,7 +54,7 @@ _SIGNATURES = 512
 """For how many signatures one function keeps traces."""
 _VARIANTS = 8
 """How many traces it keeps for one signature, as for a flag that it reads and that goes back and forth."""
-_LIGHT_BYTES = 1 << 20
+_OUTDATED_BYTES = 1 << 20
 """An outdated trace that holds more is dropped, since its arrays have most likely been replaced for good."""
 _FAST_PATHS = 4
 """How many of the latest signatures a call tries before it flattens its arguments."""
@@ -91,12 +91,12 @@ class _CachedTrace:
     invoke: Invoke | None = None
     fast_path: FastPath | None = None
 
-    def is_light(self) -> bool:
-        """Whether it is worth keeping once it has failed its guards."""
+    def is_worth_keeping(self) -> bool:
+        """Once it has failed its guards, in case what it read changes back."""
         constants = sum(x.nbytes for x in self.captured if isinstance(x, Array))
-        return constants + self.guards.held_bytes() <= _LIGHT_BYTES
+        return constants + self.guards.held_bytes() <= _OUTDATED_BYTES
 
-    def filled(self, values: Sequence[Any]) -> Traced:
+    def with_captures(self, values: Sequence[Any]) -> Traced:
         """The trace with the captured values of a call whose guards read `values`."""
         return dataclasses.replace(self.traced, captured=captured_values(self.captured, values))
 
@@ -149,7 +149,7 @@ class Jitted:
         self.entries.clear()
         self.depends_on_origins = False
         """Whether a trace told Python's scalars from NumPy's and from arrays, so that signatures must."""
-        self.history = History(self.name, self.function)
+        self.history = CompileHistory(self.name, self.function)
         self._forget_fast_paths()
 
     def _forget_fast_paths(self) -> None:
@@ -251,7 +251,9 @@ class Jitted:
                 tell("include", entry.guards, values)
                 if config.debug_mode:
                     fresh, fresh_values, _ = self._record(arguments, specs)
-                    require_same_trace(self.name, entry.filled(values), fresh.filled(fresh_values))
+                    require_same_trace(
+                        self.name, entry.with_captures(values), fresh.with_captures(fresh_values)
+                    )
                 return entry, captured_values(entry.captured, values)
         pytree.require_shallow(arguments.structure, self.name)
         self.history.note(
@@ -267,7 +269,7 @@ class Jitted:
             if entry.traced.depends_on_origins:
                 self.depends_on_origins = True
                 key = dataclasses.replace(key, origins=tuple(map(origin_of, arguments.leaves)))
-            self.entries[key] = [entry, *[x for x in variants if x.is_light()][: _VARIANTS - 1]]
+            self.entries[key] = [entry, *[x for x in variants if x.is_worth_keeping()][: _VARIANTS - 1]]
             for old in list(self.entries)[:-_SIGNATURES]:  # a copy, since other threads may be adding theirs
                 self.entries.pop(old, None)
         return entry, captured_values(entry.captured, values)
@@ -332,7 +334,9 @@ class Jitted:
             )
         self._prefer(entry.fast_path)
         run = functools.partial(entry.invoke, *operands)
-        return pytree.unflatten(traced.structure, self.history.weigh(entry.guards, arguments.roots, run))
+        return pytree.unflatten(
+            traced.structure, self.history.run_timing_guards(entry.guards, arguments.roots, run)
+        )
 
 
 def jit(

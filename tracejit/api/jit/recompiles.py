@@ -27,6 +27,7 @@ from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.tracing.tracer import current_trace
 
 TOO_OFTEN = 10
+"""A function that compiles this many times is most likely doing so by mistake."""
 _COSTLY_BYTES = 1 << 18
 """Comparing fewer bytes than this takes a few microseconds, which is never worth a warning."""
 
@@ -112,7 +113,7 @@ def nearest(new: Signature, known: Iterable[Signature], function: Function) -> l
 
 
 @dataclasses.dataclass
-class _Remade:
+class _LastClosure:
     """The closure of the last function made from some code, and how often its floats have changed."""
 
     numbers: dict[str, Any]
@@ -120,7 +121,9 @@ class _Remade:
     count: int = 0
 
 
-_remade: weakref.WeakKeyDictionary[types.CodeType, dict[Source, _Remade]] = weakref.WeakKeyDictionary()
+_last_closures: weakref.WeakKeyDictionary[types.CodeType, dict[Source, _LastClosure]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def _closure_changes(function: Function) -> tuple[list[Change], int]:
@@ -134,9 +137,11 @@ def _closure_changes(function: Function) -> tuple[list[Change], int]:
         )
     except ValueError:  # not assigned yet
         return [], 0
-    now = _Remade({name: x for name, x in cells.items() if type(x) is float}, [])
+    now = _LastClosure({name: x for name, x in cells.items() if type(x) is float}, [])
     now.others = [id(x) for x in cells.values() if type(x) is not float and not hasattr(x, "shape")]
-    by_line = _remade.setdefault(function.__code__, collections.defaultdict(lambda: _Remade({}, [])))
+    by_line = _last_closures.setdefault(
+        function.__code__, collections.defaultdict(lambda: _LastClosure({}, []))
+    )
     last, by_line[user_source()] = by_line[user_source()], now
     changed = [name for name, x in now.numbers.items() if last.numbers.get(name, x) != x]
     if not changed or last.others != now.others:
@@ -146,14 +151,14 @@ def _closure_changes(function: Function) -> tuple[list[Change], int]:
     return [Change(what, f"Call jit once, outside the loop. {_PASS}")], now.count + 1
 
 
-class History:
+class CompileHistory:
     """How often one jitted function has compiled."""
 
     def __init__(self, name: str, function: Function) -> None:
         self.name, self.function, self.count = name, function, 0
         self.has_warned = False
 
-    def weigh(self, guards: Guards, roots: Sequence[Any], run: Callable[[], Any]) -> Any:
+    def run_timing_guards(self, guards: Guards, roots: Sequence[Any], run: Callable[[], Any]) -> Any:
         """Run compiled code, and warn once if checking its guards takes longer."""
         size, number = guards.largest_comparison()
         if self.has_warned or size < _COSTLY_BYTES:

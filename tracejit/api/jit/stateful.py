@@ -1,91 +1,28 @@
-"""Calling compiled code that reads and sets shared variables.
-
-A call either sets all its variables or none. Memory that is overwritten cannot be restored, so a
-variable is updated in place only by code that cannot stop halfway.
-"""
+"""Calling compiled code that reads and sets shared variables. A call sets all its variables or none."""
 
 from __future__ import annotations
 
-import _signal as signal  # type: ignore[import-not-found]  # its wrapper `signal` costs 20 µs a call
-import contextlib
 import itertools
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tracejit.api.tracing import Traced
 from tracejit.execution import dispatch
-from tracejit.execution.backends.cpu import large_inputs
 from tracejit.execution.backends.interface import Invoke
-from tracejit.primitives.higher_order.callbacks import Raiser, callback
+from tracejit.execution.in_place import calls_back, checks_alone, safe_to_overwrite
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.runtime.process.forks import uninterrupted
+from tracejit.runtime.process.interrupts import deferring_interrupts
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import is_plain
 from tracejit.trace.errors import located
-from tracejit.trace.ir.program import Program
-from tracejit.trace.ir.regions import trip_count
-from tracejit.transforms.dead_code import keep_outputs
-
-_UNINTERRUPTED_STEPS = 1024
-"""The most steps of loops that Ctrl-C has to wait for."""
-
-
-def _steps(program: Program) -> float:
-    """How many steps its loops may take."""
-    total = 0.0
-    for equation in program.equations:
-        inner = sum(map(_steps, equation.programs()))
-        is_loop = equation.primitive.regions and equation.primitive.regions.consts
-        total += max(trip_count(equation), 1) * (1 + inner) if is_loop else inner
-    return total
-
-
-def calls_back(program: Program) -> bool:
-    """Whether it runs Python, which may raise even if it is pure, other than to report a failed check."""
-    return any(
-        equation.primitive is callback
-        and not (equation.effects and isinstance(equation.params["function"], Raiser))
-        for equation in program.all_equations()
-    )
-
-
-def _checks_alone(program: Program) -> Program:
-    """A Program with the same inputs, which only raises what this one would."""
-    return keep_outputs(program, (False,) * len(program.outputs))[0]
 
 
 def overwritten_inputs(traced: Traced) -> tuple[int, ...]:
     """The inputs that hold the variables which a call updates in place."""
-    program, first, written = traced.program, len(traced.captured), set(traced.writes)
-    large = large_inputs(
-        program, [first + n for n, variable in enumerate(traced.reads) if variable in written]
-    )
-    if not large or calls_back(program) or _steps(program) > _UNINTERRUPTED_STEPS:
-        return ()
-    if program.effects:  # the checks can run first, if that costs less than the copy that it saves
-        checks = _checks_alone(program)
-        work = sum(x.type.nbytes for equation in checks.all_equations() for x in equation.outputs)
-        if work * (1 + _steps(checks)) > sum(program.inputs[n].type.nbytes for n in large) / 4:
-            return ()
-    return large
-
-
-@contextlib.contextmanager
-def _interrupt_deferred() -> Iterator[None]:
-    """Ctrl-C takes effect at the end of the block."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *args: received.append(args))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
+    first, written = len(traced.captured), set(traced.writes)
+    candidates = [first + n for n, variable in enumerate(traced.reads) if variable in written]
+    return safe_to_overwrite(traced.program, candidates)
 
 
 class _Stateful:
@@ -104,7 +41,7 @@ class _Stateful:
     def _bind(self, plain: bool) -> tuple[Invoke | None, Invoke]:
         program, checks = self.traced.program, None
         if self.overwritten and program.effects:
-            checks = dispatch.bind_types(_checks_alone(program), plain, self.weak, [])
+            checks = dispatch.bind_types(checks_alone(program), plain, self.weak, [])
         weak = self.traced.weak + [False] * len(self.written)
         return checks, dispatch.bind_types(program, plain, self.weak, weak, self.donated, self.overwritten)
 
@@ -132,15 +69,15 @@ class _Stateful:
                 self.bound[plain] = self._bind(plain)
         checks, invoke = self.bound[plain]
         if self.calls_back:
-            return self._store(self._watched(invoke, operands))
+            return self._store(self._refusing_lost_writes(invoke, operands))
         if not self.overwritten:
             return self._store(invoke(*operands))
         if checks is not None and checks(*operands) is None:
             return None
-        with _interrupt_deferred():
+        with deferring_interrupts():
             return uninterrupted(lambda: self._store(invoke(*operands)))
 
-    def _watched(self, invoke: Invoke, operands: list[Any]) -> Any:
+    def _refusing_lost_writes(self, invoke: Invoke, operands: list[Any]) -> Any:
         """Other threads wait for the variables' locks, so only a callback can have set one meanwhile."""
         before = [variable.held for variable in self.traced.writes]
         results = invoke(*operands)

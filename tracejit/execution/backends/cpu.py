@@ -51,6 +51,7 @@ _NEEDED_FEATURES = {
     "arm64": (),
 }
 _KEPT_PER_FUNCTION = 8
+"""How many Programs' code `keep_for` holds for one function."""
 _kept: weakref.WeakKeyDictionary[Any, collections.deque[Executable]] = weakref.WeakKeyDictionary()
 
 

@@ -114,13 +114,13 @@ def collectives_of(program: Program) -> list[Collective]:
 
 
 @cached
-def _outline(program: Program) -> str:
-    """All that the ranks must agree on. Their lines and their callbacks may differ."""
+def _structure_digest(program: Program) -> str:
+    """A hash of all that the ranks must agree on. Their source lines and their callbacks may differ."""
     numbers: dict[Any, Any] = {x: n for n, x in enumerate(program.inputs)}
     atom = lambda x: (x.type, x.value.tobytes()) if isinstance(x, Literal) else numbers[x]
     lines: list[Any] = [program.input_types]
     for equation in program.equations:
-        params = map_programs(equation, _outline)
+        params = map_programs(equation, _structure_digest)
         shown = {key: x for key, x in params.items() if key not in ("backward", "function", "rule", "source")}
         lines.append((equation.primitive, list(map(atom, equation.inputs)), shown))
         for y in equation.outputs:
@@ -129,7 +129,7 @@ def _outline(program: Program) -> str:
 
 
 def _fingerprint(arrays: Sequence[Array]) -> int:
-    """Of a sample of each array. It is never 0."""
+    """A checksum of a sample of each array. It is never 0, which means that there is nothing to compare."""
     checksum = 0
     for x in arrays:
         values = x.to_numpy()
@@ -151,14 +151,14 @@ class _RankCall:
     def __init__(self, program: Program, backend: RanksBackend) -> None:
         mesh = self.mesh = backend.mesh
         self.types, self.bind = program.output_types, backend.bind_part
-        self.own = own = backend.partition(program)
-        text = repr((_outline(program), mesh, own.inputs, own.outputs))
+        self.part = part = backend.partition(program)
+        text = repr((_structure_digest(program), mesh, part.inputs, part.outputs))
         self.digest = int.from_bytes(hashlib.sha256(text.encode()).digest()[:7]) + 1
         self.boxes = [
             tuple(slice(*span) for span in mesh.box(x.shape, layout, ranks.process_index()))
             if any(layout)
             else None
-            for x, layout in zip(program.input_types, own.inputs)
+            for x, layout in zip(program.input_types, part.inputs)
         ]
         # Between a shard_map and its derivative, each rank's own values travel as ordinary arrays.
         manual = (layouts.to_local, layouts.from_local)
@@ -174,11 +174,11 @@ class _RankCall:
 
     def __call__(self, operands: Sequence[Array]) -> list[Array]:
         job = ranks.world()
-        if not (job and self.own.communicates):
+        if not (job and self.part.communicates):
             return self._run(operands)
-        with job.turn():
-            is_first = self.checks_data and not self.invokes
-            data = _fingerprint([x for x in operands if not shard_of(x)]) if is_first else 0
+        with job.exclusive():
+            is_first_call = self.checks_data and not self.invokes
+            data = _fingerprint([x for x in operands if not shard_of(x)]) if is_first_call else 0
             try:
                 job.agree(self.digest, data, [shard.serial for x in operands if (shard := shard_of(x))])
             except ranks.RankMismatchError as error:
@@ -190,12 +190,12 @@ class _RankCall:
                 raise
 
     def _run(self, operands: Sequence[Array]) -> list[Array]:
-        own, arrays = self.own, list(map(self._local, operands, self.boxes))
+        part, arrays = self.part, list(map(self._local, operands, self.boxes))
         plain = is_plain(arrays)
         if plain not in self.invokes:
-            self.invokes[plain] = self.bind(own.program, plain)
+            self.invokes[plain] = self.bind(part.program, plain)
         results = self.invokes[plain](*arrays)
         assert results is not None
         return [
-            sharded(y, type, self.mesh, layout) for y, type, layout in zip(results, self.types, own.outputs)
+            sharded(y, type, self.mesh, layout) for y, type, layout in zip(results, self.types, part.outputs)
         ]

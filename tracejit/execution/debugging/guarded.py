@@ -15,6 +15,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.types import ArrayType
 
 _GUARD_BYTES, _GUARD = 4096, 0xA5
+"""A page on each side of every buffer, filled with a byte that results seldom consist of."""
 
 
 def poison_for(dtype: np.dtype) -> int:

@@ -29,7 +29,12 @@ from tracejit.transforms.autodiff.jvp import is_float
 Arrays = Sequence[np.ndarray]
 Case = tuple[Program, Arrays]
 
-_ULPS, _MARGIN, _SAMPLES = 4, 8, 64
+_ULPS = 4
+"""The noise on one operation, which is about the error of the least accurate elementary functions."""
+_MARGIN = 8
+"""A result is right if its error is within this multiple of how far some run with noise moved it."""
+_SAMPLES = 64
+"""The most runs with noise. A right result usually needs few, so only a wrong one pays for them all."""
 
 
 def retyped(arrays: Arrays, types: Sequence[ArrayType]) -> list[np.ndarray]:
@@ -40,7 +45,7 @@ def retyped(arrays: Arrays, types: Sequence[ArrayType]) -> list[np.ndarray]:
     ]
 
 
-def _wide(x: np.ndarray) -> np.ndarray:
+def _widened(x: np.ndarray) -> np.ndarray:
     return x.astype(np.complex128 if x.dtype in dtypes.COMPLEX else np.float64)
 
 
@@ -105,17 +110,17 @@ class _Noise:
         self.compared[equation] += 1
         key, gap, exact = (
             (equation, self.compared[equation]),
-            _wide(x) - _wide(y),
+            _widened(x) - _widened(y),
             equation.primitive.run([x, y], {})[0],
         )
         quiet = self.gaps.get(key, gap) if self.on else self.gaps.setdefault(key, gap)
         return exact ^ ((np.abs(quiet) < _MARGIN * np.abs(gap - quiet)) & (self.random.random(x.shape) < 0.5))
 
-    def _shaken(self, x: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
+    def _perturbed(self, x: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
         signs = lambda: self.random.integers(0, 2, () if self.together else x.shape) * 2.0 - 1
         direction = signs() + 1j * signs() if x.dtype in dtypes.COMPLEX else signs()
-        moved = _wide(x) + direction * _ULPS * _ulp(magnitude, x.dtype)
-        return np.asarray(np.where(np.isfinite(x), moved, _wide(x)).astype(x.dtype))
+        moved = _widened(x) + direction * _ULPS * _ulp(magnitude, x.dtype)
+        return np.asarray(np.where(np.isfinite(x), moved, _widened(x)).astype(x.dtype))
 
     def _rounded(self, equation: Equation, *args: np.ndarray, **params: Any) -> Any:
         primitive = equation.primitive
@@ -135,21 +140,21 @@ class _Noise:
                 of(np.abs, **positive),
                 of(np.ones_like, **positive),
             )
-            scale = np.sqrt(np.maximum(np.abs(_wide(counts)), 1)) * (2**11 if params.get("tf32") else 1)
-            magnitudes = [np.abs(_wide(sizes)) * scale]
+            scale = np.sqrt(np.maximum(np.abs(_widened(counts)), 1)) * (2**11 if params.get("tf32") else 1)
+            magnitudes = [np.abs(_widened(sizes)) * scale]
         elif primitive.family == "elementwise":
             results = of(lambda x: x)
-            magnitudes = [np.abs(_wide(results[0]))]
+            magnitudes = [np.abs(_widened(results[0]))]
         else:  # an algorithm of many steps: right for nearby operands, and to within its largest result
-            results = of(lambda x: self._shaken(x, np.abs(_wide(x))))
+            results = of(lambda x: self._perturbed(x, np.abs(_widened(x))))
             if not _is_finite(args) and not _is_finite(results):
                 # How far a NaN or an infinity spreads, and as which, depends on the order of the steps.
-                spoilt = self.random.choice([np.nan, np.inf])
-                results = [np.full_like(y, spoilt) if is_float(y) else y for y in results]
-            sizes_of = (np.abs(_wide(y)) if is_float(y) else np.zeros(()) for y in results)
+                non_finite = self.random.choice([np.nan, np.inf])
+                results = [np.full_like(y, non_finite) if is_float(y) else y for y in results]
+            sizes_of = (np.abs(_widened(y)) if is_float(y) else np.zeros(()) for y in results)
             longest = max(max(x.shape, default=1) for x in args)
             magnitudes = [size.max(initial=0, where=np.isfinite(size)) * longest**0.5 for size in sizes_of]
-        results = [self._shaken(y, size) if is_float(y) else y for y, size in zip(results, magnitudes)]
+        results = [self._perturbed(y, size) if is_float(y) else y for y, size in zip(results, magnitudes)]
         return results if primitive.multiple else results[0]
 
 
@@ -157,7 +162,7 @@ def _distance(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """0 between equal values, NaNs included, and infinite between others that cannot be subtracted."""
     if not is_float(x):
         return np.where(x == y, 0, np.inf)
-    x, y = _wide(x), _wide(y)
+    x, y = _widened(x), _widened(y)
     gap = np.abs(x - y)
     return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.where(np.isnan(gap), np.inf, gap))
 
@@ -170,7 +175,7 @@ def unexplained(got: Arrays, expected: Arrays, cases: Callable[[], Sequence[Case
     with np.errstate(all="ignore"):
         gaps = [_distance(x, y) for x, y in zip(got, expected, strict=True)]
         wrong = [
-            gap > (np.nan_to_num(_ULPS * _ulp(np.abs(_wide(y)), y.dtype), posinf=0) if is_float(y) else 0)
+            gap > (np.nan_to_num(_ULPS * _ulp(np.abs(_widened(y)), y.dtype), posinf=0) if is_float(y) else 0)
             for gap, y in zip(gaps, expected)
         ]
         if not any(map(np.any, wrong)):
@@ -178,7 +183,7 @@ def unexplained(got: Arrays, expected: Arrays, cases: Callable[[], Sequence[Case
         noise = _Noise()
         runs = [functools.partial(noise.run, noise.applied(program), args) for program, args in cases()]
         types = [ArrayType(y.shape, y.dtype) for y in expected]
-        centres = [retyped(run(), types) for run in runs]
+        noiseless = [retyped(run(), types) for run in runs]
         noise.on = True
         for sample in range(_SAMPLES):
             noise.together = sample // len(runs) % 2 == 1
@@ -186,7 +191,7 @@ def unexplained(got: Arrays, expected: Arrays, cases: Callable[[], Sequence[Case
                 moved = retyped(runs[sample % len(runs)](), types)
             except (ArithmeticError, IndexError, ValueError):  # the noise took it out of its domain
                 continue
-            for number, (x, y) in enumerate(zip(moved, centres[sample % len(runs)])):
+            for number, (x, y) in enumerate(zip(moved, noiseless[sample % len(runs)])):
                 wrong[number] = wrong[number] & (gaps[number] > _MARGIN * _distance(x, y))
             if not any(map(np.any, wrong)):
                 return None

@@ -107,7 +107,7 @@ def _first_miscompiled(program: Program, rewrite: Pass, args: Arrays) -> Source 
 
 
 @dataclasses.dataclass
-class _Unit:
+class _KernelCheck:
     """A kernel, or the few that fill one array, and the equations that it stands for."""
 
     kernels: Sequence[Kernel | CustomKernel]
@@ -131,7 +131,7 @@ def _run_mismatch(program: Program, args: Arrays, got: Arrays, expected: Arrays)
     return _mismatch(got, expected, lambda: [(program, args)])
 
 
-def _units(block: StepBlock, build: Callable[[StepBlock], Guarded]) -> list[_Unit]:
+def _kernel_checks(block: StepBlock, build: Callable[[StepBlock], Guarded]) -> list[_KernelCheck]:
     assert block.program
     variables = {buffer: x for x, buffer in block.buffers.items()}
     definitions = {
@@ -139,13 +139,13 @@ def _units(block: StepBlock, build: Callable[[StepBlock], Guarded]) -> list[_Uni
     }
     groups: dict[Any, list[Kernel | CustomKernel]] = {}
     """By each buffer that they write."""
-    for equation in block.steps:
-        if isinstance(equation, Kernel | CustomKernel):
-            # A constant has no variable, so it is filled inside the unit that needs it.
-            earlier = [x for x in equation.operands if x not in variables] + list(equation.results)
-            group = list(dict.fromkeys([*(k for x in earlier for k in groups.get(x, ())), equation]))
+    for step in block.steps:
+        if isinstance(step, Kernel | CustomKernel):
+            # A constant has no variable, so it is filled by each group of kernels that needs it.
+            earlier = [x for x in step.operands if x not in variables] + list(step.results)
+            group = list(dict.fromkeys([*(k for x in earlier for k in groups.get(x, ())), step]))
             groups.update({x: group for kernel in group for x in kernel.results})
-    units = []
+    kernel_checks = []
     for group in {id(group): group for group in groups.values()}.values():
         written = list(dict.fromkeys(x for kernel in group for x in kernel.results))
         read = list(dict.fromkeys(x for kernel in group for x in kernel.operands if x not in written))
@@ -164,9 +164,11 @@ def _units(block: StepBlock, build: Callable[[StepBlock], Guarded]) -> list[_Uni
         if results:
             unread = [Buffer(x.type.size, x.type.dtype) for x in inputs[len(read) :]]
             program = Program(inputs, [needed[n] for n in sorted(needed)], outputs)
-            ordered = [equation for equation in block.steps if equation in group]
-            units.append(_Unit(ordered, program, build(StepBlock([*read, *unread], ordered, results))))
-    return units
+            ordered = [step for step in block.steps if step in group]
+            kernel_checks.append(
+                _KernelCheck(ordered, program, build(StepBlock([*read, *unread], ordered, results)))
+            )
+    return kernel_checks
 
 
 class _Verified:
@@ -187,7 +189,9 @@ class _Verified:
             block = compiler.fuse(self.stages[-1])
             self.whole = Guarded(block, backend, compiler.overwritable(program, donated))
         self.blocks = [block, *(inner for step in all_steps(block) for inner in blocks_of(step))]
-        self.units = functools.cache(lambda block: _units(block, lambda part: Guarded(part, backend)))
+        self.kernel_checks = functools.cache(
+            lambda block: _kernel_checks(block, lambda part: Guarded(part, backend))
+        )
 
     def __call__(self, args: Arrays) -> list[np.ndarray]:
         last = self.stages[-1]
@@ -217,8 +221,8 @@ class _Verified:
 
         def check(block: StepBlock, values: dict[Var, np.ndarray]) -> None:
             runs[block] += 1
-            for unit in self.units(block) if runs[block].bit_count() == 1 else ():
-                unit.check(values)
+            for kernel_check in self.kernel_checks(block) if runs[block].bit_count() == 1 else ():
+                kernel_check.check(values)
 
         observers: dict[int, Any] = {}
         for block in self.blocks:

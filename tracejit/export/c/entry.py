@@ -22,6 +22,7 @@ from tracejit.runtime.native.target import Target
 
 _LINUX_MONOTONIC_CLOCK = 1
 _NUMBER_CHARACTERS = 24
+"""Enough for any number that a message shows."""
 
 
 def _bytes(text: str) -> bytes:

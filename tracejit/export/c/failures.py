@@ -24,13 +24,13 @@ class Failure(NamedTuple):
     """For each conversion in the format, the number of the check's operand that it shows, and its dtype."""
 
 
-class _Blank:
+class _Placeholder:
     """Stands for an operand while a message is made, and leaves its number there between two marks."""
 
     def __init__(self, number: int) -> None:
         self.number = number
 
-    def item(self) -> _Blank:
+    def item(self) -> _Placeholder:
         return self
 
     def __str__(self) -> str:
@@ -42,10 +42,10 @@ def _innermost(raiser: Any) -> Raiser:
     return _innermost(raiser.make.unwrapped()) if isinstance(raiser.make, HostFunction) else raiser
 
 
-def _users_check(check: CheckFailure, blanks: list[_Blank]) -> Exception:
+def _users_check(check: CheckFailure, placeholders: list[_Placeholder]) -> Exception:
     """`debug.check` has Python's formats, so its values follow the message and do not fill it."""
-    place = f" (at flat index {blanks.pop()})" if check.shape else ""
-    values = f" (with {', '.join(map(str, blanks))})" if blanks else ""
+    place = f" (at flat index {placeholders.pop()})" if check.shape else ""
+    values = f" (with {', '.join(map(str, placeholders))})" if placeholders else ""
     return located(
         ValueError, f"debug.check: {check.message.replace(_MARK, ' ')}{values}{place}", check.source
     )
@@ -58,9 +58,13 @@ def _conversion(dtype: np.dtype) -> str:
 
 
 def failure_of(host: HostEntry) -> Failure:
-    raiser, blanks = _innermost(host.function), list(map(_Blank, range(len(host.arguments))))
+    raiser, placeholders = _innermost(host.function), list(map(_Placeholder, range(len(host.arguments))))
     make = raiser.make
-    error = _users_check(make, blanks) if isinstance(make, CheckFailure) else make(*blanks, *raiser.details)
+    error = (
+        _users_check(make, placeholders)
+        if isinstance(make, CheckFailure)
+        else make(*placeholders, *raiser.details)
+    )
     text = str(error)
     if source := getattr(error, "source", None):
         text = text.replace(source.describe(), source.describe_publicly())

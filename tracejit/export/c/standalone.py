@@ -24,7 +24,7 @@ _USERS_OF = {
 }
 
 
-def _outside_steps(program: Program) -> Iterator[Equation]:
+def _external_calls(program: Program) -> Iterator[Equation]:
     """The equations that call LAPACK or Python, other than to report a failed check."""
     for equation in program.all_equations():
         is_callback = equation.primitive is callback and not isinstance(equation.params["function"], Raiser)
@@ -32,15 +32,15 @@ def _outside_steps(program: Program) -> Iterator[Equation]:
             yield equation
 
 
-def _generated(program: Program) -> Program:
+def _with_generated_lowerings(program: Program) -> Program:
     """The Program with its lowerings chosen, so that generated code takes the place of libraries."""
 
     def lowered(equation: Equation, operands: list[Array]) -> list[Array] | Program:
         body = lowering_of(equation, "cpu")
         if body is None:
-            return equation.primitive.bind(operands, map_programs(equation, _generated))
+            return equation.primitive.bind(operands, map_programs(equation, _with_generated_lowerings))
         # A GPU has neither library, so its lowering does without.
-        return (any(_outside_steps(body)) and lowering_of(equation, "gpu")) or body
+        return (any(_external_calls(body)) and lowering_of(equation, "gpu")) or body
 
     return rewrite(program, lowered)
 
@@ -54,7 +54,7 @@ def _lapack_error(name: str, source: Source) -> Exception:
     return _refusal(f"linalg.{name}{_USERS_OF.get(name, '')} calls LAPACK", fix, source)
 
 
-def _outside_error(equation: Equation) -> Exception:
+def _external_call_error(equation: Equation) -> Exception:
     if equation.primitive is foreign_call:
         return _lapack_error(equation.params["routine"], equation.source)
     function: HostFunction = equation.params["function"].unwrapped()
@@ -82,8 +82,8 @@ def standalone(traced: Traced) -> Program:
         problem = "the function captures a traced array, which has no value yet"
         raise _refusal(problem, "Call save_c outside jit, grad and vmap.", None)
     program = simplify(traced.program)
-    if any(_outside_steps(program)):
-        program = simplify(_generated(traced.program))
-    for step in _outside_steps(program):
-        raise _outside_error(step)
+    if any(_external_calls(program)):
+        program = simplify(_with_generated_lowerings(traced.program))
+    for equation in _external_calls(program):
+        raise _external_call_error(equation)
     return program

@@ -1,4 +1,8 @@
-"""The ranks of an MPI job: who they are, how they agree on what to run, and how a failure ends the job."""
+"""The ranks of an MPI job: who they are, how they agree on what to run, and how a failure ends the job.
+
+Before a program communicates the ranks *vote*: each tells the others which program it is about to run.
+A mismatch is then an exception, and not a hang or a wrong number.
+"""
 
 from __future__ import annotations
 
@@ -21,13 +25,13 @@ from tracejit.runtime.mpi import startup
 from tracejit.runtime.process import cgroups, launcher
 
 _FINISHED = 0
-"""What a rank that is exiting says in place of a program's digest."""
+"""The vote of a rank that is exiting, in place of a program's digest."""
 _FAILED = -1
-"""What one says that has left a program with an exception."""
-_PATIENCE = 10
-"""The seconds that it waits to hear the same from the others, who may be waiting for its data."""
+"""The vote of a rank that has left a program with an exception."""
+_FAILURE_WAIT_SECONDS = 10
+"""How long a failed rank waits to hear the same from the others, who may be waiting for its data."""
 _AMBIGUOUS = -1
-"""What one says in place of its thread's name, if the name does not tell which thread it is."""
+"""In a vote, it stands for a thread whose name does not tell it from another."""
 
 _starting = threading.Lock()
 
@@ -44,7 +48,7 @@ Serial = tuple[int, int]
 
 
 def next_serial() -> Serial:
-    """What every rank calls a new sharded array. Counting restarts at each vote, so a slip does not last."""
+    """What every rank calls a new sharded array. Counting restarts at each vote, so a miscount does not last."""
     _progress.arrays += 1
     return _progress.votes, _progress.arrays
 
@@ -53,7 +57,7 @@ class RankMismatchError(RuntimeError):
     """The ranks were about to do different things, which would have hung or given wrong numbers."""
 
 
-def _role(thread: threading.Thread) -> str:
+def _unnumbered_name(thread: threading.Thread) -> str:
     """Its name without numbers, which say only in what order threads started, and not what work they got."""
     return re.sub(r"\d+", "", thread.name)
 
@@ -68,7 +72,7 @@ class World:
         self.lock = threading.RLock()
         self.ambiguous: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         # MPI waits by spinning. With more ranks than cores, that keeps the awaited rank from running.
-        self.is_crowded = launcher.local_size() > min(os.cpu_count() or 1, cgroups.cpu_quota())
+        self.is_oversubscribed = launcher.local_size() > min(os.cpu_count() or 1, cgroups.cpu_quota())
         atexit.register(self._finish)
 
     def _renew_groups(self) -> None:
@@ -83,30 +87,43 @@ class World:
         return self.groups[ranks]
 
     def wait(self, requests: Sequence[Any]) -> None:
-        if not self.is_crowded:
+        if not self.is_oversubscribed:
             self.mpi.Request.Waitall(requests)
-        while self.is_crowded and not self.mpi.Request.Testall(requests):
+        while self.is_oversubscribed and not self.mpi.Request.Testall(requests):
             os.sched_yield()
 
     def call(self, group: Any, name: str, *args: Any) -> None:
         """A collective. The nonblocking ones never match the blocking ones, so every rank uses these."""
         self.wait([getattr(group, "I" + name)(*args)])
 
-    def _opinions(self, program: int, data: int = 0, thread: int = 0) -> np.ndarray:
-        said = np.empty((self.size, 3), np.int64)
-        self.call(self.voters, "allgather", np.array([program, data, thread], np.int64), said)
-        return said
+    def _vote(self, program: int, data: int = 0, thread: int = 0) -> np.ndarray:
+        votes = np.empty((self.size, 3), np.int64)
+        self.call(self.voters, "allgather", np.array([program, data, thread], np.int64), votes)
+        return votes
 
-    def _thread(self, operands: Sequence[Serial]) -> int:
+    def _thread_digest(self, operands: Sequence[Serial]) -> int:
         """A number for the calling thread and the sharded arrays that it was given."""
         own = threading.current_thread()
         if own is threading.main_thread():
             return 0
-        if len(alike := [other for other in threading.enumerate() if _role(other) == _role(own)]) > 1:
+        if (
+            len(
+                alike := [
+                    other
+                    for other in threading.enumerate()
+                    if _unnumbered_name(other) == _unnumbered_name(own)
+                ]
+            )
+            > 1
+        ):
             self.ambiguous.update(alike)  # for good: the one that outlives the others may differ by rank
-        return _AMBIGUOUS if own in self.ambiguous else zlib.crc32(repr((_role(own), *operands)).encode()) + 1
+        return (
+            _AMBIGUOUS
+            if own in self.ambiguous
+            else zlib.crc32(repr((_unnumbered_name(own), *operands)).encode()) + 1
+        )
 
-    def turn(self) -> AbstractContextManager[Any]:
+    def exclusive(self) -> AbstractContextManager[Any]:
         """Held from a vote to the end of its program, so that no other thread's messages come between."""
         if os.getpid() != self.process:
             raise RuntimeError("a forked process is not an MPI rank, so it cannot use sharded arrays.")
@@ -117,7 +134,7 @@ class World:
 
         If `data` is not 0, that must be the same too.
         """
-        programs, values, threads = self._opinions(program, data, self._thread(operands)).T.tolist()
+        programs, values, threads = self._vote(program, data, self._thread_digest(operands)).T.tolist()
         if min(programs) > _FINISHED and (len(set(threads)) > 1 or _AMBIGUOUS in threads):
             raise RankMismatchError(
                 "the ranks are about to communicate from threads that may be doing different work. Use "
@@ -143,11 +160,11 @@ class World:
         """After an exception in a program that communicates: return if every rank has one, or end the job."""
         if os.getpid() != self.process:
             return
-        mine, said = np.array([_FAILED, 0, 0], np.int64), np.empty((self.size, 3), np.int64)
-        request, deadline = self.voters.Iallgather(mine, said), time.monotonic() + _PATIENCE
+        mine, votes = np.array([_FAILED, 0, 0], np.int64), np.empty((self.size, 3), np.int64)
+        request, deadline = self.voters.Iallgather(mine, votes), time.monotonic() + _FAILURE_WAIT_SECONDS
         while not (is_heard := request.Test()) and time.monotonic() < deadline:
             os.sched_yield()
-        if not is_heard or (said[:, 0] != _FAILED).any():
+        if not is_heard or (votes[:, 0] != _FAILED).any():
             _end_job(lambda: print(report(), file=sys.stderr))
         self._renew_groups()  # they may have failed at different places, and left messages behind
 
@@ -155,7 +172,7 @@ class World:
         """Wait for the others, and tell any that still wants to communicate that this rank is gone."""
         while os.getpid() == self.process and not self.mpi.Is_finalized():
             with self.lock:
-                if not self._opinions(_FINISHED)[:, 0].any():
+                if not self._vote(_FINISHED)[:, 0].any():
                     break
 
 

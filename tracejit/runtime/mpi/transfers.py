@@ -73,7 +73,7 @@ class Transfer(HostFunction):
                 )
 
     def _move(self, job: World, group: Any, x: np.ndarray, y: np.ndarray) -> None:
-        word = np.dtype(f"u{min(x.itemsize, 8)}")  # MPI knows neither halves nor keys
+        word = np.dtype(f"u{min(x.itemsize, 8)}")  # MPI knows neither half precision nor keys
         sent, received = ([n * x.itemsize // word.itemsize for n in ns] for ns in (self.sent, self.received))
         x, y = x.view(word), y.view(word)
         if self.kind != "all_gather":

@@ -19,7 +19,9 @@ from tracejit.runtime.settings import config
 from tracejit.runtime.storable import stored_as
 
 Described = tuple[tuple[int, ...], np.dtype]
-Signature = Sequence[tuple[Any, int | None]]
+"""A shape and a dtype."""
+ArraySpecs = Sequence[tuple[Any, int | None]]
+"""The type and the weakness of each array."""
 
 _SHARING_BYTES = 1024
 _SHARED_BLOCK_BYTES = 16 * 1024
@@ -47,6 +49,7 @@ class CallLayout:
     """Results that take over the memory of a donated argument."""
     arena_bytes: int
     brief: bool
+    """Whether a call is too short to be worth releasing the GIL for."""
     hosts: Sequence[HostEntry]
     routines: Sequence[str]
     """The LAPACK routines that it calls, each as `lapack_` and its name."""
@@ -109,7 +112,7 @@ class Executable:
             sizes[block] += -(-size // ALIGNMENT) * ALIGNMENT
         return [*sizes, self.layout.arena_bytes], places
 
-    def bind(self, array_class: type, arguments: Signature, results: Signature) -> Callable[..., Any]:
+    def bind(self, array_class: type, arguments: ArraySpecs, results: ArraySpecs) -> Callable[..., Any]:
         """A function from pinned arrays with these (type, weakness) to a tuple of arrays with those.
 
         It returns None, and does nothing, for any other arguments. A weakness of None admits both.

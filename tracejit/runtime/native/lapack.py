@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import re
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -30,8 +29,10 @@ def _require_32_bit_integers(routine: str, signature: str) -> None:
 
 @functools.cache
 def routine_address(routine: str) -> int:
-    for library in ("cython_lapack", "cython_blas"):
-        capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__.get(routine)
+    from scipy.linalg import cython_blas, cython_lapack
+
+    for library in (cython_lapack, cython_blas):
+        capsule = library.__pyx_capi__.get(routine)
         if capsule is not None:
             _require_32_bit_integers(routine, _name_of(capsule).decode())
             return _pointer_of(capsule, _name_of(capsule))

@@ -19,6 +19,7 @@ from tracejit.runtime.native.target import host
 from tracejit.runtime.settings import MAX_THREADS
 
 _SPIN_NANOSECONDS = 2_000_000
+"""How long an idle worker spins before it sleeps. Waking it then costs about 30 times a hot hand-off."""
 _METH_FASTCALL = 0x80
 
 

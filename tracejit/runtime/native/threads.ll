@@ -107,7 +107,7 @@ done:
   ret void
 }
 
-; One turn of a spinning wait. Now and then it offers the core to others, and says so.
+; One iteration of a spinning wait. Now and then it offers the core to others, and says so.
 define internal i1 @relax(i64 %spins) {
   $PAUSE
   %phase = and i64 %spins, 255

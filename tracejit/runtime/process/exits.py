@@ -11,6 +11,8 @@ from tracejit.runtime.process import forks
 closing = False
 """Whether every exit hook has run. From then on, call `make_way` after each use of optree."""
 _barrier = threading.RLock()
+callers_of_optree = {"optree.ops"}
+"""The modules that call its native code. A thread whose innermost frame is in one may be inside that."""
 
 
 def make_way() -> None:
@@ -21,13 +23,10 @@ def make_way() -> None:
 
 
 def _is_in_the_way(frame: FrameType) -> bool:
-    module = str(frame.f_globals.get("__name__"))
-    return module in ("optree.ops", "tracejit.trace.pytrees.pytree", "tracejit.tree") or forks.is_importing(
-        frame
-    )
+    return frame.f_globals.get("__name__") in callers_of_optree or forks.is_importing(frame)
 
 
-class _Guard:
+class _LastHook:
     """Acts when `atexit` drops it, after all hooks have run: one of them may wait for a thread to compile."""
 
     called = False  # a child of `multiprocessing` drops the hooks without running them
@@ -39,8 +38,8 @@ class _Guard:
         global closing
         if self.called:
             closing = _barrier.acquire()
-            forks.compile_lock.acquire(timeout=forks.PATIENCE)
+            forks.compile_lock.acquire(timeout=forks.WAIT_SECONDS)
             forks.wait_while(_is_in_the_way)
 
 
-atexit.register(_Guard())
+atexit.register(_LastHook())

@@ -20,9 +20,9 @@ compile_lock = threading.RLock()
 registry_lock = threading.RLock()
 """Held briefly, around a change to a table of the whole process. Take no other lock under it."""
 
-PATIENCE = 10
-"""How many seconds to wait for a thread that may be waiting for us."""
-_gate = threading.RLock()
+WAIT_SECONDS = 10
+"""How long to wait for a thread that may be waiting for us."""
+_overwrite_lock = threading.RLock()
 _overwriting: list[int] = []
 """The threads whose data is half written."""
 
@@ -31,7 +31,7 @@ def uninterrupted(function: Callable[..., Value], *args: Any) -> Value:
     """Call a function that overwrites data in place. A fork waits for it, and other threads do not."""
     thread, entered = threading.get_ident(), False
     try:
-        with _gate:
+        with _overwrite_lock:
             entered = True
             _overwriting.append(thread)
         return function(*args)
@@ -51,8 +51,8 @@ def is_importing(frame: FrameType) -> bool:
 
 
 def wait_while(is_busy: Callable[[FrameType], bool]) -> None:
-    """Wait until `is_busy` holds for no other thread's stack, or patience runs out."""
-    own, deadline = threading.get_ident(), time.monotonic() + PATIENCE
+    """Wait until `is_busy` holds for no other thread's stack, or for WAIT_SECONDS."""
+    own, deadline = threading.get_ident(), time.monotonic() + WAIT_SECONDS
     while time.monotonic() < deadline and any(
         is_busy(frame) for thread, frame in sys._current_frames().items() if thread != own
     ):
@@ -60,7 +60,7 @@ def wait_while(is_busy: Callable[[FrameType], bool]) -> None:
 
 
 def _before_fork() -> None:
-    _gate.acquire()
+    _overwrite_lock.acquire()
     while set(_overwriting) - {threading.get_ident()}:
         time.sleep(0.0005)
     compile_lock.acquire()
@@ -70,7 +70,7 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
-    for lock in (_gate, compile_lock, registry_lock):
+    for lock in (_overwrite_lock, compile_lock, registry_lock):
         lock.release()
 
 

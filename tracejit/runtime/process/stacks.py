@@ -6,6 +6,7 @@ import ctypes
 import threading
 
 COMPILER_BYTES = 512 * 1024
+"""The smallest stack on which a compilation is attempted."""
 
 _thread = threading.local()
 

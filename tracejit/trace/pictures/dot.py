@@ -17,6 +17,7 @@ from tracejit.trace.pictures.graphs import Graph, Group, Node
 NODES_SHOWN = 100
 """How many nodes a notebook draws."""
 _SECONDS = 10
+"""How long a notebook waits for Graphviz."""
 
 # Fills are translucent and a page replaces the inks, so that one picture suits light and dark themes.
 _PAPER, _INK, _FAINT, _LINE = "#fffffe", "#1f2328", "#59636e", "#8b949e"

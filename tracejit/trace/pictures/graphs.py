@@ -18,7 +18,9 @@ _KINDS = {
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 _LARGEST_KERNEL = 40
+"""A kernel with more nodes is drawn as one box, so that it leaves room for the others."""
 _LAST_SHOWN = 4
+"""How many members stay after the fold in a long group."""
 _LEAST_ROOM = 12
 """With less room than this, part of a body would say no more than its closed box."""
 

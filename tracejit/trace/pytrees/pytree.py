@@ -13,6 +13,7 @@ from tracejit.trace.pytrees import registry
 from tracejit.trace.pytrees.registry import NAMESPACE
 
 PyTreeDef = optree.PyTreeSpec
+exits.callers_of_optree.add(__name__)
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], PyTreeDef]:
