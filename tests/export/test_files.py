@@ -18,7 +18,7 @@ import tracejit.numpy as tnp
 from tests.fuzz import damage
 from tests.probes import compiling
 from tracejit import export, tree
-from tracejit.export import container, targets
+from tracejit.export import container
 from tracejit.flatten_util import ravel_pytree
 from tracejit.runtime import storable
 
@@ -34,9 +34,9 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("device", ["cpu", "gpu-sim"])
-@pytest.mark.parametrize("abi", [targets.ABI, -1])
+@pytest.mark.parametrize("abi", [container.ABI, -1])
 def test_the_model_of_each_version_still_runs(version, device, abi, monkeypatch):
-    monkeypatch.setattr(targets, "ABI", abi)
+    monkeypatch.setattr(container, "ABI", abi)
     model, x = export.load(SAMPLES / f"model-{version}.tracejit"), np.eye(2, 3, dtype=np.float32)
     with tracejit.default_device(device):
         assert model.target is None or abi > 0

@@ -96,17 +96,10 @@ class _Debugged(_Routed):
 
 
 def _bind_part(program: Program, plain: bool) -> Invoke:
-    return bind_types(program, plain, [False] * len(program.inputs), [False] * len(program.outputs))
+    return bind(program, plain, [False] * len(program.inputs), [False] * len(program.outputs))
 
 
 def bind(
-    program: Program, operands: Sequence[Array], weak_outputs: Sequence[Weakness], donated: Sequence[int]
-) -> Invoke:
-    """The compiled Program, as a function of arrays like these. It returns None for any others."""
-    return bind_types(program, is_plain(operands), [x.weakness for x in operands], weak_outputs, donated)
-
-
-def bind_types(
     program: Program,
     plain: bool,
     weak_inputs: Sequence[Weakness],
@@ -114,7 +107,10 @@ def bind_types(
     donated: Sequence[int] = (),
     lent: Sequence[int] = (),
 ) -> Invoke:
-    """Like `bind`. A `lent` array is overwritten as a donated one is, but is never marked as deleted."""
+    """The compiled Program, for arrays that are `plain` or not.
+
+    A `lent` array is overwritten as a donated one is, but is never marked as deleted.
+    """
     if debugged.is_debugging() or not plain or distributed.mesh_for(program, ()):
         kind = _Debugged if debugged.is_debugging() else _Routed
         return kind(program, weak_inputs, weak_outputs, donated, lent, config.strict_mode)

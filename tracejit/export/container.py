@@ -22,6 +22,8 @@ from tracejit.trace.errors import located
 from tracejit.trace.types import ArrayType
 
 VERSION = 1
+ABI = 1
+"""How code and runtime meet: the table, the context and the layouts. Code for another is not run."""
 _START = b'{"__metadata__":{"format":"tracejit","version":"'
 _CHUNK = 1 << 26
 """The most bytes in one write."""
@@ -143,10 +145,8 @@ class FileReader:
             now = os.stat(path)
         except OSError:
             return
-        if not os.path.samestat(now, then) or (now.st_size, now.st_mtime_ns) == (
-            then.st_size,
-            then.st_mtime_ns,
-        ):
+        is_untouched = (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns)
+        if is_untouched or not os.path.samestat(now, then):
             return
         tensors = self.manifest["tensors"].values()
         if now.st_size != then.st_size or any(zlib.crc32(self._bytes(x).data) != x["crc32"] for x in tensors):

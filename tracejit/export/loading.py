@@ -16,7 +16,7 @@ from tracejit.execution.backends.interface import Invoke
 from tracejit.execution.code_cache import CompiledCode
 from tracejit.execution.debugging.calls import is_debugging
 from tracejit.execution.serialization import MALFORMED, Decoder, Unregistered
-from tracejit.export import targets, trees
+from tracejit.export import container, trees
 from tracejit.export.container import FileReader
 from tracejit.export.errors import LoadError
 from tracejit.numpy.operands import conform
@@ -66,22 +66,20 @@ class Exported:
         manifest, stored = reader.manifest, json.loads(bytes(reader.tensor("program")))
         self.__name__, self.__doc__, self.targets = manifest["name"], manifest["doc"], (*manifest["targets"],)
         self._decoder = _decoder_for(stored)
-        self._program, self._codes = self._decoder.programs[stored["entry"]], stored["targets"]
+        self._program = self._decoder.programs[stored["entry"]]
+        self._codes = {name: x for name, x in stored["targets"].items() if x["abi"] == container.ABI}
         self._objects = {
             name: [bytes(reader.tensor(f"code/{name}/{n}")) for n in range(code["objects"])]
-            for name, code in self._codes.items()
+            for name, code in stored["targets"].items()
         }
         weights = [reader.tensor(f"weights/{n}", verify) for n in range(manifest["weights"])]
         self._weights: dict[Device, list[Array]] = {CPU: list(map(Concrete, weights))}
         self._parameters, self._weak = manifest["parameters"], manifest["weak_results"]
         self._static = {self._name_of(place): value for place, value in manifest["static"]}
-        self._results, (args, kwargs) = (
-            trees.StoredTree(manifest["results"]),
-            trees.StoredTree(manifest["arguments"]).children,
-        )
-        self._arguments = dict(
-            zip([*map(self._name_of, args.keys), *kwargs.keys], args.children + kwargs.children)
-        )
+        self._results = trees.StoredTree(manifest["results"])
+        args, kwargs = trees.StoredTree(manifest["arguments"]).children
+        names = [*map(self._name_of, args.keys), *kwargs.keys]
+        self._arguments = dict(zip(names, args.children + kwargs.children))
         self._types = self._program.input_types[len(weights) :]
         self._reader = reader
         self._bound: dict[Any, Invoke] = {}
@@ -95,7 +93,7 @@ class Exported:
     @property
     def target(self) -> str | None:
         """The stored code that runs on the default device. None if the first call compiles instead."""
-        return targets.best_for(current_device(), self._codes)
+        return backend_of(current_device()).best_target(self._codes)
 
     def __repr__(self) -> str:
         return f"<exported {self.__name__}({', '.join(map(str, self._types))}) for {list(self.targets)}>"
@@ -136,7 +134,7 @@ class Exported:
             self._weights[device] = [
                 Placed(Residence(device, False, x.to_numpy()), x.type) for x in self._weights[CPU]
             ]
-        name = targets.best_for(device, self._codes)
+        name = backend_of(device).best_target(self._codes)
         if name is not None:
             code = CompiledCode(self._decoder.value(self._codes[name]["layout"]), self._objects[name])
             self._executables[device] = compilation.adopt(self._program, backend_of(device), code)
@@ -161,7 +159,7 @@ class Exported:
         if key not in self._bound:
             self._prepare(device)
             weak = [False] * len(self._program.inputs)
-            self._bound[key] = dispatch.bind_types(self._program, plain, weak, self._weak)
+            self._bound[key] = dispatch.bind(self._program, plain, weak, self._weak)
         operands = [
             pinned(x.with_weak_type(False) if x.weakness else x) for x in (*self._weights[device], *arrays)
         ]

@@ -13,9 +13,9 @@ import numpy as np
 
 from tracejit.api.arguments import Function, as_count, name_of, positional_names
 from tracejit.api.inspection import trace_abstractly
+from tracejit.execution.backends import compilation, compiler_named, device_backend_for
 from tracejit.execution.serialization import Encoder, Unstorable
 from tracejit.export import container, trees
-from tracejit.export import targets as code_targets
 from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.runtime.package import VERSION
@@ -36,10 +36,8 @@ def _without_custom_derivatives(program: Program) -> Program:
     for equation in program.equations:
         primitive, params = equation.primitive, map_programs(equation, _without_custom_derivatives)
         if primitive is calls.custom_jvp:
-            primitive, params = (
-                calls.call,
-                {"name": params["name"], "body": params["body"], "compiled": False},
-            )
+            primitive = calls.call
+            params = {"name": params["name"], "body": params["body"], "compiled": False}
         elif primitive is calls.custom_linear:
             raise calls.forward_mode_error(params["name"], params["source"])
         elif primitive is callback and not isinstance(params["function"], Raiser):
@@ -80,7 +78,9 @@ def save(
     function = functools.partial(f) if inspect.ismethod(f) else f
     inspected = trace_abstractly("export.save", function, example_args, example_kwargs)
     traced, arguments, leaves = inspected.traced, inspected.arguments, inspected.leaves
-    compilers = code_targets.compilers_for(targets, leaves)
+    targets = device_backend_for(leaves).compiler().name if targets is None else targets
+    names = [targets] if isinstance(targets, str) else targets
+    compilers = {name: compiler_named("export.save", name) for name in names}
     if traced.writes:
         raise located(
             TypeError,
@@ -92,14 +92,17 @@ def save(
         raise located(
             TypeError, "export.save: the function captures a tracer. Save it outside any transform."
         )
-    program, encoder, codes = _without_custom_derivatives(eliminate_dead_code(traced.program)), Encoder(), {}
+    codes: dict[str, dict[str, Any]] = {}
+    program, encoder = _without_custom_derivatives(eliminate_dead_code(traced.program)), Encoder()
     tensors: dict[str, np.ndarray] = {}
     try:
         entry = encoder.program(program)
         for name, compiler in compilers.items():
-            needs, code = code_targets.build(program, compiler, threads)
-            codes[name] = {**needs, "objects": len(code.objects), "layout": encoder.value(code.layout)}
-            tensors.update({f"code/{name}/{n}": _as_tensor(data) for n, data in enumerate(code.objects)})
+            portable, requirements = compiler.for_export(threads)
+            layout, objects = compilation.code_for(program, portable, ())
+            codes[name] = {"abi": container.ABI, **requirements, "objects": len(objects)}
+            codes[name]["layout"] = encoder.value(layout)
+            tensors.update({f"code/{name}/{n}": _as_tensor(data) for n, data in enumerate(objects)})
     except Unstorable as error:
         problem = f"{error.args[0]!r} cannot be stored. A check's message may show only numbers and strings"
         raise located(TypeError, f"export.save: {problem}.") from None

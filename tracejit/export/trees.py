@@ -77,25 +77,17 @@ class StoredTree:
         if self.kind in ("array", None):
             return next(leaves) if self.kind else None
         parts = [child.build(leaves) for child in self.children]
-        if self.kind in ("tuple", "list", "namedtuple"):
-            return (
-                parts
-                if self.kind == "list"
-                else tuple(parts)
-                if self.kind == "tuple"
-                else self.record(*parts)
-            )
+        if self.kind in ("tuple", "list"):
+            return parts if self.kind == "list" else tuple(parts)
+        if self.kind == "namedtuple":
+            return self.record(*parts)
         fields = dict(zip(self.keys, parts))
         return {key: fields[key] for key in self.order} | self._static_fields()
 
     def _static_fields(self) -> dict[Any, Any]:
-        return (
-            self.static
-            if isinstance(self.static, dict)
-            else {}
-            if self.static is None
-            else {"static": self.static}
-        )
+        if self.static is None:
+            return {}
+        return self.static if isinstance(self.static, dict) else {"static": self.static}
 
     def leaves(self, value: Any, path: str) -> Iterator[tuple[str, Any]]:
         """The leaves of an argument, with their paths. Raises ValueError if it is built otherwise."""

@@ -41,9 +41,9 @@ class _Stateful:
     def _bind(self, plain: bool) -> tuple[Invoke | None, Invoke]:
         program, checks = self.traced.program, None
         if self.overwritten and program.effects:
-            checks = dispatch.bind_types(checks_alone(program), plain, self.weak, [])
+            checks = dispatch.bind(checks_alone(program), plain, self.weak, [])
         weak = self.traced.weak + [False] * len(self.written)
-        return checks, dispatch.bind_types(program, plain, self.weak, weak, self.donated, self.overwritten)
+        return checks, dispatch.bind(program, plain, self.weak, weak, self.donated, self.overwritten)
 
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
         locked = []
@@ -102,4 +102,5 @@ def bind(traced: Traced, operands: Sequence[Array], donated: Sequence[int]) -> I
     """The compiled function of captured values and arguments like these. It returns None for any others."""
     if traced.reads:
         return _Stateful(traced, operands, donated)
-    return dispatch.bind(traced.program, operands, traced.weak, donated)
+    weak = [x.weakness for x in operands]
+    return dispatch.bind(traced.program, is_plain(operands), weak, traced.weak, donated)

@@ -15,18 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracejit.execution import caches
-from tracejit.execution.backends import compilation
-from tracejit.execution.backends.interface import (
-    BareCode,
-    Compiler,
-    DeviceBackend,
-    Donated,
-    Invoke,
-    LoweredProgram,
-    Pass,
-    Requirements,
-    Run,
-)
+from tracejit.execution.backends import compilation, interface
+from tracejit.execution.backends.interface import Compiler, Donated, Invoke, Pass, Requirements, Run
 from tracejit.execution.code_cache import CompiledCode
 from tracejit.primitives.higher_order.callbacks import Raiser
 from tracejit.runtime.buffers import POOLED_BYTES, MemoryView, PooledBlock, pool
@@ -91,7 +81,7 @@ class CpuCompiler(Compiler):
     def fuse(self, program: Program) -> StepBlock:
         return _pipeline().kernels_of(program, self.target)
 
-    def lower(self, program: Program, donated: Donated) -> LoweredProgram:
+    def lower(self, program: Program, donated: Donated) -> interface.LoweredProgram:
         return _pipeline().lower(program, self.target, donated)
 
     def build(self, program: Program, donated: Donated) -> CompiledCode:
@@ -105,7 +95,7 @@ class CpuCompiler(Compiler):
         return CpuCompiler(target, self.name), requirements
 
 
-class CpuBackend(DeviceBackend):
+class CpuBackend(interface.DeviceBackend):
     """Plain arrays take `bind`. This serves those that are committed to the CPU, or come from elsewhere."""
 
     device, has_own_memory = CPU, False
@@ -125,7 +115,7 @@ class CpuBackend(DeviceBackend):
     ) -> list[Array]:
         return _on_host(lambda arrays: primitive.on_numpy(arrays, params), operands)
 
-    def load_bare(self, block: StepBlock, donated: Donated) -> BareCode:
+    def load_bare(self, block: StepBlock, donated: Donated) -> interface.BareCode:
         from tracejit.lower_mlir.cpu import machine_code
 
         with machine_code.Objects(target := current_target()) as objects:
@@ -138,7 +128,7 @@ class CpuBackend(DeviceBackend):
             arrays = [Concrete(memory[offset:]).pin() for memory in memories]
             executable.bind(Concrete, [(x.type, None) for x in arrays], [])(*arrays)
 
-        return BareCode(run, lowered.layout.arena_bytes, lowered.layout.reused)
+        return interface.BareCode(run, lowered.layout.arena_bytes, lowered.layout.reused)
 
     def best_target(self, stored: Mapping[str, Requirements]) -> str | None:
         system, features = _system(host()), set(_features(host()))
@@ -171,10 +161,7 @@ def bind(
     donated: Sequence[int] = (),
     lent: Sequence[int] = (),
 ) -> Invoke:
-    """The compiled Program, as a native function of pinned, plain arrays.
-
-    A `lent` array is overwritten as a donated one is, but is never marked as deleted.
-    """
+    """The compiled Program, as a native function of pinned, plain arrays. See `dispatch.bind`."""
     overwritten = large_inputs(program, [*donated, *lent])
     invoke = compilation.executable_for(program, BACKEND, overwritten).bind(
         Concrete, list(zip(program.input_types, weak_inputs)), list(zip(program.output_types, weak_outputs))

@@ -11,17 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracejit.execution.backends import compilation
-from tracejit.execution.backends.interface import (
-    BareCode,
-    Compiler,
-    DeviceBackend,
-    Donated,
-    LoweredProgram,
-    Pass,
-    Requirements,
-    Run,
-)
+from tracejit.execution.backends import compilation, interface
+from tracejit.execution.backends.interface import Compiler, Donated, Pass, Requirements, Run
 from tracejit.execution.code_cache import CompiledCode
 from tracejit.gpu_nvptx.driver.allocator import Allocation
 from tracejit.gpu_nvptx.driver.executable import GpuExecutable
@@ -64,7 +55,7 @@ class GpuCompiler(Compiler):
     def fuse(self, program: Program) -> StepBlock:
         return _pipeline().kernels_of(program)
 
-    def lower(self, program: Program, donated: Donated) -> LoweredProgram:
+    def lower(self, program: Program, donated: Donated) -> interface.LoweredProgram:
         return _pipeline().lower(program, self.capability, donated)
 
     def build(self, program: Program, donated: Donated) -> CompiledCode:
@@ -77,7 +68,7 @@ class GpuCompiler(Compiler):
 COMPILERS = {compiler.name: compiler for compiler in map(GpuCompiler, CAPABILITIES)}
 
 
-def _code(lowered: LoweredProgram) -> CompiledCode:
+def _code(lowered: interface.LoweredProgram) -> CompiledCode:
     return CompiledCode(lowered.layout, [lowered.assembly(lowered.llvm()).encode()])
 
 
@@ -107,7 +98,7 @@ def _is_timed() -> bool:
     return frame is not None
 
 
-class GpuBackend(DeviceBackend):
+class GpuBackend(interface.DeviceBackend):
     has_own_memory = True
 
     def __init__(self, device: Device) -> None:
@@ -164,7 +155,7 @@ class GpuBackend(DeviceBackend):
             return [Placed(x.residence, x.type.with_shape(params["shape"]))]
         return None
 
-    def load_bare(self, block: StepBlock, donated: Donated) -> BareCode:
+    def load_bare(self, block: StepBlock, donated: Donated) -> interface.BareCode:
         lowered = _pipeline().lower_block(block, self.compiler().capability, donated)
         gpu, executable = open_gpu(self.device), self.load(_code(lowered))
 
@@ -174,7 +165,7 @@ class GpuBackend(DeviceBackend):
             for memory, copy in zip(memories, copies):
                 gpu.driver.download(memory, copy.address)
 
-        return BareCode(run, lowered.layout.arena_bytes, lowered.layout.reused)
+        return interface.BareCode(run, lowered.layout.arena_bytes, lowered.layout.reused)
 
     def upload(self, x: Array) -> None:
         memory_of(x, self.device)

@@ -35,14 +35,9 @@ Requirements = Mapping[str, Any]
 class LoweredProgram(Protocol):
     """A Program as MLIR, and what follows from that."""
 
-    @property
-    def plan(self) -> BufferPlan: ...
-
-    @property
-    def mlir(self) -> str: ...
-
-    @property
-    def layout(self) -> Any: ...
+    plan: BufferPlan
+    mlir: str
+    layout: Any
 
     def llvm(self) -> str: ...
 

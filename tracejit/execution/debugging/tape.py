@@ -51,7 +51,7 @@ def taped(program: Program) -> Program:
         params = map_programs(equation, taped)
         if equation.primitive is callback and equation.effects and not isinstance(params["function"], Raiser):
             params["function"] = _Taped(params["function"], params["results"])
-        return Equation(equation.primitive, equation.inputs, params, equation.outputs, equation.source)
+        return equation.replace(params=params)
 
     return Program(program.inputs, map(changed, program.equations), program.outputs)
 

@@ -58,12 +58,8 @@ def _mismatch(got: Arrays, expected: Arrays, cases: Callable[[], Sequence[Case]]
 
 def _observed(program: Program, observers: dict[int, tuple[Sequence[Var], Callable[..., None]]]) -> Program:
     """The Program, in which those with these identities show some values to a function as they end."""
-    equations = [
-        Equation(
-            s.primitive, s.inputs, map_programs(s, lambda p: _observed(p, observers)), s.outputs, s.source
-        )
-        for s in program.equations
-    ]
+    observe = lambda inner: _observed(inner, observers)
+    equations = [equation.replace(params=map_programs(equation, observe)) for equation in program.equations]
     if id(program) in observers:
         variables, observer = observers[id(program)]
 
@@ -119,10 +115,7 @@ class _KernelCheck:
         results, damage = self.code(args, self.program.output_types)
         found = None if damage else _run_mismatch(self.program, args, results, expected)
         if damage or found:
-            result = self.program.outputs[found[0] if found else 0]
-            source = next(
-                equation.source for equation in self.program.equations if result in equation.outputs
-            )
+            source = self.program.source_of(self.program.outputs[found[0] if found else 0])
             culprit = "the " + "\nand the ".join(map(repr, self.kernels)) + "\n"
             raise _error(culprit, damage or found[1], source)  # type: ignore[index]
 
@@ -131,7 +124,7 @@ def _run_mismatch(program: Program, args: Arrays, got: Arrays, expected: Arrays)
     return _mismatch(got, expected, lambda: [(program, args)])
 
 
-def _kernel_checks(block: StepBlock, build: Callable[[StepBlock], Guarded]) -> list[_KernelCheck]:
+def _kernel_checks(block: StepBlock, backend: DeviceBackend) -> list[_KernelCheck]:
     assert block.program
     variables = {buffer: x for x, buffer in block.buffers.items()}
     definitions = {
@@ -145,7 +138,7 @@ def _kernel_checks(block: StepBlock, build: Callable[[StepBlock], Guarded]) -> l
             earlier = [x for x in step.operands if x not in variables] + list(step.results)
             group = list(dict.fromkeys([*(k for x in earlier for k in groups.get(x, ())), step]))
             groups.update({x: group for kernel in group for x in kernel.results})
-    kernel_checks = []
+    checks = []
     for group in {id(group): group for group in groups.values()}.values():
         written = list(dict.fromkeys(x for kernel in group for x in kernel.results))
         read = list(dict.fromkeys(x for kernel in group for x in kernel.operands if x not in written))
@@ -165,10 +158,9 @@ def _kernel_checks(block: StepBlock, build: Callable[[StepBlock], Guarded]) -> l
             unread = [Buffer(x.type.size, x.type.dtype) for x in inputs[len(read) :]]
             program = Program(inputs, [needed[n] for n in sorted(needed)], outputs)
             ordered = [step for step in block.steps if step in group]
-            kernel_checks.append(
-                _KernelCheck(ordered, program, build(StepBlock([*read, *unread], ordered, results)))
-            )
-    return kernel_checks
+            code = Guarded(StepBlock([*read, *unread], ordered, results), backend)
+            checks.append(_KernelCheck(ordered, program, code))
+    return checks
 
 
 class _Verified:
@@ -177,10 +169,7 @@ class _Verified:
     def __init__(
         self, program: Program, backend: DeviceBackend, compiler: Compiler, donated: Donated
     ) -> None:
-        self.passes: dict[str, Pass] = {
-            "simplify": lambda p: simplify(p, compiler.platform),
-            **compiler.passes(),
-        }
+        self.passes = {"simplify": lambda p: simplify(p, compiler.platform), **compiler.passes()}
         self.stages = [tape.taped(program)]
         require_valid(self.stages[0], "tracing")
         with llvm_jit.compile_lock, outside_trace():
@@ -189,9 +178,7 @@ class _Verified:
             block = compiler.fuse(self.stages[-1])
             self.whole = Guarded(block, backend, compiler.overwritable(program, donated))
         self.blocks = [block, *(inner for step in all_steps(block) for inner in blocks_of(step))]
-        self.kernel_checks = functools.cache(
-            lambda block: _kernel_checks(block, lambda part: Guarded(part, backend))
-        )
+        self.checks = functools.cache(lambda block: _kernel_checks(block, backend))
 
     def __call__(self, args: Arrays) -> list[np.ndarray]:
         last = self.stages[-1]
@@ -201,10 +188,7 @@ class _Verified:
             expected = self._check_kernels(args)
             found = None if damage else _run_mismatch(last, args, results, expected)
         if damage or found:
-            result = last.outputs[found[0]] if found else None
-            source = next(
-                (equation.source for equation in last.equations if result in equation.outputs), None
-            )
+            source = last.source_of(last.outputs[found[0]]) if found else None
             culprit = "each kernel is right alone, but with its buffer plan and control flow the function"
             raise _error(culprit, damage or found[1], source)  # type: ignore[index]
         return retyped(results, self.stages[0].output_types)
@@ -221,17 +205,14 @@ class _Verified:
 
         def check(block: StepBlock, values: dict[Var, np.ndarray]) -> None:
             runs[block] += 1
-            for kernel_check in self.kernel_checks(block) if runs[block].bit_count() == 1 else ():
+            for kernel_check in self.checks(block) if runs[block].bit_count() == 1 else ():
                 kernel_check.check(values)
 
         observers: dict[int, Any] = {}
         for block in self.blocks:
             assert block.program
-            variables = [
-                *block.program.inputs,
-                *(y for equation in block.program.equations for y in equation.outputs),
-            ]
-            observers[id(block.program)] = variables, functools.partial(check, block)
+            made = [y for equation in block.program.equations for y in equation.outputs]
+            observers[id(block.program)] = [*block.program.inputs, *made], functools.partial(check, block)
         return _interpreted(_observed(self.stages[-1], observers), args)
 
 

@@ -67,9 +67,7 @@ def _external_call_error(equation: Equation) -> Exception:
 
 def _write_error(traced: Traced) -> Exception:
     written = traced.program.outputs[len(traced.weak)]
-    source = next(
-        (equation.source for equation in traced.program.equations if written in equation.outputs), None
-    )
+    source = traced.program.source_of(written)
     problem = f"the function sets a shared variable ({written.type}), which lives in Python"
     return _refusal(problem, "Take its value as an argument, and return the new one.", source)
 

@@ -48,7 +48,7 @@ Serial = tuple[int, int]
 
 
 def next_serial() -> Serial:
-    """What every rank calls a new sharded array. Counting restarts at each vote, so a miscount does not last."""
+    """Every rank's name for a new sharded array. Counting restarts at each vote, so no miscount lasts."""
     _progress.arrays += 1
     return _progress.votes, _progress.arrays
 

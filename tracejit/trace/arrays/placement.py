@@ -36,14 +36,46 @@ class Residence:
     accelerator: Accelerator | None = None
 
 
-class Placed(Concrete):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shard:
+    """One rank's part of an array."""
+
+    mesh: Mesh
+    layout: Layout
+    local: Array
+    serial: ranks.Serial = dataclasses.field(default_factory=ranks.next_serial)
+
+
+class RoutedArray(Concrete):
+    """An array that chooses its back end. The CPU's native call path refuses it."""
+
+    __slots__ = ("holder",)
+
+    def __init__(self, holder: Any, type: ArrayType, weak: Weakness = False) -> None:
+        """The `holder` has the data, and is None once the array is donated."""
+        self.holder, self.type, self.weakness = holder, type, weak
+        self.host = self.address = self.owner = None
+
+    def pin(self) -> Concrete:
+        return self
+
+    def is_deleted(self) -> bool:
+        return self.holder is None
+
+    def delete(self) -> None:
+        self.holder = self.owner = None
+
+    def with_weak_type(self, weak: Weakness) -> RoutedArray:
+        twin = type(self)(self.holder, self.type, weak)
+        tell("note_variant", self, twin)
+        return twin
+
+
+class Placed(RoutedArray):
     """An array on a GPU, or one that is committed to the CPU."""
 
-    __slots__ = ("residence",)
-
-    def __init__(self, residence: Residence | None, type: ArrayType, weak: Weakness = False) -> None:
-        self.residence, self.type, self.weakness = residence, type, weak
-        self.host = self.address = self.owner = None
+    __slots__ = ()
+    residence: Residence | None = vars(RoutedArray)["holder"]
 
     @property
     def device(self) -> Device:
@@ -60,44 +92,17 @@ class Placed(Concrete):
             return residence.accelerator.download(residence.memory, self.type)
         return host
 
-    def pin(self) -> Concrete:
-        return self
-
-    def is_deleted(self) -> bool:
-        return self.residence is None
-
-    def delete(self) -> None:
-        self.residence = self.owner = None
-
-    def with_weak_type(self, weak: Weakness) -> Placed:
-        twin = Placed(self.residence, self.type, weak)
-        tell("note_variant", self, twin)
-        return twin
-
     def block_until_ready(self) -> Array:
         if self.residence and self.residence.accelerator:
             self.residence.accelerator.synchronize()
         return self
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Shard:
-    """One rank's part of an array."""
-
-    mesh: Mesh
-    layout: Layout
-    local: Array
-    serial: ranks.Serial = dataclasses.field(default_factory=ranks.next_serial)
-
-
-class Sharded(Concrete):
+class Sharded(RoutedArray):
     """An array that is divided among the ranks of a mesh."""
 
-    __slots__ = ("shard",)
-
-    def __init__(self, shard: Shard | None, type: ArrayType, weak: Weakness = False) -> None:
-        self.shard, self.type, self.weakness = shard, type, weak
-        self.host = self.address = self.owner = None
+    __slots__ = ()
+    shard: Shard | None = vars(RoutedArray)["holder"]
 
     @property
     def device(self) -> Device:
@@ -108,20 +113,6 @@ class Sharded(Concrete):
         tell("depend_on_values", self)
         return hooks.gather(self.shard, self.type) if self.shard else super().to_numpy()
 
-    def pin(self) -> Concrete:
-        return self
-
-    def is_deleted(self) -> bool:
-        return self.shard is None
-
-    def delete(self) -> None:
-        self.shard = self.owner = None
-
-    def with_weak_type(self, weak: Weakness) -> Sharded:
-        twin = Sharded(self.shard, self.type, weak)
-        tell("note_variant", self, twin)
-        return twin
-
     def block_until_ready(self) -> Array:
         if self.shard:
             self.shard.local.block_until_ready()
@@ -129,7 +120,7 @@ class Sharded(Concrete):
 
 
 ROUTED_CLASSES = frozenset({Placed, Sharded})
-"""The arrays that choose their back end. The CPU's native call path refuses them."""
+"""The subclasses of RoutedArray. Every eager operation looks for them, and a set is the quickest way."""
 
 
 def sharded(local: Array, type: ArrayType, mesh: Mesh, layout: Layout) -> Array:

@@ -138,6 +138,10 @@ class Program:
             inner.length for equation in self.equations for inner in equation.programs()
         )
 
+    def source_of(self, x: Atom | None) -> Source | None:
+        """The line that computes a variable, if an equation of this Program does."""
+        return next((equation.source for equation in self.equations if x in equation.outputs), None)
+
     def all_equations(self) -> Iterator[Equation]:
         """The equations of this Program and of every Program inside it."""
         for equation in self.equations:
