@@ -5,7 +5,7 @@ import os
 
 from tracejit import config
 
-# A rewrite that makes an ill-formed Program then fails where it does so, and not further down.
+# A pass that makes an ill-formed Program, kernel or buffer plan then fails where it does so.
 config.update("check_ir", True)
 
 # Tests, and the processes that they start, run on the CPU even beside a GPU, unless they ask for one.

@@ -209,7 +209,7 @@ def check(seed, device="cpu", shrink=False):
     With `shrink`, it is transformed and compiled with shrunk thresholds, and interpreted with the usual ones.
     """
     with (
-        tracejit.config.override(check_ir=tracejit.config.check_ir or seed % 3 == 0, device="cpu"),
+        tracejit.config.override(check_ir=True, device="cpu"),
         contextlib.ExitStack() as shrinking,
     ):
         trial, rng = build(seed)

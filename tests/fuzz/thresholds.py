@@ -243,7 +243,7 @@ FIXED = {
     "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_FACTORS",
     "ratios in cost models": "_ANCESTOR_BITS _FREE_VECTOR_COST _MAX_RECOMPUTATIONS _OUTER_COST "
     "_OUTER_GROWTH _SMALL_READ_SHARE",
-    "how text is printed": "_REPR_DEPTH",
+    "how text is printed": "_INLINE_CHARACTERS _REPR_DEPTH",
     "how far a search goes, which can only lose an optimization": "_BOUNDS_DEPTH _MAX_CHAIN _MAX_SCORE_CHAIN",
     "met only on several ranks": "COMBINED_BYTES _MAX_WAITING",
 }

@@ -7,13 +7,14 @@ computed straight into their destination when it is free in time, and copied whe
 from __future__ import annotations
 
 import bisect
+import collections
 import dataclasses
-import enum
 import math
 from collections.abc import Collection, Sequence
 
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import walk
+from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
 from tracejit.kernels.ir.steps import (
     Binder,
     Branch,
@@ -31,149 +32,138 @@ from tracejit.kernels.ir.steps import (
     copy_kernel,
     load,
 )
+from tracejit.kernels.verifier import verify
+from tracejit.kernels.verifier.memory import check_plan
 from tracejit.runtime.buffers import ALIGNMENT, POOLED_BYTES
 from tracejit.trace.errors import Source
 
 TINY_BYTES = 256
 """Inside a loop, a value up to this size is a local variable, which LLVM keeps in registers."""
 _PLACED_BY_SIZE = 256
-
-
-class Memory(enum.Enum):
-    ARGUMENT = enum.auto()
-    RESULT = enum.auto()
-    ARENA = enum.auto()
-    """The one allocation that a call's temporaries share."""
-    LOCAL = enum.auto()
-    """A variable on the stack."""
-    ROW = enum.auto()
-    """One row of an array that a scan reads or stacks. It moves with each step."""
+"""Placing values by size takes quadratic time, so only this many of the largest are."""
 
 
 @dataclasses.dataclass(eq=False)
-class Storage:
-    """A piece of memory. Buffers share one when one of them takes over from another."""
+class _Slot:
+    """A Storage while it may still be merged into another, or moved."""
 
     nbytes: int
     kind: Memory
     place: int = 0
-    """The number of the argument or result, or the offset in the arena."""
-    merged_into: Storage | None = None
+    merged_into: _Slot | None = None
 
 
 @dataclasses.dataclass
-class BufferPlan:
-    """A block whose every output is already where it belongs."""
-
-    block: StepBlock
-    storages: dict[Buffer, Storage]
-    arena_bytes: int
-    lane_bytes: dict[Loop, int]
-    """The arena that one step of each loop in lanes or tasks needs. The offsets of its values are in that."""
-    reused: dict[int, int]
-    """Results that take over the memory of a donated argument."""
-
-
-@dataclasses.dataclass
-class _Draft:
+class _OpenBlock:
     """A block whose steps are planned, and whose outputs are not yet in their destinations."""
 
     inputs: Sequence[Buffer]
     outputs: Sequence[Buffer]
     steps: list[Step] = dataclasses.field(default_factory=list)
-    born: dict[Storage, int] = dataclasses.field(default_factory=dict)
-    touched: dict[Storage, float] = dataclasses.field(default_factory=dict)
+    born: dict[_Slot, int] = dataclasses.field(default_factory=dict)
+    """The number of the step that first writes each slot that the block has made."""
+    touched: dict[_Slot, float] = dataclasses.field(default_factory=dict)
+    """The number of the last step that uses each slot. An output's is infinite."""
 
 
 def plan_buffers(block: StepBlock, donated: Collection[int] = ()) -> BufferPlan:
+    """Give memory to each buffer of a fused block. The `donated` arguments may be overwritten."""
     planner = _Planner()
     for number, buffer in enumerate(block.inputs):
-        planner.storages[buffer] = Storage(buffer.nbytes, Memory.ARGUMENT, number)
+        planner.slots[buffer] = _Slot(buffer.nbytes, Memory.ARGUMENT, number)
     spare = [block.inputs[number] for number in donated]
-    draft = planner.plan(block, set(spare), False)
+    opened = planner.plan(block, set(spare), False)
     destinations, reused = [], {}
     for number, output in enumerate(block.outputs):
         fitting = [x for x in spare if (x.size, x.dtype) == (output.size, output.dtype)]
-        own = [x for x in fitting if planner.storage(x) is planner.storage(output)]
-        taken = next(iter(own or [x for x in fitting if planner.can_merge(draft, output, x)]), None)
+        own = [x for x in fitting if planner.slot(x) is planner.slot(output)]
+        taken = next(iter(own or [x for x in fitting if planner.can_merge(opened, output, x)]), None)
         if taken is None:
             taken = planner.fresh(output, Memory.RESULT, number)
         else:
             spare.remove(taken)
-            reused[number] = planner.storage(taken).place
+            reused[number] = planner.slot(taken).place
         destinations.append(taken)
-    planned = planner.settle(draft, destinations, ())[0]
-    storages = {buffer: planner.storage(buffer) for buffer in planner.storages}
+    planned = planner.settle(opened, destinations, ())[0]
+    slots = {buffer: planner.slot(buffer) for buffer in planner.slots}
     lanes = [step for step in all_steps(planned) if isinstance(step, Loop) and step.is_parallel]
-    lane_bytes = {loop: _pack(loop.body, storages, loop.body.inputs[: loop.consts]) for loop in lanes}
-    _borrow_results(planned, storages)
-    return BufferPlan(planned, storages, _pack(planned, storages, ()), lane_bytes, reused)
+    lane_bytes = {loop: _pack(loop.body, slots, loop.body.inputs[: loop.consts]) for loop in lanes}
+    _borrow_results(planned, slots)
+    arena_bytes = _pack(planned, slots, ())
+    final, counts = {}, collections.Counter[Memory]()
+    for slot in dict.fromkeys(slots.values()):
+        counts[slot.kind] += 1
+        is_numbered = slot.kind in (Memory.LOCAL, Memory.ROW)
+        final[slot] = Storage(slot.nbytes, slot.kind, counts[slot.kind] - 1 if is_numbered else slot.place)
+    plan = BufferPlan(planned, {x: final[slot] for x, slot in slots.items()}, arena_bytes, lane_bytes, reused)
+    verify("plan_buffers", check_plan, plan, donated)
+    return plan
 
 
 class _Planner:
     def __init__(self) -> None:
-        self.storages: dict[Buffer, Storage] = {}
+        self.slots: dict[Buffer, _Slot] = {}
         self.in_lanes = False
 
-    def storage(self, buffer: Buffer) -> Storage:
-        found = self.storages[buffer]
+    def slot(self, buffer: Buffer) -> _Slot:
+        found = self.slots[buffer]
         while found.merged_into:
             found = found.merged_into
         return found
 
     def fresh(self, like: Buffer, kind: Memory, place: int = 0) -> Buffer:
         buffer = Buffer(like.size, like.dtype)
-        self.storages[buffer] = Storage(buffer.nbytes, kind, place)
+        self.slots[buffer] = _Slot(buffer.nbytes, kind, place)
         return buffer
 
-    def _temporary(self, buffer: Buffer, looping: bool) -> Storage:
+    def _temporary(self, buffer: Buffer, looping: bool) -> _Slot:
         local = looping and buffer.nbytes <= TINY_BYTES
-        self.storages[buffer] = Storage(buffer.nbytes, Memory.LOCAL if local else Memory.ARENA)
-        return self.storages[buffer]
+        self.slots[buffer] = _Slot(buffer.nbytes, Memory.LOCAL if local else Memory.ARENA)
+        return self.slots[buffer]
 
-    def plan(self, block: StepBlock, owned: set[Buffer], looping: bool) -> _Draft:
-        """Give storage to everything that a block computes. It may overwrite the `owned` inputs."""
-        draft = _Draft(block.inputs, block.outputs)
+    def plan(self, block: StepBlock, owned: set[Buffer], looping: bool) -> _OpenBlock:
+        """Give memory to everything that a block computes. It may overwrite the `owned` inputs."""
+        opened = _OpenBlock(block.inputs, block.outputs)
         outputs = set(block.outputs)
         last_use = {x: step for step in block.steps for x in step.operands if x not in outputs}
         for step in block.steps:
             dying = {x for x in step.operands if last_use.get(x) is step and x in owned}
             if isinstance(step, Loop):
-                self._loop(draft, step, dying)
+                self._loop(opened, step, dying)
             elif isinstance(step, Branch):
-                self._branch(draft, step, dying, looping)
+                self._branch(opened, step, dying, looping)
             elif isinstance(step, ForeignCall):
-                self._foreign_call(draft, step, dying, looping)
+                self._foreign_call(opened, step, dying, looping)
             elif isinstance(step, Kernel) and step.initial:
-                self._update(draft, step, step.initial in dying, looping)
+                self._update(opened, step, step.initial in dying, looping)
             else:
-                self._append(draft, step, looping)
+                self._append(opened, step, looping)
             owned.update(step.results)
         for output in block.outputs:
-            if output not in self.storages:  # empty, so nothing wrote it
+            if output not in self.slots:  # empty, so nothing wrote it
                 self._temporary(output, looping)
-            draft.touched[self.storage(output)] = math.inf
-        return draft
+            opened.touched[self.slot(output)] = math.inf
+        return opened
 
-    def _append(self, draft: _Draft, step: Step, looping: bool) -> None:
+    def _append(self, opened: _OpenBlock, step: Step, looping: bool) -> None:
         for buffer in (*step.operands, *step.results):
-            if buffer not in self.storages:
-                draft.born[self._temporary(buffer, looping)] = len(draft.steps)
-            draft.touched[self.storage(buffer)] = len(draft.steps)
-        draft.steps.append(step)
+            if buffer not in self.slots:
+                opened.born[self._temporary(buffer, looping)] = len(opened.steps)
+            opened.touched[self.slot(buffer)] = len(opened.steps)
+        opened.steps.append(step)
 
     def _take_over(
-        self, draft: _Draft, step: Step, source: Buffer, target: Buffer, dies: bool, looping: bool
+        self, opened: _OpenBlock, step: Step, source: Buffer, target: Buffer, dies: bool, looping: bool
     ) -> None:
         """Make `target` hold what `source` does, in memory that may be overwritten."""
         if dies and source.size:
-            self.storages[target] = self.storage(source)
+            self.slots[target] = self.slot(source)
         elif source.size:
-            self._append(draft, copy_kernel(source, target, step.sources), looping)
+            self._append(opened, copy_kernel(source, target, step.sources), looping)
         else:
             self._temporary(target, looping)
 
-    def _update(self, draft: _Draft, kernel: Kernel, dies: bool, looping: bool) -> None:
+    def _update(self, opened: _OpenBlock, kernel: Kernel, dies: bool, looping: bool) -> None:
         (store,), initial = kernel.stores, kernel.initial
         assert initial
         if dies and initial in kernel.loaded:
@@ -187,33 +177,33 @@ class _Planner:
                 first = Kernel(
                     (Store(waiting, position, store.value, store.axes),), kernel.sources, kernel.operations
                 )
-                self._append(draft, first, looping)
+                self._append(opened, first, looping)
                 kernel = kernel.with_stores([dataclasses.replace(store, value=load(waiting, position))])
-        self._take_over(draft, kernel, initial, store.buffer, dies, looping)
-        self._append(draft, dataclasses.replace(kernel, initial=store.buffer), looping)
+        self._take_over(opened, kernel, initial, store.buffer, dies, looping)
+        self._append(opened, dataclasses.replace(kernel, initial=store.buffer), looping)
 
-    def _foreign_call(self, draft: _Draft, call: ForeignCall, dying: set[Buffer], looping: bool) -> None:
+    def _foreign_call(self, opened: _OpenBlock, call: ForeignCall, dying: set[Buffer], looping: bool) -> None:
         operands = list(call.operands)
         for position, result in zip(call.written, call.results):
             given, operands[position] = operands[position], result
             dies = given in dying and sum(x is given for x in call.operands) == 1
-            self._take_over(draft, call, given, result, dies, looping)
-        self._append(draft, dataclasses.replace(call, operands=operands), looping)
+            self._take_over(opened, call, given, result, dies, looping)
+        self._append(opened, dataclasses.replace(call, operands=operands), looping)
 
     def _bind(self, inputs: Sequence[Buffer], operands: Sequence[Buffer]) -> None:
         for inner, outer in zip(inputs, operands):
-            self.storages[inner] = self.storage(outer) if outer.size else Storage(0, Memory.LOCAL)
+            self.slots[inner] = self.slot(outer) if outer.size else _Slot(0, Memory.LOCAL)
 
-    def _loop(self, draft: _Draft, loop: Loop, dying: set[Buffer]) -> None:
+    def _loop(self, opened: _OpenBlock, loop: Loop, dying: set[Buffer]) -> None:
         consts, fixed = loop.consts, loop.consts + loop.carries
         carried = loop.results[: loop.carries]
         for initial, carry in zip(loop.operands[consts:fixed], carried):
             alone = sum(x is initial for x in loop.operands) == 1
             in_registers = initial.nbytes > TINY_BYTES or (
-                initial.size and self.storage(initial).kind is Memory.LOCAL
+                initial.size and self.slot(initial).kind is Memory.LOCAL
             )
             self._take_over(
-                draft, loop, initial, carry, initial in dying and alone and bool(in_registers), True
+                opened, loop, initial, carry, initial in dying and alone and bool(in_registers), True
             )
         operands = [*loop.operands[:consts], *carried, *loop.operands[fixed:]]
         outer_lanes, self.in_lanes = self.in_lanes, self.in_lanes or loop.in_lanes
@@ -224,7 +214,7 @@ class _Planner:
             test = StepBlock(planned.inputs, planned.steps, planned.outputs)
         self._bind(loop.body.inputs, operands[:fixed])
         for row in loop.body.inputs[fixed:]:
-            self.storages[row] = Storage(row.nbytes, Memory.ROW)
+            self.slots[row] = _Slot(row.nbytes, Memory.ROW)
         inner = self.plan(loop.body, set(loop.body.inputs[consts:fixed]), True)
         rows = [self.fresh(y, Memory.ROW) for y in loop.body.outputs[loop.carries :]]
         body, swaps = self.settle(
@@ -232,96 +222,100 @@ class _Planner:
         )
         self.in_lanes = outer_lanes
         planned_loop = dataclasses.replace(loop, operands=operands, body=body, test=test, swaps=swaps)
-        self._append(draft, planned_loop, False)
+        self._append(opened, planned_loop, False)
 
-    def _branch(self, draft: _Draft, branch: Branch, dying: set[Buffer], looping: bool) -> None:
+    def _branch(self, opened: _OpenBlock, branch: Branch, dying: set[Buffer], looping: bool) -> None:
         operands = branch.operands[1:]
         free = [x for x in operands if x in dying and x.size and sum(y is x for y in branch.operands) == 1]
-        drafts = []
+        branches = []
         for block in branch.blocks:
             self._bind(block.inputs, operands)
-            drafts.append(self.plan(block, {x for x, y in zip(block.inputs, operands) if y in free}, looping))
-        spare = {self.storage(x) for x in free}
+            branches.append(
+                self.plan(block, {x for x, y in zip(block.inputs, operands) if y in free}, looping)
+            )
+        spare = {self.slot(x) for x in free}
         for number, result in enumerate(branch.results):
             # Where a branch leaves a result in an operand's memory, all of them do.
-            shared = next((s for d in drafts if (s := self.storage(d.outputs[number])) in spare), None)
+            shared = next((s for d in branches if (s := self.slot(d.outputs[number])) in spare), None)
             if shared:
                 spare.remove(shared)
-                self.storages[result] = shared
+                self.slots[result] = shared
             else:
-                draft.born[self._temporary(result, looping)] = len(draft.steps)
-        blocks = [self.settle(inner, branch.results, branch.sources)[0] for inner in drafts]
-        self._append(draft, dataclasses.replace(branch, blocks=blocks), looping)
+                opened.born[self._temporary(result, looping)] = len(opened.steps)
+        blocks = [self.settle(inner, branch.results, branch.sources)[0] for inner in branches]
+        self._append(opened, dataclasses.replace(branch, blocks=blocks), looping)
 
-    def can_merge(self, draft: _Draft, output: Buffer, destination: Buffer) -> bool:
+    def can_merge(self, opened: _OpenBlock, output: Buffer, destination: Buffer) -> bool:
         """Whether an output can be computed in the destination's memory from the start."""
-        source, target = self.storage(output), self.storage(destination)
-        if source not in draft.born or (source.kind is Memory.LOCAL and target.kind is not Memory.LOCAL):
+        source, target = self.slot(output), self.slot(destination)
+        if source not in opened.born or (source.kind is Memory.LOCAL and target.kind is not Memory.LOCAL):
             return False
         if (
             self.in_lanes and target.kind is Memory.ROW
         ):  # two vectors of lanes may overlap, and both write a row
             return False
-        born, last = draft.born[source], draft.touched.get(target, -1)
-        return last < born or (last == born and self._is_pointwise(draft.steps[born], source, target))
+        born, last = opened.born[source], opened.touched.get(target, -1)
+        return last < born or (last == born and self._is_pointwise(opened.steps[born], source, target))
 
-    def _is_pointwise(self, step: Step, source: Storage, target: Storage) -> bool:
+    def _is_pointwise(self, step: Step, source: _Slot, target: _Slot) -> bool:
         """Whether a step reads each element of `target` only to write the same element of `source`."""
         if not isinstance(step, Kernel) or any(
             s.mode is not StoreMode.WRITE or s.axes != step.stores[0].axes for s in step.stores
         ):
             return False
-        stores = [store for store in step.stores if self.storage(store.buffer) is source]
+        stores = [store for store in step.stores if self.slot(store.buffer) is source]
         bodies = walk(arg for x in step.nodes if isinstance(x, Binder) for arg in x.args)
-        loads = [x for x in step.nodes if isinstance(x, Load) and self.storage(x.buffer) is target]
-        if any(self.storage(buffer) is target for buffer in step.results) or not set(loads).isdisjoint(
-            bodies
-        ):
+        loads = [x for x in step.nodes if isinstance(x, Load) and self.slot(x.buffer) is target]
+        if any(self.slot(buffer) is target for buffer in step.results) or not set(loads).isdisjoint(bodies):
             return False
         # With no loops left, every load comes before every store.
         return not stores[0].axes or (len(stores) == 1 and all(x.args[0] is stores[0].offset for x in loads))
 
     def settle(
-        self, draft: _Draft, destinations: Sequence[Buffer], sources: tuple[Source, ...], swappable: int = 0
+        self,
+        opened: _OpenBlock,
+        destinations: Sequence[Buffer],
+        sources: tuple[Source, ...],
+        swappable: int = 0,
     ) -> tuple[StepBlock, list[tuple[Buffer, Buffer]]]:
         """Put each output in its destination. The first `swappable` may trade places with it instead."""
         moves, swaps = [], []
-        for number, (output, destination) in enumerate(zip(draft.outputs, destinations)):
-            source, target = self.storage(output), self.storage(destination)
+        for number, (output, destination) in enumerate(zip(opened.outputs, destinations)):
+            source, target = self.slot(output), self.slot(destination)
             if source is target or output.size == 0:
                 continue
-            if self.can_merge(draft, output, destination):
+            if self.can_merge(opened, output, destination):
                 source.merged_into = target
-                draft.touched[target] = math.inf
+                opened.touched[target] = math.inf
             elif (
                 number < swappable
                 and source.kind is Memory.ARENA
-                and draft.born.pop(source, None) is not None
+                and opened.born.pop(source, None) is not None
             ):
                 swaps.append((destination, output))
             else:
                 moves.append((output, destination))
         # A move must not overwrite what another has yet to read.
-        overwritten = {self.storage(destination) for _, destination in moves}
+        overwritten = {self.slot(destination) for _, destination in moves}
         for number, (output, destination) in enumerate(moves):
-            if self.storage(output) in overwritten:
+            if self.slot(output) in overwritten:
                 saved = self.fresh(output, Memory.LOCAL if output.nbytes <= TINY_BYTES else Memory.ARENA)
-                draft.steps.append(copy_kernel(output, saved, sources))
+                opened.steps.append(copy_kernel(output, saved, sources))
                 moves[number] = (saved, destination)
-        steps = draft.steps + [copy_kernel(*move, sources) for move in moves]
-        return StepBlock(draft.inputs, steps, destinations), swaps
+        steps = opened.steps + [copy_kernel(*move, sources) for move in moves]
+        return StepBlock(opened.inputs, steps, destinations), swaps
 
 
 def _lifetimes(
-    block: StepBlock, storages: dict[Buffer, Storage], kind: Memory = Memory.ARENA
-) -> dict[Storage, list[int]]:
-    spans: dict[Storage, list[int]] = {}
+    block: StepBlock, slots: dict[Buffer, _Slot], kind: Memory = Memory.ARENA
+) -> dict[_Slot, list[int]]:
+    spans: dict[_Slot, list[int]] = {}
     clock = 0
 
     def touch(buffers: Sequence[Buffer]) -> None:
         for buffer in buffers:
-            if buffer.size and storages[buffer].kind is kind:
-                spans.setdefault(storages[buffer], [clock, clock])[1] = clock
+            if buffer.size and slots[buffer].kind is kind:
+                spans.setdefault(slots[buffer], [clock, clock])[1] = clock
 
     def visit(steps: Sequence[Step]) -> None:
         nonlocal clock
@@ -339,15 +333,15 @@ def _lifetimes(
     return spans
 
 
-def _borrow_results(block: StepBlock, storages: dict[Buffer, Storage]) -> None:
+def _borrow_results(block: StepBlock, slots: dict[Buffer, _Slot]) -> None:
     """Until a large result is written, its memory holds a temporary: the longest-lived of those that fit."""
     results = [
         (x, span[0])
-        for x, span in _lifetimes(block, storages, Memory.RESULT).items()
+        for x, span in _lifetimes(block, slots, Memory.RESULT).items()
         if x.nbytes >= POOLED_BYTES
     ]
     temporaries = (
-        [item for item in _lifetimes(block, storages).items() if item[0].nbytes >= POOLED_BYTES]
+        [item for item in _lifetimes(block, slots).items() if item[0].nbytes >= POOLED_BYTES]
         if results
         else []
     )
@@ -362,18 +356,18 @@ def _borrow_results(block: StepBlock, storages: dict[Buffer, Storage]) -> None:
             guest.kind, guest.place = Memory.RESULT, result.place
 
 
-def _pack(block: StepBlock, storages: dict[Buffer, Storage], outside: Sequence[Buffer]) -> int:
+def _pack(block: StepBlock, slots: dict[Buffer, _Slot], outside: Sequence[Buffer]) -> int:
     """Give each arena value of a block an offset, in the smallest gap that holds it. Returns the total."""
-    spans = _lifetimes(block, storages)
+    spans = _lifetimes(block, slots)
     for buffer in outside:
-        spans.pop(storages[buffer], None)
+        spans.pop(slots[buffer], None)
     # The largest go first, since they leave gaps that the others fit in. The rest go in order of birth.
-    by_size = sorted(spans, key=lambda storage: -storage.nbytes)
+    by_size = sorted(spans, key=lambda slot: -slot.nbytes)
     first, rest = by_size[:_PLACED_BY_SIZE], sorted(by_size[_PLACED_BY_SIZE:], key=lambda x: spans[x][0])
     placed: list[tuple[int, int, int, int]] = []
     total = 0
-    for number, storage in enumerate(first + rest):
-        size, (start, end) = -(-storage.nbytes // ALIGNMENT) * ALIGNMENT, spans[storage]
+    for number, slot in enumerate(first + rest):
+        size, (start, end) = -(-slot.nbytes // ALIGNMENT) * ALIGNMENT, spans[slot]
         if number >= len(first):
             placed = [entry for entry in placed if entry[3] >= start]
         gaps, free = [], 0
@@ -381,7 +375,7 @@ def _pack(block: StepBlock, storages: dict[Buffer, Storage], outside: Sequence[B
             if born <= end and start <= dies:
                 gaps += [(low - free, free)] if low - free >= size else []
                 free = max(free, high)
-        storage.place = min(gaps)[1] if gaps else free
-        bisect.insort(placed, (storage.place, storage.place + size, start, end))
-        total = max(total, storage.place + size)
+        slot.place = min(gaps)[1] if gaps else free
+        bisect.insort(placed, (slot.place, slot.place + size, start, end))
+        total = max(total, slot.place + size)
     return total

@@ -8,11 +8,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tracejit.kernels.buffers import BufferPlan, Storage
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import BOOL, INDEX, Constant, Expr
 from tracejit.kernels.ir.index import extent, name_of
 from tracejit.kernels.ir.ops import Op
+from tracejit.kernels.ir.plan import BufferPlan, Storage
 from tracejit.kernels.ir.steps import (
     Branch,
     Buffer,

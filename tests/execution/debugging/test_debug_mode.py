@@ -11,10 +11,11 @@ import tracejit.numpy as tnp
 from tracejit import debug, debug_mode, grad, io_callback, jit, lax, random, vmap
 from tracejit.errors import CompilerError, StaleTraceError
 from tracejit.kernels import buffers
-from tracejit.kernels.buffers import Memory
 from tracejit.kernels.fusion import driver
 from tracejit.kernels.ir import index
+from tracejit.kernels.ir.plan import Memory
 from tracejit.kernels.prepare import decompose
+from tracejit.kernels.verifier import structure
 from tracejit.primitives import elementwise
 from tracejit.trace.ir.program import Equation, Program, Var
 from tracejit.transforms.optimize import algebra
@@ -106,6 +107,7 @@ def test_a_kernel_with_wrong_values(monkeypatch, device, function):
 
 @pytest.mark.parametrize(("shift", "words"), [(1, "past the end"), (-1, "before the start")])
 def test_a_stray_write(monkeypatch, device, shift, words):
+    monkeypatch.setattr(structure, "_bounds_problem", lambda *access: None)  # as for a computed offset
     moved = lambda store: dataclasses.replace(store, offset=index.shift(store.offset, 16 * shift))
     plant_in_kernels(monkeypatch, moved)
     message = report(sine)
@@ -130,8 +132,11 @@ def test_a_buffer_plan_that_overlaps_live_values(monkeypatch, device):
         return total
 
     monkeypatch.setattr(buffers, "_pack", faulty)
-    message = report(lambda x: tnp.cumsum(x, 0)[::-1] * tnp.cumsum(x, 1)[::-1])
-    assert "each kernel is right alone, but with its buffer plan" in message
+    function = lambda x: tnp.cumsum(x, 0)[::-1] * tnp.cumsum(x, 1)[::-1]
+    with tracejit.config.override(check_ir=False):
+        assert "the pass plan_buffers made malformed kernel IR" in report(function)
+    monkeypatch.setattr(buffers, "check_plan", lambda *plan: None)
+    assert "each kernel is right alone, but with its buffer plan" in report(function)
 
 
 @dataclasses.dataclass

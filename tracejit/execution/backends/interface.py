@@ -18,7 +18,7 @@ from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
 
 if TYPE_CHECKING:
-    from tracejit.kernels.buffers import BufferPlan
+    from tracejit.kernels.ir.plan import BufferPlan
     from tracejit.kernels.ir.steps import StepBlock
 
 Pass = Callable[[Program], Program]

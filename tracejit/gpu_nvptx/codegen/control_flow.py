@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from tracejit.gpu_nvptx.codegen.builder import WARP, GpuBuilder, Grid
 from tracejit.gpu_nvptx.codegen.thread_groups import GroupWriter
 from tracejit.gpu_nvptx.driver.host_program import NO_FAILURE, record_offsets
-from tracejit.kernels.buffers import BufferPlan, Memory, Storage
 from tracejit.kernels.ir import index, ops, steps
 from tracejit.kernels.ir.expression import BOOL, INDEX
+from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, CustomKernel, HostCall, Kernel, Loop, Step
 from tracejit.kernels.loops.nests import Nest, row_axes
 from tracejit.kernels.loops.normalize import has_matmul, normalize

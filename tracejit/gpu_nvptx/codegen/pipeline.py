@@ -14,11 +14,12 @@ from tracejit.gpu_nvptx.codegen.schedules import grids
 from tracejit.gpu_nvptx.driver import host_program as host
 from tracejit.gpu_nvptx.driver.host_program import HostProgram, HostStep, Place, RaiseFailure
 from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
-from tracejit.kernels.buffers import BufferPlan, Memory, Storage, plan_buffers
+from tracejit.kernels.buffers import plan_buffers
 from tracejit.kernels.fusion.driver import fuse
 from tracejit.kernels.fusion.groups import FusionOptions
 from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.index import round_up
+from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, Step, StepBlock
 from tracejit.kernels.prepare.decompose import decompose
 from tracejit.lower_mlir.toolchain import to_llvm_ir

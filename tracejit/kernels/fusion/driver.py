@@ -33,6 +33,8 @@ from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.steps import Axes, Buffer, Kernel, Refusal, Step, StepBlock, Store, StoreMode
 from tracejit.kernels.lowering import IDENTITY
 from tracejit.kernels.prepare.scatters import compensated_scatter
+from tracejit.kernels.verifier import verify
+from tracejit.kernels.verifier.structure import check_block
 from tracejit.primitives import indexing, reductions, views
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.types import Shape
@@ -50,6 +52,7 @@ def fuse(program: Program, options: FusionOptions) -> StepBlock:
     while True:
         walk = _Walk(analysis, isolated)
         block = walk.run()
+        verify("fusion", check_block, block)
         sums = {x for step in block.steps if isinstance(step, Kernel) for x in repeated_sums(step)}
         holders = {x for (x, _), value in walk.inliner.values.items() if value in sums} if sums else set()
         repeated = {

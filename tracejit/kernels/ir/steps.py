@@ -13,6 +13,7 @@ import numpy as np
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import TRUE, Expr, Namer, walk
 from tracejit.kernels.ir.ops import Op
+from tracejit.kernels.ir.printing import Printable, Printer
 from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.native.executable import HostEntry
 from tracejit.trace import dtypes
@@ -158,8 +159,19 @@ class Refusal(NamedTuple):
         )
 
 
+class _Summarized:
+    """A kernel's repr is for users, and says only what it is made from. Its `text` has the rest."""
+
+    @property
+    def summary(self: Any) -> str:
+        return f"{', '.join(map(repr, self.results))} = {', '.join(self.operations) or 'copy'}"
+
+    def __repr__(self: Any) -> str:
+        return f"kernel {self.summary}" + "".join(f"\n  {source.describe()}" for source in self.sources)
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Kernel:
+class Kernel(_Summarized, Printable):
     """Stores that share their outer loops. Loads see memory as it was before the kernel."""
 
     stores: tuple[Store, ...]
@@ -213,20 +225,19 @@ class Kernel:
     def with_stores(self, stores: Sequence[Store]) -> Kernel:
         return dataclasses.replace(self, stores=tuple(stores))
 
-    @property
-    def summary(self) -> str:
-        return _summary(self)
-
-    def __repr__(self) -> str:
-        return _description(self)
-
-
-def _summary(kernel: Kernel | CustomKernel) -> str:
-    return f"{', '.join(map(repr, kernel.results))} = {', '.join(kernel.operations) or 'copy'}"
-
-
-def _description(kernel: Kernel | CustomKernel) -> str:
-    return f"kernel {_summary(kernel)}" + "".join(f"\n  {source.describe()}" for source in kernel.sources)
+    def print_to(self, printer: Printer) -> None:
+        operands = printer.buffers(self.operands)
+        with printer.nested(f"{printer.buffers(self.results)} = kernel({operands})", self.sources):
+            texts = printer.expressions([root for store in self.stores for root in store.roots])
+            for store in self.stores:
+                offset, value, guard = (texts[root] for root in store.roots)
+                is_write = store.mode is StoreMode.WRITE
+                sign = "=" if is_write else f"{store.mode.name.lower()} {store.combine}="
+                loops = f" for {index.spell_loops(store.axes)}" * bool(store.axes)
+                condition = f" if {guard}" * (store.guard is not TRUE)
+                printer.line(f"{printer.name(store.buffer)}[{offset}] {sign} {value}{loops}{condition}")
+            if self.ordered:
+                printer.line(f"in order along {', '.join(map(repr, self.ordered))}")
 
 
 def copy_kernel(source: Buffer, destination: Buffer, sources: tuple[Source, ...] = ()) -> Kernel:
@@ -234,8 +245,8 @@ def copy_kernel(source: Buffer, destination: Buffer, sources: tuple[Source, ...]
     return Kernel((Store(destination, position, load(source, position), tuple(position.axes)),), sources)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class StepBlock:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class StepBlock(Printable):
     inputs: Sequence[Buffer]
     steps: Sequence[Step]
     outputs: Sequence[Buffer]
@@ -243,9 +254,15 @@ class StepBlock:
     buffers: Mapping[Var, Buffer] = dataclasses.field(default_factory=dict)
     """From fusion: the Program that this computes, and where its stored variables are."""
 
+    def print_to(self, printer: Printer) -> None:
+        with printer.nested(f"block({printer.buffers(self.inputs)})"):
+            for step in self.steps:
+                step.print_to(printer)
+            printer.line(f"return {printer.buffers(self.outputs)}")
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class EquationStep:
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class EquationStep(Printable):
     """A step that stands for one equation, which is not fused with any other."""
 
     operands: Sequence[Buffer]
@@ -253,8 +270,23 @@ class EquationStep:
     sources: tuple[Source, ...]
     """The user's line that it comes from. It is a tuple, as a Kernel's is."""
 
+    @property
+    def heading(self) -> str:
+        return type(self).__name__
 
-@dataclasses.dataclass(frozen=True, eq=False)
+    def print_to(self, printer: Printer) -> None:
+        operands, results = printer.buffers(self.operands), printer.buffers(self.results)
+        text = f"{results} = " * bool(results) + f"{self.heading}({operands})"
+        if not (blocks := blocks_of(self)):
+            return printer.line(text, self.sources)
+        with printer.nested(text, self.sources):
+            for block in blocks:
+                block.print_to(printer)
+            for pair in self.swaps if isinstance(self, Loop) else ():
+                printer.line(f"swap {printer.buffers(pair)}")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Loop(EquationStep):
     """A `scan`, which has a `length`, or a `while`, which has a `test`.
 
@@ -268,11 +300,20 @@ class Loop(EquationStep):
     length: int = 0
     reverse: bool = False
     in_lanes: bool = False
-    """The steps are independent and small, and run side by side in the lanes of a vector."""
+    """The steps are independent and small, and run in the lanes of a vector."""
     in_tasks: bool = False
     """The steps are independent and fit a cache, and each thread takes some through the whole body."""
     swaps: Sequence[tuple[Buffer, Buffer]] = ()
     """From the buffer plan: a carry and its next value, which trade places after each step."""
+
+    @property
+    def heading(self) -> str:
+        flags = [name for name in ("reverse", "in_lanes", "in_tasks") if getattr(self, name)]
+        counts = [f"length={self.length}"] * (not self.test) + [
+            f"consts={self.consts}",
+            f"carries={self.carries}",
+        ]
+        return f"{'while' if self.test else 'scan'}[{', '.join(counts + flags)}]"
 
     @property
     def is_parallel(self) -> bool:
@@ -286,14 +327,14 @@ class Loop(EquationStep):
         return list(zip(inner, [*self.operands[fixed:], *self.results[self.carries :]]))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Branch(EquationStep):
     """Runs the block that the first operand picks, on the other operands."""
 
     blocks: Sequence[StepBlock]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class HostCall(EquationStep):
     """Calls Python with the other operands, if the first holds."""
 
@@ -310,16 +351,20 @@ class HostCall(EquationStep):
         return HostEntry(self.function, arguments, results)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ForeignCall(EquationStep):
     """Calls a routine with the operands' addresses. Each result is what it leaves in a `written` one."""
 
     routine: str
     written: Sequence[int]
 
+    @property
+    def heading(self) -> str:
+        return self.routine
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class CustomKernel(ForeignCall):
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class CustomKernel(_Summarized, ForeignCall):
     """Its `routine` is a primitive that is not lowered: the back end has kernels of its own for it."""
 
     inputs: Sequence[Buffer | Expr]
@@ -337,18 +382,11 @@ class CustomKernel(ForeignCall):
         inputs = [buffers.index(x) if isinstance(x, Buffer) else x for x in self.inputs]
         return (self.routine, *inputs, *self.types, *self.params.items()), buffers
 
-    @property
-    def summary(self) -> str:
-        return _summary(self)
-
-    def __repr__(self) -> str:
-        return _description(self)
-
 
 Step = Kernel | Loop | Branch | HostCall | ForeignCall
 
 
-def blocks_of(step: Step) -> Sequence[StepBlock]:
+def blocks_of(step: Step | EquationStep) -> Sequence[StepBlock]:
     if isinstance(step, Loop):
         return [step.body] if step.test is None else [step.test, step.body]
     return step.blocks if isinstance(step, Branch) else ()

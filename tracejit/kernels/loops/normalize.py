@@ -15,6 +15,8 @@ from tracejit.kernels.ir.index import Affine, IndexDivision, LoopAxis
 from tracejit.kernels.ir.steps import Axes, Binder, Kernel, Load, Matmul, Reduce, Store, StoreMode
 from tracejit.kernels.ir.substitution import Substitution, transform
 from tracejit.kernels.loops.matrices import in_memory_order
+from tracejit.kernels.verifier import verify
+from tracejit.kernels.verifier.structure import check_normalized
 
 _UNROLLED_NODES = 1500
 _MAX_PIECES = 8
@@ -24,9 +26,12 @@ _WINDOW = 9
 def normalize(kernel: Kernel) -> list[Kernel]:
     """Kernels that together do the same work, and can run in any order."""
     if has_matmul(kernel):
-        return [_collapse(_order_contraction(_split(_unroll_reductions(kernel))))]
-    kernel = _unroll_stores(_collapse(_split(_unroll_reductions(kernel))))
-    return _peel(kernel) if all(store.mode is StoreMode.WRITE for store in kernel.stores) else [kernel]
+        parts = [_collapse(_order_contraction(_split(_unroll_reductions(kernel))))]
+    else:
+        whole = _unroll_stores(_collapse(_split(_unroll_reductions(kernel))))
+        parts = _peel(whole) if all(store.mode is StoreMode.WRITE for store in whole.stores) else [whole]
+    verify("normalize", check_normalized, kernel, parts)
+    return parts
 
 
 def has_matmul(kernel: Kernel) -> bool:

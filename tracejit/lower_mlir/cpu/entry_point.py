@@ -8,10 +8,10 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from tracejit.kernels.buffers import BufferPlan, Memory
 from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.expression import BOOL, INDEX
 from tracejit.kernels.ir.index import round_up
+from tracejit.kernels.ir.plan import BufferPlan, Memory
 from tracejit.kernels.ir.steps import Buffer, CustomKernel, ForeignCall, HostCall, Kernel, Loop
 from tracejit.lower_mlir.builder import POINTER, Builder, Value
 from tracejit.lower_mlir.cpu.kernel_stages import stages_of

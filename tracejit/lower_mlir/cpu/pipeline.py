@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection
 
-from tracejit.kernels.buffers import BufferPlan, plan_buffers
+from tracejit.kernels.buffers import plan_buffers
 from tracejit.kernels.fusion.driver import fuse
 from tracejit.kernels.fusion.groups import FusionOptions
 from tracejit.kernels.ir.expression import Expr
+from tracejit.kernels.ir.plan import BufferPlan
 from tracejit.kernels.ir.steps import Loop, StepBlock, all_steps
 from tracejit.kernels.math import power
 from tracejit.kernels.prepare.decompose import decompose

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from tracejit.kernels.buffers import BufferPlan
 from tracejit.kernels.ir.expression import INDEX
+from tracejit.kernels.ir.plan import BufferPlan
 from tracejit.kernels.ir.steps import HostCall, Loop, Step
 from tracejit.lower_mlir.builder import POINTER, Builder, Cell, Value
 from tracejit.lower_mlir.cpu.module import CpuModule

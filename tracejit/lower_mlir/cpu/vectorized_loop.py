@@ -10,9 +10,9 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from tracejit.kernels.buffers import BufferPlan, Memory, Storage
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
+from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, all_steps
 from tracejit.kernels.loops.nests import Nest, row_axes
 from tracejit.kernels.loops.normalize import in_lanes, normalize

@@ -10,8 +10,8 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
-from tracejit.kernels.buffers import BufferPlan, Storage
 from tracejit.kernels.ir import steps
+from tracejit.kernels.ir.plan import BufferPlan, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, ForeignCall, HostCall, Kernel, Loop, Step
 from tracejit.lower_mlir.builder import Builder, Cell, Value
 from tracejit.lower_mlir.builder.vectors import any_lane
