@@ -85,10 +85,10 @@ THRESHOLDS = {
         {"_ENOUGH_STEPS": 2, "_SHORT_ROW": 8},
     ),
     "lower_mlir.emitters.loop_nests": ("a row's values are kept between loops", {"_ROW_CACHE_BYTES": 256}),
-    "kernels.lowering": ("a product is tiled", {"_TILED_SIDE": 2, "_TILED_CONTRACTION": 1, "_TILED_WORK": 8}),
+    "kernels.lowering": ("a matmul is tiled", {"_TILED_SIDE": 2, "_TILED_CONTRACTION": 1, "_TILED_WORK": 8}),
     "kernels.loops.nests": (
         "the width of vectors; transposing copies",
-        {"LONG_AXIS": 5, "_MAX_TURNED": 1, "_LIGHT_LOOP": 3, "_HEAVY_LOOP": 8},
+        {"LONG_AXIS": 5, "_MAX_TRANSPOSED": 1, "_LIGHT_LOOP": 3, "_HEAVY_LOOP": 8},
     ),
     "kernels.loops.normalize": (
         "unrolling and peeling",
@@ -242,7 +242,7 @@ FIXED = {
     "_POLL_WORK SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
     "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_FACTORS",
     "ratios in cost models": "_ANCESTOR_BITS _FREE_VECTOR_COST _MAX_RECOMPUTATIONS _OUTER_COST "
-    "_OUTER_GROWTH _SMALL_READ_SHARE",
+    "_MAX_SPLITS _NEGLIGIBLE_SHARE _OUTER_GROWTH _SHUFFLED_STRIDE _SMALL_READ_SHARE",
     "how text is printed": "_INLINE_CHARACTERS _REPR_DEPTH",
     "how far a search goes, which can only lose an optimization": "_BOUNDS_DEPTH _MAX_CHAIN _MAX_SCORE_CHAIN",
     "met only on several ranks": "COMBINED_BYTES _MAX_WAITING",

@@ -155,7 +155,7 @@ class _Drawing:
 
     def loop(self, outer: Group, loop: Loop) -> None:
         title = loop_title(None if loop.test else loop.length, loop.reverse)
-        group = outer.open("control", title + ", side by side" * loop.is_parallel)
+        group = outer.open("control", title + ", in parallel" * loop.is_parallel)
         carries, ports = loop.results[: loop.carries], []
         for number, x in enumerate(carries):
             ports.append(self.graph.add(group, Node("control", f"carry {number}", repr(x)), self.read([x])))

@@ -103,3 +103,18 @@ tracejit.vmap(tracejit.grad(tnp.tanh))(tnp.ones(2)), tracejit.make_ir(function)(
 print(sorted({"mlir", "llvmlite", "scipy", "tqdm", "jax", "torch"} & set(sys.modules)))
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_explain_says_why_two_operations_were_not_fused():
+    def function(x):
+        sums = tnp.cumsum(x)  # producer
+        return tnp.sin(sums[::-1])  # consumer
+
+    report = explain(function, np.ones(50, np.float32))
+    (refusal,) = report.unfused
+    assert (refusal.producer, str(refusal.type), refusal.consumer) == ("cumulative", "float32[50]", "sin")
+    assert refusal.source.text.endswith("# producer") and refusal.consumer_source.text.endswith("# consumer")
+    for shown in (repr(report), report._repr_html_()):
+        assert f"cumulative ({refusal.source.brief}) stores float32[50] for sin" in shown
+        assert "a cumulative operation has loops of its own" in shown
+    assert "running add=" in repr(report.plan)

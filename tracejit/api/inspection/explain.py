@@ -22,7 +22,8 @@ from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.transforms.optimize.simplify import simplify
 
 if TYPE_CHECKING:
-    from tracejit.kernels.ir.steps import CustomKernel, Kernel
+    from tracejit.kernels.ir.plan import BufferPlan
+    from tracejit.kernels.ir.steps import CustomKernel, Kernel, Refusal
     from tracejit.trace.pictures.dot import Dot
     from tracejit.transforms.stabilize.matching import Rewrite
 
@@ -34,6 +35,10 @@ class Explanation:
     """The Program, after simplification."""
     kernels: list[Kernel | CustomKernel]
     """The fused kernels in order, those inside loops included. Each has `.sources` and `.operations`."""
+    unfused: list[Refusal]
+    """Why pairs of operations were not fused. Each has `.producer`, `.consumer`, `.source` and `.reason`."""
+    plan: BufferPlan
+    """It prints every kernel's loops and expressions, and where each buffer is."""
     mlir: str
     peak_bytes: int
     """The memory that a call allocates: its results, temporaries and scratch, but not its arguments."""
@@ -61,7 +66,8 @@ class Explanation:
         self.kernels = [
             step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel | CustomKernel)
         ]
-        self.mlir, self.peak_bytes = lowered.mlir, lowered.layout.peak_bytes
+        self.unfused = [refusal for x in self.kernels if isinstance(x, Kernel) for refusal in x.refusals]
+        self.plan, self.mlir, self.peak_bytes = lowered.plan, lowered.mlir, lowered.layout.peak_bytes
 
     @cached_property
     def llvm(self) -> str:
@@ -99,7 +105,7 @@ class Explanation:
         from tracejit.kernels.drawing import draw_plan
         from tracejit.trace.pictures.dot import Dot
 
-        return Dot(draw_plan(self._lowered.plan, self.ir), limit)
+        return Dot(draw_plan(self.plan, self.ir), limit)
 
     @property
     def summary(self) -> str:
@@ -108,7 +114,8 @@ class Explanation:
 
     def __repr__(self) -> str:
         rewrites = [f"rewrite {x.rule}\n  {x.source.describe()}" for x in self.rewrites]
-        return "\n".join([self.summary, *map(repr, self.kernels), *map(str, self.collectives), *rewrites])
+        kernels, unfused = map(repr, self.kernels), [f"not fused: {x}" for x in self.unfused]
+        return "\n".join([self.summary, *kernels, *unfused, *map(str, self.collectives), *rewrites])
 
     def _repr_html_(self) -> str:
         from tracejit.api.inspection.notebook import explanation_html

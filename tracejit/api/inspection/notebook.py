@@ -11,7 +11,7 @@ from tracejit.trace.pictures.dot import NODES_SHOWN, DrawingError, listing, note
 if TYPE_CHECKING:
     from tracejit.api.inspection.explain import Explanation
 
-_REWRITES_SHOWN = 20
+_ENTRIES_SHOWN = 20
 _PANE = "height:400px"
 _MLIR_COMPILED = 20_000
 """The most lines that are compiled just to be displayed."""
@@ -32,8 +32,13 @@ def _line(source: Source) -> str:
 
 def _rewrites(explanation: Explanation) -> str:
     lines = [x.rule + _line(x.source) for x in explanation.rewrites]
-    body = listing("\n".join(lines), ".rewrites", 2 * _REWRITES_SHOWN)
+    body = listing("\n".join(lines), ".rewrites", 2 * _ENTRIES_SHOWN)
     return _section("Rewritten for stability", body) if lines else ""
+
+
+def _unfused(explanation: Explanation) -> str:
+    body = listing("\n".join(map(str, explanation.unfused)), ".unfused", 2 * _ENTRIES_SHOWN)
+    return _section("Not fused", body) if explanation.unfused else ""
 
 
 def _assembly(explanation: Explanation) -> str:
@@ -73,5 +78,6 @@ def explanation_html(explanation: Explanation) -> str:
     return (
         '<div style="font:13px/1.4 system-ui,sans-serif;width:100%">'
         f'<div style="margin-bottom:6px">{name} {summary}</div>{figure}{_rewrites(explanation)}'
+        f"{_unfused(explanation)}"
         f'<div style="display:flex;flex-wrap:wrap;gap:0 10px">{left}{right}</div></div>'
     )

@@ -138,15 +138,14 @@ class _Walk:
     def _note_refusals(self, equation: Equation, group: FusionGroup, reason: Reason) -> None:
         """Record, for each equation that loads what `group` stores, why it does not compute it instead."""
         (result,) = equation.outputs
-        readers = dict(self.stored.readers.get(result, ()))
-        for request, consumer in self.inliner.requests.get(result, {}).items():
+        readers: dict[Equation, Reason] = {}
+        for request, consumers in self.inliner.requests.get(result, {}).items():
             if request.group is not group:
-                own = (
-                    heuristics.misfit(self.analysis, equation, request)
-                    if reason is Reason.STORED_ANYWAY
-                    else None
+                misfit = reason is Reason.STORED_ANYWAY and heuristics.misfit(
+                    self.analysis, equation, request
                 )
-                readers.setdefault(consumer, own or reason)
+                readers.update(dict.fromkeys(consumers, misfit or reason))
+        readers.update(self.stored.readers.get(result, ()))
         group.refusals += [
             Refusal(equation.primitive.name, result.type, equation.source, x.primitive.name, x.source, why)
             for x, why in readers.items()

@@ -26,19 +26,21 @@ _FREE_VECTOR_COST = 2
 class Inliner:
     def __init__(self, analysis: Analysis, stored: StoredValues) -> None:
         self._analysis, self._stored = analysis, stored
-        self.requests: dict[Atom, dict[Request, Equation]] = {}
-        """The elements of each value that are wanted, each with the equation that uses it, views apart."""
+        self.requests: dict[Atom, dict[Request, list[Equation]]] = {}
+        """The elements of each value that are wanted, each with the equations that use it through views."""
         self._recipes: list[tuple[Element, Recipe]] = []
         self.values: dict[Element, Expr] = {}
         """After `build_all`: the elements that are computed. Any other is loaded."""
 
-    def want(self, x: Atom, request: Request, consumer: Equation) -> Element:
+    def want(self, x: Atom, request: Request, *consumers: Equation) -> Element:
         if isinstance(x, Var):
-            self.requests.setdefault(x, {})[request] = consumer
+            self.requests.setdefault(x, {}).setdefault(request, []).extend(consumers)
         return x, request
 
-    def _want_all(self, reads: lowering.Reads, inside: Request, consumer: Equation) -> list[Element]:
-        return [self.want(x, Request(inside.group, inside.loops, at).hoisted(), consumer) for x, at in reads]
+    def _want_all(self, reads: lowering.Reads, inside: Request, *consumers: Equation) -> list[Element]:
+        return [
+            self.want(x, Request(inside.group, inside.loops, at).hoisted(), *consumers) for x, at in reads
+        ]
 
     def inline(self, equation: Equation, request: Request) -> None:
         """Have the request's group compute the element, and pass the request on to the operands."""
@@ -49,8 +51,8 @@ class Inliner:
             group.cost += primitive_cost(equation.primitive)
         elif family == "view":
             reads, selection = view_reads(equation, request.at)
-            consumer = self.requests.get(result, {}).get(request, equation)
-            recipe = Recipe(selection, self._want_all(reads, request, consumer))
+            consumers = dict.fromkeys(self.requests.get(result, {}).get(request, [equation]))
+            recipe = Recipe(selection, self._want_all(reads, request, *consumers))
         elif equation.primitive is indexing.gather:
             read = equation.inputs[0], self._gathered(equation, request)
             recipe = Recipe(IDENTITY, self._want_all([read], request, equation))

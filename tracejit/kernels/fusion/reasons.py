@@ -27,7 +27,7 @@ class Reason(enum.StrEnum):
 
     # The consumer's kernel cannot take it.
     FULL = "the consumer's kernel has reached its size limit"
-    EPILOGUE = "a matrix multiplication fuses only into element-wise work over exactly its result"
+    EPILOGUE = "a matrix multiplication fuses only into a kernel that is otherwise element-wise"
     NO_REDUCTIONS = (
         "a kernel with a matrix multiplication, a scatter or a cumulative operation takes no reduction"
     )

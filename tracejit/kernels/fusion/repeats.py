@@ -17,6 +17,7 @@ from tracejit.kernels.loops.normalize import normalize
 
 
 def _rounds(x: Expr) -> bool:
+    """Whether it is a reduction whose result depends on the order of its terms."""
     return isinstance(x, Reduce) and x.combine in (ops.ADD, ops.MUL) and x.dtype.kind not in "biu"
 
 
@@ -25,7 +26,7 @@ def _is_short(reduction: Expr) -> bool:
 
 
 def _repeated(kernel: Kernel, rows: Axes) -> set[Expr]:
-    """If all stores share the loops over `rows`, and stores over the same axes share the rest."""
+    """The sums in several loops, if all stores share the loops over `rows`, and equal nests the rest."""
     homes: dict[Expr, set[Hashable]] = {}
 
     def visit(roots: Sequence[Expr], loops: Mapping[Expr, Hashable]) -> None:
@@ -44,7 +45,7 @@ def _repeated(kernel: Kernel, rows: Axes) -> set[Expr]:
 
 
 def repeated_sums(kernel: Kernel) -> set[Expr]:
-    """The float sums and products that must be stored by an earlier kernel instead."""
+    """The float reductions that must be stored by an earlier kernel instead."""
     suspects = _repeated(kernel, ()) if any(map(_rounds, kernel.nodes)) else set()
     if not suspects:
         return suspects

@@ -155,7 +155,7 @@ class Refusal(NamedTuple):
     def __str__(self) -> str:
         return (
             f"{self.producer} ({self.source.brief}) stores {self.type} "
-            f"for {self.consumer} ({self.consumer_source.brief}): {self.reason}"
+            f"for {self.consumer} ({self.consumer_source.brief})\n  {self.reason}"
         )
 
 
@@ -226,8 +226,8 @@ class Kernel(_Summarized, Printable):
         return dataclasses.replace(self, stores=tuple(stores))
 
     def print_to(self, printer: Printer) -> None:
-        operands = printer.buffers(self.operands)
-        with printer.nested(f"{printer.buffers(self.results)} = kernel({operands})", self.sources):
+        heading = f"{printer.buffers(self.results)} = kernel({printer.buffers(self.operands)})"
+        with printer.nested(heading, self.sources):
             texts = printer.expressions([root for store in self.stores for root in store.roots])
             for store in self.stores:
                 offset, value, guard = (texts[root] for root in store.roots)
@@ -275,7 +275,7 @@ class EquationStep(Printable):
         return type(self).__name__
 
     def print_to(self, printer: Printer) -> None:
-        operands, results = printer.buffers(self.operands), printer.buffers(self.results)
+        results, operands = printer.buffers(self.results), printer.buffers(self.operands)
         text = f"{results} = " * bool(results) + f"{self.heading}({operands})"
         if not (blocks := blocks_of(self)):
             return printer.line(text, self.sources)

@@ -1,4 +1,4 @@
-"""A kernel that holds a product, seen as a batch of matrix products with an epilogue."""
+"""A kernel that holds a matmul, seen as a batch of matrix multiplications with an epilogue."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def in_memory_order(axes: Axes, operand: Expr) -> Axes:
 
 
 class MatmulView:
-    """result[batch, row, column] is the sum over `depth` of `left` * `right`.
+    """result[batch, row, column] is the sum over `contraction` of `left` * `right`.
 
     Each of those four axes is merged from its `parts`, in which the `unmerged` operands are written.
     """
@@ -32,7 +32,7 @@ class MatmulView:
         self.parts: dict[Expr, Axes] = {}
         self.batch, self.column = self._merge("batch", batch), self._merge("column", columns)
         self.row = self._merge("row", tuple(x for x in axes if x not in columns + batch))
-        self.contraction = self._merge("depth", self.matmul.over)
+        self.contraction = self._merge("contraction", self.matmul.over)
         self._merged = self._substitution(*self.parts)
         self.left, self.right = self._merged(left), self._merged(right)
 
@@ -54,7 +54,7 @@ class MatmulView:
         return self._substitution(*wholes)(x)
 
     def epilogue(self, result: Expr, *wholes: Expr) -> list[Store]:
-        """The kernel's stores over (row, column), with `result` for an element of the product.
+        """The kernel's stores over (row, column), with `result` for an element of the matmul.
 
         If `wholes` are given, only they are merged.
         """

@@ -12,9 +12,15 @@ from tracejit.kernels.ir.steps import Axes, Kernel, Load, Reduce, Store, StoreMo
 from tracejit.runtime.native.target import Target
 
 MAX_WIDTH = 64
-_MAX_TURNED = 4
-_ACCESS_COST = 2
-_HORIZONTAL_COST = 12
+"""The most lanes in a vector: the bytes of the widest register."""
+_MAX_TRANSPOSED = 4
+"""Each transposed load needs a tile of scratch memory, and together they must fit the cache."""
+_ACCESS_COST, _HORIZONTAL_COST = 2, 12
+"""In vector instructions: a load or a store, and combining the lanes of a vector into one number."""
+_SHUFFLED_STRIDE = 4
+"""Up to this stride, a vector is loaded whole and shuffled. Beyond it, each lane is an access of its own."""
+_NEGLIGIBLE_SHARE = 16
+"""Work with this many times fewer points than the most does not decide the number of lanes."""
 LONG_AXIS = 16
 """An axis of this length fills a vector, so reading along it may repay a transposition."""
 _LIGHT_LOOP, _HEAVY_LOOP = 10, 80
@@ -23,6 +29,8 @@ _LIGHT_LOOP, _HEAVY_LOOP = 10, 80
 
 @dataclasses.dataclass(frozen=True)
 class Nest:
+    """Loops from the outermost in. The one over `vector`, if any, takes `width` steps at a time."""
+
     axes: Axes
     vector: Expr | None = None
     width: int = 0
@@ -63,15 +71,18 @@ class _Work:
             (dtype, index.extent(used)) for dtype, used in sizes + [(s.buffer.dtype, s.axes) for s in stores]
         ]
         most = max((count for _, count in counts), default=0)
-        itemsize = max((dtype.itemsize for dtype, count in counts if 16 * count >= most), default=4)
+        itemsize = max(
+            (dtype.itemsize for dtype, count in counts if _NEGLIGIBLE_SHARE * count >= most), default=4
+        )
         self.lanes = target.vector_bytes // itemsize
 
     def _share(self, axis: Expr) -> float:
+        """The instructions for each element, with vectors along this axis."""
         return math.ceil(axis.size / self.lanes) / axis.size
 
     def _access_share(self, offset: Expr, axis: Expr) -> float:
         stride = index.stride_along(offset, axis)
-        if stride is None or abs(stride) > 4:
+        if stride is None or abs(stride) > _SHUFFLED_STRIDE:
             return 1
         return self._share(axis) * max(abs(stride), 1)
 
@@ -173,14 +184,14 @@ def transposed_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Load]] | None:
         return None
     long = [axis for axis in axes if axis.size >= LONG_AXIS]
     for written in (axis for axis in long if index.stride_along(offset, axis) == 1):
-        apart = [
+        strided = [
             x
             for x in kernel.nodes
             if isinstance(x, Load)
             and x.args[1] is TRUE
-            and abs(index.stride_along(x.args[0], written) or 0) > 4
+            and abs(index.stride_along(x.args[0], written) or 0) > _SHUFFLED_STRIDE
         ]
         for read in long:
-            if loads := [x for x in apart if index.stride_along(x.args[0], read) == 1]:
-                return written, read, loads[:_MAX_TURNED]
+            if loads := [x for x in strided if index.stride_along(x.args[0], read) == 1]:
+                return written, read, loads[:_MAX_TRANSPOSED]
     return None

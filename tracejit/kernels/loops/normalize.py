@@ -19,8 +19,13 @@ from tracejit.kernels.verifier import verify
 from tracejit.kernels.verifier.structure import check_normalized
 
 _UNROLLED_NODES = 1500
+"""How many expressions unrolling or peeling may add to a kernel, which bounds its compile time."""
 _MAX_PIECES = 8
+"""The most loops that peeling makes of one."""
 _WINDOW = 9
+"""A sliding window of up to this many elements, as 3 x 3 has, is unrolled whole."""
+_MAX_SPLITS = 8
+"""Each split rebuilds the whole kernel, and one that is left undone only costs a division."""
 
 
 def normalize(kernel: Kernel) -> list[Kernel]:
@@ -58,7 +63,7 @@ def _is_sequential(kernel: Kernel) -> bool:
     return bool(kernel.ordered) or kernel.stores[0].mode is StoreMode.RUNNING
 
 
-def rename(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Axes]) -> Kernel:
+def _replace_axes(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Axes]) -> Kernel:
     """Replace axes everywhere: by `values` where they are used, and by `loops` where they are looped over."""
 
     def relooped(axes: Axes) -> Axes:
@@ -78,7 +83,8 @@ def rename(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Axes]) ->
     )
 
 
-def derived_axis(parent: Expr, role: str, size: int) -> Expr:
+def _derived_axis(parent: Expr, role: str, size: int) -> Expr:
+    """A new axis, named so that the same rewrite of an equal kernel gives the same one."""
     return index.axis(f"{index.name_of(parent)}of{parent.size}{role}", size)
 
 
@@ -86,15 +92,15 @@ def _split(kernel: Kernel) -> Kernel:
     """Make two loops of one whose counter is divided, as after a reshape, so that the division goes."""
     if kernel.stores[0].mode is StoreMode.RUNNING:
         return kernel
-    for _ in range(8):
+    for _ in range(_MAX_SPLITS):
         looped = {axis for axes in _nests(kernel) for axis in axes}
         divided = (x for x in kernel.nodes if isinstance(x, IndexDivision) and x.args[0] in looped)
         found = next((x for x in divided if x.args[0].size % x.divisor == 0), None)
         if found is None:
             break
         (axis,), divisor = found.args, found.divisor
-        parts = derived_axis(axis, "high", axis.size // divisor), derived_axis(axis, "low", divisor)
-        kernel = rename(kernel, {axis: index.affine(zip(parts, (divisor, 1)))}, {axis: parts})
+        parts = _derived_axis(axis, "high", axis.size // divisor), _derived_axis(axis, "low", divisor)
+        kernel = _replace_axes(kernel, {axis: index.affine(zip(parts, (divisor, 1)))}, {axis: parts})
     return kernel
 
 
@@ -102,8 +108,8 @@ def _collapse(kernel: Kernel) -> Kernel:
     """Make one loop of two that step through memory as one."""
     while pair := next(_collapsible(kernel), None):
         outer, inner = pair
-        both = derived_axis(outer, f"by{index.name_of(inner)}", outer.size * inner.size)
-        kernel = rename(kernel, {outer: index.ZERO, inner: both}, {outer: (), inner: (both,)})
+        both = _derived_axis(outer, f"by{index.name_of(inner)}", outer.size * inner.size)
+        kernel = _replace_axes(kernel, {outer: index.ZERO, inner: both}, {outer: (), inner: (both,)})
     return kernel
 
 
@@ -127,6 +133,7 @@ def _collapsible(kernel: Kernel) -> Iterator[tuple[Expr, Expr]]:
 
 
 def _points(axes: Sequence[Expr]) -> list[Substitution]:
+    """For each iteration of these loops, the substitution of constants for their axes."""
     steps = [[constant(step, INDEX) for step in range(axis.size)] for axis in axes]
     return [Substitution(dict(zip(axes, point))) for point in itertools.product(*steps)]
 
@@ -146,10 +153,11 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
         ]
         return any(axis in terms and list(terms.values()).count(terms[axis]) > 1 for terms in sums)
 
-    budget = [_UNROLLED_NODES]
+    budget = _UNROLLED_NODES
     points = functools.cache(_points)
 
     def unroll(expr: Expr) -> Expr:
+        nonlocal budget
         if not (isinstance(expr, Reduce) and is_short(expr)):
             return expr
         combine, axes, (body,) = expr.combine, expr.over, expr.args
@@ -157,8 +165,8 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
         # Other short axes are usually one loop once they are collapsed.
         if len(axes) > 1 and not any(slides(body, axis) for axis in axes) and index.extent(axes) > SHORT_AXIS:
             return expr
-        budget[0] -= index.extent(inner) * len(walk([body], lambda x: not x.axes.isdisjoint(inner)))
-        if budget[0] < 0:
+        budget -= index.extent(inner) * len(walk([body], lambda x: not x.axes.isdisjoint(inner)))
+        if budget < 0:
             return expr
         first, *terms = [point(body) for point in points(inner)]
         for term in terms:
@@ -180,6 +188,7 @@ def _unroll_stores(kernel: Kernel) -> Kernel:
     for axis in reversed(dict.fromkeys(axis for store in kernel.stores for axis in store.axes)):
         users = [store for store in kernel.stores if axis in store.axes]
         summed = any(store.mode is StoreMode.ACCUMULATE and axis not in store.offset.axes for store in users)
+        # Threads share the outermost loop, unless the whole kernel is tiny.
         leads = axis is users[0].axes[0] and index.extent(users[0].axes) > SHORT_AXIS**3
         growth = axis.size * sum(axis in x.axes for x in kernel.nodes)
         if (
@@ -218,7 +227,7 @@ def _pieces(stores: Sequence[Store], axis: Expr) -> list[list[Store]]:
     edges = _edges(stores, axis)
     pieces = []
     for start, stop in itertools.pairwise(edges) if 2 < len(edges) <= _MAX_PIECES + 1 else ():
-        part = derived_axis(axis, f"from{start}", stop - start)
+        part = _derived_axis(axis, f"from{start}", stop - start)
         within: Callable[[Expr], Expr] = Substitution({axis: index.shift(part, start)})
         loops = [tuple(y for x in store.axes for y in (part.axes if x is axis else [x])) for store in stores]
         pieces.append([store.map(within, axes) for store, axes in zip(stores, loops)])

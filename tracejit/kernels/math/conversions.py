@@ -1,6 +1,6 @@
 """Conversions between every pair of dtypes, each with a single rounding.
 
-Halves are only ever bits: LLVM would call helpers for them that a JIT cannot count on.
+Half-precision floats are only ever bits: LLVM would call helpers for them that a JIT cannot count on.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from tracejit.kernels.math.formats import (
     FLOAT64,
     FORMATS,
     INT32,
-    Format,
+    FloatFormat,
     at_most,
     bits_of,
 )
@@ -67,7 +67,7 @@ def _saturate(x: Expr, dtype: np.dtype) -> Expr:
 
 
 def widen_half(x: Expr) -> Expr:
-    """A half as float32, which is exact."""
+    """A half-precision float as float32, which is exact."""
     if isinstance(x, Constant):
         return constant(x.value, FLOAT32)
     half = FORMATS[x.dtype]
@@ -96,7 +96,7 @@ def _float_for_half(x: Expr, half: np.dtype) -> Expr:
     return convert(x, FLOAT64)
 
 
-def _round_to_half(x: Expr, half: Format) -> Expr:
+def _round_to_half(x: Expr, half: FloatFormat) -> Expr:
     form = FORMATS[x.dtype]
     dropped = form.mantissa - half.mantissa
     quiet_nan = half.exponent_mask | 1 << (half.mantissa - 1)
@@ -118,7 +118,7 @@ def _round_to_half(x: Expr, half: Format) -> Expr:
 
 
 def through_float32(op: Op, *operands: Expr) -> Expr:
-    """An operation on halves, computed in float32."""
+    """An operation in half precision, computed in float32."""
     result = apply(op, *map(widen_half, operands))
     return result if result.dtype == BOOL else convert(result, operands[0].dtype)
 

@@ -1,7 +1,8 @@
 """exp and its relatives.
 
 Each writes its argument as n log(2) + r, takes a polynomial in r, and builds 2^n from bits. The
-integer n comes from adding `Format.rounder`, so no conversion to an integer is needed.
+integer n comes from adding `FloatFormat.rounder`, so no conversion to an integer is needed: the sum, called
+a `holder`, has n in its low bits.
 """
 
 from __future__ import annotations

@@ -22,11 +22,14 @@ LN2 = Fraction(coefficients.LN2, 1 << coefficients.FRACTION_BITS)
 PI = Fraction(coefficients.PI, 1 << coefficients.FRACTION_BITS)
 LOG2_E = float(1 / LN2)
 
+_HORNER_TERMS = 12
+"""Up to this many, the latency of a polynomial's one chain of FMAs is hidden by the work around it."""
+
 Table = Mapping[int, Sequence[float]]
 
 
 @dataclass(frozen=True)
-class Format:
+class FloatFormat:
     """A binary float: a sign, an exponent field offset by `bias`, and `mantissa` stored bits."""
 
     dtype: np.dtype
@@ -68,7 +71,7 @@ class Format:
 
 
 FORMATS = {
-    dtype: Format(dtype, np.dtype(f"uint{width}"), np.dtype(f"int{width}"), width, mantissa, bias)
+    dtype: FloatFormat(dtype, np.dtype(f"uint{width}"), np.dtype(f"int{width}"), width, mantissa, bias)
     for dtype, width, mantissa, bias in (
         (FLOAT16, 16, 10, 15),
         (BFLOAT16, 16, 7, 127),
@@ -111,7 +114,7 @@ def at_least(x: Expr, limit: float) -> Expr:
 def polynomial(x: Expr, table: Table) -> Expr:
     """Evaluate the table's polynomial for the dtype of x."""
     terms = table[FORMATS[x.dtype].width]
-    if len(terms) <= 12:
+    if len(terms) <= _HORNER_TERMS:
         return _horner(x, terms[:-1], constant(terms[-1], x.dtype))
     # One long chain would leave the FMA units waiting, so the small terms run as two.
     square = x * x

@@ -9,7 +9,7 @@ import numpy as np
 from tracejit.kernels.ir.expression import Expr, bitcast, cast, constant, equal, fma, select, unlikely
 from tracejit.kernels.math import coefficients
 from tracejit.kernels.math.declarations import elementary
-from tracejit.kernels.math.formats import FLOAT32, FORMATS, LN2, LOG2_E, Format, bits_of, polynomial
+from tracejit.kernels.math.formats import FLOAT32, FORMATS, LN2, LOG2_E, FloatFormat, bits_of, polynomial
 
 
 def is_not_positive_normal(x: Expr) -> Expr:
@@ -27,13 +27,13 @@ def normalized_bits(x: Expr) -> Expr:
     return select(x < 2.0 ** (1 - form.bias), scaled, bits_of(x))
 
 
-def _exponent_field(bits: Expr, form: Format) -> Expr:
+def _exponent_field(bits: Expr, form: FloatFormat) -> Expr:
     """k in two's complement, in the place of the sign and the exponent."""
     root_half = int(np.array(math.sqrt(0.5), form.dtype).view(form.unsigned))
     return (bits - root_half) & -(1 << form.mantissa)
 
 
-def _exponent_value(field: Expr, form: Format) -> tuple[Expr, float]:
+def _exponent_value(field: Expr, form: FloatFormat) -> tuple[Expr, float]:
     """k as a float, and a power of two still to be multiplied into it."""
     if form.dtype == FLOAT32:
         return cast(bitcast(field, form.signed), FLOAT32), 2.0**-form.mantissa
@@ -42,7 +42,7 @@ def _exponent_value(field: Expr, form: Format) -> tuple[Expr, float]:
     return bitcast(biased, form.dtype) - (2.0**form.mantissa + 2048), 1.0
 
 
-def decompose(bits: Expr, form: Format) -> tuple[Expr, Expr, float]:
+def split_exponent(bits: Expr, form: FloatFormat) -> tuple[Expr, Expr, float]:
     """(m, j, unit) such that the bits are those of m * 2^(j * unit). The unit is 1 in float64."""
     field = _exponent_field(bits, form)
     return bitcast(bits - field, form.dtype), *_exponent_value(field, form)
@@ -57,9 +57,9 @@ def _log1p_reduced(f: Expr) -> Expr:
     return fma(s, fma(square, polynomial(square, coefficients.ATANH), -f), f)
 
 
-def log_of_bits(bits: Expr, form: Format) -> Expr:
+def log_of_bits(bits: Expr, form: FloatFormat) -> Expr:
     """The logarithm of the positive normal number that has these bits."""
-    m, k, unit = decompose(bits, form)
+    m, k, unit = split_exponent(bits, form)
     return fma(k, float(LN2) * unit, _log1p_reduced(m - 1))
 
 
@@ -82,7 +82,7 @@ def log(x: Expr) -> Expr:
 @elementary(cost=20)
 def log2(x: Expr) -> Expr:
     """The binary logarithm, exact at powers of two."""
-    m, k, unit = decompose(_usable_bits(x), FORMATS[x.dtype])
+    m, k, unit = split_exponent(_usable_bits(x), FORMATS[x.dtype])
     return _with_special_cases(x, fma(_log1p_reduced(m - 1), LOG2_E, k if unit == 1 else k * unit))
 
 

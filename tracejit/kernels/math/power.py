@@ -35,7 +35,7 @@ from tracejit.kernels.math.formats import (
     has_sign_bit,
     polynomial,
 )
-from tracejit.kernels.math.logarithm import decompose, is_not_positive_normal, normalized_bits
+from tracejit.kernels.math.logarithm import is_not_positive_normal, normalized_bits, split_exponent
 
 _DOUBLE = FORMATS[FLOAT64]
 
@@ -60,7 +60,7 @@ def _special_power(x: Expr, y: Expr, magnitude: Expr) -> Expr:
 
 def _single_power(x: Expr, y: Expr) -> Expr:
     """Short polynomials in float64, which has both the extra bits and the extra range."""
-    m, k, _ = decompose(bits_of(cast(x, FLOAT64)), _DOUBLE)
+    m, k, _ = split_exponent(bits_of(cast(x, FLOAT64)), _DOUBLE)
     s = (m - 1) / (m + 1)
     exponent = cast(y, FLOAT64) * fma(s, polynomial(s * s, coefficients.SHORT_LOG2), k)
     exponent = at_least(at_most(exponent, 256), -256)
@@ -89,7 +89,7 @@ def _long_logarithm(x: Expr) -> tuple[Expr, Expr]:
     With s = 2 (m - 1) / (m + 1), log(m) = s + s^3 / 12 + ...; those two terms carry their rounding errors.
     """
     bits = unlikely(x < 2.0 ** (1 - _DOUBLE.bias), normalized_bits(x), bits_of(x))
-    m, k, _ = decompose(bits, _DOUBLE)
+    m, k, _ = split_exponent(bits, _DOUBLE)
     f = m - 1
     inverse = 2 / (m + 1)
     s = f * inverse

@@ -41,7 +41,7 @@ class MalformedError(Exception):
 def check_kernel(kernel: Kernel, outer: Collection[Expr] = ()) -> None:
     """`outer` has the axes of any loops that a schedule has put around the kernel."""
     for x in kernel.nodes:
-        if problem := _node_problem(x):
+        if problem := _node_problem(x, outer):
             raise MalformedError(kernel, f"{x!r} {problem}")
     for store in kernel.stores:
         if problem := _store_problem(store, outer):
@@ -64,7 +64,7 @@ def _free_axes(store: Store) -> set[Expr]:
     return {axis for root in store.roots for axis in root.axes}.difference(store.axes)
 
 
-def _node_problem(x: Expr) -> str | None:
+def _node_problem(x: Expr, outer: Collection[Expr]) -> str | None:
     op, dtypes = x.op, [arg.dtype for arg in x.args]
     if type(x) is not _CLASSES.get(op, Expr):
         return f"has the class {type(x).__name__}"
@@ -75,7 +75,7 @@ def _node_problem(x: Expr) -> str | None:
     if isinstance(x, Load):
         if x.dtype != x.buffer.dtype:
             return f"is loaded as {x.dtype}"
-        return _bounds_problem(*x.args, x.buffer)
+        return _bounds_problem(x.args[0], x.args[1], x.buffer, outer)
     if isinstance(x, Reduce) and x.combine not in ops.COMBINERS:
         return f"cannot combine with {x.combine}"
     if isinstance(x, steps.Binder):
@@ -88,9 +88,11 @@ def _loops_problem(axes: steps.Axes) -> str | None:
     return None if are_axes else f"loops over {axes}, which are not distinct axes"
 
 
-def _bounds_problem(offset: Expr, guard: Expr, buffer: Buffer) -> str | None:
+def _bounds_problem(offset: Expr, guard: Expr, buffer: Buffer, outer: Collection[Expr]) -> str | None:
     """Only what is certain: the bounds of an offset are reached only if it is a sum of multiples of axes."""
     if guard is not TRUE or (offset.low >= 0 and offset.high < buffer.size):
+        return None
+    if not offset.axes.isdisjoint(outer):  # the buffer may hold only the tile that those loops are at
         return None
     is_exact = all(isinstance(term, LoopAxis) for term in index.terms_of(offset)[0])
     is_outside = is_exact or offset.high < 0 or offset.low >= buffer.size
@@ -107,9 +109,7 @@ def _store_problem(store: Store, outer: Collection[Expr]) -> str | None:
         return f"cannot {store.mode.name} with {store.combine}"
     if store.mode in (StoreMode.WRITE, StoreMode.RUNNING) and not store.offset.axes.issuperset(store.axes):
         return "writes an element more than once"
-    if not store.offset.axes.isdisjoint(outer):  # the buffer may hold only the part that those loops are at
-        return _loops_problem(store.axes)
-    return _loops_problem(store.axes) or _bounds_problem(store.offset, store.guard, store.buffer)
+    return _loops_problem(store.axes) or _bounds_problem(store.offset, store.guard, store.buffer, outer)
 
 
 def _kernel_problem(kernel: Kernel) -> str | None:
