@@ -46,4 +46,4 @@ def finds_devices(finder: Finder) -> Finder:
 
 def current_device() -> Device:
     """Where new arrays go, and where operations run unless an operand is committed elsewhere."""
-    return _find(config.device)
+    return _find(config.__getattr__("device"))  # every eager operation asks, and `config.device` is slower

@@ -19,6 +19,7 @@ from tracejit.primitives.elementwise import stop_gradient
 from tracejit.sparse import patterns
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library
 
 Leaves = Sequence[Any]
 """The values and the two index arrays, of a matrix or of a batch of them."""
@@ -80,6 +81,7 @@ def _is_sound(compressed: bool, given: Sequence[Leaves], result: Leaves) -> Arra
     return is_kept | tnp.isin(_matrix_hash(compressed, result), matrices)
 
 
+@as_library  # `tree.map` calls it on the user's side of the boundary
 def checked(compressed: bool, arguments: Sequence[Leaves], result: Leaves) -> Leaves:
     """The leaves that a map made from these `arguments`, with malformed indices where it moved entries."""
     if all(x is y for leaves in arguments for x, y in zip(leaves[1:], result[1:])):

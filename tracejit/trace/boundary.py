@@ -8,7 +8,6 @@ wrapper sets it, and it is cleared again around each of the user's callbacks.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 import sys
@@ -29,9 +28,8 @@ Interceptor = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], An
 """(function, args, kwargs) -> result. It makes a call on the user's behalf."""
 
 
-@dataclasses.dataclass(slots=True)
 class _Side:
-    in_library: bool = False
+    in_library = False
 
 
 class _PerThread(threading.local):
@@ -42,11 +40,11 @@ class _PerThread(threading.local):
 _thread = _PerThread()
 
 
-@dataclasses.dataclass(slots=True)
 class Hook:
     """Where a higher layer puts an interceptor."""
 
-    intercept: Interceptor | None = None
+    def __init__(self, intercept: Interceptor | None = None) -> None:
+        self.intercept = intercept
 
 
 checks = Hook()
