@@ -9,6 +9,7 @@ import pickle
 import re
 import threading
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -18,6 +19,8 @@ from scripts import api_reference
 from tests.probes import raises
 from tests.trace.callbacks import WAYS, inside_the_package
 from tracejit import eval_shape, grad, jit, lax, nn, optim, random, strict_mode, tree, vmap
+from tracejit.api.jit.jitted import jitted_functions
+from tracejit.compat.staging import Lowered
 from tracejit.flatten_util import ravel_pytree
 from tracejit.numpy.methods import ArrayMethods
 from tracejit.scipy import special
@@ -94,6 +97,13 @@ def test_the_libraries_operators_get_no_rules(call, monkeypatch):
     eval_shape(call)
 
 
+def test_the_compiler_gets_no_rules_when_it_runs_late(monkeypatch):
+    function = jit(lambda x: tnp.log(tnp.sum(tnp.exp(tnp.sort(x)))))
+    monkeypatch.setattr(boundary.array_rules, "intercept", lambda function, *_: pytest.fail(str(function)))
+    lowered = Lowered(function, jitted_functions[function](), V)
+    assert lowered.compile()(V).item() == pytest.approx(1 + np.log(3))
+
+
 def test_an_error_or_another_thread_leaves_the_users_calls_checked():
     refused = []
 
@@ -122,6 +132,12 @@ def test_every_public_function_is_wrapped_and_pickles():
                 assert pickle.loads(pickle.dumps(value)) is value
 
 
+def test_closures_can_be_sent_to_other_processes():
+    slope, schedule = grad(lambda x: x * x), optim.cosine_decay_schedule(1.0, 4)
+    slope, schedule = pickle.loads(cloudpickle.dumps((slope, schedule)))
+    assert (slope(3.0), schedule(0)) == (6, 1)
+
+
 def test_a_transformed_function_shows_the_original():
     def f(x):
         """Mine."""
@@ -140,7 +156,9 @@ def test_array_declares_exactly_the_methods_that_are_defined():
 
 
 def test_only_diagnostics_and_guards_read_frames():
-    reading = re.compile(r"_getframe|currentframe|inspect\.stack|\bf_back\b|\bf_lasti\b|^import dis$", re.M)
+    reading = re.compile(
+        r"_getframe|currentframe|inspect\.stack|walk_tb|\bf_back\b|\bf_lasti\b|^import dis$", re.M
+    )
     readers = {
         path.name
         for path in PACKAGE.rglob("*.py")

@@ -10,6 +10,7 @@ from tracejit.api.arguments import Function, flatten_arrays
 from tracejit.api.shared import Shared
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import limits, unmask
 from tracejit.trace.ir.program import Program, Var
@@ -89,6 +90,7 @@ def spec_of(x: Array) -> Spec:
 
 
 @unobserved
+@as_library
 def trace_function(
     name: str,
     function: Function,

@@ -36,6 +36,10 @@ class _PerThread(threading.local):
     def __init__(self) -> None:
         self.side = _Side()  # an object of its own, since each access to a thread-local is slow
 
+    def __reduce__(self) -> str:
+        """cloudpickle copies the globals that a wrapper uses, and this one must go by name."""
+        return "_thread"
+
 
 _thread = _PerThread()
 
@@ -68,7 +72,8 @@ def _running_as(function: Any, in_library: bool) -> Any:
         finally:
             side.in_library = before
 
-    return functools.update_wrapper(run, function, updated=())
+    run.__wrapped__ = function  # type: ignore[attr-defined]
+    return run
 
 
 def as_user(function: Function) -> Function:
@@ -78,7 +83,7 @@ def as_user(function: Function) -> Function:
 
 def as_library(function: Function) -> Function:
     """A function of ours that can be reached with no `public` wrapper, such as a closure that we return."""
-    return _running_as(function, True)
+    return functools.update_wrapper(_running_as(function, True), function, updated=())  # type: ignore[return-value]
 
 
 _MARKER_CODE = _running_as(len, False).__code__

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library
 from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
@@ -29,6 +30,7 @@ constant: Primitive[Array] = Primitive(
 """constant(data, type): an array that a rule made, as its bytes. A rewritten Program has no captures."""
 
 
+@as_library
 def stage(
     function: Callable[..., Sequence[Array]], types: Sequence[ArrayType], source: Source | None = None
 ) -> Program:

@@ -6,8 +6,8 @@ import builtins
 import collections.abc
 import dataclasses
 import inspect
+import re
 import sys
-import traceback
 import types
 import typing
 from collections.abc import Mapping
@@ -50,11 +50,12 @@ class _HintNamespace(dict[str, Any]):
 
 
 def _evaluated(text: str, names: Mapping[str, Any]) -> Any:
+    namespace = _HintNamespace(names)
     try:
-        return eval(text, {}, _HintNamespace(names))
+        return eval(text, {}, namespace)
     except Exception as error:
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        if isinstance(error, ValueError) and frame.f_globals.get("__name__", "").startswith("jaxtyping."):
+        homes = (type(namespace[name]).__module__ for name in re.findall(r"(\w+)\[", text))
+        if isinstance(error, ValueError) and any(home.startswith("jaxtyping.") for home in homes):
             raise located(jaxtyping.AnnotationError, f"the annotation {text} is malformed: {error}") from None
         return Any  # an annotation may be any text
 

@@ -73,7 +73,7 @@ class _Call:
         )
         self.specs = list(map(spec_of, self.operands))
         known = [Known(x) for x in self.operands]
-        function = lambda *leaves: owner.fun(*self.all_arguments(leaves))
+        function = lambda *leaves: call_user(owner.fun, *self.all_arguments(leaves))
         self.body = trace_function(self.name, function, self.specs, known=known, writable=True)
         self.axes = [axis for axis in axes_to_settle(self.body.program) if axis.size > 1]
 
@@ -161,7 +161,7 @@ class _Custom(abc.ABC):
     ) -> None:
         kind = type(self).__name__
         wraps(fun, kind)(self)
-        self.fun = as_user(fun)
+        self.fun = fun
         self.rules: tuple[Function, ...] = ()
         self.nondiff = set(argument_numbers(nondiff_argnums, kind, "nondiff_argnums"))
         for name in [nondiff_argnames] if isinstance(nondiff_argnames, str) else nondiff_argnames:
@@ -200,8 +200,8 @@ class _Custom(abc.ABC):
                 f"{name_of(self.fun)} is a {kind} with no rule. Give it one with .def{kind[-3:]}.",
             )
         if current_trace.get() is None:
-            return self.fun(*args, **kwargs)
-        call, rules = _Call(self, self._positional(args, kwargs)), self.rules
+            return as_user(self.fun)(*args, **kwargs)
+        call, rules = _Call(self, self._positional(args, kwargs)), list(map(as_user, self.rules))
 
         def trace_rule() -> Traced:
             return call.trace_rule(rules[0], lambda *parts: self._apply_rule(call, *parts, *rules))
@@ -228,7 +228,7 @@ class custom_jvp(_Custom):
     def defjvp(self, jvp: Function) -> Function:
         """Set the rule: `jvp(*nondiff_args, primals, tangents)` returns (result, its tangent)."""
         require_function(jvp, "defjvp")
-        self.rules = (as_user(jvp),)
+        self.rules = (jvp,)
         return jvp
 
     def defjvps(self, *jvps: Function | None) -> None:
@@ -280,7 +280,7 @@ class custom_vjp(_Custom):
         """
         require_function(fwd, "defvjp")
         require_function(bwd, "defvjp")
-        self.rules = (as_user(fwd), as_user(bwd))
+        self.rules = (fwd, bwd)
 
     def _apply_rule(
         self, call: _Call, primals: Sequence[Array], tangents: Sequence[Array], *rules: Function
