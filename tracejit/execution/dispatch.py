@@ -15,6 +15,7 @@ from tracejit.execution.debugging import nans
 from tracejit.primitives import views
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.runtime.settings import config
+from tracejit.trace import meshes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import (
     ROUTED_CLASSES,
@@ -43,7 +44,7 @@ def ranks_for(program: Program | None, operands: Sequence[Any]) -> RanksBackend 
 def backend_for(program: Program | None, operands: Sequence[Any]) -> Backend:
     """The ranks of a mesh that the Program or an operand names, or else a device."""
     on_device = backends.device_backend_for(operands)  # which also refuses operands on different devices
-    return ranks_for(program, operands) or on_device
+    return (meshes.in_use and ranks_for(program, operands)) or on_device
 
 
 class _Routed:

@@ -147,7 +147,7 @@ BACKEND = CpuBackend()
 
 def _on_host(run: Callable[[list[Array]], Any], operands: Sequence[Array]) -> list[Array]:
     """Run a function of plain arrays. Its results stay on the CPU, whatever the default device is."""
-    committed = committed_device(operands) == CPU
+    committed = committed_device(operands) is CPU
     results = run([Concrete(x.to_numpy(), x.type) if type(x) in ROUTED_CLASSES else x for x in operands])
     if not committed and current_device() is CPU:
         return list(results)

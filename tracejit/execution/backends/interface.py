@@ -6,7 +6,7 @@ apart because code can be made, for `explain` or `export.save`, for a machine th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -44,8 +44,8 @@ class LoweredProgram(Protocol):
     def assembly(self, llvm_ir: str) -> str: ...
 
 
-class Compiler(Hashable, Protocol):
-    """Code generation for one kind of machine. Its `repr` keys the disk cache."""
+class Compiler(Protocol):
+    """Code generation for one kind of machine. It is hashable, and its `repr` keys the disk cache."""
 
     @property
     def platform(self) -> str:
@@ -73,8 +73,8 @@ class Compiler(Hashable, Protocol):
         """A compiler of code for other machines that uses this many threads, and what they will need."""
 
 
-class Backend(Hashable, Protocol):
-    """A place where Programs run. Equal back ends can share compiled code."""
+class Backend(Protocol):
+    """A place where Programs run. It is hashable, and equal back ends share compiled code."""
 
     def compile(self, program: Program, donated: Donated) -> Run: ...
 
@@ -100,7 +100,6 @@ class DeviceBackend(Backend, Protocol):
     device: Device
     has_own_memory: bool
     """Whether NumPy can only see its arrays through a copy."""
-    __hash__ = object.__hash__  # each device has one
 
     def compiler(self) -> Compiler:
         """For this device, under the settings in force."""

@@ -222,8 +222,8 @@ caches.on_clear(_verified.cache_clear)
 
 def run_verified(program: Program, operands: Sequence[Array], donated: tuple[int, ...]) -> list[Array]:
     backend, committed = device_backend_for(operands), committed_device(operands) is not None
-    verified = releasing_on_failure(program, _verified(program, backend, backend.compiler(), donated))
-    results = verified([x.to_numpy() for x in operands])
+    verified = _verified(program, backend, backend.compiler(), donated)  # type: ignore[arg-type]
+    results = releasing_on_failure(program, verified)([x.to_numpy() for x in operands])
     if is_plain(operands):
         return [Concrete(y).pin() for y in results]
     types = program.output_types

@@ -139,17 +139,15 @@ def pinned(x: Array) -> Concrete:
 
 def committed_device(operands: Sequence[Any]) -> Device | None:
     """The device that these arrays are committed to, if any is."""
-    homes = {
-        x.residence.device
-        for x in operands
-        if isinstance(x, Placed) and x.residence and x.residence.committed
-    }
-    if len(homes) > 1:
-        names = " and ".join(sorted(map(str, homes)))
-        raise located(
-            ValueError, f"the operands are on different devices, {names}. Move one with device_put."
-        )
-    return homes.pop() if homes else None
+    home = None
+    for x in operands:
+        if type(x) is Placed and x.residence and x.residence.committed and x.residence.device is not home:
+            if home is not None and x.residence.device != home:
+                names = " and ".join(sorted(map(str, [home, x.residence.device])))
+                problem = f"the operands are on different devices, {names}"
+                raise located(ValueError, f"{problem}. Move one with device_put.")
+            home = x.residence.device
+    return home
 
 
 class Hooks:
