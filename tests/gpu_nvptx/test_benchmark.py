@@ -12,7 +12,7 @@ import tracejit
 from benchmarks import gpu
 from benchmarks.gpu_workloads import WORKLOADS, arrays, shapes
 from benchmarks.run import leaves
-from tests.gpu_nvptx import stand_in
+from tests.gpu_nvptx.driver import stand_in
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

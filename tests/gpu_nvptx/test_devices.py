@@ -9,7 +9,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.gpu_nvptx import stand_in
+from tests.gpu_nvptx.driver import stand_in
 from tracejit import device_get, device_put, grad, jit
 
 X = np.arange(3000, dtype=np.float32).reshape(30, 100)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.gpu_nvptx import driver_checks, stand_in
+from tests.gpu_nvptx.driver import checks, stand_in
 
 REPORT = """
 import json, sys
@@ -20,13 +20,13 @@ except cuda.DeviceError as error:
 def outcomes():
     code = """
         import json
-        from tests.gpu_nvptx.driver_checks import run_all
+        from tests.gpu_nvptx.driver.checks import run_all
         print(json.dumps(run_all(gpu)))
     """
-    return json.loads(stand_in.run(code, **driver_checks.DEVICES))
+    return json.loads(stand_in.run(code, **checks.DEVICES))
 
 
-@pytest.mark.parametrize("name", driver_checks.CHECKS)
+@pytest.mark.parametrize("name", checks.CHECKS)
 def test_driver(outcomes, name):
     assert not outcomes[name], outcomes[name]
 
@@ -76,7 +76,7 @@ def test_exit_is_quiet_and_exit_handlers_can_still_use_the_gpu():
             print(get(driver, memory.address)[1])
             driver.replay(graph)
 
-        from tests.gpu_nvptx.driver_checks import *
+        from tests.gpu_nvptx.driver.checks import *
         driver = CudaDriver(0)
         memory = Allocator(driver).take(START.nbytes)
         driver.upload(memory.address, START)

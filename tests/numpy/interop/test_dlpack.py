@@ -8,7 +8,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tests.gpu_nvptx import stand_in
+from tests.gpu_nvptx.driver import stand_in
 from tracejit import jit
 
 

@@ -21,10 +21,10 @@ import textwrap
 import pytest
 
 HERE = pathlib.Path(__file__).parent
-ROOT = HERE.parent.parent
+ROOT = HERE.parents[2]
 PRELUDE = """\
 import numpy as np
-from tests.gpu_nvptx.stand_in_device import StandIn
+from tests.gpu_nvptx.driver.stand_in_device import StandIn
 gpu = StandIn(**{options!r})
 import tracejit
 """

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.gpu_nvptx import stand_in_device
+from tests.gpu_nvptx.driver import stand_in_device
 from tracejit.gpu_nvptx.driver import cuda
 from tracejit.gpu_nvptx.driver.allocator import Allocator
 from tracejit.gpu_nvptx.driver.cuda import CudaDriver
