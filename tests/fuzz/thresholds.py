@@ -84,7 +84,7 @@ THRESHOLDS = {
         "a matrix is transposed ahead of a loop",
         {"_ENOUGH_STEPS": 2, "_SHORT_ROW": 8},
     ),
-    "lower_mlir.emitters.loop_nests": ("a row's values are kept between loops", {"_ROW_CACHE_BYTES": 256}),
+    "lower_mlir.emitters.loop_nests": ("a row's values are cached", {"_ROW_CACHE_BYTES": 256}),
     "kernels.lowering": ("a matmul is tiled", {"_TILED_SIDE": 2, "_TILED_CONTRACTION": 1, "_TILED_WORK": 8}),
     "kernels.loops.nests": (
         "the width of vectors; transposing copies",
@@ -117,7 +117,7 @@ THRESHOLDS = {
     ),
     "lower_mlir.cpu.fft.kernel": ("several transforms to a task", {"_TASKS": 2}),
     "lower_mlir.cpu.vectorized_loop": (
-        "the width of lanes, and their tasks",
+        "a loop's vector width, and its tasks",
         {"_TASKS": 2, "_DOUBLED_NODES": 20},
     ),
     "lower_mlir.cpu.module": ("machine code is made in several modules", {"_BATCH_CHARACTERS": 2000}),
@@ -125,7 +125,7 @@ THRESHOLDS = {
         "strips are packed in groups",
         {"_FAR_BYTES": 16, "_GROUPED_CONTRACTION": 2},
     ),
-    "lower_mlir.cpu.matmul.plans": ("an operand is copied before a product", {"_STAGE_CYCLES": 0}),
+    "lower_mlir.cpu.matmul.plans": ("an operand is copied before a matmul", {"_STAGE_CYCLES": 0}),
     "lower_mlir.cpu.scheduling.tasks": (
         "a kernel is divided into tasks",
         {
@@ -143,7 +143,7 @@ THRESHOLDS = {
         {"_COPIED_READS": 2, "_SHARED_WINDOW": 2, "_SUMS_IN_REGISTERS": 2},
     ),
     "lower_mlir.cpu.matmul.tiling": (
-        "a product has several blocks and parts",
+        "a matmul has several blocks and parts",
         {
             "_MAX_CONTRACTION": 16,
             "_STRIP_BYTES": 2048,
@@ -173,9 +173,9 @@ THRESHOLDS = {
             "_TABLE_PARTS": 3,
         },
     ),
-    "gpu_nvptx.codegen.thread_groups": ("a group's loop is unrolled", {"_THREAD_WORK": 32}),
+    "gpu_nvptx.codegen.thread_groups": ("a thread takes several elements", {"_THREAD_WORK": 32}),
     "gpu_nvptx.codegen.matmul_tiles": ("large tiles", {"_LARGE_TILES": 1}),
-    "gpu_nvptx.codegen.matmul": ("a thin product is a reduction", {"THIN": 1}),
+    "gpu_nvptx.codegen.matmul": ("a thin matmul is a reduction", {"THIN": 1}),
     "gpu_nvptx.codegen.schedules": (
         "a row has a thread, a warp or a block",
         {"_LONG_ROW": 16, "_SHORT_ROW": 3, "_MANY_ROWS": 4, "_MANY_ELEMENTS": 8},

@@ -156,7 +156,7 @@ def test_a_long_cumulative_sum(ends):
     same(ends.last(jit(lambda x: x.cumsum(dtype=np.int8))(x), 999), host[-END:].cumsum(dtype=np.int8)[-999:])
 
 
-def test_a_product(ends):
+def test_a_matmul(ends):
     (host, x), ends.blocks = ends.array((2**26 + 3, 64), dtype=np.float16), 2
     y = np.arange(64 * 8).reshape(64, 8).astype(np.float16) % 3
     same(ends.last(jit(tnp.matmul)(x, y), 8 * 50), (host[-50:] @ y).ravel())

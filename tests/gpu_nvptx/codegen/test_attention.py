@@ -15,9 +15,9 @@ from tracejit.primitives.fused.attention import attend, attention
 from tracejit.trace.arrays.conversion import copy_from_numpy
 
 
-def operands(batch, queries, keys, depth, width, dtype=np.float32):
-    rng = np.random.default_rng([queries, keys, depth, width])
-    shapes = (queries, depth), (keys, depth), (keys, width), (queries, width)
+def operands(batch, queries, keys, key_size, value_size, dtype=np.float32):
+    rng = np.random.default_rng([queries, keys, key_size, value_size])
+    shapes = (queries, key_size), (keys, key_size), (keys, value_size), (queries, value_size)
     return [rng.standard_normal(batch + shape).astype(dtype) for shape in shapes]
 
 
@@ -58,7 +58,7 @@ def compare(gpu, arrays, bias=None, mask=None, causal=None, fill=-np.inf):
         (((), 20, 30, 140, 262), np.float32, None),
         (((), 20, 30, 130, 6), np.float64, 3),
     ],
-    ids=["whole tiles", "ragged", "float64", "one query", "wide values", "deep keys"],
+    ids=["whole tiles", "ragged", "float64", "one query", "long values", "long keys"],
 )
 def test_values_and_gradients(gpu, sizes, dtype, causal):
     compare(gpu, operands(*sizes, dtype), causal=causal)

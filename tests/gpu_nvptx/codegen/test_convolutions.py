@@ -77,8 +77,8 @@ def test_the_filter_gradient_has_many_blocks_and_no_copy_of_the_windows(layout, 
 
 def test_channels_last_are_fetched_16_bytes_at_a_time():
     ptx = explained(2, "NHWC", 32, 64, 64, 56)[0].assembly
-    (product,) = [kernel for kernel in ptx.split(".entry") if "fma.rn" in kernel]
-    assert accesses(product) and all(re.search(WIDE, access) for access in accesses(product))
+    (matmul,) = [kernel for kernel in ptx.split(".entry") if "fma.rn" in kernel]
+    assert accesses(matmul) and all(re.search(WIDE, access) for access in accesses(matmul))
 
 
 def test_thin_groups_are_not_padded_to_tiles():

@@ -146,26 +146,26 @@ def tensor_core_types(ptx):
         (np.float32, "tensorfloat32", "tf32", 80),
     ],
 )
-def test_products_with_epilogues(card, dtype, precision, kind, since):
-    def products(numpy, a, b, bias, c, d):
+def test_matmuls_with_epilogues(card, dtype, precision, kind, since):
+    def matmuls(numpy, a, b, bias, c, d):
         return [numpy.maximum(a @ b + bias, 0), numpy.einsum("bki,bjk->bij", c, d) * 2]
 
     operands = [whole(*shape, dtype=dtype) for shape in [(67, 43), (43, 70), (70,), (2, 40, 72), (2, 48, 40)]]
     with tracejit.default_matmul_precision(precision):
-        results = jit(lambda *xs: products(tnp, *xs))(*operands)
-    for got, expected in zip(results, products(np, *(x.astype(float) for x in operands))):
+        results = jit(lambda *xs: matmuls(tnp, *xs))(*operands)
+    for got, expected in zip(results, matmuls(np, *(x.astype(float) for x in operands))):
         same(got, expected.astype(dtype))
     assert card.calls["launch"] == 2 and "st.shared" in card.ptx
     assert tensor_core_types(card.ptx) == ({kind} if kind and card.capability >= since else set())
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_products_in_large_tiles(gpu, dtype):
+def test_matmuls_in_large_tiles(gpu, dtype):
     a, b = whole(1500, 24, dtype=dtype), whole(24, 1540, dtype=dtype)
     same(jit(tnp.matmul)(a, b), (a.astype(float) @ b.astype(float)).astype(dtype))
 
 
-def test_float32_products_keep_every_bit_unless_told_otherwise(gpu):
+def test_float32_matmuls_keep_every_bit_unless_told_otherwise(gpu):
     a, identity = normal(64, 64), np.eye(64, dtype=np.float32)
     same(jit(lambda a, b: a @ b)(a, identity), a)
     with tracejit.default_matmul_precision("tensorfloat32"):

@@ -1,4 +1,4 @@
-"""Kernels that are compiled apart, on several threads, link into one function."""
+"""Kernels that are compiled separately, on several threads, link into one function."""
 
 import threading
 
@@ -30,9 +30,9 @@ def test_modules_link_and_agree_with_one_module(modules):
         whole = jit(many_kernels)(XS)
     assert not modules
     with tracejit.config.override(num_threads=4):
-        apart = jit(many_kernels)(XS)
+        separate = jit(many_kernels)(XS)
     assert len(modules) > 2
-    tracejit.tree.map(np.testing.assert_array_equal, apart, whole)
+    tracejit.tree.map(np.testing.assert_array_equal, separate, whole)
     assert not any(thread.name == "tracejit compiler" for thread in threading.enumerate())
 
 

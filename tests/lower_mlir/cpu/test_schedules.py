@@ -25,7 +25,7 @@ def test_long_sums_are_as_accurate_as_blocked_ones(shape, axis):
     np.testing.assert_allclose(jit(lambda x: x.sum(axis))(x), x.sum(axis, np.float64), rtol=1e-5)
 
 
-def test_long_products_and_running_sums_are_accurate():
+def test_long_matmuls_and_running_sums_are_accurate():
     x = np.full((9, 300_000), 0.1, np.float32)
     gram, row, running = jit(lambda x: (x @ x.T, x @ x[0], tnp.cumsum(x[0])))(x)
     np.testing.assert_allclose(gram, 3000, rtol=2e-5)
@@ -34,7 +34,7 @@ def test_long_products_and_running_sums_are_accurate():
 
 
 @pytest.mark.parametrize("dtype", [tnp.float16, tnp.bfloat16])
-def test_halves_accumulate_in_float32(dtype):
+def test_half_precision_accumulates_in_float32(dtype):
     x = tnp.ones((16, 4096), dtype)
     for result in jit(lambda x: (x.sum(1), x @ x.T, tnp.cumsum(x, 1)[:, -1]))(x):
         assert result.dtype == dtype
@@ -72,11 +72,14 @@ def test_every_length_of_tail(bits):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(2, 300, 64), (13, 1031, 17), (97, 5, 101), (530, 2100, 9), (7, 77, 1300)]
+    ("rows", "contraction", "columns"),
+    [(2, 300, 64), (13, 1031, 17), (97, 5, 101), (530, 2100, 9), (7, 77, 1300)],
 )
-def test_products_in_every_layout(rows, depth, columns, dtype):
+def test_matmuls_in_every_layout(rows, contraction, columns, dtype):
     rng = np.random.default_rng(0)
-    a, b = (rng.integers(-4, 5, shape).astype(dtype) for shape in [(rows, depth), (depth, columns)])
+    a, b = (
+        rng.integers(-4, 5, shape).astype(dtype) for shape in [(rows, contraction), (contraction, columns)]
+    )
 
     def layouts(a, b, at, bt):
         return (
@@ -92,7 +95,7 @@ def test_products_in_every_layout(rows, depth, columns, dtype):
         np.testing.assert_array_equal(result, a.astype(float) @ b)
 
 
-def test_an_epilogues_short_sum_is_apart_from_the_products_own_loops():
+def test_an_epilogues_short_sum_is_separate_from_the_matmuls_own_loops():
     rng = np.random.default_rng(0)
     a, b, c = (
         rng.integers(-4, 5, shape).astype(float)
@@ -105,12 +108,12 @@ def test_an_epilogues_short_sum_is_apart_from_the_products_own_loops():
     np.testing.assert_array_equal(jit(function)(a, b, c), function(a, b, c))
 
 
-def test_a_short_reduction_of_a_product_that_is_broadcast_back():
+def test_a_short_reduction_of_a_matmul_that_is_broadcast_back():
     a, b = np.arange(400.0).reshape(20, 20) % 7, np.arange(300.0).reshape(20, 5, 3) % 5
 
     def function(a, b):
-        product = tnp.tensordot(a, b, 1)
-        return product - product.max(-1, keepdims=True)
+        matmul = tnp.tensordot(a, b, 1)
+        return matmul - matmul.max(-1, keepdims=True)
 
     np.testing.assert_array_equal(jit(function)(a, b), function(a, b))
 
@@ -121,14 +124,14 @@ def test_transposes_and_short_last_axes(shape, dtype):
     x = np.arange(np.prod(shape), dtype=dtype).reshape(shape)
 
     def function(x):
-        turned = x.transpose(0, 2, 1)
-        return turned + 1, x.T * 2, turned * turned[:, ::-1, ::-1], tnp.stack([x, -x, x + 1], -1)
+        transposed = x.transpose(0, 2, 1)
+        return transposed + 1, x.T * 2, transposed * transposed[:, ::-1, ::-1], tnp.stack([x, -x, x + 1], -1)
 
     for got, expected in zip(jit(function)(x), function(x)):
         np.testing.assert_array_equal(got, expected)
 
 
-def test_all_pairs_read_a_turned_copy():
+def test_all_pairs_read_a_transposed_copy():
     a, b = (np.random.default_rng(0).integers(-9, 9, (n, 21)).astype(np.float32) for n in (301, 403))
 
     def distances(a, b):
@@ -138,7 +141,7 @@ def test_all_pairs_read_a_turned_copy():
     assert tracejit.explain(distances, a, b).peak_bytes >= 4 * 301 * 403 + b.nbytes
 
 
-def test_a_tails_spare_lanes_cannot_divide_by_zero():
+def test_a_tails_padding_lanes_cannot_divide_by_zero():
     x = np.arange(100, 111)
     np.testing.assert_array_equal(jit(lambda x: x // (11 - tnp.arange(11)))(x), x // (11 - np.arange(11)))
 

@@ -1,4 +1,4 @@
-"""The CPU's plans for products and convolutions. Small integers make every result exact."""
+"""The CPU's plans for matrix multiplications and convolutions. Small integers make every result exact."""
 
 import numpy as np
 import pytest
@@ -28,7 +28,7 @@ PLANS = {
     "few columns": (lambda a, b: a.T @ b, (500, 700), (500, 3)),
     "long sums in parts": (lambda a, b: 2 * (a.T @ b), (9001, 37), (9001, 21)),
     "far rows of a transpose": (lambda a, b: a.T @ b, (130, 601), (130, 150)),
-    "turned right operand": (lambda a, b: a @ b.T, (100, 256), (192, 256)),
+    "transposed right operand": (lambda a, b: a @ b.T, (100, 256), (192, 256)),
     "batches": (lambda a, b: tnp.einsum("ibk,kjb->bji", a, b), (45, 5, 33), (33, 50, 5)),
     "channels first": (convolved((1, 1), "SAME"), (3, 5, 13, 18), (19, 5, 3, 3)),
     "channels last": (convolved((2, 1), "SAME", **CHANNELS_LAST), (2, 11, 9, 17), (3, 2, 17, 20)),
@@ -54,7 +54,7 @@ def test_a_convolution_stores_no_windows(target):
     assert explain(grad(loss, (0, 1)), x, w, target=target).peak_bytes < 6 * 4 * x.size
 
 
-def test_a_sum_of_outer_products_is_a_product():
+def test_a_sum_of_outer_products_is_a_matmul():
     function = lambda a, b: vmap(tnp.outer)(a, b).sum(0)
     args = integers((200, 30), (200, 40))
     assert [kernel.operations.count("dot_general") for kernel in explain(function, *args).kernels] == [1]

@@ -1,0 +1,152 @@
+"""A plan's steps as those of the host: launches, and the control flow that cannot run on the GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tracejit.gpu_nvptx.codegen import control_flow
+from tracejit.gpu_nvptx.codegen.builder import ACCESS_BYTES, GpuBuilder, Grid
+from tracejit.gpu_nvptx.codegen.module import GpuModule
+from tracejit.gpu_nvptx.codegen.schedules import grids
+from tracejit.gpu_nvptx.driver import host_program as host
+from tracejit.gpu_nvptx.driver.host_program import HostProgram, HostStep, Place, RaiseFailure
+from tracejit.kernels.ir import steps
+from tracejit.kernels.ir.index import round_up
+from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
+from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, Step, StepBlock
+from tracejit.trace.errors import located
+
+_MAX_BLOCKS = 2**31 - 1
+"""CUDA's limit on a one-dimensional grid."""
+
+
+class HostPlanner:
+    """After the planned values, the arena holds the failure key, the locals, records and scratch."""
+
+    def __init__(self, plan: BufferPlan, module: GpuModule) -> None:
+        self.plan, self.module = plan, module
+        self.arena = len(plan.block.inputs) + len(plan.block.outputs)
+        self.scratch, self.bases = self.arena + 1, self.arena + 3
+        self.failure, self.arena_bytes = Place(self.arena, plan.arena_bytes), plan.arena_bytes + ACCESS_BYTES
+        self.scratch_bytes = 0
+        self.places: dict[Storage, Place] = {}
+        self.checks: list[HostCall] = []
+        self.has_checks = any(map(control_flow.is_check, steps.all_steps(plan.block)))
+        self.record_bytes = 0
+
+    def program(self, result_bytes: Sequence[int]) -> HostProgram:
+        body = self.block(self.plan.block) + [RaiseFailure()] * bool(self.checks)
+        records = Place(self.arena, self.arena_bytes)
+        scratch = round_up(self.arena_bytes + self.record_bytes, 256)  # aligned as an allocation is
+        return HostProgram(
+            steps=body,
+            kernel_names=list(self.module.kernels.values()),
+            bases=self.bases,
+            result_bytes=result_bytes,
+            reused=self.plan.reused,
+            arena_bytes=scratch + self.scratch_bytes,
+            checks=[call.entry for call in self.checks],
+            failure=self.failure,
+            records=records,
+            scratch=Place(self.arena, scratch),
+        )
+
+    def place(self, key: Buffer | str) -> Place:
+        if not isinstance(key, Buffer):
+            return {
+                "failure": self.failure,
+                "records": Place(self.scratch + 1),
+                "scratch": Place(self.scratch),
+            }[key]
+        storage = self.plan.storages[key]
+        if storage.kind is Memory.LOCAL and storage not in self.places:
+            self.places[storage] = Place(self.arena, self.arena_bytes)
+            self.arena_bytes += round_up(storage.nbytes, ACCESS_BYTES)
+        if storage in self.places:
+            return self.places[storage]
+        if storage.kind is Memory.ARENA:
+            return Place(self.arena, storage.place)
+        return Place(storage.place + len(self.plan.block.inputs) * (storage.kind is Memory.RESULT))
+
+    def _new_base(self, buffer: Buffer) -> int:
+        """For a buffer whose address a loop changes."""
+        self.places[self.plan.storages[buffer]] = Place(self.bases)
+        self.bases += 1
+        return self.bases - 1
+
+    def _number_check(self, call: HostCall) -> int:
+        self.checks.append(call)
+        return len(self.checks) - 1
+
+    def _alignment(self, buffer: Buffer) -> int:
+        return math.gcd(buffer.nbytes if self.plan.storages[buffer].kind is Memory.ROW else 0, ACCESS_BYTES)
+
+    def _launch(self, made: list[HostStep], step: Step, grid: Grid) -> None:
+        if grid.blocks > _MAX_BLOCKS:
+            raise located(
+                ValueError,
+                f"jit: a GPU kernel can have {_MAX_BLOCKS:,} blocks of threads, but an operation on arrays "
+                f"this large needs {grid.blocks:,}. Apply it to parts of the arrays.",
+            )
+        code = GpuBuilder(self.module.tables, self._alignment)
+        with code.located(step.sources):
+            grid.write(code)
+        name = self.module.add(code, grid.threads)
+        self.scratch_bytes = max(self.scratch_bytes, grid.scratch_bytes)
+        launch = host.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, code.arguments)))
+        if made and isinstance(made[-1], host.Launches):
+            made[-1].kernels.append(launch)
+        else:
+            made.append(host.Launches([launch]))
+
+    def block(self, block: StepBlock) -> list[HostStep]:
+        made: list[HostStep] = []
+        for step in block.steps:
+            if isinstance(step, Kernel | steps.CustomKernel):
+                for grid in grids(step, self.module.capability):
+                    self._launch(made, step, grid)
+            elif isinstance(step, steps.ForeignCall):
+                raise AssertionError("a lowering for the GPU called LAPACK")
+            elif (isinstance(step, Loop) and step.in_lanes) or control_flow.fits_one_thread(step):
+                self._on_threads(made, step)
+            elif isinstance(step, Loop):
+                made.append(self._loop(step))
+            elif isinstance(step, Branch):
+                made.append(host.HostBranch(self.place(step.operands[0]), list(map(self.block, step.blocks))))
+            else:
+                made.append(host.Callback(step.entry, list(map(self.place, [*step.operands, *step.results]))))
+        return made
+
+    def _on_threads(self, made: list[HostStep], step: Loop | Branch | HostCall) -> None:
+        if isinstance(step, Loop) and step.in_lanes:
+            grid = control_flow.parallel_loop_grid(self.plan, step, self._number_check)
+        else:
+            grid = control_flow.single_thread_grid(self.plan, step, self._number_check)
+        count, size = grid.blocks * grid.threads, control_flow.record_bytes(step)
+        self.record_bytes = max(self.record_bytes, count * size)
+        # After a check outside a loop the host need not wait, since every access clamps. It must wait after a
+        # loop that holds a check, which stops early, and before a `while`, which might never end on junk.
+        is_lone = isinstance(step, HostCall)
+        made += [RaiseFailure()] * (not is_lone and (size > 0 or (self.has_checks and _may_not_end(step))))
+        self._launch(made, step, grid)
+        made += [RaiseFailure(count, size)] * (size > 0 and not is_lone)
+
+    def _loop(self, loop: Loop) -> host.HostLoop:
+        outer, swaps = dict(self.places), []
+        for carry, following in loop.swaps:
+            homes = self.place(carry), self.place(following)
+            swaps.append(host.Swap((self._new_base(carry), self._new_base(following)), homes, carry.nbytes))
+        rows = [host.Row(self._new_base(row), self.place(stacked), row.nbytes) for row, stacked in loop.rows]
+        test, predicate = (
+            (self.block(loop.test), self.place(loop.test.outputs[0])) if loop.test else ([], None)
+        )
+        made = host.HostLoop(self.block(loop.body), test, predicate, loop.length, loop.reverse, rows, swaps)
+        for storage in (self.plan.storages[buffer] for pair in loop.swaps for buffer in pair):
+            del self.places[storage]
+            self.places.update({storage: outer[storage]} if storage in outer else {})
+        return made
+
+
+def _may_not_end(step: Step) -> bool:
+    return any(isinstance(inner, Loop) and inner.test for inner in control_flow.steps_inside(step))
