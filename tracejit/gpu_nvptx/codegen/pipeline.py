@@ -22,6 +22,7 @@ from tracejit.runtime.native.target import Target
 from tracejit.trace.ir.program import Program
 
 _FUSION_OPTIONS = FusionOptions(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
+"""A GPU needs tens of thousands of threads to be busy, and has no accumulator for each task."""
 PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose, "divide": divide}
 
 
