@@ -83,7 +83,7 @@ def check_errors(mesh):
     x = normal(12, 4)
     with pytest.raises(ValueError, match="may differ along the mesh axis 'x'"):
         shard_map(lambda v: v + lax.psum(v, "x"), in_specs=P("x"), out_specs=P())(x)
-    with pytest.raises(ValueError, match="condition differs between lanes or ranks"):
+    with pytest.raises(ValueError, match="condition differs across the batch or the ranks"):
         f = lambda v: lax.cond(v.sum() > 0, lambda: lax.psum(v, "x"), lambda: v)
         shard_map(f, in_specs=P("x"), out_specs=P("x"))(x)
     with pytest.raises(ValueError, match="in_specs must have an entry for each argument"):
