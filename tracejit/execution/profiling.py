@@ -6,10 +6,13 @@ import dataclasses
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tracejit.kernels.costs import traffic
+from tracejit.kernels.ir.steps import CustomKernel, ForeignCall, Kernel, Step
+from tracejit.lower_mlir.cpu.pipeline import compile_program
+from tracejit.lower_mlir.cpu.probes import SYMBOL
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.executable import Executable
 from tracejit.runtime.native.target import Target
@@ -18,9 +21,6 @@ from tracejit.trace.arrays.placement import pinned
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Program
 from tracejit.trace.tracing.tracer import outside_trace
-
-if TYPE_CHECKING:
-    from tracejit.kernels.ir.steps import Step
 
 _INTERVAL = 2e-4
 """The seconds between samples."""
@@ -77,8 +77,6 @@ class Profile:
 
 
 def _entry(step: Step, runs: float, seconds: float) -> ProfileEntry:
-    from tracejit.kernels.costs import traffic
-    from tracejit.kernels.ir.steps import CustomKernel, ForeignCall, Kernel
 
     if isinstance(step, CustomKernel):
         nbytes = sum(x.nbytes for x in (*step.operands, *step.results))
@@ -113,8 +111,6 @@ def _sampled(call: Callable[[], object], marker: np.ndarray, seconds: float) -> 
 
 def profile(program: Program, operands: Sequence[Array], target: Target, seconds: float) -> Profile:
     """Run a simplified Program again and again for about this long."""
-    from tracejit.lower_mlir.cpu.pipeline import compile_program
-    from tracejit.lower_mlir.cpu.probes import SYMBOL
 
     with outside_trace():
         lowered, objects = compile_program(program, target, probed=True)

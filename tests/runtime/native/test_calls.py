@@ -126,8 +126,8 @@ def test_ctrl_c_stops_endless_loops():
 def test_code_loads_where_free_pages_are_gigabytes_apart():
     code = """
         import mmap
-        from tracejit.runtime import native
-        load, kept = native.Library.__init__, []
+        from tracejit.runtime.native import llvm_jit
+        load, kept = llvm_jit.Library.__init__, []
         address = lambda memory: np.frombuffer(memory, np.uint8).ctypes.data
 
         def with_one_page_beyond_a_gap(*args):
@@ -139,7 +139,7 @@ def test_code_loads_where_free_pages_are_gigabytes_apart():
             load(*args)
 
         jit(tnp.sin)(np.zeros(100))
-        native.Library.__init__ = with_one_page_beyond_a_gap
+        llvm_jit.Library.__init__ = with_one_page_beyond_a_gap
         print(jit(tnp.exp)(np.zeros(100)).sum())
     """
     assert run_python(code) == ["100.0"]

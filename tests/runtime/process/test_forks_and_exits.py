@@ -96,7 +96,7 @@ def test_code_that_is_dropped_during_a_compilation_is_freed_after_it():
 def test_fork_while_another_thread_holds_a_lock():
     code = """
         import dataclasses
-        from tracejit.runtime import forks
+        from tracejit.runtime.process import forks
         from tracejit.trace.ir.program import Program
         variable, Pair = tracejit.shared(1.0), dataclasses.make_dataclass("Pair", "ab")
         work = lambda: jit(lambda p: p.a.sum() + variable.get_value())(Pair(np.ones((3, 7)), None))

@@ -10,7 +10,6 @@ from tracejit.execution import backends, dispatch
 from tracejit.execution.backends.cpu import CpuCompiler
 from tracejit.execution.backends.distributed import Collective, collectives_of
 from tracejit.execution.backends.interface import Compiler
-from tracejit.execution.profiling import Profile, profile
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.process.forks import cached_property
 from tracejit.trace import meshes
@@ -22,6 +21,7 @@ from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.transforms.optimize.simplify import simplify
 
 if TYPE_CHECKING:
+    from tracejit.execution.profiling import Profile
     from tracejit.kernels.ir.plan import BufferPlan
     from tracejit.kernels.ir.steps import CustomKernel, Kernel, Refusal
     from tracejit.trace.pictures.dot import Dot
@@ -84,6 +84,8 @@ class Explanation:
 
         Its prints and callbacks happen on every run. No argument is donated, and no shared variable changes.
         """
+        from tracejit.execution.profiling import profile
+
         if not isinstance(self._compiler, CpuCompiler) or self.target != "cpu":
             raise located(
                 ValueError, "profile: only code for this machine's CPU can be profiled. Pass target='cpu'."
