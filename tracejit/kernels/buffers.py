@@ -7,7 +7,6 @@ computed straight into their destination when it is free in time, and copied whe
 from __future__ import annotations
 
 import bisect
-import collections
 import dataclasses
 import math
 from collections.abc import Collection, Sequence
@@ -90,11 +89,10 @@ def plan_buffers(block: StepBlock, donated: Collection[int] = ()) -> BufferPlan:
     lane_bytes = {loop: _pack(loop.body, slots, loop.body.inputs[: loop.consts]) for loop in lanes}
     _borrow_results(planned, slots)
     arena_bytes = _pack(planned, slots, ())
-    final, counts = {}, collections.Counter[Memory]()
-    for slot in dict.fromkeys(slots.values()):
-        counts[slot.kind] += 1
-        is_numbered = slot.kind in (Memory.LOCAL, Memory.ROW)
-        final[slot] = Storage(slot.nbytes, slot.kind, counts[slot.kind] - 1 if is_numbered else slot.place)
+    unplaced = (Memory.LOCAL, Memory.ROW)  # numbered only so that they can be told apart in print
+    for number, slot in enumerate(dict.fromkeys(x for x in slots.values() if x.kind in unplaced)):
+        slot.place = number
+    final = {slot: Storage(slot.nbytes, slot.kind, slot.place) for slot in set(slots.values())}
     plan = BufferPlan(planned, {x: final[slot] for x, slot in slots.items()}, arena_bytes, lane_bytes, reused)
     verify("plan_buffers", check_plan, plan, donated)
     return plan

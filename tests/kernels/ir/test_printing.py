@@ -1,6 +1,5 @@
 """The kernel IR is immutable, interned data, and prints as text."""
 
-import dataclasses
 import re
 
 import numpy as np
@@ -92,7 +91,7 @@ def test_equal_nodes_are_one_and_cannot_change():
     assert constant(0.0, np.float32) is not constant(-0.0, np.float32)
     assert constant(np.nan, np.float32) is constant(np.nan, np.float32)
     for value, field in [(X, "args"), (X, "buffer"), (MATRIX, "size"), (ops.ADD, "cost")]:
-        with pytest.raises(dataclasses.FrozenInstanceError):
+        with pytest.raises(AttributeError):
             setattr(value, field, None)
 
 

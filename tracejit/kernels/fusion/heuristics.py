@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from tracejit.kernels.costs import CHEAP, SHORT_AXIS
 from tracejit.kernels.fusion.analysis import Analysis, ProducerCost
 from tracejit.kernels.fusion.groups import FusionGroup, FusionOptions, Request, squeezed
 from tracejit.kernels.fusion.reasons import Reason
 from tracejit.kernels.ir import index
-from tracejit.kernels.ir.index import Index
+from tracejit.kernels.ir.expression import Expr
 from tracejit.kernels.ir.steps import Axes
 from tracejit.kernels.lowering import Contraction
 from tracejit.primitives import indexing, views
@@ -47,7 +47,7 @@ _OUTER_GROWTH, _OUTER_COST = 8, 4
 is so slow to store that it is recomputed at up to this many times the cost of a cheap one."""
 
 
-def is_too_deep(at: Index) -> bool:
+def is_too_deep(at: Sequence[Expr]) -> bool:
     return any(position.depth > _MAX_INDEX_DEPTH for position in at)
 
 
@@ -68,23 +68,24 @@ def why_not_inlined(analysis: Analysis, equation: Equation, requests: Collection
         return Reason.READ_BEFORE_UPDATE
     if any(misfit(analysis, equation, request) for request in requests):
         return Reason.STORED_ANYWAY
-    if equation.inputs and any(is_too_deep(request.at) for request in requests):
+    if equation.inputs and is_too_deep([position for request in requests for position in request.at]):
         return Reason.DEEP_INDEX
     if primitive is views.concatenate:
         if len(equation.inputs) > _MAX_INLINE_PARTS:
             return Reason.MANY_PARTS
         return Reason.MANY_COPIES if len(requests) > _MAX_COPIES else None
-    if primitive.family != "view" or primitive is views.pad:  # even a pad's masks cost more than a copy
-        positions = max(index.extent(request.axes) for request in requests)
-        if positions >= max(2 * result.type.size, _COPIED_UNDER_WINDOWS):
-            return Reason.SLIDING_WINDOWS
-    if primitive.family == "view":
+    if primitive.family == "view" and primitive is not views.pad:  # a pad's masks can cost more than a copy
+        return None
+    total = sum(map(_evaluations, requests))
+    crowded = max(2 * result.type.size, _COPIED_UNDER_WINDOWS)
+    if total >= crowded and any(index.extent(request.axes) >= crowded for request in requests):
+        return Reason.SLIDING_WINDOWS
+    if primitive is views.pad:
         return None
     if len(requests) > _MAX_COPIES:
         return Reason.MANY_COPIES
     if len(requests) > 1 and equation in analysis.contractions:
         return Reason.RECOMPUTED
-    total = sum(map(_evaluations, requests))
     if total <= result.type.size:
         return None
     is_cheaper = primitive is not dot_general and _worth_recomputing(result, analysis.costs[result], total)
@@ -94,7 +95,7 @@ def why_not_inlined(analysis: Analysis, equation: Equation, requests: Collection
 def _evaluations(request: Request) -> int:
     """How many elements a request computes. One short loop that it ignores is unrolled, and so is free."""
     used = request.axes
-    ignored = index.extent(axis for axis in request.loops if axis not in used)
+    ignored = math.prod([axis.size for axis in request.loops if axis not in used])
     return index.extent(used) * (1 if ignored <= SHORT_AXIS else ignored)
 
 

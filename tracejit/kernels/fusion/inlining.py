@@ -148,7 +148,7 @@ class Inliner:
             self.values[element] = self.build(recipe)
 
     def build(self, recipe: Recipe) -> Expr:
-        return recipe.formula.build([self._value(element) for element in recipe.operands])
+        return recipe.formula.build(list(map(self._value, recipe.operands)))
 
     def _value(self, element: Element) -> Expr:
         x, request = element

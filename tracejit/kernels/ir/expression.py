@@ -14,8 +14,10 @@ followed by an `add` rounds twice.
 
 from __future__ import annotations
 
-import dataclasses
+import functools
+import inspect
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Self
@@ -39,10 +41,10 @@ _interned: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDiction
 _serials = itertools.count()
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True, weakref_slot=True)
 class Expr:
     """One node. Make it with the functions of this package, which fold it and intern it."""
 
+    __slots__ = ("__weakref__", "args", "axes", "depth", "dtype", "fields", "high", "low", "op", "serial")
     __array_ufunc__ = None
 
     op: Op
@@ -81,8 +83,18 @@ class Expr:
             if not arg.axes <= axes:
                 axes = axes | arg.axes if axes else arg.axes
         low, high = bounds or _INTEGER_RANGES.get(dtype, (0, 1))
-        made = _interned[key] = cls(op, dtype, args, fields, axes, depth, low, high, next(_serials), *fields)
+        made, values = cls(), (op, dtype, args, fields, axes, depth, low, high, next(_serials), *fields)
+        for set_slot, value in zip(_slot_setters(cls), values):
+            set_slot(made, value)
+        made._finish()
+        _interned[key] = made
         return made
+
+    def _finish(self) -> None:
+        """A node that makes or binds axes corrects its `axes` here."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("an expression is shared by every kernel that has it, and cannot be changed")
 
     def with_args(self, args: tuple[Expr, ...]) -> Self:
         """The same node on other operands. Nothing is folded, as it is by `substitution.rebuild`."""
@@ -173,11 +185,18 @@ class Expr:
         return apply(ops.LE, other, self)
 
 
+@functools.cache
+def _slot_setters(kind: type) -> list[Callable[[Expr, object], None]]:
+    """For each annotated field in order, from Expr down. Frozen dataclasses are slower to make."""
+    names = [name for base in reversed(kind.__mro__) for name in inspect.get_annotations(base)]
+    return [getattr(kind, name).__set__ for name in names]
+
+
 Operand = Expr | int | float
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Constant(Expr):
+    __slots__ = ("bits",)
     bits: bytes
     """Not a number, so that -0.0 is not 0.0, and a NaN equals itself."""
 
@@ -189,14 +208,14 @@ class Constant(Expr):
         return str(self.dtype.type(self.value))
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Cast(Expr):
+    __slots__ = ("exact",)
     exact: bool
     """It is between integer dtypes, and the operand's bounds prove that the value is kept."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Lookup(Expr):
+    __slots__ = ("table",)
     table: bytes
 
     def spell(self, args: Sequence[str], name: Namer) -> str:
@@ -209,7 +228,13 @@ def constant(value: Any, dtype: Any) -> Expr:
     if dtype.kind in "iu":
         low, high = _INTEGER_RANGES[dtype]
         value = (int(value) - low) % (high - low + 1) + low
-        return Constant.intern(ops.CONSTANT, dtype, (), (dtype.type(value).tobytes(),), (value, value))
+        return Constant.intern(
+            ops.CONSTANT,
+            dtype,
+            (),
+            (value.to_bytes(dtype.itemsize, sys.byteorder, signed=low < 0),),
+            (value, value),
+        )
     return Constant.intern(ops.CONSTANT, dtype, (), (np.asarray(value, dtype).tobytes(),))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 
@@ -18,24 +17,24 @@ _EXACT_BOUND = 2**31
 """Arithmetic on int64 values below this cannot wrap, so it may be rearranged as on true integers."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class LoopAxis(Expr):
     """A loop variable. Two loops with the same name and length have the same one."""
 
+    __slots__ = ("length", "name")
     name: int | str
     length: int
 
-    def __post_init__(self) -> None:
+    def _finish(self) -> None:
         object.__setattr__(self, "axes", frozenset((self,)))
 
     def spell(self, args: Sequence[str], name: Namer) -> str:
         return self.name if isinstance(self.name, str) and self.name[0].isalpha() else f"i{self.name}"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Affine(Expr):
     """`offset` plus a multiple of each operand."""
 
+    __slots__ = ("multiples", "offset")
     multiples: tuple[int, ...]
     offset: int
 
@@ -44,20 +43,20 @@ class Affine(Expr):
         return " + ".join(terms + [str(self.offset)] * bool(self.offset)).replace("+ -", "- ")
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class IndexDivision(Expr):
     """The quotient (INDEX_DIV) or the remainder (INDEX_MOD) of an operand that is never negative."""
 
+    __slots__ = ("divisor",)
     divisor: int
 
     def spell(self, args: Sequence[str], name: Namer) -> str:
         return f"{args[0]} {self.op.symbol} {self.divisor}"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Clamp(Expr):
     """The nearest position to the operand in [0, `limit`]."""
 
+    __slots__ = ("limit",)
     limit: int
 
     def spell(self, args: Sequence[str], name: Namer) -> str:
@@ -103,13 +102,18 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     """offset + the sum of part * multiple."""
     terms: Terms = {}
     for part, multiple in parts:
-        inner, shift = terms_of(part)
-        offset += shift * multiple
-        for operand, factor in inner.items():
-            terms[operand] = terms.get(operand, 0) + factor * multiple
-    terms = {operand: multiple for operand, multiple in terms.items() if multiple}
+        if part.op is ops.CONSTANT:
+            offset += part.low * multiple
+        elif type(part) is Affine:
+            offset += part.offset * multiple
+            for operand, factor in zip(part.args, part.multiples):
+                terms[operand] = terms.get(operand, 0) + factor * multiple
+        else:
+            terms[part] = terms.get(part, 0) + multiple
+    if 0 in terms.values():
+        terms = {operand: multiple for operand, multiple in terms.items() if multiple}
     for operand, multiple in terms.items():
-        if isinstance(operand, IndexDivision) and operand.op is ops.INDEX_MOD:
+        if operand.op is ops.INDEX_MOD and isinstance(operand, IndexDivision):
             # (x // c) * c + x % c is x again.
             (whole,), divisor = operand.args, operand.divisor
             quotient, shift = terms_of(floor_div(whole, divisor))
@@ -117,13 +121,14 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
                 rest = [(x, n) for x, n in terms.items() if x is not operand and x not in quotient]
                 return affine([*rest, (whole, multiple)], offset - shift * multiple * divisor)
     if not terms:
-        return constant(offset, INDEX)
-    ordered = sorted(terms.items(), key=lambda term: (-abs(term[1]), term[0].serial))
-    if len(ordered) == 1 and offset == 0 and ordered[0][1] == 1:
-        return ordered[0][0]
-    low = offset + sum([n * (x.low if n > 0 else x.high) for x, n in ordered])
-    high = offset + sum([n * (x.high if n > 0 else x.low) for x, n in ordered])
-    operands, multiples = zip(*ordered)
+        return constant(offset, INDEX) if offset else ZERO
+    _, _, operands, multiples = zip(*sorted([(-abs(n), x.serial, x, n) for x, n in terms.items()]))
+    if multiples == (1,) and offset == 0:
+        return operands[0]
+    low = high = offset
+    for x, n in terms.items():
+        low += n * (x.low if n > 0 else x.high)
+        high += n * (x.high if n > 0 else x.low)
     return Affine.intern(ops.AFFINE, INDEX, operands, (multiples, offset), (low, high))
 
 

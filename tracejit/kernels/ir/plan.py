@@ -28,7 +28,7 @@ class Storage:
     nbytes: int
     kind: Memory
     place: int = 0
-    """The offset in the arena, or else its number among those of its kind."""
+    """The offset in the arena, or else the number of the argument, the result or the variable."""
 
     def __repr__(self) -> str:
         if self.kind is Memory.ARENA:

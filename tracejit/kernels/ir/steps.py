@@ -25,7 +25,8 @@ Axes = tuple[Expr, ...]
 
 
 def stored_dtype(dtype: np.dtype) -> np.dtype:
-    return dtypes.UINT64 if dtype == dtypes.KEY else dtype
+    """A random key is held as a uint64."""
+    return dtype if dtype in dtypes.ARITHMETIC else dtypes.UINT64
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -46,41 +47,41 @@ class Buffer:
         return f"{self.dtype}[{self.size}]"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Load(Expr):
     """An element of a buffer. Its operands are an offset and a guard: where that fails, nothing is read."""
 
+    __slots__ = ("buffer",)
     buffer: Buffer
 
     def spell(self, args: Sequence[str], name: Namer) -> str:
         return f"{name(self.buffer)}[{args[0]}{'' if self.args[1] is TRUE else f' if {args[1]}'}]"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Binder(Expr):
     """A node with loops of its own. Inside it, they hide any outer loops over the same axes."""
 
+    __slots__ = ("over",)
     over: Axes
 
-    def __post_init__(self) -> None:
+    def _finish(self) -> None:
         object.__setattr__(self, "axes", self.axes.difference(self.over))
 
     def with_loops(self, over: Axes) -> Self:
         return self.intern(self.op, self.dtype, self.args, (over, *self.fields[1:]))
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Reduce(Binder):
+    __slots__ = ("combine",)
     combine: Op
 
     def spell(self, args: Sequence[str], name: Namer) -> str:
         return f"reduce_{self.combine}({args[0]} for {index.spell_loops(self.over)})"
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Matmul(Binder):
     """The sum of the products of two operands, to be computed in tiles."""
 
+    __slots__ = ("tf32",)
     tf32: bool
 
     def spell(self, args: Sequence[str], name: Namer) -> str:

@@ -63,7 +63,7 @@ class Substitution:
 
 
 def transform(nodes: Sequence[Expr], change: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
-    """Apply `change` to each operands first. Returns the map from old nodes to new."""
+    """Apply `change` to each node, operands first. Returns the map from old nodes to new."""
     done: dict[Expr, Expr] = {}
     for expr in nodes:
         done[expr] = change(rebuild(expr, [done[arg] for arg in expr.args]))
