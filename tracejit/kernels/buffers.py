@@ -85,8 +85,8 @@ def plan_buffers(block: StepBlock, donated: Collection[int] = ()) -> BufferPlan:
         destinations.append(taken)
     planned = planner.settle(opened, destinations, ())[0]
     slots = {buffer: planner.slot(buffer) for buffer in planner.slots}
-    lanes = [step for step in all_steps(planned) if isinstance(step, Loop) and step.is_parallel]
-    lane_bytes = {loop: _pack(loop.body, slots, loop.body.inputs[: loop.consts]) for loop in lanes}
+    parallel = [step for step in all_steps(planned) if isinstance(step, Loop) and step.is_parallel]
+    lane_bytes = {loop: _pack(loop.body, slots, loop.body.inputs[: loop.consts]) for loop in parallel}
     _borrow_results(planned, slots)
     arena_bytes = _pack(planned, slots, ())
     unplaced = (Memory.LOCAL, Memory.ROW)  # numbered only so that they can be told apart in print
@@ -197,12 +197,11 @@ class _Planner:
         carried = loop.results[: loop.carries]
         for initial, carry in zip(loop.operands[consts:fixed], carried):
             alone = sum(x is initial for x in loop.operands) == 1
-            in_registers = initial.nbytes > TINY_BYTES or (
-                initial.size and self.slot(initial).kind is Memory.LOCAL
+            # A tiny carry is copied into a local, which stays in registers, unless it is one already.
+            is_placed = initial.nbytes > TINY_BYTES or (
+                initial.size > 0 and self.slot(initial).kind is Memory.LOCAL
             )
-            self._take_over(
-                opened, loop, initial, carry, initial in dying and alone and bool(in_registers), True
-            )
+            self._take_over(opened, loop, initial, carry, initial in dying and alone and is_placed, True)
         operands = [*loop.operands[:consts], *carried, *loop.operands[fixed:]]
         outer_lanes, self.in_lanes = self.in_lanes, self.in_lanes or loop.in_lanes
         test = None
@@ -248,9 +247,7 @@ class _Planner:
         source, target = self.slot(output), self.slot(destination)
         if source not in opened.born or (source.kind is Memory.LOCAL and target.kind is not Memory.LOCAL):
             return False
-        if (
-            self.in_lanes and target.kind is Memory.ROW
-        ):  # two vectors of lanes may overlap, and both write a row
+        if self.in_lanes and target.kind is Memory.ROW:  # two vectors may overlap, and both write a row
             return False
         born, last = opened.born[source], opened.touched.get(target, -1)
         return last < born or (last == born and self._is_pointwise(opened.steps[born], source, target))
@@ -307,6 +304,7 @@ class _Planner:
 def _lifetimes(
     block: StepBlock, slots: dict[Buffer, _Slot], kind: Memory = Memory.ARENA
 ) -> dict[_Slot, list[int]]:
+    """The first and last step that uses each slot of a kind. What a loop uses is live throughout it."""
     spans: dict[_Slot, list[int]] = {}
     clock = 0
 
@@ -319,13 +317,13 @@ def _lifetimes(
         nonlocal clock
         for step in steps:
             clock += 1
-            swapped = [buffer for pair in step.swaps for buffer in pair] if isinstance(step, Loop) else []
-            touch([*step.operands, *step.results, *swapped])
-            if not (isinstance(step, Loop) and step.is_parallel):
-                for inner in blocks_of(step):
-                    visit(inner.steps)
-                    touch(inner.outputs)
-                touch([*step.operands, *step.results, *swapped])
+            used = [*step.operands, *step.results]
+            if isinstance(step, Loop):
+                used += [buffer for pair in step.swaps for buffer in pair]
+            touch(used)
+            for inner in () if isinstance(step, Loop) and step.is_parallel else blocks_of(step):
+                visit(inner.steps)
+                touch([*inner.outputs, *used])
 
     visit(block.steps)
     return spans
@@ -333,17 +331,10 @@ def _lifetimes(
 
 def _borrow_results(block: StepBlock, slots: dict[Buffer, _Slot]) -> None:
     """Until a large result is written, its memory holds a temporary: the longest-lived of those that fit."""
-    results = [
-        (x, span[0])
-        for x, span in _lifetimes(block, slots, Memory.RESULT).items()
-        if x.nbytes >= POOLED_BYTES
-    ]
-    temporaries = (
-        [item for item in _lifetimes(block, slots).items() if item[0].nbytes >= POOLED_BYTES]
-        if results
-        else []
-    )
-    for result, written in results:
+    if not any(x.nbytes >= POOLED_BYTES for x in block.outputs):
+        return
+    temporaries = [item for item in _lifetimes(block, slots).items() if item[0].nbytes >= POOLED_BYTES]
+    for result, (written, _) in _lifetimes(block, slots, Memory.RESULT).items():
         fitting = [
             (x.nbytes * (end - start), number)
             for number, (x, (start, end)) in enumerate(temporaries)
@@ -365,7 +356,7 @@ def _pack(block: StepBlock, slots: dict[Buffer, _Slot], outside: Sequence[Buffer
     placed: list[tuple[int, int, int, int]] = []
     total = 0
     for number, slot in enumerate(first + rest):
-        size, (start, end) = -(-slot.nbytes // ALIGNMENT) * ALIGNMENT, spans[slot]
+        size, (start, end) = index.round_up(slot.nbytes, ALIGNMENT), spans[slot]
         if number >= len(first):
             placed = [entry for entry in placed if entry[3] >= start]
         gaps, free = [], 0

@@ -8,25 +8,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from tracejit.kernels.ir import ops
+from tracejit.kernels.ir import ops, steps
 from tracejit.kernels.ir.expression import BOOL, INDEX, Constant, Expr
 from tracejit.kernels.ir.index import extent, name_of
 from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.ir.plan import BufferPlan, Storage
-from tracejit.kernels.ir.steps import (
-    Branch,
-    Buffer,
-    CustomKernel,
-    ForeignCall,
-    HostCall,
-    Kernel,
-    Load,
-    Loop,
-    Reduce,
-    StepBlock,
-    Store,
-    StoreMode,
-)
+from tracejit.kernels.ir.steps import Branch, Buffer, CustomKernel, ForeignCall, Kernel, Load, Loop, StoreMode
 from tracejit.primitives.higher_order.callbacks import Raiser
 from tracejit.trace.ir.drawing import argument_nodes, loop_title, result_nodes
 from tracejit.trace.ir.program import Program
@@ -78,14 +65,14 @@ def _computed(kernel: Kernel) -> set[Expr]:
 
 
 def _operation(x: Expr) -> Node:
-    if isinstance(x, Reduce):
+    if isinstance(x, steps.Reduce):
         return Node("reduction", _reduction(x.combine), _type(x))
     name = _SHOWN_AS.get(x.op, x.op.name)
     title = name if isinstance(x, Load) else call_text(name, list(map(_constant, x.args)))
     return Node(kind_of(name, "elementwise"), title, _type(x))
 
 
-def _storing(store: Store) -> Node:
+def _storing(store: steps.Store) -> Node:
     if store.mode is StoreMode.WRITE:
         value = _constant(store.value)
         return Node("view", f"fill({value})" if value else "copy", repr(store.buffer))
@@ -107,7 +94,7 @@ class _Drawing:
     def write(self, buffers: Sequence[Buffer], nodes: list[Node]) -> None:
         self.writers.update((self.storages[x], nodes) for x in buffers if x.size)
 
-    def block(self, group: Group, block: StepBlock) -> None:
+    def block(self, group: Group, block: steps.StepBlock) -> None:
         parts: dict[Buffer, list[Node]] = {}
         for step in block.steps:
             if isinstance(step, Kernel):
@@ -143,7 +130,7 @@ class _Drawing:
         for buffer in kernel.results:
             self.write([buffer], parts[buffer])
 
-    def call(self, group: Group, step: HostCall | ForeignCall) -> None:
+    def call(self, group: Group, step: steps.HostCall | ForeignCall) -> None:
         if isinstance(step, CustomKernel):
             group, node = self.frame(group, step), Node(kind_of(step.routine), step.routine)
         elif isinstance(step, ForeignCall):

@@ -13,18 +13,10 @@ import itertools
 from collections.abc import Collection
 
 from tracejit.kernels.costs import SHORT_AXIS
-from tracejit.kernels.fusion import heuristics
+from tracejit.kernels.fusion import groups, heuristics
 from tracejit.kernels.fusion.analysis import Analysis
 from tracejit.kernels.fusion.control import step_for
-from tracejit.kernels.fusion.groups import (
-    FusionGroup,
-    FusionOptions,
-    PendingStore,
-    Recipe,
-    Request,
-    nest,
-    squeezed,
-)
+from tracejit.kernels.fusion.groups import FusionGroup, PendingStore, Recipe, Request, nest, squeezed
 from tracejit.kernels.fusion.inlining import Inliner
 from tracejit.kernels.fusion.reasons import Reason
 from tracejit.kernels.fusion.repeats import repeated_sums
@@ -45,7 +37,7 @@ _FILLED_SHARE = 8
 """A table is filled whole if it has at most this many elements for each one that is read."""
 
 
-def fuse(program: Program, options: FusionOptions) -> StepBlock:
+def fuse(program: Program, options: groups.FusionOptions) -> StepBlock:
     """The kernels and control steps of a Program."""
     analysis = Analysis(program, options)
     isolated: set[Var] = set()

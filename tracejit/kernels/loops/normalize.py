@@ -11,7 +11,7 @@ from tracejit.kernels.costs import SHORT_AXIS
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir import steps as kernels
 from tracejit.kernels.ir.expression import INDEX, Expr, apply, constant, fma, walk
-from tracejit.kernels.ir.index import Affine, IndexDivision, LoopAxis
+from tracejit.kernels.ir.index import IndexDivision
 from tracejit.kernels.ir.steps import Axes, Binder, Kernel, Load, Matmul, Reduce, Store, StoreMode
 from tracejit.kernels.ir.substitution import Substitution, transform
 from tracejit.kernels.loops.matrices import in_memory_order
@@ -26,6 +26,7 @@ _WINDOW = 9
 """A sliding window of up to this many elements, as 3 x 3 has, is unrolled whole."""
 _MAX_SPLITS = 8
 """Each split rebuilds the whole kernel, and one that is left undone only costs a division."""
+_ORDERINGS = frozenset({ops.LT, ops.LE})
 
 
 def normalize(kernel: Kernel) -> list[Kernel]:
@@ -40,7 +41,7 @@ def normalize(kernel: Kernel) -> list[Kernel]:
 
 
 def has_matmul(kernel: Kernel) -> bool:
-    return any(isinstance(x, Matmul) for x in kernel.nodes)
+    return any(x.op is ops.MATMUL for x in kernel.nodes)
 
 
 def _order_contraction(kernel: Kernel) -> Kernel:
@@ -72,7 +73,7 @@ def _replace_axes(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Ax
     def change(expr: Expr) -> Expr:
         if isinstance(expr, Binder):
             return expr.with_loops(relooped(expr.over))
-        return values.get(expr, expr) if isinstance(expr, LoopAxis) else expr
+        return values.get(expr, expr) if expr.op is ops.AXIS else expr
 
     renamed = transform(kernel.nodes + walk([kernel.row] if kernel.row is not None else []), change)
     return dataclasses.replace(
@@ -118,9 +119,9 @@ def _collapsible(kernel: Kernel) -> Iterator[tuple[Expr, Expr]]:
     pairs = dict.fromkeys(pair for axes in nests for pair in itertools.pairwise(axes))
     if not pairs:
         return
-    uses = {arg for x in kernel.nodes if not isinstance(x, Affine) for arg in x.args}
+    uses = {arg for x in kernel.nodes if x.op is not ops.AFFINE for arg in x.args}
     uses.update(root for store in kernel.stores for root in store.roots)
-    sums = [index.terms_of(x)[0] for x in uses if isinstance(x, Affine | LoopAxis)]
+    sums = [index.terms_of(x)[0] for x in uses if x.op is ops.AFFINE or x.op is ops.AXIS]
     for outer, inner in pairs:
         if kernel.stores[0].mode is StoreMode.RUNNING and inner is kernel.stores[0].axes[-1]:
             continue
@@ -141,9 +142,8 @@ def _points(axes: Sequence[Expr]) -> list[Substitution]:
 def _unroll_reductions(kernel: Kernel) -> Kernel:
     """Write out a short reduction, or the rows of a small window."""
 
-    def is_short(expr: Expr) -> bool:
-        axes: Sequence[Expr] = expr.over if isinstance(expr, Reduce) else ()
-        return bool(axes) and axes[-1].size <= (SHORT_AXIS if len(axes) == 1 else _WINDOW)
+    def is_short(reduction: Reduce) -> bool:
+        return reduction.over[-1].size <= (SHORT_AXIS if len(reduction.over) == 1 else _WINDOW)
 
     def slides(body: Expr, axis: Expr) -> bool:
         sums = [
@@ -174,7 +174,7 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
             first = fma(term.args[0], term.args[1], first) if fuses else apply(combine, first, term)
         return kernels.reduce(combine, axes[: -len(inner)], first)
 
-    if not any(map(is_short, kernel.nodes)):
+    if not any(is_short(x) for x in kernel.nodes if isinstance(x, Reduce)):
         return kernel
     unrolled = transform(kernel.nodes, unroll)
     return kernel.with_stores([store.map(unrolled) for store in kernel.stores])
@@ -215,7 +215,7 @@ def _edges(stores: Sequence[Store], axis: Expr) -> list[int]:
     edges = {0, axis.size}
     roots = [root for store in stores for root in store.roots]
     for x in walk(roots, lambda x: axis in x.axes):
-        if x.op in (ops.LT, ops.LE) and x.args[0].dtype == INDEX and x.axes == {axis}:
+        if x.op in _ORDERINGS and x.args[0].dtype == INDEX and x.axes == {axis}:
             terms, offset = index.terms_of(index.affine(zip(x.args, (1, -1))))
             if list(terms) == [axis]:
                 slope, offset = terms[axis], offset - (x.op is ops.LE)  # now: slope * axis + offset < 0
@@ -237,9 +237,9 @@ def _pieces(stores: Sequence[Store], axis: Expr) -> list[list[Store]]:
 def _peel(kernel: Kernel) -> list[Kernel]:
     """Give each side of a pad's or a concatenation's edge its own loop, so that none tests for it."""
     axes = kernel.stores[0].axes
-    if not any(x.op in (ops.LT, ops.LE) and x.args[0].dtype == INDEX for x in kernel.nodes):
+    if not any(x.op in _ORDERINGS and x.args[0].dtype == INDEX for x in kernel.nodes):
         return [kernel]
-    if any(store.axes != axes for store in kernel.stores) or any(isinstance(x, Reduce) for x in kernel.nodes):
+    if any(store.axes != axes for store in kernel.stores) or any(x.op is ops.REDUCE for x in kernel.nodes):
         return [kernel]
     parts = [list(kernel.stores)]
     for axis in axes:

@@ -7,29 +7,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.kernels.ir.expression import (
-    BOOL,
-    Constant,
-    Expr,
-    apply,
-    bitcast,
-    cast,
-    constant,
-    select,
-    unequal,
-)
+from tracejit.kernels.ir import expression
+from tracejit.kernels.ir.expression import BOOL, Expr, apply, bitcast, cast, constant, select, unequal
 from tracejit.kernels.ir.ops import Op
-from tracejit.kernels.math.formats import (
-    BFLOAT16,
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    FORMATS,
-    INT32,
-    FloatFormat,
-    at_most,
-    bits_of,
-)
+from tracejit.kernels.math import formats
+from tracejit.kernels.math.formats import BFLOAT16, FLOAT16, FLOAT32, FORMATS, INT32, at_most, bits_of
 
 HALVES = (FLOAT16, BFLOAT16)
 _SINGLE = FORMATS[FLOAT32]
@@ -68,7 +50,7 @@ def _saturate(x: Expr, dtype: np.dtype) -> Expr:
 
 def widen_half(x: Expr) -> Expr:
     """A half-precision float as float32, which is exact."""
-    if isinstance(x, Constant):
+    if isinstance(x, expression.Constant):
         return constant(x.value, FLOAT32)
     half = FORMATS[x.dtype]
     bits = cast(bits_of(x), INT32)
@@ -93,10 +75,10 @@ def _float_for_half(x: Expr, half: np.dtype) -> Expr:
         # Fold the 11 bits that float64 may lack into one that tells a tie from a near tie.
         sticky = (x | ((x & 0x7FF) + 0x7FF)) & ~0x7FF
         x = select((x > 2**53) | (x < max(-(2**53), x.low)), sticky, x)
-    return convert(x, FLOAT64)
+    return convert(x, formats.FLOAT64)
 
 
-def _round_to_half(x: Expr, half: FloatFormat) -> Expr:
+def _round_to_half(x: Expr, half: formats.FloatFormat) -> Expr:
     form = FORMATS[x.dtype]
     dropped = form.mantissa - half.mantissa
     quiet_nan = half.exponent_mask | 1 << (half.mantissa - 1)

@@ -6,19 +6,10 @@ import math
 
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import Expr, apply, constant, equal, fma, select, unlikely
-from tracejit.kernels.math import coefficients
+from tracejit.kernels.math import coefficients, formats
 from tracejit.kernels.math.declarations import elementary
 from tracejit.kernels.math.exponential import nearest_integer, power_of_two, scale_widely
-from tracejit.kernels.math.formats import (
-    FLOAT32,
-    FORMATS,
-    LN2,
-    LOG2_E,
-    at_most,
-    bits_of,
-    copysign,
-    polynomial,
-)
+from tracejit.kernels.math.formats import FLOAT32, FORMATS, LN2, LOG2_E, at_most, bits_of, polynomial
 from tracejit.kernels.math.logarithm import log_of_bits
 
 
@@ -30,7 +21,7 @@ def erf(x: Expr) -> Expr:
     n, holder = nearest_integer(a, slope, FORMATS[x.dtype].bias)
     r = fma(a, slope, -n)
     scale = power_of_two(holder)
-    return copysign(fma(scale * r, polynomial(r, coefficients.ERF_EXP2), scale - 1), x)
+    return formats.copysign(fma(scale * r, polynomial(r, coefficients.ERF_EXP2), scale - 1), x)
 
 
 @elementary(cost=42)

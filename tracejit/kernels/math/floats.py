@@ -5,20 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tracejit.kernels.ir import ops
-from tracejit.kernels.ir.expression import (
-    Constant,
-    Expr,
-    apply,
-    bitcast,
-    constant,
-    convert,
-    equal,
-    fma,
-    select,
-    unequal,
-    unlikely,
-)
+from tracejit.kernels.ir import expression, ops
+from tracejit.kernels.ir.expression import Constant, Expr, apply, bitcast, equal, fma, select, unequal
 from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.math.formats import FLOAT32, FORMATS, bits_of, copysign
 
@@ -58,7 +46,7 @@ def rem(x: Expr, y: Expr) -> Expr:
     # The division may have rounded up to the next integer.
     left = select(left < 0, left + step, left)
     exact = (quotient < 2.0 ** FORMATS[x.dtype].mantissa) & (step < math.inf)
-    return unlikely(~exact, apply(ops.RAW_REM, x, y), copysign(left, x))
+    return expression.unlikely(~exact, apply(ops.RAW_REM, x, y), copysign(left, x))
 
 
 def _is_past_floor(left: Expr, y: Expr) -> Expr:
@@ -85,8 +73,8 @@ def floor_divide(x: Expr, y: Expr) -> Expr:
 def nextafter(x: Expr, y: Expr) -> Expr:
     """The neighbour of x in the direction of y, in any float dtype."""
     form = FORMATS[x.dtype]
-    start, goal = (convert(value, FLOAT32) if form.width == 16 else value for value in (x, y))
-    step = select((start < goal) ^ (start < 0), constant(1, form.unsigned), -1)
+    start, goal = (expression.convert(value, FLOAT32) if form.width == 16 else value for value in (x, y))
+    step = select((start < goal) ^ (start < 0), expression.constant(1, form.unsigned), -1)
     moved = select(equal(start, 0), (bits_of(y) & form.sign_mask) | 1, bits_of(x) + step)
     result = select((start < goal) | (start > goal), bitcast(moved, x.dtype), y)
     return select(unequal(start, start), x, result)

@@ -7,18 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.kernels.ir import ops
-from tracejit.kernels.ir.expression import (
-    Constant,
-    Expr,
-    apply,
-    cast,
-    constant,
-    equal,
-    select,
-    unequal,
-    unlikely,
-)
+from tracejit.kernels.ir import expression, ops
+from tracejit.kernels.ir.expression import Constant, Expr, apply, cast, constant, equal, select, unequal
 from tracejit.kernels.math.formats import FLOAT32, FLOAT64, INT32
 
 # Exponents below 2^_USUAL_EXPONENT_BITS take the short path of `power`.
@@ -126,7 +116,7 @@ def power(x: Expr, y: Expr) -> Expr:
         rest = y >> linear_from
         result = result * select(equal(square, 0) & unequal(rest, 0), 0, rest * (square - 1) + 1)
     if exponent_bits > _USUAL_EXPONENT_BITS and linear_from > _USUAL_EXPONENT_BITS:
-        result = unlikely(y >= 1 << _USUAL_EXPONENT_BITS, result, usual)
+        result = expression.unlikely(y >= 1 << _USUAL_EXPONENT_BITS, result, usual)
     if y.low >= 0:
         return result
     inverse = select(equal(x, 1) | equal(x, -1), select(_has_bit(y, 0), x, 1), 0)

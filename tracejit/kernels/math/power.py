@@ -5,36 +5,12 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from tracejit.kernels.ir import ops
-from tracejit.kernels.ir.expression import (
-    Expr,
-    apply,
-    bitcast,
-    cast,
-    constant,
-    equal,
-    fma,
-    select,
-    unequal,
-    unlikely,
-)
-from tracejit.kernels.math import coefficients
+from tracejit.kernels.ir import expression, ops
+from tracejit.kernels.ir.expression import Expr, apply, bitcast, cast, equal, fma, select, unequal, unlikely
+from tracejit.kernels.math import coefficients, formats
 from tracejit.kernels.math.declarations import elementary
 from tracejit.kernels.math.exponential import clamp_exponent, nearest_integer, power_of_two, scale_widely
-from tracejit.kernels.math.formats import (
-    FLOAT32,
-    FLOAT64,
-    FORMATS,
-    INT32,
-    LN2,
-    LOG2_E,
-    at_least,
-    at_most,
-    bits_of,
-    copysign,
-    has_sign_bit,
-    polynomial,
-)
+from tracejit.kernels.math.formats import FLOAT32, FLOAT64, FORMATS, INT32, LN2, LOG2_E, bits_of, polynomial
 from tracejit.kernels.math.logarithm import is_not_positive_normal, normalized_bits, split_exponent
 
 _DOUBLE = FORMATS[FLOAT64]
@@ -50,10 +26,10 @@ def power(x: Expr, y: Expr) -> Expr:
 
 def _special_power(x: Expr, y: Expr, magnitude: Expr) -> Expr:
     size, whole, half = abs(x), equal(apply(ops.TRUNC, y), y), y * 0.5
-    extreme = select((size < 1) ^ (y < 0), 0, constant(math.inf, x.dtype))
+    extreme = select((size < 1) ^ (y < 0), 0, expression.constant(math.inf, x.dtype))
     finite = (size > 0) & (size < math.inf)
     result = select(finite, select(equal(size, 1), 1, magnitude), extreme)
-    result = select(has_sign_bit(x) & whole & unequal(apply(ops.TRUNC, half), half), -result, result)
+    result = select(formats.has_sign_bit(x) & whole & unequal(apply(ops.TRUNC, half), half), -result, result)
     result = select(unequal(x, x) | unequal(y, y) | (finite & (x < 0) & ~whole), math.nan, result)
     return select(equal(x, 1) | equal(y, 0), 1, result)
 
@@ -63,7 +39,7 @@ def _single_power(x: Expr, y: Expr) -> Expr:
     m, k, _ = split_exponent(bits_of(cast(x, FLOAT64)), _DOUBLE)
     s = (m - 1) / (m + 1)
     exponent = cast(y, FLOAT64) * fma(s, polynomial(s * s, coefficients.SHORT_LOG2), k)
-    exponent = at_least(at_most(exponent, 256), -256)
+    exponent = formats.at_least(formats.at_most(exponent, 256), -256)
     rounder = _DOUBLE.rounder + _DOUBLE.bias
     holder = exponent + rounder
     r = exponent - (holder - rounder)
@@ -114,7 +90,7 @@ def _corrected_rsqrt(x: Expr, guess: Expr, terms: int) -> Expr:
     """With this many terms of the series for (1 - error) ** -0.5."""
     error = fma(-(x * guess), guess, 1)
     last, *others = (1 / 2, 3 / 8, 5 / 16, 35 / 128)[:terms][::-1]
-    series = constant(last, x.dtype)
+    series = expression.constant(last, x.dtype)
     for coefficient in others:
         series = fma(series, error, coefficient)
     return fma(guess * error, series, guess)
@@ -161,7 +137,7 @@ def cbrt(x: Expr) -> Expr:
     root = a * square
     root = fma(fma(-(root * root), root, a), square * (1 / 3), root)
     root = select(tiny, root * 2.0**-form.width, root)
-    return select((size > 0) & (size < math.inf), copysign(root, x), x)
+    return select((size > 0) & (size < math.inf), formats.copysign(root, x), x)
 
 
 def _guess_inverse_cbrt(a: Expr) -> Expr:

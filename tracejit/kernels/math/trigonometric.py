@@ -10,36 +10,12 @@ import functools
 import math
 from fractions import Fraction
 
-from tracejit.kernels.ir import ops
-from tracejit.kernels.ir.expression import (
-    INDEX,
-    Expr,
-    apply,
-    bitcast,
-    cast,
-    constant,
-    equal,
-    fma,
-    lookup,
-    select,
-    unlikely,
-)
-from tracejit.kernels.math import coefficients
+from tracejit.kernels.ir import expression, ops
+from tracejit.kernels.ir.expression import INDEX, Expr, apply, bitcast, cast, equal, fma, select, unlikely
+from tracejit.kernels.math import coefficients, formats
 from tracejit.kernels.math.declarations import elementary
 from tracejit.kernels.math.exponential import nearest_integer
-from tracejit.kernels.math.formats import (
-    FLOAT32,
-    FLOAT64,
-    FORMATS,
-    PI,
-    at_least,
-    at_most,
-    bits_of,
-    copysign,
-    flip_sign,
-    has_sign_bit,
-    polynomial,
-)
+from tracejit.kernels.math.formats import FLOAT32, FLOAT64, FORMATS, PI, bits_of, flip_sign, polynomial
 
 _DOUBLE = FORMATS[FLOAT64]
 # Beyond this, three words of pi are too few for the arguments nearest to its multiples.
@@ -82,11 +58,11 @@ def atan2(y: Expr, x: Expr) -> Expr:
     steep = rise > run
     ratio = select(steep, run, rise) / select(steep, rise, run)
     # Two zeros and two infinities have a direction, though their quotient is NaN.
-    ratio = select(equal(rise, run), select(equal(run, 0), 0, constant(1, x.dtype)), ratio)
+    ratio = select(equal(rise, run), select(equal(run, 0), 0, expression.constant(1, x.dtype)), ratio)
     square = ratio * ratio
     angle = fma(ratio * square, polynomial(square, coefficients.ATAN), ratio)
     angle = select(steep, math.pi / 2 - angle, angle)
-    return copysign(select(has_sign_bit(x), math.pi - angle, angle), y)
+    return formats.copysign(select(formats.has_sign_bit(x), math.pi - angle, angle), y)
 
 
 def _is_huge(x: Expr) -> Expr:
@@ -112,7 +88,7 @@ def _sin_reduced(r: Expr) -> Expr:
     # Adding +0 to the cube keeps the sign of -0.
     result = fma(fma(square, r, 0), polynomial(square, coefficients.SIN), r)
     # Rounding can carry a peak one ulp past 1, where a later arccos or sqrt(1 - y^2) would give NaN.
-    return at_least(at_most(result, 1), -1)
+    return formats.at_least(formats.at_most(result, 1), -1)
 
 
 def _tan_reduced(r: Expr, n: Expr) -> Expr:
@@ -140,7 +116,7 @@ def _reduce_huge(size: Expr, parts: int, phase: float = 0) -> tuple[Expr, Expr]:
     row = cast(apply(ops.MAX, field - first, 0), _DOUBLE.unsigned) >> _ROW_BITS
     scale = _DOUBLE.power_bits(1 << _ROW_BITS) - (row << (_DOUBLE.mantissa + _ROW_BITS))
     whole = cast(size, FLOAT64) * bitcast(scale, FLOAT64)
-    words = [lookup(_turn_table(rows, word), FLOAT64, row) for word in range(form.width // 16)]
+    words = [expression.lookup(_turn_table(rows, word), FLOAT64, row) for word in range(form.width // 16)]
     r, holder = (_single_turns if size.dtype == FLOAT32 else _double_turns)(whole, words, parts, phase)
     return cast(r, size.dtype), cast(bits_of(holder), form.unsigned)
 

@@ -47,7 +47,9 @@ class _AbstractRun:
     def read(self, buffers: Iterable[Buffer], taken_over: Collection[Buffer] = ()) -> None:
         """A buffer that has `taken_over` the memory of another is a new name for whatever is there."""
         for x in buffers:
-            if x.size and not ((names := self.held.get(self.storage(x))) and (x in names or x in taken_over)):
+            if x.size and not (
+                (names := self.held.get(self.storage(x))) is not None and (x in names or x in taken_over)
+            ):
                 raise self.fail(x, "is read, but has been overwritten, or was never written")
 
     def write(self, buffers: Iterable[Buffer]) -> None:
@@ -100,19 +102,7 @@ class _AbstractRun:
         self.step, outer = step, self.pinned
         self.read(step.operands, step.results)
         if isinstance(step, Branch):
-            before, after = self.held, []
-            for block in step.blocks:
-                self.held = dict(before)
-                self.block(block, step.operands[1:])
-                self.read(step.results, step.results)
-                after.append(self.held)
-            self.held = {
-                x: names.intersection(*(held.get(x, ()) for held in after))
-                for x, names in after[0].items()
-                if all(x in held for held in after)
-            }
-            self.write(step.results)
-            return
+            return self._branch(step)
         swapped = [following for _, following in step.swaps] if isinstance(step, Loop) else []
         self.pinned = outer.union(
             self.storage(x) for x in (*step.operands, *step.results, *swapped) if x.size
@@ -124,6 +114,18 @@ class _AbstractRun:
             self._loop(step)
         self.write(step.results)
         self.pinned = outer
+
+    def _branch(self, branch: Branch) -> None:
+        """Afterwards, memory holds only what every block leaves in it."""
+        before, common = self.held, None
+        for block in branch.blocks:
+            self.held = dict(before)
+            self.block(block, branch.operands[1:])
+            self.read(branch.results, branch.results)
+            if common is not None:
+                self.held = {x: names & common[x] for x, names in self.held.items() if x in common}
+            common = self.held
+        self.write(branch.results)
 
     def _loop(self, loop: Loop) -> None:
         outer, self.parallel = self.parallel, loop if loop.is_parallel else self.parallel
@@ -140,6 +142,6 @@ class _AbstractRun:
         """In loops, a kernel may overwrite what it loads only element by element."""
         stored = {self.storage(store.buffer): store for store in kernel.stores if store.axes}
         for x in kernel.nodes:
-            store = stored.get(self.plan.storages.get(x.buffer)) if isinstance(x, Load) else None  # type: ignore[arg-type]
+            store = stored.get(self.storage(x.buffer)) if isinstance(x, Load) and x.buffer.size else None
             if store and (store.mode is not StoreMode.WRITE or x.args[0] is not store.offset):
                 raise self.fail(store.buffer, "is written while its other elements are still to be loaded")
