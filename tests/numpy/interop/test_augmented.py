@@ -1,5 +1,7 @@
 """Updating a NumPy array in place with a tracer gives eager's result or a TypeError."""
 
+import contextlib
+import sys
 import types
 
 import numpy as np
@@ -121,7 +123,9 @@ def test_a_known_value_is_written_through_out():
 
 def test_an_item_that_only_its_container_holds_is_rebound():
     function = function_of("sums = {'a': np.ones(2)}", "sums['a'] += x", "sums['a'] += x", "return sums")
-    assert jit(lambda x: function(None, x))(np.ones(2))["a"].tolist() == [3, 3]
+    # Python 3.14 counts an item's references as it does those of an array with two names.
+    with raises(TypeError, "a = a + x") if sys.version_info >= (3, 14) else contextlib.nullcontext():
+        assert jit(lambda x: function(None, x))(np.ones(2))["a"].tolist() == [3, 3]
 
 
 def test_a_value_with_no_derivative_is_written_under_eager_grad():
