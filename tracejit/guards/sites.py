@@ -86,19 +86,15 @@ def _handler(name: str, instruction: Instruction, code: CodeType, variables: lis
         has_keywords = sys.version_info >= (3, 14) or number & 1
         return Activation.call_unpacking, (1 + has_keywords, range(start, end))
     if name in _CALLS:
-        return Activation.call if name == _CALL else Activation.call_with_keywords, (
-            number,
-            range(start, end),
-        )
+        handler = Activation.call if name == _CALL else Activation.call_with_keywords
+        return handler, (number, range(start, end))
     if name == "BINARY_OP":
         return Activation.load_item if _BINARY[number] == "[]" else Activation.operate, _BINARY[number]
     if name == "COMPARE_OP":
         return Activation.operate, "compare"
     if name.endswith("DEREF") and name != "DELETE_DEREF" and number >= len(variables) - len(code.co_freevars):
-        return Activation.store_cell if name == "STORE_DEREF" else Activation.load_cell, (
-            number,
-            variables[number],
-        )
+        access = Activation.store_cell if name == "STORE_DEREF" else Activation.load_cell
+        return access, (number, variables[number])
     if name == "MAKE_FUNCTION" and code.co_cellvars:
         return Activation.make_function, list(map(variables.index, code.co_cellvars))
     if name == "FORMAT_VALUE":
