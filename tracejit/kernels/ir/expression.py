@@ -84,7 +84,7 @@ class Expr:
                 axes = axes | arg.axes if axes else arg.axes
         low, high = bounds or _INTEGER_RANGES.get(dtype, (0, 1))
         made, values = cls(), (op, dtype, args, fields, axes, depth, low, high, next(_serials), *fields)
-        for set_slot, value in zip(_slot_setters(cls), values):
+        for set_slot, value in zip(_slot_setters(cls), values):  # type: ignore[arg-type]
             set_slot(made, value)
         made._finish()
         _interned[key] = made
