@@ -113,3 +113,24 @@ def test_a_tracer_can_be_formatted_like_a_number():
     grad(lambda x: (texts.append(f"{x * 2:.2f} {x}"), x)[1])(1.5)
     jit(lambda x: texts.append(f"{x:.2f}"))(np.float32(1))
     assert texts == ["3.00 1.5", "Traced<float32[]>"]
+
+
+@pytest.mark.parametrize(("size", "inputs"), [(3, 2), (5000, 4)])
+@pytest.mark.parametrize("keeps_them", [False, True])
+def test_which_temporaries_share_an_input_does_not_depend_on_their_addresses(size, inputs, keeps_them):
+    def function(x):
+        kept = []
+        for _ in range(3):
+            kept = [*kept, np.ones(size)] if keeps_them else []
+            x = x + (kept[-1] if keeps_them else np.ones(size))
+        return x
+
+    assert len(make_ir(function)(np.ones(size)).inputs) == inputs
+
+
+def test_a_temporary_does_not_follow_an_equal_array_that_changes():
+    captured = np.ones(3)
+    function = jit(lambda x: (x + np.ones(3), x + captured, x + np.ones(3)))
+    function(tnp.zeros(3))
+    captured[:] = 5
+    assert [float(y[0]) for y in function(tnp.zeros(3))] == [1, 5, 1]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Container, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +17,15 @@ from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import ConcretizationTypeError, UnexpectedTracerError, limits, located
 from tracejit.trace.errors.source_lines import Source, derived, user_source
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.observation import tell
 from tracejit.trace.tracing.state import State, Variable
 from tracejit.trace.types import ArrayType, Shape
 
 if TYPE_CHECKING:
     from tracejit.trace.primitive import Primitive
+
+_COMPARED_BYTES = 4096
+"""Equal arrays up to this size that a trace makes share one input, as in a Python loop that rebuilds one."""
 
 current_trace: ContextVar[Trace | None] = ContextVar("tracejit_trace", default=None)
 
@@ -130,7 +135,7 @@ class Trace:
         self.final_checks: list[Callable[[Sequence[Atom]], None]] = []
         """Each gets the outputs as the trace finishes, and may refuse them."""
         self._captured: dict[Any, Var] = {}
-        self._copies: dict[int, Concrete] = self.parent._copies if self.parent else {}
+        self._copies: dict[Hashable, Any] = self.parent._copies if self.parent else {}
 
     def __enter__(self) -> Trace:
         self._token, self.active = current_trace.set(self), True
@@ -193,15 +198,23 @@ class Trace:
         self.state.values[variable], self.state.written[variable] = value, None
 
     def copy_of(self, array: np.ndarray, copy: Callable[[np.ndarray], Concrete]) -> Concrete:
-        """One copy of a NumPy array, however often it is used, unless it changes between uses."""
-        earlier = self._copies.get(id(array))
-        if earlier is not None:
+        """One copy of a NumPy array, however often it is used, unless it changes between uses.
+
+        Which copies are shared must not depend on where a freed array lay, or ranks would trace differently.
+        """
+        if array.nbytes <= _COMPARED_BYTES and array.flags.writeable and not tell("can_borrow", array):
+            key = array.shape, array.dtype, array.tobytes()
+            if key not in self._copies:
+                self._copies[key] = None, copy(array)
+            return self._copies[key][1]
+        original, earlier = self._copies.get(id(array), (None, None))
+        if original is not None and original() is array:
             host = earlier.host if earlier.host is not None else earlier.to_numpy()  # no use of its values
             if (host.shape, host.dtype) == (array.shape, array.dtype):
                 bits = f"V{array.itemsize}" if array.itemsize > 8 else f"u{array.itemsize}"
                 if np.array_equal(host.view(bits), array.view(bits)):
                     return earlier
-        made = self._copies[id(array)] = copy(array)
+        self._copies[id(array)] = weakref.ref(array), (made := copy(array))
         return made
 
     def record(
