@@ -54,7 +54,7 @@ def test_references_definitions_and_lowerings_are_type_checked():
 
 
 @pytest.mark.parametrize("family", ["elementwise", "other"])
-@pytest.mark.parametrize("multiplier", [1j])
+@pytest.mark.parametrize("multiplier", [1, 1j])
 def test_one_that_cannot_be_compiled_is_refused_by_name(family, multiplier):
     with raises(NotImplementedError, "the primitive own has no"):
         jit(primitive(np.square, family=family))(X * multiplier)

@@ -17,7 +17,8 @@ from tracejit.kernels.ir.steps import Branch, Buffer, CustomKernel, ForeignCall,
 from tracejit.primitives.higher_order.callbacks import Raiser
 from tracejit.trace.ir.drawing import argument_nodes, loop_title, result_nodes
 from tracejit.trace.ir.program import Program
-from tracejit.trace.pictures.graphs import Graph, Group, Node, call_text, kind_of
+from tracejit.trace.pictures.graphs import Graph, Group, Node, call_text
+from tracejit.trace.primitive import PRIMITIVES
 
 _REDUCTIONS = {ops.ADD: "reduce_sum", ops.MUL: "reduce_prod"}
 _SHOWN_AS = {
@@ -29,6 +30,11 @@ _SHOWN_AS = {
     ops.CAST: "convert",
 }
 """Users know the primitives' names, and not the kernel IR's."""
+
+
+def _kind_of(name: str, default: str = "other") -> str:
+    """The colour of the primitive of this name, if there is one."""
+    return (name in PRIMITIVES and PRIMITIVES[name].traits.drawn_as) or default
 
 
 def _reduction(combine: Op) -> str:
@@ -69,7 +75,7 @@ def _operation(x: Expr) -> Node:
         return Node("reduction", _reduction(x.combine), _type(x))
     name = _SHOWN_AS.get(x.op, x.op.name)
     title = name if isinstance(x, Load) else call_text(name, list(map(_constant, x.args)))
-    return Node(kind_of(name, "elementwise"), title, _type(x))
+    return Node(_kind_of(name, "elementwise"), title, _type(x))
 
 
 def _storing(store: steps.Store) -> Node:
@@ -79,7 +85,7 @@ def _storing(store: steps.Store) -> Node:
     name = {StoreMode.RUNNING: "cumulative", StoreMode.UPDATE: "scatter"}.get(
         store.mode, _reduction(store.combine)
     )
-    return Node(kind_of(name, "reduction"), name, repr(store.buffer))
+    return Node(_kind_of(name, "reduction"), name, repr(store.buffer))
 
 
 class _Drawing:
@@ -132,7 +138,7 @@ class _Drawing:
 
     def call(self, group: Group, step: steps.HostCall | ForeignCall) -> None:
         if isinstance(step, CustomKernel):
-            group, node = self.frame(group, step), Node(kind_of(step.routine), step.routine)
+            group, node = self.frame(group, step), Node(_kind_of(step.routine), step.routine)
         elif isinstance(step, ForeignCall):
             node = Node("other", f"LAPACK {step.routine}")
         else:

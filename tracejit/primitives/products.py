@@ -155,7 +155,7 @@ dot_general: Operation = Primitive(
     jvp=lambda primals, result, tangents, **params: bilinear_jvp(dot_general, primals, tangents, params),
     transpose=_dot_transpose,
     batch=_dot_batch,
-    traits=Traits(sums=True, drawn_as="product"),
+    traits=Traits(sums=True, drawn_as="matmul"),
 )
 """`contract` and `batch` each pair axes of x with axes of y.
 

@@ -8,10 +8,24 @@ import dataclasses
 from tracejit.kernels.costs import CHEAP, primitive_cost
 from tracejit.kernels.fusion.groups import FusionOptions
 from tracejit.kernels.lowering import contraction_of, is_tiled_matmul
-from tracejit.primitives import indexing, views
+from tracejit.kernels.math import OPERATIONS
+from tracejit.kernels.prepare.scatters import compensated_scatter
+from tracejit.primitives import indexing, reductions, views
+from tracejit.primitives.higher_order import control
+from tracejit.primitives.higher_order.callbacks import callback
+from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.primitives.products import dot_general
+from tracejit.primitives.windows import windows
+from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
 
+_STRUCTURAL = {
+    *(views.broadcast, views.concatenate, views.iota, views.pad, views.reshape, views.reverse),
+    *(views.static_slice, views.transpose, windows, indexing.gather, indexing.scatter, compensated_scatter),
+    *(*reductions.COMBINERS, reductions.cumulative, dot_general),
+    *(control.cond, control.scan, control.while_loop, callback, foreign_call),
+}
+"""The primitives that fusion has code for, besides the element-wise ones."""
 _ANCESTOR_BITS = 1021
 """Values share the bits of `ancestors` in turn, so that it stays short. A false match is harmless."""
 
@@ -30,6 +44,14 @@ class ProducerCost:
     """The bytes of those that nothing else needs, which would not be stored if this value were."""
 
 
+def _require_supported(equation: Equation) -> None:
+    primitive = equation.primitive
+    is_operation = primitive.family == "elementwise" and primitive.name in OPERATIONS
+    if not (is_operation or primitive in _STRUCTURAL or (primitive.multiple and primitive.lowering)):
+        problem = f"the primitive {primitive} has no lowering, and no definition to compile in its place"
+        raise located(NotImplementedError, f"{problem}.", equation.source)
+
+
 class Analysis:
     """Nothing in it changes during the walk."""
 
@@ -39,6 +61,7 @@ class Analysis:
         self.definitions = {x: equation for equation in equations for x in equation.outputs}
         self.users: dict[Atom, list[Equation]] = collections.defaultdict(list)
         for equation in equations:
+            _require_supported(equation)
             for x in set(equation.inputs):
                 self.users[x].append(equation)
         self.contractions = {equation: found for equation in equations if (found := contraction_of(equation))}

@@ -183,7 +183,7 @@ def _declare(
         multiple=multiple,
         lowering=lowering,
         definition=definition,
-        traits=Traits(core_rank=2, drawn_as="product"),
+        traits=Traits(core_rank=2, drawn_as="matmul"),
         **rules,
     )
     return primitive

@@ -200,7 +200,7 @@ convolution: Operation = Primitive(
     jvp=lambda primals, result, tangents, **params: bilinear_jvp(convolution, primals, tangents, params),
     transpose=_convolution_transpose,
     batch=_convolution_batch,
-    traits=Traits(sums=True, drawn_as="product"),
+    traits=Traits(sums=True, drawn_as="matmul"),
     lowering=lambda platform, x, w, **params: _in_products(x, w, **params),
 )
 """A correlation: the filters are not flipped. `padding` may be negative."""

@@ -25,7 +25,7 @@ _KINDS = {
     "value": ("argument or result", _LINE),
     "elementwise": ("element-wise", "#3b82f6"),
     "reduction": ("reduction", "#22a559"),
-    "product": ("product", "#f0801a"),
+    "matmul": ("matmul", "#f0801a"),
     "view": ("view or copy", "#14b8c4"),
     "indexing": ("indexing", "#d4b106"),
     "control": ("loop or branch", "#9b6bf2"),

@@ -9,25 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
 
-_KINDS = {
-    "reduction": "reduce_sum reduce_prod reduce_max reduce_min argmax argmin cumulative",
-    "product": "dot_general convolution attention attention_tangent attention_backward",
-    "indexing": "gather scatter",
-    "effect": "callback check_index check_fit",
-    "control": "scan while cond",
-}
-_KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 _LARGEST_KERNEL = 40
 """A kernel with more nodes is drawn as one box, so that it leaves room for the others."""
 _LAST_SHOWN = 4
 """How many members stay after the fold in a long group."""
 _LEAST_ROOM = 12
 """With less room than this, part of a body would say no more than its closed box."""
-
-
-def kind_of(operation: str, family: str = "other") -> str:
-    """The kind that gives an operation its colour."""
-    return _KIND_OF.get(operation, family)
 
 
 @dataclasses.dataclass(eq=False)
