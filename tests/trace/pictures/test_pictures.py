@@ -80,7 +80,7 @@ def test_a_program_is_drawn_with_names_types_lines_and_kinds():
         ("reduce_sum", "result['total']"),
     }
     assert ["tanh", f"line {layer.__code__.co_firstlineno + 1}", "float32[48,64]"] in labels(source)
-    assert labels(source)[-1] == ["argument or result", "element-wise", "reduction", "product"]
+    assert labels(source)[-1] == ["argument or result", "element-wise", "reduction", "matmul"]
     fills = dict(re.findall(r'label=<(\w+).*fillcolor="(#\w+)"', source))
     assert (
         fills["tanh"] == fills["sub"]
