@@ -41,3 +41,17 @@ def test_every_link_leads_to_a_file_and_a_heading():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {link}")
     assert not broken
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "development.md"])
+def test_every_file_that_the_developers_pages_name_exists(page):
+    files = [
+        path.as_posix()
+        for folder in ("tracejit", "tests", "benchmarks")
+        for path in (ROOT / folder).rglob("*")
+    ]
+    named = re.findall(r"`([\w/]+\.(?:py|ll)|\w+(?:/\w+)+)`", prose(ROOT / "docs" / page))
+    missing = [
+        x for x in named if not (ROOT / x).exists() and not any(file.endswith(f"/{x}") for file in files)
+    ]
+    assert named and not missing
