@@ -46,7 +46,7 @@ INTERNAL = {
         "weakness",
         "with_weak_type",
     },
-    "Config": {"base"},
+    "Config": {"base", "codegen"},
     "Key": {"dtypes"},
     "Mesh": {"box", "normal"},
     "NamedSharding": {"layout"},

@@ -46,7 +46,7 @@ def _reduction(device: Device) -> Outcome:
     return jit(lambda x: tnp.mean(tnp.exp(x) * x, axis=1))(x), np.mean(np.exp(x) * x, axis=1)
 
 
-def _product(device: Device) -> Outcome:
+def _matmul(device: Device) -> Outcome:
     a, b = _samples(33, 40), _samples(40, 35)
     return jit(tnp.matmul)(a, b), a @ b
 
@@ -64,7 +64,7 @@ def _loop(device: Device) -> Outcome:
 
 CHECKS: dict[str, Callable[[Device], Outcome]] = {
     "reduction": _reduction,
-    "product": _product,
+    "matmul": _matmul,
     "gradient": _gradient,
     "loop": _loop,
 }

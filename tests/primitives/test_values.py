@@ -23,7 +23,8 @@ def test_every_primitive_has_one_row():
             x for x in vars(importlib.import_module(module.name)).values() if isinstance(x, Primitive)
         }
     listed = [row.name for row in TABLE] + [primitive.name for primitive in complex_table.OWN_PRIMITIVES]
-    assert sorted(listed) == sorted(primitive.name for primitive in defined)
+    assert set(listed) == {primitive.name for primitive in defined}
+    assert len(listed) == len(set(listed))
 
 
 @for_rows()

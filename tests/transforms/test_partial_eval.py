@@ -1,8 +1,11 @@
 """Partial evaluation and dead-code elimination, as functions from Program to Program."""
 
-from tests.programs import f64, names, only, program_of, run
+from tests.probes import raises
+from tests.programs import f64, names, only, primitive, program_of, run
 from tracejit import checkpoint, lax
 from tracejit.primitives.elementwise import exp
+from tracejit.trace.ir.regions import RegionInterface
+from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.transforms.dead_code import keep_outputs
 from tracejit.transforms.partial_eval import partial_eval
 
@@ -47,3 +50,12 @@ def test_a_branch_keeps_the_operands_that_any_side_needs():
     live, used = keep_outputs(program, (True, False))
     assert used == (True, True, True, False)
     assert [run(live, p, 1, 2, 3) for p in (1, -1)] == [[1], [2]]
+
+
+def test_a_primitive_with_regions_and_no_rule_is_refused_by_name():
+    own = primitive(
+        run_reference, lambda *types, body: body.output_types, multiple=True, regions=RegionInterface()
+    )
+    body = program_of(lambda a, x: [a, a * x], X, X)
+    with raises(NotImplementedError, "the primitive own has no partial evaluation rule"):
+        partial_eval(program_of(lambda *args: own(*args, body=body), X, X), (False, True))

@@ -121,7 +121,7 @@ def bind(
 def run_program(program: Program, operands: Sequence[Array]) -> list[Array]:
     """Compile and run a Program that no jitted function holds, such as that of an eager loop."""
     if distributed.mesh_for(program, operands):
-        settings = config.num_threads, config.vector_bits, config.device, debugged.is_debugging()
+        settings = config.codegen(), config.device, debugged.is_debugging()
         return _recent(program, *settings).run(backend_for(program, operands), operands)
     if debugged.is_debugging():
         return debugged.run_program(program, operands, _run_unchecked)
@@ -133,7 +133,7 @@ def _run_unchecked(program: Program, operands: Sequence[Array]) -> list[Array]:
         return [Concrete(x) for x in run_reference(program, [x.to_numpy() for x in operands])]
     if is_plain(operands):
         return cpu.run_plain(program, operands)
-    routed = _recent(program, config.num_threads, config.vector_bits)
+    routed = _recent(program, config.codegen())
     return routed.run(backends.device_backend_for(operands), list(map(pinned, operands)))
 
 

@@ -155,7 +155,7 @@ class Exported:
             results = calls.custom_jvp(*operands, name=name, body=body, rule=_NoDerivative(name), captured=0)
             return self._results.build(iter(with_weakness(results, self._weak)))
         device, plain = committed_device(arrays) or current_device(), is_plain(arrays)
-        key = device, plain, config.num_threads, config.vector_bits, config.strict_mode, is_debugging()
+        key = device, plain, config.codegen(), config.strict_mode, is_debugging()
         if key not in self._bound:
             self._prepare(device)
             weak = [False] * len(self._program.inputs)

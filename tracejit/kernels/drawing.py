@@ -147,7 +147,9 @@ class _Drawing:
         self.write(step.results, [self.graph.add(group, node, self.read(step.operands))])
 
     def loop(self, outer: Group, loop: Loop) -> None:
-        title = loop_title(None if loop.test else loop.length, loop.reverse)
+        title = (
+            loop_title("while", None, False) if loop.test else loop_title("scan", loop.length, loop.reverse)
+        )
         group = outer.open("control", title + ", in parallel" * loop.is_parallel)
         carries, ports = loop.results[: loop.carries], []
         for number, x in enumerate(carries):

@@ -89,6 +89,8 @@ UNTRACED = frozenset(
     {"cache_bytes", "cache_dir", "debug_infs", "debug_mode", "debug_nans", "full_tracebacks", "log_compiles"}
 )
 """The settings that no trace depends on."""
+CODEGEN = ("num_threads", "vector_bits")
+"""The settings that a back end reads, so that one Program has different code for each of their values."""
 
 changed: set[str] = set()
 """The settings that have ever had another value than their default, which is a quicker thing to look up."""
@@ -165,6 +167,10 @@ class Config:
     def values(self) -> dict[str, Any]:
         """Every setting, by name."""
         return {**self.base, **dict(overrides.get())}
+
+    def codegen(self) -> tuple[Any, ...]:
+        """The values of the `CODEGEN` settings, for the key of any cache of compiled code."""
+        return tuple([getattr(self, name) for name in CODEGEN])
 
     def __repr__(self) -> str:
         return f"Config({', '.join(f'{name}={value!r}' for name, value in self.values().items())})"

@@ -14,6 +14,7 @@ from tracejit.primitives.elementwise import convert
 from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.windows import windows
 from tracejit.trace.array import Array
+from tracejit.trace.errors import located
 from tracejit.trace.ir.effects import silenced
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var, new_equation
 from tracejit.trace.lists import (
@@ -71,6 +72,9 @@ def partial_eval(
             known_equations += early
             other_equations += late
             unknowns.update(keep_where(equation.outputs, results))
+        elif _needs_rule(equation) and not (hoisting or all(flags)):
+            problem = f"the primitive {equation.primitive} has no partial evaluation rule, and no definition"
+            raise located(NotImplementedError, f"{problem}.", equation.source)
         else:
             other_equations.append(equation)
             unknowns.update(equation.outputs)
@@ -93,6 +97,12 @@ def partial_eval(
         outputs,
         forwarded,
     )
+
+
+def _needs_rule(equation: Equation) -> bool:
+    """Whether `jvp` makes it compute results and tangents together, which reverse mode must then part."""
+    primitive = equation.primitive
+    return bool(primitive.regions and not (primitive.regions.is_fixed or primitive.definition))
 
 
 def _must_stay(equation: Equation) -> bool:

@@ -13,6 +13,7 @@ from tracejit.execution.backends.interface import Compiler, DeviceBackend, Donat
 from tracejit.execution.code_cache import CompiledCode, cached_code
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.runtime.native.llvm_jit import compile_lock
+from tracejit.runtime.settings import config
 from tracejit.trace.ir.program import CALLS_PYTHON, Program
 from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.transforms.optimize.simplify import simplify
@@ -41,7 +42,7 @@ def code_for(program: Program, compiler: Compiler, donated: Donated) -> Compiled
 
 
 def _key(program: Program, backend: DeviceBackend, donated: Donated) -> Any:
-    return program, backend.device, backend.compiler(), donated
+    return program, backend.device, backend.compiler(), donated, config.codegen()
 
 
 def loaded(program: Program, backend: DeviceBackend, donated: Donated = ()) -> Any:

@@ -23,6 +23,7 @@ from tracejit.runtime.buffers import POOLED_BYTES, MemoryView, PooledBlock, pool
 from tracejit.runtime.devices import CPU, current_device
 from tracejit.runtime.native.executable import Executable
 from tracejit.runtime.native.target import NAMED_TARGETS, Target, current_target, host
+from tracejit.runtime.settings import config
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import ROUTED_CLASSES, Placed, Residence, committed_device, pinned
 from tracejit.trace.dtypes import Weakness
@@ -209,7 +210,7 @@ def _bind_any_weakness(program: Program) -> Invoke:
 
 
 @functools.lru_cache(maxsize=256)
-def _recent(program: Program, target: Target) -> Invoke:
+def _recent(program: Program, settings: tuple[Any, ...]) -> Invoke:
     """A loop or a branch outside `jit` has no function to keep its code, so the latest ones are kept here."""
     return _bind_any_weakness(program)
 
@@ -218,7 +219,7 @@ caches.on_clear(_recent.cache_clear, _kept.clear)
 
 
 def run_plain(program: Program, operands: Sequence[Array]) -> list[Array]:
-    results = _recent(program, current_target())(*map(pinned, operands))
+    results = _recent(program, config.codegen())(*map(pinned, operands))
     assert results is not None
     return list(results)
 

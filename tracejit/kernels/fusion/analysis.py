@@ -48,7 +48,7 @@ def _require_supported(equation: Equation) -> None:
     primitive = equation.primitive
     is_operation = primitive.family == "elementwise" and primitive.name in OPERATIONS
     if not (is_operation or primitive in _STRUCTURAL or (primitive.multiple and primitive.lowering)):
-        problem = f"the primitive {primitive} has no lowering, and no definition to compile in its place"
+        problem = f"the primitive {primitive} has no lowering, definition, or code of its own in `kernels`"
         raise located(NotImplementedError, f"{problem}.", equation.source)
 
 

@@ -11,6 +11,7 @@ from tracejit.kernels.ir import steps
 from tracejit.kernels.lowering import literal_value
 from tracejit.primitives import indexing
 from tracejit.primitives.higher_order import control
+from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.trace.ir.program import Equation, Program, Var
 
@@ -51,6 +52,7 @@ def step_for(
         return steps.Branch(*shared, [fuse(branch, options) for branch in params["branches"]])
     if primitive is foreign_call:
         return steps.ForeignCall(*shared, **params)
+    assert primitive is callback, f"fusion makes no step for {primitive}"
     return steps.HostCall(*shared, params["function"], types[1:], params["results"])
 
 

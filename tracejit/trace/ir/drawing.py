@@ -77,7 +77,7 @@ class _Drawing:
     def loop(self, outer: Group, equation: Equation, operands: list[Origin]) -> Sequence[Origin]:
         regions = Regions(equation)
         (body,), consts, count = regions.bodies, regions.consts, regions.carries
-        title = loop_title(regions.length, equation.params.get("reverse", False))
+        title = loop_title(equation.primitive.name, regions.length, equation.params.get("reverse", False))
         group = outer.open("control", title, [equation.source])
         ports = [
             self.end(group, Node("control", f"carry {n}" if n < count else "row", str(x.type)), origin)
@@ -114,10 +114,10 @@ class _Drawing:
         return [chosen] * len(equation.outputs)
 
 
-def loop_title(length: int | None, reverse: bool) -> str:
+def loop_title(name: str, length: int | None, reverse: bool) -> str:
     if length is None:
-        return "while"
-    return f"scan, {length:,} step{'s' * (length != 1)}{', reversed' * reverse}"
+        return name
+    return f"{name}, {length:,} step{'s' * (length != 1)}{', reversed' * reverse}"
 
 
 def draw_program(program: Program) -> Graph:
