@@ -17,8 +17,8 @@ import numpy as np
 
 from tracejit.api.callbacks.functions import call_for_effect
 from tracejit.api.callbacks.host import Packing, pack
+from tracejit.numpy.index_values import gather_rows
 from tracejit.numpy.operands import ArrayLike
-from tracejit.primitives import indexing
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.higher_order import callbacks
 from tracejit.primitives.views import reshaped
@@ -139,16 +139,14 @@ def check(condition: ArrayLike, message: str, *args: Any, **kwargs: Any) -> None
     failed, values, position = ~holds, list(map(stop_gradient, arrays)), []
     if holds.shape:
         position = [failed.argmax()]
-        values = [_element(x, *position) if x.shape == holds.shape else x for x in values]
+        values = [
+            gather_rows(reshaped(x, (x.size,)), *position) if x.shape == holds.shape else x for x in values
+        ]
         failed = failed.any()
     if args or kwargs:
         _require_format(name, message, values, packing)
     raiser = callbacks.Raiser(CheckFailure(message, packing, holds.shape, user_source()), ())
     callbacks.callback(failed, *values, *position, function=raiser, results=(), pure=False)
-
-
-def _element(x: Array, position: Array) -> Array:
-    return reshaped(indexing.gather(reshaped(x, (x.size,)), position, axes=(0,), sizes=(1,)), ())
 
 
 publish(globals())

@@ -24,11 +24,11 @@ from tracejit.api.inspection import trace_abstractly
 from tracejit.api.jit.frozen import Frozen
 from tracejit.api.jit.jitted import jit
 from tracejit.api.tracing import Spec, spec_of, with_weakness
+from tracejit.control_flow.joins import common_specs
 from tracejit.control_flow.progress import open_bar
 from tracejit.execution.in_place import calls_back
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.settings import config
-from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import ROUTED_CLASSES, adopt, committed_device
 from tracejit.trace.arrays.scalars import origin_of, standing_for
@@ -81,15 +81,9 @@ class _Metrics:
         if self.structure is None:
             self.structure, self.specs = structure, list(specs)
         advice = "Metrics are stacked, so every step must give the same shapes. Reduce them over the batch."
-        if structure != self.structure:
-            problem = pytree.describe_difference(self.structure, structure, "metrics")
-            raise located(TypeError, f"run_steps: {problem}. {advice}")
-        for number, ((old, old_weak), (new, new_weak)) in enumerate(zip(self.specs, specs)):
-            if old.shape != new.shape:
-                path = pytree.leaf_paths(structure)[number]
-                raise located(TypeError, f"run_steps: metrics{path} was {old}, but is now {new}. {advice}")
-            dtype, weak = dtypes.promote([(old.dtype, old_weak), (new.dtype, new_weak)])
-            self.specs[number] = old.with_dtype(dtype), weak
+        self.specs = common_specs(
+            "run_steps", "metrics", advice, (self.specs, self.structure), (specs, structure)
+        )
 
     def add_one(self, metrics: Any) -> None:
         self.unread.append(pytree.flatten(metrics)[0])

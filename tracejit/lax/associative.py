@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.api.arguments import flatten_arrays
+from tracejit.api.tracing import spec_of
+from tracejit.control_flow.joins import common_specs
 from tracejit.numpy.arguments import one_axis
 from tracejit.numpy.operands import promoted, sliced
 from tracejit.primitives import views
@@ -72,17 +74,8 @@ def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = 
             fn(structure.unflatten(earlier), structure.unflatten(later)), _NAME, "the result"
         )
         advice = "The function must return the structure and shapes of its arguments."
-        if returned != structure:
-            raise located(
-                TypeError,
-                f"{_NAME}: {pytree.describe_difference(structure, returned, 'the result')}. {advice}",
-            )
-        for number, (x, y) in enumerate(zip(later, results)):
-            if x.shape != y.shape:
-                path = pytree.leaf_paths(structure)[number]
-                raise located(
-                    TypeError, f"{_NAME}: the result{path} should be {x.type}, but is {y.type}. {advice}"
-                )
+        given, got = list(map(spec_of, later)), list(map(spec_of, results))
+        common_specs(_NAME, "the result", advice, (given, structure), (got, returned))
         return results
 
     def ordered(arrays: list[Array]) -> list[Array]:

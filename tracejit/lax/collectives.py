@@ -21,8 +21,7 @@ from tracejit.numpy.manipulation.shapes import moveaxis
 from tracejit.numpy.operands import cast
 from tracejit.primitives.distributed import collectives
 from tracejit.primitives.elementwise import require_dtype
-from tracejit.primitives.views import reshaped
-from tracejit.primitives.windows import replaced
+from tracejit.primitives.views import replaced, reshaped
 from tracejit.sharding.arrays import relayout
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -69,7 +68,7 @@ class _IndexGroup:
 
     def own_part(self, x: Array, dim: int) -> Array:
         """This member's share of an axis."""
-        parts = (*x.shape[:dim], self.size, x.shape[dim] // self.size, *x.shape[dim + 1 :])
+        parts = replaced(x.shape, dim, self.size, x.shape[dim] // self.size)
         return take(reshaped(x, parts), self.position, dim)
 
 

@@ -11,7 +11,7 @@ from tracejit.numpy.manipulation.shapes import flip, swapaxes
 from tracejit.numpy.operands import ArrayLike, permuted, shape_of
 from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
 from tracejit.primitives.fused.convolution import convolution
-from tracejit.primitives.views import inverse_permutation, move_axis, reshaped
+from tracejit.primitives.views import inverse_permutation, move_axis, replaced, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 
@@ -65,8 +65,7 @@ def conv_dimension_numbers(
 
 def _split(x: Array, axis: int, groups: int) -> Array:
     """`x` with one axis divided into groups, which a new first axis counts."""
-    shape = (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
-    return move_axis(reshaped(x, shape), axis, 0)
+    return move_axis(reshaped(x, replaced(x.shape, axis, groups, x.shape[axis] // groups)), axis, 0)
 
 
 def grouped_convolution(x: Array, w: Array, groups: int, grouped_axis: int = 1, **options: Any) -> Array:

@@ -15,7 +15,7 @@ from tracejit.numpy.operands import broadcast_in_dim as broadcast_axes
 from tracejit.numpy.padding import pad_with
 from tracejit.primitives import views
 from tracejit.primitives.indexing import clamp_starts, gather, scatter
-from tracejit.primitives.views import reshaped
+from tracejit.primitives.views import replaced, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -115,10 +115,6 @@ def slice(
     return x if views.static_slice.infer(x.type, **bounds) is x.type else views.static_slice(x, **bounds)
 
 
-def _replaced_at(usual: Sequence[Any], axis: int, value: Any) -> list[Any]:
-    return [*usual[:axis], value, *usual[axis + 1 :]]
-
-
 def slice_in_dim(
     operand: ArrayLike, start_index: int | None, limit_index: int | None, stride: int = 1, axis: int = 0
 ) -> Array:
@@ -128,12 +124,8 @@ def slice_in_dim(
     size = x.shape[axis]
     given = (0 if start_index is None else start_index, size if limit_index is None else limit_index)
     start, stop = (n + size if n < 0 else n for n in static_ints("slice_in_dim", given, "a bound"))
-    return slice(
-        x,
-        _replaced_at([0] * x.ndim, axis, start),
-        _replaced_at(x.shape, axis, stop),
-        _replaced_at([1] * x.ndim, axis, stride),
-    )
+    starts, strides = replaced((0,) * x.ndim, axis, start), replaced((1,) * x.ndim, axis, stride)
+    return slice(x, starts, replaced(x.shape, axis, stop), strides)
 
 
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
@@ -213,7 +205,7 @@ def dynamic_slice_in_dim(
     """`dynamic_slice` along one axis."""
     x = to_array(operand, "dynamic_slice_in_dim")
     axis = one_axis("dynamic_slice_in_dim", axis, x.ndim)
-    starts, sizes = _replaced_at([0] * x.ndim, axis, start_index), _replaced_at(x.shape, axis, slice_size)
+    starts, sizes = replaced((0,) * x.ndim, axis, start_index), replaced(x.shape, axis, slice_size)
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
@@ -240,7 +232,7 @@ def dynamic_update_slice_in_dim(
 ) -> Array:
     """`dynamic_update_slice` along one axis."""
     rank = len(shape_of(operand))
-    starts = _replaced_at([0] * rank, one_axis("dynamic_update_slice_in_dim", axis, rank), start_index)
+    starts = replaced((0,) * rank, one_axis("dynamic_update_slice_in_dim", axis, rank), start_index)
     return dynamic_update_slice(operand, update, starts, allow_negative_indices=allow_negative_indices)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tracejit.primitives import views
 from tracejit.primitives.indexing import gather
+from tracejit.primitives.views import replaced
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import INT64
 from tracejit.trace.tracing.tracer import current_trace, full
@@ -55,10 +56,7 @@ def reduced_by_blocks(
         axis = shape.index(max(shape))
 
         def part(start: int, size: int) -> Array:
-            return visit(
-                (*corner[:axis], corner[axis] + start, *corner[axis + 1 :]),
-                (*shape[:axis], size, *shape[axis + 1 :]),
-            )
+            return visit(replaced(corner, axis, corner[axis] + start), replaced(shape, axis, size))
 
         half = shape[axis] // 2
         parts = part(0, half), part(half, shape[axis] - half)

@@ -35,3 +35,8 @@ def gather_along_axis(x: Array, index: Array, axis: int) -> Array:
     axes = tuple(n for n in range(x.ndim) if n == axis or x.shape[n] > 1)
     starts = [index if n == axis else views.iota(shape=index.shape, axis=n) for n in axes]
     return views.reshaped(gather(x, *starts, axes=axes, sizes=(1,) * len(axes)), index.shape)
+
+
+def gather_rows(x: Array, index: Array) -> Array:
+    """`x[index]` for an int64 `index`. One out of bounds is clamped."""
+    return views.reshaped(gather(x, index, axes=(0,), sizes=(1,)), index.shape + x.shape[1:])

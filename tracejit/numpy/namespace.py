@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from types import ModuleType
 from typing import Any
 
@@ -15,16 +16,18 @@ from tracejit.trace.errors import located
 
 API_VERSION = "2024.12"
 _VERSIONS = ("2021.12", "2022.12", "2023.12", API_VERSION)
-_SIGNED, _UNSIGNED = ("int8", "int16", "int32", "int64"), ("uint8", "uint16", "uint32", "uint64")
-_REAL, _COMPLEX = ("float32", "float64"), ("complex64", "complex128")
-_KINDS = {
-    "bool": ("bool",),
-    "signed integer": _SIGNED,
-    "unsigned integer": _UNSIGNED,
-    "integral": _SIGNED + _UNSIGNED,
-    "real floating": _REAL,
-    "complex floating": _COMPLEX,
-    "numeric": _SIGNED + _UNSIGNED + _REAL + _COMPLEX,
+_STANDARD_DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float32", "float64", "complex64", "complex128"),
+)
+DTYPE_KINDS: dict[str, Collection[np.dtype]] = {
+    "bool": {dtypes.BOOL},
+    "signed integer": dtypes.SIGNED,
+    "unsigned integer": dtypes.UNSIGNED,
+    "integral": dtypes.INTEGER,
+    "real floating": dtypes.FLOATING,
+    "complex floating": dtypes.COMPLEX,
+    "numeric": dtypes.NUMBER | dtypes.COMPLEX,
 }
 
 DeviceLike = Device | str | None
@@ -87,9 +90,10 @@ class NamespaceInfo:
     ) -> dict[str, Any]:
         """The standard's dtypes by name, which leaves out half precision: all, or those of some kinds."""
         kinds = ("bool", "numeric") if kind is None else kind if isinstance(kind, tuple) else (kind,)
-        if any(one not in _KINDS for one in kinds):
-            raise located(ValueError, f"dtypes: expected kinds among {list(_KINDS)}, but got {kind!r}.")
-        return {name: np.dtype(name) for one in kinds for name in _KINDS[one]}
+        if any(one not in DTYPE_KINDS for one in kinds):
+            raise located(ValueError, f"dtypes: expected kinds among {list(DTYPE_KINDS)}, but got {kind!r}.")
+        standard = list(map(np.dtype, _STANDARD_DTYPES))
+        return {dtype.name: dtype for one in kinds for dtype in standard if dtype in DTYPE_KINDS[one]}
 
 
 def namespace_info() -> NamespaceInfo:

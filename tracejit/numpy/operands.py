@@ -113,6 +113,10 @@ def cast_like(x: Array, model: Array) -> Array:
     return cast(x, model.dtype, model.weakness)
 
 
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    return dtypes.PART.get(dtype, dtype)
+
+
 def widened(x: Array) -> Array:
     """Half precision as float32, for a computation of several steps that should round once."""
     return cast(x, FLOAT32) if x.type.dtype in HALF else x
@@ -162,6 +166,14 @@ def zero_padded(x: Array, axis: int, before: int, after: int) -> Array:
     padding = [(0, 0, 0)] * x.ndim
     padding[axis] = before, after, 0
     return views.pad(x, padding=tuple(padding))
+
+
+def resized(x: Array, axis: int, length: int) -> Array:
+    """One axis truncated or padded with zeros to `length`."""
+    axis %= x.ndim
+    if length <= x.shape[axis]:
+        return sliced(x, axis, 0, length)
+    return zero_padded(x, axis, 0, length - x.shape[axis]).with_weak_type(x.weakness)
 
 
 def constant(value: Any, model: Array) -> Array:

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from tracejit.numpy.conversion import asarray
+from tracejit.numpy.namespace import DTYPE_KINDS
 from tracejit.numpy.operands import Kind, kind_of, shape_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -54,16 +55,6 @@ csingle, cdouble = complex64, complex128
 float_, complex_ = float, complex
 """As dtypes, Python's `float` and `complex` have the precision of the default float."""
 
-_CATEGORIES = {
-    "bool": {dtypes.BOOL},
-    "signed integer": dtypes.SIGNED,
-    "unsigned integer": dtypes.UNSIGNED,
-    "integral": dtypes.INTEGER,
-    "real floating": dtypes.FLOATING,
-    "complex floating": dtypes.COMPLEX,
-    "numeric": dtypes.NUMBER | dtypes.COMPLEX,
-}
-
 
 def _dtype_of(name: str, x: Any) -> np.dtype:
     return dtypes.canonical(x.dtype if isinstance(x, Array | np.ndarray | np.generic) else x, name)
@@ -102,11 +93,11 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether a dtype is of a kind: a dtype, a name such as "real floating", or a tuple of those."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, one) for one in kind)
-    if isinstance(kind, str) and kind not in _CATEGORIES:
+    if isinstance(kind, str) and kind not in DTYPE_KINDS:
         raise located(
-            ValueError, f"isdtype: expected a dtype or one of {list(_CATEGORIES)}, but got {kind!r}."
+            ValueError, f"isdtype: expected a dtype or one of {list(DTYPE_KINDS)}, but got {kind!r}."
         )
-    members: Any = _CATEGORIES[kind] if isinstance(kind, str) else {dtypes.canonical(kind, "isdtype")}
+    members: Any = DTYPE_KINDS[kind] if isinstance(kind, str) else {dtypes.canonical(kind, "isdtype")}
     return dtypes.canonical(dtype, "isdtype") in members
 
 

@@ -94,9 +94,10 @@ def _dot_reference(
 def bilinear_jvp(
     product: Operation, primals: Sequence[Array], tangents: Sequence[Array | None], params: dict[str, Any]
 ) -> Array:
-    (x, y), (dx, dy) = primals, tangents
-    terms = [] if dx is None else [product(dx, y, **params)]
-    terms += [] if dy is None else [product(x, dy, **params)]
+    """The product rule, for a primitive that is linear in each of its first two operands."""
+    (x, y, *rest), (dx, dy, *_) = primals, tangents
+    terms = [] if dx is None else [product(dx, y, *rest, **params)]
+    terms += [] if dy is None else [product(x, dy, *rest, **params)]
     return add(*terms) if len(terms) == 2 else terms[0]
 
 

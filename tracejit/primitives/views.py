@@ -32,6 +32,11 @@ def other_axes(ndim: int, axes: Sequence[int]) -> Axes:
     return tuple(axis for axis in range(ndim) if axis not in axes)
 
 
+def replaced(shape: Shape, axis: int, *sizes: Any) -> Shape:
+    """`shape` with these sizes, or with none, in place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
 def inverse_permutation(permutation: Sequence[int]) -> Axes:
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
 
@@ -195,14 +200,11 @@ static_slice: Primitive[Array] = linear(
 
 
 def slice_axis(x: Array, axis: int, start: int, stop: int, step: int = 1) -> Array:
-    def at_axis(usual: Shape, value: int) -> Shape:
-        return (*usual[:axis], value, *usual[axis + 1 :])
-
     return static_slice(
         x,
-        starts=at_axis((0,) * x.ndim, start),
-        stops=at_axis(x.shape, stop),
-        steps=at_axis((1,) * x.ndim, step),
+        starts=replaced((0,) * x.ndim, axis, start),
+        stops=replaced(x.shape, axis, stop),
+        steps=replaced((1,) * x.ndim, axis, step),
     )
 
 

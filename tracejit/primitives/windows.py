@@ -9,11 +9,12 @@ import numpy as np
 
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import Operation, add, bitwise_or, convert
+from tracejit.primitives.views import replaced
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import zeros
-from tracejit.trace.types import ArrayType, Shape
+from tracejit.trace.types import ArrayType
 
 _MAX_TERMS = 8
 """The most shifted copies that one sum adds. Longer windows are nested, so that code stays short."""
@@ -22,10 +23,6 @@ _MAX_TERMS = 8
 def window_count(length: int, size: int, stride: int, dilation: int) -> int:
     """How many windows fit in a length."""
     return max((length - views.spread_length(size, dilation - 1)) // stride + 1, 0)
-
-
-def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
-    return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
 def _windows_type(x: ArrayType, axis: int, size: int, stride: int, dilation: int) -> ArrayType:

@@ -8,7 +8,8 @@ from typing import Any
 
 from tracejit.numpy.arguments import require_choice, static_shape
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, sliced
+from tracejit.numpy.manipulation.joining import unstack
+from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import bitcast
 from tracejit.primitives.views import reshaped
@@ -78,7 +79,7 @@ def _typed(name: str, given: Any) -> Array:
             f"{name}: expected a key, or its two uint32 words, but got {x.type}. "
             "Make one with random.key(seed).",
         )
-    high, low = (reshaped(sliced(x, x.ndim - 1, n, n + 1), x.shape[:-1]) for n in range(2))
+    high, low = unstack(x, axis=-1)
     return threefry.joined(high, low, KEY)
 
 

@@ -6,7 +6,7 @@ entry, then its `SortedEntries` by rows, and by columns. An entry outside the `s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, widened
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import Operation, is_linear, like, not_linear, require_dtype
+from tracejit.primitives.products import bilinear_jvp
 from tracejit.primitives.reductions import reduce_sum
 from tracejit.primitives.views import reshaped
 from tracejit.sparse import grouping, kernels
@@ -23,6 +24,7 @@ from tracejit.sparse.kernels import take_rows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.lists import merge_lists, partition_list
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import ArrayType, Shape
@@ -175,18 +177,6 @@ def _sampled_lowering(
     return cast(where(_is_inside(row, col, shape), totals, like(0, totals)), x.dtype)
 
 
-def _bilinear_jvp(primitive: Callable[[], Operation]) -> Callable[..., Array]:
-    def jvp(
-        primals: Sequence[Array], result: Array, tangents: Sequence[Array | None], **params: Any
-    ) -> Array:
-        first, second, *layout = primals
-        pairs = ((tangents[0], second), (first, tangents[1]))
-        terms = [primitive()(a, b, *layout, **params) for a, b in pairs if a is not None and b is not None]
-        return sum(terms[1:], terms[0])
-
-    return jvp
-
-
 def _product_transpose(cotangent: Array, data: Any, x: Any, *layout: Array, **params: Any) -> list[Any]:
     if is_linear(data) and is_linear(x):
         raise not_linear("a product of two inputs")
@@ -209,10 +199,10 @@ def _scan_over_batch(
     primitive: Operation, operands: Sequence[Array], mapped: Sequence[bool], **params: Any
 ) -> Array:
     def step(_: None, rows: list[Array]) -> tuple[None, Array]:
-        given = iter(rows)
-        return None, primitive(*[next(given) if flag else x for x, flag in zip(operands, mapped)], **params)
+        return None, primitive(*merge_lists(mapped, rows, shared), **params)
 
-    return scan(step, None, [x for x, flag in zip(operands, mapped) if flag])[1]
+    batched, shared = partition_list(operands, mapped)
+    return scan(step, None, batched)[1]
 
 
 def _product_batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
@@ -231,7 +221,7 @@ sparse_product: Operation = Primitive(
     "sparse_product",
     _product_type,
     _product_reference,
-    jvp=_bilinear_jvp(lambda: sparse_product),
+    jvp=lambda primals, result, tangents, **params: bilinear_jvp(sparse_product, primals, tangents, params),
     transpose=_product_transpose,
     batch=_product_batch,
     weak_from=slice(2),
@@ -243,7 +233,7 @@ sampled_product: Operation = Primitive(
     "sampled_product",
     _sampled_type,
     _sampled_reference,
-    jvp=_bilinear_jvp(lambda: sampled_product),
+    jvp=lambda primals, result, tangents, **params: bilinear_jvp(sampled_product, primals, tangents, params),
     transpose=_sampled_transpose,
     batch=lambda operands, mapped, **params: _scan_over_batch(sampled_product, operands, mapped, **params),
     weak_from=slice(2),

@@ -11,14 +11,12 @@ from tracejit.nn.functional.validation import indices, parameter, require, requi
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.elementwise.arithmetic import maximum
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.index_values import positions
+from tracejit.numpy.index_values import gather_rows, positions
 from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, widened
 from tracejit.ops import segment_max, segment_min, segment_sum
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.higher_order.composite import composite
-from tracejit.primitives.indexing import gather
-from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -39,10 +37,6 @@ def _rescaled(rows: Array, factor: Array, slope: Array) -> Array:
     return rows * factor
 
 
-def _pick(table: Array, index: Array) -> Array:
-    return reshaped(gather(table, index, axes=(0,), sizes=(1,)), index.shape + table.shape[1:])
-
-
 def _padding_row(name: str, padding_idx: Any, table: Array) -> int | None:
     require_layout(name, "weight", table, table.ndim == 2, "(num_embeddings, embedding_dim)")
     if padding_idx is None:
@@ -57,7 +51,7 @@ def _rows(name: str, index: Array, table: Array, max_norm: Any, norm_type: float
     count = table.shape[0]
     message = f"{name}: index {{}} is out of bounds for {count} embeddings."
     require((index >= 0) & (index < count), index, message, IndexError)
-    rows = _pick(table, index)
+    rows = gather_rows(table, index)
     if max_norm is None and not by_count:
         return rows
     wide = widened(as_float(name, rows))
@@ -66,7 +60,9 @@ def _rows(name: str, index: Array, table: Array, max_norm: Any, norm_type: float
         norm = vector_norm(stop_gradient(wide), norm_type, (index.ndim,))
         factor = where(norm > max_norm, max_norm / (norm + _RENORM_EPSILON), 1)
     if by_count:
-        slope = 1 / cast_like(_pick(segment_sum(constant(1, index), index, count), index), wide)[..., None]
+        slope = (
+            1 / cast_like(gather_rows(segment_sum(constant(1, index), index, count), index), wide)[..., None]
+        )
     return cast_like(_rescaled(wide, factor, slope), rows)
 
 
@@ -101,7 +97,7 @@ def _bag_numbers(offsets: Any, size: int, include_last_offset: bool) -> tuple[Ar
     fits = starts.ndim == 1 and starts.size >= include_last_offset
     require_layout(name, "offsets", starts, fits, "(bags + 1,)" if include_last_offset else "(bags,)")
     place = positions(starts.size)
-    rising = where(place == 0, starts == 0, starts >= _pick(starts, place - 1)) & (starts <= size)
+    rising = where(place == 0, starts == 0, starts >= gather_rows(starts, place - 1)) & (starts <= size)
     require(rising, starts, f"{name}: expected offsets that rise from 0 to at most {size}, but got {{}}.")
     return segment_sum(constant(1, starts), starts, size).cumsum() - 1, starts.size - include_last_offset
 
@@ -121,7 +117,7 @@ def _pooled(rows: Array, kept: Array, mode: str, bag: Array, bags: int) -> tuple
     if mode != "max" or not rows.size or not bags:
         return segment_sum(rows, bag, bags), counts
     # The first of equal rows takes the whole gradient.
-    best = (rows == _pick(segment_max(stop_gradient(rows), bag, bags), bag)) | (rows != rows)
+    best = (rows == gather_rows(segment_max(stop_gradient(rows), bag, bags), bag)) | (rows != rows)
     first = segment_min(where(best, positions(bag.size)[:, None], bag.size), bag, bags)
     return take_along_axis(rows, first, 0, mode="clip"), counts
 

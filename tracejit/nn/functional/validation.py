@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.index_values import as_index
+from tracejit.numpy.index_values import as_index, gather_rows
 from tracejit.numpy.indexing.selection import index_operand
 from tracejit.numpy.operands import Kind, broadcasted, cast, conform, widened_floats
 from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
-from tracejit.primitives.indexing import gather
 from tracejit.primitives.views import reshaped
 from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
@@ -80,7 +79,7 @@ def require(holds: Any, values: Any, message: str, kind: type[Exception] = Value
     elif holds.size and (is_tracer(holds) or not holds.to_numpy().all()):
         failed = reshaped(~holds, (holds.size,))
         values = reshaped(broadcasted("check", stop_gradient(values), holds.shape), failed.shape)
-        first = reshaped(gather(values, failed.argmax(), axes=(0,), sizes=(1,)), ())
+        first = gather_rows(values, failed.argmax())
         raiser = Raiser(_refusal, (kind, message, user_source()))
         callback(failed.any(), first, function=raiser, results=(), pure=False)
 

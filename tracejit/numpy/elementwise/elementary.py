@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tracejit.numpy.elementwise import complex_elementary
 from tracejit.numpy.elementwise.complex_elementary import ONE_IS_NEGLIGIBLE, Unary
@@ -33,8 +34,8 @@ def float_function(name: str, function: Unary, doc: str) -> Callable[[ArrayLike]
     return apply
 
 
-def _real_or_complex(on_real: Unary, on_complex: Unary) -> Unary:
-    return lambda x: on_complex(x) if x.type.dtype in COMPLEX else on_real(x)
+def _by_dtype(name: str, on_real: Unary, on_complex: Unary, doc: str) -> Callable[[ArrayLike], Array]:
+    return float_function(name, lambda x: on_complex(x) if x.type.dtype in COMPLEX else on_real(x), doc)
 
 
 def rounded_once(function: Unary) -> Unary:
@@ -161,46 +162,37 @@ def _sinc(x: Array) -> Array:
     return select(abs(angle) < 1, series, sin(math.pi * rest) / math.pi / x)
 
 
-arcsin = float_function(
-    "arcsin", _real_or_complex(_arcsin, complex_elementary.arcsin), "The inverse sine, from -pi/2 to pi/2."
+arcsin = _by_dtype("arcsin", _arcsin, complex_elementary.arcsin, "The inverse sine, from -pi/2 to pi/2.")
+arccos = _by_dtype("arccos", _arccos, complex_elementary.arccos, "The inverse cosine, from 0 to pi.")
+arctan = _by_dtype(
+    "arctan", lambda x: arctan2(x, 1), complex_elementary.arctan, "The inverse tangent, from -pi/2 to pi/2."
 )
-arccos = float_function(
-    "arccos", _real_or_complex(_arccos, complex_elementary.arccos), "The inverse cosine, from 0 to pi."
+sinh: Callable[[ArrayLike], Array] = _by_dtype("sinh", _sinh, complex_elementary.sinh, "The hyperbolic sine.")
+cosh: Callable[[ArrayLike], Array] = _by_dtype(
+    "cosh", _cosh, complex_elementary.cosh, "The hyperbolic cosine."
 )
-arctan = float_function(
-    "arctan",
-    _real_or_complex(lambda x: arctan2(x, 1), complex_elementary.arctan),
-    "The inverse tangent, from -pi/2 to pi/2.",
-)
-sinh: Callable[[ArrayLike], Array] = float_function(
-    "sinh", _real_or_complex(_sinh, complex_elementary.sinh), "The hyperbolic sine."
-)
-cosh: Callable[[ArrayLike], Array] = float_function(
-    "cosh", _real_or_complex(_cosh, complex_elementary.cosh), "The hyperbolic cosine."
-)
-arcsinh = float_function(
-    "arcsinh", _real_or_complex(_arcsinh, complex_elementary.arcsinh), "The inverse hyperbolic sine."
-)
-arccosh = float_function(
+arcsinh = _by_dtype("arcsinh", _arcsinh, complex_elementary.arcsinh, "The inverse hyperbolic sine.")
+arccosh = _by_dtype(
     "arccosh",
-    _real_or_complex(_arccosh, complex_elementary.arccosh),
+    _arccosh,
+    complex_elementary.arccosh,
     "The inverse hyperbolic cosine. A real below 1 gives NaN.",
 )
-arctanh = float_function(
-    "arctanh", _real_or_complex(_arctanh, complex_elementary.arctanh), "The inverse hyperbolic tangent."
-)
-log10 = float_function(
-    "log10", _real_or_complex(_log10, complex_elementary.log10), "The logarithm to base 10."
-)
+arctanh = _by_dtype("arctanh", _arctanh, complex_elementary.arctanh, "The inverse hyperbolic tangent.")
+log10 = _by_dtype("log10", _log10, complex_elementary.log10, "The logarithm to base 10.")
 sinc = float_function("sinc", rounded_once(_sinc), "`sin(pi x) / (pi x)`, which is 1 at 0.")
 deg2rad = float_function("deg2rad", rounded_once(lambda x: x * (math.pi / 180)), "Degrees as radians.")
 rad2deg = float_function("rad2deg", rounded_once(lambda x: x * (180 / math.pi)), "Radians as degrees.")
 
 
+def _of_two_reals(name: str, function: Callable[..., Array], x1: Any, x2: Any, **params: Any) -> Array:
+    x, y = real_floats(name, x1, x2)
+    return cast(function(widened(x), widened(y), **params), x.dtype, joint_weakness([x.weakness, y.weakness]))
+
+
 def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`sqrt(x1**2 + x2**2)`, with no overflow on the way. Its derivative at the origin is 0."""
-    x, y = real_floats("hypot", x1, x2)
-    return cast(real_hypot(widened(x), widened(y)), x.dtype, joint_weakness([x.weakness, y.weakness]))
+    return _of_two_reals("hypot", real_hypot, x1, x2)
 
 
 def _difference(x: Array, y: Array) -> Array:
@@ -224,15 +216,9 @@ def _log_add(x: Array, y: Array, binary: bool) -> Array:
 
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, with no overflow on the way."""
-    x, y = real_floats("logaddexp", x1, x2)
-    return cast(
-        _log_add(widened(x), widened(y), binary=False), x.dtype, joint_weakness([x.weakness, y.weakness])
-    )
+    return _of_two_reals("logaddexp", _log_add, x1, x2, binary=False)
 
 
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, with no overflow on the way."""
-    x, y = real_floats("logaddexp2", x1, x2)
-    return cast(
-        _log_add(widened(x), widened(y), binary=True), x.dtype, joint_weakness([x.weakness, y.weakness])
-    )
+    return _of_two_reals("logaddexp2", _log_add, x1, x2, binary=True)

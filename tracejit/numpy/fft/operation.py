@@ -14,7 +14,7 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.fft import butterflies, mixed_radix
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.joining import stack
-from tracejit.numpy.operands import cast, sliced, zero_padded
+from tracejit.numpy.operands import cast, resized
 from tracejit.primitives.elementwise import Operation, require_dtype
 from tracejit.primitives.fused.fourier import SIGNS, radices
 from tracejit.primitives.higher_order.callbacks import callback
@@ -32,14 +32,6 @@ _SMALL_TRANSFORM = 128
 """Up to this many points in all, a transform is left as equations, which can fuse and vectorize."""
 _MATMUL_LENGTH, _MATMUL_SIZE, _MATMUL_RADIX = 32, 2048, 64
 """Matrix multiplications beat a call to SciPy below this length, or up to this size and below this radix."""
-
-
-def resized(x: Array, axis: int, length: int) -> Array:
-    """One axis truncated or padded with zeros to `length`."""
-    axis %= x.ndim
-    if length <= x.shape[axis]:
-        return sliced(x, axis, 0, length)
-    return zero_padded(x, axis, 0, length - x.shape[axis]).with_weak_type(x.weakness)
 
 
 def _fourier_type(x: ArrayType, kind: str, axes: Axes, length: int) -> ArrayType:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import require_choice, several_axes, static_ints
-from tracejit.numpy.fft.operation import fourier, resized
-from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
+from tracejit.numpy.fft.operation import fourier
+from tracejit.numpy.operands import ArrayLike, as_float, cast, resized, widened
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

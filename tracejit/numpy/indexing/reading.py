@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +31,7 @@ from tracejit.trace.tracing.tracer import current_trace, full, literal_of, zeros
 from tracejit.trace.types import ArrayType
 
 MODES = (None, "clip", "fill", "drop", "promise_in_bounds")
-_LEAST, _GREATEST = dtypes.extremes(INT64)
+_GREATEST = dtypes.extremes(INT64)[1]
 _JOINED = 64
 """The most chunks in one concatenation, since a GPU compiles a kernel for all of its operands."""
 
@@ -126,9 +128,9 @@ class GatherPlan:
 
     def inside(self) -> Array:
         """Whether each gathered element was in bounds. `unchecked` must not be empty."""
-        found, *others = [(start >= 0) & (start < size) for start, size in self.unchecked]
-        for other in others:
-            found = found & other
+        found = functools.reduce(
+            operator.and_, [(start >= 0) & (start < size) for start, size in self.unchecked]
+        )
         rank = len(self.index.positions)
         return broadcast_in_dim(found, self.gathered_shape, range(rank - found.ndim, rank))
 

@@ -32,6 +32,7 @@ from tracejit.numpy.operands import (
 )
 from tracejit.primitives import elementwise
 from tracejit.primitives.indexing import clamp_starts, gather, scatter
+from tracejit.primitives.reductions import OPERATIONS
 from tracejit.primitives.views import reshaped
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
@@ -43,13 +44,7 @@ from tracejit.trace.tracing.tracer import full
 
 Combiner = Callable[[Array, Array], Array]
 
-_COMBINE: dict[str, Combiner] = {
-    "set": lambda old, new: new,
-    "add": elementwise.add,
-    "mul": elementwise.mul,
-    "max": elementwise.maximum,
-    "min": elementwise.minimum,
-}
+_COMBINE: dict[str, Combiner] = {"set": lambda old, new: new, **OPERATIONS}
 
 
 def _lone_mask(entries: list[Any], x: Array) -> Array | None:

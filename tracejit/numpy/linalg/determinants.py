@@ -14,6 +14,7 @@ import numpy as np
 
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise.arithmetic import sign
+from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.linalg import factorizations
 from tracejit.numpy.linalg.solving import invert_factored, lu_factors
 from tracejit.numpy.linalg.stacks import (
@@ -21,7 +22,6 @@ from tracejit.numpy.linalg.stacks import (
     as_column,
     as_result,
     as_row,
-    conjugate,
     diagonal_distance,
     diagonal_of,
     identity,
@@ -31,7 +31,6 @@ from tracejit.numpy.linalg.stacks import (
     matrix_operand,
     per_matrix,
     precise_matmul,
-    real_part,
     take_rows,
     transposed_matrices,
     where_like,
@@ -203,16 +202,14 @@ def _relative_change(primals: Sequence[Array], da: Array) -> Array:
     return (transposed_matrices(invert_factored(*primals)) * da).sum((-2, -1))
 
 
-@composite(
-    "logabsdet", jvp=lambda primals, result, tangents: real_part(_relative_change(primals, tangents[0]))
-)
+@composite("logabsdet", jvp=lambda primals, result, tangents: real(_relative_change(primals, tangents[0])))
 def _log_magnitude(a: Array, factors: Array, pivots: Array) -> Array:
     return elementwise.log(abs(diagonal_of(factors))).sum(-1)
 
 
 def _phase_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
     change = _relative_change(primals, tangents[0])
-    return result * (change - real_part(change))
+    return result * (change - real(change))
 
 
 def _sign(a: Array, factors: Array, pivots: Array) -> Array:

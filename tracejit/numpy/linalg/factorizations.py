@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.indexing.selection import put_along_axis
 from tracejit.numpy.linalg.declaration import declare, single
 from tracejit.numpy.linalg.implementations import inline, lapack, loops, references
 from tracejit.numpy.linalg.stacks import (
     adjoint,
-    conjugate,
     diagonal_distance,
     identity,
     iota,
     precise_matmul,
-    real_part,
     take_rows,
     transposed_matrices,
     triangle,
@@ -182,10 +181,10 @@ lu = declare(
 """Both factors in one matrix, and the row that each row was exchanged with, counted from 0."""
 
 
-def hermitian_from_triangle(x: Array, lower: bool = True) -> Array:
-    """The Hermitian matrices that have one triangle of `x`."""
-    distance = diagonal_distance(x.shape) if lower else -diagonal_distance(x.shape)
-    return where_like(distance > 0, x, where_like(distance < 0, adjoint(x), cast(real_part(x), x.dtype)))
+def hermitian_from_triangle(x: Array) -> Array:
+    """The Hermitian matrices that have the lower triangle of `x`."""
+    distance = diagonal_distance(x.shape)
+    return where_like(distance > 0, x, where_like(distance < 0, adjoint(x), cast(real(x), x.dtype)))
 
 
 def _cholesky_jvp(primals: Sequence[Array], factor: Array, tangents: Tangents) -> Array:

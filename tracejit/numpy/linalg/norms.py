@@ -8,8 +8,8 @@ from tracejit.numpy.arguments import Axis, require_rank, several_axes
 from tracejit.numpy.elementwise.logic import isnan
 from tracejit.numpy.linalg.decompositions import singular_parts
 from tracejit.numpy.linalg.solving import inv
-from tracejit.numpy.linalg.stacks import as_result, matrix_operand, real_dtype, require_square, where_like
-from tracejit.numpy.operands import ArrayLike, as_float, cast, permuted, widened
+from tracejit.numpy.linalg.stacks import as_result, matrix_operand, require_square, where_like
+from tracejit.numpy.operands import ArrayLike, as_float, cast, permuted, real_dtype, widened
 from tracejit.numpy.reducing.reductions import kept_shape
 from tracejit.numpy.reducing.vector_norms import inverse_scale, p_norm
 from tracejit.primitives.views import Axes, other_axes, reshaped

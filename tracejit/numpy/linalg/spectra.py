@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.elementwise.arithmetic import minimum
+from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.linalg.declaration import Implementation, declare
 from tracejit.numpy.linalg.factorizations import along_diagonal, hermitian_from_triangle
 from tracejit.numpy.linalg.implementations import lapack, references
@@ -25,17 +26,14 @@ from tracejit.numpy.linalg.stacks import (
     adjoint,
     as_column,
     as_row,
-    conjugate,
     diagonal_distance,
     diagonal_of,
     iota,
     precise_matmul,
-    real_dtype,
-    real_part,
     squared_magnitude,
     where_like,
 )
-from tracejit.numpy.operands import cast
+from tracejit.numpy.operands import cast, real_dtype
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.higher_order.calls import Multiple
 from tracejit.trace import dtypes
@@ -107,7 +105,7 @@ def _block_diagonal(reduced: Array, values: Array, tied: Array) -> tuple[Array, 
     repeated value. The entries off the diagonal are zero, but second derivatives need their tangents. Third
     derivatives would need more terms, and are NaN.
     """
-    diagonal = real_part(diagonal_of(reduced))
+    diagonal = real(diagonal_of(reduced))
     rest = where_like(diagonal_distance(reduced.shape) != 0, reduced, reduced - as_row(diagonal))
     return stop_gradient(values) + (diagonal - stop_gradient(diagonal)), where_like(
         tied, _zero_with_tangent(rest)
@@ -134,7 +132,7 @@ def _eigh_jvp(
 ) -> list[Array]:
     values, basis = results if vectors else eigh(*primals, vectors=True)
     moved = precise_matmul(hermitian_from_triangle(tangents[0]), basis)
-    slopes = real_part(conjugate(basis) * moved).sum(-2)
+    slopes = real(conjugate(basis) * moved).sum(-2)
     if not vectors:
         return [slopes]
     rotation = _eigh_rotation(
@@ -212,7 +210,7 @@ def _svd_jvp(
         )
     values, u, vh = results if vectors else svd(a, vectors=True, complete=False)
     moved = precise_matmul(da, adjoint(vh))
-    slopes = real_part(conjugate(u) * moved).sum(-2)
+    slopes = real(conjugate(u) * moved).sum(-2)
     if not vectors:
         return [slopes]
     if m >= n:
@@ -246,7 +244,7 @@ def _eig_jvp(
     free = precise_matmul(basis, _masked_quotient(both, gaps, tied | (diagonal_distance(gaps.shape) == 0)))
     largest = iota(basis.shape, -2) == squared_magnitude(basis).argmax(-2, keepdims=True)
     ratio = where_like(largest, free).sum(-2) / where_like(largest, basis).sum(-2)
-    excess = real_part(conjugate(basis) * free).sum(-2) + ratio - real_part(ratio)
+    excess = real(conjugate(basis) * free).sum(-2) + ratio - real(ratio)
     return [diagonal_of(both), free - basis * as_row(excess)]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tracejit.numpy.arguments import require_rank
 from tracejit.numpy.creation.matrices import diagonal
+from tracejit.numpy.elementwise.complex_numbers import conjugate
 from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.operands import (
     Kind,
@@ -19,6 +20,7 @@ from tracejit.numpy.operands import (
     conform,
     constant,
     permuted,
+    real_dtype,
     widened,
 )
 from tracejit.numpy.products.matrix_products import matmul
@@ -59,10 +61,6 @@ def is_complex(x: Any) -> bool:
     return x.dtype.kind == "c"
 
 
-def real_dtype(dtype: np.dtype) -> np.dtype:
-    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
-
-
 def in_double_precision(x: Array) -> Array:
     return cast(x, COMPLEX128 if is_complex(x) else FLOAT64)
 
@@ -73,14 +71,6 @@ def as_result(x: Array, kind: Kind) -> Array:
     if is_complex(x):
         return cast(x, x.dtype, weak)
     return cast(x, real_dtype(dtype), weak)
-
-
-def conjugate(x: Array) -> Array:
-    return complex_parts.conj(x) if is_complex(x) else x
-
-
-def real_part(x: Array) -> Array:
-    return complex_parts.real(x) if is_complex(x) else x
 
 
 def squared_magnitude(x: Array) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.shapes import flat_or_along, moveaxis
-from tracejit.numpy.operands import ArrayLike, as_bool, cast, zero_padded
+from tracejit.numpy.operands import ArrayLike, as_bool, cast, resized
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
@@ -18,17 +18,12 @@ def _shifts(name: str, bitorder: str) -> Array:
     return cast(positions(8, 7, -1) if bitorder == "big" else positions(8), UINT8)
 
 
-def _with_length(bits: Array, length: int) -> Array:
-    """The last axis truncated or padded with zeros to `length`."""
-    return zero_padded(bits, -1, 0, max(length - bits.shape[-1], 0))[..., :length]
-
-
 def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Array:
     """Whether each element is nonzero, eight to a uint8 along an axis. Zeros fill the last byte."""
     x, axis = flat_or_along("packbits", a, axis)
     require_dtype("packbits", x.type, BITWISE)
     count = -(-x.shape[axis] // 8)
-    bits = _with_length(cast(as_bool("packbits", moveaxis(x, axis, -1)), UINT8), 8 * count)
+    bits = resized(cast(as_bool("packbits", moveaxis(x, axis, -1)), UINT8), -1, 8 * count)
     weighted = reshaped(bits, (*bits.shape[:-1], count, 8)) << _shifts("packbits", bitorder)
     return moveaxis(weighted.sum(-1, UINT8), -1, axis)
 
@@ -45,4 +40,4 @@ def unpackbits(
     if length < -available:
         raise located(ValueError, f"unpackbits: cannot drop {-length} of {available} bits.")
     bits = (moveaxis(x, axis, -1)[..., None] >> _shifts("unpackbits", bitorder)) & 1
-    return moveaxis(_with_length(reshaped(bits, (*bits.shape[:-2], available)), length), -1, axis)
+    return moveaxis(resized(reshaped(bits, (*bits.shape[:-2], available)), -1, length), -1, axis)

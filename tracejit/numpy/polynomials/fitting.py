@@ -19,10 +19,9 @@ from tracejit.numpy.linalg.stacks import (
     float_operands,
     iota,
     precise_matmul,
-    real_dtype,
     where_like,
 )
-from tracejit.numpy.operands import ArrayLike, cast, conform
+from tracejit.numpy.operands import ArrayLike, cast, conform, real_dtype
 from tracejit.numpy.sorting.sorts import argsort
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes

@@ -121,8 +121,8 @@ def _aligned(term: Term, labels: Labels) -> Array:
     return reshaped(ordered, [x.shape[own.index(label)] if label in own else 1 for label in labels])
 
 
-def _subscripts(terms: list[Term], output: Labels) -> str:
-    """The subscripts as opt_einsum reads them. Letters stay, so that its report has the user's own."""
+def _contract_path(terms: list[Term], output: Labels, optimize: Any) -> tuple[Any, Any]:
+    """opt_einsum's path and report. Letters stay, so that the report has the user's own."""
     import opt_einsum
 
     groups = [*(labels for _, labels in terms), output]
@@ -130,22 +130,18 @@ def _subscripts(terms: list[Term], output: Labels) -> str:
     spare = (symbol for symbol in map(opt_einsum.get_symbol, itertools.count()) if symbol not in used)
     symbols = {label: label if isinstance(label, str) and label.isalpha() else next(spare) for label in used}
     *inputs, result = ("".join(symbols[label] for label in labels) for labels in groups)
-    return f"{','.join(inputs)}->{result}"
+    shapes = [x.shape for x, _ in terms]
+    return opt_einsum.contract_path(f"{','.join(inputs)}->{result}", *shapes, shapes=True, optimize=optimize)
 
 
 def _path(terms: list[Term], output: Labels, optimize: Any) -> Sequence[Sequence[int]]:
     """Which terms to multiply in each step. They leave the list, and their product joins its end."""
     if len(terms) < 3 or optimize is False:
         return [range(len(terms))]
-    import opt_einsum
-
     if isinstance(optimize, list | tuple):
         optimize = [step for step in optimize if step != "einsum_path"]
     try:
-        shapes = [x.shape for x, _ in terms]
-        return opt_einsum.contract_path(_subscripts(terms, output), *shapes, shapes=True, optimize=optimize)[
-            0
-        ]
+        return _contract_path(terms, output, optimize)[0]
     except (KeyError, IndexError):
         raise _error(
             f"expected 'auto', 'greedy', 'optimal', a bool or a path as optimize, but got {optimize!r}."
@@ -199,8 +195,6 @@ def einsum(
 
 def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[list[Any], Any]:
     """The order in which `einsum` would multiply, to pass as its `optimize`, and a printable cost report."""
-    import opt_einsum
-
     given, inputs, wanted = _read_call(subscripts, operands)
     if not given:
         raise _error("expected at least one operand, but got none.")
@@ -209,5 +203,4 @@ def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> t
     sizes = _sizes(terms)
     terms = [_simplified(term, sizes) for term in terms]
     path = [tuple(step) for step in _path(terms, output, optimize)]
-    shapes = [x.shape for x, _ in terms]
-    return path, opt_einsum.contract_path(_subscripts(terms, output), *shapes, shapes=True, optimize=path)[1]
+    return path, _contract_path(terms, output, path)[1]

@@ -105,17 +105,9 @@ def _matmul(name: str, precision: Any, x: Array, y: Array) -> Array:
     x = reshaped(x, (*[leading[n] for n in left], *x.shape[-2:]))
     y = reshaped(y, (*[leading[n] for n in right], *y.shape[-2:]))
     batch = tuple(map(left.index, shared)), tuple(map(right.index, shared))
-    product = dot_general(
-        x, y, contract=((x.ndim - 1,), (y.ndim - 2,)), batch=batch, **precision_options(name, precision, x)
-    )
-    order = [
-        *shared,
-        *(n for n in left if n not in shared),
-        rank,
-        *(n for n in right if n not in shared),
-        rank + 1,
-    ]
-    return permuted(product, inverse_permutation(order))
+    product = _contract(name, precision, x, y, ((x.ndim - 1,), (y.ndim - 2,)), batch)
+    only_left, only_right = ([n for n in own if n not in shared] for own in (left, right))
+    return permuted(product, inverse_permutation([*shared, *only_left, rank, *only_right, rank + 1]))
 
 
 def matmul(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
@@ -127,20 +119,16 @@ def matmul(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_eleme
 def dot(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """Contract the last axis of `a` with the last but one of `b`, or with its only one. Scalars multiply."""
     x, y = matmul_operands("dot", (a, b), preferred_element_type)
-    product = (
-        _contract("dot", precision, x, y, ((x.ndim - 1,), (max(y.ndim - 2, 0),)))
-        if x.ndim and y.ndim
-        else x * y
-    )
+    axes = (x.ndim - 1,), (max(y.ndim - 2, 0),)
+    product = _contract("dot", precision, x, y, axes) if x.ndim and y.ndim else x * y
     return as_preferred(product, preferred_element_type)
 
 
 def inner(a: ArrayLike, b: ArrayLike, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
     """Contract the last axes of both. Scalars multiply."""
     x, y = matmul_operands("inner", (a, b), preferred_element_type)
-    product = (
-        _contract("inner", precision, x, y, ((x.ndim - 1,), (y.ndim - 1,))) if x.ndim and y.ndim else x * y
-    )
+    axes = (x.ndim - 1,), (y.ndim - 1,)
+    product = _contract("inner", precision, x, y, axes) if x.ndim and y.ndim else x * y
     return as_preferred(product, preferred_element_type)
 
 

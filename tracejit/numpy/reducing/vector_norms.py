@@ -12,7 +12,7 @@ import numpy as np
 
 from tracejit.numpy.elementwise.complex_numbers import imag, real
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import cast, constant
+from tracejit.numpy.operands import cast, constant, real_dtype
 from tracejit.numpy.reducing.reductions import kept_shape, reduce, reduce_converted
 from tracejit.primitives.elementwise import exp2, floor, log2, rsqrt, select, sqrt, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
@@ -20,7 +20,7 @@ from tracejit.primitives.reductions import spread
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import is_plain
-from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64, PART
+from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64
 from tracejit.trace.tracing.tracer import current_trace
 
 _RESCALING = 2.0**600
@@ -85,17 +85,13 @@ def _scaled_mean_square(x: Array, axes: Axes, count: float) -> tuple[Array, Arra
     if math.prod(x.shape[axis] for axis in axes) <= _SHORT:
         return _short_mean_square(x, axes, count)
     total = _sum_of_squares(x, axes)
-    if _real_dtype(x) == FLOAT32:
+    if real_dtype(x.dtype) == FLOAT32:
         return total / count, 1
     scale = constant(1, total)
     for needed, factor in ((total == math.inf, 1 / _RESCALING), (total < _SMALLEST_SAFE_SUM, _RESCALING)):
         total = select(needed, _sum_of_squares(x, axes, factor), total)
         scale = select(needed, constant(1 / factor, scale), scale)
     return total / count, scale
-
-
-def _real_dtype(x: Array) -> np.dtype:
-    return PART.get(x.dtype, x.dtype)
 
 
 def _times(x: Array, scale: Array | float) -> Array:
@@ -117,7 +113,7 @@ def _mean_square_jvp(
 def mean_square(x: Array, axes: Axes, count: float) -> Array:
     """`sum(abs(x)**2) / count`."""
     square, scale = _scaled_mean_square(x, axes, count)
-    return cast(_times(_times(square, scale), scale), _real_dtype(x))
+    return cast(_times(_times(square, scale), scale), real_dtype(x.dtype))
 
 
 def _root_mean_square_jvp(
@@ -132,7 +128,7 @@ def _root_mean_square_jvp(
 def root_mean_square(x: Array, axes: Axes, count: float) -> Array:
     """`sqrt(sum(abs(x)**2) / count)`. Like `abs`, it has the derivative 0 at zero."""
     square, scale = _scaled_mean_square(x, axes, count)
-    return cast(_times(sqrt(square), scale), _real_dtype(x))
+    return cast(_times(sqrt(square), scale), real_dtype(x.dtype))
 
 
 def _normalizer_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from tracejit.numpy.products.matrix_products import as_preferred, matmul_operand
 from tracejit.numpy.reducing.reductions import reduce
 from tracejit.primitives import indexing
 from tracejit.primitives.elementwise import Operation, is_linear, not_linear
+from tracejit.primitives.products import bilinear_jvp
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits
@@ -40,12 +40,6 @@ def _slide_reference(x: np.ndarray, taps: np.ndarray) -> np.ndarray:
     return result
 
 
-def _slide_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array | None]) -> Array:
-    (x, taps), (dx, dtaps) = primals, tangents
-    terms = ([] if dx is None else [slide(dx, taps)]) + ([] if dtaps is None else [slide(x, dtaps)])
-    return sum(terms[1:], terms[0])
-
-
 def _slide_transpose(cotangent: Array, x: Any, taps: Any) -> list[Array | None]:
     if is_linear(x) and is_linear(taps):
         raise not_linear("a product of two inputs")
@@ -68,7 +62,7 @@ slide: Operation = Primitive(
     "slide",
     _slide_type,
     _slide_reference,
-    jvp=_slide_jvp,
+    jvp=lambda primals, result, tangents: bilinear_jvp(slide, primals, tangents, {}),
     transpose=_slide_transpose,
     traits=Traits(core_rank=1),
     lowering=_slide_lowering,

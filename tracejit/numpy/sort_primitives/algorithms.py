@@ -15,6 +15,7 @@ import numpy as np
 from tracejit.control_flow import fori_loop, scan, while_loop
 from tracejit.numpy.elementwise.arithmetic import minimum
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import gather_rows
 from tracejit.numpy.manipulation.joining import concatenate, stack
 from tracejit.numpy.operands import cast, constant, widened
 from tracejit.primitives import elementwise, views
@@ -122,7 +123,7 @@ def _counting_sort(operands: Sequence[Array], digits: Array, buckets: int) -> li
 
     def step(state: tuple[Array, list[Array]], row: list[Array]) -> tuple[tuple[Array, list[Array]], None]:
         (free, targets), (digit, *values) = state, row
-        slot = reshaped(gather(free, cast(digit, INT64), axes=(0,), sizes=(1,)), ())
+        slot = gather_rows(free, cast(digit, INT64))
         return (put(free, slot + 1, digit), [put(x, value, slot) for x, value in zip(targets, values)]), None
 
     start = counts.cumsum(dtype=one.dtype) - counts, [zeros(x.type) for x in operands]

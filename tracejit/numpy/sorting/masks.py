@@ -35,10 +35,6 @@ def rows_at(name: str, x: Array, found: Array, fill_value: Any) -> Array:
     )
 
 
-def _as_array(name: str, given: Any) -> Array:
-    return asarray(given) if isinstance(given, list | tuple) else to_array(given, name)
-
-
 def _compress(name: str, mask: Array, x: Array, size: int | None, fill_value: Any) -> Array:
     if mask.size > len(x) and mask[len(x) :].concretize(f"{name}() with too long a condition").any():
         raise located(IndexError, f"{name}: the condition holds past the end of an axis of {len(x)}.")
@@ -60,10 +56,8 @@ def compress(
     A traced condition needs `size`. The result is truncated to it, or padded with `fill_value`.
     """
     refuse_out("compress", out)
-    mask, (x, axis) = (
-        as_bool("compress", _as_array("compress", condition)),
-        flat_or_along("compress", a, axis),
-    )
+    mask = as_bool("compress", asarray(condition) if isinstance(condition, list | tuple) else condition)
+    x, axis = flat_or_along("compress", a, axis)
     if mask.ndim != 1:
         raise located(ValueError, f"compress: expected a vector as the condition, but got {mask.type}.")
     return move_axis(_compress("compress", mask, move_axis(x, axis, 0), size, fill_value), 0, axis)

@@ -24,6 +24,7 @@ from tracejit.numpy.operands import (
     constant,
     permuted,
     promoted,
+    real_dtype,
     widened_floats,
 )
 from tracejit.numpy.reducing.reductions import (
@@ -258,7 +259,7 @@ def cov(
     x, kind = _variables("cov", m, y, rowvar, dtype)
     ddof = int(not bias) if ddof is None else ddof
     repeats, trust = (
-        conform("cov", 1 if w is None else w, (dtypes.PART.get(x.dtype, x.dtype), x.weakness), x.shape[1:])
+        conform("cov", 1 if w is None else w, (real_dtype(x.dtype), x.weakness), x.shape[1:])
         for w in (fweights, aweights)
     )
     trust = trust if aweights is None else _scaled_near_one(trust, (0,))

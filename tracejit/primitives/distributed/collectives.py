@@ -15,8 +15,7 @@ from tracejit.primitives import reductions, views
 from tracejit.primitives.distributed.layouts import needs_partition
 from tracejit.primitives.elementwise import convert, like, select
 from tracejit.primitives.higher_order.control import COUNTER, compile_and_run
-from tracejit.primitives.views import move_axis, reshape
-from tracejit.primitives.windows import replaced
+from tracejit.primitives.views import move_axis, replaced, reshape
 from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits, Unbatched
 from tracejit.trace.meshes import Mesh

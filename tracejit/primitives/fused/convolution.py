@@ -15,8 +15,8 @@ import numpy as np
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import Operation, is_linear, not_linear, require_dtype
 from tracejit.primitives.products import bilinear_jvp, dot_general
-from tracejit.primitives.views import move_axis, reshape, slice_axis, spread_length
-from tracejit.primitives.windows import replaced, resized, window_count, windows
+from tracejit.primitives.views import move_axis, replaced, reshape, slice_axis, spread_length
+from tracejit.primitives.windows import resized, window_count, windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits

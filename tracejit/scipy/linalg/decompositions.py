@@ -6,6 +6,7 @@ from typing import Any
 
 from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.elementwise.complex_numbers import conjugate
 from tracejit.numpy.indexing.selection import index_operand
 from tracejit.numpy.linalg import factorizations, spectra
 from tracejit.numpy.linalg.factorizations import hermitian_from_triangle, triangular_solve
@@ -14,7 +15,6 @@ from tracejit.numpy.linalg.stacks import (
     adjoint,
     as_result,
     as_row,
-    conjugate,
     float_operands,
     identity,
     iota,

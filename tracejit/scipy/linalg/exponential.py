@@ -21,11 +21,10 @@ from tracejit.numpy.linalg.stacks import (
     nan_unless,
     per_matrix,
     precise_matmul,
-    real_dtype,
     transposed_matrices,
     where_like,
 )
-from tracejit.numpy.operands import ArrayLike, cast
+from tracejit.numpy.operands import ArrayLike, cast, real_dtype
 from tracejit.numpy.reducing.vector_norms import runs_on_numpy
 from tracejit.primitives import elementwise
 from tracejit.trace.array import Array

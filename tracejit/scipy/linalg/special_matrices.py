@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tracejit.numpy.creation.filled import zeros
+from tracejit.numpy.elementwise.complex_numbers import conjugate
 from tracejit.numpy.indexing.selection import take
-from tracejit.numpy.linalg.stacks import conjugate, diagonal_distance
+from tracejit.numpy.linalg.stacks import diagonal_distance
 from tracejit.numpy.manipulation.joining import concatenate
 from tracejit.numpy.manipulation.shapes import atleast_1d, atleast_2d
 from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape, promoted

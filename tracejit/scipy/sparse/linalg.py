@@ -11,16 +11,10 @@ from tracejit.control_flow import while_loop
 from tracejit.lax.implicit import custom_linear_solve, custom_root
 from tracejit.numpy.creation.filled import zeros_like
 from tracejit.numpy.elementwise.arithmetic import ceil, maximum
+from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.elementwise.logic import isfinite, where
-from tracejit.numpy.linalg.stacks import (
-    conjugate,
-    in_double_precision,
-    is_complex,
-    nan_unless,
-    real_dtype,
-    real_part,
-)
-from tracejit.numpy.operands import cast, cast_like, promoted, shape_of
+from tracejit.numpy.linalg.stacks import in_double_precision, is_complex, nan_unless
+from tracejit.numpy.operands import cast, cast_like, promoted, real_dtype, shape_of
 from tracejit.numpy.products.matrix_products import matmul
 from tracejit.numpy.reducing.vector_norms import inverse_scale
 from tracejit.numpy.scalar_types import finfo
@@ -53,7 +47,7 @@ def _operator(given: Any) -> Function:
 def _inner(x: Any, y: Any) -> Any:
     """The inner product of two pytrees, in float64, where products of narrower floats cannot overflow."""
     pairs = zip(*(map(in_double_precision, tree.leaves(v)) for v in (x, y)))
-    return sum(real_part(conjugate(a) * b).sum() for a, b in pairs)
+    return sum(real(conjugate(a) * b).sum() for a, b in pairs)
 
 
 def _scaled(x: Any, factor: Array) -> Any:

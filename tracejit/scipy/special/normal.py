@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tracejit.numpy.elementwise.elementary import polynomial, rounded_once
+from tracejit.numpy.elementwise.elementary import Unary, polynomial, rounded_once
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, cast_like, constant
 from tracejit.primitives.elementwise import (
@@ -110,16 +110,9 @@ def _ndtri(p: Array) -> Array:
     return where((tail > 0) & (tail < 0.25), copysign(x, central), where(tail < 0, math.nan, central))
 
 
+def _in_float64(function: Unary) -> Unary:
+    return lambda x: cast_like(function(cast(x, FLOAT64)), x)
+
+
 ndtr = rounded_once(_ndtr)
-
-
-def erfcx(x: Array) -> Array:
-    return cast_like(_erfcx(cast(x, FLOAT64)), x)
-
-
-def log_ndtr(x: Array) -> Array:
-    return cast_like(_log_ndtr(cast(x, FLOAT64)), x)
-
-
-def ndtri(p: Array) -> Array:
-    return cast_like(_ndtri(cast(p, FLOAT64)), p)
+erfcx, log_ndtr, ndtri = map(_in_float64, (_erfcx, _log_ndtr, _ndtri))

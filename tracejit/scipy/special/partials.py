@@ -25,6 +25,7 @@ from tracejit.primitives.elementwise import (
     select,
 )
 from tracejit.primitives.higher_order.composite import composite
+from tracejit.primitives.products import bilinear_jvp
 from tracejit.trace.array import Array
 
 Function = Callable[..., Array]
@@ -52,9 +53,7 @@ def _transpose(cotangent: Array, x: Any, y: Any) -> list[Array | None]:
 
 
 def _tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array | None]) -> Array:
-    (x, y), (dx, dy) = primals, tangents
-    terms = [mul_no_nan(u, v) for u, v in ((dx, y), (x, dy)) if u is not None and v is not None]
-    return functools.reduce(add, terms)
+    return bilinear_jvp(mul_no_nan, primals, tangents, {})
 
 
 mul_no_nan: Operation = elementwise(

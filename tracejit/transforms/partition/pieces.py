@@ -10,8 +10,8 @@ from typing import Any
 from tracejit.primitives import elementwise, indexing, views
 from tracejit.primitives.distributed import collectives, layouts
 from tracejit.primitives.higher_order import control
-from tracejit.primitives.views import reshaped
-from tracejit.primitives.windows import replaced, windows
+from tracejit.primitives.views import replaced, reshaped
+from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Equation, Literal, Program

@@ -25,9 +25,10 @@ from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.manipulation.shapes import expand_dims
 from tracejit.numpy.operands import ArrayLike, Kind, cast, cast_like, kind_of, unified
+from tracejit.numpy.sort_primitives.declarations import narrow_iota
 from tracejit.primitives.elementwise import exp, expm1, log1p
 from tracejit.primitives.higher_order.composite import composite
-from tracejit.primitives.views import iota, reshaped
+from tracejit.primitives.views import reshaped
 from tracejit.scipy.special.log_sum_exp import log_softmax, softmax, softmax_tangent
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -108,8 +109,8 @@ def nll_loss(
 def _split_at_label(x: Array, labels: Array, axis: int) -> tuple[Array, Array, Array]:
     """A mask of the labels, their logits, and the exponentials of the other logits; all less the maximum."""
     # Indices that are no wider than the logits keep SIMD vectors full.
-    dtype = dtypes.INT32 if x.shape[axis] < 2**31 else dtypes.INT64
-    is_label = cast(iota(shape=x.shape, axis=axis), dtype) == expand_dims(cast(labels, dtype), axis)
+    classes = narrow_iota(x, axis)
+    is_label = classes == expand_dims(cast(labels, classes.dtype), axis)
     peak = x.max(axis, keepdims=True)
     return is_label, _at_labels(x, labels, axis) - peak.squeeze(axis), where(is_label, 0, exp(x - peak))
 

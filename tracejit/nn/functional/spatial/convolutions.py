@@ -8,7 +8,13 @@ from typing import Any
 
 from tracejit.lax.convolutions import grouped_convolution
 from tracejit.lax.sliding import margins, span
-from tracejit.nn.functional.spatial.geometry import per_axis, require_channels_first, sliding, window_counts
+from tracejit.nn.functional.spatial.geometry import (
+    Sizes,
+    per_axis,
+    require_channels_first,
+    sliding,
+    window_counts,
+)
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.manipulation.shapes import flip, swapaxes
 from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, promoted_for_matmul
@@ -16,8 +22,6 @@ from tracejit.numpy.products.matrix_products import precision_options
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-
-Sizes = int | Sequence[int]
 
 
 def _operands(

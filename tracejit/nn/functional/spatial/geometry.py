@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tracejit.lax.sliding import Sliding, span
+from tracejit.nn.functional.validation import require_layout
 from tracejit.numpy.arguments import static_ints
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 
+Sizes = int | Sequence[int]
+
 
 def require_channels_first(name: str, x: Array, rank: int) -> None:
     """`x` must be [N, C, *spatial] or [C, *spatial], with `rank` spatial axes that are not empty."""
-    if x.ndim not in (rank + 1, rank + 2) or 0 in x.shape[-rank:]:
-        axes = ("L", "H, W", "D, H, W")[rank - 1]
-        raise located(
-            ValueError,
-            f"{name}: expected an input of shape (N, C, {axes}) or (C, {axes}), with {axes} above 0, "
-            f"but got {x.shape}.",
-        )
+    axes = ("L", "H, W", "D, H, W")[rank - 1]
+    fits = x.ndim in (rank + 1, rank + 2) and 0 not in x.shape[-rank:]
+    require_layout(name, "an input", x, fits, f"(N, C, {axes}) or (C, {axes}), with {axes} above 0")
 
 
 def per_axis(name: str, role: str, given: Any, rank: int, least: int = 1) -> Shape:

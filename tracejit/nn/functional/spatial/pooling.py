@@ -9,9 +9,15 @@ from typing import Any
 
 from tracejit.lax.arithmetic import div
 from tracejit.lax.sliding import Sliding, Windows, extreme_indices, reduce_each, span
-from tracejit.nn.functional.spatial.geometry import per_axis, require_channels_first, sliding, window_counts
+from tracejit.nn.functional.spatial.geometry import (
+    Sizes,
+    per_axis,
+    require_channels_first,
+    sliding,
+    window_counts,
+)
 from tracejit.nn.functional.validation import indices as as_indices
-from tracejit.nn.functional.validation import require, require_shape
+from tracejit.nn.functional.validation import require, require_layout, require_shape
 from tracejit.numpy.arguments import is_sequence, static_int, static_ints
 from tracejit.numpy.elementwise.arithmetic import maximum, minimum
 from tracejit.numpy.elementwise.logic import where
@@ -26,8 +32,6 @@ from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
-
-Sizes = int | Sequence[int]
 
 
 def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -284,8 +288,7 @@ def local_response_norm(
     name = "local_response_norm"
     x = as_float(name, input)
     require_dtype(name, x.type, dtypes.FLOATING)
-    if x.ndim < 3:
-        raise located(ValueError, f"{name}: expected an input of shape (N, C, L, ...), but got {x.shape}.")
+    require_layout(name, "an input", x, x.ndim >= 3, "(N, C, L, ...)")
     (size,), wide = per_axis(name, "size", size, 1), widened(x)
     over = Sliding((1,), (size,), (1,), ((size // 2, (size - 1) // 2),), (1,), (1,))
     # Neither the squares nor the whole divisor need fit float32.

@@ -6,7 +6,14 @@ import math
 from collections.abc import Sequence
 
 from tracejit.lax import layout
-from tracejit.nn.functional.spatial.geometry import per_axis, require_channels_first, sliding, window_counts
+from tracejit.nn.functional.spatial.geometry import (
+    Sizes,
+    per_axis,
+    require_channels_first,
+    sliding,
+    window_counts,
+)
+from tracejit.nn.functional.validation import require_layout
 from tracejit.numpy import padding as numpy_padding
 from tracejit.numpy.arguments import require_choice, require_rank, static_ints
 from tracejit.numpy.operands import ArrayLike, cast_like, conform, permuted, sliced, widened
@@ -15,8 +22,6 @@ from tracejit.primitives.windows import overlap_add
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
-
-Sizes = int | Sequence[int]
 
 _NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
@@ -77,12 +82,8 @@ def fold(
 ) -> Array:
     """Lay columns such as `unfold`'s on an image of `output_size`, and sum where they overlap."""
     x = to_array(input, "fold")
-    if x.ndim not in (2, 3):
-        raise located(
-            ValueError,
-            f"fold: expected an input of shape (N, C * kernel elements, patches), with or without N, "
-            f"but got {x.shape}.",
-        )
+    expected = "(N, C * kernel elements, patches), with or without N"
+    require_layout("fold", "an input", x, x.ndim in (2, 3), expected)
     first, sizes = x.ndim - 1, per_axis("fold", "output_size", output_size, 2)
     shape = (*x.shape[:-1], *sizes)
     over = sliding("fold", shape, 2, kernel_size, stride, padding, dilation)

@@ -11,17 +11,11 @@ import operator
 from collections.abc import Iterable, Sequence
 
 from tracejit.numpy.elementwise.arithmetic import maximum
+from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.elementwise.logic import signbit
-from tracejit.numpy.linalg.stacks import (
-    abs1,
-    conjugate,
-    nan_unless,
-    per_matrix,
-    real_part,
-    squared_magnitude,
-    where_like,
-)
-from tracejit.numpy.operands import cast, constant, sliced
+from tracejit.numpy.linalg.stacks import abs1, nan_unless, per_matrix, squared_magnitude, where_like
+from tracejit.numpy.manipulation.joining import unstack
+from tracejit.numpy.operands import cast, constant
 from tracejit.primitives import elementwise, views
 from tracejit.primitives.elementwise import select
 from tracejit.primitives.views import reshaped
@@ -41,12 +35,6 @@ def fits(x: Array) -> bool:
     return max(x.shape[-2:]) <= LARGEST
 
 
-def _parts(x: Array, axis: int = -1) -> list[Array]:
-    axis %= x.ndim
-    shape = x.shape[:axis] + x.shape[axis + 1 :]
-    return [reshaped(sliced(x, axis, n, n + 1), shape) for n in range(x.shape[axis])]
-
-
 def _joined(parts: Sequence[Array], axis: int) -> Array:
     shape = (*parts[0].shape[:axis], 1, *parts[0].shape[axis:])
     slabs = [reshaped(x, shape) for x in parts]
@@ -54,7 +42,7 @@ def _joined(parts: Sequence[Array], axis: int) -> Array:
 
 
 def _entries(x: Array) -> Entries:
-    return [_parts(row) for row in _parts(x, -2)]
+    return [list(unstack(row, axis=-1)) for row in unstack(x, axis=-2)]
 
 
 def _vector(parts: Sequence[Array]) -> Array:
@@ -103,7 +91,7 @@ def lu(a: Array) -> list[Array]:
 
 def row_order(pivots: Array, size: int) -> list[Array]:
     rows = [[full(n, pivots.shape[:-1], INT32)] for n in range(size)]
-    for step, pivot in enumerate(_parts(pivots)):
+    for step, pivot in enumerate(unstack(pivots, axis=-1)):
         _exchange(rows, step, pivot)
     return [_vector([row[0] for row in rows])]
 
@@ -111,8 +99,8 @@ def row_order(pivots: Array, size: int) -> list[Array]:
 def cholesky(a: Array) -> list[Array]:
     rows, good = _entries(a), []
     for step, top in enumerate(rows):
-        good.append(real_part(top[step]) > 0)
-        root = elementwise.sqrt(real_part(top[step]))
+        good.append(real(top[step]) > 0)
+        root = elementwise.sqrt(real(top[step]))
         top[step:] = [cast(root, a.dtype)] + [constant(0, top[step])] * (len(rows) - step - 1)
         scale = 1 / root
         for number, row in enumerate(rows[step + 1 :], step + 1):
@@ -127,7 +115,7 @@ def cholesky(a: Array) -> list[Array]:
 
 def _right_sides(b: Array) -> Entries:
     """The entries of `b`, or if it has many columns, its whole rows as one entry each."""
-    return _entries(b) if fits(b) else [[row] for row in _parts(b, -2)]
+    return _entries(b) if fits(b) else [[row] for row in unstack(b, axis=-2)]
 
 
 def _solutions(rows: Entries, b: Array) -> Array:
@@ -171,7 +159,7 @@ def reflection(head: Array, length: Array, needed: Array) -> tuple[Array, Array,
     Returns the new first element, the reflector's weight (LAPACK's tau), and the divisor of the other
     elements. Where it is not `needed`, the reflection is the identity.
     """
-    image = cast(where_like(signbit(real_part(head)), length, -length), head.dtype)
+    image = cast(where_like(signbit(real(head)), length, -length), head.dtype)
     return (
         where_like(needed, image, head),
         where_like(needed, (image - head) / image),
@@ -195,7 +183,7 @@ def reflectors(a: Array) -> list[Array]:
         # Squares are taken of scaled entries, so that they neither overflow nor vanish.
         scale = functools.reduce(maximum, map(abs1, column))
         length = scale * elementwise.sqrt(_total(squared_magnitude(x / scale) for x in column))
-        needed = functools.reduce(operator.or_, [x != 0 for x in tail], head != real_part(head))
+        needed = functools.reduce(operator.or_, [x != 0 for x in tail], head != real(head))
         rows[step][step], weight, divisor = reflection(head, length, needed)
         weights.append(weight)
         tail = [x / divisor for x in tail]
@@ -208,6 +196,6 @@ def reflectors(a: Array) -> list[Array]:
 def reflector_product(packed: Array, weights: Array, columns: int) -> list[Array]:
     vectors, stack = _entries(packed), packed.shape[:-2]
     rows = [[full(int(i == j), stack, packed.dtype) for j in range(columns)] for i in range(len(vectors))]
-    for step, weight in reversed(list(enumerate(_parts(weights)))):
+    for step, weight in reversed(list(enumerate(unstack(weights, axis=-1)))):
         _reflect(rows, step, [row[step] for row in vectors[step + 1 :]], weight, range(step, columns))
     return [_matrix(rows)]

@@ -23,14 +23,13 @@ from tracejit.numpy.linalg.stacks import (
     iota,
     is_complex,
     nan_unless,
-    real_dtype,
-    real_part,
     take_rows,
     transposed_matrices,
     triangle,
     where_like,
 )
-from tracejit.numpy.operands import sliced
+from tracejit.numpy.manipulation.joining import unstack
+from tracejit.numpy.operands import real_dtype, sliced
 from tracejit.primitives import complex_parts, views
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.primitives.views import reshaped
@@ -71,9 +70,7 @@ def _to_fortran(x: Any) -> Array:
 def _from_fortran(x: Array, model: Array) -> Array:
     if not is_complex(model):
         return x
-    return complex_parts.make_complex(
-        *(reshaped(sliced(x, model.ndim, n, n + 1), model.shape) for n in (0, 1))
-    )
+    return complex_parts.make_complex(*unstack(x, axis=-1))
 
 
 def _call(name: str, dtype: np.dtype, *operands: Any) -> list[Array]:
@@ -129,7 +126,7 @@ def lu(a: Array) -> list[Array]:
 def cholesky(a: Array) -> list[Array]:
     n = len(a)
     factor, status = _call("potrf", a.dtype, "L", n, _Written(transposed_matrices(a)), n, _buffer(INT32))
-    good = (status == 0) & (real_part(diagonal_of(factor)) > 0).all()
+    good = (status == 0) & (diagonal_of(factor).real > 0).all()
     return [triangle(nan_unless(transposed_matrices(factor), good), lower=True)]
 
 

@@ -6,6 +6,7 @@ Each step handles one column of the whole stack, and masks keep its shapes fixed
 from __future__ import annotations
 
 from tracejit.control_flow import fori_loop
+from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.linalg.implementations.inline import reflection
@@ -13,12 +14,10 @@ from tracejit.numpy.linalg.stacks import (
     abs1,
     as_column,
     as_row,
-    conjugate,
     diagonal_of,
     identity,
     iota,
     nan_unless,
-    real_part,
     squared_magnitude,
     take_rows,
     transposed_matrices,
@@ -83,7 +82,7 @@ def row_order(pivots: Array, size: int) -> list[Array]:
 def cholesky(a: Array) -> list[Array]:
     def eliminate(step: Array, a: Array) -> Array:
         columns, column = _grid(a)[1], _column(a, step)
-        head = real_part(_row(column, step))
+        head = real(_row(column, step))
         root = elementwise.sqrt(head)
         column = where(_grid(a)[0] == step, root, column / root)
         return where(
@@ -93,7 +92,7 @@ def cholesky(a: Array) -> list[Array]:
         )
 
     factor = fori_loop(0, a.shape[-1], eliminate, a)
-    return [triangle(nan_unless(factor, (real_part(diagonal_of(factor)) > 0).all(-1)), lower=True)]
+    return [triangle(nan_unless(factor, (real(diagonal_of(factor)) > 0).all(-1)), lower=True)]
 
 
 def triangular_solve(a: Array, b: Array, lower: bool, unit: bool, transposed: bool) -> list[Array]:
@@ -132,7 +131,7 @@ def _clear_column(a: Array, step: Array) -> Pair:
     """
     (rows, columns), column = _grid(a), _column(a, step)
     head = _row(column, step)
-    needed = ((rows > step) & (column != 0)).any(-2, keepdims=True) | (head != real_part(head))
+    needed = ((rows > step) & (column != 0)).any(-2, keepdims=True) | (head != real(head))
     head, weight, divisor = reflection(head, _lengths(where_like(rows >= step, column)), needed)
     column = where(rows < step, column, where(rows == step, head, column / divisor))
     rest = _reflected(a, step, column, conjugate(weight))
