@@ -24,8 +24,8 @@ from tracejit.api.inspection import trace_abstractly
 from tracejit.api.jit.frozen import Frozen
 from tracejit.api.jit.jitted import jit
 from tracejit.api.tracing import Spec, spec_of, with_weakness
-from tracejit.control_flow.joins import common_specs
 from tracejit.control_flow.progress import open_bar
+from tracejit.control_flow.promotion import common_specs
 from tracejit.execution.in_place import calls_back
 from tracejit.runtime.buffers import aligned_empty
 from tracejit.runtime.settings import config

@@ -10,7 +10,7 @@ from typing import Any
 from tracejit.api.arguments import Function, is_array_like
 from tracejit.api.captures import share_captures
 from tracejit.api.tracing import Spec, trace_function
-from tracejit.control_flow.joins import common_specs, control_scalar, converted_to
+from tracejit.control_flow.promotion import common_specs, control_scalar, converted_to
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes

@@ -13,11 +13,11 @@ from tracejit.api.arguments import Function, as_count, flatten_arrays, require_f
 from tracejit.api.captures import share_captures
 from tracejit.api.tracing import Spec, Traced, note_length, spec_of, trace_function
 from tracejit.api.vmap import vmap
-from tracejit.control_flow.carries import carry_fixed_point
-from tracejit.control_flow.joins import common_specs, control_scalar, converted_to
 from tracejit.control_flow.progress import UPDATES, with_progress
+from tracejit.control_flow.promotion import carry_fixed_point, common_specs, control_scalar, converted_to
 from tracejit.control_flow.traced_loop import TracedLoop
 from tracejit.primitives import elementwise, views
+from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import takes_callbacks
@@ -308,3 +308,15 @@ def map_rows(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None)
         rest = pytree.flatten(vmap(f)(pytree.unflatten(structure, [x[whole:] for x in rows])))[0]
         results = [views.concatenate(*pair, axis=0) for pair in zip(results, rest)]
     return pytree.unflatten(returned, results)
+
+
+def each_element(function: Callable[..., Array], *arrays: Array) -> Array:
+    """Map a function of scalars over arrays of one shape. Each element leaves its loops once it is done.
+
+    A scan with no carry runs in SIMD lanes, or on GPU threads.
+    """
+    shape = arrays[0].shape
+    if not shape:
+        return function(*arrays)
+    rows = [reshaped(x, (x.size,)) for x in arrays]
+    return reshaped(scan(lambda carry, row: (carry, function(*row)), (), rows)[1], shape)

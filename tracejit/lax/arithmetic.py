@@ -6,8 +6,8 @@ from typing import Any
 
 from tracejit.numpy.arguments import static_int, static_ints
 from tracejit.numpy.elementwise import arithmetic, logic
-from tracejit.numpy.elementwise.bits import reinterpreted
 from tracejit.numpy.elementwise.elementary import float_function
+from tracejit.numpy.manipulation.bit_packing import reinterpreted
 from tracejit.numpy.operands import ArrayLike, cast_with_warning, shape_of, unified, unified_pair
 from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
 from tracejit.primitives import elementwise, products

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracejit.api.arguments import flatten_arrays
 from tracejit.api.tracing import spec_of
-from tracejit.control_flow.joins import common_specs
+from tracejit.control_flow.promotion import common_specs
 from tracejit.numpy.arguments import one_axis
 from tracejit.numpy.operands import promoted, sliced
 from tracejit.primitives import views

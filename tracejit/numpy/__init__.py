@@ -39,9 +39,8 @@ from tracejit.numpy.creation.filled import (
     zeros,
     zeros_like,
 )
-from tracejit.numpy.creation.grids import meshgrid, mgrid, ogrid
 from tracejit.numpy.creation.matrices import diag, diagflat, diagonal, eye, identity, tri, tril, triu, vander
-from tracejit.numpy.creation.ranges import arange, geomspace, linspace, logspace
+from tracejit.numpy.creation.ranges import arange, geomspace, linspace, logspace, meshgrid, mgrid, ogrid
 from tracejit.numpy.elementwise.arithmetic import (
     absolute,
     add,
@@ -309,11 +308,17 @@ from tracejit.numpy.scalar_types import (
     uint64,
 )
 from tracejit.numpy.signals.convolution import convolve, correlate
-from tracejit.numpy.signals.differences import diff, ediff1d, gradient, trapezoid, unwrap
-from tracejit.numpy.signals.interpolation import interp
+from tracejit.numpy.signals.samples import diff, ediff1d, gradient, interp, trapezoid, unwrap
 from tracejit.numpy.signals.windows import bartlett, blackman, hamming, hanning, kaiser
-from tracejit.numpy.sorting.masks import compress, extract
-from tracejit.numpy.sorting.searching import argwhere, flatnonzero, nonzero, searchsorted, where
+from tracejit.numpy.sorting.searching import (
+    argwhere,
+    compress,
+    extract,
+    flatnonzero,
+    nonzero,
+    searchsorted,
+    where,
+)
 from tracejit.numpy.sorting.sets import (
     intersect1d,
     isin,
@@ -335,8 +340,7 @@ from tracejit.numpy.statistics.histograms import (
     histogram_bin_edges,
     histogramdd,
 )
-from tracejit.numpy.statistics.moments import average, corrcoef, cov, mean, std, var
-from tracejit.numpy.statistics.nan_moments import nanmean, nanstd, nanvar
+from tracejit.numpy.statistics.moments import average, corrcoef, cov, mean, nanmean, nanstd, nanvar, std, var
 from tracejit.numpy.statistics.quantiles import (
     median,
     nanmedian,

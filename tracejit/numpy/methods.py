@@ -13,14 +13,14 @@ from tracejit.numpy import conversion, namespace, scalar_operators
 from tracejit.numpy.arguments import is_sequence
 from tracejit.numpy.creation import matrices
 from tracejit.numpy.elementwise import arithmetic, complex_numbers, logic
-from tracejit.numpy.elementwise.bits import reinterpreted
 from tracejit.numpy.indexing import reading, selection
 from tracejit.numpy.indexing.updates import Indexer
 from tracejit.numpy.interop import augmented, dispatch, dlpack
 from tracejit.numpy.manipulation import joining, shapes
+from tracejit.numpy.manipulation.bit_packing import reinterpreted
 from tracejit.numpy.products import matrix_products
 from tracejit.numpy.reducing import reductions
-from tracejit.numpy.sorting import masks, searching, sorts
+from tracejit.numpy.sorting import searching, sorts
 from tracejit.numpy.statistics import moments
 from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
@@ -178,7 +178,11 @@ class ArrayMethods:
     astype, view, copy = method(_astype), method(_view_method), method(conversion.copy)
     reshape, transpose, flatten = method(_reshape), method(_transpose), method(_flatten)
     ravel, squeeze, swapaxes = method(shapes.ravel), method(shapes.squeeze), method(shapes.swapaxes)
-    take, choose, compress = method(selection.take), method(selection.choose), method(masks.compress_method)
+    take, choose, compress = (
+        method(selection.take),
+        method(selection.choose),
+        method(searching.compress_method),
+    )
     repeat, diagonal = method(joining.repeat), method(matrices.diagonal)
     clip, round = method(arithmetic.clip), method(arithmetic.round)
     dot, trace = method(matrix_products.dot), method(matrix_products.trace)

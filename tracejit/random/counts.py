@@ -12,14 +12,14 @@ from typing import Any
 
 from tracejit.api.jit.jitted import jit
 from tracejit.control_flow import cond, while_loop
+from tracejit.control_flow.loops import each_element
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
 from tracejit.primitives.elementwise import exp, floor, log, log1p, sqrt, stop_gradient
 from tracejit.random.keys import one_key
-from tracejit.random.parameters import Sizes, float_dtype, result_dtype
-from tracejit.random.rejection import first_accepted, open_uniform, wide_parameters
+from tracejit.random.parameters import Sizes, float_dtype, result_dtype, wide_parameters
 from tracejit.random.threefry import random_bits
-from tracejit.scipy.special.each_element import each_element
+from tracejit.random.uniforms import first_accepted, open_uniform
 from tracejit.scipy.special.stirling import log_beta_kernel, log_gamma_kernel
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array

@@ -13,6 +13,7 @@ from typing import Any
 
 from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.jit.jitted import jit
+from tracejit.control_flow.loops import each_element
 from tracejit.lax.gamma import digamma
 from tracejit.numpy.arguments import require_rank
 from tracejit.numpy.elementwise.logic import where
@@ -21,10 +22,9 @@ from tracejit.primitives.elementwise import erf_inv, exp, log, log1p, logistic, 
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.random.continuous import normal
 from tracejit.random.keys import one_key, split
-from tracejit.random.parameters import Sizes, float_dtype, require_broadcast, result_shape
-from tracejit.random.rejection import first_accepted, open_uniform, wide_parameters
+from tracejit.random.parameters import Sizes, float_dtype, require_broadcast, result_shape, wide_parameters
 from tracejit.random.threefry import random_bits
-from tracejit.scipy.special.each_element import each_element
+from tracejit.random.uniforms import first_accepted, open_uniform
 from tracejit.scipy.special.incomplete import gammainc
 from tracejit.scipy.special.log_sum_exp import softmax
 from tracejit.scipy.special.stirling import log_gamma_kernel

@@ -10,7 +10,7 @@ import numpy as np
 from tracejit.control_flow import cond
 from tracejit.numpy.arguments import static_shape
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape, conform, shape_of
+from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape, conform, refuse_complex, shape_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -58,6 +58,14 @@ def float_parameters(name: str, shape: Any, dtype: np.dtype, **given: ArrayLike)
     arrays = {role: conform(name, x, (dtype, False)) for role, x in given.items()}
     sizes, common = result_shape(name, shape, **arrays), result_shape(name, None, **arrays)
     return sizes, [broadcasted(name, x, common) for x in arrays.values()]
+
+
+def wide_parameters(name: str, shape: Any, **given: ArrayLike) -> list[Array]:
+    """The parameters in float64, broadcast to the result's shape."""
+    refuse_complex(name, *given.values())
+    arrays = {role: conform(name, x, (dtypes.FLOAT64, False)) for role, x in given.items()}
+    sizes = result_shape(name, shape, **arrays)
+    return [broadcasted(name, x, sizes) for x in arrays.values()]
 
 
 def unless_exceptional(is_ordinary: Array, ordinary: Array, careful: Callable[[], Array]) -> Array:

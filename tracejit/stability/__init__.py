@@ -6,7 +6,7 @@ A rule changes no NaN that the mathematics demands, makes no new one, and keeps 
 from tracejit.primitives.elementwise import add, div, log, log1p, mul, sub
 from tracejit.primitives.higher_order.calls import custom_jvp
 from tracejit.primitives.products import dot_general
-from tracejit.stability import entropies, matrices, norms, pointwise, sums
+from tracejit.stability import matrices, pointwise, singularities, sums
 from tracejit.transforms.stabilize.matching import StabilityRule, register_rules
 
 RULES = (
@@ -30,8 +30,8 @@ RULES = (
     StabilityRule("1 - sigmoid(x)", (add, sub), pointwise.one_minus_sigmoid),
     StabilityRule("1 - erf(x)", (add, sub), pointwise.one_minus_erf),
     StabilityRule("(1 + x) - 1", (add, sub), pointwise.one_plus_minus_one),
-    StabilityRule("norm(x) ** 2", (mul,), norms.square_of_norm),
-    StabilityRule("entr(softmax(x))", (custom_jvp,), entropies.entropy_of_exponential),
+    StabilityRule("norm(x) ** 2", (mul,), singularities.square_of_norm),
+    StabilityRule("entr(softmax(x))", (custom_jvp,), singularities.entropy_of_exponential),
     StabilityRule("inv(A) @ b", (dot_general,), matrices.product_with_inverse),
 )
 """A formula comes before the formulas that it contains."""

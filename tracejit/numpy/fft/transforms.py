@@ -1,4 +1,7 @@
-"""NumPy's Fourier transforms. Half precision is computed and returned in single precision."""
+"""NumPy's Fourier transforms, and the frequency that each element of a spectrum stands for.
+
+Half precision is computed and returned in single precision.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.numpy.arguments import require_choice, several_axes, static_ints
+from tracejit.numpy.arguments import Axis, require_choice, several_axes, static_int, static_ints
+from tracejit.numpy.conversion import chosen_dtype
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.fft.operation import fourier
-from tracejit.numpy.operands import ArrayLike, as_float, cast, resized, widened
+from tracejit.numpy.index_values import positions
+from tracejit.numpy.manipulation.joining import roll
+from tracejit.numpy.namespace import DeviceLike, on_device
+from tracejit.numpy.operands import ArrayLike, as_float, cast, conform, resized, widened
+from tracejit.primitives.elementwise import require_dtype
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 Sizes = Sequence[int] | None
@@ -140,3 +150,43 @@ def rfft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: s
 def irfft2(a: ArrayLike, s: Sizes = None, axes: Sequence[int] = (-2, -1), norm: str | None = None) -> Array:
     """`irfftn` along two axes."""
     return _along_two("irfft2", "irfftn", a, s, axes, norm)
+
+
+def _frequencies(name: str, n: Any, d: Any, dtype: Any, half: bool) -> Array:
+    count, spacing = static_int(name, n, "n"), conform(name, d, (dtypes.FLOAT64, False))
+    if count < 1 or spacing.ndim:
+        raise located(
+            ValueError, f"{name}: expected a positive n and a scalar d, but got {count} and {spacing.type}."
+        )
+    cycles = positions(count // 2 + 1 if half else count)
+    cycles = cycles if half else where(2 * cycles < count, cycles, cycles - count)
+    result = cast(cycles / (count * spacing), chosen_dtype(name, dtype))
+    require_dtype(name, result.type, dtypes.INEXACT)
+    return result
+
+
+def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: DeviceLike = None) -> Array:
+    """The frequencies in the `fft` of `n` samples that are `d` apart: 0, the positive, then the negative."""
+    return on_device(_frequencies("fftfreq", n, d, dtype, half=False), device)
+
+
+def rfftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: DeviceLike = None) -> Array:
+    """The frequencies in the `rfft` of `n` samples that are `d` apart."""
+    return on_device(_frequencies("rfftfreq", n, d, dtype, half=True), device)
+
+
+def _shifted(name: str, a: Any, axes: Axis, direction: int) -> Array:
+    x = to_array(a, name)
+    for axis in several_axes(name, axes, x.ndim):
+        x = roll(x, direction * (x.shape[axis] // 2), axis)
+    return x
+
+
+def fftshift(x: ArrayLike, axes: Axis = None) -> Array:
+    """Roll a spectrum so that frequency 0 is in the middle of these axes, by default all."""
+    return _shifted("fftshift", x, axes, 1)
+
+
+def ifftshift(x: ArrayLike, axes: Axis = None) -> Array:
+    """The inverse of `fftshift`, from which it differs for odd lengths."""
+    return _shifted("ifftshift", x, axes, -1)

@@ -9,8 +9,7 @@ import numpy as np
 
 from tracejit.numpy.arguments import static_int, static_shape
 from tracejit.numpy.conversion import asarray
-from tracejit.numpy.creation.grids import meshgrid
-from tracejit.numpy.creation.ranges import arange
+from tracejit.numpy.creation.ranges import arange, meshgrid
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.joining import stack
 from tracejit.numpy.operands import ArrayLike

@@ -10,7 +10,7 @@ import numpy as np
 from tracejit.numpy.arguments import Axis, require_choice, several_axes
 from tracejit.numpy.conversion import asarray
 from tracejit.numpy.creation.filled import zeros
-from tracejit.numpy.creation.grids import slice_values
+from tracejit.numpy.creation.ranges import slice_values
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import index_operand, take

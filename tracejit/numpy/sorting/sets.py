@@ -17,8 +17,7 @@ from tracejit.numpy.manipulation.joining import concatenate
 from tracejit.numpy.manipulation.shapes import flat_or_along, ravel
 from tracejit.numpy.operands import ArrayLike, promoted, shape_of
 from tracejit.numpy.sort_primitives.declarations import sort_together, sorting_order
-from tracejit.numpy.sorting.masks import rows_at, true_indices
-from tracejit.numpy.sorting.searching import searchsorted
+from tracejit.numpy.sorting.searching import rows_at, searchsorted, true_indices
 from tracejit.primitives.views import move_axis, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

@@ -1,13 +1,19 @@
-"""Means, variances and covariances. Half precision is computed in float32, and integers as weak floats."""
+"""Means, variances and covariances. Half precision is computed in float32, and integers as weak floats.
+
+Unlike NumPy's, those that ignore NaN do not warn when every element is NaN.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
+import numpy as np
+
 from tracejit.numpy import blocks
 from tracejit.numpy.arguments import Axis, several_axes, sorted_axes
 from tracejit.numpy.creation.matrices import diagonal
+from tracejit.numpy.elementwise import logic
 from tracejit.numpy.elementwise.arithmetic import clip, maximum
 from tracejit.numpy.elementwise.complex_numbers import on_parts
 from tracejit.numpy.manipulation.joining import vstack
@@ -281,3 +287,52 @@ def corrcoef(x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, dtyp
     return cast(
         squeeze(on_parts(lambda part: clip(part / spread[:, None] / spread, -1, 1), covariance)), *kind
     )
+
+
+def _not_nan(a: Any, where: Any) -> Array:
+    present = ~logic.isnan(a)
+    return present if where is None else present & where
+
+
+def nanmean(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+) -> Array:
+    """The mean of the elements that are not NaN."""
+    return mean(a, axis, dtype, out, keepdims, where=_not_nan(a, where))
+
+
+def nanvar(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+) -> Array:
+    """The variance of the elements that are not NaN. It is NaN unless there are more than `ddof`."""
+    counted = _not_nan(a, where)
+    variance = var(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
+    return logic.where(counted.sum(axis, keepdims=keepdims) > ddof, variance, np.nan)
+
+
+def nanstd(
+    a: ArrayLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+) -> Array:
+    """The square root of `nanvar`."""
+    counted = _not_nan(a, where)
+    deviation = std(a, axis, dtype, out, ddof, keepdims, where=counted, mean=mean)
+    return logic.where(counted.sum(axis, keepdims=keepdims) > ddof, deviation, np.nan)

@@ -14,13 +14,13 @@ import numpy as np
 
 from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.jit.jitted import jit
+from tracejit.control_flow.loops import each_element
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, refuse_complex, unified
 from tracejit.primitives.elementwise import exp, expm1, log, log1p
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.scipy.special import tails
 from tracejit.scipy.special.densities import beta_density, exp_or_zero, gamma_density
-from tracejit.scipy.special.each_element import each_element
 from tracejit.scipy.special.partials import Function, chain_rule, mul_no_nan, quotient
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
