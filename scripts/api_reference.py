@@ -17,7 +17,7 @@ import textwrap
 
 import tracejit
 from tracejit.api.inspection.explain import Explanation
-from tracejit.numpy.indexing.updates import Selection
+from tracejit.numpy.indexing.updates import IndexedElements
 from tracejit.runtime.process.forks import cached_property
 from tracejit.trace.array import Concrete
 from tracejit.trace.boundary import unwrap
@@ -30,7 +30,7 @@ LAZY_MODULES = ["tracejit.export", "tracejit.sparse", "tracejit.typing"]
 """Public, but in no `__all__`, since `import tracejit` does not load them."""
 DISTRIBUTIONS = "tracejit.scipy.stats"
 """Its modules are small, so they are sections of its page."""
-RETURNED = {"x.at[index]": Selection, "explain(f, *args)": Explanation, "make_ir(f)(*args)": Program}
+RETURNED = {"x.at[index]": IndexedElements, "explain(f, *args)": Explanation, "make_ir(f)(*args)": Program}
 """Classes that users meet only as results."""
 NOT_CONSTRUCTED = {"Array", "Device", "Exported", "Shared"}
 """A function makes these, so their constructors are not shown."""
@@ -51,7 +51,7 @@ INTERNAL = {
     "Mesh": {"box", "normal"},
     "NamedSharding": {"layout"},
     "Program": {"all_equations", "effects", "ignoring", "named", "names"},
-    "Selection": {"array", "index"},
+    "IndexedElements": {"array", "index"},
     "ShapeDtypeStruct": {"type", "weakness"},
     "Shared": {"held", "lock", "snapshot", "type"},
     "custom_jvp": {"user_functions"},

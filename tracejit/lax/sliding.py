@@ -67,7 +67,7 @@ def margins(name: str, padding: Any, lengths: Shape, spans: Sequence[int], strid
     return tuple((low, high) for low, high in pairs)
 
 
-class Windows(Protocol):
+class WindowLayout(Protocol):
     """A hashable description of windows over some axes."""
 
     @property
@@ -79,7 +79,7 @@ class Windows(Protocol):
         Elements in the padding are `fill`.
         """
 
-    def stages(self) -> Sequence[Windows]:
+    def stages(self) -> Sequence[WindowLayout]:
         """Simpler windows whose reductions, one after another, give the reduction of these."""
 
 
@@ -123,11 +123,11 @@ class Sliding:
         return [self.only([n]) for n in range(len(self.axes))]
 
 
-def _inner_axes(x: Array, over: Windows) -> Axes:
+def _inner_axes(x: Array, over: WindowLayout) -> Axes:
     return tuple(range(x.ndim, x.ndim + len(over.axes)))
 
 
-def _plain_reduction(x: Array, combine: str, over: Windows) -> Array:
+def _plain_reduction(x: Array, combine: str, over: WindowLayout) -> Array:
     result = widened(x)
     for stage in over.stages():
         elements = stage.of(result, full(identity(combine, result.dtype), (), result.dtype, result.weakness))
@@ -135,7 +135,7 @@ def _plain_reduction(x: Array, combine: str, over: Windows) -> Array:
     return cast_like(result, x)
 
 
-def _flat_indices(x: Array, over: Windows) -> tuple[Array, int]:
+def _flat_indices(x: Array, over: WindowLayout) -> tuple[Array, int]:
     """The index of each window's elements in the flattened `over.axes`, and the index that marks padding."""
     shape = [size if axis in over.axes else 1 for axis, size in enumerate(x.shape)]
     count = math.prod(shape)
@@ -143,7 +143,7 @@ def _flat_indices(x: Array, over: Windows) -> tuple[Array, int]:
     return over.of(reshaped(numbers, shape), count), count
 
 
-def extreme_indices(x: Array, extremes: Array, over: Windows) -> Array:
+def extreme_indices(x: Array, extremes: Array, over: WindowLayout) -> Array:
     """The flat index of each window's first extreme or, as in PyTorch, of its last NaN."""
     (places, nowhere), elements, inner = _flat_indices(x, over), over.of(x, False), _inner_axes(x, over)
     ranks = where(elements == spread(extremes, elements.shape, inner), places, nowhere)
@@ -152,7 +152,7 @@ def extreme_indices(x: Array, extremes: Array, over: Windows) -> Array:
 
 
 def _extreme_tangent(
-    primals: Sequence[Array], result: Array, tangents: Sequence[Array], combine: str, over: Windows
+    primals: Sequence[Array], result: Array, tangents: Sequence[Array], combine: str, over: WindowLayout
 ) -> Array:
     (x,), elements = primals, over.of(tangents[0], 0)
     inner = _inner_axes(x, over)
@@ -163,7 +163,7 @@ def _extreme_tangent(
 _extreme = composite("window_extreme", _extreme_tangent)(_plain_reduction)
 
 
-def reduce_each(x: Array, combine: str, over: Windows) -> Array:
+def reduce_each(x: Array, combine: str, over: WindowLayout) -> Array:
     """The "add", "mul", "max" or "min" of each window. Of tied extremes, the first has the derivative."""
     differs = combine in ("max", "min") and x.dtype in dtypes.FLOATING
     return (_extreme if differs else _plain_reduction)(x, combine=combine, over=over)

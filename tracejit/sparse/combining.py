@@ -94,8 +94,9 @@ def made_fixed(name: str, data: Array, pattern: Pattern, advice: str = _PASS_NSE
     return _at(data, kept), fixed(pattern.compressed, shape, first, second)
 
 
-def made_varying(name: str, data: Array, pattern: Pattern, nse: int) -> Parts:
-    """The same matrix with room for `nse` entries."""
+def made_varying(name: str, data: Array, pattern: Pattern, nse: int | None) -> Parts:
+    """The same matrix with room for `nse` entries, by default as many as it has."""
+    nse = pattern.nse if nse is None else nse
     if nse < pattern.nse:
         data, pattern = made_fixed(name, data, pattern, f"So nse cannot be less than its own, {pattern.nse}.")
         refuse_if(nse < pattern.nse, too_small(name, nse, pattern.nse))

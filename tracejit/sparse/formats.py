@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -12,34 +11,17 @@ import numpy as np
 
 import tracejit.numpy as tnp
 from tracejit.api.arguments import is_array_like
-from tracejit.numpy.operands import cast, promoted, shape_of, widened
+from tracejit.numpy.operands import promoted, shape_of, widened
 from tracejit.primitives.views import reshaped
-from tracejit.sparse import combining, dense, mapping, patterns, validation
+from tracejit.sparse import combining, dense, mapping, validation
 from tracejit.sparse.patterns import Fixed, Pattern, Varying
-from tracejit.sparse.validation import refuse_if
-from tracejit.trace import dtypes
+from tracejit.sparse.validation import checked_capacity, checked_numbers, is_scipy, refuse_if
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import public_methods
 from tracejit.trace.errors import located
 from tracejit.trace.nodes import GetAttrKey
-from tracejit.trace.observation import tell
 from tracejit.trace.pytrees import registry
 from tracejit.trace.types import Shape
-
-
-def _is_scipy(x: Any) -> bool:
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(x)
-
-
-def _numbers(name: str, x: Any) -> Array:
-    values = tnp.asarray(x).with_weak_type(False)
-    if values.dtype not in dtypes.ORDERED | dtypes.COMPLEX:
-        raise located(TypeError, f"{name}: expected numbers, but got {values.type}.")
-    return values
-
-
-def _capacity(name: str, nse: Any) -> int | None:
-    return None if nse is None else validation.checked_capacity(name, nse)
 
 
 @public_methods()
@@ -63,21 +45,9 @@ class Matrix:
                 f"{name}: expected (data, {', '.join(self._index_names)}) and a shape. "
                 f"To convert a matrix, use {name}.from_dense or {name}.from_scipy.",
             )
-        shape, data = validation.checked_shape(name, shape), _numbers(name, parts[0])
+        shape, data = validation.checked_shape(name, shape), checked_numbers(name, parts[0])
         refuse_if(data.ndim != 1, f"{name}: expected a vector of values, but got {data.type}.")
-        given = [x if isinstance(x, np.ndarray) else tnp.asarray(x) for x in parts[1:]]
-        values = [x if isinstance(x, np.ndarray) else patterns.known_value(x) for x in given]
-        require = validation.require_csr if self._compressed else validation.require_coo
-        first, second = (x if value is None else value for x, value in zip(given, values))
-        for indices in (first, second):
-            tell("depend_on_values", indices)
-        require(name, first, second, len(data), shape)
-        pattern: Pattern
-        if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-            pattern = patterns.fixed(self._compressed, shape, first, second)
-        else:
-            dtype = patterns.index_dtype(shape, len(data))
-            pattern = Varying(self._compressed, shape, *(cast(tnp.asarray(x), dtype) for x in given))
+        pattern = validation.checked_pattern(name, self._compressed, shape, parts[1:], len(data))
         self._data, self._pattern, self._held = data, pattern, False
 
     @classmethod
@@ -147,21 +117,8 @@ class Matrix:
             f"{list(map(shape_of, leaves))}. Use a batch of matrices through vmap.",
         )
         if isinstance(pattern, Varying):
-            indices, dtype = list(map(tnp.asarray, pattern.indices)), patterns.index_dtype(pattern.shape, nse)
-            refuse_if(
-                any(x.dtype not in dtypes.INTEGER for x in indices),
-                f"{name}: expected integer indices, but got {[x.type for x in indices]}. "
-                "To change only the values, use with_data.",
-            )
-            if not pattern.is_valid:
-                values: list[Any] = list(map(patterns.known_value, indices))
-                is_known = all(x is not None for x in values)
-                first, second = values if is_known else indices
-                validation.require_padded(name, pattern.compressed, first, second, pattern.shape)
-                pattern.is_valid = is_known  # a traced check may be in a trace or a branch that never runs
-            if any(x.dtype != dtype or x is not y for x, y in zip(indices, pattern.indices)):
-                pattern = Varying(pattern.compressed, pattern.shape, *(cast(x, dtype) for x in indices))
-        return _numbers(name, self._data), pattern
+            pattern = validation.checked_varying(name, pattern, nse)
+        return checked_numbers(name, self._data), pattern
 
     def __repr__(self) -> str:
         if not all(map(is_array_like, self._flatten()[0])):
@@ -202,11 +159,11 @@ class Matrix:
     def from_dense(cls, x: Any, *, nse: int | None = None) -> Self:
         """The elements of `x` that are not zero. A traced `x` needs the capacity `nse`."""
         name = f"{cls.__name__}.from_dense"
-        if _is_scipy(x):
+        if is_scipy(x):
             raise located(TypeError, f"{name}: expected a dense matrix, but got SciPy's. Use from_scipy.")
-        x = _numbers(name, x)
+        x = checked_numbers(name, x)
         refuse_if(x.ndim != 2, f"{name}: expected a matrix, but got {x.type}.")
-        return cls._of(*combining.from_dense(name, x, cls._compressed, _capacity(name, nse)))
+        return cls._of(*combining.from_dense(name, x, cls._compressed, checked_capacity(name, nse)))
 
     def todense(self) -> Array:
         """The matrix as an Array, in which duplicates are added up."""
@@ -229,12 +186,12 @@ class Matrix:
 
         Matrices of one shape and `nse` then share a trace, a loop's carry, or a batch.
         """
-        capacity = self.nse if nse is None else validation.checked_capacity("varying", nse)
+        capacity = checked_capacity("varying", nse)
         return self._of(*combining.made_varying("varying", *self._parts("varying"), capacity))
 
     def with_data(self, data: Any) -> Self:
         """A matrix with this pattern and other values."""
-        values = _numbers("with_data", data)
+        values = checked_numbers("with_data", data)
         refuse_if(
             values.shape != (self.nse,), f"with_data: expected {self.nse} values, but got {values.type}."
         )
@@ -278,7 +235,7 @@ class Matrix:
         self._require_shape("add", other.shape)
         (a, first), (b, second) = self._parts("add"), other._parts("add")
         a, b = promoted("add", a, b)
-        return self._of(*combining.add("add", a, first, b, second, _capacity("add", nse)))
+        return self._of(*combining.add("add", a, first, b, second, checked_capacity("add", nse)))
 
     def _require_shape(self, name: str, shape: Shape) -> None:
         refuse_if(shape != self.shape, f"{name}: expected equal shapes, but got {self.shape} and {shape}.")
@@ -318,7 +275,7 @@ class Matrix:
     # Scaling.
 
     def _scaled(self, name: str, operation: Callable[[Any, Any], Array], factor: Any) -> Self:
-        if isinstance(factor, Matrix) or _is_scipy(factor):
+        if isinstance(factor, Matrix) or is_scipy(factor):
             problem = "expected a number or a dense array, but got a sparse matrix"
             raise located(TypeError, f"{name}: {problem}. For the matrix product use @.")
         if not is_array_like(factor):
@@ -404,11 +361,11 @@ for _format in (CSR, COO):
 
 
 def _is_operand(x: Any) -> bool:
-    return isinstance(x, Matrix) or is_array_like(x) or _is_scipy(x)
+    return isinstance(x, Matrix) or is_array_like(x) or is_scipy(x)
 
 
 def _converted(x: Any) -> Any:
-    return CSR.from_scipy(x) if _is_scipy(x) else x
+    return CSR.from_scipy(x) if is_scipy(x) else x
 
 
 def _product(name: str, a: Any, b: Any, nse: int | None) -> Any:
@@ -441,4 +398,4 @@ def structured_dot(a: Any, b: Any, *, nse: int | None = None) -> Any:
         raise located(
             TypeError, f"structured_dot: expected a sparse matrix and another matrix, but got {got}."
         )
-    return _product("structured_dot", a, b, _capacity("structured_dot", nse))
+    return _product("structured_dot", a, b, checked_capacity("structured_dot", nse))

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import operator
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tracejit.numpy.conversion import asarray
 from tracejit.numpy.index_values import positions
+from tracejit.numpy.operands import cast
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.runtime.storable import stored_as
+from tracejit.sparse.patterns import Pattern, Varying, fixed, index_dtype, known_value
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
+from tracejit.trace.observation import tell
 from tracejit.trace.types import Shape
 
 
@@ -30,6 +36,17 @@ def refuse_if(condition: Any, message: str) -> None:
         raise located(ValueError, message)
 
 
+def is_scipy(x: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(x)
+
+
+def checked_numbers(name: str, x: Any) -> Array:
+    values = asarray(x).with_weak_type(False)
+    if values.dtype not in dtypes.ORDERED | dtypes.COMPLEX:
+        raise located(TypeError, f"{name}: expected numbers, but got {values.type}.")
+    return values
+
+
 def checked_shape(name: str, shape: Any) -> tuple[int, int]:
     try:
         rows, columns = map(operator.index, shape)
@@ -43,7 +60,9 @@ def checked_shape(name: str, shape: Any) -> tuple[int, int]:
     return rows, columns
 
 
-def checked_capacity(name: str, nse: Any) -> int:
+def checked_capacity(name: str, nse: Any) -> int | None:
+    if nse is None:
+        return None
     if not isinstance(nse, int | np.integer) or isinstance(nse, bool):
         raise located(TypeError, f"{name}: expected a Python integer for nse, but got {nse!r}.")
     refuse_if(nse < 0, f"{name}: expected nse of 0 or more, but got {nse}.")
@@ -87,7 +106,39 @@ def require_csr(name: str, indices: Any, indptr: Any, entries: int, shape: Shape
     )
 
 
-def require_padded(name: str, compressed: bool, first: Any, second: Any, shape: Shape) -> None:
+def checked_pattern(name: str, compressed: bool, shape: Shape, indices: Sequence[Any], nse: int) -> Pattern:
+    """The pattern of the indices that a constructor was given. It is fixed if both arrays are known."""
+    given = [x if isinstance(x, np.ndarray) else asarray(x) for x in indices]
+    values = [x if isinstance(x, np.ndarray) else known_value(x) for x in given]
+    first, second = (x if value is None else value for x, value in zip(given, values))
+    for index in (first, second):
+        tell("depend_on_values", index)
+    (require_csr if compressed else require_coo)(name, first, second, nse, shape)
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return fixed(compressed, shape, first, second)
+    return Varying(compressed, shape, *(cast(asarray(x), index_dtype(shape, nse)) for x in given))
+
+
+def checked_varying(name: str, pattern: Varying, nse: int) -> Varying:
+    """A pattern whose indices were leaves, with valid ones of its own dtype."""
+    indices, dtype = list(map(asarray, pattern.indices)), index_dtype(pattern.shape, nse)
+    refuse_if(
+        any(x.dtype not in dtypes.INTEGER for x in indices),
+        f"{name}: expected integer indices, but got {[x.type for x in indices]}. "
+        "To change only the values, use with_data.",
+    )
+    if not pattern.is_valid:
+        values: list[Any] = list(map(known_value, indices))
+        is_known = all(x is not None for x in values)
+        first, second = values if is_known else indices
+        _require_padded(name, pattern.compressed, first, second, pattern.shape)
+        pattern.is_valid = is_known  # a traced check may be in a trace or a branch that never runs
+    if all(x.dtype == dtype and x is y for x, y in zip(indices, pattern.indices)):
+        return pattern
+    return Varying(pattern.compressed, pattern.shape, *(cast(x, dtype) for x in indices))
+
+
+def _require_padded(name: str, compressed: bool, first: Any, second: Any, shape: Shape) -> None:
     """For the indices of a varying pattern, which have the right shapes and may end with padding."""
     outside = lambda index, size: (index < 0) | (index >= size)
     if compressed:

@@ -121,7 +121,7 @@ def write(
 
 def _update_method(name: str, doc: str, update: Callable[..., Array]) -> Callable[..., Array]:
     def method(
-        self: Selection,
+        self: IndexedElements,
         values: ArrayLike,
         *,
         indices_are_sorted: bool = False,
@@ -135,7 +135,7 @@ def _update_method(name: str, doc: str, update: Callable[..., Array]) -> Callabl
 
         return update(put, self.array, values)
 
-    method.__name__, method.__qualname__, method.__doc__ = name, f"Selection.{name}", doc
+    method.__name__, method.__qualname__, method.__doc__ = name, f"IndexedElements.{name}", doc
     return method
 
 
@@ -162,7 +162,7 @@ def _with_combined_values(name: str, operation: Combiner, floating: bool) -> Cal
 
 
 @public_methods(array_method)
-class Selection:
+class IndexedElements:
     """Some elements of an array, as `x.at[index]` picks them. No method changes `x`.
 
     With no `mode`, an index out of bounds raises IndexError. "clip" moves it to the nearest
@@ -258,7 +258,7 @@ class Selection:
         return write("at[].apply", "set", x, self.index, result, unique_indices, mode, wrap)
 
 
-DATA_HOLDERS[Selection] = lambda selection: (selection.index,)
+DATA_HOLDERS[IndexedElements] = lambda elements: (elements.index,)
 
 
 class Indexer:
@@ -269,5 +269,5 @@ class Indexer:
     def __init__(self, array: Array) -> None:
         self.array = array
 
-    def __getitem__(self, index: Any) -> Selection:
-        return Selection(self.array, index)
+    def __getitem__(self, index: Any) -> IndexedElements:
+        return IndexedElements(self.array, index)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.lax.arithmetic import div
-from tracejit.lax.sliding import Sliding, Windows, extreme_indices, reduce_each, span
+from tracejit.lax.sliding import Sliding, WindowLayout, extreme_indices, reduce_each, span
 from tracejit.nn.functional.spatial.geometry import (
     Sizes,
     per_axis,
@@ -69,12 +69,12 @@ def _checked_windows(name: str, shape: Shape, over: Sliding, ceil_mode: bool) ->
     return over
 
 
-def _maxima(x: Array, over: Windows, return_indices: bool) -> Any:
+def _maxima(x: Array, over: WindowLayout, return_indices: bool) -> Any:
     result = reduce_each(x, "max", over)
     return (result, cast(extreme_indices(x, result, over), dtypes.INT64)) if return_indices else result
 
 
-def _means(x: Array, over: Windows, counts: Sequence[int | Array]) -> Array:
+def _means(x: Array, over: WindowLayout, counts: Sequence[int | Array]) -> Array:
     """The sums of windows, divided by the product of their `counts` along each axis. Integers truncate."""
     sums = reduce_each(cast(x, dtypes.INT64) if x.dtype in dtypes.BITWISE else widened(x), "add", over)
     spread = [
@@ -198,7 +198,7 @@ class _Uneven:
         ]
 
 
-def _adapted(name: str, x: Array, rank: int, output_size: Any) -> tuple[Windows, Sequence[int | Array]]:
+def _adapted(name: str, x: Array, rank: int, output_size: Any) -> tuple[WindowLayout, Sequence[int | Array]]:
     """The windows that give `output_size`, and their sizes along each axis."""
     lengths, axes = x.shape[-rank:], tuple(range(x.ndim - rank, x.ndim))
     if is_sequence(output_size) and len(output_size) == rank:
