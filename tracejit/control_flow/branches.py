@@ -49,13 +49,9 @@ def _choose(name: str, index: Array, functions: dict[str, Function], operands: S
         )
     leaves, structure = pytree.flatten(tuple(operands))
     arrays = [to_input(x, name) if is_array_like(x) else x for x in leaves]
+    arguments = lambda: pytree.unflatten(structure, arrays)  # each branch gets containers of its own
     traces = [
-        trace_function(
-            f"{label} of {name}",
-            functools.partial(f, *pytree.unflatten(structure, arrays)),
-            [],
-            writable=True,
-        )
+        trace_function(f"{label} of {name}", functools.partial(f, *arguments()), [], writable=True)
         for label, f in functions.items()
     ]
     writes = list(dict.fromkeys(variable for traced in traces for variable in traced.writes))

@@ -97,11 +97,8 @@ def _length(name: str, rows: Sequence[Array], structure: PyTreeDef, length: int 
     for number, x in enumerate(rows):
         if not x.shape or steps not in (None, x.shape[0]):
             paths = pytree.leaf_paths(structure)
-            like = (
-                ""
-                if steps is None
-                else f" of {steps}, like {f'xs{paths[0]}' if length is None else 'length'}"
-            )
+            model = f"xs{paths[0]}" if length is None else "length"
+            like = "" if steps is None else f" of {steps}, like {model}"
             raise located(
                 ValueError, f"{name}: xs{paths[number]} must have a first axis{like}, but is {x.type}."
             )

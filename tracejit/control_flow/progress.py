@@ -87,13 +87,8 @@ def with_progress(
     identity = user_source(), inner
 
     def report(action: str, count: Array) -> None:
-        callback(
-            full(True, (), dtypes.BOOL),
-            count,
-            function=_Report(action, name, identity),
-            results=(),
-            pure=False,
-        )
+        always = full(True, (), dtypes.BOOL)
+        callback(always, count, function=_Report(action, name, identity), results=(), pure=False)
 
     def counting(*args: Array) -> list[Array]:
         consts, (advance,), carry, (done,), rows = split_list(args, len(loop.consts), 1, len(loop.start), 1)

@@ -104,13 +104,8 @@ def dot_general(
             f"but got {dimension_numbers}.",
         ) from None
     axes = [static_ints("dot_general", group, "an axis") for group in (left, right, left_batch, right_batch)]
-    product = products.dot_general(
-        x,
-        y,
-        contract=(axes[0], axes[1]),
-        batch=(axes[2], axes[3]),
-        **precision_options("dot_general", precision, x),
-    )
+    options = precision_options("dot_general", precision, x)
+    product = products.dot_general(x, y, contract=(axes[0], axes[1]), batch=(axes[2], axes[3]), **options)
     return as_preferred(product, preferred_element_type)
 
 

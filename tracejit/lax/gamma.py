@@ -90,11 +90,10 @@ def _digamma(given: Array) -> Array:
     small = polynomial(rest, _taylor())
     for step in range(STIRLING_FROM):
         term = 1 / (rest + step) if step else 1 / x
-        small = (
-            where(whole <= step, small - term, small)
-            if step < 2
-            else where(whole > step, small + term, small)
-        )
+        if step < 2:
+            small = where(whole <= step, small - term, small)
+        else:
+            small = where(whole > step, small + term, small)
     inverse = 1 / x
     large = log(x) - 0.5 * inverse - inverse * inverse * polynomial(inverse * inverse, digamma_series())
     result = where(x < STIRLING_FROM, small, large)

@@ -50,10 +50,8 @@ def standardize(
     x = as_float("standardize", x, borrow=True)
     wide = widened(x)
     if mean is None and variance is None and x.dtype not in COMPLEX:
-        centred, epsilon = (
-            half_deviations(wide, axis, where),
-            0.25 * widened(as_float("standardize", epsilon)),
-        )
+        centred = half_deviations(wide, axis, where)
+        epsilon = 0.25 * widened(as_float("standardize", epsilon))
     else:
         centred = wide - (moments.mean(wide, axis, keepdims=True, where=where) if mean is None else mean)
     if variance is None and centred.dtype not in COMPLEX:

@@ -66,10 +66,8 @@ def _periodic(x: Array, axis: int, before: int, after: int, mode: str, odd: bool
         available = (size - skip) // period * period
         low, high = min(before, available), min(after, available)
         if mode == "wrap":
-            first, last = (
-                sliced(x, axis, available - low, available),
-                sliced(x, axis, size - available, size - available + high),
-            )
+            first = sliced(x, axis, available - low, available)
+            last = sliced(x, axis, size - available, size - available + high)
         else:
             first = flip(sliced(x, axis, skip, skip + low), axis)
             last = flip(sliced(x, axis, size - skip - high, size - skip), axis)

@@ -100,11 +100,9 @@ def choice(
     is that of `gumbel`.
     """
     name = "random.choice"
-    typed, sizes, (items, axis, count) = (
-        one_key(name, key),
-        result_shape(name, shape),
-        _population(name, a, axis),
-    )
+    typed = one_key(name, key)
+    sizes = result_shape(name, shape)
+    items, axis, count = _population(name, a, axis)
     draws = math.prod(sizes)
     if count < (min(draws, 1) if replace else draws):
         advice = "" if replace else " Pass replace=True to allow repeats."

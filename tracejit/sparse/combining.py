@@ -195,10 +195,8 @@ class _ProductTerms:
             cast(searchsorted(other_inner, inner, side), dtypes.INT64) for side in ("left", "right")
         )
         self.ends = where(inner < first.shape[1], self.stops - starts, 0).cumsum()
-        self.size, self.end = (
-            max(first.nse + second.nse + capacity, _MIN_CHUNK),
-            self.shape[0] * self.shape[1],
-        )
+        self.size = max(first.nse + second.nse + capacity, _MIN_CHUNK)
+        self.end = self.shape[0] * self.shape[1]
 
     def fold(self, step: Callable[[Array, Array, Array, Array], Array], start: Array) -> Array:
         """`step` takes the state, and for each term of a chunk its two entries and its key."""

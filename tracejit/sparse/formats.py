@@ -266,11 +266,9 @@ class Matrix:
     def __rsub__(self, other: Any) -> Any:
         if isinstance(other := _converted(other), Matrix):
             return other - self
-        return (
-            -self.astype(tnp.result_type(self._data, other)) + other
-            if is_array_like(other)
-            else NotImplemented
-        )
+        if is_array_like(other):
+            return -self.astype(tnp.result_type(self._data, other)) + other
+        return NotImplemented
 
     # Scaling.
 

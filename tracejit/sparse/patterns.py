@@ -78,10 +78,8 @@ class Pattern(abc.ABC):
     def layout(self, transposed: bool = False) -> tuple[list[Array], dict[str, Any]]:
         """The operands and the parameters by which the primitives know this pattern, or its transpose."""
         step = -1 if transposed else 1
-        (first, offsets), (second, other_offsets) = (
-            self.sorted_entries(transposed),
-            self.sorted_entries(not transposed),
-        )
+        first, offsets = self.sorted_entries(transposed)
+        second, other_offsets = self.sorted_entries(not transposed)
         params = {"shape": self.shape[::step], "offsets": (offsets, other_offsets)}
         return [*self.coordinates()[::step], *first, *second], params
 

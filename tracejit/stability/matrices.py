@@ -36,10 +36,8 @@ def _transposes(equation: Equation) -> bool | None:
     if equation.primitive is views.transpose:
         rows, columns = before.ndim - 2, before.ndim - 1
         return {(rows, columns): False, (columns, rows): True}.get(equation.params["permutation"][-2:])
-    if equation.primitive is views.broadcast and equation.params["axes"][-2:] != (
-        after.ndim - 2,
-        after.ndim - 1,
-    ):
+    last_two = after.ndim - 2, after.ndim - 1
+    if equation.primitive is views.broadcast and equation.params["axes"][-2:] != last_two:
         return None
     kept = equation.primitive in (views.reshape, views.broadcast) and after.shape[-2:] == before.shape[-2:]
     return False if kept else None

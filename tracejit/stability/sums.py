@@ -132,10 +132,8 @@ def log_of_mean_exp(term: Term) -> Array | None:
         number, total = factor.number, _as_sum_of_exps(summed)
         if number is None or not 0 < number < math.inf or total is None or total.is_shifted:
             continue
-        exponents, divisor = (
-            widened(total.exponents.value),
-            number if equation.primitive is div else 1 / number,
-        )
+        exponents = widened(total.exponents.value)
+        divisor = number if equation.primitive is div else 1 / number
         if divisor == math.prod(exponents.shape[axis] for axis in total.axes):
             return total.result.viewed(logmeanexp(exponents, total.axes))
         if not 1 / _MAX_FACTOR < divisor < _MAX_FACTOR:

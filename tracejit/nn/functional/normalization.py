@@ -52,10 +52,8 @@ def _per_channel(name: str, role: str, given: Any, x: Array) -> Array | None:
     """A vector with an element for each channel of `x`, shaped to broadcast against it."""
     if given is None:
         return None
-    values, channels = (
-        in_dtype_of(name, given.get_value() if isinstance(given, Shared) else given, x),
-        x.shape[1],
-    )
+    values = in_dtype_of(name, given.get_value() if isinstance(given, Shared) else given, x)
+    channels = x.shape[1]
     if values.shape != (channels,):
         raise located(
             ValueError, f"{name}: input has {channels} channels but {role} has shape {values.shape}."
@@ -71,9 +69,8 @@ def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
 def _update(running: Statistic, observed: Array, momentum: Any) -> None:
     if isinstance(running, Shared):
         old = running.get_value()
-        new = (1 - momentum) * cast_like(old, observed) + momentum * reshaped(
-            _mean(observed, (0,)), old.shape
-        )
+        mean = reshaped(_mean(observed, (0,)), old.shape)
+        new = (1 - momentum) * cast_like(old, observed) + momentum * mean
         running.set_value(cast_like(new, old))
 
 

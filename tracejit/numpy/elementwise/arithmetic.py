@@ -51,10 +51,8 @@ def _arithmetic(name: str, primitive: Operation, x: Any, y: Any, floating: bool 
     """Add, subtract, multiply or divide. If float16 cannot hold an operand, the work is done in float32."""
     first, second = unified_pair(name, x, y, floating)
     if first.type.dtype is FLOAT16 and (may_exceed_float16(name, x) or may_exceed_float16(name, y)):
-        return cast(
-            primitive(*unified_pair(name, as_float32_for_float16(name, x), as_float32_for_float16(name, y))),
-            FLOAT16,
-        )
+        wide = unified_pair(name, as_float32_for_float16(name, x), as_float32_for_float16(name, y))
+        return cast(primitive(*wide), FLOAT16)
     return primitive(first, second)
 
 
@@ -185,9 +183,8 @@ def clip(arr: Any = None, /, min: ArrayLike | None = None, max: ArrayLike | None
     x = to_array(arr, "clip")
     require_dtype("clip", x.type, dtypes.ORDERED)
     if x.dtype in INTEGER:
-        x = conform(
-            "clip", x, common_kind("clip", [x, *(bound for bound in (min, max) if bound is not None)])
-        )
+        bounds = [bound for bound in (min, max) if bound is not None]
+        x = conform("clip", x, common_kind("clip", [x, *bounds]))
     if x.dtype in INTEGER:  # a weak bound beyond the dtype's range limits nothing
         low, high = dtypes.extremes(x.dtype)
         min = None if isinstance(min, int) and min < low else min
@@ -295,9 +292,8 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     refuse_out("modf", out)
     x = as_float("modf", x, borrow=True)
     whole = elementwise.trunc(x)
-    signs = elementwise.copysign(
-        constant(1, x), x
-    )  # factored out, so that a zero fraction keeps the sign too
+    # The sign is factored out, so that a zero fraction keeps it too.
+    signs = elementwise.copysign(constant(1, x), x)
     return signs * select(abs(x) == np.inf, constant(0, x), signs * x - signs * whole), whole
 
 

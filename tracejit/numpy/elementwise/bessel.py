@@ -63,11 +63,9 @@ _scaled, _unscaled = composite("bessel_i")(_by_series), composite("bessel_i", _t
 
 def bessel_i(x: Array, *, order: int, scaled: bool) -> Array:
     """The modified Bessel function of the first kind. If `scaled`, it is multiplied by `exp(-abs(x))`."""
-    return (
-        _scaled(x, order=order, scaled=True)
-        if scaled
-        else cast_like(_unscaled(widened(x), order=order, scaled=False), x)
-    )
+    if scaled:
+        return _scaled(x, order=order, scaled=True)
+    return cast_like(_unscaled(widened(x), order=order, scaled=False), x)
 
 
 def i0(x: ArrayLike) -> Array:

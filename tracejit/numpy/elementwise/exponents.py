@@ -68,10 +68,8 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     x, shift = as_float("ldexp", x1, borrow=True), to_array(x2, "ldexp", borrow=True)
     require_dtype("ldexp", x.type, FLOATING)
     require_dtype("ldexp", shift.type, BITWISE)
-    shape, shift = (
-        common_shape("ldexp", [x.shape, shift.shape]),
-        clip(as_index(shift), -_SATURATING_SHIFT, _SATURATING_SHIFT),
-    )
+    shape = common_shape("ldexp", [x.shape, shift.shape])
+    shift = clip(as_index(shift), -_SATURATING_SHIFT, _SATURATING_SHIFT)
     return cast_like(_ldexp(broadcasted("ldexp", widened(x), shape), broadcasted("ldexp", shift, shape)), x)
 
 

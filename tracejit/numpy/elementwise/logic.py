@@ -225,10 +225,8 @@ def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array:
     mask, kind = as_bool("where", condition), common_kind("where", (x, y))
     shape = common_shape("where", [mask.shape, shape_of(x), shape_of(y)])
     refuse_rank_promotion("where", (condition, x, y))
-    picked, other = (
-        conform("where", x, kind, shape, borrow=True),
-        conform("where", y, kind, shape, borrow=True),
-    )
+    picked = conform("where", x, kind, shape, borrow=True)
+    other = conform("where", y, kind, shape, borrow=True)
     return elementwise.select(broadcasted("where", mask, shape), picked, other)
 
 

@@ -178,14 +178,12 @@ def _read_in_chunks(
     None for other indices.
     """
     arrays = [n for n, entry in enumerate(entries) if isinstance(entry, Array | np.ndarray)]
-    if (
-        len(arrays) != 1
-        or is_mask(pick := entries[arrays[0]])
-        or pick.dtype.itemsize == 8
-        or 0 in index.shape
-    ):
+    if len(arrays) != 1 or 0 in index.shape:
         return None
-    (number,), slices = arrays, [len(other) for other in index.picks if isinstance(other, range)]
+    (number,), pick = arrays, entries[arrays[0]]
+    if is_mask(pick) or pick.dtype.itemsize == 8:
+        return None
+    slices = [len(other) for other in index.picks if isinstance(other, range)]
     before, after = math.prod(slices[: index.first]), math.prod(slices[index.first :])
     parts = [
         reshaped(read_part((*entries[:number], chunk, *entries[number + 1 :])), (before, chunk.size, after))
@@ -216,11 +214,8 @@ def read(
             return whole
     if mode is None and config.bad_index != "raise" and x.size:
         mode = "clip"
-    empty = (
-        zeros(ArrayType(index.shape, x.dtype)).with_weak_type(x.weakness)
-        if 0 in index.shape or not x.size
-        else None
-    )
+    is_empty = 0 in index.shape or not x.size
+    empty = zeros(ArrayType(index.shape, x.dtype)).with_weak_type(x.weakness) if is_empty else None
     if empty is not None and 0 in index.positions:
         return empty
     plan, fills = GatherPlan(index, mode, wrap), mode in ("fill", "drop")

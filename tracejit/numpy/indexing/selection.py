@@ -149,17 +149,8 @@ def put(a: ArrayLike, ind: Any, v: Any, mode: str | None = None, *, inplace: boo
     if not values.size:
         return x
     index = _wrapped(index, x.size) if mode == "wrap" else index
-    result = write(
-        "put",
-        "set",
-        ravel(x),
-        index,
-        resize(values, index.size),
-        unique=False,
-        mode="clip" if mode else "drop",
-        wrap=not mode,
-    )
-    return reshaped(result, x.shape)
+    values, mode = resize(values, index.size), "clip" if mode else "drop"
+    return reshaped(write("put", "set", ravel(x), index, values, mode=mode, wrap=mode == "drop"), x.shape)
 
 
 def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: bool = True) -> Array:

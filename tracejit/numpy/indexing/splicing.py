@@ -61,9 +61,8 @@ def delete(
     if places.dtype != dtypes.BOOL and (assume_unique_indices or places.size == 1):
         kept = zeros(size, int).at[places].set(1) == 0
         count = max(size - places.size, 0)
-        sources = (
-            zeros(count, int).at[where(kept, kept.cumsum() - 1, count)].set(positions(size), mode="drop")
-        )
+        slots = where(kept, kept.cumsum() - 1, count)
+        sources = zeros(count, int).at[slots].set(positions(size), mode="drop")
         return take(x, sources, axis, mode="clip")
     known = places.concretize("delete() without assume_unique_indices=True")
     if known.dtype != dtypes.BOOL:
@@ -75,11 +74,8 @@ def delete(
 
 def _ranks(places: Array) -> Array:
     """Where each would be after a stable sort."""
-    return (
-        zeros(places.shape, int)
-        .at[sorting_order("insert", [places], 0)]
-        .set(positions(places.size), mode="clip")
-    )
+    order = sorting_order("insert", [places], 0)
+    return zeros(places.shape, int).at[order].set(positions(places.size), mode="clip")
 
 
 def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Array:

@@ -239,16 +239,8 @@ class IndexedElements:
         picked = read(x, self.index, mode, 0, wrap, "at[].apply")
         result = applied(picked)
         if not (unique_indices or parse(entries_of(self.index, x.shape), x.shape).unique):
-            counts = write(
-                "at[].apply",
-                "add",
-                full(0, x.shape, dtypes.INT64),
-                self.index,
-                1,
-                unique=False,
-                mode=mode,
-                wrap=wrap,
-            )
+            counts = full(0, x.shape, dtypes.INT64)
+            counts = write("at[].apply", "add", counts, self.index, 1, mode=mode, wrap=wrap)
             times = read(counts, self.index, mode, 0, wrap)
 
             def again(done: Array, values: Array) -> Array:

@@ -176,11 +176,9 @@ def svd(
     if not compute_uv:
         return values[..., start:stop]
     u, vh = bases
-    return (
-        SVDResult(u, values, vh)
-        if whole
-        else SVDResult(u[..., start:stop], values[..., start:stop], vh[..., start:stop, :])
-    )
+    if whole:
+        return SVDResult(u, values, vh)
+    return SVDResult(u[..., start:stop], values[..., start:stop], vh[..., start:stop, :])
 
 
 def svdvals(x: ArrayLike, /) -> Array:

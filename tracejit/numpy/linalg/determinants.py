@@ -107,11 +107,8 @@ def _cofactors_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[A
     others = where_like(
         ~diagonal, _products_of_others(where_like(~diagonal, broadcasted("det", as_row(d), a.shape), 1))
     )
-    inner = where_like(
-        ~diagonal,
-        -others * transposed_matrices(change),
-        precise_matmul(others, as_column(diagonal_of(change))),
-    )
+    crossed = -others * transposed_matrices(change)
+    inner = where_like(~diagonal, crossed, precise_matmul(others, as_column(diagonal_of(change))))
     phase = _determinant(take_rows(transposed_matrices(q), back))
     return per_matrix(phase, a.shape) * precise_matmul(
         conjugate(q), precise_matmul(inner, transposed_matrices(w))

@@ -152,21 +152,16 @@ def _lu_jvp(primals: Sequence[Array], results: Sequence[Array], tangents: Tangen
     # With L and U completed to square matrices, inv(L) dA inv(U) = inv(L) dL + dU inv(U).
     factors, pivots = results
     m, n = factors.shape[-2:]
-    left, right = (
-        resized(triangle(factors, lower=True, strict=True), m, m),
-        resized(triangle(factors, lower=False), n, n),
-    )
+    left = resized(triangle(factors, lower=True, strict=True), m, m)
+    right = resized(triangle(factors, lower=False), n, n)
     left = left + identity(left.shape, left.dtype)
     right = where_like(iota(right.shape, -2) < m, right, identity(right.shape, right.dtype))
     moved = take_rows(tangents[0], row_order(pivots, size=m))
     both = divide_right(
         triangular_solve(left, moved, lower=True, unit=True, transposed=False), right, lower=False
     )
-    return [
-        precise_matmul(left, triangle(both, lower=True, strict=True))
-        + precise_matmul(triangle(both, lower=False), right),
-        None,
-    ]
+    lower = precise_matmul(left, triangle(both, lower=True, strict=True))
+    return [lower + precise_matmul(triangle(both, lower=False), right), None]
 
 
 lu = declare(
@@ -252,10 +247,8 @@ def _qr_type(a: ArrayType, complete: bool) -> list[ArrayType]:
 def _qr_steps(a: Array, complete: bool) -> list[Array]:
     packed, weights = reflectors(a)
     inner = a.shape[-2] if complete else weights.shape[-1]
-    return [
-        _reflector_product(packed, weights, columns=inner),
-        triangle(sliced(packed, a.ndim - 2, 0, inner), lower=False),
-    ]
+    q = _reflector_product(packed, weights, columns=inner)
+    return [q, triangle(sliced(packed, a.ndim - 2, 0, inner), lower=False)]
 
 
 def _qr_reference(a: Any, complete: bool) -> Any:

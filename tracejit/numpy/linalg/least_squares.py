@@ -55,22 +55,15 @@ def _pseudo_inverse_jvp(primals: Sequence[Array], inverse: Array, tangents: Sequ
     a, da, inverse = primals[0] / scale, tangents[0] / scale, inverse * scale
     left = _between(inverse, adjoint(inverse), adjoint(da))
     right = _between(adjoint(da), adjoint(inverse), inverse)
-    return (
-        left
-        + right
-        - _between(inverse, da, inverse)
-        - _between(left, a, inverse)
-        - _between(inverse, a, right)
-    ) / scale
+    change = left + right - _between(inverse, da, inverse)
+    return (change - _between(left, a, inverse) - _between(inverse, a, right)) / scale
 
 
 def _between(x: Array, y: Array, z: Array) -> Array:
     """`x @ y @ z` for shapes (n, m), (m, n) and (n, m), in the cheaper order."""
-    return (
-        precise_matmul(precise_matmul(x, y), z)
-        if y.shape[-2] >= y.shape[-1]
-        else precise_matmul(x, precise_matmul(y, z))
-    )
+    if y.shape[-2] >= y.shape[-1]:
+        return precise_matmul(precise_matmul(x, y), z)
+    return precise_matmul(x, precise_matmul(y, z))
 
 
 @composite("pinv", jvp=_pseudo_inverse_jvp)
@@ -155,9 +148,5 @@ def lstsq(
     residuals = squared_magnitude(columns - precise_matmul(a, x)).sum(0)
     if numpy_resid and (m <= n or rank < n):
         residuals = residuals[:0]
-    return (
-        as_result(reshaped(x, (n, *b.shape[1:])), kind),
-        as_result(residuals, kind),
-        rank,
-        as_result(values, kind),
-    )
+    x = reshaped(x, (n, *b.shape[1:]))
+    return as_result(x, kind), as_result(residuals, kind), rank, as_result(values, kind)

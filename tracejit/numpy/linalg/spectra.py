@@ -107,9 +107,8 @@ def _block_diagonal(reduced: Array, values: Array, tied: Array) -> tuple[Array, 
     """
     diagonal = real(diagonal_of(reduced))
     rest = where_like(diagonal_distance(reduced.shape) != 0, reduced, reduced - as_row(diagonal))
-    return stop_gradient(values) + (diagonal - stop_gradient(diagonal)), where_like(
-        tied, _zero_with_tangent(rest)
-    )
+    values = stop_gradient(values) + (diagonal - stop_gradient(diagonal))
+    return values, where_like(tied, _zero_with_tangent(rest))
 
 
 def _eigh_rotation(a: Array, values: Array, basis: Array, change: Array, uncoupled: Positions) -> Array:
@@ -179,17 +178,14 @@ def _singular_tangents(
         change = change - precise_matmul(left, blocks) + precise_matmul(blocks, right)
         if has_more_rows:
             # A zero value is tied to the vectors that U lacks, so A V drifts out of the span of U.
-            leak, first = (
-                where_like(null, _zero_with_tangent(image - precise_matmul(u, reduced))),
-                _masked_quotient(outside, as_row(values), null),
-            )
+            leak = where_like(null, _zero_with_tangent(image - precise_matmul(u, reduced)))
+            first = _masked_quotient(outside, as_row(values), null)
             change = change + precise_matmul(adjoint(first), leak)
             outside = outside + precise_matmul(leak, right) - precise_matmul(first, blocks)
     left, right = rotations(change, values)
     du = precise_matmul(u, left)
-    return du + _masked_quotient(outside, as_row(values), null) if has_more_rows else du, precise_matmul(
-        v, right
-    )
+    du = du + _masked_quotient(outside, as_row(values), null) if has_more_rows else du
+    return du, precise_matmul(v, right)
 
 
 def _svd_jvp(

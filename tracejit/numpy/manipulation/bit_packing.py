@@ -60,10 +60,8 @@ def reinterpreted(name: str, x: Array, dtype: np.dtype) -> Array:
         return _bitcast(x, dtype)
     narrow, wide = sorted((x.itemsize, dtype.itemsize))
     word, target = np.dtype(f"u{wide}"), np.dtype(f"u{dtype.itemsize}")
-    bits, shifts = (
-        _bitcast(x, np.dtype(f"u{x.itemsize}")),
-        cast(positions(wide // narrow, 0, 8 * narrow), word),
-    )
+    bits = _bitcast(x, np.dtype(f"u{x.itemsize}"))
+    shifts = cast(positions(wide // narrow, 0, 8 * narrow), word)
     if x.itemsize == wide:
         return _bitcast(cast(bits[..., None] >> shifts, target), dtype)
     if x.shape[-1:] != shifts.shape:

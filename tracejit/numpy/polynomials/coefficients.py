@@ -107,9 +107,8 @@ def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> 
         rest = rest[1:] - zero_padded(terms[-1] * divisor[1:], 0, 0, len(rest) - len(divisor))
     quotient = stack(terms) if terms else constant(0, divisor[:1])
     rest = zero_padded(rest, 0, len(terms), 0)
-    return quotient, _without_leading_zeros(
-        "polydiv", rest, _NEGLIGIBLE_REMAINDER
-    ) if trim_leading_zeros else rest
+    rest = _without_leading_zeros("polydiv", rest, _NEGLIGIBLE_REMAINDER) if trim_leading_zeros else rest
+    return quotient, rest
 
 
 def _falling_factorials(model: Array, count: int, order: int) -> Array:
@@ -145,11 +144,10 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
     coefficients, x = widened_floats("polyval", p, x)[0] if kind[0] in HALF else promoted("polyval", p, x)
     require_rank("polyval", coefficients, 1)
     shape = common_shape("polyval", [coefficients.shape[1:], x.shape])
-    result = (
-        broadcasted("polyval", coefficients[0], shape)
-        if len(coefficients)
-        else full(0, shape, x.dtype, x.weakness)
-    )
+    if len(coefficients):
+        result = broadcasted("polyval", coefficients[0], shape)
+    else:
+        result = full(0, shape, x.dtype, x.weakness)
     for coefficient in coefficients[1:]:
         result = result * x + coefficient
     return cast(result, *kind)

@@ -49,13 +49,8 @@ def polyfit(
     count = static_int("polyfit", deg, "the degree") + 1
     if count < 1:
         raise located(ValueError, f"polyfit: expected a degree of 0 or more, but got {deg}.")
-    if (
-        x.ndim != 1
-        or not x.size
-        or y.ndim > 2
-        or y.shape[:1] != x.shape
-        or any(v.shape != x.shape for v in weights)
-    ):
+    has_points = x.ndim == 1 and x.size and y.ndim <= 2 and y.shape[:1] == x.shape
+    if not has_points or any(v.shape != x.shape for v in weights):
         raise located(
             TypeError,
             "polyfit: expected x and w of shape (m,) with m > 0, and y of shape (m,) or (m, k), "

@@ -227,10 +227,8 @@ def cross(
 
 
 def _cross(x: Array, y: Array, axisa: int, axisb: int, axisc: int) -> Array:
-    u, v = (
-        unstack(x, axis=one_axis("cross", axisa, x.ndim)),
-        unstack(y, axis=one_axis("cross", axisb, y.ndim)),
-    )
+    u = unstack(x, axis=one_axis("cross", axisa, x.ndim))
+    v = unstack(y, axis=one_axis("cross", axisb, y.ndim))
     if not {len(u), len(v)} <= {2, 3}:
         raise located(ValueError, f"cross: expected 2 or 3 components, but got {len(u)} and {len(v)}.")
     third = u[0] * v[1] - u[1] * v[0]

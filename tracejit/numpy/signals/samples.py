@@ -79,11 +79,10 @@ def _gradient_last_axis(f: Array, spacing: Any, edge_order: int) -> Array:
     first, last = slopes[..., :1], slopes[..., -1:]
     if edge_order == 2:
         first, last = first - steps[0] * curvatures[..., :1], last + steps[-1] * curvatures[..., -1:]
-    inner = (
-        slopes[..., :-1] + steps[:-1] * curvatures
-        if shape_of(spacing)
-        else (f[..., 2:] - f[..., :-2]) / (2 * steps[0])
-    )
+    if shape_of(spacing):
+        inner = slopes[..., :-1] + steps[:-1] * curvatures
+    else:
+        inner = (f[..., 2:] - f[..., :-2]) / (2 * steps[0])
     return join([first, inner, last], f.ndim - 1)
 
 

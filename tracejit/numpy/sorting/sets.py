@@ -104,9 +104,7 @@ def _unique(
         results.append(reshaped(groups, shape_of(ar)) if axis is None else groups)
     if counts:
         totals = full(0, found.shape, dtypes.INT64)
-        results.append(
-            write(name, "add", totals, starts.cumsum() - 1, 1, unique=False, mode="drop", wrap=False)
-        )
+        results.append(write(name, "add", totals, starts.cumsum() - 1, 1, mode="drop", wrap=False))
     return results
 
 

@@ -75,16 +75,10 @@ def _edges(name: str, x: Array, bins: Any, limits: Any) -> Array:
         except ValueError as error:
             raise located(ValueError, f"{name}: {error}.") from None
     if is_sequence(bins):
-        edges = (
-            _in_precision_of(name, bins, x)
-            if isinstance(bins, list | tuple | range)
-            else as_float(name, bins)
-        )
-        if (
-            edges.ndim != 1
-            or not edges.size
-            or (_are_known(bins) and (np.diff(np.asarray(bins, float)) < 0).any())
-        ):
+        is_listed = isinstance(bins, list | tuple | range)
+        edges = _in_precision_of(name, bins, x) if is_listed else as_float(name, bins)
+        is_vector = edges.ndim == 1 and edges.size
+        if not is_vector or (_are_known(bins) and (np.diff(np.asarray(bins, float)) < 0).any()):
             raise located(ValueError, f"{name}: expected a vector of edges that increase, but got {bins!r}.")
         return edges
     count = static_int(name, bins, "the number of bins")
@@ -213,10 +207,8 @@ def bincount(
     totals = full(0, static_shape("bincount", (length,)), amounts.dtype, amounts.weakness)
     parts: Iterable[tuple[Array, Array]] = [(values, amounts)]
     if blocks.wants_blocks(values.size):  # positions are widened to int64
-        parts = zip(
-            blocks.chunks(values, length),
-            blocks.chunks(amounts, length) if amounts.ndim else itertools.repeat(amounts),
-        )
+        each = blocks.chunks(amounts, length) if amounts.ndim else itertools.repeat(amounts)
+        parts = zip(blocks.chunks(values, length), each)
     for bins, added in parts:
         totals = write("bincount", "add", totals, bins, added, unique=False, mode="drop", wrap=False)
     return totals

@@ -225,11 +225,8 @@ def average(
     if weights is None:
         result = mean(a, axis, keepdims=keepdims)
         x, axes = operand_and_axes("average", a, axis)
-        return (
-            (result, constant(_count("average", x, axes, keepdims=False, where=None), result))
-            if returned
-            else result
-        )
+        count = _count("average", x, axes, keepdims=False, where=None)
+        return (result, constant(count, result)) if returned else result
     (x, w), kind = widened_floats("average", a, weights)
     axes, w = sorted_axes("average", axis, x), broadcast_weights("average", w, x, axis)
     shares = _scaled_weights(w, axes)

@@ -153,10 +153,8 @@ def lu_solve(
 ) -> Array:
     """Solve `a @ x == b`, given `lu_factor(a)`. `trans` is as in `solve_triangular`."""
     factors, b, vector, kind = _system("lu_solve", lu_and_piv[0], b)
-    (factors, transposed), pivots = (
-        _form("lu_solve", trans, factors),
-        index_operand("lu_solve", lu_and_piv[1]),
-    )
+    factors, transposed = _form("lu_solve", trans, factors)
+    pivots = index_operand("lu_solve", lu_and_piv[1])
     if pivots.shape != factors.shape[:-1]:
         raise located(
             ValueError,
@@ -227,11 +225,10 @@ def _generalized(a: Array, factor: Array, type: int, vectors: bool) -> list[Arra
     def divide(x: Array, transposed: bool = False) -> Array:
         return triangular_solve(factor, x, lower=True, unit=False, transposed=transposed)
 
-    reduced = (
-        divide(adjoint(divide(a)))
-        if type == 1
-        else precise_matmul(adjoint(factor), precise_matmul(a, factor))
-    )
+    if type == 1:
+        reduced = divide(adjoint(divide(a)))
+    else:
+        reduced = precise_matmul(adjoint(factor), precise_matmul(a, factor))
     values, *bases = spectra.eigh(reduced, vectors=vectors)
     return [
         values,

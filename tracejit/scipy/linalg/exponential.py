@@ -56,9 +56,8 @@ def _log2_of_growth(a: Array) -> Array:
     for _ in range(5):
         largest = sums.max(-1, keepdims=True)
         growths.append(log2(largest[..., 0]))
-        sums = (as_column(maximum(sums / where_like(largest != 0, largest, 1), _SMALLEST_SHARE)) * sizes).sum(
-            -2
-        )
+        shares = maximum(sums / where_like(largest != 0, largest, 1), _SMALLEST_SHARE)
+        sums = (as_column(shares) * sizes).sum(-2)
     fourth = sum(growths[1:4], growths[0])
     return maximum(fourth / 4, (fourth + growths[4]) / 5) + math.log2(2 * size)
 
@@ -80,15 +79,12 @@ def _taylor(a: Array) -> Squaring:
 
 
 def _squared(x: Array, excess: Array) -> Squaring:
-    diagonal, crossed = (
-        diagonal_of(x),
-        where_like(diagonal_distance(x.shape) != 0, x * transposed_matrices(x)).sum(-1),
-    )
+    diagonal = diagonal_of(x)
+    crossed = where_like(diagonal_distance(x.shape) != 0, x * transposed_matrices(x)).sum(-1)
     near, far = excess * (2 + excess) + crossed, diagonal * diagonal + crossed
     is_near = (abs(excess) < 0.5) & (abs(near) < 0.5)
-    return _with_diagonal(precise_matmul(x, x), where_like(is_near, near + 1, far)), where_like(
-        is_near, near, far - 1
-    )
+    square = _with_diagonal(precise_matmul(x, x), where_like(is_near, near + 1, far))
+    return square, where_like(is_near, near, far - 1)
 
 
 def _exponential(a: Array, squarings: Array) -> Array:

@@ -34,10 +34,8 @@ def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
     `r[0]` is ignored, and `r` defaults to the conjugate of `c`.
     """
     column, row = (atleast_1d(x) for x in promoted("toeplitz", c, c if r is None else r))
-    stack, shape = (
-        common_shape("toeplitz", [column.shape[:-1], row.shape[:-1]]),
-        (column.shape[-1], row.shape[-1]),
-    )
+    stack = common_shape("toeplitz", [column.shape[:-1], row.shape[:-1]])
+    shape = (column.shape[-1], row.shape[-1])
     if 0 in shape:
         return zeros(stack + shape, column.dtype)
     parts = (conjugate(row) if r is None else row)[..., :0:-1], column

@@ -85,13 +85,8 @@ def _iterate(
         residual = _add_scaled(residual, -distance, image)
         steepest = precondition(residual)
         new_size = _inner(residual, steepest)
-        return (
-            count + 1,
-            _add_scaled(x, distance, direction),
-            residual,
-            _add_scaled(steepest, new_size / size, direction),
-            new_size,
-        )
+        x, direction = _add_scaled(x, distance, direction), _add_scaled(steepest, new_size / size, direction)
+        return count + 1, x, residual, direction, new_size
 
     x, residual = tree.map(zeros_like, b), b
     if start is not None:

@@ -152,10 +152,8 @@ def logsumexp(
     wide, axes = widened(x), sorted_axes("logsumexp", axis, x)
     if where is not None:
         mask = mask_for("logsumexp", where, x)
-        wide, weights = (
-            select(mask, wide, constant(-math.inf, wide)),
-            [logic.where(mask, w, 0) for w in weights],
-        )
+        wide = select(mask, wide, constant(-math.inf, wide))
+        weights = [logic.where(mask, w, 0) for w in weights]
     if weights:
         result, signs = _weighted_logsumexp(wide, widened(weights[0]), axes)
         results = [result, signs] if return_sign else [logic.where(signs < 0, math.nan, result)]

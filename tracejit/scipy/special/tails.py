@@ -168,13 +168,8 @@ def _beta_sum(a: Array, b: Array, x: Array, y: Array, shortfall: Array, skipped:
     one, first = constant(1, x), (a + 1) / (shortfall + 1)
     # The series' sum is about its first term, so the tolerance is relative to that term.
     bound = where(skipped, 0, where(small, 1 / (x * (b + 1)), one))
-    start = (
-        one,
-        where(small, 0, first),
-        where(small, 1, first),
-        first / a,
-        where(bound > 1e100, 1e100, bound),
-    )
+    total, term = where(small, 0, first), where(small, 1, first)
+    start = one, total, term, first / a, where(bound > 1e100, 1e100, bound)
     steps, total, *_ = while_loop(unconverged, step, start)
     return where(steps < _MOST_STEPS, total, math.nan)
 

@@ -96,10 +96,8 @@ def nll_loss(
     name = "nll_loss"
     x, axis, weights, kind = _scores(name, input, weight)
     labels, counted = _labels(name, target, x, axis, ignore_index)
-    losses, shares = (
-        -_at_labels(x, labels, axis),
-        None if weights is None else _at_labels(weights, labels, axis),
-    )
+    losses = -_at_labels(x, labels, axis)
+    shares = None if weights is None else _at_labels(weights, labels, axis)
     losses = losses if shares is None else losses * shares
     return _over_labels(
         name, losses, shares, counted, chosen_reduction(size_average, reduce, reduction), kind

@@ -45,11 +45,9 @@ def _errors(name: str, input: Any, target: Any, weight: Any = None) -> tuple[Arr
 
 
 def _weighted(name: str, losses: Array, weight: Any) -> Array:
-    return (
-        losses
-        if weight is None
-        else losses * broadcasted(name, in_dtype_of(name, weight, losses), losses.shape)
-    )
+    if weight is None:
+        return losses
+    return losses * broadcasted(name, in_dtype_of(name, weight, losses), losses.shape)
 
 
 def l1_loss(

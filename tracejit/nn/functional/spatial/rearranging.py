@@ -105,10 +105,8 @@ def fold(
 
 def pixel_shuffle(input: ArrayLike, upscale_factor: int) -> Array:
     """From [..., C * r * r, H, W] to [..., C, H * r, W * r]: r * r channels become a square of pixels."""
-    x, (factor,) = (
-        to_array(input, "pixel_shuffle"),
-        per_axis("pixel_shuffle", "the factor", upscale_factor, 1),
-    )
+    x = to_array(input, "pixel_shuffle")
+    (factor,) = per_axis("pixel_shuffle", "the factor", upscale_factor, 1)
     require_rank("pixel_shuffle", x, 3)
     *batch, channels, height, width = x.shape
     if channels % factor**2:

@@ -163,11 +163,10 @@ def interpolate(
         for axis, count, step in axes:
             x = _nearest(x, axis, count, step, mode == "nearest-exact")
         return x
-    y = (
-        cast(x, dtypes.FLOAT32 if x.dtype.itemsize < 4 else dtypes.FLOAT64)
-        if x.dtype in dtypes.BITWISE
-        else widened(x)
-    )
+    if x.dtype in dtypes.BITWISE:
+        y = cast(x, dtypes.FLOAT32 if x.dtype.itemsize < 4 else dtypes.FLOAT64)
+    else:
+        y = widened(x)
     if mode == "area":
         pools = pooling.adaptive_avg_pool1d, pooling.adaptive_avg_pool2d, pooling.adaptive_avg_pool3d
         return cast_like(_rounded_if_integer(pools[x.ndim - 3](y, counts), x.dtype), x)

@@ -143,17 +143,8 @@ def triangular_solve(a: Array, b: Array, lower: bool, unit: bool, transposed: bo
 def reflectors(a: Array) -> list[Array]:
     (m, n), dtype = a.shape, a.dtype
     work = _buffer(dtype, WORKSPACE_PER_COLUMN * n), WORKSPACE_PER_COLUMN * n
-    packed, weights, *_ = _call(
-        "geqrf",
-        dtype,
-        m,
-        n,
-        _Written(transposed_matrices(a)),
-        m,
-        _buffer(dtype, min(m, n)),
-        *work,
-        _buffer(INT32),
-    )
+    start, taus = _Written(transposed_matrices(a)), _buffer(dtype, min(m, n))
+    packed, weights, *_ = _call("geqrf", dtype, m, n, start, m, taus, *work, _buffer(INT32))
     return [transposed_matrices(packed), weights]
 
 
@@ -164,11 +155,8 @@ def reflector_product(packed: Array, weights: Array, columns: int) -> list[Array
         sliced(transposed_matrices(packed), 0, 0, count), padding=((0, columns - count, 0), (0, 0, 0))
     )
     work = _buffer(dtype, WORKSPACE_PER_COLUMN * columns), WORKSPACE_PER_COLUMN * columns
-    return [
-        transposed_matrices(
-            _call("orgqr", dtype, m, columns, count, _Written(start), m, weights, *work, _buffer(INT32))[0]
-        )
-    ]
+    q, *_ = _call("orgqr", dtype, m, columns, count, _Written(start), m, weights, *work, _buffer(INT32))
+    return [transposed_matrices(q)]
 
 
 def _finite(a: Array) -> tuple[_Written, Array]:
@@ -204,12 +192,8 @@ def svd(a: Array, vectors: bool, complete: bool) -> list[Array]:
     results = _buffer(real, k), _buffer(dtype, *left), left[1], _buffer(dtype, *right), right[1]
     size = work_size("gesdd", dtype, m, n, vectors, complete)
     reals = k * max(5 * k + 7, 2 * max(m, n) + 2 * k + 1) if vectors else 7 * k
-    work = [
-        _buffer(dtype, size),
-        size,
-        *([_buffer(real, reals)] if is_complex(a) else []),
-        _buffer(INT32, 8 * k),
-    ]
+    work = [_buffer(dtype, size), size, *([_buffer(real, reals)] if is_complex(a) else [])]
+    work += [_buffer(INT32, 8 * k)]
     job = "SA"[complete] if vectors else "N"
     _, values, u, vh, *_, status = _call("gesdd", dtype, job, m, n, start, m, *results, *work, _buffer(INT32))
     return _checked(

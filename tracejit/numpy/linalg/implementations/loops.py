@@ -85,11 +85,8 @@ def cholesky(a: Array) -> list[Array]:
         head = real(_row(column, step))
         root = elementwise.sqrt(head)
         column = where(_grid(a)[0] == step, root, column / root)
-        return where(
-            columns < step,
-            a,
-            where(columns == step, column, a - column * conjugate(transposed_matrices(column))),
-        )
+        rest = a - column * conjugate(transposed_matrices(column))
+        return where(columns < step, a, where(columns == step, column, rest))
 
     factor = fori_loop(0, a.shape[-1], eliminate, a)
     return [triangle(nan_unless(factor, (real(diagonal_of(factor)) > 0).all(-1)), lower=True)]
@@ -163,9 +160,8 @@ def column_order(a: Array) -> list[Array]:
         a, order = state
         rows, columns = _grid(a)
         pivot = where_like(columns >= step, _lengths(where_like(rows >= step, a)), -1).argmax(-1)
-        return _clear_column(transposed_matrices(_exchanged(transposed_matrices(a), step, pivot)), step)[
-            0
-        ], _exchanged(order, step, pivot)
+        a = transposed_matrices(_exchanged(transposed_matrices(a), step, pivot))
+        return _clear_column(a, step)[0], _exchanged(order, step, pivot)
 
     shape = (*a.shape[:-2], a.shape[-1])
     start = as_column(cast(iota(shape, -1), INT32))

@@ -84,11 +84,8 @@ def reflectors(a: np.ndarray) -> Results:
 def reflector_product(packed: np.ndarray, weights: np.ndarray, columns: int) -> Results:
     start = np.zeros((len(packed), columns), packed.dtype, order="F")
     start[:, : len(weights)] = packed[:, : len(weights)]
-    return [
-        _wrapper("orgqr", packed.dtype)(
-            start, weights, lwork=WORKSPACE_PER_COLUMN * columns, overwrite_a=True
-        )[0]
-    ]
+    size = WORKSPACE_PER_COLUMN * columns
+    return [_wrapper("orgqr", packed.dtype)(start, weights, lwork=size, overwrite_a=True)[0]]
 
 
 def column_order(a: np.ndarray) -> Results:
