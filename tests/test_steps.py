@@ -174,7 +174,7 @@ def test_bad_input_is_named():
         run_steps(total, 0, [{"name": "a"}])
     with raises(TypeError, "a pair (state, metrics)"):
         run_steps(lambda state, x: state, 0, [1])
-    with raises(TypeError, "metrics was float64[2], but is now float64[1]"):
+    with raises(TypeError, "metrics should be float64[2], but is float64[1]"):
         run_steps(lambda state, x: (state, x), 0, [np.ones(2), np.ones(1)])
     with raises(TypeError, "under a transform"):
         jit(lambda x: run_steps(total, x, [1]))(0)

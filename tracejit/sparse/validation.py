@@ -131,14 +131,14 @@ def checked_varying(name: str, pattern: Varying, nse: int) -> Varying:
         values: list[Any] = list(map(known_value, indices))
         is_known = all(x is not None for x in values)
         first, second = values if is_known else indices
-        _require_padded(name, pattern.compressed, first, second, pattern.shape)
+        require_padded(name, pattern.compressed, first, second, pattern.shape)
         pattern.is_valid = is_known  # a traced check may be in a trace or a branch that never runs
     if all(x.dtype == dtype and x is y for x, y in zip(indices, pattern.indices)):
         return pattern
     return Varying(pattern.compressed, pattern.shape, *(cast(x, dtype) for x in indices))
 
 
-def _require_padded(name: str, compressed: bool, first: Any, second: Any, shape: Shape) -> None:
+def require_padded(name: str, compressed: bool, first: Any, second: Any, shape: Shape) -> None:
     """For the indices of a varying pattern, which have the right shapes and may end with padding."""
     outside = lambda index, size: (index < 0) | (index >= size)
     if compressed:

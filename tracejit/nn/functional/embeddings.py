@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from tracejit.nn.functional.distances import vector_norm
@@ -27,11 +26,7 @@ _RENORM_EPSILON = 1e-7
 """What PyTorch adds to a row's norm before it divides `max_norm` by it."""
 
 
-def _rescaled_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    return tangents[0] * primals[2]
-
-
-@composite("rescale_rows", _rescaled_tangent)
+@composite("rescale_rows", lambda primals, result, tangents: tangents[0] * primals[2])
 def _rescaled(rows: Array, factor: Array, slope: Array) -> Array:
     """`rows * factor`, with the derivative of `rows * slope`."""
     return rows * factor

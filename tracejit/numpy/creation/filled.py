@@ -20,10 +20,6 @@ from tracejit.trace.tracing import tracer
 from tracejit.trace.types import ArrayType, Shape
 
 
-def _filled(name: str, shape: Shape, value: Any, kind: Kind) -> Array:
-    return conform(name, asarray(value, kind[0]) if isinstance(value, NESTING) else value, kind, shape)
-
-
 @with_out_sharding
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An array filled with a number, or with an array that broadcasts to `shape`."""
@@ -73,7 +69,8 @@ def full_like(
 ) -> Array:
     """An array filled with `fill_value`, with the shape, the dtype and the weakness of `a` by default."""
     shape, kind = _like("full_like", a, dtype, shape)
-    return on_device(_filled("full_like", shape, fill_value, kind), device)
+    value = asarray(fill_value, kind[0]) if isinstance(fill_value, NESTING) else fill_value
+    return on_device(conform("full_like", value, kind, shape), device)
 
 
 @with_out_sharding

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tracejit.numpy.elementwise.arithmetic import clip
@@ -53,11 +51,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     return cast_like(_scaled(wide, -exponent), x), cast(exponent, INT32)
 
 
-def _ldexp_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    return _scaled(tangents[0], primals[1])
-
-
-@composite("ldexp", _ldexp_tangent)
+@composite("ldexp", lambda primals, result, tangents: _scaled(tangents[0], primals[1]))
 def _ldexp(x: Array, shift: Array) -> Array:
     fraction, exponent = frexp(x)
     return _scaled(fraction, exponent + shift)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from tracejit.lax.gamma import STIRLING_FROM, digamma, even_bernoulli, lgamma
 from tracejit.numpy.elementwise.elementary import with_derivative
@@ -141,11 +140,9 @@ def _scaled_zeta(s: Array, x: Array, unit: Array) -> Array:
     return head + (end / unit) ** (1 - s) * tail * unit
 
 
-def _polygamma_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
-    return tangents[1] * _polygamma(primals[0] + 1, primals[1])
-
-
-@composite("polygamma", _polygamma_tangent)
+@composite(
+    "polygamma", lambda primals, result, tangents: tangents[1] * _polygamma(primals[0] + 1, primals[1])
+)
 def _polygamma(n: Array, given: Array) -> Array:
     x, s = cast(given, FLOAT64), cast(n, FLOAT64) + 1
     sign = _alternating(s)
