@@ -8,7 +8,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.driver.allocator import Allocation, Allocator
 from tracejit.gpu_nvptx.driver.interface import Driver
-from tracejit.runtime.buffers import aligned_empty
+from tracejit.runtime.buffers import aligned_empty, bytes_of
 from tracejit.runtime.devices import SIMULATOR, Device
 from tracejit.trace.types import ArrayType
 
@@ -23,7 +23,7 @@ class Gpu:
     def upload(self, host: np.ndarray) -> Allocation:
         memory = self.allocator.take(host.nbytes)
         if host.size:
-            self.driver.upload(memory.address, np.ascontiguousarray(host).reshape(-1).view(np.uint8))
+            self.driver.upload(memory.address, bytes_of(host))
         return memory
 
     def download(self, memory: Allocation, type: ArrayType) -> np.ndarray:

@@ -109,8 +109,7 @@ class ThreadBlock:
         positions = list(map(self.value, axes))
         branch = contextlib.nullcontext() if condition is TRUE else self.code.when(self.value(condition))
         with branch, self._nested() as scope:
-            for axis, position in zip(axes, positions):
-                scope.bind(axis, position)
+            scope.bind_all(zip(axes, positions))
             yield
 
     def reduce_group(self, how: Op, terms: Sequence[Expr]) -> Expr:

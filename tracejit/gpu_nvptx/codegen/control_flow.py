@@ -62,12 +62,8 @@ class _ThreadWriter(ControlWriter):
         self.iteration = self.record_offset = code.constant(0)
         self.scratch: str | None = None
 
-    def pointer(self, buffer: Buffer) -> str:
+    def planned_address(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
-        if storage.kind is Memory.LOCAL and storage not in self.pointers:
-            self.view(buffer, self.code.alloca(storage.nbytes))
-        if storage in self.pointers:
-            return self.pointers[storage]()
         return self.code.address(self.scratch, storage.place) if self.scratch else self.code.pointer(buffer)
 
     def kernel(self, kernel: Kernel, addresses: dict[Buffer, str] | None = None) -> float:

@@ -54,11 +54,8 @@ class HostPlanner:
 
     def place(self, key: Buffer | str) -> Place:
         if not isinstance(key, Buffer):
-            return {
-                "failure": self.failure,
-                "records": Place(self.scratch + 1),
-                "scratch": Place(self.scratch),
-            }[key]
+            scratch, records = Place(self.scratch), Place(self.scratch + 1)
+            return {"failure": self.failure, "records": records, "scratch": scratch}[key]
         storage = self.plan.storages[key]
         if storage.kind is Memory.LOCAL and storage not in self.places:
             self.places[storage] = Place(self.arena, self.arena_bytes)

@@ -21,7 +21,7 @@ from tracejit.kernels.ir import index, ops, steps
 from tracejit.kernels.ir.expression import INDEX, TRUE, Expr, constant, walk
 from tracejit.kernels.ir.index import Affine
 from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Matmul
-from tracejit.kernels.ir.substitution import transform
+from tracejit.kernels.ir.substitution import transform_kernel
 from tracejit.kernels.loops.matrices import MatmulView, in_memory_order
 from tracejit.kernels.loops.nests import Nest
 from tracejit.lower_mlir.builder import INT32, Value
@@ -175,8 +175,7 @@ def untiled_if_thin(kernel: Kernel) -> Kernel:
         return kernel
     larger = max(left, right, key=lambda x: index.extent(x.axes))
     total = steps.reduce(ops.ADD, in_memory_order(matmul.over, larger), left * right)
-    changed = transform(kernel.nodes, lambda x: total if x is matmul else x)
-    return kernel.with_stores([store.map(changed) for store in kernel.stores])
+    return transform_kernel(kernel, lambda x: total if x is matmul else x)
 
 
 def matmul_grid(kernel: Kernel, capability: int) -> Grid:

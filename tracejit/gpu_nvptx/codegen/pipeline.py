@@ -9,7 +9,6 @@ from tracejit.gpu_nvptx.codegen.division import divide
 from tracejit.gpu_nvptx.codegen.host_planner import HostPlanner
 from tracejit.gpu_nvptx.codegen.module import GpuModule
 from tracejit.gpu_nvptx.driver.host_program import HostProgram
-from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
 from tracejit.kernels.buffers import plan_buffers
 from tracejit.kernels.fusion.driver import fuse
 from tracejit.kernels.fusion.groups import FusionOptions
@@ -37,16 +36,12 @@ class GpuLowered:
         return to_llvm_ir(self.mlir, gpu=True)
 
     def assembly(self, llvm_ir: str) -> str:
-        return llvm_jit.assembly(
-            llvm_ir, Target("nvptx64-nvidia-cuda", f"sm_{self.capability}", "+ptx78", 16, 255, 0)
-        )
+        target = Target("nvptx64-nvidia-cuda", f"sm_{self.capability}", "+ptx78", 16, 255, 0)
+        return llvm_jit.assembly(llvm_ir, target)
 
 
 def lower(program: Program, capability: int, donated: Collection[int] = ()) -> GpuLowered:
-    """A simplified Program, for the newest known GPU that is no newer than `capability`.
-
-    The driver compiles PTX for later ones.
-    """
+    """A simplified Program as MLIR. It may overwrite the `donated` arguments."""
     for rewrite in PASSES.values():
         program = rewrite(program)
     return lower_block(kernels_of(program), capability, donated)
@@ -57,7 +52,6 @@ def kernels_of(program: Program) -> StepBlock:
 
 
 def lower_block(block: StepBlock, capability: int, donated: Collection[int] = ()) -> GpuLowered:
-    plan = plan_buffers(block, donated)
-    module = GpuModule(max(known for known in CAPABILITIES if known <= capability))
+    plan, module = plan_buffers(block, donated), GpuModule(capability)
     layout = HostPlanner(plan, module).program([x.nbytes for x in block.outputs])
-    return GpuLowered(plan, module.text(), layout, module.capability)
+    return GpuLowered(plan, module.text(), layout, capability)

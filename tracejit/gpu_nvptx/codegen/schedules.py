@@ -40,15 +40,10 @@ def grids(kernel: Kernel | CustomKernel, capability: int) -> list[Grid]:
 
 def _is_atomic(kernel: Kernel) -> bool:
     """Whether updates that may collide can be made in any order."""
-    store = kernel.stores[0]
-    commutes = (
-        store.combine in (ops.ADD, ops.MAX, ops.MIN, ops.COMPENSATED_ADD) and store.buffer.dtype.itemsize >= 4
-    )
-    return (
-        bool(kernel.ordered)
-        and commutes
-        and (store.buffer.dtype in FLOATS or store.buffer.dtype.kind in "iu")
-    )
+    combine, dtype = kernel.stores[0].combine, kernel.stores[0].buffer.dtype
+    commutes = combine in (ops.ADD, ops.MAX, ops.MIN, ops.COMPENSATED_ADD)
+    has_atomics = dtype in FLOATS or (dtype.kind in "iu" and dtype.itemsize >= 4)
+    return bool(kernel.ordered) and commutes and has_atomics
 
 
 def _independent(kernel: Kernel, rows: Axes) -> Axes:
@@ -100,10 +95,8 @@ def _row_grid(kernel: Kernel) -> Grid:
                 elif axis.size % width == 0:
                     scope = scope.nested().bind(axis, place * width, width, width)
                 else:  # the last thread has a tail
-                    nest, spans = (
-                        Nest((axis,), axis, width),
-                        {axis: Span.clipped(place * width, width, axis.size)},
-                    )
+                    nest = Nest((axis,), axis, width)
+                    spans[axis] = Span.clipped(place * width, width, axis.size)
             writer.stores(scope, nest, kernel.stores, spans)
 
     return Grid(write, math.ceil(groups * size / threads), threads)

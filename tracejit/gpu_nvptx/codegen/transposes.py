@@ -41,9 +41,7 @@ def transposing_grid(kernel: Kernel) -> Grid | None:
             across = corner[fast] * _SIDE + column
             top, bottom = Span.clipped(corner[slow] * _SIDE, _SIDE, slow.size)
             with code.when(across < fast.size), code.loop(top + row, bottom, BLOCK // WARP) as down:
-                scope = Scope(code)
-                for axis, position in {**corner, fast: across, slow: down}.items():
-                    scope.bind(axis, position)
+                scope = Scope(code).bind_all({**corner, fast: across, slow: down}.items())
                 GroupWriter(code, addresses=addresses).stores(scope, Nest(()), stores)
             if stores is fills:
                 code.barrier()

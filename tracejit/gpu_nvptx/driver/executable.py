@@ -126,10 +126,9 @@ class _HostRun:
             self.run(loop.test)
             if loop.predicate is not None and not self.decide(loop.predicate, np.bool_):
                 break
+            position = loop.length - 1 - step if loop.reverse else step
             for row in loop.rows:
-                bases[row.base] = self.address(row.stacked) + row.nbytes * (
-                    loop.length - 1 - step if loop.reverse else step
-                )
+                bases[row.base] = self.address(row.stacked) + row.nbytes * position
             self.run(loop.body)
             for first, second in (swap.bases for swap in loop.swaps):
                 bases[first], bases[second] = bases[second], bases[first]
@@ -157,9 +156,6 @@ class _HostRun:
             base, start = self.program.records
             start += iteration % step.records * step.record_bytes
             entry = self.program.checks[int(self.fetch(Place(base, start), number))]
-            offsets = host.record_offsets(
-                [int(np.prod(shape)) * dtype.itemsize for shape, dtype in entry.arguments]
-            )
-            entry.function(
-                *[self.fetch(Place(base, start + offset), x) for offset, x in zip(offsets, entry.arguments)]
-            )
+            sizes = [int(np.prod(shape)) * dtype.itemsize for shape, dtype in entry.arguments]
+            places = [Place(base, start + offset) for offset in host.record_offsets(sizes)]
+            entry.function(*map(self.fetch, places, entry.arguments))

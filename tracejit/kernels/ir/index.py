@@ -207,6 +207,11 @@ def flatten(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
     return affine(parts)
 
 
+def row_major(axes: Sequence[Expr]) -> Expr:
+    """The position of these axes' point in a dense array over them."""
+    return flatten(axes, [axis.size for axis in axes])
+
+
 def unflatten(position: Expr, shape: Sequence[int]) -> Index:
     """The element at a position in row-major order."""
     index, stride = [], math.prod(shape)

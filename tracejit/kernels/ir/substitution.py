@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import BOOL, Expr, apply, cast, select, unlikely, walk
 from tracejit.kernels.ir.index import Affine, Clamp, IndexDivision
-from tracejit.kernels.ir.steps import Binder
+from tracejit.kernels.ir.steps import Binder, Kernel
 
 
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
@@ -68,3 +68,8 @@ def transform(nodes: Sequence[Expr], change: Callable[[Expr], Expr]) -> Callable
     for expr in nodes:
         done[expr] = change(rebuild(expr, [done[arg] for arg in expr.args]))
     return done.__getitem__
+
+
+def transform_kernel(kernel: Kernel, change: Callable[[Expr], Expr]) -> Kernel:
+    changed = transform(kernel.nodes, change)
+    return kernel.with_stores([store.map(changed) for store in kernel.stores])

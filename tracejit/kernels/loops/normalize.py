@@ -13,7 +13,7 @@ from tracejit.kernels.ir import steps as kernels
 from tracejit.kernels.ir.expression import INDEX, Expr, apply, constant, fma, walk
 from tracejit.kernels.ir.index import IndexDivision
 from tracejit.kernels.ir.steps import Axes, Binder, Kernel, Load, Matmul, Reduce, Store, StoreMode
-from tracejit.kernels.ir.substitution import Substitution, transform
+from tracejit.kernels.ir.substitution import Substitution, transform, transform_kernel
 from tracejit.kernels.loops.matrices import in_memory_order
 from tracejit.kernels.verifier import verify
 from tracejit.kernels.verifier.structure import check_normalized
@@ -50,8 +50,7 @@ def _order_contraction(kernel: Kernel) -> Kernel:
     ordered = in_memory_order(matmul.over, max(matmul.args, key=lambda x: index.extent(x.axes)))
     if ordered == matmul.over:
         return kernel
-    changed = transform(kernel.nodes, lambda x: matmul.with_loops(ordered) if x is matmul else x)
-    return kernel.with_stores([store.map(changed) for store in kernel.stores])
+    return transform_kernel(kernel, lambda x: matmul.with_loops(ordered) if x is matmul else x)
 
 
 def _nests(kernel: Kernel) -> list[Axes]:
@@ -176,8 +175,7 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
 
     if not any(is_short(x) for x in kernel.nodes if isinstance(x, Reduce)):
         return kernel
-    unrolled = transform(kernel.nodes, unroll)
-    return kernel.with_stores([store.map(unrolled) for store in kernel.stores])
+    return transform_kernel(kernel, unroll)
 
 
 def _unroll_stores(kernel: Kernel) -> Kernel:

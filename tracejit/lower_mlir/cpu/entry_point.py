@@ -17,8 +17,7 @@ from tracejit.lower_mlir.builder import POINTER, Builder, Value
 from tracejit.lower_mlir.cpu.kernel_stages import stages_of
 from tracejit.lower_mlir.cpu.module import CpuModule, StageCall, TaskArguments
 from tracejit.lower_mlir.cpu.runtime_calls import HOST_CALL_WORK, CpuControl
-from tracejit.lower_mlir.cpu.scheduling.stage import Stage
-from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK
+from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, Stage
 from tracejit.lower_mlir.cpu.vectorized_loop import VectorizedLoop
 from tracejit.lower_mlir.emitters.expressions import Pointers
 from tracejit.lower_mlir.emitters.scopes import Span
@@ -82,12 +81,8 @@ class _Launcher(CpuControl):
         self.swap_slots: dict[tuple[Buffer, Buffer], str] = {}
         self.inlined = self.launched = 0
 
-    def pointer(self, buffer: Buffer) -> str:
+    def planned_address(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
-        if storage.kind is Memory.LOCAL and storage not in self.pointers:
-            self.view(buffer, self.code.alloca(storage.nbytes))
-        if storage in self.pointers:
-            return self.pointers[storage]()
         assert storage.kind is Memory.ARENA
         return self.code.address(self.arena, storage.place)
 
@@ -244,10 +239,10 @@ class _Main(_Launcher):
         with self.code.at(self.code.entry):
             self.arena = self.code.load_pointer("%table", self.results_at + len(plan.block.outputs))
 
-    def pointer(self, buffer: Buffer) -> str:
+    def planned_address(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
-        if storage in self.pointers or storage.kind not in (Memory.ARGUMENT, Memory.RESULT):
-            return super().pointer(buffer)
+        if storage.kind not in (Memory.ARGUMENT, Memory.RESULT):
+            return super().planned_address(buffer)
         first = self.results_at if storage.kind is Memory.RESULT else 0
         return self.code.load_pointer("%table", first + storage.place)
 

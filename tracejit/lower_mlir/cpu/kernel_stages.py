@@ -9,14 +9,13 @@ from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE, Expr, constant
 from tracejit.kernels.ir.ops import Op, identity
 from tracejit.kernels.ir.steps import Buffer, CustomKernel, Kernel, Load, Store, StoreMode
-from tracejit.kernels.ir.substitution import transform
+from tracejit.kernels.ir.substitution import transform_kernel
 from tracejit.kernels.loops.nests import LONG_AXIS
 from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import Builder, Value, padded
 from tracejit.lower_mlir.cpu.fft.kernel import fft_stage
 from tracejit.lower_mlir.cpu.matmul.plans import plan_matmul
-from tracejit.lower_mlir.cpu.scheduling.stage import Stage
-from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, Schedule, row_prefetches, schedule
+from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, Schedule, Stage, row_prefetches, schedule
 from tracejit.lower_mlir.cpu.scheduling.transposes import transposing_stage
 from tracejit.lower_mlir.emitters.expressions import Pointers
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
@@ -89,12 +88,10 @@ def _with_transposed_copies(kernel: Kernel, plan: Schedule, target: Target) -> l
             is_reused = isinstance(x, Load) and _COPIED_READS * index.extent(x.axes) <= points
             if is_reused and x.args[1] is TRUE and abs(index.stride_along(x.args[0], axis) or 0) > 1:
                 axes = (*sorted(x.axes - {axis}, key=lambda other: str(other.fields)), axis)
-                offset = index.flatten(axes, [other.size for other in axes])
-                copies[x] = Store(Buffer(index.extent(axes), x.dtype), offset, x, axes)
+                copies[x] = Store(Buffer(index.extent(axes), x.dtype), index.row_major(axes), x, axes)
         if copies and axis.size >= LONG_AXIS and not kernel.initial:
             loads = {x: steps.load(store.buffer, store.offset) for x, store in copies.items()}
-            changed = transform(kernel.nodes, lambda x, loads=loads: loads.get(x, x))  # type: ignore[misc]
-            from_copies = kernel.with_stores([store.map(changed) for store in kernel.stores])
+            from_copies = transform_kernel(kernel, lambda x, loads=loads: loads.get(x, x))  # type: ignore[misc]
             if schedule(from_copies, target).work < _COPIED_WORK_SHARE * plan.work:
                 stages = [stage for store in copies.values() for stage in stages_of(Kernel((store,)), target)]
                 stages[0].shared += tuple(store.buffer for store in copies.values())

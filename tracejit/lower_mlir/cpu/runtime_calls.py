@@ -22,8 +22,6 @@ HOST_CALL_WORK = 2
 class CpuControl(ControlWriter):
     context: str
     """The pointer to the runtime's context."""
-    width = 1
-    """How many iterations of a loop it runs at once."""
 
     def __init__(self, plan: BufferPlan, module: CpuModule) -> None:
         super().__init__(plan, Builder(module.tables))

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
-from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
+from tracejit.kernels.ir.plan import BufferPlan, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, all_steps
 from tracejit.kernels.loops.nests import Nest, row_axes
 from tracejit.kernels.loops.normalize import in_lanes, normalize
@@ -80,14 +80,11 @@ class VectorizedLoop(CpuControl):
     def _scope(self) -> Scope:
         return Scope(self.code).bind(self.lane, self.code.constant(0), self.width, self.width)
 
-    def pointer(self, buffer: Buffer) -> str:
-        storage, code = self.plan.storages[buffer], self.code
-        if storage not in self.pointers and storage.kind is Memory.LOCAL:
-            self.view(buffer, code.alloca(storage.nbytes * self.width))
-        elif storage not in self.pointers:
-            with code.at(code.entry):
-                self.view(buffer, code.address(self.private, storage.place * self.width))
-        return self.pointers[storage]()
+    def planned_address(self, buffer: Buffer) -> str:
+        with self.code.at(self.code.entry):
+            address = self.code.address(self.private, self.plan.storages[buffer].place * self.width)
+        self.view(buffer, address)
+        return address
 
     def read(self, buffer: Buffer) -> Value:
         writer, offset = ExpressionWriter(self.pointer), self._lane_offset(buffer, index.ZERO)

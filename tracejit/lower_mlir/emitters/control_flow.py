@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from tracejit.kernels.ir import steps
-from tracejit.kernels.ir.plan import BufferPlan, Storage
+from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, ForeignCall, HostCall, Kernel, Loop, Step
 from tracejit.lower_mlir.builder import Builder, Cell, Value
 from tracejit.lower_mlir.builder.vectors import any_lane
@@ -21,6 +21,8 @@ class ControlWriter(abc.ABC):
     """Writes the steps of a plan. Each method that writes a step returns its work, in instructions."""
 
     exit = "^exit"
+    width = 1
+    """How many iterations of a loop it runs at once."""
 
     def __init__(self, plan: BufferPlan, code: Builder) -> None:
         self.plan, self.code = plan, code
@@ -30,7 +32,8 @@ class ControlWriter(abc.ABC):
         self.loop_depth = 0
 
     @abc.abstractmethod
-    def pointer(self, buffer: Buffer) -> str: ...
+    def planned_address(self, buffer: Buffer) -> str:
+        """Where the plan put a buffer that is not a local."""
 
     @abc.abstractmethod
     def kernel(self, kernel: Kernel) -> float: ...
@@ -40,6 +43,12 @@ class ControlWriter(abc.ABC):
 
     def foreign_call(self, call: ForeignCall) -> float:
         raise AssertionError(f"{call.routine} can be called only from the main function of CPU code")
+
+    def pointer(self, buffer: Buffer) -> str:
+        storage = self.plan.storages[buffer]
+        if storage.kind is Memory.LOCAL and storage not in self.pointers:
+            self.view(buffer, self.code.alloca(storage.nbytes * self.width))
+        return self.pointers[storage]() if storage in self.pointers else self.planned_address(buffer)
 
     def view(self, buffer: Buffer, address: str) -> None:
         self.pointers[self.plan.storages[buffer]] = lambda: address

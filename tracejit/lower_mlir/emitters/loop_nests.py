@@ -177,7 +177,7 @@ class LoopWriter:
         loops += [(axes, roots_of(group)) for axes, group in groups.items() if axes]
         for x, axes in worth_caching(loops, self.row_cache_bytes).items():
             address = scope.code.alloca(index.extent(axes) * x.dtype.itemsize)
-            self.expressions.cached[x] = CachedRow(address, index.flatten(axes, [a.size for a in axes]))
+            self.expressions.cached[x] = CachedRow(address, index.row_major(axes))
         self._cache_scope = scope
 
     def _end_loop(self, scope: Scope) -> None:

@@ -6,7 +6,7 @@ One axis at a time can be the *vector axis*. What depends on it is a vector, and
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tracejit.kernels.ir.expression import Expr
@@ -65,12 +65,14 @@ class Scope:
             self.values[axis] = position
         return self
 
+    def bind_all(self, positions: Iterable[tuple[Expr, Value]]) -> Scope:
+        for axis, position in positions:
+            self.bind(axis, position)
+        return self
+
     def isolated(self) -> Scope:
         """A scope with the same scalar axes and no hoisting, for loads of scratch that a loop rewrites."""
-        inner = Scope(self.code)
-        for axis, binder in self.binders.items():
-            inner.bind(axis, binder.values[axis])
-        return inner
+        return Scope(self.code).bind_all((axis, binder.values[axis]) for axis, binder in self.binders.items())
 
     @property
     def width(self) -> int:

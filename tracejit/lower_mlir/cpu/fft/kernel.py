@@ -17,7 +17,7 @@ from tracejit.kernels.ir.steps import Buffer, CustomKernel
 from tracejit.lower_mlir.builder import Builder, Value
 from tracejit.lower_mlir.builder.vectors import splat, transposed
 from tracejit.lower_mlir.cpu.fft.butterflies import Complex, butterfly
-from tracejit.lower_mlir.cpu.scheduling.stage import Stage
+from tracejit.lower_mlir.cpu.scheduling.tasks import Stage
 from tracejit.lower_mlir.emitters.expressions import Pointers
 from tracejit.lower_mlir.emitters.scopes import Span
 from tracejit.primitives.fused.fourier import SIGNS, radices

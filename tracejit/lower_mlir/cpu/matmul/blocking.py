@@ -74,8 +74,7 @@ class Blocking:
     @property
     def position(self) -> Expr:
         """An element's place in its block, plus `stride` times the block's start on the split part."""
-        parts = (self.split, *self.inner)
-        return index.flatten(parts, [axis.size for axis in parts])
+        return index.row_major((self.split, *self.inner))
 
     def is_aligned(self, unit: int) -> bool:
         """Whether every block starts at a multiple of `unit` on the merged axis."""
@@ -88,8 +87,7 @@ class Blocking:
         if self.count == 1:
             return BlockBounds(Span.whole(code, self.size), Span.whole(code, self.length))
         *positions, piece = delinearize(code, number, [*(axis.size for axis in self.outer), pieces])
-        for axis, position in zip(self.outer, positions):
-            scope.bind(axis, position)
+        scope.bind_all(zip(self.outer, positions))
         span = Span.clipped(piece * self.length, self.length, self.split.size)
         before = number.trunc_div(pieces) * self.split.size
         return BlockBounds(Span(*[(before + n) * self.stride for n in span]), span)

@@ -25,7 +25,7 @@ from tracejit.lower_mlir.cpu.matmul import packing
 from tracejit.lower_mlir.cpu.matmul.blocking import BlockBounds
 from tracejit.lower_mlir.cpu.matmul.packing import OperandBlock, Packer, redirected, write_block
 from tracejit.lower_mlir.cpu.matmul.tiling import choose_tiling, for_threads, split_k_parts
-from tracejit.lower_mlir.cpu.scheduling.stage import Stage
+from tracejit.lower_mlir.cpu.scheduling.tasks import Stage
 from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers, delinearize
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span

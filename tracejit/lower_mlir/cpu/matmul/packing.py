@@ -150,9 +150,7 @@ class Packer:
         return LoopWriter(redirected(pointer, scratch, origin), self.target, reduces=False)
 
     def _element(self, scope: Scope, pointer: Pointers, operand: Expr, at: dict[Expr, Value]) -> str:
-        inner = scope.isolated()
-        for axis, position in at.items():
-            inner.bind(axis, position)
+        inner = scope.isolated().bind_all(at.items())
         assert isinstance(operand, Load)
         return ExpressionWriter(pointer).element(inner, operand.buffer, operand.args[0])
 

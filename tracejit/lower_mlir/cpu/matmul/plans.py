@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from tracejit.kernels.ir import index, ops, steps
 from tracejit.kernels.ir.expression import Expr, walk
+from tracejit.kernels.ir.index import row_major
 from tracejit.kernels.ir.steps import Axes, Buffer, Kernel, Load, Store
-from tracejit.kernels.ir.substitution import transform
+from tracejit.kernels.ir.substitution import transform_kernel
 from tracejit.kernels.loops.matrices import in_memory_order
 from tracejit.kernels.loops.normalize import normalize
 from tracejit.lower_mlir.cpu.matmul.kernel import TiledMatmul
@@ -38,13 +39,8 @@ class MatmulPlan(NamedTuple):
         return self.matmul.cycles() + sum(_STAGE_CYCLES + 2 * TRANSPOSE_CYCLES * x.size for x in self.scratch)
 
 
-def _row_major(axes: Axes) -> Expr:
-    return index.flatten(axes, [axis.size for axis in axes])
-
-
 def _replacing(kernel: Kernel, old: Expr, new: Expr) -> Kernel:
-    changed = transform(kernel.nodes, lambda x: new if x is old else x)
-    return kernel.with_stores([store.map(changed) for store in kernel.stores])
+    return transform_kernel(kernel, lambda x: new if x is old else x)
 
 
 def _with_copies(kernel: Kernel, target: Target) -> tuple[list[Kernel], TiledMatmul]:
@@ -61,8 +57,8 @@ def _with_copies(kernel: Kernel, target: Target) -> tuple[list[Kernel], TiledMat
         else:  # the left operand is packed again for each block of columns, so less will do
             is_slow = tiled.packer.left_cycles() >= GATHER_CYCLES / 3 and left_packed > size
         if is_slow and size <= 2 * sum(x.buffer.size for x in walk([operand]) if isinstance(x, Load)):
-            copies.append(Kernel((Store(Buffer(size, operand.dtype), _row_major(axes), operand, axes),)))
-            operands[side] = steps.load(copies[-1].results[0], _row_major(axes))
+            copies.append(Kernel((Store(Buffer(size, operand.dtype), row_major(axes), operand, axes),)))
+            operands[side] = steps.load(copies[-1].results[0], row_major(axes))
     if not copies:
         return [], tiled
     (kernel,) = normalize(_replacing(kernel, tiled.matmul, tiled.matmul.with_args(tuple(operands))))
@@ -73,10 +69,10 @@ def _unfused(kernel: Kernel, matmul: Expr, axes: Axes, parts: int, target: Targe
     """The multiplication stores its sums over `axes`, in `parts`, and the epilogue is a stage of its own."""
     size, part = index.extent(axes), index.axis("part", parts)
     sums = Buffer(parts * size, matmul.dtype)
-    before, tiled = _with_copies(normalize(Kernel((Store(sums, _row_major(axes), matmul, axes),)))[0], target)
+    before, tiled = _with_copies(normalize(Kernel((Store(sums, row_major(axes), matmul, axes),)))[0], target)
     if tiled.split_k != parts:
         return _unfused(kernel, matmul, axes, tiled.split_k, target)
-    term = steps.load(sums, index.affine([(part, size), (_row_major(axes), 1)]))
+    term = steps.load(sums, index.affine([(part, size), (row_major(axes), 1)]))
     total = steps.reduce(ops.ADD, tuple(part.axes), term)
     return MatmulPlan(before, tiled, [_replacing(kernel, matmul, total)])
 

@@ -1,15 +1,18 @@
-"""CPU schedules: how a kernel's outer loops are vectorized, and divided into tasks for threads."""
+"""CPU schedules: a kernel becomes stages, whose outer loops are vectorized and divided into tasks."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr, walk
 from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Reduce, StoreMode
 from tracejit.kernels.loops.nests import MAX_WIDTH, Nest, plan_nest, row_axes
+from tracejit.lower_mlir.builder import Builder, Value
 from tracejit.lower_mlir.builder.memory import CACHE_LINE
+from tracejit.lower_mlir.emitters.expressions import Pointers
 from tracejit.runtime.native.target import Target
 
 PARALLEL_WORK = 16_000
@@ -30,6 +33,23 @@ _LEAST_ACCUMULATED_ROWS = 16
 """With fewer rows, a task's own accumulator costs more than the task."""
 _ACCUMULATOR_ELEMENTS = 16 * 1024
 """The most in an accumulator that has a vector for each element, since it lies on the stack."""
+
+
+@dataclasses.dataclass
+class Stage:
+    """One parallel region: independent tasks, which threads may share."""
+
+    tasks: int
+    work: float
+    """Roughly, vector instructions in all."""
+    write: Callable[[Builder, Pointers, Value], None]
+    """Emits one task, given the buffers' addresses and the task's number."""
+    size: int = 1000
+    """Roughly, instructions in its code. The default is that of a tiled kernel."""
+    shared: tuple[Buffer, ...] = ()
+    """Scratch that it shares with the other stages of its kernel."""
+    private: tuple[Buffer, ...] = ()
+    """Scratch of which each thread has its own."""
 
 
 @dataclasses.dataclass(frozen=True)

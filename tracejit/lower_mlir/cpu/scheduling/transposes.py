@@ -13,7 +13,7 @@ from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.nests import Nest, transposed_loads
 from tracejit.lower_mlir.builder import Builder, Value
 from tracejit.lower_mlir.builder.vectors import transposed, widened
-from tracejit.lower_mlir.cpu.scheduling.stage import Stage
+from tracejit.lower_mlir.cpu.scheduling.tasks import Stage
 from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers, delinearize
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
@@ -77,9 +77,8 @@ def transposing_stage(kernel: Kernel, target: Target) -> Stage | None:
     stores = [store.map(from_tiles, nest.axes) for store in kernel.stores]
 
     def write(code: Builder, pointer: Pointers, task: Value) -> None:
-        scope, (*positions, strip) = Scope(code), delinearize(code, task, counts)
-        for axis, position in zip(others, positions):
-            scope.bind(axis, position)
+        *positions, strip = delinearize(code, task, counts)
+        scope = Scope(code).bind_all(zip(others, positions))
         top = strip * _TILE_ROWS
         with code.loop(0, written.size, _TILE_COLUMNS) as left:
             spans = {
