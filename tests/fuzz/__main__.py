@@ -13,7 +13,7 @@ from tqdm import tqdm
 from tests.fuzz import coverage
 from tests.fuzz.tasks import perform, tasks_for
 from tests.fuzz.workers import outcomes
-from tracejit.runtime.process.cpus import usable_cpus
+from tracejit.runtime.settings import usable_cpus
 
 FULL_RUN = 20_000
 """A run of this many programs on the CPU fails unless it covers everything."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from optree import PyTreeKind
+from optree import PyTreeAccessor, PyTreeKind
 
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import conversion_advice, scalar_type, to_input
@@ -82,15 +82,21 @@ def as_sentence(advice: str) -> str:
     return advice[:1].upper() + advice[1:]
 
 
-def describe_argument(function: Function, structure: PyTreeDef, number: int) -> str:
+def argument_name(positional: Sequence[str], place: int | str) -> str:
+    if isinstance(place, str):
+        return place
+    return positional[place] if place < len(positional) else f"args[{place}]"
+
+
+def leaf_name(positional: Sequence[str], accessor: PyTreeAccessor) -> str:
     """Name a leaf of `(args, kwargs)` as the function's author would."""
-    group, key, *rest = structure.accessors()[number]
-    name = key.entry
-    if group.entry == 0:
-        positional = positional_names(function)
-        name = positional[key.entry] if key.entry < len(positional) else f"args[{key.entry}]"
-    path = functools.reduce(lambda code, entry: entry.codify(code), rest, name)
-    described = ArgumentName(f"the argument {path}")
+    return accessor[2:].codify(argument_name(positional, accessor[1].entry))
+
+
+def describe_argument(function: Function, structure: PyTreeDef, number: int) -> str:
+    accessor = structure.accessors()[number]
+    described = ArgumentName(f"the argument {leaf_name(positional_names(function), accessor)}")
+    rest = accessor[2:]
     described.static_advice = static_field_advice(rest) or (
         "make it an argument of its own, which static_argnums or static_argnames can mark static."
         if rest

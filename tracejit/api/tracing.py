@@ -52,6 +52,10 @@ class Traced:
     def specs(self) -> list[Spec]:
         return list(zip(self.program.output_types, self.weak))
 
+    def held_values(self) -> list[Array]:
+        """The Program's operands that come before the arguments, as they are now."""
+        return [*self.captured, *(variable.get_value() for variable in self.reads)]
+
     def results(self, values: Iterable[Array]) -> Any:
         """What the function returns, given the Program's outputs. This makes its writes, so call it once."""
         outputs, count = list(values), len(self.weak)

@@ -9,21 +9,14 @@ from typing import Any
 from tracejit.execution import backends, caches, device_transfers
 from tracejit.execution.backends import cpu, distributed
 from tracejit.execution.backends.distributed import RanksBackend
-from tracejit.execution.backends.interface import Backend, Invoke, Run
-from tracejit.execution.debugging import calls as debugged
+from tracejit.execution.backends.interface import Backend, Donated, Invoke, Run
 from tracejit.execution.debugging import nans
 from tracejit.primitives import views
 from tracejit.primitives.higher_order.callbacks import callback
-from tracejit.runtime.settings import config
+from tracejit.runtime.settings import changed, config
 from tracejit.trace import meshes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import (
-    ROUTED_CLASSES,
-    hooks,
-    is_plain,
-    pinned,
-    shard_of,
-)
+from tracejit.trace.arrays.placement import ROUTED_CLASSES, hooks, is_plain, pinned, shard_of
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Program
@@ -32,6 +25,13 @@ from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.caching import clear_rewrites
+
+_DEBUGGING = frozenset({"debug_infs", "debug_mode", "debug_nans"})
+"""The settings that replace the native call path."""
+
+
+def is_debugging() -> bool:
+    return not changed.isdisjoint(_DEBUGGING) and any(getattr(config, name) for name in _DEBUGGING)
 
 
 def ranks_for(program: Program | None, operands: Sequence[Any]) -> RanksBackend | None:
@@ -91,7 +91,7 @@ class _Debugged(_Routed):
     def run(self, backend: Backend, args: Sequence[Array]) -> list[Array]:
         if isinstance(backend, RanksBackend):  # each rank's part comes back here
             return super().run(backend, args)
-        results = debugged.run_program(self.program, args, _run_unchecked, self.overwritten)
+        results = _run_checked(self.program, args, self.overwritten)
         nans.require_clean(results)
         return results
 
@@ -112,8 +112,8 @@ def bind(
 
     A `lent` array is overwritten as a donated one is, but is never marked as deleted.
     """
-    if debugged.is_debugging() or not plain or distributed.mesh_for(program, ()):
-        kind = _Debugged if debugged.is_debugging() else _Routed
+    if is_debugging() or not plain or distributed.mesh_for(program, ()):
+        kind = _Debugged if is_debugging() else _Routed
         return kind(program, weak_inputs, weak_outputs, donated, lent, config.strict_mode)
     return cpu.bind(program, weak_inputs, weak_outputs, donated, lent)
 
@@ -121,11 +121,20 @@ def bind(
 def run_program(program: Program, operands: Sequence[Array]) -> list[Array]:
     """Compile and run a Program that no jitted function holds, such as that of an eager loop."""
     if distributed.mesh_for(program, operands):
-        settings = config.codegen(), config.device, debugged.is_debugging()
+        settings = config.codegen(), config.device, is_debugging()
         return _recent(program, *settings).run(backend_for(program, operands), operands)
-    if debugged.is_debugging():
-        return debugged.run_program(program, operands, _run_unchecked)
-    return _run_unchecked(program, operands)
+    return _run_checked(program, operands) if is_debugging() else _run_unchecked(program, operands)
+
+
+def _run_checked(program: Program, operands: Sequence[Array], donated: Donated = ()) -> list[Array]:
+    """Under a debugging setting. It overwrites no operand, though it checks code that would."""
+    run: nans.Run = _run_unchecked
+    if config.debug_mode and not config.disable_jit:
+        from tracejit.execution.debugging.verification import run_verified
+
+        # A Program with shadows has more inputs, so the numbers of the donated ones are not its own.
+        run = functools.partial(run_verified, donated=() if nans.watched() else donated)
+    return nans.run_program(program, operands, run) if nans.watched() else run(program, operands)
 
 
 def _run_unchecked(program: Program, operands: Sequence[Array]) -> list[Array]:

@@ -85,14 +85,8 @@ class Encoder:
             equations = []
             for equation in program.equations:
                 operands = list(map(atom, equation.inputs))
-                equations.append(
-                    [
-                        self.primitive(equation.primitive),
-                        operands,
-                        self.params(equation),
-                        self.source(equation.source),
-                    ]
-                )
+                name, params = self.primitive(equation.primitive), self.params(equation)
+                equations.append([name, operands, params, self.source(equation.source)])
                 for y in equation.outputs:
                     numbers[y] = len(numbers)
             inputs, outputs = list(map(self._types, program.input_types)), list(map(atom, program.outputs))

@@ -50,11 +50,8 @@ def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]
     contents, end = {}, 0
     for name, x in tensors.items():
         if padding := -end % ALIGNMENT:  # the format allows no gaps
-            entries[f"padding/{end}"] = {
-                "dtype": "U8",
-                "shape": [padding],
-                "data_offsets": [end, end + padding],
-            }
+            gap = ArrayType((padding,), dtypes.UINT8)
+            entries[f"padding/{end}"] = {**_described(gap), "data_offsets": [end, end + padding]}
         type, start = ArrayType(x.shape, x.dtype), end + padding
         end = start + type.nbytes
         entries[name] = {**_described(type), "data_offsets": [start, end]}

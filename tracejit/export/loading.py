@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Iterator
 from typing import Any
 
-from tracejit.api.arguments import as_arrays
+from tracejit.api.arguments import argument_name, as_arrays
 from tracejit.api.tracing import with_weakness
-from tracejit.execution import dispatch
 from tracejit.execution.backends import backend_of, compilation
 from tracejit.execution.backends.interface import Invoke
 from tracejit.execution.code_cache import CompiledCode
-from tracejit.execution.debugging.calls import is_debugging
+from tracejit.execution.dispatch import bind, is_debugging
 from tracejit.execution.serialization import MALFORMED, Decoder, Unregistered
 from tracejit.export import container, trees
 from tracejit.export.container import FileReader
@@ -74,7 +74,8 @@ class Exported:
         }
         weights = [reader.tensor(f"weights/{n}", verify) for n in range(manifest["weights"])]
         self._weights: dict[Device, list[Array]] = {CPU: list(map(Concrete, weights))}
-        self._parameters, self._weak = manifest["parameters"], manifest["weak_results"]
+        self._name_of = functools.partial(argument_name, manifest["parameters"])
+        self._weak = manifest["weak_results"]
         self._static = {self._name_of(place): value for place, value in manifest["static"]}
         self._results = trees.StoredTree(manifest["results"])
         args, kwargs = trees.StoredTree(manifest["arguments"]).children
@@ -84,11 +85,6 @@ class Exported:
         self._reader = reader
         self._bound: dict[Any, Invoke] = {}
         self._executables: dict[Device, Any] = {}
-
-    def _name_of(self, place: int | str) -> str:
-        if isinstance(place, str):
-            return place
-        return self._parameters[place] if place < len(self._parameters) else f"args[{place}]"
 
     @property
     def target(self) -> str | None:
@@ -117,11 +113,8 @@ class Exported:
     def _operand(self, path: str, x: Array, type: ArrayType) -> Array:
         if x.type is type:
             return x
-        if (
-            x.weakness
-            and x.shape == type.shape
-            and dtypes.promote([(x.dtype, True), (type.dtype, False)])[0] == type.dtype
-        ):
+        may_convert = x.weakness and x.shape == type.shape
+        if may_convert and dtypes.promote([(x.dtype, True), (type.dtype, False)])[0] == type.dtype:
             return conform(self.__name__, x, (type.dtype, False))
         problem = f"the argument {path} should be {type}, as when it was saved, but is {x.type}"
         raise located(
@@ -159,7 +152,7 @@ class Exported:
         if key not in self._bound:
             self._prepare(device)
             weak = [False] * len(self._program.inputs)
-            self._bound[key] = dispatch.bind(self._program, plain, weak, self._weak)
+            self._bound[key] = bind(self._program, plain, weak, self._weak)
         operands = [
             pinned(x.with_weak_type(False) if x.weakness else x) for x in (*self._weights[device], *arrays)
         ]

@@ -87,7 +87,7 @@ def save(
             f"export.save: {name_of(f)} sets a shared variable, but a file holds only fixed weights. "
             "Take the state as an argument, and return the new one.",
         )
-    weights = [*traced.captured, *(variable.get_value() for variable in traced.reads)]
+    weights = traced.held_values()
     if any(map(is_tracer, weights)):
         raise located(
             TypeError, "export.save: the function captures a tracer. Save it outside any transform."

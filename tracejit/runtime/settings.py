@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import difflib
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from tracejit.runtime.process.cpus import usable_cpus
+from tracejit.runtime.process import cgroups, launcher
 
 MAX_THREADS = 256
 
@@ -35,6 +36,13 @@ def _one_of(*choices: str) -> Setting:
 def _switch(default: bool) -> Setting:
     words = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
     return Setting(default, "True or False (also 1, 0, 'on', 'off')", lambda x: words.get(str(x).lower()))
+
+
+def usable_cpus() -> int:
+    """Those that its affinity allows, but no more than its share of the machine and of its cgroup's quota."""
+    allowed = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+    shared = math.ceil(min(max(os.cpu_count() or 1, allowed), cgroups.cpu_quota()))
+    return max(min(allowed, shared // launcher.local_size()), 1)
 
 
 def _thread_count(value: Any) -> int | None:
@@ -121,19 +129,15 @@ class Config:
     """Replaced by every update and never changed, so that its identity tells whether anything did."""
 
     def __init__(self) -> None:
-        values, variables = {}, [f"TRACEJIT_{name.upper()}" for name in SETTINGS]
+        values, names = {}, {f"TRACEJIT_{name.upper()}": name for name in SETTINGS}
         for variable in os.environ:
             # Others may belong to other versions or tools, but one this close is a typo.
-            if (
-                variable not in variables
-                and variable.startswith("TRACEJIT_")
-                and difflib.get_close_matches(variable, variables, 1, 0.9)
-            ):
+            is_unknown = variable.startswith("TRACEJIT_") and variable not in names
+            if is_unknown and difflib.get_close_matches(variable, names, 1, 0.9):
                 raise ValueError(f"{variable} names no setting. The settings are: {', '.join(SETTINGS)}.")
-        for name, setting in SETTINGS.items():
-            variable = f"TRACEJIT_{name.upper()}"
+        for variable, name in names.items():
             text = os.environ.get(variable)
-            values[name] = _validated(name, text, variable) if text else setting.default
+            values[name] = _validated(name, text, variable) if text else SETTINGS[name].default
         self.base = values
 
     def __getattr__(self, name: str) -> Any:

@@ -23,7 +23,7 @@ from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.placement import shard_of, sharded
 from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
-from tracejit.trace.meshes import Mesh, replicated, shape_of
+from tracejit.trace.meshes import replicated, shape_of
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import current_trace, is_tracer
 from tracejit.trace.types import Shape
@@ -51,18 +51,13 @@ def _relayout_one(operation: str, x: Array, given: Any) -> Array:
     if sharding.mesh.size == 1:
         return x
     if shard and shard.mesh != sharding.mesh:
-        return _on_another_mesh(x, sharding.mesh, layout)
+        x = _whole(x)  # one computation has one mesh, so inside a transform this is refused
     return layouts.relayout(x, mesh=sharding.mesh, layout=layout)
 
 
 def _whole(x: Array) -> Array:
     shard = shard_of(x)
     return layouts.relayout(x, mesh=shard.mesh, layout=replicated(x.ndim)) if shard else x
-
-
-def _on_another_mesh(x: Array, mesh: Mesh, layout: Any) -> Array:
-    """By way of the whole array. One computation has one mesh, so inside a transform this is refused."""
-    return layouts.relayout(_whole(x), mesh=mesh, layout=layout)
 
 
 def _flatten_borrowing(operation: str, tree: Any) -> tuple[list[Array], pytree.PyTreeDef]:

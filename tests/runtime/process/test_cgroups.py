@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from tracejit.runtime.process import cgroups, cpus
+from tracejit.runtime.process import cgroups
+from tracejit.runtime.settings import usable_cpus
 
 
 def escaped(path):
@@ -67,4 +68,4 @@ def test_a_system_without_cgroups_has_no_limits(tmp_path):
 def test_usable_processors_obey_affinity_and_quota(monkeypatch, quota, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     monkeypatch.setattr(cgroups, "cpu_quota", lambda: quota)
-    assert cpus.usable_cpus() == expected
+    assert usable_cpus() == expected

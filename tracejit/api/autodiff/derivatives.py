@@ -7,13 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.api.annotations import call_checked
-from tracejit.api.arguments import (
-    Function,
-    flatten_arrays,
-    name_of,
-    require_function,
-    transformed,
-)
+from tracejit.api.arguments import Function, flatten_arrays, name_of, require_function, transformed
 from tracejit.api.inspection import stand_in
 from tracejit.api.named_axes import axes_to_settle
 from tracejit.api.tracing import Traced, spec_of, trace_function, with_weakness
@@ -28,7 +22,7 @@ from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
-from tracejit.trace.lists import Flags, keep_where, merge_lists, split_list
+from tracejit.trace.lists import Flags, drop_where, keep_where, merge_lists, split_list
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.tracing.interpreter import evaluate
@@ -93,7 +87,7 @@ class Differentiated:
         """The function's value, and its aux in a tuple that is empty without `has_aux`."""
         value, arrays = self.traced.results(outputs)
         is_array = [isinstance(x, Array) for x in self.aux_leaves]
-        leaves = merge_lists(is_array, arrays, [x for x in self.aux_leaves if not isinstance(x, Array)])
+        leaves = merge_lists(is_array, arrays, drop_where(self.aux_leaves, is_array))
         return value, (pytree.unflatten(self.aux_structure, leaves),) * self.has_aux
 
     def like_result(self, tangents: Sequence[Array], outputs: Sequence[Array]) -> Any:

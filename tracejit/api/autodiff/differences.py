@@ -78,13 +78,8 @@ class _Checker:
         self, mode: str, names: Sequence[str], got: Sequence[Array], values: Sequence[Array]
     ) -> None:
         for name, x, y in zip(names, got, map(_float64, values)):
-            self.compare(
-                f"{name} in {mode} mode",
-                _float64(x),
-                y,
-                self.atol + self.rtol * np.abs(y),
-                "its plain value is",
-            )
+            allowed = self.atol + self.rtol * np.abs(y)
+            self.compare(f"{name} in {mode} mode", _float64(x), y, allowed, "its plain value is")
 
     def differences(self, f: Flat) -> tuple[list[Array], list[np.ndarray], list[np.ndarray]]:
         """A random direction, the central differences along it, and their absolute tolerances."""
@@ -123,10 +118,8 @@ class _Checker:
             with np.errstate(all="ignore"):
                 got = sum(np.vdot(_float64(g), _float64(t)) for g, t in zip(pull_back(cotangents), tangents))
                 errors = [w * (m + self.rtol * np.abs(s)) for w, m, s in zip(weights, margins, slopes)]
-                expected, allowed = (
-                    sum(map(np.vdot, weights, slopes)),
-                    sum(map(np.vdot, errors, errors)) ** 0.5,
-                )
+                expected = sum(map(np.vdot, weights, slopes))
+                allowed = sum(map(np.vdot, errors, errors)) ** 0.5
             self.compare(what, got, expected, allowed)
             described = [f"({what} by {argument})" for argument in arguments]
             derivatives.append((lambda *x: list(vjp(f, *x)[1](cotangents)), described))

@@ -115,11 +115,7 @@ def _value_and_grad(
     point = Differentiated(operation, *restrict(fun, args, kwargs, argnums, operation, allow_int), has_aux)
     if not point.result_structure.is_leaf() or point.result_types[0].shape or not point.wants_tangent[0]:
         container = point.result_structure.type
-        got = (
-            point.result_types[0]
-            if container is None
-            else f"a {container.__name__}".replace("a NoneType", "None")
-        )
+        got = f"a {container.__name__}".replace("a NoneType", "None") if container else point.result_types[0]
         raise located(
             TypeError,
             f"{point.name}: the function must return one float scalar, but it returned {got}. "

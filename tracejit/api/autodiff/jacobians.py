@@ -65,12 +65,8 @@ def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
         traced_aux = []
 
         def column(*tangents: Array) -> Any:
-            _, tangent, *aux = jvp(
-                restricted,
-                pytree.unflatten(structure, inputs),
-                pytree.unflatten(structure, tangents),
-                has_aux,
-            )
+            point, direction = (pytree.unflatten(structure, leaves) for leaves in (inputs, tangents))
+            _, tangent, *aux = jvp(restricted, point, direction, has_aux)
             # Only arrays can be results of `vmap`, and aux may hold anything.
             traced_aux.append(pytree.flatten(aux))
             return tangent, [x for x in traced_aux[0][0] if isinstance(x, Array)]
@@ -112,12 +108,8 @@ def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
         rows, structure = pytree.flatten(vmap(pull_back, axis_size=total)(returned.unflatten(basis)))
         require_holomorphic(f"jacrev({name_of(fun)})", holomorphic, rows, outputs, "result")
         blocks = [_blocks(x, 0, outputs) for x in rows]
-        result = returned.unflatten(
-            [
-                _chosen(argnums, pytree.unflatten(structure, [parts[n] for parts in blocks]))
-                for n in range(len(outputs))
-            ]
-        )
+        by_output = [pytree.unflatten(structure, [parts[n] for parts in blocks]) for n in range(len(outputs))]
+        result = returned.unflatten([_chosen(argnums, by_argument) for by_argument in by_output])
         return (result, *aux) if has_aux else result
 
     return jacobian

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.arguments import Function, name_of, wraps
+from tracejit.api.arguments import Function, name_of, require_function, wraps
 from tracejit.api.callbacks.host import Packing, pack
 from tracejit.api.inspection import typeof
 from tracejit.api.tracing import with_weakness
@@ -85,17 +85,12 @@ class _UserCallback(HostFunction):
                 leaf = np.asarray(leaf, expected.dtype)
             x = np.asarray(leaf) if is_number or isinstance(leaf, Array | np.ndarray | np.generic) else None
             if x is None or x.shape != expected.shape or x.dtype != expected.dtype:
-                found = (
-                    f"a {type(leaf).__name__}"
-                    if x is None
-                    else f"{dtypes.name(x.dtype)}[{','.join(map(str, x.shape))}]"
-                )
-                problem = (
-                    f"the result{pytree.leaf_paths(structure)[number]} should be {expected}, but is {found}"
-                )
-                raise self._error(
-                    TypeError if x is None or x.shape == expected.shape else ValueError, problem
-                )
+                wanted = f"the result{pytree.leaf_paths(structure)[number]} should be {expected}"
+                if x is None:
+                    raise self._error(TypeError, f"{wanted}, but is a {type(leaf).__name__}")
+                kind = TypeError if x.shape == expected.shape else ValueError
+                found = f"{dtypes.name(x.dtype)}[{','.join(map(str, x.shape))}]"
+                raise self._error(kind, f"{wanted}, but is {found}")
             values.append(x)
         return values
 
@@ -120,8 +115,7 @@ def _declared(name: str, results: Any) -> tuple[tuple[ArrayType, ...], list[Weak
 
 
 def _named(operation: str, function: Function) -> str:
-    if not callable(function):
-        raise located(TypeError, f"{operation}: expected a function, but got {type(function).__name__}.")
+    require_function(function, operation)
     return f"{operation}({name_of(function)})"
 
 

@@ -34,9 +34,7 @@ def _difference(old: Program, new: Program) -> tuple[str, Source | None] | None:
         for pair in zip(before.programs(), after.programs()):
             if found := _difference(*pair):
                 return found[0], found[1] or after.source
-        earlier, later = (
-            map_programs(step, lambda program: program.output_types) for step in (before, after)
-        )
+        earlier, later = (map_programs(x, lambda program: program.output_types) for x in (before, after))
         for key, value in later.items():
             if key not in _REMADE and earlier.get(key) != value:
                 return f"{key} of {after.primitive} was {earlier.get(key)} and is now {value}", after.source
@@ -57,9 +55,7 @@ def require_same_trace(name: str, old: Traced, new: Traced) -> None:
         found = "it now returns something else", None
     for x, before, after in zip(new.program.inputs, old.captured, new.captured):
         if found is None and not _same_bits(before, after):
-            source = next(
-                (equation.source for equation in new.program.equations if x in equation.inputs), None
-            )
+            source = next((user.source for user in new.program.equations if x in user.inputs), None)
             found = f"a captured {x.type} array now holds other values", source
     if found:
         raise located(

@@ -14,6 +14,7 @@ import numpy as np
 from tracejit.api.arguments import (
     Function,
     argument_numbers,
+    leaf_name,
     name_of,
     positional_names,
     require_function,
@@ -103,11 +104,7 @@ class Inspected(NamedTuple):
 def _names(function: Function, arguments: CallArguments, traced: Traced) -> Names:
     positional = positional_names(function)
     inputs = ["captured"] * len(traced.captured) + ["shared"] * len(traced.reads)
-    for group, key, *rest in arguments.structure.accessors():
-        name = key.entry
-        if group.entry == 0:
-            name = positional[name] if name < len(positional) else f"args[{name}]"
-        inputs.append(functools.reduce(lambda code, entry: entry.codify(code), rest, name))
+    inputs += [leaf_name(positional, accessor) for accessor in arguments.structure.accessors()]
     results = ["result" + path for path in pytree.leaf_paths(traced.structure)]
     return Names(name_of(function), inputs, results + ["shared, updated"] * len(traced.writes))
 

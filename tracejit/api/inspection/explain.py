@@ -52,8 +52,7 @@ class Explanation:
         from tracejit.kernels.ir.steps import CustomKernel, Kernel, all_steps
 
         traced, program = inspected.traced, inspected.traced.program
-        operands = [*traced.captured, *(x.get_value() for x in traced.reads), *inspected.leaves]
-        ranks = dispatch.ranks_for(program, operands)
+        ranks = dispatch.ranks_for(program, [*traced.held_values(), *inspected.leaves])
         donated = () if meshes.in_use else compiler.overwritable(program, inspected.donated)
         program = ranks.partition(program).program if ranks else program
         self.collectives, self._is_partitioned = collectives_of(program), ranks is not None
@@ -67,7 +66,9 @@ class Explanation:
             step for step in all_steps(lowered.plan.block) if isinstance(step, Kernel | CustomKernel)
         ]
         self.unfused = [refusal for x in self.kernels if isinstance(x, Kernel) for refusal in x.refusals]
-        self.plan, self.mlir, self.peak_bytes = lowered.plan, lowered.mlir, lowered.layout.peak_bytes
+        self.plan, self.mlir, layout = lowered.plan, lowered.mlir, lowered.layout
+        allocated = (size for n, size in enumerate(layout.result_bytes) if n not in layout.reused)
+        self.peak_bytes = layout.arena_bytes + sum(allocated)
 
     @cached_property
     def llvm(self) -> str:
@@ -99,8 +100,7 @@ class Explanation:
                 TypeError, "profile: it runs the function, so give explain arrays, not ShapeDtypeStructs."
             )
         arguments = [to_input(x, "profile") for x in self._leaves]
-        operands = [*self._traced.captured, *(x.get_value() for x in self._traced.reads), *arguments]
-        return profile(self.ir, operands, self._compiler.target, seconds)
+        return profile(self.ir, self._traced.held_values() + arguments, self._compiler.target, seconds)
 
     def to_dot(self, limit: int | None = None) -> Dot:
         """The graph in Graphviz's DOT language, grouped by kernel. It takes `limit` as a Program's does."""

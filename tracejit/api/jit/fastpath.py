@@ -23,6 +23,7 @@ from tracejit.runtime.settings import config, overrides
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.arrays.placement import pinned
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.pytrees.registry import flatten_function, registered, static_data_key, static_values
 from tracejit.trace.pytrees.static_values import has_key, static_key
@@ -52,8 +53,7 @@ def _number(value: Any) -> Any:
 
 
 def _pinned(value: Any) -> Concrete:
-    x = to_input(value, "jit", borrow=True)
-    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weakness)).pin()
+    return pinned(to_input(value, "jit", borrow=True))
 
 
 def _narrow_number(value: Any) -> Any:

@@ -30,7 +30,7 @@ from tracejit.execution import caches
 from tracejit.execution.backends import cpu
 from tracejit.execution.backends.interface import Invoke
 from tracejit.execution.debugging import nans
-from tracejit.execution.debugging.calls import is_debugging
+from tracejit.execution.dispatch import is_debugging
 from tracejit.guards.borrowing import Borrowed, borrow_captures, captured_values
 from tracejit.guards.checks import Guards
 from tracejit.guards.kinds import is_constant
@@ -111,10 +111,8 @@ def select_arguments(
         return frozenset()
     known, code = positional_names(function), getattr(function, "__code__", None)
     if code and not hasattr(function, "__wrapped__"):
-        open_positions, open_names = (
-            code.co_flags & inspect.CO_VARARGS,
-            code.co_flags & inspect.CO_VARKEYWORDS,
-        )
+        open_positions = code.co_flags & inspect.CO_VARARGS
+        open_names = code.co_flags & inspect.CO_VARKEYWORDS
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         unknown: list[Any] = [
             n for n in positions if not open_positions and not -len(known) <= n < code.co_argcount

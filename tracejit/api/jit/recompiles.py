@@ -32,6 +32,7 @@ _COSTLY_BYTES = 1 << 18
 """Comparing fewer bytes than this takes a few microseconds, which is never worth a warning."""
 
 _logger = logging.getLogger("tracejit")
+_KEEP = "Keep it the same."
 _PAD = "Pad arrays to a few sizes, and keep their dtypes the same."
 _REUSE = "Pass the same object each time, or give its class __eq__ and __hash__."
 _PASS = "Pass a value that changes as an ordinary argument."
@@ -68,10 +69,10 @@ def _changes(old: Signature, new: Signature, function: Function) -> list[Change]
     found, positional = [], dict(enumerate(positional_names(function)))
     if old.structure != new.structure:
         difference = pytree.describe_difference(old.structure, new.structure, "(args, kwargs)")
-        found.append(Change(f"the arguments have another structure: {difference}", "Keep it the same."))
+        found.append(Change(f"the arguments have another structure: {difference}", _KEEP))
     elif old.orders != new.orders:
         what = "a dict or the keywords are in another order, or have keys of other types"
-        found.append(Change(what, "Keep it the same."))
+        found.append(Change(what, _KEEP))
     elif old.static_data != new.static_data:
         found.append(Change("a container's static data changed", _PASS))
     for number, (before, after) in enumerate(zip(old.specs, new.specs) if not found else ()):
@@ -80,7 +81,7 @@ def _changes(old: Signature, new: Signature, function: Function) -> list[Change]
             found.append(Change(f"{leaf} changed from {_spec(before)} to {_spec(after)}", _PAD))
     if not found and old.origins != new.origins:
         what = "a scalar argument changed between a Python number, a NumPy scalar and an array"
-        found.append(Change(what, "Keep it the same."))
+        found.append(Change(what, _KEEP))
     earlier = {place: (key, value) for (place, key), value in zip(old.static, old.static_values)}
     for (place, key), value in zip(new.static, new.static_values):
         if place in earlier and earlier[place][0] != key:
@@ -90,9 +91,7 @@ def _changes(old: Signature, new: Signature, function: Function) -> list[Change]
     for (name, was), (_, value) in zip(old.settings, new.settings):
         if was != value:
             what = f"the setting {name} changed from {was!r} to {value!r}"
-            found.append(
-                Change(what if name in SETTINGS else "it runs on another device", "Keep it the same.")
-            )
+            found.append(Change(what if name in SETTINGS else "it runs on another device", _KEEP))
     return found
 
 

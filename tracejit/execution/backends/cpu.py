@@ -53,10 +53,6 @@ def _pipeline() -> ModuleType:
     return pipeline
 
 
-def _features(target: Target) -> list[str]:
-    return [feature[1:] for feature in target.features.split(",") if feature.startswith("+")]
-
-
 def _system(target: Target) -> list[str]:
     triple = target.triple
     return [triple.partition("-")[0].replace("arm64", "aarch64"), "linux" if "linux" in triple else triple]
@@ -91,7 +87,7 @@ class CpuCompiler(Compiler):
 
     def for_export(self, threads: int) -> tuple[Compiler, Requirements]:
         target = dataclasses.replace(NAMED_TARGETS.get(self.name, self.target), threads=threads)
-        features = _NEEDED_FEATURES.get(self.name, _features(target))
+        features = _NEEDED_FEATURES.get(self.name, target.enabled_features)
         requirements = {"system": _system(target), "features": features, "threads": threads}
         return CpuCompiler(target, self.name), requirements
 
@@ -132,7 +128,7 @@ class CpuBackend(interface.DeviceBackend):
         return interface.BareCode(run, lowered.layout.arena_bytes, lowered.layout.reused)
 
     def best_target(self, stored: Mapping[str, Requirements]) -> str | None:
-        system, features = _system(host()), set(_features(host()))
+        system, features = _system(host()), set(host().enabled_features)
         fits = lambda needs: needs["system"] == system and features.issuperset(needs["features"])
         return next((name for name in _BEST_FIRST if name in stored and fits(stored[name])), None)
 

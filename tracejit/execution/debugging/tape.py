@@ -65,11 +65,19 @@ def recording() -> Iterator[None]:
         _current.reset(token)
 
 
+def retyped(arrays: Sequence[np.ndarray], types: Sequence[ArrayType]) -> list[np.ndarray]:
+    """Below `simplify`, a complex number is a pair of reals in the same bytes."""
+    return [
+        x if x.dtype == type.dtype else np.ascontiguousarray(x).view(type.dtype).reshape(type.shape)
+        for x, type in zip(arrays, types, strict=True)
+    ]
+
+
 def interpreted(program: Program, args: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Run a Program on NumPy, with the tape played from its start. It may be inside another such run."""
     tape = _current.get()
     outer, tape.played = tape.played, collections.Counter()
     try:
-        return run_reference(program, args)
+        return run_reference(program, retyped(args, program.input_types))
     finally:
         tape.played = outer

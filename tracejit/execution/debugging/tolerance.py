@@ -16,7 +16,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tracejit.execution.debugging.tape import interpreted
+from tracejit.execution.debugging.tape import interpreted, retyped
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order import control
 from tracejit.trace import dtypes
@@ -35,14 +35,6 @@ _MARGIN = 8
 """A result is right if its error is within this multiple of how far some run with noise moved it."""
 _SAMPLES = 64
 """The most runs with noise. A right result usually needs few, so only a wrong one pays for them all."""
-
-
-def retyped(arrays: Arrays, types: Sequence[ArrayType]) -> list[np.ndarray]:
-    """Below `simplify`, a complex number is a pair of reals in the same bytes."""
-    return [
-        x if x.dtype == type.dtype else np.ascontiguousarray(x).view(type.dtype).reshape(type.shape)
-        for x, type in zip(arrays, types, strict=True)
-    ]
 
 
 def _widened(x: np.ndarray) -> np.ndarray:
@@ -72,7 +64,7 @@ class _Noise:
 
     def run(self, program: Program, args: Arrays) -> list[np.ndarray]:
         self.compared.clear()
-        return interpreted(program, retyped(args, program.input_types))
+        return interpreted(program, args)
 
     def applied(self, program: Program) -> Program:
         return Program(program.inputs, map(self._equation, program.equations), program.outputs)
@@ -108,11 +100,8 @@ class _Noise:
     def _equality(self, equation: Equation, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Noise would hardly ever make two values equal, so those within its reach compare at random."""
         self.compared[equation] += 1
-        key, gap, exact = (
-            (equation, self.compared[equation]),
-            _widened(x) - _widened(y),
-            equation.primitive.run([x, y], {})[0],
-        )
+        key, gap = (equation, self.compared[equation]), _widened(x) - _widened(y)
+        exact = equation.primitive.run([x, y], {})[0]
         quiet = self.gaps.get(key, gap) if self.on else self.gaps.setdefault(key, gap)
         return exact ^ ((np.abs(quiet) < _MARGIN * np.abs(gap - quiet)) & (self.random.random(x.shape) < 0.5))
 
@@ -135,11 +124,8 @@ class _Noise:
 
         if primitive.traits.sums and params.get("combine", "add") == "add":
             positive = {"signs": (1, 1)} if "signs" in params else {}
-            results, (sizes,), (counts,) = (
-                of(lambda x: x),
-                of(np.abs, **positive),
-                of(np.ones_like, **positive),
-            )
+            results = of(lambda x: x)
+            (sizes,), (counts,) = of(np.abs, **positive), of(np.ones_like, **positive)
             scale = np.sqrt(np.maximum(np.abs(_widened(counts)), 1)) * (2**11 if params.get("tf32") else 1)
             magnitudes = [np.abs(_widened(sizes)) * scale]
         elif primitive.family == "elementwise":

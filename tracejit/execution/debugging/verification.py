@@ -16,7 +16,8 @@ from tracejit.execution.backends.compilation import releasing_on_failure
 from tracejit.execution.backends.interface import Compiler, DeviceBackend, Donated, Pass
 from tracejit.execution.debugging import tape
 from tracejit.execution.debugging.guarded import Guarded, poison_for
-from tracejit.execution.debugging.tolerance import Arrays, Case, retyped, unexplained
+from tracejit.execution.debugging.tape import interpreted, retyped
+from tracejit.execution.debugging.tolerance import Arrays, Case, unexplained
 from tracejit.kernels.ir.steps import Buffer, CustomKernel, Kernel, StepBlock, all_steps, blocks_of
 from tracejit.runtime.buffers import bytes_of
 from tracejit.runtime.native import llvm_jit
@@ -39,13 +40,9 @@ def _error(culprit: str, problem: str, source: Source | None) -> CompilerError:
     return located(CompilerError, f"debug_mode: {culprit}{space}{problem}. {_REPORT}", source)
 
 
-def _interpreted(program: Program, args: Arrays) -> list[np.ndarray]:
-    return tape.interpreted(program, retyped(args, program.input_types))
-
-
-def _mismatch(got: Arrays, expected: Arrays, cases: Callable[[], Sequence[Case]]) -> tuple[int, str] | None:
+def _mismatch(got: Arrays, expected: Arrays, *cases: Case) -> tuple[int, str] | None:
     """The first wrong result, and what is wrong with it."""
-    if (found := unexplained(got, expected, cases)) is None:
+    if (found := unexplained(got, expected, lambda: cases)) is None:
         return None
     number, wrong = found
     x, where = got[number], tuple(map(int, np.argwhere(wrong)[0]))
@@ -73,8 +70,8 @@ def _observed(program: Program, observers: dict[int, tuple[Sequence[Var], Callab
 
 
 def _pass_mismatch(program: Program, rewritten: Program, args: Arrays) -> tuple[int, str] | None:
-    expected, got = _interpreted(program, args), retyped(_interpreted(rewritten, args), program.output_types)
-    return _mismatch(got, expected, lambda: [(program, args), (rewritten, args)])
+    expected, got = interpreted(program, args), retyped(interpreted(rewritten, args), program.output_types)
+    return _mismatch(got, expected, (program, args), (rewritten, args))
 
 
 def _first_miscompiled(program: Program, rewrite: Pass, args: Arrays) -> Source | None:
@@ -96,7 +93,7 @@ def _first_miscompiled(program: Program, rewrite: Pass, args: Arrays) -> Source 
     for inner in equation.programs():
         seen: list[dict[Var, np.ndarray]] = []
         note = lambda values, seen=seen: None if seen else seen.append(values)
-        _interpreted(_observed(program, {id(inner): (inner.inputs, note)}), args)
+        interpreted(_observed(program, {id(inner): (inner.inputs, note)}), args)
         if seen and _pass_mismatch(inner, rewrite(inner), operands := list(seen[0].values())):
             return _first_miscompiled(inner, rewrite, operands) or equation.source
     return equation.source
@@ -113,15 +110,11 @@ class _KernelCheck:
     def check(self, values: dict[Var, np.ndarray]) -> None:
         args, expected = ([values[x] for x in xs] for xs in (self.program.inputs, self.program.outputs))  # type: ignore[index]
         results, damage = self.code(args, self.program.output_types)
-        found = None if damage else _run_mismatch(self.program, args, results, expected)
+        found = None if damage else _mismatch(results, expected, (self.program, args))
         if damage or found:
             source = self.program.source_of(self.program.outputs[found[0] if found else 0])
             culprit = "the " + "\nand the ".join(map(repr, self.kernels)) + "\n"
             raise _error(culprit, damage or found[1], source)  # type: ignore[index]
-
-
-def _run_mismatch(program: Program, args: Arrays, got: Arrays, expected: Arrays) -> tuple[int, str] | None:
-    return _mismatch(got, expected, lambda: [(program, args)])
 
 
 def _kernel_checks(block: StepBlock, backend: DeviceBackend) -> list[_KernelCheck]:
@@ -186,7 +179,7 @@ class _Verified:
             results, damage = self.whole(args, last.output_types)
             self._check_passes(args)
             expected = self._check_kernels(args)
-            found = None if damage else _run_mismatch(last, args, results, expected)
+            found = None if damage else _mismatch(results, expected, (last, args))
         if damage or found:
             source = last.source_of(last.outputs[found[0]]) if found else None
             culprit = "each kernel is right alone, but with its buffer plan and control flow the function"
@@ -213,7 +206,7 @@ class _Verified:
             assert block.program
             made = [y for equation in block.program.equations for y in equation.outputs]
             observers[id(block.program)] = [*block.program.inputs, *made], functools.partial(check, block)
-        return _interpreted(_observed(self.stages[-1], observers), args)
+        return interpreted(_observed(self.stages[-1], observers), args)
 
 
 _verified = functools.lru_cache(maxsize=64)(_Verified)

@@ -46,7 +46,7 @@ def _in_comment(text: str) -> str:
 def _instructions(target: Target) -> str:
     if target.cpu in _INSTRUCTIONS:
         return _INSTRUCTIONS[target.cpu]
-    features = ", ".join(sorted(x[1:] for x in target.features.split(",") if x.startswith("+")))
+    features = ", ".join(sorted(target.enabled_features))
     family = "x86-64" if target.triple.startswith("x86") else "arm64"
     model = "" if target.cpu == "generic" else f" ({target.cpu} or later)"
     return f"{family}{model} with {features}" if features else family + model

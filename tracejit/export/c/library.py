@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 from tracejit.api.arguments import Function, as_count
 from tracejit.api.inspection import trace_abstractly
-from tracejit.api.tracing import Traced
+from tracejit.execution.backends.cpu import TARGETS
 from tracejit.export.c import interface
 from tracejit.export.c.header import header
 from tracejit.export.c.standalone import standalone
 from tracejit.export.c.weights import EmbeddedWeights
 from tracejit.runtime.native import llvm_jit
-from tracejit.runtime.native.target import NAMED_TARGETS, Target, current_target
+from tracejit.runtime.native.target import Target, current_target
 from tracejit.runtime.process.files import replacing
 from tracejit.runtime.settings import MAX_THREADS
+from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
 from tracejit.trace.tracing.tracer import outside_trace
@@ -34,13 +35,12 @@ class CFiles(NamedTuple):
 
 
 def _target(name: Any, max_threads: Any) -> Target:
-    choices = ("cpu", *NAMED_TARGETS)
-    if not isinstance(name, str) or name not in choices:
-        raise located(ValueError, f"{_OPERATION}: expected a target among {choices}, but got {name!r}.")
+    if not isinstance(name, str) or name not in TARGETS:
+        raise located(ValueError, f"{_OPERATION}: expected a target among {TARGETS}, but got {name!r}.")
     target = current_target(name)
     if "linux" not in target.triple:
         problem = f"objects are for Linux, but this machine is {target.triple}."
-        raise located(ValueError, f"{_OPERATION}: {problem} Choose a target among {choices[1:]}.")
+        raise located(ValueError, f"{_OPERATION}: {problem} Choose a target among {TARGETS[1:]}.")
     threads = target.threads if max_threads is None else as_count(max_threads, _OPERATION, "max_threads")
     if not 1 <= threads <= MAX_THREADS:
         problem = f"expected max_threads from 1 to {MAX_THREADS}, but got {threads}."
@@ -48,8 +48,7 @@ def _target(name: Any, max_threads: Any) -> Target:
     return dataclasses.replace(target, threads=threads)
 
 
-def _weights(traced: Traced, program: Program) -> EmbeddedWeights:
-    arrays = [*traced.captured, *(variable.get_value() for variable in traced.reads)]
+def _weights(arrays: list[Array], program: Program) -> EmbeddedWeights:
     used = {*program.outputs, *(x for equation in program.equations for x in equation.inputs)}
     return EmbeddedWeights([array if x in used else None for array, x in zip(arrays, program.inputs)])
 
@@ -97,7 +96,7 @@ def save_c(
     name = interface.function_name(name, names.function)
     with llvm_jit.compile_lock, outside_trace():
         program = standalone(traced)
-    weights = _weights(traced, program)
+    weights = _weights(traced.held_values(), program)
     first = len(weights.offsets)
     parameters = interface.parameters(
         [*names.inputs[first:], *names.outputs],

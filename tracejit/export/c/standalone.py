@@ -65,17 +65,13 @@ def _external_call_error(equation: Equation) -> Exception:
     return _refusal(problem, "Turn it off." if function.holds_resources else fix, equation.source)
 
 
-def _write_error(traced: Traced) -> Exception:
-    written = traced.program.outputs[len(traced.weak)]
-    source = traced.program.source_of(written)
-    problem = f"the function sets a shared variable ({written.type}), which lives in Python"
-    return _refusal(problem, "Take its value as an argument, and return the new one.", source)
-
-
 def standalone(traced: Traced) -> Program:
     """The function's Program, simplified, whose only calls out of compiled code are failed checks."""
     if traced.writes:
-        raise _write_error(traced)
+        written = traced.program.outputs[len(traced.weak)]
+        source = traced.program.source_of(written)
+        problem = f"the function sets a shared variable ({written.type}), which lives in Python"
+        raise _refusal(problem, "Take its value as an argument, and return the new one.", source)
     if any(map(is_tracer, traced.captured)):
         problem = "the function captures a traced array, which has no value yet"
         raise _refusal(problem, "Call save_c outside jit, grad and vmap.", None)

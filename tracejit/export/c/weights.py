@@ -10,9 +10,7 @@ import struct
 from collections.abc import Sequence
 from typing import BinaryIO
 
-import numpy as np
-
-from tracejit.runtime.buffers import ALIGNMENT
+from tracejit.runtime.buffers import ALIGNMENT, bytes_of
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 
@@ -45,7 +43,7 @@ class EmbeddedWeights:
         file.write(patched)
         for x in self.arrays:
             if x is not None:
-                file.write(np.ascontiguousarray(x.to_numpy()).reshape(-1).view(np.uint8).data)
+                file.write(bytes_of(x.to_numpy()).data)
                 file.write(bytes(-x.nbytes % ALIGNMENT))
 
 

@@ -110,9 +110,3 @@ class HostProgram:
     failure: Place
     records: Place
     scratch: Place
-
-    @property
-    def peak_bytes(self) -> int:
-        return self.arena_bytes + sum(
-            size for n, size in enumerate(self.result_bytes) if n not in self.reused
-        )

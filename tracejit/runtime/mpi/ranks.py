@@ -106,22 +106,11 @@ class World:
         own = threading.current_thread()
         if own is threading.main_thread():
             return 0
-        if (
-            len(
-                alike := [
-                    other
-                    for other in threading.enumerate()
-                    if _unnumbered_name(other) == _unnumbered_name(own)
-                ]
-            )
-            > 1
-        ):
+        name = _unnumbered_name(own)
+        alike = [other for other in threading.enumerate() if _unnumbered_name(other) == name]
+        if len(alike) > 1:
             self.ambiguous.update(alike)  # for good: the one that outlives the others may differ by rank
-        return (
-            _AMBIGUOUS
-            if own in self.ambiguous
-            else zlib.crc32(repr((_unnumbered_name(own), *operands)).encode()) + 1
-        )
+        return _AMBIGUOUS if own in self.ambiguous else zlib.crc32(repr((name, *operands)).encode()) + 1
 
     def exclusive(self) -> AbstractContextManager[Any]:
         """Held from a vote to the end of its program, so that no other thread's messages come between."""

@@ -54,12 +54,6 @@ class CallLayout:
     routines: Sequence[str]
     """The LAPACK routines that it calls, each as `lapack_` and its name."""
 
-    @property
-    def peak_bytes(self) -> int:
-        return self.arena_bytes + sum(
-            size for n, size in enumerate(self.result_bytes) if n not in self.reused
-        )
-
 
 def _view(address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize

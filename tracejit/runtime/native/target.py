@@ -23,6 +23,10 @@ class Target:
     threads: int = 1
 
     @property
+    def enabled_features(self) -> list[str]:
+        return [feature[1:] for feature in self.features.split(",") if feature.startswith("+")]
+
+    @property
     def has_avx512(self) -> bool:
         return self.cpu == "x86-64-v4" or "+avx512vl" in self.features
 

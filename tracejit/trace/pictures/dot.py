@@ -102,8 +102,6 @@ def _legend(graph: Graph) -> str:
 
 def _lines(graph: Graph) -> Iterator[str]:
     places, clusters = graph.places(), itertools.count()
-    if len({source.file for source in places}) > 1:
-        places = {source: source.brief for source in places}
     numbers = {node: n for n, node in enumerate(graph.root.nodes())}
 
     def members(group: Group, indent: str) -> Iterator[str]:
@@ -203,12 +201,9 @@ class Dot(str):
         fit = "display:block;margin:auto;max-width:100%;height:auto"
         svg = svg.replace("<svg ", f'<svg style="{fit};min-width:{width * 0.6:.0f}pt" ', 1)
         folded = any(node.kind == "folded" for node in self.graph.root.nodes())
-        rest = (
-            note("Dashed boxes stand for parts that are folded away, with some edges. to_dot() has them all.")
-            * folded
-        )
+        legend = "Dashed boxes stand for parts that are folded away, with some edges. to_dot() has them all."
         style = f"overflow:auto;max-height:760px;border:1px solid #8b949e55;border-radius:6px;{_SCROLLBARS}"
-        return f'<div style="{style}">{svg}</div>{rest}'
+        return f'<div style="{style}">{svg}</div>{note(legend) * folded}'
 
     def _repr_html_(self) -> str:
         try:

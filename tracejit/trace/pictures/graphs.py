@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
@@ -131,7 +130,7 @@ class Graph:
         known = {source for sources in found for source in sources} - {UNKNOWN_SOURCE}
         if len({source.file for source in known}) == 1:
             return {source: f"line {source.line}" for source in known}
-        return {source: f"{os.path.basename(source.file)}:{source.line}" for source in known}
+        return {source: source.brief for source in known}
 
 
 def call_text(operation: str, operands: Sequence[str | None]) -> str:
