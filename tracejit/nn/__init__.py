@@ -1,6 +1,8 @@
 """The functions that neural networks are made of."""
 
-from tracejit.nn import functional, initializers
+from typing import Any as _Any
+
+from tracejit.nn import initializers
 from tracejit.nn.activations import (
     celu,
     elu,
@@ -72,3 +74,16 @@ __all__ = [
 ]
 
 _publish(globals())
+
+
+def __getattr__(name: str) -> _Any:
+    """`functional` is loaded on first use: its many modules would slow every start-up."""
+    if name != "functional":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import tracejit.nn.functional
+
+    return tracejit.nn.functional
+
+
+def __dir__() -> list[str]:
+    return list({*globals(), *__all__})

@@ -209,7 +209,7 @@ def public_names(namespace: dict[str, Any]) -> list[str]:
 def publish(namespace: dict[str, Any], *, transparent: bool = False) -> None:
     """Wrap a module's public functions. The module itself calls this last, with its `globals()`."""
     for name in public_names(namespace):
-        if inspect.isfunction(function := namespace[name]):
+        if inspect.isfunction(function := namespace.get(name)):  # a submodule may not be loaded yet
             if function not in _published:
                 made = _published[function] = public(function, transparent=transparent)
                 made.__module__, made.__qualname__ = namespace["__name__"], name  # where pickle looks

@@ -105,6 +105,21 @@ print(sorted({"mlir", "llvmlite", "scipy", "tqdm", "jax", "torch"} & set(sys.mod
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
 
 
+def test_large_parts_are_loaded_on_first_use_even_inside_a_trace():
+    code = """
+import sys, tracejit
+parts = "nn.functional", "scipy.stats", "transforms.partition.emission"
+print([part for part in parts if "tracejit." + part in sys.modules], "stats" in dir(tracejit.scipy))
+def function(x):
+    print("traced")
+    return tracejit.nn.functional.relu(x) + tracejit.scipy.stats.expon.logpdf(x + 1)
+function = tracejit.jit(function)
+print([float(function(x)) for x in (0.0, 2.0, -0.5)], hasattr(tracejit.nn, "missing"))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "[] True\ntraced\n[-1.0, -1.0, -0.5] False\n", done.stderr
+
+
 def test_explain_says_why_two_operations_were_not_fused():
     def function(x):
         sums = tnp.cumsum(x)  # producer

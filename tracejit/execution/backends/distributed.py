@@ -8,7 +8,7 @@ import hashlib
 import traceback
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +19,7 @@ from tracejit.runtime.mpi import ranks
 from tracejit.runtime.mpi.transfers import Transfer
 from tracejit.trace import meshes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import (
-    Shard,
-    Sharded,
-    is_plain,
-    pinned,
-    shard_of,
-    sharded,
-)
+from tracejit.trace.arrays.placement import Shard, Sharded, is_plain, pinned, shard_of, sharded
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import PACKAGE_FILES, UNKNOWN_SOURCE, Source
 from tracejit.trace.ir.program import Literal, Program
@@ -37,8 +30,10 @@ from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.caching import cached
-from tracejit.transforms.partition.emission import Partitioned, partition
-from tracejit.transforms.partition.preparation import meshes_of
+from tracejit.transforms.partition.variation import meshes_of
+
+if TYPE_CHECKING:
+    from tracejit.transforms.partition.emission import Partitioned
 
 _SAMPLED_ELEMENTS = 1 << 16
 """Enough of an array to notice that ranks seeded it differently, and quick to read."""
@@ -57,6 +52,8 @@ class RanksBackend(Backend):
     bind_part: BindPart
 
     def partition(self, program: Program) -> Partitioned:
+        from tracejit.transforms.partition.emission import partition  # only a program with a mesh needs it
+
         given = tuple(layout or replicated(x.ndim) for layout, x in zip(self.layouts, program.input_types))
         with outside_trace():
             return partition(program, self.mesh, ranks.process_index(), given)

@@ -6,38 +6,21 @@ import functools
 from collections.abc import Sequence
 
 from tracejit.primitives import elementwise, reductions, views
-from tracejit.primitives.distributed import collectives, layouts, settling
+from tracejit.primitives.distributed import layouts, settling
 from tracejit.primitives.higher_order import control
 from tracejit.trace.array import Array
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Program
 from tracejit.trace.ir.regions import called_body, map_programs
 from tracejit.trace.lists import split_list
-from tracejit.trace.meshes import Layout, Mesh
+from tracejit.trace.meshes import Layout
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import definition_of, expansion, rewrite, stage
 from tracejit.trace.types import ArrayType, Shape
 from tracejit.transforms.caching import cached
 from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.optimize.recognition import recognize_attention
-
-_ON_A_MESH = (layouts.relayout, layouts.to_local, layouts.from_local)
-
-
-@cached
-def meshes_of(program: Program) -> frozenset[Mesh]:
-    """The meshes of several ranks that a Program names."""
-    found = set()
-    for equation in program.all_equations():
-        if equation.primitive in _ON_A_MESH:
-            found.add(equation.params["mesh"])
-        elif (
-            isinstance(axis := equation.params.get("axis"), collectives.Axis)
-            and axis.mesh
-            and axis.mesh.size > 1
-        ):
-            found.add(axis.mesh)
-    return frozenset(found)
+from tracejit.transforms.partition.variation import meshes_of
 
 
 def mentions_mesh(program: Program) -> bool:

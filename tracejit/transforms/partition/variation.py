@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Hashable
 
-from tracejit.primitives.distributed import collectives
+from tracejit.primitives.distributed import collectives, layouts
 from tracejit.primitives.distributed.settling import applies, converted, settle
 from tracejit.primitives.higher_order import calls
 from tracejit.trace.array import Array
@@ -13,8 +13,24 @@ from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Atom, Equation, Program
 from tracejit.trace.ir.regions import Regions, map_programs
 from tracejit.trace.lists import Flags, carry_fixpoint, either, keep_where
+from tracejit.trace.meshes import Mesh
 from tracejit.trace.rewriter import rewrite
 from tracejit.transforms.caching import cached
+
+_ON_A_MESH = (layouts.relayout, layouts.to_local, layouts.from_local)
+
+
+@cached
+def meshes_of(program: Program) -> frozenset[Mesh]:
+    """The meshes of several ranks that a Program names."""
+    found = set()
+    for equation in program.all_equations():
+        axis = equation.params.get("axis")
+        if equation.primitive in _ON_A_MESH:
+            found.add(equation.params["mesh"])
+        elif isinstance(axis, collectives.Axis) and axis.mesh and axis.mesh.size > 1:
+            found.add(axis.mesh)
+    return frozenset(found)
 
 
 def communicates_along(program: Program) -> set[collectives.Axis]:
