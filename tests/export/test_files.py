@@ -59,17 +59,28 @@ def test_the_operations_of_each_version_keep_their_meaning(version):
 
 
 def test_every_name_of_format_1_is_registered_once_its_user_is_loaded():
-    """A GPU's back end is loaded before its code is decoded, and `sparse` when a name is unknown."""
+    """A GPU's back end is loaded before its code is decoded, and two libraries when a name is unknown."""
     names = ["raiser", "packing", "complex host", "host algebra", "host fourier", "host entry", "cpu layout"]
     names += [f"{kind} check" for kind in ("range", "layer", "sparse", "user")]
     steps = ("program", "place", "launch", "launches", "row", "swap", "loop", "branch", "callback", "raise")
     names += [f"gpu {step}" for step in steps]
     script = f"""
-import sys, tracejit.export, tracejit.sparse, tracejit.execution.backends.gpu
+import sys, tracejit.export, tracejit.nn.functional, tracejit.sparse, tracejit.execution.backends.gpu
 from tracejit.runtime import storable
 print(sorted(set({names}) - set(storable.by_name)), "mlir" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[] False\n"
+
+
+def test_a_new_process_loads_the_library_whose_check_a_file_holds(tmp_path):
+    path, logits = tmp_path / "loss.tracejit", np.zeros((1, 3), np.float32)
+    export.save(path, tracejit.nn.functional.cross_entropy, logits, np.array([0]))
+    script = f"""
+import numpy as np, tracejit
+tracejit.export.load({str(path)!r})(np.zeros((1, 3), np.float32), np.array([7]))
+"""
+    error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "IndexError: cross_entropy: class index 7 is out of bounds" in error
 
 
 def test_a_stored_name_has_one_meaning():

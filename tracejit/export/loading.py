@@ -51,7 +51,9 @@ def _decoder_for(stored: dict[str, Any]) -> Decoder:
     try:
         return Decoder(sources, stored["programs"])
     except Unregistered:
-        import tracejit.sparse  # noqa: F401  # the one library with primitives that is loaded on demand
+        # The libraries that register primitives or checks, and are loaded on demand.
+        import tracejit.nn.functional
+        import tracejit.sparse  # noqa: F401
 
         return Decoder(sources, stored["programs"])
 
