@@ -7,9 +7,10 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.probes import assert_close, eager, raises
 from tests.programs import f64, names, primitive, program_of, run
-from tracejit import export, grad, jit, vmap
+from tracejit import export, grad, jit, lax, vmap
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order import control
+from tracejit.trace.contract import Traits, Unbatched
 from tracejit.trace.ir.regions import RegionInterface
 from tracejit.trace.primitive import PRIMITIVES, Primitive
 from tracejit.trace.rewriter import inline, rewrite, stage
@@ -122,3 +123,40 @@ def test_inlining_opens_the_calls_that_it_is_told_to():
     program = program_of(lambda x: [jit(lambda x: tracejit.checkpoint(inner)(inner(x)))(x)], f64())
     equations, _ = inline(program, program.inputs, lambda equation: equation.primitive.name == "call")
     assert [x.primitive.name for x in equations] == ["neg", "checkpoint"]
+
+
+def test_commuting_operands_are_merged_only_if_each_is_used_as_often():
+    total = primitive(definition=lambda x, y, z: x + y + z, traits=Traits(commutative=True))
+    assert_close(jit(lambda x, y: total(x, y, y) - total(x, x, y))(X, 3 * X), 2 * X)
+
+
+@pytest.mark.parametrize(("name", "registered"), [("exp", False), ("clamp", True)])
+def test_a_name_does_not_make_a_primitive_an_operation_of_the_kernels(name, registered):
+    own = Primitive(name, lambda x: x, np.abs, family="elementwise", registered=False)
+    own.registered = registered
+    with raises(NotImplementedError, f"the primitive {name} has no lowering"):
+        jit(own)(X)
+
+
+def test_a_body_stays_batched_if_a_definition_in_it_looks_across_the_batch():
+    largest = primitive(
+        definition=lambda x: x,
+        batch=lambda operands, mapped: Unbatched(operands[0].max(0)),
+        traits=Traits(spans_batch=True),
+    )
+    outer = primitive(definition=lambda x: largest(x))
+    assert_close(vmap(lambda row: lax.map(outer, row))(tnp.stack([X, -X])), tnp.stack([abs(X)] * 2))
+    loop = lambda x: lax.while_loop(lambda c: c[0] < x, lambda c: (c[0] + 9, outer(x)), (x * 0 - 3, x))[1]
+    assert_close(vmap(loop)(X), tnp.full_like(X, 2))
+
+
+def test_a_rule_that_returns_a_numpy_array_is_refused_by_name():
+    wrong = np.ones(3)
+    linear = primitive(np.positive, jvp=lambda x, y, t: linear(*t), transpose=lambda c, x: [wrong])
+    for role, transformed in [
+        ("transpose", grad(lambda x: linear(x).sum())),
+        ("jvp", grad(lambda x: primitive(np.positive, jvp=lambda *args: wrong)(x).sum())),
+        ("batching", vmap(primitive(np.positive, batch=lambda *args: wrong))),
+    ]:
+        with raises(TypeError, f"the {role} rule of own gave [<class 'numpy.ndarray'>]"):
+            transformed(X)

@@ -22,6 +22,7 @@ from tracejit.trace.tracing.tracer import current_trace, outside_trace
 from tracejit.trace.types import ArrayType
 
 Result = TypeVar("Result", Array, list[Array])
+_Type = ArrayType | None
 
 _SMALL = 1 << 20
 """No limit on memory is so low that it matters to this many elements."""
@@ -79,13 +80,20 @@ class Primitive(Generic[Result]):
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def maps_leading_axes(self) -> bool:
+        """Whether it takes a batch as one more first axis of every operand, and so needs no batching rule."""
+        return self.family == "elementwise" or self.traits.core_rank is not None
+
     def listed(self, results: Any) -> list[Any]:
         """What a rule returned, as a list with an item for each result."""
         return list(results) if self.multiple else [results]
 
     def require_types(
-        self, role: str, got: Sequence[Any], expected: Sequence[Any], source: Source | None = None
+        self, role: str, results: Sequence[Any], expected: Sequence[Any], source: Source | None = None
     ) -> None:
+        """Raise unless a rule's results, or their types, are as expected. A None fits only a None."""
+        got = [x.type if isinstance(x, Array) else x if isinstance(x, _Type) else type(x) for x in results]
         if got != expected:
             raise located(TypeError, f"the {role} of {self} gave {got}, but must give {expected}.", source)
 
@@ -93,11 +101,10 @@ class Primitive(Generic[Result]):
         self, role: str, results: Sequence[Any], equation: Equation, allows_none: bool = False
     ) -> None:
         """Raise unless a rule gave an Array of the type of each of the equation's results."""
-        expected: list[ArrayType | None] = [y.type for y in equation.outputs]
-        got = [x.type if isinstance(x, Array) else x for x in results]
-        if got != expected and allows_none:
-            expected = [None if x is None else y for x, y in zip(got, expected)] + expected[len(got) :]
-        self.require_types(role, got, expected, equation.source)
+        expected: list[_Type] = [y.type for y in equation.outputs]
+        if allows_none:
+            expected[: len(results)] = [None if x is None else y for x, y in zip(results, expected)]
+        self.require_types(role, results, expected, equation.source)
 
     def result_types(self, types: Sequence[ArrayType], params: dict[str, Any]) -> list[ArrayType]:
         inferred = self.infer(*types, **params)

@@ -89,7 +89,7 @@ def _batch(equation: Equation, pairs: list[tuple[Array, bool]]) -> list[tuple[Ar
         return list(zip(*_RULES[primitive](equation, operands, mapped, size, **params)))
     if primitive.batch:
         made = primitive.listed(primitive.batch(operands, mapped, **params))
-    elif primitive.family == "elementwise" or primitive.traits.core_rank is not None:
+    elif primitive.maps_leading_axes:
         made = primitive.bind(views.broadcast_batch(operands, mapped), params)
     else:
         return definition_of(equation, "batching")
@@ -98,9 +98,7 @@ def _batch(equation: Equation, pairs: list[tuple[Array, bool]]) -> list[tuple[Ar
         x.type if isinstance(y, Unbatched) else x.type.stacked(size)
         for x, y in zip(equation.outputs, itertools.chain(made, itertools.repeat(None)))
     ]
-    primitive.require_types(
-        "batching rule", [getattr(y, "type", y) for y, _ in results], expected, equation.source
-    )
+    primitive.require_types("batching rule", [y for y, _ in results], expected, equation.source)
     return results
 
 
@@ -281,7 +279,7 @@ def _element(x: Array, number: Array) -> Array:
 def _runs_one_at_a_time(equation: Equation, size: int) -> bool:
     """Whether a branch or a loop that diverges should run for one element of the batch at a time."""
     inside = [inner for program in equation.programs() for inner in program.all_equations()]
-    if size and any(inner.primitive.traits.spans_batch for inner in inside):
+    if size and any(map(control.spans_batch, inside)):
         return False
     calls_python = any(inner.primitive is callback or inner.effects & CALLS_PYTHON for inner in inside)
     return size == 0 or calls_python or all(map(control.is_small, equation.programs()))

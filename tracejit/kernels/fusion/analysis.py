@@ -7,6 +7,7 @@ import dataclasses
 
 from tracejit.kernels.costs import CHEAP, primitive_cost
 from tracejit.kernels.fusion.groups import FusionOptions
+from tracejit.kernels.ir import ops
 from tracejit.kernels.lowering import contraction_of, is_tiled_matmul
 from tracejit.kernels.math import OPERATIONS
 from tracejit.kernels.prepare.scatters import compensated_scatter
@@ -46,7 +47,8 @@ class ProducerCost:
 
 def _require_supported(equation: Equation) -> None:
     primitive = equation.primitive
-    is_operation = primitive.family == "elementwise" and primitive.name in OPERATIONS
+    op = OPERATIONS.get(primitive.name) if primitive.registered else None
+    is_operation = primitive.family == "elementwise" and op and op not in ops.INTERNAL
     if not (is_operation or primitive in _STRUCTURAL or (primitive.multiple and primitive.lowering)):
         problem = f"the primitive {primitive} has no lowering, definition, or code of its own in `kernels`"
         raise located(NotImplementedError, f"{problem}.", equation.source)

@@ -154,6 +154,11 @@ COMPENSATED_ADD = Op("compensated_add", 2, uniform(MACHINE_FLOATS))
 COMPARISONS = frozenset({EQ, NE, LT, LE})
 COMBINERS = frozenset({ADD, MUL, MAX, MIN})
 """What a reduction may combine its values with."""
+INTERNAL = frozenset(
+    {CONSTANT, AXIS, LOAD, LOOKUP, REDUCE, MATMUL, AFFINE, INDEX_DIV, INDEX_MOD, CLAMP, RSQRT14, UNLIKELY}
+    | {LEADING_ZEROS, RAW_DIV, RAW_REM, RAW_SHL, RAW_SHR, CAST, SET, COMPENSATED_ADD}
+)
+"""No primitive becomes one of these, even if it has the name."""
 
 
 def identity(combine: Op, dtype: np.dtype) -> Any:

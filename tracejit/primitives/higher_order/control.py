@@ -20,10 +20,10 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.contract import TypeRule
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
-from tracejit.trace.ir.program import Program
+from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import RegionInterface
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.rewriter import stage
+from tracejit.trace.rewriter import definition_of, stage
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.types import ArrayType
 
@@ -109,6 +109,14 @@ MIN_LANES = 4
 """The fewest independent steps that are worth running in the lanes of a vector."""
 
 
+def spans_batch(equation: Equation) -> bool:
+    """Whether its primitive has that trait, or is batched through a definition that uses one that has."""
+    primitive = equation.primitive
+    if primitive.definition and not (primitive.batch or primitive.maps_leading_axes):
+        return any(map(spans_batch, definition_of(equation, "batching").all_equations()))
+    return primitive.traits.spans_batch
+
+
 def is_small(program: Program) -> bool:
     """Whether every step works on a few numbers, so that vectors are better filled across a batch."""
     return largest_touched(program) <= SMALL_ARRAY
@@ -123,10 +131,13 @@ def largest_touched(program: Program, skips_rare: bool = False, in_branch: bool 
     updated = [equation.inputs[0] for equation in program.equations if equation.primitive is scatter]
     stored = {*program.outputs, *updated}
     for equation in program.equations:
-        traits = equation.primitive.traits
         if equation.primitive is callback and not isinstance(equation.params["function"], Raiser):
             return math.inf
-        if equation.primitive is foreign_call or traits.collective or traits.spans_batch:
+        if (
+            equation.primitive is foreign_call
+            or equation.primitive.traits.collective
+            or spans_batch(equation)
+        ):
             return math.inf
         if skips_rare and in_branch and equation.primitive.family == "elementwise":
             continue

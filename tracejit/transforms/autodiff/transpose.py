@@ -164,12 +164,12 @@ def _transposed(equation: Equation, cotangent: Any, arguments: Sequence[Any]) ->
     primitive = equation.primitive
     assert primitive.transpose
     values = primitive.transpose(cotangent, *arguments, **equation.params)
-    got = [
-        y.type if isinstance(y, Array) and isinstance(x, ArrayType) else x for x, y in zip(arguments, values)
-    ]
-    if len(values) != len(arguments) or any(x is not y for x, y in zip(got, arguments)):
-        given, expected = ([getattr(x, "type", x) for x in group] for group in (values, arguments))
-        primitive.require_types("transpose rule", given, expected, equation.source)
+    checked = [(x, y) for x, y in zip(arguments, values) if isinstance(x, ArrayType) and y is not None]
+    misfits = any(not isinstance(y, Update) and getattr(y, "type", None) is not x for x, y in checked)
+    if misfits or len(values) != len(arguments):
+        primitive.require_types(
+            "transpose rule", values, [getattr(x, "type", x) for x in arguments], equation.source
+        )
     return values
 
 

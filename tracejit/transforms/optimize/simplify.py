@@ -110,7 +110,8 @@ class _Simplifier:
         params: dict[str, Any],
         types: list[ArrayType],
     ) -> Sequence[Atom]:
-        operands = frozenset(inputs) if primitive.traits.commutative else tuple(inputs)
+        # A set would take f(x, x, y) for f(x, y, y).
+        operands = frozenset(inputs) if primitive.traits.commutative and len(inputs) == 2 else tuple(inputs)
         key = (primitive, operands, *params.items())
         if key in self.seen:
             return self.seen[key]
