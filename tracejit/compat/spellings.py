@@ -106,11 +106,8 @@ def _saturating(sampler: Callable[..., Array]) -> Callable[..., Array]:
     @functools.wraps(sampler)
     def sample(*args: Any, **kwargs: Any) -> Array:
         counts = sampler(*args, **kwargs)
-        return (
-            counts.clip(max=np.iinfo(np.int32).max)
-            if narrowed_dtype(counts.dtype) != counts.dtype
-            else counts
-        )
+        narrows = narrowed_dtype(counts.dtype) != counts.dtype
+        return counts.clip(max=np.iinfo(np.int32).max) if narrows else counts
 
     return sample
 

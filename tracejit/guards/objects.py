@@ -203,11 +203,10 @@ class ObjectRecord(ContainerRecord):
         number, space, fields = self.tracked.get(id(owner)), self.namespace(owner), []
         for cls in filter(is_mutable_class, type(owner).__mro__):
             for slot in [x for x in vars(cls).values() if type(x) is types.MemberDescriptorType]:
-                fields.append(
-                    readers.SLOT.read(owner, slot)
-                    if number is None
-                    else self.read(readers.SLOT, number, slot)
-                )
+                if number is None:
+                    fields.append(readers.SLOT.read(owner, slot))
+                else:
+                    fields.append(self.read(readers.SLOT, number, slot))
         return fields if space is None else [space, *fields]
 
     def depend_on_fields(self, node: Any) -> None:

@@ -47,10 +47,10 @@ class TraceRecord(ObjectRecord):
                 continue
             if reader in (readers.BYTES, readers.READ_ONLY):
                 self.depend_on_values(holder)
+            elif reader is readers.ITSELF and guard.test is Comparison.EQUAL:
+                self.depend_on_equality(holder)
             elif reader is readers.ITSELF:
-                self.depend_on_equality(holder) if guard.test is Comparison.EQUAL else self.require_identity(
-                    holder
-                )
+                self.require_identity(holder)
             elif reader in (readers.MEMBERS, readers.VALUES):
                 self.iterate(holder, values=reader is readers.VALUES)
             elif self.kinds[type(holder)] is Kind.SEQUENCE and id(holder) in self.mutated:
@@ -71,10 +71,7 @@ class RecordedReads(NamedTuple):
 
 
 def record_reads(
-    trace: Callable[[], Traced],
-    function: Any,
-    static: Sequence[Any],
-    names: Sequence[str],
+    trace: Callable[[], Traced], function: Any, static: Sequence[Any], names: Sequence[str]
 ) -> tuple[Traced, RecordedReads]:
     """Run `trace`, which calls `function` with these static values."""
     record, outer = TraceRecord(), thread.record
@@ -167,9 +164,8 @@ class _GuardFilter:
             is_count = type(value) is int and is_state and place in record.counters
             return (is_state or self.has_initialized) and not is_count and self._holds(number)
         if (before := record.mutated.get(id(holder))) is not None and len(before) != len(holder):
-            return (
-                guard.reader is readers.INDEX and guard.key >= 0 and self._holds(number)
-            )  # a list that grows
+            # A list that grows.
+            return guard.reader is readers.INDEX and guard.key >= 0 and self._holds(number)
         if id(holder) in self.altered and (
             guard.reader.whole or place in record.written or id(holder) in record.mutated
         ):
@@ -199,12 +195,8 @@ class _GuardFilter:
     def choose(self) -> RecordedReads:
         record, transient = self.record, set()
         if not self.altered and not record.has_imported:  # the usual case
-            return RecordedReads(
-                record,
-                Guards(record.guards, record.deferred),
-                record.values,
-                {n: n for n in range(len(record.guards))},
-            )
+            same = {n: n for n in range(len(record.guards))}
+            return RecordedReads(record, Guards(record.guards, record.deferred), record.values, same)
         needed = {guard.owner for guard in record.guards}
         for number, guard in enumerate(record.guards):
             if guard.owner in transient or not self._is_wanted(number):

@@ -25,7 +25,6 @@ from tracejit.kernels.ir.steps import (
     Step,
     StepBlock,
     Store,
-    StoreMode,
     all_steps,
     blocks_of,
     copy_kernel,
@@ -165,17 +164,14 @@ class _Planner:
         (store,), initial = kernel.stores, kernel.initial
         assert initial
         if dies and initial in kernel.loaded:
-            reads = [
-                x for x in walk([store.offset, store.guard]) if isinstance(x, Load) and x.buffer is initial
-            ]
+            addressing = walk([store.offset, store.guard])
+            reads = any(isinstance(x, Load) and x.buffer is initial for x in addressing)
             dies = not reads and index.extent(store.axes) < initial.size
             if dies:  # the new values are computed from the old ones, so they wait until all are known
                 waiting = Buffer(index.extent(store.axes), store.buffer.dtype)
                 position = index.flatten(store.axes, [axis.size for axis in store.axes])
-                first = Kernel(
-                    (Store(waiting, position, store.value, store.axes),), kernel.sources, kernel.operations
-                )
-                self._append(opened, first, looping)
+                first = Store(waiting, position, store.value, store.axes)
+                self._append(opened, Kernel((first,), kernel.sources, kernel.operations), looping)
                 kernel = kernel.with_stores([dataclasses.replace(store, value=load(waiting, position))])
         self._take_over(opened, kernel, initial, store.buffer, dies, looping)
         self._append(opened, dataclasses.replace(kernel, initial=store.buffer), looping)
@@ -227,9 +223,8 @@ class _Planner:
         branches = []
         for block in branch.blocks:
             self._bind(block.inputs, operands)
-            branches.append(
-                self.plan(block, {x for x, y in zip(block.inputs, operands) if y in free}, looping)
-            )
+            owned = {x for x, y in zip(block.inputs, operands) if y in free}
+            branches.append(self.plan(block, owned, looping))
         spare = {self.slot(x) for x in free}
         for number, result in enumerate(branch.results):
             # Where a branch leaves a result in an operand's memory, all of them do.
@@ -254,9 +249,7 @@ class _Planner:
 
     def _is_pointwise(self, step: Step, source: _Slot, target: _Slot) -> bool:
         """Whether a step reads each element of `target` only to write the same element of `source`."""
-        if not isinstance(step, Kernel) or any(
-            s.mode is not StoreMode.WRITE or s.axes != step.stores[0].axes for s in step.stores
-        ):
+        if not isinstance(step, Kernel) or not step.is_uniform:
             return False
         stores = [store for store in step.stores if self.slot(store.buffer) is source]
         bodies = walk(arg for x in step.nodes if isinstance(x, Binder) for arg in x.args)
@@ -282,11 +275,8 @@ class _Planner:
             if self.can_merge(opened, output, destination):
                 source.merged_into = target
                 opened.touched[target] = math.inf
-            elif (
-                number < swappable
-                and source.kind is Memory.ARENA
-                and opened.born.pop(source, None) is not None
-            ):
+            elif number < swappable and source.kind is Memory.ARENA and source in opened.born:
+                del opened.born[source]
                 swaps.append((destination, output))
             else:
                 moves.append((output, destination))

@@ -201,12 +201,8 @@ def is_tiled_matmul(equation: Equation) -> bool:
     if equation.primitive is not dot_general or equation.outputs[0].type.dtype.itemsize < 4:
         return False
     x, y = (operand.type for operand in equation.inputs)
-    rows, columns = (
-        math.prod(operand.shape[axis] for axis in axes)
-        for operand, axes in zip(
-            (x, y), free_axes(x, y, equation.params["contract"], equation.params["batch"])
-        )
-    )
+    free = free_axes(x, y, equation.params["contract"], equation.params["batch"])
+    rows, columns = (math.prod(operand.shape[axis] for axis in axes) for operand, axes in zip((x, y), free))
     length = math.prod(x.shape[axis] for axis in equation.params["contract"][0])
     is_large = max(rows, columns) >= _TILED_SIDE and rows * columns * length > _TILED_WORK
     return min(rows, columns) > 1 and length > _TILED_CONTRACTION and is_large

@@ -59,9 +59,8 @@ class Update(NamedTuple):
         order = (*range(rank), *(rank + axis for axis in views.inverse_permutation(permutation)))
         starts = dict(sorted(zip((permutation[axis] for axis in self.axes), self.starts), key=lambda x: x[0]))
         mask = None if self.mask is None else views.transpose(self.mask, permutation=order)
-        return Update(
-            views.transpose(self.values, permutation=order), tuple(starts.values()), tuple(starts), mask
-        )
+        values = views.transpose(self.values, permutation=order)
+        return Update(values, tuple(starts.values()), tuple(starts), mask)
 
 
 def window_shape(shape: Shape, axes: Axes, sizes: Shape) -> Shape:
@@ -154,6 +153,11 @@ gather: Operation = Primitive(
     traits=Traits(exact=True, copies=True, drawn_as="indexing"),
 )
 """gather(x, *starts, axes, sizes). A start is clamped so that its window fits."""
+
+
+def row(x: Array, position: Array) -> Array:
+    """`x[position]` for one position, which is clamped."""
+    return views.reshape(gather(x, position, axes=(0,), sizes=(1,)), shape=x.shape[1:])
 
 
 def _scatter_type(
@@ -272,9 +276,7 @@ def _scatter_transpose(
 
 def _scatter_batch(operands: Sequence[Array], mapped: Sequence[bool], axes: Axes, **params: Any) -> Array:
     count = batch_size(operands, mapped)
-    x, updates = (
-        v if is_mapped else views.repeat_first(v, count) for v, is_mapped in zip(operands[:2], mapped)
-    )
+    x, updates = (v if flag else views.repeat_first(v, count) for v, flag in zip(operands[:2], mapped))
     starts = operands[2:]
     if not any(mapped[2:]):
         return scatter(x, views.move_axis(updates, 0, starts[0].ndim), *starts, axes=shifted(axes), **params)

@@ -200,12 +200,8 @@ static_slice: Primitive[Array] = linear(
 
 
 def slice_axis(x: Array, axis: int, start: int, stop: int, step: int = 1) -> Array:
-    return static_slice(
-        x,
-        starts=replaced((0,) * x.ndim, axis, start),
-        stops=replaced(x.shape, axis, stop),
-        steps=replaced((1,) * x.ndim, axis, step),
-    )
+    starts, steps = replaced((0,) * x.ndim, axis, start), replaced((1,) * x.ndim, axis, step)
+    return static_slice(x, starts=starts, stops=replaced(x.shape, axis, stop), steps=steps)
 
 
 def _pad_type(x: ArrayType, padding: Padding) -> ArrayType:

@@ -37,10 +37,8 @@ def _windows_type(x: ArrayType, axis: int, size: int, stride: int, dilation: int
 
 
 def _windows_reference(x: np.ndarray, axis: int, size: int, stride: int, dilation: int) -> np.ndarray:
-    shape, step = (
-        _windows_type(ArrayType(x.shape, x.dtype), axis, size, stride, dilation).shape,
-        x.strides[axis],
-    )
+    shape = _windows_type(ArrayType(x.shape, x.dtype), axis, size, stride, dilation).shape
+    step = x.strides[axis]
     strides = (*replaced(x.strides, axis, step * stride), step * dilation)
     return np.lib.stride_tricks.as_strided(x.view(f"V{x.itemsize}"), shape, strides, writeable=False).view(
         x.dtype

@@ -24,17 +24,16 @@ from tracejit.trace.ir.program import CALLS_PYTHON, Equation, Program
 from tracejit.trace.lists import (
     Flags,
     carry_fixpoint,
-    drop_where,
     either,
     keep_where,
     merge_lists,
+    partition_list,
     split_list,
 )
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import definition_of, stage
 from tracejit.trace.tracing.interpreter import evaluate, interpret, replay
 from tracejit.trace.tracing.tracer import from_literal, zeros
-from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.jvp import is_float
 from tracejit.transforms.caching import cached
 from tracejit.transforms.optimize.conditional_updates import predicate_updates
@@ -44,10 +43,6 @@ Results = tuple[Sequence[Array], Sequence[bool]]
 
 _CARRY_SHARE = 16
 """Copying a carry this many times as large as anything that a step touches would dominate the step."""
-
-
-def _types(types: Sequence[ArrayType], mapped: Sequence[bool], size: int) -> list[ArrayType]:
-    return [type.stacked(size) if is_mapped else type for type, is_mapped in zip(types, mapped, strict=True)]
 
 
 def _widen(
@@ -67,16 +62,13 @@ def batch_program(
     results: list[bool] = []
 
     def run(*args: Array) -> list[Array]:
-        outputs, flags = _run_batched(program, args, mapped)
+        pairs = interpret(program, list(zip(args, mapped)), _batch, lambda x: (from_literal(x), False))
+        outputs, flags = [x for x, _ in pairs], [is_mapped for _, is_mapped in pairs]
         results.extend(either(flags, instantiate or flags))
         return _widen(outputs, flags, results, size)
 
-    return stage(run, _types(program.input_types, mapped, size)), tuple(results)
-
-
-def _run_batched(program: Program, args: Sequence[Array], mapped: Sequence[bool]) -> Results:
-    outputs = interpret(program, list(zip(args, mapped)), _batch, lambda x: (from_literal(x), False))
-    return [x for x, _ in outputs], [is_mapped for _, is_mapped in outputs]
+    types = [x.stacked(size) if flag else x for x, flag in zip(program.input_types, mapped, strict=True)]
+    return stage(run, types), tuple(results)
 
 
 def _batch(equation: Equation, pairs: list[tuple[Array, bool]]) -> list[tuple[Array, bool]] | Program:
@@ -102,18 +94,13 @@ def _batch(equation: Equation, pairs: list[tuple[Array, bool]]) -> list[tuple[Ar
     return results
 
 
-def _alone(equation: Equation) -> Program:
-    return stage(lambda *args: replay(equation, args), [x.type for x in equation.inputs])
-
-
 def _one_at_a_time(equation: Equation, operands: list[Array], mapped: Flags, size: int) -> Results:
-    whole = _alone(equation)
-    body = Program(
-        drop_where(whole.inputs, mapped) + keep_where(whole.inputs, mapped), whole.equations, whole.outputs
-    )
-    arguments = drop_where(operands, mapped) + keep_where(operands, mapped)
+    whole = stage(lambda *args: replay(equation, args), [x.type for x in equation.inputs])
+    row_inputs, const_inputs = partition_list(whole.inputs, mapped)
+    rows, consts = partition_list(operands, mapped)
+    body = Program(const_inputs + row_inputs, whole.equations, whole.outputs)
     results = control.scan(
-        *arguments, body=body, consts=mapped.count(False), carries=0, length=size, reverse=False
+        *consts, *rows, body=body, consts=len(consts), carries=0, length=size, reverse=False
     )
     return results, [True] * len(results)
 
@@ -144,9 +131,8 @@ class _BatchedRule(calls.TransformedRule):
             outputs = zip(evaluate(batched, args), summed)
             return [reductions.reduce_sum(x, axes=(0,)) if is_summed else x for x, is_summed in outputs]
 
-        return calls.RuleProgram(
-            stage(run, batched.input_types) if any(self.summed) else batched, takes, gives
-        )
+        program = stage(run, batched.input_types) if any(self.summed) else batched
+        return calls.RuleProgram(program, takes, gives)
 
 
 def _custom_jvp(
@@ -161,9 +147,8 @@ def _custom_jvp(
     captured, everything = params["captured"], (True,) * len(body.outputs)
     tangents = tuple(keep_where(mapped[captured:], map(is_float, operands[captured:])))
     batched = batch_program(body, mapped, size, everything)[0]
-    return calls.custom_jvp(
-        *operands, body=batched, rule=_BatchedRule(rule, mapped, tangents, size), **params
-    ), everything
+    rule = _BatchedRule(rule, mapped, tangents, size)
+    return calls.custom_jvp(*operands, body=batched, rule=rule, **params), everything
 
 
 def _custom_linear(
@@ -177,27 +162,18 @@ def _custom_linear(
 ) -> Results:
     (residuals, tangents), everything = split_list(mapped, params["residuals"]), (True,) * len(results)
     rule = _BatchedRule(backward, residuals, everything, size, tuple(not flag for flag in tangents))
-    return calls.custom_linear(
-        *operands, backward=rule, results=tuple(_types(results, everything, size)), **params
-    ), everything
+    stacked = tuple(y.stacked(size) for y in results)
+    return calls.custom_linear(*operands, backward=rule, results=stacked, **params), everything
 
 
 def _callback(
-    equation: Equation,
-    operands: list[Array],
-    mapped: Flags,
-    size: int,
-    function: Any,
-    results: Any,
-    pure: bool,
+    equation: Equation, operands: list[Array], mapped: Flags, size: int, function: Any, **params: Any
 ) -> Results:
     batched = None if mapped[0] else function.batched(mapped[1:], size)
     if batched is None:
         return _one_at_a_time(equation, operands, mapped, size)
-    everything = (True,) * len(results)
-    return callback(
-        *operands, function=batched, results=tuple(_types(results, everything, size)), pure=pure
-    ), everything
+    stacked = tuple(y.stacked(size) for y in params["results"])
+    return callback(*operands, function=batched, results=stacked, pure=params["pure"]), [True] * len(stacked)
 
 
 def _scan(
@@ -261,7 +237,7 @@ def _flattened_steps(
 
     def run(*args: Array) -> list[Array]:
         fixed, (number,), own = split_list(args, consts, 1)
-        picked = [_element(x, number) if is_mapped else x for x, is_mapped in zip(fixed, mapped)]
+        picked = [indexing.row(x, number) if is_mapped else x for x, is_mapped in zip(fixed, mapped)]
         return evaluate(body, [*picked, *own])
 
     merged = stage(run, [*(x.type for x in const_values), control.COUNTER, *body.input_types[consts:]])
@@ -270,10 +246,6 @@ def _flattened_steps(
         *const_values, *flat, body=merged, consts=consts, carries=0, length=size * length, reverse=False
     )
     return [views.reshape(y, shape=(size, length, *y.shape[1:])) for y in results]
-
-
-def _element(x: Array, number: Array) -> Array:
-    return views.reshape(indexing.gather(x, number, axes=(0,), sizes=(1,)), shape=x.shape[1:])
 
 
 def _runs_one_at_a_time(equation: Equation, size: int) -> bool:
@@ -297,19 +269,6 @@ def _while(
     fixed, start = split_list(mapped, consts)
     carried = carry_fixpoint(start, lambda flags: batch_program(body, fixed + flags, size)[1])
     batched_test, (diverges,) = batch_program(test, fixed + carried, size)
-    if diverges:
-        refuse_divergent_collectives(equation)
-    if (
-        diverges
-        and not test.effects & CALLS_PYTHON
-        and any(map(is_float, keep_where(operands[:consts], fixed)))
-    ):
-        (runs,) = evaluate(batched_test, _widen(operands, mapped, fixed + carried, size))
-        operands = [_used_where(runs, x) if flag else x for x, flag in zip(operands, fixed)] + operands[
-            consts:
-        ]
-    if diverges and _runs_one_at_a_time(equation, size):
-        return _one_at_a_time(equation, operands, mapped, size)
     if not diverges:
         batched_body = batch_program(body, fixed + carried, size, carried)[0]
         if size and _would_copy(body, batched_body, len(operands)):
@@ -317,6 +276,13 @@ def _while(
             return [y if varies else y[0] for y, varies in zip(each, carried)], carried
         arguments = _widen(operands, mapped, fixed + carried, size)
         return control.while_loop(*arguments, test=batched_test, body=batched_body, consts=consts), carried
+    refuse_divergent_collectives(equation)
+    if not test.effects & CALLS_PYTHON and any(map(is_float, keep_where(operands[:consts], fixed))):
+        (runs,) = evaluate(batched_test, _widen(operands, mapped, fixed + carried, size))
+        masked = [_used_where(runs, x) if flag else x for x, flag in zip(operands, fixed)]
+        operands = masked + operands[consts:]
+    if _runs_one_at_a_time(equation, size):
+        return _one_at_a_time(equation, operands, mapped, size)
     everything = (True,) * len(start)
     idle = Program(body.inputs, (), body.inputs[consts:])
 
@@ -364,9 +330,7 @@ def _cond(
     refuse_divergent_collectives(equation)
     harmless = [_is_harmless(branch) for branch in branches]
     if not all(harmless) and _runs_one_at_a_time(equation, size):
-        used = [
-            {*branch.outputs, *(x for inner in branch.equations for x in inner.inputs)} for branch in branches
-        ]
+        used = [branch.uses() for branch in branches]
         for n in keep_where(range(len(values)), flags):
             for number, branch in enumerate(branches):
                 if branch.inputs[n] not in used[number]:
@@ -386,12 +350,10 @@ def _where_active(branch: Program, active: Array, operands: Sequence[Array], map
 
     def run(active: Array, *args: Array) -> list[Array]:
         first = reductions.argmax(active, axis=0)
-        lent = [
-            repeat_first(elementwise.stop_gradient(_element(x, first)), x.shape[0])
-            for x in keep_where(args, mapped)
-        ]
-        own = [_where(active, x, other) for x, other in zip(keep_where(args, mapped), lent)]
-        return evaluate(branch, merge_lists(mapped, own, drop_where(args, mapped)))
+        own, shared = partition_list(args, mapped)
+        lent = [repeat_first(elementwise.stop_gradient(indexing.row(x, first)), x.shape[0]) for x in own]
+        own = [_where(active, x, other) for x, other in zip(own, lent)]
+        return evaluate(branch, merge_lists(mapped, own, shared))
 
     types = [active.type, *branch.input_types]
     skip = stage(lambda *args: list(map(zeros, branch.output_types)), types)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tracejit.trace.ir.program import Atom, Equation, Program
 from tracejit.trace.ir.regions import Regions
 from tracejit.trace.lists import Flags, carry_fixpoint, either, keep_where
 from tracejit.transforms.caching import cached
 
 
-def eliminate_dead_code(program: Program) -> Program:
-    needed: set[Atom] = set(program.outputs)
+def eliminate_dead_code(program: Program, outputs: Sequence[Atom] | None = None) -> Program:
+    """With `outputs`, the Program returns those in place of its own."""
+    outputs = program.outputs if outputs is None else outputs
+    needed = set(outputs)
     kept = []
     for equation in reversed(program.equations):
         if equation.effects or not needed.isdisjoint(equation.outputs):
@@ -17,16 +21,14 @@ def eliminate_dead_code(program: Program) -> Program:
                 equation = _with_outputs(equation, tuple(x in needed for x in equation.outputs))
             kept.append(equation)
             needed.update(equation.inputs)
-    return Program(program.inputs, reversed(kept), program.outputs)
+    return Program(program.inputs, reversed(kept), outputs)
 
 
 @cached
 def keep_outputs(program: Program, outputs: Flags) -> tuple[Program, Flags]:
     """The Program with only these outputs, and which inputs it then uses."""
-    live = eliminate_dead_code(
-        Program(program.inputs, program.equations, keep_where(program.outputs, outputs))
-    )
-    used = {x for equation in live.equations for x in equation.inputs}.union(live.outputs)
+    live = eliminate_dead_code(program, keep_where(program.outputs, outputs))
+    used = live.uses()
     return live, tuple(x in used for x in program.inputs)
 
 

@@ -16,7 +16,7 @@ from tracejit.primitives.windows import windows
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.ir.effects import silenced
-from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var, new_equation
+from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.lists import (
     Flags,
     carry_fixpoint,
@@ -24,6 +24,7 @@ from tracejit.trace.lists import (
     either,
     keep_where,
     merge_lists,
+    partition_list,
     split_list,
 )
 from tracejit.trace.primitive import Primitive
@@ -85,18 +86,10 @@ def partial_eval(
     repeated, needed = _residuals(known_equations, rest, unknowns)
     forwarded = tuple(x in needed for x in inputs)
     computed = [x for equation in known_equations for x in equation.outputs if x in needed]
-    return PartialEval(
-        eliminate_dead_code(
-            Program(inputs, known_equations, drop_where(program.outputs, outputs) + computed)
-        ),
-        Program(
-            keep_where(inputs, forwarded) + computed + keep_where(program.inputs, unknown),
-            repeated + list(rest.equations),
-            rest.outputs,
-        ),
-        outputs,
-        forwarded,
-    )
+    known = Program(inputs, known_equations, drop_where(program.outputs, outputs) + computed)
+    rest_inputs = keep_where(inputs, forwarded) + computed + keep_where(program.inputs, unknown)
+    rest = Program(rest_inputs, [*repeated, *rest.equations], rest.outputs)
+    return PartialEval(eliminate_dead_code(known), rest, outputs, forwarded)
 
 
 def _needs_rule(equation: Equation) -> bool:
@@ -106,15 +99,10 @@ def _needs_rule(equation: Equation) -> bool:
 
 
 def _must_stay(equation: Equation) -> bool:
-    return (
-        bool(equation.effects)
-        or (
-            equation.primitive.multiple
-            and not equation.primitive.lowering
-            and equation.primitive is not control.scan
-        )
-        or any(inner.primitive.multiple for program in equation.programs() for inner in program.equations)
-    )
+    primitive = equation.primitive
+    if equation.effects or (primitive.multiple and not primitive.lowering and primitive is not control.scan):
+        return True
+    return any(inner.primitive.multiple for program in equation.programs() for inner in program.equations)
 
 
 def _free_equations(equations: Sequence[Equation]) -> set[Equation]:
@@ -132,7 +120,7 @@ def _residuals(
     known_equations: Sequence[Equation], rest: Program, unknowns: set[Atom]
 ) -> tuple[list[Equation], set[Atom]]:
     """The known values that the rest reads. It repeats a view instead of keeping the view's result."""
-    needed = {x for equation in rest.equations for x in equation.inputs}.union(rest.outputs) - unknowns
+    needed = rest.uses().keys() - unknowns
     repeated, free = [], _free_equations(known_equations)
     for equation in reversed(known_equations):
         if equation in free and equation.outputs[0] in needed:
@@ -149,13 +137,10 @@ def _fresh(atoms: Sequence[Atom]) -> list[Var]:
 def _call(equation: Equation, flags: Flags, body: Program, **params: Any) -> Parts:
     parts, known = partial_eval(body, flags), drop_where(equation.inputs, flags)
     residuals = _fresh(parts.known.outputs[parts.unknown.count(False) :])
-    early = equation.replace(
-        known, {**params, "body": parts.known}, drop_where(equation.outputs, parts.unknown) + residuals
-    )
+    unknown_results, known_results = partition_list(equation.outputs, parts.unknown)
+    early = equation.replace(known, {**params, "body": parts.known}, known_results + residuals)
     operands = keep_where(known, parts.forwarded) + residuals + keep_where(equation.inputs, flags)
-    late = equation.replace(
-        operands, {**params, "body": parts.rest}, keep_where(equation.outputs, parts.unknown)
-    )
+    late = equation.replace(operands, {**params, "body": parts.rest}, unknown_results)
     return [early], [late], parts.unknown
 
 
@@ -163,27 +148,19 @@ def _checkpoint(equation: Equation, flags: Flags, body: Program, repeated: bool)
     """The rest keeps no residuals: it takes the known inputs, and computes them again."""
     parts, known = partial_eval(body, flags), drop_where(equation.inputs, flags)
     count = parts.unknown.count(False)
-    forward = eliminate_dead_code(
-        Program(parts.known.inputs, parts.known.equations, parts.known.outputs[:count])
-    )
+    forward = eliminate_dead_code(parts.known, parts.known.outputs[:count])
     again = silenced(Program(parts.known.inputs, parts.known.equations, parts.known.outputs[count:]))
 
     def rest(*args: Array) -> list[Array]:
         inputs, unknowns = split_list(args, len(known))
-        return evaluate(
-            parts.rest, [*keep_where(inputs, parts.forwarded), *evaluate(again, inputs), *unknowns]
-        )
+        residuals = keep_where(inputs, parts.forwarded) + evaluate(again, inputs)
+        return evaluate(parts.rest, [*residuals, *unknowns])
 
     operands = known + keep_where(equation.inputs, flags)
     late_params = {"body": eliminate_dead_code(stage(rest, [x.type for x in operands])), "repeated": True}
-    early = equation.replace(
-        known, {"body": forward, "repeated": repeated}, drop_where(equation.outputs, parts.unknown)
-    )
-    return (
-        [early],
-        [equation.replace(operands, late_params, keep_where(equation.outputs, parts.unknown))],
-        parts.unknown,
-    )
+    unknown_results, known_results = partition_list(equation.outputs, parts.unknown)
+    early = equation.replace(known, {"body": forward, "repeated": repeated}, known_results)
+    return [early], [equation.replace(operands, late_params, unknown_results)], parts.unknown
 
 
 def hoist(body: Program, consts: int) -> PartialEval:
@@ -192,18 +169,15 @@ def hoist(body: Program, consts: int) -> PartialEval:
     return partial_eval(body, varying, (True,) * len(body.outputs), hoisting=True)
 
 
-def _scan(
-    equation: Equation, flags: Flags, body: Program, consts: int, carries: int, length: int, reverse: bool
-) -> Parts:
+def _scan(equation: Equation, flags: Flags, body: Program, consts: int, carries: int, **params: Any) -> Parts:
     fixed, start, rows = split_list(flags, consts, carries)
     carried = carry_fixpoint(start, lambda carry: partial_eval(body, fixed + carry + rows).unknown)
     parts = partial_eval(body, fixed + carried + rows, carried + (False,) * (len(body.outputs) - carries))
     const_atoms, carry_atoms, row_atoms = split_list(equation.inputs, consts, carries)
-    known_consts, known_carries, known_rows = (
-        drop_where(const_atoms, fixed),
-        drop_where(carry_atoms, carried),
-        drop_where(row_atoms, rows),
-    )
+    unknown_consts, known_consts = partition_list(const_atoms, fixed)
+    unknown_carries, known_carries = partition_list(carry_atoms, carried)
+    unknown_rows, known_rows = partition_list(row_atoms, rows)
+    unknown_results, known_results = partition_list(equation.outputs, parts.unknown)
 
     # A residual becomes a const of the second loop, a row that it is given, or a row that the first stacks.
     hoisted = hoist(parts.known, len(known_consts))
@@ -215,53 +189,28 @@ def _scan(
     invariant_views, repeated_outputs = _invariant_views(first, outer)
     before += invariant_views
     forwarded_consts, forwarded_others = split_list(parts.forwarded, len(known_consts))
-    inner_residuals = keep_where(first.inputs[len(invariants) :], forwarded_others) + list(
-        first.outputs[count:]
-    )
-    stacked = {
-        x: Var(x.type.stacked(length))
-        for x in inner_residuals
-        if x not in repeated_outputs and x not in given_rows
-    }
+    inner_residuals = [*keep_where(first.inputs[len(invariants) :], forwarded_others), *first.outputs[count:]]
+    invariant = [x in repeated_outputs for x in inner_residuals]
+    const_residuals, row_residuals = partition_list(inner_residuals, invariant)
+    stacked = {x: Var(x.type.stacked(params["length"])) for x in row_residuals if x not in given_rows}
+    first = eliminate_dead_code(first, [*first.outputs[:count], *stacked])
     early = equation.replace(
         invariants + known_carries + known_rows,
-        dict(
-            body=eliminate_dead_code(
-                Program(first.inputs, first.equations, [*first.outputs[:count], *stacked])
-            ),
-            consts=len(invariants),
-            carries=len(known_carries),
-            length=length,
-            reverse=reverse,
-        ),
-        drop_where(equation.outputs, parts.unknown) + list(stacked.values()),
+        dict(body=first, consts=len(invariants), carries=len(known_carries), **params),
+        known_results + list(stacked.values()),
     )
 
     given, residuals, late_consts, late_carries, late_rows = split_list(
         parts.rest.inputs, sum(forwarded_consts), len(inner_residuals), sum(fixed), sum(carried)
     )
-    invariant = [x in repeated_outputs for x in inner_residuals]
     second_consts = [*given, *keep_where(residuals, invariant), *late_consts]
-    second = Program(
-        [*second_consts, *late_carries, *drop_where(residuals, invariant), *late_rows],
-        parts.rest.equations,
-        parts.rest.outputs,
-    )
-    operands = keep_where(known_consts, forwarded_consts) + [
-        repeated_outputs[x] for x in keep_where(inner_residuals, invariant)
-    ]
-    operands += keep_where(const_atoms, fixed) + keep_where(carry_atoms, carried)
-    operands += [
-        given_rows.get(x) or stacked[x] for x in drop_where(inner_residuals, invariant)
-    ] + keep_where(row_atoms, rows)
-    late_params = dict(
-        body=second, consts=len(second_consts), carries=sum(carried), length=length, reverse=reverse
-    )
-    return (
-        [*before, early],
-        [equation.replace(operands, late_params, keep_where(equation.outputs, parts.unknown))],
-        parts.unknown,
-    )
+    second_inputs = [*second_consts, *late_carries, *drop_where(residuals, invariant), *late_rows]
+    second = Program(second_inputs, parts.rest.equations, parts.rest.outputs)
+    operands = keep_where(known_consts, forwarded_consts) + [repeated_outputs[x] for x in const_residuals]
+    operands += unknown_consts + unknown_carries
+    operands += [given_rows.get(x) or stacked[x] for x in row_residuals] + unknown_rows
+    late_params = dict(body=second, consts=len(second_consts), carries=sum(carried), **params)
+    return [*before, early], [equation.replace(operands, late_params, unknown_results)], parts.unknown
 
 
 def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equation], dict[Atom, Atom]]:
@@ -269,14 +218,8 @@ def _invariant_views(body: Program, outer: dict[Atom, Atom]) -> tuple[list[Equat
     equations, outer, free = [], dict(outer), _free_equations(body.equations)
     for equation in body.equations:
         if equation in free and all(x in outer or isinstance(x, Literal) for x in equation.inputs):
-            equations.append(
-                new_equation(
-                    equation.primitive,
-                    [outer.get(x, x) for x in equation.inputs],
-                    equation.source,
-                    **equation.params,
-                )
-            )
+            operands = [outer.get(x, x) for x in equation.inputs]
+            equations.append(equation.replace(operands, outputs=_fresh(equation.outputs)))
             outer[equation.outputs[0]] = equations[-1].outputs[0]
     return equations, outer
 
@@ -290,22 +233,15 @@ def _while(equation: Equation, flags: Flags, test: Program, body: Program, const
         return [], [equation], (True,) * len(equation.outputs)
     forward = partial_eval(body, fixed + carried, carried).known
     params = dict(
-        test=eliminate_dead_code(
-            Program(decided.known.inputs, decided.known.equations, decided.known.outputs[:1])
-        ),
-        body=eliminate_dead_code(
-            Program(forward.inputs, forward.equations, forward.outputs[: carried.count(False)])
-        ),
+        test=eliminate_dead_code(decided.known, decided.known.outputs[:1]),
+        body=eliminate_dead_code(forward, forward.outputs[: carried.count(False)]),
         consts=fixed.count(False),
     )
-    early = equation.replace(
-        drop_where(equation.inputs, fixed + carried), params, drop_where(equation.outputs, carried)
-    )
-    results = merge_lists(carried, keep_where(equation.outputs, carried), _fresh(early.outputs))
-    late = equation.replace(
-        equation.inputs, dict(test=silenced(test), body=silenced(body), consts=consts), results
-    )
-    return [early], [late], carried
+    unknown_results, known_results = partition_list(equation.outputs, carried)
+    early = equation.replace(drop_where(equation.inputs, fixed + carried), params, known_results)
+    results = merge_lists(carried, unknown_results, _fresh(known_results))
+    late_params = dict(test=silenced(test), body=silenced(body), consts=consts)
+    return [early], [equation.replace(params=late_params, outputs=results)], carried
 
 
 def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Parts:
@@ -324,21 +260,17 @@ def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Pa
     def early_branch(own: int) -> Program:
         def run(*args: Array) -> list[Array]:
             results, computed = split_list(evaluate(splits[own].known, args), count)
-            return results + [
-                y
-                for n, group in enumerate(residuals)
-                for y in (computed if n == own else [zeros(x.type) for x in group])
-            ]
+            for n, group in enumerate(residuals):
+                results += computed if n == own else [zeros(x.type) for x in group]
+            return results
 
         return stage(run, [x.type for x in known], equation.source)
 
     def late_branch(own: int) -> Program:
         def run(*args: Array) -> list[Array]:
             given, *groups, unknowns = split_list(args, sum(forwarded), *map(len, residuals))
-            return evaluate(
-                splits[own].rest,
-                [*keep_where(merge_lists(forwarded, given), splits[own].forwarded), *groups[own], *unknowns],
-            )
+            used = keep_where(merge_lists(forwarded, given), splits[own].forwarded)
+            return evaluate(splits[own].rest, [*used, *groups[own], *unknowns])
 
         return stage(run, [x.type for x in late_operands], equation.source)
 

@@ -49,7 +49,7 @@ def _target(name: Any, max_threads: Any) -> Target:
 
 
 def _weights(arrays: list[Array], program: Program) -> EmbeddedWeights:
-    used = {*program.outputs, *(x for equation in program.equations for x in equation.inputs)}
+    used = program.uses()
     return EmbeddedWeights([array if x in used else None for array, x in zip(arrays, program.inputs)])
 
 

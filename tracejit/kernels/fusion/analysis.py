@@ -60,7 +60,7 @@ class Analysis:
     def __init__(self, program: Program, options: FusionOptions) -> None:
         equations = program.equations
         self.program, self.options = program, options
-        self.definitions = {x: equation for equation in equations for x in equation.outputs}
+        self.definitions = program.definitions()
         self.users: dict[Atom, list[Equation]] = collections.defaultdict(list)
         for equation in equations:
             _require_supported(equation)
@@ -73,7 +73,7 @@ class Analysis:
 
     def base(self, x: Atom) -> Atom:
         """The value that `x` is a reshape of. They share a buffer."""
-        while isinstance(x, Var) and x in self.definitions and self.definitions[x].primitive is views.reshape:
+        while x in self.definitions and self.definitions[x].primitive is views.reshape:
             x = self.definitions[x].inputs[0]
         return x
 

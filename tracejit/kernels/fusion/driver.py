@@ -87,9 +87,7 @@ class _Walk:
     def _kernel(self, group: FusionGroup) -> Kernel:
         equations = group.equations[::-1]
         return Kernel(
-            tuple(
-                Store(s.buffer, s.offset, self.inliner.build(s.value), *s[3:]) for s in reversed(group.stores)
-            ),
+            tuple(Store(s.buffer, s.offset, self.inliner.build(s.value), *s[3:]) for s in group.stores[::-1]),
             tuple(dict.fromkeys(equation.source for equation in equations or [group.root])),
             tuple(dict.fromkeys(equation.primitive.name for equation in equations)),
             group.initial,
@@ -113,12 +111,9 @@ class _Walk:
         elif heuristics.frees_operand(analysis, equation, self.inliner.requests, self.stored.deadlines, now):
             reason, group = Reason.MASK, self._store(equation, (), now - 1)
         else:
-            is_needed = result in self.stored.deadlines
-            reason = (
-                Reason.STORED_ANYWAY
-                if is_needed
-                else heuristics.why_not_inlined(analysis, equation, requests)
-            )
+            reason = Reason.STORED_ANYWAY
+            if result not in self.stored.deadlines:
+                reason = heuristics.why_not_inlined(analysis, equation, requests)
             if reason is None:
                 for request in requests:
                     self.inliner.inline(equation, request)
@@ -156,11 +151,8 @@ class _Walk:
         first_use = max([request.group.number for request in requests], default=END)
         earliest = [request for request in requests if request.group.number == first_use]
         ready_before, is_tiled = max(first_use, deadline), equation in analysis.tiled
-        if (
-            contraction
-            and not is_tiled
-            and (leading := heuristics.accumulated_axes(contraction, analysis.options))
-        ):
+        leading = heuristics.accumulated_axes(contraction, analysis.options) if contraction else 0
+        if leading and not is_tiled:
             return self._accumulate(equation, leading, ready_before)
         loops, at = nest(shape)
         domain, sibling = shape, None
@@ -261,9 +253,8 @@ class _Walk:
     def _cumulative(self, equation: Equation) -> FusionGroup:
         (x,), (result,), axis = equation.inputs, equation.outputs, equation.params["axis"]
         shape, length = x.type.shape, x.type.shape[axis]
-        group, loops, (*others, along) = self._open_closed(
-            equation, (*shape[:axis], *shape[axis + 1 :], length)
-        )
+        order = (*shape[:axis], *shape[axis + 1 :], length)
+        group, loops, (*others, along) = self._open_closed(equation, order)
         along = index.shift(along, length - 1, -1) if equation.params["reverse"] else along
         at = (*others[:axis], along, *others[axis:])
         value = self._operand(x, Request(group, loops, at), equation)

@@ -70,9 +70,8 @@ class Inliner:
         if equation in self._analysis.tiled:
             group.has_matmul = True
             left, right = (self._peek(x, at, group, equation, False) for x, at in contraction.reads(point))
-            return Recipe(
-                Selection((), steps.matmul(over, left, right, equation.params.get("tf32", False))), ()
-            )
+            product = steps.matmul(over, left, right, equation.params.get("tf32", False))
+            return Recipe(Selection((), product), ())
         group.reductions += contraction.length > SHORT_AXIS
         # What is read inside a loop that hides one of the kernel's is not one element to each point.
         group.uniform &= set(over).isdisjoint(group.loops)
@@ -122,11 +121,8 @@ class Inliner:
 
         analysis, equation = self._analysis, self._analysis.definitions.get(x)
         is_cheap = analysis.costs[x].cost <= CHEAP and depth < _MAX_PEEK_DEPTH
-        if (
-            equation
-            and is_cheap
-            and not (heuristics.is_too_deep(at) or heuristics.precedes_update(analysis, equation))
-        ):
+        is_cheap = is_cheap and not heuristics.is_too_deep(at)
+        if equation and is_cheap and not heuristics.precedes_update(analysis, equation):
             primitive = equation.primitive
             if primitive.family == "view" and (is_index or primitive not in (views.concatenate, views.pad)):
                 reads, selection = view_reads(equation, at)
@@ -134,13 +130,11 @@ class Inliner:
             if primitive is indexing.gather and not equation.inputs[1].type.shape and not is_index:
                 return peek(equation.inputs[0], self._gathered(equation, Request(group, (), at)))
             if primitive.family == "elementwise" and (is_index or primitive is elementwise.convert):
-                return Elementwise(equation, analysis.options.rsqrt).build(
-                    [peek(y, at) for y in equation.inputs]
-                )
+                operands = [peek(y, at) for y in equation.inputs]
+                return Elementwise(equation, analysis.options.rsqrt).build(operands)
         reason = Reason.INDICES if is_index else Reason.MATMUL_OPERAND
-        return steps.load(
-            self._stored.require(x, group.number, consumer, reason), index.flatten(at, x.type.shape)
-        )
+        buffer = self._stored.require(x, group.number, consumer, reason)
+        return steps.load(buffer, index.flatten(at, x.type.shape))
 
     def build_all(self) -> None:
         """Once the walk is over, build each inlined element, in the Program's order."""

@@ -228,13 +228,8 @@ def constant(value: Any, dtype: Any) -> Expr:
     if dtype.kind in "iu":
         low, high = _INTEGER_RANGES[dtype]
         value = (int(value) - low) % (high - low + 1) + low
-        return Constant.intern(
-            ops.CONSTANT,
-            dtype,
-            (),
-            (value.to_bytes(dtype.itemsize, sys.byteorder, signed=low < 0),),
-            (value, value),
-        )
+        bits = value.to_bytes(dtype.itemsize, sys.byteorder, signed=low < 0)
+        return Constant.intern(ops.CONSTANT, dtype, (), (bits,), (value, value))
     return Constant.intern(ops.CONSTANT, dtype, (), (np.asarray(value, dtype).tobytes(),))
 
 

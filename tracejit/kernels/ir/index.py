@@ -225,11 +225,8 @@ def unflatten(position: Expr, shape: Sequence[int]) -> Index:
 
 def arithmetic(op: Op, args: Sequence[Expr]) -> Expr:
     """An element-wise operation that stays an index expression, with its bounds, where it can."""
-    if (
-        args[0].dtype == INDEX
-        and len(args) == 2
-        and all(x.low > -_EXACT_BOUND and x.high < _EXACT_BOUND for x in args)
-    ):
+    is_index = args[0].dtype == INDEX and len(args) == 2
+    if is_index and all(x.low > -_EXACT_BOUND and x.high < _EXACT_BOUND for x in args):
         x, y = args
         if op in (ops.ADD, ops.SUB):
             return affine([(x, 1), (y, 1 if op is ops.ADD else -1)])

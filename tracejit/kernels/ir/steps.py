@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -143,6 +143,10 @@ class Store:
         )
 
 
+def roots_of(stores: Iterable[Store]) -> list[Expr]:
+    return [root for store in stores for root in store.roots]
+
+
 class Refusal(NamedTuple):
     """An operation whose result is stored, and one that loads it where it might have computed it."""
 
@@ -191,7 +195,12 @@ class Kernel(_Summarized, Printable):
 
     @functools.cached_property
     def nodes(self) -> list[Expr]:
-        return walk(root for store in self.stores for root in store.roots)
+        return walk(roots_of(self.stores))
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether each store writes one element at each point of the same loops."""
+        return all(s.mode is StoreMode.WRITE and s.axes == self.stores[0].axes for s in self.stores)
 
     @property
     def has_reduction(self) -> bool:
@@ -229,7 +238,7 @@ class Kernel(_Summarized, Printable):
     def print_to(self, printer: Printer) -> None:
         heading = f"{printer.buffers(self.results)} = kernel({printer.buffers(self.operands)})"
         with printer.nested(heading, self.sources):
-            texts = printer.expressions([root for store in self.stores for root in store.roots])
+            texts = printer.expressions(roots_of(self.stores))
             for store in self.stores:
                 offset, value, guard = (texts[root] for root in store.roots)
                 is_write = store.mode is StoreMode.WRITE
@@ -310,10 +319,8 @@ class Loop(EquationStep):
     @property
     def heading(self) -> str:
         flags = [name for name in ("reverse", "in_lanes", "in_tasks") if getattr(self, name)]
-        counts = [f"length={self.length}"] * (not self.test) + [
-            f"consts={self.consts}",
-            f"carries={self.carries}",
-        ]
+        names = ("consts", "carries") if self.test else ("length", "consts", "carries")
+        counts = [f"{name}={getattr(self, name)}" for name in names]
         return f"{'while' if self.test else 'scan'}[{', '.join(counts + flags)}]"
 
     @property
@@ -346,9 +353,8 @@ class HostCall(EquationStep):
     @property
     def entry(self) -> HostEntry:
         """What the runtime needs to make the call."""
-        arguments, results = (
-            [(x.shape, x.dtype) for x in y] for y in (self.argument_types, self.result_types)
-        )
+        arguments = [(x.shape, x.dtype) for x in self.argument_types]
+        results = [(x.shape, x.dtype) for x in self.result_types]
         return HostEntry(self.function, arguments, results)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import BOOL, INDEX, TRUE, Expr, walk
-from tracejit.kernels.ir.steps import Axes, Kernel, Load, Reduce, Store, StoreMode
+from tracejit.kernels.ir.steps import Axes, Kernel, Load, Reduce, Store, StoreMode, roots_of
 from tracejit.runtime.native.target import Target
 
 MAX_WIDTH = 64
@@ -95,9 +95,8 @@ class _Work:
                 total += _HORIZONTAL_COST * index.extent(x.axes)
             if isinstance(x, Reduce):
                 inner = [*x.axes, *x.over]
-                total += index.extent(inner) * min(
-                    (self._share(a) for a in inner if a in candidates), default=1
-                )
+                share = min((self._share(axis) for axis in inner if axis in candidates), default=1)
+                total += index.extent(inner) * share
             elif not isinstance(x, Load):
                 total += x.op.cost * index.extent(self.loops[x]) * share
         for offset, axes in self.accesses:
@@ -112,14 +111,10 @@ class _Work:
         """A vector of several registers hides the latency of a `chained` sum, and a light loop's overhead."""
         weight = sum(x.op.cost for x in self.nodes if axis in x.axes)
         accumulators = sum(isinstance(x, Reduce) for x in self.nodes if axis in x.axes)
-        if self.strided(axis):
+        if self.strided(axis) or weight > _HEAVY_LOOP:
             registers = 1
-        elif chained:
-            registers = (
-                4 if weight <= _LIGHT_LOOP and accumulators <= 2 else 2 if weight <= _HEAVY_LOOP else 1
-            )
         else:
-            registers = 2 if weight <= _HEAVY_LOOP else 1
+            registers = 4 if chained and weight <= _LIGHT_LOOP and accumulators <= 2 else 2
         return min(self.lanes * registers, MAX_WIDTH, axis.size)
 
 
@@ -162,15 +157,11 @@ def row_axes(kernel: Kernel) -> Axes:
     """
     first, accumulates = kernel.stores[0], any(store.mode is StoreMode.ACCUMULATE for store in kernel.stores)
     rows = first.axes[:-1] if first.mode is StoreMode.RUNNING else first.axes
-    outermost = [
-        x
-        for x in walk((r for s in kernel.stores for r in s.roots), lambda x: not isinstance(x, Reduce))
-        if isinstance(x, Reduce) and not accumulates and not kernel.ordered
-    ]
+    reached = walk(roots_of(kernel.stores), lambda x: not isinstance(x, Reduce))
+    outermost = [x for x in reached if isinstance(x, Reduce) and not accumulates and not kernel.ordered]
     for depth, axis in enumerate(rows):
-        if any(s.axes[depth : depth + 1] != (axis,) for s in kernel.stores) or any(
-            axis not in x.axes for x in outermost
-        ):
+        is_shared = all(store.axes[depth : depth + 1] == (axis,) for store in kernel.stores)
+        if not is_shared or any(axis not in x.axes for x in outermost):
             return rows[:depth]
     return rows
 
@@ -178,9 +169,7 @@ def row_axes(kernel: Kernel) -> Axes:
 def transposed_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Load]] | None:
     """The axis along which the stores are consecutive, another along which some loads are, and those."""
     axes, offset = kernel.stores[0].axes, kernel.stores[0].offset
-    if any(s.mode is not StoreMode.WRITE or s.axes != axes for s in kernel.stores) or any(
-        isinstance(x, Reduce) for x in kernel.nodes
-    ):
+    if not kernel.is_uniform or kernel.has_reduction:
         return None
     long = [axis for axis in axes if axis.size >= LONG_AXIS]
     for written in (axis for axis in long if index.stride_along(offset, axis) == 1):

@@ -12,7 +12,7 @@ from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir import steps as kernels
 from tracejit.kernels.ir.expression import INDEX, Expr, apply, constant, fma, walk
 from tracejit.kernels.ir.index import IndexDivision
-from tracejit.kernels.ir.steps import Axes, Binder, Kernel, Load, Matmul, Reduce, Store, StoreMode
+from tracejit.kernels.ir.steps import Axes, Binder, Kernel, Load, Matmul, Reduce, Store, StoreMode, roots_of
 from tracejit.kernels.ir.substitution import Substitution, transform, transform_kernel
 from tracejit.kernels.loops.matrices import in_memory_order
 from tracejit.kernels.verifier import verify
@@ -57,10 +57,6 @@ def _nests(kernel: Kernel) -> list[Axes]:
     """Each tuple of axes that is looped over together."""
     bound = [x.over for x in kernel.nodes if isinstance(x, Binder)]
     return list(dict.fromkeys([store.axes for store in kernel.stores] + bound))
-
-
-def _is_sequential(kernel: Kernel) -> bool:
-    return bool(kernel.ordered) or kernel.stores[0].mode is StoreMode.RUNNING
 
 
 def _replace_axes(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Axes]) -> Kernel:
@@ -119,7 +115,7 @@ def _collapsible(kernel: Kernel) -> Iterator[tuple[Expr, Expr]]:
     if not pairs:
         return
     uses = {arg for x in kernel.nodes if x.op is not ops.AFFINE for arg in x.args}
-    uses.update(root for store in kernel.stores for root in store.roots)
+    uses.update(roots_of(kernel.stores))
     sums = [index.terms_of(x)[0] for x in uses if x.op is ops.AFFINE or x.op is ops.AXIS]
     for outer, inner in pairs:
         if kernel.stores[0].mode is StoreMode.RUNNING and inner is kernel.stores[0].axes[-1]:
@@ -145,11 +141,8 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
         return reduction.over[-1].size <= (SHORT_AXIS if len(reduction.over) == 1 else _WINDOW)
 
     def slides(body: Expr, axis: Expr) -> bool:
-        sums = [
-            index.terms_of(x.args[0])[0]
-            for x in walk([body], lambda x: axis in x.axes)
-            if isinstance(x, Load)
-        ]
+        loads = [x for x in walk([body], lambda x: axis in x.axes) if isinstance(x, Load)]
+        sums = [index.terms_of(x.args[0])[0] for x in loads]
         return any(axis in terms and list(terms.values()).count(terms[axis]) > 1 for terms in sums)
 
     budget = _UNROLLED_NODES
@@ -180,7 +173,7 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
 
 def _unroll_stores(kernel: Kernel) -> Kernel:
     """Write a short loop out, so that its steps share what they can and a longer axis fills the vectors."""
-    if _is_sequential(kernel) or kernel.stores[0].mode is StoreMode.UPDATE:
+    if kernel.stores[0].mode in (StoreMode.RUNNING, StoreMode.UPDATE):
         return kernel
     copies = 1
     for axis in reversed(dict.fromkeys(axis for store in kernel.stores for axis in store.axes)):
@@ -189,13 +182,8 @@ def _unroll_stores(kernel: Kernel) -> Kernel:
         # Threads share the outermost loop, unless the whole kernel is tiny.
         leads = axis is users[0].axes[0] and index.extent(users[0].axes) > SHORT_AXIS**3
         growth = axis.size * sum(axis in x.axes for x in kernel.nodes)
-        if (
-            axis.size > SHORT_AXIS
-            or summed
-            or leads
-            or copies * axis.size > SHORT_AXIS**2
-            or growth > _UNROLLED_NODES
-        ):
+        is_long = axis.size > SHORT_AXIS or copies * axis.size > SHORT_AXIS**2
+        if is_long or summed or leads or growth > _UNROLLED_NODES:
             continue
         copies *= axis.size
         points = _points([axis])
@@ -211,8 +199,7 @@ def _unroll_stores(kernel: Kernel) -> Kernel:
 def _edges(stores: Sequence[Store], axis: Expr) -> list[int]:
     """The steps of an axis at which a comparison with a constant changes, with 0 and its size."""
     edges = {0, axis.size}
-    roots = [root for store in stores for root in store.roots]
-    for x in walk(roots, lambda x: axis in x.axes):
+    for x in walk(roots_of(stores), lambda x: axis in x.axes):
         if x.op in _ORDERINGS and x.args[0].dtype == INDEX and x.axes == {axis}:
             terms, offset = index.terms_of(index.affine(zip(x.args, (1, -1))))
             if list(terms) == [axis]:
@@ -237,15 +224,12 @@ def _peel(kernel: Kernel) -> list[Kernel]:
     axes = kernel.stores[0].axes
     if not any(x.op in _ORDERINGS and x.args[0].dtype == INDEX for x in kernel.nodes):
         return [kernel]
-    if any(store.axes != axes for store in kernel.stores) or any(x.op is ops.REDUCE for x in kernel.nodes):
+    if not kernel.is_uniform or kernel.has_reduction:
         return [kernel]
     parts = [list(kernel.stores)]
     for axis in axes:
         pieces = [_pieces(stores, axis) for stores in parts]
-        if (
-            sum(len(walk(root for s in piece for root in s.roots)) for group in pieces for piece in group)
-            > _UNROLLED_NODES
-        ):
+        if sum(len(walk(roots_of(piece))) for group in pieces for piece in group) > _UNROLLED_NODES:
             break
         if axis is axes[-1] and len(axes) > 1:  # the pieces of a row stay together
             parts = [[store for piece in group for store in piece] for group in pieces]

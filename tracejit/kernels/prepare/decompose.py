@@ -5,7 +5,6 @@ Afterwards there are no calls, empty arrays, index checks or arg-reductions, and
 
 from __future__ import annotations
 
-import collections
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -78,11 +77,8 @@ def _of_empty_operands(equation: Equation, operands: list[Array]) -> Array:
     if equation.primitive is scatter:
         return operands[0]
     if equation.primitive in reductions.COMBINERS:
-        return full(
-            reductions.identity(reductions.COMBINERS[equation.primitive], result.dtype),
-            result.shape,
-            result.dtype,
-        )
+        identity = reductions.identity(reductions.COMBINERS[equation.primitive], result.dtype)
+        return full(identity, result.shape, result.dtype)
     return zeros(result)
 
 
@@ -170,8 +166,7 @@ def _contract(program: Program) -> Program:
     Deciding this here gives each variable one value, however often kernels recompute it. Left to
     LLVM, `x * s - max(x * s)` could round the two products differently, and overflow `exp`.
     """
-    uses = collections.Counter(x for equation in program.equations for x in equation.inputs)
-    uses.update(program.outputs)
+    uses = program.uses()
     products: dict[Atom, Equation] = {}
     equations = []
     for equation in program.equations:
@@ -184,8 +179,7 @@ def _contract(program: Program) -> Program:
             x, y = equation.inputs
             for term, other, signs in ((y, x, (sign, 1)), (x, y, (1, sign))):
                 if term in products:
-                    operands = (*products[term].inputs, other)
-                    params = {"signs": signs}
+                    operands, params = (*products[term].inputs, other), {"signs": signs}
                     equation = Equation(
                         fused_multiply_add, operands, params, equation.outputs, equation.source
                     )

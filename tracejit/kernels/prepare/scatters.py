@@ -89,9 +89,7 @@ def lower_scatters(program: Program) -> Program:
     """Of the Program's own equations. Those of its loops and branches have been lowered already."""
     if not any(map(_needs_lowering, program.equations)):
         return program
-    uses = collections.Counter(
-        [*program.outputs, *(x for equation in program.equations for x in equation.inputs)]
-    )
+    uses = program.uses()
     definitions = {x: (n, equation) for n, equation in enumerate(program.equations) for x in equation.outputs}
 
     values = Values()
@@ -122,9 +120,8 @@ def _needs_lowering(equation: Equation) -> bool:
     if equation.primitive is not scatter or equation.params["combine"] == "set":
         return False
     dtype, count = equation.outputs[0].type.dtype, equation.inputs[2].type.size
-    return dtype in dtypes.HALF or _is_long_sum(
-        dtype, count, equation.params["combine"], equation.params["unique"]
-    )
+    combine, unique = equation.params["combine"], equation.params["unique"]
+    return dtype in dtypes.HALF or _is_long_sum(dtype, count, combine, unique)
 
 
 def _private_equations(

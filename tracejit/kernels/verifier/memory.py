@@ -71,10 +71,8 @@ class _AbstractRun:
             end, room = storage.nbytes, self.plan.block.outputs[start].nbytes
             lost = [x for x in lost if x.place == start]
         else:
-            end, room = (
-                start + storage.nbytes,
-                self.plan.lane_bytes[arena] if arena else self.plan.arena_bytes,
-            )
+            end = start + storage.nbytes
+            room = self.plan.lane_bytes[arena] if arena else self.plan.arena_bytes
             lost = [
                 x for x in lost if x.place < end and start < x.place + x.nbytes and self.arenas[x] is arena
             ]

@@ -125,9 +125,7 @@ def _kernel_problem(kernel: Kernel) -> str | None:
     if not set(first.axes).issuperset([*kernel.ordered, *(() if kernel.row is None else kernel.row.axes)]):
         return "orders its updates by an axis that it does not loop over"
     matmuls = sum(x.op is ops.MATMUL for x in kernel.nodes)
-    if matmuls > 1 or (
-        matmuls and any(s.axes != first.axes or s.mode is not StoreMode.WRITE for s in kernel.stores)
-    ):
+    if matmuls > 1 or (matmuls and not kernel.is_uniform):
         return "is not one matmul with an element-wise epilogue"
     return None
 
@@ -148,10 +146,8 @@ def check_step(step: steps.Step) -> None:
         if step.is_parallel and (carries or step.test):
             raise MalformedError(step, "the steps of a parallel loop depend on each other")
         pairs["operands"] = operands, _types(body.inputs[:fixed]) + _types(body.inputs[fixed:], step.length)
-        pairs["results"] = (
-            results,
-            _types(body.outputs[:carries]) + _types(body.outputs[carries:], step.length),
-        )
+        stacked = _types(body.outputs[carries:], step.length)
+        pairs["results"] = results, _types(body.outputs[:carries]) + stacked
         pairs["carries"] = results[:carries], operands[step.consts : fixed]
         if step.test:
             pairs["test's buffers"] = _types([*step.test.inputs, *step.test.outputs]), [*operands, (1, BOOL)]
@@ -164,10 +160,8 @@ def check_step(step: steps.Step) -> None:
         pairs["operands"] = operands, [(1, BOOL), *_types(step.argument_types)]
         pairs["results"] = results, _types(step.result_types)
     elif isinstance(step, steps.CustomKernel):
-        pairs["operands"] = (
-            operands,
-            _types(t for t, x in zip(step.types, step.inputs) if isinstance(x, Buffer)),
-        )
+        stored = [type for type, x in zip(step.types, step.inputs) if isinstance(x, Buffer)]
+        pairs["operands"] = operands, _types(stored)
     else:
         pairs["results"] = results, [x for n in step.written for x in operands[n : n + 1]]
     for name, (found, expected) in pairs.items():
@@ -196,8 +190,7 @@ def check_block(block: StepBlock) -> None:
             raise MalformedError(step, "a buffer is written that is an input, or has been read")
         parts = [s for s in step.stores if s.mode is StoreMode.WRITE] if isinstance(step, Kernel) else []
         for store in parts:
-            unwritten[store.buffer] = unwritten.get(store.buffer, store.buffer.size) - index.extent(
-                store.axes
-            )
+            before = unwritten.get(store.buffer, store.buffer.size)
+            unwritten[store.buffer] = before - index.extent(store.axes)
         unwritten.update(dict.fromkeys(set(step.results).difference(store.buffer for store in parts), 0))
     read(block.outputs, block)

@@ -64,11 +64,9 @@ def _declare(
         return run_reference(stage(lambda *xs: [lowering("cpu", *xs, **params)], types), args)[0]
 
     def eager(own: Any, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
-        return (
-            own.on_numpy(operands, params)
-            if params["axis"].size == 1
-            else compile_and_run(own, operands, params)
-        )
+        if params["axis"].size == 1:
+            return own.on_numpy(operands, params)
+        return compile_and_run(own, operands, params)
 
     primitive: Primitive[Array] = Primitive(
         name,

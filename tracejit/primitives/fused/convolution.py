@@ -125,11 +125,8 @@ def _convolution_reference(x: np.ndarray, w: np.ndarray, **params: Any) -> np.nd
         return np.concatenate(
             [_convolution_reference(part, w, **params) for part in np.array_split(x, 2, 1)], 1
         )
-    (low, high), stride, half = (
-        params["padding"][axis - 3],
-        params["strides"][axis - 3],
-        result.shape[axis] // 2,
-    )
+    (low, high), stride = params["padding"][axis - 3], params["strides"][axis - 3]
+    half = result.shape[axis] // 2
     ends = (low, high - (result.shape[axis] - half) * stride), (low - half * stride, high)
     return np.concatenate(
         [_convolution_reference(x, w, **_with_axis(params, axis, padding=pair)) for pair in ends], axis

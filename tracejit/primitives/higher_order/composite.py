@@ -48,8 +48,9 @@ class _LibraryRule(CustomRule):
 
 
 def is_composite(equation: Equation, name: str) -> bool:
-    """Whether a `custom_jvp` equation is the library's function of this name, perhaps batched."""
-    return equation.params["name"] == name and isinstance(equation.params["rule"].original, _LibraryRule)
+    """Whether it is the library's function of this name, with its own derivative, perhaps batched."""
+    is_named = equation.primitive is custom_jvp and equation.params["name"] == name
+    return is_named and isinstance(equation.params["rule"].original, _LibraryRule)
 
 
 def composite_params(equation: Equation) -> tuple[dict[str, Any], int]:

@@ -33,9 +33,8 @@ class _Drawing:
         self.graph = Graph(Group("", title))
 
     def add(self, group: Group, node: Node, operands: Sequence[Origin]) -> Node:
-        node.title = call_text(
-            node.title, [str(x.value) if isinstance(x, Literal) else None for x in operands]
-        )
+        literals = [str(x.value) if isinstance(x, Literal) else None for x in operands]
+        node.title = call_text(node.title, literals)
         return self.graph.add(group, node, [x for x in operands if isinstance(x, Node)])
 
     def end(self, group: Group, node: Node, origin: Origin) -> Node:
@@ -51,9 +50,8 @@ class _Drawing:
             return [x if isinstance(x, Literal) else origins[x] for x in atoms]
 
         for equation in program.equations:
-            origins.update(
-                zip(equation.outputs, self.equation(group, equation, find(equation.inputs)), strict=True)
-            )
+            results = self.equation(group, equation, find(equation.inputs))
+            origins.update(zip(equation.outputs, results, strict=True))
         return find(program.outputs)
 
     def equation(self, group: Group, equation: Equation, operands: list[Origin]) -> Sequence[Origin]:
@@ -65,13 +63,9 @@ class _Drawing:
         if primitive.regions and not body:
             return (self.branches if primitive.regions.selects else self.loop)(group, equation, operands)
         plain = [f"{key}={format_param(x)}" for key, x in params.items() if not isinstance(x, Program)]
-        kind, hint = (
-            primitive.traits.drawn_as or primitive.family,
-            ", ".join([_types(equation.outputs), *plain]),
-        )
-        node = Node(
-            kind, params.get("name", name), _types(equation.outputs), equation.source, hint.lstrip(", ")
-        )
+        kind, types = primitive.traits.drawn_as or primitive.family, _types(equation.outputs)
+        hint = ", ".join([types, *plain]).lstrip(", ")
+        node = Node(kind, params.get("name", name), types, equation.source, hint)
         return [self.add(group, node, operands)] * len(equation.outputs)
 
     def loop(self, outer: Group, equation: Equation, operands: list[Origin]) -> Sequence[Origin]:

@@ -30,8 +30,7 @@ def without_effects(equation: Equation) -> list[Equation]:
             "of a while_loop), and that would repeat its effect. Use pure_callback, or move it outside.",
             equation.source,
         )
-    params = {key: _strip(value) for key, value in equation.params.items()}
-    return [Equation(equation.primitive, equation.inputs, params, equation.outputs, equation.source)]
+    return [equation.replace(params={key: _strip(value) for key, value in equation.params.items()})]
 
 
 def _strip(param: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -137,6 +138,14 @@ class Program:
         return len(self.equations) + sum(
             inner.length for equation in self.equations for inner in equation.programs()
         )
+
+    def uses(self) -> collections.Counter[Atom]:
+        """How many times each value is an operand or an output."""
+        operands = [x for equation in self.equations for x in equation.inputs]
+        return collections.Counter([*self.outputs, *operands])
+
+    def definitions(self) -> dict[Atom, Equation]:
+        return {x: equation for equation in self.equations for x in equation.outputs}
 
     def source_of(self, x: Atom | None) -> Source | None:
         """The line that computes a variable, if an equation of this Program does."""

@@ -119,9 +119,5 @@ def describe_difference(expected: PyTreeDef, got: PyTreeDef, name: str, as_prefi
 def _outline(structure: PyTreeDef) -> str:
     if structure.is_leaf():
         return "an array"
-    return (
-        repr(structure)
-        .removeprefix("PyTreeSpec(")
-        .removesuffix(")")
-        .removesuffix(f", namespace={NAMESPACE!r}")
-    )
+    text = repr(structure).removeprefix("PyTreeSpec(").removesuffix(")")
+    return text.removesuffix(f", namespace={NAMESPACE!r}")

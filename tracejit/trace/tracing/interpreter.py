@@ -96,14 +96,9 @@ def evaluate(program: Program, args: Sequence[Array]) -> list[Array]:
 
 def run_reference(program: Program, args: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Run a Program with each primitive's NumPy reference. Nothing is compiled, not even loops."""
-    values: dict[Atom, np.ndarray] = dict(zip(program.inputs, args, strict=True))
 
-    def read(atoms: Sequence[Atom]) -> list[np.ndarray]:
-        return [x.to_numpy() if isinstance(x, Literal) else values[x] for x in atoms]
+    def run(equation: Equation, operands: list[np.ndarray]) -> list[np.ndarray]:
+        return equation.primitive.run(operands, equation.params)
 
     with np.errstate(all="ignore"):
-        for equation in program.equations:
-            values.update(
-                zip(equation.outputs, equation.primitive.run(read(equation.inputs), equation.params))
-            )
-    return read(program.outputs)
+        return interpret(program, args, run, Literal.to_numpy)

@@ -69,11 +69,8 @@ def _labels_after(equation: Equation, operands: Sequence[_Dependence]) -> np.nda
         return first if all(np.array_equal(first, other) for other in others) else None
     if equation.primitive.family == "reduction":
         return _reduced(labels[0], equation.params["axes"])
-    if (
-        equation.primitive is dot_general
-        and all(label.ndim == 1 for label in labels)
-        and equation.params["contract"][0]
-    ):
+    are_vectors = all(label.ndim == 1 for label in labels)
+    if equation.primitive is dot_general and are_vectors and equation.params["contract"][0]:
         return _reduced(np.stack(labels), (0, 1))
     return None
 
@@ -99,9 +96,7 @@ class _Analysis:
         return [found.get(x, _NOTHING) for x in program.outputs]
 
     def _results(self, equation: Equation, operands: list[_Dependence]) -> list[_Dependence]:
-        reduces = equation.primitive is calls.custom_jvp and any(
-            is_composite(equation, x) for x in _REDUCTIONS
-        )
+        reduces = any(is_composite(equation, name) for name in _REDUCTIONS)
         if reduces or equation.primitive in (calls.call, calls.checkpoint):
             return self.outputs(equation.params["body"], operands)
         if equation.primitive is elementwise.stop_gradient:
@@ -119,9 +114,8 @@ def _marked(program: Program, coupled: set[int]) -> Program:
     def marked(equation: Equation) -> Equation:
         params = map_programs(equation, lambda body: _marked(body, coupled) if _decomposes(body) else body)
         if equation.primitive.traits.spectral and params["vectors"]:
-            params["uncoupled"] = tuple(
-                n for n in range(equation.outputs[0].type.shape[-1]) if n + 1 not in coupled
-            )
+            count = equation.outputs[0].type.shape[-1]
+            params["uncoupled"] = tuple(n for n in range(count) if n + 1 not in coupled)
         return equation.replace(params=params)
 
     return Program(program.inputs, map(marked, program.equations), program.outputs)

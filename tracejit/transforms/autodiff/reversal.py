@@ -58,9 +58,7 @@ def _repeat(count: Array, body: Callable[[Array, State], State], start: State) -
 
 
 def _read(stacks: State, position: Array) -> State:
-    return [
-        views.reshape(indexing.gather(x, position, axes=(0,), sizes=(1,)), shape=x.shape[1:]) for x in stacks
-    ]
+    return [indexing.row(x, position) for x in stacks]
 
 
 def _write(stacks: State, position: Array, values: State) -> State:
@@ -90,13 +88,11 @@ def reverse_while(
     # Where the state is not much larger than the residuals, it goes on the tape and they are computed again.
     states = [x.type for x in start]
     residuals = keep_where(states, forwarded_carries) + body.known.output_types[carries:]
-    tapes_states = (
-        sum(x.nbytes for x in states)
-        <= _TAPED_STATE_SHARE * sum(x.nbytes for x in residuals) + _TAPED_STATE_BYTES
-    )
+    state_bytes, residual_bytes = (sum(x.nbytes for x in group) for group in (states, residuals))
+    tapes_states = state_bytes <= _TAPED_STATE_SHARE * residual_bytes + _TAPED_STATE_BYTES
     taped = states if tapes_states else residuals
     # A tape as large as the state makes copying a state cost no more than the steps between copies.
-    tape_bytes = max(sum(x.nbytes for x in start), _TAPE_BYTES)
+    tape_bytes = max(state_bytes, _TAPE_BYTES)
     block = min(max(tape_bytes // max(sum(type.nbytes for type in taped), 1), _MIN_BLOCK), _MAX_BLOCK)
     trips = loop_while(
         lambda n, *state: evaluate(test, [*consts, *state])[0],
@@ -128,9 +124,8 @@ def reverse_while(
 
         def play(n: Array, totals: State) -> State:
             saved = _read(tapes, count - 1 - n)
-            return step_back(
-                keep_where(consts, forwarded_consts) + (step(saved)[1] if tapes_states else saved), totals
-            )
+            computed = step(saved)[1] if tapes_states else saved
+            return step_back(keep_where(consts, forwarded_consts) + computed, totals)
 
         tapes = _repeat(count, record, _read(stacks[1:], top) + tapes)[carries:]
         totals = _repeat(count, play, totals)

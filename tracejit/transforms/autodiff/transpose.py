@@ -23,6 +23,7 @@ from tracejit.trace.lists import (
     keep_where,
     merge_lists,
     not_none,
+    partition_list,
     split_list,
 )
 from tracejit.trace.primitive import Primitive
@@ -100,12 +101,10 @@ def transpose_program(
 
     Values of the `wide` types have float32 cotangents, both going in and coming out.
     """
-    known, types = drop_where(program.input_types, linear), keep_where(program.input_types, linear)
+    types, known = partition_list(program.input_types, linear)
     start_kinds, start_types = started or Started()
-    start_seeds, sum_types = (
-        packed_types(start_types, start_kinds),
-        [*start_types, *widened(types[len(start_types) :], wide)],
-    )
+    start_seeds = packed_types(start_types, start_kinds)
+    sum_types = [*start_types, *widened(types[len(start_types) :], wide)]
     result_kinds: list[int] = []
 
     def run(*args: Array) -> list[Array]:
@@ -167,9 +166,8 @@ def _transposed(equation: Equation, cotangent: Any, arguments: Sequence[Any]) ->
     checked = [(x, y) for x, y in zip(arguments, values) if isinstance(x, ArrayType) and y is not None]
     misfits = any(not isinstance(y, Update) and getattr(y, "type", None) is not x for x, y in checked)
     if misfits or len(values) != len(arguments):
-        primitive.require_types(
-            "transpose rule", values, [getattr(x, "type", x) for x in arguments], equation.source
-        )
+        expected = [getattr(x, "type", x) for x in arguments]
+        primitive.require_types("transpose rule", values, expected, equation.source)
     return values
 
 
@@ -256,7 +254,7 @@ def _slice(
 def _parts(operands: Sequence[Operand]) -> tuple[Flags, list[Any], list[Any]]:
     """Which operands are linear, their sums, and the values of the others."""
     linear = tuple(isinstance(x, Sum) for x in operands)
-    return linear, keep_where(operands, linear), drop_where(operands, linear)
+    return linear, *partition_list(operands, linear)
 
 
 def _lend(
@@ -431,9 +429,8 @@ def _while(
         return
     sums = LoopSums(const_sums, transposed.kinds[:count], parts.rest, math.inf)
     if any(sums.kinds):
-        transposed = transpose_program(
-            parts.rest, linear, carry_kinds, True, Started(sums.kinds, tuple(sums.types)), wide
-        )
+        started = Started(sums.kinds, tuple(sums.types))
+        transposed = transpose_program(parts.rest, linear, carry_kinds, True, started, wide)
     carry_types = widened(keep_where(body.output_types, carried), wide)
 
     def step_back(saved: Sequence[Array], totals: Sequence[Array]) -> list[Array]:
@@ -444,9 +441,8 @@ def _while(
 
     totals = sums.start + pack(final, carry_kinds, carry_types)
     known_consts, known_carries = split_list(drop_where(operands, fixed + carried), fixed.count(False))
-    summed, others = split_list(
-        reverse_while(decided.known, parts, known_consts, known_carries, step_back, totals), len(sums.start)
-    )
+    totals = reverse_while(decided.known, parts, known_consts, known_carries, step_back, totals)
+    summed, others = split_list(totals, len(sums.start))
     deliver(const_sums, sums.finish(summed))
     deliver(keep_where(operands[consts:], carried), unpack(others, carry_kinds))
 

@@ -96,10 +96,6 @@ def _is(x: Atom, value: float) -> bool:
     )
 
 
-def _mul(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
-    return y if _is(x, 1) else x if _is(y, 1) else None
-
-
 def _add(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
     zero = -0.0 if type.dtype in dtypes.FLOATING else 0
     return y if _is(x, zero) else x if _is(y, zero) else None
@@ -123,12 +119,9 @@ def _select(b: Builder, type: ArrayType, condition: Atom, x: Atom, y: Atom) -> A
         return y if isinstance(condition, Literal) and not condition.value else x
     if equation := b.made_by(condition, elementwise.bitwise_not):
         return b.emit(elementwise.select, equation.inputs[0], y, x)
-    equation = b.made_by(x, elementwise.select)
-    return (
-        b.emit(elementwise.select, condition, equation.inputs[1], y)
-        if equation and equation.inputs[0] is condition
-        else None
-    )
+    if (equation := b.made_by(x, elementwise.select)) and equation.inputs[0] is condition:
+        return b.emit(elementwise.select, condition, equation.inputs[1], y)
+    return None
 
 
 def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | None:
@@ -137,11 +130,8 @@ def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | No
     # Weak values are 64 bits wide. Narrowing where they are made saves computing with them.
     equation = b.made_by(x, elementwise.select)
     if equation and all(isinstance(y, Literal) for y in equation.inputs[1:]):
-        return b.emit(
-            elementwise.select,
-            equation.inputs[0],
-            *[b.emit(elementwise.convert, y, dtype=dtype) for y in equation.inputs[1:]],
-        )
+        sides = [b.emit(elementwise.convert, y, dtype=dtype) for y in equation.inputs[1:]]
+        return b.emit(elementwise.select, equation.inputs[0], *sides)
     equation = b.made_by(x, elementwise.convert)
     source = equation.inputs[0].type.dtype if equation else x.type.dtype
     exact = source == dtypes.BOOL or (dtypes.kind(source) == 2 and x.type.dtype == dtypes.FLOAT64)
@@ -190,16 +180,10 @@ def _transpose(b: Builder, type: ArrayType, x: Atom, permutation: views.Axes) ->
     long = [axis for axis in permutation if x.type.shape[axis] != 1]
     if long == sorted(long):
         return b.emit(views.reshape, x, shape=type.shape)
-    equation = b.made_by(x, views.transpose)
-    return (
-        b.emit(
-            views.transpose,
-            equation.inputs[0],
-            permutation=tuple(equation.params["permutation"][n] for n in permutation),
-        )
-        if equation
-        else None
-    )
+    if equation := b.made_by(x, views.transpose):
+        composed = tuple(equation.params["permutation"][n] for n in permutation)
+        return b.emit(views.transpose, equation.inputs[0], permutation=composed)
+    return None
 
 
 def _broadcast(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...], axes: views.Axes) -> Atom | None:
@@ -207,25 +191,13 @@ def _broadcast(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...], axe
     if x.type.size == type.size and type.size:
         return b.emit(views.reshape, x, shape=shape)
     if equation := b.made_by(x, views.broadcast):
-        return b.emit(
-            views.broadcast,
-            equation.inputs[0],
-            shape=shape,
-            axes=tuple(axes[n] for n in equation.params["axes"]),
-        )
+        composed = tuple(axes[n] for n in equation.params["axes"])
+        return b.emit(views.broadcast, equation.inputs[0], shape=shape, axes=composed)
     if 1 in x.type.shape:
         kept = tuple(axis for axis, size in zip(axes, x.type.shape) if size != 1)
-        return b.emit(
-            views.broadcast,
-            b.emit(views.reshape, x, shape=tuple(shape[n] for n in kept)),
-            shape=shape,
-            axes=kept,
-        )
+        squeezed = b.emit(views.reshape, x, shape=tuple(shape[n] for n in kept))
+        return b.emit(views.broadcast, squeezed, shape=shape, axes=kept)
     return None
-
-
-def _unchanged(b: Builder, type: ArrayType, x: Atom, **params: Any) -> Atom | None:
-    return x if x.type is type else None
 
 
 def _reduction(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
@@ -302,7 +274,7 @@ _BOUNDED: dict[Any, Any] = {
     elementwise.minimum: lambda lows, highs: (min(lows), min(highs)),
 }
 _RULES: dict[Primitive[Any], Callable[..., Atom | None]] = {
-    elementwise.mul: _mul,
+    elementwise.mul: lambda b, type, x, y: y if _is(x, 1) else x if _is(y, 1) else None,
     elementwise.add: _add,
     elementwise.sub: lambda b, type, x, y: x if _is(y, 0) else None,
     elementwise.div: _div,
@@ -312,7 +284,7 @@ _RULES: dict[Primitive[Any], Callable[..., Atom | None]] = {
     views.reshape: _reshape,
     views.transpose: _transpose,
     views.broadcast: _broadcast,
-    views.static_slice: _unchanged,
+    views.static_slice: lambda b, type, x, **params: x if x.type is type else None,
     views.pad: _pad,
     views.concatenate: lambda b, type, *parts, axis: parts[0] if len(parts) == 1 else None,
     indexing.gather: _gather,

@@ -91,18 +91,14 @@ class _Predicator:
         if array is None:
             return False
         chains = [[self.definitions[x] for x in versions[: versions.index(array)]] for versions in histories]
-        chains = [
-            [equation for equation in reversed(chain) if equation.primitive is indexing.scatter]
-            for chain in chains
-        ]
+        chains = [[x for x in reversed(chain) if x.primitive is indexing.scatter] for chain in chains]
         touched = [equation.inputs[1].type.size for chain in chains for equation in chain]
         if not touched or _UPDATED_SHARE * sum(touched) > result.type.size:
             return False
         for when_true, chain in zip((True, False), chains):
             for equation in chain:
-                array = self._update(
-                    self._reshaped(array, equation.inputs[0].type.shape), equation, condition, when_true
-                )
+                array = self._reshaped(array, equation.inputs[0].type.shape)
+                array = self._update(array, equation, condition, when_true)
                 self.retired.update(equation.outputs)
         self._reshaped(array, result.type.shape)
         return self._finish(choice)
@@ -114,9 +110,8 @@ class _Predicator:
         if spread and spread.primitive is views.broadcast and spread.inputs[0].type.size == 1:
             holds = self._spread(self._reshaped(spread.inputs[0], ()), values.type.shape, ())
         else:
-            holds = self._emit(
-                indexing.gather, self._reshaped(condition, array.type.shape), *starts, **window
-            )
+            condition = self._reshaped(condition, array.type.shape)
+            holds = self._emit(indexing.gather, condition, *starts, **window)
         if combine == "set":
             idle = self._emit(indexing.gather, array, *starts, **window)
         else:
@@ -133,10 +128,8 @@ class _Predicator:
         updates = []
         while array in self.retired and set(read.params["sizes"]) == {1}:
             equation = self.definitions[array]
-            is_alike = (
-                equation.params["axes"] == read.params["axes"] and _sizes(equation) == read.params["sizes"]
-            )
-            if not is_alike or equation.inputs[2].type.shape:
+            window = {"axes": equation.params["axes"], "sizes": _sizes(equation)}
+            if window != read.params or equation.inputs[2].type.shape:
                 break
             updates.append(equation)
             array = equation.inputs[0]
@@ -146,9 +139,8 @@ class _Predicator:
         value, clamped = self._emit(indexing.gather, array, *starts, **read.params), []
         for start, axis in zip(starts, read.params["axes"]):
             start = self._emit(elementwise.maximum, start, Literal(0, positions))
-            clamped.append(
-                self._emit(elementwise.minimum, start, Literal(array.type.shape[axis] - 1, positions))
-            )
+            last = Literal(array.type.shape[axis] - 1, positions)
+            clamped.append(self._emit(elementwise.minimum, start, last))
         for equation in reversed(updates):
             (_, values, *places), combine = equation.inputs, equation.params["combine"]
             equal = [
@@ -158,9 +150,8 @@ class _Predicator:
             meets = functools.reduce(functools.partial(self._emit, elementwise.bitwise_and), equal)
             new = self._spread(values, shape, range(positions.ndim, len(shape)))
             new = new if combine == "set" else self._emit(reductions.OPERATIONS[combine], value, new)
-            value = self._emit(
-                elementwise.select, self._spread(meets, shape, range(positions.ndim)), new, value
-            )
+            meets = self._spread(meets, shape, range(positions.ndim))
+            value = self._emit(elementwise.select, meets, new, value)
         return self._finish(read)
 
 

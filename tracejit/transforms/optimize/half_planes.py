@@ -40,11 +40,8 @@ def axis_places(equation: Equation) -> Sequence[int | None] | None:
             return None
         long = iter([axis for axis, size in enumerate(result) if size != 1])
         return [None if size == 1 else next(long) for size in shape]
-    places = (
-        equation.params["axes"]
-        if "axes" in equation.params
-        else views.inverse_permutation(equation.params["permutation"])
-    )
+    params = equation.params
+    places = params["axes"] if "axes" in params else views.inverse_permutation(params["permutation"])
     return [None if size == 1 else place for size, place in zip(shape, places)]
 
 

@@ -5,14 +5,12 @@ It runs before differentiation and before compilation. Axes are labelled by thei
 
 from __future__ import annotations
 
-import collections
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tracejit.primitives import elementwise, reductions, views
 from tracejit.primitives.fused.attention import attend, tiles_pay
-from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.composite import is_composite
 from tracejit.primitives.products import dot_general, free_axes
 from tracejit.trace import dtypes
@@ -47,17 +45,9 @@ def _require(condition: object) -> None:
 
 
 def recognize_attention(program: Program) -> Program:
-    if not any(
-        equation.primitive is calls.custom_jvp and is_composite(equation, "softmax")
-        for equation in program.equations
-    ):
+    if not any(is_composite(equation, "softmax") for equation in program.equations):
         return program
-    definitions: dict[Atom, Equation] = {
-        x: equation for equation in program.equations for x in equation.outputs
-    }
-    uses = collections.Counter(
-        [*program.outputs, *(x for equation in program.equations for x in equation.inputs)]
-    )
+    definitions, uses = program.definitions(), program.uses()
     matches = {}
     for equation in program.equations:
         for side in range(2) if equation.primitive is dot_general else ():
@@ -83,13 +73,9 @@ class _Match:
     ) -> None:
         self.definitions, self.uses = definitions, uses
         softmax, contract, batch = self._made(mix.inputs[side]), mix.params["contract"], mix.params["batch"]
-        _require(softmax.primitive is calls.custom_jvp and is_composite(softmax, "softmax"))
+        _require(is_composite(softmax, "softmax"))
         scores, v = softmax.inputs[0], mix.inputs[1 - side]
-        (peak,) = (
-            equation
-            for equation in softmax.params["body"].equations
-            if equation.primitive is reductions.reduce_max
-        )
+        (peak,) = (x for x in softmax.params["body"].equations if x.primitive is reductions.reduce_max)
         free = free_axes(mix.inputs[0].type, mix.inputs[1].type, contract, batch)
         _require(peak.params["axes"] == contract[side] and len(contract[side]) == len(free[1 - side]) == 1)
         _require(scores.type.dtype in (dtypes.FLOAT32, dtypes.FLOAT64) and scores.type.size and v.type.size)
@@ -175,10 +161,8 @@ class _Match:
     def _product(self, equation: Equation, labels: Labels) -> None:
         contract, batch = equation.params["contract"], equation.params["batch"]
         _require(len(contract[0]) == 1 and equation.inputs[0].type.size)
-        free, rest = (
-            free_axes(equation.inputs[0].type, equation.inputs[1].type, contract, batch),
-            iter(labels[len(batch[0]) :]),
-        )
+        free = free_axes(equation.inputs[0].type, equation.inputs[1].type, contract, batch)
+        rest = iter(labels[len(batch[0]) :])
         terms = []
         for x, shared, own in zip(equation.inputs, batch, free):
             places = dict(zip(shared, labels)) | {axis: next(rest) for axis in own}
@@ -219,9 +203,8 @@ class _Match:
                 causal = offset if causal is None else min(causal, offset)
             else:
                 shown = arranged(term, self.query, self.key)
-                mask = joined(
-                    elementwise.bitwise_and, mask, shown if wanted else elementwise.bitwise_not(shown)
-                )
+                shown = shown if wanted else elementwise.bitwise_not(shown)
+                mask = joined(elementwise.bitwise_and, mask, shown)
         result = attend(
             q,
             matrices(self.k, self.key),
@@ -239,6 +222,5 @@ def _arranged(x: Array, labels: Labels, order: Sequence[Any]) -> Array:
     """`x` with its axes in an order, and a size of 1 for each label that it lacks."""
     axes = sorted(range(x.ndim), key=lambda axis: -1 if labels[axis] is None else order.index(labels[axis]))
     sizes = dict(zip(labels, x.shape))
-    return views.reshape(
-        views.transpose(x, permutation=tuple(axes)), shape=tuple(sizes.get(n, 1) for n in order)
-    )
+    shape = tuple(sizes.get(label, 1) for label in order)
+    return views.reshape(views.transpose(x, permutation=tuple(axes)), shape=shape)

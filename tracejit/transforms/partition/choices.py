@@ -6,14 +6,13 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from tracejit.primitives.distributed import collectives, layouts
-from tracejit.primitives.higher_order import control
 from tracejit.trace.ir.program import Atom, Equation, Program
 from tracejit.trace.ir.regions import Regions, called_body
 from tracejit.trace.lists import split_list
 from tracejit.trace.meshes import Layout, Mesh, Names, replicated
 from tracejit.transforms.caching import cached
 from tracejit.transforms.partition.labels import Counting, Labels, counting_arrays, labels_of
-from tracejit.transforms.partition.preparation import in_stages, mentions_mesh
+from tracejit.transforms.partition.preparation import has_independent_steps, in_stages
 
 Layouts = tuple[Layout, ...]
 
@@ -92,10 +91,7 @@ def body_of(equation: Equation, given: Layouts) -> Program | None:
 
 def shares_steps(equation: Equation, given: Layouts, hinted: Layouts) -> bool:
     """Whether this is a scan of independent steps, which the ranks divide between them."""
-    if equation.primitive is not control.scan or equation.params["carries"] or equation.effects:
-        return False
-    is_divided = any(layout[0] for layout in given[equation.params["consts"] :] + hinted)
-    return is_divided and not mentions_mesh(equation.params["body"])
+    return has_independent_steps(equation) and any(x[0] for x in given[equation.params["consts"] :] + hinted)
 
 
 def choose(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts, counting: Counting) -> Choice:
@@ -119,15 +115,13 @@ def choose(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts, coun
         )
         return Choice((layout, *given[1:]), (layout,))
     if primitive is layouts.to_local:
-        return Choice(
-            (mesh.normal(equation.inputs[0].type.shape, params["layout"]),), whole(equation.outputs)
-        )
+        layout = mesh.normal(equation.inputs[0].type.shape, params["layout"])
+        return Choice((layout,), whole(equation.outputs))
     if primitive is layouts.from_local:
         summed = layouts.unused_axes(mesh, params["layout"]) if params["summed"] else ()
         result = mesh.normal(equation.outputs[0].type.shape, params["layout"])
-        return Choice(
-            whole(equation.inputs), (result,), tuple(name for name in summed if mesh.shape[name] > 1)
-        )
+        reduced = tuple(name for name in summed if mesh.shape[name] > 1)
+        return Choice(whole(equation.inputs), (result,), reduced)
     if primitive is collectives.all_reduce and params["axis"].size > 1:
         return Choice(
             whole(equation.inputs), whole(equation.outputs), (params["axis"].name,), params["combine"]
@@ -163,13 +157,8 @@ def _by_labels(equation: Equation, labels: Labels, mesh: Mesh, given: Layouts, h
     used: set[str] = set()
 
     def assign(label: Hashable, axes: Names) -> None:
-        if (
-            axes
-            and label is not None
-            and label not in divided
-            and kept.get(label, 2) > 1
-            and used.isdisjoint(axes)
-        ):
+        is_free = label is not None and label not in divided and kept.get(label, 2) > 1
+        if axes and is_free and used.isdisjoint(axes):
             divided[label] = axes
             used.update(axes)
 
@@ -198,10 +187,8 @@ def _by_labels(equation: Equation, labels: Labels, mesh: Mesh, given: Layouts, h
     def layouts_of(atoms: Sequence[Atom], rows: Sequence[tuple[Hashable, ...]]) -> Layouts:
         return tuple(tuple(divided.get(label, ()) for label in row) for _, row in zip(atoms, rows))
 
-    operands, results = (
-        layouts_of(equation.inputs, labels.operands),
-        layouts_of(equation.outputs, labels.results),
-    )
+    operands = layouts_of(equation.inputs, labels.operands)
+    results = layouts_of(equation.outputs, labels.results)
     reduced = tuple(name for label, axes in divided.items() if label not in kept for name in axes)
     if not reduced or not labels.combine:
         return Choice(operands, results)

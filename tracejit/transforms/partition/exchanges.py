@@ -104,12 +104,8 @@ class Exchanger:
             tuple(starts[n] + (span[end] - end) * steps[n] + end - corner[n] for n, span in enumerate(mine))
             for end in range(2)
         )
-        return Part(
-            views.static_slice(x, starts=first, stops=stops, steps=steps),
-            shape,
-            part.layout,
-            after.__getitem__,
-        )
+        local = views.static_slice(x, starts=first, stops=stops, steps=steps)
+        return Part(local, shape, part.layout, after.__getitem__)
 
     def fetch(self, part: Part, wanted: Boxes, kind: str = "exchange") -> Array:
         """The box that this rank wants. Ranks talk only along the mesh axes where one lacks something."""
@@ -124,23 +120,18 @@ class Exchanger:
             if _size(wants[rank]) and not hold[0] <= want[0] <= want[1] <= hold[1]
         }
         if not lacking:
-            literal = literal_of(x)
-            return (
-                _cut(x, holds[self.rank], mine)
-                if literal is None
-                else full(literal.value, shape_of(mine), x.dtype)
-            )
+            if (literal := literal_of(x)) is not None:
+                return full(literal.value, shape_of(mine), x.dtype)
+            return _cut(x, holds[self.rank], mine)
         axes = tuple(name for axis in sorted(lacking) for name in part.layout[axis])
         group, others = self.mesh.group(axes, self.rank), tuple(set(self.mesh.axis_names) - set(axes))
         arriving = [overlap(mine, holds[rank]) for rank in group]
         leaving = [_cut(x, holds[self.rank], overlap(wants[rank], holds[self.rank])) for rank in group]
         own = group.index(self.rank)
-        if len({(self.mesh.position(others, rank), wants[rank]) for rank in ranks}) == self.mesh.parts(
-            others
-        ):
-            flat = self.transfer(
-                "all_gather", axes, packed([leaving[own]]), [leaving[own].size], [*map(_size, arriving)]
-            )
+        requests = {(self.mesh.position(others, rank), wants[rank]) for rank in ranks}
+        if len(requests) == self.mesh.parts(others):  # all the ranks of a group want the same box
+            sent = leaving[own]
+            flat = self.transfer("all_gather", axes, packed([sent]), [sent.size], [*map(_size, arriving)])
             if lacking == {0}:
                 return reshaped(flat, shape_of(mine))
             pieces = unpacked(flat, list(map(shape_of, arriving)))
@@ -166,18 +157,15 @@ class Exchanger:
         return unpacked(total, [x.shape for x in parts])
 
     def reduce_scatter(self, x: Array, axes: Names, axis: int) -> Array:
-        layout, whole = (
-            tuple(axes if n == axis else () for n in range(x.ndim)),
-            tuple((0, n) for n in x.shape),
-        )
+        layout = tuple(axes if n == axis else () for n in range(x.ndim))
+        whole = tuple((0, n) for n in x.shape)
         mine = self.mesh.box(x.shape, layout, self.rank)
         if x.dtype == dtypes.BOOL:
             return _cut(self.all_reduce([x], axes, "add")[0], whole, mine)
         boxes = [self.mesh.box(x.shape, layout, rank) for rank in self.mesh.group(axes, self.rank)]
         flat = packed([x] if axis == 0 else [_cut(x, whole, box) for box in boxes])
-        return reshaped(
-            self._summed("reduce_scatter", axes, flat, [*map(_size, boxes)], _size(mine)), shape_of(mine)
-        )
+        total = self._summed("reduce_scatter", axes, flat, [*map(_size, boxes)], _size(mine))
+        return reshaped(total, shape_of(mine))
 
     def _summed(self, kind: str, axes: Names, flat: Array, sent: Sequence[int], received: int) -> Array:
         if flat.dtype not in dtypes.HALF:

@@ -36,28 +36,25 @@ def counting_arrays(program: Program) -> Counting:
     found: dict[Atom, int] = {}
     negative: set[Atom] = set()
     for equation in program.equations:
-        primitive, first = equation.primitive, found.get(equation.inputs[0]) if equation.inputs else None
+        primitive, inputs = equation.primitive, equation.inputs
+        first = found.get(inputs[0]) if inputs else None
         if primitive is views.iota:
             found[equation.outputs[0]] = equation.params["axis"]
-        elif (
-            primitive is elementwise.select and equation.inputs[0] in negative and equation.inputs[2] in found
-        ):
-            found[equation.outputs[0]] = found[equation.inputs[2]]
+        elif primitive is elementwise.select and inputs[0] in negative and inputs[2] in found:
+            found[equation.outputs[0]] = found[inputs[2]]
         elif first is None:
             continue
-        elif primitive is elementwise.lt and equation.inputs[1] == Literal(0, equation.inputs[1].type):
+        elif primitive is elementwise.lt and inputs[1] == Literal(0, inputs[1].type):
             negative.add(equation.outputs[0])  # never true: how a negative index is wrapped
-        elif primitive in (elementwise.maximum, elementwise.minimum) and isinstance(
-            equation.inputs[1], Literal
-        ):
-            limit, last = equation.inputs[1].value, equation.inputs[0].type.shape[first] - 1
+        elif primitive in (elementwise.maximum, elementwise.minimum) and isinstance(inputs[1], Literal):
+            limit, last = inputs[1].value, inputs[0].type.shape[first] - 1
             if limit <= 0 if primitive is elementwise.maximum else limit >= last:  # a clamp that does nothing
                 found[equation.outputs[0]] = first
         elif primitive is elementwise.convert and equation.params["dtype"] in (dtypes.INT32, dtypes.INT64):
-            found.update({equation.outputs[0]: first} if equation.inputs[0].type.size < 2**31 else {})
+            found.update({equation.outputs[0]: first} if inputs[0].type.size < 2**31 else {})
         elif primitive in (views.broadcast, views.reshape, views.transpose):
             (before,), (after,), _ = labels_of(equation, {})
-            old, new = equation.inputs[0].type.shape, equation.outputs[0].type.shape
+            old, new = inputs[0].type.shape, equation.outputs[0].type.shape
             if before[first] is not None and old[first] == new[after.index(before[first])]:
                 found[equation.outputs[0]] = after.index(before[first])
     return found
@@ -107,11 +104,8 @@ def _convolution(equation: Equation, strides: Shape, **params: Any) -> Labels:
 def indexed_labels(equation: Equation, counting: Counting) -> tuple[Row, Row, Row]:
     """For a gather or a scatter: the labels of the array, of the positions and of the window."""
     is_gather = equation.primitive is indexing.gather
-    x, starts, axes = (
-        equation.inputs[0].type,
-        equation.inputs[1 if is_gather else 2 :],
-        equation.params["axes"],
-    )
+    x, axes = equation.inputs[0].type, equation.params["axes"]
+    starts = equation.inputs[-len(axes) :]
     places, other = starts[0].type.shape, (equation.outputs[0] if is_gather else equation.inputs[1]).type
     positions: list[Hashable] = [("position", n) for n in range(len(places))]
     own: list[Hashable] = list(range(x.ndim))

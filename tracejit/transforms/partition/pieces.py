@@ -151,10 +151,8 @@ class Piece:
         """Along a divided axis each rank gives the elements that it has, and zeros for the others."""
         x, starts = self.operand(0), list(map(self.operand, range(1, len(self.parts))))
         shape, layout = self.parts[0].shape, self.choice.operands[0]
-        held, (own, positions, _) = (
-            self.mesh.box(shape, layout, self.rank),
-            indexed_labels(self.equation, self.counting),
-        )
+        held = self.mesh.box(shape, layout, self.rank)
+        own, positions, _ = indexed_labels(self.equation, self.counting)
         owned, local = [], list(sizes)
         for number, axis in enumerate(axes):
             if layout[axis] and sizes[number] == shape[axis]:
@@ -192,11 +190,8 @@ class Piece:
 
             def span(axis: int, low: int, high: int) -> Span:
                 first, size = known.get(axis, 0), window[axis]
-                return (
-                    (0, size)
-                    if axis in sliding
-                    else (min(max(low - first, 0), size), min(max(high - first, 0), size))
-                )
+                clipped = lambda end: min(max(end - first, 0), size)
+                return (0, size) if axis in sliding else (clipped(low), clipped(high))
 
             updates = self._source(1, span)
         else:

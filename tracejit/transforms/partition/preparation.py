@@ -23,8 +23,10 @@ from tracejit.transforms.optimize.recognition import recognize_attention
 from tracejit.transforms.partition.variation import meshes_of
 
 
-def mentions_mesh(program: Program) -> bool:
-    return bool(meshes_of(program))
+def has_independent_steps(equation: Equation) -> bool:
+    """Whether it is a scan whose steps the ranks could divide between them."""
+    is_map = equation.primitive is control.scan and not equation.params["carries"]
+    return is_map and not equation.effects and not meshes_of(equation.params["body"])
 
 
 @cached
@@ -66,11 +68,7 @@ def _with_grids(program: Program) -> Program:
 
 def _grid_of(equation: Equation, unreshaped: dict[Atom, Array]) -> Shape:
     """The axes that were merged to make the steps of a scan, if those are independent."""
-    if equation.primitive is not control.scan or equation.params["carries"] or equation.effects:
-        return ()
-    for x in (
-        equation.inputs[equation.params["consts"] :] if not mentions_mesh(equation.params["body"]) else ()
-    ):
+    for x in equation.inputs[equation.params["consts"] :] if has_independent_steps(equation) else ():
         before, row = unreshaped[x].shape if x in unreshaped else (), x.type.shape[1:]
         count = len(before) - len(row)
         if count > 1 and before[count:] == row and x.type.size:
@@ -93,9 +91,8 @@ def _without_calls(equation: Equation, operands: list[Array]) -> list[Array] | P
 def in_stages(equation: Equation, given: Sequence[Layout]) -> Program | None:
     """An operation along divided axes, as several that need less communication. Otherwise None."""
     if equation.primitive in (reductions.argmax, reductions.argmin) and given[0][equation.params["axis"]]:
-        return _position_of_extreme(
-            equation.primitive, equation.inputs[0].type, equation.params["axis"], equation.source
-        )
+        (x,), axis = equation.inputs, equation.params["axis"]
+        return _position_of_extreme(equation.primitive, x.type, axis, equation.source)
     axes = equation.params["axes"] if equation.primitive.traits.separable else ()
     if len(axes) > 1 and (divided := tuple(axis for axis in axes if given[0][axis])):
         assert equation.primitive.in_stages

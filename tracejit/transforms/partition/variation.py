@@ -55,9 +55,8 @@ def refuse_divergent_collectives(equation: Equation, name: Hashable = None) -> N
 def _walk(program: Program, inputs: Flags, name: str) -> set[Atom]:
     found: set[Atom] = set(keep_where(program.inputs, inputs))
     for equation in program.equations:
-        found.update(
-            keep_where(equation.outputs, _results(equation, tuple(x in found for x in equation.inputs), name))
-        )
+        flags = tuple(x in found for x in equation.inputs)
+        found.update(keep_where(equation.outputs, _results(equation, flags, name)))
     return found
 
 
@@ -71,11 +70,8 @@ def varying(program: Program, inputs: Flags, name: str) -> Flags:
 def _entering(regions: Regions, flags: Flags, name: str) -> Flags:
     """Which inputs of an equation's Programs may differ, at any step of a loop."""
     _, consts, start, xs = regions.split(flags)
-    return (
-        consts
-        + carry_fixpoint(start, lambda carry: varying(regions.bodies[0], consts + carry + xs, name))
-        + xs
-    )
+    carried = carry_fixpoint(start, lambda carry: varying(regions.bodies[0], consts + carry + xs, name))
+    return consts + carried + xs
 
 
 def _results(equation: Equation, flags: Flags, name: str) -> Flags:

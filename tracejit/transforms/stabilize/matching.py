@@ -112,9 +112,8 @@ class _Attempt:
         self.names: dict[Atom, Atom] = {}
         if any(equation.primitive in _rules for equation, _ in placed):
             with Trace("a rewrite") as trace:
-                graph = Graph(
-                    [equation for equation, _ in placed], lambda x: Tracer(trace, self.names.get(x, x))
-                )
+                equations = [equation for equation, _ in placed]
+                graph = Graph(equations, lambda x: Tracer(trace, self.names.get(x, x)))
                 self._run(placed, graph, trace)
                 self.exposed = exposed(graph, self.names) if self.names else set()
                 if self.exposed:
@@ -130,9 +129,8 @@ class _Attempt:
         origins, names = dict(placed), self.names
         for equation, origin in placed:
             rules = _rules.get(equation.primitive, ())
-            applies = (
-                rules and len(equation.outputs) == 1 and equation.outputs[0].type.dtype in dtypes.FLOATING
-            )
+            outputs = equation.outputs
+            applies = rules and len(outputs) == 1 and outputs[0].type.dtype in dtypes.FLOATING
             for rule in rules if applies else ():
                 (old,), trace.source = equation.outputs, equation.source
                 trace.equations, graph.visited = [], []
@@ -159,11 +157,9 @@ class _Attempt:
         equations: list[Equation] = []
         for origin, group in itertools.groupby(reversed(self.placed), lambda placed: placed[1]):
             members = [equation for equation, _ in group]
-            exported = (
-                [x for equation in reversed(members) for x in equation.outputs if x in needed]
-                if origin
-                else []
-            )
+            exported = [
+                x for equation in reversed(members) for x in equation.outputs if origin and x in needed
+            ]
             kept = []
             for equation in members:
                 if equation.effects or not needed.isdisjoint(equation.outputs):

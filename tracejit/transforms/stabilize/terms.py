@@ -31,9 +31,7 @@ class Graph:
         self.read = read
         self.visited: list[Equation] = []
         self.equations = equations
-        self._definitions: dict[Atom, Equation] = {
-            x: equation for equation in equations for x in equation.outputs
-        }
+        self._definitions: dict[Atom, Equation] = {x: made for made in equations for x in made.outputs}
         self._found: dict[Any, set[int]] = {}
 
     @functools.cached_property
@@ -184,12 +182,8 @@ class Term:
         equation = self.graph.definition(term.atom)
         if equation is None:
             return None
-        named = (
-            isinstance(maker, str)
-            and equation.primitive is calls.custom_jvp
-            and is_composite(equation, maker)
-        )
-        return (equation, term) if named or equation.primitive is maker else None
+        matches = is_composite(equation, maker) if isinstance(maker, str) else equation.primitive is maker
+        return (equation, term) if matches else None
 
     def whole(self, atom: Atom) -> Term:
         """Another atom, in no views, from before any widening from half precision."""
@@ -214,9 +208,8 @@ class Term:
         """Apply the views to another array with the shape of the atom."""
         for equation in self.views:
             if equation.primitive is elementwise.select:
-                x = elementwise.select(
-                    self.graph.read(equation.inputs[0]), x, full(math.nan, x.shape, x.dtype)
-                )
+                condition = self.graph.read(equation.inputs[0])
+                x = elementwise.select(condition, x, full(math.nan, x.shape, x.dtype))
             else:
                 x = equation.primitive(x, *map(self.graph.read, equation.inputs[1:]), **equation.params)
         return x
