@@ -166,3 +166,12 @@ def test_only_diagnostics_and_guards_read_frames():
     }
     # Source lines, warnings, advice in a message, forks during an import, and waiting under %timeit.
     assert readers == {"source_lines.py", "warnings.py", "concretization.py", "forks.py", "gpu.py"}
+
+
+def test_the_array_method_of_another_library_is_the_users_code():
+    class Foreign:
+        def __array__(self, dtype=None, copy=None):
+            return np.asarray(M + V)
+
+    with strict_mode(), raises(ValueError, "ranks differ"):
+        tnp.asarray(Foreign())

@@ -9,6 +9,7 @@ import numpy as np
 
 from tracejit.trace import dtypes
 from tracejit.trace.arrays.conversion import is_foreign, require_supported
+from tracejit.trace.boundary import call_user
 from tracejit.trace.errors import limits
 from tracejit.trace.errors.blame import with_culprit
 
@@ -39,7 +40,7 @@ def as_numpy(operation: str, x: Any) -> Any:
         return x
     if str(getattr(x, "dtype", "")) == "torch.bfloat16":  # which PyTorch will not hand to NumPy
         return np.asarray(x.float()).astype(dtypes.BFLOAT16)
-    host = np.asanyarray(x)
+    host = call_user(np.asanyarray, x)  # which runs its `__array__`
     if host.dtype == object and hasattr(x, "columns") and hasattr(x, "items") and host.size:
         # pandas gives objects for a table with nullable columns, or with bools beside numbers.
         columns = [np.asarray(column) for _, column in x.items()]
