@@ -48,9 +48,10 @@ THRESHOLDS = {
             "_TAPED_STATE_BYTES": -(1 << 20),
         },
     ),
-    "transforms.autodiff.transpose": (
-        "cotangents are stacked or summed, and padded or added in place",
-        {"_STACKED_COTANGENT_ELEMENTS": 8, "_SLICED_SIZE": 2, "_SLICED_SHARE": 1},
+    "transforms.autodiff.transpose": ("cotangents are stacked or summed", {"_STACKED_COTANGENT_ELEMENTS": 8}),
+    "transforms.autodiff.first_order": (
+        "cotangents are padded or added in place",
+        {"_SLICED_SIZE": 2, "_SLICED_SHARE": 1},
     ),
     "kernels.buffers": (
         "locals or the arena; the order of placement",

@@ -7,7 +7,7 @@ import pytest
 import tracejit.numpy as tnp
 from tests.stability.test_formulas import Exact, Ours, fired
 from tracejit import config, grad, jit, lax, nn, vmap
-from tracejit.transforms.stabilize.terms import Graph
+from tracejit.transforms.stabilize.terms import TermGraph
 
 
 def log2(m, u):
@@ -156,8 +156,8 @@ def test_a_sum_that_doubles_at_each_step():
 
 @pytest.mark.parametrize("program", [fibonacci, many_logarithms, equal_chains, guarded_peaks])
 def test_matching_takes_linear_time(program, monkeypatch):
-    lookups, definition = [], Graph.definition
-    monkeypatch.setattr(Graph, "definition", lambda graph, x: lookups.append(x) or definition(graph, x))
+    lookups, definition = [], TermGraph.definition
+    monkeypatch.setattr(TermGraph, "definition", lambda graph, x: lookups.append(x) or definition(graph, x))
 
     def cost(steps):
         lookups.clear()

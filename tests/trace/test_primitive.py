@@ -11,6 +11,7 @@ from tracejit import export, grad, jit, lax, vmap
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order import control
 from tracejit.trace.contract import Traits, Unbatched
+from tracejit.trace.ir.program import CALLS_PYTHON
 from tracejit.trace.ir.regions import RegionInterface
 from tracejit.trace.primitive import PRIMITIVES, Primitive
 from tracejit.trace.rewriter import inline, rewrite, stage
@@ -160,3 +161,15 @@ def test_a_rule_that_returns_a_numpy_array_is_refused_by_name():
     ]:
         with raises(TypeError, f"the {role} rule of own gave [<class 'numpy.ndarray'>]"):
             transformed(X)
+
+
+def test_a_definition_that_prints_must_say_so(capsys):
+    def definition(x):
+        tracejit.debug.print("seen")
+        return x
+
+    with raises(TypeError, "the definition of own has undeclared effects"):
+        jit(primitive(definition=definition))(X)
+    declared = primitive(definition=definition, effects=lambda: CALLS_PYTHON)
+    jit(lambda x: [declared(x), declared(x), x][-1])(X)
+    assert capsys.readouterr().out == "seen\nseen\n"

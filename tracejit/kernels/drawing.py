@@ -88,7 +88,7 @@ def _storing(store: steps.Store) -> Node:
     return Node(_kind_of(name, "reduction"), name, repr(store.buffer))
 
 
-class _Drawing:
+class _PlanDrawing:
     def __init__(self, plan: BufferPlan, title: str) -> None:
         self.graph, self.storages, self.numbers = Graph(Group("", title)), plan.storages, itertools.count()
         self.writers: dict[Storage, list[Node]] = {}
@@ -189,7 +189,7 @@ class _Drawing:
 
 def draw_plan(plan: BufferPlan, program: Program) -> Graph:
     """The plan that was made from `program`, with its kernels numbered in order."""
-    drawing, arguments = _Drawing(plan, program.names.function), argument_nodes(program)
+    drawing, arguments = _PlanDrawing(plan, program.names.function), argument_nodes(program)
     graph = drawing.graph
     for buffer, node in zip(plan.block.inputs, arguments, strict=True):
         drawing.write([buffer], [node])

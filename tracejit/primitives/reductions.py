@@ -142,6 +142,22 @@ argmax = _position_of("argmax", np.argmax)
 argmin = _position_of("argmin", np.argmin)
 
 
+def first_position(mask: Array, axis: int) -> Array:
+    """Where `mask` first holds along an axis, or that axis's size if it never does."""
+    size, positions = mask.shape[axis], views.iota(shape=mask.shape, axis=axis)
+    if size < 2**31:  # twice as many to a vector
+        positions = elementwise.convert(positions, dtype=dtypes.INT32)
+    first = reduce_min(select(mask, positions, like(size, positions)), axes=(axis,))
+    return elementwise.convert(first, dtype=dtypes.INT64)
+
+
+def position_of_extreme(primitive: Operation, x: Array, axis: int) -> Array:
+    """`argmax` or `argmin` as two plain reductions, which the back ends and sharding know."""
+    x = elementwise.convert(x, dtype=dtypes.FLOAT32) if x.dtype in dtypes.HALF else x
+    best = spread((reduce_max if primitive is argmax else reduce_min)(x, axes=(axis,)), x.shape, (axis,))
+    return first_position(elementwise.bitwise_or(elementwise.eq(x, best), elementwise.ne(x, x)), axis)
+
+
 def _cumulative_type(x: ArrayType, axis: int, combine: str, reverse: bool) -> ArrayType:
     _reduce_type("cumulative", x, (axis,), combine)
     return x

@@ -11,10 +11,10 @@ import numpy as np
 from tracejit.trace import dtypes
 from tracejit.trace.dtypes import COMPLEX, FLOATING, INEXACT, INTEGER, NUMBER
 
-Rule = Callable[..., Any]
+NumpyFunction = Callable[..., Any]
 
 
-def in_float64(reference: Rule) -> Rule:
+def in_float64(reference: NumpyFunction) -> NumpyFunction:
     """Rounds once, from a result whose own error is far below that rounding."""
 
     def wide(*operands: np.ndarray) -> np.ndarray:
@@ -25,7 +25,7 @@ def in_float64(reference: Rule) -> Rule:
     return wide
 
 
-def from_scipy(name: str) -> Rule:
+def from_scipy(name: str) -> NumpyFunction:
     def reference(x: np.ndarray) -> np.ndarray:
         import scipy.special
 

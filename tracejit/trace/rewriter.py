@@ -13,7 +13,7 @@ from tracejit.trace.boundary import as_library
 from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
-from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
 from tracejit.trace.ir.regions import called_body
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.interpreter import interpret, replay
@@ -110,6 +110,8 @@ def definition_of(equation: Equation, missing: str) -> Program:
     if program is None:
         problem = f"the primitive {primitive} has no {missing} rule, and no definition to derive one from"
         raise located(NotImplementedError, f"{problem}.", equation.source)
+    if program.effects & ~equation.effects & CALLS_PYTHON:  # or passes would drop, repeat or reorder them
+        raise located(TypeError, f"the definition of {primitive} has undeclared effects.", equation.source)
     return program
 
 

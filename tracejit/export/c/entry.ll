@@ -232,7 +232,7 @@ define internal void @release_memory() {
   ret void
 }
 
-; The bits of halves as numbers, for messages.
+; The bits of half-precision floats as numbers, for messages.
 define internal double @from_bfloat16(i16 %bits) {
   %wide = zext i16 %bits to i32
   %moved = shl i32 %wide, 16

@@ -13,7 +13,7 @@ import numpy as np
 from tracejit.export.c.failures import Failure, failure_of
 from tracejit.export.c.interface import Parameter, Status
 from tracejit.export.c.weights import SECTION, EmbeddedWeights
-from tracejit.lower_mlir.cpu.pipeline import Lowered
+from tracejit.lower_mlir.cpu.pipeline import CpuLowered
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.buffers import ALIGNMENT
 from tracejit.runtime.native import context
@@ -130,7 +130,7 @@ def _declared_once(text: str) -> str:
 
 
 def llvm_module(
-    name: str, lowered: Lowered, parameters: Sequence[Parameter], weights: EmbeddedWeights
+    name: str, lowered: CpuLowered, parameters: Sequence[Parameter], weights: EmbeddedWeights
 ) -> str:
     code, own = f"tracejit.{name}.", f"tracejit.{name}.entry."
     kernels = to_llvm_ir(lowered.mlir.replace("llvm.func @", "llvm.func internal @").replace("@", f"@{code}"))

@@ -128,7 +128,7 @@ class Module:
         self.handle = handle
 
 
-class Kernel:
+class CudaKernel:
     def __init__(self, module: Module, name: str, parameter_count: int) -> None:
         self.module, self.name, self.parameter_count = module, name, parameter_count
         try:
@@ -137,7 +137,7 @@ class Kernel:
             raise DeviceError(f"{error} The kernel asked for is {name!r}.") from None
 
 
-class Graph:
+class CudaGraph:
     def __init__(self, handle: Any) -> None:
         self.handle = handle
 
@@ -269,7 +269,7 @@ class CudaDriver:
     def forget(self, address: int, nbytes: int) -> None:
         """Nothing to do: hardware keeps no record of what was written."""
 
-    def load(self, ptx: str, names: Sequence[str]) -> list[Kernel]:
+    def load(self, ptx: str, names: Sequence[str]) -> list[CudaKernel]:
         """Have the driver compile a PTX module, and return the named kernels."""
         self._enter_to_create()
         log, option = bytearray(16384), _api.CUjit_option
@@ -281,7 +281,7 @@ class CudaDriver:
             raise DeviceError(f"{error}\n{text}".rstrip()) from None
         self._release_when_dropped(module, "cuModuleUnload")
         counts = {name: parameters.count(".param") for name, parameters in _ENTRY.findall(ptx)}
-        return [Kernel(module, name, counts.get(name, 0)) for name in names]
+        return [CudaKernel(module, name, counts.get(name, 0)) for name in names]
 
     def launch(self, launch: Launch) -> None:
         """Queue a kernel. A fault in it is reported by a later call."""
@@ -290,7 +290,7 @@ class CudaDriver:
         self._enter()
         _call("cuLaunchKernel", kernel.handle, blocks, 1, 1, threads, 1, 1, 0, self.stream, pointers, 0)
 
-    def record(self, launches: Sequence[Launch]) -> Graph:
+    def record(self, launches: Sequence[Launch]) -> CudaGraph:
         """A graph of these launches. It keeps their kernels alive, but not the memory that they name."""
         self._enter_to_create()
         template = _call("cuGraphCreate", 0)
@@ -303,13 +303,13 @@ class CudaDriver:
                 node.gridDimX, node.gridDimY, node.gridDimZ = launch.blocks, 1, 1
                 node.blockDimX, node.blockDimY, node.blockDimZ = launch.threads, 1, 1
                 previous = [_call("cuGraphAddKernelNode", template, previous, len(previous), node)]
-            graph = Graph(_call("cuGraphInstantiate", template, 0))
+            graph = CudaGraph(_call("cuGraphInstantiate", template, 0))
             self._release_when_dropped(graph, "cuGraphExecDestroy", {each.kernel for each in launches})
         finally:
             _call("cuGraphDestroy", template)
         return graph
 
-    def replay(self, graph: Graph) -> None:
+    def replay(self, graph: CudaGraph) -> None:
         """Queue a graph's launches."""
         self._enter()
         with self._lock:
@@ -338,7 +338,7 @@ class CudaDriver:
         with self._lock:
             return [self._dropped.popleft() for _ in range(len(self._dropped))]
 
-    def _release_when_dropped(self, owner: Module | Graph, call: str, needs: Any = None) -> None:
+    def _release_when_dropped(self, owner: Module | CudaGraph, call: str, needs: Any = None) -> None:
         finalizer = weakref.finalize(owner, self._dropped.append, (call, owner.handle, needs))
         finalizer.atexit = False  # What is alive at exit may still be used by another exit handler.
 

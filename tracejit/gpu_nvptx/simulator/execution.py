@@ -15,8 +15,8 @@ from tracejit.gpu_nvptx.simulator.control_flow import Segment
 from tracejit.gpu_nvptx.simulator.loading import LoadedKernel
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Mask, both
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, U8, U32
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, first_thread
-from tracejit.gpu_nvptx.simulator.machine.memory import Heap, Region, Regions
+from tracejit.gpu_nvptx.simulator.machine.faults import ThreadFault, first_thread
+from tracejit.gpu_nvptx.simulator.machine.memory import AddressSpace, Heap, Region
 from tracejit.gpu_nvptx.simulator.machine.races import AccessHistory
 
 _THREADS_AT_ONCE = 1 << 15
@@ -39,7 +39,7 @@ def _special(name: str, launch: Launch, blocks: range, width: int) -> np.ndarray
     return thread & 31 if name == "%laneid" else thread >> 5 if name == "%warpid" else masks[name[-2:]]
 
 
-def _variables(launch: Launch, shape: tuple[int, int]) -> Regions:
+def _variables(launch: Launch, shape: tuple[int, int]) -> AddressSpace:
     kernel: LoadedKernel = launch.kernel
     regions, arguments = list(kernel.module_regions), dict(zip(kernel.parameters, launch.arguments))
     copies = {"param": (1, 1), "shared": (shape[0], 1), "local": shape}
@@ -52,7 +52,7 @@ def _variables(launch: Launch, shape: tuple[int, int]) -> Regions:
                 f"shared `{name}`", region.stride, shape[1], kernel.uses_warp_barriers
             )
         regions.append(region)
-    return Regions(regions)
+    return AddressSpace(regions)
 
 
 class _Scheduler:
@@ -83,7 +83,7 @@ class _Scheduler:
                 return segment, ready
         raise self._deadlock()
 
-    def _deadlock(self) -> Fault:
+    def _deadlock(self) -> ThreadFault:
         rank = min(self.waiting)
         block, thread = first_thread(self.waiting[rank])
         self.line = self.segments[rank].line
@@ -92,7 +92,7 @@ class _Scheduler:
             for other, mask in sorted(self.waiting.items())
             if self.batch.spread(mask)[block].any()
         ]
-        return Fault(
+        return ThreadFault(
             "divergent barrier or deadlock: the threads it waits for never arrive "
             f"(this block's threads wait {', '.join(places)}; any others have exited)",
             block,
@@ -110,7 +110,7 @@ class _Scheduler:
         if choice.dtype != BOOL:
             if (wild := both(mask, choice >= len(successors))).any():
                 self.line = segment.line
-                raise Fault("the index is past the end of the branch targets", *first_thread(wild))
+                raise ThreadFault("the index is past the end of the branch targets", *first_thread(wild))
             for index in np.unique(self.batch.active(choice, mask)):
                 self._park(successors[index], both(mask, choice == index))
             return None
@@ -140,7 +140,7 @@ class _Scheduler:
                     step(registers, batch)
                     for slot in dead:
                         registers[slot] = None
-            except Fault:
+            except ThreadFault:
                 self.line = line
                 raise
             if saved and mask is not None:
@@ -149,7 +149,7 @@ class _Scheduler:
             count += len(segment.steps) + 1
             if count > limit:
                 self.line = segment.line or self.line
-                raise Fault(f"still running after {limit} steps (`step_limit`)", *first_thread(mask))
+                raise ThreadFault(f"still running after {limit} steps (`step_limit`)", *first_thread(mask))
 
             following = self._choose(segment, mask)
             if following is not None:
@@ -185,7 +185,7 @@ def execute(
         try:
             with np.errstate(all="ignore"):
                 steps += scheduler.run(step_limit)
-        except Fault as fault:
+        except ThreadFault as fault:
             raise DeviceError(
                 f"kernel {kernel.name}, {kernel.module.quote(scheduler.line)}, "
                 f"block {chosen[fault.block]}, thread {fault.thread}: {fault}"

@@ -82,25 +82,6 @@ def _of_empty_operands(equation: Equation, operands: list[Array]) -> Array:
     return zeros(result)
 
 
-def _first_position(mask: Array, axis: int) -> Array:
-    """Where `mask` first holds along an axis, or that axis's size if it never does."""
-    size = mask.shape[axis]
-    positions = views.iota(shape=mask.shape, axis=axis)
-    if size < 2**31:  # twice as many to a vector
-        positions = convert(positions, dtype=dtypes.INT32)
-    first = reductions.reduce_min(select(mask, positions, like(size, positions)), axes=(axis,))
-    return convert(first, dtype=dtypes.INT64)
-
-
-def _position_of(extreme: elementwise.Operation) -> Callable[..., list[Array]]:
-    def rule(x: Array, axis: int) -> list[Array]:
-        x = convert(x, dtype=dtypes.FLOAT32) if x.dtype in dtypes.HALF else x
-        best = reductions.spread(extreme(x, axes=(axis,)), x.shape, (axis,))
-        return [_first_position(elementwise.bitwise_or(elementwise.eq(x, best), elementwise.ne(x, x)), axis)]
-
-    return rule
-
-
 def _check(check: checks.Check, x: Array, **params: Any) -> list[Array]:
     """A call into Python, made only if some value is out of range, that raises for the first such."""
     if x.size == 0:
@@ -111,7 +92,7 @@ def _check(check: checks.Check, x: Array, **params: Any) -> list[Array]:
     beyond = like(True, bad) if high < least else elementwise.lt(like(min(high, greatest), flat), flat)
     bad = elementwise.bitwise_or(bad, beyond)
     if x.size > 1:
-        first = _first_position(bad, 0)
+        first = reductions.first_position(bad, 0)
         bad, flat = first < x.size, indexing.gather(flat, first, axes=(0,), sizes=(1,))
     raiser = Raiser(checks.range_error, (check, *params.items()))
     return callback(views.reshape(bad, shape=()), flat, function=raiser, results=(), pure=False)
@@ -152,8 +133,8 @@ def _custom_linear(*operands: Array, name: str, source: Source, **params: Any) -
 
 _RULES: dict[Primitive[Any], Callable[..., list[Array] | None]] = {
     elementwise.stop_gradient: lambda x: [x],
-    reductions.argmax: _position_of(reductions.reduce_max),
-    reductions.argmin: _position_of(reductions.reduce_min),
+    reductions.argmax: lambda x, axis: [reductions.position_of_extreme(reductions.argmax, x, axis)],
+    reductions.argmin: lambda x, axis: [reductions.position_of_extreme(reductions.argmin, x, axis)],
     **{check: functools.partial(_check, check) for check in checks.RANGES},
     scatter: _scatter,
     calls.custom_linear: _custom_linear,

@@ -28,7 +28,7 @@ _BRIEF_WORK = 2000
 
 
 @dataclasses.dataclass(frozen=True)
-class Lowered:
+class CpuLowered:
     plan: BufferPlan
     mlir: str
     layout: CallLayout
@@ -63,7 +63,7 @@ def lower(
     donated: Collection[int] = (),
     probed: bool = False,
     send: Callable[[str], None] | None = None,
-) -> Lowered:
+) -> CpuLowered:
     """A simplified Program as MLIR. It may overwrite the `donated` arguments.
 
     With `send`, kernels go there in modules of their own, and the result has only the rest.
@@ -79,7 +79,7 @@ def lower_block(
     donated: Collection[int] = (),
     probed: bool = False,
     send: Callable[[str], None] | None = None,
-) -> Lowered:
+) -> CpuLowered:
     plan = plan_buffers(block, donated)
     module = CpuModule(target, Probes(plan.block, target.threads) if probed else None, send=send)
     text = module.text(write_main(plan, module))
@@ -92,12 +92,12 @@ def lower_block(
         routines=list(module.routines),
         hosts=[call.entry for call in module.host_calls],
     )
-    return Lowered(plan, text, layout, target, module.probes)
+    return CpuLowered(plan, text, layout, target, module.probes)
 
 
 def compile_program(
     program: Program, target: Target, donated: Collection[int] = (), probed: bool = False
-) -> tuple[Lowered, list[bytes]]:
+) -> tuple[CpuLowered, list[bytes]]:
     """A simplified Program as object files."""
     with llvm_jit.compile_lock, machine_code.Objects(target) as objects:
         lowered = lower(program, target, donated, probed, objects.start if objects.is_parallel else None)

@@ -6,14 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, NamedTuple
 
-import numpy as np
-
-from tracejit.primitives import elementwise, indexing, views
+from tracejit.primitives import elementwise, views
 from tracejit.primitives.higher_order import calls, control
-from tracejit.primitives.indexing import Update
 from tracejit.primitives.reductions import reduce_sum
-from tracejit.primitives.windows import windows
-from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program
 from tracejit.trace.lists import (
@@ -29,8 +24,8 @@ from tracejit.trace.lists import (
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import definition_of, stage
 from tracejit.trace.tracing.interpreter import Values, evaluate, replay, visit
-from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
+from tracejit.transforms.autodiff import first_order
 from tracejit.transforms.autodiff.accumulation import (
     LoopSums,
     is_indexed,
@@ -54,17 +49,13 @@ from tracejit.transforms.autodiff.cotangents import (
     packed_types,
     unpack,
 )
+from tracejit.transforms.autodiff.first_order import Operand
 from tracejit.transforms.autodiff.reversal import reverse_while
 from tracejit.transforms.caching import cached
 from tracejit.transforms.partial_eval import partial_eval
 
-Operand = Array | Sum
-"""A known operand is its value. A linear one is the sum that its cotangent is added to."""
-
 _STACKED_COTANGENT_ELEMENTS = 1 << 22
 """Independent steps each store their own cotangent for the consts, if all those together are no larger."""
-_SLICED_SIZE, _SLICED_SHARE = 256, 64
-"""A slice's cotangent is added in place if the array has this many elements, and this many times its own."""
 
 
 class Transposed(NamedTuple):
@@ -136,9 +127,11 @@ def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotange
             sums[x].add(cotangent)
     for equation in visit(linear_equations[::-1]):
         if equation.primitive in (views.reshape, views.transpose):
-            _pass_updates(equation, sums[equation.outputs[0]], sums[equation.inputs[0]])
+            first_order.pass_updates(equation, sums[equation.outputs[0]], sums[equation.inputs[0]])
         rule = _RULES.get(equation.primitive)
-        keeps_width = bool(rule) or equation.primitive.family == "elementwise" or _moves(equation)
+        keeps_width = (
+            bool(rule) or equation.primitive.family == "elementwise" or first_order.only_moves(equation)
+        )
         arriving = [sums.pop(x).total(keeps_width) for x in equation.outputs]
         if any(not_none(arriving)):
             arguments = [sums[x] if x in sums else values[x] for x in equation.inputs]
@@ -147,108 +140,15 @@ def pull_back(program: Program, operands: Sequence[Operand], cotangents: Cotange
             elif not equation.primitive.transpose:
                 _through_definition(equation, arguments, arriving)
             elif equation.primitive.multiple:
-                _several(equation, arguments, arriving)
+                first_order.transpose_several(equation, arguments, arriving)
             else:
-                _simple(equation, arguments, arriving[0])  # type: ignore[arg-type]
+                first_order.transpose_simple(equation, arguments, arriving[0])  # type: ignore[arg-type]
 
 
 def _through_definition(equation: Equation, operands: list[Operand], cotangents: Cotangents) -> None:
     if not equation.primitive.definition:
         raise elementwise.not_linear(equation.primitive.name)
     pull_back(definition_of(equation, "transpose"), operands, cotangents)
-
-
-def _transposed(equation: Equation, cotangent: Any, arguments: Sequence[Any]) -> Sequence[Any]:
-    """What a primitive's own rule gives, once that is known to fit the operands."""
-    primitive = equation.primitive
-    assert primitive.transpose
-    values = primitive.transpose(cotangent, *arguments, **equation.params)
-    checked = [(x, y) for x, y in zip(arguments, values) if isinstance(x, ArrayType) and y is not None]
-    misfits = any(not isinstance(y, Update) and getattr(y, "type", None) is not x for x, y in checked)
-    if misfits or len(values) != len(arguments):
-        expected = [getattr(x, "type", x) for x in arguments]
-        primitive.require_types("transpose rule", values, expected, equation.source)
-    return values
-
-
-def _several(equation: Equation, operands: list[Operand], cotangents: Cotangents) -> None:
-    arguments = [x.type if isinstance(x, Sum) else x for x in operands]
-    values = _transposed(equation, [x and x.plain() for x in cotangents], arguments)
-    deliver(operands, [None if x is None else Cotangent(x) for x in values])
-
-
-def _pass_updates(view: Equation, result: Sum, operand: Sum) -> None:
-    """Updates of a view become updates of its operand, since adding them up would cost the whole array."""
-    if result.count:
-        return
-    updates, result.updates = result.updates, []
-    for update in updates:
-        if view.primitive is views.reshape:
-            operand.add(update._replace(shape=result.type.shape) if update.shape is None else update)
-        elif update.shape is None:
-            operand.add(update.before_transpose(view.params["permutation"]))
-        else:
-            result.add(update)
-
-
-def _moves(equation: Equation) -> bool:
-    """Whether its transpose only moves, copies and adds elements."""
-    if equation.primitive is indexing.scatter:
-        return equation.params["combine"] in ("set", "add")
-    return equation.primitive.family == "view" or equation.primitive in (reduce_sum, indexing.gather)
-
-
-def _simple(equation: Equation, operands: list[Operand], cotangent: Cotangent) -> None:
-    primitive, mask = equation.primitive, cotangent.mask
-    arguments: list[Any] = [x.type if isinstance(x, Sum) else x for x in operands]
-    own, dtype, moves = equation.outputs[0].type.dtype, cotangent.value.dtype, _moves(equation)
-    if dtype != own:
-        arguments = [_converted(x, dtype) if x.dtype == own else x for x in arguments]
-    keeps_mask = mask is not None and (moves or primitive.family == "elementwise")
-    adds_up = not keeps_mask or primitive in (views.broadcast, windows, indexing.gather)
-    values = _transposed(equation, cotangent.plain() if adds_up else cotangent.value, arguments)
-    masks: Sequence[Any] = [mask if keeps_mask else None] * len(values)
-    if mask is not None and moves and primitive is not indexing.gather:
-        # A mask moves as the values do, and a sum of bools is their `any`.
-        masks = _transposed(equation, mask, list(map(_as_bools, arguments)))
-    zeroed = adds_up or (cotangent.zeroed and (moves or primitive is elementwise.add))
-    for operand, value, moved_mask in zip(operands, values, masks):
-        if isinstance(operand, Sum) and isinstance(value, Update):
-            operand.add(value._replace(mask=mask))
-        elif isinstance(operand, Sum) and value is not None:
-            operand.add(Cotangent(value, moved_mask, zeroed))
-
-
-def _converted(x: Array | ArrayType, dtype: np.dtype) -> Array | ArrayType:
-    return x.with_dtype(dtype) if isinstance(x, ArrayType) else elementwise.convert(x, dtype=dtype)
-
-
-def _as_bools(x: Array | ArrayType) -> Array | ArrayType:
-    """A stand-in for an operand, in the transpose that moves a mask. Indices stay as they are."""
-    if isinstance(x, ArrayType):
-        return x.with_dtype(dtypes.BOOL)
-    return zeros(x.type.with_dtype(dtypes.BOOL)) if x.dtype in dtypes.INEXACT else x
-
-
-def _select(equation: Equation, operands: list[Operand], cotangents: list[Cotangent]) -> None:
-    condition, picked, other = operands
-    if not isinstance(condition, Array):
-        raise elementwise.not_linear("a choice that depends on an input")
-    if isinstance(picked, Sum):
-        picked.add(cotangents[0].restricted(condition))
-    if isinstance(other, Sum):
-        other.add(cotangents[0].restricted(elementwise.bitwise_not(condition)))
-
-
-def _slice(
-    equation: Equation, operands: list[Sum], cotangents: list[Cotangent], starts: Any, stops: Any, steps: Any
-) -> None:
-    """A small part of a large array is added in place, where padding it would cost the whole."""
-    (x,), (cotangent,) = operands, cotangents
-    if set(steps) != {1} or x.type.size < max(_SLICED_SHARE * cotangent.value.size, _SLICED_SIZE):
-        return _simple(equation, [x], cotangent)
-    corner = tuple(full(start, (), dtypes.INT64) for start in starts)
-    x.add(Update(cotangent.plain(), corner, tuple(range(len(starts))), cotangent.mask))
 
 
 def _parts(operands: Sequence[Operand]) -> tuple[Flags, list[Any], list[Any]]:
@@ -448,8 +348,8 @@ def _while(
 
 
 _RULES: dict[Primitive[Any], Callable[Concatenate[Equation, Any, Any, ...], None]] = {
-    elementwise.select: _select,
-    views.static_slice: _slice,
+    elementwise.select: first_order.transpose_select,
+    views.static_slice: first_order.transpose_slice,
     calls.call: _call,
     calls.checkpoint: _call,
     calls.custom_jvp: lambda equation, operands, cotangents, body, **params: pull_back(

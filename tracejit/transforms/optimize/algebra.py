@@ -21,7 +21,7 @@ _SAFE_EXPONENT = 100
 """Within this, the reciprocal of a power of two is a normal number in float32 too."""
 
 
-class Builder(Protocol):
+class EquationBuilder(Protocol):
     def emit(self, primitive: Primitive[Any], *inputs: Atom, **params: Any) -> Atom:
         """Add an equation, itself simplified."""
 
@@ -30,7 +30,11 @@ class Builder(Protocol):
 
 
 def rewrite(
-    b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any], type: ArrayType
+    b: EquationBuilder,
+    primitive: Primitive[Any],
+    inputs: Sequence[Atom],
+    params: dict[str, Any],
+    type: ArrayType,
 ) -> Atom | None:
     """A simpler value for an equation's result, if there is one."""
     if primitive.family == "elementwise":
@@ -46,7 +50,7 @@ def rewrite(
 
 
 def _before_broadcast(
-    b: Builder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any]
+    b: EquationBuilder, primitive: Primitive[Any], inputs: Sequence[Atom], params: dict[str, Any]
 ) -> Atom | None:
     """Compute on the small arrays, and broadcast the result."""
     broadcasts = {x: b.made_by(x, views.broadcast) for x in inputs if not isinstance(x, Literal)}
@@ -65,7 +69,7 @@ def _before_broadcast(
     return b.emit(views.broadcast, b.emit(primitive, *small, **params), **first.params)
 
 
-def integer_bounds(b: Builder, x: Atom, depth: int = _BOUNDS_DEPTH) -> tuple[int, int]:
+def integer_bounds(b: EquationBuilder, x: Atom, depth: int = _BOUNDS_DEPTH) -> tuple[int, int]:
     """The least and the greatest value that an integer array can hold, by how it was made."""
     whole = dtypes.extremes(x.type.dtype)
     if isinstance(x, Literal):
@@ -96,12 +100,12 @@ def _is(x: Atom, value: float) -> bool:
     )
 
 
-def _add(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+def _add(b: EquationBuilder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
     zero = -0.0 if type.dtype in dtypes.FLOATING else 0
     return y if _is(x, zero) else x if _is(y, zero) else None
 
 
-def _div(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+def _div(b: EquationBuilder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
     if isinstance(y, Literal) and type.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
         fraction, exponent = math.frexp(y.value)
         if abs(fraction) == 0.5 and abs(exponent) < _SAFE_EXPONENT:
@@ -109,12 +113,12 @@ def _div(b: Builder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
     return None
 
 
-def _neg(b: Builder, type: ArrayType, x: Atom) -> Atom | None:
+def _neg(b: EquationBuilder, type: ArrayType, x: Atom) -> Atom | None:
     equation = b.made_by(x, elementwise.neg)
     return equation.inputs[0] if equation else None
 
 
-def _select(b: Builder, type: ArrayType, condition: Atom, x: Atom, y: Atom) -> Atom | None:
+def _select(b: EquationBuilder, type: ArrayType, condition: Atom, x: Atom, y: Atom) -> Atom | None:
     if isinstance(condition, Literal) or x == y:
         return y if isinstance(condition, Literal) and not condition.value else x
     if equation := b.made_by(condition, elementwise.bitwise_not):
@@ -124,7 +128,7 @@ def _select(b: Builder, type: ArrayType, condition: Atom, x: Atom, y: Atom) -> A
     return None
 
 
-def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | None:
+def _convert(b: EquationBuilder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | None:
     if x.type is type:
         return x
     # Weak values are 64 bits wide. Narrowing where they are made saves computing with them.
@@ -138,7 +142,7 @@ def _convert(b: Builder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | No
     return b.emit(elementwise.convert, equation.inputs[0], dtype=dtype) if equation and exact else None
 
 
-def _reshape(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...]) -> Atom | None:
+def _reshape(b: EquationBuilder, type: ArrayType, x: Atom, shape: tuple[int, ...]) -> Atom | None:
     """A reshape that only splits axes goes before a transpose, so that transposes meet and cancel."""
     if x.type is type:
         return x
@@ -167,7 +171,7 @@ def _pieces(whole: tuple[int, ...], shape: tuple[int, ...]) -> list[range] | Non
     return [*pieces[:-1], range(pieces[-1].start, len(shape))]
 
 
-def _pad(b: Builder, type: ArrayType, x: Atom, padding: views.Padding) -> Atom | None:
+def _pad(b: EquationBuilder, type: ArrayType, x: Atom, padding: views.Padding) -> Atom | None:
     """Padding keeps the layout that the data has in memory."""
     equation = b.made_by(x, views.transpose)
     if x.type is type or equation is None:
@@ -176,7 +180,7 @@ def _pad(b: Builder, type: ArrayType, x: Atom, padding: views.Padding) -> Atom |
     return b.emit(views.transpose, b.emit(views.pad, equation.inputs[0], padding=amounts), **equation.params)
 
 
-def _transpose(b: Builder, type: ArrayType, x: Atom, permutation: views.Axes) -> Atom | None:
+def _transpose(b: EquationBuilder, type: ArrayType, x: Atom, permutation: views.Axes) -> Atom | None:
     long = [axis for axis in permutation if x.type.shape[axis] != 1]
     if long == sorted(long):
         return b.emit(views.reshape, x, shape=type.shape)
@@ -186,7 +190,9 @@ def _transpose(b: Builder, type: ArrayType, x: Atom, permutation: views.Axes) ->
     return None
 
 
-def _broadcast(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...], axes: views.Axes) -> Atom | None:
+def _broadcast(
+    b: EquationBuilder, type: ArrayType, x: Atom, shape: tuple[int, ...], axes: views.Axes
+) -> Atom | None:
     """Afterwards a broadcast only adds axes, so that two of the same kind have equal parameters."""
     if x.type.size == type.size and type.size:
         return b.emit(views.reshape, x, shape=shape)
@@ -200,11 +206,11 @@ def _broadcast(b: Builder, type: ArrayType, x: Atom, shape: tuple[int, ...], axe
     return None
 
 
-def _reduction(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
+def _reduction(b: EquationBuilder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
     return b.emit(views.reshape, x, shape=type.shape) if x.type.size == type.size and type.size else None
 
 
-def _sum(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
+def _sum(b: EquationBuilder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
     """The sum of an outer product, over axes that both factors have, is a matrix product."""
     equation = b.made_by(x, elementwise.mul)
     spreads = [b.made_by(factor, views.broadcast) for factor in equation.inputs] if equation else []
@@ -228,7 +234,7 @@ def _sum(b: Builder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
 
 
 def _gather(
-    b: Builder, type: ArrayType, x: Atom, *starts: Atom, axes: views.Axes, sizes: tuple[int, ...]
+    b: EquationBuilder, type: ArrayType, x: Atom, *starts: Atom, axes: views.Axes, sizes: tuple[int, ...]
 ) -> Atom | None:
     known = [int(start.value) for start in starts if isinstance(start, Literal) and not start.type.shape]
     if len(known) < len(starts):
@@ -240,7 +246,7 @@ def _gather(
 
 
 def _dot(
-    b: Builder, type: ArrayType, x: Atom, y: Atom, contract: Any, batch: Any, **options: Any
+    b: EquationBuilder, type: ArrayType, x: Atom, y: Atom, contract: Any, batch: Any, **options: Any
 ) -> Atom | None:
     """A matrix multiplication reads an operand through a transpose that leaves its free axes in order."""
     for side, operand in enumerate((x, y)):

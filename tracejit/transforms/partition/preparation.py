@@ -5,17 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from tracejit.primitives import elementwise, reductions, views
+from tracejit.primitives import reductions, views
 from tracejit.primitives.distributed import layouts, settling
 from tracejit.primitives.higher_order import control
 from tracejit.trace.array import Array
-from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.ir.program import Atom, Equation, Program
 from tracejit.trace.ir.regions import called_body, map_programs
 from tracejit.trace.lists import split_list
 from tracejit.trace.meshes import Layout
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.rewriter import definition_of, expansion, rewrite, stage
+from tracejit.trace.rewriter import definition_of, expansion, rewrite
 from tracejit.trace.types import ArrayType, Shape
 from tracejit.transforms.caching import cached
 from tracejit.transforms.dead_code import eliminate_dead_code
@@ -91,22 +90,10 @@ def _without_calls(equation: Equation, operands: list[Array]) -> list[Array] | P
 def in_stages(equation: Equation, given: Sequence[Layout]) -> Program | None:
     """An operation along divided axes, as several that need less communication. Otherwise None."""
     if equation.primitive in (reductions.argmax, reductions.argmin) and given[0][equation.params["axis"]]:
-        (x,), axis = equation.inputs, equation.params["axis"]
-        return _position_of_extreme(equation.primitive, x.type, axis, equation.source)
+        in_two = functools.partial(reductions.position_of_extreme, equation.primitive)
+        return expansion(equation, in_two, "stages")
     axes = equation.params["axes"] if equation.primitive.traits.separable else ()
     if len(axes) > 1 and (divided := tuple(axis for axis in axes if given[0][axis])):
         assert equation.primitive.in_stages
         return expansion(equation, functools.partial(equation.primitive.in_stages, divided=divided), "stages")
     return None
-
-
-@cached
-def _position_of_extreme(primitive: Primitive[Array], type: ArrayType, axis: int, source: Source) -> Program:
-    def run(x: Array) -> list[Array]:
-        extreme = reductions.reduce_max if primitive is reductions.argmax else reductions.reduce_min
-        hit = (x == reductions.spread(extreme(x, axes=(axis,)), x.shape, (axis,))) | (x != x)
-        positions = views.iota(shape=x.shape, axis=axis)
-        candidates = elementwise.select(hit, positions, elementwise.like(x.shape[axis], positions))
-        return [reductions.reduce_min(candidates, axes=(axis,))]
-
-    return stage(run, [type], source)

@@ -5,7 +5,7 @@ Near u = 1, `log(u)` and `u - 1` both magnify the rounding of u, and by the same
 
 Such an operation is a *magnifier* of its *base* u. Two magnifiers of one base *meet* when one is above a
 fraction line and the other below, or when they are terms of one sum. Values are compared by
-`Graph.loose_number`.
+`TermGraph.loose_number`.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from tracejit.primitives import elementwise as each
 from tracejit.primitives.reductions import reduce_sum
 from tracejit.trace.ir.program import Atom, Equation
-from tracejit.transforms.stabilize.terms import Graph
+from tracejit.transforms.stabilize.terms import TermGraph
 
 _MAX_FACTORS = 8
 """How many magnifiers are remembered for one value, the latest first. This keeps the search linear."""
@@ -36,7 +36,7 @@ class _Factor(NamedTuple):
     """The value is a sum in which it is scaled only by constants and by powers of the base."""
 
 
-def exposed(graph: Graph, rewritten: Collection[Atom]) -> set[Atom]:
+def exposed(graph: TermGraph, rewritten: Collection[Atom]) -> set[Atom]:
     """Those of the values that meet a magnifier which stays as written, directly or through each other."""
     search = _Search(graph)
     changed = {graph.loose_number(x) for x in rewritten}
@@ -52,7 +52,7 @@ def exposed(graph: Graph, rewritten: Collection[Atom]) -> set[Atom]:
 
 
 class _Search:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: TermGraph) -> None:
         self.graph = graph
         self.equations = [x for x in graph.equations if len(x.outputs) == 1 and x.inputs]
         self.bases: dict[int, int] = {}

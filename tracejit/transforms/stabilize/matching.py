@@ -21,7 +21,7 @@ from tracejit.trace.rewriter import inline
 from tracejit.trace.tracing.tracer import Trace, Tracer
 from tracejit.transforms.caching import cached
 from tracejit.transforms.stabilize.cancellation import exposed
-from tracejit.transforms.stabilize.terms import Graph, Term
+from tracejit.transforms.stabilize.terms import Term, TermGraph
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +113,7 @@ class _Attempt:
         if any(equation.primitive in _rules for equation, _ in placed):
             with Trace("a rewrite") as trace:
                 equations = [equation for equation, _ in placed]
-                graph = Graph(equations, lambda x: Tracer(trace, self.names.get(x, x)))
+                graph = TermGraph(equations, lambda x: Tracer(trace, self.names.get(x, x)))
                 self._run(placed, graph, trace)
                 self.exposed = exposed(graph, self.names) if self.names else set()
                 if self.exposed:
@@ -125,7 +125,7 @@ class _Attempt:
     def outcome(self) -> tuple[list[Rewrite], int]:
         return list(self.fired.values()), len(self.exposed)
 
-    def _run(self, placed: list[_Placed], graph: Graph, trace: Trace) -> None:
+    def _run(self, placed: list[_Placed], graph: TermGraph, trace: Trace) -> None:
         origins, names = dict(placed), self.names
         for equation, origin in placed:
             rules = _rules.get(equation.primitive, ())

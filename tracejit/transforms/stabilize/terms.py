@@ -24,7 +24,7 @@ _MAX_VIEWS = 16
 """How many views a formula is followed through. This keeps matching linear in time."""
 
 
-class Graph:
+class TermGraph:
     """The equations that terms are read from. `read` gives the Array that an atom stands for."""
 
     def __init__(self, equations: Sequence[Equation], read: Callable[[Atom], Array]) -> None:
@@ -144,7 +144,7 @@ def _viewed_operand(equation: Equation) -> int | None:
 class Term:
     """An atom seen through some views, of which the first is applied first."""
 
-    graph: Graph
+    graph: TermGraph
     atom: Atom
     views: tuple[Equation, ...] = ()
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.dtypes import U64, UNSIGNED
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, first_thread, value_at
-from tracejit.gpu_nvptx.simulator.machine.memory import HEAP_START, WINDOWS, Heap, Region, Regions
+from tracejit.gpu_nvptx.simulator.machine.faults import ThreadFault, first_thread, value_at
+from tracejit.gpu_nvptx.simulator.machine.memory import HEAP_START, WINDOWS, AddressSpace, Heap, Region
 
 Mask = np.ndarray | None
 """Flags that broadcast to (blocks, threads), with None for all true."""
@@ -34,7 +34,11 @@ class Batch:
     """Some blocks of one launch. `mask` holds the threads that execute the current instruction."""
 
     def __init__(
-        self, shape: tuple[int, int], heap: Heap, variables: Regions, bounds: dict[int, list[tuple[int, int]]]
+        self,
+        shape: tuple[int, int],
+        heap: Heap,
+        variables: AddressSpace,
+        bounds: dict[int, list[tuple[int, int]]],
     ) -> None:
         self.shape = shape
         self.heap = heap
@@ -58,11 +62,11 @@ class Batch:
         region = (self.heap if address >= HEAP_START else self.variables).find(address, nbytes)
         return region if region and space in ("generic", region.space) else None
 
-    def _fault(self, what: str, space: str, addresses: np.ndarray, width: int, culprits: Mask) -> Fault:
+    def _fault(self, what: str, space: str, addresses: np.ndarray, width: int, culprits: Mask) -> ThreadFault:
         block, thread = first_thread(culprits)
         address = value_at(addresses, block, thread) + WINDOWS[space]
         where = (self.heap if address >= HEAP_START else self.variables).locate(address)
-        return Fault(f"{what} of {width} bytes ({space}) {where}", block, thread)
+        return ThreadFault(f"{what} of {width} bytes ({space}) {where}", block, thread)
 
     def places(
         self, kind: str, space: str, addresses: np.ndarray, width: int, mask: Mask

@@ -9,7 +9,7 @@ class InvalidPtx(Exception):
     """The PTX is ill formed, or uses something that the simulator does not implement."""
 
 
-class Fault(Exception):
+class ThreadFault(Exception):
     """A thread misbehaved. `block` counts from the first of the blocks that are running together."""
 
     def __init__(self, message: str, block: int = 0, thread: int = 0) -> None:

@@ -68,7 +68,7 @@ class Region:
         self.written[span.stop :] = old[span.stop :]
 
 
-class Regions:
+class AddressSpace:
     """Regions in order of address."""
 
     def __init__(self, regions: Iterable[Region] = ()) -> None:
@@ -100,7 +100,7 @@ class Regions:
         return f"at {address:#x}, which is in no live allocation or variable"
 
 
-class Heap(Regions):
+class Heap(AddressSpace):
     """The device's allocations. They lie far apart, and an address is never given out twice."""
 
     def __init__(self, capacity: int) -> None:

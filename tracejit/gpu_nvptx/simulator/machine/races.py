@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault
+from tracejit.gpu_nvptx.simulator.machine.faults import ThreadFault
 
 _NOBODY, _SEVERAL = -1, -2
 _CONFLICTS = {"read": ("write", "atomic"), "write": ("read", "write", "atomic"), "atomic": ("read", "write")}
@@ -108,7 +108,7 @@ class AccessHistory:
         i = clashes.argmax()
         block = int(places[i]) * self.piece // self.nbytes
         rival = "other threads" if rivals[i] == _SEVERAL else f"{'warp' if shift else 'thread'} {rivals[i]}"
-        raise Fault(
+        raise ThreadFault(
             f"race on {self.name}: no barrier separates this {kind} from the {other} by {rival}",
             block,
             int(threads[i]),

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Mask, Step, both
 from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, U8, U32, U64, storage
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, InvalidPtx, first_thread
+from tracejit.gpu_nvptx.simulator.machine.faults import InvalidPtx, ThreadFault, first_thread
 from tracejit.gpu_nvptx.simulator.machine.memory import WINDOWS
 from tracejit.gpu_nvptx.simulator.ptx.operands import Symbols, expect
 from tracejit.gpu_nvptx.simulator.ptx.syntax import literal_bits, vector_parts
@@ -93,7 +93,7 @@ def _start_copy(symbols: Symbols, operands: list[str], cache: str) -> Step:
     def step(registers: list[Any], batch: Batch) -> None:
         mask, sizes, sources = _flags(batch.mask), registers[source_size], source(registers)
         if (wrong := mask & ((sizes > width) | (sizes > 0) & (sources % width != 0))).any():
-            raise Fault(
+            raise ThreadFault(
                 f"the source is misaligned, or longer than the {width} bytes copied", *first_thread(wrong)
             )
         data = np.zeros((*batch.shape, width), U8)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Step
 from tracejit.gpu_nvptx.simulator.machine.dtypes import DTYPES, storage
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, InvalidPtx, first_thread
+from tracejit.gpu_nvptx.simulator.machine.faults import InvalidPtx, ThreadFault, first_thread
 from tracejit.gpu_nvptx.simulator.opcodes.accesses import SCOPE
 from tracejit.gpu_nvptx.simulator.opcodes.integers import LOGIC
 from tracejit.gpu_nvptx.simulator.opcodes.rounding import flush, narrow, sum_to_odd, widen
@@ -91,7 +91,7 @@ def _atomic(
         for place in batch.places("atomic", space, address(registers), dtype.itemsize, batch.mask):
             region, offsets, mask = place
             if region.space == "local":
-                raise Fault("atomic access to local memory", *first_thread(mask))
+                raise ThreadFault("atomic access to local memory", *first_thread(mask))
             batch.require_written(place, dtype.itemsize)
             memory, indices = region.data.view(dtype), batch.active(offsets // dtype.itemsize, mask)
             values = [batch.active(registers[slot].view(dtype), mask) for slot in slots]

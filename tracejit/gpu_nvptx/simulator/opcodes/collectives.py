@@ -9,7 +9,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Gate, Step, both
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, U32
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, InvalidPtx, first_thread
+from tracejit.gpu_nvptx.simulator.machine.faults import InvalidPtx, ThreadFault, first_thread
 from tracejit.gpu_nvptx.simulator.opcodes.integers import LOGIC
 from tracejit.gpu_nvptx.simulator.ptx.operands import Symbols, expect
 from tracejit.gpu_nvptx.simulator.ptx.syntax import literal_bits
@@ -49,7 +49,7 @@ def _among_members(
 
     def step(registers: list[Any], batch: Batch) -> None:
         if (strangers := both(batch.mask, registers[members] >> lanes(batch) & 1 == 0)).any():
-            raise Fault("the thread is not in the member mask", *first_thread(strangers))
+            raise ThreadFault("the thread is not in the member mask", *first_thread(strangers))
         action(registers, batch, registers[members] & ballot(batch, batch.mask))
 
     return GatedStep(step, gate)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Step
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, DTYPES, UNSIGNED, storage
-from tracejit.gpu_nvptx.simulator.machine.faults import Fault, InvalidPtx, first_thread
+from tracejit.gpu_nvptx.simulator.machine.faults import InvalidPtx, ThreadFault, first_thread
 from tracejit.gpu_nvptx.simulator.opcodes import (
     accesses,
     atomics,
@@ -136,7 +136,7 @@ def _trap(symbols: Symbols, operands: list[str]) -> Step:
     expect(operands, 0)
 
     def step(registers: list[Any], batch: Batch) -> None:
-        raise Fault("the kernel executed `trap`", *first_thread(batch.mask))
+        raise ThreadFault("the kernel executed `trap`", *first_thread(batch.mask))
 
     return step
 

@@ -15,7 +15,7 @@ import numpy as np
 from tracejit.gpu_nvptx.simulator.machine.dtypes import F32, F64, U16, U32
 
 
-class FloatFormat(NamedTuple):
+class NarrowFormat(NamedTuple):
     precision: int
     least_exponent: int
     """As `frexp` gives it for the smallest normal number."""
@@ -23,10 +23,10 @@ class FloatFormat(NamedTuple):
 
 
 FORMATS = {
-    "f16": FloatFormat(11, -13, 65504.0),
-    "bf16": FloatFormat(8, -125, (2 - 2.0**-7) * 2.0**127),
-    "tf32": FloatFormat(11, -125, (2 - 2.0**-10) * 2.0**127),
-    "f32": FloatFormat(24, -125, (2 - 2.0**-23) * 2.0**127),
+    "f16": NarrowFormat(11, -13, 65504.0),
+    "bf16": NarrowFormat(8, -125, (2 - 2.0**-7) * 2.0**127),
+    "tf32": NarrowFormat(11, -125, (2 - 2.0**-10) * 2.0**127),
+    "f32": NarrowFormat(24, -125, (2 - 2.0**-23) * 2.0**127),
 }
 
 TO_INTEGER: dict[str, Callable[[np.ndarray], np.ndarray]] = {
