@@ -50,7 +50,7 @@ INTERNAL = {
     "Key": {"dtypes"},
     "Mesh": {"box", "normal"},
     "NamedSharding": {"layout"},
-    "Program": {"all_equations", "effects", "ignoring", "named", "names"},
+    "Program": {"all_equations", "definitions", "effects", "ignoring", "named", "names", "uses"},
     "IndexedElements": {"array", "index"},
     "ShapeDtypeStruct": {"type", "weakness"},
     "Shared": {"held", "lock", "snapshot", "type"},
