@@ -50,7 +50,7 @@ INTERNAL = {
     "Key": {"dtypes"},
     "Mesh": {"box", "normal"},
     "NamedSharding": {"layout"},
-    "Program": {"all_equations", "definitions", "effects", "ignoring", "named", "names", "uses"},
+    "Program": {"all_equations", "definitions", "effects", "ignoring", "named", "names", "source_of", "uses"},
     "IndexedElements": {"array", "index"},
     "ShapeDtypeStruct": {"type", "weakness"},
     "Shared": {"held", "lock", "snapshot", "type"},

@@ -137,7 +137,7 @@ class CoreBuilder:
         """The user's lines for each location placeholder in the text."""
         self._location = ""
         self._constants: dict[tuple[str, str], str] = {}
-        self._indices: dict[int, Value] = {}
+        self._known: dict[Any, Value] = {}
         """Most constants are scalar offsets, which are found here without being printed."""
 
     def text(self) -> str:
@@ -195,17 +195,18 @@ class CoreBuilder:
         return Value(self, self._constants[key], dtype, width)
 
     def constant_bits(self, bits: bytes, dtype: np.dtype, width: int = 0) -> Value:
-        if dtype == BOOL:
-            return self.literal("true" if any(bits) else "false", dtype, width)
-        number = int.from_bytes(bits, "little", signed=dtype not in FLOATS)
-        return self.literal(f"0x{number:X}" if dtype in FLOATS else str(number), dtype, width)
+        if (found := self._known.get(key := (bits, dtype, width))) is None:
+            number = int.from_bytes(bits, "little", signed=dtype not in FLOATS)
+            text = f"0x{number:X}" if dtype in FLOATS else str(bool(number) if dtype == BOOL else number)
+            found = self._known[key] = self.literal(text if dtype in FLOATS else text.lower(), dtype, width)
+        return found
 
     def constant(self, value: Any, dtype: np.dtype = INDEX, width: int = 0) -> Value:
         if dtype is not INDEX or width:
             return self.constant_bits(np.asarray(value, dtype).tobytes(), dtype, width)
-        if value not in self._indices:
-            self._indices[value] = self.literal(str(int(value)), dtype, 0)
-        return self._indices[value]
+        if value not in self._known:
+            self._known[value] = self.literal(str(int(value)), dtype, 0)
+        return self._known[value]
 
     def apply(self, op: Op, x: Value, *others: Value) -> Value:
         """A basic operation of the kernel IR, on values of one type. Emitters use `Value`'s operators."""

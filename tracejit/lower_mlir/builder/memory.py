@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,7 +25,8 @@ def table_definitions(tables: Tables, space: int = 0) -> list[str]:
     ]
 
 
-def _powers_of_two(width: int) -> list[int]:
+@functools.cache
+def _powers_of_two(width: int) -> Sequence[int]:
     """Those that add up to a width, largest first. Two plain accesses are cheaper than a masked one."""
     return [1 << bit for bit in reversed(range(width.bit_length())) if width >> bit & 1]
 

@@ -27,10 +27,12 @@ def type_name(dtype: np.dtype, width: int = 0) -> str:
     return f"vector<{padded(width)}x{scalar}>" if width else scalar
 
 
+@functools.cache
 def pointer_type(width: int) -> str:
     return f"vector<{padded(width)}x{POINTER}>" if width else POINTER
 
 
+@functools.cache
 def in_memory(dtype: np.dtype) -> np.dtype:
     """A bool takes a byte: a stored vector of i1 would be packed into bits."""
     return BYTE if dtype == BOOL else dtype
