@@ -53,11 +53,7 @@ def _results(traced: Traced, outputs: Sequence[Array]) -> Any:
 
 
 def _trace_loop(
-    name: str,
-    step: Function,
-    init: Any,
-    rows: Sequence[Spec] = (),
-    describe_row: Callable[[int], str] = str,
+    name: str, step: Function, init: Any, rows: Sequence[Spec] = (), describe_row: Callable[[int], str] = str
 ) -> tuple[Traced, list[Array]]:
     """Trace `step(carry, *rows) -> (carry, y)`, with the carry promoted until its dtypes settle."""
     start, structure = flatten_arrays(init, name, "the carry")

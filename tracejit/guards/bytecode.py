@@ -41,14 +41,7 @@ _JUMPS = {
     if dis.opname[opcode] != "END_ASYNC_FOR"  # whose argument only tells tools where the loop began
 }
 """How many bytes a jump goes for each unit of its argument."""
-_TERMINATORS = (
-    "JUMP_BACKWARD",
-    "JUMP_FORWARD",
-    "RAISE_VARARGS",
-    "RERAISE",
-    "RETURN_CONST",
-    "RETURN_VALUE",
-)
+_TERMINATORS = ("JUMP_BACKWARD", "JUMP_FORWARD", "RAISE_VARARGS", "RERAISE", "RETURN_CONST", "RETURN_VALUE")
 _NO_FALL_THROUGH = frozenset(opcode for name, opcode in dis.opmap.items() if name.startswith(_TERMINATORS))
 
 

@@ -37,8 +37,7 @@ def constant_lowering(data: bytes, type: ArrayType) -> Array:
     if data == values[:1].tobytes() * type.size:
         return full(values[0] if type.size else 0, type.shape, type.dtype)
     if type.size <= SMALL_ARRAY:
-        return views.reshaped(
-            views.concatenate(*[full(x, (1,), type.dtype) for x in values], axis=0), type.shape
-        )
+        elements = [full(x, (1,), type.dtype) for x in values]
+        return views.reshaped(views.concatenate(*elements, axis=0), type.shape)
     always = full(True, (), dtypes.BOOL)
     return callback(always, function=_HostConstant(data, type), results=(type,), pure=True)[0]

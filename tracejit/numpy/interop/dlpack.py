@@ -89,8 +89,7 @@ def _exported_memory(x: Array, gpu: Device | None, copy: bool | None) -> tuple[A
         return memory, memory.address
     if copy is False and isinstance(x, Placed) and x.device != CPU:
         raise located(
-            BufferError,
-            f"__dlpack__: copy=False, but the data must be copied from {x.device}. Pass None.",
+            BufferError, f"__dlpack__: copy=False, but the data must be copied from {x.device}. Pass None."
         )
     if isinstance(x, Concrete) and not copy:
         x.pin()

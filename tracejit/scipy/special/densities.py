@@ -29,9 +29,7 @@ def exp_or_zero(logarithm: Array) -> Array:
 
 
 @with_partials(
-    "power",
-    lambda x, n, y: mul_no_nan(n, _power(x, n - 1)),
-    lambda x, n, y: mul_no_nan(y, log(x)),
+    "power", lambda x, n, y: mul_no_nan(n, _power(x, n - 1)), lambda x, n, y: mul_no_nan(y, log(x))
 )
 def _power(x: Array, n: Array) -> Array:
     return abs(x) ** n

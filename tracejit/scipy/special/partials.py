@@ -78,11 +78,7 @@ def with_partials(name: str, *partials: Function | None) -> Callable[[Function],
     return composite(name, tangent)
 
 
-@with_partials(
-    "quotient",
-    lambda x, y, z: quotient(like(1, y), y),
-    lambda x, y, z: -quotient(z, y),
-)
+@with_partials("quotient", lambda x, y, z: quotient(like(1, y), y), lambda x, y, z: -quotient(z, y))
 def quotient(x: Array, y: Array) -> Array:
     """`x / y`, but 0 where both are 0."""
     return select((x == 0) & (y == 0), x, x / y)

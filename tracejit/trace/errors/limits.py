@@ -22,10 +22,7 @@ _SHALLOW_NESTING, _RECURSION_LIMIT = 16, 4000
 
 
 def too_many_axes(operation: str, got: object) -> ValueError:
-    return located(
-        ValueError,
-        f"{operation}: an array can have at most {MAX_RANK} axes, but got {got}.",
-    )
+    return located(ValueError, f"{operation}: an array can have at most {MAX_RANK} axes, but got {got}.")
 
 
 def require_indexable(operation: str, rank: int) -> None:
