@@ -182,3 +182,11 @@ def test_info_is_scipys(way):
     run = way(lambda b, steps: cg(a, b, maxiter=steps)[1])
     for side, steps in [(b, 3), (b, 100), (0 * b, 3)]:
         assert run(side, steps) == scipy.sparse.linalg.cg(a, side, maxiter=steps)[1]
+
+
+@pytest.mark.parametrize("size", [2, 12])
+def test_qr_near_the_largest_float(size):
+    a = ((np.eye(size) + 0.1) * 2e38).astype(np.float32)
+    for function in (linalg.qr, jit(linalg.qr)):
+        for got, expected, unit in zip(function(a), np.linalg.qr(a.astype(float)), (1, 1e38)):
+            np.testing.assert_allclose(np.asarray(got) / unit, expected / unit, atol=1e-5)

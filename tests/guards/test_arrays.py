@@ -171,3 +171,12 @@ def test_a_check_that_costs_more_than_the_call_warns_once(checking, count, monke
             function(x)
     assert [x.category for x in caught] == [PerformanceWarning] * count
     assert all("table.flags.writeable = False" in str(x.message) for x in caught)
+
+
+def test_a_read_only_view_of_a_writable_buffer_is_fresh():
+    memory = bytearray(16)
+    w = np.frombuffer(memoryview(memory).toreadonly())
+    function = jit(lambda x: (x * w.sum(), (x * w)[0]))
+    assert_close([function(1.0) for _ in range(3)], [(0, 0)] * 3)
+    memory[:8] = np.float64(3).tobytes()
+    assert_close(function(1.0), (3, 3))

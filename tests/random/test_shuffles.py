@@ -55,3 +55,11 @@ def test_errors():
     ]:
         with pytest.raises(kind, match=words):
             call(KEYS[0])
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, jit, lambda f: lambda p: jit(vmap(f))(p[None])])
+def test_a_negative_probability_is_refused_unless_it_is_rounding(mode):
+    draw = mode(lambda p: random.choice(KEYS[0], 3, (50,), p=p))
+    assert set(np.asarray(draw(np.array([0.5, 0.5, -1e-17]))).flat) == {0, 1}
+    with pytest.raises(ValueError, match="expected p not to be negative"):
+        draw(np.array([0.7, 0.5, -0.2]))

@@ -73,14 +73,18 @@ def _has_bytes(array: Any, before: bytes) -> bool:
 
 
 def is_read_only(array: np.ndarray, _: None = None) -> bool:
-    """Whether nothing can write to it: neither it, nor an array that it views and something else holds."""
+    """Whether nothing can write to it: neither it, nor an array or a buffer that it views and others hold."""
     if array.flags.writeable:
         return False
     while isinstance(array.base, np.ndarray):
         if array.base.flags.writeable and sys.getrefcount(array.base) > 2:
             return False
         array = array.base
-    return True
+    owner = array.base.obj if isinstance(array.base, memoryview) else array.base
+    try:
+        return memoryview(owner).readonly  # type: ignore[arg-type]
+    except TypeError:  # it has its own memory, or an Array's
+        return True
 
 
 CONSTANT = GuardReader(lambda roots, value: value, "{1}")

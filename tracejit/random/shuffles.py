@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ml_dtypes import finfo
+
+from tracejit.debug import check
 from tracejit.numpy.arguments import one_axis, static_int
 from tracejit.numpy.conversion import asarray
 from tracejit.numpy.index_values import positions
@@ -70,6 +73,8 @@ def _chances(name: str, p: Any, count: int) -> Array:
         raise located(
             ValueError, f"{name}: expected p to be a vector of {count} reals, but got {chances.type}."
         )
+    rounding = float(finfo(chances.dtype).eps) * chances.max(initial=0)  # as in `1 - sum(others)`
+    check(~(chances < -count * rounding), f"{name}: expected p not to be negative, but got {{}}.", chances)
     return widened(chances)
 
 

@@ -6,6 +6,7 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tests.numpy.tables import agree, assert_same, every_way, normal, refuses
+from tracejit import check_grads, jit
 
 ARRAYS = {"x": normal(45), "y": normal(20), "m": normal(3, 9), "i": np.arange(7, dtype=np.int32) - 2}
 
@@ -50,3 +51,14 @@ def test_errors():
     np.unwrap(1.0) => ValueError one axis
     """
     refuses(table, ARRAYS)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("width", [3, 20])
+def test_an_infinite_tap_makes_no_nan_at_the_edges(mode, width):
+    x, taps = np.arange(1.0, 31), np.r_[np.inf, np.ones(width - 2), np.inf]
+    for name in ("convolve", "correlate"):
+        function = lambda x, taps, name=name: getattr(tnp, name)(x, taps, mode)
+        for run in (function, jit(function)):
+            np.testing.assert_array_equal(run(x, taps), getattr(np, name)(x, taps, mode))
+        check_grads(function, (x, np.cos(np.arange(width))), 2)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.numpy.arguments import require_choice
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.indexing.selection import take_along_axis
 from tracejit.numpy.linalg import factorizations, spectra
 from tracejit.numpy.linalg.stacks import (
@@ -76,7 +77,11 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     if mode == "raw":
         packed, weights = factorizations.reflectors(a)
         return QRResult(as_result(transposed_matrices(packed), kind), as_result(weights, kind))
-    q, r = factorizations.qr(a, complete=mode == "complete")
+    # A reflector adds an element to its column's norm, which would overflow near the largest float.
+    info, size = np.finfo(a.dtype), abs(a).max((-2, -1), keepdims=True, initial=0)
+    scale = where(size > float(info.max * info.eps), info.eps, info.dtype.type(1))
+    q, r = factorizations.qr(a * scale, complete=mode == "complete")
+    r = r * (1 / scale)
     if mode == "r":
         return as_result(r, kind)
     return QRResult(as_result(q if a.size else identity(q.shape, q.dtype), kind), as_result(r, kind))
