@@ -10,8 +10,9 @@ from types import ModuleType
 from typing import Any
 
 import tracejit
+from tracejit.compat import spellings  # noqa: F401 (each of these provides names)
 from tracejit.compat.narrowing import narrowed_call
-from tracejit.compat.spellings import SPELLINGS
+from tracejit.compat.registry import is_provided, provided_names
 from tracejit.trace.boundary import Hook, public, public_names, unwrap
 
 _ARRAY_MODULES = ("jax.flatten_util", "jax.lax", "jax.nn", "jax.numpy", "jax.ops", "jax.random", "jax.scipy")
@@ -29,13 +30,13 @@ def _namesake(name: str) -> ModuleType | None:
         return tracejit
     parent, _, last = name.rpartition(".")
     holder = _namesake(parent)
-    if holder is None or name == "jax.compat" or last not in public_names(vars(holder)):
+    if holder is None or name in ("jax.compat", "jax.extend") or last not in public_names(vars(holder)):
         return None
     return getattr(holder, last) if inspect.ismodule(getattr(holder, last)) else None
 
 
 def _exists(name: str) -> bool:
-    return name in SPELLINGS or _namesake(name) is not None
+    return is_provided(name) or _namesake(name) is not None
 
 
 def _missing_message(name: str) -> str:
@@ -75,7 +76,7 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         name, source = module.__name__, _namesake(module.__name__)
         members = {} if source is None else {key: getattr(source, key) for key in public_names(vars(source))}
         members = {key: value for key, value in members.items() if not inspect.ismodule(value)}
-        members |= SPELLINGS.get(name, {})
+        members |= provided_names(name)
         if name.startswith(_ARRAY_MODULES):
             members = {
                 key: x if key in _NOT_NARROWED else self._adapted(name, key, x) for key, x in members.items()

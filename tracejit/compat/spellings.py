@@ -12,6 +12,7 @@ import tracejit
 from tracejit.api.arguments import wraps
 from tracejit.compat import options, staging
 from tracejit.compat.narrowing import narrowed_dtype, narrowed_result
+from tracejit.compat.registry import provide
 from tracejit.compat.sharding import ShapedArray
 from tracejit.numpy import scalar_types
 from tracejit.numpy.operands import ArrayLike
@@ -112,43 +113,44 @@ def _saturating(sampler: Callable[..., Array]) -> Callable[..., Array]:
     return sample
 
 
-SPELLINGS: dict[str, dict[str, Any]] = {
-    "jax": {
-        "__version__": ".".join(map(str, VERSION)),
-        "__version_info__": VERSION,
-        "config": options.Options(),
-        "device_put": device_put,
-        "enable_x64": options.enable_x64,
-        "jit": staging.jit,
-        "local_device_count": tracejit.device_count,
-        "make_jaxpr": staging.make_jaxpr,
-        "typeof": typeof,
-    },
-    "jax.core": {"ShapedArray": ShapedArray, "Tracer": Tracer, "get_aval": typeof},
-    "jax.dtypes": {
-        "bfloat16": dtypes.BFLOAT16.type,
-        "canonicalize_dtype": canonicalize_dtype,
-        "finfo": scalar_types.finfo,
-        "iinfo": scalar_types.iinfo,
-        "result_type": result_type,
-    },
-    "jax.experimental": {"enable_x64": options.enable_x64, "io_callback": tracejit.io_callback},
-    "jax.lax": {"fori_loop": fori_loop},
-    "jax.numpy": {
-        "array": _keeping_weakness(tracejit.numpy.array),
-        "asarray": _keeping_weakness(tracejit.numpy.asarray),
-        "frombuffer": frombuffer,
-        "full": full,
-        "result_type": result_type,
-    },
-    "jax.random": {
-        "geometric": _saturating(tracejit.random.geometric),
-        "poisson": _saturating(tracejit.random.poisson),
-        "randint": randint,
-    },
-    "jax.scipy.sparse.linalg": {"cg": cg},
-    "jax.stages": {"Compiled": staging.Compiled, "Lowered": staging.Lowered},
-    "jax.test_util": {"check_grads": tracejit.check_grads},
-    "jax.typing": {"ArrayLike": ArrayLike, "DTypeLike": str | type | np.dtype | scalar_types.ScalarType},
-}
-"""For each module of JAX, what it has beyond its namesake in tracejit, or in place of it."""
+provide(
+    "jax",
+    __version__=".".join(map(str, VERSION)),
+    __version_info__=VERSION,
+    config=options.Options(),
+    device_put=device_put,
+    enable_x64=options.enable_x64,
+    jit=staging.jit,
+    local_device_count=tracejit.device_count,
+    make_jaxpr=staging.make_jaxpr,
+    typeof=typeof,
+)
+provide("jax.core", ShapedArray=ShapedArray, Tracer=Tracer, get_aval=typeof)
+provide(
+    "jax.dtypes",
+    bfloat16=dtypes.BFLOAT16.type,
+    canonicalize_dtype=canonicalize_dtype,
+    finfo=scalar_types.finfo,
+    iinfo=scalar_types.iinfo,
+    result_type=result_type,
+)
+provide("jax.experimental", enable_x64=options.enable_x64, io_callback=tracejit.io_callback)
+provide("jax.lax", fori_loop=fori_loop)
+provide(
+    "jax.numpy",
+    array=_keeping_weakness(tracejit.numpy.array),
+    asarray=_keeping_weakness(tracejit.numpy.asarray),
+    frombuffer=frombuffer,
+    full=full,
+    result_type=result_type,
+)
+provide(
+    "jax.random",
+    geometric=_saturating(tracejit.random.geometric),
+    poisson=_saturating(tracejit.random.poisson),
+    randint=randint,
+)
+provide("jax.scipy.sparse.linalg", cg=cg)
+provide("jax.stages", Compiled=staging.Compiled, Lowered=staging.Lowered)
+provide("jax.test_util", check_grads=tracejit.check_grads)
+provide("jax.typing", ArrayLike=ArrayLike, DTypeLike=str | type | np.dtype | scalar_types.ScalarType)
