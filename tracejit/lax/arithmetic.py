@@ -4,24 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tracejit.numpy.arguments import static_int, static_ints
 from tracejit.numpy.elementwise import arithmetic, logic
-from tracejit.numpy.elementwise.elementary import float_function
 from tracejit.numpy.manipulation.bit_packing import reinterpreted
-from tracejit.numpy.operands import ArrayLike, cast_with_warning, shape_of, unified, unified_pair
+from tracejit.numpy.operands import ArrayLike, cast_with_warning, kind_of, shape_of, unified, unified_pair
 from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
 from tracejit.primitives import elementwise, products
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.arrays.conversion import to_array, to_input
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
-
-rsqrt = float_function("rsqrt", elementwise.rsqrt, "`1 / sqrt(x)`.")
-logistic = float_function("logistic", elementwise.logistic, "`1 / (1 + exp(-x))`.")
-erf = float_function("erf", elementwise.erf, "The error function.")
-erfc = float_function("erfc", elementwise.erfc, "`1 - erf(x)`, accurate for large `x`.")
-erf_inv = float_function("erf_inv", elementwise.erf_inv, "The inverse of `erf`.")
 
 
 def div(x: ArrayLike, y: ArrayLike) -> Array:
@@ -69,6 +64,11 @@ def stop_gradient(x: Any) -> Any:
     return pytree.unflatten(
         structure, [elementwise.stop_gradient(v) if isinstance(v, Array) else v for v in leaves]
     )
+
+
+def dtype(x: Any) -> np.dtype:
+    """The dtype of an array or a number."""
+    return to_input(x, "dtype").dtype if isinstance(x, int | float | complex) else kind_of("dtype", x)[0]
 
 
 def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
@@ -124,3 +124,13 @@ def dot(
             raise located(TypeError, f"dot: expected vectors or matrices, but got shapes {left} and {right}.")
         dimension_numbers = ((len(left) - 1,), (0,)), ((), ())
     return dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
+
+
+def batch_matmul(lhs: ArrayLike, rhs: ArrayLike, precision: Any = None) -> Array:
+    """The products of two stacks of matrices, whose leading axes are the same."""
+    left, right = shape_of(lhs), shape_of(rhs)
+    if len(left) != len(right) or len(left) < 2:
+        problem = f"expected two stacks of matrices of one rank, but got shapes {left} and {right}."
+        raise located(ValueError, f"batch_matmul: {problem}")
+    batch = tuple(range(len(left) - 2))
+    return dot_general(lhs, rhs, (((len(left) - 1,), (len(left) - 2,)), (batch, batch)), precision)

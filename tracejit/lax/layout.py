@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ from tracejit.numpy.arguments import one_axis, several_axes, static_int, static_
 from tracejit.numpy.creation import filled
 from tracejit.numpy.index_values import as_index, non_negative_index
 from tracejit.numpy.manipulation import joining, shapes
-from tracejit.numpy.operands import ArrayLike, cast, permuted, promoted, shape_of, sliced
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, permuted, promoted, shape_of, sliced
 from tracejit.numpy.operands import broadcast_in_dim as broadcast_axes
 from tracejit.numpy.padding import pad_with
 from tracejit.primitives import views
@@ -27,6 +29,11 @@ from tracejit.trace.types import Shape
 def full_like(x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
     """An array filled with `fill_value`, with the shape and the dtype of `x` by default."""
     return filled.full_like(x, fill_value, dtype, shape)
+
+
+def empty(shape: Any, dtype: Any) -> Array:
+    """An array whose elements are to be overwritten. They are zeros."""
+    return filled.empty(shape, dtype)
 
 
 def broadcasted_iota(dtype: Any, shape: Any, dimension: int) -> Array:
@@ -56,6 +63,39 @@ def broadcast_in_dim(operand: ArrayLike, shape: Any, broadcast_dimensions: Seque
     return broadcast_axes(x, shape, sorted(axes))
 
 
+def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
+    """`arr`, broadcast to the shape of `like_arr`."""
+    return broadcasted("broadcast_like", to_array(arr, "broadcast_like"), shape_of(like_arr))
+
+
+def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
+    """Add leading axes of size 1 until the array has `rank` axes."""
+    x = to_array(x, "broadcast_to_rank")
+    if static_int("broadcast_to_rank", rank, "the rank") < x.ndim:
+        raise located(ValueError, f"broadcast_to_rank: {x.type} already has more than {rank} axes.")
+    return reshaped(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+def expand_dims(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Insert axes of size 1, at these positions of the result."""
+    return shapes.expand_dims(array, dimensions)
+
+
+def squeeze(array: ArrayLike, dimensions: Sequence[int]) -> Array:
+    """Remove these axes, which must have size 1."""
+    return shapes.squeeze(array, dimensions)
+
+
+def collapse(operand: ArrayLike, start_dimension: int, stop_dimension: int | None = None) -> Array:
+    """Merge the axes `start_dimension:stop_dimension` into one."""
+    x = to_array(operand, "collapse")
+    start, stop, _ = builtins.slice(start_dimension, stop_dimension).indices(x.ndim)
+    if stop < start:
+        problem = f"the axes from {start_dimension} to {stop_dimension} of {x.type} run backward."
+        raise located(ValueError, f"collapse: {problem}")
+    return reshaped(x, (*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:]))
+
+
 def reshape(operand: ArrayLike, new_sizes: Any, dimensions: Sequence[int] | None = None) -> Array:
     """The same elements in another shape, after putting the axes in the order `dimensions` if given."""
     x = to_array(operand, "reshape") if dimensions is None else shapes.transpose(operand, dimensions)
@@ -75,6 +115,33 @@ def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
 def concatenate(operands: Sequence[ArrayLike], dimension: int) -> Array:
     """Join arrays along an axis."""
     return joining.concatenate(operands, dimension)
+
+
+def split(operand: ArrayLike, sizes: Sequence[int], axis: int = 0) -> list[Array]:
+    """Cut an axis into consecutive parts of these sizes."""
+    x, sizes = to_array(operand, "split"), static_shape("split", sizes)
+    axis = one_axis("split", axis, x.ndim)
+    if sum(sizes) != x.shape[axis]:
+        raise located(ValueError, f"split: the sizes {sizes} do not add up to axis {axis} of {x.type}.")
+    return [sliced(x, axis, stop - size, stop) for size, stop in zip(sizes, itertools.accumulate(sizes))]
+
+
+def stack(operands: Sequence[ArrayLike], axis: int = 0) -> Array:
+    """Join arrays of one shape along a new axis."""
+    return joining.stack(operands, axis)
+
+
+def unstack(x: ArrayLike, axis: int = 0) -> tuple[Array, ...]:
+    """The slices along an axis, without that axis."""
+    return joining.unstack(x, axis=axis)
+
+
+def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
+    """Repeat the whole array `reps[k]` times along each axis k."""
+    x, reps = to_array(operand, "tile"), static_shape("tile", reps)
+    if len(reps) != x.ndim:
+        raise located(TypeError, f"tile: expected a count for each axis of {x.type}, but got {reps}.")
+    return joining.tile(x, reps)
 
 
 def cropped(x: Array, amounts: Sequence[Sequence[int]]) -> Array:

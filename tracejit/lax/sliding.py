@@ -67,6 +67,15 @@ def margins(name: str, padding: Any, lengths: Shape, spans: Sequence[int], strid
     return tuple((low, high) for low, high in pairs)
 
 
+def padtype_to_pads(
+    in_shape: Sequence[int], window_shape: Sequence[int], window_strides: Sequence[int], padding: str
+) -> list[tuple[int, int]]:
+    """The (low, high) for each axis that the padding "VALID", "SAME" or "SAME_LOWER" means."""
+    name = "padtype_to_pads"
+    lengths, sizes = static_ints(name, in_shape, "a size"), static_ints(name, window_shape, "a size")
+    return list(margins(name, padding, lengths, sizes, static_ints(name, window_strides, "a stride")))
+
+
 class WindowLayout(Protocol):
     """A hashable description of windows over some axes."""
 

@@ -12,6 +12,7 @@ from tracejit import tree
 from tracejit.api.vmap import vmap
 from tracejit.control_flow import fori_loop
 from tracejit.lax import layout
+from tracejit.lax.elementwise import functions
 from tracejit.lax.sliding import Sliding, margins, positive_per_axis, reduce_each, span
 from tracejit.numpy.arguments import one_axis
 from tracejit.numpy.elementwise import arithmetic, logic
@@ -38,15 +39,15 @@ from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import is_tracer, literal_of
 
 _COMBINERS: dict[Any, str] = {
-    **dict.fromkeys((arithmetic.add, operator.add), "add"),
-    **dict.fromkeys((arithmetic.multiply, operator.mul), "mul"),
-    arithmetic.maximum: "max",
-    arithmetic.minimum: "min",
+    **dict.fromkeys((functions.add, arithmetic.add, operator.add), "add"),
+    **dict.fromkeys((functions.mul, arithmetic.multiply, operator.mul), "mul"),
+    **dict.fromkeys((functions.max, arithmetic.maximum), "max"),
+    **dict.fromkeys((functions.min, arithmetic.minimum), "min"),
 }
 _BOOL_COMBINERS: dict[Any, str] = {
     **_COMBINERS,
-    **dict.fromkeys((logic.logical_or, logic.bitwise_or, operator.or_), "max"),
-    **dict.fromkeys((logic.logical_and, logic.bitwise_and, operator.and_), "min"),
+    **dict.fromkeys((functions.bitwise_or, logic.logical_or, logic.bitwise_or, operator.or_), "max"),
+    **dict.fromkeys((functions.bitwise_and, logic.logical_and, logic.bitwise_and, operator.and_), "min"),
 }
 _UNROLLED_WINDOW = 32
 """A general reduction of a window is unrolled up to this many elements, and is a loop beyond."""

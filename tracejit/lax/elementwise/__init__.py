@@ -1,0 +1,1 @@
+"""Element-wise operations. Unlike in JAX, operands promote and broadcast."""
