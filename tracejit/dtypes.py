@@ -7,9 +7,9 @@ from typing import Any
 from tracejit.numpy import scalar_types
 from tracejit.numpy.scalar_types import canonicalize_dtype
 from tracejit.trace.boundary import publish
-from tracejit.trace.dtypes import prng_key
+from tracejit.trace.dtypes import extended, prng_key
 
-__all__ = ["canonicalize_dtype", "issubdtype", "prng_key", "result_type"]
+__all__ = ["canonicalize_dtype", "extended", "issubdtype", "prng_key", "result_type"]
 
 
 def issubdtype(a: Any, b: Any) -> bool:

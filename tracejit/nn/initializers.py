@@ -26,6 +26,7 @@ from tracejit.trace.types import Shape
 __all__ = [
     "Initializer",
     "constant",
+    "delta_orthogonal",
     "glorot_normal",
     "glorot_uniform",
     "he_normal",
@@ -255,6 +256,24 @@ def orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> In
         return scale * tnp.moveaxis(matrix.reshape(*rows, columns), -1, column_axis)
 
     return _sampler("orthogonal", dtype, make)
+
+
+def delta_orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
+    """A convolution's weights, of shape `(*window, inputs, outputs)`, that preserve the norm of a signal.
+
+    They are `orthogonal` at the centre of the window, and zero elsewhere (Xiao and others, 2018).
+    """
+
+    def make(key: Any, shape: Shape, dtype: np.dtype) -> Array:
+        if not 3 <= len(shape) <= 5 or shape[-2] > shape[-1]:
+            expected = "a window of 1 to 3 axes, then the inputs, then at least as many outputs"
+            raise located(ValueError, f"delta_orthogonal: expected {expected}, but got the shape {shape}.")
+        matrix, weights = orthogonal(scale, column_axis)(key, shape[-2:], dtype), tnp.zeros(shape, dtype)
+        return (
+            weights.at[tuple((size - 1) // 2 for size in shape[:-2])].set(matrix) if weights.size else weights
+        )
+
+    return _sampler("delta_orthogonal", dtype, make)
 
 
 publish(globals())

@@ -15,11 +15,40 @@ from tracejit.random.continuous import (
     normal,
     uniform,
 )
-from tracejit.random.counts import binomial, poisson
+from tracejit.random.counts import binomial, multinomial, poisson
+from tracejit.random.derived import (
+    double_sided_maxwell,
+    maxwell,
+    pareto,
+    rayleigh,
+    triangular,
+    wald,
+    weibull_min,
+)
 from tracejit.random.discrete import bernoulli, categorical, geometric, rademacher
-from tracejit.random.gamma_family import beta, chisquare, dirichlet, gamma, loggamma, t
+from tracejit.random.gamma_family import (
+    ball,
+    beta,
+    chisquare,
+    dirichlet,
+    f,
+    gamma,
+    generalized_normal,
+    loggamma,
+    t,
+)
 from tracejit.random.integers import bits, randint
-from tracejit.random.keys import PRNGKey, fold_in, key, key_data, split, wrap_key_data
+from tracejit.random.keys import (
+    PRNGKey,
+    clone,
+    fold_in,
+    key,
+    key_data,
+    key_dtype,
+    key_impl,
+    split,
+    wrap_key_data,
+)
 from tracejit.random.matrices import multivariate_normal, orthogonal
 from tracejit.random.shuffles import choice, permutation
 from tracejit.random.truncated import truncated_normal
@@ -27,10 +56,12 @@ from tracejit.trace.boundary import publish as _publish
 
 # fmt: off
 __all__ = [
-    "PRNGKey", "bernoulli", "beta", "binomial", "bits", "categorical", "cauchy", "chisquare", "choice",
-    "dirichlet", "exponential", "fold_in", "gamma", "geometric", "gumbel", "key", "key_data", "laplace",
-    "loggamma", "logistic", "lognormal", "multivariate_normal", "normal", "orthogonal", "permutation",
-    "poisson", "rademacher", "randint", "split", "t", "truncated_normal", "uniform", "wrap_key_data",
+    "PRNGKey", "ball", "bernoulli", "beta", "binomial", "bits", "categorical", "cauchy", "chisquare",
+    "choice", "clone", "dirichlet", "double_sided_maxwell", "exponential", "f", "fold_in", "gamma",
+    "generalized_normal", "geometric", "gumbel", "key", "key_data", "key_dtype", "key_impl", "laplace",
+    "loggamma", "logistic", "lognormal", "maxwell", "multinomial", "multivariate_normal", "normal",
+    "orthogonal", "pareto", "permutation", "poisson", "rademacher", "randint", "rayleigh", "split", "t",
+    "triangular", "truncated_normal", "uniform", "wald", "weibull_min", "wrap_key_data",
 ]
 # fmt: on
 

@@ -86,7 +86,7 @@ def _draw(name: str, key: ArrayLike, shape: Any, dtype: Any) -> tuple[Array, Arr
     return *uniform_and_complement(name, key, shape, working_dtype(dtype)), dtype
 
 
-def _minus_log(u: Array, complement: Array, cells: int = 1) -> Array:
+def minus_log(u: Array, complement: Array, cells: int = 1) -> Array:
     """`-log(u)`. Within `cells` grid steps of 1, the complement has digits that `u` lacks."""
     return where(complement < cells * cell_width(u.dtype), complement * (1 + 0.5 * complement), -log(u))
 
@@ -95,7 +95,7 @@ def _minus_log(u: Array, complement: Array, cells: int = 1) -> Array:
 def exponential(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Floats with the density `exp(-x)`, for x >= 0."""
     u, complement, dtype = _draw("random.exponential", key, shape, dtype)
-    return cast(_minus_log(complement, u), dtype)
+    return cast(minus_log(complement, u), dtype)
 
 
 @with_out_sharding
@@ -133,7 +133,7 @@ def gumbel_noise(
     """
     require_choice(name, "mode", mode, (None, "low", "high"))
     if mode != "high":
-        return -log(_minus_log(*uniform_and_complement(name, key, shape, dtype, cells), cells))
+        return -log(minus_log(*uniform_and_complement(name, key, shape, dtype, cells), cells))
     coarse, fine = unit_uniform(name, key, (2, *result_shape(name, shape)), dtype)
     refined = maximum(coarse + cell_width(dtype) * fine, cell_width(dtype) ** 2 / 2)
     return -log(-log1p(-where(coarse >= 0.5, coarse, refined)))

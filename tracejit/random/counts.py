@@ -11,12 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.api.jit.jitted import jit
-from tracejit.control_flow import cond, while_loop
+from tracejit.control_flow import cond, scan, while_loop
 from tracejit.control_flow.loops import each_element
+from tracejit.numpy.arguments import require_rank
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
 from tracejit.primitives.elementwise import exp, floor, log, log1p, sqrt, stop_gradient
-from tracejit.random.keys import one_key
+from tracejit.primitives.views import move_axis
+from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import Sizes, float_dtype, result_dtype, wide_parameters
 from tracejit.random.threefry import random_bits
 from tracejit.random.uniforms import first_accepted, open_uniform
@@ -128,3 +130,34 @@ def binomial(
     name = "random.binomial"
     dtype, parameters = float_dtype(name, dtype), wide_parameters(name, shape, n=n, p=p)
     return cast(_binomial(one_key(name, key), *map(stop_gradient, parameters)), dtype)
+
+
+@with_out_sharding
+def multinomial(
+    key: ArrayLike,
+    n: ArrayLike,
+    p: ArrayLike,
+    *,
+    shape: Sizes | None = None,
+    dtype: Any = None,
+    unroll: int | bool = 1,
+) -> Array:
+    """How many of `n` trials fall in each class, as floats. `p` has the classes' weights along its last axis.
+
+    `shape` is that of the whole result, and `unroll` that of the `scan` over the classes.
+    """
+    name = "random.multinomial"
+    dtype, (weights,) = float_dtype(name, dtype), wide_parameters(name, shape, p=p)
+    require_rank(name, weights, 1)
+    (trials,) = wide_parameters(name, weights.shape[:-1], n=n)
+    weights = move_axis(stop_gradient(weights), weights.ndim - 1, 0)
+    later = weights[::-1].cumsum(0)[::-1]
+    chances = where((weights < 0).any(0), math.nan, weights / where(later == 0, 1, later))
+
+    def draw(left: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        count = _binomial(row[0], left, where(row[1] > 1, 1, row[1]))
+        return left - count, count
+
+    keys = split(one_key(name, key), len(chances))
+    counts = scan(draw, stop_gradient(trials), (keys, chances), unroll=unroll)[1]
+    return cast(move_axis(counts, 0, counts.ndim - 1), dtype)

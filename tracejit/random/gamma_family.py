@@ -15,14 +15,22 @@ from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.jit.jitted import jit
 from tracejit.control_flow.loops import each_element
 from tracejit.lax.gamma import digamma
-from tracejit.numpy.arguments import require_rank
+from tracejit.numpy.arguments import require_rank, static_shape
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, conform, constant, refuse_complex
 from tracejit.primitives.elementwise import erf_inv, exp, log, log1p, logistic, rsqrt, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
-from tracejit.random.continuous import normal
+from tracejit.random.continuous import exponential, normal
+from tracejit.random.discrete import rademacher
 from tracejit.random.keys import one_key, split
-from tracejit.random.parameters import Sizes, float_dtype, require_broadcast, result_shape, wide_parameters
+from tracejit.random.parameters import (
+    Sizes,
+    float_dtype,
+    require_broadcast,
+    result_shape,
+    wide_parameters,
+    working_dtype,
+)
 from tracejit.random.threefry import random_bits
 from tracejit.random.uniforms import first_accepted, open_uniform
 from tracejit.scipy.special.incomplete import gammainc
@@ -111,6 +119,10 @@ def _log_gamma(key: Array, a: Array, unit: Array | int = 1) -> Array:
     return log(_scale(a) / unit) + _log_ratio(key, a)
 
 
+def _log_over_mean(key: Array, a: Array) -> Array:
+    return where(a == math.inf, 0, _log_gamma(key, a, a))
+
+
 @with_out_sharding
 def gamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats with a density proportional to `x**(a - 1) * exp(-x)`. A negative `a` gives NaN."""
@@ -166,5 +178,46 @@ def t(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: Any = No
     """Floats from Student's t distribution with `df` degrees of freedom."""
     name = "random.t"
     (df,), (first, second) = wide_parameters(name, shape, df=df), split(one_key(name, key))
-    scale = where(df == math.inf, 1, exp(-0.5 * _log_gamma(second, 0.5 * df, 0.5 * df)))
+    scale = exp(-0.5 * _log_over_mean(second, 0.5 * df))
     return cast(normal(first, df.shape, FLOAT64) * scale, float_dtype(name, dtype))
+
+
+@with_out_sharding
+def f(
+    key: ArrayLike, dfnum: ArrayLike, dfden: ArrayLike, shape: Sizes | None = None, dtype: Any = None
+) -> Array:
+    """Floats from Fisher's F distribution: the ratio of two `chisquare` ones, each divided by its mean."""
+    name = "random.f"
+    keys, degrees = split(one_key(name, key)), wide_parameters(name, shape, dfnum=dfnum, dfden=dfden)
+    above, below = (_log_over_mean(part, 0.5 * df) for part, df in zip(keys, degrees))
+    return cast(exp(above - below), float_dtype(name, dtype))
+
+
+def _sign_and_log_power(key: Array, p: Array) -> tuple[Array, Array]:
+    """The sign of a generalized normal `x`, and the logarithm of `abs(x) ** p`, which is a gamma sample."""
+    first, second = split(key)
+    return rademacher(second, p.shape, FLOAT64), _log_gamma(first, 1 / p)
+
+
+@with_out_sharding
+def generalized_normal(key: ArrayLike, p: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
+    """Floats with a density proportional to `exp(-abs(x) ** p)`."""
+    name = "random.generalized_normal"
+    (p,) = wide_parameters(name, shape, p=p)
+    sign, log_power = _sign_and_log_power(one_key(name, key), p)
+    return cast(sign * exp(log_power / p), float_dtype(name, dtype))
+
+
+@with_out_sharding
+def ball(key: ArrayLike, d: int, p: ArrayLike = 2, shape: Sizes = (), dtype: Any = None) -> Array:
+    """Vectors of `d` floats, uniform in the unit ball of the `p`-norm (Barthe and others, 2005).
+
+    `shape` is that of the result without its last axis.
+    """
+    name = "random.ball"
+    sizes, dtype = result_shape(name, shape), float_dtype(name, dtype)
+    (p,) = wide_parameters(name, (*sizes, *static_shape(name, (d,))), p=p)
+    first, second = split(one_key(name, key))
+    sign, log_power = _sign_and_log_power(first, p)
+    total = exp(log_power).sum(-1) + exponential(second, sizes, working_dtype(dtype))
+    return cast(sign * exp((log_power - log(total)[..., None]) / p), dtype)

@@ -6,6 +6,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.numpy.arguments import require_choice, static_shape
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.manipulation.joining import unstack
@@ -21,11 +23,22 @@ from tracejit.trace.dtypes import INTEGER, KEY, UINT32, UINT64
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
+GENERATOR = "threefry2x32"
+Generator = str | np.dtype | None
+"""A generator's name, or the dtype of its keys."""
 
-def _require_threefry(name: str, impl: str | None, dtype: Any = None) -> None:
-    require_choice(name, "impl", impl, (None, "threefry2x32"))
-    if dtype is not None and dtype != KEY:
+
+def _require_threefry(name: str, impl: Generator, dtype: Any = None) -> None:
+    if not (isinstance(impl, np.dtype) and impl == KEY):
+        require_choice(name, "impl", impl, (None, GENERATOR))
+    if dtype is not None and dtype != (GENERATOR if isinstance(dtype, str) else KEY):
         raise located(ValueError, f"{name}: expected dtype to be None or that of a key, but got {dtype!r}.")
+
+
+def key_dtype(impl_spec: Generator = None) -> np.dtype:
+    """The dtype of typed keys. The only generator is "threefry2x32"."""
+    _require_threefry("random.key_dtype", impl_spec)
+    return KEY
 
 
 def _python_bits(value: int) -> int:
@@ -52,7 +65,7 @@ def _seeded(name: str, seed: ArrayLike) -> Array:
     return bitcast(bits & 0xFFFFFFFF if config.narrow_inputs else bits, dtype=KEY)
 
 
-def key(seed: ArrayLike, *, impl: str | None = None, dtype: Any = None) -> Array:
+def key(seed: ArrayLike, *, impl: Generator = None, dtype: Any = None) -> Array:
     """A typed key from an integer, which may be traced.
 
     A seed that fits in 32 bits gives JAX's key, so -1 and `2**32 - 1` are one seed. All the bits of a wider
@@ -63,7 +76,7 @@ def key(seed: ArrayLike, *, impl: str | None = None, dtype: Any = None) -> Array
     return _seeded("random.key", seed)
 
 
-def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
+def PRNGKey(seed: ArrayLike, *, impl: Generator = None) -> Array:
     """A raw key: the two uint32 words of `key(seed)`. Every function here takes either kind."""
     _require_threefry("random.PRNGKey", impl)
     return key_data(_seeded("random.PRNGKey", seed))
@@ -101,10 +114,22 @@ def key_data(keys: ArrayLike) -> Array:
     return views.concatenate(*[reshaped(word, (*x.shape, 1)) for word in threefry.words(x)], axis=x.ndim)
 
 
-def wrap_key_data(key_bits_array: ArrayLike, *, impl: str | None = None, dtype: Any = None) -> Array:
+def wrap_key_data(key_bits_array: ArrayLike, *, impl: Generator = None, dtype: Any = None) -> Array:
     """Typed keys from uint32 words with a last axis of 2. It undoes `key_data`."""
     _require_threefry("random.wrap_key_data", impl, dtype)
     return _typed("random.wrap_key_data", key_bits_array)
+
+
+def key_impl(keys: ArrayLike) -> str:
+    """The name of the generator of these keys, which `key` and `wrap_key_data` take as `impl`."""
+    _typed("random.key_impl", keys)
+    return GENERATOR
+
+
+def clone(key: ArrayLike) -> Array:
+    """The same keys. It tells a reader that they are used twice on purpose."""
+    _typed("random.clone", key)
+    return to_array(key, "random.clone")
 
 
 def _like(keys: Array, model: Any) -> Array:

@@ -21,7 +21,11 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 
 
-class prng_key(np.void):  # type: ignore[misc]
+class extended(np.void):  # type: ignore[misc]
+    """The category of the dtypes that are not numbers, for `issubdtype`. That of a key is the only one."""
+
+
+class prng_key(extended):
     """The category of a random key's dtype, for `issubdtype`. jaxtyping knows a key by this name."""
 
 

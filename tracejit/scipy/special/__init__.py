@@ -17,7 +17,8 @@ from tracejit.numpy.operands import ArrayLike, as_real, cast_like, refuse_comple
 from tracejit.primitives import elementwise
 from tracejit.primitives.elementwise import log, log1p
 from tracejit.scipy.special import entropies, log_sum_exp, normal
-from tracejit.scipy.special.gamma_functions import beta, betaln, gamma, polygamma
+from tracejit.scipy.special.exponential_integrals import exp1, expi, expn, sici, spence
+from tracejit.scipy.special.gamma_functions import beta, betaln, gamma, polygamma, zeta
 from tracejit.scipy.special.incomplete import betainc, gammainc, gammaincc
 from tracejit.scipy.special.log_sum_exp import logsumexp
 from tracejit.trace.array import Array
@@ -33,7 +34,10 @@ __all__ = [
     "erfc",
     "erfcx",
     "erfinv",
+    "exp1",
+    "expi",
     "expit",
+    "expn",
     "gamma",
     "gammainc",
     "gammaincc",
@@ -52,9 +56,12 @@ __all__ = [
     "ndtri",
     "polygamma",
     "rel_entr",
+    "sici",
     "softmax",
+    "spence",
     "xlog1py",
     "xlogy",
+    "zeta",
 ]
 
 

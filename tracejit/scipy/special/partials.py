@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, refuse_complex, unified
 from tracejit.primitives.elementwise import (
     Operation,
     add,
@@ -27,8 +28,16 @@ from tracejit.primitives.elementwise import (
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.products import bilinear_jvp
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import FLOAT64
 
 Function = Callable[..., Array]
+
+
+def in_float64(name: str, function: Function, *operands: ArrayLike) -> Array:
+    """Call a function of float64 arrays of one shape on a user's real operands, and round its result once."""
+    refuse_complex(name, *operands)
+    arrays = unified(name, *operands, floating=True, borrow=True)
+    return cast_like(function(*[cast(x, FLOAT64) for x in arrays]), arrays[0])
 
 
 def chain_rule(tangents: Sequence[Array | None], slope: Callable[[int], Array | None]) -> Array:
