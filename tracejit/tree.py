@@ -8,6 +8,7 @@ registered through `tracejit.tree_util`. Every `is_leaf` is a test that stops th
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 from tracejit.runtime.process import exits
 from tracejit.trace.boundary import publish
 from tracejit.trace.errors import located
-from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees import layout, pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "map_with_path",
     "reduce",
     "reduce_associative",
+    "static",
     "structure",
     "transpose",
     "unflatten",
@@ -72,26 +74,14 @@ def structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
     return pytree.flatten(tree, is_leaf)[1]
 
 
-def _subtrees(name: str, treedef: PyTreeDef, tree: Any, role: str) -> list[Any]:
-    """What `tree` has at each leaf of `treedef`."""
-    try:
-        return treedef.flatten_up_to(tree)
-    except ValueError:
-        got = structure(tree)
-        if treedef.is_prefix(got):
-            raise
-    problem = pytree.describe_difference(treedef, got, role, as_prefix=True)
-    raise located(ValueError, f"{name}: the trees must have one structure, but {problem}.")
-
-
 def _columns(name: str, treedef: PyTreeDef, rest: Sequence[Any]) -> list[list[Any]]:
-    return [_subtrees(name, treedef, other, f"rest[{number}]") for number, other in enumerate(rest)]
+    return [pytree.subtrees(name, treedef, other, f"rest[{number}]") for number, other in enumerate(rest)]
 
 
 def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """The tree of `f(leaf, *others)`. The `rest` have its structure, and may have subtrees at its leaves."""
     values, treedef = pytree.flatten(tree, is_leaf)
-    columns = [values, *_columns("tree.map", treedef, rest)]
+    columns = [values, *_columns("tree.map", treedef, rest)] if rest else [values]
     return pytree.unflatten_mapped(treedef, columns, [f(*row) for row in zip(*columns)])
 
 
@@ -100,10 +90,10 @@ def _flatten_by_path(
 ) -> tuple[list[Any], PyTreeDef]:
     if is_leaf(path, tree):
         return pytree.flatten(tree, lambda _: True)
-    children, level = pytree.flatten(tree, lambda node: node is not tree)
+    children, level = pytree.one_level(tree, keys=True)
     if level.is_leaf():
         return children, level
-    parts = [_flatten_by_path(x, is_leaf, path + step) for x, step in zip(children, pytree.key_paths(level))]
+    parts = [_flatten_by_path(x, is_leaf, path + step) for x, step in zip(children, layout.key_paths(level))]
     treedefs = (treedef for _, treedef in parts)
     return [leaf for found, _ in parts for leaf in found], level.transform(None, lambda _: next(treedefs))
 
@@ -118,8 +108,8 @@ def flatten_with_path(
     if is_leaf is not None and is_leaf_takes_path:
         values, treedef = _flatten_by_path(tree, is_leaf, ())
     else:
-        values, treedef = pytree.flatten(tree, is_leaf)
-    return list(zip(pytree.key_paths(treedef), values)), treedef
+        values, treedef = pytree.flatten_with_keys(tree, is_leaf)
+    return list(zip(layout.key_paths(treedef), values)), treedef
 
 
 def leaves_with_path(
@@ -172,7 +162,7 @@ def reduce_associative(
 def broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> Any:
     """`full_tree`, with each leaf replaced by the leaf of `prefix_tree` that stands above it."""
     values, treedef = pytree.flatten(prefix_tree, is_leaf)
-    parts = builtins.map(structure, _subtrees("tree.broadcast", treedef, full_tree, "full_tree"))
+    parts = builtins.map(structure, pytree.subtrees("tree.broadcast", treedef, full_tree, "full_tree"))
     return treedef.unflatten([part.unflatten([x] * part.num_leaves) for x, part in zip(values, parts)])
 
 
@@ -184,7 +174,7 @@ def transpose(outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_
     name = "tree.transpose"
     _require_structure(name, "outer_treedef", outer_treedef)
     if inner_treedef is None:
-        parts = _subtrees(name, outer_treedef, pytree_to_transpose, "the tree")
+        parts = pytree.subtrees(name, outer_treedef, pytree_to_transpose, "the tree")
         if not parts:
             raise located(ValueError, f"{name}: the outer tree has no leaves, so give inner_treedef.")
         inner_treedef = structure(parts[0])
@@ -194,6 +184,11 @@ def transpose(outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_
     if got != expected:
         raise located(TypeError, f"{name}: {pytree.describe_difference(expected, got, 'the tree')}.")
     return inner_treedef.unflatten([outer_treedef.unflatten(values[n::count]) for n in range(count)])
+
+
+def static(**kwargs: Any) -> Any:
+    """A `dataclasses.field` that is static data, and not a child."""
+    return dataclasses.field(**kwargs | {"metadata": {**(kwargs.get("metadata") or {}), "static": True}})
 
 
 publish(globals(), transparent=True)

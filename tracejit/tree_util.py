@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
+
+import optree
 
 from tracejit.trace.boundary import call_user, publish
 from tracejit.trace.errors import located
 from tracejit.trace.nodes import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
-from tracejit.trace.pytrees import registry
+from tracejit.trace.pytrees import layout, pytree, registry
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.tree import all as tree_all
+from tracejit.tree import broadcast as tree_broadcast
 from tracejit.tree import flatten as tree_flatten
 from tracejit.tree import flatten_with_path as tree_flatten_with_path
 from tracejit.tree import leaves as tree_leaves
@@ -20,21 +24,77 @@ from tracejit.tree import leaves_with_path as tree_leaves_with_path
 from tracejit.tree import map as tree_map
 from tracejit.tree import map_with_path as tree_map_with_path
 from tracejit.tree import reduce as tree_reduce
+from tracejit.tree import reduce_associative as tree_reduce_associative
 from tracejit.tree import structure as tree_structure
 from tracejit.tree import transpose as tree_transpose
 from tracejit.tree import unflatten as tree_unflatten
 
 # fmt: off
 __all__ = [
-    "DictKey", "FlattenedIndexKey", "GetAttrKey", "Partial", "PyTreeDef", "SequenceKey", "keystr",
-    "register_dataclass", "register_pytree_node", "register_pytree_node_class",
-    "register_pytree_with_keys_class", "register_static", "tree_all", "tree_flatten",
-    "tree_flatten_with_path", "tree_leaves", "tree_leaves_with_path", "tree_map", "tree_map_with_path",
-    "tree_reduce", "tree_structure", "tree_transpose", "tree_unflatten",
+    "DictKey", "FlattenedIndexKey", "GetAttrKey", "KeyEntry", "KeyPath", "Partial", "PyTreeDef",
+    "SequenceKey", "all_leaves", "flatten_one_level", "flatten_one_level_with_keys", "is_tree_node",
+    "keystr", "register_dataclass", "register_pytree_node", "register_pytree_node_class",
+    "register_pytree_with_keys", "register_pytree_with_keys_class", "register_static", "tree_all",
+    "tree_broadcast", "tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_leaves_with_path",
+    "tree_map", "tree_map_with_path", "tree_reduce", "tree_reduce_associative", "tree_structure",
+    "tree_transpose", "tree_unflatten", "treedef_children", "treedef_is_leaf", "treedef_tuple",
 ]
 # fmt: on
 
 Class = TypeVar("Class", bound=type)
+KeyEntry = TypeVar("KeyEntry", bound=Hashable)
+KeyPath = tuple[KeyEntry, ...]
+
+
+def is_tree_node(typ: type) -> bool:
+    """Whether instances of this class are containers, and not leaves."""
+    if typ not in registry.seen:
+        registry.register_implicitly([typ])
+    if typ in registry.containers or typ in layout.BUILT_IN or optree.is_namedtuple_class(typ):
+        return True
+    return not registry.jax_rules and (typ is collections.deque or optree.is_structseq_class(typ))
+
+
+def all_leaves(iterable: Iterable[Any], is_leaf: Callable[[Any], bool] | None = None) -> bool:
+    """Whether none of these values is a container."""
+    return all((is_leaf is not None and is_leaf(x)) or not is_tree_node(type(x)) for x in iterable)
+
+
+def _one_level(operation: str, tree: Any, keys: bool) -> tuple[list[Any], layout.Node, Any]:
+    children, level = pytree.one_level(tree, keys)
+    node = layout.Node(*layout.nodes_of(level)[-1])
+    if node.kind == layout.LEAF:
+        raise located(ValueError, f"{operation}: a {type(tree).__name__} is a leaf, so it has no children.")
+    if node.kind == layout.DEFAULT_DICT:
+        return children, node, (node.data[0], tuple(node.data[1]))
+    return children, node, tuple(node.data) if node.kind in (layout.DICT, layout.ORDERED_DICT) else node.data
+
+
+def flatten_one_level(tree: Any) -> tuple[Sequence[Any], Any]:
+    """A container's children, which are not flattened further, and its static data."""
+    children, _, data = _one_level("flatten_one_level", tree, keys=False)
+    return children, data
+
+
+def flatten_one_level_with_keys(tree: Any) -> tuple[Sequence[tuple[Any, Any]], Any]:
+    """Like `flatten_one_level`, with (key, child) pairs."""
+    children, node, data = _one_level("flatten_one_level_with_keys", tree, keys=True)
+    return list(zip(layout.child_keys(node), children)), data
+
+
+def treedef_children(treedef: PyTreeDef) -> list[PyTreeDef]:
+    """The structure of each child of the root."""
+    return treedef.children()
+
+
+def treedef_is_leaf(treedef: PyTreeDef) -> bool:
+    """Whether a structure has no children: it is a leaf, None or an empty container."""
+    return treedef.num_nodes == 1
+
+
+def treedef_tuple(treedefs: Iterable[PyTreeDef]) -> PyTreeDef:
+    """The structure of a tuple of trees with these structures."""
+    return optree.treespec_tuple(treedefs, namespace=registry.NAMESPACE)
 
 
 def keystr(keys: Iterable[Any], *, simple: bool = False, separator: str = "") -> str:
@@ -58,16 +118,37 @@ def register_pytree_node(
 
     Static data is compared with `==`. `flatten_with_keys_func` gives (key, child) pairs as the children.
     """
-    flatten = registry.checked_flatten(flatten_with_keys_func or flatten_func, bool(flatten_with_keys_func))
-    registry.register("register_pytree_node", nodetype, flatten, functools.partial(call_user, unflatten_func))
+    _register("register_pytree_node", nodetype, flatten_func, flatten_with_keys_func, unflatten_func)
+
+
+def register_pytree_with_keys(
+    nodetype: type,
+    flatten_with_keys: Callable[[Any], Any],
+    unflatten_func: Callable[[Any, Any], Any],
+    flatten_func: Callable[[Any], Any] | None = None,
+) -> None:
+    """Like `register_pytree_node`, with (key, child) pairs as the children of `flatten_with_keys`.
+
+    `flatten_func` is a quicker way to the same children, for where no keys are needed.
+    """
+    _register("register_pytree_with_keys", nodetype, flatten_func, flatten_with_keys, unflatten_func)
+
+
+def _register(operation: str, cls: type, plain: Any, with_keys: Any, unflatten: Any) -> None:
+    keyed = None if with_keys is None else registry.checked_flatten(with_keys, keyed=True)
+    rebuild = functools.partial(call_user, unflatten)
+    if plain is None and keyed is not None:
+        registry.register(operation, cls, keyed, rebuild)
+    else:
+        registry.register(operation, cls, registry.checked_flatten(plain), rebuild, keyed)
 
 
 def _register_methods(operation: str, cls: Any, method: str) -> None:
     if not hasattr(cls, method) or not hasattr(cls, "tree_unflatten"):
         needed = f"a method {method}(self) and a class method tree_unflatten(cls, static_data, children)"
         raise located(TypeError, f"{operation}: expected a class with {needed}, but got {cls!r}.")
-    flatten = registry.checked_flatten(getattr(cls, method), keyed=method != "tree_flatten")
-    registry.register(operation, cls, flatten, functools.partial(call_user, cls.tree_unflatten))
+    with_keys = None if method == "tree_flatten" else getattr(cls, method)
+    _register(operation, cls, getattr(cls, "tree_flatten", None), with_keys, cls.tree_unflatten)
 
 
 def register_pytree_node_class(cls: Class) -> Class:
@@ -118,9 +199,7 @@ def register_dataclass(
         expected = f"each of {sorted(accepted)}" if is_dataclass else "each field"
         problem = f"data_fields and meta_fields must name {expected} once, but they name {listed}."
         raise located(ValueError, f"{name}: {problem} Put a field to leave out in drop_fields.")
-    flatten = registry.attribute_flatten(data_fields, meta_fields)
-    rebuild = lambda fields, values: nodetype(**fields.named(values))
-    registry.register(name, nodetype, flatten, functools.partial(call_user, rebuild))
+    registry.register(name, nodetype, *registry.field_functions(nodetype, data_fields, meta_fields))
     return nodetype
 
 

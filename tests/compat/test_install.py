@@ -95,3 +95,8 @@ def test_it_refuses_to_follow_another_jax():
         print(tracejit.config.narrow_inputs, tracejit.config.bad_index)
     """)
     assert output == "False raise\n"
+
+
+def test_pytrees_follow_the_rules_of_jax():
+    done = python("-m", "tracejit", RULES.with_name("trees_program.py"))
+    assert done.stdout == "passed\n", done.stderr

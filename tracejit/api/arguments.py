@@ -73,7 +73,7 @@ def flatten_arrays(tree: Any, operation: str, name: str, advice: str = "") -> tu
     leaves, structure = pytree.flatten(tree)
     pytree.require_shallow(structure, operation)
     if not all(map(is_array_like, leaves)):
-        path = next(path for path, x in zip(structure.accessors(), leaves) if not is_array_like(x))
+        path = next(path for path, x in zip(pytree.accessors(structure), leaves) if not is_array_like(x))
         advice = as_sentence(static_field_advice(path)) or advice
     return as_arrays(leaves, operation, lambda n: name + pytree.leaf_paths(structure)[n], advice), structure
 
@@ -94,7 +94,7 @@ def leaf_name(positional: Sequence[str], accessor: PyTreeAccessor) -> str:
 
 
 def describe_argument(function: Function, structure: PyTreeDef, number: int) -> str:
-    accessor = structure.accessors()[number]
+    accessor = pytree.accessors(structure)[number]
     described = ArgumentName(f"the argument {leaf_name(positional_names(function), accessor)}")
     rest = accessor[2:]
     described.static_advice = static_field_advice(rest) or (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from tracejit.trace.boundary import array_rules, publish
+from tracejit.trace.pytrees import registry as containers
 
 __all__ = ["install"]
 
@@ -26,6 +27,7 @@ def install() -> None:
             "Call install() before the first `import jax`, or run `python -m tracejit script.py`."
         )
     options.adopt_rules()
+    containers.adopt_jax_rules()
     array_rules.intercept = methods.call_method
     sys.meta_path.insert(0, modules.Finder())
 

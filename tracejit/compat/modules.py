@@ -13,6 +13,7 @@ import tracejit
 from tracejit.compat import spellings  # noqa: F401 (each of these provides names)
 from tracejit.compat.narrowing import narrowed_call
 from tracejit.compat.registry import is_provided, provided_names
+from tracejit.compat.trees import functions  # noqa: F401
 from tracejit.trace.boundary import Hook, public, public_names, unwrap
 
 _ARRAY_MODULES = ("jax.flatten_util", "jax.lax", "jax.nn", "jax.numpy", "jax.ops", "jax.random", "jax.scipy")

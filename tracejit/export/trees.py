@@ -11,9 +11,9 @@ import optree
 
 from tracejit.execution.serialization import Decoder, Encoder, Unstorable
 from tracejit.trace.errors import located
-from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees import layout, pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
-from tracejit.trace.pytrees.registry import NAMESPACE, key_of
+from tracejit.trace.pytrees.registry import NAMESPACE
 
 _Kind = optree.PyTreeKind
 _SEQUENCES = {_Kind.TUPLE: "tuple", _Kind.LIST: "list", _Kind.DEQUE: "list", _Kind.STRUCTSEQUENCE: "tuple"}
@@ -44,8 +44,8 @@ def _describe(structure: PyTreeDef, node: Any) -> Any:
     kind = structure.kind
     if kind in (_Kind.LEAF, _Kind.NONE):
         return "array" if kind == _Kind.LEAF else None
-    steps = [key_of(accessor[0]) for accessor in structure.one_level().accessors()]  # type: ignore[union-attr]
-    values = optree.tree_flatten_one_level(node, namespace=NAMESPACE)[0]
+    values, level = pytree.one_level(node, keys=True)
+    steps = [path[0] for path in layout.key_paths(level)]
     described: dict[str, Any] = {"children": list(map(_describe, structure.children(), values))}
     if kind in _SEQUENCES:
         return {"kind": _SEQUENCES[kind], **described}

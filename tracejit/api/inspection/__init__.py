@@ -104,7 +104,7 @@ class Inspected(NamedTuple):
 def _names(function: Function, arguments: CallArguments, traced: Traced) -> Names:
     positional = positional_names(function)
     inputs = ["captured"] * len(traced.captured) + ["shared"] * len(traced.reads)
-    inputs += [leaf_name(positional, accessor) for accessor in arguments.structure.accessors()]
+    inputs += [leaf_name(positional, accessor) for accessor in pytree.accessors(arguments.structure)]
     results = ["result" + path for path in pytree.leaf_paths(traced.structure)]
     return Names(name_of(function), inputs, results + ["shared, updated"] * len(traced.writes))
 

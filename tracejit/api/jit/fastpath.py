@@ -24,7 +24,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.placement import pinned
-from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.pytrees.pytree import PyTreeDef, is_rebuilt_sorted
 from tracejit.trace.pytrees.registry import flatten_function, registered, static_data_key, static_values
 from tracejit.trace.pytrees.static_values import has_key, static_key
 from tracejit.trace.tracing.tracer import current_trace
@@ -154,6 +154,11 @@ class _SourceWriter:
             self.miss_if(f"{name}.{option} != {self.constant(getattr(value, option))}")
         if not isinstance(value, dict):
             return list(zip(self._assign(len(value), name), value)), []
+        if value and is_rebuilt_sorted(value):
+            self.miss_if(f"len({name}) != {len(value)}")
+            keys = structure.entries()
+            children = self._assign(len(keys), "".join(f"{name}[{key!r}], " for key in keys))
+            return [(child, value[key]) for child, key in zip(children, keys)], []
         if all(type(key) is str for key in value):
             self.miss_if(f"[*{name}] != {self.constant(list(value))}" if value else name)
         else:

@@ -173,7 +173,7 @@ class Jitted:
         keys: list[Any] = []
 
         def note_order(node: Any) -> bool:
-            if isinstance(node, dict):
+            if isinstance(node, dict) and not pytree.is_rebuilt_sorted(node):
                 orders.append(tuple(key if type(key) is str else static_key(key) for key in node))
                 keys.extend(key for key in node if type(key) is not str and not is_constant(key))
             elif node is tree:  # flattening starts again when it meets a new class

@@ -2,36 +2,82 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import optree
 
 from tracejit.runtime.process import exits
-from tracejit.trace.errors import limits
-from tracejit.trace.pytrees import registry
+from tracejit.trace.errors import limits, located
+from tracejit.trace.pytrees import layout, registry
 from tracejit.trace.pytrees.registry import NAMESPACE
 
 PyTreeDef = optree.PyTreeSpec
 exits.callers_of_optree.add(__name__)
+_flatten = optree._C.flatten
+"""`optree.tree_flatten` with no Python frame, which is slow while `jit` observes."""
 
 
-def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], PyTreeDef]:
+def flatten(
+    tree: Any, is_leaf: Callable[[Any], bool] | None = None, namespace: str = NAMESPACE
+) -> tuple[list[Any], PyTreeDef]:
     """The leaves and the structure. A dataclass is registered the first time it turns up as a leaf."""
     while True:
         # Another thread may register a class between the two steps; `count` is from before both.
         count = len(registry.registered)
         try:
-            leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=NAMESPACE)
+            leaves, structure = _flatten(tree, is_leaf, False, namespace)
         except RecursionError as error:
             if "flattening" not in str(error):  # Python's own, and not optree's
                 raise
             raise limits.tree_too_deep("flatten") from None
         if exits.closing:
             exits.make_way()
-        if registry.seen.issuperset(map(type, leaves)) and count == len(registry.registered):
+        if not registry.seen.issuperset(map(type, leaves)) or count != len(registry.registered):
+            registry.register_implicitly(map(type, leaves))
+            if count != len(registry.registered):
+                continue
+        if not registry.jax_rules:
             return leaves, structure
-        registry.register_implicitly(map(type, leaves))
+        if (adjusted := layout.as_in_jax(structure)) is not None:
+            return leaves, adjusted
+        is_leaf = functools.partial(_stops_in_jax, is_leaf)  # a test of every node is slow, so it comes late
+
+
+def _stops_in_jax(is_leaf: Callable[[Any], bool] | None, node: Any) -> bool:
+    return bool(is_leaf is not None and is_leaf(node)) or layout.is_leaf_in_jax(node)
+
+
+def flatten_with_keys(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], PyTreeDef]:
+    """`flatten`, with a structure that has the keys of every registered class, for `layout.key_paths`."""
+    if not registry.keyed_apart:
+        return flatten(tree, is_leaf)
+    leaves, structure = flatten(tree, is_leaf, registry.KEYED)
+    return leaves, layout.from_nodes(layout.nodes_of(structure))
+
+
+def one_level(node: Any, keys: bool = False) -> tuple[list[Any], PyTreeDef]:
+    """A container's children, and its structure with them as leaves. A leaf is its own only leaf."""
+    return (flatten_with_keys if keys else flatten)(node, lambda value: value is not node)
+
+
+def subtrees(operation: str, structure: PyTreeDef, tree: Any, role: str) -> list[Any]:
+    """What `tree` has at each leaf of `structure`."""
+    try:
+        return structure.flatten_up_to(tree)
+    except ValueError:
+        got = flatten(tree)[1]
+        if structure.is_prefix(got):
+            raise
+    problem = describe_difference(structure, got, role, as_prefix=True)
+    raise located(ValueError, f"{operation}: the trees must have one structure, but {problem}.")
+
+
+def is_rebuilt_sorted(node: dict[Any, Any]) -> bool:
+    """Whether the structure says all that a traced function can see of a dict's keys."""
+    return registry.jax_rules and type(node) is dict and {str}.issuperset(map(type, node))
 
 
 def require_shallow(structure: PyTreeDef, operation: str) -> None:
@@ -83,14 +129,19 @@ def static_data(structure: PyTreeDef) -> list[Any]:
     return found
 
 
+def accessors(structure: PyTreeDef) -> list[optree.PyTreeAccessor]:
+    """Where each leaf is, for messages. A class that gives its keys apart is rebuilt, to ask for them."""
+    if not registry.keyed_apart.isdisjoint(node[4] for node in layout.nodes_of(structure)):
+        with contextlib.suppress(Exception):  # it may refuse the placeholders
+            keyed = flatten_with_keys(structure.unflatten([object()] * structure.num_leaves))[1]
+            if keyed.num_leaves == structure.num_leaves:
+                structure = keyed
+    return structure.accessors()
+
+
 def leaf_paths(structure: PyTreeDef) -> list[str]:
     """Where each leaf is, as code to append to the tree's name: `['w'][0]`."""
-    return [accessor.codify("") for accessor in structure.accessors()]
-
-
-def key_paths(structure: PyTreeDef) -> list[tuple[Any, ...]]:
-    """Where each leaf is, as a tuple of keys."""
-    return [tuple(map(registry.key_of, accessor)) for accessor in structure.accessors()]
+    return [accessor.codify("") for accessor in accessors(structure)]
 
 
 def broadcast_prefix(prefix: Any, structure: PyTreeDef) -> list[Any]:
@@ -109,7 +160,7 @@ def describe_difference(expected: PyTreeDef, got: PyTreeDef, name: str, as_prefi
     With `as_prefix`, a subtree where `expected` has a leaf is not a difference.
     """
     if expected.one_level() == got.one_level() and not expected.is_leaf():
-        entries = (expected.one_level() or expected).accessors()
+        entries = accessors(expected.one_level() or expected)
         for entry, first, second in zip(entries, expected.children(), got.children()):
             if not first.is_prefix(second) if as_prefix else first != second:
                 return describe_difference(first, second, entry.codify(name), as_prefix)

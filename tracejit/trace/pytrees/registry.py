@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -20,6 +21,11 @@ from tracejit.trace.observation import recordings, tell
 from tracejit.trace.pytrees.static_values import static_key
 
 NAMESPACE = "tracejit"
+KEYED = "tracejit.keyed"
+"""The namespace in which a class that has a second function, for the keys of its children, uses that."""
+
+jax_rules = False
+"""Whether a class of the user's is a container only if it is registered, and dicts are rebuilt sorted."""
 
 Flatten = Callable[[Any], tuple[Any, Any, Any]]
 """node -> (children, static data, a key for each child or None)."""
@@ -36,6 +42,8 @@ indexed: dict[type, Callable[[Sequence[Sequence[Any]], Sequence[Any]], Sequence[
 (the leaves of each argument, the resulting leaves) -> the leaves to use."""
 containers: set[type] = set()
 """The registered classes."""
+keyed_apart: set[type] = set()
+"""Those of them whose children have keys only in the namespace `KEYED`."""
 
 _implicit: set[type] = set()
 _REMEMBERED_CLASSES = 1024
@@ -62,26 +70,50 @@ def key_of(entry: optree.PyTreeEntry) -> Any:
     return SequenceKey(entry.entry) if isinstance(entry, optree.SequenceEntry) else DictKey(entry.entry)
 
 
-def register(operation: str, cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
-    """Make a class a container. This replaces an implicit registration, but not an explicit one."""
+def register(
+    operation: str, cls: type, flatten: Flatten, unflatten: Unflatten, keyed: Flatten | None = None
+) -> None:
+    """Make a class a container. This replaces an implicit registration, but not an explicit one.
+
+    `keyed` is a slower `flatten` that gives keys too.
+    """
     if not isinstance(cls, type):
         raise located(TypeError, f"{operation}: expected a class, but got {cls!r}.")
     with registry_lock, warnings.catch_warnings():
         # optree warns that this overrides its handling of a named tuple, which is what was asked.
         warnings.simplefilter("ignore", UserWarning)
         if cls in _implicit:
-            _implicit.remove(cls)
-            optree.unregister_pytree_node(cls, namespace=NAMESPACE)
+            _forget(cls)
         try:
-            optree.register_pytree_node(
-                cls, flatten, unflatten, path_entry_type=_PathEntry, namespace=NAMESPACE
-            )
+            for namespace, function in (NAMESPACE, flatten), (KEYED, keyed or flatten):
+                optree.register_pytree_node(
+                    cls, function, unflatten, path_entry_type=_PathEntry, namespace=namespace
+                )
         except ValueError:
             problem = f"{cls.__name__} is a pytree container already. Register a class only once."
             raise located(ValueError, f"{operation}: {problem}") from None
         containers.add(cls)
         registered.append(cls)
         seen.add(cls)
+        if keyed:
+            keyed_apart.add(cls)
+
+
+def _forget(cls: type) -> None:
+    _implicit.remove(cls)
+    containers.remove(cls)
+    for namespace in (NAMESPACE, KEYED):
+        optree.unregister_pytree_node(cls, namespace=namespace)
+
+
+def adopt_jax_rules() -> None:
+    """Follow JAX's rules from now on, for the classes that were met before too."""
+    global jax_rules
+    with registry_lock:
+        jax_rules = True
+        for cls in [cls for cls in _implicit if _natural_functions(cls) is None]:
+            _forget(cls)
+            registered.append(cls)
 
 
 def register_implicitly(classes: Iterable[type]) -> None:
@@ -104,6 +136,8 @@ def flatten_function(cls: type) -> Callable[[Any], Any]:
 
 
 def _natural_functions(cls: Any) -> tuple[Flatten, Unflatten] | None:
+    if jax_rules and not cls.__module__.startswith("tracejit."):
+        return None
     if hasattr(cls, "__tree_flatten__") and hasattr(cls, "__tree_unflatten__"):
         return checked_flatten(cls.__tree_flatten__), functools.partial(call_user, cls.__tree_unflatten__)
     # The package's own dataclasses, such as ShapeDtypeStruct and the keys above, are plain values.
@@ -197,6 +231,25 @@ def attribute_flatten(children: Sequence[str], static: Sequence[str], keep_other
         return [getattr(node, name) for name in names], fields, list(map(GetAttrKey, names))
 
     return flatten
+
+
+def field_functions(cls: type, children: Sequence[str], static: Sequence[str]) -> tuple[Flatten, Unflatten]:
+    """For a class that is rebuilt by calling it with these attributes as keywords."""
+    if not jax_rules:
+        rebuild = lambda fields, values: cls(**fields.named(values))
+        return attribute_flatten(children, static), functools.partial(call_user, rebuild)
+    names, keys, count = (*children, *static), tuple(map(GetAttrKey, children)), len(children)
+
+    def flatten(node: Any) -> tuple[Any, Any, Any]:
+        if recordings:
+            tell("depend_on_fields", node)
+        values = tuple(map(getattr, itertools.repeat(node), names))
+        return values[:count], values[count:], keys
+
+    def unflatten(data: Any, values: Any) -> Any:
+        return cls(**dict(zip(names, (*values, *data))))
+
+    return flatten, functools.partial(call_user, unflatten)
 
 
 def _is_incidental(cls: type, name: str) -> bool:

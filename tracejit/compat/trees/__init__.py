@@ -1,0 +1,1 @@
+"""`jax.tree` and `jax.tree_util`, where they differ from tracejit's."""
