@@ -16,7 +16,16 @@ from tracejit.compat.registry import is_provided, provided_names
 from tracejit.compat.trees import functions  # noqa: F401
 from tracejit.trace.boundary import Hook, public, public_names, unwrap
 
-_ARRAY_MODULES = ("jax.flatten_util", "jax.lax", "jax.nn", "jax.numpy", "jax.ops", "jax.random", "jax.scipy")
+_ARRAY_MODULES = (
+    "jax.flatten_util",
+    "jax.image",
+    "jax.lax",
+    "jax.nn",
+    "jax.numpy",
+    "jax.ops",
+    "jax.random",
+    "jax.scipy",
+)
 """The modules whose functions make arrays. Transforms follow the `narrow_inputs` setting by themselves."""
 _NOT_NARROWED = frozenset(
     {"can_cast", "finfo", "frombuffer", "iinfo", "isdtype", "result_type", "save", "savez"}

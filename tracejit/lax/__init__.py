@@ -2,6 +2,7 @@
 
 from tracejit.control_flow import cond, fori_loop, scan, switch, while_loop
 from tracejit.control_flow import map_rows as map
+from tracejit.lax import linalg
 from tracejit.lax.arithmetic import (
     batch_matmul,
     bitcast_convert_type,
@@ -162,7 +163,9 @@ __all__ = [
     "dynamic_slice_in_dim", "dynamic_update_index_in_dim", "dynamic_update_slice",
     "dynamic_update_slice_in_dim", "empty", "eq", "erf", "erf_inv", "erfc", "exp", "exp2", "expand_dims",
     "expm1", "floor", "fori_loop", "full", "full_like", "ge", "gt", "imag", "index_in_dim", "integer_pow",
-    "iota", "is_finite", "le", "lgamma", "log", "log1p", "logistic", "lt", "map", "max", "min", "mul", "ne",
+    "iota", "is_finite", "le", "lgamma",
+    "linalg",
+    "log", "log1p", "logistic", "lt", "map", "max", "min", "mul", "ne",
     "neg", "nextafter", "pad", "padtype_to_pads", "pmax", "pmean", "pmin", "population_count", "pow",
     "ppermute", "psum", "psum_scatter", "real", "reciprocal", "reduce_max", "reduce_min", "reduce_prod",
     "reduce_sum", "reduce_window", "rem", "reshape", "rev", "round", "rsqrt", "scan", "select", "select_n",

@@ -5,7 +5,7 @@ from typing import Any as _Any
 from tracejit.numpy.namespace import counterparts as _counterparts
 from tracejit.scipy import special
 
-__all__ = ["linalg", "ndimage", "signal", "sparse", "special", "stats"]
+__all__ = ["fft", "linalg", "ndimage", "optimize", "signal", "sparse", "special", "stats"]
 
 _counterparts["scipy.special"] = special
 
@@ -14,8 +14,10 @@ def __getattr__(name: str) -> _Any:
     """All but `special` are loaded on first use: their many modules would slow every start-up."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import tracejit.scipy.fft
     import tracejit.scipy.linalg
     import tracejit.scipy.ndimage
+    import tracejit.scipy.optimize
     import tracejit.scipy.signal
     import tracejit.scipy.sparse
     import tracejit.scipy.stats

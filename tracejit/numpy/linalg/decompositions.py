@@ -109,25 +109,26 @@ def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = T
     return _hermitian("eigvalsh", a, UPLO, symmetrize_input, vectors=False)[0]
 
 
-def _general(name: str, a: Any, vectors: bool) -> list[Array]:
+def eigenpairs(name: str, a: Any, vectors: bool, left: bool = False) -> list[Array]:
+    """The eigenvalues, then the right eigenvectors if `vectors`, and then the `left` ones."""
     a, kind = matrix_operand(name, a, square=True)
     # Beyond this limit LAPACK scales the matrix itself, and the build in SciPy 1.17 never scales the
     # eigenvalues back.
     info, size = np.finfo(a.dtype), abs(a).max((-2, -1), keepdims=True, initial=0)
     limit = float(info.eps) / math.sqrt(info.tiny) / 4
     scale = inverse_scale(size / size.clip(1 / limit, limit))
-    values, *basis = spectra.eig(a * scale, vectors=vectors)
+    values, *basis = spectra.eig(a * scale, vectors=vectors, left=left)
     return [as_result(x, kind) for x in (values * (1 / scale[..., 0]), *basis)]
 
 
 def eig(a: ArrayLike) -> EigResult:
     """The eigenvalues of square matrices, and right eigenvectors of length 1 as columns. Both are complex."""
-    return EigResult(*_general("eig", a, vectors=True))
+    return EigResult(*eigenpairs("eig", a, vectors=True))
 
 
 def eigvals(a: ArrayLike) -> Array:
     """The eigenvalues of square matrices, which are always complex and in no particular order."""
-    return _general("eigvals", a, vectors=False)[0]
+    return eigenpairs("eigvals", a, vectors=False)[0]
 
 
 def _from_eigenvalues(a: Array, vectors: bool) -> list[Array]:

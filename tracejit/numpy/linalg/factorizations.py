@@ -40,7 +40,7 @@ def along_diagonal(a: ArrayType) -> ArrayType:
     return a.with_shape((*a.shape[:-2], min(a.shape[-2:])))
 
 
-def _batch_as_columns(solve: Callable[..., Array]) -> Callable[..., Array]:
+def batch_as_columns(solve: Callable[..., Array]) -> Callable[..., Array]:
     """The batching rule of a solver.
 
     If the matrix is not batched, the batch becomes more right-hand sides.
@@ -74,7 +74,7 @@ def _solver(used_part: Callable[..., Array], *declaration: Any, **implementation
         others: list[Array | None] = [None] * (len(operands) - 1)
         return [*others, solve(*operands[:-1], cotangent, transposed=not transposed, **params)]
 
-    batch = _batch_as_columns(lambda *operands, **params: solve(*operands, **params))
+    batch = batch_as_columns(lambda *operands, **params: solve(*operands, **params))
     solve = single(*declaration, jvp=jvp, transpose=transpose, batch=batch, **implementations)
     return solve
 
@@ -139,6 +139,13 @@ row_order = single(
     rank=1,
 )
 """row_order(pivots, size): which row of the matrix each row is after the exchanges."""
+
+
+def permutation(pivots: Array, size: int) -> Array:
+    """`row_order`, for pivots of any integer dtype, of which there may be none."""
+    if not pivots.size:
+        return cast(iota((*pivots.shape[:-1], size), -1), INT32)
+    return row_order(cast(pivots, INT32), size=size)
 
 
 def resized(x: Array, rows: int, columns: int) -> Array:
@@ -236,6 +243,14 @@ column_order = single(
     gpu=loops.column_order,
 )
 """The order of the columns in a QR factorization that always takes the longest of those that remain."""
+
+
+def pivoted_columns(a: Array) -> tuple[Array, Array]:
+    """The matrices with their columns in `column_order`, and that order."""
+    if not a.size:
+        return a, cast(iota((*a.shape[:-2], a.shape[-1]), -1), INT32)
+    order = column_order(a)
+    return transposed_matrices(take_rows(transposed_matrices(a), order)), order
 
 
 def _qr_type(a: ArrayType, complete: bool) -> list[ArrayType]:

@@ -222,20 +222,18 @@ svd = _declare("svd", _svd_type, references.svd, lapack.svd, _svd_jvp)
 """svd(a, vectors, complete) gives the values in descending order, and then U and V^H."""
 
 
-def _eig_type(a: ArrayType, vectors: bool) -> list[ArrayType]:
+def _eig_type(a: ArrayType, vectors: bool, left: bool = False) -> list[ArrayType]:
     basis = a.with_dtype(dtypes.WHOLE[real_dtype(a.dtype)])
-    return [along_diagonal(basis), basis][: 1 + vectors]
+    return [along_diagonal(basis), *[basis] * (vectors + left)]
 
 
-def _eig_jvp(
-    primals: Arrays, results: Arrays, tangents: Arrays, vectors: bool, uncoupled: Positions = ()
-) -> list[Any]:
-    values, basis = results if vectors else eig(*primals, vectors=True)
-    both = general_solve("eig", basis, precise_matmul(cast(tangents[0], basis.dtype), basis), vector=False)
-    if not vectors or not basis.size:
-        return [diagonal_of(both), None][: 1 + vectors]
+def _eig_tangents(a: Array, da: Array, values: Array, basis: Array, uncoupled: Positions) -> list[Any]:
+    """The tangents of the eigenvalues and of the right eigenvectors."""
+    both = general_solve("eig", basis, precise_matmul(cast(da, basis.dtype), basis), vector=False)
+    if not basis.size:
+        return [diagonal_of(both), None]
     gaps = _gaps(values)
-    tied = _negligible(gaps, _uncertainties(primals[0], values, basis, basis, uncoupled))
+    tied = _negligible(gaps, _uncertainties(a, values, basis, basis, uncoupled))
     # A multiple of each vector is removed, so that its length stays 1 and its largest entry real.
     free = precise_matmul(basis, _masked_quotient(both, gaps, tied | (diagonal_distance(gaps.shape) == 0)))
     largest = iota(basis.shape, -2) == squared_magnitude(basis).argmax(-2, keepdims=True)
@@ -244,5 +242,31 @@ def _eig_jvp(
     return [diagonal_of(both), free - basis * as_row(excess)]
 
 
+def _eig_jvp(
+    primals: Arrays,
+    results: Arrays,
+    tangents: Arrays,
+    vectors: bool,
+    left: bool = False,
+    uncoupled: Positions = (),
+) -> list[Any]:
+    (a,), (da,) = primals, tangents
+    values, basis, *others = results if vectors else eig(a, vectors=True)
+    # The left eigenvectors are the right ones of the conjugate transpose.
+    rest = [_eig_tangents(adjoint(a), adjoint(da), conjugate(values), x, uncoupled)[1] for x in others]
+    return _eig_tangents(a, da, values, basis, uncoupled)[: 1 + vectors] + rest
+
+
 eig = _declare("eig", _eig_type, references.eig, lapack.eig, _eig_jvp)
-"""eig(a, vectors) gives complex values and right eigenvectors."""
+"""eig(a, vectors, left) gives complex values, right eigenvectors, and after those the `left` ones."""
+
+
+def _schur_jvp(*arguments: Any, **params: Any) -> Any:
+    advice = "Use eig, or a function such as sqrtm or solve_sylvester, which have derivatives."
+    raise located(NotImplementedError, f"schur: the Schur form has no derivative. {advice}")
+
+
+schur = declare(
+    "schur", lambda a, vectors: [a] * (1 + vectors), references.schur, cpu=lapack.schur, jvp=_schur_jvp
+)
+"""schur(a, vectors) gives the Schur form and its vectors, in the dtype of `a`."""

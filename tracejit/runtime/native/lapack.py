@@ -12,7 +12,7 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
-_INT32_OR_NO_INTEGER = re.compile(r"(char|int|int32_t|float|double|\w*_([sdcz]|complex)) \*")
+_INT32_OR_NO_INTEGER = re.compile(r"(char|int|int32_t|float|double|\w*_([sdcz]|complex|[sdcz]select\d)) \*")
 """The types of parameters that compiled code can pass. Cython mangles the names of the float types."""
 
 

@@ -22,12 +22,10 @@ from tracejit.numpy.linalg.stacks import (
     precise_matmul,
     require_square,
     take_rows,
-    transposed_matrices,
     triangle,
 )
-from tracejit.numpy.operands import ArrayLike, broadcasted, cast, common_shape
+from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import INT32
 from tracejit.trace.errors import located
 
 _FORMS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -138,12 +136,6 @@ def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True
     return as_result(factors, kind), pivots
 
 
-def _row_order(pivots: Array, size: int) -> Array:
-    if not pivots.size:
-        return cast(iota((*pivots.shape[:-1], size), -1), INT32)
-    return factorizations.row_order(cast(pivots, INT32), size=size)
-
-
 def lu_solve(
     lu_and_piv: tuple[ArrayLike, ArrayLike],
     b: ArrayLike,
@@ -165,7 +157,7 @@ def lu_solve(
     def substitute(factors: Array, order: Array, b: Array) -> Array:
         return factorizations.solve_with_lu(factors, order, b, transposed)
 
-    matrices = [factors, _row_order(pivots, factors.shape[-1])]
+    matrices = [factors, factorizations.permutation(pivots, factors.shape[-1])]
     return as_result(solve_stacks("lu_solve", substitute, matrices, b, vector), kind)
 
 
@@ -173,7 +165,7 @@ def lu(a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_f
     """A permutation P, and triangular L and U, with `a == P @ L @ U`. With `permute_l`, `P @ L` and U."""
     a, kind = matrix_operand("lu", a)
     factors, pivots = factorizations.lu(a)
-    count, order = pivots.shape[-1], _row_order(pivots, a.shape[-2])
+    count, order = pivots.shape[-1], factorizations.permutation(pivots, a.shape[-2])
     left = triangle(factors[..., :count], lower=True, strict=True)
     left, right = left + identity(left.shape, a.dtype), triangle(factors[..., :count, :], lower=False)
     if permute_l:
@@ -196,11 +188,7 @@ def qr(
     """
     require_choice("qr", "mode", mode, ("full", "economic", "r"))
     a, kind = matrix_operand("qr", a)
-    orders = []
-    if pivoting:
-        unchanged = cast(iota((*a.shape[:-2], a.shape[-1]), -1), INT32)
-        orders = [factorizations.column_order(a) if a.size else unchanged]
-        a = transposed_matrices(take_rows(transposed_matrices(a), *orders))
+    a, *orders = factorizations.pivoted_columns(a) if pivoting else (a,)
     q, r = linalg.qr(a, "complete" if mode == "full" else "reduced")
     factors = [factorizations.resized(r, *a.shape[-2:])] if mode == "r" else [q, r]
     return *(as_result(x, kind) for x in factors), *orders

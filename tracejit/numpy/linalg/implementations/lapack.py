@@ -202,25 +202,47 @@ def svd(a: Array, vectors: bool, complete: bool) -> list[Array]:
 
 
 @_each_matrix
-def eig(a: Array, vectors: bool) -> list[Array]:
+def eig(a: Array, vectors: bool, left: bool = False) -> list[Array]:
     n, dtype = len(a), a.dtype
-    (start, good), width = _finite(a), n if vectors else 1
-    size = work_size("geev", dtype, n, n, vectors)
-    problem = "N", "NV"[vectors], n, start, n
-    rest = _buffer(dtype, 1), 1, _buffer(dtype, width, width), width, _buffer(dtype, size), size
+    (start, good), size = _finite(a), work_size("geev", dtype, n, n, vectors)
+    problem = "NV"[left], "NV"[vectors], n, start, n
+    first, second = (n if wanted else 1 for wanted in (left, vectors))
+    rest = (
+        _buffer(dtype, first, first),
+        first,
+        _buffer(dtype, second, second),
+        second,
+        _buffer(dtype, size),
+        size,
+    )
     if is_complex(a):
         reals = _buffer(real_dtype(dtype), 2 * n)
-        _, values, _, basis, *_, status = _call(
+        _, values, left_basis, basis, *_, status = _call(
             "geev", dtype, *problem, _buffer(dtype, n), *rest, reals, _buffer(INT32)
         )
+        bases = [basis, left_basis][: vectors + left]
     else:
         parts = _buffer(dtype, n), _buffer(dtype, n)
-        _, real, imaginary, _, basis, _, status = _call(
+        _, real, imaginary, left_basis, basis, _, status = _call(
             "geev", dtype, *problem, *parts, *rest, _buffer(INT32)
         )
         values = complex_parts.make_complex(real, imaginary)
-        basis = _unpacked(basis, imaginary) if vectors else basis
-    return _checked([values, transposed_matrices(basis)] if vectors else [values], good, status)
+        bases = [_unpacked(x, imaginary) for x in [basis, left_basis][: vectors + left]]
+    return _checked([values, *map(transposed_matrices, bases)], good, status)
+
+
+@_each_matrix
+def schur(a: Array, vectors: bool) -> list[Array]:
+    n, dtype = len(a), a.dtype
+    (start, good), width, size = _finite(a), n if vectors else 1, WORKSPACE_PER_COLUMN * n
+    values = [_buffer(dtype, n) for _ in range(1 if is_complex(a) else 2)]
+    work = [_buffer(dtype, size), size, *([_buffer(real_dtype(dtype), n)] if is_complex(a) else [])]
+    unused = 0  # without sorting, the routine touches neither the function that selects nor its flags
+    problem = "NV"[vectors], "N", unused, n, start, n, _buffer(INT32), *values
+    form, _, *rest, status = _call(
+        "gees", dtype, *problem, _buffer(dtype, width, width), width, *work, unused, _buffer(INT32)
+    )
+    return _checked([transposed_matrices(x) for x in [form, rest[len(values)]][: 1 + vectors]], good, status)
 
 
 def _unpacked(rows: Array, imaginary: Array) -> Array:

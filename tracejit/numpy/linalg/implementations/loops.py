@@ -121,7 +121,7 @@ def _reflected(x: Array, step: Array, tail: Array, weight: Array) -> Array:
     return where(rows >= step, x - vector * amounts, x)
 
 
-def _clear_column(a: Array, step: Array) -> Pair:
+def clear_column(a: Array, step: Array) -> Pair:
     """`a` after the reflection that zeros a column below the diagonal, and the reflector's weight.
 
     As in LAPACK, the reflector's vector is stored in place of the zeros.
@@ -139,7 +139,7 @@ def reflectors(a: Array) -> list[Array]:
     count = min(a.shape[-2:])
 
     def clear(step: Array, state: Pair) -> Pair:
-        a, weight = _clear_column(state[0], step)
+        a, weight = clear_column(state[0], step)
         return a, where(iota((count,), 0) == step, reshaped(weight, weight.shape[:-1]), state[1])
 
     return list(fori_loop(0, count, clear, (a, full(0, (*a.shape[:-2], count), a.dtype))))
@@ -161,7 +161,7 @@ def column_order(a: Array) -> list[Array]:
         rows, columns = _grid(a)
         pivot = where_like(columns >= step, _lengths(where_like(rows >= step, a)), -1).argmax(-1)
         a = transposed_matrices(_exchanged(transposed_matrices(a), step, pivot))
-        return _clear_column(a, step)[0], _exchanged(order, step, pivot)
+        return clear_column(a, step)[0], _exchanged(order, step, pivot)
 
     shape = (*a.shape[:-2], a.shape[-1])
     start = as_column(cast(iota(shape, -1), INT32))

@@ -110,13 +110,27 @@ def svd(a: np.ndarray, vectors: bool, complete: bool) -> Results:
     return [values, u, vh] if vectors else [values]
 
 
-def eig(a: np.ndarray, vectors: bool) -> Results:
+def _complex_vectors(basis: np.ndarray, values: np.ndarray) -> np.ndarray:
+    first = np.flatnonzero(values.imag > 0)
+    basis = np.where(np.isnan(values), values, basis)
+    basis[:, first] += 1j * basis[:, first + 1]
+    basis[:, first + 1] = basis[:, first].conj()
+    return basis
+
+
+def eig(a: np.ndarray, vectors: bool, left: bool = False) -> Results:
     size = work_size("geev", a.dtype, *a.shape, vectors)
-    *parts, _, basis = _iterate("geev", a, compute_vl=False, compute_vr=vectors, lwork=size)
-    values = parts[0] if a.dtype.kind == "c" else parts[0] + 1j * parts[1]
-    if vectors and a.dtype.kind != "c":
-        first = np.flatnonzero(values.imag > 0)
-        basis = np.where(np.isnan(values), values, basis)
-        basis[:, first] += 1j * basis[:, first + 1]
-        basis[:, first + 1] = basis[:, first].conj()
-    return [values, basis] if vectors else [values]
+    *parts, left_basis, basis = _iterate("geev", a, compute_vl=left, compute_vr=vectors, lwork=size)
+    bases = [basis, left_basis][: vectors + left]
+    if a.dtype.kind == "c":
+        return [parts[0], *bases]
+    values = parts[0] + 1j * parts[1]
+    return [values, *(_complex_vectors(x, values) for x in bases)]
+
+
+def schur(a: np.ndarray, vectors: bool) -> Results:
+    finite, size = np.isfinite(a).all(), WORKSPACE_PER_COLUMN * len(a)
+    form, *_, basis, _, status = _wrapper("gees", a.dtype)(
+        lambda *value: False, a if finite else np.zeros_like(a), compute_v=vectors, lwork=size
+    )
+    return [x if finite and status == 0 else _all_nan(x) for x in [form, basis][: 1 + vectors]]
