@@ -31,6 +31,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.trace.types import Shape
+from tracejit.transforms.checkify.failures import Failure
 
 __all__ = ["callback", "check", "print"]
 
@@ -65,14 +66,19 @@ def _require_format(name: str, text: Any, arrays: Sequence[Array], packing: Pack
         ) from None
 
 
-def _require_text(name: str, text: Any) -> None:
+def require_text(name: str, text: Any) -> None:
     if not isinstance(text, str):
         problem = f"expected a format string, but got {type(text).__name__}."
         raise located(TypeError, f'{name}: {problem} Pass values after one, as in "x = {{}}", x.')
 
 
+def formatted(text: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """`text.format(...)`, in which a field's format applies to each element of an array."""
+    return _Formatter().vformat(text, args, kwargs)
+
+
 def _show(text: str, /, *args: Any, **kwargs: Any) -> None:
-    builtins.print(_Formatter().vformat(text, args, kwargs), flush=True)
+    builtins.print(formatted(text, args, kwargs), flush=True)
 
 
 def print(
@@ -83,7 +89,7 @@ def print(
     A format such as `{:.2f}` applies to each element of an array. `ordered` changes nothing.
     """
     name = "debug.print"
-    _require_text(name, fmt)
+    require_text(name, fmt)
     arrays, packing = pack(name, args, kwargs)
     if not skip_format_check:
         _require_format(name, fmt, arrays, packing)
@@ -100,7 +106,7 @@ def callback(callback: Callable[..., Any], *args: Any, ordered: bool = False, **
 
 @stored_as("user check")
 @dataclasses.dataclass(frozen=True)
-class CheckFailure:
+class CheckFailure(Failure):
     """Makes the exception of a failed check, from the values and, if `shape` has axes, the position."""
 
     message: str
@@ -115,8 +121,11 @@ class CheckFailure:
             values = values[:-1]
         args, kwargs = self.packing.on_host(values)
         with outside_trace():
-            text = _Formatter().vformat(self.message, args, kwargs) if args or kwargs else self.message
+            text = formatted(self.message, args, kwargs) if args or kwargs else self.message
         return located(ValueError, f"debug.check: {text}{place}", self.source)
+
+    def describe(self, *values: np.ndarray) -> str:
+        return str(self(*values))
 
 
 def check(condition: ArrayLike, message: str, *args: Any, **kwargs: Any) -> None:
@@ -132,7 +141,7 @@ def check(condition: ArrayLike, message: str, *args: Any, **kwargs: Any) -> None
         raise located(
             TypeError, f"{name}: expected a bool condition, but got {holds.type}. Use a comparison."
         )
-    _require_text(name, message)
+    require_text(name, message)
     arrays, packing = pack(name, args, kwargs)
     if holds.size == 0:
         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 Provider = Callable[[], dict[str, Any]]
@@ -26,6 +27,11 @@ def provider(*modules: str) -> Callable[[Provider], Provider]:
 def provide(*modules: str, **names: Any) -> None:
     """Give names to these modules."""
     provider(*modules)(lambda: names)
+
+
+def public_members(module: ModuleType) -> dict[str, Any]:
+    """What a module's `__all__` names."""
+    return {name: getattr(module, name) for name in module.__all__}
 
 
 def is_provided(module: str) -> bool:

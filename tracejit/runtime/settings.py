@@ -69,7 +69,7 @@ def _byte_count(value: Any) -> int | None:
 
 
 SETTINGS = {
-    "bad_index": _one_of("raise", "clamp_or_drop"),
+    "bad_index": _one_of("raise", "clamp_or_drop", "expose"),
     "cache_bytes": Setting(1 << 30, "a number of bytes", _byte_count),
     "cache_dir": Setting(_default_cache(), "a folder, or 'off'", _folder_name),
     "check_ir": _switch(False),

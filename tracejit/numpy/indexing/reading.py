@@ -51,13 +51,18 @@ def _known_start(pick: Any, size: int, label: int, mode: str | None, wrap: bool)
             int(values[(values < (-size if wrap else 0)) | (values >= size)][0]), size, label, _source()
         )
     if isinstance(pick, int):
-        return full(min(max(pick + size if wrap and pick < 0 else pick, -1), size), (), INT64), inside
+        low, high = dtypes.extremes(dtypes.INT32) if config.bad_index == "expose" else (-1, size)
+        start = min(max(pick + size if wrap and pick < 0 else pick, low), max(high, size))
+        return full(start, (), INT64), inside
     values = (np.minimum(pick, _GREATEST) if greatest > _GREATEST else pick).astype(np.int64)
     return Concrete(np.where(values < 0, values + size, values) if wrap and least < 0 else values), inside
 
 
 def bounded_start(pick: Any, size: int, label: int, mode: str | None, wrap: bool) -> tuple[Array, bool]:
     """An int64 start for `gather` or `scatter`, and whether it certainly lies inside the axis."""
+    if mode == "clip" and config.bad_index == "expose":  # so that checkify sees no index out of bounds
+        start, inside = bounded_start(pick, size, label, "promise_in_bounds", wrap)
+        return start if inside else start.clip(0, size - 1), inside
     if not isinstance(pick, Array):
         return _known_start(pick, size, label, mode, wrap)
     literal = literal_of(pick)
@@ -213,7 +218,7 @@ def read(
         if whole is not None:
             return whole
     if mode is None and config.bad_index != "raise" and x.size:
-        mode = "clip"
+        mode = "promise_in_bounds"
     is_empty = 0 in index.shape or not x.size
     empty = zeros(ArrayType(index.shape, x.dtype)).with_weak_type(x.weakness) if is_empty else None
     if empty is not None and 0 in index.positions:
