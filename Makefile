@@ -5,7 +5,7 @@ NOTEBOOKS ?= notebooks/*.ipynb
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-mpi test-gpu test-ptx lint api-reference check-release bench bench-report bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
+.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-libraries test-mpi test-gpu test-ptx lint api-reference check-release bench bench-report bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -17,6 +17,7 @@ help:
 	@echo "make test           run the tests that need neither JAX nor PyTorch"
 	@echo "make test-notebooks  run the notebooks, and test tracejit in an IPython kernel"
 	@echo "make test-peers     install JAX and PyTorch, and run the tests that compare against them"
+	@echo "make test-libraries  install JAX's libraries, and run a job in each on JAX and on tracejit"
 	@echo "make test-mpi       install MPI, and run the tests of sharding on up to 4 ranks of this machine"
 	@echo "make test-gpu       run the GPU back end's tests on an NVIDIA GPU (DEVICE=gpu:1 picks another)"
 	@echo "make test-ptx       assemble every kernel of the GPU tests for sm_75, sm_80 and sm_90 (needs ptxas)"
@@ -52,13 +53,16 @@ notebook-outputs: .venv/installed-notebook
 # Many tests start Python, which under PYTHONDONTWRITEBYTECODE would compile the package each time.
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q tracejit
-	$(PYTEST) --ignore=tests/notebooks --ignore=tests/peers --ignore=tests/sharding $(ARGS)
+	$(PYTEST) --ignore=tests/libraries --ignore=tests/notebooks --ignore=tests/peers --ignore=tests/sharding $(ARGS)
 
 test-notebooks: .venv/installed-test .venv/installed-notebook
 	$(BIN)/python -m pytest tests/notebooks $(ARGS)
 
 test-peers: .venv/installed-test .venv/installed-peers
 	$(PYTEST) tests/peers $(ARGS)
+
+test-libraries: .venv/installed-test .venv/installed-libraries
+	$(PYTEST) tests/libraries $(ARGS)
 
 test-mpi: .venv/installed-test .venv/installed-test-mpi
 	$(BIN)/python -m pytest tests/sharding $(ARGS)

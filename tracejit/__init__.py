@@ -31,6 +31,7 @@ from tracejit.api.callbacks.functions import effects_barrier, io_callback, numpy
 from tracejit.api.debugging import debug_infs, debug_mode, debug_nans, log_compiles, strict_mode
 from tracejit.api.devices import (
     block_until_ready,
+    copy_to_host_async,
     default_backend,
     default_device,
     default_matmul_precision,
@@ -39,6 +40,7 @@ from tracejit.api.devices import (
     device_put,
     devices,
     local_devices,
+    process_indices,
 )
 from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, make_ir, typeof
 from tracejit.api.inspection.explain import explain
@@ -53,6 +55,14 @@ from tracejit.runtime.mpi.ranks import process_count, process_index
 from tracejit.runtime.package import VERSION as _VERSION
 from tracejit.runtime.settings import config
 from tracejit.sharding.mapping import shard_map
+from tracejit.sharding.parts import (
+    make_array_from_callback,
+    make_array_from_process_local_data,
+    make_array_from_single_device_arrays,
+)
+from tracejit.sharding.pmap import pmap
+from tracejit.sharding.specs import NamedSharding, make_mesh, set_mesh
+from tracejit.sharding.specs import PartitionSpec as P
 from tracejit.steps import run_steps
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import publish as _publish
@@ -63,6 +73,8 @@ __version__ = _VERSION
 __all__ = [
     "Array",
     "Device",
+    "NamedSharding",
+    "P",
     "ShapeDtypeStruct",
     "Shared",
     "block_until_ready",
@@ -71,6 +83,7 @@ __all__ = [
     "clear_caches",
     "compat",
     "config",
+    "copy_to_host_async",
     "custom_jvp",
     "custom_vjp",
     "debug",
@@ -106,7 +119,11 @@ __all__ = [
     "linearize",
     "local_devices",
     "log_compiles",
+    "make_array_from_callback",
+    "make_array_from_process_local_data",
+    "make_array_from_single_device_arrays",
     "make_ir",
+    "make_mesh",
     "named_call",
     "named_scope",
     "nn",
@@ -114,13 +131,16 @@ __all__ = [
     "numpy_function",
     "ops",
     "optim",
+    "pmap",
     "process_count",
     "process_index",
+    "process_indices",
     "pure_callback",
     "random",
     "remat",
     "run_steps",
     "scipy",
+    "set_mesh",
     "shard_map",
     "sharding",
     "shared",

@@ -30,12 +30,12 @@ def test_what_is_missing_says_so():
         from tests.probes import raises
 
         for statement, kind, name in [
-            ("jax.pmap", AttributeError, "jax.pmap"),
+            ("jax.xla_computation", AttributeError, "jax.xla_computation"),
             ("jnp.no_such_name", AttributeError, "jax.numpy.no_such_name"),
             ("jax.lax.layout", AttributeError, "jax.lax.layout"),
             ("jax.jit(abs).lower(1).compiler_ir", AttributeError, "Lowered.compiler_ir"),
-            ("from jax import pmap", ImportError, "jax.pmap"),
-            ("import jax._src.core", ImportError, "jax._src"),
+            ("from jax import xla_computation", ImportError, "jax.xla_computation"),
+            ("import jax._src.no_such_module", ImportError, "jax._src"),
             ("from jax.experimental import pallas", ImportError, "jax.experimental.pallas"),
         ]:
             with raises(kind, name, "`jax` is tracejit"):
@@ -46,14 +46,14 @@ def test_what_is_missing_says_so():
             jax.config.update("jax_enable_x64", "maybe")
         with raises(NotImplementedError, "jax_threefry_partitionable=True"):
             jax.config.update("jax_threefry_partitionable", False)
-        with raises(NotImplementedError, "jit", "in_shardings"):
+        with raises(TypeError, "jit", "in_shardings"):
             jax.jit(abs, in_shardings="data")
         with raises(TypeError, "zeros", "NamedSharding"):
             jnp.zeros(2, out_sharding="data")
         with raises(TypeError, "the argument x", "float32[2]", "float32[3]"):
             jax.jit(lambda x: x).lower(jnp.ones(2)).compile()(jnp.ones(3))
         assert jax.Array is tracejit.Array and jnp.abs is jnp.absolute
-        print(hasattr(jax, "pmap"), "jaxlib" in sys.modules)
+        print(hasattr(jax, "xla_computation"), "jaxlib" in sys.modules)
     """)
     assert output == "False False\n"
 

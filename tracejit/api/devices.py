@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from contextlib import AbstractContextManager
 from typing import Any
@@ -15,6 +16,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.arrays.formats import Format
 from tracejit.trace.arrays.placement import Placed, shard_of
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
@@ -23,7 +25,7 @@ from tracejit.trace.pytrees import pytree
 def _device(given: Any, operation: str) -> Device:
     if not isinstance(given, Device | str):
         raise located(TypeError, f"{operation}: expected a Device or its name, but got {given!r}.")
-    with config.override(device=given):
+    with config.override(device=str(given)):
         return current_device()
 
 
@@ -74,22 +76,53 @@ def default_matmul_precision(precision: str | None) -> AbstractContextManager[No
 
 @functools.singledispatch
 def put_on(place: Any, x: Any) -> Any:
-    """What `device_put` does, by the class of its second argument. `sharding` registers its own."""
+    """What `device_put` does with one leaf, by the class of its place. `sharding` registers its own."""
     place = getattr(place, "device", place)  # an array, or a SingleDeviceSharding, stands for its device
     device = None if place is None else _device(place, "device_put")
-    leaves, structure = pytree.flatten(x)
-    return pytree.unflatten(
-        structure, (device_transfers.put(to_input(y, "device_put"), device) for y in leaves)
-    )
+    return device_transfers.put(to_input(x, "device_put"), device)
 
 
-def device_put(x: Any, device: Any = None) -> Any:
+@put_on.register
+def _put_in_format(place: Format, x: Any) -> Any:
+    return put_on(place.sharding, x)
+
+
+def option_for_each_leaf(operation: str, option: str, given: Any, structure: pytree.PyTreeDef) -> list[Any]:
+    """An option that is one value, or a pytree of them, as a value for each leaf of `structure`."""
+    try:
+        return pytree.broadcast_prefix(given, structure)
+    except ValueError:
+        problem = f"expected one value as {option}, or a pytree of them that is a prefix of {structure}"
+        raise located(ValueError, f"{operation}: {problem}, but got {given!r}.") from None
+
+
+def device_put(
+    x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
+) -> Any:
     """The arrays of a pytree on a device. Operations on them, and on their results, then run there.
 
     Without a device they go to the default one, and follow the default. Under a transform nothing moves.
-    With a NamedSharding this is `sharding.relayout`.
+    With a NamedSharding this is `sharding.relayout`. `device` may be a pytree with a place for each part.
+    With `may_alias=False` the result can be donated while `x` lives on. `src` and `donate` are hints that
+    tracejit does not need.
     """
-    return put_on(device, x)
+    leaves, structure = pytree.flatten(x)
+    places = option_for_each_leaf("device_put", "device", device, structure)
+    results = list(map(put_on, places, leaves))
+    if may_alias is not None:
+        aliases = option_for_each_leaf("device_put", "may_alias", may_alias, structure)
+        results = [copy.copy(y) if alias is False else y for y, alias in zip(results, aliases)]
+    return pytree.unflatten(structure, results)
+
+
+def copy_to_host_async(x: Any) -> Any:
+    """Return `x`. It is a hint that its arrays will be read, which is when tracejit copies them."""
+    return x
+
+
+def process_indices(backend: str | None = None) -> list[int]:
+    """The number of each rank of the job, in order."""
+    return list(range(ranks.process_count()))
 
 
 def device_get(x: Any) -> Any:

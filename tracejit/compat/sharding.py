@@ -6,9 +6,10 @@ from typing import Any
 
 from tracejit.api.inspection import ShapeDtypeStruct
 from tracejit.runtime.devices import current_device
-from tracejit.sharding import Sharding, SingleDeviceSharding
+from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, as_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.errors import located
+from tracejit.trace.meshes import NO_MESH
 
 
 class ShapedArray(ShapeDtypeStruct):
@@ -16,7 +17,8 @@ class ShapedArray(ShapeDtypeStruct):
 
     @property
     def sharding(self) -> Sharding:
-        return SingleDeviceSharding(current_device())
+        """The one that it was given, or else one that divides nothing: a layout is not part of a type."""
+        return self._sharding or NamedSharding(NO_MESH, PartitionSpec(*[None] * self.ndim))
 
     def __str__(self) -> str:
         return "~" * self.weak_type + str(self.type)
@@ -28,9 +30,16 @@ class ShapedArray(ShapeDtypeStruct):
 
 def require_one_device(operation: str, option: str, sharding: Any) -> None:
     """Admit an option that asks for the placement that the result gets anyway."""
-    if sharding is not None and sharding != SingleDeviceSharding(current_device()):
-        raise located(
-            NotImplementedError,
-            f"{operation}: tracejit supports only None or the default device as {option}, "
-            f"but got {sharding!r}. Move the operands with device_put instead.",
-        )
+    if sharding is None:
+        return
+    if isinstance(sharding, Sharding | PartitionSpec):
+        if (given := as_sharding(operation, sharding)).device_set == {current_device()}:
+            return
+        if isinstance(given, NamedSharding):
+            advice = "Lay out the result with jax.lax.with_sharding_constraint instead."
+            raise located(NotImplementedError, f"{operation}: on several ranks it has no {option}. {advice}")
+    raise located(
+        NotImplementedError,
+        f"{operation}: tracejit supports only None or the default device as {option}, "
+        f"but got {sharding!r}. Move the operands with device_put instead.",
+    )

@@ -17,7 +17,6 @@ from tracejit.compat.sharding import ShapedArray
 from tracejit.numpy import scalar_types
 from tracejit.numpy.operands import ArrayLike
 from tracejit.runtime.settings import config
-from tracejit.sharding import SingleDeviceSharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
@@ -34,11 +33,6 @@ def typeof(x: Any) -> ShapedArray:
     """The shape, dtype and weakness that an array or a number has under a transform."""
     found = tracejit.typeof(x)
     return ShapedArray(found.shape, found.dtype, weak_type=found.weakness)
-
-
-@functools.wraps(tracejit.device_put)
-def device_put(x: Any, device: Any = None) -> Any:
-    return tracejit.device_put(x, device.device if isinstance(device, SingleDeviceSharding) else device)
 
 
 def _weak_array(number: Any, operation: str) -> Array:
@@ -118,11 +112,10 @@ provide(
     __version__=".".join(map(str, VERSION)),
     __version_info__=VERSION,
     config=options.Options(),
-    device_put=device_put,
     enable_x64=options.enable_x64,
     jit=staging.jit,
-    local_device_count=tracejit.device_count,
     make_jaxpr=staging.make_jaxpr,
+    pmap=staging.pmap,
     typeof=typeof,
 )
 provide("jax.core", ShapedArray=ShapedArray, Tracer=Tracer, get_aval=typeof)
@@ -151,6 +144,15 @@ provide(
     randint=randint,
 )
 provide("jax.scipy.sparse.linalg", cg=cg)
-provide("jax.stages", Compiled=staging.Compiled, Lowered=staging.Lowered)
+provide(
+    "jax.stages",
+    ArgInfo=staging.ArgInfo,
+    Compiled=staging.Compiled,
+    CompilerOptions=dict[str, str | bool],
+    Lowered=staging.Lowered,
+    Traced=staging.Traced,
+    Wrapped=staging.Wrapped,
+)
+provide("jax.experimental.pjit", pjit=staging.jit)
 provide("jax.test_util", check_grads=tracejit.check_grads)
 provide("jax.typing", ArrayLike=ArrayLike, DTypeLike=str | type | np.dtype | scalar_types.ScalarType)

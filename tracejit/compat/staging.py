@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
-from tracejit.api.arguments import Function, as_arrays, describe_argument, wraps
-from tracejit.api.inspection import eval_shape, make_ir, stand_in
+from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of, wraps
+from tracejit.api.devices import default_backend
+from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, make_ir, stand_in
 from tracejit.api.inspection.explain import Explanation, explain
 from tracejit.api.jit import stateful
-from tracejit.api.jit.jitted import Jitted, jitted_functions
+from tracejit.api.jit.jitted import Jitted, jitted_functions, select_arguments
 from tracejit.api.jit.jitted import jit as plain_jit
 from tracejit.api.tracing import spec_of, with_weakness
-from tracejit.compat.sharding import require_one_device
+from tracejit.compat.devices.placement import chosen_device, laid_out, on_device
+from tracejit.compat.sharding import ShapedArray
+from tracejit.runtime.devices import Device
 from tracejit.runtime.process.forks import cached_property
+from tracejit.sharding.pmap import pmap as plain_pmap
 from tracejit.trace.arrays.placement import pinned
 from tracejit.trace.errors import located
+from tracejit.trace.errors.warnings import warn
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import current_trace
 
@@ -37,18 +43,28 @@ def make_jaxpr(
     return with_shape
 
 
-class _Stage:
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(
-            f"{type(self).__name__}.{name} is not available: in this process `jax` is tracejit, which does "
-            "not have that name. as_text() and tracejit.explain show what the compiler makes of a function."
-        )
+@runtime_checkable
+class Wrapped(Protocol):
+    """What `jit` returns."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def trace(self, *args: Any, **kwargs: Any) -> Traced: ...
+    def lower(self, *args: Any, **kwargs: Any) -> Lowered: ...
 
 
-class Lowered(_Stage):
+@dataclasses.dataclass(frozen=True)
+class ArgInfo:
+    """One array among the arguments of a traced function."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    donated: bool
+
+
+class _Call:
     """A jitted function, traced for arguments of certain types."""
 
-    def __init__(self, jitted: Function, state: Jitted, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, jitted: Function, state: Jitted, args: Any, kwargs: dict[str, Any]) -> None:
         self._explain = functools.partial(explain, jitted, *args, **kwargs)
         self.state, arguments = state, state.flatten(args, kwargs)
         arguments.leaves = list(map(stand_in, arguments.leaves))
@@ -67,72 +83,154 @@ class Lowered(_Stage):
     def explanation(self) -> Explanation:
         return self._explain()
 
-    def as_text(self) -> str:
-        """The MLIR of the fused kernels."""
-        return self.explanation.mlir
 
-    def compile(self) -> Compiled:
+class _Stage:
+    def __init__(self, call: _Call) -> None:
+        self._call, traced = call, call.traced
+        self.fun_name = name_of(call.state.function)
+        self.in_tree, self.out_tree = call.structure, traced.structure
+        self.donate_argnums = tuple(n - len(traced.captured) - len(traced.reads) for n in call.donated)
+
+    @property
+    def args_info(self) -> Any:
+        """(args, kwargs) without the static arguments, with an ArgInfo for each array."""
+        examples = enumerate(self._call.examples)
+        infos = [ArgInfo(x.shape, x.dtype, n in self.donate_argnums) for n, x in examples]
+        return pytree.unflatten(self.in_tree, infos)
+
+    @property
+    def in_avals(self) -> Any:
+        """The same, with the type of each array."""
+        types = [ShapedArray(x.shape, x.dtype, weak_type=x.weakness) for x in self._call.examples]
+        return pytree.unflatten(self.in_tree, types)
+
+    @property
+    def out_info(self) -> Any:
+        """The result, with a ShapeDtypeStruct for each array."""
+        types = [ShapeDtypeStruct(y.shape, y.dtype, weak_type=weak) for y, weak in self._call.traced.specs]
+        return pytree.unflatten(self.out_tree, types)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"{type(self).__name__}.{name} is not available: in this process `jax` is tracejit, which does "
+            "not have that name. as_text() and tracejit.explain show what the compiler makes of a function."
+        )
+
+
+class Traced(_Stage):
+    """A jitted function, traced for arguments of certain types."""
+
+    def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> Lowered:
+        """The next stage, for the default device. `tracejit.export.save` compiles for other machines."""
+        if {"gpu" if x == "cuda" else x for x in lowering_platforms or ()} - {default_backend()}:
+            problem = f"tracejit lowers for the default device, but got {lowering_platforms}"
+            raise located(NotImplementedError, f"lower: {problem}. Use tracejit.export.save.")
+        return Lowered(self._call)
+
+
+class Lowered(_Stage):
+    """A traced function, whose kernels can be read."""
+
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The MLIR of the fused kernels."""
+        if dialect is not None:
+            raise located(
+                NotImplementedError, f"as_text: tracejit has only its own MLIR, and no {dialect!r}."
+            )
+        return self._call.explanation.mlir
+
+    def compile(self, compiler_options: Mapping[str, Any] | None = None) -> Compiled:
         """Compile it now. For a GPU that happens in the first call."""
-        return Compiled(self)
+        _ignore_compiler_options("compile", compiler_options)
+        return Compiled(self._call)
 
 
 class Compiled(_Stage):
     """Code for arguments of fixed types. Call it without the static arguments."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self._lowered, self._name = lowered, f"{lowered.state.name}.lower().compile()"
-        self._bind([*lowered.traced.captured, *lowered.examples])
+    def __init__(self, call: _Call) -> None:
+        super().__init__(call)
+        self._name = f"{call.state.name}.lower().compile()"
+        self._bind([*call.traced.captured, *call.examples])
 
     def _bind(self, operands: Sequence[Any]) -> None:
-        self._invoke = stateful.bind(self._lowered.traced, operands, self._lowered.donated)
+        self._invoke = stateful.bind(self._call.traced, operands, self._call.donated)
 
     def as_text(self) -> str:
         """The machine code as text, or for a GPU the PTX."""
-        return self._lowered.explanation.assembly
+        return self._call.explanation.assembly
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        lowered = self._lowered
+        call = self._call
         if current_trace.get() is not None:
             problem = "compiled code cannot be transformed. Call the jitted function here instead."
             raise located(TypeError, f"{self._name}: {problem}")
         leaves, structure = pytree.flatten((args, kwargs))
-        if structure != lowered.structure:
-            difference = pytree.describe_difference(lowered.structure, structure, "(args, kwargs)")
+        if structure != call.structure:
+            difference = pytree.describe_difference(call.structure, structure, "(args, kwargs)")
             raise located(TypeError, f"{self._name}: {difference}. Leave out the static arguments.")
-        arrays = as_arrays(leaves, self._name, lowered.describe, borrow=True)
-        for number, (x, example) in enumerate(zip(arrays, lowered.examples)):
+        arrays = as_arrays(leaves, self._name, call.describe, borrow=True)
+        for number, (x, example) in enumerate(zip(arrays, call.examples)):
             if x.type is not example.type:
-                problem = f"{lowered.describe(number)} was compiled as {example.type}, but is {x.type}."
+                problem = f"{call.describe(number)} was compiled as {example.type}, but is {x.type}."
                 raise located(TypeError, f"{self._name}: {problem} Lower the function again for it.")
-        if not lowered.traced.fits_variables():
+        if not call.traced.fits_variables():
             problem = "a shared variable has another shape or dtype than it was compiled for."
             raise located(TypeError, f"{self._name}: {problem} Lower the function again for it.")
-        arrays = with_weakness(arrays, [x.weakness for x in lowered.examples])
-        operands = list(map(pinned, [*lowered.traced.captured, *arrays]))
+        arrays = with_weakness(arrays, [x.weakness for x in call.examples])
+        operands = list(map(pinned, [*call.traced.captured, *arrays]))
         results = self._invoke(*operands)
         if results is None:  # the arguments are on another device than the examples were
             self._bind(operands)
             results = self._invoke(*operands)
-        return pytree.unflatten(lowered.traced.structure, results)  # type: ignore[arg-type]
+        return pytree.unflatten(call.traced.structure, results)  # type: ignore[arg-type]
+
+
+def _ignore_compiler_options(operation: str, options: Mapping[str, Any] | None) -> None:
+    if options:
+        warn(f"{operation}: compiler_options are XLA's, so {', '.join(options)} will have no effect.")
+
+
+def _with_stages(jitted: Any, device: Device | None = None) -> Any:
+    """A jitted function that runs on `device`, and has the methods `trace`, `lower` and `eval_shape`."""
+    state = jitted_functions[jitted]()
+    assert state is not None
+
+    def trace(*args: Any, **kwargs: Any) -> Traced:
+        return Traced(_Call(jitted, state, args, kwargs))
+
+    def lower(*args: Any, **kwargs: Any) -> Lowered:
+        return Lowered(_Call(jitted, state, args, kwargs))
+
+    made: Any = jitted if device is None else on_device(jitted, state.static, device)
+    made.trace, made.lower, made.eval_shape = trace, lower, functools.partial(eval_shape, jitted)
+    return made
 
 
 def jit(
-    fun: Function | None = None, /, *, in_shardings: Any = None, out_shardings: Any = None, **options: Any
+    fun: Function | None = None,
+    /,
+    *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    device: Device | None = None,
+    backend: str | None = None,
+    compiler_options: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Any:
-    """`tracejit.jit`, whose result also has the methods `lower` and `eval_shape`."""
-    require_one_device("jit", "in_shardings", in_shardings)
-    require_one_device("jit", "out_shardings", out_shardings)
-    for option in ("device", "backend", "compiler_options"):
-        if options.pop(option, None) is not None:
-            problem = (
-                f"tracejit does not support {option}=. Choose a device with default_device or device_put."
-            )
-            raise located(NotImplementedError, f"jit: {problem}")
+    """`tracejit.jit`, with JAX's options for placement and the methods `trace`, `lower` and `eval_shape`."""
+    _ignore_compiler_options("jit", compiler_options)
     if fun is None:
-        return functools.partial(jit, **options)
-    jitted = plain_jit(fun, **options)
-    state = jitted_functions[jitted]()
-    assert state is not None
-    jitted.lower = functools.partial(Lowered, jitted, state)
-    jitted.eval_shape = functools.partial(eval_shape, jitted)
-    return jitted
+        placement = {"in_shardings": in_shardings, "out_shardings": out_shardings, "device": device}
+        return functools.partial(jit, backend=backend, **placement, **options)
+    home = chosen_device(in_shardings, out_shardings, device, backend)
+    static = select_arguments(fun, options.get("static_argnums"), options.get("static_argnames"), "static")
+    return _with_stages(plain_jit(laid_out(fun, static, in_shardings, out_shardings), **options), home)
+
+
+@functools.wraps(plain_pmap)
+def pmap(fun: Function, *args: Any, **options: Any) -> Any:
+    mapped: Any = plain_pmap(fun, *args, **options)
+    staged = jit(mapped, static_argnums=options.get("static_broadcasted_argnums"))
+    mapped.trace, mapped.lower = staged.trace, staged.lower
+    return mapped

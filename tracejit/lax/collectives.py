@@ -254,6 +254,26 @@ def ppermute(x: Any, axis_name: AxisName, perm: Iterable[tuple[int, int]]) -> An
     return _each("ppermute", x, lambda leaf: send(leaf, index))
 
 
+def pshuffle(x: Any, axis_name: AxisName, perm: Sequence[int]) -> Any:
+    """Give member `i` the `x` of member `perm[i]`."""
+    if sorted(perm) != list(range(count := _size(find("pshuffle", axis_name)))):
+        problem = f"expected a permutation of 0 to {count - 1}, but got {list(perm)}"
+        raise located(ValueError, f"pshuffle: {problem}.")
+    return ppermute(x, axis_name, [(source, destination) for destination, source in enumerate(perm)])
+
+
+def pswapaxes(x: Any, axis_name: AxisName, axis: int, *, axis_index_groups: Groups = None) -> Any:
+    """Exchange the named axis with an axis of `x` that has the same size."""
+    return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)
+
+
+def pbroadcast(x: Any, axis_name: AxisName, source: int) -> Any:
+    """Give every member the `x` of the member `source`."""
+    if not 0 <= operator.index(source) < (count := _size(find("pbroadcast", axis_name))):
+        raise located(ValueError, f"pbroadcast: expected a source from 0 to {count - 1}, but got {source}.")
+    return _each("pbroadcast", x, lambda leaf: all_gather(leaf, axis_name)[source])
+
+
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
     """Another name for `sharding.relayout`."""
     return relayout(x, shardings)

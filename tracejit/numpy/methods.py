@@ -22,6 +22,7 @@ from tracejit.numpy.products import matrix_products
 from tracejit.numpy.reducing import reductions
 from tracejit.numpy.sorting import searching, sorts
 from tracejit.numpy.statistics import moments
+from tracejit.sharding import parts
 from tracejit.sharding.arrays import sharding_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -132,6 +133,15 @@ def _flatten(self: Array, order: str = "C") -> Array:
     return shapes.ravel(self, order)
 
 
+def _byteswap(self: Array) -> Array:
+    """The array with the bytes of each number in reverse order."""
+    if self.dtype.kind == "c":
+        return _view_method(_byteswap(_view_method(self[..., None], self.real.dtype)), self.dtype)[..., 0]
+    if self.itemsize == 1:
+        return self
+    return _view_method(_view_method(self[..., None], np.uint8)[..., ::-1], self.dtype)[..., 0]
+
+
 def _contains(self: Array, value: Any) -> bool:
     return bool(reductions.any(logic.equal(self, value)))
 
@@ -171,6 +181,13 @@ class ArrayMethods:
     __dlpack__, __dlpack_device__ = public(dlpack.dlpack), public(dlpack.dlpack_device)
     to_device = method(namespace.to_device)
     sharding, aval = property(sharding_of), property(method(abstract_value))
+    addressable_shards, global_shards = property(parts.addressable_shards), property(parts.global_shards)
+    addressable_data, unsafe_buffer_pointer = public(parts.addressable_data), public(parts.buffer_pointer)
+    is_fully_addressable = property(parts.is_fully_addressable)
+    is_fully_replicated = property(parts.is_fully_replicated)
+    committed, format = property(parts.is_committed), property(parts.format_of)
+    copy_to_host_async, is_ready = public(parts.copy_to_host_async), public(parts.is_ready)
+    on_device_size_in_bytes, byteswap = public(parts.local_bytes), method(_byteswap)
 
     T, mT = _property(shapes.transpose), _property(shapes.matrix_transpose)
     real, imag = _property(complex_numbers.real), _property(complex_numbers.imag)

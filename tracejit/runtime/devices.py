@@ -5,7 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
+from tracejit.runtime.mpi import ranks
 from tracejit.runtime.settings import config
+
+MEMORY_KIND = "device"
+"""JAX's name for a device's own memory, which is the only kind here."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +28,40 @@ class Device:
     def id(self) -> int:
         return int(self.name.partition(":")[2] or 0)
 
+    @property
+    def device_kind(self) -> str:
+        """The same as `platform`."""
+        return self.platform
+
+    @property
+    def process_index(self) -> int:
+        """The rank that has this device."""
+        return ranks.process_index()
+
+    host_id, local_hardware_id = process_index, id
+
+    @property
+    def client(self) -> Client:
+        """The backend that this device belongs to."""
+        return Client(self.platform)
+
+    def addressable_memories(self) -> list[Memory]:
+        """A list that holds `default_memory()`."""
+        return [Memory(self)]
+
+    def default_memory(self) -> Memory:
+        """The memory that holds this device's arrays."""
+        return Memory(self)
+
+    def memory(self, kind: str) -> Memory:
+        """The memory of a kind, which must be "device"."""
+        if kind != MEMORY_KIND:
+            raise ValueError(f"memory: {self} has only the memory kind {MEMORY_KIND!r}, but got {kind!r}.")
+        return Memory(self)
+
+    def memory_stats(self) -> None:
+        """None, which says that the device keeps no statistics."""
+
     def __str__(self) -> str:
         return self.name
 
@@ -31,10 +69,59 @@ class Device:
         return f"Device({self.name!r})"
 
 
+@dataclasses.dataclass(frozen=True)
+class RemoteDevice(Device):
+    """The default device of another rank, which runs the same program. It has the name of this rank's."""
+
+    rank: int
+
+    @property
+    def process_index(self) -> int:
+        return self.rank
+
+    host_id = process_index
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """A device's own memory."""
+
+    device: Device
+    kind = MEMORY_KIND
+
+    def addressable_by_devices(self) -> list[Device]:
+        return [self.device]
+
+
+@dataclasses.dataclass(frozen=True)
+class Client:
+    """The devices of one platform."""
+
+    platform: str
+    runtime_type = platform_version = "tracejit"
+
+    def local_devices(self) -> list[Device]:
+        return _list(self.platform)
+
+    def devices(self) -> list[Device]:
+        return job_devices(self.local_devices())
+
+    def local_device_count(self) -> int:
+        return len(self.local_devices())
+
+    def device_count(self) -> int:
+        return len(self.devices())
+
+    def process_index(self) -> int:
+        return ranks.process_index()
+
+
 CPU, SIMULATOR = Device("cpu"), Device("gpu-sim")
 
 Finder = Callable[[str], Device]
+Lister = Callable[[str | None], list[Device]]
 _find: Finder = Device
+_list: Lister = lambda platform: [CPU]
 
 
 def finds_devices(finder: Finder) -> Finder:
@@ -44,6 +131,26 @@ def finds_devices(finder: Finder) -> Finder:
     return finder
 
 
+def lists_devices(lister: Lister) -> Lister:
+    """Register what gives the devices of a platform."""
+    global _list
+    _list = lister
+    return lister
+
+
 def current_device() -> Device:
     """Where new arrays go, and where operations run unless an operand is committed elsewhere."""
     return _find(config.__getattr__("device"))  # every eager operation asks, and `config.device` is slower
+
+
+def device_of_rank(rank: int, own: Device) -> Device:
+    """What a rank has where this one has `own`."""
+    return own if rank == ranks.process_index() else RemoteDevice(own.name, rank)
+
+
+def job_devices(local: list[Device]) -> list[Device]:
+    """This process's devices if it runs alone. Otherwise one for each rank, since a rank uses one."""
+    if (count := ranks.process_count()) == 1:
+        return local
+    own = current_device() if current_device() in local else local[0]
+    return [device_of_rank(rank, own) for rank in range(count)]

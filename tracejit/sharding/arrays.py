@@ -1,13 +1,11 @@
-"""Making sharded arrays, moving them between layouts, and looking at one rank's part."""
+"""Making arrays in a layout, and moving them between layouts."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
-
-import numpy as np
 
 from tracejit.api.arguments import flatten_arrays, is_array_like
 from tracejit.api.devices import put_on
@@ -15,18 +13,15 @@ from tracejit.api.named_axes import inside_shard_map
 from tracejit.api.tracing import trace_function
 from tracejit.primitives.distributed import layouts
 from tracejit.primitives.higher_order import calls
-from tracejit.runtime.mpi.ranks import process_index
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding, as_sharding
 from tracejit.trace import meshes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
-from tracejit.trace.arrays.placement import shard_of, sharded
-from tracejit.trace.boundary import takes_callbacks
+from tracejit.trace.arrays.placement import shard_of
 from tracejit.trace.errors import located
-from tracejit.trace.meshes import replicated, shape_of
+from tracejit.trace.meshes import replicated
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import current_trace, is_tracer
-from tracejit.trace.types import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -88,7 +83,10 @@ def relayout(x: Any, sharding: Any) -> Any:
     return pytree.unflatten(structure, copied)
 
 
-put_on.register(NamedSharding, lambda sharding, x: relayout(x, sharding))
+@put_on.register(NamedSharding)
+@put_on.register(PartitionSpec)
+def _put_sharded(sharding: NamedSharding | PartitionSpec, x: Any) -> Any:
+    return relayout(x, sharding)
 
 
 def like(x: Array, other: Any) -> Array:
@@ -113,39 +111,6 @@ def relayout_like(x: Any, other: Any) -> Any:
             problem = f"expected arrays with the same number of axes, but got {leaf.type} and {model.type}"
             raise located(ValueError, f"relayout_like: {problem}.")
     return pytree.unflatten(structure, map(like, leaves, models))
-
-
-def _own_box(operation: str, shape: Shape, given: Any) -> tuple[Any, Any, Any]:
-    sharding = as_sharding(operation, given)
-    if isinstance(sharding, SingleDeviceSharding):
-        return None, replicated(len(shape)), tuple((0, size) for size in shape)
-    layout = sharding.mesh.normal(shape, sharding.layout(len(shape), operation))
-    return sharding.mesh, layout, sharding.mesh.box(shape, layout, process_index())
-
-
-@takes_callbacks("data_callback")
-def make_array_from_callback(
-    shape: Sequence[int], sharding: Any, data_callback: Callable[[tuple[slice, ...]], Any]
-) -> Array:
-    """A sharded array of which each rank loads only its part, as `data_callback(slices)`."""
-    name, shape = "make_array_from_callback", tuple(shape)
-    mesh, layout, box = _own_box(name, shape, sharding)
-    local = to_input(np.asarray(data_callback(tuple(slice(*span) for span in box))), name)
-    if local.shape != shape_of(box):
-        problem = f"expected this rank's part to have the shape {shape_of(box)}, but got {local.type}"
-        raise located(ValueError, f"{name}: {problem}.")
-    return sharded(local, local.type.with_shape(shape), mesh, layout)
-
-
-def local_part(x: Array) -> Array:
-    """This rank's part of an array, with no communication. It differs between ranks, so only look or save."""
-    shard = shard_of(x)
-    return shard.local.with_weak_type(x.weakness) if shard else x
-
-
-def local_slices(x: Array) -> tuple[slice, ...]:
-    """Where `local_part(x)` lies in the whole array."""
-    return tuple(slice(*span) for span in _own_box("local_slices", x.shape, sharding_of(x))[2])
 
 
 def with_out_sharding(function: Function) -> Function:

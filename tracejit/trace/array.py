@@ -204,6 +204,14 @@ class Array:
         at: Any
         aval: Any
         sharding: Any
+        byteswap = addressable_data = _gives_array
+        copy_to_host_async = is_ready = on_device_size_in_bytes = unsafe_buffer_pointer = _gives_any
+        addressable_shards: list[Any]
+        global_shards: list[Any]
+        committed: bool
+        is_fully_addressable: bool
+        is_fully_replicated: bool
+        format: Any
 
 
 class Concrete(Array):

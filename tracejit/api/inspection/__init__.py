@@ -7,7 +7,7 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from tracejit.api.jit.stateful import overwritten_inputs
 from tracejit.api.tracing import Traced, spec_of
 from tracejit.trace import dtypes
 from tracejit.trace.arrays.conversion import to_input
+from tracejit.trace.arrays.formats import Format, sharding_for
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Names, Program
 from tracejit.trace.pytrees import pytree
@@ -34,14 +35,20 @@ from tracejit.trace.types import ArrayType, Shape
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class ShapeDtypeStruct:
-    """A shape and a dtype, to stand for an array where no data is needed."""
+    """A shape and a dtype, to stand for an array where no data is needed.
+
+    It keeps a `sharding` for libraries that make the array, as when they load a checkpoint.
+    """
 
     shape: Shape
     dtype: np.dtype
     weak_type: bool
+    _sharding: Any = None
     _from_integers: bool = dataclasses.field(default=False, compare=False)
 
-    def __init__(self, shape: Iterable[int], dtype: Any, *, weak_type: dtypes.Weakness = False) -> None:
+    def __init__(
+        self, shape: Iterable[int], dtype: Any, *, sharding: Any = None, weak_type: dtypes.Weakness = False
+    ) -> None:
         if not isinstance(shape, Iterable):
             raise located(TypeError, f"ShapeDtypeStruct: shape must be a tuple of sizes, but got {shape!r}.")
         sizes = tuple(map(operator.index, shape))
@@ -51,6 +58,23 @@ class ShapeDtypeStruct:
         weak = bool(weak_type) and (given in dtypes.NARROWER or given in dtypes.NARROWER.values())
         vars(self).update(shape=sizes, dtype=given, weak_type=weak)
         vars(self).update(_from_integers=weak and weak_type == dtypes.FROM_INTEGERS)
+        if sharding is not None:
+            vars(self).update(_sharding=sharding_for(sharding))
+
+    @property
+    def sharding(self) -> Any:
+        """The Sharding that it was given, or None."""
+        return self._sharding
+
+    @property
+    def format(self) -> Format:
+        """The sharding, as JAX's `Format`."""
+        return Format(None, self.sharding)
+
+    def update(self, **changes: Any) -> Self:
+        """A copy with another `shape`, `dtype`, `sharding` or `weak_type`."""
+        old = {"shape": self.shape, "dtype": self.dtype, "weak_type": self.weakness}
+        return type(self)(**{**old, "sharding": self._sharding, **changes})
 
     @property
     def weakness(self) -> dtypes.Weakness:
@@ -70,7 +94,8 @@ class ShapeDtypeStruct:
 
     def __repr__(self) -> str:
         weak = ", weak_type=True" if self.weakness else ""
-        return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name(self.dtype)}{weak})"
+        sharding = "" if self._sharding is None else f", sharding={self._sharding}"
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name(self.dtype)}{sharding}{weak})"
 
 
 def typeof(x: Any) -> ShapeDtypeStruct:

@@ -64,6 +64,7 @@ def find_device(name: str) -> Device:
     return device
 
 
+@devices.lists_devices
 def devices_of(kind: str | None) -> list[Device]:
     """All the devices of a kind, "cpu", "gpu" or "gpu-sim", or else of the default device's."""
     if kind in (CPU.name, SIMULATOR.name):

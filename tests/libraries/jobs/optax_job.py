@@ -1,11 +1,10 @@
-"""A plain JAX program: train a small network with Optax in several ways, and print the losses as JSON."""
-
-import json
+"""Train a small network with Optax in several ways, and evaluate its losses."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from reporting import report
 
 STEPS = 12
 generator = np.random.default_rng(0)
@@ -58,7 +57,11 @@ def run(step, optimizer):
     for _ in range(STEPS):
         params, state, value = step(params, state)
         values.append(float(value))
-    return {"losses": values, "dtypes": [str(x.dtype) for x in jax.tree.leaves((value, params, state))]}
+    assert values[-1] < 0.9 * values[0]
+    return {
+        "losses": np.array(values),
+        "dtypes": [str(x.dtype) for x in jax.tree.leaves((value, params, state))],
+    }
 
 
 def losses(logits):
@@ -105,8 +108,4 @@ runs = {
 }
 logits = jax.jit(predict)(initial())
 values, slopes = jax.jit(lambda x: (totals(x), jax.grad(lambda x: totals(x).sum())(x)))(logits)
-print(
-    json.dumps(
-        {"engine": jax.Array.__module__, "runs": runs, "losses": values.tolist(), "slopes": slopes.tolist()}
-    )
-)
+report({**runs, "losses": list(values), "slopes": slopes}, {"losses": 1e-5})

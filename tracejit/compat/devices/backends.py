@@ -1,0 +1,124 @@
+"""JAX's lists of devices, its backends, and the functions that put arrays on devices."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import tracejit
+from tracejit.api import devices as native
+from tracejit.compat.registry import provide
+from tracejit.execution.backends import find_device
+from tracejit.runtime.devices import CPU, Client, Device, current_device, job_devices
+from tracejit.runtime.mpi.ranks import process_count, process_index
+from tracejit.sharding import SingleDeviceSharding
+from tracejit.trace.arrays.formats import Format, MemoryLayout
+from tracejit.trace.arrays.placement import is_plain
+from tracejit.trace.boundary import public
+from tracejit.trace.errors import located
+from tracejit.trace.pytrees import pytree
+
+
+class _UnknownBackendError(RuntimeError, ValueError):
+    """Programs look for a TPU by catching JAX's RuntimeError. tracejit's own error is a ValueError."""
+
+
+@public
+def devices(backend: str | Client | None = None) -> list[Device]:
+    """The devices of a backend. In a job of several ranks, one for each rank."""
+    try:
+        return job_devices(native.devices(backend.platform if isinstance(backend, Client) else backend))
+    except ValueError as error:
+        raise located(_UnknownBackendError, str(error)) from None
+
+
+@public
+def local_devices(process_index: int | None = None, backend: str | Client | None = None) -> list[Device]:
+    """Those of `devices(backend)` that a rank has, by default this one."""
+    rank = tracejit.process_index() if process_index is None else process_index
+    if not 0 <= rank < process_count():
+        problem = f"expected a process from 0 to {process_count() - 1}, but got {rank}"
+        raise located(ValueError, f"local_devices: {problem}.")
+    return [device for device in devices(backend) if device.process_index == rank]
+
+
+def device_count(backend: str | Client | None = None) -> int:
+    """How many devices `devices(backend)` has."""
+    return len(devices(backend))
+
+
+def local_device_count(backend: str | Client | None = None) -> int:
+    """How many devices `local_devices(backend=backend)` has."""
+    return len(local_devices(backend=backend))
+
+
+def get_backend(platform: str | Client | None = None) -> Client:
+    """The backend of a platform, or else that of the default device."""
+    return devices(platform)[0].client
+
+
+def backends() -> dict[str, Client]:
+    """The CPU's backend and the default one, by name."""
+    return {device.platform: device.client for device in (CPU, current_device())}
+
+
+def is_only_device(device: Any) -> bool:
+    """Whether this is the CPU, which is the default device, on a machine with no GPU."""
+    is_cpu = isinstance(device, Device) and device.name == CPU.name
+    return is_cpu and current_device() is CPU and find_device("auto") is CPU
+
+
+def _without_needless_commitment(place: Any, x: Any) -> Any:
+    """With no GPU an array cannot leave the CPU. Committed, it would lose the native call path of `jit`."""
+    device = place.sharding if isinstance(place, Format) else place
+    device = device.device if isinstance(device, SingleDeviceSharding) else device
+    return None if is_only_device(device) and is_plain([x]) else place
+
+
+@public
+@functools.wraps(native.device_put)
+def device_put(x: Any, device: Any = None, **options: Any) -> Any:
+    if device is not None:
+        leaves, structure = pytree.flatten(x)
+        places = native.option_for_each_leaf("device_put", "device", device, structure)
+        places = list(map(_without_needless_commitment, places, leaves))
+        if (aliases := options.get("may_alias")) is not None:
+            options["may_alias"] = native.option_for_each_leaf("device_put", "may_alias", aliases, structure)
+        return pytree.unflatten(structure, native.device_put(leaves, places, **options))
+    return native.device_put(x, **options)
+
+
+def with_layout_constraint(x: Any, layouts: Any) -> Any:
+    """Return `x`, after checking that the layouts are C order, which every array has."""
+    for layout in pytree.flatten(layouts)[0]:
+        Format(layout)
+    return x
+
+
+provide(
+    "jax",
+    device_count=device_count,
+    device_put=device_put,
+    devices=devices,
+    host_count=lambda backend=None: process_count(),
+    host_id=lambda backend=None: process_index(),
+    local_device_count=local_device_count,
+    local_devices=local_devices,
+    process_count=lambda backend=None: process_count(),
+    process_index=lambda backend=None: process_index(),
+)
+provide(
+    "jax.experimental.layout",
+    Format=Format,
+    Layout=MemoryLayout,
+    with_layout_constraint=with_layout_constraint,
+)
+provide(
+    "jax.extend.backend",
+    backends=backends,
+    clear_backends=tracejit.clear_caches,
+    get_backend=get_backend,
+    get_default_device=current_device,
+)
+# `_backends` lists the XLA backends that have started, after which their flags are fixed. None ever does.
+provide("jax._src.xla_bridge", _backends={}, backends=backends, get_backend=get_backend)

@@ -1,0 +1,157 @@
+"""JAX's current mesh, its axis types, and its ways to arrange devices."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tracejit
+from tracejit.api.arguments import Function
+from tracejit.compat.devices import backends
+from tracejit.compat.registry import provide
+from tracejit.runtime.devices import Device
+from tracejit.sharding import (
+    SingleDeviceSharding,
+    default_mesh,
+    get_default_mesh,
+    relayout,
+)
+from tracejit.sharding.specs import required_mesh
+from tracejit.trace.errors import located
+from tracejit.trace.meshes import NO_MESH, AbstractMesh, AxisType, Mesh
+
+
+def make_mesh(
+    axis_shapes: Sequence[int],
+    axis_names: Sequence[str],
+    axis_types: Sequence[AxisType] | None = None,
+    *,
+    devices: Sequence[Device] | None = None,
+) -> Mesh:
+    """`tracejit.make_mesh`, whose `devices` are Devices, and whose axes are explicit by default."""
+    if axis_types is None:
+        axis_types = (AxisType.Explicit,) * (1 if isinstance(axis_names, str) else len(axis_names))
+    chosen = backends.devices() if devices is None else devices
+    return tracejit.make_mesh(axis_shapes, axis_names, axis_types, devices=chosen)
+
+
+def get_mesh() -> Mesh | AbstractMesh:
+    """The default mesh, or else one that is `empty`."""
+    return get_default_mesh() or NO_MESH
+
+
+def get_abstract_mesh() -> AbstractMesh:
+    """The axes of the default mesh, or else none."""
+    return get_mesh().abstract_mesh
+
+
+def use_abstract_mesh(mesh: AbstractMesh) -> contextlib.AbstractContextManager[Any]:
+    """In this `with` block the default mesh has these axes."""
+    if mesh.empty:
+        return tracejit.config.override(mesh=False)
+    return default_mesh(required_mesh("use_abstract_mesh", mesh).update(axis_types=mesh.axis_types))
+
+
+def _with_axis_type(axes: str | Sequence[str] | None, kind: AxisType) -> Any:
+    mesh = get_abstract_mesh()
+    names = mesh.axis_names if axes is None else (axes,) if isinstance(axes, str) else axes
+    if unknown := [name for name in names if name not in mesh.shape]:
+        problem = f"the default mesh has the axes {mesh.axis_names}, but not {unknown[0]!r}"
+        raise located(ValueError, f"{kind.name.lower()}_axes: {problem}.")
+    return use_abstract_mesh(mesh.update_axis_types(dict.fromkeys(names, kind)))
+
+
+def reshard(xs: Any, out_shardings: Any) -> Any:
+    """Another name for `relayout`."""
+    return relayout(xs, out_shardings)
+
+
+def auto_axes(f: Function | None = None, /, *, axes: Any = None, out_sharding: Any = None) -> Any:
+    """`f`, run with these axes of the default mesh marked `Auto`. Its results get `out_sharding`."""
+    if f is None:
+        return functools.partial(auto_axes, axes=axes, out_sharding=out_sharding)
+
+    @functools.wraps(f)
+    def run(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
+        with _with_axis_type(axes, AxisType.Auto):
+            result = f(*args, **kwargs)
+        return result if out_sharding is None else relayout(result, out_sharding)
+
+    return run
+
+
+def explicit_axes(f: Function | None = None, /, *, axes: Any = None, in_sharding: Any = None) -> Any:
+    """`f`, run with these axes of the default mesh marked `Explicit`. Its arguments get `in_sharding`."""
+    if f is None:
+        return functools.partial(explicit_axes, axes=axes, in_sharding=in_sharding)
+
+    @functools.wraps(f)
+    def run(*args: Any, in_sharding: Any = in_sharding, **kwargs: Any) -> Any:
+        with _with_axis_type(axes, AxisType.Explicit):
+            return f(*(args if in_sharding is None else relayout(args, in_sharding)), **kwargs)
+
+    return run
+
+
+def create_device_mesh(
+    mesh_shape: Sequence[int],
+    devices: Sequence[Device] | None = None,
+    *,
+    contiguous_submeshes: bool = False,
+    allow_split_physical_axes: bool = False,
+) -> np.ndarray:
+    """The devices in an array of this shape, in their order. The options concern only a TPU's network."""
+    chosen = backends.devices() if devices is None else devices
+    if math.prod(mesh_shape) != len(chosen):
+        problem = (
+            f"the shape {tuple(mesh_shape)} needs {math.prod(mesh_shape)} devices, but got {len(chosen)}"
+        )
+        raise located(ValueError, f"create_device_mesh: {problem}.")
+    return np.array(chosen).reshape(mesh_shape)
+
+
+def create_hybrid_device_mesh(
+    mesh_shape: Sequence[int],
+    dcn_mesh_shape: Sequence[int],
+    devices: Sequence[Device] | None = None,
+    *,
+    process_is_granule: bool = False,
+    should_sort_granules_by_key: bool = True,
+    allow_split_physical_axes: bool = False,
+) -> np.ndarray:
+    """A grid of `dcn_mesh_shape` blocks, each of `mesh_shape` consecutive devices."""
+    if (count := len(mesh_shape)) != len(dcn_mesh_shape):
+        problem = f"expected shapes of one length, but got {mesh_shape} and {dcn_mesh_shape}"
+        raise located(ValueError, f"create_hybrid_device_mesh: {problem}.")
+    blocks = create_device_mesh((*dcn_mesh_shape, *mesh_shape), devices)
+    interleaved = blocks.transpose([n for axis in range(count) for n in (axis, axis + count)])
+    return interleaved.reshape(np.multiply(dcn_mesh_shape, mesh_shape))
+
+
+def shard_map(f: Function, mesh: Any, in_specs: Any, out_specs: Any, check_rep: bool = True) -> Any:
+    """`tracejit.shard_map`, with its older signature."""
+    return tracejit.shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_rep)
+
+
+provide("jax", make_mesh=make_mesh, reshard=reshard)
+provide(
+    "jax.sharding",
+    auto_axes=auto_axes,
+    explicit_axes=explicit_axes,
+    get_abstract_mesh=get_abstract_mesh,
+    get_mesh=get_mesh,
+    make_single_device_sharding=SingleDeviceSharding,
+    reshard=reshard,
+    use_abstract_mesh=use_abstract_mesh,
+)
+provide(
+    "jax.experimental.mesh_utils",
+    create_device_mesh=create_device_mesh,
+    create_hybrid_device_mesh=create_hybrid_device_mesh,
+)
+provide("jax.experimental.shard_map", shard_map=shard_map)
