@@ -43,7 +43,7 @@ def every_primitive():
     for module in pkgutil.walk_packages(tracejit.__path__, "tracejit."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
-    return set(PRIMITIVES)
+    return set(PRIMITIVES) - {"c_call"}  # which needs a C function, and compiles as foreign_call
 
 
 def every_dtype():

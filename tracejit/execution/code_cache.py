@@ -12,6 +12,7 @@ from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.higher_order.composite import is_composite
 from tracejit.runtime import cache
+from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.ir.program import Equation, Program
 
@@ -38,6 +39,8 @@ class _KeyEncoder(Encoder):
             function = params["function"]
             params["function"] = self.functions.setdefault(function, len(self.functions))
             params["raises"] = isinstance(function, Raiser)
+        elif isinstance(routine := params.get("routine"), CFunction):
+            params["routine"] = self.functions.setdefault(routine, len(self.functions)), routine.signature
         elif equation.primitive is calls.custom_jvp:
             params["rule"] = is_composite(equation, params["name"])
         return {key: self.value(x) for key, x in params.items()}

@@ -82,7 +82,7 @@ def _entry(step: Step, runs: float, seconds: float) -> ProfileEntry:
         nbytes = sum(x.nbytes for x in (*step.operands, *step.results))
         return ProfileEntry(step.summary, step.sources, runs, seconds, float("nan"), runs * nbytes)
     if not isinstance(step, Kernel):
-        name = f"LAPACK {step.routine}" if isinstance(step, ForeignCall) else "Python"
+        name = step.title if isinstance(step, ForeignCall) else "Python"
         return ProfileEntry(name, (), runs, seconds, 0, 0)
     return ProfileEntry(step.summary, step.sources, runs, seconds, *(runs * count for count in traffic(step)))
 

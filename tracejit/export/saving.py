@@ -18,6 +18,7 @@ from tracejit.execution.serialization import Encoder, Unstorable
 from tracejit.export import container, trees
 from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
+from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.package import VERSION
 from tracejit.runtime.settings import MAX_THREADS, config
 from tracejit.trace.errors import located
@@ -104,6 +105,11 @@ def save(
             codes[name]["layout"] = encoder.value(layout)
             tensors.update({f"code/{name}/{n}": _as_tensor(data) for n, data in enumerate(objects)})
     except Unstorable as error:
+        if isinstance(error.args[0], CFunction):
+            problem = (
+                f"foreign_call({error.args[0]}) calls an address in this process, which a file cannot hold"
+            )
+            raise located(ValueError, f"export.save: {problem}.") from None
         problem = f"{error.args[0]!r} cannot be stored. A check's message may show only numbers and strings"
         raise located(TypeError, f"export.save: {problem}.") from None
     stored = {

@@ -140,7 +140,7 @@ class _PlanDrawing:
         if isinstance(step, CustomKernel):
             group, node = self.frame(group, step), Node(_kind_of(step.routine), step.routine)
         elif isinstance(step, ForeignCall):
-            node = Node("other", f"LAPACK {step.routine}")
+            node = Node("other", step.title)
         else:
             node = Node("effect", "check" if isinstance(step.function, Raiser) else "callback")
         node.detail = ", ".join(map(repr, step.results))

@@ -8,6 +8,7 @@ from tracejit.api.tracing import Traced
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.runtime.host_functions import HostFunction
+from tracejit.runtime.native.c_functions import CFunction
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source
@@ -76,6 +77,10 @@ def standalone(traced: Traced) -> Program:
         problem = "the function captures a traced array, which has no value yet"
         raise _refusal(problem, "Call save_c outside jit, grad and vmap.", None)
     program = simplify(traced.program)
+    for equation in _external_calls(program):
+        if isinstance(routine := equation.params.get("routine"), CFunction):
+            problem = f"foreign_call({routine}) calls an address in this process"
+            raise _refusal(problem, "Call that function from the C program itself.", equation.source)
     if any(_external_calls(program)):
         program = simplify(_with_generated_lowerings(traced.program))
     for equation in _external_calls(program):

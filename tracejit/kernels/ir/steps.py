@@ -15,6 +15,7 @@ from tracejit.kernels.ir.expression import TRUE, Expr, Namer, walk
 from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.ir.printing import Printable, Printer
 from tracejit.runtime.host_functions import HostFunction
+from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.native.executable import HostEntry
 from tracejit.trace import dtypes
 from tracejit.trace.errors.source_lines import Source
@@ -360,20 +361,25 @@ class HostCall(EquationStep):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ForeignCall(EquationStep):
-    """Calls a routine with the operands' addresses. Each result is what it leaves in a `written` one."""
+    """Calls a routine of LAPACK's, or a C function. Each result is what it leaves in a `written` one."""
 
-    routine: str
+    routine: str | CFunction
     written: Sequence[int]
 
     @property
+    def title(self) -> str:
+        return f"{'LAPACK' if isinstance(self.routine, str) else 'C'} {self.routine}"
+
+    @property
     def heading(self) -> str:
-        return self.routine
+        return str(self.routine)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class CustomKernel(_Summarized, ForeignCall):
     """Its `routine` is a primitive that is not lowered: the back end has kernels of its own for it."""
 
+    routine: str
     inputs: Sequence[Buffer | Expr]
     """The primitive's operands. A literal stays a constant, and the others are the `operands`."""
     types: Sequence[ArrayType]

@@ -23,6 +23,7 @@ from tracejit.lower_mlir.emitters.expressions import Pointers
 from tracejit.lower_mlir.emitters.scopes import Span
 from tracejit.runtime.buffers import ALIGNMENT
 from tracejit.runtime.native import context
+from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.native.target import Target
 from tracejit.trace.errors import Source
 
@@ -214,9 +215,13 @@ class _Launcher(CpuControl):
     def foreign_call(self, call: ForeignCall) -> float:
         if isinstance(call, CustomKernel):
             return self.kernel(call)
-        types = self.module.routines[call.routine] = ", ".join([POINTER] * len(call.operands))
+        if isinstance(call.routine, CFunction):
+            self.call_c(call.routine, list(map(self.pointer, call.operands)))
+            return _INLINE_WORK + sum(buffer.size for buffer in call.operands)
+        types = ", ".join([POINTER] * len(call.operands))
+        symbol = self.module.declare(call.routine, f"({types})")
         addresses = ", ".join(map(self.pointer, call.operands))
-        self.code.emit(f"llvm.call @lapack_{call.routine}({addresses}) : ({types}) -> ()")
+        self.code.emit(f"llvm.call @{symbol}({addresses}) : ({types}) -> ()")
         return _INLINE_WORK + max(buffer.size for buffer in call.operands) ** 1.5  # n ** 3 for n x n
 
     def _exposed(self, buffer: Buffer) -> str:

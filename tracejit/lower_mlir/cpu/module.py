@@ -13,6 +13,8 @@ from tracejit.lower_mlir.builder import POINTER, Builder, Value
 from tracejit.lower_mlir.builder.locations import Locations
 from tracejit.lower_mlir.builder.memory import Tables, table_definitions
 from tracejit.lower_mlir.cpu.probes import Probes
+from tracejit.runtime.native.c_functions import CFunction
+from tracejit.runtime.native.executable import routine_symbol
 from tracejit.runtime.native.target import Target
 
 MAIN_SIGNATURE = f"(%table: {POINTER}, %context: {POINTER})"
@@ -42,8 +44,8 @@ class CpuModule:
     locations: Locations = dataclasses.field(default_factory=Locations)
     tables: Tables = dataclasses.field(default_factory=dict)
     host_calls: list[HostCall] = dataclasses.field(default_factory=list)
-    routines: dict[str, str] = dataclasses.field(default_factory=dict)
-    """The parameters of each LAPACK routine that is called."""
+    routines: dict[str | CFunction, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    """The symbol and the declared type of each LAPACK routine or C function that is called."""
     scratch_bytes: int = 0
     """Memory past the arena's planned values, which each kernel may use while it runs."""
     work: float = 0
@@ -52,6 +54,10 @@ class CpuModule:
     send: Callable[[str], None] | None = None
     """Takes finished functions away as modules of their own, to be compiled meanwhile."""
     unsent: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def declare(self, routine: str | CFunction, type: str) -> str:
+        """The symbol by which to call a routine of this type."""
+        return self.routines.setdefault(routine, (routine_symbol(routine, len(self.routines)), type))[0]
 
     def add_task(self, code: Builder) -> str:
         body, count = code.text(), len(self.functions)
@@ -70,7 +76,7 @@ class CpuModule:
         parts = self.locations.aliases(defined)
         parts += table_definitions({key: name for key, name in self.tables.items() if name in names})
         parts += [self.probes.declaration()] if self.probes else []
-        parts += [f"llvm.func @lapack_{name}({types})" for name, types in self.routines.items()]
+        parts += [f"llvm.func @{symbol}{type}" for symbol, type in self.routines.values()]
         parts += [f"llvm.func @{name}({POINTER}, i64, i64)" for name in names if name.startswith("kernel")]
         return "\n".join([*parts, text, ""])
 

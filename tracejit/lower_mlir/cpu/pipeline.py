@@ -19,6 +19,7 @@ from tracejit.lower_mlir.cpu.module import CpuModule
 from tracejit.lower_mlir.cpu.probes import Probes
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.native import llvm_jit
+from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.native.executable import CallLayout
 from tracejit.runtime.native.target import Target
 from tracejit.trace.ir.program import Program
@@ -84,11 +85,12 @@ def lower_block(
     module = CpuModule(target, Probes(plan.block, target.threads) if probed else None, send=send)
     text = module.text(write_main(plan, module))
     loops = any(isinstance(step, Loop) for step in all_steps(plan.block))
+    calls_c = any(isinstance(routine, CFunction) for routine in module.routines)  # for who knows how long
     layout = CallLayout(
         result_bytes=[x.nbytes for x in block.outputs],
         reused=plan.reused,
         arena_bytes=plan.arena_bytes + module.scratch_bytes,
-        brief=module.work < _BRIEF_WORK and not loops and not probed,
+        brief=module.work < _BRIEF_WORK and not (loops or probed or calls_c),
         routines=list(module.routines),
         hosts=[call.entry for call in module.host_calls],
     )

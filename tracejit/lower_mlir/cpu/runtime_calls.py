@@ -1,4 +1,4 @@
-"""How compiled CPU code reaches the runtime: to poll for Ctrl-C, to call Python, and to start threads."""
+"""How compiled CPU code reaches the runtime: to poll for Ctrl-C, call Python or C, and start threads."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from tracejit.kernels.ir.expression import INDEX
 from tracejit.kernels.ir.plan import BufferPlan
 from tracejit.kernels.ir.steps import HostCall, Loop, Step
 from tracejit.lower_mlir.builder import POINTER, Builder, Cell, Value
+from tracejit.lower_mlir.builder.types import in_memory, type_name
 from tracejit.lower_mlir.cpu.module import CpuModule
 from tracejit.lower_mlir.emitters.control_flow import ControlWriter
 from tracejit.runtime.native import context
+from tracejit.runtime.native.c_functions import CFunction
 
 _POLL_WORK = 1 << 20
 """Instructions between polls for Ctrl-C: under a millisecond, beside which a poll costs nothing."""
@@ -76,6 +78,29 @@ class CpuControl(ControlWriter):
         yield iteration
         counter.set(iteration + 1)
         self.label(end, head)
+
+    def call_c(self, function: CFunction, pointers: Sequence[str]) -> None:
+        """Pass each of these addresses, or the scalar there. What the function returns goes to one more."""
+        arguments, types, declared = [], [], []
+        for (dtype, is_pointer), pointer in zip(function.parameters, pointers):
+            if is_pointer or dtype is None:
+                argument, type, extension = pointer, POINTER, ""
+            else:
+                value = self.code.load(pointer, in_memory(dtype))
+                # C's callee may count on its caller to have extended a narrow integer.
+                extension = f" {{llvm.{'sign' if dtype.kind == 'i' else 'zero'}ext}}" * (dtype.itemsize < 4)
+                argument, type = value.name, value.type
+            arguments.append(argument)
+            types.append(type)
+            declared.append(type + extension)
+        returns = None if function.returns is None else in_memory(function.returns)
+        result = "" if returns is None else type_name(returns)
+        symbol = self.module.declare(function, f"({', '.join(declared)}){' -> ' * bool(result)}{result}")
+        call = f"llvm.call @{symbol}({', '.join(arguments)}) : ({', '.join(types)}) -> ({result})"
+        if returns is None:
+            self.code.emit(call)
+        else:
+            self.code.store(self.code.define(call, returns), pointers[-1])
 
     def call_host(self, call: HostCall, pointers: Sequence[str]) -> None:
         table = self.code.alloca(8 * len(pointers))

@@ -14,6 +14,7 @@ import numpy as np
 from tracejit.runtime.buffers import ALIGNMENT, pool
 from tracejit.runtime.host_functions import HostFunction
 from tracejit.runtime.native import llvm_jit, support
+from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.native.lapack import routine_address
 from tracejit.runtime.settings import config
 from tracejit.runtime.storable import stored_as
@@ -51,8 +52,13 @@ class CallLayout:
     brief: bool
     """Whether a call is too short to be worth releasing the GIL for."""
     hosts: Sequence[HostEntry]
-    routines: Sequence[str]
-    """The LAPACK routines that it calls, each as `lapack_` and its name."""
+    routines: Sequence[str | CFunction]
+    """The LAPACK routines and the C functions that it calls. Their addresses are linked in at each load."""
+
+
+def routine_symbol(routine: str | CFunction, number: int) -> str:
+    """What compiled code calls the routine at this place in its `routines`."""
+    return f"lapack_{routine}" if isinstance(routine, str) else f"foreign_{number}"
 
 
 def _view(address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -87,8 +93,13 @@ class Executable:
     def __init__(
         self, objects: Sequence[bytes], layout: CallLayout, symbols: dict[str, int] | None = None
     ) -> None:
-        imports = {f"lapack_{name}": routine_address(name) for name in layout.routines} | (symbols or {})
-        self.layout, self.library = layout, llvm_jit.Library(objects, ["main"], imports)
+        imports = {
+            routine_symbol(routine, n): routine_address(routine)
+            if isinstance(routine, str)
+            else routine.address
+            for n, routine in enumerate(layout.routines)
+        }
+        self.layout, self.library = layout, llvm_jit.Library(objects, ["main"], imports | (symbols or {}))
 
     def _blocks(self) -> tuple[list[int], list[tuple[int, int]]]:
         """The size of each block, with the arena last, and the (block, offset) of each result."""
