@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api.callbacks import functions
 from tracejit.api.callbacks.functions import call_for_effect
 from tracejit.api.callbacks.host import Packing, pack
 from tracejit.numpy.index_values import gather_rows
@@ -33,7 +34,7 @@ from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.trace.types import Shape
 from tracejit.transforms.checkify.failures import Failure
 
-__all__ = ["callback", "check", "print"]
+__all__ = ["breakpoint", "callback", "check", "print"]
 
 
 class _Formatter(string.Formatter):
@@ -101,7 +102,34 @@ def callback(callback: Callable[..., Any], *args: Any, ordered: bool = False, **
 
     What it returns is ignored, and what it raises reaches the caller. `ordered` changes nothing.
     """
-    call_for_effect("debug.callback", callback, *pack("debug.callback", args, kwargs))
+    call_for_effect("debug.callback", callback, *pack("debug.callback", args, kwargs), functions.convention)
+
+
+def breakpoint(
+    *,
+    backend: str | None = None,
+    filter_frames: bool = True,
+    num_frames: int | None = None,
+    ordered: bool = False,
+    token: Any = None,
+) -> Any:
+    """Stop when this line is reached, in compiled code too, and show its variables at a prompt.
+
+    The commands are pdb's `p`, `pp`, `up`, `down`, `where`, `list`, `continue` and `quit`. `num_frames`
+    limits the callers whose variables are kept. It returns `token`. `ordered` changes nothing.
+    """
+    from tracejit.api.debugging import breakpoints
+
+    name = "debug.breakpoint"
+    if backend not in (None, "cli"):
+        raise located(ValueError, f"{name}: the only backend is 'cli', but got {backend!r}.")
+    frames, traced = breakpoints.capture(filter_frames, num_frames)
+
+    def stop(values: Any) -> None:
+        breakpoints.Debugger(frames, values).cmdloop("At a breakpoint. Type help, or c to continue.")
+
+    call_for_effect(name, stop, *pack(name, [traced], {}), functions.convention)
+    return token
 
 
 @stored_as("user check")

@@ -43,9 +43,11 @@ def check_the_users_callbacks():
         raise Stop(kind(COUNTS / 2), COUNTS.argmax().dtype, jnp.arange(2).dtype)
 
     for name, way in WAYS.items():
-        with pytest.raises(Stop) as caught:
+        with pytest.raises((Stop, jax.errors.JaxRuntimeError)) as caught:
             way(probe)
-        assert caught.value.args == ((np.float32, False), np.int32, np.int32), name
+        assert (caught.value.__cause__ or caught.value).args == ((np.float32, False), np.int32, np.int32), (
+            name
+        )
 
 
 def check_updates_of_numpy_arrays():

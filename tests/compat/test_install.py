@@ -2,6 +2,8 @@
 
 import textwrap
 
+import pytest
+
 from tests.compat.commands import RULES, python
 
 
@@ -36,7 +38,7 @@ def test_what_is_missing_says_so():
             ("jax.jit(abs).lower(1).compiler_ir", AttributeError, "Lowered.compiler_ir"),
             ("from jax import xla_computation", ImportError, "jax.xla_computation"),
             ("import jax._src.no_such_module", ImportError, "jax._src"),
-            ("from jax.experimental import pallas", ImportError, "jax.experimental.pallas"),
+            ("from jax.experimental import rnn; rnn.lstm(1)", NotImplementedError, "rnn.lstm"),
         ]:
             with raises(kind, name, "`jax` is tracejit"):
                 exec(statement)
@@ -97,6 +99,33 @@ def test_it_refuses_to_follow_another_jax():
     assert output == "False raise\n"
 
 
-def test_pytrees_follow_the_rules_of_jax():
-    done = python("-m", "tracejit", RULES.with_name("trees_program.py"))
+@pytest.mark.parametrize("program", ["trees_program.py", "support_program.py"])
+def test_a_program_that_passes_on_jax(program):
+    done = python("-m", "tracejit", RULES.with_name(program))
     assert done.stdout == "passed\n", done.stderr
+
+
+def test_a_module_with_no_meaning_here_imports_and_refuses_to_run():
+    passes("""
+        import abc, inspect, typing, tracejit
+        tracejit.compat.install()
+        import jax.experimental.pallas.ops.tpu.splash_attention as splash
+        import jax.numpy as jnp
+        from jax._src.state.types import AbstractRef
+        from jax.experimental import hijax
+        from tests.probes import raises
+
+        class Own(typing.Generic[typing.AnyStr], hijax.HiPrimitive, abc.ABC):
+            @hijax.aval_method
+            def method(self, x: hijax.Zero | None, y: hijax.Zero[int]): ...
+
+        own = Own("name")
+        assert isinstance(own, hijax.HiPrimitive) and not isinstance(1, AbstractRef | hijax.Zero)
+        assert not hasattr(own, "bind") and not hasattr(Own, "bind") and not hasattr(hijax, "__wrapped__")
+        for function in Own.method, splash.splash_attention_mask.CausalMask, hijax.HiPrimitive:
+            with raises(NotImplementedError, function.__name__, "`jax` is tracejit"):
+                function(1)
+        for compute in jnp.float8_e5m2, lambda x: jnp.zeros(x, jnp.int4), jnp.ones(1).astype:
+            with raises(TypeError, "is not supported"):
+                compute(jnp.float8_e4m3fn if inspect.ismethod(compute) else 1)
+    """)

@@ -17,7 +17,9 @@ def install() -> None:
     set, reads out of bounds clamp, and updates out of bounds are dropped. Call it before anything
     imports JAX. A second call does nothing.
     """
-    from tracejit.compat import methods, modules, options  # only here, to keep `import tracejit` quick
+    from tracejit.api.callbacks import functions as callbacks  # only here, to keep `import tracejit` quick
+    from tracejit.compat import methods, modules, options
+    from tracejit.compat.support.callbacks import JaxConvention
 
     if any(isinstance(finder, modules.Finder) for finder in sys.meta_path):
         return
@@ -28,6 +30,7 @@ def install() -> None:
         )
     options.adopt_rules()
     containers.adopt_jax_rules()
+    callbacks.convention = JaxConvention()
     array_rules.intercept = methods.call_method
     sys.meta_path.insert(0, modules.Finder())
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.compat.narrowing import narrowed_call, narrowed_operand, narrowed_result
+from tracejit.compat.promotion import check_promotion
 from tracejit.compat.spellings import typeof
 from tracejit.numpy import methods, namespace
 from tracejit.numpy.interop import augmented, dispatch
@@ -22,6 +23,7 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **opti
     """NumPy's own functions take their operands as they are. Only `ndarray + Array` and the like narrow."""
     if not options and method == "__call__" and dispatch.is_reflected_operator(ufunc, inputs):
         inputs = tuple(map(narrowed_operand, inputs))
+        check_promotion(ufunc.__name__, inputs)
     return narrowed_result(run_checked(dispatch.array_ufunc, (self, ufunc, method, *inputs), options), inputs)
 
 

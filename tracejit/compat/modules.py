@@ -13,7 +13,9 @@ import tracejit
 from tracejit.compat import devices, example_libraries, spellings  # noqa: F401 (each of these provides names)
 from tracejit.compat.experimental import names as _experimental  # noqa: F401
 from tracejit.compat.narrowing import narrowed_call
+from tracejit.compat.placeholders import placeholder, reason_for
 from tracejit.compat.registry import is_provided, provided_names
+from tracejit.compat.support import names as _support  # noqa: F401
 from tracejit.compat.trees import functions  # noqa: F401
 from tracejit.trace.boundary import Hook, public, public_names, unwrap
 
@@ -63,6 +65,8 @@ class JaxModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         if _exists(f"{self.__name__}.{name}"):
             return importlib.import_module(f"{self.__name__}.{name}")
+        if reason := reason_for(f"{self.__name__}.{name}"):
+            return placeholder(f"{self.__name__}.{name}", reason)
         raise AttributeError(_missing_message(f"{self.__name__}.{name}"), name=name, obj=self)
 
 
@@ -75,7 +79,7 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname.partition(".")[0] != "jax":
             return None
-        if not _exists(fullname):
+        if not _exists(fullname) and not reason_for(fullname):
             # Without `name=`, so that `from jax import x` shows this message instead of Python's own.
             raise ModuleNotFoundError(_missing_message(fullname))
         return ModuleSpec(fullname, self, origin="tracejit", is_package=True)

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.compat import promotion
 from tracejit.compat.sharding import require_one_device
 from tracejit.numpy.operands import cast
-from tracejit.runtime.settings import config
+from tracejit.runtime.settings import changed, config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import narrowed_numpy
@@ -102,6 +103,8 @@ def narrowed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
     operands, position = list(map(narrowed_operand, args)), _dtype_position(function)
     if position < len(operands):
         operands[position] = _requested_dtype(function.__name__, operands[position])
+    if not changed.isdisjoint(promotion.SETTINGS):
+        promotion.check_promotion(function.__name__, operands)
     if kwargs:
         kwargs = _narrowed_keywords(function, kwargs)
     return narrowed_result(run_checked(function, tuple(operands), kwargs), operands)

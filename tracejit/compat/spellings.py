@@ -12,10 +12,10 @@ import tracejit
 from tracejit.api.arguments import wraps
 from tracejit.compat import options, staging
 from tracejit.compat.narrowing import narrowed_dtype, narrowed_result
+from tracejit.compat.promotion import require_strict
 from tracejit.compat.registry import provide
 from tracejit.compat.sharding import ShapedArray
 from tracejit.numpy import scalar_types
-from tracejit.numpy.operands import ArrayLike
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -25,6 +25,7 @@ from tracejit.trace.tracing.tracer import Tracer
 
 VERSION = (0, 10, 0)
 """The release of JAX whose interface this follows. Libraries choose their code paths by it."""
+VERSION_TEXT = ".".join(map(str, VERSION))
 
 _NUMBERS = (int, float, complex, TracedScalar)
 
@@ -66,6 +67,10 @@ def frombuffer(*args: Any, **kwargs: Any) -> Array:
 def result_type(*args: Any, return_weak_type_flag: bool = False) -> Any:
     """The dtype in which arrays, numbers and dtypes meet, and on request whether it is weak."""
     strong = [x.dtype if isinstance(x, np.generic) else x for x in args]
+    if config.dtype_promotion == "strict":
+        kinds = [scalar_types.result_kind("result_type", (x,)) for x in strong]
+        weak_flags = [weak or x is float or x is complex for x, (_, weak) in zip(strong, kinds)]
+        require_strict("result_type", [(narrowed_dtype(x), weak) for (x, _), weak in zip(kinds, weak_flags)])
     dtype, weak = scalar_types.result_kind("result_type", tuple(strong))
     return (narrowed_dtype(dtype), bool(weak)) if return_weak_type_flag else narrowed_dtype(dtype)
 
@@ -109,9 +114,9 @@ def _saturating(sampler: Callable[..., Array]) -> Callable[..., Array]:
 
 provide(
     "jax",
-    __version__=".".join(map(str, VERSION)),
+    __version__=VERSION_TEXT,
     __version_info__=VERSION,
-    config=options.Options(),
+    config=options.OPTIONS,
     enable_x64=options.enable_x64,
     jit=staging.jit,
     make_jaxpr=staging.make_jaxpr,
@@ -155,4 +160,4 @@ provide(
 )
 provide("jax.experimental.pjit", pjit=staging.jit)
 provide("jax.test_util", check_grads=tracejit.check_grads)
-provide("jax.typing", ArrayLike=ArrayLike, DTypeLike=str | type | np.dtype | scalar_types.ScalarType)
+provide("jax.typing", DTypeLike=str | type | np.dtype | scalar_types.ScalarType)

@@ -57,12 +57,22 @@ float_, complex_ = float, complex
 
 
 def _dtype_of(name: str, x: Any) -> np.dtype:
-    return dtypes.canonical(x.dtype if isinstance(x, Array | np.ndarray | np.generic) else x, name)
+    given = x.dtype if isinstance(x, Array | np.ndarray | np.generic | ScalarType) else x
+    return dtypes.canonical(given, name) if (small := _small_dtype(given)) is None else small
+
+
+def _small_dtype(given: Any) -> np.dtype | None:
+    """One of the dtypes of 8 bits or fewer, such as float8_e5m2. No Array has one, but they have limits."""
+    try:
+        dtype = np.dtype(given)
+    except TypeError:
+        return None
+    return dtype if dtype.type.__module__ == "ml_dtypes" and dtype.itemsize == 1 else None
 
 
 def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> np.dtype:
     """The dtype that a `dtype=` argument means. `float` is the default float, and nothing is narrowed."""
-    found = dtypes.canonical(dtype, "canonicalize_dtype")
+    found = _dtype_of("canonicalize_dtype", dtype)
     if found == dtypes.KEY and not allow_extended_dtype:
         raise located(ValueError, "canonicalize_dtype: got a key's dtype. Pass allow_extended_dtype=True.")
     return found
@@ -76,7 +86,8 @@ def finfo(dtype: Any) -> np.finfo:
 
 def iinfo(int_type: Any) -> np.iinfo:
     """The limits of an integer dtype."""
-    return np.iinfo(_dtype_of("iinfo", int_type))
+    found = _dtype_of("iinfo", int_type)
+    return np.iinfo(found) if found in dtypes.ANY else ml_dtypes.iinfo(found)  # type: ignore[return-value]
 
 
 def issubdtype(arg1: Any, arg2: Any) -> bool:
@@ -84,8 +95,12 @@ def issubdtype(arg1: Any, arg2: Any) -> bool:
     first, second = (
         x if isinstance(x, type) and issubclass(x, np.generic) else np.dtype(x).type for x in (arg1, arg2)
     )
-    if first is ml_dtypes.bfloat16 and second in (np.floating, np.inexact, np.number):
-        return True
+    if first.__module__ == "ml_dtypes":  # NumPy puts these in no category
+        name = first.__name__
+        category = (
+            np.floating if "float" in name else np.unsignedinteger if "uint" in name else np.signedinteger
+        )
+        return first is second or issubclass(np.complexfloating if "complex" in name else category, second)
     return issubclass(first, second)
 
 

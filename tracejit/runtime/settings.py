@@ -154,6 +154,11 @@ class Config:
             )
         super().__setattr__(name, value)
 
+    def declare(self, name: str, *choices: str) -> None:
+        """Add a setting that only a layer above has a use for. Its default is the first choice."""
+        SETTINGS[name] = _one_of(*choices)
+        self.update(name, choices[0])
+
     def update(self, name: str, value: Any) -> None:
         """Change a setting for the whole process."""
         self.base = {**self.base, name: _validated(name, value)}

@@ -35,6 +35,24 @@ _WHOLE_BATCH = ("expand_dims", "broadcast_all")
 _VMAP_METHODS = (None, "sequential", "sequential_unrolled", *_WHOLE_BATCH)
 
 
+@dataclasses.dataclass(frozen=True)
+class Convention:
+    """What a callback gets, and what becomes of what it returns or raises. This one changes nothing."""
+
+    def argument(self, x: np.ndarray) -> Any:
+        return x
+
+    def result(self, result: Any, structure: PyTreeDef, types: tuple[ArrayType, ...]) -> Any:
+        return result
+
+    def failure(self, name: str, error: Exception, source: Source) -> Exception:
+        return error
+
+
+NUMPY = convention = Convention()
+"""`convention` is that of the callbacks which JAX has too. `compat` replaces it."""
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class _UserCallback(HostFunction):
     """A user's function as a host function."""
@@ -47,6 +65,7 @@ class _UserCallback(HostFunction):
     types: tuple[ArrayType, ...]
     source: Source
     vmap_method: str | None
+    convention: Convention
     levels: tuple[tuple[Flags, int], ...] = ()
     """The mapped arguments and the batch size of each `vmap` around it, from the outside in."""
 
@@ -63,10 +82,20 @@ class _UserCallback(HostFunction):
         return dataclasses.replace(self, types=types, levels=((tuple(mapped), batch_size), *self.levels))
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
-        args, kwargs = self.packing.on_host([self._with_batch_axes(x, n) for n, x in enumerate(arrays)])
-        with outside_trace():
-            result = call_user(functools.partial(self.function.value, **kwargs), *args)
-            return [] if self.structure is None else self._checked(result, self.structure)
+        given = [self._with_batch_axes(x, n) for n, x in enumerate(arrays)]
+        args, kwargs = self.packing.on_host(given, self.convention.argument)
+        try:
+            with outside_trace():
+                result = call_user(functools.partial(self.function.value, **kwargs), *args)
+                if self.structure is None:
+                    return []
+                return self._checked(
+                    self.convention.result(result, self.structure, self.types), self.structure
+                )
+        except Exception as error:
+            if (failure := self.convention.failure(self.name, error, self.source)) is error:
+                raise
+            raise failure from error
 
     def _with_batch_axes(self, x: np.ndarray, number: int) -> np.ndarray:
         for axis, (mapped, count) in enumerate(self.levels):
@@ -133,10 +162,16 @@ def _apply(host: _UserCallback, arrays: Sequence[Array], pure: bool) -> list[Arr
     )
 
 
-def call_for_effect(operation: str, function: Function, arrays: Sequence[Array], packing: Packing) -> None:
+def call_for_effect(
+    operation: str, function: Function, arrays: Sequence[Array], packing: Packing, rules: Convention = NUMPY
+) -> None:
     """Call a function in program order, and ignore what it returns."""
     name = _named(operation, function)
-    _apply(_UserCallback(name, Held.of(function), packing, None, (), user_source(), None), arrays, pure=False)
+    _apply(
+        _UserCallback(name, Held.of(function), packing, None, (), user_source(), None, rules),
+        arrays,
+        pure=False,
+    )
 
 
 def _call_for_results(
@@ -145,10 +180,13 @@ def _call_for_results(
     results: Any,
     packed: tuple[list[Array], Packing],
     pure: bool,
+    rules: Convention,
     vmap_method: str | None = None,
 ) -> Any:
     (types, weak, structure), (arrays, packing) = _declared(name, results), packed
-    host = _UserCallback(name, Held.of(function), packing, structure, types, user_source(), vmap_method)
+    host = _UserCallback(
+        name, Held.of(function), packing, structure, types, user_source(), vmap_method, rules
+    )
     return pytree.unflatten(structure, with_weakness(_apply(host, arrays, pure), weak))
 
 
@@ -167,7 +205,9 @@ def pure_callback(
     """
     name = _named("pure_callback", callback)
     _require_method(name, vmap_method)
-    return _call_for_results(name, callback, result_shape_dtypes, pack(name, args, kwargs), True, vmap_method)
+    return _call_for_results(
+        name, callback, result_shape_dtypes, pack(name, args, kwargs), True, convention, vmap_method
+    )
 
 
 def io_callback(
@@ -179,7 +219,7 @@ def io_callback(
     example in turn if an argument is mapped, and once for the whole batch if not.
     """
     name = _named("io_callback", callback)
-    return _call_for_results(name, callback, result_shape_dtypes, pack(name, args, kwargs), False)
+    return _call_for_results(name, callback, result_shape_dtypes, pack(name, args, kwargs), False, convention)
 
 
 def numpy_function(result_shape: Any, *, vmap_method: str | None = None) -> Callable[[Function], Function]:
@@ -201,7 +241,7 @@ def numpy_function(result_shape: Any, *, vmap_method: str | None = None) -> Call
             if callable(result_shape):
                 described, named = packing.rebuild(list(map(typeof, arrays)))
                 results = result_shape(*described, **named)
-            return _call_for_results(name, function, results, (arrays, packing), True, vmap_method)
+            return _call_for_results(name, function, results, (arrays, packing), True, NUMPY, vmap_method)
 
         return call
 

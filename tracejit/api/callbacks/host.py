@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,9 +33,11 @@ class Packing:
             self.structure, merge_lists(self.is_array, arrays, [x.value for x in self.others])
         )
 
-    def on_host(self, arrays: Sequence[np.ndarray]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def on_host(
+        self, arrays: Sequence[np.ndarray], convert: Callable[[Any], Any] = lambda x: x
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Keys stay Arrays, since NumPy can do nothing with them."""
-        return self.rebuild([Concrete(x) if x.dtype == dtypes.KEY else x for x in arrays])
+        return self.rebuild([Concrete(x) if x.dtype == dtypes.KEY else convert(x) for x in arrays])
 
 
 def pack(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Array], Packing]:

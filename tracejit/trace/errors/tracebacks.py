@@ -7,6 +7,9 @@ from types import TracebackType
 from tracejit.runtime.settings import config
 from tracejit.trace.errors.source_lines import PACKAGE_FILES, Source
 
+excluded: list[str] = []
+"""Files and folders of libraries that asked for their frames to be left out too."""
+
 
 def _is_ours(entry: TracebackType) -> bool:
     return entry.tb_frame.f_code.co_filename.startswith(PACKAGE_FILES)
@@ -26,6 +29,9 @@ def shorten(error: BaseException) -> None:
         return
     kept = None
     for entry in reversed(entries):
-        if not _is_ours(entry):
+        is_excluded = entry is not entries[-1] and entry.tb_frame.f_code.co_filename.startswith(
+            tuple(excluded)
+        )
+        if not _is_ours(entry) and not is_excluded:
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     error.__traceback__ = kept
