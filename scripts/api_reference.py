@@ -290,7 +290,9 @@ def section(module, level):
 def page(module):
     blocks = section(module, 1)
     if module.__name__ == DISTRIBUTIONS:
-        blocks += [block for x in public_names(module).values() for block in section(x, 2)]
+        blocks += [
+            block for x in filter(inspect.ismodule, public_names(module).values()) for block in section(x, 2)
+        ]
     if module is tracejit:
         for title, cls in RETURNED.items():
             blocks += [f"## The result of `{title}`", prose(cls.__doc__)]

@@ -11,7 +11,7 @@ from tracejit import random
 from tracejit.scipy import ndimage, stats
 
 
-@pytest.mark.parametrize("name", stats.__all__)
+@pytest.mark.parametrize("name", [name for name in stats.__all__ if inspect.ismodule(getattr(stats, name))])
 def test_distributions_have_the_methods_and_arguments_of_jax(name):
     ours, theirs = getattr(stats, name), getattr(jax.scipy.stats, name)
     for method in [method for method in dir(theirs) if not method.startswith("_")]:

@@ -27,10 +27,10 @@ _DIGAMMA_ROOT = (1.4616321449683622, 9.549995429965697e-17)
 
 
 @functools.cache
-def even_bernoulli() -> list[Fraction]:
-    """The Bernoulli numbers B(2), B(4), ... B(18)."""
+def even_bernoulli(count: int = 9) -> list[Fraction]:
+    """The Bernoulli numbers B(2), B(4), ... B(2 * count)."""
     numbers = [Fraction(1)]
-    for m in range(1, 19):
+    for m in range(1, 2 * count + 1):
         numbers.append(-sum((math.comb(m + 1, j) * b for j, b in enumerate(numbers)), Fraction()) / (m + 1))
     return numbers[2::2]
 
@@ -50,7 +50,7 @@ def _hurwitz_zeta(s: int, start: float, count: int = 18) -> float:
 
 
 @functools.cache
-def _taylor() -> list[float]:
+def digamma_taylor() -> list[float]:
     """The coefficients of digamma(2 + z)."""
     return [1 - np.euler_gamma] + [(-1) ** s * _hurwitz_zeta(s, 2) for s in range(2, 30)]
 
@@ -87,7 +87,7 @@ def _trigamma(given: Array) -> Array:
 @with_derivative("digamma", lambda x, y: _trigamma(x))
 def _digamma(given: Array) -> Array:
     reflected, x, whole, rest = _reduced(cast(given, FLOAT64))
-    small = polynomial(rest, _taylor())
+    small = polynomial(rest, digamma_taylor())
     for step in range(STIRLING_FROM):
         term = 1 / (rest + step) if step else 1 / x
         if step < 2:
@@ -113,7 +113,7 @@ def _lgamma(given: Array) -> Array:
     for step in range(2, STIRLING_FROM):
         product = where(whole > step, product * (rest + step), product)
     product = where(whole > 1, product, where(whole == 1, x, abs(x) * (1 + x)))
-    series = rest * polynomial(rest, [c / (k + 1) for k, c in enumerate(_taylor())])
+    series = rest * polynomial(rest, [c / (k + 1) for k, c in enumerate(digamma_taylor())])
     small = where(whole > 1, series + log(product), series - log(product))
     correction = polynomial(1 / (x * x), [b / (2 * k + 1) for k, b in enumerate(digamma_series())]) / x
     large = (x - 0.5) * (log(x) - 1) + ((math.log(2 * math.pi) - 1) / 2 + correction)

@@ -52,6 +52,7 @@ from tracejit.random.keys import (
 from tracejit.random.matrices import multivariate_normal, orthogonal
 from tracejit.random.shuffles import choice, permutation
 from tracejit.random.truncated import truncated_normal
+from tracejit.scipy.samplers import samplers as _samplers
 from tracejit.trace.boundary import publish as _publish
 
 # fmt: off
@@ -65,4 +66,5 @@ __all__ = [
 ]
 # fmt: on
 
+_samplers.update(choice=choice, multivariate_normal=multivariate_normal, split=split)
 _publish(globals())

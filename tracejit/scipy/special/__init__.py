@@ -1,4 +1,4 @@
-"""Special functions: error, normal, gamma, beta and Bessel functions, and entropies."""
+"""Special functions: error, gamma, Bessel and hypergeometric functions, integrals, and entropies."""
 
 from __future__ import annotations
 
@@ -17,17 +17,27 @@ from tracejit.numpy.operands import ArrayLike, as_real, cast_like, refuse_comple
 from tracejit.primitives import elementwise
 from tracejit.primitives.elementwise import log, log1p
 from tracejit.scipy.special import entropies, log_sum_exp, normal
+from tracejit.scipy.special.box_cox import boxcox, boxcox1p
 from tracejit.scipy.special.exponential_integrals import exp1, expi, expn, sici, spence
-from tracejit.scipy.special.gamma_functions import beta, betaln, gamma, polygamma, zeta
+from tracejit.scipy.special.factorials import bernoulli, comb, factorial, gamma, gammasgn, loggamma, poch
+from tracejit.scipy.special.faddeeva import dawsn, fresnel, owens_t, wofz
+from tracejit.scipy.special.gamma_functions import beta, betaln, polygamma, zeta
+from tracejit.scipy.special.hypergeometric import hyp1f1, hyp2f1
 from tracejit.scipy.special.incomplete import betainc, gammainc, gammaincc
+from tracejit.scipy.special.legendre import lpmn_values, sph_harm_y
 from tracejit.scipy.special.log_sum_exp import logsumexp
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
+    "bernoulli",
     "beta",
     "betainc",
     "betaln",
+    "boxcox",
+    "boxcox1p",
+    "comb",
+    "dawsn",
     "digamma",
     "entr",
     "erf",
@@ -38,10 +48,15 @@ __all__ = [
     "expi",
     "expit",
     "expn",
+    "factorial",
+    "fresnel",
     "gamma",
     "gammainc",
     "gammaincc",
     "gammaln",
+    "gammasgn",
+    "hyp1f1",
+    "hyp2f1",
     "i0",
     "i0e",
     "i1",
@@ -49,16 +64,22 @@ __all__ = [
     "kl_div",
     "log_ndtr",
     "log_softmax",
+    "loggamma",
     "logit",
     "logsumexp",
+    "lpmn_values",
     "multigammaln",
     "ndtr",
     "ndtri",
+    "owens_t",
+    "poch",
     "polygamma",
     "rel_entr",
     "sici",
     "softmax",
     "spence",
+    "sph_harm_y",
+    "wofz",
     "xlog1py",
     "xlogy",
     "zeta",

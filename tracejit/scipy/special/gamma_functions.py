@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from tracejit.api.autodiff.derivatives import jvp
 from tracejit.lax.gamma import STIRLING_FROM, digamma, even_bernoulli, lgamma
 from tracejit.numpy.elementwise.elementary import with_derivative
 from tracejit.numpy.elementwise.logic import where
@@ -22,7 +21,7 @@ from tracejit.numpy.operands import (
 )
 from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, round_even, sin, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
-from tracejit.scipy.special.partials import in_float64, with_partials
+from tracejit.scipy.special.partials import in_float64, partial_derivative, with_partials
 from tracejit.scipy.special.stirling import LOG_ROOT_TWO_PI, digamma_difference, stirling_series
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -68,11 +67,6 @@ def real_gamma(given: Array) -> Array:
     factor = where(x < _EXACT_FACTORIALS, small, large)
     mirrored = -math.pi * alternating(whole) / (x * sin(math.pi * rest) * factor) / root
     return cast_like(where(reflected, where(rest == 0, math.nan, mirrored), factor * root), given)
-
-
-def gamma(x: ArrayLike) -> Array:
-    """The gamma function. It is infinite at 0, with the zero's sign, and NaN at the negative integers."""
-    return real_gamma(as_real("gamma", x, borrow=True))
 
 
 def sign_of_gamma(x: Array) -> Array:
@@ -161,7 +155,7 @@ def _hurwitz_sum(s: Array, q: Array) -> Array:
 
 
 def _zeta_slope(s: Array, q: Array, result: Array) -> Array:
-    return where(q < 0, math.nan, jvp(lambda s: _hurwitz_sum(s, q), (s,), (constant(1, s),))[1])
+    return where(q < 0, math.nan, partial_derivative(_hurwitz_sum, 0)(s, q))
 
 
 @with_partials("zeta", _zeta_slope, lambda s, q, y: -s * _hurwitz(s + 1, q))

@@ -8,25 +8,29 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.jit.jitted import jit
 from tracejit.control_flow.loops import each_element
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, refuse_complex, unified
+from tracejit.numpy.operands import ArrayLike, unified
 from tracejit.primitives.elementwise import exp, expm1, log, log1p
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.scipy.special import tails
 from tracejit.scipy.special.densities import beta_density, exp_or_zero, gamma_density
-from tracejit.scipy.special.partials import Function, chain_rule, mul_no_nan, quotient
+from tracejit.scipy.special.partials import (
+    Function,
+    chain_rule,
+    in_float64,
+    mul_no_nan,
+    partial_derivative,
+    quotient,
+)
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.boundary import as_library
 from tracejit.trace.contract import Traits
-from tracejit.trace.dtypes import FLOAT64
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.tracing.tracer import outside_trace
 
@@ -57,19 +61,9 @@ BETA = Family(
 )
 
 
-def _partial_derivative(function: Function, position: int) -> Function:
-    """The derivative of a function by one argument, in forward mode."""
-
-    def slope(*given: Array) -> Array:
-        varied = lambda value: function(*given[:position], value, *given[position + 1 :])
-        return jvp(varied, (given[position],), (constant(1, given[position]),))[1]
-
-    return slope
-
-
 def _differentiated(scalar: Function, by: tuple[int, ...], *operands: Array) -> Array:
     for position in by:
-        scalar = _partial_derivative(scalar, position)
+        scalar = partial_derivative(scalar, position)
     return each_element(scalar, *operands)
 
 
@@ -100,7 +94,7 @@ def _slope(family: Family, upper: bool, operands: Sequence[Array], position: int
     given, by = (lower, *operands), position + 1
     growth = family.factor(*given) * _log_tail(*given, family=family, by=(by,))
     rest = exp_or_zero(_log_tail(*given, family=family, by=()))
-    slope = mul_no_nan(rest, growth + _partial_derivative(family.factor, by)(*given))
+    slope = mul_no_nan(rest, growth + partial_derivative(family.factor, by)(*given))
     return where(lower != upper, slope, -slope)
 
 
@@ -155,7 +149,7 @@ def _log_probability_tangent(
 
     def slope(position: int) -> Array:
         direct = _log_tail(lower, *primals, family=family, by=(position + 1,))
-        direct = direct + _partial_derivative(family.log_factor, position + 1)(lower, *primals)
+        direct = direct + partial_derivative(family.log_factor, position + 1)(lower, *primals)
         return where(lower != upper, direct, quotient(_slope(family, upper, primals, position), probability))
 
     return chain_rule(tangents, slope)
@@ -173,27 +167,21 @@ def log_probability(family: Family, *given: Array, upper: bool) -> Array:
     return _log_probability(*unified("log_probability", *given), family=family, upper=upper)
 
 
-def _in_float64(primitive: Primitive[Array], *given: Any) -> Array:
-    refuse_complex(primitive.name, *given)
-    operands = unified(primitive.name, *given, floating=True, borrow=True)
-    return cast_like(primitive(*[cast(x, FLOAT64) for x in operands]), operands[0])
-
-
 def gammainc(a: ArrayLike, x: ArrayLike) -> Array:
     """The regularized lower incomplete gamma function: the distribution function of a gamma variable."""
-    return _in_float64(_lower_gamma, a, x)
+    return in_float64("gammainc", _lower_gamma, a, x)
 
 
 def gammaincc(a: ArrayLike, x: ArrayLike) -> Array:
     """`1 - gammainc(a, x)`, accurate where that is small."""
-    return _in_float64(_upper_gamma, a, x)
+    return in_float64("gammaincc", _upper_gamma, a, x)
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     """The regularized incomplete beta function. Unlike JAX's, it has derivatives by `a` and `b` too."""
-    return _in_float64(_lower_beta, a, b, x)
+    return in_float64("betainc", _lower_beta, a, b, x)
 
 
 def betaincc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
     """`1 - betainc(a, b, x)`, accurate where that is small."""
-    return _in_float64(_upper_beta, a, b, x)
+    return in_float64("betaincc", _upper_beta, a, b, x)

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.numpy.operands import ArrayLike, cast, cast_like, refuse_complex, unified
+from tracejit.api.autodiff.derivatives import jvp
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, refuse_complex, unified
 from tracejit.primitives.elementwise import (
     Operation,
     add,
@@ -38,6 +39,16 @@ def in_float64(name: str, function: Function, *operands: ArrayLike) -> Array:
     refuse_complex(name, *operands)
     arrays = unified(name, *operands, floating=True, borrow=True)
     return cast_like(function(*[cast(x, FLOAT64) for x in arrays]), arrays[0])
+
+
+def partial_derivative(function: Function, position: int) -> Function:
+    """The derivative of a function by one argument, in forward mode."""
+
+    def slope(*given: Array) -> Array:
+        varied = lambda value: function(*given[:position], value, *given[position + 1 :])
+        return jvp(varied, (given[position],), (constant(1, given[position]),))[1]
+
+    return slope
 
 
 def chain_rule(tangents: Sequence[Array | None], slope: Callable[[int], Array | None]) -> Array:

@@ -1,41 +1,71 @@
-"""Probability distributions. Each is a module of functions, and a parameter out of range gives NaN."""
+"""Statistics, and probability distributions.
 
-from tracejit.scipy.stats import (
-    bernoulli,
+Each distribution is a module of functions, and a parameter out of range gives NaN.
+"""
+
+import inspect as _inspect
+import sys as _sys
+
+from tracejit.scipy.stats.continuous import (
     beta,
-    binom,
     cauchy,
     chi2,
-    dirichlet,
     expon,
     gamma,
+    gennorm,
+    gumbel_l,
+    gumbel_r,
     laplace,
     logistic,
-    multivariate_normal,
     norm,
-    poisson,
+    pareto,
     t,
+    truncnorm,
     uniform,
+    vonmises,
+    wrapcauchy,
 )
+from tracejit.scipy.stats.descriptive import mode, rankdata, sem
+from tracejit.scipy.stats.discrete import bernoulli, betabinom, binom, geom, nbinom, poisson
+from tracejit.scipy.stats.multivariate import dirichlet, multinomial, multivariate_normal
+from tracejit.scipy.stats.multivariate.kde import gaussian_kde
 from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
     "bernoulli",
     "beta",
+    "betabinom",
     "binom",
     "cauchy",
     "chi2",
     "dirichlet",
     "expon",
     "gamma",
+    "gaussian_kde",
+    "gennorm",
+    "geom",
+    "gumbel_l",
+    "gumbel_r",
     "laplace",
     "logistic",
+    "mode",
+    "multinomial",
     "multivariate_normal",
+    "nbinom",
     "norm",
+    "pareto",
     "poisson",
+    "rankdata",
+    "sem",
     "t",
+    "truncnorm",
     "uniform",
+    "vonmises",
+    "wrapcauchy",
 ]
 
-for _distribution in __all__:
-    _publish(vars(globals()[_distribution]))
+for _name in __all__:
+    if _inspect.ismodule(_distribution := globals()[_name]):
+        _publish(vars(_distribution))
+        _sys.modules[f"{__name__}.{_name}"] = _distribution  # for `from tracejit.scipy.stats.norm import pdf`
+_publish(globals())

@@ -30,15 +30,19 @@ Method = Callable[..., Array]
 _FLAT_FROM = 746
 """Past this, `exp(-z)` is 0 in float64."""
 _DOMAINS: dict[str, Callable[[Array], Array]] = {
-    **dict.fromkeys(("scale", "a", "b", "df"), lambda x: x > 0),
+    **dict.fromkeys(("scale", "a", "b", "df", "beta"), lambda x: x > 0),
     **dict.fromkeys(("p", "q"), lambda x: (x >= 0) & (x <= 1)),
-    **dict.fromkeys(("mu", "n"), lambda x: x >= 0),
+    **dict.fromkeys(("mu", "n", "kappa"), lambda x: x >= 0),
+    "c": lambda x: (x >= 0) & (x < 1),
 }
 """By an argument's name. Outside its domain the result is NaN."""
 
 
-def formula(function: Method, double: bool = False) -> Method:
-    """Make a distribution's public function from one whose arguments are float Arrays of one dtype."""
+def formula(function: Method, double: bool = False, free: tuple[str, ...] = ()) -> Method:
+    """Make a distribution's public function from one whose arguments are float Arrays of one dtype.
+
+    The arguments named in `free` do not have the domain that their names usually mean.
+    """
     signature = inspect.signature(function)
     name = f"stats.{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
@@ -56,7 +60,7 @@ def formula(function: Method, double: bool = False) -> Method:
         common_shape(name, [x.shape for x in arrays.values()])
         result = function(**arrays)
         for role in arrays:
-            if role in _DOMAINS:
+            if role in _DOMAINS and role not in free:
                 result = where(_DOMAINS[role](arrays[role]), result, math.nan)
         return cast(result, dtype, weak)
 

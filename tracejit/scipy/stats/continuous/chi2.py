@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tracejit.scipy.stats import gamma
+from tracejit.scipy.stats.continuous import gamma
 from tracejit.scipy.stats.formulas import Value, double_formula
 from tracejit.trace.array import Array
 
