@@ -100,18 +100,26 @@ def trace_function(
     function: Function,
     specs: Sequence[Spec],
     describe: Callable[[int], str] | None = None,
-    known: Sequence[Known] | None = None,
+    known: Sequence[Known | None] | None = None,
     *,
     writable: bool = False,
     repeated: bool = False,
     jitted: bool = False,
+    immediate: bool = False,
+    shielded: tuple[Trace, ...] = (),
+    as_written: bool = False,
 ) -> Traced:
     """Trace `function(*leaves)`. With `known` arguments, Python can branch on their values.
 
     The function may set shared variables if `writable`. A `repeated` Program holds for any values of them.
-    A `jitted` one counts toward the enclosing trace's length at each call, and not here.
+    A `jitted` one counts toward the enclosing trace's length at each call, and not here. `as_written`
+    leaves out the stability rules. `Trace` explains `immediate` and `shielded`.
     """
-    with Trace(name, transparent=known is not None) as trace:
+    with Trace(name, transparent=known is not None, immediate=immediate) as trace:
+        trace.shielded = shielded
+        trace.derivatives = tuple(x for x in trace.derivatives if x not in shielded)
+        if known and any(x and x.differentiated for x in known):
+            trace.derivatives += (trace,)
         trace.depth += 1
         limits.require_nesting(name, trace.depth)
         state = trace.state = State(writable, repeated)
@@ -128,7 +136,7 @@ def trace_function(
         program, captured = trace.finish(results)
     reusable = not trace.saw_outer_value and not any(map(is_tracer, captured))
     reads, writes = (cast(list[Shared], list(variables)) for variables in (state.inputs, state.written))
-    program, fired = stabilize(program) if config.stabilize else (program, ())
+    program, fired = stabilize(program) if config.stabilize and not as_written else (program, ())
     weak, rewrites = [x.weakness for x in results], tuple(dict.fromkeys([*trace.rewrites, *fired]))
     levels, length = trace.levels + 1, len(trace.equations) + trace.inlined
     traced = Traced(program, captured, structure, weak, reusable, reads, writes, rewrites, levels, length)

@@ -62,6 +62,7 @@ def vmap(
     out_axes: Any = 0,
     axis_name: Hashable = None,
     axis_size: int | None = None,
+    spmd_axis_name: Hashable = None,
 ) -> Function:
     """Map a function over an axis of its arguments, as one computation on whole arrays.
 
@@ -69,7 +70,7 @@ def vmap(
     shares; `out_axes` says where that axis goes in each result. Both may be pytrees, or prefixes
     of them. Keyword arguments are mapped over their first axis. `axis_size` gives the batch
     size, and is needed only if nothing is mapped. With an `axis_name`, `lax.psum` and its
-    relatives work across the batch.
+    relatives work across the batch. `spmd_axis_name` changes nothing: layouts follow from the operands.
     """
 
     @wraps(fun, "vmap")
@@ -105,7 +106,7 @@ def vmap(
                 return call_checked(fun, example_args, example_kwargs)
 
         specs = [(x.type.with_shape(x.shape[1:]), x.weakness) for x in arrays]
-        traced = trace_function(name, call, specs, describe, writable=True)
+        traced = trace_function(name, call, specs, describe, writable=True, immediate=True)
         places = _axes(name, "out_axes", out_axes, traced.structure) + [None] * len(traced.writes)
         inputs = (False,) * len(traced.captured) + (True,) * len(arrays)
         batched, outputs = batch_program(traced.program, inputs, batch_size, not_none(places))

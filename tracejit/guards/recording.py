@@ -35,7 +35,8 @@ Traced = TypeVar("Traced", bound=TraceResult)
 class TraceRecord(ObjectRecord):
     def include(self, guards: Guards, values: Sequence[Any]) -> None:
         """A trace calls a jitted function, and so reads what that function's trace read."""
-        self.deferred += [x for x in guards.deferred if not any(x is y for y in self.deferred)]
+        known = set(map(id, self.deferred)) if guards.deferred else ()
+        self.deferred += [x for x in guards.deferred if id(x) not in known]
         for guard, value in zip(guards.guards, values):
             if guard.owner == ROOTS:
                 is_namespace = type(value) is dict and guard.reader is readers.CONSTANT
@@ -88,17 +89,15 @@ def record_reads(
     return traced, reading
 
 
-def with_deferred_guards(trace: Callable[[], Traced], captured: Sequence[Array]) -> Callable[[], Traced]:
-    """For a derivative rule that may be traced after the current trace has ended and been cached."""
+def with_deferred_guards(trace: Callable[..., Traced]) -> Callable[..., Traced]:
+    """For a rule that may be traced after the current trace has ended and been cached."""
     if thread.record is None:
         return trace
     traced_guards: list[Guards] = []
     thread.record.deferred.append(traced_guards)
-    for array in captured:  # the rule's own captured values will be matched against these
-        tell("depend_on_values", array)
 
-    def recorded() -> Traced:
-        traced, reading = record_reads(trace, None, (), ())
+    def recorded(*args: Any) -> Traced:
+        traced, reading = record_reads(lambda: trace(*args), None, (), ())
         traced_guards.append(reading.guards)
         return traced
 

@@ -56,6 +56,12 @@ checks = Hook()
 array_rules = Hook()
 """`compat` applies JAX's rules here, to the operators and methods that give arrays."""
 
+
+def follows_jax() -> bool:
+    """Whether `compat.install()` has given this process JAX's rules."""
+    return array_rules.intercept is not None
+
+
 _NO_RULES = Hook()
 _SEQUENCES = (list, tuple, Iterator, ValuesView)
 _CHECKED_SETTINGS = frozenset({"debug_infs", "debug_nans", "strict_mode"})

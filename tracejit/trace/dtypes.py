@@ -32,6 +32,9 @@ class prng_key(extended):
 KEY = np.dtype((prng_key, [("key", np.uint64)]))
 """A random key: 64 opaque bits, which can be moved and bitcast but not computed with."""
 
+FLOAT0 = np.dtype([("float0", np.void, 0)])
+"""JAX's dtype for the tangents of integers. Only NumPy arrays have it, and as operands they are False."""
+
 SIGNED = frozenset({INT8, INT16, INT32, INT64})
 UNSIGNED = frozenset({UINT8, UINT16, UINT32, UINT64})
 INTEGER = SIGNED | UNSIGNED
@@ -78,7 +81,7 @@ _WIDER = {
 
 
 def name(dtype: np.dtype) -> str:
-    return "key" if dtype == KEY else dtype.name
+    return "key" if dtype == KEY else "float0" if dtype == FLOAT0 else dtype.name
 
 
 def default_float() -> np.dtype:

@@ -15,10 +15,10 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import hooks, is_plain
 from tracejit.trace.contract import Family, Traits
 from tracejit.trace.errors import located
-from tracejit.trace.errors.source_lines import Source
-from tracejit.trace.ir.program import Equation
+from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
+from tracejit.trace.ir.program import CALLS_PYTHON, Equation, Literal
 from tracejit.trace.ir.regions import RegionInterface
-from tracejit.trace.tracing.tracer import current_trace, outside_trace
+from tracejit.trace.tracing.tracer import current_trace, from_literal, is_tracer, literal_of, outside_trace
 from tracejit.trace.types import ArrayType
 
 Result = TypeVar("Result", Array, list[Array])
@@ -127,6 +127,8 @@ class Primitive(Generic[Result]):
         types = self.result_types([x.type for x in operands], params)
         trace = current_trace.get()
         if trace is not None:
+            if trace.folds and self._can_fold(operands, params):
+                return self._fold(operands, params, source)
             return trace.record(self, operands, params, types)
         if self.eager is not None:
             return self.eager(self, operands, params)
@@ -137,6 +139,19 @@ class Primitive(Generic[Result]):
         if not is_plain(operands) and not config.disable_jit:
             return hooks.run_primitive(self, operands, params)
         return self.on_numpy(operands, params, types)
+
+    def _can_fold(self, operands: Sequence[Array], params: dict[str, Any]) -> bool:
+        if any(map(is_tracer, operands)) or self.traits.collective:
+            return False
+        return not Equation(self, (), params, (), UNKNOWN_SOURCE).effects & CALLS_PYTHON
+
+    def _fold(self, operands: Sequence[Array], params: dict[str, Any], source: Source | None) -> list[Array]:
+        """A number that is computed from literals stays one, so that stability rules can still match it."""
+        with outside_trace():
+            results = self.bind(operands, params, source)
+        if self.multiple or results[0].shape or not operands or not all(map(literal_of, operands)):
+            return results
+        return [from_literal(Literal(results[0].to_numpy()[()], results[0].type))]
 
     def on_numpy(
         self, operands: Sequence[Array], params: dict[str, Any], types: Sequence[ArrayType] = ()

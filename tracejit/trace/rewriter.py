@@ -38,10 +38,11 @@ def stage(
     with Trace("a rewrite") as trace:
         trace.source = source or trace.source
         program, captured = trace.finish(function(*[trace.add_input(type) for type in types]))
-    return _with_constants(program, captured) if captured else program
+    return with_constants(program, captured) if captured else program
 
 
-def _with_constants(program: Program, captured: Sequence[Array]) -> Program:
+def with_constants(program: Program, captured: Sequence[Array]) -> Program:
+    """The Program with these values in place of its first inputs."""
     equations = []
     for variable, x in zip(program.inputs, captured):
         source = next((user.source for user in program.equations if variable in user.inputs), None)

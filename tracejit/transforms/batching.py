@@ -20,7 +20,7 @@ from tracejit.primitives.views import batch_size, move_axis, repeat_first
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.contract import Unbatched
-from tracejit.trace.ir.program import CALLS_PYTHON, Equation, Program
+from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Program
 from tracejit.trace.lists import (
     Flags,
     carry_fixpoint,
@@ -36,6 +36,7 @@ from tracejit.trace.tracing.interpreter import evaluate, interpret, replay
 from tracejit.trace.tracing.tracer import from_literal, zeros
 from tracejit.transforms.autodiff.jvp import is_float
 from tracejit.transforms.caching import cached
+from tracejit.transforms.dead_code import keep_outputs
 from tracejit.transforms.optimize.conditional_updates import predicate_updates
 from tracejit.transforms.partition.variation import refuse_divergent_collectives
 
@@ -120,18 +121,25 @@ class _BatchedRule(calls.TransformedRule):
     size: int
     summed: Flags = ()
     """Outputs that are summed over the batch: the cotangents of values that all of it shares."""
+    shared: Flags = ()
+    """Results that are the same for the whole batch, and have no batch axis."""
 
     def specialize(self, nonzero: Flags) -> calls.RuleProgram:
         inner, takes, gives = self.rule.specialize(nonzero)
         mapped = (*self.operands, *keep_where(self.tangents, takes))
-        batched = batch_program(inner, mapped, self.size, (True,) * len(inner.outputs))[0]
+        wanted = tuple(not flag for flag in self.shared) + (True,) * (len(inner.outputs) - len(self.shared))
+        batched, flags = batch_program(inner, mapped, self.size, wanted)
 
         def run(*args: Array) -> list[Array]:
+            outputs = [
+                x if has == want else x[0] for x, has, want in zip(evaluate(batched, args), flags, wanted)
+            ]
+            if not any(self.summed):
+                return outputs
             summed = keep_where(self.summed, gives) if gives else self.summed
-            outputs = zip(evaluate(batched, args), summed)
-            return [reductions.reduce_sum(x, axes=(0,)) if is_summed else x for x, is_summed in outputs]
+            return [reductions.reduce_sum(x, axes=(0,)) if flag else x for x, flag in zip(outputs, summed)]
 
-        program = stage(run, batched.input_types) if any(self.summed) else batched
+        program = stage(run, batched.input_types) if any(self.summed) or flags != wanted else batched
         return calls.RuleProgram(program, takes, gives)
 
 
@@ -144,11 +152,14 @@ def _custom_jvp(
     rule: calls.CustomRule,
     **params: Any,
 ) -> Results:
-    captured, everything = params["captured"], (True,) * len(body.outputs)
+    """A float's tangent may differ across the batch where its value does not, so every float is mapped."""
+    captured = params["captured"]
     tangents = tuple(keep_where(mapped[captured:], map(is_float, operands[captured:])))
-    batched = batch_program(body, mapped, size, everything)[0]
-    rule = _BatchedRule(rule, mapped, tangents, size)
-    return calls.custom_jvp(*operands, body=batched, rule=rule, **params), everything
+    batched, flags = batch_program(
+        body, mapped, size, tuple(is_float(y) or not size for y in body.output_types)
+    )
+    rule = _BatchedRule(rule, mapped, tangents, size, shared=tuple(not flag for flag in flags))
+    return calls.custom_jvp(*operands, body=batched, rule=rule, **params), flags
 
 
 def _custom_linear(
@@ -329,6 +340,12 @@ def _cond(
         return control.cond(*operands, branches=batched), instantiate
     refuse_divergent_collectives(equation)
     harmless = [_is_harmless(branch) for branch in branches]
+    if any(passed := _passed_through(branches, flags)):
+        others = [not flag for flag in passed]
+        varying = tuple(keep_outputs(branch, tuple(others))[0] for branch in branches)
+        smaller = equation.replace(params={"branches": varying}, outputs=keep_where(equation.outputs, others))
+        same = [values[branches[0].inputs.index(y)] for y in keep_where(branches[0].outputs, passed)]
+        return merge_lists(passed, same, _cond(smaller, operands, mapped, size, varying)[0]), others
     if not all(harmless) and _runs_one_at_a_time(equation, size):
         used = [branch.uses() for branch in branches]
         for n in keep_where(range(len(values)), flags):
@@ -343,6 +360,15 @@ def _cond(
         outputs = evaluate(whole, values) if harmless[number] else _where_active(whole, active, values, flags)
         results = [_where(active, new, old) for new, old in zip(outputs, results)] if number else outputs
     return results, everything
+
+
+def _passed_through(branches: Sequence[Program], mapped: Flags) -> Flags:
+    """Which results are one and the same operand, shared by the whole batch, in every branch."""
+    numbers: list[dict[Atom, int]] = [
+        {x: n for n, x in enumerate(branch.inputs) if not mapped[n]} for branch in branches
+    ]
+    sources = zip(*[map(found.get, branch.outputs) for found, branch in zip(numbers, branches)])
+    return tuple(len(set(each)) == 1 and each[0] is not None for each in sources)
 
 
 def _where_active(branch: Program, active: Array, operands: Sequence[Array], mapped: Flags) -> list[Array]:

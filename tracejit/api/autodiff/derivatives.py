@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.api.annotations import call_checked
-from tracejit.api.arguments import Function, flatten_arrays, name_of, require_function, transformed
+from tracejit.api.arguments import Function, flatten_arrays, name_of, require_function
+from tracejit.api.autodiff.linear_maps import Pullback, Pushforward, Signature
 from tracejit.api.inspection import stand_in
 from tracejit.api.named_axes import axes_to_settle
-from tracejit.api.tracing import Traced, spec_of, trace_function, with_weakness
+from tracejit.api.tracing import Traced, spec_of, trace_function
 from tracejit.primitives.distributed.collectives import mesh_index
-from tracejit.primitives.distributed.layouts import relayout_like
-from tracejit.primitives.distributed.settling import settle
 from tracejit.primitives.elementwise import convert
 from tracejit.trace import meshes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.scalars import Origin, standing_for
 from tracejit.trace.boundary import takes_callbacks
-from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
 from tracejit.trace.lists import Flags, drop_where, keep_where, merge_lists, split_list
 from tracejit.trace.pytrees import pytree
-from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.tracer import Known, zeros
-from tracejit.trace.types import ArrayType
-from tracejit.transforms.autodiff.cotangents import DENSE, ZERO
 from tracejit.transforms.autodiff.coupling import mark_uncoupled
 from tracejit.transforms.autodiff.jvp import is_float, jvp_program
-from tracejit.transforms.autodiff.transpose import transpose_program
 from tracejit.transforms.caching import cached
 from tracejit.transforms.dead_code import eliminate_dead_code, keep_outputs
 from tracejit.transforms.partial_eval import PartialEval, partial_eval
@@ -80,8 +73,14 @@ class Differentiated:
         self.result_types = self.traced.program.output_types[: self.result_structure.num_leaves]
         self.wants_tangent = tuple(map(is_float, self.result_types))
         self.axes = axes_to_settle(self.traced.program)
-        self.deciders: tuple[list[Array], list[Array]] = [], []
-        """Inside `shard_map`: the arguments and the float results, as the deciders of `settle`."""
+        self.signature = Signature(
+            name,
+            self.structure,
+            tuple(specs),
+            self.result_structure,
+            tuple(zip(self.result_types, self.traced.weak)),
+            tuple(self.axes),
+        )
 
     def results(self, outputs: Sequence[Array]) -> tuple[Any, tuple[Any, ...]]:
         """The function's value, and its aux in a tuple that is empty without `has_aux`."""
@@ -90,32 +89,18 @@ class Differentiated:
         leaves = merge_lists(is_array, arrays, drop_where(self.aux_leaves, is_array))
         return value, (pytree.unflatten(self.aux_structure, leaves),) * self.has_aux
 
-    def like_result(self, tangents: Sequence[Array], outputs: Sequence[Array]) -> Any:
-        weak = self.traced.weak[: len(self.wants_tangent)]
-        leaves = with_weakness(_zero_filled(self.wants_tangent, tangents, self.result_types), weak)
-        for _, (_, *indices) in pytree.indexed_nodes(self.result_structure):
-            for number in indices:  # a sparse matrix's tangent has its pattern
-                leaves[number] = outputs[number]
-        return pytree.unflatten(self.result_structure, leaves)
-
-    def like_primals(self, reached: Sequence[bool], cotangents: Sequence[Array]) -> Any:
-        flags = merge_lists(map(is_float, self.primals), reached)
-        for axis in self.axes:
-            arguments, results = keep_where(self.deciders[0], flags), self.deciders[1]
-            whole = functools.partial(settle, axis=axis, to="whole", backward=False)
-            cotangents = [whole(y, x, *results) if results else y for y, x in zip(cotangents, arguments)]
-        values = _zero_filled(flags, cotangents, [x.type for x in self.primals])
-        if meshes.in_use:  # a gradient is laid out as its argument is
-            values = [relayout_like(y, x, free=0) if y.ndim else y for y, x in zip(values, self.primals)]
-        return pytree.unflatten(self.structure, with_weakness(values, [x.weakness for x in self.primals]))
-
     def linearize(self) -> tuple[list[Array], list[Array], Program]:
         """The outputs, the residuals, and the Program (residuals, tangents) -> the result's tangents."""
         parts = _linearized(self.traced.program, self.has_tangent_in, self.wants_tangent)
         outputs, computed = split_list(evaluate(parts.known, self.operands), self.outputs)
-        if self.axes:
-            self.deciders = self.primals, keep_where(outputs[: len(self.wants_tangent)], self.wants_tangent)
         return outputs, keep_where(self.operands, parts.forwarded) + computed, parts.rest
+
+    def pullback(self) -> tuple[list[Array], Pullback]:
+        """The outputs, and the function of their cotangent."""
+        outputs, residuals, linear = self.linearize()
+        results = keep_where(outputs[: len(self.wants_tangent)], self.wants_tangent) if self.axes else []
+        primals = self.primals if self.axes or meshes.in_use else []
+        return outputs, Pullback(self.signature, linear, residuals, primals, results)
 
 
 def with_fixed_parts(tree: Any) -> Any:
@@ -125,10 +110,6 @@ def with_fixed_parts(tree: Any) -> Any:
     if not any(map(holds, leaves)):
         return tree
     return pytree.unflatten(structure, [x.__differentiable__() if holds(x) else x for x in leaves])
-
-
-def _zero_filled(flags: Sequence[bool], values: Sequence[Array], types: Sequence[ArrayType]) -> list[Array]:
-    return [zeros(type) if x is None else x for x, type in zip(merge_lists(flags, values), types)]
 
 
 @cached
@@ -158,54 +139,6 @@ def _linearized(program: Program, has_tangent_in: Flags, wants_tangent: Flags) -
     return parts
 
 
-def _directions(
-    name: str,
-    tree: Any,
-    structure: PyTreeDef,
-    types: Sequence[ArrayType],
-    weak: Sequence[Weakness],
-    role: str,
-) -> list[Array]:
-    """The leaves of a tangent or a cotangent that belong to floats, each of the type of its primal."""
-    leaves, given = flatten_arrays(tree, name, role)
-    if given != structure:
-        raise located(TypeError, f"{name}: {pytree.describe_difference(structure, given, role)}.")
-    directions = []
-    for number, (x, type) in enumerate(zip(leaves, types)):
-        if is_float(type):
-            if x.shape != type.shape or (x.dtype != type.dtype and not x.weakness and not weak[number]):
-                kind = ValueError if x.shape != type.shape else TypeError
-                path = role + pytree.leaf_paths(structure)[number]
-                raise located(kind, f"{name}: {path} should be {type}, like its primal, but is {x.type}.")
-            directions.append(x if x.type is type else convert(x, dtype=type.dtype))
-    return directions
-
-
-def _tangents(point: Differentiated, tangents: Sequence[Any]) -> list[Array]:
-    types, weak = [x.type for x in point.primals], [x.weakness for x in point.primals]
-    return _directions(point.name, tuple(tangents), point.structure, types, weak, "tangents")
-
-
-def pullback_of(
-    point: Differentiated, residuals: list[Array], linear: Program
-) -> Callable[[Any], tuple[Any, ...]]:
-    flags = (False,) * len(residuals) + (True,) * (len(linear.inputs) - len(residuals))
-
-    @transformed
-    def pull_back(cotangent: Any) -> tuple[Any, ...]:
-        """The cotangent of each argument, given that of the result."""
-        given = _directions(
-            point.name, cotangent, point.result_structure, point.result_types, point.traced.weak, "cotangent"
-        )
-        for axis in point.axes:
-            share = functools.partial(settle, axis=axis, to="share", backward=False)
-            given = [share(x, x, y) for x, y in zip(given, point.deciders[1])]
-        transposed, kinds = transpose_program(linear, flags, (DENSE,) * len(given))
-        return point.like_primals([kind != ZERO for kind in kinds], evaluate(transposed, residuals + given))
-
-    return pull_back
-
-
 @takes_callbacks("fun")
 def jvp(
     fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
@@ -222,29 +155,34 @@ def jvp(
     point = Differentiated("jvp", fun, primals, has_aux)
     both = _with_tangents(point.traced.program, point.has_tangent_in, point.wants_tangent)
     outputs, tangents_out = split_list(
-        evaluate(both, point.operands + _tangents(point, tangents)), point.outputs
+        evaluate(both, point.operands + point.signature.tangents(tangents)), point.outputs
     )
     value, aux = point.results(outputs)
-    return value, point.like_result(tangents_out, outputs), *aux
+    return value, point.signature.like_result(tangents_out, point.signature.indices(outputs)), *aux
 
 
 @takes_callbacks("fun")
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from tangents to its derivative that does not compute it again."""
+    """`fun(*primals)`, and a function from tangents to its derivative that does not compute it again.
+
+    That function is a pytree, so a jitted function may take it or return it.
+    """
     point = Differentiated("linearize", fun, primals, has_aux)
     outputs, residuals, linear = point.linearize()
     value, aux = point.results(outputs)
-    along = lambda *given: point.like_result(evaluate(linear, residuals + _tangents(point, given)), outputs)
-    return value, transformed(along), *aux
+    return value, Pushforward(point.signature, linear, residuals, point.signature.indices(outputs)), *aux
 
 
 @takes_callbacks("fun")
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from its cotangent to a tuple of the arguments' cotangents."""
+    """`fun(*primals)`, and a function from its cotangent to a tuple of the arguments' cotangents.
+
+    That function is a pytree, so a jitted function may take it or return it.
+    """
     point = Differentiated("vjp", fun, with_fixed_parts(primals), has_aux)
-    outputs, residuals, linear = point.linearize()
+    outputs, pullback = point.pullback()
     value, aux = point.results(outputs)
-    return value, pullback_of(point, residuals, linear), *aux
+    return value, pullback, *aux
 
 
 @takes_callbacks("fun")
@@ -258,15 +196,16 @@ def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any,
             TypeError,
             f"{point.name}: the arguments and results must be floats. Convert integers with .astype(float).",
         )
+    arguments, results = point.primals if meshes.in_use else [], []
     if point.axes:  # these are never computed. A mere shape and dtype counts as differing between ranks
         index = sum(mesh_index(axis=axis) for axis in point.axes)
         arguments = [
             x if isinstance(x, Array) else zeros(y.type) * index for x, y in zip(leaves, point.primals)
         ]
         arguments = [convert(x, dtype=y.dtype) for x, y in zip(arguments, point.primals)]
-        point.deciders = arguments, evaluate(point.traced.program, point.traced.captured + arguments)
+        results = evaluate(point.traced.program, point.traced.captured + arguments)
     parts = partial_eval(point.traced.program, point.has_tangent_in, point.wants_tangent)
     residuals = keep_where(point.traced.captured, parts.forwarded) + evaluate(
         parts.known, point.traced.captured
     )
-    return pullback_of(point, residuals, parts.rest)
+    return Pullback(point.signature, parts.rest, residuals, arguments, results)

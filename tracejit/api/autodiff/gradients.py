@@ -17,7 +17,7 @@ from tracejit.api.arguments import (
     static_field_advice,
     wraps,
 )
-from tracejit.api.autodiff.derivatives import Differentiated, pullback_of, with_fixed_parts
+from tracejit.api.autodiff.derivatives import Differentiated, with_fixed_parts
 from tracejit.api.inspection import typeof
 from tracejit.api.shared import Shared
 from tracejit.trace import dtypes
@@ -122,9 +122,9 @@ def _value_and_grad(
             "Reduce it with .sum() or .mean(), pass has_aux=True for extra results, or use jacrev or vjp.",
         )
     require_holomorphic(point.name, holomorphic, point.primals, point.result_types, "result")
-    outputs, residuals, linear = point.linearize()
+    outputs, pullback = point.pullback()
     value, aux = point.results(outputs)
-    gradients = pullback_of(point, residuals, linear)(full(1, (), value.dtype))
+    gradients = pullback(full(1, (), value.dtype))
     return value, aux, gradients if isinstance(argnums, Sequence) else gradients[0]
 
 

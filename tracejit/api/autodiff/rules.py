@@ -1,8 +1,12 @@
-"""Tracing a user's derivative rule at the moment that its function is called.
+"""When a user's derivative rule is traced.
 
-The rule then sees its closure as it is at the call, and what it captures becomes operands. A rule
-usually calls its own function. Such a call refers to the rule that is being traced, which ends the
-recursion. Any other custom call that is nested too deeply is traced only if it is differentiated.
+An ordinary rule is traced at the moment that its function is called. It then sees its closure as it is at the
+call, and what it captures becomes operands. A rule usually calls its own function. Such a call refers to the
+rule that is being traced, which ends the recursion. Any other custom call that is nested too deeply is traced
+only if it is differentiated.
+
+A rule that takes symbolic zeros is traced once for each pattern of them, when that is known: at the call if a
+derivative stands right around it, and otherwise late, by the pass that differentiates it.
 """
 
 from __future__ import annotations
@@ -12,20 +16,20 @@ import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from tracejit.api.captures import capture_key
 from tracejit.api.tracing import Traced
 from tracejit.guards.recording import with_deferred_guards
 from tracejit.primitives.higher_order import calls
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.errors import located
-from tracejit.trace.ir.program import Program
-from tracejit.trace.lists import Flags
-from tracejit.trace.rewriter import stage
-from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.state import Variable
-from tracejit.trace.tracing.tracer import Trace, current_trace, outside_trace
+from tracejit.trace.errors import ConcretizationTypeError, located
+from tracejit.trace.ir.program import Literal, Program, Var
+from tracejit.trace.lists import Flags, keep_where, partition_list, split_list
+from tracejit.trace.rewriter import inline, with_constants
+from tracejit.trace.tracing.tracer import Trace, current_trace, is_tracer, outside_trace
+from tracejit.transforms.autodiff.activity import has_tangent
+from tracejit.transforms.autodiff.jvp import is_float
 
 _MAX_NESTING = 3
 
@@ -54,8 +58,12 @@ class TracedRule(calls.CustomRule):
         return hash(self.name)
 
     def __eq__(self, other: object) -> bool:
-        if self is other or not isinstance(other, TracedRule) or not isinstance(self.result, Program):
+        if self is other or not isinstance(other, TracedRule):
             return self is other
+        if isinstance(self.result, Exception):
+            return type(self.result) is type(other.result) and str(self.result) == str(other.result)
+        if not isinstance(self.result, Program):
+            return False
         # Two rules that refer to themselves are equal if they are so on the assumption that they are.
         assumed, pair = vars(self._comparing), f"{id(self)} {id(other)}"
         if pair in assumed:
@@ -103,85 +111,167 @@ def _union(captured: Sequence[Array], more: Sequence[Array]) -> list[Array]:
     return united
 
 
-def _closed_over(name: str, traced: Traced, captured: Sequence[Array]) -> Program:
-    """The traced Program, taking `captured` in place of its own captured values."""
+def _closed_over(traced: Traced, captured: Sequence[Array]) -> Program:
+    """The traced Program, taking `captured` in place of its own captured values, which are among them."""
     positions: list[Any] = [_position(x, captured) for x in traced.captured]
-    if None in positions:
-        raise located(
-            TypeError,
-            f"{name}: at this order of derivative its rule uses an array from its closure that the "
-            "function does not. Pass it as an argument.",
-        )
     if positions == list(range(len(captured))):
         return traced.program
-    types = [x.type for x in captured] + traced.program.input_types[len(positions) :]
-    return stage(
-        lambda *args: evaluate(traced.program, [*(args[n] for n in positions), *args[len(captured) :]]), types
-    )
+    own, inputs = traced.program.inputs, [Var(x.type) for x in captured]
+    equations, outputs = inline(traced.program, [*(inputs[n] for n in positions), *own[len(positions) :]])
+    return Program([*inputs, *own[len(positions) :]], equations, outputs)
 
 
-def apply_custom(
-    owner: object,
-    name: str,
-    signature: Hashable,
-    body: Traced,
-    trace_rule: Callable[[], Traced],
-    operands: Sequence[Array],
-) -> list[Array]:
-    """Record a call of `body` whose derivative is the rule that `trace_rule` traces."""
-    rule, captured = _find_rule(_Tracing(owner, signature, TracedRule(name), body.captured), trace_rule)
+def traced_late(
+    name: str, trace: Callable[..., Traced], captured: Sequence[Array] = ()
+) -> Callable[..., Program]:
+    """`trace`, for a pass to call after the current trace has ended.
+
+    Its Program takes `captured` first. Any data that it uses becomes a constant.
+    """
+    outer = current_trace.get()
+    values = dict(outer.state.values) if outer else {}
+    tracers = {capture_key(x) for x in captured if is_tracer(x)}
+
+    def closed(*args: Any) -> Traced:
+        # The tracers of the trace that has ended still name the call's operands.
+        with outside_trace(), Trace("a rewrite") as revived:
+            revived.revived, revived.state.values = _Everything(), dict(values)
+            traced = trace(*args)
+        is_traced = list(map(is_tracer, traced.captured))
+        if not tracers.issuperset(map(capture_key, keep_where(traced.captured, is_traced))):
+            problem = "its rule uses a traced array from its closure that the function itself does not"
+            raise located(TypeError, f"{name}: {problem}. Pass it as an argument.")
+        program, (used, data) = traced.program, partition_list(traced.captured, is_traced)
+        variables, constants = partition_list(program.inputs[: len(is_traced)], is_traced)
+        inputs = [*constants, *variables, *program.inputs[len(is_traced) :]]
+        program = with_constants(Program(inputs, program.equations, program.outputs), data)
+        traced = dataclasses.replace(traced, program=program, captured=used)
+        return dataclasses.replace(traced, program=_closed_over(traced, captured), captured=[])
+
+    guarded = with_deferred_guards(closed)
+    return lambda *args: guarded(*args).program
+
+
+class _Everything:
+    def __contains__(self, item: object) -> bool:
+        return True
+
+
+class PatternRule(calls.CustomRule):
+    """A rule that is traced for each pattern of zeros. The literal zeros among its tangents are symbolic."""
+
+    def __init__(self, trace: Callable[[Flags], Program], results: int) -> None:
+        self.trace, self.results = trace, results
+        self.programs: dict[Flags, calls.RuleProgram] = {}
+
+    def add(self, nonzero: Flags, program: Program) -> None:
+        results, tangents = split_list(program.outputs, self.results)
+        gives = tuple(not (isinstance(x, Literal) and x.value == 0) for x in tangents)
+        program = Program(program.inputs, program.equations, [*results, *keep_where(tangents, gives)])
+        self.programs[nonzero] = calls.RuleProgram(program, nonzero, gives)
+
+    def specialize(self, nonzero: Flags) -> calls.RuleProgram:
+        if nonzero not in self.programs:
+            self.add(nonzero, self.trace(nonzero))
+        return self.programs[nonzero]
+
+
+class Perturbation(NamedTuple):
+    """How the innermost derivative that reaches a call will find its operands."""
+
+    nonzero: Flags
+    """Which of the floats have tangents."""
+    shielded: tuple[Trace, ...]
+    """That derivative and those inside it, which the rule stands in for."""
+
+
+def _perturbation(operands: Sequence[Array]) -> Perturbation | None:
+    trace = current_trace.get()
+    derivatives = trace.derivatives if trace else ()
+    for level in reversed(range(len(derivatives))):
+        nonzero = tuple(has_tangent(x, derivatives[level]) for x in operands if is_float(x))
+        if any(nonzero):
+            return Perturbation(nonzero, derivatives[level:])
+    return None
+
+
+class CustomCall(Protocol):
+    name: str
+    operands: list[Array]
+    body: Traced
+
+    def trace_rule(self, nonzero: Flags | None = None, shielded: tuple[Trace, ...] | None = None) -> Traced:
+        """The rule for these tangents, or for all. With `shielded`, Python can read the operands' values."""
+
+
+def apply_custom(owner: object, signature: Hashable, call: CustomCall, symbolic_zeros: bool) -> list[Array]:
+    """Record a call whose derivative is its rule."""
+    rule: calls.CustomRule
+    if symbolic_zeros:
+        rule, captured = _pattern_rule(call)
+    else:
+        rule, captured = _find_rule(
+            _Tracing(owner, signature, TracedRule(call.name), call.body.captured), call
+        )
+    body = _closed_over(call.body, captured)
     return calls.custom_jvp(
-        *captured,
-        *operands,
-        name=name,
-        body=_closed_over(name, body, captured),
-        rule=rule,
-        captured=len(captured),
+        *captured, *call.operands, name=call.name, body=body, rule=rule, captured=len(captured)
     )
 
 
-def _find_rule(call: _Tracing, trace_rule: Callable[[], Traced]) -> tuple[TracedRule, list[Array]]:
+def _pattern_rule(call: CustomCall) -> tuple[PatternRule, list[Array]]:
+    captured, early = call.body.captured, None
+    if (found := _perturbation(call.operands)) is not None:
+        early = _with_stack((), call.trace_rule, *found)
+        captured = _union(captured, early.captured)
+    trace = traced_late(call.name, functools.partial(_with_stack, (), call.trace_rule), captured)
+    rule = PatternRule(trace, len(call.body.program.outputs))
+    if found and early:
+        rule.add(found.nonzero, _closed_over(early, captured))
+    return rule, captured
+
+
+def _with_stack(stack: tuple[_Tracing, ...], trace: Callable[..., Traced], *args: Any) -> Traced:
+    token = _stack.set(stack)
+    try:
+        return trace(*args)
+    finally:
+        _stack.reset(token)
+
+
+def _find_rule(tracing: _Tracing, call: CustomCall) -> tuple[TracedRule, list[Array]]:
     """The rule for a call, and the values that the call must pass to it from closures."""
     stack = _stack.get()
-    same = [frame for frame in stack if frame.owner is call.owner]
+    same = [frame for frame in stack if frame.owner is tracing.owner]
     for frame in same:
-        covered = all(_position(x, frame.captured) is not None for x in call.captured)
-        if frame.signature == call.signature and covered:
+        covered = all(_position(x, frame.captured) is not None for x in tracing.captured)
+        if frame.signature == tracing.signature and covered:
             frame.shared = True
             return frame.rule, frame.captured
     if not same and len(stack) < _MAX_NESTING:
-        return _trace_now(call, trace_rule)
+        return _trace_now(tracing, call)
     for frame in stack:
-        frame.shared, call.captured = True, _union(call.captured, frame.captured)
-    trace = current_trace.get()
-    values = dict(trace.state.values) if trace else {}
-    call.rule.result = functools.partial(
-        _trace_late, call, with_deferred_guards(trace_rule, call.captured), values
-    )
-    return call.rule, call.captured
+        frame.shared, tracing.captured = True, _union(tracing.captured, frame.captured)
+    trace = functools.partial(_with_stack, (tracing,), call.trace_rule)
+    tracing.rule.result = traced_late(call.name, trace, tracing.captured)
+    return tracing.rule, tracing.captured
 
 
-def _trace_late(frame: _Tracing, trace_rule: Callable[[], Traced], values: dict[Variable, Array]) -> Program:
-    token = _stack.set((frame,))
+def _trace_now(frame: _Tracing, call: CustomCall) -> tuple[TracedRule, list[Array]]:
+    stack = (*_stack.get(), frame)
     try:
-        # The trace that made the call may have ended. Its tracers still name the call's operands.
-        with outside_trace(), Trace("a rewrite") as trace:
-            trace.revived, trace.state.values = set(map(capture_key, frame.captured)), values
-            return _closed_over(frame.rule.name, trace_rule(), frame.captured)
-    finally:
-        _stack.reset(token)
-
-
-def _trace_now(frame: _Tracing, trace_rule: Callable[[], Traced]) -> tuple[TracedRule, list[Array]]:
-    token = _stack.set((*_stack.get(), frame))
-    try:
-        traced = trace_rule()
-        known, frame.captured = len(frame.captured), _union(frame.captured, traced.captured)
-        if frame.shared and len(frame.captured) > known:
-            traced = trace_rule()
-        frame.rule.result = _closed_over(frame.rule.name, traced, frame.captured)
+        try:
+            traced = _with_stack(stack, call.trace_rule)
+            known, frame.captured = len(frame.captured), _union(frame.captured, traced.captured)
+            if frame.shared and len(frame.captured) > known:
+                traced = _with_stack(stack, call.trace_rule)
+        except ConcretizationTypeError:
+            if (found := _perturbation(call.operands)) is None:
+                raise
+            # This trace holds for these values alone, so no call inside the rule may refer to it.
+            traced = _with_stack((), call.trace_rule, None, found.shielded)
+            frame.captured = _union(frame.captured, traced.captured)
+        frame.rule.result = _closed_over(traced, frame.captured)
     except Exception as error:
         frame.rule.result = error
-    finally:
-        _stack.reset(token)
     return frame.rule, frame.captured

@@ -29,7 +29,7 @@ from tracejit.trace.arrays.formats import Format, sharding_for
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Names, Program
 from tracejit.trace.pytrees import pytree
-from tracejit.trace.tracing.tracer import full
+from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
 
@@ -54,7 +54,8 @@ class ShapeDtypeStruct:
         sizes = tuple(map(operator.index, shape))
         if min(sizes, default=0) < 0:
             raise located(ValueError, f"ShapeDtypeStruct: sizes cannot be negative, but got {sizes}.")
-        given = dtypes.canonical(dtype, "ShapeDtypeStruct")
+        is_float0 = isinstance(dtype, np.dtype) and dtype == dtypes.FLOAT0
+        given = dtype if is_float0 else dtypes.canonical(dtype, "ShapeDtypeStruct")
         weak = bool(weak_type) and (given in dtypes.NARROWER or given in dtypes.NARROWER.values())
         vars(self).update(shape=sizes, dtype=given, weak_type=weak)
         vars(self).update(_from_integers=weak and weak_type == dtypes.FROM_INTEGERS)
@@ -82,7 +83,7 @@ class ShapeDtypeStruct:
 
     @property
     def type(self) -> ArrayType:
-        return ArrayType(self.shape, self.dtype)
+        return ArrayType(self.shape, dtypes.BOOL if self.dtype == dtypes.FLOAT0 else self.dtype)
 
     @property
     def ndim(self) -> int:
@@ -103,6 +104,8 @@ def typeof(x: Any) -> ShapeDtypeStruct:
     if isinstance(x, ShapeDtypeStruct):
         return x
     if isinstance(x, np.ndarray):
+        if x.dtype == dtypes.FLOAT0:
+            return ShapeDtypeStruct(x.shape, x.dtype)
         return ShapeDtypeStruct(x.shape, to_input(np.empty(0, x.dtype), "typeof", borrow=True).dtype)
     array = to_input(x, "typeof")
     return ShapeDtypeStruct(array.shape, array.dtype, weak_type=array.weakness)
@@ -111,8 +114,8 @@ def typeof(x: Any) -> ShapeDtypeStruct:
 def stand_in(x: Any) -> Any:
     """An array that takes no memory, for a leaf of which only the type matters."""
     if isinstance(x, ShapeDtypeStruct | np.ndarray):
-        type = typeof(x)
-        return full(np.zeros((), type.dtype)[()], type.shape, type.dtype, type.weakness)
+        found = typeof(x)
+        return zeros(found.type).with_weak_type(found.weakness)
     return x
 
 

@@ -74,6 +74,8 @@ def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
             require_fit(x, dtypes.INT64, operation)
         return full(x, (), *scalar)
     if isinstance(x, np.ndarray) and not hasattr(x, "_mask"):
+        if not x.itemsize and x.dtype == dtypes.FLOAT0:
+            return full(False, x.shape, dtypes.BOOL)
         dtype = dtypes.canonical(x.dtype, operation)
         trace = current_trace.get()
         if trace is not None:

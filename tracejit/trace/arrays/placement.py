@@ -123,6 +123,9 @@ ROUTED_CLASSES = frozenset({Placed, Sharded})
 """The subclasses of RoutedArray. Every eager operation looks for them, and a set is the quickest way."""
 
 
+_PINNABLE = ROUTED_CLASSES | {Concrete}
+
+
 def sharded(local: Array, type: ArrayType, mesh: Mesh, layout: Layout) -> Array:
     """The array of which this rank has a part. One that every rank holds whole is an ordinary array."""
     return Sharded(Shard(mesh, layout, local), type) if any(layout) else local
@@ -134,7 +137,9 @@ def shard_of(x: Any) -> Shard | None:
 
 def pinned(x: Array) -> Concrete:
     """An array that compiled code can take: on the CPU, one with an address."""
-    return (x if isinstance(x, Concrete) else Concrete(x.to_numpy(), x.type, x.weakness)).pin()
+    if isinstance(x, Concrete) and type(x) in _PINNABLE:
+        return x.pin()
+    return Concrete(x.to_numpy(), x.type, x.weakness).pin()
 
 
 def committed_device(operands: Sequence[Any]) -> Device | None:

@@ -47,7 +47,8 @@ class _Abstract(Exception):
 @dataclasses.dataclass
 class _Value:
     array: Array
-    differentiated: bool
+    differentiated: frozenset[Trace] = frozenset()
+    """The traces whose derivatives pass through it."""
 
 
 class _Concretizer:
@@ -96,7 +97,7 @@ class _Concretizer:
 
     def value(self, atom: Atom) -> _Value:
         if isinstance(atom, Literal):
-            return _Value(Concrete(atom.to_numpy(), atom.type), False)
+            return _Value(Concrete(atom.to_numpy(), atom.type))
         pending = [atom]
         while pending:
             variable = pending[-1]
@@ -124,14 +125,17 @@ class _Concretizer:
             advice = described.static_advice if is_jitted and not variable.type.shape else ""  # type: ignore[attr-defined]
             raise _Abstract(f"{described} of {self.trace.name}", advice)
         outer = _resolve(known.value)
-        return _Value(outer.array, outer.differentiated or known.differentiated)
+        traces = outer.differentiated
+        if self.trace.shielded and variable in self.trace.inputs:
+            traces = traces.difference(self.trace.shielded)
+        return _Value(outer.array, traces | {self.trace} if known.differentiated else traces)
 
     def _run(self, equation: Equation, operands: list[_Value]) -> None:
         results = equation.primitive.bind([x.array for x in operands], equation.params)
-        has_derivative = equation.primitive.jvp is not zero_tangent
-        differentiated = has_derivative and any(x.differentiated for x in operands)
-        for variable, result in zip(equation.outputs, results):
-            self.values[variable] = _Value(result, differentiated and result.dtype in dtypes.INEXACT)
+        sources = () if equation.primitive.jvp is zero_tangent else operands
+        traces = frozenset[Trace]().union(*(x.differentiated for x in sources))
+        for variable, y in zip(equation.outputs, results):
+            self.values[variable] = _Value(y, traces) if y.dtype in dtypes.INEXACT else _Value(y)
 
 
 def _state(trace: Trace) -> _Concretizer:
@@ -143,7 +147,7 @@ def _state(trace: Trace) -> _Concretizer:
 def _resolve(x: Array) -> _Value:
     if not isinstance(x, Tracer):
         tell("depend_on_values", x)
-        return _Value(x, False)
+        return _Value(x)
     if isinstance(x.atom, Var) and not x.builder.active:
         raise x.leak_error()
     return _state(x.builder).value(x.atom)

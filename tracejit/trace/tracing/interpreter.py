@@ -66,7 +66,7 @@ def interpret(
 def replay(equation: Equation, operands: Sequence[Array]) -> list[Array]:
     """Apply an equation to other operands of the same types."""
     trace = current_trace.get()
-    if trace is None:
+    if trace is None or trace.folds:
         return equation.primitive.bind(operands, equation.params, equation.source)
     return trace.record(equation.primitive, operands, equation.params, [x.type for x in equation.outputs])
 

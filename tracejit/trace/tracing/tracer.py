@@ -13,6 +13,7 @@ import numpy as np
 
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import ConcretizationTypeError, UnexpectedTracerError, limits, located
 from tracejit.trace.errors.source_lines import Source, derived, user_source
@@ -92,6 +93,19 @@ class Tracer(Array):
         return repr(self)
 
 
+class Filled(Concrete):
+    """A literal that was made while a trace folds constants. To the user it is an array with data."""
+
+    __slots__ = ("literal",)
+
+    def __init__(self, literal: Literal, weak: Weakness = False) -> None:
+        super().__init__(literal.to_numpy(), literal.type, weak)
+        self.literal = literal
+
+    def with_weak_type(self, weak: Weakness) -> Filled:
+        return Filled(self.literal, weak)
+
+
 @dataclasses.dataclass
 class Known:
     """The value behind an input or a capture. It may itself be a tracer of an enclosing trace."""
@@ -103,11 +117,24 @@ class Known:
 class Trace:
     """A Program under construction. Use it in a `with` block, which makes it current."""
 
-    def __init__(self, name: str, *, transparent: bool = False) -> None:
-        """A `transparent` trace knows its arguments and runs once, where it was called (as `grad` does)."""
+    def __init__(self, name: str, *, transparent: bool = False, immediate: bool = False) -> None:
+        """An `immediate` trace runs once, where it was called (as `vmap` does).
+
+        A `transparent` one also knows its arguments (as `grad` does).
+        """
         self.name = name
         self.parent = current_trace.get()
         self.eager: bool = transparent and (self.parent is None or self.parent.eager)
+        self.folds: bool = (transparent or immediate) and (
+            self.parent.folds if self.parent else follows_jax()
+        )
+        """An operation on data alone runs at once, as it does in JAX outside `jit`."""
+        self.derivatives: tuple[Trace, ...] = self.parent.derivatives if transparent and self.parent else ()
+        """The traces that will differentiate these equations where they stand, innermost last."""
+        self.shielded: tuple[Trace, ...] = ()
+        """Those whose derivatives a custom rule supplies, so that Python may read the inputs' values."""
+        self.activity: Any = None
+        """What `autodiff/activity.py` has found so far."""
         self.source: Source | None = self.parent.source if self.parent else None
         """Set by a rewrite, so that new equations keep the line of the one they replace."""
         self.inputs: list[Var] = []
@@ -146,6 +173,7 @@ class Trace:
         # A leaked tracer keeps its trace alive, and must not keep the data too.
         self.active, self.concretizer, self.parent, self.state = False, None, None, State()
         self.known, self._captured, self._copies, self.revived = {}, {}, {}, ()
+        self.derivatives, self.shielded, self.activity = (), (), None
 
     def add_input(self, type: ArrayType, weak: Weakness = False, known: Known | None = None) -> Tracer:
         variable = Var(type)
@@ -163,6 +191,8 @@ class Trace:
             key = (x.builder, x.atom)
             if not x.builder.active and key not in self.revived:
                 raise x.leak_error()
+        elif type(x) is Filled:
+            return x.literal
         if key not in self._captured:
             self._captured[key] = self.capture(Var(x.type), x)
         return self._captured[key]
@@ -260,14 +290,35 @@ def outside_trace() -> Iterator[None]:
         current_trace.reset(token)
 
 
+@contextlib.contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """Inside this `with` block, operations on arrays that hold data run at once, even under `jit`.
+
+    Their results are ordinary arrays, which Python can branch on or keep. Those on traced values are traced.
+    """
+    trace = current_trace.get()
+    if trace is None:
+        yield
+        return
+    before, trace.folds = trace.folds, True
+    try:
+        yield
+    finally:
+        trace.folds = before
+
+
 def from_literal(literal: Literal, weak: Weakness = False) -> Array:
     trace = current_trace.get()
-    return Concrete(literal.to_numpy(), literal.type, weak) if trace is None else Tracer(trace, literal, weak)
+    if trace is None:
+        return Concrete(literal.to_numpy(), literal.type, weak)
+    return Filled(literal, weak) if trace.folds else Tracer(trace, literal, weak)
 
 
 def literal_of(x: Array) -> Literal | None:
     """The literal that `x` stands for, if it is one."""
-    return x.atom if isinstance(x, Tracer) and isinstance(x.atom, Literal) else None
+    if isinstance(x, Tracer):
+        return x.atom if isinstance(x.atom, Literal) else None
+    return x.literal if type(x) is Filled else None
 
 
 def full(value: Any, shape: Shape, dtype: np.dtype, weak: Weakness = False) -> Array:
