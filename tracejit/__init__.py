@@ -3,10 +3,15 @@
 from typing import Any as _Any
 
 from tracejit import (
+    ad_checkpoint,
+    checkpoint_policies,
     compat,
+    custom_batching,
+    custom_derivatives,
     debug,
     dtypes,
     errors,
+    extend,
     flatten_util,
     image,
     lax,
@@ -22,6 +27,7 @@ from tracejit import (
 )
 from tracejit import stability as _stability  # noqa: F401 (it registers its rules)
 from tracejit.api.autodiff.checkpoint import checkpoint, remat
+from tracejit.api.autodiff.closures import closure_convert, custom_gradient
 from tracejit.api.autodiff.custom import custom_jvp, custom_vjp
 from tracejit.api.autodiff.derivatives import jvp, linear_transpose, linearize, vjp
 from tracejit.api.autodiff.differences import check_grads
@@ -66,7 +72,7 @@ from tracejit.sharding.specs import PartitionSpec as P
 from tracejit.steps import run_steps
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import publish as _publish
-from tracejit.trace.tracing.tracer import is_tracer
+from tracejit.trace.tracing.tracer import ensure_compile_time_eval, is_tracer
 
 __version__ = _VERSION
 
@@ -77,13 +83,19 @@ __all__ = [
     "P",
     "ShapeDtypeStruct",
     "Shared",
+    "ad_checkpoint",
     "block_until_ready",
     "check_grads",
     "checkpoint",
+    "checkpoint_policies",
     "clear_caches",
+    "closure_convert",
     "compat",
     "config",
     "copy_to_host_async",
+    "custom_batching",
+    "custom_derivatives",
+    "custom_gradient",
     "custom_jvp",
     "custom_vjp",
     "debug",
@@ -100,9 +112,11 @@ __all__ = [
     "disable_jit",
     "dtypes",
     "effects_barrier",
+    "ensure_compile_time_eval",
     "errors",
     "eval_shape",
     "explain",
+    "extend",
     "flatten_util",
     "grad",
     "hessian",

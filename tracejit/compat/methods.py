@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.compat.interpreters.avals import typeof
 from tracejit.compat.narrowing import narrowed_call, narrowed_operand, narrowed_result
 from tracejit.compat.promotion import check_promotion
-from tracejit.compat.spellings import typeof
 from tracejit.numpy import methods, namespace
 from tracejit.numpy.interop import augmented, dispatch
 from tracejit.trace.array import Array

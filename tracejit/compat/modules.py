@@ -10,7 +10,12 @@ from types import ModuleType
 from typing import Any
 
 import tracejit
-from tracejit.compat import devices, example_libraries, spellings  # noqa: F401 (each of these provides names)
+from tracejit.compat import (  # noqa: F401 (each of these provides names)
+    devices,
+    example_libraries,
+    interpreters,
+    spellings,
+)
 from tracejit.compat.experimental import names as _experimental  # noqa: F401
 from tracejit.compat.narrowing import narrowed_call
 from tracejit.compat.placeholders import placeholder, reason_for

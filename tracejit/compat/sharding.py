@@ -1,31 +1,17 @@
-"""JAX's abstract arrays, and its options that name a placement."""
+"""JAX's options that name a placement."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from tracejit.api.inspection import ShapeDtypeStruct
 from tracejit.runtime.devices import current_device
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, as_sharding
-from tracejit.trace import dtypes
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import NO_MESH
 
 
-class ShapedArray(ShapeDtypeStruct):
-    """The type of an array: its shape, its dtype and whether it is weak."""
-
-    @property
-    def sharding(self) -> Sharding:
-        """The one that it was given, or else one that divides nothing: a layout is not part of a type."""
-        return self._sharding or NamedSharding(NO_MESH, PartitionSpec(*[None] * self.ndim))
-
-    def __str__(self) -> str:
-        return "~" * self.weak_type + str(self.type)
-
-    def __repr__(self) -> str:
-        weak = ", weak_type=True" if self.weak_type else ""
-        return f"ShapedArray({dtypes.name(self.dtype)}[{','.join(map(str, self.shape))}]{weak})"
+def undivided(ndim: int) -> Sharding:
+    return NamedSharding(NO_MESH, PartitionSpec(*[None] * ndim))
 
 
 def require_one_device(operation: str, option: str, sharding: Any) -> None:

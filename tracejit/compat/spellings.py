@@ -14,26 +14,18 @@ from tracejit.compat import options, staging
 from tracejit.compat.narrowing import narrowed_dtype, narrowed_result
 from tracejit.compat.promotion import require_strict
 from tracejit.compat.registry import provide
-from tracejit.compat.sharding import ShapedArray
 from tracejit.numpy import scalar_types
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.scalars import TracedScalar
-from tracejit.trace.tracing.tracer import Tracer
 
 VERSION = (0, 10, 0)
 """The release of JAX whose interface this follows. Libraries choose their code paths by it."""
 VERSION_TEXT = ".".join(map(str, VERSION))
 
 _NUMBERS = (int, float, complex, TracedScalar)
-
-
-def typeof(x: Any) -> ShapedArray:
-    """The shape, dtype and weakness that an array or a number has under a transform."""
-    found = tracejit.typeof(x)
-    return ShapedArray(found.shape, found.dtype, weak_type=found.weakness)
 
 
 def _weak_array(number: Any, operation: str) -> Array:
@@ -119,11 +111,8 @@ provide(
     config=options.OPTIONS,
     enable_x64=options.enable_x64,
     jit=staging.jit,
-    make_jaxpr=staging.make_jaxpr,
     pmap=staging.pmap,
-    typeof=typeof,
 )
-provide("jax.core", ShapedArray=ShapedArray, Tracer=Tracer, get_aval=typeof)
 provide(
     "jax.dtypes",
     bfloat16=dtypes.BFLOAT16.type,

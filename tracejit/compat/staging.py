@@ -1,22 +1,22 @@
-"""JAX's ways to look at a function before it runs: `make_jaxpr` and `jit(f).lower(...).compile()`."""
+"""JAX's way to look at a function before it runs: `jit(f).lower(...).compile()`."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
-from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of, wraps
+from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of
 from tracejit.api.devices import default_backend
-from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, make_ir, stand_in
+from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, stand_in
 from tracejit.api.inspection.explain import Explanation, explain
 from tracejit.api.jit import stateful
 from tracejit.api.jit.jitted import Jitted, jitted_functions, select_arguments
 from tracejit.api.jit.jitted import jit as plain_jit
 from tracejit.api.tracing import spec_of, with_weakness
 from tracejit.compat.devices.placement import chosen_device, laid_out, on_device
-from tracejit.compat.sharding import ShapedArray
+from tracejit.compat.interpreters.avals import ShapedArray
 from tracejit.runtime.devices import Device
 from tracejit.runtime.process.forks import cached_property
 from tracejit.sharding.pmap import pmap as plain_pmap
@@ -27,23 +27,6 @@ from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import current_trace
 
 
-def make_jaxpr(
-    fun: Function, static_argnums: int | Sequence[int] = (), return_shape: bool = False
-) -> Function:
-    """`make_ir` by JAX's name. The result prints readably, but it is tracejit's Program and not a jaxpr."""
-    traced = make_ir(fun, static_argnums)
-    if not return_shape:
-        return traced
-    static = plain_jit(fun, static_argnums=static_argnums)
-
-    @wraps(fun, "make_jaxpr")
-    def with_shape(*args: Any, **kwargs: Any) -> Any:
-        return traced(*args, **kwargs), eval_shape(static, *args, **kwargs)
-
-    return with_shape
-
-
-@runtime_checkable
 class Wrapped(Protocol):
     """What `jit` returns."""
 

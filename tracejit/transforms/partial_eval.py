@@ -12,6 +12,7 @@ from typing import Any, Concatenate, NamedTuple
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import convert
 from tracejit.primitives.higher_order import calls, control
+from tracejit.primitives.higher_order.labels import label
 from tracejit.primitives.windows import windows
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -144,22 +145,35 @@ def _call(equation: Equation, flags: Flags, body: Program, **params: Any) -> Par
     return [early], [late], parts.unknown
 
 
+def _is_kept(equation: Equation) -> bool:
+    """Whether a checkpoint's policy picked its result, or a value inside it."""
+    if equation.primitive is label:
+        return equation.params["name"] is None
+    inner = () if equation.primitive is calls.checkpoint else equation.programs()
+    return any(_is_kept(x) for program in inner for x in program.equations)
+
+
 def _checkpoint(equation: Equation, flags: Flags, body: Program, repeated: bool) -> Parts:
-    """The rest keeps no residuals: it takes the known inputs, and computes them again."""
+    """The rest takes the known inputs and the values that a policy picked, and computes its residuals again."""
     parts, known = partial_eval(body, flags), drop_where(equation.inputs, flags)
-    count = parts.unknown.count(False)
-    forward = eliminate_dead_code(parts.known, parts.known.outputs[:count])
-    again = silenced(Program(parts.known.inputs, parts.known.equations, parts.known.outputs[count:]))
+    results, residuals = split_list(parts.known.outputs, parts.unknown.count(False))
+    picked, others = partition_list(parts.known.equations, list(map(_is_kept, parts.known.equations)))
+    candidates = [y for x in picked for y in x.outputs]
+    again = silenced(Program([*parts.known.inputs, *candidates], others, residuals))
+    used = eliminate_dead_code(again).uses() if picked else ()
+    kept = [x for x in candidates if x in used]
+    again = eliminate_dead_code(Program([*parts.known.inputs, *kept], again.equations, again.outputs))
+    forward, saved = eliminate_dead_code(parts.known, [*results, *kept]), _fresh(kept)
 
     def rest(*args: Array) -> list[Array]:
-        inputs, unknowns = split_list(args, len(known))
-        residuals = keep_where(inputs, parts.forwarded) + evaluate(again, inputs)
-        return evaluate(parts.rest, [*residuals, *unknowns])
+        inputs, values, unknowns = split_list(args, len(known), len(kept))
+        computed = evaluate(again, inputs + values)
+        return evaluate(parts.rest, [*keep_where(inputs, parts.forwarded), *computed, *unknowns])
 
-    operands = known + keep_where(equation.inputs, flags)
+    operands = known + saved + keep_where(equation.inputs, flags)
     late_params = {"body": eliminate_dead_code(stage(rest, [x.type for x in operands])), "repeated": True}
     unknown_results, known_results = partition_list(equation.outputs, parts.unknown)
-    early = equation.replace(known, {"body": forward, "repeated": repeated}, known_results)
+    early = equation.replace(known, {"body": forward, "repeated": repeated}, known_results + saved)
     return [early], [equation.replace(operands, late_params, unknown_results)], parts.unknown
 
 

@@ -11,9 +11,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import (
     Function,
     argument_numbers,
+    as_arrays,
+    describe_argument,
     leaf_name,
     name_of,
     positional_names,
@@ -22,10 +25,13 @@ from tracejit.api.arguments import (
 )
 from tracejit.api.jit.jitted import CallArguments, Jitted, jitted_functions, select_arguments
 from tracejit.api.jit.stateful import overwritten_inputs
-from tracejit.api.tracing import Traced, spec_of
+from tracejit.api.tracing import Traced, spec_of, trace_function
 from tracejit.trace import dtypes
+from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.formats import Format, sharding_for
+from tracejit.trace.arrays.scalars import standing_for
+from tracejit.trace.boundary import as_user
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Names, Program
 from tracejit.trace.pytrees import pytree
@@ -137,25 +143,33 @@ def _names(function: Function, arguments: CallArguments, traced: Traced) -> Name
     return Names(name_of(function), inputs, results + ["shared, updated"] * len(traced.writes))
 
 
+def _jitted_state(function: Any) -> tuple[Jitted | None, tuple[Any, ...]]:
+    """That of a jitted function or method, and the instance that a method is bound to."""
+    if isinstance(function, types.MethodType) and function.__func__ in jitted_functions:
+        return _jitted_state(function.__func__)[0], (function.__self__,)
+    known = jitted_functions.get(function) if isinstance(function, types.FunctionType) else None
+    return known and known(), ()
+
+
 def trace_abstractly(
     operation: str,
     function: Function,
     args: Sequence[Any],
     kwargs: dict[str, Any],
     static: Sequence[int] = (),
+    as_written: bool = False,
 ) -> Inspected:
     """Trace a function as `jit` would, with its own options if it has any."""
     require_function(function, operation)
-    if isinstance(function, types.MethodType) and function.__func__ in jitted_functions:
-        args, function = (function.__self__, *args), function.__func__
-        static = [n + (n >= 0) for n in static]
-    known = jitted_functions.get(function) if hasattr(function, "clear_cache") else None
-    state = (known and known()) or Jitted(function)
+    state, bound = _jitted_state(function)
+    if bound:
+        args, static = (*bound, *args), [n + (n >= 0) for n in static]
+    state = state or Jitted(function)
     chosen = select_arguments(state.function, static, None, "static")
     state = Jitted(state.function, state.static | chosen, state.donated)
     arguments = state.flatten(args, kwargs)
     leaves, arguments.leaves = arguments.leaves, list(map(stand_in, arguments.leaves))
-    traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))))
+    traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))), as_written)
     donated = [*state.donated_inputs(arguments, traced), *overwritten_inputs(traced)]
     return Inspected(
         traced, donated, leaves, functools.partial(_names, state.function, arguments, traced), arguments
@@ -174,8 +188,30 @@ def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Function
     return traced
 
 
-def eval_shape(fun: Function, *args: Any, **kwargs: Any) -> Any:
-    """The result of `fun` with a ShapeDtypeStruct for each array. Arguments may be those too."""
-    traced = trace_abstractly("eval_shape", fun, args, kwargs).traced
+def trace_shapes(name: str, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Traced:
+    """Trace a function as it is written, on the types of its arguments. It captures the shared variables."""
+    leaves, structure = pytree.flatten((tuple(args), kwargs))
+    describe = functools.partial(describe_argument, function, structure)
+    arrays = as_arrays(list(map(stand_in, leaves)), name, describe)
+
+    def call(*tracers: Array) -> Any:
+        given, named = pytree.unflatten(structure, map(standing_for, tracers, leaves))
+        return call_checked(function, given, named)
+
+    return trace_function(name, call, list(map(spec_of, arrays)), describe, as_written=True)
+
+
+def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The result of `fun` with a ShapeDtypeStruct for each array. It may take and return those too."""
+    require_function(fun, "eval_shape")
+
+    def with_arrays(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = pytree.flatten(call_checked(as_user(fun), args, kwargs))
+        return pytree.unflatten(
+            structure, [stand_in(x) if isinstance(x, ShapeDtypeStruct) else x for x in leaves]
+        )
+
+    function = fun if _jitted_state(fun)[0] else wraps(fun, "eval_shape", guarded=False)(with_arrays)
+    traced = trace_abstractly("eval_shape", function, args, kwargs, as_written=True).traced
     leaves = [ShapeDtypeStruct(type.shape, type.dtype, weak_type=weak) for type, weak in traced.specs]
     return pytree.unflatten(traced.structure, leaves)

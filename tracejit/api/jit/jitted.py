@@ -197,10 +197,19 @@ class Jitted:
         args = tuple(static.get(n, x) for n, x in enumerate(args))
         return call_checked(as_user(self.function), args, {k: static.get(k, x) for k, x in kwargs.items()})
 
-    def trace(self, arguments: CallArguments, specs: Sequence[Spec]) -> Traced:
+    def trace(self, arguments: CallArguments, specs: Sequence[Spec], as_written: bool = False) -> Traced:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
         function = functools.partial(self._apply, arguments)
-        return trace_function(self.name, function, specs, describe, writable=True, repeated=True, jitted=True)
+        return trace_function(
+            self.name,
+            function,
+            specs,
+            describe,
+            writable=True,
+            repeated=True,
+            jitted=True,
+            as_written=as_written,
+        )
 
     def donated_inputs(self, arguments: CallArguments, traced: Traced) -> list[int]:
         if not self.donated:

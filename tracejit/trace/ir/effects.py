@@ -23,7 +23,9 @@ def without_effects(equation: Equation) -> list[Equation]:
         return [equation]
     if not equation.outputs:
         return []
-    if not any(equation.programs()):
+    if not any(equation.programs()) and not any(
+        isinstance(x, DeferredProgram) for x in equation.params.values()
+    ):
         raise located(
             TypeError,
             "io_callback: its result would have to be computed again (for checkpoint, or for the gradient "

@@ -42,6 +42,11 @@ class Tracer(Array):
     def with_weak_type(self, weak: Weakness) -> Tracer:
         return Tracer(self.builder, self.atom, weak)
 
+    @property
+    def _trace(self) -> Trace:
+        """JAX's name for `builder`, which its libraries read."""
+        return self.builder
+
     def to_numpy(self) -> np.ndarray:
         if isinstance(self.atom, Literal):
             return self.atom.to_numpy()
@@ -116,6 +121,9 @@ class Known:
 
 class Trace:
     """A Program under construction. Use it in a `with` block, which makes it current."""
+
+    main = None
+    """As in JAX, whose libraries compare it."""
 
     def __init__(self, name: str, *, transparent: bool = False, immediate: bool = False) -> None:
         """An `immediate` trace runs once, where it was called (as `vmap` does).

@@ -1,0 +1,106 @@
+"""JAX's abstract values: the types of arrays, and the placeholders that rules get in place of arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tracejit
+from tracejit.api.autodiff.zeros import SymbolicZero
+from tracejit.api.inspection import ShapeDtypeStruct
+from tracejit.api.tracing import Spec
+from tracejit.compat.sharding import undivided
+from tracejit.sharding import Sharding
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.pytrees import registry
+
+
+class AbstractValue:
+    """The base of the types of values. Only arrays can be traced."""
+
+
+class ShapedArray(ShapeDtypeStruct, AbstractValue):
+    """The type of an array: its shape, its dtype and whether it is weak."""
+
+    def __init__(
+        self, shape: Any, dtype: Any, weak_type: dtypes.Weakness = False, *, sharding: Any = None
+    ) -> None:
+        super().__init__(shape, dtype, sharding=sharding, weak_type=weak_type)
+
+    @property
+    def sharding(self) -> Sharding:
+        """The one that it was given, or else one that divides nothing: a layout is not part of a type."""
+        return self._sharding or undivided(self.ndim)
+
+    def to_tangent_aval(self) -> ShapedArray:
+        """The type of its tangent."""
+        return self if self.dtype in dtypes.INEXACT else ShapedArray(self.shape, dtypes.FLOAT0)
+
+    to_ct_aval = to_tangent_aval
+
+    def strip_weak_type(self) -> ShapedArray:
+        return self.update(weak_type=False)
+
+    def str_short(self, short_dtypes: bool = False) -> str:
+        return f"{dtypes.name(self.dtype)}[{','.join(map(str, self.shape))}]"
+
+    def __str__(self) -> str:
+        return "~" * self.weak_type + self.str_short()
+
+    def __repr__(self) -> str:
+        return f"ShapedArray({self.str_short()}{', weak_type=True' * self.weak_type})"
+
+
+SymbolicZero.describe = ShapedArray
+
+
+def aval_of(spec: Spec) -> ShapedArray:
+    return ShapedArray(spec[0].shape, spec[0].dtype, spec[1])
+
+
+def spec_of_aval(aval: Any) -> Spec:
+    found = aval if isinstance(aval, ShapeDtypeStruct) else ShapedArray(aval.shape, aval.dtype)
+    return found.type, found.weakness
+
+
+def typeof(x: Any) -> ShapedArray:
+    """The shape, dtype and weakness that an array or a number has under a transform."""
+    if isinstance(x, Zero | SymbolicZero | UndefinedPrimal):
+        return x.aval
+    found = x if isinstance(x, Array) else tracejit.typeof(x)
+    return ShapedArray(found.shape, found.dtype, found.weakness)
+
+
+def mapped_aval(size: int, axis: int | None, aval: Any) -> Any:
+    """The type of one element along an axis."""
+    return aval if axis is None else aval.update(shape=aval.shape[:axis] + aval.shape[axis + 1 :])
+
+
+def unmapped_aval(size: int, axis: int | None, aval: Any, explicit_mesh_axis: Any = None) -> Any:
+    """The type of `size` elements along a new axis."""
+    return aval if axis is None else aval.update(shape=(*aval.shape[:axis], size, *aval.shape[axis:]))
+
+
+class _Placeholder:
+    """It has a type and no value, and is a pytree with no leaves."""
+
+    def __init__(self, aval: Any) -> None:
+        self.aval = aval
+
+    def __init_subclass__(cls) -> None:
+        registry.register(cls.__name__, cls, lambda node: ((), node.aval, None), lambda aval, _: cls(aval))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.aval!r})"
+
+
+class Zero(_Placeholder):
+    """A tangent or a cotangent that is known to be zero."""
+
+    @staticmethod
+    def from_primal_value(val: Any) -> Zero:
+        return Zero(typeof(val).to_tangent_aval())
+
+
+class UndefinedPrimal(_Placeholder):
+    """In a transpose rule, an operand that the primitive is linear in."""
