@@ -37,7 +37,7 @@ def dots_saveable(primitive: Any, /, *types: Any, **params: Any) -> bool:
 
 
 def dots_with_no_batch_dims_saveable(primitive: Any, /, *types: Any, **params: Any) -> bool:
-    """Keep the results of matrix multiplications that have no batch axis, such as a layer's by its weights."""
+    """Keep the results of matrix multiplications that have no batch axis, such as a dense layer's."""
     return primitive.name == "dot_general" and not any(params["batch"])
 
 

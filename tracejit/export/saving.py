@@ -27,13 +27,14 @@ from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.tracing.tracer import is_tracer
 from tracejit.transforms.caching import cached
 from tracejit.transforms.dead_code import eliminate_dead_code
+from tracejit.transforms.extensions import lower_extensions
 from tracejit.transforms.optimize.recognition import recognize_attention
 
 
 @cached
 def _without_custom_derivatives(program: Program) -> Program:
     """Custom derivatives are Python, which a file cannot hold."""
-    program, equations = recognize_attention(program), []
+    program, equations = recognize_attention(lower_extensions(program, "cpu")), []
     for equation in program.equations:
         primitive, params = equation.primitive, map_programs(equation, _without_custom_derivatives)
         if primitive is calls.custom_jvp:

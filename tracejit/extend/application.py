@@ -129,7 +129,7 @@ def _jvp_of(body: Program, nonzero: Flags) -> Program:
 
 
 class _Tangents(Application):
-    """The derivative of a primitive that has only a batching rule. It is batched by that rule's derivative."""
+    """The derivative of a primitive that has only a batching rule. That rule's derivative batches it."""
 
     spans_batch = True
 

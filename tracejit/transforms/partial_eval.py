@@ -154,7 +154,7 @@ def _is_kept(equation: Equation) -> bool:
 
 
 def _checkpoint(equation: Equation, flags: Flags, body: Program, repeated: bool) -> Parts:
-    """The rest takes the known inputs and the values that a policy picked, and computes its residuals again."""
+    """The rest takes the known inputs and what a policy picked, and computes its residuals again."""
     parts, known = partial_eval(body, flags), drop_where(equation.inputs, flags)
     results, residuals = split_list(parts.known.outputs, parts.unknown.count(False))
     picked, others = partition_list(parts.known.equations, list(map(_is_kept, parts.known.equations)))

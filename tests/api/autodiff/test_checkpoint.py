@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tracejit
 import tracejit.numpy as tnp
 from tests.probes import assert_close, eager, raises
 from tracejit import (
@@ -19,6 +20,8 @@ from tracejit import (
     typeof,
     vmap,
 )
+from tracejit import checkpoint_policies as policies
+from tracejit.ad_checkpoint import checkpoint_name
 
 RANDOM = np.random.default_rng(0)
 W, X = RANDOM.normal(size=(4, 4)), RANDOM.normal(size=(3, 4))
@@ -106,3 +109,32 @@ def test_an_effect_whose_result_would_be_recomputed_is_an_error():
     function = checkpoint(lambda x: tnp.sin(x * io_callback(lambda: np.float64(2), typeof(np.ones(())))))
     with raises(TypeError, "io_callback", "repeat its effect"):
         jit(grad(function))(1.0)
+
+
+@pytest.mark.parametrize(
+    ("policy", "kept"),
+    [
+        (policies.nothing_saveable, 0),
+        (policies.dots_saveable, 2),
+        (policies.dots_with_no_batch_dims_saveable, 2),
+        (policies.save_only_these_names("hidden"), 1),
+        (policies.save_any_names_but_these("hidden"), 0),
+        (
+            policies.save_from_both_policies(
+                policies.dots_saveable, policies.save_only_these_names("hidden")
+            ),
+            3,
+        ),
+    ],
+)
+def test_a_policy_picks_what_is_kept(policy, kept):
+    def layers(w, x):
+        return tnp.sin(checkpoint_name(tnp.sin(x @ w), "hidden") @ w).sum()
+
+    w, x = np.eye(3) + 0.5, np.linspace(0, 1, 15).reshape(5, 3)
+    pull_back = tracejit.vjp(tracejit.checkpoint(layers, policy=policy), w, x)[1]
+    assert sum(y.shape == x.shape for y in tracejit.tree.leaves(pull_back)) == 1 + kept
+    np.testing.assert_allclose(pull_back(1.0)[0], tracejit.grad(layers)(w, x))
+    looped = lambda w: tracejit.lax.map(lambda row: layers(w, row), x).sum()
+    kept_in_loop = tracejit.jit(tracejit.grad(tracejit.checkpoint(looped, policy=policy)))
+    np.testing.assert_allclose(kept_in_loop(w), tracejit.grad(layers)(w, x))

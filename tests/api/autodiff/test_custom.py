@@ -260,8 +260,15 @@ def test_an_error_in_a_rule_is_raised_only_if_it_is_used(with_rule):
     function = with_rule(tnp.sin, lambda x, y: 1.0 if x > 0 else 2.0)
     assert_close([jit(function)(0.0), vmap(function)(X)], [0, np.sin(X)])
     assert_close(grad(lambda x: x + function(lax.stop_gradient(x)))(1.0), 1)
-    with raises(TypeError, "rule of sin", "not known while tracing"):
-        grad(function)(1.0)
+    with raises(TypeError, "argument x of jit(sin)", "not known while tracing"):
+        jit(grad(function))(1.0)
+
+
+@either_rule
+def test_under_eager_grad_a_rule_branches_on_its_primals(with_rule):
+    function = with_rule(tnp.sin, lambda x, y: 1.0 if x > 0 else 2.0)
+    assert_close([grad(function)(1.0), grad(function)(-1.0)], [1, 2])
+    assert_close(grad(lambda x: function(x) + function(-x))(1.0), -1)
 
 
 def test_a_reverse_rule_has_no_forward_mode():

@@ -81,8 +81,8 @@ def checkpoint(
     are, listed or not. The second computation is never merged with the first, whatever `prevent_cse`
     says, and it repeats no print or callback. Without `fun`, this returns a decorator.
 
-    A `policy` from `checkpoint_policies` picks inner values to keep as well. If it picks one inside a loop or a
-    branch, all that the derivative needs of that loop or branch is kept.
+    A `policy` from `checkpoint_policies` picks inner values to keep as well. If it picks one inside a loop
+    or a branch, all that the derivative needs of that loop or branch is kept.
     """
     static = argument_numbers(static_argnums, "checkpoint", "static_argnums")
     if fun is None:

@@ -54,7 +54,7 @@ def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[A
 def custom_gradient(fun: Function) -> Function:
     """Decorate a function that returns (result, a function from its cotangent to the arguments').
 
-    With several arguments, that function returns a tuple. This is `custom_vjp`, with the residuals in a closure.
+    With several arguments, that function returns a tuple. This is `custom_vjp` with a closure.
     """
 
     @custom_vjp

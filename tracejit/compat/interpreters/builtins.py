@@ -30,9 +30,9 @@ _PARAMETERS = {
     "scan": {"body": "jaxpr", "consts": "num_consts", "carries": "num_carry"},
     "while": {"test": "cond_jaxpr", "body": "body_jaxpr"},
 }
-_FUNCTIONS = """abs acos acosh add asin asinh atan atan2 atanh cbrt ceil conj cos cosh digamma div erf erf_inv erfc
-    exp exp2 expm1 floor integer_pow lgamma log log1p logistic max min mul neg pow rem rsqrt sign sin sinh sqrt
-    square stop_gradient sub tan tanh"""
+_FUNCTIONS = """abs acos acosh add asin asinh atan atan2 atanh cbrt ceil conj cos cosh digamma div erf erf_inv
+    erfc exp exp2 expm1 floor integer_pow lgamma log log1p logistic max min mul neg pow rem rsqrt sign sin
+    sinh sqrt square stop_gradient sub tan tanh"""
 """Those that are bound by calling their namesake in `lax`, which broadcasts numbers."""
 
 

@@ -12,10 +12,13 @@ from tracejit.execution import caches
 from tracejit.execution.backends.interface import Compiler, DeviceBackend, Donated
 from tracejit.execution.code_cache import CompiledCode, cached_code
 from tracejit.primitives.higher_order.callbacks import callback
+from tracejit.runtime import cache
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.runtime.settings import config
 from tracejit.trace.ir.program import CALLS_PYTHON, Program
 from tracejit.trace.tracing.tracer import outside_trace
+from tracejit.transforms.dead_code import eliminate_dead_code
+from tracejit.transforms.extensions import lower_extensions
 from tracejit.transforms.optimize.simplify import simplify
 
 _loaded: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
@@ -38,6 +41,8 @@ def _collector_paused() -> Iterator[None]:
 def code_for(program: Program, compiler: Compiler, donated: Donated) -> CompiledCode:
     build = lambda: compiler.build(simplify(program, compiler.platform), donated)
     with compile_lock, outside_trace(), _collector_paused():
+        if cache.is_enabled() and not all(x.primitive.registered for x in program.all_equations()):
+            program = lower_extensions(eliminate_dead_code(program), compiler.platform)
         return cached_code(program, (compiler, donated), build)
 
 
