@@ -7,11 +7,17 @@ import jax
 import numpy as np
 
 
+def dtype_name(leaf):
+    if hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return "key"
+    return str(getattr(leaf, "dtype", type(leaf).__name__))
+
+
 def _described(leaf):
     if isinstance(leaf, str):
         return {"dtype": "str", "shape": [], "values": [leaf]}
-    dtype = str(getattr(leaf, "dtype", type(leaf).__name__))
-    values = np.asarray(jax.random.key_data(leaf) if dtype.startswith("key") else leaf)
+    dtype = dtype_name(leaf)
+    values = np.asarray(jax.random.key_data(leaf) if dtype == "key" else leaf)
     if values.dtype.kind == "c":
         values = np.stack([values.real, values.imag], axis=-1)
     values = values if values.dtype.kind in "biu" else values.astype(np.float64)
