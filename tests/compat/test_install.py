@@ -23,6 +23,11 @@ def test_dtypes_do_not_depend_on_how_a_function_is_reached():
     assert done.stdout == "passed\n", done.stderr
 
 
+def test_arrays_shardings_and_devices_have_the_attributes_of_jax():
+    done = python("-W", "error", "-m", "tracejit", RULES.with_name("devices_program.py"))
+    assert done.stdout == "passed on tracejit\n", done.stderr
+
+
 def test_what_is_missing_says_so():
     output = passes("""
         import sys, tracejit

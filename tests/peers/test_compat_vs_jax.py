@@ -6,3 +6,8 @@ from tests.compat.commands import RULES, python
 def test_jax_follows_the_same_rules():
     done = python(RULES, JAX_PLATFORMS="cpu")
     assert done.stdout == "passed on jax\n", done.stderr
+
+
+def test_jax_has_the_same_attributes_of_arrays_and_devices():
+    done = python(RULES.with_name("devices_program.py"), JAX_PLATFORMS="cpu")
+    assert done.stdout == "passed on jax\n", done.stderr
