@@ -12,6 +12,7 @@ import numpy as np
 import tracejit
 from tracejit import errors
 from tracejit.compat import options, spellings
+from tracejit.compat.interpreters.avals import typeof
 from tracejit.compat.promotion import TypePromotionError
 from tracejit.compat.registry import provide, provider, public_members
 from tracejit.compat.support import absent, api_util, dtype_names, linear_util, monitoring, tracebacks  # noqa: F401
@@ -48,7 +49,7 @@ def reset_cache() -> None:
 
 
 provide("jax", print_environment_info=print_environment_info, **options.CONTEXT_MANAGERS)
-provide("jax.api_util", "jax._src.api_util", shaped_abstractify=spellings.typeof, **public_members(api_util))
+provide("jax.api_util", "jax._src.api_util", shaped_abstractify=typeof, **public_members(api_util))
 provide("jax.extend.linear_util", "jax._src.linear_util", **public_members(linear_util))
 provide("jax.extend.source_info_util", "jax._src.source_info_util", **tracebacks.SOURCE_INFO_UTIL)
 provide("jax.monitoring", "jax._src.monitoring", **monitoring.NAMES)
