@@ -109,12 +109,19 @@ def _sample_centres(count: int) -> Array:
     return cast(iota((count, 1), 0), FLOAT64) + 0.5
 
 
+def _nearest_places(length: int, count: int) -> np.ndarray:
+    """A sample on the border of two inputs may take either. It takes JAX's, which rounding decides."""
+    places, remainders = np.divmod((2 * np.arange(count) + 1) * length, 2 * count)
+    rounded = (np.arange(count, dtype=np.float32) + 0.5) * (length * (1 / np.float32(count)))
+    return places - ((remainders == 0) & (rounded < places))
+
+
 def _resized_axis(x: Array, axis: int, count: int, method: ResizeMethod, antialias: bool) -> Array:
     """Each result blends only the inputs that the filter reaches."""
     length = x.shape[axis]
     step = length / count
     if method is ResizeMethod.NEAREST:
-        return x.take((2 * np.arange(count) + 1) * length // (2 * count), axis, mode="clip")
+        return x.take(_nearest_places(length, count), axis, mode="clip")
     is_area = method is ResizeMethod.AREA
     reach = (step + 1) / 2 if is_area else _RADII[method] * (max(step, 1) if antialias else 1)
     centres = _sample_centres(count) * step - 0.5

@@ -5,7 +5,19 @@ from typing import Any as _Any
 from tracejit.numpy.namespace import counterparts as _counterparts
 from tracejit.scipy import special
 
-__all__ = ["fft", "linalg", "ndimage", "optimize", "signal", "sparse", "special", "stats"]
+__all__ = [
+    "cluster",
+    "fft",
+    "integrate",
+    "interpolate",
+    "linalg",
+    "ndimage",
+    "optimize",
+    "signal",
+    "sparse",
+    "special",
+    "stats",
+]
 
 _counterparts["scipy.special"] = special
 
@@ -14,7 +26,10 @@ def __getattr__(name: str) -> _Any:
     """All but `special` are loaded on first use: their many modules would slow every start-up."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import tracejit.scipy.cluster
     import tracejit.scipy.fft
+    import tracejit.scipy.integrate
+    import tracejit.scipy.interpolate
     import tracejit.scipy.linalg
     import tracejit.scipy.ndimage
     import tracejit.scipy.optimize

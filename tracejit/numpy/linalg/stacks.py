@@ -27,7 +27,7 @@ from tracejit.numpy.products.matrix_products import matmul
 from tracejit.primitives import complex_parts, elementwise, views
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import COMPLEX128, FLOAT64
+from tracejit.trace.dtypes import COMPLEX128, FLOAT64, WHOLE
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
@@ -63,6 +63,10 @@ def is_complex(x: Any) -> bool:
 
 def in_double_precision(x: Array) -> Array:
     return cast(x, COMPLEX128 if is_complex(x) else FLOAT64)
+
+
+def as_complex(x: Array) -> Array:
+    return cast(x, WHOLE[real_dtype(x.dtype)])
 
 
 def as_result(x: Array, kind: Kind) -> Array:

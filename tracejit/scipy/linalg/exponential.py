@@ -6,8 +6,10 @@ With no system to solve, each entry has a small error of its own, however the ro
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from tracejit.api.arguments import as_count
+from tracejit.api.autodiff.derivatives import jvp
 from tracejit.control_flow import cond, fori_loop
 from tracejit.numpy.elementwise.arithmetic import ceil, floor, maximum
 from tracejit.numpy.elementwise.elementary import exp2, log2
@@ -21,14 +23,16 @@ from tracejit.numpy.linalg.stacks import (
     nan_unless,
     per_matrix,
     precise_matmul,
+    require_square,
     transposed_matrices,
     where_like,
 )
-from tracejit.numpy.operands import ArrayLike, cast, real_dtype
+from tracejit.numpy.operands import ArrayLike, cast, promoted, real_dtype, unified
 from tracejit.numpy.reducing.vector_norms import runs_on_numpy
 from tracejit.primitives import elementwise
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, INT32
+from tracejit.trace.errors import located
 
 _DEGREES = {FLOAT32: 12, FLOAT64: 20}
 """At a norm of 1, the terms above this degree are below one ulp, and so are their derivatives."""
@@ -125,3 +129,14 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | N
     else:
         result = cond(many, in_double, _exponential, a, squarings)
     return as_result(nan_unless(result, good), kind)
+
+
+def expm_frechet(A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True) -> Any:
+    """`expm(A)` and its derivative in the direction `E`, or only the latter. `method` changes nothing."""
+    a, direction = promoted("expm_frechet", A, E, floating=True)
+    require_square("expm_frechet", a)
+    if direction.shape[-2:] != a.shape[-2:]:
+        raise located(ValueError, f"expm_frechet: expected E like A, {a.type}, but got {direction.type}.")
+    a, direction = unified("expm_frechet", a, direction)
+    value, derivative = jvp(expm, (a,), (direction,))
+    return (value, derivative) if compute_expm else derivative

@@ -16,10 +16,7 @@ from tracejit.primitives.fused.convolution import convolution
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.boundary import publish
 from tracejit.trace.errors import located
-
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
 
 _BOUNDARIES = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
@@ -181,6 +178,3 @@ def correlate2d(
     if mode == "same":
         kept = [range(k // 2, k // 2 + n) for n, k in zip(x.shape, y.shape)]
     return _with_boundary("correlate2d", x, y, kept, boundary, fillvalue, precision)
-
-
-publish(globals())

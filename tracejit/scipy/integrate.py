@@ -1,0 +1,5 @@
+"""Integrals of sampled functions."""
+
+from tracejit.numpy import trapezoid
+
+__all__ = ["trapezoid"]
