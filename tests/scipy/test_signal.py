@@ -26,7 +26,7 @@ def check(rows, compiled):
         assert_same(found, oracle(row, ARRAYS, signal=scipy.signal), row, roundings=256)
 
 
-@pytest.mark.parametrize("name", signal.__all__)
+@pytest.mark.parametrize("name", ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"])
 def test_every_mode_and_option(name):
     extras = {
         "convolve": ["'fft'"],

@@ -14,6 +14,7 @@ from tracejit.compat import (  # noqa: F401 (each of these provides names)
     devices,
     example_libraries,
     interpreters,
+    solvers,
     spellings,
 )
 from tracejit.compat.experimental import names as _experimental  # noqa: F401

@@ -86,12 +86,6 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -
     return tracejit.random.randint(key, shape, minval, maxval, default if dtype is None else dtype)
 
 
-@functools.wraps(tracejit.scipy.sparse.linalg.cg, assigned=("__name__",))
-def cg(*args: Any, **kwargs: Any) -> tuple[Any, None]:
-    """`tracejit.scipy.sparse.linalg.cg`, with None as its `info`."""
-    return tracejit.scipy.sparse.linalg.cg(*args, **kwargs)[0], None
-
-
 def _saturating(sampler: Callable[..., Array]) -> Callable[..., Array]:
     """A sampler whose counts stop at the largest int32, where narrowing them would wrap around."""
 
@@ -137,7 +131,6 @@ provide(
     poisson=_saturating(tracejit.random.poisson),
     randint=randint,
 )
-provide("jax.scipy.sparse.linalg", cg=cg)
 provide(
     "jax.stages",
     ArgInfo=staging.ArgInfo,

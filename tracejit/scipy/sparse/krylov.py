@@ -137,8 +137,8 @@ def gmres(system: System, x: Array, residual: Array, restart: int, stops_early: 
     def unfinished(state: Any) -> Array:
         # After a cycle that gained nothing, every later one would do the same.
         count, _, residual, start, before = state
-        return _is_large(system, residual) & (count < system.limit) & (norm(start) < before)
+        return _is_large(system, residual) & (count < system.limit) & ~(norm(start) >= before)
 
     return while_loop(
-        unfinished, cycle, (0, x, residual, system.precondition(residual), constant(np.inf, norm(x)))
+        unfinished, cycle, (0, x, residual, system.precondition(residual), constant(np.nan, norm(x)))
     )[1:3]

@@ -160,8 +160,8 @@ def _solve(
     if start_structure != structure or [x.shape for x in starts] != [x.shape for x in leaves]:
         raise located(
             ValueError,
-            f"{name}: expected x0 with the structure and shapes of b, {structure} of {[x.type for x in leaves]}, "
-            f"but got {start_structure} of {[x.type for x in starts]}.",
+            f"{name}: expected x0 with the structure and shapes of b, {structure} of "
+            f"{[x.type for x in leaves]}, but got {start_structure} of {[x.type for x in starts]}.",
         )
     apply, values = _operator(name, A), A if is_array_like(A) else getattr(A, "data", None)
     matrices = [values] if is_array_like(values) and not callable(A) else []
