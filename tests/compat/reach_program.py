@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +34,10 @@ def check_library_functions_as_callbacks():
     assert lax.map(operator.methodcaller("argmax"), COUNTS[None]).dtype == np.int32
     assert lax.scan(divmod, COUNTS, COUNTS[None])[1].dtype == np.int32
     assert lax.associative_scan(operator.add, COUNTS).dtype == np.int32
+
+
+def check_a_ufunc_is_pickled_by_name():
+    assert pickle.loads(pickle.dumps(jnp.add)) is jnp.add
 
 
 def check_the_users_callbacks():

@@ -196,6 +196,24 @@ def check_distributions_are_modules():
     assert norm.logpdf(WIDE).dtype == jnp.float32
 
 
+def check_lax_takes_python_numbers_in_32_bits():
+    assert jax.lax.clz(1) == 31 and jax.lax.shift_right_logical(-8, 1) == 2**31 - 4
+    assert jax.lax.dtype(1.0) == jax.lax.dtype(WIDE) == jnp.float32
+    assert jax.lax.full((2,), 1.0).weak_type and not jax.lax.full((2,), 1.0, float).weak_type
+
+
+def check_the_old_form_of_cond():
+    for pred, expected in ((True, 3), (False, -4)):
+        assert jax.lax.cond(pred, (1, 2), lambda x: x[0] + x[1], 4, lambda y: -y) == expected
+
+
+def check_ufuncs_narrow():
+    assert isinstance(jnp.add, jnp.ufunc)
+    assert jnp.add(WIDE, WIDE).dtype == jnp.maximum.reduce(WIDE).dtype == jnp.float32
+    assert jnp.add.reduce(jnp.ones(3, jnp.int8)).dtype == jnp.int32
+    assert jnp.add.accumulate(jnp.ones(3, jnp.int8)).dtype == jnp.int8
+
+
 if __name__ == "__main__":
     for name, check in list(globals().items()):
         if name.startswith("check_") and check is not check_grads:

@@ -52,3 +52,11 @@ def test_errors():
     np.apply_along_axis(abs, 2, m) => AxisError; np.piecewise(v, [v > 0], [1, 2, 3]) => ValueError got 3
     """
     refuses(table, ARRAYS)
+
+
+def test_apply_over_axes_and_mask_indices():
+    x = np.arange(24).reshape(2, 3, 4)
+    assert (
+        tnp.apply_over_axes(tnp.sum, x, (0, -1)).tolist() == np.apply_over_axes(np.sum, x, (0, -1)).tolist()
+    )
+    assert [index.tolist() for index in tnp.mask_indices(3, tnp.triu, 1)] == [[0, 0, 1], [1, 2, 2]]

@@ -15,6 +15,8 @@ from tests.numpy.tables import DTYPES, agree, normal
 # Parameters about devices and sharding, private ones, and XLA's own options.
 ABSENT = {"device", "out_sharding", "sharding", "accuracy", "out_dtype", "_dot_general", "_split_transpose"}
 NOT_IN_JAX = {"multiply_no_nan", "divide_no_nan", "functional"}
+UNSTATED = {"fromfile", "fromiter", "random_gamma_grad"}
+"""JAX declares only `*args` for these."""
 CONTROL_FLOW = {"associative_scan", "cond", "fori_loop", "map", "scan", "switch", "while_loop"}
 
 
@@ -29,7 +31,7 @@ def outline(function):
 def test_signatures(path):
     ours, theirs = importlib.import_module(f"tracejit.{path}"), importlib.import_module(f"jax.{path}")
     differences = []
-    for name in sorted(set(ours.__all__) - CONTROL_FLOW - NOT_IN_JAX):
+    for name in sorted(set(ours.__all__) - CONTROL_FLOW - UNSTATED - NOT_IN_JAX):
         mine, model = getattr(ours, name), getattr(theirs, name)
         if (
             not inspect.isfunction(mine)

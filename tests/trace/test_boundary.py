@@ -58,6 +58,7 @@ def test_every_parameter_that_takes_a_function_is_declared():
     # These mark the function themselves, since they keep it or can be used as decorators.
     by_hand = {"checkpoint", "jit", "run_steps", "shard_map", "callback", "io_callback", "pure_callback"}
     by_hand |= {"eval_shape", "explain", "make_ir", "save", "save_c"}
+    by_hand |= {"frompyfunc", "platform_dependent"}
     undeclared = [
         f"{function.__name__}({name})"
         for module in api_reference.public_modules()

@@ -14,6 +14,7 @@ from tracejit.compat import (  # noqa: F401 (each of these provides names)
     devices,
     example_libraries,
     interpreters,
+    operations,
     solvers,
     spellings,
 )
@@ -37,7 +38,19 @@ _ARRAY_MODULES = (
 )
 """The modules whose functions make arrays. Transforms follow the `narrow_inputs` setting by themselves."""
 _NOT_NARROWED = frozenset(
-    {"can_cast", "finfo", "frombuffer", "iinfo", "isdtype", "result_type", "save", "savez"}
+    {
+        "array_repr",
+        "array_str",
+        "can_cast",
+        "finfo",
+        "frombuffer",
+        "fromfile",
+        "iinfo",
+        "isdtype",
+        "result_type",
+        "save",
+        "savez",
+    }
 )
 """Functions of those modules that must see a 64-bit dtype or NumPy array as it is."""
 _NARROWING = Hook(narrowed_call)

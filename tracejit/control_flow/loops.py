@@ -151,6 +151,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
     unroll: int | bool = 1,
+    _split_transpose: bool = False,
     *,
     progress: bool = False,
 ) -> Any:
@@ -158,7 +159,8 @@ def scan(
 
     The carry keeps its structure and shapes; its dtypes are promoted as a Python loop would promote
     them. `unroll` copies the body that many times (True or 0: all), which a native loop seldom
-    needs. `progress=True` shows a progress bar.
+    needs. `progress=True` shows a progress bar. `_split_transpose` is a scheduling hint of JAX's, and
+    changes nothing.
     """
     require_function(f, "scan")
     rows, structure = flatten_arrays(xs, "scan", "xs")

@@ -224,9 +224,16 @@ def _python_method(record: ObjectRecord, callee: Any) -> Any:
     return found if type(found) is types.FunctionType else None
 
 
+def _forwards(cls: type) -> bool:
+    """Whether it is a bound method or a partial. A subclass of partial counts unless it has its own call."""
+    if issubclass(cls, functools.partial):
+        return find_in_classes(cls.__mro__, "__call__") is vars(functools.partial)["__call__"]
+    return cls is types.MethodType
+
+
 def record_call(record: ObjectRecord, callee: Any, args: list[Any]) -> bool:
     """Note what an unobserved callee reads. Returns whether native code sees the results of its callbacks."""
-    while type(callee) in (types.MethodType, functools.partial):
+    while _forwards(type(callee)):
         if type(callee) is types.MethodType:
             callee, args = callee.__func__, [callee.__self__, *args]
         else:
@@ -285,7 +292,7 @@ def _record_python_call(record: ObjectRecord, callee: Any, function: Any, args: 
 
 def _origin(record: ObjectRecord, callee: Any) -> str | None:
     """Whose Python code a call runs. None for native code."""
-    while type(callee) in (types.MethodType, functools.partial):
+    while _forwards(type(callee)):
         callee = callee.__func__ if type(callee) is types.MethodType else callee.func
     function = callee if type(callee) is types.FunctionType else _python_method(record, callee)
     return function and code_origin(function.__code__, function.__globals__)

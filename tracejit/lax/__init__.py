@@ -4,6 +4,7 @@ from tracejit.control_flow import cond, fori_loop, scan, switch, while_loop
 from tracejit.control_flow import map_rows as map
 from tracejit.lax import linalg
 from tracejit.lax.arithmetic import (
+    DotDimensionNumbers,
     batch_matmul,
     bitcast_convert_type,
     clamp,
@@ -34,17 +35,28 @@ from tracejit.lax.collectives import (
     pswapaxes,
     with_sharding_constraint,
 )
+from tracejit.lax.compilation import (
+    after_all,
+    composite,
+    create_token,
+    optimization_barrier,
+    platform_dependent,
+)
 from tracejit.lax.convolutions import (
     ConvDimensionNumbers,
+    ConvGeneralDilatedDimensionNumbers,
     conv,
     conv_dimension_numbers,
     conv_general_dilated,
+    conv_general_dilated_local,
+    conv_general_dilated_patches,
     conv_transpose,
     conv_with_general_padding,
 )
 from tracejit.lax.elementwise.bits import (
     clz,
     population_count,
+    reduce_precision,
     shift_left,
     shift_right_arithmetic,
     shift_right_logical,
@@ -109,8 +121,34 @@ from tracejit.lax.elementwise.functions import (
     tan,
     tanh,
 )
+from tracejit.lax.elementwise.special import (
+    bessel_i0e,
+    bessel_i1e,
+    betainc,
+    igamma,
+    igamma_grad_a,
+    igammac,
+    polygamma,
+    random_gamma_grad,
+    zeta,
+)
+from tracejit.lax.fourier import FftType, fft
 from tracejit.lax.gamma import digamma, lgamma
 from tracejit.lax.implicit import custom_linear_solve, custom_root
+from tracejit.lax.indexing import (
+    GatherDimensionNumbers,
+    GatherScatterMode,
+    ScatterDimensionNumbers,
+    gather,
+    index_take,
+    scatter,
+    scatter_add,
+    scatter_apply,
+    scatter_max,
+    scatter_min,
+    scatter_mul,
+    scatter_sub,
+)
 from tracejit.lax.layout import (
     broadcast,
     broadcast_in_dim,
@@ -127,6 +165,7 @@ from tracejit.lax.layout import (
     dynamic_update_slice_in_dim,
     empty,
     expand_dims,
+    full,
     full_like,
     index_in_dim,
     iota,
@@ -142,42 +181,57 @@ from tracejit.lax.layout import (
     transpose,
     unstack,
 )
-from tracejit.lax.reductions import argmax, argmin, reduce_max, reduce_min, reduce_prod, reduce_sum
+from tracejit.lax.ragged import RaggedDotDimensionNumbers, ragged_dot, ragged_dot_general
+from tracejit.lax.reductions import (
+    argmax,
+    argmin,
+    reduce,
+    reduce_and,
+    reduce_max,
+    reduce_min,
+    reduce_or,
+    reduce_prod,
+    reduce_sum,
+    reduce_xor,
+)
 from tracejit.lax.sliding import padtype_to_pads
-from tracejit.lax.sorting import sort, sort_key_val, top_k
+from tracejit.lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 from tracejit.lax.windows import cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_window
-from tracejit.numpy.creation.filled import full
 from tracejit.numpy.elementwise.complex_numbers import from_parts as complex
 from tracejit.numpy.manipulation.shapes import broadcast_shapes
-from tracejit.numpy.products.matrix_products import Precision
+from tracejit.numpy.products.precision import DotAlgorithm, DotAlgorithmPreset, Precision, PrecisionLike
 from tracejit.trace.boundary import publish as _publish
 
 # fmt: off
 __all__ = [
-    "AccuracyMode", "ConvDimensionNumbers", "Precision", "RoundingMethod", "Tolerance", "abs", "acos",
-    "acosh", "add", "all_gather", "all_to_all", "argmax", "argmin", "asin", "asinh", "associative_scan",
-    "atan", "atan2", "atanh", "axis_index", "axis_size", "batch_matmul", "bitcast_convert_type",
+    "AccuracyMode", "ConvDimensionNumbers", "ConvGeneralDilatedDimensionNumbers", "DotAlgorithm",
+    "DotAlgorithmPreset", "DotDimensionNumbers", "FftType", "GatherDimensionNumbers", "GatherScatterMode",
+    "Precision", "PrecisionLike", "RaggedDotDimensionNumbers", "RoundingMethod", "ScatterDimensionNumbers",
+    "Tolerance", "abs", "acos", "acosh", "add", "after_all", "all_gather", "all_to_all", "approx_max_k",
+    "approx_min_k", "argmax", "argmin", "asin", "asinh", "associative_scan", "atan", "atan2", "atanh",
+    "axis_index", "axis_size", "batch_matmul", "bessel_i0e", "bessel_i1e", "betainc", "bitcast_convert_type",
     "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "broadcast", "broadcast_in_dim",
     "broadcast_like", "broadcast_shapes", "broadcast_to_rank", "broadcasted_iota", "cbrt", "ceil", "clamp",
-    "clz", "collapse", "complex", "concatenate", "cond", "conj", "conv", "conv_dimension_numbers",
-    "conv_general_dilated", "conv_transpose", "conv_with_general_padding", "convert_element_type", "cos",
-    "cosh", "cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum", "custom_linear_solve", "custom_root",
-    "digamma", "div", "dot", "dot_general", "dtype", "dynamic_index_in_dim", "dynamic_slice",
-    "dynamic_slice_in_dim", "dynamic_update_index_in_dim", "dynamic_update_slice",
-    "dynamic_update_slice_in_dim", "empty", "eq", "erf", "erf_inv", "erfc", "exp", "exp2", "expand_dims",
-    "expm1", "floor", "fori_loop", "full", "full_like", "ge", "gt", "imag", "index_in_dim", "integer_pow",
-    "iota", "is_finite", "le", "lgamma",
-    "linalg",
-    "log", "log1p", "logistic", "lt", "map", "max", "min", "mul", "ne",
-    "neg", "nextafter", "pad", "padtype_to_pads", "pbroadcast",
-    "pmax", "pmean", "pmin", "population_count", "pow",
-    "ppermute", "pshuffle", "psum", "psum_scatter", "pswapaxes",
-    "real", "reciprocal", "reduce_max", "reduce_min", "reduce_prod",
-    "reduce_sum", "reduce_window", "rem", "reshape", "rev", "round", "rsqrt", "scan", "select", "select_n",
-    "shift_left", "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh", "slice",
-    "slice_in_dim", "sort", "sort_key_val", "split", "sqrt", "square", "squeeze", "stack", "stop_gradient",
-    "sub", "switch", "tan", "tanh", "tile", "top_k", "transpose", "unstack", "while_loop",
-    "with_sharding_constraint",
+    "clz", "collapse", "complex", "composite", "concatenate", "cond", "conj", "conv",
+    "conv_dimension_numbers", "conv_general_dilated", "conv_general_dilated_local",
+    "conv_general_dilated_patches", "conv_transpose", "conv_with_general_padding", "convert_element_type",
+    "cos", "cosh", "create_token", "cumlogsumexp", "cummax", "cummin", "cumprod", "cumsum",
+    "custom_linear_solve", "custom_root", "digamma", "div", "dot", "dot_general", "dtype",
+    "dynamic_index_in_dim", "dynamic_slice", "dynamic_slice_in_dim", "dynamic_update_index_in_dim",
+    "dynamic_update_slice", "dynamic_update_slice_in_dim", "empty", "eq", "erf", "erf_inv", "erfc", "exp",
+    "exp2", "expand_dims", "expm1", "fft", "floor", "fori_loop", "full", "full_like", "gather", "ge", "gt",
+    "igamma", "igamma_grad_a", "igammac", "imag", "index_in_dim", "index_take", "integer_pow", "iota",
+    "is_finite", "le", "lgamma", "linalg", "log", "log1p", "logistic", "lt", "map", "max", "min", "mul", "ne",
+    "neg", "nextafter", "optimization_barrier", "pad", "padtype_to_pads", "pbroadcast", "platform_dependent",
+    "pmax", "pmean", "pmin", "polygamma", "population_count", "pow", "ppermute", "pshuffle", "psum",
+    "psum_scatter", "pswapaxes", "ragged_dot", "ragged_dot_general", "random_gamma_grad", "real",
+    "reciprocal", "reduce", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_precision",
+    "reduce_prod", "reduce_sum", "reduce_window", "reduce_xor", "rem", "reshape", "rev", "round", "rsqrt",
+    "scan", "scatter", "scatter_add", "scatter_apply", "scatter_max", "scatter_min", "scatter_mul",
+    "scatter_sub", "select", "select_n", "shift_left", "shift_right_arithmetic", "shift_right_logical",
+    "sign", "sin", "sinh", "slice", "slice_in_dim", "sort", "sort_key_val", "split", "sqrt", "square",
+    "squeeze", "stack", "stop_gradient", "sub", "switch", "tan", "tanh", "tile", "top_k", "transpose",
+    "unstack", "while_loop", "with_sharding_constraint", "zeta",
 ]
 # fmt: on
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,17 @@ from tracejit.numpy.arguments import static_int, static_ints
 from tracejit.numpy.elementwise import arithmetic, logic
 from tracejit.numpy.manipulation.bit_packing import reinterpreted
 from tracejit.numpy.operands import ArrayLike, cast_with_warning, kind_of, shape_of, unified, unified_pair
-from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
+from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands
+from tracejit.numpy.products.precision import precision_options
 from tracejit.primitives import elementwise, products
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array, to_input
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
+
+DotDimensionNumbers = tuple[tuple[Sequence[int], Sequence[int]], tuple[Sequence[int], Sequence[int]]]
+"""The annotation for `((lhs_contracted, rhs_contracted), (lhs_batch, rhs_batch))`."""
 
 
 def div(x: ArrayLike, y: ArrayLike) -> Array:

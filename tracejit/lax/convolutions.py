@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tracejit.lax.sliding import Margins, margins, positive_per_axis, span
+from tracejit.lax.arithmetic import dot_general
+from tracejit.lax.sliding import Margins, Sliding, margins, positive_per_axis, span
 from tracejit.numpy.arguments import is_sequence, require_choice, static_int, static_ints
 from tracejit.numpy.manipulation.shapes import flip, swapaxes
 from tracejit.numpy.operands import ArrayLike, permuted, shape_of
-from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
+from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands
+from tracejit.numpy.products.precision import precision_options
 from tracejit.primitives.fused.convolution import convolution
 from tracejit.primitives.views import inverse_permutation, move_axis, replaced, reshaped
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.tracing.tracer import full
+from tracejit.trace.types import Shape
 
 Padding = str | Sequence[tuple[int, int]]
 
@@ -27,6 +33,10 @@ class ConvDimensionNumbers(NamedTuple):
     lhs_spec: Sequence[int]
     rhs_spec: Sequence[int]
     out_spec: Sequence[int]
+
+
+ConvGeneralDilatedDimensionNumbers = tuple[str, str, str] | ConvDimensionNumbers | None
+"""The annotation for a convolution's `dimension_numbers`."""
 
 
 def _layouts(
@@ -91,6 +101,24 @@ def _require_groups(name: str, x: Array, w: Array, by_feature: int, by_batch: in
     raise located(ValueError, f"{name}: {problem}.")
 
 
+def _sliding(name: str, x: Array, sizes: Shape, strides: Any, padding: Any, dilations: Any) -> Sliding:
+    """The windows of a convolution of [N, C, *spatial]."""
+    rank = x.ndim - 2
+    strides = positive_per_axis(name, "the strides", strides, rank)
+    input_dilation = positive_per_axis(name, "lhs_dilation", dilations[0], rank)
+    kernel_dilation = positive_per_axis(name, "rhs_dilation", dilations[1], rank)
+    if isinstance(padding, str) and max(input_dilation, default=1) > 1:
+        raise located(
+            ValueError,
+            f"{name}: with lhs_dilation, padding must be pairs (low, high), but got {padding!r}. "
+            "For a transposed convolution with named padding, use conv_transpose.",
+        )
+    padding = margins(name, padding, x.shape[2:], list(map(span, sizes, kernel_dilation)), strides)
+    if any(span(size, gap) + sum(ends) < 0 for size, gap, ends in zip(x.shape[2:], input_dilation, padding)):
+        raise located(ValueError, f"{name}: the padding {padding} removes more than all of {x.shape[2:]}.")
+    return Sliding(tuple(range(2, x.ndim)), sizes, strides, padding, kernel_dilation, input_dilation)
+
+
 def _convolve(
     name: str,
     operands: tuple[ArrayLike, ArrayLike],
@@ -103,33 +131,22 @@ def _convolve(
     group_counts: tuple[int, int] = (1, 1),
 ) -> Array:
     x, w = matmul_operands(name, operands, preferred)
-    layouts, rank = _layouts(name, x.shape, w.shape, dimension_numbers), x.ndim - 2
+    layouts = _layouts(name, x.shape, w.shape, dimension_numbers)
     x, w = permuted(x, layouts.lhs_spec), permuted(w, layouts.rhs_spec)
     by_feature, by_batch = (static_int(name, count, "a group count") for count in group_counts)
     _require_groups(name, x, w, by_feature, by_batch)
     if 0 in w.shape[2:]:
         raise located(ValueError, f"{name}: expected a window that is not empty, but got {w.shape[2:]}.")
-    strides = positive_per_axis(name, "the strides", strides, rank)
-    input_dilation = positive_per_axis(name, "lhs_dilation", dilations[0], rank)
-    kernel_dilation = positive_per_axis(name, "rhs_dilation", dilations[1], rank)
-    if isinstance(padding, str) and max(input_dilation, default=1) > 1:
-        raise located(
-            ValueError,
-            f"{name}: with lhs_dilation, padding must be pairs (low, high), but got {padding!r}. "
-            "For a transposed convolution with named padding, use conv_transpose.",
-        )
-    padding = margins(name, padding, x.shape[2:], list(map(span, w.shape[2:], kernel_dilation)), strides)
-    if any(span(size, gap) + sum(ends) < 0 for size, gap, ends in zip(x.shape[2:], input_dilation, padding)):
-        raise located(ValueError, f"{name}: the padding {padding} removes more than all of {x.shape[2:]}.")
+    over = _sliding(name, x, w.shape[2:], strides, padding, dilations)
     result = grouped_convolution(
         x,
         w,
         by_feature * by_batch,
         0 if by_batch > 1 else 1,
-        strides=strides,
-        padding=padding,
-        input_dilation=input_dilation,
-        kernel_dilation=kernel_dilation,
+        strides=over.strides,
+        padding=over.padding,
+        input_dilation=over.input_dilations,
+        kernel_dilation=over.dilations,
         **precision_options(name, precision, x),
     )
     return as_preferred(permuted(result, inverse_permutation(layouts.out_spec)), preferred)
@@ -241,3 +258,68 @@ def conv_transpose(
     return _convolve(
         name, (lhs, rhs), None, padding, precision, preferred_element_type, (strides, dilation), layouts
     )
+
+
+def _patches(name: str, x: Array, filter_shape: Any, strides: Any, padding: Any, dilations: Any) -> Array:
+    """[N, C, *spatial] as [N, C * window, *positions]."""
+    sizes = positive_per_axis(name, "filter_shape", filter_shape, x.ndim - 2)
+    over = _sliding(name, x, sizes, strides, padding, dilations)
+    batch, features, *counts = over.counts(x.shape)
+    shape = (batch, features * math.prod(sizes), *counts)
+    if 0 in shape:
+        return full(0, shape, x.dtype)
+    windows = over.of(x, False)
+    return reshaped(permuted(windows, (0, 1, *range(x.ndim, windows.ndim), *over.axes)), shape)
+
+
+def conv_general_dilated_patches(
+    lhs: ArrayLike,
+    filter_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Any = None,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The windows that `conv_general_dilated` would see, each flattened into the feature axis.
+
+    The input's features vary slowest there. Elements are copied, so `precision` changes nothing.
+    """
+    name = "conv_general_dilated_patches"
+    x = to_array(lhs, name)
+    layouts = _layouts(name, x.shape, x.shape, dimension_numbers)
+    x, dilations = permuted(x, layouts.lhs_spec), (lhs_dilation, rhs_dilation)
+    patches = _patches(name, x, filter_shape, window_strides, padding, dilations)
+    return as_preferred(permuted(patches, inverse_permutation(layouts.out_spec)), preferred_element_type)
+
+
+def conv_general_dilated_local(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    window_strides: Sequence[int],
+    padding: Padding,
+    filter_shape: Sequence[int],
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Any = None,
+    precision: Any = None,
+) -> Array:
+    """A convolution with a kernel of its own at each position: a locally connected layer.
+
+    The spatial axes of `rhs` are those of the result, and its input features are a flattened window, as
+    `conv_general_dilated_patches` gives it.
+    """
+    name = "conv_general_dilated_local"
+    x, w = matmul_operands(name, (lhs, rhs), None)
+    layouts = _layouts(name, x.shape, w.shape, dimension_numbers)
+    x, w = permuted(x, layouts.lhs_spec), permuted(w, layouts.rhs_spec)
+    patches = _patches(name, x, filter_shape, window_strides, padding, (lhs_dilation, rhs_dilation))
+    if patches.shape[1:] != w.shape[1:]:
+        problem = f"expected a kernel with (input features, *positions) of {patches.shape[1:]}"
+        raise located(ValueError, f"{name}: {problem}, but got {w.shape[1:]}.")
+    spatial = tuple(range(2, x.ndim))
+    result = dot_general(patches, w, (((1,), (1,)), (spatial, spatial)), precision)
+    result = permuted(result, (x.ndim - 2, x.ndim - 1, *range(x.ndim - 2)))
+    return permuted(result, inverse_permutation(layouts.out_spec))

@@ -18,6 +18,7 @@ from tracejit.numpy.padding import pad_with
 from tracejit.primitives import views
 from tracejit.primitives.indexing import clamp_starts, gather, scatter
 from tracejit.primitives.views import replaced, reshaped
+from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -26,11 +27,22 @@ from tracejit.trace.tracing import tracer
 from tracejit.trace.types import Shape
 
 
-def full_like(x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None) -> Array:
+@with_out_sharding
+def full(
+    shape: Any, fill_value: ArrayLike, dtype: Any = None, *, sharding: Any = None, device: Any = None
+) -> Array:
+    """An array filled with a number, or with an array that broadcasts to `shape`, laid out by `sharding`."""
+    return filled.full(shape, fill_value, dtype, device=device, out_sharding=sharding)  # type: ignore[call-arg]
+
+
+def full_like(
+    x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, sharding: Any = None
+) -> Array:
     """An array filled with `fill_value`, with the shape and the dtype of `x` by default."""
-    return filled.full_like(x, fill_value, dtype, shape)
+    return filled.full_like(x, fill_value, dtype, shape, out_sharding=sharding)  # type: ignore[call-arg]
 
 
+@with_out_sharding
 def empty(shape: Any, dtype: Any) -> Array:
     """An array whose elements are to be overwritten. They are zeros."""
     return filled.empty(shape, dtype)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import one_axis, static_int
 from tracejit.numpy.indexing.selection import take_in_bounds
 from tracejit.numpy.operands import ArrayLike
 from tracejit.numpy.sort_primitives.declarations import sort_together, top_positions
+from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.views import move_axis
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
@@ -56,3 +58,30 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> tuple[Array, Array]:
     axis, last = one_axis("top_k", axis, x.ndim), x.ndim - 1
     found = move_axis(top_positions(move_axis(x, axis, last), k=static_int("top_k", k, "k")), last, axis)
     return take_in_bounds(x, found, axis), found
+
+
+def _extremes(name: str, doc: str, greatest: bool) -> Callable[..., list[Array]]:
+    def find(
+        operand: ArrayLike,
+        k: int,
+        reduction_dimension: int = -1,
+        recall_target: float = 0.95,
+        reduction_input_size_override: int = -1,
+        aggregate_to_topk: bool = True,
+    ) -> list[Array]:
+        x = to_array(operand, name)
+        require_dtype(name, x.type, dtypes.FLOATING)
+        if not 0 < recall_target <= 1:
+            raise located(ValueError, f"{name}: expected a recall_target in (0, 1], but got {recall_target}.")
+        axis = one_axis(name, reduction_dimension, x.ndim)
+        found = top_k(x if greatest else -x, k, axis=axis)[1]
+        return [take_in_bounds(x, found, axis), found]
+
+    find.__name__, find.__qualname__, find.__doc__ = name, name, doc
+    return find
+
+
+approx_max_k = _extremes(
+    "approx_max_k", "`top_k`. It is exact, and gives `k` elements whatever the options allow.", greatest=True
+)
+approx_min_k = _extremes("approx_min_k", "`approx_max_k` for the least elements.", greatest=False)

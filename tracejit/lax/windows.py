@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,43 +11,25 @@ from tracejit import tree
 from tracejit.api.vmap import vmap
 from tracejit.control_flow import fori_loop
 from tracejit.lax import layout
-from tracejit.lax.elementwise import functions
+from tracejit.lax.reductions import on_leaves, operands_and_initials, standard_combiner, with_initial
 from tracejit.lax.sliding import Sliding, margins, positive_per_axis, reduce_each, span
 from tracejit.numpy.arguments import one_axis
-from tracejit.numpy.elementwise import arithmetic, logic
 from tracejit.numpy.elementwise.elementary import logaddexp
-from tracejit.numpy.manipulation.joining import join
 from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import (
     ArrayLike,
     as_float,
     broadcasted,
     cast_like,
-    conform,
-    shape_of,
-    sliced,
     widened,
 )
-from tracejit.primitives.reductions import combinable, cumulative, identity
+from tracejit.numpy.ufuncs.folds import accumulate_by_doubling
+from tracejit.primitives.reductions import cumulative
 from tracejit.primitives.views import reshaped
-from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.boundary import takes_callbacks, unwrap
-from tracejit.trace.errors import located
-from tracejit.trace.tracing.tracer import is_tracer, literal_of
+from tracejit.trace.boundary import takes_callbacks
 
-_COMBINERS: dict[Any, str] = {
-    **dict.fromkeys((functions.add, arithmetic.add, operator.add), "add"),
-    **dict.fromkeys((functions.mul, arithmetic.multiply, operator.mul), "mul"),
-    **dict.fromkeys((functions.max, arithmetic.maximum), "max"),
-    **dict.fromkeys((functions.min, arithmetic.minimum), "min"),
-}
-_BOOL_COMBINERS: dict[Any, str] = {
-    **_COMBINERS,
-    **dict.fromkeys((functions.bitwise_or, logic.logical_or, logic.bitwise_or, operator.or_), "max"),
-    **dict.fromkeys((functions.bitwise_and, logic.logical_and, logic.bitwise_and, operator.and_), "min"),
-}
 _UNROLLED_WINDOW = 32
 """A general reduction of a window is unrolled up to this many elements, and is a loop beyond."""
 
@@ -74,19 +55,8 @@ def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Ar
     """`log(cumsum(exp(x)))` along an axis, with no overflow or underflow on the way."""
     x = as_float("cumlogsumexp", operand)
     axis = one_axis("cumlogsumexp", axis, x.ndim)
-    total = widened(flip(x, axis) if reverse else x)
-    for level in range(max(x.shape[axis] - 1, 0).bit_length()):
-        reach = 1 << level
-        later = logaddexp(sliced(total, axis, 0, -reach), sliced(total, axis, reach, None))
-        total = join([sliced(total, axis, 0, reach), later], axis)
+    total = accumulate_by_doubling(logaddexp, widened(flip(x, axis) if reverse else x), axis)
     return cast_like(flip(total, axis) if reverse else total, x)
-
-
-def _is_identity(initial: Array, combine: str) -> bool:
-    literal = literal_of(initial)
-    if literal is None and is_tracer(initial):
-        return False
-    return (initial.item() if literal is None else literal.value) == identity(combine, initial.dtype)
 
 
 def _general_reduction(
@@ -119,12 +89,7 @@ def _standard_reduction(x: Array, initial: Array, computation: Any, combine: str
     """`reduce_window` by a sum, a product, a maximum or a minimum, which have primitives of their own."""
     settings = zip(over.sizes, over.strides, over.padding, over.input_dilations)
     over = over.only([axis for axis, setting in enumerate(settings) if setting != (1, 1, (0, 0), 1)])
-    result = reduce_each(x, combine, over)
-    if _is_identity(initial, combine):
-        return result
-    combined = computation(initial, result)
-    # An extreme that ties with the initial value keeps its whole derivative.
-    return logic.where(combined == result, result, combined) if combine in ("max", "min") else combined
+    return with_initial(reduce_each(x, combine, over), initial, computation, combine)
 
 
 @takes_callbacks("computation")
@@ -145,15 +110,7 @@ def reduce_window(
     Any computation has derivatives. With `lax.max` or `lax.min`, the first of tied elements gets it.
     """
     name = "reduce_window"
-    (leaves, structure), (starts, start_structure) = tree.flatten(operand), tree.flatten(init_value)
-    arrays = [to_array(x, name) for x in leaves]
-    if structure != start_structure or len({x.shape for x in arrays}) != 1 or any(map(shape_of, starts)):
-        raise located(
-            ValueError,
-            f"{name}: expected operands of one shape and a scalar init_value for each, but got the shapes "
-            f"{[x.shape for x in arrays]} and {list(map(shape_of, starts))}.",
-        )
-    initials = [conform(name, start, (x.dtype, x.weakness)) for x, start in zip(arrays, starts)]
+    arrays, initials, structure = operands_and_initials(name, operand, init_value)
     x = arrays[0]
     sizes = positive_per_axis(name, "window_dimensions", window_dimensions, x.ndim)
     strides = positive_per_axis(name, "window_strides", window_strides, x.ndim)
@@ -165,19 +122,7 @@ def reduce_window(
         return tree.unflatten(
             structure, [broadcasted(name, start, over.counts(x.shape)) for start in initials]
         )
-    known = _BOOL_COMBINERS if x.dtype == dtypes.BOOL else _COMBINERS
-    plain = next((combine for function, combine in known.items() if function is unwrap(computation)), None)
-    if plain and leaves[0] is operand and x.dtype in combinable(plain):
+    if plain := standard_combiner(computation, structure, x.dtype):
         return _standard_reduction(x, initials[0], computation, plain, over)
-
-    def combine(totals: list[Array], elements: list[Array]) -> list[Array]:
-        given = computation(tree.unflatten(structure, totals), tree.unflatten(structure, elements))
-        results, found = tree.flatten(given)
-        if found != structure or any(map(shape_of, results)):
-            raise located(
-                TypeError,
-                f"{name}: expected the computation to return scalars as {structure}, but got {given}.",
-            )
-        return results
-
+    combine = on_leaves(name, computation, structure)
     return tree.unflatten(structure, _general_reduction(arrays, initials, combine, over))

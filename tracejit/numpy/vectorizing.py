@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tracejit.api.vmap import vmap
-from tracejit.numpy.arguments import one_axis, static_shape
+from tracejit.numpy.arguments import one_axis, static_ints, static_shape
 from tracejit.numpy.conversion import asarray
 from tracejit.numpy.creation.filled import zeros_like
 from tracejit.numpy.elementwise.logic import where
@@ -124,6 +124,26 @@ def apply_along_axis(
     for _ in range(axis):
         function = vmap(function)
     return function(x)
+
+
+@takes_callbacks("func")
+def apply_over_axes(func: Callable[[Array, int], ArrayLike], a: ArrayLike, axes: Any) -> Array:
+    """Apply `func(x, axis)` for each axis in turn. If it drops that axis, the axis comes back with size 1."""
+    name = "apply_over_axes"
+    x = to_array(a, name)
+    for given in static_ints(name, axes, "an axis"):
+        axis = one_axis(name, given, x.ndim)
+        result = to_array(func(x, axis), name)
+        if x.ndim - result.ndim not in (0, 1):
+            raise located(
+                ValueError, f"{name}: func may drop only one axis, but made {x.type} {result.type}."
+            )
+        x = (
+            result
+            if result.ndim == x.ndim
+            else reshaped(result, (*result.shape[:axis], 1, *result.shape[axis:]))
+        )
+    return x
 
 
 @takes_callbacks("function")

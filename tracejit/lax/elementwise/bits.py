@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from ml_dtypes import finfo
 
+from tracejit.numpy.arguments import static_ints
 from tracejit.numpy.operands import ArrayLike, cast_like, constant, unified_pair
 from tracejit.primitives import elementwise
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array, to_input
+from tracejit.trace.errors import located
 
 
 def _integer(name: str, x: ArrayLike) -> Array:
@@ -70,3 +73,50 @@ def clz(x: ArrayLike) -> Array:
     for level in range((8 * x.itemsize - 1).bit_length()):
         smeared = smeared | elementwise.shift_right(smeared, constant(1 << level, smeared))
     return cast_like(elementwise.popcount(~smeared), x)
+
+
+def _in_fewer_bits(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
+    own = finfo(x.dtype)
+    bits = _viewed(x, "u")
+    number = lambda value: constant(value, bits)
+    sign = bits & number(1 << own.bits - 1)
+    size = bits ^ sign
+    if (dropped := own.nmant - mantissa_bits) > 0:
+        # Adding just under half a step, and the last bit that stays, sends ties to the even neighbour.
+        size = size + number((1 << dropped - 1) - 1) + (size >> number(dropped) & number(1))
+        size = size >> number(dropped) << number(dropped)
+    if exponent_bits < own.nexp:
+        exponent, bias, reach = (
+            size >> number(own.nmant),
+            (1 << own.nexp - 1) - 1,
+            (1 << exponent_bits - 1) - 1,
+        )
+        size = elementwise.select(exponent > number(bias + reach), number(2 * bias + 1 << own.nmant), size)
+        size = elementwise.select(exponent <= number(bias - reach), number(0), size)
+    return elementwise.select(x != x, x, elementwise.bitcast(size | sign, dtype=x.dtype))
+
+
+_reduce_precision: elementwise.Operation = elementwise.elementwise(
+    "reduce_precision",
+    lambda x, exponent_bits, mantissa_bits: x,
+    None,
+    definition=_in_fewer_bits,
+    jvp=lambda primals, result, tangents, **widths: _reduce_precision(tangents[0], **widths),
+    transpose=lambda cotangent, x, **widths: [_reduce_precision(cotangent, **widths)],
+)
+
+
+def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int) -> Array:
+    """Round as a float with this many bits would, but keep the dtype. Derivatives are rounded alike.
+
+    Ties go to even. With fewer exponent bits, large numbers become infinite, and subnormal ones zero.
+    """
+    name = "reduce_precision"
+    x, widths = to_input(operand, name), static_ints(name, (exponent_bits, mantissa_bits), "a number of bits")
+    elementwise.require_dtype(name, x.type, dtypes.FLOATING)
+    if widths[0] < 1 or widths[1] < 0:
+        problem = (
+            f"expected at least 1 exponent bit and 0 mantissa bits, but got {widths[0]} and {widths[1]}."
+        )
+        raise located(ValueError, f"{name}: {problem}")
+    return _reduce_precision(x, exponent_bits=widths[0], mantissa_bits=widths[1])

@@ -5,18 +5,20 @@ from __future__ import annotations
 import collections
 import itertools
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import refuse_out
 from tracejit.numpy.creation.matrices import diagonal
 from tracejit.numpy.operands import permuted, shape_of, widened
-from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
+from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands
+from tracejit.numpy.products.precision import precision_options
 from tracejit.numpy.reducing.reductions import reduce
 from tracejit.primitives.products import dot_general
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
@@ -24,6 +26,8 @@ Labels = list[Any]
 """A name for each axis. The axes that `...` stands for are ("...", n), counted from its end."""
 Term = tuple[Array, Labels]
 """An operand or an intermediate result, with its labels."""
+Multiply = Callable[[Array, Array, Any], Array]
+"""(lhs, rhs, dimension numbers) -> their `lax.dot_general`."""
 
 
 def _error(problem: str) -> ValueError:
@@ -99,7 +103,9 @@ def _summed(term: Term, needed: set[Hashable]) -> Term:
     return reduce("einsum", "add", x, axes), [label for label in labels if label in needed]
 
 
-def _contracted(first: Term, second: Term, needed: set[Hashable], options: dict[str, Any]) -> Term:
+def _contracted(
+    first: Term, second: Term, needed: set[Hashable], options: dict[str, Any], multiply: Multiply | None
+) -> Term:
     """The product of two terms, summed over the labels that are not `needed`."""
     (x, left), (y, right) = _summed(first, needed | {*second[1]}), _summed(second, needed | {*first[1]})
     batch = [label for label in left if label in right and label in needed]
@@ -109,6 +115,8 @@ def _contracted(first: Term, second: Term, needed: set[Hashable], options: dict[
     def axes(names: Labels) -> tuple[tuple[int, ...], tuple[int, ...]]:
         return tuple(map(left.index, names)), tuple(map(right.index, names))
 
+    if multiply:
+        return multiply(x, y, (axes(summed), axes(batch))), labels
     if summed:
         return dot_general(x, y, contract=axes(summed), batch=axes(batch), **options), labels
     return _aligned((x, left), labels) * _aligned((y, right), labels), labels
@@ -155,6 +163,7 @@ def _has_partial_results(terms: list[Term], output: Labels) -> bool:
     return not {*terms[0][1]} ^ {*terms[1][1]} <= {*output}
 
 
+@takes_callbacks("_dot_general")
 def einsum(
     subscripts: Any,
     /,
@@ -163,10 +172,12 @@ def einsum(
     optimize: Any = "auto",
     precision: Any = None,
     preferred_element_type: Any = None,
+    _dot_general: Callable[..., Array] | None = None,
 ) -> Array:
     """Multiply arrays and sum over the subscripts that the result lacks, as in `einsum("ij,jk->ik", a, b)`.
 
-    Three or more operands are multiplied in the order that opt_einsum finds cheapest.
+    Three or more operands are multiplied in the order that opt_einsum finds cheapest. `_dot_general`
+    makes each multiplication in place of `lax.dot_general`, as a library that quantizes them may want.
     """
     refuse_out("einsum", out)
     given, inputs, wanted = _read_call(subscripts, operands)
@@ -176,16 +187,24 @@ def einsum(
     options = precision_options("einsum", precision, terms[0][0])
     sizes = _sizes(terms)
     terms = [_simplified(term, sizes) for term in terms]
-    if terms[0][0].dtype == dtypes.FLOAT16 and _has_partial_results(terms, output):
+    if terms[0][0].dtype == dtypes.FLOAT16 and not _dot_general and _has_partial_results(terms, output):
         preferred_element_type = dtypes.FLOAT16 if preferred_element_type is None else preferred_element_type
         terms = [(widened(x), labels) for x, labels in terms]
+    multiply = None
+    if _dot_general is not None:
+        wanted_dtype = terms[0][0].dtype if preferred_element_type is None else preferred_element_type
+        multiply = lambda *args: _dot_general(*args, precision, preferred_element_type=wanted_dtype)
     for step in _path(terms, output, optimize):
         product, *others = [terms[n] for n in step]
         terms = [term for n, term in enumerate(terms) if n not in step]
         while others:
             factor = others.pop(0)
             product = _contracted(
-                product, factor, {*output, *(label for t in terms + others for label in t[1])}, options
+                product,
+                factor,
+                {*output, *(label for t in terms + others for label in t[1])},
+                options,
+                multiply,
             )
         terms.append(product)
     if len(terms) != 1:

@@ -7,8 +7,7 @@ let float32 products use TF32 tensor cores instead.
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, one_axis, refuse_out, require_rank, several_axes, static_int
@@ -24,45 +23,13 @@ from tracejit.numpy.operands import (
     promoted_for_matmul,
     widened_floats,
 )
+from tracejit.numpy.products.precision import Precision, precision_options  # noqa: F401 (pickles name it here)
 from tracejit.numpy.reducing import reductions
 from tracejit.primitives.products import Pair, dot_general
 from tracejit.primitives.views import inverse_permutation, reshaped
-from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
-
-
-class Precision(enum.Enum):
-    """The least precision of a matrix multiplication.
-
-    `HIGH` allows TF32, and `DEFAULT` follows the setting.
-    """
-
-    DEFAULT = "default"
-    HIGH = "high"
-    HIGHEST = "highest"
-
-
-_ALLOWS_TF32: dict[Any, bool | None] = {
-    **dict.fromkeys((None, Precision.DEFAULT, "default")),
-    **dict.fromkeys((Precision.HIGH, "high", "fastest", "bfloat16", "tensorfloat32"), True),
-    **dict.fromkeys((Precision.HIGHEST, "highest", "float32"), False),
-}
-
-
-def precision_options(name: str, precision: Any, x: Array) -> dict[str, Any]:
-    """The options of `dot_general` that a `precision=` argument means, for operands like `x`."""
-    levels = precision if isinstance(precision, tuple | list) else (precision,)
-    if not all(isinstance(level, Hashable) and level in _ALLOWS_TF32 for level in levels):
-        raise located(
-            ValueError,
-            f"{name}: expected None, a lax.Precision, 'default', 'high' or 'highest' as the precision, "
-            f"but got {precision!r}.",
-        )
-    default = config.default_matmul_precision == "tensorfloat32"
-    allowed = all(default if _ALLOWS_TF32[level] is None else _ALLOWS_TF32[level] for level in levels)
-    return {"tf32": True} if allowed and x.dtype == dtypes.FLOAT32 else {}
 
 
 def matmul_operands(name: str, operands: Sequence[Any], preferred: Any) -> list[Array]:

@@ -11,7 +11,8 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.manipulation.shapes import atleast_1d, flip, moveaxis
 from tracejit.numpy.operands import ArrayLike, cast, sliced, widened, zero_padded
-from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands, precision_options
+from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands
+from tracejit.numpy.products.precision import precision_options
 from tracejit.numpy.reducing.reductions import reduce
 from tracejit.primitives import indexing
 from tracejit.primitives.elementwise import Operation, is_linear, not_linear

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from tracejit.numpy import blocks
@@ -22,6 +23,7 @@ from tracejit.primitives.views import move_axis, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
@@ -98,6 +100,14 @@ def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None
 def argwhere(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:
     """`nonzero`, with one row for each element found."""
     return stack(nonzero(atleast_1d(a), size=size, fill_value=fill_value), 1)[:, : len(shape_of(a))]
+
+
+@takes_callbacks("mask_func")
+def mask_indices(
+    n: int, mask_func: Callable[[Array, int], ArrayLike], k: int = 0, *, size: int | None = None
+) -> tuple[Array, ...]:
+    """The rows and columns where `mask_func(ones((n, n)), k)` is not zero. Under `jit` it needs `size`."""
+    return nonzero(mask_func(full(1, static_shape("mask_indices", (n, n)), dtypes.INT32), k), size=size)
 
 
 def searchsorted(

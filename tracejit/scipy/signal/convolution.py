@@ -11,7 +11,7 @@ from tracejit.numpy.elementwise.arithmetic import rint
 from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, promoted, sliced
 from tracejit.numpy.padding import pad
-from tracejit.numpy.products.matrix_products import precision_options
+from tracejit.numpy.products.precision import precision_options
 from tracejit.primitives.fused.convolution import convolution
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
+from tracejit.lax.elementwise.special import implementations as _for_lax
 from tracejit.lax.gamma import digamma as _digamma
 from tracejit.lax.gamma import lgamma
 from tracejit.numpy.arguments import Axis, static_shape
@@ -16,7 +18,7 @@ from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import ArrayLike, as_real, cast_like, refuse_complex, unified, widened
 from tracejit.primitives import elementwise
 from tracejit.primitives.elementwise import log, log1p
-from tracejit.scipy.special import entropies, log_sum_exp, normal
+from tracejit.scipy.special import entropies, incomplete, log_sum_exp, normal
 from tracejit.scipy.special.box_cox import boxcox, boxcox1p
 from tracejit.scipy.special.exponential_integrals import exp1, expi, expn, sici, spence
 from tracejit.scipy.special.factorials import bernoulli, comb, factorial, gamma, gammasgn, loggamma, poch
@@ -26,6 +28,7 @@ from tracejit.scipy.special.hypergeometric import hyp1f1, hyp2f1
 from tracejit.scipy.special.incomplete import betainc, gammainc, gammaincc
 from tracejit.scipy.special.legendre import lpmn_values, sph_harm_y
 from tracejit.scipy.special.log_sum_exp import logsumexp
+from tracejit.scipy.special.stirling import log_gamma_kernel
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import publish as _publish
 
@@ -172,4 +175,8 @@ def kl_div(p: ArrayLike, q: ArrayLike) -> Array:
     return _of_two("kl_div", entropies.kl_div, p, q)
 
 
+_for_lax.update(
+    {f.__name__: f for f in (betainc, gammainc, gammaincc, i0e, i1e, polygamma, zeta, log_gamma_kernel)},
+    log_gamma_tail=functools.partial(incomplete.log_probability, incomplete.GAMMA),
+)
 _publish(globals())

@@ -18,7 +18,7 @@ from tracejit.nn.functional.spatial.geometry import (
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.manipulation.shapes import flip, swapaxes
 from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, promoted_for_matmul
-from tracejit.numpy.products.matrix_products import precision_options
+from tracejit.numpy.products.precision import precision_options
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located

@@ -1,0 +1,1 @@
+"""`ufunc`: element-wise functions that also reduce, accumulate and update."""
