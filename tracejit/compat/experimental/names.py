@@ -12,3 +12,17 @@ def _checkify() -> dict[str, Any]:
     from tracejit.compat.experimental import checkify
 
     return public_members(checkify)
+
+
+@provider("jax.experimental.sparse")
+def _sparse() -> dict[str, Any]:
+    from tracejit.compat.experimental.sparse import functions
+
+    return {name: x for name, x in public_members(functions).items() if name != "spsolve"}
+
+
+@provider("jax.experimental.sparse.linalg")
+def _sparse_linalg() -> dict[str, Any]:
+    from tracejit.compat.experimental.sparse import functions
+
+    return {"spsolve": functions.spsolve}

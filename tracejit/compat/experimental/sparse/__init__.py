@@ -1,0 +1,1 @@
+"""`jax.experimental.sparse`, on `sparse.tensors`."""
