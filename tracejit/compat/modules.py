@@ -23,6 +23,7 @@ from tracejit.compat.narrowing import narrowed_call
 from tracejit.compat.placeholders import placeholder, reason_for
 from tracejit.compat.registry import is_provided, provided_names
 from tracejit.compat.support import names as _support  # noqa: F401
+from tracejit.compat.symbolic import probing  # noqa: F401
 from tracejit.compat.trees import functions  # noqa: F401
 from tracejit.trace.boundary import Hook, public, public_names, unwrap
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import operator
 import types
 from collections.abc import Callable, Iterable, Sequence
@@ -39,6 +40,14 @@ from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
 
+class UnknownSize:
+    """The base of sizes that have no value. A ShapeDtypeStruct may hold one, and an array may not."""
+
+    def __index__(self) -> int:
+        message = f"The size {self} is symbolic, and only eval_shape takes such a size. Give an integer."
+        raise located(TypeError, message)
+
+
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
 class ShapeDtypeStruct:
     """A shape and a dtype, to stand for an array where no data is needed.
@@ -57,8 +66,8 @@ class ShapeDtypeStruct:
     ) -> None:
         if not isinstance(shape, Iterable):
             raise located(TypeError, f"ShapeDtypeStruct: shape must be a tuple of sizes, but got {shape!r}.")
-        sizes = tuple(map(operator.index, shape))
-        if min(sizes, default=0) < 0:
+        sizes = tuple(n if isinstance(n, UnknownSize) else operator.index(n) for n in shape)
+        if any(type(n) is int and n < 0 for n in sizes):
             raise located(ValueError, f"ShapeDtypeStruct: sizes cannot be negative, but got {sizes}.")
         is_float0 = isinstance(dtype, np.dtype) and dtype == dtypes.FLOAT0
         given = dtype if is_float0 else dtypes.canonical(dtype, "ShapeDtypeStruct")
@@ -89,7 +98,8 @@ class ShapeDtypeStruct:
 
     @property
     def type(self) -> ArrayType:
-        return ArrayType(self.shape, dtypes.BOOL if self.dtype == dtypes.FLOAT0 else self.dtype)
+        shape = tuple(map(operator.index, self.shape))
+        return ArrayType(shape, dtypes.BOOL if self.dtype == dtypes.FLOAT0 else self.dtype)
 
     @property
     def ndim(self) -> int:
@@ -97,7 +107,7 @@ class ShapeDtypeStruct:
 
     @property
     def size(self) -> int:
-        return self.type.size
+        return math.prod(self.shape)
 
     def __repr__(self) -> str:
         weak = ", weak_type=True" if self.weakness else ""

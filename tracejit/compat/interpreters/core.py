@@ -11,6 +11,7 @@ from tracejit.api.arguments import is_array_like
 from tracejit.compat.interpreters import avals, jaxprs
 from tracejit.compat.interpreters.primitives import Primitive
 from tracejit.compat.registry import provide
+from tracejit.compat.symbolic.sizes import InconclusiveDimensionOperation
 from tracejit.trace import dtypes
 from tracejit.trace.array import Concrete
 from tracejit.trace.errors import ConcretizationTypeError
@@ -94,10 +95,6 @@ class TraceTag:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TraceTag)
-
-
-class InconclusiveDimensionOperation(Exception):
-    """A comparison of symbolic sizes has no answer."""
 
 
 provide(

@@ -1,0 +1,142 @@
+"""Sizes that are affine in named variables, and the text that declares them."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import math
+import numbers
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tracejit.api.inspection import UnknownSize
+from tracejit.compat.registry import provide
+from tracejit.trace.errors import located
+
+
+class InconclusiveDimensionOperation(Exception):
+    """An operation on symbolic sizes has no answer."""
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Variable:
+    """A named size, with the least and the greatest value that it may have."""
+
+    name: str
+    least: int = 1
+    greatest: float = math.inf
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class SymbolicSize(UnknownSize):
+    """A constant plus integer multiples of variables. Make one with `affine`."""
+
+    terms: tuple[tuple[Variable, int], ...]
+    constant: int
+
+    def at(self, values: Mapping[Variable, int]) -> int:
+        return self.constant + sum(factor * values[variable] for variable, factor in self.terms)
+
+    def __add__(self, other: Any) -> Any:
+        if isinstance(other, numbers.Integral):
+            return SymbolicSize(self.terms, self.constant + int(other))
+        if not isinstance(other, SymbolicSize):
+            return NotImplemented
+        ours, theirs = dict(self.terms), dict(other.terms)
+        factors = {x: ours.get(x, 0) + theirs.get(x, 0) for x in ours | theirs}
+        return affine(factors, self.constant + other.constant)
+
+    def __mul__(self, other: Any) -> Any:
+        if isinstance(other, SymbolicSize):
+            message = f"({self}) * ({other}): tracejit multiplies a symbolic size only by an integer."
+            raise located(NotImplementedError, message)
+        if not isinstance(other, numbers.Integral):
+            return NotImplemented
+        return affine({x: factor * int(other) for x, factor in self.terms}, self.constant * int(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __repr__(self) -> str:
+        parts = [x.name if factor == 1 else f"{factor}*{x.name}" for x, factor in self.terms]
+        return " + ".join(parts + [str(self.constant)] * (self.constant != 0)).replace("+ -", "- ")
+
+
+def affine(factors: Mapping[Variable, int], constant: int = 0) -> SymbolicSize | int:
+    """The size with these multiples of variables: an int if all are zero."""
+    terms = tuple(sorted(term for term in factors.items() if term[1]))
+    return SymbolicSize(terms, constant) if terms else constant
+
+
+def _variables(constraints: Sequence[str]) -> dict[str, Variable]:
+    variables: dict[str, Variable] = {}
+    for text in constraints:
+        if not (found := re.fullmatch(r"\s*([^\W\d]\w*)\s*(>=|<=)\s*(\d+)\s*", text)):
+            message = f"symbolic_shape: tracejit takes constraints like 'b >= 2' and 'b <= 8', not {text!r}."
+            raise located(NotImplementedError, message)
+        name, bound = found[1], int(found[3])
+        old = variables.get(name, Variable(name))
+        least, greatest = (bound, math.inf) if found[2] == ">=" else (1, bound)
+        new = variables[name] = Variable(name, max(old.least, least), min(old.greatest, greatest))
+        if new.least > new.greatest:
+            raise located(ValueError, f"symbolic_shape: no value of {name} meets {list(constraints)}.")
+    return variables
+
+
+def _size(node: ast.expr, variables: Mapping[str, Variable]) -> Any:
+    match node:
+        case ast.Constant(int(value)):
+            return value
+        case ast.Name(name):
+            return affine({variables.get(name, Variable(name)): 1})
+        case ast.UnaryOp(ast.USub(), operand):
+            return -_size(operand, variables)
+        case ast.BinOp(left, ast.Add(), right):
+            return _size(left, variables) + _size(right, variables)
+        case ast.BinOp(left, ast.Sub(), right):
+            return _size(left, variables) - _size(right, variables)
+        case ast.BinOp(left, ast.Mult(), right):
+            return _size(left, variables) * _size(right, variables)
+    message = f"symbolic_shape: tracejit takes names, integers, +, - and *, not {ast.unparse(node)!r}."
+    raise located(NotImplementedError, message)
+
+
+def symbolic_shape(
+    shape_spec: str | None, *, constraints: Sequence[str] = (), like: Sequence[int | None] | None = None
+) -> tuple[Any, ...]:
+    """The shape that a text such as "b, 2*n, _" names. `_` and a last `...` take their sizes from `like`."""
+    text = "..." if shape_spec is None else shape_spec.strip()
+    try:
+        parsed = ast.parse(text or "()", mode="eval").body
+    except SyntaxError:
+        raise located(ValueError, f"symbolic_shape: {shape_spec!r} is not a list of sizes.") from None
+    nodes = parsed.elts if isinstance(parsed, ast.Tuple) else [parsed]
+    if like is not None and nodes and ast.unparse(nodes[-1]) == "...":
+        nodes[-1:] = [ast.Name("_")] * (len(like) - len(nodes) + 1)
+    if like is not None and len(like) != len(nodes):
+        raise located(ValueError, f"symbolic_shape: {shape_spec!r} does not have the rank of {like}.")
+    variables, sizes = _variables(constraints), []
+    for node, given in zip(nodes, like or [None] * len(nodes)):
+        sizes.append(given if ast.unparse(node) in ("_", "...") else _size(node, variables))
+        if sizes[-1] is None:
+            raise located(ValueError, f"symbolic_shape: {shape_spec!r} needs a size that `like` lacks.")
+        if given is not None and isinstance(sizes[-1], int) and sizes[-1] != given:
+            raise located(ValueError, f"symbolic_shape: {shape_spec!r} does not agree with {like}.")
+    return tuple(sizes)
+
+
+def is_symbolic_dim(p: Any) -> bool:
+    """Whether a size is symbolic."""
+    return isinstance(p, SymbolicSize)
+
+
+provide("jax.export", is_symbolic_dim=is_symbolic_dim, symbolic_shape=symbolic_shape)
