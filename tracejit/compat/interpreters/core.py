@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from tracejit.api.arguments import is_array_like
 from tracejit.compat.interpreters import avals, jaxprs
 from tracejit.compat.interpreters.primitives import Primitive
@@ -137,7 +139,7 @@ provide(
     primal_dtype_to_tangent_dtype=lambda dtype: (
         dtype if dtypes.canonical(dtype) in dtypes.INEXACT else dtypes.FLOAT0
     ),
-    pytype_aval_mappings={},
+    pytype_aval_mappings=dict.fromkeys([np.ndarray, bool, int, float, complex], avals.typeof),
     set_current_trace=set_current_trace,
     subjaxprs=jaxprs.subjaxprs,
     take_current_trace=take_current_trace,
