@@ -26,7 +26,7 @@ from tracejit.trace.ir.program import Program
 FOLDER = pathlib.Path(__file__).resolve().parent.parent / "docs" / "api"
 NOTICE = "<!-- `make api-reference` writes this page. To change it, edit the docstrings. -->"
 
-LAZY_MODULES = ["tracejit.export", "tracejit.sparse", "tracejit.typing"]
+LAZY_MODULES = ["tracejit.experimental", "tracejit.export", "tracejit.sparse", "tracejit.typing"]
 """Public, but in no `__all__`, since `import tracejit` does not load them."""
 DISTRIBUTIONS = "tracejit.scipy.stats"
 """Its modules are small, so they are sections of its page."""

@@ -10,7 +10,7 @@ import tracejit
 
 ROOT = pathlib.Path(tracejit.__file__).parent
 MOST_FILES = 20
-PUBLIC = {*tracejit.__all__, "export", "sparse", "typing"}
+PUBLIC = {*tracejit.__all__, "experimental", "export", "sparse", "typing"}
 LOOKUPS = re.compile(r"sys\.modules|import_module|__import__")
 
 

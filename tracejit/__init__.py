@@ -172,7 +172,9 @@ _publish(globals())
 
 def __getattr__(name: str) -> _Any:
     """The modules that are loaded when they are first named."""
-    if name == "export":
+    if name == "experimental":
+        import tracejit.experimental
+    elif name == "export":
         import tracejit.export
     elif name == "sparse":
         import tracejit.sparse

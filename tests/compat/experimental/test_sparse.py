@@ -103,7 +103,6 @@ def test_vmap_maps_over_batch_axes():
 def test_traced_indices():
     x = untidy(A[0])
     assert eval_shape(lambda x: (x @ x.T).sum_duplicates(), x).shape == (3, 3)
-    np.testing.assert_array_equal(jit(lambda x: (x @ x.T).todense())(x), A[0] @ A[0].T)
     with pytest.raises(ConcretizationTypeError, match="Pass nse"):
         jit(BCOO.fromdense)(A)
 

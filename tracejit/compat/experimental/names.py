@@ -26,3 +26,10 @@ def _sparse_linalg() -> dict[str, Any]:
     from tracejit.compat.experimental.sparse import functions
 
     return {"spsolve": functions.spsolve}
+
+
+@provider("jax.experimental.ode")
+def _ode() -> dict[str, Any]:
+    from tracejit.experimental import ode
+
+    return public_members(ode)

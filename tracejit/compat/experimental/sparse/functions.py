@@ -163,11 +163,7 @@ def bcoo_concatenate(operands: Sequence[BCOO], *, dimension: int) -> BCOO:
 def bcoo_extract(sparr: BCOO, arr: Any, *, assume_unique: bool | None = None) -> BCOO:
     """The elements of a dense array at the entries of a sparse one."""
     x = _tensor("bcoo_extract", sparr)
-    x = (
-        x
-        if (x.is_unique if assume_unique is None else assume_unique)
-        else layout.without_duplicates(x, x.nse)
-    )
+    x = x if assume_unique else layout.distinct(x)
     return result(arithmetic.scaled(lambda data, found: found, x, as_array(arr, "bcoo_extract")))
 
 

@@ -1,0 +1,5 @@
+"""Functions that JAX keeps under `jax.experimental`."""
+
+from tracejit.experimental import ode
+
+__all__ = ["ode"]
