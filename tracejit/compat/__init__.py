@@ -31,6 +31,7 @@ def install() -> None:
     options.adopt_rules()
     containers.adopt_jax_rules()
     callbacks.convention = JaxConvention()
+    methods.leave_data_to_numpy()
     array_rules.intercept = methods.call_method
     sys.meta_path.insert(0, modules.Finder())
 

@@ -28,9 +28,8 @@ def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **opti
 
 
 def _array_function(self: Array, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    return narrowed_result(
-        run_checked(dispatch.array_function, (self, function, types, args, kwargs), {}), args
-    )
+    result = run_checked(dispatch.array_function, (self, function, types, args, kwargs), {})
+    return narrowed_result(result, [*args, *kwargs.values()])
 
 
 class _Rebinding(augmented.Replacement):
@@ -61,6 +60,16 @@ _REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     methods.abstract_value: typeof,
     namespace.array_namespace: _array_namespace,
 }
+
+
+def leave_data_to_numpy() -> None:
+    """As in JAX, NumPy's functions convert an array that has data, and NumPy's operators defer to it.
+
+    Through `__array_ufunc__` the two would look alike. Only tracers keep the protocols.
+    """
+    for name in ("__array_function__", "__array_ufunc__"):
+        setattr(Tracer, name, vars(Array)[name])
+        delattr(Array, name)
 
 
 def call_method(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -10,23 +10,35 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracejit.compat import promotion
+from tracejit.compat.result_types import LAX_RULES, NUMPY_RULES, Call, Rule, each_array, from_integers
 from tracejit.compat.sharding import require_one_device
 from tracejit.numpy.operands import cast
 from tracejit.runtime.settings import changed, config
 from tracejit.trace import dtypes
-from tracejit.trace.array import Array
+from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import narrowed_numpy
-from tracejit.trace.boundary import run_checked
+from tracejit.trace.boundary import call_user, run_checked
 from tracejit.trace.dtypes import NARROWER
 from tracejit.trace.errors.warnings import warn
+from tracejit.trace.tracing.tracer import Filled, Tracer
 
 _NUMPY = (np.ndarray, np.generic)
 _DTYPE_PARAMETERS = ("dtype", "new_dtype", "preferred_element_type")
+_PLAIN = frozenset({Concrete, Filled, Tracer, bool, float, int, slice, str, type(None), type(...)})
+"""The commonest classes of arguments that need no conversion."""
+_LIKE_NUMPY = ("tracejit.nn", "tracejit.numpy", "tracejit.scipy.special")
+_ON_ARRAYS = (
+    *_LIKE_NUMPY,
+    "tracejit.compat.spellings",
+    "tracejit.random",
+    "tracejit.scipy.linalg",
+    "tracejit.scipy.stats",
+)
 
 
 def narrowed_dtype(dtype: np.dtype) -> np.dtype:
@@ -53,39 +65,45 @@ def narrowed_operand(x: Any) -> Any:
     return narrowed_numpy(x) if isinstance(x, _NUMPY) and x.dtype in NARROWER and config.narrow_inputs else x
 
 
-def _is_weak_float(x: Any) -> bool:
-    if isinstance(x, Array):
-        return x.weak_type and x.dtype not in dtypes.INTEGER
-    return isinstance(x, float | complex) or (type(x) in (list, tuple) and any(map(_is_weak_float, x)))
+def _converted(x: Any) -> Any:
+    """An operand of a NumPy function: an object with `__jax_array__`, also in a list, becomes that array."""
+    cls = type(x)
+    if cls is list or cls is tuple:
+        return x if _PLAIN.issuperset(map(type, x)) else cls(map(_converted, x))
+    method = None if cls in _PLAIN else getattr(cls, "__jax_array__", None)
+    return x if method is None else call_user(method, x)
 
 
-def _is_strong(x: Any) -> bool:
-    return not x.weak_type if isinstance(x, Array) else isinstance(x, _NUMPY)
+def _narrowed_array(x: Array) -> Array:
+    return cast(x, NARROWER[x.type.dtype], x.weak_type) if x.type.dtype in NARROWER else x
 
 
 def narrowed_result(x: Any, operands: Sequence[Any] = ()) -> Any:
-    """An array, or a tuple or list of them, with no 64-bit dtype."""
+    """An array, or a tuple or list of them, with no 64-bit dtype. `operands` are all it was computed from."""
     if isinstance(x, Array):
-        if x.type.dtype not in NARROWER or not config.narrow_inputs:
+        if x.type.dtype not in NARROWER:
             return x
-        weak = x.weak_type
-        if weak and x.dtype not in dtypes.INTEGER and any(map(_is_strong, operands)):
-            weak = any(map(_is_weak_float, operands))  # in JAX a float made from strong integers is strong
-        return cast(x, NARROWER[x.dtype], weak)
-    if isinstance(x, tuple | list):
-        parts = [narrowed_result(part, operands) for part in x]
-        if any(new is not old for new, old in zip(parts, x)):
-            return getattr(type(x), "_make", type(x))(parts)
-    return x
+        x = from_integers(x, operands) if x.weakness and operands else x
+        return _narrowed_array(x) if config.narrow_inputs else x
+    return each_array(functools.partial(narrowed_result, operands=operands), x)
+
+
+class _Treatment(NamedTuple):
+    dtype_position: int
+    """Where the function takes a dtype among its positional arguments; past the end of any if nowhere."""
+    takes_arrays: bool
+    """Whether its operands are arrays and numbers, and never pytrees."""
+    rules: Sequence[Rule]
 
 
 @functools.cache
-def _dtype_position(function: Callable[..., Any]) -> int:
-    """Where the function takes a dtype among its positional arguments; past the end of any if nowhere."""
-    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
-        if parameter.name in _DTYPE_PARAMETERS and parameter.kind is not parameter.KEYWORD_ONLY:
-            return position
-    return sys.maxsize
+def _treatment(function: Callable[..., Any]) -> _Treatment:
+    parameters = enumerate(inspect.signature(function).parameters.values())
+    positions = [n for n, x in parameters if x.name in _DTYPE_PARAMETERS and x.kind is not x.KEYWORD_ONLY]
+    module = function.__module__ or ""
+    rules = NUMPY_RULES if module.startswith(_LIKE_NUMPY) else LAX_RULES if ".lax" in module else {}
+    takes_arrays = module.startswith(_ON_ARRAYS) and not hasattr(function, "callback_parameters")
+    return _Treatment(min(positions, default=sys.maxsize), takes_arrays, rules.get(function.__name__, ()))
 
 
 def _narrowed_keywords(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -100,11 +118,29 @@ def _narrowed_keywords(function: Callable[..., Any], kwargs: dict[str, Any]) -> 
 
 def narrowed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call of the user's, with its operands, its `dtype=` and its result in 32 bits."""
-    operands, position = list(map(narrowed_operand, args)), _dtype_position(function)
+    position, takes_arrays, rules = _treatment(function)
+    operands = list(args)
+    if not _PLAIN.issuperset(map(type, args)):
+        operands = list(map(narrowed_operand, map(_converted, args) if takes_arrays else args))
     if position < len(operands):
         operands[position] = _requested_dtype(function.__name__, operands[position])
     if not changed.isdisjoint(promotion.SETTINGS):
         promotion.check_promotion(function.__name__, operands)
     if kwargs:
-        kwargs = _narrowed_keywords(function, kwargs)
-    return narrowed_result(run_checked(function, tuple(operands), kwargs), operands)
+        given = {key: _converted(x) for key, x in kwargs.items()} if takes_arrays else kwargs
+        kwargs = _narrowed_keywords(function, given)
+    if rules:
+        call: Call = functools.partial(_plain_call, function, takes_arrays)
+        for rule in rules:
+            call = functools.partial(rule, call)
+        return narrowed_result(call(operands, kwargs))
+    return _plain_call(function, takes_arrays, operands, kwargs)
+
+
+def _plain_call(
+    function: Callable[..., Any], takes_arrays: bool, args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    result = run_checked(function, tuple(args), kwargs)
+    if isinstance(result, Array) and result.type.dtype not in NARROWER:
+        return result
+    return narrowed_result(result, [*args, *kwargs.values()] if takes_arrays else ())

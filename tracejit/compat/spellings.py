@@ -86,6 +86,12 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -
     return tracejit.random.randint(key, shape, minval, maxval, default if dtype is None else dtype)
 
 
+@functools.wraps(tracejit.lax.select)
+def select(pred: Any, on_true: Any, on_false: Any) -> Array:
+    is_integer = getattr(pred, "dtype", None) in dtypes.INTEGER or type(pred) is int
+    return tracejit.lax.select(pred > 0 if is_integer else pred, on_true, on_false)
+
+
 def _saturating(sampler: Callable[..., Array]) -> Callable[..., Array]:
     """A sampler whose counts stop at the largest int32, where narrowing them would wrap around."""
 
@@ -116,7 +122,7 @@ provide(
     result_type=result_type,
 )
 provide("jax.experimental", enable_x64=options.enable_x64, io_callback=tracejit.io_callback)
-provide("jax.lax", fori_loop=fori_loop)
+provide("jax.lax", select=select, fori_loop=fori_loop)
 provide(
     "jax.numpy",
     array=_keeping_weakness(tracejit.numpy.array),

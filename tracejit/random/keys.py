@@ -19,6 +19,7 @@ from tracejit.random import threefry
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.dtypes import INTEGER, KEY, UINT32, UINT64
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
@@ -62,6 +63,11 @@ def _bits(name: str, role: str, value: Any) -> Array:
 
 def _seeded(name: str, seed: ArrayLike) -> Array:
     bits = _bits(name, "the seed", seed)
+    if follows_jax() and not config.narrow_inputs:  # JAX then keeps all the bits of a negative int64
+        if isinstance(seed, int):
+            bits = full(seed % 2**64, (), UINT64) if -(2**63) <= seed < 0 else bits
+        elif (x := to_array(seed, name)).dtype.itemsize == 8:
+            bits = cast(x, UINT64)
     return bitcast(bits & 0xFFFFFFFF if config.narrow_inputs else bits, dtype=KEY)
 
 

@@ -24,6 +24,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.dtypes import INT64
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
@@ -199,6 +200,22 @@ def _read_in_chunks(
     return reshaped(parts[0], index.shape)
 
 
+_clamped: elementwise.Operation = elementwise.elementwise(
+    "clamped_read",
+    lambda x, inside: x,
+    None,
+    definition=lambda x, inside: x,
+    jvp=lambda primals, result, tangents: _clamped(tangents[0], primals[1]),
+    transpose=lambda cotangent, x, inside: [elementwise.select(inside, cotangent, zeros(x)), None],
+)
+"""Its first operand, whose cotangent is dropped where the second is false."""
+
+
+def _drops_gradient(x: Array) -> bool:
+    """JAX clamps a read by an array of indices, but its transpose is an update, which is dropped."""
+    return follows_jax() and x.dtype in dtypes.INEXACT and current_trace.get() is not None
+
+
 def read(
     x: Array,
     given: Any,
@@ -237,4 +254,6 @@ def read(
         result = elementwise.select(
             plan.inside(), result, out_of_bounds_fill(name, x, fill_value, result.shape)
         )
+    elif mode == "promise_in_bounds" and plan.unchecked and plan.starts[0].ndim and _drops_gradient(x):
+        result = _clamped(result, plan.inside()).with_weak_type(result.weakness)
     return plan.to_numpy_layout(result)

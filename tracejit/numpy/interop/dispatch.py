@@ -20,7 +20,7 @@ from tracejit.numpy.reducing import reductions
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.arrays.conversion import scalar_type
+from tracejit.trace.arrays.conversion import is_foreign, scalar_type
 from tracejit.trace.arrays.scalars import Origin, standing_for
 from tracejit.trace.errors import CANNOT_WRITE, ConcretizationTypeError, located
 from tracejit.trace.tracing.tracer import Tracer
@@ -144,8 +144,15 @@ def _traced_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options
     return astype(result, dtype) if dtype is not None and isinstance(result, Array) else result
 
 
+def _has_own_ufuncs(x: Any) -> bool:
+    """Whether this is an object that cannot become an array, and to which NumPy will turn next."""
+    return hasattr(type(x), "__array_ufunc__") and not isinstance(x, Array | np.ndarray) and not is_foreign(x)
+
+
 def array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`Array.__array_ufunc__`: run a ufunc, or one of its methods, that has an Array among its arguments."""
+    if any(map(_has_own_ufuncs, inputs)):
+        return NotImplemented
     if method == "__call__" and not options and is_reflected_operator(ufunc, inputs):
         first, second = inputs
         # NumPy makes a scalar an array before it compares it, which would lose its weakness.

@@ -1,0 +1,187 @@
+"""Where a function of JAX gives another dtype than its namesake, or a strong value for a weak one.
+
+The rules go by name, and hold for the functions of `numpy`, `nn` and `scipy.special` and for Array's methods.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.numpy.operands import cast
+from tracejit.runtime.settings import config
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import scalar_type, to_input
+
+Call = Callable[[list[Any], dict[str, Any]], Any]
+Rule = Callable[[Call, list[Any], dict[str, Any]], Any]
+"""(the call, args, kwargs) -> its result in JAX."""
+
+_NUMPY = (np.ndarray, np.generic)
+_PYTHON = (int, float, complex)
+
+
+def each_array(function: Callable[[Array], Array], x: Any) -> Any:
+    """Apply a function to an array, or to those in a tuple or a list."""
+    if isinstance(x, Array):
+        return function(x)
+    if isinstance(x, tuple | list):
+        parts = [each_array(function, part) for part in x]
+        if any(new is not old for new, old in zip(parts, x)):
+            return getattr(type(x), "_make", type(x))(parts)
+    return x
+
+
+def _dtype(x: Any) -> np.dtype | None:
+    """That of an array or a number."""
+    if isinstance(x, Array | np.ndarray):
+        return x.dtype
+    return (scalar_type(x) or (None,))[0]
+
+
+def float_for(dtype: np.dtype) -> np.dtype:
+    """The float that JAX computes in for a dtype: float32 for bools and for integers of up to 32 bits."""
+    if dtype in dtypes.INEXACT:
+        return dtype
+    return dtypes.FLOAT64 if dtype.itemsize == 8 and not config.narrow_inputs else dtypes.FLOAT32
+
+
+def _strong(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    return each_array(lambda x: x.with_weak_type(False) if x.weakness else x, call(args, kwargs))
+
+
+def _strong_for_arrays(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    return _strong(call, args, kwargs) if any(isinstance(x, Array) for x in args) else call(args, kwargs)
+
+
+def _not_widened(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    result, dtype = _strong(call, args, kwargs), _dtype(args[0]) if args else None
+    is_chosen = kwargs.get("dtype") is not None or (len(args) > 2 and args[2] is not None)
+    return cast(result, dtype) if dtype in dtypes.INTEGER and not is_chosen else result
+
+
+def _on_floats(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    is_free = args and kwargs.get("preferred_element_type") is None
+    if is_free and all(_dtype(x) in dtypes.BITWISE for x in args[:2]):
+        arrays = [to_input(x, "promote") for x in args[:2]]
+        dtype, weak = dtypes.promote([(x.dtype, x.weakness) for x in arrays])
+        args = [*[cast(x, float_for(dtype), weak) for x in arrays], *args[2:]]
+    return call(args, kwargs)
+
+
+def _on_default_float(weak: bool, call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if args and _dtype(args[0]) in dtypes.BITWISE:
+        args = [cast(to_input(args[0], "promote"), dtypes.default_float(), weak), *args[1:]]
+    return call(args, kwargs)
+
+
+def _on_strong(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    return call(
+        [args[0].with_weak_type(False), *args[1:]] if args and isinstance(args[0], Array) else args, kwargs
+    )
+
+
+def _counts_in_floats(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    counts, edges = _strong(call, args, kwargs)
+    return counts if counts.dtype in dtypes.INEXACT else cast(counts, edges.dtype), edges
+
+
+def _bools_as_int32(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if all(_dtype(x) == dtypes.BOOL for x in args):
+        args = [cast(to_input(x, "promote"), dtypes.INT32) for x in args]
+    return call(args, kwargs)
+
+
+def _int32(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    return cast(call(args, kwargs), dtypes.INT32)
+
+
+def _numbers_first(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """For a function that jumps. In 32-bit mode a Python number must be rounded before it, and not after."""
+    if not any(isinstance(x, (Array, *_NUMPY)) for x in args):
+        args = [to_input(x, "promote") if type(x) in _PYTHON else x for x in args]
+    return call(args, kwargs)
+
+
+def _last_bit(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    return _numbers_first(functools.partial(_on_floats, call), args, kwargs)
+
+
+def _neighbour(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    return _last_bit(call, [to_input(x, "promote") if type(x) is float else x for x in args], kwargs)
+
+
+def _table(*rows: tuple[Rule, str]) -> dict[str, list[Rule]]:
+    table: dict[str, list[Rule]] = {}
+    for rule, names in rows:
+        for name in names.split():
+            table.setdefault(name, []).append(rule)
+    return table
+
+
+_JUMPS = """
+    bitcast_convert_type bitwise_count ceil clz eq equal floor frexp ge greater greater_equal gt is_finite
+    isfinite isinf isneginf isposinf le left_shift less less_equal lt ne not_equal population_count
+    right_shift shift_left shift_right_arithmetic shift_right_logical trunc
+"""
+_STRONG = """
+    amax amin average corrcoef cov cross cumulative_sum diagflat diagonal erfcx exp1 expi fft fft2 fftn frexp
+    gamma gelu geomspace hfft histogram2d histogram_bin_edges ifft ifft2 ifftn ihfft inv irfft irfft2 irfftn
+    linspace log10 log2 log_ndtr log_softmax logmeanexp logspace logsumexp matrix_norm max mean median min
+    nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar ndtr ndtri norm
+    percentile pinv poly polyder polyint polyval prod ptp quantile rfft rfft2 rfftn roots sici slogdet softmax
+    spacing spence standardize std sum tensorinv trace trapezoid unwrap vander var vector_norm
+"""
+_ACTIVATIONS = "celu elu hard_sigmoid hard_silu leaky_relu relu6 selu sparse_plus sparse_sigmoid"
+LAX_RULES = _table((_numbers_first, _JUMPS), (_neighbour, "nextafter"))
+NUMPY_RULES = _table(
+    (_numbers_first, _JUMPS),
+    (_neighbour, "nextafter"),
+    (_last_bit, "spacing"),
+    (functools.partial(_on_default_float, False), "angle polyint rint unwrap vector_norm"),
+    (functools.partial(_on_default_float, True), _ACTIVATIONS),
+    (_on_strong, "sort_complex"),
+    (_strong, _STRONG),
+    (_strong, "dawsn fresnel gammasgn wofz"),
+    (_strong_for_arrays, "deg2rad degrees heaviside hypot logaddexp2 logit rad2deg radians sinc"),
+    (_not_widened, "cumprod cumsum cumulative_prod nancumprod nancumsum"),
+    (_on_floats, "convolve correlate polymul"),
+    (_counts_in_floats, "histogram"),
+    (_bools_as_int32, "divmod floor_divide fmod left_shift power remainder right_shift square"),
+    (_int32, "digitize searchsorted"),
+)
+
+
+def _operand_kinds(values: Sequence[Any]) -> list[tuple[np.dtype, bool]] | None:
+    """None if there may be arrays that cannot be seen from here."""
+    kinds = []
+    for x in values:
+        if isinstance(x, Array):
+            kinds.append((x.dtype, x.weak_type))
+        elif isinstance(x, _NUMPY):
+            kinds.append((x.dtype, False))
+        elif isinstance(x, float | complex):
+            kinds.append((dtypes.FLOAT64, True))
+        elif isinstance(x, list | tuple) and (inner := _operand_kinds(x)) is not None:
+            kinds += inner
+        elif not isinstance(x, int | str | None):
+            return None
+    return kinds
+
+
+def from_integers(x: Array, operands: Sequence[Any]) -> Array:
+    """A weak float, as JAX has it: strong, and of their width, if it was made from strong integers alone."""
+    if not x.weakness or x.dtype not in dtypes.INEXACT:
+        return x
+    kinds = _operand_kinds(operands) or ()
+    strong = [(dtype, False) for dtype, weak in kinds if not weak]
+    if not strong or any(dtype not in dtypes.BITWISE for dtype, _ in kinds):
+        return x
+    joint = dtypes.promote([*strong, *[kind for kind in kinds if kind[1]]])[0]
+    is_default = joint == dtypes.BOOL and any(type(y) is int for y in operands[1:2])  # as in `mask / 2`
+    real = dtypes.FLOAT64 if is_default else float_for(joint)
+    return cast(x, dtypes.WHOLE[real] if x.dtype in dtypes.COMPLEX else real)
