@@ -11,3 +11,8 @@ def test_jax_follows_the_same_rules():
 def test_jax_has_the_same_attributes_of_arrays_and_devices():
     done = python(RULES.with_name("devices_program.py"), JAX_PLATFORMS="cpu")
     assert done.stdout == "passed on jax\n", done.stderr
+
+
+def test_jax_has_the_same_derivatives_in_shard_map():
+    done = python("tests/sharding/jax_program.py", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+    assert done.stdout == "passed on jax\n", done.stderr

@@ -20,6 +20,12 @@ def test_every_kind_of_operation(ranks):
     passes(ranks, "operations")
 
 
+@pytest.mark.parametrize("program", ["jax_program", "jax_processes"])
+def test_programs_that_are_written_for_jax(program):
+    status, printed = launch(2, "-m", "tracejit", f"tests/sharding/{program}.py")
+    assert status == 0 and printed.count("passed on tracejit") == 2, printed
+
+
 def test_large_messages_and_threads():
     passes(3, "transfers", seconds=120)
 

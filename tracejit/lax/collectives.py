@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.arguments import flatten_arrays
-from tracejit.api.named_axes import Bound, find
+from tracejit.api.named_axes import Bound, find, summed_axes
 from tracejit.numpy.arguments import one_axis
 from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.manipulation.shapes import moveaxis
 from tracejit.numpy.operands import cast
 from tracejit.primitives.distributed import collectives
+from tracejit.primitives.distributed.layouts import relayout_like
 from tracejit.primitives.elementwise import require_dtype
-from tracejit.primitives.views import replaced, reshaped
+from tracejit.primitives.views import broadcast, replaced, reshaped
 from tracejit.sharding.arrays import relayout
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -140,6 +141,21 @@ def pmin(x: Any, axis_name: AxisName, *, axis_index_groups: Groups = None) -> An
     return _reduced("pmin", x, axis_name, "min", axis_index_groups)
 
 
+def _marked_varying(x: Array, axes: Iterable[Bound]) -> Array:
+    for axis, index in axes:
+        if axis.mesh is not None:
+            x = relayout_like(x, broadcast(index, shape=x.shape, axes=()), free=0)
+    return x
+
+
+def pcast(x: Any, axis_name: AxisName, *, to: str) -> Any:
+    """With `to="varying"`, `x` as each rank's own copy, whose gradient is not summed over the ranks."""
+    if to != "varying":
+        raise located(ValueError, f"pcast: tracejit has only to='varying', but got {to!r}.")
+    axes = find("pcast", axis_name)
+    return _each("pcast", x, lambda leaf: _marked_varying(leaf, axes))
+
+
 def _with_axis(x: Array, dim: int) -> Array:
     return reshaped(x, (*x.shape[:dim], 1, *x.shape[dim:]))
 
@@ -161,7 +177,7 @@ def all_gather(
 ) -> Any:
     """Every member's `x`, stacked along a new `axis`, or if `tiled` concatenated along that one.
 
-    `to` may be "varying" or "invarying". The result serves as either.
+    `to` may be "varying" or "invarying". The result serves as either, except in `jax.shard_map`.
     """
     name, axes = "all_gather", find("all_gather", axis_name)
     if to not in ("varying", "invarying"):
@@ -176,7 +192,8 @@ def all_gather(
             leaf = collectives.all_gather(leaf, index, axis=named, dim=dim)
         return leaf
 
-    return _each(name, x, gather)
+    varying = [bound for bound in axes if to == "varying" and bound[0] in summed_axes()]
+    return _each(name, x, lambda leaf: _marked_varying(gather(leaf), varying))
 
 
 def psum_scatter(

@@ -9,6 +9,7 @@ from tracejit.api.arguments import flatten_arrays
 from tracejit.api.autodiff.custom import custom_jvp
 from tracejit.api.autodiff.derivatives import linear_transpose, linearize
 from tracejit.api.captures import share_captures
+from tracejit.api.named_axes import own_derivatives
 from tracejit.api.tracing import Traced, spec_of, trace_function
 from tracejit.flatten_util import ravel_pytree
 from tracejit.numpy.operands import as_float, cast, cast_like
@@ -197,9 +198,12 @@ def solve_linear(
 
     b = pytree.unflatten(structure, leaves)
     vector, unravel = ravel_pytree(b)
-    vecmat = (
-        matvec if symmetric else lambda y: linear_transpose(lambda x: like_b("matvec", matvec(x)), b)(y)[0]
-    )
+
+    def transposed_matvec(y: Any) -> Any:
+        with own_derivatives():
+            return linear_transpose(lambda x: like_b("matvec", matvec(x)), b)(y)[0]
+
+    vecmat = matvec if symmetric else transposed_matvec
     functions = [("matvec", matvec), ("solve", lambda y: again(matvec, y))]
     if transposed is not None:
         functions += [("matvec", vecmat), ("transpose_solve", lambda y: transposed(vecmat, y))]

@@ -9,6 +9,7 @@ from typing import Any
 from tracejit.api import named_axes
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of, wraps
+from tracejit.api.named_axes import Settling
 from tracejit.api.tracing import Traced, trace_function
 from tracejit.primitives.distributed import collectives, layouts
 from tracejit.primitives.higher_order import calls
@@ -39,13 +40,20 @@ def _layouts(
 
 
 def _checked_body(
-    name: str, traced: Traced, inputs: Sequence[Layout], outputs: Sequence[Layout], mesh: Mesh
+    name: str,
+    traced: Traced,
+    inputs: Sequence[Layout],
+    outputs: Sequence[Layout],
+    mesh: Mesh,
+    settling: Settling,
 ) -> Program:
     """The body with its gradients settled, once its results are known to be copies where they should be."""
     body = traced.program
     for axis in mesh.axis_names:
         uses = lambda layout, axis=axis: any(axis in axes for axes in layout)
-        body = settled(body, tuple(map(uses, inputs)), axis)
+        body = settled(
+            body, tuple(map(uses, inputs)), axis, settling is Settling.ALL and mesh.shape[axis] > 1
+        )
         for number, differs in enumerate(varying(body, tuple(map(uses, inputs)), axis)):
             if differs and not uses(outputs[number]):
                 raise located(
@@ -77,6 +85,13 @@ def shard_map(
         return functools.partial(
             shard_map, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_vma
         )
+    return mapped_over_ranks(
+        f, mesh, in_specs, out_specs, Settling.COMMUNICATING if check_vma else Settling.NONE
+    )
+
+
+def mapped_over_ranks(f: Function, mesh: Any, in_specs: Any, out_specs: Any, settling: Settling) -> Function:
+    """`shard_map`, with a choice of rule for the derivatives inside. With NONE nothing is checked."""
 
     @wraps(f, "shard_map")
     def mapped(*args: Any) -> Any:
@@ -99,7 +114,7 @@ def shard_map(
 
         def call(*parts: Array) -> Any:
             axes = [collectives.Axis(axis, size, on) for axis, size in on.shape.items()]
-            with named_axes.binding([(axis, collectives.mesh_index(axis=axis)) for axis in axes], check_vma):
+            with named_axes.binding([(axis, collectives.mesh_index(axis=axis)) for axis in axes], settling):
                 return call_checked(as_user(f), *pytree.unflatten(structure, parts))
 
         local = [
@@ -110,7 +125,8 @@ def shard_map(
         outputs = _layouts(
             name, "out_specs", out_specs, traced.structure, [y.ndim for y, _ in traced.specs], on
         )
-        body = _checked_body(name, traced, inputs, outputs, on) if check_vma else traced.program
+        is_checked = settling is not Settling.NONE
+        body = _checked_body(name, traced, inputs, outputs, on, settling) if is_checked else traced.program
 
         def whole(*operands: Array) -> list[Array]:
             parts = [layouts.to_local(x, mesh=on, layout=layout) for x, layout in zip(operands, inputs)]

@@ -198,12 +198,17 @@ class Sharding:
 
     @property
     def _device_assignment(self) -> tuple[Device, ...]:
+        """The devices in order. JAX's libraries read this and the next by these names."""
         raise NotImplementedError(f"{type(self).__name__} does not name its devices.")
+
+    @property
+    def _addressable_device_assignment(self) -> tuple[Device, ...]:
+        return tuple(device for device in self._device_assignment if device.process_index == process_index())
 
     @property
     def addressable_devices(self) -> set[Device]:
         """Those of `device_set` that are this rank's."""
-        return {device for device in self.device_set if device.process_index == process_index()}
+        return set(self._addressable_device_assignment)
 
     @property
     def has_addressable_devices(self) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +20,7 @@ from tracejit.api.callbacks.functions import io_callback
 from tracejit.api.inspection import ShapeDtypeStruct
 from tracejit.api.named_axes import axes_to_settle
 from tracejit.api.tracing import Spec, Traced, spec_of, trace_function, with_weakness
-from tracejit.primitives.distributed.settling import settle
+from tracejit.primitives.distributed.settling import as_share, as_whole
 from tracejit.primitives.elementwise import convert
 from tracejit.primitives.higher_order import calls
 from tracejit.trace.array import Array
@@ -205,13 +204,10 @@ class VjpCall(Call):
             )
         result, residuals = self.pair(forward(*self.all_arguments(leaves)), forward, "(result, residuals)")
         results = self.results(result, "the result", forward)
-        backward, operands = self._backward_rule(residuals, nonzero)
         floats, given = [x for x in results if is_float(x)], drop_none(tangents)
-        for axis in self.axes:  # the rule takes and gives whole cotangents
-            share = functools.partial(settle, axis=axis, to="share", backward=True)
-            given = [
-                share(t, x, *floats) for t, x in zip(given, keep_where(filter(is_float, primals), nonzero))
-            ]
+        # Inside `shard_map` the rule takes and gives whole cotangents, which their primals decide.
+        deciders = (floats, keep_where(filter(is_float, primals), nonzero)) if self.axes else ([], [])
+        backward, operands = self._backward_rule((residuals, deciders), nonzero)
         outgoing = calls.custom_linear(
             *operands,
             *given,
@@ -221,21 +217,22 @@ class VjpCall(Call):
             residuals=len(operands),
             results=tuple(x.type for x in floats),
         )
-        for axis in self.axes:
-            outgoing = [
-                settle(t, y, y, axis=axis, to="whole", backward=True) for t, y in zip(outgoing, floats)
-            ]
         return results + outgoing
 
-    def _pull_back(self, residuals: Any, cotangents: Sequence[Tangent], perturbed: Flags) -> list[Array]:
-        rule = self.rules[1]
+    def _pull_back(self, saved: Any, cotangents: Sequence[Tangent], perturbed: Flags) -> list[Array]:
+        rule, (residuals, (results, arguments)) = self.rules[1], saved
+        for axis in self.axes:
+            cotangents = [None if x is None else as_whole(x, y, axis) for x, y in zip(cotangents, results)]
         made = rule(
             *self.fixed, residuals, self.tangent_tree(self.body.structure, self.body.specs, cotangents)
         )
         what, types = "the tuple of cotangents", [type for type, _ in self.specs]
         if not isinstance(made, tuple | list):
             raise self.error(rule, pytree.describe_difference(self.structure, pytree.flatten(made)[1], what))
-        return keep_where(self.conform(tuple(made), self.structure, types, what, rule, True), perturbed)
+        outgoing = keep_where(self.conform(tuple(made), self.structure, types, what, rule, True), perturbed)
+        for axis in self.axes:
+            outgoing = [as_share(x, argument, axis) for x, argument in zip(outgoing, arguments)]
+        return outgoing
 
     def _backward_rule(self, residuals: Any, perturbed: Flags) -> tuple[calls.CustomRule, list[Array]]:
         """The rule, and the arrays that it takes before the cotangents."""

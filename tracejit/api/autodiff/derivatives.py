@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, flatten_arrays, name_of, require_function
 from tracejit.api.autodiff.linear_maps import Pullback, Pushforward, Signature
 from tracejit.api.inspection import stand_in
-from tracejit.api.named_axes import axes_to_settle
+from tracejit.api.named_axes import axes_to_settle, settlements
 from tracejit.api.tracing import Traced, spec_of, trace_function
 from tracejit.primitives.distributed.collectives import mesh_index
 from tracejit.primitives.elementwise import convert
@@ -79,7 +80,6 @@ class Differentiated:
             tuple(specs),
             self.result_structure,
             tuple(zip(self.result_types, self.traced.weak)),
-            tuple(self.axes),
         )
 
     def results(self, outputs: Sequence[Array]) -> tuple[Any, tuple[Any, ...]]:
@@ -100,7 +100,12 @@ class Differentiated:
         outputs, residuals, linear = self.linearize()
         results = keep_where(outputs[: len(self.wants_tangent)], self.wants_tangent) if self.axes else []
         primals = self.primals if self.axes or meshes.in_use else []
-        return outputs, Pullback(self.signature, linear, residuals, primals, results)
+        return outputs, Pullback(self.settled_signature(linear), linear, residuals, primals, results)
+
+    def settled_signature(self, linear: Program) -> Signature:
+        if not self.axes:
+            return self.signature
+        return dataclasses.replace(self.signature, settlements=settlements(self.traced.program, linear))
 
 
 def with_fixed_parts(tree: Any) -> Any:
@@ -208,4 +213,4 @@ def linear_transpose(fun: Function, *primals: Any) -> Callable[[Any], tuple[Any,
     residuals = keep_where(point.traced.captured, parts.forwarded) + evaluate(
         parts.known, point.traced.captured
     )
-    return Pullback(point.signature, parts.rest, residuals, arguments, results)
+    return Pullback(point.settled_signature(parts.rest), parts.rest, residuals, arguments, results)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 from tracejit.api.arguments import flatten_arrays, transformed
 from tracejit.api.autodiff.zeros import zero_tangent_of
+from tracejit.api.named_axes import Settlement
 from tracejit.api.tracing import Spec
-from tracejit.primitives.distributed.collectives import Axis
 from tracejit.primitives.distributed.layouts import relayout_like
-from tracejit.primitives.distributed.settling import settle
 from tracejit.primitives.elementwise import convert
 from tracejit.trace import meshes
 from tracejit.trace.array import Array
@@ -65,8 +63,8 @@ class Signature:
     specs: tuple[Spec, ...]
     result_structure: PyTreeDef
     result_specs: tuple[Spec, ...]
-    axes: tuple[Axis, ...]
-    """Inside `shard_map`, those over which cotangents are settled."""
+    settlements: tuple[Settlement, ...] = ()
+    """Inside `shard_map`, one for each axis over which cotangents are settled."""
 
     def tangents(self, given: Sequence[Any]) -> list[Array]:
         return _directions(self.name, tuple(given), self.structure, self.specs, "tangents")
@@ -128,19 +126,15 @@ class Pullback(_LinearMap):
         given = _directions(
             signature.name, cotangent, signature.result_structure, signature.result_specs, "cotangent"
         )
-        for axis in signature.axes:
-            given = [
-                settle(x, x, y, axis=axis, to="share", backward=False) for x, y in zip(given, self.results)
-            ]
+        for settlement in signature.settlements:
+            given = [settlement.going_in(x, y, self.results) for x, y in zip(given, self.results)]
         linear = (False,) * count + (True,) * (len(self.linear.inputs) - count)
         transposed, kinds = transpose_program(self.linear, linear, (DENSE,) * len(given))
         cotangents = evaluate(transposed, [*self.residuals, *given])
         reached = merge_lists([is_float(type) for type, _ in signature.specs], [x != ZERO for x in kinds])
-        for axis in signature.axes if self.results else ():
-            whole = functools.partial(settle, axis=axis, to="whole", backward=False)
-            cotangents = [
-                whole(y, x, *self.results) for y, x in zip(cotangents, keep_where(self.primals, reached))
-            ]
+        for settlement in signature.settlements if self.results else ():
+            pairs = zip(cotangents, keep_where(self.primals, reached))
+            cotangents = [settlement.coming_out(y, x, self.results) for y, x in pairs]
         values = _with_zeros(reached, cotangents, signature.specs)
         for n, (y, x) in enumerate(zip(values, self.primals if meshes.in_use else ())):
             if isinstance(y, Array) and y.ndim:

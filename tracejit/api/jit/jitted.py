@@ -25,6 +25,7 @@ from tracejit.api.debugging.retracing import require_same_trace
 from tracejit.api.jit import stateful
 from tracejit.api.jit.fastpath import MISS, FastPath, write_fast_path
 from tracejit.api.jit.recompiles import CompileHistory, Signature, nearest, outdated
+from tracejit.api.named_axes import summed_axes
 from tracejit.api.tracing import Spec, Traced, note_call, spec_of, trace_function
 from tracejit.execution import caches
 from tracejit.execution.backends import cpu
@@ -246,7 +247,7 @@ class Jitted:
             arguments.orders,
             specs,
             self._static_keys(arguments),
-            (*settings, ("on the CPU", is_plain(arrays))),
+            (*settings, ("on the CPU", is_plain(arrays)), ("shard_map", summed_axes())),
             tuple(map(registry.static_data_key, arguments.static_data)),
             tuple(arguments.static.values()),
             tuple(map(origin_of, arguments.leaves)) if self.depends_on_origins else (),

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 import tracejit
 from tracejit.api.arguments import Function
+from tracejit.api.named_axes import Settling
 from tracejit.compat.devices import backends
 from tracejit.compat.registry import provide
 from tracejit.runtime.devices import Device
@@ -21,6 +22,7 @@ from tracejit.sharding import (
     get_default_mesh,
     relayout,
 )
+from tracejit.sharding.mapping import mapped_over_ranks
 from tracejit.sharding.specs import required_mesh
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import NO_MESH, AbstractMesh, AxisType, Mesh
@@ -133,12 +135,34 @@ def create_hybrid_device_mesh(
     return interleaved.reshape(np.multiply(dcn_mesh_shape, mesh_shape))
 
 
-def shard_map(f: Function, mesh: Any, in_specs: Any, out_specs: Any, check_rep: bool = True) -> Any:
-    """`tracejit.shard_map`, with its older signature."""
-    return tracejit.shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_rep)
+def shard_map(
+    f: Function | None = None,
+    /,
+    *,
+    out_specs: Any,
+    in_specs: Any,
+    mesh: Mesh | AbstractMesh | None = None,
+    axis_names: Collection[str] = frozenset(),
+    check_vma: bool = True,
+) -> Any:
+    """`tracejit.shard_map`, in which a replicated value's cotangent is always summed over the ranks."""
+    if f is None:
+        options = {"mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
+        return functools.partial(shard_map, in_specs=in_specs, out_specs=out_specs, **options)
+    if axis_names:
+        sizes = required_mesh("shard_map", mesh).shape
+        if left := [name for name, size in sizes.items() if size > 1 and name not in axis_names]:
+            problem = f"tracejit maps over every axis of a mesh, but axis_names leaves out {left}"
+            raise located(NotImplementedError, f"shard_map: {problem}.")
+    return mapped_over_ranks(f, mesh, in_specs, out_specs, Settling.ALL if check_vma else Settling.NONE)
 
 
-provide("jax", make_mesh=make_mesh, reshard=reshard)
+def _older_shard_map(f: Function, mesh: Any, in_specs: Any, out_specs: Any, check_rep: bool = True) -> Any:
+    """`jax.shard_map`, with its older signature."""
+    return shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_rep)
+
+
+provide("jax", make_mesh=make_mesh, reshard=reshard, shard_map=shard_map)
 provide(
     "jax.sharding",
     auto_axes=auto_axes,
@@ -154,4 +178,4 @@ provide(
     create_device_mesh=create_device_mesh,
     create_hybrid_device_mesh=create_hybrid_device_mesh,
 )
-provide("jax.experimental.shard_map", shard_map=shard_map)
+provide("jax.experimental.shard_map", shard_map=_older_shard_map)

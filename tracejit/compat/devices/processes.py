@@ -105,6 +105,11 @@ def sync_global_devices(name: str) -> None:
     assert_equal(np.uint32(zlib.crc32(name.encode())), f"sync_global_devices: not every rank is at {name!r}.")
 
 
+def reached_preemption_sync_point(step_id: int) -> bool:
+    """False: nothing tells an MPI job that it is about to be stopped."""
+    return False
+
+
 def _on_mesh(mesh: Mesh, specs: Any) -> Any:
     named = lambda spec: NamedSharding(mesh, PartitionSpec() if spec is None else spec)
     return tracejit.tree.map(named, specs, is_leaf=lambda spec: spec is None)
@@ -131,5 +136,6 @@ provide(
     global_array_to_host_local_array=global_array_to_host_local_array,
     host_local_array_to_global_array=host_local_array_to_global_array,
     process_allgather=process_allgather,
+    reached_preemption_sync_point=reached_preemption_sync_point,
     sync_global_devices=sync_global_devices,
 )

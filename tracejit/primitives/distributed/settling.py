@@ -28,14 +28,11 @@ def converted(x: Array, axis: Axis, to: str) -> Array:
     return x / axis.size if to == "share" else all_reduce(x, mesh_index(axis=axis), axis=axis, combine="add")
 
 
-def undifferentiated(x: Any, *deciders: Any, axis: Axis, to: str, backward: bool) -> Any:
-    """The value of a `settle` that differentiation left behind. A `backward` one only affects cotangents."""
-    if backward:
-        return x
+def refuse_undecided(*operands: Any, **params: Any) -> Any:
     raise located(
         ValueError,
-        "inside shard_map, a backward rule cannot itself differentiate through a collective. "
-        "Write that derivative out, or pass check_vma=False.",
+        "inside shard_map, tracejit cannot tell here which values of a derivative differ between ranks, "
+        "as in the function of a linear solve. Write that derivative out, or pass check_vma=False.",
     )
 
 
@@ -43,11 +40,9 @@ def _jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Any], **par
     return None if tangents[0] is None else settle(tangents[0], *primals[1:], **params)
 
 
-def _transpose(cotangent: Array, x: Any, *deciders: Array, axis: Axis, to: str, backward: bool) -> list[Any]:
+def _transpose(cotangent: Array, x: Any, *deciders: Array, **params: Any) -> list[Any]:
     """Dividing by the number of ranks is its own transpose, and so is `all_reduce`."""
-    if not deciders:
-        return [converted(cotangent, axis, to)]
-    return [settle(cotangent, *deciders, axis=axis, to=to, backward=False), *[None] * len(deciders)]
+    return [settle(cotangent, *deciders, **params), *[None] * len(deciders)]
 
 
 def _batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
@@ -57,25 +52,38 @@ def _batch(operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> 
 settle: Primitive[Array] = Primitive(
     "settle",
     lambda x, *deciders, **params: x,
-    undifferentiated,
+    refuse_undecided,
     jvp=_jvp,
     transpose=_transpose,
     batch=_batch,
     weak_from=slice(1),
     traits=Traits(collective=True),
-    lowering=lambda platform, *operands, **params: undifferentiated(*operands, **params),
+    lowering=refuse_undecided,
 )
-"""settle(x, *deciders, axis, to, backward): `x`, or if `applies` says so, `converted(x, axis, to)`.
-
-A `backward` one leaves `x` as it is, and converts its cotangent. One with no deciders is known to apply.
-"""
+"""settle(x, *deciders, axis, to, replicated, one_differs): `x`, `converted` if that `applies`."""
 
 
-def applies(to: str, differs: Sequence[bool]) -> bool:
+def applies(differs: Sequence[bool], replicated: int, one_differs: bool) -> bool:
     """Whether a conversion is needed, given which deciders differ between ranks.
 
-    A cotangent going in becomes a share if every decider is replicated. For one coming out, the first decider
-    is the argument, and the others are the results. It is a share if the argument is replicated, and so is
-    one of the results.
+    The first `replicated` deciders must be replicated. If more follow, one of them must differ if
+    `one_differs`, and be replicated if not.
     """
-    return not any(differs) if to == "share" else not differs[0] and not all(differs[1:])
+    own, others = differs[:replicated], differs[replicated:]
+    return not any(own) and (not others or one_differs in others)
+
+
+def as_share(
+    cotangent: Array, primal: Array, axis: Axis, results: Sequence[Array] = (), one_differs: bool = False
+) -> Array:
+    """A user's cotangent, divided among the ranks if it and its primal are replicated."""
+    return settle(
+        cotangent, primal, cotangent, *results, axis=axis, to="share", replicated=2, one_differs=one_differs
+    )
+
+
+def as_whole(
+    cotangent: Array, primal: Array, axis: Axis, results: Sequence[Array] = (), one_differs: bool = False
+) -> Array:
+    """A cotangent for the user, summed over the ranks if its primal is replicated."""
+    return settle(cotangent, primal, *results, axis=axis, to="whole", replicated=1, one_differs=one_differs)

@@ -80,7 +80,7 @@ def _without_calls(equation: Equation, operands: list[Array]) -> list[Array] | P
     if (body := called_body(equation)) and not equation.params.get("repeated"):
         return recognize_attention(body)
     if primitive is settling.settle:
-        return [settling.undifferentiated(*operands, **equation.params)]
+        settling.refuse_undecided()
     if primitive.definition and not primitive.lowering:
         return definition_of(equation, "sharding")
     # Programs that a primitive holds other than as regions run whole, and stay as they are.

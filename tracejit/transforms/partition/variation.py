@@ -74,11 +74,17 @@ def _entering(regions: Regions, flags: Flags, name: str) -> Flags:
     return consts + carried + xs
 
 
+def _diverges(regions: Regions, flags: Flags, inner: Flags, name: str) -> bool:
+    """Whether the ranks may take different branches, or different numbers of steps."""
+    return any(flags[: regions.selectors]) or bool(regions.test and varying(regions.test, inner, name)[0])
+
+
 def _results(equation: Equation, flags: Flags, name: str) -> Flags:
     primitive, params, count = equation.primitive, equation.params, len(equation.outputs)
     if primitive is settle:
-        adds = _is_settle(equation, name) and params["to"] == "whole" and not params["backward"]
-        return (flags[0] and not (adds and applies("whole", flags[1:])),)
+        if not _is_settle(equation, name) or params["to"] == "share":
+            return flags[:1]
+        return (not _applies(equation, flags) and any(flags[:2]),)  # a cotangent differs if its primal does
     if primitive is collectives.mesh_index or primitive in collectives.ON_BATCH:
         if params["axis"].mesh is None or params["axis"].name != name:
             return (any(flags[:1]),)
@@ -89,58 +95,74 @@ def _results(equation: Equation, flags: Flags, name: str) -> Flags:
     inner = _entering(regions, flags, name)
     results = either(*[varying(body, inner, name) for body in regions.bodies])
     results = inner[regions.consts :][: regions.carries] + results[regions.carries :]
-    diverges = any(flags[: regions.selectors]) or (regions.test and varying(regions.test, inner, name)[0])
+    diverges = _diverges(regions, flags, inner, name)
     if diverges:
         refuse_divergent_collectives(equation, name)
     return (True,) * count if diverges else results
 
 
 def _is_settle(equation: Equation, name: str) -> bool:
-    """Whether this is an undecided `settle` along that axis."""
-    return equation.primitive is settle and equation.params["axis"].name == name and len(equation.inputs) > 1
+    return equation.primitive is settle and equation.params["axis"].name == name
 
 
-def _may_settle(equation: Equation, name: str) -> bool:
-    """Whether this is one, or has a rule that may hold one."""
-    if equation.primitive is not calls.custom_jvp:
-        return _is_settle(equation, name)
-    return any(axis.name == name for axis in communicates_along(equation.params["body"]))
+def _applies(equation: Equation, flags: Flags) -> bool:
+    return applies(flags[1:], equation.params["replicated"], equation.params["one_differs"])
+
+
+def _may_settle(equation: Equation, name: str, everywhere: bool) -> bool:
+    """Whether this is a `settle` along that axis, or has a rule that may hold one."""
+    if equation.primitive is calls.custom_jvp:
+        return everywhere or any(axis.name == name for axis in communicates_along(equation.params["body"]))
+    return equation.primitive is calls.custom_linear or _is_settle(equation, name)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class _SettledRule(calls.TransformedRule):
     operands: Flags
     name: str
+    everywhere: bool
 
     def specialize(self, nonzero: Flags) -> calls.RuleProgram:
         inner = self.rule.specialize(nonzero)
         differ = self.operands + (True,) * sum(inner.takes)
-        return inner._replace(program=settled(inner.program, differ, self.name))
-
-
-def _decided(x: Array, differs: Flags, axis: collectives.Axis, to: str, backward: bool) -> Array:
-    if not applies(to, differs):
-        return x
-    return settle(x, axis=axis, to=to, backward=True) if backward else converted(x, axis, to)
+        return inner._replace(program=settled(inner.program, differ, self.name, self.everywhere))
 
 
 @cached
-def settled(program: Program, inputs: Flags, name: str) -> Program:
-    """The Program with each `settle` along this axis decided, if these inputs may differ."""
-    if not any(_may_settle(equation, name) for equation in program.all_equations()):
+def settled(program: Program, inputs: Flags, name: str, everywhere: bool) -> Program:
+    """The Program with each `settle` along this axis decided, if these inputs may differ.
+
+    With `everywhere`, the rules of functions that do not communicate may hold one too.
+    """
+    if not any(_may_settle(equation, name, everywhere) for equation in program.all_equations()):
         return program
     found = _walk(program, inputs, name)
 
     def rewritten(equation: Equation, operands: list[Array]) -> list[Array] | None:
+        primitive, params = equation.primitive, dict(equation.params)
         flags = tuple(x in found for x in equation.inputs)
         if _is_settle(equation, name):
-            return [_decided(operands[0], flags[1:], **equation.params)]
-        if not equation.primitive.regions:
+            x = operands[0]
+            return [converted(x, params["axis"], params["to"]) if _applies(equation, flags) else x]
+        if primitive is calls.custom_linear:
+            params["backward"] = _SettledRule(
+                params["backward"], flags[: params["residuals"]], name, everywhere
+            )
+        elif primitive.regions:
+            regions = Regions(equation)
+            inner = _entering(regions, flags, name)
+            # Where the ranks take different paths they cannot communicate, so each keeps its own cotangents.
+            inner = (True,) * len(inner) if _diverges(regions, flags, inner, name) else inner
+            params = map_programs(equation, lambda body: settled(body, inner, name, everywhere))
+            if _may_settle(equation, name, everywhere):
+                params["rule"] = _SettledRule(params["rule"], flags, name, everywhere)
+        elif len(set(flags)) == 1 and any(
+            equation.programs()
+        ):  # any input of theirs is then like the operands
+            alike = lambda body: settled(body, flags[:1] * len(body.inputs), name, everywhere)
+            params = map_programs(equation, alike)
+        else:
             return None
-        inner = _entering(Regions(equation), flags, name)
-        params = map_programs(equation, lambda body: settled(body, inner, name))
-        if _may_settle(equation, name):
-            params["rule"] = _SettledRule(params["rule"], flags, name)
-        return equation.primitive.bind(operands, params)
+        return primitive.bind(operands, params)
 
     return rewrite(program, rewritten)
