@@ -198,6 +198,9 @@ def check_distributions_are_modules():
 
 def check_lax_takes_python_numbers_in_32_bits():
     assert jax.lax.clz(1) == 31 and jax.lax.shift_right_logical(-8, 1) == 2**31 - 4
+    assert jax.lax.bitcast_convert_type(1.0, jnp.int32) == 0x3F800000
+    assert jnp.nextafter(1, 2) == jax.lax.nextafter(1.0, x2=2.0) == 1 + jnp.spacing(1.0) == 1 + 2**-23
+    assert jax.lax.conj(1.0).dtype == jnp.complex64 and isinstance(jax.lax.top_k(WIDE, 1), list)
     assert jax.lax.dtype(1.0) == jax.lax.dtype(WIDE) == jnp.float32
     assert jax.lax.full((2,), 1.0).weak_type and not jax.lax.full((2,), 1.0, float).weak_type
 
@@ -209,7 +212,7 @@ def check_the_old_form_of_cond():
 
 def check_ufuncs_narrow():
     assert isinstance(jnp.add, jnp.ufunc)
-    assert jnp.add(WIDE, WIDE).dtype == jnp.maximum.reduce(WIDE).dtype == jnp.float32
+    assert jnp.add(WIDE, WIDE, out=None).dtype == jnp.maximum.reduce(WIDE).dtype == jnp.float32
     assert jnp.add.reduce(jnp.ones(3, jnp.int8)).dtype == jnp.int32
     assert jnp.add.accumulate(jnp.ones(3, jnp.int8)).dtype == jnp.int8
 

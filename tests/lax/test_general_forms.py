@@ -34,6 +34,10 @@ def test_clipping_a_scatter_makes_starts_repeat():
     assert tnp.asarray(X).at[9, 0].get(mode=lax.GatherScatterMode.CLIP) == 4
 
 
+def test_negative_starts_are_allowed_axis_by_axis():
+    assert lax.dynamic_slice(X, (-1, -1), (1, 1), allow_negative_indices=[True, False]) == X[-1, 0]
+
+
 def test_a_scalar_can_be_scattered_into():
     numbers = lax.ScatterDimensionNumbers((), (), ())
     assert lax.scatter_add(1.0, np.zeros((3, 0), int), np.ones(3), numbers) == 4

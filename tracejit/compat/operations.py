@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import tracejit
 from tracejit.compat import spellings
-from tracejit.compat.narrowing import narrowed_result
+from tracejit.compat.narrowing import narrowed_call, narrowed_result
 from tracejit.compat.registry import provide, provider
 from tracejit.control_flow import branches
+from tracejit.numpy.operands import promoted
 from tracejit.numpy.ufuncs.standard import StandardUfunc
 from tracejit.trace.array import Array
-from tracejit.trace.boundary import array_method, as_user, unwrap
+from tracejit.trace.boundary import Hook, as_user, public, unwrap
 
 
 def cond(pred: Any, true_fun: Any, false_fun: Any, *operands: Any, **named: Any) -> Any:
@@ -27,8 +29,10 @@ def cond(pred: Any, true_fun: Any, false_fun: Any, *operands: Any, **named: Any)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, sharding: Any = None) -> Array:
-    """`tracejit.lax.full`. With no dtype, a Python number stays weak."""
-    return spellings.full(shape, fill_value, dtype, out_sharding=sharding)
+    """`tracejit.lax.full`. With no dtype and no sharding, a Python number stays weak."""
+    if sharding is None:
+        return spellings.full(shape, fill_value, dtype)
+    return tracejit.lax.full(shape, fill_value, dtype, sharding=sharding)
 
 
 @functools.wraps(tracejit.numpy.fromfile)
@@ -36,15 +40,56 @@ def fromfile(*args: Any, **kwargs: Any) -> Array:
     return narrowed_result(tracejit.numpy.fromfile(*args, **kwargs))
 
 
+def conj(x: Any) -> Array:
+    """The complex conjugate. A real float becomes complex."""
+    return tracejit.lax.conj(x) if tracejit.numpy.iscomplexobj(x) else tracejit.lax.complex(x, 0)
+
+
+@functools.wraps(tracejit.lax.top_k)
+def top_k(*args: Any, **kwargs: Any) -> list[Array]:
+    return list(tracejit.lax.top_k(*args, **kwargs))
+
+
+def _of_narrow_floats(function: Callable[..., Array]) -> Callable[..., Array]:
+    """A function of the spacing of floats, which must not see numbers or integers as float64."""
+
+    @functools.wraps(function)
+    def apply(*args: Any, **kwargs: Any) -> Array:
+        operands = promoted(function.__name__, *args, *kwargs.values(), floating=True)
+        narrowed = [narrowed_result(x, args) for x in operands]
+        return function(*narrowed[: len(args)], **dict(zip(kwargs, narrowed[len(args) :])))
+
+    return apply
+
+
+def _call_ufunc(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """JAX's ufuncs take `out=` and `where=`, but only as None."""
+    if kwargs:
+        kwargs = {key: x for key, x in kwargs.items() if x is not None or key not in ("out", "where")}
+    return narrowed_call(function, args, kwargs)
+
+
 @provider("jax.numpy")
 def _ufuncs() -> dict[str, Any]:
     """They are not functions, so the module does not wrap them. Their methods narrow as Array's do."""
     return {
-        name: StandardUfunc(array_method(unwrap(x.func)), "jax.numpy", vars(x))
+        name: StandardUfunc(public(unwrap(x.func), Hook(_call_ufunc)), "jax.numpy", vars(x))
         for name, x in vars(tracejit.numpy).items()
         if isinstance(x, StandardUfunc)
     }
 
 
-provide("jax.lax", cond=cond, full=full)
+provide(
+    "jax.lax",
+    cond=cond,
+    conj=conj,
+    full=full,
+    nextafter=_of_narrow_floats(tracejit.lax.nextafter),
+    top_k=top_k,
+)
+provide(
+    "jax.numpy",
+    nextafter=_of_narrow_floats(tracejit.numpy.nextafter),
+    spacing=_of_narrow_floats(tracejit.numpy.spacing),
+)
 provide("jax.numpy", fromfile=fromfile, character=np.character, flexible=np.flexible, object_=np.object_)

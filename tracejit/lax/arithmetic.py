@@ -85,7 +85,8 @@ def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
 def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """The same bits as another dtype. A narrower one adds a last axis, and a wider one consumes it."""
     name = "bitcast_convert_type"
-    return reinterpreted(name, to_array(operand, name), dtypes.canonical(new_dtype, name))
+    x = to_input(operand, name) if type(operand) in (int, float) else to_array(operand, name)
+    return reinterpreted(name, x, dtypes.canonical(new_dtype, name))
 
 
 def dot_general(

@@ -8,7 +8,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.numpy.arguments import one_axis, several_axes, static_int, static_ints, static_shape
+from tracejit.numpy.arguments import (
+    is_sequence,
+    one_axis,
+    several_axes,
+    static_int,
+    static_ints,
+    static_shape,
+)
 from tracejit.numpy.creation import filled
 from tracejit.numpy.index_values import as_index, non_negative_index
 from tracejit.numpy.manipulation import joining, shapes
@@ -215,7 +222,7 @@ def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool =
     return shapes.expand_dims(picked, axis) if keepdims else picked
 
 
-def _starts(name: str, x: Array, given: Any, sizes: Shape, wrap: bool) -> dict[int, int | Array]:
+def _starts(name: str, x: Array, given: Any, sizes: Shape, allow_negative: Any) -> dict[int, int | Array]:
     """By axis, the start of a window that is shorter than its axis. Fixed ones are already clamped."""
     if not (hasattr(given, "__len__") and len(given) == len(sizes) == x.ndim) or any(
         size > length for size, length in zip(sizes, x.shape)
@@ -225,8 +232,12 @@ def _starts(name: str, x: Array, given: Any, sizes: Shape, wrap: bool) -> dict[i
             f"{name}: expected a start for each axis of {x.type} and a window that fits in it, "
             f"but got starts {given} and a window of {sizes}.",
         )
+    wraps = allow_negative if is_sequence(allow_negative) else [allow_negative] * x.ndim
+    if len(wraps) != x.ndim:
+        problem = f"expected one bool, or one for each axis of {x.type}, but got {allow_negative}."
+        raise located(ValueError, f"{name}: allow_negative_indices: {problem}")
     starts: dict[int, int | Array] = {}
-    for axis, (start, size, length) in enumerate(zip(given, sizes, x.shape)):
+    for axis, (start, size, length, wrap) in enumerate(zip(given, sizes, x.shape, wraps)):
         if not isinstance(start, Array):
             start = static_int(name, start, "a start")
             start = min(max(start + length if wrap and start < 0 else start, 0), length - size)
@@ -244,11 +255,15 @@ def _constant_index(start: int) -> Array:
 
 
 def dynamic_slice(
-    operand: ArrayLike, start_indices: Any, slice_sizes: Sequence[int], *, allow_negative_indices: bool = True
+    operand: ArrayLike,
+    start_indices: Any,
+    slice_sizes: Sequence[int],
+    *,
+    allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Array:
     """A window of fixed size whose starts may be traced. They are clamped so that it fits."""
     x, sizes = to_array(operand, "dynamic_slice"), static_shape("dynamic_slice", slice_sizes)
-    starts = _starts("dynamic_slice", x, start_indices, sizes, bool(allow_negative_indices))
+    starts = _starts("dynamic_slice", x, start_indices, sizes, allow_negative_indices)
     if all(isinstance(start, int) for start in starts.values()):
         first = [int(starts.get(axis, 0)) for axis in range(x.ndim)]
         return slice(x, first, [start + size for start, size in zip(first, sizes)])
@@ -257,11 +272,15 @@ def dynamic_slice(
 
 
 def dynamic_update_slice(
-    operand: ArrayLike, update: ArrayLike, start_indices: Any, *, allow_negative_indices: bool = True
+    operand: ArrayLike,
+    update: ArrayLike,
+    start_indices: Any,
+    *,
+    allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Array:
     """`operand` with a window replaced by `update`. The starts are clamped so that it fits."""
     x, new = promoted("dynamic_update_slice", operand, update)
-    starts = _starts("dynamic_update_slice", x, start_indices, new.shape, bool(allow_negative_indices))
+    starts = _starts("dynamic_update_slice", x, start_indices, new.shape, allow_negative_indices)
     if not starts or not new.size:
         return x if starts else new
     arrays = [
