@@ -170,6 +170,11 @@ __all__ = [
 _publish(globals())
 
 
+def load_ipython_extension(ipython: _Any) -> None:
+    """`%load_ext tracejit` is `compat.install()`."""
+    compat.install()
+
+
 def __getattr__(name: str) -> _Any:
     """The modules that are loaded when they are first named."""
     if name == "experimental":

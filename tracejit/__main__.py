@@ -82,7 +82,12 @@ def main(arguments: list[str]) -> int:
         elif first != "-m":
             _run_script(first, rest)
         elif _is_importable(rest[0]):
-            sys.argv = rest
+            # pytest passes its arguments on to the workers that it starts, and nothing else.
+            sys.argv = [
+                *rest[:1],
+                *(["-p", "tracejit.compat.activate"] if rest[0] == "pytest" else []),
+                *rest[1:],
+            ]
             runpy.run_module(rest[0], run_name="__main__", alter_sys=True)
         else:
             return _refuse(f"there is no module {rest[0]!r}.")

@@ -14,11 +14,12 @@ def install() -> None:
     """Make `import jax` give tracejit for the rest of this process, whether or not JAX is installed.
 
     JAX's rules then hold for all arrays: 64-bit values narrow to 32 bits unless `jax_enable_x64` is
-    set, reads out of bounds clamp, and updates out of bounds are dropped. Call it before anything
-    imports JAX. A second call does nothing.
+    set, reads out of bounds clamp, and updates out of bounds are dropped. The workers of `multiprocessing`
+    inherit all that. Call it before anything imports JAX. A second call does nothing.
     """
     from tracejit.api.callbacks import functions as callbacks  # only here, to keep `import tracejit` quick
     from tracejit.compat import methods, modules, options
+    from tracejit.compat.support import children, packaging
     from tracejit.compat.support.callbacks import JaxConvention
 
     if any(isinstance(finder, modules.Finder) for finder in sys.meta_path):
@@ -34,6 +35,8 @@ def install() -> None:
     methods.leave_data_to_numpy()
     array_rules.intercept = methods.call_method
     sys.meta_path.insert(0, modules.Finder())
+    sys.meta_path.append(packaging.JaxlibFinder())
+    children.pass_on_to_workers()
 
 
 publish(globals())

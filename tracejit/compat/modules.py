@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.abc
 import inspect
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -23,6 +24,7 @@ from tracejit.compat.narrowing import narrowed_call
 from tracejit.compat.placeholders import placeholder, reason_for
 from tracejit.compat.registry import is_provided, provided_names
 from tracejit.compat.support import names as _support  # noqa: F401
+from tracejit.compat.support import packaging
 from tracejit.compat.symbolic import probing  # noqa: F401
 from tracejit.compat.trees import functions  # noqa: F401
 from tracejit.trace.boundary import Hook, public, public_names, unwrap
@@ -103,6 +105,9 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             # Without `name=`, so that `from jax import x` shows this message instead of Python's own.
             raise ModuleNotFoundError(_missing_message(fullname))
         return ModuleSpec(fullname, self, origin="tracejit", is_package=True)
+
+    def find_distributions(self, context: Any = None) -> Iterator[Any]:
+        return packaging.distributions("jax") if getattr(context, "name", None) == "jax" else iter(())
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return JaxModule(spec.name)
