@@ -244,7 +244,54 @@ def orthogonal():
         require_continuous(q[:, 1, 2], stats.uniform(-1, 2), "orthogonal")
 
 
+def derived():
+    """The samplers that transform others, with their distributions."""
+    triangle = lambda left, mode, right: stats.triang((mode - left) / (right - left), left, right - left)
+    return {
+        "pareto": (stats.pareto, [(0.2,), (300,)]),
+        "rayleigh": (lambda scale: stats.rayleigh(0, scale), [(1e-30,), (2,)]),
+        "triangular": (triangle, [(0, 0, 1), (-1e30, 1, 1e30), (2, 3, 3)]),
+        "wald": (stats.invgauss, [(0.01,), (1,), (1e6,)]),
+        "weibull_min": (lambda scale, k: stats.weibull_min(k, 0, scale), [(2, 0.2), (1, 50)]),
+        "f": (stats.f, [(0.1, 1), (2, 0.2), (5, 7), (1e4, 1e4)]),
+        "generalized_normal": (stats.gennorm, [(0.1,), (1,), (2,), (40,)]),
+    }
+
+
+def eagerly(name, family, rows):
+    columns = np.array(rows, float).T
+    for row, x in zip(rows, np.asarray(getattr(random, name)(KEY, *columns, shape=(N, len(rows)))).T):
+        require_continuous(x, family(*row), row)
+
+
+def maxwell():
+    require_continuous(np.asarray(random.maxwell(KEY, (N,))), stats.maxwell(), "maxwell")
+
+
+def double_sided_maxwell():
+    x = np.asarray(random.double_sided_maxwell(KEY, 1.0, 2.0, (N,))) - 1
+    require_continuous(abs(x), stats.maxwell(0, 2), "size")
+    require_discrete(x > 0, stats.bernoulli(0.5), "sign")
+
+
+def ball():
+    for p in (0.5, 2, 1000):
+        x = np.asarray(random.ball(KEY, 4, p, (N,))).astype(float)
+        largest = abs(x).max(-1)
+        require_uniform((largest * np.linalg.norm(x / largest[:, None], p, -1)) ** 4, 0, 1, p)
+
+
+def multinomial():
+    p = np.array([0.001, 0.6, 0, 0.399])
+    x = np.asarray(random.multinomial(KEY, 500, p, shape=(N, 4)))
+    assert (x.sum(-1) == 500).all() and not x[:, 2].any()
+    for column in (0, 1, 3):
+        require_discrete(x[:, column], stats.binom(500, p[column]), column)
+
+
 CHECKS = {
+    **{name: functools.partial(eagerly, name, *row) for name, row in derived().items()},
+    **{f.__name__: f for f in (maxwell, double_sided_maxwell, ball, multinomial)},
     "normal": functools.partial(plain, "normal", stats.norm()),
     "exponential": functools.partial(plain, "exponential", stats.expon()),
     "laplace": functools.partial(plain, "laplace", stats.laplace()),
@@ -266,5 +313,15 @@ def test_the_distribution(name):
 
 
 def test_every_sampler_is_checked():
-    keys = {"PRNGKey", "fold_in", "key", "key_data", "split", "wrap_key_data"}
+    keys = {
+        "PRNGKey",
+        "clone",
+        "fold_in",
+        "key",
+        "key_data",
+        "key_dtype",
+        "key_impl",
+        "split",
+        "wrap_key_data",
+    }
     assert set(CHECKS) == set(random.__all__) - keys

@@ -4,16 +4,17 @@ In full it takes minutes, mostly to compile derivatives of loops. At the usual d
 """
 
 import dataclasses
+import inspect
 import re
 
 import pytest
 
-from tests.accuracy import special_rows, stats_rows
+from tests.accuracy import rare_rows, special_rows, stats_rows
 from tests.accuracy.points import DTYPES
 from tests.accuracy.sweep import DENSITY, check
 from tracejit.scipy import special, stats
 
-ROWS = [*special_rows.ROWS, *stats_rows.ROWS]
+ROWS = [*special_rows.ROWS, *stats_rows.ROWS, *rare_rows.ROWS]
 VALUES_ONLY = re.compile(r"inc|gamma\.(pdf|logcdf)|poisson\.(cdf|entropy)|dirichlet|poly|\.beta$")
 SLOPES_ONLY = re.compile(r"beta|\.i[01]e|\.t\.|binom|multi")
 """tests/scipy has further derivatives of these, at a few points."""
@@ -21,6 +22,11 @@ LEFT_TO_THE_FULL_SWEEP = re.compile(
     r"loc,scale|chi2|\.(isf|sf|logsf)|(gamma|beta)\.cdf|gammaincc|(beta|binom|poisson|dirichlet|\.t)\.(p[dm]f|logcdf)"
 )
 """These share nearly all their code with another row."""
+
+
+def is_usual(row):
+    """tests/scipy compares the rare functions with SciPy, which takes less time."""
+    return not LEFT_TO_THE_FULL_SWEEP.search(row.name) and not any(row is rare for rare in rare_rows.ROWS)
 
 
 def quick(row):
@@ -31,7 +37,7 @@ def quick(row):
 
 @pytest.mark.parametrize(
     "row",
-    ROWS if DENSITY > 1 else [quick(row) for row in ROWS if not LEFT_TO_THE_FULL_SWEEP.search(row.name)],
+    ROWS if DENSITY > 1 else [quick(row) for row in ROWS if is_usual(row)],
     ids=str,
 )
 def test_values_and_derivatives(row):
@@ -40,10 +46,11 @@ def test_values_and_derivatives(row):
 
 def test_every_function_has_a_row():
     names = {f"special.{name}" for name in special.__all__}
-    names |= {f"stats.{name}.{method}" for name in stats.__all__ for method in stats_rows.methods(name)}
-    # These are nn's, and have their rows there.
-    assert names - {row.name for row in ROWS} == {
-        "special.logsumexp",
-        "special.softmax",
-        "special.log_softmax",
+    distributions = [name for name in stats.__all__ if inspect.ismodule(getattr(stats, name))]
+    names |= {f"stats.{name}.{method}" for name in distributions for method in stats_rows.methods(name)}
+    # The first three are nn's, and have their rows there. The others are not element-wise on reals.
+    assert names - {row.name.partition("[")[0] for row in ROWS} == {
+        *(f"special.{name}" for name in ("logsumexp", "softmax", "log_softmax")),
+        *(f"special.{name}" for name in ("bernoulli", "lpmn_values", "sph_harm_y", "wofz")),
+        *(f"stats.multinomial.{name}" for name in ("logpmf", "pmf")),
     }

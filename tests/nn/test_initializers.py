@@ -58,3 +58,12 @@ def test_they_are_there_under_jaxs_name(tmp_path):
     )
     done = python("-m", "tracejit", program)
     assert done.stdout == "float32 int32\n", done.stderr
+
+
+def test_delta_orthogonal_is_orthogonal_at_the_centre_and_zero_elsewhere():
+    init = initializers.delta_orthogonal(2.0)
+    weights = np.asarray(init(random.key(0), (3, 4, 2, 5)))
+    np.testing.assert_allclose(weights[1, 1] @ weights[1, 1].T, 4 * np.eye(2), atol=1e-5)
+    assert np.count_nonzero(weights) == 10 and isinstance(init, initializers.Initializer)
+    with pytest.raises(ValueError, match="at least as many outputs"):
+        init(random.key(0), (3, 5, 2))

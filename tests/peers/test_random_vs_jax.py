@@ -3,11 +3,13 @@
 import functools
 
 import jax
+import jax.extend.random
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 from tracejit import jit, random
+from tracejit.compat import keys
 
 LOGITS = np.log(np.random.default_rng(0).dirichlet(np.ones(7), (2, 3))).astype(np.float32)
 CHANCES = np.linspace(0.05, 0.95, 50)
@@ -116,3 +118,38 @@ def test_seeds(seed):
     with jax.enable_x64(int(seed) >= 2**32):  # or JAX drops the high bits
         expected = jax.random.PRNGKey(seed).tolist()
     assert random.PRNGKey(seed).tolist() == jit(random.PRNGKey)(seed).tolist() == expected
+
+
+SHAPES = np.geomspace(0.05, 50, 60, dtype=np.float32)
+WITH_PARAMETERS = [
+    ("f", SHAPES, 3.0),
+    ("ball", 3, 1.5, (20,)),
+    ("pareto", 1 + SHAPES),
+    ("rayleigh", SHAPES),
+    ("wald", SHAPES / 10),
+    ("triangular", 0.0, SHAPES, 60.0),
+    ("weibull_min", 2.0, 1.5, (60,)),
+    ("double_sided_maxwell", SHAPES[:3], 2.0, (20,)),
+    ("poisson", SHAPES / 6),
+    ("poisson", 10 + SHAPES),
+    ("multinomial", 100, np.tile(np.float32([0.1, 0.05, 0.5, 0.35]), (60, 1))),
+    ("orthogonal", 3, (), np.complex64),
+]
+
+
+@pytest.mark.parametrize("case", WITH_PARAMETERS, ids=lambda case: case[0])
+def test_samplers_with_parameters(case):
+    name, *parameters = case
+    found, expected = (getattr(r, name)(r.key(1), *parameters) for r in (random, jax.random))
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+
+
+def test_the_cipher_of_jax_extend():
+    key, count = np.uint32([7, 2**31]), np.arange(15, dtype=np.uint32).reshape(3, 5)
+    np.testing.assert_array_equal(keys.threefry_2x32(key, count), jax.extend.random.threefry_2x32(key, count))
+
+
+@pytest.mark.parametrize("data", [True, 2.5, np.float32(3), 7])
+def test_the_data_that_jax_folds_in(data):
+    expected = jax.random.fold_in(jax.random.PRNGKey(0), data)
+    np.testing.assert_array_equal(keys.fold_in(random.PRNGKey(0), data), expected)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tracejit
 import tracejit.numpy as tnp
 from tracejit import ShapeDtypeStruct, config, dtypes, explain, jit, lax, make_ir, random, vmap
 from tracejit.random.threefry import encipher
@@ -134,3 +135,16 @@ def test_positions_past_32_bits():
 def test_bad_input(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+def test_keys_name_their_generator():
+    keys = random.split(random.key(1), 3)
+    assert random.key_impl(keys) == random.key_impl(random.PRNGKey(1)) == "threefry2x32"
+    assert random.key_dtype() == keys.dtype and tracejit.dtypes.issubdtype(
+        keys.dtype, tracejit.dtypes.extended
+    )
+    for impl in (random.key_impl(keys), keys.dtype):
+        assert (random.wrap_key_data(random.key_data(keys), impl=impl) == random.clone(keys)).all()
+    for function in (random.key_impl, random.clone):
+        with pytest.raises(TypeError, match="expected a key"):
+            function(np.ones(2))

@@ -15,6 +15,7 @@ from tracejit.compat import (  # noqa: F401 (each of these provides names)
     devices,
     example_libraries,
     interpreters,
+    keys,
     operations,
     solvers,
     spellings,

@@ -81,9 +81,9 @@ def fori_loop(lower: Any, upper: Any, body_fun: Any, init_val: Any, **kwargs: An
 
 
 @functools.wraps(tracejit.random.randint)
-def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Array:
+def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None, **kwargs: Any) -> Array:
     default = dtypes.INT32 if config.narrow_inputs else dtypes.INT64
-    return tracejit.random.randint(key, shape, minval, maxval, default if dtype is None else dtype)
+    return tracejit.random.randint(key, shape, minval, maxval, default if dtype is None else dtype, **kwargs)
 
 
 @functools.wraps(tracejit.lax.select)

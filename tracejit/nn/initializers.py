@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -46,8 +46,16 @@ __all__ = [
     "zeros",
 ]
 
-Initializer = Callable[..., Array]
-"""The annotation for a function `init(key, shape, dtype)` that makes an array."""
+
+@runtime_checkable
+class Initializer(Protocol):
+    """The annotation for a function `init(key, shape, dtype)` that makes an array."""
+
+    def __call__(
+        self, key: Any, shape: Sequence[int], dtype: Any = ..., out_sharding: None = ...
+    ) -> Array: ...
+
+
 Axes = int | Sequence[int]
 
 _CUT = 2.0

@@ -66,5 +66,5 @@ __all__ = [
 ]
 # fmt: on
 
-_samplers.update(choice=choice, multivariate_normal=multivariate_normal, split=split)
+_samplers.update(choice=choice, multivariate_normal=multivariate_normal, normal=normal, split=split)
 _publish(globals())

@@ -7,18 +7,22 @@ gradients", 2018): a sample moves so that its quantile stays the same.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.jit.jitted import jit
+from tracejit.control_flow import while_loop
 from tracejit.control_flow.loops import each_element
 from tracejit.lax.gamma import digamma
 from tracejit.numpy.arguments import require_rank, static_shape
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, conform, constant, refuse_complex
-from tracejit.primitives.elementwise import erf_inv, exp, log, log1p, logistic, rsqrt, stop_gradient
+from tracejit.primitives.elementwise import exp, log, log1p, logistic, rsqrt, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.random.continuous import exponential, normal
 from tracejit.random.discrete import rademacher
@@ -31,15 +35,16 @@ from tracejit.random.parameters import (
     wide_parameters,
     working_dtype,
 )
-from tracejit.random.threefry import random_bits
-from tracejit.random.uniforms import first_accepted, open_uniform
+from tracejit.random.threefry import random_bits, subkeys
+from tracejit.random.uniforms import NEGLIGIBLE, cell_width, uniform_and_offset, unit_uniform
 from tracejit.scipy.special.incomplete import gammainc
 from tracejit.scipy.special.log_sum_exp import softmax
 from tracejit.scipy.special.stirling import log_gamma_kernel
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_library
-from tracejit.trace.dtypes import FLOAT64, KEY
+from tracejit.trace.dtypes import BOOL, FLOAT64, KEY
+from tracejit.trace.tracing.tracer import full
 
 _NEARLY_NORMAL = 1e16
 """From this shape on, a proposal's chance of rejection is below the rounding of the test for it."""
@@ -57,31 +62,45 @@ def _magnified(a: Array, total: Array) -> Array:
     return a * where(total < _TINY, constant(_MAGNIFICATION, a), 1)
 
 
-def _draw_one(key: Array, a: Array) -> Array:
-    """Marsaglia and Tsang, "A simple method for generating gamma variables", 2000."""
-    ordinary = (a > 0) & (a < math.inf)
+def _draw_one(key: Array, a: Array, noise: np.dtype) -> Array:
+    """Marsaglia and Tsang, "A simple method for generating gamma variables", 2000.
+
+    The keys are split in JAX's order, and its uniform and normal numbers are drawn in the dtype `noise`.
+    """
+    name, ordinary = "random.gamma", (a > 0) & (a < math.inf)
     centre = where(ordinary, where(a < 1, a + 1, a), 1) - 1 / 3
     spread = rsqrt(centre) / 3
 
-    def propose(u: Array, v: Array) -> tuple[Array, Array]:
-        z = math.sqrt(2) * erf_inv(2 * u - 1)
-        step = spread * z
-        log_cube = 3 * log1p(step)  # NaN below -1, which is never accepted
+    def deviate(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        following, own = subkeys(carry[0], 2)
+        return following, cast(normal(own, (), noise), FLOAT64)
+
+    def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        following, for_deviate, for_test = subkeys(carry[0], 3)
+        z = while_loop(lambda carry: spread * carry[1] <= -1, deviate, (for_deviate, constant(-math.inf, a)))[
+            1
+        ]
+        step, v = spread * z, cast(unit_uniform(name, for_test, (), noise), FLOAT64)
+        log_cube = 3 * log1p(step)
         log_chance = 0.5 * z * z + centre * (log_cube - step * (3 + step * (3 + step)))
-        return log_cube, (log(v) < log_chance) | (centre > _NEARLY_NORMAL)
+        return following, log_cube, (log(v) < log_chance) | (centre > _NEARLY_NORMAL)
 
-    sample = (
-        log(centre / _scale(a))
-        + first_accepted(key, propose)
-        + where(a < 1, log(open_uniform(key, 0, 2)) / a, 0)
-    )
-    return where(ordinary, sample, log(a))
+    for_attempts, for_boost = subkeys(key, 2)
+    log_cube = while_loop(
+        lambda carry: ~carry[2], attempt, (for_attempts, constant(0, a), full(False, (), BOOL))
+    )[1]
+    u, offset = (cast(x, FLOAT64) for x in uniform_and_offset(name, for_boost, (), noise))
+    width = cell_width(noise)
+    u = where((u == 0) | (u == 1 - width) | (a < width / NEGLIGIBLE), u + offset, u)
+    return where(ordinary, log(centre / _scale(a)) + log_cube + where(a < 1, log1p(-u) / a, 0), log(a))
 
 
-@jit
+@functools.partial(jit, static_argnums=2)
 @as_library
-def _draw(key: Array, a: Array) -> Array:
-    return each_element(_draw_one, random_bits(key, shape=a.shape, dtype=KEY), a)
+def _draw(key: Array, a: Array, noise: np.dtype) -> Array:
+    return each_element(
+        functools.partial(_draw_one, noise=noise), random_bits(key, shape=a.shape, dtype=KEY), a
+    )
 
 
 @jit
@@ -95,7 +114,7 @@ def _slope(a: Array, logarithm: Array) -> Array:
     return where(tiny, digamma(a + 1) - logarithm, -a * rise * exp(-log_gamma_kernel(a, x)))
 
 
-def _tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
+def _tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array], noise: np.dtype) -> Array:
     a = primals[1]
     # The cube root of a sample of a large shape is normal (Wilson and Hilferty, 1931).
     is_large = a > _NEARLY_NORMAL
@@ -106,45 +125,48 @@ def _tangent(primals: Sequence[Array], result: Array, tangents: Sequence[Array])
 
 
 @composite("loggamma", _tangent)
-def _log_ratio(key: Array, a: Array) -> Array:
-    return _draw(key, a)
+def _log_ratio(key: Array, a: Array, noise: np.dtype) -> Array:
+    return _draw(key, a, noise)
 
 
-def _gamma(key: Array, a: Array) -> Array:
-    return _scale(a) * exp(_log_ratio(key, a))
+def _gamma(key: Array, a: Array, dtype: np.dtype) -> Array:
+    return _scale(a) * exp(_log_ratio(key, a, noise=working_dtype(dtype)))
 
 
-def _log_gamma(key: Array, a: Array, unit: Array | int = 1) -> Array:
+def _log_gamma(key: Array, a: Array, dtype: np.dtype, unit: Array | int = 1) -> Array:
     """The logarithm of a sample divided by `unit`."""
-    return log(_scale(a) / unit) + _log_ratio(key, a)
+    return log(_scale(a) / unit) + _log_ratio(key, a, noise=working_dtype(dtype))
 
 
-def _log_over_mean(key: Array, a: Array) -> Array:
-    return where(a == math.inf, 0, _log_gamma(key, a, a))
+def _log_over_mean(key: Array, a: Array, dtype: np.dtype) -> Array:
+    return where(a == math.inf, 0, _log_gamma(key, a, dtype, a))
 
 
 @with_out_sharding
 def gamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats with a density proportional to `x**(a - 1) * exp(-x)`. A negative `a` gives NaN."""
     name = "random.gamma"
-    return cast(_gamma(one_key(name, key), *wide_parameters(name, shape, a=a)), float_dtype(name, dtype))
+    dtype = float_dtype(name, dtype)
+    return cast(_gamma(one_key(name, key), wide_parameters(name, shape, a=a)[0], dtype), dtype)
 
 
 @with_out_sharding
 def loggamma(key: ArrayLike, a: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """The logarithm of `gamma` for the same key. It stays finite for a small `a`, where that underflows."""
     name = "random.loggamma"
-    return cast(_log_gamma(one_key(name, key), *wide_parameters(name, shape, a=a)), float_dtype(name, dtype))
+    dtype = float_dtype(name, dtype)
+    return cast(_log_gamma(one_key(name, key), wide_parameters(name, shape, a=a)[0], dtype), dtype)
 
 
 @with_out_sharding
 def beta(key: ArrayLike, a: ArrayLike, b: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats from 0 to 1, with a density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
     name = "random.beta"
+    dtype = float_dtype(name, dtype)
     (first, second), (a, b) = split(one_key(name, key)), wide_parameters(name, shape, a=a, b=b)
     a, b = _magnified(a, a + b), _magnified(b, a + b)
-    log_odds = _log_gamma(first, a, _scale(b)) - _log_ratio(second, b)
-    return cast(logistic(log_odds), float_dtype(name, dtype))
+    log_odds = _log_gamma(first, a, dtype, _scale(b)) - _log_ratio(second, b, noise=working_dtype(dtype))
+    return cast(logistic(log_odds), dtype)
 
 
 @with_out_sharding
@@ -154,6 +176,7 @@ def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: Sizes | None = None, dtyp
     `shape` is that of the result without its last axis.
     """
     name = "random.dirichlet"
+    dtype = float_dtype(name, dtype)
     refuse_complex(name, alpha)
     alpha = conform(name, alpha, (FLOAT64, False))
     require_rank(name, alpha, 1)
@@ -161,25 +184,29 @@ def dirichlet(key: ArrayLike, alpha: ArrayLike, shape: Sizes | None = None, dtyp
     require_broadcast(name, "the batch of alpha", alpha.shape[:-1], sizes)
     alpha = _magnified(alpha, alpha.sum(-1, keepdims=True))
     unit = _scale(stop_gradient(alpha)).max(-1, keepdims=True, initial=1)
-    logarithms = _log_gamma(one_key(name, key), broadcasted(name, alpha, (*sizes, alpha.shape[-1])), unit)
-    return cast(softmax(logarithms), float_dtype(name, dtype))
+    logarithms = _log_gamma(
+        one_key(name, key), broadcasted(name, alpha, (*sizes, alpha.shape[-1])), dtype, unit
+    )
+    return cast(softmax(logarithms), dtype)
 
 
 @with_out_sharding
 def chisquare(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats distributed as the sum of the squares of `df` normal ones. `df` need not be whole."""
     name = "random.chisquare"
+    dtype = float_dtype(name, dtype)
     (df,) = wide_parameters(name, shape, df=df)
-    return cast(2 * _gamma(one_key(name, key), 0.5 * df), float_dtype(name, dtype))
+    return cast(2 * _gamma(one_key(name, key), 0.5 * df, dtype), dtype)
 
 
 @with_out_sharding
 def t(key: ArrayLike, df: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Floats from Student's t distribution with `df` degrees of freedom."""
     name = "random.t"
+    dtype = float_dtype(name, dtype)
     (df,), (first, second) = wide_parameters(name, shape, df=df), split(one_key(name, key))
-    scale = exp(-0.5 * _log_over_mean(second, 0.5 * df))
-    return cast(normal(first, df.shape, FLOAT64) * scale, float_dtype(name, dtype))
+    scale = exp(-0.5 * _log_over_mean(second, 0.5 * df, dtype))
+    return cast(normal(first, df.shape, working_dtype(dtype)) * scale, dtype)
 
 
 @with_out_sharding
@@ -188,24 +215,26 @@ def f(
 ) -> Array:
     """Floats from Fisher's F distribution: the ratio of two `chisquare` ones, each divided by its mean."""
     name = "random.f"
+    dtype = float_dtype(name, dtype)
     keys, degrees = split(one_key(name, key)), wide_parameters(name, shape, dfnum=dfnum, dfden=dfden)
-    above, below = (_log_over_mean(part, 0.5 * df) for part, df in zip(keys, degrees))
-    return cast(exp(above - below), float_dtype(name, dtype))
+    above, below = (_log_over_mean(part, 0.5 * df, dtype) for part, df in zip(keys[::-1], degrees))
+    return cast(exp(above - below), dtype)
 
 
-def _sign_and_log_power(key: Array, p: Array) -> tuple[Array, Array]:
+def _sign_and_log_power(key: Array, p: Array, dtype: np.dtype) -> tuple[Array, Array]:
     """The sign of a generalized normal `x`, and the logarithm of `abs(x) ** p`, which is a gamma sample."""
     first, second = split(key)
-    return rademacher(second, p.shape, FLOAT64), _log_gamma(first, 1 / p)
+    return rademacher(second, p.shape, FLOAT64), _log_gamma(first, 1 / p, dtype)
 
 
 @with_out_sharding
 def generalized_normal(key: ArrayLike, p: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     """Floats with a density proportional to `exp(-abs(x) ** p)`."""
     name = "random.generalized_normal"
+    dtype = float_dtype(name, dtype)
     (p,) = wide_parameters(name, shape, p=p)
-    sign, log_power = _sign_and_log_power(one_key(name, key), p)
-    return cast(sign * exp(log_power / p), float_dtype(name, dtype))
+    sign, log_power = _sign_and_log_power(one_key(name, key), p, dtype)
+    return cast(sign * exp(log_power / p), dtype)
 
 
 @with_out_sharding
@@ -218,6 +247,6 @@ def ball(key: ArrayLike, d: int, p: ArrayLike = 2, shape: Sizes = (), dtype: Any
     sizes, dtype = result_shape(name, shape), float_dtype(name, dtype)
     (p,) = wide_parameters(name, (*sizes, *static_shape(name, (d,))), p=p)
     first, second = split(one_key(name, key))
-    sign, log_power = _sign_and_log_power(first, p)
+    sign, log_power = _sign_and_log_power(first, p, dtype)
     total = exp(log_power).sum(-1) + exponential(second, sizes, working_dtype(dtype))
     return cast(sign * exp((log_power - log(total)[..., None]) / p), dtype)

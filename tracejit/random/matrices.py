@@ -22,6 +22,7 @@ from tracejit.random.parameters import (
 )
 from tracejit.random.uniforms import NEGLIGIBLE, cell_width
 from tracejit.sharding.arrays import with_out_sharding
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 
@@ -99,13 +100,14 @@ def multivariate_normal(
 def orthogonal(key: ArrayLike, n: int, shape: Sizes = (), dtype: Any = None, m: int | None = None) -> Array:
     """Uniformly distributed `n` by `m` matrices whose rows or columns, whichever are fewer, are orthonormal.
 
-    `m` is `n` by default, and `shape` gives the axes before the matrices.
+    `m` is `n` by default, and `shape` gives the axes before the matrices. Complex ones are unitary.
     """
     name = "random.orthogonal"
     rows, columns = static_shape(name, (n, n if m is None else m))
     sizes = (*result_shape(name, shape), max(rows, columns), min(rows, columns))
-    dtype = float_dtype(name, dtype)
+    is_complex = dtype is not None and dtypes.canonical(dtype, name) in dtypes.COMPLEX
+    dtype = dtypes.canonical(dtype) if is_complex else float_dtype(name, dtype)
     q, r = linalg.qr(normal(one_key(name, key), sizes, working_dtype(dtype)))
     # The factorization's own choice of signs is not uniform (Mezzadri, 2007).
-    q = cast(where(r.diagonal(0, -2, -1)[..., None, :] < 0, -q, q), dtype)
+    q = cast(where(r.diagonal(0, -2, -1).real[..., None, :] < 0, -q, q), dtype)
     return q.mT if rows < columns else q

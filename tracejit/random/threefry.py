@@ -111,3 +111,8 @@ def _spare_bits(key: Array, *, shape: Shape, grid: Shape) -> Array:
 def key_at(key: Array, position: Array) -> Array:
     """The key at one uint64 position of the sequence that `random_bits` starts."""
     return reshaped(joined(*_enciphered(key, *words(reshaped(position, (1,)))), KEY), ())
+
+
+def subkeys(key: Array, count: int) -> list[Array]:
+    """The keys that `split` gives, each as a scalar, so that a loop over them makes no array."""
+    return [key_at(key, full(position, (), UINT64)) for position in range(count)]

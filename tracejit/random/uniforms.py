@@ -8,24 +8,22 @@ the distribution, so the numbers are JAX's everywhere else.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from tracejit.control_flow import while_loop
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, constant, widened
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.random.keys import one_key
 from tracejit.random.parameters import result_shape
-from tracejit.random.threefry import bits_and_spare, encipher, joined, random_bits, words
+from tracejit.random.threefry import bits_and_spare, random_bits
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.dtypes import BOOL, FLOAT32, FLOAT64, HALF, INT64, UINT8, UINT32, UINT64
-from tracejit.trace.tracing.tracer import full
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF, UINT8
+from tracejit.trace.types import Shape
 
 NEGLIGIBLE = 2.0**-10
 """An error in a distribution that takes millions of draws to see. Below it, JAX's numbers are kept."""
@@ -133,22 +131,7 @@ def rounded_between(x: Array, low: Array, high: Array, dtype: np.dtype) -> Array
     return rounded_into(cast(x, dtype), *limits)
 
 
-def open_uniform(key: Array, attempt: Array | int, stream: int) -> Array:
-    """A float64 strictly between 0 and 1, which is independent for each attempt and each stream."""
-    number = full(attempt, (), UINT32) if isinstance(attempt, int) else attempt
-    bits = joined(*encipher(words(key), (full(stream, (), UINT32), number)), UINT64)
-    return (cast(cast(bits >> 12, INT64), FLOAT64) + 0.5) * 2.0**-52
-
-
-def first_accepted(key: Array, propose: Callable[[Array, Array], tuple[Array, Array]]) -> Array:
-    """`propose` turns two uniform numbers, of streams 0 and 1, into a candidate and whether to keep it.
-
-    Each element of a rejection sampler has a key of its own, and loops until it accepts.
-    """
-
-    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, ...]:
-        number = carry[0]
-        return number + 1, *propose(open_uniform(key, number, 0), open_uniform(key, number, 1))
-
-    start = full(0, (), UINT32), full(0, (), FLOAT64), full(False, (), BOOL)
-    return while_loop(lambda carry: ~carry[2], attempt, start)[1]
+def fine_uniform(key: Array, shape: Shape, dtype: np.dtype) -> Array:
+    """`unit_uniform` with its offset, as a float64 strictly between 0 and 1."""
+    u, offset = uniform_and_offset("random", key, shape, dtype)
+    return cast(u, FLOAT64) + cast(offset, FLOAT64)

@@ -15,6 +15,7 @@ __all__ = [
     "optimize",
     "signal",
     "sparse",
+    "spatial",
     "special",
     "stats",
 ]
@@ -35,6 +36,7 @@ def __getattr__(name: str) -> _Any:
     import tracejit.scipy.optimize
     import tracejit.scipy.signal
     import tracejit.scipy.sparse
+    import tracejit.scipy.spatial
     import tracejit.scipy.stats
 
     return vars(tracejit.scipy)[name]

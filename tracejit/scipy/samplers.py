@@ -1,4 +1,4 @@
-"""The samplers that `stats` calls. `random` imports this package, so it registers them here."""
+"""The samplers that `stats` and `spatial` call. `random` imports this package, so it registers them here."""
 
 from collections.abc import Callable
 

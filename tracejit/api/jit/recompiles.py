@@ -156,6 +156,10 @@ class CompileHistory:
     def __init__(self, name: str, function: Function) -> None:
         self.name, self.function, self.count = name, function, 0
         self.has_warned = False
+        # A library's private function compiles for each shape by design, and users cannot change that.
+        self.is_private = str(getattr(function, "__module__", "")).startswith("tracejit.") and getattr(
+            function, "__name__", ""
+        ).startswith("_")
 
     def run_timing_guards(self, guards: Guards, roots: Sequence[Any], run: Callable[[], Any]) -> Any:
         """Run compiled code, and warn once if checking its guards takes longer."""
@@ -184,7 +188,7 @@ class CompileHistory:
         compiles = current_trace.get() is None
         remade, count = _closure_changes(self.function) if compiles and not self.count else ([], 0)
         self.count += compiles
-        warns = compiles and max(self.count, count) == TOO_OFTEN
+        warns = compiles and max(self.count, count) == TOO_OFTEN and not self.is_private
         if not config.log_compiles and not warns:
             return
         found = changes() or remade

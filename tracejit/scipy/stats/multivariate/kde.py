@@ -15,7 +15,7 @@ from tracejit.scipy.special import logsumexp, ndtr
 from tracejit.scipy.special.densities import exp_or_zero
 from tracejit.scipy.special.stirling import LOG_ROOT_TWO_PI
 from tracejit.trace.array import Array
-from tracejit.trace.boundary import public
+from tracejit.trace.boundary import array_method
 from tracejit.trace.dtypes import default_float
 from tracejit.trace.errors import located
 from tracejit.tree_util import register_pytree_node_class
@@ -64,7 +64,7 @@ class gaussian_kde:
         self._set_data(dataset, weights)
         self._set_covariance(bw_method(self) if callable(bw_method) else bw_method)
 
-    @public
+    @array_method
     def _set_data(self, dataset: Any, weights: Any) -> None:
         self.dataset = tnp.atleast_2d(_floats(dataset))
         if self.dataset.ndim != 2 or self.n < 2:
@@ -77,7 +77,7 @@ class gaussian_kde:
         self.weights = given / given.sum()
         self.neff = 1 / (self.weights**2).sum()
 
-    @public
+    @array_method
     def _set_covariance(self, factor: Any) -> None:
         if factor is None or isinstance(factor, str):
             require_choice(_NAME, "bw_method", factor, (None, "scott", "silverman"))
@@ -122,12 +122,12 @@ class gaussian_kde:
     def _log_density(self, points: ArrayLike, covariance: Array) -> Array:
         return logsumexp(_log_kernels(self.dataset, self._columns(points), covariance), 1, self.weights)
 
-    @public
+    @array_method
     def logpdf(self, x: ArrayLike) -> Array:
         """The logarithm of the density at each column of `x`."""
         return self._log_density(x, self.covariance)
 
-    @public
+    @array_method
     def pdf(self, x: ArrayLike) -> Array:
         """The density at each column of `x`."""
         return exp_or_zero(self.logpdf(x))
@@ -138,7 +138,7 @@ class gaussian_kde:
 
     __call__ = evaluate
 
-    @public
+    @array_method
     def integrate_gaussian(self, mean: ArrayLike, cov: ArrayLike) -> Array:
         """The integral of the density times that of a normal distribution."""
         centre, spread = _floats(mean).ravel(), tnp.atleast_2d(_floats(cov))
@@ -147,7 +147,7 @@ class gaussian_kde:
             raise located(ValueError, f"{_NAME}: {problem}.")
         return exp_or_zero(self._log_density(centre, self.covariance + spread))[0]
 
-    @public
+    @array_method
     def integrate_box_1d(self, low: ArrayLike, high: ArrayLike) -> Array:
         """The probability from `low` to `high`, for data of one dimension."""
         if self.d != 1:
@@ -157,7 +157,7 @@ class gaussian_kde:
         )
         return (self.weights * tnp.where(a > 0, ndtr(-a) - ndtr(-b), ndtr(b) - ndtr(a))).sum(-1)
 
-    @public
+    @array_method
     def integrate_kde(self, other: gaussian_kde) -> Array:
         """The integral of the density times that of another estimate."""
         if other.d != self.d:
@@ -165,7 +165,7 @@ class gaussian_kde:
         logarithms = self._log_density(other.dataset, self.covariance + other.covariance)
         return (exp_or_zero(logarithms) * other.weights).sum()
 
-    @public
+    @array_method
     def resample(self, key: ArrayLike, shape: int | Sequence[int] = ()) -> Array:
         """Random points from the density, in an array of the shape `(d, *shape)`."""
         (first, second), sizes = samplers["split"](key), static_shape(_NAME, shape)

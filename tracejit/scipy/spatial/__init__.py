@@ -1,0 +1,5 @@
+"""Geometry."""
+
+from tracejit.scipy.spatial import transform
+
+__all__ = ["transform"]
