@@ -46,7 +46,7 @@ INTERNAL = {
         "weakness",
         "with_weak_type",
     },
-    "Config": {"base", "codegen"},
+    "Config": {"base", "codegen", "declare"},
     "Key": {"dtypes"},
     "Mesh": {"box", "normal"},
     "NamedSharding": {"layout"},

@@ -188,7 +188,8 @@ def transpose(outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_
 
 def static(**kwargs: Any) -> Any:
     """A `dataclasses.field` that is static data, and not a child."""
-    return dataclasses.field(**kwargs | {"metadata": {**(kwargs.get("metadata") or {}), "static": True}})
+    kwargs["metadata"] = {**(kwargs.get("metadata") or {}), "static": True}
+    return dataclasses.field(**kwargs)
 
 
 publish(globals(), transparent=True)

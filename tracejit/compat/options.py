@@ -208,7 +208,7 @@ class Options:
 
         for name, value in self.values.items():
             if name not in flags.FLAGS:
-                parser, serializer = flags.ArgumentParser(), flags.ArgumentSerializer()
+                parser, serializer = flags.ArgumentParser[Any](), flags.ArgumentSerializer[Any]()
                 flag = OptionFlag(
                     parser, serializer, name, None, "An option of JAX.", boolean=type(value) is bool
                 )

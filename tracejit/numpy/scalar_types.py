@@ -87,7 +87,7 @@ def finfo(dtype: Any) -> np.finfo:
 def iinfo(int_type: Any) -> np.iinfo:
     """The limits of an integer dtype."""
     found = _dtype_of("iinfo", int_type)
-    return np.iinfo(found) if found in dtypes.ANY else ml_dtypes.iinfo(found)  # type: ignore[return-value]
+    return np.iinfo(found) if found in dtypes.ANY else ml_dtypes.iinfo(found)
 
 
 def issubdtype(arg1: Any, arg2: Any) -> bool:

@@ -49,7 +49,8 @@ def _is_alive(value: Any) -> bool:
 def capture(filtered: bool, most: int | None) -> tuple[list[Frame], list[dict[str, Any]]]:
     """The user's frames from the innermost out, and the variables of each that hold traced values."""
     hidden = (*PACKAGE_FILES, *(excluded if filtered else ()))
-    frames, traced = [], []
+    frames: list[Frame] = []
+    traced = []
     frame: FrameType | None = sys._getframe()
     while frame is not None and (most is None or len(frames) < most):
         code = frame.f_code

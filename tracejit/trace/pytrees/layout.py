@@ -6,6 +6,7 @@ That list is the only quick way to look at every node, and the only way to chang
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ BUILT_IN: dict[type, int] = {
 }
 """The classes that are containers under JAX's rules with no registration, apart from named tuples."""
 _JAX_KINDS = frozenset({CUSTOM, LEAF, NAMED_TUPLE, *BUILT_IN.values()})
+_CLASS = operator.itemgetter(4)
 
 
 class Node(NamedTuple):
@@ -53,6 +55,11 @@ def nodes_of(structure: optree.PyTreeSpec) -> Sequence[tuple[Any, ...]]:
     return structure.__getstate__()[0]  # type: ignore[index]
 
 
+def classes_in(structure: optree.PyTreeSpec) -> Iterable[type | None]:
+    """The `cls` of each node."""
+    return map(_CLASS, nodes_of(structure))
+
+
 def from_nodes(nodes: Iterable[tuple[Any, ...]]) -> optree.PyTreeSpec:
     structure = optree.PyTreeSpec.__new__(optree.PyTreeSpec)
     structure.__setstate__((tuple(nodes), False, NAMESPACE))  # type: ignore[attr-defined]
@@ -61,7 +68,8 @@ def from_nodes(nodes: Iterable[tuple[Any, ...]]) -> optree.PyTreeSpec:
 
 def order_of(keys: Iterable[Any]) -> Any:
     """A `Node.order`, whose class depends on optree's version."""
-    return nodes_of(optree.tree_structure(dict.fromkeys(keys)))[-1][7]
+    example: Any = dict.fromkeys(keys)
+    return nodes_of(optree.tree_structure(example))[-1][7]
 
 
 def as_in_jax(structure: optree.PyTreeSpec) -> optree.PyTreeSpec | None:

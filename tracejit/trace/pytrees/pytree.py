@@ -103,7 +103,7 @@ def indexed_nodes(structure: PyTreeDef) -> list[tuple[type, tuple[int, ...]]]:
         if kind in registry.indexed and len(children) > 1 and None not in children:
             found.append((kind, tuple(children)))
 
-    if registry.indexed:
+    if registry.indexed and not registry.indexed.keys().isdisjoint(layout.classes_in(structure)):
         structure.walk(range(structure.num_leaves), visit)
     return found
 
@@ -131,7 +131,7 @@ def static_data(structure: PyTreeDef) -> list[Any]:
 
 def accessors(structure: PyTreeDef) -> list[optree.PyTreeAccessor]:
     """Where each leaf is, for messages. A class that gives its keys apart is rebuilt, to ask for them."""
-    if not registry.keyed_apart.isdisjoint(node[4] for node in layout.nodes_of(structure)):
+    if not registry.keyed_apart.isdisjoint(layout.classes_in(structure)):
         with contextlib.suppress(Exception):  # it may refuse the placeholders
             keyed = flatten_with_keys(structure.unflatten([object()] * structure.num_leaves))[1]
             if keyed.num_leaves == structure.num_leaves:
