@@ -36,8 +36,11 @@ def is_sequence(value: Any) -> bool:
 
 
 def static_ints(name: str, values: Any, role: str) -> tuple[int, ...]:
-    """One integer or a sequence of them, as a tuple."""
-    return tuple([static_int(name, value, role) for value in (values if is_sequence(values) else (values,))])
+    """One integer or any iterable of them, such as another library's shape, as a tuple."""
+    is_many = is_sequence(values) or (
+        hasattr(values, "__iter__") and not isinstance(values, Array | np.ndarray | str | bytes)
+    )
+    return tuple([static_int(name, value, role) for value in (values if is_many else (values,))])
 
 
 def static_shape(name: str, shape: Any) -> Shape:

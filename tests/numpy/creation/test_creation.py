@@ -134,3 +134,14 @@ def test_no_result_aliases_a_numpy_argument():
                             called.add(name)
                             assert not np.shares_memory(np.asarray(result), x), (name, args)
     assert len(called) > 280
+
+
+def test_a_shape_may_be_any_iterable_of_integers():
+    class Shape:
+        def __iter__(self):
+            return iter([2, 3])
+
+    assert tnp.zeros(Shape()).shape == tnp.broadcast_to(1.0, Shape()).shape == (2, 3)
+    assert tnp.arange(6).reshape(Shape()).shape == (2, 3)
+    with pytest.raises(TypeError, match="expected an integer as a size, but got '23'"):
+        tnp.zeros("23")
