@@ -1,126 +1,241 @@
-"""The IR's own primitives as JAX names them, for code that reads jaxprs and binds their equations again."""
+"""JAX's own primitives, such as `lax.add_p`. Binding one calls the function of `lax` that does its work."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import tracejit.numpy as tnp
 from tracejit import lax
 from tracejit.api.arguments import as_arrays
-from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, Jaxpr
-from tracejit.compat.interpreters.primitives import JaxApplication, Primitive
-from tracejit.compat.narrowing import narrowed_call
+from tracejit.api.tracing import trace_function, with_weakness
+from tracejit.compat.interpreters.avals import aval_of, spec_of_aval
+from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, Jaxpr, effects_of
+from tracejit.compat.interpreters.primitives import Primitive
 from tracejit.compat.registry import provider
 from tracejit.extend.programs import conformed
+from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.views import stretched
+from tracejit.trace import dtypes
 from tracejit.trace import primitive as ir
 from tracejit.trace.array import Array
-from tracejit.trace.boundary import public_methods, unwrap
+from tracejit.trace.boundary import call_user, public_methods, unwrap
 from tracejit.trace.errors import located
-from tracejit.trace.ir.program import Equation, Program
-from tracejit.trace.ir.regions import map_programs
+from tracejit.trace.ir.program import Program
+from tracejit.trace.lists import split_list
 from tracejit.trace.rewriter import with_constants
+from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.trace.tracing.tracer import outside_trace
 
-_NAMES = {"call": "jit", "checkpoint": "remat2", "custom_jvp": "custom_jvp_call", "label": "name"}
-"""JAX's name for a primitive, where that is not ours."""
-_PARAMETERS = {
-    "call": {"body": "jaxpr"},
-    "checkpoint": {"body": "jaxpr"},
-    "custom_jvp": {"body": "call_jaxpr", "captured": "num_consts"},
-    "scan": {"body": "jaxpr", "consts": "num_consts", "carries": "num_carry"},
-    "while": {"test": "cond_jaxpr", "body": "body_jaxpr"},
-}
-_FUNCTIONS = """abs acos acosh add asin asinh atan atan2 atanh cbrt ceil conj cos cosh digamma div erf erf_inv
-    erfc exp exp2 expm1 floor integer_pow lgamma log log1p logistic max min mul neg pow rem rsqrt sign sin
-    sinh sqrt square stop_gradient sub tan tanh"""
-"""Those that are bound by calling their namesake in `lax`, which broadcasts numbers."""
+Binder = Callable[..., Any]
 
-
-def _program(value: Any) -> Any:
-    if isinstance(value, ClosedJaxpr):
-        return with_constants(value.jaxpr.program, as_arrays(value.consts, "bind", lambda n: f"constant {n}"))
-    if isinstance(value, tuple) and value and isinstance(value[0], ClosedJaxpr):
-        return tuple(map(_program, value))
-    return value.program if isinstance(value, Jaxpr) else value
+_NAMESAKES = """abs acos acosh add asin asinh atan atan2 atanh bessel_i0e bessel_i1e bitcast_convert_type
+    broadcast_in_dim cbrt ceil clamp clz complex conj conv_general_dilated convert_element_type cos cosh
+    cumlogsumexp cummax cummin cumprod cumsum digamma div dot_general eq erf erf_inv erfc exp exp2 expm1 fft
+    floor gather ge gt igamma igamma_grad_a igammac imag is_finite le lgamma log log1p logistic lt max min
+    mul ne neg nextafter pad polygamma population_count pow real reduce_and reduce_max reduce_min reduce_or
+    reduce_precision reduce_prod reduce_sum reduce_xor rem reshape rev round rsqrt scatter scatter_add
+    scatter_max scatter_min scatter_mul scatter_sub select_n shift_left shift_right_arithmetic
+    shift_right_logical sign sin sinh slice split sqrt square squeeze stop_gradient sub tan tanh tile top_k
+    transpose unstack zeta"""
+"""Those whose namesake in `lax` takes their operands, and their parameters as keywords."""
+_UNBOUND = """after_all all_gather all_to_all approx_top_k axis_index create_token device_put eq_to le_to
+    linear_solve lt_to pmax pmin ppermute psum reduce reduce_window reduce_window_max reduce_window_min
+    reduce_window_sum rng_bit_generator rng_uniform select_and_gather_add select_and_scatter
+    select_and_scatter_add sharding_constraint"""
+_UNBOUND_OUTSIDE_LAX = """custom_lin custom_vjp_call name random_bits random_fold_in
+    random_gamma random_seed random_split threefry2x32"""
+"""Both are only keys for the tables of interpreters: no equation has them, and they cannot be bound."""
+_MULTIPLE = """call closed_call cond custom_jvp_call custom_vjp_call jit optimization_barrier remat2 scan sort
+    split top_k unstack while"""
+_HINTS = """accuracy donated_invars in_layouts in_shardings inline input_dtype keep_unused linear
+    out_layouts out_sharding out_shardings sharding unroll update_consts update_jaxpr weak_type ctx_mesh
+    compiler_options_kvs policy prevent_cse differentiated _split_transpose"""
+"""Parameters that change no value here."""
 
 
 @public_methods()
 class Builtin(Primitive):
-    """One of JAX's own primitives. Its equations have the IR's parameters, under JAX's names for bodies."""
+    """A primitive whose rules are those of the function that binds it."""
 
-    def __init__(self, name: str, own: ir.Primitive[Any] | None) -> None:
+    def __init__(self, name: str, binder: Binder | None, multiple_results: bool) -> None:
         super().__init__(name)
-        self.own, self.multiple_results = own, bool(own and own.multiple)
+        self._binder, self.multiple_results = binder, multiple_results
+
+    def _apply(self, operands: Sequence[Array], params: dict[str, Any]) -> list[Array]:
+        if self._binder is None:
+            raise located(NotImplementedError, f"{self}: tracejit cannot bind it. Call its function instead.")
+        results = self._binder(
+            *operands, **{key: x for key, x in params.items() if key not in _HINTS.split()}
+        )
+        results = list(results) if self.multiple_results else [results]
+        return with_weakness(results, [params["weak_type"]]) if "weak_type" in params else results
 
     def bind(self, /, *args: Any, **params: Any) -> Any:
-        """Apply the primitive."""
-        if self.name in _FUNCTIONS.split():
-            given = {key: x for key, x in params.items() if x is not None}
-            return narrowed_call(unwrap(getattr(lax, self.name)), args, given)
-        if self.own is None:
-            raise located(NotImplementedError, f"{self}: no jaxpr of tracejit's has this primitive to bind.")
-        names = {theirs: ours for ours, theirs in _PARAMETERS.get(self.own.name, {}).items()}
-        params = {names.get(key, key): _program(x) for key, x in params.items()}
-        operands: list[Array] = as_arrays(args, self.name, lambda n: f"operand {n}")
-        if self.own.family == "elementwise":
-            shape = max((x.shape for x in operands), key=len)
-            operands = [stretched(x, shape) for x in operands]
-        elif self.own.regions and self.own.regions.is_call:
-            operands = conformed(self.name, operands, params["body"].input_types)
-        return self.own(*operands, **params)
+        """Apply the primitive. Results are not narrowed, since a jaxpr may count in 64 bits."""
+        results = self._apply(as_arrays(args, self.name, lambda n: f"operand {n}"), params)
+        return results if self.multiple_results else results[0]
 
     impl = bind
 
+    def abstract_eval(self, *args: Any, **params: Any) -> Any:
+        """(The types of the results, a set of effects), for operands of these types."""
+        with outside_trace():
+            specs = list(map(spec_of_aval, args))
+            traced = trace_function(self.name, lambda *xs: self._apply(xs, params), specs, as_written=True)
+        avals = list(map(aval_of, traced.specs))
+        return avals if self.multiple_results else avals[0], effects_of(traced.program.effects)
+
+
+def _lax(name: str) -> Binder:
+    return unwrap(getattr(lax, name))  # type: ignore[no-any-return]
+
+
+def _opened(jaxpr: ClosedJaxpr | Jaxpr) -> tuple[Program, list[Array]]:
+    """Its Program, and the constants that come before the arguments."""
+    if isinstance(jaxpr, Jaxpr):
+        return jaxpr.program, []
+    program = jaxpr.jaxpr.program
+    return program, conformed("bind", jaxpr.consts, program.input_types[: len(jaxpr.consts)])
+
+
+def _run(jaxpr: ClosedJaxpr, *args: Array) -> list[Array]:
+    program, consts = _opened(jaxpr)
+    return evaluate(program, conformed("bind", [*consts, *args], program.input_types))
+
+
+def _calling(primitive: calls.Multiple, jaxpr: Any, args: Sequence[Array], **params: Any) -> list[Array]:
+    body, consts = _opened(jaxpr)
+    if "captured" in params:
+        params["captured"] += len(consts)
+    return primitive(*conformed("bind", [*consts, *args], body.input_types), body=body, **params)
+
+
+def _scan(
+    *args: Array, jaxpr: ClosedJaxpr, num_consts: int, num_carry: int, length: int, reverse: bool
+) -> list[Array]:
+    body, consts = _opened(jaxpr)
+    shared = len(consts) + num_consts
+    fixed, sliced = split_list(body.input_types, shared + num_carry)
+    operands = conformed("scan", [*consts, *args], fixed + [x.stacked(length) for x in sliced])
+    return control.scan(
+        *operands, body=body, consts=shared, carries=num_carry, length=length, reverse=reverse
+    )
+
+
+def _while(
+    *args: Array, cond_jaxpr: ClosedJaxpr, body_jaxpr: ClosedJaxpr, cond_nconsts: int, body_nconsts: int
+) -> list[Array]:
+    (test, first), (body, second) = _opened(cond_jaxpr), _opened(body_jaxpr)
+    count = cond_nconsts + body_nconsts
+    first, second = [*first, *args[:cond_nconsts]], [*second, *args[cond_nconsts:count]]
+    first = conformed("while", first, test.input_types[: len(first)])
+    second, carries = split_list(conformed("while", [*second, *args[count:]], body.input_types), len(second))
+    test, body = test.ignoring(second, len(first)), body.ignoring(first)
+    return control.while_loop(*first, *second, *carries, test=test, body=body, consts=len(first + second))
+
+
+def _cond(index: Array, *args: Array, branches: Sequence[ClosedJaxpr]) -> Any:
+    return _lax("switch")(index, [functools.partial(_run, branch) for branch in branches], *args)
+
+
+def _call(*args: Array, subfuns: Sequence[Any], **params: Any) -> Any:
+    return call_user(subfuns[0].call_wrapped, *args)
+
+
+def _position(name: str) -> Binder:
+    return lambda x, *, axes, index_dtype: _lax(name)(x, *axes, index_dtype)
+
+
+def _integer_pow(x: Array, y: int) -> Array:
+    return unwrap(tnp.power)(x, y) if x.dtype in dtypes.INEXACT else _lax("integer_pow")(x, y)
+
+
+_BINDERS: dict[str, Binder] = {
+    "and": lambda x, y: _lax("bitwise_and")(x, y),
+    "argmax": _position("argmax"),
+    "argmin": _position("argmin"),
+    "concatenate": lambda *xs, dimension: _lax("concatenate")(xs, dimension),
+    "cond": _cond,
+    "copy": lambda x: unwrap(tnp.copy)(x),
+    "dynamic_slice": lambda x, *starts, slice_sizes: _lax("dynamic_slice")(
+        x, starts, slice_sizes, allow_negative_indices=False
+    ),
+    "dynamic_update_slice": lambda x, update, *starts: _lax("dynamic_update_slice")(
+        x, update, starts, allow_negative_indices=False
+    ),
+    "integer_pow": _integer_pow,
+    "iota": lambda *, dtype, shape, dimension: _lax("broadcasted_iota")(dtype, shape, dimension),
+    "not": lambda x: _lax("bitwise_not")(x),
+    "optimization_barrier": lambda *xs: _lax("optimization_barrier")(xs),
+    "or": lambda x, y: _lax("bitwise_or")(x, y),
+    "regularized_incomplete_beta": lambda a, b, x: _lax("betainc")(a, b, x),
+    "scan": _scan,
+    "sort": lambda *xs, **params: _lax("sort")(xs, **params),
+    "stack": lambda *xs, axis: _lax("stack")(xs, axis),
+    "while": _while,
+    "xor": lambda x, y: _lax("bitwise_xor")(x, y),
+}
+_BINDERS_OUTSIDE_LAX: dict[str, Binder] = {
+    "add_any": lambda x, y: _lax("add")(x, y),
+    "call": _call,
+    "closed_call": _call,
+    "custom_jvp_call": lambda *args, call_jaxpr, num_consts, name, rule: _calling(
+        calls.custom_jvp, call_jaxpr, args, name=name, rule=rule, captured=num_consts
+    ),
+    "jit": lambda *args, jaxpr, name="jit", compiled=True: _calling(
+        calls.call, jaxpr, args, name=name, compiled=compiled
+    ),
+    "remat2": lambda *args, jaxpr, repeated=False: _calling(calls.checkpoint, jaxpr, args, repeated=repeated),
+}
+_IN_LAX = (*_NAMESAKES.split(), *_BINDERS, *_UNBOUND.split())
+_OUTSIDE_LAX = (*_BINDERS_OUTSIDE_LAX, *_UNBOUND_OUTSIDE_LAX.split())
+
 
 @functools.cache
-def _named(name: str) -> Builtin:
-    ours = next((ours for ours, theirs in _NAMES.items() if theirs == name), name)
-    return Builtin(name, ir.PRIMITIVES.get(ours))
+def named(name: str) -> Builtin:
+    """JAX's primitive of this name."""
+    binder = _lax(name) if name in _NAMESAKES.split() else (_BINDERS | _BINDERS_OUTSIDE_LAX).get(name)
+    return Builtin(name, binder, name in _MULTIPLE.split())
+
+
+def _programs(value: Any) -> Any:
+    if isinstance(value, tuple) and value and isinstance(value[0], ClosedJaxpr):
+        return tuple(map(_programs, value))
+    return with_constants(*_opened(value)) if isinstance(value, ClosedJaxpr) else value
 
 
 @functools.cache
-def builtin(primitive: ir.Primitive[Any]) -> Builtin:
-    found = _named(_NAMES.get(primitive.name, primitive.name))
-    return found if found.own is primitive else Builtin(primitive.name, primitive)
+def untranslated(primitive: ir.Primitive[Any]) -> Builtin:
+    """A primitive of the IR that has no equal in JAX. It keeps its parameters, and its name if free."""
 
+    def bind(*operands: Array, **params: Any) -> Any:
+        if primitive.family == "elementwise":
+            shape = max((x.shape for x in operands), key=len)
+            operands = tuple(x if x.shape == shape else stretched(x, shape) for x in operands)
+        return primitive(*operands, **{key: _programs(x) for key, x in params.items()})
 
-def _describe(equation: Equation) -> tuple[Primitive, dict[str, Any]]:
-    if isinstance(application := equation.params.get("application"), JaxApplication):
-        return application.primitive, application.params
-
-    def view(program: Program) -> Any:
-        is_open = equation.primitive.name == "checkpoint"
-        return Jaxpr(program) if is_open else ClosedJaxpr(Jaxpr(program), [])
-
-    names = _PARAMETERS.get(equation.primitive.name, {})
-    return builtin(equation.primitive), {
-        names.get(key, key): x for key, x in map_programs(equation, view).items()
-    }
-
-
-Jaxpr.describe = _describe
+    is_taken = primitive.name in _IN_LAX + _OUTSIDE_LAX
+    return Builtin("tracejit_" * is_taken + primitive.name, bind, primitive.multiple)
 
 
 @provider("jax.lax", "jax.extend.core.primitives")
 def _lax_primitives() -> dict[str, Any]:
-    names = [*_FUNCTIONS.split(), "cond", "dot_general", "scan", "while"]
-    return {f"{name}_p": _named(name) for name in names}
-
-
-@provider("jax.extend.core.primitives", "jax.custom_derivatives")
-def _custom_primitives() -> dict[str, Any]:
-    return {f"{name}_p": _named(name) for name in ("custom_jvp_call", "custom_vjp_call")}
+    return {f"{name}_p": named(name) for name in _IN_LAX}
 
 
 @provider("jax.extend.core.primitives")
-def _call_primitives() -> dict[str, Any]:
-    return (
-        {"remat_p": _named("remat2")}
-        | {f"{name}_p": Builtin(name, None) for name in ("call", "closed_call")}
-        | {"jit_p": _named("jit")}
-    )
+def _other_primitives() -> dict[str, Any]:
+    spellings = {"add_any": "add_jaxvals", "remat2": "remat"}
+    return {f"{spellings.get(name, name)}_p": named(name) for name in _OUTSIDE_LAX}
+
+
+@provider("jax.custom_derivatives")
+def _custom_primitives() -> dict[str, Any]:
+    return {f"{name}_p": named(name) for name in ("custom_jvp_call", "custom_vjp_call")}
 
 
 @provider("jax._src.ad_util")
-def _stop_gradient() -> dict[str, Any]:
-    return {"stop_gradient_p": _named("stop_gradient")}
+def _ad_primitives() -> dict[str, Any]:
+    return {"stop_gradient_p": named("stop_gradient"), "add_any_p": named("add_any")}

@@ -1,20 +1,20 @@
-"""Jaxprs, as read-only views of Programs. A Program's captured inputs are its jaxpr's constants."""
+"""Jaxprs, as views of Programs. A Program's captured inputs are its jaxpr's constants."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from tracejit.api.arguments import Function, argument_numbers, name_of, wraps
 from tracejit.api.inspection import ShapeDtypeStruct, trace_shapes
-from tracejit.api.tracing import Traced, with_weakness
-from tracejit.compat.interpreters.avals import ShapedArray, aval_of
+from tracejit.api.tracing import Traced, trace_function, with_weakness
+from tracejit.compat.interpreters.avals import ShapedArray, aval_of, spec_of_aval
 from tracejit.extend.programs import conformed
 from tracejit.runtime.process.forks import cached_property
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_user, public
 from tracejit.trace.dtypes import Weakness
@@ -22,7 +22,9 @@ from tracejit.trace.errors import located
 from tracejit.trace.ir import program as ir
 from tracejit.trace.lists import merge_lists, partition_list
 from tracejit.trace.pytrees import pytree
+from tracejit.trace.rewriter import with_constants
 from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.trace.tracing.tracer import full, outside_trace
 
 
 class Var:
@@ -47,27 +49,96 @@ class Literal:
     aval: ShapedArray
 
 
+class SourceInfo(NamedTuple):
+    """A view has neither a traceback nor scopes."""
+
+    traceback: Any = None
+    name_stack: str = ""
+
+
+class EquationContext:
+    """The settings that JAX restores around an equation. None is needed here."""
+
+    manager = contextlib.nullcontext()
+
+
 @dataclasses.dataclass(eq=False)
 class JaxprEqn:
-    invars: list[Var | Literal]
-    outvars: list[Var]
+    invars: Sequence[Var | Literal]
+    outvars: Sequence[Var]
     primitive: Any
     params: dict[str, Any]
     effects: frozenset[Any] = frozenset()
-    source_info: Any = None
+    source_info: Any = dataclasses.field(default_factory=SourceInfo)
+    ctx: Any = dataclasses.field(default_factory=EquationContext)
+
+    def replace(self, **changes: Any) -> JaxprEqn:
+        return dataclasses.replace(self, **changes)
+
+
+class Translation(NamedTuple):
+    """An equation in JAX's terms."""
+
+    primitive: Any
+    operands: Sequence[ir.Atom]
+    params: dict[str, Any]
+    equation: ir.Equation
+    """The equation of the IR that has its results."""
 
 
 class Jaxpr:
-    """Jaxprs of equal Programs are equal, so one that is a static argument causes no new trace."""
+    """A view of a Program, or equations that become one when they are run.
 
-    describe: Any
-    """Equation -> (JAX's primitive, its parameters). `builtins.py` sets it."""
+    Jaxprs of equal Programs are equal, so one that is a static argument causes no new trace.
+    """
 
-    def __init__(self, program: Any, consts: int = 0, weak: Sequence[Weakness] = (), **parts: Any) -> None:
-        if parts or not isinstance(program, ir.Program):
-            problem = "tracejit's jaxprs are read-only. Evaluate one with your changes, under make_jaxpr."
-            raise located(NotImplementedError, f"Jaxpr: {problem}")
-        self.program, self.consts, self.weak = program, consts, tuple(weak) or (False,) * len(program.outputs)
+    translate: Callable[[ir.Program], Iterator[Translation]]
+    """`equations.py` sets it."""
+
+    def __init__(
+        self,
+        constvars: Sequence[Var],
+        invars: Sequence[Var],
+        outvars: Sequence[Var | Literal],
+        eqns: Sequence[JaxprEqn],
+        effects: Any = frozenset(),
+        debug_info: Any = None,
+    ) -> None:
+        self.constvars, self.invars, self.outvars, self.eqns = map(list, (constvars, invars, outvars, eqns))
+        self.consts, self.debug_info = len(constvars), debug_info
+        self.weak: tuple[Weakness, ...] = tuple(spec_of_aval(y.aval)[1] for y in outvars)
+
+    @classmethod
+    def of(cls, program: ir.Program, consts: int = 0, weak: Sequence[Weakness] = ()) -> Jaxpr:
+        view = cls.__new__(cls)
+        view.program, view.consts, view.debug_info = program, consts, None
+        view.weak = tuple(weak) or (False,) * len(program.outputs)
+        return view
+
+    def replace(self, **changes: Any) -> Jaxpr:
+        names = ("constvars", "invars", "outvars", "eqns", "debug_info")
+        return Jaxpr(**{name: getattr(self, name) for name in names} | changes)
+
+    @cached_property
+    def program(self) -> ir.Program:
+        specs = [spec_of_aval(x.aval) for x in self.constvars + self.invars]
+        with outside_trace():
+            traced = trace_function("a jaxpr", self._bind_equations, specs, as_written=True)
+        return with_constants(traced.program, traced.captured)
+
+    def _bind_equations(self, *args: Array) -> list[Array]:
+        values = dict(zip(self.constvars + self.invars, args))
+
+        def read(x: Var | Literal) -> Any:
+            if isinstance(x, Var) and x not in values:
+                raise located(ValueError, f"Jaxpr: {x} is used before any equation defines it.")
+            return x.val if isinstance(x, Literal) else values[x]
+
+        for eqn in self.eqns:
+            results = eqn.primitive.bind(*map(read, eqn.invars), **eqn.params)
+            values.update(zip(eqn.outvars, results if eqn.primitive.multiple_results else [results]))
+        types = [spec_of_aval(y.aval)[0] for y in self.outvars]
+        return conformed("Jaxpr's outvars", list(map(read, self.outvars)), types)
 
     def __hash__(self) -> int:
         return hash(self.program)
@@ -93,8 +164,10 @@ class Jaxpr:
     def _atom(self, x: ir.Atom, broadcasts: bool = False) -> Any:
         if isinstance(x, ir.Var):
             return self._variables[x]
-        value = x.value if broadcasts or not x.type.shape else x.to_numpy()
-        return Literal(value, ShapedArray(np.shape(value), x.type.dtype))
+        shape, dtype = () if broadcasts else x.type.shape, x.type.dtype
+        if dtype in dtypes.NARROWER or dtype == dtypes.KEY:  # which NumPy's data would not stay
+            return Literal(full(x.value, shape, dtype), ShapedArray(shape, dtype))
+        return Literal(x.to_numpy() if shape else x.value, ShapedArray(shape, dtype))
 
     @cached_property
     def constvars(self) -> list[Var]:
@@ -111,16 +184,16 @@ class Jaxpr:
     @cached_property
     def eqns(self) -> list[JaxprEqn]:
         views = []
-        for equation in self.program.equations:
-            is_scalar = equation.primitive.family == "elementwise" and ir.Var in map(type, equation.inputs)
-            operands = [self._atom(x, is_scalar) for x in equation.inputs]
+        for primitive, inputs, params, equation in Jaxpr.translate(self.program):
+            is_scalar = equation.primitive.family == "elementwise" and ir.Var in map(type, inputs)
+            operands = [self._atom(x, is_scalar) for x in inputs]
             results = list(map(self._atom, equation.outputs))
-            views.append(JaxprEqn(operands, results, *Jaxpr.describe(equation), _effects(equation.effects)))
+            views.append(JaxprEqn(operands, results, primitive, dict(params), effects_of(equation.effects)))
         return views
 
     @property
     def effects(self) -> frozenset[Any]:
-        return _effects(self.program.effects)
+        return effects_of(self.program.effects)
 
     @property
     def in_avals(self) -> list[ShapedArray]:
@@ -138,7 +211,7 @@ class Effect:
 _CALLS_PYTHON = Effect()
 
 
-def _effects(flags: int) -> frozenset[Any]:
+def effects_of(flags: int) -> frozenset[Any]:
     return frozenset([_CALLS_PYTHON] if flags & ir.CALLS_PYTHON else [])
 
 
@@ -151,6 +224,12 @@ class ClosedJaxpr:
     @property
     def literals(self) -> list[Any]:
         return self.consts
+
+    def replace(self, *, jaxpr: Jaxpr | None = None, consts: Sequence[Any] | None = None) -> ClosedJaxpr:
+        return ClosedJaxpr(self.jaxpr if jaxpr is None else jaxpr, self.consts if consts is None else consts)
+
+    def map_jaxpr(self, f: Callable[[Jaxpr], Jaxpr]) -> ClosedJaxpr:
+        return self.replace(jaxpr=f(self.jaxpr))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "jaxpr":
@@ -165,7 +244,7 @@ class ClosedJaxpr:
 
 
 def closed(traced: Traced) -> ClosedJaxpr:
-    return ClosedJaxpr(Jaxpr(traced.program, len(traced.captured), traced.weak), traced.captured)
+    return ClosedJaxpr(Jaxpr.of(traced.program, len(traced.captured), traced.weak), traced.captured)
 
 
 @public

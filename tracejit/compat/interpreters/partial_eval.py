@@ -61,7 +61,7 @@ def trace_to_jaxpr_nounits(
         map(PartialVal.known, with_weakness(values, drop_where(traced.weak, parts.unknown))),
     )
     consts = keep_where(traced.captured, parts.forwarded) + computed
-    return Jaxpr(parts.rest, len(consts), keep_where(traced.weak, parts.unknown)), results, consts
+    return Jaxpr.of(parts.rest, len(consts), keep_where(traced.weak, parts.unknown)), results, consts
 
 
 @public
@@ -69,13 +69,13 @@ def trace_to_jaxpr_dynamic(fun: Any, in_avals: Sequence[Any]) -> tuple[Jaxpr, li
     """The jaxpr of a flat function, its results' types, and its constants."""
     function = lambda *args: list(call_user(fun.call_wrapped, *args))
     traced: Traced = trace_function("a jaxpr", function, list(map(spec_of_aval, in_avals)), as_written=True)
-    jaxpr = Jaxpr(traced.program, len(traced.captured), traced.weak)
+    jaxpr = Jaxpr.of(traced.program, len(traced.captured), traced.weak)
     return jaxpr, jaxpr.out_avals, traced.captured
 
 
 def convert_constvars_jaxpr(jaxpr: Jaxpr) -> Jaxpr:
     """The jaxpr with its constants as its first arguments."""
-    return Jaxpr(jaxpr.program, 0, jaxpr.weak)
+    return Jaxpr.of(jaxpr.program, 0, jaxpr.weak)
 
 
 def dce_jaxpr(
@@ -87,7 +87,7 @@ def dce_jaxpr(
     kept = [has or want for has, want in zip(used[jaxpr.consts :], wanted)]
     inputs = keep_where(program.inputs, [True] * jaxpr.consts + kept)
     smaller = Program(inputs, program.equations, program.outputs)
-    return Jaxpr(smaller, jaxpr.consts, keep_where(jaxpr.weak, used_outputs)), kept
+    return Jaxpr.of(smaller, jaxpr.consts, keep_where(jaxpr.weak, used_outputs)), kept
 
 
 class _Staged(type):

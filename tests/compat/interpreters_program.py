@@ -1,0 +1,180 @@
+"""Checks of jaxprs and of `Primitive`, as a plain JAX program. It passes on tracejit and on JAX itself."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+
+X = np.array([[0.3, -0.7, 0.2], [0.9, 0.1, -0.4]], np.float32)
+
+
+def interpret(jaxpr, consts, *args):
+    """Bind each equation again, and those of the jitted functions inside."""
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *args], strict=True))
+
+    def read(x):
+        return x.val if isinstance(x, core.Literal) else values[x]
+
+    for eqn in jaxpr.eqns:
+        operands = list(map(read, eqn.invars))
+        if eqn.primitive is core.primitives.jit_p:
+            results = interpret(eqn.params["jaxpr"].jaxpr, eqn.params["jaxpr"].consts, *operands)
+        else:
+            results = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+        results = results if eqn.primitive.multiple_results else [results]
+        for variable, result in zip(eqn.outvars, results, strict=True):
+            assert (result.shape, result.dtype) == (variable.aval.shape, variable.aval.dtype), eqn.primitive
+            values[variable] = result
+    return list(map(read, jaxpr.outvars))
+
+
+def names(function, *args):
+    return " ".join(eqn.primitive.name for eqn in jax.make_jaxpr(function)(*args).eqns)
+
+
+def only_equation(function, *args):
+    (eqn,) = jax.make_jaxpr(function)(*args).eqns
+    return eqn
+
+
+def check_equations_have_the_names_of_lax():
+    assert names(lambda x: jnp.exp(jnp.tanh(x)) * 2 + 1, X) == "tanh exp mul add"
+    assert names(lambda x: lax.lgamma(lax.atan(lax.atanh(lax.sinh(x)))), X) == "sinh atanh atan lgamma"
+    assert names(lambda x: (x > 0).any(), X) == "gt reduce_or"
+    assert names(lambda x: lax.cummax(lax.rev(x, (0,))).astype(int), X) == "rev cummax convert_element_type"
+    assert only_equation(lambda x: 3 / x, X).primitive is lax.div_p
+    assert only_equation(lambda x: 3 / x, X).invars[0].val == 3
+
+
+def check_equations_have_the_parameters_of_lax():
+    for function, primitive, params in [
+        *[(lambda x, n=n: x**n, lax.integer_pow_p, {"y": n}) for n in (2, 3, 4, 5, 7)],
+        (lambda x: x.sum(1), lax.reduce_sum_p, {"axes": (1,)}),
+        (lambda x: x.reshape(6), lax.reshape_p, {"new_sizes": (6,), "dimensions": None}),
+        (lambda x: x[:, 1:], lax.slice_p, {"start_indices": (0, 1), "limit_indices": (2, 3)}),
+        (lambda x: lax.broadcast(x, (4,)), lax.broadcast_in_dim_p, {"broadcast_dimensions": (1, 2)}),
+        (lambda x: lax.concatenate([x, x], 1), lax.concatenate_p, {"dimension": 1}),
+        (
+            lambda x: lax.dot(x, np.ones(3, "f")),
+            lax.dot_general_p,
+            {"dimension_numbers": (((1,), (0,)), ((), ()))},
+        ),
+        (lambda x: lax.scan(lambda c, y: (c + 1, y * c), 1.0, x), lax.scan_p, {"length": 2, "num_carry": 1}),
+    ]:
+        eqn = only_equation(function, X)
+        assert eqn.primitive is primitive and {key: eqn.params[key] for key in params} == params
+
+
+def check_a_square_that_is_used_again_keeps_its_variable():
+    def function(x):
+        square = x * x
+        return square * square, square * x, square
+
+    closed = jax.make_jaxpr(function)(X)
+    np.testing.assert_allclose(interpret(closed.jaxpr, closed.consts, X), [X**4, X**3, X**2], rtol=1e-6)
+
+
+def many_operations(x):
+    row, key = (x[0, 0] > 0).astype(int), jax.random.key(3)
+    grown = lax.while_loop(lambda y: y.sum() < x.max() + 5, lambda y: y + abs(x), lax.stop_gradient(x))
+    return [
+        jnp.where(x > 0, x**5, jnp.arccos(x)) + jnp.arange(3) - jnp.round(3 * x) % 2,
+        x @ x.T + jnp.pad(x, 1)[1:3, ::3] + jnp.sort(x)[:, :2] * x.argmax(1),
+        lax.dynamic_slice(x, (row, -1), (1, 2)) + x[np.array([1, 0]), 1:] + x.at[row].add(1.0)[:, 1:],
+        lax.scan(lambda c, y: (c * y + x[0], c), x[1], x, reverse=True)[1] + jnp.cumsum(x, 1),
+        lax.cond(row, jnp.sin, lambda y: y * x, x) + lax.stop_gradient(grown),
+        jax.checkpoint(jnp.cos)(x) + jax.nn.softmax(x) + jax.nn.relu(x),
+        x * jax.random.uniform(jax.random.split(key)[row], (3,)) + ((row - 9) >> 1),
+    ]
+
+
+def check_binding_equations_again_gives_the_function():
+    closed = jax.make_jaxpr(many_operations)(X)
+    again = lambda x: interpret(closed.jaxpr, closed.consts, x)
+    for got, expected in zip(again(X), many_operations(jnp.asarray(X)), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-5)
+    slope = lambda f: jax.grad(lambda x: sum(jnp.sum(y**2) for y in f(x)))(X)
+    np.testing.assert_allclose(slope(again), slope(many_operations), rtol=1e-5)
+
+
+def check_an_interpreter_inverts_a_function():
+    inverses = {lax.exp_p: jnp.log, lax.tanh_p: jnp.arctanh, lax.sinh_p: jnp.arcsinh}
+    function = lambda x: jnp.exp(jnp.tanh(jnp.sinh(x)))
+
+    def inverse(y):
+        for eqn in reversed(jax.make_jaxpr(function)(y).eqns):
+            y = inverses[eqn.primitive](y)
+        return y
+
+    np.testing.assert_allclose(jax.vmap(inverse)(function(X)), X, rtol=1e-5)
+
+
+def check_a_jaxpr_can_be_edited():
+    closed = jax.make_jaxpr(lambda x: jnp.sin(x) * X + 1)(X)
+    eqns = [eqn.replace(primitive=lax.cos_p) if eqn.primitive is lax.sin_p else eqn for eqn in closed.eqns]
+    edited = closed.replace(jaxpr=closed.jaxpr.replace(eqns=eqns))
+    np.testing.assert_allclose(core.jaxpr_as_fun(edited)(X)[0], np.cos(X) * X + 1, rtol=1e-6)
+    np.testing.assert_allclose(core.jaxpr_as_fun(closed)(X)[0], np.sin(X) * X + 1, rtol=1e-6)
+
+
+def check_primitives_of_lax_bind():
+    x = jnp.asarray(X)
+    assert lax.add_p.bind(1.0, 2.0).dtype == jnp.float32
+    np.testing.assert_array_equal(lax.select_n_p.bind(x > 0, -x, x), abs(X))
+    np.testing.assert_array_equal(lax.dynamic_slice_p.bind(x, -1, 5, slice_sizes=(1, 2)), X[:1, 1:])
+    (ordered,) = lax.sort_p.bind(x, dimension=0, is_stable=True, num_keys=1)
+    np.testing.assert_array_equal(ordered, np.sort(X, 0))
+    aval, effects = lax.transpose_p.abstract_eval(jax.typeof(x), permutation=(1, 0))
+    assert aval.shape == (3, 2) and not effects
+
+
+def scaled_product():
+    primitive = core.Primitive("scaled_product")
+    primitive.def_impl(lambda x, y, *, scale: jnp.asarray(scale * np.asarray(x) * np.asarray(y)))
+    primitive.def_abstract_eval(lambda x, y, *, scale: jax.core.ShapedArray(x.shape, x.dtype))
+    return primitive, lambda x, y: primitive.bind(x, y, scale=3.0)
+
+
+def check_a_missing_rule_is_named():
+    _, function = scaled_product()
+    np.testing.assert_allclose(function(X, X), 3 * X * X)
+    for transformed, words in [
+        (jax.jit(function), "MLIR translation rule for primitive 'scaled_product'"),
+        (jax.vmap(function), "Batching rule for 'scaled_product'"),
+        (jax.grad(lambda x, y: function(x, y).sum()), "Differentiation rule for 'scaled_product'"),
+    ]:
+        with pytest.raises(NotImplementedError, match=words):
+            transformed(X, X)
+
+
+def check_a_primitive_follows_its_rules():
+    primitive, function = scaled_product()
+
+    def jvp(primals, tangents, *, scale):
+        terms = [function(t, x) for t, x in zip(tangents, primals[::-1]) if not isinstance(t, ad.Zero)]
+        return function(*primals), sum(terms[1:], terms[0])
+
+    def batch(args, axes, *, scale):
+        size = next(x.shape[axis] for x, axis in zip(args, axes) if axis is not None)
+        return function(*[batching.bdim_at_front(x, axis, size) for x, axis in zip(args, axes)]), 0
+
+    mlir.register_lowering(primitive, mlir.lower_fun(lambda x, y, *, scale: scale * x * y, False))
+    ad.primitive_jvps[primitive], batching.primitive_batchers[primitive] = jvp, batch
+    ad.primitive_transposes[primitive] = lambda cotangent, t, x, *, scale: (function(cotangent, x), None)
+
+    eqn = only_equation(function, X, X)
+    assert eqn.primitive is primitive and eqn.params == {"scale": 3.0}
+    slopes = jax.vmap(jax.grad(lambda x, y: function(x, x).sum() + function(y, x).sum()), (1, None))
+    for transformed in (slopes, jax.jit(slopes)):
+        np.testing.assert_allclose(transformed(X, X[:, 0]), 6 * X.T + 3 * X[:, 0], rtol=1e-5)
+    assert jax.grad(jax.grad(lambda x: function(x, x)))(2.0) == 6
+
+
+if __name__ == "__main__":
+    for name, check in list(globals().items()):
+        if name.startswith("check_"):
+            check()
+    print("passed")
