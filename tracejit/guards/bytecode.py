@@ -11,8 +11,8 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-_WORD = ctypes.sizeof(ctypes.c_size_t)
-_ALL_MEMORY = sys.maxsize // _WORD
+WORD = ctypes.sizeof(ctypes.c_size_t)
+_ALL_MEMORY = sys.maxsize // WORD
 words: Any = (ctypes.c_size_t * _ALL_MEMORY).from_address(0)
 """Memory by word. The positions below index it, and `objects`. An empty slot has a word below `EMPTY`."""
 EMPTY = 4
@@ -32,7 +32,7 @@ objects: Any = (
     _TaggedObjects() if sys.version_info >= (3, 14) else (ctypes.py_object * _ALL_MEMORY).from_address(0)
 )
 
-_FRAME_DATA = object.__basicsize__ // _WORD + 1
+_FRAME_DATA = object.__basicsize__ // WORD + 1
 """Where a frame object points to the interpreter's frame: after the object's header and `f_back`."""
 _CACHE, _RESUME = dis.opmap["CACHE"], dis.opmap["RESUME"]
 _JUMPS = {
@@ -48,7 +48,7 @@ _NO_FALL_THROUGH = frozenset(opcode for name, opcode in dis.opmap.items() if nam
 def _header_words() -> int:
     """The size of the interpreter's frame ahead of its variables, found by looking for one."""
     marker = object()
-    start = words[id(sys._getframe()) // _WORD + _FRAME_DATA] // _WORD
+    start = words[id(sys._getframe()) // WORD + _FRAME_DATA] // WORD
     size = 0
     while words[start + size] & ~_TAG != id(marker):
         size += 1
@@ -60,7 +60,7 @@ _HEADER_WORDS = _header_words()
 
 def first_variable(frame: FrameType) -> int:
     """The position of a running frame's first variable. The others follow, and then its stack."""
-    return words[id(frame) // _WORD + _FRAME_DATA] // _WORD + _HEADER_WORDS
+    return words[id(frame) // WORD + _FRAME_DATA] // WORD + _HEADER_WORDS
 
 
 def variable_names(code: CodeType) -> list[str]:

@@ -187,6 +187,7 @@ _CONTAINER_METHODS = _METHODS | _table(
     (_nothing, ["items", "keys", "values"]),  # what is done with the view reads the dict
     (_copy, ["copy"]),
 )
+_STORING = frozenset({_extend, _mutate, _set_attribute, _set_default, _set_item})
 _RULES = {id(function): rule for function, rule in _FUNCTIONS.items()}
 
 
@@ -265,6 +266,8 @@ def record_call(record: ObjectRecord, callee: Any, args: list[Any]) -> bool:
         )
     if rule is not None and args:
         rule(record, args)
+        if rule in _STORING:
+            record.note_store(args[1:], args[0])
     return rule in (_expose, _expose_attributes, _map)
 
 

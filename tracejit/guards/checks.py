@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import keyword
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,8 @@ class Guards:
     def __init__(self, guards: list[Guard], deferred: Sequence[list[Guards]] = ()) -> None:
         self.guards, self.deferred = guards, deferred
         """For each derivative rule that is traced only when it is needed, its guards once it has been."""
+        self.volatile: set[int] = set()
+        """Those that have been seen to read another object, and yet may hold."""
 
     def deferred_hold(self) -> bool:
         """Whether the derivative rules' guards hold. Only a call under a transform needs to check them."""
@@ -127,16 +129,21 @@ class Guards:
         copies = sum(len(x.key) for x in self.guards if x.reader is readers.BYTES)
         return copies + sum(x.expected.nbytes for x in self.guards if type(x.expected) in _ARRAYS)
 
-    def write(self, roots: Sequence[str], constant: Callable[[Any], str]) -> tuple[list[str], list[str]]:
-        """As Python source: conditions that are true or raise on failure, and each value's name."""
+    def write(
+        self, roots: Sequence[str], constant: Callable[[Any], str], known: Mapping[int, Any]
+    ) -> tuple[list[str], list[str]]:
+        """As Python source: conditions that are true or raise on failure, and each value's name.
+
+        The guards whose values are `known` get no condition.
+        """
         conditions: list[str] = []
         names: list[str] = []
         used = {x.owner for x in self.guards} | {
             x.expected for x in self.guards if x.test is Comparison.ALIAS
         }
         for number, guard in enumerate(self.guards):
-            if guard.reader is readers.CONSTANT:
-                names.append(constant(guard.key))
+            if number in known or guard.reader is readers.CONSTANT:
+                names.append(constant(known.get(number, guard.key)))
                 continue
             name = f"g{number}"
             if guard.reader is readers.ROOT:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import types
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -12,6 +13,7 @@ from tracejit.guards.bytecode import EMPTY, first_variable, objects, words
 from tracejit.guards.instructions import Activation
 from tracejit.guards.kinds import INERT, NEVER_OBSERVED, CodeOrigin, code_origin
 from tracejit.guards.objects import ObjectRecord
+from tracejit.guards.repeats import Repeats
 from tracejit.guards.sites import sites_of
 
 _IMPORTING = ("_find_and_load", "_handle_fromlist", "import_module")
@@ -40,6 +42,29 @@ class Observer:
         """Those globals, kept so that their ids are not reused."""
         self.muted_by: FrameType | None = None
         """A frame that imports, logs or prints. Nothing is observed until it ends."""
+        self.repeats, record.note_store = Repeats(record), self._note_reachable
+        self.root: FrameType | None = None
+        """The frame that began to observe."""
+        self.attach: Callable[[FrameType, Activation], None] = lambda frame, activation: None
+        """Turns on the events of a frame that is already running."""
+
+    def _note_reachable(self, value: Any, holder: Any = None) -> None:
+        """A value comes within reach of the frames that were left out, which must not read an open one."""
+        if not self.repeats.left_out or type(value) in INERT or self.repeats.is_closed(value):
+            return
+        self.repeats.note_open(holder)
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame is not self.root:
+            if id(frame.f_code) in self.repeats.left_out and frame not in self.active:
+                self.active[frame] = Activation(
+                    self.record, frame, sites_of(frame.f_code), first_variable(frame)
+                )
+                self.attach(frame, self.active[frame])
+            frame = frame.f_back
+
+    def close(self) -> None:
+        """Let go of the frames and the objects of the trace, without waiting for the garbage collector."""
+        del self.record.note_store, self.repeats, self.root, self.attach
 
     def _origin(self, frame: FrameType) -> str:
         self.namespaces.append(frame.f_globals)
@@ -49,7 +74,9 @@ class Observer:
         """A frame that is not the package's starts or resumes."""
         if self.muted_by is not None or self.record.is_busy:
             return None
-        code, record = frame.f_code, self.record
+        code, record, repeats = frame.f_code, self.record, self.repeats
+        if (function := repeats.functions.get(id(code))) is not None and repeats.covers(function, frame):
+            return None
         origin = self.origins.get(id(frame.f_globals)) or self._origin(frame)
         if origin in NEVER_OBSERVED:
             return None
@@ -62,6 +89,8 @@ class Observer:
         sites, base = sites_of(code), first_variable(frame)
         if sites.operands and INERT.issuperset(map(type, objects[base : base + sites.operands])):
             return None  # as with most functions that `tree.map` calls
+        if id(code) not in repeats.functions:
+            repeats.add(frame)
         activation = self.active[frame] = Activation(record, frame, sites, base)
         if code.co_argcount and code.co_name.startswith("__") and words[activation.base] >= EMPTY:
             owner = objects[activation.base]  # no instruction looked this method up
@@ -82,3 +111,5 @@ class Observer:
             self.record.expose(result)
         elif caller is None:
             self.record.pass_to_package(result, is_operand=False)
+        if caller is None:
+            self._note_reachable(result)

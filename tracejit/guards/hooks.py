@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from collections.abc import Callable
@@ -78,6 +79,12 @@ class _TraceFunction:
         activation = observer.enter(frame)
         if activation is None and observer.muted_by is not frame:
             return other
+        return self._follow(observer, frame, activation, other)
+
+    def attach(self, observer: Observer, frame: FrameType, activation: Activation) -> None:
+        frame.f_trace = self._follow(observer, frame, activation, frame.f_trace)
+
+    def _follow(self, observer: Observer, frame: FrameType, activation: Activation | None, other: Any) -> Any:
         local = self._local_function(observer, activation)
         self.frames[frame] = [local, other, frame.f_trace_lines]
         frame.f_trace_opcodes = activation is not None
@@ -220,10 +227,13 @@ def observe(observer: Observer, function: Callable[[], Result]) -> Result:
     outer, _thread.observer, _thread.got_event = _thread.observer, observer, False
     try:
         stop = _start()
-        observer.record.is_complete = _thread.got_event
+        observer.record.is_complete, observer.root = _thread.got_event, sys._getframe()
+        if _thread.hook is not None:
+            observer.attach = functools.partial(_thread.hook.attach, observer)
         try:
             return function()
         finally:
             observer.record.is_complete &= stop()
     finally:
         _thread.observer = outer
+        observer.close()

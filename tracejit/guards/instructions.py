@@ -62,6 +62,7 @@ class Activation:
 
     def store_cell(self, top: int, variable: tuple[int, str]) -> None:
         cell, record = objects[self.base + variable[0]], self.record
+        record.note_store(objects[top], cell)
         if id(cell) not in record.new_cells:
             record.write(readers.CELL, record.track(cell, variable[1]), None, objects[top])  # type: ignore[arg-type]
 
@@ -80,6 +81,7 @@ class Activation:
         self.record.super_attribute(objects[top - 1], objects[top], name)
 
     def store_attribute(self, top: int, name: str) -> None:
+        self.record.note_store(objects[top - 1], objects[top])
         self.record.set_attribute(objects[top], name, objects[top - 1])
 
     def delete_attribute(self, top: int, name: str) -> None:
@@ -101,6 +103,7 @@ class Activation:
         self.record.item(objects[top - 2], slice(objects[top - 1], objects[top]))
 
     def store_item(self, top: int, _: Any) -> None:
+        self.record.note_store(objects[top - 2], objects[top - 1])
         self.record.set_item(objects[top - 1], objects[top], objects[top - 2])
 
     def store_slice(self, top: int, _: Any) -> None:
@@ -159,6 +162,8 @@ class Activation:
                 else:
                     record.pass_to_package(operand, is_operand=True)
         elif kind is Kind.SEQUENCE and record.kinds[type(second)] is not Kind.NUMPY and symbol[0] in "+*":
+            if is_update:
+                record.note_store(second, first)
             (record.mutate if is_update and type(first) is not tuple else record.iterate)(first)
             record.iterate(second)
         elif kind is not Kind.INSTANCE or symbol == "compare" or hasattr(type(first), "__array__"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import os
 import sys
 import types
 import weakref
@@ -123,6 +124,7 @@ _BOOKKEEPING = frozenset(
     | {"inspect", "linecache", "re", "traceback", "tqdm", "bdb", "pdb", "ipdb", "debugpy"}
     | {"IPython", "ipykernel", "loguru", "rich", "structlog"}
 )
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 SUPPORT = sys.stdlib_module_names | {"ml_dtypes", "numpy", "opt_einsum", "optree"}
 
 
@@ -135,3 +137,11 @@ def code_origin(code: types.CodeType, namespace: dict[str, Any]) -> str:
     if package in _BOOKKEEPING:
         return CodeOrigin.BOOKKEEPING
     return CodeOrigin.SUPPORT if package in SUPPORT else CodeOrigin.USER
+
+
+def is_installed(namespace: dict[str, Any]) -> bool:
+    """Whether these are the globals of a library's module, or of code that was generated with no module."""
+    name, path = str(dict.get(namespace, "__name__")), dict.get(namespace, "__file__")
+    if not isinstance(path, str):
+        return name not in sys.modules or name in sys.stdlib_module_names
+    return "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)

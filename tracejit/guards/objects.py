@@ -11,7 +11,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,9 @@ class ObjectRecord(ContainerRecord):
     def __init__(self) -> None:
         super().__init__()
         self.own_modules: set[int] = set()
+        self.slots: dict[type, list[Any]] = {}
+        self.note_store: Callable[[Any, Any], None] = lambda value, holder: None
+        """Is told of each value that observed code puts into a holder."""
         self.instance_dicts: dict[int, dict[str, Any]] = {}
         """By id, the `__dict__` of tracked instances."""
         self.members: dict[tuple[type, str], Any] = {}
@@ -141,6 +144,11 @@ class ObjectRecord(ContainerRecord):
         elif (space := self.namespace(module)) and name != "__dict__":
             self.variable(space, name)
 
+    def module_members(self, module: Any) -> dict[str, Any]:
+        """Those that can be rebound. The package's own modules are taken not to change."""
+        space = object.__getattribute__(module, "__dict__")
+        return {} if _is_own_module(space) else self.namespace(module) or {}
+
     def super_attribute(self, cls: type, instance: Any, name: str) -> None:
         is_class = issubclass(type(instance), type) and cls in instance.__mro__
         order = instance.__mro__ if is_class else type(instance).__mro__
@@ -195,22 +203,23 @@ class ObjectRecord(ContainerRecord):
             for part in self._reachable(pending.pop(), ""):
                 if id(part) not in seen and self.kinds[type(part)] is not Kind.OPAQUE:
                     seen.add(id(part))
-                    pending += self._fields(part)
+                    pending += self.fields(part)
                 self.depend_on_values(part)
 
-    def _fields(self, owner: Any) -> list[Any]:
+    def fields(self, owner: Any) -> list[Any]:
         """The values of an object's own attributes, now read."""
         number, space, fields = self.tracked.get(id(owner)), self.namespace(owner), []
-        for cls in filter(is_mutable_class, type(owner).__mro__):
-            for slot in [x for x in vars(cls).values() if type(x) is types.MemberDescriptorType]:
-                if number is None:
-                    fields.append(readers.SLOT.read(owner, slot))
-                else:
-                    fields.append(self.read(readers.SLOT, number, slot))
+        if (slots := self.slots.get(type(owner))) is None:
+            members = (x for cls in filter(is_mutable_class, type(owner).__mro__) for x in vars(cls).values())
+            slots = self.slots[type(owner)] = [x for x in members if type(x) is types.MemberDescriptorType]
+        for slot in slots:
+            fields.append(
+                readers.SLOT.read(owner, slot) if number is None else self.read(readers.SLOT, number, slot)
+            )
         return fields if space is None else [space, *fields]
 
     def depend_on_fields(self, node: Any) -> None:
-        for field in self._fields(node):
+        for field in self.fields(node):
             self.pass_to_package(field, is_operand=False)
 
     def pass_to_package(self, value: Any, is_operand: bool) -> None:

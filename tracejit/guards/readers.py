@@ -17,6 +17,7 @@ MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
 """What reading an absent item, attribute or variable gives."""
 
 _BASES: tuple[Any, ...] = (collections.OrderedDict, dict, list, tuple, set, frozenset, collections.deque)
+_PLAIN = frozenset(_BASES)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,6 +31,8 @@ class GuardReader:
 
 def container_base(value: Any) -> Any:
     """The built-in class whose methods read a container. Those of a subclass could do anything."""
+    if (cls := type(value)) in _PLAIN:
+        return cls
     return next(base for base in _BASES if issubclass(type(value), base))
 
 

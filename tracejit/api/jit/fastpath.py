@@ -19,6 +19,7 @@ from tracejit.execution.backends.interface import Invoke
 from tracejit.guards.borrowing import Borrowed
 from tracejit.guards.checks import FAILURES, Guards
 from tracejit.guards.kinds import is_constant
+from tracejit.guards.watching import Watch
 from tracejit.runtime.settings import config, overrides
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
@@ -34,6 +35,8 @@ MISS = object()
 FastPath = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 _Kind = optree.PyTreeKind
 _FLOAT, _INT = ArrayType((), dtypes.FLOAT64), ArrayType((), dtypes.INT64)
+_WATCHED_GUARDS = 200
+"""Up to this many guards cost less to check one by one than a Watch does."""
 _INLINED_GUARDS = 2000
 """More guards than this are not written out, since Python would take long to compile them."""
 
@@ -167,14 +170,18 @@ class _SourceWriter:
         names = dict(zip(value, self._assign(len(value), f"{name}.values()"))) if value else {}
         return [(names[key], value[key]) for key in structure.entries()], []
 
-    def check(self, guards: Guards, roots: Sequence[str], captured: Sequence[Array | Borrowed]) -> list[str]:
-        """Check the guards. Returns code for the captured values."""
-        if len(guards.guards) > _INLINED_GUARDS:
+    def check(
+        self, guards: Guards, values: Any, roots: Sequence[str], captured: Sequence[Array | Borrowed]
+    ) -> list[str]:
+        """Check the guards, which read `values` now. Returns code for the captured values."""
+        watch = Watch(guards, values) if values and len(values) > _WATCHED_GUARDS else None
+        known = watch.values if watch else {}
+        if len(guards.guards) - len(known) > _INLINED_GUARDS:
             self.miss_if(f"(values := {self.constant(guards.check)}([{', '.join(roots)}])) is None")
             names = [f"values[{n}]" for n in range(len(guards.guards))]
         else:
-            conditions, names = guards.write(roots, self.constant)
-            for condition in conditions:
+            conditions, names = guards.write(roots, self.constant, known)
+            for condition in [f"not {self.constant(watch.holds)}()", *conditions] if watch else conditions:
                 self.miss_if(condition)
         return [
             f"{self.constant(x.take)}({names[x.guard]})" if isinstance(x, Borrowed) else self.constant(x)
@@ -201,6 +208,7 @@ def write_fast_path(
     arguments: PyTreeDef,
     static: Mapping[Any, Any],
     guards: Guards,
+    roots: Sequence[Any],
     invoke: Invoke,
     captured: Sequence[Array | Borrowed],
     results: PyTreeDef,
@@ -219,9 +227,8 @@ def write_fast_path(
     leaves = []
     for value, structure, name in zip(example, arguments.children(), ("args", "kwargs")):
         leaves += writer.unpack(value, structure, name, static)
-    leaves[:0] = writer.check(
-        guards, [*map(writer.static.__getitem__, static), *writer.static_data, *writer.keys], captured
-    )
+    names = [*map(writer.static.__getitem__, static), *writer.static_data, *writer.keys]
+    leaves[:0] = writer.check(guards, guards.check(roots), names, captured)
     operands = "".join(f"{leaf}, " for leaf in leaves)
     packed = writer.pack(results, (f"results[{number}]" for number in itertools.count()))
     checks = "\n        ".join(writer.lines)

@@ -38,6 +38,7 @@ from tracejit.guards.kinds import is_constant
 from tracejit.guards.recording import record_reads
 from tracejit.primitives.higher_order import calls
 from tracejit.runtime.native.llvm_jit import compile_lock
+from tracejit.runtime.process.collector import collector_paused
 from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import is_plain, pinned
@@ -291,7 +292,8 @@ class Jitted:
         names = [known.get(place, str(place)) for place in arguments.static]
         names += ["a container's static data"] * (len(roots) - len(names))
         trace = functools.partial(self.trace, arguments, specs)
-        traced, reading = record_reads(trace, self.function, roots, names)
+        with collector_paused():
+            traced, reading = record_reads(trace, self.function, roots, names)
         traced, captured = borrow_captures(traced, reading)
         return _CachedTrace(traced, reading.guards, captured), reading.values, reading.record.is_complete
 
@@ -335,6 +337,7 @@ class Jitted:
                 arguments.structure,
                 arguments.static,
                 entry.guards,
+                arguments.roots,
                 entry.invoke,
                 entry.captured,
                 traced.structure,

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from tracejit.execution import caches
@@ -14,6 +12,7 @@ from tracejit.execution.code_cache import CompiledCode, cached_code
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.runtime import cache
 from tracejit.runtime.native.llvm_jit import compile_lock
+from tracejit.runtime.process.collector import collector_paused
 from tracejit.runtime.settings import config
 from tracejit.trace.ir.program import CALLS_PYTHON, Program
 from tracejit.trace.tracing.tracer import outside_trace
@@ -26,21 +25,9 @@ _loaded: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 caches.on_clear(lambda: _loaded.clear())
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A compilation makes many objects and frees few, so collections would only walk the whole heap again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def code_for(program: Program, compiler: Compiler, donated: Donated) -> CompiledCode:
     build = lambda: compiler.build(simplify(program, compiler.platform), donated)
-    with compile_lock, outside_trace(), _collector_paused():
+    with compile_lock, outside_trace(), collector_paused():
         if cache.is_enabled() and not all(x.primitive.registered for x in program.all_equations()):
             program = lower_extensions(eliminate_dead_code(program), compiler.platform)
         return cached_code(program, (compiler, donated), build)
