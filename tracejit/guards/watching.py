@@ -52,8 +52,8 @@ class Watch:
         self.guards = guards
         self.values: dict[int, Any] = {}
         """By number, what those guards read. Holding it keeps the watched memory alive."""
-        self.unwatched: list[int] = []
-        """Those of them that no word stands for, and which each call reads again."""
+        self.unwatched: list[tuple[Any, ...]] = []
+        """(Number, how to read it, from what, the key, the value) for those that no word stands for."""
         self.readers: dict[int, list[int]] = {}
         """The guards that depend on each word."""
         in_library: set[int] = set()
@@ -83,9 +83,8 @@ class Watch:
         guard = self.guards.guards[number]
         self.values[number] = value
         if (positions := _positions(guard, self.values[guard.owner], value)) is None:
-            self.unwatched.append(number)
-            return
-        for position in [*positions, *[id(value) // WORD + _CLASS] * (guard.test is Comparison.TYPE)]:
+            self.unwatched.append((number, guard.reader.read, self.values[guard.owner], guard.key, value))
+        for position in [*(positions or ()), *[id(value) // WORD + _CLASS] * (guard.test is Comparison.TYPE)]:
             self.readers.setdefault(position, []).append(number)
 
     def _reads_the_same(self, number: int) -> bool:
@@ -110,4 +109,8 @@ class Watch:
             ):
                 return False
             self.snapshot = now.tobytes()
-        return all(map(self._reads_the_same, self.unwatched))
+        for number, read, owner, key, value in self.unwatched:
+            if read(owner, key) is not value:
+                self.guards.volatile.add(number)
+                return False
+        return True
