@@ -186,6 +186,8 @@ def spelt(default):
         return tuple(map(spelt, default))
     if default is None or type(default) in (bool, int, float) or default == frozenset():
         return default
+    if isinstance(default, enum.Enum):
+        return Spelt(f"{type(default).__name__}.{default.name}")
     raise TypeError(f"api_reference: the default {default!r} has no stable spelling. Add one to `spelt`.")
 
 
@@ -273,6 +275,8 @@ def describe(module, name, value):
         return f"- **`{name}`** is {link(*original, module)}."
     if inspect.isclass(value):
         title, text = describe_class(name, value, module)
+    elif isinstance(value, tracejit.numpy.ufunc):
+        title, text = name + signature(value.func), prose(value.__doc__) + " It is a [`ufunc`](#ufunc)."
     elif inspect.isfunction(value):
         title, text = name + signature(value), prose(value.__doc__)
     elif isinstance(value, type(tracejit.numpy.float32)):

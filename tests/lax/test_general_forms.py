@@ -2,6 +2,7 @@
 
 import math
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -93,6 +94,16 @@ def test_precisions_by_other_names():
     assert lax.Precision("float32") is lax.Precision.HIGHEST
     product = lambda precision: str(make_ir(lambda x: lax.dot(x, x.T, precision=precision))(X))
     assert "tf32" in product(lax.DotAlgorithmPreset.TF32_TF32_F32) and "tf32" not in product("F32_F32_F32")
+
+
+def test_random_gamma_grad_where_the_tails_underflow():
+    def exact(a, x):
+        tail = lambda a: mpmath.gammainc(a, *((0, x) if x < a else (x, mpmath.inf)), regularized=True)
+        density = mpmath.exp((a - 1) * mpmath.log(x) - x - mpmath.loggamma(a))
+        return float(abs(mpmath.diff(tail, a)) / density)
+
+    a, x = [2.5, 0.5, 200.0, 2.5], [1.0, 4.0, 1.0, 900.0]
+    np.testing.assert_allclose(lax.random_gamma_grad(np.array(a), np.array(x)), list(map(exact, a, x)), 1e-12)
 
 
 def test_polygamma_of_a_float_order():
