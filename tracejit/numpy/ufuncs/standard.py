@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracejit.numpy.elementwise import arithmetic, elementary, logic
-from tracejit.numpy.operands import as_bool, cast, cast_with_warning
+from tracejit.numpy.operands import ArrayLike, as_bool, cast, cast_with_warning
 from tracejit.numpy.reducing import reductions
 from tracejit.numpy.ufuncs.folds import accumulate_by_doubling
 from tracejit.numpy.ufuncs.objects import Method, ufunc
@@ -29,6 +29,10 @@ class StandardUfunc(ufunc):
         functools.update_wrapper(self, unwrap(call), updated=())
         vars(self).update(attributes, __module__=module)
         return self
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *operands: ArrayLike) -> Array: ...  # type: ignore[override]
 
     def __reduce__(self) -> str:
         return self.__qualname__
