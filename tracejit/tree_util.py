@@ -227,10 +227,11 @@ class Partial(functools.partial):
         )
 
 
+_PARTIAL_KEYS = GetAttrKey("args"), GetAttrKey("keywords")
 registry.register(
     "Partial",
     Partial,
-    lambda node: ((node.args, node.keywords), node.func, (GetAttrKey("args"), GetAttrKey("keywords"))),
+    lambda node: ((node.args, node.keywords), node.func, None if registry.jax_rules else _PARTIAL_KEYS),
     lambda func, children: Partial(func, *children[0], **children[1]),
 )
 

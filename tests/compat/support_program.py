@@ -39,6 +39,7 @@ with jax.numpy_dtype_promotion("strict"):
     allowed = [
         x + 1,
         x ** whole[1],
+        x**True,
         x + np.ones(2),
         whole / whole,
         jnp.where(whole, x, 0),
@@ -79,8 +80,12 @@ def fail(value):
     raise KeyError("lost")
 
 
-assert jax.jit(lambda x: jax.pure_callback(double, x, x))(x).tolist() == [2, 1]
-for call in jax.pure_callback, jax.experimental.io_callback, lambda f, _, x: jax.debug.callback(f, x):
+assert jax.jit(lambda x: jax.pure_callback(double, x, x, sharding=None))(x).tolist() == [2, 1]
+for call in (
+    jax.pure_callback,
+    jax.experimental.io_callback,
+    lambda f, _, x: jax.debug.callback(f, x, partitioned=False),
+):
     with raises(jax.errors.JaxRuntimeError, "KeyError: 'lost'"):
         jax.block_until_ready(jax.jit(lambda x, call=call: (call(fail, x, x), x + 1))(x))
 

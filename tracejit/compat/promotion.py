@@ -19,13 +19,13 @@ SETTINGS = {"dtype_promotion": ("standard", "strict"), "rank_promotion": ("allow
 # fmt: off
 _ELEMENTWISE = frozenset({
     "add", "arctan2", "bitwise_and", "bitwise_or", "bitwise_xor", "copysign", "divide", "divmod", "equal",
-    "float_power", "floor_divide", "fmax", "fmin", "fmod", "greater", "greater_equal", "heaviside", "hypot",
+    "float_power", "floor_divide", "fmax", "fmin", "fmod", "greater", "greater_equal", "hypot",
     "left_shift", "less", "less_equal", "logaddexp", "logaddexp2", "maximum", "minimum", "multiply",
     "nextafter", "not_equal", "remainder", "right_shift", "subtract", "xlog1py", "xlogy",
 })
 _PAIRS = _ELEMENTWISE | {
     "allclose", "append", "cross", "dot", "inner", "isclose", "kron", "matmul", "outer", "power", "tensordot",
-    "vdot",
+    "vdot", "heaviside",
 }
 # fmt: on
 _JOINS = frozenset({"column_stack", "concatenate", "dstack", "hstack", "stack", "vstack"})
@@ -62,7 +62,7 @@ def check_promotion(name: str, args: Sequence[Any]) -> None:
     if config.dtype_promotion == "strict":
         operands = [x for x in _promoted(name, args) if isinstance(x, _OPERANDS)]
         if name == "power":  # any base takes one integer as its exponent
-            operands = [x for x in operands if shape_of(x) or kind_of(name, x)[0] not in dtypes.INTEGER]
+            operands = [x for x in operands if shape_of(x) or kind_of(name, x)[0] not in dtypes.BITWISE]
         require_strict(name, [kind_of(name, x) for x in operands])
     if (name in _BROADCASTS or name == "clip") and config.rank_promotion != "allow":
         shapes = [x.shape for x in args[: 3 if name == "clip" else 2] if getattr(x, "shape", ())]

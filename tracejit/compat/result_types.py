@@ -146,7 +146,7 @@ NUMPY_RULES = _table(
     (functools.partial(_on_default_float, True), _ACTIVATIONS),
     (_on_strong, "sort_complex"),
     (_strong, _STRONG),
-    (_strong, "dawsn fresnel gammasgn wofz"),
+    (_strong, "accumulate dawsn fresnel gammasgn reduce wofz"),
     (_strong_for_arrays, "deg2rad degrees heaviside hypot logaddexp2 logit rad2deg radians sinc"),
     (_not_widened, "cumprod cumsum cumulative_prod nancumprod nancumsum"),
     (_on_floats, "convolve correlate polymul"),

@@ -121,7 +121,7 @@ provide(
     iinfo=scalar_types.iinfo,
     result_type=result_type,
 )
-provide("jax.experimental", enable_x64=options.enable_x64, io_callback=tracejit.io_callback)
+provide("jax.experimental", enable_x64=options.enable_x64)
 provide("jax.lax", select=select, fori_loop=fori_loop)
 provide(
     "jax.numpy",

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import traceback
 from typing import Any
 
 import numpy as np
 
+import tracejit
+from tracejit.api.arguments import Function
 from tracejit.api.callbacks.functions import Convention
 from tracejit.compat.narrowing import narrowed_operand
+from tracejit.compat.registry import provide
 from tracejit.trace.array import Concrete
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source
@@ -42,3 +46,24 @@ class JaxConvention(Convention):
     def failure(self, name: str, error: Exception, source: Source) -> Exception:
         text = "".join(traceback.format_exception_only(error)).rstrip()
         return located(JaxRuntimeError, f"{name} failed with {text}", source)
+
+
+def _without(keyword: str, function: Function) -> Function:
+    """JAX has a keyword that says on which devices a callback runs. Here it always runs on the host."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        kwargs.pop(keyword, None)
+        return function(*args, **kwargs)
+
+    return call
+
+
+io_callback = _without("sharding", tracejit.io_callback)
+provide("jax", io_callback=io_callback, pure_callback=_without("sharding", tracejit.pure_callback))
+provide("jax.experimental", io_callback=io_callback)
+provide(
+    "jax.debug",
+    callback=_without("partitioned", tracejit.debug.callback),
+    print=_without("partitioned", tracejit.debug.print),
+)
