@@ -57,7 +57,7 @@ def _dtypes_in(equation):
 def _dissolved(program):
     names = set()
     for equation in program.all_equations():
-        if equation.primitive in _DISSOLVED or equation.primitive.lowering:
+        if equation.primitive in _DISSOLVED or equation.primitive.lowering or equation.primitive.definition:
             names.add(equation.primitive.name)
         if equation.primitive is calls.call and equation.params["name"] == "custom_linear":
             names.add("custom_linear")

@@ -157,7 +157,9 @@ class Mixed(Builder):
             lambda: rng.choice(_DIVISIONS)(small, (other + 4.5) * rng.choice([0.3, -0.3])),
             lambda: rng.choice([each.copysign, each.atan2])(x, on_grid(y) + 0.0625),
             lambda: rng.choice([lambda: each.cbrt(positive), lambda: each.erf_inv(small * 0.23)])(),
-            lambda: each.nextafter(on_grid(x) + 0.0625, y),
+            lambda: each.nextafter(
+                lax.optimization_barrier(on_grid(x) + 0.0625), lax.reduce_precision(on_grid(y), 4, 2)
+            ),
         ]
         return rng.choice(choices)()
 
