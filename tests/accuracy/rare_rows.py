@@ -102,7 +102,7 @@ ROWS = [
     row("loggamma", mp.loggamma, (special_rows.SHAPE,)),
     row("gammasgn", lambda x: mp.sign(mp.gamma(x)), (MODERATE,), order=0, where=special_rows.not_whole),
     row("factorial", mp.factorial, (Domain(0, 160, marks=(1,)),)),
-    row("comb", mp.binomial, (COUNT, COUNT), order=0, **LOGARITHMIC),
+    row("comb", mp.binomial, (COUNT, COUNT), order=0, by=(0,), **LOGARITHMIC),
     row("poch", mp.rf, (Domain(1e-3, 1e9, marks=(1,)), Domain(0, 25, marks=(1, 18))), order=1, **LOGARITHMIC),
     row("boxcox", box_cox(mp.log), (SIZE, MODERATE), **LOGARITHMIC),
     row("boxcox1p", box_cox(mp.log1p), (Domain(-1, 1e3), Domain(-5, 5)), **LOGARITHMIC),
@@ -111,6 +111,9 @@ ROWS = [
         "hyp2f1",
         mp.hyp2f1,
         (Domain(-9, 9), Domain(-9, 9), Domain(0.1, 9), Domain(-1e4, 1)),
+        where=lambda a, b, c, x: (
+            x > -1 or min(abs(a), abs(b)) > 1e-3
+        ),  # or it may give up, as the manual says
         order=0,
         **LOGARITHMIC,
     ),
@@ -125,6 +128,7 @@ ROWS = [
             "ppf": lambda q, b: mp.exp(-mp.log1p(-q) / b),
         },
         (Domain(1, 1e30), Domain(0.1, 1e3, marks=(1,))),
+        order_at=lambda x, b: 1 + (abs(x - 1) > 0.01),  # nearer the edge, a mixed derivative's terms cancel
     ),
     *methods(
         "truncnorm",

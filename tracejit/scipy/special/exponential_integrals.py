@@ -83,7 +83,12 @@ def _one_expi(x: Array) -> Array:
     return where(x < 0, -_one_expn(one, where(x < 0, -x, 1)), positive)
 
 
-@with_partials("expi", lambda x, y: exp(0.5 * x) / x * exp(0.5 * x))
+@with_partials("expi_slope", lambda x, y: y * where(abs(x) < 2, (x - 1) / x, 1 - 1 / x))
+def _expi_slope(x: Array) -> Array:
+    return where(x == math.inf, x, exp(0.5 * x) / x * exp(0.5 * x))
+
+
+@with_partials("expi", lambda x, y: _expi_slope(x))
 @jit
 @as_library
 def _expi(x: Array) -> Array:

@@ -154,11 +154,17 @@ def _hurwitz_sum(s: Array, q: Array) -> Array:
     return root * scaled * root
 
 
-def _zeta_slope(s: Array, q: Array, result: Array) -> Array:
+@with_partials(
+    "zeta_slope",
+    lambda s, q, y: partial_derivative(partial_derivative(_hurwitz_sum, 0), 0)(s, q),
+    lambda s, q, y: -_hurwitz(s + 1, q) - s * _zeta_slope(s + 1, q),
+)
+def _zeta_slope(s: Array, q: Array) -> Array:
+    """The derivative by `s`."""
     return where(q < 0, math.nan, partial_derivative(_hurwitz_sum, 0)(s, q))
 
 
-@with_partials("zeta", _zeta_slope, lambda s, q, y: -s * _hurwitz(s + 1, q))
+@with_partials("zeta", lambda s, q, y: _zeta_slope(s, q), lambda s, q, y: -s * _hurwitz(s + 1, q))
 def _hurwitz(s: Array, q: Array) -> Array:
     limit = where(q == 1, 1, where(q > 1, 0, where(q > 0, math.inf, math.nan)))
     result = where((s == math.inf) | (q == math.inf), limit, _hurwitz_sum(s, q))

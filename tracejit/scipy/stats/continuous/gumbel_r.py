@@ -8,6 +8,7 @@ from tracejit.numpy.elementwise.elementary import polynomial
 from tracejit.numpy.elementwise.logic import where
 from tracejit.primitives.elementwise import exp, expm1, log
 from tracejit.scipy.special.densities import exp_or_zero
+from tracejit.scipy.special.partials import with_partials
 from tracejit.scipy.stats.continuous import expon
 from tracejit.scipy.stats.formulas import (
     Value,
@@ -22,11 +23,20 @@ _SERIES_BELOW = 0.01
 """Below this `t = exp(-z)`, which may underflow, `logsf` is `-z` plus a short series in `t`."""
 
 
+@with_partials("gumbel_log_density", lambda z, y: expm1(-z))
+def _log_density(z: Array) -> Array:
+    return where(z == -math.inf, -math.inf, -z - exp(-z))
+
+
+@with_partials("gumbel_tail", lambda z, y, upper: (-1 if upper else 1) * exp_or_zero(_log_density(z)))
+def _tail(z: Array, upper: bool) -> Array:
+    return 0 - expm1(-exp(-z)) if upper else exp(-exp(-z))
+
+
 @double_formula
 def logpdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
     """The logarithm of the density."""
-    z = standardized(x, loc, scale)
-    return where(z == -math.inf, -math.inf, -z - exp(-z)) - log(scale)
+    return _log_density(standardized(x, loc, scale)) - log(scale)
 
 
 @double_formula
@@ -38,7 +48,7 @@ def pdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
 @double_formula
 def cdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
     """The probability of a value up to `x`."""
-    return exp_or_zero(logcdf(x, loc, scale))
+    return _tail(standardized(x, loc, scale), upper=False)
 
 
 @double_formula
@@ -50,7 +60,7 @@ def logcdf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
 @double_formula
 def sf(x: Value, loc: Value = 0, scale: Value = 1) -> Array:
     """The probability of a value above `x`, accurate where `1 - cdf` is not."""
-    return 0 - expm1(saturated(logcdf(x, loc, scale)))
+    return _tail(standardized(x, loc, scale), upper=True)
 
 
 @double_formula
