@@ -13,7 +13,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tracejit import ShapeDtypeStruct, export, grad, jit, lax, vmap
 from tracejit.execution.backends import compilation, cpu
-from tracejit.extend.foreign import InOut, foreign_call
+from tracejit.extend import InOut, foreign_call
 from tracejit.runtime import cache
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.target import host

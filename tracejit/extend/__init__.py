@@ -1,5 +1,6 @@
-"""Extending tracejit: declare a primitive, and read or evaluate a Program."""
+"""Extending tracejit: declare a primitive, read or evaluate a Program, and call a C function."""
 
+from tracejit.extend.foreign import InOut, foreign_call
 from tracejit.extend.primitives import Primitive
 from tracejit.extend.programs import TracedFunction, evaluate, trace
 from tracejit.trace.boundary import publish
@@ -9,12 +10,14 @@ from tracejit.trace.types import ArrayType
 __all__ = [
     "ArrayType",
     "Equation",
+    "InOut",
     "Literal",
     "Primitive",
     "Program",
     "TracedFunction",
     "Var",
     "evaluate",
+    "foreign_call",
     "trace",
 ]
 

@@ -25,6 +25,7 @@ from tracejit.numpy.padding import pad_with
 from tracejit.primitives import views
 from tracejit.primitives.indexing import clamp_starts, gather, scatter
 from tracejit.primitives.views import replaced, reshaped
+from tracejit.runtime.settings import config
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -240,13 +241,17 @@ def _starts(name: str, x: Array, given: Any, sizes: Shape, allow_negative: Any) 
     for axis, (start, size, length, wrap) in enumerate(zip(given, sizes, x.shape, wraps)):
         if not isinstance(start, Array):
             start = static_int(name, start, "a start")
-            start = min(max(start + length if wrap and start < 0 else start, 0), length - size)
+            start = start + length if wrap and start < 0 else start
         elif start.shape or start.dtype not in dtypes.INTEGER:
             raise located(TypeError, f"{name}: expected integer scalars as starts, but got {start.type}.")
         elif size < length:
             start = non_negative_index(start, length) if wrap else as_index(start)
+        if config.bad_index == "expose" and size < length:  # an unused read, for checkify to check
+            gather(
+                x, _constant_index(start) if isinstance(start, int) else start, axes=(axis,), sizes=(size,)
+            )
         if size < length:
-            starts[axis] = start
+            starts[axis] = min(max(start, 0), length - size) if isinstance(start, int) else start
     return starts
 
 

@@ -85,6 +85,7 @@ def test_outside_checkify_a_check_raises_unless_it_is_for_debugging():
         (lambda x: 1 / x, checks.DivisionByZeroError, "division by zero"),
         (lambda x: x[x.astype(int) * 2], checks.OOBError, "index 4 is out of bounds for axis 0 with size 3"),
         (lambda x: x.at[-7].set(1), checks.OOBError, "index -4 is out of bounds"),
+        (lambda x: lax.dynamic_update_slice(x, x[1:], [2]), checks.OOBError, "index 2 is out of bounds"),
         (lambda x: halved(x[0]), checks.FailedCheckError, failed(0.0)),
     ],
 )
@@ -96,6 +97,7 @@ def test_each_category_is_reported_only_on_request(function, category, expected)
 
 
 def test_what_is_not_a_failure():
+    assert message(tnp.sinc, X) is None
     assert message(lambda x: tnp.where(x > 0, x, np.nan).max(), X) is None
     assert message(lambda x: x.at[x.astype(int) + 5].get(mode="clip"), X) is None
 

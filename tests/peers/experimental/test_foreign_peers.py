@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tracejit import ShapeDtypeStruct, jit, vmap
-from tracejit.extend.foreign import foreign_call
+from tracejit.extend import foreign_call
 
 
 def test_cffi():

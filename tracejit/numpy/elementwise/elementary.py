@@ -155,11 +155,13 @@ def _sinc(x: Array) -> Array:
     # Near 0 the quotient's derivatives cancel badly, and a series takes over.
     angle = math.pi * x
     series = polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])
+    is_small = abs(angle) < 1
+    divisor = select(is_small, elementwise.like(1, x), x)  # or checkify would report a division by zero
     if x.dtype in COMPLEX:
-        return select(abs(angle) < 1, series, sin(angle) / angle)
+        return select(is_small, series, sin(angle) / (math.pi * divisor))
     # Multiples of the period are removed exactly, before the multiplication by pi rounds or overflows.
     rest = x - 2 * elementwise.round_even(0.5 * x)
-    return select(abs(angle) < 1, series, sin(math.pi * rest) / math.pi / x)
+    return select(is_small, series, sin(math.pi * rest) / math.pi / divisor)
 
 
 arcsin = _by_dtype("arcsin", _arcsin, complex_elementary.arcsin, "The inverse sine, from -pi/2 to pi/2.")
