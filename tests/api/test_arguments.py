@@ -115,3 +115,13 @@ def test_a_mask_behind_the_array_protocol_is_not_dropped():
 
     with raises(TypeError, "mask would be lost"):
         tnp.asarray(Variable())
+
+
+def test_a_callable_object_whose_name_is_not_a_string():
+    class Double:
+        def __call__(self, x):
+            return 2 * x
+
+    double = Double()
+    double.__name__ = double.__qualname__ = object()
+    assert jit(vmap(double))(tnp.ones(1))[0] == grad(double)(1.0) == 2

@@ -30,11 +30,14 @@ Wrapper = TypeVar("Wrapper", bound=Function)
 
 MAKE_STATIC = "Mark it static with static_argnums or static_argnames."
 """As the advice of `as_arrays`, it gives way to advice for the container that the leaf is in."""
+_ATTRIBUTE_CLASSES = {"__annotations__": dict, "__name__": str, "__qualname__": str, "__type_params__": tuple}
+"""What these must be on a function. A callable object may have anything under their names."""
 
 
 def name_of(function: Function) -> str:
     function = unwrap_callback(function)
-    return getattr(function, "__name__", None) or name_of(getattr(function, "func", type(function)))
+    name = getattr(function, "__name__", None)
+    return name if name and isinstance(name, str) else name_of(getattr(function, "func", type(function)))
 
 
 def is_array_like(x: Any) -> bool:
@@ -163,7 +166,13 @@ def wraps(function: Function, operation: str, guarded: bool = True) -> Callable[
     With `guarded` it gets a `public` wrapper too.
     """
     require_function(function, operation)
-    rename = functools.wraps(unwrap_callback(function), updated=())
+    function = unwrap_callback(function)
+    names = [
+        name
+        for name in functools.WRAPPER_ASSIGNMENTS
+        if isinstance(getattr(function, name, None), _ATTRIBUTE_CLASSES.get(name, object))
+    ]
+    rename = functools.wraps(function, names, updated=())
 
     return lambda made: rename(transformed(rename(made)) if guarded else made)  # type: ignore[return-value]
 
