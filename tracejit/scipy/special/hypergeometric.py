@@ -191,7 +191,8 @@ def _solution(equation: _Equation, z: Array, w: Array, exact: bool) -> _Estimate
         return 0.5 * carry[0], _series(equation, 0.5 * carry[0], exact)
 
     cancels = lambda carry: can_step & (carry[1].loss > _BENIGN) & (carry[0] > 1 / _LARGE)
-    stepped = _continued(equation, *while_loop(cancels, halve, (start, direct)), z, w)
+    nearer, known = while_loop(cancels, halve, (start, direct))
+    stepped = _continued(equation, nearer, known, z, w)
     is_direct = (start == z) & ~(stepped.loss < direct.loss)
     return _either(is_direct, direct, stepped)
 
