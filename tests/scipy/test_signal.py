@@ -69,3 +69,24 @@ def test_errors():
         call, words = row.split(" => ")
         with pytest.raises(ValueError, match=f"{call.split('(')[0]}: .*{words}"):
             eval(f"signal.{call}", {"signal": signal, **ARRAYS})
+
+
+def test_spectra():
+    table = """
+    signal.stft(m, 2.0, nperseg=4); signal.stft(t, 1, 'hann', 3, 2, 6, 'linear', boundary='odd', axis=0)
+    signal.stft(c, window=k[0] ** 2, nperseg=3, return_onesided=False, boundary=None, padded=False)
+    signal.welch(m, 3.0, nperseg=4); signal.welch(t, nperseg=3, average='median', scaling='spectrum', axis=0)
+    signal.csd(m, m[:1, :5], nperseg=4, detrend=lambda x: x - 1); signal.detrend(t, 0, bp=[1, 4])
+    signal.istft(c); signal.istft(c, 2.0, nperseg=5, noverlap=3, boundary=False, window='hamming')
+    signal.istft(c, input_onesided=False, time_axis=0, freq_axis=1)
+    """
+    check(lines(table), False)
+
+
+def test_segments_that_do_not_fit():
+    with pytest.warns(UserWarning, match="shrinks"):
+        signal.welch(np.ones(8))
+    with pytest.raises(ValueError, match="noverlap < nperseg"):
+        signal.stft(np.ones(8), nperseg=4, noverlap=4)
+    with pytest.raises(ValueError, match="leave some samples out"):
+        signal.istft(np.ones((3, 4)), noverlap=0)

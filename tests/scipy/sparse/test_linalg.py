@@ -4,7 +4,7 @@ import scipy.sparse.linalg
 
 import tracejit
 from tests.numpy.linalg.matrices import adjoint, assert_close, operands
-from tracejit.scipy.sparse.linalg import cg
+from tracejit.scipy.sparse.linalg import bicgstab, cg, gmres
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
@@ -43,3 +43,21 @@ def test_errors():
         cg(np.ones((2, 3)), np.ones(2))
     with pytest.raises(TypeError, match="function or a matrix"):
         cg(None, np.ones(2))
+
+
+@pytest.mark.parametrize("solver", [bicgstab, gmres])
+def test_general_systems_and_their_transposes(solver):
+    a, v = map(operands(5).get, "av")
+
+    def solve(a, b):
+        x, pull, info = tracejit.vjp(lambda b: solver(a, b, tol=1e-14), b, has_aux=True)
+        return x, *pull(v), info
+
+    solve, expected = tracejit.jit(solve), np.linalg.solve(a.T, v)
+    for scale in (1, 1e200, 0):
+        x, pulled, info = solve(a, v * scale)
+        assert_close((x, pulled), (np.linalg.solve(a, v * scale), expected))
+        assert info == 0
+    x, _, info = solve(a * np.nan, v)
+    assert np.isnan(x).all() and info > 0
+    assert solve(np.diag([1.0, 1, 1, 1, 0]), v)[2] > 0
