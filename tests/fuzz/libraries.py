@@ -8,6 +8,7 @@ import numpy as np
 import tracejit
 import tracejit.numpy as tnp
 from tracejit import lax, nn, sparse
+from tracejit.lax.linalg import tridiagonal_solve
 from tracejit.primitives.distributed import collectives, layouts
 from tracejit.primitives.fused.attention import attention as tiled_attention
 from tracejit.scipy import linalg, special, stats
@@ -62,6 +63,8 @@ def factorization(builder, x):
             lambda: qr(*tnp.linalg.qr(tall)),
             lambda: qr(*linalg.qr(tall, mode="economic", pivoting=True)),
             lambda: tnp.sin(tnp.linalg.eigvals(a)).sum(-1).real,
+            lambda: linalg.sqrtm(a).real,
+            lambda: tridiagonal_solve(b[..., 0], 3 + b[..., -1], -b[..., 0], b),
             eigh,
             svd,
         ]

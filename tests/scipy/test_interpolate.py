@@ -30,3 +30,9 @@ def test_errors():
         RegularGridInterpolator(GRID[::-1], VALUES)
     with pytest.raises(ValueError, match="2 coordinates"):
         RegularGridInterpolator(GRID, VALUES)(np.ones((2, 3)))
+
+
+def test_the_ends_of_a_narrowed_grid_are_inside_it():
+    axis = np.array([0, 0.1])  # 0.1 rounds up in float32
+    with tracejit.config.override(narrow_inputs=True):
+        assert_same(RegularGridInterpolator([axis], axis)(np.float32(axis)), np.float32(axis))

@@ -76,7 +76,7 @@ def test_spectra():
     signal.stft(m, 2.0, nperseg=4); signal.stft(t, 1, 'hann', 3, 2, 6, 'linear', boundary='odd', axis=0)
     signal.stft(c, window=k[0] ** 2, nperseg=3, return_onesided=False, boundary=None, padded=False)
     signal.welch(m, 3.0, nperseg=4); signal.welch(t, nperseg=3, average='median', scaling='spectrum', axis=0)
-    signal.csd(m, m[:1, :5], nperseg=4, detrend=lambda x: x - 1); signal.detrend(t, 0, bp=[1, 4])
+    signal.csd(m, m[::-1, :5], nperseg=4, detrend=lambda x: x - 1); signal.detrend(t, 0, bp=[1, 4])
     signal.istft(c); signal.istft(c, 2.0, nperseg=5, noverlap=3, boundary=False, window='hamming')
     signal.istft(c, input_onesided=False, time_axis=0, freq_axis=1)
     """

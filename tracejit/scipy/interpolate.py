@@ -15,7 +15,7 @@ from tracejit.numpy.operands import ArrayLike, as_float, as_real, cast_like, con
 from tracejit.numpy.sorting.searching import searchsorted
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
-from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.boundary import array_method, public_methods
 from tracejit.trace.errors import located
 from tracejit.tree_util import register_pytree_node_class
@@ -59,9 +59,9 @@ class RegularGridInterpolator:
         if bounds_error:
             advice = "Pass bounds_error=False, and look for the fill_value."
             raise located(NotImplementedError, f"{_NAME}: it cannot raise for a point outside. {advice}")
-        self.grid = tuple(as_real(_NAME, to_array(axis, _NAME)) for axis in points)
-        self.values = as_float(_NAME, to_array(values, _NAME))
-        self.fill_value = None if fill_value is None else to_array(fill_value, _NAME)
+        self.grid = tuple(as_real(_NAME, to_input(axis, _NAME)) for axis in points)
+        self.values = as_float(_NAME, to_input(values, _NAME))
+        self.fill_value = None if fill_value is None else to_input(fill_value, _NAME)
         self.method = method
         shapes = [axis.shape for axis in self.grid]
         if not shapes or (0,) in shapes or shapes != [(size,) for size in self.values.shape[: len(shapes)]]:
@@ -91,16 +91,18 @@ class RegularGridInterpolator:
             for share in (per_matrix(share, shape) for share in reversed(shares)):
                 corners = [low * (1 - share) + high * share for low, high in zip(corners[::2], corners[1::2])]
             (result,) = corners
-        for outside in () if self.fill_value is None else outsides:
+        if self.fill_value is None:
+            return result
+        for outside in outsides:
             result = where(per_matrix(outside, shape), cast_like(self.fill_value, result), result)
         return result
 
     def _coordinates(self, xi: Any) -> Sequence[Array]:
         count = len(self.grid)
         if isinstance(xi, tuple) and len(xi) > 1:
-            coordinates: Sequence[Array] = unified(_NAME, *(to_array(x, _NAME) for x in xi))
+            coordinates: Sequence[Array] = unified(_NAME, *(to_input(x, _NAME) for x in xi))
         else:
-            x = to_array(xi[0] if isinstance(xi, tuple) and xi else xi, _NAME)
+            x = to_input(xi[0] if isinstance(xi, tuple) and xi else xi, _NAME)
             if x.ndim == 1 and x.size % count == 0:
                 x = reshaped(x, (x.size // count, count))
             coordinates = unstack(x, axis=-1) if x.ndim else [x]

@@ -50,7 +50,9 @@ def test_general_systems_and_their_transposes(solver):
     a, v = map(operands(5).get, "av")
 
     def solve(a, b):
-        x, pull, info = tracejit.vjp(lambda b: solver(a, b, tol=1e-14), b, has_aux=True)
+        x, pull, info = tracejit.vjp(
+            lambda b: solver(a, b, tol=1e-14, M=np.eye(5) + np.eye(5, k=1) / 9), b, has_aux=True
+        )
         return x, *pull(v), info
 
     solve, expected = tracejit.jit(solve), np.linalg.solve(a.T, v)

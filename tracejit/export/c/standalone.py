@@ -22,6 +22,7 @@ _USERS_OF = {
     "svd": " (and so pinv, lstsq, matrix_rank, cond and spectral norms)",
     "eigh": " (and so eigvalsh)",
     "eig": " (and so eigvals and roots)",
+    "schur": " (and so sqrtm and solve_sylvester)",
 }
 
 

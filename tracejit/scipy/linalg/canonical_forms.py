@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice, require_rank, static_ints
 from tracejit.numpy.elementwise import complex_numbers
@@ -74,7 +76,8 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Arra
     )
     blocks = stack([stack([first, above], -1), stack([below, last], -1)], -2)
     shift = linalg.eigvals(blocks)[..., 0] - last
-    length, is_block = linalg.norm(stack([shift, below], -1), axis=-1), below != 0
+    length = linalg.norm(stack([shift, below], -1), axis=-1)
+    is_block = abs(below) > (abs(first) + abs(last)) * float(np.finfo(t.dtype).eps)
     cosine, sine = where_like(is_block, shift / length, 1), where_like(is_block, below / length)
     axis, distance = cosine.ndim - 1, diagonal_distance(shape)
     diagonal = where(zero_padded(is_block, axis, 1, 0), zero_padded(cosine.conj(), axis, 1, 0), 1)

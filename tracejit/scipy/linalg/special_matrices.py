@@ -62,8 +62,9 @@ def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
 
 
 def _vectors(name: str, given: Any, least: int = 0) -> Array:
-    x = atleast_1d(promoted(name, given)[0])
-    if x.shape[-1] < least:
+    (x,) = promoted(name, given)
+    x = x if least else atleast_1d(x)
+    if not x.ndim or x.shape[-1] < least:
         raise located(ValueError, f"{name}: expected a last axis of at least {least}, but got {x.type}.")
     return x
 

@@ -224,8 +224,8 @@ def istft(
     segments = _segments("istft", z, window, nperseg, noverlap, nfft)
     taper, size = segments.window, segments.window.size
     if _is_named(window):
-        cover = np.bincount(np.arange(size) % segments.hop, _named_window(window, size) ** 2, segments.hop)
-        if cover.min() <= _LEAST_COVER:
+        squares = np.bincount(np.arange(size) % segments.hop, _named_window(window, size) ** 2, segments.hop)
+        if squares.min() <= _LEAST_COVER:
             raise located(ValueError, "istft: the windows leave some samples out. Pass a larger noverlap.")
     parts = (fft.irfft if input_onesided else fft.ifft)(z, segments.nfft)[..., :size]
     total = _overlap_add(parts * (taper * taper.sum()), segments)

@@ -53,6 +53,12 @@ def _operator(name: str, given: Any) -> Function:
     return as_user(given.__matmul__)
 
 
+def _entries(given: Any) -> list[Any]:
+    """The array of a dense or sparse matrix's values, or none for any other operator."""
+    values = given if is_array_like(given) else getattr(given, "data", None)
+    return [values] if is_array_like(values) and not callable(given) else []
+
+
 def _inner(x: Any, y: Any) -> Any:
     """The inner product of two pytrees, in float64, where products of narrower floats cannot overflow."""
     pairs = zip(*(map(in_double_precision, tree.leaves(v)) for v in (x, y)))
@@ -163,8 +169,7 @@ def _solve(
             f"{name}: expected x0 with the structure and shapes of b, {structure} of "
             f"{[x.type for x in leaves]}, but got {start_structure} of {[x.type for x in starts]}.",
         )
-    apply, values = _operator(name, A), A if is_array_like(A) else getattr(A, "data", None)
-    matrices = [values] if is_array_like(values) and not callable(A) else []
+    apply, matrices = _operator(name, A), _entries(A)
     leaves = [promoted(name, x, *matrices, floating=True)[0] for x in leaves]
     start = (
         None if x0 is None else tree.unflatten(structure, [cast_like(x, y) for x, y in zip(starts, leaves)])
@@ -190,9 +195,10 @@ def _solve(
 
     def transposed(vecmat: Function, side: Any) -> tuple[Any, Array]:
         # A function is used as it is, since it may have no transpose. That only costs steps.
-        if M is None or callable(M):
+        if not _entries(M):
             return again(vecmat, side)
-        return again(vecmat, side, lambda y: linear_transpose(precondition, y)(y)[0])
+        forward = lambda x: cast_like(precondition(x), x)
+        return again(vecmat, side, lambda y: linear_transpose(forward, y)(y)[0])
 
     def solve(side: Any) -> tuple[Any, Array]:
         extended = lambda unknowns: (apply(unknowns[0]), unknowns[1])
