@@ -63,7 +63,7 @@ def _backward(dynamics: Dynamics, limits: Limits, residuals: Any, cotangents: Ar
         state: Array, negated_time: Array, params: list[Array], fixed: list[Array]
     ) -> Array:
         y, by_y, *_ = unravel(state)
-        slope, pull_back = vjp(lambda *args: dynamics(*args, fixed), y, -negated_time, params)
+        slope, pull_back = vjp(lambda y, t, params: dynamics(y, t, params, fixed), y, -negated_time, params)
         return _ravel((-slope, *pull_back(by_y)))[0]
 
     def interval(carry: Any, row: Sequence[Array]) -> tuple[Any, Array]:

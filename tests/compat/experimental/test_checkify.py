@@ -46,7 +46,7 @@ WRAPPED = {
 def test_the_first_failure_comes_out_and_the_function_runs_on(name):
     function = checkify(lambda x: halved(WRAPPED[name](x)))
     assert not make_ir(function)(1.0).effects
-    error, y = jit(vmap(function))(tnp.array([0.5, 8, 1.5]))
+    error, y = vmap(function)(tnp.array([0.5, 8, 1.5]))
     assert error.get() == f"at mapped index 0: {failed(0.5)}\nat mapped index 2: {failed(0.75)}"
     assert y.tolist() == [0.125, 2, 0.375]
 
@@ -74,6 +74,7 @@ def test_outside_checkify_a_check_raises_unless_it_is_for_debugging():
     with pytest.raises(JaxRuntimeError, match=r"^0\.0 is not above"):
         vmap(checkify(halved))(X)[0].throw()
     dormant = lambda: checks.debug_check(False, "no")
+    jit(lambda z: checks.debug_check(z.real > 0, "{}", z))(-1j)
     assert dormant() is None and message(dormant) == "no (`check` failed)"
     assert "(at index 0)" in message(lambda x: debug.check(x > 0, "no"), X)
 

@@ -26,7 +26,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.lists import split_list
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.tracer import is_tracer, outside_trace
-from tracejit.transforms.checkify.failures import Catalog, Failure, Kind
+from tracejit.transforms.checkify.failures import Catalog, Dormant, Failure, Kind
 from tracejit.transforms.checkify.functionalize import functionalize
 
 __all__ = [
@@ -113,7 +113,7 @@ class Error:
         arrays = [x.to_numpy() if isinstance(x, Array) else np.asarray(x) for x in self._arrays]
         found = {}
         for index in map(tuple, np.argwhere(arrays[0]).tolist()):
-            kind, message = self._catalog.describe(*(x[(*index, ...)] for x in arrays))
+            kind, message = self._catalog.describe(*(np.asarray(x[index]) for x in arrays))
             found[index] = _CATEGORIES[kind](message)
         return BatchedError(found) if found and arrays[0].ndim else found.get(())
 
@@ -163,20 +163,13 @@ class _Rethrown(_Raising):
         return self.held
 
 
-class _Dormant(Raiser):
-    """A check that does nothing unless it is functionalized."""
-
-    def __call__(self, *args: np.ndarray) -> list[np.ndarray]:
-        return []
-
-
-def _record_check(name: str, raiser: type[Raiser], pred: Any, msg: str, args: Any, kwargs: Any) -> None:
+def _record_check(name: str, is_dormant: bool, pred: Any, msg: str, args: Any, kwargs: Any) -> None:
     holds = to_array(pred, name)
     if holds.type is not PREDICATE:
         raise located(TypeError, f"{name} takes a scalar pred of dtype bool, but got {holds.type}.")
     debug.require_text(name, msg)
     arrays, packing = pack(name, args, kwargs)
-    function = raiser(_Check(msg, packing), ())
+    function = Dormant(_Check(msg, packing)) if is_dormant else Raiser(_Check(msg, packing), ())
     callback(~holds, *map(stop_gradient, arrays), function=function, results=(), pure=False)
 
 
@@ -185,12 +178,12 @@ def check(pred: Any, msg: str, *fmt_args: Any, debug: bool = False, **fmt_kwargs
 
     Under `checkify` the failure becomes a value. Elsewhere it raises, in compiled code too.
     """
-    _record_check("check", _Dormant if debug else Raiser, pred, msg, fmt_args, fmt_kwargs)
+    _record_check("check", debug, pred, msg, fmt_args, fmt_kwargs)
 
 
 def debug_check(pred: Any, msg: str, *fmt_args: Any, **fmt_kwargs: Any) -> None:
     """`check`, but outside `checkify` it does nothing."""
-    _record_check("debug_check", _Dormant, pred, msg, fmt_args, fmt_kwargs)
+    _record_check("debug_check", True, pred, msg, fmt_args, fmt_kwargs)
 
 
 def check_error(error: Error) -> None:

@@ -118,7 +118,7 @@ def _keep_loaded(address: int) -> str | None:
         return None
     with contextlib.suppress(OSError):  # as for the program itself, which is never unloaded
         ctypes.CDLL(os.fsdecode(found[0] or b""), mode=os.RTLD_NOLOAD)
-    return found[2] and found[2].decode()
+    return found[2].decode() if found[2] else None
 
 
 def c_function(function: Any) -> CFunction:

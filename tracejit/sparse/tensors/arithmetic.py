@@ -121,7 +121,7 @@ def dot(x: Operand, y: Operand, contract: Pair, batch: Pair) -> Operand:
     x, y = (each.with_data(data) if isinstance(each, Tensor) else data for each, data in ((x, a), (y, b)))
     types = [ArrayType(each.shape, a.dtype) for each in (x, y)]
     (result,) = dot_general.result_types(types, {"contract": contract, "batch": batch})
-    rows, columns = free_axes(*types, contract, batch)
+    rows, columns = free_axes(types[0], types[1], contract, batch)
     if not isinstance(x, Tensor):
         if not isinstance(y, Tensor):
             return dot_general(x, y, contract=contract, batch=batch)

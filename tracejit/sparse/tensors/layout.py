@@ -17,6 +17,7 @@ from tracejit.sparse.validation import refuse_if
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import ConcretizationTypeError, located
+from tracejit.trace.nodes import GetAttrKey
 from tracejit.trace.pytrees import registry
 from tracejit.trace.tracing.tracer import is_tracer, outside_trace
 from tracejit.trace.types import Shape
@@ -91,7 +92,11 @@ class Tensor:
 registry.register(
     "sparse",
     Tensor,
-    lambda x: ((x.data, x.indices), (x.sizes, x.is_sorted, x.is_unique)),
+    lambda x: (
+        (x.data, x.indices),
+        (x.sizes, x.is_sorted, x.is_unique),
+        (GetAttrKey("data"), GetAttrKey("indices")),
+    ),
     lambda static, leaves: Tensor(*leaves, *static),
 )
 

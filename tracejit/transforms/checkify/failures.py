@@ -11,6 +11,7 @@ import numpy as np
 
 from tracejit.primitives.elementwise import select, stop_gradient
 from tracejit.primitives.views import stretched
+from tracejit.runtime.host_functions import HostFunction
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.lists import split_list
@@ -34,6 +35,16 @@ class Failure(abc.ABC):
 
     def category(self) -> Kind:
         return self.kind
+
+
+@dataclasses.dataclass(frozen=True)
+class Dormant(HostFunction):
+    """In the place of a `Raiser`: a check that does nothing unless it is functionalized."""
+
+    make: Failure
+
+    def __call__(self, *args: np.ndarray) -> list[np.ndarray]:
+        return []
 
 
 class Site(NamedTuple):

@@ -21,7 +21,7 @@ from tracejit.trace.tracing.interpreter import evaluate, interpret, replay
 from tracejit.transforms.autodiff.jvp import is_float
 from tracejit.transforms.caching import cached
 from tracejit.transforms.checkify import automatic
-from tracejit.transforms.checkify.failures import Catalog, Failure, Kind, Record
+from tracejit.transforms.checkify.failures import Catalog, Dormant, Failure, Kind, Record
 from tracejit.transforms.dead_code import eliminate_dead_code
 
 Kinds = frozenset[Kind]
@@ -45,7 +45,11 @@ def functionalize(program: Program, kinds: Kinds) -> tuple[Program, Catalog]:
 
 def _failure_of(equation: Equation) -> Failure | None:
     function = equation.params["function"] if equation.primitive is callback else None
-    return function.make if isinstance(function, Raiser) and isinstance(function.make, Failure) else None
+    return (
+        function.make
+        if isinstance(function, Raiser | Dormant) and isinstance(function.make, Failure)
+        else None
+    )
 
 
 def _is_taken(equation: Equation, kinds: Kinds) -> bool:

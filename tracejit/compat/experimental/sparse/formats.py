@@ -1,4 +1,4 @@
-"""JAX's sparse classes. Each is a way to store a Tensor, and they share their operators."""
+"""`BCOO`, `BCSR`, and the operators that all of JAX's sparse classes share. Each stores a Tensor."""
 
 from __future__ import annotations
 
@@ -215,7 +215,7 @@ class JAXSparse(abc.ABC):
     __matmul__, __rmatmul__ = _binary(arithmetic.matmul), _binary(arithmetic.matmul, reflected=True)
 
 
-def _parts(name: str, args: Any, count: int, shape: Any) -> tuple[list[Array], Shape]:
+def checked_parts(name: str, args: Any, count: int, shape: Any) -> tuple[list[Array], Shape]:
     refuse_if(len(args) != count, f"{name}: expected {count} arrays, but got {len(args)}.")
     data, *indices = (as_array(x, name) for x in args)
     for index in indices:
@@ -225,7 +225,7 @@ def _parts(name: str, args: Any, count: int, shape: Any) -> tuple[list[Array], S
     return [data, *indices], tuple(map(operator.index, shape))
 
 
-def _fitted(
+def fitted(
     name: str, shape: Shape, batch: Shape, parts: Sequence[Array], cores: Sequence[Shape]
 ) -> list[Array]:
     """Arrays that have the batch axes, or ones in their place, and then these shapes."""
@@ -267,12 +267,12 @@ class BCOO(_Batched):
     def __init__(
         self, args: Any, *, shape: Sequence[int], indices_sorted: bool = False, unique_indices: bool = False
     ) -> None:
-        (data, indices), shape = _parts("BCOO", args, 2, shape)
+        (data, indices), shape = checked_parts("BCOO", args, 2, shape)
         first, (nse, count) = indices.ndim - 2, (0, 0, *indices.shape)[-2:]
         problem = f"indices of the shape {indices.shape} do not fit the shape {shape}"
         refuse_if(first < 0 or first + count > len(shape), f"BCOO: {problem}.")
         cores = (nse, *shape[first + count :]), (nse, count)
-        self.data, self.indices = _fitted("BCOO", shape, shape[:first], (data, indices), cores)
+        self.data, self.indices = fitted("BCOO", shape, shape[:first], (data, indices), cores)
         self._sizes = shape[first : first + count]
         self.indices_sorted, self.unique_indices = indices_sorted, unique_indices
 
@@ -322,17 +322,18 @@ class BCSR(_Batched):
     def __init__(
         self, args: Any, *, shape: Sequence[int], indices_sorted: bool = False, unique_indices: bool = False
     ) -> None:
-        parts, shape = _parts("BCSR", args, 3, shape)
+        parts, shape = checked_parts("BCSR", args, 3, shape)
         first, entries = parts[1].ndim - 1, parts[1].shape[-1:]
         problem = f"indices of the shape {parts[1].shape} do not fit the shape {shape}"
         refuse_if(first < 0 or first + 2 > len(shape), f"BCSR: {problem}.")
         cores = entries + shape[first + 2 :], entries, (shape[first] + 1,)
-        self.data, self.indices, self.indptr = _fitted("BCSR", shape, shape[:first], parts, cores)
+        self.data, self.indices, self.indptr = fitted("BCSR", shape, shape[:first], parts, cores)
         self._sizes = shape[first : first + 2]
         self.indices_sorted, self.unique_indices = indices_sorted, unique_indices
 
     def _tensor(self) -> Tensor:
-        return compression.expanded(*(as_array(x, "BCSR") for x in self.tree_flatten()[0]), self._sizes)
+        data, indices, indptr = (as_array(x, "BCSR") for x in self.tree_flatten()[0])
+        return compression.expanded(data, indices, indptr, self._sizes)
 
     @classmethod
     def _of(cls, x: Tensor) -> Self:
@@ -348,96 +349,3 @@ class BCSR(_Batched):
 
     def to_bcoo(self) -> BCOO:
         return result(self._tensor())
-
-
-class _Matrix(JAXSparse):
-    """A format for one matrix, whose padding has the indices 0."""
-
-    _static = ("_shape",)
-    _shape: Shape
-    shape = property(lambda self: self._shape)  # type: ignore[assignment]
-
-    def _build(self, args: Any, shape: Any, compressed_axis: int | None) -> None:
-        name = type(self).__name__
-        parts, self._shape = _parts(name, args, 3, shape)
-        refuse_if(len(self._shape) != 2, f"{name}: expected the shape (rows, columns), but got {shape}.")
-        entries = (parts[0].size,)
-        last = entries if compressed_axis is None else (self._shape[compressed_axis] + 1,)
-        vars(self).update(zip(self._leaves, _fitted(name, self._shape, (), parts, (entries, entries, last))))
-
-    def _arrays(self) -> list[Array]:
-        return [as_array(x, type(self).__name__) for x in self.tree_flatten()[0]]
-
-
-@tree_util.register_pytree_node_class
-class COO(_Matrix):
-    """Coordinates: `COO((data, row, col), shape=...)`."""
-
-    _leaves = ("data", "row", "col")
-
-    def __init__(
-        self, args: Any, *, shape: Any, rows_sorted: bool = False, cols_sorted: bool = False
-    ) -> None:
-        self._build(args, shape, None)
-
-    def _tensor(self) -> Tensor:
-        data, row, col = self._arrays()
-        return Tensor(data, compression.paired(row, col), self._shape)
-
-    @classmethod
-    def _of(cls, x: Tensor) -> Self:
-        coordinates, inside = x.coordinates()
-        indices = [tnp.where(inside, index, 0).astype(x.indices.dtype) for index in coordinates]
-        return cls.tree_unflatten((x.sizes,), (x.masked(inside), *indices))
-
-
-@tree_util.register_pytree_node_class
-@public_methods()
-class CSR(_Matrix):
-    """Compressed rows: `CSR((data, indices, indptr), shape=...)`."""
-
-    _leaves = ("data", "indices", "indptr")
-
-    def __init__(self, args: Any, *, shape: Any) -> None:
-        self._build(args, shape, 0)
-
-    def _tensor(self) -> Tensor:
-        data, indices, indptr = self._arrays()
-        return compression.expanded(data, indices, indptr, self._shape)
-
-    @classmethod
-    def _of(cls, x: Tensor) -> Self:
-        data, indices, indptr = compression.compressed(x)
-        return cls.tree_unflatten((x.sizes,), (data, tnp.where(indices < x.sizes[1], indices, 0), indptr))
-
-    def transpose(self, axes: Sequence[int] | None = None) -> Any:
-        return (
-            CSC.tree_unflatten((self._shape[::-1],), self._arrays())
-            if axes is None
-            else super().transpose(axes)
-        )
-
-
-@tree_util.register_pytree_node_class
-@public_methods()
-class CSC(_Matrix):
-    """Compressed columns, which are the compressed rows of the transpose."""
-
-    _leaves = ("data", "indices", "indptr")
-
-    def __init__(self, args: Any, *, shape: Any) -> None:
-        self._build(args, shape, 1)
-
-    def _tensor(self) -> Tensor:
-        return shapes.transpose(self.transpose()._tensor(), (1, 0))
-
-    @classmethod
-    def _of(cls, x: Tensor) -> Self:
-        return CSR._of(shapes.transpose(x, (1, 0))).transpose()
-
-    def transpose(self, axes: Sequence[int] | None = None) -> Any:
-        return (
-            CSR.tree_unflatten((self._shape[::-1],), self._arrays())
-            if axes is None
-            else super().transpose(axes)
-        )

@@ -15,9 +15,6 @@ from tracejit.api.autodiff import gradients
 from tracejit.compat.experimental.sparse.formats import (
     BCOO,
     BCSR,
-    COO,
-    CSC,
-    CSR,
     JAXSparse,
     SparseEfficiencyError,
     SparseEfficiencyWarning,
@@ -25,6 +22,7 @@ from tracejit.compat.experimental.sparse.formats import (
     operand,
     result,
 )
+from tracejit.compat.experimental.sparse.matrices import COO, CSC, CSR
 from tracejit.compat.narrowing import narrowed_dtype
 from tracejit.sparse import solving, validation
 from tracejit.sparse.tensors import arithmetic, interpreter, layout, shapes
@@ -131,7 +129,7 @@ def bcoo_dot_general(
         operands = [
             x.with_data(x.data.astype(dtype)) if isinstance(x, Tensor) else x.astype(dtype) for x in operands
         ]
-    return result(arithmetic.dot(*operands, contract, batch))
+    return result(arithmetic.dot(operands[0], operands[1], contract, batch))
 
 
 bcsr_dot_general = bcoo_dot_general
