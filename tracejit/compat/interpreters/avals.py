@@ -36,7 +36,7 @@ class ShapedArray(ShapeDtypeStruct, AbstractValue):
         """The type of its tangent."""
         return self if self.dtype in dtypes.INEXACT else ShapedArray(self.shape, dtypes.FLOAT0)
 
-    to_ct_aval = to_tangent_aval
+    to_ct_aval = at_least_vspace = to_tangent_aval
 
     def strip_weak_type(self) -> ShapedArray:
         return self.update(weak_type=False)
