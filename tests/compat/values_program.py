@@ -127,4 +127,13 @@ def meets_foreign(x):
 
 meets_foreign(x)
 jax.jit(meets_foreign)(x)
+
+# A loop's body is traced again only if the dtype of its carry changes.
+traced = []
+step = lambda total, x: (traced.append(total.dtype) or total + x, total * jnp.float16(2))
+total, doubled = lax.scan(step, 0.0, jnp.ones(3))
+assert len(traced) == 1 and (total, total.weak_type, doubled.dtype) == (3, False, jnp.float16)
+assert lax.while_loop(lambda total: total < 2, lambda total: step(total, jnp.ones(()))[0], 0) == 2
+assert traced[1:] == [jnp.int32, jnp.float32]
+
 print("passed")

@@ -21,6 +21,7 @@ def install() -> None:
     from tracejit.compat import methods, modules, options
     from tracejit.compat.support import children, packaging
     from tracejit.compat.support.callbacks import JaxConvention
+    from tracejit.control_flow import promotion
 
     if any(isinstance(finder, modules.Finder) for finder in sys.meta_path):
         return
@@ -32,6 +33,7 @@ def install() -> None:
     options.adopt_rules()
     containers.adopt_jax_rules()
     callbacks.convention = JaxConvention()
+    promotion.retraces_for_weakness = False
     methods.leave_data_to_numpy()
     array_rules.intercept = methods.call_method
     sys.meta_path.insert(0, modules.Finder())

@@ -31,6 +31,10 @@ from tracejit.trace.tracing.tracer import Trace, current_trace
 
 TreeSpec = tuple[Sequence[Spec], PyTreeDef]
 
+retraces_for_weakness = True
+"""Whether a body is traced again if its carry only stops being weak. Under JAX's rules it is not: the body
+sees a weak carry at every step, and its Python side effects happen once."""
+
 
 @unobserved
 def common_specs(name: str, what: str, advice: str, first: TreeSpec, second: TreeSpec) -> list[Spec]:
@@ -117,6 +121,8 @@ def carry_fixed_point(start: list[Spec], trace: Callable[[list[Spec]], Traced]) 
             tried = list(loop.specs)
             loop.met.clear()
             traced = trace(loop.specs)
+            if not retraces_for_weakness and [x for x, _ in loop.specs] == [x for x, _ in tried]:
+                loop.specs[:] = tried
             if loop.specs == tried:
                 return traced, tried
             loop.forget({old.dtype for (old, _), (new, _) in zip(tried, loop.specs) if old is not new})
