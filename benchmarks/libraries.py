@@ -43,7 +43,11 @@ def measure(name):
     while sum(times) < SECONDS:
         times.append(call()[0])
     values = [np.asarray(x, float).ravel()[:400].tolist() for x in jax.tree.leaves(result)]
-    print(json.dumps({"first": first, "run": statistics.median(times), "values": values, "tolerance": tolerance}))
+    print(
+        json.dumps(
+            {"first": first, "run": statistics.median(times), "values": values, "tolerance": tolerance}
+        )
+    )
 
 
 def run(name, *prefix):
@@ -78,7 +82,10 @@ def main():
         return measure(options.measure)
     if set(options.programs) - set(NAMES) or (options.report and options.programs):
         parser.error(f"the programs are {', '.join(NAMES)}, and --report takes them all")
-    table = ["| Program | tracejit, ms | JAX, ms | x JAX | First call, s | JAX's, s | x JAX |", "|---|" + "--:|" * 6]
+    table = [
+        "| Program | tracejit, ms | JAX, ms | x JAX | First call, s | JAX's, s | x JAX |",
+        "|---|" + "--:|" * 6,
+    ]
     print(*table, sep="\n")
     ratios = []
     for name in options.programs or NAMES:

@@ -24,11 +24,22 @@ def predator_prey():
 
     def field(t, y, rates):
         prey, predators = y
-        return jnp.stack([rates[0] * prey - rates[1] * prey * predators, rates[3] * prey * predators - rates[2] * predators])
+        return jnp.stack(
+            [
+                rates[0] * prey - rates[1] * prey * predators,
+                rates[3] * prey * predators - rates[2] * predators,
+            ]
+        )
 
     def solve(rates, y0):
         return diffrax.diffeqsolve(
-            diffrax.ODETerm(field), diffrax.Tsit5(), 0.0, 100.0, 0.1, y0, rates,
+            diffrax.ODETerm(field),
+            diffrax.Tsit5(),
+            0.0,
+            100.0,
+            0.1,
+            y0,
+            rates,
             saveat=diffrax.SaveAt(ts=jnp.linspace(0, 100, 200)),
             stepsize_controller=diffrax.PIDController(rtol=1e-8, atol=1e-8),
         ).ys
@@ -65,7 +76,13 @@ def diffrax_stiff():
 
     def solve(k, y0):
         return diffrax.diffeqsolve(
-            diffrax.ODETerm(field), diffrax.Kvaerno5(), 0.0, 1e4, 2e-4, y0, k,
+            diffrax.ODETerm(field),
+            diffrax.Kvaerno5(),
+            0.0,
+            1e4,
+            2e-4,
+            y0,
+            k,
             saveat=diffrax.SaveAt(ts=jnp.logspace(-3, 3.9, 50)),
             stepsize_controller=diffrax.PIDController(rtol=1e-8, atol=1e-8),
         ).ys
@@ -134,7 +151,9 @@ def optimistix_fit():
 
     def fit(start, t, y):
         solver = optimistix.LevenbergMarquardt(rtol=1e-8, atol=1e-8)
-        return optimistix.least_squares(lambda p, data: curve(p, data[0]) - data[1], solver, start, (t, y)).value
+        return optimistix.least_squares(
+            lambda p, data: curve(p, data[0]) - data[1], solver, start, (t, y)
+        ).value
 
     t = jnp.linspace(0, 10, 200)
     y = curve(jnp.array([2.0, 0.3, 2.0, 0.5, 1.0]), t) + 0.05 * np.random.default_rng(0).normal(size=200)

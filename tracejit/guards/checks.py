@@ -60,6 +60,8 @@ class Guards:
     def __init__(self, guards: list[Guard], deferred: Sequence[list[Guards]] = ()) -> None:
         self.guards, self.deferred = guards, deferred
         """For each derivative rule that is traced only when it is needed, its guards once it has been."""
+        self.speculative: set[int] = set()
+        """Those on what the trace may not have read."""
         self.volatile: set[int] = set()
         """Those that have been seen to read another object, and yet may hold."""
 
@@ -88,6 +90,12 @@ class Guards:
         """The value of each guard, or None if the trace does not hold any more."""
         values = self._read(roots)
         return values if len(values) == len(self.guards) else None
+
+    def fail_speculatively(self, roots: Sequence[Any]) -> bool:
+        """Whether the first to fail may be on something that does not matter."""
+        if self.speculative and len(self._read(roots)) in self.speculative:
+            return True
+        return any(guards.fail_speculatively(()) for traced in self.deferred for guards in traced)
 
     def explain(self, roots: Sequence[Any]) -> str:
         """What has changed. Empty if nothing has."""

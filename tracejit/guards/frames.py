@@ -50,7 +50,7 @@ class Observer:
 
     def _note_reachable(self, value: Any, holder: Any = None) -> None:
         """A value comes within reach of the frames that were left out, which must not read an open one."""
-        if not self.repeats.left_out or type(value) in INERT or self.repeats.is_closed(value):
+        if not self.repeats.left_out or type(value) in INERT or self.repeats.reach.is_closed(value):
             return
         self.repeats.note_open(holder)
         frame: FrameType | None = sys._getframe(1)

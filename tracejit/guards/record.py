@@ -63,6 +63,9 @@ class BaseRecord:
         self.guarded_globals: dict[int, set[Hashable]] = collections.defaultdict(set)
         """By a namespace's id, the globals that have been read and not assigned since."""
         self.deferred: list[list[Guards]] = []
+        self.speculates = True
+        self.speculative: set[int] = set()
+        """The guards on what was not seen to be read: see `reach.py`."""
         self.is_busy = self.has_imported = False
         self.is_complete = True
         """False if some code ran unobserved, as it does when a debugger takes the hook away."""

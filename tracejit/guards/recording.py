@@ -37,6 +37,12 @@ class TraceRecord(ObjectRecord):
         """A trace calls a jitted function, and so reads what that function's trace read."""
         known = set(map(id, self.deferred)) if guards.deferred else ()
         self.deferred += [x for x in guards.deferred if id(x) not in known]
+        count = len(self.guards)
+        self._read_again(guards, values)
+        if guards.speculative:
+            self.speculative.update(range(count, len(self.guards)))
+
+    def _read_again(self, guards: Guards, values: Sequence[Any]) -> None:
         for guard, value in zip(guards.guards, values):
             if guard.owner == ROOTS:
                 is_namespace = type(value) is dict and guard.reader is readers.CONSTANT
@@ -72,10 +78,15 @@ class RecordedReads(NamedTuple):
 
 
 def record_reads(
-    trace: Callable[[], Traced], function: Any, static: Sequence[Any], names: Sequence[str]
+    trace: Callable[[], Traced],
+    function: Any,
+    static: Sequence[Any],
+    names: Sequence[str],
+    speculates: bool = True,
 ) -> tuple[Traced, RecordedReads]:
     """Run `trace`, which calls `function` with these static values."""
     record, outer = TraceRecord(), thread.record
+    record.speculates = speculates and (outer is None or outer.speculates)
     _begin(record, function, static, names)
     recordings.append(record)
     thread.record = record
@@ -116,6 +127,7 @@ def _end(record: ObjectRecord, outer: ObjectRecord | None) -> RecordedReads:
     record.read_defaults()
     record.guard_array_values()
     reading = _GuardFilter(record).choose()
+    reading.guards.speculative = {reading.numbers[n] for n in record.speculative if n in reading.numbers}
     if outer is not None:
         tell("include", reading.guards, reading.values)
         outer.is_complete &= record.is_complete

@@ -149,6 +149,8 @@ class Jitted:
         self.entries.clear()
         self.depends_on_origins = False
         """Whether a trace told Python's scalars from NumPy's and from arrays, so that signatures must."""
+        self.speculates = True
+        """False once a guard has failed on something that the trace may not have read."""
         self.history = CompileHistory(self.name, self.function)
         self._forget_fast_paths()
 
@@ -265,6 +267,7 @@ class Jitted:
                     )
                 return entry, captured_values(entry.captured, values)
         pytree.require_shallow(arguments.structure, self.name)
+        self.speculates &= not (variants and variants[0].guards.fail_speculatively(roots))
         self.history.note(
             specs,
             lambda: (
@@ -293,7 +296,7 @@ class Jitted:
         names += ["a container's static data"] * (len(roots) - len(names))
         trace = functools.partial(self.trace, arguments, specs)
         with collector_paused():
-            traced, reading = record_reads(trace, self.function, roots, names)
+            traced, reading = record_reads(trace, self.function, roots, names, self.speculates)
         traced, captured = borrow_captures(traced, reading)
         return _CachedTrace(traced, reading.guards, captured), reading.values, reading.record.is_complete
 

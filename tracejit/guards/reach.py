@@ -1,0 +1,172 @@
+"""Whether anything *open* can be reached from a value.
+
+An open object is a tracked one that can change, and so is guarded only in the places that were seen to be
+read. Others are *closed*, if need be by guarding more than was read: tuples and frozen instances whole, and
+of a library's own data its small arrays, its attributes and its entries that have strings for keys. The user's
+data stays open. Those extra guards are speculative. If one fails, the function is traced again without them.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import gc
+import sys
+import types
+import weakref
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from tracejit.guards import readers
+from tracejit.guards.checks import ROOTS
+from tracejit.guards.kinds import CONTAINERS, INERT, Kind, is_installed, is_own_class
+from tracejit.guards.objects import ObjectRecord, find_in_classes
+
+_STATELESS = (
+    *(type, object, property, staticmethod, classmethod, type(readers.MISSING), types.FunctionType),
+    *(type(np.shape), np.ufunc, types.UnionType, types.MemberDescriptorType, types.GetSetDescriptorType),
+    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
+)
+_DEEPEST = 32
+"""Anything that is nested deeper counts as open, which also ends the walk around a circle."""
+_COMPARED_BYTES = 4096
+_COMPARED_ITEMS = 256
+"""A library's larger arrays and tables stay open, since each call would pay to compare them."""
+
+
+def _is_frozen(cls: type) -> bool:
+    return getattr(find_in_classes(cls.__mro__, "__dataclass_params__"), "frozen", False)
+
+
+def _is_sentinel(instance: Any) -> bool:
+    """Whether it has no state, and so is only ever compared."""
+    return all(x is type(instance) or (type(x) is dict and not x) for x in gc.get_referents(instance))
+
+
+class Reach:
+    def __init__(self, record: ObjectRecord) -> None:
+        self.record = record
+        self.simple: set[type] = {*INERT, *_STATELESS}
+        """Classes whose instances are closed with no look inside."""
+        self.closed: dict[int, Any] = {}
+        """By id. Holding them keeps their ids from being reused."""
+        self.adopted: set[int] = set()
+        """The closed objects that are a library's own, and can change."""
+        self._open: set[int] = set()
+        self._made: list[int] = []
+        """The closed instances that the trace made."""
+
+    def forget(self, holder: Any) -> bool:
+        """Something open was returned, or put into `holder`. Returns whether that is a library's own."""
+        while self._made:
+            self.closed.pop(self._made.pop(), None)
+        if id(holder) not in self.adopted:
+            return False
+        self.closed.clear()
+        self.adopted.clear()
+        self._open.add(id(holder))
+        return True
+
+    def is_closed(self, value: Any, depth: int = 0) -> bool:
+        cls, record, simple = type(value), self.record, self.simple
+        if cls in simple or id(value) in self.closed:
+            return True
+        if id(value) in self._open or depth > _DEEPEST:
+            return False
+        kind, number, count = record.kinds[cls], record.tracked.get(id(value)), len(record.guards)
+        parts = self._parts(value, kind) if number is None else self._read_whole(value, kind, number)
+        if number is not None:
+            record.speculative.update(range(count, len(record.guards)))
+        if parts is None or not (
+            simple.issuperset(map(type, parts))
+            or all(type(x) in simple or self.is_closed(x, depth + 1) for x in parts)
+        ):
+            if number is not None:
+                self._open.add(id(value))
+            return False
+        if number is not None or kind is Kind.INSTANCE:
+            self.closed[id(value)] = value
+            if number is None:
+                self._made.append(id(value))
+        return True
+
+    def _parts(self, value: Any, kind: str) -> Collection[Any] | None:
+        """What can be reached from a value in one step. None if that cannot be told."""
+        cls = type(value)
+        if cls is tuple or cls is list:
+            return value
+        if kind is Kind.INSTANCE:
+            fields = self.record.fields(value)
+            is_plain = (
+                len(fields) == 1 and type(fields[0]) is dict and id(fields[0]) not in self.record.tracked
+            )
+            return fields[0].values() if is_plain else fields
+        if kind in CONTAINERS:
+            return [*readers.members(value), *(dict.values(value) if kind is Kind.DICT else ())]
+        if kind is Kind.NUMPY:
+            return [value.base]
+        if cls is types.MethodType or cls is types.BuiltinFunctionType:
+            return () if issubclass(type(value.__self__), types.ModuleType) else [value.__self__]
+        if issubclass(cls, functools.partial):
+            return [value.func, *value.args, *value.keywords.values()]
+        if cls is slice:
+            return value.start, value.stop, value.step
+        if issubclass(cls, weakref.ref):
+            return [weakref.ref.__call__(value)]
+        is_own = is_own_class(cls) or cls.__module__.partition(".")[0] in ("optree", "re", "typing")
+        if kind is Kind.CONSTANT or is_own or issubclass(cls, (type, enum.Enum, types.GenericAlias)):
+            self.simple.add(cls)
+            return ()
+        return None
+
+    def _is_librarys(self, number: int) -> bool:
+        """Whether the trace reached it from the globals or a class of an installed module."""
+        guards = self.record.guards
+        while guards[number].owner != ROOTS:
+            number = guards[number].owner
+        root = self.record.values[number]
+        if guards[number].reader is not readers.CONSTANT or type(root) is not dict:
+            return False
+        module = sys.modules.get(str(root.get("__module__")))
+        return is_installed(root) if "__builtins__" in root else bool(module and is_installed(vars(module)))
+
+    def _read_whole(self, value: Any, kind: str, number: int) -> Collection[Any] | None:
+        """Guard a tracked object so that it is closed, and return its parts. None if it stays open."""
+        cls, record = type(value), self.record
+        if issubclass(cls, tuple | frozenset):
+            record.iterate(value)
+            return self._parts(value, kind)
+        if kind is Kind.INSTANCE and (_is_frozen(cls) or _is_sentinel(value)):
+            space = record.namespace(value)
+            record.iterate(space, values=True)
+            return [
+                x for field in record.fields(value) for x in (field.values() if field is space else [field])
+            ]
+        if kind not in (*CONTAINERS, Kind.INSTANCE, Kind.NUMPY):
+            return self._parts(value, kind)
+        if not self._is_librarys(number):
+            return None
+        if kind is Kind.NUMPY:
+            if value.nbytes > _COMPARED_BYTES:
+                return None
+            record.depend_on_values(value)
+            return ()
+        self.adopted.add(id(value))
+        if kind is Kind.INSTANCE:
+            return record.fields(value)
+        if kind is Kind.DICT:
+            names = [key for key in readers.members(value) if type(key) is str]
+            if len(names) > _COMPARED_ITEMS:
+                return None
+            parts = [record.read(readers.ITEM, number, name) for name in names]
+        elif kind is Kind.SEQUENCE and id(value) not in record.mutated:
+            if len(value) > _COMPARED_ITEMS:
+                return None
+            record.iterate(value)
+            parts = list(readers.members(value))
+        else:
+            parts = list(readers.members(value)) if kind is Kind.SEQUENCE else []
+        record.mutate(value)  # calls that are not observed may change it
+        return parts
