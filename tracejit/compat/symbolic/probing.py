@@ -23,7 +23,7 @@ from tracejit.trace.pytrees import pytree
 Point = dict[Variable, int]
 
 BASE, STEP = 81, 35
-"""Above a variable's least value: large enough for a network's windows and strides, and rarely a layer's width."""
+"""Above a variable's least value: enough for a network's windows and strides, and rarely a layer's width."""
 FAR = 100_003
 """Above the bound of a slice such as `x[:512]`, whose size is affine up to there."""
 
@@ -90,7 +90,7 @@ def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
     for point in (base, *steps):
         probe(point)
     for point in ends:
-        # A function may refuse an extreme size, such as an image smaller than its window. It has no shape there.
+        # A function has no shape at a size that it refuses, such as an image smaller than its window.
         with contextlib.suppress(Exception):
             probe(point)
 
