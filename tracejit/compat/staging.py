@@ -111,7 +111,16 @@ class Traced(_Stage):
         return Lowered(self._call)
 
 
-class Lowered(_Stage):
+class _Fused(_Stage):
+    def cost_analysis(self) -> dict[str, float]:
+        """Estimates for the fused kernels, or -1 if the function calls code whose cost is unknown."""
+        from tracejit.kernels.costs import block_traffic
+
+        flops, nbytes = block_traffic(self._call.explanation.plan.block) or (-1, -1)
+        return {"flops": float(flops), "bytes accessed": float(nbytes)}
+
+
+class Lowered(_Fused):
     """A traced function, whose kernels can be read."""
 
     def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
@@ -128,7 +137,7 @@ class Lowered(_Stage):
         return Compiled(self._call)
 
 
-class Compiled(_Stage):
+class Compiled(_Fused):
     """Code for arguments of fixed types. Call it without the static arguments."""
 
     def __init__(self, call: _Call) -> None:

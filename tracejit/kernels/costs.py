@@ -7,7 +7,7 @@ from typing import Any
 
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.index import extent
-from tracejit.kernels.ir.steps import Binder, Buffer, Kernel, Load
+from tracejit.kernels.ir.steps import Binder, Branch, Buffer, Kernel, Load, Loop, StepBlock
 from tracejit.kernels.math import OPERATIONS
 from tracejit.trace.dtypes import FLOATING
 from tracejit.trace.primitive import Primitive
@@ -41,3 +41,24 @@ def traffic(kernel: Kernel) -> tuple[int, int]:
         touched[store.buffer] += extent(store.axes)
         flops += extent(store.axes) * (store.buffer.dtype in FLOATING and store.combine is not ops.SET)
     return flops, sum(min(count, buffer.size) * buffer.dtype.itemsize for buffer, count in touched.items())
+
+
+def block_traffic(block: StepBlock) -> tuple[int, int] | None:
+    """The sum of `traffic` over a run of a block, or None if it holds a step that has no estimate.
+
+    A `while` counts as one step, and a branch as its side with the most operations.
+    """
+    flops = nbytes = 0
+    for step in block.steps:
+        runs, found = 1, None
+        if isinstance(step, Kernel):
+            found = traffic(step)
+        elif isinstance(step, Loop):
+            runs, found = 1 if step.test else step.length, block_traffic(step.body)
+        elif isinstance(step, Branch):
+            sides = list(map(block_traffic, step.blocks))
+            found = None if None in sides else max(filter(None, sides))
+        if found is None:
+            return None
+        flops, nbytes = flops + runs * found[0], nbytes + runs * found[1]
+    return flops, nbytes

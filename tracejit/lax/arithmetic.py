@@ -72,7 +72,9 @@ def stop_gradient(x: Any) -> Any:
 
 
 def dtype(x: Any) -> np.dtype:
-    """The dtype of an array or a number."""
+    """The dtype of an array or a number. A dtype stands for itself."""
+    if isinstance(x, np.dtype | type):
+        return dtypes.canonical(x, "dtype")
     return to_input(x, "dtype").dtype if isinstance(x, int | float | complex) else kind_of("dtype", x)[0]
 
 

@@ -43,7 +43,7 @@ from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import is_plain, pinned
 from tracejit.trace.arrays.scalars import origin_of, standing_for
-from tracejit.trace.boundary import as_library, as_user
+from tracejit.trace.boundary import as_library, as_user, follows_jax
 from tracejit.trace.errors import located
 from tracejit.trace.errors.tracebacks import shorten
 from tracejit.trace.observation import tell, unobserved
@@ -125,6 +125,8 @@ def select_arguments(
             raise located(ValueError, f"jit: {problem}. It takes {parameters}.")
         if not open_positions:
             positions = tuple(n + len(known) if n < 0 else n for n in positions)
+    if numbers is not None and names is not None and follows_jax():
+        return frozenset([*positions, *keywords])  # both are given for a wrapper whose signature misleads
     pairs = [pair for pair in enumerate(known) if pair[0] in positions or pair[1] in keywords]
     return frozenset([*positions, *keywords, *(x for pair in pairs for x in pair)])
 

@@ -272,6 +272,8 @@ def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
     """Whether `|a - b| <= atol + rtol * |b|`. An infinity is close only to itself."""
+    if isinstance(a, Array) and a.dtype == dtypes.KEY:
+        return a == b
     x, y = unified_pair("isclose", a, b, floating=True)
     close = ((abs(x - y) <= atol + rtol * abs(y)) & isfinite(x) & isfinite(y)) | (x == y)
     return close | ((x != x) & (y != y)) if equal_nan else close
