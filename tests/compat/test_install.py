@@ -104,11 +104,9 @@ def test_it_refuses_to_follow_another_jax():
     assert output == "False raise\n"
 
 
-@pytest.mark.parametrize(
-    "program", ["trees_program.py", "support_program.py", "values_program.py", "interpreters_program.py"]
-)
-def test_a_program_that_passes_on_jax(program):
-    done = python("-m", "tracejit", RULES.with_name(program))
+@pytest.mark.parametrize("name", ["trees", "support", "values", "interpreters", "layers"])
+def test_a_program_that_passes_on_jax(name):
+    done = python("-m", "tracejit", RULES.with_name(f"{name}_program.py"))
     assert done.stdout == "passed\n", done.stderr
 
 

@@ -102,7 +102,8 @@ def _treatment(function: Callable[..., Any]) -> _Treatment:
     positions = [n for n, x in parameters if x.name in _DTYPE_PARAMETERS and x.kind is not x.KEYWORD_ONLY]
     module = function.__module__ or ""
     rules = NUMPY_RULES if module.startswith(_LIKE_NUMPY) else LAX_RULES if ".lax" in module else {}
-    takes_arrays = module.startswith(_ON_ARRAYS) and not hasattr(function, "callback_parameters")
+    takes_function = any(isinstance(x, int) for x in getattr(function, "callback_parameters", ()))
+    takes_arrays = module.startswith(_ON_ARRAYS) and not takes_function  # by position, unlike einsum's hook
     return _Treatment(min(positions, default=sys.maxsize), takes_arrays, rules.get(function.__name__, ()))
 
 

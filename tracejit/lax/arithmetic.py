@@ -13,6 +13,7 @@ from tracejit.numpy.manipulation.bit_packing import reinterpreted
 from tracejit.numpy.operands import ArrayLike, cast_with_warning, kind_of, shape_of, unified, unified_pair
 from tracejit.numpy.products.matrix_products import as_preferred, matmul_operands
 from tracejit.numpy.products.precision import precision_options
+from tracejit.numpy.scalar_types import ScalarType
 from tracejit.primitives import elementwise, products
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -72,9 +73,9 @@ def stop_gradient(x: Any) -> Any:
 
 
 def dtype(x: Any) -> np.dtype:
-    """The dtype of an array or a number. A dtype stands for itself."""
-    if isinstance(x, np.dtype | type):
-        return dtypes.canonical(x, "dtype")
+    """The dtype of an array or a number. A dtype stands for an array that has it."""
+    if isinstance(x, np.dtype | type | ScalarType):
+        return to_input(np.empty(0, dtypes.canonical(x, "dtype")), "dtype").dtype
     return to_input(x, "dtype").dtype if isinstance(x, int | float | complex) else kind_of("dtype", x)[0]
 
 

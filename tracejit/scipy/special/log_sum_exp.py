@@ -8,14 +8,14 @@ from typing import Any
 
 from tracejit.numpy.arguments import Axis, sorted_axes
 from tracejit.numpy.elementwise import logic
-from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, unified, widened
+from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, kind_of, unified, widened
 from tracejit.numpy.reducing.reductions import kept_shape, mask_for, reduce
 from tracejit.primitives.elementwise import exp, expm1, log, log1p, select, sign, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.reductions import spread
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import BOOL
+from tracejit.trace.dtypes import BOOL, COMPLEX
 from tracejit.trace.tracing.tracer import full
 
 _DOMINANT = 0.75
@@ -51,6 +51,11 @@ def softmax_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[
 def _softmax(x: Array, axes: Axes) -> Array:
     weights = exp(x - spread(_maximum(x, axes), x.shape, axes))
     return weights / spread(_sum(weights, axes), x.shape, axes)
+
+
+def _complex_softmax(z: Array, axes: Axes) -> Array:
+    weights = exp(z - spread(_maximum(z.real, axes), z.shape, axes))
+    return weights / spread(_sum(weights, axes), z.shape, axes)
 
 
 def _log_softmax_tangent(
@@ -89,7 +94,8 @@ def _normalized(
 
 def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """`exp(x)` scaled to sum to 1 along axes. Elements outside `where` give 0 and affect nothing."""
-    return _normalized("softmax", _softmax, x, axis, where, 0)
+    is_complex = kind_of("softmax", x)[0] in COMPLEX
+    return _normalized("softmax", _complex_softmax if is_complex else _softmax, x, axis, where, 0)
 
 
 def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
