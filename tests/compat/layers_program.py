@@ -34,6 +34,11 @@ def shifted(label, a, mode):
 
 assert_close(shifted("a", x, mode="bc"), x + 3)
 
+# A backward rule may give one array for a whole container.
+doubled = jax.custom_vjp(lambda boxes: 2 * boxes["w"]["value"])
+doubled.defvjp(lambda boxes: (doubled(boxes), None), lambda _, cotangent: ({"w": 3 * cotangent},))
+assert jax.grad(doubled)({"w": {"value": 1.0}}) == {"w": {"value": 3.0}}
+
 product = jax.jit(jnp.matmul).lower(np.ones((64, 32), np.float32), np.ones((32, 48), np.float32))
 assert product.cost_analysis()["flops"] == product.compile().cost_analysis()["flops"] == 2 * 64 * 32 * 48
 

@@ -25,7 +25,7 @@ from tracejit.primitives.elementwise import convert
 from tracejit.primitives.higher_order import calls
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.boundary import as_user, call_user
+from tracejit.trace.boundary import as_user, call_user, follows_jax
 from tracejit.trace.contract import Tangent
 from tracejit.trace.errors import ConcretizationTypeError, located
 from tracejit.trace.errors.source_lines import Source, is_users, user_source
@@ -51,20 +51,25 @@ class _Mismatch(Exception):
     """A rule's result has the wrong structure. The message says where."""
 
 
-def _aligned(tree: Any, structure: PyTreeDef, name: str, optional: bool) -> list[Any]:
-    """The leaves of a tree that must have this structure. If `optional`, a zero may replace any subtree."""
+def _aligned(tree: Any, structure: PyTreeDef, name: str, optional: bool, prefix: bool) -> list[Any]:
+    """The leaves of a tree that must have this structure.
+
+    If `optional`, a zero may replace any subtree. With `prefix`, an array may stand for each leaf of one.
+    """
     leaves, found = pytree.flatten(tree)
     if found == structure and all(is_array_like(x) or (optional and is_zero(x)) for x in leaves):
         return [None if is_zero(x) else x for x in leaves]
     if optional and is_zero(tree):
         return [None] * structure.num_leaves
+    if prefix and is_array_like(tree):
+        return [tree] * structure.num_leaves
     children, level = pytree.flatten(tree, lambda x: x is not tree)
     if level != (structure.one_level() or structure):
         raise _Mismatch(pytree.describe_difference(structure, found, name))
     if structure.is_leaf():
         raise _Mismatch(f"{name} should be an array, but is a {type(tree).__name__}")
     parts = zip(children, structure.children(), pytree.leaf_paths(level))
-    return [x for child, part, path in parts for x in _aligned(child, part, name + path, optional)]
+    return [x for child, part, path in parts for x in _aligned(child, part, name + path, optional, prefix)]
 
 
 class Call(abc.ABC):
@@ -116,10 +121,11 @@ class Call(abc.ABC):
         what: str,
         rule: Function,
         floats: bool,
+        prefix: bool = False,
     ) -> list[Array]:
         """The leaves of a rule's result, checked. With `floats`, only those; and there None means zeros."""
         try:
-            leaves = _aligned(tree, structure, what, floats)
+            leaves = _aligned(tree, structure, what, floats, prefix)
         except _Mismatch as mismatch:
             raise self.error(rule, str(mismatch)) from None
         results = []
@@ -229,7 +235,8 @@ class VjpCall(Call):
         what, types = "the tuple of cotangents", [type for type, _ in self.specs]
         if not isinstance(made, tuple | list):
             raise self.error(rule, pytree.describe_difference(self.structure, pytree.flatten(made)[1], what))
-        outgoing = keep_where(self.conform(tuple(made), self.structure, types, what, rule, True), perturbed)
+        leaves = self.conform(tuple(made), self.structure, types, what, rule, True, prefix=follows_jax())
+        outgoing = keep_where(leaves, perturbed)
         for axis in self.axes:
             outgoing = [as_share(x, argument, axis) for x, argument in zip(outgoing, arguments)]
         return outgoing
