@@ -136,4 +136,12 @@ assert len(traced) == 1 and (total, total.weak_type, doubled.dtype) == (3, False
 assert lax.while_loop(lambda total: total < 2, lambda total: step(total, jnp.ones(()))[0], 0) == 2
 assert traced[1:] == [jnp.int32, jnp.float32]
 
+# nan_to_num replaces its own replacements, and device_get passes tracers on.
+odd, largest = np.array([np.nan, np.inf, -np.inf, 1], np.float32), np.finfo(np.float32).max
+check(lambda x: jnp.nan_to_num(x, nan=-np.inf), odd, value=[-largest, largest, -largest, 1], dtype="float32")
+check(lambda x: jnp.nan_to_num(x, posinf=-np.inf, neginf=np.inf), odd, value=[0, np.inf, np.inf, 1])
+check(lambda: jnp.nan_to_num(np.inf), value=largest)
+check(lambda x: jax.device_get({"x": x})["x"] + 1, jnp.ones(2), value=[2, 2])
+assert type(jax.device_get([jnp.ones(2)])[0]) is np.ndarray
+
 print("passed")

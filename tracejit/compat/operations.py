@@ -16,7 +16,9 @@ from tracejit.control_flow import branches
 from tracejit.numpy.operands import promoted
 from tracejit.numpy.ufuncs.standard import StandardUfunc
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.boundary import Hook, as_user, public, unwrap
+from tracejit.trace.tracing.tracer import is_tracer
 
 
 def cond(pred: Any, true_fun: Any, false_fun: Any, *operands: Any, **named: Any) -> Any:
@@ -48,6 +50,19 @@ def conj(x: Any) -> Array:
 @functools.wraps(tracejit.lax.top_k)
 def top_k(*args: Any, **kwargs: Any) -> list[Array]:
     return list(tracejit.lax.top_k(*args, **kwargs))
+
+
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    """Replace NaN, then infinity, then minus infinity. A replacement may be replaced in turn."""
+    replace = unwrap(tracejit.numpy.nan_to_num)
+    x = narrowed_result(to_array(x, "nan_to_num"))
+    x = replace(x, copy, nan, np.inf, -np.inf)
+    return replace(replace(x, copy, np.nan, posinf, -np.inf), copy, np.nan, np.inf, neginf)
+
+
+def device_get(x: Any) -> Any:
+    """`tracejit.device_get`, which leaves traced arrays as they are."""
+    return tracejit.tree.map(lambda leaf: leaf if is_tracer(leaf) else tracejit.device_get(leaf), x)
 
 
 def _of_narrow_floats(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -89,7 +104,9 @@ provide(
 )
 provide(
     "jax.numpy",
+    nan_to_num=nan_to_num,
     nextafter=_of_narrow_floats(tracejit.numpy.nextafter),
     spacing=_of_narrow_floats(tracejit.numpy.spacing),
 )
 provide("jax.numpy", fromfile=fromfile, character=np.character, flexible=np.flexible, object_=np.object_)
+provide("jax", device_get=device_get)
