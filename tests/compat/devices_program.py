@@ -96,6 +96,7 @@ def check_abstract_arrays():
         jax.core.ShapedArray((3,), jnp.float32, sharding=abstract.update(spec=P(None))).sharding.spec[0]
         is None
     )
+    assert jax.core.ShapedArray(X.shape, X.dtype, sharding=abstract) == jax.typeof(X)
     assert jax.random.normal(jax.random.key(0), (2, 3), out_sharding=abstract).shape == (2, 3)
 
 
@@ -118,6 +119,7 @@ def check_the_options_and_stages_of_jit():
         traced = f.trace(2, X)
         assert isinstance(f, jax.stages.Wrapped) and isinstance(traced, jax.stages.Traced)
         assert traced.out_info["y"].shape == f.eval_shape(2, X)["y"].shape == traced.args_info[0][0].shape
+        assert [x.shape for x in traced.jaxpr.out_avals] == [X.shape]
         compiled = traced.lower().compile(compiler_options=None)
         assert_array_equal([f(2, X)["y"], compiled(X)["y"]], [2 * X] * 2)
     assert_raises(ValueError, jax.jit(lambda x: x, in_shardings=(named, named)), X)

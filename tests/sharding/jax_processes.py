@@ -51,6 +51,7 @@ def check_pmap():
 
     mean, last, own = jax.pmap(step, "i", in_axes=(None, 0))(1.0, X[None, ROWS])
     assert mean.tolist() == [14]
+    assert_array_equal(jax.device_put_replicated({"x": X}, jax.local_devices())["x"], X[None], strict=True)
     assert_array_equal([last, own], [X[None, 2:], X[None, ROWS] + RANK])
     with pytest.raises(ValueError, match="on several ranks it cannot be transformed"):
         jax.jit(jax.pmap(jnp.sin))(X[:1])

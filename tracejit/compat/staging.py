@@ -17,6 +17,7 @@ from tracejit.api.jit.jitted import jit as plain_jit
 from tracejit.api.tracing import spec_of, with_weakness
 from tracejit.compat.devices.placement import chosen_device, laid_out, on_device
 from tracejit.compat.interpreters.avals import ShapedArray
+from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, closed
 from tracejit.runtime.devices import Device
 from tracejit.runtime.process.forks import cached_property
 from tracejit.sharding.pmap import pmap as plain_pmap
@@ -102,6 +103,10 @@ class _Stage:
 
 class Traced(_Stage):
     """A jitted function, traced for arguments of certain types."""
+
+    @cached_property
+    def jaxpr(self) -> ClosedJaxpr:
+        return closed(self._call.traced)
 
     def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> Lowered:
         """The next stage, for the default device. `tracejit.export.save` compiles for other machines."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import tracejit
@@ -19,17 +20,14 @@ from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 
 
-class _UnknownBackendError(RuntimeError, ValueError):
-    """Programs look for a TPU by catching JAX's RuntimeError. tracejit's own error is a ValueError."""
-
-
 @public
 def devices(backend: str | Client | None = None) -> list[Device]:
     """The devices of a backend. In a job of several ranks, one for each rank."""
     try:
         return job_devices(native.devices(backend.platform if isinstance(backend, Client) else backend))
-    except ValueError as error:
-        raise located(_UnknownBackendError, str(error)) from None
+    except ValueError:  # programs look for a TPU by catching JAX's RuntimeError
+        known = "'cpu', 'gpu' and 'gpu-sim'"
+        raise located(RuntimeError, f"devices: Unknown backend {backend!r}. tracejit has {known}.") from None
 
 
 @public
@@ -88,6 +86,21 @@ def device_put(x: Any, device: Any = None, **options: Any) -> Any:
     return native.device_put(x, **options)
 
 
+@public
+def device_put_sharded(shards: Sequence[Any], devices: Sequence[Device]) -> Any:
+    """The one pytree in `shards` on the one device in `devices`, with a new first axis for `pmap`."""
+    if len(shards) != 1 or len(devices) != 1:
+        problem = f"a rank uses one device, but got {len(shards)} pytrees for {len(devices)} devices"
+        raise located(ValueError, f"device_put_sharded: {problem}.")
+    return tracejit.tree.map(lambda x: x[None], device_put(shards[0], devices[0]))
+
+
+@public
+def device_put_replicated(x: Any, devices: Sequence[Device]) -> Any:
+    """`device_put_sharded`, with `x` for each device."""
+    return device_put_sharded([x] * len(devices), devices)
+
+
 def with_layout_constraint(x: Any, layouts: Any) -> Any:
     """Return `x`, after checking that the layouts are C order, which every array has."""
     for layout in pytree.flatten(layouts)[0]:
@@ -99,6 +112,8 @@ provide(
     "jax",
     device_count=device_count,
     device_put=device_put,
+    device_put_replicated=device_put_replicated,
+    device_put_sharded=device_put_sharded,
     devices=devices,
     host_count=lambda backend=None: process_count(),
     host_id=lambda backend=None: process_index(),

@@ -9,7 +9,7 @@ from tracejit.api.autodiff.zeros import SymbolicZero
 from tracejit.api.inspection import ShapeDtypeStruct
 from tracejit.api.tracing import Spec
 from tracejit.compat.sharding import undivided
-from tracejit.sharding import Sharding
+from tracejit.sharding import NamedSharding, Sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.pytrees import registry
@@ -25,6 +25,8 @@ class ShapedArray(ShapeDtypeStruct, AbstractValue):
     def __init__(
         self, shape: Any, dtype: Any, weak_type: dtypes.Weakness = False, *, sharding: Any = None
     ) -> None:
+        if isinstance(sharding, NamedSharding) and sharding.mesh.empty:
+            sharding = None  # so that it equals the type that it was taken from
         super().__init__(shape, dtype, sharding=sharding, weak_type=weak_type)
 
     @property
