@@ -50,6 +50,7 @@ INTERNAL = {
     "Key": {"dtypes"},
     "Mesh": {"box", "normal"},
     "NamedSharding": {"layout"},
+    "PartitionSpec": {"mesh_axes"},
     "Program": {"all_equations", "definitions", "effects", "ignoring", "named", "names", "source_of", "uses"},
     "IndexedElements": {"array", "index"},
     "ShapeDtypeStruct": {"type", "weakness"},

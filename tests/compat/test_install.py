@@ -134,3 +134,24 @@ def test_a_module_with_no_meaning_here_imports_and_refuses_to_run():
             with raises(TypeError, "is not supported"):
                 compute(jnp.float8_e4m3fn if inspect.ismethod(compute) else 1)
     """)
+
+
+def test_jit_and_device_put_move_arrays_to_the_device_that_they_name():
+    passes("""
+        import tracejit
+        tracejit.compat.install()
+        import jax, jax.numpy as jnp, pytest
+
+        (cpu,), (gpu,), x = jax.devices("cpu"), jax.devices("gpu-sim"), jnp.arange(3.0)
+        there = jax.sharding.SingleDeviceSharding(gpu)
+        for options in ({"device": gpu}, {"backend": "gpu-sim"}, {"out_shardings": there}):
+            y = jax.jit(lambda n, x: n * x, static_argnums=0, **options)(2, x)
+            assert y.device == gpu and y.committed and y.tolist() == [0, 2, 4]
+        assert jax.jit(jnp.negative, device=cpu)(y).device == jax.device_put(y, cpu).device == cpu
+        assert jax.make_array_from_callback((3,), there, lambda index: x[index]).device == gpu
+        assert type(jax.device_put(x, cpu)) is type(x) or jax.default_backend() == "gpu"
+        with pytest.raises(ValueError, match="one device, but got cpu and gpu-sim"):
+            jax.jit(abs, device=cpu, in_shardings=there)
+        with pytest.warns(UserWarning, match="xla_cpu_enable_fast_math will have no effect"):
+            jax.jit(abs, compiler_options={"xla_cpu_enable_fast_math": True})
+    """)

@@ -28,6 +28,9 @@ CASES = {
         np.concatenate(X, 1).reshape(3, 2, 9),
     ),
     "ppermute": (lambda x: lax.ppermute(x, "i", [(0, 1), (1, 2)]), np.stack([0 * X[0], X[0], X[1]])),
+    "pshuffle": (lambda x: lax.pshuffle(x, "i", [2, 0, 1]), X[[2, 0, 1]]),
+    "pswapaxes": (lambda x: lax.pswapaxes(x, "i", 1), X.transpose(2, 1, 0)),
+    "pbroadcast": (lambda x: lax.pbroadcast(x, "i", 2), each(X[2])),
     "in a loop": (lambda x: lax.fori_loop(0, 2, lambda _, v: lax.psum(v, "i"), x), each(3 * X.sum(0))),
     "in another batch": (vmap(jit(lambda row: lax.all_gather(row, "i")[1])), each(X[1])),
 }
@@ -97,6 +100,9 @@ def test_a_jitted_function_sees_each_axis_anew():
         (lambda x: lax.pmax(x, "i", axis_index_groups=[[0], [1], [1]]), ValueError, "each of 0 to 2 once"),
         (lambda x: lax.all_gather(x, "i", to="reduced"), ValueError, "expected to='varying' or"),
         (lambda x: lax.ppermute(x, "i", [(0, 1), (2, 1)]), ValueError, "distinct destinations"),
+        (lambda x: lax.pshuffle(x, "i", [0, 0, 1]), ValueError, "a permutation of 0 to 2"),
+        (lambda x: lax.pbroadcast(x, "i", 3), ValueError, "a source from 0 to 2"),
+        (lambda x: lax.pcast(x, "i", to="reduced"), ValueError, "only to='varying'"),
         (lambda x: lax.cond(x[0, 0] > 0, lambda: lax.psum(x, "i"), lambda: x), ValueError, "differs between"),
     ],
 )

@@ -80,6 +80,15 @@ def check_a_derivative_inside_a_forward_rule():
     both_ways(lambda w, x: local(ruled(w), x), 18)
 
 
+def check_control_flow():
+    both_ways(lambda w, x: jax.checkpoint(lambda w: local(clipped(w), x))(w), 2)
+    both_ways(lambda w, x: lax.cond(w > 0, lambda: local(clipped(w), x), lambda: x.sum()), 2)
+    own = lambda w: lax.pcast(w, "x", to="varying")
+    both_ways(
+        lambda w, x: lax.cond(x[0] > 0, lambda v: local(clipped(v), x), lambda v: local(v, x), own(w)), 3
+    )
+
+
 def check_linear_solves():
     def solved(matrix, b):
         solve = lambda matrix: lambda _, y: jnp.linalg.solve(matrix, y)

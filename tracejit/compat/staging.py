@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of
 from tracejit.api.devices import default_backend
@@ -28,6 +28,7 @@ from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import current_trace
 
 
+@runtime_checkable
 class Wrapped(Protocol):
     """What `jit` returns."""
 

@@ -91,7 +91,9 @@ def make_array_from_process_local_data(sharding: Any, local_data: Any, global_sh
         )
 
     leaves, structure = pytree.flatten(local_data)
-    shapes = [None] * len(leaves) if global_shape is None else structure.flatten_up_to(global_shape)
+    shapes: list[Any] = (
+        [None] * len(leaves) if global_shape is None else structure.flatten_up_to(global_shape)
+    )
     shardings = option_for_each_leaf(name, "sharding", sharding, structure)
     return pytree.unflatten(structure, map(make, shardings, leaves, shapes))
 

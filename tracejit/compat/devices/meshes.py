@@ -147,7 +147,7 @@ def shard_map(
 ) -> Any:
     """`tracejit.shard_map`, in which a replicated value's cotangent is always summed over the ranks."""
     if f is None:
-        options = {"mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
+        options: dict[str, Any] = {"mesh": mesh, "axis_names": axis_names, "check_vma": check_vma}
         return functools.partial(shard_map, in_specs=in_specs, out_specs=out_specs, **options)
     if axis_names:
         sizes = required_mesh("shard_map", mesh).shape

@@ -7,6 +7,7 @@ from typing import Any
 from tracejit.api.arguments import Function, is_array_like, name_of, wraps
 from tracejit.api.devices import default_device, device_put, option_for_each_leaf
 from tracejit.compat.devices.backends import is_only_device, local_devices
+from tracejit.execution import backends
 from tracejit.runtime.devices import Device
 from tracejit.sharding.arrays import relayout
 from tracejit.sharding.specs import PartitionSpec, Sharding, SingleDeviceSharding
@@ -77,7 +78,7 @@ def on_device(jitted: Any, static: Static, device: Device) -> Function:
 
     @wraps(jitted, "jit", guarded=False)
     def run(*args: Any, **kwargs: Any) -> Any:
-        if is_only_device(device):
+        if is_only_device(device) and len(backends.in_use) == 1:  # so no array is anywhere else
             return jitted(*args, **kwargs)
         args = tuple(move(x) if static.isdisjoint((n, n - len(args))) else x for n, x in enumerate(args))
         kwargs = {key: x if key in static else move(x) for key, x in kwargs.items()}
