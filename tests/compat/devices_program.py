@@ -22,6 +22,9 @@ def check_devices():
     assert CPU.client.platform == get_backend().platform == "cpu" and CPU.client.devices() == [CPU]
     assert CPU.default_memory().kind == "device" and jax.process_indices() == [0]
     assert jax.local_devices(0) == [CPU] and jax.device_count() == jax.local_device_count() == 1
+    assert str(CPU) == "cpu:0"
+    with jax.default_device(CPU):
+        assert jnp.ones(1).device == CPU
     assert_raises(RuntimeError, jax.devices, "tpu")
     assert not jax.distributed.is_initialized()
 

@@ -25,7 +25,7 @@ from tracejit.trace.pytrees import pytree
 def _device(given: Any, operation: str) -> Device:
     if not isinstance(given, Device | str):
         raise located(TypeError, f"{operation}: expected a Device or its name, but got {given!r}.")
-    with config.override(device=str(given)):
+    with config.override(device=given):
         return current_device()
 
 

@@ -19,9 +19,11 @@ def install() -> None:
     """
     from tracejit.api.callbacks import functions as callbacks  # only here, to keep `import tracejit` quick
     from tracejit.compat import methods, modules, options
+    from tracejit.compat.devices.backends import name_in_jax
     from tracejit.compat.support import children, packaging
     from tracejit.compat.support.callbacks import JaxConvention
     from tracejit.control_flow import promotion
+    from tracejit.runtime import devices
 
     if any(isinstance(finder, modules.Finder) for finder in sys.meta_path):
         return
@@ -35,6 +37,7 @@ def install() -> None:
     callbacks.convention = JaxConvention()
     promotion.retraces_for_weakness = False
     methods.leave_data_to_numpy()
+    devices.printed_names = name_in_jax
     array_rules.intercept = methods.call_method
     sys.meta_path.insert(0, modules.Finder())
     sys.meta_path.append(packaging.JaxlibFinder())

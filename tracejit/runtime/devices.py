@@ -12,6 +12,10 @@ MEMORY_KIND = "device"
 """JAX's name for a device's own memory, which is the only kind here."""
 
 
+printed_names: Callable[[Device], str] = lambda device: device.name
+"""What `str` gives. `compat` puts JAX's names here, since checkpoints record a device by that string."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Device:
     """The CPU, a GPU, or the simulator of one. Get them from `tracejit.devices()`."""
@@ -63,7 +67,7 @@ class Device:
         """None, which says that the device keeps no statistics."""
 
     def __str__(self) -> str:
-        return self.name
+        return printed_names(self)
 
     def __repr__(self) -> str:
         return f"Device({self.name!r})"

@@ -50,7 +50,8 @@ def _thread_count(value: Any) -> int | None:
 
 
 def _device_name(value: Any) -> str | None:
-    return str(value) if re.fullmatch(r"auto|cpu|gpu(:\d+|-sim)?", str(value)) else None
+    name = str(getattr(value, "name", value))
+    return name if re.fullmatch(r"auto|cpu|gpu(:\d+|-sim)?", name) else None
 
 
 def _folder_name(value: Any) -> str | None:

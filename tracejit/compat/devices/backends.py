@@ -20,6 +20,11 @@ from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 
 
+def name_in_jax(device: Device) -> str:
+    """How JAX prints a device."""
+    return "cpu:0" if device.name == CPU.name else device.name.replace("gpu:", "cuda:")
+
+
 @public
 def devices(backend: str | Client | None = None) -> list[Device]:
     """The devices of a backend. In a job of several ranks, one for each rank."""
