@@ -89,7 +89,7 @@ class Builtin(Primitive):
 
 
 def _lax(name: str) -> Binder:
-    return unwrap(getattr(lax, name))  # type: ignore[no-any-return]
+    return unwrap(getattr(lax, name))
 
 
 def _opened(jaxpr: ClosedJaxpr | Jaxpr) -> tuple[Program, list[Array]]:

@@ -142,7 +142,7 @@ def _translated(equation: Equation) -> tuple[Any, Sequence[Atom], dict[str, Any]
         return application.primitive, operands, application.params
     if (function := equation.params.get("name", "")) in _COMPOSITES and is_composite(equation, function):
         return named(_COMPOSITES[function]), operands, {}
-    params = map_programs(equation, lambda program: ClosedJaxpr(Jaxpr.of(program), []))  # type: ignore[arg-type, return-value]
+    params = map_programs(equation, lambda program: ClosedJaxpr(Jaxpr.of(program), []))
     if name in _RENAMED:
         return named(_RENAMED[name]), operands, params
     if name == "dot_general":

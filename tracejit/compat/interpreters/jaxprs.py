@@ -104,7 +104,8 @@ class Jaxpr:
         effects: Any = frozenset(),
         debug_info: Any = None,
     ) -> None:
-        self.constvars, self.invars, self.outvars, self.eqns = map(list, (constvars, invars, outvars, eqns))
+        self.constvars, self.invars = list(constvars), list(invars)
+        self.outvars, self.eqns = list(outvars), list(eqns)
         self.consts, self.debug_info = len(constvars), debug_info
         self.weak: tuple[Weakness, ...] = tuple(spec_of_aval(y.aval)[1] for y in outvars)
 
