@@ -22,7 +22,6 @@ Result = TypeVar("Result")
 class _HookState(threading.local):
     observer: Observer | None = None
     hook: _TraceFunction | None = None
-    got_event = False
 
 
 _thread = _HookState()
@@ -71,11 +70,8 @@ class _TraceFunction:
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         other = self.previous and self._forward(self.previous, frame, event, argument)
-        if frame.f_code.co_filename.startswith(PACKAGE_FILES):
+        if frame.f_code.co_filename.startswith(PACKAGE_FILES) or (observer := _thread.observer) is None:
             return other
-        if (observer := _thread.observer) is None:
-            return other
-        _thread.got_event = True
         activation = observer.enter(frame)
         if activation is None and observer.muted_by is not frame:
             return other
@@ -177,7 +173,7 @@ class _Monitor:
         if code.co_filename.startswith(PACKAGE_FILES):
             return self.monitoring.DISABLE if error is None else None
         if (observer := _thread.observer) is not None:
-            frame, events, _thread.got_event = sys._getframe(1), self.events, True
+            frame, events = sys._getframe(1), self.events
             if code.co_filename == "<string>" and code_origin(code, frame.f_globals) in NEVER_OBSERVED:
                 return self.monitoring.DISABLE if error is None else None
             activation = observer.enter(frame)
@@ -224,10 +220,10 @@ else:
 
 def observe(observer: Observer, function: Callable[[], Result]) -> Result:
     """Report a call's instructions to `observer`, and not to the one of an enclosing trace."""
-    outer, _thread.observer, _thread.got_event = _thread.observer, observer, False
+    outer, _thread.observer = _thread.observer, observer
     try:
         stop = _start()
-        observer.record.is_complete, observer.root = _thread.got_event, sys._getframe()
+        observer.record.is_complete, observer.root = bool(observer.origins), sys._getframe()
         if _thread.hook is not None:
             observer.attach = functools.partial(_thread.hook.attach, observer)
         try:

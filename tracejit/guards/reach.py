@@ -2,8 +2,8 @@
 
 An open object is a tracked one that can change, and so is guarded only in the places that were seen to be
 read. Others are *closed*, if need be by guarding more than was read: tuples and frozen instances whole, and
-of a library's own data its small arrays, its attributes and its entries that have strings for keys. The user's
-data stays open. Those extra guards are speculative. If one fails, the function is traced again without them.
+of a library's own data its small arrays, its attributes and its entries that have strings for keys. The
+user's data stays open. The extra guards are speculative: if one fails, the next trace makes none.
 """
 
 from __future__ import annotations
@@ -29,8 +29,7 @@ _STATELESS = (
     *(type(np.shape), np.ufunc, types.UnionType, types.MemberDescriptorType, types.GetSetDescriptorType),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
 )
-_DEEPEST = 32
-"""Anything that is nested deeper counts as open, which also ends the walk around a circle."""
+_ITERATORS = frozenset(type(iter(x)) for x in ((), [], {}, {}.items(), {}.values())) | {enumerate, zip}
 _COMPARED_BYTES = 4096
 _COMPARED_ITEMS = 256
 """A library's larger arrays and tables stay open, since each call would pay to compare them."""
@@ -54,7 +53,7 @@ class Reach:
         """By id. Holding them keeps their ids from being reused."""
         self.adopted: set[int] = set()
         """The closed objects that are a library's own, and can change."""
-        self._open: set[int] = set()
+        self._open: dict[int, Any] = {}
         self._made: list[int] = []
         """The closed instances that the trace made."""
 
@@ -66,30 +65,40 @@ class Reach:
             return False
         self.closed.clear()
         self.adopted.clear()
-        self._open.add(id(holder))
+        self._open[id(holder)] = holder
         return True
 
-    def is_closed(self, value: Any, depth: int = 0) -> bool:
-        cls, record, simple = type(value), self.record, self.simple
-        if cls in simple or id(value) in self.closed:
+    def is_closed(self, value: Any) -> bool:
+        record, simple, closed = self.record, self.simple, self.closed
+        if type(value) in simple or id(value) in closed:
             return True
-        if id(value) in self._open or depth > _DEEPEST:
-            return False
-        kind, number, count = record.kinds[cls], record.tracked.get(id(value)), len(record.guards)
-        parts = self._parts(value, kind) if number is None else self._read_whole(value, kind, number)
-        if number is not None:
-            record.speculative.update(range(count, len(record.guards)))
-        if parts is None or not (
-            simple.issuperset(map(type, parts))
-            or all(type(x) in simple or self.is_closed(x, depth + 1) for x in parts)
-        ):
-            if number is not None:
-                self._open.add(id(value))
-            return False
-        if number is not None or kind is Kind.INSTANCE:
-            self.closed[id(value)] = value
-            if number is None:
-                self._made.append(id(value))
+        found: dict[int, tuple[Any, Any]] = {id(value): (value, None)}  # what the walk has met, and in what
+        pending = [value]
+        for item in pending:
+            kind, number, count = record.kinds[type(item)], record.tracked.get(id(item)), len(record.guards)
+            if id(item) in self._open:
+                parts = None
+            elif number is None:
+                parts = self._parts(item, kind)
+            else:
+                parts = self._read_whole(item, kind, number)
+                record.speculative.update(range(count, len(record.guards)))
+            if parts is None:
+                while item is not None:
+                    if id(item) in record.tracked or record.kinds[type(item)] is Kind.INSTANCE:
+                        self._open[id(item)] = item
+                    item = found[id(item)][1]
+                return False
+            for part in parts:
+                if type(part) not in simple and id(part) not in closed and id(part) not in found:
+                    found[id(part)] = part, item
+                    pending.append(part)
+        for item in pending:
+            if id(item) in record.tracked:
+                closed[id(item)] = item
+            elif record.kinds[type(item)] is Kind.INSTANCE:
+                closed[id(item)] = item
+                self._made.append(id(item))
         return True
 
     def _parts(self, value: Any, kind: str) -> Collection[Any] | None:
@@ -111,6 +120,8 @@ class Reach:
             return () if issubclass(type(value.__self__), types.ModuleType) else [value.__self__]
         if issubclass(cls, functools.partial):
             return [value.func, *value.args, *value.keywords.values()]
+        if cls in _ITERATORS:
+            return gc.get_referents(value)
         if cls is slice:
             return value.start, value.stop, value.step
         if issubclass(cls, weakref.ref):
@@ -145,7 +156,7 @@ class Reach:
                 x for field in record.fields(value) for x in (field.values() if field is space else [field])
             ]
         if kind not in (*CONTAINERS, Kind.INSTANCE, Kind.NUMPY):
-            return self._parts(value, kind)
+            return None if cls in _ITERATORS else self._parts(value, kind)
         if not self._is_librarys(number):
             return None
         if kind is Kind.NUMPY:
