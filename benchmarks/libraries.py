@@ -96,8 +96,9 @@ def main():
         print(table[-1], flush=True)
     speed, start = map(statistics.geometric_mean, zip(*ratios))
     summary = (
-        f"{len(ratios)} programs in Diffrax, BlackJAX, NumPyro, Optimistix and Flax run **{speed:.1f}x** as fast as on JAX,\n"
-        f"and their first calls are **{start:.1f}x** as fast (geometric means, on 2 cores)."
+        f"{len(ratios)} programs in Diffrax, BlackJAX, NumPyro, Optimistix and Flax run "
+        f"**{speed:.1f}x** as fast as on JAX,\n"
+        f"and their first calls are **{start:.1f}x** as fast, as geometric means."
     )
     print(summary)
     if options.report:

@@ -12,7 +12,8 @@ from tracejit.guards import readers
 from tracejit.guards.bytecode import EMPTY, first_variable, objects, words
 from tracejit.guards.instructions import Activation
 from tracejit.guards.kinds import INERT, NEVER_OBSERVED, CodeOrigin, code_origin
-from tracejit.guards.objects import ObjectRecord
+from tracejit.guards.objects import ObjectRecord, find_in_classes
+from tracejit.guards.readers import MISSING
 from tracejit.guards.repeats import Repeats
 from tracejit.guards.sites import sites_of
 
@@ -92,11 +93,16 @@ class Observer:
         if id(code) not in repeats.functions:
             repeats.add(frame)
         activation = self.active[frame] = Activation(record, frame, sites, base)
-        if code.co_argcount and code.co_name.startswith("__") and words[activation.base] >= EMPTY:
-            owner = objects[activation.base]  # no instruction looked this method up
+        is_unseen = code.co_name.startswith("__") or (repeats.left_out and frame.f_back not in self.active)
+        if code.co_argcount and is_unseen and words[activation.base] >= EMPTY:
+            owner = objects[activation.base]  # no instruction that was observed looked this method up
             if type(owner) is types.CellType:
                 owner = readers.CELL.read(owner, None)
-            record.inherited(type(owner), code.co_name)
+            if (
+                code.co_name.startswith("__")
+                or find_in_classes(type(owner).__mro__, code.co_name) is not MISSING
+            ):
+                record.inherited(type(owner), code.co_name)
         return activation
 
     def leave(self, frame: FrameType, result: Any) -> None:

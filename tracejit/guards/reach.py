@@ -21,11 +21,11 @@ import numpy as np
 
 from tracejit.guards import readers
 from tracejit.guards.checks import ROOTS
-from tracejit.guards.kinds import CONTAINERS, INERT, Kind, is_installed, is_own_class
-from tracejit.guards.objects import ObjectRecord, find_in_classes
+from tracejit.guards.kinds import CONTAINERS, INERT, Kind, is_installed, is_mutable_class, is_own_class
+from tracejit.guards.objects import ObjectRecord, class_namespace, find_in_classes
 
 _STATELESS = (
-    *(type, object, property, staticmethod, classmethod, type(readers.MISSING), types.FunctionType),
+    *(object, property, staticmethod, classmethod, type(readers.MISSING), types.FunctionType),
     *(type(np.shape), np.ufunc, types.UnionType, types.MemberDescriptorType, types.GetSetDescriptorType),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
 )
@@ -78,10 +78,13 @@ class Reach:
             kind, number, count = record.kinds[type(item)], record.tracked.get(id(item)), len(record.guards)
             if id(item) in self._open:
                 parts = None
+            elif issubclass(type(item), type):
+                parts = self._class_data(item)
             elif number is None:
                 parts = self._parts(item, kind)
             else:
                 parts = self._read_whole(item, kind, number)
+            if len(record.guards) > count:
                 record.speculative.update(range(count, len(record.guards)))
             if parts is None:
                 while item is not None:
@@ -89,17 +92,27 @@ class Reach:
                         self._open[id(item)] = item
                     item = found[id(item)][1]
                 return False
-            for part in parts:
+            for part in (*parts, type(item)) if kind is Kind.INSTANCE else parts:
                 if type(part) not in simple and id(part) not in closed and id(part) not in found:
                     found[id(part)] = part, item
                     pending.append(part)
         for item in pending:
-            if id(item) in record.tracked:
+            if id(item) in record.tracked or issubclass(type(item), type):
                 closed[id(item)] = item
             elif record.kinds[type(item)] is Kind.INSTANCE:
                 closed[id(item)] = item
                 self._made.append(id(item))
         return True
+
+    def _class_data(self, cls: type) -> list[Any]:
+        """The attributes that a class has or inherits, now guarded, but for methods and Python's own."""
+        record, found = self.record, []
+        for base in filter(is_mutable_class, cls.__mro__):
+            for name, value in list(class_namespace(base).items()):
+                is_data = record.kinds[type(value)] not in (Kind.OPAQUE, Kind.VALUE)
+                if is_data and not name[0] == name[-1] == "_":
+                    found.append(record.inherited(cls, name))
+        return found
 
     def _parts(self, value: Any, kind: str) -> Collection[Any] | None:
         """What can be reached from a value in one step. None if that cannot be told."""
@@ -127,7 +140,7 @@ class Reach:
         if issubclass(cls, weakref.ref):
             return [weakref.ref.__call__(value)]
         is_own = is_own_class(cls) or cls.__module__.partition(".")[0] in ("optree", "re", "typing")
-        if kind is Kind.CONSTANT or is_own or issubclass(cls, (type, enum.Enum, types.GenericAlias)):
+        if kind is Kind.CONSTANT or is_own or issubclass(cls, (enum.Enum, types.GenericAlias)):
             self.simple.add(cls)
             return ()
         return None

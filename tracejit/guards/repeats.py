@@ -87,7 +87,7 @@ class Repeats:
             if cls is str or (cls is int and function.has_state):
                 signature.append(value)
             elif cls in reach.simple:
-                signature.append(id(value) if issubclass(cls, type) else cls)
+                signature.append(cls)
             elif id(value) in reach.closed or reach.is_closed(value):
                 signature.append(id(value) if id(value) in reach.adopted or issubclass(cls, type) else cls)
             else:

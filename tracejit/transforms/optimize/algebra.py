@@ -105,6 +105,18 @@ def _add(b: EquationBuilder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
     return y if _is(x, zero) else x if _is(y, zero) else None
 
 
+def _logical(absorbing: bool) -> Callable[..., Atom | None]:
+    """The rule of `or`, which True decides, or of `and`, which False does."""
+
+    def rule(b: EquationBuilder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+        for known, other in ((x, y), (y, x)):
+            if isinstance(known, Literal) and type.dtype == dtypes.BOOL:
+                return known if known.value == absorbing else other
+        return x if x is y else None
+
+    return rule
+
+
 def _div(b: EquationBuilder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
     if isinstance(y, Literal) and type.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
         fraction, exponent = math.frexp(y.value)
@@ -284,6 +296,8 @@ _RULES: dict[Primitive[Any], Callable[..., Atom | None]] = {
     elementwise.add: _add,
     elementwise.sub: lambda b, type, x, y: x if _is(y, 0) else None,
     elementwise.div: _div,
+    elementwise.bitwise_and: _logical(False),
+    elementwise.bitwise_or: _logical(True),
     elementwise.neg: _neg,
     elementwise.select: _select,
     elementwise.convert: _convert,

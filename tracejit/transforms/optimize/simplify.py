@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from tracejit.primitives import checks, elementwise
+from tracejit.primitives import checks, elementwise, views
 from tracejit.primitives.constants import constant_lowering
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
 from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var, new_equation
@@ -139,8 +139,23 @@ class _Simplifier:
         # A checkpoint's second computation is kept whole, or it would merge with the first.
         if not selector and not equation.params.get("repeated"):
             return self.run(regions.bodies[0], operands)
-        bodies = [_specialized(body, operands, self.platform) for body in regions.bodies]
-        return self._emit_all(equation.primitive, inputs, regions.rebuilt(bodies))
+        bodies = [self._broadcasting(body, operands) for body in regions.bodies]
+        operands = self._before_broadcasts(operands)
+        bodies = [_specialized(body, operands, self.platform) for body in bodies]
+        return self._emit_all(equation.primitive, [*selector, *operands], regions.rebuilt(bodies))
+
+    def _before_broadcasts(self, operands: Sequence[Atom]) -> list[Atom]:
+        """A region takes a broadcast's operand in its place, since a region's operands are all stored."""
+        return [view.inputs[0] if (view := self.made_by(x, views.broadcast)) else x for x in operands]
+
+    def _broadcasting(self, body: Program, operands: Sequence[Atom]) -> Program:
+        """The body for `_before_broadcasts(operands)`, which are its first inputs."""
+        inputs, equations = list(body.inputs), []
+        for n, x in enumerate(operands):
+            if view := self.made_by(x, views.broadcast):
+                inputs[n] = Var(view.inputs[0].type)
+                equations.append(view.replace([inputs[n]], outputs=[body.inputs[n]]))
+        return Program(inputs, [*equations, *body.equations], body.outputs) if equations else body
 
     def _loop(self, equation: Equation, loop: Regions, inputs: list[Atom]) -> Sequence[Atom]:
         _, consts, carries, xs = loop.split(inputs)
@@ -154,6 +169,7 @@ class _Simplifier:
 
     def _hoisted(self, body: Program, consts: Sequence[Atom]) -> tuple[list[Atom], Program]:
         """The consts and the body of a loop, after what does not change has moved out."""
+        body, consts = self._broadcasting(body, consts), self._before_broadcasts(consts)
         body = _specialized(body, [*consts, *body.inputs[len(consts) :]], self.platform)
         parts = hoist(body, len(consts))
         return keep_where(consts, parts.forwarded) + self.run(parts.known, consts), parts.rest

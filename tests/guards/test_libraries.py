@@ -1,0 +1,159 @@
+"""A library's repeated calls are not observed, and its guards are checked by watching memory."""
+
+import sys
+import types
+
+import numpy as np
+import pytest
+
+from tracejit import jit
+from tracejit.guards.frames import Observer
+
+LIBRARY = """
+import dataclasses
+import numpy as np
+
+EARLY = LATE = 1
+_RATES = {"a": 1, "b": 1, "unread": 1}
+_STEPS = [1, 1, 1, 1]
+_TABLE = np.ones(2)
+_calls = {"count": 0}
+
+class Box:
+    fallback = 1
+
+    def __init__(self, held):
+        self.held = held
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    w: float
+
+def branch(box):
+    return LATE * box.fallback if box.held is None else EARLY
+
+def inside(box):
+    return box.held.w
+
+def called(box):
+    return box.held.get()
+
+def named(box):
+    return _RATES[box.held]
+
+def numbered(n):
+    _calls["count"] += 1
+    return _STEPS[n] * float(_TABLE[n % 2])
+
+def fetched(get):
+    return get().w
+
+def filled(box, fill):
+    fill(box)
+    return box.held.w
+
+def own():
+    return Box(Frozen(1))
+"""
+PROGRAM = """
+import types
+
+class Base:
+    def get(self):
+        return 1
+
+class Own(Base):
+    w = 1
+
+settings, frozen, traces = types.SimpleNamespace(w=1, other=1), library.Frozen(1), []
+many = lambda f, *args: [f(*args) for _ in range(4)][0]
+made = lambda: types.SimpleNamespace(w=1)
+put = lambda get: lambda box: setattr(box, "held", get())
+"""
+CASES = [
+    ("many(branch, Box(0)) * branch(Box(None))", "library.LATE = 5"),
+    ("many(branch, Box(0)) * branch(Box(None))", "library.Box.fallback = 5"),
+    ("many(inside, Box(made())) * inside(Box(settings))", "settings.w = 5"),
+    ("many(inside, Box(made())) * inside(Box(frozen))", "frozen = library.Frozen(5)"),
+    ("many(inside, Box(made())) * inside(Box(Own()))", "Own.w = 5"),
+    ("many(inside, Box(made())) * inside(Box(Own))", "Own.w = 5"),
+    ("many(called, Box(Base())) * called(Box(Own()))", "Own.get = lambda self: 5"),
+    ("many(named, Box('a')) * named(Box('b'))", "library._RATES['b'] = 5"),
+    ("many(numbered, 0) * many(numbered, 2) * numbered(3)", "library._STEPS[3] = 5"),
+    ("many(numbered, 0) * numbered(1)", "library._TABLE[1] = 5"),
+    ("many(fetched, made) * fetched(lambda: settings)", "settings.w = 5"),
+    ("many(filled, own(), put(made)) * filled(own(), put(lambda: settings))", "settings.w = 5"),
+]
+
+
+@pytest.fixture
+def program(monkeypatch):
+    library = types.ModuleType("library")
+    library.__file__ = "/somewhere/site-packages/library.py"
+    monkeypatch.setitem(sys.modules, "library", library)
+    exec(compile(LIBRARY, library.__file__, "exec"), vars(library))
+    space = {name: x for name, x in vars(library).items() if callable(x)}
+    space.update(library=library, __name__="__main__")
+    exec(PROGRAM, space)
+    return space
+
+
+def traced(expression, program):
+    return jit(eval(f"lambda x: (traces.append(1), x * ({expression}))[1]", program))
+
+
+@pytest.mark.parametrize(("read", "change"), CASES)
+def test_a_change_is_seen_behind_repeated_calls(read, change, program):
+    function = traced(read, program)
+    assert [float(function(1.0)) for _ in range(3)] == [1] * 3
+    program["settings"].other += 1
+    assert (float(function(1.0)), len(program["traces"])) == (1, 1)
+    exec(change, program)
+    assert [float(function(1.0)) for _ in range(3)] == [5] * 3
+    assert len(program["traces"]) == 2
+
+
+def test_repeated_calls_are_left_out(program, monkeypatch):
+    observed, enter = [], Observer.enter
+
+    def counting(self, frame):
+        if (activation := enter(self, frame)) is not None:
+            observed.append(frame.f_code.co_name)
+        return activation
+
+    monkeypatch.setattr(Observer, "enter", counting)
+    traced("sum(inside(own()) for _ in range(50))", program)(1.0)
+    assert 1 <= observed.count("inside") <= 2
+
+
+def test_a_wrong_guess_costs_one_trace(program):
+    function = traced("many(named, Box('a'))", program)
+    for _ in range(5):
+        function(1.0)
+        program["library"]._RATES["unread"] += 1
+    assert len(program["traces"]) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "library.G7 = 5",
+        "library.Box.fallback = 5",
+        "library.last.__code__ = (lambda w=1: 5).__code__",
+        "library.last.__defaults__ = (5,)",
+        "library.box.held = 5",
+        "library.box.__dict__ = {'held': 5}",
+        "library.box = library.Box(5)",
+        "library._STEPS[0] = 5",
+    ],
+)
+def test_a_change_is_seen_among_hundreds_of_guards(change, program):
+    names, space = [f"G{n}" for n in range(300)], vars(program["library"])
+    exec(f"{' = '.join(names)} = 1; box = Box(1); last = lambda w=1: w", space)
+    exec(f"def product(): return {' * '.join(names)} * box.held * box.fallback * last() * _STEPS[0]", space)
+    function = traced("library.product()", program)
+    for n in range(4):
+        space.update(unrelated=n, box=space["Box"](1) if n == 2 else space["box"])
+        assert [function(np.float32(1)) for _ in range(2)] == [1, 1]
+    exec(change, program)
+    assert (function(np.float32(1)), len(program["traces"])) == (5, 2)
