@@ -1,10 +1,13 @@
 """Checks of jaxprs and of `Primitive`, as a plain JAX program. It passes on tracejit and on JAX itself."""
 
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax._src.interpreters.ad import CustomVJPException
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
@@ -171,6 +174,41 @@ def check_a_primitive_follows_its_rules():
     for transformed in (slopes, jax.jit(slopes)):
         np.testing.assert_allclose(transformed(X, X[:, 0]), 6 * X.T + 3 * X[:, 0], rtol=1e-5)
     assert jax.grad(jax.grad(lambda x: function(x, x)))(2.0) == 6
+
+
+def check_a_jaxpr_runs_on_the_constants_of_another_trace():
+    def closed_over(first, second, shift):
+        def function(x):
+            scaled = lax.cond(x[0] > 0, lambda: x * first, lambda: x * second)
+            return lax.scan(lambda y, _: (y + second, None), scaled + shift, length=2)[0]
+
+        return jax.make_jaxpr(function)(X[0])
+
+    def swapped(y):
+        filled, actual = closed_over(jnp.zeros(3), jnp.zeros(3), jnp.zeros(())), closed_over(y, 2 * y, y[0])
+        return jax.core.eval_jaxpr(filled.jaxpr, actual.consts, X[0])[0]
+
+    expected = X[0] * X[1] + X[1, 0] + 4 * X[1]
+    for transformed in (swapped, jax.jit(swapped), lambda y: jax.vjp(swapped, y)[0]):
+        np.testing.assert_allclose(transformed(jnp.asarray(X[1])), expected, rtol=1e-6)
+
+
+def check_what_custom_derivatives_refuse():
+    def scaled(scale, x):
+        function = jax.custom_vjp(lambda x: scale * x)
+        function.defvjp(lambda x: (function(x), None), lambda _, cotangent: (cotangent,))
+        return function(x)
+
+    with pytest.raises(CustomVJPException):
+        jax.grad(jax.jit(scaled))(2.0, 3.0)
+    with pytest.raises(TypeError, match="can't apply forward-mode autodiff"):
+        jax.jvp(lambda x: scaled(2.0, x), (3.0,), (1.0,))
+
+
+def check_compiling_for_many_shapes_gives_no_warning():
+    total = jax.jit(lambda x: x[0])
+    with warnings.catch_warnings(action="error"):
+        assert [total(np.full(n, n)) for n in range(1, 12)] == list(range(1, 12))
 
 
 if __name__ == "__main__":

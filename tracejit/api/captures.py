@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from tracejit.api.tracing import Traced
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Program, Var
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.tracer import Tracer
-
-
-def capture_key(x: Array) -> Any:
-    return (x.builder, x.atom) if isinstance(x, Tracer) else id(x)
+from tracejit.trace.tracing.tracer import capture_key
 
 
 def _distinct_captures(traced: Traced) -> Traced:

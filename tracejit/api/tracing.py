@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
@@ -108,15 +109,19 @@ def trace_function(
     immediate: bool = False,
     shielded: tuple[Trace, ...] = (),
     as_written: bool = False,
+    captures_literals: bool = False,
 ) -> Traced:
     """Trace `function(*leaves)`. With `known` arguments, Python can branch on their values.
 
     The function may set shared variables if `writable`. A `repeated` Program holds for any values of them.
     A `jitted` one counts toward the enclosing trace's length at each call, and not here. `as_written`
-    leaves out the stability rules. `Trace` explains `immediate` and `shielded`.
+    leaves out the stability rules. `Trace` explains `immediate` and `shielded`. With `captures_literals`,
+    the Program holds for any values in the closure's arrays, even those that are filled with one number.
     """
     with Trace(name, transparent=known is not None, immediate=immediate) as trace:
         trace.shielded = shielded
+        if captures_literals:
+            trace.literal_scope = object()
         trace.derivatives = tuple(x for x in trace.derivatives if x not in shielded)
         if known and any(x and x.differentiated for x in known):
             trace.derivatives += (trace,)
@@ -136,7 +141,9 @@ def trace_function(
         program, captured = trace.finish(results)
     reusable = not trace.saw_outer_value and not any(map(is_tracer, captured))
     reads, writes = (cast(list[Shared], list(variables)) for variables in (state.inputs, state.written))
-    program, fired = stabilize(program) if config.stabilize and not as_written else (program, ())
+    # Unique Programs would share a hash, and fill the cache with entries that each look-up compares in turn.
+    stabilized = inspect.unwrap(stabilize) if trace.is_unique else stabilize
+    program, fired = stabilized(program) if config.stabilize and not as_written else (program, ())
     weak, rewrites = [x.weakness for x in results], tuple(dict.fromkeys([*trace.rewrites, *fired]))
     levels, length = trace.levels + 1, len(trace.equations) + trace.inlined
     traced = Traced(program, captured, structure, weak, reusable, reads, writes, rewrites, levels, length)

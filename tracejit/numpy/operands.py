@@ -19,6 +19,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import require_fit, scalar_type, to_array, users_operands
 from tracejit.trace.arrays.scalars import TracedScalar
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.dtypes import COMPLEX, FLOAT16, FLOAT32, FLOAT64, FLOATING, HALF, INTEGER, Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
@@ -225,7 +226,7 @@ def promoted_for_matmul(
     """`promoted`, with a warning, once for each source line, if a float32 operand becomes float64."""
     arrays = promoted(name, *operands, floating=floating, borrow=borrow)
     widens = arrays[0].dtype == FLOAT64 and any(kind_of(name, x) == (FLOAT32, False) for x in operands)
-    if widens and (config.strict_mode or user_source() not in _widened_at):
+    if widens and not follows_jax() and (config.strict_mode or user_source() not in _widened_at):
         if len(_widened_at) >= _REMEMBERED_LINES:  # generated code can have any number of lines
             _widened_at.clear()
         _widened_at.add(user_source())

@@ -9,6 +9,8 @@ import pytest
 import tracejit.numpy as tnp
 from tests.probes import assert_close, compiling, eager, raises
 from tracejit import checkpoint, custom_jvp, custom_vjp, debug, grad, jit, jvp, lax, value_and_grad, vjp, vmap
+from tracejit.transforms.caching import clear_rewrites
+from tracejit.transforms.stabilize.matching import stabilize
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -337,3 +339,19 @@ def test_other_misuse():
     function.defjvps(lambda t, result, x: t, lambda t, result, x: t)
     with raises(TypeError, "defjvps", "2 rules", "1 argument"):
         grad(function)(1.0)
+
+
+def test_rules_that_call_their_function_do_not_pile_up_in_the_cache():
+    @custom_jvp
+    def shift(x):
+        return x + 1
+
+    shift.defjvp(lambda primals, tangents: (shift(*primals), 2 * tangents[0]))
+
+    def cached_after(count):
+        chain = lambda x: functools.reduce(lambda x, _: shift(x), range(count), x)
+        clear_rewrites()
+        assert grad(chain)(0.0) == 2**count
+        return stabilize.__wrapped__.cache_info().currsize
+
+    assert cached_after(8) == cached_after(2)

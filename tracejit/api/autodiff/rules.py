@@ -18,7 +18,6 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
-from tracejit.api.captures import capture_key
 from tracejit.api.tracing import Traced
 from tracejit.guards.recording import with_deferred_guards
 from tracejit.primitives.higher_order import calls
@@ -27,7 +26,7 @@ from tracejit.trace.errors import ConcretizationTypeError, located
 from tracejit.trace.ir.program import Literal, Program, Var
 from tracejit.trace.lists import Flags, keep_where, partition_list, split_list
 from tracejit.trace.rewriter import inline, with_constants
-from tracejit.trace.tracing.tracer import Trace, current_trace, is_tracer, outside_trace
+from tracejit.trace.tracing.tracer import Trace, capture_key, current_trace, is_tracer, outside_trace
 from tracejit.transforms.autodiff.activity import has_tangent
 from tracejit.transforms.autodiff.jvp import is_float
 
@@ -83,6 +82,7 @@ class _Tracing:
     captured: list[Array]
     shared: bool = False
     """A call inside the rule passes `captured` on, so it must be traced again if it captures more."""
+    caller: Trace | None = dataclasses.field(default_factory=current_trace.get)
 
 
 _stack: ContextVar[tuple[_Tracing, ...]] = ContextVar("tracejit_rules", default=())
@@ -246,7 +246,9 @@ def _find_rule(tracing: _Tracing, call: CustomCall) -> tuple[TracedRule, list[Ar
     for frame in same:
         covered = all(_position(x, frame.captured) is not None for x in tracing.captured)
         if frame.signature == tracing.signature and covered:
-            frame.shared = True
+            frame.shared, trace = True, current_trace.get()
+            while frame.rule.result is None and trace is not None and trace is not frame.caller:
+                trace.is_unique, trace = True, trace.parent
             return frame.rule, frame.captured
     if not same and len(stack) < _MAX_NESTING:
         return _trace_now(tracing, call)

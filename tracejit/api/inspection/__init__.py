@@ -198,7 +198,13 @@ def make_ir(fun: Function, static_argnums: int | Sequence[int] = ()) -> Function
     return traced
 
 
-def trace_shapes(name: str, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Traced:
+def trace_shapes(
+    name: str,
+    function: Function,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    captures_literals: bool = False,
+) -> Traced:
     """Trace a function as it is written, on the types of its arguments. It captures the shared variables."""
     leaves, structure = pytree.flatten((tuple(args), kwargs))
     describe = functools.partial(describe_argument, function, structure)
@@ -208,7 +214,9 @@ def trace_shapes(name: str, function: Function, args: Sequence[Any], kwargs: dic
         given, named = pytree.unflatten(structure, map(standing_for, tracers, leaves))
         return call_checked(function, given, named)
 
-    return trace_function(name, call, list(map(spec_of, arrays)), describe, as_written=True)
+    return trace_function(
+        name, call, list(map(spec_of, arrays)), describe, as_written=True, captures_literals=captures_literals
+    )
 
 
 def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:

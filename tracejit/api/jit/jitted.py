@@ -275,6 +275,7 @@ class Jitted:
             lambda: (
                 outdated(variants[0].guards, roots) if variants else nearest(key, self.entries, self.function)
             ),
+            is_outdated=bool(variants),
         )
         entry, values, is_complete = self._record(arguments, specs)
         if variants:

@@ -19,6 +19,7 @@ from tracejit.guards.checks import Guards
 from tracejit.guards.readers import BYTES
 from tracejit.runtime.settings import SETTINGS, config
 from tracejit.trace.arrays.scalars import Origin
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.dtypes import FROM_INTEGERS
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.errors.warnings import PerformanceWarning, warn
@@ -183,12 +184,16 @@ class CompileHistory:
             )
         return results
 
-    def note(self, specs: Iterable[Spec], changes: Callable[[], list[Change]]) -> None:
-        """The function is about to be traced. `changes` says what is new about the call."""
+    def note(self, specs: Iterable[Spec], changes: Callable[[], list[Change]], is_outdated: bool) -> None:
+        """The function is about to be traced. `changes` says what is new about the call.
+
+        Under JAX's rules only a trace that `is_outdated` is warned of, since JAX compiles for the others too.
+        """
         compiles = current_trace.get() is None
         remade, count = _closure_changes(self.function) if compiles and not self.count else ([], 0)
         self.count += compiles
         warns = compiles and max(self.count, count) == TOO_OFTEN and not self.is_private
+        warns &= is_outdated or not follows_jax()
         if not config.log_compiles and not warns:
             return
         found = changes() or remade

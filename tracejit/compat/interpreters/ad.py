@@ -10,6 +10,7 @@ from tracejit.compat.interpreters.avals import UndefinedPrimal, Zero, spec_of_av
 from tracejit.compat.interpreters.primitives import Primitive, Rule, primitive_jvps, primitive_transposes
 from tracejit.compat.registry import provide
 from tracejit.trace import dtypes
+from tracejit.trace.errors import CustomDerivativeError
 from tracejit.trace.tracing.tracer import Tracer, zeros
 from tracejit.transforms.autodiff.activity import has_tangent
 
@@ -92,6 +93,8 @@ def defbilinear(prim: Primitive, lhs_rule: Rule, rhs_rule: Rule) -> None:
 provide(
     "jax.interpreters.ad",
     "jax._src.interpreters.ad",
+    CustomJVPException=CustomDerivativeError,
+    CustomVJPException=CustomDerivativeError,
     JVPTracer=JVPTracer,
     UndefinedPrimal=UndefinedPrimal,
     defbilinear=defbilinear,

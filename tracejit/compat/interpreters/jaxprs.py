@@ -291,7 +291,9 @@ def make_jaxpr(
         function = as_user(fun)
         if fixed:
             function = lambda *given, **named: as_user(fun)(*merge_lists(flags, fixed, given), **named)
-        traced = trace_shapes(f"make_jaxpr({name_of(fun)})", function, dynamic, kwargs)
+        # Libraries run one trace's jaxpr on the constants of another, so no constant may be built in.
+        name = f"make_jaxpr({name_of(fun)})"
+        traced = trace_shapes(name, function, dynamic, kwargs, captures_literals=True)
         if not return_shape:
             return closed(traced)
         shapes = [ShapeDtypeStruct(type.shape, type.dtype, weak_type=weak) for type, weak in traced.specs]

@@ -120,8 +120,8 @@ class _SilencedRule(TransformedRule):
 def forward_mode_error(name: str, source: Source) -> TypeError:
     return located(
         TypeError,
-        f"{name} has a custom_vjp, which defines only reverse mode. Use grad, vjp or jacrev, "
-        "or define its derivative with custom_jvp.",
+        f"{name} has a custom_vjp, which defines only reverse mode, so you can't apply forward-mode "
+        "autodiff to it. Use grad, vjp or jacrev, or define its derivative with custom_jvp.",
         source,
     )
 

@@ -50,6 +50,10 @@ class UnexpectedTracerError(RuntimeError):
     """A traced array was used after the function that made it had returned."""
 
 
+class CustomDerivativeError(TypeError):
+    """A function with a custom derivative depends on a differentiated value that its rule does not cover."""
+
+
 class CompilerError(AssertionError):
     """A check caught tracejit itself making a malformed Program or a wrong result."""
 

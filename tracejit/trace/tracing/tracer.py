@@ -156,8 +156,12 @@ class Trace:
         """Python asked for the value of an enclosing trace's tracer, so the Program holds only for that."""
         self.depends_on_origins = False
         """A result's dtype depends on whether a scalar argument is Python's, NumPy's or an Array."""
+        self.is_unique = False
+        """It refers to a rule that is still being traced, so its Program can equal no other yet."""
         self.revived: Container[Any] = self.parent.revived if self.parent else ()
         """The (trace, atom) of each tracer that may be captured although its trace has ended."""
+        self.literal_scope: object = self.parent.literal_scope if self.parent else None
+        """If it is set, a literal that was made outside it is captured, as any other array is."""
         self.state = State()
         self.rewrites: list[Any] = []
         """The stability rules that fired in the functions that it called."""
@@ -194,16 +198,24 @@ class Trace:
         """The atom for `x`. Data, or a tracer of an enclosing trace, becomes a hidden input."""
         key: Any = id(x)
         if isinstance(x, Tracer):
-            if x.builder is self or isinstance(x.atom, Literal):
+            if x.builder is self or (isinstance(x.atom, Literal) and not self.captures_literal(x)):
                 return x.atom
-            key = (x.builder, x.atom)
+            key = capture_key(x)
             if not x.builder.active and key not in self.revived:
                 raise x.leak_error()
-        elif type(x) is Filled:
+        elif type(x) is Filled and not self.captures_literal(x):
             return x.literal
         if key not in self._captured:
             self._captured[key] = self.capture(Var(x.type), x)
         return self._captured[key]
+
+    def captures_literal(self, x: Array) -> bool:
+        """Whether a literal is from outside `literal_scope`, so that its value must not be built in."""
+        if self.literal_scope is None:
+            return False
+        if isinstance(x, Tracer):
+            return x.builder.active and x.builder.literal_scope is not self.literal_scope
+        return not self.folds
 
     def capture(self, variable: Var, value: Array) -> Var:
         self.captures.append(variable)
@@ -325,8 +337,18 @@ def from_literal(literal: Literal, weak: Weakness = False) -> Array:
 def literal_of(x: Array) -> Literal | None:
     """The literal that `x` stands for, if it is one."""
     if isinstance(x, Tracer):
-        return x.atom if isinstance(x.atom, Literal) else None
-    return x.literal if type(x) is Filled else None
+        literal = x.atom if isinstance(x.atom, Literal) else None
+    else:
+        literal = x.literal if type(x) is Filled else None
+    trace = None if literal is None else current_trace.get()
+    return None if trace is not None and trace.captures_literal(x) else literal
+
+
+def capture_key(x: Array) -> Any:
+    """Equal for arrays that share a hidden input. Two literals do not, even if their values are equal."""
+    if not isinstance(x, Tracer):
+        return id(x)
+    return x.builder, id(x.atom) if isinstance(x.atom, Literal) else x.atom
 
 
 def full(value: Any, shape: Shape, dtype: np.dtype, weak: Weakness = False) -> Array:

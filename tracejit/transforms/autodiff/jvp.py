@@ -11,7 +11,7 @@ from tracejit.primitives.views import instantiate_zeros
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.contract import Tangent, zero_tangent
-from tracejit.trace.errors import located
+from tracejit.trace.errors import CustomDerivativeError, located
 from tracejit.trace.ir.program import Equation, Program, Var
 from tracejit.trace.ir.regions import Regions
 from tracejit.trace.lists import (
@@ -155,7 +155,7 @@ def _custom_jvp(
     used = keep_outputs(body, (True,) * len(body.outputs))[1]
     if drop_none(keep_where(tangents[:captured], used[:captured])):
         raise located(
-            TypeError,
+            CustomDerivativeError,
             f"{name} has a custom derivative, but also depends on a differentiated value that its rule "
             "does not cover: one from its closure, or one of its nondiff_argnums. Pass that value as an "
             "ordinary argument.",
