@@ -21,6 +21,7 @@ assert_close(jnp.einsum("ij,jk", x, Parameter()), x @ x)
 assert lax.dtype(x.dtype) == np.float32 and lax.dtype(jnp.int8) == np.int8
 assert jnp.allclose(jax.random.key(0), jax.random.key(0))
 assert not jnp.allclose(jax.random.key(0), jax.random.key(1))
+assert jax.nn.one_hot(np.array([1.0, 0.5, np.nan]), 2).tolist() == [[0, 1], [0, 0], [0, 0]]
 z = np.array([1j, 1 + 2j], np.complex64)
 assert_close(jax.nn.softmax(z + 200), np.exp(z) / np.exp(z).sum(), 1e-5)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
@@ -62,6 +63,15 @@ def _not_widened(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
     result, dtype = _strong(call, args, kwargs), _dtype(args[0]) if args else None
     is_chosen = kwargs.get("dtype") is not None or (len(args) > 2 and args[2] is not None)
     return cast(result, dtype) if dtype in dtypes.INTEGER and not is_chosen else result
+
+
+def _any_labels(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Labels may be bools or floats. One with a fraction is in no class."""
+    if args and _dtype(args[0]) in (dtypes.BOOL, *dtypes.FLOATING):
+        given = to_input(args[0], "one_hot")
+        labels = cast(given, dtypes.INT32)
+        args = [where(labels == given, labels, -1), *args[1:]]
+    return call(args, kwargs)
 
 
 def _on_floats(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -151,6 +161,7 @@ NUMPY_RULES = _table(
     (_not_widened, "cumprod cumsum cumulative_prod nancumprod nancumsum"),
     (_on_floats, "convolve correlate polymul"),
     (_counts_in_floats, "histogram"),
+    (_any_labels, "one_hot"),
     (_bools_as_int32, "divmod floor_divide fmod left_shift power remainder right_shift square"),
     (_int32, "digitize searchsorted"),
 )
