@@ -211,6 +211,85 @@ def check_compiling_for_many_shapes_gives_no_warning():
         assert [total(np.full(n, n)) for n in range(1, 12)] == list(range(1, 12))
 
 
+def check_new_axes_and_stretching_are_written_as_in_jax():
+    outer = lambda x: x[None] * x[:, None]
+    assert names(outer, X[0]) == "broadcast_in_dim broadcast_in_dim mul"
+    for function in (outer, lambda x: x[None] < x[:, None], lambda x: x[:1] ** x - x[1:2]):
+        closed = jax.make_jaxpr(function)(X[0])
+        np.testing.assert_allclose(interpret(closed.jaxpr, closed.consts, X[0])[0], function(X[0]), 1e-6)
+
+
+def check_a_custom_call_is_bound_with_its_functions():
+    function = jax.custom_jvp(jnp.sin)
+    function.defjvp(lambda xs, ts: (jnp.sin(xs[0]), 7 * ts[0]))
+    eqn = only_equation(function, X[0, 0])
+    params = eqn.primitive.get_bind_params(eqn.params)
+    np.testing.assert_allclose(params["subfuns"][0].call_wrapped(X[0, 0]), [np.sin(X[0, 0])], 1e-6)
+    for given in (params, params | {"subfuns": tuple(params["subfuns"])}):
+        assert jax.grad(lambda x, given=given: eqn.primitive.bind(x, **given)[0])(X[0, 0]) == 7
+
+
+def check_a_value_belongs_to_the_innermost_derivative_that_it_depends_on():
+    def outer(x):
+        def inner(y):
+            main, values = core.find_top_trace([y]).main, [x, 2 * x, y, x * y]
+            assert all(isinstance(value, ad.JVPTracer) for value in values)
+            assert [value._trace.main is main for value in values] == [False, False, True, True]
+            return y
+
+        return jax.jvp(inner, (x,), (1.0,))
+
+    jax.jvp(outer, (1.0,), (1.0,))
+
+
+def check_the_first_rule_that_fails_is_reported():
+    def failing(error):
+        def rule(primals, tangents):
+            raise error
+
+        return rule
+
+    first, second = jax.custom_jvp(jnp.sin), jax.custom_jvp(jnp.cos)
+    first.defjvp(failing(KeyError))
+    second.defjvp(failing(OSError), symbolic_zeros=True)
+    for function, error in [(lambda x: second(first(x)), KeyError), (lambda x: [second(x)], OSError)]:
+        with pytest.raises(error):
+            jax.grad(function)(1.0)
+
+
+def check_a_tangent_has_the_kind_of_its_primal():
+    for primal, tangent in [(1.0, jnp.array(5)), (1, jnp.array(1.0))]:
+        with pytest.raises(TypeError):
+            jax.jvp(lambda x: 2.0 * x, (primal,), (tangent,))
+    assert jax.jvp(lambda x: 2.0 * x, (1,), (np.zeros((), jax.float0),)) == (2, 0)
+
+
+def check_a_transformed_function_has_the_attributes_of_the_original():
+    class Layer:
+        def __init__(self):
+            self.width = 3
+
+        def __call__(self, x):
+            return x
+
+    assert jax.vmap(jax.grad(Layer())).width == 3
+    assert not hasattr(jax.vmap(jax.jit(jnp.sin)), "lower")
+
+
+def check_a_donation_that_no_result_can_use_leaves_the_array():
+    for function, is_used in [
+        (lambda x: x.reshape(6) + 1, True),
+        (lambda x: x.astype(int), True),
+        (lambda x: x.astype(jnp.float16), False),
+        (lambda x: jnp.ones((2, 3)), False),
+    ]:
+        jax.jit(function, donate_argnums=0)(x := jnp.array(X))
+        assert x.is_deleted() == is_used
+    with pytest.warns(UserWarning, match=r"Some donated buffers were not usable: float32\[2,3\]"):
+        jax.jit(jnp.sum, donate_argnums=0)(x)
+    np.testing.assert_array_equal(x, X)
+
+
 if __name__ == "__main__":
     for name, check in list(globals().items()):
         if name.startswith("check_"):

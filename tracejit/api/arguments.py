@@ -14,9 +14,10 @@ from optree import PyTreeAccessor, PyTreeKind
 
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import conversion_advice, scalar_type, to_input
-from tracejit.trace.boundary import public, unwrap_callback
+from tracejit.trace.boundary import follows_jax, public, unwrap_callback
 from tracejit.trace.errors import located
 from tracejit.trace.errors.blame import ArgumentName, blame
+from tracejit.trace.errors.source_lines import PACKAGE_FILES
 from tracejit.trace.nodes import GetAttrKey
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree, registry
@@ -174,7 +175,23 @@ def wraps(function: Function, operation: str, guarded: bool = True) -> Callable[
     ]
     rename = functools.wraps(function, names, updated=())
 
-    return lambda made: rename(transformed(rename(made)) if guarded else made)  # type: ignore[return-value]
+    def wrap(made: Any) -> Any:
+        made = rename(transformed(rename(made)) if guarded else made)
+        if follows_jax() and inspect.isfunction(made):
+            made.__dict__ = {**_attributes(function), **vars(made)}
+        return made
+
+    return wrap
+
+
+def _attributes(function: Any) -> dict[str, Any]:
+    """Those that JAX copies to a transformed function: a callable object's fields, for one."""
+    while inspect.isfunction(function) and function.__code__.co_filename.startswith(PACKAGE_FILES):
+        function = getattr(function, "__wrapped__", None)
+    fields = getattr(function, "__dict__", None)
+    if type(fields) is not dict or type(function).__module__.partition(".")[0] == "tracejit":
+        return {}
+    return {name: x for name, x in fields.items() if not str(name).startswith("__")}
 
 
 def transformed(function: Wrapper) -> Wrapper:

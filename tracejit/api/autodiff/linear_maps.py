@@ -12,8 +12,9 @@ from tracejit.api.named_axes import Settlement
 from tracejit.api.tracing import Spec
 from tracejit.primitives.distributed.layouts import relayout_like
 from tracejit.primitives.elementwise import convert
-from tracejit.trace import meshes
+from tracejit.trace import dtypes, meshes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
 from tracejit.trace.lists import keep_where, merge_lists
@@ -38,6 +39,9 @@ def _directions(
         raise located(TypeError, f"{name}: {pytree.describe_difference(structure, given, role)}.")
     directions = []
     for number, (x, (type, weak)) in enumerate(zip(leaves, specs)):
+        if follows_jax() and is_float(x) != is_float(type) and role == "tangents" and x.dtype != dtypes.BOOL:
+            path, wanted = pytree.leaf_paths(structure)[number], type if is_float(type) else "float0"
+            raise located(TypeError, f"{name}: {role}{path} should be {wanted}, but is {x.type}.")
         if is_float(type):
             if x.shape != type.shape or (x.dtype != type.dtype and not x.weakness and not weak):
                 kind = ValueError if x.shape != type.shape else TypeError

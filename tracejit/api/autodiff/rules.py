@@ -206,7 +206,6 @@ class CustomCall(Protocol):
 
 def apply_custom(owner: object, signature: Hashable, call: CustomCall, symbolic_zeros: bool) -> list[Array]:
     """Record a call whose derivative is its rule."""
-    rule: calls.CustomRule
     if symbolic_zeros:
         rule, captured = _pattern_rule(call)
     else:
@@ -219,10 +218,13 @@ def apply_custom(owner: object, signature: Hashable, call: CustomCall, symbolic_
     )
 
 
-def _pattern_rule(call: CustomCall) -> tuple[PatternRule, list[Array]]:
+def _pattern_rule(call: CustomCall) -> tuple[calls.CustomRule, list[Array]]:
     captured, early = call.body.captured, None
     if (found := _perturbation(call.operands)) is not None:
-        early = _with_stack((), call.trace_rule, *found)
+        try:
+            early = _with_stack((), call.trace_rule, *found)
+        except Exception as error:  # an ordinary rule's error waits for the derivative, and may come first
+            return TracedRule(call.name, error), captured
         captured = _union(captured, early.captured)
     trace = traced_late(call.name, functools.partial(_with_stack, (), call.trace_rule), captured)
     rule = PatternRule(trace, len(call.body.program.outputs))

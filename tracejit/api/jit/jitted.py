@@ -23,6 +23,7 @@ from tracejit.api.arguments import (
 )
 from tracejit.api.debugging.retracing import require_same_trace
 from tracejit.api.jit import stateful
+from tracejit.api.jit.donation import usable_donations
 from tracejit.api.jit.fastpath import MISS, FastPath, write_fast_path
 from tracejit.api.jit.recompiles import CompileHistory, Signature, nearest, outdated
 from tracejit.api.named_axes import summed_axes
@@ -222,11 +223,12 @@ class Jitted:
             return []
         count = arguments.structure.child(0).num_children
         chosen = {*self.donated, *(n + count for n in self.donated if isinstance(n, int) and n < 0)}
-        return [
+        numbers = [
             len(traced.captured) + len(traced.reads) + n
             for n, path in enumerate(arguments.structure.paths())
             if path[1] in chosen
         ]
+        return usable_donations(traced.program, numbers) if follows_jax() else numbers
 
     def _static_keys(self, arguments: CallArguments) -> tuple[tuple[int | str, Hashable], ...]:
         for place, value in arguments.static.items():

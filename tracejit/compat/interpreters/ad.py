@@ -11,13 +11,21 @@ from tracejit.compat.interpreters.primitives import Primitive, Rule, primitive_j
 from tracejit.compat.registry import provide
 from tracejit.trace import dtypes
 from tracejit.trace.errors import CustomDerivativeError
-from tracejit.trace.tracing.tracer import Tracer, zeros
+from tracejit.trace.tracing.tracer import Trace, Tracer, zeros
 from tracejit.transforms.autodiff.activity import has_tangent
+
+
+def _innermost_derivative(x: Tracer) -> Trace | None:
+    return next((trace for trace in reversed(x.builder.derivatives) if has_tangent(x, trace)), None)
+
+
+# In JAX a value belongs to the innermost transform that it depends on, wherever it was computed.
+Tracer._trace = property(lambda x: _innermost_derivative(x) or x.builder)  # type: ignore[attr-defined]
 
 
 class _WithTangent(type):
     def __instancecheck__(cls, x: Any) -> bool:
-        return isinstance(x, Tracer) and any(has_tangent(x, trace) for trace in x.builder.derivatives)
+        return isinstance(x, Tracer) and _innermost_derivative(x) is not None
 
 
 class JVPTracer(metaclass=_WithTangent):

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tracejit.numpy as tnp
 from tracejit import lax
 from tracejit.api.arguments import as_arrays
+from tracejit.api.autodiff.custom import custom_jvp
+from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.tracing import trace_function, with_weakness
 from tracejit.compat.interpreters.avals import aval_of, spec_of_aval
-from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, Jaxpr, effects_of
+from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, Jaxpr, effects_of, jaxpr_as_fun
 from tracejit.compat.interpreters.primitives import Primitive
 from tracejit.compat.registry import provider
+from tracejit.compat.support.linear_util import WrappedFun, wrap_init
 from tracejit.extend.programs import conformed
 from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.views import stretched
@@ -78,6 +81,10 @@ class Builtin(Primitive):
         return results if self.multiple_results else results[0]
 
     impl = bind
+
+    def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        """An equation's parameters, as `bind` takes them. A custom call gains its functions, as `subfuns`."""
+        return params | {"subfuns": _Subfunctions.of(params)} if self.name == "custom_jvp_call" else params
 
     def abstract_eval(self, *args: Any, **params: Any) -> Any:
         """(The types of the results, a set of effects), for operands of these types."""
@@ -144,6 +151,42 @@ def _call(*args: Array, subfuns: Sequence[Any], **params: Any) -> Any:
     return call_user(subfuns[0].call_wrapped, *args)
 
 
+def _custom_call(*args: Array, call_jaxpr: ClosedJaxpr, num_consts: int, name: str, rule: Any) -> list[Array]:
+    return _calling(calls.custom_jvp, call_jaxpr, args, name=name, rule=rule, captured=num_consts)
+
+
+class _Subfunctions(NamedTuple):
+    """A custom call as flat functions. `jvp` takes operands and tangents, and gives results and tangents."""
+
+    fun: WrappedFun
+    jvp: WrappedFun
+
+    @classmethod
+    def of(cls, params: dict[str, Any]) -> _Subfunctions:
+        def differentiate(*args: Array) -> list[Array]:
+            primals, tangents = split_list(args, len(args) // 2)
+            fixed = params["num_consts"]
+            call = lambda *xs: _custom_call(*primals[:fixed], *xs, **params)
+            results, outgoing = jvp(call, primals[fixed:], tangents[fixed:])
+            return [*results, *outgoing]
+
+        return cls(wrap_init(jaxpr_as_fun(params["call_jaxpr"])), wrap_init(differentiate))
+
+
+def _bind_custom_call(*args: Array, subfuns: Sequence[WrappedFun] | None = None, **params: Any) -> Any:
+    if subfuns is None or isinstance(subfuns, _Subfunctions):
+        return _custom_call(*args, **params)
+    fun, rule = subfuns  # an interpreter has replaced them
+    function = custom_jvp(lambda *xs: list(fun.call_wrapped(*xs)))
+
+    @function.defjvp
+    def differentiate(primals: Sequence[Array], tangents: Sequence[Array]) -> Any:
+        both = rule.call_wrapped(*primals, *tangents)
+        return split_list(both, len(both) // 2)
+
+    return function(*args)
+
+
 def _position(name: str) -> Binder:
     return lambda x, *, axes, index_dtype: _lax(name)(x, *axes, index_dtype)
 
@@ -181,9 +224,7 @@ _BINDERS_OUTSIDE_LAX: dict[str, Binder] = {
     "add_any": lambda x, y: _lax("add")(x, y),
     "call": _call,
     "closed_call": _call,
-    "custom_jvp_call": lambda *args, call_jaxpr, num_consts, name, rule: _calling(
-        calls.custom_jvp, call_jaxpr, args, name=name, rule=rule, captured=num_consts
-    ),
+    "custom_jvp_call": _bind_custom_call,
     "jit": lambda *args, jaxpr, name="jit", compiled=True: _calling(
         calls.call, jaxpr, args, name=name, compiled=compiled
     ),

@@ -6,12 +6,15 @@ import collections
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tracejit import lax
 from tracejit.compat.interpreters.builtins import named, untranslated
 from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, Jaxpr, Translation
 from tracejit.compat.interpreters.primitives import JaxApplication
 from tracejit.primitives.elementwise import convert, mul
 from tracejit.primitives.higher_order.composite import is_composite
+from tracejit.primitives.views import broadcast
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.ir.regions import map_programs
@@ -27,6 +30,8 @@ _RENAMED = {name: name for name in _SAME.split()} | {
     "popcount": "population_count",
 }
 """Primitives whose operands and parameters are JAX's."""
+_BROADCASTING = "add and div eq le lt max min mul ne or pow rem sub xor"
+"""In JAX these stretch their operands' sizes of 1 by themselves."""
 _COMPOSITES = {name: name for name in ("cosh", "digamma", "lgamma", "sinh")} | {
     f"arc{name}": f"a{name}" for name in ("cos", "cosh", "sin", "sinh", "tanh")
 }
@@ -72,6 +77,15 @@ def _gather(x: Atom, *starts: Atom, axes: Sequence[int], sizes: Sequence[int], *
     return _form("dynamic_slice", x, *_all_starts(x, starts, axes), slice_sizes=window)
 
 
+def _reshape(x: Atom, shape: tuple[int, ...]) -> _Form:
+    """One that only adds axes of size 1 is taken to have been written as `x[None]` or `expand_dims`."""
+    axes = iter(range(len(shape)))
+    kept = tuple(next((axis for axis in axes if shape[axis] == size), None) for size in x.type.shape)
+    if len(shape) > len(kept) and None not in kept and x.type.size:
+        return _form("broadcast_in_dim", x, shape=shape, broadcast_dimensions=kept, sharding=None)
+    return _form("reshape", x, new_sizes=shape, dimensions=None, sharding=None)
+
+
 def _cumulative(x: Atom, axis: int, combine: str, reverse: bool) -> _Form | None:
     name = {"add": "cumsum", "mul": "cumprod", "max": "cummax", "min": "cummin"}.get(combine)
     return _form(name, x, axis=axis, reverse=reverse) if name and x.type.dtype != dtypes.BOOL else None
@@ -110,7 +124,7 @@ _FORMS: dict[str, Callable[..., _Form | None]] = {
     "pad": lambda x, padding: _form("pad", x, _scalar(0, x), padding_config=padding),
     "reduce_max": _extreme("reduce_max", "reduce_or"),
     "reduce_min": _extreme("reduce_min", "reduce_and"),
-    "reshape": lambda x, shape: _form("reshape", x, new_sizes=shape, dimensions=None, sharding=None),
+    "reshape": _reshape,
     "reverse": lambda x, axes: _form("rev", x, dimensions=axes),
     "round": lambda x: _form("round", x, rounding_method=lax.RoundingMethod.TO_NEAREST_EVEN),
     "scan": lambda *xs, body, consts, carries, **params: _form(
@@ -198,14 +212,36 @@ def _integer_pow(
     return (exponent, count + 2) if is_private and last.inputs == steps[-1].outputs else None
 
 
+def _implicit_broadcasts(program: Program, uses: collections.Counter[Atom]) -> dict[Atom, Atom]:
+    """The operand of each broadcast that JAX leaves to its one user: it only stretches sizes of 1."""
+    stretched = {
+        y: x
+        for equation in program.equations
+        if equation.primitive is broadcast
+        for x, y in zip(equation.inputs, equation.outputs)
+        if isinstance(x, Var) and x.type.ndim == y.type.ndim and uses[y] == 1
+        if tuple(equation.params["axes"]) == tuple(range(x.type.ndim))
+    }
+    implicit: dict[Atom, Atom] = {}
+    for equation in program.equations:
+        if equation.primitive.name in _BROADCASTING.split() and Literal not in map(type, equation.inputs):
+            shapes = [stretched.get(x, x).type.shape for x in equation.inputs]
+            if np.broadcast_shapes(*shapes) == equation.outputs[0].type.shape:
+                implicit |= {x: stretched[x] for x in equation.inputs if x in stretched}
+    return implicit
+
+
 def translate(program: Program) -> Iterator[Translation]:
-    equations, uses, position = program.equations, program.uses(), 0
+    uses, position = program.uses(), 0
+    implicit = _implicit_broadcasts(program, uses)
+    equations = [x for x in program.equations if implicit.keys().isdisjoint(x.outputs)]
     while position < len(equations):
         equation = equations[position]
         exponent, count = _integer_pow(equations, position, uses) or (None, 1)
         position += count
         if exponent is None:
-            yield Translation(*_translated(equation), equation)
+            primitive, operands, params = _translated(equation)
+            yield Translation(primitive, [implicit.get(x, x) for x in operands], params, equation)
         else:
             yield Translation(
                 named("integer_pow"), equation.inputs[:1], {"y": exponent}, equations[position - 1]

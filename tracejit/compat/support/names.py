@@ -56,6 +56,7 @@ provide("jax.monitoring", "jax._src.monitoring", **monitoring.NAMES)
 provide("jax._src.traceback_util", **tracebacks.TRACEBACK_UTIL)
 provide("jax._src.dispatch", wait_for_tokens=tracejit.effects_barrier)
 provide("jax._src.config", config=options.OPTIONS, enable_x64=options.enable_x64, **options.CONTEXT_MANAGERS)
+provide("jax.lib", __version__=spellings.VERSION_TEXT)
 provide("jax.version", __version__=spellings.VERSION_TEXT, __version_info__=spellings.VERSION)
 provide(
     "jax.experimental.compilation_cache.compilation_cache",

@@ -42,11 +42,6 @@ class Tracer(Array):
     def with_weak_type(self, weak: Weakness) -> Tracer:
         return Tracer(self.builder, self.atom, weak)
 
-    @property
-    def _trace(self) -> Trace:
-        """JAX's name for `builder`, which its libraries read."""
-        return self.builder
-
     def to_numpy(self) -> np.ndarray:
         if isinstance(self.atom, Literal):
             return self.atom.to_numpy()
@@ -122,9 +117,6 @@ class Known:
 class Trace:
     """A Program under construction. Use it in a `with` block, which makes it current."""
 
-    main = None
-    """As in JAX, whose libraries compare it."""
-
     def __init__(self, name: str, *, transparent: bool = False, immediate: bool = False) -> None:
         """An `immediate` trace runs once, where it was called (as `vmap` does).
 
@@ -175,6 +167,11 @@ class Trace:
         """Each gets the outputs as the trace finishes, and may refuse them."""
         self._captured: dict[Any, Var] = {}
         self._copies: dict[Hashable, Any] = self.parent._copies if self.parent else {}
+
+    @property
+    def main(self) -> Trace:
+        """What JAX's libraries compare to tell one transform from another."""
+        return self
 
     def __enter__(self) -> Trace:
         self._token, self.active = current_trace.set(self), True
