@@ -22,6 +22,7 @@ from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.tracing.interpreter import evaluate
+from tracejit.transforms.autodiff.jvp import without_rules
 from tracejit.transforms.batching import batch_program
 
 
@@ -120,17 +121,22 @@ def vmap(
                 f"{name}: set_value gives a shared variable ({variable.type}) a value that differs across "
                 "the batch, but the whole batch shares it. Return the values, and set it outside vmap.",
             )
-        for n, (place, varies) in enumerate(zip(places, outputs)):
-            if place is None and varies:
+        # Every float from a custom derivative is mapped, even one whose value the whole batch shares.
+        repeated = [place is None and varies for place, varies in zip(places, outputs)]
+        for n in keep_where(range(len(places)), repeated):
+            if not batch_size or batch_program(without_rules(traced.program), inputs, batch_size)[1][n]:
                 raise located(
                     ValueError,
                     f"{name}: out_axes is None for {result_name(n)}, but it differs across the batch.",
                 )
+        values = [
+            y[0] if flag else y for y, flag in zip(evaluate(batched, traced.captured + arrays), repeated)
+        ]
         return traced.results(
             y
             if place is None
             else move_axis(y, 0, _in_range(name, place, y.ndim, functools.partial(result_name, n), ""))
-            for n, (y, place) in enumerate(zip(evaluate(batched, traced.captured + arrays), places))
+            for n, (y, place) in enumerate(zip(values, places))
         )
 
     return mapped

@@ -355,3 +355,17 @@ def test_rules_that_call_their_function_do_not_pile_up_in_the_cache():
         return stabilize.__wrapped__.cache_info().currsize
 
     assert cached_after(8) == cached_after(2)
+
+
+@pytest.mark.parametrize("inner", [eager, jit])
+def test_vmap_may_share_a_result_that_depends_on_no_mapped_argument(inner):
+    pair = custom_vjp(lambda x, y: (x * y, y * y))
+    pair.defvjp(lambda x, y: (pair(x, y), (x, y)), lambda r, c: (c[0] * r[1], c[0] * r[0] + 10 * c[1]))
+
+    def total(y):
+        products, square = vmap(inner(pair), (0, None), (0, None))(X, y)
+        return products.sum() + square
+
+    assert_close(value_and_grad(total)(3.0), (3 * X.sum() + 9, X.sum() + 10))
+    with pytest.raises(ValueError, match="differs across the batch"):
+        vmap(inner(pair), (0, None), None)(X, 3.0)

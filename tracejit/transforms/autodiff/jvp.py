@@ -13,7 +13,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.contract import Tangent, zero_tangent
 from tracejit.trace.errors import CustomDerivativeError, located
 from tracejit.trace.ir.program import Equation, Program, Var
-from tracejit.trace.ir.regions import Regions
+from tracejit.trace.ir.regions import Regions, map_programs
 from tracejit.trace.lists import (
     Flags,
     carry_fixpoint,
@@ -25,7 +25,7 @@ from tracejit.trace.lists import (
     split_list,
 )
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.rewriter import definition_of, stage
+from tracejit.trace.rewriter import definition_of, rewrite, stage
 from tracejit.trace.tracing.interpreter import evaluate, interpret, replay
 from tracejit.trace.tracing.tracer import differentiating, from_literal, literal_of
 from tracejit.transforms.caching import cached
@@ -58,6 +58,20 @@ def jvp_program(program: Program, nonzero: Flags, instantiate: Flags | None = No
         return results + keep_where(instantiate_zeros(results, tangents), has_tangent)
 
     return stage(both, program.input_types + keep_where(program.input_types, nonzero)), tuple(has_tangent)
+
+
+@cached
+def without_rules(program: Program) -> Program:
+    """The Program with each function that has a custom derivative replaced by its body."""
+
+    def plain(equation: Equation, operands: list[Array]) -> list[Array] | Program:
+        if equation.primitive is calls.custom_jvp:
+            return equation.params["body"]
+        if equation.primitive.regions:
+            equation = equation.replace(params=map_programs(equation, without_rules))
+        return replay(equation, operands)
+
+    return rewrite(program, plain)
 
 
 def push_forward(program: Program, args: Sequence[Array], tangents: Sequence[Tangent]) -> Results:
