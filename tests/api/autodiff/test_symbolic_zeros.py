@@ -7,6 +7,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tracejit import custom_jvp, custom_vjp, grad, jit, jvp, lax, tree, vjp, vmap
 from tracejit.custom_derivatives import SymbolicZero, zero_from_primal
+from tracejit.primitives import constants
 
 X = np.array([0.5, 1.5, -2.0])
 CONTEXTS = {
@@ -160,3 +161,13 @@ def test_a_shared_value_passes_through_a_batched_cond():
     w, y = vmap(f, (0, None), (None, 0))(X, tnp.ones(2))
     np.testing.assert_allclose(y, [0.5, 1.5, np.exp(-2)])
     assert w.shape == (2,)
+
+
+def test_a_late_rules_large_array_is_not_fetched_from_python(monkeypatch):
+    monkeypatch.delattr(constants._HostConstant, "__call__")
+    table = np.arange(100.0)
+    identity = custom_jvp(lambda x: x)
+    identity.defjvp(lambda p, t: (p[0], t[0] * table), symbolic_zeros=True)
+    step = lambda n, x: lax.cond(n > 0, identity, lambda x: x, x)
+    looped = jit(grad(lambda x, n: lax.fori_loop(0, n, step, lax.fori_loop(0, 2, step, x)).sum()))
+    np.testing.assert_array_equal(looped(table, 2), table**2)

@@ -42,6 +42,7 @@ from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.runtime.process.collector import collector_paused
 from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import copy_from_numpy
 from tracejit.trace.arrays.placement import is_plain, pinned
 from tracejit.trace.arrays.scalars import origin_of, standing_for
 from tracejit.trace.boundary import as_library, as_user, follows_jax
@@ -52,6 +53,7 @@ from tracejit.trace.pytrees import pytree, registry
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.pytrees.static_values import hashable_key, static_key
 from tracejit.trace.tracing.tracer import current_trace
+from tracejit.transforms.constants import lift_constants
 
 _SIGNATURES = 512
 """For how many signatures one function keeps traces."""
@@ -302,6 +304,10 @@ class Jitted:
         trace = functools.partial(self.trace, arguments, specs)
         with collector_paused():
             traced, reading = record_reads(trace, self.function, roots, names, self.speculates)
+        program, constants = lift_constants(traced.program)
+        if constants:
+            held = [*map(copy_from_numpy, constants), *traced.captured]
+            traced = dataclasses.replace(traced, program=program, captured=held)
         traced, captured = borrow_captures(traced, reading)
         return _CachedTrace(traced, reading.guards, captured), reading.values, reading.record.is_complete
 
