@@ -31,12 +31,26 @@ def arrange_consts(body: Program, consts: Sequence[Array], steps: float) -> tupl
     """The body reading some consts through transposed copies, and those copies, which it takes first."""
     values: dict[Atom, Array] = dict(zip(body.inputs, consts)) if steps >= _ENOUGH_STEPS else {}
     transposed: dict[Atom, Var] = {}
+    sources: dict[Atom, Atom] = {}
     equations = []
+
+    def copy_of(x: Atom) -> Var:
+        return transposed.setdefault(x, Var(x.type.with_shape(x.type.shape[::-1])))
+
     for equation in body.equations:
+        if equation.primitive.regions:  # an inner loop's copy is made ahead of this loop too
+            inputs = [copy_of(sources[x]) if x in sources else x for x in equation.inputs]
+            equation = equation.replace(inputs)
+        elif (
+            equation.primitive is views.transpose
+            and equation.inputs[0] in values
+            and equation.params["permutation"] == (1, 0)
+        ):
+            sources[equation.outputs[0]] = equation.inputs[0]
         for side, x in enumerate(equation.inputs) if equation.primitive is dot_general else ():
             if x in values and _is_better_transposed(equation, side):
                 inputs, contract = list(equation.inputs), list(equation.params["contract"])
-                inputs[side] = transposed.setdefault(x, Var(x.type.with_shape(x.type.shape[::-1])))
+                inputs[side] = copy_of(x)
                 contract[side] = (1 - contract[side][0],)
                 params = {**equation.params, "contract": tuple(contract)}
                 equation = equation.replace(inputs, params)
