@@ -144,4 +144,10 @@ check(lambda: jnp.nan_to_num(np.inf), value=largest)
 check(lambda x: jax.device_get({"x": x})["x"] + 1, jnp.ones(2), value=[2, 2])
 assert type(jax.device_get([jnp.ones(2)])[0]) is np.ndarray
 
+# A mask removes what is not finite.
+for product in operator.mul, jnp.multiply, lambda x, mask: mask * x:
+    check(product, jnp.asarray(odd), jnp.arange(4) == 3, value=[0, 0, 0, 1], dtype="float32")
+check(lambda mask: np.inf * mask, jnp.array([False, True]), value=[0, np.inf], dtype="float32", weak=True)
+check(jax.grad(lambda x: (x * (x > 0)).sum()), jnp.array([-1.0, 2.0]), value=[0, 1])
+
 print("passed")

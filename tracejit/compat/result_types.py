@@ -125,6 +125,16 @@ def _neighbour(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return _last_bit(call, [to_input(x, "promote") if type(x) is float else x for x in args], kwargs)
 
 
+def _masking(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """XLA makes a product with a mask of the result's shape a choice, so `inf * False` is 0."""
+    result = call(args, kwargs)
+    if isinstance(result, Array) and result.dtype in dtypes.FLOATING:
+        for x in args:
+            if isinstance(x, Array | np.ndarray) and x.dtype == dtypes.BOOL and x.shape == result.shape:
+                return where(x, result, 0)
+    return result
+
+
 def _table(*rows: tuple[Rule, str]) -> dict[str, list[Rule]]:
     table: dict[str, list[Rule]] = {}
     for rule, names in rows:
@@ -164,6 +174,7 @@ NUMPY_RULES = _table(
     (_any_labels, "one_hot"),
     (_bools_as_int32, "divmod floor_divide fmod left_shift power remainder right_shift square"),
     (_int32, "digitize searchsorted"),
+    (_masking, "multiply"),
 )
 
 
