@@ -22,6 +22,7 @@ assert lax.dtype(x.dtype) == np.float32 and lax.dtype(jnp.int8) == np.int8
 assert jnp.allclose(jax.random.key(0), jax.random.key(0))
 assert not jnp.allclose(jax.random.key(0), jax.random.key(1))
 assert jax.nn.one_hot(np.array([1.0, 0.5, np.nan]), 2).tolist() == [[0, 1], [0, 0], [0, 0]]
+assert jnp.repeat(x, np.array([[0, 1], [2, 0]])).tolist() == [1, 2, 2]
 z = np.array([1j, 1 + 2j], np.complex64)
 assert_close(jax.nn.softmax(z + 200), np.exp(z) / np.exp(z).sum(), 1e-5)
 

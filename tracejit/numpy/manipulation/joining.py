@@ -199,6 +199,7 @@ def repeat(
 
     Traced counts need `total_repeat_length`. The result is truncated to it, or padded with the last element.
     """
+    is_flat = axis is None
     x, axis = flat_or_along("repeat", a, axis)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if total_repeat_length is None and not is_sequence(repeats):
@@ -209,6 +210,8 @@ def repeat(
             )
         return reshaped(x, (*before, length * count, *after))
     counts = asarray(repeats)
+    if is_flat and counts.ndim > 1:
+        counts = reshaped(counts, (counts.size,))
     if counts.shape not in ((), (1,), (length,)) or (counts.size and counts.dtype not in dtypes.INTEGER):
         raise located(ValueError, f"repeat: expected 1 or {length} integer counts, but got {counts.type}.")
     if total_repeat_length is None:
