@@ -28,6 +28,11 @@ def test_arrays_shardings_and_devices_have_the_attributes_of_jax():
     assert done.stdout == "passed on tracejit\n", done.stderr
 
 
+def test_one_process_can_have_several_cpu_devices():
+    done = python("-W", "error", "-m", "tracejit", RULES.with_name("logical_devices_program.py"))
+    assert done.stdout == "passed\n", done.stderr
+
+
 def test_what_is_missing_says_so():
     output = passes("""
         import sys, tracejit

@@ -13,6 +13,11 @@ def test_jax_has_the_same_attributes_of_arrays_and_devices():
     assert done.stdout == "passed on jax\n", done.stderr
 
 
+def test_jax_gives_the_same_on_several_cpu_devices():
+    done = python(RULES.with_name("logical_devices_program.py"), JAX_PLATFORMS="cpu")
+    assert done.stdout == "passed\n", done.stderr
+
+
 def test_jax_has_the_same_derivatives_in_shard_map():
     done = python("tests/sharding/jax_program.py", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
     assert done.stdout == "passed on jax\n", done.stderr

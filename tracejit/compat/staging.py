@@ -15,10 +15,13 @@ from tracejit.api.jit import stateful
 from tracejit.api.jit.jitted import Jitted, jitted_functions, select_arguments
 from tracejit.api.jit.jitted import jit as plain_jit
 from tracejit.api.tracing import spec_of, with_weakness
+from tracejit.compat.devices import logical
+from tracejit.compat.devices.backends import devices
 from tracejit.compat.devices.placement import chosen_device, laid_out, on_device
 from tracejit.compat.interpreters.avals import ShapedArray
 from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, closed
-from tracejit.runtime.devices import Device
+from tracejit.runtime.devices import CPU, Device
+from tracejit.runtime.mpi.ranks import process_count
 from tracejit.runtime.process.forks import cached_property
 from tracejit.sharding.pmap import pmap as plain_pmap
 from tracejit.trace.arrays.placement import pinned
@@ -228,6 +231,9 @@ def jit(
 
 @functools.wraps(plain_pmap)
 def pmap(fun: Function, *args: Any, **options: Any) -> Any:
+    if process_count() == 1 and logical.cpu_devices()[1:] and devices(options.get("backend"))[0] == CPU:
+        static = options.get("static_broadcasted_argnums")
+        return jit(logical.pmap(fun, *args, **options), static_argnums=static)
     mapped: Any = plain_pmap(fun, *args, **options)
     staged = jit(mapped, static_argnums=options.get("static_broadcasted_argnums"))
     mapped.trace, mapped.lower = staged.trace, staged.lower

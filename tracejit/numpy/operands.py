@@ -81,7 +81,8 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
                 raise located(
                     ValueError,
                     f"{name}: cannot broadcast the shapes {' and '.join(map(str, shapes))} together. "
-                    "Counted from the last axis, sizes must be equal or 1; add an axis with x[:, None].",
+                    "Incompatible shapes for broadcasting: counted from the last axis, sizes must be equal "
+                    "or 1. Add an axis with x[:, None].",
                 )
             result = tuple([second if first == 1 else first for first, second in pairs])
     return result

@@ -86,6 +86,20 @@ class RemoteDevice(Device):
     host_id = process_index
 
 
+@dataclasses.dataclass(frozen=True, repr=False)
+class LogicalDevice(Device):
+    """Another name for a device of this process, with the same memory. JAX's programs can ask for several."""
+
+    number: int
+
+    @property
+    def id(self) -> int:
+        return self.number
+
+    def __repr__(self) -> str:
+        return f"LogicalDevice({self.name!r}, {self.number})"
+
+
 @dataclasses.dataclass(frozen=True)
 class Memory:
     """A device's own memory."""

@@ -43,7 +43,7 @@ def _relayout_one(operation: str, x: Array, given: Any) -> Array:
     layout = sharding.layout(x.ndim, operation)
     if inside_shard_map():
         raise located(ValueError, f"{operation}: inside shard_map every array is one rank's own.")
-    if sharding.mesh.size == 1:
+    if not sharding.mesh.is_multi_process:
         return x
     if shard and shard.mesh != sharding.mesh:
         x = _whole(x)  # one computation has one mesh, so inside a transform this is refused

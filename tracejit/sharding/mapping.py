@@ -13,6 +13,7 @@ from tracejit.api.named_axes import Settling
 from tracejit.api.tracing import Traced, trace_function
 from tracejit.primitives.distributed import collectives, layouts
 from tracejit.primitives.higher_order import calls
+from tracejit.sharding.logical import on_logical_devices
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, required_mesh
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_user
@@ -134,7 +135,8 @@ def mapped_over_ranks(f: Function, mesh: Any, in_specs: Any, out_specs: Any, set
             return [layouts.from_local(y, mesh=on, layout=layout, summed=False) for y, layout in results]
 
         operands = [*traced.captured, *arrays]
-        program = body if on.size == 1 else stage(whole, [x.type for x in operands])
+        run = functools.partial(on_logical_devices, body, on, inputs, outputs) if on.is_logical else whole
+        program = body if on.size == 1 else stage(run, [x.type for x in operands])
         return traced.results(calls.call(*operands, name=name, body=program, compiled=True))
 
     return mapped

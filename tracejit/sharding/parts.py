@@ -27,9 +27,29 @@ from tracejit.trace.tracing.tracer import is_tracer
 from tracejit.trace.types import Shape
 
 
+def _is_logical(sharding: NamedSharding | SingleDeviceSharding) -> bool:
+    return isinstance(sharding, NamedSharding) and sharding.mesh.is_logical
+
+
+def _from_logical_parts(
+    operation: str, shape: Shape, sharding: Any, parts: Sequence[Any], dtype: Any
+) -> Array:
+    """The whole array, from a part for each logical device."""
+    places, expected = sharding.devices_indices_map(shape).values(), sharding.shard_shape(shape)
+    if len(parts) != len(places) or any(np.shape(part) != expected for part in parts):
+        problem = (
+            f"expected {len(places)} parts of the shape {expected}, but got {list(map(np.shape, parts))}"
+        )
+        raise located(ValueError, f"{operation}: {problem}.")
+    whole = np.empty(shape, np.asarray(parts[0]).dtype)
+    for index, part in zip(places, parts):
+        whole[index] = part
+    return _from_part(operation, shape, sharding, whole, dtype)
+
+
 def _own_box(operation: str, shape: Shape, given: Any) -> tuple[Any, Any, Any]:
     sharding = as_sharding(operation, given)
-    if isinstance(sharding, SingleDeviceSharding):
+    if isinstance(sharding, SingleDeviceSharding) or _is_logical(sharding):
         return None, replicated(len(shape)), tuple((0, size) for size in shape)
     layout = sharding.mesh.normal(shape, sharding.layout(len(shape), operation))
     return sharding.mesh, layout, sharding.mesh.box(shape, layout, process_index())
@@ -55,6 +75,9 @@ def make_array_from_callback(
 ) -> Array:
     """A sharded array of which each rank loads only its part, as `data_callback(slices)`."""
     name, shape = "make_array_from_callback", tuple(shape)
+    if _is_logical(named := as_sharding(name, sharding)):
+        parts = list(map(data_callback, named.devices_indices_map(shape).values()))
+        return _from_logical_parts(name, shape, named, parts, dtype)
     slices = tuple(slice(*span) for span in _own_box(name, shape, sharding)[2])
     return _from_part(name, shape, sharding, data_callback(slices), dtype)
 
@@ -64,6 +87,8 @@ def make_array_from_single_device_arrays(
 ) -> Array:
     """A sharded array from this rank's part, which is the one element of `arrays`."""
     name = "make_array_from_single_device_arrays"
+    if _is_logical(named := as_sharding(name, sharding)):
+        return _from_logical_parts(name, tuple(shape), named, arrays, dtype)
     if not isinstance(arrays, list | tuple) or len(arrays) != 1:
         got = len(arrays) if isinstance(arrays, list | tuple) else f"a {type(arrays).__name__}"
         raise located(
@@ -81,7 +106,9 @@ def make_array_from_process_local_data(sharding: Any, local_data: Any, global_sh
 
     def make(given: Any, data: Any, whole: Sequence[int] | None) -> Array:
         own, sizes = as_sharding(name, given), np.shape(data)
-        if whole is None:
+        if whole is None and _is_logical(own):
+            whole = sizes
+        elif whole is None:
             axes = own.layout(len(sizes), name) if isinstance(own, NamedSharding) else replicated(len(sizes))
             whole = [size * own.mesh.parts(names) for size, names in zip(sizes, axes)]
         spans = zip(sizes, whole, _own_box(name, tuple(whole), own)[2])

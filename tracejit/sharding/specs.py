@@ -271,6 +271,8 @@ class NamedSharding(Sharding):
     @property
     def _device_assignment(self) -> tuple[Device, ...]:
         mesh = required_mesh("NamedSharding", self.mesh)
+        if mesh.is_logical:
+            return tuple(mesh.local_devices)
         return tuple(device_of_rank(rank, *mesh.local_devices) for rank in mesh.places)
 
     def update(self, **changes: Any) -> NamedSharding:
@@ -302,11 +304,9 @@ class NamedSharding(Sharding):
         return {
             device: tuple(
                 slice(None) if span == (0, size) else slice(*span)
-                for size, span in zip(
-                    global_shape, self._box("devices_indices_map", global_shape, device.process_index)
-                )
+                for size, span in zip(global_shape, self._box("devices_indices_map", global_shape, rank))
             )
-            for device in self._device_assignment
+            for device, rank in zip(self._device_assignment, required_mesh("NamedSharding", self.mesh).places)
         }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.runtime.devices import Device, current_device
+from tracejit.runtime.devices import Device, LogicalDevice, current_device
 from tracejit.runtime.mpi import ranks
 from tracejit.runtime.settings import config
 from tracejit.trace.errors import located
@@ -125,16 +125,20 @@ class Mesh(_MeshAxes):
     def __init__(self, devices: Any, axis_names: str | Sequence[str], axis_types: Any = None) -> None:
         grid, count = np.array(devices), ranks.process_count()
         super().__init__(grid.shape, axis_names, axis_types)
-        if grid.size != count:
+        self.is_logical = grid.size > 1 and any(isinstance(x, LogicalDevice) for x in grid.flat)
+        """Its devices share this process's memory, so arrays stay whole. They stand for ranks, in order."""
+        if self.is_logical and len(set(grid.flat)) != grid.size:
+            raise located(ValueError, f"Mesh: expected each device once, but got {grid.tolist()}.")
+        if grid.size != count and not self.is_logical:
             raise located(
                 ValueError,
                 f"Mesh: the shape {grid.shape} needs {grid.size} ranks, but the job has {count}. Start it "
                 f"with `mpiexec -n {grid.size}`, or use make_mesh with -1 or process_count() as a size.",
             )
         numbers = _ranks_of(grid) if grid.dtype == object else grid
-        if numbers.dtype.kind not in "iu" or sorted(numbers.ravel().tolist()) != list(range(count)):
+        if numbers.dtype.kind not in "iu" or sorted(numbers.ravel().tolist()) != list(range(grid.size)):
             raise located(ValueError, f"Mesh: expected each rank once, but got {grid.tolist()}.")
-        self.devices, self.device_ids, self.size, self.is_multi_process = grid, numbers, count, count > 1
+        self.devices, self.device_ids, self.size, self.is_multi_process = grid, numbers, grid.size, count > 1
         grid.flags.writeable = numbers.flags.writeable = False
         self.places = {int(rank): dict(zip(self.shape, place)) for place, rank in np.ndenumerate(numbers)}
         """Each rank's position along each axis."""
@@ -144,7 +148,9 @@ class Mesh(_MeshAxes):
 
     @property
     def local_devices(self) -> list[Device]:
-        """A list that holds this rank's device."""
+        """A list that holds this rank's device, or else the logical ones."""
+        if self.is_logical:
+            return list(self.devices.flat)
         own = self.devices[self.device_ids == ranks.process_index()].item()
         return [own if type(own) is Device else current_device()]
 

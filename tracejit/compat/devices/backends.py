@@ -8,6 +8,7 @@ from typing import Any
 
 import tracejit
 from tracejit.api import devices as native
+from tracejit.compat.devices.logical import cpu_devices
 from tracejit.compat.registry import provide
 from tracejit.execution.backends import find_device
 from tracejit.runtime.devices import CPU, Client, Device, current_device, job_devices
@@ -22,17 +23,18 @@ from tracejit.trace.pytrees import pytree
 
 def name_in_jax(device: Device) -> str:
     """How JAX prints a device."""
-    return "cpu:0" if device.name == CPU.name else device.name.replace("gpu:", "cuda:")
+    return f"cpu:{device.id}" if device.name == CPU.name else device.name.replace("gpu:", "cuda:")
 
 
 @public
 def devices(backend: str | Client | None = None) -> list[Device]:
     """The devices of a backend. In a job of several ranks, one for each rank."""
     try:
-        return job_devices(native.devices(backend.platform if isinstance(backend, Client) else backend))
+        own = native.devices(backend.platform if isinstance(backend, Client) else backend)
     except ValueError:  # programs look for a TPU by catching JAX's RuntimeError
         known = "'cpu', 'gpu' and 'gpu-sim'"
         raise located(RuntimeError, f"devices: Unknown backend {backend!r}. tracejit has {known}.") from None
+    return job_devices(cpu_devices() if own == [CPU] else own)
 
 
 @public

@@ -18,6 +18,7 @@ from tracejit.primitives.higher_order.control import COUNTER, compile_and_run
 from tracejit.primitives.views import move_axis, replaced, reshape
 from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits, Unbatched
+from tracejit.trace.errors import located
 from tracejit.trace.meshes import Mesh
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
@@ -169,11 +170,22 @@ permute: Primitive[Array] = _declare(
 )
 """permute(x, index, axis, pairs) sends along each (source, destination). Whoever gets nothing has zeros."""
 
+
+def _lower_index(platform: str, axis: Axis) -> Array:
+    if axis.size > 1 and axis.mesh and axis.mesh.is_logical:
+        raise located(
+            NotImplementedError,
+            "shard_map: on logical devices, a custom_vjp function of replicated values cannot be "
+            "differentiated from outside. Take the derivative inside, or start the program with mpiexec.",
+        )
+    return full(0, (), COUNTER.dtype) if axis.size == 1 else needs_partition()
+
+
 mesh_index: Primitive[Array] = Primitive(
     "mesh_index",
     lambda axis: COUNTER,
     lambda axis: np.zeros((), COUNTER.dtype) if axis.size == 1 else needs_partition(),
-    lowering=lambda platform, axis: full(0, (), COUNTER.dtype) if axis.size == 1 else needs_partition(),
+    lowering=_lower_index,
     traits=Traits(collective=True),
 )
 """This rank's position along an axis of the mesh."""
