@@ -256,6 +256,12 @@ def check_the_first_rule_that_fails_is_reported():
         with pytest.raises(error):
             jax.grad(function)(1.0)
 
+    def catching(x):
+        pytest.raises(KeyError, first, x)
+        return x * first(lax.stop_gradient(x))
+
+    np.testing.assert_allclose(jax.grad(catching)(1.0), np.sin(1), 1e-6)
+
 
 def check_a_tangent_has_the_kind_of_its_primal():
     for primal, tangent in [(1.0, jnp.array(5)), (1, jnp.array(1.0))]:

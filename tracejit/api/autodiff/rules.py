@@ -22,6 +22,7 @@ from tracejit.api.tracing import Traced
 from tracejit.guards.recording import with_deferred_guards
 from tracejit.primitives.higher_order import calls
 from tracejit.trace.array import Array, Concrete
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import ConcretizationTypeError, located
 from tracejit.trace.ir.program import Literal, Program, Var
 from tracejit.trace.lists import Flags, keep_where, partition_list, split_list
@@ -206,25 +207,26 @@ class CustomCall(Protocol):
 
 def apply_custom(owner: object, signature: Hashable, call: CustomCall, symbolic_zeros: bool) -> list[Array]:
     """Record a call whose derivative is its rule."""
+    rule: calls.CustomRule
     if symbolic_zeros:
         rule, captured = _pattern_rule(call)
     else:
         rule, captured = _find_rule(
             _Tracing(owner, signature, TracedRule(call.name), call.body.captured), call
         )
+        # JAX runs the rule at the call, so the caller can catch its error, which no dead code hides.
+        if isinstance(rule.result, Exception) and follows_jax() and _perturbation(call.operands):
+            raise rule.result
     body = _closed_over(call.body, captured)
     return calls.custom_jvp(
         *captured, *call.operands, name=call.name, body=body, rule=rule, captured=len(captured)
     )
 
 
-def _pattern_rule(call: CustomCall) -> tuple[calls.CustomRule, list[Array]]:
+def _pattern_rule(call: CustomCall) -> tuple[PatternRule, list[Array]]:
     captured, early = call.body.captured, None
     if (found := _perturbation(call.operands)) is not None:
-        try:
-            early = _with_stack((), call.trace_rule, *found)
-        except Exception as error:  # an ordinary rule's error waits for the derivative, and may come first
-            return TracedRule(call.name, error), captured
+        early = _with_stack((), call.trace_rule, *found)
         captured = _union(captured, early.captured)
     trace = traced_late(call.name, functools.partial(_with_stack, (), call.trace_rule), captured)
     rule = PatternRule(trace, len(call.body.program.outputs))
