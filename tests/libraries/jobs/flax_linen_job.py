@@ -93,6 +93,6 @@ report(
         "convolutional": fit(Convolutional(), IMAGES),
         "transformer": fit(Transformer(), TOKENS),
         "ensemble": (members, ensemble.apply(members, IMAGES)),
-        "table": Convolutional().tabulate(KEY, IMAGES, train=False, console_kwargs={"width": 120}),
+        "table": ensemble.tabulate(KEY, IMAGES, console_kwargs={"width": 120}),
     }
 )
