@@ -1,7 +1,9 @@
 """A library's repeated calls are not observed, and its guards are checked by watching memory."""
 
+import gc
 import sys
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -28,6 +30,12 @@ class Box:
 @dataclasses.dataclass(frozen=True)
 class Frozen:
     w: float
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    w: float
+
+slotted = Slotted(1)
 
 def branch(box):
     return LATE * box.fallback if box.held is None else EARLY
@@ -78,6 +86,7 @@ CASES = [
     ("many(inside, Box(made())) * inside(Box(Own()))", "Own.w = 5"),
     ("many(inside, Box(made())) * inside(Box(Own))", "Own.w = 5"),
     ("many(called, Box(Base())) * called(Box(Own()))", "Own.get = lambda self: 5"),
+    ("many(inside, Box(made())) * inside(Box(library.slotted))", "library.slotted = library.Slotted(5)"),
     ("many(named, Box('a')) * named(Box('b'))", "library._RATES['b'] = 5"),
     ("many(numbered, 0) * many(numbered, 2) * numbered(3)", "library._STEPS[3] = 5"),
     ("many(numbered, 0) * numbered(1)", "library._TABLE[1] = 5"),
@@ -157,3 +166,19 @@ def test_a_change_is_seen_among_hundreds_of_guards(change, program):
         assert [function(np.float32(1)) for _ in range(2)] == [1, 1]
     exec(change, program)
     assert (function(np.float32(1)), len(program["traces"])) == (5, 2)
+
+
+def test_a_weak_table_of_objects_that_the_trace_made_causes_no_retrace():
+    table, traces = weakref.WeakKeyDictionary(), []
+
+    class Scope:
+        def __init__(self):
+            self.itself = self  # so that it outlives the trace
+            table[self] = table.get(self, {})
+
+    inner = jit(lambda x: (Scope(), x * 2)[1])
+    outer = jit(lambda x: (traces.append(1), Scope(), inner(x))[2])
+    for _ in range(3):
+        assert outer(1.0) == 2
+        gc.collect(1)
+    assert len(traces) == 1

@@ -164,6 +164,8 @@ class Reach:
             return self._parts(value, kind)
         if kind is Kind.INSTANCE and (_is_frozen(cls) or _is_sentinel(value)):
             space = record.namespace(value)
+            if space is None:
+                return record.fields(value)
             record.iterate(space, values=True)
             return [
                 x for field in record.fields(value) for x in (field.values() if field is space else [field])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
@@ -170,6 +171,9 @@ class _GuardFilter:
             return True
         holder, value = record.values[guard.owner], record.values[number]
         place = id(holder), None if guard.reader.whole else guard.key
+        is_weak = type(guard.key) is weakref.ref and id(holder) in self.altered
+        if is_weak and id(guard.key()) not in record.tracked:
+            return False  # the trace made the key, so no later call can look it up
         if number in record.rereads:
             is_state = record.written.get(place, True)
             is_count = type(value) is int and is_state and place in record.counters
