@@ -1,4 +1,6 @@
 import ctypes
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -23,3 +25,14 @@ def test_64_bit_integers_are_refused(integer, monkeypatch):
     with pytest.raises(RuntimeError, match=r"dpotrf takes .* 64-bit integers"):
         jit(lambda a: tnp.linalg.cholesky(a))(np.eye(23))
     np.testing.assert_array_equal(tnp.linalg.cholesky(np.eye(23)), np.eye(23))
+
+
+def test_an_address_is_found_without_importing_scipy_linalg_or_spoiling_it():
+    program = """
+import sys
+from tracejit.runtime.native.lapack import routine_address
+assert routine_address("dpotrf") and routine_address("dgemm") and "scipy.linalg" not in sys.modules
+import scipy.linalg
+assert "dpotrf" in scipy.linalg.cython_lapack.__pyx_capi__ and scipy.linalg.cholesky([[4.0]]) == 2
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib.util
+import os
 import re
+import sys
+from importlib.machinery import PathFinder
+from types import ModuleType
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -28,11 +33,23 @@ def _require_32_bit_integers(routine: str, signature: str) -> None:
 
 
 @functools.cache
-def routine_address(routine: str) -> int:
-    from scipy.linalg import cython_blas, cython_lapack
+def _table(name: str) -> ModuleType:
+    """One of SciPy's modules of function pointers. Importing `scipy.linalg` would take 20 times as long."""
+    import scipy
 
-    for library in (cython_lapack, cython_blas):
-        capsule = library.__pyx_capi__.get(routine)
+    if (module := sys.modules.get(name)) is None:
+        spec = PathFinder.find_spec(name, [os.path.join(folder, "linalg") for folder in scipy.__path__])
+        if spec is None or spec.loader is None:
+            raise RuntimeError(f"compiled code calls LAPACK through {name}, which this SciPy lacks.")
+        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        sys.modules.pop(name, None)  # so that importing it later makes it an attribute of its package
+    return module
+
+
+@functools.cache
+def routine_address(routine: str) -> int:
+    for name in ("scipy.linalg.cython_lapack", "scipy.linalg.cython_blas"):
+        capsule = _table(name).__pyx_capi__.get(routine)
         if capsule is not None:
             _require_32_bit_integers(routine, _name_of(capsule).decode())
             return _pointer_of(capsule, _name_of(capsule))
