@@ -193,6 +193,17 @@ def check_a_jaxpr_runs_on_the_constants_of_another_trace():
         np.testing.assert_allclose(transformed(jnp.asarray(X[1])), expected, rtol=1e-6)
 
 
+def check_a_loop_can_carry_the_constants_of_an_eager_linearization():
+    def slope(scale, row):
+        function = lambda x: jnp.sin(scale * x) * row[None] * jnp.arange(3.0)
+        return jax.make_jaxpr(jax.linearize(function, jnp.asarray(X))[1])(X)
+
+    first = slope(jnp.float32(1), jnp.asarray(X[0]))
+    consts = jax.jit(lambda scale, row: slope(scale, row).consts)(jnp.float32(2), X[1])
+    (tangent,) = jax.core.eval_jaxpr(first.jaxpr, consts, X)
+    np.testing.assert_allclose(tangent, 2 * np.cos(2 * X) * X * X[1] * np.arange(3), rtol=1e-5)
+
+
 def check_what_custom_derivatives_refuse():
     def scaled(scale, x):
         function = jax.custom_vjp(lambda x: scale * x)

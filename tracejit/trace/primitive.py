@@ -128,7 +128,10 @@ class Primitive(Generic[Result]):
         trace = current_trace.get()
         if trace is not None:
             if trace.folds and self._can_fold(operands, params):
-                return self._fold(operands, params, source)
+                results = self._fold(operands, params, source)
+                if self.family == "view" or self.name in ("convert", "iota"):
+                    trace.note_view(results[0], self, operands, params)
+                return results
             return trace.record(self, operands, params, types)
         if self.eager is not None:
             return self.eager(self, operands, params)

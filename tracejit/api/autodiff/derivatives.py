@@ -23,7 +23,7 @@ from tracejit.trace.ir.program import Program
 from tracejit.trace.lists import Flags, drop_where, keep_where, merge_lists, split_list
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.interpreter import evaluate
-from tracejit.trace.tracing.tracer import Known, zeros
+from tracejit.trace.tracing.tracer import Known, current_trace, zeros
 from tracejit.transforms.autodiff.coupling import mark_uncoupled
 from tracejit.transforms.autodiff.jvp import is_float, jvp_program
 from tracejit.transforms.caching import cached
@@ -48,6 +48,10 @@ class Differentiated:
         self.has_aux = has_aux
 
         def call(*leaves: Array) -> Any:
+            if operation == "linearize" and (trace := current_trace.get()) and trace.folds:
+                # Residuals are taken from before their views. They must have the same shapes in and out of
+                # `jit`, since a loop may start with one linear function and carry another.
+                trace.views = {}
             if any(x.weakness for x in leaves):
                 pairs = zip(leaves, pytree.flatten(tuple(primals))[0])
                 leaves = tuple(standing_for(x, given, least=Origin.DIFFERENTIATED) for x, given in pairs)

@@ -7,7 +7,7 @@ import dataclasses
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -114,6 +114,13 @@ class Known:
     differentiated: bool = False
 
 
+class _View(NamedTuple):
+    result: Array
+    primitive: Primitive
+    operands: Sequence[Array]
+    params: dict[str, Any]
+
+
 class Trace:
     """A Program under construction. Use it in a `with` block, which makes it current."""
 
@@ -129,6 +136,8 @@ class Trace:
             self.parent.folds if self.parent else follows_jax()
         )
         """An operation on data alone runs at once, as it does in JAX outside `jit`."""
+        self.views: dict[int, _View] | None = self.parent.views if self.parent and self.folds else None
+        """If set, the views that were folded, by identity. One that is captured is recorded after all."""
         self.derivatives: tuple[Trace, ...] = self.parent.derivatives if transparent and self.parent else ()
         """The traces that will differentiate these equations where they stand, innermost last."""
         self.shielded: tuple[Trace, ...] = ()
@@ -182,7 +191,7 @@ class Trace:
         # A leaked tracer keeps its trace alive, and must not keep the data too.
         self.active, self.concretizer, self.parent, self.state = False, None, None, State()
         self.known, self._captured, self._copies, self.revived = {}, {}, {}, ()
-        self.derivatives, self.shielded, self.activity = (), (), None
+        self.derivatives, self.shielded, self.activity, self.views = (), (), None, None
 
     def add_input(self, type: ArrayType, weak: Weakness = False, known: Known | None = None) -> Tracer:
         variable = Var(type)
@@ -202,9 +211,15 @@ class Trace:
                 raise x.leak_error()
         elif type(x) is Filled and not self.captures_literal(x):
             return x.literal
+        elif self.views and (view := self.views.get(key)) is not None:
+            return self.atom(*self.record(view.primitive, view.operands, view.params, [x.type]))
         if key not in self._captured:
             self._captured[key] = self.capture(Var(x.type), x)
         return self._captured[key]
+
+    def note_view(self, result: Array, primitive: Primitive, operands: Sequence[Array], params: Any) -> None:
+        if self.views is not None and (not operands or result is not operands[0]):
+            self.views[id(result)] = _View(result, primitive, operands, params)
 
     def captures_literal(self, x: Array) -> bool:
         """Whether a literal is from outside `literal_scope`, so that its value must not be built in."""
