@@ -23,7 +23,7 @@ from tracejit.api.shared import Shared
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import conversion_advice, require_supported
-from tracejit.trace.boundary import follows_jax, takes_callbacks
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
@@ -114,8 +114,6 @@ def _value_and_grad(
 ) -> tuple[Any, tuple[Any, ...], Any]:
     point = Differentiated(operation, *restrict(fun, args, kwargs, argnums, operation, allow_int), has_aux)
     if not point.result_structure.is_leaf() or point.result_types[0].shape or not point.wants_tangent[0]:
-        if follows_jax():  # where a rule that refuses to be differentiated raises first
-            point.linearize()
         container = point.result_structure.type
         got = f"a {container.__name__}".replace("a NoneType", "None") if container else point.result_types[0]
         raise located(

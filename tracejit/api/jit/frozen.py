@@ -24,7 +24,7 @@ def _change_test(guards: Guards, roots: Sequence[Any], borrowed: dict[int, Any])
         space[name := f"k{len(space)}"] = value
         return name
 
-    conditions, names = guards.write(list(map(constant, roots)), constant)
+    conditions, names = guards.write(list(map(constant, roots)), constant, {})
     conditions += [f"{names[guard]} is not {constant(value)}" for guard, value in borrowed.items()]
     test = " or ".join(conditions) or "False"
     source = f"def changed():\n try: return {test}\n except {constant(FAILURES)}: return True"

@@ -14,9 +14,9 @@ from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.tracing import trace_function, with_weakness
 from tracejit.compat.interpreters.avals import aval_of, spec_of_aval
 from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, Jaxpr, effects_of, jaxpr_as_fun
+from tracejit.compat.interpreters.linear_util import WrappedFun, wrap_init
 from tracejit.compat.interpreters.primitives import Primitive
 from tracejit.compat.registry import provider
-from tracejit.compat.support.linear_util import WrappedFun, wrap_init
 from tracejit.extend.programs import conformed
 from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.views import stretched

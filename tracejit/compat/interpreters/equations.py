@@ -214,7 +214,7 @@ def _integer_pow(
 
 def _implicit_broadcasts(program: Program, uses: collections.Counter[Atom]) -> dict[Atom, Atom]:
     """The operand of each broadcast that JAX leaves to its one user: it only stretches sizes of 1."""
-    stretched = {
+    stretched: dict[Atom, Atom] = {
         y: x
         for equation in program.equations
         if equation.primitive is broadcast

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tracejit.api.arguments import Function, argument_numbers, name_of, positional_names
-from tracejit.compat.support.linear_util import WrappedFun, transformation_with_aux2
+from tracejit.compat.interpreters.linear_util import WrappedFun, transformation_with_aux2
 from tracejit.compat.trees.treedef import PyTreeDef
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree

@@ -12,10 +12,11 @@ import numpy as np
 import tracejit
 from tracejit import errors
 from tracejit.compat import options, spellings
+from tracejit.compat.interpreters import linear_util
 from tracejit.compat.interpreters.avals import typeof
 from tracejit.compat.promotion import TypePromotionError
 from tracejit.compat.registry import provide, provider, public_members
-from tracejit.compat.support import absent, api_util, dtype_names, linear_util, monitoring, tracebacks  # noqa: F401
+from tracejit.compat.support import absent, api_util, dtype_names, monitoring, tracebacks  # noqa: F401
 from tracejit.compat.support.callbacks import JaxRuntimeError
 
 
