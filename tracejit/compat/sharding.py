@@ -19,7 +19,8 @@ def require_one_device(operation: str, option: str, sharding: Any) -> None:
     if sharding is None:
         return
     if isinstance(sharding, Sharding | PartitionSpec):
-        if (given := as_sharding(operation, sharding)).device_set == {current_device()}:
+        given = as_sharding(operation, sharding)
+        if given.is_fully_addressable and {x.name for x in given.device_set} == {current_device().name}:
             return
         if isinstance(given, NamedSharding):
             advice = "Lay out the result with jax.lax.with_sharding_constraint instead."
