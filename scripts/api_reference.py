@@ -47,6 +47,7 @@ INTERNAL = {
         "with_weak_type",
     },
     "Config": {"base", "codegen", "declare"},
+    "Primitive": {"user_functions"},
     "Key": {"dtypes"},
     "Mesh": {"box", "normal"},
     "NamedSharding": {"layout"},
@@ -57,6 +58,7 @@ INTERNAL = {
     "Shared": {"held", "lock", "snapshot", "type"},
     "custom_jvp": {"user_functions"},
     "custom_vjp": {"user_functions"},
+    "custom_vmap": {"user_functions"},
 }
 """Members that have no underscore only because other files of the package use them."""
 LIBRARIES = {"jaxtyping": "jaxtyping", "numpy": "NumPy", "optree": "optree"}
@@ -217,10 +219,16 @@ def page_of(module):
     return f"{DISTRIBUTIONS if is_section else module.__name__}.md"
 
 
+def path_of(module):
+    """The name by which users import it. A distribution's file is in a subfolder, which they never name."""
+    is_section = module.__name__.startswith(f"{DISTRIBUTIONS}.")
+    return f"{DISTRIBUTIONS}.{module.__name__.rpartition('.')[2]}" if is_section else module.__name__
+
+
 def link(module, name, here):
     if module is here:
         return f"[`{name}`](#{name})"
-    return f"[`{module.__name__.removeprefix('tracejit.')}.{name}`]({page_of(module)}#{name})"
+    return f"[`{path_of(module).removeprefix('tracejit.')}.{name}`]({page_of(module)}#{name})"
 
 
 def describe_members(cls, here):
@@ -289,7 +297,7 @@ def describe(module, name, value):
 
 def section(module, level):
     entries = "\n".join(describe(module, *entry) for entry in contents(module).items())
-    return [f"{'#' * level} `{module.__name__}`", prose(module.__doc__), *filter(None, [entries])]
+    return [f"{'#' * level} `{path_of(module)}`", prose(module.__doc__), *filter(None, [entries])]
 
 
 def page(module):

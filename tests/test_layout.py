@@ -11,7 +11,8 @@ import tracejit
 ROOT = pathlib.Path(tracejit.__file__).parent
 MOST_FILES = 20
 PUBLIC = {*tracejit.__all__, "experimental", "export", "sparse", "typing"}
-LOOKUPS = re.compile(r"sys\.modules|import_module|__import__")
+LOOKUPS = re.compile(r"sys\.modules(?!\[[^]]*\] = )|import_module|__import__")
+"""Storing in `sys.modules` loads nothing: it gives a second path to a module that a statement imported."""
 
 
 @pytest.mark.parametrize("top", [ROOT, pathlib.Path(__file__).parent])
@@ -41,6 +42,8 @@ def is_private_module(name):
         ('importlib.import_module(f"{__name__}.{name}")', True),
         ('sys.modules.get("tracejit.numpy")', True),
         ('PLACES = ("tracejit.execution.dispatch",)', True),
+        ('norm = sys.modules[f"{__name__}.norm"]', True),
+        ('sys.modules[f"{__name__}.norm"] = norm', False),
         ('sys.modules.get("IPython")', False),
     ],
 )

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.api.autodiff.checkpoint import everything_saveable
+from tracejit.trace.boundary import publish
 
 __all__ = [
     "checkpoint_dots",
@@ -63,3 +64,6 @@ def save_anything_except_these_names(*names: str) -> Policy:
 def save_from_both_policies(policy_1: Policy, policy_2: Policy) -> Policy:
     """Keep what either policy keeps."""
     return lambda *args, **params: policy_1(*args, **params) or policy_2(*args, **params)
+
+
+publish(globals(), transparent=True)

@@ -8,7 +8,7 @@ from typing import Any
 from tracejit.api.arguments import Function, name_of
 from tracejit.control_flow import map_rows
 from tracejit.extend.primitives import Primitive
-from tracejit.trace.boundary import public_methods, publish
+from tracejit.trace.boundary import public_methods, publish, takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.lists import merge_lists, partition_list
 from tracejit.trace.pytrees import pytree
@@ -43,6 +43,7 @@ class custom_vmap(Primitive):
         return super().__call__(*args)
 
 
+@takes_callbacks("f")
 def sequential_vmap(f: Function) -> custom_vmap:
     """Decorate a function so that `vmap` runs it for one element of the batch at a time, in a loop."""
     looped = custom_vmap(f)

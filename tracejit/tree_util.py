@@ -43,7 +43,9 @@ __all__ = [
 
 Class = TypeVar("Class", bound=type)
 KeyEntry = TypeVar("KeyEntry", bound=Hashable)
+"""For annotations: one step of a path, such as a `DictKey`."""
 KeyPath = tuple[KeyEntry, ...]
+"""For annotations: the steps from the root of a pytree to a leaf."""
 
 
 def is_tree_node(typ: type) -> bool:

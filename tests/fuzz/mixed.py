@@ -15,6 +15,7 @@ from tests.fuzz import coverage, libraries
 from tests.fuzz.programs import MAX_NESTING, Builder
 from tests.primitives.rows import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, KEY, NUMBERS
 from tracejit import lax, random
+from tracejit.ad_checkpoint import checkpoint_name
 from tracejit.primitives import checks, reductions, windows
 from tracejit.primitives import elementwise as each
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
@@ -158,7 +159,8 @@ class Mixed(Builder):
             lambda: rng.choice([each.copysign, each.atan2])(x, on_grid(y) + 0.0625),
             lambda: rng.choice([lambda: each.cbrt(positive), lambda: each.erf_inv(small * 0.23)])(),
             lambda: each.nextafter(
-                lax.optimization_barrier(on_grid(x) + 0.0625), lax.reduce_precision(on_grid(y), 4, 2)
+                lax.optimization_barrier(on_grid(x) + 0.0625),
+                checkpoint_name(lax.reduce_precision(on_grid(y), 4, 2), "y"),
             ),
         ]
         return rng.choice(choices)()

@@ -30,6 +30,7 @@ from tracejit.primitives import checks, indexing, products, reductions, views, w
 from tracejit.primitives import elementwise as each
 from tracejit.primitives.fused import attention, convolution
 from tracejit.primitives.higher_order import callbacks, calls, control
+from tracejit.primitives.higher_order.labels import label
 from tracejit.sparse.primitives import sampled_product, sparse_product
 
 AROUND_ZERO, POSITIVE, INSIDE_ONE = between(-3, 3), between(0.2, 4), between(-0.9, 0.9)
@@ -58,6 +59,10 @@ def binary(primitive, dtypes, expected, **options):
 
 def elementary(primitive, function, domain=AROUND_ZERO):
     return mapping(primitive, FLOATS, rounded(function), domain, ulps=4)
+
+
+def labelled(shape, dtype):
+    return [Case(label, lambda x, name: np.copy(x), [Operand(shape, dtype, AROUND_ZERO)], {"name": "kept"})]
 
 
 def reduction(primitive, combine, **options):
@@ -97,6 +102,7 @@ TABLE = [
     unary(each.trunc, FLOATS, rounded(lambda x: np.modf(x)[1])),
     unary(each.round_even, FLOATS, rounded(np.round)),
     unary(each.stop_gradient, EVERY, np.copy, derivatives="zero"),
+    Row(label, EVERY, labelled),
     mapping(each.sqrt, FLOATS, rounded(np.sqrt), POSITIVE),
     elementary(each.rsqrt, lambda x: 1 / np.sqrt(x), POSITIVE),
     elementary(each.cbrt, scipy.special.cbrt, away_from_zero),

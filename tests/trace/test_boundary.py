@@ -19,8 +19,7 @@ from scripts import api_reference
 from tests.probes import raises
 from tests.trace.callbacks import WAYS, inside_the_package
 from tracejit import eval_shape, grad, jit, lax, nn, optim, random, strict_mode, tree, vmap
-from tracejit.api.jit.jitted import jitted_functions
-from tracejit.compat.staging import Lowered
+from tracejit.compat import staging
 from tracejit.flatten_util import ravel_pytree
 from tracejit.numpy.methods import ArrayMethods
 from tracejit.scipy import special
@@ -54,11 +53,24 @@ def test_a_callback_is_the_users_code(way):
         WAYS[way](lambda x: M + V)
 
 
+@pytest.mark.parametrize(
+    "way",
+    [
+        lambda f: tracejit.pmap(f)(V[None]),
+        lambda f: tracejit.custom_batching.sequential_vmap(f)(V),
+        lambda f: grad(lambda x: tracejit.custom_gradient(lambda y: (y, f))(x).sum())(V),
+    ],
+)
+def test_a_mapped_function_or_a_pull_back_is_the_users_code(way):
+    with strict_mode(), raises(ValueError, "ranks differ"):
+        way(lambda x: (M + x)[0])
+
+
 def test_every_parameter_that_takes_a_function_is_declared():
     # These mark the function themselves, since they keep it or can be used as decorators.
     by_hand = {"checkpoint", "jit", "run_steps", "shard_map", "callback", "io_callback", "pure_callback"}
     by_hand |= {"eval_shape", "explain", "make_ir", "save", "save_c"}
-    by_hand |= {"frompyfunc", "platform_dependent"}
+    by_hand |= {"frompyfunc", "platform_dependent", "pmap"}
     undeclared = [
         f"{function.__name__}({name})"
         for module in api_reference.public_modules()
@@ -99,10 +111,9 @@ def test_the_libraries_operators_get_no_rules(call, monkeypatch):
 
 
 def test_the_compiler_gets_no_rules_when_it_runs_late(monkeypatch):
-    function = jit(lambda x: tnp.log(tnp.sum(tnp.exp(tnp.sort(x)))))
+    function = staging.jit(lambda x: tnp.log(tnp.sum(tnp.exp(tnp.sort(x)))))
     monkeypatch.setattr(boundary.array_rules, "intercept", lambda function, *_: pytest.fail(str(function)))
-    lowered = Lowered(function, jitted_functions[function](), V)
-    assert lowered.compile()(V).item() == pytest.approx(1 + np.log(3))
+    assert function.lower(V).compile()(V).item() == pytest.approx(1 + np.log(3))
 
 
 def test_an_error_or_another_thread_leaves_the_users_calls_checked():

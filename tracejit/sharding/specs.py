@@ -301,6 +301,7 @@ class NamedSharding(Sharding):
         return tuple(-(-size // count) for size, count in zip(global_shape, parts))
 
     def devices_indices_map(self, global_shape: Shape) -> dict[Device, Index]:
+        """For each device of the mesh, the slices of the array that it holds."""
         return {
             device: tuple(
                 slice(None) if span == (0, size) else slice(*span)
@@ -336,6 +337,7 @@ class SingleDeviceSharding(Sharding):
         return tuple(global_shape)
 
     def devices_indices_map(self, global_shape: Shape) -> dict[Device, Index]:
+        """The one device, with slices that cover the whole array."""
         return {self.device: (slice(None),) * len(global_shape)}
 
 

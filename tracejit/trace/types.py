@@ -49,9 +49,11 @@ class ArrayType:
         return self.size * self.dtype.itemsize
 
     def with_shape(self, shape: Iterable[int]) -> ArrayType:
+        """The type with this shape and the same dtype."""
         return ArrayType(tuple(shape), self.dtype)
 
     def with_dtype(self, dtype: np.dtype) -> ArrayType:
+        """The type with this dtype and the same shape."""
         return ArrayType(self.shape, dtype)
 
     def stacked(self, count: int) -> ArrayType:

@@ -21,7 +21,7 @@ from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.labels import label
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
-from tracejit.trace.boundary import as_user
+from tracejit.trace.boundary import as_user, unwrap
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import map_programs
@@ -93,7 +93,7 @@ def checkpoint(
     require_function(fun, "checkpoint")
     if policy is not None and not callable(policy):
         raise located(TypeError, f"checkpoint: policy must be a function, but got {policy!r}.")
-    fun = as_user(fun)
+    fun, policy = as_user(fun), unwrap(policy)
 
     @wraps(fun, "checkpoint")
     def checkpointed(*args: Any, **kwargs: Any) -> Any:

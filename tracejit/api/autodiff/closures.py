@@ -51,6 +51,7 @@ def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[A
     return converted, hoisted
 
 
+@takes_callbacks("fun")
 def custom_gradient(fun: Function) -> Function:
     """Decorate a function that returns (result, a function from its cotangent to the arguments').
 

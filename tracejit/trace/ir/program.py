@@ -24,6 +24,8 @@ CALLS_PYTHON = 2
 
 
 class Var:
+    """A value that is assigned once: an input of a Program, or a result of an equation."""
+
     __slots__ = ("type",)
 
     def __init__(self, type: ArrayType) -> None:
@@ -49,6 +51,7 @@ class Literal:
         return hash(self._key)
 
     def to_numpy(self) -> np.ndarray:
+        """The whole array, as a read-only view of one element."""
         return np.ndarray(self.type.shape, self.type.dtype, self._key[0], 0, (0,) * self.type.ndim)
 
 
@@ -56,6 +59,11 @@ Atom = Var | Literal
 
 
 class Equation:
+    """One use of a `primitive`, with its `params`. The `inputs` are Vars or Literals, and the `outputs` Vars.
+
+    `source` is the line that made it. `effects` is nonzero if it may raise or call Python.
+    """
+
     __slots__ = ("effects", "inputs", "outputs", "params", "primitive", "source")
 
     def __init__(
@@ -78,6 +86,7 @@ class Equation:
         params: dict[str, Any] | None = None,
         outputs: Sequence[Var] | None = None,
     ) -> Equation:
+        """A copy with these parts changed."""
         return Equation(
             self.primitive,
             self.inputs if inputs is None else inputs,
