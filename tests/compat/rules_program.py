@@ -205,6 +205,20 @@ def check_lax_takes_python_numbers_in_32_bits():
     assert jax.lax.full((2,), 1.0).weak_type and not jax.lax.full((2,), 1.0, float).weak_type
 
 
+def check_a_gradient_reaches_the_triangle_that_is_not_read():
+    from jax.scipy import linalg
+
+    a, b = np.array([[4.0, 2.0], [2.0, 5.0]]), np.array([1.0, 3.0])
+    for function, expected in [
+        (lambda a: linalg.cholesky(a, lower=True)[1, 1], [[0.0625, -0.125], [-0.125, 0.25]]),
+        (lambda a: linalg.cholesky(a, lower=True)[1, 0], [[-0.125, 0], [0.5, 0]]),
+        (lambda a: linalg.cho_factor(a)[0][0, 1], [[-0.125, 0.5], [0, 0]]),
+        (lambda a: linalg.solve(a, b, assume_a="pos")[0], np.outer([5, -2], [1, -10]) / 256),
+        (lambda a: (linalg.eigh(a, lower=False, eigvals_only=True) ** 2).sum(), 2 * a),
+    ]:
+        np.testing.assert_allclose(jax.grad(function)(a), expected, atol=1e-5)
+
+
 def check_the_old_form_of_cond():
     for pred, expected in ((True, 3), (False, -4)):
         assert jax.lax.cond(pred, (1, 2), lambda x: x[0] + x[1], 4, lambda y: -y) == expected

@@ -23,6 +23,7 @@ def install() -> None:
     from tracejit.compat.support import children, packaging
     from tracejit.compat.support.callbacks import JaxConvention
     from tracejit.control_flow import promotion
+    from tracejit.execution.dispatch import clear_caches
     from tracejit.runtime import devices
 
     if any(isinstance(finder, modules.Finder) for finder in sys.meta_path):
@@ -39,6 +40,7 @@ def install() -> None:
     methods.leave_data_to_numpy()
     devices.printed_names = name_in_jax
     array_rules.intercept = methods.call_method
+    clear_caches()  # some derivatives differ from here on
     sys.meta_path.insert(0, modules.Finder())
     sys.meta_path.append(packaging.JaxlibFinder())
     children.pass_on_to_workers()

@@ -27,6 +27,7 @@ from tracejit.numpy.operands import ArrayLike
 from tracejit.numpy.reducing.vector_norms import inverse_scale
 from tracejit.numpy.sorting.sorts import argsort
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import located
 
 
@@ -52,7 +53,7 @@ class SVDResult(NamedTuple):
 
 
 def _in_lower_triangle(a: Array, upper: bool, symmetrize: bool) -> Array:
-    return hermitian_part(a) if symmetrize else adjoint(a) if upper else a
+    return hermitian_part(a) if symmetrize else factorizations.upper_as_lower(a) if upper else a
 
 
 def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
@@ -62,7 +63,8 @@ def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True
     transpose; with `symmetrize_input=False` only one triangle is read, as in NumPy.
     """
     a, kind = matrix_operand("cholesky", a, square=True)
-    factor = factorizations.cholesky(_in_lower_triangle(a, upper, symmetrize_input))
+    reads_upper = upper and not follows_jax()  # JAX reads the lower triangle for either factor
+    factor = factorizations.cholesky(_in_lower_triangle(a, reads_upper, symmetrize_input))
     return as_result(adjoint(factor) if upper else factor, kind)
 
 

@@ -26,8 +26,10 @@ from tracejit.numpy.linalg.stacks import (
 from tracejit.numpy.operands import cast, sliced
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import is_linear, not_linear
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.dtypes import INT32
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
@@ -189,11 +191,28 @@ def hermitian_from_triangle(x: Array) -> Array:
     return where_like(distance > 0, x, where_like(distance < 0, adjoint(x), cast(real(x), x.dtype)))
 
 
+def hermitian_tangent(tangent: Array) -> Array:
+    """The tangent of matrices of which only the lower triangle is read.
+
+    JAX takes it to be Hermitian already, and reads all of it, which spreads a gradient over both triangles.
+    """
+    return tangent if follows_jax() else hermitian_from_triangle(tangent)
+
+
+@composite("mirror", jvp=lambda primals, result, tangents: tangents[0])
+def _mirrored(x: Array) -> Array:
+    return adjoint(x)
+
+
+def upper_as_lower(x: Array) -> Array:
+    """Hermitian matrices, with their upper triangle where `eigh` reads. JAX leaves the tangent as it is."""
+    return _mirrored(x) if follows_jax() else adjoint(x)
+
+
 def _cholesky_jvp(primals: Sequence[Array], factor: Array, tangents: Tangents) -> Array:
     # inv(L) dA inv(L)^H = X + X^H, where X = inv(L) dL is lower triangular with a real diagonal.
-    half = triangular_solve(
-        factor, hermitian_from_triangle(tangents[0]), lower=True, unit=False, transposed=False
-    )
+    change = adjoint(hermitian_tangent(tangents[0]))
+    half = triangular_solve(factor, change, lower=True, unit=False, transposed=False)
     both = triangular_solve(factor, adjoint(half), lower=True, unit=False, transposed=False)
     distance = diagonal_distance(both.shape)
     return precise_matmul(factor, where_like(distance > 0, both, where_like(distance == 0, both * 0.5)))

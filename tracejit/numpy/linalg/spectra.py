@@ -19,7 +19,7 @@ import numpy as np
 from tracejit.numpy.elementwise.arithmetic import minimum
 from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.linalg.declaration import Implementation, declare
-from tracejit.numpy.linalg.factorizations import along_diagonal, hermitian_from_triangle
+from tracejit.numpy.linalg.factorizations import along_diagonal, hermitian_from_triangle, hermitian_tangent
 from tracejit.numpy.linalg.implementations import lapack, references
 from tracejit.numpy.linalg.solving import general_solve
 from tracejit.numpy.linalg.stacks import (
@@ -130,7 +130,7 @@ def _eigh_jvp(
     primals: Arrays, results: Arrays, tangents: Arrays, vectors: bool, uncoupled: Positions = ()
 ) -> list[Array]:
     values, basis = results if vectors else eigh(*primals, vectors=True)
-    moved = precise_matmul(hermitian_from_triangle(tangents[0]), basis)
+    moved = precise_matmul(hermitian_tangent(tangents[0]), basis)
     slopes = real(conjugate(basis) * moved).sum(-2)
     if not vectors:
         return [slopes]

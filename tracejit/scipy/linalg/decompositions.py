@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tracejit.numpy import linalg
@@ -16,6 +17,7 @@ from tracejit.numpy.linalg.stacks import (
     as_result,
     as_row,
     float_operands,
+    hermitian_part,
     identity,
     iota,
     matrix_operand,
@@ -25,7 +27,10 @@ from tracejit.numpy.linalg.stacks import (
     triangle,
 )
 from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape
+from tracejit.primitives.elementwise import stop_gradient
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import located
 
 _FORMS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
@@ -71,7 +76,9 @@ def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
     """The upper or `lower` Cholesky factor, from that triangle. It is NaN unless `a` is positive definite."""
-    return linalg.cholesky(a, upper=not lower, symmetrize_input=False)
+    a, kind = matrix_operand("cholesky", a, square=True)
+    factor = factorizations.cholesky(a if lower else adjoint(a))
+    return as_result(factor if lower else adjoint(factor), kind)
 
 
 def cho_factor(
@@ -84,6 +91,16 @@ def cho_factor(
 def _cholesky_solve(factor: Array, b: Array) -> Array:
     half = triangular_solve(factor, b, lower=True, unit=False, transposed=False)
     return conjugate(triangular_solve(factor, conjugate(half), lower=True, unit=False, transposed=True))
+
+
+def _positive_solve_jvp(primals: Sequence[Array], x: Array, tangents: Sequence[Array]) -> Array:
+    return _positive_solve(*primals[:2], tangents[2] - precise_matmul(tangents[0], x))
+
+
+@composite("positive_solve", jvp=_positive_solve_jvp)
+def _positive_solve(a: Array, factor: Array, b: Array) -> Array:
+    """Its derivative is JAX's: that of solving with all of `a`, of which `factor` saw one triangle."""
+    return _cholesky_solve(factor, b)
 
 
 def cho_solve(
@@ -116,6 +133,8 @@ def solve(
     if assume_a != "pos":
         return as_result(general_solve("solve", a, b, vector and b.ndim == 1), kind)
     factor = factorizations.cholesky(a if lower else adjoint(a))
+    if follows_jax():
+        return as_result(solve_stacks("solve", _positive_solve, [a, stop_gradient(factor)], b, vector), kind)
     return as_result(solve_stacks("solve", _cholesky_solve, [factor], b, vector), kind)
 
 
@@ -254,12 +273,13 @@ def eigh(
             ValueError, f"eigh: expected eigvals from 0 to {size - 1}, in order, but got {eigvals}."
         )
     shape = common_shape("eigh", [x.shape for x in given])
-    a, *metric = (broadcasted("eigh", x if lower else adjoint(x), shape) for x in given)
-    if metric:
-        results = _generalized(
-            hermitian_from_triangle(a), factorizations.cholesky(*metric), type, not eigvals_only
-        )
+    if b is not None:
+        a, metric = (broadcasted("eigh", x if lower else adjoint(x), shape) for x in given)
+        factor = factorizations.cholesky(hermitian_from_triangle(metric))
+        results = _generalized(hermitian_from_triangle(a), factor, type, not eigvals_only)
     else:
+        # JAX averages the triangles, and so does not depend on `lower`.
+        a = hermitian_part(given[0]) if follows_jax() else given[0] if lower else adjoint(given[0])
         results = spectra.eigh(a, vectors=not eigvals_only)
     kept = tuple(as_result(x[..., first : last + 1], kind) for x in results)
     return kept[0] if eigvals_only else kept
