@@ -268,7 +268,8 @@ def check_the_first_rule_that_fails_is_reported():
             jax.grad(function)(1.0)
 
     def catching(x):
-        pytest.raises(KeyError, first, x)
+        with pytest.raises(KeyError):
+            first(x)
         return x * first(lax.stop_gradient(x))
 
     np.testing.assert_allclose(jax.grad(catching)(1.0), np.sin(1), 1e-6)

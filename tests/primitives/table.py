@@ -62,7 +62,7 @@ def elementary(primitive, function, domain=AROUND_ZERO):
 
 
 def labelled(shape, dtype):
-    return [Case(label, lambda x, name: np.copy(x), [Operand(shape, dtype, AROUND_ZERO)], {"name": "kept"})]
+    return [Case(lambda x: label(x, name="kept"), np.copy, [Operand(shape, dtype, AROUND_ZERO)])]
 
 
 def reduction(primitive, combine, **options):

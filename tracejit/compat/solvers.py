@@ -14,7 +14,7 @@ from tracejit.trace.boundary import unwrap
 
 def _nan_flag(x: Any) -> Array:
     flags = [tracejit.numpy.isnan(leaf).any() for leaf in tracejit.tree.leaves(x)]
-    return tracejit.numpy.where(functools.reduce(tracejit.numpy.logical_or, flags, False), -1, 0)
+    return tracejit.numpy.where(tracejit.numpy.asarray(flags).any(), -1, 0)
 
 
 def _with_info(solver: Callable[..., Any], info: Callable[[Any], Any]) -> Callable[..., Any]:

@@ -172,7 +172,8 @@ class _Defined(Application):
     def batch(self, mapped: Flags, size: int) -> tuple[Program, Flags]:
         if "batch" not in self.rules:
             return batch_program(self.traced.program, mapped, size)
-        mapped, flags = self._own("batch", mapped), []
+        mapped = self._own("batch", mapped)
+        flags: list[bool] = []
 
         def run(*args: Array) -> list[Array]:
             results, found = self._pair("batch", size, list(self._tree(mapped)), *self._tree(args))

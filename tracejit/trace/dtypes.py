@@ -25,7 +25,7 @@ class extended(np.void):  # type: ignore[misc]
     """The category of the dtypes that are not numbers, for `issubdtype`. That of a key is the only one."""
 
 
-class prng_key(extended):
+class prng_key(extended):  # type: ignore[misc]
     """The category of a random key's dtype, for `issubdtype`. jaxtyping knows a key by this name."""
 
 

@@ -258,8 +258,8 @@ def _find_rule(tracing: _Tracing, call: CustomCall) -> tuple[TracedRule, list[Ar
         return _trace_now(tracing, call)
     for frame in stack:
         frame.shared, tracing.captured = True, _union(tracing.captured, frame.captured)
-    trace = functools.partial(_with_stack, (tracing,), call.trace_rule)
-    tracing.rule.result = traced_late(call.name, trace, tracing.captured)
+    trace_rule = functools.partial(_with_stack, (tracing,), call.trace_rule)
+    tracing.rule.result = traced_late(call.name, trace_rule, tracing.captured)
     return tracing.rule, tracing.captured
 
 

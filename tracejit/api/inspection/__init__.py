@@ -158,7 +158,7 @@ def _jitted_state(function: Any) -> tuple[Jitted | None, tuple[Any, ...]]:
     if isinstance(function, types.MethodType) and function.__func__ in jitted_functions:
         return _jitted_state(function.__func__)[0], (function.__self__,)
     known = jitted_functions.get(function) if isinstance(function, types.FunctionType) else None
-    return known and known(), ()
+    return known() if known else None, ()
 
 
 def trace_abstractly(

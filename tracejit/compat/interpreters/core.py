@@ -68,7 +68,7 @@ def set_current_trace(trace: Any, check_leaks: bool = False) -> Iterator[None]:
         raise NotImplementedError(
             f"set_current_trace: tracejit has one tracer, and cannot run a {type(trace)}."
         )
-    token = current_trace.set(None if trace is _EVAL else trace)
+    token = current_trace.set(trace if isinstance(trace, Trace) else None)
     try:
         yield
     finally:

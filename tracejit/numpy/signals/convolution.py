@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -38,6 +38,7 @@ def _slide_type(x: ArrayType, taps: ArrayType, margins: Shape = (0, 0)) -> Array
 def _slide_reference(x: np.ndarray, taps: np.ndarray, margins: Shape = (0, 0)) -> np.ndarray:
     wide = np.promote_types(x.dtype, np.float64) if dtypes.kind(x.dtype) > 1 else x.dtype
     count = x.shape[-1] + sum(margins) - taps.shape[-1] + 1
+    mode: Literal["full", "valid"]
     mode, start = ("full", taps.shape[-1] - 1 - margins[0]) if any(margins) else ("valid", 0)
     result = np.empty((*x.shape[:-1], count), x.dtype)
     for row in np.ndindex(x.shape[:-1]):

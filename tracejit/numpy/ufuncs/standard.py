@@ -32,7 +32,7 @@ class StandardUfunc(ufunc):
 
     if TYPE_CHECKING:
 
-        def __call__(self, /, *operands: ArrayLike) -> Array: ...  # type: ignore[override]
+        def __call__(self, /, *operands: ArrayLike) -> Array: ...
 
     def __reduce__(self) -> str:
         return self.__qualname__
