@@ -217,6 +217,8 @@ def check_a_gradient_reaches_the_triangle_that_is_not_read():
         (lambda a: (linalg.eigh(a, lower=False, eigvals_only=True) ** 2).sum(), 2 * a),
     ]:
         np.testing.assert_allclose(jax.grad(function)(a), expected, atol=1e-5)
+    curvature = jax.grad(jax.grad(lambda t: linalg.solve(a * t, b, assume_a="pos")[1]))(1.0)
+    np.testing.assert_allclose(curvature, 2 * 10 / 16, rtol=1e-5)
 
 
 def check_the_old_form_of_cond():

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
+from tracejit.lax.implicit import custom_linear_solve
 from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise.complex_numbers import conjugate
@@ -28,7 +28,6 @@ from tracejit.numpy.linalg.stacks import (
 )
 from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape
 from tracejit.primitives.elementwise import stop_gradient
-from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import located
@@ -93,14 +92,15 @@ def _cholesky_solve(factor: Array, b: Array) -> Array:
     return conjugate(triangular_solve(factor, conjugate(half), lower=True, unit=False, transposed=True))
 
 
-def _positive_solve_jvp(primals: Sequence[Array], x: Array, tangents: Sequence[Array]) -> Array:
-    return _positive_solve(*primals[:2], tangents[2] - precise_matmul(tangents[0], x))
-
-
-@composite("positive_solve", jvp=_positive_solve_jvp)
 def _positive_solve(a: Array, factor: Array, b: Array) -> Array:
     """Its derivative is JAX's: that of solving with all of `a`, of which `factor` saw one triangle."""
-    return _cholesky_solve(factor, b)
+    return custom_linear_solve(
+        lambda x: precise_matmul(a, x),
+        b,
+        lambda _, y: _cholesky_solve(factor, y),
+        lambda _, y: _cholesky_solve(conjugate(factor), y),
+        symmetric=a.dtype.kind != "c",
+    )
 
 
 def cho_solve(
