@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 from tracejit import jit
+from tracejit.api.jit import jitted
 from tracejit.guards.frames import Observer
 
 LIBRARY = """
 import dataclasses
+import os
 import numpy as np
 
 EARLY = LATE = 1
@@ -20,6 +22,7 @@ _RATES = {"a": 1, "b": 1, "unread": 1}
 _STEPS = [1, 1, 1, 1]
 _TABLE = np.ones(2)
 _calls = {"count": 0}
+_BY_KEY, _CHOSEN, _STACK, _IN_USE = {0: 1, 1: 1, int: 1, float: [1]}, {"a"}, [1], {}
 
 class Box:
     fallback = 1
@@ -34,8 +37,49 @@ class Frozen:
 @dataclasses.dataclass(frozen=True, slots=True)
 class Slotted:
     w: float
+    unset: None = None
 
 slotted = Slotted(1)
+
+def optional(box):
+    return _RATES.get(box.held, 1)
+
+def keyed(box):
+    return float(np.sum(_BY_KEY.get(box.held, 1)))
+
+def chosen(box):
+    return 1 if (box.held in _CHOSEN) == (box.held == "a") else 5
+
+def defaulted(box):
+    return getattr(box.held, "extra", 1)
+
+def stacked(box):
+    return _STACK[0] if box.held else 1
+
+def pushed(f):
+    _STACK.append(1)
+    return (f(), _STACK.pop())[0]
+
+def configured(box):
+    return int(os.getenv(box.held, "1"))
+
+def marked(box):
+    _IN_USE['busy'] = True
+    return _IN_USE.pop('busy')
+
+def closures():
+    count = unread = 0
+    def counted(box):
+        nonlocal count
+        if count < 0:
+            return unread
+        if box.held:
+            count += 1
+        return 1
+    def change():
+        nonlocal unread
+        unread += 1
+    return counted, change
 
 def branch(box):
     return LATE * box.fallback if box.held is None else EARLY
@@ -73,6 +117,15 @@ class Base:
 class Own(Base):
     w = 1
 
+class Static(Base):
+    get = staticmethod(lambda: 1)
+
+def refilled(box):
+    library.inside(box), library.inside(box)
+    box.held = settings
+    return library.inside(box)
+
+counted, change = library.closures()
 settings, frozen, traces = types.SimpleNamespace(w=1, other=1), library.Frozen(1), []
 many = lambda f, *args: [f(*args) for _ in range(4)][0]
 made = lambda: types.SimpleNamespace(w=1)
@@ -92,6 +145,17 @@ CASES = [
     ("many(numbered, 0) * numbered(1)", "library._TABLE[1] = 5"),
     ("many(fetched, made) * fetched(lambda: settings)", "settings.w = 5"),
     ("many(filled, own(), put(made)) * filled(own(), put(lambda: settings))", "settings.w = 5"),
+    ("refilled(Box(made()))", "settings.w = 5"),
+    ("many(called, Box(Base())) * called(Box(Static()))", "Static.get = staticmethod(lambda: 5)"),
+    ("many(defaulted, Box(Base())) * defaulted(Box(Own()))", "Own.extra = 5"),
+    ("many(optional, Box('a')) * optional(Box('new'))", "library._RATES['new'] = 5"),
+    ("many(keyed, Box(0)) * keyed(Box(1))", "library._BY_KEY[1] = 5"),
+    ("many(keyed, Box(0)) * keyed(Box(int))", "library._BY_KEY[int] = 5"),
+    ("many(keyed, Box(0)) * keyed(Box(float))", "library._BY_KEY[float][0] = 5"),
+    ("many(keyed, Box(0)) * keyed(Box(Own))", "library._BY_KEY[Own] = 5"),
+    ("many(chosen, Box('a')) * chosen(Box('b'))", "library._CHOSEN.add('b')"),
+    ("pushed(lambda: many(stacked, Box(0)) * stacked(Box(1)))", "library._STACK[0] = 5"),
+    ("many(configured, Box('UNSET')) * configured(Box('RATE'))", "setenv('RATE', '5')"),
 ]
 
 
@@ -102,7 +166,7 @@ def program(monkeypatch):
     monkeypatch.setitem(sys.modules, "library", library)
     exec(compile(LIBRARY, library.__file__, "exec"), vars(library))
     space = {name: x for name, x in vars(library).items() if callable(x)}
-    space.update(library=library, __name__="__main__")
+    space.update(library=library, __name__="__main__", setenv=monkeypatch.setenv)
     exec(PROGRAM, space)
     return space
 
@@ -141,6 +205,53 @@ def test_a_wrong_guess_costs_one_trace(program):
         function(1.0)
         program["library"]._RATES["unread"] += 1
     assert len(program["traces"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("read", "change"),
+    [
+        ("many(marked, Box(0))", "library._IN_USE['other'] = True"),
+        ("many(keyed, Box(0))", "library._BY_KEY[type('New', (), {})] = 5"),
+        ("many(keyed, Box(0))", "library._BY_KEY[id(settings)] = 5"),
+    ],
+)
+def test_a_librarys_bookkeeping_costs_no_trace(read, change, program):
+    function = traced(read, program)
+    function(1.0)
+    exec(change, program)
+    assert (float(function(1.0)), len(program["traces"])) == (1, 1)
+
+
+@pytest.mark.parametrize(("last", "change"), [(0, "change()"), (1, "")])
+def test_a_librarys_closure_does_not_trace_at_every_call(last, change, program):
+    function = traced(f"many(counted, Box(0)) * counted(Box({last}))", program)
+    for _ in range(6):
+        function(1.0)
+        exec(change, program)
+    assert len(program["traces"]) <= 3
+
+
+def test_many_replaced_values_rewrite_the_call_path_once(program, monkeypatch):
+    written, write = [], jitted.write_fast_path
+    monkeypatch.setattr(jitted, "write_fast_path", lambda *args: written.append(1) or write(*args))
+    function = traced("sum(library.rates[n] for n in range(300))", program)
+    rates = program["library"].rates = {}
+    for _ in range(8):
+        rates.update((n, n * 0.5) for n in range(300))
+        function(np.float32(1))
+    assert len(written) == 2
+
+
+def test_a_classes_replaced_data_is_not_kept_alive(program):
+    program["rates"], program["Own"].table = dict.fromkeys(range(300), 1), {"w": np.ones(100)}
+    program["Own"].__module__ = __name__
+    function = traced("sum(rates[n] for n in range(300)) * len(Own.table)", program)
+    for _ in range(3):
+        function(np.float32(1))
+    old = weakref.ref(program["Own"].table["w"])
+    program["Own"].table = None
+    gc.collect()
+    assert old() is None
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,13 @@ class Observer:
 
     def _note_reachable(self, value: Any, holder: Any = None) -> None:
         """A value comes within reach of the frames that were left out, which must not read an open one."""
-        if not self.repeats.left_out or type(value) in INERT or self.repeats.reach.is_closed(value):
+        if type(value) in INERT:
+            return
+        reach = self.repeats.reach
+        if not self.repeats.left_out and id(holder) not in reach.adopted:
+            reach.forget(holder)  # cheaper than finding whether the value is open
+            return
+        if reach.is_closed(value):
             return
         self.repeats.note_open(holder)
         frame: FrameType | None = sys._getframe(1)
@@ -64,7 +70,9 @@ class Observer:
             frame = frame.f_back
 
     def close(self) -> None:
-        """Let go of the frames and the objects of the trace, without waiting for the garbage collector."""
+        """Finish the guards, and let go of the trace's objects without waiting for the garbage collector."""
+        if self.repeats.left_out:
+            self.repeats.reach.guard_keys()
         del self.record.note_store, self.repeats, self.root, self.attach
 
     def _origin(self, frame: FrameType) -> str:

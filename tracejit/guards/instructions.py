@@ -107,6 +107,7 @@ class Activation:
         self.record.set_item(objects[top - 1], objects[top], objects[top - 2])
 
     def store_slice(self, top: int, _: Any) -> None:
+        self.record.note_store(objects[top - 3], objects[top - 2])
         self.record.set_item(objects[top - 2], slice(objects[top - 1], objects[top]), objects[top - 3])
 
     def delete_item(self, top: int, _: Any) -> None:
@@ -167,6 +168,8 @@ class Activation:
             (record.mutate if is_update and type(first) is not tuple else record.iterate)(first)
             record.iterate(second)
         elif kind is not Kind.INSTANCE or symbol == "compare" or hasattr(type(first), "__array__"):
+            if is_update and kind is Kind.DICT:
+                record.note_store(second, first)
             record.expose(first, may_change=is_update)
             record.expose(second)
 

@@ -145,3 +145,13 @@ def is_installed(namespace: dict[str, Any]) -> bool:
     if not isinstance(path, str):
         return name not in sys.modules or name in sys.stdlib_module_names
     return "site-packages" in path or "dist-packages" in path or path.startswith(_STANDARD_LIBRARY)
+
+
+def is_installed_namespace(value: Any) -> bool:
+    """Whether it is the globals of a library's module, or the members of one of its classes."""
+    if type(value) is not dict:
+        return False
+    if "__builtins__" in value:
+        return is_installed(value)
+    module = sys.modules.get(str(value.get("__module__")))
+    return module is not None and is_installed(vars(module))

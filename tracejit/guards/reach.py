@@ -2,7 +2,7 @@
 
 An open object is a tracked one that can change, and so is guarded only in the places that were seen to be
 read. Others are *closed*, if need be by guarding more than was read: tuples and frozen instances whole, and
-of a library's own data its small arrays, its attributes and its entries that have strings for keys. The
+of a library's own data its small arrays, its attributes and the entries that a call could look up. The
 user's data stays open. The extra guards are speculative: if one fails, the next trace makes none.
 """
 
@@ -11,7 +11,6 @@ from __future__ import annotations
 import enum
 import functools
 import gc
-import sys
 import types
 import weakref
 from collections.abc import Collection
@@ -21,8 +20,16 @@ import numpy as np
 
 from tracejit.guards import readers
 from tracejit.guards.checks import ROOTS
-from tracejit.guards.kinds import CONTAINERS, INERT, Kind, is_installed, is_mutable_class, is_own_class
-from tracejit.guards.objects import ObjectRecord, class_namespace, find_in_classes
+from tracejit.guards.kinds import (
+    CONTAINERS,
+    INERT,
+    Kind,
+    is_installed_namespace,
+    is_mutable_class,
+    is_own_class,
+)
+from tracejit.guards.objects import ObjectRecord, class_namespace
+from tracejit.guards.tables import Entries, is_frozen, is_member_name, is_name, is_within_reach
 
 _STATELESS = (
     *(object, property, staticmethod, classmethod, type(readers.MISSING), types.FunctionType),
@@ -33,10 +40,6 @@ _ITERATORS = frozenset(type(iter(x)) for x in ((), [], {}, {}.items(), {}.values
 _COMPARED_BYTES = 4096
 _COMPARED_ITEMS = 256
 """A library's larger arrays and tables stay open, since each call would pay to compare them."""
-
-
-def _is_frozen(cls: type) -> bool:
-    return getattr(find_in_classes(cls.__mro__, "__dataclass_params__"), "frozen", False)
 
 
 def _is_sentinel(instance: Any) -> bool:
@@ -56,6 +59,9 @@ class Reach:
         self._open: dict[int, Any] = {}
         self._made: list[int] = []
         """The closed instances that the trace made."""
+        self._tables: dict[int, int] = {}
+        """By guard, the adopted dicts and sets, and their lengths when they were first met."""
+        self._classes: dict[int, type] = {}
 
     def forget(self, holder: Any) -> bool:
         """Something open was returned, or put into `holder`. Returns whether that is a library's own."""
@@ -108,11 +114,46 @@ class Reach:
         """The attributes that a class has or inherits, now guarded, but for methods and Python's own."""
         record, found = self.record, []
         for base in filter(is_mutable_class, cls.__mro__):
+            self._classes[id(base)] = base
             for name, value in list(class_namespace(base).items()):
-                is_data = record.kinds[type(value)] not in (Kind.OPAQUE, Kind.VALUE)
-                if is_data and not name[0] == name[-1] == "_":
+                if self._is_data(value) and is_member_name(name):
                     found.append(record.inherited(cls, name))
         return found
+
+    def _is_data(self, member: Any) -> bool:
+        cls = type(member)
+        is_holder = issubclass(cls, (type, functools.partial))
+        return is_holder or self.record.kinds[cls] not in (Kind.OPAQUE, Kind.VALUE)
+
+    def guard_keys(self) -> None:
+        """Guard what could have been looked up and missed, now that all that the trace met is known.
+
+        A table that the trace added to or took from is the library's bookkeeping, and is left out.
+        """
+        record, count = self.record, len(self.record.guards)
+        held = (x for x in record.values if type(x) is types.FunctionType or issubclass(type(x), type))
+        met = {id(x): x for x in (*record.kinds, *self.simple, *held)} | self._classes
+        matters = functools.partial(is_within_reach, met)
+        scratch = {
+            holder
+            for holder, key in record.written
+            if record.tracked.get(holder) in self._tables
+            and not readers.CONTAINS.read(record.values[record.tracked[holder]], key)
+        }
+        for number, length in self._tables.items():
+            table = record.values[number]
+            if id(table) in scratch or readers.LENGTH.read(table, None) != length:
+                continue
+            record.require(readers.ENTRIES, number, entries := Entries(table, matters, {}))
+            for key in entries.wanted if issubclass(type(table), dict) else ():
+                if not is_name(key):
+                    record.expose_attributes(record.read(readers.ITEM, number, key))
+        for cls in self._classes.values():
+            space = class_namespace(cls)
+            fixed = {name: x for name, x in space.items() if is_member_name(name) and not self._is_data(x)}
+            owner: Any = record.track(space, cls.__name__)
+            record.require(readers.ENTRIES, owner, Entries(space, is_member_name, fixed))
+        record.speculative.update(range(count, len(record.guards)))
 
     def _parts(self, value: Any, kind: str) -> Collection[Any] | None:
         """What can be reached from a value in one step. None if that cannot be told."""
@@ -150,11 +191,9 @@ class Reach:
         guards = self.record.guards
         while guards[number].owner != ROOTS:
             number = guards[number].owner
-        root = self.record.values[number]
-        if guards[number].reader is not readers.CONSTANT or type(root) is not dict:
-            return False
-        module = sys.modules.get(str(root.get("__module__")))
-        return is_installed(root) if "__builtins__" in root else bool(module and is_installed(vars(module)))
+        return guards[number].reader is readers.CONSTANT and is_installed_namespace(
+            self.record.values[number]
+        )
 
     def _read_whole(self, value: Any, kind: str, number: int) -> Collection[Any] | None:
         """Guard a tracked object so that it is closed, and return its parts. None if it stays open."""
@@ -162,7 +201,7 @@ class Reach:
         if issubclass(cls, tuple | frozenset):
             record.iterate(value)
             return self._parts(value, kind)
-        if kind is Kind.INSTANCE and (_is_frozen(cls) or _is_sentinel(value)):
+        if kind is Kind.INSTANCE and (is_frozen(cls) or _is_sentinel(value)):
             space = record.namespace(value)
             if space is None:
                 return record.fields(value)
@@ -182,17 +221,14 @@ class Reach:
         self.adopted.add(id(value))
         if kind is Kind.INSTANCE:
             return record.fields(value)
-        if kind is Kind.DICT:
-            names = [key for key in readers.members(value) if type(key) is str]
-            if len(names) > _COMPARED_ITEMS:
-                return None
-            parts = [record.read(readers.ITEM, number, name) for name in names]
-        elif kind is Kind.SEQUENCE and id(value) not in record.mutated:
-            if len(value) > _COMPARED_ITEMS:
-                return None
+        parts = list(readers.members(value))
+        length, parts = len(parts), parts if kind is Kind.SEQUENCE else list(filter(is_name, parts))
+        if len(parts) > _COMPARED_ITEMS:
+            return None
+        if kind is Kind.SEQUENCE:
             record.iterate(value)
-            parts = list(readers.members(value))
         else:
-            parts = list(readers.members(value)) if kind is Kind.SEQUENCE else []
+            self._tables.setdefault(number, length)
+            parts = [record.read(readers.ITEM, number, name) for name in parts] if kind is Kind.DICT else []
         record.mutate(value)  # calls that are not observed may change it
         return parts

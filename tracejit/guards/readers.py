@@ -107,6 +107,7 @@ LENGTH = GuardReader(lambda container, _: container_base(container).__len__(cont
 TRUTH = GuardReader(lambda container, _: container_base(container).__len__(container) > 0, whole=True)
 MEMBERS = GuardReader(lambda container, before: _are_same(list(members(container)), before), whole=True)
 VALUES = GuardReader(lambda mapping, before: _are_same(list(dict.values(mapping)), before), whole=True)
+ENTRIES = GuardReader(lambda table, entries: entries.hold(table), whole=True)
 LAYOUT = GuardReader(
     lambda x, layout: (x.shape, x.dtype) == layout, "(({0}.shape, {0}.dtype) == {1})", whole=True
 )

@@ -80,7 +80,10 @@ class Repeats:
             if id(cell := objects[base + number]) in record.new_cells:
                 values.append(readers.CELL.read(cell, None))
             else:
+                count = len(record.guards)
                 values.append(record.read(readers.CELL, record.track(cell, name)))  # type: ignore[arg-type]
+                if len(record.guards) > count:
+                    record.speculative.update(range(count, len(record.guards)))
         signature: list[Any] = []
         for value in values:
             cls = type(value)

@@ -16,7 +16,7 @@ import numpy as np
 from tracejit.guards import readers
 from tracejit.guards.bytecode import WORD, words
 from tracejit.guards.checks import Comparison, Guard, Guards
-from tracejit.guards.kinds import are_constants, is_installed
+from tracejit.guards.kinds import are_constants, is_installed_namespace
 from tracejit.trace.array import Array
 
 _MEMORY = np.frombuffer(words, np.uintp, offset=WORD)
@@ -33,6 +33,8 @@ def _positions(guard: Guard, owner: Any, value: Any) -> list[int] | None:
     start, reader, cls = id(owner) // WORD, guard.reader, type(owner)
     if reader is readers.ITSELF:
         return []
+    if reader is readers.ENTRIES:
+        return [start + _VERSION] if cls is dict and _HAS_VERSIONS else None
     if reader in _IN_CONTAINER or reader in _WHOLE:
         if cls is dict and _HAS_VERSIONS and (reader in _IN_CONTAINER or are_constants(guard.key)):
             return [start + _VERSION]
@@ -60,7 +62,7 @@ class Watch:
         for number, (guard, value) in enumerate(zip(guards.guards, values)):
             if guard.reader is readers.CONSTANT:
                 self.values[number] = value
-                if type(value) is dict and is_installed(value):
+                if is_installed_namespace(value):
                     in_library.add(number)
             elif guard.owner in self.values and self._can_expect(number, value, guard.owner in in_library):
                 self._add(number, value)
@@ -96,21 +98,21 @@ class Watch:
         return False
 
     def holds(self) -> bool:
-        """If not, the guards must be checked one by one. A new Watch will leave out the one that changed."""
-        now = _MEMORY.take(self.positions)
+        """If not, the guards must be checked one by one. A new Watch will leave out all that changed."""
+        now, holds = _MEMORY.take(self.positions), True
         if now.tobytes() != self.snapshot:
             changed = (
                 self.positions[now != np.frombuffer(self.snapshot, np.uintp)]
                 if self.snapshot
                 else self.positions
             )
-            if not all(
-                self._reads_the_same(n) for position in changed.tolist() for n in self.readers[position + 1]
-            ):
-                return False
-            self.snapshot = now.tobytes()
+            for position in changed.tolist():
+                for number in self.readers[position + 1]:
+                    holds &= self._reads_the_same(number)
+            if holds:
+                self.snapshot = now.tobytes()
         for number, read, owner, key, value in self.unwatched:
             if read(owner, key) is not value:
                 self.guards.volatile.add(number)
-                return False
-        return True
+                holds = False
+        return holds

@@ -156,6 +156,8 @@ class Jitted:
         """Whether a trace told Python's scalars from NumPy's and from arrays, so that signatures must."""
         self.speculates = True
         """False once a guard has failed on something that the trace may not have read."""
+        self.misses = 0
+        """How many calls in a row have found their trace outdated."""
         self.history = CompileHistory(self.name, self.function)
         self._forget_fast_paths()
 
@@ -266,6 +268,7 @@ class Jitted:
             values = entry.guards.check(roots)
             if values is not None and entry.traced.fits_variables() and entry.guards.deferred_hold():
                 tell("include", entry.guards, values)
+                self.misses = 0
                 if config.debug_mode:
                     fresh, fresh_values, _ = self._record(arguments, specs)
                     require_same_trace(
@@ -273,7 +276,9 @@ class Jitted:
                     )
                 return entry, captured_values(entry.captured, values)
         pytree.require_shallow(arguments.structure, self.name)
-        self.speculates &= not (variants and variants[0].guards.fail_speculatively(roots))
+        if variants:  # a second miss may be due to a write by a call that was not observed
+            self.misses += 1
+            self.speculates &= self.misses < 2 and not variants[0].guards.fail_speculatively(roots)
         self.history.note(
             specs,
             lambda: (
