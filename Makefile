@@ -15,7 +15,7 @@ help:
 	@echo "make notebook       open the notebooks in JupyterLab"
 	@echo "make notebook-outputs  run the notebooks, and save their outputs (needs Graphviz for the pictures)"
 	@echo "make test           run the tests that need neither JAX nor PyTorch"
-	@echo "make test-notebooks  run the notebooks, and test tracejit in an IPython kernel"
+	@echo "make test-notebooks  install JAX's libraries, run the notebooks, and test tracejit in an IPython kernel"
 	@echo "make test-peers     install JAX and PyTorch, and run the tests that compare against them"
 	@echo "make test-libraries  install JAX's libraries, and run a job in each on JAX and on tracejit"
 	@echo "make test-mpi       install MPI, and run the tests of sharding on up to 4 ranks of this machine"
@@ -45,7 +45,7 @@ models: .venv/installed-examples
 notebook: .venv/installed-notebook
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/1-tour.ipynb $(ARGS)
 
-notebook-outputs: .venv/installed-notebook
+notebook-outputs: .venv/installed-notebook .venv/installed-libraries
 	@command -v dot >/dev/null || { echo "Install Graphviz first, or the saved pictures would be lost."; exit 1; }
 	TRACEJIT_DEVICE=cpu $(BIN)/jupyter nbconvert --to notebook --execute --inplace \
 		--ExecutePreprocessor.record_timing=False --CoalesceStreamsPreprocessor.enabled=True $(NOTEBOOKS)
@@ -55,7 +55,7 @@ test: .venv/installed-test
 	$(BIN)/python -m compileall -q tracejit
 	$(PYTEST) --ignore=tests/libraries --ignore=tests/notebooks --ignore=tests/peers --ignore=tests/sharding $(ARGS)
 
-test-notebooks: .venv/installed-test .venv/installed-notebook
+test-notebooks: .venv/installed-test .venv/installed-notebook .venv/installed-libraries
 	$(BIN)/python -m pytest tests/notebooks $(ARGS)
 
 test-peers: .venv/installed-test .venv/installed-peers

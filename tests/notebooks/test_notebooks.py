@@ -26,6 +26,11 @@ CLAIMS = {
         "jit(cross_entropy)(logits, 1) == 1e4",
         "tnp.isfinite(grad(distance_flown)(at_rest)).all()",
     ],
+    "6-libraries.ipynb": [
+        "type(best).__module__.startswith('tracejit.')",
+        "abs(best - truth).max() < 0.1",
+        "(abs(draws.mean(0) - truth) < 3 * draws.std(0)).all() and draws.std(0).max() < 0.1",
+    ],
 }
 
 
