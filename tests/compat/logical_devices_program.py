@@ -50,8 +50,8 @@ def check_arrays_on_a_mesh():
         jax.make_array_from_process_local_data(sharding, X),
     ):
         assert_array_equal(jax.jit(lambda x: x @ x.T, out_shardings=sharding)(x), X @ X.T)
-    explicit = jax.make_mesh((4,), ("x",))
-    assert_array_equal(jnp.arange(8, out_sharding=NamedSharding(explicit, P("x"))), X[0])
+    with jax.set_mesh(jax.make_mesh((4,), ("x",))):
+        assert_array_equal(jnp.arange(8, out_sharding=P("x")), X[0])
     assert_array_equal(jnp.arange(8, device=jax.devices()[1]), X[0])
 
 
