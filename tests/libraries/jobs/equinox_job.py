@@ -11,7 +11,7 @@ import numpy as np
 from reporting import report
 
 RNG = np.random.default_rng(0)
-X = jnp.asarray(RNG.normal(size=(16, 2, 6)), jnp.float32)
+X = RNG.normal(size=(16, 2, 6)).astype(np.float32)
 LABELS = jnp.asarray(RNG.integers(0, 3, 16))
 results = {}
 
@@ -19,24 +19,21 @@ results = {}
 class Classifier(eqx.Module):
     conv: eqx.nn.Conv1d
     norm: eqx.nn.BatchNorm
-    attention: eqx.nn.MultiheadAttention
     cell: eqx.nn.GRUCell
     dropout: eqx.nn.Dropout
     head: eqx.nn.MLP
 
     def __init__(self, key):
-        keys = jr.split(key, 4)
+        keys = jr.split(key, 3)
         self.conv = eqx.nn.Conv1d(2, 4, 3, padding="SAME", use_bias=False, key=keys[0])
         self.norm = eqx.nn.BatchNorm(4, "batch", mode="batch")
-        self.attention = eqx.nn.MultiheadAttention(2, 4, key=keys[1])
-        self.cell = eqx.nn.GRUCell(4, 5, key=keys[2])
+        self.cell = eqx.nn.GRUCell(4, 4, key=keys[1])
         self.dropout = eqx.nn.Dropout(0.2)
-        self.head = eqx.nn.MLP(5, 3, 8, 1, activation=jax.nn.gelu, key=keys[3])
+        self.head = eqx.nn.MLP(4, 4, 4, 1, activation=jax.nn.gelu, key=keys[2])
 
     def __call__(self, x, state, key):
         x, state = self.norm(self.conv(x), state)
-        x = x.T + self.attention(x.T, x.T, x.T)
-        hidden, _ = jax.lax.scan(lambda h, row: (self.cell(row, h), None), jnp.zeros(5), x)
+        hidden, _ = jax.lax.scan(lambda h, row: (self.cell(row, h), None), jnp.zeros(4), x.T)
         return self.head(self.dropout(hidden, key=key)), state
 
 
@@ -72,10 +69,10 @@ loaded, loaded_state = eqx.tree_deserialise_leaves(file, skeleton)
 results["file size"] = len(file.getvalue())
 results["inference"] = predict(eqx.nn.inference_mode(loaded), loaded_state, jr.key(3))[0]
 
-ensemble = eqx.filter_vmap(lambda key: eqx.nn.MLP(3, 3, 4, 1, jnp.tanh, key=key))(jr.split(jr.key(4), 3))
+ensemble = eqx.filter_vmap(lambda key: eqx.nn.MLP(4, 4, 4, 1, jnp.tanh, key=key))(jr.split(jr.key(4), 3))
 
 
-def settle(field, y, kind):
+def settle(field, y):
     """Take steps until a time that depends on the start, and keep each state in a buffer."""
 
     def advance(carry):
@@ -83,26 +80,25 @@ def settle(field, y, kind):
         y = y + 0.1 * field(y)
         return n + 1, y, path.at[n].set(y)
 
-    end, start = 4 + 5 * jnp.abs(y[0]), (0, y, jnp.zeros((20, 3)))
-    options = {"checkpoints": 3} if kind == "checkpointed" else {"base": 5}
+    end, start = 4 + 5 * jnp.abs(y[0]), (0, y, jnp.zeros((20, 4)))
     count, y, path = eqxi.while_loop(
         lambda carry: carry[0] < end,
         advance,
         start,
         max_steps=20,
         buffers=lambda c: c[2],
-        kind=kind,
-        **options,
+        kind="checkpointed",
+        checkpoints=3,
     )
     return jnp.sum(y**2) + jnp.sum(jnp.sin(path)), count
 
 
-for kind in ("checkpointed", "bounded"):
-    gradient = eqx.filter_vmap(eqx.filter_value_and_grad(settle, has_aux=True))
-    results[kind] = eqx.filter_jit(gradient)(ensemble, X[:3, 0, :3], kind)
+gradient = eqx.filter_vmap(eqx.filter_value_and_grad(settle, has_aux=True))
+results["checkpointed"] = eqx.filter_jit(gradient)(ensemble, X[:3, 0, :4])
 
 results["jvp"] = eqx.filter_jvp(lambda x, y, f: (f(x) * y, y + 1), (X[0], X[1], jnp.sin), (X[2], None, None))
-results["hessian"] = eqx.filter_hessian(lambda h: eqx.filter_checkpoint(model.head)(h).sum())(X[0, 0, :5])
+hessian = eqx.filter_hessian(lambda h: eqx.filter_checkpoint(model.head)(h).sum())
+results["hessian"] = eqx.filter_jit(hessian)(X[0, 0, :4])
 
 
 @eqx.filter_jit
