@@ -67,8 +67,11 @@ def test_another_library_is_named_and_not_quoted(pages):
 
 
 def test_an_alias_links_to_its_original(pages):
-    assert "**`mul`** is [`numpy.multiply`](tracejit.numpy.md#multiply)." in pages["tracejit.lax.md"]
-    assert '<a id="multiply"></a>**`multiply(' in pages["tracejit.numpy.md"]
+    assert (
+        "**`broadcast_shapes`** is [`numpy.broadcast_shapes`](tracejit.numpy.md#broadcast_shapes)."
+        in pages["tracejit.lax.md"]
+    )
+    assert '<a id="broadcast_shapes"></a>**`broadcast_shapes(' in pages["tracejit.numpy.md"]
 
 
 def test_a_signature_has_no_annotation_or_address():

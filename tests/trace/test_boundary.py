@@ -144,6 +144,11 @@ def test_every_public_function_is_wrapped_and_pickles():
                 assert pickle.loads(pickle.dumps(value)) is value
 
 
+def test_the_published_policy_that_keeps_everything_is_recognized():
+    kept = tracejit.checkpoint(tnp.sin, policy=tracejit.checkpoint_policies.everything_saveable)
+    assert [x.primitive.name for x in tracejit.make_ir(kept)(V).equations] == ["sin"]
+
+
 def test_closures_can_be_sent_to_other_processes():
     slope, schedule = grad(lambda x: x * x), optim.cosine_decay_schedule(1.0, 4)
     slope, schedule = pickle.loads(cloudpickle.dumps((slope, schedule)))
