@@ -44,13 +44,14 @@ _COMPARED_ITEMS = 256
 
 def _is_sentinel(instance: Any) -> bool:
     """Whether it has no state, and so is only ever compared."""
-    return all(x is type(instance) or (type(x) is dict and not x) for x in gc.get_referents(instance))
+    held = [x for x in gc.get_referents(instance) if x is not type(instance)]
+    return {dict}.issuperset(map(type, held)) and not any(held)
 
 
 class Reach:
     def __init__(self, record: ObjectRecord) -> None:
         self.record = record
-        self.simple: set[type] = {*INERT, *_STATELESS}
+        self.simple: set[Any] = {*INERT, *_STATELESS}
         """Classes whose instances are closed with no look inside."""
         self.closed: dict[int, Any] = {}
         """By id. Holding them keeps their ids from being reused."""
@@ -80,6 +81,7 @@ class Reach:
             return True
         found: dict[int, tuple[Any, Any]] = {id(value): (value, None)}  # what the walk has met, and in what
         pending = [value]
+        parts: Collection[Any] | None
         for item in pending:
             kind, number, count = record.kinds[type(item)], record.tracked.get(id(item)), len(record.guards)
             if id(item) in self._open:

@@ -5,7 +5,7 @@ import pytest
 
 import tracejit
 import tracejit.numpy as tnp
-from tracejit import custom_jvp, custom_vjp, grad, jit, jvp, lax, tree, vjp, vmap
+from tracejit import custom_jvp, custom_vjp, grad, jit, jvp, lax, shared, tree, vjp, vmap
 from tracejit.custom_derivatives import SymbolicZero, zero_from_primal
 from tracejit.primitives import constants
 
@@ -171,3 +171,18 @@ def test_a_late_rules_large_array_is_not_fetched_from_python(monkeypatch):
     step = lambda n, x: lax.cond(n > 0, identity, lambda x: x, x)
     looped = jit(grad(lambda x, n: lax.fori_loop(0, n, step, lax.fori_loop(0, 2, step, x)).sum()))
     np.testing.assert_array_equal(looped(table, 2), table**2)
+
+
+def test_a_late_rule_never_uses_a_shared_variables_old_value():
+    scale = shared(np.float32(2))
+    f = custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x.value, None), lambda _, g: (g * scale.get_value(),), symbolic_zeros=True)
+
+    def after_setting(x):
+        scale.set_value(x)
+        return grad(f)(x)
+
+    assert grad(f)(np.float32(1)) == 2
+    for function in (grad(f), after_setting):
+        with pytest.raises(TypeError, match="a shared variable, that the function itself does not"):
+            jit(function)(np.float32(1))

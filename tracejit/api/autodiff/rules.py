@@ -27,6 +27,7 @@ from tracejit.trace.errors import ConcretizationTypeError, located
 from tracejit.trace.ir.program import Literal, Program, Var
 from tracejit.trace.lists import Flags, keep_where, partition_list, split_list
 from tracejit.trace.rewriter import inline, with_constants
+from tracejit.trace.tracing.state import State
 from tracejit.trace.tracing.tracer import Trace, capture_key, current_trace, is_tracer, outside_trace
 from tracejit.transforms.autodiff.activity import has_tangent
 from tracejit.transforms.autodiff.jvp import is_float
@@ -129,19 +130,23 @@ def traced_late(
 
     Its Program takes `captured` first. Any data that it uses becomes a constant.
     """
-    outer = current_trace.get()
-    values = dict(outer.state.values) if outer else {}
+    outer, state = current_trace.get(), State()
+    while outer is not None and not state.repeated:  # in a repeated trace, no variable's value is data
+        state = State(repeated=outer.state.repeated, values=outer.state.values | state.values)
+        outer = outer.parent
     tracers = {capture_key(x) for x in captured if is_tracer(x)}
 
     def closed(*args: Any) -> Traced:
         # The tracers of the trace that has ended still name the call's operands.
         with outside_trace(), Trace("a rewrite") as revived:
-            revived.revived, revived.state.values = _Everything(), dict(values)
+            revived.revived = _Everything()
+            revived.state = State(repeated=state.repeated, values=dict(state.values))
             traced = trace(*args)
         is_traced = list(map(is_tracer, traced.captured))
         if not tracers.issuperset(map(capture_key, keep_where(traced.captured, is_traced))):
-            problem = "its rule uses a traced array from its closure that the function itself does not"
-            raise located(TypeError, f"{name}: {problem}. Pass it as an argument.")
+            what = "a traced array from its closure, or a shared variable,"
+            problem = f"its rule uses {what} that the function itself does not"
+            raise located(TypeError, f"{name}: {problem}. Pass its value as an argument.")
         program, (used, data) = traced.program, partition_list(traced.captured, is_traced)
         variables, constants = partition_list(program.inputs[: len(is_traced)], is_traced)
         inputs = [*constants, *variables, *program.inputs[len(is_traced) :]]
