@@ -41,7 +41,7 @@ def custom_linear(function, *args):
 def every_primitive():
     """The name of each primitive that any module of the package declares."""
     for module in pkgutil.walk_packages(tracejit.__path__, "tracejit."):
-        if not module.name.endswith("__main__"):
+        if not module.name.endswith(("__main__", "compat.activate")):  # importing these runs something
             importlib.import_module(module.name)
     return set(PRIMITIVES) - {"c_call"}  # which needs a C function, and compiles as foreign_call
 

@@ -17,6 +17,7 @@ from tracejit.kernels import math
 from tracejit.kernels.ir import ops
 from tracejit.lower_mlir.builder import Builder
 from tracejit.trace import dtypes
+from tracejit.trace.boundary import follows_jax
 
 
 @pytest.mark.parametrize("seed", range(50))
@@ -55,6 +56,7 @@ def test_equal_terms_may_round_alike():
 def test_the_list_of_primitives_has_the_libraries_too():
     names = {row.name for row in TABLE} | {"svd", "fourier", "sort", "betainc", "linear_solve", "fma", "conj"}
     assert names <= coverage.every_primitive()
+    assert not follows_jax()
 
 
 def test_dead_code_is_not_covered():
