@@ -36,7 +36,8 @@ _STATELESS = (
     *(type(np.shape), np.ufunc, types.UnionType, types.MemberDescriptorType, types.GetSetDescriptorType),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
 )
-_ITERATORS = frozenset(type(iter(x)) for x in ((), [], {}, {}.items(), {}.values())) | {enumerate, zip}
+_EMPTY: tuple[Any, ...] = ((), [], {}, {}.items(), {}.values())
+_ITERATORS = frozenset(type(iter(x)) for x in _EMPTY) | {enumerate, zip}
 _COMPARED_BYTES = 4096
 _COMPARED_ITEMS = 256
 """A library's larger arrays and tables stay open, since each call would pay to compare them."""
