@@ -97,7 +97,7 @@ class _Defined(Application):
         super().__init__(name, program.input_types, program.output_types)
         self.effects = program.effects
         self.spans_batch = "batch" in self.rules or any(map(spans_batch, program.all_equations()))
-        self.trace_rule = traced_late(name, self._trace_rule, self.traced.captured)
+        self.trace_rule = traced_late(name, self.rules.values(), self._trace_rule, self.traced.captured)
 
     def _tree(self, leaves: Sequence[Any]) -> Any:
         return pytree.unflatten(self.structure, leaves)

@@ -186,3 +186,22 @@ def test_a_late_rule_never_uses_a_shared_variables_old_value():
     for function in (grad(f), after_setting):
         with pytest.raises(TypeError, match="a shared variable, that the function itself does not"):
             jit(function)(np.float32(1))
+
+
+@pytest.mark.parametrize("context", CONTEXTS)
+def test_a_late_rule_sees_a_loop_variable_as_it_was_at_the_call(context):
+    traces = []
+
+    def chain(x, y):
+        traces.append(1)
+        for k in (2.0, 3.0):
+            scale = custom_jvp(lambda x: x * k)  # noqa: B023
+            scale.defjvp(lambda p, t: (p[0] * k, t[0] * k), symbolic_zeros=True)  # noqa: B023
+            x = scale(x)
+        return x
+
+    both, one = tracejit.value_and_grad(CONTEXTS[context](chain)), tnp.asarray(1.0)
+    assert both(one, one) == (6, 6)
+    jitted, traces[:] = jit(both), []
+    assert [jitted(one, one) for _ in range(3)] == [(6, 6)] * 3
+    assert len(traces) <= 2

@@ -270,7 +270,7 @@ class VjpCall(Call):
         if not self.symbolic:
             traced = trace((True,) * len(floats), arrays)
             return TracedRule(self.name, traced.program), traced.captured
-        return PatternRule(traced_late(self.name, trace), 0), arrays
+        return PatternRule(traced_late(self.name, self.rules, trace), 0), arrays
 
 
 def _traced_or_on_values(

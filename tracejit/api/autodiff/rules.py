@@ -14,10 +14,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
+from tracejit.api.autodiff import cells
 from tracejit.api.tracing import Traced
 from tracejit.guards.recording import with_deferred_guards
 from tracejit.primitives.higher_order import calls
@@ -124,9 +125,9 @@ def _closed_over(traced: Traced, captured: Sequence[Array]) -> Program:
 
 
 def traced_late(
-    name: str, trace: Callable[..., Traced], captured: Sequence[Array] = ()
+    name: str, rules: Iterable[Any], trace: Callable[..., Traced], captured: Sequence[Array] = ()
 ) -> Callable[..., Program]:
-    """`trace`, for a pass to call after the current trace has ended.
+    """`trace`, which runs these rules, for a pass to call after the current trace has ended.
 
     Its Program takes `captured` first. Any data that it uses becomes a constant.
     """
@@ -134,11 +135,11 @@ def traced_late(
     while outer is not None and not state.repeated:  # in a repeated trace, no variable's value is data
         state = State(repeated=outer.state.repeated, values=outer.state.values | state.values)
         outer = outer.parent
-    tracers = {capture_key(x) for x in captured if is_tracer(x)}
+    tracers, variables_then = {capture_key(x) for x in captured if is_tracer(x)}, cells.snapshot(rules)
 
     def closed(*args: Any) -> Traced:
         # The tracers of the trace that has ended still name the call's operands.
-        with outside_trace(), Trace("a rewrite") as revived:
+        with cells.restored(variables_then), outside_trace(), Trace("a rewrite") as revived:
             revived.revived = _Everything()
             revived.state = State(repeated=state.repeated, values=dict(state.values))
             traced = trace(*args)
@@ -205,6 +206,7 @@ class CustomCall(Protocol):
     name: str
     operands: list[Array]
     body: Traced
+    rules: list[Any]
 
     def trace_rule(self, nonzero: Flags | None = None, shielded: tuple[Trace, ...] | None = None) -> Traced:
         """The rule for these tangents, or for all. With `shielded`, Python can read the operands' values."""
@@ -233,7 +235,7 @@ def _pattern_rule(call: CustomCall) -> tuple[PatternRule, list[Array]]:
     if (found := _perturbation(call.operands)) is not None:
         early = _with_stack((), call.trace_rule, *found)
         captured = _union(captured, early.captured)
-    trace = traced_late(call.name, functools.partial(_with_stack, (), call.trace_rule), captured)
+    trace = traced_late(call.name, call.rules, functools.partial(_with_stack, (), call.trace_rule), captured)
     rule = PatternRule(trace, len(call.body.program.outputs))
     if found and early:
         rule.add(found.nonzero, _closed_over(early, captured))
@@ -264,7 +266,7 @@ def _find_rule(tracing: _Tracing, call: CustomCall) -> tuple[TracedRule, list[Ar
     for frame in stack:
         frame.shared, tracing.captured = True, _union(tracing.captured, frame.captured)
     trace_rule = functools.partial(_with_stack, (tracing,), call.trace_rule)
-    tracing.rule.result = traced_late(call.name, trace_rule, tracing.captured)
+    tracing.rule.result = traced_late(call.name, call.rules, trace_rule, tracing.captured)
     return tracing.rule, tracing.captured
 
 
