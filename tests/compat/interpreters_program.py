@@ -204,6 +204,21 @@ def check_a_loop_can_carry_the_constants_of_an_eager_linearization():
     np.testing.assert_allclose(tangent, 2 * np.cos(2 * X) * X * X[1] * np.arange(3), rtol=1e-5)
 
 
+def check_a_rule_has_the_options_of_its_call():
+    def shifted(x):
+        return x + (jnp.int8(1) + jnp.int16(1)).astype(x.dtype)
+
+    function = jax.custom_jvp(shifted)
+    function.defjvp(lambda xs, ts: (shifted(*xs), 3 * ts[0]), symbolic_zeros=True)
+
+    def lenient(x):
+        with jax.numpy_dtype_promotion("standard"):
+            return jax.jit(function)(x)
+
+    with jax.numpy_dtype_promotion("strict"):
+        assert jax.jvp(lenient, (X[0, 0],), (np.float32(1),))[1] == 3
+
+
 def check_what_custom_derivatives_refuse():
     def scaled(scale, x):
         function = jax.custom_vjp(lambda x: scale * x)

@@ -22,6 +22,7 @@ from tracejit.api.autodiff import cells
 from tracejit.api.tracing import Traced
 from tracejit.guards.recording import with_deferred_guards
 from tracejit.primitives.higher_order import calls
+from tracejit.runtime.settings import UNTRACED, config, overrides
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import ConcretizationTypeError, located
@@ -135,11 +136,17 @@ def traced_late(
     while outer is not None and not state.repeated:  # in a repeated trace, no variable's value is data
         state = State(repeated=outer.state.repeated, values=outer.state.values | state.values)
         outer = outer.parent
+    settings = {name: x for name, x in overrides.get() if name not in UNTRACED}  # those around the call
     tracers, variables_then = {capture_key(x) for x in captured if is_tracer(x)}, cells.snapshot(rules)
 
     def closed(*args: Any) -> Traced:
         # The tracers of the trace that has ended still name the call's operands.
-        with cells.restored(variables_then), outside_trace(), Trace("a rewrite") as revived:
+        with (
+            cells.restored(variables_then),
+            config.override(**settings),
+            outside_trace(),
+            Trace("a rewrite") as revived,
+        ):
             revived.revived = _Everything()
             revived.state = State(repeated=state.repeated, values=dict(state.values))
             traced = trace(*args)
