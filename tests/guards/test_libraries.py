@@ -265,12 +265,22 @@ def test_a_classes_replaced_data_is_not_kept_alive(program):
         "library.box.__dict__ = {'held': 5}",
         "library.box = library.Box(5)",
         "library._STEPS[0] = 5",
+        "library._TABLE[1] = 5",
+        "library.names.remove('a'); library.names.add('b')",
     ],
 )
 def test_a_change_is_seen_among_hundreds_of_guards(change, program):
     names, space = [f"G{n}" for n in range(300)], vars(program["library"])
-    exec(f"{' = '.join(names)} = 1; box = Box(1); last = lambda w=1: w", space)
-    exec(f"def product(): return {' * '.join(names)} * box.held * box.fallback * last() * _STEPS[0]", space)
+    exec(f"{' = '.join(names)} = 1; box = Box(1); last = lambda w=1: w; names = {{'a'}}", space)
+    names += [
+        "box.held",
+        "box.fallback",
+        "last()",
+        "_STEPS[0]",
+        "float(_TABLE[1])",
+        "(5 if 'b' in names else 1)",
+    ]
+    exec(f"def product(): return {' * '.join(names)}", space)
     function = traced("library.product()", program)
     for n in range(4):
         space.update(unrelated=n, box=space["Box"](1) if n == 2 else space["box"])

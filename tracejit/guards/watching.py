@@ -22,28 +22,43 @@ from tracejit.trace.array import Array
 _MEMORY = np.frombuffer(words, np.uintp, offset=WORD)
 """All but the word at address 0, which NumPy would take for no memory."""
 _HAS_VERSIONS = sys.version_info < (3, 13)
-_CLASS, _VERSION = 1, 3
-"""Positions in any object, and in a dict."""
-_IN_CONTAINER = (readers.ITEM, readers.INDEX, readers.CONTAINS, readers.LENGTH, readers.TRUTH)
+_CLASS, _VERSION, _DICT = 1, 3, -3
+"""Positions in any object, in a dict, and ahead of an instance whose `__dict__` CPython manages."""
+_MANAGED_DICT = 1 << 4
+"""CPython's Py_TPFLAGS_MANAGED_DICT."""
+_WATCHED_BYTES = 1024
 _WHOLE = (readers.MEMBERS, readers.VALUES)
+_ON_CONTAINERS = (
+    *_WHOLE,
+    readers.ENTRIES,
+    readers.ITEM,
+    readers.INDEX,
+    readers.CONTAINS,
+    readers.LENGTH,
+    readers.TRUTH,
+)
 
 
-def _positions(guard: Guard, owner: Any, value: Any) -> list[int] | None:
+def _positions(guard: Guard, owner: Any, value: Any) -> Sequence[int] | None:
     """The words that must change before a guard reads another value. None if they are not known."""
     start, reader, cls = id(owner) // WORD, guard.reader, type(owner)
     if reader is readers.ITSELF:
         return []
-    if reader is readers.ENTRIES:
-        return [start + _VERSION] if cls is dict and _HAS_VERSIONS else None
-    if reader in _IN_CONTAINER or reader in _WHOLE:
-        if cls is dict and _HAS_VERSIONS and (reader in _IN_CONTAINER or are_constants(guard.key)):
+    if reader in _ON_CONTAINERS:
+        if cls is dict and _HAS_VERSIONS and (reader not in _WHOLE or are_constants(guard.key)):
             return [start + _VERSION]
-        return [] if cls in (tuple, frozenset) and reader in _IN_CONTAINER else None
+        return [] if issubclass(cls, tuple | frozenset) else None
+    if reader is readers.BYTES and cls is np.ndarray and owner.flags.c_contiguous:
+        first, size = owner.ctypes.data, owner.nbytes
+        is_whole = not first % WORD and not size % WORD and size <= _WATCHED_BYTES
+        return range(first // WORD, (first + size) // WORD) if is_whole else None
+    if reader is readers.SLOT and issubclass(cls, tuple):
+        return []
     is_slot = reader is readers.SLOT and type(guard.key) is types.MemberDescriptorType
-    if is_slot or reader is readers.CELL or (reader is readers.FIELD and cls is types.FunctionType):
-        return [
-            n for n in range(start + 2, start + cls.__basicsize__ // WORD) if words[n] == id(value)
-        ] or None
+    is_field = reader is readers.FIELD and cls is types.FunctionType
+    if is_slot or is_field or reader in (readers.CELL, readers.NAMESPACE):
+        first = start + (_DICT if cls.__flags__ & _MANAGED_DICT else 0)
+        return [n for n in range(first, start + cls.__basicsize__ // WORD) if words[n] == id(value)] or None
     return None
 
 
@@ -58,6 +73,8 @@ class Watch:
         """(Number, how to read it, from what, the key, the value) for those that no word stands for."""
         self.readers: dict[int, list[int]] = {}
         """The guards that depend on each word."""
+        self.sets: dict[int, list[Any]] = {}
+        """By id: a set, which has no version, a copy of it, and the guards that read from it."""
         in_library: set[int] = set()
         for number, (guard, value) in enumerate(zip(guards.guards, values)):
             if guard.reader is readers.CONSTANT:
@@ -84,8 +101,12 @@ class Watch:
     def _add(self, number: int, value: Any) -> None:
         guard = self.guards.guards[number]
         self.values[number] = value
-        if (positions := _positions(guard, self.values[guard.owner], value)) is None:
-            self.unwatched.append((number, guard.reader.read, self.values[guard.owner], guard.key, value))
+        owner = self.values[guard.owner]
+        if (positions := _positions(guard, owner, value)) is None:
+            if type(owner) is set and guard.reader in (readers.CONTAINS, readers.ENTRIES):
+                self.sets.setdefault(id(owner), [owner, None, []])[2].append(number)
+            else:
+                self.unwatched.append((number, guard.reader.read, owner, guard.key, value))
         for position in [*(positions or ()), *[id(value) // WORD + _CLASS] * (guard.test is Comparison.TYPE)]:
             self.readers.setdefault(position, []).append(number)
 
@@ -111,6 +132,11 @@ class Watch:
                     holds &= self._reads_the_same(number)
             if holds:
                 self.snapshot = now.tobytes()
+        for entry in self.sets.values():
+            if entry[0] != entry[1]:
+                copy = entry[0].copy()
+                is_same = all([self._reads_the_same(number) for number in entry[2]])
+                entry[1], holds = copy if is_same else None, holds and is_same
         for number, read, owner, key, value in self.unwatched:
             if read(owner, key) is not value:
                 self.guards.volatile.add(number)
