@@ -174,3 +174,17 @@ def test_a_static_self_may_hold_anything_that_it_does_not_read():
         model.history.append(model)
         assert model.apply(1.0) == model.rate
     assert len(traces) == 2
+
+
+def test_an_equal_static_value_may_hold_a_new_function_that_is_alike():
+    class Holder:
+        def __init__(self, scale, shift=0):
+            self.function = lambda x, shift=shift: x * scale + shift
+
+        __hash__ = lambda self: 0
+        __eq__ = lambda self, other: True
+
+    traces = []
+    apply = jit(lambda holder, x: (traces.append(1), holder.function(x))[1], static_argnums=0)
+    assert ([apply(Holder(2), 1.0) for _ in range(4)], len(traces)) == ([2] * 4, 1)
+    assert (apply(Holder(3), 1.0), apply(Holder(3, 1), 1.0), apply(Holder(2), 1.0)) == (3, 4, 2)

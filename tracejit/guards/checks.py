@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import keyword
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -32,8 +33,24 @@ class Comparison:
     """By `static_key`."""
     TYPE = "type"
     """Any object of the same class will do. Later guards check what was read from it."""
+    ALIKE = "alike"
+    """A function with the same code, globals and closure values. Later guards check its defaults."""
     ALIAS = "alias"
     """It is the object that an earlier guard read."""
+
+
+def is_alike(value: Any, function: Any, read: Sequence[int]) -> bool:
+    """`read` numbers the variables of the closure that the trace read."""
+    if value is function:
+        return True
+    if type(value) is not types.FunctionType or value.__code__ is not function.__code__:
+        return False
+    cells = [(value.__closure__[n], function.__closure__[n]) for n in read]  # type: ignore[index]
+    return (
+        value.__globals__ is function.__globals__
+        and all(getattr(function, x) or not getattr(value, x) for x in ("__defaults__", "__kwdefaults__"))
+        and all(readers.CELL.read(new, None) is readers.CELL.read(old, None) for new, old in cells)
+    )
 
 
 @dataclasses.dataclass(slots=True)
@@ -45,6 +62,8 @@ class Guard:
     test: str
     expected: Any
     name: str = ""
+    cells: tuple[int, ...] = ()
+    """For `is_alike`."""
 
     def accepts(self, value: Any, values: Sequence[Any]) -> bool:
         if self.test is Comparison.TYPE:
@@ -53,6 +72,8 @@ class Guard:
             return value is values[self.expected]
         if value is self.expected:
             return True
+        if self.test is Comparison.ALIKE:
+            return is_alike(value, self.expected, self.cells)
         return self.test is Comparison.EQUAL and has_key(value, static_key(self.expected))
 
 
@@ -170,6 +191,9 @@ class Guards:
             elif guard.test is Comparison.ALIAS:
                 name = names[guard.expected]
                 conditions.append(f"{value} is not {name}")
+            elif guard.test is Comparison.ALIKE:
+                alike = f"{constant(is_alike)}({name} := {value}, {constant(guard.expected)}, {guard.cells})"
+                conditions.append(f"not {alike}")
             elif guard.test is Comparison.TYPE:
                 conditions.append(f"type({name} := {value}) is not {constant(guard.expected)}")
             else:

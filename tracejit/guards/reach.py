@@ -23,6 +23,7 @@ from tracejit.guards.checks import ROOTS
 from tracejit.guards.kinds import (
     CONTAINERS,
     INERT,
+    SUPPORT,
     Kind,
     is_installed_namespace,
     is_mutable_class,
@@ -189,14 +190,15 @@ class Reach:
             return ()
         return None
 
-    def _is_librarys(self, number: int) -> bool:
-        """Whether the trace reached it from the globals or a class of an installed module."""
+    def _library_of(self, number: int) -> str | None:
+        """The installed package from whose globals or classes the trace reached it, if there is one."""
         guards = self.record.guards
         while guards[number].owner != ROOTS:
             number = guards[number].owner
-        return guards[number].reader is readers.CONSTANT and is_installed_namespace(
-            self.record.values[number]
-        )
+        root = self.record.values[number]
+        if guards[number].reader is not readers.CONSTANT or not is_installed_namespace(root):
+            return None
+        return str(root.get("__name__" if "__builtins__" in root else "__module__")).partition(".")[0]
 
     def _read_whole(self, value: Any, kind: str, number: int) -> Collection[Any] | None:
         """Guard a tracked object so that it is closed, and return its parts. None if it stays open."""
@@ -214,7 +216,7 @@ class Reach:
             ]
         if kind not in (*CONTAINERS, Kind.INSTANCE, Kind.NUMPY):
             return None if cls in _ITERATORS else self._parts(value, kind)
-        if not self._is_librarys(number):
+        if (library := self._library_of(number)) is None:
             return None
         if kind is Kind.NUMPY:
             if value.nbytes > _COMPARED_BYTES:
@@ -231,7 +233,8 @@ class Reach:
         if kind is Kind.SEQUENCE:
             record.iterate(value)
         else:
-            self._tables.setdefault(number, length)
+            if library not in SUPPORT:  # Python's and NumPy's tables are caches, which grow at any time
+                self._tables.setdefault(number, length)
             parts = [record.read(readers.ITEM, number, name) for name in parts] if kind is Kind.DICT else []
         record.mutate(value)  # calls that are not observed may change it
         return parts

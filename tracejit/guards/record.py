@@ -31,6 +31,13 @@ def _is_tracer(value: Any) -> bool:
     return issubclass(type(value), Tracer)  # `isinstance` would run a proxy's code
 
 
+def _is_users_function(value: Any) -> bool:
+    return (
+        type(value) is types.FunctionType
+        and code_origin(value.__code__, value.__globals__) is CodeOrigin.USER
+    )
+
+
 class _Kinds(dict[type, str]):
     def __missing__(self, cls: type) -> str:
         kind = self[cls] = kind_of_class(cls)
@@ -81,6 +88,8 @@ class BaseRecord:
             test, expected = Comparison.ALIAS, self.tracked[id(value)]
         elif kind in _GUARDED_BY_CLASS and reader is not readers.CONSTANT:
             test, expected = Comparison.TYPE, type(value)
+        elif _is_users_function(value) and self._is_in_static(owner):
+            test, expected = Comparison.ALIKE, value  # the static value's own `==` let it pass
         else:
             test, expected = Comparison.EQUAL if kind is Kind.VALUE else Comparison.SAME, value
         self.guards.append(Guard(reader, owner, key, test, expected, name))
@@ -88,6 +97,11 @@ class BaseRecord:
         if test is not Comparison.ALIAS and kind not in _NO_IMPLICIT_READS:
             self._guard_new_object(number, value, kind)
         return number
+
+    def _is_in_static(self, number: int) -> bool:
+        while number != ROOTS and self.guards[number].reader is not readers.ROOT:
+            number = self.guards[number].owner
+        return number != ROOTS
 
     def require(self, reader: GuardReader, owner: int, key: Any, expected: Any = True) -> None:
         """Guard a read that must give this very object."""

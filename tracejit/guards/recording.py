@@ -127,6 +127,10 @@ def _begin(record: ObjectRecord, function: Any, static: Sequence[Any], names: Se
 def _end(record: ObjectRecord, outer: ObjectRecord | None) -> RecordedReads:
     record.read_defaults()
     record.guard_array_values()
+    for guard in record.guards:
+        if guard.test is Comparison.ALIKE:
+            cells = enumerate(guard.expected.__closure__ or ())
+            guard.cells = tuple(n for n, cell in cells if id(cell) in record.tracked)
     reading = _GuardFilter(record).choose()
     reading.guards.speculative = {reading.numbers[n] for n in record.speculative if n in reading.numbers}
     if outer is not None:
@@ -229,6 +233,6 @@ class _GuardFilter:
                 owner = self._renumber(owner)
             if guard.test is Comparison.ALIAS:
                 expected = self._renumber(expected)
-            kept = Guard(guard.reader, owner, guard.key, guard.test, expected, guard.name)
+            kept = Guard(guard.reader, owner, guard.key, guard.test, expected, guard.name, guard.cells)
             self.numbers[number] = self._keep(kept, record.values[number])
         return RecordedReads(record, Guards(self.kept, record.deferred), self.values, self.numbers)
