@@ -41,6 +41,9 @@ class Observer:
         """By the id of a module's globals."""
         self.namespaces: list[dict[str, Any]] = []
         """Those globals, kept so that their ids are not reused."""
+        self.operands: dict[int, int] = {}
+        """By id, the code that can reach nothing but its arguments, and how many it has."""
+        self.codes: list[types.CodeType] = []
         self.muted_by: FrameType | None = None
         """A frame that imports, logs or prints. Nothing is observed until it ends."""
         self.repeats, record.note_store = Repeats(record), self._note_reachable
@@ -84,6 +87,10 @@ class Observer:
         if self.muted_by is not None or self.record.is_busy:
             return None
         code, record, repeats = frame.f_code, self.record, self.repeats
+        if count := self.operands.get(id(code)):
+            base = first_variable(frame)
+            if INERT.issuperset(map(type, objects[base : base + count])):
+                return None
         if (function := repeats.functions.get(id(code))) is not None and repeats.covers(function, frame):
             return None
         origin = self.origins.get(id(frame.f_globals)) or self._origin(frame)
@@ -97,6 +104,8 @@ class Observer:
             return None
         sites, base = sites_of(code), first_variable(frame)
         if sites.operands and INERT.issuperset(map(type, objects[base : base + sites.operands])):
+            self.operands[id(code)] = sites.operands
+            self.codes.append(code)
             return None  # as with most functions that `tree.map` calls
         if id(code) not in repeats.functions:
             repeats.add(frame)

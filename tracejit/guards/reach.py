@@ -25,6 +25,7 @@ from tracejit.guards.kinds import (
     INERT,
     SUPPORT,
     Kind,
+    is_installed,
     is_installed_namespace,
     is_mutable_class,
     is_own_class,
@@ -184,7 +185,12 @@ class Reach:
             return value.start, value.stop, value.step
         if issubclass(cls, weakref.ref):
             return [weakref.ref.__call__(value)]
-        is_own = is_own_class(cls) or cls.__module__.partition(".")[0] in ("optree", "re", "typing")
+        is_own = is_own_class(cls) or cls.__module__.partition(".")[0] in (
+            "inspect",
+            "optree",
+            "re",
+            "typing",
+        )
         if kind is Kind.CONSTANT or is_own or issubclass(cls, (enum.Enum, types.GenericAlias)):
             self.simple.add(cls)
             return ()
@@ -194,7 +200,14 @@ class Reach:
         """The installed package from whose globals or classes the trace reached it, if there is one."""
         guards = self.record.guards
         while guards[number].owner != ROOTS:
-            number = guards[number].owner
+            reader, number = guards[number].reader, guards[number].owner
+            holder = self.record.values[number]
+            if (
+                reader is readers.FIELD
+                and type(holder) is types.FunctionType
+                and is_installed(holder.__globals__)
+            ):
+                return str(holder.__module__).partition(".")[0]  # a default argument
         root = self.record.values[number]
         if guards[number].reader is not readers.CONSTANT or not is_installed_namespace(root):
             return None
@@ -214,6 +227,9 @@ class Reach:
             return [
                 x for field in record.fields(value) for x in (field.values() if field is space else [field])
             ]
+        if cls is types.MappingProxyType and not value:  # as a dataclass's field has for its metadata
+            record.read_length(value)
+            return ()
         if kind not in (*CONTAINERS, Kind.INSTANCE, Kind.NUMPY):
             return None if cls in _ITERATORS else self._parts(value, kind)
         if (library := self._library_of(number)) is None:

@@ -59,6 +59,8 @@ _BINARY = [*_OPERATORS, *(f"{symbol}=" for symbol in _OPERATORS), "[]"]
 """By BINARY_OP's argument."""
 _UNARY_POSITIVE, _HAS_FORMAT_SPEC = 5, 4
 """An argument of CALL_INTRINSIC_1, and a flag of FORMAT_VALUE's."""
+_BY_NAME = ("_GLOBAL", "_GLOBALS", "_NAME")
+"""The endings of the instructions that reach a global or a module."""
 _NOT_ONLY_ARGUMENTS = (
     inspect.CO_GENERATOR
     | inspect.CO_COROUTINE
@@ -72,7 +74,7 @@ class HandlerSites(dict[int, HandlerSite]):
     """By offset, the instructions that read or write something that can outlive the trace."""
 
     operands: int | None = None
-    """If the code only applies operators to its arguments, how many it has."""
+    """If the code can reach nothing but its arguments, how many it has."""
 
 
 def _handler(name: str, instruction: Instruction, code: CodeType, variables: list[str]) -> tuple[Any, Any]:
@@ -119,9 +121,8 @@ def _find_sites(code: CodeType) -> HandlerSites:
         if handler is not None:
             sites[start] = handler, len(variables) + heights[start] - 1, argument
         before, has_keywords = name, before == "KW_NAMES"
-    if not code.co_flags & _NOT_ONLY_ARGUMENTS and all(
-        site[0] is Activation.operate for site in sites.values()
-    ):
+    has_names = any(dis.opname[x.opcode].endswith(_BY_NAME) for x in instructions.values())
+    if not (code.co_flags & _NOT_ONLY_ARGUMENTS or has_names or code.co_cellvars or code.co_freevars):
         sites.operands = code.co_argcount + code.co_kwonlyargcount
     return sites
 
