@@ -5,7 +5,7 @@ NOTEBOOKS ?= notebooks/*.ipynb
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-libraries test-mpi test-gpu test-ptx lint api-reference check-release bench bench-report bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
+.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-libraries test-mpi test-gpu test-ptx lint api-reference check-release bench bench-report bench-libraries bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -26,6 +26,7 @@ help:
 	@echo "make check-release  build the wheel, and install it in clean environments (ARGS='python3.11 python3.13')"
 	@echo "make bench          time tracejit beside its peers (ARGS='softmax --engines tracejit,jax')"
 	@echo "make bench-report   run the benchmark three times, and write its figures into the README and the manual"
+	@echo "make bench-libraries  time programs in Diffrax, NumPyro, Flax and others on JAX and on tracejit (ARGS=--report)"
 	@echo "make bench-sparse   time sparse matrix multiplications beside SciPy, JAX and PyTorch (ARGS='--threads 1')"
 	@echo "make bench-scaling  measure threads, peak memory, long programs and start-up"
 	@echo "make bench-production  measure what the disk cache saves, and whether memory stays flat"
@@ -93,6 +94,9 @@ bench-report: .venv/installed-peers
 	mkdir -p build
 	for run in 1 2 3; do $(BIN)/python benchmarks/run.py --json build/figures-$$run.json || exit 1; done
 	$(BIN)/python benchmarks/report.py build/figures-[123].json
+
+bench-libraries: .venv/installed-libraries
+	$(BIN)/python benchmarks/libraries.py $(ARGS)
 
 bench-sparse: .venv/installed-peers
 	$(BIN)/python -m benchmarks.sparse $(ARGS)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import enum
 import functools
 import gc
+import inspect
 import types
 import weakref
 from collections.abc import Collection
@@ -35,7 +36,14 @@ from tracejit.guards.tables import Entries, is_frozen, is_member_name, is_name, 
 
 _STATELESS = (
     *(object, property, staticmethod, classmethod, type(readers.MISSING), types.FunctionType),
-    *(type(np.shape), np.ufunc, types.UnionType, types.MemberDescriptorType, types.GetSetDescriptorType),
+    *(
+        type(np.shape),
+        np.ufunc,
+        inspect.Signature,
+        types.UnionType,
+        types.MemberDescriptorType,
+        types.GetSetDescriptorType,
+    ),
     *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
 )
 _EMPTY: tuple[Any, ...] = ((), [], {}, {}.items(), {}.values())
@@ -186,7 +194,6 @@ class Reach:
         if issubclass(cls, weakref.ref):
             return [weakref.ref.__call__(value)]
         is_own = is_own_class(cls) or cls.__module__.partition(".")[0] in (
-            "inspect",
             "optree",
             "re",
             "typing",
