@@ -90,6 +90,18 @@ def inside(box):
 def called(box):
     return box.held.get()
 
+def member(owner, name):
+    return getattr(owner, name)
+
+def setting(name):
+    return getattr(options, name)
+
+def variable(name):
+    return globals()[name]
+
+options = type(np)("options")
+options.a = options.b = 1
+
 def named(box):
     return _RATES[box.held]
 
@@ -113,6 +125,9 @@ import types
 class Base:
     def get(self):
         return 1
+
+class Pair(tuple):
+    w = 1
 
 class Own(Base):
     w = 1
@@ -140,6 +155,11 @@ CASES = [
     ("many(inside, Box(made())) * inside(Box(Own))", "Own.w = 5"),
     ("many(called, Box(Base())) * called(Box(Own()))", "Own.get = lambda self: 5"),
     ("many(inside, Box(made())) * inside(Box(library.slotted))", "library.slotted = library.Slotted(5)"),
+    ("many(member, made(), 'w') * member(Own(), 'w')", "Own.w = 5"),
+    ("many(member, made(), 'w') * member(Pair(), 'w')", "Pair.w = 5"),
+    ("many(member, made(), 'w') * member(settings, 'w')", "settings.w = 5"),
+    ("many(setting, 'a') * setting('b')", "library.options.b = 5"),
+    ("many(variable, 'EARLY') * variable('LATE')", "library.LATE = 5"),
     ("many(named, Box('a')) * named(Box('b'))", "library._RATES['b'] = 5"),
     ("many(numbered, 0) * many(numbered, 2) * numbered(3)", "library._STEPS[3] = 5"),
     ("many(numbered, 0) * numbered(1)", "library._TABLE[1] = 5"),

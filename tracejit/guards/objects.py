@@ -201,7 +201,9 @@ class ObjectRecord(ContainerRecord):
         pending, seen = [value], set()
         while pending:
             for part in self._reachable(pending.pop(), ""):
-                if id(part) not in seen and self.kinds[type(part)] is not Kind.OPAQUE:
+                kind = self.kinds[type(part)]
+                is_opaque = kind is Kind.OPAQUE or (kind is Kind.VALUE and is_own_class(type(part)))
+                if id(part) not in seen and not is_opaque:
                     seen.add(id(part))
                     pending += self.fields(part)
                 self.depend_on_values(part)

@@ -48,6 +48,8 @@ _STATELESS = (
 )
 _EMPTY: tuple[Any, ...] = ((), [], {}, {}.items(), {}.values())
 _ITERATORS = frozenset(type(iter(x)) for x in _EMPTY) | {enumerate, zip}
+_MAY_HAVE_MEMBERS = (Kind.INSTANCE, *CONTAINERS)
+_PLAIN = (tuple, list, dict)
 _COMPARED_BYTES = 4096
 _COMPARED_ITEMS = 256
 """A library's larger arrays and tables stay open, since each call would pay to compare them."""
@@ -111,7 +113,9 @@ class Reach:
                         self._open[id(item)] = item
                     item = found[id(item)][1]
                 return False
-            for part in (*parts, type(item)) if kind is Kind.INSTANCE else parts:
+            for part in (
+                (*parts, type(item)) if kind in _MAY_HAVE_MEMBERS and type(item) not in _PLAIN else parts
+            ):
                 if type(part) not in simple and id(part) not in closed and id(part) not in found:
                     found[id(part)] = part, item
                     pending.append(part)

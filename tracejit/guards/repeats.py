@@ -1,10 +1,10 @@
 """Leaving out the calls of a library's functions that could only repeat reads which are already guarded.
 
-Libraries such as Equinox run a million instructions in one trace, nearly all in a few small functions. Such a
-call is not observed if one with the same classes and strings for arguments has been, and nothing open (see
-`reach.py`) can be reached from its arguments, its closure, its globals or its arguments' classes. If
-something open comes within reach later, as a result or by being stored, the frames that were left out are
-observed from there on. The user's own code is always observed.
+Libraries such as Equinox run a million instructions in one trace, nearly all in a few small functions. After
+its first call such a function is not observed, if nothing open (see `reach.py`) can be reached from its
+arguments, its closure, its globals or its arguments' classes. One that looks things up in a library's own
+data is observed once for each signature. If something open comes within reach later, as a result or by being
+stored, the frames that were left out are observed from there on. The user's own code is always observed.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from tracejit.guards.readers import MISSING
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _LOAD_GLOBAL = dis.opmap["LOAD_GLOBAL"]
+_BY_STRING = frozenset({"__dict__", "attrgetter", "getattr", "hasattr", "vars"})
 _CHANGES_GLOBALS = frozenset(dis.opmap[name] for name in ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"))
 
 
@@ -39,12 +40,12 @@ class _Function:
         self.arguments = code.co_argcount + code.co_kwonlyargcount + packed
         self.cells = list(map(names.index, code.co_cellvars))
         self.free = list(enumerate(names))[len(names) - len(code.co_freevars) :]
-        self.signatures: dict[tuple[Any, ...], bool | None] = {}
-        """For those that were seen: whether their calls may be left out, or None until one is repeated."""
+        self.signatures: dict[tuple[Any, ...], bool] = {}
+        """For those that were seen: whether their calls may be left out."""
         self.is_guarded = False
         """Whether all the globals that it names are."""
         self.has_state = False
-        """One of them is a library's own data, which an integer argument might index."""
+        """It can reach a library's data, or a module, where an argument might pick what it reads."""
 
 
 class Repeats:
@@ -55,6 +56,8 @@ class Repeats:
         self.left_out: set[int] = set()
         """The code of the calls that were left out."""
         self._codes: list[CodeType] = []
+        self._cells: dict[int, Any] = {}
+        """By id, what the guarded variables of closures hold."""
 
     def add(self, frame: FrameType) -> None:
         """A code object runs for the first time."""
@@ -67,7 +70,7 @@ class Repeats:
         """Something open was returned, or put into `holder`."""
         if self.reach.forget(holder):
             for function in filter(None, self.functions.values()):
-                function.is_guarded, function.signatures = False, dict.fromkeys(function.signatures)
+                function.is_guarded, function.signatures = False, {}
 
     def covers(self, function: _Function, frame: FrameType) -> bool:
         """Whether a call that is starting can go unobserved."""
@@ -77,9 +80,11 @@ class Repeats:
             if number < function.arguments:
                 values[number] = readers.CELL.read(values[number], None)
         for number, name in function.free:
-            if id(cell := objects[base + number]) in record.new_cells:
-                values.append(readers.CELL.read(cell, None))
+            value = readers.CELL.read(cell := objects[base + number], None)
+            if id(cell) in record.new_cells or self._cells.get(id(cell), self) is value:
+                values.append(value)
             else:
+                self._cells[id(cell)] = value
                 count = len(record.guards)
                 values.append(record.read(readers.CELL, record.track(cell, name)))  # type: ignore[arg-type]
                 if len(record.guards) > count:
@@ -87,7 +92,7 @@ class Repeats:
         signature: list[Any] = []
         for value in values:
             cls = type(value)
-            if cls is str or (cls is int and function.has_state):
+            if function.has_state and (cls is str or cls is int):
                 signature.append(value)
             elif cls in reach.simple:
                 signature.append(cls)
@@ -97,13 +102,12 @@ class Repeats:
                 return False
         key, known = tuple(signature), function.signatures
         if not known.get(key):
-            if known.get(key, False) is not None:
-                known.setdefault(key, None)
+            if key in known:
                 return False
-            count, had_state = len(record.guards), function.has_state
+            count = len(record.guards)
             known[key] = self._guard_names(function, frame, values)
             record.speculative.update(range(count, len(record.guards)))
-            if not known[key] or function.has_state != had_state:
+            if not known[key] or function.has_state:
                 return False
         for number in function.cells:
             record.new_cells.add(id(objects[base + number]))
@@ -123,7 +127,11 @@ class Repeats:
 
     def _guard_members(self, cls: type, code: CodeType) -> bool:
         """Python's own tables in a class, such as `__annotations__`, are taken not to change."""
-        names = [name for name in code.co_names if find_in_classes(cls.__mro__, name) is not MISSING]
+        names = [
+            name
+            for name in (*code.co_names, code.co_name)
+            if find_in_classes(cls.__mro__, name) is not MISSING
+        ]
         members = [(name, self.record.inherited(cls, name)) for name in names]
         return all(name.endswith("__") or self.reach.is_closed(member) for name, member in members)
 
@@ -134,16 +142,20 @@ class Repeats:
             return False
         names = {code.co_names[x.argument >> 1]: None for x in instructions if x.opcode == _LOAD_GLOBAL}
         pending, modules = [(frame.f_globals, name) for name in names], set()
+        is_dynamic = not _BY_STRING.isdisjoint(code.co_names)
+        function.has_state |= "globals" in names
         for space, name in pending:
             value = record.variable(space, name)
             if value is MISSING:
                 record.variable(frame.f_builtins, name)
             elif issubclass(type(value), type):
+                function.has_state |= is_dynamic and is_mutable_class(value)
                 if is_mutable_class(value) and not self._guard_members(value, code):
                     return False
             elif issubclass(type(value), types.ModuleType):
                 members = {} if id(value) in modules else record.module_members(value)
                 modules.add(id(value))
+                function.has_state |= is_dynamic and bool(members)
                 pending += [(members, name) for name in code.co_names if name in members]
             elif not self.reach.is_closed(value):
                 return False

@@ -82,7 +82,7 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
                     ValueError,
                     f"{name}: cannot broadcast the shapes {' and '.join(map(str, shapes))} together. "
                     "Incompatible shapes for broadcasting: counted from the last axis, sizes must be equal "
-                    "or 1. Add an axis with x[:, None].",
+                    "or 1, so add an axis with x[:, None].",
                 )
             result = tuple([second if first == 1 else first for first, second in pairs])
     return result
