@@ -20,6 +20,7 @@ from tracejit import (
     ops,
     optim,
     random,
+    ref,
     scipy,
     sharding,
     tree,
@@ -56,6 +57,7 @@ from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap
 from tracejit.execution.dispatch import clear_caches
 from tracejit.numpy import methods as _methods  # noqa: F401 (it gives Array its operators)
+from tracejit.ref import Ref, empty_ref, free_ref, freeze, new_ref
 from tracejit.runtime.devices import Device
 from tracejit.runtime.mpi.ranks import process_count, process_index
 from tracejit.runtime.package import VERSION as _VERSION
@@ -81,6 +83,7 @@ __all__ = [
     "Device",
     "NamedSharding",
     "P",
+    "Ref",
     "ShapeDtypeStruct",
     "Shared",
     "ad_checkpoint",
@@ -112,12 +115,15 @@ __all__ = [
     "disable_jit",
     "dtypes",
     "effects_barrier",
+    "empty_ref",
     "ensure_compile_time_eval",
     "errors",
     "eval_shape",
     "explain",
     "extend",
     "flatten_util",
+    "free_ref",
+    "freeze",
     "grad",
     "hessian",
     "image",
@@ -140,6 +146,7 @@ __all__ = [
     "make_mesh",
     "named_call",
     "named_scope",
+    "new_ref",
     "nn",
     "numpy",
     "numpy_function",
@@ -151,6 +158,7 @@ __all__ = [
     "process_indices",
     "pure_callback",
     "random",
+    "ref",
     "remat",
     "run_steps",
     "scipy",

@@ -22,6 +22,7 @@ from tracejit.trace.nodes import GetAttrKey
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree, registry
 from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.tracing.state import Variable
 from tracejit.trace.tracing.tracer import is_tracer
 
 Function = Callable[..., Any]
@@ -63,6 +64,8 @@ def as_arrays(
                 advice = "Register its class as a pytree, or pass something hashable and mark that static."
             elif advice == MAKE_STATIC and isinstance(name, ArgumentName):
                 advice = as_sentence(name.static_advice)
+            if isinstance(leaf, Variable):
+                problem += " A function may use a ref from its closure, but can neither return nor carry one."
             raise located(TypeError, f"{operation}: {problem} {conversion_advice(leaf) or advice}".rstrip())
         try:
             arrays.append(to_input(leaf, operation, borrow=borrow))
@@ -75,11 +78,17 @@ def as_arrays(
 @unobserved
 def flatten_arrays(tree: Any, operation: str, name: str, advice: str = "") -> tuple[list[Array], PyTreeDef]:
     leaves, structure = pytree.flatten(tree)
+    return leaves_as_arrays(leaves, structure, operation, name, advice), structure
+
+
+def leaves_as_arrays(
+    leaves: Sequence[Any], structure: PyTreeDef, operation: str, name: str, advice: str = ""
+) -> list[Array]:
     pytree.require_shallow(structure, operation)
     if not all(map(is_array_like, leaves)):
         path = next(path for path, x in zip(pytree.accessors(structure), leaves) if not is_array_like(x))
         advice = as_sentence(static_field_advice(path)) or advice
-    return as_arrays(leaves, operation, lambda n: name + pytree.leaf_paths(structure)[n], advice), structure
+    return as_arrays(leaves, operation, lambda n: name + pytree.leaf_paths(structure)[n], advice)
 
 
 def as_sentence(advice: str) -> str:

@@ -14,7 +14,7 @@ from tracejit.trace.tracing.tracer import capture_key
 
 
 def _distinct_captures(traced: Traced) -> Traced:
-    """A value can be there twice: from a closure, and as what a shared variable holds."""
+    """A value can be there twice: from a closure, and as what a variable holds."""
     keys = list(map(capture_key, traced.captured))
     distinct = dict(zip(keys, traced.captured))
     if len(distinct) == len(keys):

@@ -5,21 +5,21 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
 from tracejit.api.arguments import Function, flatten_arrays
-from tracejit.api.shared import Shared
+from tracejit.api.variables import load, store
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_library
 from tracejit.trace.dtypes import Weakness
-from tracejit.trace.errors import limits, unmask
+from tracejit.trace.errors import limits, located, unmask
 from tracejit.trace.ir.program import Program, Var
 from tracejit.trace.observation import observed, unobserved
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.tracing.concretization import run_pending_effects
-from tracejit.trace.tracing.state import State
+from tracejit.trace.tracing.state import State, Variable
 from tracejit.trace.tracing.tracer import Known, Trace, current_trace, is_tracer
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.stabilize.matching import Rewrite, stabilize
@@ -36,10 +36,10 @@ class Traced:
     structure: PyTreeDef
     weak: list[Weakness]
     reusable: bool
-    """Whether it holds outside the enclosing trace: it captured and concretized none of its tracers."""
-    reads: list[Shared]
-    """The shared variables that a repeated trace uses. In any other their values are captured."""
-    writes: list[Shared]
+    """Whether it holds outside the enclosing trace: it used none of its tracers or refs."""
+    reads: list[Variable]
+    """The variables that a repeated trace uses. In any other their values are captured."""
+    writes: list[Variable]
     rewrites: tuple[Rewrite, ...] = ()
     """The stability rules that fired, in the functions that it calls too."""
     levels: int = 1
@@ -48,6 +48,10 @@ class Traced:
     """Its equations, with those of the jitted functions that it calls."""
     depends_on_origins: bool = False
     """Whether it holds only for scalar arguments of the same origins: Python's, NumPy's or Array."""
+    parameters: dict[Variable, int] = dataclasses.field(default_factory=dict)
+    """The refs that stood for those among the arguments, each with the number of the leaf with its value."""
+    used: frozenset[Variable] = frozenset()
+    """If there are any of those, the variables that it reached in another way."""
 
     @property
     def specs(self) -> list[Spec]:
@@ -55,13 +59,28 @@ class Traced:
 
     def held_values(self) -> list[Array]:
         """The Program's operands that come before the arguments, as they are now."""
-        return [*self.captured, *(variable.get_value() for variable in self.reads)]
+        return [*self.captured, *map(load, self.reads)]
 
-    def results(self, values: Iterable[Array]) -> Any:
+    def targets(self, leaves: Sequence[Any]) -> list[Variable]:
+        """The variables that a call sets, given the leaves of its arguments."""
+        if not self.parameters:
+            return self.writes
+        passed = {parameter: leaves[n] for parameter, n in self.parameters.items()}
+        targets, reached = [passed.get(x, x) for x in self.writes], [*passed.values(), *self.used]
+        if len(set(reached)) < len(reached):
+            for ref in (x for x in targets if reached.count(x) > 1):
+                raise located(
+                    ValueError,
+                    f"a function sets a {ref.type} ref that it is given twice, or is given and captures, "
+                    "so a write under one name would not be seen under the other. Give it the ref once.",
+                )
+        return targets
+
+    def results(self, values: Iterable[Array], leaves: Sequence[Any] = ()) -> Any:
         """What the function returns, given the Program's outputs. This makes its writes, so call it once."""
         outputs, count = list(values), len(self.weak)
-        for variable, value in zip(self.writes, outputs[count:], strict=True):
-            variable.set_value(value.with_weak_type(False))
+        for variable, value in zip(self.targets(leaves), outputs[count:], strict=True):
+            store(variable, value)
         return pytree.unflatten(self.structure, with_weakness(outputs[:count], self.weak))
 
     def fits_variables(self) -> bool:
@@ -69,7 +88,7 @@ class Traced:
         inputs = self.program.inputs[len(self.captured) :]
         return all(variable.type is x.type for variable, x in zip(self.reads, inputs))
 
-    def writing(self, variables: Sequence[Shared]) -> Traced:
+    def writing(self, variables: Sequence[Variable]) -> Traced:
         """The same, but it sets exactly these variables, the additional ones to the values they have."""
         program, count = self.program, len(self.weak)
         if list(variables) == self.writes:
@@ -82,7 +101,7 @@ class Traced:
             program.equations,
             [*program.outputs[:count], *map(outputs.__getitem__, variables)],
         )
-        captured = [variable.get_value() for variable in kept] + self.captured
+        captured = [*map(load, kept), *self.captured]
         return dataclasses.replace(self, program=program, captured=captured, writes=list(variables))
 
 
@@ -113,7 +132,7 @@ def trace_function(
 ) -> Traced:
     """Trace `function(*leaves)`. With `known` arguments, Python can branch on their values.
 
-    The function may set shared variables if `writable`. A `repeated` Program holds for any values of them.
+    The function may set outer variables if `writable`. A `repeated` Program holds for any values of them.
     A `jitted` one counts toward the enclosing trace's length at each call, and not here. `as_written`
     leaves out the stability rules. `Trace` explains `immediate` and `shielded`. With `captures_literals`,
     the Program holds for any values in the closure's arrays, even those that are filled with one number.
@@ -139,8 +158,8 @@ def trace_function(
             unmask(error)
             raise
         program, captured = trace.finish(results)
-    reusable = not trace.saw_outer_value and not any(map(is_tracer, captured))
-    reads, writes = (cast(list[Shared], list(variables)) for variables in (state.inputs, state.written))
+    reads, writes = list(state.inputs), list(state.written)
+    reusable = not (trace.saw_outer_value or any(map(is_tracer, captured)) or any(x.home for x in reads))
     # Unique Programs would share a hash, and fill the cache with entries that each look-up compares in turn.
     stabilized = inspect.unwrap(stabilize) if trace.is_unique else stabilize
     program, fired = stabilized(program) if config.stabilize and not as_written else (program, ())
@@ -148,6 +167,9 @@ def trace_function(
     levels, length = trace.levels + 1, len(trace.equations) + trace.inlined
     traced = Traced(program, captured, structure, weak, reusable, reads, writes, rewrites, levels, length)
     traced.depends_on_origins = trace.depends_on_origins
+    if state.parameters:
+        traced.parameters = state.parameters
+        traced.used = frozenset(x for x in state.values if x.home is not trace)
     note_call(traced, 0 if jitted else trace.inlined)
     return traced
 

@@ -11,6 +11,7 @@ import numpy as np
 from tracejit.api import named_axes
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, as_arrays, as_count, describe_argument, name_of, wraps
+from tracejit.api.refs import with_parameters, with_values
 from tracejit.api.tracing import trace_function
 from tracejit.primitives.distributed.collectives import Axis
 from tracejit.primitives.views import iota, move_axis
@@ -90,7 +91,7 @@ def vmap(
             return describe_argument(fun, structure, numbers[n]) if n < len(numbers) else "axis_index"
 
         advice = " Use None in in_axes for an argument that is not mapped."
-        arrays = as_arrays(keep_where(leaves, flags), name, describe, advice.strip())
+        arrays = as_arrays(with_values(keep_where(leaves, flags)), name, describe, advice.strip())
         for n, (x, axis) in enumerate(zip(arrays, [axis for axis in axes if axis is not None])):
             arrays[n] = move_axis(x, _in_range(name, axis, x.ndim, functools.partial(describe, n), advice), 0)
         batch_size = _batch_size(name, arrays, axis_size, describe)
@@ -100,15 +101,15 @@ def vmap(
 
         def call(*traced: Array) -> Any:
             given, own = split_list(traced, len(numbers))
-            example_args, example_kwargs = pytree.unflatten(
-                structure, merge_lists(flags, given, drop_where(leaves, flags))
-            )
+            example = with_parameters(merge_lists(flags, given, drop_where(leaves, flags)), leaves)
+            example_args, example_kwargs = pytree.unflatten(structure, example)
             with named_axes.binding([(Axis(axis_name, batch_size, None), index) for index in own]):
                 return call_checked(fun, example_args, example_kwargs)
 
         specs = [(x.type.with_shape(x.shape[1:]), x.weakness) for x in arrays]
         traced = trace_function(name, call, specs, describe, writable=True, immediate=True)
-        places = _axes(name, "out_axes", out_axes, traced.structure) + [None] * len(traced.writes)
+        places = _axes(name, "out_axes", out_axes, traced.structure)
+        places += [axes[traced.parameters[x]] if x in traced.parameters else None for x in traced.writes]
         inputs = (False,) * len(traced.captured) + (True,) * len(arrays)
         batched, outputs = batch_program(traced.program, inputs, batch_size, not_none(places))
 
@@ -116,11 +117,13 @@ def vmap(
             return "the result" + pytree.leaf_paths(traced.structure)[n]
 
         for variable in keep_where(traced.writes, outputs[len(traced.weak) :]):
-            raise located(
-                ValueError,
-                f"{name}: set_value gives a shared variable ({variable.type}) a value that differs across "
-                "the batch, but the whole batch shares it. Return the values, and set it outside vmap.",
-            )
+            if variable not in traced.parameters:
+                raise located(
+                    ValueError,
+                    f"{name}: a {variable.noun} ({variable.type}) is set to a value that differs across the "
+                    "batch, but the whole batch shares it. Return the values, and set it outside vmap, or "
+                    "map over a ref with a row for each element.",
+                )
         # Every float from a custom derivative is mapped, even one whose value the whole batch shares.
         repeated = [place is None and varies for place, varies in zip(places, outputs)]
         for n in keep_where(range(len(places)), repeated):
@@ -132,12 +135,13 @@ def vmap(
         values = [
             y[0] if flag else y for y, flag in zip(evaluate(batched, traced.captured + arrays), repeated)
         ]
-        return traced.results(
+        placed = [
             y
             if place is None
             else move_axis(y, 0, _in_range(name, place, y.ndim, functools.partial(result_name, n), ""))
             for n, (y, place) in enumerate(zip(values, places))
-        )
+        ]
+        return traced.results(placed, leaves)
 
     return mapped
 

@@ -14,6 +14,7 @@ from tracejit.api.inspection.explain import Explanation, explain
 from tracejit.api.jit import stateful
 from tracejit.api.jit.jitted import Jitted, jitted_functions, select_arguments
 from tracejit.api.jit.jitted import jit as plain_jit
+from tracejit.api.refs import ref_positions, with_refs, with_values
 from tracejit.api.tracing import spec_of, with_weakness
 from tracejit.compat.devices import logical
 from tracejit.compat.devices.backends import devices
@@ -170,16 +171,21 @@ class Compiled(_Fused):
         if structure != call.structure:
             difference = pytree.describe_difference(call.structure, structure, "(args, kwargs)")
             raise located(TypeError, f"{self._name}: {difference}. Leave out the static arguments.")
-        arrays = as_arrays(leaves, self._name, call.describe, borrow=True)
+        arrays = as_arrays(with_values(leaves), self._name, call.describe, borrow=True)
         for number, (x, example) in enumerate(zip(arrays, call.examples)):
             if x.type is not example.type:
                 problem = f"{call.describe(number)} was compiled as {example.type}, but is {x.type}."
                 raise located(TypeError, f"{self._name}: {problem} Lower the function again for it.")
+        if ref_positions(leaves) != tuple(call.traced.parameters.values()):
+            raise located(
+                TypeError, f"{self._name}: it must be given refs exactly where it was lowered for them."
+            )
         if not call.traced.fits_variables():
             problem = "a shared variable has another shape or dtype than it was compiled for."
             raise located(TypeError, f"{self._name}: {problem} Lower the function again for it.")
         arrays = with_weakness(arrays, [x.weakness for x in call.examples])
-        operands = list(map(pinned, [*call.traced.captured, *arrays]))
+        operands = [*map(pinned, call.traced.captured), *with_refs(map(pinned, arrays), leaves)]
+        arrays = x = None  # a ref is updated in place only if nothing else holds its value
         results = self._invoke(*operands)
         if results is None:  # the arguments are on another device than the examples were
             self._bind(operands)

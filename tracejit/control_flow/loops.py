@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.arguments import Function, as_count, flatten_arrays, require_function
+from tracejit.api.arguments import Function, as_count, flatten_arrays, leaves_as_arrays, require_function
 from tracejit.api.captures import share_captures
+from tracejit.api.refs import ref_positions, with_parameters, with_refs, with_values
 from tracejit.api.tracing import Spec, Traced, note_length, spec_of, trace_function
+from tracejit.api.variables import load
 from tracejit.api.vmap import vmap
 from tracejit.control_flow.progress import UPDATES, with_progress
 from tracejit.control_flow.promotion import carry_fixed_point, common_specs, control_scalar, converted_to
@@ -29,27 +31,40 @@ from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.rewriter import stage
+from tracejit.trace.tracing.state import Variable
 from tracejit.trace.tracing.tracer import current_trace, full
 
 
+def _carried(traced: Traced) -> list[Variable]:
+    """The variables that a body sets, apart from the rows of refs that are scanned over."""
+    return [variable for variable in traced.writes if variable not in traced.parameters]
+
+
 def _carrying_writes(traced: Traced) -> Traced:
-    """Rewrite a body so that the shared variables it sets are its first carries, and the others consts."""
+    """Rewrite a body so that the variables it sets are its first carries, and those it only reads are consts.
+
+    The rows of refs that it sets are its last ys.
+    """
     if not traced.reads:
         return traced
+    variables = _carried(traced)
+    traced = traced.writing(variables + [x for x in traced.writes if x in traced.parameters])
     body = traced.program
     captures, reads, arguments = split_list(body.inputs, len(traced.captured), len(traced.reads))
-    results, written = split_list(body.outputs, len(traced.weak))
+    results, written, rows = split_list(body.outputs, len(traced.weak), len(variables))
     constant = dict(zip(traced.reads, reads))
-    carried = [constant.pop(variable) for variable in traced.writes]
-    body = Program([*captures, *constant.values(), *carried, *arguments], body.equations, written + results)
-    captured = traced.captured + [variable.get_value() for variable in constant]
-    return dataclasses.replace(traced, program=body, captured=captured, reads=[])
+    carried = list(map(constant.pop, variables))
+    inputs = [*captures, *constant.values(), *carried, *arguments]
+    body = Program(inputs, body.equations, written + results + rows)
+    return dataclasses.replace(
+        traced, program=body, captured=[*traced.captured, *map(load, constant)], reads=[]
+    )
 
 
-def _results(traced: Traced, outputs: Sequence[Array]) -> Any:
+def _results(traced: Traced, outputs: Sequence[Array], xs: Sequence[Any] = ()) -> Any:
     """(carry, ys) from the outputs of a loop whose body `_trace_loop` gave."""
-    written, results = split_list(list(outputs), len(traced.writes))
-    return traced.results(results + written)
+    written, results, rows = split_list(list(outputs), len(_carried(traced)), len(traced.weak))
+    return traced.results(results + written + rows, xs)
 
 
 def _trace_loop(
@@ -81,7 +96,7 @@ def _trace_loop(
         )
 
     traced, specs = carry_fixed_point(list(map(spec_of, start)), trace)
-    values = [variable.get_value() for variable in traced.writes]
+    values = list(map(load, _carried(traced)))
     return _carrying_writes(traced), values + [converted_to(x, spec) for x, spec in zip(start, specs)]
 
 
@@ -128,9 +143,17 @@ def _run_scan(
     return loop.in_groups(rows, steps, bool(reverse), stride, run)
 
 
-def _trace_scan(name: str, f: Function, init: Any, rows: Sequence[Array], structure: PyTreeDef) -> Any:
+def _flatten_xs(name: str, xs: Any) -> tuple[list[Any], list[Array], PyTreeDef]:
+    """The leaves, which may be refs, their values, and the structure."""
+    leaves, structure = pytree.flatten(xs)
+    return leaves, leaves_as_arrays(with_values(leaves), structure, name, "xs"), structure
+
+
+def _trace_scan(
+    name: str, f: Function, init: Any, leaves: Sequence[Any], rows: Sequence[Array], structure: PyTreeDef
+) -> Any:
     def step(carry: Any, *row: Array) -> Any:
-        result = f(carry, pytree.unflatten(structure, row))
+        result = f(carry, pytree.unflatten(structure, with_parameters(row, leaves)))
         if not isinstance(result, tuple | list) or len(result) != 2:
             advice = "Return (carry, None) if there is no y."
             raise located(TypeError, f"{name}: the body must return a pair (carry, y). {advice}")
@@ -163,11 +186,11 @@ def scan(
     changes nothing.
     """
     require_function(f, "scan")
-    rows, structure = flatten_arrays(xs, "scan", "xs")
+    leaves, rows, structure = _flatten_xs("scan", xs)
     steps = _length("scan", rows, structure, length)
-    traced, start = _trace_scan("scan", f, init, rows, structure)
+    traced, start = _trace_scan("scan", f, init, leaves, rows, structure)
     loop = TracedLoop(traced.program, traced.captured, start)
-    return _results(traced, _run_scan("scan", loop, rows, steps, reverse, unroll, progress))
+    return _results(traced, _run_scan("scan", loop, rows, steps, reverse, unroll, progress), leaves)
 
 
 @unobserved
@@ -192,7 +215,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
     def describe(n: int) -> str:
         n -= len(body.writes)
-        return "a shared variable" if n < 0 else "the carry" + pytree.leaf_paths(structure)[n]
+        return f"a {body.writes[n].noun}" if n < 0 else "the carry" + pytree.leaf_paths(structure)[n]
 
     test = trace_function(f"the condition of {name}", condition, list(map(spec_of, start)), describe)
     consts, (test_program, body_program) = share_captures([test, body])
@@ -286,15 +309,19 @@ def map_rows(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None)
     With `batch_size`, each step handles that many elements (0: all) with `vmap`.
     """
     require_function(f, "map")
-    rows, structure = flatten_arrays(xs, "map", "xs")
+    leaves, rows, structure = _flatten_xs("map", xs)
     length = _length("map", rows, structure, None)
     if batch_size is None:
-        traced, start = _trace_scan("map", lambda carry, x: (carry, f(x)), (), rows, structure)
+        traced, start = _trace_scan("map", lambda carry, x: (carry, f(x)), (), leaves, rows, structure)
         loop = TracedLoop(traced.program, traced.captured, start)
-        return _results(traced, loop.scan(rows, length, reverse=False))[1]
+        return _results(traced, loop.scan(rows, length, reverse=False), leaves)[1]
     size = as_count(batch_size, "map", "batch_size")
     if not 0 < size < length:
-        return vmap(f)(pytree.unflatten(structure, rows))
+        return vmap(f)(pytree.unflatten(structure, with_refs(rows, leaves)))
+    if ref_positions(leaves):
+        raise located(
+            TypeError, "map: xs holds a ref, which cannot be cut into batches. Leave out batch_size."
+        )
     whole = length - length % size
     batches = [x[:whole].reshape(length // size, size, *x.shape[1:]) for x in rows]
     results, returned = pytree.flatten(map_rows(vmap(f), pytree.unflatten(structure, batches)))

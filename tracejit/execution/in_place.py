@@ -7,8 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tracejit.execution.backends.cpu import large_inputs
+import numpy as np
+
+from tracejit.execution.backends.cpu import is_exclusive, large_inputs, pooled_copy
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
+from tracejit.trace.array import Concrete
 from tracejit.trace.ir.program import Program
 from tracejit.trace.ir.regions import trip_count
 from tracejit.transforms.dead_code import keep_outputs
@@ -54,3 +57,12 @@ def safe_to_overwrite(program: Program, candidates: Sequence[int]) -> tuple[int,
         if work * (1 + _steps(checks)) > _CHECKS_SHARE * sum(program.inputs[n].type.nbytes for n in large):
             return ()
     return large
+
+
+def exclusive_view(x: Concrete) -> tuple[Concrete, np.ndarray]:
+    """A new Array for a pinned one that the caller drops, and a view through which it can be changed.
+
+    The data is copied only if something else can see it.
+    """
+    own = x.with_weak_type(x.weakness) if is_exclusive(x) else pooled_copy(x)
+    return own, own.owner.memory[: x.nbytes].view(x.dtype).reshape(x.shape)

@@ -18,6 +18,7 @@ from tracejit.guards.kinds import INERT, Kind, is_constant
 from tracejit.guards.objects import ObjectRecord
 from tracejit.guards.readers import MISSING
 from tracejit.trace.array import Array
+from tracejit.trace.tracing.state import Variable
 
 HandlerSite = tuple[Callable[["Activation", int, Any], None], int, Any]
 """An instruction's handler, the top of its stack counted from the first variable, and its argument."""
@@ -94,7 +95,7 @@ class Activation:
 
     def load_item(self, top: int, _: Any) -> None:
         container, key = objects[top - 1], objects[top]
-        if not issubclass(type(container), Array):
+        if not issubclass(type(container), (Array, Variable)):
             self.record.item(container, key)
         elif type(key) not in INERT:
             self.record.pass_to_package(key, is_operand=True)
@@ -103,12 +104,17 @@ class Activation:
         self.record.item(objects[top - 2], slice(objects[top - 1], objects[top]))
 
     def store_item(self, top: int, _: Any) -> None:
-        self.record.note_store(objects[top - 2], objects[top - 1])
-        self.record.set_item(objects[top - 1], objects[top], objects[top - 2])
+        self._store(objects[top - 1], objects[top], objects[top - 2])
 
     def store_slice(self, top: int, _: Any) -> None:
-        self.record.note_store(objects[top - 3], objects[top - 2])
-        self.record.set_item(objects[top - 2], slice(objects[top - 1], objects[top]), objects[top - 3])
+        self._store(objects[top - 2], slice(objects[top - 1], objects[top]), objects[top - 3])
+
+    def _store(self, container: Any, key: Any, value: Any) -> None:
+        if issubclass(type(container), Variable):
+            self.record.pass_to_package((key, value), is_operand=True)
+        else:
+            self.record.note_store(value, container)
+            self.record.set_item(container, key, value)
 
     def delete_item(self, top: int, _: Any) -> None:
         self.record.set_item(objects[top - 1], objects[top])

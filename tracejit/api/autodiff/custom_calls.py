@@ -20,6 +20,7 @@ from tracejit.api.callbacks.functions import io_callback
 from tracejit.api.inspection import ShapeDtypeStruct
 from tracejit.api.named_axes import axes_to_settle
 from tracejit.api.tracing import Spec, Traced, spec_of, trace_function, with_weakness
+from tracejit.api.variables import load
 from tracejit.primitives.distributed.settling import as_share, as_whole
 from tracejit.primitives.elementwise import convert
 from tracejit.primitives.higher_order import calls
@@ -164,7 +165,7 @@ class Call(abc.ABC):
             results, tangents = split_list(
                 self.apply_rule(primals, merge_lists(flags, given)), len(self.body.weak)
             )
-            values = [variable.get_value() for variable in writes]
+            values = list(map(load, writes))
             return [*results, *values, *tangents, *(zeros(x.type) for x in values if is_float(x))]
 
         traced = trace_function(
@@ -179,7 +180,9 @@ class Call(abc.ABC):
         if not traced.writes:
             return traced
         if not set(traced.writes) <= set(writes):
-            raise self.error(self.rules[0], "it sets a shared variable that the function itself does not set")
+            raise self.error(
+                self.rules[0], "it sets a ref or a shared variable that the function itself does not set"
+            )
         program = traced.program
         program = Program(program.inputs, program.equations, program.outputs[: len(traced.weak)])
         return dataclasses.replace(traced, program=program, writes=[])

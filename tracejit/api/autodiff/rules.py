@@ -152,7 +152,7 @@ def traced_late(
             traced = trace(*args)
         is_traced = list(map(is_tracer, traced.captured))
         if not tracers.issuperset(map(capture_key, keep_where(traced.captured, is_traced))):
-            what = "a traced array from its closure, or a shared variable,"
+            what = "a traced array from its closure, a ref or a shared variable,"
             problem = f"its rule uses {what} that the function itself does not"
             raise located(TypeError, f"{name}: {problem}. Pass its value as an argument.")
         program, (used, data) = traced.program, partition_list(traced.captured, is_traced)

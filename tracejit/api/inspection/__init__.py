@@ -26,6 +26,7 @@ from tracejit.api.arguments import (
 )
 from tracejit.api.jit.jitted import CallArguments, Jitted, jitted_functions, select_arguments
 from tracejit.api.jit.stateful import overwritten_inputs
+from tracejit.api.refs import Ref, with_parameters, with_values
 from tracejit.api.tracing import Traced, spec_of, trace_function
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -115,10 +116,34 @@ class ShapeDtypeStruct:
         return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name(self.dtype)}{sharding}{weak})"
 
 
+class AbstractRef(ShapeDtypeStruct):
+    """The type of a ref, which `typeof` gives. `eval_shape`, `make_ir` and `explain` take it for a ref."""
+
+    def __init__(self, inner_aval: Any, memory_space: Any = None, kind: Any = None) -> None:
+        if memory_space is not None or kind is not None:
+            raise located(ValueError, "AbstractRef: tracejit has one kind of ref, in its device's memory.")
+        inner = typeof(inner_aval)
+        super().__init__(inner.shape, inner.dtype, weak_type=inner.weakness)
+
+    @property
+    def inner_aval(self) -> ShapeDtypeStruct:
+        """The type of its value."""
+        return ShapeDtypeStruct(self.shape, self.dtype, weak_type=self.weakness)
+
+    def update(self, **changes: Any) -> Self:
+        """A copy with another `shape`, `dtype` or `weak_type`."""
+        return type(self)(self.inner_aval.update(**changes))
+
+    def __repr__(self) -> str:
+        return f"Ref{{{self.type}}}"
+
+
 def typeof(x: Any) -> ShapeDtypeStruct:
     """The shape, dtype and weakness that an array or a number has under a transform."""
     if isinstance(x, ShapeDtypeStruct):
         return x
+    if type(x) is Ref:
+        return AbstractRef(ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weakness))
     if isinstance(x, np.ndarray):
         if x.dtype == dtypes.FLOAT0:
             return ShapeDtypeStruct(x.shape, x.dtype)
@@ -131,7 +156,8 @@ def stand_in(x: Any) -> Any:
     """An array that takes no memory, for a leaf of which only the type matters."""
     if isinstance(x, ShapeDtypeStruct | np.ndarray):
         found = typeof(x)
-        return zeros(found.type).with_weak_type(found.weakness)
+        value = zeros(found.type).with_weak_type(found.weakness)
+        return Ref(value) if isinstance(x, AbstractRef) else value
     return x
 
 
@@ -147,10 +173,12 @@ class Inspected(NamedTuple):
 
 def _names(function: Function, arguments: CallArguments, traced: Traced) -> Names:
     positional = positional_names(function)
-    inputs = ["captured"] * len(traced.captured) + ["shared"] * len(traced.reads)
+    inputs = ["captured"] * len(traced.captured) + [variable.noun.split()[0] for variable in traced.reads]
     inputs += [leaf_name(positional, accessor) for accessor in pytree.accessors(arguments.structure)]
     results = ["result" + path for path in pytree.leaf_paths(traced.structure)]
-    return Names(name_of(function), inputs, results + ["shared, updated"] * len(traced.writes))
+    return Names(
+        name_of(function), inputs, results + [f"{x.noun.split()[0]}, updated" for x in traced.writes]
+    )
 
 
 def _jitted_state(function: Any) -> tuple[Jitted | None, tuple[Any, ...]]:
@@ -205,13 +233,16 @@ def trace_shapes(
     kwargs: dict[str, Any],
     captures_literals: bool = False,
 ) -> Traced:
-    """Trace a function as it is written, on the types of its arguments. It captures the shared variables."""
+    """Trace a function as it is written, on the types of its arguments. It captures the variables."""
     leaves, structure = pytree.flatten((tuple(args), kwargs))
     describe = functools.partial(describe_argument, function, structure)
-    arrays = as_arrays(list(map(stand_in, leaves)), name, describe)
+    leaves = [stand_in(x) if isinstance(x, AbstractRef) else x for x in leaves]
+    arrays = as_arrays(with_values(list(map(stand_in, leaves))), name, describe)
 
     def call(*tracers: Array) -> Any:
-        given, named = pytree.unflatten(structure, map(standing_for, tracers, leaves))
+        given, named = pytree.unflatten(
+            structure, with_parameters(list(map(standing_for, tracers, leaves)), leaves)
+        )
         return call_checked(function, given, named)
 
     return trace_function(

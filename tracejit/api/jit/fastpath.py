@@ -15,6 +15,7 @@ from typing import Any
 import optree
 
 from tracejit.api.arguments import is_array_like
+from tracejit.api.refs import Ref
 from tracejit.execution.backends.interface import Invoke
 from tracejit.guards.borrowing import Borrowed
 from tracejit.guards.checks import FAILURES, Guards
@@ -67,7 +68,7 @@ def _retry(invoke: Invoke, *leaves: Any) -> Any:
     """Try again, with numbers and NumPy arrays wrapped and every array pinned."""
     arrays = list(leaves)
     for number, leaf in enumerate(leaves):
-        if type(leaf) is not Concrete or leaf.address is None:
+        if type(leaf) is not Ref and (type(leaf) is not Concrete or leaf.address is None):
             if not is_array_like(leaf):
                 return None
             try:
@@ -110,7 +111,11 @@ class _SourceWriter:
         `static` is given only for the tuple of arguments and the dict of keywords, whose classes are sure.
         """
         if structure.kind == _Kind.LEAF:
-            if self.checks_origins and not getattr(value, "shape", ()):
+            if type(value) is Ref:
+                self.miss_if(
+                    f"type({name}) is not {self.constant(Ref)} or {name}.weakness != {value.weakness}"
+                )
+            elif self.checks_origins and not getattr(value, "shape", ()):
                 self.miss_if(f"type({name}) is not {self.constant(type(value))}")
             return [f"number({name})" if type(value) in (int, float) else name]
         if structure.kind == _Kind.NONE:

@@ -27,7 +27,9 @@ from tracejit.api.jit.donation import usable_donations
 from tracejit.api.jit.fastpath import MISS, FastPath, write_fast_path
 from tracejit.api.jit.recompiles import CompileHistory, Signature, nearest, outdated
 from tracejit.api.named_axes import summed_axes
+from tracejit.api.refs import ref_positions, with_parameters, with_refs, with_values
 from tracejit.api.tracing import Spec, Traced, note_call, spec_of, trace_function
+from tracejit.api.variables import load
 from tracejit.execution import caches
 from tracejit.execution.backends import cpu
 from tracejit.execution.backends.interface import Invoke
@@ -80,6 +82,11 @@ class CallArguments:
     static: dict[int | str, Any]
     static_data: list[Any]
     """That of each registered container, children first."""
+
+    @property
+    def refs(self) -> tuple[int, ...]:
+        """Which leaves are refs."""
+        return ref_positions(self.leaves)
 
     @property
     def roots(self) -> list[Any]:
@@ -199,12 +206,12 @@ class Jitted:
 
     def arrays(self, arguments: CallArguments, borrow: bool = False) -> list[Array]:
         describe = functools.partial(describe_argument, self.function, arguments.structure)
-        return as_arrays(arguments.leaves, self.name, describe, MAKE_STATIC, borrow=borrow)
+        return as_arrays(with_values(arguments.leaves), self.name, describe, MAKE_STATIC, borrow=borrow)
 
     @unobserved
     def _apply(self, arguments: CallArguments, *leaves: Array) -> Any:
-        leaves = tuple(map(standing_for, leaves, arguments.leaves))
-        (args, kwargs), static = pytree.unflatten(arguments.structure, leaves), arguments.static
+        given = with_parameters(list(map(standing_for, leaves, arguments.leaves)), arguments.leaves)
+        (args, kwargs), static = pytree.unflatten(arguments.structure, given), arguments.static
         args = tuple(static.get(n, x) for n, x in enumerate(args))
         return call_checked(as_user(self.function), args, {k: static.get(k, x) for k, x in kwargs.items()})
 
@@ -230,7 +237,7 @@ class Jitted:
         numbers = [
             len(traced.captured) + len(traced.reads) + n
             for n, path in enumerate(arguments.structure.paths())
-            if path[1] in chosen
+            if path[1] in chosen and n not in traced.parameters.values()
         ]
         return usable_donations(traced.program, numbers) if follows_jax() else numbers
 
@@ -262,6 +269,7 @@ class Jitted:
             tuple(map(registry.static_data_key, arguments.static_data)),
             tuple(arguments.static.values()),
             tuple(map(origin_of, arguments.leaves)) if self.depends_on_origins else (),
+            arguments.refs,
         )
         variants = self.entries.get(key, [])
         for entry in variants:
@@ -329,7 +337,7 @@ class Jitted:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = self.flatten(args, kwargs)
         if config.disable_jit:
-            result = self._apply(arguments, *self.arrays(arguments))
+            result = self._apply(arguments, *with_refs(self.arrays(arguments), arguments.leaves))
             nans.require_clean(result)
             return result
         arrays = self.arrays(arguments, borrow=True)
@@ -337,11 +345,11 @@ class Jitted:
         traced = entry.traced
         if current_trace.get() is not None:
             note_call(traced, traced.length)
-            name, values = name_of(self.function), [variable.get_value() for variable in traced.reads]
-            return traced.results(
-                calls.call(*captured, *values, *arrays, name=name, body=traced.program, compiled=True)
-            )
-        operands = list(map(pinned, [*captured, *arrays]))
+            name, values = name_of(self.function), map(load, traced.reads)
+            outputs = calls.call(*captured, *values, *arrays, name=name, body=traced.program, compiled=True)
+            return traced.results(outputs, arguments.leaves)
+        operands = [*map(pinned, captured), *with_refs(map(pinned, arrays), arguments.leaves)]
+        del arrays  # a ref is updated in place only if nothing else holds its value
         if is_debugging():
             invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
             return pytree.unflatten(traced.structure, invoke(*operands))  # type: ignore[arg-type]

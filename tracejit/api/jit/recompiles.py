@@ -53,6 +53,8 @@ class Signature:
     static_values: tuple[Any, ...] = dataclasses.field(compare=False, default=())
     origins: tuple[Origin | None, ...] = ()
     """Those of the leaves, if the function tells Python's scalars from NumPy's and from arrays."""
+    refs: tuple[int, ...] = ()
+    """Which leaves are refs."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +78,8 @@ def _changes(old: Signature, new: Signature, function: Function) -> list[Change]
         found.append(Change(what, _KEEP))
     elif old.static_data != new.static_data:
         found.append(Change("a container's static data changed", _PASS))
+    elif old.refs != new.refs:
+        found.append(Change("an argument changed between a ref and an array", _KEEP))
     for number, (before, after) in enumerate(zip(old.specs, new.specs) if not found else ()):
         if before != after:
             leaf = describe_argument(function, new.structure, number)

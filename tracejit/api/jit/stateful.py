@@ -1,4 +1,4 @@
-"""Calling compiled code that reads and sets shared variables. A call sets all its variables or none."""
+"""Calling compiled code that reads and sets variables. A call sets all its variables or none."""
 
 from __future__ import annotations
 
@@ -16,27 +16,36 @@ from tracejit.runtime.process.interrupts import deferring_interrupts
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import is_plain
 from tracejit.trace.errors import located
+from tracejit.trace.tracing.state import Variable
+
+
+def _variable_inputs(traced: Traced) -> dict[Variable, int]:
+    """The input that holds each variable's value."""
+    first, arguments = len(traced.captured), len(traced.captured) + len(traced.reads)
+    reads = {variable: first + n for n, variable in enumerate(traced.reads)}
+    return reads | {ref: arguments + n for ref, n in traced.parameters.items()}
 
 
 def overwritten_inputs(traced: Traced) -> tuple[int, ...]:
     """The inputs that hold the variables which a call updates in place."""
-    first, written = len(traced.captured), set(traced.writes)
-    candidates = [first + n for n, variable in enumerate(traced.reads) if variable in written]
-    return safe_to_overwrite(traced.program, candidates)
+    return safe_to_overwrite(traced.program, sorted(map(_variable_inputs(traced).__getitem__, traced.writes)))
 
 
 class _Stateful:
     """Like `invoke`, it takes the captured values and the arguments, and gives the function's results."""
 
-    def __init__(self, traced: Traced, operands: Sequence[Array], donated: Sequence[int]) -> None:
+    def __init__(self, traced: Traced, operands: Sequence[Any], donated: Sequence[int]) -> None:
         self.traced, self.donated, self.overwritten = traced, donated, overwritten_inputs(traced)
-        self.first, self.written = len(traced.captured), set(traced.writes)
-        self.weak = [x.weakness for x in operands]
-        self.weak[self.first : self.first] = [False] * len(traced.reads)
+        self.first, inputs = len(traced.captured), _variable_inputs(traced)
+        self.written = list(map(inputs.__getitem__, traced.writes))
+        places = set(inputs.values())
+        self.only_read = sorted(places - set(self.written))
+        given = [*operands[: self.first], *traced.reads, *operands[self.first :]]
+        self.weak = [n not in places and x.weakness for n, x in enumerate(given)]
         self.calls_back = calls_back(traced.program)
         self.in_lock_order = sorted(traced.reads, key=id)
         self.bound: dict[bool, tuple[Invoke | None, Invoke]] = {}
-        """By whether the operands are plain, which `set_value` can change: the checks, and the call."""
+        """By whether the operands are plain, which a write can change: the checks, and the call."""
 
     def _bind(self, plain: bool) -> tuple[Invoke | None, Invoke]:
         program, checks = self.traced.program, None
@@ -46,61 +55,68 @@ class _Stateful:
         return checks, dispatch.bind(program, plain, self.weak, weak, self.donated, self.overwritten)
 
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
+        traced, leaves, variables = self.traced, args[self.first :], self.in_lock_order
+        operands, targets = [*args[: self.first], *traced.reads, *leaves], traced.targets(leaves)
+        if traced.parameters:
+            variables = sorted([*variables, *(leaves[n] for n in traced.parameters.values())], key=id)
         locked = []
         try:
-            for variable in self.in_lock_order:
+            for variable in variables:
                 variable.lock.acquire()
                 locked.append(variable)
-            values = [x.held if x in self.written else x.snapshot() for x in self.traced.reads]
-            if len(locked) > len(self.written):  # calls that only read a variable may overlap
-                only_read = [x for x in locked if x not in self.written]
-                locked = [x for x in locked if x in self.written]
-                for variable in only_read:
-                    variable.lock.release()
-            return self._run([*args[: self.first], *values, *args[self.first :]])
+            for n in self.written:
+                operands[n].require_usable(traced=False)
+                operands[n] = operands[n].held
+            for n in self.only_read:  # calls that only read a variable may overlap
+                variable, operands[n] = operands[n], operands[n].snapshot()
+                locked.remove(variable)
+                variable.lock.release()
+            return self._run(operands, targets)
         finally:
             for variable in locked:
                 variable.lock.release()
 
-    def _run(self, operands: list[Any]) -> tuple[Array, ...] | None:
+    def _run(self, operands: list[Any], targets: Sequence[Variable]) -> tuple[Array, ...] | None:
         plain = is_plain(operands)
         if plain not in self.bound:
             with compile_lock:
                 self.bound[plain] = self._bind(plain)
         checks, invoke = self.bound[plain]
         if self.calls_back:
-            return self._store(self._refusing_lost_writes(invoke, operands))
+            return self._store(_refusing_lost_writes(invoke, operands, targets), targets)
         if not self.overwritten:
-            return self._store(invoke(*operands))
+            return self._store(invoke(*operands), targets)
         if checks is not None and checks(*operands) is None:
             return None
         with deferring_interrupts():
-            return uninterrupted(lambda: self._store(invoke(*operands)))
+            return uninterrupted(lambda: self._store(invoke(*operands), targets))
 
-    def _refusing_lost_writes(self, invoke: Invoke, operands: list[Any]) -> Any:
-        """Other threads wait for the variables' locks, so only a callback can have set one meanwhile."""
-        before = [variable.held for variable in self.traced.writes]
-        results = invoke(*operands)
-        if any(variable.held is not x for variable, x in zip(self.traced.writes, before)):
-            raise located(
-                RuntimeError,
-                "set_value: a callback set a shared variable that the jitted function around it also sets, "
-                "so one write would be lost. Return the value through io_callback, and set it outside.",
-            )
-        return results
-
-    def _store(self, results: Any) -> tuple[Array, ...] | None:
+    def _store(self, results: Any, targets: Sequence[Variable]) -> tuple[Array, ...] | None:
         if results is None:
             return None
         count = len(self.traced.weak)
         # No bytecode runs between these assignments, so Ctrl-C cannot come between them.
-        list(map(setattr, self.traced.writes, itertools.repeat("held"), results[count:]))
+        list(map(setattr, targets, itertools.repeat("held"), results[count:]))
         return results[:count]
 
 
-def bind(traced: Traced, operands: Sequence[Array], donated: Sequence[int]) -> Invoke:
+def _refusing_lost_writes(invoke: Invoke, operands: list[Any], targets: Sequence[Variable]) -> Any:
+    """Other threads wait for the variables' locks, so only a callback can have set one meanwhile."""
+    before = [variable.held for variable in targets]
+    results = invoke(*operands)
+    for variable, old in zip(targets, before):
+        if getattr(variable, "held", None) is not old:
+            raise located(
+                RuntimeError,
+                f"a callback set a {variable.noun} that the jitted function around it also sets, "
+                "so one write would be lost. Return the value through io_callback, and set it outside.",
+            )
+    return results
+
+
+def bind(traced: Traced, operands: Sequence[Any], donated: Sequence[int]) -> Invoke:
     """The compiled function of captured values and arguments like these. It returns None for any others."""
-    if traced.reads:
+    if traced.reads or traced.parameters:
         return _Stateful(traced, operands, donated)
     weak = [x.weakness for x in operands]
     return dispatch.bind(traced.program, is_plain(operands), weak, traced.weak, donated)

@@ -70,6 +70,8 @@ def typeof(x: Any) -> ShapedArray:
     if isinstance(x, Zero | SymbolicZero | UndefinedPrimal):
         return x.aval
     found = x if isinstance(x, Array) else tracejit.typeof(x)
+    if isinstance(found, tracejit.ref.AbstractRef):
+        return found  # type: ignore[return-value]
     return ShapedArray(found.shape, found.dtype, found.weakness)
 
 

@@ -40,9 +40,6 @@ unavailable(
     "jax.experimental.hijax",
     reason="tracejit's values are arrays and pytrees of them, and it has no other types.",
 )
-_NO_REFS = "tracejit has no mutable arrays. Return the new value, or use tracejit.shared."
-unavailable("jax.ref", reason=_NO_REFS)
-provide("jax", **{name: placeholder(f"jax.{name}", _NO_REFS) for name in ("Ref", "new_ref")})
 unavailable("jax.experimental.jet", reason="tracejit has no Taylor mode. Nest jvp instead.")
 
 provide(

@@ -174,8 +174,8 @@ def _donating(
         return None
     given = list(args)
     for number in overwritten:
-        if not _is_exclusive(args[number]) or sum(x is args[number] for x in args) > 1:
-            given[number] = _pooled_copy(args[number])
+        if not is_exclusive(args[number]) or sum(x is args[number] for x in args) > 1:
+            given[number] = pooled_copy(args[number])
     results: tuple[Array, ...] | None = ()
     try:
         results = invoke(*given)
@@ -185,7 +185,7 @@ def _donating(
             args[number].delete()
 
 
-def _is_exclusive(x: Concrete) -> bool:
+def is_exclusive(x: Concrete) -> bool:
     """Whether no other array and no NumPy view can see this array's memory."""
     if not isinstance(x.owner, PooledBlock):
         return False
@@ -193,7 +193,7 @@ def _is_exclusive(x: Concrete) -> bool:
     return sys.getrefcount(x.owner) == 2
 
 
-def _pooled_copy(x: Concrete) -> Concrete:
+def pooled_copy(x: Concrete) -> Concrete:
     copy = x.with_weak_type(x.weakness)
     copy.host, (copy.owner, copy.address) = None, pool.take(x.nbytes)
     source = np.asarray(MemoryView(x.owner, x.address or 0, x.nbytes))

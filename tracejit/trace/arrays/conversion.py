@@ -18,6 +18,7 @@ from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.errors import located
 from tracejit.trace.errors.blame import with_culprit
 from tracejit.trace.observation import recordings, tell
+from tracejit.trace.tracing.state import Variable
 from tracejit.trace.tracing.tracer import current_trace, full
 
 SCALARS: dict[type, tuple[np.dtype, bool]] = {
@@ -90,6 +91,8 @@ def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
 
 def conversion_advice(x: Any) -> str:
     """How to get an array from something that is like one. Empty if `x` is not."""
+    if isinstance(x, Variable):
+        return x.how_to_read
     if hasattr(x, "get_value"):
         return "Read it with .get_value()."
     if isinstance(x, np.ndarray):
@@ -110,7 +113,7 @@ def require_supported(x: np.ndarray, operation: str) -> None:
 
 def is_foreign(x: Any) -> bool:
     """Whether `x` is another library's array, which `asarray` converts."""
-    if isinstance(x, Array | np.ndarray | np.generic) or hasattr(type(x), "get_value"):
+    if isinstance(x, Array | np.ndarray | np.generic | Variable) or hasattr(type(x), "get_value"):
         return False
     return hasattr(x, "__array__") or hasattr(x, "__array_interface__") or isinstance(x, _BUFFERS)
 

@@ -119,7 +119,7 @@ class _Concretizer:
         known = self.trace.known.get(variable)
         if known is None:
             if variable in self.trace.state.inputs.values():
-                raise _Abstract(f"a shared variable that {self.trace.name} reads")
+                raise _Abstract(f"a ref or a shared variable that {self.trace.name} reads")
             described = self.trace.describe_input(self.trace.inputs.index(variable))
             is_jitted = isinstance(described, ArgumentName) and self.trace.name.startswith("jit(")
             advice = described.static_advice if is_jitted and not variable.type.shape else ""  # type: ignore[attr-defined]

@@ -238,7 +238,7 @@ class Trace:
         return [self.known[variable].value for variable in self.captures]
 
     def read(self, variable: Variable) -> Array:
-        """What a shared variable holds here. A trace that runs once sees the enclosing trace's value."""
+        """What a variable holds here. A trace that runs once sees the enclosing trace's value."""
         state = self.state
         if variable not in state.values:
             if state.repeated:
@@ -249,15 +249,18 @@ class Trace:
         return state.values[variable]
 
     def write(self, variable: Variable, value: Array) -> None:
-        if not self.state.writable:
+        state = self.state
+        outlives = variable.home is not self or variable in state.parameters
+        if outlives and not state.writable:
             raise located(
-                TypeError,
-                f"set_value: a shared variable can be read inside {self.name}, but not set. Set it outside.",
+                TypeError, f"a {variable.noun} can be read inside {self.name}, but not set. Set it outside."
             )
         if isinstance(value, Tracer) and isinstance(value.atom, Var) and not value.builder.active:
             raise value.leak_error()
-        self.read(variable)  # so that a loop has a value to start from, and `jit` memory to reuse
-        self.state.values[variable], self.state.written[variable] = value, None
+        if outlives:
+            self.read(variable)  # so that a loop has a value to start from, and `jit` memory to reuse
+            state.written[variable] = None
+        state.values[variable] = value
 
     def copy_of(self, array: np.ndarray, copy: Callable[[np.ndarray], Concrete]) -> Concrete:
         """One copy of a NumPy array, however often it is used, unless it changes between uses.
@@ -295,7 +298,7 @@ class Trace:
     def finish(self, results: Sequence[Array]) -> tuple[Program, list[Array]]:
         """The Program, and the captured values that it takes before its other inputs.
 
-        Shared variables that are inputs come next, and those that were set follow the results.
+        Variables that are inputs come next, and those that were set follow the results.
         """
         state = self.state
         outputs = [self.atom(x) for x in (*results, *map(state.values.__getitem__, state.written))]
