@@ -22,20 +22,13 @@ from tests.nn.functional.layer_cases import (
 from tests.numpy.tables import normal
 from tracejit.nn import functional as F
 
-NAMES = """
-    adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d
-    adaptive_max_pool3d alpha_dropout avg_pool1d avg_pool2d avg_pool3d batch_norm bilinear
-    binary_cross_entropy binary_cross_entropy_with_logits conv1d conv2d conv3d conv_transpose1d
-    conv_transpose2d conv_transpose3d cosine_embedding_loss cosine_similarity cross_entropy ctc_loss dropout
-    dropout2d dropout3d elu embedding embedding_bag feature_alpha_dropout fold gelu glu grid_sample
-    group_norm hardshrink hinge_embedding_loss huber_loss in_projection in_projection_packed instance_norm
-    interpolate kl_div l1_loss layer_norm leaky_relu linear local_response_norm log_sigmoid log_softmax
-    margin_ranking_loss max_pool1d max_pool2d max_pool3d max_unpool1d max_unpool2d max_unpool3d mse_loss
-    multi_head_attention_forward multi_margin_loss multilabel_margin_loss multilabel_soft_margin_loss
-    nll_loss normalize one_hot pad pairwise_distance pixel_shuffle poisson_nll_loss prelu relu rms_norm
-    scaled_dot_product_attention sigmoid silu smooth_l1_loss soft_margin_loss softmax softmin softplus
-    softshrink softsign tanh tanhshrink triplet_margin_loss unfold
-"""
+NOT_LAYERS = {"boolean_dispatch", "handle_torch_function"}
+NEED_FLOAT8 = {"scaled_mm", "scaled_grouped_mm"}
+DOCUMENTED = {
+    name
+    for name, x in vars(torch.nn.functional).items()
+    if inspect.isroutine(x) and x.__doc__ and not re.search("^_|^has_torch|_with_indices$", name)
+}
 RENAMED = {
     "log_sigmoid": "logsigmoid",
     "in_projection": "_in_projection",
@@ -71,9 +64,28 @@ def compare(row, variables, constants):
         )
 
 
-@pytest.mark.parametrize("row", [row for table in TABLES.values() for row in table])
+ROWS = [row for table in TABLES.values() for row in table]
+# PyTorch has no float64 `grouped_mm`, and holds the slope of `hardsigmoid` in float32.
+SINGLE_PRECISION = [row for row in ROWS if re.match("F.(grouped_mm|hardsigmoid)", row)]
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row not in SINGLE_PRECISION])
 def test_values_and_gradients(row):
     compare(row, used(row, VARIABLES), used(row, CONSTANTS))
+
+
+def test_one_compilation_of_many_layers_in_float32():
+    chosen = re.compile(
+        r"F.(\w*(elu|elu6|sigmoid|ish|hardtanh|threshold)_?|pdist|gauss|linear_c|triplet_margin_w)"
+    )
+    first = {row.partition("(")[0]: row for row in reversed(ROWS) if chosen.match(row)}
+    rows = sorted({*first.values(), *SINGLE_PRECISION})
+    narrow = tracejit.tree.map(lambda x: np.float32(x) if x.dtype == float else x, (VARIABLES, CONSTANTS))
+    found = tracejit.jit(lambda x, y: [values_and_gradients(row, used(row, x), y) for row in rows])(*narrow)
+    for row, got in zip(rows, found):
+        expected = in_torch(row, *(used(row, arrays) for arrays in narrow))
+        for x, y in zip(*map(tracejit.tree.leaves, (got, expected)), strict=True):
+            np.testing.assert_allclose(np.asarray(x), y, 1e-4, 1e-5, err_msg=row, strict=True)
 
 
 def test_attention_that_is_long_enough_for_tiles():
@@ -123,18 +135,35 @@ def test_dropouts_give_the_same_values_and_share_draws_along_the_same_axes(name,
         assert np.ptp(ours, axis).any() == np.ptp(theirs, axis).any()
 
 
-def their_parameters(function):
-    """Names and defaults. A built-in or a dispatcher has them only in the first line of its docstring."""
-    if inspect.isbuiltin(function) or "args" in inspect.signature(function).parameters:
+@pytest.mark.parametrize("shape", [(30, 8, 2), (200, 2)], ids=str)
+def test_dropout1d_drops_whole_channels(shape):
+    ours = np.asarray(F.dropout1d(np.ones(shape), 0.3, key=tracejit.random.key(0)))
+    theirs = THEIRS.dropout1d(torch.ones(shape, dtype=torch.float64), 0.3).numpy()
+    np.testing.assert_allclose(np.unique(ours), np.unique(theirs), 1e-12)
+    assert [np.ptp(ours, n).any() for n in range(ours.ndim)] == [
+        np.ptp(theirs, n).any() for n in range(ours.ndim)
+    ]
+
+
+@pytest.mark.parametrize("row", ["F.hardtanh(x)", "F.relu6(x)", "F.threshold(x, 1, 9)"])
+def test_integers_stay_integers(row):
+    x = np.arange(-3, 9, dtype=np.int32)
+    (got,), (expected,) = run(row, {"x": x}), run(row, {"x": torch.tensor(x)}, THEIRS)
+    np.testing.assert_array_equal(np.asarray(got), expected.numpy(), strict=True)
+
+
+def parameters(function):
+    """Names, defaults and kinds. A built-in or a dispatcher has them only at the top of its docstring."""
+    if function is THEIRS.conv_tbc:  # whose docstring only lists them
+        function = lambda input, weight, bias, pad=0: None
+    elif inspect.isbuiltin(function) or "args" in inspect.signature(function).parameters:
         listed = re.search(r"\w+\((.*?)\)", function.__doc__, re.DOTALL).group(1)
         function = eval(f"lambda {' '.join(listed.split())}: None")
-    return [(p.name, p.default) for p in inspect.signature(function).parameters.values()]
+    return [(p.name, p.default, p.kind.name) for p in inspect.signature(function).parameters.values()]
 
 
-@pytest.mark.parametrize("name", sorted({*NAMES.split(), *F.__all__}))
+@pytest.mark.parametrize("name", sorted({*DOCUMENTED, *F.__all__} - NOT_LAYERS - NEED_FLOAT8))
 def test_parameters_and_defaults(name):
     assert name in F.__all__
-    ours = inspect.signature(getattr(F, name)).parameters.values()
-    assert {p.name for p in ours if p.kind == p.KEYWORD_ONLY} <= {"key", "dropout_key"}
-    positional = [(p.name, p.default) for p in ours if p.kind != p.KEYWORD_ONLY]
-    assert positional == their_parameters(getattr(THEIRS, name))
+    keys = [(key, None, "KEYWORD_ONLY") for key in ("key", "dropout_key")]
+    assert [p for p in parameters(getattr(F, name)) if p not in keys] == parameters(getattr(THEIRS, name))

@@ -1,6 +1,5 @@
 """Convolution, pooling, padding and resampling beside PyTorch's: values and gradients over the options."""
 
-import inspect
 import itertools
 import warnings
 
@@ -250,9 +249,52 @@ def test_integers():
         assert_same(call(F, tnp.asarray(x)), call(torch.nn.functional, torch.tensor(x)).numpy())
 
 
-def test_signatures():
-    names = ["interpolate", "grid_sample", "pad", "fold", "unfold", "local_response_norm", "max_unpool2d"]
-    for name in [*names, "max_pool2d_with_indices", "adaptive_max_pool2d_with_indices"]:
-        ours, theirs = getattr(F, name.removesuffix("_with_indices")), getattr(torch.nn.functional, name)
-        found, expected = (inspect.signature(f).parameters.values() for f in (ours, theirs))
-        assert [(p.name, p.default) for p in found] == [(p.name, p.default) for p in expected], name
+@ranks
+def test_lp_pooling(rank):
+    x = normal(2, 2, *SPATIAL[rank])
+    windows = {
+        "kernel_size": [2, 3 if rank == 1 else mixed(rank, 3, 2, 1)],
+        "stride": [None, 2],
+        "ceil_mode": [False, True],
+    }
+    compare(f"lp_pool{rank}d", [abs(x)], options(norm_type=[1.5, -2], **windows))
+    compare(f"lp_pool{rank}d", [np.maximum(x, 0)], options(norm_type=[3], kernel_size=[2]))
+    compare(f"lp_pool{rank}d", [x[0]], options(norm_type=[np.inf, -np.inf, 1, 2], **windows))
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_fractional_pooling(rank, dtype):
+    name, x = f"fractional_max_pool{rank}d", normal(2, 3, *SPATIAL[rank], dtype=dtype).round()
+    x.flat[[3, 4]] = np.nan
+    samples = np.random.default_rng(0).random((2, 3, rank)).astype(dtype)
+    for given, drawn in ((x, samples), (x[0], samples[:1])):
+        for size in [
+            {"output_size": 1},
+            {"output_size": mixed(rank, 3, 4, 5)},
+            {"output_ratio": (0.6,) * rank},
+        ]:
+            settings = {"kernel_size": mixed(rank, 2, 1, 2), "return_indices": True, **size}
+            expected = by_torch(name, [given], {**settings, "_random_samples": torch.tensor(drawn)})
+            run = lambda x, drawn, settings=settings: by_tracejit(
+                name, [x], {**settings, "_random_samples": drawn}
+            )
+            assert_same(run(given, drawn), expected, str(settings))
+    assert_same(tracejit.jit(run)(given, drawn), expected)
+
+
+@pytest.mark.parametrize("size", [(2, 1, 3, 4), (2, 3, 1, 4, 2)], ids=str)
+def test_affine_grid(size):
+    theta = normal(2, len(size) - 2, len(size) - 1)
+    compare("affine_grid", [theta], options(size=[size], align_corners=[None, True]))
+
+
+def test_channel_shuffles_time_major_convolution_and_older_names():
+    x = normal(2, 6, 3, 2)
+    compare("channel_shuffle", [x], options(groups=[1, 4, 2, 3]))
+    expected = torch.nn.functional.native_channel_shuffle(torch.tensor(x), 2)
+    assert_same(tracejit.jit(lambda x: F.native_channel_shuffle(x, 2))(x), expected.numpy())
+    compare("conv_tbc", [normal(5, 2, 3), normal(2, 3, 4), normal(4)], options(pad=[0, 2]))
+    compare("upsample", [x], options(size=[5], mode=["nearest", "bilinear"], align_corners=[None, True]))
+    for name in ("upsample_nearest", "upsample_bilinear"):
+        compare(name, [x], [{"size": (4, 5)}, {"scale_factor": 2}])

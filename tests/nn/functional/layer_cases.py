@@ -57,6 +57,7 @@ CONSTANTS = {
     "words": np.array([1, 4, 1, 0, 2, 2, 1]),
     "bags": np.array([[1, 4, 1], [2, 2, 2]]),
     "starts": np.array([0, 3, 3, 6, 7]),
+    "ends": np.array([5, 5, 12], np.int32),
     "text": np.array([[1, 1, 2], [3, 2, -7], [2, 2, 2]]),
     "joined": np.array([1, 1, 2, 3, 2]),
     "frames": np.array([6, 4, 3]),
@@ -90,6 +91,13 @@ TABLES = {
         F.softmax(seq); F.softmax(image); F.softmax(a[0], 0); F.softmax(labels, -1, dtype=x.dtype)
         F.softmin(x, -1); F.softmin(a); F.log_softmax(x * 500, 1); F.log_softmax(seq)
         F.one_hot(pixels, 6); F.one_hot(labels); F.one_hot(labels[0])
+        F.hardtanh(corners); F.hardtanh(x, -0.5, 2.0); F.relu6(corners * 6); F.hardswish(corners * 3)
+        F.threshold(corners, 0.5, 7.0); F.celu(corners, 2.0); F.celu(x, -1.5); F.selu(corners)
+        F.mish(corners); F.hardsigmoid(corners * 3); F.logsigmoid(x); F.rrelu(corners); F.rrelu(x, 0.25, 0.5)
+    """),
+    "underscored activations": lines("""
+        F.relu_(x + 0); F.selu_(x + 0); F.elu_(x + 0, 2.0); F.celu_(x + 0, 2.0); F.leaky_relu_(x + 0, 0.25)
+        F.hardtanh_(x + 0, 0.0, 2.0); F.threshold_(x + 0, 0.5, 7.0); F.rrelu_(x + 0, 0.25, 0.5)
     """),
     "projections": lines("""
         F.linear(seq, w, b); F.linear(a, table); F.linear(x, a); F.linear(x, w, y); F.linear(x[:0], w, b)
@@ -97,6 +105,8 @@ TABLES = {
         F.in_projection(x, y[:, :3], z, w, w2[:, :3], w2, a, None, b); F.in_projection(x, y, z, w, w2, w)
         F.in_projection_packed(seq, seq, seq, packed, offset); F.in_projection_packed(x, y, y, packed)
         F.in_projection_packed(seq, memory, memory2, packed, offset)
+        F.grouped_mm(packed, packed.reshape(3, 4, 4), offs=ends); F.grouped_mm(packed.T, packed, offs=ends)
+        F.grouped_mm(packed.reshape(3, 4, 4), packed.T, offs=ends); F.grouped_mm(w[None], w2[None])
     """),
     "distances": [
         *lines("""
@@ -104,8 +114,9 @@ TABLES = {
             F.pairwise_distance(x, y); F.pairwise_distance(x, x, eps=0.0); F.pairwise_distance(a, b)
             F.pairwise_distance(seq, a, 3.0, 0.1, True); F.cosine_similarity(x, y)
             F.cosine_similarity(x[:, None], table, -1); F.cosine_similarity(x, y[:, :1])
-            F.cosine_similarity(corners, y); F.cosine_similarity(x, y, 0, 3.0)
+            F.cosine_similarity(corners, y); F.cosine_similarity(x, y, 0, 3.0); F.pdist(table); F.pdist(x[:1])
         """),
+        *[f"F.pdist(table[[0, 1, 0, 3]], {p})" for p in ("0", "0.5", "1", "2", "3", "inf")],
         *[f"F.normalize(x, {p})" for p in ("0", "0.5", "3", "-2", "inf", "-inf")],
         *[f"F.pairwise_distance(corners, 0 * a, {p}, 0.0)" for p in ("0", "0.5", "1", "3", "inf")],
     ],
@@ -121,7 +132,7 @@ TABLES = {
     """),
     "idle dropouts": lines("""
         F.dropout(x, 0.5, False); F.dropout(x, 0.0); F.dropout2d(image, training=False)
-        F.dropout3d(image, 0.0); F.alpha_dropout(x); F.feature_alpha_dropout(image)
+        F.dropout3d(image, 0.0); F.alpha_dropout(x); F.feature_alpha_dropout(image); F.dropout1d(x, 0.0)
     """),
     "embeddings": [
         *lines("""
@@ -151,6 +162,8 @@ TABLES = {
             F.kl_div(x, y, log_target=True); F.binary_cross_entropy(p, p2)
             F.binary_cross_entropy(p, sure, scale); F.binary_cross_entropy_with_logits(corners, p)
             F.binary_cross_entropy_with_logits(x * 300, p, weights, pos_weight=scale)
+            F.gaussian_nll_loss(x, y, p, True, 0.3); F.gaussian_nll_loss(x, a, p[:, 0])
+            F.gaussian_nll_loss(x, y, 0.5); F.gaussian_nll_loss(x, y, p[:1])
         """),
         *lines("""
             F.kl_div(x, p, reduction='batchmean'); F.kl_div(a[0], p[0, 0], reduction='batchmean')
@@ -170,6 +183,9 @@ TABLES = {
         F.multilabel_margin_loss(x, sets); F.multilabel_margin_loss(corners[0], sets[0])
         F.multilabel_soft_margin_loss(x, p, scale); F.multilabel_soft_margin_loss(a, sure[0])
         F.multilabel_soft_margin_loss(seq, sure[:, None])
+        F.linear_cross_entropy(x, w, gaps, linear_bias=b, weight=scale, label_smoothing=0.2)
+        F.linear_cross_entropy(a, w, p[0]); F.linear_cross_entropy(x, w, labels, ignore_index=0)
+        F.linear_cross_entropy(x[:2], memory, pixels[:, 0], linear_bias=memory2[..., 0])
     """),
     "margin losses": _reductions("""
         F.soft_margin_loss(x, signs); F.soft_margin_loss(corners, signs[0])
@@ -178,7 +194,8 @@ TABLES = {
         F.margin_ranking_loss(corners, sure, signs[:1]); F.cosine_embedding_loss(x, y, signs[:, 0], -0.5)
         F.cosine_embedding_loss(corners, y[:1], signs[:, 2]); F.cosine_embedding_loss(a, b, signs[0, 0])
         F.triplet_margin_loss(x, y, z, swap=True); F.triplet_margin_loss(x, y, z[:1], 3.0, 1, 0.1)
-        F.triplet_margin_loss(a, b, x[0], 5.0, 3)
+        F.triplet_margin_loss(a, b, x[0], 5.0, 3); F.triplet_margin_with_distance_loss(x, y, z, margin=3.0)
+        F.triplet_margin_with_distance_loss(x, y, z, distance_function=F.cosine_similarity, swap=True)
     """),
     # PyTorch's gradient is right only after log_softmax.
     "ctc": _reductions("""

@@ -14,6 +14,18 @@ HEADS = (
 )
 SHAPES_AND_OPTIONS = f"""
     F.prelu(image, a[:3]) => ValueError 4 channels; F.gelu(x, True) => ValueError 'tanh'
+    F.hardtanh(x, 1, 0) => ValueError min_val; F.celu(x, 0) => ValueError alpha
+    F.relu6(x * 1j) => TypeError complex
+    F.rrelu(x, 0.5, 0.25) => ValueError lower; F.rrelu(x, training=True) => TypeError needs a key
+    F.gumbel_softmax(x) => TypeError needs a key; F.gumbel_softmax(x, 0) => ValueError tau
+    F.dropout1d(image) => ValueError of shape; F.pdist(a) => ValueError of shape
+    F.pdist(x, -1) => ValueError p to
+    F.gaussian_nll_loss(x, y, scale) => ValueError var of shape
+    F.linear_cross_entropy(x, w[:, :3], labels) => ValueError 4 features
+    F.linear_cross_entropy(x, table, labels, linear_bias=a) => ValueError linear_bias
+    F.triplet_margin_with_distance_loss(x, y, z, distance_function=2) => TypeError a function
+    F.grouped_mm(x, w) => ValueError needs offs; F.grouped_mm(x, y, offs=ends) => ValueError mat_b of shape
+    F.grouped_mm(x, w[None], offs=ends) => ValueError offs of shape
     F.softmax(x, 2) => AxisError axis 2; F.softshrink(x, -1) => ValueError lambd
     F.one_hot(x) => TypeError integers; F.one_hot(labels, 0) => ValueError num_classes
     F.linear(x, w[:, :3]) => ValueError input has 4 features but weight expects 3
@@ -70,6 +82,8 @@ VALUES = """
     F.embedding(words - 1, table) => IndexError index -1 is out of bounds for 5 embeddings
     F.embedding_bag(words, table, starts + 1) => ValueError rise from 0 to at most 7, but got 1
     F.binary_cross_entropy(sure * 2, p) => ValueError every input to be between 0 and 1, but got 2.0
+    F.gaussian_nll_loss(x, y, signs) => ValueError var to be at least 0, but got -1
+    F.grouped_mm(x, w, offs=ends) => ValueError at most 4, but got 5
     F.dropout(x, counts[0, 2], False) => ValueError but got 2.0
     F.ctc_loss(logits, text, frames, sizes + 1) => ValueError target_lengths from 0 to 3, but got 4
     F.ctc_loss(logits, text + 1, frames, sizes) => IndexError class index 4

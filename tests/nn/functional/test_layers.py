@@ -19,6 +19,7 @@ from tracejit.nn import functional as F
 RANDOM = lines("""
     F.dropout(x, 0.3, key=key); F.dropout2d(image, key=key); F.dropout3d(image, key=key)
     F.alpha_dropout(x, 0.3, True, key=key); F.feature_alpha_dropout(image, 0.3, True, key=key)
+    F.dropout1d(seq, key=key); F.rrelu(x, training=True, key=key); F.gumbel_softmax(x, 2.0, True, key=key)
 """)
 JAX_LAYOUT = "nn.dot_product_attention(q, k.swapaxes(1, 2), v.swapaxes(1, 2), bias, seen, is_causal=True)"
 
@@ -51,7 +52,7 @@ def outcomes(rows):
 
 
 def test_every_layer_and_loss_has_a_row():
-    spatial = re.compile("conv|pool|fold|^pad$|interpolate|grid_sample|shuffle|local_response_norm")
+    spatial = re.compile("conv|pool|fold|^pad$|interpolate|upsample|grid|shuffle|local_response_norm")
     called = {row.partition("(")[0].removeprefix("F.") for rows in GROUPS.values() for row in rows}
     assert {name for name in F.__all__ if not spatial.search(name)} <= called
 
@@ -87,6 +88,9 @@ def test_results_keep_the_dtype(rows, dtype):
     given = {**variables, **constants}
     exact = tree.map(lambda x: x.astype(np.float64) if x.dtype == dtype else x, given)
     for row in rows:
+        if "gumbel" in row:  # float64 draws other noise
+            assert run(row, given)[0].dtype == dtype
+            continue
         for got, expected in zip(run(row, {**given, "nn": nn}), run(row, {**exact, "nn": nn})):
             assert got.dtype == (dtype if expected.dtype == np.float64 else np.int64), row
             tolerance = 8 * float(tnp.finfo(dtype).eps) * max(float(abs(expected).max()), 1)
@@ -163,6 +167,33 @@ def test_dropout_keeps_the_moments_that_it_should(name):
     assert (got != np.asarray(drop(x, 0.25, True, key=random.key(1)))).any()
     assert_close(jit(lambda p: drop(x, p, True, key=random.key(0)))(0.25), got)
     assert not drop(x, 1.0, True, key=random.key(0)).any()
+
+
+def test_rrelu_draws_a_uniform_slope_for_each_element():
+    slopes = -np.asarray(F.rrelu(-np.ones(4000), 0.25, 0.75, True, key=random.key(0)))
+    np.testing.assert_allclose(np.quantile(slopes, [0, 0.25, 0.5, 1]), [0.25, 0.375, 0.5, 0.75], atol=0.015)
+
+
+def test_gumbel_softmax_draws_classes_and_has_the_soft_gradient():
+    shares, key = np.array([0.1, 0.2, 0.7, 0]), random.key(0)
+    logits = tnp.log(np.tile(shares[:, None], 4000))
+    (soft, expected), (hard, got) = (
+        tracejit.jvp(
+            lambda x, hard=hard: F.gumbel_softmax(x, 0.5, hard, dim=0, key=key), (logits,), (normal(4, 4000),)
+        )
+        for hard in (False, True)
+    )
+    np.testing.assert_array_equal(hard, soft == soft.max(0))
+    np.testing.assert_allclose(hard.mean(1), shares, atol=0.02)
+    assert_close(
+        (soft, got), (nn.softmax((logits + random.gumbel(key, (4, 4000), np.float64)) / 0.5, 0), expected)
+    )
+
+
+def test_grouped_mm_past_the_last_group_with_a_bias_and_a_wider_result():
+    x, w = np.full((3, 2), 300, np.float16), np.full((2, 2, 1), 300, np.float16)
+    got = F.grouped_mm(x, w, offs=[1, 2], bias=np.float16([1]), out_dtype=np.float32)
+    assert (got.dtype, got.tolist()) == (np.float32, [[180001], [180001], [1]])
 
 
 def test_attention_drops_its_weights():

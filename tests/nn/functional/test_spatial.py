@@ -17,6 +17,7 @@ SHAPES = {
     "g": (1, 2, 3, 2),
 }
 ARRAYS = {name: normal(*shape, dtype=np.float32) for name, shape in SHAPES.items()}
+KEY = np.uint32([0, 1])
 
 TABLE = """
 F.conv1d(v, w[:, :1, 0], b, 2, 1, 1, 2); F.conv2d(x, w, b, (2, 1), 1, (1, 2))
@@ -35,6 +36,9 @@ F.pad(x, (2, 1, 0, 1), 'replicate'); F.pixel_shuffle(x.reshape(4, 3, 5), 2); F.p
 F.interpolate(x, scale_factor=2); F.interpolate(v, 5, mode='nearest-exact'); F.interpolate(v, 3, mode='area')
 F.interpolate(x, (3, 8), mode='bilinear'); F.interpolate(x, 3, mode='bicubic', antialias=True)
 F.grid_sample(x, g); F.grid_sample(x, g, 'nearest', 'reflection'); F.grid_sample(x, g, 'bicubic', 'border')
+F.lp_pool2d(x, 2, 2, ceil_mode=True); F.affine_grid(w[0], (2, 1, 3, 2))
+F.channel_shuffle(z.reshape(1, 6, 12), 2)
+F.fractional_max_pool2d(x, 2, (3, 4), key=KEY); F.conv_tbc(v.T, w[0].T, b, 1)
 """
 
 
@@ -42,7 +46,7 @@ def with_gradients(row):
     """A function for the row's value and its gradients, and the arrays that it takes."""
 
     def run(arrays):
-        result, pullback = tracejit.vjp(lambda given: eval(row, {"F": F, **given}), arrays)
+        result, pullback = tracejit.vjp(lambda given: eval(row, {"F": F, "KEY": KEY, **given}), arrays)
         return [result, *pullback(tnp.sin(result))[0].values()]
 
     return run, {name: ARRAYS[name] for name in compile(row, "row", "eval").co_names if name in ARRAYS}
@@ -64,7 +68,7 @@ def test_half_precision_is_kept(dtype):
     arrays = {name: tnp.asarray(x, dtype) for name, x in ARRAYS.items()}
     wide = {name: x.astype(np.float32) for name, x in arrays.items()}
     for row in lines(TABLE):
-        found, expected = (eval(row, {"F": F, **given}) for given in (arrays, wide))
+        found, expected = (eval(row, {"F": F, "KEY": KEY, **given}) for given in (arrays, wide))
         assert_same(found, expected.astype(dtype), row, roundings=2)
 
 
@@ -72,8 +76,11 @@ def test_an_empty_batch():
     x, w, g = ARRAYS["x"][:0], ARRAYS["w"], ARRAYS["g"][:0]
     for row in lines(TABLE):
         if "(x, " in row:
-            expected = eval(row, {"F": F, **ARRAYS}).shape[1:]
-            assert eval(row, {"F": F, **ARRAYS, "x": x, "w": w, "g": g}).shape == (0, *expected), row
+            expected = eval(row, {"F": F, "KEY": KEY, **ARRAYS}).shape[1:]
+            assert eval(row, {"F": F, "KEY": KEY, **ARRAYS, "x": x, "w": w, "g": g}).shape == (
+                0,
+                *expected,
+            ), row
 
 
 def run_on(compiled, function, *args):
@@ -92,6 +99,12 @@ def test_same_padding_with_dilation(compiled):
 def test_a_window_that_overhangs_is_averaged_over_what_it_holds(compiled):
     slope = tracejit.grad(lambda x: F.avg_pool1d(x, 4, 4, ceil_mode=True).sum())
     assert run_on(compiled, slope, normal(1, 6)).tolist() == [[0.25, 0.25, 0.25, 0.25, 0.5, 0.5]]
+
+
+@every_way
+def test_the_powers_of_lp_pool_need_not_fit_the_dtype(compiled):
+    found = run_on(compiled, lambda x: F.lp_pool1d(x, 2, 2), np.float32([[3e30, 4e30, 3e-30, 4e-30]]))
+    np.testing.assert_allclose(found, [[5e30, 5e-30]], 1e-6)
 
 
 @every_way
@@ -156,6 +169,11 @@ def test_errors():
     interpolate(x, scale_factor=0.1) => ValueError above 0
     interpolate(x, 2, antialias=True) => ValueError antialias
     grid_sample(x, w) => ValueError grid; grid_sample(x, g, 'cubic') => ValueError mode
+    lp_pool1d(v, 0, 2) => ValueError norm_type; channel_shuffle(x, 3) => ValueError 2 channels into 3
+    affine_grid(w[0], (1, 1, 2, 2)) => ValueError theta of shape; affine_grid(w[0], (2, 2)) => ValueError size
+    fractional_max_pool2d(x, 2, 3) => TypeError needs a key
+    fractional_max_pool2d(x, 2) => ValueError output_size
+    fractional_max_pool2d(x, 2, 5) => ValueError do not fit; conv_tbc(v, v, b) => ValueError weight of shape
     pixel_shuffle(x, 2) => ValueError multiple of 4; local_response_norm(b, 2) => ValueError shape
     """
     refuses("\n".join(f"nn.functional.{row}" for row in lines(table)), ARRAYS)

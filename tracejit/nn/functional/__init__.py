@@ -1,16 +1,26 @@
 """Layers and losses as pure functions, with PyTorch's signatures, layouts and defaults."""
 
 from tracejit.nn.functional.activations import (
+    celu,
     elu,
     gelu,
     glu,
+    gumbel_softmax,
     hardshrink,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
     leaky_relu,
     log_sigmoid,
     log_softmax,
+    logsigmoid,
+    mish,
     one_hot,
     prelu,
     relu,
+    relu6,
+    rrelu,
+    selu,
     sigmoid,
     silu,
     softmax,
@@ -20,12 +30,14 @@ from tracejit.nn.functional.activations import (
     softsign,
     tanh,
     tanhshrink,
+    threshold,
 )
 from tracejit.nn.functional.attention import multi_head_attention_forward, scaled_dot_product_attention
-from tracejit.nn.functional.distances import cosine_similarity, normalize, pairwise_distance
+from tracejit.nn.functional.distances import cosine_similarity, normalize, pairwise_distance, pdist
 from tracejit.nn.functional.dropouts import (
     alpha_dropout,
     dropout,
+    dropout1d,
     dropout2d,
     dropout3d,
     feature_alpha_dropout,
@@ -33,6 +45,7 @@ from tracejit.nn.functional.dropouts import (
 from tracejit.nn.functional.embeddings import embedding, embedding_bag
 from tracejit.nn.functional.losses.classification import (
     cross_entropy,
+    linear_cross_entropy,
     multi_margin_loss,
     multilabel_margin_loss,
     multilabel_soft_margin_loss,
@@ -45,10 +58,12 @@ from tracejit.nn.functional.losses.margins import (
     margin_ranking_loss,
     soft_margin_loss,
     triplet_margin_loss,
+    triplet_margin_with_distance_loss,
 )
 from tracejit.nn.functional.losses.regression import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
+    gaussian_nll_loss,
     huber_loss,
     kl_div,
     l1_loss,
@@ -57,15 +72,23 @@ from tracejit.nn.functional.losses.regression import (
     smooth_l1_loss,
 )
 from tracejit.nn.functional.normalization import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
-from tracejit.nn.functional.projections import bilinear, in_projection, in_projection_packed, linear
+from tracejit.nn.functional.projections import (
+    bilinear,
+    grouped_mm,
+    in_projection,
+    in_projection_packed,
+    linear,
+)
 from tracejit.nn.functional.spatial.convolutions import (
     conv1d,
     conv2d,
     conv3d,
+    conv_tbc,
     conv_transpose1d,
     conv_transpose2d,
     conv_transpose3d,
 )
+from tracejit.nn.functional.spatial.fractional import fractional_max_pool2d, fractional_max_pool3d
 from tracejit.nn.functional.spatial.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -77,6 +100,9 @@ from tracejit.nn.functional.spatial.pooling import (
     avg_pool2d,
     avg_pool3d,
     local_response_norm,
+    lp_pool1d,
+    lp_pool2d,
+    lp_pool3d,
     max_pool1d,
     max_pool2d,
     max_pool3d,
@@ -84,9 +110,27 @@ from tracejit.nn.functional.spatial.pooling import (
     max_unpool2d,
     max_unpool3d,
 )
-from tracejit.nn.functional.spatial.rearranging import fold, pad, pixel_shuffle, pixel_unshuffle, unfold
-from tracejit.nn.functional.spatial.resizing import interpolate
-from tracejit.nn.functional.spatial.sampling import grid_sample
+from tracejit.nn.functional.spatial.rearranging import (
+    channel_shuffle,
+    fold,
+    native_channel_shuffle,
+    pad,
+    pixel_shuffle,
+    pixel_unshuffle,
+    unfold,
+)
+from tracejit.nn.functional.spatial.resizing import interpolate, upsample, upsample_bilinear, upsample_nearest
+from tracejit.nn.functional.spatial.sampling import affine_grid, grid_sample
+from tracejit.nn.functional.underscored import (
+    celu_,
+    elu_,
+    hardtanh_,
+    leaky_relu_,
+    relu_,
+    rrelu_,
+    selu_,
+    threshold_,
+)
 from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
@@ -96,6 +140,7 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
+    "affine_grid",
     "alpha_dropout",
     "avg_pool1d",
     "avg_pool2d",
@@ -104,9 +149,13 @@ __all__ = [
     "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "celu",
+    "celu_",
+    "channel_shuffle",
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_tbc",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
@@ -115,18 +164,29 @@ __all__ = [
     "cross_entropy",
     "ctc_loss",
     "dropout",
+    "dropout1d",
     "dropout2d",
     "dropout3d",
     "elu",
+    "elu_",
     "embedding",
     "embedding_bag",
     "feature_alpha_dropout",
     "fold",
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
+    "gaussian_nll_loss",
     "gelu",
     "glu",
     "grid_sample",
     "group_norm",
+    "grouped_mm",
+    "gumbel_softmax",
     "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "hardtanh_",
     "hinge_embedding_loss",
     "huber_loss",
     "in_projection",
@@ -137,10 +197,16 @@ __all__ = [
     "l1_loss",
     "layer_norm",
     "leaky_relu",
+    "leaky_relu_",
     "linear",
+    "linear_cross_entropy",
     "local_response_norm",
     "log_sigmoid",
     "log_softmax",
+    "logsigmoid",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
     "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
@@ -148,23 +214,32 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "mish",
     "mse_loss",
     "multi_head_attention_forward",
     "multi_margin_loss",
     "multilabel_margin_loss",
     "multilabel_soft_margin_loss",
+    "native_channel_shuffle",
     "nll_loss",
     "normalize",
     "one_hot",
     "pad",
     "pairwise_distance",
+    "pdist",
     "pixel_shuffle",
     "pixel_unshuffle",
     "poisson_nll_loss",
     "prelu",
     "relu",
+    "relu6",
+    "relu_",
     "rms_norm",
+    "rrelu",
+    "rrelu_",
     "scaled_dot_product_attention",
+    "selu",
+    "selu_",
     "sigmoid",
     "silu",
     "smooth_l1_loss",
@@ -176,8 +251,14 @@ __all__ = [
     "softsign",
     "tanh",
     "tanhshrink",
+    "threshold",
+    "threshold_",
     "triplet_margin_loss",
+    "triplet_margin_with_distance_loss",
     "unfold",
+    "upsample",
+    "upsample_bilinear",
+    "upsample_nearest",
 ]
 
 _publish(globals())

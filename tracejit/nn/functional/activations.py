@@ -7,14 +7,24 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.nn import activations
-from tracejit.nn.functional.validation import float_operands, in_dtype_of, indices, require, require_classes
+from tracejit.nn.functional.validation import (
+    float_operands,
+    in_dtype_of,
+    indices,
+    require,
+    require_classes,
+    require_key,
+)
 from tracejit.numpy.arguments import one_axis, require_choice, static_int
 from tracejit.numpy.conversion import asarray
 from tracejit.numpy.elementwise import elementary
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, cast
-from tracejit.primitives.elementwise import expm1
+from tracejit.numpy.index_values import positions
+from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, cast, cast_like, promoted
+from tracejit.primitives.elementwise import expm1, require_dtype, stop_gradient
 from tracejit.primitives.views import reshaped
+from tracejit.random.continuous import gumbel_noise
+from tracejit.random.uniforms import unit_uniform
 from tracejit.scipy.special import log_sum_exp
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -24,6 +34,47 @@ from tracejit.trace.errors import located
 def relu(input: ArrayLike, inplace: bool = False) -> Array:
     """`max(input, 0)`. Its slope at 0 is 0."""
     return activations.relu(input)
+
+
+def _between(name: str, input: Any, low: Any, high: Any) -> Array:
+    x, bottom, top = promoted(name, input, low, high, borrow=True)
+    require_dtype(name, x.type, dtypes.ORDERED)
+    return where(x <= bottom, bottom, where(x >= top, top, x))
+
+
+def hardtanh(input: ArrayLike, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Array:
+    """`input` limited to a range. Its slope at both ends is 0. Integers stay so between whole limits."""
+    require(min_val <= max_val, min_val, "hardtanh: expected min_val to be at most max_val, but got {}.")
+    limits = [
+        int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 2**53 else x
+        for x in (min_val, max_val)
+    ]
+    is_integer = getattr(input, "dtype", None) in dtypes.INTEGER
+    return _between("hardtanh", input, *(limits if is_integer else (min_val, max_val)))
+
+
+def relu6(input: ArrayLike, inplace: bool = False) -> Array:
+    """`hardtanh` from 0 to 6."""
+    return _between("relu6", input, 0, 6)
+
+
+def threshold(input: ArrayLike, threshold: float, value: float, inplace: bool = False) -> Array:
+    """`input`, with `value` wherever it is at most `threshold`."""
+    x, limit, replacement = promoted("threshold", input, threshold, value, borrow=True)
+    require_dtype("threshold", x.type, dtypes.ORDERED)
+    return where(x <= limit, replacement, x)
+
+
+def hardsigmoid(input: ArrayLike, inplace: bool = False) -> Array:
+    """A straight line from 0 at -3 to 1 at 3, and constant beyond."""
+    (x,), kind = float_operands("hardsigmoid", input)
+    return cast(activations.hard_sigmoid(x), *kind)
+
+
+def hardswish(input: ArrayLike, inplace: bool = False) -> Array:
+    """`input * hardsigmoid(input)`."""
+    (x,), kind = float_operands("hardswish", input)
+    return cast(activations.hard_silu(x), *kind)
 
 
 def leaky_relu(input: ArrayLike, negative_slope: float = 0.01, inplace: bool = False) -> Array:
@@ -42,10 +93,49 @@ def prelu(input: ArrayLike, weight: ArrayLike) -> Array:
     return cast(where(x > 0, x, x * slope), *kind)
 
 
+def rrelu(
+    input: ArrayLike,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+    *,
+    key: Any = None,
+) -> Array:
+    """`leaky_relu` with a slope between two bounds: drawn for each element in training, else their mean."""
+    name = "rrelu"
+    (x,), kind = float_operands(name, input)
+    require(lower <= upper, lower, f"{name}: expected lower to be at most upper, but got {{}}.")
+    share: Any = 0.5
+    if training:
+        require_key(name, "drawing slopes", key)
+        share = unit_uniform(name, key, x.shape, dtypes.FLOAT32).astype(x.dtype)
+    return cast(where(x > 0, x, x * (lower + share * (upper - lower))), *kind)
+
+
 def elu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Array:
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
     (x,), kind = float_operands("elu", input)
     return cast(where(x > 0, x, expm1(x) * alpha), *kind)
+
+
+def celu(input: ArrayLike, alpha: float = 1.0, inplace: bool = False) -> Array:
+    """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
+    (x,), kind = float_operands("celu", input)
+    require(alpha != 0, alpha, "celu: expected an alpha that is not 0, but got {}.")
+    return cast(activations.celu(x, alpha), *kind)
+
+
+def selu(input: ArrayLike, inplace: bool = False) -> Array:
+    """The multiple of `elu` that keeps standardized inputs standardized."""
+    (x,), kind = float_operands("selu", input)
+    return cast(activations.selu(x), *kind)
+
+
+def mish(input: ArrayLike, inplace: bool = False) -> Array:
+    """`input * tanh(softplus(input))`."""
+    (x,), kind = float_operands("mish", input)
+    return cast(activations.mish(x), *kind)
 
 
 def gelu(input: ArrayLike, approximate: str = "none") -> Array:
@@ -69,9 +159,12 @@ def sigmoid(input: ArrayLike) -> Array:
     return activations.sigmoid(input)
 
 
-def log_sigmoid(input: ArrayLike) -> Array:
-    """`log(sigmoid(input))`, which stays finite for very negative input. PyTorch spells it `logsigmoid`."""
+def logsigmoid(input: ArrayLike) -> Array:
+    """`log(sigmoid(input))`, which stays finite for very negative input."""
     return activations.log_sigmoid(input)
+
+
+log_sigmoid = logsigmoid
 
 
 def tanh(input: ArrayLike) -> Array:
@@ -144,6 +237,34 @@ def softmin(input: ArrayLike, dim: int | None = None, _stacklevel: int = 3, dtyp
 def log_softmax(input: ArrayLike, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that rounds to 0."""
     return _along("log_softmax", log_sum_exp.log_softmax, input, dim, dtype)
+
+
+def gumbel_softmax(
+    logits: ArrayLike,
+    tau: float = 1,
+    hard: bool = False,
+    eps: float = 1e-10,
+    dim: int = -1,
+    *,
+    key: Any = None,
+) -> Array:
+    """A differentiable draw of a class: the `softmax` of `(logits + Gumbel noise) / tau`.
+
+    With `hard` the result is exactly one-hot, and has the soft one's derivative. `eps` has no effect.
+    """
+    name = "gumbel_softmax"
+    (x,), kind = float_operands(name, logits)
+    axis = one_axis(name, dim, x.ndim)
+    require(tau > 0, tau, f"{name}: expected tau to be positive, but got {{}}.")
+    require_key(name, "drawing a class", key)
+    noisy = x + cast_like(gumbel_noise(name, key, x.shape, x.dtype, None), x)
+    soft = log_sum_exp.softmax(noisy / tau, axis)
+    if not hard or not x.size:
+        return cast(soft, *kind)
+    is_drawn = broadcast_in_dim(positions(x.shape[axis]), x.shape, (axis,)) == noisy.argmax(
+        axis, keepdims=True
+    )
+    return cast(cast_like(is_drawn, soft) + (soft - stop_gradient(soft)), *kind)
 
 
 def one_hot(tensor: Any, num_classes: int = -1) -> Array:

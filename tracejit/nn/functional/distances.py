@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tracejit.nn.functional.validation import float_operands, require
+import numpy as np
+
+from tracejit.nn.functional.validation import float_operands, require, require_layout
 from tracejit.numpy.arguments import one_axis, refuse_out, several_axes
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, common_shape, unified
@@ -52,6 +54,15 @@ def pairwise_distance(
     """The p-norm of `x1 - x2 + eps` along the last axis."""
     (x, y), kind = float_operands("pairwise_distance", x1, x2)
     return cast(distance("pairwise_distance", x, y, p, eps, keepdim), *kind)
+
+
+def pdist(input: ArrayLike, p: float = 2) -> Array:
+    """The p-norm of the difference between each row and each later one: (0, 1), (0, 2), ..., (1, 2), ..."""
+    (x,), kind = float_operands("pdist", input)
+    require_layout("pdist", "input", x, x.ndim == 2, "(N, features)")
+    require(p >= 0, p, "pdist: expected p to be at least 0, but got {}.")
+    earlier, later = (x.take(rows, 0, mode="clip") for rows in np.triu_indices(x.shape[0], 1))
+    return cast(vector_norm(earlier - later, p, (1,), keepdims=False), *kind)
 
 
 def cosine_similarity(x1: ArrayLike, x2: ArrayLike, dim: int = 1, eps: float = 1e-8) -> Array:

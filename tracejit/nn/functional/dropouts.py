@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from tracejit.nn.functional.validation import float_operands, is_zero, require_layout, require_probability
+from tracejit.nn.functional.validation import (
+    float_operands,
+    is_zero,
+    require_key,
+    require_layout,
+    require_probability,
+)
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, as_float, cast, widened
 from tracejit.random.uniforms import bernoulli_trials
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.errors import located
 from tracejit.trace.errors.warnings import warn
 
 # What SELU gives for a very negative input.
@@ -33,12 +38,7 @@ def apply_dropout(
     require_probability(name, "the dropout probability", p)
     if not training or is_zero(p):
         return to_array(input, name)
-    if key is None:
-        raise located(
-            TypeError,
-            f"{name}: dropping at random needs a key. Pass {keyword}=tracejit.random.key(0), "
-            "and a new one from random.split at each step.",
-        )
+    require_key(name, "dropping", key, keyword)
     (x,), kind = float_operands(name, input)
     drawn = x.shape[:drawn_axes]
     p = p if isinstance(p, int | float) else widened(as_float(name, p))
@@ -66,6 +66,15 @@ def dropout(
 ) -> Array:
     """In training, set each element to 0 with probability `p`, and divide the others by `1 - p`."""
     return apply_dropout("dropout", input, p, training, key)
+
+
+def dropout1d(
+    input: ArrayLike, p: float = 0.5, training: bool = True, inplace: bool = False, *, key: Any = None
+) -> Array:
+    """`dropout` of whole channels of (N, C, L) or (C, L)."""
+    x = to_array(input, "dropout1d")
+    require_layout("dropout1d", "input", x, x.ndim in (2, 3), "(N, C, L) or (C, L)")
+    return apply_dropout("dropout1d", x, p, training, key, drawn_axes=x.ndim - 1)
 
 
 def dropout2d(

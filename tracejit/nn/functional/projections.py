@@ -1,13 +1,16 @@
-"""Linear layers, and the input projections of attention."""
+"""Linear layers, grouped matrix multiplications, and the input projections of attention."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from tracejit.nn.functional.validation import require_layout, require_shape
+from tracejit.lax.ragged import RaggedDotDimensionNumbers, ragged_dot, ragged_dot_general
+from tracejit.nn.functional.validation import in_dtype_of, indices, require, require_layout, require_shape
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import gather_rows, positions
 from tracejit.numpy.manipulation.joining import split
 from tracejit.numpy.operands import ArrayLike, broadcasted, promoted_for_matmul
-from tracejit.numpy.products.matrix_products import inner, vecdot
+from tracejit.numpy.products.matrix_products import inner, matmul, vecdot
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
@@ -51,6 +54,55 @@ def bilinear(input1: ArrayLike, input2: ArrayLike, weight: ArrayLike, bias: Arra
     _require_features(name, "input2", y, w.shape[2])
     require_shape(name, "input2", y, (*x.shape[:-1], w.shape[2]), f"for input1 of shape {x.shape}")
     return _biased(name, vecdot(x.conj()[..., None, :], inner(y, w)), bias)
+
+
+def _group_sizes(name: str, offs: Any, groups: int | None, length: int) -> Array:
+    """The sizes of the groups that end at `offs`, along an axis of this length."""
+    if offs is None:
+        raise located(ValueError, f"{name}: an operand with two axes needs offs, the end of each group.")
+    ends = indices(name, "offs", offs)
+    fits = ends.ndim == 1 and ends.size > 0 and groups in (None, ends.size)
+    require_layout(name, "offs", ends, fits, f"({'groups' if groups is None else groups},)")
+    place = positions(ends.size)
+    sizes = ends - where(place == 0, 0, gather_rows(ends, place - 1))
+    message = f"{name}: expected offs that rise from 0 to at most {length}, but got {{}}."
+    require((sizes >= 0) & (ends <= length), ends, message)
+    return sizes
+
+
+def grouped_mm(
+    mat_a: ArrayLike,
+    mat_b: ArrayLike,
+    *,
+    offs: Any = None,
+    bias: ArrayLike | None = None,
+    out_dtype: Any = None,
+) -> Array:
+    """A matrix multiplication for each group, as in a mixture of experts.
+
+    An operand with three axes has a matrix for each group. One with two is cut at `offs`, the groups' ends:
+    `mat_a` into rows, `mat_b` into columns, or both along the contracted axis, and then the result has a
+    matrix for each group. Rows and columns past the last group are zeros. `bias` broadcasts to the result.
+    """
+    name = "grouped_mm"
+    x, y = promoted_for_matmul(name, mat_a, mat_b, borrow=True)
+    require_layout(name, "mat_a", x, x.ndim in (2, 3), "(m, k) or (groups, m, k)")
+    fits = y.ndim in (2, 3) and y.shape[-2] == x.shape[-1]
+    require_layout(name, "mat_b", y, fits, f"({x.shape[-1]}, n) or (groups, {x.shape[-1]}, n)")
+    options = {"preferred_element_type": out_dtype}
+    if x.ndim == y.ndim == 3:
+        if offs is not None:
+            raise located(ValueError, f"{name}: both operands have a matrix for each group. Leave out offs.")
+        require_shape(name, "mat_b", y, (x.shape[0], *y.shape[1:]), f"for {x.shape[0]} groups")
+        result = matmul(x, y, **options)
+    elif y.ndim == 3:
+        result = ragged_dot(x, y, _group_sizes(name, offs, y.shape[0], x.shape[0]), **options)
+    elif x.ndim == 3:
+        result = ragged_dot(y.T, x.mT, _group_sizes(name, offs, x.shape[0], y.shape[1]), **options).T
+    else:
+        numbers = RaggedDotDimensionNumbers((((1,), (0,)), ((), ())), (1,), ())
+        result = ragged_dot_general(x, y, _group_sizes(name, offs, None, x.shape[1]), numbers, **options)
+    return _biased(name, result, None if bias is None else in_dtype_of(name, bias, result))
 
 
 def project_each(name: str, inputs: Any, weights: Any, biases: Any) -> tuple[Array, ...]:

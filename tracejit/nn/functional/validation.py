@@ -58,6 +58,15 @@ def require_layout(name: str, role: str, x: Array, fits: bool, layout: str) -> N
         raise located(ValueError, f"{name}: expected {role} of shape {layout}, but got {x.shape}.")
 
 
+def require_key(name: str, purpose: str, key: Any, keyword: str = "key") -> None:
+    if key is None:
+        raise located(
+            TypeError,
+            f"{name}: {purpose} at random needs a key. Pass {keyword}=tracejit.random.key(0), "
+            "and a new one from random.split at each step.",
+        )
+
+
 def is_zero(option: Any) -> bool:
     """Whether an option is known to be 0, so that the work it asks for can be left out."""
     return not isinstance(option, Array) and option == 0

@@ -9,6 +9,7 @@ from typing import Any
 from tracejit.nn.activations import relu
 from tracejit.nn.functional.losses.reducing import chosen_reduction, reduced_loss
 from tracejit.nn.functional.losses.regression import logit_entropy
+from tracejit.nn.functional.projections import project
 from tracejit.nn.functional.validation import (
     float_operands,
     in_dtype_of,
@@ -32,6 +33,7 @@ from tracejit.primitives.views import reshaped
 from tracejit.scipy.special.log_sum_exp import log_softmax, softmax, softmax_tangent
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 
@@ -155,7 +157,46 @@ def cross_entropy(
     `target` holds class indices, or probabilities in the shape of the input. `label_smoothing` is the
     share of it that is spread evenly over the classes.
     """
-    name, reduction = "cross_entropy", chosen_reduction(size_average, reduce, reduction)
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    return _cross_entropy("cross_entropy", input, target, weight, ignore_index, reduction, label_smoothing)
+
+
+def linear_cross_entropy(
+    input: ArrayLike,
+    linear_weight: ArrayLike,
+    target: Any,
+    *,
+    linear_bias: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+) -> Array:
+    """`cross_entropy` of the logits that a weight of shape (C, ..., features) makes of (N, features).
+
+    N may be absent if the weight is a matrix. The logits are computed whole, so `options` has no effect.
+    """
+    name = "linear_cross_entropy"
+    x, w = to_array(input, name, borrow=True), to_array(linear_weight, name, borrow=True)
+    require_layout(name, "linear_weight", w, w.ndim >= 2, "(classes, ..., features)")
+    require_layout(name, "input", x, x.ndim == 2 or (x.ndim, w.ndim) == (1, 2), "(N, features)")
+    outputs, bias = math.prod(w.shape[:-1]), None
+    if linear_bias is not None:
+        bias = to_array(linear_bias, name, borrow=True)
+        require_shape(name, "linear_bias", bias, w.shape[:-1], f"for a linear_weight of shape {w.shape}")
+        bias = reshaped(bias, (outputs,))
+    logits = project(name, "input", x, reshaped(w, (outputs, w.shape[-1])), bias)
+    logits, ignored = (
+        reshaped(logits, x.shape[:-1] + w.shape[:-1]),
+        -100 if ignore_index is None else ignore_index,
+    )
+    return _cross_entropy(name, logits, target, weight, ignored, reduction, label_smoothing)
+
+
+def _cross_entropy(
+    name: str, input: Any, target: Any, weight: Any, ignore_index: int, reduction: str, label_smoothing: float
+) -> Array:
     x, axis, weights, kind = _scores(name, input, weight)
     require_probability(name, "label_smoothing", label_smoothing)
     smooth, classes = not is_zero(label_smoothing), x.shape[axis]

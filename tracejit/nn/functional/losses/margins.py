@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tracejit.nn.activations import softplus
 from tracejit.nn.functional.distances import distance, scaled_norm
 from tracejit.nn.functional.losses.reducing import chosen_reduction, reduced_loss
@@ -9,8 +11,9 @@ from tracejit.nn.functional.validation import float_operands, in_dtype_of, requi
 from tracejit.numpy.elementwise.arithmetic import minimum
 from tracejit.numpy.elementwise.elementary import hypot
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, broadcasted, unified
+from tracejit.numpy.operands import ArrayLike, broadcasted, cast, unified
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 
 _NORM_FLOOR = 1e-6
@@ -104,6 +107,17 @@ def cosine_embedding_loss(
     return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)
 
 
+def _triplet_losses(
+    name: str, operands: list[Array], measure: Callable[[Array, Array], Array], margin: float, swap: bool
+) -> Array:
+    require(margin > 0, margin, f"{name}: expected margin to be positive, but got {{}}.")
+    centre, like, unlike = operands
+    _require_equal_ranks(name, anchor=centre, positive=like, negative=unlike)
+    far = minimum(measure(centre, unlike), measure(like, unlike)) if swap else measure(centre, unlike)
+    near, far = unified(name, measure(centre, like), far)
+    return _hinge(near + margin - far)
+
+
 def triplet_margin_loss(
     anchor: ArrayLike,
     positive: ArrayLike,
@@ -120,13 +134,34 @@ def triplet_margin_loss(
 
     With `swap`, the negative's distance is taken from the nearer of the other two.
     """
-    name = "triplet_margin_loss"
-    require(margin > 0, margin, f"{name}: expected margin to be positive, but got {{}}.")
-    (centre, like, unlike), kind = float_operands(name, anchor, positive, negative)
-    _require_equal_ranks(name, anchor=centre, positive=like, negative=unlike)
-    far = distance(name, centre, unlike, p, eps)
-    far = minimum(far, distance(name, like, unlike, p, eps)) if swap else far
-    near, far = unified(name, distance(name, centre, like, p, eps), far)
-    return reduced_loss(
-        name, _hinge(near + margin - far), chosen_reduction(size_average, reduce, reduction), kind
-    )
+    name, reduction = "triplet_margin_loss", chosen_reduction(size_average, reduce, reduction)
+    operands, kind = float_operands(name, anchor, positive, negative)
+    losses = _triplet_losses(name, operands, lambda x, y: distance(name, x, y, p, eps), margin, swap)
+    return reduced_loss(name, losses, reduction, kind)
+
+
+@takes_callbacks("distance_function")
+def triplet_margin_with_distance_loss(
+    anchor: ArrayLike,
+    positive: ArrayLike,
+    negative: ArrayLike,
+    *,
+    distance_function: Callable[[Array, Array], ArrayLike] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Array:
+    """`triplet_margin_loss` with any function as the distance. The default is `pairwise_distance`."""
+    name = "triplet_margin_with_distance_loss"
+    if distance_function is not None and not callable(distance_function):
+        raise located(
+            TypeError, f"{name}: expected a function as distance_function, but got {distance_function!r}."
+        )
+    operands, kind = float_operands(name, anchor, positive, negative)
+
+    def measure(x: Array, y: Array) -> Array:
+        if distance_function is None:
+            return distance(name, x, y, 2, 1e-6)
+        return in_dtype_of(name, distance_function(cast(x, *kind), cast(y, *kind)), x)
+
+    return reduced_loss(name, _triplet_losses(name, operands, measure, margin, swap), reduction, kind)

@@ -13,6 +13,7 @@ from tracejit.nn.functional.validation import (
     in_dtype_of,
     parameter,
     require,
+    require_layout,
     require_probability,
     require_shape,
 )
@@ -20,7 +21,7 @@ from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise.arithmetic import maximum, multiply_no_nan
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, Kind, broadcasted, cast, unified
-from tracejit.primitives.elementwise import exp, log, log1p, logistic
+from tracejit.primitives.elementwise import exp, log, log1p, logistic, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
 from tracejit.trace.errors.warnings import warn
@@ -131,6 +132,34 @@ def poisson_nll_loss(
     if full:
         losses = losses + where(counts > 1, counts * log(counts) - counts + 0.5 * log(math.tau * counts), 0)
     return reduced_loss(name, losses, chosen_reduction(size_average, reduce, reduction), kind)
+
+
+def gaussian_nll_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    var: ArrayLike,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Array:
+    """`(log(var) + (input - target) ** 2 / var) / 2`, and with `full` the constant `log(2 pi) / 2` too.
+
+    `var` is a number, or has the input's shape with some sizes of 1 or without the last axis. One below
+    `eps` is raised to it, and keeps its derivative.
+    """
+    name = "gaussian_nll_loss"
+    (x, y, variance), kind = float_operands(name, input, target, var)
+    require(variance >= 0, variance, f"{name}: expected var to be at least 0, but got {{}}.")
+    if x.ndim and variance.shape == x.shape[:-1]:
+        variance = variance[..., None]
+    fits = variance.ndim in (0, x.ndim) and all(n in (1, size) for n, size in zip(variance.shape, x.shape))
+    require_layout(
+        name, "var", variance, fits, f"{x.shape}, or that with sizes of 1 or without its last axis"
+    )
+    variance = where(variance < eps, variance - stop_gradient(variance) + eps, variance)
+    x, y, variance = unified(name, x, y, variance)
+    losses = 0.5 * (log(variance) + (x - y) * ((x - y) / variance))
+    return reduced_loss(name, losses + 0.5 * math.log(math.tau) if full else losses, reduction, kind)
 
 
 def kl_div(

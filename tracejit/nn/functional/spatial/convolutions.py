@@ -15,12 +15,14 @@ from tracejit.nn.functional.spatial.geometry import (
     sliding,
     window_counts,
 )
+from tracejit.nn.functional.validation import require_layout
 from tracejit.numpy.arguments import require_choice, static_int
 from tracejit.numpy.manipulation.shapes import flip, swapaxes
-from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, promoted_for_matmul
+from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, permuted, promoted_for_matmul
 from tracejit.numpy.products.precision import precision_options
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 
 
@@ -144,6 +146,20 @@ def _transposed_convolution(rank: int) -> Callable[..., Array]:
 
     conv_transpose.__name__ = conv_transpose.__qualname__ = name
     return conv_transpose
+
+
+def conv_tbc(input: ArrayLike, weight: ArrayLike, bias: ArrayLike, pad: int = 0) -> Array:
+    """`conv1d` of [time, batch, channels], by filters [kernel, in_channels, out_channels]."""
+    name = "conv_tbc"
+    x, w = to_array(input, name, borrow=True), to_array(weight, name, borrow=True)
+    require_layout(name, "an input", x, x.ndim == 3, "(time, batch, channels)")
+    fits = w.ndim == 3 and w.shape[1] == x.shape[2]
+    require_layout(name, "a weight", w, fits, f"(kernel, {x.shape[2]}, out_channels)")
+    x, w, b = _operands(name, 1, (permuted(x, (1, 2, 0)), permuted(w, (2, 1, 0)), bias), 1, transposed=False)
+    over = sliding(name, x.shape, 1, w.shape[2:], 1, per_axis(name, "pad", pad, 1, 0), 1)
+    window_counts(name, x.shape, over)
+    steps = dict.fromkeys(("strides", "kernel_dilation", "input_dilation"), (1,))
+    return permuted(_apply(name, x, w, b, 1, padding=over.padding, **steps), (2, 0, 1))
 
 
 conv1d, conv2d, conv3d = map(_convolution, (1, 2, 3))

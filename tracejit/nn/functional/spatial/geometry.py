@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.lax.sliding import Sliding, span
@@ -13,6 +13,12 @@ from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 
 Sizes = int | Sequence[int]
+
+
+def named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """One of a family of functions that differ only in their number of spatial axes."""
+    function.__name__ = function.__qualname__ = name
+    return function
 
 
 def require_channels_first(name: str, x: Array, rank: int) -> None:

@@ -1,4 +1,4 @@
-"""Maxima and means of windows, of a fixed size or adapted to the size of the result."""
+"""Maxima, means and norms of windows, of a fixed size or adapted to the size of the result."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from tracejit.lax.arithmetic import div
 from tracejit.lax.sliding import Sliding, WindowLayout, extreme_indices, reduce_each, span
 from tracejit.nn.functional.spatial.geometry import (
     Sizes,
+    named,
     per_axis,
     require_channels_first,
     sliding,
     window_counts,
 )
+from tracejit.nn.functional.validation import float_operands, require, require_layout, require_shape
 from tracejit.nn.functional.validation import indices as as_indices
-from tracejit.nn.functional.validation import require, require_layout, require_shape
 from tracejit.numpy.arguments import is_sequence, static_int, static_ints
 from tracejit.numpy.elementwise.arithmetic import maximum, minimum
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import ArrayLike, as_float, broadcast_in_dim, cast, cast_like, widened
-from tracejit.primitives.elementwise import require_dtype
+from tracejit.primitives.elementwise import require_dtype, stop_gradient
 from tracejit.primitives.indexing import scatter
 from tracejit.primitives.views import Axes, iota, move_axis, reshaped
 from tracejit.trace import dtypes
@@ -32,11 +33,6 @@ from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
-
-
-def _named(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    function.__name__ = function.__qualname__ = name
-    return function
 
 
 def _input(name: str, given: ArrayLike, rank: int) -> Array:
@@ -104,7 +100,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         over = sliding(name, x.shape, rank, kernel_size, _stride(stride, kernel_size), padding, dilation)
         return _maxima(x, _checked_windows(name, x.shape, over, ceil_mode), return_indices)
 
-    return _named(name, max_pool)
+    return named(name, max_pool)
 
 
 def _overlap(count: int, size: int, stride: int, first: int, low: int, high: int) -> int | Array:
@@ -165,7 +161,46 @@ def _avg_pool(rank: int) -> Callable[..., Array]:
         settings = kernel_size, stride, padding, ceil_mode
         return _average(name, rank, input, settings, count_include_pad, divisor_override)
 
-    return _named(name, avg_pool)
+    return named(name, avg_pool)
+
+
+def _power_sums_root(x: Array, over: Sliding, power: float) -> Array:
+    elements, inner = over.of(x, 0), tuple(range(-len(over.axes), 0))
+    counted = over.of(full(True, x.shape, dtypes.BOOL), False)
+    sizes = where(counted, abs(stop_gradient(elements)), 0 if power > 0 else math.inf)
+    # The largest power is then 1. The result is homogeneous, so the scale needs no derivative.
+    scale = (sizes.max if power > 0 else sizes.min)(inner, keepdims=True)
+    scale = where((scale > 0) & (scale < math.inf), scale, 1)
+    total = where(counted, (elements / scale) ** power, 0).sum(inner)
+    total = total * (math.prod(over.sizes) / cast_like(counted.sum(inner), total))
+    return where(total == 0, 0, total ** (1 / power)) * reshaped(scale, total.shape)
+
+
+def _lp_pool(rank: int) -> Callable[..., Array]:
+    name = f"lp_pool{rank}d"
+
+    def lp_pool(
+        input: ArrayLike,
+        norm_type: float,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        ceil_mode: bool = False,
+    ) -> Array:
+        """`sum(x ** p) ** (1 / p)` over each window, for p = `norm_type`. A sum of 0 has the slope 0.
+
+        An infinite p gives the extreme of `abs(x)`. Any other keeps signs, so an odd one may give NaN. The
+        sum of a window that `ceil_mode` lets overhang is scaled up to the size of a whole one.
+        """
+        ((x,), kind), power = float_operands(name, input), float(norm_type)
+        require_channels_first(name, x, rank)
+        require(power != 0, power, f"{name}: expected a norm_type that is not 0, but got {{}}.")
+        over = sliding(name, x.shape, rank, kernel_size, _stride(stride, kernel_size), 0, 1)
+        over = _checked_windows(name, x.shape, over, ceil_mode)
+        if math.isinf(power):
+            return cast(reduce_each(abs(x), "max" if power > 0 else "min", over), *kind)
+        return cast(_power_sums_root(x, over, power), *kind)
+
+    return named(name, lp_pool)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -219,7 +254,7 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
         x = _input(name, input, rank)
         return _maxima(x, _adapted(name, x, rank, output_size)[0], return_indices)
 
-    return _named(name, adaptive_max_pool)
+    return named(name, adaptive_max_pool)
 
 
 def _adaptive_avg_pool(rank: int) -> Callable[..., Array]:
@@ -230,7 +265,7 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Array]:
         x = _input(name, as_float(name, input), rank)
         return _means(x, *_adapted(name, x, rank, output_size))
 
-    return _named(name, adaptive_avg_pool)
+    return named(name, adaptive_avg_pool)
 
 
 def _unpooled_size(name: str, x: Array, over: Sliding, output_size: Any) -> Shape:
@@ -278,7 +313,7 @@ def _max_unpool(rank: int) -> Callable[..., Array]:
         result = scatter(blank, values, rows, places, axes=(0, 1), combine="set", unique=False)
         return reshaped(result, (*x.shape[:-rank], *sizes))
 
-    return _named(name, max_unpool)
+    return named(name, max_unpool)
 
 
 def local_response_norm(
@@ -302,3 +337,4 @@ avg_pool2d, avg_pool3d = map(_avg_pool, (2, 3))
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
 max_unpool1d, max_unpool2d, max_unpool3d = map(_max_unpool, (1, 2, 3))
+lp_pool1d, lp_pool2d, lp_pool3d = map(_lp_pool, (1, 2, 3))

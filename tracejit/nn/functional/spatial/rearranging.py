@@ -131,3 +131,17 @@ def pixel_unshuffle(input: ArrayLike, downscale_factor: int) -> Array:
     height, width = height // factor, width // factor
     squares = reshaped(x, (math.prod(batch) * channels, height, factor, width, factor))
     return reshaped(permuted(squares, (0, 2, 4, 1, 3)), (*batch, channels * factor**2, height, width))
+
+
+def channel_shuffle(input: ArrayLike, groups: int) -> Array:
+    """Cut the channels of [N, C, *spatial] into `groups` runs, and interleave those."""
+    name = "channel_shuffle"
+    x, (count,) = to_array(input, name), per_axis(name, "groups", groups, 1)
+    require_layout(name, "an input", x, x.ndim >= 3, "(N, C, L, ...)")
+    if x.shape[1] % count:
+        raise located(ValueError, f"{name}: cannot divide {x.shape[1]} channels into {count} groups.")
+    runs = reshaped(x, (x.shape[0], count, x.shape[1] // count, math.prod(x.shape[2:])))
+    return reshaped(permuted(runs, (0, 2, 1, 3)), x.shape)
+
+
+native_channel_shuffle = channel_shuffle

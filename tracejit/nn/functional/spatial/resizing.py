@@ -21,7 +21,6 @@ from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
 from tracejit.trace.types import Shape
 
-_NAME = "interpolate"
 _COPYING = ("nearest", "nearest-exact")
 _RANKS = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2, "lanczos": 2}
 """The number of spatial axes for each mode that blends neighbours."""
@@ -83,26 +82,28 @@ def _taps(
 
 def _blend(x: Array, axis: int, places: np.ndarray, weights: np.ndarray) -> Array:
     values = x.take(places, axis, mode="clip")
-    factors = broadcast_in_dim(conform(_NAME, weights, (x.dtype, x.weakness)), values.shape, (axis, axis + 1))
+    factors = broadcast_in_dim(
+        conform("interpolate", weights, (x.dtype, x.weakness)), values.shape, (axis, axis + 1)
+    )
     if not weights.all():  # an infinity that has no weight must not show as NaN
         values = where(factors == 0, 0, values)
-    return reduce(_NAME, "add", values * factors, (axis + 1,))
+    return reduce("interpolate", "add", values * factors, (axis + 1,))
 
 
 def _sizes_and_steps(
-    lengths: Shape, size: Any, scale_factor: Any, recompute: bool | None
+    name: str, lengths: Shape, size: Any, scale_factor: Any, recompute: bool | None
 ) -> tuple[Shape, list[float]]:
     """The size of the result, and for each axis the distance in the input between its elements."""
     if (size is None) == (scale_factor is None):
-        raise located(ValueError, f"{_NAME}: expected exactly one of size and scale_factor.")
+        raise located(ValueError, f"{name}: expected exactly one of size and scale_factor.")
     if recompute and size is not None:
-        raise located(ValueError, f"{_NAME}: recompute_scale_factor needs a scale_factor, but got a size.")
+        raise located(ValueError, f"{name}: recompute_scale_factor needs a scale_factor, but got a size.")
     role, given = ("scale_factor", scale_factor) if size is None else ("size", size)
     values = list(given) if is_sequence(given) else [given] * len(lengths)
     if len(values) != len(lengths):
         raise located(
             ValueError,
-            f"{_NAME}: expected {role} for {len(lengths)} spatial axes {lengths}, but got {given}.",
+            f"{name}: expected {role} for {len(lengths)} spatial axes {lengths}, but got {given}.",
         )
     if size is None:
         values = [float(factor) for factor in values]
@@ -110,16 +111,16 @@ def _sizes_and_steps(
             math.floor(n * factor) if math.isfinite(factor) else 0 for n, factor in zip(lengths, values)
         )
     else:
-        counts = static_ints(_NAME, values, "a size")
+        counts = static_ints(name, values, "a size")
     if min(*counts, *lengths) < 1:
-        raise located(ValueError, f"{_NAME}: expected sizes above 0, but got from {lengths} to {counts}.")
+        raise located(ValueError, f"{name}: expected sizes above 0, but got from {lengths} to {counts}.")
     if size is None and not recompute:
         return counts, [1 / factor for factor in values]
     return counts, [length / count for length, count in zip(lengths, counts)]
 
 
-def _require_options(x: Array, mode: str, align_corners: bool | None, antialias: bool) -> None:
-    require_choice(_NAME, "mode", mode, (*_COPYING, "area", *_RANKS))
+def _require_options(name: str, x: Array, mode: str, align_corners: bool | None, antialias: bool) -> None:
+    require_choice(name, "mode", mode, (*_COPYING, "area", *_RANKS))
     if x.ndim not in (3, 4, 5):
         problem = f"expected an input of shape (N, C, ...) with 1 to 3 spatial axes, but got {x.shape}"
     elif _RANKS.get(mode, x.ndim - 2) != x.ndim - 2:
@@ -132,7 +133,7 @@ def _require_options(x: Array, mode: str, align_corners: bool | None, antialias:
         problem = "mode 'lanczos' needs antialias=True, and cannot align corners"
     else:
         return
-    raise located(ValueError, f"{_NAME}: {problem}.")
+    raise located(ValueError, f"{name}: {problem}.")
 
 
 def _rounded_if_integer(x: Array, dtype: np.dtype) -> Array:
@@ -155,9 +156,24 @@ def interpolate(
     "bilinear", "trilinear", "bicubic" and "lanczos" blend neighbours; `antialias` widens their filter
     when shrinking. `align_corners` maps the first and last elements, not their outer edges, to each other.
     """
-    x = to_array(input, _NAME)
-    _require_options(x, mode, align_corners, antialias)
-    counts, steps = _sizes_and_steps(x.shape[2:], size, scale_factor, recompute_scale_factor)
+    return _resized(
+        "interpolate", input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    )
+
+
+def _resized(
+    name: str,
+    input: Any,
+    size: Any,
+    scale_factor: Any,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Array:
+    x = to_array(input, name)
+    _require_options(name, x, mode, align_corners, antialias)
+    counts, steps = _sizes_and_steps(name, x.shape[2:], size, scale_factor, recompute_scale_factor)
     axes = list(zip(range(2, x.ndim), counts, steps))
     if mode in _COPYING:
         for axis, count, step in axes:
@@ -175,3 +191,32 @@ def interpolate(
             taps = _taps(mode, x.shape[axis], count, step, bool(align_corners), antialias)
             y = _rounded_if_integer(_blend(y, axis, *taps), x.dtype)
     return cast_like(y, x)
+
+
+def upsample(
+    input: ArrayLike,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Array:
+    """An older name of `interpolate`."""
+    return _resized("upsample", input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(
+    input: ArrayLike,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+) -> Array:
+    """`interpolate` in the mode "nearest"."""
+    return _resized("upsample_nearest", input, size, scale_factor, "nearest", None)
+
+
+def upsample_bilinear(
+    input: ArrayLike,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+) -> Array:
+    """`interpolate` in the mode "bilinear", with `align_corners=True`."""
+    return _resized("upsample_bilinear", input, size, scale_factor, "bilinear", True)

@@ -1,16 +1,19 @@
-"""`grid_sample`: interpolating images at coordinates that are given as an array."""
+"""`grid_sample`: interpolating images at coordinates that are given as an array, and grids of those."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from tracejit.nn.functional.spatial.resizing import BICUBIC_SLOPE, cubic_weights
-from tracejit.numpy.arguments import require_choice
+from tracejit.nn.functional.validation import float_operands, require_shape
+from tracejit.numpy.arguments import require_choice, static_ints
 from tracejit.numpy.elementwise.arithmetic import floor, rint
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import ArrayLike, broadcast_in_dim, cast, cast_like, constant, promoted, widened
 from tracejit.primitives.elementwise import require_dtype
 from tracejit.primitives.indexing import gather
@@ -104,3 +107,27 @@ def grid_sample(
         term = _read(wide, places)
         terms.append(term if mode == "nearest" else term * functools.reduce(operator.mul, weights)[:, None])
     return cast_like(functools.reduce(operator.add, terms), x)
+
+
+def affine_grid(theta: ArrayLike, size: Sequence[int], align_corners: bool | None = None) -> Array:
+    """The grid at which `grid_sample` gives an image of `size`: `theta @ (x, y, 1)` for each of its pixels.
+
+    `theta` is [N, 2, 3] for a size (N, C, H, W), or [N, 3, 4] for (N, C, D, H, W). Give both functions the
+    same `align_corners`.
+    """
+    name = "affine_grid"
+    ((matrices,), kind), sizes = float_operands(name, theta), static_ints(name, size, "a size")
+    rank = len(sizes) - 2
+    if rank not in (2, 3) or min(sizes) < 1:
+        raise located(
+            ValueError, f"{name}: expected a positive size (N, C, H, W) or (N, C, D, H, W), but got {sizes}."
+        )
+    require_shape(name, "theta", matrices, (sizes[0], rank, rank + 1), f"for the size {sizes}")
+    shape = (sizes[0], *sizes[2:], rank)
+    columns = [broadcast_in_dim(matrices[..., n], shape, (0, rank + 1)) for n in range(rank + 1)]
+    grid = columns[rank]
+    for axis, count in enumerate(sizes[2:]):
+        width = max(count - 1, 1) if align_corners else count
+        coordinates = cast_like(positions(count, 1 - count, 2), matrices) / width
+        grid = grid + columns[rank - 1 - axis] * broadcast_in_dim(coordinates, shape, (axis + 1,))
+    return cast(grid, *kind)
