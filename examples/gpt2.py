@@ -9,10 +9,10 @@ import numpy as np
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 
 import tracejit.numpy as tnp
 from tracejit import jit, lax
+from tracejit.export import load_tree
 from tracejit.nn import functional as F
 
 MODEL = "openai-community/gpt2"
@@ -92,9 +92,9 @@ def generate(weights, prompt, sizes, count):
 
 
 def load_weights(path):
-    stored = {name.removeprefix("transformer."): x for name, x in load_file(path).items()}
+    stored = {name.removeprefix("transformer."): x for name, x in load_tree(path).items()}
     # The checkpoint's "attn.bias" is the causal mask, and not a weight.
-    return {name: tnp.asarray(x) for name, x in stored.items() if not name.endswith(".attn.bias")}
+    return {name: x for name, x in stored.items() if not name.endswith(".attn.bias")}
 
 
 def median_seconds(*functions):

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 from sklearn.datasets import load_sample_image
 
 import tracejit.numpy as tnp
 from tracejit import jit
+from tracejit.export import load_tree
 from tracejit.nn import functional as F
 
 MODEL = "microsoft/resnet-50"
@@ -63,7 +63,7 @@ def prepare(photograph):
 
 
 def load_weights(path):
-    return {name: tnp.asarray(x) for name, x in load_file(path).items() if "num_batches" not in name}
+    return {name: x for name, x in load_tree(path).items() if "num_batches" not in name}
 
 
 def median_seconds(*functions):

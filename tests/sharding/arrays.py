@@ -2,7 +2,11 @@
 
 import copy
 import itertools
+import os
+import pathlib
 import pickle
+import shutil
+import tempfile
 
 import numpy as np
 import pytest
@@ -10,7 +14,7 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tests.sharding.ranks import assert_close, kinds, normal
-from tracejit import device_put, explain, grad, jit, lax, process_count, process_index, random, vmap
+from tracejit import device_put, explain, export, grad, jit, lax, process_count, process_index, random, vmap
 from tracejit.sharding import (
     Mesh,
     NamedSharding,
@@ -159,6 +163,34 @@ def check_no_rank_holds_more_than_its_share(mesh):
         alone = explain(lambda key, sample=sample: sample(key, (512, 512)), key).peak_bytes
         drawn = explain(lambda key, sample=sample: sample(key, (512, 512), out_sharding=spec), key)
         assert drawn.peak_bytes < 1.1 * alone / process_count(), (name, drawn.peak_bytes, alone)
+
+
+def check_checkpoints(mesh):
+    own = os.fsencode(tempfile.mkdtemp()) if process_index() == 0 else b""
+    parts = lambda index: np.frombuffer(own.ljust(256), np.uint8)[None]
+    names = make_array_from_callback((mesh.size, 256), NamedSharding(mesh, P(("x", "y"))), parts)
+    folder = pathlib.Path(os.fsdecode(np.asarray(names)[0].tobytes().strip()))
+    path, state = folder / "state", {"x": relayout(X, P("x")), "whole": tnp.arange(3), "step": 4}
+    state["shared"] = tracejit.shared(relayout(X, P(None, "x")))
+    export.save_tree(path, state)
+    whole = export.load_tree(path)
+    assert whole["x"].is_fully_replicated and whole["x"].tolist() == X.tolist()
+    again = export.load_tree(path, state)
+    assert_laid_out(again["x"], P("x"), mesh)
+    assert_laid_out(again["shared"].get_value(), P(None, "x"), mesh)
+    for spec in (P(None, "x"), P("y", "x")):
+        model = tracejit.ShapeDtypeStruct(X.shape, X.dtype, sharding=NamedSharding(mesh, spec))
+        x = export.load_tree(path, {**state, "x": model})["x"]
+        assert_laid_out(x, spec, mesh)
+        assert x.tolist() == X.tolist()
+    with pytest.raises(FileNotFoundError):  # on every rank, though only the first one writes
+        export.save_tree(folder / "absent" / "state", state)
+    if mesh.size > 1:
+        with pytest.raises(tracejit.errors.RankMismatchError, match="the same path"):
+            export.save_tree(folder / str(process_index()), state)
+    if own:
+        assert list(folder.iterdir()) == [path]
+        shutil.rmtree(folder)
 
 
 def check_errors(mesh):

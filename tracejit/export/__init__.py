@@ -1,12 +1,15 @@
-"""Saving a compiled function: as one file that Python loads, or as an object file for a C program."""
+"""Saving a compiled function, for Python or for a C program, and saving a pytree of arrays."""
 
 from tracejit.export.c.library import save_c
+from tracejit.export.checkpoints.loading import load_tree
+from tracejit.export.checkpoints.saving import save_tree
 from tracejit.export.errors import (
     DamagedFileError,
     ForeignFileError,
     LoadError,
     NewerFileError,
     TruncatedFileError,
+    UnsupportedDtypeError,
 )
 from tracejit.export.loading import Exported, load
 from tracejit.export.saving import save
@@ -19,9 +22,12 @@ __all__ = [
     "LoadError",
     "NewerFileError",
     "TruncatedFileError",
+    "UnsupportedDtypeError",
     "load",
+    "load_tree",
     "save",
     "save_c",
+    "save_tree",
 ]
 
 _publish(globals())

@@ -9,7 +9,7 @@ import os
 import struct
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -29,7 +29,7 @@ _CHUNK = 1 << 26
 """The most bytes in one write."""
 MAX_COPIED_BYTES = 1 << 26
 """A file up to this size is read, in milliseconds, and may then change. Larger ones are mapped."""
-_CODES = {
+CODES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
     "key": "U64",
@@ -38,11 +38,16 @@ _CODES = {
 }
 
 
-def _described(type: ArrayType) -> dict[str, Any]:
+def described(type: ArrayType) -> dict[str, Any]:
     """Complex numbers are stored as pairs in a last axis."""
     if type.dtype in dtypes.COMPLEX:
-        return {"dtype": _CODES[dtypes.PART[type.dtype].name], "shape": [*type.shape, 2]}
-    return {"dtype": _CODES[dtypes.name(type.dtype)], "shape": list(type.shape)}
+        return {"dtype": CODES[dtypes.PART[type.dtype].name], "shape": [*type.shape, 2]}
+    return {"dtype": CODES[dtypes.name(type.dtype)], "shape": list(type.shape)}
+
+
+def write_in_chunks(file: BinaryIO, data: np.ndarray) -> None:
+    for start in range(0, data.size, _CHUNK):
+        file.write(data[start : start + _CHUNK].data)
 
 
 def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
@@ -51,10 +56,10 @@ def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]
     for name, x in tensors.items():
         if padding := -end % ALIGNMENT:  # the format allows no gaps
             gap = ArrayType((padding,), dtypes.UINT8)
-            entries[f"padding/{end}"] = {**_described(gap), "data_offsets": [end, end + padding]}
+            entries[f"padding/{end}"] = {**described(gap), "data_offsets": [end, end + padding]}
         type, start = ArrayType(x.shape, x.dtype), end + padding
         end = start + type.nbytes
-        entries[name] = {**_described(type), "data_offsets": [start, end]}
+        entries[name] = {**described(type), "data_offsets": [start, end]}
         contents[name] = {"type": str(type), "start": start, "crc32": zlib.crc32(bytes_of(x).data)}
     text = json.dumps({**manifest, "tensors": contents, "data_bytes": end})
     digest = hashlib.sha256(text.encode()).hexdigest()
@@ -65,9 +70,7 @@ def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]
         file.write(struct.pack("<Q", len(header)) + header)
         for x in tensors.values():
             file.write(bytes(-file.tell() % ALIGNMENT))
-            data = bytes_of(x)
-            for start in range(0, data.size, _CHUNK):
-                file.write(data[start : start + _CHUNK].data)
+            write_in_chunks(file, bytes_of(x))
 
 
 class FileReader:
@@ -107,7 +110,7 @@ class FileReader:
             problem = "was not written by tracejit.export.save"
             if _START.startswith(start[8 : 8 + len(_START)]) and len(start) > 8 + len(_START):
                 raise self.damaged("its header's length is wrong")
-            hint = " It may be plain safetensors, which holds no function." if start[8:10] == b'{"' else ""
+            hint = " It may be plain safetensors, which export.load_tree reads." * (start[8:10] == b'{"')
             raise located(ForeignFileError, f"export.load: {self.path} {problem}.{hint}")
         version, quote, _ = start[8 + len(_START) :].partition(b'"')
         if not quote and len(version) < 16:

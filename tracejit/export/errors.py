@@ -2,11 +2,11 @@
 
 
 class LoadError(ValueError):
-    """`export.load` cannot use a file. Its subclasses say why."""
+    """A file cannot be loaded. Its subclasses say why."""
 
 
 class ForeignFileError(LoadError):
-    """The file is not an exported function."""
+    """The file is not of the kind that was asked for."""
 
 
 class TruncatedFileError(LoadError):
@@ -15,6 +15,10 @@ class TruncatedFileError(LoadError):
 
 class NewerFileError(LoadError):
     """A later tracejit wrote the file, in a format that this one does not know."""
+
+
+class UnsupportedDtypeError(LoadError):
+    """The file holds a tensor whose dtype tracejit lacks, such as an 8-bit float."""
 
 
 class DamagedFileError(LoadError):

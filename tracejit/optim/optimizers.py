@@ -21,22 +21,26 @@ from tracejit.optim.transformations import (
     stateless,
     transformation,
 )
+from tracejit.runtime.storable import stored_as
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import call_user
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import is_tracer
 
 
+@stored_as("momentum state")
 class TraceState(NamedTuple):
     trace: Any
 
 
+@stored_as("adam state")
 class ScaleByAdamState(NamedTuple):
     count: Array  # type: ignore[assignment]
     mu: Any
     nu: Any
 
 
+@stored_as("schedule state")
 class ScaleByScheduleState(NamedTuple):
     count: Array  # type: ignore[assignment]
 

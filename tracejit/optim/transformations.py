@@ -9,6 +9,7 @@ import tracejit.numpy as tnp
 from tracejit import tree
 from tracejit.api.arguments import flatten_arrays
 from tracejit.numpy.operands import cast, widened
+from tracejit.runtime.storable import stored_as
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_library
@@ -24,6 +25,7 @@ class GradientTransformation(NamedTuple):
     update: Callable[..., tuple[Any, Any]]
 
 
+@stored_as("empty state")
 class EmptyState(NamedTuple):
     pass
 

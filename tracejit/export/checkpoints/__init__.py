@@ -1,0 +1,1 @@
+"""Saving a pytree of arrays as a safetensors file, and loading it."""
