@@ -79,3 +79,13 @@ def test_a_rules_results_are_type_checked():
     own = primitive(np.positive, batch=lambda operands, mapped: operands[0][0])
     with raises(TypeError, "the batching rule of own gave [float64[]], but must give [float64[2]]"):
         batch_program(program_of(lambda x: [own(x)], X), (True,), 2)
+
+
+def test_what_a_divergent_loop_or_branch_only_passes_on_stays_shared():
+    def passing(w, x):
+        x, looped = lax.while_loop(lambda c: c[0] < 10, lambda c: (c[0] * c[1], c[1]), (x, w))
+        idle = lambda w: lax.fori_loop(0, 2, lambda i, w: w, w)
+        return [x, looped, lax.cond(x > 12, idle, lambda w: w, w)]
+
+    batched, mapped = batch_program(program_of(passing, X, X), (False, True), 3)
+    assert (mapped, run(batched, 2, [1, 3, 11])) == ((True, False, False), [[16, 12, 11], 2, 2])

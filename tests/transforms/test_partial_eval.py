@@ -59,3 +59,12 @@ def test_a_primitive_with_regions_and_no_rule_is_refused_by_name():
     body = program_of(lambda a, x: [a, a * x], X, X)
     with raises(NotImplementedError, "the primitive own has no partial evaluation rule"):
         partial_eval(program_of(lambda *args: own(*args, body=body), X, X), (False, True))
+
+
+def test_branches_share_the_results_that_hold_their_residuals():
+    branches = [lambda a, x: exp(a) * x, lambda a, x: (a + 1) * x, lambda a, x: (a * a) * x + (a - 5) * x]
+    choice = program_of(lambda n, a, x: [lax.switch(n.astype(int), branches, a, x)], X, X, X)
+    parts = partial_eval(choice, (False, False, True))
+    assert len(only(parts.known, "cond").outputs) == 2
+    for n, a, expected in (0, 0, 10), (1, 3, 40), (2, 3, 70):
+        assert run(parts.rest, *run(parts.known, n, a), 10) == [expected]

@@ -20,10 +20,11 @@ from tracejit.primitives.views import batch_size, move_axis, repeat_first
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.contract import Unbatched
-from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Program
+from tracejit.trace.ir.program import CALLS_PYTHON, Equation, Program
 from tracejit.trace.lists import (
     Flags,
     carry_fixpoint,
+    drop_none,
     either,
     keep_where,
     merge_lists,
@@ -38,6 +39,7 @@ from tracejit.transforms.autodiff.jvp import is_float
 from tracejit.transforms.caching import cached
 from tracejit.transforms.dead_code import keep_outputs
 from tracejit.transforms.optimize.conditional_updates import predicate_updates
+from tracejit.transforms.optimize.invariants import forwarded_inputs, without_invariant_carries
 from tracejit.transforms.partition.variation import refuse_divergent_collectives
 
 Results = tuple[Sequence[Array], Sequence[bool]]
@@ -288,6 +290,9 @@ def _while(
         arguments = _widen(operands, mapped, fixed + carried, size)
         return control.while_loop(*arguments, test=batched_test, body=batched_body, consts=consts), carried
     refuse_divergent_collectives(equation)
+    if (smaller := without_invariant_carries(equation)) is not None:  # or each element would get a copy
+        batched, flags = batch_program(smaller, mapped, size)
+        return evaluate(batched, operands), flags
     if not test.effects & CALLS_PYTHON and any(map(is_float, keep_where(operands[:consts], fixed))):
         (runs,) = evaluate(batched_test, _widen(operands, mapped, fixed + carried, size))
         masked = [_used_where(runs, x) if flag else x for x, flag in zip(operands, fixed)]
@@ -344,7 +349,7 @@ def _cond(
         others = [not flag for flag in passed]
         varying = tuple(keep_outputs(branch, tuple(others))[0] for branch in branches)
         smaller = equation.replace(params={"branches": varying}, outputs=keep_where(equation.outputs, others))
-        same = [values[branches[0].inputs.index(y)] for y in keep_where(branches[0].outputs, passed)]
+        same = [values[n] for n in drop_none(keep_where(forwarded_inputs(branches[0]), passed))]
         return merge_lists(passed, same, _cond(smaller, operands, mapped, size, varying)[0]), others
     if not all(harmless) and _runs_one_at_a_time(equation, size):
         used = [branch.uses() for branch in branches]
@@ -364,11 +369,8 @@ def _cond(
 
 def _passed_through(branches: Sequence[Program], mapped: Flags) -> Flags:
     """Which results are one and the same operand, shared by the whole batch, in every branch."""
-    numbers: list[dict[Atom, int]] = [
-        {x: n for n, x in enumerate(branch.inputs) if not mapped[n]} for branch in branches
-    ]
-    sources = zip(*[map(found.get, branch.outputs) for found, branch in zip(numbers, branches)])
-    return tuple(len(set(each)) == 1 and each[0] is not None for each in sources)
+    sources = zip(*map(forwarded_inputs, branches))
+    return tuple(n is not None and not mapped[n] and set(others) <= {n} for n, *others in sources)
 
 
 def _where_active(branch: Program, active: Array, operands: Sequence[Array], mapped: Flags) -> list[Array]:

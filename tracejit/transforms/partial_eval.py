@@ -6,7 +6,9 @@ with an unknown operand goes to the rest whole, unless its primitive has a rule 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import collections
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Concatenate, NamedTuple
 
 from tracejit.primitives import views
@@ -32,6 +34,7 @@ from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import inline, stage
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.tracer import zeros
+from tracejit.trace.types import ArrayType
 from tracejit.transforms.caching import cached
 from tracejit.transforms.dead_code import eliminate_dead_code
 
@@ -258,6 +261,12 @@ def _while(equation: Equation, flags: Flags, test: Program, body: Program, const
     return [early], [equation.replace(params=late_params, outputs=results)], carried
 
 
+def _slots(types: Sequence[ArrayType]) -> list[tuple[ArrayType, int]]:
+    """Each type, with how many of it came before."""
+    counters: dict[ArrayType, Iterator[int]] = collections.defaultdict(itertools.count)
+    return [(type, next(counters[type])) for type in types]
+
+
 def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Parts:
     if flags[0]:
         return [], [equation], (True,) * len(equation.outputs)
@@ -265,26 +274,27 @@ def _cond(equation: Equation, flags: Flags, branches: tuple[Program, ...]) -> Pa
     unknown = either(*[partial_eval(branch, flags).unknown for branch in branches])
     splits = [partial_eval(branch, flags, unknown) for branch in branches]
     count, known = unknown.count(False), drop_where(operands, flags)
-    # Every branch returns the residuals of all, with zeros for those of the others.
-    residuals = [_fresh(parts.known.outputs[count:]) for parts in splits]
-    shared = [x for group in residuals for x in group]
+    # Only one branch runs, so their residuals share results. Each gives zeros for those that it does not use.
+    slots = [_slots(parts.known.output_types[count:]) for parts in splits]
+    every = list(dict.fromkeys(slot for group in slots for slot in group))
+    shared = [Var(type) for type, _ in every]
     forwarded = either(*[parts.forwarded for parts in splits])
     late_operands = keep_where(known, forwarded) + shared + keep_where(operands, flags)
 
     def early_branch(own: int) -> Program:
         def run(*args: Array) -> list[Array]:
             results, computed = split_list(evaluate(splits[own].known, args), count)
-            for n, group in enumerate(residuals):
-                results += computed if n == own else [zeros(x.type) for x in group]
-            return results
+            filled = dict(zip(slots[own], computed))
+            return results + [filled[slot] if slot in filled else zeros(slot[0]) for slot in every]
 
         return stage(run, [x.type for x in known], equation.source)
 
     def late_branch(own: int) -> Program:
         def run(*args: Array) -> list[Array]:
-            given, *groups, unknowns = split_list(args, sum(forwarded), *map(len, residuals))
+            given, residuals, unknowns = split_list(args, sum(forwarded), len(every))
+            filled = dict(zip(every, residuals))
             used = keep_where(merge_lists(forwarded, given), splits[own].forwarded)
-            return evaluate(splits[own].rest, [*used, *groups[own], *unknowns])
+            return evaluate(splits[own].rest, [*used, *(filled[slot] for slot in slots[own]), *unknowns])
 
         return stage(run, [x.type for x in late_operands], equation.source)
 

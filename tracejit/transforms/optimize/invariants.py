@@ -12,7 +12,7 @@ from tracejit.transforms.caching import cached
 
 
 @cached
-def _forwarded(program: Program) -> tuple[int | None, ...]:
+def forwarded_inputs(program: Program) -> tuple[int | None, ...]:
     """For each output, the number of the input that it always equals, if there is one."""
     numbers: dict[Atom, int] = {x: n for n, x in enumerate(program.inputs)}
     for equation in program.equations:
@@ -26,13 +26,13 @@ def _forwarded(program: Program) -> tuple[int | None, ...]:
 def _forwarded_operands(regions: Regions) -> list[int | None]:
     if regions.is_loop:
         return [n if flag else None for n, flag in enumerate(_invariant_carries(regions), regions.consts)]
-    agreed = zip(*map(_forwarded, regions.bodies))
+    agreed = zip(*map(forwarded_inputs, regions.bodies))
     return [n + regions.selectors if n is not None and set(others) <= {n} else None for n, *others in agreed]
 
 
 def _invariant_carries(loop: Regions) -> Flags:
     """Which carries a loop's body returns as it got them, perhaps through calls, branches and loops."""
-    numbers = _forwarded(loop.bodies[0])[: loop.carries] if loop.carries else ()
+    numbers = forwarded_inputs(loop.bodies[0])[: loop.carries] if loop.carries else ()
     return tuple(number == n for n, number in enumerate(numbers, loop.consts))
 
 
