@@ -109,3 +109,10 @@ def test_a_jitted_function_sees_each_axis_anew():
 def test_errors(f, kind, words):
     with pytest.raises(kind, match=words):
         vmap(f, axis_name="i")(X)
+
+
+def test_all_to_all_over_two_axes_counts_their_members_in_row_major_order():
+    x = np.arange(6 * 12 * 2.0).reshape(6, 12, 2)
+    swap = lambda names: lambda x: lax.all_to_all(x, names, 0, 1, tiled=True)
+    nested = vmap(vmap(swap(("i", "j")), axis_name="j"), axis_name="i")(x.reshape(2, 3, 12, 2))
+    np.testing.assert_array_equal(nested.reshape(6, 2, 12), vmap(swap("i"), axis_name="i")(x))

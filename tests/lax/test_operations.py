@@ -138,3 +138,21 @@ def test_errors():
         lax.reduce_window(v, 0, lax.add, (2, 2)) => ValueError axis; lax.index_in_dim(v, 5) => IndexError
     """
     refuses(table, ARRAYS)
+
+
+def test_mulhi_is_the_upper_half_of_the_exact_product():
+    pairs = []
+    for dtype in "int8", "uint16", "int32", "uint32", "int64", "uint64":
+        limits = np.iinfo(dtype)
+        values = np.random.default_rng(0).integers(limits.min, limits.max, 8, dtype)
+        values[:3] = limits.min, limits.max, 1
+        pairs.append((values[:, None], values))
+    every = lambda pairs: [lax.mulhi(x, y) for x, y in pairs]
+    for run in every, tracejit.jit(every):
+        for high, (x, y) in zip(run(pairs), pairs):
+            exact = x.astype(object) * y.astype(object) >> 8 * x.itemsize
+            assert (high.dtype, high.tolist()) == (x.dtype, exact.tolist())
+
+
+def test_complex_log1p_is_finite_where_the_size_of_its_argument_overflows():
+    np.testing.assert_allclose(lax.log1p(np.complex64(3e38 + 3e38j)), np.log(3e38 + 3e38j), rtol=1e-6)

@@ -82,7 +82,10 @@ def dtype(x: Any) -> np.dtype:
 def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
     """Convert to a dtype. A float becomes an integer by truncation; it saturates, and NaN is 0."""
     name = "convert_element_type"
-    return cast_with_warning(name, to_array(operand, name), dtypes.canonical(new_dtype, name))
+    dtype = dtypes.canonical(new_dtype, name)
+    if type(operand) is int and operand.bit_length() > 63 and dtype in dtypes.INEXACT:
+        operand = float(operand)
+    return cast_with_warning(name, to_array(operand, name), dtype)
 
 
 def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:

@@ -237,13 +237,23 @@ def all_to_all(
 ) -> Any:
     """Send each member a slice along `split_axis`, and join what arrives along `concat_axis`.
 
-    Unless `tiled`, the first axis is dropped, and the second is a new axis of the result.
+    Unless `tiled`, the first axis is dropped, and the second is a new axis of the result. The members of
+    several named axes count in row-major order.
     """
-    name, (axis, index) = "all_to_all", _single_axis("all_to_all", axis_name)
+    name, axes = "all_to_all", find("all_to_all", axis_name)
 
     def exchange(leaf: Array, split: int, dim: int) -> Array:
+        if axis_index_groups is None and len(axes) == 1:
+            return collectives.all_to_all(leaf, axes[0][1], axis=axes[0][0], split=split, dim=dim)
         if axis_index_groups is None:
-            return collectives.all_to_all(leaf, index, axis=axis, split=split, dim=dim)
+            count, sizes = _size(axes), [axis.size for axis, _ in axes]
+            share = leaf.shape[split] // count
+            parts = reshaped(leaf, replaced(leaf.shape, split, *sizes, share))
+            for place, (axis, index) in enumerate(axes, split):
+                parts = collectives.all_to_all(parts, index, axis=axis, split=place, dim=place)
+            return _joined(
+                moveaxis(reshaped(parts, replaced(leaf.shape, split, count, share)), split, 0), dim
+            )
         group = _IndexGroup(name, axis_name, axis_index_groups)
         return _joined(group.own_part(group.stacked(leaf), split + 1), dim)
 

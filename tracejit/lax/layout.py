@@ -8,6 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tracejit.numpy.arguments import (
     is_sequence,
     one_axis,
@@ -66,6 +68,11 @@ def broadcasted_iota(dtype: Any, shape: Any, dimension: int) -> Array:
 def iota(dtype: Any, size: int) -> Array:
     """The numbers from 0 up to `size`."""
     return broadcasted_iota(dtype, (size,), 0)
+
+
+def shape_as_value(shape: Sequence[int]) -> Array:
+    """A shape as a vector of integers."""
+    return to_array(np.array(static_shape("shape_as_value", shape), np.int64), "shape_as_value")
 
 
 def broadcast(operand: ArrayLike, sizes: Sequence[int]) -> Array:

@@ -185,9 +185,10 @@ def reduce(
     arrays, initials, structure = operands_and_initials("reduce", operands, init_values)
     axes = sorted_axes("reduce", dimensions, arrays[0])
     if plain := standard_combiner(computation, structure, arrays[0].dtype):
-        return with_initial(
+        result = with_initial(
             reductions.reduce("reduce", plain, arrays[0], axes), initials[0], computation, plain
         )
+        return result if to_array(init_values, "reduce").weakness else result.with_weak_type(False)
     combine, rows = (
         on_leaves("reduce", computation, structure),
         [folds.merged_in_front(x, axes) for x in arrays],

@@ -54,11 +54,13 @@ def power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def log1p(x: np.ndarray) -> np.ndarray:
-    """NumPy's complex log1p adds the 1 first, and so loses a small argument."""
+    """NumPy's complex log1p adds the 1 first, and so loses a small argument. A large one overflows."""
     if x.dtype not in COMPLEX:
         return np.log1p(x)
     result = np.array(np.log1p(x))
-    result.real = np.where(np.abs(x) < 0.4, 0.5 * np.log1p(x.real * (2 + x.real) + x.imag**2), result.real)
+    result.real = np.where(
+        np.abs(x) < 0.4, 0.5 * np.log1p(x.real * (2 + x.real) + x.imag**2), np.log(1 + x).real
+    )
     return result
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from ml_dtypes import finfo
 
 from tracejit.numpy.arguments import static_ints
-from tracejit.numpy.operands import ArrayLike, cast_like, constant, unified_pair
+from tracejit.numpy.operands import ArrayLike, cast, cast_like, constant, unified_pair
 from tracejit.primitives import elementwise
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -73,6 +73,28 @@ def clz(x: ArrayLike) -> Array:
     for level in range((8 * x.itemsize - 1).bit_length()):
         smeared = smeared | elementwise.shift_right(smeared, constant(1 << level, smeared))
     return cast_like(elementwise.popcount(~smeared), x)
+
+
+def _high_word(x: Array, y: Array) -> Array:
+    """The upper half of the product of two uint64, from the products of their 32-bit halves."""
+    half, mask = constant(32, x), constant(2**32 - 1, x)
+    (x_high, x_low), (y_high, y_low) = ((v >> half, v & mask) for v in (x, y))
+    middle = x_high * y_low + (x_low * y_low >> half)
+    return x_high * y_high + (middle >> half) + (x_low * y_high + (middle & mask) >> half)
+
+
+def mulhi(x: ArrayLike, y: ArrayLike) -> Array:
+    """The upper half of the full product of two integers, whose lower half `mul` gives."""
+    x, y = _integers("mulhi", x, y)
+    if x.itemsize < 8:
+        wide = np.dtype(f"{x.dtype.kind}{2 * x.itemsize}")
+        product = cast(x, wide) * cast(y, wide)
+        high = product >> constant(8 * x.itemsize, product)
+    else:
+        high = _viewed(_high_word(_viewed(x, "u"), _viewed(y, "u")), x.dtype.kind)
+        if x.dtype in dtypes.SIGNED:  # a negative factor was read as 2**64 too large
+            high = high - (x >> constant(63, x) & y) - (y >> constant(63, y) & x)
+    return cast(high, x.dtype, dtypes.joint_weakness([x.weakness, y.weakness]))
 
 
 def _in_fewer_bits(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
