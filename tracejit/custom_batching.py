@@ -6,6 +6,7 @@ import inspect
 from typing import Any
 
 from tracejit.api.arguments import Function, name_of
+from tracejit.api.autodiff.custom import rule_setter
 from tracejit.control_flow import map_rows
 from tracejit.extend.primitives import Primitive
 from tracejit.trace.boundary import public_methods, publish, takes_callbacks
@@ -26,6 +27,9 @@ class custom_vmap(Primitive):
         `in_batched` has a bool for each array of `args`, and a mapped array has the batch as its first axis.
         """
         return self.def_batch(vmap_rule)
+
+    def __getattr__(self, name: str) -> Any:
+        return rule_setter(self, vars(self).get("definition"), name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         name = name_of(self.definition)

@@ -2,7 +2,12 @@
 
 from tracejit.api.autodiff.closures import closure_convert, custom_gradient
 from tracejit.api.autodiff.custom import custom_jvp, custom_vjp
-from tracejit.api.autodiff.zeros import CustomVJPPrimal, SymbolicZero, zero_from_primal
+from tracejit.api.autodiff.zeros import (
+    CustomVJPPrimal,
+    SymbolicZero,
+    custom_vjp_primal_tree_values,
+    zero_from_primal,
+)
 from tracejit.trace.boundary import publish
 
 __all__ = [
@@ -12,6 +17,7 @@ __all__ = [
     "custom_gradient",
     "custom_jvp",
     "custom_vjp",
+    "custom_vjp_primal_tree_values",
     "zero_from_primal",
 ]
 

@@ -188,7 +188,7 @@ def transpose(outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_
 
 def static(**kwargs: Any) -> Any:
     """A `dataclasses.field` that is static data, and not a child."""
-    kwargs["metadata"] = {**(kwargs.get("metadata") or {}), "static": True}
+    kwargs["metadata"] = {"static": True, **(kwargs.get("metadata") or {})}
     return dataclasses.field(**kwargs)
 
 

@@ -205,7 +205,7 @@ def register_dataclass(
     return nodetype
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Opaque:
     """Hides a `functools.partial` from another, which would take over its arguments."""
 
@@ -213,6 +213,12 @@ class _Opaque:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ == (other.__wrapped__ if type(other) is _Opaque else other)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
 
 
 class Partial(functools.partial):

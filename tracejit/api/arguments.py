@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from optree import PyTreeAccessor, PyTreeKind
 
+from tracejit.api import float0
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import conversion_advice, scalar_type, to_input
 from tracejit.trace.boundary import follows_jax, public, unwrap_callback
@@ -79,6 +80,15 @@ def as_arrays(
 def flatten_arrays(tree: Any, operation: str, name: str, advice: str = "") -> tuple[list[Array], PyTreeDef]:
     leaves, structure = pytree.flatten(tree)
     return leaves_as_arrays(leaves, structure, operation, name, advice), structure
+
+
+@unobserved
+def flatten_with_float0(
+    tree: Any, operation: str, name: str, advice: str = ""
+) -> tuple[list[Array], PyTreeDef, frozenset[int]]:
+    """`flatten_arrays`, and the numbers of the leaves that were float0 arrays."""
+    leaves, structure = pytree.flatten(tree)
+    return leaves_as_arrays(leaves, structure, operation, name, advice), structure, float0.positions(leaves)
 
 
 def leaves_as_arrays(

@@ -14,7 +14,7 @@ from tracejit.runtime.devices import Device, current_device
 from tracejit.runtime.mpi import ranks
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
-from tracejit.trace.array import Array
+from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.formats import Format
 from tracejit.trace.arrays.placement import Placed, shard_of
@@ -77,6 +77,8 @@ def default_matmul_precision(precision: str | None) -> AbstractContextManager[No
 @functools.singledispatch
 def put_on(place: Any, x: Any) -> Any:
     """What `device_put` does with one leaf, by the class of its place. `sharding` registers its own."""
+    if isinstance(x, Concrete) and x.is_deleted():
+        x.to_numpy()  # which raises
     place = getattr(place, "device", place)  # an array, or a SingleDeviceSharding, stands for its device
     device = None if place is None else _device(place, "device_put")
     return device_transfers.put(to_input(x, "device_put"), device)
@@ -111,12 +113,22 @@ def device_put(
     results = list(map(put_on, places, leaves))
     if may_alias is not None:
         aliases = option_for_each_leaf("device_put", "may_alias", may_alias, structure)
+        if donate is True and True in aliases:
+            raise located(
+                ValueError, "device_put: a donated array cannot also be aliased. Leave out one option."
+            )
         results = [copy.copy(y) if alias is False else y for y, alias in zip(results, aliases)]
     return pytree.unflatten(structure, results)
 
 
 def copy_to_host_async(x: Any) -> Any:
-    """Return `x`. It is a hint that its arrays will be read, which is when tracejit copies them."""
+    """Return `x`. It is a hint that its arrays will be read, which is when tracejit copies them.
+
+    Another library's arrays get the hint too.
+    """
+    for leaf in pytree.flatten(x)[0]:
+        if not isinstance(leaf, Array) and hasattr(leaf, "copy_to_host_async"):
+            leaf.copy_to_host_async()
     return x
 
 

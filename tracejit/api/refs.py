@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api import float0
 from tracejit.api.variables import NotAnArray, as_value, held_on, load, store, strong
 from tracejit.execution.in_place import exclusive_view
 from tracejit.runtime.buffers import POOLED_BYTES
@@ -185,9 +186,9 @@ def with_refs(values: Iterable[Any], leaves: Sequence[Any]) -> list[Any]:
 def with_parameters(values: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
     """What a traced function is given: a ref of its own, holding the value, wherever that is a ref's.
 
-    `Traced.results` passes what is written to it on to the caller's ref.
+    `Traced.results` passes what is written to it on to the caller's ref. A float0 leaf is float0 again.
     """
-    trace, given = current_trace.get(), list(values)
+    trace, given = current_trace.get(), float0.restored(values, float0.positions(leaves))
     for n in ref_positions(leaves):
         if trace is not None and given[n] is not leaves[n]:
             given[n] = Ref(given[n])

@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tracejit.api.arguments import Function, flatten_arrays
+from tracejit.api import float0
+from tracejit.api.arguments import Function, flatten_with_float0
 from tracejit.api.variables import load, store
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
@@ -52,6 +53,13 @@ class Traced:
     """The refs that stood for those among the arguments, each with the number of the leaf with its value."""
     used: frozenset[Variable] = frozenset()
     """If there are any of those, the variables that it reached in another way."""
+    float0_results: frozenset[int] = frozenset()
+    """The numbers of the result's leaves that were float0 arrays."""
+
+    @property
+    def returned(self) -> PyTreeDef:
+        """The structure that builds what the function returns."""
+        return float0.restoring(self.structure, self.float0_results)
 
     @property
     def specs(self) -> list[Spec]:
@@ -81,7 +89,7 @@ class Traced:
         outputs, count = list(values), len(self.weak)
         for variable, value in zip(self.targets(leaves), outputs[count:], strict=True):
             store(variable, value)
-        return pytree.unflatten(self.structure, with_weakness(outputs[:count], self.weak))
+        return pytree.unflatten(self.returned, with_weakness(outputs[:count], self.weak))
 
     def fits_variables(self) -> bool:
         """Whether the variables that it reads still have the types that it was traced for."""
@@ -151,7 +159,8 @@ def trace_function(
         inputs = [trace.add_input(*spec, known[n] if known else None) for n, spec in enumerate(specs)]
         advice = "Register its class as a pytree, or return only arrays."
         try:
-            results, structure = flatten_arrays(observed(function, *inputs), name, "the result", advice)
+            given = observed(function, *inputs)
+            results, structure, zeros = flatten_with_float0(given, name, "the result", advice)
         except Exception as error:
             if trace.eager:  # what it printed before it failed is what the user needs to see
                 run_pending_effects(trace)
@@ -166,7 +175,7 @@ def trace_function(
     weak, rewrites = [x.weakness for x in results], tuple(dict.fromkeys([*trace.rewrites, *fired]))
     levels, length = trace.levels + 1, len(trace.equations) + trace.inlined
     traced = Traced(program, captured, structure, weak, reusable, reads, writes, rewrites, levels, length)
-    traced.depends_on_origins = trace.depends_on_origins
+    traced.depends_on_origins, traced.float0_results = trace.depends_on_origins, zeros
     if state.parameters:
         traced.parameters = state.parameters
         traced.used = frozenset(x for x in state.values if x.home is not trace)

@@ -74,6 +74,9 @@ def vmap(
     size, and is needed only if nothing is mapped. With an `axis_name`, `lax.psum` and its
     relatives work across the batch. `spmd_axis_name` changes nothing: layouts follow from the operands.
     """
+    if isinstance(in_axes, dict):
+        problem = f"in_axes has an entry for each positional argument, but got {in_axes!r}"
+        raise located(TypeError, f"vmap: {problem}. For one argument that is a dict, put it in a tuple.")
 
     @wraps(fun, "vmap")
     @unobserved

@@ -15,9 +15,11 @@ from tracejit.compat.registry import provide, provider
 from tracejit.control_flow import branches
 from tracejit.numpy.operands import promoted
 from tracejit.numpy.ufuncs.standard import StandardUfunc
+from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.boundary import Hook, as_user, public, unwrap
+from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import is_tracer
 
 
@@ -48,8 +50,13 @@ def conj(x: Any) -> Array:
 
 
 @functools.wraps(tracejit.lax.top_k)
-def top_k(*args: Any, **kwargs: Any) -> list[Array]:
-    return list(tracejit.lax.top_k(*args, **kwargs))
+def top_k(operand: Any, k: int, *, axis: int = -1) -> list[Array]:
+    values, positions = tracejit.lax.top_k(operand, k, axis=axis)
+    if config.narrow_inputs and operand.shape[axis] > 2**31:
+        raise located(
+            ValueError, f"top_k: int32 cannot number {operand.shape[axis]:,} elements. Set jax_enable_x64."
+        )
+    return [values, positions]
 
 
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from tracejit.api.devices import default_device, default_matmul_precision
+from tracejit.api.devices import default_device
 from tracejit.compat import promotion
+from tracejit.numpy.products.precision import as_setting
 from tracejit.runtime.settings import config
 from tracejit.trace.errors import located
 
@@ -78,6 +79,11 @@ def _as_set_by(block: Callable[[Any], Any], setting: str) -> Callable[[Any], dic
             return {setting: getattr(config, setting)}
 
     return settings
+
+
+def default_matmul_precision(precision: Any) -> contextlib.AbstractContextManager[None]:
+    """Inside this `with` block, products with no `precision=` have at least this one."""
+    return config.override(default_matmul_precision=as_setting(precision))
 
 
 def _cache_settings(folder: Any) -> dict[str, Any]:

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api import float0
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import scalar_type, to_input
+from tracejit.trace.errors import located
 
 Call = Callable[[list[Any], dict[str, Any]], Any]
 Rule = Callable[[Call, list[Any], dict[str, Any]], Any]
@@ -135,6 +137,22 @@ def _masking(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return result
 
 
+def _of_float0(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """A constructor that is given the dtype float0, or with no dtype an array of it."""
+    dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
+    is_asked = isinstance(dtype, np.dtype) and dtype == dtypes.FLOAT0
+    if not args or not (is_asked or (dtype is None and float0.is_float0(args[0]))):
+        return call(args, kwargs)
+    others = {key: x for key, x in kwargs.items() if key != "dtype"}
+    return float0.zeros_like(call([args[0], dtypes.BOOL, *args[2:]], others))
+
+
+def _ordered(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if any(_dtype(x) in dtypes.COMPLEX for x in args):
+        raise located(TypeError, "lax: complex numbers have no order. Compare their parts, or their sizes.")
+    return call(args, kwargs)
+
+
 def _table(*rows: tuple[Rule, str]) -> dict[str, list[Rule]]:
     table: dict[str, list[Rule]] = {}
     for rule, names in rows:
@@ -157,7 +175,7 @@ _STRONG = """
     spacing spence standardize std sum tensorinv trace trapezoid unwrap vander var vector_norm
 """
 _ACTIVATIONS = "celu elu hard_sigmoid hard_silu leaky_relu relu6 selu sparse_plus sparse_sigmoid"
-LAX_RULES = _table((_numbers_first, _JUMPS), (_neighbour, "nextafter"))
+LAX_RULES = _table((_numbers_first, _JUMPS), (_neighbour, "nextafter"), (_ordered, "ge gt le lt"))
 NUMPY_RULES = _table(
     (_numbers_first, _JUMPS),
     (_neighbour, "nextafter"),
@@ -175,6 +193,7 @@ NUMPY_RULES = _table(
     (_bools_as_int32, "divmod floor_divide fmod left_shift power remainder right_shift square"),
     (_int32, "digitize searchsorted"),
     (_masking, "multiply"),
+    (_of_float0, "empty empty_like ones ones_like zeros zeros_like"),
 )
 
 

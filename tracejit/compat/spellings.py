@@ -109,6 +109,7 @@ provide(
     __version__=VERSION_TEXT,
     __version_info__=VERSION,
     config=options.OPTIONS,
+    default_matmul_precision=options.default_matmul_precision,
     enable_x64=options.enable_x64,
     jit=staging.jit,
     pmap=staging.pmap,

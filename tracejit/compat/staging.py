@@ -9,7 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of
 from tracejit.api.devices import default_backend
-from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, stand_in
+from tracejit.api.inspection import eval_shape, result_shapes, stand_in
 from tracejit.api.inspection.explain import Explanation, explain
 from tracejit.api.jit import stateful
 from tracejit.api.jit.jitted import Jitted, jitted_functions, select_arguments
@@ -21,6 +21,7 @@ from tracejit.compat.devices.backends import devices
 from tracejit.compat.devices.placement import chosen_device, laid_out, on_device
 from tracejit.compat.interpreters.avals import ShapedArray
 from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, closed
+from tracejit.compat.trees.treedef import PyTreeDef
 from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.mpi.ranks import process_count
 from tracejit.runtime.process.forks import cached_property
@@ -77,7 +78,7 @@ class _Stage:
     def __init__(self, call: _Call) -> None:
         self._call, traced = call, call.traced
         self.fun_name = name_of(call.state.function)
-        self.in_tree, self.out_tree = call.structure, traced.structure
+        self.in_tree, self.out_tree = PyTreeDef(call.structure), PyTreeDef(traced.structure)
         self.donate_argnums = tuple(n - len(traced.captured) - len(traced.reads) for n in call.donated)
 
     @property
@@ -85,19 +86,18 @@ class _Stage:
         """(args, kwargs) without the static arguments, with an ArgInfo for each array."""
         examples = enumerate(self._call.examples)
         infos = [ArgInfo(x.shape, x.dtype, n in self.donate_argnums) for n, x in examples]
-        return pytree.unflatten(self.in_tree, infos)
+        return self.in_tree.unflatten(infos)
 
     @property
     def in_avals(self) -> Any:
         """The same, with the type of each array."""
         types = [ShapedArray(x.shape, x.dtype, weak_type=x.weakness) for x in self._call.examples]
-        return pytree.unflatten(self.in_tree, types)
+        return self.in_tree.unflatten(types)
 
     @property
     def out_info(self) -> Any:
         """The result, with a ShapeDtypeStruct for each array."""
-        types = [ShapeDtypeStruct(y.shape, y.dtype, weak_type=weak) for y, weak in self._call.traced.specs]
-        return pytree.unflatten(self.out_tree, types)
+        return result_shapes(self._call.traced)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
@@ -190,7 +190,7 @@ class Compiled(_Fused):
         if results is None:  # the arguments are on another device than the examples were
             self._bind(operands)
             results = self._invoke(*operands)
-        return pytree.unflatten(call.traced.structure, results)  # type: ignore[arg-type]
+        return pytree.unflatten(call.traced.returned, results)  # type: ignore[arg-type]
 
 
 def _ignore_compiler_options(operation: str, options: Mapping[str, Any] | None) -> None:
@@ -211,6 +211,7 @@ def _with_stages(jitted: Any, device: Device | None = None) -> Any:
 
     made: Any = jitted if device is None else on_device(jitted, state.static, device)
     made.trace, made.lower, made.eval_shape = trace, lower, functools.partial(eval_shape, jitted)
+    made._cache_size = lambda: sum(map(len, state.entries.values()))
     return made
 
 

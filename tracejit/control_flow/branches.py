@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tracejit.api import float0
 from tracejit.api.arguments import Function, is_array_like
 from tracejit.api.captures import share_captures
 from tracejit.api.tracing import Spec, trace_function
@@ -48,7 +49,7 @@ def _choose(name: str, index: Array, functions: dict[str, Function], operands: S
             TypeError, f"{name}: each branch must be a function. To pick between values, use where."
         )
     leaves, structure = pytree.flatten(tuple(operands))
-    arrays = [to_input(x, name) if is_array_like(x) else x for x in leaves]
+    arrays = [to_input(x, name) if is_array_like(x) and not float0.is_float0(x) else x for x in leaves]
     arguments = lambda: pytree.unflatten(structure, arrays)  # each branch gets containers of its own
     traces = [
         trace_function(f"{label} of {name}", functools.partial(f, *arguments()), [], writable=True)
@@ -63,7 +64,10 @@ def _choose(name: str, index: Array, functions: dict[str, Function], operands: S
     captured, programs = share_captures(traces)
     branches = tuple(_promoting(name, program, x.weak, specs) for program, x in zip(programs, traces))
     outputs = control.cond(index, *captured, branches=branches)
-    return dataclasses.replace(traces[0], weak=[weak for _, weak in specs]).results(outputs)
+    zeros = frozenset.intersection(*[traced.float0_results for traced in traces])
+    return dataclasses.replace(traces[0], weak=[weak for _, weak in specs], float0_results=zeros).results(
+        outputs
+    )
 
 
 def _operands(name: str, operands: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.arguments import Function, as_count, flatten_arrays, leaves_as_arrays, require_function
+from tracejit.api import float0
+from tracejit.api.arguments import Function, as_count, flatten_with_float0, leaves_as_arrays, require_function
 from tracejit.api.captures import share_captures
 from tracejit.api.refs import ref_positions, with_parameters, with_refs, with_values
 from tracejit.api.tracing import Spec, Traced, note_length, spec_of, trace_function
@@ -22,7 +23,7 @@ from tracejit.primitives import elementwise, views
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
-from tracejit.trace.boundary import takes_callbacks
+from tracejit.trace.boundary import follows_jax, takes_callbacks
 from tracejit.trace.errors import limits, located
 from tracejit.trace.errors.source_lines import user_source
 from tracejit.trace.ir.program import Literal, Program, Var, new_equation
@@ -32,7 +33,7 @@ from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.rewriter import stage
 from tracejit.trace.tracing.state import Variable
-from tracejit.trace.tracing.tracer import current_trace, full
+from tracejit.trace.tracing.tracer import current_trace, full, is_tracer
 
 
 def _carried(traced: Traced) -> list[Variable]:
@@ -71,18 +72,21 @@ def _trace_loop(
     name: str, step: Function, init: Any, rows: Sequence[Spec] = (), describe_row: Callable[[int], str] = str
 ) -> tuple[Traced, list[Array]]:
     """Trace `step(carry, *rows) -> (carry, y)`, with the carry promoted until its dtypes settle."""
-    start, structure = flatten_arrays(init, name, "the carry")
+    start, structure, at_start = flatten_with_float0(init, name, "the carry")
+    zeros = set(at_start)
     advice = "A step must return a carry with the structure and shapes that it was given."
 
     def body(specs: list[Spec], *leaves: Array) -> Any:
-        carry, y = step(pytree.unflatten(structure, leaves[: len(start)]), *leaves[len(start) :])
-        values, returned = flatten_arrays(carry, name, "the returned carry")
+        carry = pytree.unflatten(structure, float0.restored(leaves[: len(start)], zeros))
+        carry, y = step(carry, *leaves[len(start) :])
+        values, returned, at_end = flatten_with_float0(carry, name, "the returned carry")
+        zeros.intersection_update(at_end)
         specs[:] = common_specs(
             name, "the carry", advice, (specs, structure), (list(map(spec_of, values)), returned)
         )
-        carry = pytree.unflatten(structure, [converted_to(x, spec) for x, spec in zip(values, specs)])
-        ys, y_structure = flatten_arrays(y, name, "y")
-        return carry, pytree.unflatten(y_structure, ys)
+        carry = pytree.unflatten(structure, float0.restored(map(converted_to, values, specs), zeros))
+        ys, y_structure, y_zeros = flatten_with_float0(y, name, "y")
+        return carry, pytree.unflatten(y_structure, float0.restored(ys, y_zeros))
 
     def describe(n: int) -> str:
         return (
@@ -90,10 +94,14 @@ def _trace_loop(
         )
 
     def trace(specs: list[Spec]) -> Traced:
-        function = functools.partial(body, specs)
-        return trace_function(
-            f"the body of {name}", function, [*specs, *rows], describe, writable=True, repeated=True
+        function, inputs, count = functools.partial(body, specs), [*specs, *rows], len(zeros)
+        traced = trace_function(
+            f"the body of {name}", function, inputs, describe, writable=True, repeated=True
         )
+        if len(zeros) < count:  # the step read as float0 a carry in which it then stores values
+            specs[:] = inputs[: len(specs)]
+            return trace(specs)
+        return traced
 
     traced, specs = carry_fixed_point(list(map(spec_of, start)), trace)
     values = list(map(load, _carried(traced)))
@@ -210,7 +218,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
         trace, (written, carry) = current_trace.get(), split_list(leaves, len(body.writes))
         assert trace is not None
         trace.state.values.update(zip(body.writes, written))
-        value = cond_fun(pytree.unflatten(structure, carry))
+        value = cond_fun(pytree.unflatten(structure, float0.restored(carry, body.float0_results)))
         return control_scalar(name, value, frozenset({dtypes.BOOL}), "the condition must be a bool scalar")
 
     def describe(n: int) -> str:
@@ -224,9 +232,10 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
 def _bounds(name: str, lower: Any, upper: Any) -> list[Array]:
     what = "the bounds must be integer scalars"
-    bounds = [control_scalar(name, x, dtypes.INTEGER, what) for x in (lower, upper)]
+    accepted = dtypes.NUMBER if follows_jax() else dtypes.INTEGER
+    bounds = [control_scalar(name, x, accepted, what) for x in (lower, upper)]
     dtype, weak = dtypes.promote([(x.dtype, x.weakness) for x in bounds])
-    if dtype not in dtypes.INTEGER:
+    if dtype not in dtypes.INTEGER and all(x.dtype in dtypes.INTEGER for x in bounds):
         problem = f"no integer dtype holds both bounds, {bounds[0].type} and {bounds[1].type}"
         raise located(TypeError, f"{name}: {problem}. Convert one with .astype.")
     return [converted_to(x, (x.type.with_dtype(dtype), weak)) for x in bounds]
@@ -286,6 +295,9 @@ def fori_loop(
     name, unroll = "fori_loop", False if unroll is None else unroll
     require_function(body_fun, name)
     first, stop = _bounds(name, lower, upper)
+    if first.dtype in dtypes.FLOATING and not is_tracer(lower) and not is_tracer(upper):
+        lower, upper = int(lower), int(upper)  # JAX truncates the floats whose values it has
+        first, stop = _bounds(name, lower, upper)
     static = not isinstance(lower, Array) and not isinstance(upper, Array)
     if not static and unroll is not False and (unroll is True or unroll != 1):
         raise located(ValueError, f"{name}: unroll needs bounds that are Python integers.")
@@ -316,6 +328,7 @@ def map_rows(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None)
         loop = TracedLoop(traced.program, traced.captured, start)
         return _results(traced, loop.scan(rows, length, reverse=False), leaves)[1]
     size = as_count(batch_size, "map", "batch_size")
+    structure = float0.restoring(structure, float0.positions(leaves))
     if not 0 < size < length:
         return vmap(f)(pytree.unflatten(structure, with_refs(rows, leaves)))
     if ref_positions(leaves):
@@ -324,12 +337,14 @@ def map_rows(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None)
         )
     whole = length - length % size
     batches = [x[:whole].reshape(length // size, size, *x.shape[1:]) for x in rows]
-    results, returned = pytree.flatten(map_rows(vmap(f), pytree.unflatten(structure, batches)))
+    stacked = map_rows(vmap(f), pytree.unflatten(structure, batches))
+    results, returned, y_zeros = flatten_with_float0(stacked, "map", "the result")
     results = [y.reshape(whole, *y.shape[2:]) for y in results]
     if whole < length:
-        rest = pytree.flatten(vmap(f)(pytree.unflatten(structure, [x[whole:] for x in rows])))[0]
+        last = vmap(f)(pytree.unflatten(structure, [x[whole:] for x in rows]))
+        rest = flatten_with_float0(last, "map", "the result")[0]
         results = [views.concatenate(*pair, axis=0) for pair in zip(results, rest)]
-    return pytree.unflatten(returned, results)
+    return pytree.unflatten(returned, float0.restored(results, y_zeros))
 
 
 def each_element(function: Callable[..., Array], *arrays: Array) -> Array:

@@ -16,12 +16,13 @@ from tracejit.api.arguments import (
     require_function,
     wraps,
 )
+from tracejit.api.float0 import is_float0
 from tracejit.api.tracing import trace_function
 from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.labels import label
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
-from tracejit.trace.boundary import as_user, unwrap
+from tracejit.trace.boundary import as_user, follows_jax, unwrap
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import map_programs
@@ -31,11 +32,18 @@ from tracejit.trace.tracing.interpreter import replay
 from tracejit.trace.tracing.tracer import current_trace
 
 
+def _is_converted(x: Any) -> bool:
+    """In JAX the function gets an array for a number too, and may call its methods."""
+    if isinstance(x, np.ndarray):
+        return not is_float0(x)
+    return follows_jax() and (type(x) in (int, float, complex) or isinstance(x, np.number))
+
+
 def _wrapped(tree: Any) -> Any:
     leaves, structure = pytree.flatten(tree)
-    if not any(isinstance(x, np.ndarray) for x in leaves):
+    if not any(map(_is_converted, leaves)):
         return tree
-    arrays = [to_input(x, "checkpoint") if isinstance(x, np.ndarray) else x for x in leaves]
+    arrays = [to_input(x, "checkpoint") if _is_converted(x) else x for x in leaves]
     return pytree.unflatten(structure, arrays)
 
 

@@ -19,10 +19,17 @@ from tracejit.api.arguments import (
 from tracejit.api.autodiff.custom_calls import Call, JvpCall, VjpCall
 from tracejit.api.autodiff.rules import apply_custom
 from tracejit.runtime.process.forks import cached_property
-from tracejit.trace.boundary import as_user, call_user, public_methods
+from tracejit.trace.boundary import as_user, call_user, follows_jax, public_methods
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import current_trace
+
+
+def rule_setter(decorator: object, function: Any, name: str) -> Any:
+    """Where decorators with rules are stacked, the outer one has the inner ones' methods to set those."""
+    if name in ("defjvp", "defjvps", "defvjp", "def_vmap") and hasattr(function, name):
+        return getattr(function, name)
+    raise AttributeError(f"{type(decorator).__name__!r} object has no attribute {name!r}")
 
 
 @public_methods()
@@ -47,6 +54,9 @@ class _Custom:
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        return rule_setter(self, vars(self).get("fun"), name)
 
     @cached_property
     def _signature(self) -> inspect.Signature | None:
@@ -76,6 +86,8 @@ class _Custom:
                 f"{name_of(self.fun)} is a {kind} with no rule. Give it one with .def{kind[-3:]}.",
             )
         if current_trace.get() is None:
+            if kwargs and follows_jax():  # JAX refuses now what no transform could take later
+                self._positional(args, kwargs)
             return as_user(self.fun)(*args, **kwargs)
         call = self._call(
             self.fun, self.rules, self.symbolic_zeros, self._positional(args, kwargs), self.nondiff

@@ -15,7 +15,7 @@ from tracejit.api.arguments import (
     name_of,
 )
 from tracejit.api.autodiff.rules import PatternRule, TracedRule, traced_late
-from tracejit.api.autodiff.zeros import CustomVJPPrimal, is_zero, zero_tangent_of
+from tracejit.api.autodiff.zeros import CustomVJPPrimal, SymbolicZero, is_zero, zero_tangent_of
 from tracejit.api.callbacks.functions import io_callback
 from tracejit.api.inspection import ShapeDtypeStruct
 from tracejit.api.named_axes import axes_to_settle
@@ -59,7 +59,7 @@ def _aligned(tree: Any, structure: PyTreeDef, name: str, optional: bool, prefix:
     """
     leaves, found = pytree.flatten(tree)
     if found == structure and all(is_array_like(x) or (optional and is_zero(x)) for x in leaves):
-        return [None if is_zero(x) else x for x in leaves]
+        return [None if is_zero(x) and not isinstance(x, SymbolicZero) else x for x in leaves]
     if optional and is_zero(tree):
         return [None] * structure.num_leaves
     if prefix and is_array_like(tree):
@@ -133,6 +133,8 @@ class Call(abc.ABC):
         for number, (leaf, type) in enumerate(zip(leaves, expected)):
             if floats and not is_float(type):
                 continue
+            if isinstance(leaf, SymbolicZero):
+                leaf = zeros(type.with_shape(leaf.shape))
             x = zeros(type) if leaf is None else to_array(leaf, self.name)
             converts = is_float(x) == is_float(type) if x.weakness or is_float(x) else x.dtype == type.dtype
             if x.shape != type.shape or not (converts or (x.weakness and is_float(type))):

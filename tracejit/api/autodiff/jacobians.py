@@ -6,9 +6,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.api import float0
 from tracejit.api.arguments import Function, flatten_arrays, name_of, wraps
 from tracejit.api.autodiff.derivatives import jvp, vjp
 from tracejit.api.autodiff.gradients import require_holomorphic, restrict
+from tracejit.api.inspection import typeof
 from tracejit.api.vmap import vmap
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import convert
@@ -17,6 +19,7 @@ from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.lists import drop_where, merge_lists
 from tracejit.trace.pytrees import pytree
+from tracejit.trace.tracing.tracer import zeros
 from tracejit.transforms.autodiff.jvp import is_float
 
 Argnums = int | Sequence[int]
@@ -45,6 +48,17 @@ def _blocks(stacked: Array, axis: int, arrays: Sequence[Array]) -> list[Array]:
     ]
 
 
+def _without_float0(tangent: Any, primal: Any) -> Any:
+    """The blocks of an integer are zeros of its own dtype, under JAX's rules too."""
+    leaves, structure = pytree.flatten(tangent)
+    if not (numbers := float0.positions(leaves)):
+        return tangent
+    primals = pytree.flatten(primal)[0]
+    return structure.unflatten(
+        [zeros(typeof(primals[n]).type) if n in numbers else x for n, x in enumerate(leaves)]
+    )
+
+
 def _chosen(argnums: Argnums, by_argument: tuple[Any, ...]) -> Any:
     return by_argument if isinstance(argnums, Sequence) else by_argument[0]
 
@@ -66,10 +80,10 @@ def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
 
         def column(*tangents: Array) -> Any:
             point, direction = (pytree.unflatten(structure, leaves) for leaves in (inputs, tangents))
-            _, tangent, *aux = jvp(restricted, point, direction, has_aux)
+            value, tangent, *aux = jvp(restricted, point, direction, has_aux)
             # Only arrays can be results of `vmap`, and aux may hold anything.
             traced_aux.append(pytree.flatten(aux))
-            return tangent, [x for x in traced_aux[0][0] if isinstance(x, Array)]
+            return _without_float0(tangent, value), [x for x in traced_aux[0][0] if isinstance(x, Array)]
 
         basis, total = _basis(inputs)
         columns, aux_arrays = vmap(column, out_axes=(-1, None), axis_size=total)(*basis)
@@ -87,15 +101,21 @@ def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
 
 
 @takes_callbacks("fun")
-def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
+def jacrev(
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Function:
     """The Jacobian by reverse mode, a row for each output: the better choice when outputs are few.
 
-    The result is that of `jacfwd`.
+    The result is that of `jacfwd`. With `allow_int`, the arguments may hold integers, whose blocks are zeros.
     """
 
     @wraps(fun, "jacrev")
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        restricted, primals = restrict(fun, args, kwargs, argnums, "jacrev")
+        restricted, primals = restrict(fun, args, kwargs, argnums, "jacrev", allow_int)
         value, pull_back, *aux = vjp(restricted, *primals, has_aux=has_aux)
         outputs, returned = pytree.flatten(value)
         for y, path in zip(outputs, pytree.leaf_paths(returned)):
@@ -105,7 +125,8 @@ def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
                     TypeError, f"jacrev({name_of(fun)}): {problem} Return it as aux, with has_aux=True."
                 )
         basis, total = _basis(outputs)
-        rows, structure = pytree.flatten(vmap(pull_back, axis_size=total)(returned.unflatten(basis)))
+        row = lambda cotangent: _without_float0(pull_back(cotangent), primals)
+        rows, structure = pytree.flatten(vmap(row, axis_size=total)(returned.unflatten(basis)))
         require_holomorphic(f"jacrev({name_of(fun)})", holomorphic, rows, outputs, "result")
         blocks = [_blocks(x, 0, outputs) for x in rows]
         by_output = [pytree.unflatten(structure, [parts[n] for parts in blocks]) for n in range(len(outputs))]
@@ -117,10 +138,14 @@ def jacrev(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
 
 @takes_callbacks("fun")
 def jacobian(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
 ) -> Function:
     """Another name for `jacrev`."""
-    return jacrev(fun, argnums, has_aux, holomorphic)
+    return jacrev(fun, argnums, has_aux, holomorphic, allow_int)
 
 
 @takes_callbacks("fun")

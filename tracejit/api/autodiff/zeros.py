@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api.float0 import is_float0
 from tracejit.api.inspection import ShapeDtypeStruct, typeof
 from tracejit.api.tracing import Spec
 from tracejit.trace import dtypes
 from tracejit.trace.boundary import follows_jax
+from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import Shape
@@ -54,19 +56,29 @@ class CustomVJPPrimal:
     perturbed: bool
 
 
+def custom_vjp_primal_tree_values(tree: Any) -> Any:
+    """A forward rule's argument, with the `value` of each `CustomVJPPrimal` in its place."""
+    leaves, structure = pytree.flatten(tree, lambda x: isinstance(x, CustomVJPPrimal))
+    for leaf in leaves:
+        if not isinstance(leaf, CustomVJPPrimal):
+            problem = f"expected a CustomVJPPrimal at each leaf, but got a {type(leaf).__name__}"
+            raise located(TypeError, f"custom_vjp_primal_tree_values: {problem}.")
+    return pytree.unflatten(structure, [leaf.value for leaf in leaves])
+
+
 def is_zero(x: Any) -> bool:
     """Whether a rule's result stands for a zero tangent."""
-    return x is None or isinstance(x, SymbolicZero) or (type(x) is np.ndarray and x.dtype == dtypes.FLOAT0)
+    return x is None or isinstance(x, SymbolicZero) or is_float0(x)
 
 
 def zero_tangent_of(spec: Spec, symbolic: bool = False) -> Any:
     """Integers have integer zeros, or under JAX's rules a NumPy array of float0."""
     type, weak = spec
-    is_float0 = follows_jax() and not is_float(type)
+    has_float0 = follows_jax() and not is_float(type)
     if symbolic:
-        dtype = dtypes.FLOAT0 if is_float0 else type.dtype
+        dtype = dtypes.FLOAT0 if has_float0 else type.dtype
         return SymbolicZero(SymbolicZero.describe(type.shape, dtype, weak_type=weak))
-    return np.zeros(type.shape, dtypes.FLOAT0) if is_float0 else zeros(type).with_weak_type(weak)
+    return np.zeros(type.shape, dtypes.FLOAT0) if has_float0 else zeros(type).with_weak_type(weak)
 
 
 def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tracejit.api import float0
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import (
     Function,
@@ -33,7 +34,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.formats import Format, sharding_for
 from tracejit.trace.arrays.scalars import standing_for
-from tracejit.trace.boundary import as_user
+from tracejit.trace.boundary import as_user, follows_jax
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Names, Program
 from tracejit.trace.pytrees import pytree
@@ -65,6 +66,8 @@ class ShapeDtypeStruct:
     def __init__(
         self, shape: Iterable[int], dtype: Any, *, sharding: Any = None, weak_type: dtypes.Weakness = False
     ) -> None:
+        if dtype is None:
+            raise located(ValueError, "ShapeDtypeStruct: expected a dtype, but got None.")
         if not isinstance(shape, Iterable):
             raise located(TypeError, f"ShapeDtypeStruct: shape must be a tuple of sizes, but got {shape!r}.")
         sizes = tuple(n if isinstance(n, UnknownSize) else operator.index(n) for n in shape)
@@ -110,6 +113,14 @@ class ShapeDtypeStruct:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise located(TypeError, "len(): a scalar has no length.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
     def __repr__(self) -> str:
         weak = ", weak_type=True" if self.weakness else ""
         sharding = "" if self._sharding is None else f", sharding={self._sharding}"
@@ -154,11 +165,29 @@ def typeof(x: Any) -> ShapeDtypeStruct:
 
 def stand_in(x: Any) -> Any:
     """An array that takes no memory, for a leaf of which only the type matters."""
+    if follows_jax() and _describes_array(x):
+        x = ShapeDtypeStruct(x.shape, x.dtype)
     if isinstance(x, ShapeDtypeStruct | np.ndarray):
         found = typeof(x)
+        if found.dtype == dtypes.FLOAT0:
+            return float0.zeros_like(found)
         value = zeros(found.type).with_weak_type(found.weakness)
         return Ref(value) if isinstance(x, AbstractRef) else value
     return x
+
+
+def _describes_array(x: Any) -> bool:
+    """Whether it is an object of the user's that has a shape and a dtype, which is all that JAX asks."""
+    is_known = isinstance(x, Array | Ref | ShapeDtypeStruct | np.ndarray | np.generic)
+    return not is_known and isinstance(getattr(x, "dtype", None), np.dtype) and hasattr(x, "shape")
+
+
+def result_shapes(traced: Traced) -> Any:
+    """What a traced function returns, with a ShapeDtypeStruct for each array."""
+    leaves = [ShapeDtypeStruct(type.shape, type.dtype, weak_type=weak) for type, weak in traced.specs]
+    for number in traced.float0_results:
+        leaves[number] = ShapeDtypeStruct(leaves[number].shape, dtypes.FLOAT0)
+    return pytree.unflatten(traced.structure, leaves)
 
 
 class Inspected(NamedTuple):
@@ -236,7 +265,7 @@ def trace_shapes(
     """Trace a function as it is written, on the types of its arguments. It captures the variables."""
     leaves, structure = pytree.flatten((tuple(args), kwargs))
     describe = functools.partial(describe_argument, function, structure)
-    leaves = [stand_in(x) if isinstance(x, AbstractRef) else x for x in leaves]
+    leaves = [stand_in(x) if isinstance(x, ShapeDtypeStruct) else x for x in leaves]
     arrays = as_arrays(with_values(list(map(stand_in, leaves))), name, describe)
 
     def call(*tracers: Array) -> Any:
@@ -261,6 +290,4 @@ def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
         )
 
     function = fun if _jitted_state(fun)[0] else wraps(fun, "eval_shape", guarded=False)(with_arrays)
-    traced = trace_abstractly("eval_shape", function, args, kwargs, as_written=True).traced
-    leaves = [ShapeDtypeStruct(type.shape, type.dtype, weak_type=weak) for type, weak in traced.specs]
-    return pytree.unflatten(traced.structure, leaves)
+    return result_shapes(trace_abstractly("eval_shape", function, args, kwargs, as_written=True).traced)

@@ -15,6 +15,7 @@ from typing import Any
 import optree
 
 from tracejit.api.arguments import is_array_like
+from tracejit.api.float0 import is_float0
 from tracejit.api.refs import Ref
 from tracejit.execution.backends.interface import Invoke
 from tracejit.guards.borrowing import Borrowed
@@ -69,7 +70,7 @@ def _retry(invoke: Invoke, *leaves: Any) -> Any:
     arrays = list(leaves)
     for number, leaf in enumerate(leaves):
         if type(leaf) is not Ref and (type(leaf) is not Concrete or leaf.address is None):
-            if not is_array_like(leaf):
+            if not is_array_like(leaf) or is_float0(leaf):
                 return None
             try:
                 arrays[number] = _pinned(leaf)
@@ -111,6 +112,9 @@ class _SourceWriter:
         `static` is given only for the tuple of arguments and the dict of keywords, whose classes are sure.
         """
         if structure.kind == _Kind.LEAF:
+            if is_float0(value):
+                self.miss_if(f"not {self.constant(is_float0)}({name}) or {name}.shape != {value.shape}")
+                return [self.constant(_pinned(value))]
             if type(value) is Ref:
                 self.miss_if(
                     f"type({name}) is not {self.constant(Ref)} or {name}.weakness != {value.weakness}"

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from tracejit.api import float0
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import (
     MAKE_STATIC,
@@ -129,7 +130,8 @@ def select_arguments(
         unknown: list[Any] = [
             n for n in positions if not open_positions and not -len(known) <= n < code.co_argcount
         ]
-        unknown += [name for name in keywords if not open_names and name not in parameters]
+        starred = code.co_varnames[len(parameters) : len(parameters) + bool(open_positions)]
+        unknown += [name for name in keywords if name in starred or not (open_names or name in parameters)]
         if unknown:
             problem = f"{name_of(function)} has no argument {unknown[0]!r} to mark as {option}"
             raise located(ValueError, f"jit: {problem}. It takes {parameters}.")
@@ -270,6 +272,7 @@ class Jitted:
             tuple(arguments.static.values()),
             tuple(map(origin_of, arguments.leaves)) if self.depends_on_origins else (),
             arguments.refs,
+            float0.positions(arguments.leaves),
         )
         variants = self.entries.get(key, [])
         for entry in variants:
@@ -352,12 +355,12 @@ class Jitted:
         del arrays  # a ref is updated in place only if nothing else holds its value
         if is_debugging():
             invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
-            return pytree.unflatten(traced.structure, invoke(*operands))  # type: ignore[arg-type]
+            return pytree.unflatten(traced.returned, invoke(*operands))  # type: ignore[arg-type]
         if entry.invoke is None:
             with compile_lock:  # it may import modules, whose locks a fork would leave held
                 entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
                 cpu.keep_for(self.function, traced.program)
-            return pytree.unflatten(traced.structure, entry.invoke(*operands))  # type: ignore[arg-type]
+            return pytree.unflatten(traced.returned, entry.invoke(*operands))  # type: ignore[arg-type]
         if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
             entry.fast_path = write_fast_path(  # a second call suggests that there will be many
                 arguments.tree,
@@ -367,13 +370,13 @@ class Jitted:
                 arguments.roots,
                 entry.invoke,
                 entry.captured,
-                traced.structure,
+                traced.returned,
                 traced.depends_on_origins,
             )
         self._prefer(entry.fast_path)
         run = functools.partial(entry.invoke, *operands)
         return pytree.unflatten(
-            traced.structure, self.history.run_timing_guards(entry.guards, arguments.roots, run)
+            traced.returned, self.history.run_timing_guards(entry.guards, arguments.roots, run)
         )
 
 
@@ -404,6 +407,13 @@ def jit(
             static_argnames=static_argnames,
             donate_argnums=donate_argnums,
             donate_argnames=donate_argnames,
+        )
+
+    if isinstance(fun, staticmethod):
+        raise located(TypeError, "jit: it would undo @staticmethod. Put @staticmethod above @jit.")
+    if inspect.isgeneratorfunction(fun):
+        raise located(
+            TypeError, f"jit: {name_of(fun)} is a generator, which cannot be traced. Return a list."
         )
 
     @wraps(fun, "jit", guarded=False)  # a public wrapper would cost a fifth of a small call

@@ -55,6 +55,8 @@ class Signature:
     """Those of the leaves, if the function tells Python's scalars from NumPy's and from arrays."""
     refs: tuple[int, ...] = ()
     """Which leaves are refs."""
+    float0_leaves: frozenset[int] = frozenset()
+    """Which leaves are float0 arrays, whose specs say bool."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tracejit.api.arguments import Function, argument_numbers, name_of, wraps
-from tracejit.api.inspection import ShapeDtypeStruct, trace_shapes
+from tracejit.api.inspection import result_shapes, trace_shapes
 from tracejit.api.tracing import Traced, trace_function, with_weakness
 from tracejit.compat.interpreters.avals import ShapedArray, aval_of, spec_of_aval
+from tracejit.compat.interpreters.printing import format_equation, format_jaxpr
 from tracejit.extend.programs import conformed
 from tracejit.runtime.process.forks import cached_property
 from tracejit.trace import dtypes
@@ -21,7 +22,6 @@ from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.ir import program as ir
 from tracejit.trace.lists import merge_lists, partition_list
-from tracejit.trace.pytrees import pytree
 from tracejit.trace.rewriter import with_constants
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.tracer import full, outside_trace
@@ -62,7 +62,7 @@ class EquationContext:
     manager = contextlib.nullcontext()
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(eq=False, repr=False)
 class JaxprEqn:
     invars: Sequence[Var | Literal]
     outvars: Sequence[Var]
@@ -74,6 +74,9 @@ class JaxprEqn:
 
     def replace(self, **changes: Any) -> JaxprEqn:
         return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        return format_equation(self)
 
 
 class Translation(NamedTuple):
@@ -150,7 +153,7 @@ class Jaxpr:
         return (self.program, self.consts, self.weak) == (other.program, other.consts, other.weak)
 
     def __repr__(self) -> str:
-        return repr(self.program)
+        return format_jaxpr(self)
 
     def pretty_print(self, **options: Any) -> str:
         return repr(self)
@@ -277,7 +280,7 @@ def subjaxprs(jaxpr: Jaxpr) -> Iterator[Jaxpr]:
 def make_jaxpr(
     fun: Function, static_argnums: int | Sequence[int] = (), axis_env: Any = None, return_shape: bool = False
 ) -> Function:
-    """A function that takes `fun`'s arguments and returns its ClosedJaxpr, which prints as tracejit's IR."""
+    """A function that takes `fun`'s arguments and returns its ClosedJaxpr."""
     static = argument_numbers(static_argnums, "make_jaxpr", "static_argnums")
     if axis_env:
         raise located(
@@ -294,9 +297,9 @@ def make_jaxpr(
         # Libraries run one trace's jaxpr on the constants of another, so no constant may be built in.
         name = f"make_jaxpr({name_of(fun)})"
         traced = trace_shapes(name, function, dynamic, kwargs, captures_literals=True)
-        if not return_shape:
-            return closed(traced)
-        shapes = [ShapeDtypeStruct(type.shape, type.dtype, weak_type=weak) for type, weak in traced.specs]
-        return closed(traced), pytree.unflatten(traced.structure, shapes)
+        return (closed(traced), result_shapes(traced)) if return_shape else closed(traced)
 
+    for name in ("__name__", "__qualname__"):
+        setattr(traced_function, name, f"make_jaxpr({getattr(traced_function, name)})")
+    traced_function.__module__ = "jax"
     return traced_function

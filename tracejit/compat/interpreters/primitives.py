@@ -120,6 +120,9 @@ class JaxApplication(Application):
     def __init__(self, primitive: Primitive, operands: list[Spec], params: dict[str, Any]) -> None:
         self.primitive, self.operands, self.params = primitive, operands, params
         avals, effects = self._call(primitive.abstract_eval, *map(aval_of, operands))
+        if isinstance(avals, list | tuple) != bool(primitive.multiple_results):
+            problem = f"must give a list if and only if multiple_results is set, but gave {avals}"
+            raise located(ValueError, f"the abstract evaluation of {primitive} {problem}.")
         self.results = list(map(spec_of_aval, self._listed(avals)))
         self.effects = CALLS_PYTHON if effects else 0
         super().__init__(primitive.name, [x for x, _ in operands], [y for y, _ in self.results])

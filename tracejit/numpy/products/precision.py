@@ -90,6 +90,13 @@ _ALLOWS_TF32: dict[Any, bool | None] = {
 }
 
 
+def as_setting(precision: Any) -> Any:
+    """The value of `default_matmul_precision` that is at least this precise. Anything else stays as it is."""
+    if not isinstance(precision, Hashable) or precision not in _ALLOWS_TF32 or _needs_float64(precision):
+        return precision
+    return "tensorfloat32" if _ALLOWS_TF32[precision] else "float32"
+
+
 def _needs_float64(precision: Any) -> bool:
     if isinstance(precision, DotAlgorithm):
         return np.dtype(precision.accumulation_type) == dtypes.FLOAT64
