@@ -40,7 +40,10 @@ def through_control_flow(t):
 expected = [("float0", shape) for shape in [(3,), (3, 3), *[(3,)] * 6]]
 assert kinds(jax.jit(through_control_flow)(NOTHING)) == expected
 assert kinds(jax.eval_shape(through_control_flow, jax.ShapeDtypeStruct((3,), jax.float0))) == expected
-assert kinds([jnp.zeros(2, jax.float0), jnp.zeros_like(NOTHING, int)]) == [("float0", (2,)), ("int32", (3,))]
+assert kinds([jnp.zeros(shape=2, dtype=jax.float0), jnp.zeros_like(NOTHING, int)]) == [
+    ("float0", (2,)),
+    ("int32", (3,)),
+]
 blocks = jax.jacrev(lambda x, n: x * n, argnums=(0, 1), allow_int=True)(X, jnp.array([2]))
 assert kinds(blocks) == [("float32", (3, 3)), ("int32", (3, 1))] and blocks[0][1, 1] == 2
 assert kinds(jax.jacfwd(jnp.argmax)(X)) == [("int32", (3,))]
@@ -93,6 +96,25 @@ with raises((TypeError, ValueError)):  # the zero has the shape of the other arg
 assert len({ravel_pytree({"w": x, "n": 1})[1] for x in (X, X + 1)}) == 1
 inner = functools.partial(max, 1)
 assert jax.tree_util.Partial(inner, 2).func == inner
+
+assert repr(jax.random.key(7)) == "Array((), dtype=key<fry>) overlaying:\n[0 7]"
+assert repr(jax.eval_shape(jax.random.key, 7)) == "ShapeDtypeStruct(shape=(), dtype=key<fry>)"
+
+# The checks that JAX makes on request.
+kept = types.SimpleNamespace(values=[])
+leaking = lambda x: kept.values.append(x + 1) or x
+with jax.checking_leaks():
+    for transform in jax.jit, jax.vmap, lambda f: functools.partial(lax.map, f):
+        with raises(Exception, match="Leaked trace"):
+            transform(leaking)(X)
+        kept.values.clear()
+    jax.eval_shape(jax.jacfwd(lambda x: (jax.nn.relu(lax.map(jnp.sin, x)), x), has_aux=True), X)
+negated = jax.jit(lambda x: -x)
+negated(X), negated(X)
+with jax.no_tracing():
+    negated(X)
+    with raises(RuntimeError, match="no_tracing"):
+        negated(np.ones(2))
 
 gone = X + 1
 gone.delete()

@@ -28,6 +28,9 @@ from tracejit.transforms.stabilize.matching import Rewrite, stabilize
 Spec = tuple[ArrayType, Weakness]
 """A type, and whether the value is weak."""
 
+checks: list[Callable[[Trace, Function, bool], None]] = []
+"""Each gets a trace that has ended, its function, and whether that is jitted. `compat` adds JAX's."""
+
 
 @dataclasses.dataclass
 class Traced:
@@ -167,6 +170,8 @@ def trace_function(
             unmask(error)
             raise
         program, captured = trace.finish(results)
+    for check in checks:
+        check(trace, function, jitted)
     reads, writes = list(state.inputs), list(state.written)
     reusable = not (trace.saw_outer_value or any(map(is_tracer, captured)) or any(x.home for x in reads))
     # Unique Programs would share a hash, and fill the cache with entries that each look-up compares in turn.

@@ -17,10 +17,11 @@ def install() -> None:
     set, reads out of bounds clamp, and updates out of bounds are dropped. The workers of `multiprocessing`
     inherit all that. Call it before anything imports JAX. A second call does nothing.
     """
+    from tracejit.api import tracing
     from tracejit.api.callbacks import functions as callbacks  # only here, to keep `import tracejit` quick
     from tracejit.compat import methods, modules, options
     from tracejit.compat.devices.backends import name_in_jax
-    from tracejit.compat.support import children, packaging
+    from tracejit.compat.support import children, packaging, trace_checks
     from tracejit.compat.support.callbacks import JaxConvention
     from tracejit.control_flow import promotion
     from tracejit.execution.dispatch import clear_caches
@@ -36,6 +37,7 @@ def install() -> None:
     options.adopt_rules()
     containers.adopt_jax_rules()
     callbacks.convention = JaxConvention()
+    tracing.checks.append(trace_checks.check_trace)
     promotion.retraces_for_weakness = False
     methods.leave_data_to_numpy()
     devices.printed_names = name_in_jax

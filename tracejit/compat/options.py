@@ -148,12 +148,11 @@ _SHORT_NAMES = {
     "explicit_x64_dtypes": _fixed("warn"),
     "random_seed_offset": _fixed(0),
     "threefry_partitionable": _fixed(True),
-    **dict.fromkeys(
-        ["enable_custom_prng", "high_dynamic_range_gumbel", "no_execution", "no_tracing"], _fixed(False)
-    ),
+    **dict.fromkeys(["enable_custom_prng", "high_dynamic_range_gumbel", "no_execution"], _fixed(False)),
     **dict.fromkeys(_TRANSFER_GUARDS, _Option(_parse_choice(*_GUARD_LEVELS))),
     "legacy_prng_key": _Option(_parse_choice("allow", "warn", "error"), default="allow"),
-    **_inert(False, "check_tracer_leaks", "debug_key_reuse", "disable_most_optimizations", "enable_pgle"),
+    **dict.fromkeys(["check_tracer_leaks", "no_tracing"], _Option(_parse_bool, default=False)),
+    **_inert(False, "debug_key_reuse", "disable_most_optimizations", "enable_pgle"),
     **_inert(False, "log_checkpoint_residuals", "raise_persistent_cache_errors", "softmax_custom_jvp"),
     **_inert(True, "compiler_enable_remat_pass", "cpu_enable_async_dispatch", "use_direct_linearize"),
     **_inert(True, "include_full_tracebacks_in_locations", "pprint_use_color", "use_shardy_partitioner"),
@@ -263,7 +262,7 @@ CONTEXT_MANAGERS = {
     name: _Block(f"jax_{name}")
     for name in [
         *("array_garbage_collection_guard", "check_tracer_leaks", "debug_key_reuse", "default_prng_impl"),
-        *("enable_checks", "enable_custom_prng", "explain_cache_misses", "legacy_prng_key"),
+        *("enable_checks", "enable_custom_prng", "explain_cache_misses", "legacy_prng_key", "no_tracing"),
         *("numpy_dtype_promotion", "numpy_rank_promotion", "softmax_custom_jvp", "threefry_partitionable"),
         *_TRANSFER_GUARDS,
     ]

@@ -141,10 +141,11 @@ def _of_float0(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """A constructor that is given the dtype float0, or with no dtype an array of it."""
     dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
     is_asked = isinstance(dtype, np.dtype) and dtype == dtypes.FLOAT0
-    if not args or not (is_asked or (dtype is None and float0.is_float0(args[0]))):
+    if not (is_asked or (args and dtype is None and float0.is_float0(args[0]))):
         return call(args, kwargs)
-    others = {key: x for key, x in kwargs.items() if key != "dtype"}
-    return float0.zeros_like(call([args[0], dtypes.BOOL, *args[2:]], others))
+    if len(args) > 1:
+        return float0.zeros_like(call([args[0], dtypes.BOOL, *args[2:]], kwargs))
+    return float0.zeros_like(call(args, {**kwargs, "dtype": dtypes.BOOL}))
 
 
 def _ordered(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from tracejit.runtime.buffers import MemoryView
 from tracejit.runtime.devices import Device, current_device
 from tracejit.trace import dtypes
-from tracejit.trace.boundary import public
+from tracejit.trace.boundary import follows_jax, public
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
 from tracejit.trace.errors.tracebacks import shorten
@@ -299,6 +299,10 @@ class Concrete(Array):
     def __repr__(self) -> str:
         if self.is_deleted():
             return f"Array(<donated>, {self.type})"
+        if self.dtype == dtypes.KEY and follows_jax():
+            bits = self.to_numpy()["key"]
+            words = np.stack([bits >> 32, bits & 0xFFFFFFFF], axis=-1).astype(np.uint32)
+            return f"Array({self.shape}, dtype={dtypes.printed(self.dtype)}) overlaying:\n{words}"
         values = self.to_numpy()["key"] if self.dtype == dtypes.KEY else self.to_numpy()
         options: dict[str, Any] = {**np.get_printoptions()}
         if options.get("override_repr"):

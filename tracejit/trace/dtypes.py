@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from tracejit.runtime.settings import config
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import located
 from tracejit.trace.errors.blame import with_culprit
 
@@ -82,6 +83,11 @@ _WIDER = {
 
 def name(dtype: np.dtype) -> str:
     return "key" if dtype == KEY else "float0" if dtype == FLOAT0 else dtype.name
+
+
+def printed(dtype: np.dtype) -> str:
+    """The name that users see. Files hold `name`, which does not depend on whose rules are followed."""
+    return "key<fry>" if dtype == KEY and follows_jax() else name(dtype)
 
 
 def default_float() -> np.dtype:

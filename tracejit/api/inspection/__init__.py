@@ -124,7 +124,7 @@ class ShapeDtypeStruct:
     def __repr__(self) -> str:
         weak = ", weak_type=True" if self.weakness else ""
         sharding = "" if self._sharding is None else f", sharding={self._sharding}"
-        return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.name(self.dtype)}{sharding}{weak})"
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={dtypes.printed(self.dtype)}{sharding}{weak})"
 
 
 class AbstractRef(ShapeDtypeStruct):

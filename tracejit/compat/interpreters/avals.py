@@ -44,7 +44,7 @@ class ShapedArray(ShapeDtypeStruct, AbstractValue):
         return self.update(weak_type=False)
 
     def str_short(self, short_dtypes: bool = False) -> str:
-        return f"{dtypes.name(self.dtype)}[{','.join(map(str, self.shape))}]"
+        return f"{dtypes.printed(self.dtype)}[{','.join(map(str, self.shape))}]"
 
     def __str__(self) -> str:
         return "~" * self.weak_type + self.str_short()
