@@ -223,6 +223,7 @@ def test_keys_pickles_and_types():
         twin[0] = 9
         assert (repr(twin), ref[0]) == ("Ref([9., 1., 2.], dtype=float32)", 0)
     assert tracejit.eval_shape(lambda r: r.swap(1, 0), tracejit.typeof(ref)).shape == ()
+    tracejit.explain(lambda r: r.addupdate(1), ref).profile()
     assert tracejit.tree.leaves({"a": ref}) == [ref]
     assert ref[0] == 0
 

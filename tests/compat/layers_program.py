@@ -76,8 +76,6 @@ if jax.__spec__.origin == "tracejit":
         export.symbolic_shape("a, b", constraints=["a >= b"])
     with raises(ValueError, "`like` lacks"):
         export.symbolic_shape("a, _")
-    with raises(NotImplementedError, "jax.new_ref", "no mutable arrays"):
-        jax.new_ref(x)
     steps = jax.jit(lambda a: lax.scan(lambda c, _: (c @ a, None), a, length=10)[0])
     assert steps.lower(np.ones((32, 32), np.float32)).cost_analysis()["flops"] == 10 * 2 * 32**3
     assert jax.jit(jnp.linalg.eigvalsh).lower(np.eye(64)).cost_analysis()["flops"] == -1

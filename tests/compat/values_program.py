@@ -150,4 +150,13 @@ for product in operator.mul, jnp.multiply, lambda x, mask: mask * x:
 check(lambda mask: np.inf * mask, jnp.array([False, True]), value=[0, np.inf], dtype="float32", weak=True)
 check(jax.grad(lambda x: (x * (x > 0)).sum()), jnp.array([-1.0, 2.0]), value=[0, 1])
 
+# Refs hold 32 bits too.
+total, rows = jax.new_ref(0), jax.new_ref(np.zeros(2))
+count = jax.jit(lambda total, rows: lax.fori_loop(0, 4, lambda i, _: total.addupdate(i), rows.addupdate(1.0)))
+count.lower(total, rows).compile()(total, rows)
+count(total, rows)
+assert isinstance(jax.typeof(total), jax.ref.AbstractRef)
+check(lambda: total[...], value=12, dtype="int32", weak=True)
+check(lambda: jax.ref.get(rows, 1), value=2, dtype="float32")
+
 print("passed")

@@ -27,6 +27,7 @@ def outline(function):
             yield parameter
 
 
+@pytest.mark.filterwarnings("ignore:jax.* is deprecated:DeprecationWarning")
 @pytest.mark.parametrize("path", ["numpy", "numpy.linalg", "lax", "nn", "ops", "scipy.special", "dtypes"])
 def test_signatures(path):
     ours, theirs = importlib.import_module(f"tracejit.{path}"), importlib.import_module(f"jax.{path}")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.api.arguments import Function
 from tracejit.api.inspection import Inspected, ShapeDtypeStruct, trace_abstractly
+from tracejit.api.refs import with_values
 from tracejit.execution import backends, dispatch
 from tracejit.execution.backends.cpu import CpuCompiler
 from tracejit.execution.backends.distributed import Collective, collectives_of
@@ -99,7 +100,7 @@ class Explanation:
             raise located(
                 TypeError, "profile: it runs the function, so give explain arrays, not ShapeDtypeStructs."
             )
-        arguments = [to_input(x, "profile") for x in self._leaves]
+        arguments = [to_input(x, "profile") for x in with_values(self._leaves)]
         return profile(self.ir, self._traced.held_values() + arguments, self._compiler.target, seconds)
 
     def to_dot(self, limit: int | None = None) -> Dot:
