@@ -24,6 +24,7 @@ from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.higher_order import callbacks
 from tracejit.primitives.views import reshaped
 from tracejit.runtime.storable import stored_as
+from tracejit.sharding.pictures import inspect_array_sharding, visualize_array_sharding, visualize_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -34,7 +35,15 @@ from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.trace.types import Shape
 from tracejit.transforms.checkify.failures import Failure
 
-__all__ = ["breakpoint", "callback", "check", "print"]
+__all__ = [
+    "breakpoint",
+    "callback",
+    "check",
+    "inspect_array_sharding",
+    "print",
+    "visualize_array_sharding",
+    "visualize_sharding",
+]
 
 
 class _Formatter(string.Formatter):

@@ -72,6 +72,50 @@ def check_shard_map():
     assert mapped(descend, (P(), P("a", "b")), P())(1.0, X) == 1 - 2 * X.sum()
 
 
+def check_arrays_know_their_shardings():
+    x = jax.device_put(X, NamedSharding(MESH, P("b", "a")))
+    assert jnp.sin(x).T.sharding == NamedSharding(MESH, P("a", "b")) and x.devices() == set(jax.devices())
+    assert jax.jit(lambda x: 2 * x)(x).sharding == jnp.copy(x).sharding == x.sharding
+    assert not x.is_fully_replicated and x.committed and x.is_fully_addressable
+    for shard, device in zip(x.addressable_shards, jax.devices(), strict=True):
+        assert shard.device == device and shard.data.shape == (2, 4)
+        assert_array_equal(shard.data, X[shard.index])
+    assert jax.device_put(x, jax.devices()[0]).sharding == jnp.ones(1).sharding
+    rows, columns = NamedSharding(MESH, P("a", None)), NamedSharding(MESH, P(None, "b"))
+    compiled = jax.jit(jnp.negative, in_shardings=rows, out_shardings=columns).lower(X).compile()
+    assert compiled.input_shardings == ((rows,), {}) and compiled(X).sharding == columns
+    assert compiled.output_shardings == compiled.output_formats.sharding == columns
+    assert jax.device_put(X, rows.with_memory_kind("pinned_host")).sharding.memory_kind == "pinned_host"
+
+
+def check_explicit_shardings_are_part_of_a_type():
+    def types(x):
+        sums = jnp.dot(x, x.T, out_sharding=P("b"))
+        made = jax.nn.initializers.ones(None, (2, 2), jnp.float32, P(None, "a"))
+        results = x.sum(0), jnp.zeros_like(x)[None], jax.grad(jnp.sum)(x), sums, made
+        return " ".join(str(jax.typeof(y)).removeprefix("float32") for y in results)
+
+    with jax.set_mesh(jax.make_mesh((2, 2), ("a", "b"))):
+        x, seen = jax.device_put(X, P("a", "b")), []
+        jax.jit(lambda x: seen.append(types(x)))(x)
+        assert seen == [types(x)] == ["[8@b] [1,4@a,8@b] [4@a,8@b] [4@b,4] [2,2@a]"]
+        assert jax.typeof(jax.vmap(lambda row: jnp.ones(3))(x)).sharding.spec == P("a", None)
+        summands = jax.reshard(x, P("a", None, unreduced={"b"})).addressable_shards
+        assert_array_equal(sum(np.asarray(shard.data) for shard in summands[:2]), X[:2])
+
+
+def check_in_specs_follow_the_arguments():
+    @jax.jit
+    @jax.shard_map(out_specs=P("a", "b"))
+    def rows_seen(x):
+        assert jax.typeof(lax.psum(x, "a")).manual_axis_type.varying == {"b"}
+        return jnp.zeros_like(x[:1, :1]) + lax.axis_index("a") * 0 + len(x)
+
+    with jax.set_mesh(jax.make_mesh((2, 2), ("a", "b"))):
+        for spec, rows in 3 * [(P("a", "b"), 2)] + [(P(None, "b"), 4), (P("b", "a"), 2)]:
+            assert_array_equal(rows_seen(jax.device_put(X, spec) + 1), np.full((2, 2), rows))
+
+
 if __name__ == "__main__":
     for name, check in list(globals().items()):
         if name.startswith("check_"):

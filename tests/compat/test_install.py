@@ -33,6 +33,11 @@ def test_one_process_can_have_several_cpu_devices():
     assert done.stdout == "passed\n", done.stderr
 
 
+def test_the_tools_that_show_what_a_program_does(tmp_path):
+    done = python("-W", "error", "-m", "tracejit", RULES.with_name("tools_program.py"), tmp_path)
+    assert done.stdout == "passed\n", done.stderr
+
+
 def test_what_is_missing_says_so():
     output = passes("""
         import sys, tracejit

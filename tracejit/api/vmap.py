@@ -16,6 +16,7 @@ from tracejit.api.tracing import trace_function
 from tracejit.primitives.distributed.collectives import Axis
 from tracejit.primitives.views import iota, move_axis
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.lists import drop_where, keep_where, merge_lists, not_none, split_list
@@ -104,6 +105,8 @@ def vmap(
 
         def call(*traced: Array) -> Any:
             given, own = split_list(traced, len(numbers))
+            if hooks.nominal:
+                hooks.nominal.note_inputs(traced, arrays)
             example = with_parameters(merge_lists(flags, given, drop_where(leaves, flags)), leaves)
             example_args, example_kwargs = pytree.unflatten(structure, example)
             with named_axes.binding([(Axis(axis_name, batch_size, None), index) for index in own]):
@@ -138,6 +141,8 @@ def vmap(
         values = [
             y[0] if flag else y for y, flag in zip(evaluate(batched, traced.captured + arrays), repeated)
         ]
+        if hooks.nominal:
+            values = [y if n is None else hooks.nominal.after_vmap(arrays, y) for y, n in zip(values, places)]
         placed = [
             y
             if place is None

@@ -21,14 +21,14 @@ from tracejit.compat import (  # noqa: F401 (each of these provides names)
     spellings,
 )
 from tracejit.compat.experimental import names as _experimental  # noqa: F401
-from tracejit.compat.narrowing import narrowed_call
+from tracejit.compat.narrowing import function_rules
 from tracejit.compat.placeholders import placeholder, reason_for
 from tracejit.compat.registry import is_provided, provided_names
 from tracejit.compat.support import names as _support  # noqa: F401
 from tracejit.compat.support import packaging
 from tracejit.compat.symbolic import probing  # noqa: F401
 from tracejit.compat.trees import functions  # noqa: F401
-from tracejit.trace.boundary import Hook, public, public_names, unwrap
+from tracejit.trace.boundary import public, public_names, unwrap
 
 _ARRAY_MODULES = (
     "jax.flatten_util",
@@ -57,7 +57,6 @@ _NOT_NARROWED = frozenset(
     }
 )
 """Functions of those modules that must see a 64-bit dtype or NumPy array as it is."""
-_NARROWING = Hook(narrowed_call)
 
 
 def _namesake(name: str) -> ModuleType | None:
@@ -129,6 +128,6 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if not inspect.isroutine(value):
             return value
         if value not in self._functions:  # so that two names of one function stay one
-            made = self._functions[value] = public(unwrap(value), _NARROWING)
+            made = self._functions[value] = public(unwrap(value), function_rules)
             made.__module__, made.__qualname__ = module, key  # where pickle finds it
         return self._functions[value]

@@ -16,13 +16,13 @@ import numpy as np
 
 from tracejit.compat import promotion
 from tracejit.compat.result_types import LAX_RULES, NUMPY_RULES, Call, Rule, each_array, from_integers
-from tracejit.compat.sharding import require_one_device
+from tracejit.compat.sharding import in_layout, require_one_device
 from tracejit.numpy.operands import cast
 from tracejit.runtime.settings import changed, config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import narrowed_numpy
-from tracejit.trace.boundary import call_user, run_checked
+from tracejit.trace.boundary import Hook, call_user, run_checked
 from tracejit.trace.dtypes import NARROWER
 from tracejit.trace.errors.warnings import warn
 from tracejit.trace.tracing.tracer import Filled, Tracer
@@ -107,10 +107,12 @@ def _treatment(function: Callable[..., Any]) -> _Treatment:
     return _Treatment(min(positions, default=sys.maxsize), takes_arrays, rules.get(function.__name__, ()))
 
 
+def _takes_out_sharding(function: Callable[..., Any]) -> bool:
+    return "out_sharding" in getattr(getattr(function, "__signature__", None), "parameters", ())
+
+
 def _narrowed_keywords(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     name = function.__name__
-    if "out_sharding" not in getattr(getattr(function, "__signature__", None), "parameters", ()):
-        require_one_device(name, "out_sharding", kwargs.pop("out_sharding", None))
     return {
         key: _requested_dtype(name, value) if key in _DTYPE_PARAMETERS else narrowed_operand(value)
         for key, value in kwargs.items()
@@ -119,6 +121,10 @@ def _narrowed_keywords(function: Callable[..., Any], kwargs: dict[str, Any]) -> 
 
 def narrowed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call of the user's, with its operands, its `dtype=` and its result in 32 bits."""
+    if "out_sharding" in kwargs and not _takes_out_sharding(function):
+        name, others = function.__name__, dict(kwargs)
+        require_one_device(name, "out_sharding", sharding := others.pop("out_sharding"))
+        return in_layout(name, narrowed_call(function, args, others), sharding)
     position, takes_arrays, rules = _treatment(function)
     operands = list(args)
     if not _PLAIN.issuperset(map(type, args)):
@@ -136,6 +142,10 @@ def narrowed_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: d
             call = functools.partial(rule, call)
         return narrowed_result(call(operands, kwargs))
     return _plain_call(function, takes_arrays, operands, kwargs)
+
+
+function_rules = Hook(narrowed_call)
+"""The interceptor of the functions of `jax` that make arrays."""
 
 
 def _plain_call(

@@ -4,14 +4,38 @@ from __future__ import annotations
 
 from typing import Any
 
+from tracejit.api.named_axes import inside_shard_map
 from tracejit.runtime.devices import current_device
-from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, as_sharding
+from tracejit.sharding.arrays import relayout
+from tracejit.sharding.nominal import is_nominal, nominal_of
+from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, as_sharding, get_default_mesh
+from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import NO_MESH
 
 
 def undivided(ndim: int) -> Sharding:
     return NamedSharding(NO_MESH, PartitionSpec(*[None] * ndim))
+
+
+def explicit_sharding(x: Array) -> NamedSharding | None:
+    """The part of a nominal sharding that JAX counts as the array's type: that along explicit mesh axes."""
+    sharding = None if inside_shard_map() else nominal_of(x).sharding
+    if not isinstance(sharding, NamedSharding):
+        return None
+    default = get_default_mesh()
+    mesh = default if default and default.shape_tuple == sharding.mesh.shape_tuple else sharding.mesh
+    entries = [
+        [name for name in axes if name in mesh.explicit_axes] for axes in sharding.layout(x.ndim, "typeof")
+    ]
+    return NamedSharding(mesh.abstract_mesh, sharding.spec.update(entries))
+
+
+def in_layout(operation: str, result: Any, sharding: Any) -> Any:
+    """The result of a function under its `out_sharding=`, which `require_one_device` has admitted."""
+    if sharding is None or not is_nominal(given := as_sharding(operation, sharding)):
+        return result
+    return relayout(result, given)
 
 
 def require_one_device(operation: str, option: str, sharding: Any) -> None:

@@ -7,9 +7,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
+from tracejit import tree
 from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of
-from tracejit.api.devices import default_backend
-from tracejit.api.inspection import eval_shape, result_shapes, stand_in
+from tracejit.api.devices import default_backend, option_for_each_leaf
+from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, result_shapes, stand_in
 from tracejit.api.inspection.explain import Explanation, explain
 from tracejit.api.jit import stateful
 from tracejit.api.jit.jitted import Jitted, jitted_functions, select_arguments
@@ -22,11 +23,16 @@ from tracejit.compat.devices.placement import chosen_device, laid_out, on_device
 from tracejit.compat.interpreters.avals import ShapedArray
 from tracejit.compat.interpreters.jaxprs import ClosedJaxpr, closed
 from tracejit.compat.trees.treedef import PyTreeDef
+from tracejit.execution.backends import device_backend_for
+from tracejit.execution.dispatch import ranks_for
 from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.mpi.ranks import process_count
 from tracejit.runtime.process.forks import cached_property
+from tracejit.sharding.nominal import is_nominal, with_sharding
 from tracejit.sharding.pmap import pmap as plain_pmap
-from tracejit.trace.arrays.placement import pinned
+from tracejit.sharding.specs import NamedSharding, PartitionSpec, SingleDeviceSharding, as_sharding
+from tracejit.trace.arrays.formats import Format, MemoryLayout
+from tracejit.trace.arrays.placement import hooks, pinned
 from tracejit.trace.errors import located
 from tracejit.trace.errors.warnings import warn
 from tracejit.trace.pytrees import pytree
@@ -51,13 +57,46 @@ class ArgInfo:
     donated: bool
 
 
+@dataclasses.dataclass(frozen=True)
+class MemoryStats:
+    """The memory of one call. Results that take over a donated argument count as output and as alias."""
+
+    argument_size_in_bytes: int
+    output_size_in_bytes: int
+    alias_size_in_bytes: int
+    temp_size_in_bytes: int
+
+    @property
+    def peak_memory_in_bytes(self) -> int:
+        held = self.argument_size_in_bytes + self.output_size_in_bytes + self.temp_size_in_bytes
+        return held - self.alias_size_in_bytes
+
+
+def _example(x: Any) -> Any:
+    """An array for a leaf of the arguments. That of a ShapeDtypeStruct keeps its nominal sharding."""
+    sharding = x.sharding if isinstance(x, ShapeDtypeStruct) else None
+    return with_sharding(stand_in(x), sharding) if sharding and is_nominal(sharding) else stand_in(x)
+
+
+def _formats(shardings: Any, types: Any) -> Any:
+    return tree.map(
+        lambda x, own: Format(MemoryLayout(tuple(range(len(x.shape))), ()), own), types, shardings
+    )
+
+
 class _Call:
     """A jitted function, traced for arguments of certain types."""
 
-    def __init__(self, jitted: Function, state: Jitted, args: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, jitted: Function, state: Jitted, in_shardings: Any, args: Any, kwargs: dict[str, Any]
+    ) -> None:
+        self.state, self.in_shardings, arguments = state, in_shardings, state.flatten(args, kwargs)
+        arguments.leaves = list(map(_example, arguments.leaves))
+        if hooks.nominal:  # which `explain` would not take from a ShapeDtypeStruct
+            args, kwargs = pytree.unflatten(arguments.structure, arguments.leaves)
+            args = [arguments.static.get(n, x) for n, x in enumerate(args)]
+            kwargs = {name: arguments.static.get(name, x) for name, x in kwargs.items()}
         self._explain = functools.partial(explain, jitted, *args, **kwargs)
-        self.state, arguments = state, state.flatten(args, kwargs)
-        arguments.leaves = list(map(stand_in, arguments.leaves))
         self.examples = state.arrays(arguments, borrow=True)
         self.traced = state.trace(arguments, list(map(spec_of, self.examples)))
         self.donated = state.donated_inputs(arguments, self.traced)
@@ -162,6 +201,48 @@ class Compiled(_Fused):
         """The machine code as text, or for a GPU the PTX."""
         return self._call.explanation.assembly
 
+    @property
+    def input_shardings(self) -> Any:
+        """(args, kwargs) without the static arguments, with the sharding of each array."""
+        call, name = self._call, self._name
+        given = tuple(call.in_shardings) if isinstance(call.in_shardings, list) else call.in_shardings
+        asked = option_for_each_leaf(name, "in_shardings", (given, None), call.structure)
+        asked = [x.sharding if isinstance(x, Format) else x for x in asked]
+        pairs = zip(call.examples, asked)
+        return pytree.unflatten(
+            call.structure, [x.sharding if own is None else as_sharding(name, own) for x, own in pairs]
+        )
+
+    @property
+    def output_shardings(self) -> Any:
+        """The result, with the sharding of each array."""
+        traced = self._call.traced
+        program, operands = traced.program, [*traced.held_values(), *self._call.examples]
+        found: list[Any] = [None] * len(program.outputs)
+        if ranks := ranks_for(program, operands):
+            layouts = ranks.partition(program).outputs
+            found = [NamedSharding(ranks.mesh, PartitionSpec(*x)) if any(x) else None for x in layouts]
+        elif hooks.nominal:
+            found = [x.sharding for x in hooks.nominal.of_outputs(program, operands)]
+        whole = SingleDeviceSharding(device_backend_for(operands).device)
+        return self.out_tree.unflatten([x or whole for x in found[: len(traced.weak)]])
+
+    @property
+    def input_formats(self) -> Any:
+        """`input_shardings`, each with the order of the elements in memory, which is C order."""
+        return _formats(self.input_shardings, self.args_info)
+
+    @property
+    def output_formats(self) -> Any:
+        """The same for `output_shardings`."""
+        return _formats(self.output_shardings, self.out_info)
+
+    def memory_analysis(self) -> MemoryStats:
+        """The sizes in the buffer plan of tracejit's own kernels."""
+        plan, arguments = self._call.explanation, sum(x.nbytes for x in self._call.examples)
+        results = plan.peak_bytes - plan.temporary_bytes + plan.reused_bytes
+        return MemoryStats(arguments, results, plan.reused_bytes, plan.temporary_bytes)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self._call
         if current_trace.get() is not None:
@@ -198,16 +279,16 @@ def _ignore_compiler_options(operation: str, options: Mapping[str, Any] | None) 
         warn(f"{operation}: compiler_options are XLA's, so {', '.join(options)} will have no effect.")
 
 
-def _with_stages(jitted: Any, device: Device | None = None) -> Any:
+def _with_stages(jitted: Any, device: Device | None, in_shardings: Any) -> Any:
     """A jitted function that runs on `device`, and has the methods `trace`, `lower` and `eval_shape`."""
     state = jitted_functions[jitted]()
     assert state is not None
 
     def trace(*args: Any, **kwargs: Any) -> Traced:
-        return Traced(_Call(jitted, state, args, kwargs))
+        return Traced(_Call(jitted, state, in_shardings, args, kwargs))
 
     def lower(*args: Any, **kwargs: Any) -> Lowered:
-        return Lowered(_Call(jitted, state, args, kwargs))
+        return Lowered(_Call(jitted, state, in_shardings, args, kwargs))
 
     made: Any = jitted if device is None else on_device(jitted, state.static, device)
     made.trace, made.lower, made.eval_shape = trace, lower, functools.partial(eval_shape, jitted)
@@ -233,7 +314,9 @@ def jit(
         return functools.partial(jit, backend=backend, **placement, **options)
     home = chosen_device(in_shardings, out_shardings, device, backend)
     static = select_arguments(fun, options.get("static_argnums"), options.get("static_argnames"), "static")
-    return _with_stages(plain_jit(laid_out(fun, static, in_shardings, out_shardings), **options), home)
+    return _with_stages(
+        plain_jit(laid_out(fun, static, in_shardings, out_shardings), **options), home, in_shardings
+    )
 
 
 @functools.wraps(plain_pmap)

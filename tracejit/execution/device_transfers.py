@@ -11,7 +11,15 @@ import numpy as np
 from tracejit.execution.backends import backend_of
 from tracejit.runtime.devices import Device, current_device
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import ROUTED_CLASSES, Placed, Residence, Sharded, is_plain, shard_of
+from tracejit.trace.arrays.placement import (
+    ROUTED_CLASSES,
+    NominalArray,
+    Placed,
+    Residence,
+    Sharded,
+    is_plain,
+    shard_of,
+)
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import current_trace, is_tracer
 
@@ -20,7 +28,7 @@ def put(x: Array, device: Device | None) -> Array:
     """`x`, committed to a device. With None it stays on its own, or if it has none goes to the default."""
     if shard := shard_of(x):
         return Sharded(dataclasses.replace(shard, local=put(shard.local, device)), x.type, x.weakness)
-    if is_tracer(x) or current_trace.get() or (device is None and is_plain([x])):
+    if is_tracer(x) or current_trace.get() or (device is None and (is_plain([x]) or type(x) is NominalArray)):
         return x
     residence = x.residence if isinstance(x, Placed) else None
     if residence and residence.device == device:

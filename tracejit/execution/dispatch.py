@@ -34,6 +34,10 @@ def is_debugging() -> bool:
     return not changed.isdisjoint(_DEBUGGING) and any(getattr(config, name) for name in _DEBUGGING)
 
 
+def has_nominal_results(program: Program, operands: Sequence[Array]) -> bool:
+    return hooks.nominal is not None and hooks.nominal.concerns(program, operands)
+
+
 def ranks_for(program: Program | None, operands: Sequence[Any]) -> RanksBackend | None:
     """None unless the Program or an operand names a mesh."""
     if (mesh := distributed.mesh_for(program, operands)) is None:
@@ -72,6 +76,8 @@ class _Routed:
             device_transfers.refuse_transfers("jit", args, backends.device_backend_for(args).device)
         try:
             results = self.run(backend, args)
+            if hooks.nominal:
+                results = hooks.nominal.after_program(self.program, args, results)
         finally:
             for number in self.donated:
                 args[number].delete()
@@ -112,7 +118,7 @@ def bind(
 
     A `lent` array is overwritten as a donated one is, but is never marked as deleted.
     """
-    if is_debugging() or not plain or distributed.mesh_for(program, ()):
+    if is_debugging() or not plain or distributed.mesh_for(program, ()) or has_nominal_results(program, ()):
         kind = _Debugged if is_debugging() else _Routed
         return kind(program, weak_inputs, weak_outputs, donated, lent, config.strict_mode)
     return cpu.bind(program, weak_inputs, weak_outputs, donated, lent)
@@ -123,7 +129,8 @@ def run_program(program: Program, operands: Sequence[Array]) -> list[Array]:
     if distributed.mesh_for(program, operands):
         settings = config.codegen(), config.device, is_debugging()
         return _recent(program, *settings).run(backend_for(program, operands), operands)
-    return _run_checked(program, operands) if is_debugging() else _run_unchecked(program, operands)
+    results = _run_checked(program, operands) if is_debugging() else _run_unchecked(program, operands)
+    return hooks.nominal.after_program(program, operands, results) if hooks.nominal else results
 
 
 def _run_checked(program: Program, operands: Sequence[Array], donated: Donated = ()) -> list[Array]:
@@ -176,7 +183,9 @@ def _run_primitive(
     """An eager operation whose operands are not plain."""
     backend = cpu.BACKEND if primitive is callback else backend_for(None, operands)
     if (results := backend.shortcut(primitive, operands, params)) is not None:
-        return results
+        return (
+            hooks.nominal.after_primitive(primitive, params, operands, results) if hooks.nominal else results
+        )
     # An array that is one number repeated, as a Python operand is, crosses to the device as that number.
     filled = [
         type(x) not in ROUTED_CLASSES and x.size > 1 and not any(x.to_numpy().strides) for x in operands

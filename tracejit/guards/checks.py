@@ -13,7 +13,7 @@ import numpy as np
 from tracejit.guards import readers
 from tracejit.guards.readers import MISSING, GuardReader
 from tracejit.trace.array import Concrete
-from tracejit.trace.arrays.placement import Placed, Sharded
+from tracejit.trace.arrays.placement import NominalArray, Placed, Sharded
 from tracejit.trace.observation import tell
 from tracejit.trace.pytrees.static_values import has_key, static_key
 
@@ -22,7 +22,7 @@ FAILURES = (AttributeError, LookupError, TypeError, ValueError)
 ROOTS = -1
 """In place of an owner: the static values of the call."""
 
-_ARRAYS = (np.ndarray, Concrete, Placed, Sharded)
+_ARRAYS = (np.ndarray, Concrete, NominalArray, Placed, Sharded)
 _ITEM_BYTES = 200
 """Comparing an item of a container takes as long as comparing this many bytes of an array."""
 

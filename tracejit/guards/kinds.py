@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import Placed, Sharded
+from tracejit.trace.arrays.placement import NominalArray, Placed, Sharded
 from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.errors.source_lines import PACKAGE_FILES
 from tracejit.trace.tracing.tracer import Tracer
@@ -38,7 +38,7 @@ class Kind:
 
 CONTAINERS = (Kind.DICT, Kind.SEQUENCE, Kind.SET)
 CONSTANTS = frozenset({bool, bytes, complex, float, int, range, str, type(None), type(...)})
-INERT = CONSTANTS | {Tracer, TracedScalar, Concrete, Placed, Sharded}
+INERT = CONSTANTS | {Tracer, TracedScalar, Concrete, NominalArray, Placed, Sharded}
 """Classes of which no instruction can read anything that changes. Arrays report their own use."""
 
 _BY_BASE: tuple[tuple[Any, str], ...] = (

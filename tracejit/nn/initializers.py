@@ -17,6 +17,7 @@ from tracejit import random
 from tracejit.numpy.arguments import static_shape
 from tracejit.random.parameters import working_dtype
 from tracejit.random.uniforms import neighbor, rounded_between
+from tracejit.sharding.arrays import made_in_layout
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_library, publish
@@ -52,7 +53,7 @@ class Initializer(Protocol):
     """The annotation for a function `init(key, shape, dtype)` that makes an array."""
 
     def __call__(
-        self, key: Any, shape: Sequence[int], dtype: Any = ..., out_sharding: None = ...
+        self, key: Any, shape: Sequence[int], dtype: Any = ..., out_sharding: Any = ...
     ) -> Array: ...
 
 
@@ -75,13 +76,12 @@ def _initializer(
     accepted: Any = dtypes.INEXACT,
     finish: Callable[[Array, np.dtype], Array] = lambda x, dtype: x.astype(dtype),
 ) -> Initializer:
-    def init(key: Any, shape: Sequence[int], dtype: Any = default, out_sharding: None = None) -> Array:
-        if out_sharding is not None:
-            raise located(ValueError, f"{name}: out_sharding must be None. Place the result with device_put.")
+    def init(key: Any, shape: Sequence[int], dtype: Any = default, out_sharding: Any = None) -> Array:
         chosen = dtypes.canonical(float if dtype is None else dtype, name)
         if chosen not in accepted:
             raise located(ValueError, f"{name}: expected a float dtype, but got {dtypes.name(chosen)}.")
-        return finish(make(key, static_shape(name, shape), chosen), chosen)
+        run = lambda: finish(make(key, static_shape(name, shape), chosen), chosen)
+        return run() if out_sharding is None else made_in_layout(name, run, out_sharding)
 
     return as_library(init)
 
@@ -101,12 +101,12 @@ def constant(value: Any, dtype: Any = None) -> Initializer:
     )
 
 
-def zeros(key: Any, shape: Sequence[int], dtype: Any = None, out_sharding: None = None) -> Array:
+def zeros(key: Any, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
     """The initializer that gives zeros. The key is not used."""
     return constant(0)(key, shape, dtype, out_sharding)
 
 
-def ones(key: Any, shape: Sequence[int], dtype: Any = None, out_sharding: None = None) -> Array:
+def ones(key: Any, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> Array:
     """The initializer that gives ones. The key is not used."""
     return constant(1)(key, shape, dtype, out_sharding)
 

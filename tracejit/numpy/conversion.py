@@ -11,6 +11,7 @@ from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.numpy.operands import ArrayLike, Kind, cast_with_warning, conform, kind_of, shape_of
 from tracejit.primitives import views
 from tracejit.primitives.views import reshaped
+from tracejit.sharding.nominal import with_sharding_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import copy_from_numpy, is_foreign, scalar_type, to_array
@@ -117,7 +118,7 @@ def asarray(
 def _copied(x: Array) -> Array:
     """The same value in memory of its own, so that it outlives the donation of `x`."""
     if isinstance(x, Concrete) and tracer.current_trace.get() is None:
-        return copy_from_numpy(x.to_numpy()).with_weak_type(x.weakness)
+        return with_sharding_of(copy_from_numpy(x.to_numpy()).with_weak_type(x.weakness), x)
     return x
 
 

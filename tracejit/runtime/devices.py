@@ -9,7 +9,9 @@ from tracejit.runtime.mpi import ranks
 from tracejit.runtime.settings import config
 
 MEMORY_KIND = "device"
-"""JAX's name for a device's own memory, which is the only kind here."""
+"""JAX's name for a device's own memory."""
+HOST_MEMORY_KINDS = ("pinned_host", "unpinned_host")
+"""Its names for the host's. On the CPU they mean the same memory, and a GPU's arrays cannot be in them."""
 
 
 printed_names: Callable[[Device], str] = lambda device: device.name
@@ -50,18 +52,18 @@ class Device:
         return Client(self.platform)
 
     def addressable_memories(self) -> list[Memory]:
-        """A list that holds `default_memory()`."""
-        return [Memory(self)]
+        """`default_memory()`, and on the CPU the same memory under the host's names."""
+        return [Memory(self, kind) for kind in (MEMORY_KIND, *HOST_MEMORY_KINDS * (self.platform == "cpu"))]
 
     def default_memory(self) -> Memory:
         """The memory that holds this device's arrays."""
         return Memory(self)
 
     def memory(self, kind: str) -> Memory:
-        """The memory of a kind, which must be "device"."""
-        if kind != MEMORY_KIND:
-            raise ValueError(f"memory: {self} has only the memory kind {MEMORY_KIND!r}, but got {kind!r}.")
-        return Memory(self)
+        """That one of `addressable_memories()` which is of this kind."""
+        if kind not in (kinds := [memory.kind for memory in self.addressable_memories()]):
+            raise ValueError(f"memory: {self} has only the memory kinds {kinds}, but got {kind!r}.")
+        return Memory(self, kind)
 
     def memory_stats(self) -> None:
         """None, which says that the device keeps no statistics."""
@@ -102,10 +104,10 @@ class LogicalDevice(Device):
 
 @dataclasses.dataclass(frozen=True)
 class Memory:
-    """A device's own memory."""
+    """A memory that a device computes from."""
 
     device: Device
-    kind = MEMORY_KIND
+    kind: str = MEMORY_KIND
 
     def addressable_by_devices(self) -> list[Device]:
         return [self.device]

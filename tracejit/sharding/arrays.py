@@ -13,11 +13,13 @@ from tracejit.api.named_axes import inside_shard_map
 from tracejit.api.tracing import trace_function
 from tracejit.primitives.distributed import layouts
 from tracejit.primitives.higher_order import calls
+from tracejit.runtime.devices import MEMORY_KIND
+from tracejit.sharding.nominal import nominal_of, with_sharding, with_sharding_of
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding, as_sharding
 from tracejit.trace import meshes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_input
-from tracejit.trace.arrays.placement import shard_of
+from tracejit.trace.arrays.placement import hooks, shard_of
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import replicated
 from tracejit.trace.pytrees import pytree
@@ -32,19 +34,25 @@ def sharding_of(x: Array) -> Sharding:
         raise located(AttributeError, "sharding: a traced array has no layout yet. Use relayout_like(y, x).")
     shard = shard_of(x)
     if shard is None:
-        return SingleDeviceSharding(x.device)
+        nominal = None if inside_shard_map() else nominal_of(x).sharding
+        return nominal or SingleDeviceSharding(x.device)
     return NamedSharding(shard.mesh, PartitionSpec(*shard.layout))
 
 
 def _relayout_one(operation: str, x: Array, given: Any) -> Array:
     sharding, shard = as_sharding(operation, given), shard_of(x)
     if isinstance(sharding, SingleDeviceSharding):
-        return _whole(x)
+        return with_sharding(_whole(x), sharding)
     layout = sharding.layout(x.ndim, operation)
     if inside_shard_map():
         raise located(ValueError, f"{operation}: inside shard_map every array is one rank's own.")
     if not sharding.mesh.is_multi_process:
-        return x
+        return with_sharding(x, sharding)
+    if sharding.spec.unreduced or sharding.spec.reduced or sharding.memory_kind != MEMORY_KIND:
+        problem = (
+            f"on several ranks there are no unreduced or reduced axes and no host memory, but got {sharding}"
+        )
+        raise located(NotImplementedError, f"{operation}: {problem}.")
     if shard and shard.mesh != sharding.mesh:
         x = _whole(x)  # one computation has one mesh, so inside a transform this is refused
     return layouts.relayout(x, mesh=sharding.mesh, layout=layout)
@@ -89,10 +97,17 @@ def _put_sharded(sharding: NamedSharding | PartitionSpec, x: Any) -> Any:
     return relayout(x, sharding)
 
 
+@put_on.register
+def _put_on_one_device(sharding: SingleDeviceSharding, x: Any) -> Any:
+    return with_sharding(put_on(sharding.device, x), sharding)
+
+
 def like(x: Array, other: Any) -> Array:
     """`x` laid out as `other`, if that is an array of its rank."""
-    if not meshes.in_use or not isinstance(other, Array) or other.ndim != x.ndim:
+    if not isinstance(other, Array) or other.ndim != x.ndim:
         return x
+    if not meshes.in_use:
+        return x if inside_shard_map() else with_sharding_of(x, other)
     if not x.ndim and not inside_shard_map():  # where it differs between ranks if `other` does
         return x
     if current_trace.get() is not None:
@@ -113,21 +128,27 @@ def relayout_like(x: Any, other: Any) -> Any:
     return pytree.unflatten(structure, map(like, leaves, models))
 
 
+def made_in_layout(name: str, make: Callable[[], Array], sharding: Any) -> Any:
+    """The array that `make` gives, of which each rank computes only its part."""
+    run = lambda: _relayout_one(name, make(), sharding)
+    if isinstance(given := as_sharding(name, sharding), SingleDeviceSharding) or given.mesh.is_logical:
+        return run()
+    # One compiled call, so that the layout reaches back to where the values are made.
+    traced = trace_function(name, run, [], known=[])
+    return traced.results(calls.call(*traced.captured, name=name, body=traced.program, compiled=True))
+
+
 def with_out_sharding(function: Function) -> Function:
     """Give a constructor or a sampler `out_sharding=`. A `_like` form otherwise follows its model."""
     name = function.__name__
+    is_like = name.endswith("_like")
 
     @functools.wraps(function)
     def make(*args: Any, out_sharding: Any = None, **kwargs: Any) -> Any:
         if out_sharding is None:
             result = function(*args, **kwargs)
-            return like(result, args[0]) if meshes.in_use and args and name.endswith("_like") else result
-        if isinstance(as_sharding(name, out_sharding), SingleDeviceSharding):
-            return function(*args, **kwargs)
-        # One compiled call, so that the layout reaches back to where the values are made.
-        run = lambda: _relayout_one(name, function(*args, **kwargs), out_sharding)
-        traced = trace_function(name, run, [], known=[])
-        return traced.results(calls.call(*traced.captured, name=name, body=traced.program, compiled=True))
+            return like(result, args[0]) if is_like and args and (meshes.in_use or hooks.nominal) else result
+        return made_in_layout(name, lambda: function(*args, **kwargs), out_sharding)
 
     make.__signature__ = _extended_signature(function)  # type: ignore[attr-defined]
     return make  # type: ignore[return-value]

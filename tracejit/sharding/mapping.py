@@ -14,7 +14,9 @@ from tracejit.api.tracing import Traced, trace_function
 from tracejit.primitives.distributed import collectives, layouts
 from tracejit.primitives.higher_order import calls
 from tracejit.sharding.logical import on_logical_devices
+from tracejit.sharding.nominal import with_sharding
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, required_mesh
+from tracejit.sharding.varying import note_body
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_user
 from tracejit.trace.errors import located
@@ -36,6 +38,9 @@ def _layouts(
         raise located(ValueError, f"{name}: {option} must have {what}, but is {specs!r}.") from None
     if not all(spec is None or isinstance(spec, PartitionSpec) for spec in given):
         raise located(TypeError, f"{name}: {option} must hold PartitionSpecs, but is {specs!r}.")
+    if any(spec is not None and (spec.unreduced or spec.reduced) for spec in given):
+        problem = f"{option} cannot have unreduced or reduced axes, but is {specs!r}. Use psum"
+        raise located(NotImplementedError, f"{name}: {problem}.")
     named = [NamedSharding(mesh, PartitionSpec() if spec is None else spec) for spec in given]
     return [sharding.layout(ndim, name) for sharding, ndim in zip(named, ranks)]
 
@@ -114,6 +119,7 @@ def mapped_over_ranks(f: Function, mesh: Any, in_specs: Any, out_specs: Any, set
                     raise located(ValueError, f"{name}: {problem}. Pad it, or use jit, which takes any size.")
 
         def call(*parts: Array) -> Any:
+            note_body(on, inputs)
             axes = [collectives.Axis(axis, size, on) for axis, size in on.shape.items()]
             with named_axes.binding([(axis, collectives.mesh_index(axis=axis)) for axis in axes], settling):
                 return call_checked(as_user(f), *pytree.unflatten(structure, parts))
@@ -137,6 +143,10 @@ def mapped_over_ranks(f: Function, mesh: Any, in_specs: Any, out_specs: Any, set
         operands = [*traced.captured, *arrays]
         run = functools.partial(on_logical_devices, body, on, inputs, outputs) if on.is_logical else whole
         program = body if on.size == 1 else stage(run, [x.type for x in operands])
-        return traced.results(calls.call(*operands, name=name, body=program, compiled=True))
+        results = calls.call(*operands, name=name, body=program, compiled=True)
+        if on.is_logical:
+            shardings = [NamedSharding(on, PartitionSpec(*layout)) for layout in outputs]
+            results = list(map(with_sharding, results, shardings))
+        return traced.results(results)
 
     return mapped

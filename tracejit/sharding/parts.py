@@ -13,12 +13,13 @@ from tracejit.api.devices import device_put, option_for_each_leaf
 from tracejit.runtime.devices import Device
 from tracejit.runtime.mpi.ranks import process_index
 from tracejit.sharding.arrays import sharding_of
+from tracejit.sharding.nominal import with_sharding
 from tracejit.sharding.specs import Index, NamedSharding, SingleDeviceSharding, as_sharding
 from tracejit.trace import dtypes
-from tracejit.trace.array import Array
+from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.formats import Format, MemoryLayout
-from tracejit.trace.arrays.placement import Placed, committed_device, pinned, shard_of, sharded
+from tracejit.trace.arrays.placement import NominalArray, Placed, committed_device, pinned, shard_of, sharded
 from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import replicated, shape_of
@@ -27,7 +28,7 @@ from tracejit.trace.tracing.tracer import is_tracer
 from tracejit.trace.types import Shape
 
 
-def _is_logical(sharding: NamedSharding | SingleDeviceSharding) -> bool:
+def _is_logical(sharding: Any) -> bool:
     return isinstance(sharding, NamedSharding) and sharding.mesh.is_logical
 
 
@@ -66,7 +67,11 @@ def _from_part(operation: str, shape: Shape, given: Any, part: Any, dtype: Any =
         raise located(ValueError, f"{operation}: expected the dtype {dtype}, but got {local.type}.")
     if isinstance(sharding, SingleDeviceSharding) and local.device.name != sharding.device.name:
         local = device_put(local, sharding.device)
-    return sharded(local, local.type.with_shape(shape), mesh, layout)
+    return (
+        sharded(local, local.type.with_shape(shape), mesh, layout)
+        if mesh and mesh.size > 1
+        else with_sharding(local, sharding)
+    )
 
 
 @takes_callbacks("data_callback")
@@ -159,21 +164,36 @@ def global_shards(self: Array) -> list[DeviceShard]:
     """Each device's part, with its `device`, `index` and `replica_id`, and on this rank its `data`."""
     _require_data(self, "global_shards")
     shards: list[DeviceShard] = []
-    for device, index in sharding_of(self).devices_indices_map(self.shape).items():
-        data = addressable_data(self, 0) if device.process_index == process_index() else None
+    for number, (device, index) in enumerate(sharding_of(self).devices_indices_map(self.shape).items()):
+        is_own = device.process_index == process_index()
+        data = addressable_data(self, 0 if shard_of(self) else number) if is_own else None
         shards.append(DeviceShard(device, index, sum(x.index == index for x in shards), data))
     return shards
 
 
 def addressable_shards(self: Array) -> list[DeviceShard]:
-    """A list that holds this rank's element of `global_shards`."""
+    """This rank's elements of `global_shards`."""
     _require_data(self, "addressable_shards")
     return [shard for shard in global_shards(self) if shard.data is not None]
 
 
+def _logical_part(x: Array, sharding: Any, number: int) -> Array:
+    """Along an unreduced mesh axis the first device has the values, and the others have zeros."""
+    mesh = sharding.mesh
+    if not -mesh.size <= number < mesh.size:
+        raise located(
+            IndexError, f"addressable_data: there are {mesh.size} parts, but got the index {number}."
+        )
+    part = x.to_numpy()[(*list(sharding.devices_indices_map(x.shape).values())[number], ...)]
+    is_zero = any(mesh.places[number % mesh.size][name] for name in sharding.spec.unreduced)
+    return Concrete(np.zeros_like(part) if is_zero else part, None, x.weakness)
+
+
 def addressable_data(self: Array, index: int) -> Array:
-    """This rank's part. A rank has one device, so `index` must be 0."""
+    """The part on one of this rank's devices. A rank has one, unless they are logical."""
     _require_data(self, "addressable_data")
+    if _is_logical(sharding := sharding_of(self)):
+        return _logical_part(self, sharding, index)
     if index not in (0, -1):
         raise located(IndexError, f"addressable_data: a rank holds one part, but got the index {index}.")
     return copy.copy(local_part(self))  # which outlives a donation of the array
@@ -188,13 +208,15 @@ def is_fully_addressable(self: Array) -> bool:
 def is_fully_replicated(self: Array) -> bool:
     """Whether every rank holds the whole array."""
     _require_data(self, "is_fully_replicated")
-    return shard_of(self) is None
+    return shard_of(self) is None and (type(self) is not NominalArray or self.sharding.is_fully_replicated)
 
 
 def is_committed(self: Array) -> bool:
     """Whether operations follow this array to its device or its mesh."""
     _require_data(self, "committed")
-    return shard_of(self) is not None or committed_device([self]) is not None
+    return (
+        isinstance(self, NominalArray) or shard_of(self) is not None or committed_device([self]) is not None
+    )
 
 
 def format_of(self: Array) -> Format:
@@ -226,4 +248,6 @@ def buffer_pointer(self: Array) -> int:
     _require_data(self, name)
     if shard_of(self) or self.device.platform != "cpu":
         raise located(ValueError, f"{name}: the array must be whole and on the CPU. On a GPU use __dlpack__.")
-    return np.asarray(self).ctypes.data if isinstance(self, Placed) else pinned(self).address or 0
+    return (
+        np.asarray(self).ctypes.data if isinstance(self, Placed | NominalArray) else pinned(self).address or 0
+    )

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import enum
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -88,7 +89,8 @@ def required_mesh(operation: str, mesh: Any = None) -> Mesh:
     if isinstance(mesh, AbstractMesh) and not mesh.empty:
         if default and default.shape_tuple == mesh.shape_tuple:
             return default
-        return make_mesh(mesh.axis_sizes, mesh.axis_names, mesh.axis_types)
+        devices = default.local_devices if default and default.is_logical else None
+        return make_mesh(mesh.axis_sizes, mesh.axis_names, mesh.axis_types, devices=devices)
     mesh = default if mesh is None else mesh
     if not isinstance(mesh, Mesh):
         advice = "Name one, as in NamedSharding(mesh, spec), or use `with default_mesh(mesh):`."
@@ -107,14 +109,15 @@ class PartitionSpec:
     """For each axis of an array, the mesh axes that divide it: None, a name or a tuple of names.
 
     Axes past the last entry are whole. Along a mesh axis that is not named, the ranks hold copies.
-    `UNCONSTRAINED` leaves an axis to tracejit, which keeps it whole.
+    `UNCONSTRAINED` leaves an axis to tracejit, which keeps it whole. Only arrays on JAX's logical devices can
+    have `unreduced` mesh axes, along which the parts add up to the array, or `reduced` ones.
     """
 
-    __slots__ = ("_axes",)
     UNCONSTRAINED = _Choice.UNCONSTRAINED
     reduced = unreduced = frozenset[str]()
 
-    def __init__(self, *partitions: Any) -> None:
+    def __init__(self, *partitions: Any, unreduced: Iterable[str] = (), reduced: Iterable[str] = ()) -> None:
+        self.unreduced, self.reduced = frozenset(unreduced), frozenset(reduced)
         self._axes = tuple(
             tuple(entry) if isinstance(entry, tuple | list) else () if entry is None else (entry,)
             for entry in partitions
@@ -131,9 +134,12 @@ class PartitionSpec:
     def mesh_axes(self) -> Layout:
         return tuple(tuple(name for name in axes if isinstance(name, str)) for axes in self._axes)
 
-    def update(self, partitions: Sequence[Any] | None = None) -> PartitionSpec:
-        """A copy, with other entries if they are given."""
-        return PartitionSpec(*(self if partitions is None else partitions))
+    def _sums(self) -> dict[str, Any]:
+        return {key: set(x) for key, x in (("unreduced", self.unreduced), ("reduced", self.reduced)) if x}
+
+    def update(self, partitions: Sequence[Any] | None = None, **sums: Iterable[str]) -> PartitionSpec:
+        """A copy, with other entries, or other `unreduced` or `reduced` axes, if they are given."""
+        return PartitionSpec(*(self if partitions is None else partitions), **self._sums() | sums)
 
     def count(self, value: Any) -> int:
         """How many entries equal `value`."""
@@ -144,7 +150,7 @@ class PartitionSpec:
         return self.partitions.index(value)
 
     def _key(self) -> Any:
-        return tuple((n, axes) for n, axes in enumerate(self._axes) if axes)
+        return tuple((n, axes) for n, axes in enumerate(self._axes) if axes), self.unreduced, self.reduced
 
     def __eq__(self, other: object) -> bool:
         other = PartitionSpec(*other) if isinstance(other, tuple) else other
@@ -169,7 +175,8 @@ class PartitionSpec:
         return PartitionSpec(*other, *self)
 
     def __repr__(self) -> str:
-        return f"PartitionSpec({', '.join(map(repr, self))})"
+        entries = [*map(repr, self), *(f"{key}={names}" for key, names in self._sums().items())]
+        return f"PartitionSpec({', '.join(entries)})"
 
 
 Index = tuple[slice, ...]
@@ -225,15 +232,21 @@ class Sharding:
         return self.devices_indices_map(shape) == other.devices_indices_map(shape)
 
     def with_memory_kind(self, kind: str) -> Self:
-        """The same sharding: "device" is the only kind of memory."""
-        _require_memory_kind("with_memory_kind", kind)
-        return self
+        """A copy for another kind of memory. Only the CPU has several, which are names for the same."""
+        require_memory_kind("with_memory_kind", kind, getattr(self, "device", None) or current_device())
+        made = copy.copy(self)
+        vars(made).update(memory_kind=kind or MEMORY_KIND)
+        return made
+
+    def _shown_memory_kind(self) -> str:
+        return "" if self.memory_kind == MEMORY_KIND else f", memory_kind={self.memory_kind}"
 
 
-def _require_memory_kind(operation: str, kind: str | None) -> None:
-    if kind not in (None, MEMORY_KIND):
-        problem = f"the only memory kind is {MEMORY_KIND!r}, but got {kind!r}"
-        raise located(ValueError, f"{operation}: {problem}.")
+def require_memory_kind(operation: str, kind: str | None, device: Device) -> None:
+    if kind is not None and kind not in (kinds := [x.kind for x in device.addressable_memories()]):
+        raise located(
+            ValueError, f"{operation}: {device} has only the memory kinds {kinds}, but got {kind!r}."
+        )
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -242,6 +255,7 @@ class NamedSharding(Sharding):
 
     mesh: Mesh
     spec: PartitionSpec
+    memory_kind: str | None = MEMORY_KIND
 
     def __init__(
         self, mesh: Mesh | AbstractMesh, spec: PartitionSpec, *, memory_kind: str | None = None
@@ -249,20 +263,24 @@ class NamedSharding(Sharding):
         if not isinstance(mesh, Mesh | AbstractMesh) or not isinstance(spec, PartitionSpec):
             got = f"{mesh!r} and {spec!r}"
             raise located(TypeError, f"NamedSharding: expected a Mesh and a PartitionSpec, but got {got}.")
-        names = [name for axes in spec.mesh_axes() for name in axes]
+        names = [name for axes in (*spec.mesh_axes(), spec.unreduced, spec.reduced) for name in axes]
         for name in (name for name in names if name not in mesh.shape):
             raise located(ValueError, f"NamedSharding: {mesh} has no axis {name!r}.")
         if len(set(names)) != len(names):
             raise located(
                 ValueError, f"NamedSharding: expected names of mesh axes, each once, but got {spec}."
             )
-        _require_memory_kind("NamedSharding", memory_kind)
-        vars(self).update(mesh=mesh, spec=spec)
+        if memory_kind not in (None, MEMORY_KIND):
+            require_memory_kind("NamedSharding", memory_kind, current_device())
+        vars(self).update(mesh=mesh, spec=spec, memory_kind=memory_kind or MEMORY_KIND)
+
+    def __repr__(self) -> str:
+        return f"NamedSharding(mesh={self.mesh!r}, spec={self.spec!r}{self._shown_memory_kind()})"
 
     @property
     def is_fully_replicated(self) -> bool:
         """Whether every rank holds the whole array."""
-        return all(self.mesh.parts(axes) == 1 for axes in self.spec.mesh_axes())
+        return all(self.mesh.parts(axes) == 1 for axes in (*self.spec.mesh_axes(), self.spec.unreduced))
 
     @property
     def num_devices(self) -> int:
@@ -276,8 +294,8 @@ class NamedSharding(Sharding):
         return tuple(device_of_rank(rank, *mesh.local_devices) for rank in mesh.places)
 
     def update(self, **changes: Any) -> NamedSharding:
-        """A copy with another `mesh` or `spec`."""
-        parts = {"mesh": self.mesh, "spec": self.spec, **changes}
+        """A copy with another `mesh`, `spec` or `memory_kind`."""
+        parts = {"mesh": self.mesh, "spec": self.spec, "memory_kind": self.memory_kind, **changes}
         if isinstance(parts["spec"], tuple | list):
             parts["spec"] = PartitionSpec(*parts["spec"])
         return NamedSharding(**parts)
@@ -316,6 +334,7 @@ class SingleDeviceSharding(Sharding):
     """An ordinary array: whole, on one device of each rank."""
 
     device: Device
+    memory_kind: str | None = MEMORY_KIND
 
     is_fully_replicated = True
     num_devices = 1
@@ -325,8 +344,11 @@ class SingleDeviceSharding(Sharding):
     def __init__(self, device: Device, *, memory_kind: str | None = None) -> None:
         if not isinstance(device, Device):
             raise located(TypeError, f"SingleDeviceSharding: expected a Device, but got {device!r}.")
-        _require_memory_kind("SingleDeviceSharding", memory_kind)
-        vars(self).update(device=device)
+        require_memory_kind("SingleDeviceSharding", memory_kind, device)
+        vars(self).update(device=device, memory_kind=memory_kind or MEMORY_KIND)
+
+    def __repr__(self) -> str:
+        return f"SingleDeviceSharding(device={self.device!r}{self._shown_memory_kind()})"
 
     @property
     def _device_assignment(self) -> tuple[Device, ...]:

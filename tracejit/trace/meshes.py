@@ -142,7 +142,8 @@ class Mesh(_MeshAxes):
         grid.flags.writeable = numbers.flags.writeable = False
         self.places = {int(rank): dict(zip(self.shape, place)) for place, rank in np.ndenumerate(numbers)}
         """Each rank's position along each axis."""
-        self._key = (self.axis_names, grid.shape, tuple(self.places))
+        logical = (tuple(grid.flat), self.axis_types) if self.is_logical else ()  # which arrays report
+        self._key = (self.axis_names, grid.shape, tuple(self.places), *logical)
         global in_use
         in_use |= count > 1
 

@@ -21,7 +21,7 @@ from tracejit import (
     vmap,
 )
 from tracejit import checkpoint_policies as policies
-from tracejit.ad_checkpoint import checkpoint_name
+from tracejit.ad_checkpoint import checkpoint_name, print_saved_residuals, saved_residuals
 
 RANDOM = np.random.default_rng(0)
 W, X = RANDOM.normal(size=(4, 4)), RANDOM.normal(size=(3, 4))
@@ -138,3 +138,20 @@ def test_a_policy_picks_what_is_kept(policy, kept):
     looped = lambda w: tracejit.lax.map(lambda row: layers(w, row), x).sum()
     kept_in_loop = tracejit.jit(tracejit.grad(tracejit.checkpoint(looped, policy=policy)))
     np.testing.assert_allclose(kept_in_loop(w), tracejit.grad(layers)(w, x))
+
+
+def test_saved_residuals_say_what_is_kept_and_where_it_comes_from(capsys):
+    def layer(w, *, x):
+        return tnp.sin(checkpoint_name(w @ x, "hidden"))
+
+    def kept(f):
+        found = saved_residuals(f, tracejit.ShapeDtypeStruct((2, 3), "float32"), x=np.ones(3, np.float32))
+        return [(y.shape, text.split(" at ")[0]) for y, text in found]
+
+    arguments = [((2, 3), "from the argument w"), ((3,), "from the argument x")]
+    assert kept(layer) == kept(tracejit.jit(layer)) == [*arguments, ((2,), "output of cos")]
+    assert kept(tracejit.checkpoint(layer)) == arguments
+    policy = tracejit.checkpoint_policies.save_only_these_names("hidden")
+    assert kept(tracejit.checkpoint(layer, policy=policy)) == [*arguments, ((2,), "named 'hidden'")]
+    print_saved_residuals(lambda x: tnp.exp(x), np.ones(2, np.float32))
+    assert capsys.readouterr().out.startswith(f"float32[2] output of exp at {__file__}:")

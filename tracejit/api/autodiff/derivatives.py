@@ -16,6 +16,7 @@ from tracejit.primitives.distributed.collectives import mesh_index
 from tracejit.primitives.elementwise import convert
 from tracejit.trace import meshes
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.arrays.scalars import Origin, standing_for
 from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
@@ -103,7 +104,7 @@ class Differentiated:
         """The outputs, and the function of their cotangent."""
         outputs, residuals, linear = self.linearize()
         results = keep_where(outputs[: len(self.wants_tangent)], self.wants_tangent) if self.axes else []
-        primals = self.primals if self.axes or meshes.in_use else []
+        primals = self.primals if self.axes or meshes.in_use or hooks.nominal else []
         return outputs, Pullback(self.settled_signature(linear), linear, residuals, primals, results)
 
     def settled_signature(self, linear: Program) -> Signature:

@@ -14,6 +14,7 @@ from tracejit.primitives.distributed.layouts import relayout_like
 from tracejit.primitives.elementwise import convert
 from tracejit.trace import dtypes, meshes
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
@@ -140,7 +141,11 @@ class Pullback(_LinearMap):
             pairs = zip(cotangents, keep_where(self.primals, reached))
             cotangents = [settlement.coming_out(y, x, self.results) for y, x in pairs]
         values = _with_zeros(reached, cotangents, signature.specs)
-        for n, (y, x) in enumerate(zip(values, self.primals if meshes.in_use else ())):
-            if isinstance(y, Array) and y.ndim:
+        for n, (y, x) in enumerate(zip(values, self.primals)):
+            if (
+                isinstance(y, Array)
+                and y.ndim
+                and (meshes.in_use or (hooks.nominal and hooks.nominal.of([x])))
+            ):
                 values[n] = relayout_like(y, x, free=0).with_weak_type(y.weakness)
         return pytree.unflatten(signature.structure, values)

@@ -81,6 +81,12 @@ class ShapeDtypeStruct:
         if sharding is not None:
             vars(self).update(_sharding=sharding_for(sharding))
 
+    @classmethod
+    def like(cls, x: Any) -> Self:
+        """The shape, dtype and weakness of an array or a number. The sharding of a struct is kept too."""
+        found = typeof(x)
+        return cls(found.shape, found.dtype, sharding=found._sharding, weak_type=found.weakness)
+
     @property
     def sharding(self) -> Any:
         """The Sharding that it was given, or None."""

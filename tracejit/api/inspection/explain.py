@@ -43,6 +43,10 @@ class Explanation:
     mlir: str
     peak_bytes: int
     """The memory that a call allocates: its results, temporaries and scratch, but not its arguments."""
+    temporary_bytes: int
+    """The part of `peak_bytes` that is not results."""
+    reused_bytes: int
+    """The results that take over the memory of donated arguments, which `peak_bytes` leaves out."""
     rewrites: list[Rewrite]
     """The stability rules that fired. Each has `.rule` and `.source`."""
     collectives: list[Collective]
@@ -69,6 +73,8 @@ class Explanation:
         self.unfused = [refusal for x in self.kernels if isinstance(x, Kernel) for refusal in x.refusals]
         self.plan, self.mlir, layout = lowered.plan, lowered.mlir, lowered.layout
         allocated = (size for n, size in enumerate(layout.result_bytes) if n not in layout.reused)
+        self.temporary_bytes = layout.arena_bytes
+        self.reused_bytes = sum(layout.result_bytes[n] for n in layout.reused)
         self.peak_bytes = layout.arena_bytes + sum(allocated)
 
     @cached_property

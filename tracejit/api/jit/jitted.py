@@ -35,18 +35,19 @@ from tracejit.execution import caches
 from tracejit.execution.backends import cpu
 from tracejit.execution.backends.interface import Invoke
 from tracejit.execution.debugging import nans
-from tracejit.execution.dispatch import is_debugging
+from tracejit.execution.dispatch import has_nominal_results, is_debugging
 from tracejit.guards.borrowing import Borrowed, borrow_captures, captured_values
 from tracejit.guards.checks import Guards
 from tracejit.guards.kinds import is_constant
 from tracejit.guards.recording import record_reads
 from tracejit.primitives.higher_order import calls
+from tracejit.runtime import timeline
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.runtime.process.collector import collector_paused
 from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import copy_from_numpy
-from tracejit.trace.arrays.placement import is_plain, pinned
+from tracejit.trace.arrays.placement import hooks, is_plain, pinned
 from tracejit.trace.arrays.scalars import origin_of, standing_for
 from tracejit.trace.boundary import as_library, as_user, follows_jax
 from tracejit.trace.errors import located
@@ -168,9 +169,9 @@ class Jitted:
         self.misses = 0
         """How many calls in a row have found their trace outdated."""
         self.history = CompileHistory(self.name, self.function)
-        self._forget_fast_paths()
+        self.forget_fast_paths()
 
-    def _forget_fast_paths(self) -> None:
+    def forget_fast_paths(self) -> None:
         self.fast_path: FastPath = lambda args, kwargs: MISS
         self.recent: list[FastPath] = []
         """The latest call paths, of which `fast_path` is the first."""
@@ -212,6 +213,8 @@ class Jitted:
 
     @unobserved
     def _apply(self, arguments: CallArguments, *leaves: Array) -> Any:
+        if hooks.nominal:
+            hooks.nominal.note_inputs(leaves, arguments.leaves)
         given = with_parameters(list(map(standing_for, leaves, arguments.leaves)), arguments.leaves)
         (args, kwargs), static = pytree.unflatten(arguments.structure, given), arguments.static
         args = tuple(static.get(n, x) for n, x in enumerate(args))
@@ -262,6 +265,7 @@ class Jitted:
         """A trace that holds for this call, and the values that it captures."""
         specs, roots = tuple(map(spec_of, arrays)), arguments.roots
         settings = [item for item in config.values().items() if item[0] not in UNTRACED]
+        settings.append(("shardings", hooks.nominal.of(arguments.leaves) if hooks.nominal else ()))
         key = Signature(
             arguments.structure,
             arguments.orders,
@@ -299,7 +303,7 @@ class Jitted:
         )
         entry, values, is_complete = self._record(arguments, specs)
         if variants:
-            self._forget_fast_paths()  # they would keep the old values alive
+            self.forget_fast_paths()  # they would keep the old values alive
         if entry.traced.reusable and is_complete:
             if entry.traced.depends_on_origins:
                 self.depends_on_origins = True
@@ -356,11 +360,15 @@ class Jitted:
         if is_debugging():
             invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
             return pytree.unflatten(traced.returned, invoke(*operands))  # type: ignore[arg-type]
-        if entry.invoke is None:
+        if is_first_call := entry.invoke is None:
             with compile_lock:  # it may import modules, whose locks a fork would leave held
                 entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
                 cpu.keep_for(self.function, traced.program)
-            return pytree.unflatten(traced.returned, entry.invoke(*operands))  # type: ignore[arg-type]
+        assert entry.invoke
+        if is_first_call or timeline.events is not None or has_nominal_results(traced.program, operands):
+            # A fast path would record no time, and compare no shardings.
+            with timeline.span(self.name):
+                return pytree.unflatten(traced.returned, entry.invoke(*operands))  # type: ignore[arg-type]
         if entry.fast_path is None or entry.fast_path in self.recent:  # the settings have changed
             entry.fast_path = write_fast_path(  # a second call suggests that there will be many
                 arguments.tree,

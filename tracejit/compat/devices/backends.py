@@ -11,11 +11,14 @@ from tracejit.api import devices as native
 from tracejit.compat.devices.logical import cpu_devices
 from tracejit.compat.registry import provide
 from tracejit.execution.backends import find_device
+from tracejit.numpy import stack
 from tracejit.runtime.devices import CPU, Client, Device, current_device, job_devices
 from tracejit.runtime.mpi.ranks import process_count, process_index
-from tracejit.sharding import SingleDeviceSharding
+from tracejit.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from tracejit.sharding.nominal import with_sharding
+from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.formats import Format, MemoryLayout
-from tracejit.trace.arrays.placement import is_plain
+from tracejit.trace.arrays.placement import NominalArray, is_plain
 from tracejit.trace.boundary import public
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
@@ -73,11 +76,15 @@ def is_only_device(device: Any) -> bool:
     return is_cpu and current_device() is CPU and find_device("auto") is CPU
 
 
-def _without_needless_commitment(place: Any, x: Any) -> Any:
+def _without_needless_commitment(x: Any, place: Any) -> tuple[Any, Any]:
     """With no GPU an array cannot leave the CPU. Committed, it would lose the native call path of `jit`."""
-    device = place.sharding if isinstance(place, Format) else place
-    device = device.device if isinstance(device, SingleDeviceSharding) else device
-    return None if is_only_device(device) and is_plain([x]) else place
+    sharding = place.sharding if isinstance(place, Format) else place
+    sharding = SingleDeviceSharding(sharding) if isinstance(sharding, Device) else sharding
+    if not isinstance(sharding, SingleDeviceSharding) or not is_only_device(sharding.device):
+        return x, place
+    if not is_plain([x]) and type(x) is not NominalArray:
+        return x, place
+    return with_sharding(to_input(x, "device_put"), sharding), None
 
 
 @public
@@ -86,7 +93,8 @@ def device_put(x: Any, device: Any = None, **options: Any) -> Any:
     if device is not None:
         leaves, structure = pytree.flatten(x)
         places = native.option_for_each_leaf("device_put", "device", device, structure)
-        places = list(map(_without_needless_commitment, places, leaves))
+        pairs = list(map(_without_needless_commitment, leaves, places))
+        leaves, places = [x for x, _ in pairs], [place for _, place in pairs]
         if (aliases := options.get("may_alias")) is not None:
             options["may_alias"] = native.option_for_each_leaf("device_put", "may_alias", aliases, structure)
         return pytree.unflatten(structure, native.device_put(leaves, places, **options))
@@ -95,7 +103,13 @@ def device_put(x: Any, device: Any = None, **options: Any) -> Any:
 
 @public
 def device_put_sharded(shards: Sequence[Any], devices: Sequence[Device]) -> Any:
-    """The one pytree in `shards` on the one device in `devices`, with a new first axis for `pmap`."""
+    """A pytree for each device, stacked along a new first axis for `pmap`. Several must be logical."""
+    if len(shards) == len(devices) > 1 and set(devices) <= set(cpu_devices()):
+        sharding = NamedSharding(Mesh(devices, "shards"), PartitionSpec("shards"))
+        return device_put(
+            tracejit.tree.map(lambda *xs: stack([to_input(x, "device_put_sharded") for x in xs]), *shards),
+            sharding,
+        )
     if len(shards) != 1 or len(devices) != 1:
         problem = f"a rank uses one device, but got {len(shards)} pytrees for {len(devices)} devices"
         raise located(ValueError, f"device_put_sharded: {problem}.")

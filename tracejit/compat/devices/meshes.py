@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import math
 from collections.abc import Collection, Sequence
@@ -11,18 +12,20 @@ from typing import Any
 import numpy as np
 
 import tracejit
-from tracejit.api.arguments import Function
+from tracejit.api.arguments import Function, name_of, wraps
 from tracejit.api.named_axes import Settling
 from tracejit.compat.devices import backends
 from tracejit.compat.registry import provide
 from tracejit.runtime.devices import Device
 from tracejit.sharding import (
+    PartitionSpec,
     SingleDeviceSharding,
     default_mesh,
     get_default_mesh,
     relayout,
 )
 from tracejit.sharding.mapping import mapped_over_ranks
+from tracejit.sharding.nominal import nominal_of
 from tracejit.sharding.specs import required_mesh
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import NO_MESH, AbstractMesh, AxisType, Mesh
@@ -135,12 +138,36 @@ def create_hybrid_device_mesh(
     return interleaved.reshape(np.multiply(dcn_mesh_shape, mesh_shape))
 
 
+class _Inference(enum.Enum):
+    Infer = enum.auto()
+
+
+def _inferred_specs(name: str, mesh: Mesh, args: tuple[Any, ...]) -> Any:
+    """The specs that arguments have. Other specs would give other numbers, so none is guessed."""
+
+    def spec(x: Any) -> PartitionSpec:
+        if mesh.size == 1 or not np.ndim(x):
+            return PartitionSpec()
+        found = nominal_of(x)
+        if not mesh.is_logical or not mesh.are_all_axes_explicit:
+            problem = "they are only inferred on logical devices, whose mesh has explicit axes"
+        elif not found.is_certain or found.sharding is None or found.sharding.mesh.shape != mesh.shape:
+            problem = (
+                f"the sharding of an argument of the shape {np.shape(x)} is not known. Or reshard it first"
+            )
+        else:
+            return found.sharding.spec
+        raise located(TypeError, f"{name}: give in_specs: {problem}.")
+
+    return tracejit.tree.map(spec, args)
+
+
 def shard_map(
     f: Function | None = None,
     /,
     *,
     out_specs: Any,
-    in_specs: Any,
+    in_specs: Any = _Inference.Infer,
     mesh: Mesh | AbstractMesh | None = None,
     axis_names: Collection[str] = frozenset(),
     check_vma: bool = True,
@@ -154,7 +181,17 @@ def shard_map(
         if left := [name for name, size in sizes.items() if size > 1 and name not in axis_names]:
             problem = f"tracejit maps over every axis of a mesh, but axis_names leaves out {left}"
             raise located(NotImplementedError, f"shard_map: {problem}.")
-    return mapped_over_ranks(f, mesh, in_specs, out_specs, Settling.ALL if check_vma else Settling.NONE)
+    settling = Settling.ALL if check_vma else Settling.NONE
+    if in_specs is not _Inference.Infer:
+        return mapped_over_ranks(f, mesh, in_specs, out_specs, settling)
+
+    @wraps(f, "shard_map")
+    def mapped(*args: Any) -> Any:
+        name = f"shard_map({name_of(f)})"
+        specs = _inferred_specs(name, required_mesh(name, mesh), args)
+        return mapped_over_ranks(f, mesh, specs, out_specs, settling)(*args)
+
+    return mapped
 
 
 def _older_shard_map(f: Function, mesh: Any, in_specs: Any, out_specs: Any, check_rep: bool = True) -> Any:

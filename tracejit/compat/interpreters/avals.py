@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import tracejit
 from tracejit.api.autodiff.zeros import SymbolicZero
 from tracejit.api.inspection import ShapeDtypeStruct
+from tracejit.api.named_axes import inside_shard_map
 from tracejit.api.tracing import Spec
-from tracejit.compat.sharding import undivided
-from tracejit.sharding import NamedSharding, Sharding
+from tracejit.compat.sharding import explicit_sharding, undivided
+from tracejit.sharding import NamedSharding, PartitionSpec, Sharding
+from tracejit.sharding.varying import varying_axes
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.placement import hooks
+from tracejit.trace.errors import located
 from tracejit.trace.pytrees import registry
 
 
@@ -19,8 +25,22 @@ class AbstractValue:
     """The base of the types of values. Only arrays can be traced."""
 
 
+class ManualAxisType(NamedTuple):
+    """Inside `shard_map`, the mesh axes along which a value may differ."""
+
+    varying: frozenset[str] = frozenset()
+    unreduced: frozenset[str] = frozenset()
+    reduced: frozenset[str] = frozenset()
+
+
 class ShapedArray(ShapeDtypeStruct, AbstractValue):
-    """The type of an array: its shape, its dtype and whether it is weak."""
+    """The type of an array: its shape, its dtype and whether it is weak.
+
+    What `typeof` finds of its place on a mesh can be read and is printed, but is not compared.
+    """
+
+    _found_sharding: NamedSharding | None = None
+    _in_shard_map: Array | None = None
 
     def __init__(
         self, shape: Any, dtype: Any, weak_type: dtypes.Weakness = False, *, sharding: Any = None
@@ -31,8 +51,20 @@ class ShapedArray(ShapeDtypeStruct, AbstractValue):
 
     @property
     def sharding(self) -> Sharding:
-        """The one that it was given, or else one that divides nothing: a layout is not part of a type."""
-        return self._sharding or undivided(self.ndim)
+        """The one that it was given or that `typeof` found, or else one that divides nothing."""
+        return self._sharding or self._found_sharding or undivided(self.ndim)
+
+    def _varying(self) -> tuple[str, ...] | None:
+        return () if self._in_shard_map is None else varying_axes(self._in_shard_map)
+
+    @property
+    def manual_axis_type(self) -> ManualAxisType:
+        if (names := self._varying()) is None:
+            problem = (
+                "inside a loop, a branch, jit or vmap, tracejit only decides that once shard_map is traced"
+            )
+            raise located(AttributeError, f"manual_axis_type: {problem}.")
+        return ManualAxisType(frozenset(names))
 
     def to_tangent_aval(self) -> ShapedArray:
         """The type of its tangent."""
@@ -44,13 +76,21 @@ class ShapedArray(ShapeDtypeStruct, AbstractValue):
         return self.update(weak_type=False)
 
     def str_short(self, short_dtypes: bool = False) -> str:
-        return f"{dtypes.printed(self.dtype)}[{','.join(map(str, self.shape))}]"
+        spec = self._found_sharding.spec if self._found_sharding else PartitionSpec()
+        sizes = [f"{size}{_listed('@', axes)}" for size, axes in zip_longest(self.shape, spec.mesh_axes())]
+        marks = {"V:": self._varying(), "U:": sorted(spec.unreduced), "R:": sorted(spec.reduced)}
+        after = "".join(f"{{{_listed(mark, names)}}}" for mark, names in marks.items() if names)
+        return f"{dtypes.printed(self.dtype)}[{','.join(sizes)}]{after}"
 
     def __str__(self) -> str:
         return "~" * self.weak_type + self.str_short()
 
     def __repr__(self) -> str:
         return f"ShapedArray({self.str_short()}{', weak_type=True' * self.weak_type})"
+
+
+def _listed(mark: str, names: Sequence[str] | None) -> str:
+    return "" if not names else mark + (names[0] if len(names) == 1 else f"({','.join(names)})")
 
 
 SymbolicZero.describe = ShapedArray
@@ -72,7 +112,12 @@ def typeof(x: Any) -> ShapedArray:
     found = x if isinstance(x, Array) else tracejit.typeof(x)
     if isinstance(found, tracejit.ref.AbstractRef):
         return found  # type: ignore[return-value]
-    return ShapedArray(found.shape, found.dtype, found.weakness)
+    aval = ShapedArray(found.shape, found.dtype, found.weakness)
+    if isinstance(x, Array) and inside_shard_map():
+        vars(aval).update(_in_shard_map=x)
+    elif isinstance(x, Array) and hooks.nominal:
+        vars(aval).update(_found_sharding=explicit_sharding(x))
+    return aval
 
 
 def mapped_aval(size: int, axis: int | None, aval: Any) -> Any:

@@ -16,7 +16,7 @@ from tracejit.compat.interpreters import linear_util
 from tracejit.compat.interpreters.avals import typeof
 from tracejit.compat.promotion import TypePromotionError
 from tracejit.compat.registry import provide, provider, public_members
-from tracejit.compat.support import absent, api_util, dtype_names, monitoring, tracebacks  # noqa: F401
+from tracejit.compat.support import absent, api_util, dtype_names, monitoring, profiler, tracebacks, util  # noqa: F401
 from tracejit.compat.support.callbacks import JaxRuntimeError
 
 
@@ -82,6 +82,10 @@ provide(
     "jax.typing",  # as a `typing.Union`, which has a name, and to which libraries may add a string
     ArrayLike=typing.Union[tracejit.Array, np.ndarray, np.bool_, np.number, bool, int, float, complex],  # noqa: UP007
 )
+provide("jax._src.util", **public_members(util))
+_mirror("jax._src.ad_checkpoint", "jax.ad_checkpoint")
+_mirror("jax._src.api", "jax")
+_mirror("jax._src.lax.lax", "jax.lax")
 _mirror("jax._src.flatten_util", "jax.flatten_util")
 _mirror("jax._src.typing", "jax.typing", Array=tracejit.Array, DType=np.dtype)
 _mirror(

@@ -10,7 +10,7 @@ from tracejit.execution import caches
 from tracejit.execution.backends.interface import Compiler, DeviceBackend, Donated
 from tracejit.execution.code_cache import CompiledCode, cached_code
 from tracejit.primitives.higher_order.callbacks import callback
-from tracejit.runtime import cache
+from tracejit.runtime import cache, timeline
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.runtime.process.collector import collector_paused
 from tracejit.runtime.settings import config
@@ -27,7 +27,7 @@ caches.on_clear(lambda: _loaded.clear())
 
 def code_for(program: Program, compiler: Compiler, donated: Donated) -> CompiledCode:
     build = lambda: compiler.build(simplify(program, compiler.platform), donated)
-    with compile_lock, outside_trace(), collector_paused():
+    with compile_lock, outside_trace(), collector_paused(), timeline.span("compile"):
         if cache.is_enabled() and not all(x.primitive.registered for x in program.all_equations()):
             program = lower_extensions(eliminate_dead_code(program), compiler.platform)
         return cached_code(program, (compiler, donated), build)

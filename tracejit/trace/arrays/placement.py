@@ -13,6 +13,7 @@ from tracejit.runtime.mpi import ranks
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.errors import located
+from tracejit.trace.ir.program import Program
 from tracejit.trace.meshes import Layout, Mesh
 from tracejit.trace.observation import tell
 from tracejit.trace.types import ArrayType
@@ -119,7 +120,29 @@ class Sharded(RoutedArray):
         return self
 
 
-ROUTED_CLASSES = frozenset({Placed, Sharded})
+@dataclasses.dataclass(frozen=True)
+class Nominal:
+    """A sharding, or None, that an array has in name only. See `sharding/nominal.py`."""
+
+    sharding: Any
+    is_certain: bool = True
+    """Whether it follows from what the program asked for, and from no choice of tracejit's."""
+
+
+class NominalArray(RoutedArray):
+    """An array that is whole on the CPU, and has a nominal sharding. It holds (its data, a Nominal)."""
+
+    __slots__ = ()
+
+    def devices(self) -> set[Device]:
+        return self.holder[1].sharding.device_set if self.holder else super().devices()
+
+    def to_numpy(self) -> np.ndarray:
+        tell("depend_on_values", self)
+        return self.holder[0] if self.holder else super().to_numpy()
+
+
+ROUTED_CLASSES = frozenset({NominalArray, Placed, Sharded})
 """The subclasses of RoutedArray. Every eager operation looks for them, and a set is the quickest way."""
 
 
@@ -155,6 +178,31 @@ def committed_device(operands: Sequence[Any]) -> Device | None:
     return home
 
 
+class NominalAnalysis(Protocol):
+    """Gives results their nominal shardings."""
+
+    def of(self, arrays: Sequence[Any]) -> tuple[Nominal, ...]:
+        """That of each array, traced or not. It is empty if none has a sharding."""
+
+    def note_inputs(self, inputs: Sequence[Array], arguments: Sequence[Any]) -> None:
+        """The inputs of a trace stand for these arguments, or for their rows."""
+
+    def concerns(self, program: Program, operands: Sequence[Array]) -> bool:
+        """Whether a result may have one."""
+
+    def of_outputs(self, program: Program, operands: Sequence[Array]) -> tuple[Nominal, ...]: ...
+
+    def after_program(self, program: Program, operands: Sequence[Array], results: list[Array]) -> list[Array]:
+        """The results, with theirs."""
+
+    def after_vmap(self, mapped: Sequence[Array], result: Array) -> Array:
+        """A result, whose batch axis is divided as that of the arguments is. It comes first in all."""
+
+    def after_primitive(
+        self, primitive: Any, params: Any, operands: Sequence[Array], results: list[Array]
+    ) -> list[Array]: ...
+
+
 class Hooks:
     """How this layer runs what needs a compiler. `execution` sets them as it is imported."""
 
@@ -165,6 +213,8 @@ class Hooks:
     gather: Callable[[Shard, ArrayType], np.ndarray]
     watch_primitive: Callable[..., list[Array] | None]
     """(primitive, operands, params, source), under `debug_nans`. None if nothing is being watched."""
+    nominal: NominalAnalysis | None = None
+    """None until an array is given a nominal sharding, so that no other program pays for them."""
 
 
 hooks = Hooks()
