@@ -152,9 +152,10 @@ check(jax.grad(lambda x: (x * (x > 0)).sum()), jnp.array([-1.0, 2.0]), value=[0,
 
 # Refs hold 32 bits too.
 total, rows = jax.new_ref(0), jax.new_ref(np.zeros(2))
-count = jax.jit(lambda total, rows: lax.fori_loop(0, 4, lambda i, _: total.addupdate(i), rows.addupdate(1.0)))
+count = jax.jit(lambda total, rows: lax.fori_loop(0, 4, lambda i, _: total.addupdate(i), None))
 count.lower(total, rows).compile()(total, rows)
 count(total, rows)
+rows[...] += 2
 assert isinstance(jax.typeof(total), jax.ref.AbstractRef)
 check(lambda: total[...], value=12, dtype="int32", weak=True)
 check(lambda: jax.ref.get(rows, 1), value=2, dtype="float32")

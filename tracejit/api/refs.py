@@ -162,7 +162,7 @@ def _is_plain(entry: Any, size: int) -> bool:
     """Whether it means the same to NumPy under every rule for bad indices."""
     if type(entry) is slice:
         return all(x is None or type(x) is int for x in (entry.start, entry.stop, entry.step))
-    return (type(entry) is int or isinstance(entry, np.integer)) and -size <= entry < size
+    return (type(entry) is int or isinstance(entry, np.integer)) and -size <= int(entry) < size
 
 
 def value_of(ref: Ref) -> Array:

@@ -253,9 +253,9 @@ class Compiled(_Fused):
             difference = pytree.describe_difference(call.structure, structure, "(args, kwargs)")
             raise located(TypeError, f"{self._name}: {difference}. Leave out the static arguments.")
         arrays = as_arrays(with_values(leaves), self._name, call.describe, borrow=True)
-        for number, (x, example) in enumerate(zip(arrays, call.examples)):
-            if x.type is not example.type:
-                problem = f"{call.describe(number)} was compiled as {example.type}, but is {x.type}."
+        for number, (type, example) in enumerate(zip([x.type for x in arrays], call.examples)):
+            if type is not example.type:
+                problem = f"{call.describe(number)} was compiled as {example.type}, but is {type}."
                 raise located(TypeError, f"{self._name}: {problem} Lower the function again for it.")
         if ref_positions(leaves) != tuple(call.traced.parameters.values()):
             raise located(
@@ -266,7 +266,7 @@ class Compiled(_Fused):
             raise located(TypeError, f"{self._name}: {problem} Lower the function again for it.")
         arrays = with_weakness(arrays, [x.weakness for x in call.examples])
         operands = [*map(pinned, call.traced.captured), *with_refs(map(pinned, arrays), leaves)]
-        arrays = x = None  # a ref is updated in place only if nothing else holds its value
+        del arrays  # a ref is updated in place only if nothing else holds its value
         results = self._invoke(*operands)
         if results is None:  # the arguments are on another device than the examples were
             self._bind(operands)

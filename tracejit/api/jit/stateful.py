@@ -40,7 +40,7 @@ class _Stateful:
         self.written = list(map(inputs.__getitem__, traced.writes))
         places = set(inputs.values())
         self.only_read = sorted(places - set(self.written))
-        given = [*operands[: self.first], *traced.reads, *operands[self.first :]]
+        given: list[Any] = [*operands[: self.first], *traced.reads, *operands[self.first :]]
         self.weak = [n not in places and x.weakness for n, x in enumerate(given)]
         self.calls_back = calls_back(traced.program)
         self.in_lock_order = sorted(traced.reads, key=id)
