@@ -5,7 +5,7 @@ NOTEBOOKS ?= notebooks/*.ipynb
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
 
-.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-libraries test-mpi test-gpu test-ptx lint api-reference check-release bench bench-report bench-libraries bench-sparse bench-scaling bench-production bench-ranks bench-gpu fuzz
+.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-libraries test-mpi test-gpu test-ptx lint api-reference check-release bench bench-report bench-libraries bench-sparse bench-jacobians bench-scaling bench-production bench-ranks bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -28,6 +28,7 @@ help:
 	@echo "make bench-report   run the benchmark three times, and write its figures into the README and the manual"
 	@echo "make bench-libraries  time programs in Diffrax, NumPyro, Flax and others on JAX and on tracejit (ARGS=--report)"
 	@echo "make bench-sparse   time sparse matrix multiplications beside SciPy, JAX and PyTorch (ARGS='--threads 1')"
+	@echo "make bench-jacobians  time the sparse Jacobian of a stencil, in evaluations of the stencil"
 	@echo "make bench-scaling  measure threads, peak memory, long programs and start-up"
 	@echo "make bench-production  measure what the disk cache saves, and whether memory stays flat"
 	@echo "make bench-ranks    train a network on 2 MPI ranks beside 1"
@@ -100,6 +101,9 @@ bench-libraries: .venv/installed-libraries
 
 bench-sparse: .venv/installed-peers
 	$(BIN)/python -m benchmarks.sparse $(ARGS)
+
+bench-jacobians: .venv/installed-test
+	$(BIN)/python -m benchmarks.jacobians $(ARGS)
 
 bench-scaling: .venv/installed-peers
 	$(BIN)/python benchmarks/scaling.py $(ARGS)

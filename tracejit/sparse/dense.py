@@ -6,13 +6,15 @@ import math
 from typing import Any
 
 from tracejit.numpy.conversion import asarray
+from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.manipulation.shapes import moveaxis
 from tracejit.numpy.operands import cast, promoted, shape_of
 from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.indexing import gather
 from tracejit.primitives.views import reshaped
 from tracejit.sparse.grouping import added_at
-from tracejit.sparse.patterns import Pattern
+from tracejit.sparse.kernels import take_rows
+from tracejit.sparse.patterns import Fixed, Pattern
 from tracejit.sparse.validation import refuse_if
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -22,6 +24,20 @@ from tracejit.trace.tracing.tracer import full
 def to_dense(data: Array, pattern: Pattern) -> Array:
     flat = full(0, (math.prod(pattern.shape),), data.dtype)
     return reshaped(added_at(flat, data, pattern.keys()), pattern.shape)
+
+
+def diagonal(data: Array, pattern: Pattern, k: int) -> Array:
+    rows, columns = pattern.shape
+    size = max(min(rows + min(k, 0), columns - max(k, 0)), 0)
+    result = full(0, (size,), data.dtype)
+    if not size:
+        return result
+    if isinstance(pattern, Fixed):
+        entries, places = pattern.diagonal(k)
+        values = take_rows(data, entries)
+        return values if places is None else added_at(result, values, places)
+    row, col = pattern.coordinates()
+    return added_at(result, data, where((col - row == k) & (row < rows), row if k >= 0 else col, size))
 
 
 def at_entries(name: str, x: Any, pattern: Pattern) -> Any:

@@ -11,9 +11,10 @@ import numpy as np
 
 import tracejit.numpy as tnp
 from tracejit.api.arguments import is_array_like
+from tracejit.numpy.arguments import static_int
 from tracejit.numpy.operands import promoted, shape_of, widened
 from tracejit.primitives.views import reshaped
-from tracejit.sparse import combining, dense, mapping, validation
+from tracejit.sparse import combining, dense, mapping, solving, validation
 from tracejit.sparse.patterns import Fixed, Pattern, Varying
 from tracejit.sparse.validation import checked_capacity, checked_numbers, is_scipy, refuse_if
 from tracejit.trace.array import Array
@@ -211,6 +212,14 @@ class Matrix:
     def T(self) -> Self:
         """The transpose, in the same format."""
         return self.transpose()
+
+    def diagonal(self, k: int = 0) -> Array:
+        """The main diagonal as a dense vector, or the one `k` places above it. A negative `k` is below."""
+        return dense.diagonal(*self._parts("diagonal"), static_int("diagonal", k, "k"))
+
+    def __spsolve__(self, b: Any) -> Array:
+        """For `spsolve`, whose package is below this one."""
+        return solving.solve("spsolve", *self._parts("spsolve"), checked_numbers("spsolve", b))
 
     # Sums.
 

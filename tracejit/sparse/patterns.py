@@ -100,6 +100,7 @@ class Fixed(Pattern):
         self.host = self._kept(first), self._kept(second)
         self._arrays: dict[Any, Array] = {}
         self._sorted: dict[bool, tuple[list[np.ndarray | None], tuple[int, ...]]] = {}
+        self._diagonals: dict[int, tuple[np.ndarray, np.ndarray | None]] = {}
         self.derived: weakref.WeakKeyDictionary[Fixed, dict[str, Any]] = weakref.WeakKeyDictionary()
         """What operations have worked out about this pattern and another."""
 
@@ -147,6 +148,18 @@ class Fixed(Pattern):
     def sorted_entries(self, by_columns: bool) -> tuple[SortedEntries, tuple[int, ...]]:
         parts, offsets = self.host_sorted_entries(by_columns)
         return SortedEntries(*map(self._array, parts)), offsets
+
+    def diagonal(self, k: int) -> tuple[Array, Array | None]:
+        """The entries on a diagonal; and their places along it, unless it has one in each place, in order."""
+        if k not in self._diagonals:
+            row, col = self.host_coordinates
+            entries = np.flatnonzero(col - row == k)
+            places = (row if k >= 0 else col)[entries]
+            size = min(self.shape[0] + min(k, 0), self.shape[1] - max(k, 0))
+            is_whole = np.array_equal(places, np.arange(size))
+            self._diagonals.setdefault(k, (self._kept(entries), None if is_whole else self._kept(places)))
+        first, second = self._diagonals[k]
+        return self._array(first), None if second is None else self._array(second)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return fixed, (self.compressed, self.shape, *self.host)

@@ -33,10 +33,15 @@ def _solve_on_host(data: np.ndarray, row: np.ndarray, col: np.ndarray, b: np.nda
 
 
 def solve(name: str, data: Array, pattern: Pattern, b: Any) -> Array:
-    """The vector `x` for which `matrix @ x` is `b`. It is NaN if the matrix is singular."""
+    """The vector or matrix `x` for which `matrix @ x` is `b`. It is NaN if the matrix is singular."""
     data, b = promoted(name, data, b, floating=True)
-    problem = f"expected a square matrix and a vector, but got the shapes {pattern.shape} and {b.shape}"
-    refuse_if(b.ndim != 1 or pattern.shape != b.shape * 2, f"{name}: {problem}.")
+    refuse_if(
+        b.ndim not in (1, 2) or pattern.shape != b.shape[:1] * 2,
+        f"{name}: expected a square matrix, and a vector or a matrix with as many rows, "
+        f"but got the shapes {pattern.shape} and {b.shape}.",
+    )
+    if not b.size:
+        return b
     row, col = pattern.coordinates()
 
     def factorized(row: Array, col: Array, matvec: Callable[..., Any], b: Array) -> Array:
@@ -46,4 +51,5 @@ def solve(name: str, data: Array, pattern: Pattern, b: Any) -> Array:
         )
 
     solvers = functools.partial(factorized, row, col), functools.partial(factorized, col, row)
-    return custom_linear_solve(lambda x: pattern.times(data, x[:, None])[:, 0], b, *solvers)
+    matvec = lambda x: pattern.times(data, x.reshape(len(x), -1)).reshape(x.shape)
+    return custom_linear_solve(matvec, b, *solvers)

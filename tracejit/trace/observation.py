@@ -92,6 +92,17 @@ def tell(event: str, *args: Any) -> Any:
         record.is_busy = False
 
 
+def unguarded(read: Callable[[], Any]) -> Any:
+    """Make a read that adds no guard. The caller must `tell` if its Program comes to rely on the result."""
+    if (record := thread.record) is None or record.is_busy:
+        return read()
+    record.is_busy = True
+    try:
+        return read()
+    finally:
+        record.is_busy = False
+
+
 def unobserved(function: Function) -> Function:
     """For a function of the package that runs the user's code only through `observed`, if at all."""
 

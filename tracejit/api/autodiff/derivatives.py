@@ -94,9 +94,13 @@ class Differentiated:
         leaves = merge_lists(is_array, arrays, drop_where(self.aux_leaves, is_array))
         return value, (pytree.unflatten(self.aux_structure, leaves),) * self.has_aux
 
+    def linearized(self) -> PartialEval:
+        """The derivative's Program, divided into what needs no tangent and what is linear in them."""
+        return _linearized(self.traced.program, self.has_tangent_in, self.wants_tangent)
+
     def linearize(self) -> tuple[list[Array], list[Array], Program]:
         """The outputs, the residuals, and the Program (residuals, tangents) -> the result's tangents."""
-        parts = _linearized(self.traced.program, self.has_tangent_in, self.wants_tangent)
+        parts = self.linearized()
         outputs, computed = split_list(evaluate(parts.known, self.operands), self.outputs)
         return outputs, keep_where(self.operands, parts.forwarded) + computed, parts.rest
 

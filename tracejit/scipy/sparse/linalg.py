@@ -1,4 +1,4 @@
-"""Iterative solvers of linear systems."""
+"""Solvers of linear systems: iterative ones, and a direct one for sparse matrices."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from tracejit.trace.dtypes import FLOAT64, INT64
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
-__all__ = ["bicgstab", "cg", "gmres"]
+__all__ = ["bicgstab", "cg", "gmres", "spsolve"]
 
 Method = Callable[[System, Any, Any], tuple[Any, Any]]
 """(system, start, its residual) -> the solution and its residual."""
@@ -274,6 +274,18 @@ def gmres(
         raise located(ValueError, f"gmres: expected a positive restart, but got {size}.")
     method = functools.partial(krylov.gmres, restart=size, stops_early=solve_method == "incremental")
     return _solve("gmres", _flattened(method), A, b, x0, tol, atol, maxiter, M)
+
+
+def spsolve(A: Any, b: Any) -> Array:
+    """Solve `A @ x == b` for a vector or a matrix `b`, and a square `CSR` or `COO` of `tracejit.sparse`.
+
+    It calls SciPy's LU factorization on the CPU, from compiled code too, and has derivatives by `A` and `b`.
+    A singular matrix gives NaN.
+    """
+    if not hasattr(type(A), "__spsolve__"):
+        problem = f"expected a CSR or a COO of tracejit.sparse, but got {type(A).__name__}"
+        raise located(TypeError, f"spsolve: {problem}. Convert it with CSR.from_scipy or CSR.from_dense.")
+    return A.__spsolve__(b)
 
 
 publish(globals())
