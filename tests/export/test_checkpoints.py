@@ -176,6 +176,19 @@ def test_shared_variables_keep_their_identity_and_are_set_last(path):
     assert one.get_value() == 9
 
 
+def test_refs_are_variables_too(path, mapped):
+    ref = tracejit.new_ref(tnp.zeros(100_000))
+    save_tree(path, [ref, tracejit.new_ref(1.5)])
+    written, like = path.read_bytes(), [ref, tracejit.typeof(tracejit.new_ref(0.0))]
+    ref[0] = 3
+    for large, small in (load_tree(path), load_tree(path, like)):
+        large[1] = 4
+        assert (large[:3].tolist(), small[...].item(), small.weak_type) == ([0, 4, 0], 1.5, True)
+    assert large is ref and path.read_bytes() == written
+    with raises(ValueError, "tree[0] is a ref in the file, but float32[100000]"):
+        load_tree(path, [ref[...], like[1]])
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

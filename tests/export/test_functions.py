@@ -88,7 +88,7 @@ def test_every_operation_survives_its_encoding():
         if not any(
             equation.primitive.name in ("callback", "custom_linear") for equation in program.all_equations()
         ):
-            encoder, program = Encoder(), export.saving._without_custom_derivatives(program)
+            encoder, program = Encoder(), export.saving.without_python(program, "export.save", "cpu")
             entry = encoder.program(program)
             assert Decoder(list(encoder.sources), encoder.programs).programs[entry] == program
 

@@ -14,6 +14,7 @@ import tracejit
 from tracejit.compat import (  # noqa: F401 (each of these provides names)
     devices,
     example_libraries,
+    exporting,
     interpreters,
     keys,
     operations,

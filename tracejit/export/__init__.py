@@ -12,19 +12,26 @@ from tracejit.export.errors import (
     UnsupportedDtypeError,
 )
 from tracejit.export.loading import Exported, load
+from tracejit.export.portable import ExportedProgram, deserialize, export
 from tracejit.export.saving import save
+from tracejit.export.structures import register_namedtuple_serialization, register_pytree_node_serialization
 from tracejit.trace.boundary import publish as _publish
 
 __all__ = [
     "DamagedFileError",
     "Exported",
+    "ExportedProgram",
     "ForeignFileError",
     "LoadError",
     "NewerFileError",
     "TruncatedFileError",
     "UnsupportedDtypeError",
+    "deserialize",
+    "export",
     "load",
     "load_tree",
+    "register_namedtuple_serialization",
+    "register_pytree_node_serialization",
     "save",
     "save_c",
     "save_tree",

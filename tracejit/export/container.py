@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import mmap
 import os
+import re
 import struct
 import zlib
 from collections.abc import Mapping
@@ -16,7 +18,6 @@ import numpy as np
 from tracejit.execution.serialization import MALFORMED, type_from
 from tracejit.export.errors import DamagedFileError, ForeignFileError, NewerFileError, TruncatedFileError
 from tracejit.runtime.buffers import ALIGNMENT, bytes_of
-from tracejit.runtime.process.files import replacing
 from tracejit.trace import dtypes
 from tracejit.trace.errors import located
 from tracejit.trace.types import ArrayType
@@ -25,6 +26,10 @@ VERSION = 1
 ABI = 1
 """How code and runtime meet: the table, the context and the layouts. Code for another is not run."""
 _START = b'{"__metadata__":{"format":"tracejit","version":"'
+_STABLEHLO = re.compile(rb"ML\xefR.{1,9}StableHLO", re.DOTALL)
+"""How its MLIR bytecode starts."""
+_SEARCHED_BYTES = 1 << 24
+"""JAX's description of the arguments comes before that."""
 _CHUNK = 1 << 26
 """The most bytes in one write."""
 MAX_COPIED_BYTES = 1 << 26
@@ -50,7 +55,7 @@ def write_in_chunks(file: BinaryIO, data: np.ndarray) -> None:
         file.write(data[start : start + _CHUNK].data)
 
 
-def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
+def write(file: BinaryIO, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
     entries: dict[str, Any] = {}
     contents, end = {}, 0
     for name, x in tensors.items():
@@ -66,25 +71,26 @@ def write(path: str, manifest: dict[str, Any], tensors: Mapping[str, np.ndarray]
     metadata = {"format": "tracejit", "version": str(VERSION), "sha256": digest, "manifest": text}
     header = json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":")).encode()
     header += b" " * (-(8 + len(header)) % ALIGNMENT)
-    with replacing(path) as file:
-        file.write(struct.pack("<Q", len(header)) + header)
-        for x in tensors.values():
-            file.write(bytes(-file.tell() % ALIGNMENT))
-            write_in_chunks(file, bytes_of(x))
+    file.write(struct.pack("<Q", len(header)) + header)
+    for x in tensors.values():
+        file.write(bytes(-file.tell() % ALIGNMENT))
+        write_in_chunks(file, bytes_of(x))
 
 
 class FileReader:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        with open(path, "rb") as file:
-            status, start = os.fstat(file.fileno()), file.read(8 + len(_START) + 16)
-            size = status.st_size
-            self._require_ours(start)
+    def __init__(self, source: str | bytes) -> None:
+        """`source` is a path, or the content itself."""
+        is_path = isinstance(source, str)
+        self.subject = f"export.load: {source!s}" if is_path else "export.deserialize: the data"
+        self._mapped: tuple[str, os.stat_result] | None = None
+        with open(source, "rb") if is_path else io.BytesIO(source) as file:  # type: ignore[arg-type]
+            start = file.read(8 + len(_START) + 16)
+            self._require_ours(start, file)
             (length,) = struct.unpack_from("<Q", start)
-            self._mapped: tuple[str, os.stat_result] | None = None
-            if size > MAX_COPIED_BYTES:
+            size = file.seek(0, os.SEEK_END)
+            if isinstance(source, str) and size > MAX_COPIED_BYTES:
+                self._mapped = os.path.realpath(source), os.fstat(file.fileno())
                 self.memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                self._mapped = os.path.realpath(path), status
             else:
                 self.memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)  # aligned, unlike bytes
                 file.seek(0)
@@ -104,14 +110,17 @@ class FileReader:
         if size > expected or self.data_start % ALIGNMENT:
             raise self.damaged(f"it has {size:,} bytes, where its manifest describes {expected:,}")
 
-    def _require_ours(self, start: bytes) -> None:
+    def _require_ours(self, start: bytes, file: BinaryIO) -> None:
         # The first 8 bytes are a length, which is a multiple of 8 and far below 2**32.
         if not _START.startswith(start[8 : 8 + len(_START)]) or any(start[4:8]) or sum(start[:1]) % 8:
-            problem = "was not written by tracejit.export.save"
+            problem = "was not written by tracejit.export.save or by serialize"
             if _START.startswith(start[8 : 8 + len(_START)]) and len(start) > 8 + len(_START):
                 raise self.damaged("its header's length is wrong")
+            if _STABLEHLO.search(start + file.read(_SEARCHED_BYTES)):
+                problem = "holds StableHLO, as JAX writes it, which tracejit cannot run"
+                problem += ". Export the function again under `python -m tracejit`"
             hint = " It may be plain safetensors, which export.load_tree reads." * (start[8:10] == b'{"')
-            raise located(ForeignFileError, f"export.load: {self.path} {problem}.{hint}")
+            raise located(ForeignFileError, f"{self.subject} {problem}.{hint}")
         version, quote, _ = start[8 + len(_START) :].partition(b'"')
         if not quote and len(version) < 16:
             raise self._truncated(len(start))
@@ -120,7 +129,7 @@ class FileReader:
         if int(version) > VERSION:
             raise located(
                 NewerFileError,
-                f"export.load: {self.path} has format version {int(version)}, which is newer than this "
+                f"{self.subject} has format version {int(version)}, which is newer than this "
                 f"tracejit's {VERSION}. Upgrade tracejit.",
             )
 
@@ -128,13 +137,11 @@ class FileReader:
         extent = f"of its {expected:,} bytes" if expected else "bytes, and ends inside its header"
         return located(
             TruncatedFileError,
-            f"export.load: {self.path} is truncated: it has {size:,} {extent}. Copy it again.",
+            f"{self.subject} is truncated: it has {size:,} {extent}. Copy it again.",
         )
 
     def damaged(self, problem: str) -> Exception:
-        return located(
-            DamagedFileError, f"export.load: {self.path} is damaged: {problem}. Copy or save it again."
-        )
+        return located(DamagedFileError, f"{self.subject} is damaged: {problem}. Copy or save it again.")
 
     def require_unchanged(self) -> None:
         """Raise if the mapped file was written to. One that was replaced or deleted is still whole."""
@@ -151,7 +158,7 @@ class FileReader:
         tensors = self.manifest["tensors"].values()
         if now.st_size != then.st_size or any(zlib.crc32(self._bytes(x).data) != x["crc32"] for x in tensors):
             problem = "was overwritten while its weights were in use. Load it again"
-            raise located(DamagedFileError, f"export.load: {self.path} {problem}.")
+            raise located(DamagedFileError, f"{self.subject} {problem}.")
         self._mapped = path, now
 
     def _bytes(self, entry: Mapping[str, Any]) -> np.ndarray:

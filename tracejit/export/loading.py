@@ -46,7 +46,7 @@ class _NoDerivative(calls.CustomRule):
         )
 
 
-def _decoder_for(stored: dict[str, Any]) -> Decoder:
+def decoder_for(stored: dict[str, Any]) -> Decoder:
     sources = [StoredSource(*x) for x in stored["sources"]]
     try:
         return Decoder(sources, stored["programs"])
@@ -67,7 +67,7 @@ class Exported:
     def __init__(self, reader: FileReader, verify: bool) -> None:
         manifest, stored = reader.manifest, json.loads(bytes(reader.tensor("program")))
         self.__name__, self.__doc__, self.targets = manifest["name"], manifest["doc"], (*manifest["targets"],)
-        self._decoder = _decoder_for(stored)
+        self._decoder = decoder_for(stored)
         self._program = self._decoder.programs[stored["entry"]]
         self._codes = {name: x for name, x in stored["targets"].items() if x["abi"] == container.ABI}
         self._objects = {

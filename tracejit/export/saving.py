@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracejit.api.arguments import Function, as_count, name_of, positional_names
 from tracejit.api.inspection import trace_abstractly
+from tracejit.api.tracing import Traced
 from tracejit.execution.backends import compilation, compiler_named, device_backend_for
 from tracejit.execution.serialization import Encoder, Unstorable
 from tracejit.export import container, trees
@@ -20,7 +22,9 @@ from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.package import VERSION
+from tracejit.runtime.process.files import replacing
 from tracejit.runtime.settings import MAX_THREADS, config
+from tracejit.trace.array import Array
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import map_programs
@@ -32,11 +36,12 @@ from tracejit.transforms.optimize.recognition import recognize_attention
 
 
 @cached
-def _without_custom_derivatives(program: Program) -> Program:
-    """Custom derivatives are Python, which a file cannot hold."""
-    program, equations = recognize_attention(lower_extensions(program, "cpu")), []
+def without_python(program: Program, operation: str, platform: str) -> Program:
+    """Custom derivatives and users' primitives are Python, which a file cannot hold."""
+    program, equations = recognize_attention(lower_extensions(program, platform)), []
     for equation in program.equations:
-        primitive, params = equation.primitive, map_programs(equation, _without_custom_derivatives)
+        primitive = equation.primitive
+        params = map_programs(equation, lambda body: without_python(body, operation, platform))
         if primitive is calls.custom_jvp:
             primitive = calls.call
             params = {"name": params["name"], "body": params["body"], "compiled": False}
@@ -45,7 +50,7 @@ def _without_custom_derivatives(program: Program) -> Program:
         elif primitive is callback and not isinstance(params["function"], Raiser):
             raise located(
                 TypeError,
-                "export.save: a callback, a print or a progress bar calls Python, which a file cannot hold. "
+                f"{operation}: a callback, a print or a progress bar calls Python, which a file cannot hold. "
                 "Take it out of the function. debug.check may stay.",
                 equation.source,
             )
@@ -55,6 +60,49 @@ def _without_custom_derivatives(program: Program) -> Program:
 
 def _as_tensor(data: bytes) -> np.ndarray:
     return np.frombuffer(data, np.uint8)
+
+
+def weights_of(traced: Traced, operation: str, name: str) -> list[Array]:
+    """What a function captures and the variables that it reads, as they are now."""
+    if traced.writes:
+        raise located(
+            TypeError,
+            f"{operation}: {name} sets a shared variable, but a file holds only fixed weights. "
+            "Take the state as an argument, and return the new one.",
+        )
+    weights = traced.held_values()
+    if any(map(is_tracer, weights)):
+        problem = "the function captures a tracer. Save it outside any transform"
+        raise located(TypeError, f"{operation}: {problem}.")
+    return weights
+
+
+@contextlib.contextmanager
+def storing(operation: str) -> Iterator[None]:
+    """Explain a value that the block cannot encode."""
+    try:
+        yield
+    except Unstorable as error:
+        if isinstance(error.args[0], CFunction):
+            problem = (
+                f"foreign_call({error.args[0]}) calls an address in this process, which a file cannot hold"
+            )
+            raise located(ValueError, f"{operation}: {problem}.") from None
+        problem = f"{error.args[0]!r} cannot be stored. A check's message may show only numbers and strings"
+        raise located(TypeError, f"{operation}: {problem}.") from None
+
+
+def program_tensors(
+    encoder: Encoder, entry: int, codes: dict[str, Any], weights: Sequence[Array]
+) -> dict[str, np.ndarray]:
+    stored = {
+        "programs": encoder.programs,
+        "entry": entry,
+        "sources": [(source.name, source.line) for source in encoder.sources],
+        "targets": codes,
+    }
+    text = json.dumps(stored, separators=(",", ":")).encode()
+    return {"program": _as_tensor(text), **{f"weights/{n}": x.to_numpy() for n, x in enumerate(weights)}}
 
 
 def save(
@@ -83,21 +131,11 @@ def save(
     targets = device_backend_for(leaves).compiler().name if targets is None else targets
     names = [targets] if isinstance(targets, str) else targets
     compilers = {name: compiler_named("export.save", name) for name in names}
-    if traced.writes:
-        raise located(
-            TypeError,
-            f"export.save: {name_of(f)} sets a shared variable, but a file holds only fixed weights. "
-            "Take the state as an argument, and return the new one.",
-        )
-    weights = traced.held_values()
-    if any(map(is_tracer, weights)):
-        raise located(
-            TypeError, "export.save: the function captures a tracer. Save it outside any transform."
-        )
+    weights = weights_of(traced, "export.save", name_of(f))
     codes: dict[str, dict[str, Any]] = {}
-    program, encoder = _without_custom_derivatives(eliminate_dead_code(traced.program)), Encoder()
+    program, encoder = without_python(eliminate_dead_code(traced.program), "export.save", "cpu"), Encoder()
     tensors: dict[str, np.ndarray] = {}
-    try:
+    with storing("export.save"):
         entry = encoder.program(program)
         for name, compiler in compilers.items():
             portable, requirements = compiler.for_export(threads)
@@ -105,22 +143,7 @@ def save(
             codes[name] = {"abi": container.ABI, **requirements, "objects": len(objects)}
             codes[name]["layout"] = encoder.value(layout)
             tensors.update({f"code/{name}/{n}": _as_tensor(data) for n, data in enumerate(objects)})
-    except Unstorable as error:
-        if isinstance(error.args[0], CFunction):
-            problem = (
-                f"foreign_call({error.args[0]}) calls an address in this process, which a file cannot hold"
-            )
-            raise located(ValueError, f"export.save: {problem}.") from None
-        problem = f"{error.args[0]!r} cannot be stored. A check's message may show only numbers and strings"
-        raise located(TypeError, f"export.save: {problem}.") from None
-    stored = {
-        "programs": encoder.programs,
-        "entry": entry,
-        "sources": [(source.name, source.line) for source in encoder.sources],
-        "targets": codes,
-    }
-    tensors["program"] = _as_tensor(json.dumps(stored, separators=(",", ":")).encode())
-    tensors.update({f"weights/{n}": x.to_numpy() for n, x in enumerate(weights)})
+    tensors.update(program_tensors(encoder, entry, codes, weights))
     manifest = {
         "tracejit": VERSION,
         "name": name_of(f),
@@ -136,4 +159,5 @@ def save(
         "weights": len(weights),
         "targets": list(compilers),
     }
-    container.write(path, manifest, tensors)
+    with replacing(path) as file:
+        container.write(file, manifest, tensors)

@@ -30,6 +30,10 @@ def plain_value(value: Any, role: str) -> Any:
         ) from None
 
 
+def key_of(step: Any) -> Any:
+    return next(iter(vars(step).values())) if hasattr(step, "__dict__") else str(step)
+
+
 def _static_data(node: Any) -> Any:
     data = optree.register_pytree_node.get(type(node), namespace=NAMESPACE).flatten_func(node)[1]  # type: ignore[union-attr]
     return plain_value(getattr(data, "static", data) or None, f"the static data of a {type(node).__name__}")
@@ -49,7 +53,7 @@ def _describe(structure: PyTreeDef, node: Any) -> Any:
     described: dict[str, Any] = {"children": list(map(_describe, structure.children(), values))}
     if kind in _SEQUENCES:
         return {"kind": _SEQUENCES[kind], **described}
-    keys = [next(iter(vars(step).values())) if hasattr(step, "__dict__") else str(step) for step in steps]
+    keys = list(map(key_of, steps))
     described["keys"] = [plain_value(key, "a key") for key in keys]
     if kind == _Kind.NAMEDTUPLE:
         return {"kind": "namedtuple", "name": type(node).__name__, **described}

@@ -28,6 +28,11 @@ def model(batch, steps):
     return {"y": y, "picked": y[batch["i"]]}
 
 
+def serialized():
+    weights = np.float64([3, 4])
+    return export.export(lambda x: (weights * x**3).sum())(weights).serialize(vjp_order=1)
+
+
 def libraries(a):
     """The primitives that the table does not have."""
     positive, z, q = a @ a.T + 3 * tnp.eye(3), a + 1j * a.T, a.reshape(1, 3, 1, 3)
@@ -62,3 +67,4 @@ if __name__ == "__main__":
         batch = {"x": np.ones((2, 3), np.float32), "i": 0}
         export.save(folder / f"model-{VERSION}.tracejit", model, batch, 2, targets=["avx2", "arm64", "sm_80"])
         export.save(folder / f"operations-{VERSION}.tracejit", operations(), targets=[])
+        (folder / f"serialized-{VERSION}.tracejit").write_bytes(serialized())

@@ -10,9 +10,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tracejit.api.inspection import UnknownSize
+from tracejit.api.devices import option_for_each_leaf
+from tracejit.api.inspection import ShapeDtypeStruct, UnknownSize, typeof
 from tracejit.compat.registry import provide
 from tracejit.trace.errors import located
+from tracejit.trace.pytrees import pytree
 
 
 class InconclusiveDimensionOperation(Exception):
@@ -26,6 +28,7 @@ class Variable:
     name: str
     least: int = 1
     greatest: float = math.inf
+    scope: Any = dataclasses.field(default=None, compare=False)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -34,6 +37,11 @@ class SymbolicSize(UnknownSize):
 
     terms: tuple[tuple[Variable, int], ...]
     constant: int
+
+    @property
+    def scope(self) -> SymbolicScope:
+        """That of its variables."""
+        return next((x.scope for x, _ in self.terms if x.scope), None) or SymbolicScope()
 
     def at(self, values: Mapping[Variable, int]) -> int:
         return self.constant + sum(factor * values[variable] for variable, factor in self.terms)
@@ -92,26 +100,53 @@ def _variables(constraints: Sequence[str]) -> dict[str, Variable]:
     return variables
 
 
-def _size(node: ast.expr, variables: Mapping[str, Variable]) -> Any:
+class SymbolicScope:
+    """Constraints on named sizes, for several calls of `symbolic_shape` to share."""
+
+    def __init__(self, constraints_str: Sequence[str] = ()) -> None:
+        if isinstance(constraints_str, str):
+            problem = f"expected a sequence of constraints, but got the string {constraints_str!r}"
+            raise located(ValueError, f"SymbolicScope: {problem}.")
+        self._constraints = tuple(constraints_str)
+        self._variables = _variables(self._constraints)
+
+    def variable(self, name: str) -> Variable:
+        return dataclasses.replace(self._variables.get(name, Variable(name)), scope=self)
+
+    def __repr__(self) -> str:
+        return f"SymbolicScope({list(self._constraints)})"
+
+
+def _scope(operation: str, constraints: Sequence[str], scope: SymbolicScope | None) -> SymbolicScope:
+    if scope is not None and constraints:
+        raise located(ValueError, f"{operation}: give `constraints` or a `scope`, and not both.")
+    return scope or SymbolicScope(constraints)
+
+
+def _size(node: ast.expr, scope: SymbolicScope) -> Any:
     match node:
         case ast.Constant(int(value)):
             return value
         case ast.Name(name):
-            return affine({variables.get(name, Variable(name)): 1})
+            return affine({scope.variable(name): 1})
         case ast.UnaryOp(ast.USub(), operand):
-            return -_size(operand, variables)
+            return -_size(operand, scope)
         case ast.BinOp(left, ast.Add(), right):
-            return _size(left, variables) + _size(right, variables)
+            return _size(left, scope) + _size(right, scope)
         case ast.BinOp(left, ast.Sub(), right):
-            return _size(left, variables) - _size(right, variables)
+            return _size(left, scope) - _size(right, scope)
         case ast.BinOp(left, ast.Mult(), right):
-            return _size(left, variables) * _size(right, variables)
+            return _size(left, scope) * _size(right, scope)
     message = f"symbolic_shape: tracejit takes names, integers, +, - and *, not {ast.unparse(node)!r}."
     raise located(NotImplementedError, message)
 
 
 def symbolic_shape(
-    shape_spec: str | None, *, constraints: Sequence[str] = (), like: Sequence[int | None] | None = None
+    shape_spec: str | None,
+    *,
+    constraints: Sequence[str] = (),
+    scope: SymbolicScope | None = None,
+    like: Sequence[int | None] | None = None,
 ) -> tuple[Any, ...]:
     """The shape that a text such as "b, 2*n, _" names. `_` and a last `...` take their sizes from `like`."""
     text = "..." if shape_spec is None else shape_spec.strip()
@@ -124,9 +159,9 @@ def symbolic_shape(
         nodes[-1:] = [ast.Name("_")] * (len(like) - len(nodes) + 1)
     if like is not None and len(like) != len(nodes):
         raise located(ValueError, f"symbolic_shape: {shape_spec!r} does not have the rank of {like}.")
-    variables, sizes = _variables(constraints), []
+    scope, sizes = _scope("symbolic_shape", constraints, scope), []
     for node, given in zip(nodes, like or [None] * len(nodes)):
-        sizes.append(given if ast.unparse(node) in ("_", "...") else _size(node, variables))
+        sizes.append(given if ast.unparse(node) in ("_", "...") else _size(node, scope))
         if sizes[-1] is None:
             raise located(ValueError, f"symbolic_shape: {shape_spec!r} needs a size that `like` lacks.")
         if given is not None and isinstance(sizes[-1], int) and sizes[-1] != given:
@@ -134,9 +169,29 @@ def symbolic_shape(
     return tuple(sizes)
 
 
+def symbolic_args_specs(
+    args: Any, shapes_specs: Any, constraints: Sequence[str] = (), scope: SymbolicScope | None = None
+) -> Any:
+    """A ShapeDtypeStruct for each leaf of `args`. `shapes_specs` is a prefix of it, with a text or None."""
+    name, (leaves, structure) = "symbolic_args_specs", pytree.flatten(args)
+    if isinstance(args, tuple) and isinstance(shapes_specs, list):
+        shapes_specs = tuple(shapes_specs)
+    scope, specs = _scope(name, constraints, scope), []
+    for leaf, text in zip(leaves, option_for_each_leaf(name, "shapes_specs", shapes_specs, structure)):
+        like = typeof(leaf)
+        specs.append(ShapeDtypeStruct(symbolic_shape(text, scope=scope, like=like.shape), like.dtype))
+    return pytree.unflatten(structure, specs)
+
+
 def is_symbolic_dim(p: Any) -> bool:
     """Whether a size is symbolic."""
     return isinstance(p, SymbolicSize)
 
 
-provide("jax.export", is_symbolic_dim=is_symbolic_dim, symbolic_shape=symbolic_shape)
+provide(
+    "jax.export",
+    SymbolicScope=SymbolicScope,
+    symbolic_args_specs=symbolic_args_specs,
+    is_symbolic_dim=is_symbolic_dim,
+    symbolic_shape=symbolic_shape,
+)

@@ -16,8 +16,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tracejit.api.devices import device_put
-from tracejit.api.inspection import ShapeDtypeStruct
+from tracejit.api.inspection import AbstractRef, ShapeDtypeStruct
+from tracejit.api.refs import Ref
 from tracejit.api.shared import Shared
+from tracejit.api.variables import load, store
 from tracejit.execution.serialization import MALFORMED, Unstorable, type_from
 from tracejit.export.checkpoints import nodes, values
 from tracejit.export.checkpoints.nodes import Path
@@ -37,7 +39,8 @@ from tracejit.trace.nodes import DictKey
 _NAME = "export.load_tree"
 _ARRAYS = (Array, ShapeDtypeStruct, np.ndarray, np.generic)
 _NUMBERS = (int, float, complex)
-_TENSOR_KINDS = ("array", "numpy", "numpy scalar", "shared")
+_TENSOR_KINDS = ("array", "numpy", "numpy scalar")
+_VARIABLES: dict[str, Any] = {"shared": Shared, "ref": Ref}
 _WEAKNESS = {0: False, 1: True, 2: dtypes.FROM_INTEGERS}
 
 Node = dict[str, Any]
@@ -85,7 +88,7 @@ def _placed(x: Array, like: Any) -> Array:
         device = None if isinstance(sharding, NamedSharding) else sharding.device
     if isinstance(sharding, NamedSharding) and sharding.mesh.is_multi_process:
         whole, weakness = x.to_numpy(), x.weakness
-        x = make_array_from_callback(x.shape, sharding, lambda index: adopt(whole[(*index, ...)]))
+        x = make_array_from_callback(x.shape, sharding, lambda index: adopt(np.asarray(whole[index])))
         x = x.with_weak_type(weakness)
     return x if device is None else device_put(x, device)
 
@@ -97,7 +100,7 @@ def _listed(names: Sequence[Any], most: int = 5) -> str:
 class _Loader:
     def __init__(self, file: TensorFile) -> None:
         self.file = file
-        self.updates: dict[Shared, tuple[Any, Array]] = {}
+        self.updates: dict[Shared | Ref, tuple[Any, Array]] = {}
         """For each variable of `like`, its tensor and its value. None is set until everything has matched."""
 
     def mismatch(self, path: Path, problem: str) -> NoReturn:
@@ -111,9 +114,10 @@ class _Loader:
             self.differs(path, _outline(x), _outline(like))
         return _placed(x, like) if isinstance(x, Array) else x
 
-    def update(self, variable: Shared, tensor: Any, x: Array, path: Path) -> Shared:
-        if self.updates.setdefault(variable, (tensor, self.fitted(x, variable.held, path)))[0] != tensor:
-            self.mismatch(path, "is a shared variable that `like` holds twice, but the file has two values")
+    def update(self, variable: Shared | Ref, tensor: Any, x: Array, path: Path) -> Shared | Ref:
+        x = self.fitted(x, load(variable).with_weak_type(False), path)
+        if self.updates.setdefault(variable, (tensor, x))[0] != tensor:
+            self.mismatch(path, f"is a {variable.noun} that `like` holds twice, but the file has two values")
         return variable
 
 
@@ -141,7 +145,7 @@ class _OrdinaryLoader(_Loader):
         return tree
 
     def _like(self, like: Any, path: Path) -> Any:
-        name, is_shared = nodes.tensor_name(path), isinstance(like, Shared)
+        name, is_shared = nodes.tensor_name(path), isinstance(like, Shared | Ref)
         if is_shared or _is_array(like) or (isinstance(like, _NUMBERS) and name in self.tensors):
             if name not in self.tensors:
                 self.mismatch(path, f"would be the tensor {name!r}, which the file lacks")
@@ -160,7 +164,7 @@ class _TreeLoader(_Loader):
 
     def __init__(self, file: TensorFile, verify: bool) -> None:
         super().__init__(file)
-        self._variables: dict[int, Shared] = {}
+        self._variables: dict[int, Shared | Ref] = {}
         with self._reading():
             if (version := int(file.metadata[nodes.VERSION_KEY])) > nodes.VERSION:
                 problem = f"has format version {version}, which is newer than this tracejit's {nodes.VERSION}"
@@ -194,7 +198,7 @@ class _TreeLoader(_Loader):
             return self._alone(self._root)
 
     def _leaf(self, node: Node) -> Any:
-        """For a shared variable, its value."""
+        """For a variable, its value."""
         if node["kind"] in ("function", "value"):
             return values.decode(node.get("value"))
         host = self._tensors[node["tensor"]]
@@ -202,12 +206,15 @@ class _TreeLoader(_Loader):
             return host.copy() if node["kind"] == "numpy" else host[()]
         return adopt(host).with_weak_type(_WEAKNESS[node["weak"]])
 
+    def _new_variable(self, node: Node, value: Array) -> Shared | Ref:
+        if node["tensor"] not in self._variables:
+            self._variables[node["tensor"]] = _VARIABLES[node["kind"]](value)
+        return self._variables[node["tensor"]]
+
     def _alone(self, node: Node) -> Any:
         kind = node["kind"]
-        if kind == "shared":
-            if node["tensor"] not in self._variables:
-                self._variables[node["tensor"]] = Shared(self._leaf(node))
-            return self._variables[node["tensor"]]
+        if kind in _VARIABLES:
+            return self._new_variable(node, self._leaf(node))
         if "children" not in node:
             return self._leaf(node)
         children = [self._alone(child) for child in node["children"]]
@@ -231,17 +238,21 @@ class _TreeLoader(_Loader):
         return cls(zip(keys, children), **static)
 
     def _outline(self, node: Node) -> str:
-        if node["kind"] in ("function", "shared"):
-            return "a function" if node["kind"] == "function" else "a shared variable"
+        if node["kind"] in ("function", *_VARIABLES):
+            return "a shared variable" if node["kind"] == "shared" else f"a {node['kind']}"
         if "children" in node:
-            return nodes.with_article(node.get("class", node["kind"]))
+            return nodes.with_article(node.get("class") or node["kind"])
         return _outline(self._leaf(node))
 
     def _like(self, node: Node, like: Any, path: Path) -> Any:
         kind = node["kind"]
-        if isinstance(like, Shared) or kind == "shared":
-            if isinstance(like, Shared) and kind == "shared":
+        if kind in _VARIABLES:
+            if type(like) is _VARIABLES[kind]:
                 return self.update(like, node["tensor"], self._leaf(node), path)
+            if kind == "ref" and isinstance(like, AbstractRef):
+                return self._new_variable(node, self.fitted(self._leaf(node), like, path))
+        elif isinstance(like, Shared | Ref | AbstractRef):
+            self.differs(path, self._outline(node), "a shared variable" if type(like) is Shared else "a ref")
         elif nodes.is_matrix(like):
             if kind == "sparse":
                 return self._matrix(node, like, path)
@@ -261,7 +272,9 @@ class _TreeLoader(_Loader):
         if isinstance(data, dict) and "enum" in data:
             if isinstance(like, enum.Enum):
                 with contextlib.suppress(KeyError):
-                    members = [type(like)[name] for name in x.split("|")]  # a Flag may have several
+                    members: list[Any] = [
+                        type(like)[name] for name in x.split("|")
+                    ]  # a Flag may have several
                     return functools.reduce(lambda first, second: first | second, members)
             self.differs(path, f"the member {x} of an enum", _outline(like))
         if isinstance(x, _NUMBERS):
@@ -328,7 +341,7 @@ def load_tree(path: str | os.PathLike[str], like: Any = None, *, verify: bool = 
 
     Loading runs no code from the file, so your classes come from `like`, a tree with the same structure,
     shapes and dtypes, whose arrays may be ShapeDtypeStructs. It also gives functions, devices and shardings,
-    and its shared variables are set. Without it, an object becomes a dict of its fields.
+    and its shared variables and refs are set. Without it, an object becomes a dict of its fields.
 
     A file over 16 MiB is memory-mapped. `verify=False` skips the checksums, so that no tensor is read before
     it is used. A file that cannot be used raises a `LoadError`, and one that differs from `like` ValueError.
@@ -342,5 +355,5 @@ def load_tree(path: str | os.PathLike[str], like: Any = None, *, verify: bool = 
         loader = _TreeLoader(file, verify) if is_ours else _OrdinaryLoader(file)
     tree = loader.load(like)
     for variable, (_, value) in loader.updates.items():
-        variable.set_value(value)
+        store(variable, value.with_weak_type(False))
     return tree

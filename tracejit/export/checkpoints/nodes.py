@@ -72,7 +72,7 @@ def opened(operation: str, node: Any, path: Path) -> Container | None:
     if cls in _DICTS:
         return Container("dict", [*map(DictKey, node)], [*node.values()], functools.partial(_refilled, node))
     if cls in (list, tuple, collections.deque):
-        rebuild = functools.partial(cls, maxlen=node.maxlen) if cls is collections.deque else cls
+        rebuild: Any = functools.partial(cls, maxlen=node.maxlen) if cls is collections.deque else cls
         return Container(cls.__name__, [*map(SequenceKey, range(len(node)))], [*node], rebuild)
     children, level = pytree.one_level(node, keys=True)
     is_dataclass = dataclasses.is_dataclass(cls)

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tracejit.api.inspection import ShapeDtypeStruct
+from tracejit.api.refs import Ref, value_of
 from tracejit.api.shared import Shared
 from tracejit.execution.serialization import Unstorable
 from tracejit.export import container
@@ -70,7 +71,7 @@ class _Contents:
 
     def __init__(self, tree: Any) -> None:
         self._arrays: list[tuple[str, ArrayType, Any]] = []
-        self._variables: dict[Shared, Any] = {}
+        self._variables: dict[Shared | Ref, Any] = {}
         described = self._describe(tree, ())
         names = self._unique_names()
         self.tensors = {name: (type, x) for name, (_, type, x) in zip(names, self._arrays)}
@@ -94,9 +95,12 @@ class _Contents:
     def _describe(self, node: Any, path: Path) -> dict[str, Any]:
         if isinstance(node, Array | np.ndarray | np.generic) and not isinstance(node, str | bytes):
             return self._array(node, path)
-        if isinstance(node, Shared):
+        if isinstance(node, Shared | Ref):
             if node not in self._variables:
-                self._variables[node] = {**self._array(node.snapshot(), path), "kind": "shared"}
+                kind, value = (
+                    ("ref", value_of(node)) if isinstance(node, Ref) else ("shared", node.snapshot())
+                )
+                self._variables[node] = {**self._array(value, path), "kind": kind}
             return self._variables[node]
         if nodes.is_matrix(node):
             from tracejit.export.checkpoints import matrices
@@ -212,8 +216,8 @@ def _write_together(job: ranks.World, path: str, contents: _Contents, start: int
 def save_tree(path: str | os.PathLike[str], tree: Any) -> None:
     """Write a pytree to a safetensors file, for `load_tree`. The file holds data only, and no pickle.
 
-    Its leaves may be arrays on any device, NumPy arrays, numbers, strings, sparse matrices and shared
-    variables. Functions are left out, and anything else is an error. If it has sharded arrays, every rank
+    Its leaves may be arrays on any device, NumPy arrays, numbers, strings, sparse matrices, shared variables
+    and refs. Functions are left out, and anything else is an error. If it has sharded arrays, every rank
     must make this call. If saving fails, a file that was already there stays whole, and arrays that were
     loaded from that file never change.
     """

@@ -203,6 +203,11 @@ def static_values(data: Any) -> list[Any]:
     return list(data.static.values()) if type(data) is _Fields else [data]
 
 
+def static_fields(data: Any) -> dict[str, Any] | None:
+    """The static fields by name, if this is the static data of a class that is flattened by its fields."""
+    return data.static if type(data) is _Fields else None
+
+
 def static_data_key(data: Any) -> Any:
     """The `static_key` of a node's static data."""
     return data if type(data) is _Fields else static_key(data)

@@ -1,0 +1,14 @@
+"""`jax.export`, on tracejit's own files."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tracejit.compat.registry import provider, public_members
+
+
+@provider("jax.export")
+def _names() -> dict[str, Any]:
+    from tracejit.compat.exporting import exported  # only here, since it loads `tracejit.export`
+
+    return public_members(exported)

@@ -1,0 +1,193 @@
+"""`export.export` and `export.deserialize`: a traced function as an object, and as bytes."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.api.arguments import Function, as_count
+from tracejit.api.inspection import ShapeDtypeStruct
+from tracejit.execution.serialization import MALFORMED, Encoder, type_from
+from tracejit.export import container, saving, structures
+from tracejit.export.container import FileReader
+from tracejit.export.errors import ForeignFileError, LoadError
+from tracejit.export.loading import decoder_for
+from tracejit.export.traced import TracedFunction, tracer_of
+from tracejit.runtime.package import VERSION
+from tracejit.trace import dtypes
+from tracejit.trace.arrays.placement import adopt
+from tracejit.trace.boundary import public, public_methods
+from tracejit.trace.errors import located
+from tracejit.trace.pytrees.pytree import PyTreeDef
+
+
+@public_methods()
+class ExportedProgram:
+    """A function that was traced for arguments of fixed types. `export` and `deserialize` make one."""
+
+    def __init__(self, traced: TracedFunction) -> None:
+        self._traced = traced
+
+    @property
+    def fun_name(self) -> str:
+        """The function's name."""
+        return self._traced.name
+
+    @property
+    def in_tree(self) -> PyTreeDef:
+        """The structure of (args, kwargs), without the static arguments."""
+        return self._traced.in_tree
+
+    @property
+    def in_avals(self) -> tuple[ShapeDtypeStruct, ...]:
+        """The type of each leaf of `in_tree`."""
+        return self._traced.in_avals
+
+    @property
+    def out_tree(self) -> PyTreeDef:
+        """The structure of the result."""
+        return self._traced.out_tree
+
+    @property
+    def out_avals(self) -> tuple[ShapeDtypeStruct, ...]:
+        """The type of each leaf of `out_tree`."""
+        return self._traced.out_avals
+
+    @property
+    def platforms(self) -> tuple[str, ...]:
+        """Those that it may be called on."""
+        return self._traced.platforms
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run it, without its static arguments. It works under `jit` and `vmap`, and `grad` if `has_vjp`."""
+        return self._traced.call(args, kwargs)
+
+    def has_vjp(self) -> bool:
+        """Whether it can be differentiated, which after `deserialize` depends on `vjp_order`."""
+        return self._traced.has_rules or self._traced.stored_vjp is not None
+
+    def vjp(self) -> ExportedProgram:
+        """Its reverse-mode derivative: (argument leaves, result cotangents) -> the arguments' cotangents."""
+        return type(self)(self._traced.vjp)
+
+    def serialize(self, vjp_order: int = 0) -> bytearray:
+        """Its Program and weights as bytes, with its reverse-mode derivatives up to this order."""
+        functions = [self._traced]
+        for _ in range(as_count(vjp_order, "serialize", "vjp_order")):
+            functions.append(functions[-1].vjp)
+        return _serialized(functions)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(fun_name={self.fun_name}, ...)"
+
+
+def _described(x: ShapeDtypeStruct) -> list[Any]:
+    return [str(x.type), int(x.weakness), x.dtype == dtypes.FLOAT0]
+
+
+def _type_from(data: Sequence[Any]) -> ShapeDtypeStruct:
+    type, weakness, is_float0 = type_from(data[0]), data[1], data[2]
+    return ShapeDtypeStruct(type.shape, dtypes.FLOAT0 if is_float0 else type.dtype, weak_type=weakness)
+
+
+def _serialized(functions: Sequence[TracedFunction]) -> bytearray:
+    """A file as `save` writes it, with no machine code, and with each derivative as one more function."""
+    first, encoder, described = functions[0], Encoder(), []
+    weights = list(first.weights)
+    numbers = {id(x): number for number, x in enumerate(weights)}
+    for function in functions:
+        for x in function.weights:
+            if numbers.setdefault(id(x), len(weights)) == len(weights):
+                weights.append(x)
+        with saving.storing("serialize"):
+            entry = encoder.program(function.portable_program("serialize"))
+        described.append(
+            {
+                "name": function.name,
+                "parameters": list(function.parameters),
+                "entry": entry,
+                "weights": [numbers[id(x)] for x in function.weights],
+                "arguments": structures.describe(function.in_tree),
+                "results": structures.describe(function.out_tree),
+                "argument_types": list(map(_described, function.in_avals)),
+                "result_types": list(map(_described, function.out_avals)),
+            }
+        )
+    manifest = {
+        "tracejit": VERSION,
+        **{key: described[0][key] for key in ("name", "parameters", "arguments", "results")},
+        "doc": None,
+        "static": [],
+        "weak_results": [y.weakness for y in first.out_avals],
+        "weights": len(first.weights),
+        "targets": [],
+        "functions": described,
+        "platforms": first.platforms,
+        "disabled_checks": first.disabled_checks,
+    }
+    stream = io.BytesIO()
+    container.write(stream, manifest, saving.program_tensors(encoder, described[0]["entry"], {}, weights))
+    return bytearray(stream.getbuffer())
+
+
+def read(blob: bytes | bytearray | memoryview) -> TracedFunction:
+    if not isinstance(blob, bytes | bytearray | memoryview):
+        problem = f"expected the bytes that `serialize` gave, but got a {type(blob).__name__}"
+        raise located(TypeError, f"export.deserialize: {problem}. To open a file, use export.load.")
+    reader = FileReader(bytes(blob))
+    manifest, function = reader.manifest, None
+    if "functions" not in manifest:
+        problem = "was written by tracejit.export.save. Open its file with tracejit.export.load"
+        raise located(ForeignFileError, f"{reader.subject} {problem}.")
+    # Outside the `try`, since this calls the user's functions, whose errors are not damage.
+    trees = [[structures.rebuild(x[key]) for key in ("arguments", "results")] for x in manifest["functions"]]
+    try:
+        programs = decoder_for(json.loads(bytes(reader.tensor("program")))).programs
+        numbers = {n for x in manifest["functions"] for n in x["weights"]}
+        weights = {n: adopt(reader.tensor(f"weights/{n}")) for n in numbers}
+        for x, (in_tree, out_tree) in reversed(list(zip(manifest["functions"], trees))):
+            function = TracedFunction(
+                x["name"],
+                x["parameters"],
+                in_tree,
+                tuple(map(_type_from, x["argument_types"])),
+                out_tree,
+                tuple(map(_type_from, x["result_types"])),
+                programs[x["entry"]],
+                [weights[n] for n in x["weights"]],
+                tuple(manifest["platforms"]),
+                tuple(manifest["disabled_checks"]),
+                has_rules=False,
+                stored_vjp=function,
+            )
+    except LoadError:
+        raise
+    except MALFORMED as error:
+        raise reader.damaged(f"its Program cannot be read ({error!r})") from None
+    assert function is not None
+    return function
+
+
+def export(f: Function, *, platforms: Sequence[str] | None = None) -> Callable[..., ExportedProgram]:
+    """A function that takes examples of `f`'s arguments, or ShapeDtypeStructs, and traces `f` for them.
+
+    Arrays that `f` captures, and shared variables that it reads, keep the values that they have then.
+    `platforms` says where the result may be called, "cpu" or "cuda". By default that is the default device's.
+    Unlike `save`, this keeps derivatives, and holds no machine code: the first call compiles.
+    """
+    trace = tracer_of(f, platforms)
+
+    def exported(*args: Any, **kwargs: Any) -> ExportedProgram:
+        return ExportedProgram(trace(*args, **kwargs))
+
+    return public(exported)
+
+
+def deserialize(blob: bytes | bytearray | memoryview) -> ExportedProgram:
+    """The function whose `serialize` gave these bytes. Trust them as you would a program.
+
+    Bytes that cannot be used raise a `LoadError`, and so do JAX's, which hold StableHLO.
+    """
+    return ExportedProgram(read(blob))
