@@ -34,22 +34,32 @@ from tracejit.trace.observation import unobserved
 
 Method = Callable[..., Any]
 
-# Sequences are refused here with advice. Python would otherwise repeat them, or compare identities.
-_OPERANDS = (Array, float, int, np.ndarray, np.generic, list, tuple, complex)
+_OPERANDS = (Array, float, int, np.ndarray, np.generic, complex)
+_ARITHMETIC = "add and divmod floordiv lshift matmul mod mul or pow rshift sub truediv xor"
+
+
+def _is_plain_sequence(x: Any) -> bool:
+    """One is refused with advice. Python would otherwise repeat it, or compare identities.
+
+    A subclass with arithmetic of its own, such as a named tuple of arrays, is left to that.
+    """
+    return isinstance(x, list | tuple) and not any(
+        isinstance(getattr(type(x), f"__r{name}__", None), FunctionType) for name in _ARITHMETIC.split()
+    )
 
 
 def _operator(function: Callable[[Any, Any], Any]) -> tuple[Method, Method]:
     """The operator's method, and the reflected one."""
 
     def forward(self: Array, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS):
+        if not isinstance(other, _OPERANDS) and not _is_plain_sequence(other):
             return NotImplemented
         if type(self) is TracedScalar or self.type is scalar_operators.FLAG:
             return scalar_operators.apply(function, self, other)
         return function(self, other)
 
     def backward(self: Array, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS):
+        if not isinstance(other, _OPERANDS) and not isinstance(other, list | tuple):
             return NotImplemented
         if type(self) is TracedScalar or self.type is scalar_operators.FLAG:
             return scalar_operators.apply(function, other, self)
@@ -118,9 +128,9 @@ def _view(self: Array, dtype: Any) -> Array:
     )
 
 
-def _view_method(self: Array, dtype: Any = None, *more: Any) -> Array:
+def _view_method(self: Array, dtype: Any = None, *more: Any, type: None = None) -> Array:
     """The same bytes as another dtype. If its width differs, so does the length of the last axis."""
-    if more or isinstance(dtype, int | tuple):
+    if more or type is not None or isinstance(dtype, int | tuple):
         raise located(TypeError, "view: it takes one dtype, as in NumPy. For another shape, use reshape.")
     return _view(self, dtype)
 

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tracejit.numpy.arguments import is_sequence, require_choice, static_shape
 from tracejit.numpy.creation.ranges import linspace
 from tracejit.numpy.manipulation.joining import join
 from tracejit.numpy.manipulation.shapes import flip
-from tracejit.numpy.operands import ArrayLike, broadcasted, cast_like, conform, shape_of, sliced
+from tracejit.numpy.operands import ArrayLike, as_float, broadcasted, cast_like, conform, shape_of, sliced
+from tracejit.numpy.reducing import reductions
+from tracejit.numpy.statistics.moments import mean
+from tracejit.numpy.statistics.quantiles import median
+from tracejit.numpy.vectorizing import apply_along_axis
 from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.boundary import as_user
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full, literal_of
+from tracejit.trace.types import Shape
 
 _OPTION = {
     "constant": "constant_values",
@@ -23,12 +30,19 @@ _OPTION = {
     "linear_ramp": "end_values",
     "maximum": "stat_length",
     "mean": "stat_length",
+    "median": "stat_length",
     "minimum": "stat_length",
     "reflect": "reflect_type",
     "symmetric": "reflect_type",
     "wrap": None,
 }
 """The keyword that each mode takes, if any."""
+_STATISTICS: dict[str, Callable[..., Array]] = {
+    "maximum": reductions.max,
+    "mean": mean,
+    "median": lambda x, axis, keepdims: median(as_float("pad", x), axis, keepdims=keepdims),
+    "minimum": reductions.min,
+}
 
 
 def pad_with(name: str, x: Array, value: Any, padding: views.Padding) -> Array:
@@ -84,24 +98,48 @@ def _border(x: Array, axis: int, width: int, mode: str, option: Any) -> Array:
         return cast_like(
             linspace(option, edge.squeeze(axis), width, endpoint=False, dtype=x.dtype, axis=axis), x
         )
-    if mode in ("maximum", "mean", "minimum"):
+    if mode in _STATISTICS:
         part = sliced(x, axis, 0, None if option is None else static_shape("pad", option)[0])
-        edge = {"maximum": part.max, "mean": part.mean, "minimum": part.min}[mode](axis, keepdims=True)
+        edge = _STATISTICS[mode](part, axis, keepdims=True)
         edge = cast_like(edge.round() if x.dtype in dtypes.INTEGER else edge, x)
     return broadcasted("pad", edge, shape)
 
 
-def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
+def _by_function(
+    x: Array, widths: list[Shape], function: Callable[..., Any], options: dict[str, Any]
+) -> Array:
+    def filled(vector: Array, axis: int) -> Array:
+        result = function(vector, widths[axis], axis, options)
+        if shape_of(result) != vector.shape:
+            raise located(
+                ValueError,
+                f"pad: expected the function to return a vector like {vector.type}, but got {result!r}. "
+                "Arrays are immutable, so return vector.at[...].set(...).",
+            )
+        return conform("pad", result, (vector.dtype, vector.weakness))
+
+    x = pad_with("pad", x, 0, tuple((before, after, 0) for before, after in widths))
+    for axis in range(x.ndim):
+        x = apply_along_axis(filled, axis, x, axis)
+    return x
+
+
+def pad(
+    array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any
+) -> Array:
     """Add elements before and after each axis.
 
-    The modes and their keywords are NumPy's, except "median" and functions. "empty" gives zeros.
+    The modes and their keywords are NumPy's, and "empty" gives zeros. A function as `mode` gets
+    `(vector, (before, after), axis, kwargs)` for each vector padded with zeros, and returns it filled.
     """
     x = to_array(array, "pad")
+    widths = [static_shape("pad", pair) for pair in _pairs("pad_width", pad_width, x.ndim)]
+    if callable(mode):
+        return _by_function(x, widths, as_user(mode), kwargs)
     require_choice("pad", "mode", mode, list(_OPTION))
     role = _OPTION[mode] or ""
     if set(kwargs) - {role}:
         raise located(ValueError, f"pad: mode {mode!r} takes {role or 'no keyword'}, but got {list(kwargs)}.")
-    widths = [static_shape("pad", pair) for pair in _pairs("pad_width", pad_width, x.ndim)]
     option = kwargs.get(role, {"reflect_type": "even", "stat_length": None}.get(role, 0))
     if role == "reflect_type":
         require_choice("pad", role, option, ("even", "odd"))

@@ -133,6 +133,11 @@ class Array:
         return self.concretize("tolist()", drops_derivative=True).tolist()
 
     @public
+    def tobytes(self, order: Any = "C") -> bytes:
+        """The elements as raw bytes, in C order or with "F" in Fortran's."""
+        return np.asarray(self.concretize("tobytes()", drops_derivative=True), order="C").tobytes(order)
+
+    @public
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         values = self.concretize("numpy.asarray()", drops_derivative=True)
         if copy or (dtype is not None and dtype != values.dtype):

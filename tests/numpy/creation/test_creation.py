@@ -17,6 +17,7 @@ CONSTRUCTORS = """
     np.linspace(-3, 4, 6, dtype=int); np.logspace(0, 2, 5, base=2); np.geomspace(-1, -1000, 4)
     np.geomspace(1, 8, 3, endpoint=False); np.eye(3); np.eye(2, 4, 1); np.identity(2); np.tri(3, 4, -1)
     np.indices((2, 3)); np.indices((2, 3), sparse=True); np.mgrid[0:2, 1:4]; np.ogrid[0:1:3j, 0.0:2]
+    np.mgrid[()]; np.eye(2, k=2**70); np.tri(2, 3, 2**70) => np.ones((2, 3))
     np.mgrid[:4]; np.tril_indices(3, -1); np.triu_indices(2, 1, 4); np.diag_indices(3)
     np.ix_([0, 1], [True, False])
 """

@@ -83,6 +83,7 @@ def test_other_functions(compiled):
         np.frexp(x * 1e-320); np.select([n > 20, n > 0], [x, n], -1); np.allclose(x[:4], x[:4] + 1e-9)
         np.array_equal(x, x) => np.False_; np.array_equal(x, x, True); np.array_equal(n, n[:2])
         np.array_equiv(n, n[None]); np.array_equiv(n, n[:2])
+        np.array_equal([1, 2], (1, 2)); np.array_equiv([1, 2], [[1, 2], [1, 3]])
     """
     agree(table, arrays, compiled)
 
@@ -195,3 +196,13 @@ def test_slopes_at_singular_points(compiled):
     check(lambda x: tnp.divide_no_nan(1, x), [0, 2], [0, -0.25])
     check(lambda x: tnp.ldexp(x, 3), [0, 5], [8, 8])
     check(lambda x: tnp.modf(x)[0], [2, -2.5], [1, 1])
+
+
+def test_a_tuple_with_arithmetic_of_its_own_gets_its_turn():
+    class Pair(tuple):
+        def __rmul__(self, scale):
+            return [float(scale * x) for x in self]
+
+    assert tnp.asarray(2) * Pair((1, 3)) == [2, 6]
+    with pytest.raises(TypeError, match="asarray"):
+        tnp.asarray(2) * (1, 3)

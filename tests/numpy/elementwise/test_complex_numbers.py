@@ -29,6 +29,9 @@ def test_element_wise(compiled):
     2 ** z; x ** 1j
     np.square(z); np.reciprocal(z); np.float_power(z, 2); np.round(9 * z); np.round(z, 2); np.rint(9 * c)
     np.sinc(z)
+    np.logaddexp(z * 4j, w) => np.log(np.exp(z * 4j) + np.exp(w)); np.logaddexp(z + 999, w) => z + 999
+    np.logaddexp2(z * 4j, x) => np.log2(2 ** (z * 4j) + 2 ** x)
+    np.interp(x, np.arange(4.0), w); np.interp(x, np.arange(4.0), w, period=2.5)
     np.log10(z); np.log10(c); np.log10(t[:4])
     np.isnan(s); np.isinf(s); np.isfinite(s); np.nan_to_num(s, posinf=7)
     np.isclose(z, z + 1e-9j * x ** 8 * 1e4)
@@ -82,6 +85,12 @@ def test_reductions_and_products(compiled):
     agree(table, ARRAYS, compiled, roundings=64)
 
 
+def test_a_mean_in_a_real_dtype_warns_and_drops_the_imaginary_part():
+    with pytest.warns(np.exceptions.ComplexWarning):
+        assert tnp.mean(np.array([1 + 2j, 2]), dtype="float32") == 1.5
+    refuses("np.interp(w, x, x) => TypeError real; np.cov(x, dtype=int) => TypeError float", ARRAYS)
+
+
 def test_questions_about_dtypes():
     assert tnp.iscomplexobj(1j) and tnp.iscomplexobj([1, tnp.ones(2, complex)]) and tnp.isrealobj(tnp.ones(2))
     assert tnp.isdtype(tnp.complex64, "complex floating") and tnp.isdtype(tnp.complex128, "numeric")
@@ -125,8 +134,6 @@ def test_functions_of_real_numbers_refuse():
     binary = [
         "hypot",
         "arctan2",
-        "logaddexp",
-        "logaddexp2",
         "copysign",
         "heaviside",
         "remainder",

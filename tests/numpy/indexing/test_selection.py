@@ -24,6 +24,8 @@ def test_take_and_put(compiled):
         np.take_along_axis(x, k, None); np.take_along_axis(x, k[:0, None], 0)
         np.take_along_axis(x[0], bad, fill_value=0) => x[0, [0, 3, 1, 0]] * [0, 1, 1, 0]
         np.take_along_axis(x[0], bad, mode='clip') => x[0, [0, 3, 1, 3]]
+        np.take_along_axis(x[0], bad, mode='one_hot') => x[0, [0, 3, 1, 0]] * [0, 1, 1, 0]
+        np.ravel_multi_index((bad, n), (2, 3), 'ignore') => 3 * bad + n
         np.put_along_axis(x, k[:, None], 0, 1, False) => x * (np.arange(4) != k[:, None] % 4)
         np.put(n, bad, [7, 8], inplace=False) => np.array([3, 7, 3, 8])
         np.put(n, bad, 9, 'clip', inplace=False) => np.array([9, 9, 3, 9])
@@ -83,3 +85,11 @@ def test_errors():
         np.nonzero(n[0]) => ValueError
     """
     refuses(table, ARRAYS)
+
+
+def test_an_empty_mask_fits_any_axis():
+    table = """
+        x[n[:0] > 0]; x[x[:, :0] > 0]; x[:, n[:0] > 0]
+        x.at[n[:0] > 0].set(1) => x; x.at[x[:0] > 0].add(x[0, :0]) => x
+    """
+    agree(table, ARRAYS, False)

@@ -63,6 +63,10 @@ def test_padding(compiled):
         "np.pad(v, (11, 7), 'symmetric', reflect_type='odd')",
         "np.pad(m, 2, 'linear_ramp', end_values=(5, -4))",
         "np.pad(v, 2, 'mean', stat_length=(2, 3))",
+        "np.pad(m, (1, 2), 'median', stat_length=2)",
+        "np.pad(n, 1, 'median', stat_length=2)",
+        "np.pad(m, 1, lambda v, w, axis, o: v.at[: w[0]].set(o['k'] + axis), k=7) => "
+        "np.pad(m, 1, constant_values=((7, 0), (8, 0))) + np.eye(4, 1) * [0, 0, 0, 0, 7]",
         "np.pad(e, 1)",
         "np.pad(v[0], 1)",
     ]
@@ -81,6 +85,6 @@ def test_errors():
         np.roll(v, 1.5) => TypeError; np.pad(v, -1) => ValueError
         np.pad(v, 1, 'mirror') => ValueError reflect; np.pad(e, 1, 'edge') => ValueError empty
         np.pad(v, 1, 'edge', constant_values=1) => ValueError keyword
-        np.pad(m, (1, 2, 3)) => ValueError pad_width
+        np.pad(m, (1, 2, 3)) => ValueError pad_width; np.pad(v, 1, lambda *args: None) => ValueError return
     """
     refuses(table, ARRAYS)

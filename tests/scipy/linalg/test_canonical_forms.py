@@ -21,6 +21,7 @@ def test_the_complex_schur_form_from_the_real_one():
     form, basis = map(np.asarray, linalg.rsf2csf(*real))
     assert real[0].diagonal(-1).any() and not np.tril(form, -1).any()
     assert_close((basis @ form @ adjoint(basis), basis @ adjoint(basis)), (a + 0j, np.eye(6) + 0j))
+    assert_close(linalg.rsf2csf(a, a.T), scipy.linalg.rsf2csf(a, a.T))  # blocks that overlap
 
 
 def test_polar_factors_have_derivatives_at_the_identity():

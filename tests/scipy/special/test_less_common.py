@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from tracejit import grad
+from tracejit import grad, jit, jvp
 from tracejit.scipy import special
 
 X = np.array([-40.5, -3.25, -2, -0.25, 0, 1e-9, 0.375, 1, 1.5, 3.5, 12, 50, np.nan])
@@ -17,6 +17,7 @@ CASES = [
         for name in ("dawsn", "exp1", "expi", "factorial", "fresnel", "gammasgn", "sici", "spence", "zeta")
     ),
     *((name, Z) for name in ("gamma", "loggamma", "wofz")),
+    ("erfcx", Z[(Z.real > -10) & (Z.imag < 10)]),
     *((name, X, COLUMN) for name in ("boxcox", "boxcox1p", "owens_t")),
     ("loggamma", X),
     ("zeta", COLUMN + 1, X[:-1]),
@@ -32,6 +33,26 @@ def test_values(case):
     name, *operands = case
     found, expected = (np.asarray(getattr(library, name)(*operands)) for library in (special, scipy.special))
     np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-300)
+
+
+@pytest.mark.parametrize("order", [0, 45])
+def test_bessel_functions_of_the_first_kind(order):
+    z, orders = (
+        np.array([*X, 2.404825557695773, 29.9, 30.1, 44.9, 45.1, -700, 1e6]),
+        np.arange(order + 1)[:, None],
+    )
+    values, slopes = jit(lambda z: jvp(lambda z: special.bessel_jn(z, v=order), (z,), (z * 0 + 1,)))(z)
+    np.testing.assert_allclose(values, scipy.special.jv(orders, z), rtol=1e-12, atol=1e-14)
+    np.testing.assert_allclose(values[:, 6], scipy.special.jv(orders[:, 0], z[6]), rtol=1e-12)
+    np.testing.assert_allclose(slopes, scipy.special.jvp(orders, z), rtol=1e-12, atol=1e-14)
+
+
+@pytest.mark.parametrize("return_sign", [False, True])
+def test_logsumexp_of_complex_numbers(return_sign):
+    z = Z.reshape(12, 6) + 1000
+    for b in None, COLUMN.T * (1 - 2j):
+        found, expected = (x.logsumexp(z, 1, b, return_sign=return_sign) for x in (special, scipy.special))
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
 def test_hypergeometric_functions_where_their_series_cancel_or_diverge():

@@ -24,7 +24,8 @@ def _rows_and_columns(name: str, rows: Any, columns: Any, k: Any) -> tuple[Array
     row, column = views.iota(shape=shape, axis=0), views.iota(shape=shape, axis=1)
     if isinstance(k, Array) and not k.shape and k.dtype in dtypes.INTEGER:
         return row + cast(k, dtypes.INT64), column
-    return row + k if static_int(name, k, "k") else row, column
+    offset = static_int(name, k, "k")
+    return row + max(-shape[0], min(offset, shape[1])) if offset else row, column
 
 
 def eye(N: int, M: int | None = None, k: Any = 0, dtype: Any = None, *, device: DeviceLike = None) -> Array:

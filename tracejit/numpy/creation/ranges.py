@@ -81,7 +81,7 @@ def _evenly_spaced(name: str, start: Array, stop: Array, num: Any, endpoint: boo
     (num,) = static_shape(name, (num,))
     shape = (num, *common_shape(name, [start.shape, stop.shape]))
     intervals = num - 1 if endpoint else num
-    step = (stop - start) / intervals if intervals > 0 else tracer.full(np.nan, shape[1:], start.dtype)
+    step = (stop - start) / intervals if intervals > 0 else tracer.full(np.nan, (), start.dtype)
     if num < 2:
         return broadcasted(name, start, shape), step
     count = broadcast_in_dim(positions(num), shape, (0,))
@@ -200,6 +200,8 @@ class _SliceGrid:
     def __getitem__(self, key: slice | tuple[slice, ...]) -> Any:
         if isinstance(key, slice):
             return slice_values(key)
+        if not key:
+            return [] if self.sparse else arange(0)
         grids = meshgrid(*promoted("grid", *map(slice_values, key)), sparse=self.sparse, indexing="ij")
         return grids if self.sparse else stack(grids)
 

@@ -8,10 +8,21 @@ from typing import Any
 
 from tracejit.numpy.elementwise import complex_elementary
 from tracejit.numpy.elementwise.complex_elementary import ONE_IS_NEGLIGIBLE, Unary
-from tracejit.numpy.elementwise.complex_numbers import real_hypot
+from tracejit.numpy.elementwise.complex_numbers import on_parts, real_hypot
 from tracejit.numpy.elementwise.exponents import frexp
-from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, constant, real_floats, widened
+from tracejit.numpy.operands import (
+    ArrayLike,
+    as_float,
+    cast,
+    cast_like,
+    common_kind,
+    constant,
+    real_floats,
+    unified,
+    widened,
+)
 from tracejit.primitives import elementwise
+from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.elementwise import select
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
@@ -216,11 +227,27 @@ def _log_add(x: Array, y: Array, binary: bool) -> Array:
     return elementwise.maximum(x, y) + (log1p(exp2(below)) / LOG_2 if binary else log1p(exp(below)))
 
 
+def _complex_log_add(x: Array, y: Array, binary: bool) -> Array:
+    """The principal value, whose imaginary part is within half a turn of 0."""
+    scale, is_first = LOG_2 if binary else 1.0, x.real > y.real
+    greater, lesser = select(is_first, x, y), select(is_first, y, x)
+    rest = log1p(exp(on_parts(lambda part: part * scale, _difference(lesser, greater))))
+    total, turn = greater + on_parts(lambda part: part / scale, rest), 2 * math.pi / scale
+    return make_complex(total.real, total.imag - turn * elementwise.round_even(total.imag / turn))
+
+
+def _logaddexp(name: str, x1: Any, x2: Any, binary: bool) -> Array:
+    if common_kind(name, (x1, x2))[0] in COMPLEX:
+        x, y = unified(name, x1, x2)
+        return cast_like(_complex_log_add(x, y, binary), x)
+    return _of_two_reals(name, _log_add, x1, x2, binary=binary)
+
+
 def logaddexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log(exp(x1) + exp(x2))`, with no overflow on the way."""
-    return _of_two_reals("logaddexp", _log_add, x1, x2, binary=False)
+    return _logaddexp("logaddexp", x1, x2, binary=False)
 
 
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """`log2(2**x1 + 2**x2)`, with no overflow on the way."""
-    return _of_two_reals("logaddexp2", _log_add, x1, x2, binary=True)
+    return _logaddexp("logaddexp2", x1, x2, binary=True)

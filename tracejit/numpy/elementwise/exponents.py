@@ -21,7 +21,8 @@ from tracejit.primitives.elementwise import require_dtype, select
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.dtypes import BITWISE, FLOAT32, FLOAT64, FLOATING, INT32, INT64
+from tracejit.trace.boundary import follows_jax
+from tracejit.trace.dtypes import BITWISE, FLOAT16, FLOAT32, FLOAT64, FLOATING, INT32, INT64
 
 _LAYOUT = {FLOAT32: (INT32, 23, 127), FLOAT64: (INT64, 52, 1023)}
 """The integer of the same width, the number of fraction bits, and the exponent's bias."""
@@ -70,4 +71,9 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def spacing(x: ArrayLike, /) -> Array:
     """The step from `x` to the next float away from zero."""
     x = as_float("spacing", x, borrow=True)
-    return elementwise.nextafter(x, select(x < 0, constant(-np.inf, x), constant(np.inf, x))) - x
+    is_down = x < 0
+    if follows_jax():  # where -0.0 is negative, and a float16 always steps upward
+        is_down = (
+            constant(False, is_down) if x.dtype == FLOAT16 else elementwise.copysign(constant(1, x), x) < 0
+        )
+    return elementwise.nextafter(x, select(is_down, constant(-np.inf, x), constant(np.inf, x))) - x

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.arguments import refuse_out
+from tracejit.numpy.conversion import converted
 from tracejit.numpy.elementwise.arithmetic import absolute, number_pair
 from tracejit.numpy.elementwise.complex_numbers import on_parts, precedes
 from tracejit.numpy.operands import (
@@ -30,6 +31,7 @@ from tracejit.primitives.elementwise import Operation
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
+from tracejit.trace.arrays.sources import NESTING
 from tracejit.trace.dtypes import BITWISE, BOOL, COMPLEX, FLOATING, SIGNED, UINT64
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
@@ -286,16 +288,21 @@ def allclose(
     return isclose(a, b, rtol, atol, equal_nan).all()
 
 
-def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> Array:
-    """Whether two arrays have the same shape and elements."""
-    x, y = to_array(a1, "array_equal", borrow=True), to_array(a2, "array_equal", borrow=True)
+def _unnested(name: str, x: Any) -> Any:
+    return converted(name, x, None) if isinstance(x, NESTING) else x
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
+    """Whether two arrays, or nested sequences, have the same shape and elements."""
+    x, y = (to_array(_unnested("array_equal", a), "array_equal", borrow=True) for a in (a1, a2))
     if x.shape != y.shape:
         return full(False, (), BOOL)
     return ((x == y) | (isnan(x) & isnan(y)) if equal_nan else x == y).all()
 
 
-def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """Whether two arrays broadcast together and are then equal."""
+def array_equiv(a1: Any, a2: Any) -> Array:
+    """Whether two arrays, or nested sequences, broadcast together and are then equal."""
+    a1, a2 = _unnested("array_equiv", a1), _unnested("array_equiv", a2)
     try:
         common_shape("array_equiv", [shape_of(a1), shape_of(a2)])
     except ValueError:

@@ -116,8 +116,9 @@ def _range(bounds: slice, size: int) -> range:
 
 
 def require_mask_shape(mask: Any, shape: Shape, axis: int) -> None:
+    """As in NumPy, a size of 0 fits any axis."""
     expected = shape[axis : axis + mask.ndim]
-    if mask.shape != expected:
+    if any(size not in (0, length) for size, length in zip(mask.shape, expected)):
         raise located(
             IndexError, f"index: expected a mask of shape {expected} at axis {axis}, but got {mask.shape}."
         )
@@ -156,7 +157,9 @@ def parse(entries: list[Any], shape: Shape) -> ParsedIndex:
             if is_mask(entry):
                 require_mask_shape(entry, shape, axis)
                 mask = np.atleast_1d(_known_mask(entry))
-                axes += zip(mask.shape, mask.nonzero(), range(axis, axis + mask.ndim))
+                axes += zip(
+                    shape[axis:] if entry.ndim else (1,), mask.nonzero(), range(axis, axis + mask.ndim)
+                )
                 mask_counts.append(int(np.count_nonzero(mask)))
                 axis += entry.ndim
             else:

@@ -93,9 +93,14 @@ def take_along_axis(
     *,
     wrap_negative_indices: bool | None = None,
 ) -> Array:
-    """From each 1-D slice along `axis`, the elements at its own indices. Those out of bounds give a fill."""
+    """From each 1-D slice along `axis`, the elements at its own indices.
+
+    Those out of bounds give a fill, which is 0 in the mode "one_hot".
+    """
     name = "take_along_axis"
-    require_choice(name, "mode", mode, MODES)
+    require_choice(name, "mode", mode, (*MODES, "one_hot"))
+    if mode == "one_hot":
+        mode, fill_value = "fill", False
     x, index, axis = _along_axis_operands(name, arr, indices, axis)
     size, fills = x.shape[axis], mode in (None, "fill", "drop")
     if index.size == 0 or (size == 0 and fills):
@@ -173,7 +178,9 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: 
 
 
 def _bounded_by_mode(name: str, index: Array, size: int, mode: str) -> Array:
-    """int64 positions from 0 up to `size`, by NumPy's "raise", "wrap" or "clip"."""
+    """int64 positions from 0 up to `size`, by NumPy's "raise", "wrap" or "clip". "ignore" bounds nothing."""
+    if mode == "ignore":
+        return as_index(index)
     if index.size and not size:
         raise located(ValueError, f"{name}: an axis of size 0 has no position for an index.")
     if mode == "raise":
@@ -213,9 +220,12 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[Array, ...]:
 def ravel_multi_index(
     multi_index: Sequence[ArrayLike], dims: Any, mode: str = "raise", order: str = "C", *, dtype: Any = None
 ) -> Array:
-    """A position along each axis as one flat position. Traced ones need the mode "wrap" or "clip"."""
+    """A position along each axis as one flat position.
+
+    Traced ones need the mode "wrap", "clip" or "ignore", which uses them as they are.
+    """
     name, sizes = "ravel_multi_index", static_shape("ravel_multi_index", dims)
-    require_choice(name, "mode", mode, ("raise", "wrap", "clip"))
+    require_choice(name, "mode", mode, ("raise", "wrap", "clip", "ignore"))
     require_choice(name, "order", order, ("C", "F"))
     if len(multi_index) != len(sizes):
         raise located(ValueError, f"{name}: expected {len(sizes)} indices, but got {len(multi_index)}.")

@@ -55,6 +55,8 @@ def _lone_mask(entries: list[Any], x: Array) -> Array | None:
         return None
     axis, mask = others[0], to_array(parts[others[0]], "at[]")
     require_mask_shape(mask, x.shape, axis)
+    if not mask.size:
+        return full(False, x.shape, dtypes.BOOL)
     return broadcast_in_dim(mask, x.shape, range(axis, axis + mask.ndim))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from tracejit.numpy.arguments import Axis, one_axis, require_choice, require_rank, several_axes, static_shape
 from tracejit.numpy.elementwise.arithmetic import divide
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.indexing.selection import take
 from tracejit.numpy.manipulation.joining import concatenate, join
 from tracejit.numpy.manipulation.shapes import moveaxis, ravel
@@ -20,6 +21,7 @@ from tracejit.numpy.operands import (
     conform,
     kind_of,
     promoted,
+    refuse_complex,
     shape_of,
     sliced,
     widened,
@@ -141,7 +143,9 @@ def interp(
     Outside them the result is `left` or `right`: the end value by default, or "extrapolate". With a
     `period`, the xp may come in any order, and repeat at that distance, so that nothing is outside.
     """
+    refuse_complex("interp", x, xp)
     (x, xp, fp), kind = widened_floats("interp", x, xp, fp)
+    x, xp = x.real, xp.real
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise located(
             ValueError, f"interp: expected two vectors of one length, but got {xp.type} and {fp.type}."
@@ -150,7 +154,8 @@ def interp(
         if shape_of(period) or (not isinstance(period, Tracer) and period == 0):
             raise located(ValueError, f"interp: expected a scalar period that is not 0, but got {period}.")
         cycle, left, right = abs(cast_like(to_array(period, "interp"), xp)), None, None
-        x, (xp, fp) = x % cycle, sort_together("interp", [xp % cycle, fp], 0)
+        x, (xp, order) = x % cycle, sort_together("interp", [xp % cycle, positions(xp.size)], 0)
+        fp = take(fp, order, mode="clip")
         xp, fp = concatenate([xp[-1:] - cycle, xp, xp[:1] + cycle]), concatenate([fp[-1:], fp, fp[:1]])
     upper = searchsorted(xp, x, "right").clip(1, xp.size - 1)
     x0, x1, y0, y1 = (take(table, index, mode="clip") for table in (xp, fp) for index in (upper - 1, upper))

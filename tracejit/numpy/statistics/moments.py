@@ -25,6 +25,7 @@ from tracejit.numpy.operands import (
     broadcast_in_dim,
     cast,
     cast_like,
+    cast_with_warning,
     common_kind,
     conform,
     constant,
@@ -45,6 +46,7 @@ from tracejit.primitives import elementwise
 from tracejit.primitives.views import Axes, inverse_permutation, reshaped
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
@@ -100,6 +102,8 @@ def mean(
 ) -> Array:
     """The mean along axes, by default all. That of no elements is NaN, with no warning."""
     x, axes = operand_and_axes("mean", a, axis, out)
+    if x.dtype in dtypes.COMPLEX and dtype is not None and dtypes.canonical(dtype, "mean") in dtypes.NUMBER:
+        x = cast_with_warning("mean", x, real_dtype(x.dtype))
     if _is_huge_and_narrow(x, axes, where):
         total = reduce_converted(
             "mean", "add", lambda x: _in_working_dtype("mean", x, dtype)[0], x, axes, keepdims
@@ -152,6 +156,8 @@ def _variance(
     result = reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
     if not fixed:
         factor = count / maximum(degrees, 0)
+        if follows_jax():  # where NumPy has infinity
+            factor = logic.where(factor == np.inf, np.nan, factor)
         result = result * (elementwise.sqrt(factor) if root else factor)
     return cast(result, *kind)
 
@@ -237,6 +243,8 @@ def average(
 
 def _variables(name: str, m: Any, y: Any, rowvar: bool, dtype: Any) -> tuple[Array, Kind]:
     """The data of `cov` and `corrcoef` with a variable in each row, and the kind of the result."""
+    if dtype is not None and dtypes.canonical(dtype, name) not in dtypes.INEXACT:
+        raise located(TypeError, f"{name}: expected a float as dtype=, but got {dtypes.canonical(dtype)}.")
     parts = promoted(name, *([m] if y is None else [m, y]))
     if any(x.ndim > 2 for x in parts):
         raise located(ValueError, f"{name}: expected vectors or matrices, but got {[x.type for x in parts]}.")

@@ -6,29 +6,30 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.control_flow import fori_loop
 from tracejit.numpy import linalg
 from tracejit.numpy.arguments import require_choice, require_rank, static_ints
 from tracejit.numpy.elementwise import complex_numbers
 from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import positions
 from tracejit.numpy.linalg import reflections, spectra
 from tracejit.numpy.linalg.stacks import (
     adjoint,
+    as_column,
     as_complex,
     as_result,
     as_row,
     diagonal_distance,
-    diagonal_of,
     float_operands,
     hermitian_part,
     identity,
     matrix_operand,
     precise_matmul,
     require_square,
-    triangle,
     where_like,
 )
 from tracejit.numpy.manipulation.joining import concatenate, stack
-from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape, resized, zero_padded
+from tracejit.numpy.operands import ArrayLike, broadcasted, common_shape, resized
 from tracejit.scipy.linalg.decompositions import qr
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
@@ -60,6 +61,29 @@ def schur(a: ArrayLike, output: str = "real") -> tuple[Array, Array]:
     return as_result(form, kind), as_result(basis, kind)
 
 
+def _split_block(first: Array, t: Array, z: Array) -> tuple[Array, Array]:
+    """Make the 2x2 block at this place on the diagonal triangular, by a rotation that has its eigenvector."""
+    pair, index = first + positions(2), positions(t.shape[-1])
+    block = t[..., pair[:, None], pair]
+    below, last = block[..., 1, 0], block[..., 1, 1]
+    is_block = abs(below) > (abs(block[..., 0, 0]) + abs(last)) * float(np.finfo(t.dtype).eps)
+    shift = linalg.eigvals(block)[..., 0] - last
+    length = linalg.norm(stack([shift, below], -1), axis=-1)
+    cosine, sine = where_like(is_block, shift / length, 1), where_like(is_block, below / length)
+
+    def rotated(x: Array, c: Array, s: Array) -> Array:
+        left, right, c, s = x[..., 0], x[..., 1], as_column(c), as_column(s)
+        return stack([c * left + s * right, c.conj() * right - s * left], -1)
+
+    rows = t[..., pair, :]
+    t = t.at[..., pair, :].set(where(index >= first, rotated(rows.mT, cosine.conj(), sine).mT, rows))
+    columns = t[..., pair]
+    t = t.at[..., pair].set(
+        where(as_column(index <= first + 1), rotated(columns, cosine, sine.conj()), columns)
+    )
+    return t.at[..., first + 1, first].set(0), z.at[..., pair].set(rotated(z[..., pair], cosine, sine.conj()))
+
+
 def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:
     """The complex Schur form and its vectors, given the real ones."""
     (t, z), _ = float_operands("rsf2csf", T, Z)
@@ -70,22 +94,10 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Arra
     t, z = (broadcasted("rsf2csf", x, shape) for x in (t, z))
     if shape[-1] < 2:
         return as_complex(t), as_complex(z)
-    # The blocks do not overlap, so one matrix holds all the rotations. Each starts with an eigenvector.
-    first, above, below, last = (
-        diagonal_of(t[..., i : shape[-1] - 1 + i, j : shape[-1] - 1 + j]) for i in (0, 1) for j in (0, 1)
+    size = shape[-1]
+    return fori_loop(
+        0, size - 1, lambda n, pair: _split_block(size - 2 - n, *pair), (as_complex(t), as_complex(z))
     )
-    blocks = stack([stack([first, above], -1), stack([below, last], -1)], -2)
-    shift = linalg.eigvals(blocks)[..., 0] - last
-    length = linalg.norm(stack([shift, below], -1), axis=-1)
-    is_block = abs(below) > (abs(first) + abs(last)) * float(np.finfo(t.dtype).eps)
-    cosine, sine = where_like(is_block, shift / length, 1), where_like(is_block, below / length)
-    axis, distance = cosine.ndim - 1, diagonal_distance(shape)
-    diagonal = where(zero_padded(is_block, axis, 1, 0), zero_padded(cosine.conj(), axis, 1, 0), 1)
-    diagonal = where(zero_padded(is_block, axis, 0, 1), zero_padded(cosine, axis, 0, 1), diagonal)
-    beside = where_like(distance == 1, broadcasted("rsf2csf", as_row(zero_padded(sine, axis, 0, 1)), shape))
-    rotation = where(distance == 0, as_row(diagonal), beside - adjoint(beside))
-    form = precise_matmul(adjoint(rotation), precise_matmul(t, rotation))
-    return triangle(form, lower=False), precise_matmul(z, rotation)
 
 
 def polar(

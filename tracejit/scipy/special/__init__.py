@@ -12,13 +12,15 @@ from tracejit.lax.gamma import digamma as _digamma
 from tracejit.lax.gamma import lgamma
 from tracejit.numpy.arguments import Axis, static_shape
 from tracejit.numpy.elementwise.bessel import bessel_i, i0
-from tracejit.numpy.elementwise.elementary import Unary, float_function, with_derivative
+from tracejit.numpy.elementwise.elementary import Unary, with_derivative
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import positions
-from tracejit.numpy.operands import ArrayLike, as_real, cast_like, refuse_complex, unified, widened
+from tracejit.numpy.operands import ArrayLike, as_float, as_real, cast_like, refuse_complex, unified, widened
 from tracejit.primitives import elementwise
+from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.elementwise import log, log1p
 from tracejit.scipy.special import entropies, incomplete, log_sum_exp, normal
+from tracejit.scipy.special.bessel_j import bessel_jn
 from tracejit.scipy.special.box_cox import boxcox, boxcox1p
 from tracejit.scipy.special.exponential_integrals import exp1, expi, expn, sici, spence
 from tracejit.scipy.special.factorials import bernoulli, comb, factorial, gamma, gammasgn, loggamma, poch
@@ -31,9 +33,11 @@ from tracejit.scipy.special.log_sum_exp import logsumexp
 from tracejit.scipy.special.stirling import log_gamma_kernel
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import publish as _publish
+from tracejit.trace.dtypes import COMPLEX
 
 __all__ = [
     "bernoulli",
+    "bessel_jn",
     "beta",
     "betainc",
     "betaln",
@@ -99,15 +103,28 @@ def _bessel(order: int, scaled: bool) -> Unary:
 
 
 def _of_real(name: str, function: Unary, doc: str) -> Callable[[ArrayLike], Array]:
-    return float_function(name, lambda x: function(as_real(name, x)), doc)
+    def apply(x: ArrayLike) -> Array:
+        return function(as_real(name, x, borrow=True))
+
+    apply.__name__, apply.__qualname__, apply.__doc__ = name, name, doc
+    return apply
+
+
+def erfcx(x: ArrayLike) -> Array:
+    """`exp(x * x) * erfc(x)`, without overflow on the way. `x` may be complex."""
+    z = as_float("erfcx", x, borrow=True)
+    return cast_like(wofz(make_complex(-z.imag, z.real)), z) if z.dtype in COMPLEX else normal.erfcx(z)
+
+
+def expit(x: ArrayLike) -> Array:
+    """`1 / (1 + exp(-x))`."""
+    return elementwise.logistic(as_float("expit", x, borrow=True))
 
 
 digamma = _of_real("digamma", _digamma, "The derivative of `gammaln`.")
 erf = _of_real("erf", elementwise.erf, "The error function.")
 erfc = _of_real("erfc", elementwise.erfc, "`1 - erf(x)`, accurate for large `x`.")
-erfcx = _of_real("erfcx", normal.erfcx, "`exp(x * x) * erfc(x)`, without overflow on the way.")
 erfinv = _of_real("erfinv", elementwise.erf_inv, "The inverse of `erf`.")
-expit = float_function("expit", elementwise.logistic, "`1 / (1 + exp(-x))`.")
 logit = _of_real("logit", _logit, "`log(x / (1 - x))`, the inverse of `expit`.")
 gammaln = _of_real("gammaln", lgamma, "The logarithm of the magnitude of the gamma function.")
 i0e = _of_real("i0e", _bessel(0, scaled=True), "`exp(-abs(x)) * i0(x)`, which does not overflow.")

@@ -8,8 +8,10 @@ from typing import Any
 
 from tracejit.numpy.arguments import Axis, sorted_axes
 from tracejit.numpy.elementwise import logic
+from tracejit.numpy.elementwise.complex_numbers import complex_sign
 from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, kind_of, unified, widened
 from tracejit.numpy.reducing.reductions import kept_shape, mask_for, reduce
+from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.elementwise import exp, expm1, log, log1p, select, sign, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.reductions import spread
@@ -142,6 +144,13 @@ def _weighted_logsumexp(x: Array, weights: Array, axes: Axes) -> tuple[Array, Ar
     return log(abs(total)) + peak, sign(total)
 
 
+def _complex_total(z: Array, weights: Array, axes: Axes) -> tuple[Array, Array]:
+    """The weighted sum of the exponentials, divided by `exp(peak)`; and that real peak."""
+    shifted, peak = minus_maximum(z.real, axes, weights != 0)
+    shifted = select((weights == 0) & ~(shifted < _SAFE_EXPONENT), constant(-math.inf, shifted), shifted)
+    return _sum(weights * exp(make_complex(shifted, z.imag)), axes), peak
+
+
 def logsumexp(
     a: ArrayLike,
     axis: Axis = None,
@@ -152,7 +161,8 @@ def logsumexp(
 ) -> Any:
     """`log(sum(b * exp(a)))` along axes, with no overflow on the way.
 
-    A negative sum gives NaN. With `return_sign` the result is the logarithm of its magnitude, and its sign.
+    A negative sum gives NaN. With `return_sign` the result is the logarithm of its magnitude, and its sign,
+    which for a complex sum is the sum divided by that magnitude.
     """
     x, *weights = unified("logsumexp", *([a] if b is None else [a, b]), floating=True, borrow=True)
     wide, axes = widened(x), sorted_axes("logsumexp", axis, x)
@@ -160,7 +170,10 @@ def logsumexp(
         mask = mask_for("logsumexp", where, x)
         wide = select(mask, wide, constant(-math.inf, wide))
         weights = [logic.where(mask, w, 0) for w in weights]
-    if weights:
+    if x.dtype in COMPLEX:
+        total, peak = _complex_total(wide, weights[0] if weights else constant(1, wide), axes)
+        results = [log(abs(total)) + peak, complex_sign(total)] if return_sign else [log(total) + peak]
+    elif weights:
         result, signs = _weighted_logsumexp(wide, widened(weights[0]), axes)
         results = [result, signs] if return_sign else [logic.where(signs < 0, math.nan, result)]
     else:
@@ -168,7 +181,8 @@ def logsumexp(
         results = [result]
         if return_sign:
             results.append(logic.where(result != result, result, cast_like(result > -math.inf, result)))
-    results = [cast_like(reshaped(v, kept_shape(x.shape, axes)) if keepdims else v, x) for v in results]
+    results = [cast_like(v, x if v.dtype in COMPLEX else x.real) for v in results]
+    results = [reshaped(v, kept_shape(x.shape, axes)) if keepdims else v for v in results]
     return tuple(results) if return_sign else results[0]
 
 
