@@ -114,7 +114,9 @@ def test_it_refuses_to_follow_another_jax():
     assert output == "False raise\n"
 
 
-@pytest.mark.parametrize("name", ["trees", "support", "values", "interpreters", "layers", "transforms"])
+@pytest.mark.parametrize(
+    "name", ["trees", "support", "values", "arrays", "interpreters", "layers", "transforms"]
+)
 def test_a_program_that_passes_on_jax(name):
     done = python("-m", "tracejit", RULES.with_name(f"{name}_program.py"))
     assert done.stdout == "passed\n", done.stderr

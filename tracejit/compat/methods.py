@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.compat.function_rules.refusals import check_static_indices
 from tracejit.compat.interpreters.avals import typeof
 from tracejit.compat.narrowing import narrowed_call, narrowed_operand, narrowed_result
 from tracejit.compat.promotion import check_promotion
 from tracejit.numpy import methods, namespace
+from tracejit.numpy.indexing.reading import read
 from tracejit.numpy.interop import augmented, dispatch
+from tracejit.runtime.settings import changed
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import run_checked
 from tracejit.trace.ir.program import Atom
@@ -76,4 +79,6 @@ def call_method(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
     """The interceptor for `boundary.array_rules`."""
     if function in _REPLACEMENTS:
         return _REPLACEMENTS[function](*args, **kwargs)
+    if function is read and "static_indices" in changed:  # not a rule, which would slow every read
+        check_static_indices(*args)
     return narrowed_call(function, args, kwargs)

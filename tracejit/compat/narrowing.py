@@ -15,7 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.compat import promotion
-from tracejit.compat.result_types import LAX_RULES, NUMPY_RULES, Call, Rule, each_array, from_integers
+from tracejit.compat.function_rules import counting, refusals
+from tracejit.compat.result_types import (
+    LAX_RULES,
+    NUMPY_RULES,
+    SIGNAL_RULES,
+    Call,
+    Rule,
+    each_array,
+    from_integers,
+)
 from tracejit.compat.sharding import in_layout, require_one_device
 from tracejit.numpy.operands import cast
 from tracejit.runtime.settings import changed, config
@@ -39,6 +48,14 @@ _ON_ARRAYS = (
     "tracejit.scipy.linalg",
     "tracejit.scipy.stats",
 )
+_TABLES = (
+    (_LIKE_NUMPY, NUMPY_RULES),
+    ("tracejit.lax", LAX_RULES),
+    ("tracejit.numpy", counting.RULES),
+    ("tracejit.numpy", refusals.RULES),
+    ("tracejit.scipy.signal", SIGNAL_RULES),
+)
+"""The rules for the functions of each package."""
 
 
 def narrowed_dtype(dtype: np.dtype) -> np.dtype:
@@ -101,10 +118,11 @@ def _treatment(function: Callable[..., Any]) -> _Treatment:
     parameters = enumerate(inspect.signature(function).parameters.values())
     positions = [n for n, x in parameters if x.name in _DTYPE_PARAMETERS and x.kind is not x.KEYWORD_ONLY]
     module = function.__module__ or ""
-    rules = NUMPY_RULES if module.startswith(_LIKE_NUMPY) else LAX_RULES if ".lax" in module else {}
+    tables = [table for packages, table in _TABLES if module.startswith(packages)]
+    rules = [rule for table in tables for rule in table.get(function.__name__, ())]
     takes_function = any(isinstance(x, int) for x in getattr(function, "callback_parameters", ()))
     takes_arrays = module.startswith(_ON_ARRAYS) and not takes_function  # by position, unlike einsum's hook
-    return _Treatment(min(positions, default=sys.maxsize), takes_arrays, rules.get(function.__name__, ()))
+    return _Treatment(min(positions, default=sys.maxsize), takes_arrays, rules)
 
 
 def _takes_out_sharding(function: Callable[..., Any]) -> bool:

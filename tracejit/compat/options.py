@@ -121,6 +121,11 @@ _TRANSFER_GUARDS = [
 _SHORT_NAMES = {
     "enable_x64": _Option(_parse_bool, _x64_settings, lambda: not config.narrow_inputs),
     **{name: _setting(name) for name in ("debug_infs", "debug_nans", "disable_jit", "log_compiles")},
+    "check_static_indices": _Option(
+        _parse_bool,
+        lambda on: {"static_indices": "check" if on else "clamp"},
+        lambda: config.static_indices == "check",
+    ),
     "enable_checks": _setting("check_ir"),
     "explain_cache_misses": _setting("log_compiles"),
     "numpy_dtype_promotion": _setting(
@@ -274,6 +279,7 @@ def adopt_rules() -> None:
     """Take JAX's defaults, and then the options that its environment variables give."""
     for name, choices in promotion.SETTINGS.items():
         config.declare(name, *choices)
+    config.declare("static_indices", "clamp", "check")
     config.update("bad_index", "clamp_or_drop")
     OPTIONS.update("jax_enable_x64", False)
     for name, option in _OPTIONS.items():

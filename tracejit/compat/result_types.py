@@ -13,7 +13,7 @@ import numpy as np
 
 from tracejit.api import float0
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import cast
+from tracejit.numpy.operands import cast, common_kind
 from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -39,11 +39,16 @@ def each_array(function: Callable[[Array], Array], x: Any) -> Any:
     return x
 
 
-def _dtype(x: Any) -> np.dtype | None:
+def dtype_of(x: Any) -> np.dtype | None:
     """That of an array or a number."""
     if isinstance(x, Array | np.ndarray):
         return x.dtype
     return (scalar_type(x) or (None,))[0]
+
+
+def argument(args: Sequence[Any], kwargs: dict[str, Any], place: int, name: str) -> Any:
+    """One that may be given by position or by name, or None."""
+    return args[place] if place < len(args) else kwargs.get(name)
 
 
 def float_for(dtype: np.dtype) -> np.dtype:
@@ -62,14 +67,14 @@ def _strong_for_arrays(call: Call, args: list[Any], kwargs: dict[str, Any]) -> A
 
 
 def _not_widened(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    result, dtype = _strong(call, args, kwargs), _dtype(args[0]) if args else None
+    result, dtype = _strong(call, args, kwargs), dtype_of(args[0]) if args else None
     is_chosen = kwargs.get("dtype") is not None or (len(args) > 2 and args[2] is not None)
     return cast(result, dtype) if dtype in dtypes.INTEGER and not is_chosen else result
 
 
 def _any_labels(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Labels may be bools or floats. One with a fraction is in no class."""
-    if args and _dtype(args[0]) in (dtypes.BOOL, *dtypes.FLOATING):
+    if args and dtype_of(args[0]) in {dtypes.BOOL, *dtypes.FLOATING}:
         given = to_input(args[0], "one_hot")
         labels = cast(given, dtypes.INT32)
         args = [where(labels == given, labels, -1), *args[1:]]
@@ -78,7 +83,7 @@ def _any_labels(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
 
 def _on_floats(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
     is_free = args and kwargs.get("preferred_element_type") is None
-    if is_free and all(_dtype(x) in dtypes.BITWISE for x in args[:2]):
+    if is_free and all(dtype_of(x) in dtypes.BITWISE for x in args[:2]):
         arrays = [to_input(x, "promote") for x in args[:2]]
         dtype, weak = dtypes.promote([(x.dtype, x.weakness) for x in arrays])
         args = [*[cast(x, float_for(dtype), weak) for x in arrays], *args[2:]]
@@ -86,7 +91,7 @@ def _on_floats(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def _on_default_float(weak: bool, call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if args and _dtype(args[0]) in dtypes.BITWISE:
+    if args and dtype_of(args[0]) in dtypes.BITWISE:
         args = [cast(to_input(args[0], "promote"), dtypes.default_float(), weak), *args[1:]]
     return call(args, kwargs)
 
@@ -97,13 +102,29 @@ def _on_strong(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
     )
 
 
-def _counts_in_floats(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    counts, edges = _strong(call, args, kwargs)
-    return counts if counts.dtype in dtypes.INEXACT else cast(counts, edges.dtype), edges
+def _unwrapping(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Integers stay integers under an integer period."""
+    operands = argument(args, kwargs, 0, "p"), argument(args, kwargs, 3, "period")
+    if not all(dtype_of(x) in dtypes.BITWISE for x in operands):
+        return _on_default_float(False, call, args, kwargs)
+    return cast(cast(call(args, kwargs), dtypes.INT64), common_kind("unwrap", (*operands, 0))[0])
+
+
+def _between_integers(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """A range between narrow integers is float32."""
+    result, ends = call(args, kwargs), [argument(args, kwargs, 0, "start"), argument(args, kwargs, 1, "stop")]
+    if argument(args, kwargs, 5, "dtype") is not None or any(dtype_of(x) not in dtypes.BITWISE for x in ends):
+        return result
+    return each_array(lambda x: cast(x, float_for(common_kind("promote", ends)[0])), result)
+
+
+def _keeping_integers(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    result, x = call(args, kwargs), argument(args, kwargs, 0, "x")
+    return cast(result, *common_kind("promote", (x, 0))) if dtype_of(x) in dtypes.BITWISE else result
 
 
 def _bools_as_int32(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if all(_dtype(x) == dtypes.BOOL for x in args):
+    if all(dtype_of(x) == dtypes.BOOL for x in args):
         args = [cast(to_input(x, "promote"), dtypes.INT32) for x in args]
     return call(args, kwargs)
 
@@ -149,12 +170,12 @@ def _of_float0(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def _ordered(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if any(_dtype(x) in dtypes.COMPLEX for x in args):
+    if any(dtype_of(x) in dtypes.COMPLEX for x in args):
         raise located(TypeError, "lax: complex numbers have no order. Compare their parts, or their sizes.")
     return call(args, kwargs)
 
 
-def _table(*rows: tuple[Rule, str]) -> dict[str, list[Rule]]:
+def rule_table(*rows: tuple[Rule, str]) -> dict[str, list[Rule]]:
     table: dict[str, list[Rule]] = {}
     for rule, names in rows:
         for name in names.split():
@@ -176,20 +197,23 @@ _STRONG = """
     spacing spence standardize std sum tensorinv trace trapezoid unwrap vander var vector_norm
 """
 _ACTIVATIONS = "celu elu hard_sigmoid hard_silu leaky_relu relu6 selu sparse_plus sparse_sigmoid"
-LAX_RULES = _table((_numbers_first, _JUMPS), (_neighbour, "nextafter"), (_ordered, "ge gt le lt"))
-NUMPY_RULES = _table(
+LAX_RULES = rule_table((_numbers_first, _JUMPS), (_neighbour, "nextafter"), (_ordered, "ge gt le lt"))
+SIGNAL_RULES = rule_table((_on_floats, "convolve convolve2d correlate correlate2d fftconvolve"))
+NUMPY_RULES = rule_table(
     (_numbers_first, _JUMPS),
     (_neighbour, "nextafter"),
     (_last_bit, "spacing"),
-    (functools.partial(_on_default_float, False), "angle polyint rint unwrap vector_norm"),
+    (functools.partial(_on_default_float, False), "angle polyint rint vector_norm"),
+    (_unwrapping, "unwrap"),
     (functools.partial(_on_default_float, True), _ACTIVATIONS),
     (_on_strong, "sort_complex"),
     (_strong, _STRONG),
-    (_strong, "accumulate dawsn fresnel gammasgn reduce wofz"),
+    (_strong, "accumulate bessel_jn dawsn fresnel gammasgn histogram ldexp reduce wofz"),
     (_strong_for_arrays, "deg2rad degrees heaviside hypot logaddexp2 logit rad2deg radians sinc"),
     (_not_widened, "cumprod cumsum cumulative_prod nancumprod nancumsum"),
     (_on_floats, "convolve correlate polymul"),
-    (_counts_in_floats, "histogram"),
+    (_between_integers, "linspace logspace"),
+    (_keeping_integers, "hard_tanh"),
     (_any_labels, "one_hot"),
     (_bools_as_int32, "divmod floor_divide fmod left_shift power remainder right_shift square"),
     (_int32, "digitize searchsorted"),

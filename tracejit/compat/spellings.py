@@ -32,15 +32,33 @@ def _weak_array(number: Any, operation: str) -> Array:
     return to_input(number, operation).with_weak_type(True)
 
 
-def _keeping_weakness(function: Callable[..., Array]) -> Callable[..., Array]:
-    """In JAX an array that is made from one Python number, with no dtype, stays weak."""
+def _constructed(function: Callable[..., Array], a: Any, dtype: Any, **options: Any) -> Array:
+    """In JAX an array that is made from one Python number, with no dtype, is weak. One of a list never is."""
+    number = dtype is None and type(a) in _NUMBERS
+    result = function(_weak_array(a, function.__name__) if number else a, dtype, **options)
+    return result.with_weak_type(False) if result.weakness and isinstance(a, list | tuple) else result
 
-    @functools.wraps(function)
-    def construct(a: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Array:
-        number = dtype is None and type(a) in _NUMBERS
-        return function(_weak_array(a, function.__name__) if number else a, dtype, *args, **kwargs)
 
-    return construct
+def array(
+    object: Any,
+    dtype: Any = None,
+    copy: bool = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: Any = None,
+) -> Array:
+    """`tracejit.numpy.array`, whose options may be given by position."""
+    return _constructed(
+        tracejit.numpy.array, object, dtype, copy=copy, order=order, ndmin=ndmin, device=device
+    )
+
+
+def asarray(
+    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, device: Any = None
+) -> Array:
+    """`tracejit.numpy.asarray`. Here `copy=False` allows the copy that a conversion needs."""
+    return _constructed(tracejit.numpy.asarray, a, dtype, order=order, copy=copy or None, device=device)
 
 
 @functools.wraps(tracejit.numpy.full)
@@ -126,8 +144,10 @@ provide("jax.experimental", enable_x64=options.enable_x64)
 provide("jax.lax", select=select, fori_loop=fori_loop)
 provide(
     "jax.numpy",
-    array=_keeping_weakness(tracejit.numpy.array),
-    asarray=_keeping_weakness(tracejit.numpy.asarray),
+    array=array,
+    asarray=asarray,
+    complex_=scalar_types.complex128,
+    float_=scalar_types.float64,
     frombuffer=frombuffer,
     full=full,
     result_type=result_type,
