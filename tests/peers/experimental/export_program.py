@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import importlib.util
 import json
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ import numpy as np
 from jax import export
 from reporting import report
 
+jax.config.update("jax_num_cpu_devices", 2)
 ON_TRACEJIT = jax.__spec__.origin == "tracejit"
 CAN_SERIALIZE = ON_TRACEJIT or importlib.util.find_spec("flatbuffers")
 
@@ -104,7 +106,12 @@ report("scope", refusal(export.symbolic_shape, "b", constraints=["b >= 3"], scop
 
 if ON_TRACEJIT:
     from tests.probes import raises
+    from tracejit.export import load_tree, save_tree
 
+    divided = jax.device_put(x, jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x")))
+    save_tree(sys.argv[1], divided)
+    for like in (divided, jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=divided.sharding)):
+        assert load_tree(sys.argv[1], like).sharding == divided.sharding
     assert jax.vmap(cube)(x).tolist() == [7, 56]
     assert not again(export.export(jax.jit(lambda x: x))(1.0)).call(1.0).weak_type
     with raises(NotImplementedError, "fixed sizes", "shape=(b,)"):

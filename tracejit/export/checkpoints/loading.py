@@ -33,7 +33,7 @@ from tracejit.sharding.specs import NamedSharding, as_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import scalar_type
-from tracejit.trace.arrays.placement import adopt, committed_device, shard_of
+from tracejit.trace.arrays.placement import adopt, committed_device
 from tracejit.trace.nodes import DictKey
 
 _NAME = "export.load_tree"
@@ -82,7 +82,7 @@ def _placed(x: Array, like: Any) -> Array:
     """`x` where `like` is. Of a sharded array, a rank touches only its own part."""
     sharding, device = None, None
     if isinstance(like, Array):
-        sharding, device = shard_of(like) and sharding_of(like), committed_device([local_part(like)])
+        sharding, device = sharding_of(like), committed_device([local_part(like)])
     elif isinstance(like, ShapeDtypeStruct) and like._sharding is not None:
         sharding = as_sharding(_NAME, like.sharding)
         device = None if isinstance(sharding, NamedSharding) else sharding.device
@@ -90,6 +90,8 @@ def _placed(x: Array, like: Any) -> Array:
         whole, weakness = x.to_numpy(), x.weakness
         x = make_array_from_callback(x.shape, sharding, lambda index: adopt(np.asarray(whole[index])))
         x = x.with_weak_type(weakness)
+    elif isinstance(sharding, NamedSharding):  # on logical devices, where the array only records it
+        x = device_put(x, sharding)
     return x if device is None else device_put(x, device)
 
 
