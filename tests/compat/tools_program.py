@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import importlib
 import io
 import json
 import pathlib
@@ -99,6 +100,8 @@ def check_in_specs_are_never_guessed():
 
 def check_colocated_python():
     assert colocated_python.colocated_cpu_devices(MESH) == MESH
+    with raises(NotImplementedError, "sends no Python"):  # libraries import its inner modules
+        importlib.import_module("jax.experimental.colocated_python.func").make_callable()
     halved = colocated_python.colocated_python(lambda x: x[:2])
     assert_array_equal(halved.specialize(in_specs=((X,), {}), devices=jax.devices())(X), X[:2])
     with raises(ValueError, "float32[4,8]", "the result"):

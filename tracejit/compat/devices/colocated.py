@@ -11,6 +11,7 @@ import numpy as np
 
 import tracejit
 from tracejit.compat.devices.backends import devices
+from tracejit.compat.placeholders import unavailable
 from tracejit.compat.registry import provide
 from tracejit.runtime.devices import Device
 from tracejit.runtime.mpi.ranks import process_index
@@ -76,6 +77,7 @@ def colocated_python_class(cls: type) -> type:
     return cls
 
 
+unavailable("jax.experimental.colocated_python", reason="tracejit sends no Python code to other processes.")
 provide(
     "jax.experimental.colocated_python",
     colocated_cpu_devices=colocated_cpu_devices,
