@@ -54,6 +54,12 @@ assert kinds(jax.eval_shape(jnp.outer, described, X)) == [("float32", (3, 3))]
 assert jax.linear_transpose(lambda x: 2 * x, described)(X)[0].tolist() == [0, 2, 4]
 assert len(jax.ShapeDtypeStruct((4, 1), "int8")) == 4
 assert jax.jit(jnp.sin).lower(X).in_tree == jax.tree.structure(((0,), {}))
+images, kernel, layouts = (2, 9, 8, 6), (3, 2, 6, 5), ("NHWC", "HWIO", "NHWC")
+assert lax.conv_general_shape_tuple(images, kernel, (2, 1), "VALID", layouts) == (2, 4, 7, 5)
+assert lax.conv_transpose_shape_tuple(images, kernel, (2, 1), "VALID", layouts) == (2, 19, 9, 5)
+assert lax.conv_shape_tuple((4, 6, 9), (2, 3, 2), (2,), [(1, 0)], 2) == (2, 2, 5)
+assert lax.reduce_window_shape_tuple((9,), (2,), (3,), [(0, 1)], (2,), (2,)) == (6,)
+assert lax.conv_general_permutations(layouts) == ((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
 
 # A jaxpr's text.
 assert str(jax.make_jaxpr(jnp.cos)(X)) == "{ lambda ; a:f32[3]. let b:f32[3] = cos a in (b,) }"

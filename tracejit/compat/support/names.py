@@ -16,7 +16,16 @@ from tracejit.compat.interpreters import linear_util
 from tracejit.compat.interpreters.avals import typeof
 from tracejit.compat.promotion import TypePromotionError
 from tracejit.compat.registry import provide, provider, public_members
-from tracejit.compat.support import absent, api_util, dtype_names, monitoring, profiler, tracebacks, util  # noqa: F401
+from tracejit.compat.support import (  # noqa: F401
+    absent,
+    api_util,
+    dtype_names,
+    monitoring,
+    profiler,
+    tracebacks,
+    util,
+    window_shapes,
+)
 from tracejit.compat.support.callbacks import JaxRuntimeError
 
 
