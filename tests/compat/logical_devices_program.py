@@ -47,8 +47,10 @@ def check_arrays_on_a_mesh():
         jax.device_put(X, sharding),
         jax.make_array_from_callback(X.shape, sharding, X.__getitem__),
         jax.make_array_from_single_device_arrays(X.shape, sharding, parts),
+        jax.make_array_from_single_device_arrays(X.shape, sharding, [x + 0 for x in reversed(parts)]),
         jax.make_array_from_process_local_data(sharding, X),
     ):
+        assert_array_equal(x, X)
         assert_array_equal(jax.jit(lambda x: x @ x.T, out_shardings=sharding)(x), X @ X.T)
     with jax.set_mesh(jax.make_mesh((4,), ("x",))):
         assert_array_equal(jnp.arange(8, out_sharding=P("x")), X[0])
@@ -78,7 +80,7 @@ def check_arrays_know_their_shardings():
     assert jax.jit(lambda x: 2 * x)(x).sharding == jnp.copy(x).sharding == x.sharding
     assert not x.is_fully_replicated and x.committed and x.is_fully_addressable
     for shard, device in zip(x.addressable_shards, jax.devices(), strict=True):
-        assert shard.device == device and shard.data.shape == (2, 4)
+        assert shard.device == shard.data.device == device and shard.data.shape == (2, 4)
         assert_array_equal(shard.data, X[shard.index])
     assert jax.device_put(x, jax.devices()[0]).sharding == jnp.ones(1).sharding
     rows, columns = NamedSharding(MESH, P("a", None)), NamedSharding(MESH, P(None, "b"))

@@ -13,7 +13,7 @@ from tracejit.api.named_axes import inside_shard_map
 from tracejit.api.tracing import trace_function
 from tracejit.primitives.distributed import layouts
 from tracejit.primitives.higher_order import calls
-from tracejit.runtime.devices import MEMORY_KIND
+from tracejit.runtime.devices import CPU, MEMORY_KIND, LogicalDevice
 from tracejit.sharding.nominal import nominal_of, with_sharding, with_sharding_of
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding, as_sharding
 from tracejit.trace import meshes
@@ -99,7 +99,13 @@ def _put_sharded(sharding: NamedSharding | PartitionSpec, x: Any) -> Any:
 
 @put_on.register
 def _put_on_one_device(sharding: SingleDeviceSharding, x: Any) -> Any:
-    return with_sharding(put_on(sharding.device, x), sharding)
+    device = CPU if isinstance(sharding.device, LogicalDevice) else sharding.device
+    return with_sharding(put_on(device, x), sharding)
+
+
+@put_on.register
+def _put_on_logical_device(device: LogicalDevice, x: Any) -> Any:
+    return _put_on_one_device(SingleDeviceSharding(device), x)
 
 
 def like(x: Array, other: Any) -> Array:

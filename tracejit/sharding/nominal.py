@@ -12,8 +12,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tracejit.primitives.distributed.layouts import relayout_like
-from tracejit.runtime.devices import MEMORY_KIND
-from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding
+from tracejit.runtime.devices import MEMORY_KIND, LogicalDevice
+from tracejit.sharding.specs import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import Nominal, NominalArray, hooks
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
@@ -33,7 +33,13 @@ UNKNOWN = Nominal(None, is_certain=False)
 
 
 def is_nominal(sharding: Sharding) -> bool:
-    return _mesh_of(Nominal(sharding)) is not None or sharding.memory_kind != MEMORY_KIND
+    nominal = Nominal(sharding)
+    return bool(_mesh_of(nominal) or _device_of(nominal)) or sharding.memory_kind != MEMORY_KIND
+
+
+def _device_of(x: Nominal) -> LogicalDevice | None:
+    device = x.sharding.device if isinstance(x.sharding, SingleDeviceSharding) else None
+    return device if isinstance(device, LogicalDevice) else None
 
 
 def _mesh_of(x: Nominal) -> Mesh | None:
@@ -147,6 +153,8 @@ def _of_results(equation: Equation, operands: Sequence[Nominal]) -> Nominals:
         return _through_regions(Regions(equation), given)
     if mesh := next(filter(None, map(_mesh_of, given)), None):
         return _by_labels(equation, given, mesh)
+    if device := next(filter(None, map(_device_of, given)), None):
+        return (Nominal(SingleDeviceSharding(device)),) * len(equation.outputs)
     is_constant = all(x == CONSTANT for x in given)
     return tuple(CONSTANT if is_constant or not y.type.ndim else UNKNOWN for y in equation.outputs)
 

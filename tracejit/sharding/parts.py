@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.devices import device_put, option_for_each_leaf
-from tracejit.runtime.devices import Device
+from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.mpi.ranks import process_index
 from tracejit.sharding.arrays import sharding_of
 from tracejit.sharding.nominal import with_sharding
@@ -24,7 +24,7 @@ from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import replicated, shape_of
 from tracejit.trace.pytrees import pytree
-from tracejit.trace.tracing.tracer import is_tracer
+from tracejit.trace.tracing.tracer import is_tracer, outside_trace
 from tracejit.trace.types import Shape
 
 
@@ -46,6 +46,17 @@ def _from_logical_parts(
     for index, part in zip(places, parts):
         whole[index] = part
     return _from_part(operation, shape, sharding, whole, dtype)
+
+
+def _in_order(operation: str, sharding: Any, parts: Sequence[Any]) -> Sequence[Any]:
+    """The parts in the order of their devices in a mesh. If none was put on one, they are in order."""
+    owners, devices = [x.device if isinstance(x, Array) else CPU for x in parts], sharding.mesh.local_devices
+    if set(owners) <= {CPU}:
+        return parts
+    if len(owners) != len(devices) or set(owners) != set(devices):
+        problem = f"expected one array on each of {devices}, but they are on {owners}"
+        raise located(ValueError, f"{operation}: {problem}.")
+    return [parts[owners.index(device)] for device in devices]
 
 
 def _own_box(operation: str, shape: Shape, given: Any) -> tuple[Any, Any, Any]:
@@ -93,7 +104,7 @@ def make_array_from_single_device_arrays(
     """A sharded array from this rank's part, which is the one element of `arrays`."""
     name = "make_array_from_single_device_arrays"
     if _is_logical(named := as_sharding(name, sharding)):
-        return _from_logical_parts(name, tuple(shape), named, arrays, dtype)
+        return _from_logical_parts(name, tuple(shape), named, _in_order(name, named, arrays), dtype)
     if not isinstance(arrays, list | tuple) or len(arrays) != 1:
         got = len(arrays) if isinstance(arrays, list | tuple) else f"a {type(arrays).__name__}"
         raise located(
@@ -186,7 +197,11 @@ def _logical_part(x: Array, sharding: Any, number: int) -> Array:
         )
     part = x.to_numpy()[(*list(sharding.devices_indices_map(x.shape).values())[number], ...)]
     is_zero = any(mesh.places[number % mesh.size][name] for name in sharding.spec.unreduced)
-    return Concrete(np.zeros_like(part) if is_zero else part, None, x.weakness)
+    made = Concrete(np.zeros_like(part) if is_zero else part, None, x.weakness)
+    with outside_trace():
+        return with_sharding(
+            made, SingleDeviceSharding(mesh.local_devices[number], memory_kind=sharding.memory_kind)
+        )
 
 
 def addressable_data(self: Array, index: int) -> Array:

@@ -134,6 +134,10 @@ class NominalArray(RoutedArray):
 
     __slots__ = ()
 
+    @property
+    def device(self) -> Device:
+        return getattr(self.holder[1].sharding, "device", CPU) if self.holder else CPU
+
     def devices(self) -> set[Device]:
         return self.holder[1].sharding.device_set if self.holder else super().devices()
 
