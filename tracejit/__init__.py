@@ -9,6 +9,7 @@ from tracejit import (
     custom_batching,
     custom_derivatives,
     debug,
+    dlpack,
     dtypes,
     errors,
     extend,
@@ -23,6 +24,7 @@ from tracejit import (
     ref,
     scipy,
     sharding,
+    test_util,
     tree,
     tree_util,
 )
@@ -57,6 +59,7 @@ from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap
 from tracejit.execution.dispatch import clear_caches
 from tracejit.numpy import methods as _methods  # noqa: F401 (it gives Array its operators)
+from tracejit.numpy.indexing.index_parsing import ds
 from tracejit.ref import Ref, empty_ref, free_ref, freeze, new_ref
 from tracejit.runtime.devices import Device
 from tracejit.runtime.mpi.ranks import process_count, process_index
@@ -113,6 +116,8 @@ __all__ = [
     "device_put",
     "devices",
     "disable_jit",
+    "dlpack",
+    "ds",
     "dtypes",
     "effects_barrier",
     "empty_ref",
@@ -167,6 +172,7 @@ __all__ = [
     "sharding",
     "shared",
     "strict_mode",
+    "test_util",
     "tree",
     "tree_util",
     "typeof",

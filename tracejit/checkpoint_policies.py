@@ -27,19 +27,19 @@ __all__ = [
 Policy = Callable[..., bool]
 
 
-def nothing_saveable(primitive: Any, /, *types: Any, **params: Any) -> bool:
+def nothing_saveable(prim: Any, *types: Any, **params: Any) -> bool:
     """Keep only the function's inputs. This is the default."""
     return False
 
 
-def dots_saveable(primitive: Any, /, *types: Any, **params: Any) -> bool:
+def dots_saveable(prim: Any, *types: Any, **params: Any) -> bool:
     """Keep the results of matrix multiplications and convolutions."""
-    return primitive.name in ("dot_general", "convolution")
+    return prim.name in ("dot_general", "convolution")
 
 
-def dots_with_no_batch_dims_saveable(primitive: Any, /, *types: Any, **params: Any) -> bool:
+def dots_with_no_batch_dims_saveable(prim: Any, *types: Any, **params: Any) -> bool:
     """Keep the results of matrix multiplications that have no batch axis, such as a dense layer's."""
-    return primitive.name == "dot_general" and not any(params["batch"])
+    return prim.name == "dot_general" and not any(params["batch"])
 
 
 checkpoint_dots = dots_saveable

@@ -121,11 +121,14 @@ def breakpoint(
     num_frames: int | None = None,
     ordered: bool = False,
     token: Any = None,
+    stdin: Any = None,
+    stdout: Any = None,
 ) -> Any:
     """Stop when this line is reached, in compiled code too, and show its variables at a prompt.
 
     The commands are pdb's `p`, `pp`, `up`, `down`, `where`, `list`, `continue` and `quit`. `num_frames`
     limits the callers whose variables are kept. It returns `token`. `ordered` changes nothing.
+    `stdin` and `stdout` are text files to use in place of the terminal.
     """
     from tracejit.api.debugging import breakpoints
 
@@ -135,7 +138,9 @@ def breakpoint(
     frames, traced = breakpoints.capture(filter_frames, num_frames)
 
     def stop(values: Any) -> None:
-        breakpoints.Debugger(frames, values).cmdloop("At a breakpoint. Type help, or c to continue.")
+        breakpoints.Debugger(frames, values, stdin, stdout).cmdloop(
+            "At a breakpoint. Type help, or c to continue."
+        )
 
     call_for_effect(name, stop, *pack(name, [traced], {}), functions.convention)
     return token

@@ -1,4 +1,4 @@
-"""What JAX accepts as the data of `fold_in`, and `jax.extend.random`."""
+"""What JAX accepts as the data of `fold_in`, and its generators outside `jax.random`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import tracejit.numpy as tnp
 from tracejit import random
 from tracejit.compat.registry import provide
 from tracejit.numpy.operands import kind_of
+from tracejit.random.bit_generator import RandomAlgorithm, rng_bit_generator
 from tracejit.random.threefry import encipher
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import public
@@ -36,3 +37,4 @@ def threefry_2x32(keypair: Any, count: Any) -> Array:
 
 provide("jax.random", fold_in=fold_in)
 provide("jax.extend.random", threefry_2x32=threefry_2x32)
+provide("jax.lax", RandomAlgorithm=RandomAlgorithm, rng_bit_generator=rng_bit_generator)

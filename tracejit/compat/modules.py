@@ -32,6 +32,7 @@ from tracejit.compat.trees import functions  # noqa: F401
 from tracejit.trace.boundary import public, public_names, unwrap
 
 _ARRAY_MODULES = (
+    "jax.dlpack",
     "jax.flatten_util",
     "jax.image",
     "jax.lax",
@@ -51,6 +52,7 @@ _NOT_NARROWED = frozenset(
         "frombuffer",
         "fromfile",
         "iinfo",
+        "is_supported_dtype",
         "isdtype",
         "result_type",
         "save",

@@ -81,9 +81,9 @@ def _as_set_by(block: Callable[[Any], Any], setting: str) -> Callable[[Any], dic
     return settings
 
 
-def default_matmul_precision(precision: Any) -> contextlib.AbstractContextManager[None]:
+def default_matmul_precision(new_val: Any) -> contextlib.AbstractContextManager[None]:
     """Inside this `with` block, products with no `precision=` have at least this one."""
-    return config.override(default_matmul_precision=as_setting(precision))
+    return config.override(default_matmul_precision=as_setting(new_val))
 
 
 def _cache_settings(folder: Any) -> dict[str, Any]:

@@ -168,5 +168,4 @@ provide(
     Wrapped=staging.Wrapped,
 )
 provide("jax.experimental.pjit", pjit=staging.jit)
-provide("jax.test_util", check_grads=tracejit.check_grads)
 provide("jax.typing", DTypeLike=str | type | np.dtype | scalar_types.ScalarType)

@@ -1,5 +1,8 @@
 """Functions that JAX keeps under `jax.experimental`."""
 
-from tracejit.experimental import ode
+from tracejit.experimental import checkify, ode
 
-__all__ = ["ode"]
+__all__ = [
+    "checkify",
+    "ode",
+]

@@ -34,6 +34,7 @@ from tracejit.lax.collectives import (
     psum,
     psum_scatter,
     pswapaxes,
+    ragged_all_to_all,
     with_sharding_constraint,
 )
 from tracejit.lax.compilation import (
@@ -42,6 +43,7 @@ from tracejit.lax.compilation import (
     create_token,
     optimization_barrier,
     platform_dependent,
+    stage,
 )
 from tracejit.lax.convolutions import (
     ConvDimensionNumbers,
@@ -197,6 +199,7 @@ from tracejit.lax.reductions import (
     reduce_sum,
     reduce_xor,
 )
+from tracejit.lax.scaled import scaled_dot
 from tracejit.lax.sliding import padtype_to_pads
 from tracejit.lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 from tracejit.lax.windows import cumlogsumexp, cummax, cummin, cumprod, cumsum, reduce_window
@@ -227,14 +230,15 @@ __all__ = [
     "is_finite", "le", "lgamma", "linalg", "log", "log1p", "logistic", "lt", "map", "max", "min", "mul",
     "mulhi", "ne", "neg", "nextafter", "optimization_barrier", "pad", "padtype_to_pads", "pbroadcast",
     "pcast", "platform_dependent", "pmax", "pmean", "pmin", "polygamma", "population_count", "pow",
-    "ppermute", "pshuffle", "psum", "psum_scatter", "pswapaxes", "ragged_dot", "ragged_dot_general",
-    "random_gamma_grad", "real", "reciprocal", "reduce", "reduce_and", "reduce_max", "reduce_min",
-    "reduce_or", "reduce_precision", "reduce_prod", "reduce_sum", "reduce_window", "reduce_xor", "rem",
-    "reshape", "rev", "round", "rsqrt", "scan", "scatter", "scatter_add", "scatter_apply", "scatter_max",
-    "scatter_min", "scatter_mul", "scatter_sub", "select", "select_n", "shape_as_value", "shift_left",
-    "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh", "slice", "slice_in_dim", "sort",
-    "sort_key_val", "split", "sqrt", "square", "squeeze", "stack", "stop_gradient", "sub", "switch", "tan",
-    "tanh", "tile", "top_k", "transpose", "unstack", "while_loop", "with_sharding_constraint", "zeta",
+    "ppermute", "pshuffle", "psum", "psum_scatter", "pswapaxes", "ragged_all_to_all", "ragged_dot",
+    "ragged_dot_general", "random_gamma_grad", "real", "reciprocal", "reduce", "reduce_and", "reduce_max",
+    "reduce_min", "reduce_or", "reduce_precision", "reduce_prod", "reduce_sum", "reduce_window", "reduce_xor",
+    "rem", "reshape", "rev", "round", "rsqrt", "scaled_dot", "scan", "scatter", "scatter_add",
+    "scatter_apply", "scatter_max", "scatter_min", "scatter_mul", "scatter_sub", "select", "select_n",
+    "shape_as_value", "shift_left", "shift_right_arithmetic", "shift_right_logical", "sign", "sin", "sinh",
+    "slice", "slice_in_dim", "sort", "sort_key_val", "split", "sqrt", "square", "squeeze", "stack", "stage",
+    "stop_gradient", "sub", "switch", "tan", "tanh", "tile", "top_k", "transpose", "unstack", "while_loop",
+    "with_sharding_constraint", "zeta",
 ]
 # fmt: on
 

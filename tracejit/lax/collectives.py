@@ -16,9 +16,11 @@ import numpy as np
 from tracejit.api.arguments import flatten_arrays
 from tracejit.api.named_axes import Bound, find, summed_axes
 from tracejit.numpy.arguments import one_axis
-from tracejit.numpy.indexing.selection import take
+from tracejit.numpy.elementwise.logic import where
+from tracejit.numpy.index_values import as_index, gather_rows, positions
+from tracejit.numpy.indexing.selection import index_operand, take
 from tracejit.numpy.manipulation.shapes import moveaxis
-from tracejit.numpy.operands import cast
+from tracejit.numpy.operands import cast, promoted
 from tracejit.primitives.distributed import collectives
 from tracejit.primitives.distributed.layouts import relayout_like
 from tracejit.primitives.elementwise import require_dtype
@@ -267,6 +269,44 @@ def all_to_all(
         return reshaped(leaf, replaced(leaf.shape, split))
 
     return _each(name, x, swap)
+
+
+def ragged_all_to_all(
+    operand: Any,
+    output: Any,
+    input_offsets: Any,
+    send_sizes: Any,
+    output_offsets: Any,
+    recv_sizes: Any,
+    *,
+    axis_name: AxisName,
+    axis_index_groups: Groups = None,
+) -> Array:
+    """`output`, with the runs of rows that the members send to this one written over it.
+
+    The four vectors have an equal share of entries for each member, in order. Run `i` is `send_sizes[i]`
+    rows of `operand` from `input_offsets[i]`, and lands at `output_offsets[i]` of its receiver, which lists
+    the sizes that it gets in `recv_sizes`. Every member gathers all the operands, and picks its rows.
+    """
+    name, groups = "ragged_all_to_all", axis_index_groups
+    x, result = promoted(name, operand, output)
+    vectors = [
+        as_index(index_operand(name, v)) for v in (input_offsets, send_sizes, output_offsets, recv_sizes)
+    ]
+    count, runs = _count(name, axis_name, groups), vectors[0].size
+    if not x.ndim or not result.ndim or x.shape[1:] != result.shape[1:]:
+        raise located(ValueError, f"{name}: expected rows of one shape, but got {x.type} and {result.type}.")
+    if not runs or runs % count or any(v.shape != (runs,) for v in vectors):
+        problem = f"expected four vectors of one length, a multiple of {count}"
+        raise located(ValueError, f"{name}: {problem}, but got {[v.shape for v in vectors]}.")
+    if not x.size:
+        return result
+    sources, targets = all_to_all(vectors[::2], axis_name, 0, 0, axis_index_groups=groups, tiled=True)
+    within = positions(result.shape[0])[:, None] - targets
+    is_in_run = (within >= 0) & (within < vectors[3])
+    places = where(is_in_run, positions(runs) // (runs // count) * x.shape[0] + sources + within, -1).max(1)
+    rows = gather_rows(all_gather(x, axis_name, axis_index_groups=groups, tiled=True), places.clip(0))
+    return where(reshaped(places >= 0, (places.size, *[1] * (x.ndim - 1))), rows, result)
 
 
 def ppermute(x: Any, axis_name: AxisName, perm: Iterable[tuple[int, int]]) -> Any:

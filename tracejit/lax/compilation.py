@@ -56,6 +56,11 @@ def optimization_barrier(operand: Any, /) -> Any:
     return tree.map(guarded, operand)
 
 
+def stage(x: Any) -> Array:
+    """A number or an array as an Array. Inside a transform, all that is computed from it is traced."""
+    return to_input(x, "stage")
+
+
 def platform_dependent(
     *args: Any, default: Callable[..., Any] | None = None, **per_platform: Callable[..., Any]
 ) -> Any:

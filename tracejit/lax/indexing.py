@@ -247,6 +247,8 @@ def index_take(src: ArrayLike, idxs: Sequence[ArrayLike], axes: Sequence[int]) -
     if len(vectors) != len(axes) or any(index.ndim != 1 for index in vectors):
         problem = f"expected a vector for each of the axes {axes}, but got {[i.type for i in vectors]}."
         raise located(TypeError, f"index_take: {problem}")
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise located(IndexError, f"index_take: {x.type} has nothing to pick along one of the axes {axes}.")
     starts = stack([as_index(index) % x.shape[axis] for index, axis in zip(vectors, axes)], 1)
     numbers = GatherDimensionNumbers(tuple(range(1, x.ndim - len(axes) + 1)), axes, axes)
     return gather(x, starts, numbers, [1 if axis in axes else size for axis, size in enumerate(x.shape)])

@@ -36,15 +36,17 @@ from tracejit.numpy.manipulation.joining import concatenate
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, common_shape
 from tracejit.numpy.reducing.vector_norms import p_norm
 from tracejit.primitives import views
+from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import publish
 from tracejit.trace.errors import located
+from tracejit.trace.tracing.tracer import full
 
 # fmt: off
 __all__ = [
     "EigImplementation", "EighImplementation", "SvdAlgorithm", "cholesky", "cholesky_update", "eig", "eigh",
-    "hessenberg", "householder_product", "lu", "lu_pivots_to_permutation", "ormqr", "qr", "schur", "svd",
-    "symmetric_product", "triangular_solve", "tridiagonal", "tridiagonal_solve",
+    "hessenberg", "householder_product", "lu", "lu_pivots_to_permutation", "ormqr", "qdwh", "qr", "schur",
+    "svd", "symmetric_product", "triangular_solve", "tridiagonal", "tridiagonal_solve",
 ]
 # fmt: on
 
@@ -339,6 +341,34 @@ def tridiagonal_solve(
     fit = all(x.shape == b.shape[:-1] for x in bands)
     _require_shapes(name, fit, "(..., m) for dl, d and du, and (..., m, n) for b", *operands)
     return as_result(_tridiagonal_solve(*bands, b, perturb=bool(perturb_singular)), kind)
+
+
+def qdwh(
+    x: ArrayLike,
+    *,
+    is_hermitian: bool = False,
+    max_iterations: int | None = None,
+    eps: float | None = None,
+    dynamic_shape: tuple[Any, Any] | None = None,
+) -> tuple[Array, Array, Array, Array]:
+    """The polar decomposition `x == u @ h` of a matrix that is not wide: (u, h, iterations, converged).
+
+    It comes from singular values, so it counts 0 iterations, and the first three options change nothing.
+    With `dynamic_shape`, only that many rows and columns count, and the rest of the results is zero.
+    """
+    a, kind = matrix_operand("qdwh", x)
+    if a.ndim != 2 or a.shape[0] < a.shape[1]:
+        raise located(
+            ValueError, f"qdwh: expected one matrix with no more columns than rows, but got {a.type}."
+        )
+    rows, columns = a.shape if dynamic_shape is None else dynamic_shape
+    counted = (views.iota(shape=a.shape, axis=0) < rows) & (views.iota(shape=a.shape, axis=1) < columns)
+    a = where(counted, a, 0)
+    u, _, vh = decompositions.svd(a, full_matrices=False)
+    unitary = where(counted, precise_matmul(where(counted, u, 0), vh), 0)
+    stretch = precise_matmul(adjoint(unitary), a)
+    stretch, converged = 0.5 * (stretch + adjoint(stretch)), (unitary == unitary).all()
+    return as_result(unitary, kind), as_result(stretch, kind), full(0, (), dtypes.INT32), converged
 
 
 publish(globals())

@@ -74,6 +74,8 @@ def _extremes(name: str, doc: str, greatest: bool) -> Callable[..., list[Array]]
         if not 0 < recall_target <= 1:
             raise located(ValueError, f"{name}: expected a recall_target in (0, 1], but got {recall_target}.")
         axis = one_axis(name, reduction_dimension, x.ndim)
+        if not 0 <= static_int(name, k, "k") <= x.shape[axis]:
+            raise located(ValueError, f"{name}: expected k from 0 to {x.shape[axis]}, but got {k}.")
         found = top_k(x if greatest else -x, k, axis=axis)[1]
         return [take_in_bounds(x, found, axis), found]
 

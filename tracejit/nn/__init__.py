@@ -30,6 +30,7 @@ from tracejit.nn.activations import (
 )
 from tracejit.nn.attention import dot_product_attention
 from tracejit.nn.normalization import standardize
+from tracejit.nn.scaled import scaled_dot_general, scaled_matmul
 from tracejit.numpy.elementwise.elementary import tanh
 from tracejit.scipy.special.log_sum_exp import log_softmax, logmeanexp, logsumexp, softmax
 from tracejit.trace.boundary import publish as _publish
@@ -59,6 +60,8 @@ __all__ = [
     "one_hot",
     "relu",
     "relu6",
+    "scaled_dot_general",
+    "scaled_matmul",
     "selu",
     "sigmoid",
     "silu",

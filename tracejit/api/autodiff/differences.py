@@ -16,7 +16,7 @@ from tracejit.primitives.views import concatenate
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
-from tracejit.trace.boundary import takes_callbacks
+from tracejit.trace.boundary import call_user, follows_jax, takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.lists import drop_where, keep_where, merge_lists
 from tracejit.trace.pytrees import pytree
@@ -37,13 +37,77 @@ def _float64(x: Array) -> np.ndarray:
     return np.asarray(x).astype(np.float64)
 
 
-def _as_real(x: Array) -> Array:
+def _as_real(x: Array, sign: int = 1) -> Array:
     """A complex array is checked as its two parts, along a new first axis."""
-    return concatenate(real(x)[None], imag(x)[None], axis=0) if x.dtype in dtypes.COMPLEX else x
+    return concatenate(real(x)[None], sign * imag(x)[None], axis=0) if x.dtype in dtypes.COMPLEX else x
 
 
 def _like(values: np.ndarray, x: Array) -> Array:
     return Concrete(np.asarray(values).astype(x.dtype), weak=x.weakness)
+
+
+class _Floats:
+    """The float leaves of a pytree, as real arrays."""
+
+    def __init__(self, leaves: Sequence[Any], structure: pytree.PyTreeDef) -> None:
+        self.leaves, self.structure = leaves, structure
+        self.is_float = [isinstance(x, Array) and is_float(x) for x in leaves]
+        self.values = list(map(_as_real, keep_where(leaves, self.is_float)))
+
+    def names(self, root: str) -> list[str]:
+        return [f"{root}{path}" for path in keep_where(pytree.leaf_paths(self.structure), self.is_float)]
+
+    def rebuilt(self, values: Sequence[Array], are_tangents: bool = False, sign: int = 1) -> Any:
+        """The pytree with other floats. `sign` multiplies their imaginary parts."""
+        whole = [
+            make_complex(x[0], sign * x[1]) if model.dtype in dtypes.COMPLEX else x
+            for x, model in zip(values, keep_where(self.leaves, self.is_float))
+        ]
+        others = drop_where(self.leaves, self.is_float)
+        if are_tangents:
+            others = [_zero_tangent(x) if is_array_like(x) else x for x in others]
+        return self.structure.unflatten(merge_lists(self.is_float, whole, others))
+
+    def floats(self, tree: Any, name: str, role: str, sign: int = 1) -> list[Array]:
+        """The leaves in the same places of a like pytree."""
+        leaves, structure = pytree.flatten(tree)
+        if structure != self.structure:
+            difference = pytree.describe_difference(self.structure, structure, role)
+            raise located(AssertionError, f"{name}: {difference}.")
+        found = [_as_real(to_input(x, name), sign) for x in keep_where(leaves, self.is_float)]
+        for x, model in zip(found, self.values):
+            if x.shape != model.shape:
+                raise located(AssertionError, f"{name}: {role} holds {x.type}, where {model.type} belongs.")
+        return found
+
+
+def _zero_tangent(x: Any) -> np.ndarray:
+    return np.zeros(np.shape(x), dtypes.FLOAT0 if follows_jax() else to_input(x, "check_jvp").dtype)
+
+
+class _Flattened:
+    """A function at a point, as one from real arrays to real arrays."""
+
+    def __init__(self, name: str, f: Function, args: Sequence[Any]) -> None:
+        if not isinstance(args, tuple | list):
+            example = "check_grads(f, (x,), 1)" if name.startswith("check_grads") else "(x,)"
+            raise located(TypeError, f"{name}: args must be a tuple of the arguments: {example}.")
+        leaves, structure = pytree.flatten(tuple(args))
+        leaves = [x if isinstance(x, int) or not is_array_like(x) else to_input(x, name) for x in leaves]
+        self.name, self.f, self.point = name, f, _Floats(leaves, structure)
+        self.arguments = self.point.rebuilt
+        self.result = _Floats(*flatten_arrays(f(*self.arguments(self.point.values)), name, "the result"))
+
+    def floats(self, result: Any, role: str) -> list[Array]:
+        return self.result.floats(result, self.name, role)
+
+    def call(self, *values: Array) -> list[Array]:
+        return self.floats(self.f(*self.arguments(values)), "the result")
+
+    def pair(self, given: Any, function: str, second: str) -> Any:
+        if not isinstance(given, tuple | list) or len(given) != 2:
+            raise located(TypeError, f"{self.name}: {function} must return a pair (value, {second}).")
+        return given
 
 
 @dataclasses.dataclass
@@ -57,6 +121,8 @@ class _Checker:
     rounding: float
     """The relative error of the function's values that is allowed for, on top of the tolerances."""
     generator: np.random.Generator
+    jvp: Function
+    vjp: Function
 
     def direction(self, x: Array) -> np.ndarray:
         """No element is near zero, where it would hide a fault."""
@@ -104,14 +170,14 @@ class _Checker:
         cotangents = [_like(self.direction(y), y) for y in values]
         derivatives: list[tuple[Flat, list[str]]] = []
         if "fwd" in self.modes:
-            primal, tangents_out = jvp(f, self.point, tangents)
+            primal, tangents_out = self.jvp(f, self.point, tangents)
             self.compare_values("forward", names, primal, values)
             described = [f"the forward derivative of {name}" for name in names]
             for what, got, slope, margin in zip(described, tangents_out, slopes, margins):
                 self.compare(what, _float64(got), slope, margin + self.rtol * np.abs(slope))
             derivatives.append((lambda *x: jvp(f, x, tangents)[1], described))
         if "rev" in self.modes:
-            primal, pull_back = vjp(f, *self.point)
+            primal, pull_back = self.vjp(f, *self.point)
             self.compare_values("reverse", names, primal, values)
             # Both sides are the cotangent times the Jacobian times the tangent. Errors add in quadrature.
             weights, what = list(map(_float64, cotangents)), f"the reverse derivative of {', '.join(names)}"
@@ -145,36 +211,78 @@ def check_grads(
     The tolerances and the step `eps` default to values that suit the least precise dtype.
     """
     name, modes = f"check_grads({name_of(f)})", [modes] if isinstance(modes, str) else list(modes)
-    if not isinstance(args, tuple | list):
-        raise located(TypeError, f"{name}: args must be a tuple of the arguments: check_grads(f, (x,), 1).")
     if not modes or not set(modes) <= {"fwd", "rev"}:
         raise located(ValueError, f'{name}: modes must hold "fwd", "rev" or both, but got {modes}.')
+    _check(_Flattened(name, f, args), order, modes, atol, rtol, eps)
+
+
+@takes_callbacks("f", "f_jvp")
+def check_jvp(
+    f: Function,
+    f_jvp: Function,
+    args: Sequence[Any],
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+    err_msg: str = "",
+) -> None:
+    """`check_grads` of a given forward derivative: `f_jvp(args, tangents)` returns (value, tangent)."""
+    flat = _Flattened(f"check_jvp({name_of(f)}){err_msg and f', {err_msg}'}", f, args)
+
+    def forward(_: Flat, point: Sequence[Array], tangents: Sequence[Array]) -> Any:
+        given = f_jvp(flat.arguments(point), flat.arguments(tangents, are_tangents=True))
+        value, tangent = flat.pair(given, "f_jvp", "tangent")
+        return flat.floats(value, "f_jvp's value"), flat.floats(tangent, "f_jvp's tangent")
+
+    _check(flat, 1, ["fwd"], atol, rtol, eps, forward=forward)
+
+
+@takes_callbacks("f", "f_vjp")
+def check_vjp(
+    f: Function,
+    f_vjp: Function,
+    args: Sequence[Any],
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+    err_msg: str = "",
+) -> None:
+    """`check_grads` of a given reverse derivative: `f_vjp(*args)` returns (value, pullback), like `vjp`."""
+    flat = _Flattened(f"check_vjp({name_of(f)}){err_msg and f', {err_msg}'}", f, args)
+
+    def reverse(_: Flat, *point: Array) -> Any:
+        value, pull_back = flat.pair(f_vjp(*flat.arguments(point)), "f_vjp", "pullback")
+
+        # The cotangent of x + iy is that of x, less i times that of y.
+        def pull_floats(cotangents: Sequence[Array]) -> list[Array]:
+            given = call_user(pull_back, flat.result.rebuilt(cotangents, are_tangents=True, sign=-1))
+            given = tuple(given) if isinstance(given, list) else given
+            return flat.point.floats(given, flat.name, "the pullback's result", sign=-1)
+
+        return flat.floats(value, "f_vjp's value"), pull_floats
+
+    _check(flat, 1, ["rev"], atol, rtol, eps, reverse=reverse)
+
+
+def _check(
+    flat: _Flattened,
+    order: int,
+    modes: Sequence[str],
+    atol: float | None,
+    rtol: float | None,
+    eps: float | None,
+    forward: Function = jvp,
+    reverse: Function = vjp,
+) -> None:
+    name, point = flat.name, flat.point.values
     if not isinstance(order, int | np.integer) or order < 1 or (eps is not None and not eps > 0):
         raise located(ValueError, f"{name}: order and eps must be positive, but got {order!r} and {eps!r}.")
-    leaves, structure = pytree.flatten(tuple(args))
-    leaves = [x if isinstance(x, int) or not is_array_like(x) else to_input(x, name) for x in leaves]
-    is_differentiated = [isinstance(x, Array) and is_float(x) for x in leaves]
-    point = keep_where(leaves, is_differentiated)
-    is_complex = [x.dtype in dtypes.COMPLEX for x in point]
-    point = list(map(_as_real, point))
-
-    def results(*floats: Array) -> tuple[list[Array], pytree.PyTreeDef]:
-        whole = [make_complex(x[0], x[1]) if joins else x for x, joins in zip(floats, is_complex)]
-        given = structure.unflatten(
-            merge_lists(is_differentiated, whole, drop_where(leaves, is_differentiated))
-        )
-        values, returned = flatten_arrays(f(*given), name, "the result")
-        return list(map(_as_real, values)), returned
-
-    outputs, returned = results(*point)
-    wanted = list(map(is_float, outputs))
-    if not point or not any(wanted):
+    if not point or not flat.result.values:
         raise located(TypeError, f"{name}: there is nothing to check without a float argument and result.")
-    dtype = max((x.dtype for x in point + keep_where(outputs, wanted)), key=list(_DEFAULTS).index)
+    dtype = max((x.dtype for x in point + flat.result.values), key=list(_DEFAULTS).index)
     step, tolerance = _DEFAULTS[dtype]
     rounding = 2 * float(ml_dtypes.finfo(dtype).eps) if atol is None else 0
     atol, rtol = (tolerance if given is None else given for given in (atol, rtol))
-    checker = _Checker(name, point, modes, eps or step, atol, rtol, rounding, np.random.default_rng(0))
-    names = [f"the result{path}" for path in keep_where(pytree.leaf_paths(returned), wanted)]
-    arguments = [f"args{path}" for path in keep_where(pytree.leaf_paths(structure), is_differentiated)]
-    checker.check(lambda *floats: keep_where(results(*floats)[0], wanted), names, arguments, order)
+    generator = np.random.default_rng(0)
+    checker = _Checker(name, point, modes, eps or step, atol, rtol, rounding, generator, forward, reverse)
+    checker.check(flat.call, flat.result.names("the result"), flat.point.names("args"), order)

@@ -68,8 +68,11 @@ def capture(filtered: bool, most: int | None) -> tuple[list[Frame], list[dict[st
 class Debugger(cmd.Cmd):
     prompt = "(tdb) "
 
-    def __init__(self, frames: Sequence[Frame], values: Sequence[dict[str, Any]]) -> None:
-        super().__init__()
+    def __init__(
+        self, frames: Sequence[Frame], values: Sequence[dict[str, Any]], stdin: Any, stdout: Any
+    ) -> None:
+        super().__init__(stdin=stdin, stdout=stdout)
+        self.use_rawinput = stdin is None and stdout is None
         self.frames, self.values, self.level = frames, values, 0
 
     def _say(self, text: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tracejit
@@ -41,8 +41,11 @@ def devices(backend: str | Client | None = None) -> list[Device]:
 
 
 @public
-def local_devices(process_index: int | None = None, backend: str | Client | None = None) -> list[Device]:
-    """Those of `devices(backend)` that a rank has, by default this one."""
+def local_devices(
+    process_index: int | None = None, backend: str | Client | None = None, host_id: int | None = None
+) -> list[Device]:
+    """Those of `devices(backend)` that a rank has, by default this one. `host_id` is an older keyword."""
+    process_index = process_index if host_id is None else host_id
     rank = tracejit.process_index() if process_index is None else process_index
     if not 0 <= rank < process_count():
         problem = f"expected a process from 0 to {process_count() - 1}, but got {rank}"
@@ -58,6 +61,14 @@ def device_count(backend: str | Client | None = None) -> int:
 def local_device_count(backend: str | Client | None = None) -> int:
     """How many devices `local_devices(backend=backend)` has."""
     return len(local_devices(backend=backend))
+
+
+def _for_any_backend(function: Callable[[], int]) -> Callable[..., int]:
+    def call(backend: str | Client | None = None) -> int:
+        return function()
+
+    call.__name__, call.__doc__ = function.__name__, function.__doc__
+    return call
 
 
 def get_backend(platform: str | Client | None = None) -> Client:
@@ -136,12 +147,12 @@ provide(
     device_put_replicated=device_put_replicated,
     device_put_sharded=device_put_sharded,
     devices=devices,
-    host_count=lambda backend=None: process_count(),
-    host_id=lambda backend=None: process_index(),
+    host_count=_for_any_backend(process_count),
+    host_id=_for_any_backend(process_index),
     local_device_count=local_device_count,
     local_devices=local_devices,
-    process_count=lambda backend=None: process_count(),
-    process_index=lambda backend=None: process_index(),
+    process_count=_for_any_backend(process_count),
+    process_index=_for_any_backend(process_index),
 )
 provide(
     "jax.experimental.layout",

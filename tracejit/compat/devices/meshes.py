@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import tracejit
-from tracejit.api.arguments import Function, name_of, wraps
+from tracejit.api.arguments import Function, flatten_arrays, name_of, wraps
 from tracejit.api.named_axes import Settling
 from tracejit.compat.devices import backends
 from tracejit.compat.registry import provide
@@ -29,6 +29,7 @@ from tracejit.sharding.nominal import nominal_of
 from tracejit.sharding.specs import required_mesh
 from tracejit.trace.errors import located
 from tracejit.trace.meshes import NO_MESH, AbstractMesh, AxisType, Mesh
+from tracejit.trace.pytrees import pytree
 
 
 def make_mesh(
@@ -194,12 +195,50 @@ def shard_map(
     return mapped
 
 
+def _with_mapped_axes(name: str, tree: Any, axes: Any, axis_name: str, to_front: bool) -> tuple[Any, Any]:
+    """A pytree with its mapped axes moved to the front or back from there, and its PartitionSpecs."""
+    leaves, structure = flatten_arrays(tree, name, "args")
+    try:
+        given = pytree.broadcast_prefix(axes, structure)
+    except ValueError:
+        raise located(
+            ValueError, f"{name}: the axes {axes!r} do not have the structure of the arrays."
+        ) from None
+    moves = [() if axis is None else (axis, 0) if to_front else (0, axis) for axis in given]
+    moved = [tracejit.numpy.moveaxis(x, *move) if move else x for x, move in zip(leaves, moves)]
+    specs = [tracejit.P(axis_name) if move else tracejit.P() for move in moves]
+    return structure.unflatten(moved), structure.unflatten(specs)
+
+
+def smap(f: Function | None = None, /, *, in_axes: Any, out_axes: Any, axis_name: str) -> Any:
+    """`shard_map` over one axis of the current mesh, with `vmap`'s way to say which axes are divided."""
+    if f is None:
+        return functools.partial(smap, in_axes=in_axes, out_axes=out_axes, axis_name=axis_name)
+    name, inputs = f"smap({name_of(f)})", tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    out_specs = tracejit.tree.map(lambda _: tracejit.P(axis_name), out_axes)
+
+    def on_parts(*parts: Any) -> Any:
+        result = f(*_with_mapped_axes(name, parts, inputs, axis_name, False)[0])
+        return _with_mapped_axes(name, result, out_axes, axis_name, True)[0]
+
+    @wraps(f, "smap")
+    def mapped(*args: Any) -> Any:
+        required_mesh(name)
+        moved, specs = _with_mapped_axes(name, args, inputs, axis_name, True)
+        run = shard_map(
+            wraps(f, "smap")(on_parts), in_specs=specs, out_specs=out_specs, axis_names={axis_name}
+        )
+        return _with_mapped_axes(name, run(*moved), out_axes, axis_name, False)[0]
+
+    return mapped
+
+
 def _older_shard_map(f: Function, mesh: Any, in_specs: Any, out_specs: Any, check_rep: bool = True) -> Any:
     """`jax.shard_map`, with its older signature."""
     return shard_map(f, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_rep)
 
 
-provide("jax", make_mesh=make_mesh, reshard=reshard, shard_map=shard_map)
+provide("jax", make_mesh=make_mesh, reshard=reshard, shard_map=shard_map, smap=smap)
 provide(
     "jax.sharding",
     auto_axes=auto_axes,

@@ -9,7 +9,7 @@ from tracejit.compat.registry import provider, public_members
 
 @provider("jax.experimental.checkify", "jax._src.checkify")
 def _checkify() -> dict[str, Any]:
-    from tracejit.compat.experimental import checkify
+    from tracejit.experimental import checkify
 
     return public_members(checkify)
 

@@ -37,6 +37,7 @@ class OpaqueTraceState:
 
 
 def get_opaque_trace_state(convention: str | None = None) -> OpaqueTraceState:
+    """A token by which a library can tell whether it is still in the same trace."""
     return OpaqueTraceState(current_trace.get())
 
 
@@ -49,7 +50,8 @@ class _EvalTrace:
 _EVAL = _EvalTrace()
 
 
-def find_top_trace(xs: Any = ()) -> Any:
+def find_top_trace(_: Any = ()) -> Any:
+    """The current trace, whatever the operands: there is one tracer."""
     return current_trace.get() or _EVAL
 
 
@@ -89,6 +91,33 @@ def is_concrete(x: Any) -> bool:
     return not isinstance(x, Tracer)
 
 
+def valid_jaxtype(x: Any) -> bool:
+    """Whether `x` is an array or a number, which a transform can trace."""
+    return is_array_like(x)
+
+
+def primal_dtype_to_tangent_dtype(primal_dtype: Any) -> Any:
+    """A float or complex dtype itself, and `float0` for any other."""
+    return primal_dtype if dtypes.canonical(primal_dtype) in dtypes.INEXACT else dtypes.FLOAT0
+
+
+class JaxprTypeError(TypeError):
+    """What `check_jaxpr` raises."""
+
+
+def check_jaxpr(jaxpr: jaxprs.Jaxpr) -> None:
+    """Raise unless each variable is defined before its use, and the equations accept their operands."""
+    try:
+        jaxpr.program  # noqa: B018 (it binds every equation)
+    except (TypeError, ValueError) as error:
+        raise JaxprTypeError(f"check_jaxpr: {error}") from None
+
+
+def gensym() -> type[jaxprs.Var]:
+    """A function from a type to a new variable."""
+    return jaxprs.Var
+
+
 class TraceTag:
     """An identity that is compared with `is`. All are equal, so that none is part of a cache's key."""
 
@@ -112,6 +141,7 @@ provide(
     InconclusiveDimensionOperation=InconclusiveDimensionOperation,
     Jaxpr=jaxprs.Jaxpr,
     JaxprEqn=jaxprs.JaxprEqn,
+    JaxprTypeError=JaxprTypeError,
     Literal=jaxprs.Literal,
     OpaqueTraceState=OpaqueTraceState,
     Primitive=Primitive,
@@ -120,11 +150,13 @@ provide(
     TraceTag=TraceTag,
     Tracer=Tracer,
     Var=jaxprs.Var,
+    check_jaxpr=check_jaxpr,
     concrete_or_error=concrete_or_error,
     ensure_compile_time_eval=ensure_compile_time_eval,
     eval_context=outside_trace,
     eval_jaxpr=jaxprs.eval_jaxpr,
     find_top_trace=find_top_trace,
+    gensym=gensym,
     get_aval=avals.typeof,
     get_opaque_trace_state=get_opaque_trace_state,
     is_concrete=is_concrete,
@@ -136,9 +168,7 @@ provide(
     physical_aval=lambda aval: (
         avals.ShapedArray((*aval.shape, 2), dtypes.UINT32) if aval.dtype == dtypes.KEY else aval
     ),
-    primal_dtype_to_tangent_dtype=lambda dtype: (
-        dtype if dtypes.canonical(dtype) in dtypes.INEXACT else dtypes.FLOAT0
-    ),
+    primal_dtype_to_tangent_dtype=primal_dtype_to_tangent_dtype,
     pytype_aval_mappings=dict.fromkeys([np.ndarray, bool, int, float, complex], avals.typeof),
     set_current_trace=set_current_trace,
     subjaxprs=jaxprs.subjaxprs,
@@ -146,7 +176,7 @@ provide(
     trace_state_clean=lambda: current_trace.get() is None,
     typeof=avals.typeof,
     unmapped_aval=avals.unmapped_aval,
-    valid_jaxtype=is_array_like,
+    valid_jaxtype=valid_jaxtype,
 )
 provide("jax", make_jaxpr=jaxprs.make_jaxpr, typeof=avals.typeof)
 provide("jax", "jax.dtypes", "jax._src.dtypes", float0=dtypes.FLOAT0)

@@ -267,6 +267,7 @@ def jaxpr_as_fun(closed_jaxpr: ClosedJaxpr, *args: Any) -> Any:
 
 
 def jaxprs_in_params(params: dict[str, Any]) -> Iterator[Jaxpr]:
+    """The jaxprs among an equation's parameters."""
     for value in params.values():
         for x in value if isinstance(value, tuple) else (value,):
             if isinstance(x, Jaxpr | ClosedJaxpr):
@@ -274,6 +275,7 @@ def jaxprs_in_params(params: dict[str, Any]) -> Iterator[Jaxpr]:
 
 
 def subjaxprs(jaxpr: Jaxpr) -> Iterator[Jaxpr]:
+    """The jaxprs that the equations of this one hold, but not those inside them."""
     return (inner for equation in jaxpr.eqns for inner in jaxprs_in_params(equation.params))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -13,8 +14,8 @@ from tracejit.trace.errors import located
 
 # fmt: off
 __all__ = [
-    "StoreException", "WrappedFun", "transformation", "transformation2", "transformation_with_aux",
-    "transformation_with_aux2", "wrap_init",
+    "Callable", "StoreException", "WrappedFun", "merge_linear_aux", "transformation", "transformation2",
+    "transformation_with_aux", "transformation_with_aux2", "wrap_init",
 ]
 # fmt: on
 
@@ -64,17 +65,17 @@ def wrap_init(f: Function, params: dict[str, Any] | None = None, *, debug_info: 
     return WrappedFun(f, call, debug_info)
 
 
-def transformation2(wrapper: Function) -> Callable[..., WrappedFun]:
-    """Turn `wrapper(inner, *static, *args)` into a function from `(fun, *static)` to a WrappedFun."""
-    return lambda fun, *static: fun.wrap(wrapper, *static)
+def transformation2(gen: Function) -> Callable[..., WrappedFun]:
+    """Turn `gen(inner, *static, *args)` into a function from `(fun, *static)` to a WrappedFun."""
+    return lambda fun, *static: fun.wrap(gen, *static)
 
 
-def transformation_with_aux2(wrapper: Function) -> Callable[..., tuple[WrappedFun, Callable[[], Any]]]:
-    """`transformation2` for `wrapper(inner, store, ...)`. A second result reads what `store.store` got."""
+def transformation_with_aux2(gen: Function) -> Callable[..., tuple[WrappedFun, Callable[[], Any]]]:
+    """`transformation2` for `gen(inner, store, ...)`. A second result reads what `store.store` got."""
 
     def apply(fun: WrappedFun, *static: Any) -> tuple[WrappedFun, Callable[[], Any]]:
         store = _Store()
-        return fun.wrap(wrapper, store, *static), store.read
+        return fun.wrap(gen, store, *static), store.read
 
     return apply
 
@@ -88,17 +89,30 @@ def _drive(generator: Function, inner: Function, /, *args: Any, **kwargs: Any) -
         steps.close()
 
 
-def transformation(generator: Function) -> Callable[..., WrappedFun]:
+def transformation(gen: Function) -> Callable[..., WrappedFun]:
     """`transformation2` for a generator, which yields `(args, kwargs)`, is sent a result and yields one."""
-    return transformation2(functools.partial(_drive, generator))
+    return transformation2(functools.partial(_drive, gen))
 
 
-def transformation_with_aux(generator: Function) -> Callable[..., tuple[WrappedFun, Callable[[], Any]]]:
+def transformation_with_aux(gen: Function) -> Callable[..., tuple[WrappedFun, Callable[[], Any]]]:
     """`transformation` for a generator whose last value is `(result, side result)`."""
 
     def wrapper(inner: Function, store: _Store, /, *args: Any, **kwargs: Any) -> Any:
-        result, aside = _drive(generator, inner, *args, **kwargs)
+        result, aside = _drive(gen, inner, *args, **kwargs)
         store.store(aside)
         return result
 
     return transformation_with_aux2(wrapper)
+
+
+def merge_linear_aux(aux1: Callable[[], Any], aux2: Callable[[], Any]) -> tuple[bool, Any]:
+    """Of two side results exactly one was stored: whether it is the first, and its value."""
+    stored = []
+    for is_first, read in ((True, aux1), (False, aux2)):
+        with contextlib.suppress(StoreException):
+            stored.append((is_first, read()))
+    if len(stored) != 1:
+        raise located(
+            StoreException, f"merge_linear_aux: expected one side result, but {len(stored)} were stored."
+        )
+    return stored[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import platform
 import typing
@@ -12,6 +13,7 @@ import numpy as np
 import tracejit
 from tracejit import errors
 from tracejit.compat import options, spellings
+from tracejit.compat.devices import backends
 from tracejit.compat.interpreters import linear_util
 from tracejit.compat.interpreters.avals import typeof
 from tracejit.compat.promotion import TypePromotionError
@@ -20,6 +22,7 @@ from tracejit.compat.support import (  # noqa: F401
     absent,
     api_util,
     dtype_names,
+    keywords,
     monitoring,
     profiler,
     tracebacks,
@@ -44,6 +47,15 @@ def print_environment_info(return_string: bool = False) -> str | None:
     return None
 
 
+def live_arrays(platform: str | None = None) -> list[tracejit.Array]:
+    """The arrays on a platform's devices that Python still holds, found by a walk of its heap."""
+    wanted = backends.devices(platform)[0].platform
+    arrays = [
+        x for x in gc.get_objects() if issubclass(type(x), tracejit.Array) and not tracejit.is_tracer(x)
+    ]
+    return [x for x in arrays if not x.is_deleted() and x.device.platform == wanted]
+
+
 def _mirror(module: str, original: str, **more: Any) -> None:
     """Let a private module of JAX show all the names of a public one."""
     provider(module)(lambda: public_members(importlib.import_module(original)) | more)
@@ -58,8 +70,11 @@ def reset_cache() -> None:
     """There is nothing to reset: the cache's folder is looked up at each use."""
 
 
-provide("jax", print_environment_info=print_environment_info, **options.CONTEXT_MANAGERS)
+provide(
+    "jax", live_arrays=live_arrays, print_environment_info=print_environment_info, **options.CONTEXT_MANAGERS
+)
 provide("jax.api_util", "jax._src.api_util", shaped_abstractify=typeof, **public_members(api_util))
+provide("jax.extend.core", "jax._src.core", DebugInfo=api_util.DebugInfo)
 provide("jax.extend.linear_util", "jax._src.linear_util", **public_members(linear_util))
 provide("jax.extend.source_info_util", "jax._src.source_info_util", **tracebacks.SOURCE_INFO_UTIL)
 provide("jax.monitoring", "jax._src.monitoring", **monitoring.NAMES)
@@ -80,12 +95,7 @@ provide(
     JaxRuntimeError=JaxRuntimeError,
     TracerIntegerConversionError=errors.ConcretizationTypeError,
 )
-provide(
-    "jax.dtypes",
-    TypePromotionError=TypePromotionError,
-    itemsize_bits=dtype_names.itemsize_bits,
-    scalar_type_of=dtype_names.scalar_type_of,
-)
+provide("jax.dtypes", TypePromotionError=TypePromotionError)
 provide("jax.numpy", **dtype_names.SMALL_TYPES)
 provide(
     "jax.typing",  # as a `typing.Union`, which has a name, and to which libraries may add a string
@@ -104,9 +114,3 @@ _mirror(
     ExtendedDType=dtype_names.ExtendedDType,
     supports_inf=dtype_names.supports_inf,
 )
-
-
-@provider("jax.dlpack")
-def _dlpack() -> dict[str, Any]:
-    narrowing = importlib.import_module("jax.numpy").from_dlpack
-    return {"from_dlpack": narrowing, "is_supported_dtype": dtype_names.is_supported_dtype}

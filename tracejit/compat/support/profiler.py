@@ -146,7 +146,10 @@ provide(
     start_trace=start_trace,
     stop_trace=stop_trace,
     trace=trace,
-    **{name: placeholder(f"jax.profiler.{name}", _NO_SERVER) for name in ("start_server", "stop_server")},
+    **{
+        name: placeholder(f"jax.profiler.{name}", _NO_SERVER)
+        for name in ("register_subprocess", "start_server", "stop_server")
+    },
     **{
         name: placeholder(f"jax.profiler.{name}", _NO_ALLOCATIONS)
         for name in ("device_memory_profile", "save_device_memory_profile")

@@ -19,12 +19,12 @@ implementations: dict[str, Callable[..., Array]] = {}
 
 def bessel_i0e(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 0, times `exp(-abs(x))`."""
-    return implementations["i0e"](x)
+    return implementations["i0e"](as_real("bessel_i0e", x))
 
 
 def bessel_i1e(x: ArrayLike) -> Array:
     """The modified Bessel function of the first kind and order 1, times `exp(-abs(x))`."""
-    return implementations["i1e"](x)
+    return implementations["i1e"](as_real("bessel_i1e", x))
 
 
 def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
@@ -34,12 +34,12 @@ def betainc(a: ArrayLike, b: ArrayLike, x: ArrayLike) -> Array:
 
 def igamma(a: ArrayLike, x: ArrayLike) -> Array:
     """The regularized lower incomplete gamma function."""
-    return implementations["gammainc"](a, x)
+    return implementations["gammainc"](*real_floats("igamma", a, x))
 
 
 def igammac(a: ArrayLike, x: ArrayLike) -> Array:
     """`1 - igamma(a, x)`, accurate where that is small."""
-    return implementations["gammaincc"](a, x)
+    return implementations["gammaincc"](*real_floats("igammac", a, x))
 
 
 def zeta(x: ArrayLike, q: ArrayLike) -> Array:

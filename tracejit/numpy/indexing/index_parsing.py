@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.numpy.arguments import static_int
 from tracejit.numpy.conversion import asarray
 from tracejit.numpy.operands import common_shape
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import ConcretizationTypeError, NonConcreteBooleanIndexError, located
 from tracejit.trace.observation import recordings, tell
+from tracejit.trace.pytrees.registry import register
 from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import Shape
 
@@ -43,13 +45,50 @@ class ParsedIndex:
     """Whether it is certain that no element is picked twice."""
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Slice:
+    """`size` elements from `start`, `stride` apart. It is a pytree of `start`, which may be traced."""
+
+    start: Any
+    size: int
+    stride: int
+
+
+def ds(start: Any, size: int | None = None, stride: int | None = None) -> Any:
+    """A slice for `x[...]` and `x.at[...]` with a fixed size, and a start that may be traced.
+
+    `ds(i, n)` means `i : i + n`, `ds(n)` means `:n`, and `ds(None)` means `:`. A slice that overhangs its
+    axis is out of bounds as a whole: where bad indices do not raise, it is moved to fit, or dropped.
+    """
+    if size is None:
+        if start is None:
+            return _SLICE
+        start, size = 0, start
+    size, stride = (
+        static_int("ds", size, "the size"),
+        static_int("ds", 1 if stride is None else stride, "the stride"),
+    )
+    if size < 0 or stride < 1:
+        problem = f"expected a size of at least 0 and a stride of at least 1, but got {size} and {stride}."
+        raise located(ValueError, f"ds: {problem}")
+    first = start if type(start) is int else asarray(start)
+    if type(first) is not int and (first.ndim or first.dtype not in dtypes.INTEGER):
+        raise located(TypeError, f"ds: expected one integer as the start, but got {first.type}.")
+    return Slice(first, size, stride)
+
+
+register(
+    "ds", Slice, lambda x: ((x.start,), (x.size, x.stride)), lambda sizes, starts: Slice(*starts, *sizes)
+)
+
+
 def is_mask(entry: Any) -> bool:
     return isinstance(entry, Array | np.ndarray) and entry.dtype == dtypes.BOOL
 
 
 def _entry(given: Any) -> Any:
     """One part of an index as None, Ellipsis, a slice, an int, or an array of integers or bools."""
-    if given is None or given is Ellipsis or type(given) in (int, slice):
+    if given is None or given is Ellipsis or type(given) in (int, slice, Slice):
         return given
     if isinstance(given, bool | np.bool_):
         return np.asarray(given)
@@ -107,7 +146,7 @@ def _range(bounds: slice, size: int) -> range:
         raise located(
             IndexError,
             f"index: a slice's bounds fix the result's shape, so they cannot be traced, but got {bounds}. "
-            "For a traced start and a fixed length, use lax.dynamic_slice or lax.dynamic_update_slice.",
+            "For a traced start and a fixed length, index with ds(start, size), or use lax.dynamic_slice.",
         ) from None
     except (TypeError, ValueError) as error:
         raise located(

@@ -13,7 +13,7 @@ import numpy as np
 from tracejit.numpy import blocks
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.index_values import as_index, non_negative_index, positions
-from tracejit.numpy.indexing.index_parsing import ParsedIndex, entries_of, is_mask, parse
+from tracejit.numpy.indexing.index_parsing import ParsedIndex, Slice, entries_of, is_mask, parse
 from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import broadcast_in_dim, broadcasted, cast, conform, permuted
 from tracejit.primitives import elementwise, views
@@ -216,6 +216,34 @@ def _drops_gradient(x: Array) -> bool:
     return follows_jax() and x.dtype in dtypes.INEXACT and current_trace.get() is not None
 
 
+class Window:
+    """The part of an array that the `Slice`s of an index span, and the index that is left for that part."""
+
+    def __init__(self, x: Array, entries: list[Any], mode: str | None, wrap: bool) -> None:
+        spans: dict[int, int] = {}
+        self.starts: list[Array] = []
+        self.fits: Array = full(True, (), dtypes.BOOL)
+        axis, self.rest = 0, []
+        for entry in entries:
+            if type(entry) is Slice:
+                length, spans[axis] = x.shape[axis], max((entry.size - 1) * entry.stride + 1, 0)
+                if spans[axis] > length:
+                    problem = f"ds spans {spans[axis]} elements, but axis {axis} has only {length}."
+                    raise located(IndexError, f"index: {problem}")
+                start = as_index(to_array(entry.start, "ds"))
+                first = cast(non_negative_index(start, length) if wrap else start, INT64)
+                if mode is None and config.bad_index == "raise" and entry.size:
+                    for end in (start, first + (spans[axis] - 1)):
+                        check_index(end, size=length, axis=axis, source=_source())
+                self.starts.append(first.clip(0, length - spans[axis]))
+                self.fits = self.fits & (self.starts[-1] == first)
+            # The Ellipsis is kept, so the slices that stand for it leave it no axis.
+            self.rest.append(slice(None, None, entry.stride) if type(entry) is Slice else entry)
+            axis += entry.ndim if is_mask(entry) else entry is not None and entry is not Ellipsis
+        self.axes = tuple(spans)
+        self.part = gather(x, *self.starts, axes=self.axes, sizes=tuple(spans.values()))
+
+
 def read(
     x: Array,
     given: Any,
@@ -227,6 +255,13 @@ def read(
     """`x[given]`. An index out of bounds raises if `mode` is None, and is otherwise filled or clamped."""
     require_choice(name, "mode", mode, MODES)
     entries = entries_of(given, x.shape)
+    if Slice in map(type, entries):
+        window = Window(x, entries, mode, wrap)
+        result = read(window.part, tuple(window.rest), mode, fill_value, wrap, name)
+        if mode not in ("fill", "drop"):
+            return result
+        filler = out_of_bounds_fill(name, x, fill_value, result.shape)
+        return elementwise.select(broadcasted(name, window.fits, result.shape), result, filler)
     index = parse(entries, x.shape)
     if wrap and _is_view(index):
         return _view(x, index)

@@ -9,8 +9,8 @@ from typing import Any
 from tracejit.control_flow import fori_loop
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.elementwise import arithmetic
-from tracejit.numpy.indexing.index_parsing import entries_of, is_mask, parse, require_mask_shape
-from tracejit.numpy.indexing.reading import MODES, GatherPlan, read
+from tracejit.numpy.indexing.index_parsing import Slice, entries_of, is_mask, parse, require_mask_shape
+from tracejit.numpy.indexing.reading import MODES, GatherPlan, Window, read
 from tracejit.numpy.indexing.update_values import (
     combine_in_wider_dtype,
     replacement_values,
@@ -38,7 +38,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.boundary import array_method, public_methods, takes_callbacks
+from tracejit.trace.boundary import array_method, follows_jax, public_methods, takes_callbacks
 from tracejit.trace.observation import DATA_HOLDERS
 from tracejit.trace.tracing.tracer import full
 
@@ -89,6 +89,13 @@ def write(
         if values.dtype != x.dtype:
             finish = functools.partial(combine_in_wider_dtype, name, _COMBINE[combine])
     operation, entries = finish or _COMBINE[combine], entries_of(given, x.shape)
+    if Slice in map(type, entries):
+        # JAX counts a negative start from the end only when it reads.
+        window = Window(x, entries, mode, wrap and not follows_jax())
+        part = write(name, combine, window.part, tuple(window.rest), values, unique, mode, wrap, finish)
+        if mode != "clip":
+            part = elementwise.select(broadcasted(name, window.fits, part.shape), part, window.part)
+        return scatter(x, part, *window.starts, axes=window.axes, combine="set", unique=True)
     mask = _lone_mask(entries, x) if values.size == 1 else None
     if mask is not None:
         return elementwise.select(mask, operation(x, broadcasted(name, reshaped(values, ()), x.shape)), x)
@@ -235,12 +242,14 @@ class IndexedElements:
         def applied(values: Array) -> Array:
             return broadcasted("at[].apply", replacement_values("at[].apply", func(values), x), values.shape)
 
-        mask = _lone_mask(entries_of(self.index, x.shape), x)
+        entries = entries_of(self.index, x.shape)
+        mask = _lone_mask(entries, x)
         if mask is not None:
             return elementwise.select(mask, applied(x), x)
         picked = read(x, self.index, mode, 0, wrap, "at[].apply")
         result = applied(picked)
-        if not (unique_indices or parse(entries_of(self.index, x.shape), x.shape).unique):
+        sliced = [slice(entry.size) if type(entry) is Slice else entry for entry in entries]
+        if not (unique_indices or parse(sliced, x.shape).unique):
             counts = full(0, x.shape, dtypes.INT64)
             counts = write("at[].apply", "add", counts, self.index, 1, mode=mode, wrap=wrap)
             times = read(counts, self.index, mode, 0, wrap)

@@ -28,7 +28,7 @@ from tracejit.scipy.special.faddeeva import dawsn, fresnel, owens_t, wofz
 from tracejit.scipy.special.gamma_functions import beta, betaln, polygamma, zeta
 from tracejit.scipy.special.hypergeometric import hyp1f1, hyp2f1
 from tracejit.scipy.special.incomplete import betainc, gammainc, gammaincc
-from tracejit.scipy.special.legendre import lpmn_values, sph_harm_y
+from tracejit.scipy.special.legendre import lpmn, lpmn_values, sph_harm_y
 from tracejit.scipy.special.log_sum_exp import logsumexp
 from tracejit.scipy.special.stirling import log_gamma_kernel
 from tracejit.trace.array import Array
@@ -74,6 +74,7 @@ __all__ = [
     "loggamma",
     "logit",
     "logsumexp",
+    "lpmn",
     "lpmn_values",
     "multigammaln",
     "ndtr",

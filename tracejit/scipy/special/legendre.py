@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from tracejit.api.autodiff.derivatives import jvp
 from tracejit.api.jit.jitted import jit
 from tracejit.control_flow import scan
 from tracejit.lax.gamma import lgamma
@@ -111,3 +112,18 @@ def lpmn_values(m: int, n: int, z: ArrayLike, is_normalized: bool) -> Array:
 
     table = scan(step, _start(orders + x), cast(positions(n + 1), FLOAT64))[1]
     return cast_like(move_axis(table, 0, 1), given)
+
+
+def lpmn(m: int, n: int, z: ArrayLike) -> Pair:
+    """`lpmn_values` that are not normalized, and their derivatives by `z`."""
+    (m, n), given = static_shape("lpmn", (m, n)), as_real("lpmn", z)
+    x = cast(given, FLOAT64)
+    values, slopes = jvp(as_library(lambda x: lpmn_values(m, n, x, False)), (x,), (constant(1, x),))
+    # At the ends the recurrence multiplies a zero sine by its infinite derivative.
+    order = reshaped(positions(m + 1), (m + 1, *[1] * (x.ndim + 1)))
+    degree = reshaped(cast(positions(n + 1), FLOAT64), (n + 1, *[1] * x.ndim))
+    first = degree * (degree + 1) / 2
+    at_one = where(order == 0, first, where(order == 2, first * (2 - 2 * first) / 2, 0))
+    at_one = where((order == 1) & (degree > 0), math.inf, at_one)
+    at_ends = where(x < 0, -alternating(degree + order), 1) * at_one
+    return cast_like(values, given), cast_like(where(abs(x) == 1, at_ends, slopes), given)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tracejit.numpy as tnp
 from tracejit.lax import cummax
-from tracejit.numpy.arguments import one_axis, require_choice
+from tracejit.numpy.arguments import one_axis, require_choice, several_axes
 from tracejit.numpy.index_values import positions
 from tracejit.numpy.operands import ArrayLike, as_float, cast, cast_like, refuse_complex, widened
 from tracejit.trace.array import Array
@@ -94,6 +94,7 @@ def sem(
     """The standard error of the mean: the standard deviation over the root of the number of values."""
     require_choice("stats.sem", "nan_policy", nan_policy, _POLICIES)
     given = as_float("stats.sem", a)
+    several_axes("stats.sem", axis, given.ndim)
     x, omits = widened(given), nan_policy == "omit"
     spread = (tnp.nanstd if omits else tnp.std)(x, axis, ddof=ddof, keepdims=keepdims)
     count = (~(tnp.isnan(x) & omits)).sum(axis, keepdims=keepdims)

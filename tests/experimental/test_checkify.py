@@ -6,8 +6,8 @@ import pytest
 import tracejit
 import tracejit.numpy as tnp
 from tracejit import checkpoint, custom_jvp, custom_vjp, debug, grad, jit, lax, make_ir, vmap
-from tracejit.compat.experimental import checkify as checks
-from tracejit.compat.experimental.checkify import JaxRuntimeError, check, check_error, checkify
+from tracejit.experimental import checkify as checks
+from tracejit.experimental.checkify import JaxRuntimeError, check, check_error, checkify
 
 X = tnp.arange(3.0)
 

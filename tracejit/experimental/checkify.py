@@ -1,4 +1,4 @@
-"""`jax.experimental.checkify`: errors as values, on `transforms.checkify`."""
+"""Errors as values: a function returns its first failed check, and raises nothing."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tracejit.runtime.settings import config
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.boundary import as_library, as_user, publish
+from tracejit.trace.boundary import as_library, publish, takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.lists import split_list
 from tracejit.trace.tracing.interpreter import evaluate
@@ -50,18 +50,26 @@ class JaxException(Exception):
 
 
 class FailedCheckError(JaxException):
+    """A `check` did not hold."""
+
     kind = "user"
 
 
 class NaNError(JaxException):
+    """An operation made a NaN."""
+
     kind = "nan"
 
 
 class DivisionByZeroError(JaxException):
+    """A divisor was zero."""
+
     kind = "division"
 
 
 class OOBError(JaxException):
+    """An index was out of bounds."""
+
     kind = "index"
 
 
@@ -98,10 +106,12 @@ class Error:
         self._catalog, self._arrays = catalog, list(arrays)
 
     def tree_flatten(self) -> tuple[list[Any], Catalog]:
+        """Its arrays, and the table of the checks that they refer to."""
         return self._arrays, self._catalog
 
     @classmethod
     def tree_unflatten(cls, catalog: Catalog, arrays: Sequence[Any]) -> Error:
+        """The inverse of `tree_flatten`."""
         return cls(catalog, arrays)
 
     def get_exception(self) -> JaxException | None:
@@ -204,6 +214,7 @@ def check_error(error: Error) -> None:
         callback(failed, *values, function=Raiser(_Rethrown(catalog, kind), ()), results=(), pure=False)
 
 
+@takes_callbacks("f")
 def checkify(
     f: Callable[..., Out], errors: Iterable[ErrorCategory] = user_checks
 ) -> Callable[..., tuple[Error, Out]]:
@@ -212,13 +223,13 @@ def checkify(
     if unknown := set(errors := list(errors)) - all_checks:
         problem = f"errors must be a union of sets such as user_checks, but holds {unknown.pop()!r}"
         raise located(TypeError, f"checkify: {problem}.")
-    kinds, name, function = frozenset(x.kind for x in errors), f"checkify({name_of(f)})", as_user(f)
+    kinds, name = frozenset(x.kind for x in errors), f"checkify({name_of(f)})"
 
     @wraps(f, "checkify")
     @as_library
     def checked(*args: Any, **kwargs: Any) -> tuple[Error, Out]:
         with config.override(**({"bad_index": "expose"} if "index" in kinds else {})):
-            traced = trace_function(name, functools.partial(function, *args, **kwargs), [], writable=True)
+            traced = trace_function(name, functools.partial(f, *args, **kwargs), [], writable=True)
         program, catalog = functionalize(traced.program, kinds)
         outputs, arrays = split_list(evaluate(program, traced.captured), len(traced.program.outputs))
         return Error(catalog, arrays) if catalog.sites else init_error, traced.results(outputs)
