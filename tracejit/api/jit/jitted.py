@@ -364,7 +364,7 @@ class Jitted:
             with compile_lock:  # it may import modules, whose locks a fork would leave held
                 entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
                 cpu.keep_for(self.function, traced.program)
-        assert entry.invoke
+        assert entry.invoke is not None
         if is_first_call or timeline.events is not None or has_nominal_results(traced.program, operands):
             # A fast path would record no time, and compare no shardings.
             with timeline.span(self.name):

@@ -23,7 +23,7 @@ def colocated_cpu_devices(devices_or_mesh: Sequence[Device] | Mesh) -> Any:
     """For each device, a CPU device of its process. A mesh gives a mesh."""
     if isinstance(devices_or_mesh, Mesh):
         grid = devices_or_mesh.devices
-        return devices_or_mesh.update(np.reshape(colocated_cpu_devices(list(grid.flat)), grid.shape))  # type: ignore[arg-type]
+        return devices_or_mesh.update(np.reshape(colocated_cpu_devices(list(grid.flat)), grid.shape))
     cpus = {x.process_index: x for x in reversed(devices("cpu"))}
     return [x if x.platform == "cpu" else cpus[x.process_index] for x in devices_or_mesh]
 
