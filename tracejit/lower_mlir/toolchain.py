@@ -15,6 +15,8 @@ _CPU_PASSES = "convert-scf-to-cf, convert-to-llvm, reconcile-unrealized-casts"
 _GPU_PASSES = "gpu.module(convert-scf-to-cf, convert-gpu-to-nvvm, reconcile-unrealized-casts)"
 _MODULES_PER_CONTEXT = 200
 """A context never frees the types and constants that it has seen."""
+_RETURN_STATUS = 2
+"""The verifier neither prints nor aborts."""
 
 Pointer = ctypes.c_void_p
 
@@ -47,6 +49,10 @@ class LlvmModule:
 
     def __exit__(self, *exception: Any) -> None:
         call("LLVMContextDispose", self.context)
+
+    def is_valid(self) -> bool:
+        status = call("LLVMVerifyModule", self.pointer, _RETURN_STATUS, None).value or 0
+        return not ctypes.c_int(status).value
 
     def text(self) -> str:
         printed = call("LLVMPrintModuleToString", self.pointer)

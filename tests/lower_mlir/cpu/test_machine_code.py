@@ -46,3 +46,11 @@ def test_a_process_that_can_start_no_thread_still_compiles(modules, monkeypatch)
     assert modules
     for got, expected in zip(results, many_kernels(XS)):
         np.testing.assert_allclose(got, expected, 1e-5)
+
+
+def test_a_local_that_is_filled_out_of_order():
+    """LLVM's SROA would merge its parts into invalid code, which aborts the process."""
+    xs = np.arange(12.0).reshape(1, 2, 6)
+    row = lambda x: tnp.pad(x[4:], (0, 4)) * x
+    got = jit(lambda xs: tracejit.lax.map(tracejit.vmap(row), xs))(xs)
+    np.testing.assert_array_equal(got, np.pad(xs[..., 4:], ((0, 0), (0, 0), (0, 4))) * xs)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import ctypes
 import functools
+import re
 import threading
 from typing import Any
 
@@ -18,6 +19,7 @@ _OPTIONS = (b"tracejit", b"-disable-lsr")
 """Addresses are hoisted already, and strength reduction would take a third of the time."""
 _LESS_OPTIMIZED, _POSITION_INDEPENDENT, _SMALL_CODE = 1, 2, 3
 _ASSEMBLY, _OBJECT = 0, 1
+_ALLOCA = re.compile(r"(%\S+) = llvm\.alloca .*")
 _MAX_THREADS = 8
 """One thread writes all the MLIR, and could not keep more than these busy."""
 
@@ -45,19 +47,29 @@ class _Compilation:
     """One module on its way to machine code. A machine serves one job at a time."""
 
     def __init__(self, mlir: str, target: Target) -> None:
-        self.module: LlvmModule = translate(mlir)
         self.kind = target.triple, target.cpu, target.features
         self.output = b""
         idle = _idle_machines[self.kind]
         self.machine = idle.pop() if idle else _new_machine(*self.kind)
+        self.module = self._optimized(mlir, target)
+        if not self.module.is_valid():
+            # Where SROA merges vectors that were stored out of order, it uses one before it is defined. It
+            # merges none in a stack slot that has any other use.
+            with self.module:
+                marked = _ALLOCA.sub(r"\g<0>\nllvm.intr.lifetime.start \1 : !llvm.ptr", mlir)
+            self.module = self._optimized(marked, target)
+
+    def _optimized(self, mlir: str, target: Target) -> LlvmModule:
+        module = translate(mlir)
         layout = call("LLVMCreateTargetDataLayout", self.machine)
         options = call("LLVMCreatePassBuilderOptions")
-        call("LLVMSetTarget", self.module.pointer, target.triple.encode())
-        call("LLVMSetModuleDataLayout", self.module.pointer, layout)
+        call("LLVMSetTarget", module.pointer, target.triple.encode())
+        call("LLVMSetModuleDataLayout", module.pointer, layout)
         # The code is already vectorized and hoisted, so one pass is enough.
-        call("LLVMRunPasses", self.module.pointer, b"sroa", self.machine, options)
+        call("LLVMRunPasses", module.pointer, b"sroa", self.machine, options)
         call("LLVMDisposeTargetData", layout)
         call("LLVMDisposePassBuilderOptions", options)
+        return module
 
     def emit(self, form: int = _OBJECT) -> bytes:
         with self.module:
