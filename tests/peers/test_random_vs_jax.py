@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
-from tracejit import jit, random
+from tracejit import config, jit, random
 from tracejit.compat import keys
 
 LOGITS = np.log(np.random.default_rng(0).dirichlet(np.ones(7), (2, 3))).astype(np.float32)
@@ -153,3 +153,22 @@ def test_the_cipher_of_jax_extend():
 def test_the_data_that_jax_folds_in(data):
     expected = jax.random.fold_in(jax.random.PRNGKey(0), data)
     np.testing.assert_array_equal(keys.fold_in(random.PRNGKey(0), data), expected)
+
+
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+def test_the_generators_of_four_words(impl):
+    def draw(r, seed):
+        key = r.fold_in(r.split(r.PRNGKey(seed), (2, 3))[1, 2], 7)
+        return key, r.bits(key, (3, 5), np.uint8), r.uniform(key, (7,)), r.randint(key, (9,), 0, 50, np.int32)
+
+    with jax.default_prng_impl(impl), config.override(default_prng_impl=impl):
+        expected = draw(jax.random, 5)
+        for found in draw(random, 5), jit(lambda seed: draw(random, seed))(5):
+            for x, y in zip(found, expected):
+                np.testing.assert_array_equal(x, y, strict=True)
+        assert random.key_impl(found[0]) == impl
+
+
+def test_gumbel_from_64_bits():
+    found, expected = (r.gumbel(r.key(1), N, mode="highest") for r in (random, jax.random))
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)

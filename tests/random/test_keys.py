@@ -148,3 +148,16 @@ def test_keys_name_their_generator():
     for function in (random.key_impl, random.clone):
         with pytest.raises(TypeError, match="expected a key"):
             function(np.ones(2))
+
+
+def test_samplers_take_keys_of_four_words():
+    def means(key):
+        size = (4000,)
+        draws = random.normal(key, size) ** 2, random.exponential(key, size), random.gamma(key, 1.0, size)
+        return [x.mean() for x in (*draws, random.poisson(key, 1.0, size))]
+
+    key = random.PRNGKey(3, impl="rbg")
+    assert random.split(key, 3).shape == (3, 4) and random.key_impl(key) == "rbg"
+    np.testing.assert_allclose(jit(means)(key), 1, atol=0.07)
+    with pytest.raises(ValueError, match=r"one key, but got keys of shape \(3,\)"):
+        random.bits(random.split(key, 3))

@@ -149,7 +149,7 @@ _SHORT_NAMES = {
         lambda value: {"full_tracebacks": value == "off"},
         default="auto",
     ),
-    "default_prng_impl": _fixed("threefry2x32"),
+    "default_prng_impl": _setting("default_prng_impl", _as_given),
     "explicit_x64_dtypes": _fixed("warn"),
     "random_seed_offset": _fixed(0),
     "threefry_partitionable": _fixed(True),

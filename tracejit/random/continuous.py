@@ -15,8 +15,10 @@ from tracejit.numpy.operands import ArrayLike, broadcasted, cast, constant
 from tracejit.primitives import elementwise
 from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.elementwise import erf_inv, exp, log, log1p
-from tracejit.random.keys import split
+from tracejit.random.generators import random_bits
+from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import Sizes, float_dtype, float_parameters, result_shape, working_dtype
+from tracejit.random.threefry import joined
 from tracejit.random.uniforms import (
     between,
     cell_width,
@@ -28,6 +30,7 @@ from tracejit.random.uniforms import (
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import FLOAT32, UINT32, UINT64
 
 _ROOT_TWO = math.sqrt(2)
 
@@ -124,6 +127,9 @@ def cauchy(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     return cast(clip(x, -most, most), dtype)
 
 
+GUMBEL_MODES = (None, "low", "high", "highest")
+
+
 def gumbel_noise(
     name: str, key: ArrayLike, shape: Any, dtype: np.dtype, mode: str | None, cells: int = 1
 ) -> Array:
@@ -131,8 +137,14 @@ def gumbel_noise(
 
     Its uniform numbers get extra bits within `cells` grid steps of 0 and 1.
     """
-    require_choice(name, "mode", mode, (None, "low", "high"))
-    if mode != "high":
+    require_choice(name, "mode", mode, GUMBEL_MODES)
+    if mode == "highest" and dtype == FLOAT32:
+        # One uniform number of 64 bits, measured from the nearer end.
+        high, low = random_bits(one_key(name, key), shape=(2, *result_shape(name, shape)), dtype=UINT32)
+        whole, is_upper = joined(high, low, UINT64), high >= 2**31
+        gap = (cast(where(is_upper, ~whole, whole), FLOAT32) + 0.5) * 2.0**-64
+        return -log(-where(is_upper, log(gap), log1p(-gap)))
+    if mode in (None, "low"):
         return -log(minus_log(*uniform_and_complement(name, key, shape, dtype, cells), cells))
     coarse, fine = unit_uniform(name, key, (2, *result_shape(name, shape)), dtype)
     refined = maximum(coarse + cell_width(dtype) * fine, cell_width(dtype) ** 2 / 2)
@@ -144,6 +156,7 @@ def gumbel(key: ArrayLike, shape: Sizes = (), dtype: Any = None, mode: str | Non
     """Floats with the distribution function `exp(-exp(-x))`.
 
     `mode="high"` spends twice the random bits, so that the upper tail takes more distinct values.
+    In float32, "highest" makes each number from 64 bits.
     """
     name = "random.gumbel"
     dtype = float_dtype(name, dtype)

@@ -22,9 +22,9 @@ from tracejit.numpy.operands import ArrayLike, as_float, cast, constant
 from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, sqrt, stop_gradient
 from tracejit.primitives.views import move_axis
 from tracejit.random.discrete import noise_dtype
+from tracejit.random.generators import subkeys
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import Sizes, float_dtype, result_dtype, wide_parameters, working_dtype
-from tracejit.random.threefry import subkeys
 from tracejit.random.uniforms import fine_uniform
 from tracejit.scipy.special.stirling import LOG_ROOT_TWO_PI, deviance, stirling_series
 from tracejit.sharding.arrays import with_out_sharding

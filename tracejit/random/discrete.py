@@ -14,7 +14,7 @@ from tracejit.numpy.sort_primitives.declarations import top_positions
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import floor, log, log1p
 from tracejit.primitives.views import reshaped
-from tracejit.random.continuous import gumbel_noise
+from tracejit.random.continuous import GUMBEL_MODES, gumbel_noise
 from tracejit.random.parameters import (
     Sizes,
     require_broadcast,
@@ -112,7 +112,7 @@ def ranking_noise(
     """Gumbel noise in float64 that hardly ties anywhere, since a tie would keep the classes' own order."""
     if classes <= _TIED_CLASSES or dtype == FLOAT64:
         return cast(class_noise(name, key, shape, dtype, mode), FLOAT64)
-    require_choice(name, "mode", mode, (None, "low", "high"))
+    require_choice(name, "mode", mode, GUMBEL_MODES)
     u, offset = (cast(x, FLOAT64) for x in uniform_and_offset(name, key, shape, FLOAT32))
     return -log(-log(u + offset))
 

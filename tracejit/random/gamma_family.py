@@ -26,6 +26,7 @@ from tracejit.primitives.elementwise import exp, log, log1p, logistic, rsqrt, st
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.random.continuous import exponential, normal
 from tracejit.random.discrete import rademacher
+from tracejit.random.generators import random_bits, subkeys
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import (
     Sizes,
@@ -35,7 +36,6 @@ from tracejit.random.parameters import (
     wide_parameters,
     working_dtype,
 )
-from tracejit.random.threefry import random_bits, subkeys
 from tracejit.random.uniforms import NEGLIGIBLE, cell_width, uniform_and_offset, unit_uniform
 from tracejit.scipy.special.incomplete import gammainc
 from tracejit.scipy.special.log_sum_exp import softmax

@@ -11,9 +11,10 @@ from tracejit.numpy.elementwise.arithmetic import clip
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
 from tracejit.primitives.elementwise import require_dtype
+from tracejit.random.generators import random_bits
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import Sizes, result_dtype, result_shape, unless_exceptional
-from tracejit.random.threefry import joined, random_bits
+from tracejit.random.threefry import joined
 from tracejit.random.uniforms import NEGLIGIBLE
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes

@@ -1,4 +1,7 @@
-"""Making and deriving keys. A typed key is a scalar of its own dtype, and a raw key is two uint32 words."""
+"""Making and deriving keys. A typed key is a scalar of its own dtype, and a raw key is two uint32 words.
+
+The generators "rbg" and "unsafe_rbg" have only raw keys, of four words.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from tracejit.numpy.operands import ArrayLike, cast
 from tracejit.primitives import views
 from tracejit.primitives.elementwise import bitcast
 from tracejit.primitives.views import reshaped
-from tracejit.random import threefry
+from tracejit.random import generators, threefry
 from tracejit.runtime.settings import config
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
@@ -25,19 +28,30 @@ from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full
 
 GENERATOR = "threefry2x32"
+_RAW_ONLY = ("rbg", "unsafe_rbg")
 Generator = str | np.dtype | None
 """A generator's name, or the dtype of its keys."""
 
 
+def _generator(name: str, impl: Generator) -> str:
+    if isinstance(impl, np.dtype) and impl == KEY:
+        return GENERATOR
+    require_choice(name, "impl", impl, (None, GENERATOR, *_RAW_ONLY))
+    return str(impl or config.default_prng_impl)
+
+
 def _require_threefry(name: str, impl: Generator, dtype: Any = None) -> None:
-    if not (isinstance(impl, np.dtype) and impl == KEY):
-        require_choice(name, "impl", impl, (None, GENERATOR))
+    if (chosen := _generator(name, GENERATOR if impl is None and dtype is not None else impl)) != GENERATOR:
+        raise located(
+            ValueError,
+            f"{name}: only {GENERATOR!r} has typed keys. For {chosen!r}, make a raw one with random.PRNGKey.",
+        )
     if dtype is not None and dtype != (GENERATOR if isinstance(dtype, str) else KEY):
         raise located(ValueError, f"{name}: expected dtype to be None or that of a key, but got {dtype!r}.")
 
 
 def key_dtype(impl_spec: Generator = None) -> np.dtype:
-    """The dtype of typed keys. The only generator is "threefry2x32"."""
+    """The dtype of typed keys, which only "threefry2x32" has."""
     _require_threefry("random.key_dtype", impl_spec)
     return KEY
 
@@ -83,14 +97,22 @@ def key(seed: ArrayLike, *, impl: Generator = None, dtype: Any = None) -> Array:
 
 
 def PRNGKey(seed: ArrayLike, *, impl: Generator = None) -> Array:
-    """A raw key: the two uint32 words of `key(seed)`. Every function here takes either kind."""
-    _require_threefry("random.PRNGKey", impl)
-    return key_data(_seeded("random.PRNGKey", seed))
+    """A raw key: the two uint32 words of `key(seed)`. Every function here takes either kind.
+
+    With "rbg" or "unsafe_rbg" as `impl`, or as the `default_prng_impl` setting, it has four words.
+    """
+    chosen, seeded = _generator("random.PRNGKey", impl), _seeded("random.PRNGKey", seed)
+    return key_data(seeded) if chosen == GENERATOR else generators.four_words(seeded, seeded)
+
+
+def _has_four_words(x: Array) -> bool:
+    return x.dtype == UINT32 and x.shape[-1:] == (4,)
 
 
 def _typed(name: str, given: Any) -> Array:
+    """Keys as the generators take them: typed, unless they have four words."""
     x = to_array(given, name)
-    if x.dtype == KEY:
+    if x.dtype == KEY or _has_four_words(x):
         return x
     if x.dtype != UINT32 or x.shape[-1:] != (2,):
         raise located(
@@ -103,12 +125,12 @@ def _typed(name: str, given: Any) -> Array:
 
 
 def one_key(name: str, given: Any) -> Array:
-    """The key argument of a function, as a typed scalar."""
+    """The key argument of a function, as a typed scalar or as four words."""
     x = _typed(name, given)
-    if x.shape:
+    if shape := x.shape if x.dtype == KEY else x.shape[:-1]:
         raise located(
             ValueError,
-            f"{name}: expected one key, but got keys of shape {x.shape}. "
+            f"{name}: expected one key, but got keys of shape {shape}. "
             "Index them, or map over them with vmap.",
         )
     return x
@@ -117,19 +139,27 @@ def one_key(name: str, given: Any) -> Array:
 def key_data(keys: ArrayLike) -> Array:
     """The two uint32 words of each key, along a new last axis. Raw keys are returned as they are."""
     x = _typed("random.key_data", keys)
+    if x.dtype != KEY:
+        return x
     return views.concatenate(*[reshaped(word, (*x.shape, 1)) for word in threefry.words(x)], axis=x.ndim)
 
 
 def wrap_key_data(key_bits_array: ArrayLike, *, impl: Generator = None, dtype: Any = None) -> Array:
     """Typed keys from uint32 words with a last axis of 2. It undoes `key_data`."""
     _require_threefry("random.wrap_key_data", impl, dtype)
-    return _typed("random.wrap_key_data", key_bits_array)
+    x = _typed("random.wrap_key_data", key_bits_array)
+    if x.dtype != KEY:
+        raise located(
+            TypeError, f"random.wrap_key_data: expected two uint32 words for a key, but got {x.type}."
+        )
+    return x
 
 
 def key_impl(keys: ArrayLike) -> str:
     """The name of the generator of these keys, which `key` and `wrap_key_data` take as `impl`."""
-    _typed("random.key_impl", keys)
-    return GENERATOR
+    if _typed("random.key_impl", keys).dtype == KEY:
+        return GENERATOR
+    return "unsafe_rbg" if config.default_prng_impl == "unsafe_rbg" else "rbg"
 
 
 def clone(key: ArrayLike) -> Array:
@@ -145,10 +175,10 @@ def _like(keys: Array, model: Any) -> Array:
 def split(key: ArrayLike, num: int | Sequence[int] = 2) -> Array:
     """`num` new, independent keys, of the same kind as `key`. `num` may be a shape."""
     name = "random.split"
-    return _like(threefry.random_bits(one_key(name, key), shape=static_shape(name, num), dtype=KEY), key)
+    return _like(generators.new_keys(one_key(name, key), static_shape(name, num)), key)
 
 
 def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
     """A new key from a key and an integer of any size, such as the number of a step."""
     name = "random.fold_in"
-    return _like(threefry.key_at(one_key(name, key), _bits(name, "data", data)), key)
+    return _like(generators.key_at(one_key(name, key), _bits(name, "data", data)), key)

@@ -18,10 +18,10 @@ from tracejit.numpy.sorting.searching import searchsorted
 from tracejit.primitives.elementwise import log
 from tracejit.primitives.views import reshaped
 from tracejit.random.discrete import noise_dtype, ranking_noise
+from tracejit.random.generators import random_bits
 from tracejit.random.integers import randint
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import Sizes, result_shape
-from tracejit.random.threefry import random_bits
 from tracejit.random.uniforms import uniform_and_offset
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes

@@ -17,9 +17,9 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, constant, widened
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order.composite import composite
+from tracejit.random.generators import bits_and_spare, random_bits
 from tracejit.random.keys import one_key
 from tracejit.random.parameters import result_shape
-from tracejit.random.threefry import bits_and_spare, random_bits
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF, UINT8

@@ -79,6 +79,7 @@ SETTINGS = {
     "debug_nans": _switch(False),
     "default_float": _one_of("float32", "float64"),
     "default_matmul_precision": _one_of("float32", "tensorfloat32"),
+    "default_prng_impl": _one_of("threefry2x32", "rbg", "unsafe_rbg"),
     "device": Setting("auto", "'auto', 'cpu', 'gpu', 'gpu:N' or 'gpu-sim'", _device_name),
     "disable_jit": _switch(False),
     "full_tracebacks": _switch(False),
