@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import signal, special
+from jax.scipy import fft, linalg, signal, special
 from numpy.testing import assert_array_equal, assert_raises
 
 
@@ -24,6 +24,9 @@ check(jax.nn.hard_tanh(small), [1, 1, 1], "int8")
 check(jax.nn.one_hot([1], 2), [[0, 1]], "float32")
 check(special.erf(x=jnp.zeros(())), 0, "float32")
 check(signal.convolve(small * 20, small[2:]), [100, 200, 500], "float32")
+check(fft.dct(half[:1]), [2], "float32")
+check(linalg.toeplitz(one[None]), [[1]], "float32")
+check(jnp.gcd(4, 6), 2, "int32")
 with jax.enable_x64(True):
     check(jnp.linspace(jnp.int32(0), 2, 3), [0, 1, 2], "float32")
     check(jnp.linspace(0, 2, 3), [0, 1, 2], "float64")

@@ -19,7 +19,7 @@ from tracejit.compat.function_rules import counting, refusals
 from tracejit.compat.result_types import (
     LAX_RULES,
     NUMPY_RULES,
-    SIGNAL_RULES,
+    SCIPY_RULES,
     Call,
     Rule,
     each_array,
@@ -53,7 +53,7 @@ _TABLES = (
     ("tracejit.lax", LAX_RULES),
     ("tracejit.numpy", counting.RULES),
     ("tracejit.numpy", refusals.RULES),
-    ("tracejit.scipy.signal", SIGNAL_RULES),
+    (("tracejit.scipy.fft", "tracejit.scipy.linalg", "tracejit.scipy.signal"), SCIPY_RULES),
 )
 """The rules for the functions of each package."""
 

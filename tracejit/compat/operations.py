@@ -63,6 +63,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
     """Replace NaN, then infinity, then minus infinity. A replacement may be replaced in turn."""
     replace = unwrap(tracejit.numpy.nan_to_num)
     x = narrowed_result(to_array(x, "nan_to_num"))
+    x = x.with_weak_type(False) if x.dtype.kind in "fc" else x
     x = replace(x, copy, nan, np.inf, -np.inf)
     return replace(replace(x, copy, np.nan, posinf, -np.inf), copy, np.nan, np.inf, neginf)
 

@@ -96,6 +96,13 @@ def _on_default_float(weak: bool, call: Call, args: list[Any], kwargs: dict[str,
     return call(args, kwargs)
 
 
+def _at_least_single(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if args and (dtype := dtype_of(args[0])) is not None:
+        wide = dtypes.FLOAT32 if dtype in dtypes.HALF else float_for(dtype)
+        args = [cast(to_input(args[0], "promote"), wide), *args[1:]]
+    return _strong(call, args, kwargs)
+
+
 def _on_strong(call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
     return call(
         [args[0].with_weak_type(False), *args[1:]] if args and isinstance(args[0], Array) else args, kwargs
@@ -198,7 +205,11 @@ _STRONG = """
 """
 _ACTIVATIONS = "celu elu hard_sigmoid hard_silu leaky_relu relu6 selu sparse_plus sparse_sigmoid"
 LAX_RULES = rule_table((_numbers_first, _JUMPS), (_neighbour, "nextafter"), (_ordered, "ge gt le lt"))
-SIGNAL_RULES = rule_table((_on_floats, "convolve convolve2d correlate correlate2d fftconvolve"))
+SCIPY_RULES = rule_table(
+    (_on_floats, "convolve convolve2d correlate correlate2d fftconvolve"),
+    (_strong, "companion detrend expm expm_frechet fftconvolve hankel inv polar toeplitz"),
+    (_at_least_single, "dct dctn idct idctn solve_sylvester"),
+)
 NUMPY_RULES = rule_table(
     (_numbers_first, _JUMPS),
     (_neighbour, "nextafter"),
@@ -209,6 +220,7 @@ NUMPY_RULES = rule_table(
     (_on_strong, "sort_complex"),
     (_strong, _STRONG),
     (_strong, "accumulate bessel_jn dawsn fresnel gammasgn histogram ldexp reduce wofz"),
+    (_strong, "beta expn gcd hyp1f1 interp kl_div lcm lstsq owens_t poch rel_entr"),
     (_strong_for_arrays, "deg2rad degrees heaviside hypot logaddexp2 logit rad2deg radians sinc"),
     (_not_widened, "cumprod cumsum cumulative_prod nancumprod nancumsum"),
     (_on_floats, "convolve correlate polymul"),

@@ -55,6 +55,10 @@ def test_logsumexp_of_complex_numbers(return_sign):
         np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
+def test_log_softmax_of_complex_numbers():
+    np.testing.assert_allclose(np.exp(special.log_softmax(Z)), np.exp(Z) / np.exp(Z).sum(), rtol=1e-12)
+
+
 def test_hypergeometric_functions_where_their_series_cancel_or_diverge():
     confluent = [(0.5, 1.5, -2000), (-30.5, 2, 60), (-40, 1, 30), (2, -3.5, -8), (-2, -3, 4), (1, 2, 0)]
     gauss = [(0.5, 0.5, 1, 1 - 1e-12), (1, 1, 2, -1e6), (-20, 21, 1, 0.4), (-2, 3, 4, 7), (0.5, 0.25, 3, 1)]

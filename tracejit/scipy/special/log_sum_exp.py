@@ -60,6 +60,11 @@ def _complex_softmax(z: Array, axes: Axes) -> Array:
     return weights / spread(_sum(weights, axes), z.shape, axes)
 
 
+def _complex_log_softmax(z: Array, axes: Axes) -> Array:
+    shifted = z - spread(_maximum(z.real, axes), z.shape, axes)
+    return shifted - spread(log(_sum(exp(shifted), axes)), z.shape, axes)
+
+
 def _log_softmax_tangent(
     primals: Sequence[Array], result: Array, tangents: Sequence[Array], axes: Axes
 ) -> Array:
@@ -102,7 +107,8 @@ def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Ar
 
 def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """The logarithm of `softmax`, which stays finite where that rounds to 0. Outside `where` it is -inf."""
-    return _normalized("log_softmax", _log_softmax, x, axis, where, -math.inf)
+    function = _complex_log_softmax if kind_of("log_softmax", x)[0] in COMPLEX else _log_softmax
+    return _normalized("log_softmax", function, x, axis, where, -math.inf)
 
 
 def minus_maximum(x: Array, axes: Axes, counted: Array | None = None) -> tuple[Array, Array]:
