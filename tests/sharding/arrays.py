@@ -1,6 +1,8 @@
 """Sharded arrays: making them, moving them, and what that costs."""
 
+import contextlib
 import copy
+import io
 import itertools
 import os
 import pathlib
@@ -40,6 +42,16 @@ def check_relayout_between_any_two(mesh):
         assert_laid_out(y, after, mesh)
         np.testing.assert_array_equal(local_part(y), X[local_slices(y)])
     np.testing.assert_array_equal(y, X)
+
+
+def check_initializers_make_parts_and_pictures_name_ranks(mesh):
+    init, key = tracejit.nn.initializers.he_normal(), random.key(0)
+    w = init(key, (8, 4), out_sharding=P(("x", "y")))
+    assert_laid_out(w, P(("x", "y")), mesh)
+    assert_close(w, jit(init, static_argnums=1)(key, (8, 4)))
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        tracejit.debug.visualize_array_sharding(w)
+    assert text.getvalue().splitlines()[1::2] == [f"| CPU {rank} |" for rank in range(mesh.size)]
 
 
 def check_relayout_takes_the_cheapest_collective(mesh):

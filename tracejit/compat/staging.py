@@ -29,6 +29,7 @@ from tracejit.runtime.devices import CPU, Device
 from tracejit.runtime.mpi.ranks import process_count
 from tracejit.runtime.process.forks import cached_property
 from tracejit.sharding.nominal import is_nominal, with_sharding
+from tracejit.sharding.parts import local_bytes
 from tracejit.sharding.pmap import pmap as plain_pmap
 from tracejit.sharding.specs import NamedSharding, PartitionSpec, SingleDeviceSharding, as_sharding
 from tracejit.trace.arrays.formats import Format, MemoryLayout
@@ -238,8 +239,8 @@ class Compiled(_Fused):
         return _formats(self.output_shardings, self.out_info)
 
     def memory_analysis(self) -> MemoryStats:
-        """The sizes in the buffer plan of tracejit's own kernels."""
-        plan, arguments = self._call.explanation, sum(x.nbytes for x in self._call.examples)
+        """The sizes in the buffer plan of tracejit's own kernels, on this rank."""
+        plan, arguments = self._call.explanation, sum(map(local_bytes, self._call.examples))
         results = plan.peak_bytes - plan.temporary_bytes + plan.reused_bytes
         return MemoryStats(arguments, results, plan.reused_bytes, plan.temporary_bytes)
 
