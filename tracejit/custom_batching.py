@@ -21,6 +21,9 @@ __all__ = ["custom_vmap", "sequential_vmap"]
 class custom_vmap(Primitive):
     """Decorate a function of arrays to give it a batching rule. Unlike JAX's, it also has a reverse mode."""
 
+    def __init__(self, fun: Function) -> None:
+        super().__init__(fun)
+
     def def_vmap(self, vmap_rule: Function) -> Function:
         """Set the rule: `vmap_rule(axis_size, in_batched, *args)` returns (result, which of it is mapped).
 

@@ -154,4 +154,10 @@ sys.stdin = io.StringIO("p (inner + 1).tolist()\nc\n")
 with contextlib.redirect_stdout(io.StringIO()) as output:
     stopping(x).block_until_ready()
 assert "[4.0, 4.0]" in output.getvalue()
+files = {"stdin": io.StringIO("p 6 * 7\nc\n"), "stdout": io.StringIO()}
+jax.debug.breakpoint(backend="cli", num_frames=1, **files)
+jax.effects_barrier()
+assert "42" in files["stdout"].getvalue()
+with jax.debug_nans(new_val=True):
+    assert jax.config.jax_debug_nans
 print("passed")

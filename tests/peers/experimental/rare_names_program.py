@@ -34,6 +34,7 @@ def slices(x, i):
 for start in (1, -3, 5):
     compiled(f"ds from {start}", slices, x, start)
 compiled("ds with a stride", lambda x: (x[jax.ds(1, 3, 2)], x.at[jax.ds(1, 3, 2)].add(1)), x)
+compiled("ds as an argument", lambda x, index: x[index], x, jax.ds(jnp.array(2), 3))
 compiled("stage", lambda: lax.stage(2.0) * 3)
 compiled("qdwh", lambda x: (lax.linalg.qdwh(x)[:2], lax.linalg.qdwh(x, dynamic_shape=(5, 3))[:2]), x)
 compiled("lpmn", lambda z: special.lpmn(3, 3, z), x[0, 1:])

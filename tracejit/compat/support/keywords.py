@@ -9,16 +9,19 @@ from typing import Any
 import tracejit
 from tracejit.api.arguments import Function
 from tracejit.compat.registry import provide
+from tracejit.trace.boundary import public
 from tracejit.trace.errors import located
 
 
-def _in_jax(adapter: Function, name: str, parameters: list[inspect.Parameter]) -> None:
-    made: Any = functools.update_wrapper(adapter, getattr(tracejit, name))
+def _in_jax(adapter: Function, name: str, parameters: list[inspect.Parameter]) -> Function:
+    original = getattr(tracejit, name)
+    made: Any = public(functools.update_wrapper(adapter, original, updated=()), transparent=True)
     made.__module__, made.__signature__ = "jax", inspect.Signature(parameters)  # pickle finds it in `jax`
     provide("jax", **{name: made})
+    return made
 
 
-def _accept_defaults(name: str, **defaults: Any) -> None:
+def _accept_defaults(name: str, **defaults: Any) -> Function:
     """Give a transform options that JAX has retired or keeps for itself. They may only be switched off."""
     function = getattr(tracejit, name)
 
@@ -29,7 +32,7 @@ def _accept_defaults(name: str, **defaults: Any) -> None:
         return function(*args, **kwargs)
 
     added = [inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=x) for key, x in defaults.items()]
-    _in_jax(transform, name, [*inspect.signature(function).parameters.values(), *added])
+    return _in_jax(transform, name, [*inspect.signature(function).parameters.values(), *added])
 
 
 def _take_new_val(name: str) -> None:
@@ -45,8 +48,7 @@ def _take_new_val(name: str) -> None:
 
 for _name in ("grad", "linear_transpose", "value_and_grad", "vjp"):
     _accept_defaults(_name, reduce_axes=())
-for _name in ("checkpoint", "remat"):
-    _accept_defaults(_name, concrete=False, static_argnames=())
+provide("jax", remat=_accept_defaults("checkpoint", concrete=False, static_argnames=()))
 _accept_defaults("vmap", sum_match=False)
 for _name in ("debug_infs", "debug_nans", "default_device", "log_compiles"):
     _take_new_val(_name)

@@ -71,14 +71,17 @@ def ds(start: Any, size: int | None = None, stride: int | None = None) -> Any:
     if size < 0 or stride < 1:
         problem = f"expected a size of at least 0 and a stride of at least 1, but got {size} and {stride}."
         raise located(ValueError, f"ds: {problem}")
-    first = start if type(start) is int else asarray(start)
+    first: Any = start if type(start) is int else asarray(start)
     if type(first) is not int and (first.ndim or first.dtype not in dtypes.INTEGER):
         raise located(TypeError, f"ds: expected one integer as the start, but got {first.type}.")
     return Slice(first, size, stride)
 
 
 register(
-    "ds", Slice, lambda x: ((x.start,), (x.size, x.stride)), lambda sizes, starts: Slice(*starts, *sizes)
+    "ds",
+    Slice,
+    lambda x: ((x.start,), (x.size, x.stride), None),
+    lambda sizes, starts: Slice(*starts, *sizes),
 )
 
 
