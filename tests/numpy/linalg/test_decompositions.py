@@ -129,6 +129,10 @@ def test_errors():
         np.linalg.svd(a, subset_by_index=(0, 1)) => ValueError
     """
     refuses(table, operands(3))
-    for function in (linalg.svd, lambda a: linalg.qr(a, "complete"), lambda a: linalg.qr(a, "raw")):
+    for function in (linalg.svd, lambda a: linalg.qr(a, "raw")):
         with pytest.raises(NotImplementedError, match="no derivative"):
             tracejit.jvp(function, (random(3, 2),), (random(3, 2),))
+
+
+def test_the_derivatives_of_a_complete_qr_are_those_of_its_reflections():
+    tracejit.check_grads(lambda a: tuple(linalg.qr(a, "complete")), (random(2, 4, 2, dtype=complex),), 2)

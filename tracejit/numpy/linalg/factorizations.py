@@ -25,7 +25,7 @@ from tracejit.numpy.linalg.stacks import (
 )
 from tracejit.numpy.operands import cast, sliced
 from tracejit.primitives import views
-from tracejit.primitives.elementwise import is_linear, not_linear
+from tracejit.primitives.elementwise import is_linear, not_linear, stop_gradient
 from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
@@ -291,17 +291,30 @@ def _qr_reference(a: Any, complete: bool) -> Any:
     return [*references.reflector_product(packed, weights, inner), np.triu(packed[:inner])]
 
 
+def _complement_tangent(q: Array, dq: Array) -> Array:
+    """The tangent of the last columns of a product of reflections, which its first columns `q` determine.
+
+    With `w = identity - q`, they are those of the identity plus `w @ z`, where `top(w)^H @ z = bottom(q)^H`.
+    That system is singular if a column needed no reflection, and there the columns jump.
+    """
+    axis, n = q.ndim - 2, q.shape[-1]
+    top, bottom = (lambda x: adjoint(sliced(x, axis, 0, n))), (lambda x: adjoint(sliced(x, axis, n, None)))
+    w = identity(q.shape, q.dtype) - q
+    factors, pivots = lu(stop_gradient(top(w)))
+    solve = lambda b: factored_solve(top(w), factors, permutation(pivots, n), b, transposed=False)
+    z = solve(bottom(q))
+    return precise_matmul(w, solve(bottom(dq) + precise_matmul(top(dq), z))) - precise_matmul(dq, z)
+
+
 def _qr_jvp(
     primals: Sequence[Array], results: Sequence[Array], tangents: Tangents, complete: bool
 ) -> list[Array]:
     (a,), (q, r), (da,) = primals, results, tangents
     (m, n), last = a.shape[-2:], a.ndim - 1
     if complete and m > n:
-        raise located(
-            NotImplementedError,
-            f"qr: the last columns of the complete Q of {a.type} are not unique, so it has no derivative. "
-            "Use mode 'reduced', which SciPy calls 'economic'.",
-        )
+        first = sliced(q, last, 0, n)
+        dq, dr = _qr_jvp(primals, [first, sliced(r, last - 1, 0, n)], tangents, complete=False)
+        return [views.concatenate(dq, _complement_tangent(first, dq), axis=last), resized(dr, m, n)]
     # Q^H dA inv(R) = Q^H dQ + dR inv(R): skew-Hermitian, plus upper triangular with a real diagonal.
     scaled = divide_right(sliced(da, last, 0, min(m, n)), sliced(r, last, 0, min(m, n)), lower=False)
     both = precise_matmul(adjoint(q), scaled)
