@@ -51,6 +51,9 @@ def test_every_function_has_a_row():
     # The first three are nn's, and have their rows there. The others are not element-wise on reals.
     assert names - {row.name.partition("[")[0] for row in ROWS} == {
         *(f"special.{name}" for name in ("logsumexp", "softmax", "log_softmax")),
-        *(f"special.{name}" for name in ("bernoulli", "bessel_jn", "lpmn_values", "sph_harm_y", "wofz")),
+        *(
+            f"special.{name}"
+            for name in ("bernoulli", "bessel_jn", "lpmn", "lpmn_values", "sph_harm_y", "wofz")
+        ),
         *(f"stats.multinomial.{name}" for name in ("logpmf", "pmf")),
     }

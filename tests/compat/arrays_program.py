@@ -26,7 +26,7 @@ check(special.erf(x=jnp.zeros(())), 0, "float32")
 check(signal.convolve(small * 20, small[2:]), [100, 200, 500], "float32")
 check(fft.dct(half[:1]), [2], "float32")
 check(linalg.toeplitz(one[None]), [[1]], "float32")
-check(jnp.gcd(4, 6), 2, "int32")
+check(jnp.nan_to_num(one), 1, "float32")
 with jax.enable_x64(True):
     check(jnp.linspace(jnp.int32(0), 2, 3), [0, 1, 2], "float32")
     check(jnp.linspace(0, 2, 3), [0, 1, 2], "float64")

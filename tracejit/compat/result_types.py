@@ -220,7 +220,7 @@ NUMPY_RULES = rule_table(
     (_on_strong, "sort_complex"),
     (_strong, _STRONG),
     (_strong, "accumulate bessel_jn dawsn fresnel gammasgn histogram ldexp reduce wofz"),
-    (_strong, "beta expn gcd hyp1f1 interp kl_div lcm lstsq owens_t poch rel_entr"),
+    (_strong, "beta expn hyp1f1 interp lstsq owens_t poch"),
     (_strong_for_arrays, "deg2rad degrees heaviside hypot logaddexp2 logit rad2deg radians sinc"),
     (_not_widened, "cumprod cumsum cumulative_prod nancumprod nancumsum"),
     (_on_floats, "convolve correlate polymul"),

@@ -144,7 +144,8 @@ def test_functions_of_real_numbers_refuse():
     rows += ["np.ldexp(w, 1)", "lax.complex(w, x)", "np.arange(2j)", "np.asarray(1j, float)"]
     refuses(";".join(f"{row} => TypeError expected (a )?real" for row in rows), ARRAYS)
     refuses(
-        "z.mean(dtype=float) => TypeError complex dtype; x[:3].view('D') => ValueError whole number", ARRAYS
+        "np.cov(z, dtype=float) => TypeError complex dtype; x[:3].view('D') => ValueError whole number",
+        ARRAYS,
     )
 
 

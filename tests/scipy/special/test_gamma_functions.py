@@ -100,7 +100,15 @@ def test_bad_input():
 def test_complex_numbers_are_refused():
     calls = [
         f"{name}(z)"
-        for name in (*set(EXACT) - {"gamma"}, "gammaln", "digamma", "log_ndtr", "ndtri", "logit", "erf")
+        for name in (
+            *set(EXACT) - {"erfcx", "gamma"},
+            "gammaln",
+            "digamma",
+            "log_ndtr",
+            "ndtri",
+            "logit",
+            "erf",
+        )
     ]
     calls += [f"{name}(1, z)" for name in ("beta", "betaln", "gammainc", "gammaincc", "polygamma")]
     refuses(";".join(f"special.{call} => TypeError expected real" for call in calls), {"z": np.array(1j)})
