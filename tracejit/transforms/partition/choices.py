@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from tracejit.primitives import reductions
 from tracejit.primitives.distributed import collectives, layouts
+from tracejit.trace.dtypes import BOOL
 from tracejit.trace.ir.program import Atom, Equation, Program
 from tracejit.trace.ir.regions import Regions, called_body
 from tracejit.trace.lists import split_list
@@ -73,11 +76,38 @@ def plan(program: Program, mesh: Mesh, inputs: Layouts, wanted: Layouts) -> Plan
     known = forward(inputs, {})
     want(program.outputs, tuple(map(refined, lookup(known, program.outputs), wanted)))
     for equation in reversed(program.equations):
+        if equation.primitive.regions and Regions(equation).test:
+            _hint_unused_carries(equation.outputs, hints)
         given, hinted = lookup(known, equation.inputs), lookup(hints, equation.outputs)
-        want(equation.inputs, choose(equation, mesh, given, hinted, counting).operands)
+        asked = choose(equation, mesh, given, hinted, counting).operands
+        if any(map(any, asked)) or not _takes_any_layout(equation, hints):
+            want(equation.inputs, asked)
     hinted_inputs = tuple(map(refined, inputs, lookup(hints, program.inputs)))
     outputs = lookup(forward(hinted_inputs, hints), program.outputs)
     return Plan(hints, hinted_inputs, tuple(map(refined, outputs, wanted)))
+
+
+def _takes_any_layout(equation: Equation, hints: dict[Atom, Layout]) -> bool:
+    """Whether it only serves an `any` or an `all`, whose one bit is no reason to keep an array whole."""
+    result = equation.outputs[0] if equation.outputs else None
+    if result and equation.primitive in reductions.COMBINERS:
+        return result.type.dtype == BOOL and not result.type.shape
+    return equation.primitive.family == "elementwise" and result not in hints
+
+
+def _hint_unused_carries(results: Sequence[Atom], hints: dict[Atom, Layout]) -> None:
+    """The working arrays of a `while` are divided like a result of the same shape."""
+    by_shape = {y.type.shape: hints[y] for y in results if y in hints}
+    hints.update({y: by_shape[y.type.shape] for y in results if y not in hints and y.type.shape in by_shape})
+
+
+def _wanted_by_all(programs: Sequence[Program], plans: Sequence[Plan], given: Layouts) -> Layouts:
+    """For each input that these Programs share, the layout that suits all those that use it."""
+    wishes = [
+        [found.inputs[n] for p, found in zip(programs, plans) if p.inputs[n] in found.hints]
+        for n in range(len(given))
+    ]
+    return tuple(functools.reduce(_common, own) if own else layout for own, layout in zip(wishes, given))
 
 
 def lookup(known: dict[Atom, Layout], atoms: Sequence[Atom]) -> Layouts:
@@ -99,11 +129,12 @@ def choose(equation: Equation, mesh: Mesh, given: Layouts, hinted: Layouts, coun
     if (body := body_of(equation, given)) is not None:
         return Choice(*plan(body, mesh, given, hinted)[1:])
     if primitive.regions and primitive.regions.selects:
-        plans = [plan(branch, mesh, given[1:], hinted) for branch in Regions(equation).bodies]
+        branches = Regions(equation).bodies
+        plans = [plan(branch, mesh, given[1:], hinted) for branch in branches]
         results = plans[0].outputs
         for other in plans[1:]:
             results = tuple(map(refined, results, other.outputs))
-        return Choice(given, results)
+        return Choice(given[:1] + _wanted_by_all(branches, plans, given[1:]), results)
     if primitive.regions and not shares_steps(equation, given, hinted):
         return _loop(Regions(equation), mesh, given, hinted)
     if primitive in (layouts.relayout, layouts.relayout_like):
@@ -140,7 +171,10 @@ def _loop(loop: Regions, mesh: Mesh, given: Layouts, hinted: Layouts) -> Choice:
         if (wider := tuple(map(refined, carried, inner.outputs))) == carried:
             break
         carried = wider
-    if not loop.test:
+    if loop.test:
+        tested = plan(loop.test, mesh, fixed + carried, ((),))
+        fixed = _wanted_by_all((body, loop.test), (inner, tested), fixed)
+    else:
         fixed, _, rows = split_list(inner.inputs, consts, count)
     rows, results = (tuple(((), *layout) for layout in group) for group in (rows, inner.outputs[count:]))
     return Choice(fixed + carried + rows, carried + results)
