@@ -6,6 +6,7 @@ from scipy import special, stats
 
 import tracejit
 from tracejit import grad, jit, random, vmap
+from tracejit.random import rounds
 
 KEY = random.key(7)
 N = 50_000
@@ -121,3 +122,16 @@ def test_the_same_numbers_under_vmap_and_on_the_simulated_gpu():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("noise", [np.float32, np.float64])
+def test_long_arrays_skip_only_rounds_that_change_nothing(noise, monkeypatch):
+    means = np.geomspace(0.1, 1e4, 2000).reshape(40, 50)
+
+    def draw():
+        tracejit.clear_caches()
+        return random.poisson(KEY, means), random.binomial(KEY, 4 * means, noise(0.3))
+
+    by_element = draw()
+    monkeypatch.setattr(rounds, "_LONG", means.size + 1)
+    np.testing.assert_array_equal(by_element, draw())

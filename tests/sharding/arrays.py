@@ -137,6 +137,7 @@ SAMPLERS = {
     "truncated_normal": lambda key, shape, **out: random.truncated_normal(key, 6, 7, shape, **out),
     "gamma": lambda key, shape, **out: random.gamma(key, 2.0, shape, **out),
     "poisson": lambda key, shape, **out: random.poisson(key, 3.0, shape, **out),
+    "binomial": lambda key, shape, **out: random.binomial(key, 50, 0.3, shape, **out),
 }
 
 
@@ -175,6 +176,22 @@ def check_no_rank_holds_more_than_its_share(mesh):
         alone = explain(lambda key, sample=sample: sample(key, (512, 512)), key).peak_bytes
         drawn = explain(lambda key, sample=sample: sample(key, (512, 512), out_sharding=spec), key)
         assert drawn.peak_bytes < 1.1 * alone / process_count(), (name, drawn.peak_bytes, alone)
+    # Parameters that are whole arrays are read in parts too, by the loops for short arrays and for long ones.
+    for shape in (16, 32), (64, 64):
+        means = np.geomspace(0.1, 1000, shape[0] * shape[1]).reshape(shape)
+        x = random.poisson(key, means, out_sharding=spec)
+        assert_laid_out(x, spec, mesh)
+        np.testing.assert_array_equal(x, random.poisson(key, means))
+
+    def settled(start):
+        step = lambda carry: (carry[0] + (carry[1] > 1), carry[1] * tnp.sin(start))
+        count = lax.while_loop(lambda carry: (carry[1] > 1).any(), step, (0 * start, tnp.exp(start)))[0]
+        return lax.cond((start > 0).any(), lambda: count * start, lambda: count)
+
+    ramp = lambda scale: scale * lax.broadcasted_iota(np.float32, (512, 512), 1)
+    alone, divided = lambda scale: settled(ramp(scale)), lambda scale: relayout(settled(ramp(scale)), spec)
+    assert explain(divided, 0.002).peak_bytes < 1.1 * explain(alone, 0.002).peak_bytes / process_count()
+    assert_close(jit(divided)(0.002), jit(alone)(0.002))
 
 
 def check_checkpoints(mesh):

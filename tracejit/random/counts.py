@@ -2,7 +2,7 @@
 
 A small mean counts waiting times. A larger one uses Hörmann's transformed rejection (PTRS and BTRS, both
 1993), whose cost does not grow with it. The constants are from his papers. The arithmetic is in float64, on
-the uniform numbers that JAX draws: each round of a loop splits one key, and draws for the whole array.
+the uniform numbers that JAX draws.
 """
 
 from __future__ import annotations
@@ -15,24 +15,30 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.jit.jitted import jit
-from tracejit.control_flow import cond, scan, while_loop
+from tracejit.control_flow import cond, scan
 from tracejit.numpy.arguments import require_rank
 from tracejit.numpy.elementwise.logic import where
-from tracejit.numpy.operands import ArrayLike, as_float, cast, constant
+from tracejit.numpy.operands import ArrayLike, as_float, cast
 from tracejit.primitives.elementwise import ceil, exp, floor, log, log1p, sqrt, stop_gradient
 from tracejit.primitives.views import move_axis
 from tracejit.random.discrete import noise_dtype
-from tracejit.random.generators import subkeys
 from tracejit.random.keys import one_key, split
-from tracejit.random.parameters import Sizes, float_dtype, result_dtype, wide_parameters, working_dtype
-from tracejit.random.uniforms import fine_uniform
-from tracejit.scipy.special.stirling import LOG_ROOT_TWO_PI, deviance, stirling_series
+from tracejit.random.parameters import (
+    Sizes,
+    float_dtype,
+    result_dtype,
+    result_shape,
+    wide_parameters,
+    working_dtype,
+)
+from tracejit.random.rounds import Carry, Proposal, count_events, last_accepted
+from tracejit.scipy.special.stirling import LOG_ROOT_TWO_PI, stirling_series
 from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_library
-from tracejit.trace.dtypes import FLOAT32, INT64, INTEGER
-
-Carry = tuple[Array, ...]
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, INT64, INTEGER
+from tracejit.trace.tracing.tracer import full
+from tracejit.trace.types import Shape
 
 _SMALL_MEAN = 10
 """The least mean for which Hörmann's envelopes hold."""
@@ -43,64 +49,70 @@ _IDLE_MEAN, _IDLE_TRIALS = 1e5, 1e4
 
 
 def _log_poisson(k: Array, mean: Array, excess: Array) -> Array:
-    """The logarithm of the probability of `k`, to within 1e-8. `excess` is `k - mean`, unrounded."""
-    large = -0.5 * log(k) - LOG_ROOT_TWO_PI - stirling_series(k) - deviance(k, mean, -excess)
-    return where(
-        k < 4,
-        k * log(mean) - mean - where(k < 2, 0, where(k < 3, math.log(2), constant(math.log(6), k))),
-        large,
-    )
+    """The logarithm of `sqrt(2 * pi * mean)` times the probability of `k`, to within 1e-8.
+
+    `excess` is `k - mean`, unrounded. Stirling's formula is taken at `k + 1`, so that 0 is no exception.
+    """
+    k, excess = k + 1, excess + 1
+    r = excess / mean
+    logarithm = log1p(where(r > -1, r, 2.0**-53 - 1))
+    near = 0.5 * logarithm - excess * r * (1 / 2 - r * (1 / 6 - r * (1 / 12)))
+    error = stirling_series(k)
+    for j in (1, 2, 3):
+        error = where(k == j, math.lgamma(j) - (j - 0.5) * math.log(j) + j - LOG_ROOT_TWO_PI, error)
+    return where(abs(r) < 1e-4, near, excess - (k - 0.5) * logarithm) - error
 
 
 def _transformed_rejection(
-    key: Array, a: Array, b: Array, centre: Array, log_height: Callable[[Array], Array], noise: np.dtype
-) -> Array:
-    """`log_height(k)` is the log-probability, scaled to lie below the envelope that `a` and `b` define.
+    a: Array, b: Array, centre: Array, log_height: Callable[[Array], Array]
+) -> Proposal:
+    """`log_height(k)` is the log-probability, scaled to lie below the envelope that `a` and `b` define."""
 
-    As in JAX, an element keeps the last count that it accepts before every element has one.
-    """
-
-    def attempt(carry: Carry) -> Carry:
-        following, *own = subkeys(carry[0], 3)
-        u, v = (fine_uniform(part, a.shape, noise) for part in own)
+    def propose(u: Array, v: Array) -> Array:
         margin = 0.5 - abs(u - 0.5)
-        k = floor((2 * a / margin + b) * (u - 0.5) + centre)
-        accepts = (k >= 0) & (log(v / (a / (margin * margin) + b)) <= log_height(k))
-        return following, where(accepts, k, carry[1])
+        k, square = floor((2 * a / margin + b) * (u - 0.5) + centre), margin * margin
+        return where(log(v * square / (a + b * square)) <= log_height(k), k, -1)
 
-    return while_loop(lambda carry: (carry[1] < 0).any(), attempt, (key, constant(-1, a)))[1]
+    return propose
 
 
-@jit
+def _poisson_proposal(mean: Array) -> Proposal:
+    b = 0.931 + 2.53 * sqrt(mean)
+    offset = log((1.1239 + 1.1328 / (b - 3.4)) * sqrt(mean)) + LOG_ROOT_TWO_PI
+    height = lambda k: _log_poisson(k, mean, k - mean) - offset
+    return _transformed_rejection(0.02483 * b - 0.059, b, mean + 0.43, height)
+
+
+def _binomial_proposal(n: Array, p: Array) -> Proposal:
+    spread, mode = sqrt(n * p * (1 - p)), floor((n + 1) * p)
+    # Up to a constant, this is the probability that two Poisson counts are k and n - k.
+    log_weight = lambda k: _log_poisson(k, n * p, k - n * p) + _log_poisson(n - k, n * (1 - p), n * p - k)
+    b = 1.15 + 2.53 * spread
+    offset = log_weight(mode) + log((2.83 + 5.1 / b) * spread)
+    height = lambda k: where(k > n, -math.inf, log_weight(k) - offset)
+    return _transformed_rejection(0.0248 * b + 0.01 * p - 0.0873, b, n * p + 0.5, height)
+
+
+@functools.partial(jit, static_argnums=2)
 @as_library
-def _poisson(key: Array, given: Array) -> Array:
+def _poisson(key: Array, given: Array, shape: Shape) -> Array:
     ordinary = (given > 0) & (given < _HUGE_MEAN)
     is_large = ordinary & (given >= _SMALL_MEAN)
 
-    def arrive(carry: Carry) -> Carry:
+    def wait(u: Array, product: Array) -> Carry:
         # Knuth's method: uniform numbers are multiplied until their product falls below `exp(-mean)`.
-        (following, own), (count, product) = subkeys(carry[0], 2), carry[1:]
-        product = product * fine_uniform(own, given.shape, FLOAT32)
-        return following, where(product > 1, count + 1, count), product
+        product = product * u
+        return product, product > 1
 
-    start = key, constant(0, given), exp(where(ordinary & ~is_large, given, 0))
-    small = while_loop(lambda carry: (carry[2] > 1).any(), arrive, start)[1]
-
-    def large() -> Array:
-        mean = where(is_large, given, _IDLE_MEAN)
-        b = 0.931 + 2.53 * sqrt(mean)
-        offset = log(1.1239 + 1.1328 / (b - 3.4))
-        height = lambda k: _log_poisson(k, mean, k - mean) - offset
-        return where(
-            is_large, _transformed_rejection(key, 0.02483 * b - 0.059, b, mean + 0.43, height, FLOAT32), small
-        )
-
-    return where(ordinary, cond(is_large.any(), large, lambda: small), where(given >= 0, given, -1))
+    small = count_events(key, shape, 0, FLOAT32, wait, 1, exp(where(ordinary & ~is_large, given, 0)))
+    large = lambda: last_accepted(key, shape, FLOAT32, _poisson_proposal, where(is_large, given, _IDLE_MEAN))
+    count = where(is_large, cond(is_large.any(), large, lambda: full(0, shape, FLOAT64)), small)
+    return where(ordinary, count, where(given >= 0, given, -1))
 
 
-@functools.partial(jit, static_argnums=3)
+@functools.partial(jit, static_argnums=(3, 4))
 @as_library
-def _binomial(key: Array, trials: Array, chance: Array, noise: np.dtype) -> Array:
+def _binomial(key: Array, trials: Array, chance: Array, shape: Shape, noise: np.dtype) -> Array:
     valid, is_flipped = (trials >= 0) & (chance >= 0) & (chance <= 1), cast(chance, noise) >= 0.5
     p = where(valid, where(is_flipped, 1 - chance, chance), 0)
     ordinary = valid & (trials * p < _HUGE_MEAN)
@@ -108,33 +120,18 @@ def _binomial(key: Array, trials: Array, chance: Array, noise: np.dtype) -> Arra
     # The mean is rounded as JAX's is, so that 100 trials of probability 0.1 take the same method.
     rounded = where(is_flipped, 1 - cast(chance, noise), cast(chance, noise)) * cast(trials, noise)
     is_large = ordinary & where(abs(n * p - _SMALL_MEAN) < 1e-4, rounded > _SMALL_MEAN, n * p > _SMALL_MEAN)
-    rate = abs(log1p(-p))
 
-    def succeed(carry: Carry) -> Carry:
+    def wait(u: Array, left: Array, rate: Array) -> Carry:
         # The trials up to each success are geometric.
-        (own, following), (count, left) = subkeys(carry[0], 2), carry[1:]
-        left = left - ceil(-log(fine_uniform(own, n.shape, noise)) / rate)
-        return following, where(left >= 0, count + 1, count), left
-
-    small = while_loop(
-        lambda carry: (carry[2] > 0).any(), succeed, (key, constant(0, n), where(is_large, 0, n))
-    )[1]
+        left = left - ceil(-log(u) / rate)
+        return left, left >= 0
 
     def large() -> Array:
-        m, q = where(is_large, n, _IDLE_TRIALS), where(is_large, p, 0.5)
-        spread, mode = sqrt(m * q * (1 - q)), floor((m + 1) * q)
-        # Up to a constant, this is the probability that two Poisson counts are k and m - k.
-        log_weight = lambda k: _log_poisson(k, m * q, k - m * q) + _log_poisson(m - k, m * (1 - q), m * q - k)
-        b = 1.15 + 2.53 * spread
-        offset = log_weight(mode) + log((2.83 + 5.1 / b) * spread)
-        height = lambda k: where(k > m, -math.inf, log_weight(k) - offset)
-        return where(
-            is_large,
-            _transformed_rejection(key, 0.0248 * b + 0.01 * q - 0.0873, b, m * q + 0.5, height, noise),
-            small,
-        )
+        parameters = where(is_large, n, _IDLE_TRIALS), where(is_large, p, 0.5)
+        return last_accepted(key, shape, noise, _binomial_proposal, *parameters)
 
-    count = cond(is_large.any(), large, lambda: small)
+    small = count_events(key, shape, 1, noise, wait, 0, where(is_large, 0, n), abs(log1p(-p)))
+    count = where(is_large, cond(is_large.any(), large, lambda: full(0, shape, FLOAT64)), small)
     expected = where(valid, where(chance == 0, 0, trials * chance), math.nan)
     return where(ordinary, where(is_flipped, n - count, count), expected)
 
@@ -147,8 +144,8 @@ def _noise(name: str, p: ArrayLike) -> np.dtype:
 def poisson(key: ArrayLike, lam: ArrayLike, shape: Sizes | None = None, dtype: Any = None) -> Array:
     """Counts of independent events, of which `lam` are expected. A negative or NaN `lam` gives -1."""
     name = "random.poisson"
-    dtype, (mean,) = result_dtype(name, dtype, INTEGER, INT64), wide_parameters(name, shape, lam=lam)
-    return cast(_poisson(one_key(name, key), stop_gradient(mean)), dtype)
+    dtype, (mean,) = result_dtype(name, dtype, INTEGER, INT64), wide_parameters(name, None, lam=lam)
+    return cast(_poisson(one_key(name, key), stop_gradient(mean), result_shape(name, shape, lam=mean)), dtype)
 
 
 @with_out_sharding
@@ -157,9 +154,11 @@ def binomial(
 ) -> Array:
     """The successes in `n` trials of probability `p`, as floats. A parameter out of range gives NaN."""
     name = "random.binomial"
-    dtype, (trials, chance) = float_dtype(name, dtype), wide_parameters(name, shape, n=n, p=p)
+    dtype, (trials, chance) = float_dtype(name, dtype), wide_parameters(name, None, n=n, p=p)
+    sizes = result_shape(name, shape, n=n, p=p)
     return cast(
-        _binomial(one_key(name, key), stop_gradient(trials), stop_gradient(chance), _noise(name, p)), dtype
+        _binomial(one_key(name, key), stop_gradient(trials), stop_gradient(chance), sizes, _noise(name, p)),
+        dtype,
     )
 
 
@@ -186,7 +185,7 @@ def multinomial(
     chances = where((weights < 0).any(0), math.nan, weights / where(later == 0, 1, later))
 
     def draw(left: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        count = _binomial(row[0], left, where(row[1] > 1, 1, row[1]), _noise(name, p))
+        count = _binomial(row[0], left, where(row[1] > 1, 1, row[1]), left.shape, _noise(name, p))
         return left - count, count
 
     keys = split(one_key(name, key), len(chances))

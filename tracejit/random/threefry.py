@@ -73,12 +73,22 @@ def _grid(shape: Shape) -> Shape:
     return shape if is_shaped else (math.prod(shape),)
 
 
-def _at_positions(key: Array, grid: Shape) -> tuple[Array, Array]:
-    positions = views.iota(shape=grid, axis=0)
+def _counters(grid: Shape) -> Array:
+    counters = views.iota(shape=grid, axis=0)
     for axis in range(1, len(grid)):
-        positions = positions * grid[axis] + views.iota(shape=grid, axis=axis)
-    is_long = positions.size > 2**32
-    counter = words(positions) if is_long else (full(0, grid, UINT32), cast(positions, UINT32))
+        counters = counters * grid[axis] + views.iota(shape=grid, axis=axis)
+    return counters
+
+
+def positions(shape: Shape) -> Array:
+    """Each element's position in the sequence that `random_bits` starts, as uint32 if that holds them."""
+    return reshaped(cast(_counters(_grid(shape)), UINT64 if math.prod(shape) > 2**32 else UINT32), shape)
+
+
+def _at_positions(key: Array, grid: Shape) -> tuple[Array, Array]:
+    counters = _counters(grid)
+    is_long = counters.size > 2**32
+    counter = words(counters) if is_long else (full(0, grid, UINT32), cast(counters, UINT32))
     return _enciphered(key, *counter)
 
 

@@ -17,12 +17,13 @@ from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, broadcasted, cast, constant, widened
 from tracejit.primitives import elementwise
 from tracejit.primitives.higher_order.composite import composite
+from tracejit.random import threefry
 from tracejit.random.generators import bits_and_spare, random_bits
 from tracejit.random.keys import one_key
 from tracejit.random.parameters import result_shape
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF, UINT8
+from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF, UINT8, UINT64
 from tracejit.trace.types import Shape
 
 NEGLIGIBLE = 2.0**-10
@@ -58,9 +59,12 @@ def uniform_and_offset(name: str, key: ArrayLike, shape: Any, dtype: np.dtype) -
     if dtype == FLOAT64:
         u = unit_uniform(name, key, shape, dtype)
         return u, constant(width / 2, u)
-    word, spare = bits_and_spare(one_key(name, key), result_shape(name, shape))
+    return _from_words(*bits_and_spare(one_key(name, key), result_shape(name, shape)), dtype)
+
+
+def _from_words(word: Array, spare: Array, dtype: np.dtype) -> tuple[Array, Array]:
     u = _fraction(cast(word, _word_dtype(dtype)), dtype)
-    return widened(u), (_fraction(spare, FLOAT32) + cell_width(FLOAT32) / 2) * width
+    return widened(u), (_fraction(spare, FLOAT32) + cell_width(FLOAT32) / 2) * cell_width(dtype)
 
 
 def uniform_and_complement(
@@ -134,4 +138,14 @@ def rounded_between(x: Array, low: Array, high: Array, dtype: np.dtype) -> Array
 def fine_uniform(key: Array, shape: Shape, dtype: np.dtype) -> Array:
     """`unit_uniform` with its offset, as a float64 strictly between 0 and 1."""
     u, offset = uniform_and_offset("random", key, shape, dtype)
+    return cast(u, FLOAT64) + cast(offset, FLOAT64)
+
+
+def fine_uniform_at(key: Array, position: Array, dtype: np.dtype) -> Array:
+    """One element of `fine_uniform`, for a key of Threefry."""
+    block = threefry.key_at(key, cast(position, UINT64))
+    if dtype == FLOAT64:
+        return _fraction(elementwise.bitcast(block, dtype=UINT64), dtype) + cell_width(dtype) / 2
+    high, low = threefry.words(block)
+    u, offset = _from_words(high ^ low, high, dtype)
     return cast(u, FLOAT64) + cast(offset, FLOAT64)
