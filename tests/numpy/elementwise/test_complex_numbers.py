@@ -153,3 +153,16 @@ def test_multiplying_at_no_positions_of_an_empty_array():
     z, nowhere = np.zeros((0, 3), np.complex64), np.zeros(0, int)
     multiply = lambda z, i: scatter(z, z[:, None], i, axes=(0,), combine="mul", unique=False)
     assert tracejit.jit(multiply)(z, nowhere).shape == (0, 3)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_the_real_part_of_a_square_cancels_exactly(dtype):
+    scales = np.append(np.linspace(0.1, 7, 40), np.finfo(dtype).max / 1.5)
+    z = tnp.asarray(np.outer([1 + 1j, 1 - 1j, -1 + 1j], scales).astype(dtype))
+    squares = lambda z: (tnp.square(z), z**2)
+    for y in (*squares(z), *tracejit.jit(squares)(z)):
+        assert y.dtype == dtype and not np.asarray(y).real.any() and not np.signbit(np.asarray(y).real).any()
+        w = np.asarray(z)[:, :-1]
+        np.testing.assert_array_equal(np.asarray(y)[:, :-1].imag, 2 * w.real * w.imag)
+    np.testing.assert_array_equal(tnp.square(dtype(3 + 2j)), 5 + 12j)
+    np.testing.assert_array_equal(tracejit.grad(tnp.square, holomorphic=True)(dtype(3 + 3j)), 6 + 6j)

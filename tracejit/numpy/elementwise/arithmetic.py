@@ -28,7 +28,9 @@ from tracejit.numpy.operands import (
 )
 from tracejit.primitives import elementwise
 from tracejit.primitives.checks import require_weak_exponent
+from tracejit.primitives.complex_parts import imag, make_complex, real
 from tracejit.primitives.elementwise import Operation, require_dtype, select
+from tracejit.primitives.higher_order.composite import composite
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import require_fit, to_array
@@ -144,9 +146,20 @@ def reciprocal(x: ArrayLike, /) -> Array:
     return 1 / as_float("reciprocal", x, borrow=True)
 
 
+@composite("square", lambda primals, result, tangents: (primals[0] + primals[0]) * tangents[0])
+def _complex_square(z: Array) -> Array:
+    # In `a * a - b * b` a fused multiply-add rounds only one of the products, so they would not cancel.
+    a, b = real(z), imag(z)
+    return make_complex(select(abs(a) == abs(b), abs(a) - abs(b), (a - b) * (a + b)), a * b * 2)
+
+
+def _squared(x: Array) -> Array:
+    return _complex_square(x) if x.type.dtype in COMPLEX else elementwise.mul(x, x)
+
+
 def square(x: ArrayLike, /) -> Array:
-    """`x * x`."""
-    return elementwise.mul(*number_pair("square", x, x))
+    """`x * x`. The real part of a complex square keeps its digits where it nearly cancels."""
+    return _squared(number_pair("square", x, x)[0])
 
 
 def maximum(x: ArrayLike, y: ArrayLike, /) -> Array:
@@ -208,7 +221,7 @@ def power_by_squaring(name: str, x: Array, exponent: int) -> Array:
         x, exponent = 1 / x, -exponent
     result = x if exponent else constant(1, x)
     for bit in bin(exponent)[3:]:
-        result = elementwise.mul(result, result)
+        result = _squared(result)
         if bit == "1":
             result = elementwise.mul(result, x)
     return result
