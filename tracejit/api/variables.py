@@ -15,6 +15,7 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.arrays.placement import committed_device
 from tracejit.trace.arrays.sources import samples
+from tracejit.trace.boundary import public_methods
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.state import Variable
 from tracejit.trace.tracing.tracer import current_trace
@@ -70,6 +71,7 @@ def store(variable: Variable, value: Array) -> None:
     trace.write(variable, value.with_weak_type(False))
 
 
+@public_methods()
 class NotAnArray(Variable):
     """A variable that says how to read it, wherever it is used as an array."""
 

@@ -18,7 +18,7 @@ from tracejit.export.traced import TracedFunction, tracer_of
 from tracejit.runtime.package import VERSION
 from tracejit.trace import dtypes
 from tracejit.trace.arrays.placement import adopt
-from tracejit.trace.boundary import public, public_methods
+from tracejit.trace.boundary import public, public_methods, takes_callbacks, unwrap_callback
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees.pytree import PyTreeDef
 
@@ -170,6 +170,7 @@ def read(blob: bytes | bytearray | memoryview) -> TracedFunction:
     return function
 
 
+@takes_callbacks("f")
 def export(f: Function, *, platforms: Sequence[str] | None = None) -> Callable[..., ExportedProgram]:
     """A function that takes examples of `f`'s arguments, or ShapeDtypeStructs, and traces `f` for them.
 
@@ -177,7 +178,7 @@ def export(f: Function, *, platforms: Sequence[str] | None = None) -> Callable[.
     `platforms` says where the result may be called, "cpu" or "cuda". By default that is the default device's.
     Unlike `save`, this keeps derivatives, and holds no machine code: the first call compiles.
     """
-    trace = tracer_of(f, platforms)
+    trace = tracer_of(unwrap_callback(f), platforms)  # it looks for a method, or for the options of `jit`
 
     def exported(*args: Any, **kwargs: Any) -> ExportedProgram:
         return ExportedProgram(trace(*args, **kwargs))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from tracejit.execution.serialization import Decoder, Encoder, Unstorable
 from tracejit.export import trees
 from tracejit.export.errors import LoadError
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import layout, pytree, registry
 from tracejit.trace.pytrees.layout import Node
@@ -46,6 +47,7 @@ def _register(operation: str, new: _Registration) -> None:
     _by_class[new.cls] = _by_name[new.name] = new
 
 
+@takes_callbacks("serialize_auxdata", "deserialize_auxdata", "from_children")
 def register_pytree_node_serialization(
     nodetype: Class,
     *,

@@ -18,7 +18,7 @@ from tracejit.primitives import elementwise, views
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
-from tracejit.trace.boundary import as_user
+from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import full, literal_of
 from tracejit.trace.types import Shape
@@ -124,6 +124,7 @@ def _by_function(
     return x
 
 
+@takes_callbacks("mode")
 def pad(
     array: ArrayLike, pad_width: Any, mode: str | Callable[..., Any] = "constant", **kwargs: Any
 ) -> Array:
@@ -135,7 +136,7 @@ def pad(
     x = to_array(array, "pad")
     widths = [static_shape("pad", pair) for pair in _pairs("pad_width", pad_width, x.ndim)]
     if callable(mode):
-        return _by_function(x, widths, as_user(mode), kwargs)
+        return _by_function(x, widths, mode, kwargs)
     require_choice("pad", "mode", mode, list(_OPTION))
     role = _OPTION[mode] or ""
     if set(kwargs) - {role}:
