@@ -53,7 +53,7 @@ from tracejit.api.devices import (
 )
 from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, make_ir, typeof
 from tracejit.api.inspection.explain import explain
-from tracejit.api.jit.jitted import disable_jit, jit
+from tracejit.api.jit.decorator import disable_jit, jit
 from tracejit.api.scopes import named_call, named_scope
 from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap

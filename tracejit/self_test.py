@@ -13,7 +13,7 @@ import numpy as np
 import tracejit.numpy as tnp
 from tracejit import lax
 from tracejit.api.autodiff.gradients import grad
-from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.decorator import jit
 from tracejit.api.vmap import vmap
 from tracejit.runtime.devices import CPU, SIMULATOR, Device
 from tracejit.runtime.native.target import current_target

@@ -21,8 +21,8 @@ from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import Function, as_arrays, flatten_arrays, wraps
 from tracejit.api.devices import block_until_ready, device_put
 from tracejit.api.inspection import trace_abstractly
+from tracejit.api.jit.decorator import jit
 from tracejit.api.jit.frozen import Frozen
-from tracejit.api.jit.jitted import jit
 from tracejit.api.tracing import Spec, spec_of, with_weakness
 from tracejit.control_flow.progress import open_bar
 from tracejit.control_flow.promotion import common_specs

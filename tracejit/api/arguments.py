@@ -23,6 +23,7 @@ from tracejit.trace.nodes import GetAttrKey
 from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree, registry
 from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.sizes import as_size
 from tracejit.trace.tracing.state import Variable
 from tracejit.trace.tracing.tracer import is_tracer
 
@@ -165,7 +166,7 @@ def argument_numbers(numbers: Any, operation: str, option: str) -> tuple[int, ..
 
 def as_count(value: Any, operation: str, option: str) -> int:
     try:
-        count = operator.index(value)
+        count = as_size(value)
     except TypeError:
         if is_tracer(value):
             raise

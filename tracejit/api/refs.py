@@ -63,6 +63,7 @@ class Ref(NotAnArray):
         return load(self).sharding
 
     def require_usable(self, traced: bool) -> None:
+        """Raise if it was frozen, or is used outside the function that made it."""
         if self.is_frozen:
             raise located(RuntimeError, f"this {self.type} ref was frozen. Use the array that freeze gave.")
         if self.home is not None and not (traced and self.home.active):

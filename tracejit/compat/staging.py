@@ -13,8 +13,8 @@ from tracejit.api.devices import default_backend, option_for_each_leaf
 from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, result_shapes, stand_in
 from tracejit.api.inspection.explain import Explanation, explain
 from tracejit.api.jit import stateful
+from tracejit.api.jit.decorator import jit as plain_jit
 from tracejit.api.jit.jitted import Jitted, jitted_functions, select_arguments
-from tracejit.api.jit.jitted import jit as plain_jit
 from tracejit.api.refs import ref_positions, with_refs, with_values
 from tracejit.api.tracing import spec_of, with_weakness
 from tracejit.compat.devices import logical

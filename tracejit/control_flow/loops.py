@@ -32,6 +32,7 @@ from tracejit.trace.observation import unobserved
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
 from tracejit.trace.rewriter import stage
+from tracejit.trace.sizes import as_size
 from tracejit.trace.tracing.state import Variable
 from tracejit.trace.tracing.tracer import current_trace, full, is_tracer
 
@@ -307,7 +308,13 @@ def fori_loop(
     loop = _counted(traced, start, first)
     if static:
         results = _run_scan(
-            name, loop, [], max(int(upper) - int(lower), 0), reverse=False, unroll=unroll, progress=progress
+            name,
+            loop,
+            [],
+            max(as_size(upper) - as_size(lower), 0),
+            reverse=False,
+            unroll=unroll,
+            progress=progress,
         )
     else:
         results = _run_until(name, loop, stop, progress)

@@ -23,7 +23,7 @@ from tracejit.api.arguments import (
 from tracejit.api.autodiff.custom import custom_vjp
 from tracejit.api.autodiff.derivatives import vjp
 from tracejit.api.inspection import ShapeDtypeStruct, UnknownSize, stand_in, trace_abstractly, typeof
-from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.decorator import jit
 from tracejit.api.shared import Shared
 from tracejit.api.tracing import Traced, trace_function, with_weakness
 from tracejit.execution.backends.distributed import mesh_for

@@ -34,6 +34,7 @@ from tracejit.kernels.verifier import verify
 from tracejit.kernels.verifier.memory import check_plan
 from tracejit.runtime.buffers import ALIGNMENT, POOLED_BYTES
 from tracejit.trace.errors import Source
+from tracejit.trace.sizes import at_most, envelope, hint, is_dynamic, structurally
 
 TINY_BYTES = 256
 """Inside a loop, a value up to this size is a local variable, which LLVM keeps in registers."""
@@ -64,6 +65,11 @@ class _OpenBlock:
     """The number of the last step that uses each slot. An output's is infinite."""
 
 
+def _is_tiny(buffer: Buffer) -> bool:
+    return not is_dynamic(buffer.size) and buffer.nbytes <= TINY_BYTES
+
+
+@structurally
 def plan_buffers(block: StepBlock, donated: Collection[int] = ()) -> BufferPlan:
     """Give memory to each buffer of a fused block. The `donated` arguments may be overwritten."""
     planner = _Planner()
@@ -114,7 +120,7 @@ class _Planner:
         return buffer
 
     def _temporary(self, buffer: Buffer, looping: bool) -> _Slot:
-        local = looping and buffer.nbytes <= TINY_BYTES
+        local = looping and _is_tiny(buffer)
         self.slots[buffer] = _Slot(buffer.nbytes, Memory.LOCAL if local else Memory.ARENA)
         return self.slots[buffer]
 
@@ -166,7 +172,7 @@ class _Planner:
         if dies and initial in kernel.loaded:
             addressing = walk([store.offset, store.guard])
             reads = any(isinstance(x, Load) and x.buffer is initial for x in addressing)
-            dies = not reads and index.extent(store.axes) < initial.size
+            dies = not reads and hint(index.extent(store.axes)) < hint(initial.size)
             if dies:  # the new values are computed from the old ones, so they wait until all are known
                 waiting = Buffer(index.extent(store.axes), store.buffer.dtype)
                 position = index.flatten(store.axes, [axis.size for axis in store.axes])
@@ -194,8 +200,8 @@ class _Planner:
         for initial, carry in zip(loop.operands[consts:fixed], carried):
             alone = sum(x is initial for x in loop.operands) == 1
             # A tiny carry is copied into a local, which stays in registers, unless it is one already.
-            is_placed = initial.nbytes > TINY_BYTES or (
-                initial.size > 0 and self.slot(initial).kind is Memory.LOCAL
+            is_placed = not _is_tiny(initial) or (
+                initial.size != 0 and self.slot(initial).kind is Memory.LOCAL
             )
             self._take_over(opened, loop, initial, carry, initial in dying and alone and is_placed, True)
         operands = [*loop.operands[:consts], *carried, *loop.operands[fixed:]]
@@ -284,7 +290,7 @@ class _Planner:
         overwritten = {self.slot(destination) for _, destination in moves}
         for number, (output, destination) in enumerate(moves):
             if self.slot(output) in overwritten:
-                saved = self.fresh(output, Memory.LOCAL if output.nbytes <= TINY_BYTES else Memory.ARENA)
+                saved = self.fresh(output, Memory.LOCAL if _is_tiny(output) else Memory.ARENA)
                 opened.steps.append(copy_kernel(output, saved, sources))
                 moves[number] = (saved, destination)
         steps = opened.steps + [copy_kernel(*move, sources) for move in moves]
@@ -321,14 +327,14 @@ def _lifetimes(
 
 def _borrow_results(block: StepBlock, slots: dict[Buffer, _Slot]) -> None:
     """Until a large result is written, its memory holds a temporary: the longest-lived of those that fit."""
-    if not any(x.nbytes >= POOLED_BYTES for x in block.outputs):
+    if not any(hint(x.nbytes) >= POOLED_BYTES for x in block.outputs):
         return
-    temporaries = [item for item in _lifetimes(block, slots).items() if item[0].nbytes >= POOLED_BYTES]
+    temporaries = [item for item in _lifetimes(block, slots).items() if hint(item[0].nbytes) >= POOLED_BYTES]
     for result, (written, _) in _lifetimes(block, slots, Memory.RESULT).items():
         fitting = [
-            (x.nbytes * (end - start), number)
+            (hint(x.nbytes) * (end - start), number)
             for number, (x, (start, end)) in enumerate(temporaries)
-            if end < written and x.nbytes <= result.nbytes
+            if end < written and at_most(x.nbytes, result.nbytes)
         ]
         if fitting:
             guest = temporaries.pop(max(fitting)[1])[0]
@@ -341,12 +347,12 @@ def _pack(block: StepBlock, slots: dict[Buffer, _Slot], outside: Sequence[Buffer
     for buffer in outside:
         spans.pop(slots[buffer], None)
     # The largest go first, since they leave gaps that the others fit in. The rest go in order of birth.
-    by_size = sorted(spans, key=lambda slot: -slot.nbytes)
+    by_size = sorted(spans, key=lambda slot: -hint(slot.nbytes))
     first, rest = by_size[:_PLACED_BY_SIZE], sorted(by_size[_PLACED_BY_SIZE:], key=lambda x: spans[x][0])
     placed: list[tuple[int, int, int, int]] = []
     total = 0
     for number, slot in enumerate(first + rest):
-        size, (start, end) = index.round_up(slot.nbytes, ALIGNMENT), spans[slot]
+        size, (start, end) = index.round_up(hint(slot.nbytes), ALIGNMENT), spans[slot]
         if number >= len(first):
             placed = [entry for entry in placed if entry[3] >= start]
         gaps, free = [], 0
@@ -357,4 +363,14 @@ def _pack(block: StepBlock, slots: dict[Buffer, _Slot], outside: Sequence[Buffer
         slot.place = min(gaps)[1] if gaps else free
         bisect.insort(placed, (slot.place, slot.place + size, start, end))
         total = max(total, slot.place + size)
-    return total
+    return _stack(spans) if is_dynamic(*(slot.nbytes for slot in spans)) else total
+
+
+def _stack(spans: dict[_Slot, list[int]]) -> int:
+    """Offsets for every size: each slot stays above those that it was packed above, and lives beside."""
+    ends: dict[_Slot, int] = {}
+    for slot in sorted(spans, key=lambda slot: slot.place):
+        start, end = spans[slot]
+        slot.place = envelope({top for x, top in ends.items() if spans[x][0] <= end and start <= spans[x][1]})
+        ends[slot] = slot.place + index.round_up(slot.nbytes, ALIGNMENT)
+    return envelope(set(ends.values()))

@@ -16,9 +16,11 @@ from tracejit.kernels.ir.steps import Axes, reduce, stored_dtype
 from tracejit.kernels.math import OPERATIONS
 from tracejit.primitives import reductions, views
 from tracejit.primitives.products import dot_general, free_axes
+from tracejit.primitives.sizes import size_value
 from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Literal
+from tracejit.trace.sizes import at_most, estimating, hint
 from tracejit.trace.types import Shape
 
 Reads = list[tuple[Atom, Index]]
@@ -100,7 +102,7 @@ def _concatenate(equation: Equation, at: Index) -> tuple[Reads, Selection]:
     position, reads, stops = at[axis], [], []
     edges = [0, *itertools.accumulate(x.type.shape[axis] for x in equation.inputs)]
     for x, start, stop in zip(equation.inputs, edges, edges[1:]):
-        if position.low < stop and position.high >= start:
+        if not at_most(stop, position.low) and not at_most(position.high + 1, start):
             inner = ZERO if stop - start == 1 else index.shift(position, -start)
             reads.append((x, (*at[:axis], inner, *at[axis + 1 :])))
             stops.append(stop)
@@ -112,6 +114,8 @@ def view_reads(equation: Equation, at: Index) -> tuple[Reads, Selection]:
     primitive, params = equation.primitive, equation.params
     if primitive is views.iota:
         return [], Selection((), at[params["axis"]])
+    if primitive is size_value:
+        return [], Selection((), constant(params["size"], expression.INDEX))
     if primitive is views.pad:
         return _pad(equation, at)
     if primitive is views.concatenate:
@@ -180,7 +184,7 @@ def contraction_of(equation: Equation) -> Contraction | None:
     contract, batch = equation.params["contract"], equation.params["batch"]
     free = free_axes(equation.inputs[0].type, equation.inputs[1].type, contract, batch)
     # The nest follows the layout of the larger operand, and then the other's own axes.
-    major = int(equation.inputs[1].type.size > equation.inputs[0].type.size)
+    major = int(hint(equation.inputs[1].type.size) > hint(equation.inputs[0].type.size))
     minor, large, small = 1 - major, equation.inputs[major].type, equation.inputs[1 - major].type
     places = {major: dict(enumerate(range(large.ndim)))}
     places[minor] = dict(zip(contract[minor] + batch[minor], contract[major] + batch[major]))
@@ -196,6 +200,7 @@ def contraction_of(equation: Equation) -> Contraction | None:
     )
 
 
+@estimating
 def is_tiled_matmul(equation: Equation) -> bool:
     """Whether tiles pay: both operands are reused, and there is enough work to repay packing."""
     if equation.primitive is not dot_general or equation.outputs[0].type.dtype.itemsize < 4:

@@ -5,7 +5,6 @@ Throughout the libraries, `name` is the public function that an error should bla
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,15 +13,16 @@ import numpy as np
 from tracejit.primitives.views import Axes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import ConcretizationTypeError, located
+from tracejit.trace.sizes import as_size
 from tracejit.trace.types import Shape
 
 Axis = int | Sequence[int] | None
 
 
 def static_int(name: str, value: Any, role: str) -> int:
-    """`value` as a Python int. A tracer is accepted only if its value is known while tracing."""
+    """`value` as a Python int, or a dynamic size. A tracer is accepted only if its value is known now."""
     try:
-        return operator.index(value)
+        return as_size(value)
     except ConcretizationTypeError:
         raise
     except TypeError:
@@ -45,14 +45,14 @@ def static_ints(name: str, values: Any, role: str) -> tuple[int, ...]:
 
 def static_shape(name: str, shape: Any) -> Shape:
     sizes = static_ints(name, shape, "a size")
-    if min(sizes, default=0) < 0:
+    if any(size < 0 for size in sizes):
         raise located(ValueError, f"{name}: expected sizes that are not negative, but got {sizes}.")
     return sizes
 
 
 def one_axis(name: str, axis: Any, ndim: int) -> int:
     """An axis of an array of rank `ndim`, checked and made non-negative."""
-    axis = static_int(name, axis, "an axis")
+    axis = int(static_int(name, axis, "an axis"))
     if not -ndim <= axis < ndim:
         valid = f"an axis from {-ndim} to {ndim - 1}" if ndim else "no axis for a scalar"
         raise located(np.exceptions.AxisError, f"{name}: expected {valid}, but got axis {axis}.")

@@ -24,7 +24,7 @@ BLOCK = 1 << 20
 
 
 def wants_blocks(size: int) -> bool:
-    return size > HUGE and current_trace.get() is None
+    return current_trace.get() is None and size > HUGE
 
 
 def _block(x: Array, corner: Shape, shape: Shape) -> Array:

@@ -24,6 +24,7 @@ from tracejit.trace.dtypes import COMPLEX, FLOAT16, FLOAT32, FLOAT64, FLOATING, 
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.errors.warnings import PerformanceWarning, warn
+from tracejit.trace.sizes import Dim, range_length, same, same_shape, slice_indices
 from tracejit.trace.tracing.tracer import full, literal_of
 from tracejit.trace.types import Shape
 
@@ -72,12 +73,12 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
     """The shape that these shapes broadcast to."""
     result: Shape = ()
     for shape in shapes:
-        if not result or shape == result:
+        if not result or same_shape(shape, result):
             result = shape
-        elif shape != result[len(result) - len(shape) :]:
+        elif not same_shape(shape, result[len(result) - len(shape) :]):
             extra = len(shape) - len(result)
             pairs = list(zip((1,) * extra + result, (1,) * -extra + shape))
-            if any(first != second and first != 1 and second != 1 for first, second in pairs):
+            if any(first != 1 and second != 1 and first != second for first, second in pairs):
                 raise located(
                     ValueError,
                     f"{name}: cannot broadcast the shapes {' and '.join(map(str, shapes))} together. "
@@ -126,7 +127,7 @@ def widened(x: Array) -> Array:
 
 def broadcast_in_dim(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
     """Broadcast `x` to `shape`. Its axes become the result's `axes`, which must increase."""
-    if x.type.shape == shape:
+    if same_shape(x.type.shape, shape):
         return x
     literal = literal_of(x)
     if literal is not None:
@@ -137,10 +138,12 @@ def broadcast_in_dim(x: Array, shape: Shape, axes: Sequence[int]) -> Array:
 def broadcasted(name: str, x: Array, shape: Shape) -> Array:
     """Broadcast `x` to `shape` by NumPy's rule."""
     own = x.type.shape
-    if own == shape:
+    if same_shape(own, shape):
         return x
     extra = len(shape) - len(own)
-    if extra < 0 or (own != shape[extra:] and any(size not in (1, n) for size, n in zip(own, shape[extra:]))):
+    if extra < 0 or (
+        not same_shape(own, shape[extra:]) and any(size not in (1, n) for size, n in zip(own, shape[extra:]))
+    ):
         raise located(
             ValueError,
             f"{name}: cannot broadcast the shape {own} to {shape}. "
@@ -157,8 +160,8 @@ def permuted(x: Array, order: Iterable[int]) -> Array:
 def sliced(x: Array, axis: int, start: int | None, stop: int | None, step: int = 1) -> Array:
     """`x[start:stop:step]` along one axis, for a positive step."""
     size = x.shape[axis]
-    start, stop, step = slice(start, stop, step).indices(size)
-    if len(range(start, stop, step)) == size:
+    start, stop, step = slice_indices(slice(start, stop, step), size)
+    if same(range_length(start, stop, step), size):
         return x
     return views.slice_axis(x, axis, start, max(start, stop), step)
 
@@ -186,7 +189,7 @@ def constant(value: Any, model: Array) -> Array:
 def conform(name: str, x: Any, kind: Kind, shape: Shape | None = None, borrow: bool = False) -> Array:
     """Convert an operand to an Array of this kind, and broadcast it to `shape` if one is given."""
     dtype, weak = kind
-    if not isinstance(x, Array):
+    if not isinstance(x, Array) and type(x) is not Dim:
         scalar = scalar_type(x)
         if scalar is not None and scalar[0] in dtypes.COMPLEX and dtype in dtypes.NUMBER:
             raise located(

@@ -51,6 +51,11 @@ def range_error(value: Any, check: Check, *params: tuple[str, Any]) -> Exception
     return ERRORS[check](value.item(), **dict(params))
 
 
+def sized_error(value: Any, size: Any, check: Check, *params: tuple[str, Any]) -> Exception:
+    """The same, where the size of the axis is dynamic."""
+    return range_error(value, check, ("size", size.item()), *params)
+
+
 def _check(name: str, limits: Callable[..., tuple[int, int]], error: Callable[..., Exception]) -> Check:
     def infer(x: ArrayType, **params: Any) -> list[ArrayType]:
         require_dtype(name, x, dtypes.INTEGER)

@@ -14,6 +14,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.sizes import range_length, same_shape
 from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
@@ -89,7 +90,7 @@ def linear(
 
 
 def _reshape_type(x: ArrayType, shape: Shape) -> ArrayType:
-    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+    if math.prod(shape) != x.size or any(size < 0 for size in shape):
         raise located(TypeError, f"reshape: cannot give the {x.size} elements of {x} the shape {shape}.")
     return x.with_shape(shape)
 
@@ -122,7 +123,7 @@ def _broadcast_type(x: ArrayType, shape: Shape, axes: Axes) -> ArrayType:
     result = x.with_shape(shape)
     require_axes("broadcast", result, axes)
     fits = len(axes) == x.ndim and all(size in (1, shape[axis]) for size, axis in zip(x.shape, axes))
-    if not fits or list(axes) != sorted(axes) or min(shape, default=0) < 0:
+    if not fits or list(axes) != sorted(axes) or any(size < 0 for size in shape):
         raise located(TypeError, f"broadcast: cannot place {x} at axes {axes} of the shape {shape}.")
     return result
 
@@ -172,7 +173,7 @@ def _slice_type(x: ArrayType, starts: Shape, stops: Shape, steps: Shape) -> Arra
             f"slice: expected 0 <= start <= stop <= size and a positive step for each axis of {x}, "
             f"but got starts {starts}, stops {stops} and steps {steps}.",
         )
-    return x.with_shape(len(range(start, stop, step)) for start, stop, step, _ in bounds)
+    return x.with_shape(range_length(start, stop, step) for start, stop, step, _ in bounds)
 
 
 def spread_length(count: int, interior: int) -> int:
@@ -205,7 +206,7 @@ def slice_axis(x: Array, axis: int, start: int, stop: int, step: int = 1) -> Arr
 
 
 def _pad_type(x: ArrayType, padding: Padding) -> ArrayType:
-    if len(padding) != x.ndim or any(min(amounts) < 0 for amounts in padding):
+    if len(padding) != x.ndim or any(n < 0 for amounts in padding for n in amounts):
         raise located(
             ValueError,
             f"pad: expected (before, after, between), none negative, for each axis of {x}, "
@@ -306,4 +307,4 @@ def stretched(x: Array, shape: Shape) -> Array:
 def reshaped(x: Array, shape: Iterable[int]) -> Array:
     """`reshape`, which records nothing if the shape stays."""
     shape = tuple(shape)
-    return x if x.type.shape == shape else reshape(x, shape=shape)
+    return x if same_shape(x.type.shape, shape) else reshape(x, shape=shape)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.decorator import jit
 from tracejit.control_flow import cond, scan
 from tracejit.numpy.arguments import require_rank
 from tracejit.numpy.elementwise.logic import where

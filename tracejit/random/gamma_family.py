@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.autodiff.derivatives import jvp
-from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.decorator import jit
 from tracejit.control_flow import while_loop
 from tracejit.control_flow.loops import each_element
 from tracejit.lax.gamma import digamma

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracejit.api.arguments import Function, argument_numbers, as_arrays, describe_argument, name_of, wraps
 from tracejit.api.devices import option_for_each_leaf
-from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.decorator import jit
 from tracejit.primitives.views import replaced, reshaped
 from tracejit.runtime.devices import Device
 from tracejit.runtime.mpi.ranks import process_count

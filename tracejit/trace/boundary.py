@@ -57,6 +57,11 @@ array_rules = Hook()
 """`compat` applies JAX's rules here, to the operators and methods that give arrays."""
 
 
+def in_library() -> bool:
+    """Whether the package's code is running, and not the user's."""
+    return _thread.side.in_library
+
+
 def follows_jax() -> bool:
     """Whether `compat.install()` has given this process JAX's rules."""
     return array_rules.intercept is not None

@@ -12,6 +12,7 @@ import numpy as np
 from tracejit.runtime.process.forks import registry_lock
 from tracejit.trace import dtypes
 from tracejit.trace.errors import limits, located
+from tracejit.trace.sizes import Dim
 
 Shape = tuple[int, ...]
 
@@ -32,11 +33,14 @@ class ArrayType:
         if found is not None:
             return found
         made = super().__new__(cls)
-        made.shape, made.dtype = tuple(map(int, shape)), dtypes.canonical(dtype)
+        made.shape, made.dtype = (
+            tuple([n if type(n) is Dim else int(n) for n in shape]),
+            dtypes.canonical(dtype),
+        )
         made.ndim, made.size = len(shape), math.prod(made.shape)
         if made.ndim > limits.MAX_RANK:
             raise limits.too_many_axes("shape", f"{made.ndim}. Merge some with reshape")
-        if made.nbytes >= limits.MAX_BYTES:
+        if type(made.size) is not Dim and made.nbytes >= limits.MAX_BYTES:
             raise located(MemoryError, f"cannot allocate {made.nbytes:,} bytes for an array of {made}.")
         with registry_lock:
             return _interned.setdefault((made.shape, made.dtype), made)
@@ -61,4 +65,4 @@ class ArrayType:
         return ArrayType((count, *self.shape), self.dtype)
 
     def __repr__(self) -> str:
-        return f"{dtypes.name(self.dtype)}[{','.join(map(str, self.shape))}]"
+        return f"{dtypes.name(self.dtype)}[{','.join(map(repr, self.shape))}]"

@@ -33,6 +33,7 @@ from tracejit.trace.lists import (
 )
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import definition_of, stage
+from tracejit.trace.sizes import hint
 from tracejit.trace.tracing.interpreter import evaluate, interpret, replay
 from tracejit.trace.tracing.tracer import from_literal, zeros
 from tracejit.transforms.autodiff.jvp import is_float
@@ -204,8 +205,8 @@ def _scan(
     batched, flags = batch_program(
         body, fixed + carried + rows, size, carried + (False,) * (len(body.outputs) - carries)
     )
-    fills_vectors = size >= 2 * control.MIN_LANES and all(
-        x.size <= control.SMALL_ARRAY for x in body.input_types[: consts + carries]
+    fills_vectors = hint(size) >= 2 * control.MIN_LANES and all(
+        hint(x.size) <= control.SMALL_ARRAY for x in body.input_types[: consts + carries]
     )
     one_at_a_time = (fills_vectors or not carries) and control.is_small(body)
     if size and (one_at_a_time or (carries and _would_copy(body, batched, consts + carries))):
@@ -227,13 +228,15 @@ def _would_copy(body: Program, batched: Program, count: int) -> bool:
     That happens where elements take different paths, and it would make the loop's time, or its gradient's,
     quadratic. `count` is the number of consts and carries.
     """
-    pairs = [(x.size, y.size) for x, y in zip(body.input_types[:count], batched.input_types) if x != y]
+    pairs = [
+        (hint(x.size), hint(y.size)) for x, y in zip(body.input_types[:count], batched.input_types) if x != y
+    ]
     largest, whole = max(pairs, default=(0, 0))
     touched = lambda program: control.largest_touched(predicate_updates(program), skips_rare=True)
     if largest <= control.SMALL_ARRAY or _CARRY_SHARE * touched(body) > largest:
         return False
     return touched(batched) >= whole or any(
-        equation.primitive is control.scan and not equation.params["carries"] and x.type.size >= whole
+        equation.primitive is control.scan and not equation.params["carries"] and hint(x.type.size) >= whole
         for equation in batched.all_equations()
         for x in (*equation.inputs, *equation.outputs)
     )

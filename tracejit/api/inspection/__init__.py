@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import operator
 import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
@@ -38,6 +37,7 @@ from tracejit.trace.boundary import as_user, follows_jax
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Names, Program
 from tracejit.trace.pytrees import pytree
+from tracejit.trace.sizes import as_size
 from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
@@ -70,7 +70,7 @@ class ShapeDtypeStruct:
             raise located(ValueError, "ShapeDtypeStruct: expected a dtype, but got None.")
         if not isinstance(shape, Iterable):
             raise located(TypeError, f"ShapeDtypeStruct: shape must be a tuple of sizes, but got {shape!r}.")
-        sizes = tuple(n if isinstance(n, UnknownSize) else operator.index(n) for n in shape)
+        sizes = tuple(n if isinstance(n, UnknownSize) else as_size(n) for n in shape)
         if any(type(n) is int and n < 0 for n in sizes):
             raise located(ValueError, f"ShapeDtypeStruct: sizes cannot be negative, but got {sizes}.")
         is_float0 = isinstance(dtype, np.dtype) and dtype == dtypes.FLOAT0
@@ -108,7 +108,7 @@ class ShapeDtypeStruct:
 
     @property
     def type(self) -> ArrayType:
-        shape = tuple(map(operator.index, self.shape))
+        shape = tuple(map(as_size, self.shape))
         return ArrayType(shape, dtypes.BOOL if self.dtype == dtypes.FLOAT0 else self.dtype)
 
     @property

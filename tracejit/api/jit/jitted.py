@@ -1,4 +1,4 @@
-"""`jit`: trace once for each signature, compile, and call."""
+"""A jitted function: trace once for each signature, compile, and call."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import dataclasses
 import functools
 import inspect
 import weakref
-from collections.abc import Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from tracejit.api import float0
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import (
     MAKE_STATIC,
@@ -20,13 +18,12 @@ from tracejit.api.arguments import (
     describe_argument,
     name_of,
     positional_names,
-    wraps,
 )
 from tracejit.api.debugging.retracing import require_same_trace
 from tracejit.api.jit import stateful
 from tracejit.api.jit.donation import usable_donations
 from tracejit.api.jit.fastpath import MISS, FastPath, write_fast_path
-from tracejit.api.jit.recompiles import CompileHistory, Signature, nearest, outdated
+from tracejit.api.jit.recompiles import Change, CompileHistory, Signature, nearest, outdated
 from tracejit.api.named_axes import summed_axes
 from tracejit.api.refs import ref_positions, with_parameters, with_refs, with_values
 from tracejit.api.tracing import Spec, Traced, note_call, spec_of, trace_function
@@ -51,7 +48,6 @@ from tracejit.trace.arrays.placement import hooks, is_plain, pinned
 from tracejit.trace.arrays.scalars import origin_of, standing_for
 from tracejit.trace.boundary import as_library, as_user, follows_jax
 from tracejit.trace.errors import located
-from tracejit.trace.errors.tracebacks import shorten
 from tracejit.trace.observation import tell, unobserved
 from tracejit.trace.pytrees import pytree, registry
 from tracejit.trace.pytrees.pytree import PyTreeDef
@@ -98,7 +94,7 @@ class CallArguments:
 
 
 @dataclasses.dataclass
-class _CachedTrace:
+class CachedTrace:
     traced: Traced
     guards: Guards
     captured: list[Array | Borrowed]
@@ -155,7 +151,7 @@ class Jitted:
     ) -> None:
         self.function, self.static, self.donated = function, static, donated
         self.name = f"jit({name_of(function)})"
-        self.entries: dict[Signature, list[_CachedTrace]] = {}
+        self.entries: dict[Signature, list[CachedTrace]] = {}
         """For each signature, the latest trace first."""
         self.clear()
         caches.owners.add(self)
@@ -259,14 +255,19 @@ class Jitted:
                 ) from None
         return tuple((place, hashable_key(value)) for place, value in arguments.static.items())
 
-    def entry_for(
-        self, arguments: CallArguments, arrays: Sequence[Array]
-    ) -> tuple[_CachedTrace, list[Array]]:
+    def entry_for(self, arguments: CallArguments, arrays: Sequence[Array]) -> tuple[CachedTrace, list[Array]]:
         """A trace that holds for this call, and the values that it captures."""
-        specs, roots = tuple(map(spec_of, arrays)), arguments.roots
+        key = self.signature(arguments, arrays, tuple(map(spec_of, arrays)))
+        if (found := self.find(key, arguments)) is not None:
+            return found
+        self.note_miss(key, arguments)
+        return self.traced_anew(key, arguments)
+
+    def signature(
+        self, arguments: CallArguments, arrays: Sequence[Array], specs: tuple[Spec, ...]
+    ) -> Signature:
         settings = [item for item in config.values().items() if item[0] not in UNTRACED]
-        settings.append(("shardings", hooks.nominal.of(arguments.leaves) if hooks.nominal else ()))
-        key = Signature(
+        return Signature(
             arguments.structure,
             arguments.orders,
             specs,
@@ -276,34 +277,53 @@ class Jitted:
             tuple(arguments.static.values()),
             tuple(map(origin_of, arguments.leaves)) if self.depends_on_origins else (),
             arguments.refs,
-            float0.positions(arguments.leaves),
         )
-        variants = self.entries.get(key, [])
-        for entry in variants:
+
+    def find(self, key: Signature, arguments: CallArguments) -> tuple[CachedTrace, list[Array]] | None:
+        roots = arguments.roots
+        for entry in self.entries.get(key, ()):
             values = entry.guards.check(roots)
             if values is not None and entry.traced.fits_variables() and entry.guards.deferred_hold():
                 tell("include", entry.guards, values)
                 self.misses = 0
                 if config.debug_mode:
-                    fresh, fresh_values, _ = self._record(arguments, specs)
+                    fresh, fresh_values, _ = self._record(arguments, key.specs)
                     require_same_trace(
                         self.name, entry.with_captures(values), fresh.with_captures(fresh_values)
                     )
                 return entry, captured_values(entry.captured, values)
+        return None
+
+    def note_miss(
+        self, key: Signature, arguments: CallArguments, changes: list[Change] | None = None
+    ) -> None:
+        """The function is about to be traced, because of these `changes` if the caller knows them."""
+        variants, roots = self.entries.get(key, []), arguments.roots
         pytree.require_shallow(arguments.structure, self.name)
         if variants:  # a second miss may be due to a write by a call that was not observed
             self.misses += 1
             self.speculates &= self.misses < 2 and not variants[0].guards.fail_speculatively(roots)
         self.history.note(
-            specs,
+            key.specs,
             lambda: (
-                outdated(variants[0].guards, roots) if variants else nearest(key, self.entries, self.function)
+                outdated(variants[0].guards, roots)
+                if variants
+                else changes or nearest(key, self.entries, self.function)
             ),
             is_outdated=bool(variants),
         )
-        entry, values, is_complete = self._record(arguments, specs)
+
+    def traced_anew(
+        self, key: Signature, arguments: CallArguments, finish: Callable[..., None] | None = None
+    ) -> tuple[CachedTrace, list[Array]]:
+        """The new trace is kept unless `finish(entry, arguments, captured values)` raises."""
+        variants = self.entries.get(key, [])
+        entry, values, is_complete = self._record(arguments, key.specs)
+        captured = captured_values(entry.captured, values)
+        if finish:
+            finish(entry, arguments, captured)
         if variants:
-            self.forget_fast_paths()  # they would keep the old values alive
+            self._forget_fast_paths()  # they would keep the old values alive
         if entry.traced.reusable and is_complete:
             if entry.traced.depends_on_origins:
                 self.depends_on_origins = True
@@ -311,11 +331,9 @@ class Jitted:
             self.entries[key] = [entry, *[x for x in variants if x.is_worth_keeping()][: _VARIANTS - 1]]
             for old in list(self.entries)[:-_SIGNATURES]:  # a copy, since other threads may be adding theirs
                 self.entries.pop(old, None)
-        return entry, captured_values(entry.captured, values)
+        return entry, captured
 
-    def _record(
-        self, arguments: CallArguments, specs: Sequence[Spec]
-    ) -> tuple[_CachedTrace, list[Any], bool]:
+    def _record(self, arguments: CallArguments, specs: Sequence[Spec]) -> tuple[CachedTrace, list[Any], bool]:
         """A new trace, the values of its guards, and whether all that it read was seen."""
         roots = arguments.roots
         known: dict[int | str, str] = dict(enumerate(positional_names(self.function) if self.static else ()))
@@ -329,7 +347,7 @@ class Jitted:
             held = [*map(copy_from_numpy, constants), *traced.captured]
             traced = dataclasses.replace(traced, program=program, captured=held)
         traced, captured = borrow_captures(traced, reading)
-        return _CachedTrace(traced, reading.guards, captured), reading.values, reading.record.is_complete
+        return CachedTrace(traced, reading.guards, captured), reading.values, reading.record.is_complete
 
     def call_another_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for path in self.recent[1:]:
@@ -386,65 +404,3 @@ class Jitted:
         return pytree.unflatten(
             traced.returned, self.history.run_timing_guards(entry.guards, arguments.roots, run)
         )
-
-
-def jit(
-    fun: Function | None = None,
-    /,
-    *,
-    static_argnums: int | Sequence[int] | None = None,
-    static_argnames: str | Iterable[str] | None = None,
-    donate_argnums: int | Sequence[int] | None = None,
-    donate_argnames: str | Iterable[str] | None = None,
-    keep_unused: bool = False,
-    inline: bool = False,
-) -> Any:
-    """Compile a function to native code, once for each combination of shapes and dtypes.
-
-    Static arguments are ordinary Python values, which must be hashable; each new value compiles
-    again. A donated argument's memory may be reused for a result, and the array cannot be used
-    afterwards. Each call sees the present values of the globals, closure variables, attributes, items
-    and arrays that the function reads, and traces again if it must. `keep_unused` and `inline` change
-    nothing: nested calls are always inlined.
-    Without `fun`, this returns a decorator.
-    """
-    if fun is None:
-        return functools.partial(
-            jit,
-            static_argnums=static_argnums,
-            static_argnames=static_argnames,
-            donate_argnums=donate_argnums,
-            donate_argnames=donate_argnames,
-        )
-
-    if isinstance(fun, staticmethod):
-        raise located(TypeError, "jit: it would undo @staticmethod. Put @staticmethod above @jit.")
-    if inspect.isgeneratorfunction(fun):
-        raise located(
-            TypeError, f"jit: {name_of(fun)} is a generator, which cannot be traced. Return a list."
-        )
-
-    @wraps(fun, "jit", guarded=False)  # a public wrapper would cost a fifth of a small call
-    def jitted(*args: Any, **kwargs: Any) -> Any:
-        try:
-            result = state.fast_path(args, kwargs)
-            return state.call_another_signature(args, kwargs) if result is MISS else result
-        except Exception as error:
-            shorten(error)
-            raise
-
-    static = select_arguments(fun, static_argnums, static_argnames, "static")
-    donated = select_arguments(fun, donate_argnums, donate_argnames, "donate")
-    if static & donated:
-        raise located(
-            ValueError, f"jit: an argument cannot be both static and donated, but {set(static & donated)} is."
-        )
-    state = Jitted(fun, static, donated)
-    jitted_functions[jitted] = weakref.ref(state)
-    jitted.clear_cache = state.clear  # type: ignore[attr-defined]
-    return jitted
-
-
-def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
-    """Inside this `with` block nothing compiles: jitted functions run as plain Python, on NumPy."""
-    return config.override(disable_jit=disable)

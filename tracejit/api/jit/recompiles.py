@@ -190,6 +190,10 @@ class CompileHistory:
             )
         return results
 
+    def log(self, fact: str, source: Source | None = None) -> None:
+        if config.log_compiles:
+            _logger.warning("%s %s\n  at %s", self.name, fact, (source or user_source()).describe())
+
     def note(self, specs: Iterable[Spec], changes: Callable[[], list[Change]], is_outdated: bool) -> None:
         """The function is about to be traced. `changes` says what is new about the call.
 

@@ -114,9 +114,15 @@ def _refusing_lost_writes(invoke: Invoke, operands: list[Any], targets: Sequence
     return results
 
 
-def bind(traced: Traced, operands: Sequence[Any], donated: Sequence[int]) -> Invoke:
-    """The compiled function of captured values and arguments like these. It returns None for any others."""
+def bind(traced: Traced, operands: Sequence[Any], donated: Sequence[int], at_once: bool = False) -> Invoke:
+    """The compiled function of captured values and arguments like these. It returns None for any others.
+
+    With `at_once`, all compiling is done now, and it is for the CPU alone.
+    """
     if traced.reads or traced.parameters:
-        return _Stateful(traced, operands, donated)
+        call = _Stateful(traced, operands, donated)
+        if at_once:
+            call.bound = {True: call._bind(True), False: (None, lambda *operands: None)}
+        return call
     weak = [x.weakness for x in operands]
     return dispatch.bind(traced.program, is_plain(operands), weak, traced.weak, donated)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tracejit.execution import caches
-from tracejit.execution.backends import compilation, interface
+from tracejit.execution.backends import any_size, compilation, interface
 from tracejit.execution.backends.interface import Compiler, Donated, Invoke, Pass, Requirements, Run
 from tracejit.execution.code_cache import CompiledCode
 from tracejit.primitives.higher_order.callbacks import Raiser
@@ -29,6 +29,7 @@ from tracejit.trace.arrays.placement import ROUTED_CLASSES, Placed, Residence, c
 from tracejit.trace.dtypes import Weakness
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.sizes import hint
 
 if TYPE_CHECKING:
     from tracejit.kernels.ir.steps import StepBlock
@@ -60,7 +61,7 @@ def _system(target: Target) -> list[str]:
 
 def large_inputs(program: Program, numbers: Sequence[int]) -> Donated:
     """Those of these inputs that are large enough to have memory of their own."""
-    return tuple(number for number in numbers if program.inputs[number].type.nbytes >= POOLED_BYTES)
+    return tuple(number for number in numbers if hint(program.inputs[number].type.nbytes) >= POOLED_BYTES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,9 +161,15 @@ def bind(
 ) -> Invoke:
     """The compiled Program, as a native function of pinned, plain arrays. See `dispatch.bind`."""
     overwritten = large_inputs(program, [*donated, *lent])
-    invoke = compilation.executable_for(program, BACKEND, overwritten).bind(
-        Concrete, list(zip(program.input_types, weak_inputs)), list(zip(program.output_types, weak_outputs))
-    )
+    invoke: Invoke
+    if (scope := any_size.scope_of(program)) is not None:
+        program = any_size.taking_sizes(program, scope)
+        executable = compilation.executable_for(program, BACKEND, overwritten)
+        invoke = any_size.AnySize(executable, program, scope, weak_inputs, weak_outputs)
+    else:
+        arguments, results = zip(program.input_types, weak_inputs), zip(program.output_types, weak_outputs)
+        executable = compilation.executable_for(program, BACKEND, overwritten)
+        invoke = executable.bind(Concrete, list(arguments), list(results))
     invoke = compilation.releasing_on_failure(program, invoke)
     return functools.partial(_donating, invoke, donated, overwritten) if donated or lent else invoke
 

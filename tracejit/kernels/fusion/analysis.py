@@ -16,15 +16,17 @@ from tracejit.primitives.higher_order import control
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.primitives.products import dot_general
+from tracejit.primitives.sizes import size_value
 from tracejit.primitives.windows import windows
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.sizes import hint
 
 _STRUCTURAL = {
     *(views.broadcast, views.concatenate, views.iota, views.pad, views.reshape, views.reverse),
     *(views.static_slice, views.transpose, windows, indexing.gather, indexing.scatter, compensated_scatter),
     *(*reductions.COMBINERS, reductions.cumulative, dot_general),
-    *(control.cond, control.scan, control.while_loop, callback, foreign_call),
+    *(control.cond, control.scan, control.while_loop, callback, foreign_call, size_value),
 }
 """The primitives that fusion has code for, besides the element-wise ones."""
 _ANCESTOR_BITS = 1021
@@ -108,7 +110,9 @@ class Analysis:
                 if is_only_use and operand in fusible and operand.type.size == result.type.size:
                     is_inlined = recomputed and producer.reads.keys() != {operand}
                     made.replaces += producer.replaces if is_inlined else nbytes
-                made.ancestors |= producer.ancestors if operand.type.size >= result.type.size else 0
+                made.ancestors |= (
+                    producer.ancestors if hint(operand.type.size) >= hint(result.type.size) else 0
+                )
         return costs
 
 

@@ -14,6 +14,7 @@ from tracejit.primitives.higher_order import control
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.trace.ir.program import Equation, Program, Var
+from tracejit.trace.sizes import estimating, hint
 
 Fuse = Callable[[Program, FusionOptions], steps.StepBlock]
 
@@ -38,7 +39,9 @@ def step_for(
     shared = [stored.require(x, number, equation) for x in equation.inputs], results, sources
     if primitive is control.scan:
         is_parallel = not options.in_lanes and params["carries"] == 0
-        in_lanes = is_parallel and params["length"] >= options.min_lanes and control.is_small(params["body"])
+        in_lanes = (
+            is_parallel and hint(params["length"]) >= options.min_lanes and control.is_small(params["body"])
+        )
         in_tasks = is_parallel and not in_lanes and options.shares_steps and _is_shareable(equation)
         inner = dataclasses.replace(
             options, in_lanes=options.in_lanes or in_lanes, shares_steps=options.shares_steps and not in_tasks
@@ -56,6 +59,7 @@ def step_for(
     return steps.HostCall(*shared, params["function"], types[1:], params["results"])
 
 
+@estimating
 def _is_shareable(scan: Equation) -> bool:
     """Whether threads should share a scan's steps. A large step is better shared kernel by kernel."""
     if scan.params["length"] < 2 or scan.effects:

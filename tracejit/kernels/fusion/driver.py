@@ -29,6 +29,7 @@ from tracejit.kernels.verifier import verify
 from tracejit.kernels.verifier.structure import check_block
 from tracejit.primitives import indexing, reductions, views
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
+from tracejit.trace.sizes import hint, structurally
 from tracejit.trace.types import Shape
 
 _SIBLING_WINDOW = 8
@@ -37,6 +38,7 @@ _FILLED_SHARE = 8
 """A table is filled whole if it has at most this many elements for each one that is read."""
 
 
+@structurally
 def fuse(program: Program, options: groups.FusionOptions) -> StepBlock:
     """The kernels and control steps of a Program."""
     analysis = Analysis(program, options)
@@ -157,7 +159,7 @@ class _Walk:
         loops, at = nest(shape)
         domain, sibling = shape, None
         if not is_tiled and not heuristics.precedes_update(analysis, equation):
-            domain += (contraction.length,) if contraction and contraction.length > SHORT_AXIS else ()
+            domain += (contraction.length,) if contraction and hint(contraction.length) > SHORT_AXIS else ()
             sibling = self._sibling(result, domain, loops, ready_before)
         if first_use > deadline and len(earliest) == 1 and self._joins(equation, earliest[0]):
             request = earliest[0]
@@ -202,8 +204,11 @@ class _Walk:
         inner = views.other_axes(len(shape), outer)
         if not contraction.kept or result.type.size == 1:
             # A total takes its last axis as rows, so that it can share a kernel with work on rows.
-            long = [axis for axis in outer if shape[axis] > 1]
-            if len(long) > 1 and contraction.size // shape[long[-1]] >= heuristics.MIN_ACCUMULATED_ROWS:
+            long = [axis for axis in outer if shape[axis] != 1]
+            if (
+                len(long) > 1
+                and hint(contraction.size) // hint(shape[long[-1]]) >= heuristics.MIN_ACCUMULATED_ROWS
+            ):
                 outer, inner = [axis for axis in outer if axis != long[-1]], (long[-1],)
         loops, at = nest(tuple(shape[axis] for axis in outer))
         all_loops, inner_at = nest(tuple(shape[axis] for axis in inner), loops)
@@ -259,7 +264,7 @@ class _Walk:
         at = (*others[:axis], along, *others[axis:])
         value = self._operand(x, Request(group, loops, at), equation)
         store = PendingStore(self.stored.buffer(result), index.flatten(at, shape), value, loops)
-        if length > 1:
+        if length != 1:
             store = store._replace(mode=StoreMode.RUNNING, combine=ops.BY_NAME[equation.params["combine"]])
         group.stores.append(store)
         return group
@@ -294,7 +299,7 @@ class _Walk:
         if equation.primitive is not indexing.scatter or result in self.analysis.program.outputs:
             return False
         same = {"axes": equation.params["axes"], "sizes": sizes}
-        return result.type.size > _FILLED_SHARE * updates.type.size and all(
+        return hint(result.type.size) > _FILLED_SHARE * hint(updates.type.size) and all(
             user.primitive is indexing.gather and user.inputs == (result, *starts) and user.params == same
             for user in self.analysis.users[result]
         )

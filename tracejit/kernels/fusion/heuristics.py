@@ -17,6 +17,7 @@ from tracejit.primitives import indexing, views
 from tracejit.primitives.products import dot_general
 from tracejit.trace.dtypes import BOOL, FLOAT32
 from tracejit.trace.ir.program import Atom, Equation, Var
+from tracejit.trace.sizes import estimating, is_dynamic
 from tracejit.trace.types import Shape
 
 SMALL = 32 * 1024
@@ -51,6 +52,7 @@ def is_too_deep(at: Sequence[Expr]) -> bool:
     return any(position.depth > _MAX_INDEX_DEPTH for position in at)
 
 
+@estimating
 def precedes_update(analysis: Analysis, equation: Equation) -> bool:
     """A small read of an array that is updated is made at once, so that the update can be in place."""
     if equation.primitive is not indexing.gather and equation.primitive is not views.static_slice:
@@ -59,6 +61,7 @@ def precedes_update(analysis: Analysis, equation: Equation) -> bool:
     return analysis.base(source) in analysis.updated and _SMALL_READ_SHARE * size <= source.type.size
 
 
+@estimating
 def why_not_inlined(analysis: Analysis, equation: Equation, requests: Collection[Request]) -> Reason | None:
     """None if the equation should be computed wherever it is wanted. See also `misfit`, for one request."""
     (result,), primitive = equation.outputs, equation.primitive
@@ -110,6 +113,7 @@ def _worth_recomputing(value: Var, producer: ProducerCost, evaluations: int) -> 
     return producer.cost <= CHEAP and evaluations <= _MAX_RECOMPUTATIONS * size and reads_little
 
 
+@estimating
 def frees_operand(
     analysis: Analysis,
     equation: Equation,
@@ -131,6 +135,7 @@ def frees_operand(
     return computed and x.type.dtype.itemsize >= FLOAT32.itemsize and first_use < soon <= last_other_use
 
 
+@estimating
 def misfit(analysis: Analysis, equation: Equation, request: Request) -> Reason | None:
     """None if the group that makes a request has a place for the equation."""
     if equation.primitive.family == "view" and equation.primitive is not views.concatenate:
@@ -171,12 +176,13 @@ def _can_be_epilogue(request: Request, matmul: Equation) -> bool:
     group, shape = request.group, matmul.outputs[0].type.shape
     if group.has_matmul or group.reductions or not group.uniform or request.loops != group.loops:
         return False
-    places = {position: axis for axis, position in enumerate(request.at) if shape[axis] > 1}
+    places = {position: axis for axis, position in enumerate(request.at) if shape[axis] != 1}
     whole = len(places) == len(squeezed(shape)) and all(p.size == shape[axis] for p, axis in places.items())
     batch_axes = len(matmul.params["batch"][0])
     return whole and set(places) == set(group.loops) and places[group.loops[-1]] >= batch_axes
 
 
+@estimating
 def accumulated_axes(contraction: Contraction, options: FusionOptions) -> int:
     """How many of a contraction's outermost axes are reduced, if a pass that accumulates them is best.
 
@@ -185,12 +191,18 @@ def accumulated_axes(contraction: Contraction, options: FusionOptions) -> int:
     """
     if not options.accumulates or options.in_lanes or contraction.size <= SMALL:
         return 0
-    kept = [axis for axis in contraction.kept if contraction.shape[axis] > 1]
+    kept = [axis for axis in contraction.kept if contraction.shape[axis] != 1]
     leading = min(kept, default=len(contraction.shape))
-    rows, results = math.prod(contraction.shape[:leading]), contraction.size // contraction.length
-    return leading if rows >= MIN_ACCUMULATED_ROWS and results <= SMALL // 2 else 0
+    rows, results = (
+        math.prod(contraction.shape[:leading]),
+        math.prod(contraction.shape[axis] for axis in kept),
+    )
+    return (
+        leading if rows >= MIN_ACCUMULATED_ROWS and results <= SMALL // 2 and not is_dynamic(results) else 0
+    )
 
 
+@estimating
 def shares_loops(group: FusionGroup, loops: Axes) -> bool:
     """Whether a store over `loops` can be in the group: its outer loop is the same, or both are unrolled."""
     if group.has_matmul:

@@ -15,6 +15,7 @@ from tracejit.kernels.ir.index import Index
 from tracejit.kernels.lowering import IDENTITY, Elementwise, Reduction, Selection, literal_value, view_reads
 from tracejit.primitives import elementwise, indexing, views
 from tracejit.trace.ir.program import Atom, Equation, Literal, Var
+from tracejit.trace.sizes import hint
 from tracejit.trace.types import Shape
 
 _MAX_PEEK_DEPTH = 24
@@ -72,7 +73,7 @@ class Inliner:
             left, right = (self._peek(x, at, group, equation, False) for x, at in contraction.reads(point))
             product = steps.matmul(over, left, right, equation.params.get("tf32", False))
             return Recipe(Selection((), product), ())
-        group.reductions += contraction.length > SHORT_AXIS
+        group.reductions += hint(contraction.length) > SHORT_AXIS
         # What is read inside a loop that hides one of the kernel's is not one element to each point.
         group.uniform &= set(over).isdisjoint(group.loops)
         return self.reduction(equation, Request(group, loops, point), over)
@@ -82,7 +83,7 @@ class Inliner:
         contraction = self._analysis.contractions[equation]
         reads = contraction.reads(inside.at)
         for x, _ in reads:
-            is_vector = isinstance(x, Var) and SHORT_AXIS**2 < x.type.size < contraction.size
+            is_vector = isinstance(x, Var) and SHORT_AXIS**2 < hint(x.type.size) < hint(contraction.size)
             if is_vector and self._analysis.costs[x].cost > _FREE_VECTOR_COST:
                 self._stored.require(x, inside.group.number, equation, Reason.VECTOR_OPERAND)
         return Recipe(Reduction(contraction.combine, over), self._want_all(reads, inside, equation))

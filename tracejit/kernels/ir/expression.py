@@ -26,6 +26,7 @@ import numpy as np
 
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.ops import BOOL, COMPARISONS, INDEX, Op
+from tracejit.trace.sizes import Dim, at_most
 
 Namer = Callable[[Any], str]
 """Gives the name that a buffer is printed with."""
@@ -208,6 +209,20 @@ class Constant(Expr):
         return str(self.dtype.type(self.value))
 
 
+class DynamicSize(Expr):
+    """An index that is fixed during a call, and not before. Both its bounds are that size."""
+
+    __slots__ = ("known_as",)
+    known_as: int
+
+    def spell(self, args: Sequence[str], name: Namer) -> str:
+        return spell_size(self.known_as)
+
+
+def spell_size(size: int) -> str:
+    return f"({size!r})" if " " in repr(size) else repr(size)
+
+
 class Cast(Expr):
     __slots__ = ("exact",)
     exact: bool
@@ -225,6 +240,8 @@ class Lookup(Expr):
 def constant(value: Any, dtype: Any) -> Expr:
     """A constant. An integer too wide for the dtype wraps, so bit masks can be written in hex."""
     dtype = np.dtype(dtype)
+    if type(value) is Dim:
+        return cast(DynamicSize.intern(ops.CONSTANT, INDEX, (), (value,), (value, value)), dtype)
     if dtype.kind in "iu":
         low, high = _INTEGER_RANGES[dtype]
         value = (int(value) - low) % (high - low + 1) + low
@@ -258,11 +275,10 @@ def apply(op: Op, *operands: Operand) -> Expr:
 
 
 def _compare_by_bounds(op: Op, x: Expr, y: Expr) -> bool | None:
-    if op is ops.LT:
-        return True if x.high < y.low else False if x.low >= y.high else None
-    if op is ops.LE:
-        return True if x.high <= y.low else False if x.low > y.high else None
-    if x is y or x.high < y.low or y.high < x.low:
+    if op is ops.LT or op is ops.LE:
+        gap = int(op is ops.LT)
+        return True if at_most(x.high + gap, y.low) else False if at_most(y.high + 1 - gap, x.low) else None
+    if x is y or at_most(x.high + 1, y.low) or at_most(y.high + 1, x.low):
         return (x is y) == (op is ops.EQ)
     return None
 
@@ -323,7 +339,7 @@ def cast(x: Expr, dtype: Any) -> Expr:
         if isinstance(x, Constant):
             return constant(x.low, dtype)
         low, high = _INTEGER_RANGES[dtype]
-        if low <= x.low and x.high <= high:
+        if at_most(low, x.low) and at_most(x.high, high):
             if isinstance(x, Cast) and x.exact:
                 return cast(x.args[0], dtype)
             return Cast.intern(ops.CAST, dtype, (x,), (True,), (x.low, x.high))

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable, Sequence
 
 from tracejit.kernels.ir import ops
-from tracejit.kernels.ir.expression import INDEX, TRUE, Constant, Expr, Namer, apply, constant
+from tracejit.kernels.ir.expression import INDEX, TRUE, Constant, Expr, Namer, apply, constant, spell_size
 from tracejit.kernels.ir.ops import Op
+from tracejit.trace.sizes import Dim, at_most, ceil_div, divides, hint, is_dynamic, is_nonnegative, same
 
 Index = tuple[Expr, ...]
 Terms = dict[Expr, int]
@@ -39,8 +40,10 @@ class Affine(Expr):
     offset: int
 
     def spell(self, args: Sequence[str], name: Namer) -> str:
-        terms = [{1: x, -1: f"-{x}"}.get(n, f"{n}*{x}") for x, n in zip(args, self.multiples)]
-        return " + ".join(terms + [str(self.offset)] * bool(self.offset)).replace("+ -", "- ")
+        terms = [
+            {"1": x, "-1": f"-{x}"}.get(repr(n), f"{spell_size(n)}*{x}") for x, n in zip(args, self.multiples)
+        ]
+        return " + ".join(terms + [repr(self.offset)] * (not same(self.offset, 0))).replace("+ -", "- ")
 
 
 class IndexDivision(Expr):
@@ -50,7 +53,7 @@ class IndexDivision(Expr):
     divisor: int
 
     def spell(self, args: Sequence[str], name: Namer) -> str:
-        return f"{args[0]} {self.op.symbol} {self.divisor}"
+        return f"{args[0]} {self.op.symbol} {spell_size(self.divisor)}"
 
 
 class Clamp(Expr):
@@ -60,7 +63,7 @@ class Clamp(Expr):
     limit: int
 
     def spell(self, args: Sequence[str], name: Namer) -> str:
-        return f"clamp({args[0]}, 0, {self.limit})"
+        return f"clamp({args[0]}, 0, {self.limit!r})"
 
 
 def loop_axis(name: int | str, size: int) -> Expr:
@@ -79,7 +82,7 @@ def name_of(axis: Expr) -> int | str:
 
 
 def spell_loops(axes: Iterable[Expr]) -> str:
-    return ", ".join(f"{axis!r} < {axis.size}" for axis in axes)
+    return ", ".join(f"{axis!r} < {axis.size!r}" for axis in axes)
 
 
 def extent(axes: Iterable[Expr]) -> int:
@@ -88,14 +91,14 @@ def extent(axes: Iterable[Expr]) -> int:
 
 
 def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+    return ceil_div(size, unit) * unit
 
 
 def terms_of(x: Expr) -> tuple[Terms, int]:
     """(multiples, constant) such that x = constant + the sum of operand * multiple."""
     if isinstance(x, Affine):
         return dict(zip(x.args, x.multiples)), x.offset
-    return ({}, x.low) if isinstance(x, Constant) else ({x: 1}, 0)
+    return ({}, x.low) if x.op is ops.CONSTANT else ({x: 1}, 0)
 
 
 def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
@@ -111,7 +114,7 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         else:
             terms[part] = terms.get(part, 0) + multiple
     if 0 in terms.values():
-        terms = {operand: multiple for operand, multiple in terms.items() if multiple}
+        terms = {operand: multiple for operand, multiple in terms.items() if multiple != 0}
     for operand, multiple in terms.items():
         if operand.op is ops.INDEX_MOD and isinstance(operand, IndexDivision):
             # (x // c) * c + x % c is x again.
@@ -121,14 +124,15 @@ def affine(parts: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
                 rest = [(x, n) for x, n in terms.items() if x is not operand and x not in quotient]
                 return affine([*rest, (whole, multiple)], offset - shift * multiple * divisor)
     if not terms:
-        return constant(offset, INDEX) if offset else ZERO
-    _, _, operands, multiples = zip(*sorted([(-abs(n), x.serial, x, n) for x, n in terms.items()]))
+        return ZERO if offset == 0 else constant(offset, INDEX)
+    _, _, operands, multiples = zip(*sorted([(-abs(hint(n)), x.serial, x, n) for x, n in terms.items()]))
     if multiples == (1,) and offset == 0:
         return operands[0]
     low = high = offset
     for x, n in terms.items():
-        low += n * (x.low if n > 0 else x.high)
-        high += n * (x.high if n > 0 else x.low)
+        rises = is_nonnegative(n)
+        low += n * (x.low if rises else x.high)
+        high += n * (x.high if rises else x.low)
     return Affine.intern(ops.AFFINE, INDEX, operands, (multiples, offset), (low, high))
 
 
@@ -140,17 +144,33 @@ def shift(x: Expr, offset: int, multiple: int = 1) -> Expr:
 def _separate(x: Expr, divisor: int) -> tuple[Expr, Expr]:
     """(q, r) such that x = q * divisor + r, with as little as possible left in r, and r >= 0."""
     terms, offset = terms_of(x)
-    rest = affine([(operand, n) for operand, n in terms.items() if n % divisor], offset)
+    even = {operand: n // divisor for operand, n in terms.items() if divides(divisor, n)}
+    rest = affine([(operand, n) for operand, n in terms.items() if operand not in even], offset)
     whole = rest.low // divisor
-    quotient = affine([(operand, n // divisor) for operand, n in terms.items() if n % divisor == 0], whole)
+    quotient = affine(even.items(), whole)
     return quotient, shift(rest, -whole * divisor)
+
+
+def _is_below(x: Expr, limit: int) -> bool:
+    return at_most(x.high + 1, limit)
+
+
+def _gcd(multiple: int, divisor: int) -> int:
+    """Of dynamic sizes it is only some positive common divisor."""
+    if not is_dynamic(multiple, divisor):
+        return math.gcd(multiple, divisor)
+    if at_most(1, multiple) and divides(multiple, divisor):
+        return multiple
+    return math.gcd(
+        *(n for size in (multiple, divisor) for n in (size.terms.values() if type(size) is Dim else [size]))
+    )
 
 
 def _common_factor(x: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     """(g, q, r) such that x = q * g + r with 0 <= r < g, for some g > 1 that divides the divisor."""
-    for factor in sorted({math.gcd(n, divisor) for n in terms_of(x)[0].values()} - {1}, reverse=True):
+    for factor in sorted({_gcd(n, divisor) for n in terms_of(x)[0].values()} - {1}, key=hint, reverse=True):
         quotient, rest = _separate(x, factor)
-        if rest.high < factor:
+        if _is_below(rest, factor):
             return factor, quotient, rest
     return None
 
@@ -159,7 +179,7 @@ def floor_div(x: Expr, divisor: int) -> Expr:
     if divisor == 1:
         return x
     quotient, rest = _separate(x, divisor)
-    if rest.high < divisor:
+    if _is_below(rest, divisor):
         return quotient
     if common := _common_factor(rest, divisor):
         part = floor_div(common[1], divisor // common[0])
@@ -174,28 +194,30 @@ def floor_div(x: Expr, divisor: int) -> Expr:
 
 def modulo(x: Expr, divisor: int) -> Expr:
     rest = _separate(x, divisor)[1]
-    if rest.high < divisor:
+    if _is_below(rest, divisor):
         return rest
     if common := _common_factor(rest, divisor):
         factor, quotient, low_part = common
         return affine([(modulo(quotient, divisor // factor), factor), (low_part, 1)])
-    if isinstance(rest, IndexDivision) and rest.op is ops.INDEX_MOD and rest.divisor % divisor == 0:
+    if isinstance(rest, IndexDivision) and rest.op is ops.INDEX_MOD and divides(divisor, rest.divisor):
         return modulo(rest.args[0], divisor)
     return IndexDivision.intern(ops.INDEX_MOD, INDEX, (rest,), (divisor,), (0, divisor - 1))
 
 
 def clamp(x: Expr, high: int) -> Expr:
     """The nearest position to x in [0, high]."""
-    if x.low >= 0 and x.high <= high:
+    if at_most(0, x.low) and at_most(x.high, high):
         return x
-    if x.high <= 0 or x.low >= high or high == 0:
-        return constant(0 if x.high <= 0 else high, INDEX)
-    return Clamp.intern(ops.CLAMP, INDEX, (x,), (high,), (max(x.low, 0), min(x.high, high)))
+    if at_most(x.high, 0) or at_most(high, x.low) or high == 0:
+        return constant(0 if at_most(x.high, 0) else high, INDEX)
+    low = x.low if at_most(0, x.low) and at_most(x.low, high) else 0
+    is_lower = at_most(0, x.high) and at_most(x.high, high)
+    return Clamp.intern(ops.CLAMP, INDEX, (x,), (high,), (low, x.high if is_lower else high))
 
 
 def within(x: Expr, size: int) -> Expr:
     """Whether 0 <= x < size."""
-    return TRUE if x.low >= 0 and x.high < size else (x >= 0) & (x < size)
+    return TRUE if at_most(0, x.low) and _is_below(x, size) else (x >= 0) & (x < size)
 
 
 def flatten(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
@@ -223,18 +245,23 @@ def unflatten(position: Expr, shape: Sequence[int]) -> Index:
     return tuple(index)
 
 
+def _is_multiplier(x: Expr) -> bool:
+    """Whether it is a constant whose sign is known."""
+    return isinstance(x, Constant) or (x.op is ops.CONSTANT and at_most(0, x.low))
+
+
 def arithmetic(op: Op, args: Sequence[Expr]) -> Expr:
     """An element-wise operation that stays an index expression, with its bounds, where it can."""
     is_index = args[0].dtype == INDEX and len(args) == 2
-    if is_index and all(x.low > -_EXACT_BOUND and x.high < _EXACT_BOUND for x in args):
+    if is_index and all(at_most(1 - _EXACT_BOUND, x.low) and _is_below(x, _EXACT_BOUND) for x in args):
         x, y = args
         if op in (ops.ADD, ops.SUB):
             return affine([(x, 1), (y, 1 if op is ops.ADD else -1)])
-        if op is ops.MUL and ops.CONSTANT in (x.op, y.op):
-            return shift(x, 0, y.low) if isinstance(y, Constant) else shift(y, 0, x.low)
-        if op in (ops.MAX, ops.MIN) and (x.high <= y.low or y.high <= x.low):
-            return y if (x.high <= y.low) == (op is ops.MAX) else x
-        if op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and isinstance(y, Constant) and y.low > 0:
+        if op is ops.MUL and (_is_multiplier(x) or _is_multiplier(y)):
+            return shift(x, 0, y.low) if _is_multiplier(y) else shift(y, 0, x.low)
+        if op in (ops.MAX, ops.MIN) and (at_most(x.high, y.low) or at_most(y.high, x.low)):
+            return y if at_most(x.high, y.low) == (op is ops.MAX) else x
+        if op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and y.op is ops.CONSTANT and at_most(1, y.low):
             return (floor_div if op is ops.FLOOR_DIVIDE else modulo)(x, y.low)
     return apply(op, *args)
 
@@ -250,10 +277,10 @@ def stride_along(x: Expr, along: Expr, alignment: int = 1) -> int | None:
         return 1
     if isinstance(x, Affine):
         strides = [stride_along(operand, along, alignment) for operand in x.args]
-        return None if None in strides else sum((s or 0) * n for s, n in zip(strides, x.multiples))
-    if isinstance(x, IndexDivision) and alignment > 1 and x.divisor % alignment == 0:
+        return None if None in strides else sum(s * n for s, n in zip(strides, x.multiples))  # type: ignore[operator]
+    if isinstance(x, IndexDivision) and alignment > 1 and divides(alignment, x.divisor):
         terms, offset = terms_of(x.args[0])
-        aligned = terms.pop(along, 0) == 1 and offset % alignment == 0
-        if aligned and all(n % alignment == 0 and along not in other.axes for other, n in terms.items()):
+        aligned = terms.pop(along, 0) == 1 and divides(alignment, offset)
+        if aligned and all(divides(alignment, n) and along not in other.axes for other, n in terms.items()):
             return int(x.op is ops.INDEX_MOD)
     return None

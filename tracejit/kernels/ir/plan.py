@@ -32,7 +32,7 @@ class Storage:
 
     def __repr__(self) -> str:
         if self.kind is Memory.ARENA:
-            return f"arena[{self.place}:{self.place + self.nbytes}]"
+            return f"arena[{self.place!r}:{self.place + self.nbytes!r}]"
         return f"{self.kind.name.lower()} {self.place}"
 
 

@@ -45,7 +45,7 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
     def __repr__(self) -> str:
-        return f"{self.dtype}[{self.size}]"
+        return f"{self.dtype}[{self.size!r}]"
 
 
 class Load(Expr):
@@ -321,7 +321,7 @@ class Loop(EquationStep):
     def heading(self) -> str:
         flags = [name for name in ("reverse", "in_lanes", "in_tasks") if getattr(self, name)]
         names = ("consts", "carries") if self.test else ("length", "consts", "carries")
-        counts = [f"{name}={getattr(self, name)}" for name in names]
+        counts = [f"{name}={getattr(self, name)!r}" for name in names]
         return f"{'while' if self.test else 'scan'}[{', '.join(counts + flags)}]"
 
     @property
@@ -354,8 +354,8 @@ class HostCall(EquationStep):
     @property
     def entry(self) -> HostEntry:
         """What the runtime needs to make the call."""
-        arguments = [(x.shape, x.dtype) for x in self.argument_types]
-        results = [(x.shape, x.dtype) for x in self.result_types]
+        arguments = [(tuple(map(int, x.shape)), x.dtype) for x in self.argument_types]
+        results = [(tuple(map(int, x.shape)), x.dtype) for x in self.result_types]
         return HostEntry(self.function, arguments, results)
 
 

@@ -9,6 +9,7 @@ from tracejit.kernels.costs import CHEAP
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import TRUE, Expr, walk
 from tracejit.kernels.ir.steps import Axes, Load, Reduce
+from tracejit.trace.sizes import is_dynamic
 
 
 def strides_of(operand: Expr, *axes: Expr) -> list[int] | None:
@@ -43,7 +44,7 @@ def worth_caching(loops: Sequence[tuple[Axes, Sequence[Expr]]], room: int) -> di
 
         for x in walk(roots, lambda x, earlier=earlier: varies(x) and x not in earlier):  # type: ignore[misc]
             nbytes = index.extent(axes) * x.dtype.itemsize
-            if x in earlier and x not in cached and nbytes <= room:
+            if x in earlier and x not in cached and not is_dynamic(nbytes) and nbytes <= room:
                 cone = walk([x], lambda y: varies(y) and y not in cached)
                 if sum(y.op.cost for y in cone if varies(y) and y not in cached) > CHEAP:
                     room -= nbytes

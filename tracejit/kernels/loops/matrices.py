@@ -6,14 +6,15 @@ from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr, walk
 from tracejit.kernels.ir.steps import Axes, Kernel, Load, Matmul, Store
 from tracejit.kernels.ir.substitution import Substitution, transform
+from tracejit.trace.sizes import hint
 
 
 def in_memory_order(axes: Axes, operand: Expr) -> Axes:
     """The axes by falling stride in an operand, if it is one load with known strides."""
     loads = [x for x in walk([operand]) if isinstance(x, Load) and not x.axes.isdisjoint(axes)]
     strides = {axis: index.stride_along(loads[0].args[0], axis) for axis in axes} if len(loads) == 1 else {}
-    known = strides and all(strides.values())
-    return tuple(sorted(axes, key=lambda axis: -abs(strides[axis] or 0))) if known else axes
+    known = strides and all(map(hint, strides.values()))
+    return tuple(sorted(axes, key=lambda axis: -abs(hint(strides[axis])))) if known else axes
 
 
 class MatmulView:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import BOOL, INDEX, TRUE, Expr, walk
 from tracejit.kernels.ir.steps import Axes, Kernel, Load, Reduce, Store, StoreMode, roots_of
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import estimating, hint
 
 MAX_WIDTH = 64
 """The most lanes in a vector: the bytes of the widest register."""
@@ -43,6 +44,10 @@ class Nest:
         return Nest(self.axes[count:], self.vector, self.width)
 
 
+def _points(axes: Iterable[Expr]) -> int:
+    return hint(index.extent(axes))
+
+
 class _Work:
     """The instructions under some roots, to be priced for each choice of vector axis."""
 
@@ -68,7 +73,7 @@ class _Work:
             if isinstance(x, Load) or x.dtype not in (INDEX, BOOL)
         ]
         counts = [
-            (dtype, index.extent(used)) for dtype, used in sizes + [(s.buffer.dtype, s.axes) for s in stores]
+            (dtype, _points(used)) for dtype, used in sizes + [(s.buffer.dtype, s.axes) for s in stores]
         ]
         most = max((count for _, count in counts), default=0)
         itemsize = max(
@@ -84,7 +89,7 @@ class _Work:
         stride = index.stride_along(offset, axis)
         if stride is None or abs(stride) > _SHUFFLED_STRIDE:
             return 1
-        return self._share(axis) * max(abs(stride), 1)
+        return self._share(axis) * max(abs(hint(stride)), 1)
 
     def cost(self, candidates: Collection[Expr]) -> float:
         """Instructions in all, if each uses the best of the candidate axes that it depends on."""
@@ -92,16 +97,16 @@ class _Work:
         for x in self.nodes:
             share = min((self._share(axis) for axis in self.loops[x] if axis in candidates), default=1)
             if isinstance(x, Reduce) and any(axis in candidates for axis in x.over):
-                total += _HORIZONTAL_COST * index.extent(x.axes)
+                total += _HORIZONTAL_COST * _points(x.axes)
             if isinstance(x, Reduce):
                 inner = [*x.axes, *x.over]
                 share = min((self._share(axis) for axis in inner if axis in candidates), default=1)
-                total += index.extent(inner) * share
+                total += _points(inner) * share
             elif not isinstance(x, Load):
-                total += x.op.cost * index.extent(self.loops[x]) * share
+                total += x.op.cost * _points(self.loops[x]) * share
         for offset, axes in self.accesses:
             share = min((self._access_share(offset, axis) for axis in axes if axis in candidates), default=1)
-            total += _ACCESS_COST * index.extent(axes) * share
+            total += _ACCESS_COST * _points(axes) * share
         return total
 
     def strided(self, axis: Expr) -> list[Expr]:
@@ -115,9 +120,10 @@ class _Work:
             registers = 1
         else:
             registers = 4 if chained and weight <= _LIGHT_LOOP and accumulators <= 2 else 2
-        return min(self.lanes * registers, MAX_WIDTH, axis.size)
+        return min(self.lanes * registers, MAX_WIDTH, hint(axis.size))
 
 
+@estimating
 def plan_nest(
     axes: Axes,
     roots: Sequence[Expr],
@@ -166,6 +172,7 @@ def row_axes(kernel: Kernel) -> Axes:
     return rows
 
 
+@estimating
 def transposed_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Load]] | None:
     """The axis along which the stores are consecutive, another along which some loads are, and those."""
     axes, offset = kernel.stores[0].axes, kernel.stores[0].offset
@@ -178,7 +185,7 @@ def transposed_loads(kernel: Kernel) -> tuple[Expr, Expr, list[Load]] | None:
             for x in kernel.nodes
             if isinstance(x, Load)
             and x.args[1] is TRUE
-            and abs(index.stride_along(x.args[0], written) or 0) > _SHUFFLED_STRIDE
+            and abs(hint(index.stride_along(x.args[0], written)) or 0) > _SHUFFLED_STRIDE
         ]
         for read in long:
             if loads := [x for x in strided if index.stride_along(x.args[0], read) == 1]:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from tracejit.kernels.costs import SHORT_AXIS
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir import steps as kernels
-from tracejit.kernels.ir.expression import INDEX, Expr, apply, constant, fma, walk
+from tracejit.kernels.ir.expression import INDEX, TRUE, Expr, apply, constant, fma, walk
 from tracejit.kernels.ir.index import IndexDivision
 from tracejit.kernels.ir.steps import Axes, Binder, Kernel, Load, Matmul, Reduce, Store, StoreMode, roots_of
 from tracejit.kernels.ir.substitution import Substitution, transform, transform_kernel
 from tracejit.kernels.loops.matrices import in_memory_order
 from tracejit.kernels.verifier import verify
 from tracejit.kernels.verifier.structure import check_normalized
+from tracejit.trace.sizes import at_most, divides, hint, is_dynamic
 
 _UNROLLED_NODES = 1500
 """How many expressions unrolling or peeling may add to a kernel, which bounds its compile time."""
@@ -47,7 +48,7 @@ def has_matmul(kernel: Kernel) -> bool:
 def _order_contraction(kernel: Kernel) -> Kernel:
     """Loop over a matmul's contracted axes in the order in which its larger operand lies in memory."""
     matmul = next(x for x in kernel.nodes if isinstance(x, Matmul))
-    ordered = in_memory_order(matmul.over, max(matmul.args, key=lambda x: index.extent(x.axes)))
+    ordered = in_memory_order(matmul.over, max(matmul.args, key=lambda x: hint(index.extent(x.axes))))
     if ordered == matmul.over:
         return kernel
     return transform_kernel(kernel, lambda x: matmul.with_loops(ordered) if x is matmul else x)
@@ -81,7 +82,7 @@ def _replace_axes(kernel: Kernel, values: dict[Expr, Expr], loops: dict[Expr, Ax
 
 def _derived_axis(parent: Expr, role: str, size: int) -> Expr:
     """A new axis, named so that the same rewrite of an equal kernel gives the same one."""
-    return index.axis(f"{index.name_of(parent)}of{parent.size}{role}", size)
+    return index.axis(f"{index.name_of(parent)}of{parent.size!r}{role}", size)
 
 
 def _split(kernel: Kernel) -> Kernel:
@@ -91,7 +92,7 @@ def _split(kernel: Kernel) -> Kernel:
     for _ in range(_MAX_SPLITS):
         looped = {axis for axes in _nests(kernel) for axis in axes}
         divided = (x for x in kernel.nodes if isinstance(x, IndexDivision) and x.args[0] in looped)
-        found = next((x for x in divided if x.args[0].size % x.divisor == 0), None)
+        found = next((x for x in divided if divides(x.divisor, x.args[0].size)), None)
         if found is None:
             break
         (axis,), divisor = found.args, found.divisor
@@ -134,11 +135,16 @@ def _points(axes: Sequence[Expr]) -> list[Substitution]:
     return [Substitution(dict(zip(axes, point))) for point in itertools.product(*steps)]
 
 
+def _has_at_most(axes: Axes, count: int) -> bool:
+    points = index.extent(axes)
+    return not is_dynamic(points) and points <= count
+
+
 def _unroll_reductions(kernel: Kernel) -> Kernel:
     """Write out a short reduction, or the rows of a small window."""
 
     def is_short(reduction: Reduce) -> bool:
-        return reduction.over[-1].size <= (SHORT_AXIS if len(reduction.over) == 1 else _WINDOW)
+        return _has_at_most(reduction.over[-1:], SHORT_AXIS if len(reduction.over) == 1 else _WINDOW)
 
     def slides(body: Expr, axis: Expr) -> bool:
         loads = [x for x in walk([body], lambda x: axis in x.axes) if isinstance(x, Load)]
@@ -153,9 +159,13 @@ def _unroll_reductions(kernel: Kernel) -> Kernel:
         if not (isinstance(expr, Reduce) and is_short(expr)):
             return expr
         combine, axes, (body,) = expr.combine, expr.over, expr.args
-        inner = axes if index.extent(axes) <= _WINDOW else axes[-1:]
+        inner = axes if _has_at_most(axes, _WINDOW) else axes[-1:]
         # Other short axes are usually one loop once they are collapsed.
-        if len(axes) > 1 and not any(slides(body, axis) for axis in axes) and index.extent(axes) > SHORT_AXIS:
+        if (
+            len(axes) > 1
+            and not any(slides(body, axis) for axis in axes)
+            and not _has_at_most(axes, SHORT_AXIS)
+        ):
             return expr
         budget -= index.extent(inner) * len(walk([body], lambda x: not x.axes.isdisjoint(inner)))
         if budget < 0:
@@ -177,10 +187,12 @@ def _unroll_stores(kernel: Kernel) -> Kernel:
         return kernel
     copies = 1
     for axis in reversed(dict.fromkeys(axis for store in kernel.stores for axis in store.axes)):
+        if is_dynamic(axis.size):
+            continue
         users = [store for store in kernel.stores if axis in store.axes]
         summed = any(store.mode is StoreMode.ACCUMULATE and axis not in store.offset.axes for store in users)
         # Threads share the outermost loop, unless the whole kernel is tiny.
-        leads = axis is users[0].axes[0] and index.extent(users[0].axes) > SHORT_AXIS**3
+        leads = axis is users[0].axes[0] and not _has_at_most(users[0].axes, SHORT_AXIS**3)
         growth = axis.size * sum(axis in x.axes for x in kernel.nodes)
         is_long = axis.size > SHORT_AXIS or copies * axis.size > SHORT_AXIS**2
         if is_long or summed or leads or growth > _UNROLLED_NODES:
@@ -202,17 +214,20 @@ def _edges(stores: Sequence[Store], axis: Expr) -> list[int]:
     for x in walk(roots_of(stores), lambda x: axis in x.axes):
         if x.op in _ORDERINGS and x.args[0].dtype == INDEX and x.axes == {axis}:
             terms, offset = index.terms_of(index.affine(zip(x.args, (1, -1))))
-            if list(terms) == [axis]:
+            if list(terms) == [axis] and not is_dynamic(terms[axis]):
                 slope, offset = terms[axis], offset - (x.op is ops.LE)  # now: slope * axis + offset < 0
                 edges.add(-(offset // slope) if slope > 0 else offset // -slope + 1)
-    return sorted(edge for edge in edges if 0 <= edge <= axis.size)
+    inner = sorted((x for x in edges if at_most(1, x) and at_most(x + 1, axis.size)), key=hint)
+    # Dynamic edges may meet or cross, as 1 and n - 1 do, and then a piece would have no steps.
+    is_ordered = all(at_most(x + 1, y) for x, y in itertools.pairwise(inner))
+    return [0, *inner[: len(inner) if is_ordered else 1], axis.size]
 
 
 def _pieces(stores: Sequence[Store], axis: Expr) -> list[list[Store]]:
     edges = _edges(stores, axis)
     pieces = []
     for start, stop in itertools.pairwise(edges) if 2 < len(edges) <= _MAX_PIECES + 1 else ():
-        part = _derived_axis(axis, f"from{start}", stop - start)
+        part = _derived_axis(axis, f"from{start!r}", stop - start)
         within: Callable[[Expr], Expr] = Substitution({axis: index.shift(part, start)})
         loops = [tuple(y for x in store.axes for y in (part.axes if x is axis else [x])) for store in stores]
         pieces.append([store.map(within, axes) for store, axes in zip(stores, loops)])
@@ -238,14 +253,26 @@ def _peel(kernel: Kernel) -> list[Kernel]:
     return [kernel.with_stores(stores) for stores in parts]
 
 
-def in_lanes(kernel: Kernel, spread: Callable[[kernels.Buffer, Expr], Expr]) -> Kernel:
-    """The kernel with `spread(buffer, offset)` for each offset, where that adds a lane's part to it."""
+def in_lanes(
+    kernel: Kernel,
+    spread: Callable[[kernels.Buffer, Expr], Expr],
+    guard: Callable[[kernels.Buffer], Expr] = lambda buffer: TRUE,
+) -> Kernel:
+    """The kernel with `spread(buffer, offset)` for each offset, where that adds a lane's part to it.
+
+    `guard(buffer)` says which lanes may touch a buffer.
+    """
 
     def change(expr: Expr) -> Expr:
         if not isinstance(expr, Load):
             return expr
-        return kernels.load(expr.buffer, spread(expr.buffer, expr.args[0]), expr.args[1])
+        return kernels.load(expr.buffer, spread(expr.buffer, expr.args[0]), expr.args[1] & guard(expr.buffer))
 
     changed = transform(kernel.nodes, change)
     stores = [store.map(changed) for store in kernel.stores]
-    return kernel.with_stores([dataclasses.replace(s, offset=spread(s.buffer, s.offset)) for s in stores])
+    return kernel.with_stores(
+        [
+            dataclasses.replace(s, offset=spread(s.buffer, s.offset), guard=s.guard & guard(s.buffer))
+            for s in stores
+        ]
+    )

@@ -28,6 +28,7 @@ from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.ir.regions import Regions, called_body, trip_count
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import rewrite
+from tracejit.trace.sizes import hint, is_dynamic
 from tracejit.trace.tracing.interpreter import replay
 from tracejit.trace.tracing.tracer import full, literal_of, zeros
 
@@ -91,24 +92,29 @@ def _check(check: checks.Check, x: Array, **params: Any) -> list[Array]:
     bad = elementwise.lt(flat, like(max(low, least), flat))
     beyond = like(True, bad) if high < least else elementwise.lt(like(min(high, greatest), flat), flat)
     bad = elementwise.bitwise_or(bad, beyond)
-    if x.size > 1:
+    if x.size != 1:
         first = reductions.first_position(bad, 0)
         bad, flat = first < x.size, indexing.gather(flat, first, axes=(0,), sizes=(1,))
-    raiser = Raiser(checks.range_error, (check, *params.items()))
-    return callback(views.reshape(bad, shape=()), flat, function=raiser, results=(), pure=False)
+    operands = [flat]
+    if is_dynamic(params.get("size")):
+        operands.append(full(params.pop("size"), (), dtypes.INT64))
+    raiser = Raiser(
+        checks.range_error if len(operands) == 1 else checks.sized_error, (check, *params.items())
+    )
+    return callback(views.reshape(bad, shape=()), *operands, function=raiser, results=(), pure=False)
 
 
 def _scatter(x: Array, updates: Array, *starts: Array, axes: views.Axes, combine: str, unique: bool) -> Any:
     """Setting most of an array at a known place is one pass that picks, and fuses with what it reads."""
     known = [literal_of(start) for start in starts]
-    if combine != "set" or starts[0].ndim or None in known or 2 * updates.size < x.size:
+    if combine != "set" or starts[0].ndim or None in known or 2 * hint(updates.size) < hint(x.size):
         return None
     first = {axis: int(start.value) for axis, start in zip(axes, known) if start}
     padding = tuple(
         (first.get(axis, 0), size - window - first.get(axis, 0), 0)
         for axis, (size, window) in enumerate(zip(x.shape, updates.shape))
     )
-    if min(map(min, padding)) < 0:
+    if any(n < 0 for amounts in padding for n in amounts):
         return [x]
     inside = views.pad(full(True, updates.shape, dtypes.BOOL), padding=padding)
     return [select(inside, views.pad(updates, padding=padding), x)]

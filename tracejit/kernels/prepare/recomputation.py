@@ -5,6 +5,7 @@ from __future__ import annotations
 from tracejit.kernels.costs import primitive_cost
 from tracejit.primitives import views
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
+from tracejit.trace.sizes import estimating, hint
 
 _LARGE_BYTES = 128 * 1024
 """A smaller value costs too little to load again for recomputing to pay."""
@@ -17,6 +18,7 @@ _MAX_CHAIN = 16
 _VIEWS = (views.reshape, views.transpose, views.broadcast, views.static_slice, views.reverse, views.iota)
 
 
+@estimating
 def recompute(program: Program) -> Program:
     """The Program with copies of some equations. They need only large values that are alive anyway."""
     if sum(map(_bytes_written, program.equations)) <= _FAR_BYTES:
@@ -29,7 +31,7 @@ def _is_inlined(equation: Equation) -> bool:
 
 
 def _bytes_written(equation: Equation) -> int:
-    return 0 if _is_inlined(equation) else sum(x.type.nbytes for x in equation.outputs)
+    return 0 if _is_inlined(equation) else sum(hint(x.type.nbytes) for x in equation.outputs)
 
 
 class _Recomputer:

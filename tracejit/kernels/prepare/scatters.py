@@ -23,6 +23,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import rewrite, stage
+from tracejit.trace.sizes import at_most, ceil_div, hint
 from tracejit.trace.tracing.interpreter import Values, replay
 from tracejit.trace.tracing.tracer import Trace, full, zeros
 from tracejit.trace.types import ArrayType
@@ -113,7 +114,12 @@ def lower_scatters(program: Program) -> Program:
 
 
 def _is_long_sum(dtype: np.dtype, count: int, combine: str, unique: bool) -> bool:
-    return combine == "add" and dtype in dtypes.FLOATING and not unique and count > summation.SUM_CHAIN
+    return (
+        combine == "add"
+        and dtype in dtypes.FLOATING
+        and not unique
+        and not at_most(count, summation.SUM_CHAIN)
+    )
 
 
 def _needs_lowering(equation: Equation) -> bool:
@@ -140,7 +146,7 @@ def _private_equations(
 
 
 def _lowered(x: Array, windows: _Windows, combine: str, unique: bool) -> Array:
-    is_dense = x.size <= _WIDENED_SHARE * windows.values.size
+    is_dense = hint(x.size) <= _WIDENED_SHARE * hint(windows.values.size)
     if x.dtype in dtypes.HALF:
         if unique or windows.length == 1:
             combined = reductions.OPERATIONS[combine](windows.read(x), windows.values)
@@ -154,8 +160,8 @@ def _lowered(x: Array, windows: _Windows, combine: str, unique: bool) -> Array:
         )
     if not _is_long_sum(x.dtype, windows.length, combine, unique):
         return windows.write(x, combine, unique)
-    width = windows.values.size // windows.length
-    has_few_rows = x.size * summation.SUM_CHAIN <= _WIDENED_SHARE * windows.values.size
+    width = hint(windows.values.size) // hint(windows.length)
+    has_few_rows = hint(x.size) * summation.SUM_CHAIN <= _WIDENED_SHARE * hint(windows.values.size)
     if has_few_rows or (is_dense and (width < _WIDE_WINDOW or set(windows.sizes) != {1})):
         return _widened(x, windows)
     return _crowded_apart(x, _disjoint(x, windows))
@@ -235,15 +241,14 @@ def _through_table(
 
 def _crowded_apart(x: Array, windows: _Windows) -> Array:
     """Add in place, except where too many windows meet. Such places are few, and usually there are none."""
-    counting = dtypes.INT32 if windows.length < 2**31 else dtypes.INT64
+    counting = dtypes.INT32 if at_most(windows.length, 2**31 - 1) else dtypes.INT64
     crowded = _tally(x, windows, full(1, (windows.length,), counting), "add") > summation.SUM_CHAIN
     x = windows.only(~crowded).write(x, "add")
     with Trace("a rewrite") as trace:
         array = trace.add_input(x.type)
         rest = windows._replace(values=windows.recompute()).only(crowded)
-        branch, captured = trace.finish(
-            [_through_table(array, rest, windows.length // summation.SUM_CHAIN, _widened)]
-        )
+        rows = ceil_div(windows.length, summation.SUM_CHAIN)
+        branch, captured = trace.finish([_through_table(array, rest, rows, _widened)])
     skip: Any = stage(lambda *args: args[-1:], branch.input_types)
     needed = convert(reductions.reduce_max(crowded, axes=(0,)), dtype=dtypes.INT64)
     return control.cond(needed, *captured, x, branches=(skip, branch))[0]

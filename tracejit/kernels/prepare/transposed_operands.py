@@ -10,6 +10,7 @@ from tracejit.primitives.higher_order import control
 from tracejit.primitives.products import dot_general
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
+from tracejit.trace.sizes import estimating, hint
 
 _ENOUGH_STEPS = 4
 """With fewer steps, the transposition costs more than it saves."""
@@ -17,6 +18,7 @@ _SHORT_ROW = 128
 """A matrix-vector product over rows this short spends its time summing across SIMD lanes."""
 
 
+@estimating
 def _is_better_transposed(equation: Equation, side: int) -> bool:
     matrix, contracted = equation.inputs[side].type, equation.params["contract"][side]
     if matrix.ndim != 2 or len(contracted) != 1 or equation.params["batch"][side]:
@@ -29,7 +31,7 @@ def _is_better_transposed(equation: Equation, side: int) -> bool:
 
 def arrange_consts(body: Program, consts: Sequence[Array], steps: float) -> tuple[Program, list[Array]]:
     """The body reading some consts through transposed copies, and those copies, which it takes first."""
-    values: dict[Atom, Array] = dict(zip(body.inputs, consts)) if steps >= _ENOUGH_STEPS else {}
+    values: dict[Atom, Array] = dict(zip(body.inputs, consts)) if hint(steps) >= _ENOUGH_STEPS else {}
     transposed: dict[Atom, Var] = {}
     sources: dict[Atom, Atom] = {}
     equations = []

@@ -9,6 +9,7 @@ from tracejit.kernels.ir.printing import Printable
 from tracejit.kernels.ir.steps import Branch, Buffer, Kernel, Load, Loop, Step, StepBlock, StoreMode
 from tracejit.kernels.verifier.structure import MalformedError, check_step
 from tracejit.runtime.buffers import ALIGNMENT
+from tracejit.trace.sizes import at_most, divides
 
 
 def check_plan(plan: BufferPlan, donated: Collection[int] = ()) -> None:
@@ -40,7 +41,7 @@ class _AbstractRun:
         )
 
     def storage(self, buffer: Buffer) -> Storage:
-        if buffer not in self.plan.storages or buffer.nbytes > self.plan.storages[buffer].nbytes:
+        if buffer not in self.plan.storages or not at_most(buffer.nbytes, self.plan.storages[buffer].nbytes):
             raise self.fail(buffer, "does not fit")
         return self.plan.storages[buffer]
 
@@ -74,11 +75,14 @@ class _AbstractRun:
             end = start + storage.nbytes
             room = self.plan.lane_bytes[arena] if arena else self.plan.arena_bytes
             lost = [
-                x for x in lost if x.place < end and start < x.place + x.nbytes and self.arenas[x] is arena
+                x
+                for x in lost
+                if not (at_most(end, x.place) or at_most(x.place + x.nbytes, start))
+                and self.arenas[x] is arena
             ]
-            if start % ALIGNMENT:
+            if not divides(ALIGNMENT, start):
                 raise self.fail(buffer, f"is not aligned to {ALIGNMENT} bytes")
-        if start < 0 or end > room:
+        if not (at_most(0, start) and at_most(end, room)):
             raise self.fail(buffer, f"is outside the {room} bytes that are allocated")
         for other in lost:
             if other in self.pinned:

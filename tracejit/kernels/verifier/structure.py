@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 
 from tracejit.kernels.ir import index, ops, steps
-from tracejit.kernels.ir.expression import BOOL, INDEX, TRUE, Cast, Constant, Expr, Lookup
+from tracejit.kernels.ir.expression import BOOL, INDEX, TRUE, Cast, Constant, DynamicSize, Expr, Lookup
 from tracejit.kernels.ir.index import Affine, Clamp, IndexDivision, LoopAxis
 from tracejit.kernels.ir.printing import Printable
 from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Matmul, Reduce, StepBlock, Store, StoreMode
+from tracejit.trace.sizes import at_most
 from tracejit.trace.types import ArrayType
 
 _CLASSES = {
@@ -66,7 +67,7 @@ def _free_axes(store: Store) -> set[Expr]:
 
 def _node_problem(x: Expr, outer: Collection[Expr]) -> str | None:
     op, dtypes = x.op, [arg.dtype for arg in x.args]
-    if type(x) is not _CLASSES.get(op, Expr):
+    if type(x) is not _CLASSES.get(op, Expr) and (op, type(x)) != (ops.CONSTANT, DynamicSize):
         return f"has the class {type(x).__name__}"
     if op.arity is not None and len(dtypes) != op.arity:
         return f"has {len(dtypes)} operands, but {op} takes {op.arity}"
@@ -90,13 +91,13 @@ def _loops_problem(axes: steps.Axes) -> str | None:
 
 def _bounds_problem(offset: Expr, guard: Expr, buffer: Buffer, outer: Collection[Expr]) -> str | None:
     """Only what is certain: the bounds of an offset are reached only if it is a sum of multiples of axes."""
-    if guard is not TRUE or (offset.low >= 0 and offset.high < buffer.size):
+    if guard is not TRUE or (at_most(0, offset.low) and at_most(offset.high + 1, buffer.size)):
         return None
     if not offset.axes.isdisjoint(outer):  # the buffer may hold only the tile that those loops are at
         return None
     is_exact = all(isinstance(term, LoopAxis) for term in index.terms_of(offset)[0])
-    is_outside = is_exact or offset.high < 0 or offset.low >= buffer.size
-    return f"is out of bounds, at offsets from {offset.low} to {offset.high}" if is_outside else None
+    is_outside = is_exact or at_most(offset.high, -1) or at_most(buffer.size, offset.low)
+    return f"is out of bounds, at offsets from {offset.low!r} to {offset.high!r}" if is_outside else None
 
 
 def _store_problem(store: Store, outer: Collection[Expr]) -> str | None:
@@ -179,7 +180,7 @@ def check_block(block: StepBlock) -> None:
 
     def read(buffers: Sequence[Buffer], reader: Printable) -> None:
         for x in buffers:
-            if unwritten.get(x, x.size) > 0:
+            if not at_most(unwritten.get(x, x.size), 0):
                 raise MalformedError(reader, f"{x} is read before it is all written")
         final.update(buffers)
 

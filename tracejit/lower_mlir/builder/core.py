@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -17,6 +18,8 @@ from tracejit.kernels.ir.ops import Op
 from tracejit.lower_mlir.builder.locations import placeholder
 from tracejit.lower_mlir.builder.types import FLOATS, type_name
 from tracejit.trace.errors import Source
+from tracejit.trace.sizes import Dim
+from tracejit.trace.sizes.dims import Minimum, Symbol
 
 # The instructions for the kernel IR's basic operations: (on floats, on signed integers, on all others).
 _INSTRUCTIONS = {
@@ -202,11 +205,45 @@ class CoreBuilder:
         return found
 
     def constant(self, value: Any, dtype: np.dtype = INDEX, width: int = 0) -> Value:
+        if type(value) is Dim:
+            return self._size(value, dtype, width)
         if dtype is not INDEX or width:
             return self.constant_bits(np.asarray(value, dtype).tobytes(), dtype, width)
         if value not in self._known:
             self._known[value] = self.literal(str(int(value)), dtype, 0)
         return self._known[value]
+
+    def symbol(self, number: int) -> Value:
+        """Load the value of a dynamic size's symbol."""
+        raise AssertionError("this function is not given dynamic sizes")
+
+    def _size(self, size: Dim, dtype: np.dtype, width: int) -> Value:
+        """A dynamic size is computed once, at the entry."""
+        if (found := self._known.get(key := (size.key, dtype, width))) is None:
+            with self.at(self.entry):
+                if width:
+                    x = self._size(size, dtype, 0)
+                    found = self.define(
+                        f"vector.broadcast {x.name} : {x.type} to {type_name(dtype, width)}", dtype, width
+                    )
+                elif dtype != INDEX:
+                    found = self.cast(self._size(size, INDEX, 0), dtype)
+                else:
+                    terms = [
+                        math.prod(map(self._factor, x), start=self.constant(n)) for x, n in size.terms.items()
+                    ]
+                    found = sum(terms[1:], terms[0])
+            self._known[key] = found
+        return found
+
+    def _factor(self, factor: Any) -> Value:
+        if factor not in self._known:
+            if isinstance(factor, Symbol):
+                self._known[factor] = self.symbol(factor.number)
+            else:
+                x, y = map(self.constant, factor.operands)
+                self._known[factor] = x.minimum(y) if isinstance(factor, Minimum) else x.trunc_div(y)
+        return self._known[factor]
 
     def apply(self, op: Op, x: Value, *others: Value) -> Value:
         """A basic operation of the kernel IR, on values of one type. Emitters use `Value`'s operators."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tracejit.kernels.ir.expression import BOOL
+from tracejit.kernels.ir.expression import BOOL, INDEX
 from tracejit.lower_mlir.builder.core import CoreBuilder, Value
 from tracejit.lower_mlir.builder.types import BYTE, POINTER, in_memory, padded, pointer_type, type_name
 from tracejit.lower_mlir.builder.vectors import shuffle, valid_lanes
@@ -40,10 +40,19 @@ class Builder(CoreBuilder):
     def __init__(self, tables: Tables) -> None:
         super().__init__()
         self.tables = tables
+        self.sizes: Callable[[], str] | None = None
+        """Gives the address of the values of the dynamic sizes' symbols."""
+
+    def symbol(self, number: int) -> Value:
+        return (
+            self.load(self.address(self.sizes(), number, INDEX), INDEX)
+            if self.sizes
+            else super().symbol(number)
+        )
 
     def alloca(self, nbytes: int) -> str:
         """Memory on the stack. LLVM keeps it in registers if it is only used at known offsets."""
-        slot = f"{self.constant(1).name} x !llvm.array<{max(nbytes, 1)} x i8>"
+        slot = f"{self.constant(1).name} x !llvm.array<{max(int(nbytes), 1)} x i8>"
         alignment = CACHE_LINE if nbytes >= CACHE_LINE else 8
         return self.assign(f"llvm.alloca {slot} {{alignment = {alignment}}} : (i64) -> {POINTER}", self.entry)
 
@@ -122,12 +131,18 @@ class Builder(CoreBuilder):
             self.emit(f"llvm.store {x.name}, {address} {{alignment = {alignment}}} : {x.type}, {POINTER}")
 
     def update_lanes(
-        self, address: str, dtype: np.dtype, width: int, change: Callable[[Value], Value]
+        self,
+        address: str,
+        dtype: np.dtype,
+        width: int,
+        change: Callable[[Value], Value],
+        mask: Value | None = None,
     ) -> None:
-        """Change the first `width` lanes of an accumulator. It has room for padding, which stays as it is."""
+        """Change those of an accumulator's `width` lanes that `mask` allows. Its padding stays as it is."""
         old = self.load(address, dtype, padded(width)).with_width(width)
         new = change(old)
-        new = new if width == padded(width) else self.select(valid_lanes(self, width), new, old)
+        if mask is not None or width != padded(width):
+            new = self.select(valid_lanes(self, width, mask), new, old)
         self.store(new.with_width(padded(width)), address)
 
     def prefetch(self, address: str) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 
 from tracejit.kernels.ir import steps
@@ -26,6 +27,7 @@ from tracejit.runtime.native import context
 from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.native.target import Target
 from tracejit.trace.errors import Source
+from tracejit.trace.sizes import at_most, ceil_div, envelope, hint, is_dynamic, minimum
 
 _INLINE_WORK = 400
 """For a kernel with less work, a call and its table of arguments would be much of the time."""
@@ -59,15 +61,15 @@ def _lay_out(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], int]:
 
 def _within_pool(stage: Stage) -> Stage:
     """The stage, with several of its tasks made one if the pool could not number them all."""
-    if stage.tasks <= _MAX_TASKS:
+    if at_most(stage.tasks, _MAX_TASKS):
         return stage
-    share = -(-stage.tasks // _MAX_TASKS)
+    share = ceil_div(stage.tasks, _MAX_TASKS)
 
     def write(code: Builder, pointer: Pointers, task: Value) -> None:
         with code.loop(*Span.clipped(task * share, share, stage.tasks)) as own:
             stage.write(code, pointer, own)
 
-    return dataclasses.replace(stage, tasks=-(-stage.tasks // share), write=write)
+    return dataclasses.replace(stage, tasks=ceil_div(stage.tasks, share), write=write)
 
 
 class _Launcher(CpuControl):
@@ -87,6 +89,10 @@ class _Launcher(CpuControl):
         assert storage.kind is Memory.ARENA
         return self.code.address(self.arena, storage.place)
 
+    def _sizes(self) -> str:
+        assert self.code.sizes
+        return self.code.sizes()
+
     def _scratch(self, offset: int) -> str:
         return self.code.address(self.arena, self.arena_bytes + offset)
 
@@ -99,21 +105,28 @@ class _Launcher(CpuControl):
         if key not in self.module.calls:
             stages = list(map(_within_pool, stages_of(kernel, self.target)))
             shared = [buffer for stage in stages for buffer in stage.shared]
-            is_light = all(x.work < _INLINE_WORK and x.tasks == 1 and not x.private for x in stages)
+            is_light = all(hint(x.work) < _INLINE_WORK and x.tasks == 1 and not x.private for x in stages)
             if inlines and not shared and is_light:
                 for stage in stages:
                     self._inline(stage, [*kernel.operands, *kernel.results])
-                return sum(stage.work for stage in stages)
+                return sum(hint(stage.work) for stage in stages)
             self.module.calls[key] = [self._outline(x, kernel.sources, buffers, shared) for x in stages]
         for call in self.module.calls[key]:
             self.module.locations.add(call.function, [kernel.sources])
             pointers = [
-                self._scratch(n) if scratch else self.pointer(buffers[n]) for scratch, n in call.arguments
+                self._scratch(n)
+                if scratch
+                else self.pointer(buffers[n])
+                if n < len(buffers)
+                else self._sizes()
+                for scratch, n in call.arguments
             ]
             least = _PARALLEL_IN_LOOP if self.loop_depth else PARALLEL_WORK
-            threads = self._launch(call.function, pointers, call.tasks, call.work >= least)
-            self.scratch_bytes = max(self.scratch_bytes, call.shared_bytes + threads * call.private_bytes)
-        return sum(call.work for call in self.module.calls[key])
+            threads = self._launch(call.function, pointers, call.tasks, call.work, least)
+            self.scratch_bytes = envelope(
+                [self.scratch_bytes, call.shared_bytes + threads * call.private_bytes]
+            )
+        return sum(hint(call.work) for call in self.module.calls[key])
 
     def _inline(self, stage: Stage, buffers: list[Buffer]) -> None:
         self.inlined += stage.size
@@ -134,13 +147,17 @@ class _Launcher(CpuControl):
             stage.write(code, lambda buffer: own.get(buffer) or arguments(buffer), task)
             code.emit("llvm.return")
         places: dict[object, tuple[bool, int]] = {buffer: (False, n) for n, buffer in enumerate(buffers)}
+        places["sizes"] = False, len(buffers)
         places.update((key, (True, offset)) for key, offset in (*shared.items(), ("private", shared_bytes)))
         wanted = [places[key] for key in arguments.names]
         name = self.module.add_task(code)
         return StageCall(name, wanted, stage.tasks, stage.work, shared_bytes, private_bytes)
 
-    def _launch(self, name: str, pointers: list[str], tasks: int, parallel: bool) -> int:
-        """Run a task function for each task. Returns how many threads may take part."""
+    def _launch(self, name: str, pointers: list[str], tasks: int, work: float, least: float) -> int:
+        """Run a task function for each task, on threads if the `work` is at `least` this much.
+
+        Returns how many threads may take part.
+        """
         code, capacity = self.code, 1 << len(pointers).bit_length()
         if capacity not in self.argument_tables:
             self.argument_tables[capacity] = code.alloca(8 * capacity)
@@ -150,14 +167,27 @@ class _Launcher(CpuControl):
             self.leave_on_failure()
         for position, pointer in enumerate(pointers):
             code.store_pointer(pointer, table, position)
-        threads = min(tasks, self.target.threads) if parallel else 1
-        if threads > 1:
-            self.call_runtime(context.PARALLEL, code.address_of(name), table, tasks, threads)
-            return threads
-        zero = code.constant(0)
-        with code.loop(0, tasks) if tasks > 1 else contextlib.nullcontext(zero) as task:
-            code.emit(f"llvm.call @{name}({table}, {task.name}, {zero.name}) : ({POINTER}, i64, i64) -> ()")
-        return 1
+        threads = min(hint(tasks), self.target.threads) if hint(work) >= least else 1
+
+        def in_parallel() -> None:
+            self.call_runtime(context.PARALLEL, code.address_of(name), table, tasks, minimum(tasks, threads))
+
+        def serially() -> None:
+            zero = code.constant(0)
+            with contextlib.nullcontext(zero) if tasks == 1 else code.loop(0, tasks) as task:
+                code.emit(
+                    f"llvm.call @{name}({table}, {task.name}, {zero.name}) : ({POINTER}, i64, i64) -> ()"
+                )
+
+        if threads > 1 and is_dynamic(work, tasks):
+            pays = code.constant(tasks) > 1
+            pays &= code.constant(work) >= int(least) if is_dynamic(work) else pays
+            for condition, run in (pays, in_parallel), (~pays, serially):
+                with code.when(condition):
+                    run()
+        else:
+            (in_parallel if threads > 1 else serially)()
+        return threads
 
     def loop(self, loop: Loop) -> float:
         """A double-buffered carry swaps addresses with its next value, and may be copied back at the end."""
@@ -192,18 +222,20 @@ class _Launcher(CpuControl):
         with writer.code.located(loop.sources):
             work = writer.write()
         body = list(steps.all_steps(loop.body))
-        is_long = any(isinstance(step, Loop) and (step.test or step.length > _LONG_LOOP) for step in body)
+        is_long = any(
+            isinstance(step, Loop) and (step.test or hint(step.length) > _LONG_LOOP) for step in body
+        )
         # An error is raised in the thread that finds it, and must be the same one on every run.
-        parallel = (is_long or work >= PARALLEL_WORK) and not any(isinstance(x, HostCall) for x in body)
+        least = math.inf if any(isinstance(x, HostCall) for x in body) else 0 if is_long else PARALLEL_WORK
         name = self.module.add_task(writer.finish())
-        named = {"context": self.context, "private": self._scratch(0)}
+        named = {"context": lambda: self.context, "private": lambda: self._scratch(0), "sizes": self._sizes}
         pointers = [
-            self.pointer(x) if isinstance(x, Buffer) else named[str(x)] for x in writer.arguments.names
+            self.pointer(x) if isinstance(x, Buffer) else named[str(x)]() for x in writer.arguments.names
         ]
-        threads = self._launch(name, pointers, writer.tasks, parallel)
-        self.scratch_bytes = max(self.scratch_bytes, threads * writer.private_bytes)
+        threads = self._launch(name, pointers, writer.tasks, work, least)
+        self.scratch_bytes = envelope([self.scratch_bytes, threads * writer.private_bytes])
         self.leave_on_failure()
-        return work
+        return hint(work)
 
     def host_call(self, call: HostCall) -> float:
         wanted = self.read(call.operands[0])
@@ -217,12 +249,12 @@ class _Launcher(CpuControl):
             return self.kernel(call)
         if isinstance(call.routine, CFunction):
             self.call_c(call.routine, list(map(self.pointer, call.operands)))
-            return _INLINE_WORK + sum(buffer.size for buffer in call.operands)
+            return _INLINE_WORK + sum(hint(buffer.size) for buffer in call.operands)
         types = ", ".join([POINTER] * len(call.operands))
         symbol = self.module.declare(call.routine, f"({types})")
         addresses = ", ".join(map(self.pointer, call.operands))
         self.code.emit(f"llvm.call @{symbol}({addresses}) : ({types}) -> ()")
-        return _INLINE_WORK + max(buffer.size for buffer in call.operands) ** 1.5  # n ** 3 for n x n
+        return _INLINE_WORK + max(hint(buffer.size) for buffer in call.operands) ** 1.5  # n ** 3 for n x n
 
     def _exposed(self, buffer: Buffer) -> str:
         """An address to hand to Python. A local is copied: its own address would keep it out of registers."""
@@ -243,6 +275,7 @@ class _Main(_Launcher):
         self.results_at, self.worker = len(plan.block.inputs), self.code.constant(0)
         with self.code.at(self.code.entry):
             self.arena = self.code.load_pointer("%table", self.results_at + len(plan.block.outputs))
+        self.code.sizes = lambda: self.code.load_pointer("%table", self.results_at - 1)  # the last argument
 
     def planned_address(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
@@ -257,7 +290,11 @@ class _ThreadedLoop(_Launcher):
 
     def __init__(self, plan: BufferPlan, module: CpuModule, loop: Loop) -> None:
         super().__init__(plan, module, dataclasses.replace(module.target, threads=1), plan.lane_bytes[loop])
-        self.outer, self.arguments, self.tasks = loop, TaskArguments(self.code), min(loop.length, _LOOP_TASKS)
+        self.outer, self.arguments, self.tasks = (
+            loop,
+            TaskArguments(self.code),
+            minimum(loop.length, _LOOP_TASKS),
+        )
         self.context, self.arena, self.loop_depth = self.arguments("context"), "%arena", 1
 
     def write(self) -> float:
@@ -273,4 +310,4 @@ class _ThreadedLoop(_Launcher):
         self.private_bytes = self.arena_bytes + self.scratch_bytes
         own = self.arguments.private(self.private_bytes)
         code.entry.append(f"{self.arena} = llvm.getelementptr {own}[0] : ({POINTER}) -> {POINTER}, i8")
-        return work * loop.length
+        return math.ceil(work) * loop.length

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE, Expr, constant
@@ -21,6 +20,7 @@ from tracejit.lower_mlir.emitters.expressions import Pointers
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import ceil_div, hint
 
 _CUSTOM_STAGES = {"fourier_lines": fft_stage}
 _COPIED_READS = 32
@@ -50,12 +50,12 @@ def _loop_stages(kernel: Kernel, target: Target) -> list[Stage]:
     if transposing := transposing_stage(kernel, target):
         return [transposing]
     plan = schedule(kernel, target)
-    if plan.work > PARALLEL_WORK and (stages := _with_transposed_copies(kernel, plan, target)):
+    if hint(plan.work) > PARALLEL_WORK and (stages := _with_transposed_copies(kernel, plan, target)):
         return stages
-    if kernel.row is not None and plan.work > 4 * PARALLEL_WORK and target.threads > 1:
+    if kernel.row is not None and hint(plan.work) > 4 * PARALLEL_WORK and target.threads > 1:
         kernel, plan = _divide_scatter(kernel, plan, target)
     sums = {store.buffer: store for store in kernel.stores if store.mode is StoreMode.ACCUMULATE}
-    partials = {buffer: Buffer(plan.tasks * buffer.size, buffer.dtype) for buffer in sums if plan.tasks > 1}
+    partials = {buffer: Buffer(plan.tasks * buffer.size, buffer.dtype) for buffer in sums if plan.tasks != 1}
 
     def write(code: Builder, pointer: Pointers, task: Value) -> None:
         writer = LoopWriter(pointer, target, kernel.has_reduction)
@@ -81,18 +81,18 @@ def _loop_stages(kernel: Kernel, target: Target) -> list[Stage]:
 
 def _with_transposed_copies(kernel: Kernel, plan: Schedule, target: Target) -> list[Stage]:
     """Small operands that are read many times, as between all pairs, get a copy in the best layout."""
-    points = max(index.extent(x.axes) for x in kernel.nodes)
+    points = max(hint(index.extent(x.axes)) for x in kernel.nodes)
     for axis in reversed(plan.rows.axes):
         copies: dict[Expr, Store] = {}
         for x in kernel.nodes:
-            is_reused = isinstance(x, Load) and _COPIED_READS * index.extent(x.axes) <= points
-            if is_reused and x.args[1] is TRUE and abs(index.stride_along(x.args[0], axis) or 0) > 1:
+            is_reused = isinstance(x, Load) and _COPIED_READS * hint(index.extent(x.axes)) <= points
+            if is_reused and x.args[1] is TRUE and abs(hint(index.stride_along(x.args[0], axis)) or 0) > 1:
                 axes = (*sorted(x.axes - {axis}, key=lambda other: str(other.fields)), axis)
                 copies[x] = Store(Buffer(index.extent(axes), x.dtype), index.row_major(axes), x, axes)
-        if copies and axis.size >= LONG_AXIS and not kernel.initial:
+        if copies and hint(axis.size) >= LONG_AXIS and not kernel.initial:
             loads = {x: steps.load(store.buffer, store.offset) for x, store in copies.items()}
             from_copies = transform_kernel(kernel, lambda x, loads=loads: loads.get(x, x))  # type: ignore[misc]
-            if schedule(from_copies, target).work < _COPIED_WORK_SHARE * plan.work:
+            if hint(schedule(from_copies, target).work) < _COPIED_WORK_SHARE * hint(plan.work):
                 stages = [stage for store in copies.values() for stage in stages_of(Kernel((store,)), target)]
                 stages[0].shared += tuple(store.buffer for store in copies.values())
                 return stages + _loop_stages(from_copies, target)
@@ -102,7 +102,7 @@ def _with_transposed_copies(kernel: Kernel, plan: Schedule, target: Target) -> l
 def _enter_task(code: Builder, plan: Schedule, task: Value) -> tuple[Scope, dict[Expr, Span]]:
     """A task's positions on the outer axes, and its span of the next."""
     scope, spans = Scope(code), {}
-    if plan.tasks > 1:
+    if plan.tasks != 1:
         axis = plan.rows.axes[plan.outer]
         spans[axis] = Span.clipped(task.trunc_rem(plan.blocks) * plan.block, plan.block, axis.size)
         rest = task.trunc_div(plan.blocks)
@@ -116,9 +116,10 @@ def _divide_scatter(kernel: Kernel, plan: Schedule, target: Target) -> tuple[Ker
     """Each thread looks at every update and makes those in its own rows, so their order is kept."""
     (store,), row = kernel.stores, kernel.row
     assert row is not None
-    if index.extent(store.axes) < _SHARED_WINDOW * index.extent(kernel.ordered) or row.high < target.threads:
+    window = index.extent(axis for axis in store.axes if axis not in kernel.ordered)
+    if hint(window) < _SHARED_WINDOW or hint(row.high) < target.threads:
         return kernel, plan
-    owner, rows = index.axis("owner", target.threads), math.ceil((row.high + 1) / target.threads)
+    owner, rows = index.axis("owner", target.threads), ceil_div(row.high + 1, target.threads)
     guard = store.guard & index.within(index.affine([(row, 1), (owner, -rows)]), rows)
     kernel = kernel.with_stores([dataclasses.replace(store, axes=(owner, *store.axes), guard=guard)])
     return kernel, Schedule(dataclasses.replace(plan.rows, axes=(owner, *plan.rows.axes)), plan.work, 0, 1)

@@ -28,7 +28,10 @@ class StageCall(NamedTuple):
 
     function: str
     arguments: Sequence[tuple[bool, int]]
-    """Each is (True, an offset in the scratch) or (False, the number of one of the kernel's buffers)."""
+    """Each is (True, an offset in the scratch) or (False, the number of one of the kernel's buffers).
+
+    The number after theirs stands for the dynamic sizes.
+    """
     tasks: int
     work: float
     shared_bytes: int
@@ -90,12 +93,13 @@ class CpuModule:
 class TaskArguments:
     """The pointers that a task function needs, numbered as it first asks for them.
 
-    A key is a Buffer, "context", or "private" for the scratch of which each thread has a part.
+    A key is a Buffer, "context", "sizes", or "private" for the scratch of which each thread has a part.
     """
 
     def __init__(self, code: Builder) -> None:
         self.code = code
         self.names: dict[object, str] = {}
+        code.sizes = lambda: self("sizes")
 
     def __call__(self, key: object) -> str:
         if key not in self.names:

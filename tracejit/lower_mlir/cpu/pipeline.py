@@ -23,6 +23,7 @@ from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.native.executable import CallLayout
 from tracejit.runtime.native.target import Target
 from tracejit.trace.ir.program import Program
+from tracejit.trace.sizes import structurally
 
 _BRIEF_WORK = 2000
 """A call with fewer instructions keeps the GIL, since releasing it would be much of the time."""
@@ -74,6 +75,7 @@ def lower(
     return lower_block(kernels_of(program, target), target, donated, probed, send)
 
 
+@structurally
 def lower_block(
     block: StepBlock,
     target: Target,

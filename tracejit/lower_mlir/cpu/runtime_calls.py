@@ -14,6 +14,7 @@ from tracejit.lower_mlir.cpu.module import CpuModule
 from tracejit.lower_mlir.emitters.control_flow import ControlWriter
 from tracejit.runtime.native import context
 from tracejit.runtime.native.c_functions import CFunction
+from tracejit.trace.sizes import is_dynamic
 
 _POLL_WORK = 1 << 20
 """Instructions between polls for Ctrl-C: under a millisecond, beside which a poll costs nothing."""
@@ -51,7 +52,7 @@ class CpuControl(ControlWriter):
 
     def end_iteration(self, loop: Loop, work: float) -> float:
         """A loop that may be long polls by itself, so the loops around it need not count it."""
-        if not loop.test and work * loop.length < _POLL_WORK:
+        if not loop.test and not is_dynamic(loop.length) and work * loop.length < _POLL_WORK:
             return work * loop.length
         self.poll_after(work)
         return work

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator
 
 from tracejit.kernels.ir import index, ops
-from tracejit.kernels.ir.expression import BOOL, INDEX, Expr
+from tracejit.kernels.ir.expression import BOOL, INDEX, TRUE, Expr
 from tracejit.kernels.ir.plan import BufferPlan, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, all_steps
 from tracejit.kernels.loops.nests import Nest, row_axes
@@ -24,6 +24,7 @@ from tracejit.lower_mlir.emitters.expressions import ExpressionWriter
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope
 from tracejit.runtime.buffers import ALIGNMENT
+from tracejit.trace.sizes import ceil_div, hint, is_dynamic, minimum
 
 _TASKS = 64
 """Several for each thread, since iterations that hold a `while` differ in cost."""
@@ -41,12 +42,16 @@ class VectorizedLoop(CpuControl):
         kernels = [step for step in all_steps(loop.body) if isinstance(step, Kernel)]
         itemsize = max([x.dtype.itemsize for k in kernels for x in k.results if x.dtype != INDEX] + [4])
         registers = 2 if sum(len(k.nodes) for k in kernels) <= _DOUBLED_NODES else 1
-        most = 1 << loop.length.bit_length() - 1
+        most = 1 << hint(loop.length).bit_length() - 1
         self.width = min(registers * module.target.vector_bytes // itemsize, most)
         self.lane = index.axis("lane", self.width)
         self.private_bytes = index.round_up(plan.lane_bytes[loop] * self.width, ALIGNMENT)
-        self.vectors = math.ceil(loop.length / self.width)
-        self.tasks = min(self.vectors, _TASKS)
+        self.vectors = ceil_div(loop.length, self.width)
+        self.tasks = minimum(self.vectors, _TASKS)
+        self.may_be_short = is_dynamic(loop.length)
+        """Whether the loop may have fewer iterations than a vector has lanes. The rest are then masked."""
+        self.in_rows: set[Storage] = set()
+        """The memory that those lanes do not have."""
         self.strides: dict[Storage, tuple[int, int]] = {}
         """Of elements and of lanes, where they are not the usual ones."""
         self.mask: Value | None = None
@@ -61,11 +66,15 @@ class VectorizedLoop(CpuControl):
         with self.share_of(self.vectors, self.tasks) as vector:
             # The last vector moves back to stay inside, and repeats some iterations.
             start = (vector * self.width).minimum(loop.length - self.width)
+            start = start.maximum(0) if self.may_be_short else start
             for row, stacked in loop.rows:
                 first = code.address(self.arguments(stacked), start * row.nbytes)
                 self._strided_view(row, first, (1, row.size))
+                self.in_rows.add(self.plan.storages[row])
+            if self.may_be_short:
+                self.mask = iota(code, self.width) < loop.length
             work = self.run(loop.body)
-        return work * self.vectors
+        return math.ceil(work) * self.vectors
 
     def _strided_view(self, buffer: Buffer, address: str, strides: tuple[int, int]) -> None:
         self.view(buffer, address)
@@ -76,6 +85,13 @@ class VectorizedLoop(CpuControl):
 
     def _lane_offset(self, buffer: Buffer, offset: Expr) -> Expr:
         return index.affine(zip((offset, self.lane), self._strides(buffer)))
+
+    def _lane_guard(self, buffer: Buffer) -> Expr:
+        return (
+            self.lane < self.outer.length
+            if self.may_be_short and self.plan.storages[buffer] in self.in_rows
+            else TRUE
+        )
 
     def _scope(self) -> Scope:
         return Scope(self.code).bind(self.lane, self.code.constant(0), self.width, self.width)
@@ -88,19 +104,24 @@ class VectorizedLoop(CpuControl):
 
     def read(self, buffer: Buffer) -> Value:
         writer, offset = ExpressionWriter(self.pointer), self._lane_offset(buffer, index.ZERO)
-        return splat(writer.load(self._scope(), self.pointer(buffer), buffer.dtype, offset), self.width)
+        return splat(
+            writer.load(self._scope(), self.pointer(buffer), buffer.dtype, offset, self._lane_guard(buffer)),
+            self.width,
+        )
 
     def view_row(self, row: Buffer, stacked: Buffer, position: Value) -> None:
         strides, start = self._strides(stacked), self.pointer(stacked)
         self._strided_view(row, self.code.address(start, position * (row.nbytes * strides[0])), strides)
+        if self.plan.storages[stacked] in self.in_rows:
+            self.in_rows.add(self.plan.storages[row])
 
     def kernel(self, kernel: Kernel) -> float:
         for part in normalize(kernel):
-            part = in_lanes(part, self._lane_offset)
+            part = in_lanes(part, self._lane_offset, self._lane_guard)
             writer = LoopWriter(self.pointer, self.module.target, part.has_reduction)
             writer.masks = lambda buffer: self.mask if self.plan.storages[buffer] in self.protected else None
             writer.stores(self._scope(), Nest(row_axes(part)), part.stores)
-        return 2 * sum(index.extent(x.axes) for x in kernel.nodes)  # a vector may take two registers
+        return 2 * sum(hint(index.extent(x.axes)) for x in kernel.nodes)  # a vector may take two registers
 
     def active(self, condition: Value) -> Value:
         return condition if self.mask is None else self.mask & condition

@@ -15,6 +15,7 @@ from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, ForeignCall, HostCall, Kernel, Loop, Step
 from tracejit.lower_mlir.builder import Builder, Cell, Value
 from tracejit.lower_mlir.builder.vectors import any_lane
+from tracejit.trace.sizes import hint
 
 
 class ControlWriter(abc.ABC):
@@ -66,7 +67,7 @@ class ControlWriter(abc.ABC):
 
     def end_iteration(self, loop: Loop, work: float) -> float:
         """A hook at the end of a loop's body, which does `work`. Returns the work of the whole loop."""
-        return work * max(loop.length, 1)
+        return work * max(hint(loop.length), 1)
 
     @contextlib.contextmanager
     def masked(self, step: Loop | Branch, condition: Value) -> Iterator[None]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tracejit.kernels.ir import index, ops
-from tracejit.kernels.ir.expression import INDEX, TRUE, Cast, Constant, Expr, Lookup
+from tracejit.kernels.ir.expression import INDEX, TRUE, Cast, Constant, DynamicSize, Expr, Lookup
 from tracejit.kernels.ir.index import Affine, IndexDivision, LoopAxis
 from tracejit.kernels.ir.steps import Buffer, Load
 from tracejit.kernels.math import expand
@@ -17,6 +17,7 @@ from tracejit.lower_mlir.builder import INT32, Builder, Cell, Value
 from tracejit.lower_mlir.builder.types import in_memory
 from tracejit.lower_mlir.builder.vectors import any_lane, iota, reordered, rsqrt14, splat
 from tracejit.lower_mlir.emitters.scopes import Scope
+from tracejit.trace.sizes import at_most, is_dynamic
 
 Pointers = Callable[[Buffer], str]
 """Gives the address of each buffer."""
@@ -105,6 +106,8 @@ class ExpressionWriter:
         if isinstance(expr, Load):
             buffer, (offset, guard) = expr.buffer, expr.args
             return self.load(scope, self.pointer(buffer), buffer.dtype, offset, guard, buffer.size)
+        if isinstance(expr, DynamicSize):
+            return code.constant(expr.known_as)
         if op is ops.AXIS:
             assert scope.vector
             return splat(scope.vector.first, width) + iota(code, width)
@@ -129,7 +132,7 @@ class ExpressionWriter:
         """A 32-bit index is clamped before it is widened, with twice as many to a vector."""
         (position,) = expr.args
         if isinstance(position, Cast) and position.exact and position.args[0].dtype.itemsize == 4:
-            position = position.args[0]
+            position = position.args[0] if fits_int32(expr) else position
         return scope.code.cast(self.value(scope, position, width).maximum(0).minimum(expr.high), INDEX)
 
     def _unlikely(self, scope: Scope, expr: Expr, width: int) -> Value:
@@ -160,7 +163,7 @@ class ExpressionWriter:
     def address(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, shift: int = 0) -> str:
         """The address of lane 0's element. The constant goes last, so that neighbours share the rest."""
         code, constant = scope.code, index.terms_of(offset)[1]
-        if not isinstance(offset, Constant):
+        if offset.op is not ops.CONSTANT:
             pointer = code.address(pointer, self._first_lane(scope, index.shift(offset, -constant)), dtype)
         return code.address(pointer, constant + shift, dtype)
 
@@ -180,7 +183,7 @@ class ExpressionWriter:
     def _lane_addresses(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, width: int) -> str:
         """For a gather or a scatter, which are faster with 32-bit offsets."""
         code, stride = scope.code, self._stride(scope, offset)
-        if stride is not None and abs(stride) * width < 2**31:
+        if stride is not None and not is_dynamic(stride) and abs(stride) * width < 2**31:
             first = self.address(scope, pointer, dtype, offset)
             return code.address(first, iota(code, width, stride, INT32), dtype)
         offsets = self.value(scope, offset, width)
@@ -197,16 +200,16 @@ class ExpressionWriter:
                 return code.load(self.address(scope, pointer, dtype, offset), dtype)
             safe = code.select(self.value(scope, guard), self.value(scope, offset), code.constant(0))
             return code.load(code.address(pointer, safe, dtype), dtype)
-        mask = None if guard is TRUE else self.value(scope, guard, width)
+        mask = scope.masked(None if guard is TRUE else self.value(scope, guard, width))
         if stride == 1:
             address = self.address(scope, pointer, dtype, offset)
             alignment = self._alignment(scope, pointer, dtype, offset)
             return code.load(address, dtype, width, mask, alignment=alignment)
-        if stride is None or mask is not None or abs(stride) > code.max_shuffled_stride:
+        if stride is None or mask is not None or is_dynamic(stride) or abs(stride) > code.max_shuffled_stride:
             addresses = self._lane_addresses(scope, pointer, dtype, offset, width)
             return code.load(addresses, dtype, width, mask, gather=True)
         back = max(-stride * (width - 1), 0)
-        may_overread = stride > 0 and offset.high + stride <= size
+        may_overread = stride > 0 and at_most(offset.high + stride, size)
         count = stride * width if may_overread else abs(stride) * (width - 1) + 1
         run = code.load(self.address(scope, pointer, dtype, offset, -back), in_memory(dtype), count)
         return code.from_memory(reordered(run, [back + lane * stride for lane in range(width)], width), dtype)
@@ -215,6 +218,7 @@ class ExpressionWriter:
         self, scope: Scope, pointer: str, offset: Expr, value: Value, mask: Value | None = None
     ) -> None:
         code, stride, dtype, width = scope.code, self._stride(scope, offset), value.dtype, value.width
+        mask = scope.masked(mask) if width else mask
         if not width or stride == 1:
             alignment = self._alignment(scope, pointer, dtype, offset) if width else 0
             code.store(value, self.address(scope, pointer, dtype, offset), mask, alignment=alignment)
@@ -226,19 +230,19 @@ class ExpressionWriter:
 
 
 def fits_int32(x: Expr) -> bool:
-    return x.low >= -(2**31) and x.high < 2**31
+    return at_most(-(2**31), x.low) and at_most(x.high, 2**31 - 1)
 
 
 def _index_arithmetic(code: Builder, expr: Expr, args: list[Value]) -> Value:
     if isinstance(expr, IndexDivision):
         # The operand is never negative. Narrow division is several times faster, in vectors and on a GPU.
-        narrow = max(expr.args[0].high, expr.divisor) < 2**31
+        narrow = fits_int32(expr.args[0]) and at_most(expr.divisor, 2**31 - 1)
         x = code.cast(args[0], np.dtype(np.uint32 if narrow else np.uint64))
         return code.cast((x.trunc_div if expr.op is ops.INDEX_DIV else x.trunc_rem)(expr.divisor), INDEX)
     assert isinstance(expr, Affine)
     first, *others = [x if multiple == 1 else x * multiple for x, multiple in zip(args, expr.multiples)]
     total = sum(others, first)
-    return total + expr.offset if expr.offset else total
+    return total if expr.offset == 0 else total + expr.offset
 
 
 def delinearize(code: Builder, number: Value, sizes: Sequence[int]) -> list[Value]:

@@ -22,9 +22,12 @@ from tracejit.lower_mlir.emitters.expressions import CachedRow, ExpressionWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.primitives.summation import SUM_CHAIN
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import ceil_div, greatest, is_dynamic
 
 _ROW_CACHE_BYTES = 128 * 1024
 """Cached rows lie on a thread's stack, and repay their stores only while they stay in the L2 cache."""
+_LONGEST_SUM = 1 << 40
+"""A sum of dynamic length gets the levels of blocks that this one needs."""
 
 Accumulators = Mapping[Reduce, Cell]
 
@@ -124,7 +127,7 @@ class LoopWriter:
                 if lanes:
                     address = expressions.address(scope, pointer, dtype, index.shift(offset, 0, lanes))
                     accumulate = functools.partial(code.combine, store.combine, y=value)
-                    code.update_lanes(address, dtype, scope.width, accumulate)
+                    code.update_lanes(address, dtype, scope.width, accumulate, scope.masked())
                     continue
             if store.combine is ops.COMPENSATED_ADD:
                 old = expressions.load(scope, pointer, dtype, offset)
@@ -145,13 +148,17 @@ class LoopWriter:
 
     def _interleaving(self, scope: Scope, stores: Sequence[Store]) -> list[list[Store]]:
         """Groups of strided stores that together fill consecutive memory, as a short last axis gives."""
-        writes = [s for s in stores if s.mode is StoreMode.WRITE and self.masks(s.buffer) is None]
+        writes = [
+            s
+            for s in stores
+            if s.mode is StoreMode.WRITE and s.guard is TRUE and self.masks(s.buffer) is None
+        ]
         plain, groups = {(s.buffer, s.offset): s for s in writes}, list[list[Store]]()
-        if not scope.vector or len(plain) <= 1:
+        if not scope.vector or len(plain) <= 1 or scope.masked() is not None:
             return []
         for buffer, offset in list(plain):
-            stride = index.stride_along(offset, scope.vector.axis) or 0
-            if 1 < stride <= scope.code.max_shuffled_stride:
+            stride = index.stride_along(offset, scope.vector.axis)
+            if stride is not None and not is_dynamic(stride) and 1 < stride <= scope.code.max_shuffled_stride:
                 places = [(buffer, index.shift(offset, n)) for n in range(stride)]
                 groups += [list(map(plain.pop, places))] if all(place in plain for place in places) else []
         return groups
@@ -230,11 +237,12 @@ class LoopWriter:
                 self._combine(scope, x, cell)
             return
         axis, code = nest.axes[0], scope.code
-        trips = [math.ceil(a.size / self.step(nest.width_of(a))) for a in nest.axes]
+        trips = [ceil_div(greatest(a.size), self.step(nest.width_of(a))) for a in nest.axes]
         rounds = any(x.combine is ops.ADD and x.dtype in FLOATS for x in cells)
         block = self.step(nest.width_of(axis))
-        if rounds and (length or axis.size) > SUM_CHAIN * block:
-            while (length or axis.size) > SUM_CHAIN * block:
+        length = length or (min(greatest(axis.size), _LONGEST_SUM) if is_dynamic(axis.size) else axis.size)
+        if rounds and length > SUM_CHAIN * block:
+            while length > SUM_CHAIN * block:
                 block *= SUM_CHAIN // 2
             first, stop = span or Span.whole(code, axis.size)
             with code.loop(first, stop, block) as start:
@@ -268,7 +276,7 @@ class LoopWriter:
             step = functools.partial(x.multiply_add, y)
         else:
             step = functools.partial(code.combine, how, y=expressions.value(scope, body, width))
-        code.update_lanes(cell.address, cell.dtype, width, step)
+        code.update_lanes(cell.address, cell.dtype, width, step, scope.masked() if width else None)
 
 
 def _accumulator(code: Builder, x: Reduce, width: int) -> Cell:

@@ -10,7 +10,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tracejit.kernels.ir.expression import Expr
-from tracejit.lower_mlir.builder import Builder, Value
+from tracejit.lower_mlir.builder import INT32, Builder, Value
+from tracejit.lower_mlir.builder.vectors import iota, splat
+from tracejit.trace.sizes import divides, is_dynamic
 
 
 class Span(NamedTuple):
@@ -38,6 +40,9 @@ class VectorAxis(NamedTuple):
     width: int
     alignment: int
     """`first` is a multiple of this. It is the loop's usual width, which a tail falls short of."""
+    count: Value | None = None
+    mask: Value | None = None
+    """In the tail of a loop of dynamic length: how many lanes are inside the axis, and which."""
 
 
 class Scope:
@@ -78,6 +83,11 @@ class Scope:
     def width(self) -> int:
         return self.vector.width if self.vector else 0
 
+    def masked(self, mask: Value | None = None) -> Value | None:
+        """The lanes of a mask, or of the whole vector, that are inside its axis. None stands for all."""
+        inside = self.vector.mask if self.vector else None
+        return mask if inside is None else inside if mask is None else mask & inside
+
     def width_of(self, expr: Expr) -> int:
         return self.vector.width if self.vector and self.vector.axis in expr.axes else 0
 
@@ -106,6 +116,9 @@ class Scope:
         A `span` starts at a multiple of the width, and stops at one or at the end of the axis.
         """
         code, step = self.code, max(width, 1)
+        if is_dynamic(axis.size):
+            yield from self._over_dynamic(axis, width, span or Span.whole(code, axis.size))
+            return
         whole = axis.size - axis.size % step
         if span is None and whole == step:
             yield self.nested().bind(axis, code.constant(0), width, step)
@@ -118,3 +131,17 @@ class Scope:
             return
         with contextlib.nullcontext() if span is None else code.when(span.stop == axis.size):
             yield self.nested().bind(axis, code.constant(whole), axis.size - whole, step)
+
+    def _over_dynamic(self, axis: Expr, width: int, span: Span) -> Iterator[Scope]:
+        """The tail is a whole vector with a mask."""
+        code, step = self.code, max(width, 1)
+        has_tail = not divides(step, axis.size)
+        whole = code.constant(axis.size // step * step)
+        with code.loop(span.start, span.stop.minimum(whole) if has_tail else span.stop, step) as counter:
+            yield self.nested().bind(axis, counter, width, step)
+        if has_tail:
+            with code.when(whole < span.stop):
+                count, tail = span.stop - whole, self.nested().bind(axis, whole, width, step)
+                mask = iota(code, width, 1, INT32) < splat(code.cast(count, INT32), width)
+                tail.vector = VectorAxis(axis, whole, width, step, count, mask)
+                yield tail

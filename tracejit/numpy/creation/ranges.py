@@ -38,6 +38,7 @@ from tracejit.trace.arrays.sources import NESTING
 from tracejit.trace.boundary import array_method, public_methods
 from tracejit.trace.dtypes import COMPLEX, FLOAT64, FLOATING, INEXACT, INT64, INTEGER
 from tracejit.trace.errors import located
+from tracejit.trace.sizes import is_dynamic, range_length
 from tracejit.trace.tracing import tracer
 
 
@@ -61,6 +62,10 @@ def arange(
         dtype, weak = common_kind("arange", given)
         dtype = INT64 if dtype not in FLOATING else dtypes.default_float() if weak else dtype
     dtype = dtypes.canonical(dtype, "arange")
+    if is_dynamic(start, stop) and all(isinstance(x, int) for x in (start, stop, step)) and step:
+        for end in (start, stop - 1) if step > 0 else (start, stop + 1):
+            require_fit(end, dtype if dtype in INTEGER else INT64, "arange")
+        return on_device(cast(positions(range_length(start, stop, step), start, step), dtype), device)
     if step == 0 or not all(map(math.isfinite, (start, stop, step))):
         raise located(
             ValueError,

@@ -34,6 +34,7 @@ from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.arrays.sources import NESTING
 from tracejit.trace.dtypes import BITWISE, BOOL, COMPLEX, FLOATING, SIGNED, UINT64
 from tracejit.trace.errors import located
+from tracejit.trace.sizes import as_size
 from tracejit.trace.tracing.tracer import full
 
 _PYTHON_OPERATORS: dict[Operation, Callable[[int, int], bool]] = {
@@ -48,11 +49,11 @@ def _compare_integers(name: str, primitive: Operation, x: Any, y: Any) -> Array:
     """Compare by true values, even where no dtype holds both operands, as with int64 and uint64."""
     compare = _PYTHON_OPERATORS[primitive]
     if isinstance(x, int | np.int64) and isinstance(y, int | np.int64):
-        return full(compare(int(x), int(y)), (), BOOL)
+        return full(compare(as_size(x), as_size(y)), (), BOOL)
     if isinstance(x, int | np.int64) or isinstance(y, int | np.int64):
         low, high = dtypes.extremes(common_kind(name, (x, y))[0])
         # A number outside the dtype's range compares with every element as it does with 0.
-        values = [int(v) if isinstance(v, int | np.int64) else 0 for v in (x, y)]
+        values = [as_size(v) if isinstance(v, int | np.int64) else 0 for v in (x, y)]
         if all(low <= value <= high for value in values):
             return primitive(*unified_pair(name, x, y))
         return full(compare(*values), shape_of(x) or shape_of(y), BOOL)

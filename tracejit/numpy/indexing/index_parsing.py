@@ -17,10 +17,36 @@ from tracejit.trace.array import Array, Concrete
 from tracejit.trace.errors import ConcretizationTypeError, NonConcreteBooleanIndexError, located
 from tracejit.trace.observation import recordings, tell
 from tracejit.trace.pytrees.registry import register
+from tracejit.trace.sizes import Dim, range_length, slice_indices
 from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import Shape
 
-AxisIndex = range | int | np.ndarray | Array
+
+@dataclasses.dataclass(slots=True)
+class Progression:
+    """The positions that a slice picks. Unlike those of a `range`, its start and length may be dynamic."""
+
+    start: int
+    length: int
+    step: int
+
+    @property
+    def lowest(self) -> int:
+        return (
+            0
+            if not self.length
+            else self.start
+            if self.step > 0
+            else self.start + (self.length - 1) * self.step
+        )
+
+    @property
+    def stop(self) -> int:
+        """One past the highest."""
+        return self.lowest + (self.length - 1) * abs(self.step) + 1 if self.length else 0
+
+
+AxisIndex = Progression | int | np.ndarray | Array
 """The index along one axis: a slice, an integer, a constant index array, or a traced one."""
 
 _SLICE = slice(None)
@@ -71,8 +97,8 @@ def ds(start: Any, size: int | None = None, stride: int | None = None) -> Any:
     if size < 0 or stride < 1:
         problem = f"expected a size of at least 0 and a stride of at least 1, but got {size} and {stride}."
         raise located(ValueError, f"ds: {problem}")
-    first: Any = start if type(start) is int else asarray(start)
-    if type(first) is not int and (first.ndim or first.dtype not in dtypes.INTEGER):
+    first: Any = start if type(start) in (int, Dim) else asarray(start)
+    if isinstance(first, Array) and (first.ndim or first.dtype not in dtypes.INTEGER):
         raise located(TypeError, f"ds: expected one integer as the start, but got {first.type}.")
     return Slice(first, size, stride)
 
@@ -91,7 +117,7 @@ def is_mask(entry: Any) -> bool:
 
 def _entry(given: Any) -> Any:
     """One part of an index as None, Ellipsis, a slice, an int, or an array of integers or bools."""
-    if given is None or given is Ellipsis or type(given) in (int, slice, Slice):
+    if given is None or given is Ellipsis or type(given) in (int, slice, Slice, Dim):
         return given
     if isinstance(given, bool | np.bool_):
         return np.asarray(given)
@@ -142,9 +168,10 @@ def entries_of(index: Any, shape: Shape) -> list[Any]:
     return entries
 
 
-def _range(bounds: slice, size: int) -> range:
+def _progression(bounds: slice, size: int) -> Progression:
     try:
-        return range(*bounds.indices(size))
+        start, stop, step = slice_indices(bounds, size)
+        return Progression(start, range_length(start, stop, step), step)
     except ConcretizationTypeError:
         raise located(
             IndexError,
@@ -188,9 +215,9 @@ def parse(entries: list[Any], shape: Shape) -> ParsedIndex:
         if entry is None:
             sizes.append(1)
         elif type(entry) is slice:
-            picked = _range(entry, shape[axis])
+            picked = _progression(entry, shape[axis])
             axes.append((shape[axis], picked, axis))
-            sizes.append(len(picked))
+            sizes.append(picked.length)
             axis += 1
         elif entry is not Ellipsis:
             if not advanced:
@@ -210,7 +237,7 @@ def parse(entries: list[Any], shape: Shape) -> ParsedIndex:
     if advanced and advanced[-1] - advanced[0] >= len(advanced):
         first = place = 0  # as in NumPy, index arrays that are not adjacent put their axes first
     picks = [pick for _, pick, _ in axes]
-    shapes = [pick.shape for pick in picks if not isinstance(pick, range | int)]
+    shapes = [pick.shape for pick in picks if not isinstance(pick, Progression | int)]
     try:
         positions = common_shape("index", shapes)
     except ValueError:

@@ -13,7 +13,7 @@ import numpy as np
 from tracejit.numpy import blocks
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.index_values import as_index, non_negative_index, positions
-from tracejit.numpy.indexing.index_parsing import ParsedIndex, Slice, entries_of, is_mask, parse
+from tracejit.numpy.indexing.index_parsing import ParsedIndex, Progression, Slice, entries_of, is_mask, parse
 from tracejit.numpy.manipulation.shapes import flip
 from tracejit.numpy.operands import broadcast_in_dim, broadcasted, cast, conform, permuted
 from tracejit.primitives import elementwise, views
@@ -28,6 +28,7 @@ from tracejit.trace.boundary import follows_jax
 from tracejit.trace.dtypes import INT64
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
+from tracejit.trace.sizes import same, same_shape
 from tracejit.trace.tracing.tracer import current_trace, full, literal_of, zeros
 from tracejit.trace.types import ArrayType
 
@@ -83,24 +84,24 @@ class GatherPlan:
 
     def __init__(self, index: ParsedIndex, mode: str | None, wrap: bool = True) -> None:
         self.index = index
-        self.slices = {axis: pick for axis, pick in enumerate(index.picks) if isinstance(pick, range)}
-        strided = [axis for axis, pick in self.slices.items() if abs(pick.step) > 1 and len(pick) > 1]
+        self.slices = {axis: pick for axis, pick in enumerate(index.picks) if isinstance(pick, Progression)}
+        strided = [axis for axis, pick in self.slices.items() if abs(pick.step) > 1 and pick.length > 1]
         rank = len(index.positions)
-        grid = (*index.positions, *[len(self.slices[axis]) for axis in strided])
+        grid = (*index.positions, *[self.slices[axis].length for axis in strided])
         self.starts: list[Array] = []
         self.unchecked: list[tuple[Array, int]] = []
         """The starts that may be out of bounds, each with the size of its axis."""
         sizes: dict[int, int] = {}
         for axis, (pick, size) in enumerate(zip(index.picks, index.source)):
-            if not isinstance(pick, range):
+            if not isinstance(pick, Progression):
                 start, inside = bounded_start(pick, size, index.labels[axis], mode, wrap)
                 self.unchecked += [] if inside else [(start, size)]
                 start, sizes[axis] = broadcast_in_dim(start, grid, range(rank - start.ndim, rank)), 1
             elif axis in strided:
-                start = positions(len(pick), min(pick[0], pick[-1]), abs(pick.step))
+                start = positions(pick.length, pick.lowest, abs(pick.step))
                 start, sizes[axis] = broadcast_in_dim(start, grid, (rank + strided.index(axis),)), 1
-            elif len(pick) < size:
-                start, sizes[axis] = full(min(pick[0], pick[-1]) if pick else 0, grid, INT64), len(pick)
+            elif pick.length < size:
+                start, sizes[axis] = full(pick.lowest, grid, INT64), pick.length
             else:
                 continue
             self.starts.append(start)
@@ -111,7 +112,7 @@ class GatherPlan:
         gathered_order = [*range(-rank, 0), *strided, *[axis for axis in self.slices if axis not in strided]]
         numpy_order = list(self.slices)
         numpy_order[index.first : index.first] = range(-rank, 0)
-        lengths = [index.positions[name] if name < 0 else len(self.slices[name]) for name in gathered_order]
+        lengths = [index.positions[name] if name < 0 else self.slices[name].length for name in gathered_order]
         self.compact_shape, self.order = tuple(lengths), [gathered_order.index(name) for name in numpy_order]
         self.backward = [
             n for n, name in enumerate(gathered_order) if name >= 0 and self.slices[name].step < 0
@@ -145,23 +146,22 @@ def _view(x: Array, index: ParsedIndex) -> Array:
     """The result of an index that holds only slices and fixed positions that are in bounds."""
     starts, stops, steps, backward = [], [], [], []
     for axis, pick in enumerate(index.picks):
-        if not isinstance(pick, range):
-            start = int(pick) % index.source[axis]
-            pick = range(start, start + 1)
+        if not isinstance(pick, Progression):
+            assert isinstance(pick, int)
+            pick = Progression(pick + index.source[axis] if pick < 0 else pick, 1, 1)
         elif pick.step < 0:
-            pick = pick[::-1]
             backward.append(axis)
-        starts.append(pick[0] if pick else 0)
-        stops.append(pick[-1] + 1 if pick else 0)
-        steps.append(pick.step if len(pick) > 1 else 1)
-    if any(starts) or tuple(stops) != x.shape or max(steps, default=1) > 1:
+        starts.append(pick.lowest)
+        stops.append(pick.stop)
+        steps.append(1 if same(pick.length, 1) or same(pick.length, 0) else abs(pick.step))
+    if not same_shape((*starts, *stops), (0,) * x.ndim + x.shape) or max(steps, default=1) > 1:
         x = views.static_slice(x, starts=tuple(starts), stops=tuple(stops), steps=tuple(steps))
     return reshaped(flip(x, backward) if backward else x, index.shape)
 
 
 def _is_view(index: ParsedIndex) -> bool:
     return all(
-        isinstance(pick, range) or (isinstance(pick, int) and -size <= pick < size)
+        isinstance(pick, Progression) or (isinstance(pick, int) and -size <= pick < size)
         for pick, size in zip(index.picks, index.source)
     )
 
@@ -189,7 +189,7 @@ def _read_in_chunks(
     (number,), pick = arrays, entries[arrays[0]]
     if is_mask(pick) or pick.dtype.itemsize == 8:
         return None
-    slices = [len(other) for other in index.picks if isinstance(other, range)]
+    slices = [other.length for other in index.picks if isinstance(other, Progression)]
     before, after = math.prod(slices[: index.first]), math.prod(slices[index.first :])
     parts = [
         reshaped(read_part((*entries[:number], chunk, *entries[number + 1 :])), (before, chunk.size, after))

@@ -48,6 +48,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import follows_jax
 from tracejit.trace.errors import located
+from tracejit.trace.sizes import is_dynamic
 from tracejit.trace.tracing.tracer import full
 
 
@@ -151,7 +152,8 @@ def _variance(
         deviation = elementwise.select(mask_for(name, where, x), deviation, constant(0, deviation))
     degrees = _count(name, x, axes, keepdims, where) - correction_count
     fixed = not isinstance(degrees, Array) and degrees > 0
-    count = float(degrees if fixed else max(_count(name, x, axes, keepdims, None), 1))
+    count = degrees if fixed else max(_count(name, x, axes, keepdims, None), 1)
+    count = count if is_dynamic(count) else float(count)
     result = (root_mean_square if root else mean_square)(deviation, axes=axes, count=count)
     result = reshaped(result, kept_shape(x.shape, axes)) if keepdims else result
     if not fixed:

@@ -26,6 +26,7 @@ from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
+from tracejit.trace.sizes import estimating
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import ArrayType
@@ -34,6 +35,7 @@ _MIN_LENGTH, _MIN_SCORES = 32, 128 * 128
 """Shorter sequences leave most of a tile empty, and fewer scores stay in the cache even when stored."""
 
 
+@estimating
 def tiles_pay(queries: int, keys: int) -> bool:
     """Whether the scores are too many to store, and the tiles full enough to be fast."""
     return min(queries, keys) >= _MIN_LENGTH and queries * keys >= _MIN_SCORES

@@ -23,10 +23,13 @@ from tracejit.primitives.windows import resized
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.rewriter import stage
+from tracejit.trace.sizes import ceil_div, is_dynamic, same
 from tracejit.trace.tracing.tracer import Trace, full, zeros
 
 _QUERY_BYTES, _KEYS = 256, 128
 """A tile's queries fill four 512-bit vectors, and its scores 32 KB, the size of a first-level cache."""
+_DYNAMIC_KEYS = 64
+"""Tiles cannot be fitted to a dynamic length, so they are smaller, and the last one wastes less."""
 _UNDERFLOW = 750
 """exp of minus this is zero in every dtype."""
 
@@ -83,8 +86,13 @@ class _Tiles:
         self.batch, self.queries, self.keys = q.shape[:-2], q.shape[-2], k.shape[-2]
         self.scale, self.causal, self.fill = scale, causal, fill
         self.tile_queries = _QUERY_BYTES // q.dtype.itemsize
-        self.columns, self.rows = math.ceil(self.queries / self.tile_queries), math.ceil(self.keys / _KEYS)
-        self.tile_keys = math.ceil(self.keys / self.rows)
+        self.tile_keys = (
+            _DYNAMIC_KEYS if is_dynamic(self.keys) else ceil_div(self.keys, ceil_div(self.keys, _KEYS))
+        )
+        self.columns, self.rows = (
+            ceil_div(self.queries, self.tile_queries),
+            ceil_div(self.keys, self.tile_keys),
+        )
         self.hides = causal is not None or bias.size > 1 or mask.size > 1
         self.bias, self.mask = self._transposed(bias), self._transposed(mask)
 
@@ -152,7 +160,7 @@ class _Tiles:
             query = convert(views.iota(shape=shape, axis=1), dtype=dtypes.INT32)
             visible &= spread(convert(first, dtype=dtypes.INT32), shape, (1,)) <= query
         scores = select(visible, products + bias, like(self.fill, products))
-        if self.rows * self.tile_keys > self.keys:
+        if not same(self.rows * self.tile_keys, self.keys):
             scores = select(spread(key < self.keys, shape, (1,)), scores, like(-math.inf, scores))
         return scores, visible
 
@@ -223,9 +231,8 @@ def backward(
                     _matmul(_pick(keys, row), transposed_queries, 1), matrix, column, row
                 )
                 weights = exp(scores - _per_query(peak, scores)) * _per_query(share, scores)
-                if (
-                    tiles.columns * tiles.tile_queries > tiles.queries
-                ):  # those that fill up a tile have no weight
+                # Those that fill up a tile have no weight.
+                if not same(tiles.columns * tiles.tile_queries, tiles.queries):
                     real = _per_query(
                         views.iota(shape=peak.shape, axis=0) < tiles.queries - column * tiles.tile_queries,
                         scores,

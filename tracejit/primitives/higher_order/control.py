@@ -24,6 +24,7 @@ from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import RegionInterface
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import definition_of, stage
+from tracejit.trace.sizes import hint
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.types import ArrayType
 
@@ -153,5 +154,5 @@ def largest_touched(program: Program, skips_rare: bool = False, in_branch: bool 
             touched = equation.outputs
         else:
             touched = equation.inputs + equation.outputs
-        largest = max(largest, *[x.type.size for x in touched])
+        largest = max(largest, *[hint(x.type.size) for x in touched])
     return largest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import ctypes
 import dataclasses
 import functools
@@ -100,12 +101,15 @@ class Executable:
             for n, routine in enumerate(layout.routines)
         }
         self.layout, self.library = layout, llvm_jit.Library(objects, ["main"], imports | (symbols or {}))
+        self.main, self.handler = self.library["main"], functools.partial(_call_host, layout.hosts)
 
-    def _blocks(self) -> tuple[list[int], list[tuple[int, int]]]:
+    def _blocks(
+        self, result_bytes: Sequence[int], arena_bytes: int
+    ) -> tuple[list[int], list[tuple[int, int]]]:
         """The size of each block, with the arena last, and the (block, offset) of each result."""
         sizes: list[int] = []
         places, shared = [], -1
-        for number, size in enumerate(self.layout.result_bytes):
+        for number, size in enumerate(result_bytes):
             if number in self.layout.reused:
                 places.append((-1 - self.layout.reused[number], 0))
                 continue
@@ -115,27 +119,38 @@ class Executable:
             block = len(sizes) - 1 if size > _SHARING_BYTES else shared
             places.append((block, sizes[block]))
             sizes[block] += -(-size // ALIGNMENT) * ALIGNMENT
-        return [*sizes, self.layout.arena_bytes], places
+        return [*sizes, arena_bytes], places
 
-    def bind(self, array_class: type, arguments: ArraySpecs, results: ArraySpecs) -> Callable[..., Any]:
+    def bind(
+        self,
+        array_class: type,
+        arguments: ArraySpecs,
+        results: ArraySpecs,
+        memory: tuple[Sequence[int], int] | None = None,
+    ) -> Callable[..., Any]:
         """A function from pinned arrays with these (type, weakness) to a tuple of arrays with those.
 
         It returns None, and does nothing, for any other arguments. A weakness of None admits both.
+        Code for dynamic sizes needs the `memory` of the call: the bytes of each result, and of the arena.
         """
-        sizes, places = self._blocks()
+        sizes, places = self._blocks(*memory or (self.layout.result_bytes, self.layout.arena_bytes))
         if max(sizes) >= 2**62:
             raise MemoryError(f"cannot allocate {max(sizes):,} bytes for a compiled function.")
-        handler, take = functools.partial(_call_host, self.layout.hosts), pool.take
-        tables = [
-            np.array([(id(type), 0 if weak is None else id(weak)) for type, weak in arguments], np.int64),
-            np.array(sizes, np.int64),
-            np.array(
-                [(id(type), id(weak), *place) for (type, weak), place in zip(results, places)], np.int64
-            ),
+        words = [word for type, weak in arguments for word in (id(type), 0 if weak is None else id(weak))]
+        words += sizes
+        for (type, weak), place in zip(results, places):
+            words += id(type), id(weak), *place
+        tables, take = array.array("q", words), pool.take
+        start, after_arguments = tables.buffer_info()[0], 16 * len(arguments)
+        header = [self.main, len(arguments), len(results), len(sizes), self.layout.brief]
+        header += [id(self.handler), id(array_class), id(take), *_slot_offsets(array_class)]
+        header += [
+            start,
+            start + after_arguments,
+            start + after_arguments + 8 * len(sizes),
+            config.num_threads,
         ]
-        header = [self.library["main"], len(arguments), len(results), len(sizes), self.layout.brief]
-        header += [id(handler), id(array_class), id(take), *_slot_offsets(array_class)]
-        call = np.array(header + [table.ctypes.data for table in tables] + [config.num_threads], np.int64)
+        call = array.array("q", header)
         return support.bind_invoke(
-            call.ctypes.data, call, tables, self, handler, take, list(arguments), list(results)
+            call.buffer_info()[0], call, tables, self, take, list(arguments), list(results)
         )

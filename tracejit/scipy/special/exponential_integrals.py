@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.decorator import jit
 from tracejit.control_flow import while_loop
 from tracejit.control_flow.loops import each_element
 from tracejit.lax.gamma import digamma, even_bernoulli

@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.decorator import jit
 from tracejit.control_flow import fori_loop, while_loop
 from tracejit.control_flow.loops import each_element
 from tracejit.numpy.elementwise.arithmetic import maximum, minimum

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.decorator import jit
 from tracejit.control_flow.loops import each_element
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, unified

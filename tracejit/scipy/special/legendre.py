@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tracejit.api.autodiff.derivatives import jvp
-from tracejit.api.jit.jitted import jit
+from tracejit.api.jit.decorator import jit
 from tracejit.control_flow import scan
 from tracejit.lax.gamma import lgamma
 from tracejit.numpy.arguments import static_shape

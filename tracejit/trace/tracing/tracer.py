@@ -19,6 +19,7 @@ from tracejit.trace.errors import ConcretizationTypeError, UnexpectedTracerError
 from tracejit.trace.errors.source_lines import Source, derived, user_source
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.observation import tell
+from tracejit.trace.sizes import Dim
 from tracejit.trace.tracing.state import State, Variable
 from tracejit.trace.types import ArrayType, Shape
 
@@ -368,6 +369,8 @@ def capture_key(x: Array) -> Any:
 
 def full(value: Any, shape: Shape, dtype: np.dtype, weak: Weakness = False) -> Array:
     """An array filled with one number. It takes no memory until something needs it to."""
+    if type(value) is Dim:
+        return value.to_array(shape, dtype, weak)
     return from_literal(Literal(value, ArrayType(shape, dtype)), weak)
 
 

@@ -20,6 +20,7 @@ from tracejit.trace.ir.program import Atom, Program
 from tracejit.trace.ir.regions import trip_count
 from tracejit.trace.lists import split_list
 from tracejit.trace.rewriter import stage
+from tracejit.trace.sizes import hint, is_dynamic
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.cotangents import (
@@ -53,7 +54,7 @@ def wide_types(types: Sequence[ArrayType], bodies: Sequence[Program]) -> frozens
     """
     narrow = [type for type in types if type.dtype in dtypes.HALF]
     largest = max(control.SMALL_ARRAY, *map(control.largest_touched, bodies)) if narrow else 0
-    return frozenset(type for type in narrow if type.size <= largest)
+    return frozenset(type for type in narrow if hint(type.size) <= largest)
 
 
 def widened(types: Sequence[ArrayType], wide: frozenset[ArrayType]) -> list[ArrayType]:
@@ -62,7 +63,7 @@ def widened(types: Sequence[ArrayType], wide: frozenset[ArrayType]) -> list[Arra
 
 def is_indexed(type: ArrayType, body: Program) -> bool:
     """Whether a Program may read parts of a large operand, so that its sum is best added to in place."""
-    return type.size > control.SMALL_ARRAY and is_read_in_part(type, body)
+    return hint(type.size) > control.SMALL_ARRAY and is_read_in_part(type, body)
 
 
 def is_read_in_part(type: ArrayType, body: Program) -> bool:
@@ -79,9 +80,9 @@ def _reads(body: Program, while_steps: float) -> dict[ArrayType, float]:
             viewed[equation.outputs[0]] = viewed.get(equation.inputs[0], equation.inputs[0].type)
         elif equation.primitive in (indexing.gather, views.static_slice):
             positions = equation.inputs[1].type.size if equation.primitive is indexing.gather else 1
-            counts[viewed.get(equation.inputs[0], equation.inputs[0].type)] += max(positions, 1)
+            counts[viewed.get(equation.inputs[0], equation.inputs[0].type)] += max(hint(positions), 1)
         for program in equation.programs():
-            steps = while_steps if trip_count(equation) == math.inf else trip_count(equation)
+            steps = while_steps if trip_count(equation) == math.inf else hint(trip_count(equation))
             for type, count in _reads(program, while_steps).items():
                 counts[type] += count * max(steps, 1)
     return dict(counts)
@@ -96,6 +97,7 @@ class LoopSums:
 
     def __init__(self, sums: Sequence[Sum], kinds: Kinds, body: Program, length: float) -> None:
         """`kinds` are those that one step gives. A loop of unknown `length` has infinity."""
+        length = math.inf if is_dynamic(length) else length
         starts: list[Cotangent | None] = []
         self.types: list[ArrayType] = []
         self.subtotals: list[tuple[int, int]] = []
@@ -109,7 +111,7 @@ class LoopSums:
             starts.append(start)
             self.types.append(type.with_dtype(dtype if start is None else widest(dtype, start.value.dtype)))
             if indexed:
-                period = max(period, type.size // _FLUSHED_PER_STEP)
+                period = max(period, hint(type.size) // _FLUSHED_PER_STEP)
                 period = max(int(period / _reads(body, 1)[type]), 1)
                 # A `while` that continues a sum may be in another loop, and too short to repay a subtotal.
                 if (

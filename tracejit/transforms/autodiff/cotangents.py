@@ -19,6 +19,7 @@ from tracejit.primitives.elementwise import add, bitwise_and, bitwise_or, conver
 from tracejit.primitives.indexing import Update
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.sizes import hint
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 
@@ -100,7 +101,7 @@ class Sum:
         if total is None:
             total = Cotangent(zeros(self.type), zeros(self.type.with_dtype(dtypes.BOOL)), True)
         value, mask = total.plain(), total.mask if all(x.mask is not None for x in updates) else None
-        if value.dtype in dtypes.HALF or sum(x.starts[0].size for x in updates) > summation.SUM_CHAIN:
+        if value.dtype in dtypes.HALF or sum(hint(x.starts[0].size) for x in updates) > summation.SUM_CHAIN:
             updates = _joined(updates, value.dtype)
         for update in updates:
             value = update.add_to(value)

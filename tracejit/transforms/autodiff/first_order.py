@@ -14,6 +14,7 @@ from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Equation
+from tracejit.trace.sizes import hint
 from tracejit.trace.tracing.tracer import full, zeros
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff.cotangents import Cotangent, Cotangents, Sum, deliver
@@ -112,7 +113,7 @@ def transpose_slice(
 ) -> None:
     """A small part of a large array is added in place, where padding it would cost the whole."""
     (x,), (cotangent,) = operands, cotangents
-    if set(steps) != {1} or x.type.size < max(_SLICED_SHARE * cotangent.value.size, _SLICED_SIZE):
+    if set(steps) != {1} or hint(x.type.size) < max(_SLICED_SHARE * hint(cotangent.value.size), _SLICED_SIZE):
         return transpose_simple(equation, [x], cotangent)
     corner = tuple(full(start, (), dtypes.INT64) for start in starts)
     x.add(Update(cotangent.plain(), corner, tuple(range(len(starts))), cotangent.mask))

@@ -23,6 +23,7 @@ from tracejit.trace.lists import (
 )
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import definition_of, stage
+from tracejit.trace.sizes import hint
 from tracejit.trace.tracing.interpreter import Values, evaluate, replay, visit
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.autodiff import first_order
@@ -270,7 +271,7 @@ def _scan(
 
     # Independent steps stay independent if each gives its own cotangent for the consts.
     stacked_size = length * sum(type.size for type in const_types)
-    if carries == 0 and stacked_size <= _STACKED_COTANGENT_ELEMENTS and control.is_small(body):
+    if carries == 0 and hint(stacked_size) <= _STACKED_COTANGENT_ELEMENTS and control.is_small(body):
         results = control.scan(*known_consts, *rows, body=transposed.program, carries=0, **backward)
         by_consts, by_rows = split_list(results, len(packed_types(const_types, const_kinds)))
         totals = [reduce_sum(x, axes=(0,)) for x in by_consts]

@@ -10,9 +10,11 @@ import numpy as np
 
 from tracejit.primitives import elementwise, indexing, reductions, views
 from tracejit.primitives.products import dot_general, free_axes
+from tracejit.primitives.sizes import size_value
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Literal
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.sizes import at_most, hint, least, same
 from tracejit.trace.types import ArrayType
 
 _BOUNDS_DEPTH = 6
@@ -77,6 +79,8 @@ def integer_bounds(b: EquationBuilder, x: Atom, depth: int = _BOUNDS_DEPTH) -> t
     equation = b.made_by(x) if depth else None
     if equation is not None and equation.primitive.traits.copies:
         return integer_bounds(b, equation.inputs[0], depth - 1)
+    if equation is not None and equation.primitive is size_value:
+        return equation.params["size"], equation.params["size"]
     if equation is None or equation.primitive not in _BOUNDED:
         return whole
     if equation.primitive in (views.iota, reductions.argmax, reductions.argmin):
@@ -86,9 +90,9 @@ def integer_bounds(b: EquationBuilder, x: Atom, depth: int = _BOUNDS_DEPTH) -> t
         return whole
     lows, highs = zip(*[integer_bounds(b, operand, depth - 1) for operand in operands])
     if equation.primitive is elementwise.remainder:
-        return (0, highs[1] - 1) if lows[1] > 0 else whole
+        return (0, highs[1] - 1) if at_most(1, lows[1]) else whole
     low, high = _BOUNDED[equation.primitive](lows, highs)
-    return (int(low), int(high)) if whole[0] <= low and high <= whole[1] else whole
+    return (low, high) if at_most(whole[0], low) and at_most(high, whole[1]) else whole
 
 
 def _is(x: Atom, value: float) -> bool:
@@ -174,9 +178,9 @@ def _pieces(whole: tuple[int, ...], shape: tuple[int, ...]) -> list[range] | Non
     pieces, start = [], 0
     for size in whole:
         stop = start
-        while math.prod(shape[start:stop]) < size:
+        while hint(math.prod(shape[start:stop])) < hint(size) and stop < len(shape):
             stop += 1
-        if math.prod(shape[start:stop]) != size:
+        if not same(math.prod(shape[start:stop]), size):
             return None
         pieces.append(range(start, stop))
         start = stop
@@ -206,7 +210,7 @@ def _broadcast(
     b: EquationBuilder, type: ArrayType, x: Atom, shape: tuple[int, ...], axes: views.Axes
 ) -> Atom | None:
     """Afterwards a broadcast only adds axes, so that two of the same kind have equal parameters."""
-    if x.type.size == type.size and type.size:
+    if same(x.type.size, type.size) and type.size:
         return b.emit(views.reshape, x, shape=shape)
     if equation := b.made_by(x, views.broadcast):
         composed = tuple(axes[n] for n in equation.params["axes"])
@@ -219,7 +223,7 @@ def _broadcast(
 
 
 def _reduction(b: EquationBuilder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
-    return b.emit(views.reshape, x, shape=type.shape) if x.type.size == type.size and type.size else None
+    return b.emit(views.reshape, x, shape=type.shape) if same(x.type.size, type.size) and type.size else None
 
 
 def _sum(b: EquationBuilder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom | None:
@@ -234,7 +238,7 @@ def _sum(b: EquationBuilder, type: ArrayType, x: Atom, axes: views.Axes) -> Atom
     shared = [axis for axis in rows if axis in columns and axis not in axes]
     own = [[axis for axis in mine if axis not in other] for mine, other in ((rows, columns), (columns, rows))]
     order = shared + own[0] + own[1]
-    covered = math.prod(x.type.shape[axis] for axis in order) == type.size
+    covered = same(math.prod(x.type.shape[axis] for axis in order), type.size)
     if not (covered and summed and all(own) and set(summed) <= set(rows) & set(columns)):
         return _reduction(b, type, x, axes)
     contract, batch = (
@@ -275,21 +279,30 @@ def _dot(
     return None
 
 
+def _lowest(bounds: Sequence[int]) -> int:
+    """Their minimum, or something below it where dynamic sizes leave the order open."""
+    return next((x for x in bounds if all(at_most(x, y) for y in bounds)), min(map(least, bounds)))
+
+
+def _highest(bounds: Sequence[int]) -> int:
+    return -_lowest([-x for x in bounds])
+
+
 def _product_bounds(lows: Sequence[int], highs: Sequence[int]) -> tuple[int, int]:
     corners = [x * y for x in (lows[0], highs[0]) for y in (lows[1], highs[1])]
-    return min(corners), max(corners)
+    return _lowest(corners), _highest(corners)
 
 
 _BOUNDED: dict[Any, Any] = {
     **dict.fromkeys((views.iota, reductions.argmax, reductions.argmin, elementwise.remainder)),
     elementwise.convert: lambda lows, highs: (lows[0], highs[0]),
-    elementwise.select: lambda lows, highs: (min(lows), max(highs)),
+    elementwise.select: lambda lows, highs: (_lowest(lows), _highest(highs)),
     elementwise.add: lambda lows, highs: (sum(lows), sum(highs)),
     elementwise.sub: lambda lows, highs: (lows[0] - highs[1], highs[0] - lows[1]),
     elementwise.neg: lambda lows, highs: (-highs[0], -lows[0]),
     elementwise.mul: _product_bounds,
-    elementwise.maximum: lambda lows, highs: (max(lows), max(highs)),
-    elementwise.minimum: lambda lows, highs: (min(lows), min(highs)),
+    elementwise.maximum: lambda lows, highs: (max(lows, key=hint), _highest(highs)),
+    elementwise.minimum: lambda lows, highs: (_lowest(lows), min(highs, key=hint)),
 }
 _RULES: dict[Primitive[Any], Callable[..., Atom | None]] = {
     elementwise.mul: lambda b, type, x, y: y if _is(x, 1) else x if _is(y, 1) else None,

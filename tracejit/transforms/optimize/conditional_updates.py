@@ -17,6 +17,7 @@ from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, new_equation
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import inline
+from tracejit.trace.sizes import hint
 from tracejit.trace.types import ArrayType, Shape
 from tracejit.transforms.dead_code import eliminate_dead_code
 
@@ -47,7 +48,9 @@ def predicate_updates(program: Program) -> Program:
 
 
 def _is_large_choice(equation: Equation) -> bool:
-    return equation.primitive is elementwise.select and equation.outputs[0].type.size > control.SMALL_ARRAY
+    return (
+        equation.primitive is elementwise.select and hint(equation.outputs[0].type.size) > control.SMALL_ARRAY
+    )
 
 
 class _Predicator:
@@ -93,7 +96,7 @@ class _Predicator:
         chains = [[self.definitions[x] for x in versions[: versions.index(array)]] for versions in histories]
         chains = [[x for x in reversed(chain) if x.primitive is indexing.scatter] for chain in chains]
         touched = [equation.inputs[1].type.size for chain in chains for equation in chain]
-        if not touched or _UPDATED_SHARE * sum(touched) > result.type.size:
+        if not touched or _UPDATED_SHARE * hint(sum(touched)) > hint(result.type.size):
             return False
         for when_true, chain in zip((True, False), chains):
             for equation in chain:

@@ -12,6 +12,7 @@ from tracejit.kernels.ir.steps import Axes
 from tracejit.lower_mlir.builder import Value
 from tracejit.lower_mlir.emitters.expressions import delinearize
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
+from tracejit.trace.sizes import ceil_div, divides, hint, is_dynamic
 
 
 def even_size(size: int, limit: int, unit: int = 1) -> int:
@@ -44,11 +45,14 @@ class Blocking:
     @staticmethod
     def of(parts: Axes, limit: int, *units: int) -> Blocking:
         """Blocks of at most about `limit`, that are multiples of the first of the `units` that allows it."""
-        level = next(n for n in range(len(parts)) if index.extent(parts[n + 1 :]) <= limit)
+        strides = [index.extent(parts[n + 1 :]) for n in range(len(parts))]
+        level = next(n for n, stride in enumerate(strides) if not is_dynamic(stride) and stride <= limit)
         split, inner = parts[level], parts[level + 1 :]
         stride = index.extent(inner)
         multiples = [unit // math.gcd(unit, stride) for unit in units]
         unit = next((n for n in multiples if stride == 1 or n * stride <= limit), 1)
+        if is_dynamic(split.size):
+            return Blocking(parts[:level], split, inner, max(limit // stride // unit, 1) * unit)
         length = min(even_size(split.size, limit // stride, unit), split.size)
         return Blocking(parts[:level], split, inner, length)
 
@@ -63,13 +67,16 @@ class Blocking:
 
     @property
     def sizes(self) -> list[int]:
-        """Those of the blocks along the split part. Only the last may be smaller."""
-        whole, rest = divmod(self.split.size, self.length)
+        """Those of the blocks along the split part. Only the last may be smaller.
+
+        They are estimates if that part is dynamic.
+        """
+        whole, rest = divmod(hint(self.split.size), self.length)
         return [self.size] * whole + [rest * self.stride] * bool(rest)
 
     @property
     def count(self) -> int:
-        return index.extent(self.outer) * math.ceil(self.split.size / self.length)
+        return index.extent(self.outer) * ceil_div(self.split.size, self.length)
 
     @property
     def position(self) -> Expr:
@@ -79,11 +86,11 @@ class Blocking:
     def is_aligned(self, unit: int) -> bool:
         """Whether every block starts at a multiple of `unit` on the merged axis."""
         period = self.split.size * self.stride
-        return (not self.outer or period % unit == 0) and (self.size == period or self.size % unit == 0)
+        return (not self.outer or divides(unit, period)) and (self.size == period or self.size % unit == 0)
 
     def enter(self, scope: Scope, number: Value) -> BlockBounds:
         """One block. It binds the outer parts."""
-        code, pieces = scope.code, math.ceil(self.split.size / self.length)
+        code, pieces = scope.code, ceil_div(self.split.size, self.length)
         if self.count == 1:
             return BlockBounds(Span.whole(code, self.size), Span.whole(code, self.length))
         *positions, piece = delinearize(code, number, [*(axis.size for axis in self.outer), pieces])

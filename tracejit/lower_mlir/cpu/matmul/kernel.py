@@ -9,8 +9,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE, Expr, walk
@@ -30,6 +30,7 @@ from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers,
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import at_most, ceil_div, hint, is_dynamic, minimum
 
 _PREFETCHED_LINES = 8
 """The most cache lines of one row to prefetch at once. More would fill the core's queue of misses."""
@@ -54,9 +55,9 @@ class TiledMatmul(MatmulView):
         self.target = target
         self.tiling = tiling = for_threads(self, choose_tiling(self, target), threads)
         self.packer, self.split_k = Packer(self, tiling, target), split_k_parts(self, tiling)
-        self.row_blocks = math.ceil(self.row.size / tiling.block_rows)
+        self.row_blocks = ceil_div(self.row.size, tiling.block_rows)
         self.task_grid = self.split_k, self.batch.size, self.row_blocks, tiling.columns.count
-        self.accumulates = tiling.contraction.count > self.split_k
+        self.accumulates = not at_most(tiling.contraction.count, self.split_k)
         """Whether a task has several blocks of the contraction, and so keeps the sums of all its rows."""
         self.pitch = index.round_up(tiling.columns.size, tiling.tile_columns)
         self.sums = Buffer((tiling.tile_rows + tiling.block_rows * self.accumulates) * self.pitch, self.dtype)
@@ -71,15 +72,18 @@ class TiledMatmul(MatmulView):
 
     def cycles(self) -> float:
         """An estimate of the tiles, the packing and the epilogue, to choose among plans."""
-        tiling, rows, columns, length = self.tiling, self.row.size, self.column.size, self.contraction.size
+        tiling, (rows, columns, length) = (
+            self.tiling,
+            (hint(x.size) for x in (self.row, self.column, self.contraction)),
+        )
         offsets = [store.offset for store in self.kernel.stores]
-        total = length * (tiling.cycles(rows) + rows * tiling.columns.count * self.packer.left_cycles())
-        total += length * columns * self.row_blocks * self.packer.right_cycles()
+        total = length * (tiling.cycles(rows) + rows * hint(tiling.columns.count) * self.packer.left_cycles())
+        total += length * columns * hint(self.row_blocks) * self.packer.right_cycles()
         total += rows * columns * packing.copy_cycles(offsets, self.parts[self.column][-1], tiling.lanes)
-        return self.batch.size * total
+        return hint(self.batch.size) * total
 
     def as_stage(self) -> Stage:
-        work = index.extent((self.batch, self.row, self.column, self.contraction)) / self.tiling.lanes
+        work = index.extent((self.batch, self.row, self.column, self.contraction)) // self.tiling.lanes
         private = self.sums, self.packer.panels, self.packer.strip
         return Stage(math.prod(self.task_grid), work, self._write, private=private)
 
@@ -102,6 +106,7 @@ class TiledMatmul(MatmulView):
                 rows = Span.clipped(row, tiling.tile_rows, self.row.size)
                 # The last strip moves up to stay inside the matrix, and computes some rows a second time.
                 top = row.minimum(self.row.size - tiling.tile_rows)
+                top = top.maximum(0) if packer.may_lack_rows else top
                 left, sums = packer.left(inner, pointer, top, in_group, contraction), pointer(self.sums)
                 if self.accumulates:
                     sums = packer.offset(code, sums, (row - block_rows.start, self.pitch))
@@ -133,6 +138,7 @@ class TiledMatmul(MatmulView):
         """The first column and the width of a strip's whole tiles, and then perhaps of a narrower one."""
         tiling, width, count = self.tiling, self.tiling.tile_columns, columns.merged.length()
         tail = max(size % width for size in tiling.columns.sizes[-2:])
+        tail = 0 if is_dynamic(tiling.columns.split.size) else tail
         tail = tail if tiling.in_place else index.round_up(tail, tiling.lanes) % width
         whole = count - count.trunc_rem(width) if tail else count
         if tiling.columns.size >= width or not tail:
@@ -149,6 +155,9 @@ class TiledMatmul(MatmulView):
         code, left, dtype, lanes = strip.scope.code, strip.left, self.dtype, self.tiling.lanes
         rows, starts = range(self.tiling.tile_rows), range(0, width, lanes)
         totals = {(row, n): Cell(code, code.constant(0, dtype, lanes)) for row in rows for n in starts}
+        lines: Sequence[Any] = rows
+        if self.packer.may_lack_rows:  # the last row stands in for those that a small matrix lacks
+            lines = [code.constant(minimum(self.row.size - 1, row)) for row in rows]
         with self._contraction_loop(code, strip.length, prefetch) as k:
             factors = self.packer.offset(code, right.address, (k, right.contraction_stride))
             vectors = [
@@ -156,8 +165,8 @@ class TiledMatmul(MatmulView):
             ]
             vectors = [widened(x, lanes) for x in vectors]
             factors = self.packer.offset(code, left.address, (k, left.contraction_stride))
-            for row in rows:
-                factor = splat(code.load(code.address(factors, row * left.stride, dtype), dtype), lanes)
+            for row, line in zip(rows, lines):
+                factor = splat(code.load(code.address(factors, line * left.stride, dtype), dtype), lanes)
                 for n, vector in zip(starts, vectors):
                     totals[row, n].set(factor.multiply_add(vector, totals[row, n].get()))
         return totals
@@ -213,7 +222,7 @@ class TiledMatmul(MatmulView):
             tiles = math.ceil(tiling.columns.size / width)
             lines = math.ceil(tiling.contraction.size * itemsize / CACHE_LINE / tiles)
             share = CACHE_LINE * min(lines, _PREFETCHED_LINES)
-            ahead = max(tiling.tile_rows, _AHEAD_BYTES // (left.stride * itemsize))
+            ahead = max(tiling.tile_rows, _AHEAD_BYTES // (hint(left.stride) * itemsize))
             start = self.packer.offset(code, left.address, (row + ahead, left.stride))
             runs.append((code.address(start, column.trunc_div(width) * share), share))
         for start, nbytes in runs:

@@ -27,6 +27,7 @@ from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import at_most, hint, is_dynamic, minimum
 
 GATHER_CYCLES, TRANSPOSE_CYCLES = 1.2, 0.3
 """The cost of copying one element by gathers, and by transposes in registers."""
@@ -42,7 +43,7 @@ _STEPS_AHEAD = 16
 
 def is_uncached(buffer: Buffer, target: Target) -> bool:
     """Whether a buffer is too large to count on finding in the L2 cache, beside the packed blocks."""
-    return buffer.nbytes >= target.cache_bytes // 8
+    return hint(buffer.nbytes) >= target.cache_bytes // 8
 
 
 def copy_cycles(offsets: Sequence[Expr], axis: Expr, lanes: int) -> float:
@@ -50,7 +51,7 @@ def copy_cycles(offsets: Sequence[Expr], axis: Expr, lanes: int) -> float:
     if not needs_no_gather(offsets, axis, lanes):
         return GATHER_CYCLES
     stride = max([abs(index.stride_along(offset, axis, lanes) or 0) for offset in offsets] + [1])
-    return min((2 * stride * math.ceil(axis.size / lanes) + 1) / axis.size, GATHER_CYCLES)
+    return min((2 * stride * math.ceil(hint(axis.size) / lanes) + 1) / hint(axis.size), GATHER_CYCLES)
 
 
 def write_block(
@@ -62,7 +63,7 @@ def write_block(
     width: int,
 ) -> None:
     """Stores over some loops and then over a block of each merged axis, of which the last is contiguous."""
-    spans = {x.split: bounds.split for x, bounds in blocks if x.length < x.split.size}
+    spans = {x.split: bounds.split for x, bounds in blocks if x.length != x.split.size}
     last = blocks[-1][0]
     vector = last.split if last.split in spans and not last.inner else None
     whole = tuple(axis for x, _ in blocks for axis in (x.split, *x.inner) if axis not in spans)
@@ -101,7 +102,7 @@ class Packer:
         self.left_strides = left = strides_of(view.left, view.contraction, view.row)
         self.right_strides = right = strides_of(view.right, view.contraction, view.column)
         aligned, self.layout = tiling.columns.is_aligned(tile_columns), RightLayout.ROWS
-        is_transposed = right and right[0] == 1 and right[1] > Builder.max_shuffled_stride
+        is_transposed = right and right[0] == 1 and hint(right[1]) > Builder.max_shuffled_stride
         if tiling.in_place:
             self.layout = RightLayout.IN_PLACE
         elif aligned and is_transposed and tiling.contraction.is_aligned(8):  # as `copy_transposed` needs
@@ -115,15 +116,17 @@ class Packer:
         whole_panels = index.round_up(tiling.columns.size, tile_columns)
         row = self.pitch if self.layout is RightLayout.ROWS else whole_panels
         self.panels = Buffer(0 if tiling.in_place else length * row + 2 * tile_columns, self.dtype)
-        by_rows = bool(left and left[0] == 1 and left[1] > 0)
+        by_rows = bool(left and left[0] == 1 and hint(left[1]) > 0)
         self.left_streams = by_rows and isinstance(view.left, Load) and is_uncached(view.left.buffer, target)
         """Whether the left operand is read in place, and may come from beyond the cache."""
+        self.may_lack_rows = not at_most(tiling.tile_rows, view.row.size)
+        """Whether the matrix has a dynamic number of rows, which may be fewer than a tile has."""
         self.group_rows = 0
         """If the left operand is transposed: how many of its rows are packed at once, as several strips."""
-        is_far = left and left[1] == 1 and left[0] * self.dtype.itemsize >= _FAR_BYTES
-        if is_far and has_several_panels and length >= _GROUPED_CONTRACTION:
+        is_far = left and left[1] == 1 and hint(left[0]) * self.dtype.itemsize >= _FAR_BYTES
+        if is_far and has_several_panels and length >= _GROUPED_CONTRACTION and not is_dynamic(view.row.size):
             wanted = index.round_up(_GROUP_BYTES // self.dtype.itemsize, tiling.tile_rows)
-            self.group_rows = min(wanted, tiling.block_rows)
+            self.group_rows = min(wanted, hint(tiling.block_rows))
         self.strip = Buffer((self.group_rows if left else tiling.tile_rows) * self.strip_pitch, self.dtype)
 
     def left_cycles(self) -> float:
@@ -187,7 +190,7 @@ class Packer:
         writer = self._writer(pointer, self.strip, self.offset(code, pointer(self.strip), *starts))
         offset = index.affine([(view.row, pitch), (tiling.contraction.position, 1)])
         store = Store(self.strip, offset, view.merged(view.unmerged[0], view.batch, view.row), ())
-        rows = {view.row: Span(top, top + tiling.tile_rows)}
+        rows = {view.row: Span(top, top + minimum(view.row.size, tiling.tile_rows))}
         write_block(writer, scope, [store], rows, [(tiling.contraction, contraction)], 16)
         return OperandBlock(pointer(self.strip), 1, pitch)
 
@@ -234,7 +237,8 @@ class Packer:
     ) -> None:
         """The lanes past a block's edge must not hold subnormals, which are slow."""
         width = self.tiling.tile_columns
-        if all(size % width == 0 for size in self.tiling.columns.sizes[-2:]):
+        is_fixed = not is_dynamic(self.tiling.columns.split.size)
+        if is_fixed and all(size % width == 0 for size in self.tiling.columns.sizes[-2:]):
             return
         count = columns.merged.length()
         rest = count.trunc_rem(width)

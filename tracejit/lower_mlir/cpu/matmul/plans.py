@@ -14,6 +14,7 @@ from tracejit.kernels.loops.normalize import normalize
 from tracejit.lower_mlir.cpu.matmul.kernel import TiledMatmul
 from tracejit.lower_mlir.cpu.matmul.packing import GATHER_CYCLES, TRANSPOSE_CYCLES
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import hint
 
 _STAGE_CYCLES = 3000
 """The fixed cost of one more stage: about a microsecond."""
@@ -36,7 +37,9 @@ class MatmulPlan(NamedTuple):
         return tuple(kernel.results[0] for kernel in writers)
 
     def cycles(self) -> float:
-        return self.matmul.cycles() + sum(_STAGE_CYCLES + 2 * TRANSPOSE_CYCLES * x.size for x in self.scratch)
+        return self.matmul.cycles() + sum(
+            _STAGE_CYCLES + 2 * TRANSPOSE_CYCLES * hint(x.size) for x in self.scratch
+        )
 
 
 def _replacing(kernel: Kernel, old: Expr, new: Expr) -> Kernel:
@@ -55,8 +58,10 @@ def _with_copies(kernel: Kernel, target: Target) -> tuple[list[Kernel], TiledMat
         if side:
             is_slow = tiled.packer.right_cycles() >= GATHER_CYCLES
         else:  # the left operand is packed again for each block of columns, so less will do
-            is_slow = tiled.packer.left_cycles() >= GATHER_CYCLES / 3 and left_packed > size
-        if is_slow and size <= 2 * sum(x.buffer.size for x in walk([operand]) if isinstance(x, Load)):
+            is_slow = tiled.packer.left_cycles() >= GATHER_CYCLES / 3 and hint(left_packed) > hint(size)
+        if is_slow and hint(size) <= 2 * sum(
+            hint(x.buffer.size) for x in walk([operand]) if isinstance(x, Load)
+        ):
             copies.append(Kernel((Store(Buffer(size, operand.dtype), row_major(axes), operand, axes),)))
             operands[side] = steps.load(copies[-1].results[0], row_major(axes))
     if not copies:
@@ -84,7 +89,7 @@ def plan_matmul(kernel: Kernel, target: Target) -> MatmulPlan:
     plan, (left, right) = MatmulPlan(*_with_copies(kernel, target), []), direct.unmerged
     if plan.matmul.split_k > 1:
         plan = _unfused(kernel, direct.matmul, batch + rows + columns, plan.matmul.split_k, target)
-    peak = index.extent(direct.parts) / (2 * direct.tiling.lanes)  # two vector FMAs a cycle
+    peak = hint(index.extent(direct.parts)) / (2 * direct.tiling.lanes)  # two vector FMAs a cycle
     if plan.cycles() > _NEAR_PEAK * peak + 2 * _STAGE_CYCLES and rows and left.axes.isdisjoint(columns):
         axes = batch + in_memory_order(columns, right) + in_memory_order(rows, left)
         transposed = _unfused(kernel, direct.matmul, axes, plan.matmul.split_k, target)

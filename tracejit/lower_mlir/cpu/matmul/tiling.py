@@ -11,6 +11,7 @@ from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.lower_mlir.cpu.matmul.blocking import Blocking, even_size
 from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, TASKS_PER_THREAD
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import ceil_div, estimating, hint, is_dynamic
 
 _MAX_TILE_ROWS, _MAX_TILE_VECTORS = 12, 4
 """Each row of a tile needs an address, and each vector a register that could have held sums."""
@@ -26,6 +27,8 @@ _SMALL_RESULT, _MAX_PARTS = 32 * 1024, 8
 """Split-K keeps a copy of the result for each part, so both must be small."""
 _OWN_ROWS = 128
 """With fewer rows to a thread, packing the right operand once for each would cost more than it saves."""
+_LEAST_SHARED_TILES = 2
+"""For dynamic sizes, a block keeps this many tiles' columns, so that a strip of rows is used twice."""
 _BLOCK_SHARE = 4
 """A packed block of the right operand takes one part in this many of the L2 cache."""
 _WINDOW_ROW_BYTES = 1024
@@ -63,19 +66,22 @@ class Tiling:
         shapes = [divmod(math.ceil(size / self.lanes), vectors) for size in self.columns.sizes[-2:]]
         costs = [whole * tile(vectors) + tile(tail) for whole, tail in shapes]
         strip = costs[-1] + costs[0] * (len(self.columns.sizes) - 1)
-        return math.ceil(rows / self.tile_rows) * index.extent(self.columns.outer) * strip
+        return math.ceil(rows / self.tile_rows) * hint(index.extent(self.columns.outer)) * strip
 
 
 def split_k_parts(view: MatmulView, tiling: Tiling) -> int:
     """A small result of long sums has too few blocks for the threads, so it is summed in parts."""
+    if is_dynamic(view.batch.size, view.row.size, view.column.size, view.contraction.size):
+        return 1
     small = index.extent((view.batch, view.row, view.column)) <= _SMALL_RESULT
     long = view.contraction.size >= 4 * _MAX_CONTRACTION and tiling.contraction.count >= 4
     return min(tiling.contraction.count // 2 * 2, _MAX_PARTS) if small and long else 1
 
 
+@estimating
 def choose_tiling(view: MatmulView, target: Target) -> Tiling:
     """The tiling for one thread. Only the contraction's blocks affect rounding: `for_threads` keeps them."""
-    itemsize, rows, column_parts = view.dtype.itemsize, view.row.size, view.parts[view.column]
+    itemsize, rows, column_parts = view.dtype.itemsize, hint(view.row.size), view.parts[view.column]
     lanes, cache = target.vector_bytes // itemsize, target.cache_bytes
     strides, offsets = strides_of(view.right, view.contraction, view.column), loaded_offsets(view.right)
     packs_left = strides_of(view.left, view.row, view.contraction) is None
@@ -90,7 +96,12 @@ def choose_tiling(view: MatmulView, target: Target) -> Tiling:
         length = min(length, cache // _WINDOW_ROW_BYTES) if is_windows and not packs_left else length
         # Packing pays when several strips use a panel, unless the operand is nearly one already.
         in_place = False
-        if strides and strides[1] == 1 and len(column_parts) == 1:
+        if (
+            strides
+            and strides[1] == 1
+            and len(column_parts) == 1
+            and not is_dynamic(view.column.size, *strides)
+        ):
             narrow = 0 < strides[0] <= 2 * tile_columns and (strides[0] % lanes == 0 or strides[0] < lanes)
             in_place = narrow or rows <= 2 * tile_rows
             if in_place and not narrow and view.contraction.size * view.column.size * itemsize > cache:
@@ -118,6 +129,8 @@ def for_threads(view: MatmulView, tiling: Tiling, threads: int) -> Tiling:
 
     More blocks of columns cost a second reading of the left operand; more of rows, a second packing.
     """
+    if is_dynamic(view.batch.size, view.row.size, view.column.size, view.contraction.size):
+        return _for_any_size(view, tiling, threads)
     rows, tile_rows, outer = view.row.size, tiling.tile_rows, view.batch.size * split_k_parts(view, tiling)
     if index.extent((view.batch, view.row, view.column, view.contraction)) <= tiling.lanes * PARALLEL_WORK:
         return tiling
@@ -143,3 +156,18 @@ def for_threads(view: MatmulView, tiling: Tiling, threads: int) -> Tiling:
         if not options:
             return tiling
         tiling = options[0]
+
+
+def _for_any_size(view: MatmulView, tiling: Tiling, threads: int) -> Tiling:
+    """Few rows are shared out by columns, and many by rows too, as the call's sizes decide."""
+    rows, tile_rows, columns = view.row.size, tiling.tile_rows, tiling.columns
+    if threads == 1 or hint(view.batch.size) >= TASKS_PER_THREAD * threads:
+        return tiling
+    if not is_dynamic(columns.count) and columns.count < threads:
+        limit = max(ceil_div(view.column.size, threads), _LEAST_SHARED_TILES * tiling.tile_columns)
+        columns = Blocking.of(
+            view.parts[view.column], min(limit, columns.size), tiling.tile_columns, tiling.lanes
+        )
+    count = index.round_up(ceil_div(rows, tiling.block_rows), threads)
+    strips = ceil_div(rows, count * tile_rows)
+    return dataclasses.replace(tiling, columns=columns, block_rows=strips * tile_rows)

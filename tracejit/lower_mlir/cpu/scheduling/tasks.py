@@ -14,6 +14,7 @@ from tracejit.lower_mlir.builder import Builder, Value
 from tracejit.lower_mlir.builder.memory import CACHE_LINE
 from tracejit.lower_mlir.emitters.expressions import Pointers
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import ceil_div, estimating, hint, is_dynamic, maximum, minimum
 
 PARALLEL_WORK = 16_000
 """Vector instructions below which a second thread costs more than it saves."""
@@ -33,6 +34,8 @@ _LEAST_ACCUMULATED_ROWS = 16
 """With fewer rows, a task's own accumulator costs more than the task."""
 _ACCUMULATOR_ELEMENTS = 16 * 1024
 """The most in an accumulator that has a vector for each element, since it lies on the stack."""
+_WORK_UNIT = 64
+"""Dynamic work is counted in these parts of an instruction, since a point may be one lane of a vector."""
 
 
 @dataclasses.dataclass
@@ -41,7 +44,7 @@ class Stage:
 
     tasks: int
     work: float
-    """Roughly, vector instructions in all."""
+    """Roughly, vector instructions in all. It is an integer if it is dynamic."""
     write: Callable[[Builder, Pointers, Value], None]
     """Emits one task, given the buffers' addresses and the task's number."""
     size: int = 1000
@@ -63,11 +66,16 @@ class Schedule:
 
     @property
     def blocks(self) -> int:
-        return math.ceil(self.rows.axes[self.outer].size / self.block) if self.block else 1
+        return 1 if self.block == 0 else ceil_div(self.rows.axes[self.outer].size, self.block)
 
     @property
     def tasks(self) -> int:
         return index.extent(self.rows.axes[: self.outer]) * self.blocks
+
+
+def work_at_run_time(work: float, points: int) -> int:
+    """Work that was estimated at the hints, in proportion to a dynamic number of points."""
+    return points * math.ceil(_WORK_UNIT * work / hint(points)) // _WORK_UNIT
 
 
 def schedule(kernel: Kernel, target: Target) -> Schedule:
@@ -84,11 +92,19 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
 
     # With sums, the tasks decide the rounding, so they must not depend on the number of threads.
     most = _TASKS if sums else max(_TASKS, TASKS_PER_THREAD * target.threads)
-    wanted = 1 if work < PARALLEL_WORK else min(int(work / _TASK_WORK), most)
+    points = max((index.extent(x.axes) for x in (*kernel.nodes, *kernel.stores)), key=hint)
+    if is_dynamic(points):
+        work = work_at_run_time(work, points)
+        wanted = minimum(work // _TASK_WORK, most - 1) + 1
+    else:
+        wanted = 1 if work < PARALLEL_WORK else min(int(work / _TASK_WORK), most)
     if sums:
         steps = index.extent(summed) // (nest.width if nest.vector in summed else 1)
-        chain = min(max(_ACCUMULATED_ROWS, math.isqrt(steps)), _MOST_ACCUMULATED_ROWS)
-        wanted = max(min(wanted, steps // _LEAST_ACCUMULATED_ROWS), steps // chain)
+        chain = min(
+            max(_ACCUMULATED_ROWS, 0 if is_dynamic(steps) else math.isqrt(steps)), _MOST_ACCUMULATED_ROWS
+        )
+        wanted = maximum(minimum(wanted, steps // _LEAST_ACCUMULATED_ROWS), steps // chain)
+        wanted += is_dynamic(wanted)  # never 0
     elif target.threads == 1:
         wanted = 1
     free = 0  # how many of the outer axes may be divided among tasks
@@ -98,21 +114,22 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
         and (not sums or nest.axes[free] in summed)
     ):
         free += 1
-    if wanted <= 1 or not free:
+    if hint(wanted) <= 1 or not free:
         return Schedule(nest, work)
     outer = 0
     while (
         outer + 1 < free
         and nest.axes[outer] is not nest.vector
-        and index.extent(nest.axes[: outer + 1]) < wanted
+        and hint(index.extent(nest.axes[: outer + 1])) < hint(wanted)
     ):
         outer += 1
     axis = nest.axes[outer]
     unit = nest.width_of(axis) or 1
-    pieces = math.ceil(wanted / index.extent(nest.axes[:outer]))
-    return Schedule(nest, work, outer, math.ceil(axis.size / pieces / unit) * unit)
+    pieces = ceil_div(wanted, index.extent(nest.axes[:outer]))
+    return Schedule(nest, work, outer, ceil_div(axis.size, pieces * unit) * unit)
 
 
+@estimating
 def row_prefetches(kernel: Kernel, plan: Schedule, target: Target) -> dict[Expr, list[tuple[Buffer, Expr]]]:
     """What to prefetch of later rows. The costliest reduction does it, since it leaves memory idle."""
     if plan.rows.vector is not None or not plan.rows.axes:
@@ -123,7 +140,9 @@ def row_prefetches(kernel: Kernel, plan: Schedule, target: Target) -> dict[Expr,
     accesses += [(store.buffer, store.offset, False) for store in kernel.stores]
     ahead = []
     for buffer, offset, is_read in accesses:
-        stride = index.stride_along(offset, row) or 0
+        stride = index.stride_along(offset, row)
+        if stride is None or is_dynamic(stride):
+            continue
         row_bytes = stride * buffer.dtype.itemsize
         if buffer.nbytes >= target.cache_bytes // 2 and CACHE_LINE <= row_bytes <= _MAX_PREFETCHED_ROW:
             rows = math.ceil(_AHEAD_BYTES / row_bytes)

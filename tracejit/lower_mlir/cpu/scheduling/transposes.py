@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 from tracejit.kernels.ir import index, steps
 from tracejit.kernels.ir.expression import TRUE, Expr
@@ -18,6 +19,7 @@ from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers,
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import ceil_div
 
 _TILE_ROWS, _TILE_COLUMNS = 32, 64
 """A tile covers whole cache lines both ways, and several fit the L1 cache."""
@@ -39,10 +41,12 @@ def copy_transposed(
     """Copy a block of a load, whose `spans` are of a strided axis and then of a contiguous one.
 
     The element at (i, j) goes to `destination(i)` + j * pitch. Within each aligned group of 8 values of i,
-    the destinations must be consecutive, with room for the whole group.
+    the destinations must be consecutive, with room for the whole group. If the axis of j is dynamic, each
+    group of its values needs room too.
     """
     (strided, strided_span), (contiguous, contiguous_span) = spans.items()
-    code, dtype, stride = scope.code, load.dtype, index.stride_along(load.args[0], strided) or 0
+    code, dtype, stride = scope.code, load.dtype, index.stride_along(load.args[0], strided)
+    assert stride is not None
     side = min(target.vector_bytes, _SQUARE_BYTES) // dtype.itemsize
     origin = scope.isolated().bind(strided, code.constant(0)).bind(contiguous, code.constant(0))
     corner = ExpressionWriter(pointer).element(origin, load.buffer, load.args[0])
@@ -50,12 +54,14 @@ def copy_transposed(
         assert outer.vector
         i = outer.vector.first
         source, place = code.address(corner, i * stride, dtype), destination(i)
+        count = outer.vector.count  # past the end of a dynamic axis, its last line stands in
+        lines: list[Any] = [n if count is None else (count - 1).minimum(n) for n in range(outer.width)]
         for inner in outer.over(contiguous, side, contiguous_span):
             assert inner.vector
             j = inner.vector.first
             start, end = code.address(source, j, dtype), code.address(place, j * pitch, dtype)
-            starts = (code.address(start, n * stride, dtype) for n in range(outer.width))
-            rows = [code.load(x, dtype, inner.width) for x in starts]
+            starts = (code.address(start, line * stride, dtype) for line in lines)
+            rows = [code.load(x, dtype, inner.width, inner.masked()) for x in starts]
             square = [widened(x, side) for x in rows] + [code.constant(0, dtype, side)] * (side - len(rows))
             for n, column in enumerate(transposed(square)[: inner.width]):
                 code.store(column, code.address(end, n * pitch, dtype))
@@ -68,7 +74,7 @@ def transposing_stage(kernel: Kernel, target: Target) -> Stage | None:
         return None
     written, read, loads = found
     others = [axis for axis in kernel.stores[0].axes if axis not in (written, read)]
-    counts = [*(axis.size for axis in others), math.ceil(read.size / _TILE_ROWS)]
+    counts = [*(axis.size for axis in others), ceil_div(read.size, _TILE_ROWS)]
     tiles = {x: Buffer(_TILE_ROWS * _TILE_COLUMNS, x.dtype) for x in loads}
     place = index.affine([(read, _TILE_COLUMNS), (written, 1)])
     tiled: dict[Expr, Expr] = {x: steps.load(tile, place, TRUE) for x, tile in tiles.items()}
@@ -94,5 +100,5 @@ def transposing_stage(kernel: Kernel, target: Target) -> Stage | None:
             writer = LoopWriter(lambda buffer: origins.get(buffer) or pointer(buffer), target, reduces=False)
             writer.stores(scope.isolated(), nest, stores, spans)
 
-    work = index.extent(kernel.stores[0].axes) * (len(kernel.nodes) + _TRANSPOSE_WORK) / nest.width
+    work = index.extent(kernel.stores[0].axes) * (len(kernel.nodes) + _TRANSPOSE_WORK) // nest.width
     return Stage(math.prod(counts), work, write)

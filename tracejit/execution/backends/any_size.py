@@ -1,0 +1,85 @@
+"""Calling CPU code that serves arrays of any size."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tracejit.runtime.native.executable import Executable
+from tracejit.trace import dtypes
+from tracejit.trace.array import Array, Concrete
+from tracejit.trace.dtypes import Weakness
+from tracejit.trace.ir.program import Program, Var
+from tracejit.trace.sizes import is_dynamic
+from tracejit.trace.sizes.patterns import ShapePattern, sizes_function
+from tracejit.trace.sizes.scopes import SizeScope
+from tracejit.trace.types import ArrayType
+
+_KEPT_SIZES = 1024
+"""For how many combinations of sizes the prepared calls are kept."""
+
+
+def scope_of(program: Program) -> SizeScope | None:
+    """That of the dynamic sizes among a Program's inputs, if there are any."""
+    return next((n.scope for x in program.inputs for n in x.type.shape if is_dynamic(n)), None)  # type: ignore[attr-defined]
+
+
+def taking_sizes(program: Program, scope: SizeScope) -> Program:
+    """The Program with a last input, in which compiled code finds the values of the symbols."""
+    return program.ignoring([Var(ArrayType((len(scope.symbols),), dtypes.INT64))], len(program.inputs))
+
+
+class AnySize:
+    """An `Invoke`. It works out the sizes, and prepares a native call, once for each combination of them."""
+
+    def __init__(
+        self,
+        executable: Executable,
+        program: Program,
+        scope: SizeScope,
+        weak_inputs: Sequence[Weakness | None],
+        weak_outputs: Sequence[Weakness],
+    ) -> None:
+        """`program` is from `taking_sizes`, and has been compiled, so the scope has all its guards."""
+        *inputs, self.holder = program.input_types
+        self.executable, self.outputs = executable, program.output_types
+        self.dynamic = [n for n, x in enumerate(inputs) if is_dynamic(*x.shape)]
+        self.dtypes = [inputs[n].dtype for n in self.dynamic]
+        self.arguments = [*zip(inputs, weak_inputs), (self.holder, None)]
+        self.weak_outputs = weak_outputs
+        self.solve = ShapePattern(scope, [inputs[n].shape for n in self.dynamic]).solver()
+        self.changing = list(dict.fromkeys(x for x in self.outputs if is_dynamic(*x.shape)))
+        layout = executable.layout
+        self.measure = sizes_function(scope, (layout.arena_bytes, *[x.shape for x in self.changing]))
+        self.calls: dict[tuple[ArrayType, ...], tuple[Callable[..., Any], Concrete]] = {}
+
+    def __call__(self, *args: Any) -> tuple[Array, ...] | None:
+        try:
+            types = tuple([args[n].type for n in self.dynamic])
+            call = self.calls.get(types) or self._prepare(types)
+        except (AttributeError, TypeError):  # not an array
+            return None
+        return call and call[0](*args, call[1])
+
+    def _prepare(self, types: tuple[ArrayType, ...]) -> Any:
+        values = self.solve(*[x.shape for x in types])
+        if values is None or [x.dtype for x in types] != self.dtypes:
+            return None
+        arena_bytes, *shapes = self.measure(*values)
+        actual = {x: ArrayType(shape, x.dtype) for x, shape in zip(self.changing, shapes)}
+        outputs, arguments = [actual.get(x, x) for x in self.outputs], self.arguments.copy()
+        for n, type in zip(self.dynamic, types):
+            arguments[n] = type, arguments[n][1]
+        sizes = Concrete.__new__(Concrete)
+        sizes.type, sizes.weakness, sizes.host = self.holder, False, None
+        sizes.owner = (ctypes.c_int64 * len(values))(*values)
+        sizes.address = ctypes.addressof(sizes.owner)
+        if len(self.calls) >= _KEPT_SIZES:
+            self.calls.clear()
+        results, nbytes = list(zip(outputs, self.weak_outputs)), [x.nbytes for x in outputs]
+        call = self.calls[types] = (
+            self.executable.bind(Concrete, arguments, results, (nbytes, arena_bytes)),
+            sizes,
+        )
+        return call
