@@ -37,12 +37,15 @@ def main():
     parser.add_argument(
         "--shrink", action="store_true", help="let small programs take the paths of large ones"
     )
+    parser.add_argument(
+        "--dynamic", action="store_true", help="compile for dynamic sizes, and run at several"
+    )
     options = parser.parse_args()
     if options.programs < 1 or options.processes < 1 or options.first < 0:
         parser.error("--programs and --processes must be positive, and --first cannot be negative")
     # Cached code would skip the compiler under test, and idle BLAS threads would spin.
     os.environ.update(TRACEJIT_CACHE_DIR="off", OPENBLAS_NUM_THREADS="1")
-    tasks = list(tasks_for(range(options.first, options.first + options.programs)))
+    tasks = list(tasks_for(range(options.first, options.first + options.programs), options.dynamic))
     counts, failed, start = collections.Counter(), [], time.monotonic()
     running = outcomes(functools.partial(perform, options.device, options.shrink), tasks, options.processes)
     for task, covered, failure in tqdm(running, total=len(tasks), disable=None):
@@ -52,7 +55,9 @@ def main():
             tqdm.write(f"{task.kind}, seed {task.seed}: {failure}")
             sys.stdout.flush()
     missing = []
-    if options.device == "cpu":
+    if options.dynamic:
+        print(f"{counts['dynamic']} of {len(tasks)} programs served several sizes with one compilation")
+    elif options.device == "cpu":
         missing += report("dtypes", coverage.every_dtype(), counts)
         missing += report("primitives", coverage.every_primitive() - coverage.BETWEEN_RANKS, counts)
         print("not fuzzed, since they need several ranks:", *sorted(coverage.BETWEEN_RANKS))
@@ -61,7 +66,7 @@ def main():
     for kind, total in collections.Counter(task.kind for task in tasks).items():
         seeds = sorted(task.seed for task in failed if task.kind == kind)
         print(f"{kind}s: {total - len(seeds)} passed, {len(seeds)} failed", *seeds)
-    again = "--first SEED --programs 1" + " --shrink" * options.shrink
+    again = "--first SEED --programs 1" + " --shrink" * options.shrink + " --dynamic" * options.dynamic
     print(f"{time.monotonic() - start:.0f} s. To repeat a seed: make fuzz ARGS='{again}'")
     sys.exit(bool(failed or (missing and options.programs >= FULL_RUN)))
 

@@ -40,13 +40,13 @@ class Fenced:
                 raise OSError(ctypes.get_errno(), "mprotect failed")
 
 
-def _run_fenced(executable, bind, side, args, types, donated):
+def _run_fenced(executable, bind, side, args, types, donated, arena_bytes):
     layout = executable.layout
     memories = [
         Fenced(x.nbytes, side, bytes_of(x.to_numpy()), writable=n in donated) for n, x in enumerate(args)
     ]
     memories += [Fenced(type.nbytes, side, poison_for(type.dtype)) for type in types]
-    memories.append(Fenced(-(-layout.arena_bytes // ALIGNMENT) * ALIGNMENT, side, 0xFF))
+    memories.append(Fenced(-(-arena_bytes // ALIGNMENT) * ALIGNMENT, side, 0xFF))
     # All its memory is passed as arguments, which land where it looks for results and arena.
     bare = copy.copy(executable)
     bare.layout = dataclasses.replace(layout, result_bytes=[], reused={}, arena_bytes=0)
@@ -65,11 +65,16 @@ def guard_pages(side, donated=()):
     """
     runs, bind = [], Executable.bind
 
-    def guarded_bind(executable, array_class, arguments, results):
-        invoke = bind(executable, array_class, arguments, results)
+    def guarded_bind(executable, array_class, arguments, results, memory=None):
+        invoke = bind(executable, array_class, arguments, results, memory)
+        types, arena_bytes = (
+            [type for type, _ in results],
+            memory[1] if memory else executable.layout.arena_bytes,
+        )
 
         def twice(*args):
-            runs.append(_run_fenced(executable, bind, side, args, [type for type, _ in results], donated))
+            if [getattr(x, "address", None) and x.type for x in args] == [type for type, _ in arguments]:
+                runs.append(_run_fenced(executable, bind, side, args, types, donated, arena_bytes))
             return invoke(*args)
 
         return twice

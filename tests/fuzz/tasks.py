@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.fuzz import checks
+from tests.fuzz import checks, sizes
 
 DAMAGE_EVERY = 20
 
@@ -12,11 +12,11 @@ class Task(NamedTuple):
     seed: int
 
 
-def tasks_for(seeds):
+def tasks_for(seeds, dynamic=False):
     """A program for every seed, and damaged files as well for some."""
     for seed in seeds:
-        yield Task("program", seed)
-        if seed % DAMAGE_EVERY == 0:
+        yield Task("dynamic program" if dynamic else "program", seed)
+        if not dynamic and seed % DAMAGE_EVERY == 0:
             yield Task("damaged file", seed)
 
 
@@ -24,6 +24,8 @@ def perform(device, shrink, task):
     """Raise on a fault, or return the names of the primitives and dtypes that were compiled."""
     if task.kind == "program":
         return checks.check(task.seed, device, shrink)
+    if task.kind == "dynamic program":
+        return sizes.check(task.seed, shrink)
     from tests.fuzz import damage
 
     damage.check(task.seed)

@@ -34,7 +34,7 @@ from tracejit.kernels.verifier import verify
 from tracejit.kernels.verifier.memory import check_plan
 from tracejit.runtime.buffers import ALIGNMENT, POOLED_BYTES
 from tracejit.trace.errors import Source
-from tracejit.trace.sizes import at_most, envelope, hint, is_dynamic, structurally
+from tracejit.trace.sizes import envelope, hint, is_dynamic, known_at_most, structurally
 
 TINY_BYTES = 256
 """Inside a loop, a value up to this size is a local variable, which LLVM keeps in registers."""
@@ -334,7 +334,7 @@ def _borrow_results(block: StepBlock, slots: dict[Buffer, _Slot]) -> None:
         fitting = [
             (hint(x.nbytes) * (end - start), number)
             for number, (x, (start, end)) in enumerate(temporaries)
-            if end < written and at_most(x.nbytes, result.nbytes)
+            if end < written and known_at_most(x.nbytes, result.nbytes)
         ]
         if fitting:
             guest = temporaries.pop(max(fitting)[1])[0]

@@ -20,7 +20,7 @@ from tracejit.primitives.sizes import size_value
 from tracejit.primitives.windows import windows
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Literal
-from tracejit.trace.sizes import at_most, estimating, hint
+from tracejit.trace.sizes import estimating, hint, known_at_most
 from tracejit.trace.types import Shape
 
 Reads = list[tuple[Atom, Index]]
@@ -102,7 +102,7 @@ def _concatenate(equation: Equation, at: Index) -> tuple[Reads, Selection]:
     position, reads, stops = at[axis], [], []
     edges = [0, *itertools.accumulate(x.type.shape[axis] for x in equation.inputs)]
     for x, start, stop in zip(equation.inputs, edges, edges[1:]):
-        if not at_most(stop, position.low) and not at_most(position.high + 1, start):
+        if not known_at_most(stop, position.low) and not known_at_most(position.high + 1, start):
             inner = ZERO if stop - start == 1 else index.shift(position, -start)
             reads.append((x, (*at[:axis], inner, *at[axis + 1 :])))
             stops.append(stop)

@@ -33,6 +33,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.sizes import same
 from tracejit.trace.tracing import tracer
 from tracejit.trace.types import Shape
 
@@ -251,13 +252,13 @@ def _starts(name: str, x: Array, given: Any, sizes: Shape, allow_negative: Any) 
             start = start + length if wrap and start < 0 else start
         elif start.shape or start.dtype not in dtypes.INTEGER:
             raise located(TypeError, f"{name}: expected integer scalars as starts, but got {start.type}.")
-        elif size < length:
+        elif not same(size, length):
             start = non_negative_index(start, length) if wrap else as_index(start)
         if config.bad_index == "expose" and size < length:  # an unused read, for checkify to check
             gather(
                 x, _constant_index(start) if isinstance(start, int) else start, axes=(axis,), sizes=(size,)
             )
-        if size < length:
+        if not same(size, length):
             starts[axis] = min(max(start, 0), length - size) if isinstance(start, int) else start
     return starts
 
@@ -277,7 +278,7 @@ def dynamic_slice(
     x, sizes = to_array(operand, "dynamic_slice"), static_shape("dynamic_slice", slice_sizes)
     starts = _starts("dynamic_slice", x, start_indices, sizes, allow_negative_indices)
     if all(isinstance(start, int) for start in starts.values()):
-        first = [int(starts.get(axis, 0)) for axis in range(x.ndim)]
+        first: list[Any] = [starts.get(axis, 0) for axis in range(x.ndim)]
         return slice(x, first, [start + size for start, size in zip(first, sizes)])
     arrays = [_constant_index(start) if isinstance(start, int) else start for start in starts.values()]
     return gather(x, *arrays, axes=tuple(starts), sizes=tuple(sizes[axis] for axis in starts))

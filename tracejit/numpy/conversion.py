@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.trace.sizes import Dim
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.numpy.operands import ArrayLike, Kind, cast_with_warning, conform, kind_of, shape_of
@@ -68,7 +69,7 @@ def _from_sequence(name: str, nested: Any, dtype: np.dtype | None) -> Array:
         # As wide as the Python numbers that they stand for would be.
         inferred = inferred[0], dtypes.FROM_INTEGERS
     kind = inferred if dtype is None else (dtype, False)
-    if any(isinstance(x, Array) for x in leaves):
+    if any(isinstance(x, Array | Dim) for x in leaves):
         return _assemble(name, nested, kind)
     # Floats are read as floats and cast afterward, since our cast to integers saturates and NumPy's does not.
     read_as = FLOAT64 if inferred[0] in FLOATING and kind[0] in INTEGER else kind[0]

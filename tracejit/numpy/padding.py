@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tracejit.trace.sizes import same_shape
 from tracejit.numpy.arguments import is_sequence, require_choice, static_shape
 from tracejit.numpy.creation.ranges import linspace
 from tracejit.numpy.manipulation.joining import join
@@ -49,7 +50,7 @@ def pad_with(name: str, x: Array, value: Any, padding: views.Padding) -> Array:
     """The `pad` primitive, with any scalar in place of its zeros."""
     if shape_of(value):
         raise located(ValueError, f"{name}: expected a scalar to pad with, but got shape {shape_of(value)}.")
-    if not any(map(any, padding)):
+    if all(same_shape(tuple(amounts), (0, 0, 0)) for amounts in padding):
         return x
     padded = views.pad(x, padding=padding)
     filler = conform(name, value, (x.dtype, x.weakness), padded.shape)

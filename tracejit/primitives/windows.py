@@ -13,6 +13,7 @@ from tracejit.primitives.views import replaced
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.errors import located
+from tracejit.trace.sizes import same, same_shape
 from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType
 
@@ -50,11 +51,11 @@ def resized(x: Array, axis: int, low: int, high: int, gap: int = 0) -> Array:
     length = low + views.spread_length(x.shape[axis], gap) + high
     if length <= 0:
         return zeros(x.type.with_shape(replaced(x.shape, axis, 0)))
-    amounts = (max(low, 0), max(high, 0), gap)
-    if any(amounts):
+    amounts = (low if low >= 0 else 0, high if high >= 0 else 0, gap)
+    if not same_shape(amounts, (0, 0, 0)):
         x = views.pad(x, padding=tuple(amounts if n == axis else (0, 0, 0) for n in range(x.ndim)))
     start = max(-low, 0)
-    return x if length == x.shape[axis] else views.slice_axis(x, axis, start, start + length)
+    return x if same(length, x.shape[axis]) else views.slice_axis(x, axis, start, start + length)
 
 
 def overlap_add(y: Array, axis: int, length: int, stride: int, dilation: int) -> Array:

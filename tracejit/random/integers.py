@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.trace.sizes import is_dynamic
 from tracejit.numpy.elementwise.arithmetic import clip
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
@@ -36,6 +37,8 @@ def bits(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
 
 
 def _bound(name: str, given: ArrayLike) -> Limit:
+    if is_dynamic(given):
+        return to_array(given, name)
     if isinstance(given, int | np.integer) or (isinstance(given, float) and math.isfinite(given)):
         return int(given)
     x = to_array(given, name)

@@ -20,6 +20,7 @@ from tracejit.trace import meshes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.placement import is_plain
 from tracejit.trace.dtypes import KEY, UINT32, UINT64
+from tracejit.trace.sizes import known_at_most
 from tracejit.trace.tracing.tracer import current_trace, full
 from tracejit.trace.types import Shape
 
@@ -82,12 +83,12 @@ def _counters(grid: Shape) -> Array:
 
 def positions(shape: Shape) -> Array:
     """Each element's position in the sequence that `random_bits` starts, as uint32 if that holds them."""
-    return reshaped(cast(_counters(_grid(shape)), UINT64 if math.prod(shape) > 2**32 else UINT32), shape)
+    return reshaped(cast(_counters(_grid(shape)), UINT32 if known_at_most(math.prod(shape), 2**32) else UINT64), shape)
 
 
 def _at_positions(key: Array, grid: Shape) -> tuple[Array, Array]:
     counters = _counters(grid)
-    is_long = counters.size > 2**32
+    is_long = not known_at_most(counters.size, 2**32)
     counter = words(counters) if is_long else (full(0, grid, UINT32), cast(counters, UINT32))
     return _enciphered(key, *counter)
 

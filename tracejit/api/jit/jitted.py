@@ -323,7 +323,7 @@ class Jitted:
         if finish:
             finish(entry, arguments, captured)
         if variants:
-            self._forget_fast_paths()  # they would keep the old values alive
+            self.forget_fast_paths()  # they would keep the old values alive
         if entry.traced.reusable and is_complete:
             if entry.traced.depends_on_origins:
                 self.depends_on_origins = True

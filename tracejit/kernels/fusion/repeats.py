@@ -14,7 +14,7 @@ from tracejit.kernels.ir.expression import Expr, walk
 from tracejit.kernels.ir.steps import Axes, Kernel, Reduce
 from tracejit.kernels.loops.nests import row_axes
 from tracejit.kernels.loops.normalize import normalize
-from tracejit.trace.sizes import at_most
+from tracejit.trace.sizes import known_at_most
 
 
 def _rounds(x: Expr) -> bool:
@@ -23,7 +23,7 @@ def _rounds(x: Expr) -> bool:
 
 
 def _is_short(reduction: Expr) -> bool:
-    return isinstance(reduction, Reduce) and at_most(index.extent(reduction.over), SHORT_AXIS)
+    return isinstance(reduction, Reduce) and known_at_most(index.extent(reduction.over), SHORT_AXIS)
 
 
 def _repeated(kernel: Kernel, rows: Axes) -> set[Expr]:

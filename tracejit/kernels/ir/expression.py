@@ -26,7 +26,7 @@ import numpy as np
 
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.ops import BOOL, COMPARISONS, INDEX, Op
-from tracejit.trace.sizes import Dim, at_most
+from tracejit.trace.sizes import Dim, known_at_most
 
 Namer = Callable[[Any], str]
 """Gives the name that a buffer is printed with."""
@@ -277,8 +277,14 @@ def apply(op: Op, *operands: Operand) -> Expr:
 def _compare_by_bounds(op: Op, x: Expr, y: Expr) -> bool | None:
     if op is ops.LT or op is ops.LE:
         gap = int(op is ops.LT)
-        return True if at_most(x.high + gap, y.low) else False if at_most(y.high + 1 - gap, x.low) else None
-    if x is y or at_most(x.high + 1, y.low) or at_most(y.high + 1, x.low):
+        return (
+            True
+            if known_at_most(x.high + gap, y.low)
+            else False
+            if known_at_most(y.high + 1 - gap, x.low)
+            else None
+        )
+    if x is y or known_at_most(x.high + 1, y.low) or known_at_most(y.high + 1, x.low):
         return (x is y) == (op is ops.EQ)
     return None
 
@@ -339,7 +345,7 @@ def cast(x: Expr, dtype: Any) -> Expr:
         if isinstance(x, Constant):
             return constant(x.low, dtype)
         low, high = _INTEGER_RANGES[dtype]
-        if at_most(low, x.low) and at_most(x.high, high):
+        if known_at_most(low, x.low) and known_at_most(x.high, high):
             if isinstance(x, Cast) and x.exact:
                 return cast(x.args[0], dtype)
             return Cast.intern(ops.CAST, dtype, (x,), (True,), (x.low, x.high))

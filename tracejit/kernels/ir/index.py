@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import INDEX, TRUE, Constant, Expr, Namer, apply, constant, spell_size
 from tracejit.kernels.ir.ops import Op
-from tracejit.trace.sizes import Dim, at_most, ceil_div, divides, hint, is_dynamic, is_nonnegative, same
+from tracejit.trace.sizes import Dim, ceil_div, divides, hint, is_dynamic, is_nonnegative, known_at_most, same
 
 Index = tuple[Expr, ...]
 Terms = dict[Expr, int]
@@ -152,14 +152,18 @@ def _separate(x: Expr, divisor: int) -> tuple[Expr, Expr]:
 
 
 def _is_below(x: Expr, limit: int) -> bool:
-    return at_most(x.high + 1, limit)
+    return known_at_most(x.high + 1, limit)
+
+
+def fits_int32(x: Expr) -> bool:
+    return known_at_most(-(2**31), x.low) and known_at_most(x.high, 2**31 - 1)
 
 
 def _gcd(multiple: int, divisor: int) -> int:
     """Of dynamic sizes it is only some positive common divisor."""
     if not is_dynamic(multiple, divisor):
         return math.gcd(multiple, divisor)
-    if at_most(1, multiple) and divides(multiple, divisor):
+    if known_at_most(1, multiple) and divides(multiple, divisor):
         return multiple
     return math.gcd(
         *(n for size in (multiple, divisor) for n in (size.terms.values() if type(size) is Dim else [size]))
@@ -206,18 +210,18 @@ def modulo(x: Expr, divisor: int) -> Expr:
 
 def clamp(x: Expr, high: int) -> Expr:
     """The nearest position to x in [0, high]."""
-    if at_most(0, x.low) and at_most(x.high, high):
+    if known_at_most(0, x.low) and known_at_most(x.high, high):
         return x
-    if at_most(x.high, 0) or at_most(high, x.low) or high == 0:
-        return constant(0 if at_most(x.high, 0) else high, INDEX)
-    low = x.low if at_most(0, x.low) and at_most(x.low, high) else 0
-    is_lower = at_most(0, x.high) and at_most(x.high, high)
+    if known_at_most(x.high, 0) or known_at_most(high, x.low) or high == 0:
+        return constant(0 if known_at_most(x.high, 0) else high, INDEX)
+    low = x.low if known_at_most(0, x.low) and known_at_most(x.low, high) else 0
+    is_lower = known_at_most(0, x.high) and known_at_most(x.high, high)
     return Clamp.intern(ops.CLAMP, INDEX, (x,), (high,), (low, x.high if is_lower else high))
 
 
 def within(x: Expr, size: int) -> Expr:
     """Whether 0 <= x < size."""
-    return TRUE if at_most(0, x.low) and _is_below(x, size) else (x >= 0) & (x < size)
+    return TRUE if known_at_most(0, x.low) and _is_below(x, size) else (x >= 0) & (x < size)
 
 
 def flatten(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
@@ -247,21 +251,21 @@ def unflatten(position: Expr, shape: Sequence[int]) -> Index:
 
 def _is_multiplier(x: Expr) -> bool:
     """Whether it is a constant whose sign is known."""
-    return isinstance(x, Constant) or (x.op is ops.CONSTANT and at_most(0, x.low))
+    return isinstance(x, Constant) or (x.op is ops.CONSTANT and known_at_most(0, x.low))
 
 
 def arithmetic(op: Op, args: Sequence[Expr]) -> Expr:
     """An element-wise operation that stays an index expression, with its bounds, where it can."""
     is_index = args[0].dtype == INDEX and len(args) == 2
-    if is_index and all(at_most(1 - _EXACT_BOUND, x.low) and _is_below(x, _EXACT_BOUND) for x in args):
+    if is_index and all(known_at_most(1 - _EXACT_BOUND, x.low) and _is_below(x, _EXACT_BOUND) for x in args):
         x, y = args
         if op in (ops.ADD, ops.SUB):
             return affine([(x, 1), (y, 1 if op is ops.ADD else -1)])
         if op is ops.MUL and (_is_multiplier(x) or _is_multiplier(y)):
             return shift(x, 0, y.low) if _is_multiplier(y) else shift(y, 0, x.low)
-        if op in (ops.MAX, ops.MIN) and (at_most(x.high, y.low) or at_most(y.high, x.low)):
-            return y if at_most(x.high, y.low) == (op is ops.MAX) else x
-        if op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and y.op is ops.CONSTANT and at_most(1, y.low):
+        if op in (ops.MAX, ops.MIN) and (known_at_most(x.high, y.low) or known_at_most(y.high, x.low)):
+            return y if known_at_most(x.high, y.low) == (op is ops.MAX) else x
+        if op in (ops.FLOOR_DIVIDE, ops.REMAINDER) and y.op is ops.CONSTANT and known_at_most(1, y.low):
             return (floor_div if op is ops.FLOOR_DIVIDE else modulo)(x, y.low)
     return apply(op, *args)
 

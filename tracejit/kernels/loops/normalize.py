@@ -17,7 +17,7 @@ from tracejit.kernels.ir.substitution import Substitution, transform, transform_
 from tracejit.kernels.loops.matrices import in_memory_order
 from tracejit.kernels.verifier import verify
 from tracejit.kernels.verifier.structure import check_normalized
-from tracejit.trace.sizes import at_most, divides, hint, is_dynamic
+from tracejit.trace.sizes import divides, hint, is_dynamic, known_at_most
 
 _UNROLLED_NODES = 1500
 """How many expressions unrolling or peeling may add to a kernel, which bounds its compile time."""
@@ -217,9 +217,9 @@ def _edges(stores: Sequence[Store], axis: Expr) -> list[int]:
             if list(terms) == [axis] and not is_dynamic(terms[axis]):
                 slope, offset = terms[axis], offset - (x.op is ops.LE)  # now: slope * axis + offset < 0
                 edges.add(-(offset // slope) if slope > 0 else offset // -slope + 1)
-    inner = sorted((x for x in edges if at_most(1, x) and at_most(x + 1, axis.size)), key=hint)
+    inner = sorted((x for x in edges if known_at_most(1, x) and known_at_most(x + 1, axis.size)), key=hint)
     # Dynamic edges may meet or cross, as 1 and n - 1 do, and then a piece would have no steps.
-    is_ordered = all(at_most(x + 1, y) for x, y in itertools.pairwise(inner))
+    is_ordered = all(known_at_most(x + 1, y) for x, y in itertools.pairwise(inner))
     return [0, *inner[: len(inner) if is_ordered else 1], axis.size]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tracejit.kernels.ir import expression
 from tracejit.kernels.ir.expression import BOOL, Expr, apply, bitcast, cast, constant, select, unequal
+from tracejit.kernels.ir.index import fits_int32
 from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.math import formats
 from tracejit.kernels.math.formats import BFLOAT16, FLOAT16, FLOAT32, FORMATS, INT32, at_most, bits_of
@@ -31,7 +32,7 @@ def convert(x: Expr, dtype: np.dtype) -> Expr:
         return _round_to_half(x if x.dtype.kind == "f" else _float_for_half(x, dtype), FORMATS[dtype])
     if x.dtype.kind == "f" and dtype.kind != "f":
         return _saturate(x, dtype)
-    if x.dtype.kind != "f" and dtype.kind == "f" and x.low >= -(2**31) and x.high < 2**31:
+    if x.dtype.kind != "f" and dtype.kind == "f" and fits_int32(x):
         # int32 is the one integer that every vector unit converts.
         x = cast(x, INT32)
     return cast(x, dtype)

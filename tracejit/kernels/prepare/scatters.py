@@ -23,7 +23,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import rewrite, stage
-from tracejit.trace.sizes import at_most, ceil_div, hint
+from tracejit.trace.sizes import ceil_div, hint, known_at_most
 from tracejit.trace.tracing.interpreter import Values, replay
 from tracejit.trace.tracing.tracer import Trace, full, zeros
 from tracejit.trace.types import ArrayType
@@ -118,7 +118,7 @@ def _is_long_sum(dtype: np.dtype, count: int, combine: str, unique: bool) -> boo
         combine == "add"
         and dtype in dtypes.FLOATING
         and not unique
-        and not at_most(count, summation.SUM_CHAIN)
+        and not known_at_most(count, summation.SUM_CHAIN)
     )
 
 
@@ -241,7 +241,7 @@ def _through_table(
 
 def _crowded_apart(x: Array, windows: _Windows) -> Array:
     """Add in place, except where too many windows meet. Such places are few, and usually there are none."""
-    counting = dtypes.INT32 if at_most(windows.length, 2**31 - 1) else dtypes.INT64
+    counting = dtypes.INT32 if known_at_most(windows.length, 2**31 - 1) else dtypes.INT64
     crowded = _tally(x, windows, full(1, (windows.length,), counting), "add") > summation.SUM_CHAIN
     x = windows.only(~crowded).write(x, "add")
     with Trace("a rewrite") as trace:

@@ -9,7 +9,7 @@ from tracejit.kernels.ir.printing import Printable
 from tracejit.kernels.ir.steps import Branch, Buffer, Kernel, Load, Loop, Step, StepBlock, StoreMode
 from tracejit.kernels.verifier.structure import MalformedError, check_step
 from tracejit.runtime.buffers import ALIGNMENT
-from tracejit.trace.sizes import at_most, divides
+from tracejit.trace.sizes import divides, known_at_most
 
 
 def check_plan(plan: BufferPlan, donated: Collection[int] = ()) -> None:
@@ -41,7 +41,9 @@ class _AbstractRun:
         )
 
     def storage(self, buffer: Buffer) -> Storage:
-        if buffer not in self.plan.storages or not at_most(buffer.nbytes, self.plan.storages[buffer].nbytes):
+        if buffer not in self.plan.storages or not known_at_most(
+            buffer.nbytes, self.plan.storages[buffer].nbytes
+        ):
             raise self.fail(buffer, "does not fit")
         return self.plan.storages[buffer]
 
@@ -77,12 +79,12 @@ class _AbstractRun:
             lost = [
                 x
                 for x in lost
-                if not (at_most(end, x.place) or at_most(x.place + x.nbytes, start))
+                if not (known_at_most(end, x.place) or known_at_most(x.place + x.nbytes, start))
                 and self.arenas[x] is arena
             ]
             if not divides(ALIGNMENT, start):
                 raise self.fail(buffer, f"is not aligned to {ALIGNMENT} bytes")
-        if not (at_most(0, start) and at_most(end, room)):
+        if not (known_at_most(0, start) and known_at_most(end, room)):
             raise self.fail(buffer, f"is outside the {room} bytes that are allocated")
         for other in lost:
             if other in self.pinned:

@@ -9,7 +9,7 @@ from tracejit.kernels.ir.expression import BOOL, INDEX, TRUE, Cast, Constant, Dy
 from tracejit.kernels.ir.index import Affine, Clamp, IndexDivision, LoopAxis
 from tracejit.kernels.ir.printing import Printable
 from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Matmul, Reduce, StepBlock, Store, StoreMode
-from tracejit.trace.sizes import at_most
+from tracejit.trace.sizes import known_at_most
 from tracejit.trace.types import ArrayType
 
 _CLASSES = {
@@ -91,12 +91,12 @@ def _loops_problem(axes: steps.Axes) -> str | None:
 
 def _bounds_problem(offset: Expr, guard: Expr, buffer: Buffer, outer: Collection[Expr]) -> str | None:
     """Only what is certain: the bounds of an offset are reached only if it is a sum of multiples of axes."""
-    if guard is not TRUE or (at_most(0, offset.low) and at_most(offset.high + 1, buffer.size)):
+    if guard is not TRUE or (known_at_most(0, offset.low) and known_at_most(offset.high + 1, buffer.size)):
         return None
     if not offset.axes.isdisjoint(outer):  # the buffer may hold only the tile that those loops are at
         return None
     is_exact = all(isinstance(term, LoopAxis) for term in index.terms_of(offset)[0])
-    is_outside = is_exact or at_most(offset.high, -1) or at_most(buffer.size, offset.low)
+    is_outside = is_exact or known_at_most(offset.high, -1) or known_at_most(buffer.size, offset.low)
     return f"is out of bounds, at offsets from {offset.low!r} to {offset.high!r}" if is_outside else None
 
 
@@ -180,7 +180,7 @@ def check_block(block: StepBlock) -> None:
 
     def read(buffers: Sequence[Buffer], reader: Printable) -> None:
         for x in buffers:
-            if not at_most(unwritten.get(x, x.size), 0):
+            if not known_at_most(unwritten.get(x, x.size), 0):
                 raise MalformedError(reader, f"{x} is read before it is all written")
         final.update(buffers)
 

@@ -27,7 +27,7 @@ from tracejit.runtime.native import context
 from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.native.target import Target
 from tracejit.trace.errors import Source
-from tracejit.trace.sizes import at_most, ceil_div, envelope, hint, is_dynamic, minimum
+from tracejit.trace.sizes import ceil_div, envelope, hint, is_dynamic, known_at_most, minimum
 
 _INLINE_WORK = 400
 """For a kernel with less work, a call and its table of arguments would be much of the time."""
@@ -61,7 +61,7 @@ def _lay_out(buffers: Sequence[Buffer]) -> tuple[dict[Buffer, int], int]:
 
 def _within_pool(stage: Stage) -> Stage:
     """The stage, with several of its tasks made one if the pool could not number them all."""
-    if at_most(stage.tasks, _MAX_TASKS):
+    if known_at_most(stage.tasks, _MAX_TASKS):
         return stage
     share = ceil_div(stage.tasks, _MAX_TASKS)
 

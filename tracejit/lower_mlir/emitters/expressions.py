@@ -10,14 +10,14 @@ import numpy as np
 
 from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.expression import INDEX, TRUE, Cast, Constant, DynamicSize, Expr, Lookup
-from tracejit.kernels.ir.index import Affine, IndexDivision, LoopAxis
+from tracejit.kernels.ir.index import Affine, IndexDivision, LoopAxis, fits_int32
 from tracejit.kernels.ir.steps import Buffer, Load
 from tracejit.kernels.math import expand
 from tracejit.lower_mlir.builder import INT32, Builder, Cell, Value
 from tracejit.lower_mlir.builder.types import in_memory
 from tracejit.lower_mlir.builder.vectors import any_lane, iota, reordered, rsqrt14, splat
 from tracejit.lower_mlir.emitters.scopes import Scope
-from tracejit.trace.sizes import at_most, is_dynamic
+from tracejit.trace.sizes import is_dynamic, known_at_most
 
 Pointers = Callable[[Buffer], str]
 """Gives the address of each buffer."""
@@ -209,7 +209,7 @@ class ExpressionWriter:
             addresses = self._lane_addresses(scope, pointer, dtype, offset, width)
             return code.load(addresses, dtype, width, mask, gather=True)
         back = max(-stride * (width - 1), 0)
-        may_overread = stride > 0 and at_most(offset.high + stride, size)
+        may_overread = stride > 0 and known_at_most(offset.high + stride, size)
         count = stride * width if may_overread else abs(stride) * (width - 1) + 1
         run = code.load(self.address(scope, pointer, dtype, offset, -back), in_memory(dtype), count)
         return code.from_memory(reordered(run, [back + lane * stride for lane in range(width)], width), dtype)
@@ -229,14 +229,10 @@ class ExpressionWriter:
             code.store(value, self._lane_addresses(scope, pointer, dtype, offset, width), mask, scatter=True)
 
 
-def fits_int32(x: Expr) -> bool:
-    return at_most(-(2**31), x.low) and at_most(x.high, 2**31 - 1)
-
-
 def _index_arithmetic(code: Builder, expr: Expr, args: list[Value]) -> Value:
     if isinstance(expr, IndexDivision):
         # The operand is never negative. Narrow division is several times faster, in vectors and on a GPU.
-        narrow = fits_int32(expr.args[0]) and at_most(expr.divisor, 2**31 - 1)
+        narrow = fits_int32(expr.args[0]) and known_at_most(expr.divisor, 2**31 - 1)
         x = code.cast(args[0], np.dtype(np.uint32 if narrow else np.uint64))
         return code.cast((x.trunc_div if expr.op is ops.INDEX_DIV else x.trunc_rem)(expr.divisor), INDEX)
     assert isinstance(expr, Affine)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tracejit.trace.sizes import greatest
 from tracejit.nn.functional.validation import float_operands, require, require_layout
 from tracejit.numpy.arguments import one_axis, refuse_out, several_axes
 from tracejit.numpy.elementwise.logic import where
@@ -26,7 +27,7 @@ def vector_norm(x: Array, p: float, axes: Axes, keepdims: bool = True) -> Array:
 
 def scaled_norm(x: Array, axes: Axes) -> tuple[Array, float]:
     """The 2-norm times a power of two that keeps it finite, with `axes` kept; and that factor."""
-    divisor = 1 << (math.prod(x.shape[axis] for axis in axes).bit_length() + 1) // 2
+    divisor = 1 << (greatest(math.prod(x.shape[axis] for axis in axes)).bit_length() + 1) // 2
     norm = root_mean_square(x, axes=tuple(sorted(axes)), count=divisor**2)
     return reshaped(norm, kept_shape(x.shape, axes)), 1 / divisor
 

@@ -21,6 +21,7 @@ from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import is_plain
 from tracejit.trace.dtypes import COMPLEX, FLOAT32, FLOAT64
+from tracejit.trace.sizes import hint
 from tracejit.trace.tracing.tracer import current_trace
 
 _RESCALING = 2.0**600
@@ -82,7 +83,7 @@ def _scaled_mean_square(x: Array, axes: Axes, count: float) -> tuple[Array, Arra
     """
     if (plain := _plain_mean_square(x, axes, count)) is not None:
         return plain, 1
-    if math.prod(x.shape[axis] for axis in axes) <= _SHORT:
+    if hint(math.prod(x.shape[axis] for axis in axes)) <= _SHORT:
         return _short_mean_square(x, axes, count)
     total = _sum_of_squares(x, axes)
     if real_dtype(x.dtype) == FLOAT32:

@@ -114,7 +114,7 @@ def convolve(
 ) -> Array:
     """The convolution of two vectors: every overlap, the "same" length as the longer, or "valid" ones."""
     x, taps = sorted(
-        _vectors("convolve", a, v, mode, precision, preferred_element_type), key=lambda x: -len(x)
+        _vectors("convolve", a, v, mode, precision, preferred_element_type), key=lambda x: -x.shape[0]
     )
     return as_preferred(_correlation(x, flip(taps), mode), preferred_element_type)
 

@@ -102,11 +102,11 @@ def _in_products(x: Array, w: Array, **params: Any) -> Array:
         if gap > 1 and stride == dilation == 1:
             return _by_phases(x, w, axis, result.shape[axis], params)
     amounts = [
-        (max(low, 0), max(high, 0), step[2] - 1) for (low, high), step in zip(params["padding"], steps)
+        (low if low >= 0 else 0, high if high >= 0 else 0, step[2] - 1) for (low, high), step in zip(params["padding"], steps)
     ]
     x = views.pad(x, padding=((0, 0, 0),) * 3 + tuple(amounts))
     for (axis, stride, _, dilation), (low, high) in zip(steps, params["padding"]):
-        x = resized(x, axis, min(low, 0), min(high, 0))
+        x = resized(x, axis, 0 if low >= 0 else low, 0 if high >= 0 else high)
         x = windows(x, axis=axis, size=w.shape[axis], stride=stride, dilation=dilation)
     contract = (2, *spatial), (2, *range(w.ndim, x.ndim))
     options = {"tf32": True} if params.get("tf32") else {}

@@ -15,10 +15,10 @@ from tracejit.trace.sizes import polynomials
 from tracejit.trace.sizes.dims import (
     Dim,
     Reading,
-    at_most,
     greatest,
     hint,
     is_nonnegative,
+    known_at_most,
     least,
     minimum,
     reading,
@@ -31,7 +31,6 @@ from tracejit.trace.sizes.scopes import open_scopes
 __all__ = [
     "Dim",
     "as_size",
-    "at_most",
     "ceil_div",
     "divides",
     "envelope",
@@ -40,6 +39,7 @@ __all__ = [
     "hint",
     "is_dynamic",
     "is_nonnegative",
+    "known_at_most",
     "least",
     "maximum",
     "minimum",
@@ -82,8 +82,8 @@ def ceil_div(size: int, divisor: int) -> int:
 
 def maximum(x: int, y: int) -> int:
     """The greater of two sizes that are never negative. Unlike `max`, it needs no guard."""
-    if at_most(y, x) or at_most(x, y):
-        return x if at_most(y, x) else y
+    if known_at_most(y, x) or known_at_most(x, y):
+        return x if known_at_most(y, x) else y
     if type(x) is not Dim:
         x, y = y, x
     return x + (y - minimum(y, x))

@@ -139,7 +139,7 @@ def greatest(x: Any) -> int:
     return polynomials.greatest(x.terms) if type(x) is Dim else x
 
 
-def at_most(x: Any, y: Any) -> bool:
+def known_at_most(x: Any, y: Any) -> bool:
     """Whether x <= y is sure to hold. If this is False, it may hold or not."""
     difference = y - x
     if type(difference) is not Dim:
@@ -154,12 +154,12 @@ def is_nonnegative(x: Any) -> bool:
     """`x >= 0` under any reading, with a guard if the bounds do not settle it."""
     if type(x) is not Dim:
         return x >= 0
-    return at_most(0, x) or (not at_most(x, -1) and x.scope.decide(x))
+    return known_at_most(0, x) or (not known_at_most(x, -1) and x.scope.decide(x))
 
 
 def minimum(x: Any, y: Any) -> Any:
     """The lesser of two sizes that are never negative. Unlike `min`, it needs no guard."""
-    return x if at_most(x, y) else y if at_most(y, x) else Minimum.of(x, y)
+    return x if known_at_most(x, y) else y if known_at_most(y, x) else Minimum.of(x, y)
 
 
 def evaluate(x: Any, value: Callable[[Symbol], Any]) -> Any:
@@ -204,11 +204,11 @@ def _floor_divide(x: Any, y: Any) -> Any:
         common = math.gcd(y, *(n for monomial, n in rest.terms.items() if monomial))
         rest, y = size_of({m: n // common for m, n in rest.terms.items() if n // common}), y // common
     for quotient in (0, -1):
-        if at_most(quotient * y, rest) and at_most(rest, (quotient + 1) * y - 1):
+        if known_at_most(quotient * y, rest) and known_at_most(rest, (quotient + 1) * y - 1):
             return whole + quotient
-    if at_most(0, rest):
+    if known_at_most(0, rest):
         return whole + Quotient.of(rest, y)
-    if at_most(0, x) or is_nonnegative(x):
+    if known_at_most(0, x) or is_nonnegative(x):
         return Quotient.of(x, y)
     return -1 - (-1 - x) // y
 
@@ -304,7 +304,7 @@ class Dim:
         return equal if equal is NotImplemented else ~equal if isinstance(equal, np.ndarray) else not equal
 
     def __bool__(self) -> bool:
-        return at_most(1, self) or not self.scope.is_zero(self)
+        return known_at_most(1, self) or not self.scope.is_zero(self)
 
     __lt__ = _ordering(operator.lt, lambda x, y: y - x - 1, up=True)
     __le__ = _ordering(operator.le, lambda x, y: y - x, up=False)

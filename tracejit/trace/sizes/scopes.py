@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 from tracejit.trace.errors import UnexpectedTracerError, located
 from tracejit.trace.errors.source_lines import Source, user_source
-from tracejit.trace.sizes.dims import Compound, Dim, Quotient, Symbol, at_most, evaluate, size_of, terms_of
+from tracejit.trace.sizes.dims import (
+    Compound,
+    Dim,
+    Quotient,
+    Symbol,
+    evaluate,
+    known_at_most,
+    size_of,
+    terms_of,
+)
 
 open_scopes: list[SizeScope] = []
 """Those that are being traced or compiled, in all threads."""
@@ -114,9 +123,9 @@ class SizeScope:
         return holds
 
     def _require(self, size: Any) -> None:
-        if any(not guard.differs and at_most(guard.size, size) for guard in self.guards):
+        if any(not guard.differs and known_at_most(guard.size, size) for guard in self.guards):
             return
-        self.guards = [guard for guard in self.guards if guard.differs or not at_most(size, guard.size)]
+        self.guards = [guard for guard in self.guards if guard.differs or not known_at_most(size, guard.size)]
         self.guards.append(SizeGuard(size, user_source()))
         (symbol, *others) = symbols_in(size)
         if not others and (line := linear_part(size, symbol)):
@@ -129,12 +138,12 @@ class SizeScope:
 
     def is_zero(self, size: Any) -> bool:
         """False, under a guard. If it is zero, tracing starts again with that as a fact about a symbol."""
-        if at_most(1, size) or at_most(size, -1):
+        if known_at_most(1, size) or known_at_most(size, -1):
             return False
         if not self._now(size):
             raise self._specializing(self._solved(size))
-        if at_most(0, size) or at_most(size, 0):
-            self._require(size - 1 if at_most(0, size) else -1 - size)
+        if known_at_most(0, size) or known_at_most(size, 0):
+            self._require(size - 1 if known_at_most(0, size) else -1 - size)
         elif not any(x.differs and x.size.key in (size.key, (-size).key) for x in self.guards):
             self.guards.append(SizeGuard(size, user_source(), differs=True))
         return False

@@ -14,7 +14,7 @@ from tracejit.primitives.sizes import size_value
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Literal
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.sizes import at_most, hint, least, same
+from tracejit.trace.sizes import hint, known_at_most, least, same
 from tracejit.trace.types import ArrayType
 
 _BOUNDS_DEPTH = 6
@@ -90,9 +90,9 @@ def integer_bounds(b: EquationBuilder, x: Atom, depth: int = _BOUNDS_DEPTH) -> t
         return whole
     lows, highs = zip(*[integer_bounds(b, operand, depth - 1) for operand in operands])
     if equation.primitive is elementwise.remainder:
-        return (0, highs[1] - 1) if at_most(1, lows[1]) else whole
+        return (0, highs[1] - 1) if known_at_most(1, lows[1]) else whole
     low, high = _BOUNDED[equation.primitive](lows, highs)
-    return (low, high) if at_most(whole[0], low) and at_most(high, whole[1]) else whole
+    return (low, high) if known_at_most(whole[0], low) and known_at_most(high, whole[1]) else whole
 
 
 def _is(x: Atom, value: float) -> bool:
@@ -281,7 +281,7 @@ def _dot(
 
 def _lowest(bounds: Sequence[int]) -> int:
     """Their minimum, or something below it where dynamic sizes leave the order open."""
-    return next((x for x in bounds if all(at_most(x, y) for y in bounds)), min(map(least, bounds)))
+    return next((x for x in bounds if all(known_at_most(x, y) for y in bounds)), min(map(least, bounds)))
 
 
 def _highest(bounds: Sequence[int]) -> int:

@@ -16,7 +16,7 @@ from tracejit.trace.ir.regions import Regions
 from tracejit.trace.lists import keep_where
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import constant, expansion, lowering_of
-from tracejit.trace.sizes import at_most
+from tracejit.trace.sizes import known_at_most
 from tracejit.trace.tracing.interpreter import interpret
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.caching import cached
@@ -90,7 +90,7 @@ class _Simplifier:
         if primitive in checks.RANGES:
             low, high = checks.RANGES[primitive](**params)
             least, greatest = algebra.integer_bounds(self, inputs[0])
-            if at_most(low, least) and at_most(greatest, high):
+            if known_at_most(low, least) and known_at_most(greatest, high):
                 return []
         return self._add(primitive, inputs, params, [x.type for x in equation.outputs])
 

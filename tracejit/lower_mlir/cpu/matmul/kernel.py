@@ -30,7 +30,7 @@ from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers,
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
-from tracejit.trace.sizes import at_most, ceil_div, hint, is_dynamic, minimum
+from tracejit.trace.sizes import ceil_div, hint, is_dynamic, known_at_most, minimum
 
 _PREFETCHED_LINES = 8
 """The most cache lines of one row to prefetch at once. More would fill the core's queue of misses."""
@@ -57,7 +57,7 @@ class TiledMatmul(MatmulView):
         self.packer, self.split_k = Packer(self, tiling, target), split_k_parts(self, tiling)
         self.row_blocks = ceil_div(self.row.size, tiling.block_rows)
         self.task_grid = self.split_k, self.batch.size, self.row_blocks, tiling.columns.count
-        self.accumulates = not at_most(tiling.contraction.count, self.split_k)
+        self.accumulates = not known_at_most(tiling.contraction.count, self.split_k)
         """Whether a task has several blocks of the contraction, and so keeps the sums of all its rows."""
         self.pitch = index.round_up(tiling.columns.size, tiling.tile_columns)
         self.sums = Buffer((tiling.tile_rows + tiling.block_rows * self.accumulates) * self.pitch, self.dtype)

@@ -27,7 +27,7 @@ from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
-from tracejit.trace.sizes import at_most, hint, is_dynamic, minimum
+from tracejit.trace.sizes import hint, is_dynamic, known_at_most, minimum
 
 GATHER_CYCLES, TRANSPOSE_CYCLES = 1.2, 0.3
 """The cost of copying one element by gathers, and by transposes in registers."""
@@ -119,7 +119,7 @@ class Packer:
         by_rows = bool(left and left[0] == 1 and hint(left[1]) > 0)
         self.left_streams = by_rows and isinstance(view.left, Load) and is_uncached(view.left.buffer, target)
         """Whether the left operand is read in place, and may come from beyond the cache."""
-        self.may_lack_rows = not at_most(tiling.tile_rows, view.row.size)
+        self.may_lack_rows = not known_at_most(tiling.tile_rows, view.row.size)
         """Whether the matrix has a dynamic number of rows, which may be fewer than a tile has."""
         self.group_rows = 0
         """If the left operand is transposed: how many of its rows are packed at once, as several strips."""
