@@ -69,6 +69,10 @@ def common_kind(name: str, operands: Collection[Any], floating: bool = False) ->
     return dtype, weak
 
 
+def _broadcast_together(x: int, y: int) -> bool:
+    return same(x, y) or same(x, 1) or same(y, 1) or x == y or x == 1 or y == 1
+
+
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
     """The shape that these shapes broadcast to."""
     result: Shape = ()
@@ -78,14 +82,14 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
         elif not same_shape(shape, result[len(result) - len(shape) :]):
             extra = len(shape) - len(result)
             pairs = list(zip((1,) * extra + result, (1,) * -extra + shape))
-            if any(first != 1 and second != 1 and first != second for first, second in pairs):
+            if any(not _broadcast_together(first, second) for first, second in pairs):
                 raise located(
                     ValueError,
                     f"{name}: cannot broadcast the shapes {' and '.join(map(str, shapes))} together. "
                     "Incompatible shapes for broadcasting: counted from the last axis, sizes must be equal "
                     "or 1, so add an axis with x[:, None].",
                 )
-            result = tuple([second if first == 1 else first for first, second in pairs])
+            result = tuple([second if same(first, 1) else first for first, second in pairs])
     return result
 
 
@@ -142,7 +146,8 @@ def broadcasted(name: str, x: Array, shape: Shape) -> Array:
         return x
     extra = len(shape) - len(own)
     if extra < 0 or (
-        not same_shape(own, shape[extra:]) and any(size not in (1, n) for size, n in zip(own, shape[extra:]))
+        not same_shape(own, shape[extra:])
+        and any(not same(size, 1) and size not in (n, 1) for size, n in zip(own, shape[extra:]))
     ):
         raise located(
             ValueError,

@@ -14,7 +14,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.sizes import range_length, same_shape
+from tracejit.trace.sizes import range_length, same, same_shape
 from tracejit.trace.tracing.tracer import zeros
 from tracejit.trace.types import ArrayType, Shape
 
@@ -122,7 +122,9 @@ transpose: Primitive[Array] = linear(
 def _broadcast_type(x: ArrayType, shape: Shape, axes: Axes) -> ArrayType:
     result = x.with_shape(shape)
     require_axes("broadcast", result, axes)
-    fits = len(axes) == x.ndim and all(size in (1, shape[axis]) for size, axis in zip(x.shape, axes))
+    fits = len(axes) == x.ndim and all(
+        same(size, 1) or size in (shape[axis], 1) for size, axis in zip(x.shape, axes)
+    )
     if not fits or list(axes) != sorted(axes) or any(size < 0 for size in shape):
         raise located(TypeError, f"broadcast: cannot place {x} at axes {axes} of the shape {shape}.")
     return result
@@ -136,7 +138,7 @@ def _broadcast_reference(x: np.ndarray, shape: Shape, axes: Axes) -> np.ndarray:
 def _broadcast_transposed(cotangent: Array, x: ArrayType, shape: Shape, axes: Axes) -> Array:
     from tracejit.primitives.reductions import reduce_sum
 
-    kept = [axis for size, axis in zip(x.shape, axes) if size == shape[axis]]
+    kept = [axis for size, axis in zip(x.shape, axes) if same(size, shape[axis])]
     return reshape(reduce_sum(cotangent, axes=other_axes(len(shape), kept)), shape=x.shape)
 
 

@@ -23,8 +23,9 @@ from tracejit.trace.boundary import follows_jax
 from tracejit.trace.dtypes import FROM_INTEGERS
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.errors.warnings import PerformanceWarning, warn
-from tracejit.trace.pytrees import pytree
+from tracejit.trace.pytrees import layout, pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.sizes import is_dynamic
 from tracejit.trace.tracing.tracer import current_trace
 
 TOO_OFTEN = 10
@@ -115,7 +116,31 @@ def nearest(new: Signature, known: Iterable[Signature], function: Function) -> l
         return old.structure != new.structure, sum(before != after for before, after in pairs)
 
     latest = list(known)[: -TOO_OFTEN - 1 : -1]
-    return _changes(min(latest, key=distance), new, function) if latest else []
+    changes = _changes(min(latest, key=distance), new, function) if latest else []
+    argument = _dynamic_shapes_for(new, latest, function) if changes and changes[0].advice == _PAD else None
+    advice = f"To compile once for every size, pass dynamic_shapes={argument!r} to jit."
+    return [Change(changes[0].what, advice), *changes[1:]] if argument else changes
+
+
+def _dynamic_shapes_for(new: Signature, known: Iterable[Signature], function: Function) -> Any:
+    """The argument under which these calls would have had one trace, if their sizes differ."""
+    kinds = lambda key: (key.structure, [(type.ndim, type.dtype) for type, _ in key.specs])
+    calls = [[type.shape for type, _ in key.specs] for key in (new, *known) if kinds(key) == kinds(new)]
+    names: dict[tuple[int, ...], str] = {}
+    texts = []
+    for shapes in zip(*calls):
+        if any(is_dynamic(*shape) for shape in shapes):
+            return None
+        sizes = [
+            names.setdefault(seen, f"n{len(names) or ''}") if len(set(seen)) > 1 else str(seen[0])
+            for seen in zip(*shapes)
+        ]
+        texts.append(", ".join(sizes) if len(set(shapes)) > 1 else None)
+    if not set(layout.classes_in(new.structure)) <= {None, dict, list, tuple, type(None)}:
+        return "auto" if names else None  # a class of the user's may not hold text
+    (args, kwargs), positional = pytree.unflatten(new.structure, texts), positional_names(function)
+    given = {positional[n] if n < len(positional) else n: x for n, x in enumerate(args)} | kwargs
+    return {place: x for place, x in given.items() if pytree.flatten(x)[0]}
 
 
 @dataclasses.dataclass

@@ -10,7 +10,7 @@ from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import BOOL, INDEX, TRUE, Expr, walk
 from tracejit.kernels.ir.steps import Axes, Kernel, Load, Reduce, Store, StoreMode, roots_of
 from tracejit.runtime.native.target import Target
-from tracejit.trace.sizes import estimating, hint
+from tracejit.trace.sizes import estimating, hint, is_dynamic
 
 MAX_WIDTH = 64
 """The most lanes in a vector: the bytes of the widest register."""
@@ -83,7 +83,7 @@ class _Work:
 
     def _share(self, axis: Expr) -> float:
         """The instructions for each element, with vectors along this axis."""
-        return math.ceil(axis.size / self.lanes) / axis.size
+        return math.ceil(axis.size / self.lanes) / max(hint(axis.size), 1)
 
     def _access_share(self, offset: Expr, axis: Expr) -> float:
         stride = index.stride_along(offset, axis)
@@ -120,7 +120,7 @@ class _Work:
             registers = 1
         else:
             registers = 4 if chained and weight <= _LIGHT_LOOP and accumulators <= 2 else 2
-        return min(self.lanes * registers, MAX_WIDTH, hint(axis.size))
+        return min(self.lanes * registers, MAX_WIDTH if is_dynamic(axis.size) else min(axis.size, MAX_WIDTH))
 
 
 @estimating

@@ -126,7 +126,7 @@ class GatherPlan:
 
     def to_scatter_layout(self, values: Array) -> Array:
         """An update in NumPy's layout, or a scalar, as `scatter` takes it."""
-        if values.size == 1:
+        if same(values.size, 1):
             return broadcast_in_dim(reshaped(values, ()), self.gathered_shape, ())
         if self.backward or self.order != sorted(self.order):
             values = reshaped(values, [self.compact_shape[n] for n in self.order])

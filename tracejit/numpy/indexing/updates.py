@@ -40,6 +40,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.boundary import array_method, follows_jax, public_methods, takes_callbacks
 from tracejit.trace.observation import DATA_HOLDERS
+from tracejit.trace.sizes import same
 from tracejit.trace.tracing.tracer import full
 
 Combiner = Callable[[Array, Array], Array]
@@ -96,14 +97,14 @@ def write(
         if mode != "clip":
             part = elementwise.select(broadcasted(name, window.fits, part.shape), part, window.part)
         return scatter(x, part, *window.starts, axes=window.axes, combine="set", unique=True)
-    mask = _lone_mask(entries, x) if values.size == 1 else None
+    mask = _lone_mask(entries, x) if same(values.size, 1) else None
     if mask is not None:
         return elementwise.select(mask, operation(x, broadcasted(name, reshaped(values, ()), x.shape)), x)
     index = parse(entries, x.shape)
     extra = max(values.ndim - len(index.shape), 0)
     if values.shape[:extra] == (1,) * extra:
         values = reshaped(values, values.shape[extra:])
-    if values.size != 1 or values.ndim > len(index.shape):
+    if not same(values.size, 1) or values.ndim > len(index.shape):
         values = broadcasted(name, values, index.shape)
     if 0 in index.positions:
         return x

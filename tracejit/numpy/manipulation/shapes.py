@@ -24,6 +24,7 @@ from tracejit.primitives.views import reshaped
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.errors import located
+from tracejit.trace.sizes import known_at_most
 from tracejit.trace.types import Shape
 
 
@@ -175,7 +176,7 @@ def broadcast_arrays(*args: ArrayLike) -> list[Array]:
 def flip(m: ArrayLike, axis: Axis = None) -> Array:
     """Reverse the elements along some axes, by default all."""
     x = to_array(m, "flip")
-    axes = tuple(sorted(n for n in several_axes("flip", axis, x.ndim) if x.shape[n] > 1))
+    axes = tuple(sorted(n for n in several_axes("flip", axis, x.ndim) if not known_at_most(x.shape[n], 1)))
     return views.reverse(x, axes=axes) if axes else x
 
 

@@ -18,6 +18,7 @@ from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.errors import located
 from tracejit.trace.errors.blame import with_culprit
 from tracejit.trace.observation import recordings, tell
+from tracejit.trace.sizes import Dim
 from tracejit.trace.tracing.state import Variable
 from tracejit.trace.tracing.tracer import current_trace, full
 
@@ -71,7 +72,7 @@ def to_array(x: Any, operation: str, *, borrow: bool = False) -> Array:
         return x.with_weak_type(x.weakness) if type(x) is TracedScalar else x
     scalar = scalar_type(x)
     if scalar is not None:
-        if isinstance(x, int) and scalar[1]:
+        if isinstance(x, int) and scalar[1] and type(x) is not Dim:
             require_fit(x, dtypes.INT64, operation)
         return full(x, (), *scalar)
     if isinstance(x, np.ndarray) and not hasattr(x, "_mask"):

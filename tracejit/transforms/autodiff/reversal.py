@@ -17,6 +17,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Program
 from tracejit.trace.lists import keep_where, split_list
+from tracejit.trace.sizes import hint
 from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.trace.tracing.tracer import Trace, full, zeros
 from tracejit.transforms.partial_eval import PartialEval
@@ -88,12 +89,12 @@ def reverse_while(
     # Where the state is not much larger than the residuals, it goes on the tape and they are computed again.
     states = [x.type for x in start]
     residuals = keep_where(states, forwarded_carries) + body.known.output_types[carries:]
-    state_bytes, residual_bytes = (sum(x.nbytes for x in group) for group in (states, residuals))
+    state_bytes, residual_bytes = (sum(hint(x.nbytes) for x in group) for group in (states, residuals))
     tapes_states = state_bytes <= _TAPED_STATE_SHARE * residual_bytes + _TAPED_STATE_BYTES
     taped = states if tapes_states else residuals
     # A tape as large as the state makes copying a state cost no more than the steps between copies.
     tape_bytes = max(state_bytes, _TAPE_BYTES)
-    block = min(max(tape_bytes // max(sum(type.nbytes for type in taped), 1), _MIN_BLOCK), _MAX_BLOCK)
+    block = min(max(tape_bytes // max(sum(hint(type.nbytes) for type in taped), 1), _MIN_BLOCK), _MAX_BLOCK)
     trips = loop_while(
         lambda n, *state: evaluate(test, [*consts, *state])[0],
         lambda n, *state: [n + 1, *step(list(state))[0]],
