@@ -29,7 +29,7 @@ DATA = {
     "transformer_grad": [1],
     "clipped_example_grads": [-2, -1],
 }
-"""Which of each workload's arguments have the leading size. `convnet_grad` calls `len`, so it would specialize."""
+"""The arguments that have the leading size. `convnet_grad` calls `len`, so it would specialize."""
 ROUNDS, SECONDS_PER_ROUND = 5, 0.1
 
 
@@ -58,9 +58,9 @@ def new_size_cost():
     """How much longer the first call with a size takes than the next."""
     f = tracejit.jit(lambda x: tracejit.numpy.tanh(x) - x.mean(0), dynamic_shapes={0: "n, 8"})
     extras = []
-    for x in [tracejit.numpy.ones((n, 8)) + 1 for n in range(2, 500)]:
+    for pair in [[tracejit.numpy.ones((n, 8)) + 1 for _ in range(2)] for n in range(2, 500)]:
         moments = [time.perf_counter()]
-        for _ in range(2):
+        for x in pair:
             f(x)
             moments.append(time.perf_counter())
         extras.append(2 * moments[1] - moments[0] - moments[2])
