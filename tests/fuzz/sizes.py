@@ -6,6 +6,7 @@ Its operations are chosen by ranks and by static sizes alone, so that one trace 
 import contextlib
 import math
 import random
+from unittest import mock
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tests.fuzz.checks import Trial
 from tests.fuzz.guards import guard_pages
 from tracejit import lax, nn
 from tracejit.api.jit.jitted import jitted_functions
+from tracejit.api.jit.recompiles import CompileHistory
 from tracejit.runtime.buffers import bytes_of
 from tracejit.trace.arrays.conversion import copy_from_numpy
 
@@ -259,12 +261,16 @@ def check(seed, shrink=False):
         tracejit.config.override(check_ir=True, device="cpu", vector_bits=bits, num_threads=threads),
         thresholds.shrunk(seed) if shrink else contextlib.nullcontext(),
         guard_pages(rng.choice(["start", "end"])) as runs,
+        mock.patch.object(CompileHistory, "log") as log,
     ):
         for trial, wanted in zip(trials, expected):
             got = [y.to_numpy() for y in compiled(list(map(copy_from_numpy, trial.values)), trial.numbers)]
             trial.require(got, wanted, f"at {[x.shape for x in trial.values]}", None)
             assert all(np.array_equal(bytes_of(x), bytes_of(y)) for x, y in zip(runs[-1], got, strict=True))
         compilations = jitted_functions[compiled]().history.count
+    assert not [call for call in log.call_args_list if "a dynamic size gave" in call.args[0]], (
+        log.call_args_list
+    )
     return (
         {"dynamic"}
         if compilations < len({tuple(x.shape for x in trial.values) for trial in trials})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tracejit
-from tests.fuzz import coverage
+from tests.fuzz import coverage, sizes
 from tests.fuzz.checks import check
 from tests.fuzz.guards import guard_pages
 from tests.fuzz.rounding import wrong_elements
@@ -28,6 +28,11 @@ def test_random_program(seed):
 @pytest.mark.parametrize("seed", range(50, 90))
 def test_random_program_with_shrunk_thresholds(seed):
     check(seed, shrink=True)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_program_with_dynamic_sizes(seed):
+    assert sizes.check(seed, shrink=seed >= 10) == {"dynamic"}
 
 
 @pytest.mark.parametrize(

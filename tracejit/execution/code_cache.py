@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ from tracejit.runtime import cache
 from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.ir.program import Equation, Program
+from tracejit.trace.sizes import Dim, is_dynamic
+from tracejit.trace.sizes.scopes import SizeScope, as_data, from_data
+from tracejit.trace.types import ArrayType
 
 
 class CompiledCode(NamedTuple):
@@ -32,6 +36,15 @@ class _KeyEncoder(Encoder):
     def __init__(self) -> None:
         super().__init__()
         self.functions: dict[Any, int] = {}
+        self.scope: SizeScope | None = None
+        self._types = functools.cache(self._type)
+
+    def _type(self, type: ArrayType) -> str:
+        return str(type) if not is_dynamic(*type.shape) else repr([type.dtype, self.value(type.shape)])
+
+    def assumptions(self) -> list[Any]:
+        """What has been assumed of the dynamic sizes, and so what the code may rely on."""
+        return [[as_data(guard.size), guard.differs] for guard in self.scope.guards] if self.scope else []
 
     def params(self, equation: Equation) -> dict[str, Any]:
         params = dict(equation.params)
@@ -46,6 +59,9 @@ class _KeyEncoder(Encoder):
         return {key: self.value(x) for key, x in params.items()}
 
     def _object(self, x: Any) -> Any:
+        if type(x) is Dim:
+            self.scope = x.scope
+            return {"size": as_data(x)}
         with contextlib.suppress(TypeError):  # not hashable, so not one of them
             if x in self.functions:
                 return {"own": self.functions[x]}
@@ -55,9 +71,11 @@ class _KeyEncoder(Encoder):
 class _EntryDecoder(Decoder):
     def __init__(self, encoder: _KeyEncoder) -> None:
         super().__init__(list(encoder.sources))
-        self.functions = list(encoder.functions)
+        self.functions, self.scope = list(encoder.functions), encoder.scope
 
     def tagged(self, kind: str, content: Any) -> Any:
+        if kind == "size" and self.scope:
+            return from_data(content, self.scope)
         return self.functions[content] if kind == "own" else super().tagged(kind, content)
 
 
@@ -71,13 +89,15 @@ def cached_code(program: Program, options: Sequence[Any], build: Callable[[], Co
     except Unstorable:
         return build()
     settings = {name: x for name, x in config.values().items() if name not in (*UNTRACED, "mesh")}
-    key = json.dumps([encoder.programs, repr(options), settings]).encode()
+    assumed = encoder.assumptions()
+    key = json.dumps([encoder.programs, repr(options), settings, assumed]).encode()
     if (parts := cache.read(key)) is not None:
         with contextlib.suppress(Unregistered):  # only building it would load that module
             return CompiledCode(_EntryDecoder(encoder).value(json.loads(parts[0])), parts[1:])
     code, known = build(), (len(encoder.sources), len(encoder.programs))
     with contextlib.suppress(Unstorable):
         layout = encoder.value(code.layout)
-        if known == (len(encoder.sources), len(encoder.programs)):  # a reader can rebuild all that it names
+        # A reader can rebuild all that it names, and need assume nothing more.
+        if known == (len(encoder.sources), len(encoder.programs)) and assumed == encoder.assumptions():
             cache.write(key, [json.dumps(layout).encode(), *code.objects])
     return code

@@ -51,6 +51,7 @@ def range_error(value: Any, check: Check, *params: tuple[str, Any]) -> Exception
     return ERRORS[check](value.item(), **dict(params))
 
 
+@stored_as("sized range check")
 def sized_error(value: Any, size: Any, check: Check, *params: tuple[str, Any]) -> Exception:
     """The same, where the size of the axis is dynamic."""
     return range_error(value, check, ("size", size.item()), *params)

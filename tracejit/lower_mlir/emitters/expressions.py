@@ -175,7 +175,7 @@ class ExpressionWriter:
         """The alignment of a vector of consecutive elements, or 0 for that of one."""
         if not scope.vector or pointer not in self.alignments:
             return 0
-        (terms, constant), (axis, _, width, alignment) = index.terms_of(offset), scope.vector
+        (terms, constant), (axis, _, width, alignment, *_) = index.terms_of(offset), scope.vector
         # Never more than the vector's own size, or LLVM would widen a tail's load past the end.
         group = math.gcd(alignment, width, constant, *(n for x, n in terms.items() if axis not in x.axes))
         return math.gcd(self.alignments[pointer], group * dtype.itemsize) if terms.get(axis) == 1 else 0

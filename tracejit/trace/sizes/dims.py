@@ -260,6 +260,11 @@ def _ordering(compare: Callable[[Any, Any], Any], margin: Callable[[Any, Any], A
     return method
 
 
+def _hash_of(terms: Mapping[Any, int]) -> int:
+    """-1 and -2 have one hash, and sizes that collide would be compared with `==`, which may add a guard."""
+    return hash(frozenset([(monomial, 2 * n) for monomial, n in terms.items()]))
+
+
 class Dim:
     """A polynomial in symbols, and in quotients and minima of other such sizes."""
 
@@ -274,7 +279,7 @@ class Dim:
 
     def __init__(self, terms: Mapping[Any, int]) -> None:
         self.terms, self.key = dict(terms), frozenset(terms.items())
-        self.scope, self._hash = next(filter(None, terms))[0].scope, hash(self.key)
+        self.scope, self._hash = next(filter(None, terms))[0].scope, _hash_of(terms)
 
     def __index__(self) -> int:
         return self.scope.value_of(self)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.sizes.dims import (
     Compound,
     Dim,
+    Minimum,
     Quotient,
     Symbol,
     evaluate,
@@ -19,6 +21,7 @@ from tracejit.trace.sizes.dims import (
     size_of,
     terms_of,
 )
+from tracejit.trace.sizes.polynomials import rank
 
 open_scopes: list[SizeScope] = []
 """Those that are being traced or compiled, in all threads."""
@@ -178,3 +181,27 @@ def _escaped(size: Dim) -> Exception:
         f"the dynamic size {size!r} was used outside the jitted function that it belongs to. It escaped "
         "through a global or an attribute. Return it, or store int(size), which compiles for each size.",
     )
+
+
+def as_data(size: Any) -> Any:
+    """A size as nested lists of ints and strings, which name its symbols by their numbers."""
+    if type(size) is not Dim:
+        return size
+
+    def factor(x: Any) -> Any:
+        return x.number if isinstance(x, Symbol) else [type(x).__name__, *map(as_data, x.operands)]
+
+    return [[size.terms[x], *map(factor, x)] for x in sorted(size.terms, key=rank)]
+
+
+def from_data(data: Any, scope: SizeScope) -> Any:
+    """The inverse of `as_data`, in the symbols of this scope."""
+    if isinstance(data, int):
+        return data
+
+    def factor(x: Any) -> Any:
+        if isinstance(x, int):
+            return Dim({(scope.symbols[x],): 1})
+        return (Quotient if x[0] == Quotient.__name__ else Minimum).of(*(from_data(y, scope) for y in x[1:]))
+
+    return sum(math.prod(map(factor, factors), start=n) for n, *factors in data)
