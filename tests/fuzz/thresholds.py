@@ -15,7 +15,10 @@ import tracejit
 THRESHOLDS = {
     # Module: what changes, and the shrunk values.
     "primitives.fused.attention": ("attention in tiles", {"_MIN_LENGTH": 2, "_MIN_SCORES": 4}),
-    "primitives.fused.attention_tiles": ("several tiles", {"_QUERY_BYTES": 32, "_KEYS": 8}),
+    "primitives.fused.attention_tiles": (
+        "several tiles",
+        {"_QUERY_BYTES": 32, "_KEYS": 8, "_DYNAMIC_KEYS": 8},
+    ),
     "primitives.higher_order.control": ("steps in vector lanes; sums added to in place", {"SMALL_ARRAY": 3}),
     "primitives.fused.convolution": ("the reference works in blocks", {"_REFERENCE_ELEMENTS": 500}),
     "primitives.products": (

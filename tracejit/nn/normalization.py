@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tracejit.trace.sizes import greatest
 from tracejit.numpy.arguments import Axis, require_choice, several_axes, sorted_axes
+from tracejit.numpy.elementwise.exponents import frexp, ldexp
 from tracejit.numpy.operands import ArrayLike, as_float, cast_like, constant, promoted, widened
 from tracejit.numpy.reducing.reductions import mask_for
 from tracejit.numpy.reducing.vector_norms import inverse_rms
@@ -14,12 +14,13 @@ from tracejit.numpy.statistics import moments
 from tracejit.primitives.elementwise import rsqrt, select
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import COMPLEX
+from tracejit.trace.sizes import is_dynamic
 
 
 def half_deviations(x: Array, axis: Axis, where: Any = None) -> Array:
     """`(x - mean(x)) / 2`, computed so that neither the sum nor the difference overflows."""
     count = math.prod(x.shape[n] for n in several_axes("standardize", axis, x.ndim))
-    shrink = 2.0 ** -greatest(count).bit_length()
+    shrink = ldexp(1.0, -frexp(count)[1]) if is_dynamic(count) else 2.0 ** -count.bit_length()
     return 0.5 * x - moments.mean(x * shrink, axis, keepdims=True, where=where) * (0.5 / shrink)
 
 

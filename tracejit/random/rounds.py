@@ -19,6 +19,7 @@ from tracejit.random.generators import subkeys
 from tracejit.random.uniforms import fine_uniform, fine_uniform_at
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT64, INT32, KEY
+from tracejit.trace.sizes import hint
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 
@@ -33,7 +34,7 @@ _MOST_ROUNDS = 80
 
 
 def _is_by_element(key: Array, x: Array) -> bool:
-    return key.dtype == KEY and x.size >= _LONG
+    return key.dtype == KEY and hint(x.size) >= _LONG
 
 
 def _round_keys(key: Array, count: int, following: int) -> tuple[Array, list[Array]]:

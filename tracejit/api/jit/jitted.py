@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from tracejit.api import float0
 from tracejit.api.annotations import call_checked
 from tracejit.api.arguments import (
     MAKE_STATIC,
@@ -267,6 +268,7 @@ class Jitted:
         self, arguments: CallArguments, arrays: Sequence[Array], specs: tuple[Spec, ...]
     ) -> Signature:
         settings = [item for item in config.values().items() if item[0] not in UNTRACED]
+        settings.append(("shardings", hooks.nominal.of(arguments.leaves) if hooks.nominal else ()))
         return Signature(
             arguments.structure,
             arguments.orders,
@@ -277,6 +279,7 @@ class Jitted:
             tuple(arguments.static.values()),
             tuple(map(origin_of, arguments.leaves)) if self.depends_on_origins else (),
             arguments.refs,
+            float0.positions(arguments.leaves),
         )
 
     def find(self, key: Signature, arguments: CallArguments) -> tuple[CachedTrace, list[Array]] | None:

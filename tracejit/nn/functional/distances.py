@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracejit.trace.sizes import greatest
 from tracejit.nn.functional.validation import float_operands, require, require_layout
 from tracejit.numpy.arguments import one_axis, refuse_out, several_axes
 from tracejit.numpy.elementwise.logic import where
@@ -17,6 +16,7 @@ from tracejit.numpy.reducing.vector_norms import p_norm, root_mean_square
 from tracejit.primitives.elementwise import stop_gradient
 from tracejit.primitives.views import Axes, reshaped
 from tracejit.trace.array import Array
+from tracejit.trace.sizes import is_dynamic
 
 
 def vector_norm(x: Array, p: float, axes: Axes, keepdims: bool = True) -> Array:
@@ -26,10 +26,14 @@ def vector_norm(x: Array, p: float, axes: Axes, keepdims: bool = True) -> Array:
 
 
 def scaled_norm(x: Array, axes: Axes) -> tuple[Array, float]:
-    """The 2-norm times a power of two that keeps it finite, with `axes` kept; and that factor."""
-    divisor = 1 << (greatest(math.prod(x.shape[axis] for axis in axes)).bit_length() + 1) // 2
-    norm = root_mean_square(x, axes=tuple(sorted(axes)), count=divisor**2)
-    return reshaped(norm, kept_shape(x.shape, axes)), 1 / divisor
+    """The 2-norm times a factor that keeps it finite, with `axes` kept; and that factor.
+
+    It is a power of two, unless the axes are dynamic.
+    """
+    count = math.prod(x.shape[axis] for axis in axes)
+    count = count if is_dynamic(count) else 4 ** ((count.bit_length() + 1) // 2)
+    norm = root_mean_square(x, axes=tuple(sorted(axes)), count=count)
+    return reshaped(norm, kept_shape(x.shape, axes)), count**-0.5
 
 
 def distance(name: str, x: Array, y: Array, p: float, eps: float, keepdims: bool = False) -> Array:

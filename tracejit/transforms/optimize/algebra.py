@@ -197,7 +197,7 @@ def _pad(b: EquationBuilder, type: ArrayType, x: Atom, padding: views.Padding) -
 
 
 def _transpose(b: EquationBuilder, type: ArrayType, x: Atom, permutation: views.Axes) -> Atom | None:
-    long = [axis for axis in permutation if x.type.shape[axis] != 1]
+    long = [axis for axis in permutation if not same(x.type.shape[axis], 1)]
     if long == sorted(long):
         return b.emit(views.reshape, x, shape=type.shape)
     if equation := b.made_by(x, views.transpose):
@@ -215,8 +215,8 @@ def _broadcast(
     if equation := b.made_by(x, views.broadcast):
         composed = tuple(axes[n] for n in equation.params["axes"])
         return b.emit(views.broadcast, equation.inputs[0], shape=shape, axes=composed)
-    if 1 in x.type.shape:
-        kept = tuple(axis for axis, size in zip(axes, x.type.shape) if size != 1)
+    if any(same(size, 1) for size in x.type.shape):
+        kept = tuple(axis for axis, size in zip(axes, x.type.shape) if not same(size, 1))
         squeezed = b.emit(views.reshape, x, shape=tuple(shape[n] for n in kept))
         return b.emit(views.broadcast, squeezed, shape=shape, axes=kept)
     return None
