@@ -189,6 +189,8 @@ def spelt(default):
         return tuple(map(spelt, default))
     if default is None or type(default) in (bool, int, float) or default == frozenset():
         return default
+    if isinstance(default, frozenset):
+        return Spelt(f"{{{', '.join(sorted(repr(spelt(x)) for x in default))}}}")
     if isinstance(default, enum.Enum):
         return Spelt(f"{type(default).__name__}.{default.name}")
     raise TypeError(f"api_reference: the default {default!r} has no stable spelling. Add one to `spelt`.")

@@ -86,14 +86,22 @@ class BatchedError(JaxException):
 
 
 ErrorCategory = type[JaxException]
+"""The annotation of a member of `errors`."""
 
 user_checks = frozenset({FailedCheckError})
+"""The calls of `check`."""
 nan_checks = frozenset({NaNError})
+"""An operation gives a NaN."""
 div_checks = frozenset({DivisionByZeroError})
+"""A division is by zero."""
 index_checks = frozenset({OOBError})
+"""An index is out of range."""
 float_checks: frozenset[ErrorCategory] = nan_checks | div_checks
+"""`nan_checks` and `div_checks`."""
 automatic_checks = float_checks | index_checks
+"""`float_checks` and `index_checks`."""
 all_checks = automatic_checks | user_checks
+"""`automatic_checks` and `user_checks`."""
 
 _CATEGORIES = {category.kind: category for category in all_checks}
 
