@@ -36,6 +36,10 @@ THRESHOLDS = {
         "a choice becomes an update",
         {"_LONGEST_CHAIN": 3, "_UPDATED_SHARE": 1},
     ),
+    "transforms.optimize.subroutines": (
+        "a repeated body stays a call",
+        {"_LEAST_CALLS": 1, "_LEAST_LENGTH": 1, "_LEAST_PRODUCT": 0},
+    ),
     "transforms.autodiff.cotangents": ("updates are joined", {"_SEPARATE_UPDATES": 1}),
     "transforms.optimize.half_planes": (
         "a mask is recognized as causal",

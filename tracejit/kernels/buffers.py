@@ -18,6 +18,7 @@ from tracejit.kernels.ir.steps import (
     Binder,
     Branch,
     Buffer,
+    Call,
     ForeignCall,
     Kernel,
     Load,
@@ -25,7 +26,6 @@ from tracejit.kernels.ir.steps import (
     Step,
     StepBlock,
     Store,
-    all_steps,
     blocks_of,
     copy_kernel,
     load,
@@ -90,15 +90,21 @@ def plan_buffers(block: StepBlock, donated: Collection[int] = ()) -> BufferPlan:
         destinations.append(taken)
     planned = planner.settle(opened, destinations, ())[0]
     slots = {buffer: planner.slot(buffer) for buffer in planner.slots}
-    parallel = [step for step in all_steps(planned) if isinstance(step, Loop) and step.is_parallel]
-    lane_bytes = {loop: _pack(loop.body, slots, loop.body.inputs[: loop.consts]) for loop in parallel}
+    lane_bytes = {loop: _pack(loop.body, slots, loop.body.inputs[: loop.consts]) for loop in planner.parallel}
     _borrow_results(planned, slots)
     arena_bytes = _pack(planned, slots, ())
     unplaced = (Memory.LOCAL, Memory.ROW)  # numbered only so that they can be told apart in print
     for number, slot in enumerate(dict.fromkeys(x for x in slots.values() if x.kind in unplaced)):
         slot.place = number
     final = {slot: Storage(slot.nbytes, slot.kind, slot.place) for slot in set(slots.values())}
-    plan = BufferPlan(planned, {x: final[slot] for x, slot in slots.items()}, arena_bytes, lane_bytes, reused)
+    plan = BufferPlan(
+        planned,
+        {x: final[slot] for x, slot in slots.items()},
+        arena_bytes,
+        lane_bytes,
+        reused,
+        {plan.block: plan for plan in planner.called.values()},
+    )
     verify("plan_buffers", check_plan, plan, donated)
     return plan
 
@@ -107,6 +113,8 @@ class _Planner:
     def __init__(self) -> None:
         self.slots: dict[Buffer, _Slot] = {}
         self.in_lanes = False
+        self.parallel: list[Loop] = []
+        self.called: dict[StepBlock, BufferPlan] = {}
 
     def slot(self, buffer: Buffer) -> _Slot:
         found = self.slots[buffer]
@@ -135,6 +143,10 @@ class _Planner:
                 self._loop(opened, step, dying)
             elif isinstance(step, Branch):
                 self._branch(opened, step, dying, looping)
+            elif isinstance(step, Call):
+                if step.body not in self.called:
+                    self.called[step.body] = plan_buffers(step.body)
+                self._append(opened, dataclasses.replace(step, body=self.called[step.body].block), False)
             elif isinstance(step, ForeignCall):
                 self._foreign_call(opened, step, dying, looping)
             elif isinstance(step, Kernel) and step.initial:
@@ -222,6 +234,7 @@ class _Planner:
         self.in_lanes = outer_lanes
         planned_loop = dataclasses.replace(loop, operands=operands, body=body, test=test, swaps=swaps)
         self._append(opened, planned_loop, False)
+        self.parallel += [planned_loop] * loop.is_parallel
 
     def _branch(self, opened: _OpenBlock, branch: Branch, dying: set[Buffer], looping: bool) -> None:
         operands = branch.operands[1:]
@@ -317,7 +330,8 @@ def _lifetimes(
             if isinstance(step, Loop):
                 used += [buffer for pair in step.swaps for buffer in pair]
             touch(used)
-            for inner in () if isinstance(step, Loop) and step.is_parallel else blocks_of(step):
+            has_own_memory = isinstance(step, Call) or (isinstance(step, Loop) and step.is_parallel)
+            for inner in () if has_own_memory else blocks_of(step):
                 visit(inner.steps)
                 touch([*inner.outputs, *used])
 
@@ -350,16 +364,17 @@ def _pack(block: StepBlock, slots: dict[Buffer, _Slot], outside: Sequence[Buffer
     by_size = sorted(spans, key=lambda slot: -hint(slot.nbytes))
     first, rest = by_size[:_PLACED_BY_SIZE], sorted(by_size[_PLACED_BY_SIZE:], key=lambda x: spans[x][0])
     placed: list[tuple[int, int, int, int]] = []
-    total = 0
+    total = now = 0
     for number, slot in enumerate(first + rest):
         size, (start, end) = index.round_up(hint(slot.nbytes), ALIGNMENT), spans[slot]
-        if number >= len(first):
-            placed = [entry for entry in placed if entry[3] >= start]
+        if number >= len(first) and start > now:
+            now, placed = start, [entry for entry in placed if entry[3] >= start]
         gaps, free = [], 0
         for low, high, born, dies in placed:
-            if born <= end and start <= dies:
-                gaps += [(low - free, free)] if low - free >= size else []
-                free = max(free, high)
+            if high > free and born <= end and start <= dies:
+                if low - free >= size:
+                    gaps.append((low - free, free))
+                free = high
         slot.place = min(gaps)[1] if gaps else free
         bisect.insort(placed, (slot.place, slot.place + size, start, end))
         total = max(total, slot.place + size)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.index import extent
-from tracejit.kernels.ir.steps import Binder, Branch, Buffer, Kernel, Load, Loop, StepBlock
+from tracejit.kernels.ir.steps import Binder, Branch, Buffer, Call, Kernel, Load, Loop, StepBlock
 from tracejit.kernels.math import OPERATIONS
 from tracejit.trace.dtypes import FLOATING
 from tracejit.trace.primitive import Primitive
@@ -55,6 +55,8 @@ def block_traffic(block: StepBlock) -> tuple[int, int] | None:
             found = traffic(step)
         elif isinstance(step, Loop):
             runs, found = 1 if step.test else step.length, block_traffic(step.body)
+        elif isinstance(step, Call):
+            found = block_traffic(step.body)
         elif isinstance(step, Branch):
             sides = list(map(block_traffic, step.blocks))
             found = None if None in sides else max(filter(None, sides))

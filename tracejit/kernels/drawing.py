@@ -90,7 +90,9 @@ def _storing(store: steps.Store) -> Node:
 
 class _PlanDrawing:
     def __init__(self, plan: BufferPlan, title: str) -> None:
-        self.graph, self.storages, self.numbers = Graph(Group("", title)), plan.storages, itertools.count()
+        self.graph, self.numbers = Graph(Group("", title)), itertools.count()
+        self.storages = plan.all_storages()
+        self.drawn: set[steps.StepBlock] = set()
         self.writers: dict[Storage, list[Node]] = {}
         """The nodes that wrote what each piece of memory now holds."""
 
@@ -109,6 +111,8 @@ class _PlanDrawing:
                 self.loop(group, step)
             elif isinstance(step, Branch):
                 self.branch(group, step)
+            elif isinstance(step, steps.Call):
+                self.subroutine(group, step)
             else:
                 self.call(group, step)
 
@@ -145,6 +149,18 @@ class _PlanDrawing:
             node = Node("effect", "check" if isinstance(step.function, Raiser) else "callback")
         node.detail = ", ".join(map(repr, step.results))
         self.write(step.results, [self.graph.add(group, node, self.read(step.operands))])
+
+    def subroutine(self, outer: Group, call: steps.Call) -> None:
+        """The first call of a block shows its kernels, and the others are one node each."""
+        given = self.read(call.operands)
+        if call.body not in self.drawn:
+            self.drawn.add(call.body)
+            for operand, parameter in zip(call.operands, call.body.inputs):
+                self.write([parameter], self.read([operand]))
+            self.block(outer.open("call", call.name), call.body)
+            given = self.read(call.body.outputs)
+        node = Node("other", f"call {call.name}", f"{len(call.results)} results")
+        self.write(call.results, [self.graph.add(outer, node, given)])
 
     def loop(self, outer: Group, loop: Loop) -> None:
         title = (

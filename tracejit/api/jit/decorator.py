@@ -36,7 +36,7 @@ def jit(
     again. A donated argument's memory may be reused for a result, and the array cannot be used
     afterwards. Each call sees the present values of the globals, closure variables, attributes, items
     and arrays that the function reads, and traces again if it must. `keep_unused` and `inline` change
-    nothing: nested calls are always inlined.
+    nothing: the compiler decides which nested calls to inline.
 
     With `dynamic_shapes`, one compilation serves every size of some axes. It gives the shapes of arguments by
     name or by position, as in `{"x": "batch, length, 64"}`, or it is "auto", for the axes that have changed.

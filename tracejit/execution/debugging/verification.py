@@ -170,7 +170,7 @@ class _Verified:
                 self.stages.append(require_valid(rewrite(self.stages[-1]), name))
             block = compiler.fuse(self.stages[-1])
             self.whole = Guarded(block, backend, compiler.overwritable(program, donated))
-        self.blocks = [block, *(inner for step in all_steps(block) for inner in blocks_of(step))]
+        self.blocks = {block, *(inner for step in all_steps(block) for inner in blocks_of(step))}
         self.checks = functools.cache(lambda block: _kernel_checks(block, backend))
 
     def __call__(self, args: Arrays) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ from tracejit.kernels.lowering import contraction_of, is_tiled_matmul
 from tracejit.kernels.math import OPERATIONS
 from tracejit.kernels.prepare.scatters import compensated_scatter
 from tracejit.primitives import indexing, reductions, views
-from tracejit.primitives.higher_order import control
+from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.primitives.products import dot_general
@@ -26,7 +26,7 @@ _STRUCTURAL = {
     *(views.broadcast, views.concatenate, views.iota, views.pad, views.reshape, views.reverse),
     *(views.static_slice, views.transpose, windows, indexing.gather, indexing.scatter, compensated_scatter),
     *(*reductions.COMBINERS, reductions.cumulative, dot_general),
-    *(control.cond, control.scan, control.while_loop, callback, foreign_call, size_value),
+    *(calls.call, control.cond, control.scan, control.while_loop, callback, foreign_call, size_value),
 }
 """The primitives that fusion has code for, besides the element-wise ones."""
 _ANCESTOR_BITS = 1021

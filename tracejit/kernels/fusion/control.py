@@ -10,7 +10,7 @@ from tracejit.kernels.fusion.stored import StoredValues
 from tracejit.kernels.ir import steps
 from tracejit.kernels.lowering import literal_value
 from tracejit.primitives import indexing
-from tracejit.primitives.higher_order import control
+from tracejit.primitives.higher_order import calls, control
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.primitives.higher_order.foreign import foreign_call
 from tracejit.trace.ir.program import Equation, Program, Var
@@ -23,9 +23,9 @@ _TASK_BYTES = 512 * 1024
 
 
 def step_for(
-    equation: Equation, number: int, stored: StoredValues, options: FusionOptions, fuse: Fuse
+    equation: Equation, number: int, stored: StoredValues, options: FusionOptions, fuse: Fuse, fuse_once: Fuse
 ) -> steps.Step:
-    """Step `number`, with its bodies fused."""
+    """Step `number`, with its bodies fused. `fuse_once` gives one block for equal Programs."""
     primitive, params, sources = equation.primitive, equation.params, (equation.source,)
     results = [stored.buffer(x) for x in equation.outputs]
     types = [x.type for x in equation.inputs]
@@ -37,8 +37,10 @@ def step_for(
         buffers = [x for x in inputs if isinstance(x, steps.Buffer)]
         return steps.CustomKernel(buffers, results, sources, primitive.name, (), inputs, types, params)
     shared = [stored.require(x, number, equation) for x in equation.inputs], results, sources
+    if primitive is calls.call:
+        return steps.Call(*shared, params["name"], fuse_once(params["body"], options))
     if primitive is control.scan:
-        is_parallel = not options.in_lanes and params["carries"] == 0
+        is_parallel = not options.in_lanes and params["carries"] == 0 and not _makes_calls(params["body"])
         in_lanes = (
             is_parallel and hint(params["length"]) >= options.min_lanes and control.is_small(params["body"])
         )
@@ -60,6 +62,10 @@ def step_for(
 
 
 @estimating
+def _makes_calls(body: Program) -> bool:
+    return any(x.primitive is calls.call for x in body.all_equations())
+
+
 def _is_shareable(scan: Equation) -> bool:
     """Whether threads should share a scan's steps. A large step is better shared kernel by kernel."""
     if scan.params["length"] < 2 or scan.effects:

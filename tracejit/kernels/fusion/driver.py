@@ -9,13 +9,14 @@ If a kernel turns out to compute a sum twice, the walk is made again with that s
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Collection
 
 from tracejit.kernels.costs import SHORT_AXIS
 from tracejit.kernels.fusion import groups, heuristics
 from tracejit.kernels.fusion.analysis import Analysis
-from tracejit.kernels.fusion.control import step_for
+from tracejit.kernels.fusion.control import Fuse, step_for
 from tracejit.kernels.fusion.groups import FusionGroup, PendingStore, Recipe, Request, nest, squeezed
 from tracejit.kernels.fusion.inlining import Inliner
 from tracejit.kernels.fusion.reasons import Reason
@@ -41,10 +42,10 @@ _FILLED_SHARE = 8
 @structurally
 def fuse(program: Program, options: groups.FusionOptions) -> StepBlock:
     """The kernels and control steps of a Program."""
-    analysis = Analysis(program, options)
+    analysis, fuse_once = Analysis(program, options), functools.cache(fuse)
     isolated: set[Var] = set()
     while True:
-        walk = _Walk(analysis, isolated)
+        walk = _Walk(analysis, isolated, fuse_once)
         block = walk.run()
         verify("fusion", check_block, block)
         sums = {x for step in block.steps if isinstance(step, Kernel) for x in repeated_sums(step)}
@@ -60,10 +61,10 @@ def fuse(program: Program, options: groups.FusionOptions) -> StepBlock:
 class _Walk:
     """Owns the list of steps, and decides which of them stores each value."""
 
-    def __init__(self, analysis: Analysis, isolated: Collection[Var]) -> None:
+    def __init__(self, analysis: Analysis, isolated: Collection[Var], fuse_once: Fuse) -> None:
         self.analysis, self.stored = analysis, StoredValues(analysis)
         self.inliner = Inliner(analysis, self.stored)
-        self.isolated = isolated
+        self.fuse_once, self.isolated = fuse_once, isolated
         """Values that no kernel both computes and uses."""
         self.steps: list[FusionGroup | Step] = []
 
@@ -72,7 +73,9 @@ class _Walk:
         outputs = [stored.require(x, END) for x in program.outputs]
         for equation in reversed(program.equations):
             if equation.primitive.multiple:
-                self.steps.append(step_for(equation, len(self.steps), stored, self.analysis.options, fuse))
+                self.steps.append(
+                    step_for(equation, len(self.steps), stored, self.analysis.options, fuse, self.fuse_once)
+                )
             elif equation.outputs[0] in self.inliner.requests or equation.outputs[0] in stored.deadlines:
                 self._place(equation)
         self.inliner.build_all()

@@ -46,8 +46,15 @@ class BufferPlan(Printable):
     """The arena that one step of each parallel loop needs. The offsets of its values are in that."""
     reused: dict[int, int]
     """For each result that takes over the memory of a donated argument, the argument's number."""
+    called: Mapping[StepBlock, BufferPlan] = dataclasses.field(default_factory=dict)
+    """The plan of each block that its calls run."""
+
+    def all_storages(self) -> dict[Buffer, Storage]:
+        """Its own, and those of the blocks that it calls, each in its own frame."""
+        inner = {x: place for plan in self.called.values() for x, place in plan.all_storages().items()}
+        return {**inner, **self.storages}
 
     def print_to(self, printer: Printer) -> None:
-        printer.places = self.storages
+        printer.places = self.all_storages()
         printer.line(f"arena of {self.arena_bytes:,} bytes")
         self.block.print_to(printer)

@@ -36,6 +36,13 @@ class Printer:
         """Where each buffer is, once that has been planned."""
         self._names: dict[object, str] = {}
         self._indent = ""
+        self._printed: set[object] = set()
+
+    def is_new(self, block: object) -> bool:
+        """True only the first time that it is asked about a block."""
+        is_new = block not in self._printed
+        self._printed.add(block)
+        return is_new
 
     def line(self, text: str, sources: Sequence[Source] = ()) -> None:
         comment = f"  # {', '.join(source.brief for source in sources)}" if sources else ""

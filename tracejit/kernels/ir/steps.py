@@ -288,7 +288,7 @@ class EquationStep(Printable):
     def print_to(self, printer: Printer) -> None:
         results, operands = printer.buffers(self.results), printer.buffers(self.operands)
         text = f"{results} = " * bool(results) + f"{self.heading}({operands})"
-        if not (blocks := blocks_of(self)):
+        if not (blocks := [x for x in blocks_of(self) if printer.is_new(x)]):
             return printer.line(text, self.sources)
         with printer.nested(text, self.sources):
             for block in blocks:
@@ -344,6 +344,18 @@ class Branch(EquationStep):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Call(EquationStep):
+    """Runs a block that other calls share. It has a buffer plan of its own, and a frame in the scratch."""
+
+    name: str
+    body: StepBlock
+
+    @property
+    def heading(self) -> str:
+        return f"call[{self.name}]"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class HostCall(EquationStep):
     """Calls Python with the other operands, if the first holds."""
 
@@ -396,17 +408,21 @@ class CustomKernel(_Summarized, ForeignCall):
         return (self.routine, *inputs, *self.types, *self.params.items()), buffers
 
 
-Step = Kernel | Loop | Branch | HostCall | ForeignCall
+Step = Kernel | Loop | Branch | Call | HostCall | ForeignCall
 
 
 def blocks_of(step: Step | EquationStep) -> Sequence[StepBlock]:
     if isinstance(step, Loop):
         return [step.body] if step.test is None else [step.test, step.body]
-    return step.blocks if isinstance(step, Branch) else ()
+    return step.blocks if isinstance(step, Branch) else [step.body] if isinstance(step, Call) else ()
 
 
-def all_steps(block: StepBlock) -> Iterator[Step]:
+def all_steps(block: StepBlock, seen: set[StepBlock] | None = None) -> Iterator[Step]:
+    """Those of a block that several calls share come once."""
+    seen = set() if seen is None else seen
     for step in block.steps:
         yield step
         for inner in blocks_of(step):
-            yield from all_steps(inner)
+            if inner not in seen:
+                seen.add(inner)
+                yield from all_steps(inner, seen)

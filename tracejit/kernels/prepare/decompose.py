@@ -1,6 +1,7 @@
 """Rewriting a Program into the smaller set of primitives that fusion knows.
 
-Afterwards there are no calls, empty arrays, index checks or arg-reductions, and no sums in half precision.
+Afterwards there are no empty arrays, index checks or arg-reductions, and no sums in half precision. The only
+calls are those that the back end is to make.
 """
 
 from __future__ import annotations
@@ -44,11 +45,16 @@ fused_multiply_add = elementwise.elementwise(
 
 
 def decompose(program: Program) -> Program:
-    return reads_before_updates(recompute(_contract(lower_scatters(rewrite(program, _decompose)))))
+    rule = functools.partial(_decompose, functools.cache(decompose))
+    return reads_before_updates(recompute(_contract(lower_scatters(rewrite(program, rule)))))
 
 
-def _decompose(equation: Equation, operands: list[Array]) -> list[Array] | Program | None:
+def _decompose(
+    once: Callable[[Program], Program], equation: Equation, operands: list[Array]
+) -> list[Array] | Program | None:
     primitive, params = equation.primitive, equation.params
+    if primitive is calls.call and "compiled" not in params:  # `simplify` chose to keep it
+        return _without_empty(primitive.bind(operands, {**params, "body": once(params["body"])}))
     if primitive.regions:
         return called_body(equation) or _control_flow(equation, operands)
     if not primitive.multiple:

@@ -157,6 +157,11 @@ def check_step(step: steps.Step) -> None:
         for number, block in enumerate(step.blocks):
             pairs[f"inputs of branch {number}"] = _types(block.inputs), operands[1:]
             pairs[f"outputs of branch {number}"] = _types(block.outputs), results
+    elif isinstance(step, steps.Call):
+        pairs["operands"], pairs["results"] = (
+            (operands, _types(step.body.inputs)),
+            (results, _types(step.body.outputs)),
+        )
     elif isinstance(step, steps.HostCall):
         pairs["operands"] = operands, [(1, BOOL), *_types(step.argument_types)]
         pairs["results"] = results, _types(step.result_types)

@@ -13,10 +13,10 @@ from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.expression import BOOL, INDEX
 from tracejit.kernels.ir.index import round_up
 from tracejit.kernels.ir.plan import BufferPlan, Memory
-from tracejit.kernels.ir.steps import Buffer, CustomKernel, ForeignCall, HostCall, Kernel, Loop
+from tracejit.kernels.ir.steps import Buffer, Call, CustomKernel, ForeignCall, HostCall, Kernel, Loop
 from tracejit.lower_mlir.builder import POINTER, Builder, Value
 from tracejit.lower_mlir.cpu.kernel_stages import stages_of
-from tracejit.lower_mlir.cpu.module import CpuModule, StageCall, TaskArguments
+from tracejit.lower_mlir.cpu.module import CpuModule, StageCall, Subroutine, TaskArguments
 from tracejit.lower_mlir.cpu.runtime_calls import HOST_CALL_WORK, CpuControl
 from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, Stage
 from tracejit.lower_mlir.cpu.vectorized_loop import VectorizedLoop
@@ -46,7 +46,7 @@ _LONG_LOOP = 100
 
 
 def write_main(plan: BufferPlan, module: CpuModule) -> Builder:
-    main = _Main(plan, module)
+    main = _Main(plan, module, len(plan.block.inputs) - 1)  # dynamic sizes are the last argument
     module.work = main.run(plan.block)
     main.begin(None)
     module.scratch_bytes = main.scratch_bytes
@@ -153,20 +153,24 @@ class _Launcher(CpuControl):
         name = self.module.add_task(code)
         return StageCall(name, wanted, stage.tasks, stage.work, shared_bytes, private_bytes)
 
+    def _table_of(self, pointers: Sequence[str]) -> str:
+        """The arguments of a call, in memory that the next call takes over."""
+        code, capacity = self.code, 1 << len(pointers).bit_length()
+        if capacity not in self.argument_tables:
+            self.argument_tables[capacity] = code.alloca(8 * capacity)
+        for position, pointer in enumerate(pointers):
+            code.store_pointer(pointer, self.argument_tables[capacity], position)
+        return self.argument_tables[capacity]
+
     def _launch(self, name: str, pointers: list[str], tasks: int, work: float, least: float) -> int:
         """Run a task function for each task, on threads if the `work` is at `least` this much.
 
         Returns how many threads may take part.
         """
-        code, capacity = self.code, 1 << len(pointers).bit_length()
-        if capacity not in self.argument_tables:
-            self.argument_tables[capacity] = code.alloca(8 * capacity)
-        table = self.argument_tables[capacity]
         self.launched += 1
         if self.launched % _BLOCK_LAUNCHES == 0:
             self.leave_on_failure()
-        for position, pointer in enumerate(pointers):
-            code.store_pointer(pointer, table, position)
+        code, table = self.code, self._table_of(pointers)
         threads = min(hint(tasks), self.target.threads) if hint(work) >= least else 1
 
         def in_parallel() -> None:
@@ -270,12 +274,33 @@ class _Main(_Launcher):
 
     context = "%context"
 
-    def __init__(self, plan: BufferPlan, module: CpuModule) -> None:
+    def __init__(self, plan: BufferPlan, module: CpuModule, sizes_at: int) -> None:
+        """`sizes_at` is where the table has the address of the dynamic sizes, if there are any."""
         super().__init__(plan, module, module.target, plan.arena_bytes)
+        self.uses_sizes, self.sizes_at = False, sizes_at
         self.results_at, self.worker = len(plan.block.inputs), self.code.constant(0)
         with self.code.at(self.code.entry):
             self.arena = self.code.load_pointer("%table", self.results_at + len(plan.block.outputs))
-        self.code.sizes = lambda: self.code.load_pointer("%table", self.results_at - 1)  # the last argument
+        self.code.sizes = self._load_sizes
+
+    def _load_sizes(self) -> str:
+        self.uses_sizes = True
+        return self.code.load_pointer("%table", self.sizes_at)
+
+    def call(self, call: Call) -> float:
+        if call.body not in self.module.subroutines:
+            plan = self.plan.called[call.body]
+            inner = _Main(plan, self.module, len(call.operands) + len(call.results) + 1)
+            work = inner.run(plan.block)
+            name, nbytes = self.module.add_subroutine(inner.finish()), plan.arena_bytes + inner.scratch_bytes
+            self.module.subroutines[call.body] = Subroutine(name, nbytes, work, inner.uses_sizes)
+        name, nbytes, work, uses_sizes = self.module.subroutines[call.body]
+        pointers = [*map(self.pointer, (*call.operands, *call.results)), self._scratch(0)]
+        table = self._table_of([*pointers, self._sizes()] if uses_sizes else pointers)
+        self.code.emit(f"llvm.call @{name}({table}, {self.context}) : ({POINTER}, {POINTER}) -> ()")
+        self.scratch_bytes = envelope([self.scratch_bytes, nbytes])
+        self.leave_on_failure()
+        return work
 
     def planned_address(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]

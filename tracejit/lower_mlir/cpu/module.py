@@ -38,6 +38,15 @@ class StageCall(NamedTuple):
     private_bytes: int
 
 
+class Subroutine(NamedTuple):
+    """A function like the entry point, which calls share."""
+
+    function: str
+    frame_bytes: int
+    work: float
+    uses_sizes: bool
+
+
 @dataclasses.dataclass
 class CpuModule:
     target: Target
@@ -54,6 +63,8 @@ class CpuModule:
     work: float = 0
     calls: dict[Hashable, list[StageCall]] = dataclasses.field(default_factory=dict)
     """How each kernel is run, by its structure. Equal kernels are scheduled and written once."""
+    subroutines: dict[Hashable, Subroutine] = dataclasses.field(default_factory=dict)
+    """By the block that each runs."""
     send: Callable[[str], None] | None = None
     """Takes finished functions away as modules of their own, to be compiled meanwhile."""
     unsent: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -72,6 +83,12 @@ class CpuModule:
                 self.send(self._take_unsent())
         return name
 
+    def add_subroutine(self, code: Builder) -> str:
+        name = f"subroutine{len(self.subroutines)}"
+        self.locations.add(name, code.sources)
+        self.unsent[name] = f"llvm.func @{name}{MAIN_SIGNATURE} {{\n{code.text()}\n}}"
+        return name
+
     def _take_unsent(self) -> str:
         defined, self.unsent = self.unsent, {}
         text = "\n".join(self.locations.resolve(name, function) for name, function in defined.items())
@@ -81,6 +98,9 @@ class CpuModule:
         parts += [self.probes.declaration()] if self.probes else []
         parts += [f"llvm.func @{symbol}{type}" for symbol, type in self.routines.values()]
         parts += [f"llvm.func @{name}({POINTER}, i64, i64)" for name in names if name.startswith("kernel")]
+        parts += [
+            f"llvm.func @{name}({POINTER}, {POINTER})" for name in names if name.startswith("subroutine")
+        ]
         return "\n".join([*parts, text, ""])
 
     def text(self, main: Builder) -> str:

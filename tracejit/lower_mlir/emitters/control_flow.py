@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
-from tracejit.kernels.ir.steps import Branch, Buffer, ForeignCall, HostCall, Kernel, Loop, Step
+from tracejit.kernels.ir.steps import Branch, Buffer, Call, ForeignCall, HostCall, Kernel, Loop, Step
 from tracejit.lower_mlir.builder import Builder, Cell, Value
 from tracejit.lower_mlir.builder.vectors import any_lane
 from tracejit.trace.sizes import hint
@@ -44,6 +44,9 @@ class ControlWriter(abc.ABC):
 
     def foreign_call(self, call: ForeignCall) -> float:
         raise AssertionError(f"{call.routine} can be called only from the main function of CPU code")
+
+    def call(self, call: Call) -> float:
+        raise AssertionError(f"{call.name} can be called only from CPU code that is in no parallel loop")
 
     def pointer(self, buffer: Buffer) -> str:
         storage = self.plan.storages[buffer]
@@ -111,6 +114,8 @@ class ControlWriter(abc.ABC):
                     work += self.loop(step)
                 elif isinstance(step, Branch):
                     work += self.branch(step)
+                elif isinstance(step, Call):
+                    work += self.call(step)
                 elif isinstance(step, ForeignCall):
                     work += self.foreign_call(step)
                 else:

@@ -42,8 +42,10 @@ def _is_complex(x: Any) -> bool:
 
 
 def has_complex(program: Program) -> bool:
-    atoms = (x for equation in program.all_equations() for x in (*equation.inputs, *equation.outputs))
-    return any(_is_complex(x.type) for group in (program.inputs, program.outputs, atoms) for x in group)
+    atoms = (x for equation in program.equations for x in (*equation.inputs, *equation.outputs))
+    types = {x.type for group in (program.inputs, program.outputs, atoms) for x in group}
+    bodies = {id(body): body for equation in program.equations for body in equation.programs()}
+    return any(map(_is_complex, types)) or any(map(has_complex, bodies.values()))
 
 
 def _interleaved_type(type: ArrayType) -> ArrayType:

@@ -1,4 +1,4 @@
-"""The last transform before the back end: inline calls and lowerings, fold, merge, and hoist out of loops.
+"""The last transform before the back end: inline lowerings and most calls, fold, merge, and hoist.
 
 It removes custom derivatives and `stop_gradient`, so its result must not be differentiated.
 """
@@ -10,6 +10,7 @@ from typing import Any
 
 from tracejit.primitives import checks, elementwise, views
 from tracejit.primitives.constants import constant_lowering
+from tracejit.primitives.higher_order import calls
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
 from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var, new_equation
 from tracejit.trace.ir.regions import Regions
@@ -26,22 +27,23 @@ from tracejit.transforms.optimize import algebra
 from tracejit.transforms.optimize.conditional_updates import predicate_updates
 from tracejit.transforms.optimize.invariants import without_invariant_carries
 from tracejit.transforms.optimize.recognition import recognize_attention
+from tracejit.transforms.optimize.subroutines import repeated_bodies
 from tracejit.transforms.partial_eval import hoist
 
 
 @cached
 def simplify(program: Program, platform: str = "cpu") -> Program:
     """The Program as the back end of a platform, "cpu" or "gpu", takes it."""
-    program = _specialized(program, program.inputs, platform)
+    program = _specialized(program, program.inputs, platform, platform == "cpu")
     if not has_complex(program):
         return program
     program = real_form(program)
-    return _specialized(program, program.inputs, platform)
+    return _specialized(program, program.inputs, platform, platform == "cpu")
 
 
-def _specialized(program: Program, operands: Sequence[Atom], platform: str) -> Program:
+def _specialized(program: Program, operands: Sequence[Atom], platform: str, keeps_calls: bool) -> Program:
     """The Program simplified for operands of which some are literals, or equal. It keeps all its inputs."""
-    builder = _Simplifier(platform)
+    builder = _Simplifier(platform, keeps_calls, repeated_bodies(program) if keeps_calls else frozenset())
     first: dict[Atom, Atom] = {}
     inputs = [
         x if isinstance(x, Literal) else first.setdefault(x, own) for x, own in zip(operands, program.inputs)
@@ -65,8 +67,9 @@ def lowered_program(
 
 
 class _Simplifier:
-    def __init__(self, platform: str) -> None:
-        self.platform = platform
+    def __init__(self, platform: str, keeps_calls: bool, subroutines: frozenset[Program]) -> None:
+        self.platform, self.keeps_calls, self.subroutines = platform, keeps_calls, subroutines
+        self.specialized: dict[Hashable, tuple[Program, Program]] = {}
         self.equations: list[Equation] = []
         self.definitions: dict[Atom, Equation] = {}
         self.seen: dict[Hashable, Sequence[Atom]] = {}
@@ -137,13 +140,38 @@ class _Simplifier:
         selector, operands, _, _ = regions.split(inputs)
         if selector and isinstance(selector[0], Literal):
             return self.run(regions.bodies[int(selector[0].value)], operands)
+        if not selector and self.subroutines and regions.bodies[0] in self.subroutines:
+            return self._kept_call(equation, regions.bodies[0], operands)
         # A checkpoint's second computation is kept whole, or it would merge with the first.
         if not selector and not equation.params.get("repeated"):
             return self.run(regions.bodies[0], operands)
         bodies = [self._broadcasting(body, operands) for body in regions.bodies]
         operands = self._before_broadcasts(operands)
-        bodies = [_specialized(body, operands, self.platform) for body in bodies]
+        bodies = [_specialized(body, operands, self.platform, self.keeps_calls) for body in bodies]
         return self._emit_all(equation.primitive, [*selector, *operands], regions.rebuilt(bodies))
+
+    def _kept_call(self, equation: Equation, body: Program, operands: Sequence[Atom]) -> Sequence[Atom]:
+        """A call that the back end makes. Its results are only what the body computes, each once."""
+        body, operands = self._broadcasting(body, operands), self._before_broadcasts(operands)
+        key = body, *(x if isinstance(x, Literal) else operands.index(x) for x in operands)
+        if key not in self.specialized:
+            self.specialized[key] = self._subroutine(_specialized(body, operands, self.platform, True))
+        inner, outer = self.specialized[key]
+        params = {"name": equation.params.get("name", "checkpoint"), "body": inner}
+        params["repeated"] = bool(equation.params.get("repeated"))
+        return self.run(outer, [*operands, *self._emit_all(calls.call, operands, params)])
+
+    @staticmethod
+    def _subroutine(body: Program) -> tuple[Program, Program]:
+        """The body without the views at its end, and those views, of (its inputs, its results)."""
+        needed, last = set(body.outputs), []
+        for equation in reversed(body.equations):
+            if equation.primitive.traits.copies and equation.outputs[0] in needed:
+                needed = needed - {equation.outputs[0]} | set(equation.inputs)
+                last.append(equation)
+        results = [x for equation in body.equations for x in equation.outputs if x in needed]
+        inner = eliminate_dead_code(body, results)
+        return inner, Program([*body.inputs, *results], reversed(last), body.outputs)
 
     def _before_broadcasts(self, operands: Sequence[Atom]) -> list[Atom]:
         """A region takes a broadcast's operand in its place, since a region's operands are all stored."""
@@ -160,17 +188,20 @@ class _Simplifier:
 
     def _loop(self, equation: Equation, loop: Regions, inputs: list[Atom]) -> Sequence[Atom]:
         _, consts, carries, xs = loop.split(inputs)
-        test_consts, test = self._hoisted(loop.test, consts) if loop.test else ([], None)
-        body_consts, body = self._hoisted(loop.bodies[0], consts)
+        keeps_calls = self.keeps_calls and bool(carries)  # steps that make calls cannot run side by side
+        test_consts, test = self._hoisted(loop.test, consts, keeps_calls) if loop.test else ([], None)
+        body_consts, body = self._hoisted(loop.bodies[0], consts, keeps_calls)
         if test:  # both take the consts of both, and each ignores the other's
             test, body = test.ignoring(body_consts, len(test_consts)), body.ignoring(test_consts)
         consts = test_consts + body_consts
         params = loop.rebuilt([body], test, len(consts))
         return self._emit_all(equation.primitive, [*consts, *carries, *xs], params)
 
-    def _hoisted(self, body: Program, consts: Sequence[Atom]) -> tuple[list[Atom], Program]:
+    def _hoisted(
+        self, body: Program, consts: Sequence[Atom], keeps_calls: bool
+    ) -> tuple[list[Atom], Program]:
         """The consts and the body of a loop, after what does not change has moved out."""
         body, consts = self._broadcasting(body, consts), self._before_broadcasts(consts)
-        body = _specialized(body, [*consts, *body.inputs[len(consts) :]], self.platform)
+        body = _specialized(body, [*consts, *body.inputs[len(consts) :]], self.platform, keeps_calls)
         parts = hoist(body, len(consts))
         return keep_where(consts, parts.forwarded) + self.run(parts.known, consts), parts.rest
