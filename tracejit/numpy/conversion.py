@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.trace.sizes import Dim
 from tracejit.numpy.arguments import require_choice
 from tracejit.numpy.namespace import DeviceLike, on_device
 from tracejit.numpy.operands import ArrayLike, Kind, cast_with_warning, conform, kind_of, shape_of
@@ -20,6 +19,7 @@ from tracejit.trace.arrays.scalars import example_of
 from tracejit.trace.arrays.sources import NESTING, as_numpy, samples
 from tracejit.trace.dtypes import COMPLEX, FLOAT64, FLOATING, INEXACT, INTEGER
 from tracejit.trace.errors import located
+from tracejit.trace.sizes import Dim
 from tracejit.trace.tracing import tracer
 
 

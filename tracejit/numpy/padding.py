@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tracejit.trace.sizes import same_shape
 from tracejit.numpy.arguments import is_sequence, require_choice, static_shape
 from tracejit.numpy.creation.ranges import linspace
 from tracejit.numpy.manipulation.joining import join
@@ -21,6 +20,7 @@ from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.boundary import takes_callbacks
 from tracejit.trace.errors import located
+from tracejit.trace.sizes import same_shape
 from tracejit.trace.tracing.tracer import full, literal_of
 from tracejit.trace.types import Shape
 

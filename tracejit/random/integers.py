@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.trace.sizes import is_dynamic
 from tracejit.numpy.elementwise.arithmetic import clip
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import ArrayLike, cast, constant
@@ -22,6 +21,7 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import INT32, INT64, INTEGER, UINT32, UINT64, UNSIGNED
+from tracejit.trace.sizes import is_dynamic
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import Shape
 

@@ -83,7 +83,9 @@ def _counters(grid: Shape) -> Array:
 
 def positions(shape: Shape) -> Array:
     """Each element's position in the sequence that `random_bits` starts, as uint32 if that holds them."""
-    return reshaped(cast(_counters(_grid(shape)), UINT32 if known_at_most(math.prod(shape), 2**32) else UINT64), shape)
+    return reshaped(
+        cast(_counters(_grid(shape)), UINT32 if known_at_most(math.prod(shape), 2**32) else UINT64), shape
+    )
 
 
 def _at_positions(key: Array, grid: Shape) -> tuple[Array, Array]:

@@ -125,7 +125,8 @@ class DeclaredShapes:
                 leaf = describe_argument(self.function, structure, n)
                 self._refuse(f"gives {leaf} the shape {specification!r}, but it has the shape {shape}")
             declared.append(tuple(actual if size is None else size for size, actual in zip(sizes, shape)))
-        pattern, values, origins = ShapePattern(self.scope, declared), {}, {}
+        pattern, origins = ShapePattern(self.scope, declared), {}
+        values: dict[Any, int] = {}
         for x in pattern.solutions():
             values[x.symbol] = (shapes[x.array][x.axis] - evaluate(x.offset, values.__getitem__)) // x.slope
             origins[x.symbol] = x.array, x.axis

@@ -89,14 +89,14 @@ class DynamicJitted(Jitted):
         self.is_automatic = isinstance(shapes, str) and shapes == "auto"
         super().__init__(function, static, donated)
         if not self.is_automatic:
-            self.shapes = DeclaredShapes(self.name, function, shapes, static)
+            self.shapes: DeclaredShapes | ObservedShapes = DeclaredShapes(self.name, function, shapes, static)
 
     def clear(self) -> None:
         super().clear()
         self.ranges: list[_Range] = []
         """The latest first."""
         if self.is_automatic:
-            self.shapes: DeclaredShapes | ObservedShapes = ObservedShapes(self.function)
+            self.shapes = ObservedShapes(self.function)
 
     def entry_for(self, arguments: CallArguments, arrays: Sequence[Array]) -> tuple[CachedTrace, list[Array]]:
         if current_trace.get() is not None:  # it is inlined, with whatever sizes its caller has

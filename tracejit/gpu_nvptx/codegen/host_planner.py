@@ -103,8 +103,8 @@ class HostPlanner:
             if isinstance(step, Kernel | steps.CustomKernel):
                 for grid in grids(step, self.module.capability):
                     self._launch(made, step, grid)
-            elif isinstance(step, steps.ForeignCall):
-                raise AssertionError("a lowering for the GPU called LAPACK")
+            elif isinstance(step, steps.ForeignCall | steps.Call):
+                raise AssertionError(f"{step.heading} is a step that only the CPU takes")
             elif (isinstance(step, Loop) and step.in_lanes) or control_flow.fits_one_thread(step):
                 self._on_threads(made, step)
             elif isinstance(step, Loop):

@@ -53,7 +53,7 @@ class _SlabExpressions(ExpressionWriter):
     def _alignment(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr) -> int:
         """Lanes are also consecutive in the last part of a merged axis, if they do not cross its end."""
         assert scope.vector
-        (terms, shift), (axis, _, width, _) = index.terms_of(offset), scope.vector
+        (terms, shift), axis, width = index.terms_of(offset), scope.vector.axis, scope.vector.width
         others = [n for x, n in terms.items() if (index.stride_along(x, axis, width), n) != (1, 1)]
         return math.gcd(self.alignments[pointer], math.gcd(width, shift, *others) * dtype.itemsize)
 

@@ -241,7 +241,8 @@ def constant(value: Any, dtype: Any) -> Expr:
     """A constant. An integer too wide for the dtype wraps, so bit masks can be written in hex."""
     dtype = np.dtype(dtype)
     if type(value) is Dim:
-        return cast(DynamicSize.intern(ops.CONSTANT, INDEX, (), (value,), (value, value)), dtype)
+        bounds: tuple[Any, Any] = value, value
+        return cast(DynamicSize.intern(ops.CONSTANT, INDEX, (), (value,), bounds), dtype)
     if dtype.kind in "iu":
         low, high = _INTEGER_RANGES[dtype]
         value = (int(value) - low) % (high - low + 1) + low

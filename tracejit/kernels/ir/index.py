@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import INDEX, TRUE, Constant, Expr, Namer, apply, constant, spell_size
@@ -280,8 +281,8 @@ def stride_along(x: Expr, along: Expr, alignment: int = 1) -> int | None:
     if x is along:
         return 1
     if isinstance(x, Affine):
-        strides = [stride_along(operand, along, alignment) for operand in x.args]
-        return None if None in strides else sum(s * n for s, n in zip(strides, x.multiples))  # type: ignore[operator]
+        strides: list[Any] = [stride_along(operand, along, alignment) for operand in x.args]
+        return None if None in strides else sum(s * n for s, n in zip(strides, x.multiples))
     if isinstance(x, IndexDivision) and alignment > 1 and divides(alignment, x.divisor):
         terms, offset = terms_of(x.args[0])
         aligned = terms.pop(along, 0) == 1 and divides(alignment, offset)

@@ -40,7 +40,7 @@ class VectorAxis(NamedTuple):
     width: int
     alignment: int
     """`first` is a multiple of this. It is the loop's usual width, which a tail falls short of."""
-    count: Value | None = None
+    inside: Value | None = None
     mask: Value | None = None
     """In the tail of a loop of dynamic length: how many lanes are inside the axis, and which."""
 

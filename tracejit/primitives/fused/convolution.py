@@ -102,7 +102,8 @@ def _in_products(x: Array, w: Array, **params: Any) -> Array:
         if gap > 1 and stride == dilation == 1:
             return _by_phases(x, w, axis, result.shape[axis], params)
     amounts = [
-        (low if low >= 0 else 0, high if high >= 0 else 0, step[2] - 1) for (low, high), step in zip(params["padding"], steps)
+        (low if low >= 0 else 0, high if high >= 0 else 0, step[2] - 1)
+        for (low, high), step in zip(params["padding"], steps)
     ]
     x = views.pad(x, padding=((0, 0, 0),) * 3 + tuple(amounts))
     for (axis, stride, _, dilation), (low, high) in zip(steps, params["padding"]):

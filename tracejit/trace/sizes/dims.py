@@ -301,7 +301,7 @@ class Dim:
             return False
         if type(other) is Dim and other.scope is not self.scope:
             return False
-        difference = self - other
+        difference = operator.sub(self, other)
         return type(difference) is Dim and self.scope.is_zero(difference)
 
     def __ne__(self, other: object) -> Any:
@@ -343,7 +343,7 @@ class Dim:
         return other // self, other % self
 
     __int__ = __index__
-    __str__, __format__, __invert__ = map(_on_value, (str, format, operator.invert))
+    __str__, __format__, __invert__ = _on_value(str), _on_value(format), _on_value(operator.invert)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(int, name):

@@ -87,7 +87,7 @@ def _least_if_independent(terms: Terms) -> Any:
     # In the factors' excesses over their least values, terms of opposite signs can cancel.
     shifted: Terms = {}
     for monomial, coefficient in terms.items():
-        product = {(): coefficient}
+        product: Terms = {(): coefficient}
         for factor in monomial:
             product = multiplied(product, {(factor,): 1, (): factor.least})
         shifted = added(shifted, product)

@@ -92,7 +92,9 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
 
     # With sums, the tasks decide the rounding, so they must not depend on the number of threads.
     most = _TASKS if sums else max(_TASKS, TASKS_PER_THREAD * target.threads)
-    points = max((index.extent(x.axes) for x in (*kernel.nodes, *kernel.stores)), key=hint)
+    points = max(
+        map(index.extent, [x.axes for x in kernel.nodes] + [x.axes for x in kernel.stores]), key=hint
+    )
     if is_dynamic(points):
         work = work_at_run_time(work, points)
         wanted = minimum(work // _TASK_WORK, most - 1) + 1

@@ -54,7 +54,7 @@ def copy_transposed(
         assert outer.vector
         i = outer.vector.first
         source, place = code.address(corner, i * stride, dtype), destination(i)
-        count = outer.vector.count  # past the end of a dynamic axis, its last line stands in
+        count = outer.vector.inside  # past the end of a dynamic axis, its last line stands in
         lines: list[Any] = [n if count is None else (count - 1).minimum(n) for n in range(outer.width)]
         for inner in outer.over(contiguous, side, contiguous_span):
             assert inner.vector
