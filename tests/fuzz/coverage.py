@@ -43,7 +43,8 @@ def every_primitive():
     for module in pkgutil.walk_packages(tracejit.__path__, "tracejit."):
         if not module.name.endswith(("__main__", "compat.activate")):  # importing these runs something
             importlib.import_module(module.name)
-    return set(PRIMITIVES) - {"c_call"}  # which needs a C function, and compiles as foreign_call
+    # One needs a C function, and compiles as foreign_call. Only `--dynamic` makes the other.
+    return set(PRIMITIVES) - {"c_call", "size_value"}
 
 
 def every_dtype():

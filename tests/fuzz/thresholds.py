@@ -92,7 +92,10 @@ THRESHOLDS = {
         "a matrix is transposed ahead of a loop",
         {"_ENOUGH_STEPS": 2, "_SHORT_ROW": 8},
     ),
-    "lower_mlir.emitters.loop_nests": ("a row's values are cached", {"_ROW_CACHE_BYTES": 256}),
+    "lower_mlir.emitters.loop_nests": (
+        "a row's values are cached; the levels of a dynamic sum",
+        {"_ROW_CACHE_BYTES": 256, "_LONGEST_SUM": 256},
+    ),
     "kernels.lowering": ("a matmul is tiled", {"_TILED_SIDE": 2, "_TILED_CONTRACTION": 1, "_TILED_WORK": 8}),
     "kernels.loops.nests": (
         "the width of vectors; transposing copies",
@@ -241,10 +244,10 @@ FIXED = {
     "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES ACCESS_BYTES CACHE_LINE _GLOBAL _SHARED",
     "shapes of tiles": "SMALL_SIDE _LARGE_SIDE GROUP_THREADS _GROUP_ROWS _TILE_ROW_BYTES _SLAB_ROW_BYTES "
     "_EPILOGUE_ROWS _TILE_ROWS _TILE_COLUMNS _SQUARE_BYTES _GROUP_BYTES _STREAMED_CONTRACTION "
-    "_WINDOW_ROW_BYTES _MAX_TILE_ROWS _MAX_TILE_VECTORS",
+    "_WINDOW_ROW_BYTES _MAX_TILE_ROWS _MAX_TILE_VECTORS _LEAST_SHARED_TILES",
     "weights of costs, and prefetches": "_ACCESS_COST _HORIZONTAL_COST _AHEAD_BYTES _STEPS_AHEAD "
     "_PREFETCHED_LINES _MAX_PREFETCHED_ROW _FMA_LATENCY _FMA_PORTS _LEVEL_WORK _TRANSPOSES_WORK "
-    "_TRANSPOSE_WORK HOST_CALL_WORK TASKS_PER_THREAD",
+    "_TRANSPOSE_WORK HOST_CALL_WORK TASKS_PER_THREAD _WORK_UNIT",
     "facts of arithmetic": "_EXACT_BOUND _SAFE_EXPONENT _UNDERFLOW _ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
     "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS "
     "_POLL_WORK SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",

@@ -19,6 +19,8 @@ def test_every_primitive_has_one_row():
             continue  # they need named axes or ranks: see tests/lax/test_collectives.py and tests/sharding
         if module.name.endswith((".fourier", ".constants")):
             continue  # only lowerings and rules make them: see the tests of the FFT and of the rewriter
+        if module.name.endswith(".sizes"):
+            continue  # it needs a dynamic size: see the tests of `dynamic_shapes`
         defined |= {
             x for x in vars(importlib.import_module(module.name)).values() if isinstance(x, Primitive)
         }

@@ -34,7 +34,7 @@ def test_every_primitive_that_gives_floats_says_how_it_is_differentiated():
         for name, x in PRIMITIVES.items()
         if x.family != "other" and not (x.jvp or x.value_and_jvp or x.definition)
     }
-    integers = {"iota", "not", "and", "or", "xor", "shift_left", "shift_right", "popcount"}
+    integers = {"iota", "not", "and", "or", "xor", "shift_left", "shift_right", "popcount", "size_value"}
     assert silent - {"fma"} == integers | {"eq", "ne", "lt", "le"}
 
 

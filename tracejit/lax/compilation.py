@@ -56,7 +56,7 @@ def optimization_barrier(operand: Any, /) -> Any:
     return tree.map(guarded, operand)
 
 
-def stage(x: Any) -> Array:
+def stage(x: Any, /) -> Array:
     """A number or an array as an Array. Inside a transform, all that is computed from it is traced."""
     return to_input(x, "stage")
 

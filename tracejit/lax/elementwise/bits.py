@@ -83,7 +83,7 @@ def _high_word(x: Array, y: Array) -> Array:
     return x_high * y_high + (middle >> half) + (x_low * y_high + (middle & mask) >> half)
 
 
-def mulhi(x: ArrayLike, y: ArrayLike) -> Array:
+def mulhi(x: ArrayLike, y: ArrayLike, /) -> Array:
     """The upper half of the full product of two integers, whose lower half `mul` gives."""
     x, y = _integers("mulhi", x, y)
     if x.itemsize < 8:
