@@ -70,7 +70,7 @@ with raises(Exception):
 if jax.__spec__.origin == "tracejit":
     with raises(jax.core.InconclusiveDimensionOperation, "depend on the symbolic sizes b, n"):
         shape_of(lambda a: a if len(a) > 1000 else a[0])
-    with raises(TypeError, "The size b is symbolic", "only eval_shape"):
+    with raises(TypeError, "The size b is symbolic", "only eval_shape and export"):
         jax.jit(jnp.sin).lower(tokens)
     with raises(NotImplementedError, "constraints like"):
         export.symbolic_shape("a, b", constraints=["a >= b"])

@@ -23,7 +23,8 @@ from tracejit.flatten_util import ravel_pytree
 from tracejit.runtime import storable
 
 SAMPLES = pathlib.Path(__file__).with_name("samples")
-VERSIONS = range(1, container.VERSION + 1)
+VERSIONS = [1]
+"""Those of files with fixed sizes."""
 
 
 @pytest.fixture

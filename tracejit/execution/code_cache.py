@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,9 +15,7 @@ from tracejit.runtime import cache
 from tracejit.runtime.native.c_functions import CFunction
 from tracejit.runtime.settings import UNTRACED, config
 from tracejit.trace.ir.program import Equation, Program
-from tracejit.trace.sizes import Dim, is_dynamic
-from tracejit.trace.sizes.scopes import SizeScope, as_data, from_data
-from tracejit.trace.types import ArrayType
+from tracejit.trace.sizes.scopes import as_data
 
 
 class CompiledCode(NamedTuple):
@@ -36,15 +33,10 @@ class _KeyEncoder(Encoder):
     def __init__(self) -> None:
         super().__init__()
         self.functions: dict[Any, int] = {}
-        self.scope: SizeScope | None = None
-        self._types = functools.cache(self._type)
-
-    def _type(self, type: ArrayType) -> str:
-        return str(type) if not is_dynamic(*type.shape) else repr([type.dtype, self.value(type.shape)])
 
     def assumptions(self) -> list[Any]:
         """What has been assumed of the dynamic sizes, and so what the code may rely on."""
-        return [[as_data(guard.size), guard.differs] for guard in self.scope.guards] if self.scope else []
+        return [[as_data(guard.size), guard.differs] for scope in self.scopes for guard in scope.guards]
 
     def params(self, equation: Equation) -> dict[str, Any]:
         params = dict(equation.params)
@@ -59,9 +51,6 @@ class _KeyEncoder(Encoder):
         return {key: self.value(x) for key, x in params.items()}
 
     def _object(self, x: Any) -> Any:
-        if type(x) is Dim:
-            self.scope = x.scope
-            return {"size": as_data(x)}
         with contextlib.suppress(TypeError):  # not hashable, so not one of them
             if x in self.functions:
                 return {"own": self.functions[x]}
@@ -70,12 +59,10 @@ class _KeyEncoder(Encoder):
 
 class _EntryDecoder(Decoder):
     def __init__(self, encoder: _KeyEncoder) -> None:
-        super().__init__(list(encoder.sources))
-        self.functions, self.scope = list(encoder.functions), encoder.scope
+        super().__init__(list(encoder.sources), scopes=list(encoder.scopes))
+        self.functions = list(encoder.functions)
 
     def tagged(self, kind: str, content: Any) -> Any:
-        if kind == "size" and self.scope:
-            return from_data(content, self.scope)
         return self.functions[content] if kind == "own" else super().tagged(kind, content)
 
 

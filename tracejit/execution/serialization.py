@@ -22,6 +22,8 @@ from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
 from tracejit.trace.primitive import PRIMITIVES, Primitive
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.sizes import Dim, is_dynamic
+from tracejit.trace.sizes.scopes import SizeScope, as_data, from_data
 from tracejit.trace.types import ArrayType
 
 _DTYPES = {dtypes.name(dtype): dtype for dtype in dtypes.ANY}
@@ -60,7 +62,14 @@ class Encoder:
         self.programs: list[Any] = []
         self.sources: dict[Source, int] = {}
         self._numbers: dict[Program, int] = {}
-        self._types: Callable[[ArrayType], str] = functools.cache(str)
+        self.scopes: dict[SizeScope, int] = {}
+        self._types: Callable[[ArrayType], Any] = functools.cache(self._type)
+
+    def _type(self, type: ArrayType) -> Any:
+        return [dtypes.name(type.dtype), *self.value(type.shape)] if is_dynamic(*type.shape) else str(type)
+
+    def scope(self, scope: SizeScope) -> int:
+        return self.scopes.setdefault(scope, len(self.scopes))
 
     def source(self, source: Source) -> int:
         return self.sources.setdefault(source, len(self.sources))
@@ -82,14 +91,16 @@ class Encoder:
                     [self._types(x.type), x.value.tobytes().hex()] if isinstance(x, Literal) else numbers[x]
                 )
 
-            equations = []
+            inputs, equations = list(map(self._types, program.input_types)), []
             for equation in program.equations:
                 operands = list(map(atom, equation.inputs))
                 name, params = self.primitive(equation.primitive), self.params(equation)
                 equations.append([name, operands, params, self.source(equation.source)])
+                if self.scopes:  # working out a dynamic type may compare sizes, which have no values here
+                    equations[-1].append([self._types(y.type) for y in equation.outputs])
                 for y in equation.outputs:
                     numbers[y] = len(numbers)
-            inputs, outputs = list(map(self._types, program.input_types)), list(map(atom, program.outputs))
+            outputs = list(map(atom, program.outputs))
             self._numbers[program] = len(self.programs)
             self.programs.append({"inputs": inputs, "equations": equations, "outputs": outputs})
         return self._numbers[program]
@@ -109,6 +120,8 @@ class Encoder:
             return {"float": x.hex()}
         if kind is ArrayType:
             return {"type": self._types(x)}
+        if kind is Dim:
+            return {"size": [self.scope(x.scope), as_data(x)]}
         if kind is Program:
             return {"program": self.program(x)}
         if kind is Primitive:
@@ -141,8 +154,10 @@ class Encoder:
 class Decoder:
     """Malformed data raises one of `MALFORMED`."""
 
-    def __init__(self, sources: Sequence[Source], programs: list[Any] | None = None) -> None:
-        self.sources = sources
+    def __init__(
+        self, sources: Sequence[Source], programs: list[Any] | None = None, scopes: Sequence[SizeScope] = ()
+    ) -> None:
+        self.sources, self.scopes = sources, scopes
         self.programs: list[Program] = []
         for data in programs or ():
             self.programs.append(self._program(data))
@@ -152,19 +167,27 @@ class Decoder:
             raise Unregistered(name)
         return primitive
 
+    def _type(self, data: Any) -> ArrayType:
+        return type_from(data) if isinstance(data, str) else ArrayType(self.value(data[1:]), _DTYPES[data[0]])
+
     def _program(self, data: Any) -> Program:
-        inputs = [Var(type_from(text)) for text in data["inputs"]]
+        inputs = [Var(self._type(x)) for x in data["inputs"]]
         variables, equations = list(inputs), []
 
         def atom(x: Any) -> Atom:
             if isinstance(x, int):
                 return variables[x]
-            return Literal(np.frombuffer(bytes.fromhex(x[1]), type_from(x[0]).dtype)[0], type_from(x[0]))
+            return Literal(np.frombuffer(bytes.fromhex(x[1]), self._type(x[0]).dtype)[0], self._type(x[0]))
 
-        for name, given, encoded, source in data["equations"]:
+        for name, given, encoded, source, *stated in data["equations"]:
             primitive, operands = self._primitive(name), list(map(atom, given))
             params = {key: self.value(x) for key, x in encoded.items()}
-            outputs = list(map(Var, primitive.result_types([x.type for x in operands], params)))
+            types = (
+                map(self._type, *stated)
+                if stated
+                else primitive.result_types([x.type for x in operands], params)
+            )
+            outputs = list(map(Var, types))
             equations.append(Equation(primitive, operands, params, outputs, self.sources[source]))
             variables += outputs
         return Program(inputs, equations, map(atom, data["outputs"]))
@@ -185,7 +208,8 @@ class Decoder:
             "dict": lambda: dict(map(self.value, content)),
             "float": lambda: float.fromhex(content),
             "bytes": lambda: bytes.fromhex(content),
-            "type": lambda: type_from(content),
+            "type": lambda: self._type(content),
+            "size": lambda: from_data(content[1], self.scopes[content[0]]),
             "program": lambda: self.programs[content],
             "primitive": lambda: self._primitive(content),
             "source": lambda: self.sources[content],

@@ -22,7 +22,8 @@ from tracejit.trace import dtypes
 from tracejit.trace.errors import located
 from tracejit.trace.types import ArrayType
 
-VERSION = 1
+VERSION = 2
+"""The latest. Version 2 adds dynamic sizes, and a file without them is written as version 1."""
 ABI = 1
 """How code and runtime meet: the table, the context and the layouts. Code for another is not run."""
 _START = b'{"__metadata__":{"format":"tracejit","version":"'
@@ -68,7 +69,8 @@ def write(file: BinaryIO, manifest: dict[str, Any], tensors: Mapping[str, np.nda
         contents[name] = {"type": str(type), "start": start, "crc32": zlib.crc32(bytes_of(x).data)}
     text = json.dumps({**manifest, "tensors": contents, "data_bytes": end})
     digest = hashlib.sha256(text.encode()).hexdigest()
-    metadata = {"format": "tracejit", "version": str(VERSION), "sha256": digest, "manifest": text}
+    version = VERSION if "sizes" in manifest else 1
+    metadata = {"format": "tracejit", "version": str(version), "sha256": digest, "manifest": text}
     header = json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":")).encode()
     header += b" " * (-(8 + len(header)) % ALIGNMENT)
     file.write(struct.pack("<Q", len(header)) + header)

@@ -6,17 +6,19 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tracejit.api.arguments import argument_name, as_arrays
 from tracejit.api.tracing import with_weakness
 from tracejit.execution.backends import backend_of, compilation
+from tracejit.execution.backends.any_size import taking_sizes
 from tracejit.execution.backends.interface import Invoke
 from tracejit.execution.code_cache import CompiledCode
 from tracejit.execution.dispatch import bind, is_debugging
 from tracejit.execution.serialization import MALFORMED, Decoder, Unregistered
-from tracejit.export import container, trees
+from tracejit.export import cases, container, trees
+from tracejit.export.cases import Case
 from tracejit.export.container import FileReader
 from tracejit.export.errors import LoadError
 from tracejit.numpy.operands import conform
@@ -30,6 +32,8 @@ from tracejit.trace.boundary import public
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import StoredSource
 from tracejit.trace.lists import Flags
+from tracejit.trace.sizes.patterns import Mismatch
+from tracejit.trace.sizes.scopes import SizeScope
 from tracejit.trace.tracing.tracer import current_trace
 from tracejit.trace.types import ArrayType
 
@@ -48,14 +52,18 @@ class _NoDerivative(calls.CustomRule):
 
 def decoder_for(stored: dict[str, Any]) -> Decoder:
     sources = [StoredSource(*x) for x in stored["sources"]]
+    scopes = [SizeScope() for _ in stored.get("scopes", ())]
+    for scope, names in zip(scopes, stored.get("scopes", ())):
+        for name in names:
+            scope.new_symbol(name)
     try:
-        return Decoder(sources, stored["programs"])
+        return Decoder(sources, stored["programs"], scopes)
     except Unregistered:
         # The libraries that register primitives or checks, and are loaded on demand.
         import tracejit.nn.functional
         import tracejit.sparse  # noqa: F401
 
-        return Decoder(sources, stored["programs"])
+        return Decoder(sources, stored["programs"], scopes)
 
 
 class Exported:
@@ -68,14 +76,17 @@ class Exported:
         manifest, stored = reader.manifest, json.loads(bytes(reader.tensor("program")))
         self.__name__, self.__doc__, self.targets = manifest["name"], manifest["doc"], (*manifest["targets"],)
         self._decoder = decoder_for(stored)
-        self._program = self._decoder.programs[stored["entry"]]
-        self._codes = {name: x for name, x in stored["targets"].items() if x["abi"] == container.ABI}
-        self._objects = {
-            name: [bytes(reader.tensor(f"code/{name}/{n}")) for n in range(code["objects"])]
-            for name, code in stored["targets"].items()
-        }
-        weights = [reader.tensor(f"weights/{n}", verify) for n in range(manifest["weights"])]
-        self._weights: dict[Device, list[Array]] = {CPU: list(map(Concrete, weights))}
+        only = {"entry": stored["entry"], "weights": range(manifest["weights"]), "targets": stored["targets"]}
+        sizes = manifest.get("sizes", {"cases": [only]})
+        weight = functools.cache(lambda n: Concrete(reader.tensor(f"weights/{n}", verify)))
+        self._cases = cases.rebuild(sizes, self._decoder, weight)
+        self._codes: dict[Case, dict[str, Any]] = {case: {} for case in self._cases.all}
+        for case, described in zip(self._cases.all, sizes["cases"]):
+            for name, code in described.get("targets", {}).items():
+                numbers = [code.get("first", 0) + n for n in range(code["objects"])]
+                objects = [bytes(reader.tensor(f"code/{name}/{n}")) for n in numbers]
+                if code["abi"] == container.ABI:
+                    self._codes[case][name] = {**code, "objects": objects}
         self._name_of = functools.partial(argument_name, manifest["parameters"])
         self._weak = manifest["weak_results"]
         self._static = {self._name_of(place): value for place, value in manifest["static"]}
@@ -83,15 +94,17 @@ class Exported:
         args, kwargs = trees.StoredTree(manifest["arguments"]).children
         names = [*map(self._name_of, args.keys), *kwargs.keys]
         self._arguments = dict(zip(names, args.children + kwargs.children))
-        self._types = self._program.input_types[len(weights) :]
+        self._types = self._cases.all[0].types
         self._reader = reader
-        self._bound: dict[Any, Invoke] = {}
-        self._executables: dict[Device, Any] = {}
+        self._bound: dict[Any, Invoke | None] = {}
+        self._executables: dict[tuple[Case, Device], Any] = {}
+        self._placed: dict[tuple[int, Device], Array] = {}
+        self._compiling = self._cases.compiled(self.__name__, lambda *leaves: self._inlined(leaves))
 
     @property
     def target(self) -> str | None:
         """The stored code that runs on the default device. None if the first call compiles instead."""
-        return backend_of(current_device()).best_target(self._codes)
+        return backend_of(current_device()).best_target(self._codes[self._cases.all[0]])
 
     def __repr__(self) -> str:
         return f"<exported {self.__name__}({', '.join(map(str, self._types))}) for {list(self.targets)}>"
@@ -113,6 +126,9 @@ class Exported:
                 raise ValueError(f"the static argument {name} should be {saved!r}, but is {given[name]!r}")
 
     def _operand(self, path: str, x: Array, type: ArrayType) -> Array:
+        type = (
+            x.type.with_dtype(type.dtype) if self._cases.declared else type
+        )  # choosing a case checks shapes
         if x.type is type:
             return x
         may_convert = x.weakness and x.shape == type.shape
@@ -123,16 +139,28 @@ class Exported:
             TypeError, f"{self.__name__}: {problem}. Convert or pad it, or export another function."
         )
 
-    def _prepare(self, device: Device) -> None:
-        """Offer the compiler the stored code for a device, so that it compiles nothing."""
-        if device not in self._weights:
-            self._weights[device] = [
-                Placed(Residence(device, False, x.to_numpy()), x.type) for x in self._weights[CPU]
-            ]
-        name = backend_of(device).best_target(self._codes)
+    def _weight_on(self, device: Device, x: Array) -> Array:
+        if device is not CPU and (id(x), device) not in self._placed:
+            self._placed[id(x), device] = Placed(Residence(device, False, x.to_numpy()), x.type)
+        return x if device is CPU else self._placed[id(x), device]
+
+    def _bind(self, case: Case, device: Device, plain: bool) -> Invoke | None:
+        """Offer the compiler the stored code, so that it compiles nothing. None if it must fix the sizes."""
+        program, backend = case.program, backend_of(device)
+        name, is_any_size = backend.best_target(self._codes[case]), bool(case.scope.symbols)
+        if is_any_size and (name is None or not plain or is_debugging()):
+            return None
         if name is not None:
-            code = CompiledCode(self._decoder.value(self._codes[name]["layout"]), self._objects[name])
-            self._executables[device] = compilation.adopt(self._program, backend_of(device), code)
+            stored = self._codes[case][name]
+            code = CompiledCode(self._decoder.value(stored["layout"]), stored["objects"])
+            whole = taking_sizes(program, case.scope) if is_any_size else program
+            self._executables[case, device] = compilation.adopt(whole, backend, code)
+        return bind(program, plain, [False] * len(program.inputs), self._weak)
+
+    def _inlined(self, leaves: Sequence[Array]) -> list[Array]:
+        name, (body, operands) = self.__name__, self._cases.for_call(leaves)
+        results = calls.custom_jvp(*operands, name=name, body=body, rule=_NoDerivative(name), captured=0)
+        return with_weakness(results, self._weak)
 
     @public
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -144,21 +172,21 @@ class Exported:
         describe = lambda number: f"the argument {leaves[number][0]}"
         arrays = as_arrays([x for _, x in leaves], self.__name__, describe, borrow=True)
         arrays = [self._operand(path, x, type) for (path, _), x, type in zip(leaves, arrays, self._types)]
+        try:
+            case = self._cases.select([x.shape for x in arrays], describe)[0]
+        except Mismatch as error:
+            raise located(TypeError, f"{self.__name__}: the saved function {error}") from None
         if current_trace.get() is not None:
-            name, body = self.__name__, self._program
-            operands = [*self._weights[CPU], *arrays]
-            results = calls.custom_jvp(*operands, name=name, body=body, rule=_NoDerivative(name), captured=0)
-            return self._results.build(iter(with_weakness(results, self._weak)))
+            return self._results.build(iter(self._inlined(arrays)))
         device, plain = committed_device(arrays) or current_device(), is_plain(arrays)
-        key = device, plain, config.codegen(), config.strict_mode, is_debugging()
+        key = case, device, plain, config.codegen(), config.strict_mode, is_debugging()
         if key not in self._bound:
-            self._prepare(device)
-            weak = [False] * len(self._program.inputs)
-            self._bound[key] = bind(self._program, plain, weak, self._weak)
-        operands = [
-            pinned(x.with_weak_type(False) if x.weakness else x) for x in (*self._weights[device], *arrays)
-        ]
-        return self._results.build(iter(self._bound[key](*operands)))  # type: ignore[arg-type]
+            self._bound[key] = self._bind(case, device, plain)
+        arrays = [x.with_weak_type(False) if x.weakness else x for x in arrays]
+        if (invoke := self._bound[key]) is None:
+            return self._results.build(iter(self._compiling(*arrays)))
+        operands = map(pinned, [*(self._weight_on(device, x) for x in case.weights), *arrays])
+        return self._results.build(iter(invoke(*operands)))  # type: ignore[arg-type]
 
 
 def load(path: str | os.PathLike[str], *, verify: bool = True) -> Exported:

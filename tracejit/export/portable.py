@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import json
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 from tracejit.api.arguments import Function, as_count
 from tracejit.api.inspection import ShapeDtypeStruct
 from tracejit.execution.serialization import MALFORMED, Encoder, type_from
-from tracejit.export import container, saving, structures
+from tracejit.export import cases, container, saving, structures
 from tracejit.export.container import FileReader
 from tracejit.export.errors import ForeignFileError, LoadError
 from tracejit.export.loading import decoder_for
@@ -25,7 +26,7 @@ from tracejit.trace.pytrees.pytree import PyTreeDef
 
 @public_methods()
 class ExportedProgram:
-    """A function that was traced for arguments of fixed types. `export` and `deserialize` make one."""
+    """A function that was traced for arguments of given types. `export` and `deserialize` make one."""
 
     def __init__(self, traced: TracedFunction) -> None:
         self._traced = traced
@@ -84,51 +85,63 @@ class ExportedProgram:
 
 
 def _described(x: ShapeDtypeStruct) -> list[Any]:
-    return [str(x.type), int(x.weakness), x.dtype == dtypes.FLOAT0]
+    flags = [int(x.weakness), x.dtype == dtypes.FLOAT0]
+    if all(type(size) is int for size in x.shape):
+        return [str(x.type), *flags]
+    return [str(x.update(shape=()).type), *flags, [n if type(n) is int else repr(n) for n in x.shape]]
 
 
 def _type_from(data: Sequence[Any]) -> ShapeDtypeStruct:
     type, weakness, is_float0 = type_from(data[0]), data[1], data[2]
-    return ShapeDtypeStruct(type.shape, dtypes.FLOAT0 if is_float0 else type.dtype, weak_type=weakness)
+    shape: Any = (
+        [n if isinstance(n, int) else cases.NamedSize(n) for n in data[3]] if data[3:] else type.shape
+    )
+    return ShapeDtypeStruct(shape, dtypes.FLOAT0 if is_float0 else type.dtype, weak_type=weakness)
 
 
 def _serialized(functions: Sequence[TracedFunction]) -> bytearray:
     """A file as `save` writes it, with no machine code, and with each derivative as one more function."""
-    first, encoder, described = functions[0], Encoder(), []
-    weights = list(first.weights)
-    numbers = {id(x): number for number, x in enumerate(weights)}
+    first, encoder = functions[0], Encoder()
+    described: list[dict[str, Any]] = []
+    table = saving.WeightTable()
     for function in functions:
-        for x in function.weights:
-            if numbers.setdefault(id(x), len(weights)) == len(weights):
-                weights.append(x)
-        with saving.storing("serialize"):
-            entry = encoder.program(function.portable_program("serialize"))
+        entries: list[dict[str, Any]] = []
+        for case in function.cases.all:
+            numbers = table.numbers(case.weights, each=not (described or entries))
+            with saving.storing("serialize"):
+                entry = encoder.program(function.portable_program("serialize", case))
+            entries.append({"entry": entry, "weights": numbers})
         described.append(
             {
                 "name": function.name,
                 "parameters": list(function.parameters),
-                "entry": entry,
-                "weights": [numbers[id(x)] for x in function.weights],
+                **entries[0],
                 "arguments": structures.describe(function.in_tree),
                 "results": structures.describe(function.out_tree),
                 "argument_types": list(map(_described, function.in_avals)),
                 "result_types": list(map(_described, function.out_avals)),
             }
         )
+        if function.cases.declared:
+            described[-1]["sizes"] = cases.describe(function.cases, encoder, entries)
     manifest = {
         "tracejit": VERSION,
         **{key: described[0][key] for key in ("name", "parameters", "arguments", "results")},
         "doc": None,
         "static": [],
         "weak_results": [y.weakness for y in first.out_avals],
-        "weights": len(first.weights),
+        "weights": len(first.cases.all[0].weights),
         "targets": [],
         "functions": described,
         "platforms": first.platforms,
         "disabled_checks": first.disabled_checks,
     }
+    if first.cases.declared:
+        manifest["sizes"] = described[0]["sizes"]
     stream = io.BytesIO()
-    container.write(stream, manifest, saving.program_tensors(encoder, described[0]["entry"], {}, weights))
+    container.write(
+        stream, manifest, saving.program_tensors(encoder, described[0]["entry"], {}, table.arrays)
+    )
     return bytearray(stream.getbuffer())
 
 
@@ -144,9 +157,8 @@ def read(blob: bytes | bytearray | memoryview) -> TracedFunction:
     # Outside the `try`, since this calls the user's functions, whose errors are not damage.
     trees = [[structures.rebuild(x[key]) for key in ("arguments", "results")] for x in manifest["functions"]]
     try:
-        programs = decoder_for(json.loads(bytes(reader.tensor("program")))).programs
-        numbers = {n for x in manifest["functions"] for n in x["weights"]}
-        weights = {n: adopt(reader.tensor(f"weights/{n}")) for n in numbers}
+        decoder = decoder_for(json.loads(bytes(reader.tensor("program"))))
+        weight = functools.cache(lambda n: adopt(reader.tensor(f"weights/{n}")))
         for x, (in_tree, out_tree) in reversed(list(zip(manifest["functions"], trees))):
             function = TracedFunction(
                 x["name"],
@@ -155,8 +167,7 @@ def read(blob: bytes | bytearray | memoryview) -> TracedFunction:
                 tuple(map(_type_from, x["argument_types"])),
                 out_tree,
                 tuple(map(_type_from, x["result_types"])),
-                programs[x["entry"]],
-                [weights[n] for n in x["weights"]],
+                cases.rebuild(x.get("sizes", {"cases": [x]}), decoder, weight),
                 tuple(manifest["platforms"]),
                 tuple(manifest["disabled_checks"]),
                 has_rules=False,
@@ -176,6 +187,7 @@ def export(f: Function, *, platforms: Sequence[str] | None = None) -> Callable[.
 
     Arrays that `f` captures, and shared variables that it reads, keep the values that they have then.
     `platforms` says where the result may be called, "cpu" or "cuda". By default that is the default device's.
+    If `f` was jitted with `dynamic_shapes`, the result takes every size of those axes.
     Unlike `save`, this keeps derivatives, and holds no machine code: the first call compiles.
     """
     trace = tracer_of(unwrap_callback(f), platforms)  # it looks for a method, or for the options of `jit`

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.arguments import Function, as_count, name_of, positional_names
-from tracejit.api.inspection import trace_abstractly
+from tracejit.api.inspection import Inspected, trace_abstractly
 from tracejit.api.tracing import Traced
 from tracejit.execution.backends import compilation, compiler_named, device_backend_for
+from tracejit.execution.backends.any_size import scope_of, taking_sizes
+from tracejit.execution.code_cache import CompiledCode
 from tracejit.execution.serialization import Encoder, Unstorable
-from tracejit.export import container, trees
+from tracejit.export import cases, container, covering, trees
 from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.runtime.native.c_functions import CFunction
@@ -29,6 +31,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.tracing.tracer import is_tracer
+from tracejit.trace.types import Shape
 from tracejit.transforms.caching import cached
 from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.extensions import lower_extensions
@@ -101,8 +104,58 @@ def program_tensors(
         "sources": [(source.name, source.line) for source in encoder.sources],
         "targets": codes,
     }
+    if encoder.scopes:
+        stored["scopes"] = [[x.name for x in scope.symbols] for scope in encoder.scopes]
     text = json.dumps(stored, separators=(",", ":")).encode()
     return {"program": _as_tensor(text), **{f"weights/{n}": x.to_numpy() for n, x in enumerate(weights)}}
+
+
+class WeightTable:
+    """The weights of several Programs, each once."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self._numbers: dict[int, int] = {}
+
+    def numbers(self, weights: Sequence[Array], each: bool = False) -> list[int]:
+        """With `each`, even a repeated one is added."""
+        found = []
+        for x in weights:
+            if each or id(x) not in self._numbers:
+                self._numbers[id(x)] = len(self.arrays)
+                self.arrays.append(x)
+            found.append(self._numbers[id(x)])
+        return found
+
+
+def _compilers(targets: str | Iterable[str], threads: int, is_dynamic: bool) -> dict[str, Any]:
+    """By target: the compiler, and what its code needs of a machine."""
+    names = [targets] if isinstance(targets, str) else targets
+    compilers = {name: compiler_named("export.save", name) for name in names}
+    for name, compiler in compilers.items():
+        if is_dynamic and compiler.platform != "cpu":
+            problem = f"code for {name} has fixed sizes. Leave it out, and a GPU compiles for each size"
+            raise located(ValueError, f"export.save: {problem}.")
+    return {name: compiler.for_export(threads) for name, compiler in compilers.items()}
+
+
+def _manifest(f: Function, inspected: Inspected, weights: int, targets: list[str]) -> dict[str, Any]:
+    traced, arguments = inspected.traced, inspected.arguments
+    return {
+        "tracejit": VERSION,
+        "name": name_of(f),
+        "doc": f.__doc__ if isinstance(f.__doc__, str) else None,
+        "parameters": positional_names(f),
+        "arguments": trees.describe(arguments.structure),
+        "static": [
+            [place, trees.plain_value(x, f"the static argument {place!r}")]
+            for place, x in arguments.static.items()
+        ],
+        "results": trees.describe(traced.structure),
+        "weak_results": traced.weak,
+        "weights": weights,
+        "targets": targets,
+    }
 
 
 def save(
@@ -120,44 +173,63 @@ def save(
     are stored as they are now. `targets` names the machines to include code for, none of which has to be
     present: "cpu" (this one), "avx2", "avx512", "arm64", and "sm_75" to "sm_90". The default is the device
     that a call would run on. The CPU code uses at most `threads` threads, by default `config.num_threads`.
+    If `f` was jitted with `dynamic_shapes`, the file serves every size of those axes, and has only CPU code.
     If saving fails, a file that was already there stays whole.
     """
     path = os.fspath(path)
     threads = min(max(as_count(threads or config.num_threads, "export.save", "threads"), 1), MAX_THREADS)
     # A jitted method would take its object as an argument. Here that holds the weights, and is captured.
     function = functools.partial(f) if inspect.ismethod(f) else f
-    inspected = trace_abstractly("export.save", function, example_args, example_kwargs)
-    traced, arguments, leaves = inspected.traced, inspected.arguments, inspected.leaves
-    targets = device_backend_for(leaves).compiler().name if targets is None else targets
-    names = [targets] if isinstance(targets, str) else targets
-    compilers = {name: compiler_named("export.save", name) for name in names}
-    weights = weights_of(traced, "export.save", name_of(f))
-    codes: dict[str, dict[str, Any]] = {}
-    program, encoder = without_python(eliminate_dead_code(traced.program), "export.save", "cpu"), Encoder()
+    declared = covering.declared_sizes("export.save", f, example_args, example_kwargs)
+    inspected: list[Inspected] = []  # the first trace
+
+    def trace(shapes: Sequence[Shape] = ()) -> Traced:
+        made = trace_abstractly("export.save", function, example_args, example_kwargs, shapes=shapes)
+        inspected[:] = inspected or [made]
+        return made.traced
+
+    def compiled(traced: Traced) -> tuple[Program, list[Array], dict[str, CompiledCode]]:
+        weights = weights_of(traced, "export.save", name_of(f))
+        program = without_python(eliminate_dead_code(traced.program), "export.save", "cpu")
+        whole = taking_sizes(program, scope) if (scope := scope_of(program)) else program
+        with storing("export.save"):
+            Encoder().program(program)
+        return (
+            program,
+            weights,
+            {name: compilation.code_for(whole, x[0], ()) for name, x in compilers.items()},
+        )
+
+    if declared:
+        compilers = _compilers("cpu" if targets is None else targets, threads, True)
+        found, codes, _ = covering.cover(f"export.save: {name_of(f)}", declared, trace, compiled)
+    else:
+        traced = trace()
+        targets = device_backend_for(inspected[0].leaves).compiler().name if targets is None else targets
+        compilers = _compilers(targets, threads, False)
+        program, weights, code = compiled(traced)
+        found, codes = [cases.Case(program, weights)], [code]
+    encoder, table = Encoder(), WeightTable()
+    entries: list[dict[str, Any]] = []
     tensors: dict[str, np.ndarray] = {}
+    counts = dict.fromkeys(compilers, 0)
     with storing("export.save"):
-        entry = encoder.program(program)
-        for name, compiler in compilers.items():
-            portable, requirements = compiler.for_export(threads)
-            layout, objects = compilation.code_for(program, portable, ())
-            codes[name] = {"abi": container.ABI, **requirements, "objects": len(objects)}
-            codes[name]["layout"] = encoder.value(layout)
-            tensors.update({f"code/{name}/{n}": _as_tensor(data) for n, data in enumerate(objects)})
-    tensors.update(program_tensors(encoder, entry, codes, weights))
-    manifest = {
-        "tracejit": VERSION,
-        "name": name_of(f),
-        "doc": f.__doc__ if isinstance(f.__doc__, str) else None,
-        "parameters": positional_names(f),
-        "arguments": trees.describe(arguments.structure),
-        "static": [
-            [place, trees.plain_value(x, f"the static argument {place!r}")]
-            for place, x in arguments.static.items()
-        ],
-        "results": trees.describe(traced.structure),
-        "weak_results": traced.weak,
-        "weights": len(weights),
-        "targets": list(compilers),
-    }
+        for case, code in zip(found, codes):
+            described: dict[str, Any] = {}
+            numbers = table.numbers(case.weights, each=not entries)
+            entries.append({"entry": encoder.program(case.program), "weights": numbers, "targets": described})
+            for name, (layout, objects) in code.items():
+                described[name] = {"abi": container.ABI, **compilers[name][1], "objects": len(objects)}
+                described[name] |= {"layout": encoder.value(layout), "first": counts[name]}
+                for n, data in enumerate(objects, counts[name]):
+                    tensors[f"code/{name}/{n}"] = _as_tensor(data)
+                counts[name] += len(objects)
+    manifest = _manifest(f, inspected[0], len(found[0].weights), list(compilers))
+    if declared:
+        manifest["sizes"] = cases.describe(cases.Cases(found, declared.pattern), encoder, entries)
+    first = entries[0]
+    tensors.update(
+        program_tensors(encoder, first["entry"], {} if declared else first["targets"], table.arrays)
+    )
     with replacing(path) as file:
         container.write(file, manifest, tensors)

@@ -22,12 +22,18 @@ from tracejit.api.arguments import (
 )
 from tracejit.api.autodiff.custom import custom_vjp
 from tracejit.api.autodiff.derivatives import vjp
-from tracejit.api.inspection import ShapeDtypeStruct, UnknownSize, stand_in, trace_abstractly, typeof
-from tracejit.api.jit.decorator import jit
+from tracejit.api.inspection import (
+    Inspected,
+    ShapeDtypeStruct,
+    stand_in,
+    trace_abstractly,
+    typeof,
+)
 from tracejit.api.shared import Shared
 from tracejit.api.tracing import Traced, trace_function, with_weakness
 from tracejit.execution.backends.distributed import mesh_for
-from tracejit.export import saving
+from tracejit.export import covering, saving
+from tracejit.export.cases import Case, Cases, named
 from tracejit.numpy.operands import conform
 from tracejit.primitives.higher_order import calls
 from tracejit.runtime.devices import Device, current_device
@@ -41,7 +47,9 @@ from tracejit.trace.ir.program import Program
 from tracejit.trace.lists import Flags, keep_where, merge_lists, partition_list, split_list
 from tracejit.trace.pytrees import layout, pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
+from tracejit.trace.sizes.patterns import Mismatch, Sizing
 from tracejit.trace.tracing.tracer import current_trace, outside_trace, zeros
+from tracejit.trace.types import Shape
 from tracejit.transforms.autodiff.jvp import is_float
 from tracejit.transforms.dead_code import eliminate_dead_code
 
@@ -68,15 +76,19 @@ def _no_vjp(name: str) -> ValueError:
     return located(ValueError, f"No VJP is available for the deserialized {name}. {advice}")
 
 
-def _result_types(traced: Traced) -> tuple[ShapeDtypeStruct, ...]:
+def _result_types(traced: Traced, shapes: Sequence[Shape]) -> tuple[ShapeDtypeStruct, ...]:
     return tuple(
-        ShapeDtypeStruct(y.shape, dtypes.FLOAT0 if n in traced.float0_results else y.dtype, weak_type=weak)
+        ShapeDtypeStruct(shapes[n], dtypes.FLOAT0 if n in traced.float0_results else y.dtype, weak_type=weak)
         for n, (y, weak) in enumerate(traced.specs)
     )
 
 
+def _is_float(x: ShapeDtypeStruct) -> bool:
+    return is_float(x.update(shape=()).type)
+
+
 def _tangent_type(x: ShapeDtypeStruct) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct(x.shape, dtypes.FLOAT0) if follows_jax() and not is_float(x.type) else x
+    return ShapeDtypeStruct(x.shape, dtypes.FLOAT0) if follows_jax() and not _is_float(x) else x
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -90,9 +102,7 @@ class TracedFunction:
     in_avals: tuple[ShapeDtypeStruct, ...]
     out_tree: PyTreeDef
     out_avals: tuple[ShapeDtypeStruct, ...]
-    program: Program
-    """(Weights, the leaves of the arguments) -> the leaves of the result."""
-    weights: Sequence[Array]
+    cases: Cases
     platforms: tuple[str, ...]
     disabled_checks: tuple[str, ...]
     has_rules: bool = True
@@ -100,7 +110,8 @@ class TracedFunction:
     stored_vjp: TracedFunction | None = None
 
     def _bind(self, *leaves: Array) -> list[Array]:
-        operands, params = [*self.weights, *leaves], {"name": self.name, "body": self.program}
+        body, operands = self.cases.for_call(leaves)
+        params = {"name": self.name, "body": body}
         if self.has_rules or self.stored_vjp:
             return calls.call(*operands, compiled=True, **params)
         return calls.custom_jvp(*operands, rule=_NoVjp(self.name), captured=0, **params)
@@ -112,7 +123,7 @@ class TracedFunction:
             return as_library(self._bind)
 
         def pull_back(primals: Sequence[Array], cotangents: Sequence[Any]) -> tuple[Array | None, ...]:
-            types = [x.type for x in backward.in_avals[len(primals) :]]
+            types = self.cases.for_call(primals)[0].output_types
             given = [y if is_float(type) else zeros(type) for y, type in zip(cotangents, types)]
             return tuple(x if is_float(x) else None for x in backward.apply(*primals, *given))
 
@@ -127,14 +138,14 @@ class TracedFunction:
         def run(*leaves: Array) -> list[Array]:
             return with_weakness(self._bind(*leaves), [y.weakness for y in self.out_avals])
 
-        run.__name__ = self.name
-        return jit(as_library(run))
+        return self.cases.compiled(self.name, run)
 
     def _argument(self, number: int) -> str:
         return f"the argument {leaf_name(self.parameters, pytree.accessors(self.in_tree)[number])}"
 
     def _operand(self, number: int, x: Array) -> Array:
-        type = self.in_avals[number].type
+        type = self.cases.all[0].types[number]
+        type = x.type.with_dtype(type.dtype) if self.cases.declared else type  # choosing a case checks shapes
         if x.type is type:
             return x.with_weak_type(False) if x.weakness else x
         is_same_kind = type.dtype != dtypes.KEY and dtypes.kind(x.dtype) == dtypes.kind(type.dtype)
@@ -152,6 +163,10 @@ class TracedFunction:
             raise located(ValueError, f"{self.name}: {problem}, without the static ones: {difference}.")
         arrays = as_arrays(leaves, self.name, self._argument, borrow=True)
         arrays = [self._operand(number, x) for number, x in enumerate(arrays)]
+        try:
+            self.cases.select([x.shape for x in arrays], self._argument)
+        except Mismatch as error:
+            raise located(ValueError, f"{self.name}: the exported function {error}") from None
         if ANY_PLATFORM not in self.disabled_checks:
             used = _exporting_for.get() or (platform_of(committed_device(arrays) or current_device()),)
             if not set(used) <= set(self.platforms):
@@ -162,7 +177,7 @@ class TracedFunction:
         else:
             results = with_weakness(self.apply(*arrays), [y.weakness for y in self.out_avals])
         pairs = zip(results, self.out_avals)
-        results = [np.zeros(y.shape, y.dtype) if y.dtype == dtypes.FLOAT0 else x for x, y in pairs]
+        results = [np.zeros(x.shape, y.dtype) if y.dtype == dtypes.FLOAT0 else x for x, y in pairs]
         return pytree.unflatten(self.out_tree, results)
 
     @cached_property
@@ -173,20 +188,31 @@ class TracedFunction:
             return self.stored_vjp
         in_avals = (*self.in_avals, *map(_tangent_type, self.out_avals))
         out_avals = tuple(map(_tangent_type, self.in_avals))
-        floats_in, floats_out = ([is_float(x.type) for x in xs] for xs in (self.in_avals, self.out_avals))
+        floats_in, floats_out = (list(map(_is_float, xs)) for xs in (self.in_avals, self.out_avals))
 
         def pull_back(*leaves: Array) -> list[Array]:
             primals, cotangents = split_list(leaves, len(self.in_avals))
             varied, others = partition_list(primals, floats_in)
             run = lambda *given: keep_where(self._bind(*merge_lists(floats_in, given, others)), floats_out)
             pulled = vjp(run, *varied)[1](keep_where(cotangents, floats_out))
-            return [
-                zeros(y.type) if x is None else x for x, y in zip(merge_lists(floats_in, pulled), out_avals)
-            ]
+            types = [y.update(shape=x.shape).type for x, y in zip(primals, out_avals)]
+            return [zeros(type) if x is None else x for x, type in zip(merge_lists(floats_in, pulled), types)]
 
         name = f"vjp({self.name})"
+
+        def trace(shapes: Sequence[Shape]) -> Traced:
+            shapes = self.cases.with_results(shapes)
+            specs = [(x.update(shape=shape).type, False) for x, shape in zip(in_avals, shapes)]
+            return trace_function(name, pull_back, specs, as_written=True)
+
+        finish = lambda traced: (eliminate_dead_code(traced.program), traced.captured, None)
         with outside_trace():
-            traced = trace_function(name, pull_back, [(x.type, False) for x in in_avals], as_written=True)
+            if declared := self.cases.declared:
+                first = self.cases.all[0]
+                start = Sizing(declared, declared.values_in(first.example))
+                made = covering.cover(f"export: {name}", start, trace, finish)[0]
+            else:
+                made = [Case(*finish(trace([x.shape for x in self.in_avals]))[:2])]
         return dataclasses.replace(
             self,
             name=name,
@@ -195,14 +221,13 @@ class TracedFunction:
             in_avals=in_avals,
             out_tree=pytree.flatten((0,) * len(out_avals))[1],
             out_avals=out_avals,
-            program=eliminate_dead_code(traced.program),
-            weights=traced.captured,
+            cases=Cases(made, declared),
         )
 
-    def portable_program(self, operation: str) -> Program:
-        """The Program as a file holds it."""
+    def portable_program(self, operation: str, case: Case) -> Program:
+        """The Program of a case, as a file holds it."""
         platforms = sorted({"gpu" if name == "cuda" else "cpu" for name in self.platforms})
-        first, *others = (saving.without_python(self.program, operation, name) for name in platforms)
+        first, *others = (saving.without_python(case.program, operation, name) for name in platforms)
         if any(other != first for other in others):
             problem = f"{self.name} uses a primitive that has a lowering for each platform"
             raise located(NotImplementedError, f"{operation}: {problem}. Export it once for each.")
@@ -218,16 +243,6 @@ def _platforms(given: Sequence[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys("cuda" if name == "gpu" else name for name in names))
 
 
-def _refuse_symbolic_sizes(arguments: Any) -> None:
-    for leaf in pytree.flatten(arguments)[0]:
-        sizes = leaf.shape if isinstance(leaf, ShapeDtypeStruct) else (leaf,)
-        if any(isinstance(size, UnknownSize) for size in sizes):
-            problem = f"tracejit compiles for fixed sizes, but got the symbolic {leaf}"
-            raise located(
-                NotImplementedError, f"export: {problem}. Export once for each size, or pad to one."
-            )
-
-
 def tracer_of(
     f: Function, platforms: Sequence[str] | None, disabled_checks: tuple[str, ...] = ()
 ) -> Callable[..., TracedFunction]:
@@ -238,20 +253,34 @@ def tracer_of(
     function = functools.partial(f) if inspect.ismethod(f) else f
 
     def trace(*args: Any, **kwargs: Any) -> TracedFunction:
-        _refuse_symbolic_sizes((args, kwargs))
-        token = _exporting_for.set(chosen)
-        try:
-            inspected = trace_abstractly("export", function, args, kwargs)
-        finally:
-            _exporting_for.reset(token)
-        traced, static = inspected.traced, inspected.arguments.static
-        # Arrays of its own, which outlive a donation of those that the function captured.
-        weights = list(map(copy.copy, saving.weights_of(traced, "export", name_of(f))))
-        if mesh_for(traced.program, [*weights, *inspected.leaves]):
-            problem = (
-                f"{name_of(f)} uses a mesh of several ranks, and an exported function runs in one process"
-            )
-            raise located(NotImplementedError, f"export: {problem}.")
+        inspected: list[Inspected] = []  # the first trace
+
+        def trace_at(shapes: Sequence[Shape] = ()) -> Traced:
+            token = _exporting_for.set(chosen)
+            try:
+                made = trace_abstractly("export", function, args, kwargs, shapes=shapes)
+            finally:
+                _exporting_for.reset(token)
+            inspected[:] = inspected or [made]
+            return made.traced
+
+        def finish(traced: Traced) -> tuple[Program, list[Array], None]:
+            # Arrays of its own, which outlive a donation of those that the function captured.
+            weights = list(map(copy.copy, saving.weights_of(traced, "export", name_of(f))))
+            if mesh_for(traced.program, [*weights, *inspected[0].leaves]):
+                problem = (
+                    f"{name_of(f)} uses a mesh of several ranks, and an exported function runs in one process"
+                )
+                raise located(NotImplementedError, f"export: {problem}.")
+            return eliminate_dead_code(traced.program), weights, None
+
+        if declared := covering.declared_sizes("export", f, args, kwargs):
+            found, _, results = covering.cover(f"export: {name_of(f)}", declared, trace_at, finish)
+            cases, shapes = Cases(found, declared.pattern), list(map(named, declared.pattern.shapes))
+        else:
+            cases = Cases([only := Case(*finish(trace_at())[:2])])
+            shapes, results = ([x.shape for x in types] for types in (only.types, only.program.output_types))
+        traced, static = inspected[0].traced, inspected[0].arguments.static
         kept = [n not in static for n in range(len(args))]
         dynamic = tuple(keep_where(args, kept)), {key: x for key, x in kwargs.items() if key not in static}
         in_tree = pytree.flatten(dynamic)[1]
@@ -262,15 +291,15 @@ def tracer_of(
             name_of(f),
             [name for name, is_kept in zip(positional_names(f), kept) if is_kept],
             in_tree,
-            tuple(typeof(stand_in(x)) for x in inspected.leaves),
+            tuple(typeof(stand_in(x)).update(shape=shape) for x, shape in zip(inspected[0].leaves, shapes)),
             traced.structure,
-            _result_types(traced),
-            eliminate_dead_code(traced.program),
-            weights,
+            _result_types(traced, results),
+            cases,
             chosen,
             disabled_checks,
         )
-        made.portable_program("export")  # so that a callback is refused now, with its line
+        for case in cases.all:
+            made.portable_program("export", case)  # so that a callback is refused now, with its line
         return made
 
     return trace

@@ -1,6 +1,6 @@
-"""Writes the samples of the current format version: `python -m tests.export.samples.make`.
+"""Writes the samples that are missing: `python -m tests.export.samples.make`.
 
-Run it once for each new version. The files of earlier versions stay as they are.
+Each one's name ends in its format version. A file that exists stays as it is.
 """
 
 import pathlib
@@ -12,8 +12,7 @@ import tracejit.numpy as tnp
 from tests.primitives import rows
 from tests.primitives.table import TABLE
 from tests.primitives.trials import listed, trials_of, usual_dtype
-from tracejit import checkpoint, debug, export, grad, jvp, lax, nn, random, sparse
-from tracejit.export.container import VERSION
+from tracejit import checkpoint, debug, export, grad, jit, jvp, lax, nn, random, sparse
 from tracejit.nn import functional
 from tracejit.scipy import special
 from tracejit.scipy.sparse.linalg import cg
@@ -31,6 +30,11 @@ def model(batch, steps):
 def serialized():
     weights = np.float64([3, 4])
     return export.export(lambda x: (weights * x**3).sum())(weights).serialize(vjp_order=1)
+
+
+@jit(dynamic_shapes={"x": "n, 2"})
+def dynamic(x):
+    return (x[::2] ** 2 @ np.float64([3, 4])).sum() * min(x.shape[0], 5)
 
 
 def libraries(a):
@@ -63,8 +67,15 @@ def operations():
 if __name__ == "__main__":
     folder, write = pathlib.Path(__file__).parent, export.saving.Encoder.source
     anonymous = lambda self, source: write(self, Source("model.py", source.line))
+    batch, x, targets = {"x": np.ones((2, 3), np.float32), "i": 0}, np.ones((8, 2)), ["avx2", "arm64"]
+    samples = {
+        "model-1": lambda path: export.save(path, model, batch, 2, targets=[*targets, "sm_80"]),
+        "operations-1": lambda path: export.save(path, operations(), targets=[]),
+        "serialized-1": lambda path: path.write_bytes(serialized()),
+        "dynamic-2": lambda path: export.save(path, dynamic, x, targets=targets),
+        "serialized-dynamic-2": lambda path: path.write_bytes(export.export(dynamic)(x).serialize(1)),
+    }
     with mock.patch.object(export.saving.Encoder, "source", anonymous):
-        batch = {"x": np.ones((2, 3), np.float32), "i": 0}
-        export.save(folder / f"model-{VERSION}.tracejit", model, batch, 2, targets=["avx2", "arm64", "sm_80"])
-        export.save(folder / f"operations-{VERSION}.tracejit", operations(), targets=[])
-        (folder / f"serialized-{VERSION}.tracejit").write_bytes(serialized())
+        for name, make in samples.items():
+            if not (path := folder / f"{name}.tracejit").exists():
+                make(path)

@@ -104,6 +104,17 @@ report(
 )
 report("scope", refusal(export.symbolic_shape, "b", constraints=["b >= 3"], scope=scope))
 
+rows, columns = export.symbolic_shape("r, c", constraints=["r >= 2"])
+joined = jax.jit(lambda x, y: jnp.concatenate([x, x]).mean(1) * y.sum() / x.shape[0])
+any_size = export.export(joined)(
+    jax.ShapeDtypeStruct((rows, columns), jnp.float32), jax.ShapeDtypeStruct((2 * columns,), jnp.float32)
+)
+restored = export.deserialize(any_size.serialize(vjp_order=1))
+report("any size", str(any_size.in_avals), str(any_size.out_avals), str(restored.in_avals))
+for r, c in (2, 1), (3, 4), (40, 7):
+    given = jnp.arange(r * c, dtype=jnp.float32).reshape(r, c), jnp.ones(2 * c)
+    report(f"at {r} x {c}", restored.call(*given), jax.grad(lambda *xs: restored.call(*xs).sum())(*given))
+
 if ON_TRACEJIT:
     from tests.probes import raises
     from tracejit.export import load_tree, save_tree

@@ -45,8 +45,17 @@ from tracejit.trace.types import ArrayType, Shape
 class UnknownSize:
     """The base of sizes that have no value. A ShapeDtypeStruct may hold one, and an array may not."""
 
+    ranges: dict[str, Any]
+    """The least and the greatest value of each name in it."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, UnknownSize) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
     def __index__(self) -> int:
-        message = f"The size {self} is symbolic, and only eval_shape takes such a size. Give an integer."
+        message = f"The size {self} is symbolic, and only eval_shape and export take one. Give an integer."
         raise located(TypeError, message)
 
 
@@ -216,10 +225,10 @@ def _names(function: Function, arguments: CallArguments, traced: Traced) -> Name
     )
 
 
-def _jitted_state(function: Any) -> tuple[Jitted | None, tuple[Any, ...]]:
+def jitted_state(function: Any) -> tuple[Jitted | None, tuple[Any, ...]]:
     """That of a jitted function or method, and the instance that a method is bound to."""
     if isinstance(function, types.MethodType) and function.__func__ in jitted_functions:
-        return _jitted_state(function.__func__)[0], (function.__self__,)
+        return jitted_state(function.__func__)[0], (function.__self__,)
     known = jitted_functions.get(function) if isinstance(function, types.FunctionType) else None
     return known() if known else None, ()
 
@@ -231,18 +240,25 @@ def trace_abstractly(
     kwargs: dict[str, Any],
     static: Sequence[int] = (),
     as_written: bool = False,
+    shapes: Sequence[Shape] = (),
 ) -> Inspected:
-    """Trace a function as `jit` would, with its own options if it has any."""
+    """Trace a function as `jit` would, with its own options if it has any. `shapes` replace the leaves'."""
     require_function(function, operation)
-    state, bound = _jitted_state(function)
+    state, bound = jitted_state(function)
     if bound:
         args, static = (*bound, *args), [n + (n >= 0) for n in static]
     state = state or Jitted(function)
     chosen = select_arguments(state.function, static, None, "static")
     state = Jitted(state.function, state.static | chosen, state.donated)
     arguments = state.flatten(args, kwargs)
-    leaves, arguments.leaves = arguments.leaves, list(map(stand_in, arguments.leaves))
-    traced = state.trace(arguments, list(map(spec_of, state.arrays(arguments))), as_written)
+    leaves = list(arguments.leaves)
+    for n, shape in enumerate(shapes):
+        if isinstance(leaves[n], ShapeDtypeStruct):  # no array has a symbolic size
+            leaves[n] = leaves[n].update(shape=(1,) * len(shape))
+    arguments.leaves = list(map(stand_in, leaves))
+    specs = list(map(spec_of, state.arrays(arguments)))
+    specs[: len(shapes)] = [(type.with_shape(shape), weak) for (type, weak), shape in zip(specs, shapes)]
+    traced = state.trace(arguments, specs, as_written)
     donated = [*state.donated_inputs(arguments, traced), *overwritten_inputs(traced)]
     return Inspected(
         traced, donated, leaves, functools.partial(_names, state.function, arguments, traced), arguments
@@ -295,5 +311,5 @@ def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
             structure, [stand_in(x) if isinstance(x, ShapeDtypeStruct) else x for x in leaves]
         )
 
-    function = fun if _jitted_state(fun)[0] else wraps(fun, "eval_shape", guarded=False)(with_arrays)
+    function = fun if jitted_state(fun)[0] else wraps(fun, "eval_shape", guarded=False)(with_arrays)
     return result_shapes(trace_abstractly("eval_shape", function, args, kwargs, as_written=True).traced)

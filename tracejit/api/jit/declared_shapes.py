@@ -5,26 +5,18 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from tracejit.api.arguments import Function, argument_name, describe_argument, positional_names
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 from tracejit.trace.pytrees.pytree import PyTreeDef
-from tracejit.trace.sizes.dims import evaluate
-from tracejit.trace.sizes.patterns import ShapePattern
-from tracejit.trace.sizes.scopes import SizeScope, symbols_in
+from tracejit.trace.sizes.patterns import Mismatch, ShapePattern, Sizing
+from tracejit.trace.sizes.scopes import SizeScope
 from tracejit.trace.types import Shape
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow}
 _SYNTAX = "Write names, integers, _ and ..., with +, - and *, as in 'batch, 2*n + 1, _'."
-
-
-class Sizing(NamedTuple):
-    """The shapes of all the leaves of a call, and the values that their symbols have in it."""
-
-    pattern: ShapePattern
-    values: Mapping[Any, int]
 
 
 def _is_specification(x: Any) -> bool:
@@ -45,7 +37,7 @@ class DeclaredShapes:
         if len(self.trees) < len(given):
             self._refuse("names an argument both by name and by position")
         specifications = pytree.flatten(list(given.values()), _is_specification)[0]
-        self.parsed = {str(x): self._parse(x) for x in specifications}
+        self.parsed = {str(x): self.parse(x) for x in specifications}
 
     def _refuse(self, problem: str, advice: str = "") -> NoReturn:
         raise located(ValueError, f"{self.name}: dynamic_shapes {problem}. {advice}".rstrip())
@@ -63,7 +55,7 @@ class DeclaredShapes:
             self._refuse(f"names the argument {key!r}, which is static")
         return key
 
-    def _parse(self, specification: Any) -> list[Any]:
+    def parse(self, specification: Any) -> list[Any]:
         """A size for each axis, None for one that stays as it is, and Ellipsis for any number of those."""
         if specification is None:
             return [...]
@@ -125,31 +117,13 @@ class DeclaredShapes:
                 leaf = describe_argument(self.function, structure, n)
                 self._refuse(f"gives {leaf} the shape {specification!r}, but it has the shape {shape}")
             declared.append(tuple(actual if size is None else size for size, actual in zip(sizes, shape)))
-        pattern, origins = ShapePattern(self.scope, declared), {}
-        values: dict[Any, int] = {}
-        for x in pattern.solutions():
-            values[x.symbol] = (shapes[x.array][x.axis] - evaluate(x.offset, values.__getitem__)) // x.slope
-            origins[x.symbol] = x.array, x.axis
-        for n, (sizes, shape) in enumerate(zip(declared, shapes)):  # type: ignore[assignment]
-            for axis, (size, actual) in enumerate(zip(sizes, shape)):
-                symbols = symbols_in(size)
-                if unknown := [x.name for x in symbols if x not in values]:
-                    self._refuse(f"does not determine {unknown[0]}", "Give it an axis of its own.")
-                if evaluate(size, values.__getitem__) != actual or any(values[x] < 0 for x in symbols):
-                    known = [(x, *origins[x]) for x in symbols if origins[x] != (n, axis)]
-                    self._mismatch(
-                        structure, n, axis, size, actual, [(x.name, values[x], *at) for x, *at in known]
-                    )
-        return Sizing(pattern, values)
-
-    def _mismatch(
-        self, structure: PyTreeDef, leaf: int, axis: int, size: Any, actual: int, known: Sequence[Any]
-    ) -> NoReturn:
-        def place(leaf: int, axis: int) -> str:
-            return f"axis {axis} of {describe_argument(self.function, structure, leaf)}"
-
-        reasons = "".join(f", and {name} is {value}, from {place(*at)}" for name, value, *at in known)
-        self._refuse(f"gives {place(leaf, axis)} the size {size!r}, but it has the size {actual}{reasons}")
+        pattern = ShapePattern(self.scope, declared)
+        try:
+            return Sizing(
+                pattern, pattern.match(shapes, lambda n: describe_argument(self.function, structure, n))
+            )
+        except Mismatch as error:
+            raise located(ValueError, f"{self.name}: dynamic_shapes {error}") from None
 
 
 class ObservedShapes:

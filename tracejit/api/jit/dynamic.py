@@ -10,7 +10,7 @@ from typing import Any
 
 from tracejit.api.arguments import Function
 from tracejit.api.jit import stateful
-from tracejit.api.jit.declared_shapes import DeclaredShapes, ObservedShapes, Sizing
+from tracejit.api.jit.declared_shapes import DeclaredShapes, ObservedShapes
 from tracejit.api.jit.jitted import CachedTrace, CallArguments, Jitted
 from tracejit.api.jit.recompiles import Change
 from tracejit.api.tracing import Spec, Traced
@@ -23,9 +23,9 @@ from tracejit.trace.arrays.placement import is_plain
 from tracejit.trace.errors.source_lines import user_source
 from tracejit.trace.pytrees import layout
 from tracejit.trace.sizes import is_dynamic
-from tracejit.trace.sizes.dims import GREATEST_SIZE, LEAST_SIZE, Dim, evaluate
-from tracejit.trace.sizes.patterns import ShapePattern
-from tracejit.trace.sizes.scopes import SizeScope, Specialization
+from tracejit.trace.sizes.dims import Dim
+from tracejit.trace.sizes.patterns import ShapePattern, Sizing, restated
+from tracejit.trace.sizes.scopes import Specialization
 from tracejit.trace.tracing.tracer import current_trace
 
 _KEPT_PATTERNS = 512
@@ -38,23 +38,6 @@ class _Range:
 
     pattern: ShapePattern
     solve: Callable[..., tuple[int, ...] | None]
-
-
-def _restated(sizing: Sizing, specialization: Specialization | None = None) -> Sizing:
-    """The same shapes in the symbols of a new scope, with none where the size cannot be dynamic."""
-    scope, values, sizes = SizeScope(), {}, {}
-    fixed, period = (specialization.sizes, specialization.period) if specialization else ({}, 0)
-    for symbol, value in sizing.values.items():
-        step = period if symbol in fixed else 1
-        if step and LEAST_SIZE <= value // step <= GREATEST_SIZE:
-            name = symbol.name if step == 1 else f"({symbol.name} // {step})"
-            sizes[symbol] = scope.new_symbol(name) * step + value % step
-            values[scope.symbols[-1]] = value // step
-        elif step:
-            sizes[symbol] = value
-    sizes |= {symbol: evaluate(size, sizes.__getitem__) for symbol, size in fixed.items() if not period}
-    shapes = [tuple(evaluate(size, sizes.__getitem__) for size in shape) for shape in sizing.pattern.shapes]
-    return Sizing(ShapePattern(scope, shapes), values)
 
 
 def _dynamic_sizes(roots: Iterable[Any]) -> Iterable[Dim]:
@@ -74,7 +57,7 @@ def _is_local(traced: Traced, captured: Sequence[Array]) -> bool:
     return is_plain([*captured, *(variable.snapshot() for variable in traced.reads)])
 
 
-def _fix_escaping_sizes(traced: Traced) -> None:
+def fix_escaping_sizes(traced: Traced) -> None:
     """A size that Python will see after the trace, in the result or in a callback, must be a number."""
     calls = [x for x in traced.program.all_equations() if x.primitive is callback]
     for size in _dynamic_sizes([layout.nodes_of(traced.structure), *(x.params["function"] for x in calls)]):
@@ -125,7 +108,7 @@ class DynamicJitted(Jitted):
             finally:
                 claim.release()
         return self._generalized(
-            _restated(declared), arguments, arrays, None if fitting else self._misfit(declared)
+            restated(declared), arguments, arrays, None if fitting else self._misfit(declared)
         )
 
     def _misfit(self, declared: Sizing) -> list[Change] | None:
@@ -160,7 +143,7 @@ class DynamicJitted(Jitted):
                 break
             except Specialization as specialization:
                 self.history.log(f"is specialized to {specialization}", specialization.source)
-                sizing = _restated(sizing, specialization)
+                sizing = restated(sizing, specialization)
             except Exception as error:
                 if not values:
                     raise
@@ -168,7 +151,7 @@ class DynamicJitted(Jitted):
                 whole = Specialization(dict(values), user_source())
                 problem = str(error).partition("\n")[0]
                 self.history.log(f"is specialized to {whole}, since a dynamic size gave: {problem}")
-                sizing = _restated(sizing, whole)
+                sizing = restated(sizing, whole)
         for guard in pattern.scope.guards:
             self.history.log(f"holds only while {guard}", guard.source)
         others = [x for x in self.ranges if x.pattern is not pattern]
@@ -178,7 +161,7 @@ class DynamicJitted(Jitted):
     def _compile(self, entry: CachedTrace, arguments: CallArguments, captured: Sequence[Array]) -> None:
         """Compiling may ask about sizes too, so it is done while their scope is open."""
         traced, inputs = entry.traced, entry.traced.program.input_types
-        _fix_escaping_sizes(traced)
+        fix_escaping_sizes(traced)
         if (
             not _is_local(traced, captured)
             or distributed.mesh_for(traced.program, ())

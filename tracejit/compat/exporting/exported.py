@@ -60,7 +60,7 @@ def _avals(types: Sequence[ShapeDtypeStruct]) -> tuple[ShapedArray, ...]:
 
 
 class Exported(portable.ExportedProgram):
-    """A function that was traced for arguments of fixed types. It holds tracejit's IR, and no StableHLO."""
+    """A function that was traced for arguments of given types. It holds tracejit's IR, and no StableHLO."""
 
     nr_devices = 1
     ordered_effects = unordered_effects = ()

@@ -1,1 +1,1 @@
-"""The symbolic sizes of `jax.export`, as far as `eval_shape` needs them."""
+"""The symbolic sizes of `jax.export`."""

@@ -31,7 +31,7 @@ class Variable:
     scope: Any = dataclasses.field(default=None, compare=False)
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class SymbolicSize(UnknownSize):
     """A constant plus integer multiples of variables. Make one with `affine`."""
 
@@ -42,6 +42,10 @@ class SymbolicSize(UnknownSize):
     def scope(self) -> SymbolicScope:
         """That of its variables."""
         return next((x.scope for x, _ in self.terms if x.scope), None) or SymbolicScope()
+
+    @property
+    def ranges(self) -> dict[str, Any]:  # type: ignore[override]
+        return {x.name: (x.least, x.greatest) for x, _ in self.terms}
 
     def at(self, values: Mapping[Variable, int]) -> int:
         return self.constant + sum(factor * values[variable] for variable, factor in self.terms)
@@ -185,7 +189,7 @@ def symbolic_args_specs(
 
 def is_symbolic_dim(p: Any) -> bool:
     """Whether a size is symbolic."""
-    return isinstance(p, SymbolicSize)
+    return isinstance(p, UnknownSize)
 
 
 provide(

@@ -47,11 +47,15 @@ class SizeGuard(NamedTuple):
 class Specialization(BaseException):
     """Tracing must start again, with fewer symbols. `except Exception` in the user's code lets it pass."""
 
-    def __init__(self, sizes: dict[Symbol, Any], source: Source, period: int = 0) -> None:
+    def __init__(
+        self, sizes: dict[Symbol, Any], source: Source, period: int = 0, needs_value: bool = False
+    ) -> None:
         self.sizes, self.source = sizes, source
         """What each of some symbols equals: a number, or a size in the other symbols."""
         self.period = period
         """If it is not 0, the number is only the symbol's remainder when divided by this."""
+        self.needs_value = needs_value
+        """Whether any other values would have to be fixed in the same way."""
 
     def __str__(self) -> str:
         modulus = f" % {self.period}" * bool(self.period)
@@ -163,7 +167,8 @@ class SizeScope:
         return self._fixing(size)
 
     def _fixing(self, size: Dim) -> Specialization:
-        return Specialization({x: self.values[x.number] for x in symbols_in(size)}, user_source())
+        sizes = {x: self.values[x.number] for x in symbols_in(size)}
+        return Specialization(sizes, user_source(), needs_value=True)
 
     def _specializing(self, specialization: Specialization) -> Specialization:
         self.specialization = self.specialization or specialization
