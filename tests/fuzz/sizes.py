@@ -15,7 +15,7 @@ import tracejit.numpy as tnp
 from tests.fuzz import thresholds
 from tests.fuzz.checks import Trial
 from tests.fuzz.guards import guard_pages
-from tracejit import lax, nn
+from tracejit import export, lax, nn
 from tracejit.api.jit.jitted import jitted_functions
 from tracejit.api.jit.recompiles import CompileHistory
 from tracejit.runtime.buffers import bytes_of
@@ -236,14 +236,29 @@ def build(seed):
 
 
 def _sizes(rng, function, shapes):
-    """Values for the names, at which no array is huge."""
-    while True:
+    """Values for the names, at which no array is huge. None if a few tries find none."""
+    for _ in range(30):
         sizes = dict(zip("nm", rng.choices(DYNAMIC + [1] * (rng.random() < 0.1), k=2)))
         actual = [tuple(sizes.get(name, name) for name in names) for names in shapes]
         examples = [tracejit.ShapeDtypeStruct(shape, np.float32) for shape in actual]
         equations = tracejit.make_ir(function)(examples, np.zeros(11, np.int64)).all_equations()
         if all(x.type.size <= MOST_ELEMENTS for equation in equations for x in equation.outputs):
             return actual
+    return None
+
+
+def _check_exported(compiled, trials, expected):
+    """The cases that an export finds serve every size, unless the program needs a size's value."""
+    try:
+        exported = export.export(compiled)(trials[0].values, trials[0].numbers)
+    except ValueError as error:
+        if "needs the value of" in str(error) or "ranges of its sizes" in str(error):
+            return
+        raise
+    restored = export.deserialize(exported.serialize())
+    for trial, wanted in zip(trials, expected):
+        got = [y.to_numpy() for y in restored.call(trial.values, trial.numbers)]
+        trial.require(got, wanted, f"exported, at {[x.shape for x in trial.values]}", None)
 
 
 def check(seed, shrink=False):
@@ -252,7 +267,9 @@ def check(seed, shrink=False):
     (function, shapes), dtype = build(seed), rng.choice([np.float32, np.float64])
     trials = []
     for _ in range(4):
-        values = [data.standard_normal(shape).astype(dtype) for shape in _sizes(rng, function, shapes)]
+        if (actual := _sizes(rng, function, shapes)) is None:
+            return check(seed + 10**9, shrink)
+        values = [data.standard_normal(shape).astype(dtype) for shape in actual]
         trials.append(Trial(function, values, data.integers(0, 1000, 11), True, False))
     expected = [trial.interpreted() for trial in trials]
     compiled = tracejit.jit(function, dynamic_shapes={0: [", ".join(map(str, names)) for names in shapes]})
@@ -268,6 +285,8 @@ def check(seed, shrink=False):
             trial.require(got, wanted, f"at {[x.shape for x in trial.values]}", None)
             assert all(np.array_equal(bytes_of(x), bytes_of(y)) for x, y in zip(runs[-1], got, strict=True))
         compilations = jitted_functions[compiled]().history.count
+    if seed % 20 == 19:
+        _check_exported(compiled, trials, expected)
     assert not [call for call in log.call_args_list if "a dynamic size gave" in call.args[0]], (
         log.call_args_list
     )

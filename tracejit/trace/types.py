@@ -12,11 +12,11 @@ import numpy as np
 from tracejit.runtime.process.forks import registry_lock
 from tracejit.trace import dtypes
 from tracejit.trace.errors import limits, located
-from tracejit.trace.sizes import Dim
+from tracejit.trace.sizes import Dim, WeakTableKey
 
 Shape = tuple[int, ...]
 
-_interned: weakref.WeakValueDictionary[tuple[Shape, np.dtype], ArrayType] = weakref.WeakValueDictionary()
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], ArrayType] = weakref.WeakValueDictionary()
 
 
 class ArrayType:
@@ -42,8 +42,9 @@ class ArrayType:
             raise limits.too_many_axes("shape", f"{made.ndim}. Merge some with reshape")
         if type(made.size) is not Dim and made.nbytes >= limits.MAX_BYTES:
             raise located(MemoryError, f"cannot allocate {made.nbytes:,} bytes for an array of {made}.")
+        key = made.shape, made.dtype
         with registry_lock:
-            return _interned.setdefault((made.shape, made.dtype), made)
+            return _interned.setdefault(WeakTableKey(key) if Dim in map(type, made.shape) else key, made)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayType, (self.shape, self.dtype)

@@ -13,7 +13,9 @@ import tracejit.numpy as tnp
 from tracejit import errors, grad, jit, lax, nn, random, vmap
 from tracejit.api.jit.jitted import jitted_functions
 from tracejit.lower_mlir.cpu import pipeline
+from tracejit.trace.boundary import as_library
 from tracejit.trace.errors.warnings import PerformanceWarning
+from tracejit.trace.types import ArrayType
 
 pytestmark = pytest.mark.usefixtures("on_the_cpu")
 
@@ -258,3 +260,16 @@ def test_the_disk_cache_keeps_what_was_assumed(tmp_path):
         with mock.patch.object(pipeline, "compile_program", side_effect=AssertionError):
             for n in 4, 20:
                 assert_allclose(make()(normal(n), 0), expected(normal(n), 0))
+
+
+def test_a_type_that_dies_in_the_users_code_fixes_no_size():
+    traced = []
+
+    @tracejit.jit(dynamic_shapes={"x": "n"})
+    def f(x):
+        traced.append(x.ndim)
+        as_library(lambda: ArrayType((x.shape[0], 7), x.dtype))()
+        return x + 1
+
+    assert [f(np.ones(n)).shape for n in (5, 6)] == [(5,), (6,)]
+    assert len(traced) == 1

@@ -26,7 +26,7 @@ import numpy as np
 
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.ops import BOOL, COMPARISONS, INDEX, Op
-from tracejit.trace.sizes import Dim, known_at_most
+from tracejit.trace.sizes import Dim, WeakTableKey, known_at_most, open_scopes
 
 Namer = Callable[[Any], str]
 """Gives the name that a buffer is printed with."""
@@ -88,7 +88,7 @@ class Expr:
         for set_slot, value in zip(_slot_setters(cls), values):  # type: ignore[arg-type]
             set_slot(made, value)
         made._finish()
-        _interned[key] = made
+        _interned[WeakTableKey(key) if open_scopes else key] = made
         return made
 
     def _finish(self) -> None:

@@ -30,6 +30,7 @@ from tracejit.trace.sizes.scopes import open_scopes
 
 __all__ = [
     "Dim",
+    "WeakTableKey",
     "as_size",
     "ceil_div",
     "divides",
@@ -43,6 +44,7 @@ __all__ = [
     "least",
     "maximum",
     "minimum",
+    "open_scopes",
     "range_length",
     "same",
     "same_shape",
@@ -51,6 +53,16 @@ __all__ = [
 ]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class WeakTableKey(tuple[Any, ...]):
+    """A key that may hold dynamic sizes. A weak table hashes it again at any time, as in the user's code."""
+
+    def __init__(self, parts: tuple[Any, ...]) -> None:
+        self.hash = hash(parts)
+
+    def __hash__(self) -> int:
+        return self.hash
 
 
 def is_dynamic(*sizes: Any) -> bool:
