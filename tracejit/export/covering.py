@@ -9,19 +9,29 @@ from __future__ import annotations
 import bisect
 import collections
 import contextlib
+import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from tracejit.api.arguments import Function, name_of
-from tracejit.api.inspection import ShapeDtypeStruct, UnknownSize, jitted_state, stand_in, typeof
+from tracejit.api.inspection import (
+    Inspected,
+    ShapeDtypeStruct,
+    UnknownSize,
+    jitted_state,
+    stand_in,
+    trace_abstractly,
+    typeof,
+)
 from tracejit.api.jit.declared_shapes import DeclaredShapes
 from tracejit.api.jit.dynamic import DynamicJitted, fix_escaping_sizes
 from tracejit.api.jit.jitted import Jitted
 from tracejit.api.tracing import Traced
-from tracejit.export.cases import Case, NamedSize, named
+from tracejit.export.cases import Case, Cases, NamedSize, named
 from tracejit.runtime.buffers import bytes_of
 from tracejit.trace.array import Array
+from tracejit.trace.boundary import as_library
 from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source
 from tracejit.trace.sizes import is_dynamic
@@ -80,6 +90,20 @@ def declared_sizes(operation: str, f: Function, args: Sequence[Any], kwargs: dic
     except Mismatch as error:
         raise located(ValueError, f"{operation}: the specification of {name_of(f)} {error}") from None
     return Sizing(declared, start) if used else None
+
+
+class Tracing:
+    """Traces a function on examples, at their own shapes or at others."""
+
+    first: Inspected
+
+    def __init__(self, operation: str, f: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.inspect = functools.partial(trace_abstractly, operation, f, args, kwargs)
+
+    def __call__(self, shapes: Sequence[Shape] = ()) -> Traced:
+        inspected = self.inspect(shapes=shapes)
+        vars(self).setdefault("first", inspected)
+        return inspected.traced
 
 
 class _Weights:
@@ -155,13 +179,17 @@ def _neighbours(declared: ShapePattern, point: Point, sizing: Sizing) -> Iterato
             yield declared.match(sizing.pattern.at(values), str)
 
 
+@as_library
 def cover(
     subject: str,
-    start: Sizing,
+    start: Sizing | None,
     trace: Callable[[Sequence[Shape]], Traced],
     finish: Callable[[Traced], tuple[Any, Sequence[Array], Made]],
-) -> tuple[list[Case], list[Made], list[tuple[Any, ...]]]:
+) -> tuple[Cases, list[Made], list[tuple[Any, ...]]]:
     """The cases, what `finish` made besides each one's Program and weights, and the results' shapes."""
+    if start is None:
+        program, weights, other = finish(traced := trace(()))
+        return Cases([Case(program, weights)]), [other], [y.shape for y, _ in traced.specs]
     declared, covering, share = start.pattern, _Covering(subject, trace, finish), _Weights()
     pending, tried = collections.deque([dict(start.values)]), set()
     cases: list[Case] = []
@@ -188,7 +216,7 @@ def cover(
         made.append(other)
         samples.append((sizing, [y.shape for y, _ in traced.specs]))
         pending += _neighbours(declared, point, sizing)
-    return cases, made, _result_shapes(samples)
+    return Cases(cases, declared), made, _result_shapes(samples)
 
 
 def _result_shapes(samples: Sequence[tuple[Sizing, Sequence[Shape]]]) -> list[tuple[Any, ...]]:
@@ -197,10 +225,16 @@ def _result_shapes(samples: Sequence[tuple[Sizing, Sequence[Shape]]]) -> list[tu
     shown = [list(named(shape)) for shape in general]
     for sizing, shapes in samples[1:]:
         values = first.values_in(sizing.pattern.at(sizing.values))
-        for sizes, ours, theirs in zip(shown, general, shapes):
-            for axis, (size, other) in enumerate(zip(ours, theirs)):
-                with contextlib.suppress(ZeroDivisionError):
-                    differs = evaluate(size, values.__getitem__) != evaluate(other, sizing.values.__getitem__)
-                    if differs or (is_dynamic(other) and not is_dynamic(size)):
-                        sizes[axis] = NamedSize("?")
+
+        def agree(size: int, other: int, values: Any = values, theirs: Any = sizing.values) -> bool:
+            with contextlib.suppress(ZeroDivisionError):
+                is_equal = evaluate(size, values.__getitem__) == evaluate(other, theirs.__getitem__)
+                return is_equal and (is_dynamic(size) or not is_dynamic(other))
+            return False
+
+        for n, (ours, others) in enumerate(zip(general, shapes)):
+            if len(ours) != len(others) and not is_dynamic(*ours):
+                shown[n] = [NamedSize("?")]
+            elif len(ours) == len(others) == len(shown[n]):
+                shown[n] = [x if agree(*pair) else NamedSize("?") for x, *pair in zip(shown[n], ours, others)]
     return list(map(tuple, shown))

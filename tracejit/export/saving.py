@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.arguments import Function, as_count, name_of, positional_names
-from tracejit.api.inspection import Inspected, trace_abstractly
+from tracejit.api.inspection import Inspected
 from tracejit.api.tracing import Traced
 from tracejit.execution.backends import compilation, compiler_named, device_backend_for
 from tracejit.execution.backends.any_size import scope_of, taking_sizes
@@ -31,7 +31,6 @@ from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.tracing.tracer import is_tracer
-from tracejit.trace.types import Shape
 from tracejit.transforms.caching import cached
 from tracejit.transforms.dead_code import eliminate_dead_code
 from tracejit.transforms.extensions import lower_extensions
@@ -181,12 +180,12 @@ def save(
     # A jitted method would take its object as an argument. Here that holds the weights, and is captured.
     function = functools.partial(f) if inspect.ismethod(f) else f
     declared = covering.declared_sizes("export.save", f, example_args, example_kwargs)
-    inspected: list[Inspected] = []  # the first trace
+    trace = covering.Tracing("export.save", function, example_args, example_kwargs)
 
-    def trace(shapes: Sequence[Shape] = ()) -> Traced:
-        made = trace_abstractly("export.save", function, example_args, example_kwargs, shapes=shapes)
-        inspected[:] = inspected or [made]
-        return made.traced
+    @functools.cache
+    def compilers() -> dict[str, Any]:
+        default = "cpu" if declared else device_backend_for(trace.first.leaves).compiler().name
+        return _compilers(default if targets is None else targets, threads, bool(declared))
 
     def compiled(traced: Traced) -> tuple[Program, list[Array], dict[str, CompiledCode]]:
         weights = weights_of(traced, "export.save", name_of(f))
@@ -197,36 +196,28 @@ def save(
         return (
             program,
             weights,
-            {name: compilation.code_for(whole, x[0], ()) for name, x in compilers.items()},
+            {name: compilation.code_for(whole, x[0], ()) for name, x in compilers().items()},
         )
 
-    if declared:
-        compilers = _compilers("cpu" if targets is None else targets, threads, True)
-        found, codes, _ = covering.cover(f"export.save: {name_of(f)}", declared, trace, compiled)
-    else:
-        traced = trace()
-        targets = device_backend_for(inspected[0].leaves).compiler().name if targets is None else targets
-        compilers = _compilers(targets, threads, False)
-        program, weights, code = compiled(traced)
-        found, codes = [cases.Case(program, weights)], [code]
+    found, codes, _ = covering.cover(f"export.save: {name_of(f)}", declared, trace, compiled)
     encoder, table = Encoder(), WeightTable()
     entries: list[dict[str, Any]] = []
     tensors: dict[str, np.ndarray] = {}
-    counts = dict.fromkeys(compilers, 0)
+    counts = dict.fromkeys(compilers(), 0)
     with storing("export.save"):
-        for case, code in zip(found, codes):
+        for case, code in zip(found.all, codes):
             described: dict[str, Any] = {}
             numbers = table.numbers(case.weights, each=not entries)
             entries.append({"entry": encoder.program(case.program), "weights": numbers, "targets": described})
             for name, (layout, objects) in code.items():
-                described[name] = {"abi": container.ABI, **compilers[name][1], "objects": len(objects)}
+                described[name] = {"abi": container.ABI, **compilers()[name][1], "objects": len(objects)}
                 described[name] |= {"layout": encoder.value(layout), "first": counts[name]}
                 for n, data in enumerate(objects, counts[name]):
                     tensors[f"code/{name}/{n}"] = _as_tensor(data)
                 counts[name] += len(objects)
-    manifest = _manifest(f, inspected[0], len(found[0].weights), list(compilers))
+    manifest = _manifest(f, trace.first, len(found.all[0].weights), list(compilers()))
     if declared:
-        manifest["sizes"] = cases.describe(cases.Cases(found, declared.pattern), encoder, entries)
+        manifest["sizes"] = cases.describe(found, encoder, entries)
     first = entries[0]
     tensors.update(
         program_tensors(encoder, first["entry"], {} if declared else first["targets"], table.arrays)

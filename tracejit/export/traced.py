@@ -23,10 +23,8 @@ from tracejit.api.arguments import (
 from tracejit.api.autodiff.custom import custom_vjp
 from tracejit.api.autodiff.derivatives import vjp
 from tracejit.api.inspection import (
-    Inspected,
     ShapeDtypeStruct,
     stand_in,
-    trace_abstractly,
     typeof,
 )
 from tracejit.api.shared import Shared
@@ -207,12 +205,9 @@ class TracedFunction:
 
         finish = lambda traced: (eliminate_dead_code(traced.program), traced.captured, None)
         with outside_trace():
-            if declared := self.cases.declared:
-                first = self.cases.all[0]
-                start = Sizing(declared, declared.values_in(first.example))
-                made = covering.cover(f"export: {name}", start, trace, finish)[0]
-            else:
-                made = [Case(*finish(trace([x.shape for x in self.in_avals]))[:2])]
+            declared, first = self.cases.declared, self.cases.all[0]
+            start = Sizing(declared, declared.values_in(first.example)) if declared else None
+            made = covering.cover(f"export: {name}", start, trace, finish)[0]
         return dataclasses.replace(
             self,
             name=name,
@@ -221,7 +216,7 @@ class TracedFunction:
             in_avals=in_avals,
             out_tree=pytree.flatten((0,) * len(out_avals))[1],
             out_avals=out_avals,
-            cases=Cases(made, declared),
+            cases=made,
         )
 
     def portable_program(self, operation: str, case: Case) -> Program:
@@ -253,34 +248,25 @@ def tracer_of(
     function = functools.partial(f) if inspect.ismethod(f) else f
 
     def trace(*args: Any, **kwargs: Any) -> TracedFunction:
-        inspected: list[Inspected] = []  # the first trace
-
-        def trace_at(shapes: Sequence[Shape] = ()) -> Traced:
-            token = _exporting_for.set(chosen)
-            try:
-                made = trace_abstractly("export", function, args, kwargs, shapes=shapes)
-            finally:
-                _exporting_for.reset(token)
-            inspected[:] = inspected or [made]
-            return made.traced
+        tracing = covering.Tracing("export", function, args, kwargs)
 
         def finish(traced: Traced) -> tuple[Program, list[Array], None]:
             # Arrays of its own, which outlive a donation of those that the function captured.
             weights = list(map(copy.copy, saving.weights_of(traced, "export", name_of(f))))
-            if mesh_for(traced.program, [*weights, *inspected[0].leaves]):
+            if mesh_for(traced.program, [*weights, *tracing.first.leaves]):
                 problem = (
                     f"{name_of(f)} uses a mesh of several ranks, and an exported function runs in one process"
                 )
                 raise located(NotImplementedError, f"export: {problem}.")
             return eliminate_dead_code(traced.program), weights, None
 
-        if declared := covering.declared_sizes("export", f, args, kwargs):
-            found, _, results = covering.cover(f"export: {name_of(f)}", declared, trace_at, finish)
-            cases, shapes = Cases(found, declared.pattern), list(map(named, declared.pattern.shapes))
-        else:
-            cases = Cases([only := Case(*finish(trace_at())[:2])])
-            shapes, results = ([x.shape for x in types] for types in (only.types, only.program.output_types))
-        traced, static = inspected[0].traced, inspected[0].arguments.static
+        declared, token = covering.declared_sizes("export", f, args, kwargs), _exporting_for.set(chosen)
+        try:
+            cases, _, results = covering.cover(f"export: {name_of(f)}", declared, tracing, finish)
+        finally:
+            _exporting_for.reset(token)
+        shapes = map(named, (cases.declared or cases.all[0].pattern).shapes)
+        traced, static = tracing.first.traced, tracing.first.arguments.static
         kept = [n not in static for n in range(len(args))]
         dynamic = tuple(keep_where(args, kept)), {key: x for key, x in kwargs.items() if key not in static}
         in_tree = pytree.flatten(dynamic)[1]
@@ -291,7 +277,7 @@ def tracer_of(
             name_of(f),
             [name for name, is_kept in zip(positional_names(f), kept) if is_kept],
             in_tree,
-            tuple(typeof(stand_in(x)).update(shape=shape) for x, shape in zip(inspected[0].leaves, shapes)),
+            tuple(typeof(stand_in(x)).update(shape=shape) for x, shape in zip(tracing.first.leaves, shapes)),
             traced.structure,
             _result_types(traced, results),
             cases,

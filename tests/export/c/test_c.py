@@ -387,3 +387,43 @@ def test_a_failed_save_leaves_the_old_files(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="Pass the large ones as arguments"):
         save_c(tmp_path, lambda x: x * weights, 1.0, name="f")
     assert [path.read_bytes() for path in sorted(tmp_path.iterdir())] == old
+
+
+def test_dynamic_sizes(tmp_path):
+    weights = normal(3, 40)
+
+    @jit(dynamic_shapes={"x": "batch, 3", "picks": "2*pairs + 1"})
+    def predict(x, picks):
+        y = tnp.tanh(x @ weights)
+        y = y - y.max(0) if x.shape[0] % 2 else y - y.min(0)
+        return y[:100], (y @ y.T)[picks].sum()
+
+    saved = save_c(tmp_path, predict, normal(8, 3), np.zeros(5, np.int32))
+    sizes = [(1, 0), (2, 1), (300, 7), (5, 2), (101, 0), (100, 1)]
+    source = """
+    static void call(int64_t batch, int64_t pairs) {
+        size_t x_bytes = 4 * predict_length_of_x(batch, pairs);
+        size_t y_bytes = 4 * predict_length_of_result_0(batch, pairs);
+        float *x = fenced(x_bytes), *y = fenced(y_bytes), total;
+        int32_t *picks = fenced(8 * pairs + 4);
+        for (int64_t k = 0; k <= 2 * pairs; k++) picks[k] = k % batch;
+        REQUIRE(fread(x, 1, x_bytes, stdin) == x_bytes);
+        REQUIRE(predict(batch, pairs, x, picks, y, &total) == TRACEJIT_OK);
+        fwrite(y, 1, y_bytes, stdout);
+        fwrite(&total, 4, 1, stdout);
+        picks[0] = 999;
+        REQUIRE(predict(batch, pairs, x, picks, y, &total) == TRACEJIT_BAD_INDEX);
+    }
+    int main(void) {
+        CALLS
+        REQUIRE(strstr(predict_error(), "index 999 is out of bounds for axis 0 with size 100"));
+        REQUIRE(predict(0, 1, NULL, NULL, NULL, NULL) == TRACEJIT_BAD_SIZE);
+        REQUIRE(strstr(predict_error(), "no code for batch = 0, pairs = 1"));
+        REQUIRE(predict_length_of_x(-1, 1) == -1 && predict_length_of_x(INT64_MAX, 1) == -1);
+        REQUIRE(predict(INT32_MAX, 1, NULL, NULL, NULL, NULL) != TRACEJIT_OK);
+        return 0;
+    }""".replace("CALLS", "".join(f"call({n}, {m});" for n, m in sizes))
+    got = run(FENCED + source, saved, given=b"".join(normal(n, 3).tobytes() for n, _ in sizes))
+    expected = [predict(normal(n, 3), np.arange(2 * m + 1, dtype=np.int32) % n) for n, m in sizes]
+    flat = np.concatenate([np.ravel(x) for x in tree.leaves(expected)])
+    np.testing.assert_allclose(np.frombuffer(got, np.float32), flat, rtol=1e-5, atol=1e-5)

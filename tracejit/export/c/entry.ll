@@ -1,8 +1,8 @@
 ; Between a C program and compiled code: checking the pointers, the arena, and the limit on threads.
 ;
-; `c_entry.py` adds the public functions, `@host`, and the tables `@sizes`, `@names` and `@weight_table`.
-; The table of a call holds the weights, the arguments, the results and the arena, in that order.
-; Arguments and results are numbered together, from 0.
+; `entry.py` adds the public functions, the table `@names`, and `@run`, which calls a case's compiled code.
+; Arguments and results are numbered together, from 0. `given` has their addresses, and `sizes` has their
+; bytes and then the arena's.
 
 @spare_arena = internal global ptr null
 @thread_limit = internal global i64 0
@@ -66,7 +66,7 @@ done:
 }
 
 ; Whether a result, from the number `first` on, shares memory with the `size` bytes at `start`.
-define internal i1 @meets_result(ptr %given, i64 %first, ptr %start, i64 %size) {
+define internal i1 @meets_result(ptr %given, ptr %sizes, i64 %first, ptr %start, i64 %size) {
 entry:
   %end = getelementptr i8, ptr %start, i64 %size
   br label %next
@@ -77,7 +77,7 @@ next:
 compare:
   %place = getelementptr ptr, ptr %given, i64 %k
   %other = load ptr, ptr %place
-  %size_place = getelementptr i64, ptr @sizes, i64 %k
+  %size_place = getelementptr i64, ptr %sizes, i64 %k
   %other_size = load i64, ptr %size_place
   %other_end = getelementptr i8, ptr %other, i64 %other_size
   %starts_inside = icmp ult ptr %other, %end
@@ -98,7 +98,7 @@ define internal i32 @out_of_memory(i64 %size) {
 }
 
 ; Refuse bad pointers. An argument that a result would overwrite is replaced by a copy, noted in `copies`.
-define internal i32 @prepare(ptr %given, ptr %copies) {
+define internal i32 @prepare(ptr %given, ptr %sizes, ptr %copies) {
 entry:
   br label %next
 next:
@@ -109,7 +109,7 @@ next:
 look:
   %place = getelementptr ptr, ptr %given, i64 %k
   %start = load ptr, ptr %place
-  %size_place = getelementptr i64, ptr @sizes, i64 %k
+  %size_place = getelementptr i64, ptr %sizes, i64 %k
   %size = load i64, ptr %size_place
   %is_empty = icmp eq i64 %size, 0
   br i1 %is_empty, label %accept, label %check_null
@@ -118,7 +118,7 @@ check_null:
   br i1 %is_null, label %refuse, label %check_overlap
 check_overlap:
   %first = call i64 @llvm.umax.i64(i64 %following, i64 $ARGUMENTS)
-  %overlaps = call i1 @meets_result(ptr %given, i64 %first, ptr %start, i64 %size)
+  %overlaps = call i1 @meets_result(ptr %given, ptr %sizes, i64 %first, ptr %start, i64 %size)
   br i1 %overlaps, label %overlapping, label %accept
 overlapping:
   %is_argument = icmp ult i64 %k, $ARGUMENTS
@@ -149,33 +149,41 @@ sound:
 }
 
 ; One arena is kept between calls, since fresh memory costs a page fault every 4 KB. Calls that overlap get more.
-define internal i32 @compute(ptr %table) {
+; A block of memory starts with the size of the arena that it has room for.
+define internal i32 @compute(i64 %case, ptr %given, ptr %sizes, ptr %symbols) {
 entry:
   %context = alloca [$SLOTS x ptr]
+  %size_place = getelementptr i64, ptr %sizes, i64 $GIVEN
+  %size = load i64, ptr %size_place
   %spare = atomicrmw xchg ptr @spare_arena, ptr null acquire
   %no_spare = icmp eq ptr %spare, null
-  br i1 %no_spare, label %allocate, label %run
+  br i1 %no_spare, label %allocate, label %measure
+measure:
+  %room = load i64, ptr %spare
+  %fits = icmp ule i64 %size, %room
+  br i1 %fits, label %run, label %allocate
 allocate:
-  %fresh = call ptr @malloc(i64 $ARENA_BYTES)
+  call void @free(ptr %spare)
+  %padded = add i64 %size, 72
+  %fresh = call ptr @malloc(i64 %padded)
   %no_fresh = icmp eq ptr %fresh, null
-  br i1 %no_fresh, label %no_memory, label %run
+  br i1 %no_fresh, label %no_memory, label %record
 no_memory:
-  %refusal = call i32 @out_of_memory(i64 $ARENA_BYTES)
+  %refusal = call i32 @out_of_memory(i64 %padded)
   ret i32 %refusal
+record:
+  store i64 %size, ptr %fresh
+  br label %run
 run:
-  %memory = phi ptr [%spare, %entry], [%fresh, %allocate]
-  %raised = getelementptr i8, ptr %memory, i64 63
+  %memory = phi ptr [%spare, %measure], [%fresh, %record]
+  %raised = getelementptr i8, ptr %memory, i64 71
   %arena = call ptr @llvm.ptrmask.p0.i64(ptr %raised, i64 -64)
-  %arena_place = getelementptr ptr, ptr %table, i64 $ARENA_AT
-  store ptr %arena, ptr %arena_place
   store [$SLOTS x ptr] zeroinitializer, ptr %context
   %parallel_slot = getelementptr ptr, ptr %context, i64 $PARALLEL
   %poll_slot = getelementptr ptr, ptr %context, i64 $POLL
-  %host_slot = getelementptr ptr, ptr %context, i64 $HOST
   store ptr @start_parallel, ptr %parallel_slot
   store ptr @poll, ptr %poll_slot
-  store ptr @host, ptr %host_slot
-  call void $MAIN(ptr %table, ptr %context)
+  call void @run(i64 %case, ptr %given, ptr %symbols, ptr %arena, ptr %context)
   %failed = load i64, ptr %context
   %status = trunc i64 %failed to i32
   %other = atomicrmw xchg ptr @spare_arena, ptr %memory acq_rel
@@ -183,18 +191,15 @@ run:
   ret i32 %status
 }
 
-; `table` has the arguments and the results in their places.
-define internal i32 @invoke(ptr %table) {
+define internal i32 @invoke(i64 %case, ptr %given, ptr %sizes, ptr %symbols) {
 entry:
   %copies = alloca [$ARGUMENTS x ptr]
   call void @llvm.memset.p0.i64(ptr %copies, i8 0, i64 $ARGUMENT_TABLE_BYTES, i1 false)
-  call void @llvm.memcpy.p0.p0.i64(ptr %table, ptr @weight_table, i64 $WEIGHT_TABLE_BYTES, i1 false)
-  %given = getelementptr i8, ptr %table, i64 $WEIGHT_TABLE_BYTES
-  %refusal = call i32 @prepare(ptr %given, ptr %copies)
+  %refusal = call i32 @prepare(ptr %given, ptr %sizes, ptr %copies)
   %is_sound = icmp eq i32 %refusal, 0
   br i1 %is_sound, label %run, label %clean_up
 run:
-  %outcome = call i32 @compute(ptr %table)
+  %outcome = call i32 @compute(i64 %case, ptr %given, ptr %sizes, ptr %symbols)
   br label %clean_up
 clean_up:
   %status = phi i32 [%refusal, %entry], [%outcome, %run]

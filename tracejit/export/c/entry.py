@@ -12,13 +12,17 @@ import numpy as np
 
 from tracejit.export.c.failures import Failure, failure_of
 from tracejit.export.c.interface import Parameter, Status
-from tracejit.export.c.weights import SECTION, EmbeddedWeights
+from tracejit.export.c.selection import select_function
+from tracejit.export.c.weights import SECTION
+from tracejit.export.cases import Cases
 from tracejit.lower_mlir.cpu.pipeline import CpuLowered
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.buffers import ALIGNMENT
 from tracejit.runtime.native import context
 from tracejit.runtime.native.support import runtime_source
 from tracejit.runtime.native.target import Target
+from tracejit.trace import dtypes
+from tracejit.trace.lists import split_list
 
 _LINUX_MONOTONIC_CLOCK = 1
 _NUMBER_CHARACTERS = 24
@@ -54,15 +58,15 @@ def _for_printf(value: str, dtype: np.dtype) -> tuple[str, str]:
     return wide, f"{'bitcast' if dtype.itemsize == 8 else operation} {_scalar(dtype)} {value} to {wide}"
 
 
-def _host(failures: Sequence[Failure], message_bytes: int) -> Iterator[str]:
+def _host(case: int, failures: Sequence[Failure], message_bytes: int) -> Iterator[str]:
     """In place of a call into Python that raises. Checks always run in the calling thread."""
-    yield from (_text(f"failure{n}", failure.format) for n, failure in enumerate(failures))
+    yield from (_text(f"failure{case}_{n}", failure.format) for n, failure in enumerate(failures))
     cases = " ".join(f"i64 {n}, label %check{n}" for n in range(len(failures)))
-    yield "define internal void @host(ptr %context, i64 %number, ptr %addresses) {"
+    yield f"define internal void @host{case}(ptr %context, i64 %number, ptr %addresses) {{"
     yield f"switch i64 %number, label %none [{cases}]\nnone:\nunreachable"
     for n, failure in enumerate(failures):
         yield f"check{n}:"
-        arguments = f"ptr @message, i64 {message_bytes}, ptr @failure{n}"
+        arguments = f"ptr @message, i64 {message_bytes}, ptr @failure{case}_{n}"
         for k, (operand, dtype) in enumerate(failure.values):
             value = f"%value{n}.{k}"
             wide, conversion = _for_printf(value, dtype)
@@ -76,28 +80,75 @@ def _host(failures: Sequence[Failure], message_bytes: int) -> Iterator[str]:
     yield "}"
 
 
-def _data(name: str, parameters: Sequence[Parameter], weights: EmbeddedWeights) -> Iterator[str]:
+def _data(name: str, parameters: Sequence[Parameter], sizes: Sequence[Parameter]) -> Iterator[str]:
+    shown = ", ".join(f"{x.identifier} = %lld" for x in sizes)
+    yield _text("bad_size_text", f"{name}: it has no code for {shown}.")
     yield _text("null_text", f"{name}: %s is NULL.")
     yield _text("overlap_text", f"{name}: %s overlaps a later result. Give each result its own memory.")
     yield _text("no_memory_text", f"{name}: cannot allocate %llu bytes.")
     yield from (_text(f"name{n}", x.identifier) for n, x in enumerate(parameters))
     yield _table("names", "ptr", [f"@name{n}" for n in range(len(parameters))])
-    yield _table("sizes", "i64", [x.type.nbytes for x in parameters])
     yield f'@weights = private constant i8 1, section "{SECTION}", align {ALIGNMENT}'
-    places = [f"getelementptr (i8, ptr @weights, i64 {offset})" for offset in weights.offsets]
-    yield _table("weight_table", "ptr", places)
 
 
-def _public(name: str, parameters: Sequence[Parameter], first: int, own: str) -> Iterator[str]:
+def _run(cases: Cases, offsets: Sequence[Sequence[int]], code: str) -> Iterator[str]:
+    """A case's table holds its weights, the arguments, its symbols if any, the results and the arena."""
+    yield "define internal void @run(i64 %case, ptr %given, ptr %symbols, ptr %arena, ptr %context) {"
+    longest = max(len(case.program.inputs) + len(case.program.outputs) for case in cases.all)
+    yield f"%table = alloca [{longest + 2} x ptr]"
+    yield from (f"%held_{x} = alloca ptr\nstore ptr %{x}, ptr %held_{x}" for x in ("symbols", "arena"))
+    yield f"%host = getelementptr ptr, ptr %context, i64 {context.HOST}"
+    labels = " ".join(f"i64 {n}, label %case{n}" for n in range(len(cases.all)))
+    yield f"switch i64 %case, label %none [{labels}]\nnone:\nunreachable"
+    for n, (case, places) in enumerate(zip(cases.all, offsets)):
+        arguments, results = 8 * len(case.types), 8 * len(case.program.outputs)
+        yield f"case{n}:\nstore ptr @host{n}, ptr %host"
+        parts = [(f"@weight_table{n}", 0, 8 * len(places)), ("%given", 0, arguments)]
+        parts += [("%held_symbols", 0, 8)] * bool(case.scope.symbols)
+        parts += [("%given", arguments, results), ("%held_arena", 0, 8)]
+        at = 0
+        for k, (source, start, size) in enumerate(parts):
+            to, start_at = f"%to{n}.{k}", f"%from{n}.{k}"
+            yield f"{to} = getelementptr i8, ptr %table, i64 {at}"
+            yield f"{start_at} = getelementptr i8, ptr {source}, i64 {start}"
+            yield f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {start_at}, i64 {size}, i1 false)"
+            at += size
+        yield f"call void @{code}{n}.main(ptr %table, ptr %context)\nret void"
+    yield "}"
+    for n, places in enumerate(offsets):
+        yield _table(
+            f"weight_table{n}", "ptr", [f"getelementptr (i8, ptr @weights, i64 {x})" for x in places]
+        )
+
+
+def _public(
+    name: str, sizes: int, parameters: Sequence[Parameter], own: str, message_bytes: int
+) -> Iterator[str]:
+    declared = [f"i64 %size{n}" for n in range(sizes)]
+    selecting = f"""%symbols = alloca [{sizes + 1} x i64]
+%bytes = alloca [{len(parameters) + 1} x i64]
+%case = call i64 @{own}select({", ".join([*declared, "ptr %symbols", "ptr %bytes"])})
+%is_none = icmp slt i64 %case, 0"""
     types = [_scalar(x.type.dtype) if x.by_value else "ptr" for x in parameters]
-    yield f"define i32 @{name}({', '.join(f'{type} %given{n}' for n, type in enumerate(types))}) uwtable {{"
-    yield f"%table = alloca [{first + len(parameters) + 1} x ptr]"
+    given = [f"{type} %given{n}" for n, type in enumerate(types)]
+    yield f"define i32 @{name}({', '.join(declared + given)}) uwtable {{"
+    yield f"%table = alloca [{len(parameters) + 1} x ptr]"
     for n, type in enumerate(types):
         if type != "ptr":
             yield f"%held{n} = alloca {type}\nstore {type} %given{n}, ptr %held{n}"
-        yield f"%place{n} = getelementptr ptr, ptr %table, i64 {first + n}"
+        yield f"%place{n} = getelementptr ptr, ptr %table, i64 {n}"
         yield f"store ptr %{'given' if type == 'ptr' else 'held'}{n}, ptr %place{n}"
-    yield f"%status = call i32 @{own}invoke(ptr %table)\nret i32 %status\n}}"
+    yield f"{selecting}\nbr i1 %is_none, label %refuse, label %run\nrefuse:"
+    text = ", ".join([f"ptr @{own}message, i64 {message_bytes}, ptr @{own}bad_size_text", *declared])
+    yield f"call i32 (ptr, i64, ptr, ...) @snprintf({text})\nret i32 {Status.BAD_SIZE.value}\nrun:"
+    yield f"%status = call i32 @{own}invoke(i64 %case, ptr %table, ptr %bytes, ptr %symbols)"
+    yield "ret i32 %status\n}"
+    for n, x in enumerate(parameters):
+        if x.dynamic_shape:
+            yield f"define i64 @{name}_length_of_{x.identifier}({', '.join(declared)}) {{\n{selecting}"
+            yield f"%place = getelementptr i64, ptr %bytes, i64 {n}\n%size = load i64, ptr %place"
+            yield f"%length = sdiv i64 %size, {dtypes.PART.get(x.type.dtype, x.type.dtype).itemsize}"
+            yield "%answer = select i1 %is_none, i64 -1, i64 %length\nret i64 %answer\n}"
     yield f"@{name}_error = alias ptr (), ptr @{own}last_message"
     yield f"@{name}_set_threads = alias i32 (i32), ptr @{own}set_threads"
     yield f"@{name}_release = alias void (), ptr @{own}release_memory"
@@ -129,28 +180,44 @@ def _declared_once(text: str) -> str:
     return "\n".join([pattern.sub("", text), *declarations.values()])
 
 
+def _internal(mlir: str, prefix: str, case: int) -> str:
+    """A case's functions and the aliases of their locations, under names that no other case has."""
+    aliases = set(re.findall(r"(?m)^#(\w+) =", mlir))
+    mlir = re.sub(r"#(\w+)", lambda found: found[0] + f"_case{case}" * (found[1] in aliases), mlir)
+    return mlir.replace("llvm.func @", "llvm.func internal @").replace("@", f"@{prefix}{case}.")
+
+
 def llvm_module(
-    name: str, lowered: CpuLowered, parameters: Sequence[Parameter], weights: EmbeddedWeights
+    name: str,
+    cases: Cases,
+    lowered: Sequence[CpuLowered],
+    every: Sequence[Parameter],
+    offsets: Sequence[Sequence[int]],
 ) -> str:
+    """`every` starts with the dynamic sizes. `offsets` are those of each case's weights in their section."""
     code, own = f"tracejit.{name}.", f"tracejit.{name}.entry."
-    kernels = to_llvm_ir(lowered.mlir.replace("llvm.func @", "llvm.func internal @").replace("@", f"@{code}"))
-    failures = list(map(failure_of, lowered.layout.hosts))
-    lengths = [len(_bytes(x.format)) + _NUMBER_CHARACTERS * len(x.values) for x in failures]
-    message_bytes = max([*lengths, 100 + len(name) + max((len(x.identifier) for x in parameters), default=0)])
-    first, arguments = len(weights.offsets), sum(not x.is_result for x in parameters)
+    sizes, parameters = split_list(every, len(cases.declared.scope.symbols) if cases.declared else 0)
+    kernels = to_llvm_ir("\n".join(_internal(x.mlir, code, n) for n, x in enumerate(lowered)))
+    failures = [list(map(failure_of, x.layout.hosts)) for x in lowered]
+    lengths = [
+        len(_bytes(x.format)) + _NUMBER_CHARACTERS * len(x.values) for found in failures for x in found
+    ]
+    lengths += [100 + len(name) + len(x.identifier) for x in parameters]
+    message_bytes = max(
+        [*lengths, 100 + len(name) + sum(len(x.identifier) + _NUMBER_CHARACTERS for x in sizes)]
+    )
+    arguments = sum(not x.is_result for x in parameters)
     entry = string.Template(pathlib.Path(__file__).with_name("entry.ll").read_text()).substitute(
         vars(context) | {status.name: status.value for status in Status},
-        ARENA_AT=first + len(parameters),
-        ARENA_BYTES=min(lowered.layout.arena_bytes + ALIGNMENT, 2**63 - 1),
         ARGUMENTS=arguments,
         ARGUMENT_TABLE_BYTES=8 * arguments,
-        COMPILED_THREADS=lowered.target.threads,
+        COMPILED_THREADS=lowered[0].target.threads,
         GIVEN=len(parameters),
-        MAIN=f"@{code}main",
         MESSAGE_BYTES=message_bytes,
-        WEIGHT_TABLE_BYTES=8 * first,
     )
-    pool, state = _pool(lowered.target)
-    runtime = "\n".join([pool, entry, *_host(failures, message_bytes), *_data(name, parameters, weights)])
-    parts = [kernels, _renamed(runtime, own, state), *_public(name, parameters, first, own)]
-    return _declared_once("\n".join(parts))
+    pool, state = _pool(lowered[0].target)
+    runtime = [pool, entry, *_data(name, parameters, sizes), *_run(cases, offsets, code)]
+    runtime += select_function(cases, [x.layout.arena_bytes for x in lowered])
+    runtime += [line for n, x in enumerate(failures) for line in _host(n, x, message_bytes)]
+    public = _public(name, len(sizes), parameters, own, message_bytes)
+    return _declared_once("\n".join([kernels, _renamed("\n".join(runtime), own, state), *public]))

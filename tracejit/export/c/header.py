@@ -30,6 +30,7 @@ _MEANINGS = {
     Status.FAILED_CHECK: "Another check failed, such as a debug.check.",
     Status.NO_MEMORY: "Working memory could not be allocated.",
     Status.BAD_POINTER: "A pointer was NULL, or two results overlap.",
+    Status.BAD_SIZE: "There is no code for the given dynamic sizes.",
 }
 _INSTRUCTIONS = {
     "x86-64-v3": "x86-64 with AVX2, FMA, F16C and BMI2 (the level x86-64-v3)",
@@ -61,7 +62,8 @@ def _declaration(parameter: Parameter) -> str:
 
 
 def _description(parameter: Parameter) -> str:
-    dtype, shape = parameter.type.dtype.name, "".join(f"[{size}]" for size in parameter.type.shape)
+    dtype = parameter.type.dtype.name
+    shape = "".join(f"[{size!r}]" for size in parameter.dynamic_shape or parameter.type.shape)
     origin = "" if parameter.path == parameter.identifier else f": {_in_comment(parameter.path)}"
     return f"{'out' if parameter.is_result else 'in '} {dtype}{shape}{_NOTES.get(dtype, '')}{origin}"
 
@@ -86,17 +88,28 @@ def header(
     target: Target,
     weight_bytes: int,
     arena_bytes: int,
+    sizes: int,
 ) -> str:
+    """The first `sizes` parameters are dynamic sizes."""
+    heap = "heap that depends on its sizes" if sizes else f"{arena_bytes:,} bytes of heap"
+    declared = ", ".join(map(_declaration, parameters[:sizes]))
+    functions = "".join(
+        f"int64_t {name}_length_of_{x.identifier}({declared});\n" for x in parameters if x.dynamic_shape
+    )
+    if functions:
+        comment = "/* How many elements the dynamic arrays must have, or -1 for sizes with no code. */"
+        functions = f"{comment}\n{functions}\n"
     needs = f"It needs Linux on {_instructions(target)}. The processor is not checked when it runs."
     needs = "\n * ".join(textwrap.wrap(needs, 96))
     statuses = "".join(
-        f"#define TRACEJIT_{status.name:12} {status.value} /* {meaning} */\n"
+        f"#ifndef TRACEJIT_{status.name}\n"
+        f"#define TRACEJIT_{status.name} {status.value} /* {meaning} */\n#endif\n"
         for status, meaning in _MEANINGS.items()
     )
     lengths = "".join(
         f"#define {name.upper()}_{x.identifier.upper()}_LENGTH {_length(x)}\n"
         for x in parameters
-        if not x.by_value
+        if not x.by_value and not x.dynamic_shape
     )
     return f"""\
 /* The Python function {_in_comment(python_name)}, compiled by tracejit.
@@ -104,7 +117,7 @@ def header(
  *     cc program.c {name}.o -lm -pthread
  *
  * {needs}
- * The object holds {weight_bytes:,} bytes of captured arrays, and a call uses {arena_bytes:,} bytes of heap.
+ * The object holds {weight_bytes:,} bytes of captured arrays, and a call uses {heap}.
  */
 #ifndef TRACEJIT_{name}_H
 #define TRACEJIT_{name}_H
@@ -112,16 +125,14 @@ def header(
 #include <stdbool.h>
 #include <stdint.h>
 
-#ifndef TRACEJIT_OK
-{statuses}#endif
-
+{statuses}
 /* How many elements of its C type each pointer must have. */
 {lengths}
 #ifdef __cplusplus
 extern "C" {{
 #endif
 
-/* Returns TRACEJIT_OK or another status, after which the results hold nothing of use.
+{functions}/* Returns TRACEJIT_OK or another status, after which the results hold nothing of use.
  *
  * Arrays are contiguous and in row-major order, and need no more alignment than their C type. A result
  * may overlap an argument, at the cost of a copy. Threads may call it at once, and so may a forked child.

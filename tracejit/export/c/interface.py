@@ -35,6 +35,7 @@ class Status(enum.IntEnum):
     FAILED_CHECK = 2
     NO_MEMORY = 3
     BAD_POINTER = 4
+    BAD_SIZE = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Parameter:
     """What Python calls it, such as `params['w']`."""
     type: ArrayType
     is_result: bool
+    dynamic_shape: tuple[Any, ...] = ()
+    """Its shape in the names of dynamic sizes, if it depends on them."""
 
     @property
     def by_value(self) -> bool:
