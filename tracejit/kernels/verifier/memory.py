@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
+from tracejit.kernels.ir.index import round_up
 from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
 from tracejit.kernels.ir.printing import Printable
 from tracejit.kernels.ir.steps import Branch, Buffer, Kernel, Load, Loop, Step, StepBlock, StoreMode
 from tracejit.kernels.verifier.structure import MalformedError, check_step
 from tracejit.runtime.buffers import ALIGNMENT
 from tracejit.trace.sizes import divides, known_at_most
+
+
+def _ends_by(storage: Storage, offset: int) -> bool:
+    """With dynamic sizes, it may be provable only for the end that the planner rounded up."""
+    ends = storage.nbytes, round_up(storage.nbytes, ALIGNMENT)
+    return any(known_at_most(storage.place + nbytes, offset) for nbytes in ends)
 
 
 def check_plan(plan: BufferPlan, donated: Collection[int] = ()) -> None:
@@ -79,12 +86,14 @@ class _AbstractRun:
             lost = [
                 x
                 for x in lost
-                if not (known_at_most(end, x.place) or known_at_most(x.place + x.nbytes, start))
-                and self.arenas[x] is arena
+                if not (_ends_by(storage, x.place) or _ends_by(x, start)) and self.arenas[x] is arena
             ]
             if not divides(ALIGNMENT, start):
                 raise self.fail(buffer, f"is not aligned to {ALIGNMENT} bytes")
-        if not (known_at_most(0, start) and known_at_most(end, room)):
+        if not (
+            known_at_most(0, start)
+            and (known_at_most(end, room) or (storage.kind is Memory.ARENA and _ends_by(storage, room)))
+        ):
             raise self.fail(buffer, f"is outside the {room} bytes that are allocated")
         for other in lost:
             if other in self.pinned:
