@@ -35,6 +35,10 @@ def test_random_program_with_dynamic_sizes(seed):
     assert sizes.check(seed, shrink=seed >= 10) == {"dynamic"}
 
 
+def test_dynamic_buffers_whose_sizes_are_rounded_up():
+    assert sizes.check(2484) == {"dynamic"}
+
+
 @pytest.mark.parametrize(
     ("seed", "dtype", "right", "wrong"),
     [(253, dtypes.INT32, ops.FLOOR_DIVIDE, ops.DIV), (510, dtypes.FLOAT64, ops.REMAINDER, ops.REM)],
