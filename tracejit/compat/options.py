@@ -213,6 +213,8 @@ class Options:
         from absl import flags
 
         class OptionFlag(flags.Flag):
+            present: int
+
             def parse(flag, argument: Any) -> None:
                 self.update(flag.name, argument)
                 flag.value, flag.present = self.read(flag.name), flag.present + 1
