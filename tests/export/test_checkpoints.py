@@ -271,7 +271,7 @@ def test_a_failed_save_leaves_only_the_old_file(has_unnamed_files, path, monkeyp
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGINT))
+        patch.setattr(os, "fsync", lambda descriptor: signal.default_int_handler(signal.SIGINT, None))
         save_tree(path, np.ones(3))
     assert load_tree(path) == [1, 2] and list(path.parent.iterdir()) == [path]
     save_tree(path, 3)
