@@ -103,4 +103,4 @@ if __name__ == "__main__":
     for name, check in list(globals().items()):
         if name.startswith("check_"):
             check()
-    print("passed on", jax.Array.__module__.partition(".")[0])
+    print("passed on " + jax.Array.__module__.partition(".")[0])  # one write, which ranks cannot interleave
