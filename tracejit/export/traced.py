@@ -121,7 +121,8 @@ class TracedFunction:
             return as_library(self._bind)
 
         def pull_back(primals: Sequence[Array], cotangents: Sequence[Any]) -> tuple[Array | None, ...]:
-            types = self.cases.for_call(primals)[0].output_types
+            results = zip(backward.in_avals[len(primals) :], self.cases.for_call(primals)[0].output_types)
+            types = [x.update(shape=y.shape).type for x, y in results]
             given = [y if is_float(type) else zeros(type) for y, type in zip(cotangents, types)]
             return tuple(x if is_float(x) else None for x in backward.apply(*primals, *given))
 
