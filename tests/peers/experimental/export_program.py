@@ -125,8 +125,8 @@ if ON_TRACEJIT:
         assert load_tree(sys.argv[1], like).sharding == divided.sharding
     assert jax.vmap(cube)(x).tolist() == [7, 56]
     assert not again(export.export(jax.jit(lambda x: x))(1.0)).call(1.0).weak_type
-    with raises(NotImplementedError, "fixed sizes", "shape=(b,)"):
-        export.export(jax.jit(jnp.cos))(specs[0])
+    with raises(NotImplementedError, "the symbolic size b is an argument"):
+        export.export(jax.jit(jnp.ones, static_argnums=0))(batch)
     with raises(NotImplementedError, "makes no StableHLO"):
         loaded.mlir_module()
     assert not hasattr(loaded, "mlir_module_serialized")
