@@ -323,6 +323,31 @@ def check_a_donation_that_no_result_can_use_leaves_the_array():
     np.testing.assert_array_equal(x, X)
 
 
+FACTORS = {}
+
+
+def check_rules_see_what_they_read_now():
+    """JAX keeps what each rule read at first."""
+    if jax.__spec__.origin != "tracejit":
+        return
+    scale = core.Primitive("scale")
+    scale.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(scale, mlir.lower_fun(lambda x: x * FACTORS["lowering"], multiple_results=False))
+    ad.primitive_jvps[scale] = lambda xs, ts: (scale.bind(*xs), ts[0] * FACTORS["jvp"])
+    batching.primitive_batchers[scale] = lambda xs, axes: (xs[0] * FACTORS["batch"], axes[0])
+    inner = jax.jit(lambda x: scale.bind(x))
+    functions = {
+        "lowering": [inner, jax.jit(lambda x: inner(x) + 0)],
+        "jvp": [jax.jit(jax.grad(lambda x: inner(x).sum())), jax.grad(lambda x: inner(x).sum())],
+        "batch": [jax.jit(jax.vmap(inner)), jax.vmap(inner)],
+    }
+    FACTORS.update(dict.fromkeys(functions, 2.0))
+    for rule, calls in functions.items():
+        for FACTORS[rule] in (2.0, 3.0, 4.0):
+            for call in calls * 3:
+                np.testing.assert_array_equal(call(jnp.ones(2)), [FACTORS[rule]] * 2)
+
+
 if __name__ == "__main__":
     for name, check in list(globals().items()):
         if name.startswith("check_"):

@@ -80,14 +80,22 @@ class Guard:
 class Guards:
     def __init__(self, guards: list[Guard], deferred: Sequence[list[Guards]] = ()) -> None:
         self.guards, self.deferred = guards, deferred
-        """For each derivative rule that is traced only when it is needed, its guards once it has been."""
+        """For each rule that is traced only when it is needed, its guards once it has been."""
         self.speculative: set[int] = set()
         """Those on what the trace may not have read."""
         self.volatile: set[int] = set()
         """Those that have been seen to read another object, and yet may hold."""
+        self.is_lowering = False
+        """They are those of a rule that compiling traced, on which every call's result depends."""
+
+    def of_lowerings(self) -> list[Guards]:
+        """Those of the deferred guards, at any depth, that a call must check even outside a transform."""
+        rules = [guards for traced in self.deferred for guards in traced]
+        found = [x for guards in rules for x in [guards] * guards.is_lowering + guards.of_lowerings()]
+        return list(dict.fromkeys(x for x in found if x.guards))
 
     def deferred_hold(self) -> bool:
-        """Whether the derivative rules' guards hold. Only a call under a transform needs to check them."""
+        """Whether the guards of the rules that were traced late hold."""
         for guards in (guards for traced in self.deferred for guards in traced):
             if (values := guards.check(())) is None or not guards.deferred_hold():
                 return False

@@ -101,7 +101,7 @@ def record_reads(
     return traced, reading
 
 
-def with_deferred_guards(trace: Callable[..., Traced]) -> Callable[..., Traced]:
+def with_deferred_guards(trace: Callable[..., Traced], is_lowering: bool = False) -> Callable[..., Traced]:
     """For a rule that may be traced after the current trace has ended and been cached."""
     if thread.record is None:
         return trace
@@ -110,6 +110,7 @@ def with_deferred_guards(trace: Callable[..., Traced]) -> Callable[..., Traced]:
 
     def recorded(*args: Any) -> Traced:
         traced, reading = record_reads(lambda: trace(*args), None, (), ())
+        reading.guards.is_lowering = is_lowering
         traced_guards.append(reading.guards)
         return traced
 

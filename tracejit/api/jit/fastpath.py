@@ -237,6 +237,8 @@ def write_fast_path(
     for value, structure, name in zip(example, arguments.children(), ("args", "kwargs")):
         leaves += writer.unpack(value, structure, name, static)
     names = [*map(writer.static.__getitem__, static), *writer.static_data, *writer.keys]
+    for late in guards.of_lowerings():
+        writer.check(late, late.check(()), (), ())
     leaves[:0] = writer.check(guards, guards.check(roots), names, captured)
     operands = "".join(f"{leaf}, " for leaf in leaves)
     packed = writer.pack(results, (f"results[{number}]" for number in itertools.count()))

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.api.arguments import as_arrays
-from tracejit.api.tracing import Spec, spec_of, trace_function, with_weakness
+from tracejit.api.tracing import Spec, Traced, spec_of, trace_function, with_weakness
 from tracejit.compat.interpreters.avals import UndefinedPrimal, Zero, aval_of, spec_of_aval
 from tracejit.extend.application import Application
+from tracejit.guards.recording import with_deferred_guards
 from tracejit.primitives.views import move_axis
 from tracejit.trace.array import Array
 from tracejit.trace.boundary import as_library, call_user, public_methods
@@ -125,6 +126,8 @@ class JaxApplication(Application):
             raise located(ValueError, f"the abstract evaluation of {primitive} {problem}.")
         self.results = list(map(spec_of_aval, self._listed(avals)))
         self.effects = CALLS_PYTHON if effects else 0
+        self._trace_rule = with_deferred_guards(self._trace)
+        self._trace_lowering = with_deferred_guards(self._trace, is_lowering=True)
         super().__init__(primitive.name, [x for x, _ in operands], [y for y, _ in self.results])
 
     def _call(self, rule: Rule, *args: Any) -> Any:
@@ -138,9 +141,12 @@ class JaxApplication(Application):
             raise located(NotImplementedError, f"{what} rule for '{self.name}' not implemented.")
         return table[self.primitive]
 
-    def _program(self, role: str, function: Rule, specs: Sequence[Spec]) -> Program:
+    def _trace(self, role: str, function: Rule, specs: Sequence[Spec]) -> Traced:
         with outside_trace():
-            traced = trace_function(f"the {role} of {self.name}", function, specs, as_written=True)
+            return trace_function(f"the {role} of {self.name}", function, specs, as_written=True)
+
+    def _program(self, role: str, function: Rule, specs: Sequence[Spec]) -> Program:
+        traced = (self._trace_lowering if role == "lowering" else self._trace_rule)(role, function, specs)
         return with_constants(traced.program, traced.captured)
 
     def _tangents(self, role: str, values: Sequence[Any], specs: Sequence[Spec]) -> list[Array]:
