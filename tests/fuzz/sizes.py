@@ -261,21 +261,21 @@ def _check_exported(compiled, trials, expected):
         trial.require(got, wanted, f"exported, at {[x.shape for x in trial.values]}", None)
 
 
-def check(seed, shrink=False):
+def check(seed, shrink=False, device="cpu"):
     """Raise if this seed's program is wrong. It gives {"dynamic"} if a compilation served several sizes."""
     rng, data = random.Random(seed), np.random.default_rng(seed)
     (function, shapes), dtype = build(seed), rng.choice([np.float32, np.float64])
     trials = []
     for _ in range(4):
         if (actual := _sizes(rng, function, shapes)) is None:
-            return check(seed + 10**9, shrink)
+            return check(seed + 10**9, shrink, device)
         values = [data.standard_normal(shape).astype(dtype) for shape in actual]
         trials.append(Trial(function, values, data.integers(0, 1000, 11), True, False))
     expected = [trial.interpreted() for trial in trials]
     compiled = tracejit.jit(function, dynamic_shapes={0: [", ".join(map(str, names)) for names in shapes]})
     bits, threads = rng.choice(["native", "native", 128, 256]), rng.randint(1, 3)
     with (
-        tracejit.config.override(check_ir=True, device="cpu", vector_bits=bits, num_threads=threads),
+        tracejit.config.override(check_ir=True, device=device, vector_bits=bits, num_threads=threads),
         thresholds.shrunk(seed) if shrink else contextlib.nullcontext(),
         guard_pages(rng.choice(["start", "end"])) as runs,
         mock.patch.object(CompileHistory, "log") as log,
@@ -283,9 +283,12 @@ def check(seed, shrink=False):
         for trial, wanted in zip(trials, expected):
             got = [y.to_numpy() for y in compiled(list(map(copy_from_numpy, trial.values)), trial.numbers)]
             trial.require(got, wanted, f"at {[x.shape for x in trial.values]}", None)
-            assert all(np.array_equal(bytes_of(x), bytes_of(y)) for x, y in zip(runs[-1], got, strict=True))
+            if device == "cpu":  # the simulator checks each access itself
+                assert all(
+                    np.array_equal(bytes_of(x), bytes_of(y)) for x, y in zip(runs[-1], got, strict=True)
+                )
         compilations = jitted_functions[compiled]().history.count
-    if seed % 20 == 19:
+    if seed % 20 == 19 and device == "cpu":
         _check_exported(compiled, trials, expected)
     assert not [call for call in log.call_args_list if "a dynamic size gave" in call.args[0]], (
         log.call_args_list

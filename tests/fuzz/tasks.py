@@ -25,7 +25,7 @@ def perform(device, shrink, task):
     if task.kind == "program":
         return checks.check(task.seed, device, shrink)
     if task.kind == "dynamic program":
-        return sizes.check(task.seed, shrink)
+        return sizes.check(task.seed, shrink, device)
     from tests.fuzz import damage
 
     damage.check(task.seed)

@@ -35,6 +35,11 @@ def test_random_program_with_dynamic_sizes(seed):
     assert sizes.check(seed, shrink=seed >= 10) == {"dynamic"}
 
 
+@pytest.mark.parametrize("seed", [1, 3, 6, 9])
+def test_random_program_with_dynamic_sizes_on_a_gpu(seed):
+    assert sizes.check(seed, shrink=seed > 5, device="gpu-sim") == {"dynamic"}
+
+
 def test_dynamic_buffers_whose_sizes_are_rounded_up():
     assert sizes.check(2484) == {"dynamic"}
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracejit.execution import backends, caches, device_transfers
-from tracejit.execution.backends import cpu, distributed
+from tracejit.execution.backends import any_size, cpu, distributed
 from tracejit.execution.backends.distributed import RanksBackend
 from tracejit.execution.backends.interface import Backend, Donated, Invoke, Run
 from tracejit.execution.debugging import nans
@@ -22,6 +22,7 @@ from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
+from tracejit.trace.sizes.scopes import SizeScope
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.types import ArrayType
 from tracejit.transforms.caching import clear_rewrites
@@ -68,8 +69,11 @@ class _Routed:
         self.signature = list(zip(program.input_types, weak_inputs))
         self.compiled: dict[Backend, Run] = {}
 
+    def accepts(self, args: Sequence[Any]) -> bool:
+        return [(x.type, x.weakness) if isinstance(x, Concrete) else None for x in args] == self.signature
+
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
-        if [(x.type, x.weakness) if isinstance(x, Concrete) else None for x in args] != self.signature:
+        if not self.accepts(args):
             return None
         backend = backend_for(self.program, args)  # this may raise, and must not delete anything
         if self.strict:
@@ -89,6 +93,22 @@ class _Routed:
         if (run := self.compiled.get(backend)) is None:
             run = self.compiled[backend] = backend.compile(self.program, self.overwritten)
         return run(args)
+
+
+class _RoutedAnySize(_Routed):
+    """A Program with dynamic sizes. Compiling may ask about them, so it is done at once, for one device."""
+
+    def compile_for(self, backend: Backend, scope: SizeScope) -> _RoutedAnySize:
+        self.compiled[backend] = backend.compile(self.program, self.overwritten)
+        self.solve = any_size.solver_for(self.program.input_types, scope)
+        return self
+
+    def accepts(self, args: Sequence[Any]) -> bool:
+        return (
+            [x.weakness if isinstance(x, Concrete) else None for x in args] == [x for _, x in self.signature]
+            and self.solve([x.type for x in args]) is not None
+            and backend_for(self.program, args) in self.compiled
+        )
 
 
 class _Debugged(_Routed):
@@ -113,11 +133,15 @@ def bind(
     weak_outputs: Sequence[Weakness],
     donated: Sequence[int] = (),
     lent: Sequence[int] = (),
+    home: Backend | None = None,
 ) -> Invoke:
-    """The compiled Program, for arrays that are `plain` or not.
+    """The compiled Program, for arrays that are `plain` or not. With dynamic sizes, the others need a `home`.
 
     A `lent` array is overwritten as a donated one is, but is never marked as deleted.
     """
+    if home is not None and not plain and (scope := any_size.scope_of(program)):
+        routed = _RoutedAnySize(program, weak_inputs, weak_outputs, donated, lent, config.strict_mode)
+        return routed.compile_for(home, scope)
     if is_debugging() or not plain or distributed.mesh_for(program, ()) or has_nominal_results(program, ()):
         kind = _Debugged if is_debugging() else _Routed
         return kind(program, weak_inputs, weak_outputs, donated, lent, config.strict_mode)

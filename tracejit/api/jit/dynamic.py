@@ -12,14 +12,15 @@ from tracejit.api.arguments import Function
 from tracejit.api.jit import stateful
 from tracejit.api.jit.declared_shapes import DeclaredShapes, ObservedShapes
 from tracejit.api.jit.jitted import CachedTrace, CallArguments, Jitted
-from tracejit.api.jit.recompiles import Change
+from tracejit.api.jit.recompiles import Change, Signature
 from tracejit.api.tracing import Spec, Traced
 from tracejit.execution import dispatch
-from tracejit.execution.backends import distributed
+from tracejit.execution.backends import device_backend_for, distributed
+from tracejit.execution.backends.interface import Backend
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.trace.array import Array
-from tracejit.trace.arrays.placement import is_plain
+from tracejit.trace.arrays.placement import NominalArray, Sharded, is_plain
 from tracejit.trace.errors.source_lines import user_source
 from tracejit.trace.pytrees import layout
 from tracejit.trace.sizes import is_dynamic
@@ -52,9 +53,16 @@ def _dynamic_sizes(roots: Iterable[Any]) -> Iterable[Dim]:
             pending += [value.__closure__, value.__defaults__] if is_function else gc.get_referents(value)
 
 
-def _is_local(traced: Traced, captured: Sequence[Array]) -> bool:
-    """Whether all that it uses besides its arguments is on the CPU."""
-    return is_plain([*captured, *(variable.snapshot() for variable in traced.reads)])
+def _home(arrays: Sequence[Array]) -> tuple[Backend, bool] | None:
+    """The back end of the one device that has these arrays, if one has, and whether they are plain."""
+    if any(type(x) in (Sharded, NominalArray) for x in arrays):
+        return None
+    return device_backend_for(arrays), is_plain(arrays)
+
+
+def _stays_home(traced: Traced, captured: Sequence[Array], arrays: Sequence[Array]) -> bool:
+    """Whether what it uses besides its arguments leaves it on their device."""
+    return _home([*arrays, *captured, *(variable.snapshot() for variable in traced.reads)]) == _home(arrays)
 
 
 def fix_escaping_sizes(traced: Traced) -> None:
@@ -88,17 +96,19 @@ class DynamicJitted(Jitted):
         declared = self.shapes.sizing(arguments.structure, shapes)
         if (
             dispatch.is_debugging()
-            or not is_plain(arrays)
+            or _home(arrays) is None
             or any(is_dynamic(*declared.pattern.shapes[n]) for n in arguments.refs)
         ):
-            self.history.log("is specialized, as it is off the CPU, under a debugging mode, and for refs")
+            self.history.log("is specialized, as it is on a mesh, under a debugging mode, and for refs")
             return super().entry_for(arguments, arrays)
         fitting = [(x, x.solve(*shapes)) for x in self.ranges if len(x.pattern.shapes) == len(shapes)]
         fitting = [(x, values) for x, values in fitting if values is not None]
         outdated = None
         for known, values in fitting:
             key = self.signature(arguments, arrays, self._specs(known.pattern, arrays))
-            if (found := self.find(key, arguments)) and (not values or _is_local(found[0].traced, found[1])):
+            if (found := self.find(key, arguments)) and (
+                not values or _stays_home(found[0].traced, found[1], arrays)
+            ):
                 return found
             if outdated is None and key in self.entries:
                 outdated = Sizing(known.pattern, dict(zip(known.pattern.scope.symbols, values or ())))
@@ -110,6 +120,14 @@ class DynamicJitted(Jitted):
         return self._generalized(
             restated(declared), arguments, arrays, None if fitting else self._misfit(declared)
         )
+
+    def signature(
+        self, arguments: CallArguments, arrays: Sequence[Array], specs: tuple[Spec, ...]
+    ) -> Signature:
+        """Code for dynamic sizes is made while they are traced, so each device has traces of its own."""
+        key = super().signature(arguments, arrays, specs)
+        device = str(device_backend_for(arrays).device)
+        return dataclasses.replace(key, settings=(*key.settings, ("the arguments' device", device)))
 
     def _misfit(self, declared: Sizing) -> list[Change] | None:
         """Why no trace serves a call, if its sizes are the reason."""
@@ -162,15 +180,16 @@ class DynamicJitted(Jitted):
         """Compiling may ask about sizes too, so it is done while their scope is open."""
         traced, inputs = entry.traced, entry.traced.program.input_types
         fix_escaping_sizes(traced)
+        arrays = self.arrays(arguments, borrow=True)
         if (
-            not _is_local(traced, captured)
+            not _stays_home(traced, captured, arrays)
             or distributed.mesh_for(traced.program, ())
             or dispatch.has_nominal_results(traced.program, ())
         ):
             for size in (size for type in inputs for size in type.shape):
                 int(size)
-        operands = [*captured, *self.arrays(arguments, borrow=True)]
+        operands = [*captured, *arrays]
         with compile_lock:
             entry.invoke = stateful.bind(
-                traced, operands, self.donated_inputs(arguments, traced), at_once=True
+                traced, operands, self.donated_inputs(arguments, traced), device_backend_for(arrays)
             )

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracejit.api.tracing import Traced
 from tracejit.execution import dispatch
-from tracejit.execution.backends.interface import Invoke
+from tracejit.execution.backends.interface import Backend, Invoke
 from tracejit.execution.in_place import calls_back, checks_alone, safe_to_overwrite
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.runtime.process.forks import uninterrupted
@@ -47,12 +47,12 @@ class _Stateful:
         self.bound: dict[bool, tuple[Invoke | None, Invoke]] = {}
         """By whether the operands are plain, which a write can change: the checks, and the call."""
 
-    def _bind(self, plain: bool) -> tuple[Invoke | None, Invoke]:
+    def _bind(self, plain: bool, home: Backend | None = None) -> tuple[Invoke | None, Invoke]:
         program, checks = self.traced.program, None
         if self.overwritten and program.effects:
-            checks = dispatch.bind(checks_alone(program), plain, self.weak, [])
+            checks = dispatch.bind(checks_alone(program), plain, self.weak, [], home=home)
         weak = self.traced.weak + [False] * len(self.written)
-        return checks, dispatch.bind(program, plain, self.weak, weak, self.donated, self.overwritten)
+        return checks, dispatch.bind(program, plain, self.weak, weak, self.donated, self.overwritten, home)
 
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
         traced, leaves, variables = self.traced, args[self.first :], self.in_lock_order
@@ -114,15 +114,18 @@ def _refusing_lost_writes(invoke: Invoke, operands: list[Any], targets: Sequence
     return results
 
 
-def bind(traced: Traced, operands: Sequence[Any], donated: Sequence[int], at_once: bool = False) -> Invoke:
+def bind(
+    traced: Traced, operands: Sequence[Any], donated: Sequence[int], home: Backend | None = None
+) -> Invoke:
     """The compiled function of captured values and arguments like these. It returns None for any others.
 
-    With `at_once`, all compiling is done now, and it is for the CPU alone.
+    With a `home`, all compiling is done now, and it is for that device alone.
     """
     if traced.reads or traced.parameters:
         call = _Stateful(traced, operands, donated)
-        if at_once:
-            call.bound = {True: call._bind(True), False: (None, lambda *operands: None)}
+        if home is not None:
+            plain = is_plain([*operands, *(variable.snapshot() for variable in traced.reads)])
+            call.bound = {plain: call._bind(plain, home), not plain: (None, lambda *operands: None)}
         return call
     weak = [x.weakness for x in operands]
-    return dispatch.bind(traced.program, is_plain(operands), weak, traced.weak, donated)
+    return dispatch.bind(traced.program, is_plain(operands), weak, traced.weak, donated, home=home)

@@ -1,4 +1,4 @@
-"""Calling CPU code that serves arrays of any size."""
+"""Calling code that serves arrays of any size."""
 
 from __future__ import annotations
 
@@ -30,8 +30,14 @@ def taking_sizes(program: Program, scope: SizeScope) -> Program:
     return program.ignoring([Var(ArrayType((len(scope.symbols),), dtypes.INT64))], len(program.inputs))
 
 
+def solver_for(inputs: Sequence[ArrayType], scope: SizeScope) -> Callable[..., tuple[int, ...] | None]:
+    """From a call's types to the symbols' values, or to None. The scope must have all its guards."""
+    solve, kinds = ShapePattern(scope, [x.shape for x in inputs]).solver(), [x.dtype for x in inputs]
+    return lambda types: solve(*[x.shape for x in types]) if [x.dtype for x in types] == kinds else None
+
+
 class AnySize:
-    """An `Invoke`. It works out the sizes, and prepares a native call, once for each combination of them."""
+    """The CPU's `Invoke`. It prepares a native call once for each combination of sizes."""
 
     def __init__(
         self,
@@ -45,10 +51,9 @@ class AnySize:
         *inputs, self.holder = program.input_types
         self.executable, self.outputs = executable, program.output_types
         self.dynamic = [n for n, x in enumerate(inputs) if is_dynamic(*x.shape)]
-        self.dtypes = [inputs[n].dtype for n in self.dynamic]
         self.arguments = [*zip(inputs, weak_inputs), (self.holder, None)]
         self.weak_outputs = weak_outputs
-        self.solve = ShapePattern(scope, [inputs[n].shape for n in self.dynamic]).solver()
+        self.solve = solver_for([inputs[n] for n in self.dynamic], scope)
         self.changing = list(dict.fromkeys(x for x in self.outputs if is_dynamic(*x.shape)))
         layout = executable.layout
         self.measure = sizes_function(scope, (layout.arena_bytes, *[x.shape for x in self.changing]))
@@ -63,8 +68,7 @@ class AnySize:
         return call and call[0](*args, call[1])
 
     def _prepare(self, types: tuple[ArrayType, ...]) -> Any:
-        values = self.solve(*[x.shape for x in types])
-        if values is None or [x.dtype for x in types] != self.dtypes:
+        if (values := self.solve(types)) is None:
             return None
         arena_bytes, *shapes = self.measure(*values)
         actual = {x: ArrayType(shape, x.dtype) for x, shape in zip(self.changing, shapes)}

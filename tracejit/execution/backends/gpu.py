@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracejit.execution.backends import compilation, interface
+from tracejit.execution.backends import any_size, compilation, interface
 from tracejit.execution.backends.interface import Compiler, Donated, Pass, Requirements, Run
 from tracejit.execution.code_cache import CompiledCode
 from tracejit.gpu_nvptx.driver.allocator import Allocation
@@ -22,12 +22,19 @@ from tracejit.primitives import views
 from tracejit.runtime.devices import Device
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import Placed, Residence, committed_device
+from tracejit.trace.dtypes import INT64
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
+from tracejit.trace.sizes.patterns import sizes_function
+from tracejit.trace.sizes.scopes import SizeScope
 from tracejit.trace.types import ArrayType
 
 if TYPE_CHECKING:
     from tracejit.kernels.ir.steps import StepBlock
+
+
+_KEPT_SIZES = 256
+"""For how many combinations of dynamic sizes one function keeps its launches and graphs."""
 
 
 def _pipeline() -> ModuleType:
@@ -119,9 +126,32 @@ class GpuBackend(interface.DeviceBackend):
         return GpuExecutable(code.objects[0].decode(), code.layout, open_gpu(self.device).allocator)
 
     def compile(self, program: Program, donated: Donated) -> Run:
-        executable = compilation.executable_for(program, self, donated)
-        run = functools.partial(self._launch, executable, program.output_types, donated)
+        if (scope := any_size.scope_of(program)) is not None:
+            run = self._for_any_size(program, scope, donated)
+        else:
+            executable = compilation.executable_for(program, self, donated)
+            run = functools.partial(self._launch, executable, program.output_types, donated)
         return compilation.releasing_on_failure(program, run)
+
+    def _for_any_size(self, program: Program, scope: SizeScope, donated: Donated) -> Run:
+        executable = compilation.executable_for(any_size.taking_sizes(program, scope), self, donated)
+        solve = any_size.solver_for(program.input_types, scope)
+        measure = sizes_function(scope, tuple(x.shape for x in program.output_types))
+
+        @functools.lru_cache(maxsize=_KEPT_SIZES)
+        def prepared(*types: ArrayType) -> tuple[Run, Array]:
+            values, gpu = solve(types), open_gpu(self.device)
+            assert values is not None
+            results = [x.with_shape(shape) for x, shape in zip(program.output_types, measure(*values))]
+            memory = gpu.upload(np.array(values, np.int64))
+            sizes = Placed(Residence(self.device, False, None, memory, gpu), ArrayType((len(values),), INT64))
+            return functools.partial(self._launch, executable.at_sizes(values), results, donated), sizes
+
+        def run(operands: Sequence[Array]) -> list[Array]:
+            launch, sizes = prepared(*[x.type for x in operands])
+            return launch([*operands, sizes])
+
+        return run
 
     def _launch(
         self,

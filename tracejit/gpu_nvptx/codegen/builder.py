@@ -45,9 +45,10 @@ class GpuBuilder(Builder):
         self.arguments: dict[Buffer | str, str] = {}
         self.alignments: dict[str, int] = {}
         self._alignment = alignment
+        self.sizes = lambda: self.pointer("sizes")
 
     def pointer(self, key: Buffer | str) -> str:
-        """The address of a buffer, or of the call's "scratch", "records" or "failure". It joins the table."""
+        """The address of a buffer, or of the call's "scratch", "records", "failure" or "sizes"."""
         if key not in self.arguments:
             with self.at(self.entry):
                 slot = self.address(self._generic("%table", _GLOBAL), 8 * len(self.arguments))

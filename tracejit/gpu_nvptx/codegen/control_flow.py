@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from tracejit.gpu_nvptx.codegen.builder import WARP, GpuBuilder, Grid
@@ -18,6 +17,11 @@ from tracejit.lower_mlir.builder import Cell
 from tracejit.lower_mlir.emitters.control_flow import ControlWriter
 from tracejit.lower_mlir.emitters.scopes import Scope
 from tracejit.primitives.higher_order.callbacks import Raiser
+from tracejit.trace.sizes import (
+    ceil_div,
+    hint,
+    minimum,
+)
 
 _SMALL_KERNEL = 256
 """One thread computes this many points in about the time that a launch takes."""
@@ -39,11 +43,11 @@ def fits_one_thread(step: Step) -> bool:
     """Whether one thread would finish a step sooner than the host could launch its kernels."""
     for inner in steps_inside(step):
         if isinstance(inner, Kernel):
-            points = max(map(index.extent, [x.axes for x in inner.nodes] + [x.axes for x in inner.stores]))
+            points = max(hint(index.extent(x.axes)) for x in (*inner.nodes, *inner.stores))
             if points > _SMALL_KERNEL or has_matmul(inner):
                 return False
         elif (
-            isinstance(inner, CustomKernel)
+            isinstance(inner, CustomKernel | steps.Call)
             or (isinstance(inner, HostCall) and not is_check(inner))
             or (isinstance(inner, Loop) and (inner.in_lanes or inner.swaps))
         ):
@@ -120,9 +124,11 @@ def single_thread_grid(
 def parallel_loop_grid(plan: BufferPlan, loop: Loop, number_check: Callable[[HostCall], int]) -> Grid:
     """A grid-stride loop over the iterations. Each has a thread of its own, if the scratch allows."""
     thread_bytes = plan.lane_bytes[loop]
-    wanted = min(loop.length, max(_SCRATCH_BYTES // max(thread_bytes + record_bytes(loop), 1), WARP))
-    threads = min(index.round_up(wanted, WARP), _LOOP_THREADS)
-    blocks = math.ceil(wanted / threads)
+    wanted = minimum(
+        loop.length, max(_SCRATCH_BYTES // max(hint(thread_bytes) + record_bytes(loop), 1), WARP)
+    )
+    threads = min(index.round_up(hint(wanted), WARP), _LOOP_THREADS)
+    blocks = ceil_div(wanted, threads)
 
     def write(code: GpuBuilder) -> None:
         thread, number = _ThreadWriter(plan, code, number_check), code.global_id(threads)

@@ -15,12 +15,19 @@ from tracejit.primitives.elementwise import like, select
 from tracejit.primitives.higher_order import control
 from tracejit.primitives.products import dot_general, free_axes
 from tracejit.primitives.views import reshape, slice_axis
+from tracejit.primitives.windows import resized
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import rewrite, stage
+from tracejit.trace.sizes import (
+    ceil_div,
+    hint,
+    is_dynamic,
+    structurally,
+)
 from tracejit.trace.tracing.tracer import full
 
 _THREADS = 1 << 17
@@ -40,6 +47,7 @@ _TABLE_PLACES, _TABLE_PARTS = 1 << 26, 32
 """A scatter's table has an int64 for each place. A larger one is made in at most this many parts."""
 
 
+@structurally
 def divide(program: Program) -> Program:
     return rewrite(program, _divided)
 
@@ -65,14 +73,23 @@ def _chunks(x: Array, axis: int, length: int) -> tuple[Array, Array | None]:
     return chunked, slice_axis(x, axis, whole, size) if whole < size else None
 
 
+def _filled_chunks(x: Array, axis: int, count: int, length: int, filler: Any = 0) -> Array:
+    """An axis as `count` chunks. The last is filled up, since a dynamic axis may leave nothing over."""
+    size = x.shape[axis]
+    x = resized(x, axis, 0, count * length - size)
+    if filler != 0:
+        x = select(views.iota(shape=x.shape, axis=axis) < size, x, like(filler, x))
+    return reshape(x, shape=(*x.shape[:axis], count, length, *x.shape[axis + 1 :]))
+
+
 def _chunk_length(size: int, parts: int, least: int) -> int:
-    return max(1 << (size // max(parts, 1)).bit_length(), least)
+    return max(1 << (hint(size) // max(parts, 1)).bit_length(), least)
 
 
 def _reduce(primitive: elementwise.Operation, x: Array, axes: views.Axes) -> Array:
-    long = sorted(axis for axis in axes if x.shape[axis] > 1)
-    length = math.prod(x.shape[axis] for axis in long)
-    results = x.size // length
+    long = sorted(axis for axis in axes if hint(x.shape[axis]) > 1)
+    length = math.prod(hint(x.shape[axis]) for axis in long)
+    results = hint(x.size) // length
     # Along rows, a block of threads shares each reduction. Down columns, a thread has each to itself.
     along_rows = bool(long) and math.prod(x.shape[long[-1] + 1 :]) == 1
     least, parts = (_ROW_RUN, _BLOCKS // results) if along_rows else (_RUN, _THREADS // results)
@@ -82,10 +99,13 @@ def _reduce(primitive: elementwise.Operation, x: Array, axes: views.Axes) -> Arr
     run = next(n for n in range(first, x.ndim + 1) if n not in axes)
     x = reshape(x, shape=(*x.shape[:first], math.prod(x.shape[first:run]), *x.shape[run:]))
     later = tuple(axis - (run - first - 1) for axis in long if axis >= run)
-    inner = length // x.shape[first]
-    chunked, rest = _chunks(
-        x, first, min(_chunk_length(x.shape[first], parts, -(-least // inner)), x.shape[first] // 2)
-    )
+    size = x.shape[first]
+    chunk = min(_chunk_length(size, parts, ceil_div(least, length // hint(size))), hint(size) // 2)
+    if is_dynamic(size):
+        neutral = reductions.identity(reductions.COMBINERS[primitive], x.dtype)
+        chunked, rest = _filled_chunks(x, first, ceil_div(size, chunk), chunk, neutral), None
+    else:
+        chunked, rest = _chunks(x, first, chunk)
     total = _reduce(primitive, primitive(chunked, axes=(first + 1, *views.shifted(later))), (first,))
     if rest is not None:
         total = reductions.OPERATIONS[reductions.COMBINERS[primitive]](
@@ -97,10 +117,11 @@ def _reduce(primitive: elementwise.Operation, x: Array, axes: views.Axes) -> Arr
 def _dot(x: Array, y: Array, contract: Any, batch: Any, **options: Any) -> Array:
     """Split-K: a long contraction with few results is the sum of a batch of shorter ones."""
     terms = math.prod(x.shape[axis] for axis in contract[0])
+    if is_dynamic(terms):
+        return _dynamic_dot(x, y, contract, batch, terms, options)
     if terms >= _LONG_CONTRACTION and sum(x.shape[axis] > 1 for axis in contract[0]) > 1:
         return _nested_dot(x, y, contract, batch, terms, options)
-    results = x.size * y.size // (terms**2 * math.prod(x.shape[axis] for axis in batch[0]))
-    parts = max(_THREADS // results, terms // _MAX_TERMS)
+    parts = _parts(x, y, batch, terms)
     axes = max(zip(*contract), key=lambda pair: x.shape[pair[0]], default=None)
     if axes is None or parts < _MIN_PARTS or terms < _LONG_CONTRACTION:
         return dot_general(x, y, contract=contract, batch=batch, **options)
@@ -109,10 +130,35 @@ def _dot(x: Array, y: Array, contract: Any, batch: Any, **options: Any) -> Array
     return _chunked_dot(x, y, contract, batch, axes, length, options)
 
 
+def _parts(x: Array, y: Array, batch: Any, terms: int) -> int:
+    results = hint(x.size * y.size) // hint(terms**2 * math.prod(x.shape[axis] for axis in batch[0]))
+    return max(_THREADS // results, hint(terms) // _MAX_TERMS)
+
+
+def _dynamic_dot(x: Array, y: Array, contract: Any, batch: Any, terms: int, options: Any) -> Array:
+    """It is always divided, since it may be too long for one sum to be accurate."""
+    longest = min(_chunk_length(terms, _parts(x, y, batch, terms), _MIN_TERMS), _MAX_TERMS)
+    count = ceil_div(terms, longest)
+    # Long chunks shrink to fit, or a short contraction would be nearly all filling.
+    length = longest if longest <= _MIN_TERMS else ceil_div(terms, count)
+    operands, shared = [], []
+    for z, contracted, own in zip((x, y), contract, batch):
+        others = views.other_axes(z.ndim, contracted)
+        z = views.transpose(z, permutation=(*contracted, *others))
+        z = reshape(z, shape=(terms, *z.shape[len(contracted) :]))
+        operands.append(_filled_chunks(z, 0, count, length))
+        shared.append((0, *(2 + others.index(axis) for axis in own)))
+    products = dot_general(*operands, contract=((1,), (1,)), batch=tuple(shared), **options)
+    return _reduce(reductions.reduce_sum, products, (0,))
+
+
 def _nested_dot(x: Array, y: Array, contract: Any, batch: Any, terms: int, options: Any) -> Array:
     """A contraction over several axes, as a convolution's, is divided from the outermost."""
-    matrices = math.prod(x.shape[axis] for axis in batch[0])
-    free = [[z.shape[n] for n in axes] for z, axes in zip((x, y), free_axes(x.type, y.type, contract, batch))]
+    matrices = math.prod(hint(x.shape[axis]) for axis in batch[0])
+    free = [
+        [hint(z.shape[n]) for n in axes]
+        for z, axes in zip((x, y), free_axes(x.type, y.type, contract, batch))
+    ]
     if min(map(math.prod, free)) > THIN:
         parts = _BLOCKS // (matrices * math.prod(math.ceil(math.prod(sizes) / SMALL_SIDE) for sizes in free))
         min_terms = _MIN_TERMS
@@ -155,7 +201,7 @@ def _chunked_dot(
 def _cumulative(x: Array, axis: int, combine: str, reverse: bool) -> Array:
     """Runs that each start afresh, combined with the running total of the runs before them."""
     size = x.shape[axis]
-    if size <= _MIN_PARTS * _RUN or x.size // size >= _THREADS // _MIN_PARTS:
+    if hint(size) <= _MIN_PARTS * _RUN or hint(x.size) // hint(size) >= _THREADS // _MIN_PARTS:
         return reductions.cumulative(x, axis=axis, combine=combine, reverse=reverse)
     if reverse:
         return views.reverse(_cumulative(views.reverse(x, axes=(axis,)), axis, combine, False), axes=(axis,))
@@ -163,30 +209,29 @@ def _cumulative(x: Array, axis: int, combine: str, reverse: bool) -> Array:
         -0.0 if combine == "add" and x.dtype in dtypes.FLOATING else reductions.identity(combine, x.dtype)
     )
 
-    def filler(count: int) -> Array:
-        return full(neutral, (*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
-
-    whole = views.concatenate(x, filler(-size % _RUN), axis=axis) if size % _RUN else x
-    runs = reductions.cumulative(_chunks(whole, axis, _RUN)[0], axis=axis + 1, combine=combine, reverse=False)
-    count = runs.shape[axis]
-    ends = reshape(slice_axis(runs, axis + 1, _RUN - 1, _RUN), shape=filler(count).shape)
-    before = views.concatenate(
-        filler(1), _cumulative(slice_axis(ends, axis, 0, count - 1), axis, combine, False), axis=axis
-    )
+    count = ceil_div(size, _RUN)
+    runs = _filled_chunks(x, axis, count, _RUN)  # nothing reads what follows from the filling
+    runs = reductions.cumulative(runs, axis=axis + 1, combine=combine, reverse=False)
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
+    ends = _cumulative(reshape(slice_axis(runs, axis + 1, _RUN - 1, _RUN), shape=shape), axis, combine, False)
+    before = slice_axis(resized(ends, axis, 1, 0), axis, 0, count)
+    before = select(views.iota(shape=shape, axis=axis) > 0, before, like(neutral, before))
     combined = reductions.OPERATIONS[combine](reductions.spread(before, runs.shape, (axis + 1,)), runs)
-    return slice_axis(reshape(combined, shape=whole.shape), axis, 0, size)
+    return slice_axis(
+        reshape(combined, shape=(*shape[:axis], count * _RUN, *shape[axis + 1 :])), axis, 0, size
+    )
 
 
 def _scatter(x: Array, updates: Array, *starts: Array, axes: views.Axes, combine: str, unique: bool) -> Array:
     """Of the updates that set one place, find the last and drop the others. They can then be made at once."""
     sizes = indexing.window_sizes(updates, starts, axes)
-    if combine == "set" and not unique and starts[0].size > _SERIAL_UPDATES and set(sizes) == {1}:
+    if combine == "set" and not unique and hint(starts[0].size) > _SERIAL_UPDATES and set(sizes) == {1}:
         starts, unique = _last_only([x.shape[axis] for axis in axes], starts), True
     return indexing.scatter(x, updates, *starts, axes=axes, combine=combine, unique=unique)
 
 
 def _last_only(sizes: Sequence[int], starts: Sequence[Array]) -> tuple[Array, ...]:
-    find = _are_last if math.prod(sizes) <= _TABLE_PLACES else _are_last_in_parts
+    find = _are_last if is_dynamic(*sizes) or math.prod(sizes) <= _TABLE_PLACES else _are_last_in_parts
     return select(find(sizes, starts), starts[0], like(-1, starts[0])), *starts[1:]
 
 

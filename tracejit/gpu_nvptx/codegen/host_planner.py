@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 from tracejit.gpu_nvptx.codegen import control_flow
 from tracejit.gpu_nvptx.codegen.builder import ACCESS_BYTES, GpuBuilder, Grid
@@ -15,10 +15,19 @@ from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.index import round_up
 from tracejit.kernels.ir.plan import BufferPlan, Memory, Storage
 from tracejit.kernels.ir.steps import Branch, Buffer, HostCall, Kernel, Loop, Step, StepBlock
-from tracejit.trace.errors import located
+from tracejit.trace.sizes import (
+    envelope,
+    is_dynamic,
+    known_factor,
+)
 
-_MAX_BLOCKS = 2**31 - 1
-"""CUDA's limit on a one-dimensional grid."""
+
+class _Written(NamedTuple):
+    """A kernel of the module, and the keys of the addresses in its table."""
+
+    name: str
+    grid: Grid
+    arguments: Sequence[Any]
 
 
 class HostPlanner:
@@ -34,6 +43,13 @@ class HostPlanner:
         self.checks: list[HostCall] = []
         self.has_checks = any(map(control_flow.is_check, steps.all_steps(plan.block)))
         self.record_bytes = 0
+        self.sizes = Place(len(plan.block.inputs) - 1)
+        self.frame, self.frames = 0, dict[StepBlock, int]()
+        """Where the plan's arena starts, and where that of each called block does."""
+        self.alignments: dict[Storage, int] = {}
+        """Those of a called block's arguments and results."""
+        self.written: dict[Hashable, list[_Written]] = {}
+        """By a kernel's structure. Its buffers are given by their numbers."""
 
     def program(self, result_bytes: Sequence[int]) -> HostProgram:
         body = self.block(self.plan.block) + [RaiseFailure()] * bool(self.checks)
@@ -55,7 +71,7 @@ class HostPlanner:
     def place(self, key: Buffer | str) -> Place:
         if not isinstance(key, Buffer):
             scratch, records = Place(self.scratch), Place(self.scratch + 1)
-            return {"failure": self.failure, "records": records, "scratch": scratch}[key]
+            return {"failure": self.failure, "records": records, "scratch": scratch, "sizes": self.sizes}[key]
         storage = self.plan.storages[key]
         if storage.kind is Memory.LOCAL and storage not in self.places:
             self.places[storage] = Place(self.arena, self.arena_bytes)
@@ -63,7 +79,7 @@ class HostPlanner:
         if storage in self.places:
             return self.places[storage]
         if storage.kind is Memory.ARENA:
-            return Place(self.arena, storage.place)
+            return Place(self.arena, self.frame + storage.place)
         return Place(storage.place + len(self.plan.block.inputs) * (storage.kind is Memory.RESULT))
 
     def _new_base(self, buffer: Buffer) -> int:
@@ -77,33 +93,70 @@ class HostPlanner:
         return len(self.checks) - 1
 
     def _alignment(self, buffer: Buffer) -> int:
-        return math.gcd(buffer.nbytes if self.plan.storages[buffer].kind is Memory.ROW else 0, ACCESS_BYTES)
+        storage = self.plan.storages[buffer]
+        if storage in self.alignments:
+            return self.alignments[storage]
+        return known_factor(buffer.nbytes if storage.kind is Memory.ROW else 0, ACCESS_BYTES)
 
-    def _launch(self, made: list[HostStep], step: Step, grid: Grid) -> None:
-        if grid.blocks > _MAX_BLOCKS:
-            raise located(
-                ValueError,
-                f"jit: a GPU kernel can have {_MAX_BLOCKS:,} blocks of threads, but an operation on arrays "
-                f"this large needs {grid.blocks:,}. Apply it to parts of the arrays.",
-            )
+    def _write(self, step: Step, grid: Grid) -> _Written:
+        if not is_dynamic(grid.blocks):
+            host.require_grid(grid.blocks)
         code = GpuBuilder(self.module.tables, self._alignment)
         with code.located(step.sources):
             grid.write(code)
-        name = self.module.add(code, grid.threads)
-        self.scratch_bytes = max(self.scratch_bytes, grid.scratch_bytes)
-        launch = host.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, code.arguments)))
+        self.scratch_bytes = envelope([self.scratch_bytes, grid.scratch_bytes])
+        return _Written(self.module.add(code, grid.threads), grid, list(code.arguments))
+
+    def _launch(self, made: list[HostStep], written: _Written) -> None:
+        name, grid, arguments = written
+        launch = host.KernelLaunch(name, grid.blocks, grid.threads, list(map(self.place, arguments)))
         if made and isinstance(made[-1], host.Launches):
             made[-1].kernels.append(launch)
         else:
             made.append(host.Launches([launch]))
 
+    def _kernel(self, made: list[HostStep], kernel: Kernel | steps.CustomKernel) -> None:
+        """Equal kernels are scheduled and written once."""
+        structure, buffers = kernel.structure()
+        key = structure, *map(self._alignment, buffers)
+        if key not in self.written:
+            numbers: dict[Any, int] = {x: n for n, x in enumerate(buffers)}
+            parts = [self._write(kernel, grid) for grid in grids(kernel, self.module.capability)]
+            self.written[key] = [
+                x._replace(arguments=[numbers.get(y, y) for y in x.arguments]) for x in parts
+            ]
+        for part in self.written[key]:
+            self.module.locations.add(part.name, [kernel.sources])
+            arguments = [buffers[x] if isinstance(x, int) else x for x in part.arguments]
+            self._launch(made, part._replace(arguments=arguments))
+
+    def _call(self, made: list[HostStep], call: steps.Call) -> None:
+        """The called block's launches, on its caller's buffers and in a frame that all its calls share."""
+        plan = self.plan.called[call.body]
+        for inner, outer in zip((*plan.block.inputs, *plan.block.outputs), (*call.operands, *call.results)):
+            if outer.size:
+                self.places[plan.storages[inner]] = self.place(outer)
+                self.alignments[plan.storages[inner]] = self._alignment(outer)
+        if call.body not in self.frames:
+            self.frames[call.body] = self.arena_bytes
+            self.arena_bytes += round_up(plan.arena_bytes, ACCESS_BYTES)
+        caller = self.plan, self.frame
+        self.plan, self.frame = plan, self.frames[call.body]
+        self._extend(made, plan.block)
+        self.plan, self.frame = caller
+
     def block(self, block: StepBlock) -> list[HostStep]:
         made: list[HostStep] = []
+        self._extend(made, block)
+        return made
+
+    def _extend(self, made: list[HostStep], block: StepBlock) -> None:
         for step in block.steps:
             if isinstance(step, Kernel | steps.CustomKernel):
-                for grid in grids(step, self.module.capability):
-                    self._launch(made, step, grid)
-            elif isinstance(step, steps.ForeignCall | steps.Call):
+                self._kernel(made, step)
+            elif isinstance(step, steps.Call):
+                self._call(made, step)
+            elif isinstance(step, steps.ForeignCall):
                 raise AssertionError(f"{step.heading} is a step that only the CPU takes")
             elif (isinstance(step, Loop) and step.in_lanes) or control_flow.fits_one_thread(step):
                 self._on_threads(made, step)
@@ -113,7 +166,6 @@ class HostPlanner:
                 made.append(host.HostBranch(self.place(step.operands[0]), list(map(self.block, step.blocks))))
             else:
                 made.append(host.Callback(step.entry, list(map(self.place, [*step.operands, *step.results]))))
-        return made
 
     def _on_threads(self, made: list[HostStep], step: Loop | Branch | HostCall) -> None:
         if isinstance(step, Loop) and step.in_lanes:
@@ -121,12 +173,12 @@ class HostPlanner:
         else:
             grid = control_flow.single_thread_grid(self.plan, step, self._number_check)
         count, size = grid.blocks * grid.threads, control_flow.record_bytes(step)
-        self.record_bytes = max(self.record_bytes, count * size)
+        self.record_bytes = envelope([self.record_bytes, count * size])
         # After a check outside a loop the host need not wait, since every access clamps. It must wait after a
         # loop that holds a check, which stops early, and before a `while`, which might never end on junk.
         is_lone = isinstance(step, HostCall)
         made += [RaiseFailure()] * (not is_lone and (size > 0 or (self.has_checks and _may_not_end(step))))
-        self._launch(made, step, grid)
+        self._launch(made, self._write(step, grid))
         made += [RaiseFailure(count, size)] * (size > 0 and not is_lone)
 
     def _loop(self, loop: Loop) -> host.HostLoop:

@@ -29,6 +29,12 @@ from tracejit.lower_mlir.builder.vectors import extract, splat
 from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, delinearize, fits_int32
 from tracejit.lower_mlir.emitters.loop_nests import roots_of
 from tracejit.lower_mlir.emitters.scopes import Scope
+from tracejit.trace.sizes import (
+    ceil_div,
+    estimating,
+    hint,
+    known_factor,
+)
 
 THIN = 4
 """With so few rows or columns, a tile would be nearly all padding."""
@@ -55,7 +61,7 @@ class _SlabExpressions(ExpressionWriter):
         assert scope.vector
         (terms, shift), axis, width = index.terms_of(offset), scope.vector.axis, scope.vector.width
         others = [n for x, n in terms.items() if (index.stride_along(x, axis, width), n) != (1, 1)]
-        return math.gcd(self.alignments[pointer], math.gcd(width, shift, *others) * dtype.itemsize)
+        return math.gcd(self.alignments[pointer], known_factor(width, shift, *others) * dtype.itemsize)
 
 
 class _Fetched(NamedTuple):
@@ -72,7 +78,7 @@ class _BlockMatmul(MatmulView):
     def __init__(self, kernel: Kernel, capability: int) -> None:
         super().__init__(kernel)
         self.tile = choose_tile(self, capability)
-        self.counts = self.batch.size, *(math.ceil(x.size / self.tile.side) for x in (self.row, self.column))
+        self.counts = self.batch.size, *(ceil_div(x.size, self.tile.side) for x in (self.row, self.column))
 
     def write(self, code: GpuBuilder) -> None:
         tile, slab = self.tile, self.tile.slab_bytes
@@ -83,7 +89,7 @@ class _BlockMatmul(MatmulView):
         tile.start(code, self.thread)
         self._share(code, shared, list(self._fetch(code, code.constant(0))))
         code.barrier()
-        with code.loop(0, math.ceil(self.contraction.size / tile.slab_length)) as step:
+        with code.loop(0, ceil_div(self.contraction.size, tile.slab_length)) as step:
             # Past the end this fetches zeros that nothing reads, which saves a branch.
             following = step + 1
             fetched = list(self._fetch(code, following * tile.slab_length))
@@ -98,10 +104,10 @@ class _BlockMatmul(MatmulView):
         ways = [(self.unmerged[operand], x) for x in self.parts[merged][-1:]]
         ways.append((self.tile.operands[operand], merged))
         shares = [
-            min(axis.size * x.dtype.itemsize / _SECTOR_BYTES, 1) / abs(stride)
+            min(hint(axis.size) * x.dtype.itemsize / _SECTOR_BYTES, 1) / abs(stride)
             for root, axis in ways
             for x in walk([root])
-            if isinstance(x, Load) and (stride := index.stride_along(x.args[0], axis))
+            if isinstance(x, Load) and (stride := hint(index.stride_along(x.args[0], axis)))
         ]
         return max(shares, default=0)
 
@@ -166,6 +172,7 @@ class _BlockMatmul(MatmulView):
             code.barrier()
 
 
+@estimating
 def untiled_if_thin(kernel: Kernel) -> Kernel:
     """A convolution with a few channels to a group, as a plain sum for each result."""
     matmul = next(x for x in kernel.nodes if isinstance(x, Matmul))

@@ -15,6 +15,9 @@ from tracejit.lower_mlir.builder import FLOATS, INT32, Cell, Value
 from tracejit.lower_mlir.builder.vectors import shuffle
 from tracejit.lower_mlir.emitters.expressions import delinearize
 from tracejit.trace import dtypes
+from tracejit.trace.sizes import (
+    hint,
+)
 
 Results = Iterator[tuple[Value, list[tuple[Value, Value]]]]
 
@@ -149,8 +152,8 @@ def _to_tf32(x: Expr) -> Expr:
 
 
 def choose_tile(view: MatmulView, capability: int) -> AccumulatorTile:
-    sizes, left, right = (view.row.size, view.column.size), view.left, view.right
-    tiles = view.batch.size * math.prod(math.ceil(size / _LARGE_SIDE) for size in sizes)
+    sizes, left, right = (hint(view.row.size), hint(view.column.size)), view.left, view.right
+    tiles = hint(view.batch.size) * math.prod(math.ceil(size / _LARGE_SIDE) for size in sizes)
     side = _LARGE_SIDE if tiles >= _LARGE_TILES and min(sizes) > SMALL_SIDE else SMALL_SIDE
     if view.dtype != dtypes.FLOAT32:
         return _Fma(view, side)

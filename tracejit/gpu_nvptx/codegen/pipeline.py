@@ -19,6 +19,9 @@ from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.native import llvm_jit
 from tracejit.runtime.native.target import Target
 from tracejit.trace.ir.program import Program
+from tracejit.trace.sizes import (
+    structurally,
+)
 
 _FUSION_OPTIONS = FusionOptions(min_lanes=2, accumulates=False, shares_steps=False, parallel_rows=1 << 16)
 """A GPU needs tens of thousands of threads to be busy, and has no accumulator for each task."""
@@ -51,6 +54,7 @@ def kernels_of(program: Program) -> StepBlock:
     return fuse(program, _FUSION_OPTIONS)
 
 
+@structurally
 def lower_block(block: StepBlock, capability: int, donated: Collection[int] = ()) -> GpuLowered:
     plan, module = plan_buffers(block, donated), GpuModule(capability)
     layout = HostPlanner(plan, module).program([x.nbytes for x in block.outputs])

@@ -13,10 +13,18 @@ from tracejit.kernels.ir import index, ops
 from tracejit.kernels.ir.steps import Axes, CustomKernel, Kernel, Reduce, StoreMode
 from tracejit.kernels.loops.nests import Nest, plan_nest, row_axes
 from tracejit.kernels.loops.normalize import has_matmul, normalize
-from tracejit.lower_mlir.builder import FLOATS
+from tracejit.lower_mlir.builder import FLOATS, Value
 from tracejit.lower_mlir.emitters.expressions import delinearize
 from tracejit.lower_mlir.emitters.loop_nests import roots_of
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
+from tracejit.trace.sizes import (
+    ceil_div,
+    divides,
+    estimating,
+    hint,
+    is_dynamic,
+    known_at_most,
+)
 
 _LONG_ROW = 2048
 """A row of this length gives every thread of a block several elements."""
@@ -55,16 +63,32 @@ def _independent(kernel: Kernel, rows: Axes) -> Axes:
         for axis in rows
         if axis not in kernel.ordered
         and axis in terms
-        and not any(terms[axis] <= n < terms[axis] * axis.size for n in index_strides)
+        and all(
+            known_at_most(n + 1, terms[axis]) or known_at_most(terms[axis] * axis.size, n)
+            for n in index_strides
+        )
     )
 
 
+@estimating
 def _group_size(kernel: Kernel, rows: Axes) -> int:
     inner = [index.extent(x.over) for x in kernel.nodes if isinstance(x, Reduce)]
     longest = max(inner + [index.extent(store.axes[len(rows) :]) for store in kernel.stores])
     if longest < _SHORT_ROW or kernel.stores[0].mode is not StoreMode.WRITE:
         return 1
     return BLOCK if longest >= _LONG_ROW or (longest >= BLOCK and index.extent(rows) < _MANY_ROWS) else WARP
+
+
+def _with_scalar_tail(writer: GroupWriter, scope: Scope, kernel: Kernel, nest: Nest, first: Value) -> None:
+    """A thread's elements of a dynamic axis. A GPU has no masked vector accesses for the last few."""
+    (axis,), code = nest.axes, writer.code
+    is_whole = first + nest.width <= axis.size
+    with code.when(is_whole):
+        writer.stores(scope.isolated().bind(axis, first, nest.width, nest.width), Nest(()), kernel.stores)
+    with code.when(~is_whole):
+        writer.stores(
+            scope.isolated(), Nest((axis,)), kernel.stores, {axis: Span(first, code.constant(axis.size))}
+        )
 
 
 def _row_grid(kernel: Kernel) -> Grid:
@@ -78,11 +102,11 @@ def _row_grid(kernel: Kernel) -> Grid:
     if fastest is not None:
         parallel = (*(axis for axis in parallel if axis is not fastest), fastest)
         is_light = not kernel.ordered and not kernel.has_reduction
-        if is_light or (index.extent(parallel) >= _MANY_ELEMENTS and not kernel.ordered):
+        if is_light or (hint(index.extent(parallel)) >= _MANY_ELEMENTS and not kernel.ordered):
             width = elements_per_thread(fastest, roots, kernel.stores, ragged=len(parallel) == 1)
-    counts = [math.ceil(axis.size / (width if axis is fastest else 1)) for axis in parallel]
+    counts = [ceil_div(axis.size, width if axis is fastest else 1) for axis in parallel]
     groups = math.prod(counts)
-    threads = min(math.ceil(groups * size / WARP) * WARP, BLOCK)
+    threads = min(index.round_up(hint(groups) * size, WARP), BLOCK)
 
     def write(code: GpuBuilder) -> None:
         writer = GroupWriter(code, size, atomic)
@@ -92,11 +116,13 @@ def _row_grid(kernel: Kernel) -> Grid:
             for axis, place in zip(parallel, delinearize(code, group, counts)):
                 if width == 1 or axis is not fastest:
                     scope.bind(axis, place)
-                elif axis.size % width == 0:
+                elif is_dynamic(axis.size) and not divides(width, axis.size):
+                    return _with_scalar_tail(writer, scope, kernel, Nest((axis,), axis, width), place * width)
+                elif divides(width, axis.size):
                     scope = scope.nested().bind(axis, place * width, width, width)
                 else:  # the last thread has a tail
                     nest = Nest((axis,), axis, width)
                     spans[axis] = Span.clipped(place * width, width, axis.size)
             writer.stores(scope, nest, kernel.stores, spans)
 
-    return Grid(write, math.ceil(groups * size / threads), threads)
+    return Grid(write, ceil_div(groups * size, threads), threads)

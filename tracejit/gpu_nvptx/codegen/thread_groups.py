@@ -16,6 +16,10 @@ from tracejit.lower_mlir.builder import Value
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter, rounding_error
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
+from tracejit.trace.sizes import (
+    divides,
+    hint,
+)
 
 WARP_AS_VECTOR = Target("", "", "", vector_bytes=4 * WARP, registers=1, cache_bytes=0)
 """The axis that is best across a vector's lanes is best across a warp too: its accesses coalesce."""
@@ -42,8 +46,8 @@ def elements_per_thread(
     count, work = ACCESS_BYTES // max(sizes) if min(sizes) > 1 else 1, sum(x.op.cost for x in nodes)
     while count > 1 and (
         count * work > _THREAD_WORK
-        or axis.size < count
-        or (axis.size % count and not ragged)
+        or hint(axis.size) < count
+        or not (ragged or divides(count, axis.size))
         or any(index.stride_along(x, axis, count if in_groups else 1) not in (0, 1) for _, x in accesses)
     ):
         count //= 2
@@ -71,7 +75,9 @@ class GroupWriter(LoopWriter):
         nest = plan_nest(axes, roots, stores, self.target)[0]
         if nest.vector is None:
             return nest
-        width = elements_per_thread(nest.vector, roots, stores) if nest.vector.size >= 2 * self.size else 1
+        width = (
+            elements_per_thread(nest.vector, roots, stores) if hint(nest.vector.size) >= 2 * self.size else 1
+        )
         return dataclasses.replace(nest, width=width)
 
     def step(self, width: int) -> int:

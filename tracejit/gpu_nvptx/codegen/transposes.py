@@ -13,6 +13,9 @@ from tracejit.kernels.ir.substitution import transform
 from tracejit.kernels.loops.nests import Nest, transposed_loads
 from tracejit.lower_mlir.emitters.expressions import delinearize
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
+from tracejit.trace.sizes import (
+    ceil_div,
+)
 
 _SIDE = WARP
 _PITCH = _SIDE + 1
@@ -25,7 +28,7 @@ def transposing_grid(kernel: Kernel) -> Grid | None:
     if (found := transposed_loads(kernel)) is None:
         return None
     (written, read, loads), axes = found, kernel.stores[0].axes
-    counts = [math.ceil(axis.size / _SIDE) if axis in (written, read) else axis.size for axis in axes]
+    counts = [ceil_div(axis.size, _SIDE) if axis in (written, read) else axis.size for axis in axes]
     place = index.affine([(index.modulo(written, _SIDE), _PITCH), (index.modulo(read, _SIDE), 1)])
     tiles: dict[Expr, Buffer] = {x: Buffer(_SIDE * _PITCH, x.dtype) for x in loads}
     fills = [Store(tile, place, x, axes) for x, tile in tiles.items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import threading
 from collections.abc import Sequence
@@ -56,6 +57,12 @@ class GpuExecutable:
         names = program.kernel_names
         self.kernels = dict(zip(names, allocator.driver.load(ptx, names))) if names else {}
         self.sequences: dict[host.Launches, _LaunchGraph] = {}
+
+    def at_sizes(self, values: Sequence[int]) -> GpuExecutable:
+        """The same kernels, with the grids and the memory for these values of the dynamic sizes."""
+        sized = copy.copy(self)
+        sized.program, sized.sequences = host.at_sizes(self.program, values), {}
+        return sized
 
     def __call__(self, arguments: Sequence[Allocation]) -> list[Allocation]:
         """Queue the work, and return the results' memory. It waits only to decide, call back or check."""

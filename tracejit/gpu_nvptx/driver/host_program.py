@@ -10,13 +10,28 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tracejit.runtime.native.executable import HostEntry
 from tracejit.runtime.storable import stored_as
+from tracejit.trace.errors import located
+from tracejit.trace.sizes.dims import Dim, evaluate
 
 NO_FAILURE = 2**63 - 1
 """The failure key, until a check fails and lowers it to the iteration in which it failed."""
+
+
+_MAX_BLOCKS = 2**31 - 1
+"""CUDA's limit on a one-dimensional grid."""
+
+
+def require_grid(blocks: int) -> None:
+    if blocks > _MAX_BLOCKS:
+        raise located(
+            ValueError,
+            f"jit: a GPU kernel can have {_MAX_BLOCKS:,} blocks of threads, but an operation on arrays "
+            f"this large needs {blocks:,}. Apply it to parts of the arrays.",
+        )
 
 
 def record_offsets(sizes: Sequence[int]) -> list[int]:
@@ -110,3 +125,18 @@ class HostProgram:
     failure: Place
     records: Place
     scratch: Place
+
+
+def at_sizes(part: Any, values: Sequence[int]) -> Any:
+    """A HostProgram, or a part of one, with these values for the symbols of its dynamic sizes."""
+    if type(part) is Dim:
+        return evaluate(part, lambda symbol: values[symbol.number])
+    if isinstance(part, HostProgram | Launches):
+        return type(part)(*[at_sizes(x, values) for x in vars(part).values()])
+    if not isinstance(part, list | tuple) or isinstance(part, HostEntry):
+        return part
+    items = [at_sizes(x, values) for x in part]
+    made = getattr(type(part), "_make", type(part))(items)
+    if isinstance(made, KernelLaunch):
+        require_grid(made.blocks)
+    return made

@@ -9,7 +9,16 @@ from typing import Any
 from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import INDEX, TRUE, Constant, Expr, Namer, apply, constant, spell_size
 from tracejit.kernels.ir.ops import Op
-from tracejit.trace.sizes import Dim, ceil_div, divides, hint, is_dynamic, is_nonnegative, known_at_most, same
+from tracejit.trace.sizes import (
+    ceil_div,
+    divides,
+    hint,
+    is_dynamic,
+    is_nonnegative,
+    known_at_most,
+    known_factor,
+    same,
+)
 
 Index = tuple[Expr, ...]
 Terms = dict[Expr, int]
@@ -166,9 +175,7 @@ def _gcd(multiple: int, divisor: int) -> int:
         return math.gcd(multiple, divisor)
     if known_at_most(1, multiple) and divides(multiple, divisor):
         return multiple
-    return math.gcd(
-        *(n for size in (multiple, divisor) for n in (size.terms.values() if type(size) is Dim else [size]))
-    )
+    return known_factor(multiple, divisor)
 
 
 def _common_factor(x: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:

@@ -17,7 +17,11 @@ from tracejit.lower_mlir.builder import INT32, Builder, Cell, Value
 from tracejit.lower_mlir.builder.types import in_memory
 from tracejit.lower_mlir.builder.vectors import any_lane, iota, reordered, rsqrt14, splat
 from tracejit.lower_mlir.emitters.scopes import Scope
-from tracejit.trace.sizes import is_dynamic, known_at_most
+from tracejit.trace.sizes import (
+    is_dynamic,
+    known_at_most,
+    known_factor,
+)
 
 Pointers = Callable[[Buffer], str]
 """Gives the address of each buffer."""
@@ -177,7 +181,7 @@ class ExpressionWriter:
             return 0
         (terms, constant), (axis, _, width, alignment, *_) = index.terms_of(offset), scope.vector
         # Never more than the vector's own size, or LLVM would widen a tail's load past the end.
-        group = math.gcd(alignment, width, constant, *(n for x, n in terms.items() if axis not in x.axes))
+        group = known_factor(alignment, width, constant, *(n for x, n in terms.items() if axis not in x.axes))
         return math.gcd(self.alignments[pointer], group * dtype.itemsize) if terms.get(axis) == 1 else 0
 
     def _lane_addresses(self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, width: int) -> str:

@@ -26,7 +26,10 @@ from tracejit.trace.contract import Traits
 from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
-from tracejit.trace.sizes import estimating
+from tracejit.trace.sizes import (
+    estimating,
+    is_dynamic,
+)
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.tracing.tracer import full
 from tracejit.trace.types import ArrayType
@@ -173,6 +176,8 @@ def _declare(
 
     def lowering(platform: str, *operands: Array, **params: Any) -> Any:
         sizes = [x.size for x in operands]
+        if platform == "gpu" and is_dynamic(*sizes):
+            return definition(*operands, **params)
         if platform == "gpu" and multiple and all(sizes):  # a small one may be in a loop that one thread runs
             return None if max(sizes) > control.SMALL_ARRAY else definition(*operands, **params)
         return (tiled if all(sizes) else definition)(*operands, **params)

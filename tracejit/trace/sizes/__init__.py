@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -41,6 +42,7 @@ __all__ = [
     "is_dynamic",
     "is_nonnegative",
     "known_at_most",
+    "known_factor",
     "least",
     "maximum",
     "minimum",
@@ -85,6 +87,11 @@ def divides(divisor: int, size: int) -> bool:
     if type(size) is not Dim and type(divisor) is not Dim:
         return size % divisor == 0
     return not polynomials.divided(terms_of(size), terms_of(divisor))[1]
+
+
+def known_factor(*sizes: int) -> int:
+    """A number that always divides all of these. For ints it is their greatest common divisor."""
+    return math.gcd(*(n for size in sizes for n in terms_of(size).values()))
 
 
 def ceil_div(size: int, divisor: int) -> int:

@@ -79,6 +79,15 @@ class Compound(Factor):
 class Quotient(Compound):
     __slots__ = ()
 
+    @classmethod
+    def of(cls, x: Any, y: Any) -> Any:
+        """Bounds cannot show where the remainder of a division by a dynamic size lies, so that is noted."""
+        quotient = super().of(x, y)
+        if type(y) is Dim:
+            remainder = x - quotient * y
+            y.scope.facts.update([remainder.key, (y - 1 - remainder).key])
+        return quotient
+
     @staticmethod
     def _range(x: Any, y: Any) -> tuple[int, int]:
         return max(least(x), 0) // greatest(y), greatest(x) // max(least(y), 1)
@@ -146,7 +155,9 @@ def known_at_most(x: Any, y: Any) -> bool:
         return difference >= 0
     proofs = difference.scope.proofs
     if difference.key not in proofs:
-        proofs[difference.key] = polynomials.least(difference.terms, 0) >= 0
+        proofs[difference.key] = (
+            difference.key in difference.scope.facts or polynomials.least(difference.terms, 0) >= 0
+        )
     return proofs[difference.key]
 
 

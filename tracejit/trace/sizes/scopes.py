@@ -87,6 +87,8 @@ class SizeScope:
         self.compounds: dict[Any, Compound] = {}
         self.proofs: dict[Any, bool] = {}
         """By a Dim's key: whether its bounds show that it is not negative."""
+        self.facts: set[Any] = set()
+        """The keys of Dims that are never negative, whatever their bounds."""
         self.is_open = False
         self.specialization: Specialization | None = None
         """The first one that was raised, in case native code has swallowed it."""

@@ -34,11 +34,11 @@ from tracejit.transforms.partial_eval import hoist
 @cached
 def simplify(program: Program, platform: str = "cpu") -> Program:
     """The Program as the back end of a platform, "cpu" or "gpu", takes it."""
-    program = _specialized(program, program.inputs, platform, platform == "cpu")
+    program = _specialized(program, program.inputs, platform, True)
     if not has_complex(program):
         return program
     program = real_form(program)
-    return _specialized(program, program.inputs, platform, platform == "cpu")
+    return _specialized(program, program.inputs, platform, True)
 
 
 def _specialized(program: Program, operands: Sequence[Atom], platform: str, keeps_calls: bool) -> Program:
