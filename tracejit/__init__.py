@@ -51,13 +51,15 @@ from tracejit.api.devices import (
     local_devices,
     process_indices,
 )
-from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, make_ir, typeof
+from tracejit.api.inspection import ShapeDtypeStruct, make_ir, typeof
 from tracejit.api.inspection.explain import explain
+from tracejit.api.inspection.shapes import eval_shape
 from tracejit.api.jit.decorator import disable_jit, jit
 from tracejit.api.scopes import named_call, named_scope
 from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap
 from tracejit.execution.dispatch import clear_caches
+from tracejit.execution.warm_up import warm_up_if_interactive as _warm_up_if_interactive
 from tracejit.numpy import methods as _methods  # noqa: F401 (it gives Array its operators)
 from tracejit.numpy.indexing.index_parsing import ds
 from tracejit.ref import Ref, empty_ref, free_ref, freeze, new_ref
@@ -182,6 +184,7 @@ __all__ = [
 ]
 
 _publish(globals())
+_warm_up_if_interactive()
 
 
 def load_ipython_extension(ipython: _Any) -> None:

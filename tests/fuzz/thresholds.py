@@ -14,7 +14,10 @@ import tracejit
 
 THRESHOLDS = {
     # Module: what changes, and the shrunk values.
-    "primitives.fused.attention": ("attention in tiles", {"_MIN_LENGTH": 2, "_MIN_SCORES": 4}),
+    "primitives.fused.attention": (
+        "attention in tiles",
+        {"_MIN_LENGTH": 2, "_MIN_SCORES": 4, "_SHORT_LENGTH": 8},
+    ),
     "primitives.fused.attention_tiles": (
         "several tiles",
         {"_QUERY_BYTES": 32, "_KEYS": 8, "_DYNAMIC_KEYS": 8},
@@ -112,9 +115,10 @@ THRESHOLDS = {
     ),
     "kernels.prepare.scatters": (
         "a scatter is widened, or goes through a table",
-        {"_WIDENED_SHARE": 1, "_WIDE_WINDOW": 2},
+        {"_WIDENED_SHARE": 1, "_WIDE_WINDOW": 2, "_SMALL_ARRAY": 40},
     ),
-    "lower_mlir.cpu.entry_point": (
+    "lower_mlir.cpu.entry_point": ("launches are a table", {"_LISTED_LAUNCHES": 2}),
+    "lower_mlir.cpu.launcher": (
         "kernels are inlined, called or shared among threads",
         {
             "_INLINE_WORK": 20,
@@ -239,7 +243,7 @@ THRESHOLDS = {
 
 FIXED = {
     "codes": "END ZERO MASKED DENSE CLEAN GIVEN _FIRST_SITE OUTSIDE NO_FAILURE _BIAS _MASK _ASSEMBLY _OBJECT "
-    "_LESS_OPTIMIZED _POSITION_INDEPENDENT _SMALL_CODE _RETURN_STATUS",
+    "_LESS_OPTIMIZED _POSITION_INDEPENDENT _SMALL_CODE _RETURN_STATUS SUBROUTINE _HEADER",
     "facts of the hardware": "WARP BLOCK SHARED_BYTES _MAX_BLOCKS _THREADS MAX_WIDTH MIN_LANES "
     "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES ACCESS_BYTES CACHE_LINE _GLOBAL _SHARED",
     "shapes of tiles": "SMALL_SIDE _LARGE_SIDE GROUP_THREADS _GROUP_ROWS _TILE_ROW_BYTES _SLAB_ROW_BYTES "

@@ -10,7 +10,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tests.huge import LONG, MATRIX, MIDDLE, MIDDLE_MATRIX, WIDE, assert_sparse, marked
 from tracejit import ShapeDtypeStruct, jit, lax
-from tracejit.lower_mlir.cpu import entry_point
+from tracejit.lower_mlir.cpu import launcher
 
 
 def shapes(*chosen):
@@ -129,7 +129,7 @@ def test_tasks_are_joined_when_the_pool_cannot_number_them(monkeypatch):
         x.sum((0, 1)),
         x - x.max(2, keepdims=True),
     )
-    monkeypatch.setattr(entry_point, "_MAX_TASKS", 4)
+    monkeypatch.setattr(launcher, "_MAX_TASKS", 4)
     with tracejit.config.override(num_threads=3):
         tracejit.tree.map(np.testing.assert_array_equal, jit(work)(x), work(x))
 
@@ -139,10 +139,8 @@ def test_tasks_are_joined_when_the_pool_cannot_number_them(monkeypatch):
     [(lambda x: x.transpose(0, 2, 1), (2**27 + 1, 16, 16)), (lambda x: x @ x, (2**27 + 1, 16, 16))],
 )
 def test_no_launch_has_more_tasks_than_the_pool_can_number(function, shape, monkeypatch):
-    counts, launch = [], entry_point._Launcher._launch
-    monkeypatch.setattr(
-        entry_point._Launcher, "_launch", lambda *args: counts.append(args[3]) or launch(*args)
-    )
+    counts, launch = [], launcher.Launcher._launch
+    monkeypatch.setattr(launcher.Launcher, "_launch", lambda *args: counts.append(args[3]) or launch(*args))
     with tracejit.config.override(num_threads=2):
         tracejit.explain(function, ShapeDtypeStruct(shape, np.float32))
     assert 1 < max(counts) < 2**27

@@ -27,7 +27,6 @@ from tracejit.compat.placeholders import placeholder, reason_for
 from tracejit.compat.registry import is_provided, provided_names
 from tracejit.compat.support import names as _support  # noqa: F401
 from tracejit.compat.support import packaging
-from tracejit.compat.symbolic import probing  # noqa: F401
 from tracejit.compat.trees import functions  # noqa: F401
 from tracejit.trace.boundary import public, public_names, unwrap
 

@@ -10,8 +10,9 @@ from typing import Any, Protocol, runtime_checkable
 from tracejit import tree
 from tracejit.api.arguments import Function, as_arrays, describe_argument, name_of
 from tracejit.api.devices import default_backend, option_for_each_leaf
-from tracejit.api.inspection import ShapeDtypeStruct, eval_shape, result_shapes, stand_in
+from tracejit.api.inspection import ShapeDtypeStruct, result_shapes, stand_in
 from tracejit.api.inspection.explain import Explanation, explain
+from tracejit.api.inspection.shapes import eval_shape
 from tracejit.api.jit import stateful
 from tracejit.api.jit.decorator import jit as plain_jit
 from tracejit.api.jit.jitted import Jitted, jitted_functions, select_arguments

@@ -1,5 +1,11 @@
 """Saving a compiled function, for Python or for a C program, and saving a pytree of arrays."""
 
+from tracejit.api.inspection.symbolic_sizes import (
+    SymbolicScope,
+    is_symbolic_dim,
+    symbolic_args_specs,
+    symbolic_shape,
+)
 from tracejit.export.c.library import save_c
 from tracejit.export.checkpoints.loading import load_tree
 from tracejit.export.checkpoints.saving import save_tree
@@ -24,10 +30,12 @@ __all__ = [
     "ForeignFileError",
     "LoadError",
     "NewerFileError",
+    "SymbolicScope",
     "TruncatedFileError",
     "UnsupportedDtypeError",
     "deserialize",
     "export",
+    "is_symbolic_dim",
     "load",
     "load_tree",
     "register_namedtuple_serialization",
@@ -35,6 +43,8 @@ __all__ = [
     "save",
     "save_c",
     "save_tree",
+    "symbolic_args_specs",
+    "symbolic_shape",
 ]
 
 _publish(globals())

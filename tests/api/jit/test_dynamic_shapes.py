@@ -12,6 +12,7 @@ import tracejit
 import tracejit.numpy as tnp
 from tracejit import errors, grad, jit, lax, nn, random, vmap
 from tracejit.api.jit.jitted import jitted_functions
+from tracejit.execution.backends import compilation
 from tracejit.lower_mlir.cpu import pipeline
 from tracejit.trace.boundary import as_library
 from tracejit.trace.errors.warnings import PerformanceWarning
@@ -273,3 +274,38 @@ def test_a_type_that_dies_in_the_users_code_fixes_no_size():
 
     assert [f(np.ones(n)).shape for n in (5, 6)] == [(5,), (6,)]
     assert len(traced) == 1
+
+
+def test_eval_shape_takes_symbolic_sizes():
+    x = tracejit.ShapeDtypeStruct(tracejit.export.symbolic_shape("b, 2*n + 1"), np.float32)
+    traces = []
+    found = tracejit.eval_shape(
+        lambda x: traces.append(x) or (x.ravel(), tnp.outer(x[0], x[0, 1:]).ravel()), x
+    )
+    assert ([repr(y.shape) for y in found], len(traces)) == (["(b + 2*b*n,)", "(2*n + 4*n*n,)"], 1)
+    assert repr(tracejit.eval_shape(lambda y: y[None], found[0]).shape) == "(1, b + 2*b*n)"
+    assert repr(tracejit.eval_shape(lambda x: tnp.zeros(len(x) + 2), x).shape) == "(b + 2,)"
+
+
+def test_auto_compiles_only_at_the_second_call():
+    f = jit(lambda x: (x.reshape(-1), x.sum()), dynamic_shapes="auto")
+    x = normal(5, 3).copy()
+    with mock.patch.object(compilation, "code_for", wraps=compilation.code_for) as compiled:
+        flat, total = f(x)
+        x[:] = 0
+        assert_allclose(flat, normal(5, 3).ravel())
+        assert_allclose(total, normal(5, 3).sum())
+        assert compiled.call_count == 0
+        for n in 6, 5, 9:
+            assert_allclose(f(normal(n, 3))[1], normal(n, 3).sum())
+        assert compiled.call_count == 1
+
+
+def test_auto_stores_the_scores_of_short_attention_only():
+    attend = lambda x: tracejit.nn.softmax(x @ x.T / 4) @ x
+    f = jit(attend, dynamic_shapes="auto")
+    counts = []
+    for n in 20, 30, 256, 257, 700, 40:
+        assert_allclose(f(normal(n, 8)), attend(normal(n, 8)), atol=1e-5)
+        counts.append(compilations(f))
+    assert counts == [1, 2, 2, 3, 3, 3]

@@ -123,3 +123,27 @@ def test_the_tools_that_look_at_a_plan():
     assert "test_subroutines.py" in str(explained.profile(0.01))
     with tj.debug_mode():
         assert_close(f(*inputs(6)), network(layer)(*inputs(6)))
+
+
+def test_launches_are_a_table_so_code_does_not_grow_with_depth():
+    gradient = tj.grad(network(layer))
+    lines = [tj.explain(gradient, *inputs(n)).mlir.partition("func @main")[2].count("\n") for n in (4, 12)]
+    assert lines[1] <= 1.2 * lines[0]
+
+
+def test_a_failure_stops_a_table_of_calls():
+    seen = []
+
+    @tj.jit
+    def checked(w, x, i):
+        tj.debug.callback(seen.append, i)
+        return layer(w, x) + x[i]
+
+    def f(ws, x, first):
+        for n, w in enumerate(ws):
+            x = checked(w, x, first + n)
+        return x
+
+    with pytest.raises(IndexError, match="40"):
+        tj.jit(f)(*inputs(20), 30)
+    assert seen == list(range(30, 41))

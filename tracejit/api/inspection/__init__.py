@@ -241,6 +241,7 @@ def trace_abstractly(
     static: Sequence[int] = (),
     as_written: bool = False,
     shapes: Sequence[Shape] = (),
+    resolve: Callable[[Any], int] | None = None,
 ) -> Inspected:
     """Trace a function as `jit` would, with its own options if it has any. `shapes` replace the leaves'."""
     require_function(function, operation)
@@ -252,6 +253,10 @@ def trace_abstractly(
     state = Jitted(state.function, state.static | chosen, state.donated)
     arguments = state.flatten(args, kwargs)
     leaves = list(arguments.leaves)
+    if resolve:
+        shapes = [
+            tuple(resolve(n) if isinstance(n, UnknownSize) else n for n in typeof(x).shape) for x in leaves
+        ]
     for n, shape in enumerate(shapes):
         if isinstance(leaves[n], ShapeDtypeStruct):  # no array has a symbolic size
             leaves[n] = leaves[n].update(shape=(1,) * len(shape))
@@ -301,9 +306,10 @@ def trace_shapes(
     )
 
 
-def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The result of `fun` with a ShapeDtypeStruct for each array. It may take and return those too."""
-    require_function(fun, "eval_shape")
+def trace_for_shapes(
+    fun: Function, args: Sequence[Any], kwargs: dict[str, Any], resolve: Callable[[Any], int] | None = None
+) -> Traced:
+    """Trace a function that may take and return ShapeDtypeStructs. `resolve` replaces each UnknownSize."""
 
     def with_arrays(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = pytree.flatten(call_checked(as_user(fun), args, kwargs))
@@ -312,4 +318,4 @@ def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
         )
 
     function = fun if jitted_state(fun)[0] else wraps(fun, "eval_shape", guarded=False)(with_arrays)
-    return result_shapes(trace_abstractly("eval_shape", function, args, kwargs, as_written=True).traced)
+    return trace_abstractly("eval_shape", function, args, kwargs, as_written=True, resolve=resolve).traced

@@ -142,7 +142,7 @@ class ObservedShapes:
         numbers: dict[Any, int] = {}
         groups = [numbers.setdefault(pair, len(numbers)) for pair in zip(groups, sizes)]
         self.history[key] = first, groups
-        scope, symbols, values, axes = SizeScope(), {}, {}, iter(zip(first, groups))
+        scope, symbols, values, axes = SizeScope(adapts=True), {}, {}, iter(zip(first, groups))
         declared = [list(shape) for shape in shapes]
         for n, shape in enumerate(shapes):
             for axis, (size, (fixed, group)) in enumerate(zip(shape, axes)):

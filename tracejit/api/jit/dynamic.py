@@ -17,11 +17,14 @@ from tracejit.api.tracing import Spec, Traced
 from tracejit.execution import dispatch
 from tracejit.execution.backends import device_backend_for, distributed
 from tracejit.execution.backends.interface import Backend
+from tracejit.execution.interpretation import interpreted, is_quick_to_interpret
+from tracejit.execution.warm_up import expect_compilation
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.runtime.native.llvm_jit import compile_lock
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import NominalArray, Sharded, is_plain
 from tracejit.trace.errors.source_lines import user_source
+from tracejit.trace.ir.program import Program
 from tracejit.trace.pytrees import layout
 from tracejit.trace.sizes import is_dynamic
 from tracejit.trace.sizes.dims import Dim
@@ -60,6 +63,10 @@ def _home(arrays: Sequence[Array]) -> tuple[Backend, bool] | None:
     return device_backend_for(arrays), is_plain(arrays)
 
 
+def _is_on_one_device(program: Program) -> bool:
+    return not (distributed.mesh_for(program, ()) or dispatch.has_nominal_results(program, ()))
+
+
 def _stays_home(traced: Traced, captured: Sequence[Array], arrays: Sequence[Array]) -> bool:
     """Whether what it uses besides its arguments leaves it on their device."""
     return _home([*arrays, *captured, *(variable.snapshot() for variable in traced.reads)]) == _home(arrays)
@@ -86,6 +93,7 @@ class DynamicJitted(Jitted):
         super().clear()
         self.ranges: list[_Range] = []
         """The latest first."""
+        self.has_run = False
         if self.is_automatic:
             self.shapes = ObservedShapes(self.function)
 
@@ -128,6 +136,16 @@ class DynamicJitted(Jitted):
         key = super().signature(arguments, arrays, specs)
         device = str(device_backend_for(arrays).device)
         return dataclasses.replace(key, settings=(*key.settings, ("the arguments' device", device)))
+
+    def run_uncompiled(self, entry: CachedTrace, operands: Sequence[Array]) -> list[Array] | None:
+        """Under "auto", only the second call shows which code is worth compiling."""
+        traced, is_first, self.has_run = entry.traced, not self.has_run, True
+        is_pure = not (traced.reads or traced.parameters or self.donated)
+        if not (self.is_automatic and is_first and is_pure and is_plain(operands)):
+            return None
+        expect_compilation()
+        is_quick = _is_on_one_device(traced.program) and is_quick_to_interpret(traced.program)
+        return interpreted(traced.program, operands) if is_quick else None
 
     def _misfit(self, declared: Sizing) -> list[Change] | None:
         """Why no trace serves a call, if its sizes are the reason."""
@@ -181,11 +199,7 @@ class DynamicJitted(Jitted):
         traced, inputs = entry.traced, entry.traced.program.input_types
         fix_escaping_sizes(traced)
         arrays = self.arrays(arguments, borrow=True)
-        if (
-            not _stays_home(traced, captured, arrays)
-            or distributed.mesh_for(traced.program, ())
-            or dispatch.has_nominal_results(traced.program, ())
-        ):
+        if not (_stays_home(traced, captured, arrays) and _is_on_one_device(traced.program)):
             for size in (size for type in inputs for size in type.shape):
                 int(size)
         operands = [*captured, *arrays]

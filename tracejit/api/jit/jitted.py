@@ -352,6 +352,10 @@ class Jitted:
         traced, captured = borrow_captures(traced, reading)
         return CachedTrace(traced, reading.guards, captured), reading.values, reading.record.is_complete
 
+    def run_uncompiled(self, entry: CachedTrace, operands: Sequence[Array]) -> list[Array] | None:
+        """The outputs, if this call is better made without compiling."""
+        return None
+
     def call_another_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for path in self.recent[1:]:
             result = path(args, kwargs)
@@ -381,6 +385,8 @@ class Jitted:
         if is_debugging():
             invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))
             return pytree.unflatten(traced.returned, invoke(*operands))  # type: ignore[arg-type]
+        if entry.invoke is None and (results := self.run_uncompiled(entry, operands)) is not None:
+            return traced.results(results)
         if is_first_call := entry.invoke is None:
             with compile_lock:  # it may import modules, whose locks a fork would leave held
                 entry.invoke = stateful.bind(traced, operands, self.donated_inputs(arguments, traced))

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.arguments import is_array_like
+from tracejit.api.inspection.symbolic_sizes import InconclusiveDimensionOperation
 from tracejit.compat.interpreters import avals, jaxprs
 from tracejit.compat.interpreters.primitives import Primitive
 from tracejit.compat.registry import provide
-from tracejit.compat.symbolic.sizes import InconclusiveDimensionOperation
 from tracejit.trace import dtypes
 from tracejit.trace.array import Concrete
 from tracejit.trace.errors import ConcretizationTypeError

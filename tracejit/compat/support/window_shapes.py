@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit import lax
-from tracejit.api.inspection import ShapeDtypeStruct, eval_shape
+from tracejit.api.inspection import ShapeDtypeStruct
+from tracejit.api.inspection.shapes import eval_shape
 from tracejit.compat.registry import provide
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array

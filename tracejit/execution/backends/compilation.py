@@ -9,6 +9,7 @@ from typing import Any
 from tracejit.execution import caches
 from tracejit.execution.backends.interface import Compiler, DeviceBackend, Donated
 from tracejit.execution.code_cache import CompiledCode, cached_code
+from tracejit.execution.warm_up import expect_compilation
 from tracejit.primitives.higher_order.callbacks import callback
 from tracejit.runtime import cache, timeline
 from tracejit.runtime.native.llvm_jit import compile_lock
@@ -26,7 +27,10 @@ caches.on_clear(lambda: _loaded.clear())
 
 
 def code_for(program: Program, compiler: Compiler, donated: Donated) -> CompiledCode:
-    build = lambda: compiler.build(simplify(program, compiler.platform), donated)
+    def build() -> CompiledCode:
+        expect_compilation()
+        return compiler.build(simplify(program, compiler.platform), donated)
+
     with compile_lock, outside_trace(), collector_paused(), timeline.span("compile"):
         if cache.is_enabled() and not all(x.primitive.registered for x in program.all_equations()):
             program = lower_extensions(eliminate_dead_code(program), compiler.platform)

@@ -23,13 +23,15 @@ from tracejit.trace.array import Array
 from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import rewrite, stage
-from tracejit.trace.sizes import ceil_div, hint, known_at_most
+from tracejit.trace.sizes import ceil_div, hint, is_dynamic, known_at_most
 from tracejit.trace.tracing.interpreter import Values, replay
 from tracejit.trace.tracing.tracer import Trace, full, zeros
 from tracejit.trace.types import ArrayType
 
 _WIDENED_SHARE = 8
 """An array is converted whole, to a wider dtype and back, if it has at most this many elements an update."""
+_SMALL_ARRAY = 1 << 18
+"""Up to this many elements, a wide copy costs less than compiling a table of the crowded places."""
 _WIDE_WINDOW = 16
 """With this many elements to a window, counting the repeats of its index costs little beside updating it."""
 
@@ -164,7 +166,8 @@ def _lowered(x: Array, windows: _Windows, combine: str, unique: bool) -> Array:
     has_few_rows = hint(x.size) * summation.SUM_CHAIN <= _WIDENED_SHARE * hint(windows.values.size)
     if has_few_rows or (is_dense and (width < _WIDE_WINDOW or set(windows.sizes) != {1})):
         return _widened(x, windows)
-    return _crowded_apart(x, _disjoint(x, windows))
+    is_small = is_dense and (is_dynamic(x.size) or x.size <= _SMALL_ARRAY)
+    return _crowded_apart(x, _disjoint(x, windows), is_small)
 
 
 def _widened(x: Array, windows: _Windows) -> Array:
@@ -239,7 +242,7 @@ def _through_table(
     return scatter(x, new, *starts, axes=windows.axes, combine="set", unique=True)
 
 
-def _crowded_apart(x: Array, windows: _Windows) -> Array:
+def _crowded_apart(x: Array, windows: _Windows, widens_all: bool) -> Array:
     """Add in place, except where too many windows meet. Such places are few, and usually there are none."""
     counting = dtypes.INT32 if known_at_most(windows.length, 2**31 - 1) else dtypes.INT64
     crowded = _tally(x, windows, full(1, (windows.length,), counting), "add") > summation.SUM_CHAIN
@@ -248,7 +251,8 @@ def _crowded_apart(x: Array, windows: _Windows) -> Array:
         array = trace.add_input(x.type)
         rest = windows._replace(values=windows.recompute()).only(crowded)
         rows = ceil_div(windows.length, summation.SUM_CHAIN)
-        branch, captured = trace.finish([_through_table(array, rest, rows, _widened)])
+        summed = _widened(array, rest) if widens_all else _through_table(array, rest, rows, _widened)
+        branch, captured = trace.finish([summed])
     skip: Any = stage(lambda *args: args[-1:], branch.input_types)
     needed = convert(reductions.reduce_max(crowded, axes=(0,)), dtype=dtypes.INT64)
     return control.cond(needed, *captured, x, branches=(skip, branch))[0]

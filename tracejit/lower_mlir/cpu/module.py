@@ -65,6 +65,8 @@ class CpuModule:
     """How each kernel is run, by its structure. Equal kernels are scheduled and written once."""
     subroutines: dict[Hashable, Subroutine] = dataclasses.field(default_factory=dict)
     """By the block that each runs."""
+    helpers: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The text of small functions, of which each module that calls one has its own copy."""
     send: Callable[[str], None] | None = None
     """Takes finished functions away as modules of their own, to be compiled meanwhile."""
     unsent: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -101,6 +103,7 @@ class CpuModule:
         parts += [
             f"llvm.func @{name}({POINTER}, {POINTER})" for name in names if name.startswith("subroutine")
         ]
+        parts += [helper for name, helper in self.helpers.items() if name in names]
         return "\n".join([*parts, text, ""])
 
     def text(self, main: Builder) -> str:

@@ -106,21 +106,21 @@ class ControlWriter(abc.ABC):
         work = 0.0
         for step in block.steps:
             with self.code.located(step.sources):
-                if not steps.blocks_of(step):
-                    self.begin(step)
-                if isinstance(step, Kernel):
-                    work += self.kernel(step)
-                elif isinstance(step, Loop):
-                    work += self.loop(step)
-                elif isinstance(step, Branch):
-                    work += self.branch(step)
-                elif isinstance(step, Call):
-                    work += self.call(step)
-                elif isinstance(step, ForeignCall):
-                    work += self.foreign_call(step)
-                else:
-                    work += self.host_call(step)
+                work += self.step(step)
         return work
+
+    def step(self, step: Step) -> float:
+        if not steps.blocks_of(step):
+            self.begin(step)
+        if isinstance(step, Kernel):
+            return self.kernel(step)
+        if isinstance(step, Loop):
+            return self.loop(step)
+        if isinstance(step, Branch):
+            return self.branch(step)
+        if isinstance(step, Call):
+            return self.call(step)
+        return self.foreign_call(step) if isinstance(step, ForeignCall) else self.host_call(step)
 
     def loop(self, loop: Loop) -> float:
         head, end = next(self.labels), next(self.labels)

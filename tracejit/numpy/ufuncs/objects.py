@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.api.arguments import require_function
-from tracejit.api.inspection import ShapeDtypeStruct, eval_shape
+from tracejit.api.inspection import ShapeDtypeStruct
+from tracejit.api.inspection.shapes import eval_shape
 from tracejit.control_flow import scan
 from tracejit.numpy.arguments import Axis, one_axis, refuse_out, several_axes, static_int
 from tracejit.numpy.elementwise import logic

@@ -27,8 +27,10 @@ from tracejit.trace.errors import located
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import stage
 from tracejit.trace.sizes import (
-    estimating,
+    Dim,
+    hint,
     is_dynamic,
+    is_nonnegative,
 )
 from tracejit.trace.tracing.interpreter import run_reference
 from tracejit.trace.tracing.tracer import full
@@ -38,10 +40,18 @@ _MIN_LENGTH, _MIN_SCORES = 32, 128 * 128
 """Shorter sequences leave most of a tile empty, and fewer scores stay in the cache even when stored."""
 
 
-@estimating
+_SHORT_LENGTH = 256
+"""Tiles cannot be fitted to a dynamic length, and up to this one their filling costs more than they save."""
+
+
 def tiles_pay(queries: int, keys: int) -> bool:
     """Whether the scores are too many to store, and the tiles full enough to be fast."""
-    return min(queries, keys) >= _MIN_LENGTH and queries * keys >= _MIN_SCORES
+    if any(
+        type(n) is Dim and n.scope.adapts and not is_nonnegative(n - _SHORT_LENGTH - 1)
+        for n in (queries, keys)
+    ):
+        return False
+    return min(hint(queries), hint(keys)) >= _MIN_LENGTH and hint(queries * keys) >= _MIN_SCORES
 
 
 def _matmul(x: Array, y: Array, left: int, right: int) -> Array:

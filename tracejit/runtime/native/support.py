@@ -48,7 +48,7 @@ def runtime_source(name: str, triple: str, clock: int) -> str:
 
 
 @functools.cache
-def _load() -> _MethodDefinition:
+def load() -> _MethodDefinition:
     source = "".join(
         runtime_source(name, host().triple, time.CLOCK_MONOTONIC) for name in ("bridge.ll", "threads.ll")
     )
@@ -75,5 +75,5 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 def bind_invoke(call_address: int, *kept_alive: Any) -> Callable[..., Any]:
     """The builtin that makes the call described at `call_address`."""
     with llvm_jit.compile_lock:
-        definition = _load()
+        definition = load()
     return _new_builtin(ctypes.addressof(definition), (call_address, *kept_alive), None)

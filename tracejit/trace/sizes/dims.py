@@ -141,11 +141,24 @@ def same(x: Any, y: Any) -> bool:
 
 
 def least(x: Any) -> int:
-    return polynomials.least(x.terms) if type(x) is Dim else x
+    if type(x) is not Dim:
+        return x
+    if x.key not in (known := x.scope.bounds):
+        known[x.key] = polynomials.least(x.terms)
+    return known[x.key]
 
 
 def greatest(x: Any) -> int:
-    return polynomials.greatest(x.terms) if type(x) is Dim else x
+    return -least(-x)
+
+
+def _is_ever_negative(x: Dim) -> bool:
+    """Most claims are false, and the least or the greatest sizes show that sooner than bounds do."""
+    ends = (lambda symbol: symbol.least), (lambda symbol: symbol.greatest)
+    try:
+        return not x.scope.guards and any(evaluate(x, end) < 0 for end in ends)
+    except ZeroDivisionError:
+        return False
 
 
 def known_at_most(x: Any, y: Any) -> bool:
@@ -154,7 +167,9 @@ def known_at_most(x: Any, y: Any) -> bool:
     if type(difference) is not Dim:
         return difference >= 0
     proofs = difference.scope.proofs
-    if difference.key not in proofs:
+    if difference.key not in proofs and _is_ever_negative(difference):
+        proofs[difference.key] = False
+    elif difference.key not in proofs:
         proofs[difference.key] = (
             difference.key in difference.scope.facts or polynomials.least(difference.terms, 0) >= 0
         )
@@ -180,7 +195,11 @@ def evaluate(x: Any, value: Callable[[Symbol], Any]) -> Any:
 
 def hint(x: Any) -> Any:
     """A size for estimating costs. It does not depend on the call that is being traced."""
-    return evaluate(x, _hint_of) if type(x) is Dim else x
+    if type(x) is not Dim:
+        return x
+    if (key := ("hint", x.key)) not in (known := x.scope.bounds):
+        known[key] = evaluate(x, _hint_of)
+    return known[key]
 
 
 def _hint_of(symbol: Symbol) -> int:
@@ -237,7 +256,10 @@ def _arithmetic(exact: Callable[[Any, Any], Any] | None, inexact: Any, reflected
         if type(other) is Dim or isinstance(other, int | np.integer):
             other = self.scope.adopt(other) if type(other) is Dim else int(other)
             if exact:
-                return exact(other, self) if reflected else exact(self, other)
+                key, results = (method, self.key, _key(other)), self.scope.results
+                if key not in results:
+                    results[key] = exact(other, self) if reflected else exact(self, other)
+                return results[key]
         elif not isinstance(other, float | complex | np.generic | np.ndarray):
             return NotImplemented
         if reading.get() is Reading.ESTIMATE:

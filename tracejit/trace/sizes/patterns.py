@@ -120,7 +120,7 @@ class Sizing(NamedTuple):
 
 def restated(sizing: Sizing, specialization: Specialization | None = None) -> Sizing:
     """The same shapes in the symbols of a new scope, with none where the size cannot be dynamic."""
-    scope, values, sizes = SizeScope(), {}, {}
+    scope, values, sizes = SizeScope(sizing.pattern.scope.adapts), {}, {}
     fixed, period = (specialization.sizes, specialization.period) if specialization else ({}, 0)
     for symbol, value in sizing.values.items():
         step = period if symbol in fixed else 1

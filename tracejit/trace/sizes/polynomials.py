@@ -97,7 +97,8 @@ def _least_if_independent(terms: Terms) -> Any:
 
 def _least(terms: Terms, enough: float) -> Any:
     bound = _least_if_independent(terms)
-    if bound >= enough:
+    is_monotonic = enough == math.inf and len({n > 0 for monomial, n in terms.items() if monomial}) < 2
+    if bound >= enough or is_monotonic:  # its factors' own bounds came from their enclosures
         return bound
     newest = max((monomial[-1] for monomial in terms if monomial), key=lambda x: x.serial, default=None)
     if newest is None or (enclosure := newest.enclosure()) is None:
@@ -114,11 +115,6 @@ def _least(terms: Terms, enough: float) -> Any:
 def least(terms: Terms, enough: float = math.inf) -> int:
     """A lower bound. The search for a better one stops at `enough`."""
     return math.ceil(_least(terms, enough))
-
-
-def greatest(terms: Terms) -> int:
-    """An upper bound."""
-    return -least(added({}, terms, -1))
 
 
 def scaled_down(terms: Terms, divisor: int) -> Terms:

@@ -79,7 +79,9 @@ def linear_part(size: Dim, symbol: Symbol) -> tuple[int, Any] | None:
 class SizeScope:
     """Guards are only ever added, so whatever was derived or cached under the earlier ones stays true."""
 
-    def __init__(self) -> None:
+    def __init__(self, adapts: bool = False) -> None:
+        self.adapts = adapts
+        """Whether code may be chosen for the range that the sizes are in now, at the price of a guard."""
         self.symbols: list[Symbol] = []
         self.values: Sequence[int] = ()
         """While it is open: those of the symbols, in the call that is being traced."""
@@ -87,6 +89,10 @@ class SizeScope:
         self.compounds: dict[Any, Compound] = {}
         self.proofs: dict[Any, bool] = {}
         """By a Dim's key: whether its bounds show that it is not negative."""
+        self.bounds: dict[Any, int] = {}
+        """Likewise the lower bounds and the hints that have been asked for."""
+        self.results: dict[Any, Any] = {}
+        """Those of arithmetic, by operator and operands. A schedule repeats the same few many times."""
         self.facts: set[Any] = set()
         """The keys of Dims that are never negative, whatever their bounds."""
         self.is_open = False
@@ -144,6 +150,7 @@ class SizeScope:
             else:
                 symbol.greatest = min(symbol.greatest, offset // -slope)
             self.proofs.clear()
+            self.bounds.clear()
 
     def is_zero(self, size: Any) -> bool:
         """False, under a guard. If it is zero, tracing starts again with that as a fact about a symbol."""

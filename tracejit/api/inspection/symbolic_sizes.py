@@ -1,4 +1,4 @@
-"""Sizes that are affine in named variables, and the text that declares them."""
+"""Sizes that are polynomials in named variables, and the text that declares them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from typing import Any
 
 from tracejit.api.devices import option_for_each_leaf
 from tracejit.api.inspection import ShapeDtypeStruct, UnknownSize, typeof
-from tracejit.compat.registry import provide
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
 
@@ -31,24 +30,31 @@ class Variable:
     scope: Any = dataclasses.field(default=None, compare=False)
 
 
+Monomial = tuple[Variable, ...]
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class SymbolicSize(UnknownSize):
-    """A constant plus integer multiples of variables. Make one with `affine`."""
+    """A constant plus integer multiples of products of variables. Make one with `polynomial`."""
 
-    terms: tuple[tuple[Variable, int], ...]
+    terms: tuple[tuple[Monomial, int], ...]
     constant: int
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [x for monomial, _ in self.terms for x in monomial]
 
     @property
     def scope(self) -> SymbolicScope:
         """That of its variables."""
-        return next((x.scope for x, _ in self.terms if x.scope), None) or SymbolicScope()
+        return next((x.scope for x in self.variables if x.scope), None) or SymbolicScope()
 
     @property
     def ranges(self) -> dict[str, Any]:  # type: ignore[override]
-        return {x.name: (x.least, x.greatest) for x, _ in self.terms}
+        return {x.name: (x.least, x.greatest) for x in self.variables}
 
     def at(self, values: Mapping[Variable, int]) -> int:
-        return self.constant + sum(factor * values[variable] for variable, factor in self.terms)
+        return self.constant + sum(math.prod(map(values.__getitem__, x), start=n) for x, n in self.terms)
 
     def __add__(self, other: Any) -> Any:
         if isinstance(other, numbers.Integral):
@@ -57,15 +63,17 @@ class SymbolicSize(UnknownSize):
             return NotImplemented
         ours, theirs = dict(self.terms), dict(other.terms)
         factors = {x: ours.get(x, 0) + theirs.get(x, 0) for x in ours | theirs}
-        return affine(factors, self.constant + other.constant)
+        return polynomial(factors, self.constant + other.constant)
 
     def __mul__(self, other: Any) -> Any:
         if isinstance(other, SymbolicSize):
-            message = f"({self}) * ({other}): tracejit multiplies a symbolic size only by an integer."
-            raise located(NotImplementedError, message)
+            products = [
+                polynomial({tuple(sorted(x + y)): m * n}) for x, m in self.terms for y, n in other.terms
+            ]
+            return sum(products, self * other.constant + (other - other.constant) * self.constant)
         if not isinstance(other, numbers.Integral):
             return NotImplemented
-        return affine({x: factor * int(other) for x, factor in self.terms}, self.constant * int(other))
+        return polynomial({x: factor * int(other) for x, factor in self.terms}, self.constant * int(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -79,12 +87,12 @@ class SymbolicSize(UnknownSize):
         return -self + other
 
     def __repr__(self) -> str:
-        parts = [x.name if factor == 1 else f"{factor}*{x.name}" for x, factor in self.terms]
+        parts = ["*".join([str(n)] * (n != 1) + [x.name for x in monomial]) for monomial, n in self.terms]
         return " + ".join(parts + [str(self.constant)] * (self.constant != 0)).replace("+ -", "- ")
 
 
-def affine(factors: Mapping[Variable, int], constant: int = 0) -> SymbolicSize | int:
-    """The size with these multiples of variables: an int if all are zero."""
+def polynomial(factors: Mapping[Monomial, int], constant: int = 0) -> SymbolicSize | int:
+    """The size with these multiples of monomials: an int if all are zero."""
     terms = tuple(sorted(term for term in factors.items() if term[1]))
     return SymbolicSize(terms, constant) if terms else constant
 
@@ -132,7 +140,7 @@ def _size(node: ast.expr, scope: SymbolicScope) -> Any:
         case ast.Constant(int(value)):
             return value
         case ast.Name(name):
-            return affine({scope.variable(name): 1})
+            return polynomial({(scope.variable(name),): 1})
         case ast.UnaryOp(ast.USub(), operand):
             return -_size(operand, scope)
         case ast.BinOp(left, ast.Add(), right):
@@ -152,7 +160,10 @@ def symbolic_shape(
     scope: SymbolicScope | None = None,
     like: Sequence[int | None] | None = None,
 ) -> tuple[Any, ...]:
-    """The shape that a text such as "b, 2*n, _" names. `_` and a last `...` take their sizes from `like`."""
+    """The shape that a text such as "b, 2*n, _" names, for a ShapeDtypeStruct in `eval_shape` or `export`.
+
+    `_` and a last `...` take their sizes from `like`. A constraint is a bound such as "b >= 2".
+    """
     text = "..." if shape_spec is None else shape_spec.strip()
     try:
         parsed = ast.parse(text or "()", mode="eval").body
@@ -190,12 +201,3 @@ def symbolic_args_specs(
 def is_symbolic_dim(p: Any) -> bool:
     """Whether a size is symbolic."""
     return isinstance(p, UnknownSize)
-
-
-provide(
-    "jax.export",
-    SymbolicScope=SymbolicScope,
-    symbolic_args_specs=symbolic_args_specs,
-    is_symbolic_dim=is_symbolic_dim,
-    symbolic_shape=symbolic_shape,
-)

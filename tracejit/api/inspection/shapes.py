@@ -1,7 +1,8 @@
-"""`eval_shape` on symbolic sizes, by tracing at several values of them.
+"""`eval_shape`, which takes symbolic sizes too.
 
-The function itself only sees integers. A size of its result is a constant, or affine in the variables, if it
-is so at every value that was tried. Any other becomes a new variable, of which nothing is known.
+They are traced as dynamic sizes, which is exact. A function that compares one or needs its value is traced
+at several values instead. A size of its result is then a constant, or affine in the variables, if it is so at
+every value that was tried. Any other becomes a new variable, of which nothing is known.
 """
 
 from __future__ import annotations
@@ -11,14 +12,18 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.api import inspection
 from tracejit.api.arguments import Function, name_of, require_function
-from tracejit.api.inspection import ShapeDtypeStruct
-from tracejit.compat.registry import provide
-from tracejit.compat.symbolic.sizes import InconclusiveDimensionOperation, SymbolicSize, Variable, affine
-from tracejit.trace.boundary import public
+from tracejit.api.inspection import ShapeDtypeStruct, result_shapes, trace_for_shapes
+from tracejit.api.inspection.symbolic_sizes import (
+    InconclusiveDimensionOperation,
+    SymbolicSize,
+    Variable,
+    polynomial,
+)
 from tracejit.trace.errors import located
 from tracejit.trace.pytrees import pytree
+from tracejit.trace.sizes.dims import LEAST_SIZE, evaluate
+from tracejit.trace.sizes.scopes import SizeScope, Specialization
 
 Point = dict[Variable, int]
 
@@ -50,11 +55,11 @@ def _fitted(points: Sequence[Point], sizes: Sequence[int]) -> SymbolicSize | int
     slopes = {
         x: (size - sizes[0]) // (step[x] - base[x] or 1) for x, step, size in zip(base, points[1:], sizes[1:])
     }
-    fit = affine(slopes, sizes[0] - sum(slopes[x] * base[x] for x in base))
+    fit = polynomial({(x,): n for x, n in slopes.items()}, sizes[0] - sum(slopes[x] * base[x] for x in base))
     is_checked = len(points) > len(base) + 1
     if is_checked and isinstance(fit, SymbolicSize) and [fit.at(x) for x in points] == list(sizes):
         return fit
-    return affine({Variable(f"unknown{next(_serial_numbers)}"): 1})
+    return polynomial({(Variable(f"unknown{next(_serial_numbers)}"),): 1})
 
 
 def _symbolic_sizes(leaf: Any) -> list[SymbolicSize]:
@@ -68,22 +73,42 @@ def _at(leaf: Any, point: Point) -> Any:
     return leaf.update(shape=[_at(n, point) for n in leaf.shape]) if _symbolic_sizes(leaf) else leaf
 
 
-@public
+def _exactly(
+    fun: Function, args: Sequence[Any], kwargs: dict[str, Any], variables: Sequence[Variable]
+) -> Any:
+    """It raises unless one trace holds for all values, and gives polynomials."""
+    scope = SizeScope()
+    sizes = {x: scope.new_symbol(x.name) for x in variables}
+    for x, symbol in zip(variables, scope.symbols):
+        symbol.least, symbol.greatest = max(symbol.least, x.least), int(min(symbol.greatest, x.greatest))
+    with scope.opened([max(n, LEAST_SIZE) for n in _points(variables)[0].values()]):
+        traced = trace_for_shapes(fun, args, kwargs, lambda n: n.at(sizes))
+    if scope.guards:
+        raise InconclusiveDimensionOperation(str(scope.guards[0]))
+    named = [polynomial({(x,): 1}) for x in variables]
+    leaves, structure = pytree.flatten(result_shapes(traced))
+    shapes = [[evaluate(n, lambda symbol: named[symbol.number]) for n in x.shape] for x in leaves]
+    return pytree.unflatten(structure, [x.update(shape=shape) for x, shape in zip(leaves, shapes)])
+
+
 def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
     """The result of `fun` with a ShapeDtypeStruct for each array. It may take and return those too.
 
-    If their sizes are symbolic, `fun` is called several times, with an integer for each of them.
+    Their sizes may come from `export.symbolic_shape`. `fun` may then be called several times.
     """
     require_function(fun, "eval_shape")
     leaves, structure = pytree.flatten((args, kwargs))
-    variables = sorted({x for leaf in leaves for n in _symbolic_sizes(leaf) for x, _ in n.terms})
+    variables = sorted({x for leaf in leaves for n in _symbolic_sizes(leaf) for x in n.variables})
     if not variables:
-        return inspection.eval_shape(fun, *args, **kwargs)
+        return result_shapes(trace_for_shapes(fun, args, kwargs))
+    if all(isinstance(leaf, ShapeDtypeStruct) for leaf in leaves if _symbolic_sizes(leaf)):
+        with contextlib.suppress(Specialization, Exception):  # with numbers, it raises in the user's terms
+            return _exactly(fun, args, kwargs, variables)
     points, results = [], []
 
     def probe(point: Point) -> None:
         given, named = pytree.unflatten(structure, [_at(leaf, point) for leaf in leaves])
-        results.append(pytree.flatten(inspection.eval_shape(fun, *given, **named)))
+        results.append(pytree.flatten(result_shapes(trace_for_shapes(fun, given, named))))
         points.append(point)
 
     base, steps, ends = _points(variables)
@@ -106,6 +131,3 @@ def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
     fits = {sizes: _fitted(points, sizes) for sizes in dict.fromkeys(itertools.chain(*samples))}
     shaped = [array[0].update(shape=map(fits.get, shape)) for array, shape in zip(arrays, samples)]
     return pytree.unflatten(results[0][1], shaped)
-
-
-provide("jax", eval_shape=eval_shape)

@@ -1,1 +1,0 @@
-"""The symbolic sizes of `jax.export`."""
