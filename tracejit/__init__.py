@@ -58,6 +58,7 @@ from tracejit.api.jit.decorator import disable_jit, jit
 from tracejit.api.scopes import named_call, named_scope
 from tracejit.api.shared import Shared, shared
 from tracejit.api.vmap import vmap
+from tracejit.execution import eager_kernels as _eager_kernels  # noqa: F401 (it sets the hooks)
 from tracejit.execution.dispatch import clear_caches
 from tracejit.execution.warm_up import warm_up_if_interactive as _warm_up_if_interactive
 from tracejit.numpy import methods as _methods  # noqa: F401 (it gives Array its operators)

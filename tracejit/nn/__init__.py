@@ -76,7 +76,7 @@ __all__ = [
     "tanh",
 ]
 
-_publish(globals())
+_publish(globals(), is_pure=True)
 
 
 def __getattr__(name: str) -> _Any:

@@ -792,5 +792,5 @@ __all__ = [
 ]
 # fmt: on
 
-_publish(globals())
+_publish(globals(), is_pure=True)
 _counterparts.update({"numpy": _sys.modules[__name__], "numpy.linalg": linalg, "numpy.fft": fft})

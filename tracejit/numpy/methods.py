@@ -28,9 +28,8 @@ from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.scalars import TracedScalar
 from tracejit.trace.boundary import array_method as method
-from tracejit.trace.boundary import as_library, public
+from tracejit.trace.boundary import public, pure
 from tracejit.trace.errors import located
-from tracejit.trace.observation import unobserved
 
 Method = Callable[..., Any]
 
@@ -74,7 +73,7 @@ def _unary(function: Callable[[Array], Array]) -> Method:
 
 
 def _property(function: Callable[[Array], Array]) -> property:
-    return property(unobserved(as_library(function)))
+    return property(public(pure(function)))
 
 
 def _reshape(self: Array, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:

@@ -25,6 +25,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.errors.warnings import PerformanceWarning, warn
 from tracejit.trace.sizes import Dim, range_length, same, same_shape, slice_indices
+from tracejit.trace.tracing.tapes import refuse_taping
 from tracejit.trace.tracing.tracer import full, literal_of
 from tracejit.trace.types import Shape
 
@@ -235,6 +236,8 @@ def promoted_for_matmul(
     """`promoted`, with a warning, once for each source line, if a float32 operand becomes float64."""
     arrays = promoted(name, *operands, floating=floating, borrow=borrow)
     widens = arrays[0].dtype == FLOAT64 and any(kind_of(name, x) == (FLOAT32, False) for x in operands)
+    if widens:
+        refuse_taping()  # each line gets its warning
     if widens and not follows_jax() and (config.strict_mode or user_source() not in _widened_at):
         if len(_widened_at) >= _REMEMBERED_LINES:  # generated code can have any number of lines
             _widened_at.clear()

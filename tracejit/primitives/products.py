@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,18 +78,35 @@ def _blocked_matmul(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return total.astype(left.dtype, copy=False)
 
 
-def _dot_reference(
-    x: np.ndarray, y: np.ndarray, contract: Pair, batch: Pair, tf32: bool = False
-) -> np.ndarray:
-    def grouped(operand: np.ndarray, *groups: Axes) -> np.ndarray:
-        sizes = [math.prod(_sizes(operand, group)) for group in groups]
-        matrices = operand.transpose(sum(groups, ())).reshape(sizes)
-        return matrices.astype(np.float32) if operand.dtype in dtypes.HALF else matrices
-
+@functools.lru_cache(maxsize=1024)
+def _prepared_dot(
+    x: ArrayType, y: ArrayType, contract: Pair, batch: Pair, tf32: bool = False
+) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     rows, columns = free_axes(x, y, contract, batch)
-    left, right = grouped(x, batch[0], rows, contract[0]), grouped(y, batch[1], contract[1], columns)
-    product = left * right if left.shape[2] == 1 else _blocked_matmul(left, right)
-    return product.reshape(_sizes(x, batch[0] + rows) + _sizes(y, columns)).astype(x.dtype, copy=False)
+    is_plain = x.dtype not in dtypes.HALF and 1 < math.prod(_sizes(x, contract[0])) <= _LONGEST_UNBLOCKED
+    if is_plain and x.ndim == y.ndim == 2 and len(rows) == len(columns) == len(contract[0]) == 1:
+        if rows == (0,) and columns == (1,):
+            return np.matmul
+        return lambda left, right: (left.T if rows[0] else left) @ (right if columns[0] else right.T)
+
+    def grouping(operand: ArrayType, *groups: Axes) -> Callable[[np.ndarray], np.ndarray]:
+        order, sizes = sum(groups, ()), [math.prod(_sizes(operand, group)) for group in groups]
+        working = dtypes.FLOAT32 if operand.dtype in dtypes.HALF else operand.dtype
+        return lambda values: values.transpose(order).reshape(sizes).astype(working, copy=False)
+
+    as_left, as_right = grouping(x, batch[0], rows, contract[0]), grouping(y, batch[1], contract[1], columns)
+    shape = _sizes(x, batch[0] + rows) + _sizes(y, columns)
+
+    def multiply(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        left, right = as_left(left), as_right(right)
+        product = left * right if left.shape[2] == 1 else _blocked_matmul(left, right)
+        return product.reshape(shape).astype(x.dtype, copy=False)
+
+    return multiply
+
+
+def _dot_reference(x: np.ndarray, y: np.ndarray, **params: Any) -> np.ndarray:
+    return _prepared_dot(ArrayType(x.shape, x.dtype), ArrayType(y.shape, y.dtype), **params)(x, y)
 
 
 def bilinear_jvp(
@@ -153,6 +171,7 @@ dot_general: Operation = Primitive(
     "dot_general",
     _dot_type,
     _dot_reference,
+    prepare=_prepared_dot,
     jvp=lambda primals, result, tangents, **params: bilinear_jvp(dot_general, primals, tangents, params),
     transpose=_dot_transpose,
     batch=_dot_batch,

@@ -49,11 +49,14 @@ def _reduce_type(name: str, x: ArrayType, axes: Axes, combine: str = "max") -> A
     return x.with_shape(x.shape[axis] for axis in other_axes(x.ndim, axes))
 
 
+def _prepared_reduction(combine: str, x: ArrayType | np.ndarray, axes: Axes) -> Callable[[np.ndarray], Any]:
+    reduce, dtype = UFUNCS[combine].reduce, x.dtype
+    options = axes, _accumulator(combine, dtype), None, False, identity(combine, dtype)
+    return lambda values: np.asarray(reduce(values, *options), dtype)
+
+
 def _reduce_reference(combine: str, x: np.ndarray, axes: Axes) -> np.ndarray:
-    result = UFUNCS[combine].reduce(
-        x, axes, _accumulator(combine, x.dtype), initial=identity(combine, x.dtype)
-    )
-    return np.asarray(result).astype(x.dtype, copy=False)
+    return _prepared_reduction(combine, x, axes)(x)
 
 
 def spread(reduced: Array, shape: tuple[int, ...], axes: Axes) -> Array:
@@ -66,6 +69,7 @@ def _reduction(name: str, combine: str, jvp: Callable[..., Array], **rules: Any)
         name,
         functools.partial(_reduce_type, name, combine=combine),
         functools.partial(_reduce_reference, combine),
+        prepare=functools.partial(_prepared_reduction, combine),
         jvp=lambda primals, result, tangents, axes: jvp(primals[0], result, tangents[0], axes),
         batch=lambda operands, mapped, axes: primitive(*operands, axes=shifted(axes)),
         family="reduction",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -74,12 +75,14 @@ def linear(
     transposed: Callable[..., Array],
     batched: Callable[..., Array],
     traits: Traits = COPIES,
+    prepare: Callable[..., Any] | None = None,
 ) -> Primitive[Array]:
     """A view that is linear in its one operand, and so is its own derivative."""
     primitive: Primitive[Array] = Primitive(
         name,
         infer,
         reference,
+        prepare=prepare,
         jvp=lambda primals, result, tangents, **params: primitive(*tangents, **params),
         transpose=lambda cotangent, x, **params: [transposed(cotangent, x, **params)],
         batch=lambda operands, mapped, **params: batched(*operands, **params),
@@ -101,6 +104,7 @@ reshape: Primitive[Array] = linear(
     lambda x, shape: x.reshape(shape),
     lambda cotangent, x, shape: reshape(cotangent, shape=x.shape),
     lambda x, shape: reshape(x, shape=(x.shape[0], *shape)),
+    prepare=lambda x, shape: operator.methodcaller("reshape", shape),
 )
 
 
@@ -133,6 +137,10 @@ def _broadcast_type(x: ArrayType, shape: Shape, axes: Axes) -> ArrayType:
 def _broadcast_reference(x: np.ndarray, shape: Shape, axes: Axes) -> np.ndarray:
     sizes = dict(zip(axes, x.shape))
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
+
+
+def _prepared_slice(x: ArrayType, starts: Shape, stops: Shape, steps: Shape) -> Callable[[np.ndarray], Any]:
+    return operator.itemgetter((*map(slice, starts, stops, steps), ...))
 
 
 def _broadcast_transposed(cotangent: Array, x: ArrayType, shape: Shape, axes: Axes) -> Array:
@@ -199,6 +207,7 @@ static_slice: Primitive[Array] = linear(
     lambda x, starts, stops, steps: static_slice(
         x, starts=(0, *starts), stops=(x.shape[0], *stops), steps=(1, *steps)
     ),
+    prepare=_prepared_slice,
 )
 
 

@@ -67,4 +67,4 @@ __all__ = [
 # fmt: on
 
 _samplers.update(choice=choice, multivariate_normal=multivariate_normal, normal=normal, split=split)
-_publish(globals())
+_publish(globals(), is_pure=True)

@@ -18,7 +18,7 @@ from tracejit.primitives.elementwise import erf_inv, exp, log, log1p
 from tracejit.random.generators import random_bits
 from tracejit.random.keys import one_key, split
 from tracejit.random.parameters import Sizes, float_dtype, float_parameters, result_shape, working_dtype
-from tracejit.random.threefry import joined
+from tracejit.random.threefry import generator, joined
 from tracejit.random.uniforms import (
     between,
     cell_width,
@@ -31,6 +31,7 @@ from tracejit.sharding.arrays import with_out_sharding
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
 from tracejit.trace.dtypes import FLOAT32, UINT32, UINT64
+from tracejit.trace.types import Shape
 
 _ROOT_TWO = math.sqrt(2)
 
@@ -71,6 +72,11 @@ def normal(key: ArrayLike, shape: Sizes = (), dtype: Any = None) -> Array:
     if dtype is not None and (whole := dtypes.canonical(dtype, "random.normal")) in dtypes.COMPLEX:
         return make_complex(*[normal(half, shape, dtypes.PART[whole]) / _ROOT_TWO for half in split(key)])
     dtype = float_dtype("random.normal", dtype)
+    return _normal_numbers(one_key("random.normal", key), result_shape("random.normal", shape), dtype=dtype)
+
+
+@generator
+def _normal_numbers(key: Array, shape: Shape, dtype: np.dtype) -> Array:
     return cast(_normal(unit_uniform("random.normal", key, shape, working_dtype(dtype))), dtype)
 
 
@@ -80,7 +86,7 @@ def lognormal(key: ArrayLike, sigma: ArrayLike = 1.0, shape: Sizes | None = None
     name = "random.lognormal"
     dtype = float_dtype(name, dtype)
     sizes, (scale,) = float_parameters(name, shape, working_dtype(dtype), sigma=sigma)
-    return cast(exp(scale * _normal(unit_uniform(name, key, sizes, scale.dtype))), dtype)
+    return cast(exp(scale * normal(key, sizes, scale.dtype)), dtype)
 
 
 def _draw(name: str, key: ArrayLike, shape: Any, dtype: Any) -> tuple[Array, Array, np.dtype]:

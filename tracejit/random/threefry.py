@@ -6,8 +6,10 @@ arithmetic, which fuses into whatever uses it.
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from tracejit.primitives.higher_order.composite import composite
 from tracejit.primitives.views import reshaped
 from tracejit.trace import meshes
 from tracejit.trace.array import Array, Concrete
-from tracejit.trace.arrays.placement import is_plain
+from tracejit.trace.arrays.placement import hooks, is_plain
 from tracejit.trace.dtypes import KEY, UINT32, UINT64
 from tracejit.trace.sizes import known_at_most
 from tracejit.trace.tracing.tracer import current_trace, full
@@ -67,6 +69,25 @@ def _enciphered(key: Array, high: Array, low: Array) -> tuple[Array, Array]:
     return Concrete(results[0]), Concrete(results[1])
 
 
+Generate = TypeVar("Generate", bound=Callable[..., Any])
+
+
+def generator(function: Generate) -> Generate:
+    """For `f(key, shape, **params)`, whose elements depend only on their row-major positions.
+
+    An eager call then runs compiled code that serves any shape.
+    """
+
+    @functools.wraps(function)
+    def generate(key: Array, shape: Shape, **params: Any) -> Any:
+        is_eager = current_trace.get() is None and key.dtype == KEY
+        if is_eager and (results := hooks.run_generator(function, key, shape, params)):
+            return results[0] if len(results) == 1 else tuple(results)
+        return function(key, shape=shape, **params)
+
+    return generate  # type: ignore[return-value]
+
+
 def _grid(shape: Shape) -> Shape:
     # Flat counters compile to the best loops, but only counters in the result's shape can be sharded like the
     # result.
@@ -95,6 +116,7 @@ def _at_positions(key: Array, grid: Shape) -> tuple[Array, Array]:
     return _enciphered(key, *counter)
 
 
+@generator
 def random_bits(key: Array, *, shape: Shape, dtype: np.dtype) -> Array:
     """Unsigned integers, or new keys, from one typed key."""
     return _random_bits(key, shape=shape, dtype=dtype, grid=_grid(shape))
@@ -106,6 +128,7 @@ def _random_bits(key: Array, *, shape: Shape, dtype: np.dtype, grid: Shape) -> A
     return reshaped(joined(x, y, dtype) if dtype.itemsize == 8 else cast(x ^ y, dtype), shape)
 
 
+@generator
 def bits_and_spare(key: Array, shape: Shape) -> tuple[Array, Array]:
     """`random_bits` as uint32, and as many independent words from the same run of the cipher."""
     grid = _grid(shape)

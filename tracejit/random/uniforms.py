@@ -21,6 +21,7 @@ from tracejit.random import threefry
 from tracejit.random.generators import bits_and_spare, random_bits
 from tracejit.random.keys import one_key
 from tracejit.random.parameters import result_shape
+from tracejit.random.threefry import generator
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.conversion import to_array
 from tracejit.trace.dtypes import FLOAT32, FLOAT64, HALF, UINT8, UINT64
@@ -49,8 +50,12 @@ def _fraction(word: Array, dtype: np.dtype) -> Array:
 
 def unit_uniform(name: str, key: ArrayLike, shape: Any, dtype: np.dtype) -> Array:
     """JAX's numbers in [0, 1), which are multiples of `cell_width(dtype)`."""
-    word = random_bits(one_key(name, key), shape=result_shape(name, shape), dtype=_word_dtype(dtype))
-    return _fraction(word, dtype)
+    return _unit_uniform(one_key(name, key), result_shape(name, shape), dtype=dtype)
+
+
+@generator
+def _unit_uniform(key: Array, shape: Shape, dtype: np.dtype) -> Array:
+    return _fraction(random_bits(key, shape=shape, dtype=_word_dtype(dtype)), dtype)
 
 
 def uniform_and_offset(name: str, key: ArrayLike, shape: Any, dtype: np.dtype) -> tuple[Array, Array]:

@@ -57,6 +57,14 @@ array_rules = Hook()
 """`compat` applies JAX's rules here, to the operators and methods that give arrays."""
 
 
+class _ShortPaths:
+    make: Callable[..., Callable[[tuple[Any, ...], dict[str, Any]], Any]]
+    """`tracing.short_path` sets it."""
+
+
+short_paths = _ShortPaths()
+
+
 def in_library() -> bool:
     """Whether the package's code is running, and not the user's."""
     return _thread.side.in_library
@@ -153,14 +161,24 @@ def public(function: Function, rules: Hook = _NO_RULES, *, transparent: bool = F
     """
     is_operation = not hasattr(function, "is_transformed")
     callbacks = getattr(function, "callback_parameters", ())
+    is_pure = getattr(function, "is_pure", False) and not callbacks
+    short: Any = None
+
+    def directly(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return rules.intercept(function, args, kwargs) if rules.intercept else function(*args, **kwargs)
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal short
         side = _thread.side
         if side.in_library:
             return function(*args, **kwargs)
         hook = None
         try:
             side.in_library = not transparent
+            if is_pure and not recordings:
+                short = short or short_paths.make(directly)
+                if (result := short(args, kwargs)) is not None:
+                    return result
             # Python 3.11 runs slowly under `jit`'s trace function, and an operation on data needs none.
             if pausable and is_operation and (current := sys.gettrace()) in pausable:
                 sys.settrace(None)
@@ -188,9 +206,15 @@ def public(function: Function, rules: Hook = _NO_RULES, *, transparent: bool = F
     return functools.update_wrapper(call, function)  # type: ignore[return-value]
 
 
+def pure(function: Function) -> Function:
+    """Declare that it only computes with primitives, so that a frequent eager call may replay a tape."""
+    function.is_pure = True  # type: ignore[attr-defined]
+    return function
+
+
 def array_method(function: Function) -> Function:
     """`public`, for an operator or a method that computes arrays."""
-    return public(function, array_rules)
+    return public(pure(function), array_rules)
 
 
 def public_methods(wrap: Callable[[Any], Any] = public) -> Callable[[Class], Class]:
@@ -217,12 +241,13 @@ def public_names(namespace: dict[str, Any]) -> list[str]:
     return [name for name in own if not name.startswith("_")]
 
 
-def publish(namespace: dict[str, Any], *, transparent: bool = False) -> None:
+def publish(namespace: dict[str, Any], *, transparent: bool = False, is_pure: bool = False) -> None:
     """Wrap a module's public functions. The module itself calls this last, with its `globals()`."""
     for name in public_names(namespace):
         if inspect.isfunction(function := namespace.get(name)):  # a submodule may not be loaded yet
             if function not in _published:
-                made = _published[function] = public(function, transparent=transparent)
+                made = public(pure(function) if is_pure else function, transparent=transparent)
+                _published[function] = made
                 made.__module__, made.__qualname__ = namespace["__name__"], name  # where pickle looks
                 _published[made] = made
             namespace[name] = _published[function]

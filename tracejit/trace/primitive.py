@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -18,6 +19,7 @@ from tracejit.trace.errors import located
 from tracejit.trace.errors.source_lines import UNKNOWN_SOURCE, Source
 from tracejit.trace.ir.program import CALLS_PYTHON, Equation, Literal
 from tracejit.trace.ir.regions import RegionInterface
+from tracejit.trace.tracing.tapes import LARGE, Placeholder, current_tape, refuse_taping, taping
 from tracejit.trace.tracing.tracer import current_trace, from_literal, is_tracer, literal_of, outside_trace
 from tracejit.trace.types import ArrayType
 
@@ -26,6 +28,7 @@ _Type = ArrayType | None
 
 _SMALL = 1 << 20
 """No limit on memory is so low that it matters to this many elements."""
+_COMPILED_FAMILIES = ("elementwise", "reduction")
 _WEAK_DTYPES = frozenset([*dtypes.NARROWER, *dtypes.NARROWER.values()]) - dtypes.UNSIGNED
 
 PRIMITIVES: dict[str, Primitive[Any]] = {}
@@ -46,6 +49,8 @@ class Primitive(Generic[Result]):
     reference: Callable[..., Any] | None = None
     """(*ndarrays) -> ndarray. The eager path, and the oracle for compiled code."""
     _: dataclasses.KW_ONLY
+    prepare: Callable[..., Callable[..., Any]] | None = None
+    """(*types, **params) -> the reference for those alone, which gives the same bits sooner."""
     definition: contract.Definition | None = None
     jvp: contract.JvpRule | None = None
     value_and_jvp: contract.ValueAndJvpRule | None = None
@@ -133,6 +138,8 @@ class Primitive(Generic[Result]):
                     trace.note_view(results[0], self, operands, params)
                 return results
             return trace.record(self, operands, params, types)
+        if taping and (taped := self._taped(operands, params, types)) is not None:
+            return taped
         if self.eager is not None:
             return self.eager(self, operands, params)
         if "debug_nans" in changed or "debug_infs" in changed:
@@ -141,7 +148,27 @@ class Primitive(Generic[Result]):
                 return watched
         if not is_plain(operands) and not config.disable_jit:
             return hooks.run_primitive(self, operands, params)
+        if operands and self.family in _COMPILED_FAMILIES and operands[0].type.size >= LARGE:
+            return hooks.run_large(self, operands, params) or self.on_numpy(operands, params, types)
         return self.on_numpy(operands, params, types)
+
+    def _taped(
+        self, operands: Sequence[Array], params: dict[str, Any], types: Sequence[ArrayType]
+    ) -> list[Array] | None:
+        """None if it is to run as usual: on constants, or as the operations that it is made of."""
+        if not self.registered or Equation(self, (), params, (), UNKNOWN_SOURCE).effects & CALLS_PYTHON:
+            refuse_taping()
+        if self.eager or not any(type(x) is Placeholder for x in operands) or not (tape := current_tape()):
+            return None
+        if self.reference is None:
+            assert self.definition
+            results = self.definition(*[x.with_weak_type(False) for x in operands], **params)
+            return [y.with_weak_type(False) for y in self.listed(results)]
+        if self.prepare:
+            function = self.prepare(*[x.type for x in operands], **params)
+        else:
+            function = functools.partial(self.reference, **params) if params else self.reference
+        return tape.call_numpy(function, operands, types, self.multiple)
 
     def _can_fold(self, operands: Sequence[Array], params: dict[str, Any]) -> bool:
         if any(map(is_tracer, operands)) or self.traits.collective:

@@ -123,6 +123,7 @@ class SymbolicScope:
         self._variables = _variables(self._constraints)
 
     def variable(self, name: str) -> Variable:
+        """The size of this name, with its bounds."""
         return dataclasses.replace(self._variables.get(name, Variable(name)), scope=self)
 
     def __repr__(self) -> str:

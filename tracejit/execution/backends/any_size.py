@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,7 +28,21 @@ def scope_of(program: Program) -> SizeScope | None:
 
 def taking_sizes(program: Program, scope: SizeScope) -> Program:
     """The Program with a last input, in which compiled code finds the values of the symbols."""
-    return program.ignoring([Var(ArrayType((len(scope.symbols),), dtypes.INT64))], len(program.inputs))
+    return program.ignoring([Var(_table_type(len(scope.symbols)))], len(program.inputs))
+
+
+def size_table(values: Sequence[int]) -> Concrete:
+    """The value of that input."""
+    table = Concrete.__new__(Concrete)
+    table.type, table.weakness, table.host = _table_type(len(values)), False, None
+    table.owner = (ctypes.c_int64 * len(values))(*values)
+    table.address = ctypes.addressof(table.owner)
+    return table
+
+
+@functools.cache
+def _table_type(count: int) -> ArrayType:
+    return ArrayType((count,), dtypes.INT64)
 
 
 def solver_for(inputs: Sequence[ArrayType], scope: SizeScope) -> Callable[..., tuple[int, ...] | None]:
@@ -75,10 +90,7 @@ class AnySize:
         outputs, arguments = [actual.get(x, x) for x in self.outputs], self.arguments.copy()
         for n, type in zip(self.dynamic, types):
             arguments[n] = type, arguments[n][1]
-        sizes = Concrete.__new__(Concrete)
-        sizes.type, sizes.weakness, sizes.host = self.holder, False, None
-        sizes.owner = (ctypes.c_int64 * len(values))(*values)
-        sizes.address = ctypes.addressof(sizes.owner)
+        sizes = size_table(values)
         if len(self.calls) >= _KEPT_SIZES:
             self.calls.clear()
         results, nbytes = list(zip(outputs, self.weak_outputs)), [x.nbytes for x in outputs]

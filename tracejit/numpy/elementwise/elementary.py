@@ -60,7 +60,7 @@ def with_derivative(name: str, slope: Callable[[Array, Array], Array]) -> Callab
     def jvp(primals: Sequence[Array], result: Array, tangents: Sequence[Array]) -> Array:
         return tangents[0] * slope(primals[0], result)
 
-    return lambda function: rounded_once(composite(name, jvp)(function))
+    return lambda function: rounded_once(composite(name, jvp, "elementwise")(function))
 
 
 def polynomial(x: Array, coefficients: Sequence[float]) -> Array:

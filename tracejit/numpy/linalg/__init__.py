@@ -44,4 +44,4 @@ __all__ = [
     "vector_norm",
 ]
 
-_publish(globals())
+_publish(globals(), is_pure=True)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from tracejit.primitives.higher_order.calls import CustomRule, RuleProgram, call, custom_jvp
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
+from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.errors.source_lines import Source, user_source
 from tracejit.trace.ir.program import Equation, Program
 from tracejit.trace.lists import Flags
@@ -18,6 +19,8 @@ from tracejit.trace.tracing.tracer import current_trace, differentiating
 from tracejit.trace.types import ArrayType
 
 Function = Callable[..., Array]
+Form = Literal["elementwise", "along axes", "reduction"]
+"""How a result depends on operands of one shape. The last two take `axes`, which the last removes."""
 Params = tuple[tuple[str, Any], ...]
 
 
@@ -59,11 +62,14 @@ def composite_params(equation: Equation) -> tuple[dict[str, Any], int]:
     return dict(rule.params), equation.inputs[0].type.ndim - rule.types[0].ndim
 
 
-def composite(name: str, jvp: Function | None = None) -> Callable[[Function], Function]:
+def composite(
+    name: str, jvp: Function | None = None, form: Form | None = None
+) -> Callable[[Function], Function]:
     """Decorate `f(*arrays, **hashable_params) -> Array`, which must capture no arrays.
 
     `jvp(primals, result, tangents, **params)` gives the result's tangent. The tangent of a float
     operand is always an array, and that of any other is None. The result must then be a float.
+    With a `form`, an eager call runs compiled code that serves any size.
     """
 
     def decorate(function: Function) -> Function:
@@ -71,7 +77,10 @@ def composite(name: str, jvp: Function | None = None) -> Callable[[Function], Fu
         def apply(*args: Array, **params: Any) -> Array:
             trace = current_trace.get()
             if trace is None:
-                result = function(*[x.with_weak_type(False) for x in args], **params)
+                compiled = form and hooks.run_composite(function, args, params, form)
+                result = (
+                    compiled[0] if compiled else function(*[x.with_weak_type(False) for x in args], **params)
+                )
             else:
                 types, fixed = tuple(x.type for x in args), tuple(params.items())
                 source = trace.source or user_source()

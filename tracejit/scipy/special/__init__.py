@@ -197,4 +197,4 @@ _for_lax.update(
     {f.__name__: f for f in (betainc, gammainc, gammaincc, i0e, i1e, polygamma, zeta, log_gamma_kernel)},
     log_gamma_tail=functools.partial(incomplete.log_probability, incomplete.GAMMA),
 )
-_publish(globals())
+_publish(globals(), is_pure=True)

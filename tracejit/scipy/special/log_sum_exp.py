@@ -49,7 +49,7 @@ def softmax_tangent(primals: Sequence[Array], result: Array, tangents: Sequence[
     return result * _minus_weighted_mean(tangents[0], result, axes)
 
 
-@composite("softmax", softmax_tangent)
+@composite("softmax", softmax_tangent, "along axes")
 def _softmax(x: Array, axes: Axes) -> Array:
     weights = exp(x - spread(_maximum(x, axes), x.shape, axes))
     return weights / spread(_sum(weights, axes), x.shape, axes)
@@ -81,7 +81,7 @@ def _log_total(shifted: Array, is_peak: Array, axes: Axes) -> Array:
     return log1p(_sum(select(is_peak, zero, exp(shifted)), axes) + ties)
 
 
-@composite("log_softmax", _log_softmax_tangent)
+@composite("log_softmax", _log_softmax_tangent, "along axes")
 def _log_softmax(x: Array, axes: Axes) -> Array:
     shifted = x - spread(_maximum(x, axes), x.shape, axes)
     return shifted - spread(_log_total(shifted, shifted == 0, axes), x.shape, axes)
@@ -134,7 +134,7 @@ def _logsumexp_tangent(
     return _sum(_logsumexp_weights(primals[0], axes=axes) * tangents[0], axes)
 
 
-@composite("logsumexp", _logsumexp_tangent)
+@composite("logsumexp", _logsumexp_tangent, "reduction")
 def _logsumexp(x: Array, axes: Axes) -> Array:
     peak = _maximum(x, axes)
     peaks = spread(peak, x.shape, axes)

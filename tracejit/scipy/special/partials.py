@@ -95,7 +95,7 @@ def with_partials(name: str, *partials: Function | None) -> Callable[[Function],
 
         return chain_rule(tangents, slope)
 
-    return composite(name, tangent)
+    return composite(name, tangent, "elementwise")
 
 
 @with_partials("quotient", lambda x, y, z: quotient(like(1, y), y), lambda x, y, z: -quotient(z, y))

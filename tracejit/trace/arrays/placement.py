@@ -214,6 +214,12 @@ class Hooks:
     """(primitive, operands, params), on the back end that the operands call for."""
     run_program: Callable[..., list[Array]]
     """(program, operands), likewise."""
+    run_large: Callable[..., list[Array] | None]
+    """(primitive, operands, params), as code for any size. None if NumPy is to run it."""
+    run_composite: Callable[..., list[Array] | None]
+    """(function, operands, params, form), likewise."""
+    run_generator: Callable[..., list[Array] | None]
+    """(function, key, shape, params), likewise."""
     gather: Callable[[Shard, ArrayType], np.ndarray]
     watch_primitive: Callable[..., list[Array] | None]
     """(primitive, operands, params, source), under `debug_nans`. None if nothing is being watched."""

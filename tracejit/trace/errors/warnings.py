@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Callable
 
 from tracejit.runtime.settings import config
 from tracejit.trace.errors import located
@@ -14,8 +15,17 @@ class PerformanceWarning(UserWarning):
     """The program is right, but much slower than it need be."""
 
 
+class _Hook:
+    call: Callable[[], None] = staticmethod(lambda: None)
+
+
+before_warning = _Hook()
+"""A tape would not repeat a warning, so recording one ends here."""
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """End the message with what to write instead."""
+    before_warning.call()
     if config.strict_mode:
         raise located(category, message)
     frame, level = sys._getframe(), 1

@@ -122,6 +122,8 @@ class Program:
     """A closed function. Programs that differ only in the identity of their variables are equal."""
 
     names = Names()
+    short_path: Any = None
+    """Set by `evaluate`, when the Program first runs eagerly."""
 
     def __init__(self, inputs: Iterable[Var], equations: Iterable[Equation], outputs: Iterable[Atom]) -> None:
         self.inputs, self.equations, self.outputs = tuple(inputs), tuple(equations), tuple(outputs)

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tracejit.trace.array import Array
-from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
-from tracejit.trace.observation import unobserved
+from tracejit.trace.ir.program import CALLS_PYTHON, Atom, Equation, Literal, Program, Var
+from tracejit.trace.observation import recordings, unobserved
+from tracejit.trace.tracing.short_path import short_path
+from tracejit.trace.tracing.tapes import taping
 from tracejit.trace.tracing.tracer import current_trace, from_literal
 
 Value = TypeVar("Value")
@@ -85,6 +87,15 @@ def _last_uses(program: Program) -> dict[Equation, list[Var]]:
 @unobserved
 def evaluate(program: Program, args: Sequence[Array]) -> list[Array]:
     """Apply a Program where it is called: at once if eager, and into the current trace if not."""
+    if current_trace.get() is None and not taping and not recordings and not program.effects & CALLS_PYTHON:
+        if program.short_path is None:
+            program.short_path = short_path(lambda given, _: _evaluated(program, given))
+        if (results := program.short_path(args, {})) is not None:
+            return results  # type: ignore[no-any-return]
+    return _evaluated(program, args)
+
+
+def _evaluated(program: Program, args: Sequence[Array]) -> list[Array]:
     values = Values(zip(program.inputs, args, strict=True))
     released = _last_uses(program) if current_trace.get() is None else {}
     for equation in visit(program.equations):

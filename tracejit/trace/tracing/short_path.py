@@ -1,0 +1,94 @@
+"""The short path of an eager call: finding the tape for its arguments, or recording one."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from tracejit.runtime import timeline
+from tracejit.runtime.settings import config, overrides
+from tracejit.trace import boundary
+from tracejit.trace.array import Concrete
+from tracejit.trace.arrays.placement import is_plain
+from tracejit.trace.tracing.tapes import quiet, record
+from tracejit.trace.tracing.tracer import current_trace
+
+CALLS_BEFORE_TAPE = 3
+"""Recording takes about as long as this many calls."""
+_KEPT_TAPES = 512
+"""For how many kinds of call one function keeps a tape or a count."""
+_WATCHFUL = ("debug_infs", "debug_mode", "debug_nans", "disable_jit", "strict_mode")
+_PLAIN = frozenset({bool, int, str, type(None), type(...), type})
+
+
+_paths: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
+
+
+def clear_tapes() -> None:
+    for tapes in list(_paths.values()):
+        tapes.clear()
+
+
+def _static_key(x: Any) -> tuple[Any, ...]:
+    """It raises TypeError for a value that may hold an array, or may change."""
+    cls = type(x)
+    if cls in _PLAIN or isinstance(x, np.dtype):
+        return cls, x
+    if cls is float:
+        return cls, x or repr(x)  # the two zeros are equal
+    if cls is slice:
+        return cls, _static_key(x.start), _static_key(x.stop), _static_key(x.step)
+    if cls is tuple:
+        return cls, tuple(map(_static_key, x))
+    raise TypeError
+
+
+def allows_tapes() -> bool:
+    """Whether operations run on NumPy, with nothing watching them."""
+    return is_plain(()) and not config.mesh and not any(getattr(config, name) for name in _WATCHFUL)
+
+
+def short_path(call: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+    """A function of (args, kwargs) that gives what `call` would, or else None."""
+    tapes: dict[Hashable, Any] = {}
+    """Each is a tape, None if there can be none, or the number of calls so far."""
+    settings, tracing, overridden = None, current_trace.get, overrides.get
+
+    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        nonlocal settings
+        if tracing() is not None or overridden() or timeline.events is not None:
+            return None
+        if config.base is not settings:
+            tapes.clear()
+            settings = config.base
+        key: Any = ()
+        try:
+            for x in args:
+                cls = type(x)
+                key += (x.type, x.weakness) if cls is Concrete else (cls, x) if cls is int else _static_key(x)
+            if kwargs:
+                key += (*kwargs, *map(_static_key, kwargs.values()))
+        except TypeError:
+            return None
+        tape = tapes.get(key, 0)
+        if type(tape) is int:
+            if len(tapes) >= _KEPT_TAPES:
+                tapes.clear()
+            if tape < CALLS_BEFORE_TAPE:
+                tapes[key] = tape + 1
+                return None
+            is_wanted = allows_tapes() and any(type(x) is Concrete for x in args)
+            tape = tapes[key] = record(lambda *given: call(given, kwargs), args) if is_wanted else None
+        try:
+            return tape and quiet.copy().run(tape, *args)
+        except Exception:  # the call itself will raise, and name the user's present line
+            return None
+
+    _paths[run] = tapes
+    return run
+
+
+boundary.short_paths.make = short_path
