@@ -23,7 +23,7 @@ CALLS = {
     "row": lambda x: x[1],
     "element": lambda x: x[1, -1],
     "sum": lambda x: x.sum(axis=0),
-    "variance": lambda x: x.var(),
+    "mean": lambda x: x.mean(),
     "where": lambda x: tnp.where(x > 0, x, 0.0),
     "several": lambda x: tnp.frexp(x)[0],
     "constant": tnp.zeros_like,
