@@ -81,6 +81,7 @@ THRESHOLDS = {
             "_MAX_INLINE_PARTS": 2,
             "_LARGE_MASK": 4,
             "_SOON": 1,
+            "_UNCACHED_BYTES": 8,
             "_COPIED_UNDER_WINDOWS": 8,
             "_MAX_INDEX_DEPTH": 2,
         },
@@ -123,13 +124,23 @@ THRESHOLDS = {
         {
             "_INLINE_WORK": 20,
             "_INLINE_BUDGET": 100,
-            "_LOOP_TASKS": 3,
+            "LOOP_TASKS": 3,
             "_MAX_TASKS": 1000,
             "_BLOCK_LAUNCHES": 2,
-            "_PARALLEL_IN_LOOP": 40,
+            "PARALLEL_IN_LOOP": 40,
             "_LONG_LOOP": 2,
         },
     ),
+    "lower_mlir.cpu.partial_tables": (
+        "copies of a table",
+        {"_LEAST_UPDATES": 4, "_UPDATES_PER_ELEMENT": 1, "_MOST_COPIES": 4, "_WIDE_WINDOW": 3},
+    ),
+    "lower_mlir.cpu.scheduling.short_rows": (
+        "rows side by side",
+        {"_LONGEST_ROW_BYTES": 200, "_LEAST_ROWS": 2},
+    ),
+    "kernels.loops.masks": ("a mask bounds a loop", {"_LEAST_LENGTH": 2, "_MOST_CANDIDATES": 3}),
+    "transforms.optimize.algebra": ("a table of indices is checked whole", {"_LOOKUPS": 1}),
     "lower_mlir.cpu.fft.kernel": ("several transforms to a task", {"_TASKS": 2}),
     "lower_mlir.cpu.vectorized_loop": (
         "a loop's vector width, and its tasks",
@@ -145,6 +156,8 @@ THRESHOLDS = {
         "a kernel is divided into tasks",
         {
             "PARALLEL_WORK": 20,
+            "_UPDATE_LANES": 4,
+            "_VECTOR_UPDATES": 2,
             "_TASK_WORK": 5,
             "_TASKS": 5,
             "_ACCUMULATED_ROWS": 3,

@@ -181,7 +181,7 @@ class _Planner:
     def _update(self, opened: _OpenBlock, kernel: Kernel, dies: bool, looping: bool) -> None:
         (store,), initial = kernel.stores, kernel.initial
         assert initial
-        if dies and initial in kernel.loaded:
+        if dies and initial in kernel.loaded and not kernel.reads_what_it_replaces:
             addressing = walk([store.offset, store.guard])
             reads = any(isinstance(x, Load) and x.buffer is initial for x in addressing)
             dies = not reads and hint(index.extent(store.axes)) < hint(initial.size)

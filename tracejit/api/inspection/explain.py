@@ -87,6 +87,19 @@ class Explanation:
         """The machine code as text, or for a GPU the PTX."""
         return self._lowered.assembly(self.llvm)
 
+    def speedup(self, threads: int) -> float:
+        """An estimate of how much faster the CPU's code runs on this many threads than on one.
+
+        It is what the kernels' tasks allow. Memory bandwidth may allow less, and LAPACK counts as serial.
+        """
+        from tracejit.lower_mlir.cpu.speedup import estimated_speedup
+
+        if not isinstance(self._compiler, CpuCompiler):
+            raise located(ValueError, "speedup: it is for the CPU's threads. Pass target='cpu'.")
+        if not isinstance(threads, int) or threads < 1:
+            raise located(ValueError, f"speedup: expected a positive number of threads, but got {threads!r}.")
+        return estimated_speedup(self.plan.block, self._compiler.target, threads)
+
     def profile(self, seconds: float = 1.0) -> Profile:
         """Run the function for about this long, and give each kernel's time, GFLOP/s, GB/s and source lines.
 

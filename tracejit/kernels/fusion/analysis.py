@@ -20,7 +20,7 @@ from tracejit.primitives.sizes import size_value
 from tracejit.primitives.windows import windows
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Atom, Equation, Literal, Program, Var
-from tracejit.trace.sizes import hint
+from tracejit.trace.sizes import hint, same
 
 _STRUCTURAL = {
     *(views.broadcast, views.concatenate, views.iota, views.pad, views.reshape, views.reverse),
@@ -93,7 +93,11 @@ class Analysis:
             if equation.primitive.family == "other" and equation.primitive is not indexing.gather:
                 for x in equation.outputs:
                     costs[x] = stored(x)
-                fusible.update(equation.outputs if equation.primitive is dot_general else ())
+                if equation.primitive is dot_general:
+                    fusible.update(equation.outputs)
+                    matrix = max(equation.inputs, key=lambda x: hint(x.type.size))
+                    if equation not in self.tiled and isinstance(matrix, Var):  # two may read it together
+                        costs[equation.outputs[0]].ancestors |= costs[matrix].ancestors
                 continue
             (result,) = equation.outputs
             made = costs[result] = stored(result)
@@ -102,6 +106,8 @@ class Analysis:
             for operand in equation.inputs:
                 if isinstance(operand, Literal):
                     continue
+                if same(operand.type.size, 1) and not same(result.type.size, 1):
+                    continue  # it is computed once, outside the loops
                 producer, nbytes = costs[operand], operand.type.nbytes
                 recomputed = producer.cost <= CHEAP
                 made.cost += producer.cost if recomputed else 0

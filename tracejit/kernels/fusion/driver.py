@@ -113,6 +113,9 @@ class _Walk:
         elif result in self.isolated:
             first_use = max([deadline, *(request.group.number for request in requests)])
             reason, group = Reason.REPEATED_SUM, self._store(equation, (), first_use)
+        elif heuristics.shares_matrix(analysis, equation, requests):
+            first_use = max([deadline, *(request.group.number for request in requests)])
+            reason, group = Reason.SHARED_MATRIX, self._store(equation, (), first_use)
         elif heuristics.frees_operand(analysis, equation, self.inliner.requests, self.stored.deadlines, now):
             reason, group = Reason.MASK, self._store(equation, (), now - 1)
         else:
@@ -283,7 +286,8 @@ class _Walk:
             shape, combine = x.type.shape, ops.BY_NAME[equation.params["combine"]]
         element, fits = self.inliner.window_element(equation, shape, sizes, request)
         if not equation.params.get("unique"):
-            group.ordered = nest(starts[0].type.shape)[0]
+            # Updates in different matrices of a batch never meet.
+            group.ordered = tuple(axis for axis in nest(starts[0].type.shape)[0] if axis not in element)
             group.row = element[axes[0]] if sizes[0] == 1 else None
         buffer, offset = self.stored.buffer(result), index.flatten(element, shape)
         value = self._operand(updates, request, equation)

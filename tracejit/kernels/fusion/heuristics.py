@@ -34,6 +34,8 @@ _SHORT_ROW, _MANY_ROWS = 256, 16
 """With many rows this short, what follows a row's reduction costs as much as the reduction."""
 _LARGE_MASK, _SOON = 1 << 17, 3
 """A mask of this many elements saves enough memory to repay a kernel, if it waits over this many steps."""
+_UNCACHED_BYTES = 1 << 20
+"""A matrix of this size leaves a core's cache between two passes."""
 _COPIED_UNDER_WINDOWS = 256
 """From this many reads by sliding windows, a value is stored and not computed for each."""
 _MAX_INDEX_DEPTH = 12
@@ -73,11 +75,9 @@ def why_not_inlined(analysis: Analysis, equation: Equation, requests: Collection
         return Reason.STORED_ANYWAY
     if equation.inputs and is_too_deep([position for request in requests for position in request.at]):
         return Reason.DEEP_INDEX
-    if primitive is views.concatenate:
-        if len(equation.inputs) > _MAX_INLINE_PARTS:
-            return Reason.MANY_PARTS
-        return Reason.MANY_COPIES if len(requests) > _MAX_COPIES else None
-    if primitive.family == "view" and primitive is not views.pad:  # a pad's masks can cost more than a copy
+    if primitive is views.concatenate and len(equation.inputs) > _MAX_INLINE_PARTS:
+        return Reason.MANY_PARTS
+    if primitive.family == "view" and primitive not in (views.pad, views.concatenate):  # those have masks
         return None
     total = sum(map(_evaluations, requests))
     crowded = max(2 * result.type.size, _COPIED_UNDER_WINDOWS)
@@ -87,6 +87,8 @@ def why_not_inlined(analysis: Analysis, equation: Equation, requests: Collection
         return None
     if len(requests) > _MAX_COPIES:
         return Reason.MANY_COPIES
+    if primitive is views.concatenate:
+        return None
     if len(requests) > 1 and equation in analysis.contractions:
         return Reason.RECOMPUTED
     if total <= result.type.size:
@@ -111,6 +113,17 @@ def _worth_recomputing(value: Var, producer: ProducerCost, evaluations: int) -> 
         return producer.cost <= _OUTER_COST * CHEAP and evaluations <= _MAX_COPIES * size
     reads_little = read <= _MAX_EXTRA_READS * max(nbytes, FLOAT32.itemsize * size)
     return producer.cost <= CHEAP and evaluations <= _MAX_RECOMPUTATIONS * size and reads_little
+
+
+@estimating
+def shares_matrix(analysis: Analysis, equation: Equation, requests: Collection[Request]) -> bool:
+    """Whether it is one of several products of a large matrix with vectors, and does not feed another."""
+    if equation.primitive is not dot_general or equation in analysis.tiled:
+        return False
+    matrix = max(equation.inputs, key=lambda x: x.type.size)
+    products = [x for x in analysis.users[matrix] if x.primitive is dot_general and x not in analysis.tiled]
+    is_fed = any(request.group.root in products for request in requests)
+    return matrix.type.nbytes >= _UNCACHED_BYTES and len(products) > 1 and not is_fed
 
 
 @estimating

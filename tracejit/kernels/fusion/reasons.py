@@ -14,6 +14,7 @@ class Reason(enum.StrEnum):
     # The producer needs a kernel, or is better off with one.
     OWN_LOOPS = "a scatter or a cumulative operation has loops of its own"
     REPEATED_SUM = "two loops would each compute this sum, and the copies could round differently"
+    SHARED_MATRIX = "two products with vectors share a kernel, so that their large matrix is read once"
     MASK = "a large mask is stored early, which frees the numbers that it compares"
     READ_BEFORE_UPDATE = "it is read ahead of an update of its array, so that the update can be in place"
     DEEP_INDEX = "the index arithmetic of the views and gathers in between would be too deep"

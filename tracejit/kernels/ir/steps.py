@@ -204,6 +204,15 @@ class Kernel(_Summarized, Printable):
         return all(s.mode is StoreMode.WRITE and s.axes == self.stores[0].axes for s in self.stores)
 
     @property
+    def reads_what_it_replaces(self) -> bool:
+        """Whether an update reads its array only at the element that it is about to write, once for each."""
+        (store,), loads = self.stores, [x for x in self.nodes if isinstance(x, Load)]
+        has_own_loops = any(isinstance(x, Binder) for x in self.nodes)
+        aligned = all(x.args[0] is store.offset for x in loads if x.buffer is self.initial)
+        is_dense = store.guard is TRUE and store.offset.axes == set(store.axes)
+        return aligned and is_dense and not self.ordered and not has_own_loops
+
+    @property
     def has_reduction(self) -> bool:
         return any(isinstance(x, Reduce) for x in self.nodes)
 

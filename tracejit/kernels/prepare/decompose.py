@@ -7,7 +7,7 @@ calls are those that the back end is to make.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from tracejit.kernels.prepare.ordering import reads_before_updates
 from tracejit.kernels.prepare.recomputation import recompute
 from tracejit.kernels.prepare.scatters import lower_scatters
 from tracejit.kernels.prepare.transposed_operands import arrange_consts
+from tracejit.kernels.prepare.window_updates import as_selection, updates_in_place
 from tracejit.primitives import checks, elementwise, indexing, reductions, views
-from tracejit.primitives.elementwise import convert, like, select
+from tracejit.primitives.elementwise import convert, like
 from tracejit.primitives.higher_order import calls
 from tracejit.primitives.higher_order.callbacks import Raiser, callback
 from tracejit.primitives.indexing import scatter
@@ -29,9 +30,9 @@ from tracejit.trace.ir.program import Atom, Equation, Program, Var
 from tracejit.trace.ir.regions import Regions, called_body, trip_count
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.rewriter import rewrite
-from tracejit.trace.sizes import hint, is_dynamic
+from tracejit.trace.sizes import is_dynamic
 from tracejit.trace.tracing.interpreter import replay
-from tracejit.trace.tracing.tracer import full, literal_of, zeros
+from tracejit.trace.tracing.tracer import full, zeros
 
 
 def _fused_reference(x: np.ndarray, y: np.ndarray, z: np.ndarray, signs: tuple[int, int]) -> np.ndarray:
@@ -44,13 +45,18 @@ fused_multiply_add = elementwise.elementwise(
 """signs[0] * x * y + signs[1] * z, rounded once. It exists only below `decompose`."""
 
 
-def decompose(program: Program) -> Program:
-    rule = functools.partial(_decompose, functools.cache(decompose))
+def decompose(program: Program, carries: Sequence[Atom] = ()) -> Program:
+    """If it is the body of a loop, `carries` are the inputs that it gives new values."""
+    in_place = updates_in_place(program, carries) if carries else set()
+    rule = functools.partial(_decompose, functools.cache(decompose), in_place)
     return reads_before_updates(recompute(_contract(lower_scatters(rewrite(program, rule)))))
 
 
 def _decompose(
-    once: Callable[[Program], Program], equation: Equation, operands: list[Array]
+    once: Callable[[Program], Program],
+    in_place: Container[Equation],
+    equation: Equation,
+    operands: list[Array],
 ) -> list[Array] | Program | None:
     primitive, params = equation.primitive, equation.params
     if primitive is calls.call and "compiled" not in params:  # `simplify` chose to keep it
@@ -68,6 +74,9 @@ def _decompose(
         if accumulates and result.dtype in dtypes.HALF:
             wide = [convert(x, dtype=dtypes.FLOAT32) if x.dtype == result.dtype else x for x in operands]
             return [convert(primitive(*wide, **params), dtype=result.dtype)]
+    if primitive is scatter and equation not in in_place:
+        selected = as_selection(equation, *operands[:2])
+        return None if selected is None else [selected]
     if primitive in _RULES:
         return _RULES[primitive](*operands, **params)
     return _without_empty(replay(equation, operands)) if primitive.multiple else None
@@ -110,28 +119,13 @@ def _check(check: checks.Check, x: Array, **params: Any) -> list[Array]:
     return callback(views.reshape(bad, shape=()), *operands, function=raiser, results=(), pure=False)
 
 
-def _scatter(x: Array, updates: Array, *starts: Array, axes: views.Axes, combine: str, unique: bool) -> Any:
-    """Setting most of an array at a known place is one pass that picks, and fuses with what it reads."""
-    known = [literal_of(start) for start in starts]
-    if combine != "set" or starts[0].ndim or None in known or 2 * hint(updates.size) < hint(x.size):
-        return None
-    first = {axis: int(start.value) for axis, start in zip(axes, known) if start}
-    padding = tuple(
-        (first.get(axis, 0), size - window - first.get(axis, 0), 0)
-        for axis, (size, window) in enumerate(zip(x.shape, updates.shape))
-    )
-    if any(n < 0 for amounts in padding for n in amounts):
-        return [x]
-    inside = views.pad(full(True, updates.shape, dtypes.BOOL), padding=padding)
-    return [select(inside, views.pad(updates, padding=padding), x)]
-
-
 def _control_flow(equation: Equation, operands: list[Array]) -> list[Array]:
     regions = Regions(equation)
     _, consts, carries, _ = regions.split(operands)
     if regions.length == 0:
         return [*carries, *(zeros(y.type) for y in equation.outputs[regions.carries :])]
-    bodies, added = list(map(decompose, regions.bodies)), list[Array]()
+    carried = slice(regions.consts, regions.consts + regions.carries * regions.is_loop)
+    bodies, added = [decompose(body, body.inputs[carried]) for body in regions.bodies], list[Array]()
     if regions.is_loop:
         bodies[0], added = arrange_consts(bodies[0], consts, trip_count(equation))
     test = regions.test and decompose(regions.test).ignoring(added)
@@ -148,7 +142,6 @@ _RULES: dict[Primitive[Any], Callable[..., list[Array] | None]] = {
     reductions.argmax: lambda x, axis: [reductions.position_of_extreme(reductions.argmax, x, axis)],
     reductions.argmin: lambda x, axis: [reductions.position_of_extreme(reductions.argmin, x, axis)],
     **{check: functools.partial(_check, check) for check in checks.RANGES},
-    scatter: _scatter,
     calls.custom_linear: _custom_linear,
 }
 

@@ -95,7 +95,7 @@ def lower_scatters(program: Program) -> Program:
     uses = program.uses()
     definitions = {x: (n, equation) for n, equation in enumerate(program.equations) for x in equation.outputs}
 
-    values = Values()
+    values, sums = Values(), dict[Atom, Array]()
 
     def recompute(x: Atom) -> Array:
         equations = _private_equations(x, definitions, uses)
@@ -110,7 +110,14 @@ def lower_scatters(program: Program) -> Program:
             return None
         (x, updates, *starts), params = operands, equation.params
         windows = _Windows(starts, params["axes"], updates, lambda: recompute(equation.inputs[1]))
-        return [_lowered(x, windows, params["combine"], params["unique"])]
+        if x.dtype != dtypes.FLOAT32 or not _is_widened(x, windows):
+            return [_lowered(x, windows, params["combine"], params["unique"])]
+        # Each scatter of a chain adds to the wide sums of the one before.
+        is_chained = equation.inputs[0] in sums and uses[equation.inputs[0]] == 1
+        wide = sums[equation.inputs[0]] if is_chained else convert(x, dtype=dtypes.FLOAT64)
+        wide_windows = windows._replace(values=convert(updates, dtype=dtypes.FLOAT64))
+        sums[equation.outputs[0]] = wide_windows.write(wide, "add")
+        return [convert(sums[equation.outputs[0]], dtype=x.dtype)]
 
     return rewrite(program, lowered)
 
@@ -147,8 +154,19 @@ def _private_equations(
     return [equation for _, equation in sorted(found)]
 
 
+def _is_dense(x: Array, windows: _Windows) -> bool:
+    return hint(x.size) <= _WIDENED_SHARE * hint(windows.values.size)
+
+
+def _is_widened(x: Array, windows: _Windows) -> bool:
+    """Whether a long sum is best made in a wide copy of the whole array."""
+    width = hint(windows.values.size) // hint(windows.length)
+    has_few_rows = hint(x.size) * summation.SUM_CHAIN <= _WIDENED_SHARE * hint(windows.values.size)
+    return has_few_rows or (_is_dense(x, windows) and (width < _WIDE_WINDOW or set(windows.sizes) != {1}))
+
+
 def _lowered(x: Array, windows: _Windows, combine: str, unique: bool) -> Array:
-    is_dense = hint(x.size) <= _WIDENED_SHARE * hint(windows.values.size)
+    is_dense = _is_dense(x, windows)
     if x.dtype in dtypes.HALF:
         if unique or windows.length == 1:
             combined = reductions.OPERATIONS[combine](windows.read(x), windows.values)
@@ -162,9 +180,7 @@ def _lowered(x: Array, windows: _Windows, combine: str, unique: bool) -> Array:
         )
     if not _is_long_sum(x.dtype, windows.length, combine, unique):
         return windows.write(x, combine, unique)
-    width = hint(windows.values.size) // hint(windows.length)
-    has_few_rows = hint(x.size) * summation.SUM_CHAIN <= _WIDENED_SHARE * hint(windows.values.size)
-    if has_few_rows or (is_dense and (width < _WIDE_WINDOW or set(windows.sizes) != {1})):
+    if _is_widened(x, windows):
         return _widened(x, windows)
     is_small = is_dense and (is_dynamic(x.size) or x.size <= _SMALL_ARRAY)
     return _crowded_apart(x, _disjoint(x, windows), is_small)

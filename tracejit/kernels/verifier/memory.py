@@ -156,5 +156,6 @@ class _AbstractRun:
         stored = {self.storage(store.buffer): store for store in kernel.stores if store.axes}
         for x in kernel.nodes:
             store = stored.get(self.storage(x.buffer)) if isinstance(x, Load) and x.buffer.size else None
-            if store and (store.mode is not StoreMode.WRITE or x.args[0] is not store.offset):
+            is_once = store and (store.mode is StoreMode.WRITE or (kernel.initial and not kernel.ordered))
+            if store and not (is_once and x.args[0] is store.offset):
                 raise self.fail(store.buffer, "is written while its other elements are still to be loaded")

@@ -14,6 +14,7 @@ from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import Builder, Value, padded
 from tracejit.lower_mlir.cpu.fft.kernel import fft_stage
 from tracejit.lower_mlir.cpu.matmul.plans import plan_matmul
+from tracejit.lower_mlir.cpu.scheduling.short_rows import short_rows_stage
 from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, Schedule, Stage, row_prefetches, schedule
 from tracejit.lower_mlir.cpu.scheduling.transposes import transposing_stage
 from tracejit.lower_mlir.emitters.expressions import Pointers
@@ -47,25 +48,39 @@ def stages_of(kernel: Kernel | CustomKernel, target: Target) -> list[Stage]:
 
 
 def _loop_stages(kernel: Kernel, target: Target) -> list[Stage]:
-    if transposing := transposing_stage(kernel, target):
+    if transposing := transposing_stage(kernel, target) or short_rows_stage(kernel, target):
         return [transposing]
     plan = schedule(kernel, target)
     if hint(plan.work) > PARALLEL_WORK and (stages := _with_transposed_copies(kernel, plan, target)):
         return stages
-    if kernel.row is not None and hint(plan.work) > 4 * PARALLEL_WORK and target.threads > 1:
+    if (
+        kernel.row is not None
+        and hint(plan.tasks) < target.threads
+        and hint(plan.work) > 4 * PARALLEL_WORK
+        and target.threads > 1
+    ):
         kernel, plan = _divide_scatter(kernel, plan, target)
     sums = {store.buffer: store for store in kernel.stores if store.mode is StoreMode.ACCUMULATE}
     partials = {buffer: Buffer(plan.tasks * buffer.size, buffer.dtype) for buffer in sums if plan.tasks != 1}
 
     def write(code: Builder, pointer: Pointers, task: Value) -> None:
         writer = LoopWriter(pointer, target, kernel.has_reduction)
-        writer.prefetches = row_prefetches(kernel, plan, target)
+        writer.prefetches, writer.ordered = row_prefetches(kernel, plan, target), kernel.ordered
         for buffer, store in sums.items():
             sums_lanes = plan.rows.vector is not None and plan.rows.vector not in store.offset.axes
             lanes = padded(plan.rows.width) if sums_lanes else 0
             writer.accumulators[buffer] = _new_accumulator(code, store, lanes, target), lanes
         scope, spans = _enter_task(code, plan, task)
-        writer.stores(scope, plan.rows.inside(plan.outer), kernel.stores, spans)
+        nest = plan.rows.inside(plan.outer)
+        is_total = nest.axes and all(
+            x.mode is StoreMode.ACCUMULATE and not x.offset.axes for x in kernel.stores
+        )
+        if is_total and (
+            live := writer.live_span(scope, nest, [(x.combine, x.value) for x in kernel.stores])
+        ):
+            own = spans.get(nest.axes[0], live)
+            spans[nest.axes[0]] = Span(own.start.maximum(live.start), own.stop.minimum(live.stop))
+        writer.stores(scope, nest, kernel.stores, spans)
         for buffer, store in sums.items():
             address, lanes = writer.accumulators[buffer]
             place = code.address(pointer(partials.get(buffer, buffer)), task * buffer.size, buffer.dtype)

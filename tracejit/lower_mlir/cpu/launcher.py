@@ -33,13 +33,13 @@ _INLINE_WORK = 400
 """For a kernel with less work, a call and its table of arguments would be much of the time."""
 _INLINE_BUDGET = 6000
 """Instructions that one function may inline, since LLVM's time is not linear in a function's size."""
-_LOOP_TASKS = 256
+LOOP_TASKS = 256
 """A parallel loop has at most this many tasks, which balance iterations of unequal cost."""
 _MAX_TASKS = (1 << 27) - 1
 """The thread pool holds a task's number in 27 bits."""
 _BLOCK_LAUNCHES = 32
 """LLVM's time is not linear in the length of a basic block, so a branch follows this many launches."""
-_PARALLEL_IN_LOOP = 4 * PARALLEL_WORK
+PARALLEL_IN_LOOP = 4 * PARALLEL_WORK
 """A loop's small steps find their data in the caller's cache, and a second thread would carry it away."""
 _LONG_LOOP = 100
 """A parallel loop that holds a longer one always uses threads: only one inner iteration may be counted."""
@@ -118,7 +118,7 @@ class Launcher(CpuControl):
             self._scratch(n) if scratch else self.pointer(buffers[n]) if n < len(buffers) else self._sizes()
             for scratch, n in call.arguments
         ]
-        least = _PARALLEL_IN_LOOP if self.loop_depth else PARALLEL_WORK
+        least = PARALLEL_IN_LOOP if self.loop_depth else PARALLEL_WORK
         return self._launch(call.function, pointers, call.tasks, call.work, least)
 
     def flush(self) -> None:
@@ -276,7 +276,7 @@ class _ThreadedLoop(Launcher):
         self.outer, self.arguments, self.tasks = (
             loop,
             TaskArguments(self.code),
-            minimum(loop.length, _LOOP_TASKS),
+            minimum(loop.length, LOOP_TASKS),
         )
         self.context, self.arena, self.loop_depth = self.arguments("context"), "%arena", 1
 

@@ -13,10 +13,12 @@ import threading
 from typing import Any
 
 from tracejit.lower_mlir.toolchain import LlvmModule, Pointer, call, translate
-from tracejit.runtime.native.target import Target
+from tracejit.runtime.native.target import Target, host
 
 _OPTIONS = (b"tracejit", b"-disable-lsr")
 """Addresses are hoisted already, and strength reduction would take a third of the time."""
+_X86_OPTIONS = (b"-x86-cmov-converter=false",)
+"""LLVM would turn a select on a loop's critical path into a branch, which data makes unpredictable."""
 _LESS_OPTIMIZED, _POSITION_INDEPENDENT, _SMALL_CODE = 1, 2, 3
 _ASSEMBLY, _OBJECT = 0, 1
 _ALLOCA = re.compile(r"(%\S+) = llvm\.alloca .*")
@@ -28,7 +30,8 @@ _idle_machines: dict[tuple[str, str, str], list[Pointer]] = collections.defaultd
 
 @functools.cache
 def _set_options() -> None:
-    call("LLVMParseCommandLineOptions", len(_OPTIONS), (ctypes.c_char_p * len(_OPTIONS))(*_OPTIONS), None)
+    options = _OPTIONS + _X86_OPTIONS * host().triple.startswith("x86")
+    call("LLVMParseCommandLineOptions", len(options), (ctypes.c_char_p * len(options))(*options), None)
 
 
 def _new_machine(triple: str, cpu: str, features: str) -> Pointer:

@@ -16,6 +16,7 @@ from tracejit.kernels.prepare.decompose import decompose
 from tracejit.lower_mlir.cpu import machine_code
 from tracejit.lower_mlir.cpu.entry_point import write_main
 from tracejit.lower_mlir.cpu.module import CpuModule
+from tracejit.lower_mlir.cpu.partial_tables import divide_tables
 from tracejit.lower_mlir.cpu.probes import Probes
 from tracejit.lower_mlir.toolchain import to_llvm_ir
 from tracejit.runtime.native import llvm_jit
@@ -51,7 +52,7 @@ def rsqrt_for(target: Target) -> Callable[[Expr], Expr]:
     return power.rsqrt_from_estimate if target.has_avx512 else power.rsqrt
 
 
-PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose}
+PASSES: dict[str, Callable[[Program], Program]] = {"decompose": decompose, "divide": divide_tables}
 """From a simplified Program to the one that is fused."""
 
 

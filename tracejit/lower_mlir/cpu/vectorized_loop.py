@@ -26,7 +26,7 @@ from tracejit.lower_mlir.emitters.scopes import Scope
 from tracejit.runtime.buffers import ALIGNMENT
 from tracejit.trace.sizes import ceil_div, hint, is_dynamic, minimum
 
-_TASKS = 64
+LANE_TASKS = 64
 """Several for each thread, since iterations that hold a `while` differ in cost."""
 _DOUBLED_NODES = 300
 """A body up to this size leaves registers for vectors that are twice as wide."""
@@ -47,7 +47,7 @@ class VectorizedLoop(CpuControl):
         self.lane = index.axis("lane", self.width)
         self.private_bytes = index.round_up(plan.lane_bytes[loop] * self.width, ALIGNMENT)
         self.vectors = ceil_div(loop.length, self.width)
-        self.tasks = minimum(self.vectors, _TASKS)
+        self.tasks = minimum(self.vectors, LANE_TASKS)
         self.may_be_short = is_dynamic(loop.length)
         """Whether the loop may have fewer iterations than a vector has lanes. The rest are then masked."""
         self.in_rows: set[Storage] = set()

@@ -9,18 +9,30 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tracejit.kernels.ir import index, ops
-from tracejit.kernels.ir.expression import INDEX, TRUE, Cast, Constant, DynamicSize, Expr, Lookup
-from tracejit.kernels.ir.index import Affine, IndexDivision, LoopAxis, fits_int32
+from tracejit.kernels.ir.expression import (
+    INDEX,
+    TRUE,
+    Cast,
+    Constant,
+    DynamicSize,
+    Expr,
+    Lookup,
+    apply,
+    cast,
+    constant,
+)
+from tracejit.kernels.ir.index import Affine, Clamp, IndexDivision, LoopAxis, fits_int32
 from tracejit.kernels.ir.steps import Buffer, Load
 from tracejit.kernels.math import expand
-from tracejit.lower_mlir.builder import INT32, Builder, Cell, Value
+from tracejit.lower_mlir.builder import INT32, Builder, Cell, Value, padded
 from tracejit.lower_mlir.builder.types import in_memory
-from tracejit.lower_mlir.builder.vectors import any_lane, iota, reordered, rsqrt14, splat
+from tracejit.lower_mlir.builder.vectors import any_lane, iota, reordered, rsqrt14, shuffle, splat
 from tracejit.lower_mlir.emitters.scopes import Scope
 from tracejit.trace.sizes import (
     is_dynamic,
     known_at_most,
     known_factor,
+    same,
 )
 
 Pointers = Callable[[Buffer], str]
@@ -190,8 +202,9 @@ class ExpressionWriter:
         if stride is not None and not is_dynamic(stride) and abs(stride) * width < 2**31:
             first = self.address(scope, pointer, dtype, offset)
             return code.address(first, iota(code, width, stride, INT32), dtype)
-        offsets = self.value(scope, offset, width)
-        return code.address(pointer, code.cast(offsets, INT32) if fits_int32(offset) else offsets, dtype)
+        if not fits_int32(offset):
+            return code.address(pointer, self.value(scope, offset, width), dtype)
+        return code.address(pointer, self.value(scope, in_32_bits(offset), width), dtype)
 
     def load(
         self, scope: Scope, pointer: str, dtype: np.dtype, offset: Expr, guard: Expr = TRUE, size: int = 0
@@ -209,6 +222,9 @@ class ExpressionWriter:
             address = self.address(scope, pointer, dtype, offset)
             alignment = self._alignment(scope, pointer, dtype, offset)
             return code.load(address, dtype, width, mask, alignment=alignment)
+        if stride == -1 and mask is not None and width == padded(width) and dtype.itemsize >= 4:
+            backward, last = range(width - 1, -1, -1), self.address(scope, pointer, dtype, offset, 1 - width)
+            return shuffle(code.load(last, dtype, width, shuffle(mask, backward)), backward)
         if stride is None or mask is not None or is_dynamic(stride) or abs(stride) > code.max_shuffled_stride:
             addresses = self._lane_addresses(scope, pointer, dtype, offset, width)
             return code.load(addresses, dtype, width, mask, gather=True)
@@ -231,6 +247,19 @@ class ExpressionWriter:
             code.store(backward, self.address(scope, pointer, dtype, offset, 1 - width))
         else:
             code.store(value, self._lane_addresses(scope, pointer, dtype, offset, width), mask, scatter=True)
+
+
+def in_32_bits(x: Expr) -> Expr:
+    """An index that fits, with twice as many to a vector. A term may wrap, since the sum does not."""
+    if isinstance(x, Affine):
+        terms = [
+            in_32_bits(y) if same(n, 1) else in_32_bits(y) * constant(n, INT32)
+            for y, n in zip(x.args, x.multiples)
+        ]
+        return sum(terms, constant(x.offset, INT32)) if not same(x.offset, 0) else sum(terms[1:], terms[0])
+    if isinstance(x, Clamp) and fits_int32(x.args[0]) and known_at_most(x.limit, 2**31 - 1):
+        return apply(ops.MIN, apply(ops.MAX, in_32_bits(x.args[0]), 0), constant(x.limit, INT32))
+    return cast(x, INT32)
 
 
 def _index_arithmetic(code: Builder, expr: Expr, args: list[Value]) -> Value:

@@ -14,11 +14,12 @@ from tracejit.kernels.ir.expression import TRUE, Expr, walk
 from tracejit.kernels.ir.ops import Op, identity
 from tracejit.kernels.ir.steps import Axes, Buffer, Reduce, Store, StoreMode
 from tracejit.kernels.loops.accesses import worth_caching
+from tracejit.kernels.loops.masks import live_bounds
 from tracejit.kernels.loops.nests import Nest, plan_nest
 from tracejit.lower_mlir.builder import FLOATS, Builder, Cell, Value
 from tracejit.lower_mlir.builder.memory import CACHE_LINE
-from tracejit.lower_mlir.builder.vectors import interleaved, reduce_lanes
-from tracejit.lower_mlir.emitters.expressions import CachedRow, ExpressionWriter, Pointers
+from tracejit.lower_mlir.builder.vectors import extract, interleaved, reduce_lanes
+from tracejit.lower_mlir.emitters.expressions import CachedRow, ExpressionWriter, Pointers, in_32_bits
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.primitives.summation import SUM_CHAIN
 from tracejit.runtime.native.target import Target
@@ -53,6 +54,10 @@ class LoopWriter:
         self.row_cache_bytes = _ROW_CACHE_BYTES
         self.prefetches: dict[Expr, list[tuple[Buffer, Expr]]] = {}
         """The elements to prefetch while each reduction is computed."""
+        self.ordered: Axes = ()
+        """The axes along which updates may meet."""
+        self.cached_lanes: Expr | None = None
+        """If rows are side by side in the lanes of a vector: each one's lane, so that they are cached too."""
         self._cache_scope: Scope | None = None
 
     # A target whose threads share a loop overrides these.
@@ -98,7 +103,8 @@ class LoopWriter:
         groups: dict[Axes, list[Store]] = collections.defaultdict(list)
         for store in stores:
             groups[tuple(axis for axis in store.axes if axis not in scope.binders)].append(store)
-        caches = self.reduces and not scope.vector and not self.expressions.cached
+        caches = self.reduces and (not scope.vector or self.cached_lanes is not None)
+        caches = caches and not self.expressions.cached
         if caches:
             self._start_caching(scope, groups)
         self._reduce_ready(scope, roots_of(stores))
@@ -116,6 +122,8 @@ class LoopWriter:
     def write(self, scope: Scope, stores: Sequence[Store]) -> None:
         """Make stores whose axes are all bound."""
         expressions, code = self.expressions, scope.code
+        if scope.vector and scope.vector.axis in self.ordered:
+            return self._update_in_order(scope, *stores)
         values = {store: expressions.value(scope, store.value, scope.width) for store in stores}
         for first, *others in self._interleaving(scope, stores):
             vector = interleaved([code.to_memory(values.pop(store)) for store in (first, *others)])
@@ -138,6 +146,30 @@ class LoopWriter:
             elif store.combine is not ops.SET:
                 value = code.combine(store.combine, expressions.load(scope, pointer, dtype, offset), value)
             self._put(scope, store, pointer, offset, value)
+
+    def _update_in_order(self, scope: Scope, store: Store) -> None:
+        """Offsets and values are computed as vectors. Lanes may meet, so they are then applied one by one."""
+        code, width, dtype = scope.code, scope.width, store.buffer.dtype
+        place = in_32_bits(store.offset) if index.fits_int32(store.offset) else store.offset
+        offsets, values = (self.expressions.value(scope, x, width) for x in (place, store.value))
+        mask = scope.masked(
+            None if store.guard is TRUE else self.expressions.value(scope, store.guard, width)
+        )
+        offsets = offsets if mask is None else code.select(mask, offsets, offsets.operand(-1))
+        for lane in range(width):
+            offset, value = extract(offsets, lane), extract(values, lane)
+            with contextlib.nullcontext() if mask is None else code.when(offset >= 0):
+                address = code.address(self.expressions.pointer(store.buffer), offset, dtype)
+                if store.combine is ops.COMPENSATED_ADD:
+                    old, errors = (
+                        code.load(address, dtype),
+                        code.address(address, store.buffer.size // 2, dtype),
+                    )
+                    value, term = old + value, value
+                    code.store(code.load(errors, dtype) + rounding_error(old, term, value), errors)
+                elif store.combine is not ops.SET:
+                    value = code.combine(store.combine, code.load(address, dtype), value)
+                code.store(value, address)
 
     def _put(self, scope: Scope, store: Store, pointer: str, offset: Expr, value: Value) -> None:
         expressions = self.expressions
@@ -183,8 +215,9 @@ class LoopWriter:
         loops = [(axes, [x.args[0] for x in group]) for (_, axes, _), group in ready.items()]
         loops += [(axes, roots_of(group)) for axes, group in groups.items() if axes]
         for x, axes in worth_caching(loops, self.row_cache_bytes).items():
-            address = scope.code.alloca(index.extent(axes) * x.dtype.itemsize)
-            self.expressions.cached[x] = CachedRow(address, index.row_major(axes))
+            lanes = [self.cached_lanes] if self.cached_lanes is not None and scope.width_of(x) else []
+            address = scope.code.alloca(index.extent([*axes, *lanes]) * x.dtype.itemsize)
+            self.expressions.cached[x] = CachedRow(address, index.row_major([*axes, *lanes]))
         self._cache_scope = scope
 
     def _end_loop(self, scope: Scope) -> None:
@@ -220,10 +253,23 @@ class LoopWriter:
             nest = self.plan(home, axes, [x.args[0] for x in group], ())
             with home.code.at(home.lines):
                 cells = {x: _accumulator(home.code, x, nest.width or home.width_of(x)) for x in group}
-                self._fold(home, nest, cells)
+                terms = [(x.combine, x.args[0]) for x in group]
+                self._fold(home, nest, cells, self.live_span(home, nest, terms))
                 for x, cell in cells.items():
                     home.values[x] = self.reduce_lanes(x.combine, cell.get()) if nest.width else cell.get()
             self._end_loop(home)
+
+    def live_span(self, scope: Scope, nest: Nest, terms: Sequence[tuple[Op, Expr]]) -> Span | None:
+        """The whole vectors of a nest's first axis that a mask leaves, if it leaves fewer than all."""
+        axis, vector = nest.axes[0], scope.vector and scope.vector.axis
+        known = scope.binders.keys() - {vector, *nest.axes}
+        if self.expressions.cached or (bounds := live_bounds(terms, axis, known)) is None:
+            return None
+        self._reduce_ready(scope, bounds)
+        start, stop = (self.expressions.value(scope, x) for x in bounds)
+        width = nest.width_of(axis) or 1
+        stop = ((stop + (width - 1)).trunc_div(width) * width).minimum(axis.size)
+        return Span(start.trunc_div(width) * width, stop)
 
     def _fold(
         self, scope: Scope, nest: Nest, cells: Accumulators, span: Span | None = None, length: int = 0

@@ -14,11 +14,13 @@ from tracejit.primitives.sizes import size_value
 from tracejit.trace import dtypes
 from tracejit.trace.ir.program import Atom, Equation, Literal
 from tracejit.trace.primitive import Primitive
-from tracejit.trace.sizes import hint, known_at_most, least, same
+from tracejit.trace.sizes import hint, is_dynamic, known_at_most, least, same
 from tracejit.trace.types import ArrayType
 
 _BOUNDS_DEPTH = 6
 """How many equations back the search for an index's bounds goes. It may branch at each."""
+_LOOKUPS = 8
+"""With this many look-ups for each entry, checking a whole table of indices costs little beside them."""
 _SAFE_EXPONENT = 100
 """Within this, the reciprocal of a power of two is a normal number in float32 too."""
 
@@ -95,6 +97,37 @@ def integer_bounds(b: EquationBuilder, x: Atom, depth: int = _BOUNDS_DEPTH) -> t
     return (low, high) if known_at_most(whole[0], low) and known_at_most(high, whole[1]) else whole
 
 
+def unless_table_fits(b: EquationBuilder, x: Atom, low: int, high: int) -> Atom:
+    """What to check of indices that were looked up in a small table: nothing, if all of it is in range.
+
+    That test does not change in a loop, and the back end skips a loop that it masks.
+    """
+    source = x
+    while (
+        (made := b.made_by(source)) and made.primitive.traits.copies and made.primitive is not indexing.gather
+    ):
+        source = made.inputs[0]
+    if not made or made.primitive is not indexing.gather or is_dynamic(low, high):
+        return x
+    table, (least, greatest) = made.inputs[0], dtypes.extremes(x.type.dtype)
+    while view := b.made_by(table, views.broadcast):
+        table = view.inputs[0]
+    if (
+        not table.type.size
+        or _LOOKUPS * hint(table.type.size) > hint(x.type.size)
+        or low > greatest
+        or high < least
+    ):
+        return x
+    bottom, top = (Literal(n, table.type) for n in (max(low, least), min(high, greatest)))
+    bad = b.emit(
+        elementwise.bitwise_or, b.emit(elementwise.lt, table, bottom), b.emit(elementwise.lt, top, table)
+    )
+    any_bad = b.emit(reductions.reduce_max, bad, axes=tuple(range(table.type.ndim)))
+    any_bad = b.emit(views.broadcast, any_bad, shape=x.type.shape, axes=())
+    return b.emit(elementwise.select, any_bad, x, Literal(bottom.value, x.type)) if low <= high else x
+
+
 def _is(x: Atom, value: float) -> bool:
     return (
         isinstance(x, Literal)
@@ -141,7 +174,33 @@ def _select(b: EquationBuilder, type: ArrayType, condition: Atom, x: Atom, y: At
         return b.emit(elementwise.select, equation.inputs[0], y, x)
     if (equation := b.made_by(x, elementwise.select)) and equation.inputs[0] is condition:
         return b.emit(elementwise.select, condition, equation.inputs[1], y)
-    return None
+    return _narrow_wraparound(b, condition, x, y)
+
+
+def _narrow_wraparound(b: EquationBuilder, condition: Atom, x: Atom, y: Atom) -> Atom | None:
+    """`i + n if i < 0 else i` is done before a 32-bit index is widened, with twice as many to a vector."""
+    test, total = b.made_by(condition, elementwise.lt), b.made_by(x, elementwise.add)
+    widening = b.made_by(y, elementwise.convert)
+    if not (
+        test and total and widening and test.inputs[0] is y is total.inputs[0] and _is(test.inputs[1], 0)
+    ):
+        return None
+    (narrow,), size = widening.inputs, total.inputs[1]
+    if (narrow.type.dtype, y.type.dtype) != (dtypes.INT32, dtypes.INT64):
+        return None
+    if not isinstance(size, Literal) or not 0 <= size.value < 2**31:
+        return None
+    is_negative = b.emit(elementwise.lt, narrow, Literal(0, narrow.type))
+    wrapped = b.emit(elementwise.add, narrow, Literal(size.value, narrow.type))
+    return b.emit(
+        elementwise.convert, b.emit(elementwise.select, is_negative, wrapped, narrow), dtype=y.type.dtype
+    )
+
+
+def _less(b: EquationBuilder, type: ArrayType, x: Atom, y: Atom) -> Atom | None:
+    """An index that cannot be negative needs no wraparound."""
+    is_sign_test = x.type.dtype in dtypes.INTEGER and _is(y, 0)
+    return Literal(False, type) if is_sign_test and known_at_most(0, integer_bounds(b, x)[0]) else None
 
 
 def _convert(b: EquationBuilder, type: ArrayType, x: Atom, dtype: np.dtype) -> Atom | None:
@@ -312,6 +371,7 @@ _RULES: dict[Primitive[Any], Callable[..., Atom | None]] = {
     elementwise.bitwise_and: _logical(False),
     elementwise.bitwise_or: _logical(True),
     elementwise.neg: _neg,
+    elementwise.lt: _less,
     elementwise.select: _select,
     elementwise.convert: _convert,
     views.reshape: _reshape,

@@ -95,6 +95,7 @@ class _Simplifier:
             least, greatest = algebra.integer_bounds(self, inputs[0])
             if known_at_most(low, least) and known_at_most(greatest, high):
                 return []
+            inputs = [algebra.unless_table_fits(self, inputs[0], low, high)]
         return self._add(primitive, inputs, params, [x.type for x in equation.outputs])
 
     def made_by(self, x: Atom, primitive: Primitive[Any] | None = None) -> Equation | None:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from tracejit.kernels.ir import index
 from tracejit.kernels.ir.expression import Expr, walk
 from tracejit.kernels.ir.steps import Buffer, Kernel, Load, Reduce, StoreMode
+from tracejit.kernels.loops.accesses import needs_no_gather
 from tracejit.kernels.loops.nests import MAX_WIDTH, Nest, plan_nest, row_axes
 from tracejit.lower_mlir.builder import Builder, Value
 from tracejit.lower_mlir.builder.memory import CACHE_LINE
@@ -34,6 +35,8 @@ _LEAST_ACCUMULATED_ROWS = 16
 """With fewer rows, a task's own accumulator costs more than the task."""
 _ACCUMULATOR_ELEMENTS = 16 * 1024
 """The most in an accumulator that has a vector for each element, since it lies on the stack."""
+_UPDATE_LANES, _VECTOR_UPDATES = 8, 1024
+"""A scatter's indices are computed this many at a time, if it has enough of them to repay the longer code."""
 _WORK_UNIT = 64
 """Dynamic work is counted in these parts of an instruction, since a point may be one lane of a vector."""
 
@@ -78,11 +81,24 @@ def work_at_run_time(work: float, points: int) -> int:
     return points * math.ceil(_WORK_UNIT * work / hint(points)) // _WORK_UNIT
 
 
+@estimating
+def _has_vector_indices(kernel: Kernel, nest: Nest) -> bool:
+    """Whether many single elements are updated, whose indices and values can be loaded as vectors."""
+    if not nest.axes or nest.axes[-1] not in kernel.ordered or nest.axes != kernel.stores[0].axes:
+        return False
+    axis, nodes = nest.axes[-1], [x for x in kernel.nodes if nest.axes[-1] in x.axes]
+    is_plain = not kernel.has_reduction and needs_no_gather(
+        [x.args[0] for x in nodes if isinstance(x, Load)], axis
+    )
+    return is_plain and axis.size >= _VECTOR_UPDATES and kernel.stores[0].buffer.dtype.itemsize >= 4
+
+
 def schedule(kernel: Kernel, target: Target) -> Schedule:
     rows = row_axes(kernel)
     sums = [store for store in kernel.stores if store.mode is StoreMode.ACCUMULATE]
     summed = [axis for axis in rows if all(axis not in store.offset.axes for store in sums)] if sums else []
-    scalar = set(kernel.ordered)
+    in_order = max((rows.index(axis) + 1 for axis in kernel.ordered if axis in rows), default=0)
+    scalar = {*rows[:in_order], *kernel.ordered}
     for store in sums:  # a sum across the vector axis keeps a vector for each element
         if store.buffer.size * MAX_WIDTH > _ACCUMULATOR_ELEMENTS:
             scalar.update(axis for axis in rows if axis not in store.offset.axes)
@@ -90,6 +106,8 @@ def schedule(kernel: Kernel, target: Target) -> Schedule:
     fixed = max((rows.index(axis) + 1 for axis in (*kernel.ordered, *summed) if axis in rows), default=0)
     nest, work = plan_nest(rows, roots, kernel.stores, target, scalar, fixed)
 
+    if nest.vector is None and _has_vector_indices(kernel, nest):
+        nest = Nest(nest.axes, nest.axes[-1], _UPDATE_LANES)
     # With sums, the tasks decide the rounding, so they must not depend on the number of threads.
     most = _TASKS if sums else max(_TASKS, TASKS_PER_THREAD * target.threads)
     points = max(
