@@ -20,7 +20,7 @@ THRESHOLDS = {
     ),
     "primitives.fused.attention_tiles": (
         "several tiles",
-        {"_QUERY_BYTES": 32, "_KEYS": 8, "_DYNAMIC_KEYS": 8},
+        {"_QUERY_BYTES": 32, "_KEYS": 8, "_DYNAMIC_KEYS": 8, "_BACKWARD_TASKS": 64, "_LEAST_COLUMNS": 1},
     ),
     "primitives.higher_order.control": ("steps in vector lanes; sums added to in place", {"SMALL_ARRAY": 3}),
     "primitives.fused.convolution": ("the reference works in blocks", {"_REFERENCE_ELEMENTS": 500}),
@@ -144,7 +144,7 @@ THRESHOLDS = {
     "lower_mlir.cpu.fft.kernel": ("several transforms to a task", {"_TASKS": 2}),
     "lower_mlir.cpu.vectorized_loop": (
         "a loop's vector width, and its tasks",
-        {"_TASKS": 2, "_DOUBLED_NODES": 20},
+        {"LANE_TASKS": 2, "_DOUBLED_NODES": 20},
     ),
     "lower_mlir.cpu.module": ("machine code is made in several modules", {"_BATCH_CHARACTERS": 2000}),
     "lower_mlir.cpu.matmul.packing": (
@@ -264,7 +264,7 @@ FIXED = {
     "_WINDOW_ROW_BYTES _MAX_TILE_ROWS _MAX_TILE_VECTORS _LEAST_SHARED_TILES",
     "weights of costs, and prefetches": "_ACCESS_COST _HORIZONTAL_COST _AHEAD_BYTES _STEPS_AHEAD "
     "_PREFETCHED_LINES _MAX_PREFETCHED_ROW _FMA_LATENCY _FMA_PORTS _LEVEL_WORK _TRANSPOSES_WORK "
-    "_TRANSPOSE_WORK HOST_CALL_WORK TASKS_PER_THREAD _WORK_UNIT",
+    "_TRANSPOSE_WORK HOST_CALL_WORK _HAND_OFF_WORK _WHILE_STEPS TASKS_PER_THREAD _WORK_UNIT",
     "facts of arithmetic": "_EXACT_BOUND _SAFE_EXPONENT _UNDERFLOW _ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
     "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS "
     "_POLL_WORK SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",

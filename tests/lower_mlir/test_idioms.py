@@ -134,3 +134,16 @@ def test_threads_share_a_histogram(dtype, how):
             ]
     assert results[0] == results[1] and results[0][:8] == args[0].tobytes()[:8]
     assert max(stage.tasks for stage in stages) == 16
+
+
+def test_the_gradient_of_one_long_head_has_tasks_for_many_threads():
+    gradient = tj.grad(lambda q, k, v: (nn.softmax(q @ k.T / 4) @ v).var(), (0, 1, 2))
+    agree(gradient, *rng.normal(size=(3, 500, 8)))
+    long = tj.ShapeDtypeStruct((4096, 64), np.float32)
+    assert tj.explain(gradient, long, long, long).speedup(16) >= 12
+
+
+def test_a_serial_loop_allows_no_speed_up():
+    explained = tj.explain(lambda x: lax.scan(lambda c, y: (c * y + 1, c), 0.0, x), np.ones(100_000))
+    assert explained.speedup(16) == 1 and "speed-up" not in repr(explained)
+    assert "16.0x on 16 threads" in repr(tj.explain(tnp.sin, tj.ShapeDtypeStruct((1 << 24,), np.float32)))

@@ -137,7 +137,10 @@ class Explanation:
     def __repr__(self) -> str:
         rewrites = [f"rewrite {x.rule}\n  {x.source.describe()}" for x in self.rewrites]
         kernels, unfused = map(repr, self.kernels), [f"not fused: {x}" for x in self.unfused]
-        return "\n".join([self.summary, *kernels, *unfused, *map(str, self.collectives), *rewrites])
+        lines = [self.summary, *kernels, *unfused, *map(str, self.collectives), *rewrites]
+        if isinstance(self._compiler, CpuCompiler) and (gain := self.speedup(16)) > 1:
+            lines.append(f"estimated speed-up: {gain:.1f}x on 16 threads, {self.speedup(64):.1f}x on 64")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         from tracejit.api.inspection.notebook import explanation_html

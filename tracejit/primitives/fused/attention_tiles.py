@@ -30,6 +30,8 @@ _QUERY_BYTES, _KEYS = 256, 128
 """A tile's queries fill four 512-bit vectors, and its scores 32 KB, the size of a first-level cache."""
 _DYNAMIC_KEYS = 64
 """Tiles cannot be fitted to a dynamic length, so they are smaller, and the last one wastes less."""
+_BACKWARD_TASKS, _LEAST_COLUMNS = 32, 4
+"""Few long heads are divided into this many tasks. Each has sums of its own, and so several tiles."""
 _UNDERFLOW = 750
 """exp of minus this is zero in every dtype."""
 
@@ -95,6 +97,15 @@ class _Tiles:
         )
         self.hides = causal is not None or bias.size > 1 or mask.size > 1
         self.bias, self.mask = self._transposed(bias), self._transposed(mask)
+
+    @property
+    def parts(self) -> int:
+        """Among how many tasks the backward pass divides each matrix's tiles of queries."""
+        matrices = math.prod(self.batch)
+        if is_dynamic(matrices, self.columns):
+            return 1
+        most = max(min(_BACKWARD_TASKS // matrices, self.columns // _LEAST_COLUMNS), 1)
+        return next(n for n in range(most, 0, -1) if self.columns % n == 0)
 
     def _transposed(self, x: Array) -> Array:
         """A bias or a mask as [*batch, tiles of queries, tiles of keys, keys, queries], where it varies."""
@@ -220,15 +231,23 @@ def backward(
             sums, reshape(term, shape=(1, *term.shape)), row, axes=(0,), combine=combine, unique=True
         )
 
-    def one_matrix(matrix: Array, keys: Array, values: Array, *by_column: Array) -> list[Array]:
-        def one_column(column: Array, by_q: Array, by_k: Array, by_v: Array) -> list[Array]:
-            queries, change, peak, share, overlap, last_row = (_pick(x, column) for x in by_column)
+    keys, values, last_rows = tiles.split(k, True), tiles.split(v, True), tiles.last_rows(q, k, v, cotangent)
+    by_column = tiles.split(q), tiles.split(cotangent), peaks, shares, overlaps, last_rows
+    matrices, parts = keys.shape[0], tiles.parts
+    count = tiles.columns // parts
+
+    def one_part(number: Array, _: Array) -> list[Array]:
+        matrix = number // parts
+
+        def one_column(position: Array, by_q: Array, by_k: Array, by_v: Array) -> list[Array]:
+            column = position * parts + number % parts  # so that causal parts have equal work
+            queries, change, peak, share, overlap, last_row = (_pick(x, matrix, column) for x in by_column)
             queries = queries * tiles.scale
             transposed_queries, transposed_change = move_axis(queries, 0, 1), move_axis(change, 0, 1)
 
             def step(row: Array, by_q: Array, by_k: Array, by_v: Array) -> list[Array]:
                 scores, visible = tiles.scores(
-                    _matmul(_pick(keys, row), transposed_queries, 1), matrix, column, row
+                    _matmul(_pick(keys, matrix, row), transposed_queries, 1), matrix, column, row
                 )
                 weights = exp(scores - _per_query(peak, scores)) * _per_query(share, scores)
                 # Those that fill up a tile have no weight.
@@ -239,23 +258,24 @@ def backward(
                     )
                     weights, visible = select(real, weights, like(0, weights)), visible & real
                 slopes = weights * (
-                    _matmul(_pick(values, row), transposed_change, 1) - _per_query(overlap, scores)
+                    _matmul(_pick(values, matrix, row), transposed_change, 1) - _per_query(overlap, scores)
                 )
                 slopes = select(visible, slopes, like(0, slopes))
                 return [
                     tiles.goes_on(row, last_row, peak),
-                    by_q + _matmul(_pick(keys, row), slopes, 0),
+                    by_q + _matmul(_pick(keys, matrix, row), slopes, 0),
                     add_to(by_k, row, _matmul(slopes, queries, 1)),
                     add_to(by_v, row, _matmul(weights, change, 1)),
                 ]
 
             own, by_k, by_v = _repeat(step, zeros(transposed_queries.type), by_k, by_v)
-            by_q = add_to(by_q, column, move_axis(own, 0, 1) * tiles.scale, "set")
-            return [column < tiles.columns - 1, by_q, by_k, by_v]
+            by_q = add_to(by_q, position, move_axis(own, 0, 1) * tiles.scale, "set")
+            return [position < count - 1, by_q, by_k, by_v]
 
-        return _repeat(one_column, *[zeros(x.type) for x in (by_column[0], keys, values)])
+        shapes = (count, *by_column[0].shape[2:]), keys.shape[1:], values.shape[1:]
+        return _repeat(one_column, *[full(0, shape, q.dtype) for shape in shapes])
 
-    last_rows = tiles.last_rows(q, k, v, cotangent)
-    by_column = tiles.split(q), tiles.split(cotangent), peaks, shares, overlaps, last_rows
-    results = _map(one_matrix, tiles.split(k, True), tiles.split(v, True), *by_column)
+    numbers = views.iota(shape=(matrices * parts,), axis=0)
+    by_q, *sums = (reshape(y, shape=(matrices, parts, *y.shape[1:])) for y in _map(one_part, numbers))
+    results = [move_axis(by_q, 1, 2), *(reduce_sum(y, axes=(1,)) for y in sums)]
     return [tiles.joined(y, *x.shape[-2:]) for x, y in zip((q, k, v), results)]
