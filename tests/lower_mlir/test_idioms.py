@@ -147,3 +147,14 @@ def test_a_serial_loop_allows_no_speed_up():
     explained = tj.explain(lambda x: lax.scan(lambda c, y: (c * y + 1, c), 0.0, x), np.ones(100_000))
     assert explained.speedup(16) == 1 and "speed-up" not in repr(explained)
     assert "16.0x on 16 threads" in repr(tj.explain(tnp.sin, tj.ShapeDtypeStruct((1 << 24,), np.float32)))
+
+
+@pytest.mark.parametrize("steps", [4, 5])
+@pytest.mark.parametrize("products", [0, 20])
+def test_a_swapped_carry_is_copied_back_only_after_an_odd_number_of_steps(steps, products):
+    def smooth(a):
+        for _ in range(products):  # so many that launches are a table
+            a = tnp.tanh(a @ a)
+        return lax.fori_loop(0, steps, lambda _, a: STENCILS["its neighbours"](a, a)[0], a)
+
+    agree(smooth, rng.normal(size=(40, 40)) / 9, tolerance=1e-9)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.plan import BufferPlan, Memory
 from tracejit.kernels.ir.steps import Buffer, Call, CustomKernel, Kernel, Step
-from tracejit.lower_mlir.builder import POINTER, Builder
+from tracejit.lower_mlir.builder import POINTER, Builder, Value
 from tracejit.lower_mlir.cpu.launch_lists import SUBROUTINE, Launch, Place, write_launches
 from tracejit.lower_mlir.cpu.launcher import Launcher
 from tracejit.lower_mlir.cpu.module import CpuModule, StageCall, Subroutine
@@ -74,12 +74,19 @@ class _Main(Launcher):
         threads = self._threads(call.tasks, call.work, PARALLEL_WORK)
         surplus = int(not is_dynamic(call.work)) or call.work - PARALLEL_WORK
         launch = Launch(call.function, places, call.tasks, threads, surplus if threads > 1 else 0)
-        self.waiting.append((launch, functools.partial(super().start, call, buffers)))
+        self._put_off(launch, functools.partial(super().start, call, buffers))
         return threads
+
+    def _put_off(self, launch: Launch, write: Callable[[], object]) -> None:
+        """With few steps in all, it is written at once."""
+        if self.uses_lists:
+            self.waiting.append((launch, write))
+        else:
+            write()
 
     def flush(self) -> None:
         waiting, self.waiting = self.waiting, []
-        if len(waiting) > 1 and self.uses_lists:
+        if len(waiting) > 1:
             write_launches(self.code, self.module, [launch for launch, _ in waiting])
             self.leave_on_failure()
         else:
@@ -91,11 +98,13 @@ class _Main(Launcher):
             self.flush()
         return super().step(step)
 
-    def run(self, block: steps.StepBlock) -> float:
-        work = super().run(block)
-        with self.code.located(block.steps[-1].sources if block.steps else ()):
-            self.flush()
-        return work
+    def label(self, label: str, jump: str | None = None) -> None:
+        self.flush()  # no launch leaves its basic block
+        super().label(label, jump)
+
+    def jump_unless(self, condition: Value, label: str) -> None:
+        self.flush()
+        super().jump_unless(condition, label)
 
     def call(self, call: Call) -> float:
         if call.body not in self.module.subroutines:
@@ -117,9 +126,7 @@ class _Main(Launcher):
 
         if self._can_wait(buffers):
             places = [*map(self._place, buffers), Place(self.arena_at, self.arena_bytes)]
-            self.waiting.append(
-                (Launch(name, places + [Place(self.sizes_at)] * uses_sizes, 1, SUBROUTINE), write)
-            )
+            self._put_off(Launch(name, places + [Place(self.sizes_at)] * uses_sizes, 1, SUBROUTINE), write)
         else:
             write()
         return work
