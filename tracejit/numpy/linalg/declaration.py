@@ -55,6 +55,7 @@ def declare(
     cpu: Implementation,
     gpu: Implementation | None = None,
     inline: Implementation | None = None,
+    lanes: Implementation | None = None,
     rank: int = 2,
     multiple: bool = True,
     spectral: bool = False,
@@ -64,6 +65,7 @@ def declare(
 
     `reference` takes a single matrix of each operand. Small matrices use `inline`, and others `cpu` or `gpu`;
     with no `gpu`, they go to the host. No implementation sees an empty operand: the results are then zeros.
+    The CPU first offers a stack to `lanes`, which may decline it by returning None.
     """
 
     def inlined(first: Any, params: dict[str, Any]) -> Implementation | None:
@@ -90,6 +92,8 @@ def declare(
         types = infer(*(x.type for x in operands), **params)
         if not all(x.size for x in operands):
             return list(map(zeros, types))
+        if lanes and platform == "cpu" and (results := lanes(*operands, **params)) is not None:
+            return results
         rule = inlined(operands[0], params) or (cpu if platform == "cpu" else gpu)
         if rule is not None:
             return rule(*operands, **params)

@@ -26,6 +26,7 @@ from tracejit.numpy.linalg.stacks import (
     diagonal_of,
     identity,
     in_double_precision,
+    inverse_order,
     iota,
     is_complex,
     matrix_operand,
@@ -98,7 +99,7 @@ def _cofactors_jvp(primals: Sequence[Array], result: Array, tangents: Sequence[A
     # matrix near D are products of its entries, so this holds however near A is to a singular matrix.
     (a,), (da,) = primals, tangents
     order, eye = factorizations.column_order(a), identity(a.shape, a.dtype)
-    back, diagonal = factorizations.inverse_order(order), diagonal_distance(a.shape) == 0
+    back, diagonal = inverse_order(order), diagonal_distance(a.shape) == 0
     q, r = factorizations.qr(transposed_matrices(take_rows(transposed_matrices(a), order)), complete=False)
     d = diagonal_of(r)
     unit = r / as_column(where_like(d != 0, d, 1))

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tracejit.numpy.elementwise.complex_numbers import conjugate, real
-from tracejit.numpy.indexing.selection import put_along_axis
 from tracejit.numpy.linalg.declaration import declare, single
-from tracejit.numpy.linalg.implementations import inline, lapack, loops, references
+from tracejit.numpy.linalg.implementations import inline, lanes, lapack, loops, references
 from tracejit.numpy.linalg.stacks import (
     adjoint,
     diagonal_distance,
     identity,
+    inverse_order,
     iota,
     precise_matmul,
     take_rows,
@@ -87,6 +87,7 @@ triangular_solve = _solver(
     lambda a, b, **params: [b],
     references.triangular_solve,
     inline=inline.triangular_solve,
+    lanes=lanes.triangular_solve,
     cpu=lapack.triangular_solve,
     gpu=loops.triangular_solve,
 )
@@ -112,17 +113,13 @@ def _lu_solve_lowering(a: Array, factors: Array, order: Array, b: Array, transpo
     return [solve_with_lu(factors, order, b, transposed)]
 
 
-def inverse_order(order: Array) -> Array:
-    numbers = cast(iota(order.shape, -1), order.dtype)
-    return put_along_axis(numbers, order, numbers, -1, inplace=False, mode="clip")
-
-
 factored_solve = _solver(
     lambda da: da,
     "solve",
     lambda a, factors, order, b, transposed: [b],
     lambda a, *rest, **params: references.factored_solve(*rest, **params),
     inline=inline.factored_solve,
+    lanes=lanes.factored_solve,
     cpu=_lu_solve_lowering,
     gpu=_lu_solve_lowering,
 )
@@ -136,6 +133,7 @@ row_order = single(
     lambda pivots, size: [pivots.with_shape((*pivots.shape[:-1], size))],
     references.row_order,
     inline=inline.row_order,
+    lanes=lanes.row_order,
     cpu=loops.row_order,
     gpu=loops.row_order,
     rank=1,
@@ -178,6 +176,7 @@ lu = declare(
     lambda a: [a, along_diagonal(a).with_dtype(INT32)],
     references.lu,
     inline=inline.lu,
+    lanes=lanes.lu,
     cpu=lapack.lu,
     gpu=loops.lu,
     jvp=_lu_jvp,
@@ -223,6 +222,7 @@ cholesky = single(
     lambda a: [a],
     references.cholesky,
     inline=inline.cholesky,
+    lanes=lanes.cholesky,
     cpu=lapack.cholesky,
     gpu=loops.cholesky,
     jvp=_cholesky_jvp,
@@ -239,6 +239,7 @@ reflectors = declare(
     lambda a: [a, along_diagonal(a)],
     references.reflectors,
     inline=inline.reflectors,
+    lanes=lanes.reflectors,
     cpu=lapack.reflectors,
     gpu=loops.reflectors,
     jvp=_no_derivative,
@@ -250,6 +251,7 @@ _reflector_product = single(
     lambda packed, weights, columns: [packed.with_shape((*packed.shape[:-1], columns))],
     references.reflector_product,
     inline=inline.reflector_product,
+    lanes=lanes.reflector_product,
     cpu=lapack.reflector_product,
     gpu=loops.reflector_product,
 )

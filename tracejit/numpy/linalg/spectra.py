@@ -1,6 +1,6 @@
 """The primitives that iterate: eigenvalues and singular values, with their derivatives.
 
-Compiled CPU code calls LAPACK for them at every size, and a GPU sends them to the host.
+Compiled CPU code calls LAPACK for them, except on stacks of tiny matrices. A GPU sends them to the host.
 
 The vectors of equal (tied) values rotate infinitely fast. That rotation cancels unless the program combines
 those values with their vectors, so the derivative leaves it out for the `uncoupled` values, which it does not
@@ -20,7 +20,7 @@ from tracejit.numpy.elementwise.arithmetic import minimum
 from tracejit.numpy.elementwise.complex_numbers import conjugate, real
 from tracejit.numpy.linalg.declaration import Implementation, declare
 from tracejit.numpy.linalg.factorizations import along_diagonal, hermitian_from_triangle, hermitian_tangent
-from tracejit.numpy.linalg.implementations import lapack, references
+from tracejit.numpy.linalg.implementations import lanes, lapack, references
 from tracejit.numpy.linalg.solving import general_solve
 from tracejit.numpy.linalg.stacks import (
     adjoint,
@@ -53,14 +53,19 @@ def _real_values(a: ArrayType) -> ArrayType:
 
 
 def _declare(
-    name: str, infer: Implementation, reference: Implementation, cpu: Implementation, jvp: Implementation
+    name: str,
+    infer: Implementation,
+    reference: Implementation,
+    jvp: Implementation,
+    **lowerings: Implementation,
 ) -> Multiple:
     """Only the derivative reads the parameter `uncoupled`, which `transforms/autodiff/coupling.py` sets."""
 
     def ignoring(rule: Implementation) -> Implementation:
         return lambda *operands, uncoupled=(), **params: rule(*operands, **params)
 
-    return declare(name, ignoring(infer), ignoring(reference), cpu=ignoring(cpu), jvp=jvp, spectral=True)
+    rules: dict[str, Any] = {key: ignoring(rule) for key, rule in lowerings.items()}
+    return declare(name, ignoring(infer), ignoring(reference), jvp=jvp, spectral=True, **rules)
 
 
 def _uncertainties(a: Array, values: Array, left: Array, right: Array, uncoupled: Positions) -> Array:
@@ -141,7 +146,12 @@ def _eigh_jvp(
 
 
 eigh = _declare(
-    "eigh", lambda a, vectors: [_real_values(a), a][: 1 + vectors], references.eigh, lapack.eigh, _eigh_jvp
+    "eigh",
+    lambda a, vectors: [_real_values(a), a][: 1 + vectors],
+    references.eigh,
+    _eigh_jvp,
+    cpu=lapack.eigh,
+    lanes=lanes.eigh,
 )
 """eigh(a, vectors) reads the lower triangle, and gives the values in ascending order."""
 
@@ -218,7 +228,7 @@ def _svd_jvp(
     return [slopes, du, adjoint(dv)]
 
 
-svd = _declare("svd", _svd_type, references.svd, lapack.svd, _svd_jvp)
+svd = _declare("svd", _svd_type, references.svd, _svd_jvp, cpu=lapack.svd, lanes=lanes.svd)
 """svd(a, vectors, complete) gives the values in descending order, and then U and V^H."""
 
 
@@ -257,7 +267,7 @@ def _eig_jvp(
     return _eig_tangents(a, da, values, basis, uncoupled)[: 1 + vectors] + rest
 
 
-eig = _declare("eig", _eig_type, references.eig, lapack.eig, _eig_jvp)
+eig = _declare("eig", _eig_type, references.eig, _eig_jvp, cpu=lapack.eig)
 """eig(a, vectors, left) gives complex values, right eigenvectors, and after those the `left` ones."""
 
 

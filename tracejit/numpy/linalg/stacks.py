@@ -10,7 +10,7 @@ import numpy as np
 from tracejit.numpy.arguments import require_rank
 from tracejit.numpy.creation.matrices import diagonal
 from tracejit.numpy.elementwise.complex_numbers import conjugate
-from tracejit.numpy.indexing.selection import take_along_axis
+from tracejit.numpy.indexing.selection import put_along_axis, take_along_axis
 from tracejit.numpy.operands import (
     Kind,
     broadcast_in_dim,
@@ -159,3 +159,8 @@ def nan_unless(x: Array, good: Array) -> Array:
 
 def take_rows(x: Array, order: Array) -> Array:
     return take_along_axis(x, as_column(order), -2, mode="clip")
+
+
+def inverse_order(order: Array) -> Array:
+    numbers = cast(iota(order.shape, -1), order.dtype)
+    return put_along_axis(numbers, order, numbers, -1, inplace=False, mode="clip")

@@ -19,6 +19,7 @@ from tracejit.numpy.linalg.stacks import (
     float_operands,
     hermitian_part,
     identity,
+    inverse_order,
     iota,
     matrix_operand,
     precise_matmul,
@@ -188,7 +189,7 @@ def lu(a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_f
     left = triangle(factors[..., :count], lower=True, strict=True)
     left, right = left + identity(left.shape, a.dtype), triangle(factors[..., :count, :], lower=False)
     if permute_l:
-        return as_result(take_rows(left, factorizations.inverse_order(order)), kind), as_result(right, kind)
+        return as_result(take_rows(left, inverse_order(order)), kind), as_result(right, kind)
     permutation = iota((a.shape[-2], 1), 0) == as_row(order)
     return tuple(as_result(x, kind) for x in (permutation, left, right))
 

@@ -1,0 +1,1 @@
+"""Stacks of small matrices on the CPU, with one matrix in each SIMD lane."""
