@@ -203,9 +203,11 @@ def contraction_of(equation: Equation) -> Contraction | None:
 @estimating
 def is_tiled_matmul(equation: Equation) -> bool:
     """Whether tiles pay: both operands are reused, and there is enough work to repay packing."""
-    if equation.primitive is not dot_general or equation.outputs[0].type.dtype.itemsize < 4:
+    if equation.primitive is not dot_general:
         return False
     x, y = (operand.type for operand in equation.inputs)
+    if x.dtype.itemsize < 4 and x.dtype.kind not in "iu":
+        return False
     free = free_axes(x, y, equation.params["contract"], equation.params["batch"])
     rows, columns = (math.prod(operand.shape[axis] for axis in axes) for operand, axes in zip((x, y), free))
     length = math.prod(x.shape[axis] for axis in equation.params["contract"][0])

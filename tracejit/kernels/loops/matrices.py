@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from tracejit.kernels.ir import index
-from tracejit.kernels.ir.expression import Expr, walk
+from tracejit.kernels.ir import index, steps
+from tracejit.kernels.ir.expression import Expr, cast, walk
 from tracejit.kernels.ir.steps import Axes, Kernel, Load, Matmul, Store
-from tracejit.kernels.ir.substitution import Substitution, transform
+from tracejit.kernels.ir.substitution import Substitution, transform, transform_kernel
+from tracejit.kernels.math.formats import INT32
 from tracejit.trace.sizes import hint
 
 
@@ -17,6 +18,16 @@ def in_memory_order(axes: Axes, operand: Expr) -> Axes:
     return tuple(sorted(axes, key=lambda axis: -abs(hint(strides[axis])))) if known else axes
 
 
+def _widened(kernel: Kernel) -> Kernel:
+    """Tiles add in at least 32 bits. Narrower integers wrap to the low bits of such a sum."""
+    matmul = next(x for x in kernel.nodes if isinstance(x, Matmul))
+    if matmul.dtype.itemsize >= INT32.itemsize:
+        return kernel
+    left, right = (cast(x, INT32) for x in matmul.args)
+    total = cast(steps.matmul(matmul.over, left, right, matmul.tf32), matmul.dtype)
+    return transform_kernel(kernel, lambda x: total if x is matmul else x)
+
+
 class MatmulView:
     """result[batch, row, column] is the sum over `contraction` of `left` * `right`.
 
@@ -24,6 +35,7 @@ class MatmulView:
     """
 
     def __init__(self, kernel: Kernel) -> None:
+        kernel = _widened(kernel)
         self.kernel, self.matmul = kernel, next(x for x in kernel.nodes if isinstance(x, Matmul))
         self.dtype, axes = self.matmul.dtype, kernel.stores[0].axes
         # Vectors run along the kernel's last axis, so the operand that has it is the right one.

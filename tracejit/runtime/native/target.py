@@ -30,6 +30,11 @@ class Target:
     def has_avx512(self) -> bool:
         return self.cpu == "x86-64-v4" or "+avx512vl" in self.features
 
+    @property
+    def multiplies_pairs(self) -> bool:
+        """Whether one instruction multiplies two pairs of int16 and adds the products, as on every x86-64."""
+        return self.triple.startswith("x86")
+
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 # Only these names reach LLVM, which aborts the process on a processor that it does not know.

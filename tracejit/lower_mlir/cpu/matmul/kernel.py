@@ -24,8 +24,9 @@ from tracejit.lower_mlir.builder.vectors import splat, widened
 from tracejit.lower_mlir.cpu.matmul import packing
 from tracejit.lower_mlir.cpu.matmul.blocking import BlockBounds
 from tracejit.lower_mlir.cpu.matmul.packing import OperandBlock, Packer, redirected, write_block
+from tracejit.lower_mlir.cpu.matmul.pairs import multiply_add_pairs
 from tracejit.lower_mlir.cpu.matmul.tiling import choose_tiling, for_threads, split_k_parts
-from tracejit.lower_mlir.cpu.scheduling.tasks import Stage
+from tracejit.lower_mlir.cpu.scheduling.tasks import TASKS_PER_THREAD, Stage
 from tracejit.lower_mlir.emitters.expressions import ExpressionWriter, Pointers, delinearize
 from tracejit.lower_mlir.emitters.loop_nests import LoopWriter
 from tracejit.lower_mlir.emitters.scopes import Scope, Span
@@ -48,11 +49,19 @@ class _Strip(NamedTuple):
 
 
 class TiledMatmul(MatmulView):
-    """With several `split_k` parts, each sums some of the contraction into its own copy of the one result."""
+    """With several `split_k` parts, each sums some of the contraction into its own copy of the one result.
 
-    def __init__(self, kernel: Kernel, target: Target, threads: int = 1) -> None:
+    If `paired`, each element of an operand holds two int16. If `upper`, its lower triangle is junk.
+    """
+
+    def __init__(
+        self, kernel: Kernel, target: Target, threads: int = 1, paired: bool = False, upper: bool = False
+    ) -> None:
         super().__init__(kernel)
-        self.target = target
+        self.target, self.upper = target, upper
+        self.multiply_add = multiply_add_pairs if paired else Value.multiply_add
+        if upper and threads > 1:  # the tasks of a triangle are unequal
+            threads *= TASKS_PER_THREAD
         self.tiling = tiling = for_threads(self, choose_tiling(self, target), threads)
         self.packer, self.split_k = Packer(self, tiling, target), split_k_parts(self, tiling)
         self.row_blocks = ceil_div(self.row.size, tiling.block_rows)
@@ -94,11 +103,18 @@ class TiledMatmul(MatmulView):
         columns = tiling.columns.enter(scope, column_block)
         block_rows = Span.clipped(row_block * tiling.block_rows, tiling.block_rows, self.row.size)
         numbers = Span(*[((part + n) * tiling.contraction.count).trunc_div(self.split_k) for n in (0, 1)])
-        if self.split_k > 1:
+        if self.upper:
+            block_rows = Span(block_rows.start, block_rows.stop.minimum(columns.merged.stop))
+        if not known_at_most(self.split_k, 1):
             (result,) = self.kernel.results
-            own = packer.offset(code, pointer(result), (part, result.size // self.split_k))
+            own = packer.offset(
+                code, pointer(result), (part, index.extent((self.batch, self.row, self.column)))
+            )
             pointer = redirected(pointer, result, own)
-        with _loop(scope, numbers, 1, once=tiling.contraction.count == 1) as (block, number):
+        with (
+            code.when(block_rows.start < block_rows.stop) if self.upper else contextlib.nullcontext(),
+            _loop(scope, numbers, 1, once=tiling.contraction.count == 1) as (block, number),
+        ):
             contraction = tiling.contraction.enter(block, number)
             right = packer.right(block, pointer, contraction, columns)
             is_later, is_last = number != numbers.start, number + 1 == numbers.stop
@@ -111,7 +127,7 @@ class TiledMatmul(MatmulView):
                 if self.accumulates:
                     sums = packer.offset(code, sums, (row - block_rows.start, self.pitch))
                 strip = _Strip(inner, top, left, contraction.merged.length())
-                for column, width in self._tiles(code, columns):
+                for column, width in self._tiles(code, columns, row):
                     prefetch = functools.partial(self._prefetch, strip, pointer, columns.merged, column)
                     panel = right._replace(address=packer.offset(code, right.address, (column, right.stride)))
                     tile = code.address(sums, column, self.dtype)
@@ -134,7 +150,7 @@ class TiledMatmul(MatmulView):
             with _loop(group, rows, tile_rows, once=tile_rows == self.row.size) as (strip, row):
                 yield strip, row, row - first
 
-    def _tiles(self, code: Builder, columns: BlockBounds) -> Iterator[tuple[Value, int]]:
+    def _tiles(self, code: Builder, columns: BlockBounds, row: Value) -> Iterator[tuple[Value, int]]:
         """The first column and the width of a strip's whole tiles, and then perhaps of a narrower one."""
         tiling, width, count = self.tiling, self.tiling.tile_columns, columns.merged.length()
         tail = max(size % width for size in tiling.columns.sizes[-2:])
@@ -142,7 +158,8 @@ class TiledMatmul(MatmulView):
         tail = tail if tiling.in_place else index.round_up(tail, tiling.lanes) % width
         whole = count - count.trunc_rem(width) if tail else count
         if tiling.columns.size >= width or not tail:
-            with code.loop(0, whole, width) as column:
+            skipped = (row - columns.merged.start).maximum(0).trunc_div(width) * width if self.upper else 0
+            with code.loop(skipped, whole, width) as column:
                 yield column, width
         if tail:
             with code.when(whole != count):
@@ -168,7 +185,7 @@ class TiledMatmul(MatmulView):
             for row, line in zip(rows, lines):
                 factor = splat(code.load(code.address(factors, line * left.stride, dtype), dtype), lanes)
                 for n, vector in zip(starts, vectors):
-                    totals[row, n].set(factor.multiply_add(vector, totals[row, n].get()))
+                    totals[row, n].set(self.multiply_add(factor, vector, totals[row, n].get()))
         return totals
 
     def _save(self, code: Builder, totals: dict[tuple[int, int], Cell], sums: str, adds: Value) -> None:

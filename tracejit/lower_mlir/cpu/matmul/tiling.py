@@ -11,7 +11,7 @@ from tracejit.kernels.loops.matrices import MatmulView
 from tracejit.lower_mlir.cpu.matmul.blocking import Blocking, even_size
 from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, TASKS_PER_THREAD
 from tracejit.runtime.native.target import Target
-from tracejit.trace.sizes import ceil_div, estimating, hint, is_dynamic
+from tracejit.trace.sizes import ceil_div, estimating, hint, is_dynamic, known_at_most, maximum, minimum
 
 _MAX_TILE_ROWS, _MAX_TILE_VECTORS = 12, 4
 """Each row of a tile needs an address, and each vector a register that could have held sums."""
@@ -23,8 +23,10 @@ _STRIP_BYTES = 24 * 1024
 """A packed strip of the left operand leaves some of the L1 cache free."""
 _PITCH_BYTES = 1792
 """Hardware prefetches along strides of up to 2 KB."""
-_SMALL_RESULT, _MAX_PARTS = 32 * 1024, 8
+_SMALL_RESULT, _MAX_PARTS = 32 * 1024, 64
 """Split-K keeps a copy of the result for each part, so both must be small."""
+_SMALL_RESULT_PARTS = 8
+"""The parts of the largest result that is split. A smaller one has fewer tiles to share, and more parts."""
 _OWN_ROWS = 128
 """With fewer rows to a thread, packing the right operand once for each would cost more than it saves."""
 _LEAST_SHARED_TILES = 2
@@ -43,6 +45,24 @@ _FMA_PORTS, _FMA_LATENCY, _LOAD_COST, _LOAD_OVERHEAD = 2, 4, 1.2, 1 / 8
 """A core's FMAs per cycle and their latency; a load's cost in FMAs; and the cycles that it adds even so."""
 
 
+def step_cycles(rows: int, vectors: int) -> float:
+    """For one step of a tile's contraction. FMAs, loads or the FMAs' latency bound it."""
+    loads = rows + vectors
+    slots = max(rows * vectors, _LOAD_COST * loads, _FMA_PORTS * _FMA_LATENCY)
+    return slots / _FMA_PORTS + loads * _LOAD_OVERHEAD if vectors else 0
+
+
+def most_tile_rows(view: MatmulView, target: Target, vectors: int) -> int:
+    """Beside its sums a step holds the right operand's vectors, one of the left, and an integer product."""
+    spare = target.registers - vectors - 1 - (view.dtype.kind != "f")
+    return min(spare // vectors, _MAX_TILE_ROWS)
+
+
+def is_one_run(additions: int) -> bool:
+    """Whether one accumulator may take them all."""
+    return additions <= _MAX_CONTRACTION
+
+
 @dataclasses.dataclass(frozen=True)
 class Tiling:
     tile_rows: int
@@ -55,27 +75,28 @@ class Tiling:
     """Whether the right operand is read where it lies, and not packed."""
 
     def cycles(self, rows: int) -> float:
-        """For one step of the contraction, over all tiles. FMAs, loads or the FMAs' latency bound a tile."""
-
-        def tile(vectors: int) -> float:
-            loads = self.tile_rows + vectors
-            slots = max(self.tile_rows * vectors, _LOAD_COST * loads, _FMA_PORTS * _FMA_LATENCY)
-            return slots / _FMA_PORTS + loads * _LOAD_OVERHEAD if vectors else 0
-
+        """For one step of the contraction, over all tiles."""
         vectors = self.tile_columns // self.lanes
         shapes = [divmod(math.ceil(size / self.lanes), vectors) for size in self.columns.sizes[-2:]]
-        costs = [whole * tile(vectors) + tile(tail) for whole, tail in shapes]
+        costs = [
+            whole * step_cycles(self.tile_rows, vectors) + step_cycles(self.tile_rows, tail)
+            for whole, tail in shapes
+        ]
         strip = costs[-1] + costs[0] * (len(self.columns.sizes) - 1)
         return math.ceil(rows / self.tile_rows) * hint(index.extent(self.columns.outer)) * strip
 
 
 def split_k_parts(view: MatmulView, tiling: Tiling) -> int:
     """A small result of long sums has too few blocks for the threads, so it is summed in parts."""
-    if is_dynamic(view.batch.size, view.row.size, view.column.size, view.contraction.size):
+    size, blocks = index.extent((view.batch, view.row, view.column)), tiling.contraction.count
+    if is_dynamic(size) or size > _SMALL_RESULT:
         return 1
-    small = index.extent((view.batch, view.row, view.column)) <= _SMALL_RESULT
-    long = view.contraction.size >= 4 * _MAX_CONTRACTION and tiling.contraction.count >= 4
-    return min(tiling.contraction.count // 2 * 2, _MAX_PARTS) if small and long else 1
+    most = min(_SMALL_RESULT_PARTS * _SMALL_RESULT // size, _MAX_PARTS)
+    if is_dynamic(blocks):  # short sums pay for the extra stage too, so only the smallest results take it
+        return minimum(blocks, most) if most == _MAX_PARTS else 1
+    if view.contraction.size < 4 * _MAX_CONTRACTION or blocks < 4:
+        return 1
+    return min(blocks // 2 * 2, 1 << most.bit_length() - 1)
 
 
 @estimating
@@ -87,8 +108,7 @@ def choose_tiling(view: MatmulView, target: Target) -> Tiling:
     packs_left = strides_of(view.left, view.row, view.contraction) is None
 
     def with_vectors(vectors: int) -> Tiling:
-        # Beside the accumulators, a step needs a row of the right operand and one element of the left.
-        tile_rows = even_size(rows, min((target.registers - vectors - 1) // vectors, _MAX_TILE_ROWS))
+        tile_rows = even_size(rows, most_tile_rows(view, target, vectors))
         tile_columns = vectors * lanes
         length = min(_MAX_CONTRACTION, cache // (4 * tile_columns * itemsize))  # four panels fit the cache
         length = min(length, _STRIP_BYTES // (tile_rows * itemsize)) if packs_left else length
@@ -159,15 +179,22 @@ def for_threads(view: MatmulView, tiling: Tiling, threads: int) -> Tiling:
 
 
 def _for_any_size(view: MatmulView, tiling: Tiling, threads: int) -> Tiling:
-    """Few rows are shared out by columns, and many by rows too, as the call's sizes decide."""
+    """Rows are divided as far as the call's sizes leave too few other blocks."""
     rows, tile_rows, columns = view.row.size, tiling.tile_rows, tiling.columns
-    if threads == 1 or hint(view.batch.size) >= TASKS_PER_THREAD * threads:
+    outer, enough = view.batch.size * split_k_parts(view, tiling), TASKS_PER_THREAD * threads
+    if threads == 1 or known_at_most(enough, outer):
         return tiling
-    if not is_dynamic(columns.count) and columns.count < threads:
-        limit = max(ceil_div(view.column.size, threads), _LEAST_SHARED_TILES * tiling.tile_columns)
-        columns = Blocking.of(
-            view.parts[view.column], min(limit, columns.size), tiling.tile_columns, tiling.lanes
-        )
-    count = index.round_up(ceil_div(rows, tiling.block_rows), threads)
+    # Narrow blocks would slow every call, so a dynamic batch is counted on for a few tasks.
+    least = TASKS_PER_THREAD if is_dynamic(outer) else outer
+    if not is_dynamic(columns.count) and least * columns.count < threads:
+        limit = ceil_div(view.column.size, ceil_div(threads, least))
+        limit = min(max(limit, _LEAST_SHARED_TILES * tiling.tile_columns), columns.size)
+        columns = Blocking.of(view.parts[view.column], limit, tiling.tile_columns, tiling.lanes)
+    others = outer * columns.count
+    wanted = ceil_div(enough, others)
+    wanted = minimum(wanted, threads if is_dynamic(others) else threads // math.gcd(threads, others))
+    if known_at_most(outer, 1):  # rows of its own for each thread, if there are enough
+        wanted = maximum(wanted, minimum(rows // (threads * _OWN_ROWS), 1) * threads)
+    count = index.round_up(ceil_div(rows, tiling.block_rows), wanted)
     strips = ceil_div(rows, count * tile_rows)
     return dataclasses.replace(tiling, columns=columns, block_rows=strips * tile_rows)
