@@ -1,5 +1,6 @@
 """Stacks of small matrices in the CPU's own kernel, against LAPACK, which eager calls run."""
 
+import itertools
 import re
 
 import numpy as np
@@ -89,6 +90,17 @@ def test_spectra(n, dtype):
     for matrix, left, values, right in (a, u, s, vh), (np.tril(a) + np.tril(a, -1).mT, v, w, v.mT):
         size = np.maximum(abs(matrix).max((1, 2), keepdims=True), np.finfo(dtype).tiny)
         assert_close((left * (values[:, None] / size)) @ right, matrix / size)
+
+
+def test_the_vectors_of_equal_values_come_in_the_same_order():
+    a = np.array([np.diag(x) for x in itertools.product([-2.0, 1, 2], repeat=3)])
+    agrees(lambda a: (linalg.svd(a), linalg.eigh(a)), a)
+
+
+def test_rows_are_exchanged_without_masked_stores():
+    report = tracejit.explain(linalg.solve, random(64, 12, 12), random(64, 12, 1), target="avx2")
+    assert "vfnmadd" in report.assembly
+    assert "maskmov" not in report.assembly
 
 
 def test_gradients_of_spectra():

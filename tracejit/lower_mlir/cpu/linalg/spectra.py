@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from tracejit.kernels.ir.expression import BOOL
 from tracejit.lower_mlir.builder import Builder, Cell, Value
 from tracejit.lower_mlir.builder.vectors import any_lane
 from tracejit.lower_mlir.cpu.linalg.matrices import (
@@ -121,6 +122,18 @@ class _Band:
         for basis in self.bases:
             x, y = basis[first], basis[second]
             basis[first], basis[second] = _picked(condition, y, x), _picked(condition, x, y)
+
+    def sort(self, wins: Callable[[Value, Value], Value], backward: bool = False) -> None:
+        """A selection sort, as in LAPACK. Each scan's winner takes the next place from one end."""
+        values, places = self.diagonal, list(range(len(self.diagonal)))
+        while len(places) > 1:
+            best, won = values[places[0]], [values[0].code.constant(True, BOOL, values[0].width)]
+            for place in places[1:]:
+                better = wins(values[place], best)
+                best, won = where(better, values[place], best), [*(x & ~better for x in won), better]
+            winners, target = dict(zip(places, won)), places.pop(-1 if backward else 0)
+            for place in places:
+                self.swap_where(winners[place], target, place)
 
     def without(self, negligible: Sequence[Value]) -> _Band:
         return _Band(self.diagonal, [where(n, 0, x) for n, x in zip(negligible, self.off)], self.bases)
@@ -272,12 +285,7 @@ def eigh(a: Matrix, values: Matrix, *bases: Matrix) -> None:
         band = state.get().mirrored_where(upward)
         scale = where(band.is_unreduced(), math.nan, scale)
     _solve_last_pair(band, _symmetric_pair)
-    found = band.diagonal
-    if size > 2:  # a selection sort, which leaves equal values in LAPACK's order
-        last = found[2] < smaller(found[0], found[1])
-        band.swap_where(~last & (found[1] < found[0]), 0, 1)
-        band.swap_where(last, 0, 2)
-    band.swap_where(found[-1] < found[-2], size - 2, size - 1)
+    band.sort(operator.lt)
     _write(band, scale, values, bases)
 
 
@@ -417,10 +425,9 @@ def svd(a: Matrix, values: Matrix, *bases: Matrix) -> None:
     _solve_last_pair(band, _triangular_pair)
     for basis in band.bases[1:]:
         basis[:] = [_picked(x < 0, [-v for v in vector], vector) for x, vector in zip(band.diagonal, basis)]
-    found = band.diagonal = list(map(abs, band.diagonal))
-    if size > 2:  # a selection sort, which leaves equal values in LAPACK's order
-        moves, middle = smaller(found[0], found[1]) < found[2], found[1] <= found[0]
-        band.swap_where(moves & middle, 1, 2)
-        band.swap_where(moves & ~middle, 0, 2)
-    band.swap_where(found[0] < found[1], 0, 1)
+    band.diagonal = list(map(abs, band.diagonal))
+    if bases and size > 2:  # LAPACK sorts three times, and each sort may move the vectors of equal values
+        band.sort(operator.le, backward=True)
+        band.sort(operator.lt)
+    band.sort(operator.gt)
     _write(band, scale, values, [*bases[:1], *(x.transposed for x in bases[1:])])
