@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
@@ -115,12 +116,55 @@ def fits(width: int) -> Iterator[Fit]:
     yield Fit("ERF_INV_TAIL", "erf_inv(x) / x = P(sqrt(w) - c), with c = 3.25 in float32, else 4.25",
               pick(8, 29), (2.49, pick(4, 6.01)), lambda s: erf_inv_ratio(s * s),
               variable=lambda s: s - centre)
+    if width == 64:
+        yield Fit("NDTRI_TAIL", "ndtri(p) / (p - 1/2) = s P(log(s) - 5/2), with s^2 = -log(4 p (1 - p))", 18,
+                  (5.99, 27.3), ndtri_ratio, factor=identity, variable=lambda s: mp.log(s) - 2.5)
+        formula = "erfcx(a) (a + 3) = P(v - 1/2), with v = a / (a + 3)"
+        yield Fit("ERFCX", formula, 24, (0, 1), erfcx_numerator, variable=lambda v: v - 0.5)
+        yield Fit("SHORT_ERFCX", f"{formula}, for float32 results", 12, (0, 1), erfcx_numerator,
+                  variable=lambda v: v - 0.5)
+        yield Fit("LGAMMA", "lgamma(2 + r) = r P(r)", 19, (-0.5, 0.5), lambda r: mp.loggamma(2 + r),
+                  factor=identity)
+        yield Fit("LGAMMA_TAIL", "lgamma(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x^2) / x", 6,
+                  (0, 0.1), lambda u: stirling_error(1 / u), factor=identity, variable=square, unit=one)
+        root = mp.findroot(mp.digamma, 1.46)
+        yield Fit("DIGAMMA", "digamma(x) = (x - root) P(x - 3/2)", 23, (1, 2), mp.digamma,
+                  factor=lambda x: x - root, variable=lambda x: x - 1.5)
+        yield Fit("DIGAMMA_TAIL", "digamma(x) = log(x) - 1 / (2 x) + P(1 / x^2) / x^2", 6, (0, 0.1),
+                  lambda u: mp.digamma(1 / u) + mp.log(u) + u / 2, factor=square, variable=square, unit=one)
+        yield Fit("SHORT_ERF_INV", "erf_inv(x) / x = P(w - 3), for float32 results", 13, (0, 6.26),
+                  erf_inv_ratio, variable=lambda w: w - 3)
+        for order, form in enumerate(("P(v - 1/2)", "v P(v - 1/2)")):
+            formula = f"i{order}e(a) sqrt(a + 4) = {form}, with v = a / (a + 4), for float32 results"
+            yield Fit(f"SHORT_I{order}E", formula, 21, (0, 1), partial(bessel_numerator, order),
+                      variable=lambda v: v - 0.5)
     # fmt: on
 
 
 def erfc_exponent(v: mpf) -> mpf:
     a = 2 * v / (1 - v)
     return mp.log(mp.erfc(a) * (1 + 13 * a / 8)) + a * a
+
+
+def erfcx_numerator(v: mpf) -> mpf:
+    a = 3 * v / (1 - v)
+    return mp.erfc(a) * mp.exp(a * a) * (a + 3)
+
+
+def ndtri_ratio(s: mpf) -> mpf:
+    """ndtri(p) / (p - 1/2) for a tiny p, where s^2 = -log(4 p (1 - p))."""
+    distance = mp.sqrt(-mp.expm1(-s * s)) / 2
+    log_p = -s * s - mp.log(2 + 4 * distance)
+    return mp.findroot(lambda x: mp.log(mp.ncdf(-x)) - log_p, mp.sqrt(2) * s, tol=1e-60) / distance
+
+
+def stirling_error(x: mpf) -> mpf:
+    return mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
+
+
+def bessel_numerator(order: int, v: mpf) -> mpf:
+    a = 4 * v / (1 - v)
+    return mp.besseli(order, a) * mp.exp(-a) * mp.sqrt(a + 4) / v**order
 
 
 def rounded(value: mpf, width: int) -> mpf:

@@ -161,6 +161,8 @@ def distribution(builder, x):
         [
             lambda: special.gammainc(a, x),
             lambda: special.gammaincc(a, x),
+            lambda: special.gammaln(x) + special.digamma(x) + special.i0e(x) + special.i1e(x),
+            lambda: special.ndtri(x / 3) + special.log_ndtr(x - 1) + special.erfcx(x - 1),
             lambda: special.betainc(a, b, x / 3),
             lambda: stats.beta.sf(x / 3, a, b),
             lambda: stats.logistic.ppf(x / 3, a, b),

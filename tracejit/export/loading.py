@@ -61,6 +61,7 @@ def decoder_for(stored: dict[str, Any]) -> Decoder:
     except Unregistered:
         # The libraries that register primitives or checks, and are loaded on demand.
         import tracejit.nn.functional
+        import tracejit.scipy.special
         import tracejit.sparse  # noqa: F401
 
         return Decoder(sources, stored["programs"], scopes)

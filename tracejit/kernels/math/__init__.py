@@ -14,10 +14,12 @@ from tracejit.kernels.ir import ops
 from tracejit.kernels.ir.expression import BOOL, Expr
 from tracejit.kernels.ir.ops import Op
 from tracejit.kernels.math import (
+    bessel,
     conversions,
     error_functions,
     exponential,
     floats,
+    gamma,
     integers,
     logarithm,
     power,
@@ -28,7 +30,16 @@ from tracejit.kernels.math.formats import FLOAT32, FLOAT64
 from tracejit.trace.dtypes import INTEGER
 
 # The modules of elementary functions are imported for the operations that they declare.
-__all__ = ["OPERATIONS", "error_functions", "expand", "exponential", "logarithm", "trigonometric"]
+__all__ = [
+    "OPERATIONS",
+    "bessel",
+    "error_functions",
+    "expand",
+    "exponential",
+    "gamma",
+    "logarithm",
+    "trigonometric",
+]
 
 _FLOAT_RULES: dict[Op, Expansion] = {
     **ELEMENTARY,

@@ -63,6 +63,13 @@ def log_of_bits(bits: Expr, form: FloatFormat) -> Expr:
     return fma(k, float(LN2) * unit, _log1p_reduced(m - 1))
 
 
+def short_log2(x: Expr) -> Expr:
+    """The binary logarithm of a positive normal float64, with only the digits that a float32 result needs."""
+    m, k, _ = split_exponent(bits_of(x), FORMATS[x.dtype])
+    s = (m - 1) / (m + 1)
+    return fma(s, polynomial(s * s, coefficients.SHORT_LOG2), k)
+
+
 def _with_special_cases(x: Expr, result: Expr) -> Expr:
     at_most_zero = select(equal(x, 0), constant(-math.inf, x.dtype), math.nan)
     special = select(x <= 0, at_most_zero, select(x < math.inf, result, x))

@@ -11,7 +11,12 @@ from tracejit.kernels.math import coefficients, formats
 from tracejit.kernels.math.declarations import elementary
 from tracejit.kernels.math.exponential import clamp_exponent, nearest_integer, power_of_two, scale_widely
 from tracejit.kernels.math.formats import FLOAT32, FLOAT64, FORMATS, INT32, LN2, LOG2_E, bits_of, polynomial
-from tracejit.kernels.math.logarithm import is_not_positive_normal, normalized_bits, split_exponent
+from tracejit.kernels.math.logarithm import (
+    is_not_positive_normal,
+    normalized_bits,
+    short_log2,
+    split_exponent,
+)
 
 _DOUBLE = FORMATS[FLOAT64]
 
@@ -36,9 +41,7 @@ def _special_power(x: Expr, y: Expr, magnitude: Expr) -> Expr:
 
 def _single_power(x: Expr, y: Expr) -> Expr:
     """Short polynomials in float64, which has both the extra bits and the extra range."""
-    m, k, _ = split_exponent(bits_of(cast(x, FLOAT64)), _DOUBLE)
-    s = (m - 1) / (m + 1)
-    exponent = cast(y, FLOAT64) * fma(s, polynomial(s * s, coefficients.SHORT_LOG2), k)
+    exponent = cast(y, FLOAT64) * short_log2(cast(x, FLOAT64))
     exponent = formats.at_least(formats.at_most(exponent, 256), -256)
     rounder = _DOUBLE.rounder + _DOUBLE.bias
     holder = exponent + rounder

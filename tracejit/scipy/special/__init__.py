@@ -19,7 +19,7 @@ from tracejit.numpy.operands import ArrayLike, as_float, as_real, cast_like, ref
 from tracejit.primitives import elementwise
 from tracejit.primitives.complex_parts import make_complex
 from tracejit.primitives.elementwise import log, log1p
-from tracejit.scipy.special import entropies, incomplete, log_sum_exp, normal
+from tracejit.scipy.special import entropies, incomplete, log_sum_exp, normal, scaled_bessel
 from tracejit.scipy.special.bessel_j import bessel_jn
 from tracejit.scipy.special.box_cox import boxcox, boxcox1p
 from tracejit.scipy.special.exponential_integrals import exp1, expi, expn, sici, spence
@@ -99,8 +99,8 @@ def _logit(x: Array) -> Array:
     return where(x < 0.25, log(x / (1 - x)), log1p((2 * x - 1) / (1 - x)))
 
 
-def _bessel(order: int, scaled: bool) -> Unary:
-    return lambda x: bessel_i(x, order=order, scaled=scaled)
+def _i1(x: Array) -> Array:
+    return bessel_i(x, order=1, scaled=False)
 
 
 def _of_real(name: str, function: Unary, doc: str) -> Callable[[ArrayLike], Array]:
@@ -128,9 +128,9 @@ erfc = _of_real("erfc", elementwise.erfc, "`1 - erf(x)`, accurate for large `x`.
 erfinv = _of_real("erfinv", elementwise.erf_inv, "The inverse of `erf`.")
 logit = _of_real("logit", _logit, "`log(x / (1 - x))`, the inverse of `expit`.")
 gammaln = _of_real("gammaln", lgamma, "The logarithm of the magnitude of the gamma function.")
-i0e = _of_real("i0e", _bessel(0, scaled=True), "`exp(-abs(x)) * i0(x)`, which does not overflow.")
-i1 = _of_real("i1", _bessel(1, scaled=False), "The modified Bessel function of the first kind and order 1.")
-i1e = _of_real("i1e", _bessel(1, scaled=True), "`exp(-abs(x)) * i1(x)`, which does not overflow.")
+i0e = _of_real("i0e", scaled_bessel.i0e, "`exp(-abs(x)) * i0(x)`, which does not overflow.")
+i1 = _of_real("i1", _i1, "The modified Bessel function of the first kind and order 1.")
+i1e = _of_real("i1e", scaled_bessel.i1e, "`exp(-abs(x)) * i1(x)`, which does not overflow.")
 ndtr = _of_real("ndtr", normal.ndtr, "The standard normal distribution function.")
 
 

@@ -4,35 +4,24 @@ from __future__ import annotations
 
 import math
 
-from tracejit.numpy.elementwise.elementary import Unary, polynomial, rounded_once
+import numpy as np
+
+from tracejit.numpy.elementwise.elementary import Unary, rounded_once
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.operands import cast, cast_like, constant
-from tracejit.primitives.elementwise import (
-    copysign,
-    erf_inv,
-    erfc,
-    exp,
-    log,
-    log1p,
-    minimum,
-    round_even,
-    sqrt,
-)
+from tracejit.primitives import references
+from tracejit.primitives.elementwise import erfc, exp, smooth
 from tracejit.scipy.special.partials import mul_no_nan, with_partials
 from tracejit.trace.array import Array
-from tracejit.trace.dtypes import FLOAT64
+from tracejit.trace.dtypes import FLOAT64, FLOATING
 
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _ROOT_HALF = math.sqrt(0.5)
-_FAR_TAIL = -20
-"""Below this the normal distribution is a series, of which 12 terms reach float64's precision."""
 _FRACTION_FROM, _FRACTION_TERMS = 2.5, 44
 """The recurrence for the derivatives of `erfcx` cancels as `x` grows.
 
 From this argument on, a continued fraction of this many terms replaces it.
 """
-_ERFCX_OVERFLOWS = -27
-"""Below this `erfcx` is infinite in float64."""
 _LINEAR_HAZARD = -1e9
 """Below this the hazard is `-x` to float64's precision."""
 
@@ -47,9 +36,8 @@ def _ndtr(x: Array) -> Array:
     return 0.5 * erfc(x * -_ROOT_HALF)
 
 
-def _tail_series(x: Array) -> Array:
-    """`ndtr(x) * -x / density(x)` in the far tail."""
-    return polynomial(1 / (x * x), [(-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(12)])
+def _in_float64(function: Unary) -> Unary:
+    return lambda x: cast_like(function(cast(x, FLOAT64)), x)
 
 
 def _derivative_ratio(x: Array, order: int) -> Array:
@@ -70,13 +58,13 @@ def _erfcx_derivative(x: Array, order: int) -> Array:
     return where(x > _FRACTION_FROM, last * _derivative_ratio(x, order), 2 * x * last + rest)
 
 
-@with_partials("erfcx", lambda x, y: _erfcx_derivative(x, order=1))
+def _erfcx_slope(x: Array, y: Array) -> Array:
+    return cast_like(_erfcx_derivative(cast(x, FLOAT64), order=1), x)
+
+
+@with_partials("erfcx", _erfcx_slope)
 def _erfcx(x: Array) -> Array:
-    # The square of `head` is exact, where the exponential would magnify the rounding of `x * x`.
-    head = round_even(x * 2.0**20) * 2.0**-20
-    near = exp(head * head) * (exp((x - head) * (x + head)) * erfc(x))
-    far = _tail_series(math.sqrt(2) * x) / math.sqrt(math.pi) / x
-    return where(x > -_FAR_TAIL, far, where(x < _ERFCX_OVERFLOWS, math.inf, near))
+    return _erfcx_primitive(x)
 
 
 def _hazard_slope(x: Array, hazard: Array) -> Array:
@@ -91,28 +79,37 @@ def _hazard(x: Array) -> Array:
     return where(x < _LINEAR_HAZARD, -x, math.sqrt(2 / math.pi) / _erfcx(-_ROOT_HALF * x))
 
 
-@with_partials("log_ndtr", lambda x, y: _hazard(x))
+def _log_ndtr_slope(x: Array, y: Array) -> Array:
+    return _in_float64(_hazard)(x)
+
+
+@with_partials("log_ndtr", _log_ndtr_slope)
 def _log_ndtr(x: Array) -> Array:
-    tail = _ndtr(-abs(x))
-    far = -0.5 * x * x - log(-x) + log(_tail_series(x) / _ROOT_TWO_PI)
-    return where(x < _FAR_TAIL, far, where(x > 0, log1p(-tail), log(tail)))
+    return _log_ndtr_primitive(x)
 
 
-@with_partials("ndtri", lambda p, x: _ROOT_TWO_PI * exp(0.5 * x * x))
+def _ndtri_slope(p: Array, x: Array) -> Array:
+    x = x if p.dtype == FLOAT64 else _ndtri(cast(p, FLOAT64))  # the exponential would magnify its rounding
+    return cast_like(_ROOT_TWO_PI * exp(0.5 * x * x), p)
+
+
+@with_partials("ndtri", _ndtri_slope)
 def _ndtri(p: Array) -> Array:
-    # 2p - 1 loses the digits of a small p, so in the tails it is only a start for Newton's method.
-    tail = minimum(p, 1 - p)
-    central, logarithm = math.sqrt(2) * erf_inv(2 * p - 1), log(tail)
-    x = where(tail > 1e-12, -abs(central), -sqrt(-2 * logarithm - log(-4 * math.pi * logarithm)))
-    for _ in range(3):
-        reached = _log_ndtr(x)
-        x = x - (reached - logarithm) * _ROOT_TWO_PI * exp(reached + 0.5 * x * x)
-    return where((tail > 0) & (tail < 0.25), copysign(x, central), where(tail < 0, math.nan, central))
+    return _ndtri_primitive(p)
 
 
-def _in_float64(function: Unary) -> Unary:
-    return lambda x: cast_like(function(cast(x, FLOAT64)), x)
+def _erfcx_reference(x: np.ndarray) -> np.ndarray:
+    import scipy.special
+
+    # SciPy rounds `x * x`, which the exponential magnifies. The square of `head` is exact.
+    head = np.rint(x * 2.0**20) * 2.0**-20
+    reflected = 2 * np.exp(head * head) * np.exp((x - head) * (x + head)) - scipy.special.erfcx(-x)
+    return np.where((x < 0) & (x * x < np.log(np.finfo(x.dtype).max / 2)), reflected, scipy.special.erfcx(x))
 
 
-ndtr = rounded_once(_ndtr)
-erfcx, log_ndtr, ndtri = map(_in_float64, (_erfcx, _log_ndtr, _ndtri))
+# The primitives' arithmetic is in `kernels/math`, and is in float64 whatever their dtype.
+_erfcx_primitive = smooth("erfcx", references.in_float64(_erfcx_reference), _erfcx_slope, FLOATING)
+_log_ndtr_primitive = smooth("log_ndtr", references.from_scipy("log_ndtr"), _log_ndtr_slope, FLOATING)
+_ndtri_primitive = smooth("ndtri", references.from_scipy("ndtri"), _ndtri_slope, FLOATING)
+
+ndtr, erfcx, log_ndtr, ndtri = map(rounded_once, (_ndtr, _erfcx, _log_ndtr, _ndtri))
