@@ -10,6 +10,7 @@ import tracejit.numpy as tnp
 from tests.numpy.tables import agree, assert_same, complex_normal, every_way, normal, refuses
 from tracejit.numpy.fft.operation import by_matmuls
 from tracejit.trace.rewriter import stage
+from tracejit.trace.tracing.interpreter import evaluate
 from tracejit.transforms.optimize.simplify import simplify
 
 ARRAYS = {
@@ -87,6 +88,8 @@ def test_generated_code_is_accurate(length, dtype):
         ("d", (8, 1, 30), (0, 1), 128),
         ("f", (143,), (0,), 512),  # a lone line, whose real form is odd
         ("d", (4, 3 << 12), (1,), 512),  # too long for the scratch
+        ("f", (2, 2 * 15 * 11), (1,), 256),  # in four steps, with an odd number of columns
+        ("f", (1 << 16,), (0,), 256),  # in panels, of which the last is short
     ],
 )
 def test_the_kernel_of_butterflies_is_accurate(dtype, shape, axes, bits):
@@ -113,6 +116,49 @@ def test_lines_do_not_disturb_each_other_and_threads_change_no_bit():
     with tracejit.config.override(num_threads=1):
         spoilt = tracejit.jit(tnp.fft.rfft)(x)
     assert np.flatnonzero((spoilt != clean).any(1)).tolist() == [7, 200]
+
+
+def test_a_long_real_transform_is_two_kernels_on_half_of_the_spectrum():
+    x = tnp.zeros((16, 1 << 15))
+    for function, operand in [(tnp.fft.rfft, x), (tnp.fft.irfft, x[:, : (1 << 14) + 1] * 1j)]:
+        program = simplify(stage(lambda x, function=function: [function(x)], [operand.type]))
+        lines = [equation for equation in program.equations if equation.primitive.name == "fourier_lines"]
+        assert len(lines) == 2
+        assert all(sum(y.type.size for y in equation.outputs) < 1.01 * x.size for equation in lines)
+    kernels = tracejit.explain(lambda x: abs(tnp.fft.rfft(x)), x).kernels
+    assert [kernel.operations == ("fourier_lines",) for kernel in kernels] == [True, True, False]
+
+
+@pytest.mark.parametrize("length", [360, 2 * 15 * 11])
+def test_the_ends_of_a_long_real_spectrum_have_no_imaginary_part(length):
+    x = normal(2, length)
+    z = np.fft.rfft(x)
+    z.imag[:, [0, -1]] = np.nan
+
+    def transforms(x, real, imag):  # on real arrays, which the lowered Program takes and gives as they are
+        spectrum = tnp.fft.rfft(x)
+        return (
+            spectrum.real,
+            spectrum.imag,
+            tnp.fft.irfft(tracejit.lax.complex(real, imag)),
+            tnp.fft.ifft(x).imag,
+        )
+
+    operands = [tnp.asarray(part) for part in (x, z.real, z.imag)]
+    expected = z.real, np.fft.rfft(x).imag, x, np.fft.ifft(x).imag
+    by_references = evaluate(simplify(stage(transforms, [part.type for part in operands])), operands)
+    compiled = tracejit.jit(transforms)(*operands)
+    for found, exact in zip([*compiled, *by_references], expected * 2, strict=True):
+        np.testing.assert_allclose(found, exact, rtol=0, atol=1e-13)
+    assert not np.asarray(compiled[1]).view(np.uint64)[:, [0, -1]].any()
+
+
+def test_threads_change_no_bit_of_a_long_transform():
+    x, results = normal(1 << 15, dtype=np.float32), []
+    for threads in (1, 2):  # their panels differ in size
+        with tracejit.config.override(num_threads=threads):
+            results.append(tracejit.jit(tnp.fft.rfft)(x))
+    np.testing.assert_array_equal(*results)
 
 
 @pytest.mark.parametrize("target", ["avx2", "avx512", "arm64"])

@@ -42,16 +42,54 @@ def call_kernel(x: Array, kind: str, length: int) -> Array:
     return parts[0] if kind == "irfftn" else make_complex(*parts)
 
 
+def _rows_of(length: int, is_real: bool) -> int:
+    """The rows of the squarest matrix whose sides the kernel accepts, or 0. Two real rows count as one."""
+    pair = 2 if is_real else 1
+    points = length // pair
+    if length % pair or not radices(points):
+        return 0
+    columns = max(n for n in range(1, math.isqrt(points) + 1) if points % n == 0)
+    return length // columns if columns > 1 and points // columns <= _MOST_POINTS else 0
+
+
+def _in_four_steps(x: Array, kind: str, length: int, rows: int) -> Array:
+    """Transform contiguous signals as matrices, in one kernel for the columns and one for the rows."""
+    before, columns = x.shape[0], length // rows
+
+    def along_rows(z: Array) -> Array:
+        return make_complex(*fourier_lines(z.real, z.imag, kind=kind, length=length, rows=rows))
+
+    if kind == "irfftn":
+        return reshaped(call_kernel(along_rows(x), kind, rows), (before, length, 1))
+    return along_rows(call_kernel(reshaped(x, (before, rows, columns)), kind, rows))
+
+
+def takes_real(length: int, signals: int, is_contiguous: bool) -> bool:
+    """Whether `transform_real` can take these signals, which otherwise must be made complex."""
+    is_divisible = is_contiguous and length >= 2 * _FEWEST_DIVIDED and _rows_of(length, True) > 0
+    return length % 2 == 0 and (kernel_accepts(length // 2, signals) or is_divisible)
+
+
+def transform_real(x: Array, kind: str, length: int) -> Array:
+    """Between real signals and half of their spectra, for half the work of complex ones."""
+    if kernel_accepts(length // 2, x.shape[0] * x.shape[2]):
+        return call_kernel(x, kind, length)
+    return _in_four_steps(x, kind, length, _rows_of(length, True))
+
+
 def transform(z: Array, sign: int) -> Array:
     """Transform complex signals of any length whose prime factors the kernel has.
 
     A signal that is too long, or one of too few, is viewed as a matrix, which is transformed along each axis
-    (the four-step algorithm).
+    (the four-step algorithm). If it is not contiguous, or is too long for two kernels, the multiplication by
+    twiddle factors and the transpose are a pass of their own.
     """
     before, length, after = z.shape
     kind = "fftn" if sign == SIGNS["fftn"] else "ifftn"
     if length == 1 or kernel_accepts(length, before * after):
         return z if length == 1 else call_kernel(z, kind, length)
+    if after == 1 and (rows := _rows_of(length, False)):
+        return _in_four_steps(z, kind, length, rows)
     rows = max(n for n in range(2, min(math.isqrt(length), _MOST_POINTS) + 1) if length % n == 0)
     columns = length // rows
     z = reshaped(

@@ -83,17 +83,16 @@ def _axis_by_axis(
 
     *others, last = axes
     sign = SIGNS[kind]
-    real_kernel = (
-        real_kernel and length % 2 == 0 and butterflies.kernel_accepts(length // 2, x.size // x.shape[last])
-    )
+    is_contiguous = math.prod(x.shape[x.ndim + last + 1 :]) == 1
+    real_kernel = real_kernel and butterflies.takes_real(length, x.size // x.shape[last], is_contiguous)
     if kind == "rfftn" and real_kernel:
-        x = along(x, last, butterflies.call_kernel, kind, length)
+        x = along(x, last, butterflies.transform_real, kind, length)
     elif kind == "rfftn":
         x = resized(along(cast(x, dtypes.WHOLE[x.dtype]), last, transform, sign), last, length // 2 + 1)
     for axis in others:
         x = along(x, axis, transform, sign)
     if kind == "irfftn" and real_kernel:
-        return along(resized(x, last, length // 2 + 1), last, butterflies.call_kernel, kind, length)
+        return along(resized(x, last, length // 2 + 1), last, butterflies.transform_real, kind, length)
     if kind == "irfftn":
         whole = resized(_scale_paired_frequencies(x, last, length, 2.0), last, length)
         return along(whole, last, transform, sign).real

@@ -3,6 +3,7 @@
 A task takes a vector of signals through all their passes, in scratch that stays in its core's cache.
 The passes decimate in frequency, in place, and the last one undoes the digit reversal.
 A real signal of 2n points is transformed as n complex ones, and its spectrum is untangled afterwards.
+A long signal is a matrix: `_Fft` transforms its columns, and `_Rows` its rows.
 """
 
 from __future__ import annotations
@@ -15,21 +16,25 @@ import numpy as np
 from tracejit.kernels.ir.expression import INDEX, Constant, Expr
 from tracejit.kernels.ir.steps import Buffer, CustomKernel
 from tracejit.lower_mlir.builder import Builder, Value
-from tracejit.lower_mlir.builder.vectors import splat, transposed
+from tracejit.lower_mlir.builder.vectors import splat
 from tracejit.lower_mlir.cpu.fft.butterflies import Complex, butterfly
-from tracejit.lower_mlir.cpu.scheduling.tasks import Stage
+from tracejit.lower_mlir.cpu.fft.layouts import Layout, Panel, Part
+from tracejit.lower_mlir.cpu.scheduling.tasks import TASKS_PER_THREAD, Stage
 from tracejit.lower_mlir.emitters.expressions import Pointers
 from tracejit.lower_mlir.emitters.scopes import Span
-from tracejit.primitives.fused.fourier import SIGNS, radices
+from tracejit.primitives.fused.fourier import REAL_KINDS, SIGNS, radices
 from tracejit.runtime.native.target import Target
 
 _TASKS = 64
 """Several for each thread, so that a late one delays the rest little."""
+_ALIASING_BYTES = 512
+"""At a multiple of this pitch, a signal's points compete for a few sets of the cache."""
+_DIRECT_BYTES = 32 * 1024
+"""A group of signals that is no larger stays in the cache at any pitch."""
+_PANEL_BYTES = 1024
+"""Signals that would not stay are copied this many bytes at a time, a run that the processor prefetches."""
 _LEVEL_WORK, _TRANSPOSES_WORK = 8, 24
 """Instructions for each point: in one of log2(n) levels of butterflies, and to transpose it in and out."""
-
-Part = str | Value
-"""The real or the imaginary parts of an array: their address, or the constant that they all equal."""
 
 
 def _roots_of_unity(powers: np.ndarray, order: int, sign: int) -> np.ndarray:
@@ -68,75 +73,101 @@ class _Fft:
     def __init__(self, kernel: CustomKernel, target: Target) -> None:
         self.kernel, self.kind, length = kernel, kernel.params["kind"], kernel.params["length"]
         self.sign, self.dtype = SIGNS[self.kind], kernel.types[0].dtype
-        outer, self.length_in, self.inner = kernel.types[0].shape
-        self.length_out = kernel.results[0].size // (outer * self.inner)
-        self.points = length // 2 if self.kind in ("rfftn", "irfftn") else length
-        self.is_contiguous = self.inner == 1
-        """Whether each signal is contiguous in memory, so that squares of them are transposed in and out."""
-        self.signals = outer if self.is_contiguous else self.inner
-        """How many lie in one row, from which a vector takes its lanes."""
-        room = min(self.signals, self.length_in, self.length_out) if self.is_contiguous else self.signals
-        self.width = min(target.vector_bytes // self.dtype.itemsize, 1 << room.bit_length() - 1)
-        self.vectors_in_row = math.ceil(self.signals / self.width)
-        self.vectors = self.vectors_in_row * (1 if self.is_contiguous else outer)
-        size = 2 * (self.points + 1) * self.width
-        self.ordered, self.working = Buffer(size, self.dtype), Buffer(size, self.dtype)
-        """Scratch for points in their natural order, and for those between passes."""
+        self.points = length // 2 if self.kind in REAL_KINDS else length
+        outer, length_in, inner = kernel.types[0].shape
+        length_out = kernel.results[0].size // (outer * inner)
+        self.layouts = [Layout(n, inner, n * inner) for n in (length_in, length_out)]
+        """Those of the operand and the result."""
+        self.groups, self.signals = (1, outer) if inner == 1 else (outer, inner)
+        """How many groups there are, and how many signals each has."""
+        self._allocate(target)
 
-    def write(self, code: Builder, pointer: Pointers, vector: Value) -> None:
-        self.code = code
-        # The last vector of a row overlaps the one before it, and writes the same values there.
-        first = (vector.trunc_rem(self.vectors_in_row) * self.width).minimum(self.signals - self.width)
-        row = vector.trunc_div(self.vectors_in_row)
+    def _allocate(self, target: Target) -> None:
+        itemsize = self.dtype.itemsize
+        room = min([self.signals, *(x.length for x in self.layouts if x.is_contiguous)])
+        self.width = min(target.vector_bytes // itemsize, 1 << room.bit_length() - 1)
+        self.vectors_in_group = math.ceil(self.signals / self.width)
+        self.vectors = self.groups * self.vectors_in_group
+        self.working = Buffer(2 * (self.points + 1) * self.width, self.dtype)
+        """Scratch for the points between passes."""
+        self.in_panels = [x.is_folded or self._leaves_the_cache(x) for x in self.layouts]
+        """Whether the operand, and the result, are copied a panel at a time."""
+        most = _PANEL_BYTES // (self.width * itemsize), target.cache_bytes // 2 // self.working.nbytes
+        enough_tasks = self.vectors // (TASKS_PER_THREAD * target.threads)
+        self.panel_size = (
+            max(min(*most, enough_tasks, self.vectors_in_group), 1) if any(self.in_panels) else 1
+        )
+        self.panels_in_group = math.ceil(self.vectors_in_group / self.panel_size)
+        self.ordered = Buffer(self.panel_size * self.working.size, self.dtype)
+        """Scratch for a panel's points in their natural order."""
 
-        def start(x: Buffer | Expr, length: int) -> Part:
-            if isinstance(x, Expr):
-                assert isinstance(x, Constant)
-                return code.constant_bits(x.bits, self.dtype, self.width)
-            in_row = first * length if self.is_contiguous else first
-            return code.address(pointer(x), row * (length * self.inner) + in_row, self.dtype)
+    def _leaves_the_cache(self, layout: Layout) -> bool:
+        """Whether a cache line would be evicted before the next vector of signals has used the rest of it."""
+        pitch = layout.pitch * self.dtype.itemsize
+        is_aliased = not layout.is_contiguous and pitch % _ALIASING_BYTES == 0
+        return is_aliased and layout.length * pitch > _DIRECT_BYTES and len(radices(self.points)) > 1
 
-        operands = [start(x, self.length_in) for x in self.kernel.inputs]
-        results = [start(x, self.length_out) for x in self.kernel.results]
-        ordered, working = (self._paired(pointer(x), self.width) for x in (self.ordered, self.working))
-        if self.is_contiguous:
-            self._transpose(operands, pointer(self.ordered), self.length_in, inward=True)
-            parts = [x if isinstance(x, Value) else own for x, own in zip(operands * 2, ordered.parts)]
-            source, sink = _Points(self, parts, ordered.pitch), ordered
-        else:
-            source, sink = self._in_memory(operands), self._in_memory(results)
+    def write(self, code: Builder, pointer: Pointers, number: Value) -> None:
+        """Transform one panel."""
+        self.code, self.pointer = code, pointer
+        group = number.trunc_div(self.panels_in_group)
+        start = number.trunc_rem(self.panels_in_group) * self.panel_size
+        panel = Panel(
+            code,
+            self.dtype,
+            self.width,
+            (code.constant(self.vectors_in_group) - start).minimum(self.panel_size)
+            if self.panel_size > 1
+            else 1,
+            # The last vector of a group overlaps the one before it, and writes the same values there.
+            lambda vector: ((start + vector) * self.width).minimum(self.signals - self.width),
+            lambda vector: code.address(pointer(self.ordered), vector * self.working.size, self.dtype),
+        )
+        (given, made), (copies_in, copies_out) = self.layouts, self.in_panels
+        operands = [self._part(x, group * given.group_size) for x in self.kernel.inputs]
+        results = [self._part(x, group * made.group_size) for x in self.kernel.results]
+        if copies_in:
+            panel.copy(operands, given, inward=True)
+        with code.loop(0, panel.count) as vector:
+            first = panel.first(vector)
+            source = sink = ordered = self._paired(panel.scratch(vector), self.width)
+            if given.is_contiguous:
+                panel.transpose(operands, given, vector, inward=True)
+                parts = [x if isinstance(x, Value) else own for x, own in zip(operands * 2, ordered.parts)]
+                source = _Points(self, parts, ordered.pitch)
+            elif not copies_in:
+                source = self._in_memory(operands, given, first)
+            if not (made.is_contiguous or copies_out):
+                sink = self._in_memory(results, made, first)
+            self._transform(source, ordered, sink, first)
+            if made.is_contiguous:
+                panel.transpose(results, made, vector, inward=False)
+        if copies_out:
+            panel.copy(results, made, inward=False)
+
+    def _transform(self, source: _Points, ordered: _Points, sink: _Points, first: Value) -> None:
+        """Transform one vector of signals. The source and the sink may be `ordered`."""
         if self.kind == "irfftn":
             self._untangle(source, ordered)
             source = ordered
-        self._passes(source, working, ordered if self.kind == "rfftn" else sink)
+        self._passes(source, ordered if self.kind == "rfftn" else sink)
         if self.kind == "rfftn":
             self._untangle(ordered, sink)
-        if self.is_contiguous:
-            self._transpose(results, pointer(self.ordered), self.length_out, inward=False)
+
+    def _part(self, x: Buffer | Expr, offset: Value) -> Part:
+        if isinstance(x, Expr):
+            assert isinstance(x, Constant)
+            return self.code.constant_bits(x.bits, self.dtype, self.width)
+        return self.code.address(self.pointer(x), offset, self.dtype)
 
     def _paired(self, start: Part, pitch: int) -> _Points:
         """Real numbers at this pitch, two to a point."""
         second = start if isinstance(start, Value) else self.code.address(start, pitch, self.dtype)
         return _Points(self, [start, second], 2 * pitch)
 
-    def _in_memory(self, parts: Sequence[Part]) -> _Points:
-        return self._paired(parts[0], self.inner) if len(parts) == 1 else _Points(self, parts, self.inner)
-
-    def _transpose(self, parts: Sequence[Part], scratch: str, length: int, inward: bool) -> None:
-        """Copy between contiguous signals and the scratch, in squares. The last may overlap."""
-        code, dtype, side, pitch = self.code, self.dtype, self.width, len(parts) * self.width
-        for number, signals in enumerate(parts):
-            if isinstance(signals, Value):
-                continue
-            with code.loop(0, length, side) as position:
-                position = position.minimum(length - side)
-                across = code.address(signals, position, dtype)
-                down = code.address(scratch, position * pitch, dtype)
-                in_array = [code.address(across, n * length, dtype) for n in range(side)]
-                in_scratch = [code.address(down, n * pitch + number * side, dtype) for n in range(side)]
-                read, written = (in_array, in_scratch) if inward else (in_scratch, in_array)
-                for value, address in zip(transposed([code.load(x, dtype, side) for x in read]), written):
-                    code.store(value, address)
+    def _in_memory(self, parts: Sequence[Part], layout: Layout, first: Value) -> _Points:
+        parts = _Points(self, parts, 1).at(first).parts
+        return self._paired(parts[0], layout.pitch) if len(parts) == 1 else _Points(self, parts, layout.pitch)
 
     def _twiddles(self, table: np.ndarray) -> Callable[[Value], Iterator[Complex]]:
         """A function that gives the numbers in one row of a complex table, each in every lane."""
@@ -152,7 +183,8 @@ class _Fft:
 
         return row
 
-    def _passes(self, source: _Points, working: _Points, sink: _Points) -> None:
+    def _passes(self, source: _Points, sink: _Points) -> None:
+        working = self._paired(self.pointer(self.working), self.width)
         code, (*early, last) = self.code, radices(self.points)
         span, places = self.points, np.zeros(1, np.int64)
         for radix in early:
@@ -193,14 +225,69 @@ class _Fft:
             sink[mirror] = (even - odd).conjugate()
 
 
+class _Rows(_Fft):
+    """The four-step algorithm's transform of a matrix's rows, with the twiddle factors and the transpose."""
+
+    def __init__(self, kernel: CustomKernel, target: Target) -> None:
+        self.kernel, self.kind, length = kernel, kernel.params["kind"], kernel.params["length"]
+        self.sign, self.dtype = SIGNS[self.kind], kernel.types[0].dtype
+        rows, is_real = kernel.params["rows"], self.kind in REAL_KINDS
+        self.points, self.groups = length // rows, kernel.types[0].shape[0]
+        self.signals = rows // 2 + 1 if is_real else rows
+        matrix = Layout(self.points, 1, self.signals * self.points)
+        spectrum = Layout(self.points, rows, length // 2 + 1 if is_real else length, is_folded=is_real)
+        self.layouts = [spectrum, matrix] if self.kind == "irfftn" else [matrix, spectrum]
+        self.real_frequencies = [(0, 0), divmod(length // 2, rows)] if is_real else []
+        """The point and the signal of each frequency that has no imaginary part."""
+        self._allocate(target)
+
+    def _transform(self, source: _Points, ordered: _Points, sink: _Points, first: Value) -> None:
+        if self.kind == "irfftn":
+            self._make_real(ordered, first)
+            self._passes(source, ordered)
+            self._rotate(ordered, sink, first)
+        else:
+            self._rotate(source, ordered, first)
+            self._passes(ordered, sink)
+            self._make_real(ordered, first)
+
+    def _make_real(self, points: _Points, first: Value) -> None:
+        code = self.code
+        for position, signal in self.real_frequencies:
+            lane = code.constant(signal) - first
+            with code.when((lane >= 0) & (lane < self.width)):
+                imag = str(points.at(position).parts[1])
+                code.store(code.constant(0, self.dtype), code.address(imag, lane, self.dtype))
+
+    def _rotate(self, source: _Points, sink: _Points, first: Value) -> None:
+        """Multiply by twiddle factors. Each is a fine one times a coarse one, so the table is small."""
+        code, length = self.code, self.kernel.params["length"]
+        count = max(n for n in range(1, math.isqrt(self.points) + 1) if self.points % n == 0)
+        powers = np.outer([*range(count), *range(0, self.points, count)], np.arange(self.signals))
+        roots = _roots_of_unity(powers, length, self.sign)
+        tables = [
+            code.constant_table(self.dtype, x.astype(self.dtype).tobytes()) for x in (roots.real, roots.imag)
+        ]
+        table = _Points(self, [code.address(x, first, self.dtype) for x in tables], self.signals)
+        fine = self._paired(self.pointer(self.working), self.width)
+        with code.loop(0, count) as step:  # in the table they would compete for a few sets of the cache
+            fine[step] = table[step]
+        with code.loop(0, self.points // count) as block:
+            coarse, inputs, outputs = table[block + count], source.at(block * count), sink.at(block * count)
+            with code.loop(0, count) as step:
+                outputs[step] = inputs[step] * (coarse * fine[step])
+
+
 def fft_stage(kernel: CustomKernel, target: Target) -> Stage:
-    fft = _Fft(kernel, target)
-    share = math.ceil(fft.vectors / _TASKS)
+    fft = (_Rows if "rows" in kernel.params else _Fft)(kernel, target)
+    panels = fft.groups * fft.panels_in_group
+    share = math.ceil(panels / _TASKS)
 
     def write(code: Builder, pointer: Pointers, task: Value) -> None:
-        with code.loop(*Span.clipped(task * share, share, fft.vectors)) as vector:
-            fft.write(code, pointer, vector)
+        with code.loop(*Span.clipped(task * share, share, panels)) as panel:
+            fft.write(code, pointer, panel)
 
-    point_work = _LEVEL_WORK * math.log2(fft.points) + _TRANSPOSES_WORK * fft.is_contiguous
-    tasks, work = math.ceil(fft.vectors / share), fft.vectors * fft.points * point_work
+    transposes = any(layout.is_contiguous for layout in fft.layouts)
+    point_work = _LEVEL_WORK * math.log2(fft.points) + _TRANSPOSES_WORK * transposes
+    tasks, work = math.ceil(panels / share), fft.vectors * fft.points * point_work
     return Stage(tasks, work, write, private=(fft.ordered, fft.working))
