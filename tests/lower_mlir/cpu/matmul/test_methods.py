@@ -148,6 +148,7 @@ def test_a_transposed_left_operand_is_not_packed_for_each_block_of_columns(plans
     assert explain(lambda a, b: a.T @ b, a, a, target="avx2").mlir
     assert len(plans[0].before) == 1
     assert not plans[0].matmul.packer.group_rows
+    assert plans[0].matmul.tiling.columns.size >= 64  # nor read again for every two tiles
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,8 @@ _LEAST_SHARED_TILES = 2
 """For dynamic sizes, a block keeps this many tiles' columns, so that a strip of rows is used twice."""
 _BLOCK_SHARE = 4
 """A packed block of the right operand takes one part in this many of the L2 cache."""
+_BLOCK_ROW_BYTES = 256
+"""Each block reads the left operand again. If that is not cached, blocks are this wide, in half the cache."""
 _WINDOW_ROW_BYTES = 1024
 """Overlapping windows pack best in long rows, so a block's contraction leaves each row this much cache."""
 _MAX_BLOCK_SIDE, _MAX_SUMMED_ROWS = 4096, 512
@@ -129,6 +131,8 @@ def choose_tiling(view: MatmulView, target: Target) -> Tiling:
         contraction = Blocking.of(view.parts[view.contraction], length, 16)  # whole vectors on every target
         # Smaller blocks leave room in the cache, but a left operand that is packed is packed for each.
         limit = cache // ((2 if packs_left else _BLOCK_SHARE) * contraction.size * itemsize)
+        if rows * contraction.size * itemsize > cache:
+            limit = max(limit, min(_BLOCK_ROW_BYTES, cache // (2 * contraction.size)) // itemsize)
         limit = min(limit, _PITCH_BYTES // itemsize if is_windows else _MAX_BLOCK_SIDE)
         columns = Blocking.of(column_parts, max(limit, tile_columns), tile_columns, lanes)
         most_rows = _MAX_BLOCK_SIDE if contraction.count == 1 else _MAX_SUMMED_ROWS
