@@ -139,9 +139,28 @@ THRESHOLDS = {
         "rows side by side",
         {"_LONGEST_ROW_BYTES": 200, "_LEAST_ROWS": 2},
     ),
+    "numpy.linalg.implementations.lanes": (
+        "a matrix in each lane",
+        {
+            "LARGEST": 12,
+            "LARGEST_UNROLLED": 1,
+            "_LARGEST_TRIANGULAR": 9,
+            "_FEWEST_MATRICES": 2,
+            "_ROWS_PER_MATRIX": 16,
+            "_LARGEST_REFACTORED": 9,
+        },
+    ),
+    "lower_mlir.cpu.linalg.kernel": (
+        "tasks, and how matrices reach the lanes",
+        {"_TASKS": 2, "_SQUARE_SIDE": 2, "_PADDED_ROW": 3},
+    ),
+    "lower_mlir.cpu.linalg.factorizations": ("updates in blocks", {"_BLOCK": 2}),
     "kernels.loops.masks": ("a mask bounds a loop", {"_LEAST_LENGTH": 2, "_MOST_CANDIDATES": 3}),
     "transforms.optimize.algebra": ("a table of indices is checked whole", {"_LOOKUPS": 1}),
-    "lower_mlir.cpu.fft.kernel": ("several transforms to a task", {"_TASKS": 2}),
+    "lower_mlir.cpu.fft.kernel": (
+        "several transforms to a task, and panels",
+        {"_TASKS": 2, "_DIRECT_BYTES": 64, "_ALIASING_BYTES": 4, "_PANEL_BYTES": 96},
+    ),
     "lower_mlir.cpu.vectorized_loop": (
         "a loop's vector width, and its tasks",
         {"LANE_TASKS": 2, "_DOUBLED_NODES": 20},
@@ -151,7 +170,10 @@ THRESHOLDS = {
         "strips are packed in groups",
         {"_FAR_BYTES": 16, "_GROUPED_CONTRACTION": 2},
     ),
-    "lower_mlir.cpu.matmul.plans": ("an operand is copied before a matmul", {"_STAGE_CYCLES": 0}),
+    "lower_mlir.cpu.matmul.plans": (
+        "an operand is copied before a matmul",
+        {"_STAGE_CYCLES": 0, "_SYMMETRIC_SIDE": 2, "_SYMMETRIC_CONTRACTION": 2, "_REPACKINGS": 0},
+    ),
     "lower_mlir.cpu.scheduling.tasks": (
         "a kernel is divided into tasks",
         {
@@ -173,6 +195,7 @@ THRESHOLDS = {
     "lower_mlir.cpu.matmul.tiling": (
         "a matmul has several blocks and parts",
         {
+            "_BLOCK_ROW_BYTES": 16,
             "_MAX_CONTRACTION": 16,
             "_STRIP_BYTES": 2048,
             "_PITCH_BYTES": 256,
@@ -261,11 +284,13 @@ FIXED = {
     "OLDEST_CAPABILITY OLDEST_DRIVER _SECTOR_BYTES ACCESS_BYTES CACHE_LINE _GLOBAL _SHARED",
     "shapes of tiles": "SMALL_SIDE _LARGE_SIDE GROUP_THREADS _GROUP_ROWS _TILE_ROW_BYTES _SLAB_ROW_BYTES "
     "_EPILOGUE_ROWS _TILE_ROWS _TILE_COLUMNS _SQUARE_BYTES _GROUP_BYTES _STREAMED_CONTRACTION "
-    "_WINDOW_ROW_BYTES _MAX_TILE_ROWS _MAX_TILE_VECTORS _LEAST_SHARED_TILES",
+    "_WINDOW_ROW_BYTES _MAX_TILE_ROWS _MAX_TILE_VECTORS _LEAST_SHARED_TILES "
+    "_MAX_DOT_SIDE _SMALL_RESULT_PARTS",
     "weights of costs, and prefetches": "_ACCESS_COST _HORIZONTAL_COST _AHEAD_BYTES _STEPS_AHEAD "
     "_PREFETCHED_LINES _MAX_PREFETCHED_ROW _FMA_LATENCY _FMA_PORTS _LEVEL_WORK _TRANSPOSES_WORK "
-    "_TRANSPOSE_WORK HOST_CALL_WORK _HAND_OFF_WORK _WHILE_STEPS TASKS_PER_THREAD _WORK_UNIT",
-    "facts of arithmetic": "_EXACT_BOUND _SAFE_EXPONENT _UNDERFLOW _ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
+    "_TRANSPOSE_WORK HOST_CALL_WORK _HAND_OFF_WORK _SPECTRUM_WORK _WHILE_STEPS TASKS_PER_THREAD _WORK_UNIT",
+    "facts of arithmetic": "_EXACT_BOUND _SAFE_EXPONENT _UNDERFLOW _MAX_SWEEPS "
+    "_ERF_IS_FLAT _STACK_DEPTH _WHILE_LEVELS",
     "sizes of caches and pools": "_CACHED_REWRITES _CACHED_EQUATIONS _MODULES_PER_CONTEXT _MAX_THREADS "
     "_POLL_WORK SMALLEST_STEP LARGEST_STEP STAGING_BYTES STAGED_UPLOAD_BYTES DROPPED_LIMIT",
     "how far a stability rule looks, which decides what a program means": "_MAX_VIEWS _MAX_FACTORS",

@@ -50,7 +50,8 @@ def _reduce_type(name: str, x: ArrayType, axes: Axes, combine: str = "max") -> A
 
 
 def _prepared_reduction(combine: str, x: ArrayType | np.ndarray, axes: Axes) -> Callable[[np.ndarray], Any]:
-    reduce, dtype = UFUNCS[combine].reduce, x.dtype
+    reduce: Callable[..., Any] = UFUNCS[combine].reduce
+    dtype = x.dtype
     options = axes, _accumulator(combine, dtype), None, False, identity(combine, dtype)
     return lambda values: np.asarray(reduce(values, *options), dtype)
 

@@ -43,7 +43,8 @@ def fits_one_thread(step: Step) -> bool:
     """Whether one thread would finish a step sooner than the host could launch its kernels."""
     for inner in steps_inside(step):
         if isinstance(inner, Kernel):
-            points = max(hint(index.extent(x.axes)) for x in (*inner.nodes, *inner.stores))
+            loops = [x.axes for x in inner.nodes] + [x.axes for x in inner.stores]
+            points = max(hint(index.extent(axes)) for axes in loops)
             if points > _SMALL_KERNEL or has_matmul(inner):
                 return False
         elif (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tracejit.kernels.ir import steps
 from tracejit.kernels.ir.plan import BufferPlan, Memory
@@ -72,7 +73,7 @@ class _Main(Launcher):
         ]
         self.uses_sizes |= (False, len(buffers)) in call.arguments
         threads = self._threads(call.tasks, call.work, PARALLEL_WORK)
-        surplus = int(not is_dynamic(call.work)) or call.work - PARALLEL_WORK
+        surplus: Any = call.work - PARALLEL_WORK if is_dynamic(call.work) else 0
         launch = Launch(call.function, places, call.tasks, threads, surplus if threads > 1 else 0)
         self._put_off(launch, functools.partial(super().start, call, buffers))
         return threads

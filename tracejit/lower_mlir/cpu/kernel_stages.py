@@ -13,6 +13,7 @@ from tracejit.kernels.loops.nests import LONG_AXIS
 from tracejit.kernels.loops.normalize import has_matmul, normalize
 from tracejit.lower_mlir.builder import Builder, Value, padded
 from tracejit.lower_mlir.cpu.fft.kernel import fft_stage
+from tracejit.lower_mlir.cpu.linalg.kernel import small_matrices_stage
 from tracejit.lower_mlir.cpu.matmul.plans import plan_matmul
 from tracejit.lower_mlir.cpu.scheduling.short_rows import short_rows_stage
 from tracejit.lower_mlir.cpu.scheduling.tasks import PARALLEL_WORK, Schedule, Stage, row_prefetches, schedule
@@ -23,7 +24,7 @@ from tracejit.lower_mlir.emitters.scopes import Scope, Span
 from tracejit.runtime.native.target import Target
 from tracejit.trace.sizes import ceil_div, hint
 
-_CUSTOM_STAGES = {"fourier_lines": fft_stage}
+_CUSTOM_STAGES = {"fourier_lines": fft_stage, "small_matrices": small_matrices_stage}
 _COPIED_READS = 32
 """An operand whose elements are each read this often may repay a transposed copy."""
 _COPIED_WORK_SHARE = 0.7

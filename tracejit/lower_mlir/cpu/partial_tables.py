@@ -9,6 +9,7 @@ import functools
 
 from tracejit.kernels.prepare.scatters import compensated_scatter
 from tracejit.primitives import reductions, views
+from tracejit.primitives.elementwise import convert
 from tracejit.primitives.indexing import scatter
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array
@@ -17,7 +18,6 @@ from tracejit.trace.ir.regions import map_programs
 from tracejit.trace.rewriter import rewrite
 from tracejit.trace.sizes import is_dynamic
 from tracejit.trace.tracing.tracer import full
-from tracejit.transforms.dead_code import eliminate_dead_code
 
 _LEAST_UPDATES = 1 << 16
 """Fewer are made sooner than a second thread would help."""
@@ -48,6 +48,9 @@ def _combine(equation: Equation) -> str | None:
 def _chains(program: Program) -> dict[Equation, list[Equation]]:
     """For each such scatter, all those that update the same table in turn."""
     uses, definitions, chains = program.uses(), program.definitions(), dict[Equation, list[Equation]]()
+    for equation in program.equations:  # a chain's sums were rounded after each scatter, for nobody
+        if equation.primitive is convert and not uses[equation.outputs[0]]:
+            uses.subtract(equation.inputs)
     for equation in filter(_combine, program.equations):
         before = definitions.get(equation.inputs[0]) if uses[equation.inputs[0]] == 1 else None
         follows = before in chains and (before.primitive, _combine(before)) == (
@@ -77,7 +80,6 @@ def _update(equation: Equation, tables: Array, copies: int, updates: Array, *sta
 def divide_tables(program: Program) -> Program:
     if not any(map(_combine, program.all_equations())):
         return program
-    program = eliminate_dead_code(program)
     chains, divided = _chains(program), dict[Atom, Array]()
 
     def rule(equation: Equation, operands: list[Array]) -> list[Array] | None:
@@ -108,4 +110,4 @@ def divide_tables(program: Program) -> Program:
         parts = [views.slice_axis(tables, axis, n, n + 1) for n in range(copies)]
         return [views.reshape(functools.reduce(reductions.OPERATIONS[combine], parts), shape=x.shape)]
 
-    return eliminate_dead_code(rewrite(program, rule))
+    return rewrite(program, rule)

@@ -85,7 +85,7 @@ class Quotient(Compound):
         quotient = super().of(x, y)
         if type(y) is Dim:
             remainder = x - quotient * y
-            y.scope.facts.update([remainder.key, (y - 1 - remainder).key])
+            y.scope.facts.update([remainder.key, (-1 - remainder + y).key])
         return quotient
 
     @staticmethod

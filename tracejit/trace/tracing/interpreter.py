@@ -91,7 +91,7 @@ def evaluate(program: Program, args: Sequence[Array]) -> list[Array]:
         if program.short_path is None:
             program.short_path = short_path(lambda given, _: _evaluated(program, given))
         if (results := program.short_path(args, {})) is not None:
-            return results  # type: ignore[no-any-return]
+            return results
     return _evaluated(program, args)
 
 

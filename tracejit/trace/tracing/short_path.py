@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tracejit.runtime import timeline
+from tracejit.runtime.devices import CPU, current_device
 from tracejit.runtime.settings import config, overrides
 from tracejit.trace import boundary
 from tracejit.trace.array import Concrete
-from tracejit.trace.arrays.placement import is_plain
 from tracejit.trace.tracing.tapes import quiet, record
 from tracejit.trace.tracing.tracer import current_trace
 
@@ -48,7 +48,9 @@ def _static_key(x: Any) -> tuple[Any, ...]:
 
 def allows_tapes() -> bool:
     """Whether operations run on NumPy, with nothing watching them."""
-    return is_plain(()) and not config.mesh and not any(getattr(config, name) for name in _WATCHFUL)
+    return (
+        current_device() is CPU and not config.mesh and not any(getattr(config, name) for name in _WATCHFUL)
+    )
 
 
 def short_path(call: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:

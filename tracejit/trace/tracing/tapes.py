@@ -187,4 +187,4 @@ def record(function: Callable[..., Any], args: Sequence[Any]) -> Callable[..., A
     exec(
         _compiled("\n ".join([f"def run({', '.join(names)}):", *tape.lines, f"return {result}"])), tape.space
     )
-    return tape.space.pop("run")  # type: ignore[no-any-return]
+    return tape.space.pop("run")

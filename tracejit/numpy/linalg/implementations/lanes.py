@@ -68,14 +68,6 @@ def _reference(
     return stacks
 
 
-def _register_kernel(*operands: Any, **params: Any) -> None:
-    """The primitive is not lowered. Its kernel loads with the compiler, and not with the library."""
-    from tracejit.lower_mlir.cpu import kernel_stages
-    from tracejit.lower_mlir.cpu.linalg.kernel import small_matrices_stage
-
-    kernel_stages._CUSTOM_STAGES[small_matrices.name] = small_matrices_stage
-
-
 small_matrices: Multiple = Primitive(
     "small_matrices",
     lambda first, *rest, routine, results, options: [
@@ -83,7 +75,7 @@ small_matrices: Multiple = Primitive(
     ],
     _reference,
     multiple=True,
-    lowering=_register_kernel,
+    lowering=lambda *args, **params: None,
 )
 """small_matrices(*operands, routine, results, options) runs a routine on each row of its operands.
 
