@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 PROGRAMS = {
     "vectors and a tail": lambda x: tnp.tanh(x[:, 0].astype("float32").copy() * 2).astype(x.dtype),
     "column sums": lambda x: (x.sum(0), x.max(), (x > 0).all(0)),
+    "a size squared": lambda x: (x[:, :1] * x[:, 1]).ravel().max(),
     "rows": lambda x: tj.nn.softmax(x.T),
     "long contraction": lambda x: x.T @ x,
     "two dynamic sides": lambda x: (x @ x.T) @ x,

@@ -100,12 +100,12 @@ def _reduce(primitive: elementwise.Operation, x: Array, axes: views.Axes) -> Arr
     x = reshape(x, shape=(*x.shape[:first], math.prod(x.shape[first:run]), *x.shape[run:]))
     later = tuple(axis - (run - first - 1) for axis in long if axis >= run)
     size = x.shape[first]
-    chunk = min(_chunk_length(size, parts, ceil_div(least, length // hint(size))), hint(size) // 2)
-    if is_dynamic(size):
+    shortest = ceil_div(least, length // hint(size))
+    if is_dynamic(size):  # a chunk for the hint could be nearly all filling
         neutral = reductions.identity(reductions.COMBINERS[primitive], x.dtype)
-        chunked, rest = _filled_chunks(x, first, ceil_div(size, chunk), chunk, neutral), None
+        chunked, rest = _filled_chunks(x, first, ceil_div(size, shortest), shortest, neutral), None
     else:
-        chunked, rest = _chunks(x, first, chunk)
+        chunked, rest = _chunks(x, first, min(_chunk_length(size, parts, shortest), size // 2))
     total = _reduce(primitive, primitive(chunked, axes=(first + 1, *views.shifted(later))), (first,))
     if rest is not None:
         total = reductions.OPERATIONS[reductions.COMBINERS[primitive]](
