@@ -20,7 +20,14 @@ THRESHOLDS = {
     ),
     "primitives.fused.attention_tiles": (
         "several tiles",
-        {"_QUERY_BYTES": 32, "_KEYS": 8, "_DYNAMIC_KEYS": 8, "_BACKWARD_TASKS": 64, "_LEAST_COLUMNS": 1},
+        {
+            "_QUERY_BYTES": 32,
+            "_KEYS": 8,
+            "_DYNAMIC_KEYS": 8,
+            "_BACKWARD_TASKS": 64,
+            "_MOST_PARTS": 3,
+            "_LEAST_COLUMNS": 1,
+        },
     ),
     "primitives.higher_order.control": ("steps in vector lanes; sums added to in place", {"SMALL_ARRAY": 3}),
     "primitives.fused.convolution": ("the reference works in blocks", {"_REFERENCE_ELEMENTS": 500}),

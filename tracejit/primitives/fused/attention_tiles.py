@@ -30,8 +30,9 @@ _QUERY_BYTES, _KEYS = 256, 128
 """A tile's queries fill four 512-bit vectors, and its scores 32 KB, the size of a first-level cache."""
 _DYNAMIC_KEYS = 64
 """Tiles cannot be fitted to a dynamic length, so they are smaller, and the last one wastes less."""
-_BACKWARD_TASKS, _LEAST_COLUMNS = 32, 4
-"""Few long heads are divided into this many tasks. Each has sums of its own, and so several tiles."""
+_BACKWARD_TASKS, _MOST_PARTS, _LEAST_COLUMNS = 16, 8, 2
+"""Few long heads are divided into this many tasks. Each part of a head sums the gradients of all its keys in
+memory of its own, so there are few parts, and each has several tiles."""
 _UNDERFLOW = 750
 """exp of minus this is zero in every dtype."""
 
@@ -104,7 +105,7 @@ class _Tiles:
         matrices = math.prod(self.batch)
         if is_dynamic(matrices, self.columns):
             return 1
-        most = max(min(_BACKWARD_TASKS // matrices, self.columns // _LEAST_COLUMNS), 1)
+        most = max(min(_BACKWARD_TASKS // matrices, _MOST_PARTS, self.columns // _LEAST_COLUMNS), 1)
         return next(n for n in range(most, 0, -1) if self.columns % n == 0)
 
     def _transposed(self, x: Array) -> Array:
