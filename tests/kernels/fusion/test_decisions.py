@@ -108,6 +108,7 @@ REFUSED = {
     Reason.UPDATED: ("sin", "scatter", lambda x, i: tnp.sin(x).at[i].set(1.0, mode="clip"), (99,), INDICES),
     Reason.OWN_LOOPS: ("cumulative", "sin", lambda x: tnp.sin(tnp.cumsum(x)), (50,)),
     Reason.REPEATED_SUM: ("reduce_sum", "eq", is_peak, (9, 16, 8)),
+    Reason.SHARED_MATRIX: ("dot_general", "sin", lambda a, x: (tnp.sin(a @ x), x @ a), (600, 600), (600,)),
     Reason.MASK: ("lt", "select", masked_late, (1 << 17,)),
     Reason.READ_BEFORE_UPDATE: ("slice", "sin", updated, (99,), INDICES),
     Reason.DEEP_INDEX: ("transpose", "sin", shuffled, (210,)),
