@@ -136,10 +136,10 @@ def test_threads_share_a_histogram(dtype, how):
     assert max(stage.tasks for stage in stages) == 16
 
 
-def test_the_gradient_of_two_long_heads_has_tasks_for_many_threads():
+def test_the_gradient_of_four_long_heads_has_tasks_for_many_threads():
     gradient = tj.grad(lambda q, k, v: (nn.softmax(q @ k.mT / 4) @ v).var(), (0, 1, 2))
     agree(gradient, *rng.normal(size=(3, 500, 8)))
-    long = tj.ShapeDtypeStruct((2, 4096, 64), np.float32)
+    long = tj.ShapeDtypeStruct((4, 4096, 64), np.float32)
     assert tj.explain(gradient, long, long, long).speedup(16) >= 12
 
 

@@ -30,7 +30,7 @@ _QUERY_BYTES, _KEYS = 256, 128
 """A tile's queries fill four 512-bit vectors, and its scores 32 KB, the size of a first-level cache."""
 _DYNAMIC_KEYS = 64
 """Tiles cannot be fitted to a dynamic length, so they are smaller, and the last one wastes less."""
-_BACKWARD_TASKS, _MOST_PARTS, _LEAST_COLUMNS = 16, 8, 2
+_BACKWARD_TASKS, _MOST_PARTS, _LEAST_COLUMNS = 16, 4, 2
 """Few long heads are divided into this many tasks. Each part of a head sums the gradients of all its keys in
 memory of its own, so there are few parts, and each has several tiles."""
 _UNDERFLOW = 750
