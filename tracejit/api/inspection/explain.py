@@ -18,11 +18,13 @@ from tracejit.trace.arrays.conversion import to_input
 from tracejit.trace.errors import located
 from tracejit.trace.ir.program import Program
 from tracejit.trace.pytrees import pytree
+from tracejit.trace.sizes import is_dynamic
 from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.transforms.optimize.simplify import simplify
 
 if TYPE_CHECKING:
     from tracejit.execution.profiling import Profile
+    from tracejit.gpu_nvptx.simulator.sampling import KernelCosts
     from tracejit.kernels.ir.plan import BufferPlan
     from tracejit.kernels.ir.steps import CustomKernel, Kernel, Refusal
     from tracejit.trace.pictures.dot import Dot
@@ -121,6 +123,24 @@ class Explanation:
             )
         arguments = [to_input(x, "profile") for x in with_values(self._leaves)]
         return profile(self.ir, self._traced.held_values() + arguments, self._compiler.target, seconds)
+
+    def costs(self, blocks: int = 2) -> KernelCosts:
+        """For each launch on a GPU, its bytes moved, sectors a request, bank conflicts and occupancy.
+
+        The simulator runs this many blocks of each kernel, on zeros, so no GPU is needed and nothing is
+        timed. A launch in a loop is listed once. Occupancy needs NVIDIA's assembler `ptxas`.
+        """
+        from tracejit.execution.backends.gpu import GpuCompiler
+        from tracejit.gpu_nvptx.simulator.sampling import sampled_costs
+
+        if not isinstance(self._compiler, GpuCompiler):
+            raise located(ValueError, "costs: they are counted for a GPU. Pass a target such as 'sm_90'.")
+        if not isinstance(blocks, int) or blocks < 1:
+            raise located(ValueError, f"costs: expected a positive number of blocks, but got {blocks!r}.")
+        sizes = [x.nbytes for x in self.plan.block.inputs]
+        if is_dynamic(*sizes):
+            raise located(ValueError, "costs: they are counted for fixed sizes, but some here are dynamic.")
+        return sampled_costs(self.assembly, self._lowered.layout, self._compiler.capability, sizes, blocks)
 
     def to_dot(self, limit: int | None = None) -> Dot:
         """The graph in Graphviz's DOT language, grouped by kernel. It takes `limit` as a Program's does."""

@@ -10,6 +10,7 @@ import numpy as np
 from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties
 from tracejit.gpu_nvptx.simulator.execution import execute
 from tracejit.gpu_nvptx.simulator.loading import LoadedKernel, load_kernels
+from tracejit.gpu_nvptx.simulator.machine.costs import Cost, Meter
 from tracejit.gpu_nvptx.simulator.machine.memory import Heap, Region
 
 
@@ -42,6 +43,8 @@ class Simulator:
     - `only_blocks`: a range; launches run just those blocks of their grids.
     - `bounds`: (address, nbytes) pairs; in an allocation that holds any, kernels may touch nothing else.
     - `step_limit`: how many instructions a batch of blocks may run before it is taken to hang.
+    - `costs`: a list; each launch counts its accesses to memory, and appends its Cost.
+    - `checks_reads`: if false, kernels may read global memory that was never written, and find zeros.
 
     These count: `launches` (those of graphs too), `replays`, `uploads`, `downloads`, `copies`,
     `allocations`, `frees`, `loads`, `synchronizations`, and `steps`, the instructions run by batches.
@@ -52,6 +55,8 @@ class Simulator:
         self.only_blocks: range | None = None
         self.bounds: Sequence[tuple[int, int]] = ()
         self.step_limit = 100_000_000
+        self.costs: list[Cost] | None = None
+        self.checks_reads = True
         self.launches = self.replays = self.uploads = self.downloads = self.copies = 0
         self.allocations = self.frees = self.loads = self.synchronizations = self.steps = 0
         self._heap = Heap(memory_bytes)
@@ -152,7 +157,13 @@ class Simulator:
             for address, nbytes in self.bounds:
                 start = self._region("bounds", address, nbytes).start
                 bounds.setdefault(start, []).append((address, address + nbytes))
-            self.steps += execute(launch, blocks, self._heap, bounds, self.step_limit)
+            meter = None
+            if self.costs is not None:
+                meter = Meter(Cost(launch.kernel.name, launch.blocks, launch.threads, len(blocks)))
+                self.costs.append(meter.cost)
+            self.steps += execute(
+                launch, blocks, self._heap, bounds, self.step_limit, meter, self.checks_reads
+            )
 
     def record(self, launches: Sequence[Launch]) -> tuple[Launch, ...]:
         """A graph of these launches, one after another."""

@@ -14,6 +14,7 @@ from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch
 from tracejit.gpu_nvptx.simulator.control_flow import Segment
 from tracejit.gpu_nvptx.simulator.loading import LoadedKernel
 from tracejit.gpu_nvptx.simulator.machine.batch import Batch, Mask, both
+from tracejit.gpu_nvptx.simulator.machine.costs import Meter
 from tracejit.gpu_nvptx.simulator.machine.dtypes import BOOL, U8, U32
 from tracejit.gpu_nvptx.simulator.machine.faults import ThreadFault, first_thread
 from tracejit.gpu_nvptx.simulator.machine.memory import AddressSpace, Heap, Region
@@ -163,7 +164,13 @@ class _Scheduler:
 
 
 def execute(
-    launch: Launch, blocks: range, heap: Heap, bounds: dict[int, list[tuple[int, int]]], step_limit: int
+    launch: Launch,
+    blocks: range,
+    heap: Heap,
+    bounds: dict[int, list[tuple[int, int]]],
+    step_limit: int,
+    meter: Meter | None,
+    checks_reads: bool,
 ) -> int:
     """Run these blocks of a launch, and return the number of steps taken."""
     kernel: LoadedKernel = launch.kernel
@@ -176,6 +183,7 @@ def execute(
         chosen = blocks[first : first + at_once]
         shape = len(chosen), width
         batch = Batch(shape, heap, _variables(launch, shape), bounds)
+        batch.meter, batch.checks_reads = meter, checks_reads
         if width > launch.threads:
             batch.alive = batch.launched = np.arange(width)[None] < launch.threads
         registers = list(kernel.registers)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracejit.gpu_nvptx.simulator.machine.costs import Meter
 from tracejit.gpu_nvptx.simulator.machine.dtypes import U64, UNSIGNED
 from tracejit.gpu_nvptx.simulator.machine.faults import ThreadFault, first_thread, value_at
 from tracejit.gpu_nvptx.simulator.machine.memory import HEAP_START, WINDOWS, AddressSpace, Heap, Region
@@ -49,6 +50,8 @@ class Batch:
         self.alive: Mask = None
         self.launched: Mask = None
         self.copies_in_flight: list[Any] = []
+        self.meter: Meter | None = None
+        self.checks_reads = True
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """The values with an element for every thread."""
@@ -108,6 +111,8 @@ class Batch:
                     f"out-of-bounds (outside `bounds`) {kind}", space, addresses, width, outside
                 )
         offsets = addresses.astype(U64, copy=False).view(np.int64) - (region.origin - window)
+        if self.meter:
+            self.meter.record(kind, region, self.spread(offsets), width, mask)
         if region.history:
             region.history.record(kind, offsets, width, mask)
         if region.copy_offsets is not None:
@@ -117,6 +122,8 @@ class Batch:
     def require_written(self, place: Access, width: int) -> None:
         """Raise a Fault if any byte that is about to be read has never been written."""
         region, offsets, mask = place
+        if not self.checks_reads and region.space == "global":
+            return
         size = min(width, 8)
         flags = region.written.view(UNSIGNED[size]).reshape(-1, width // size)
         unwritten = flags.take(offsets >> width.bit_length() - 1, 0) != _ALL_WRITTEN[size]
@@ -127,7 +134,7 @@ class Batch:
     def load(self, space: str, addresses: np.ndarray, dtype: np.dtype, count: int, mask: Mask) -> np.ndarray:
         """Read `count` elements for each thread. They lie along a third axis."""
         width = dtype.itemsize * count
-        if addresses.size == 1:
+        if addresses.size == 1 and not self.meter:
             # Parameters, tables of addresses and one-thread loops make this case worth a short cut.
             address = addresses.item() + WINDOWS[space]
             region = self._find(space, address, width)

@@ -126,10 +126,12 @@ def _await_copies(symbols: Symbols, operands: list[str], which: str) -> Step:
     newest = literal_bits(operands[0], U32) if operands else -1
 
     def step(registers: list[Any], batch: Batch) -> None:
+        meter, batch.meter = batch.meter, None  # a copy was counted as it started
         for copy in batch.copies_in_flight:
             if (done := both(batch.mask, copy.mask & (copy.commits > newest))).any():
                 batch.store("shared", copy.addresses, copy.words, None if done.all() else done)
                 copy.mask = copy.mask & ~done
+        batch.meter = meter
         batch.copies_in_flight = [copy for copy in batch.copies_in_flight if copy.mask.any()]
 
     return step
