@@ -96,7 +96,10 @@ def test_each_result_of_a_tape_can_be_donated():
     ],
 )
 def test_a_new_shape_compiles_nothing(function):
-    function(normal(3, 4))
+    tj.clear_caches()
+    with mock.patch.object(compilation, "code_for", wraps=compilation.code_for) as compiled:
+        function(normal(3, 4))
+    assert compiled.call_count == 1
     with mock.patch.object(compilation, "code_for", side_effect=AssertionError):
         for x in normal(9, 2), normal(2, 1, 5, 70), normal(6, 11).T:
             with tj.disable_jit():

@@ -172,7 +172,10 @@ THRESHOLDS = {
         "a loop's vector width, and its tasks",
         {"LANE_TASKS": 2, "_DOUBLED_NODES": 20},
     ),
-    "lower_mlir.cpu.module": ("machine code is made in several modules", {"_BATCH_CHARACTERS": 2000}),
+    "lower_mlir.cpu.module": (
+        "machine code is made in several modules",
+        {"_BATCH_CHARACTERS": 2000, "_MOST_BATCHES": 1},
+    ),
     "lower_mlir.cpu.matmul.packing": (
         "strips are packed in groups",
         {"_FAR_BYTES": 16, "_GROUPED_CONTRACTION": 2},

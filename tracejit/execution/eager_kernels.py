@@ -33,8 +33,8 @@ from tracejit.trace.types import ArrayType, Shape
 
 Params = tuple[tuple[str, Any], ...]
 
-_LEAST_LENGTH = 6
-"""On a small array, a composite of fewer operations runs as soon on NumPy."""
+_LEAST_LENGTH, _LEAST_COST = 6, 40
+"""A composite of this many operations, or vector instructions, is compiled even for a small array."""
 _TYPICAL_SIZE = 1000
 """Kernels are traced at this size, so that nothing about them depends on the first call."""
 _COMPILED_DTYPES = (dtypes.FLOAT32, dtypes.FLOAT64)
@@ -56,6 +56,14 @@ class _Kernel:
 
         with self.scope.opened([_TYPICAL_SIZE] * rank):
             self.program = any_size.taking_sizes(stage(listed, types, UNKNOWN_SOURCE), self.scope)
+
+    @cached_property
+    def is_light(self) -> bool:
+        """Whether NumPy runs it as soon on a small array."""
+        from tracejit.kernels.costs import primitive_cost
+
+        cost = sum(primitive_cost(x.primitive) for x in self.program.all_equations())
+        return self.program.length < _LEAST_LENGTH and cost < _LEAST_COST
 
     @cached_property
     def executable(self) -> Any:
@@ -96,7 +104,7 @@ def _run(
     params: Params,
     sizes: Shape,
     shape: Shape,
-    least_length: int = 0,
+    may_be_light: bool = False,
 ) -> list[Array] | None:
     """`sizes` are those of the merged axes, and `shape` is that of each result."""
     if (
@@ -109,7 +117,7 @@ def _run(
     kinds, tape = tuple([(x.dtype, x.size > 1) for x in operands]), taping and current_tape()
     settings = config.codegen(), config.bad_index, config.default_float
     kernel = _kernel(function, len(sizes), kinds, params, settings)
-    if kernel is None or kernel.program.length < least_length or kernel.executable is None:
+    if kernel is None or (may_be_light and kernel.is_light) or kernel.executable is None:
         return None
     call, types = _prepared(kernel, sizes, tuple([x.type for x in operands]), shape)
     if tape and any(type(x) is Placeholder for x in operands):
@@ -156,9 +164,9 @@ def run_composite(
         params = {**params, "axes": runs}
     if form == "reduction":
         shape = tuple([size for axis, size in enumerate(shape) if axis not in axes])
-    least = _LEAST_LENGTH if operands[0].size < LARGE else 0
+    is_small = operands[0].size < LARGE
     operands = list(map(_compacted, operands))
-    return _run(_on_whole_arrays(function), operands, tuple(params.items()), sizes, shape, least)
+    return _run(_on_whole_arrays(function), operands, tuple(params.items()), sizes, shape, is_small)
 
 
 def run_large(

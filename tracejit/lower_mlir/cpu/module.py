@@ -20,7 +20,9 @@ from tracejit.runtime.native.target import Target
 MAIN_SIGNATURE = f"(%table: {POINTER}, %context: {POINTER})"
 TASK_SIGNATURE = f"(%arguments: {POINTER}, %task: i64, %worker: i64)"
 _BATCH_CHARACTERS = 9000
-"""Less code than this is not worth the set-up of a module."""
+"""Less code than this is not worth the set-up of a module. Each batch is this much longer."""
+_MOST_BATCHES = 8
+"""It stops growing at this multiple, since the last batch is compiled while nothing else happens."""
 
 
 class StageCall(NamedTuple):
@@ -69,6 +71,7 @@ class CpuModule:
     """The text of small functions, of which each module that calls one has its own copy."""
     send: Callable[[str], None] | None = None
     """Takes finished functions away as modules of their own, to be compiled meanwhile."""
+    sent: int = 0
     unsent: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def declare(self, routine: str | CFunction, type: str) -> str:
@@ -81,7 +84,9 @@ class CpuModule:
         self.locations.add(name, code.sources)
         if len(self.functions) > count:
             self.unsent[name] = f"llvm.func @{name}{TASK_SIGNATURE} {{\n{body}\n}}"
-            if self.send and sum(map(len, self.unsent.values())) > _BATCH_CHARACTERS:
+            least = _BATCH_CHARACTERS * min(self.sent + 1, _MOST_BATCHES)
+            if self.send and sum(map(len, self.unsent.values())) > least:
+                self.sent += 1
                 self.send(self._take_unsent())
         return name
 
