@@ -1,24 +1,24 @@
 """What sorting compiles to. Each algorithm is stable, and sorts the rows of matrices of one shape.
 
 The shortest rows go through a sorting network, and short ones are ranked by comparing all pairs. Neither has
-a branch, so both vectorize. Long ones take a radix sort on the CPU and a merge sort on the GPU. The first
+a branch, so both vectorize. Long ones take a radix sort, for which the GPU has kernels of its own. The first
 `count` operands are the keys.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tracejit.control_flow import fori_loop, scan, while_loop
-from tracejit.numpy.elementwise.arithmetic import minimum
+from tracejit.control_flow import scan, while_loop
 from tracejit.numpy.elementwise.logic import where
 from tracejit.numpy.index_values import gather_rows
 from tracejit.numpy.manipulation.joining import concatenate, stack
 from tracejit.numpy.operands import cast, constant, widened
 from tracejit.primitives import elementwise, views
+from tracejit.primitives.higher_order.control import SMALL_ARRAY
 from tracejit.primitives.indexing import gather, scatter
 from tracejit.primitives.views import reshaped
 from tracejit.trace import dtypes
@@ -32,12 +32,15 @@ _LONGEST_RANKED = 256
 """Ranking takes time quadratic in the row's length, and wins only up to here."""
 _WIDEST_DIGIT = 11
 """The most bits in a pass of the radix sort: its 2,048 counters fit in the first-level cache."""
-_FIRST_RUN = 64
-"""The merge sort starts from runs of this length, which are sorted by ranking."""
+_MOST_MOVED = 3
+"""On a GPU, up to this many operands go through every pass. More are gathered once, at the end."""
 _MOST_SELECTED = 32
 """`top_k` makes a pass for each of up to this many results. More take a sort."""
 _LEAST_BLOCK = 16
 """The narrowest block whose maximum is worth finding first, in `greatest_columns`."""
+
+Sort = Callable[..., list[Array]]
+"""The `sort` primitive, which is declared with these algorithms."""
 
 
 def ordered_bits(x: Array) -> Array:
@@ -158,52 +161,40 @@ def _by_radix(operands: Sequence[Array], count: int) -> list[Array]:
     return scan(lambda done, row: (done + 1, one_row(row)), 0, list(operands))[1]
 
 
-def _merged_columns(keys: Sequence[Array], run: Array) -> Array:
-    """Where each element goes when sorted runs merge in pairs: it searches the other run of its pair."""
-    length, own = keys[0].shape[1], _iota(keys[0].shape, 1)
-    first = own & -run
-    other = first ^ run
-    available, passed = minimum(length - other, run), constant(0, own)
-    for level in reversed(range((length - 1).bit_length())):
-        more = passed + (1 << level)
-        probes = [_take_columns(key, other + minimum(more, run) - 1) for key in keys]
-        passed = where((more <= available) & _precedes(probes, keys, other < first), more, passed)
-    return minimum(first, other) + (own - first) + passed
+def _by_kernels(sort: Sort, operands: Sequence[Array], count: int) -> list[Array]:
+    """The GPU's kernels take one key. The columns are sorted by each in turn, and the operands move once."""
+    order = sort(operands[count - 1], _iota(operands[0].shape, 1), keys=1)[1]
+    for key in reversed(operands[: count - 1]):
+        order = sort(_take_columns(key, order), order, keys=1)[1]
+    return [_take_columns(x, order) for x in operands]
 
 
-def _by_merges(operands: Sequence[Array], count: int) -> list[Array]:
-    rows, length = operands[0].shape
-    runs = -(-length // _FIRST_RUN)
-    keys = [ordered_bits(x) for x in operands[:count]]
-    # The padding has the greatest key and the sort is stable, so it stays at the end.
-    keys = [_padded_to_multiple(key, _FIRST_RUN, dtypes.extremes(key.dtype)[1]) for key in keys]
-    origins = _iota(keys[0].shape, 1)
-    pieces = [reshaped(x, (rows * runs, _FIRST_RUN)) for x in (*keys, origins)]
-    start = [reshaped(x, origins.shape) for x in _by_ranks(pieces, count)]
-
-    def step(level: Array, state: list[Array]) -> list[Array]:
-        columns = _merged_columns(state[:count], _FIRST_RUN << cast(level, origins.dtype))
-        return [_scatter_columns(x, columns) for x in state]
-
-    order = fori_loop(0, (runs - 1).bit_length(), step, start)[-1]
-    return [_take_columns(x, order[:, :length]) for x in operands]
+def _is_ranked(platform: str, length: int) -> bool:
+    """A loop over small arrays runs on one GPU thread, which cannot launch a sort's kernels."""
+    return length <= (_LONGEST_RANKED if platform == "cpu" else max(_LONGEST_RANKED, SMALL_ARRAY))
 
 
-def sorted_rows(platform: str, operands: Sequence[Array], count: int) -> list[Array]:
+def has_kernels(platform: str, operands: Sequence[Array], count: int) -> bool:
+    """Whether the back end sorts these as they are."""
+    is_plain = count == 1 and len(operands) <= _MOST_MOVED
+    return platform != "cpu" and is_plain and not _is_ranked(platform, operands[0].shape[-1])
+
+
+def sorted_rows(platform: str, sort: Sort, operands: Sequence[Array], count: int) -> list[Array]:
     """Matrices with each row in the order of the keys."""
     length = operands[0].shape[1]
     if length <= _LONGEST_NETWORK:
         return _by_network(operands, count)
-    if length <= _LONGEST_RANKED:
+    if _is_ranked(platform, length):
         return _by_ranks(operands, count)
-    return (_by_radix if platform == "cpu" else _by_merges)(operands, count)
+    return _by_radix(operands, count) if platform == "cpu" else _by_kernels(sort, operands, count)
 
 
-def _greatest(platform: str, key: Array, k: int) -> Array:
+def _greatest(sort: Sort, key: Array, k: int) -> Array:
     """The columns of the `k` greatest keys of each row: by a pass for each if they are few, or by a sort."""
     numbers, (least, greatest) = _iota(key.shape, 1), dtypes.extremes(key.dtype)
     if k > min(_MOST_SELECTED, key.shape[1] // 4):
-        return sorted_rows(platform, [~key, numbers], 1)[1][:, :k]
+        return sort(~key, numbers, keys=1)[1][:, :k]
 
     def step(last: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
         left = _precedes([key], [last[0][:, None]], numbers > last[1][:, None])
@@ -215,17 +206,17 @@ def _greatest(platform: str, key: Array, k: int) -> Array:
     return scan(step, start, length=k)[1].T
 
 
-def greatest_columns(platform: str, x: Array, k: int) -> Array:
+def greatest_columns(sort: Sort, x: Array, k: int) -> Array:
     """The columns of the `k` greatest elements of each row, from the greatest.
 
     They lie in the `k` blocks of a row with the greatest maxima, so a long row is read only once.
     """
     key, (rows, length) = ordered_bits(x), x.shape
     if length < 4 * _LEAST_BLOCK * k:
-        return cast(_greatest(platform, key, k), INT64)
+        return cast(_greatest(sort, key, k), INT64)
     width = max(_LEAST_BLOCK, 1 << (length // k).bit_length() // 2)
     key = _padded_to_multiple(key, width, dtypes.extremes(key.dtype)[0])
     maxima = reshaped(key, (rows, key.shape[1] // width, width)).max(2)
-    (blocks,) = sorted_rows(platform, [_greatest(platform, maxima, k)], 1)
+    (blocks,) = sort(_greatest(sort, maxima, k), keys=1)
     columns = reshaped(cast(blocks, INT64)[:, :, None] * width + _iota((width,), 0), (rows, k * width))
-    return cast(_take_columns(columns, _greatest(platform, _take_columns(key, columns), k)), INT64)
+    return cast(_take_columns(columns, _greatest(sort, _take_columns(key, columns), k)), INT64)

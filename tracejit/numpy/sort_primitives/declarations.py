@@ -12,7 +12,7 @@ import numpy as np
 
 from tracejit.numpy.index_values import as_index, gather_along_axis
 from tracejit.numpy.operands import cast
-from tracejit.numpy.sort_primitives.algorithms import greatest_columns, sorted_rows
+from tracejit.numpy.sort_primitives.algorithms import greatest_columns, has_kernels, sorted_rows
 from tracejit.primitives import views
 from tracejit.primitives.complex_parts import imag, make_complex, real
 from tracejit.primitives.elementwise import Operation, require_dtype
@@ -72,11 +72,13 @@ def _sort_jvp(
     ]
 
 
-def _sort_lowering(platform: str, *operands: Array, keys: int) -> list[Array]:
-
+def _sort_lowering(platform: str, *operands: Array, keys: int) -> list[Array] | None:
     if not operands[0].size:
         return list(operands)
-    return [reshaped(x, operands[0].shape) for x in sorted_rows(platform, [*map(_as_rows, operands)], keys)]
+    if has_kernels(platform, operands, keys):
+        return None
+    rows = sorted_rows(platform, sort, [*map(_as_rows, operands)], keys)
+    return [reshaped(x, operands[0].shape) for x in rows]
 
 
 sort: Primitive[list[Array]] = Primitive(
@@ -105,9 +107,7 @@ def _top_reference(x: np.ndarray, k: int) -> np.ndarray:
 def _top_lowering(platform: str, x: Array, k: int) -> Array:
 
     result = _top_type(x.type, k)
-    return (
-        reshaped(greatest_columns(platform, _as_rows(x), k), result.shape) if result.size else zeros(result)
-    )
+    return reshaped(greatest_columns(sort, _as_rows(x), k), result.shape) if result.size else zeros(result)
 
 
 top_positions: Operation = Primitive(
