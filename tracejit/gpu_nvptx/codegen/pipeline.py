@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from tracejit.gpu_nvptx.codegen.division import divide
 from tracejit.gpu_nvptx.codegen.host_planner import HostPlanner
 from tracejit.gpu_nvptx.codegen.module import GpuModule
+from tracejit.gpu_nvptx.codegen.rows.column_sums import merge_column_sums
 from tracejit.gpu_nvptx.driver.host_program import HostProgram
 from tracejit.kernels.buffers import plan_buffers
 from tracejit.kernels.fusion.driver import fuse
@@ -51,7 +52,7 @@ def lower(program: Program, capability: int, donated: Collection[int] = ()) -> G
 
 
 def kernels_of(program: Program) -> StepBlock:
-    return fuse(program, _FUSION_OPTIONS)
+    return merge_column_sums(fuse(program, _FUSION_OPTIONS))
 
 
 @structurally
