@@ -173,6 +173,8 @@ def _reduction_misfit(request: Request, contraction: Contraction, options: Fusio
         return Reason.LEADING_AXES
     if not request.loops:  # every thread would need it before it could start
         return None if max(contraction.size, index.extent(group.loops)) <= SMALL else Reason.SERIAL
+    if not options.accumulates and is_dynamic(contraction.size) and len(request.loops) > len(group.loops):
+        return Reason.SERIAL  # at the hints, each stage of a divided reduction seems to have rows enough
     # Inside another reduction its results come one after another, where alone they could be shared out.
     rows = index.extent(axis for axis, own in zip(request.loops, group.loops) if axis is own)
     results = _evaluations(request)
