@@ -71,6 +71,12 @@ def test_a_mask_on_positions_bounds_the_loop(name):
     assert is_bounded(tj.explain(function, x, 3))
 
 
+def test_a_mask_may_depend_on_the_row():
+    below = lambda x, i: tnp.where(tnp.arange(70)[:, None] + tnp.arange(90) <= i, x, 0).sum(1)
+    for i in -1, 40, 120:
+        agree(below, rng.normal(size=(70, 90)), i)
+
+
 def test_a_mask_on_one_factor_keeps_the_nan_of_the_other():
     x = np.r_[np.ones(200), np.inf]
     explained = agree(lambda x, i: tnp.where(tnp.arange(201) < i, x, 0) @ x, x, 3)

@@ -69,13 +69,14 @@ def _where_holds(condition: Expr, axis: Expr, known: Set[Expr]) -> tuple[Bounds,
         return None
     is_upper = axis in condition.args[0].axes
     position, limit = condition.args if is_upper else condition.args[::-1]
-    terms, offset = index.terms_of(
-        position.args[0] if isinstance(position, Cast) and position.exact else position
-    )
-    if terms != {axis: 1} or not limit.axes <= known:
+    position = position.args[0] if isinstance(position, Cast) and position.exact else position
+    if position.dtype != INDEX or not limit.axes <= known:
         return None
-    limit = _clamped(cast(limit, INDEX), offset - 1, offset + axis.size)
-    edge = _clamped(limit + (int((condition.op is ops.LE) == is_upper) - offset), 0, axis.size)
+    offset = index.affine([(position, 1), (axis, -1)])
+    if not offset.axes <= known:
+        return None
+    limit = _clamped(cast(limit, INDEX), offset.low - 1, offset.high + axis.size)
+    edge = _clamped(limit - offset + int((condition.op is ops.LE) == is_upper), 0, axis.size)
     below, above = Bounds(first, edge), Bounds(edge, end)
     return (below, above) if is_upper else (above, below)
 
