@@ -4,8 +4,10 @@ DEVICE ?= gpu
 NOTEBOOKS ?= notebooks/*.ipynb
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
+# Recipes find the ptxas of NVIDIA's wheel before any other.
+export PATH := $(CURDIR)/.venv/cuda-tools:$(PATH)
 
-.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-libraries test-mpi test-gpu test-ptx lint api-reference check-release bench bench-report bench-libraries bench-sparse bench-jacobians bench-scaling bench-production bench-ranks bench-gpu fuzz
+.PHONY: help demo models notebook notebook-outputs test test-notebooks test-peers test-libraries test-mpi test-gpu test-ptx ptxas lint api-reference check-release bench bench-report bench-libraries bench-sparse bench-jacobians bench-scaling bench-production bench-ranks bench-gpu fuzz
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -20,7 +22,8 @@ help:
 	@echo "make test-libraries  install JAX's libraries, and run a job in each on JAX and on tracejit"
 	@echo "make test-mpi       install MPI, and run the tests of sharding on up to 4 ranks of this machine"
 	@echo "make test-gpu       run the GPU back end's tests on an NVIDIA GPU (DEVICE=gpu:1 picks another)"
-	@echo "make test-ptx       assemble every kernel of the GPU tests for sm_75, sm_80 and sm_90 (needs ptxas)"
+	@echo "make test-ptx       assemble every kernel of the GPU tests for sm_75, sm_80 and sm_90"
+	@echo "make ptxas          install NVIDIA's assembler, with which every later run of the tests checks the PTX"
 	@echo "make lint           check style, types and the layers of imports"
 	@echo "make api-reference  write docs/api from the docstrings"
 	@echo "make check-release  build the wheel, and install it in clean environments (ARGS='python3.11 python3.13')"
@@ -72,8 +75,14 @@ test-mpi: .venv/installed-test .venv/installed-test-mpi
 test-gpu: .venv/installed-test .venv/installed-cuda
 	$(BIN)/python -m pytest tests/gpu_nvptx --device $(DEVICE) $(ARGS)
 
-test-ptx: .venv/installed-test
+test-ptx: .venv/installed-test ptxas
 	$(PYTEST) tests/gpu_nvptx --every-target $(ARGS)
+
+ptxas: .venv/installed-ptxas
+	mkdir -p .venv/cuda-tools
+	ln -sf "$$($(BIN)/python -c 'from importlib.metadata import files; \
+		print(*[x.locate() for x in files("nvidia-cuda-nvcc") if x.name == "ptxas"])')" .venv/cuda-tools/ptxas
+	.venv/cuda-tools/ptxas --version
 
 api-reference: .venv/installed-test
 	$(BIN)/python scripts/api_reference.py

@@ -2,12 +2,19 @@
 
     python -m benchmarks.gpu                               every workload, every installed engine
     python -m benchmarks.gpu memory matmul --engines tracejit,torch
+    python -m benchmarks.gpu --json figures.json --minutes 7     one part; repeat it until none is left
     TRACEJIT_DEVICE=gpu-sim python -m benchmarks.gpu --small     checks the benchmark; no GPU figures
 
 Each engine has its own process. Engines take turns on a workload for several rounds, and each one's best
 median counts. Arguments are on the device beforehand, and every sample ends by waiting for the device.
 Results are compared with JAX's, or else PyTorch's, or else tracejit's own on the CPU. An engine that fails
 or differs gets no time, and the run exits 1 if that engine is tracejit.
+
+Peers compute at tracejit's precision. "jax.default" and "torch.default" keep their own, which may be
+lower, and need agree only to 2%.
+
+The JSON file is rewritten after each workload. With --minutes, the run keeps what the file holds, and starts
+no workload after that long. It exits 3 if some are left.
 
 "% copy" is a workload's arguments and results, in bytes a second, over what a large device-to-device copy
 reads and writes. "% cuBLAS" is the time of PyTorch's matrix multiplication over tracejit's.
@@ -23,13 +30,24 @@ import re
 import statistics
 import sys
 import tempfile
+import time
 
 import numpy as np
 
 from benchmarks import gpu_engines
 from benchmarks.gpu_workloads import WORKLOADS
 
-ENGINES = {"tracejit": "tracejit", "jax": "jax", "torch": "torch", "torch.compile": "torch"}
+ENGINES = ("tracejit", "jax", "jax.default", "torch", "torch.default", "torch.compile")
+DEFAULT_PRECISION_TOLERANCE = 2e-2
+UNFINISHED = 3
+COMPARISONS = {
+    "jax": ("x jax", "speed against JAX", ".2f"),
+    "copy": ("% copy", "share of copy bandwidth", ".0%"),
+    "cublas": ("% cuBLAS", "share of cuBLAS", ".0%"),
+    "jax.default": ("x default", "speed against JAX at its default precision", ".2f"),
+    "torch.compile": ("x compile", "speed against torch.compile", ".2f"),
+}
+"""Each one's column, its line in the summary, and its format."""
 ROUNDS, SECONDS_PER_ROUND = 3, 0.15
 COPY_BYTES = 1 << 29
 NOT_GPU_FIGURES = "THESE TIMES ARE NOT GPU FIGURES: {}. This run only checks results and the benchmark."
@@ -67,10 +85,8 @@ def agrees(results, reference, tolerance):
     """Whether every array is close to its reference in norm. NaN never is."""
 
     def close(a, b):
-        b = b.astype(np.float64)
-        return a.shape == b.shape and np.linalg.norm(a.astype(np.float64) - b) <= tolerance * np.linalg.norm(
-            b
-        )
+        a, b = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (a, b))
+        return a.shape == b.shape and np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b)
 
     return len(results) == len(reference) and all(map(close, results, reference))
 
@@ -88,7 +104,8 @@ def measure(name, workers, cpu, small):
         return {}
     row = {}
     for engine, (first, results, nbytes) in answers.items():
-        if agrees(results, reference[1], WORKLOADS[name].tolerance):
+        least = DEFAULT_PRECISION_TOLERANCE if engine.endswith(".default") else 0
+        if agrees(results, reference[1], max(WORKLOADS[name].tolerance, least)):
             row[engine] = {"first": first, "steady": float("inf"), "bytes": nbytes}
         else:
             print(f"  {name}: {engine} gave a different result")
@@ -104,12 +121,12 @@ def measure(name, workers, cpu, small):
 
 
 def comparisons(name, row, bandwidth):
-    """tracejit's speed relative to JAX, to copy bandwidth and to cuBLAS, where this row has them."""
+    """tracejit's speed relative to peers, to copy bandwidth and to cuBLAS, where this row has them."""
     if "tracejit" not in row:
         return {}
     ours, ceiling, found = row["tracejit"]["steady"], WORKLOADS[name].ceiling, {}
-    if "jax" in row:
-        found["jax"] = row["jax"]["steady"] / ours
+    for peer in (key for key in COMPARISONS if key in row):
+        found[peer] = row[peer]["steady"] / ours
     if ceiling == "copy":
         found["copy"] = row["tracejit"]["bytes"] / ours / bandwidth
     if ceiling == "cublas" and "torch" in row:
@@ -119,8 +136,7 @@ def comparisons(name, row, bandwidth):
 
 def table_row(name, row, engines, found):
     times = [f"{1e3 * row[engine]['steady']:.4f}" if engine in row else "-" for engine in engines]
-    formats = {"jax": ".2f", "copy": ".0%", "cublas": ".0%"}
-    shares = [format(found[key], spec) if key in found else "" for key, spec in formats.items()]
+    shares = [format(found[key], spec) if key in found else "" for key, (*_, spec) in COMPARISONS.items()]
     return table_line(name, times, shares)
 
 
@@ -130,12 +146,7 @@ def table_line(name, times, shares):
 
 def summary(found):
     """A line for each kind of comparison, with its geometric mean and its worst workload."""
-    kinds = {
-        "jax": ("speed against JAX", ".2f"),
-        "copy": ("share of copy bandwidth", ".0%"),
-        "cublas": ("share of cuBLAS", ".0%"),
-    }
-    for key, (title, spec) in kinds.items():
+    for key, (_, title, spec) in COMPARISONS.items():
         values = {name: row[key] for name, row in found.items() if key in row}
         if not values:
             yield f"{title}: not measured"
@@ -150,10 +161,13 @@ def summary(found):
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", help="workloads or groups")
-    parser.add_argument("--engines", default="tracejit,jax,torch", help=f"any of {','.join(ENGINES)}")
+    parser.add_argument("--engines", default=",".join(ENGINES), help=f"any of {','.join(ENGINES)}")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to check results anywhere")
     parser.add_argument("--json", help="also write the figures to this file")
+    parser.add_argument("--minutes", type=float, help="go on from the JSON file, for about this long")
     options = parser.parse_args()
+    if options.minutes is not None and not (options.json and options.minutes >= 0):
+        parser.error("--minutes takes a time that is not negative, and needs --json to keep the figures in.")
     options.engines = list(dict.fromkeys(["tracejit", *options.engines.split(",")]))
     known = [*dict.fromkeys(build.group for build in WORKLOADS.values()), *WORKLOADS]
     for kind, given, valid in (("workload", options.names, known), ("engine", options.engines, ENGINES)):
@@ -167,10 +181,36 @@ def parse_options():
     return options
 
 
+def save(report, path):
+    """A run that is killed leaves the last whole report."""
+    if path:
+        with open(f"{path}.partial", "w") as file:
+            json.dump(report, file, indent=1)
+        os.replace(file.name, path)
+
+
+def resumed(report, options):
+    """The report, with the workloads that earlier parts of the same run measured."""
+    if options.minutes is None or not os.path.exists(options.json):
+        return report | {"workloads": {}, "comparisons": {}}
+    try:
+        with open(options.json) as file:
+            earlier = json.load(file)
+        settings = {key: (earlier[key], report[key]) for key in ("device", "small", "engines")}
+    except (ValueError, KeyError, TypeError):
+        sys.exit(f"{options.json} is not a report of this benchmark. Name another file.")
+    settings["card"] = tuple(x.get("card", {}).get("name") for x in (earlier, report))
+    for key, (theirs, ours) in settings.items():
+        if theirs != ours:
+            sys.exit(f"{options.json} was measured with {key} {theirs}, and not {ours}. Name another file.")
+    return earlier
+
+
 def run(options, workers, cpu):
-    """Print the table, and return everything measured."""
-    on_gpu = options.device not in ("cpu", "gpu-sim")
-    report = {"device": options.device, "gpu_figures": on_gpu and not options.small}
+    """Print the table. Return everything measured, and the workloads that there was no time for."""
+    on_gpu, began = options.device not in ("cpu", "gpu-sim"), time.monotonic()
+    report = {"device": options.device, "small": options.small, "engines": options.engines}
+    report["gpu_figures"] = on_gpu and not options.small
     if on_gpu:
         ordinal = int(options.device.partition(":")[2] or 0)
         card = workers["tracejit"].ask(gpu_engines.measure_card, ordinal, COPY_BYTES, 0.5)
@@ -178,12 +218,14 @@ def run(options, workers, cpu):
             sys.exit(f"{card}\nWithout a GPU, try: TRACEJIT_DEVICE=gpu-sim python -m benchmarks.gpu --small")
         report |= {"card": card[0]._asdict(), "copy_bytes_per_second": card[1]}
         print(f"{card[0].name}, sm_{card[0].capability}; a copy moves {card[1] / 1e9:,.0f} GB/s")
+    report = resumed(report, options)
+    save(report, options.json)
     real = report["gpu_figures"]
     cause = "the sizes are tiny" if on_gpu else f"the device is {options.device}, and peers run on the CPU"
     if not real:
         print(NOT_GPU_FIGURES.format(cause))
     for engine in options.engines[1:]:
-        if not importlib.util.find_spec(ENGINES[engine]):
+        if not importlib.util.find_spec(engine.partition(".")[0]):
             print(f"{engine} is left out: it is not installed")
             continue
         workers[engine] = Worker(engine, options.device)
@@ -191,16 +233,25 @@ def run(options, workers, cpu):
             print(f"{engine} is left out: it cannot use the GPU; install its CUDA build")
             workers.pop(engine).close()
 
-    print(table_line("ms", workers, ("x jax", "% copy", "% cuBLAS") if real else ()))
-    rows, found = {}, {}
+    print(table_line("ms", workers, [column for column, *_ in COMPARISONS.values()] if real else ()))
+    rows, found, left, is_late = report["workloads"], report["comparisons"], [], False
     for name, build in WORKLOADS.items():
-        if not options.names or {name, build.group} & set(options.names):
+        if options.names and not {name, build.group} & set(options.names):
+            continue
+        if name not in rows and is_late:
+            left.append(name)
+            continue
+        if name not in rows:
             rows[name] = measure(name, workers, cpu, options.small)
             found[name] = comparisons(name, rows[name], report["copy_bytes_per_second"]) if real else {}
-            print(table_row(name, rows[name], workers, found[name]), flush=True)
+            save(report, options.json)
+            is_late = options.minutes is not None and time.monotonic() - began >= 60 * options.minutes
+        print(table_row(name, rows[name], workers, found[name]), flush=True)
     print(f"{sum('tracejit' in row for row in rows.values())}/{len(rows)} right")
     print(*summary(found) if real else [NOT_GPU_FIGURES.format(cause)], sep="\n")
-    return report | {"workloads": rows, "comparisons": found}
+    if left:
+        print(f"{len(left)} left. Run the same command again to go on.")
+    return report, left
 
 
 def main():
@@ -210,14 +261,11 @@ def main():
         # Empty, so that first calls really compile.
         os.environ.update(TRACEJIT_CACHE_DIR=cache, CUDA_CACHE_PATH=cache)
         try:
-            report = run(options, workers, cpu)
+            report, left = run(options, workers, cpu)
         finally:
             for worker in (*workers.values(), cpu):
                 worker.close()
-    if options.json:
-        with open(options.json, "w") as file:
-            json.dump(report, file, indent=1)
-    sys.exit(any("tracejit" not in row for row in report["workloads"].values()))
+    sys.exit(UNFINISHED if left else any("tracejit" not in row for row in report["workloads"].values()))
 
 
 if __name__ == "__main__":

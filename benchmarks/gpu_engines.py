@@ -25,6 +25,7 @@ current = types.SimpleNamespace(call=None, wait=None, settings=contextlib.ExitSt
 def start(engine, device):
     """Direct this process to `device`, before any library loads. Return whether the engine can go there."""
     on_gpu = device.partition(":")[0] == "gpu"
+    current.own_precision, engine = engine.endswith(".default"), engine.removesuffix(".default")
     current.engine, current.ordinal = engine, int(device.partition(":")[2] or 0) if on_gpu else None
     os.environ["TRACEJIT_DEVICE"] = device
     if engine == "jax":
@@ -52,7 +53,26 @@ def torch_versions():
         causal = functools.partial(F.scaled_dot_product_attention, is_causal=True)
         return torch.func.vjp(causal, q, k, v)[1](cotangent)
 
+    def attention_bfloat16(*operands):
+        by_head = [x.transpose(1, 2) for x in operands]
+        return F.scaled_dot_product_attention(*by_head, is_causal=True).transpose(1, 2)
+
+    def transformer_step(wrap):
+        gradient = peers.torch_versions()["transformer_grad"](wrap)
+
+        def step(blocks, momenta, x):
+            grads = gradient(map_leaves(torch.Tensor.bfloat16, blocks), x.bfloat16())
+            momenta = torch._foreach_add([g.float() for g in grads], leaves(momenta), alpha=0.9)
+            return torch._foreach_add(leaves(blocks), momenta, alpha=-0.1), momenta
+
+        return step
+
     plain = {
+        "attention_bfloat16": attention_bfloat16,
+        "sort": lambda x: torch.sort(x, stable=True).values,
+        "fft": torch.fft.fft,
+        "cholesky": lambda a: torch.linalg.cholesky_ex(a).L,
+        "eager_calls": lambda x, y: (torch.tanh(x * y + x) - y).sum(),
         "attention_grad": attention_grad,
         "convolution": lambda x, w: F.conv2d(x, w, padding=1),
         "scaled_sum": lambda x, y: torch.add(y, x, alpha=2.5),
@@ -63,7 +83,8 @@ def torch_versions():
         "layer_norm": lambda x, gain, bias: F.layer_norm(x, gain.shape, gain, bias),
         **dict.fromkeys(("matmul_tf32", "matmul_float16", "matmul_bfloat16"), lambda a, b: a @ b),
     }
-    return peers.torch_versions() | {name: lambda wrap, f=f: wrap(f) for name, f in plain.items()}
+    wrapped = {name: lambda wrap, f=f: wrap(f) for name, f in plain.items()}
+    return peers.torch_versions() | wrapped | {"transformer_step": transformer_step}
 
 
 def prepare_torch(build, small):
@@ -75,11 +96,12 @@ def prepare_torch(build, small):
     if version is None:
         return None
     on_gpu = current.ordinal is not None
-    torch.set_float32_matmul_precision("high" if build.precision == "tensorfloat32" else "highest")
-    torch.backends.cudnn.allow_tf32 = build.precision == "tensorfloat32"
-    # tracejit sums half-precision matmuls in float32, so cuBLAS must too.
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    if not current.own_precision:
+        torch.set_float32_matmul_precision("high" if build.precision == "tensorfloat32" else "highest")
+        torch.backends.cudnn.allow_tf32 = build.precision == "tensorfloat32"
+        # tracejit sums half-precision matmuls in float32, so cuBLAS must too.
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
     current.settings.callback(torch.cuda.empty_cache)
 
     def put(x):
@@ -92,7 +114,8 @@ def prepare_torch(build, small):
         x = x.detach().cpu()
         return x.float().numpy().astype(ml_dtypes.bfloat16) if x.dtype == torch.bfloat16 else x.numpy()
 
-    function = version(torch.compile if current.engine == "torch.compile" else lambda f: f)
+    compiles = current.engine == "torch.compile" and not build.eager
+    function = version(torch.compile if compiles else lambda f: f)
     wait = (lambda _: torch.cuda.synchronize()) if on_gpu else (lambda _: None)
     return function, arrays(build(tracejit, small)[1]), put, get, wait
 
@@ -103,10 +126,11 @@ def prepare_traced(build, small):
     if current.engine == "jax":
         library.config.update("jax_enable_x64", build.float64)
     current.settings.callback(library.clear_caches)
-    # Always stated, because JAX would otherwise give float32 matmuls only TF32's precision.
-    current.settings.enter_context(library.default_matmul_precision(build.precision))
+    if not current.own_precision:  # JAX would give float32 matmuls only TF32's precision
+        current.settings.enter_context(library.default_matmul_precision(build.precision))
     function, inputs = build(library, small)
-    return library.jit(function), arrays(inputs), library.device_put, np.asarray, library.block_until_ready
+    function = function if build.eager else library.jit(function)
+    return function, arrays(inputs), library.device_put, np.asarray, library.block_until_ready
 
 
 def prepare(name, small):

@@ -24,8 +24,11 @@ from benchmarks import workloads as suite
 WORKLOADS = {}
 
 
-def workload(group, *, float64=False, tolerance=1e-4, precision="float32", ceiling=None):
-    """`ceiling` is what the speed is compared with: "copy" (a copy's bandwidth), "cublas" or nothing."""
+def workload(group, *, float64=False, tolerance=1e-4, precision="float32", ceiling=None, eager=False):
+    """`ceiling` is what the speed is compared with: "copy" (a copy's bandwidth), "cublas" or nothing.
+
+    An `eager` workload is called as it is, and not compiled.
+    """
 
     def register(build):
         @functools.wraps(build)
@@ -35,6 +38,7 @@ def workload(group, *, float64=False, tolerance=1e-4, precision="float32", ceili
         vars(sized).update(
             group=group, float64=float64, tolerance=tolerance, precision=precision, ceiling=ceiling
         )
+        sized.eager = eager
         WORKLOADS[build.__name__] = sized
         return sized
 
@@ -212,6 +216,13 @@ def attention_grad(jax, size):
     return run, (operand,) * 4
 
 
+@workload("dense", tolerance=2e-2)
+def attention_bfloat16(jax, size):
+    """Each library's own attention, in the layout that it takes: (batch, length, heads, size)."""
+    operand = normal(*size((4, 2048, 16, 64), (1, 128, 2, 16)), dtype=ml_dtypes.bfloat16)
+    return functools.partial(jax.nn.dot_product_attention, is_causal=True), (operand,) * 3
+
+
 @workload("dense")
 def convolution(jax, size):
     batch, channels, side = size((64, 128, 56), (2, 8, 6))
@@ -238,11 +249,47 @@ def transformer_grad(jax, size):
     return suite.transformer_grad(jax)[0], ([block] * size(4, 1), normal(size(16, 2), size(512, 8), width))
 
 
+@workload("dense", tolerance=5e-2)
+def transformer_step(jax, size):
+    """A step of momentum SGD, computed in bfloat16 from float32 weights. It returns them, and the momenta."""
+    gradient, (blocks, x) = transformer_grad.__wrapped__(jax, size)
+
+    def step(blocks, momenta, x):
+        grads = gradient(*jax.tree.map(lambda y: y.astype(ml_dtypes.bfloat16), (blocks, x)))
+        momenta = jax.tree.map(lambda m, g: 0.9 * m + g.astype(np.float32), momenta, grads)
+        return jax.tree.map(lambda w, m: w - 0.1 * m, blocks, momenta), momenta
+
+    return step, (blocks, map_leaves(lambda w: normal(*w.shape, scale=1e-3), blocks), x)
+
+
 @workload("dense")
 def clipped_example_grads(jax, size):
     width, batch = size(256, 12), size(4096, 6)
     params = [normal(width, width, scale=width**-0.5), normal(width, 10, scale=width**-0.5)]
     return suite.clipped_example_grads(jax)[0], (params, normal(batch, width), normal(batch, 10))
+
+
+# Algorithms: what a vendor's library does for the peers.
+
+
+@workload("algorithms", tolerance=0)
+def sort(jax, size):
+    return jax.numpy.sort, (normal(size(1 << 24, 300)),)
+
+
+@workload("algorithms")
+def fft(jax, size):
+    shape = size((4096, 4096), (4, 64))
+    draw = lambda rng: rng.standard_normal(shape) + 1j * rng.standard_normal(shape)
+    return jax.numpy.fft.fft, (Input(shape, np.complex64, draw),)
+
+
+@workload("algorithms")
+def cholesky(jax, size):
+    side = size(4096, 20)
+    # Its eigenvalues are between about 1 and 5.
+    matrix = normal(side, side, scale=(2 * side) ** -0.5, then=lambda x: x + x.T + 3 * np.eye(side))
+    return jax.numpy.linalg.cholesky, (matrix,)
 
 
 # Loops: many steps, each wide enough to be worth a GPU.
@@ -352,3 +399,9 @@ def tiny_call(jax, size):
 def pytree_call(jax, size):
     tree = {f"layer{i:02}": {"b": normal(8), "w": normal(8, 8)} for i in range(size(50, 3))}
     return suite.pytree_call(jax)[0], (tree,)
+
+
+@workload("dispatch", eager=True)
+def eager_calls(jax, size):
+    """Five operations, each dispatched by itself."""
+    return lambda x, y: (jax.numpy.tanh(x * y + x) - y).sum(), (normal(1024), normal(1024))
