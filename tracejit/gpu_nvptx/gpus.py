@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 
-from tracejit.gpu_nvptx.driver.allocator import Allocation, Allocator
+from tracejit.gpu_nvptx.driver.allocator import Allocation, Allocator, Borrowed
 from tracejit.gpu_nvptx.driver.interface import Driver
 from tracejit.runtime.buffers import aligned_empty, bytes_of
 from tracejit.runtime.devices import SIMULATOR, Device
@@ -29,16 +29,18 @@ class Gpu:
     def download(self, memory: Allocation, type: ArrayType) -> np.ndarray:
         host = aligned_empty(type.shape, type.dtype)
         if host.size:
-            self.driver.download(host.reshape(-1).view(np.uint8), memory.address)
+            self.allocator.after_waiting(
+                self.driver.download, host.reshape(-1).view(np.uint8), memory.address
+            )
         return host
 
-    def duplicate(self, memory: Allocation) -> Allocation:
+    def duplicate(self, memory: Allocation | Borrowed) -> Allocation:
         copy = self.allocator.take(memory.nbytes)
         self.driver.copy(copy.address, memory.address, memory.nbytes)
         return copy
 
     def synchronize(self) -> None:
-        self.driver.synchronize()
+        self.allocator.after_waiting(self.driver.synchronize)
 
 
 def _driver(device: Device) -> Driver:

@@ -15,6 +15,7 @@ from tracejit.sharding.nominal import with_sharding_of
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import copy_from_numpy, is_foreign, scalar_type, to_array
+from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.arrays.scalars import example_of
 from tracejit.trace.arrays.sources import NESTING, as_numpy, samples
 from tracejit.trace.dtypes import COMPLEX, FLOAT64, FLOATING, INEXACT, INTEGER
@@ -107,9 +108,12 @@ def asarray(
 ) -> Array:
     """An Array from an array, a number or nested sequences of them. NumPy data is copied.
 
+    Another library's array on a GPU is copied within that GPU, or with `copy=False` borrowed.
     Python floats give the default float, and Python ints int64. `order` has no effect on values.
     """
     require_choice("asarray", "order", order, (None, "K", "A", "C", "F"))
+    if copy is False and is_foreign(a) and (borrowed := hooks.from_gpu("asarray", a, False)) is not None:
+        a = borrowed
     x = converted("asarray", a, dtype)
     if copy is False and not (isinstance(a, Array) and a.dtype == x.dtype):
         raise located(ValueError, "asarray: copy=False, but this conversion needs a copy. Pass copy=None.")

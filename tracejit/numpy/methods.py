@@ -15,7 +15,7 @@ from tracejit.numpy.creation import matrices
 from tracejit.numpy.elementwise import arithmetic, complex_numbers, logic
 from tracejit.numpy.indexing import reading, selection
 from tracejit.numpy.indexing.updates import Indexer
-from tracejit.numpy.interop import augmented, dispatch, dlpack
+from tracejit.numpy.interop import augmented, cuda_arrays, dispatch, dlpack
 from tracejit.numpy.manipulation import joining, shapes
 from tracejit.numpy.manipulation.bit_packing import reinterpreted
 from tracejit.numpy.products import matrix_products
@@ -188,6 +188,7 @@ class ArrayMethods:
     __array_ufunc__, __array_function__ = augmented.array_ufunc, method(dispatch.array_function)
     __array_namespace__ = method(namespace.array_namespace)
     __dlpack__, __dlpack_device__ = public(dlpack.dlpack), public(dlpack.dlpack_device)
+    __cuda_array_interface__ = property(cuda_arrays.interface_of)
     to_device = method(namespace.to_device)
     sharding, aval = property(sharding_of), property(method(abstract_value))
     addressable_shards, global_shards = property(parts.addressable_shards), property(parts.global_shards)

@@ -202,6 +202,7 @@ class Array:
         nonzero = __contains__ = __divmod__ = __rdivmod__ = _gives_any
         __array_function__ = __array_namespace__ = __array_ufunc__ = _gives_any
         __dlpack__ = __dlpack_device__ = _gives_any
+        __cuda_array_interface__: Any
         T: Array
         mT: Array
         real: Array

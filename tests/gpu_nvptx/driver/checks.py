@@ -56,12 +56,12 @@ def check(function):
     return function
 
 
-def run_all(gpu):
+def run_all(gpu, checks=CHECKS, argument=lambda: CudaDriver(0)):
     """{check: its traceback, or "" if it passed}."""
-    outcomes = dict.fromkeys(CHECKS, "")
-    for name, function in CHECKS.items():
+    outcomes = dict.fromkeys(checks, "")
+    for name, function in checks.items():
         try:
-            function(gpu, CudaDriver(0))
+            function(gpu, argument())
         except (Exception, pytest.fail.Exception):
             outcomes[name] = traceback.format_exc()
     return outcomes
@@ -251,6 +251,9 @@ def every_return_code_is_checked(gpu, _):
         driver.launch(launch)
         driver.replay(driver.record([launch]))
         driver.copy(y, x, START.nbytes)
+        driver.order_streams(int(driver.stream), int(CudaDriver(0).stream))
+        driver.synchronize_device()
+        cuda.ordinal_of(x)
         del launch
         driver.free(x)
         get(driver, y)
@@ -298,9 +301,10 @@ def the_stand_in_refuses_misuse(gpu, driver):
     thread = threading.Thread(target=lambda: statuses.append(api.cuMemAlloc(8)[0]))
     thread.start()
     thread.join()
-    statuses += [api.cuStreamSynchronize(0)[0], api.cuModuleUnload(8)[0], api.cuMemAlloc(0)[0]]
+    with driver.context:
+        statuses += [api.cuStreamSynchronize(0)[0], api.cuModuleUnload(8)[0], api.cuMemAlloc(0)[0]]
     kernel = driver.load(PTX, ["nothing"])[0]
-    CudaDriver(1)
-    statuses.append(api.cuModuleUnload(kernel.module.handle)[0])
+    with CudaDriver(1).context:
+        statuses.append(api.cuModuleUnload(kernel.module.handle)[0])
     expected = ["CONTEXT", "HANDLE", "HANDLE", "VALUE", "CONTEXT"]
     assert [status.name.removeprefix("CUDA_ERROR_INVALID_") for status in statuses] == expected

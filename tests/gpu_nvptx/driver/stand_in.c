@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 enum { SUCCESS = 0, NOT_INITIALIZED = 3, INVALID_CONTEXT = 201 };
+enum { MAX_DEPTH = 8 };
 enum Needs { NOTHING, STARTED, CONTEXT };
 
 typedef uint64_t word;
@@ -14,15 +15,16 @@ typedef int (*Handler)(const char *name, word context, const word *arguments, in
 
 static Handler handler;
 static pid_t started_in;
-static _Thread_local word current_context;
+static _Thread_local word contexts[MAX_DEPTH + 1];
+static _Thread_local int depth;
 
 void stand_in_attach(Handler device) { handler = device; }
 
 static int forward(const char *name, enum Needs needs, const word *arguments, int count) {
     int forked = started_in && started_in != getpid();
     if (!handler || (needs != NOTHING && (!started_in || forked))) return NOT_INITIALIZED;
-    if (needs == CONTEXT && !current_context) return INVALID_CONTEXT;
-    return handler(name, current_context, arguments, count);
+    if (needs == CONTEXT && !contexts[depth]) return INVALID_CONTEXT;
+    return handler(name, contexts[depth], arguments, count);
 }
 
 static int cuInit(unsigned flags) {
@@ -32,11 +34,25 @@ static int cuInit(unsigned flags) {
     return status;
 }
 
-static int cuCtxSetCurrent(word context) {
-    int status = forward("cuCtxSetCurrent", STARTED, &context, 1);
-    if (status == SUCCESS) current_context = context;
+static int cuCtxPushCurrent(word context) {
+    int status = depth < MAX_DEPTH ? forward("cuCtxPushCurrent", STARTED, &context, 1) : INVALID_CONTEXT;
+    if (status == SUCCESS) contexts[++depth] = context;
     return status;
 }
+
+static int cuCtxPopCurrent(word *out) {
+    int status = forward("cuCtxPopCurrent", CONTEXT, NULL, 0);
+    if (depth && out) *out = contexts[depth];
+    if (depth) depth--;
+    return status;
+}
+
+static int cuCtxGetCurrent(word *out) {
+    *out = contexts[depth];
+    return SUCCESS;
+}
+
+static int cuCtxSynchronize(void) { return forward("cuCtxSynchronize", CONTEXT, NULL, 0); }
 
 /* Pointers, handles and sizes are all words. A version is that of the signature written here: the
    driver gives older callers a different function under the same name. */
@@ -51,6 +67,10 @@ static int cuCtxSetCurrent(word context) {
     X(cuDevicePrimaryCtxRetain, 7000, STARTED, (word out, int device), out, device) \
     X(cuStreamCreate, 2000, CONTEXT, (word out, unsigned flags), out, flags) \
     X(cuStreamSynchronize, 2000, CONTEXT, (word stream), stream) \
+    X(cuStreamWaitEvent, 3020, CONTEXT, (word stream, word event, unsigned flags), stream, event, flags) \
+    X(cuEventCreate, 2000, CONTEXT, (word out, unsigned flags), out, flags) \
+    X(cuEventRecord, 2000, CONTEXT, (word event, word stream), event, stream) \
+    X(cuPointerGetAttribute, 4000, STARTED, (word out, int which, word address), out, which, address) \
     X(cuMemAlloc, 3020, CONTEXT, (word out, word size), out, size) \
     X(cuMemFree, 3020, CONTEXT, (word address), address) \
     X(cuMemHostAlloc, 2020, CONTEXT, (word out, word size, unsigned flags), out, size, flags) \
@@ -89,7 +109,8 @@ static const struct {
     void *function;
 } table[] = {
     {"cuGetProcAddress", 12000, (void *)cuGetProcAddress_v2},
-    LIST(cuInit, 2000, ) LIST(cuCtxSetCurrent, 4000, ) ENTRY_POINTS(LIST)
+    LIST(cuInit, 2000, ) LIST(cuCtxPushCurrent, 4000, ) LIST(cuCtxPopCurrent, 4000, )
+    LIST(cuCtxGetCurrent, 4000, ) LIST(cuCtxSynchronize, 2000, ) ENTRY_POINTS(LIST)
 };
 
 /* cuda-bindings finds everything else through this, and takes NULL to mean "not in this driver". */

@@ -183,21 +183,55 @@ class StandIn:
             self.contexts[handle] = Context(Simulator(capability=capability))
         write(out, handle)
 
-    def cuCtxSetCurrent(self, context):
-        require(context in self.contexts or not context, "no such context", INVALID_CONTEXT)
+    def cuCtxPushCurrent(self, context):
+        require(context in self.contexts, "no such context", INVALID_CONTEXT)
+
+    def cuCtxPopCurrent(self):
+        """The stack of contexts is in the C file."""
+
+    def cuCtxSynchronize(self):
+        for resource in list(self.resources.values()):
+            if resource.kind == "stream" and resource.context is self.context:
+                self.drain(resource.value)
 
     def cuStreamCreate(self, out, flags):
         require(flags == 1, "the stream must be non-blocking")
         self.create("stream", collections.deque(), out)
 
-    def cuStreamSynchronize(self, stream):
-        queue = self.find("stream", stream)
+    def drain(self, queue, marker=None):
+        """Run a stream's work: all of it, or as far as a marker."""
         try:
-            while queue:
+            while queue and (marker is None or marker in queue):
                 queue.popleft()()
         except Exception as error:
             self.context.fault = f"{type(error).__name__}: {error}"
         require(not self.context.fault, self.context.fault, ILLEGAL_ADDRESS)
+
+    def cuStreamSynchronize(self, stream):
+        self.drain(self.find("stream", stream))
+
+    def cuEventCreate(self, out, flags):
+        require(flags == 2, "an event that only orders streams must not be timed")
+        self.create("event", [], out)
+
+    def cuEventRecord(self, event, stream):
+        queue, marker = self.find("stream", stream), lambda: None
+        queue.append(marker)
+        self.find("event", event)[:] = queue, marker
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        require(flags == 0 and self.find("event", event), "the event was never recorded")
+        self.find("stream", stream).append(functools.partial(self.drain, *self.find("event", event)))
+
+    def cuPointerGetAttribute(self, out, which, address):
+        require(which == 9, "only the device's ordinal is modelled")
+        owners = [
+            handle - 0x100
+            for handle, context in self.contexts.items()
+            if any(start <= address < start + size for start, size in context.blocks.items())
+        ]
+        require(owners, "not a device address")
+        write(out, owners[0], ctypes.c_int)
 
     def cuMemAlloc(self, out, nbytes):
         require(nbytes, "zero bytes")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.gpu_nvptx.driver import checks, stand_in
+from tests.gpu_nvptx.driver import checks, sharing_checks, stand_in
 
 REPORT = """
 import json, sys
@@ -29,6 +29,33 @@ def outcomes():
 @pytest.mark.parametrize("name", checks.CHECKS)
 def test_driver(outcomes, name):
     assert not outcomes[name], outcomes[name]
+
+
+@pytest.fixture(scope="module")
+def sharing_outcomes():
+    code = """
+        import json
+        from tests.gpu_nvptx.driver import checks, sharing_checks
+        print(json.dumps(checks.run_all(gpu, sharing_checks.CHECKS)))
+    """
+    return json.loads(stand_in.run(code, capabilities=(90, 90)))
+
+
+@pytest.mark.parametrize("name", sharing_checks.CHECKS)
+def test_sharing(sharing_outcomes, name):
+    assert not sharing_outcomes[name], sharing_outcomes[name]
+
+
+def test_a_gpu_that_is_too_old_means_the_cpu_and_one_warning():
+    code = """
+        import pytest
+        with pytest.warns(UserWarning, match="running on the CPU.*sm_70.*TRACEJIT_DEVICE=cpu") as caught:
+            print(tracejit.numpy.ones(2).sum().device, tracejit.devices())
+        assert len(caught) == 1
+        with pytest.raises(RuntimeError, match="sm_70"):
+            tracejit.default_device("gpu")
+    """
+    assert stand_in.run(code, capabilities=(70,)) == "cpu [Device('cpu')]\n"
 
 
 def reason(output, imported):

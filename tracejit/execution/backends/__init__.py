@@ -18,6 +18,7 @@ from tracejit.runtime.native.target import current_target
 from tracejit.runtime.process import launcher
 from tracejit.trace.arrays.placement import committed_device
 from tracejit.trace.errors import located
+from tracejit.trace.errors.warnings import warn
 
 in_use: dict[str, DeviceBackend] = {CPU.name: cpu.BACKEND}
 """By the name of the device."""
@@ -54,13 +55,20 @@ def find_device(name: str) -> Device:
     if name in (CPU.name, SIMULATOR.name):
         return CPU if name == CPU.name else SIMULATOR
     from tracejit.gpu_nvptx.driver import cuda
+    from tracejit.gpu_nvptx.driver.interface import UnsupportedGpu
     from tracejit.gpu_nvptx.gpus import open_gpu
 
     if name == "auto" and not cuda.device_count():
         return CPU
     own = launcher.local_rank() % max(cuda.device_count(), 1)  # the ranks of a machine share out its GPUs
     device = Device(f"gpu:{int(name.partition(':')[2] or own)}")
-    open_gpu(device)
+    try:
+        open_gpu(device)
+    except UnsupportedGpu as error:
+        if name != "auto":
+            raise
+        warn(f"running on the CPU, since tracejit {error}")
+        return CPU
     return device
 
 

@@ -17,7 +17,7 @@ from tracejit.execution.code_cache import CompiledCode
 from tracejit.gpu_nvptx.driver.allocator import Allocation
 from tracejit.gpu_nvptx.driver.executable import GpuExecutable
 from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
-from tracejit.gpu_nvptx.gpus import open_gpu, opened
+from tracejit.gpu_nvptx.gpus import Gpu, open_gpu, opened
 from tracejit.primitives import views
 from tracejit.runtime.devices import Device
 from tracejit.trace.array import Array
@@ -90,10 +90,11 @@ def memory_of(x: Array, device: Device) -> Allocation:
     return residence.memory
 
 
-def _is_exclusive(x: Array) -> bool:
+def _is_exclusive(x: Any) -> bool:
     """Whether no other array shares this one's memory. Each count includes the reference that takes it."""
-    if not isinstance(x, Placed) or x.residence is None or type(x.residence.memory) is not Allocation:
-        return False  # it may be borrowed through DLPack
+    gpu = x.residence.accelerator if isinstance(x, Placed) and x.residence else None
+    if not isinstance(gpu, Gpu) or not gpu.allocator.is_private(x.residence.memory):
+        return False
     return sys.getrefcount(x.residence) == 2 and sys.getrefcount(x.residence.memory) == 2
 
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
-from typing import NoReturn
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 from tracejit.gpu_nvptx.driver.interface import Driver
 
 SMALLEST_STEP = 256
 LARGEST_STEP = 32 << 20
+WAITING_BLOCKS, WAITING_SHARE = 64, 32
+"""Shared memory that was dropped is released by one wait for the GPU, which stalls the host. That wait is put
+off until there are this many blocks, or they take one part in this many of the device's memory."""
 
 
 def size_class(nbytes: int) -> int:
@@ -33,12 +38,43 @@ class Allocation:
         raise TypeError("device memory cannot be copied or pickled. Use device_get to fetch its values.")
 
 
+class Borrowed:
+    """Another library's memory. Its `owner` knows nothing of our queued kernels, so it outlives them."""
+
+    __slots__ = ("_home", "address", "nbytes", "owner")
+
+    def __init__(self, home: list[Any], address: int, nbytes: int, owner: Any) -> None:
+        self._home, self.address, self.nbytes, self.owner = home, address, nbytes, owner
+
+    def __del__(self) -> None:
+        self._home.append((self.nbytes, self.owner))
+
+    __reduce__ = Allocation.__reduce__
+
+
+@contextlib.contextmanager
+def _taking(notes: list[Any]) -> Iterator[list[Any]]:
+    """The notes that are there now, which go back if the block fails. Any thread may be adding others."""
+    taken = []
+    with contextlib.suppress(IndexError):
+        while True:
+            taken.append(notes.pop())
+    try:
+        yield taken
+    except BaseException:
+        notes += taken
+        raise
+
+
 class Allocator:
     """Idle blocks by size class.
 
     A block may be reused while kernels that use it are still queued: the driver has one stream, so the
     next owner's work comes after them. There is no lock, because a block can come back from anywhere, a
     garbage collection inside `take` included. Each step is one atomic operation on a list or a dict.
+
+    Another library may queue work on a block that was shared with it, on any stream, until it lets go. Such a
+    block then waits, and is reused only after the whole device has been waited for.
 
     With `exact`, sizes are not rounded up, so that the simulator sees an access just past an array's end.
     """
@@ -47,6 +83,10 @@ class Allocator:
         self.driver, self._exact = driver, exact
         self._idle: dict[int, list[int]] = {}
         self._sizes: dict[int, int] = {}
+        self._shared: list[Any] = []
+        """What was dropped, and waits for every stream: our addresses, and the notes of `Borrowed`."""
+        self._returned: list[Any] = []
+        """The notes of `Borrowed` that wait only for our stream."""
 
     def take(self, nbytes: int) -> Allocation:
         """Memory with undefined contents. Even zero bytes get an address of their own."""
@@ -54,6 +94,8 @@ class Allocator:
             raise ValueError(f"take: expected a size of 0 bytes or more, but got {nbytes}.")
         size = max(nbytes, 1) if self._exact else size_class(nbytes)
         home = self._idle.setdefault(size, [])
+        if not home:
+            self._limit_waiting()
         try:
             address = home.pop()
         except IndexError:
@@ -61,6 +103,42 @@ class Allocator:
         allocation = Allocation(home, address, nbytes)
         self.driver.forget(address, size)
         return allocation
+
+    def borrow(self, address: int, nbytes: int, owner: Any) -> Borrowed:
+        """Memory that `owner` keeps alive, to stand where an allocation would."""
+        self._limit_waiting()
+        return Borrowed(self._returned, address, nbytes, owner)
+
+    def share(self, memory: Allocation | Borrowed) -> None:
+        """Note that another library has this memory's address."""
+        memory._home = self._shared
+
+    def is_private(self, memory: Any) -> bool:
+        """Whether no other library has ever seen this memory, so that only our stream can be using it."""
+        return type(memory) is Allocation and memory._home is not self._shared
+
+    def after_waiting(self, wait: Callable[..., None], *args: Any) -> None:
+        """Call something that waits for our stream, and let go of what was borrowed and dropped before."""
+        if not self._returned:
+            return wait(*args)
+        with _taking(self._returned):
+            wait(*args)
+
+    def _limit_waiting(self) -> None:
+        notes = self._shared + self._returned
+        nbytes = sum(note[0] if type(note) is tuple else self._sizes.get(note, 0) for note in notes)
+        if len(notes) >= WAITING_BLOCKS or nbytes * WAITING_SHARE > self.driver.properties.memory_bytes:
+            self._release_waiting()
+
+    def _release_waiting(self) -> None:
+        if self._returned:
+            self.after_waiting(self.driver.synchronize)
+        if self._shared:
+            with _taking(self._shared) as notes:
+                self.driver.synchronize_device()
+            for address in notes:
+                if type(address) is not tuple:
+                    self._idle[self._sizes[address]].append(address)
 
     def _allocate(self, size: int, wanted: int) -> int:
         address = self._try(size)
@@ -88,7 +166,8 @@ class Allocator:
             return None
 
     def clear(self) -> None:
-        """Give every idle block back to the driver."""
+        """Give every idle block back to the driver, and what was borrowed to its owner."""
+        self._release_waiting()
         for home in self._idle.copy().values():
             while True:
                 try:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties
+from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties, UnsupportedGpu
 
 OLDEST_CAPABILITY = 75
 OLDEST_DRIVER = 12000
@@ -121,6 +121,29 @@ def missing() -> str | None:
     return _FORKED if _forked else _probe()[1]
 
 
+def ordinal_of(address: int) -> int:
+    """The number of the GPU that holds an address of another library's."""
+    if reason := missing():
+        raise DeviceError(f"cannot use an array on a GPU: {reason}")
+    attribute = _api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(_call("cuPointerGetAttribute", attribute, address))
+
+
+class _CurrentContext:
+    """Inside a `with` block the thread has this context. Afterwards it has its caller's again, or none."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+
+    def __enter__(self) -> None:
+        if _forked:
+            raise DeviceError(_FORKED)
+        _call("cuCtxPushCurrent", self.handle)
+
+    def __exit__(self, *exception: Any) -> None:
+        _call("cuCtxPopCurrent")
+
+
 class Module:
     """Loaded PTX. It is unloaded once its kernels, and the graphs that hold them, are all dropped."""
 
@@ -191,43 +214,39 @@ class CudaDriver:
         name = _call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
         capability = 10 * major + minor
         if capability < OLDEST_CAPABILITY:
-            raise DeviceError(
-                f"cannot use gpu:{ordinal}: tracejit needs sm_{OLDEST_CAPABILITY} (Turing) or later, but "
+            raise UnsupportedGpu(
+                f"cannot use gpu:{ordinal}: it takes sm_{OLDEST_CAPABILITY} (Turing) or later, but "
                 f"{name} is sm_{capability}. Set TRACEJIT_DEVICE=cpu, or choose another GPU."
             )
         self.properties = Properties(name, capability, multiprocessors, _call("cuDeviceTotalMem", device))
-        self._context = _call("cuDevicePrimaryCtxRetain", device)
-        self._enter()
-        self.stream = _call("cuStreamCreate", _api.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
-        self._staging, self._staged_bytes = int(_call("cuMemHostAlloc", STAGING_BYTES, 0)), 0
+        self.context = _CurrentContext(_call("cuDevicePrimaryCtxRetain", device))
+        with self.context:
+            self.stream = _call("cuStreamCreate", _api.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+            self._event = _call("cuEventCreate", _api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+            self._staging, self._staged_bytes = int(_call("cuMemHostAlloc", STAGING_BYTES, 0)), 0
         self._dropped: collections.deque[tuple[str, Any, Any]] = collections.deque()
-        # Guards the staging memory, and graphs, which CUDA does not make safe between threads.
+        # Guards the staging memory, the event, and graphs, which CUDA does not make safe between threads.
         self._lock = threading.RLock()
-
-    def _enter(self) -> None:
-        if _forked:
-            raise DeviceError(_FORKED)
-        # Every time, because another device or library may have been used in this thread meanwhile.
-        _call("cuCtxSetCurrent", self._context)
 
     def allocate(self, nbytes: int) -> int:
         """The address of new memory. Raises MemoryError if there is not enough."""
-        self._enter()
-        if nbytes > self.properties.memory_bytes:
-            total = self.properties.memory_bytes
-            raise MemoryError(f"cannot allocate {nbytes:,} bytes on a GPU that has {total:,}.")
-        try:
+        with self.context:
+            if nbytes > self.properties.memory_bytes:
+                total = self.properties.memory_bytes
+                raise MemoryError(f"cannot allocate {nbytes:,} bytes on a GPU that has {total:,}.")
+            try:
+                return int(_call("cuMemAlloc", max(nbytes, 1)))
+            except MemoryError:
+                if not self._dropped:
+                    raise
+            self.synchronize()  # Dropped modules and graphs hold device memory too.
             return int(_call("cuMemAlloc", max(nbytes, 1)))
-        except MemoryError:
-            if not self._dropped:
-                raise
-        self.synchronize()  # Dropped modules and graphs hold device memory too.
-        return int(_call("cuMemAlloc", max(nbytes, 1)))
 
     def free(self, address: int) -> None:
         """Wait for the queued work, which cuMemFree does not promise to do, and release the memory."""
         self.synchronize()
-        _call("cuMemFree", address)
+        with self.context:
+            _call("cuMemFree", address)
 
     def upload(self, address: int, source: np.ndarray) -> None:
         """Copy a contiguous array to the device. One larger than STAGED_UPLOAD_BYTES waits for its turn.
@@ -236,19 +255,19 @@ class CudaDriver:
         and nothing is promised if it is pageable. So the source is either our own copy, or waited for.
         """
         host, nbytes = _host_address("upload", source), source.nbytes
-        self._enter()
-        if nbytes > STAGED_UPLOAD_BYTES:
-            _call("cuMemcpyHtoDAsync", address, host, nbytes, self.stream)
-            self.synchronize()
-        elif nbytes:
-            with self._lock:
-                if self._staged_bytes + nbytes > STAGING_BYTES:
-                    _call("cuStreamSynchronize", self.stream)
-                    self._staged_bytes = 0
-                staged = self._staging + self._staged_bytes
-                self._staged_bytes += -(-nbytes // 256) * 256
-                ctypes.memmove(staged, host, nbytes)
-                _call("cuMemcpyHtoDAsync", address, staged, nbytes, self.stream)
+        with self.context:
+            if nbytes > STAGED_UPLOAD_BYTES:
+                _call("cuMemcpyHtoDAsync", address, host, nbytes, self.stream)
+                self.synchronize()
+            elif nbytes:
+                with self._lock:
+                    if self._staged_bytes + nbytes > STAGING_BYTES:
+                        _call("cuStreamSynchronize", self.stream)
+                        self._staged_bytes = 0
+                    staged = self._staging + self._staged_bytes
+                    self._staged_bytes += -(-nbytes // 256) * 256
+                    ctypes.memmove(staged, host, nbytes)
+                    _call("cuMemcpyHtoDAsync", address, staged, nbytes, self.stream)
 
     def download(self, destination: np.ndarray, address: int) -> None:
         """Fill a contiguous array from the device, after all queued work."""
@@ -256,81 +275,94 @@ class CudaDriver:
         if not destination.flags.writeable:
             raise ValueError("download: expected a writable array, but got a read-only one. Use np.empty.")
         if destination.nbytes:
-            self._enter()
-            _call("cuMemcpyDtoHAsync", host, address, destination.nbytes, self.stream)
+            with self.context:
+                _call("cuMemcpyDtoHAsync", host, address, destination.nbytes, self.stream)
         self.synchronize()
 
     def copy(self, destination: int, source: int, nbytes: int) -> None:
         """Queue a copy between two ranges of device memory that do not overlap."""
         if nbytes:
-            self._enter()
-            _call("cuMemcpyDtoDAsync", destination, source, nbytes, self.stream)
+            with self.context:
+                _call("cuMemcpyDtoDAsync", destination, source, nbytes, self.stream)
 
     def forget(self, address: int, nbytes: int) -> None:
         """Nothing to do: hardware keeps no record of what was written."""
 
     def load(self, ptx: str, names: Sequence[str]) -> list[CudaKernel]:
         """Have the driver compile a PTX module, and return the named kernels."""
-        self._enter_to_create()
+        self._limit_dropped()
         log, option = bytearray(16384), _api.CUjit_option
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        try:
-            module = Module(_call("cuModuleLoadDataEx", ptx.encode() + b"\0", 2, options, [log, len(log)]))
-        except DeviceError as error:
-            text = log.partition(b"\0")[0].decode(errors="replace")
-            raise DeviceError(f"{error}\n{text}".rstrip()) from None
-        self._release_when_dropped(module, "cuModuleUnload")
-        counts = {name: parameters.count(".param") for name, parameters in _ENTRY.findall(ptx)}
-        return [CudaKernel(module, name, counts.get(name, 0)) for name in names]
+        with self.context:
+            try:
+                handle = _call("cuModuleLoadDataEx", ptx.encode() + b"\0", 2, options, [log, len(log)])
+            except DeviceError as error:
+                text = log.partition(b"\0")[0].decode(errors="replace")
+                raise DeviceError(f"{error}\n{text}".rstrip()) from None
+            self._release_when_dropped(module := Module(handle), "cuModuleUnload")
+            counts = {name: parameters.count(".param") for name, parameters in _ENTRY.findall(ptx)}
+            return [CudaKernel(module, name, counts.get(name, 0)) for name in names]
 
     def launch(self, launch: Launch) -> None:
         """Queue a kernel. A fault in it is reported by a later call."""
         _words, pointers = _pack(launch)
         kernel, blocks, threads, _ = launch
-        self._enter()
-        _call("cuLaunchKernel", kernel.handle, blocks, 1, 1, threads, 1, 1, 0, self.stream, pointers, 0)
+        with self.context:
+            _call("cuLaunchKernel", kernel.handle, blocks, 1, 1, threads, 1, 1, 0, self.stream, pointers, 0)
 
     def record(self, launches: Sequence[Launch]) -> CudaGraph:
         """A graph of these launches. It keeps their kernels alive, but not the memory that they name."""
-        self._enter_to_create()
-        template = _call("cuGraphCreate", 0)
-        try:
-            previous: list[Any] = []
-            for launch in launches:
-                _words, pointers = _pack(launch)
-                node = _api.CUDA_KERNEL_NODE_PARAMS()
-                node.func, node.kernelParams = launch.kernel.handle, pointers
-                node.gridDimX, node.gridDimY, node.gridDimZ = launch.blocks, 1, 1
-                node.blockDimX, node.blockDimY, node.blockDimZ = launch.threads, 1, 1
-                previous = [_call("cuGraphAddKernelNode", template, previous, len(previous), node)]
-            graph = CudaGraph(_call("cuGraphInstantiate", template, 0))
-            self._release_when_dropped(graph, "cuGraphExecDestroy", {each.kernel for each in launches})
-        finally:
-            _call("cuGraphDestroy", template)
+        self._limit_dropped()
+        with self.context:
+            template = _call("cuGraphCreate", 0)
+            try:
+                previous: list[Any] = []
+                for launch in launches:
+                    _words, pointers = _pack(launch)
+                    node = _api.CUDA_KERNEL_NODE_PARAMS()
+                    node.func, node.kernelParams = launch.kernel.handle, pointers
+                    node.gridDimX, node.gridDimY, node.gridDimZ = launch.blocks, 1, 1
+                    node.blockDimX, node.blockDimY, node.blockDimZ = launch.threads, 1, 1
+                    previous = [_call("cuGraphAddKernelNode", template, previous, len(previous), node)]
+                graph = CudaGraph(_call("cuGraphInstantiate", template, 0))
+                self._release_when_dropped(graph, "cuGraphExecDestroy", {each.kernel for each in launches})
+            finally:
+                _call("cuGraphDestroy", template)
         return graph
 
     def replay(self, graph: CudaGraph) -> None:
         """Queue a graph's launches."""
-        self._enter()
-        with self._lock:
+        with self.context, self._lock:
             _call("cuGraphLaunch", graph.handle, self.stream)
+
+    def order_streams(self, first: int, then: int) -> None:
+        """Make later work on the stream `then` wait for what `first` holds now. The host does not wait."""
+        if first != then:
+            with self.context, self._lock:
+                _call("cuEventRecord", self._event, first)
+                _call("cuStreamWaitEvent", then, self._event, 0)
+
+    def synchronize_device(self) -> None:
+        """Wait for every stream of the context, which other libraries share."""
+        with self.context:
+            _call("cuCtxSynchronize")
 
     def synchronize(self) -> None:
         """Wait for the queued work, and release the modules and graphs that have been dropped."""
-        self._enter()
-        while True:
-            # Only what was dropped before the wait is sure to have no launch left after it.
-            idle = self._take_dropped()
-            try:
-                _call("cuStreamSynchronize", self.stream)
-                while idle:
-                    note = idle.pop()
-                    _call(note[0], note[1])
-                    del note  # A graph's note holds its modules, which may now be dropped in turn.
-            finally:
-                self._dropped.extend(idle)
-            if not self._dropped:
-                return
+        with self.context:
+            while True:
+                # Only what was dropped before the wait is sure to have no launch left after it.
+                idle = self._take_dropped()
+                try:
+                    _call("cuStreamSynchronize", self.stream)
+                    while idle:
+                        note = idle.pop()
+                        _call(note[0], note[1])
+                        del note  # A graph's note holds its modules, which may now be dropped in turn.
+                finally:
+                    self._dropped.extend(idle)
+                if not self._dropped:
+                    return
 
     def _take_dropped(self) -> list[tuple[str, Any, Any]]:
         if not self._dropped:
@@ -342,7 +374,6 @@ class CudaDriver:
         finalizer = weakref.finalize(owner, self._dropped.append, (call, owner.handle, needs))
         finalizer.atexit = False  # What is alive at exit may still be used by another exit handler.
 
-    def _enter_to_create(self) -> None:
+    def _limit_dropped(self) -> None:
         if len(self._dropped) >= DROPPED_LIMIT:
             self.synchronize()
-        self._enter()

@@ -33,6 +33,10 @@ class DeviceError(RuntimeError):
     """The driver reported a failure, or the simulator caught a kernel misbehaving."""
 
 
+class UnsupportedGpu(DeviceError):
+    """The GPU is older than any that code is generated for."""
+
+
 class Driver(Protocol):
     """One device and one stream. Work runs in the order given; only `download` and `synchronize` wait.
 
@@ -68,3 +72,6 @@ class Driver(Protocol):
     def replay(self, graph: Any) -> None: ...
 
     def synchronize(self) -> None: ...
+
+    def synchronize_device(self) -> None:
+        """Wait for other libraries' streams too."""

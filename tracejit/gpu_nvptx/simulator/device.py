@@ -182,3 +182,7 @@ class Simulator:
         """Wait for other threads' calls; nothing else is ever pending."""
         with self._lock:
             self.synchronizations += 1
+
+    def synchronize_device(self) -> None:
+        """The same, since the simulator has one stream."""
+        self.synchronize()

@@ -7,29 +7,29 @@ so it is shown uint16 on the CPU, at an address that it never reads, and the cap
 from __future__ import annotations
 
 import ctypes
-import weakref
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tracejit.numpy.conversion import array
+from tracejit.numpy.interop import gpu_memory
 from tracejit.numpy.namespace import DeviceLike, on_device
-from tracejit.runtime.devices import CPU, SIMULATOR, Device
+from tracejit.runtime.devices import CPU, Device
 from tracejit.trace import dtypes
 from tracejit.trace.array import Array, Concrete
 from tracejit.trace.arrays.conversion import conversion_advice
-from tracejit.trace.arrays.placement import Placed, Residence
+from tracejit.trace.arrays.placement import Placed
 from tracejit.trace.errors import located
 from tracejit.trace.tracing.tracer import outside_trace
 from tracejit.trace.types import ArrayType
 
-_CPU, _CUDA, _PINNED = 1, 2, 3  # DLDeviceType
+_CPU, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13  # DLDeviceType
 _UNSIGNED_CODE, _BFLOAT_CODE = 1, 4  # DLDataTypeCode
 _VERSIONED_PREFIX = 32
 """The bytes of version, context, deleter and flags that precede the tensor in a versioned capsule."""
-_GPU_ALIGNMENT = 16
-"""The widest load that a kernel makes."""
+_FLAGS_OFFSET, _IS_COPIED = 24, 2
+"""Where a versioned capsule has its flags, and the one which says that the consumer has its own copy."""
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -58,34 +58,16 @@ def _header_of(capsule: Any) -> _TensorHeader:
     )
 
 
-class _BorrowedMemory:
-    """Another library's GPU memory, which stands where an allocation of our own would."""
-
-    def __init__(self, view: np.ndarray, gpu: Any) -> None:
-        self.view, self.gpu, self.address, self.nbytes = view, gpu, view.ctypes.data, view.nbytes
-
-    def __del__(self) -> None:
-        self.gpu.synchronize()  # Its owner does not know about the kernels that we have queued.
-
-
-def _gpu_of(x: Array) -> Device | None:
-    """The GPU that holds `x`. The simulator's memory is of no use to another library, so it is not one."""
-    return device if isinstance(x, Placed) and (device := x.device) not in (CPU, SIMULATOR) else None
-
-
 def dlpack_device(self: Array, /) -> tuple[int, int]:
     """`Array.__dlpack_device__`: DLPack's number for the kind of device, and which one of that kind."""
-    gpu = _gpu_of(self)
+    gpu = gpu_memory.gpu_of(self)
     return (_CPU, 0) if gpu is None else (_CUDA, gpu.id)
 
 
-def _exported_memory(x: Array, gpu: Device | None, copy: bool | None) -> tuple[Any, int]:
+def _exported_memory(x: Array, gpu: Device | None, copy: bool | None, stream: Any) -> tuple[Any, int]:
     """An object that keeps the contiguous data of `x` alive, on that GPU or on the host, and its address."""
     if gpu is not None:
-        from tracejit.execution.backends.gpu import memory_of, open_gpu
-
-        memory = open_gpu(gpu).duplicate(memory_of(x, gpu)) if copy else memory_of(x, gpu)
-        open_gpu(gpu).synchronize()  # after which any stream may read it
+        memory = gpu_memory.exported(x, gpu, stream, bool(copy))
         return memory, memory.address
     if copy is False and isinstance(x, Placed) and x.device != CPU:
         raise located(
@@ -117,7 +99,10 @@ def dlpack(
         )
     if target[0] == _CPU and stream not in (None, -1):
         raise located(ValueError, f"__dlpack__: expected stream=None for the CPU, but got {stream!r}.")
-    owner, address = _exported_memory(self, _gpu_of(self) if target[0] == _CUDA else None, copy)
+    if stream is not None and (type(stream) is bool or not isinstance(stream, int) or stream < -1):
+        raise located(ValueError, f"__dlpack__: expected a stream's handle, -1 or None, but got {stream!r}.")
+    gpu = gpu_memory.gpu_of(self) if target[0] == _CUDA else None
+    owner, address = _exported_memory(self, gpu, copy, stream)
     is_bfloat = self.dtype == dtypes.BFLOAT16
     # Before version 1 a capsule cannot say that it is read-only, and NumPy would refuse to make one.
     read_only = not copy and max_version is not None and max_version[0] >= 1
@@ -133,17 +118,15 @@ def dlpack(
     header.device_type, header.device_id = target
     if is_bfloat:
         header.code = _BFLOAT_CODE
+    is_copied = copy or (gpu is None and isinstance(self, Placed) and self.device != CPU)
+    if is_copied and (name := _capsule_name(capsule)) == b"dltensor_versioned":
+        ctypes.c_uint64.from_address(_capsule_pointer(capsule, name) + _FLAGS_OFFSET).value |= _IS_COPIED
     return capsule
 
 
 def _request(x: Any, gpu: Device | None) -> Any:
     """A capsule from `x`. On a GPU, its library makes our stream wait until the data is ready."""
-    options = {}
-    if gpu is not None:
-        from tracejit.execution.backends.gpu import open_gpu
-
-        driver: Any = open_gpu(gpu).driver
-        options["stream"] = int(driver.stream)
+    options = {} if gpu is None else {"stream": gpu_memory.own_stream(gpu)}
     try:
         return x.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # a producer from before version 1
@@ -165,48 +148,30 @@ def _consume(capsule: Any) -> np.ndarray:
     return view.view(dtypes.BFLOAT16) if is_bfloat else view
 
 
-def _borrow_from_gpu(view: np.ndarray, device: Device, copy: bool | None) -> Array:
-    from tracejit.execution.backends.gpu import open_gpu
-
-    if not view.flags.c_contiguous:
-        raise located(
-            BufferError,
-            f"from_dlpack: expected a contiguous array on {device}, but got the strides {view.strides} for "
-            f"the shape {view.shape}. Make it contiguous first.",
-        )
-    gpu, type = open_gpu(device), ArrayType(view.shape, dtypes.canonical(view.dtype, "from_dlpack"))
-    if not view.size:
-        return Placed(Residence(device, True, np.empty(view.shape, view.dtype)), type)
-    memory: Any = _BorrowedMemory(view, gpu)
-    misaligned = memory.address % _GPU_ALIGNMENT
-    if misaligned and copy is False:
-        raise located(
-            ValueError, f"from_dlpack: copy=False, but the data is not aligned to {_GPU_ALIGNMENT} bytes."
-        )
-    if copy or misaligned:
-        return Placed(Residence(device, True, None, gpu.duplicate(memory), gpu), type)
-    residence = Residence(device, True, None, memory, gpu)
-    # A second reference marks the memory as shared, so that donating the array does not overwrite it.
-    weakref.finalize(residence, id, memory)
-    return Placed(residence, type)
-
-
-def _borrow(x: Any, copy: bool | None) -> tuple[Array, Device]:
+def borrow(name: str, x: Any, copy: bool | None) -> tuple[Array, Device]:
     """The data of another library's array, and the device that it is on."""
     if not (hasattr(x, "__dlpack__") and hasattr(x, "__dlpack_device__")):
         problem = f"expected an array with __dlpack__, but got {type(x).__name__}"
         raise located(TypeError, f"from_dlpack: {problem}. {conversion_advice(x) or 'Use asarray.'}")
     kind, number = x.__dlpack_device__()
-    if kind not in (_CPU, _PINNED, _CUDA):
+    if kind not in (_CPU, _PINNED, _CUDA, _MANAGED):
         raise located(
             BufferError, f"from_dlpack: expected an array on the CPU or a CUDA GPU, but got device {kind!r}."
         )
-    gpu = Device(f"gpu:{number}") if kind == _CUDA else None
+    gpu = Device(f"gpu:{number}") if kind in (_CUDA, _MANAGED) else None
     view = _consume(_request(x, gpu))
     if gpu is not None:
-        return _borrow_from_gpu(view, gpu, copy), gpu
+        return gpu_memory.imported(name, view, gpu, copy), gpu
     host = view.copy() if copy else view
     return Concrete(host, ArrayType(host.shape, dtypes.canonical(host.dtype, "from_dlpack"))), CPU
+
+
+def is_on_gpu(x: Any) -> bool:
+    """Whether another library's array offers a GPU's memory through DLPack."""
+    try:
+        return hasattr(x, "__dlpack__") and x.__dlpack_device__()[0] in (_CUDA, _MANAGED)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):  # it has no one device
+        return False
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Array:
@@ -221,7 +186,7 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
         raise located(TypeError, "from_dlpack: a masked array would lose its mask. Use .filled(value).")
     else:
         with outside_trace():
-            result, home = _borrow(x, copy)
+            result, home = borrow("from_dlpack", x, copy)
     result = on_device(result, device)
     if copy is False and device is not None and result.device != home:
         raise located(ValueError, f"from_dlpack: copy=False, but the array is on {home}, not on {device}.")

@@ -35,6 +35,7 @@ SCALARS: dict[type, tuple[np.dtype, bool]] = {
 
 _WRAP = "Wrap it in tracejit.numpy.asarray."
 _BUFFERS = (memoryview, bytearray, standard_array.array)
+_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__")
 
 users_operands: ContextVar[Sequence[Any]] = ContextVar("tracejit_operands", default=())
 """Under `strict_mode`: what the user passed to the function that is running."""
@@ -116,7 +117,7 @@ def is_foreign(x: Any) -> bool:
     """Whether `x` is another library's array, which `asarray` converts."""
     if isinstance(x, Array | np.ndarray | np.generic | Variable) or hasattr(type(x), "get_value"):
         return False
-    return hasattr(x, "__array__") or hasattr(x, "__array_interface__") or isinstance(x, _BUFFERS)
+    return isinstance(x, _BUFFERS) or any(hasattr(x, name) for name in _PROTOCOLS)
 
 
 def narrowed_numpy(x: np.ndarray | np.generic) -> Any:

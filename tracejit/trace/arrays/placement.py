@@ -220,6 +220,8 @@ class Hooks:
     """(function, operands, params, form), likewise."""
     run_generator: Callable[..., list[Array] | None]
     """(function, key, shape, params), likewise."""
+    from_gpu: Callable[[str, Any, bool], Array | None]
+    """(operation, another library's array, copy). None unless that is on a GPU. `numpy` sets this one."""
     gather: Callable[[Shard, ArrayType], np.ndarray]
     watch_primitive: Callable[..., list[Array] | None]
     """(primitive, operands, params, source), under `debug_nans`. None if nothing is being watched."""

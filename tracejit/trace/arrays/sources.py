@@ -9,6 +9,7 @@ import numpy as np
 
 from tracejit.trace import dtypes
 from tracejit.trace.arrays.conversion import is_foreign, require_supported
+from tracejit.trace.arrays.placement import hooks
 from tracejit.trace.boundary import call_user
 from tracejit.trace.errors import limits
 from tracejit.trace.errors.blame import with_culprit
@@ -33,11 +34,13 @@ def samples(operation: str, nested: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def as_numpy(operation: str, x: Any) -> Any:
-    """`x` with a NumPy array in place of each array of another library."""
+    """`x` with a NumPy array in place of each array of another library, or an Array if that is on a GPU."""
     if isinstance(x, NESTING):
         return [as_numpy(operation, part) for part in x]
     if not is_foreign(x):
         return x
+    if (copied := hooks.from_gpu(operation, x, True)) is not None:
+        return copied
     if str(getattr(x, "dtype", "")) == "torch.bfloat16":  # which PyTorch will not hand to NumPy
         return np.asarray(x.float()).astype(dtypes.BFLOAT16)
     host = call_user(np.asanyarray, x)  # which runs its `__array__`
