@@ -68,14 +68,22 @@ class _Routed:
         self.donated, self.overwritten = donated, (*donated, *lent)
         self.signature = list(zip(program.input_types, weak_inputs))
         self.compiled: dict[Backend, Run] = {}
+        self.direct: Invoke | None = None
+        """The back end's own call path, from the second call that it could serve."""
+        self.kinds: Any = None
+        """The back end and the classes of the arguments that `direct` was last asked for."""
 
     def accepts(self, args: Sequence[Any]) -> bool:
         return [(x.type, x.weakness) if isinstance(x, Concrete) else None for x in args] == self.signature
 
     def __call__(self, *args: Any) -> tuple[Array, ...] | None:
+        if self.direct is not None and (made := self.direct(*args)) is not None:
+            return made
         if not self.accepts(args):
             return None
         backend = backend_for(self.program, args)  # this may raise, and must not delete anything
+        if backend in self.compiled:
+            self._prepare_direct(backend, args)
         if self.strict:
             device_transfers.refuse_transfers("jit", args, backends.device_backend_for(args).device)
         try:
@@ -88,6 +96,11 @@ class _Routed:
         for result, weak in zip(results, self.weak_outputs):
             result.weakness = weak
         return tuple(results)
+
+    def _prepare_direct(self, backend: Backend, args: Sequence[Array]) -> None:
+        if (kinds := (backend, *map(type, args))) != self.kinds:
+            direct = backend.direct(self.program, args, self.weak_outputs, self.donated, self.overwritten)
+            self.direct, self.kinds = direct or self.direct, kinds
 
     def run(self, backend: Backend, args: Sequence[Array]) -> list[Array]:
         if (run := self.compiled.get(backend)) is None:

@@ -6,27 +6,28 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Mapping, Sequence
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracejit.execution.backends import any_size, compilation, interface
-from tracejit.execution.backends.interface import Compiler, Donated, Pass, Requirements, Run
+from tracejit.execution.backends import any_size, compilation, gpu_calls, interface
+from tracejit.execution.backends.interface import Compiler, Donated, Invoke, Pass, Requirements, Run
 from tracejit.execution.code_cache import CompiledCode
 from tracejit.gpu_nvptx.driver.allocator import Allocation
 from tracejit.gpu_nvptx.driver.executable import GpuExecutable
 from tracejit.gpu_nvptx.driver.interface import CAPABILITIES
-from tracejit.gpu_nvptx.gpus import Gpu, open_gpu, opened
+from tracejit.gpu_nvptx.gpus import open_gpu, opened
 from tracejit.primitives import views
 from tracejit.runtime.devices import Device
 from tracejit.trace.array import Array
 from tracejit.trace.arrays.placement import Placed, Residence, committed_device
-from tracejit.trace.dtypes import INT64
+from tracejit.trace.dtypes import INT64, Weakness
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
 from tracejit.trace.sizes.patterns import sizes_function
 from tracejit.trace.sizes.scopes import SizeScope
+from tracejit.trace.tracing.tapes import current_tape, taping
 from tracejit.trace.types import ArrayType
 
 if TYPE_CHECKING:
@@ -90,22 +91,6 @@ def memory_of(x: Array, device: Device) -> Allocation:
     return residence.memory
 
 
-def _is_exclusive(x: Any) -> bool:
-    """Whether no other array shares this one's memory. Each count includes the reference that takes it."""
-    gpu = x.residence.accelerator if isinstance(x, Placed) and x.residence else None
-    if not isinstance(gpu, Gpu) or not gpu.allocator.is_private(x.residence.memory):
-        return False
-    return sys.getrefcount(x.residence) == 2 and sys.getrefcount(x.residence.memory) == 2
-
-
-def _is_timed() -> bool:
-    """Whether IPython's %timeit or %time is running. They would otherwise time the queueing alone."""
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code.co_filename not in ("<magic-timeit>", "<timed exec>", "<timed eval>"):
-        frame = frame.f_back
-    return frame is not None
-
-
 class GpuBackend(interface.DeviceBackend):
     has_own_memory = True
 
@@ -124,7 +109,7 @@ class GpuBackend(interface.DeviceBackend):
         return next((compiler.name for compiler in self._runnable() if compiler.name in stored), None)
 
     def load(self, code: CompiledCode) -> GpuExecutable:
-        return GpuExecutable(code.objects[0].decode(), code.layout, open_gpu(self.device).allocator)
+        return GpuExecutable.loaded(code.objects[0].decode(), code.layout, open_gpu(self.device).allocator)
 
     def compile(self, program: Program, donated: Donated) -> Run:
         if (scope := any_size.scope_of(program)) is not None:
@@ -133,6 +118,21 @@ class GpuBackend(interface.DeviceBackend):
             executable = compilation.executable_for(program, self, donated)
             run = functools.partial(self._launch, executable, program.output_types, donated)
         return compilation.releasing_on_failure(program, run)
+
+    def direct(
+        self,
+        program: Program,
+        example: Sequence[Array],
+        weak_outputs: Sequence[Weakness],
+        donated: Sequence[int],
+        overwritten: Donated,
+    ) -> Invoke | None:
+        if any_size.scope_of(program) is not None:
+            return None
+        executable = compilation.executable_for(program, self, overwritten)
+        results = list(zip(program.output_types, weak_outputs))
+        call = gpu_calls.direct_call(executable, self.device, example, results, donated, overwritten)
+        return call and compilation.releasing_on_failure(program, call)
 
     def _for_any_size(self, program: Program, scope: SizeScope, donated: Donated) -> Run:
         executable = compilation.executable_for(any_size.taking_sizes(program, scope), self, donated)
@@ -165,14 +165,17 @@ class GpuBackend(interface.DeviceBackend):
         shared = [
             n
             for n in donated
-            if not _is_exclusive(operands[n]) or sum(x is operands[n] for x in operands) > 1
+            if not gpu_calls.is_exclusive(operands[n], gpu) or sum(x is operands[n] for x in operands) > 1
         ]
         arguments = [memory_of(x, self.device) for x in operands]
         for number in shared:
             arguments[number] = gpu.duplicate(arguments[number])
+        tape = current_tape() if taping else None
+        if isinstance(tape, gpu_calls.DeviceTape) and (taped := tape.call(executable, arguments)) is not None:
+            return [tape.placeholder(memory, committed, type) for memory, type in zip(taped, types)]
         results = zip(executable(arguments), types)
-        if "IPython" in sys.modules and _is_timed():
-            gpu.synchronize()
+        if "IPython" in sys.modules:
+            gpu_calls.wait_if_timed(gpu)
         return [
             Placed(Residence(self.device, committed, None, memory, gpu), type) for memory, type in results
         ]

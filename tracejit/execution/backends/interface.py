@@ -14,6 +14,7 @@ import numpy as np
 from tracejit.execution.code_cache import CompiledCode
 from tracejit.runtime.devices import Device
 from tracejit.trace.array import Array
+from tracejit.trace.dtypes import Weakness
 from tracejit.trace.ir.program import Program
 from tracejit.trace.primitive import Primitive
 
@@ -77,6 +78,20 @@ class Backend(Protocol):
     """A place where Programs run. It is hashable, and equal back ends share compiled code."""
 
     def compile(self, program: Program, donated: Donated) -> Run: ...
+
+    def direct(
+        self,
+        program: Program,
+        example: Sequence[Array],
+        weak_outputs: Sequence[Weakness],
+        donated: Sequence[int],
+        overwritten: Donated,
+    ) -> Invoke | None:
+        """A quicker call of a compiled Program, for arrays like the example's, if it has one.
+
+        It deletes the `donated` arguments, and returns None wherever another back end might be chosen.
+        """
+        return None
 
     def shortcut(
         self, primitive: Primitive[Any], operands: Sequence[Array], params: dict[str, Any]

@@ -104,6 +104,21 @@ class Allocator:
         self.driver.forget(address, size)
         return allocation
 
+    def taker(self, nbytes: int) -> Callable[[], Allocation]:
+        """`take` for one size, which is quicker."""
+        if self._exact:
+            return lambda: self.take(nbytes)
+        home = self._idle.setdefault(size_class(nbytes), [])
+
+        def take() -> Allocation:
+            try:
+                return Allocation(home, home.pop(), nbytes)
+            except IndexError:
+                pass
+            return self.take(nbytes)
+
+        return take
+
     def borrow(self, address: int, nbytes: int, owner: Any) -> Borrowed:
         """Memory that `owner` keeps alive, to stand where an allocation would."""
         self._limit_waiting()

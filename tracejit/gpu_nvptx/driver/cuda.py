@@ -11,13 +11,15 @@ import importlib.util
 import os
 import re
 import threading
+import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties, UnsupportedGpu
+from tracejit.gpu_nvptx.driver import native
+from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties, Table, UnsupportedGpu
 
 OLDEST_CAPABILITY = 75
 OLDEST_DRIVER = 12000
@@ -26,6 +28,9 @@ STAGING_BYTES = 8 << 20
 STAGED_UPLOAD_BYTES = 1 << 20
 DROPPED_LIMIT = 64
 """With this many dropped modules and graphs waiting, making another first waits to release them."""
+
+_NATIVE_SECONDS = 0.02
+"""A native loop comes back to Python about this often, so that Ctrl-C and other threads get their turn."""
 
 _KERNEL_FAULTS = {
     "CUDA_ERROR_ASSERT",
@@ -70,6 +75,22 @@ def _failure(name: str, status: Any) -> Exception:
     if status.name in _KERNEL_FAULTS:
         message += " A kernel launched earlier is at fault, and this process cannot use the GPU again."
     return (MemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else DeviceError)(message)
+
+
+def _native_failure(outcome: int) -> Exception:
+    if _forked:
+        return DeviceError(_FORKED)
+    return _failure(native.ENTRY_POINTS[outcome >> 16], _api.CUresult(outcome & 0xFFFF))
+
+
+@functools.cache
+def _entry_points() -> list[int]:
+    """The addresses of those that native code calls, with the signatures of the oldest driver."""
+    answers = [_api.cuGetProcAddress(name.encode(), OLDEST_DRIVER, 0) for name in native.ENTRY_POINTS]
+    for name, (status, address, _) in zip(native.ENTRY_POINTS, answers):
+        if status or not address:
+            raise DeviceError(f"the NVIDIA driver has no {name}. Install one for CUDA 12 or later.")
+    return [int(answer[1]) for answer in answers]
 
 
 def _extra_installed() -> bool:
@@ -223,7 +244,12 @@ class CudaDriver:
         with self.context:
             self.stream = _call("cuStreamCreate", _api.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
             self._event = _call("cuEventCreate", _api.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
-            self._staging, self._staged_bytes = int(_call("cuMemHostAlloc", STAGING_BYTES, 0)), 0
+            staging = int(_call("cuMemHostAlloc", STAGING_BYTES + 1, 0))
+        handles = int(self.context.handle), int(self.stream)
+        # Native code shares this. The byte after the staging memory takes a loop's predicate.
+        self._state = native.Stream(
+            tuple(_entry_points()), *handles, staging, STAGING_BYTES, 0, staging + STAGING_BYTES
+        )
         self._dropped: collections.deque[tuple[str, Any, Any]] = collections.deque()
         # Guards the staging memory, the event, and graphs, which CUDA does not make safe between threads.
         self._lock = threading.RLock()
@@ -261,11 +287,11 @@ class CudaDriver:
                 self.synchronize()
             elif nbytes:
                 with self._lock:
-                    if self._staged_bytes + nbytes > STAGING_BYTES:
+                    if self._state.staged_bytes + nbytes > STAGING_BYTES:
                         _call("cuStreamSynchronize", self.stream)
-                        self._staged_bytes = 0
-                    staged = self._staging + self._staged_bytes
-                    self._staged_bytes += -(-nbytes // 256) * 256
+                        self._state.staged_bytes = 0
+                    staged = self._state.staging + self._state.staged_bytes
+                    self._state.staged_bytes += -(-nbytes // 256) * 256
                     ctypes.memmove(staged, host, nbytes)
                     _call("cuMemcpyHtoDAsync", address, staged, nbytes, self.stream)
 
@@ -334,6 +360,42 @@ class CudaDriver:
         """Queue a graph's launches."""
         with self.context, self._lock:
             _call("cuGraphLaunch", graph.handle, self.stream)
+
+    def launcher(self, launches: Sequence[Launch], table: Table) -> Callable[[bytes], None]:
+        """A function of 64-bit words that fills the table and queues the launches, in one native call."""
+        graph, first = self.record(launches) if len(launches) > 1 else None, launches[0]
+        arrays = np.array([table.bases, table.offsets, table.offsets], np.int64)
+        call = native.Call(ctypes.addressof(self._state), len(table.bases), *(x.ctypes.data for x in arrays))
+        call.address, call.graph = table.address, graph and int(graph.handle)
+        call.kernel, call.blocks, call.threads = int(first.kernel.handle), first.blocks, first.threads
+        call.kept = self, graph, first, arrays
+        run, pointer, lock = native.functions().queue, ctypes.byref(call), self._lock
+
+        def queue(words: bytes) -> None:
+            if _forked:  # before the lock, which another thread may have held
+                raise DeviceError(_FORKED)
+            with lock:
+                outcome = run(pointer, words)
+            if outcome:
+                raise _native_failure(outcome)
+
+        return queue
+
+    def replay_while(self, graphs: Sequence[CudaGraph], predicates: Sequence[int]) -> int:
+        """Replay two graphs by turns until one leaves the byte 0 at its predicate, and count the replays."""
+        pair, run = ctypes.c_uint64 * 2, native.functions().replay_while
+        given = ctypes.byref(self._state), pair(*(int(x.handle) for x in graphs)), pair(*predicates)
+        total, limit, steps = 0, 2, ctypes.c_int64()  # an even limit leaves the turn with the first graph
+        while True:
+            start = time.perf_counter()
+            with self.context, self._lock:
+                if outcome := run(*given, limit, ctypes.byref(steps)):
+                    raise _native_failure(outcome)
+                holds = ctypes.c_uint8.from_address(self._state.flag).value
+            total += steps.value
+            if not holds:
+                return total
+            limit = 2 * limit if time.perf_counter() - start < _NATIVE_SECONDS else max(limit // 4 * 2, 2)
 
     def order_streams(self, first: int, then: int) -> None:
         """Make later work on the stream `then` wait for what `first` holds now. The host does not wait."""

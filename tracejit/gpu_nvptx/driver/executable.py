@@ -2,67 +2,123 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tracejit.gpu_nvptx.driver import host_program as host
 from tracejit.gpu_nvptx.driver.allocator import Allocation, Allocator
-from tracejit.gpu_nvptx.driver.host_program import NO_FAILURE, HostProgram, HostStep, Place
-from tracejit.gpu_nvptx.driver.interface import Launch
+from tracejit.gpu_nvptx.driver.host_program import NO_FAILURE, HostProgram, Place
+from tracejit.gpu_nvptx.driver.interface import Launch, Table
+from tracejit.gpu_nvptx.driver.unrolling import Copy, GraphLoop, unrolled
 from tracejit.runtime.native.executable import Described
+
+_NATIVE_ENTRIES = 1 << 16
+"""The most addresses that one native call sends, which its staging memory must hold."""
+
+
+def _entries(launches: host.Launches) -> list[Place]:
+    return [place for launch in launches.kernels for place in launch.table] or [Place(0)]
+
+
+def _at_table(launches: host.Launches, kernels: dict[str, object], address: int) -> list[Launch]:
+    """Each kernel gets its part of a table at this address."""
+    starts = itertools.accumulate((8 * len(launch.table) for launch in launches.kernels), initial=address)
+    return [
+        Launch(kernels[k.name], k.blocks, k.threads, (start,)) for k, start in zip(launches.kernels, starts)
+    ]
 
 
 class _LaunchGraph:
     """Launches whose table of addresses has a fixed place, so that their graph never changes."""
 
     def __init__(self, launches: host.Launches, kernels: dict[str, object], allocator: Allocator) -> None:
-        places = np.array(
-            [place for launch in launches.kernels for place in launch.table] or [Place(0)], np.int64
-        )
-        self.bases, self.offsets = places.T.copy()
+        self.bases, self.offsets = np.array(_entries(launches), np.int64).T.copy()
         self.driver, self.table = allocator.driver, allocator.take(self.bases.nbytes)
-        starts = itertools.accumulate(
-            (8 * len(launch.table) for launch in launches.kernels), initial=self.table.address
-        )
-        self.launches = [
-            Launch(kernels[k.name], k.blocks, k.threads, (start,))
-            for k, start in zip(launches.kernels, starts)
-        ]
-        self.uploaded, self.graph, self.runs = b"", None, 0
+        self.launches = _at_table(launches, kernels, self.table.address)
+        self.uploaded, self.runs = b"", 0
         self.lock = threading.Lock()
+        """It is held from `send` to the last launch, so that another thread's table cannot come in between."""
+
+    @functools.cached_property
+    def graph(self) -> Any:
+        return self.driver.record(self.launches)
+
+    def send(self, bases: np.ndarray) -> None:
+        addresses = bases[self.bases] + self.offsets
+        if addresses.tobytes() != self.uploaded:
+            self.uploaded = b""
+            self.driver.upload(self.table.address, addresses)
+            self.uploaded = addresses.tobytes()
 
     def run(self, bases: np.ndarray) -> None:
-        addresses = bases[self.bases] + self.offsets
-        with self.lock:  # the stream keeps the order, so another thread's table cannot come in between
-            if addresses.tobytes() != self.uploaded:
-                self.uploaded = b""
-                self.driver.upload(self.table.address, addresses)
-                self.uploaded = addresses.tobytes()
+        with self.lock:
+            self.send(bases)
             self.runs += 1
             if self.runs == 1 or len(self.launches) == 1:
                 for launch in self.launches:
                     self.driver.launch(launch)
             else:
-                self.graph = self.graph or self.driver.record(self.launches)
                 self.driver.replay(self.graph)
 
 
 class GpuExecutable:
-    def __init__(self, ptx: str, program: HostProgram, allocator: Allocator) -> None:
-        self.program, self.allocator = program, allocator
-        names = program.kernel_names
-        self.kernels = dict(zip(names, allocator.driver.load(ptx, names))) if names else {}
+    def __init__(self, kernels: dict[str, object], program: HostProgram, allocator: Allocator) -> None:
+        self.kernels, self.program, self.allocator = kernels, program, allocator
         self.sequences: dict[host.Launches, _LaunchGraph] = {}
+        self._launchers: dict[tuple[int, ...], tuple[Callable[[bytes], None], Allocation]] = {}
+
+    @classmethod
+    def loaded(cls, ptx: str, program: HostProgram, allocator: Allocator) -> GpuExecutable:
+        names = program.kernel_names
+        return cls(dict(zip(names, allocator.driver.load(ptx, names))) if names else {}, program, allocator)
 
     def at_sizes(self, values: Sequence[int]) -> GpuExecutable:
         """The same kernels, with the grids and the memory for these values of the dynamic sizes."""
-        sized = copy.copy(self)
-        sized.program, sized.sequences = host.at_sizes(self.program, values), {}
-        return sized
+        return GpuExecutable(self.kernels, host.at_sizes(self.program, values), self.allocator)
+
+    @functools.cached_property
+    def steps(self) -> list[Any]:
+        return unrolled(self.program.steps, self.program.failure)
+
+    @functools.cached_property
+    def is_straight(self) -> bool:
+        """Whether it is one sequence of launches, which `launcher` can queue."""
+        is_one = len(self.steps) == 1 and isinstance(self.steps[0], host.Launches) and not self.program.checks
+        return is_one and len(_entries(self.steps[0])) <= _NATIVE_ENTRIES
+
+    @functools.cached_property
+    def uses_arena(self) -> bool:
+        """Whether a straight program has any temporary."""
+        return any(place.base >= self.program.failure.base for place in _entries(self.steps[0]))
+
+    def launcher(self, inline: tuple[int, ...]) -> Callable[[bytes], None]:
+        """What queues a straight program, for as long as this executable lives. It takes 64-bit words.
+
+        They are the addresses of the arguments, the results and the arena if it is used, and then a 0. For an
+        `inline` argument the word is its value, which the table holds after the addresses.
+        """
+        if inline not in self._launchers:
+            program, entries = self.program, _entries(self.steps[0])
+            arena, first = program.failure.base, len(entries) + len(entries) % 2
+            zero, table = arena + self.uses_arena, self.allocator.take(8 * first + 16 * len(inline))
+            starts = {arena + 1: program.scratch, arena + 2: program.records}
+            starts |= {n: Place(zero, table.address + 8 * first + 16 * k) for k, n in enumerate(inline)}
+            places = [
+                (x.base, x.offset + y.offset) for y in entries for x in [starts.get(y.base, Place(y.base))]
+            ]
+            # Each value is aligned to 16 bytes, as kernels expect of any array.
+            places += [(zero, 0)] * (first - len(entries)) + [(x, 0) for n in inline for x in (n, zero)]
+            launches = _at_table(self.steps[0], self.kernels, table.address)
+            queue = self.allocator.driver.launcher(
+                launches, Table(table.address, *np.array(places, np.int64).T)
+            )
+            self._launchers.setdefault(inline, (queue, table))
+        return self._launchers[inline][0]
 
     def __call__(self, arguments: Sequence[Allocation]) -> list[Allocation]:
         """Queue the work, and return the results' memory. It waits only to decide, call back or check."""
@@ -85,7 +141,7 @@ class GpuExecutable:
         call = _HostRun(self, bases)
         if program.checks:
             call.driver.upload(call.address(program.failure), np.array([NO_FAILURE]))
-        call.run(program.steps)
+        call.run(self.steps)
 
 
 class _HostRun:
@@ -108,14 +164,22 @@ class _HostRun:
         self.raise_failure(host.RaiseFailure())
         return int(self.fetch(place, ((), np.dtype(dtype))))
 
-    def run(self, sequence: Sequence[HostStep]) -> None:
+    def graph_of(self, launches: host.Launches) -> _LaunchGraph:
+        executable = self.executable
+        if (known := executable.sequences.get(launches)) is None:
+            made = _LaunchGraph(launches, executable.kernels, executable.allocator)
+            known = executable.sequences.setdefault(launches, made)
+        return known
+
+    def run(self, sequence: Sequence[Any]) -> None:
         for step in sequence:
             if isinstance(step, host.Launches):
-                known = self.executable.sequences
-                if step not in known:
-                    known[step] = _LaunchGraph(step, self.executable.kernels, self.executable.allocator)
-                known[step].run(self.bases)
+                self.graph_of(step).run(self.bases)
                 self.checked = not self.program.checks
+            elif isinstance(step, Copy):
+                self.driver.copy(self.address(step.destination), self.address(step.source), step.nbytes)
+            elif isinstance(step, GraphLoop):
+                self.graph_loop(step)
             elif isinstance(step, host.HostLoop):
                 self.loop(step)
             elif isinstance(step, host.HostBranch):
@@ -124,6 +188,18 @@ class _HostRun:
                 self.call_back(step)
             else:
                 self.raise_failure(step)
+
+    def graph_loop(self, loop: GraphLoop) -> None:
+        if not self.decide(loop.predicate, np.bool_):
+            return
+        first, second = map(self.graph_of, loop.steps)
+        with first.lock:
+            first.send(self.bases)
+            second.send(self.bases)
+            count = self.driver.replay_while(
+                [first.graph, second.graph], [*map(self.address, loop.predicates)]
+            )
+        self.run(loop.after_odd if count % 2 else ())
 
     def loop(self, loop: host.HostLoop) -> None:
         bases = self.bases

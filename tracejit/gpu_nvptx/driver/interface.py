@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -27,6 +27,15 @@ class Launch(NamedTuple):
     threads: int
     arguments: tuple[int, ...]
     """Each parameter is 64 bits wide."""
+
+
+class Table(NamedTuple):
+    """Words on the device that a call fills in: each is one of the call's own words, plus an offset."""
+
+    address: int
+    bases: np.ndarray
+    """For each entry, which of the call's words it takes. There is at least one entry."""
+    offsets: np.ndarray
 
 
 class DeviceError(RuntimeError):
@@ -70,6 +79,15 @@ class Driver(Protocol):
         """A graph of these launches, one after another. Nothing runs yet."""
 
     def replay(self, graph: Any) -> None: ...
+
+    def launcher(self, launches: Sequence[Launch], table: Table) -> Callable[[bytes], None]:
+        """A function of 64-bit words that fills the table and queues the launches, with nothing between.
+
+        The first launch's only argument is the table's address.
+        """
+
+    def replay_while(self, graphs: Sequence[Any], predicates: Sequence[int]) -> int:
+        """Replay two graphs by turns until one leaves the byte 0 at its predicate, and count the replays."""
 
     def synchronize(self) -> None: ...
 

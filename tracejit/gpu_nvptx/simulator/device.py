@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties
+from tracejit.gpu_nvptx.driver.interface import DeviceError, Launch, Properties, Table
 from tracejit.gpu_nvptx.simulator.execution import execute
 from tracejit.gpu_nvptx.simulator.loading import LoadedKernel, load_kernels
 from tracejit.gpu_nvptx.simulator.machine.costs import Cost, Meter
@@ -177,6 +177,26 @@ class Simulator:
             self.replays += 1
             for launch in graph:
                 self.launch(launch)
+
+    def launcher(self, launches: Sequence[Launch], table: Table) -> Callable[[bytes], None]:
+        """A function of 64-bit words that fills the table and runs the launches."""
+        graph = self.record(launches) if len(launches) > 1 else None
+
+        def queue(words: bytes) -> None:
+            with self._lock:
+                self.upload(table.address, np.frombuffer(words, np.int64)[table.bases] + table.offsets)
+                self.replay(graph) if graph else self.launch(launches[0])
+
+        return queue
+
+    def replay_while(self, graphs: Sequence[tuple[Launch, ...]], predicates: Sequence[int]) -> int:
+        """Replay two graphs by turns until one leaves the byte 0 at its predicate, and count the replays."""
+        steps, holds = 0, np.ones(1, np.uint8)
+        while holds[0]:
+            self.replay(graphs[steps % 2])
+            self.download(holds, predicates[steps % 2])
+            steps += 1
+        return steps
 
     def synchronize(self) -> None:
         """Wait for other threads' calls; nothing else is ever pending."""

@@ -13,6 +13,7 @@ from tracejit.runtime.devices import CPU, current_device
 from tracejit.runtime.settings import config, overrides
 from tracejit.trace import boundary
 from tracejit.trace.array import Concrete
+from tracejit.trace.arrays.placement import Placed, hooks
 from tracejit.trace.tracing.tapes import quiet, record
 from tracejit.trace.tracing.tracer import current_trace
 
@@ -46,11 +47,22 @@ def _static_key(x: Any) -> tuple[Any, ...]:
     raise TypeError
 
 
-def allows_tapes() -> bool:
-    """Whether operations run on NumPy, with nothing watching them."""
-    return (
-        current_device() is CPU and not config.mesh and not any(getattr(config, name) for name in _WATCHFUL)
-    )
+def _placed_key(x: Any) -> tuple[Any, ...]:
+    """It raises TypeError for an array that is not in a GPU's memory."""
+    residence = x.holder
+    if residence is None or residence.accelerator is None:
+        raise TypeError
+    return x.type, x.weakness, residence.accelerator, residence.committed
+
+
+def _recorded(function: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any] | None:
+    """A tape, if the arrays are all plain or all on a GPU, and nothing is watching their operations."""
+    if config.mesh or any(getattr(config, name) for name in _WATCHFUL):
+        return None
+    classes = set(map(type, args))
+    if Placed in classes:
+        return None if Concrete in classes or hooks.nominal else hooks.record_on_device(function, args)
+    return record(function, args) if Concrete in classes and current_device() is CPU else None
 
 
 def short_path(call: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
@@ -70,7 +82,10 @@ def short_path(call: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str,
         try:
             for x in args:
                 cls = type(x)
-                key += (x.type, x.weakness) if cls is Concrete else (cls, x) if cls is int else _static_key(x)
+                if cls is Concrete:
+                    key += x.type, x.weakness
+                else:
+                    key += (cls, x) if cls is int else _placed_key(x) if cls is Placed else _static_key(x)
             if kwargs:
                 key += (*kwargs, *map(_static_key, kwargs.values()))
         except TypeError:
@@ -82,8 +97,7 @@ def short_path(call: Callable[..., Any]) -> Callable[[tuple[Any, ...], dict[str,
             if tape < CALLS_BEFORE_TAPE:
                 tapes[key] = tape + 1
                 return None
-            is_wanted = allows_tapes() and any(type(x) is Concrete for x in args)
-            tape = tapes[key] = record(lambda *given: call(given, kwargs), args) if is_wanted else None
+            tape = tapes[key] = _recorded(lambda *given: call(given, kwargs), args)
         try:
             return tape and quiet.copy().run(tape, *args)
         except Exception:  # the call itself will raise, and name the user's present line

@@ -22,7 +22,7 @@ from tracejit.trace.types import ArrayType
 
 LARGE = 1 << 18
 """From this many elements an eager operation may run compiled code, and Python's share is negligible."""
-_MOST_CALLS = 2000
+MOST_CALLS = 2000
 """Python would take long to compile a longer tape."""
 
 quiet = contextvars.Context()
@@ -33,7 +33,7 @@ taping: dict[int, Tape] = {}
 """The tape that each thread is recording."""
 
 
-class _Unrepeatable(BaseException):
+class Unrepeatable(BaseException):
     """`except Exception` in the function lets it pass."""
 
 
@@ -44,7 +44,7 @@ def current_tape() -> Tape | None:
 def refuse_taping() -> None:
     """The caller does something that a tape could not repeat."""
     if taping and current_tape():
-        raise _Unrepeatable
+        raise Unrepeatable
 
 
 before_warning.call = refuse_taping
@@ -57,12 +57,12 @@ class Placeholder(Concrete):
 
     def __init__(self, name: str, type: ArrayType, weak: Weakness = False) -> None:
         if type.size >= LARGE:
-            raise _Unrepeatable
+            raise Unrepeatable
         self.name, self.type, self.weakness = name, type, weak
         self.host = self.address = self.owner = None
 
     def to_numpy(self) -> NoReturn:
-        raise _Unrepeatable
+        raise Unrepeatable
 
     def is_deleted(self) -> bool:
         return False
@@ -72,7 +72,7 @@ class Placeholder(Concrete):
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(source: str) -> Any:
+def compiled(source: str) -> Any:
     """Most tapes differ only in their constants."""
     return compile(source, "<tracejit tape>", "exec")
 
@@ -89,7 +89,7 @@ class Tape:
 
     def _constant(self, value: Any) -> str:
         if isinstance(value, Array | np.ndarray) and value.size >= LARGE:
-            raise _Unrepeatable
+            raise Unrepeatable
         self.space[name := f"k{len(self.space)}"] = value
         return name
 
@@ -115,8 +115,8 @@ class Tape:
         return x.name
 
     def _results(self, types: Sequence[ArrayType], suffix: str) -> list[Placeholder]:
-        if len(self.lines) > _MOST_CALLS:
-            raise _Unrepeatable
+        if len(self.lines) > MOST_CALLS:
+            raise Unrepeatable
         results = [Placeholder(f"v{len(self.lines)}x{n}", type) for n, type in enumerate(types)]
         self.defined.update(y.name + suffix for y in results)
         return results
@@ -155,7 +155,7 @@ class Tape:
             parts = "".join(self.returned(y, arguments) + ", " for y in x)
             return f"({parts})" if type(x) is tuple else f"[{parts}]"
         if type(x) is not Placeholder and type(x) is not Concrete:
-            raise _Unrepeatable
+            raise Unrepeatable
         if any(x is argument for argument in arguments):
             return self._array(x)
         if type(x) is Placeholder and x.name not in self.defined:
@@ -180,11 +180,9 @@ def record(function: Callable[..., Any], args: Sequence[Any]) -> Callable[..., A
             Placeholder(n, x.type, x.weakness) if type(x) is Concrete else x for n, x in zip(names, args)
         ]
         result = tape.returned(function(*given), given)
-    except (_Unrepeatable, Exception):  # the call itself will raise that
+    except (Unrepeatable, Exception):  # the call itself will raise that
         return None
     finally:
         del taping[thread]
-    exec(
-        _compiled("\n ".join([f"def run({', '.join(names)}):", *tape.lines, f"return {result}"])), tape.space
-    )
+    exec(compiled("\n ".join([f"def run({', '.join(names)}):", *tape.lines, f"return {result}"])), tape.space)
     return tape.space.pop("run")
